@@ -1,0 +1,1 @@
+"""Unchanged Python and NumPy, at the speed of tuned C."""

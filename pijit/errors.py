@@ -1,0 +1,76 @@
+"""The exceptions that pijit raises, and the table of reasons for leaving native code."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+
+class Error(Exception):
+    """The base of every error that pijit raises."""
+
+
+class GraphBreakError(Error):
+    """A call under `fullgraph=True` would run code that pijit did not compile."""
+
+
+class ShapeError(Error, ValueError):
+    """An argument breaks the shape declared for it."""
+
+
+class GradientError(Error):
+    """A derivative cannot be taken."""
+
+
+class ShardingError(Error):
+    """A function cannot be split as asked."""
+
+
+class CompilerError(Error):
+    """A fault in pijit itself. The call falls back to CPython unless PIJIT_STRICT is set."""
+
+
+@dataclass(frozen=True)
+class Location:
+    """A line of the user's source."""
+
+    file: str
+    line: int
+    function: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class Reason(enum.Enum):
+    """Why CPython takes over: the cause, what to try, and whether it counts as a graph break."""
+
+    # Side exits: a speculation failed, and CPython does the rare thing.
+    BOUNDS = "an index is out of range", "nothing: CPython raises the error"
+    OVERFLOW = "an integer outgrew 64 bits", "mask the value if only its low bits matter"
+    ZERO_DIVISION = "a divisor is zero", "nothing: CPython raises the error"
+    DOMAIN = "a value is outside an operation's domain", "nothing: CPython decides what happens"
+    SHAPE = "sizes do not match", "nothing, unless a size of 1 is meant to broadcast"
+    TYPE = "a value has another type than before", "keep each variable to one type"
+    MISSING = "a key, item or attribute is missing", "nothing: CPython raises the error"
+    RAISE = "an exception is raised", "nothing: CPython raises and handles it"
+    CHANGED = "a function, class or array changed during the call", "change it between calls"
+    ERRSTATE = (
+        "a floating-point error could raise or call back",
+        "set np.errstate to warn or ignore, and do not turn RuntimeWarning into an error",
+    )
+    HOISTED = "a check moved out of a loop failed", "nothing: the loop is compiled again"
+    LEARNED = "the types of opaque results are now known", "nothing: the loop is compiled again"
+    INTERRUPT = "a signal or another thread needs the interpreter", "nothing"
+    DEPTH = "recursion is too deep for the native stack", "nothing: CPython goes on"
+
+    # Graph breaks: pijit does not compile this code.
+    OPAQUE = "Python code that pijit cannot see into", "move it out of the hot loop", True
+    FRAME = "the code looks at its own frame", "move it to a function of its own", True
+    UNSUPPORTED = "pijit does not compile this", "move it to a function of its own", True
+    LIMIT = "a limit of the compiler was reached", "split the function", True
+    UNPROFITABLE = "nothing here would run faster compiled", "remove the decorator", True
+    FAULT = "the compiler failed", "set PIJIT_STRICT=1 and report the traceback", True
+
+    def __init__(self, cause: str, advice: str, is_break: bool = False) -> None:
+        self.cause, self.advice, self.is_break = cause, advice, is_break

@@ -1,0 +1,86 @@
+"""The slow, obvious meaning of a graph, against which passes and native code are tested."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pijit.ir.graph import Const, Exit, Graph, Op, Value
+from pijit.ir.ops import OPS, Effect
+from pijit.ir.ops.containers import DictValue, ListValue
+from pijit.ir.ops.objects import box
+from pijit.ir.ops.table import Failed
+from pijit.ir.types import Array, Scalar
+
+
+@dataclass(frozen=True)
+class Exited:
+    """A run that took an exit, with its snapshot's values boxed and any exception to throw."""
+
+    exit: Exit
+    values: tuple[Any, ...]
+    error: BaseException | None = None
+
+
+def evaluate(graph: Graph, *arguments: Any) -> tuple[Any, ...] | Exited:
+    """Run a graph. Scalars come back as NumPy scalars, and native containers as Python's."""
+    known: dict[Value, Any] = {}
+
+    def read(values: tuple[Value, ...]) -> list[Any]:
+        return [v.value if isinstance(v, Const) else known[v] for v in values]
+
+    block = graph.entry
+    passed = [
+        parameter.dtype.type(argument) if isinstance(parameter.type, Scalar) else argument
+        for parameter, argument in zip(graph.inputs, arguments, strict=True)
+    ]
+    while True:
+        known.update(zip(block.parameters, passed, strict=True))
+        for op in block.ops:
+            try:
+                if op.name == "leave":
+                    raise Failed
+                known.update(zip(op.results, run_op(op, read(op.operands)), strict=True))
+            except Failed as failure:
+                assert op.exit, f"{op.name} failed and has no exit"
+                return exited(op.exit, _boxed(read(op.exit.snapshot.values)), failure.error)
+        last = block.terminator
+        if last.name == "return":
+            return _boxed(read(last.operands))
+        edge = block.edges[1 if last.name == "branch" and not read(last.operands)[0] else 0]
+        block, passed = edge.target, read(edge.arguments)
+
+
+def exited(exit: Exit, values: tuple[Any, ...], error: BaseException | None) -> Exited:
+    """Complete an exit from the values that its snapshot lists, cooking the recipe if it has one."""
+    if exit.snapshot.recipe:
+        cooked = evaluate(exit.snapshot.recipe, *values)
+        assert isinstance(cooked, tuple)
+        values = cooked
+    return Exited(exit, values, error)
+
+
+def run_op(op: Op, operands: list[Any]) -> tuple[Any, ...]:
+    """One op's results, each new array laid out as its type says."""
+    row = OPS[op.name]
+    result = row.evaluate(*operands, **op.attrs)
+    if len(op.results) != 1:
+        return tuple(result) if op.results else ()
+    if isinstance(op.result.type, Array) and Effect.FRESH in row.effect:
+        return (_laid_out(np.asarray(result), op.result.type),)
+    return (result,)
+
+
+def _laid_out(array: np.ndarray[Any, Any], wanted: Array) -> np.ndarray[Any, Any]:
+    if array.transpose(wanted.order).flags.c_contiguous and array.base is None:
+        return array
+    model = np.empty([array.shape[axis] for axis in wanted.order], wanted.dtype)
+    copy = np.empty_like(model.transpose(np.argsort(wanted.order)))
+    copy[...] = array
+    return copy
+
+
+def _boxed(values: list[Any]) -> tuple[Any, ...]:
+    return tuple(box(v) if isinstance(v, ListValue | DictValue) else v for v in values)

@@ -1,0 +1,173 @@
+"""The IR's structure: values, operations, and blocks with parameters.
+
+The ops of a block run in the order listed, and each op's row says what it reads and writes, so a
+pass can see what may move. Native code has no exceptions: an op that can fail carries an `Exit`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pijit.errors import Location, Reason
+from pijit.ir.types import Array, Scalar, Type
+
+
+class Value:
+    """An SSA value: the result of `op`, or a block's parameter when `op` is None."""
+
+    __slots__ = ("op", "type")
+
+    def __init__(self, type: Type, op: Op | None = None) -> None:
+        self.type, self.op = type, op
+
+    @property
+    def array(self) -> Array:
+        assert isinstance(self.type, Array), self.type
+        return self.type
+
+    @property
+    def dtype(self) -> Any:
+        assert isinstance(self.type, Scalar | Array), self.type
+        return self.type.dtype
+
+
+class Const(Value):
+    """A NumPy scalar, or a Python object known by identity. It belongs to no block."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, type: Type, value: Any) -> None:
+        super().__init__(type)
+        self.value = value
+
+
+@dataclass(eq=False)
+class Snapshot:
+    """What CPython needs to take over: the values to hand back, and capture's plan for them.
+
+    No effect lies between the point that a snapshot describes and an op that exits to it, so CPython
+    may repeat all that lies between. When `recipe` is set, evaluating it on `values` gives the values
+    that `state` expects: that is how an array that was never put in memory is handed back.
+    """
+
+    values: tuple[Value, ...]
+    state: Any = None
+    recipe: Graph | None = None
+
+
+@dataclass(frozen=True)
+class Exit:
+    """Where to go when a check fails. `site` names the speculation, so that it can be dropped."""
+
+    snapshot: Snapshot
+    reason: Reason
+    where: Location | None = None
+    site: Any = None
+    detail: str = ""
+
+
+@dataclass(eq=False)
+class Op:
+    name: str
+    operands: tuple[Value, ...]
+    attrs: dict[str, Any] = field(default_factory=dict)
+    results: tuple[Value, ...] = ()
+    exit: Exit | None = None
+    where: Location | None = None
+
+    @property
+    def result(self) -> Value:
+        (value,) = self.results
+        return value
+
+
+@dataclass(eq=False)
+class Edge:
+    """A way into a block. Each argument's type `fits` its parameter's."""
+
+    target: Block
+    arguments: tuple[Value, ...] = ()
+
+
+@dataclass(eq=False)
+class Block:
+    """Ops, of which the last is a terminator: `jump`, `branch`, `return` or `leave`."""
+
+    parameters: list[Value] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
+    edges: list[Edge] = field(default_factory=list)
+
+    @property
+    def terminator(self) -> Op:
+        return self.ops[-1]
+
+    @property
+    def successors(self) -> list[Block]:
+        return [edge.target for edge in self.edges]
+
+
+@dataclass(eq=False)
+class Graph:
+    """A function. Its inputs are the parameters of `entry`, to which no edge leads.
+
+    `facts` holds what the guards promise about the inputs beyond their types: the symbol of an
+    integer or the tuple of symbols of an array's sizes. `speculative` is cleared once a check that
+    was hoisted out of a loop has failed.
+    """
+
+    name: str
+    entry: Block = field(default_factory=Block)
+    facts: dict[Value, Any] = field(default_factory=dict)
+    speculative: bool = True
+
+    @property
+    def inputs(self) -> list[Value]:
+        return self.entry.parameters
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether an input has a size that is known only at run time."""
+        return any(isinstance(v.type, Array) and None in v.type.shape for v in self.inputs)
+
+    def blocks(self) -> list[Block]:
+        """The reachable blocks in reverse postorder, so a definition comes before its uses."""
+        order: list[Block] = []
+        seen = {self.entry}
+        path = [(self.entry, reversed(self.entry.successors))]
+        while path:
+            block, successors = path[-1]
+            unseen = next((s for s in successors if s not in seen), None)
+            if unseen is None:
+                order.append(block)
+                path.pop()
+            else:
+                seen.add(unseen)
+                path.append((unseen, reversed(unseen.successors)))
+        return order[::-1]
+
+    def ops(self) -> Iterator[Op]:
+        for block in self.blocks():
+            yield from block.ops
+
+    def replace(self, mapping: Mapping[Value, Value]) -> None:
+        """Rewrite every use of each key, following chains, snapshots included."""
+
+        def final(value: Value) -> Value:
+            while value in mapping:
+                value = mapping[value]
+            return value
+
+        self.map_uses(final)
+
+    def map_uses(self, change: Callable[[Value], Value]) -> None:
+        done: set[Snapshot] = set()
+        for block in self.blocks():
+            for op in block.ops:
+                op.operands = tuple(map(change, op.operands))
+                if op.exit and (snapshot := op.exit.snapshot) not in done:
+                    done.add(snapshot)
+                    snapshot.values = tuple(map(change, snapshot.values))
+            for edge in block.edges:
+                edge.arguments = tuple(map(change, edge.arguments))

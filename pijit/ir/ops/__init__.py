@@ -1,0 +1,16 @@
+"""Every op of the IR. Importing the package fills the table."""
+
+from pijit.ir.ops import arrays, containers, control, elementwise, objects, views
+from pijit.ir.ops.table import OPS, Effect, Row
+
+__all__ = [
+    "OPS",
+    "Effect",
+    "Row",
+    "arrays",
+    "containers",
+    "control",
+    "elementwise",
+    "objects",
+    "views",
+]

@@ -1,0 +1,175 @@
+"""Ops that apply to scalars, or to each element of arrays.
+
+Array operands all have one shape, and scalar operands stand for every element. Operands already have
+the dtypes of one of the ufunc's loops. With an array operand the result is a new array, laid out by
+the `order` attribute. The `errors` attribute says what a floating-point error, an integer division
+by zero, or the overflow of an integer scalar does:
+
+- "ignore" (the default): nothing, and integers wrap;
+- "warn": its kind is noted, and reported as NumPy would before the next visible effect;
+- "exit": the op takes its exit. Scalars only. An integer result is then exact, so a shift, power or
+  cast whose true value does not fit exits too, as does a negative count or exponent.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pijit.ir.graph import Op
+from pijit.ir.ops.table import Attrs, Effect, Failed, Operands, Row, Size, define, require, sizes_of
+from pijit.ir.types import Array, DType, Scalar, Type, fresh
+
+UFUNCS = {
+    ufunc.__name__: ufunc
+    for ufunc in vars(np).values()
+    if isinstance(ufunc, np.ufunc) and ufunc.nout == 1 and ufunc.signature is None
+}
+
+_EXACT: dict[str, Callable[..., int]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "absolute": abs,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "left_shift": lambda value, count: value << min(count, 64),
+    "right_shift": operator.rshift,
+    "power": lambda base, power: base ** min(power, 64 + power % 2) if power >= 0 else 1 << 64,
+    "cast": int,
+}
+
+
+def ufunc_of(op: Op) -> Any:
+    """The ufunc whose inner loop computes this op, if there is one."""
+    return _named_ufunc(op.attrs) if op.name == "ufunc" else UFUNCS.get(op.name)
+
+
+def _named_ufunc(attrs: Attrs) -> Any:
+    return getattr(importlib.import_module(attrs["module"]), attrs["name"])
+
+
+@functools.cache
+def _loop_result(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> DType:
+    *inputs, result = ufunc.resolve_dtypes((*dtypes, None))
+    if tuple(inputs) != dtypes:
+        raise TypeError(f"{ufunc.__name__} has no loop for {dtypes}")
+    return np.dtype(result.name)
+
+
+def _arrays(operands: Operands) -> list[Array]:
+    return [value.type for value in operands if isinstance(value.type, Array)]
+
+
+def _result(dtype: DType, operands: Operands, attrs: Attrs) -> Type:
+    arrays = _arrays(operands)
+    if not arrays:
+        return Scalar(dtype)
+    by_axis = zip(*(array.shape for array in arrays), strict=True)
+    shape = [next((n for n in sizes if n is not None), None) for sizes in by_axis]
+    packed = next((array.order for array in arrays if array.is_packed), None)
+    return fresh(dtype, shape, attrs.get("order", packed))
+
+
+def _sizes(operands: Operands, attrs: Attrs) -> list[Size]:
+    return sizes_of(next(value for value in operands if isinstance(value.type, Array)))
+
+
+def _exactly(name: str, values: tuple[Any, ...], dtype: DType) -> Any:
+    try:
+        return dtype.type(_EXACT[name](*(value.item() for value in values)))
+    except (ArithmeticError, ValueError):
+        raise Failed from None
+
+
+def _obeying(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def evaluate(*values: Any, errors: str = "ignore", order: Any = None, **attrs: Any) -> Any:
+        integral = attrs.get("dtype", values[0].dtype)
+        if errors != "ignore" and name in _EXACT and integral.kind in "iu":
+            if errors == "exit":
+                return _exactly(name, values, integral)
+            if name in _WARNING_SCALAR_OPS and all(isinstance(v, np.generic) for v in values):
+                return _EXACT[name](*values)
+        if errors == "warn":
+            return function(*values, **attrs)
+        with np.errstate(all="raise" if errors == "exit" else "ignore", under="ignore"):
+            try:
+                return function(*values, **attrs)
+            except FloatingPointError:
+                raise Failed from None
+
+    return evaluate
+
+
+# NumPy reports integer overflow from a scalar's operators, and never from a ufunc.
+_WARNING_SCALAR_OPS = ("add", "subtract", "multiply", "negative", "absolute")
+
+
+def _row(name: str, dtype: Callable[[Operands, Attrs], DType], function: Callable[..., Any]) -> Row:
+    def infer(operands: Operands, attrs: Attrs) -> tuple[Type, ...]:
+        return (_result(dtype(operands, attrs), operands, attrs),)
+
+    effect = Effect.READS | Effect.FRESH
+    return Row(name, infer, _obeying(name, function), effect, _sizes, elementwise=True)
+
+
+def _ufunc_row(name: str, ufunc: np.ufunc) -> Row:
+    return _row(name, lambda operands, _: _loop_result(ufunc, _dtypes(operands)), ufunc)
+
+
+def _dtypes(operands: Operands) -> tuple[DType, ...]:
+    return tuple(value.dtype for value in operands)
+
+
+def _cast(value: Any, *, dtype: DType) -> Any:
+    return (value.real if dtype.kind not in "cb" else value).astype(dtype)
+
+
+def _complex(real: Any, imag: Any) -> Any:
+    result = np.empty(np.broadcast(real, imag).shape, np.result_type(real, np.complex64))
+    result.real, result.imag = real, imag
+    return result[()]
+
+
+def _libm(*values: Any, name: str, errors: str = "ignore") -> Any:
+    suffix, kind = ("f", ctypes.c_float) if values[0].dtype.itemsize == 4 else ("", ctypes.c_double)
+    routine = ctypes.CFUNCTYPE(kind, *[kind] * len(values))((name + suffix, ctypes.CDLL(None)))
+    result = routine(*map(float, values))
+    invalid = math.isnan(result) and not any(map(math.isnan, values))
+    infinite = math.isinf(result) and all(map(math.isfinite, values))
+    require(errors != "exit" or not (invalid or infinite))
+    if errors == "warn" and (invalid or infinite):
+        # NumPy has no call that only reports an error, so a division of the same kind stands in.
+        np.divide(*((0.0, 0.0) if invalid else (1.0, 0.0) if values[0] == 0 else (1e308, 1e-308)))
+    return values[0].dtype.type(result)
+
+
+def _part_dtype(operands: Operands, attrs: Attrs) -> DType:
+    return np.finfo(operands[0].dtype).dtype
+
+
+define(
+    *(_ufunc_row(name, ufunc) for name, ufunc in UFUNCS.items()),
+    # Any other elementwise ufunc with one result, such as those of scipy.special.
+    _row(
+        "ufunc",
+        lambda operands, attrs: _loop_result(_named_ufunc(attrs), _dtypes(operands)),
+        lambda *values, **attrs: _named_ufunc(attrs)(*values),
+    ),
+    # A cast to the operand's own dtype is a copy.
+    _row("cast", lambda _, attrs: attrs["dtype"], _cast),
+    _row("where", lambda operands, _: operands[1].dtype, lambda *values: np.where(*values)[()]),
+    _row("real", _part_dtype, lambda value: value.real.copy()),
+    _row("imag", _part_dtype, lambda value: value.imag.copy()),
+    _row("complex", lambda operands, _: np.result_type(operands[0].dtype, np.complex64), _complex),
+    # The C library's routine `name` on real scalars. The rows above give NumPy's own routine.
+    Row("libm", lambda operands, _: (operands[0].type,), _libm),
+)

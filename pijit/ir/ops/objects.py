@@ -1,0 +1,140 @@
+"""Ops on Python objects. Only `call` and `call_pure` can run Python code."""
+
+from __future__ import annotations
+
+import inspect
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pijit.ir.ops.containers import DictValue, ListValue, read_record
+from pijit.ir.ops.table import Effect, Failed, Row, define, gives, require
+from pijit.ir.types import BOOL, INT, OBJECT, Array, Scalar, Type, is_native
+
+_PYTHON_CLASSES = {"bool": bool, "int64": int, "uint64": int, "float64": float, "complex128": complex}
+
+
+def box(value: Any, *, python: bool = False, copy: bool = False) -> Any:
+    if not isinstance(value, ListValue | DictValue):
+        return value.item() if python else value
+    if value.boxed is not None and not copy:
+        return value.boxed
+    made: Any
+    if isinstance(value, ListValue):
+        made = [read_record(value.type.item, item) for item in value.items]
+    else:
+        key, item = value.type.key, value.type.value
+        made = {read_record(key, k): read_record(item, v) for k, v in value.entries}
+    if not copy:
+        value.boxed = made
+    return made
+
+
+def array_matches(value: Any, wanted: Array) -> bool:
+    """Whether an object is an exact ndarray that the type describes."""
+    if type(value) is not np.ndarray or not (is_native(value.dtype) and value.flags.aligned):
+        return False
+    if (value.dtype, value.ndim) != (wanted.dtype, wanted.ndim):
+        return False
+    if any(want not in (None, size) for want, size in zip(wanted.shape, value.shape, strict=True)):
+        return False
+    if wanted.writeable and not value.flags.writeable:
+        return False
+    stride = value.itemsize
+    for axis in reversed(wanted.packed_axes):
+        if value.size and value.shape[axis] != 1 and value.strides[axis] != stride:
+            return False
+        stride *= value.shape[axis]
+    moving = [axis for axis in wanted.order if value.shape[axis] != 1 and value.strides[axis]]
+    steps = [abs(value.strides[axis]) for axis in moving]
+    return not value.size or steps == sorted(steps, reverse=True)
+
+
+def _unbox(value: Any, *, type: Type, python: bool = False) -> Any:
+    if isinstance(type, Array):
+        require(array_matches(value, type))
+        return value
+    assert isinstance(type, Scalar)
+    require(_class_of(value) is (_PYTHON_CLASSES[type.dtype.name] if python else type.dtype.type))
+    try:
+        return type.dtype.type(value)
+    except OverflowError:
+        raise Failed from None
+
+
+def _class_of(value: Any) -> type:
+    return type(value)
+
+
+def _calling(throws: bool) -> Callable[..., Any]:
+    def call(function: Any, *args: Any, keywords: tuple[str, ...] = ()) -> Any:
+        split = len(args) - len(keywords)
+        try:
+            return function(*args[:split], **dict(zip(keywords, args[split:], strict=True)))
+        except BaseException as error:
+            raise Failed(error if throws or not isinstance(error, Exception) else None) from None
+
+    return call
+
+
+def _failing(function: Callable[..., Any], *errors: type[Exception]) -> Callable[..., Any]:
+    def evaluate(*values: Any) -> Any:
+        try:
+            return function(*values)
+        except errors:
+            raise Failed from None
+
+    return evaluate
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    found = inspect.getattr_static(owner, name)
+    is_slot = isinstance(found, types.MemberDescriptorType)
+    return object.__getattribute__(owner, name) if is_slot else found
+
+
+def _character(text: str | bytes, position: Any) -> Any:
+    return np.int64(ord(text[position : position + 1]))
+
+
+def _stored_item(sequence: Any, position: Any) -> Any:
+    return (list if isinstance(sequence, list) else tuple).__getitem__(sequence, position)
+
+
+_READS, _WRITES = Effect.READS_HEAP, Effect.WRITES_HEAP
+
+define(
+    # A scalar becomes a NumPy scalar, or a `python` number. An array that is not a view made here
+    # always gives the same ndarray, and a list or dict the same object unless `copy` is set; since
+    # that object does not follow later changes, it is asked for only on the way out.
+    Row("box", gives(OBJECT), box, Effect.READS | Effect.FRESH),
+    # Exits unless the object's exact class, and an array's layout, are those of `type`.
+    Row("unbox", lambda _, attrs: (attrs["type"],), _unbox, _READS),
+    # call(function, *arguments), the last of which are named by `keywords`. An exception is handed
+    # to the exit, which throws it. call_pure writes nothing that exists already, so its exit drops
+    # an Exception and lets CPython make the call again. Either result may alias the arguments.
+    Row("call", gives(OBJECT), _calling(throws=True), Effect.WORLD),
+    Row("call_pure", gives(OBJECT), _calling(throws=False), _READS | Effect.FRESH),
+    Row("make_tuple", gives(OBJECT), lambda *items: items, Effect.FRESH),
+    Row("make_list", gives(OBJECT), lambda *items: list(items), Effect.FRESH),
+    # has_class(object, class) tests the exact class.
+    Row("has_class", gives(BOOL), lambda value, kind: np.bool_(type(value) is kind), _READS),
+    # The stored length of a list, tuple, dict, set, str or bytes, whatever a subclass overrides.
+    Row("object_length", gives(INT), lambda value: np.int64(len(value)), _READS),
+    # Positions in a list or tuple are in range. character(text, position) is a code point or byte.
+    Row("object_item", gives(OBJECT), _stored_item, _READS),
+    Row("object_set_item", gives(), list.__setitem__, _WRITES),
+    Row("object_append", gives(), list.append, _WRITES),
+    Row("character", gives(INT), _character),
+    # These exit when there is nothing to read. A key's hash and equality run no Python code, and an
+    # attribute is one that the instance's dict, a slot or the class holds as plain data.
+    Row("object_lookup", gives(OBJECT), _failing(dict.__getitem__, KeyError), _READS),
+    Row("object_attribute", gives(OBJECT), _failing(_attribute, AttributeError), _READS),
+    Row("object_cell", gives(OBJECT), _failing(lambda c: c.cell_contents, ValueError), _READS),
+    Row("object_contains", gives(BOOL), lambda table, key: np.bool_(key in table), _READS),
+    Row("object_put", gives(), dict.__setitem__, _WRITES),
+    Row("object_set_attribute", gives(), object.__setattr__, _WRITES),
+    Row("object_set_cell", gives(), lambda c, value: setattr(c, "cell_contents", value), _WRITES),
+)

@@ -1,0 +1,92 @@
+"""The op table: one row holds all that is known about an op."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pijit.ir.graph import Const, Value
+from pijit.ir.types import Type
+
+Attrs = Mapping[str, Any]
+Operands = Sequence[Value]
+
+
+class Effect(enum.Flag):
+    """What an op touches beside its operands' values."""
+
+    NONE = 0
+    READS = enum.auto()  # the contents of its array and container operands
+    WRITES = enum.auto()  # the contents of its first operand
+    FRESH = enum.auto()  # an array, container or object that it gives is new: two never merge
+    VIEW = enum.auto()  # its result shares the memory of its first operand
+    READS_HEAP = enum.auto()  # Python objects, and any array that Python can reach
+    WRITES_HEAP = enum.auto()  # Python objects, but no array's contents
+    WORLD = enum.auto()  # may run any code: writes every object and array that Python can reach
+    PINNED = enum.auto()  # touches nothing, but stays where it is
+
+
+class SizeOf(NamedTuple):
+    """A result's size, given as an axis of an operand."""
+
+    array: Value
+    axis: int
+
+
+Size = Value | SizeOf | int
+
+
+class Failed(Exception):  # noqa: N818
+    """Raised by a row's `evaluate` to take the op's exit, perhaps with an exception to throw."""
+
+    def __init__(self, error: BaseException | None = None) -> None:
+        self.error = error
+
+
+@dataclass(frozen=True)
+class Row:
+    """`infer` gives the result types. `evaluate(*operands, **attrs)` is the op's meaning.
+
+    An op that makes an array of a new shape takes the sizes as operands, already checked, so its
+    shape rule, `sizes`, only points at them. With no rule, sizes are read from the array.
+    """
+
+    name: str
+    infer: Callable[[Operands, Attrs], tuple[Type, ...]]
+    evaluate: Callable[..., Any]
+    effect: Effect = Effect.NONE
+    sizes: Callable[[Operands, Attrs], Sequence[Size]] | None = None
+    elementwise: bool = False
+
+
+OPS: dict[str, Row] = {}
+
+
+def define(*rows: Row) -> None:
+    for row in rows:
+        assert row.name not in OPS, row.name
+        OPS[row.name] = row
+
+
+def gives(*types: Type) -> Callable[[Operands, Attrs], tuple[Type, ...]]:
+    return lambda operands, attrs: types
+
+
+def static(size: Size) -> int | None:
+    """A size as a number, if it is known now."""
+    if isinstance(size, SizeOf):
+        return size.array.array.shape[size.axis]
+    if isinstance(size, Value):
+        return int(size.value) if isinstance(size, Const) else None
+    return size
+
+
+def sizes_of(array: Value) -> list[Size]:
+    return [SizeOf(array, axis) for axis in range(array.array.ndim)]
+
+
+def require(condition: Any) -> None:
+    if not condition:
+        raise Failed

@@ -1,0 +1,141 @@
+"""Ops that give another view of an array's memory. Their operands are already in range."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from pijit.ir.ops.table import Attrs, Effect, Operands, Row, Size, define, gives, sizes_of, static
+from pijit.ir.types import INT, Array, Shape, count_dense
+
+NDArray = np.ndarray[Any, Any]
+
+
+def _view(
+    name: str,
+    sizes: Callable[[Operands, Attrs], Sequence[Size]],
+    layout: Callable[[Array, Shape, Operands, Attrs], Array],
+    evaluate: Callable[..., NDArray],
+) -> Row:
+    def infer(operands: Operands, attrs: Attrs) -> tuple[Array]:
+        shape = tuple(map(static, sizes(operands, attrs)))
+        return (layout(operands[0].array, shape, operands, attrs),)
+
+    return Row(name, infer, evaluate, Effect.VIEW, sizes)
+
+
+def _laid_out(source: Array, shape: Shape, order: Sequence[int], packed: Sequence[int]) -> Array:
+    return replace(source, shape=shape, order=tuple(order), dense=count_dense(shape, order, packed))
+
+
+def _inside(source: Array, axis: int) -> list[int]:
+    """The packed axes that lie inside this one in memory."""
+    inner = source.order[source.order.index(axis) + 1 :]
+    return [a for a in source.packed_axes if a in inner]
+
+
+def _slice_sizes(operands: Operands, attrs: Attrs) -> list[Size]:
+    sizes = sizes_of(operands[0])
+    sizes[attrs["axis"]] = operands[2]
+    return sizes
+
+
+def _slice_layout(source: Array, shape: Shape, operands: Operands, attrs: Attrs) -> Array:
+    axis, packed = attrs["axis"], _inside(source, attrs["axis"])
+    if static(operands[3]) == 1 and axis in source.packed_axes:
+        whole = shape[axis] is not None and shape[axis] == source.shape[axis]
+        packed = list(source.packed_axes) if whole else [axis, *packed]
+    return _laid_out(source, shape, source.order, packed)
+
+
+def _slice(array: NDArray, start: Any, length: Any, step: Any, *, axis: int) -> NDArray:
+    stop = int(start) + int(length) * int(step)
+    cut = slice(int(start), None if stop < 0 else stop, int(step)) if length else slice(0, 0)
+    return array[(slice(None),) * axis + (cut,)]
+
+
+def _index_sizes(operands: Operands, attrs: Attrs) -> list[Size]:
+    return [size for axis, size in enumerate(sizes_of(operands[0])) if axis != attrs["axis"]]
+
+
+def _index_layout(source: Array, shape: Shape, operands: Operands, attrs: Attrs) -> Array:
+    axis = attrs["axis"]
+    packed = source.packed_axes if source.shape[axis] == 1 else _inside(source, axis)
+    order, kept = ([a - (a > axis) for a in axes if a != axis] for axes in (source.order, packed))
+    return _laid_out(source, shape, order, kept)
+
+
+def _transpose_layout(source: Array, shape: Shape, operands: Operands, attrs: Attrs) -> Array:
+    return replace(source, shape=shape, order=tuple(attrs["axes"].index(a) for a in source.order))
+
+
+def _broadcast_layout(source: Array, shape: Shape, operands: Operands, attrs: Attrs) -> Array:
+    axes = attrs["axes"]
+    moving = [axes[a] for a in source.order if source.shape[a] != 1]
+    ranked = iter(moving)
+    order = [next(ranked) if axis in moving else axis for axis in range(len(shape))]
+    return _laid_out(source, shape, order, [axes[a] for a in source.packed_axes if axes[a] in moving])
+
+
+def _broadcast(array: NDArray, *sizes: Any, axes: Sequence[int]) -> NDArray:
+    strides = [0] * len(sizes)
+    for size, stride, axis in zip(array.shape, array.strides, axes, strict=True):
+        strides[axis] = stride if size == sizes[axis] else 0
+    return as_strided(array, sizes, strides, writeable=array.flags.writeable)
+
+
+def _reshape_layout(source: Array, shape: Shape, operands: Operands, attrs: Attrs) -> Array:
+    if not source.is_packed_as(range(source.ndim)):
+        raise TypeError("reshape needs a C-contiguous array")
+    return replace(source, shape=shape, order=tuple(range(len(shape))), dense=len(shape))
+
+
+def _component_layout(source: Array, shape: Shape, operands: Operands, attrs: Attrs) -> Array:
+    return replace(_laid_out(source, shape, source.order, ()), dtype=np.finfo(source.dtype).dtype)
+
+
+def _given(operands: Operands, attrs: Attrs) -> Sequence[Size]:
+    return operands[1:]
+
+
+define(
+    Row("size", gives(INT), lambda array, *, axis: np.int64(array.shape[axis])),
+    # slice(array, start, length, step)
+    _view("slice", _slice_sizes, _slice_layout, _slice),
+    # index(array, position) drops the axis.
+    _view(
+        "index",
+        _index_sizes,
+        _index_layout,
+        lambda array, position, *, axis: array[(slice(None),) * axis + (position, ...)],
+    ),
+    _view(
+        "transpose",
+        lambda operands, attrs: [sizes_of(operands[0])[axis] for axis in attrs["axes"]],
+        _transpose_layout,
+        lambda array, *, axes: array.transpose(axes),
+    ),
+    # broadcast(array, *sizes) makes the source's axis k the result's axis axes[k]. New axes, and
+    # those whose type says 1, stretch. Any other size is known to equal the one given.
+    _view("broadcast", _given, _broadcast_layout, _broadcast),
+    # reshape(array, *sizes)
+    _view("reshape", _given, _reshape_layout, lambda array, *sizes: array.reshape(sizes)),
+    # The "real" or "imag" `part` of a complex array.
+    _view(
+        "component",
+        lambda operands, _: sizes_of(operands[0]),
+        _component_layout,
+        lambda array, *, part: getattr(array, part),
+    ),
+    # diagonal(matrix, length)
+    _view(
+        "diagonal",
+        _given,
+        lambda source, shape, *_: _laid_out(source, shape, (0,), ()),
+        lambda matrix, length: as_strided(matrix, (length,), (sum(matrix.strides),)),
+    ),
+)

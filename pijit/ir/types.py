@@ -1,0 +1,153 @@
+"""The types of IR values. They describe machine data; capture knows which Python class it has."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+DType = np.dtype[Any]
+Shape = tuple[int | None, ...]
+
+DTYPES = {
+    name: np.dtype(name)
+    for name in (
+        *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+        *("float32", "float64", "complex64", "complex128"),
+    )
+}
+
+
+def is_native(dtype: DType) -> bool:
+    """Whether IR values may have this dtype. `longlong` equals `int64` but is another class."""
+    known = DTYPES.get(dtype.name)
+    return known is not None and known.num == dtype.num and dtype.isnative and not dtype.metadata
+
+
+@dataclass(frozen=True)
+class Scalar:
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Array:
+    """A view of aligned memory: an owner, a data pointer, sizes and strides.
+
+    A size of None is known only at run time. `order` lists the axes from the outermost in memory
+    to the innermost. The last `dense` axes of `order` are packed without gaps, so their strides
+    follow from their sizes; the other strides may be anything, and for those `order` only says how
+    results are laid out. The stride of an axis of size 1 never matters.
+    """
+
+    dtype: DType
+    shape: Shape
+    order: tuple[int, ...]
+    dense: int
+    writeable: bool = True
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def packed_axes(self) -> tuple[int, ...]:
+        return self.order[self.ndim - self.dense :]
+
+    @property
+    def is_packed(self) -> bool:
+        return self.dense == self.ndim
+
+    def is_packed_as(self, order: Sequence[int]) -> bool:
+        """Whether the array is contiguous with its axes in this order."""
+        mine, theirs = ([a for a in axes if self.shape[a] != 1] for axes in (self.order, order))
+        return self.is_packed and mine == theirs
+
+
+@dataclass(frozen=True)
+class Object:
+    """A reference to any Python object."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """The flattened fields of a container's item, and how they read as a Python value.
+
+    In `form`, `p` is a scalar seen as a Python number, `n` one seen as a NumPy scalar, `e` a scalar
+    followed by a bool that is true for NumPy's, `a` an array and `o` an object. Brackets make a
+    tuple: `(p(pp))` is `(cost, (row, column))`.
+    """
+
+    fields: tuple[Type, ...]
+    form: str
+
+
+@dataclass(frozen=True)
+class List:
+    """A reference to a mutable sequence of records, cheap to grow and shrink at both ends."""
+
+    item: Record
+
+
+@dataclass(frozen=True)
+class Dict:
+    """A reference to an insertion-ordered table. Keys hold only bool and integer fields."""
+
+    key: Record
+    value: Record
+
+
+Type = Scalar | Array | Object | List | Dict
+
+BOOL, INT, FLOAT, COMPLEX = (Scalar(DTYPES[n]) for n in ("bool", "int64", "float64", "complex128"))
+OBJECT = Object()
+
+
+def fresh(dtype: DType, shape: Sequence[int | None], order: Sequence[int] | None = None) -> Array:
+    """The type of a newly allocated array, in C order unless another is given."""
+    axes = tuple(range(len(shape)) if order is None else order)
+    return Array(dtype, tuple(shape), axes, len(shape))
+
+
+def count_dense(shape: Shape, order: Sequence[int], packed: Collection[int]) -> int:
+    """The length of the innermost run of axes that are packed or have size 1."""
+    gaps = (n for n, axis in enumerate(reversed(order)) if axis not in packed and shape[axis] != 1)
+    return next(gaps, len(order))
+
+
+def type_of_array(array: np.ndarray[Any, Any]) -> Array:
+    """The most exact type that describes this array."""
+    axes = range(array.ndim)
+    if array.flags.c_contiguous or array.flags.f_contiguous:
+        order = tuple(axes if array.flags.c_contiguous else reversed(axes))
+        return Array(array.dtype, array.shape, order, array.ndim, array.flags.writeable)
+    # An axis that does not move through memory has no say in the order, and keeps its place.
+    moving = [axis for axis in axes if array.shape[axis] != 1 and array.strides[axis]]
+    ranked = iter(sorted(moving, key=lambda axis: -abs(array.strides[axis])))
+    order = tuple(next(ranked) if axis in moving else axis for axis in axes)
+    dense, stride = 0, array.itemsize
+    for axis in reversed(order):
+        if array.shape[axis] != 1 and array.strides[axis] != stride:
+            break
+        dense, stride = dense + 1, stride * array.shape[axis]
+    return Array(array.dtype, array.shape, order, dense, array.flags.writeable)
+
+
+def join(a: Type, b: Type) -> Type | None:
+    """The most exact type that holds the values of both, or None if there is none."""
+    if a == b:
+        return a
+    if not (isinstance(a, Array) and isinstance(b, Array)):
+        return None
+    if (a.dtype, a.ndim) != (b.dtype, b.ndim):
+        return None
+    if a.order != b.order and not b.is_packed_as(a.order):
+        return join(b, a) if a.is_packed_as(b.order) else None
+    shape = tuple(m if m == n else None for m, n in zip(a.shape, b.shape, strict=True))
+    return Array(a.dtype, shape, a.order, min(a.dense, b.dense), a.writeable and b.writeable)
+
+
+def fits(actual: Type, wanted: Type) -> bool:
+    """Whether a value of the first type may be passed where the second is expected."""
+    return join(wanted, actual) == wanted
