@@ -1,0 +1,81 @@
+"""The operands of library rules: run-time values, each with the Python class that it has.
+
+Anything known at capture is passed as itself: numbers, strings, dtypes, None. A tuple, list or slice
+whose structure is known is a real one, holding operands. Rules give results in the same terms.
+"""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+from pijit.ir.graph import Value
+from pijit.ir.types import Type
+from pijit.library.protocol import Context
+
+
+class Flavour(enum.Enum):
+    """Whose scalar a machine value is. The values are the letters of a record's form."""
+
+    PYTHON = "p"
+    NUMPY = "n"
+    EITHER = "e"
+
+
+@dataclass(frozen=True, eq=False)
+class Number:
+    """A scalar. Python's are bool, int64, float64 and complex128, or uint64 for a wide `int`.
+
+    One of EITHER flavour is bool, int64 or float64, and `tag` is true when it is NumPy's.
+    """
+
+    context: Context
+    value: Value
+    flavour: Flavour
+    tag: Value | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """An exact ndarray. A call that returns its argument itself gives the same IR value."""
+
+    context: Context
+    value: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Items:
+    """A native list, whose length is known only at run time."""
+
+    context: Context
+    value: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Boxed:
+    """Any other object, with its exact class and the value seen at capture, where those are known."""
+
+    context: Context
+    value: Value
+    cls: type | None = None
+    example: Any = None
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """What an object is expected to be: its exact class, its IR type if it can be unboxed, and the
+    patterns of its items if it is a tuple or list of known length."""
+
+    cls: type | None = None
+    type: Type | None = None
+    items: tuple[Pattern, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A call that the library knows but does not generate. One that `writes` may change its
+    arguments' contents or a random stream; none runs the user's code or rebinds anything."""
+
+    result: Pattern
+    writes: bool = False
