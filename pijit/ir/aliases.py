@@ -1,0 +1,158 @@
+"""Which arrays and containers may share memory, and which places an op may read or write.
+
+A root is the result of an op that allocates, or `OUTSIDE`: whatever came in as an input, from a
+Python object or from a container. An op in a loop is one root for all its turns. Two ops conflict
+when the places that one writes meet the places that the other reads or writes.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Hashable
+
+from pijit.ir.graph import Const, Graph, Op, Value
+from pijit.ir.ops import OPS, Effect
+from pijit.ir.types import Array, Dict, List
+
+
+class Place(enum.Enum):
+    """Memory that the graph did not allocate. One attribute's place is its name."""
+
+    OUTSIDE = enum.auto()  # the contents of arrays and native containers
+    CLASSES = enum.auto()  # classes, and the sizes and flags of ndarrays
+    SEQUENCES = enum.auto()
+    DICTS = enum.auto()
+    ATTRIBUTES = enum.auto()
+    CELLS = enum.auto()
+    RANDOM = enum.auto()
+
+
+OUTSIDE = Place.OUTSIDE
+Root = Value | Place
+Places = frozenset[Hashable]
+
+_NOWHERE: Places = frozenset()
+_HEAP: Places = frozenset(Place) - {OUTSIDE}
+_ONLY_OUTSIDE: frozenset[Root] = frozenset({OUTSIDE})
+
+# An instance's attributes and a module's globals are also the entries of a dict.
+_HEAP_PLACES: dict[str, Places] = {
+    name: frozenset(places)
+    for names, *places in (
+        ("unbox has_class", Place.CLASSES),
+        ("object_length", Place.SEQUENCES, Place.DICTS, Place.ATTRIBUTES),
+        ("object_item object_set_item object_append", Place.SEQUENCES),
+        ("object_lookup object_contains", Place.DICTS, Place.ATTRIBUTES),
+        ("object_put object_attribute", Place.DICTS),
+        ("object_set_attribute", Place.ATTRIBUTES),
+        ("object_cell object_set_cell", Place.CELLS),
+        ("draw draw_into", Place.RANDOM),
+    )
+    for name in names.split()
+}
+_BY_NAME = ("object_attribute", "object_set_attribute")
+
+
+def has_contents(value: Value) -> bool:
+    return isinstance(value.type, Array | List | Dict)
+
+
+class Aliases:
+    """Holds whatever the order of the ops, and extends to values made after it was built."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._roots: dict[Value, frozenset[Root]] = {}
+        self._follow_edges(graph)
+        self._escaped: set[Root] = set()
+        for op in graph.ops():
+            for value in _given_away(op):
+                self._escaped |= self.roots(value)
+        self._escaped.add(OUTSIDE)
+        self._reachable: Places = frozenset(self._escaped)
+        self._everywhere = self._reachable | _HEAP
+
+    def _follow_edges(self, graph: Graph) -> None:
+        flows = [
+            (parameter, viewed(argument))
+            for block in graph.blocks()
+            for edge in block.edges
+            for parameter, argument in zip(edge.target.parameters, edge.arguments, strict=True)
+            if has_contents(parameter)
+        ]
+        self._roots = {parameter: frozenset() for parameter, _ in flows}
+        changed = True
+        while changed:
+            changed = False
+            for parameter, argument in flows:
+                if not (roots := self.roots(argument)) <= self._roots[parameter]:
+                    self._roots[parameter] |= roots
+                    changed = True
+
+    def roots(self, value: Value) -> frozenset[Root]:
+        """The allocations that an array or container may be, or be a view of."""
+        value = viewed(value)
+        if (roots := self._roots.get(value)) is None:
+            is_fresh = value.op is not None and Effect.FRESH in OPS[value.op.name].effect
+            roots = self._roots[value] = frozenset({value}) if is_fresh else _ONLY_OUTSIDE
+        return roots
+
+    def places(self, value: Value) -> Places:
+        """The roots, and all that Python can reach if one of them is `OUTSIDE`."""
+        roots = self.roots(value)
+        if OUTSIDE not in roots:
+            return roots
+        return self._reachable if len(roots) == 1 else self._reachable | roots
+
+    def may_alias(self, a: Value, b: Value) -> bool:
+        return not self.places(a).isdisjoint(self.places(b))
+
+    def escapes(self, value: Value) -> bool:
+        """Whether it may be from outside, or be boxed or put in a container anywhere in the graph.
+
+        Being returned or named in a snapshot does not count: no op runs after that.
+        """
+        return not self._escaped.isdisjoint(self.roots(value))
+
+    def reads(self, op: Op) -> Places:
+        effect = OPS[op.name].effect
+        places = _NOWHERE
+        if Effect.READS_HEAP in effect or Effect.WORLD in effect:
+            places = self._heap_places(op, self._everywhere)
+        if Effect.READS in effect:
+            for operand in filter(has_contents, op.operands):
+                places = places | self.places(operand) if places else self.places(operand)
+        return places
+
+    def writes(self, op: Op) -> Places:
+        effect = OPS[op.name].effect
+        if Effect.WORLD in effect:
+            return self._everywhere
+        places = self.places(op.operands[0]) if Effect.WRITES in effect else _NOWHERE
+        return places | self._heap_places(op, _HEAP) if Effect.WRITES_HEAP in effect else places
+
+    def conflict(self, a: Op, b: Op) -> bool:
+        """Whether swapping the two could change what either reads, or what is left in memory."""
+        first, second = self.writes(a), self.writes(b)
+        return bool(first & second or first & self.reads(b) or second & self.reads(a))
+
+    def _heap_places(self, op: Op, default: Places) -> Places:
+        if op.name not in _BY_NAME:
+            return _HEAP_PLACES.get(op.name, default)
+        name = op.operands[1]
+        return _HEAP_PLACES[op.name] | {name.value} if isinstance(name, Const) else _HEAP
+
+
+def viewed(value: Value) -> Value:
+    """The value at the start of a chain of views."""
+    while value.op is not None and Effect.VIEW in OPS[value.op.name].effect:
+        value = value.op.operands[0]
+    return value
+
+
+def _given_away(op: Op) -> list[Value]:
+    """The operands to which something other than an IR value may refer after this op."""
+    if op.name == "box":
+        return [value for value in op.operands if isinstance(value.type, Array)]
+    if op.operands and isinstance(op.operands[0].type, List | Dict) and op.name != "same":
+        return list(filter(has_contents, op.operands[1:]))
+    return []

@@ -1,0 +1,157 @@
+"""The shape of a graph's control flow: predecessors, dominators and natural loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from pijit.ir.graph import Block, Edge, Graph, Value
+
+
+class Incoming(NamedTuple):
+    source: Block
+    edge: Edge
+
+
+@dataclass(eq=False)
+class Loop:
+    """A natural loop. `blocks` is in reverse postorder, header first, inner loops included."""
+
+    header: Block
+    entries: list[Incoming]
+    back_edges: list[Incoming]
+    members: set[Block]
+    blocks: list[Block] = field(default_factory=list)
+    parent: Loop | None = None
+    children: list[Loop] = field(default_factory=list)
+
+    def __contains__(self, block: object) -> bool:
+        return block in self.members
+
+    @property
+    def exits(self) -> list[Incoming]:
+        """The edges that leave the loop."""
+        return [Incoming(b, e) for b in self.blocks for e in b.edges if e.target not in self]
+
+    @property
+    def preheader(self) -> Block | None:
+        """The one block that enters the loop, if it does nothing else."""
+        source = self.entries[0].source
+        return source if len(self.entries) == 1 == len(source.edges) else None
+
+
+class ControlFlow:
+    """Facts about a graph's reachable blocks, valid until an edge changes."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.blocks = graph.blocks()
+        self.number = {block: n for n, block in enumerate(self.blocks)}
+        self.incoming: dict[Block, list[Incoming]] = {block: [] for block in self.blocks}
+        for block in self.blocks:
+            for edge in block.edges:
+                self.incoming[edge.target].append(Incoming(block, edge))
+
+    def predecessors(self, block: Block) -> list[Block]:
+        return [source for source, _ in self.incoming[block]]
+
+    @cached_property
+    def dominator(self) -> dict[Block, Block]:
+        """Each block's immediate dominator. The entry is its own."""
+        parent, number = {self.blocks[0]: self.blocks[0]}, self.number
+        changed = True
+        while changed:
+            changed = False
+            for block in self.blocks[1:]:
+                common, *others = (s for s, _ in self.incoming[block] if s in parent)
+                for other in others:
+                    while common is not other:
+                        if number[common] > number[other]:
+                            common = parent[common]
+                        else:
+                            other = parent[other]
+                if parent.get(block) is not common:
+                    parent[block], changed = common, True
+        return parent
+
+    @cached_property
+    def children(self) -> dict[Block, list[Block]]:
+        """The dominator tree, each block's children in reverse postorder."""
+        children: dict[Block, list[Block]] = {block: [] for block in self.blocks}
+        for block in self.blocks[1:]:
+            children[self.dominator[block]].append(block)
+        return children
+
+    def walk(self) -> Iterator[tuple[Block, bool]]:
+        """Go down the dominator tree, giving each block with True on entry and False on leaving."""
+        pending = [(self.blocks[0], True)]
+        while pending:
+            block, entering = pending.pop()
+            yield block, entering
+            if entering:
+                pending.append((block, False))
+                pending.extend((child, True) for child in reversed(self.children[block]))
+
+    @cached_property
+    def _spans(self) -> tuple[dict[Block, int], dict[Block, int]]:
+        entered: dict[Block, int] = {}
+        left: dict[Block, int] = {}
+        for time, (block, entering) in enumerate(self.walk()):
+            (entered if entering else left)[block] = time
+        return entered, left
+
+    def dominates(self, a: Block, b: Block) -> bool:
+        """Whether every path to `b` goes through `a`. A block dominates itself."""
+        entered, left = self._spans
+        return entered[a] <= entered[b] < left[a]
+
+    @cached_property
+    def loops(self) -> list[Loop]:
+        """The natural loops, inner before outer. An irreducible cycle is not one."""
+        loops: list[Loop] = []
+        for header in reversed(self.blocks):
+            ways = self.incoming[header]
+            back = [w for w in ways if self._retreats(w) and self.dominates(header, w.source)]
+            if not back:
+                continue
+            members, pending = {header}, [way.source for way in back]
+            while pending:
+                if (block := pending.pop()) not in members:
+                    members.add(block)
+                    pending.extend(self.predecessors(block))
+            loop = Loop(header, [w for w in ways if w.source not in members], back, members)
+            loop.blocks = sorted(members, key=self.number.__getitem__)
+            loops.append(loop)
+        innermost: dict[Block, Loop] = {}
+        for loop in reversed(loops):
+            if parent := innermost.get(loop.header):
+                loop.parent = parent
+                parent.children.append(loop)
+            innermost.update(dict.fromkeys(loop.blocks, loop))
+        return loops
+
+    @cached_property
+    def loop_of(self) -> dict[Block, Loop]:
+        """The innermost loop around each block that is in one."""
+        return {block: loop for loop in reversed(self.loops) for block in loop.blocks}
+
+    @cached_property
+    def is_reducible(self) -> bool:
+        """Whether every cycle is a natural loop."""
+        ways = (way for block in self.blocks for way in self.incoming[block])
+        return all(self.dominates(w.edge.target, w.source) for w in ways if self._retreats(w))
+
+    def _retreats(self, way: Incoming) -> bool:
+        return self.number[way.edge.target] <= self.number[way.source]
+
+    def homes(self) -> dict[Value, Block]:
+        """The block that defines each value. Constants have none."""
+        homes: dict[Value, Block] = {}
+        for block in self.blocks:
+            for parameter in block.parameters:
+                homes[parameter] = block
+            for op in block.ops:
+                for result in op.results:
+                    homes[result] = block
+        return homes

@@ -1,0 +1,155 @@
+"""Checks that a graph is well formed: its structure, dominance, types and exits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+from pijit.errors import CompilerError
+from pijit.ir.dominance import ControlFlow
+from pijit.ir.graph import Block, Const, Graph, Op, Snapshot, Value
+from pijit.ir.ops import OPS, Effect
+from pijit.ir.ops.control import TERMINATORS
+from pijit.ir.text import Printer, format_type
+from pijit.ir.traits import needs_exit
+from pijit.ir.types import BOOL, INT, Array, Scalar, Type, fits
+
+_EDGE_COUNTS = {"jump": 1, "branch": 2, "return": 0, "leave": 0}
+
+
+def verify(graph: Graph) -> None:
+    """Raise `CompilerError`, with the graph's text, at the first fault."""
+    for block, op, fault in _faults(graph):
+        printer = Printer()
+        text = printer.graph(graph)
+        place = printer.label(block) + (f", `{printer.op(op)}`" if op else "")
+        raise CompilerError(f"{place}: {fault}\n{text}")
+
+
+def _faults(graph: Graph) -> Iterator[tuple[Block, Op | None, str]]:
+    flow = ControlFlow(graph)
+    if flow.incoming[graph.entry]:
+        yield graph.entry, None, "an edge leads to the entry"
+    defined: set[Value] = set()
+    visible: set[Value] = set()
+    # A snapshot that was sound where it was last used is sound wherever that use dominates.
+    sound: dict[Snapshot, Block] = {}
+
+    def define(values: Sequence[Value], op: Op | None) -> Iterator[str]:
+        for value in values:
+            if value in defined or value.op is not op or isinstance(value, Const):
+                yield "a value is defined twice, or names another op as its own"
+            defined.add(value)
+            visible.add(value)
+
+    def use(values: Sequence[Value], role: str) -> Iterator[str]:
+        for n, value in enumerate(values):
+            if value not in visible and not isinstance(value, Const):
+                yield f"the definition of {role} {n} does not dominate this use"
+
+    def check(block: Block, op: Op) -> Iterator[str]:
+        yield from use(op.operands, "operand")
+        if op.exit:
+            snapshot = op.exit.snapshot
+            if not (snapshot in sound and flow.dominates(sound[snapshot], block)):
+                yield from use(snapshot.values, "snapshot value")
+                sound[snapshot] = block
+        if (op.name in TERMINATORS) != (op is block.terminator):
+            yield "a terminator comes last in its block, and only there"
+        yield from _op_faults(op)
+        yield from define(op.results, op)
+
+    for block, entering in flow.walk():
+        if not entering:
+            visible.difference_update(block.parameters, *(op.results for op in block.ops))
+            continue
+        if not block.ops:
+            yield block, None, "the block is empty"
+        yield from ((block, None, fault) for fault in define(block.parameters, None))
+        yield from ((block, op, fault) for op in block.ops for fault in check(block, op))
+        for edge in block.edges:
+            yield from ((block, None, fault) for fault in use(edge.arguments, "edge argument"))
+        yield from ((block, None, fault) for fault in _edge_faults(block))
+
+
+def _edge_faults(block: Block) -> Iterator[str]:
+    if len(block.edges) != _EDGE_COUNTS[block.terminator.name]:
+        yield f"`{block.terminator.name}` has {len(block.edges)} edges"
+    for edge in block.edges:
+        if len(edge.arguments) != len(edge.target.parameters):
+            yield f"{len(edge.arguments)} arguments for {len(edge.target.parameters)} parameters"
+        for argument, parameter in zip(edge.arguments, edge.target.parameters, strict=True):
+            if not fits(argument.type, parameter.type):
+                yield f"{format_type(argument.type)} is passed for {format_type(parameter.type)}"
+
+
+def _op_faults(op: Op) -> Iterator[str]:
+    if op.name not in OPS:
+        yield "there is no such op"
+    row = OPS[op.name]
+    if needs_exit(op) and op.exit is None:
+        yield "the op can fail and has no exit"
+    try:
+        types = row.infer(op.operands, op.attrs)
+        rule = _same_shapes if row.elementwise else _OPERAND_RULES.get(op.name)
+        is_sound = rule is None or rule(op)
+    except (AssertionError, LookupError, TypeError, ValueError) as error:
+        yield f"the operands or attributes are wrong ({error!r})"
+        return
+    if not is_sound:
+        yield "the operands have the wrong types"
+    if len(types) != len(op.results):
+        yield f"the op gives {len(types)} results"
+    for inferred, result in zip(types, op.results, strict=True):
+        # A view's layout was true when it was inferred, and stays true as its operands get exacter.
+        agrees = _alike if Effect.VIEW in row.effect else fits
+        if not agrees(inferred, result.type):
+            yield f"the op gives {format_type(inferred)}"
+
+
+def _alike(a: Type, b: Type) -> bool:
+    """Whether two arrays have one dtype and may have one shape."""
+    return isinstance(a, Array) and isinstance(b, Array) and a.dtype == b.dtype and _fit(a, b)
+
+
+def _fit(a: Array, b: Array) -> bool:
+    pairs = zip(a.shape, b.shape, strict=False)
+    return a.ndim == b.ndim and all(m is None or n is None or m == n for m, n in pairs)
+
+
+def _same_shapes(op: Op) -> bool:
+    arrays = [value.type for value in op.operands if isinstance(value.type, Array)]
+    if arrays and op.attrs.get("errors") == "exit":
+        return False
+    if op.name == "where":
+        condition, chosen, other = op.operands
+        if condition.dtype != BOOL.dtype or chosen.dtype != other.dtype:
+            return False
+    # Folding may give an op two different sizes below a check that is then sure to fail.
+    return all(array.ndim == arrays[0].ndim for array in arrays)
+
+
+def _integers_from(first: int) -> Callable[[Op], bool]:
+    return lambda op: all(value.type == INT for value in op.operands[first:])
+
+
+def _is_element(op: Op, first_index: int) -> bool:
+    ndim = op.operands[0].array.ndim
+    return len(op.operands) - first_index == ndim and _integers_from(first_index)(op)
+
+
+def _is_assignable(op: Op) -> bool:
+    target, source = op.operands
+    if isinstance(source.type, Array) and source.type.ndim != target.array.ndim:
+        return False
+    return bool(source.dtype == target.dtype)
+
+
+_OPERAND_RULES: dict[str, Callable[[Op], bool]] = {
+    **dict.fromkeys(("branch", "check"), lambda op: [v.type for v in op.operands] == [BOOL]),
+    **dict.fromkeys(("bound", "empty", "iota"), _integers_from(0)),
+    **dict.fromkeys(("full", "slice", "index", "broadcast", "reshape"), _integers_from(1)),
+    "size": lambda op: 0 <= op.attrs["axis"] < op.operands[0].array.ndim,
+    "load": lambda op: _is_element(op, 1),
+    "store": lambda op: _is_element(op, 2) and op.operands[1].type == Scalar(op.operands[0].dtype),
+    "assign": _is_assignable,
+}
