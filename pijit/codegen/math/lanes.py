@@ -1,8 +1,8 @@
 """One representation for scalars and vectors, and how it moves to and from memory.
 
 `lanes` is None for a scalar, or a power of two for a vector; `<1 x T>` is a vector too. A bool is
-`i1` in a register and `i8` in memory. A complex number is the struct `{T, T}` of its real and
-imaginary parts, each a scalar or a vector, so every value is one LLVM value and fits one phi.
+`i1` in a register and `i8` in memory. A complex number is a Python tuple of its real and
+imaginary parts, each a scalar or a vector.
 A mask is a vector of `i1`; lanes that are off are neither read nor written, and load as zero.
 """
 
@@ -15,15 +15,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from pijit.codegen.context import F32, I1, I8, I32, I64, PTR, VOID, part_type
 from pijit.ir.types import DType
 
 Value = Any
 Lanes = int | None
-
-BIT, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
-FLOATS = {4: ir.FloatType(), 8: ir.DoubleType()}
-POINTER = ir.PointerType()
-VOID = ir.VoidType()
 
 
 def part_dtype(dtype: DType) -> DType:
@@ -36,15 +32,12 @@ def widened(element: ir.Type, lanes: Lanes) -> ir.Type:
 
 
 def register_type(dtype: DType, lanes: Lanes = None) -> ir.Type:
-    if dtype.kind == "c":
-        return ir.LiteralStructType([widened(FLOATS[dtype.itemsize // 2], lanes)] * 2)
-    if dtype.kind == "f":
-        return widened(FLOATS[dtype.itemsize], lanes)
-    return widened(BIT if dtype.kind == "b" else ir.IntType(8 * dtype.itemsize), lanes)
+    """The type of a value, or of each part of a complex one."""
+    return widened(part_type(dtype), lanes)
 
 
 def lanes_of(value: Value) -> Lanes:
-    kind = value.type.elements[0] if isinstance(value.type, ir.LiteralStructType) else value.type
+    kind = (value[0] if isinstance(value, tuple) else value).type
     return kind.count if isinstance(kind, ir.VectorType) else None
 
 
@@ -60,7 +53,7 @@ def filled(kind: ir.Type, number: float) -> Value:
         scalar = ir.Constant(element, (int(number) + half) % (2 * half) - half)
     else:
         with np.errstate(over="ignore"):
-            rounded = float(np.float32(number) if element == FLOATS[4] else number)
+            rounded = float(np.float32(number) if element == F32 else number)
         scalar = ir.FormattedConstant(element, "0x" + struct.pack(">d", rounded).hex())
     if element is kind:
         return scalar
@@ -73,28 +66,15 @@ def constant(dtype: DType, number: Any, lanes: Lanes = None) -> Value:
     kind = register_type(dtype, lanes)
     if dtype.kind != "c":
         return filled(kind, number)
-    return ir.Constant(kind, [filled(kind.elements[0], x) for x in (number.real, number.imag)])
-
-
-def pair(builder: ir.IRBuilder, real: Value, imag: Value) -> Value:
-    value = ir.Constant(ir.LiteralStructType([real.type] * 2), ir.Undefined)
-    value = builder.insert_value(builder.insert_value(value, real, 0), imag, 1)
-    value.parts = real, imag
-    return value
-
-
-def parts(builder: ir.IRBuilder, value: Value) -> tuple[Value, Value]:
-    """The real and imaginary parts of a complex value."""
-    known: tuple[Value, Value] | None = getattr(value, "parts", None)
-    return known or (builder.extract_value(value, 0), builder.extract_value(value, 1))
+    return filled(kind, number.real), filled(kind, number.imag)
 
 
 def splat(builder: ir.IRBuilder, value: Value, lanes: Lanes) -> Value:
     """A scalar in every lane. Integer division by the result is quick, if used as it is."""
     if lanes is None:
         return value
-    if isinstance(value.type, ir.LiteralStructType):
-        return pair(builder, *(splat(builder, part, lanes) for part in parts(builder, value)))
+    if isinstance(value, tuple):
+        return tuple(splat(builder, part, lanes) for part in value)
     empty = ir.FormattedConstant(ir.VectorType(value.type, lanes), "poison")
     vector = shuffle(builder, builder.insert_element(empty, value, I32(0)), empty, [0] * lanes)
     vector.uniform = value
@@ -107,10 +87,10 @@ def shuffle(builder: ir.IRBuilder, first: Value, second: Value, picks: Sequence[
 
 def select(builder: ir.IRBuilder, condition: Value, chosen: Value, other: Value) -> Value:
     """`builder.select`, for complex vectors too."""
-    if not isinstance(chosen.type, ir.LiteralStructType):
+    if not isinstance(chosen, tuple):
         return builder.select(condition, chosen, other)
-    both = zip(parts(builder, chosen), parts(builder, other), strict=True)
-    return pair(builder, *(builder.select(condition, a, b) for a, b in both))
+    both = zip(chosen, other, strict=True)
+    return tuple((builder.select(condition, a, b) for a, b in both))
 
 
 def any_lane(builder: ir.IRBuilder, bits: Value) -> Value:
@@ -142,25 +122,31 @@ def from_memory(builder: ir.IRBuilder, stored: Value, dtype: DType) -> Value:
     """The register form of elements as memory holds them, with complex parts interleaved."""
     if dtype.kind == "b":
         return builder.icmp_unsigned("!=", stored, filled(stored.type, 0))
-    if dtype.kind != "c" or not isinstance(stored.type, ir.VectorType):
+    if dtype.kind != "c":
         return stored
+    if isinstance(stored.type, ir.LiteralStructType):
+        return builder.extract_value(stored, 0), builder.extract_value(stored, 1)
     count = stored.type.count
-    return pair(builder, *(shuffle(builder, stored, stored, range(n, count, 2)) for n in (0, 1)))
+    return tuple(shuffle(builder, stored, stored, range(n, count, 2)) for n in (0, 1))
 
 
 def to_memory(builder: ir.IRBuilder, value: Value, dtype: DType) -> Value:
     lanes = lanes_of(value)
     if dtype.kind == "b":
         return builder.zext(value, widened(I8, lanes))
-    if dtype.kind != "c" or lanes is None:
+    if dtype.kind != "c":
         return value
+    if lanes is None:
+        empty = ir.Constant(memory_type(dtype), ir.Undefined)
+        return builder.insert_value(builder.insert_value(empty, value[0], 0), value[1], 1)
     picks = [n // 2 + n % 2 * lanes for n in range(2 * lanes)]
-    return shuffle(builder, *parts(builder, value), picks)
+    return shuffle(builder, value[0], value[1], picks)
 
 
 def memory_type(dtype: DType, lanes: Lanes = None) -> ir.Type:
-    if dtype.kind == "c" and lanes is not None:
-        return register_type(part_dtype(dtype), 2 * lanes)
+    if dtype.kind == "c":
+        part = part_type(dtype)
+        return widened(part, 2 * lanes) if lanes else ir.LiteralStructType([part, part])
     return widened(I8, lanes) if dtype.kind == "b" else register_type(dtype, lanes)
 
 
@@ -197,7 +183,7 @@ def store(
 
 def _addresses(builder: ir.IRBuilder, base: Value, offsets: Value) -> Value:
     pointers = builder.gep(base, [offsets], source_etype=I8)
-    pointers.type = ir.VectorType(POINTER, offsets.type.count)
+    pointers.type = ir.VectorType(PTR, offsets.type.count)
     return pointers
 
 
@@ -211,10 +197,10 @@ def gather(
     """The elements at a vector of byte offsets from `base`."""
     if dtype.kind == "c":
         part, bases = part_dtype(dtype), _part_bases(builder, base, dtype)
-        return pair(builder, *(gather(builder, start, offsets, part, mask) for start in bases))
+        return tuple(gather(builder, start, offsets, part, mask) for start in bases)
     lanes = offsets.type.count
     kind, pointers = memory_type(dtype, lanes), _addresses(builder, base, offsets)
-    active = filled(widened(BIT, lanes), 1) if mask is None else mask
+    active = filled(widened(I1, lanes), 1) if mask is None else mask
     name = f"llvm.masked.gather.{mangled(kind)}.{mangled(pointers.type)}"
     stored = call(builder, name, kind, pointers, I32(dtype.alignment), active, filled(kind, 0))
     return from_memory(builder, stored, dtype)
@@ -230,12 +216,10 @@ def scatter(
 ) -> None:
     """Write elements at a vector of byte offsets from `base`. The last lane wins a tie."""
     if dtype.kind == "c":
-        for part, start in zip(
-            parts(builder, value), _part_bases(builder, base, dtype), strict=True
-        ):
+        for part, start in zip(value, _part_bases(builder, base, dtype), strict=True):
             scatter(builder, part, start, offsets, part_dtype(dtype), mask)
         return
     stored, pointers = to_memory(builder, value, dtype), _addresses(builder, base, offsets)
-    active = filled(widened(BIT, offsets.type.count), 1) if mask is None else mask
+    active = filled(widened(I1, offsets.type.count), 1) if mask is None else mask
     name = f"llvm.masked.scatter.{mangled(stored.type)}.{mangled(pointers.type)}"
     call(builder, name, VOID, stored, pointers, I32(dtype.alignment), active)
