@@ -1,0 +1,55 @@
+"""What every test shares: strict mode, a private cache, and seeded Hypothesis profiles."""
+
+import os
+import sys
+import tempfile
+from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+
+# One example may compile a function, so neither its time nor its size says anything is wrong.
+settings.register_profile(
+    "quick",
+    max_examples=50,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    print_blob=True,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.data_too_large],
+)
+settings.register_profile(
+    "long", settings.get_profile("quick"), max_examples=5000, derandomize=False
+)
+settings.load_profile("quick")
+
+
+def prefer_installed_package():
+    """Undo the shadowing by `python -m pytest`, unless the extension was built in place."""
+    runtime = CHECKOUT / "pijit" / "runtime"
+    if any((runtime / f"_native{suffix}").exists() for suffix in EXTENSION_SUFFIXES):
+        return
+    elsewhere = [entry for entry in sys.path if Path(entry).resolve() != CHECKOUT]
+    if PathFinder.find_spec("pijit", elsewhere):
+        sys.path[:] = elsewhere
+
+
+def pytest_configure(config):
+    prefer_installed_package()
+    cache = tempfile.TemporaryDirectory(prefix="pijit-tests-")
+    config.add_cleanup(cache.cleanup)
+    os.environ.update(PIJIT_STRICT="1", PIJIT_CACHE_DIR=cache.name)
+    os.environ.pop("PIJIT_DISABLE", None)
+    if entries := os.environ.get("PYTHONPATH"):
+        os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, entries.split(os.pathsep)))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def outside_the_checkout(tmp_path_factory):
+    """A child `python -c` or `-m` imports from its working folder first, so make that empty."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("cwd"))
+        yield
