@@ -12,6 +12,7 @@ from typing import Any
 
 from pijit.ir.graph import Value
 from pijit.ir.types import Type
+from pijit.library.overloads import Overloads
 from pijit.library.protocol import Context
 
 
@@ -24,7 +25,7 @@ class Flavour(enum.Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Number:
+class Number(Overloads):
     """A scalar. Python's are bool, int64, float64 and complex128, or uint64 for a wide `int`.
 
     One of EITHER flavour is bool, int64 or float64, and `tag` is true when it is NumPy's.
@@ -37,7 +38,7 @@ class Number:
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class Tensor(Overloads):
     """An exact ndarray. A call that returns its argument itself gives the same IR value."""
 
     context: Context
