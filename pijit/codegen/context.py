@@ -1,0 +1,275 @@
+"""The LLVM function being written, and how IR values are held in it.
+
+Pointers are opaque, so loads and address arithmetic go through `Function`. A bool is an i1 in a
+register and an i8 in memory, and a complex number is a pair of values. No address is ever written
+into code: C functions are named, and Python objects are loaded from the executable's table.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from llvmlite import ir
+
+from pijit.ir.graph import Exit
+from pijit.ir.types import Array, DType
+
+I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
+F32, F64, PTR, VOID = ir.FloatType(), ir.DoubleType(), ir.PointerType(), ir.VoidType()
+NULL = ir.Constant(PTR, None)
+
+Llvm = Any  # an llvmlite value
+Int = Any  # a Python int where the number is static, and otherwise an i64 value
+
+FPE_DIVIDEBYZERO, FPE_OVERFLOW, FPE_INVALID = 1, 2, 8
+
+_OBJECTS_OFFSET = 8  # of Call.objects; Call.fp_kinds comes first
+
+
+def i64(number: Int) -> Llvm:
+    return ir.Constant(I64, number) if isinstance(number, int) else number
+
+
+def part_type(dtype: DType) -> Any:
+    """The register type of a scalar, or of each half of a complex one."""
+    if dtype.kind in "fc":
+        return F32 if dtype.char in "fF" else F64
+    return I1 if dtype.kind == "b" else ir.IntType(8 * dtype.itemsize)
+
+
+def scalar_constant(value: Any) -> Any:
+    """A NumPy scalar as it is held in registers."""
+    kind = part_type(value.dtype)
+    if value.dtype.kind == "c":
+        return ir.Constant(kind, float(value.real)), ir.Constant(kind, float(value.imag))
+    return ir.Constant(kind, float(value) if value.dtype.kind == "f" else int(value))
+
+
+@dataclass(frozen=True)
+class ArrayRef:
+    """An array in registers. Strides are in bytes.
+
+    `owner` keeps the memory alive, and is None for memory on the stack. `whole` (a bool or an i1)
+    says that this is the owner itself, not a view of it. `region` is the alias class of the data.
+    """
+
+    type: Array
+    owner: Llvm | None
+    data: Llvm
+    sizes: tuple[Int, ...]
+    strides: tuple[Int, ...]
+    whole: Any = False
+    region: str = "data"
+
+
+class Function:
+    """A function under construction, whose first parameter is the run's `Call`."""
+
+    def __init__(
+        self,
+        module: ir.Module,
+        name: str,
+        result: Any = VOID,
+        parameters: Sequence[Any] = (),
+        parent: Function | None = None,
+    ) -> None:
+        self.module = module
+        self.llvm = ir.Function(module, ir.FunctionType(result, [PTR, *parameters]), name)
+        self.llvm.attributes.add("nounwind")
+        self.call, *self.arguments = self.llvm.args
+        self.objects: list[Any] = parent.objects if parent else []
+        self._positions: dict[int, int] = parent._positions if parent else {}
+        self._tags: dict[str, Any] = parent._tags if parent else {}
+        self._loaded: dict[int, Llvm] = {}
+        self.prologue = ir.IRBuilder(self.block())
+        self.builder = ir.IRBuilder(self.block())
+        self.prologue.position_before(self.prologue.branch(self.builder.block))
+        # Only a graph's own function has these: the block that returns with a Python error set,
+        # and the block that takes an exit.
+        self.failure: Any = None
+        self.exit_block: Callable[[Exit], Any] | None = None
+
+    def child(self, name: str, result: Any = VOID, parameters: Sequence[Any] = ()) -> Function:
+        """A private function of the same module. Callers pass `call` first."""
+        made = Function(self.module, self.module.get_unique_name(name), result, parameters, self)
+        made.llvm.linkage = "internal"
+        return made
+
+    def block(self) -> Any:
+        return self.llvm.append_basic_block("b")
+
+    def runtime(self, name: str, signature: Any, *attributes: str) -> Any:
+        """Declare an intrinsic, a function of the C library, or one that the extension exports."""
+        if (found := self.module.globals.get(name)) is None:
+            found = ir.Function(self.module, signature, name)
+            for attribute in ("nounwind", *attributes):
+                found.attributes.add(attribute)
+        return found
+
+    def invoke(self, name: str, result: Any, *arguments: Any, cold: bool = False) -> Llvm:
+        """Call such a function. A Python int is passed as an i64."""
+        values = [i64(argument) for argument in arguments]
+        signature = ir.FunctionType(result, [PTR if v.type.is_pointer else v.type for v in values])
+        return self.builder.call(self.runtime(name, signature, *["cold"] * cold), values)
+
+    def object(self, value: Any) -> Llvm:
+        """A borrowed pointer to a Python object, which the executable keeps alive."""
+        position = self._positions.setdefault(id(value), len(self.objects))
+        if position == len(self.objects):
+            self.objects.append(value)
+        table = self.load(PTR, self.offset(self.call, _OBJECTS_OFFSET), "fixed")
+        return self.load(PTR, self.offset(table, 8 * position), "fixed")
+
+    def table(self, content: bytes) -> Llvm:
+        """A pointer to constant bytes, aligned to 8."""
+        kind = ir.ArrayType(I8, len(content))
+        made = ir.GlobalVariable(self.module, kind, self.module.get_unique_name("table"))
+        made.initializer = ir.Constant(kind, bytearray(content))
+        made.linkage, made.global_constant, made.align, made.type = "private", True, 8, PTR
+        return made
+
+    def note_fp(self, kinds: Any) -> None:
+        """Record floating-point errors (FPE_* bits: an int or an i32), to be reported later."""
+        kinds = ir.Constant(I32, kinds) if isinstance(kinds, int) else kinds
+        self.store(self.builder.or_(self.load(I32, self.call, "call"), kinds), self.call, "call")
+
+    # Memory
+
+    def alloca(self, type: Any, count: int = 1, align: int | None = None) -> Llvm:
+        """Stack memory that lasts for the whole call."""
+        slot = self.prologue.alloca(type if count == 1 else ir.ArrayType(type, count))
+        slot.type, slot.align = PTR, align
+        return slot
+
+    def offset(self, pointer: Llvm, nbytes: Int) -> Llvm:
+        if isinstance(nbytes, int) and nbytes == 0:
+            return pointer
+        return self.builder.gep(pointer, [i64(nbytes)], source_etype=I8)
+
+    def tag(self, region: str) -> Any:
+        """The `tbaa` metadata of a region. Two regions overlap only if one's dotted name extends
+        the other's, so "data" covers every array, and "data.3" is one buffer."""
+        if region not in self._tags:
+            node = self._region_node(region)
+            self._tags[region] = self.module.add_metadata([node, node, i64(0)])
+        return self._tags[region]
+
+    def _region_node(self, region: str) -> Any:
+        if not region:
+            return self.module.add_metadata(["pijit"])
+        outer = self._region_node(region.rpartition(".")[0])
+        return self.module.add_metadata([region, outer, i64(0)])
+
+    def load(self, type: Any, pointer: Llvm, region: str = "", align: int | None = None) -> Llvm:
+        value = self.builder.load(pointer, typ=type, align=align)
+        if region:
+            value.set_metadata("tbaa", self.tag(region))
+        return value
+
+    def store(self, value: Llvm, pointer: Llvm, region: str = "", align: int | None = None) -> None:
+        done = self.builder.store(value, pointer, align)
+        if region:
+            done.set_metadata("tbaa", self.tag(region))
+
+    def load_scalar(self, dtype: DType, pointer: Llvm, region: str = "") -> Any:
+        if dtype.kind == "b":
+            return self.builder.icmp_unsigned("!=", self.load(I8, pointer, region), I8(0))
+        first = self.load(part_type(dtype), pointer, region)
+        if dtype.kind != "c":
+            return first
+        return first, self.load(first.type, self.offset(pointer, dtype.itemsize // 2), region)
+
+    def store_scalar(self, dtype: DType, value: Any, pointer: Llvm, region: str = "") -> None:
+        if dtype.kind == "c":
+            real, imag = value
+            self.store(real, pointer, region)
+            self.store(imag, self.offset(pointer, dtype.itemsize // 2), region)
+        else:
+            self.store(self.builder.zext(value, I8) if dtype.kind == "b" else value, pointer, region)
+
+    # Sizes and addresses, folded where they are static
+
+    def add(self, a: Int, b: Int) -> Int:
+        if isinstance(a, int):
+            a, b = b, a
+        if isinstance(a, int):
+            return a + b
+        return a if isinstance(b, int) and b == 0 else self.builder.add(a, i64(b), flags=["nsw"])
+
+    def multiply(self, a: Int, b: Int) -> Int:
+        if isinstance(a, int):
+            a, b = b, a
+        if isinstance(a, int):
+            return a * b
+        if isinstance(b, int) and b in (0, 1):
+            return a if b else 0
+        return self.builder.mul(a, i64(b), flags=["nsw"])
+
+    def product(self, numbers: Sequence[Int]) -> Int:
+        total: Int = 1
+        for number in numbers:
+            total = self.multiply(total, number)
+        return total
+
+    def packed_strides(self, type: Array, sizes: Sequence[Int]) -> dict[int, Int]:
+        """The strides of the packed axes, by axis."""
+        strides: dict[int, Int] = {}
+        stride: Int = type.dtype.itemsize
+        for axis in reversed(type.packed_axes):
+            strides[axis] = stride
+            if axis != type.packed_axes[0]:
+                stride = self.multiply(stride, sizes[axis])
+        return strides
+
+    def address(self, array: ArrayRef, indices: Sequence[Int]) -> Llvm:
+        """The address of an element, or of a subarray if only the leading indices are given."""
+        pointer = array.data
+        for axis in array.type.order:
+            if axis < len(indices):
+                pointer = self.offset(pointer, self.multiply(indices[axis], array.strides[axis]))
+        return pointer
+
+    # Control
+
+    def leave_if(self, condition: Llvm, target: Any) -> None:
+        """Branch to a block that is rarely reached, or else go on."""
+        rest = self.block()
+        self.builder.cbranch(condition, target, rest).set_weights([1, 1 << 20])
+        self.builder.position_at_end(rest)
+
+    def exit_if(self, condition: Llvm, exit: Exit) -> None:
+        assert self.exit_block
+        self.leave_if(condition, self.exit_block(exit))
+
+    def fail_if(self, condition: Llvm) -> None:
+        """Return from the graph's function if a call has set a Python error."""
+        self.leave_if(condition, self.failure)
+
+    @contextmanager
+    def rarely(self, condition: Llvm) -> Iterator[None]:
+        """The body runs if the condition holds, which it seldom does."""
+        body = self.block()
+        self.leave_if(condition, body)
+        rest = self.builder.block
+        self.builder.position_at_end(body)
+        yield
+        if not self.builder.block.is_terminated:
+            self.builder.branch(rest)
+        self.builder.position_at_end(rest)
+
+    def is_null(self, pointer: Llvm) -> Llvm:
+        return self.builder.icmp_unsigned("==", pointer, NULL)
+
+    @contextmanager
+    def scratch(self, nbytes: Int) -> Iterator[Llvm]:
+        """Memory for the body, which must not exit. Only the graph's own function may ask."""
+        if isinstance(nbytes, int) and nbytes <= 4096:
+            yield self.alloca(I8, max(nbytes, 2), align=64)
+            return
+        owner = self.invoke("pijit_allocate", PTR, self.call, nbytes)
+        self.fail_if(self.is_null(owner))
+        yield self.invoke("pijit_buffer_data", PTR, owner)
+        self.invoke("pijit_release", VOID, self.call, owner)

@@ -1,0 +1,76 @@
+/* What every C file of the extension shares. pijit/abi.py mirrors the layouts. */
+#ifndef PIJIT_H
+#define PIJIT_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL pijit_array_api
+#define PY_UFUNC_UNIQUE_SYMBOL pijit_ufunc_api
+#ifndef PIJIT_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#define NO_IMPORT_UFUNC
+#endif
+#include <numpy/arrayobject.h>
+#include <numpy/arrayscalars.h>
+#include <numpy/npy_math.h>
+#include <numpy/ufuncobject.h>
+#include <stdint.h>
+
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+#define SPARE_BUFFERS 8
+
+/* The state of one run of an executable. The caller sets `guards` and `arguments`, and pijit_run
+   sets the rest. */
+typedef struct Call {
+    int fp_kinds; /* NPY_FPE_* errors seen and not yet reported */
+    int spare_count;
+    PyObject *const *objects;   /* the executable's table of constant objects */
+    PyObject *guards;           /* NULL when an executable is called directly */
+    PyObject *const *arguments; /* what the guards were tested on */
+    PyObject *const *inputs;    /* borrowed: the caller keeps them alive for the whole run */
+    int64_t polled_at;          /* the clock at the last poll, or 0 */
+    int64_t poll_period;        /* work between two polls */
+    struct Buffer *spares[SPARE_BUFFERS]; /* big buffers kept for reuse until the run ends */
+} Call;
+
+/* What an executable gives when it hands over to CPython. */
+typedef struct {
+    PyObject_HEAD
+    Py_ssize_t number;
+    PyObject *values; /* a tuple */
+    PyObject *error;  /* an exception to throw, or None */
+} Exit;
+
+extern PyTypeObject pijit_ExitType, pijit_ExecutableType;
+
+/* Gives the result, an Exit, or NULL with an error set. */
+PyObject *pijit_run(PyObject *executable, Call *call, PyObject *const *inputs);
+
+/* Lets generated code use a function or object by name. Gives -1 with an error set on failure. */
+int pijit_export(const char *name, void *address);
+
+/* Whether an object is an exact, aligned ndarray of this type number, rank and native byte order. */
+static inline int pijit_is_array(PyObject *object, int type_number, int ndim) {
+    PyArrayObject *array = (PyArrayObject *)object;
+    if (!PyArray_CheckExact(object) || PyArray_NDIM(array) != ndim || !PyArray_ISALIGNED(array))
+        return 0;
+    PyArray_Descr *descr = PyArray_DESCR(array);
+    return descr->type_num == type_number && PyArray_ISNBO(descr->byteorder) &&
+           !PyDataType_METADATA(descr);
+}
+
+int pijit_fp_quiet(void);
+int pijit_recheck(Call *call);
+int pijit_poll(Call *call);
+
+/* Each adds its types and exports, and gives -1 with an error set on failure. */
+int pijit_native_init(PyObject *module);
+int pijit_front_init(PyObject *module);
+int pijit_pool_init(PyObject *module);
+
+#endif
