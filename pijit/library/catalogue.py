@@ -1,0 +1,171 @@
+"""Which functions of NumPy, SciPy and Python are known to do nothing but compute.
+
+A function is recognised by identity: it must be what its module holds under its own name, and be
+made of that package's code. So a replacement patched into `numpy` is never taken for it.
+"""
+
+from __future__ import annotations
+
+import operator
+import sys
+import types
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+def names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+@dataclass(frozen=True)
+class Namespace:
+    """The public functions of a module or class: all but `excluded`, or else just `only`."""
+
+    excluded: frozenset[str] = frozenset()
+    writing: frozenset[str] = frozenset()
+    only: frozenset[str] | None = None
+
+    def admits(self, name: str) -> bool:
+        if self.only is not None:
+            return name in self.only
+        return name not in self.excluded and not name.startswith("_")
+
+
+@dataclass(frozen=True)
+class Known:
+    """A catalogued function. `owner` names its module or class."""
+
+    owner: str
+    name: str
+    writes: bool
+
+
+_IN_PLACE = names(
+    "setitem iadd isub imul imatmul itruediv ifloordiv imod ipow ilshift irshift iand ior ixor"
+)
+_OPERATORS = _IN_PLACE | names(
+    """add sub mul matmul truediv floordiv mod pow lshift rshift and_ or_ xor neg pos abs invert inv
+    lt le eq ne ge gt not_ truth index getitem contains"""
+)
+# The other functions of `numpy.random` are methods of its hidden RandomState.
+_STREAM_FUNCTIONS = names("seed ranf sample")
+_POLYNOMIALS = ("polynomial", "chebyshev", "legendre", "hermite", "hermite_e", "laguerre")
+
+# What is left out takes a callback, does I/O, looks at frames, or reads or sets global state.
+MODULES: dict[str, Namespace] = {
+    "numpy": Namespace(
+        names(
+            """apply_along_axis apply_over_axes fromfunction mask_indices frompyfunc fromiter
+            load save savez savez_compressed loadtxt savetxt genfromtxt fromfile fromregex
+            from_dlpack info show_config show_runtime get_include test bmat nested_iters
+            seterr geterr seterrcall geterrcall setbufsize getbufsize
+            set_printoptions get_printoptions printoptions array2string array_repr array_str"""
+        ),
+        names("copyto put putmask place put_along_axis fill_diagonal"),
+    ),
+    "numpy.linalg": Namespace(names("test")),
+    "numpy.fft": Namespace(names("test")),
+    "numpy.lib.stride_tricks": Namespace(),
+    "numpy.lib.scimath": Namespace(),
+    "numpy.lib.array_utils": Namespace(names("byte_bounds")),
+    "numpy.strings": Namespace(),
+    "numpy.random": Namespace(writing=_STREAM_FUNCTIONS, only=_STREAM_FUNCTIONS | {"default_rng"}),
+    **{f"numpy.polynomial.{kind}": Namespace(names("chebinterpolate")) for kind in _POLYNOMIALS},
+    "scipy.special": Namespace(names("seterr geterr test")),
+    "scipy.linalg": Namespace(names("funm get_blas_funcs get_lapack_funcs test")),
+    "scipy.fft": Namespace(
+        names(
+            """set_workers get_workers set_backend set_global_backend register_backend skip_backend
+            test"""
+        )
+    ),
+    "scipy.signal": Namespace(names("choose_conv_method test")),
+    "scipy.ndimage": Namespace(
+        names(
+            """generic_filter generic_filter1d generic_laplace generic_gradient_magnitude
+            vectorized_filter geometric_transform labeled_comprehension test"""
+        ),
+        names("distance_transform_bf distance_transform_cdt distance_transform_edt"),
+    ),
+    "math": Namespace(),
+    "cmath": Namespace(),
+    "operator": Namespace(writing=_IN_PLACE, only=_OPERATORS),
+    "builtins": Namespace(
+        only=names("abs all any divmod getattr len max min pow round sorted sum")
+    ),
+}
+
+ARRAY_METHODS = Namespace(
+    names("resize setflags tofile dump"), names("sort partition fill put setfield")
+)
+UFUNC_METHODS = Namespace(writing=names("at"), only=names("at reduce accumulate reduceat outer"))
+RANDOM_METHODS = Namespace(names("spawn get_state set_state"))
+
+SCALAR_CLASSES = frozenset(np.sctypeDict.values()) - {np.object_, np.void}
+NUMBER_CLASSES = frozenset({bool, int, float, complex})
+_CONSTRUCTORS = SCALAR_CLASSES | NUMBER_CLASSES | {np.dtype, np.finfo, np.iinfo}
+_METHOD_OWNERS = {np.ndarray, np.generic, np.dtype, *SCALAR_CLASSES, *NUMBER_CLASSES}
+
+_DISPATCHER = type(np.sort)
+_DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_CYTHON_FUNCTIONS = ("cython_function_or_method", "fused_cython_function")
+_PACKAGES = ("numpy", "scipy")
+
+
+def random_classes() -> tuple[type, ...]:
+    """The classes of random stream. None can exist until `numpy.random` has been imported."""
+    return (np.random.Generator, np.random.RandomState) if "numpy.random" in sys.modules else ()
+
+
+def look_up(function: Any) -> Known | None:
+    """What the catalogue says about a function, method or class."""
+    kind = type(function)
+    if kind is type or function is np.dtype:
+        return Known("class", function.__name__, False) if function in _CONSTRUCTORS else None
+    if kind in _DESCRIPTORS:
+        return _descriptor(function.__objclass__, function.__name__)
+    if kind is types.MethodType or kind is types.BuiltinMethodType:
+        owner = function.__self__
+        if type(owner) is np.ufunc:
+            return look_up(owner) and _member("ufunc", UFUNC_METHODS, function.__name__)
+        if type(owner) in random_classes():
+            unbound = getattr(function, "__func__", None)
+            return look_up(unbound or getattr(type(owner), function.__name__))
+    if not _is_genuine(function):
+        return None
+    name = function.__name__
+    for module, namespace in MODULES.items():
+        if module in sys.modules and vars(sys.modules[module]).get(name) is function:
+            return _member(module, namespace, name)
+    owner = next((cls for cls in random_classes() if vars(cls).get(name) is function), None)
+    return owner and _descriptor(owner, name)
+
+
+def _member(owner: str, namespace: Namespace, name: str) -> Known | None:
+    return Known(owner, name, name in namespace.writing) if namespace.admits(name) else None
+
+
+def _descriptor(owner: type, name: str) -> Known | None:
+    if owner is np.ufunc:
+        return _member("ufunc", UFUNC_METHODS, name)
+    if owner in random_classes():
+        return Known("random", name, True) if RANDOM_METHODS.admits(name) else None
+    if type(owner) is not type or owner not in _METHOD_OWNERS:
+        return None
+    if name.startswith("__"):
+        return look_up(vars(operator).get(name))
+    return _member("ndarray", ARRAY_METHODS, name)
+
+
+def _is_genuine(function: Any) -> bool:
+    """Whether a callable is compiled, or was written in NumPy or SciPy, whatever it claims."""
+    if type(function) is _DISPATCHER:
+        function = function._implementation
+    kind = type(function)
+    if kind is types.FunctionType:
+        return str(function.__globals__.get("__name__")).partition(".")[0] in _PACKAGES
+    return (
+        kind is np.ufunc or kind is types.BuiltinFunctionType or kind.__name__ in _CYTHON_FUNCTIONS
+    )
