@@ -1,0 +1,1 @@
+"""The `pijit` command and the tools behind it."""

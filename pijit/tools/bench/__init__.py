@@ -1,0 +1,72 @@
+"""`pijit bench`: races a file's workloads against plain NumPy and the peers that are installed."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import os
+from pathlib import Path
+
+from pijit.errors import Error
+from pijit.tools.bench.engines import ENGINES, choose
+
+EPILOG = """A workload is a function `work_NAME()` that returns `(function, args)`, seeded, with an
+optional third item, the relative tolerance (1e-9). Only `function` is decorated. A time counts only
+if the result and the arguments after the call match plain NumPy's. Spread is how far the median
+lies above the best; the first call starts from an empty cache. The exit status is 1 if a workload
+fails under plain NumPy or pijit."""
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = EPILOG
+    add = parser.add_argument
+    add("files", nargs="+", type=Path, metavar="FILE", help="a Python file of workloads")
+    add("-k", default="", metavar="WORD", help="only workloads whose name holds this")
+    add("--engines", metavar="A,B", help=f"of {', '.join(ENGINES)} (default: those installed)")
+    add("--seconds", type=_seconds, default=0.5, help="time to spend on warm calls (default: 0.5)")
+    add("--timeout", type=_seconds, default=120.0, help="limit for one measurement (default: 120)")
+    add("--json", action="store_true", help="print JSON in place of the table and chart")
+    add("--save", type=Path, metavar="JSON", help="also write the results to this file")
+    add("--compare", type=Path, metavar="JSON", help="show the change from saved results")
+
+
+def _check_writable(path: Path) -> None:
+    """Asked before the race, so that minutes of results are not lost to a slip of the hand."""
+    if path.suffix == ".py":
+        raise Error(f"--save takes the name of a JSON file to write, not the script {path}")
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise Error(f"cannot write {path}")
+
+
+def run(options: argparse.Namespace) -> int:
+    # Imported late, since every subcommand and every measuring process imports this module.
+    from pijit.tools.bench import race, report, results
+
+    engines = choose(options.engines)
+    if options.json and options.compare:
+        raise Error("--compare adds to the table, so it does not go with --json; use --save")
+    saved = results.read(options.compare) if options.compare else None
+    if options.save:
+        _check_writable(options.save)
+    workloads = race.discover(options.files, options.k)
+    found = race.race(workloads, engines, options.seconds, options.timeout)
+    if options.json:
+        print(results.to_json(found))
+    else:
+        report.show(found, engines, saved)
+    if options.save:
+        try:
+            options.save.write_text(results.to_json(found) + "\n")
+        except OSError as error:
+            raise Error(f"cannot write {options.save}: {error.strerror}") from None
+    judged = [engine for engine in engines if not ENGINES[engine].is_peer]
+    return 0 if all(row.timing(engine) for row in found.rows for engine in judged) else 1

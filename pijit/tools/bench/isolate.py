@@ -1,0 +1,67 @@
+"""Runs a job on a user's file in a new process, with empty compiler caches and no output."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import TypeVar
+
+from pijit.tools.bench.results import Failure
+
+T = TypeVar("T")
+CACHE_VARIABLES = ("PIJIT_CACHE_DIR", "NUMBA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+SECONDS_TO_EXIT = 2
+
+
+def isolated(job: Callable[[Path], T], path: Path, timeout: float) -> T | Failure:
+    """`job(path)`, apart from every other job's thread pools, memory and crashes."""
+    # A spawned child inherits sys.path, so it finds this pijit whatever the working folder holds.
+    context = multiprocessing.get_context("spawn")
+    answers, child_end = context.Pipe(duplex=False)
+    with answers, tempfile.TemporaryDirectory(prefix="pijit-bench-") as cache:
+        child = context.Process(target=_serve, args=(job, path, cache, child_end))
+        child.start()
+        child_end.close()
+        try:
+            if not answers.poll(timeout):
+                return Failure("timeout", f"no answer in {timeout:g} s")
+            answer: T | Failure = answers.recv()
+            child.join(SECONDS_TO_EXIT)
+            return answer
+        except EOFError:
+            child.join(SECONDS_TO_EXIT)
+            status = child.exitcode or 0
+            cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+            return Failure("crashed", f"the process ended: {cause}")
+        finally:
+            child.kill()
+            child.join()
+
+
+def _serve(job: Callable[[Path], object], path: Path, cache: str, answers: Connection) -> None:
+    silence = os.open(os.devnull, os.O_WRONLY)
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(silence, stream.fileno())
+    os.environ.update(dict.fromkeys(CACHE_VARIABLES, cache))
+    sys.argv = [str(path)]
+    # Last, so that the file's neighbours can be imported but cannot shadow a compiler's imports.
+    sys.path.append(str(path.resolve().parent))
+    try:
+        answer = job(path)
+    except (Exception, SystemExit) as error:
+        answer = Failure("raised", _one_line(error, path))
+    answers.send(answer)
+
+
+def _one_line(error: BaseException, path: Path) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+    message = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {message:.200}" + (f" (line {lines[-1]})" if lines else "")

@@ -1,0 +1,44 @@
+"""Reads workloads from a user's file."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+PREFIX = "work_"
+DEFAULT_RTOL = 1e-9
+
+
+@dataclass(frozen=True)
+class Workload:
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    rtol: float = DEFAULT_RTOL
+
+
+def load(path: Path, prefix: str = PREFIX) -> dict[str, Callable[..., Any]]:
+    """Run a file as a new module and give its functions named `prefix...`, keyed by the rest."""
+    # Not under the bare file name, which could displace a module that is in use.
+    module = ModuleType(f"_loaded_{path.stem}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    # From bytes, so that Python itself honours a byte-order mark or a coding line.
+    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+    return {
+        name.removeprefix(prefix): value
+        for name, value in vars(module).items()
+        if name.startswith(prefix) and callable(value)
+    }
+
+
+def build(path: Path, name: str) -> Workload:
+    match load(path)[name]():
+        case (function, [*arguments]) if callable(function):
+            return Workload(function, tuple(arguments))
+        case (function, [*arguments], float() | int() as rtol) if callable(function):
+            return Workload(function, tuple(arguments), rtol)
+    raise TypeError(f"{PREFIX}{name} must return (function, args) or (function, args, rtol)")

@@ -1,0 +1,31 @@
+"""`pijit cache`: shows or clears the compiled code that is kept on disk."""
+
+from __future__ import annotations
+
+import argparse
+
+from pijit.errors import Error
+from pijit.tools.units import size
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "PIJIT_CACHE_DIR sets the folder."
+    parser.add_argument("action", nargs="?", choices=["clear"], help="remove every entry")
+
+
+def _contents(entries: int, total: int) -> str:
+    return f"{entries} {'entry' if entries == 1 else 'entries'}, {size(total)}"
+
+
+def run(options: argparse.Namespace) -> int:
+    from pijit.runtime import cache
+
+    folder, found = cache.directory(), cache.summary()
+    if options.action != "clear":
+        print(f"{folder}: {_contents(found.entries, found.size)}")
+        return 0
+    cache.clear()
+    if (left := cache.summary()).entries:
+        raise Error(f"{folder} still holds {_contents(left.entries, left.size)}")
+    print(f"Removed {_contents(found.entries, found.size)}, from {folder}")
+    return 0

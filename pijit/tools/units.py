@@ -1,0 +1,19 @@
+"""Writes times and sizes for people to read."""
+
+from __future__ import annotations
+
+
+def _scaled(amount: float, units: tuple[str, ...]) -> str:
+    for unit in units[:-1]:
+        if amount < 999.5:
+            return f"{amount:.3g} {unit}"
+        amount /= 1000
+    return f"{amount:.3g} {units[-1]}" if amount < 999.5 else f"{amount:.0f} {units[-1]}"
+
+
+def duration(seconds: float) -> str:
+    return _scaled(seconds * 1e9, ("ns", "us", "ms", "s"))
+
+
+def size(count: int) -> str:
+    return _scaled(count, ("B", "kB", "MB", "GB"))
