@@ -1,0 +1,71 @@
+"""What differs between the bytecodes of CPython 3.11 to 3.15, for the decoder and the assembler."""
+
+from __future__ import annotations
+
+import dis
+import sys
+from dataclasses import dataclass
+
+VERSION = sys.version_info[:2]
+NULL_UNDER_CALLEE = VERSION < (3, 13)
+# From 3.15 a loop holds an index, or NULL, above what it iterates.
+ITERATOR_SLOTS = 2 if VERSION >= (3, 15) else 1
+# END_FOR, where an exhausted loop lands, and the pop that goes with it.
+LOOP_END_LENGTH = 2 if VERSION >= (3, 13) else 1
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """The argument of a LOAD_CONST whose value is not in the user's code object."""
+
+    value: object
+
+
+@dataclass(frozen=True)
+class Real:
+    """One instruction of the running CPython. The assembler fills in the argument of a jump."""
+
+    name: str
+    arg: int | Constant = 0
+
+
+def has(name: str) -> bool:
+    """Whether this CPython executes the opcode; its compiler has more, numbered from 256."""
+    return dis.opmap.get(name, 256) < 256
+
+
+def constant(value: object) -> Real:
+    return Real("LOAD_CONST", Constant(value))
+
+
+def load_local(slot: int) -> Real:
+    """A load that raises when the local is unbound: resumed code voids the compiler's proofs."""
+    return Real("LOAD_FAST_CHECK" if has("LOAD_FAST_CHECK") else "LOAD_FAST", slot)
+
+
+def call(count: int) -> tuple[Real, ...]:
+    return (Real("PRECALL", count),) * has("PRECALL") + (Real("CALL", count),)
+
+
+def call_on_top(function: object) -> tuple[Real, ...]:
+    """value -- function(value)"""
+    return (constant(function), Real("SWAP", 2), *call(0))
+
+
+def branch(when: bool) -> str:
+    """The name of the conditional jump, which the assembler turns round on 3.11 if need be."""
+    return f"POP_JUMP_{'FORWARD_' if VERSION < (3, 12) else ''}IF_{str(when).upper()}"
+
+
+def directed(name: str, backward: bool) -> str:
+    """The form of a jump that goes in the given direction."""
+    if backward:
+        return name.replace("FORWARD", "BACKWARD")
+    return name.replace("BACKWARD", "FORWARD").removesuffix("_NO_INTERRUPT")
+
+
+PUSH_NULL = Real("PUSH_NULL")
+TO_BOOL = (Real("TO_BOOL"),) * has("TO_BOOL")
+SUBSCRIPT = Real("BINARY_SUBSCR") if has("BINARY_SUBSCR") else Real("BINARY_OP", 26)
+JUMPS = frozenset(dis.opname[number] for number in dis.hasjrel)
+LOCAL_ACCESSES = frozenset(dis.opname[number] for number in (*dis.haslocal, *dis.hasfree))

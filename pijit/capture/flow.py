@@ -1,0 +1,200 @@
+"""The blocks, loops and live variables of decoded code."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pijit.capture.decode import Decoded
+from pijit.capture.instructions import Instruction, Opcode
+
+_ENDS = frozenset({Opcode.RETURN, Opcode.RAISE, Opcode.JUMP})
+_WRITES = frozenset({Opcode.STORE_LOCAL, Opcode.DELETE_LOCAL, Opcode.TAKE_LOCAL, Opcode.MAKE_CELL})
+_READS = _WRITES - {Opcode.STORE_LOCAL} | {Opcode.LOAD_LOCAL, Opcode.LOAD_CELL, Opcode.STORE_CELL}
+_FRAME_BUILTINS = frozenset({"locals", "vars", "dir", "eval", "exec", "breakpoint"})
+_FRAME_NAMES = frozenset({"_getframe", "currentframe", "f_locals", "f_back", "set_trace"})
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """The function or a natural loop. Blocks go by the index of their first instruction.
+
+    `parts` are its own blocks and its inner loops in topological order, back edges ignored and
+    the header first. `blocks` and `stored` take in the inner loops too.
+    """
+
+    header: int
+    parts: tuple[int | Region, ...]
+    blocks: frozenset[int]
+    stored: frozenset[str]
+
+    def loops(self) -> Iterator[Region]:
+        """Every loop inside, outer ones first."""
+        for part in self.parts:
+            if isinstance(part, Region):
+                yield part
+                yield from part.loops()
+
+
+@dataclass(frozen=True, eq=False)
+class Flow:
+    """Control flow over normal edges: code that only a handler reaches is in no block."""
+
+    starts: frozenset[int]
+    body: Region
+    looks_at_frame: bool
+    irreducible: bool
+    block_of: dict[int, int]
+    liveness: tuple[frozenset[str], ...]
+
+    def live(self, index: int) -> frozenset[str]:
+        """The locals that may be read from this instruction on, by handlers too."""
+        return self.liveness[index]
+
+
+_FLOWS: weakref.WeakKeyDictionary[Decoded, Flow] = weakref.WeakKeyDictionary()
+
+
+def flow(decoded: Decoded) -> Flow:
+    if decoded not in _FLOWS:
+        _FLOWS[decoded] = _analyse(decoded)
+    return _FLOWS[decoded]
+
+
+def successors(instructions: Sequence[Instruction], index: int) -> list[int]:
+    instruction = instructions[index]
+    following = [] if instruction.opcode in _ENDS else [index + 1]
+    return following if instruction.target is None else [*following, instruction.target]
+
+
+def _blocks(instructions: Sequence[Instruction]) -> dict[int, range]:
+    reached, starts, pending = {0}, {0}, [0]
+    while pending:
+        index = pending.pop()
+        following = successors(instructions, index)
+        if instructions[index].target is not None:
+            starts.update(following)
+        pending += [each for each in following if each not in reached]
+        reached.update(following)
+    blocks = {}
+    for start in starts:
+        end = start + 1
+        while end not in starts and successors(instructions, end - 1) == [end]:
+            end += 1
+        blocks[start] = range(start, end)
+    return blocks
+
+
+def _reverse_postorder(edges: dict[int, list[int]]) -> list[int]:
+    """Later successors are searched first, which keeps the result close to source order."""
+    order, seen, path = [], {0}, [(0, sorted(edges[0]))]
+    while path:
+        block, waiting = path[-1]
+        if not waiting:
+            order.append(block)
+            path.pop()
+        elif (successor := waiting.pop()) not in seen:
+            seen.add(successor)
+            path.append((successor, sorted(edges[successor])))
+    return order[::-1]
+
+
+def _natural_loops(
+    edges: dict[int, list[int]], order: list[int]
+) -> tuple[dict[int, set[int]], bool]:
+    """The blocks of each loop by header, and whether some cycle has two ways in."""
+    rank = {block: number for number, block in enumerate(order)}
+    predecessors: dict[int, list[int]] = {block: [] for block in order}
+    for block in order:
+        for successor in edges[block]:
+            predecessors[successor].append(block)
+    loops, irreducible = {}, False
+    for header in order:
+        pending = [block for block in predecessors[header] if rank[block] >= rank[header]]
+        if not pending:
+            continue
+        members = {header}
+        while pending:
+            if (block := pending.pop()) not in members:
+                members.add(block)
+                pending += predecessors[block]
+        # Walking back reaches the entry exactly when the header does not dominate its back edges.
+        if 0 in members:
+            irreducible = True
+        else:
+            loops[header] = members
+    return loops, irreducible
+
+
+def _region(order: list[int], loops: dict[int, set[int]], stores: dict[int, set[str]]) -> Region:
+    parts: list[int | Region] = [order[0]]
+    nested: set[int] = set()
+    for block in order[1:]:
+        if block in nested:
+            continue
+        if block in loops:
+            nested |= loops[block]
+            parts.append(_region([each for each in order if each in loops[block]], loops, stores))
+        else:
+            parts.append(block)
+    stored = frozenset(name for block in order for name in stores[block])
+    return Region(order[0], tuple(parts), frozenset(order), stored)
+
+
+def _looks_at_frame(instruction: Instruction) -> bool:
+    if instruction.opcode is Opcode.LOAD_GLOBAL:
+        return instruction.arg in _FRAME_BUILTINS or instruction.arg in _FRAME_NAMES
+    named = instruction.opcode in (Opcode.LOAD_ATTRIBUTE, Opcode.IMPORT_FROM)
+    return named and (instruction.arg in _FRAME_NAMES or instruction.arg == "locals")
+
+
+def _reads(decoded: Decoded, instruction: Instruction) -> frozenset[str]:
+    if instruction.opcode in _READS:
+        return frozenset({instruction.arg})
+    if instruction.opcode is Opcode.UNSUPPORTED and "DEREF" in instruction.arg:
+        return frozenset((*decoded.code.co_cellvars, *decoded.free))
+    is_global = instruction.opcode is Opcode.LOAD_GLOBAL
+    if is_global and instruction.arg == "super" and "__class__" in decoded.free:
+        # Called without arguments, it finds these two in the frame.
+        return frozenset(("__class__", *decoded.parameters[:1]))
+    return frozenset()
+
+
+def _liveness(decoded: Decoded) -> tuple[frozenset[str], ...]:
+    instructions = decoded.instructions
+    reads = [_reads(decoded, instruction) for instruction in instructions]
+    live: list[frozenset[str]] = [frozenset()] * (len(instructions) + 1)
+    changed = True
+    while changed:
+        changed = False
+        for index in reversed(range(len(instructions))):
+            names = reads[index].union(*(live[each] for each in successors(instructions, index)))
+            if instructions[index].opcode is Opcode.STORE_LOCAL:
+                names -= {instructions[index].arg}
+            if handler := decoded.steps[index].handler:
+                names |= live[handler.target]
+            if names != live[index]:
+                live[index], changed = names, True
+    return tuple(live)
+
+
+def _analyse(decoded: Decoded) -> Flow:
+    instructions = decoded.instructions
+    blocks = _blocks(instructions)
+    edges = {start: successors(instructions, span[-1]) for start, span in blocks.items()}
+    order = _reverse_postorder(edges)
+    loops, irreducible = _natural_loops(edges, order)
+    stores = {
+        start: {instructions[i].arg for i in span if instructions[i].opcode in _WRITES}
+        for start, span in blocks.items()
+    }
+    looks = any(map(_looks_at_frame, instructions))
+    return Flow(
+        starts=frozenset(blocks),
+        body=_region(order, loops, stores),
+        looks_at_frame=looks,
+        irreducible=irreducible,
+        block_of={index: start for start, span in blocks.items() for index in span},
+        liveness=(frozenset(decoded.slots),) * len(instructions) if looks else _liveness(decoded),
+    )

@@ -1,0 +1,249 @@
+"""Builds the program of loads and tests that decides, in C, whether compiled code fits a call."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pijit.runtime import _native
+
+Register = int
+
+_LARGEST = 2**63 - 1
+_FIELD_LOADS = {
+    "__code__": "code",
+    "__defaults__": "defaults",
+    "__kwdefaults__": "kwdefaults",
+    "__self__": "self",
+    **dict.fromkeys(("__globals__", "__closure__", "__func__"), "member"),
+    **dict.fromkeys(("func", "args", "keywords", "start", "stop", "step"), "member"),
+}
+
+
+@dataclass
+class _Step:
+    """A load into the register `target`, or a test if that is None. guards.c knows the kinds."""
+
+    kind: str
+    target: Register | None
+    operands: tuple[Register, ...]
+    objects: tuple[object, ...]
+    numbers: tuple[int, ...]
+    text: str
+    stable: bool = False
+
+
+def _show(value: object) -> str:
+    """A short name for a value, found without running the user's code."""
+    kind = type(value)
+    if value is None or kind in (bool, float, complex, str, bytes, range):
+        return reprlib.repr(value)
+    if isinstance(value, int) and kind is int:
+        return repr(value) if value.bit_length() < 128 else "a large integer"
+    if isinstance(value, tuple) and kind is tuple:
+        return f"({', '.join(map(_show, value[:6]))}{', ...' * (len(value) > 6)})"
+    if issubclass(kind, np.generic | np.dtype):
+        return repr(value)
+    if issubclass(kind, type) or kind.__module__ in ("builtins", "numpy"):
+        name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
+        if isinstance(name, str):
+            return name
+    return f"the same {kind.__name__}"
+
+
+def _identity(value: object) -> Hashable:
+    """Tells apart the objects in a step. Equal strings are one; 1, 1.0 and True are not."""
+    return value if type(value) is str else id(value)
+
+
+class Guards:
+    """A load gives a register, which holds a borrowed object, or nothing if there is none to load.
+
+    Every test but `missing` fails on nothing. A `stable` test is run again whenever code that
+    pijit cannot see may have changed its answer. Repeated loads and tests are made once.
+    """
+
+    def __init__(self) -> None:
+        self._steps: dict[Hashable, _Step] = {}
+        self._names: list[str] = []
+        self._inputs: list[Register] = []
+        self._tested: set[Register] = set()
+
+    def argument(self, index: int, name: str | None = None) -> Register:
+        return self._load("argument", name or f"argument {index}", numbers=(index,))
+
+    def constant(self, value: object, name: str | None = None) -> Register:
+        return self._load("constant", name or _show(value), objects=(value,))
+
+    def lookup(self, register: Register, key: object, name: str | None = None) -> Register:
+        text = name or f"{self._names[register]}[{_show(key)}]"
+        return self._load("lookup", text, (register,), (key,))
+
+    def global_(self, globals: dict[str, Any], builtins: dict[str, Any], name: str) -> Register:
+        return self._load("global", name, objects=(name, globals, builtins))
+
+    def cell(self, register: Register, name: str | None = None) -> Register:
+        return self._load("cell", name or f"{self._names[register]}.cell_contents", (register,))
+
+    def item(self, register: Register, index: int, name: str | None = None) -> Register:
+        """An item of a tuple or a list, or of a subclass whatever its `__getitem__` does."""
+        text = name or f"{self._names[register]}[{index}]"
+        return self._load("item", text, (register,), numbers=(index,))
+
+    def attribute(self, register: Register, attribute: str, /, name: str | None = None) -> Register:
+        """What a slot or the instance's dictionary holds. No Python code runs."""
+        text = name or f"{self._names[register]}.{attribute}"
+        return self._load("attribute", text, (register,), (attribute,))
+
+    def class_attribute(self, cls: type, attribute: str, /, name: str | None = None) -> Register:
+        text = name or f"{cls.__name__}.{attribute}"
+        return self._load("class_attribute", text, objects=(attribute, cls))
+
+    def field(self, register: Register, field: str, /, name: str | None = None) -> Register:
+        """A part of a function, a method, a partial, a slice or a range."""
+        text = name or f"{self._names[register]}.{field}"
+        return self._load(_FIELD_LOADS[field], text, (register,), (field,))
+
+    def is_(self, register: Register, value: object, stable: bool = False) -> None:
+        self._test("is", f"is {_show(value)}", stable, (register,), (value,))
+
+    def has_class(self, register: Register, cls: type, stable: bool = False) -> None:
+        self._test("has_class", f"is of class {cls.__qualname__}", stable, (register,), (cls,))
+
+    def missing(self, register: Register, stable: bool = False) -> None:
+        self._test("missing", "is not defined", stable, (register,))
+
+    def present(self, register: Register, stable: bool = False) -> None:
+        self._test("present", "is defined", stable, (register,))
+
+    def equals(self, register: Register, value: object, stable: bool = False) -> None:
+        """The same exact class and value: floats by their bits, tuples and slices part by part."""
+        self._test("equals", f"== {_show(value)}", stable, (register,), (value,))
+
+    def length(self, register: Register, length: int, stable: bool = False) -> None:
+        self._test("length", f"has length {length}", stable, (register,), numbers=(length,))
+
+    def keys(self, register: Register, keys: tuple[object, ...], stable: bool = False) -> None:
+        self._test("keys", f"has the keys {_show(keys)}", stable, (register,), (keys,))
+
+    def fits_int64(self, register: Register, stable: bool = False) -> None:
+        self._test("fits_int64", "fits in 64 bits", stable, (register,))
+
+    def same(self, first: Register, second: Register, same: bool, stable: bool = False) -> None:
+        text = f"{'is' if same else 'is not'} {self._names[second]}"
+        self._test("same", text, stable, (first, second), numbers=(same,))
+
+    def array(
+        self,
+        register: Register,
+        dtype: np.dtype[Any],
+        shape: Sequence[int | None],
+        order: Sequence[int],
+        dense: int,
+        writeable: bool,
+        stable: bool = False,
+    ) -> None:
+        """An exact ndarray that the IR type with these fields describes."""
+        axes = tuple(range(len(shape)))
+        layout = {axes[::-1]: "Fortran order", axes: "C order"}.get(tuple(order))
+        text = (
+            f"is {dtype}[{', '.join('?' if size is None else str(size) for size in shape)}]"
+            f" in {layout or f'axis order {tuple(order)}'}"
+            f"{', strided' * (dense < len(shape))}{', read-only' * (not writeable)}"
+        )
+        sizes = (-1 if size is None else size for size in shape)
+        numbers = (len(shape), dense, writeable, *sizes, *order)
+        self._test("array", text, stable, (register,), (np.dtype(dtype),), numbers)
+
+    def size_rule(
+        self,
+        register: Register,
+        axis: int,
+        min: int | None,
+        max: int | None,
+        divisor: int,
+        remainder: int,
+        stable: bool = False,
+    ) -> None:
+        text = f"has on axis {axis} a size of at least {min or 0}"
+        text += "" if max is None else f", at most {max}"
+        text += "" if divisor == 1 else f", equal to {remainder} modulo {divisor}"
+        largest = _LARGEST if max is None or max > _LARGEST else max
+        numbers = (axis, min or 0, largest, divisor, remainder)
+        self._test("size_rule", text, stable, (register,), numbers=numbers)
+
+    def same_size(
+        self, first: Register, axis: int, second: Register, other_axis: int, stable: bool = False
+    ) -> None:
+        text = f"has on axis {axis} the size of {self._names[second]} on axis {other_axis}"
+        self._test("same_size", text, stable, (first, second), numbers=(axis, other_axis))
+
+    def input(self, register: Register) -> None:
+        """Passes the register's object as the next input of the native code."""
+        self._inputs.append(register)
+
+    def describe(self) -> list[str]:
+        """One line for each test, in the order that `first_failure` counts them."""
+        return [step.text for step in self._complete() if step.target is None]
+
+    def finish(self) -> _native.Guards:
+        steps = self._complete()
+        stable = [step for step in steps if step.stable]
+        return _native.Guards(
+            _encode(steps, steps, self._inputs), _encode(steps, stable, ()), tuple(self._inputs)
+        )
+
+    def _complete(self) -> list[_Step]:
+        for register in self._inputs:
+            if register not in self._tested:
+                self.present(register)
+        return list(self._steps.values())
+
+    def _add(self, step: _Step) -> _Step:
+        key = (step.kind, step.operands, tuple(map(_identity, step.objects)), step.numbers)
+        return self._steps.setdefault(key, step)
+
+    def _load(
+        self,
+        kind: str,
+        text: str,
+        operands: tuple[Register, ...] = (),
+        objects: tuple[object, ...] = (),
+        numbers: tuple[int, ...] = (),
+    ) -> Register:
+        register = self._add(_Step(kind, len(self._names), operands, objects, numbers, text)).target
+        assert register is not None
+        if register == len(self._names):
+            self._names.append(text)
+        return register
+
+    def _test(
+        self,
+        kind: str,
+        text: str,
+        stable: bool,
+        operands: tuple[Register, ...],
+        objects: tuple[object, ...] = (),
+        numbers: tuple[int, ...] = (),
+    ) -> None:
+        text = f"{self._names[operands[0]]} {text}"
+        self._add(_Step(kind, None, operands, objects, numbers, text)).stable |= stable
+        self._tested.update(operands)
+
+
+def _encode(
+    steps: list[_Step], wanted: list[_Step], inputs: Sequence[Register]
+) -> tuple[_native.GuardStep, ...]:
+    """The wanted tests, with only those loads that they or the inputs need."""
+    tests = {id(step) for step in wanted if step.target is None}
+    needed, kept = set(inputs), []
+    for step in reversed(steps):
+        if id(step) in tests or step.target in needed:
+            needed.update(step.operands)
+            target = -1 if step.target is None else step.target
+            kept.append((step.kind, target, step.operands, step.objects, step.numbers))
+    return tuple(reversed(kept))
