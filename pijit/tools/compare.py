@@ -44,7 +44,7 @@ def difference(want: Any, got: Any, rtol: float | None = None, at: str = "result
             difference(getattr(want, name), getattr(got, name), rtol, f"{at}.{name}")
             for name in (field.name for field in dataclasses.fields(want))
         )
-    if hasattr(want, "__dict__") and type(want).__eq__ is object.__eq__:
+    if hasattr(want, "__dict__") and _equals_only_itself(want):
         return difference(vars(want), vars(got), rtol, at)
     return None if want == got else f"{at}: {got!r:.80}, wanted {want!r:.80}"
 
@@ -60,6 +60,11 @@ def loosened(value: Any) -> Any:
 
 def _first(differences: Iterable[str | None]) -> str | None:
     return next(filter(None, differences), None)
+
+
+def _equals_only_itself(value: object) -> bool:
+    equality: object = type(value).__eq__
+    return equality is object.__eq__
 
 
 def _unmasked(array: Any) -> tuple[Any, Any]:
