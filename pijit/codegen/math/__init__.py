@@ -13,3 +13,7 @@ basic blocks, so read `builder.block` afterwards.
   their kinds to `function.note_fp`; it emits nothing if none can warn. Flush before leaving the
   straight-line code that holds the ops, and before the kinds are reported.
 """
+
+from pijit.codegen.math.ops import ErrorWatch, emit, emit_checked
+
+__all__ = ["ErrorWatch", "emit", "emit_checked"]

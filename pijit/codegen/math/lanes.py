@@ -45,6 +45,14 @@ def element_of(kind: ir.Type) -> ir.Type:
     return kind.element if isinstance(kind, ir.VectorType) else kind
 
 
+def literal(kind: ir.Type, text: str) -> Value:
+    """A constant in LLVM's own syntax. llvmlite would make an object for every lane."""
+    made = ir.Constant(I8, 0)
+    made.type, made.constant = kind, text
+    made.get_reference = lambda: text
+    return made
+
+
 def filled(kind: ir.Type, number: float) -> Value:
     """The constant of a real or integer LLVM type that has `number` in every lane."""
     element = element_of(kind)
@@ -54,10 +62,11 @@ def filled(kind: ir.Type, number: float) -> Value:
     else:
         with np.errstate(over="ignore"):
             rounded = float(np.float32(number) if element == F32 else number)
-        scalar = ir.FormattedConstant(element, "0x" + struct.pack(">d", rounded).hex())
+        scalar = literal(element, "0x" + struct.pack(">d", rounded).hex())
+        scalar.constant = rounded
     if element is kind:
         return scalar
-    vector = ir.FormattedConstant(kind, f"splat ({scalar})")
+    vector = literal(kind, f"splat ({element} {scalar.get_reference()})")
     vector.uniform = scalar
     return vector
 
@@ -75,7 +84,7 @@ def splat(builder: ir.IRBuilder, value: Value, lanes: Lanes) -> Value:
         return value
     if isinstance(value, tuple):
         return tuple(splat(builder, part, lanes) for part in value)
-    empty = ir.FormattedConstant(ir.VectorType(value.type, lanes), "poison")
+    empty = literal(ir.VectorType(value.type, lanes), "poison")
     vector = shuffle(builder, builder.insert_element(empty, value, I32(0)), empty, [0] * lanes)
     vector.uniform = value
     return vector

@@ -1,0 +1,159 @@
+"""Calls the routines of others: a ufunc's own inner loop, or the C library."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from pijit.codegen.context import I8
+from pijit.codegen.math import lanes as simd
+from pijit.codegen.math.ledger import Ledger, either
+from pijit.codegen.math.terms import Pair, Term, dtype_of, parts, unwrap, wrap
+from pijit.ir.types import DType
+
+# NumPy leaves its SIMD loops when operands lie closer together than a register's width.
+_GAP = 64
+
+
+@functools.cache
+def _loop(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> tuple[int, DType]:
+    """The position in the ufunc's table of the loop for these operands, and its result's dtype."""
+    for index, signature in enumerate(ufunc.types):
+        inputs, output = signature.split("->")
+        if tuple(map(np.dtype, inputs)) == dtypes:
+            return index, np.dtype(np.dtype(output).name)
+    raise TypeError(f"{ufunc.__name__} has no loop for {dtypes}")
+
+
+class _LoopCall:
+    """The operands of an inner loop, stored where ufuncs.c expects them."""
+
+    def __init__(self, ledger: Ledger, ufunc: np.ufunc, operands: Sequence[Term | Pair]) -> None:
+        function, count = ledger.function, ledger.lanes or 1
+        inputs = tuple(map(dtype_of, operands))
+        self.ledger = ledger
+        index, self.dtype = _loop(ufunc, inputs)
+        steps = [dtype.itemsize for dtype in (*inputs, self.dtype)]
+        pitch = _GAP + max(16, count * max(steps))
+        memory = function.alloca(I8, pitch * len(steps), align=16)
+        *places, self.output = (function.offset(memory, n * pitch) for n in range(len(steps)))
+        for operand, place, dtype in zip(operands, places, inputs, strict=True):
+            simd.store(function.builder, unwrap(operand), place, dtype)
+        # NumPy passes a scalar with a step of zero, and `power` gives other answers for one.
+        if len(operands) == 2 and parts(operands[1])[0].uniform:
+            steps[1] = 0
+        plan = function.table(np.array([index, count, pitch, *steps], np.intp).tobytes())
+        self.arguments = function.object(ufunc), plan, memory
+
+    def run(self) -> None:
+        self.ledger.invoke("pijit_run_loop", *self.arguments)
+
+    def run_watched(self, lanes: Term) -> None:
+        """Run the chosen lanes only. Their errors are the status flags that the loop leaves."""
+        kinds = self.ledger.invoke("pijit_run_lanes", *self.arguments, self.ledger.spill(lanes))
+        if self.ledger.wanted:
+            self.ledger.report(kinds)
+
+    def result(self) -> Term | Pair:
+        builder = self.ledger.function.builder
+        value = simd.load(builder, self.output, self.dtype, self.ledger.lanes)
+        return wrap(builder, value, self.dtype)
+
+
+def inner_loop(ledger: Ledger, ufunc: np.ufunc, *operands: Term | Pair) -> Any:
+    """Run the loop that NumPy would, and again for its errors if the result is not finite."""
+    call = _LoopCall(ledger, ufunc, operands)
+    call.run()
+    value, first = call.result(), operands[0]
+    if ledger.wanted and call.dtype.kind in "fc":
+        tested = [*parts(value), *(first if isinstance(first, tuple) else ())]
+        suspect = ledger.active(either([~part.is_finite() for part in tested]))
+        if len(operands) == 1 and isinstance(first, Term):
+            suspect &= first.eq(first)
+        with ledger.rarely(suspect.any()):
+            call.run_watched(suspect)
+    return value
+
+
+def patched(ledger: Ledger, quick: Any, hard: Term, ufunc: np.ufunc, *operands: Term | Pair) -> Any:
+    """`quick`, except in the lanes that are `hard`, whose values and errors are the ufunc's."""
+    builder, hard = ledger.function.builder, ledger.active(hard)
+    before = builder.block
+    with ledger.rarely(hard.any()):
+        call = _LoopCall(ledger, ufunc, operands)
+        call.run_watched(hard)
+        mended = [hard.pick(a, b) for a, b in zip(parts(call.result()), parts(quick), strict=True)]
+        after = builder.block
+    merged = []
+    for usual, rare in zip(parts(quick), mended, strict=True):
+        phi = builder.phi(usual.value.type)
+        phi.add_incoming(usual.value, before)
+        phi.add_incoming(rare.value, after)
+        merged.append(Term(builder, phi, usual.dtype))
+    return merged[0] if isinstance(quick, Term) else tuple(merged)
+
+
+def c_routine(ledger: Ledger, name: str, *operands: Term) -> Term:
+    """The C library's routine on real scalars, with no account of its errors."""
+    first = operands[0]
+    kind = first.value.type
+    if name == "pow" and operands[1].number == 2:
+        return first * first
+    if name in _INTRINSICS:
+        return first.apply(name, *operands[1:])
+    signature = ir.FunctionType(kind, [x.value.type for x in operands])
+    # Knowing a routine by name, LLVM would swap it for another that rounds differently.
+    attributes = "readnone", "nobuiltin"
+    callee = ledger.function.runtime(name + "f" * (first.bits == 32), signature, *attributes)
+    set.add(callee.attributes, "willreturn")  # llvmlite's own `add` does not know this one
+    return Term(first.builder, first.builder.call(callee, [x.value for x in operands]), first.dtype)
+
+
+# Exact operations, and the pair that LLVM merges into one call of `sincos`.
+_INTRINSICS = ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign", "sin", "cos")
+
+# The operand at which an infinite result is a division by zero, and not an overflow.
+_POLES: dict[str, Callable[[Term], Term]] = {
+    **dict.fromkeys(("log", "log2", "log10", "pow", "tgamma"), lambda x: x),
+    **dict.fromkeys(("log1p", "atanh"), lambda x: abs(x) - 1),
+}
+
+
+def libm(ledger: Ledger, name: str, *operands: Term) -> Term:
+    result = c_routine(ledger, name, *operands)
+    if ledger.wanted:
+        pole = _POLES[name](operands[0]) if name in _POLES else None
+        ledger.observe(result, *operands, pole=pole, carries=0)
+    return result
+
+
+# Ufuncs that many builds of NumPy hand to the C library, and a range to compare the two on.
+_LIKELY_LIBM: dict[str, tuple[str, Sequence[tuple[float, float]]]] = {
+    **{name: (name, [(-20, 20)]) for name in ("exp", "exp2", "expm1", "sin", "cos", "tan")},
+    **{name: (name, [(-3, 3)]) for name in ("sinh", "cosh", "tanh")},
+    **{name: (name, [(0.5, 2)]) for name in ("log", "log2", "log10", "log1p")},
+    **{f"arc{name}": (f"a{name}", [(-1, 1)]) for name in ("sin", "cos", "tan")},
+    "arctan2": ("atan2", [(-3, 3), (-2, 5)]),
+}
+_SAMPLES = 4096
+
+
+@functools.cache
+def libm_name(name: str) -> str | None:
+    """The C routine that this NumPy's float64 loop calls, if it calls one.
+
+    Two implementations disagree in the last bit on many inputs, so a sample tells them apart.
+    """
+    if name == "hypot":
+        return name
+    if name not in _LIKELY_LIBM:
+        return None
+    routine, ranges = _LIKELY_LIBM[name]
+    samples = [np.linspace(low, high, _SAMPLES) for low, high in ranges]
+    theirs = list(map(getattr(math, routine), *(sample.tolist() for sample in samples)))
+    return routine if getattr(np, name)(*samples).tolist() == theirs else None

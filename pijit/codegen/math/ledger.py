@@ -1,0 +1,187 @@
+"""Finds floating-point errors from values, with one test for a whole expression.
+
+An op is invalid if it makes NaN from operands that are not NaN, and overflows or divides by zero if
+it makes infinity from finite operands. So no op is at fault while every result is finite. Most ops
+carry a non-finite operand into their result, which leaves only the last results to be tested.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+from llvmlite import ir
+
+from pijit.codegen.context import (
+    FPE_DIVIDEBYZERO,
+    FPE_INVALID,
+    FPE_OVERFLOW,
+    I8,
+    I32,
+    NULL,
+    Function,
+)
+from pijit.codegen.math import lanes as simd
+from pijit.codegen.math.lanes import Lanes, Value
+from pijit.codegen.math.terms import BOOL, Term
+
+KINDS = np.dtype(np.int32)
+
+# The cold path needs every pending value, so a long expression would run out of registers.
+_MOST_PENDING = 12
+# Up to here the cold path is inline, and quick on data full of NaN or infinity. Beyond, it is a
+# table for C to read, which costs LLVM one store for each value.
+_MOST_INLINE = 2
+_NO_POLE = 255
+
+
+@dataclass(frozen=True)
+class Step:
+    """One real op. An infinite result is a division by zero where `pole` is zero."""
+
+    result: Term
+    operands: tuple[Term, ...]
+    pole: Term | None
+
+
+def either(conditions: Sequence[Term]) -> Term:
+    return functools.reduce(operator.or_, conditions)
+
+
+class Ledger:
+    """The possible errors of the ops emitted since the last flush.
+
+    `errors` is the mode of the op being emitted, and `note` is given the kinds that occur.
+    """
+
+    def __init__(
+        self, function: Function, lanes: Lanes, mask: Value, note: Callable[[Value], None]
+    ) -> None:
+        self.function, self.lanes, self.note = function, lanes, note
+        self.mask = None if mask is None else Term(function.builder, mask, BOOL)
+        self.errors = "ignore"
+        self.faults: list[tuple[int, Term]] = []
+        self._steps: list[Step] = []
+        self._untested: dict[int, Term] = {}
+        self._carried: dict[int, tuple[Term, Sequence[Term]]] = {}
+
+    @property
+    def wanted(self) -> bool:
+        return self.errors != "ignore"
+
+    def fault(self, kind: int, condition: Term) -> None:
+        """The op has an error of this kind where the condition holds."""
+        if self.wanted:
+            self.faults.append((kind, condition))
+
+    def carry(self, result: Term, *operands: Term) -> Term:
+        """An op that has no errors, and whose result is not finite unless the operands are."""
+        self._carried[id(result.value)] = result, operands
+        return result
+
+    def observe(
+        self, result: Term, *operands: Term, pole: Term | None = None, carries: int = 2
+    ) -> Term:
+        """An op whose result is not finite unless its first `carries` operands are."""
+        carried = operands[:carries]
+        if not self.wanted:
+            return self.carry(result, *carried)
+        varying = [x for x in operands if x.number is None or not math.isfinite(x.number)]
+        self._steps.append(Step(result, tuple(varying or operands), pole))
+        covered = list(carried)
+        while covered:
+            key = id(covered.pop().value)
+            self._untested.pop(key, None)
+            covered += self._carried.pop(key, (None, ()))[1]
+        self._untested[id(result.value)] = result
+        return result
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._steps) >= _MOST_PENDING
+
+    def flush(self) -> None:
+        steps, faults, untested = self._steps, self.faults, list(self._untested.values())
+        self._steps, self.faults, self._untested, self._carried = [], [], {}, {}
+        if not steps and not faults:
+            return
+        suspects = [condition for _, condition in faults]
+        tables = []
+        for size in sorted({step.result.dtype.itemsize for step in steps}):
+            # A sum that overflows only raises a false alarm.
+            total = functools.reduce(operator.add, (x for x in untested if x.bits == 8 * size))
+            suspects.append(~total.is_finite() if self.lanes else (total - total).is_nan())
+            tables.append([step for step in steps if step.result.dtype.itemsize == size])
+        with self.rarely(self._any(either(suspects))):
+            if len(steps) <= _MOST_INLINE:
+                faults += [fault for step in steps for fault in _faults_of(step)]
+                tables = []
+            self.report(either([*self._kinds(faults), *map(self._classified, tables)]))
+
+    def report(self, kinds: Term) -> None:
+        with self.rarely(kinds.ne(0)):
+            self.note(kinds.value)
+
+    @contextmanager
+    def rarely(self, condition: Term) -> Iterator[None]:
+        with self.function.rarely(condition.value):
+            yield
+
+    def active(self, condition: Term) -> Term:
+        return condition & self.mask if self.mask else condition
+
+    def spill(self, flags: Term) -> Value:
+        """A pointer to a bool's lanes, as bytes."""
+        memory = self.function.alloca(I8, self.lanes or 1)
+        simd.store(self.function.builder, flags.value, memory, BOOL)
+        return memory
+
+    def invoke(self, name: str, *arguments: Value) -> Term:
+        """Call a function of ufuncs.c, which gives kinds."""
+        kinds = self.function.invoke(name, I32, *arguments)
+        kinds.callee.attributes.add("argmemonly")
+        return Term(self.function.builder, kinds, KINDS)
+
+    def _any(self, condition: Term) -> Term:
+        return self.active(condition).any()
+
+    def _kinds(self, faults: list[tuple[int, Term]]) -> Iterator[Term]:
+        none = Term(self.function.builder, ir.Constant(I32, 0), KINDS)
+        for kind in sorted({kind for kind, _ in faults}):
+            yield self._any(either([c for k, c in faults if k == kind])).pick(kind, none)
+
+    def _classified(self, steps: list[Step]) -> Term:
+        function, lanes, size = self.function, self.lanes or 1, steps[0].result.dtype.itemsize
+        values: dict[int, tuple[int, Term]] = {}
+
+        def slot(term: Term | None) -> int:
+            return values.setdefault(id(term.value), (len(values), term))[0] if term else _NO_POLE
+
+        rows = [(step.result, *(step.operands * 3)[:3], step.pole) for step in steps]
+        table = function.table(bytes(slot(term) for row in rows for term in row))
+        # C reads 16 bytes at a time, so the last slot is padded.
+        memory = function.alloca(I8, len(values) * lanes * size + 16, align=16)
+        for position, term in values.values():
+            place = function.offset(memory, position * lanes * size)
+            simd.store(function.builder, term.value, place, term.dtype)
+        arguments = table, len(steps), memory, lanes, self.spill(self.mask) if self.mask else NULL
+        return self.invoke(f"pijit_classify_float{8 * size}", *arguments)
+
+
+def _faults_of(step: Step) -> list[tuple[int, Term]]:
+    numbers = step.operands[0].ordered(step.operands[-1])
+    if len(step.operands) == 3:
+        numbers &= ~step.operands[1].is_nan()
+    infinite = step.result.is_infinite()
+    for operand in step.operands:
+        infinite &= operand.is_finite()
+    faults = [(FPE_INVALID, step.result.is_nan() & numbers)]
+    if step.pole is None:
+        return [*faults, (FPE_OVERFLOW, infinite)]
+    at_pole = step.pole.eq(0)
+    return [*faults, (FPE_DIVIDEBYZERO, infinite & at_pole), (FPE_OVERFLOW, infinite & ~at_pole)]

@@ -1,0 +1,143 @@
+"""Chooses the code for an elementwise op, and obeys its `errors` attribute."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pijit.codegen.context import I1, Function
+from pijit.codegen.math.casts import cast, truth
+from pijit.codegen.math.complexes import COMPLEX_OPS
+from pijit.codegen.math.foreign import inner_loop, libm, libm_name
+from pijit.codegen.math.integers import BOOL_OPS, INTEGER_OPS
+from pijit.codegen.math.lanes import Lanes, Value
+from pijit.codegen.math.ledger import Ledger, either
+from pijit.codegen.math.reals import REAL_OPS
+from pijit.codegen.math.terms import BOOL, Pair, Term, parts, unwrap, wrap
+from pijit.ir.ops.elementwise import UFUNCS
+from pijit.ir.types import DType
+
+Attrs = Mapping[str, Any]
+Rule = Callable[..., Any]
+
+
+def _comparison(compare: Callable[[Term, Term | float], Term]) -> Rule:
+    def emit(_: Ledger, a: Term, b: Term) -> Term:
+        if a.dtype == b.dtype:
+            return compare(a, b)
+        # int64 with uint64: where the signed one is negative, it compares with zero as with both.
+        negative = (a if a.signed else b) < 0
+        outcome = compare(a, 0) if a.signed else compare(b.like(0), b)
+        return negative.pick(outcome, compare(a.view("u"), b.view("u")))
+
+    return emit
+
+
+def _where(_: Ledger, condition: Term | Pair, chosen: Term | Pair, other: Term | Pair) -> Any:
+    holds = truth(condition)
+    picked = [holds.pick(a, b) for a, b in zip(parts(chosen), parts(other), strict=True)]
+    return picked[0] if isinstance(chosen, Term) else tuple(picked)
+
+
+_ANY_DTYPE: dict[str, Rule] = {
+    "where": _where,
+    "real": lambda _, z: parts(z)[0],
+    "imag": lambda _, z: z.like(0) if isinstance(z, Term) else z[1],
+    "complex": lambda _, real, imag: (real, imag),
+    "logical_and": lambda _, a, b: truth(a) & truth(b),
+    "logical_or": lambda _, a, b: truth(a) | truth(b),
+    "logical_xor": lambda _, a, b: truth(a) ^ truth(b),
+    "logical_not": lambda _, x: ~truth(x),
+}
+
+_ORDERED: dict[str, Rule] = {
+    **_ANY_DTYPE,
+    "equal": _comparison(Term.eq),
+    "not_equal": _comparison(Term.ne),
+    "less": _comparison(Term.__lt__),
+    "less_equal": _comparison(Term.__le__),
+    "greater": _comparison(Term.__gt__),
+    "greater_equal": _comparison(Term.__ge__),
+}
+
+# By the kind of the first operand's dtype.
+_RULES: dict[str, dict[str, Rule]] = {
+    "b": _ORDERED | BOOL_OPS,
+    "i": _ORDERED | INTEGER_OPS,
+    "u": _ORDERED | INTEGER_OPS,
+    "f": _ORDERED | REAL_OPS,
+    "c": _ANY_DTYPE | COMPLEX_OPS,
+}
+
+
+def _compute(
+    ledger: Ledger, name: str, attrs: Attrs, operands: Sequence[Value], dtypes: Sequence[DType]
+) -> Value:
+    builder = ledger.function.builder
+    terms: list[Any] = [wrap(builder, x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
+    if rule := _RULES[dtypes[0].kind].get(name):
+        return unwrap(rule(ledger, *terms))
+    if name == "cast":
+        return unwrap(cast(ledger, terms[0], attrs["dtype"]))
+    if name == "libm":
+        return libm(ledger, attrs["name"], *terms).value
+    if name == "ufunc":
+        ufunc = getattr(importlib.import_module(attrs["module"]), attrs["name"])
+    else:
+        ufunc = UFUNCS[name]
+    if not ledger.lanes and dtypes[0] == np.float64 and (routine := libm_name(name)):
+        return libm(ledger, routine, *terms).value
+    return unwrap(inner_loop(ledger, ufunc, *terms))
+
+
+def emit(
+    function: Function,
+    name: str,
+    attrs: Attrs,
+    operands: Sequence[Value],
+    dtypes: Sequence[DType],
+    lanes: Lanes = None,
+) -> Value:
+    """The op's value, with its errors ignored."""
+    return _compute(Ledger(function, lanes, None, function.note_fp), name, attrs, operands, dtypes)
+
+
+def emit_checked(
+    function: Function, name: str, attrs: Attrs, operands: Sequence[Value], dtypes: Sequence[DType]
+) -> tuple[Value, Value]:
+    """The value of a scalar op with errors="exit", and whether it failed and must not be used."""
+    builder, flag = function.builder, None
+    # Only an op with a cold path needs a flag for it to raise.
+    if name == "ufunc" or (dtypes[0].kind in "fc" and name != "cast"):
+        flag = function.alloca(I1)
+        builder.store(I1(0), flag)
+    ledger = Ledger(function, None, None, lambda _: builder.store(I1(1), flag))
+    ledger.errors = "exit"
+    value = _compute(ledger, name, attrs, operands, dtypes)
+    failures = [condition for _, condition in ledger.faults]
+    ledger.faults.clear()
+    ledger.flush()
+    if flag:
+        failures.append(Term(builder, builder.load(flag, typ=I1), BOOL))
+    return value, either(failures).value if failures else I1(0)
+
+
+class ErrorWatch:
+    """Emits a run of ops, and one test for the errors of all those with errors="warn"."""
+
+    def __init__(self, function: Function, lanes: Lanes = None, mask: Value = None) -> None:
+        self._ledger = Ledger(function, lanes, mask, function.note_fp)
+
+    def emit(
+        self, name: str, attrs: Attrs, operands: Sequence[Value], dtypes: Sequence[DType]
+    ) -> Value:
+        if self._ledger.is_full:
+            self.flush()
+        self._ledger.errors = attrs.get("errors", "ignore")
+        return _compute(self._ledger, name, attrs, operands, dtypes)
+
+    def flush(self) -> None:
+        self._ledger.flush()

@@ -1,0 +1,144 @@
+"""Real ops that have one right answer, and give it bit for bit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from pijit.codegen.math.foreign import inner_loop, patched
+from pijit.codegen.math.host import host
+from pijit.codegen.math.ledger import Ledger
+from pijit.codegen.math.terms import Term
+
+
+def _shifting(op: Callable[[Term, Term], Term]) -> Callable[[Ledger, Term, Term], Term]:
+    """Adding a constant of ordinary size cannot overflow: the sum rounds back."""
+
+    def emit(ledger: Ledger, a: Term, b: Term) -> Term:
+        for term, other in ((a, b), (b, a)):
+            if term.number is not None and abs(term.number) < 1e30:
+                return ledger.carry(op(a, b), other)
+        return ledger.observe(op(a, b), a, b)
+
+    return emit
+
+
+add, subtract = _shifting(Term.__add__), _shifting(Term.__sub__)
+
+
+def multiply(ledger: Ledger, a: Term, b: Term) -> Term:
+    for factor, other in ((a, b), (b, a)):
+        if factor.number is not None and 0 < abs(factor.number) <= 1:
+            return ledger.carry(a * b, other)
+    return ledger.observe(a * b, a, b)
+
+
+def divide(ledger: Ledger, a: Term, b: Term) -> Term:
+    if b.number is not None and 1 <= abs(b.number) < math.inf:
+        return ledger.carry(a / b, a)
+    return ledger.observe(a / b, a, b, pole=b, carries=1)
+
+
+def sqrt(ledger: Ledger, x: Term) -> Term:
+    return ledger.observe(x.sqrt(), x)
+
+
+def _extreme(name: str) -> Callable[[Ledger, Term, Term], Term]:
+    """NaN wins. Between zeros, x86 gives the second, and other processors go by sign."""
+
+    def emit(_: Ledger, a: Term, b: Term) -> Term:
+        if not host().x86:
+            return a.apply(name, b)
+        if a.number is not None and not math.isnan(a.number):
+            return (a > b if name == "maximum" else a < b).pick(a, b)
+        if b.number is not None and not math.isnan(b.number):
+            return (a <= b if name == "maximum" else a >= b).pick(b, a)
+        return a.is_nan().pick(a, (a > b if name == "maximum" else a < b).pick(a, b))
+
+    return emit
+
+
+def _extreme_number(name: str) -> Callable[[Ledger, Term, Term], Term]:
+    """NaN loses. Which of two zeros wins differs between NumPy's own loops."""
+
+    def emit(_: Ledger, a: Term, b: Term) -> Term:
+        if not host().x86:
+            return a.apply(name, b)
+        return b.is_nan().pick(a, (a > b if name == "maxnum" else a < b).pick(a, b))
+
+    return emit
+
+
+def _dividing(ufunc: np.ufunc, finish: Callable[[Term, Term, Term], Term]) -> Callable[..., Term]:
+    """An op that is made from `fmod`, which one fused step gives exactly for a modest quotient."""
+
+    def emit(ledger: Ledger, a: Term, b: Term) -> Term:
+        result: Term
+        if not host().fma:
+            result = inner_loop(ledger, ufunc, a, b)
+            return result
+        size, step = abs(a), abs(b)
+        quotient = (size / step).apply("trunc")
+        rest = (-quotient).fma(step, size)
+        rest = (rest < 0).pick(rest + step, rest).copysign(a)
+        hard = ~((quotient < 2 ** (np.finfo(a.dtype).nmant - 1)) & (step < math.inf))
+        result = patched(ledger, finish(a, b, rest), hard, ufunc, a, b)
+        return result
+
+    return emit
+
+
+def _wraps(b: Term, rest: Term) -> Term:
+    return (b < 0).pick(rest > 0, rest < 0)
+
+
+def _remainder(a: Term, b: Term, rest: Term) -> Term:
+    return _wraps(b, rest).pick(rest + b, rest).copysign(b)
+
+
+def _floor_divide(a: Term, b: Term, rest: Term) -> Term:
+    near = (a - rest) / b
+    near = _wraps(b, rest).pick(near - 1, near)
+    floor = near.apply("floor")
+    return (near - floor > 0.5).pick(floor + 1, floor).copysign(a / b)
+
+
+def _scaling(factor: Callable[[np.floating], np.floating]) -> Callable[[Ledger, Term], Term]:
+    return lambda ledger, x: multiply(ledger, x, x.like(float(factor(x.dtype.type(1)))))
+
+
+def _rounding(intrinsic: str) -> Callable[[Ledger, Term], Term]:
+    return lambda ledger, x: ledger.carry(x.apply(intrinsic), x)
+
+
+REAL_OPS: dict[str, Callable[..., Term]] = {
+    "add": add,
+    "subtract": subtract,
+    "multiply": multiply,
+    "divide": divide,
+    "sqrt": sqrt,
+    "square": lambda ledger, x: ledger.observe(x * x, x),
+    "reciprocal": lambda ledger, x: divide(ledger, x.like(1), x),
+    "negative": lambda ledger, x: ledger.carry(-x, x),
+    **dict.fromkeys(("positive", "conjugate"), lambda _, x: x),
+    **dict.fromkeys(("absolute", "fabs"), _rounding("fabs")),
+    **{name: _rounding(name) for name in ("floor", "ceil", "trunc", "rint")},
+    **dict.fromkeys(("deg2rad", "radians"), _scaling(np.deg2rad)),
+    **dict.fromkeys(("rad2deg", "degrees"), _scaling(np.rad2deg)),
+    "maximum": _extreme("maximum"),
+    "minimum": _extreme("minimum"),
+    "fmax": _extreme_number("maxnum"),
+    "fmin": _extreme_number("minnum"),
+    "fmod": _dividing(np.fmod, lambda a, b, rest: rest),
+    "remainder": _dividing(np.remainder, _remainder),
+    "floor_divide": _dividing(np.floor_divide, _floor_divide),
+    "copysign": lambda ledger, a, b: ledger.carry(a.copysign(b), a),
+    "sign": lambda _, x: (x > 0).pick(1, (x < 0).pick(-1, abs(x))),
+    "heaviside": lambda _, x, tie: x.eq(0).pick(tie, (x > 0).pick(1, (x < 0).pick(0, x))),
+    "signbit": lambda _, x: x.view("i") < 0,
+    "isnan": lambda _, x: x.is_nan(),
+    "isinf": lambda _, x: x.is_infinite(),
+    "isfinite": lambda _, x: x.is_finite(),
+}

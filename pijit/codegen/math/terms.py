@@ -1,0 +1,239 @@
+"""Real, integer and bool LLVM values with Python's operators, so that formulas read as formulas."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from llvmlite import ir
+
+from pijit.codegen.math import lanes as simd
+from pijit.codegen.math.lanes import Lanes, Value
+from pijit.ir.types import DType
+
+BOOL = np.dtype(bool)
+
+
+class Term:
+    """A scalar or a vector. Operators emit one instruction, and take Python numbers as constants.
+
+    Integers wrap. `/` and `%` on them truncate and, like the shifts, are LLVM's own: the caller
+    keeps their operands in range. A comparison with NaN is false, except for `ne`.
+    """
+
+    __slots__ = ("builder", "dtype", "value")
+
+    def __init__(self, builder: ir.IRBuilder, value: Value, dtype: DType) -> None:
+        self.builder, self.value, self.dtype = builder, value, dtype
+
+    @property
+    def lanes(self) -> Lanes:
+        return simd.lanes_of(self.value)
+
+    @property
+    def bits(self) -> int:
+        return 8 * self.dtype.itemsize
+
+    @property
+    def signed(self) -> bool:
+        return self.dtype.kind == "i"
+
+    @property
+    def uniform(self) -> Term | None:
+        """The scalar that every lane is known to hold."""
+        scalar = self.value if self.lanes is None else getattr(self.value, "uniform", None)
+        return None if scalar is None else self._same(scalar)
+
+    @property
+    def number(self) -> float | None:
+        """The constant that every lane is known to hold."""
+        scalar = getattr(self.value, "uniform", self.value)
+        number = getattr(scalar, "constant", None)
+        if not isinstance(number, int | float):
+            return None
+        return number % (1 << self.bits) if self.dtype.kind in "ub" else number
+
+    def like(self, other: Term | float) -> Term:
+        if isinstance(other, Term):
+            return other
+        return self._same(simd.filled(self.value.type, other))
+
+    def splat(self, lanes: Lanes) -> Term:
+        return self._same(simd.splat(self.builder, self.value, lanes))
+
+    def _same(self, value: Value) -> Term:
+        return Term(self.builder, value, self.dtype)
+
+    def _binary(self, other: Term | float, real: str, signed: str, unsigned: str = "") -> Term:
+        name = real if self.dtype.kind == "f" else signed if self.signed else unsigned or signed
+        return self._same(getattr(self.builder, name)(self.value, self.like(other).value))
+
+    def __add__(self, other: Term | float) -> Term:
+        return self._binary(other, "fadd", "add")
+
+    def __sub__(self, other: Term | float) -> Term:
+        return self._binary(other, "fsub", "sub")
+
+    def __mul__(self, other: Term | float) -> Term:
+        return self._binary(other, "fmul", "mul")
+
+    def __truediv__(self, other: Term | float) -> Term:
+        return self._binary(other, "fdiv", "sdiv", "udiv")
+
+    def __mod__(self, other: Term | float) -> Term:
+        return self._binary(other, "frem", "srem", "urem")
+
+    def __and__(self, other: Term | int) -> Term:
+        return self._binary(other, "", "and_")
+
+    def __or__(self, other: Term | int) -> Term:
+        return self._binary(other, "", "or_")
+
+    def __xor__(self, other: Term | int) -> Term:
+        return self._binary(other, "", "xor")
+
+    def __lshift__(self, other: Term | int) -> Term:
+        return self._binary(other, "", "shl")
+
+    def __rshift__(self, other: Term | int) -> Term:
+        return self._binary(other, "", "ashr", "lshr")
+
+    def __rsub__(self, other: float) -> Term:
+        return self.like(other) - self
+
+    def __rtruediv__(self, other: float) -> Term:
+        return self.like(other) / self
+
+    def __neg__(self) -> Term:
+        return self._same(self.builder.fneg(self.value)) if self.dtype.kind == "f" else 0 - self
+
+    def __invert__(self) -> Term:
+        return self ^ -1
+
+    def __abs__(self) -> Term:
+        if self.dtype.kind == "f":
+            return self.apply("fabs")
+        return (self < 0).pick(-self, self) if self.signed else self
+
+    def _compare(self, how: str, other: Term | float) -> Term:
+        if self.dtype.kind == "f":
+            compare = self.builder.fcmp_unordered if how == "!=" else self.builder.fcmp_ordered
+        else:
+            compare = self.builder.icmp_signed if self.signed else self.builder.icmp_unsigned
+        return Term(self.builder, compare(how, self.value, self.like(other).value), BOOL)
+
+    def __lt__(self, other: Term | float) -> Term:
+        return self._compare("<", other)
+
+    def __le__(self, other: Term | float) -> Term:
+        return self._compare("<=", other)
+
+    def __gt__(self, other: Term | float) -> Term:
+        return self._compare(">", other)
+
+    def __ge__(self, other: Term | float) -> Term:
+        return self._compare(">=", other)
+
+    def eq(self, other: Term | float) -> Term:
+        return self._compare("==", other)
+
+    def ne(self, other: Term | float) -> Term:
+        return self._compare("!=", other)
+
+    def ordered(self, other: Term) -> Term:
+        """Whether neither is NaN."""
+        return self._compare("ord", other)
+
+    def is_nan(self) -> Term:
+        return self.ne(self)
+
+    def is_infinite(self) -> Term:
+        return abs(self).eq(math.inf)
+
+    def is_finite(self) -> Term:
+        return abs(self) < math.inf
+
+    def truth(self) -> Term:
+        return self if self.dtype.kind == "b" else self.ne(0)
+
+    def any(self) -> Term:
+        return self._same(simd.any_lane(self.builder, self.value))
+
+    def pick(self, chosen: Term | float, other: Term | float) -> Term:
+        """`chosen` where this bool is true, and `other` elsewhere."""
+        model = chosen if isinstance(chosen, Term) else other
+        assert isinstance(model, Term)
+        values = model.like(chosen).value, model.like(other).value
+        return model._same(self.builder.select(self.value, *values))
+
+    def at_least(self, bound: Term | float) -> Term:
+        """The greater of the two, and this one if either is NaN."""
+        return (self < bound).pick(bound, self)
+
+    def at_most(self, bound: Term | float) -> Term:
+        return (self > bound).pick(bound, self)
+
+    def apply(self, intrinsic: str, *others: Term | float) -> Term:
+        kind = self.value.type
+        values = [self.value, *(self.like(other).value for other in others)]
+        name = f"llvm.{intrinsic}.{simd.mangled(kind)}"
+        return self._same(simd.call(self.builder, name, kind, *values))
+
+    def fma(self, factor: Term | float, addend: Term | float) -> Term:
+        """`self * factor + addend`, rounded once."""
+        return self.apply("fma", factor, addend)
+
+    def sqrt(self) -> Term:
+        return self.apply("sqrt")
+
+    def copysign(self, sign: Term) -> Term:
+        return self.apply("copysign", sign)
+
+    def view(self, kind: str) -> Term:
+        """The same bits as a float ("f"), or a signed ("i") or unsigned ("u") integer."""
+        dtype = np.dtype(f"{kind}{self.dtype.itemsize}")
+        value = self.builder.bitcast(self.value, simd.register_type(dtype, self.lanes))
+        return Term(self.builder, value, dtype)
+
+    def to(self, dtype: DType) -> Term:
+        """Convert as C does. A float that does not fit an integer dtype gives poison."""
+        if dtype.kind == "b":
+            return self.truth()
+        grows = dtype.itemsize > self.dtype.itemsize or self.dtype.kind == "b"
+        if self.dtype.kind == "f":
+            resize = "fpext" if grows else "fptrunc"
+            name = {"f": resize, "i": "fptosi", "u": "fptoui"}[dtype.kind]
+        elif dtype.kind == "f":
+            name = "sitofp" if self.signed else "uitofp"
+        else:
+            name = "trunc" if not grows else "sext" if self.signed else "zext"
+        if (number := self.number) is not None and name.endswith(("ext", "itofp")):
+            exact = self.dtype.type(number).astype(dtype).item()
+            return Term(self.builder, simd.constant(dtype, exact, self.lanes), dtype)
+        if self.lanes and (scalar := self.uniform):
+            return scalar.to(dtype).splat(self.lanes)
+        value = getattr(self.builder, name)(self.value, simd.register_type(dtype, self.lanes))
+        return Term(self.builder, value, dtype)
+
+
+Pair = tuple[Term, Term]
+
+
+def wrap(builder: ir.IRBuilder, value: Value, dtype: DType) -> Term | Pair:
+    if dtype.kind != "c":
+        return Term(builder, value, dtype)
+    part = simd.part_dtype(dtype)
+    return Term(builder, value[0], part), Term(builder, value[1], part)
+
+
+def unwrap(term: Term | Pair) -> Value:
+    return term.value if isinstance(term, Term) else (term[0].value, term[1].value)
+
+
+def parts(term: Term | Pair) -> Sequence[Term]:
+    return (term,) if isinstance(term, Term) else term
+
+
+def dtype_of(term: Term | Pair) -> DType:
+    return term.dtype if isinstance(term, Term) else np.dtype(f"c{2 * term[0].dtype.itemsize}")

@@ -1,0 +1,114 @@
+/* What generated arithmetic calls: ufuncs' inner loops, the cold path that works out the kinds of
+   floating-point errors, and integer helpers. Nothing here needs the GIL. */
+#include "pijit.h"
+
+#include <fenv.h>
+
+/* How to call one inner loop. Operand n, and the result last, lie at n * pitch in one buffer. */
+typedef struct {
+    npy_intp index, count, pitch;
+    npy_intp steps[];
+} LoopPlan;
+
+static inline void run_span(PyUFuncObject *ufunc, const LoopPlan *plan, char *memory,
+                            npy_intp first, npy_intp count) {
+    char *operands[NPY_MAXARGS];
+    for (int n = 0; n < ufunc->nargs; n++)
+        operands[n] = memory + n * plan->pitch + first * plan->steps[n];
+    void *data = ufunc->data ? ufunc->data[plan->index] : NULL;
+    ufunc->functions[plan->index](operands, &count, plan->steps, data);
+}
+
+static int run_loop(PyUFuncObject *ufunc, const LoopPlan *plan, char *memory) {
+    run_span(ufunc, plan, memory, 0, plan->count);
+    return 0;
+}
+
+#define ERRORS (FE_DIVBYZERO | FE_OVERFLOW | FE_INVALID)
+
+/* Runs the active lanes as NumPy does, between clearing the status flags and reading them. Some
+   loops clear the flags themselves, so they are read after every call. */
+static int run_lanes(PyUFuncObject *ufunc, const LoopPlan *plan, char *memory, const char *active) {
+    int raised = 0;
+    if (fetestexcept(ERRORS))
+        feclearexcept(ERRORS);
+    for (npy_intp first = 0, end; first < plan->count; first = end + 1) {
+        for (end = first; end < plan->count && active[end]; end++)
+            ;
+        if (end == first)
+            continue;
+        run_span(ufunc, plan, memory, first, end - first);
+        raised |= fetestexcept(ERRORS);
+    }
+    return (raised & FE_DIVBYZERO ? NPY_FPE_DIVIDEBYZERO : 0) |
+           (raised & FE_OVERFLOW ? NPY_FPE_OVERFLOW : 0) |
+           (raised & FE_INVALID ? NPY_FPE_INVALID : 0);
+}
+
+/* One real op, as the slots that hold its values. Infinity from finite operands is a division by
+   zero where the pole is zero, and otherwise an overflow. */
+typedef struct {
+    uint8_t result, operands[3], pole;
+} Step;
+
+#define NO_POLE 255
+
+/* A slot holds `lanes` values, and 16 bytes past the last one may be read. */
+#define DEFINE_CLASSIFY(name, Real, Integer)                                                       \
+    static int name(const Step *steps, int64_t count, const Real *slots, int64_t lanes,            \
+                    const char *active) {                                                          \
+        typedef Real Reals __attribute__((vector_size(16), aligned(sizeof(Real))));                \
+        typedef Integer Flags __attribute__((vector_size(16)));                                    \
+        enum { WIDTH = sizeof(Reals) / sizeof(Real) };                                             \
+        int kinds = 0;                                                                             \
+        for (int64_t first = 0; first < lanes; first += WIDTH) {                                   \
+            Flags found = {0};                                                                     \
+            for (const Step *step = steps; step < steps + count; step++) {                         \
+                Reals result = SLOT(step->result), a = SLOT(step->operands[0]);                    \
+                Reals b = SLOT(step->operands[1]), c = SLOT(step->operands[2]);                    \
+                Flags number = result == result;                                                   \
+                Flags infinite = number & (result - result != 0);                                  \
+                infinite &= (a - a) + (b - b) + (c - c) == 0;                                      \
+                Flags pole = step->pole == NO_POLE ? (Flags){0} : SLOT(step->pole) == 0;           \
+                found |= ~number & (a == a) & (b == b) & (c == c) & NPY_FPE_INVALID;               \
+                found |= infinite & ((pole & NPY_FPE_DIVIDEBYZERO) | (~pole & NPY_FPE_OVERFLOW));  \
+            }                                                                                      \
+            for (int64_t lane = first; lane < lanes && lane < first + WIDTH; lane++)               \
+                kinds |= !active || active[lane] ? (int)found[lane - first] : 0;                   \
+        }                                                                                          \
+        return kinds;                                                                              \
+    }
+#define SLOT(number) (*(const Reals *)(slots + (number) * lanes + first))
+
+DEFINE_CLASSIFY(classify_float32, float, int32_t)
+DEFINE_CLASSIFY(classify_float64, double, int64_t)
+
+/* What turns division by `divisor` into a multiplication, given the ceiling of its logarithm. */
+static uint64_t multiplier(uint64_t divisor, uint64_t shift) {
+    unsigned __int128 excess = ((unsigned __int128)1 << (shift & 127)) - divisor;
+    return divisor ? (uint64_t)((excess << 64) / divisor) + 1 : 0;
+}
+
+/* Stein's method, which needs no division. */
+static uint64_t gcd(uint64_t a, uint64_t b) {
+    if (!a || !b)
+        return a | b;
+    int twos = __builtin_ctzll(a | b);
+    a >>= __builtin_ctzll(a);
+    b >>= __builtin_ctzll(b);
+    while (a != b) {
+        uint64_t gap = a > b ? a - b : b - a;
+        b = a < b ? a : b;
+        a = gap >> __builtin_ctzll(gap);
+    }
+    return a << twos;
+}
+
+int pijit_math_init(PyObject *Py_UNUSED(module)) {
+    int failed = pijit_export("pijit_run_loop", run_loop) ||
+                 pijit_export("pijit_run_lanes", run_lanes) ||
+                 pijit_export("pijit_classify_float32", classify_float32) ||
+                 pijit_export("pijit_classify_float64", classify_float64) ||
+                 pijit_export("pijit_multiplier", multiplier) || pijit_export("pijit_gcd", gcd);
+    return failed ? -1 : 0;
+}
