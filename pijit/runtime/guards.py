@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,6 +72,7 @@ class Guards:
         self._names: list[str] = []
         self._inputs: list[Register] = []
         self._tested: set[Register] = set()
+        self._pinned: set[Register] = set()
 
     def argument(self, index: int, name: str | None = None) -> Register:
         return self._load("argument", name or f"argument {index}", numbers=(index,))
@@ -186,6 +187,10 @@ class Guards:
         """Passes the register's object as the next input of the native code."""
         self._inputs.append(register)
 
+    def pin(self, register: Register) -> None:
+        """Makes a recheck fail if the load gives another object than it did on entry."""
+        self._pinned.add(register)
+
     def describe(self) -> list[str]:
         """One line for each test, in the order that `first_failure` counts them."""
         return [step.text for step in self._complete() if step.target is None]
@@ -193,12 +198,18 @@ class Guards:
     def finish(self) -> _native.Guards:
         steps = self._complete()
         stable = [step for step in steps if step.stable]
+        # The call holds a pinned object as an input, after those that the native code reads.
+        inputs = (*self._inputs, *sorted(self._pinned.difference(self._inputs)))
+        pinned = tuple(int(register in self._pinned) for register in inputs)
         return _native.Guards(
-            _encode(steps, steps, self._inputs), _encode(steps, stable, ()), tuple(self._inputs)
+            _encode(steps, steps, inputs),
+            _encode(steps, stable, self._pinned),
+            inputs,
+            pinned,
         )
 
     def _complete(self) -> list[_Step]:
-        for register in self._inputs:
+        for register in (*self._inputs, *self._pinned):
             if register not in self._tested:
                 self.present(register)
         return list(self._steps.values())
@@ -236,7 +247,7 @@ class Guards:
 
 
 def _encode(
-    steps: list[_Step], wanted: list[_Step], inputs: Sequence[Register]
+    steps: list[_Step], wanted: list[_Step], inputs: Collection[Register]
 ) -> tuple[_native.GuardStep, ...]:
     """The wanted tests, with only those loads that they or the inputs need."""
     tests = {id(step) for step in wanted if step.target is None}

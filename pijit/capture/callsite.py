@@ -1,0 +1,52 @@
+"""Stand-ins for the frames that native code lacks, for callees that look at who called them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+_MARK = object()
+
+
+def _templates(inner: Callable[..., Any]) -> tuple[CodeType, CodeType]:
+    """Each lambda is on one line, so moving its first line moves all of it."""
+    return (
+        (lambda callee, /, *args, **kwargs: callee(*args, **kwargs)).__code__,
+        (lambda *args, **kwargs: inner(*args, **kwargs)).__code__,
+    )
+
+
+_INNERMOST, _OUTER = _templates(print)
+
+
+def _disguise(template: CodeType, code: CodeType, line: int) -> CodeType:
+    return template.replace(
+        co_name=code.co_name,
+        co_qualname=code.co_qualname,
+        co_filename=code.co_filename,
+        co_firstlineno=line,
+        co_consts=(*template.co_consts, _MARK),
+    )
+
+
+def call_site(chain: Sequence[tuple[CodeType, dict[str, Any], int]]) -> Callable[..., Any]:
+    """Gives `site(callee, *args, **kwargs)`, which calls under one real frame for each link.
+
+    The links are (code, globals, line), outermost first. Warnings and logging, which walk the
+    stack, then name the user's lines.
+    """
+    code, globals, line = chain[-1]
+    site = FunctionType(_disguise(_INNERMOST, code, line), globals)
+    for code, globals, line in reversed(chain[:-1]):
+        site = FunctionType(_disguise(_OUTER, code, line), globals, closure=(CellType(site),))
+    return site
+
+
+def strip_call_sites(error: BaseException) -> BaseException:
+    """Drops the stand-ins from a traceback: the resumed frames are about to take their place."""
+    entry = error.__traceback__
+    while entry is not None and any(each is _MARK for each in entry.tb_frame.f_code.co_consts[-1:]):
+        entry = entry.tb_next
+    error.__traceback__ = entry
+    return error

@@ -1,0 +1,234 @@
+"""Builds the function that goes on with a frame from the middle of the user's code.
+
+It is the user's code whole, behind a prologue that fills the locals and the stack from one list
+and jumps in. After the code come the stubs: one for a call that was under way, and one for each
+edge on which the frame is handed back to native code.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+from pijit.capture import dialect
+from pijit.capture.assemble import ARGUMENT, assemble
+from pijit.capture.decode import Decoded, Handler, Step
+from pijit.capture.dialect import Real
+from pijit.capture.flow import flow, successors
+from pijit.capture.instructions import Opcode
+from pijit.capture.presence import Edge, Presence, Slot, propagate
+from pijit.errors import CompilerError
+from pijit.runtime import _native
+
+# (code, globals, index, names of the locals passed, whether each stack slot is NULL) -> entry
+Reenter = Callable[
+    [CodeType, dict[str, Any], int, tuple[str, ...], tuple[bool, ...]], Callable[..., Any]
+]
+
+_JUMP = Real("JUMP_FORWARD")
+# This kind of RESUME does not look for signals, which would skip the handlers of inner frames.
+_RESUME = Real("RESUME", 2)
+_WORKING_SLOTS = 6
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A call of `arguments` arguments that the frame makes first, as if from its instruction."""
+
+    arguments: int
+    returns: bool = True
+    discards: bool = False
+
+
+@dataclass(frozen=True)
+class Point:
+    """Where a frame goes on, and the form of its state.
+
+    The state is a list of the locals in the order of `names`, the pending call's arguments from
+    last to first, its callee, and the stack from the top down, with anything in place of a NULL.
+    """
+
+    decoded: Decoded
+    index: int
+    names: tuple[str, ...]
+    nulls: tuple[bool, ...]
+    pending: Pending | None = None
+    reenter_at: int | None = None
+
+    @property
+    def start(self) -> int | None:
+        """The first of the user's instructions to run, unless an exception comes first."""
+        if self.pending is None:
+            return self.index
+        return self.index + 1 if self.pending.returns else None
+
+    @property
+    def start_depth(self) -> int:
+        return len(self.nulls) + (self.pending is not None and not self.pending.discards)
+
+
+_DEPTHS: weakref.WeakKeyDictionary[Decoded, dict[int, int]] = weakref.WeakKeyDictionary()
+
+
+def _depths(decoded: Decoded) -> dict[int, int]:
+    if decoded not in _DEPTHS:
+        states, _ = propagate(decoded, {0: Presence((), frozenset(), frozenset())})
+        _DEPTHS[decoded] = {index: len(state.stack) for index, state in states.items()}
+    return _DEPTHS[decoded]
+
+
+def _handler(point: Point) -> Handler | None:
+    """The handler for the pending call. CPython trusts depths, so a wrong one must stop here."""
+    where = f"instruction {point.index} of {point.decoded.code.co_qualname}"
+    if point.start is not None and point.start_depth != _depths(point.decoded).get(point.start):
+        raise CompilerError(f"a stack of {len(point.nulls)} slots does not fit {where}")
+    for index in (point.index, point.start):
+        if index is not None:
+            handler = point.decoded.steps[index].handler
+            if handler is None or handler.depth <= len(point.nulls):
+                return handler
+    raise CompilerError(f"a stack of {len(point.nulls)} slots is too short for {where}")
+
+
+def _empty_cells(point: Point) -> list[str]:
+    """Cells that were dropped as dead. CPython assumes that a cell, once made, is there."""
+    earlier = point.decoded.instructions[: point.index]
+    made = (each.arg for each in earlier if each.opcode is Opcode.MAKE_CELL)
+    return [name for name in dict.fromkeys((*made, *point.decoded.free)) if name not in point.names]
+
+
+def _prologue(point: Point) -> list[Real]:
+    slots = point.decoded.slots
+    call_slots = point.pending.arguments + 1 if point.pending else 0
+    depth = len(point.nulls) + call_slots
+    state, none = Real("LOAD_FAST", ARGUMENT), dialect.constant(None)
+    real = [state, Real("UNPACK_SEQUENCE", len(point.names) + depth)]
+    # Emptying the list lets each object die when it would have in the original frame.
+    real += [state, none, none, Real("BUILD_SLICE", 2), Real("DELETE_SUBSCR")]
+    real += [Real("DELETE_FAST", ARGUMENT)]
+    real += [Real("STORE_FAST", slots.index(name)) for name in point.names]
+    real += [Real("MAKE_CELL", slots.index(name)) for name in _empty_cells(point)]
+    for position, is_null in enumerate(point.nulls):
+        if is_null:
+            real += [dialect.PUSH_NULL, Real("SWAP", depth - position + 1), Real("POP_TOP")]
+    if point.decoded.suspends:
+        real += [Real("RETURN_GENERATOR"), Real("POP_TOP")]
+    return [*real, _RESUME, _JUMP]
+
+
+def _pending_call(pending: Pending) -> tuple[Real, ...]:
+    # The first argument stands where a method's `self` would.
+    call = dialect.call(pending.arguments - 1)
+    if not pending.returns:
+        return (*call, Real("RAISE_VARARGS", 1))
+    return (*call, *(Real("POP_TOP"),) * pending.discards, _JUMP)
+
+
+def _ways_out(point: Point) -> set[Edge]:
+    """The back edges, a handler's too, and the edges into `reenter_at`."""
+    instructions, graph = point.decoded.instructions, flow(point.decoded)
+    loops = {loop.header: loop.blocks for loop in graph.body.loops()}
+    edges = set()
+    for index, instruction in enumerate(instructions):
+        target = instruction.target
+        if target in loops and instruction.opcode in (Opcode.JUMP, Opcode.BRANCH):
+            if graph.block_of.get(index, target) in loops[target]:
+                edges.add((index, target))
+        if point.reenter_at in graph.block_of and point.reenter_at != point.start:
+            edges.update(
+                (index, s) for s in successors(instructions, index) if s == point.reenter_at
+            )
+    return edges
+
+
+def _can_leave(decoded: Decoded, index: int, state: Presence) -> bool:
+    doubtful = state.possibly_bound - state.surely_bound
+    return Slot.UNKNOWN not in state.stack and not doubtful & flow(decoded).live(index)
+
+
+def _departures(point: Point, handler: Handler | None) -> dict[Edge, Presence]:
+    """The edges on which the whole state is known, and so can be passed to native code."""
+    bound = frozenset((*point.names, *_empty_cells(point)))
+    stack = tuple(Slot.NULL if is_null else Slot.VALUE for is_null in point.nulls)
+    state, starts = Presence(stack, bound, bound), {}
+    if point.start is not None:
+        result = (Slot.VALUE,) * (point.start_depth - len(stack))
+        starts[point.start] = state.with_stack(stack + result)
+    if point.pending is not None and handler is not None:
+        starts[handler.target] = state.caught_by(handler)
+    cut = _ways_out(point)
+    while True:
+        _, states = propagate(point.decoded, starts, cut)
+        # Every way into `reenter_at` shares one stub.
+        shared = [state for (_, target), state in states.items() if target == point.reenter_at]
+        for edge in states:
+            if edge[1] == point.reenter_at:
+                states[edge] = functools.reduce(Presence.join, shared)
+        stuck = {edge for edge, at in states.items() if not _can_leave(point.decoded, edge[1], at)}
+        if not stuck:
+            return states
+        cut -= {edge for edge in cut if edge in stuck or _shares_stub(point, edge, stuck)}
+
+
+def _shares_stub(point: Point, edge: Edge, others: set[Edge]) -> bool:
+    return edge[1] == point.reenter_at and any(target == edge[1] for _, target in others)
+
+
+def _departure(
+    slots: list[int], stack: tuple[Slot, ...], tail_call: Callable[..., Any]
+) -> tuple[Real, ...]:
+    """Returns `tail_call(values)`. The stack stays whole for the handler until the calls end."""
+    # The collector cannot see through a code object, so a strong reference here would leak.
+    real = [dialect.constant(weakref.ref(tail_call)), *dialect.call_on_top(operator.call)]
+    real += map(dialect.load_local, slots)
+    count = len(slots)
+    for position, slot in enumerate(stack):
+        if slot is Slot.VALUE:
+            real.append(Real("COPY", len(stack) - position + 1 + count))
+            count += 1
+    real += [Real("BUILD_TUPLE", count), *dialect.call(0)]
+    for slot in reversed(stack):
+        # Not every CPython can pop a NULL, but all can store one.
+        drop = Real("POP_TOP") if slot is Slot.VALUE else Real("STORE_FAST", ARGUMENT)
+        real += [Real("SWAP", 2), drop]
+    return (*real, Real("RETURN_VALUE"))
+
+
+def continuation(point: Point, globals: dict[str, Any], reenter: Reenter | None) -> FunctionType:
+    decoded, handler = point.decoded, _handler(point)
+    steps, slots = list(decoded.steps), decoded.slots
+    position = steps[point.index].position
+
+    tail_calls = []
+    stubs: dict[tuple[int, Presence], int] = {}
+    if reenter is not None and not decoded.suspends:
+        for (source, target), state in _departures(point, handler).items():
+            if (target, state) not in stubs:
+                names = tuple(name for name in slots if name in state.surely_bound)
+                nulls = tuple(slot is Slot.NULL for slot in state.stack)
+                entry = reenter(decoded.code, globals, target, names, nulls)
+                tail_calls.append(functools.partial(_native.Continue, entry))
+                real = _departure(list(map(slots.index, names)), state.stack, tail_calls[-1])
+                stubs[target, state] = len(steps)
+                steps.append(replace(decoded.steps[target], real=real, jump=None))
+            if target == point.reenter_at and target != point.start:
+                steps[target] = Step((_JUMP,), steps[target].position, jump=stubs[target, state])
+            else:
+                steps[source] = replace(steps[source], jump=stubs[target, state])
+
+    if point.pending is not None:
+        steps.append(Step(_pending_call(point.pending), position, handler, point.start))
+    first = point.index if point.pending is None else len(steps) - 1
+    steps.append(Step(tuple(_prologue(point)), position, jump=first))
+
+    extra_stack = len(slots) + decoded.code.co_stacksize + _WORKING_SLOTS
+    # The prologue stores the real cells, so the closure only has to be of the right length.
+    closure = tuple(CellType() for _ in decoded.free)
+    function = FunctionType(assemble(decoded.code, steps, extra_stack), globals, closure=closure)
+    vars(function)["tail_calls"] = tail_calls
+    return function

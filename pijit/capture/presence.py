@@ -1,0 +1,109 @@
+"""Works out which locals are bound, and which stack slots hold values, as CPython runs on."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from pijit.capture.assemble import stack_effect
+from pijit.capture.decode import Decoded, Handler
+from pijit.capture.flow import successors
+from pijit.capture.instructions import Opcode
+
+
+class Slot(enum.Enum):
+    VALUE = enum.auto()
+    NULL = enum.auto()
+    UNKNOWN = enum.auto()  # either of those, or the state of an exception being handled
+
+
+@dataclass(frozen=True)
+class Presence:
+    stack: tuple[Slot, ...]
+    surely_bound: frozenset[str]
+    possibly_bound: frozenset[str]
+
+    def join(self, other: Presence) -> Presence:
+        pairs = zip(self.stack, other.stack, strict=True)
+        return Presence(
+            tuple(mine if mine is theirs else Slot.UNKNOWN for mine, theirs in pairs),
+            self.surely_bound & other.surely_bound,
+            self.possibly_bound | other.possibly_bound,
+        )
+
+    def local(self, name: str) -> Slot:
+        if name in self.surely_bound:
+            return Slot.VALUE
+        return Slot.UNKNOWN if name in self.possibly_bound else Slot.NULL
+
+    def with_stack(self, stack: tuple[Slot, ...]) -> Presence:
+        return Presence(stack, self.surely_bound, self.possibly_bound)
+
+    def with_local(self, name: str, slot: Slot) -> Presence:
+        surely, possibly = self.surely_bound - {name}, self.possibly_bound - {name}
+        return Presence(
+            self.stack,
+            surely | {name} if slot is Slot.VALUE else surely,
+            possibly if slot is Slot.NULL else possibly | {name},
+        )
+
+    def caught_by(self, handler: Handler) -> Presence:
+        pushed = (Slot.UNKNOWN,) * (1 + handler.pushes_offset)
+        return self.with_stack(self.stack[: handler.depth] + pushed)
+
+
+Edge = tuple[int, int]
+
+
+def _after(decoded: Decoded, index: int, before: Presence, jump: bool) -> Presence:
+    instruction, stack = decoded.instructions[index], before.stack
+    arg = instruction.arg
+    match instruction.opcode:
+        case Opcode.PUSH_NULL:
+            return before.with_stack((*stack, Slot.NULL))
+        case Opcode.SWAP:
+            return before.with_stack((*stack[:-arg], stack[-1], *stack[1 - arg : -1], stack[-arg]))
+        case Opcode.STORE_LOCAL:
+            return before.with_local(arg, stack[-1]).with_stack(stack[:-1])
+        case Opcode.TAKE_LOCAL:
+            return before.with_local(arg, Slot.NULL).with_stack((*stack, before.local(arg)))
+        case Opcode.DELETE_LOCAL:
+            return before.with_local(arg, Slot.NULL)
+        case Opcode.MAKE_CELL:
+            return before.with_local(arg, Slot.VALUE)
+        case Opcode.FOR_ITER:
+            return before.with_stack(stack[: -arg[1]] if jump else (*stack, Slot.VALUE))
+    depth = len(stack) + stack_effect(decoded.steps[index].real, jump)
+    # A call's result may take the place of a NULL. No other instruction overwrites one.
+    kept = stack[: depth - (instruction.opcode in (Opcode.CALL, Opcode.CALL_STAR))]
+    return before.with_stack(kept + (Slot.VALUE,) * (depth - len(kept)))
+
+
+def _edges(decoded: Decoded, index: int, before: Presence) -> Iterator[tuple[int, Presence]]:
+    following = successors(decoded.instructions, index)
+    jumps = decoded.instructions[index].target is not None
+    for number, successor in enumerate(following, 1):
+        yield successor, _after(decoded, index, before, jumps and number == len(following))
+    if handler := decoded.steps[index].handler:
+        yield handler.target, before.caught_by(handler)
+
+
+def propagate(
+    decoded: Decoded, starts: dict[int, Presence], cut: Collection[Edge] = ()
+) -> tuple[dict[int, Presence], dict[Edge, Presence]]:
+    """The state before each instruction that is reached, and on each cut edge that is."""
+    before, at_cuts, pending = dict(starts), {}, set(starts)
+    while pending:
+        index = min(pending)
+        pending.remove(index)
+        for successor, state in _edges(decoded, index, before[index]):
+            if (index, successor) in cut:
+                at_cuts[index, successor] = state
+                continue
+            known = before.get(successor)
+            joined = state if known is None else known.join(state)
+            if joined != known:
+                before[successor] = joined
+                pending.add(successor)
+    return before, at_cuts

@@ -1,0 +1,91 @@
+/* What the files on the way into a compiled call share: guards, dispatch, the hook, the stack. */
+#ifndef PIJIT_FRONT_H
+#define PIJIT_FRONT_H
+
+#include "pijit.h"
+
+/* guards.c */
+
+typedef struct {
+    struct GuardStep *steps;
+    Py_ssize_t length;
+} GuardProgram;
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *source; /* the constructor's arguments, which own every object that a step names */
+    GuardProgram all, stable;
+    Py_ssize_t register_count, argument_count, input_count;
+    Py_ssize_t *inputs; /* the register of each input */
+    Py_ssize_t *pinned; /* for each input, whether a recheck must find the same object again */
+} Guards;
+
+extern PyTypeObject pijit_GuardsType;
+
+/* Fills the registers with borrowed references. Gives the first test that fails, or -1. */
+Py_ssize_t pijit_first_failure(const GuardProgram *program, PyObject *const *arguments,
+                               PyObject **registers);
+
+/* quiet.c */
+
+int pijit_quiet_init(void);
+
+/* hook.c */
+
+/* Is shown a frame's arguments before it starts. Gives 0 to let CPython run the frame, 1 to take
+   the call over, or -1 with an error set. */
+typedef int (*FrameDecision)(PyObject *context, PyObject *arguments);
+
+/* Calls a Python function with the hook armed for its frame. If the call is taken over, sets
+   `*taken` to a new tuple of the arguments and gives NULL with no error set. */
+PyObject *pijit_intercept(PyObject *function, PyObject *const *args, size_t nargsf,
+                          PyObject *kwnames, FrameDecision decide, PyObject *context,
+                          PyObject **taken);
+
+/* Whether a debugger, a coverage tool or a trace function expects to see every line. */
+int pijit_is_traced(PyThreadState *thread);
+
+/* How many more Python frames the recursion limit allows. */
+int pijit_frames_left(PyThreadState *thread);
+
+/* What CPython believes about the C stack: a budget on 3.12 and 3.13, addresses from 3.14. */
+typedef struct {
+    int budget;
+    uintptr_t top, soft_limit, hard_limit;
+} StackLimits;
+
+int pijit_stack_budget_is_low(PyThreadState *thread);
+StackLimits pijit_move_stack_limits(PyThreadState *thread, char *low, size_t size);
+void pijit_restore_stack_limits(PyThreadState *thread, StackLimits limits);
+
+/* stack.c */
+
+typedef enum {
+    STACK_ROOMY,
+    STACK_BORROWED, /* on an extra segment, where native code cannot tell how much room it has */
+    STACK_FULL,
+} StackState;
+
+StackState pijit_stack_state(PyThreadState *thread);
+PyObject *pijit_call_on_new_stack(PyObject *callable, PyObject *const *args, size_t nargsf,
+                                  PyObject *kwnames);
+
+/* trampoline.c */
+
+extern PyTypeObject pijit_ContinueType;
+
+PyObject *pijit_continue(PyObject *callable, PyObject *arguments);
+/* Makes tail calls until the result is not a Continue. Steals `result`, which may be NULL. */
+PyObject *pijit_finish(PyObject *result);
+int pijit_trampoline_init(PyObject *module);
+
+static inline PyObject *pijit_tuple(PyObject *const *items, Py_ssize_t count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (Py_ssize_t i = 0; tuple && i < count; i++)
+        PyTuple_SET_ITEM(tuple, i, Py_NewRef(items[i]));
+    return tuple;
+}
+
+static inline PyObject **pijit_items(PyObject *tuple) { return ((PyTupleObject *)tuple)->ob_item; }
+
+#endif

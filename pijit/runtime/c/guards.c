@@ -1,0 +1,423 @@
+/* Runs the loads and tests that runtime/guards.py builds, without allocating or running Python. */
+#include "front.h"
+
+#include <structmember.h>
+
+/* Loads come first. Each gives NULL, never an error, when its operand is not what it needs. */
+#define GUARD_KINDS(X)                                                                             \
+    X(argument) X(constant) X(lookup) X(global) X(cell) X(item) X(attribute) X(class_attribute)    \
+    X(member) X(code) X(defaults) X(kwdefaults) X(self) X(is) X(has_class) X(missing) X(present)   \
+    X(equals) X(length) X(keys) X(fits_int64) X(same) X(array) X(size_rule) X(same_size)
+
+#define AS_ENUM(name) GUARD_##name,
+#define AS_TEXT(name) #name,
+typedef enum { GUARD_KINDS(AS_ENUM) GUARD_KIND_COUNT } GuardKind;
+static const char *const kind_names[] = {GUARD_KINDS(AS_TEXT)};
+
+typedef struct GuardStep {
+    GuardKind kind;
+    int target; /* negative for a test */
+    int operands[2];
+    PyObject *objects[3];
+    Py_ssize_t *numbers;
+} GuardStep;
+
+static inline PyObject *lookup(PyObject *dict, PyObject *key) {
+    if (!dict || !PyDict_Check(dict))
+        return NULL;
+    PyObject *value = PyDict_GetItemWithError(dict, key);
+    if (!value)
+        PyErr_Clear();
+    return value;
+}
+
+/* Where an object keeps the slot of this name, if its class has one. */
+static PyObject **find_member(PyObject *owner, PyObject *name) {
+    PyObject *found = _PyType_Lookup(Py_TYPE(owner), name);
+    if (!found || !Py_IS_TYPE(found, &PyMemberDescr_Type) ||
+        !PyObject_TypeCheck(owner, PyDescr_TYPE(found)))
+        return NULL;
+    PyMemberDef *member = ((PyMemberDescrObject *)found)->d_member;
+    int is_object = member->type == T_OBJECT || member->type == T_OBJECT_EX;
+    return is_object ? (PyObject **)((char *)owner + member->offset) : NULL;
+}
+
+static inline PyObject *or_none(PyObject *value) { return value ? value : Py_None; }
+
+static PyObject *load_member(PyObject *owner, PyObject *name) {
+    PyObject **slot = find_member(owner, name);
+    return slot ? or_none(*slot) : NULL;
+}
+
+static PyObject *load_attribute(PyObject *owner, PyObject *name) {
+    if (PyModule_CheckExact(owner))
+        return lookup(PyModule_GetDict(owner), name);
+    PyObject **slot = find_member(owner, name);
+    if (slot)
+        return *slot;
+    PyObject **dict = _PyObject_GetDictPtr(owner);
+    return dict ? lookup(*dict, name) : NULL;
+}
+
+static PyObject *load_item(PyObject *sequence, Py_ssize_t index) {
+    if (!PyTuple_Check(sequence) && !PyList_Check(sequence))
+        return NULL;
+    Py_ssize_t length = Py_SIZE(sequence), position = index < 0 ? index + length : index;
+    return position >= 0 && position < length ? PySequence_Fast_ITEMS(sequence)[position] : NULL;
+}
+
+static inline Py_ALWAYS_INLINE PyObject *load(const GuardStep *step, PyObject *const *arguments,
+                                              PyObject *const *registers) {
+    PyObject *const *objects = step->objects;
+    PyObject *value;
+    switch (step->kind) {
+    case GUARD_argument: return arguments[step->numbers[0]];
+    case GUARD_constant: return objects[0];
+    case GUARD_global:
+        value = lookup(objects[1], objects[0]);
+        return value ? value : lookup(objects[2], objects[0]);
+    case GUARD_class_attribute: return _PyType_Lookup((PyTypeObject *)objects[1], objects[0]);
+    default: break;
+    }
+    if (!(value = registers[step->operands[0]]))
+        return NULL;
+    switch (step->kind) {
+    case GUARD_lookup: return lookup(value, objects[0]);
+    case GUARD_cell: return PyCell_Check(value) ? PyCell_GET(value) : NULL;
+    case GUARD_item: return load_item(value, step->numbers[0]);
+    case GUARD_attribute: return load_attribute(value, objects[0]);
+    case GUARD_code: return PyFunction_Check(value) ? PyFunction_GET_CODE(value) : NULL;
+    case GUARD_defaults:
+        return PyFunction_Check(value) ? or_none(PyFunction_GET_DEFAULTS(value)) : NULL;
+    case GUARD_kwdefaults:
+        return PyFunction_Check(value) ? or_none(PyFunction_GET_KW_DEFAULTS(value)) : NULL;
+    case GUARD_self:
+        if (PyCFunction_Check(value))
+            return or_none(PyCFunction_GET_SELF(value));
+        return load_member(value, objects[0]);
+    default: return load_member(value, objects[0]);
+    }
+}
+
+static int equals(PyObject *a, PyObject *b);
+
+static int items_equal(PyObject *const *a, PyObject *const *b, Py_ssize_t count) {
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (!equals(a[i], b[i]))
+            return 0;
+    return 1;
+}
+
+/* Ranges are equal when they give the same items, but a program can also read their bounds. */
+static int bounds_equal(PyObject *a, PyObject *b) {
+    for (PyMemberDef *member = Py_TYPE(a)->tp_members; member->name; member++)
+        if (!equals(*(PyObject **)((char *)a + member->offset),
+                    *(PyObject **)((char *)b + member->offset)))
+            return 0;
+    return 1;
+}
+
+static int bits_equal(PyObject *a, PyObject *b) {
+    npy_clongdouble bits[2];
+    memset(bits, 0, sizeof bits);
+    PyArray_ScalarAsCtype(a, &bits[0]);
+    PyArray_ScalarAsCtype(b, &bits[1]);
+    return !memcmp(&bits[0], &bits[1], sizeof bits[0]);
+}
+
+#define SAME_FIELD(type, field, a, b)                                                              \
+    !memcmp(&((type *)(a))->field, &((type *)(b))->field, sizeof((type *)(a))->field)
+
+static int equals(PyObject *a, PyObject *b) {
+    if (a == b)
+        return 1;
+    if (Py_TYPE(a) != Py_TYPE(b))
+        return 0;
+    if (!PyLong_CheckExact(a) && !PyUnicode_CheckExact(a)) {
+        if (PyTuple_Check(a))
+            return Py_SIZE(a) == Py_SIZE(b) &&
+                   items_equal(pijit_items(a), pijit_items(b), Py_SIZE(a));
+        if (PyFloat_Check(a))
+            return SAME_FIELD(PyFloatObject, ob_fval, a, b);
+        if (PyComplex_Check(a))
+            return SAME_FIELD(PyComplexObject, cval, a, b);
+        if (PySlice_Check(a) || PyRange_Check(a))
+            return bounds_equal(a, b);
+        if (PyArray_IsScalar(a, Inexact))
+            return bits_equal(a, b);
+    }
+    int equal = PyObject_RichCompareBool(a, b, Py_EQ);
+    if (equal < 0)
+        PyErr_Clear();
+    return equal > 0;
+}
+
+static Py_ssize_t length_of(PyObject *value) {
+    if (PyTuple_Check(value) || PyList_Check(value) || PyBytes_Check(value))
+        return Py_SIZE(value);
+    if (PyDict_Check(value))
+        return PyDict_GET_SIZE(value);
+    if (PyType_HasFeature(Py_TYPE(value), Py_TPFLAGS_HEAPTYPE) &&
+        !PyType_HasFeature(Py_TYPE(value), Py_TPFLAGS_IMMUTABLETYPE))
+        return -1; /* its __len__ may be Python code */
+    Py_ssize_t length = PyObject_Size(value);
+    if (length < 0)
+        PyErr_Clear();
+    return length;
+}
+
+static int has_keys(PyObject *dict, PyObject *keys) {
+    if (!PyDict_Check(dict) || PyDict_GET_SIZE(dict) != PyTuple_GET_SIZE(keys))
+        return 0;
+    PyObject *key;
+    for (Py_ssize_t position = 0, i = 0; PyDict_Next(dict, &position, &key, NULL); i++)
+        if (!equals(key, PyTuple_GET_ITEM(keys, i)))
+            return 0;
+    return 1;
+}
+
+static int fits_int64(PyObject *value) {
+    int overflow = 1;
+    if (PyLong_Check(value))
+        PyLong_AsLongLongAndOverflow(value, &overflow);
+    return !overflow;
+}
+
+/* `numbers` holds the rank, the count of dense axes, writeability, the sizes and the order. */
+static int array_matches(PyObject *value, PyArray_Descr *dtype, const Py_ssize_t *numbers) {
+    PyArrayObject *array = (PyArrayObject *)value;
+    int ndim = (int)numbers[0], first_dense = ndim - (int)numbers[1], is_empty = 0;
+    const Py_ssize_t *shape = numbers + 3, *order = shape + ndim;
+    if (!pijit_is_array(value, dtype->type_num, ndim) || !PyArray_ISWRITEABLE(array) != !numbers[2])
+        return 0;
+    const npy_intp *sizes = PyArray_DIMS(array), *strides = PyArray_STRIDES(array);
+    for (int axis = 0; axis < ndim; axis++) {
+        if (shape[axis] >= 0 && shape[axis] != sizes[axis])
+            return 0;
+        is_empty |= sizes[axis] == 0;
+    }
+    if (is_empty)
+        return 1;
+    npy_intp packed = PyDataType_ELSIZE(dtype), inner = 0;
+    for (int position = ndim - 1; position >= 0; position--) {
+        npy_intp size = sizes[order[position]], stride = strides[order[position]];
+        if (size == 1)
+            continue;
+        if (position >= first_dense && stride != packed)
+            return 0;
+        packed *= size;
+        if (stride && Py_ABS(stride) < inner)
+            return 0;
+        inner = stride ? Py_ABS(stride) : inner;
+    }
+    return 1;
+}
+
+static inline npy_intp size_on(PyObject *value, Py_ssize_t axis) {
+    PyArrayObject *array = (PyArrayObject *)value;
+    int has_axis = value && PyArray_Check(value) && axis >= 0 && axis < PyArray_NDIM(array);
+    return has_axis ? PyArray_DIM(array, (int)axis) : -1;
+}
+
+static inline Py_ALWAYS_INLINE int holds(const GuardStep *step, PyObject *const *registers) {
+    PyObject *value = registers[step->operands[0]], *expected = step->objects[0], *other;
+    const Py_ssize_t *numbers = step->numbers;
+    npy_intp size;
+    if (!value)
+        return step->kind == GUARD_missing;
+    switch (step->kind) {
+    case GUARD_is: return value == expected;
+    case GUARD_has_class: return (PyObject *)Py_TYPE(value) == expected;
+    case GUARD_present: return 1;
+    case GUARD_equals: return value == expected || equals(value, expected);
+    case GUARD_length: return length_of(value) == numbers[0];
+    case GUARD_keys: return has_keys(value, expected);
+    case GUARD_fits_int64: return fits_int64(value);
+    case GUARD_same:
+        other = registers[step->operands[1]];
+        return other && (value == other) == numbers[0];
+    case GUARD_array: return array_matches(value, (PyArray_Descr *)expected, numbers);
+    case GUARD_size_rule:
+        size = size_on(value, numbers[0]);
+        return size >= 0 && size >= numbers[1] && size <= numbers[2] &&
+               (numbers[3] <= 1 || size % numbers[3] == numbers[4]);
+    case GUARD_same_size:
+        size = size_on(value, numbers[0]);
+        return size >= 0 && size == size_on(registers[step->operands[1]], numbers[1]);
+    default: return 0;
+    }
+}
+
+Py_ssize_t pijit_first_failure(const GuardProgram *program, PyObject *const *arguments,
+                               PyObject **registers) {
+    const GuardStep *step = program->steps, *end = step + program->length;
+    for (Py_ssize_t passed = 0; step < end; step++) {
+        if (step->target >= 0)
+            registers[step->target] = load(step, arguments, registers);
+        else if (LIKELY(holds(step, registers)))
+            passed++;
+        else
+            return passed;
+    }
+    return -1;
+}
+
+int pijit_recheck(Call *call) {
+    Guards *guards = (Guards *)call->guards;
+    if (!pijit_fp_quiet())
+        return 0;
+    if (!guards)
+        return 1;
+    PyObject *registers[guards->register_count + 1];
+    if (pijit_first_failure(&guards->stable, call->arguments, registers) >= 0)
+        return 0;
+    for (Py_ssize_t i = 0; i < guards->input_count; i++)
+        if (guards->pinned[i] && registers[guards->inputs[i]] != call->inputs[i])
+            return 0;
+    return 1;
+}
+
+/* Notes what every step gives now, as new references. The running code may itself have made a
+   guard false, so a poll compares two of these and does not ask whether the guards hold. */
+static void observe(Guards *guards, PyObject *const *arguments, PyObject **seen) {
+    PyObject *registers[guards->register_count + 1];
+    for (Py_ssize_t i = 0; i < guards->all.length; i++) {
+        const GuardStep *step = &guards->all.steps[i];
+        if (step->target >= 0)
+            seen[i] = Py_XNewRef(registers[step->target] = load(step, arguments, registers));
+        else
+            seen[i] = PyBool_FromLong(holds(step, registers));
+    }
+}
+
+int pijit_poll(Call *call) {
+    Guards *guards = (Guards *)call->guards;
+    Py_ssize_t length = guards ? guards->all.length : 0;
+    PyObject *before[length + 1], *after[length + 1];
+    if (guards)
+        observe(guards, call->arguments, before);
+    PyEval_RestoreThread(PyEval_SaveThread());
+    int status = PyErr_CheckSignals();
+    if (status == 0 && guards) {
+        status = !pijit_fp_quiet();
+        observe(guards, call->arguments, after);
+        for (Py_ssize_t i = 0; i < length; i++) {
+            status |= before[i] != after[i];
+            Py_XDECREF(after[i]);
+        }
+    }
+    for (Py_ssize_t i = 0; i < length; i++)
+        Py_XDECREF(before[i]);
+    return status;
+}
+
+static Py_ssize_t *read_numbers(PyObject *tuple) {
+    Py_ssize_t *numbers = PyMem_Calloc(PyTuple_GET_SIZE(tuple) + 1, sizeof *numbers);
+    if (!numbers)
+        return (Py_ssize_t *)PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(tuple); i++) {
+        numbers[i] = PyNumber_AsSsize_t(PyTuple_GET_ITEM(tuple, i), PyExc_OverflowError);
+        if (numbers[i] == -1 && PyErr_Occurred()) {
+            PyMem_Free(numbers);
+            return NULL;
+        }
+    }
+    return numbers;
+}
+
+static int read_step(Guards *guards, GuardStep *step, PyObject *description) {
+    const char *name;
+    PyObject *operands, *objects, *numbers;
+    if (!PyArg_ParseTuple(description, "siO!O!O!", &name, &step->target, &PyTuple_Type, &operands,
+                          &PyTuple_Type, &objects, &PyTuple_Type, &numbers) ||
+        !PyArg_ParseTuple(operands, "|ii", &step->operands[0], &step->operands[1]) ||
+        !PyArg_ParseTuple(objects, "|OOO", &step->objects[0], &step->objects[1],
+                          &step->objects[2]) ||
+        !(step->numbers = read_numbers(numbers)))
+        return -1;
+    while (strcmp(name, kind_names[step->kind]))
+        if (++step->kind == GUARD_KIND_COUNT) {
+            PyErr_Format(PyExc_ValueError, "no guard is called %s", name);
+            return -1;
+        }
+    guards->register_count = Py_MAX(guards->register_count, step->target + 1);
+    if (step->kind == GUARD_argument)
+        guards->argument_count = Py_MAX(guards->argument_count, step->numbers[0] + 1);
+    return 0;
+}
+
+static int read_program(Guards *guards, GuardProgram *program, PyObject *steps) {
+    if (!(program->steps = PyMem_Calloc(PyTuple_GET_SIZE(steps) + 1, sizeof(GuardStep)))) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    program->length = PyTuple_GET_SIZE(steps);
+    for (Py_ssize_t i = 0; i < program->length; i++)
+        if (read_step(guards, &program->steps[i], PyTuple_GET_ITEM(steps, i)) < 0)
+            return -1;
+    return 0;
+}
+
+static void free_program(GuardProgram *program) {
+    for (Py_ssize_t i = 0; i < program->length; i++)
+        PyMem_Free(program->steps[i].numbers);
+    PyMem_Free(program->steps);
+}
+
+static PyObject *guards_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
+    PyObject *all, *stable, *inputs, *pinned;
+    if (!PyArg_ParseTuple(args, "O!O!O!O!", &PyTuple_Type, &all, &PyTuple_Type, &stable,
+                          &PyTuple_Type, &inputs, &PyTuple_Type, &pinned))
+        return NULL;
+    Guards *self = (Guards *)type->tp_alloc(type, 0);
+    if (!self)
+        return NULL;
+    self->source = Py_NewRef(args);
+    self->input_count = PyTuple_GET_SIZE(inputs);
+    if (read_program(self, &self->all, all) < 0 || read_program(self, &self->stable, stable) < 0 ||
+        !(self->inputs = read_numbers(inputs)) || !(self->pinned = read_numbers(pinned)))
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static int guards_traverse(Guards *self, visitproc visit, void *arg) {
+    Py_VISIT(self->source);
+    return 0;
+}
+
+static void guards_dealloc(Guards *self) {
+    PyObject_GC_UnTrack(self);
+    free_program(&self->all);
+    free_program(&self->stable);
+    PyMem_Free(self->inputs);
+    PyMem_Free(self->pinned);
+    Py_XDECREF(self->source);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyObject *guards_first_failure(Guards *self, PyObject *arguments) {
+    if (!PyTuple_Check(arguments) || PyTuple_GET_SIZE(arguments) < self->argument_count)
+        return PyErr_Format(PyExc_TypeError, "expected a tuple of %zd arguments",
+                            self->argument_count);
+    PyObject *registers[self->register_count + 1];
+    Py_ssize_t failure = pijit_first_failure(&self->all, pijit_items(arguments), registers);
+    return failure < 0 ? Py_NewRef(Py_None) : PyLong_FromSsize_t(failure);
+}
+
+static PyMethodDef guards_methods[] = {
+    {"first_failure", (PyCFunction)guards_first_failure, METH_O,
+     "The number of the first test that these arguments fail, or None."},
+    {NULL},
+};
+
+PyTypeObject pijit_GuardsType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "pijit.runtime._native.Guards",
+    .tp_doc = "What must be true of a call for one variant of native code to serve it.",
+    .tp_basicsize = sizeof(Guards),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_new = guards_new,
+    .tp_traverse = (traverseproc)guards_traverse,
+    .tp_dealloc = (destructor)guards_dealloc,
+    .tp_methods = guards_methods,
+};

@@ -1,0 +1,126 @@
+/* Decides whether floating-point errors can only be warned of or ignored, as native code needs.
+   Both answers it rests on are cached, so asking again takes a few comparisons of pointers. */
+#include "front.h"
+
+typedef enum { ERRORS_LOUD, ERRORS_WARNED, ERRORS_IGNORED } ErrorState;
+
+static PyObject *errstate_variable, *geterr, *warnings_dict, *filters_name;
+static PyObject *get_filters; /* set only where each context has filters of its own */
+
+static PyObject *known_errstate, *known_filters;
+static ErrorState known_state;
+static int known_filters_raise;
+
+static int is_text(PyObject *value, const char *text) {
+    return value && PyUnicode_Check(value) && !PyUnicode_CompareWithASCIIString(value, text);
+}
+
+static ErrorState read_errstate(void) {
+    static const char *const tracked[] = {"divide", "over", "invalid"};
+    PyObject *modes = PyObject_CallNoArgs(geterr);
+    if (!modes) {
+        PyErr_Clear();
+        return ERRORS_LOUD;
+    }
+    int is_quiet = is_text(PyDict_GetItemString(modes, "under"), "ignore"), warns = 0;
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(tracked); i++) {
+        PyObject *mode = PyDict_GetItemString(modes, tracked[i]);
+        warns |= is_text(mode, "warn");
+        is_quiet &= is_text(mode, "warn") || is_text(mode, "ignore");
+    }
+    Py_DECREF(modes);
+    return !is_quiet ? ERRORS_LOUD : warns ? ERRORS_WARNED : ERRORS_IGNORED;
+}
+
+static ErrorState error_state(void) {
+    PyObject *errstate;
+    if (UNLIKELY(PyContextVar_Get(errstate_variable, Py_None, &errstate) < 0)) {
+        PyErr_Clear();
+        return ERRORS_LOUD;
+    }
+    if (LIKELY(errstate == known_errstate)) {
+        Py_DECREF(errstate);
+        return known_state;
+    }
+    /* Another thread may run during the read, so the cache changes only after it. */
+    ErrorState state = read_errstate();
+    known_state = state;
+    Py_XSETREF(known_errstate, errstate);
+    return state;
+}
+
+/* Whether some RuntimeWarning may meet an "error" filter before one that catches them all. */
+static int may_raise(PyObject *filters) {
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(filters); i++) {
+        PyObject *filter = PyTuple_GET_ITEM(filters, i);
+        if (!PyTuple_Check(filter) || PyTuple_GET_SIZE(filter) != 5)
+            return 1;
+        PyObject **parts = pijit_items(filter); /* action, message, category, module, line */
+        int applies = PyObject_IsSubclass(PyExc_RuntimeWarning, parts[2]);
+        if (applies < 0)
+            PyErr_Clear();
+        if (!applies)
+            continue;
+        if (is_text(parts[0], "error"))
+            return 1;
+        if (parts[1] == Py_None && parts[3] == Py_None && PyLong_CheckExact(parts[4]) &&
+            PyObject_Not(parts[4]))
+            return 0;
+    }
+    return is_text(PyDict_GetItemString(warnings_dict, "defaultaction"), "error");
+}
+
+static int filters_raise(PyObject *filters) {
+    if (UNLIKELY(!filters || !PyList_Check(filters))) {
+        PyErr_Clear();
+        return 1;
+    }
+    Py_ssize_t count = PyList_GET_SIZE(filters), same = 0;
+    if (LIKELY(known_filters && count == PyTuple_GET_SIZE(known_filters))) {
+        while (same < count && PyList_GET_ITEM(filters, same) == pijit_items(known_filters)[same])
+            same++;
+        if (LIKELY(same == count))
+            return known_filters_raise;
+    }
+    PyObject *copy = PyList_AsTuple(filters);
+    if (!copy) {
+        PyErr_Clear();
+        return 1;
+    }
+    int raises = may_raise(copy);
+    known_filters_raise = raises;
+    Py_XSETREF(known_filters, copy);
+    return raises;
+}
+
+int pijit_fp_quiet(void) {
+    ErrorState state = error_state();
+    if (state != ERRORS_WARNED)
+        return state == ERRORS_IGNORED;
+    PyObject *filters = get_filters
+                            ? PyObject_CallNoArgs(get_filters)
+                            : Py_XNewRef(PyDict_GetItemWithError(warnings_dict, filters_name));
+    int raises = filters_raise(filters);
+    Py_XDECREF(filters);
+    return !raises;
+}
+
+static PyObject *import_from(const char *module_name, const char *name) {
+    PyObject *module = PyImport_ImportModule(module_name);
+    PyObject *value = module ? PyObject_GetAttrString(module, name) : NULL;
+    Py_XDECREF(module);
+    return value;
+}
+
+int pijit_quiet_init(void) {
+    if (!(errstate_variable = import_from("numpy._core.umath", "_extobj_contextvar")) ||
+        !(geterr = import_from("numpy", "geterr")) ||
+        !(warnings_dict = import_from("warnings", "__dict__")) ||
+        !(filters_name = PyUnicode_InternFromString("filters")))
+        return -1;
+    PyObject *by_context = PyObject_GetAttrString(PySys_GetObject("flags"), "context_aware_warnings");
+    int is_by_context = by_context && PyObject_IsTrue(by_context) > 0;
+    Py_XDECREF(by_context);
+    PyErr_Clear();
+    return is_by_context && !(get_filters = import_from("warnings", "_get_filters")) ? -1 : 0;
+}

@@ -1,0 +1,98 @@
+/* Tail calls, which let a call pass between native and resumed code without the stack growing. */
+#include "front.h"
+
+#include <structmember.h>
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *callable, *arguments;
+} Continue;
+
+PyObject *pijit_continue(PyObject *callable, PyObject *arguments) {
+    Continue *self = PyObject_GC_New(Continue, &pijit_ContinueType);
+    if (!self)
+        return NULL;
+    self->callable = Py_NewRef(callable);
+    self->arguments = Py_NewRef(arguments);
+    PyObject_GC_Track(self);
+    return (PyObject *)self;
+}
+
+static PyObject *continue_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
+    PyObject *callable, *arguments;
+    if (!PyArg_ParseTuple(args, "OO!:Continue", &callable, &PyTuple_Type, &arguments))
+        return NULL;
+    return pijit_continue(callable, arguments);
+}
+
+static int continue_traverse(Continue *self, visitproc visit, void *arg) {
+    Py_VISIT(self->callable);
+    Py_VISIT(self->arguments);
+    return 0;
+}
+
+static void continue_dealloc(Continue *self) {
+    PyObject_GC_UnTrack(self);
+    Py_DECREF(self->callable);
+    Py_DECREF(self->arguments);
+    PyObject_GC_Del(self);
+}
+
+static PyMemberDef continue_members[] = {
+    {"callable", T_OBJECT_EX, offsetof(Continue, callable), READONLY},
+    {"args", T_OBJECT_EX, offsetof(Continue, arguments), READONLY},
+    {NULL},
+};
+
+PyTypeObject pijit_ContinueType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "pijit.runtime._native.Continue",
+    .tp_doc = "A result that stands for the result of callable(*args).",
+    .tp_basicsize = sizeof(Continue),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_new = continue_new,
+    .tp_traverse = (traverseproc)continue_traverse,
+    .tp_dealloc = (destructor)continue_dealloc,
+    .tp_members = continue_members,
+};
+
+static PyObject *call(PyObject *callable, PyObject *const *args, size_t count) {
+    if (UNLIKELY(pijit_stack_state(PyThreadState_Get()) == STACK_FULL))
+        return pijit_call_on_new_stack(callable, args, count, NULL);
+    return PyObject_Vectorcall(callable, args, count, NULL);
+}
+
+PyObject *pijit_finish(PyObject *result) {
+    while (result && Py_IS_TYPE(result, &pijit_ContinueType)) {
+        Continue *next = (Continue *)result;
+        result = call(next->callable, pijit_items(next->arguments), Py_SIZE(next->arguments));
+        Py_DECREF(next);
+    }
+    return result;
+}
+
+static PyObject *trampoline(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (count < 1)
+        return PyErr_Format(PyExc_TypeError, "trampoline() needs something to call");
+    return pijit_finish(call(args[0], args + 1, count - 1));
+}
+
+static PyObject *throw(PyObject *module, PyObject *error) {
+    if (!PyExceptionInstance_Check(error))
+        return PyErr_Format(PyExc_TypeError, "throw() needs an exception");
+    PyErr_Restore(Py_NewRef(Py_TYPE(error)), Py_NewRef(error), PyException_GetTraceback(error));
+    return NULL;
+}
+
+static PyMethodDef functions[] = {
+    {"trampoline", (PyCFunction)(void (*)(void))trampoline, METH_FASTCALL,
+     "Calls callable(*args), and then each Continue that results."},
+    {"throw", throw, METH_O, "Raises an exception as it is: `raise` would replace its context."},
+    {NULL},
+};
+
+int pijit_trampoline_init(PyObject *module) {
+    if (PyModule_AddType(module, &pijit_ContinueType) < 0)
+        return -1;
+    return PyModule_AddFunctions(module, functions);
+}
