@@ -16,6 +16,7 @@ from pijit.codegen.math.integers import BOOL_OPS, INTEGER_OPS
 from pijit.codegen.math.lanes import Lanes, Value
 from pijit.codegen.math.ledger import Ledger, either
 from pijit.codegen.math.reals import REAL_OPS
+from pijit.codegen.math.routines import vector_routine
 from pijit.codegen.math.terms import BOOL, Pair, Term, parts, unwrap, wrap
 from pijit.ir.ops.elementwise import UFUNCS
 from pijit.ir.types import DType
@@ -86,8 +87,11 @@ def _compute(
         return libm(ledger, attrs["name"], *terms).value
     if name == "ufunc":
         ufunc = getattr(importlib.import_module(attrs["module"]), attrs["name"])
+        name = f"{attrs['module']}.{attrs['name']}"
     else:
         ufunc = UFUNCS[name]
+    if ledger.lanes and (value := vector_routine(ledger, name, ufunc, *terms)):
+        return unwrap(value)
     if not ledger.lanes and dtypes[0] == np.float64 and (routine := libm_name(name)):
         return libm(ledger, routine, *terms).value
     return unwrap(inner_loop(ledger, ufunc, *terms))

@@ -1,0 +1,149 @@
+"""The transcendental functions that have vector code of their own.
+
+A formula covers ordinary arguments without a branch, and marks the lanes that are hard for it:
+overflow, poles, huge angles. Those go to the ufunc's own loop, so special values and errors are
+NumPy's, and no lane's result depends on its neighbours. Every formula needs a fused multiply-add.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from pijit.codegen.math import error_functions, exponentials, powers, reals, trigonometry
+from pijit.codegen.math.foreign import patched
+from pijit.codegen.math.host import host
+from pijit.codegen.math.ledger import Ledger
+from pijit.codegen.math.terms import Pair, Term, dtype_of, parts
+
+Formula = Callable[..., tuple[Any, Term | None]]
+
+_REAL: dict[str, Formula] = {
+    "exp": exponentials.exp,
+    "exp2": exponentials.exp2,
+    "expm1": exponentials.expm1,
+    "sinh": exponentials.sinh,
+    "cosh": exponentials.cosh,
+    "tanh": exponentials.tanh,
+    "log": exponentials.log,
+    "log2": exponentials.log2,
+    "log10": exponentials.log10,
+    "log1p": exponentials.log1p,
+    "logaddexp": exponentials.logaddexp,
+    "power": powers.power,
+    "hypot": powers.hypot,
+    "cbrt": powers.cbrt,
+    "sin": trigonometry.sin,
+    "cos": trigonometry.cos,
+    "tan": trigonometry.tan,
+    "arcsin": trigonometry.arcsin,
+    "arccos": trigonometry.arccos,
+    "arctan": trigonometry.arctan,
+    "arctan2": trigonometry.arctan2,
+    "scipy.special.expit": exponentials.expit,
+    "scipy.special.erf": error_functions.erf,
+    "scipy.special.erfc": error_functions.erfc,
+    "scipy.special.ndtr": error_functions.ndtr,
+}
+
+_COMPLEX: dict[str, Formula] = {
+    "absolute": lambda z: powers.hypot(*z),
+    "exp": trigonometry.complex_exp,
+}
+
+
+def vector_routine(ledger: Ledger, name: str, ufunc: np.ufunc, *operands: Any) -> Any:
+    """The op's value, or None if it has no vector code."""
+    formula = (_COMPLEX if isinstance(operands[0], tuple) else _REAL).get(name)
+    if formula is None or not host().fma:
+        return None
+    # There NumPy's routine is itself nearly 4 ULP out, which leaves no room for another's error.
+    if formula is trigonometry.tan and operands[0].bits == 32 and host().avx512:
+        return None
+    if formula is powers.power and operands[1].uniform:
+        return _uniform_power(ledger, *operands)
+    return _called(ledger, name, ufunc, formula, operands)
+
+
+def _applied(ledger: Ledger, ufunc: np.ufunc, formula: Formula, operands: Any) -> Any:
+    value, hard = formula(*operands)
+    return value if hard is None else patched(ledger, value, hard, ufunc, *operands)
+
+
+def _called(ledger: Ledger, name: str, ufunc: np.ufunc, formula: Formula, operands: Any) -> Any:
+    """Call the module's one copy of a formula, which LLVM may inline."""
+    function, builder = ledger.function, ledger.function.builder
+    flat = [part for operand in operands for part in parts(operand)]
+    if ledger.mask:
+        # Lanes that are off get an argument that is ordinary for every formula.
+        flat = [ledger.mask.pick(part, 0.5) for part in flat]
+    kind, dtype = flat[0].value.type, flat[0].dtype
+    symbol = f"{name}.{dtype_of(operands[0])}x{ledger.lanes}.{ledger.errors}"
+    callee = function.module.globals.get(symbol)
+    if callee is None:
+        paired = formula is trigonometry.complex_exp
+        result = ir.LiteralStructType([kind, kind]) if paired else kind
+        child = function.child(symbol, result, [kind] * len(flat))
+        inner = Ledger(child, ledger.lanes, None, child.note_fp)
+        inner.errors = ledger.errors
+        terms = [Term(child.builder, argument, dtype) for argument in child.arguments]
+        value = _applied(
+            inner, ufunc, formula, terms if len(operands) == len(flat) else [(*terms,)]
+        )
+        child.builder.ret(_packed(value, result) if paired else value.value)
+        callee = child.llvm
+    value = builder.call(callee, [function.call, *(part.value for part in flat)])
+    if value.type == kind:
+        return Term(builder, value, dtype)
+    return tuple(Term(builder, builder.extract_value(value, n), dtype) for n in (0, 1))
+
+
+def _packed(value: Pair, kind: ir.Type) -> Any:
+    builder = value[0].builder
+    first = builder.insert_value(ir.Constant(kind, ir.Undefined), value[0].value, 0)
+    return builder.insert_value(first, value[1].value, 1)
+
+
+# NumPy's loop has these shortcuts for a scalar exponent. They differ from `pow` at -0 and -inf.
+_SHORTCUTS: dict[float, Callable[[Ledger, Term], Term]] = {
+    2: reals.REAL_OPS["square"],
+    0.5: reals.sqrt,
+    -1: reals.REAL_OPS["reciprocal"],
+    1: lambda _, x: x,
+    0: lambda _, x: x.like(1),
+}
+
+
+def _uniform_power(ledger: Ledger, x: Term, y: Term) -> Any:
+    known = y.number
+    if known in _SHORTCUTS:
+        return _SHORTCUTS[known](ledger, x)
+    if known is None:
+        return _unknown_power(ledger, x, y)
+    if powers.is_simple_exponent(known):
+        return patched(ledger, *powers.simple_power(x, known), np.power, x, y)
+    return _called(ledger, "power", np.power, powers.power, (x, y))
+
+
+def _unknown_power(ledger: Ledger, x: Term, y: Term) -> Term:
+    """A scalar exponent that is known only at run time, and is often 2 or a half."""
+    builder, scalar, found = x.builder, y.uniform, []
+    assert scalar
+    after = ledger.function.block()
+    for exponent in (2, 0.5):
+        with builder.if_then(scalar.eq(exponent).value):
+            value = x * x if exponent == 2 else x.sqrt()
+            found.append(
+                (patched(ledger, value, ~value.is_finite(), np.power, x, y), builder.block)
+            )
+            builder.branch(after)
+    found.append((_called(ledger, "power", np.power, powers.power, (x, y)), builder.block))
+    builder.branch(after)
+    builder.position_at_end(after)
+    phi = builder.phi(x.value.type)
+    for value, block in found:
+        phi.add_incoming(value.value, block)
+    return Term(builder, phi, x.dtype)
