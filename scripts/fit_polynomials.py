@@ -163,7 +163,7 @@ def solve(fit, bits):
 def main():
     print('"""Minimax polynomials by width in bits, constant term first.\n')
     print(
-        'Written by scripts/fit_polynomials.py. Errors leave out the rounding of the arithmetic.\n"""'
+        'Written by scripts/fit_polynomials.py. Errors are those of exact arithmetic.\n"""'
     )
     for name, fit in FITS.items():
         print(f"\n# {fit.form}\n{name} = {{")

@@ -1,6 +1,6 @@
 """Minimax polynomials by width in bits, constant term first.
 
-Written by scripts/fit_polynomials.py. Errors leave out the rounding of the arithmetic.
+Written by scripts/fit_polynomials.py. Errors are those of exact arithmetic.
 """
 
 # exp(x) = 1 + x + x**2 P(x)

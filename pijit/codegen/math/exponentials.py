@@ -199,5 +199,5 @@ def logaddexp(a: Term, b: Term) -> Pair:
     excess, _ = log1p(subnormal.pick(0, small))
     value = a.at_least(b) + excess
     # Where the sum cancels, only NumPy's own roundings come close to NumPy's result.
-    least = subnormal.pick(2.0 ** (fraction_bits(a) + 8 - bias(a)), excess * 2)
+    least = subnormal.pick(2.0 ** (fraction_bits(a) + 8 - bias(a)), excess)
     return value, ~(abs(value) >= least) | gap.is_infinite() & a.is_finite() & b.is_finite()

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from pijit.codegen.context import I8
+from pijit.codegen.context import I8, I64
 from pijit.codegen.math import lanes as simd
+from pijit.codegen.math.lanes import Value
 from pijit.codegen.math.ledger import Ledger, either
 from pijit.codegen.math.terms import Pair, Term, dtype_of, parts, unwrap, wrap
 from pijit.ir.types import DType
@@ -28,6 +29,16 @@ def _loop(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> tuple[int, DType]:
         if tuple(map(np.dtype, inputs)) == dtypes:
             return index, np.dtype(np.dtype(output).name)
     raise TypeError(f"{ufunc.__name__} has no loop for {dtypes}")
+
+
+def pure_call(ledger: Ledger, name: str, result: DType, *arguments: Value) -> Term:
+    """Call a C function in a way that LLVM may merge, drop or hoist out of a loop."""
+    builder = ledger.function.builder
+    signature = ir.FunctionType(simd.register_type(result), [x.type for x in arguments])
+    # Knowing a routine by name, LLVM would swap it for another that rounds differently.
+    callee = ledger.function.runtime(name, signature, "readnone", "nobuiltin")
+    callee.attributes.update(("speculatable", "willreturn"))  # `add` does not know these
+    return Term(builder, builder.call(callee, arguments), result)
 
 
 class _LoopCall:
@@ -67,16 +78,23 @@ class _LoopCall:
 
 def inner_loop(ledger: Ledger, ufunc: np.ufunc, *operands: Term | Pair) -> Any:
     """Run the loop that NumPy would, and again for its errors if the result is not finite."""
-    call = _LoopCall(ledger, ufunc, operands)
-    call.run()
-    value, first = call.result(), operands[0]
-    if ledger.wanted and call.dtype.kind in "fc":
+    first, inputs = operands[0], tuple(map(dtype_of, operands))
+    index, dtype = _loop(ufunc, inputs)
+    value: Term | Pair
+    if not ledger.lanes and dtype.kind == "f" and inputs in ((dtype,), (dtype, dtype)):
+        arguments = ledger.function.object(ufunc), I64(index), unwrap(first), unwrap(operands[-1])
+        value = pure_call(ledger, f"pijit_apply_{dtype}", dtype, *arguments)
+    else:
+        call = _LoopCall(ledger, ufunc, operands)
+        call.run()
+        value = call.result()
+    if ledger.wanted and dtype.kind in "fc":
         tested = [*parts(value), *(first if isinstance(first, tuple) else ())]
         suspect = ledger.active(either([~part.is_finite() for part in tested]))
         if len(operands) == 1 and isinstance(first, Term):
             suspect &= first.eq(first)
         with ledger.rarely(suspect.any()):
-            call.run_watched(suspect)
+            _LoopCall(ledger, ufunc, operands).run_watched(suspect)
     return value
 
 
@@ -101,17 +119,11 @@ def patched(ledger: Ledger, quick: Any, hard: Term, ufunc: np.ufunc, *operands: 
 def c_routine(ledger: Ledger, name: str, *operands: Term) -> Term:
     """The C library's routine on real scalars, with no account of its errors."""
     first = operands[0]
-    kind = first.value.type
     if name == "pow" and operands[1].number == 2:
         return first * first
     if name in _INTRINSICS:
         return first.apply(name, *operands[1:])
-    signature = ir.FunctionType(kind, [x.value.type for x in operands])
-    # Knowing a routine by name, LLVM would swap it for another that rounds differently.
-    attributes = "readnone", "nobuiltin"
-    callee = ledger.function.runtime(name + "f" * (first.bits == 32), signature, *attributes)
-    set.add(callee.attributes, "willreturn")  # llvmlite's own `add` does not know this one
-    return Term(first.builder, first.builder.call(callee, [x.value for x in operands]), first.dtype)
+    return pure_call(ledger, name + "f" * (first.bits == 32), first.dtype, *map(unwrap, operands))
 
 
 # Exact operations, and the pair that LLVM merges into one call of `sincos`.

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import platform
 from dataclasses import dataclass
-
-from llvmlite import binding
 
 
 @dataclass(frozen=True)
@@ -20,5 +19,6 @@ class Host:
 def host() -> Host:
     if platform.machine().lower() not in ("x86_64", "amd64"):
         return Host(x86=False, fma=True, avx512=False)
-    features = binding.get_host_cpu_features()
-    return Host(x86=True, fma=features["fma"], avx512=features["avx512dq"])
+    # NumPy's view is the one to match, and asking LLVM would load it even when code is cached.
+    features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    return Host(x86=True, fma=features["FMA3"], avx512=features["AVX512_SKX"])

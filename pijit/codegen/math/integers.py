@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from pijit.codegen.context import FPE_DIVIDEBYZERO, FPE_INVALID, FPE_OVERFLOW, I1, I64
 from pijit.codegen.math import lanes as simd
-from pijit.codegen.math.foreign import inner_loop, patched
+from pijit.codegen.math.foreign import inner_loop, patched, pure_call
 from pijit.codegen.math.ledger import Ledger
 from pijit.codegen.math.terms import BOOL, Pair, Term
 
@@ -59,16 +59,6 @@ def _high_product(a: Term, b: Term) -> Term:
     return a1 * b1 + (middle >> 32) + (a0 * b1 + (middle & low) >> 32)
 
 
-def _multiplier(ledger: Ledger, divisor: Term, shift: Term) -> Term:
-    """`2**64 * (2**shift - divisor) // divisor + 1`, in a form that LLVM hoists out of loops."""
-    signature = ir.FunctionType(I64, [I64, I64])
-    callee = ledger.function.runtime("pijit_multiplier", signature, "readnone")
-    for attribute in ("speculatable", "willreturn"):
-        set.add(callee.attributes, attribute)  # llvmlite's own `add` does not know these
-    value = divisor.builder.call(callee, [divisor.value, shift.value])
-    return Term(divisor.builder, value, _UINT64)
-
-
 def _quotient_by_uniform(ledger: Ledger, n: Term, divisor: Term) -> Term:
     """A uint64 vector over a positive scalar, by Granlund and Montgomery's multiplication."""
     if (known := divisor.number) is not None:
@@ -80,7 +70,8 @@ def _quotient_by_uniform(ledger: Ledger, n: Term, divisor: Term) -> Term:
     leading = simd.call(n.builder, "llvm.ctlz.i64", I64, (divisor - 1).value, I1(0))
     shift = 64 - Term(n.builder, leading, _UINT64)
     first = shift.at_most(1)
-    high = _high_product(n, _multiplier(ledger, divisor, shift).splat(n.lanes))
+    multiplier = pure_call(ledger, "pijit_multiplier", _UINT64, divisor.value, shift.value)
+    high = _high_product(n, multiplier.splat(n.lanes))
     return (high + (n - high >> first.splat(n.lanes))) >> (shift - first).splat(n.lanes)
 
 
@@ -259,7 +250,7 @@ def _gcd(ledger: Ledger, a: Term, b: Term) -> Term:
         result: Term = inner_loop(ledger, np.gcd, a, b)
         return result
     sizes = [abs(x).view("u").to(_UINT64).value for x in (a, b)]
-    return Term(a.builder, ledger.function.invoke("pijit_gcd", I64, *sizes), _UINT64).to(a.dtype)
+    return pure_call(ledger, "pijit_gcd", _UINT64, *sizes).to(a.dtype)
 
 
 def _same(_: Ledger, x: Term) -> Term:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -74,18 +75,15 @@ def _extreme_number(name: str) -> Callable[[Ledger, Term, Term], Term]:
 def _dividing(ufunc: np.ufunc, finish: Callable[[Term, Term, Term], Term]) -> Callable[..., Term]:
     """An op that is made from `fmod`, which one fused step gives exactly for a modest quotient."""
 
-    def emit(ledger: Ledger, a: Term, b: Term) -> Term:
-        result: Term
+    def emit(ledger: Ledger, a: Term, b: Term) -> Any:
         if not host().fma:
-            result = inner_loop(ledger, ufunc, a, b)
-            return result
+            return inner_loop(ledger, ufunc, a, b)
         size, step = abs(a), abs(b)
         quotient = (size / step).apply("trunc")
         rest = (-quotient).fma(step, size)
         rest = (rest < 0).pick(rest + step, rest).copysign(a)
         hard = ~((quotient < 2 ** (np.finfo(a.dtype).nmant - 1)) & (step < math.inf))
-        result = patched(ledger, finish(a, b, rest), hard, ufunc, a, b)
-        return result
+        return patched(ledger, finish(a, b, rest), hard, ufunc, a, b)
 
     return emit
 

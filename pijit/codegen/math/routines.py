@@ -17,7 +17,7 @@ from pijit.codegen.math import error_functions, exponentials, powers, reals, tri
 from pijit.codegen.math.foreign import patched
 from pijit.codegen.math.host import host
 from pijit.codegen.math.ledger import Ledger
-from pijit.codegen.math.terms import Pair, Term, dtype_of, parts
+from pijit.codegen.math.terms import Pair, Term, dtype_of, parts, unwrap
 
 Formula = Callable[..., tuple[Any, Term | None]]
 
@@ -74,7 +74,7 @@ def _applied(ledger: Ledger, ufunc: np.ufunc, formula: Formula, operands: Any) -
 
 
 def _called(ledger: Ledger, name: str, ufunc: np.ufunc, formula: Formula, operands: Any) -> Any:
-    """Call the module's one copy of a formula, which LLVM may inline."""
+    """Call the module's one copy of a formula."""
     function, builder = ledger.function, ledger.function.builder
     flat = [part for operand in operands for part in parts(operand)]
     if ledger.mask:
@@ -95,7 +95,9 @@ def _called(ledger: Ledger, name: str, ufunc: np.ufunc, formula: Formula, operan
         )
         child.builder.ret(_packed(value, result) if paired else value.value)
         callee = child.llvm
-    value = builder.call(callee, [function.call, *(part.value for part in flat)])
+    # A call reloads every constant and spills every register. Only a loop's tail can afford one.
+    inlining = "noinline" if ledger.mask else "alwaysinline"
+    value = builder.call(callee, [function.call, *map(unwrap, flat)], attrs=[inlining])
     if value.type == kind:
         return Term(builder, value, dtype)
     return tuple(Term(builder, builder.extract_value(value, n), dtype) for n in (0, 1))

@@ -24,6 +24,25 @@ static int run_loop(PyUFuncObject *ufunc, const LoopPlan *plan, char *memory) {
     return 0;
 }
 
+/* A loop of one or two real scalars. NumPy passes a scalar with a step of zero, which changes what
+   `power` gives, but only slows down the loops of one operand. */
+#define DEFINE_APPLY(name, Real)                                                                   \
+    static Real name(PyUFuncObject *ufunc, npy_intp index, Real a, Real b) {                       \
+        enum { PITCH = 128 / sizeof(Real) };                                                       \
+        static const npy_intp count = 1, unary[] = {sizeof(Real), sizeof(Real)};                   \
+        static const npy_intp binary[] = {sizeof(Real), 0, sizeof(Real)};                          \
+        _Alignas(64) Real slots[3][PITCH];                                                         \
+        char *operands[] = {(char *)slots[0], (char *)slots[1], (char *)slots[2]};                 \
+        slots[0][0] = a;                                                                           \
+        slots[1][0] = b;                                                                           \
+        ufunc->functions[index](operands, &count, ufunc->nin == 1 ? unary : binary,                \
+                                ufunc->data ? ufunc->data[index] : NULL);                          \
+        return slots[ufunc->nin][0];                                                               \
+    }
+
+DEFINE_APPLY(apply_float32, float)
+DEFINE_APPLY(apply_float64, double)
+
 #define ERRORS (FE_DIVBYZERO | FE_OVERFLOW | FE_INVALID)
 
 /* Runs the active lanes as NumPy does, between clearing the status flags and reading them. Some
@@ -106,6 +125,8 @@ static uint64_t gcd(uint64_t a, uint64_t b) {
 
 int pijit_math_init(PyObject *Py_UNUSED(module)) {
     int failed = pijit_export("pijit_run_loop", run_loop) ||
+                 pijit_export("pijit_apply_float32", apply_float32) ||
+                 pijit_export("pijit_apply_float64", apply_float64) ||
                  pijit_export("pijit_run_lanes", run_lanes) ||
                  pijit_export("pijit_classify_float32", classify_float32) ||
                  pijit_export("pijit_classify_float64", classify_float64) ||
