@@ -12,11 +12,11 @@ from types import CodeType
 
 from bytecode import ConcreteBytecode, ConcreteInstr
 from bytecode.concrete import ExceptionTableEntry
-from bytecode.instr import UNSET, InstrLocation, opcode_has_argument
+from bytecode.instr import UNSET, InstrLocation
 
 from pijit.capture import dialect
 from pijit.capture.decode import Step
-from pijit.capture.dialect import Constant, Real
+from pijit.capture.dialect import Constant
 
 ARGUMENT = -1
 
@@ -40,23 +40,13 @@ class _Placed:
 def _concrete(
     name: str, arg: int, location: InstrLocation | None = None, prefixes: int | None = None
 ) -> ConcreteInstr:
-    given = arg if opcode_has_argument(dis.opmap[name]) else UNSET
+    given = arg if dialect.takes_argument(name) else UNSET
     return ConcreteInstr(name, given, location=location, extended_args=prefixes)
 
 
 @functools.cache
 def _cache_words(name: str) -> int:
     return _concrete(name, 0).use_cache_opcodes()
-
-
-@functools.cache
-def _effect(name: str, arg: int, jump: bool) -> int:
-    number = dis.opmap[name]
-    return dis.stack_effect(number, arg if opcode_has_argument(number) else None, jump=jump)
-
-
-def stack_effect(real: Sequence[Real], jump: bool) -> int:
-    return sum(_effect(r.name, 0 if isinstance(r.arg, Constant) else r.arg, jump) for r in real)
 
 
 def _prefixes(arg: int) -> int:

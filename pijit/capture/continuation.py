@@ -87,6 +87,8 @@ def _handler(point: Point) -> Handler | None:
     where = f"instruction {point.index} of {point.decoded.code.co_qualname}"
     if point.start is not None and point.start_depth != _depths(point.decoded).get(point.start):
         raise CompilerError(f"a stack of {len(point.nulls)} slots does not fit {where}")
+    if point.pending is None:
+        return None
     for index in (point.index, point.start):
         if index is not None:
             handler = point.decoded.steps[index].handler
@@ -137,8 +139,8 @@ def _ways_out(point: Point) -> set[Edge]:
     for index, instruction in enumerate(instructions):
         target = instruction.target
         if target in loops and instruction.opcode in (Opcode.JUMP, Opcode.BRANCH):
-            if graph.block_of.get(index, target) in loops[target]:
-                edges.add((index, target))
+            is_inside = index not in graph.block_of or graph.block_of[index] in loops[target]
+            edges.update([(index, target)] if is_inside else [])
         if point.reenter_at in graph.block_of and point.reenter_at != point.start:
             edges.update(
                 (index, s) for s in successors(instructions, index) if s == point.reenter_at
@@ -159,7 +161,7 @@ def _departures(point: Point, handler: Handler | None) -> dict[Edge, Presence]:
     if point.start is not None:
         result = (Slot.VALUE,) * (point.start_depth - len(stack))
         starts[point.start] = state.with_stack(stack + result)
-    if point.pending is not None and handler is not None:
+    if handler is not None:
         starts[handler.target] = state.caught_by(handler)
     cut = _ways_out(point)
     while True:

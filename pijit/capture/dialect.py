@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dis
+import functools
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 VERSION = sys.version_info[:2]
@@ -32,6 +34,20 @@ class Real:
 def has(name: str) -> bool:
     """Whether this CPython executes the opcode; its compiler has more, numbered from 256."""
     return dis.opmap.get(name, 256) < 256
+
+
+@functools.cache
+def takes_argument(name: str) -> bool:
+    return dis.opmap[name] in vars(dis).get("hasarg", range(dis.HAVE_ARGUMENT, 256))
+
+
+def stack_effect(real: Sequence[Real], jump: bool) -> int:
+    effect = 0
+    for each in real:
+        arg = 0 if isinstance(each.arg, Constant) else each.arg
+        given = arg if takes_argument(each.name) else None
+        effect += dis.stack_effect(dis.opmap[each.name], given, jump=jump)
+    return effect
 
 
 def constant(value: object) -> Real:

@@ -7,11 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pijit.capture.decode import Decoded
+from pijit.capture.dialect import stack_effect
 from pijit.capture.instructions import Instruction, Opcode
 
 _ENDS = frozenset({Opcode.RETURN, Opcode.RAISE, Opcode.JUMP})
 _WRITES = frozenset({Opcode.STORE_LOCAL, Opcode.DELETE_LOCAL, Opcode.TAKE_LOCAL, Opcode.MAKE_CELL})
-_READS = _WRITES - {Opcode.STORE_LOCAL} | {Opcode.LOAD_LOCAL, Opcode.LOAD_CELL, Opcode.STORE_CELL}
+_KILLS = frozenset({Opcode.STORE_LOCAL, Opcode.TAKE_LOCAL})
+_READS = _WRITES - _KILLS | {Opcode.LOAD_LOCAL, Opcode.LOAD_CELL, Opcode.STORE_CELL}
 _FRAME_BUILTINS = frozenset({"locals", "vars", "dir", "eval", "exec", "breakpoint"})
 _FRAME_NAMES = frozenset({"_getframe", "currentframe", "f_locals", "f_back", "set_trace"})
 
@@ -66,6 +68,16 @@ def successors(instructions: Sequence[Instruction], index: int) -> list[int]:
     instruction = instructions[index]
     following = [] if instruction.opcode in _ENDS else [index + 1]
     return following if instruction.target is None else [*following, instruction.target]
+
+
+def stack_changes(decoded: Decoded, index: int) -> Iterator[tuple[int, int]]:
+    """Each successor, and how much deeper the stack is there."""
+    instruction, real = decoded.instructions[index], decoded.steps[index].real
+    if instruction.opcode not in _ENDS:
+        yield index + 1, stack_effect(real, jump=False)
+    if instruction.target is not None:
+        is_loop = instruction.opcode is Opcode.FOR_ITER
+        yield instruction.target, -instruction.arg[1] if is_loop else stack_effect(real, jump=True)
 
 
 def _blocks(instructions: Sequence[Instruction]) -> dict[int, range]:
@@ -161,17 +173,39 @@ def _reads(decoded: Decoded, instruction: Instruction) -> frozenset[str]:
     return frozenset()
 
 
+def _restores(decoded: Decoded, take: int) -> list[int]:
+    """Where the value that an inlined comprehension put aside is stored again."""
+    restores, seen, pending = [], set(), [(take + 1, 1)]
+    while pending:
+        index, from_top = pending.pop()
+        instruction = decoded.instructions[index]
+        if index in seen or from_top < 1:
+            continue
+        seen.add(index)
+        if instruction.opcode is Opcode.STORE_LOCAL and from_top == 1:
+            restores.append(index)
+        elif instruction.opcode is Opcode.SWAP:
+            from_top = {1: instruction.arg, instruction.arg: 1}.get(from_top, from_top)
+        pending += [(each, from_top + change) for each, change in stack_changes(decoded, index)]
+    return restores
+
+
 def _liveness(decoded: Decoded) -> tuple[frozenset[str], ...]:
     instructions = decoded.instructions
     reads = [_reads(decoded, instruction) for instruction in instructions]
+    takes = (index for index, each in enumerate(instructions) if each.opcode is Opcode.TAKE_LOCAL)
+    restores = {take: _restores(decoded, take) for take in takes}
     live: list[frozenset[str]] = [frozenset()] * (len(instructions) + 1)
     changed = True
     while changed:
         changed = False
         for index in reversed(range(len(instructions))):
             names = reads[index].union(*(live[each] for each in successors(instructions, index)))
-            if instructions[index].opcode is Opcode.STORE_LOCAL:
-                names -= {instructions[index].arg}
+            if instructions[index].opcode in _KILLS:
+                name = instructions[index].arg
+                # A local that is put aside is needed only if it is read once it is back.
+                is_read = any(name in live[store + 1] for store in restores.get(index, ()))
+                names = names | {name} if is_read else names - {name}
             if handler := decoded.steps[index].handler:
                 names |= live[handler.target]
             if names != live[index]:

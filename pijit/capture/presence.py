@@ -6,9 +6,8 @@ import enum
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from pijit.capture.assemble import stack_effect
 from pijit.capture.decode import Decoded, Handler
-from pijit.capture.flow import successors
+from pijit.capture.flow import stack_changes
 from pijit.capture.instructions import Opcode
 
 
@@ -56,7 +55,7 @@ class Presence:
 Edge = tuple[int, int]
 
 
-def _after(decoded: Decoded, index: int, before: Presence, jump: bool) -> Presence:
+def _after(decoded: Decoded, index: int, before: Presence, change: int) -> Presence:
     instruction, stack = decoded.instructions[index], before.stack
     arg = instruction.arg
     match instruction.opcode:
@@ -72,20 +71,18 @@ def _after(decoded: Decoded, index: int, before: Presence, jump: bool) -> Presen
             return before.with_local(arg, Slot.NULL)
         case Opcode.MAKE_CELL:
             return before.with_local(arg, Slot.VALUE)
-        case Opcode.FOR_ITER:
-            return before.with_stack(stack[: -arg[1]] if jump else (*stack, Slot.VALUE))
-    depth = len(stack) + stack_effect(decoded.steps[index].real, jump)
+    depth = len(stack) + change
     # A call's result may take the place of a NULL. No other instruction overwrites one.
     kept = stack[: depth - (instruction.opcode in (Opcode.CALL, Opcode.CALL_STAR))]
     return before.with_stack(kept + (Slot.VALUE,) * (depth - len(kept)))
 
 
 def _edges(decoded: Decoded, index: int, before: Presence) -> Iterator[tuple[int, Presence]]:
-    following = successors(decoded.instructions, index)
-    jumps = decoded.instructions[index].target is not None
-    for number, successor in enumerate(following, 1):
-        yield successor, _after(decoded, index, before, jumps and number == len(following))
-    if handler := decoded.steps[index].handler:
+    for successor, change in stack_changes(decoded, index):
+        yield successor, _after(decoded, index, before, change)
+    handler = decoded.steps[index].handler
+    # On 3.15 a generator expression's handler also covers its tail, which cannot raise.
+    if handler is not None and handler.depth <= len(before.stack):
         yield handler.target, before.caught_by(handler)
 
 

@@ -61,7 +61,7 @@ def _cache_of(reenter: Reenter | None) -> _Cache:
 def _prepare(
     frame: Frame, call: Sequence[object], returns: bool, reenter: Reenter | None
 ) -> tuple[Callable[[list[object]], Any], list[object]]:
-    """The function that goes on with a frame, after making `call` if there is one, and its state."""
+    """The function that goes on with a frame, first making `call` if any, and its state."""
     names, nulls = tuple(frame.locals), tuple([slot is NULL for slot in frame.stack])
     form = (frame.index, names, nulls, len(call), returns, frame.discards, frame.reenter_at)
     # An entry holds the code and the globals, so their ids cannot be reused while it lasts.

@@ -134,6 +134,9 @@ class Guards:
     def fits_int64(self, register: Register, stable: bool = False) -> None:
         self._test("fits_int64", "fits in 64 bits", stable, (register,))
 
+    def not_int64(self, register: Register, stable: bool = False) -> None:
+        self._test("not_int64", "does not fit in 64 bits", stable, (register,))
+
     def same(self, first: Register, second: Register, same: bool, stable: bool = False) -> None:
         text = f"{'is' if same else 'is not'} {self._names[second]}"
         self._test("same", text, stable, (first, second), numbers=(same,))
@@ -159,6 +162,11 @@ class Guards:
         sizes = (-1 if size is None else size for size in shape)
         numbers = (len(shape), dense, writeable, *sizes, *order)
         self._test("array", text, stable, (register,), (np.dtype(dtype),), numbers)
+
+    def foreign_array(self, register: Register, dtype: np.dtype[Any], stable: bool = False) -> None:
+        """An exact ndarray with this type number that no `array` test accepts."""
+        text = f"is an array of {dtype.type.__name__} that native code cannot read"
+        self._test("foreign_array", text, stable, (register,), numbers=(dtype.num,))
 
     def size_rule(
         self,

@@ -7,7 +7,8 @@
 #define GUARD_KINDS(X)                                                                             \
     X(argument) X(constant) X(lookup) X(global) X(cell) X(item) X(attribute) X(class_attribute)    \
     X(member) X(code) X(defaults) X(kwdefaults) X(self) X(is) X(has_class) X(missing) X(present)   \
-    X(equals) X(length) X(keys) X(fits_int64) X(same) X(array) X(size_rule) X(same_size)
+    X(equals) X(length) X(keys) X(fits_int64) X(not_int64) X(same) X(array) X(foreign_array)       \
+    X(size_rule) X(same_size)
 
 #define AS_ENUM(name) GUARD_##name,
 #define AS_TEXT(name) #name,
@@ -213,6 +214,19 @@ static int array_matches(PyObject *value, PyArray_Descr *dtype, const Py_ssize_t
     return 1;
 }
 
+static int is_foreign_array(PyObject *value, Py_ssize_t type_number) {
+    static const int native[] = {NPY_BOOL,    NPY_INT8,      NPY_INT16,     NPY_INT32,  NPY_INT64,
+                                 NPY_UINT8,   NPY_UINT16,    NPY_UINT32,    NPY_UINT64, NPY_FLOAT32,
+                                 NPY_FLOAT64, NPY_COMPLEX64, NPY_COMPLEX128};
+    PyArrayObject *array = (PyArrayObject *)value;
+    if (!PyArray_CheckExact(value) || PyArray_TYPE(array) != type_number)
+        return 0;
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(native); i++)
+        if (pijit_is_array(value, native[i], PyArray_NDIM(array)))
+            return 0;
+    return 1;
+}
+
 static inline npy_intp size_on(PyObject *value, Py_ssize_t axis) {
     PyArrayObject *array = (PyArrayObject *)value;
     int has_axis = value && PyArray_Check(value) && axis >= 0 && axis < PyArray_NDIM(array);
@@ -233,10 +247,12 @@ static inline Py_ALWAYS_INLINE int holds(const GuardStep *step, PyObject *const 
     case GUARD_length: return length_of(value) == numbers[0];
     case GUARD_keys: return has_keys(value, expected);
     case GUARD_fits_int64: return fits_int64(value);
+    case GUARD_not_int64: return !fits_int64(value);
     case GUARD_same:
         other = registers[step->operands[1]];
         return other && (value == other) == numbers[0];
     case GUARD_array: return array_matches(value, (PyArray_Descr *)expected, numbers);
+    case GUARD_foreign_array: return is_foreign_array(value, numbers[0]);
     case GUARD_size_rule:
         size = size_on(value, numbers[0]);
         return size >= 0 && size >= numbers[1] && size <= numbers[2] &&
