@@ -11,11 +11,12 @@ import enum
 from collections.abc import Hashable
 
 from pijit.ir.graph import Const, Graph, Op, Value
-from pijit.ir.ops import OPS, Effect
+from pijit.ir.ops import Effect
+from pijit.ir.traits import effect_bits
 from pijit.ir.types import Array, Dict, List
 
 
-class Place(enum.Enum):
+class Place(enum.IntEnum):
     """Memory that the graph did not allocate. One attribute's place is its name."""
 
     OUTSIDE = enum.auto()  # the contents of arrays and native containers
@@ -30,6 +31,10 @@ class Place(enum.Enum):
 OUTSIDE = Place.OUTSIDE
 Root = Value | Place
 Places = frozenset[Hashable]
+
+_READS, _WRITES, _FRESH = Effect.READS.value, Effect.WRITES.value, Effect.FRESH.value
+_READS_HEAP, _WRITES_HEAP = Effect.READS_HEAP.value, Effect.WRITES_HEAP.value
+_VIEW, _WORLD = Effect.VIEW.value, Effect.WORLD.value
 
 _NOWHERE: Places = frozenset()
 _HEAP: Places = frozenset(Place) - {OUTSIDE}
@@ -54,7 +59,7 @@ _BY_NAME = ("object_attribute", "object_set_attribute")
 
 
 def has_contents(value: Value) -> bool:
-    return isinstance(value.type, Array | List | Dict)
+    return isinstance(value.type, (Array, List, Dict))
 
 
 class Aliases:
@@ -65,7 +70,7 @@ class Aliases:
         self._follow_edges(graph)
         self._escaped: set[Root] = set()
         for op in graph.ops():
-            for value in _given_away(op):
+            for value in given_away(op):
                 self._escaped |= self.roots(value)
         self._escaped.add(OUTSIDE)
         self._reachable: Places = frozenset(self._escaped)
@@ -92,7 +97,7 @@ class Aliases:
         """The allocations that an array or container may be, or be a view of."""
         value = viewed(value)
         if (roots := self._roots.get(value)) is None:
-            is_fresh = value.op is not None and Effect.FRESH in OPS[value.op.name].effect
+            is_fresh = value.op is not None and effect_bits(value.op) & _FRESH
             roots = self._roots[value] = frozenset({value}) if is_fresh else _ONLY_OUTSIDE
         return roots
 
@@ -114,21 +119,21 @@ class Aliases:
         return not self._escaped.isdisjoint(self.roots(value))
 
     def reads(self, op: Op) -> Places:
-        effect = OPS[op.name].effect
+        effect = effect_bits(op)
         places = _NOWHERE
-        if Effect.READS_HEAP in effect or Effect.WORLD in effect:
+        if effect & (_READS_HEAP | _WORLD):
             places = self._heap_places(op, self._everywhere)
-        if Effect.READS in effect:
+        if effect & _READS:
             for operand in filter(has_contents, op.operands):
                 places = places | self.places(operand) if places else self.places(operand)
         return places
 
     def writes(self, op: Op) -> Places:
-        effect = OPS[op.name].effect
-        if Effect.WORLD in effect:
+        effect = effect_bits(op)
+        if effect & _WORLD:
             return self._everywhere
-        places = self.places(op.operands[0]) if Effect.WRITES in effect else _NOWHERE
-        return places | self._heap_places(op, _HEAP) if Effect.WRITES_HEAP in effect else places
+        places = self.places(op.operands[0]) if effect & _WRITES else _NOWHERE
+        return places | self._heap_places(op, _HEAP) if effect & _WRITES_HEAP else places
 
     def conflict(self, a: Op, b: Op) -> bool:
         """Whether swapping the two could change what either reads, or what is left in memory."""
@@ -144,15 +149,15 @@ class Aliases:
 
 def viewed(value: Value) -> Value:
     """The value at the start of a chain of views."""
-    while value.op is not None and Effect.VIEW in OPS[value.op.name].effect:
+    while value.op is not None and effect_bits(value.op) & _VIEW:
         value = value.op.operands[0]
     return value
 
 
-def _given_away(op: Op) -> list[Value]:
+def given_away(op: Op) -> list[Value]:
     """The operands to which something other than an IR value may refer after this op."""
     if op.name == "box":
         return [value for value in op.operands if isinstance(value.type, Array)]
-    if op.operands and isinstance(op.operands[0].type, List | Dict) and op.name != "same":
+    if op.operands and isinstance(op.operands[0].type, (List, Dict)) and op.name != "same":
         return list(filter(has_contents, op.operands[1:]))
     return []

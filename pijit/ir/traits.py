@@ -11,7 +11,12 @@ _EXITING = {
     *("leave", "check", "bound", "anchor", "poll", "recheck", "linalg", "list_stack", "unbox"),
     *("call", "call_pure", "object_lookup", "object_attribute", "object_cell"),
 }
-_CHANGES = Effect.WRITES | Effect.WRITES_HEAP | Effect.WORLD
+_CHANGES = (Effect.WRITES | Effect.WRITES_HEAP | Effect.WORLD).value
+
+
+def effect_bits(op: Op) -> int:
+    """The op's `Effect` as an integer, which is many times faster to test than a flag."""
+    return OPS[op.name].effect._value_
 
 
 def needs_exit(op: Op) -> bool:
@@ -25,7 +30,7 @@ def can_warn(op: Op) -> bool:
 
 def has_effect(op: Op) -> bool:
     """Whether the op writes to an array, a container or the world."""
-    return bool(OPS[op.name].effect & _CHANGES)
+    return bool(effect_bits(op) & _CHANGES)
 
 
 def uses(op: Op) -> tuple[Value, ...]:

@@ -100,8 +100,9 @@ def _op_faults(op: Op) -> Iterator[str]:
     if len(types) != len(op.results):
         yield f"the op gives {len(types)} results"
     for inferred, result in zip(types, op.results, strict=True):
-        # A view's layout was true when it was inferred, and stays true as its operands get exacter.
-        agrees = _alike if Effect.VIEW in row.effect else fits
+        # A layout is settled when the op is made, and stays as its operands' types get exacter.
+        is_laid_out = isinstance(inferred, Array) and (row.elementwise or Effect.VIEW in row.effect)
+        agrees = _alike if is_laid_out else fits
         if not agrees(inferred, result.type):
             yield f"the op gives {format_type(inferred)}"
 

@@ -5,5 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from pijit.ir.graph import Graph
+from pijit.passes.checks import remove_checks
+from pijit.passes.induction import merge_counters
+from pijit.passes.motion import hoist_invariants
+from pijit.passes.polls import drop_anchors, drop_polls
+from pijit.passes.simplify import simplify, then_simplify
+from pijit.passes.wrapping import wrap_masked_integers
 
-PASSES: tuple[Callable[[Graph], None], ...] = ()
+PASSES: tuple[Callable[[Graph], None], ...] = (
+    simplify,
+    wrap_masked_integers,
+    then_simplify(merge_counters),
+    drop_polls,
+    then_simplify(remove_checks),
+    then_simplify(hoist_invariants),
+    drop_anchors,
+)

@@ -1,0 +1,115 @@
+"""Straightens control flow: merges blocks, threads jumps, and turns small diamonds into selects."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from pijit.ir.dominance import ControlFlow
+from pijit.ir.graph import Block, Const, Edge, Graph, Op, Value
+from pijit.ir.traits import uses_in
+from pijit.ir.types import Scalar
+from pijit.passes.editing import append, set_jump
+
+_LONGEST_ARM = 4
+_MOST_SELECTS = 4
+_CHEAP = {
+    *("add", "subtract", "multiply", "negative", "absolute", "minimum", "maximum", "cast", "where"),
+    *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "invert"),
+    *("logical_and", "logical_or", "logical_not", "bitwise_and", "bitwise_or", "bitwise_xor"),
+    *("left_shift", "right_shift"),
+}
+
+
+def straighten(graph: Graph) -> bool:
+    """Skip the blocks that only pass control on, and merge each into its only predecessor."""
+    changed = _thread_jumps(graph)
+    blocks = graph.blocks()
+    ways_in = Counter(edge.target for block in blocks for edge in block.edges)
+    passed: dict[Value, Value] = {}
+    merged: set[Block] = set()
+    for block in blocks:
+        while block not in merged and len(block.edges) == 1 == ways_in[block.edges[0].target]:
+            target = block.edges[0].target
+            passed.update(zip(target.parameters, block.edges[0].arguments, strict=True))
+            block.ops[-1:], block.edges = target.ops, target.edges
+            merged.add(target)
+    if passed:
+        graph.replace(passed)
+    return changed or bool(merged)
+
+
+def _thread_jumps(graph: Graph) -> bool:
+    flow = ControlFlow(graph)
+    # Skipping the head of a cycle would give its loop a second way in.
+    bare = {
+        block
+        for block in flow.blocks[1:]
+        if len(block.ops) == 1
+        and block.edges
+        and len(flow.incoming[block]) > 1
+        and all(flow.number[source] < flow.number[block] for source, _ in flow.incoming[block])
+    }
+    if not bare:
+        return False
+    owner = {parameter: block for block in bare for parameter in block.parameters}
+    if owner:
+        for block in flow.blocks:
+            bare -= {owner[v] for v in uses_in(block) if v in owner and owner[v] is not block}
+    changed = False
+    for block in reversed(flow.blocks):
+        for edge in block.edges:
+            if edge.target in bare and (onward := _onward(edge)):
+                edge.target, edge.arguments, changed = onward.target, onward.arguments, True
+    return changed
+
+
+def _onward(edge: Edge) -> Edge | None:
+    """The way out of the edge's target, if the edge's arguments decide it."""
+    block = edge.target
+    passed = dict(zip(block.parameters, edge.arguments, strict=True))
+    way = block.edges[0]
+    if block.terminator.name == "branch":
+        condition = passed.get(block.terminator.operands[0])
+        if not isinstance(condition, Const):
+            return None
+        way = block.edges[0 if condition.value else 1]
+    return Edge(way.target, tuple(passed.get(value, value) for value in way.arguments))
+
+
+def make_selects(graph: Graph) -> bool:
+    """Run both short arms of a branch, and choose between their scalars with `where`."""
+    blocks = graph.blocks()
+    ways_in = Counter(edge.target for block in blocks for edge in block.edges)
+    changed = False
+    for block in reversed(blocks):
+        if len(block.edges) != 2:
+            continue
+        (first_ops, first), (second_ops, second) = (_arm(edge, ways_in) for edge in block.edges)
+        if first.target is not second.target:
+            continue
+        pairs = list(zip(first.arguments, second.arguments, strict=True))
+        chosen = [a for a, b in pairs if a is not b]
+        if len(chosen) > _MOST_SELECTS or not all(isinstance(v.type, Scalar) for v in chosen):
+            continue
+        (condition,) = block.terminator.operands
+        block.ops[-1:-1] = first_ops + second_ops
+        arguments = [a if a is b else append(block, "where", condition, a, b) for a, b in pairs]
+        set_jump(block, Edge(first.target, tuple(arguments)))
+        ways_in[first.target] -= 1
+        changed = True
+    return changed
+
+
+def _arm(edge: Edge, ways_in: Counter[Block]) -> tuple[list[Op], Edge]:
+    """The harmless ops to which only this edge leads, and the edge that follows them."""
+    block = edge.target
+    if ways_in[block] == 1 == len(block.edges) and not block.parameters:
+        ops = block.ops[:-1]
+        if len(ops) <= _LONGEST_ARM and all(map(_is_cheap, ops)):
+            return ops, block.edges[0]
+    return [], edge
+
+
+def _is_cheap(op: Op) -> bool:
+    quiet = op.attrs.get("errors", "ignore") == "ignore"
+    return op.name in _CHEAP and quiet and isinstance(op.result.type, Scalar)

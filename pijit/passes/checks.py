@@ -1,0 +1,134 @@
+"""Removes the checks, clamps and branches that ranges decide, and cheapens divisions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pijit.ir.builder import constant, fold
+from pijit.ir.dominance import ControlFlow
+from pijit.ir.graph import Const, Graph, Op, Value
+from pijit.ir.types import INT
+from pijit.passes.editing import Emit, is_integer, make, stop_failing
+from pijit.passes.knowledge import limits_of
+from pijit.passes.ranges import Ranges
+from pijit.symbolic.linear import Linear
+
+_ZERO = constant(0)
+_UNSIGNED = np.dtype("uint64")
+_CONDITIONAL = ("check", "branch", "where")
+_CHOICES = ("minimum", "maximum", "where", "absolute", "remainder", "bitwise_and")
+
+
+def remove_checks(graph: Graph) -> bool:
+    flow = ControlFlow(graph)
+    ranges = Ranges(graph, flow)
+    replaced: dict[Value, Value] = {}
+    changed = False
+    for block in flow.blocks:
+        ops: list[Op] = []
+        for op in block.ops:
+            before = op.operands, op.attrs
+            value = _rewrite(ranges.before(op), op, functools.partial(_emit, ops, op))
+            if value is None:
+                ops.append(op)
+                changed = changed or before != (op.operands, op.attrs)
+            else:
+                replaced[op.result] = value
+        block.ops = ops
+    if replaced:
+        graph.replace(replaced)
+    return changed or bool(replaced)
+
+
+def _emit(ops: list[Op], model: Op, name: str, /, *operands: Value, **attrs: Any) -> Value:
+    if folded := fold(name, operands, attrs):
+        return folded
+    ops.append(make(name, *operands, where=model.where, **attrs))
+    return ops[-1].result
+
+
+def _rewrite(ranges: Ranges, op: Op, emit: Emit) -> Value | None:
+    """Change the op in place, or give the value that takes its place."""
+    if op.name in _CONDITIONAL and not isinstance(op.operands[0], Const):
+        if (truth := ranges.decide(op.operands[0])) is not None:
+            op.operands = (constant(truth), *op.operands[1:])
+            return None
+    elif op.name == "bound":
+        return _unchecked(ranges, op, emit)
+    elif op.name == "equal" and is_integer(op.operands[0]) and is_integer(op.operands[1]):
+        truth = ranges.compare(op.name, *op.operands)
+        return None if truth is None else constant(truth)
+    if op not in ranges.exact:
+        return None
+    if op.attrs.get("errors", "ignore") != "ignore":
+        stop_failing(op)
+    form, (low, high) = ranges.form(op.result), limits_of(op.result.dtype)
+    if form.number is not None and low <= form.number <= high:
+        return constant(form.number, op.result.dtype)
+    if op.name in _CHOICES:
+        for operand in op.operands:
+            if operand.type == op.result.type and ranges.form(operand) == form:
+                return operand
+    return _DIVISIONS[op.name](ranges, op, emit) if op.name in _DIVISIONS else None
+
+
+def _unchecked(ranges: Ranges, op: Op, emit: Emit) -> Value | None:
+    index, size = map(ranges.form, op.operands)
+    is_natural, wraps = ranges.proves(index), op.attrs.get("wraps", True)
+    if (is_natural or (wraps and ranges.proves(index + size))) and ranges.proves(size - index - 1):
+        return position(ranges, op, emit)
+    if is_natural and wraps:
+        op.attrs = {"wraps": False}
+    return None
+
+
+def position(ranges: Ranges, bound: Op, emit: Emit) -> Value:
+    """The result of a `bound` that is sure not to fail."""
+    index, size = bound.operands
+    if not bound.attrs.get("wraps", True) or ranges.proves(ranges.form(index)):
+        return index
+    from_end = emit("add", index, size)
+    if ranges.proves(-ranges.form(index) - 1):
+        return from_end
+    return emit("where", emit("less", index, _ZERO), from_end, index)
+
+
+def _power_of_two(form: Linear) -> int | None:
+    number = form.number or 0
+    return number.bit_length() - 1 if number > 0 and number.bit_count() == 1 else None
+
+
+def _unsigned(ranges: Ranges, op: Op, emit: Emit) -> Value | None:
+    """Division needs no correction of its rounding when neither side is negative."""
+    if op.result.type != INT or not ranges.proves(ranges.form(op.operands[0])):
+        return None
+    operands = [emit("cast", value, dtype=_UNSIGNED) for value in op.operands]
+    return emit("cast", emit(op.name, *operands), dtype=INT.dtype)
+
+
+def _cheap_quotient(ranges: Ranges, op: Op, emit: Emit) -> Value | None:
+    if (bits := _power_of_two(ranges.form(op.operands[1]))) is not None:
+        return emit("right_shift", op.operands[0], constant(bits, op.result.dtype))
+    return _unsigned(ranges, op, emit)
+
+
+def _cheap_remainder(ranges: Ranges, op: Op, emit: Emit) -> Value | None:
+    value, modulus = op.operands
+    a, b = ranges.form(value), ranges.form(modulus)
+    if (bits := _power_of_two(b)) is not None:
+        return emit("bitwise_and", value, constant((1 << bits) - 1, op.result.dtype))
+    if op.result.type == INT and ranges.is_index(a, b * 2):
+        return emit("where", emit("less", value, modulus), value, emit("subtract", value, modulus))
+    if op.result.type == INT and ranges.is_index(a + b, b * 2):
+        return emit("where", emit("less", value, _ZERO), emit("add", value, modulus), value)
+    return _unsigned(ranges, op, emit)
+
+
+_DIVISIONS: dict[str, Callable[[Ranges, Op, Emit], Value | None]] = {
+    "floor_divide": _cheap_quotient,
+    "remainder": _cheap_remainder,
+}

@@ -1,0 +1,163 @@
+"""Recognises the integers that move steadily as a loop turns."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from pijit.ir.dominance import ControlFlow, Loop
+from pijit.ir.graph import Block, Edge, Op, Value
+from pijit.ir.traits import can_warn, has_effect
+from pijit.ir.types import INT
+from pijit.passes.editing import MIRRORED, OPPOSITE, made_by, number, split_offset
+
+_LARGEST_STEP = 1 << 31
+_DEEPEST_TRAIL = 12
+
+# For each test that keeps a loop going: the sign of the step, and whether the limit is reached.
+_TESTS = {
+    "less": (1, False),
+    "less_equal": (1, True),
+    "greater": (-1, False),
+    "greater_equal": (-1, True),
+}
+
+
+@dataclass(frozen=True)
+class Counter:
+    """The header's parameter `index` runs over `range(start, limit, step)`, and never wraps.
+
+    An `inclusive` counter takes the value of its limit too. `inside` and `outside` are the header's
+    edges. The limit does not change in the loop, though the header itself may compute it.
+    """
+
+    index: Value
+    start: Value
+    limit: Value
+    step: int
+    inclusive: bool
+    inside: Edge
+    outside: Edge
+
+    @property
+    def test(self) -> str:
+        """The comparison of index and limit under which the loop goes on."""
+        return ("less" if self.step > 0 else "greater") + ("_equal" if self.inclusive else "")
+
+
+def counter_of(loop: Loop) -> Counter | None:
+    header = loop.header
+    if len(header.edges) != 2 or len(loop.entries) != 1:
+        return None
+    test = made_by(header.terminator.operands[0], *_TESTS)
+    inside, outside = header.edges
+    if test is None or (inside.target in loop) == (outside.target in loop):
+        return None
+    name, (index, limit) = test.name, test.operands
+    if outside.target in loop:
+        name, inside, outside = OPPOSITE[name], outside, inside
+    if index not in header.parameters:
+        name, index, limit = MIRRORED[name], limit, index
+    if index not in header.parameters or index.type != INT or limit.type != INT:
+        return None
+    sign, inclusive = _TESTS[name]
+    step = step_of(loop, index)
+    if step is None or not 0 < step * sign < _LARGEST_STEP or not _is_fixed(limit, loop):
+        return None
+    start = loop.entries[0].edge.arguments[header.parameters.index(index)]
+    nexts = [edge.arguments[header.parameters.index(index)].op for _, edge in loop.back_edges]
+    # A NumPy integer wraps, but not while it moves by one towards a limit that it never meets.
+    if any(op and can_warn(op) for op in nexts) and (inclusive or abs(step) != 1):
+        return None
+    return Counter(index, start, limit, step, inclusive, inside, outside)
+
+
+def step_of(loop: Loop, parameter: Value) -> int | None:
+    """The constant that every turn adds to a parameter of the header."""
+    position = loop.header.parameters.index(parameter)
+    moves = {split_offset(edge.arguments[position]) for _, edge in loop.back_edges}
+    base, step = moves.pop()
+    return step if base is parameter and not moves else None
+
+
+def _is_fixed(value: Value, loop: Loop, depth: int = 0) -> bool:
+    op = value.op
+    if op is None:
+        return value not in loop.header.parameters
+    if op not in loop.header.ops:
+        return True
+    is_arithmetic = op.name in ("size", "add", "subtract", "multiply", "floor_divide")
+    return is_arithmetic and depth < 4 and all(_is_fixed(v, loop, depth + 1) for v in op.operands)
+
+
+def has_one_exit(loop: Loop) -> bool:
+    """Whether only the header's test ends the loop, short of leaving native code."""
+    return all(
+        source is loop.header or edge.target.terminator.name == "leave"
+        for source, edge in loop.exits
+    )
+
+
+def runs_every_turn(flow: ControlFlow, loop: Loop, block: Block) -> bool:
+    return all(flow.dominates(block, latch) for latch, _ in loop.back_edges)
+
+
+def anchor_of(loop: Loop) -> Op | None:
+    """The anchor whose snapshot still holds at the end of the loop's preheader."""
+    for op in reversed(loop.preheader.ops if loop.preheader else []):
+        if op.name == "anchor":
+            return op
+        if has_effect(op):
+            break
+    return None
+
+
+def drift(flow: ControlFlow, loop: Loop, parameter: Value) -> tuple[float, float] | None:
+    """The least and the most that one turn adds to a parameter, if it only has constants added.
+
+    Every addition on the way exits on overflow, so the parameter never wraps.
+    """
+    places = {p: (block, n) for block in loop.blocks for n, p in enumerate(block.parameters)}
+    known: dict[Value, tuple[float, float] | None] = {parameter: (0, 0)}
+
+    def across(merge: Value, ways: list[Edge], depth: int) -> tuple[float, float] | None:
+        spans = [trace(edge.arguments[places[merge][1]], depth + 1) for edge in ways]
+        found = [span for span in spans if span is not None]
+        if len(found) < len(spans):
+            return None
+        return min(low for low, _ in found), max(high for _, high in found)
+
+    def trace(value: Value, depth: int) -> tuple[float, float] | None:
+        if value not in known:
+            known[value] = None
+            known[value] = follow(value, depth) if depth < _DEEPEST_TRAIL else None
+        return known[value]
+
+    def follow(value: Value, depth: int) -> tuple[float, float] | None:
+        if value.op is not None:
+            base, offset = split_offset(value)
+            if base in (None, value) or value.op.attrs.get("errors") != "exit":
+                return None
+            span = trace(value.op.operands[0], depth + 1)
+            return span and (span[0] + offset, span[1] + offset)
+        if value not in places or (block := places[value][0]) is loop.header:
+            return None
+        inner = flow.loop_of[block]
+        if inner.header is not block:
+            return across(value, [edge for _, edge in flow.incoming[block]], depth)
+        span = across(value, [edge for _, edge in inner.entries], depth)
+        turn = span and drift(flow, inner, value)
+        if not (span and turn):
+            return None
+        return span[0] if turn[0] >= 0 else -math.inf, span[1] if turn[1] <= 0 else math.inf
+
+    return across(parameter, [edge for _, edge in loop.back_edges], 0)
+
+
+def turns(counter: Counter) -> int | None:
+    """How many times the loop's body runs, if its start and limit are constants."""
+    start, limit = number(counter.start), number(counter.limit)
+    if start is None or limit is None:
+        return None
+    span = (limit - start) * (1 if counter.step > 0 else -1) + counter.inclusive
+    return max(0, -(-span // abs(counter.step)))

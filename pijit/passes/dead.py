@@ -1,0 +1,39 @@
+"""Removes ops and parameters that nothing needs. What can write, exit or warn is needed."""
+
+from __future__ import annotations
+
+from pijit.ir.dominance import ControlFlow
+from pijit.ir.graph import Graph, Op, Snapshot, Value
+from pijit.ir.ops.control import TERMINATORS
+from pijit.ir.traits import can_warn, has_effect
+from pijit.passes.parameters import keep_parameters
+
+
+def remove_dead_code(graph: Graph) -> None:
+    flow = ControlFlow(graph)
+    needed: set[Op] = set()
+    snapshots: set[Snapshot] = set()
+    pending: list[Value] = []
+    places = {p: (block, n) for block in flow.blocks for n, p in enumerate(block.parameters)}
+    for block in flow.blocks:
+        for op in block.ops:
+            if op.exit or op.name in TERMINATORS or can_warn(op) or has_effect(op):
+                needed.add(op)
+                pending += op.operands
+                if op.exit and op.exit.snapshot not in snapshots:
+                    snapshots.add(op.exit.snapshot)
+                    pending += op.exit.snapshot.values
+    live: set[Value] = set()
+    while pending:
+        value = pending.pop()
+        if value.op is not None:
+            if value.op not in needed:
+                needed.add(value.op)
+                pending += value.op.operands
+        elif value in places and value not in live:
+            live.add(value)
+            block, n = places[value]
+            pending += (edge.arguments[n] for _, edge in flow.incoming[block])
+    for block in flow.blocks:
+        block.ops = [op for op in block.ops if op in needed]
+    keep_parameters(flow, live.__contains__)

@@ -1,0 +1,97 @@
+"""Small edits that several passes make, and small questions that they ask of a value."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+from pijit.errors import Location
+from pijit.ir.builder import fold
+from pijit.ir.graph import Block, Const, Edge, Exit, Op, Value
+from pijit.ir.ops import OPS
+from pijit.ir.types import Scalar
+
+# For each comparison of integers: the one that holds when it does not, and with its sides swapped.
+OPPOSITE = {
+    "less": "greater_equal",
+    "less_equal": "greater",
+    "greater": "less_equal",
+    "greater_equal": "less",
+    "equal": "not_equal",
+    "not_equal": "equal",
+}
+MIRRORED = {
+    "less": "greater",
+    "less_equal": "greater_equal",
+    "greater": "less",
+    "greater_equal": "less_equal",
+    "equal": "equal",
+    "not_equal": "not_equal",
+}
+
+
+# The truth that these ops on bools have only when both operands have it.
+CONJUNCTIONS = {"logical_and": True, "bitwise_and": True, "logical_or": False, "bitwise_or": False}
+
+
+class Emit(Protocol):
+    """Adds an op that has one result at the place being rewritten."""
+
+    def __call__(self, name: str, /, *operands: Value, **attrs: Any) -> Value: ...
+
+
+def make(
+    name: str,
+    /,
+    *operands: Value,
+    exit: Exit | None = None,
+    where: Location | None = None,
+    **attrs: Any,
+) -> Op:
+    """A typed op that is in no block yet."""
+    op = Op(name, operands, attrs, exit=exit, where=where)
+    op.results = tuple(Value(type, op) for type in OPS[name].infer(operands, attrs))
+    return op
+
+
+def append(block: Block, name: str, /, *operands: Value, **attrs: Any) -> Value:
+    """Add an op just before the block's terminator, unless it folds, and give its result."""
+    op = make(name, *operands, **{"where": block.terminator.where, **attrs})
+    if folded := fold(name, operands, op.attrs):
+        return folded
+    block.ops.insert(-1, op)
+    return op.result
+
+
+def set_jump(block: Block, edge: Edge) -> None:
+    block.ops[-1], block.edges = Op("jump", (), where=block.terminator.where), [edge]
+
+
+def stop_failing(op: Op) -> None:
+    """Mark an elementwise op as one that neither exits nor warns."""
+    op.attrs, op.exit = {key: value for key, value in op.attrs.items() if key != "errors"}, None
+
+
+def is_integer(value: Value) -> bool:
+    """Whether the value is an integer scalar."""
+    return isinstance(value.type, Scalar) and value.type.dtype.kind in "iu"
+
+
+def number(value: Value) -> int | None:
+    """The value of an integer constant."""
+    return int(value.value) if isinstance(value, Const) and is_integer(value) else None
+
+
+def made_by(value: Value, *names: str) -> Op | None:
+    """The op that gives the value, if it has one of these names."""
+    return value.op if value.op is not None and value.op.name in names else None
+
+
+def split_offset(value: Value) -> tuple[Value | None, int]:
+    """An integer as another one, or None, plus a constant. The sum may wrap."""
+    if (known := number(value)) is not None:
+        return None, known
+    if op := made_by(value, "add", "subtract"):
+        base, offset = op.operands[0], number(op.operands[1])
+        if offset is not None:
+            return base, offset if op.name == "add" else -offset
+    return value, 0

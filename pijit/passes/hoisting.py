@@ -1,0 +1,215 @@
+"""Replaces the checks that a counted loop makes every turn by checks of its first and last turns.
+
+A value that is affine in the index is monotonic, so what holds at both ends holds in between.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from pijit.errors import Location
+from pijit.ir.builder import constant, fold
+from pijit.ir.graph import Block, Op, Value
+from pijit.ir.types import BOOL, INT
+from pijit.passes.checks import position
+from pijit.passes.counters import Counter, has_one_exit, runs_every_turn
+from pijit.passes.editing import OPPOSITE, made_by, make, number, stop_failing
+from pijit.passes.preheader import Preheader
+
+_ZERO, _ONE = constant(0), constant(1)
+_ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
+
+
+class Demand(NamedTuple):
+    """That `left` and `right` compare as `name` says on every turn, unless an excuse is true."""
+
+    name: str
+    left: Value
+    right: Value
+    excuses: tuple[Value, ...]
+    where: Location | None
+
+
+def hoist_checks(preheader: Preheader) -> None:
+    counter = preheader.counter
+    if preheader.anchor and counter and preheader.is_invariant(counter.limit):
+        _Hoister(preheader, counter).run()
+
+
+class _Hoister:
+    def __init__(self, preheader: Preheader, counter: Counter) -> None:
+        self.preheader, self.counter = preheader, counter
+        self.loop, self.ranges, self.emit = preheader.loop, preheader.ranges, preheader.emit
+        # For each affine value, the sign of its slope in the index, or None if that is not known.
+        self.slopes: dict[Value, int | None] = {counter.index: 1}
+        self.clones: tuple[dict[Value, Value], ...] = ({}, {})
+        self.demands: dict[Hashable, tuple[int, Demand]] = {}
+        self.replaced: dict[Value, Value] = {}
+
+    def run(self) -> None:
+        flow = self.ranges.flow
+        if not has_one_exit(self.loop):
+            return
+        for block in self.loop.blocks[1:]:
+            if flow.loop_of[block] is self.loop and runs_every_turn(flow, self.loop, block):
+                self._rewrite(block)
+        for _, demand in self.demands.values():
+            self._meet(demand)
+        if self.replaced:
+            self.preheader.graph.replace(self.replaced)
+            self.preheader.has_grown = True
+
+    def _rewrite(self, block: Block) -> None:
+        ops: list[Op] = []
+
+        def emit(name: str, /, *operands: Value, **attrs: Any) -> Value:
+            if folded := fold(name, operands, attrs):
+                return folded
+            ops.append(op := make(name, *operands, where=block.terminator.where, **attrs))
+            self.preheader.note(op, block)
+            return op.result
+
+        for op in block.ops:
+            if op.name == "bound" and self._is_affine(index := self._current(op.operands[0])):
+                if self.preheader.is_invariant(op.operands[1]):
+                    self._demand_in_range(op, index)
+                    self.replaced[op.result] = position(self.ranges.before(op), op, emit)
+                    continue
+            elif op.name == "check" and self._demand(op.operands[0], (), op.where):
+                continue
+            elif op.exit and len(op.results) == 1 and self._is_stepping(op):
+                for end in (0, 1):
+                    self._at_end(op.result, end)
+            ops.append(op)
+        block.ops = ops
+
+    def _current(self, value: Value) -> Value:
+        while value in self.replaced:
+            value = self.replaced[value]
+        return value
+
+    def _is_stepping(self, op: Op) -> bool:
+        return self._is_affine(op.result) and not self.preheader.is_invariant(op.result)
+
+    def _is_affine(self, value: Value, depth: int = 12) -> bool:
+        value = self._current(value)
+        if value in self.slopes:
+            return True
+        if value.type != INT:
+            return False
+        if self.preheader.is_invariant(value):
+            self.slopes[value] = 0
+            return True
+        op = made_by(value, "add", "subtract", "negative", "multiply")
+        if not (op and depth and all(self._is_affine(v, depth - 1) for v in op.operands)):
+            return False
+        operands = [self._current(v) for v in op.operands]
+        slopes = [self.slopes[v] for v in operands]
+        if op.name != "multiply":
+            signs = (1, 1) if op.name == "add" else (1, -1)[-len(slopes) :]
+            self.slopes[value] = _sum_of(slopes, signs)
+        elif 0 in slopes:
+            factor, slope = number(operands[slopes.index(0)]), slopes[1 - slopes.index(0)]
+            self.slopes[value] = slope and (None if factor is None else slope * _sign(factor))
+        return value in self.slopes
+
+    def _at_end(self, value: Value, end: int) -> Value:
+        """The value on the turn with the least index (0) or the greatest (1)."""
+        value, clones = self._current(value), self.clones[end]
+        if self.preheader.is_invariant(value):
+            return value
+        if value is self.counter.index:
+            return self._last if (self.counter.step > 0) == end else self.counter.start
+        if value not in clones:
+            op = value.op
+            assert op is not None
+            # Exact at both ends, the op is exact in between.
+            for side in (0, 1):
+                operands = [self._at_end(operand, side) for operand in op.operands]
+                errors = {} if op in self.ranges.exact else {"errors": "exit"}
+                self.clones[side][value] = self.emit(op.name, *operands, **errors)
+            stop_failing(op)
+        return clones[value]
+
+    @functools.cached_property
+    def _last(self) -> Value:
+        start, limit, step = self.counter.start, self.counter.limit, self.counter.step
+        if not self.counter.inclusive:
+            limit = self.emit("subtract" if step > 0 else "add", limit, _ONE)
+        if abs(step) == 1:
+            return limit
+        span = self.emit("subtract", limit, start, errors="exit")
+        return self.emit("subtract", limit, self.emit("remainder", span, constant(step)))
+
+    def _demand_in_range(self, bound: Op, index: Value) -> None:
+        size, ranges = bound.operands[1], self.ranges.before(bound)
+        is_natural = ranges.proves(ranges.form(index))
+        is_below_size = ranges.compare("less", index, size)
+        if not bound.attrs.get("wraps", True):
+            least = None if is_natural else _ZERO
+        elif is_natural or ranges.proves(ranges.form(index) + ranges.form(size)):
+            least = None
+        else:
+            least = self.emit("negative", size)
+        if least is not None:
+            self._add(Demand("greater_equal", index, least, (), bound.where))
+        if not is_below_size:
+            self._add(Demand("less", index, size, (), bound.where))
+
+    def _demand(self, condition: Value, excuses: tuple[Value, ...], where: Location | None) -> bool:
+        """Take a condition over, if its truth on all turns can be told from before the loop."""
+        if self.preheader.is_invariant(condition):
+            self._check(condition, excuses, where)
+            return True
+        if (either := made_by(condition, "logical_or")) and either.operands[0].type == BOOL:
+            for excuse, other in (either.operands, either.operands[::-1]):
+                if self.preheader.is_invariant(excuse):
+                    return self._demand(other, (*excuses, excuse), where)
+        test = made_by(condition, *_ORDERINGS, "equal")
+        if test is None or not all(map(self._is_affine, test.operands)):
+            return False
+        left, right = map(self._current, test.operands)
+        for name in ("less_equal", "greater_equal") if test.name == "equal" else (test.name,):
+            self._add(Demand(name, left, right, excuses, where))
+        return True
+
+    def _add(self, demand: Demand) -> None:
+        """Of demands that differ by a constant, only the strictest needs a check."""
+        self._is_affine(demand.right)
+        for value in (demand.left, demand.right):
+            self._at_end(value, 0)
+        margin = self.ranges.margin(demand.name, demand.left, demand.right)
+        key = margin - margin.constant, demand.excuses
+        if key not in self.demands or margin.constant < self.demands[key][0]:
+            self.demands[key] = margin.constant, demand
+
+    def _meet(self, demand: Demand) -> None:
+        signs = (-1, 1) if demand.name.startswith("less") else (1, -1)
+        slope = _sum_of([self.slopes[demand.left], self.slopes[demand.right]], signs)
+        for end in (0, 1) if slope is None else (int(slope < 0),):
+            sides = self._at_end(demand.left, end), self._at_end(demand.right, end)
+            self._check(self.emit(demand.name, *sides), demand.excuses, demand.where)
+
+    def _check(self, condition: Value, excuses: tuple[Value, ...], where: Location | None) -> None:
+        if self.ranges.after(self.preheader.block).decide(condition):
+            self.preheader.has_grown = True
+            return
+        for excuse in excuses if self.preheader.is_entered else (*excuses, self._is_empty):
+            condition = self.emit("logical_or", excuse, condition)
+        self.preheader.check(condition, where)
+
+    @functools.cached_property
+    def _is_empty(self) -> Value:
+        return self.emit(OPPOSITE[self.counter.test], self.counter.start, self.counter.limit)
+
+
+def _sign(number: int) -> int:
+    return (number > 0) - (number < 0)
+
+
+def _sum_of(slopes: list[int | None], signs: tuple[int, ...]) -> int | None:
+    """The sign of the slope of a sum, given those of its terms."""
+    moving = {slope and slope * sign for slope, sign in zip(slopes, signs, strict=True)} - {0}
+    return None if len(moving) > 1 else moving.pop() if moving else 0

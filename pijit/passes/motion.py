@@ -1,0 +1,155 @@
+"""Moves what does not change out of loops, from the innermost outwards, and checks with it."""
+
+from __future__ import annotations
+
+from pijit.errors import Reason
+from pijit.ir.dominance import ControlFlow, Loop
+from pijit.ir.graph import Block, Graph, Op, Value
+from pijit.ir.ops import OPS, Effect
+from pijit.ir.ops.control import TERMINATORS
+from pijit.ir.traits import can_warn
+from pijit.ir.types import Array, Scalar
+from pijit.passes.counters import runs_every_turn
+from pijit.passes.hoisting import hoist_checks
+from pijit.passes.memory import Memory, is_fresh_array, is_repeatable
+from pijit.passes.preheader import Preheader
+from pijit.passes.ranges import Ranges
+from pijit.passes.safety import is_safe
+
+# Fused into the kernel that reads them, these cost less than an array of their results would.
+_FUSIBLE = {
+    *("full", "iota", "cast", "add", "subtract", "multiply", "negative", "absolute", "square"),
+    *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "where"),
+    *("minimum", "maximum", "logical_and", "logical_or", "logical_not", "invert", "conjugate"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "real", "imag", "complex", "concatenate"),
+}
+
+# These need no more of their operand than its class, which only an invariant check can have shown.
+_HEAP_READS = (
+    *("object_attribute", "object_cell", "object_lookup", "object_contains", "object_length"),
+)
+
+# Whether the loop is entered has no bearing on whether such a check fails.
+_UNRELATED_TO_ENTRY = (Reason.TYPE, Reason.OVERFLOW, Reason.MISSING)
+
+
+def hoist_invariants(graph: Graph) -> bool:
+    flow = ControlFlow(graph)
+    if not flow.loops:
+        return False
+    ranges, memory, homes = Ranges(graph, flow), Memory(graph, flow), flow.homes()
+    changed = False
+    for loop in flow.loops:
+        if loop.preheader and _is_acyclic_inside(flow, loop):
+            preheader = Preheader(graph, loop, ranges, homes)
+            _Motion(preheader, memory).run()
+            hoist_checks(preheader)
+            changed = changed or preheader.has_grown
+    return changed
+
+
+def _is_acyclic_inside(flow: ControlFlow, loop: Loop) -> bool:
+    return flow.is_reducible or all(
+        flow.number[source] < flow.number[block] or flow.dominates(block, source)
+        for block in loop.blocks
+        for source in flow.predecessors(block)
+    )
+
+
+class _Motion:
+    def __init__(self, preheader: Preheader, memory: Memory) -> None:
+        self.preheader, self.memory = preheader, memory
+        self.loop, self.flow = preheader.loop, preheader.ranges.flow
+        self.written = memory.written_in(self.loop.blocks)
+        # Invariant arrays that move only if something worth moving needs them.
+        self.deferred: dict[Value, Op] = {}
+        self.moved: set[Op] = set()
+        self.is_check_left = self.is_invariant_check_left = False
+
+    def run(self) -> None:
+        blocks = [block for block in self.loop.blocks if self.flow.loop_of[block] is self.loop]
+        for block in self.loop.blocks:
+            if self.flow.loop_of[block] is not self.loop:
+                self.is_check_left = True
+                continue
+            is_likely, is_sure = self._runs_first_turn(block)
+            for op in block.ops:
+                is_invariant = all(map(self._is_available, op.operands))
+                if is_invariant and self._may_move(op, is_likely, is_sure):
+                    self._move_or_defer(op)
+                elif op.exit and op.name not in ("poll", "anchor"):
+                    self.is_check_left = True
+                    self.is_invariant_check_left |= is_invariant
+        for block in blocks:
+            block.ops = [op for op in block.ops if op not in self.moved]
+
+    def _is_available(self, value: Value) -> bool:
+        return value in self.deferred or self.preheader.is_invariant(value)
+
+    def _runs_first_turn(self, block: Block) -> tuple[bool, bool]:
+        """Whether the block is likely to run if the loop is entered, and whether it is sure to."""
+        if block is self.loop.header:
+            return True, True
+        if not runs_every_turn(self.flow, self.loop, block):
+            return False, False
+        is_counted = self.preheader.counter is not None
+        earlier = [
+            edge.target.terminator.name
+            for source, edge in self.loop.exits
+            if not (
+                self.flow.dominates(block, source) or (is_counted and source is self.loop.header)
+            )
+        ]
+        is_likely = all(name == "leave" for name in earlier) or self._only_header_precedes(block)
+        return is_likely, not earlier and self.preheader.is_entered
+
+    def _only_header_precedes(self, block: Block) -> bool:
+        return self.flow.dominator[block] is self.loop.header
+
+    def _may_move(self, op: Op, is_likely: bool, is_sure: bool) -> bool:
+        if op.name in TERMINATORS or not is_repeatable(op):
+            return False
+        if self.written and not self.written.isdisjoint(self.memory.reads(op)):
+            return False
+        if op.exit:
+            is_telling = is_sure or (is_likely and op.exit.reason in _UNRELATED_TO_ENTRY)
+            if not (is_telling and self.preheader.anchor):
+                return False
+        if not all(self.memory.is_constant(v) for v in op.results if is_fresh_array(v)):
+            return False
+        if (can_warn(op) or _computes_on_arrays(op)) and not is_sure:
+            return False
+        if is_sure and not self.is_check_left:
+            return True
+        if op.name in _HEAP_READS:
+            return is_likely and not self.is_invariant_check_left and self._is_guarded_outside()
+        return is_safe(self.preheader.ranges.after(self.preheader.block), op)
+
+    def _is_guarded_outside(self) -> bool:
+        """Whether no test of a class in the header can be what makes a later heap read safe."""
+        return not any(op.name == "has_class" for op in self.loop.header.ops)
+
+    def _move_or_defer(self, op: Op) -> None:
+        is_cheap = op.name in _FUSIBLE or (
+            not _computes_on_arrays(op) and any(value in self.deferred for value in op.operands)
+        )
+        if is_cheap and len(op.results) == 1 and isinstance(op.result.type, Array):
+            self.deferred[op.result] = op
+            return
+        pending = [op]
+        while pending:
+            waiting = [self.deferred[v] for v in pending[-1].operands if v in self.deferred]
+            if waiting:
+                pending.append(waiting[0])
+            else:
+                self.moved.add(ready := pending.pop())
+                for result in ready.results:
+                    self.deferred.pop(result, None)
+                self.preheader.adopt(ready)
+
+
+def _computes_on_arrays(op: Op) -> bool:
+    if all(isinstance(value.type, Scalar) for value in op.results + op.operands):
+        return False
+    row = OPS[op.name]
+    return row.sizes is not None and bool(row.effect & Effect.READS)

@@ -1,0 +1,78 @@
+"""Removes block parameters that always hold one value, or the same value as a neighbour."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TypeVar
+
+from pijit.ir.dominance import ControlFlow
+from pijit.ir.graph import Const, Graph, Value
+from pijit.ir.types import Scalar
+
+Node = TypeVar("Node", bound=Hashable)
+
+
+class Constants:
+    """Gives one object for all equal constants, so that they compare by identity."""
+
+    def __init__(self) -> None:
+        self._by_content: dict[Hashable, Const] = {}
+
+    def __call__(self, value: Value) -> Value:
+        if not isinstance(value, Const):
+            return value
+        held = value.value
+        key = (held.dtype, held.tobytes()) if isinstance(value.type, Scalar) else id(held)
+        return self._by_content.setdefault(key, value)
+
+
+def collapse(merges: Mapping[Node, Sequence[Node]]) -> dict[Node, Node]:
+    """Map each merge whose sources are only itself and one other node to that node."""
+    found: dict[Node, Node] = {}
+
+    def final(node: Node) -> Node:
+        while node in found:
+            node = found[node]
+        return node
+
+    pending = list(merges)
+    while True:
+        for merge in pending:
+            sources = {final(source) for source in merges[merge]} - {merge}
+            if len(sources) == 1:
+                found[merge] = sources.pop()
+        remaining = [merge for merge in pending if merge not in found]
+        if len(remaining) == len(pending):
+            return {merge: final(merge) for merge in found}
+        # Sweeping both ways settles nested loops from the inside as fast as from the outside.
+        pending = remaining[::-1]
+
+
+def keep_parameters(flow: ControlFlow, is_kept: Callable[[Value], bool]) -> None:
+    """Drop the other parameters, and their arguments. The graph's inputs stay."""
+    for block in flow.blocks[1:]:
+        kept = [n for n, parameter in enumerate(block.parameters) if is_kept(parameter)]
+        if len(kept) < len(block.parameters):
+            block.parameters = [block.parameters[n] for n in kept]
+            for _, edge in flow.incoming[block]:
+                edge.arguments = tuple(edge.arguments[n] for n in kept)
+
+
+def remove_trivial_parameters(graph: Graph) -> bool:
+    flow, intern = ControlFlow(graph), Constants()
+    merges = {
+        parameter: [intern(edge.arguments[n]) for _, edge in flow.incoming[block]]
+        for block in flow.blocks[1:]
+        for n, parameter in enumerate(block.parameters)
+    }
+    same = collapse(merges)
+    for block in flow.blocks[1:]:
+        seen: dict[Hashable, Value] = {}
+        for parameter in (p for p in block.parameters if p not in same):
+            sources = tuple(same.get(source, source) for source in merges[parameter])
+            if (twin := seen.setdefault((parameter.type, sources), parameter)) is not parameter:
+                same[parameter] = twin
+    if same:
+        keep_parameters(flow, lambda parameter: parameter not in same)
+        graph.replace(same)
+    return bool(same)

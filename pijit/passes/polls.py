@@ -1,0 +1,74 @@
+"""Drops the polls of loops that end soon enough, and the anchors once nothing needs them."""
+
+from __future__ import annotations
+
+import math
+
+from pijit.ir.dominance import ControlFlow, Loop
+from pijit.ir.graph import Graph, Op, Value
+from pijit.ir.ops import OPS, Effect
+from pijit.ir.types import Array
+from pijit.passes.counters import Counter, counter_of, runs_every_turn, turns
+from pijit.passes.dead import remove_dead_code
+from pijit.passes.editing import made_by, number
+
+_FEW_TURNS = 1 << 16
+_FEW_ELEMENTS = 64
+_LENGTHS = ("size", "list_length", "dict_length", "object_length")
+_INDEXING = ("bound", "load", "store", "index", "list_get", "object_item", "character")
+_ARITHMETIC = ("add", "subtract", "minimum", "maximum", "floor_divide", "right_shift")
+
+
+def drop_polls(graph: Graph) -> None:
+    """An innermost loop of light work need not poll if it takes at most a turn per element."""
+    flow = ControlFlow(graph)
+    for loop in flow.loops:
+        counter = None if loop.children else counter_of(loop)
+        if counter and _is_short(flow, loop, counter):
+            ops = [op for block in loop.blocks for op in block.ops]
+            if all(map(_is_light, ops)):
+                for block in loop.blocks:
+                    block.ops = [op for op in block.ops if op.name != "poll"]
+
+
+def drop_anchors(graph: Graph) -> None:
+    for block in graph.blocks():
+        block.ops = [op for op in block.ops if op.name != "anchor"]
+    remove_dead_code(graph)
+
+
+def _is_short(flow: ControlFlow, loop: Loop, counter: Counter) -> bool:
+    if (count := turns(counter)) is not None and count <= _FEW_TURNS:
+        return True
+    if _is_modest(counter.start) and _is_modest(counter.limit):
+        return True
+    moving = {counter.index}
+    for block in (block for block in loop.blocks if runs_every_turn(flow, loop, block)):
+        for op in block.ops:
+            if op.name in ("add", "subtract", "multiply") and len(moving.intersection(op.operands)):
+                moving.add(op.result)
+            elif op.name in _INDEXING and moving.intersection(_indices(op)):
+                return True
+    return False
+
+
+def _indices(op: Op) -> tuple[Value, ...]:
+    return op.operands[:1] if op.name == "bound" else op.operands[1 + (op.name == "store") :]
+
+
+def _is_modest(value: Value, depth: int = 3) -> bool:
+    """Whether an integer is made of small constants and lengths."""
+    if (known := number(value)) is not None:
+        return abs(known) <= _FEW_TURNS
+    if op := made_by(value, *_ARITHMETIC):
+        return depth > 0 and all(_is_modest(operand, depth - 1) for operand in op.operands)
+    return made_by(value, *_LENGTHS) is not None
+
+
+def _is_light(op: Op) -> bool:
+    if op.name in ("call", "call_pure", "list_sort", "heapify"):
+        return False
+    if op.name in ("load", "store") or not OPS[op.name].effect & (Effect.READS | Effect.WRITES):
+        return True
+    arrays = [v.type for v in op.operands + op.results if isinstance(v.type, Array)]
+    return all(math.prod(n or math.inf for n in a.shape) <= _FEW_ELEMENTS for a in arrays)

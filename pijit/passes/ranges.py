@@ -1,0 +1,177 @@
+"""Range analysis: learns the linear form of each integer and the facts that bind them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+from pijit.ir.dominance import ControlFlow, Loop
+from pijit.ir.graph import Block, Graph, Op, Value
+from pijit.ir.ops.table import SizeOf
+from pijit.ir.types import INT, Array
+from pijit.passes.counters import counter_of, drift
+from pijit.passes.editing import is_integer, made_by
+from pijit.passes.forms import FORMS, SumOf
+from pijit.passes.knowledge import Knowledge, Point, largest_size, limits_of
+from pijit.symbolic import arithmetic as ints
+from pijit.symbolic.integers import Int, IntSymbol
+from pijit.symbolic.linear import Linear
+
+
+class Ranges(Knowledge):
+    """`exact` holds the integer ops that are sure not to overflow, divide by zero or the like."""
+
+    def __init__(self, graph: Graph, flow: ControlFlow) -> None:
+        super().__init__(flow)
+        self.exact: set[Op] = set()
+        self.points: dict[Op, Point] = {}
+        self._time = 0
+        for value in graph.inputs:
+            self._declare(value, graph.facts.get(value))
+        for block in flow.blocks:
+            self._enter(block)
+            for op in block.ops:
+                self.learn(op, block)
+
+    def before(self, op: Op) -> Ranges:
+        """Answer from now on for the place just before this op."""
+        self.point = self.points[op]
+        return self
+
+    def after(self, block: Block) -> Ranges:
+        """Answer from now on for the end of this block."""
+        self.point = Point(block)
+        return self
+
+    def learn(self, op: Op, block: Block) -> None:
+        """Take in an op, which comes after all those of the block that were taken in before."""
+        self._time += 2
+        self.point = self.points[op] = Point(block, self._time)
+        facts: tuple[Linear, ...] = ()
+        if op.name == "check":
+            facts = self.implied(op.operands[0], True)
+        elif op.name == "unbox":
+            self._declare(op.result, None)
+        elif op.name in FORMS and is_integer(op.result):
+            self.forms.pop(op.result, None)
+            self.exact.discard(op)
+            if found := FORMS[op.name](self, op):
+                facts = self._take(op, found)
+        if facts:
+            self.point = Point(block, self._time + 1)
+            self.assume(*facts)
+
+    def _take(self, op: Op, found: SumOf) -> tuple[Linear, ...]:
+        low, high = limits_of(op.result.dtype)
+        fits = not found.may_overflow or self.is_within(found.form, low, high)
+        if fits and found.is_defined:
+            self.exact.add(op)
+        elif op.exit is None:
+            return ()
+        self.forms[op.result] = found.form
+        return found.facts if fits else (*found.facts, found.form - low, -found.form + high)
+
+    def _declare(self, value: Value, told: Int | tuple[Int, ...] | None) -> None:
+        """Give an integer or an array's sizes their unknowns, ahead of all that use them."""
+        if isinstance(value.type, Array):
+            for axis in (axis for axis, size in enumerate(value.type.shape) if size is None):
+                if isinstance(told, tuple):
+                    limits = 0, largest_size(value)
+                    self.forms[SizeOf(value, axis)] = self._declared(told[axis], limits)
+                self.size(value, axis)
+        elif is_integer(value):
+            if isinstance(told, int | IntSymbol):
+                self.forms[value] = self._declared(told, limits_of(value.dtype))
+            self.form(value)
+
+    def _declared(self, symbol: Int, limits: tuple[int, int]) -> Linear:
+        if isinstance(symbol, int):
+            return Linear(symbol)
+        if symbol not in self.forms:
+            if relation := symbol.relation:
+                base = self._declared(relation.base, limits_of(INT.dtype))
+                self.forms[symbol] = base * relation.scale + relation.offset
+            else:
+                self.forms[symbol] = self.unknown(symbol, limits)
+        return self.forms[symbol]
+
+    def _enter(self, block: Block) -> None:
+        ways, loop = self.flow.incoming[block], self.flow.loop_of.get(block)
+        if len(ways) == 1 and len(ways[0].source.edges) == 2:
+            source, edge = ways[0]
+            self.point = Point(block, 0)
+            self.assume(*self.implied(source.terminator.operands[0], edge is source.edges[0]))
+        if loop and loop.header is block:
+            self._enter_loop(loop)
+        elif ways and all(self.flow.number[s] < self.flow.number[block] for s, _ in ways):
+            self._merge(block)
+
+    def _merge(self, block: Block) -> None:
+        def joined(n: int, read: Callable[[Value], Linear], limits: tuple[int, int]) -> Linear:
+            ways = self.flow.incoming[block]
+            symbols = [self.after(s).symbol(read(edge.arguments[n])) for s, edge in ways]
+            return self.unknown(functools.reduce(ints.join, symbols), limits)
+
+        for n, parameter in enumerate(block.parameters):
+            if is_integer(parameter):
+                self.forms[parameter] = joined(n, self.form, limits_of(parameter.dtype))
+            elif isinstance(parameter.type, Array):
+                for axis in range(parameter.type.ndim):
+                    if (size := SizeOf(parameter, axis)) == self.sizes.origin(*size):
+                        read = functools.partial(self.size, axis=axis)
+                        self.forms[SizeOf(parameter, axis)] = joined(
+                            n, read, (0, largest_size(parameter))
+                        )
+
+    def _enter_loop(self, loop: Loop) -> None:
+        header, counter = loop.header, counter_of(loop)
+        if len(loop.entries) != 1:
+            return
+        self.point = Point(header, 0)
+        starts = dict(zip(header.parameters, loop.entries[0].edge.arguments, strict=True))
+        turns = None
+        if counter:
+            start, step = self.form(counter.start), counter.step
+            if abs(step) == 1:
+                turns = (self._rising(counter.index, start, step) - start) * step
+            else:
+                turns = self.facts.unknown(0, (1 << 64) // abs(step))
+                self.forms[counter.index] = start.plus(turns, step)
+        for parameter, first in starts.items():
+            if parameter.type == INT and not (counter and parameter is counter.index):
+                self._follow(loop, parameter, self.form(first), turns)
+
+    def _rising(self, parameter: Value, start: Linear, sign: int) -> Linear:
+        """Give a parameter an unknown that never goes back past its start."""
+        (low, high), (least, most) = limits_of(parameter.dtype), self.facts.rough(start)
+        limits = (max(low, least), high) if sign > 0 else (low, min(high, most))
+        form = self.forms[parameter] = self.facts.unknown(*limits)
+        self.assume((form - start) * sign)
+        return form
+
+    def _follow(self, loop: Loop, parameter: Value, start: Linear, turns: Linear | None) -> None:
+        low, high = drift(self.flow, loop, parameter) or self._stride(loop, parameter)
+        if low >= 0 or high <= 0:
+            self._rising(parameter, start, 1 if low >= 0 else -1)
+        moved = self.form(parameter) - start
+        for sign, most in ((-1, -low), (1, high)):
+            if turns and most and isinstance(most, int):
+                self.assume((turns * most).plus(moved, -sign))
+
+    def _stride(self, loop: Loop, parameter: Value) -> tuple[float, float]:
+        """The drift of a parameter to which each turn adds a value from before the loop."""
+        position = loop.header.parameters.index(parameter)
+        move, *others = {edge.arguments[position] for _, edge in loop.back_edges}
+        op = made_by(move, "add")
+        if op and not others and op.operands[0] is parameter and op.operands[1] in self.forms:
+            test = (
+                made_by(loop.header.terminator.operands[0], "less")
+                if loop.header.edges[1:]
+                else None
+            )
+            is_range = "errors" not in op.attrs or op.attrs["errors"] == "ignore"
+            never_wraps = op.exit or (is_range and test and test.operands[0] is parameter)
+            if never_wraps and self.proves(self.form(op.operands[1])):
+                return 0, math.inf
+        return -math.inf, math.inf

@@ -1,0 +1,43 @@
+"""Runs the clean-ups that feed one another until the control flow stops changing."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from pijit.ir.graph import Graph
+from pijit.passes.blocks import make_selects, straighten
+from pijit.passes.dead import remove_dead_code
+from pijit.passes.numbering import number_values
+from pijit.passes.parameters import remove_trivial_parameters
+
+_MOST_ROUNDS = 4
+
+
+def simplify(graph: Graph) -> None:
+    _tidy(graph)
+    for _ in range(_MOST_ROUNDS):
+        number_values(graph)
+        remove_dead_code(graph)
+        if not _tidy(graph):
+            break
+
+
+def then_simplify(rewrite: Callable[[Graph], bool]) -> Callable[[Graph], None]:
+    """A pass that runs `rewrite`, and cleans up after it if it says that it changed anything."""
+
+    @functools.wraps(rewrite)
+    def run(graph: Graph) -> None:
+        if rewrite(graph):
+            simplify(graph)
+
+    return run
+
+
+def _tidy(graph: Graph) -> bool:
+    changed = False
+    while graph.entry.edges and (
+        remove_trivial_parameters(graph) | straighten(graph) | make_selects(graph)
+    ):
+        changed = True
+    return changed

@@ -1,0 +1,67 @@
+"""Lets Python's integer arithmetic wrap where only the low bits of its result are ever read."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from pijit.errors import Reason
+from pijit.ir.graph import Graph, Op, Value
+from pijit.passes.editing import is_integer, made_by, number, stop_failing
+
+# The low bits of these ops' results follow from the low bits of their operands.
+_ARITHMETIC = ("add", "subtract", "multiply", "negative", "left_shift", "cast")
+_BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert")
+
+
+def wrap_masked_integers(graph: Graph) -> None:
+    blocks = graph.blocks()
+    ops = [op for block in blocks for op in block.ops]
+    if not any(op.name == "bitwise_and" for op in ops):
+        return
+    whole = Counter(value for op in ops for value in op.operands)
+    for snapshot in {op.exit.snapshot for op in ops if op.exit}:
+        whole.update(snapshot.values)
+    whole.update(value for block in blocks for edge in block.edges for value in edge.arguments)
+    masked: set[Value] = set()
+    for op in reversed(ops):
+        low_only = _read_for_low_bits(op, op.results[0] in masked if op.results else False)
+        if low_only and op.exit:
+            stop_failing(op)
+        whole.subtract(low_only)
+        masked.update(value for value in low_only if not whole[value])
+
+
+def _read_for_low_bits(op: Op, is_masked: bool) -> Sequence[Value]:
+    """The operands whose high bits do not matter, if the op may ignore overflow."""
+    if op.name not in _ARITHMETIC + _BITWISE or not all(map(_is_wide, op.operands + op.results)):
+        return ()
+    if not is_masked:
+        if op.name == "bitwise_and":
+            for value, mask in (op.operands, op.operands[::-1]):
+                if _is_mask(mask):
+                    return (value,)
+        return ()
+    if op.exit is None:
+        is_quiet = op.attrs.get("errors", "ignore") == "ignore"
+        return op.operands if is_quiet and op.name in (*_BITWISE, "cast") else ()
+    if op.exit.reason is not Reason.OVERFLOW:
+        return ()
+    return op.operands[:1] if op.name == "left_shift" else op.operands
+
+
+def _is_wide(value: Value) -> bool:
+    return is_integer(value) and value.dtype.itemsize == 8
+
+
+def _is_mask(value: Value) -> bool:
+    """Whether the value is a constant that is not negative, or `(1 << bits) - 1`."""
+    if (known := number(value)) is not None:
+        return known >= 0
+    less_one = made_by(value, "subtract")
+    power = (
+        less_one
+        and number(less_one.operands[1]) == 1
+        and made_by(less_one.operands[0], "left_shift")
+    )
+    return bool(power and power.exit and number(power.operands[0]) == 1)
