@@ -1,1 +1,6 @@
-"""Turns a graph into LLVM IR."""
+"""Turns a graph into LLVM IR. Importing the package fills the table of rules."""
+
+from pijit.codegen import arrays, containers, numerics, objects, scalars
+from pijit.codegen.program import Program, generate
+
+__all__ = ["Program", "arrays", "containers", "generate", "numerics", "objects", "scalars"]

@@ -14,6 +14,7 @@ from typing import Any
 
 from llvmlite import ir
 
+from pijit import abi
 from pijit.ir.graph import Exit
 from pijit.ir.types import Array, DType
 
@@ -26,7 +27,8 @@ Int = Any  # a Python int where the number is static, and otherwise an i64 value
 
 FPE_DIVIDEBYZERO, FPE_OVERFLOW, FPE_INVALID = 1, 2, 8
 
-_OBJECTS_OFFSET = 8  # of Call.objects; Call.fp_kinds comes first
+# What other threads and signal handlers may change lies inside the region "shared".
+_SHARED = ("data", "object", "count", "call")
 
 
 def i64(number: Int) -> Llvm:
@@ -63,6 +65,7 @@ class ArrayRef:
     strides: tuple[Int, ...]
     whole: Any = False
     region: str = "data"
+    offset: Int = None  # from the start of its root, if that may be on the stack
 
 
 class Function:
@@ -83,7 +86,6 @@ class Function:
         self.objects: list[Any] = parent.objects if parent else []
         self._positions: dict[int, int] = parent._positions if parent else {}
         self._tags: dict[str, Any] = parent._tags if parent else {}
-        self._loaded: dict[int, Llvm] = {}
         self.prologue = ir.IRBuilder(self.block())
         self.builder = ir.IRBuilder(self.block())
         self.prologue.position_before(self.prologue.branch(self.builder.block))
@@ -106,22 +108,44 @@ class Function:
         if (found := self.module.globals.get(name)) is None:
             found = ir.Function(self.module, signature, name)
             for attribute in ("nounwind", *attributes):
-                found.attributes.add(attribute)
+                set.add(found.attributes, attribute)  # llvmlite's list of them is out of date
         return found
 
-    def invoke(self, name: str, result: Any, *arguments: Any, cold: bool = False) -> Llvm:
-        """Call such a function. A Python int is passed as an i64."""
+    def invoke(
+        self,
+        name: str,
+        result: Any,
+        *arguments: Any,
+        cold: bool = False,
+        region: str = "",
+        traits: Sequence[str] = (),
+    ) -> Llvm:
+        """Call such a function, which may touch only `region` if one is given.
+
+        A Python int is passed as an i64.
+        """
         values = [i64(argument) for argument in arguments]
         signature = ir.FunctionType(result, [PTR if v.type.is_pointer else v.type for v in values])
-        return self.builder.call(self.runtime(name, signature, *["cold"] * cold), values)
+        callee = self.runtime(name, signature, *traits, *["cold"] * cold)
+        return self.within(region, self.builder.call(callee, values))
 
-    def object(self, value: Any) -> Llvm:
-        """A borrowed pointer to a Python object, which the executable keeps alive."""
+    def position_of(self, value: Any) -> int:
+        """A Python object's place in the executable's table, which keeps it alive."""
         position = self._positions.setdefault(id(value), len(self.objects))
         if position == len(self.objects):
             self.objects.append(value)
-        table = self.load(PTR, self.offset(self.call, _OBJECTS_OFFSET), "fixed")
-        return self.load(PTR, self.offset(table, 8 * position), "fixed")
+        return position
+
+    def object(self, value: Any) -> Llvm:
+        """A borrowed pointer to a Python object."""
+        position = self.position_of(value)
+        table = self.load(PTR, self.offset(self.call, abi.CALL_OBJECTS))
+        found = self.load(PTR, self.offset(table, abi.WORD * position))
+        for loaded in (table, found):
+            loaded.set_metadata("invariant.load", self.module.add_metadata([]))
+        table.set_metadata("dereferenceable", self.module.add_metadata([i64(8 * position + 8)]))
+        table.set_metadata("align", self.module.add_metadata([i64(abi.WORD)]))
+        return found
 
     def table(self, content: bytes) -> Llvm:
         """A pointer to constant bytes, aligned to 8."""
@@ -147,7 +171,7 @@ class Function:
     def offset(self, pointer: Llvm, nbytes: Int) -> Llvm:
         if isinstance(nbytes, int) and nbytes == 0:
             return pointer
-        return self.builder.gep(pointer, [i64(nbytes)], source_etype=I8)
+        return self.builder.gep(pointer, [i64(nbytes)], inbounds=True, source_etype=I8)
 
     def tag(self, region: str) -> Any:
         """The `tbaa` metadata of a region. Two regions overlap only if one's dotted name extends
@@ -160,19 +184,22 @@ class Function:
     def _region_node(self, region: str) -> Any:
         if not region:
             return self.module.add_metadata(["pijit"])
-        outer = self._region_node(region.rpartition(".")[0])
+        outer = self._region_node("shared" if region in _SHARED else region.rpartition(".")[0])
         return self.module.add_metadata([region, outer, i64(0)])
 
-    def load(self, type: Any, pointer: Llvm, region: str = "", align: int | None = None) -> Llvm:
-        value = self.builder.load(pointer, typ=type, align=align)
+    def within(self, region: str, instruction: Llvm) -> Llvm:
         if region:
-            value.set_metadata("tbaa", self.tag(region))
-        return value
+            instruction.set_metadata("tbaa", self.tag(region))
+        return instruction
+
+    def load(self, type: Any, pointer: Llvm, region: str = "", align: int | None = None) -> Llvm:
+        return self.within(region, self.builder.load(pointer, typ=type, align=align))
 
     def store(self, value: Llvm, pointer: Llvm, region: str = "", align: int | None = None) -> None:
-        done = self.builder.store(value, pointer, align)
-        if region:
-            done.set_metadata("tbaa", self.tag(region))
+        self.within(region, self.builder.store(value, pointer, align))
+
+    def copy(self, target: Llvm, source: Llvm, nbytes: Int) -> None:
+        self.invoke("llvm.memcpy.p0.p0.i64", VOID, target, source, nbytes, I1(0))
 
     def load_scalar(self, dtype: DType, pointer: Llvm, region: str = "") -> Any:
         if dtype.kind == "b":
@@ -188,7 +215,9 @@ class Function:
             self.store(real, pointer, region)
             self.store(imag, self.offset(pointer, dtype.itemsize // 2), region)
         else:
-            self.store(self.builder.zext(value, I8) if dtype.kind == "b" else value, pointer, region)
+            self.store(
+                self.builder.zext(value, I8) if dtype.kind == "b" else value, pointer, region
+            )
 
     # Sizes and addresses, folded where they are static
 
@@ -264,6 +293,22 @@ class Function:
         return self.builder.icmp_unsigned("==", pointer, NULL)
 
     @contextmanager
+    def repeat(self, count: Int) -> Iterator[Llvm]:
+        """The body runs for each number from zero up to `count`."""
+        builder = self.builder
+        before, test, body, rest = builder.block, self.block(), self.block(), self.block()
+        builder.branch(test)
+        builder.position_at_end(test)
+        number = builder.phi(I64)
+        builder.cbranch(builder.icmp_signed("<", number, i64(count)), body, rest)
+        builder.position_at_end(body)
+        yield number
+        number.add_incoming(i64(0), before)
+        number.add_incoming(self.add(number, 1), builder.block)
+        builder.branch(test)
+        builder.position_at_end(rest)
+
+    @contextmanager
     def scratch(self, nbytes: Int) -> Iterator[Llvm]:
         """Memory for the body, which must not exit. Only the graph's own function may ask."""
         if isinstance(nbytes, int) and nbytes <= 4096:
@@ -271,5 +316,5 @@ class Function:
             return
         owner = self.invoke("pijit_allocate", PTR, self.call, nbytes)
         self.fail_if(self.is_null(owner))
-        yield self.invoke("pijit_buffer_data", PTR, owner)
+        yield self.offset(owner, abi.BUFFER_DATA)
         self.invoke("pijit_release", VOID, self.call, owner)

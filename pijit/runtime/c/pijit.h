@@ -17,12 +17,20 @@
 #include <numpy/arrayscalars.h>
 #include <numpy/npy_math.h>
 #include <numpy/ufuncobject.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
 #define SPARE_BUFFERS 8
+#define HELD_STREAMS 4
+
+/* A np.random.Generator whose lock is held, and its bit generator's state. */
+typedef struct {
+    PyObject *generator, *lock;
+    void *state;
+} Stream;
 
 /* The state of one run of an executable. The caller sets `guards` and `arguments`, and pijit_run
    sets the rest. */
@@ -34,7 +42,8 @@ typedef struct Call {
     PyObject *const *arguments; /* what the guards were tested on */
     PyObject *const *inputs;    /* borrowed: the caller keeps them alive for the whole run */
     int64_t polled_at;          /* the clock at the last poll, or 0 */
-    int64_t poll_period;        /* work between two polls */
+    int stream_count;
+    Stream streams[HELD_STREAMS];
     struct Buffer *spares[SPARE_BUFFERS]; /* big buffers kept for reuse until the run ends */
 } Call;
 
@@ -71,6 +80,7 @@ int pijit_poll(Call *call);
 /* Each adds its types and exports, and gives -1 with an error set on failure. */
 int pijit_native_init(PyObject *module);
 int pijit_front_init(PyObject *module);
+int pijit_math_init(PyObject *module);
 int pijit_pool_init(PyObject *module);
 
 #endif

@@ -1,0 +1,26 @@
+"""The layouts that generated code shares with CPython, NumPy and the C extension, in bytes."""
+
+WORD = 8
+ENTRY, INPUT_COUNT = "pijit_entry", "pijit_input_count"
+
+# Call, in pijit.h. Its first field holds the pending floating-point errors.
+CALL_OBJECTS = 8
+
+# CPython. A reference count's low 32 bits come first, and are negative if it is immortal.
+OBJECT_TYPE = 8
+OBJECT_SIZE = 16  # of a list, tuple, dict, str or bytes
+OBJECT_PAYLOAD = 16  # of a float, complex, cell or NumPy scalar
+SET_SIZE = 24
+LIST_ITEMS = 24
+TUPLE_ITEMS = tuple.__basicsize__
+TYPE_FLAGS = 168
+LIST_FLAG = 1 << 25
+SIZED_FLAGS = 0b11111 << 25  # list, tuple, bytes, str and dict
+
+# ndarray
+ARRAY_DATA, ARRAY_SIZES, ARRAY_STRIDES = 16, 32, 40
+
+# Buffer and Container, in support.h
+BUFFER_LAYOUT, BUFFER_SIZES, BUFFER_DATA = 40, 48, 128
+BUFFER_RANK = 10
+CONTAINER_ITEMS, CONTAINER_LENGTH, CONTAINER_CAPACITY = 16, 24, 32

@@ -1,0 +1,136 @@
+"""Rules for new arrays, single elements, kernels, and views, which are only arithmetic."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pijit import abi
+from pijit.codegen.context import ArrayRef, Int, Llvm, i64
+from pijit.codegen.emitter import Emitter, static
+from pijit.codegen.rules import Gives, rule
+from pijit.ir.graph import Op
+from pijit.ir.types import Array
+
+
+def has_buffer(op: Op) -> bool:
+    """Whether a buffer's header can describe the op's result."""
+    return not isinstance(op.result.type, Array) or op.result.type.ndim <= abi.BUFFER_RANK
+
+
+@rule("empty", gives=Gives.ALLOCATED, accepts=has_buffer)
+def _empty(emitter: Emitter, op: Op, *sizes: Llvm) -> ArrayRef:
+    return emitter.allocate(op.result, sizes)
+
+
+@rule("pack", gives=Gives.ALLOCATED, accepts=has_buffer)
+def _pack(emitter: Emitter, op: Op, *items: Any) -> ArrayRef:
+    function, array = emitter.function, emitter.allocate(op.result, op.attrs["shape"])
+    for indices, item in zip(np.ndindex(*op.attrs["shape"]), items, strict=True):
+        function.store_scalar(
+            array.type.dtype, item, function.address(array, indices), array.region
+        )
+    return array
+
+
+@rule("size")
+def _size(emitter: Emitter, op: Op, array: ArrayRef) -> Llvm:
+    return i64(array.sizes[op.attrs["axis"]])
+
+
+@rule("load")
+def _load(emitter: Emitter, op: Op, array: ArrayRef, *indices: Llvm) -> Any:
+    address = emitter.function.address(array, list(map(static, indices)))
+    return emitter.function.load_scalar(array.type.dtype, address, array.region)
+
+
+@rule("store", accepts=lambda op: op.operands[0].dtype == op.operands[1].dtype)
+def _store(emitter: Emitter, op: Op, array: ArrayRef, value: Any, *indices: Llvm) -> None:
+    address = emitter.function.address(array, list(map(static, indices)))
+    emitter.function.store_scalar(array.type.dtype, value, address, array.region)
+
+
+@rule("kernel", yields=True)
+def _kernel(emitter: Emitter, op: Op, *operands: Any) -> Any:
+    if emitter.in_loop:
+        shapes = dict.fromkeys(v.sizes for v in operands if isinstance(v, ArrayRef))
+        for sizes in shapes:
+            emitter.spend(emitter.function.product(sizes))
+    kernels = importlib.import_module("pijit.codegen.kernels")
+    results = kernels.emit_kernel(emitter.function, op, list(operands))
+    return results[0] if len(op.results) == 1 else results
+
+
+def _view(
+    emitter: Emitter,
+    op: Op,
+    array: ArrayRef,
+    sizes: Sequence[Int],
+    strides: Sequence[Int],
+    shift: Int = 0,
+) -> ArrayRef:
+    function, type = emitter.function, op.result.array
+    return replace(
+        array,
+        type=type,
+        data=function.offset(array.data, shift),
+        sizes=tuple(size if n is None else n for n, size in zip(type.shape, sizes, strict=True)),
+        strides=tuple(strides),
+        whole=False,
+        offset=None if array.offset is None else function.add(array.offset, shift),
+    )
+
+
+@rule("slice", gives=Gives.VIEW)
+def _slice(emitter: Emitter, op: Op, array: ArrayRef, start: Llvm, size: Llvm, step: Llvm) -> Any:
+    axis, multiply = op.attrs["axis"], emitter.function.multiply
+    sizes, strides = list(array.sizes), list(array.strides)
+    shift = multiply(static(start), strides[axis])
+    sizes[axis], strides[axis] = static(size), multiply(strides[axis], static(step))
+    if isinstance(strides[axis], int) and abs(strides[axis]) >= 1 << 63:
+        strides[axis] = array.strides[axis]  # so huge a step leaves at most one element
+    return _view(emitter, op, array, sizes, strides, shift)
+
+
+@rule("index", gives=Gives.VIEW)
+def _index(emitter: Emitter, op: Op, array: ArrayRef, position: Llvm) -> ArrayRef:
+    sizes, strides = list(array.sizes), list(array.strides)
+    del sizes[op.attrs["axis"]]
+    shift = emitter.function.multiply(static(position), strides.pop(op.attrs["axis"]))
+    return _view(emitter, op, array, sizes, strides, shift)
+
+
+@rule("transpose", gives=Gives.VIEW)
+def _transpose(emitter: Emitter, op: Op, array: ArrayRef) -> ArrayRef:
+    sizes, strides = ([of[a] for a in op.attrs["axes"]] for of in (array.sizes, array.strides))
+    return _view(emitter, op, array, sizes, strides)
+
+
+@rule("broadcast", gives=Gives.VIEW)
+def _broadcast(emitter: Emitter, op: Op, array: ArrayRef, *sizes: Llvm) -> ArrayRef:
+    strides: list[Int] = [0] * len(sizes)
+    for size, stride, axis in zip(array.type.shape, array.strides, op.attrs["axes"], strict=True):
+        if size != 1 or op.result.array.shape[axis] == 1:
+            strides[axis] = stride
+    return _view(emitter, op, array, sizes, strides)
+
+
+@rule("reshape", gives=Gives.VIEW)
+def _reshape(emitter: Emitter, op: Op, array: ArrayRef, *sizes: Llvm) -> ArrayRef:
+    packed = emitter.function.packed_strides(op.result.array, list(map(static, sizes)))
+    return _view(emitter, op, array, sizes, [packed[axis] for axis in range(len(sizes))])
+
+
+@rule("component", gives=Gives.VIEW)
+def _component(emitter: Emitter, op: Op, array: ArrayRef) -> ArrayRef:
+    shift = op.result.dtype.itemsize if op.attrs["part"] == "imag" else 0
+    return _view(emitter, op, array, array.sizes, array.strides, shift)
+
+
+@rule("diagonal", gives=Gives.VIEW)
+def _diagonal(emitter: Emitter, op: Op, matrix: ArrayRef, length: Llvm) -> ArrayRef:
+    return _view(emitter, op, matrix, [length], [emitter.function.add(*matrix.strides)])

@@ -1,0 +1,140 @@
+"""Passes arguments along edges: phis, the hand-over of references, and copies of local arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from pijit.codegen.context import I1, I64, NULL, PTR, ArrayRef, Llvm, i64, part_type
+from pijit.codegen.emitter import Emitter, owner_of
+from pijit.codegen.placement import element_count
+from pijit.codegen.words import flag
+from pijit.ir.graph import Block, Edge, Value
+from pijit.ir.types import Array, Scalar
+
+
+class Edges:
+    def __init__(self, emitter: Emitter) -> None:
+        self.emitter, self.function, self.builder = emitter, emitter.function, emitter.builder
+        self.ownership, self.placement = emitter.ownership, emitter.placement
+        self._arriving: dict[Block, list[tuple[Any, list[Llvm]]]] = {}
+        self._starts: dict[Block, Any] = {}
+        self._phis: dict[Block, list[Llvm]] = {}
+
+    def enter(self, block: Block) -> None:
+        """Start a block. Edges to it from later blocks are added to its phis as they come."""
+        self.builder.position_at_end(self._starts[block])
+        phis = self._phis[block] = [self.builder.phi(kind) for kind in self._kinds(block)]
+        for source, parts in self._arriving.pop(block):
+            self._arrive(block, source, parts)
+        remaining = iter(phis)
+        for parameter in block.parameters:
+            self.emitter.values[parameter] = self._assemble(parameter, remaining)
+
+    def leave(self, block: Block) -> None:
+        if len(block.edges) == 1:
+            return self._take(block, block.edges[0])
+        ways = [self.function.block() for _ in block.edges]
+        self.builder.cbranch(self.emitter.get(block.terminator.operands[0]), *ways)
+        for way, edge in zip(ways, block.edges, strict=True):
+            self.builder.position_at_end(way)
+            self._take(block, edge)
+
+    def _kinds(self, block: Block) -> list[Any]:
+        """The types of a block's phis."""
+        kinds: list[Any] = []
+        for parameter in block.parameters:
+            if isinstance(type := parameter.type, Scalar):
+                kinds += [part_type(type.dtype)] * (2 if type.dtype.kind == "c" else 1)
+            elif not isinstance(type, Array):
+                kinds.append(PTR)
+            elif not self._is_at_home(parameter):
+                kinds += [PTR, PTR, I1, *[I64] * (type.shape.count(None) + type.ndim - type.dense)]
+        return kinds
+
+    def _is_at_home(self, value: Value) -> bool:
+        return value in self.placement.local and value not in self.placement.mixed
+
+    def _assemble(self, parameter: Value, parts: Iterator[Llvm]) -> Any:
+        if not isinstance(type := parameter.type, Array):
+            is_pair = isinstance(type, Scalar) and type.dtype.kind == "c"
+            return (next(parts), next(parts)) if is_pair else next(parts)
+        if self._is_at_home(parameter):
+            owner, data, whole = None, self.emitter.home(parameter), True
+        else:
+            owner, data, whole = next(parts), next(parts), next(parts)
+        sizes = tuple(next(parts) if size is None else size for size in type.shape)
+        packed = self.function.packed_strides(type, sizes)
+        strides = tuple(packed[a] if a in packed else next(parts) for a in range(type.ndim))
+        region = self.placement.regions[parameter]
+        offset = 0 if parameter in self.placement.local else None
+        return ArrayRef(type, owner, data, sizes, strides, whole, region, offset)
+
+    def _parts(self, parameter: Value, argument: Value) -> list[Llvm]:
+        value, type = self.emitter.get(argument), parameter.type
+        if not isinstance(type, Array):
+            return list(value) if isinstance(value, tuple) else [value]
+        if self._is_at_home(parameter):
+            return []
+        data = value.data
+        if argument in self.placement.local and argument is not parameter:
+            data = self.emitter.home(parameter) if parameter in self.placement.local else NULL
+            if argument in self.placement.mixed:
+                data = self.builder.select(self.function.is_null(value.owner), data, value.data)
+        sizes = [size for size, n in zip(value.sizes, type.shape, strict=True) if n is None]
+        strides = [s for axis, s in enumerate(value.strides) if axis not in type.packed_axes]
+        return [value.owner or NULL, data, flag(value.whole), *map(i64, sizes + strides)]
+
+    def _take(self, source: Block, edge: Edge) -> None:
+        target = edge.target
+        pairs = list(zip(target.parameters, edge.arguments, strict=True))
+        parts = [part for pair in pairs for part in self._parts(*pair)]
+        owning = [(p, a) for p, a in pairs if self.ownership.owns(p) and self.ownership.is_used(p)]
+        self._copy_home([(p, a) for p, a in owning if a in self.placement.local and a is not p])
+        self._hand_over(source, edge, [(p, a) for p, a in owning if not self._is_at_home(p)])
+        if target not in self._starts:
+            self._starts[target] = self.function.block()
+        if target in self._phis:
+            self._arrive(target, self.builder.block, parts)
+        else:
+            self._arriving.setdefault(target, []).append((self.builder.block, parts))
+        self.builder.branch(self._starts[target])
+
+    def _arrive(self, target: Block, source: Any, parts: list[Llvm]) -> None:
+        for phi, part in zip(self._phis[target], parts, strict=True):
+            phi.add_incoming(part, source)
+
+    def _copy_home(self, pairs: list[tuple[Value, Value]]) -> None:
+        """The copies happen at once, so a source that is also a target is saved first."""
+        copies, targets = [], [parameter for parameter, _ in pairs]
+        for parameter, argument in pairs:
+            nbytes = element_count(parameter.array) * parameter.dtype.itemsize
+            data = self.emitter.get(argument).data
+            if argument in targets:
+                self.function.copy(saved := self.emitter.stack_memory(argument.array), data, nbytes)
+                data = saved
+            copies.append((self.emitter.home(parameter), data, nbytes))
+        for copy in copies:
+            self.function.copy(*copy)
+
+    def _hand_over(self, source: Block, edge: Edge, pairs: list[tuple[Value, Value]]) -> None:
+        """A root that dies on the edge gives its reference to a parameter, where it can."""
+        emitter, dropped = self.emitter, self.ownership.dropped(source, edge)
+        held, moved = {}, []
+        for parameter, argument in pairs:
+            root, owner = self.ownership.root(argument), owner_of(emitter.get(argument))
+            if root and root in dropped and argument not in self.ownership.borrowed:
+                dropped.remove(root)
+                if root is parameter:
+                    continue
+                moved += [root] * (not self._is_at_home(root))
+            else:
+                emitter.retain(owner)
+            held[parameter] = owner or NULL
+        for root in dropped:
+            emitter.drop(root)
+        for root in moved:
+            if root not in held:
+                emitter.hold(root, NULL)
+        for parameter, owner in held.items():
+            emitter.hold(parameter, owner)

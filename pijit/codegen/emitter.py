@@ -1,0 +1,308 @@
+"""What the rules share while a graph is emitted: values, references, allocation and exits.
+
+Each root that holds a reference keeps it in a slot of the frame, and the function's one epilogue
+releases whatever the frame still holds. So an exit or a failure needs no clean-up of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from llvmlite import ir
+
+from pijit import abi
+from pijit.codegen import words
+from pijit.codegen.context import (
+    I1,
+    I8,
+    I32,
+    I64,
+    NULL,
+    PTR,
+    VOID,
+    ArrayRef,
+    Function,
+    Int,
+    Llvm,
+    i64,
+    part_type,
+    scalar_constant,
+)
+from pijit.codegen.math import ErrorWatch
+from pijit.codegen.ownership import Ownership
+from pijit.codegen.placement import Placement, element_count
+from pijit.codegen.rules import Rule
+from pijit.ir.dominance import ControlFlow
+from pijit.ir.graph import Const, Exit, Op, Snapshot, Value
+from pijit.ir.types import OBJECT, Array, Scalar, Type
+
+# Work, in simple ops, between two looks at the clock.
+ALLOWANCE = 1 << 21
+# An array this small may live in registers, so C is never shown its address.
+_MOST_IN_REGISTERS = 64
+
+
+def owner_of(value: Any) -> Llvm:
+    return value.owner if isinstance(value, ArrayRef) else value
+
+
+def static(number: Llvm) -> Int:
+    return number.constant if isinstance(number, ir.Constant) else number
+
+
+class Emitter:
+    def __init__(self, function: Function, flow: ControlFlow, rules: Mapping[Op, Rule]) -> None:
+        self.function, self.builder, self.flow = function, function.builder, flow
+        self.ownership = Ownership(flow, rules)
+        self.placement = Placement(flow, rules, self.ownership)
+        self.values: dict[Value, Any] = {}
+        self.exits: list[Exit] = []
+        self.watch = ErrorWatch(function)
+        self.block, self.in_loop = flow.blocks[0], False
+        self.allowance = function.alloca(I64)
+        function.prologue.store(i64(ALLOWANCE), self.allowance)
+        self._frame, self._words = function.alloca(PTR), function.alloca(I64)
+        self._slots: dict[object, int] = {}
+        self._word_count = 1
+        self._homes: dict[Value, Llvm] = {}
+        self._exit_blocks: dict[int, Any] = {}
+        self._snapshot_blocks: dict[Snapshot, Llvm] = {}
+        self._spilled: dict[Value, Any] = {}
+        self._epilogue, function.failure = function.block(), function.block()
+        self._result = ir.IRBuilder(self._epilogue).phi(PTR)
+        function.exit_block = self._exit_block
+        with self.builder.goto_block(function.failure):
+            self.finish(NULL)
+
+    def get(self, value: Value) -> Any:
+        if not isinstance(value, Const):
+            return self._spilled.get(value) or self.values[value]
+        if isinstance(value.type, Scalar):
+            return scalar_constant(value.type.dtype.type(value.value))
+        return self.function.object(value.value)
+
+    def finish(self, result: Llvm) -> None:
+        """Return a new reference, or null if an error is set."""
+        self._result.add_incoming(result, self.builder.block)
+        self.builder.branch(self._epilogue)
+
+    def close(self) -> None:
+        function, count = self.function, len(self._slots)
+        self._frame.allocated_type = ir.ArrayType(PTR, count)
+        self._words.allocated_type = ir.ArrayType(I64, self._word_count)
+        self.builder.position_at_end(self._epilogue)
+        if count:
+            function.invoke("pijit_release_all", VOID, function.call, self._frame, count)
+            with self.builder.goto_block(function.prologue.block):
+                clear = self._frame, I8(0), abi.WORD * count, I1(0)
+                function.invoke("llvm.memset.p0.i64", VOID, *clear)
+        self.builder.ret(self._result)
+
+    def spend(self, work: Int = ALLOWANCE) -> None:
+        """Count work towards the next poll."""
+        if self.in_loop:
+            left = self.builder.sub(self.function.load(I64, self.allowance), i64(work))
+            self.function.store(left, self.allowance)
+
+    # References
+
+    def hold(self, key: object, owner: Llvm) -> None:
+        """Put a reference in the frame, or null once it has been given away."""
+        slot = self._slots.setdefault(key, len(self._slots))
+        self.function.store(owner, self.function.offset(self._frame, abi.WORD * slot), "frame")
+
+    def retain(self, owner: Llvm) -> Llvm:
+        count = self.function.load(I32, owner, "count")
+        is_mortal = self.builder.zext(self.builder.icmp_signed(">=", count, I32(0)), I32)
+        self.function.store(self.builder.add(count, is_mortal), owner, "count")
+        return owner
+
+    def release(self, owner: Llvm) -> None:
+        self.function.invoke("pijit_release", VOID, self.function.call, owner)
+
+    def drop(self, root: Value) -> None:
+        """Release a root that has died."""
+        if root in self.placement.mixed:
+            owner = self.values[root].owner
+            with self.function.rarely(self.builder.not_(self.function.is_null(owner))):
+                self.hold(root, NULL)
+                self.release(owner)
+        elif root not in self.placement.local:
+            self.hold(root, NULL)
+            self.release(owner_of(self.values[root]))
+
+    def checked(self, pointer: Llvm) -> Llvm:
+        """A pointer from C, which is null if an error is set."""
+        self.function.fail_if(self.function.is_null(pointer))
+        return pointer
+
+    def check_status(self, status: Llvm) -> Llvm:
+        """A number from C, which is negative if an error is set."""
+        self.function.fail_if(self.builder.icmp_signed("<", status, status.type(0)))
+        return status
+
+    # Arrays
+
+    def stack_memory(self, array: Array) -> Llvm:
+        kind = I8 if array.dtype.kind == "b" else part_type(array.dtype)
+        count = element_count(array) * (2 if array.dtype.kind == "c" else 1)
+        return self.function.alloca(kind, count, align=16)
+
+    def home(self, root: Value) -> Llvm:
+        if root not in self._homes:
+            self._homes[root] = self.stack_memory(root.array)
+        return self._homes[root]
+
+    def allocate(self, result: Value, sizes: Sequence[Int]) -> ArrayRef:
+        """Memory for an op's result, held from now on."""
+        function, array = self.function, result.array
+        sizes = tuple(size if n is None else n for n, size in zip(array.shape, sizes, strict=True))
+        packed = function.packed_strides(array, sizes)
+        strides = tuple(packed[axis] for axis in range(array.ndim))
+        region = self.placement.regions[result]
+        if result in self.placement.local:
+            return ArrayRef(array, None, self.home(result), sizes, strides, True, region, 0)
+        nbytes = self._byte_count(array, sizes)
+        owner = function.invoke("pijit_allocate", PTR, function.call, nbytes, region="count")
+        owner.callee.return_value.attributes.add("noalias")
+        self.hold(result, self.checked(owner))
+        order = sum(axis << 4 * rank for rank, axis in enumerate(array.order))
+        layout = array.dtype.num | array.ndim << 8 | order << 16
+        header = function.offset(owner, abi.BUFFER_LAYOUT)
+        words.write_words(function, (layout, *sizes), header, "header")
+        data = function.offset(owner, abi.BUFFER_DATA)
+        return ArrayRef(array, owner, data, sizes, strides, True, region)
+
+    def _byte_count(self, array: Array, sizes: Sequence[Int]) -> Int:
+        """It is negative if it overflows."""
+        builder, pair = self.builder, ir.LiteralStructType([I64, I1])
+        total = self.function.product([array.dtype.itemsize, *filter(None, array.shape)])
+        if 0 in array.shape or total >= 1 << 63:
+            return 0 if 0 in array.shape else -1
+        for size in (size for size, n in zip(sizes, array.shape, strict=True) if n is None):
+            product = self.function.invoke("llvm.umul.with.overflow.i64", pair, total, size)
+            value, overflowed = (builder.extract_value(product, part) for part in (0, 1))
+            total = builder.select(overflowed, i64(-1), value)
+        return total
+
+    def spill(self, root: Value, used: set[Value]) -> None:
+        """Move a local array to the heap for the rest of a final block, which uses these values."""
+        if root in self._spilled:
+            return
+        owner = self.box(root.type, self._shown(root))
+        self.hold(object(), owner)
+        data = words.read_ndarray(self.function, root.array, owner).data
+        for value, old in self.values.items():
+            if value is root or (value in used and self.ownership.root(value) is root):
+                moved, whole = self.function.offset(data, old.offset), value is root
+                self._spilled[value] = ArrayRef(
+                    old.type, owner, moved, old.sizes, old.strides, whole
+                )
+        self._exit_blocks.clear()
+        self._snapshot_blocks.clear()
+
+    def forget_spills(self) -> None:
+        if self._spilled:
+            self._spilled.clear()
+            self._exit_blocks.clear()
+            self._snapshot_blocks.clear()
+
+    def _shown(self, root: Value) -> ArrayRef:
+        """A local array, at an address that C may be given."""
+        array: ArrayRef = self.values[root]
+        count = element_count(root.array)
+        if root in self.placement.mixed or count > _MOST_IN_REGISTERS:
+            return array
+        copy = self.stack_memory(root.array)
+        self.function.copy(copy, array.data, count * root.dtype.itemsize)
+        return replace(array, data=copy)
+
+    # Boxing and exits
+
+    def stage(self, typed: Sequence[tuple[Type, Any]]) -> Llvm:
+        """Write values as words, for the next call to read."""
+        position = 0
+        for type, value in typed:
+            place = self.function.offset(self._words, abi.WORD * position)
+            words.write(self.function, type, value, place)
+            position += words.width(type)
+        self._word_count = max(self._word_count, position)
+        return self._words
+
+    def box(self, type: Type, value: Any, letter: str = "n") -> Llvm:
+        """A new reference to the object that a value stands for."""
+        function = self.function
+        if not isinstance(type, Scalar) and (owner := _whole_owner(type, value)):
+            return self.checked(function.invoke("pijit_box_owner", PTR, function.call, owner))
+        form = words.form_table(function, words.form_of(type, letter))
+        staged = self.stage([(type, value)])
+        region = "count" if isinstance(type, Scalar) else ""
+        made = function.invoke("pijit_box", PTR, function.call, form, staged, region=region)
+        return self.checked(made)
+
+    def describe(self, values: Sequence[Value]) -> tuple[Llvm, Llvm]:
+        """The form and the words from which C makes a tuple of these values."""
+        local = self.placement.local
+        roots = (root for value in values if (root := self.ownership.root(value)) in local)
+        hidden = [root for root in dict.fromkeys(roots) if root and root not in self._spilled]
+        form = [len(hidden), words.TUPLE, len(hidden) + len(values)]
+        typed: list[tuple[Type, Any]] = []
+        items: dict[Value | None, int] = {}
+        for item, value in enumerate((*hidden, *values)):
+            if isinstance(value, Const):
+                form += [words.CONSTANT, self.function.position_of(value.value)]
+            elif items.setdefault(value, item) != item:
+                form += [words.REPEAT, items[value]]
+            elif item < len(hidden):
+                form += words.form_of(value.type)
+                typed.append((value.type, self._shown(value)))
+            elif (root := self.ownership.root(value)) in hidden:
+                form += [words.VIEW, value.dtype.num, value.array.ndim, items[root]]
+                view = self.get(value)
+                typed.append((value.type, replace(view, data=view.offset)))
+            elif isinstance(value.type, Array) and (
+                owner := _whole_owner(value.type, self.get(value))
+            ):
+                form.append(words.OWNER)
+                typed.append((OBJECT, owner))
+            else:
+                form += words.form_of(value.type)
+                typed.append((value.type, self.get(value)))
+        return words.form_table(self.function, form), self.stage(typed)
+
+    def box_all(self, values: Sequence[Value]) -> Llvm:
+        """A new tuple of these values."""
+        described = self.describe(values)
+        return self.checked(
+            self.function.invoke("pijit_box_values", PTR, self.function.call, *described)
+        )
+
+    def exit_if(self, condition: Llvm, op: Op) -> None:
+        assert op.exit, f"{op.name} has no exit"
+        self.function.exit_if(condition, op.exit)
+
+    def _exit_block(self, exit: Exit) -> Any:
+        """Exits that share a snapshot share the block that boxes it."""
+        function, builder = self.function, self.builder
+        if id(exit) not in self._exit_blocks:
+            if exit.snapshot not in self._snapshot_blocks:
+                with builder.goto_block(function.block()):
+                    number = self._snapshot_blocks[exit.snapshot] = builder.phi(I64)
+                    described = self.describe(exit.snapshot.values)
+                    arguments = function.call, number, *described
+                    self.finish(function.invoke("pijit_exit", PTR, *arguments, cold=True))
+            number = self._snapshot_blocks[exit.snapshot]
+            block = self._exit_blocks[id(exit)] = function.block()
+            ir.IRBuilder(block).branch(number.parent)
+            number.add_incoming(i64(len(self.exits)), block)
+            self.exits.append(exit)
+        return self._exit_blocks[id(exit)]
+
+
+def _whole_owner(type: Type, value: Any) -> Llvm | None:
+    """The owner, if that alone says all about the value."""
+    if not isinstance(type, Array):
+        return value
+    return value.owner if value.whole is True and value.offset is None else None

@@ -1,0 +1,106 @@
+"""Emits a whole graph: its blocks in order, each op by its rule, and the edges between them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from llvmlite import ir
+
+from pijit import abi
+from pijit.codegen import words
+from pijit.codegen.context import I64, PTR, Function, i64
+from pijit.codegen.edges import Edges
+from pijit.codegen.emitter import Emitter, owner_of
+from pijit.codegen.fallback import FALLBACK
+from pijit.codegen.rules import RULES, Gives, Rule
+from pijit.ir.dominance import ControlFlow
+from pijit.ir.graph import Block, Exit, Graph, Op, Snapshot
+from pijit.ir.ops import OPS
+from pijit.ir.traits import can_warn, uses_in
+
+
+@dataclass(frozen=True)
+class Program:
+    """LLVM text, the objects that it refers to by position, and the exits that it may take."""
+
+    llvm: str
+    objects: tuple[Any, ...]
+    exits: tuple[Exit, ...]
+
+
+def generate(graph: Graph) -> Program:
+    module = ir.Module()
+    count = ir.GlobalVariable(module, I64, abi.INPUT_COUNT)
+    count.initializer, count.global_constant = i64(len(graph.inputs)), True
+    function = Function(module, abi.ENTRY, PTR, [PTR])
+    exits = _Writer(function, graph).write()
+    return Program(str(module), tuple(function.objects), tuple(exits))
+
+
+def rule_for(op: Op) -> Rule:
+    found = RULES.get("elementwise" if OPS[op.name].elementwise else op.name)
+    return found if found and (found.accepts is None or found.accepts(op)) else FALLBACK
+
+
+class _Writer:
+    def __init__(self, function: Function, graph: Graph) -> None:
+        self.function, self.graph = function, graph
+        self.flow = ControlFlow(graph)
+        self.rules = {op: rule_for(op) for block in self.flow.blocks for op in block.ops}
+        self.emitter = Emitter(function, self.flow, self.rules)
+        self.edges = Edges(self.emitter)
+        # An exit to one of these goes back to before every op whose errors are still untested.
+        self.older: set[Snapshot] = set()
+        self.untested = False
+
+    def write(self) -> list[Exit]:
+        function, emitter = self.function, self.emitter
+        for position, value in enumerate(self.graph.inputs):
+            given = function.load(PTR, function.offset(function.arguments[0], abi.WORD * position))
+            emitter.values[value] = words.read_object(function, value.type, given, "data.input")
+        for block in self.flow.blocks:
+            if block is not self.graph.entry:
+                self.edges.enter(block)
+            self._block(block)
+        emitter.close()
+        return emitter.exits
+
+    def _block(self, block: Block) -> None:
+        emitter = self.emitter
+        emitter.in_loop = block in self.flow.loop_of or not self.flow.is_reducible
+        emitter.block = block
+        # What dies after the last op that could notice is left to the epilogue.
+        noticing = (n for n, op in enumerate(block.ops) if self._notices(op))
+        last = len(block.ops) if block.edges else max(noticing, default=0)
+        for position, op in enumerate(block.ops):
+            self._op(block, op)
+            if position < last and op is not block.terminator:
+                for root in emitter.ownership.dying.get(op, ()):
+                    emitter.drop(root)
+        if block.edges:
+            self.edges.leave(block)
+        emitter.forget_spills()
+
+    def _notices(self, op: Op) -> bool:
+        return self.rules[op].yields or self.rules[op].gives is Gives.ALLOCATED
+
+    def _op(self, block: Block, op: Op) -> None:
+        emitter, rule = self.emitter, self.rules[op]
+        is_newer = op.exit and op.exit.snapshot not in self.older
+        if self.untested and (is_newer or rule.yields or op is block.terminator):
+            emitter.watch.flush()
+            self.untested = False
+        if op.exit and not self.untested:
+            self.older.add(op.exit.snapshot)
+        self.untested |= can_warn(op)
+        for root in map(emitter.ownership.root, op.operands if rule.keeps else ()):
+            if root and root in emitter.placement.local:
+                emitter.spill(root, set(uses_in(block)))
+        given = rule.emit(emitter, op, *map(emitter.get, op.operands))
+        results = [given] if len(op.results) == 1 else given or ()
+        for value, result in zip(op.results, results, strict=True):
+            emitter.values[value] = result
+            if emitter.ownership.owns(value) and rule.gives is not Gives.ALLOCATED:
+                owner = owner_of(result)
+                emitter.hold(value, emitter.retain(owner) if rule.gives is Gives.LENT else owner)

@@ -1,0 +1,82 @@
+"""Rules for scalar arithmetic, checks, polls and the ends of blocks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pijit.codegen import math
+from pijit.codegen.context import I32, I64, ArrayRef, Llvm, i64
+from pijit.codegen.emitter import ALLOWANCE, Emitter
+from pijit.codegen.rules import rule
+from pijit.ir.graph import Op
+from pijit.ir.types import OBJECT, Scalar
+
+
+@rule("elementwise", "libm", accepts=lambda op: isinstance(op.result.type, Scalar))
+def _arithmetic(emitter: Emitter, op: Op, *operands: Any) -> Any:
+    dtypes = [value.dtype for value in op.operands]
+    if op.attrs.get("errors") != "exit":
+        return emitter.watch.emit(op.name, op.attrs, operands, dtypes)
+    result, failed = math.emit_checked(emitter.function, op.name, op.attrs, operands, dtypes)
+    emitter.exit_if(failed, op)
+    return result
+
+
+@rule("jump", "branch", "anchor")
+def _nothing(emitter: Emitter, op: Op, *operands: Any) -> None:
+    """A block's edges are emitted after its ops."""
+
+
+@rule("check")
+def _check(emitter: Emitter, op: Op, condition: Llvm) -> None:
+    emitter.exit_if(emitter.builder.not_(condition), op)
+
+
+@rule("bound")
+def _bound(emitter: Emitter, op: Op, index: Llvm, size: Llvm) -> Llvm:
+    builder = emitter.builder
+    if op.attrs.get("wraps", True):
+        is_negative = builder.icmp_signed("<", index, i64(0))
+        index = builder.select(is_negative, builder.add(index, size), index)
+    emitter.exit_if(builder.icmp_unsigned(">=", index, size), op)
+    return index
+
+
+@rule("leave")
+def _leave(emitter: Emitter, op: Op, *operands: Any) -> None:
+    assert op.exit and emitter.function.exit_block
+    emitter.builder.branch(emitter.function.exit_block(op.exit))
+
+
+@rule("return", keeps=True)
+def _return(emitter: Emitter, op: Op, *operands: Any) -> None:
+    if len(operands) != 1:
+        emitter.finish(emitter.box_all(op.operands))
+    elif op.operands[0].type == OBJECT:
+        emitter.finish(emitter.retain(operands[0]))
+    else:
+        emitter.finish(emitter.box(op.operands[0].type, operands[0]))
+
+
+@rule("poll", yields=True)
+def _poll(emitter: Emitter, op: Op, *operands: Any) -> None:
+    function, builder = emitter.function, emitter.builder
+    loop = emitter.flow.loop_of.get(emitter.block)
+    blocks = [b for b in loop.blocks if emitter.flow.loop_of[b] is loop] if loop else []
+    emitter.spend(sum(len(block.ops) for block in blocks) or 1)
+    with function.rarely(builder.icmp_signed("<", function.load(I64, emitter.allowance), i64(0))):
+        function.store(i64(ALLOWANCE), emitter.allowance)
+        status = function.invoke("pijit_pause", I32, function.call, cold=True, region="shared")
+        emitter.exit_if(builder.icmp_signed("!=", status, I32(0)), op)
+
+
+@rule("recheck")
+def _recheck(emitter: Emitter, op: Op, *operands: Any) -> None:
+    function, builder = emitter.function, emitter.builder
+    holds = function.invoke("pijit_recheck", I32, function.call)
+    for array in operands:
+        if isinstance(array, ArrayRef) and array.owner:
+            kind = array.type
+            facts = emitter.stage([(kind, array)]), kind.dtype.num, kind.ndim, int(kind.writeable)
+            holds = builder.and_(holds, function.invoke("pijit_unchanged", I32, *facts))
+    emitter.exit_if(builder.icmp_signed("==", holds, I32(0)), op)

@@ -1,0 +1,138 @@
+"""Values as 8-byte words in memory, and the forms by which C reads them (see support.h)."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+from pijit import abi
+from pijit.codegen.context import (
+    I1,
+    I64,
+    NULL,
+    PTR,
+    VOID,
+    ArrayRef,
+    Function,
+    Int,
+    Llvm,
+    i64,
+    part_type,
+)
+from pijit.ir.types import Array, DType, Record, Scalar, Type
+
+OWNER, ARRAY, VIEW, REPEAT, CONSTANT, TUPLE = map(ord, "oav=k(")
+
+
+def width(type: Type) -> int:
+    """How many words a value takes."""
+    if isinstance(type, Array):
+        return 3 + 2 * type.ndim
+    return 2 if isinstance(type, Scalar) and type.dtype.itemsize > abi.WORD else 1
+
+
+def form_table(function: Function, form: Sequence[int]) -> Llvm:
+    return function.table(struct.pack(f"{len(form)}i", *form))
+
+
+def form_of(type: Type, letter: str = "n") -> list[int]:
+    if isinstance(type, Scalar):
+        return [ord(letter), type.dtype.num]
+    return [ARRAY, type.dtype.num, type.ndim] if isinstance(type, Array) else [OWNER]
+
+
+def record_form(record: Record) -> list[int]:
+    form, fields = [0], iter(record.fields)
+    counters = [0]  # where each open tuple's length stands in the form
+    for letter in record.form:
+        if letter == ")":
+            counters.pop()
+            continue
+        form[counters[-1]] += 1
+        if letter == "(":
+            form += [TUPLE, 0]
+            counters.append(len(form) - 1)
+            continue
+        form += form_of(next(fields), letter)
+        if letter == "e":
+            next(fields)
+    return form[1:]
+
+
+def widened(function: Function, dtype: DType, value: Llvm) -> Llvm:
+    """A bool or integer as a whole word."""
+    return (function.builder.sext if dtype.kind == "i" else function.builder.zext)(value, I64)
+
+
+def flag(value: Any) -> Llvm:
+    return I1(value) if isinstance(value, bool) else value
+
+
+def write_words(function: Function, words: Sequence[Int], pointer: Llvm, region: str = "") -> None:
+    for position, word in enumerate(words):
+        function.store(i64(word), function.offset(pointer, abi.WORD * position), region)
+
+
+def write(function: Function, type: Type, value: Any, pointer: Llvm, region: str = "") -> None:
+    if isinstance(type, Array):
+        whole = int(value.whole) if isinstance(value.whole, bool) else None
+        whole = function.builder.zext(value.whole, I64) if whole is None else whole
+        span = (value.owner or NULL, whole, value.data, *value.sizes, *value.strides)
+        write_words(function, span, pointer, region)
+    elif not isinstance(type, Scalar):
+        function.store(value, pointer, region)
+    elif type.dtype.kind in "fc":
+        function.store_scalar(type.dtype, value, pointer, region)
+    else:
+        function.store(widened(function, type.dtype, value), pointer, region)
+
+
+def read(function: Function, type: Type, pointer: Llvm, region: str = "") -> Any:
+    def word(position: int, kind: Any = I64) -> Llvm:
+        return function.load(kind, function.offset(pointer, abi.WORD * position), region)
+
+    if isinstance(type, Array):
+        sizes = [word(3 + axis) if n is None else n for axis, n in enumerate(type.shape)]
+        packed = function.packed_strides(type, sizes)
+        strides = [packed[a] if a in packed else word(3 + type.ndim + a) for a in range(type.ndim)]
+        whole = function.builder.trunc(word(1), I1)
+        return ArrayRef(type, word(0, PTR), word(2, PTR), tuple(sizes), tuple(strides), whole)
+    if not isinstance(type, Scalar):
+        return word(0, PTR)
+    if type.dtype.kind in "fc":
+        return function.load_scalar(type.dtype, pointer, region)
+    return function.builder.trunc(word(0), part_type(type.dtype))
+
+
+def read_ndarray(function: Function, type: Array, owner: Llvm, region: str = "data") -> ArrayRef:
+    """An ndarray that is known to have this type."""
+
+    def field(offset: int) -> Llvm:
+        return function.load(PTR, function.offset(owner, offset), "object.array")
+
+    def numbers(offset: int, axes: list[int]) -> dict[int, Llvm]:
+        table = field(offset) if axes else None
+        places = {axis: function.offset(table, abi.WORD * axis) for axis in axes}
+        return {axis: function.load(I64, place, "object.array") for axis, place in places.items()}
+
+    axes = range(type.ndim)
+    loaded = numbers(abi.ARRAY_SIZES, [axis for axis in axes if type.shape[axis] is None])
+    for size in loaded.values():
+        size.set_metadata("range", function.module.add_metadata([i64(0), i64(1 << 60)]))
+    sizes = tuple(loaded.get(axis, type.shape[axis]) for axis in axes)
+    strides = function.packed_strides(type, sizes)
+    strides |= numbers(abi.ARRAY_STRIDES, [axis for axis in axes if axis not in strides])
+    data = field(abi.ARRAY_DATA)
+    return ArrayRef(type, owner, data, sizes, tuple(strides[axis] for axis in axes), True, region)
+
+
+def read_object(function: Function, type: Type, value: Llvm, region: str = "data") -> Any:
+    """The machine value of an object that is known to suit the type."""
+    if isinstance(type, Array):
+        return read_ndarray(function, type, value, region)
+    if not isinstance(type, Scalar):
+        return value
+    slot = function.alloca(I64, 2)
+    function.invoke("pijit_read_scalar", VOID, value, type.dtype.num, slot)
+    return function.load_scalar(type.dtype, slot)

@@ -1,0 +1,308 @@
+/* Turns the words of native values into Python objects, and objects into machine values. */
+#include "support.h"
+
+#define SCALAR_TYPES(X)                                                                            \
+    X(BYTE, Byte) X(UBYTE, UByte) X(SHORT, Short) X(USHORT, UShort) X(INT, Int) X(UINT, UInt)      \
+    X(LONG, Long) X(ULONG, ULong) X(FLOAT, Float) X(DOUBLE, Double) X(CFLOAT, CFloat)              \
+    X(CDOUBLE, CDouble)
+
+typedef struct {
+    Call *call;
+    Form form;
+    const Word *words;
+    PyObject *outer; /* the outermost tuple, whose earlier items may be referred to */
+} Reader;
+
+static PyObject *read_value(Reader *reader);
+
+static PyObject *numpy_scalar(int type_number, const Word *words) {
+    switch (type_number) {
+#define CASE(NUMBER, Name)                                                                         \
+    case NPY_##NUMBER: {                                                                           \
+        PyObject *made = PyArrayScalar_New(Name);                                                  \
+        if (made)                                                                                  \
+            memcpy(&PyArrayScalar_VAL(made, Name), words, sizeof PyArrayScalar_VAL(made, Name));   \
+        return made;                                                                               \
+    }
+        SCALAR_TYPES(CASE)
+#undef CASE
+    default:
+        return Py_NewRef(words->integer ? PyArrayScalar_True : PyArrayScalar_False);
+    }
+}
+
+/* Integers fill their word, extended as their sign requires. */
+static PyObject *python_scalar(int type_number, const Word *words) {
+    union {
+        double doubles[2];
+        float floats[2];
+    } parts;
+    memcpy(&parts, words, type_number == NPY_CDOUBLE ? 16 : 8);
+    switch (type_number) {
+    case NPY_BOOL:
+        return Py_NewRef(words->integer ? Py_True : Py_False);
+    case NPY_ULONG:
+        return PyLong_FromUnsignedLongLong(words->integer);
+    case NPY_FLOAT:
+        return PyFloat_FromDouble(parts.floats[0]);
+    case NPY_DOUBLE:
+        return PyFloat_FromDouble(parts.doubles[0]);
+    case NPY_CFLOAT:
+        return PyComplex_FromDoubles(parts.floats[0], parts.floats[1]);
+    case NPY_CDOUBLE:
+        return PyComplex_FromDoubles(parts.doubles[0], parts.doubles[1]);
+    default:
+        return PyLong_FromLongLong(words->integer);
+    }
+}
+
+static PyObject *read_scalar(Reader *reader, int kind) {
+    int type_number = *reader->form++;
+    const Word *words = reader->words;
+    reader->words += type_number == NPY_CDOUBLE ? 2 : 1;
+    if (kind == FORM_EITHER)
+        kind = (reader->words++)->integer ? FORM_NUMPY : FORM_PYTHON;
+    return (kind == FORM_NUMPY ? numpy_scalar : python_scalar)(type_number, words);
+}
+
+static PyObject *pijit_box_copy(Call *call, Container *container) {
+    PyObject *made = container->slots ? PyDict_New() : PyList_New(0);
+    for (int64_t at = 0; made && at < container->length; at++) {
+        Reader reader = {call, container->form, container->items + at * container->width, NULL};
+        PyObject *item = read_value(&reader);
+        PyObject *value = item && container->slots ? read_value(&reader) : Py_XNewRef(item);
+        if (!value ||
+            (container->slots ? PyDict_SetItem(made, item, value) : PyList_Append(made, item)) < 0)
+            Py_CLEAR(made);
+        Py_XDECREF(item);
+        Py_XDECREF(value);
+    }
+    return made;
+}
+
+static PyObject *pijit_box_owner(Call *call, PyObject *owner) {
+    if (Py_IS_TYPE(owner, &pijit_BufferTag))
+        return Py_XNewRef(pijit_buffer_array((Buffer *)owner));
+    if (!Py_IS_TYPE(owner, &pijit_ContainerTag))
+        return Py_NewRef(owner);
+    Container *container = (Container *)owner;
+    if (!container->boxed)
+        container->boxed = pijit_box_copy(call, container);
+    return Py_XNewRef(container->boxed);
+}
+
+/* Steals the reference to `base`. */
+static PyObject *view_of(PyObject *base, int type_number, int ndim, const Span *span, char *data) {
+    if (!base)
+        return NULL;
+    int flags = PyArray_FLAGS((PyArrayObject *)base) & NPY_ARRAY_WRITEABLE;
+    PyObject *view = PyArray_NewFromDescr(&PyArray_Type, PyArray_DescrFromType(type_number), ndim,
+                                          span->axes, span->axes + ndim, data, flags, NULL);
+    if (!view)
+        Py_DECREF(base);
+    else if (PyArray_SetBaseObject((PyArrayObject *)view, base) < 0)
+        Py_CLEAR(view);
+    return view;
+}
+
+static PyObject *read_array(Reader *reader, int kind) {
+    int type_number = *reader->form++, ndim = *reader->form++;
+    const Span *span = (const Span *)reader->words;
+    reader->words += SPAN_WORDS(ndim);
+    if (kind == FORM_VIEW) {
+        PyObject *base = Py_NewRef(PyTuple_GET_ITEM(reader->outer, *reader->form++));
+        char *data = PyArray_BYTES((PyArrayObject *)base) + (intptr_t)span->data;
+        return view_of(base, type_number, ndim, span, data);
+    }
+    if (span->owner) {
+        PyObject *owner = pijit_box_owner(reader->call, span->owner);
+        return span->whole ? owner : view_of(owner, type_number, ndim, span, span->data);
+    }
+    PyArrayObject *copy =
+        (PyArrayObject *)PyArray_NewFromDescr(&PyArray_Type, PyArray_DescrFromType(type_number),
+                                              ndim, span->axes, span->axes + ndim, NULL, 0, NULL);
+    if (copy)
+        memcpy(PyArray_DATA(copy), span->data, PyArray_NBYTES(copy));
+    return (PyObject *)copy;
+}
+
+static PyObject *read_tuple(Reader *reader) {
+    int length = *reader->form++;
+    PyObject *tuple = PyTuple_New(length);
+    if (!reader->outer)
+        reader->outer = tuple;
+    for (int at = 0; tuple && at < length; at++) {
+        PyObject *item = read_value(reader);
+        if (item)
+            PyTuple_SET_ITEM(tuple, at, item);
+        else
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+static PyObject *read_value(Reader *reader) {
+    int kind = *reader->form++;
+    switch (kind) {
+    case FORM_OWNER:
+        return pijit_box_owner(reader->call, (reader->words++)->object);
+    case FORM_ARRAY:
+    case FORM_VIEW:
+        return read_array(reader, kind);
+    case FORM_REPEAT:
+        return Py_NewRef(PyTuple_GET_ITEM(reader->outer, *reader->form++));
+    case FORM_CONSTANT:
+        return Py_NewRef(reader->call->objects[*reader->form++]);
+    case FORM_TUPLE:
+        return read_tuple(reader);
+    default:
+        return read_scalar(reader, kind);
+    }
+}
+
+PyObject *pijit_box(Call *call, Form form, const Word *words) {
+    return read_value(&(Reader){call, form, words, NULL});
+}
+
+/* Boxes a tuple, less its first `hidden` items, which are there only for others to refer to. */
+static PyObject *pijit_box_values(Call *call, Form form, const Word *words) {
+    int hidden = *form++;
+    PyObject *values = pijit_box(call, form, words);
+    if (values && hidden)
+        Py_SETREF(values, PyTuple_GetSlice(values, hidden, PY_SSIZE_T_MAX));
+    return values;
+}
+
+static PyObject *pijit_exit(Call *call, int64_t number, Form form, const Word *words) {
+    PyObject *kind, *error, *traceback;
+    PyErr_Fetch(&kind, &error, &traceback);
+    if (kind) {
+        PyErr_NormalizeException(&kind, &error, &traceback);
+        if (traceback)
+            PyException_SetTraceback(error, traceback);
+        Py_DECREF(kind);
+        Py_XDECREF(traceback);
+    }
+    PyObject *values = pijit_box_values(call, form, words);
+    Exit *exit = values ? PyObject_New(Exit, &pijit_ExitType) : NULL;
+    if (!exit) {
+        Py_XDECREF(values);
+        Py_XDECREF(error);
+        return NULL;
+    }
+    exit->number = number;
+    exit->values = values;
+    exit->error = error ? error : Py_NewRef(Py_None);
+    return (PyObject *)exit;
+}
+
+/* Reads any number as the given type, which it is known to fit. */
+static void pijit_read_scalar(PyObject *number, int64_t type_number, void *target) {
+    if (type_number == NPY_DOUBLE && PyFloat_Check(number)) {
+        *(double *)target = PyFloat_AS_DOUBLE(number);
+    } else if (type_number == NPY_LONG && PyLong_CheckExact(number)) {
+        *(uint64_t *)target = PyLong_AsUnsignedLongLongMask(number);
+    } else if (type_number == NPY_BOOL && PyBool_Check(number)) {
+        *(char *)target = number == Py_True;
+    } else {
+        PyArray_Descr *descr = PyArray_DescrFromType(type_number);
+        if (Py_IS_TYPE(number, descr->typeobj))
+            memcpy(target, (char *)number + sizeof(PyObject), PyDataType_ELSIZE(descr));
+        else if (PyArray_Pack(descr, target, number) < 0)
+            PyErr_Clear();
+        Py_DECREF(descr);
+    }
+}
+
+typedef struct {
+    int64_t value, failed;
+} Unboxed;
+
+static Unboxed pijit_unbox_int(PyObject *number) {
+    if (!PyLong_CheckExact(number))
+        return (Unboxed){0, 1};
+    int overflow;
+    int64_t value = PyLong_AsLongLongAndOverflow(number, &overflow);
+    return (Unboxed){value, overflow != 0};
+}
+
+static Unboxed pijit_unbox_unsigned(PyObject *number) {
+    if (!PyLong_CheckExact(number))
+        return (Unboxed){0, 1};
+    uint64_t value = PyLong_AsUnsignedLongLong(number);
+    int failed = value == UINT64_MAX && PyErr_Occurred();
+    if (failed)
+        PyErr_Clear();
+    return (Unboxed){value, failed};
+}
+
+/* The test of ir.ops.objects.array_matches. The form is the type number, the rank, the count of
+   dense axes, whether it must be writeable, the order, and then the sizes, with -1 for any. */
+static int pijit_array_matches(PyObject *object, const int64_t *form) {
+    int ndim = form[1];
+    const int64_t *order = form + 4, *shape = order + ndim;
+    PyArrayObject *array = (PyArrayObject *)object;
+    if (!pijit_is_array(object, form[0], ndim) || (form[3] && !PyArray_ISWRITEABLE(array)))
+        return 0;
+    int empty = 0, laid_out = 1;
+    npy_intp packed = PyArray_ITEMSIZE(array), inner = 0;
+    for (int rank = ndim - 1; rank >= 0; rank--) {
+        int axis = order[rank];
+        npy_intp size = PyArray_DIM(array, axis), stride = PyArray_STRIDE(array, axis);
+        if (shape[axis] >= 0 && shape[axis] != size)
+            return 0;
+        empty |= !size;
+        if (size != 1) {
+            laid_out &= rank < ndim - form[2] || stride == packed;
+            laid_out &= !stride || labs(stride) >= inner;
+            inner = stride ? labs(stride) : inner;
+        }
+        packed *= size;
+    }
+    return empty || laid_out;
+}
+
+static void extent(char *data, int ndim, const npy_intp *sizes, const npy_intp *strides,
+                   char **low, char **high) {
+    *low = *high = data;
+    for (int axis = 0; axis < ndim; axis++)
+        *(strides[axis] < 0 ? low : high) += (sizes[axis] - 1) * strides[axis];
+}
+
+/* Whether the ndarray behind a span is still what native code takes it for. */
+static int pijit_unchanged(const Span *span, int64_t type_number, int64_t ndim, int64_t writeable) {
+    PyObject *owner = span->owner;
+    if (owner && Py_IS_TYPE(owner, &pijit_BufferTag))
+        owner = ((Buffer *)owner)->array;
+    if (!owner)
+        return 1;
+    PyArrayObject *array = (PyArrayObject *)owner;
+    if (writeable && !PyArray_ISWRITEABLE(array))
+        return 0;
+    int empty = !PyArray_MultiplyList(span->axes, ndim);
+    if (!span->whole) {
+        char *low, *high, *first, *last;
+        extent(span->data, ndim, span->axes, span->axes + ndim, &low, &high);
+        extent(PyArray_BYTES(array), PyArray_NDIM(array), PyArray_DIMS(array),
+               PyArray_STRIDES(array), &first, &last);
+        return empty ||
+               (PyArray_SIZE(array) && first <= low && high < last + PyArray_ITEMSIZE(array));
+    }
+    if (!pijit_is_array(owner, type_number, ndim) || PyArray_BYTES(array) != span->data)
+        return 0;
+    for (int axis = 0; axis < ndim; axis++) {
+        npy_intp size = span->axes[axis];
+        if (PyArray_DIM(array, axis) != size ||
+            (!empty && size != 1 && PyArray_STRIDE(array, axis) != span->axes[ndim + axis]))
+            return 0;
+    }
+    return 1;
+}
+
+const Export pijit_box_exports[] = {
+    EXPORT(pijit_box),           EXPORT(pijit_box_copy),
+    EXPORT(pijit_box_owner),     EXPORT(pijit_box_values),
+    EXPORT(pijit_exit),          EXPORT(pijit_read_scalar),
+    EXPORT(pijit_unbox_int),     EXPORT(pijit_unbox_unsigned),
+    EXPORT(pijit_array_matches), EXPORT(pijit_unchanged),
+    {0}};

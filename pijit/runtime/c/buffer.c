@@ -1,0 +1,248 @@
+/* Memory for arrays that native code makes. The GIL guards the free lists. */
+#include "support.h"
+
+#include <sys/mman.h>
+
+#define ALIGNMENT 64
+#define SMALL_BYTES 4096
+#define FREE_LIST_BYTES (16 * 1024)
+#define HUGE_BYTES (4 << 20)
+#define PAGE_BYTES 4096
+
+_Static_assert(sizeof(Buffer) == 128, "abi.BUFFER_DATA");
+
+PyTypeObject pijit_BufferTag = {PyVarObject_HEAD_INIT(NULL, 0).tp_name = "buffer"};
+
+/* Small buffers are recycled by size, a bounded number of each. */
+static struct {
+    Buffer *first;
+    int64_t room;
+} free_lists[SMALL_BYTES / ALIGNMENT + 1];
+
+static PyObject *handler_capsule;
+
+/* What malloc gave is noted just before the aligned header. */
+static void **block_of(Buffer *buffer) { return (void **)buffer - 1; }
+
+static Buffer *obtain(int64_t capacity) {
+    if (capacity < 0 || capacity > INT64_MAX / 2)
+        return NULL;
+    char *block = malloc(capacity + sizeof(Buffer) + ALIGNMENT);
+    if (!block)
+        return NULL;
+    Buffer *buffer = (Buffer *)(((uintptr_t)block + ALIGNMENT) & -(uintptr_t)ALIGNMENT);
+    *block_of(buffer) = block;
+    buffer->ob_base = (PyObject){.ob_type = &pijit_BufferTag};
+    buffer->capacity = capacity;
+#ifdef MADV_HUGEPAGE
+    if (capacity >= HUGE_BYTES) {
+        uintptr_t skipped = -(uintptr_t)block % PAGE_BYTES;
+        madvise(block + skipped, capacity - skipped, MADV_HUGEPAGE);
+    }
+#endif
+    return buffer;
+}
+
+static void recycle(Buffer *buffer) {
+    if (buffer->capacity <= SMALL_BYTES) {
+        __auto_type list = &free_lists[buffer->capacity / ALIGNMENT];
+        if (LIKELY(list->room)) {
+            list->room--;
+            buffer->next = list->first;
+            list->first = buffer;
+            return;
+        }
+    }
+    free(*block_of(buffer));
+}
+
+void pijit_drop_spares(Call *call) {
+    while (call->spare_count)
+        recycle(call->spares[--call->spare_count]);
+}
+
+static Buffer *take_spare(Call *call, int64_t nbytes) {
+    for (int at = call->spare_count - 1; at >= 0; at--) {
+        Buffer *spare = call->spares[at];
+        if (spare->capacity >= nbytes && spare->capacity - nbytes <= nbytes / 8 + ALIGNMENT) {
+            memmove(call->spares + at, call->spares + at + 1,
+                    (--call->spare_count - at) * sizeof(Buffer *));
+            return spare;
+        }
+    }
+    /* Big spares that fit nothing must not raise the peak above what NumPy would hold. */
+    int64_t idle = 0;
+    for (int at = 0; at < call->spare_count; at++)
+        idle += call->spares[at]->capacity;
+    if (idle >= HUGE_BYTES && nbytes >= idle / 16)
+        pijit_drop_spares(call);
+    return NULL;
+}
+
+static __attribute__((noinline)) Buffer *allocate_slowly(Call *call, int64_t nbytes) {
+    Buffer *buffer = call && nbytes > SMALL_BYTES ? take_spare(call, nbytes) : NULL;
+    return buffer ? buffer : obtain((int64_t)(((uint64_t)nbytes + ALIGNMENT - 1) & -ALIGNMENT));
+}
+
+static inline Buffer *allocate(Call *call, int64_t nbytes) {
+    Buffer *buffer;
+    uint64_t size_class = ((uint64_t)nbytes + ALIGNMENT - 1) / ALIGNMENT;
+    if ((uint64_t)nbytes <= SMALL_BYTES && (buffer = free_lists[size_class].first)) {
+        free_lists[size_class].first = buffer->next;
+        free_lists[size_class].room++;
+    } else if (nbytes < 0 || !(buffer = allocate_slowly(call, nbytes))) {
+        return NULL;
+    }
+    buffer->ob_base.ob_refcnt = 1;
+    buffer->array = NULL;
+    return buffer;
+}
+
+/* A negative size stands for one that overflowed. */
+Buffer *pijit_allocate(Call *call, int64_t nbytes) {
+    Buffer *buffer = allocate(call, nbytes);
+    if (UNLIKELY(!buffer) && nbytes < 0)
+        PyErr_SetString(PyExc_ValueError, "array is too big; `arr.size * arr.dtype.itemsize` is "
+                                          "larger than the maximum possible size.");
+    else if (UNLIKELY(!buffer))
+        PyErr_Format(PyExc_MemoryError, "Unable to allocate %lld bytes for an array",
+                     (long long)nbytes);
+    return buffer;
+}
+
+/* Once a buffer is boxed its ndarray owns the memory, and the buffer only keeps that alive. If
+   NumPy gives the memory back first (`resize`), it stays until native code has let go too. */
+#define ABANDONED UINT64_MAX
+
+void pijit_drop_buffer(Call *call, Buffer *buffer) {
+    PyObject *array = buffer->array;
+    if (array) {
+        if (buffer->layout == ABANDONED)
+            recycle(buffer);
+        Py_DECREF(array);
+    } else if (buffer->capacity <= SMALL_BYTES) {
+        recycle(buffer);
+    } else {
+        if (call->spare_count == SPARE_BUFFERS) {
+            recycle(call->spares[0]);
+            memmove(call->spares, call->spares + 1, --call->spare_count * sizeof(Buffer *));
+        }
+        call->spares[call->spare_count++] = buffer;
+    }
+}
+
+void pijit_release(Call *call, PyObject *owner) {
+    if (!owner)
+        return;
+    if (Py_IS_TYPE(owner, &pijit_BufferTag)) {
+        if (!--owner->ob_refcnt)
+            pijit_drop_buffer(call, (Buffer *)owner);
+    } else if (Py_IS_TYPE(owner, &pijit_ContainerTag)) {
+        if (!--owner->ob_refcnt)
+            pijit_drop_container(call, (Container *)owner);
+    } else {
+        Py_DECREF(owner);
+    }
+}
+
+static void pijit_release_all(Call *call, PyObject **owners, int64_t count) {
+    for (int64_t at = 0; at < count; at++)
+        if (owners[at])
+            pijit_release(call, owners[at]);
+}
+
+/* NumPy's allocator interface, through which a boxed buffer is resized and freed. */
+
+static void *handler_malloc(void *context, size_t size) {
+    Buffer *buffer = allocate(NULL, size);
+    if (!buffer)
+        return NULL;
+    buffer->ob_base.ob_refcnt = 0;
+    return buffer_data(buffer);
+}
+
+static void *handler_calloc(void *context, size_t count, size_t size) {
+    void *data = handler_malloc(context, count * size);
+    return data ? memset(data, 0, count * size) : NULL;
+}
+
+static void handler_free(void *context, void *data, size_t size) {
+    if (!data)
+        return;
+    Buffer *buffer = (Buffer *)data - 1;
+    if (buffer->ob_base.ob_refcnt)
+        buffer->layout = ABANDONED;
+    else
+        recycle(buffer);
+}
+
+static void *handler_realloc(void *context, void *data, size_t size) {
+    /* NumPy may resize without the GIL. */
+    PyGILState_STATE state = PyGILState_Ensure();
+    void *moved = handler_malloc(context, size);
+    if (moved && data) {
+        memcpy(moved, data, Py_MIN(size, (size_t)((Buffer *)data - 1)->capacity));
+        handler_free(context, data, 0);
+    }
+    PyGILState_Release(state);
+    return moved;
+}
+
+static PyDataMem_Handler handler = {
+    "pijit", 1, {NULL, handler_malloc, handler_calloc, handler_realloc, handler_free}};
+
+#define NUMPY_TRACE_DOMAIN 389047
+
+PyObject *pijit_buffer_array(Buffer *buffer) {
+    if (buffer->array)
+        return buffer->array;
+    int ndim = buffer->layout >> 8 & 0xff;
+    PyArray_Descr *descr = PyArray_DescrFromType(buffer->layout & 0xff);
+    npy_intp strides[BUFFER_RANK], nbytes = PyDataType_ELSIZE(descr);
+    for (int rank = ndim - 1; rank >= 0; rank--) {
+        int axis = buffer->layout >> (16 + 4 * rank) & 15;
+        strides[axis] = nbytes;
+        nbytes *= buffer->sizes[axis];
+    }
+    if (!nbytes)
+        memset(strides, 0, sizeof strides);
+    PyObject *array = PyArray_NewFromDescr(&PyArray_Type, descr, ndim, (npy_intp *)buffer->sizes,
+                                           strides, buffer_data(buffer), NPY_ARRAY_WRITEABLE, NULL);
+    if (!array)
+        return NULL;
+    ((PyArrayObject_fields *)array)->mem_handler = Py_NewRef(handler_capsule);
+    PyArray_ENABLEFLAGS((PyArrayObject *)array, NPY_ARRAY_OWNDATA);
+    if (nbytes > SMALL_BYTES)
+        PyTraceMalloc_Track(NUMPY_TRACE_DOMAIN, (uintptr_t)buffer_data(buffer), nbytes);
+    return buffer->array = array;
+}
+
+/* Copies an array into packed memory, in C order. */
+void pijit_copy_strided(char *target, const char *source, int ndim, const npy_intp *sizes,
+                        const npy_intp *strides, int64_t itemsize) {
+    while (ndim && (strides[ndim - 1] == itemsize || sizes[ndim - 1] == 1))
+        itemsize *= sizes[--ndim];
+    if (!ndim) {
+        memcpy(target, source, itemsize);
+        return;
+    }
+    int64_t row = itemsize * PyArray_MultiplyList(sizes + 1, ndim - 1);
+    for (npy_intp at = 0; at < sizes[0]; at++, target += row, source += strides[0]) {
+        if (ndim == 1 && itemsize == 8)
+            memcpy(target, source, 8);
+        else
+            pijit_copy_strided(target, source, ndim - 1, sizes + 1, strides + 1, itemsize);
+    }
+}
+
+int pijit_buffer_init(void) {
+    if (handler_capsule)
+        return 0;
+    for (size_t at = 0; at < sizeof free_lists / sizeof *free_lists; at++)
+        free_lists[at].room = FREE_LIST_BYTES / (at * ALIGNMENT + sizeof(Buffer)) + 4;
+    handler_capsule = PyCapsule_New(&handler, "mem_handler", NULL);
+    return handler_capsule ? 0 : -1;
+}
+
+const Export pijit_buffer_exports[] = {
+    EXPORT(pijit_allocate), EXPORT(pijit_release), EXPORT(pijit_release_all), {0}};

@@ -1,0 +1,181 @@
+/* Runs compiled code, and serves the points at which that code lets Python run. */
+#include "support.h"
+
+#include <structmember.h>
+#include <time.h>
+
+#pragma weak pijit_recheck
+#pragma weak pijit_poll
+
+#ifndef CLOCK_MONOTONIC_COARSE
+#define CLOCK_MONOTONIC_COARSE CLOCK_MONOTONIC
+#endif
+#define POLL_NANOSECONDS 8000000
+
+_Static_assert(offsetof(Call, objects) == 8, "abi.CALL_OBJECTS");
+
+typedef PyObject *(*Entry)(Call *, PyObject *const *);
+
+typedef struct {
+    PyObject_HEAD
+    vectorcallfunc vectorcall;
+    Entry entry;
+    Py_ssize_t input_count;
+    PyObject *objects; /* a tuple */
+    PyObject *code;    /* whatever keeps the machine code in memory */
+    PyObject *weak_references;
+} Executable;
+
+/* Reports what native code has put off, before anything else can be seen to happen. */
+static int settle(Call *call) {
+    if (call->stream_count)
+        pijit_drop_streams(call);
+    int kinds = call->fp_kinds;
+    call->fp_kinds = 0;
+    static const struct {
+        int kind;
+        const char *operation;
+    } reports[] = {{NPY_FPE_DIVIDEBYZERO, "divide"},
+                   {NPY_FPE_OVERFLOW, "compiled code"},
+                   {NPY_FPE_INVALID, "compiled code"}};
+    for (int at = 0; kinds && at < 3; at++)
+        if (kinds & reports[at].kind &&
+            PyUFunc_GiveFloatingpointErrors(reports[at].operation, reports[at].kind) < 0)
+            return -1;
+    return 0;
+}
+
+PyObject *pijit_run(PyObject *self, Call *call, PyObject *const *inputs) {
+    Executable *executable = (Executable *)Py_NewRef(self);
+    call->fp_kinds = call->spare_count = call->stream_count = 0;
+    call->polled_at = 0;
+    call->objects = &PyTuple_GET_ITEM(executable->objects, 0);
+    call->inputs = inputs;
+    PyObject *result = executable->entry(call, inputs);
+    if (UNLIKELY(call->fp_kinds | call->spare_count | call->stream_count)) {
+        pijit_drop_spares(call);
+        if (!result)
+            call->fp_kinds = 0;
+        if (settle(call) < 0)
+            Py_CLEAR(result);
+    }
+    Py_DECREF(self);
+    return result;
+}
+
+/* `arguments[-1]` is the function. A pure call drops an Exception, as CPython will repeat it. */
+static PyObject *pijit_call(Call *call, PyObject **arguments, int64_t positional, PyObject *keywords,
+                            int64_t is_pure) {
+    if (UNLIKELY(call->fp_kinds | call->stream_count) && settle(call) < 0)
+        return NULL;
+    PyObject *result = PyObject_Vectorcall(arguments[-1], arguments,
+                                           positional | PY_VECTORCALL_ARGUMENTS_OFFSET, keywords);
+    if (!result && is_pure && PyErr_ExceptionMatches(PyExc_Exception))
+        PyErr_Clear();
+    return result;
+}
+
+/* Called when a loop has used up its allowance of work. Gives 1 if native code must exit. */
+static int pijit_pause(Call *call) {
+    struct timespec clock;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &clock);
+    int64_t now = clock.tv_sec * (int64_t)1000000000 + clock.tv_nsec;
+    if (!call->polled_at)
+        call->polled_at = now;
+    if (now - call->polled_at < POLL_NANOSECONDS)
+        return 0;
+    if (call->stream_count)
+        pijit_drop_streams(call);
+    int status = pijit_poll ? pijit_poll(call) : PyErr_CheckSignals();
+    /* Time spent waiting for the GIL is not this thread's turn. */
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &clock);
+    call->polled_at = clock.tv_sec * (int64_t)1000000000 + clock.tv_nsec;
+    return status != 0;
+}
+
+static PyObject *executable_call(PyObject *self, PyObject *const *inputs, size_t count,
+                                 PyObject *keywords) {
+    Py_ssize_t wanted = ((Executable *)self)->input_count;
+    if (keywords || PyVectorcall_NARGS(count) != wanted)
+        return PyErr_Format(PyExc_TypeError, "expected %zd positional inputs", wanted);
+    Call call;
+    call.guards = NULL;
+    call.arguments = NULL;
+    return pijit_run(self, &call, inputs);
+}
+
+static PyObject *executable_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    unsigned long long entry, input_count;
+    PyObject *objects, *code;
+    if (!PyArg_ParseTuple(arguments, "KKO!O", &entry, &input_count, &PyTuple_Type, &objects, &code))
+        return NULL;
+    Executable *self = (Executable *)type->tp_alloc(type, 0);
+    if (self) {
+        self->vectorcall = executable_call;
+        self->entry = (Entry)entry;
+        self->input_count = *(const int64_t *)input_count;
+        self->objects = Py_NewRef(objects);
+        self->code = Py_NewRef(code);
+    }
+    return (PyObject *)self;
+}
+
+static int executable_traverse(Executable *self, visitproc visit, void *arg) {
+    Py_VISIT(self->objects);
+    return 0;
+}
+
+static void executable_dealloc(Executable *self) {
+    PyObject_GC_UnTrack(self);
+    if (self->weak_references)
+        PyObject_ClearWeakRefs((PyObject *)self);
+    Py_DECREF(self->objects);
+    Py_DECREF(self->code);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyTypeObject pijit_ExecutableType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "pijit.runtime._native.Executable",
+    .tp_doc = "Executable(entry, input_count, objects, code): the first two are addresses.",
+    .tp_basicsize = sizeof(Executable),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,
+    .tp_new = executable_new,
+    .tp_dealloc = (destructor)executable_dealloc,
+    .tp_traverse = (traverseproc)executable_traverse,
+    .tp_call = PyVectorcall_Call,
+    .tp_vectorcall_offset = offsetof(Executable, vectorcall),
+    .tp_weaklistoffset = offsetof(Executable, weak_references),
+};
+
+static void exit_dealloc(Exit *self) {
+    Py_DECREF(self->values);
+    Py_DECREF(self->error);
+    PyObject_Free(self);
+}
+
+static PyMemberDef exit_members[] = {{"number", T_PYSSIZET, offsetof(Exit, number), READONLY},
+                                     {"values", T_OBJECT, offsetof(Exit, values), READONLY},
+                                     {"error", T_OBJECT, offsetof(Exit, error), READONLY},
+                                     {0}};
+
+PyTypeObject pijit_ExitType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "pijit.runtime._native.Exit",
+    .tp_doc = "A run that handed over to CPython.",
+    .tp_basicsize = sizeof(Exit),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_dealloc = (destructor)exit_dealloc,
+    .tp_members = exit_members,
+};
+
+int pijit_native_init(PyObject *module) {
+    const Export own[] = {EXPORT(pijit_call), EXPORT(pijit_pause), EXPORT(pijit_recheck), {0}};
+    const Export *tables[] = {own, pijit_buffer_exports, pijit_box_exports, pijit_object_exports,
+                              pijit_container_exports, pijit_numeric_exports, NULL};
+    for (const Export **table = tables; *table; table++)
+        for (const Export *entry = *table; entry->name; entry++)
+            if (pijit_export(entry->name, entry->address) < 0)
+                return -1;
+    if (pijit_buffer_init() < 0 || PyModule_AddType(module, &pijit_ExecutableType) < 0)
+        return -1;
+    return PyModule_AddType(module, &pijit_ExitType);
+}

@@ -1,0 +1,96 @@
+/* What the files that support generated code share. pijit/abi.py mirrors the layouts. */
+#ifndef PIJIT_SUPPORT_H
+#define PIJIT_SUPPORT_H
+
+#include "pijit.h"
+
+#define BUFFER_RANK 10
+
+/* Memory for one array, which follows this header. Buffers, lists and dicts are counted like
+   Python objects, so that one release serves every owner, but Python never sees them. */
+typedef struct Buffer {
+    PyObject_HEAD
+    struct Buffer *next; /* on a free list */
+    int64_t capacity;
+    PyObject *array;  /* the ndarray that now owns the memory, once it has been boxed */
+    uint64_t layout;  /* type number, rank, then the order of the axes, four bits each */
+    int64_t sizes[BUFFER_RANK];
+} Buffer;
+
+/* Values travel as 8-byte words, and a form says how to read them. */
+typedef union {
+    int64_t integer;
+    PyObject *object;
+    char *data;
+} Word;
+typedef const int32_t *Form;
+
+enum {
+    FORM_PYTHON = 'p',   /* type number; a scalar */
+    FORM_NUMPY = 'n',    /* type number; a scalar */
+    FORM_EITHER = 'e',   /* type number; a scalar, and whether it is NumPy's */
+    FORM_OWNER = 'o',    /* an object, or a whole buffer, list or dict */
+    FORM_ARRAY = 'a',    /* type number, rank; a Span, whose memory is copied if it has no owner */
+    FORM_VIEW = 'v',     /* type number, rank, item; a Span whose data is an offset into that item */
+    FORM_REPEAT = '=',   /* item; no words */
+    FORM_CONSTANT = 'k', /* position in the table of objects; no words */
+    FORM_TUPLE = '(',    /* length, then the forms of the items */
+};
+
+/* An array as words. */
+typedef struct {
+    PyObject *owner;
+    int64_t whole;
+    char *data;
+    npy_intp axes[]; /* the sizes, then the strides */
+} Span;
+
+#define SPAN_WORDS(ndim) (3 + 2 * (ndim))
+
+/* A list, or a dict, whose items are then its entries and whose `slots` index them by key. */
+typedef struct {
+    PyObject_HEAD
+    Word *items;
+    int64_t length;
+    int64_t capacity; /* counted from `items`, which moves up as the front is removed */
+    Word *storage;
+    int64_t width;
+    int64_t key_width;
+    Form owners; /* how many words of an item hold references, then which */
+    Form form;
+    PyObject *boxed;
+    int32_t *slots;
+    int64_t slot_bits;
+} Container;
+
+extern PyTypeObject pijit_BufferTag, pijit_ContainerTag;
+
+static inline char *buffer_data(Buffer *buffer) { return (char *)(buffer + 1); }
+
+Buffer *pijit_allocate(Call *call, int64_t nbytes);
+void pijit_release(Call *call, PyObject *owner);
+void pijit_drop_buffer(Call *call, Buffer *buffer);
+void pijit_drop_container(Call *call, Container *container);
+void pijit_drop_spares(Call *call);
+void pijit_drop_streams(Call *call);
+void pijit_copy_strided(char *target, const char *source, int ndim, const npy_intp *sizes,
+                        const npy_intp *strides, int64_t itemsize);
+
+/* The ndarray of a buffer, borrowed. */
+PyObject *pijit_buffer_array(Buffer *buffer);
+PyObject *pijit_box(Call *call, Form form, const Word *words);
+
+typedef struct {
+    const char *name;
+    void *address;
+} Export;
+
+#define EXPORT(function) {#function, (void *)function}
+
+/* Each table ends with an empty entry. */
+extern const Export pijit_buffer_exports[], pijit_box_exports[], pijit_object_exports[],
+    pijit_container_exports[], pijit_numeric_exports[];
+
+int pijit_buffer_init(void);
+
+#endif

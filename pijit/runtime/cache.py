@@ -1,0 +1,113 @@
+"""The disk cache of machine code. Whatever goes wrong with it costs only a compile.
+
+An entry is named by a digest of all that its code depends on, so it is never stale, and starts with
+a digest of its name and content, so damage is seen. Only a folder that no one else can write to is
+trusted.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import re
+import stat
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from pijit.settings import log
+
+MOST_BYTES = 256 << 20
+
+_NAME = re.compile(r"[0-9a-f]{40}\.pijit(\.\d+-\d+)?")
+_DIGEST_SIZE = hashlib.sha256().digest_size
+
+
+@dataclass(frozen=True)
+class Summary:
+    entries: int
+    size: int
+
+
+def directory() -> Path:
+    if chosen := os.environ.get("PIJIT_CACHE_DIR"):
+        return Path(chosen).expanduser()
+    import platformdirs
+
+    return platformdirs.user_cache_path("pijit")
+
+
+def summary() -> Summary:
+    files = _files()
+    return Summary(len(files), sum(status.st_size for _, status in files))
+
+
+def clear() -> None:
+    """Remove every entry, and nothing else that the folder holds."""
+    for path, _ in _files():
+        path.unlink(missing_ok=True)
+
+
+def key(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:40]
+
+
+def read(key: str) -> bytes | None:
+    with contextlib.suppress(OSError):
+        path = directory() / f"{key}.pijit"
+        if not (_is_private(path.parent.stat()) and stat.S_ISREG(path.stat().st_mode)):
+            return None
+        with path.open("rb") as file:
+            stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
+        if stored[:_DIGEST_SIZE] == _digest(key, content := stored[_DIGEST_SIZE:]):
+            with contextlib.suppress(OSError):
+                os.utime(path)
+            return content
+    return None
+
+
+def write(key: str, content: bytes) -> None:
+    folder = directory()
+    draft = folder / f"{key}.pijit.{os.getpid()}-{threading.get_ident()}"
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if not _is_private(folder.stat()):
+            raise PermissionError("other users can write to it")
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(_digest(key, content) + content)
+        draft.replace(folder / f"{key}.pijit")
+        _trim(len(content))
+    except OSError as error:
+        log.info("code is not cached in %s: %s", folder, error)
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def _digest(key: str, content: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + content).digest()
+
+
+def _is_private(status: os.stat_result) -> bool:
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _files() -> list[tuple[Path, os.stat_result]]:
+    found = []
+    with contextlib.suppress(OSError):
+        for path in directory().iterdir():
+            with contextlib.suppress(OSError):
+                if _NAME.fullmatch(path.name) and stat.S_ISREG((status := path.lstat()).st_mode):
+                    found.append((path, status))
+    return found
+
+
+def _trim(added: int) -> None:
+    """Drop the entries used longest ago. Listing a big folder is slow, so it is done on average once
+    for each 256th of the limit that is written."""
+    if int.from_bytes(os.urandom(4)) % MOST_BYTES >= 256 * added:
+        return
+    total = 0
+    for path, status in sorted(_files(), key=lambda file: -file[1].st_mtime_ns):
+        if (total := total + status.st_size) > MOST_BYTES * 0.9:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,117 @@
+"""Turns LLVM text into an executable, by way of the disk cache."""
+
+from __future__ import annotations
+
+import functools
+import os
+import platform
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite
+
+from pijit import abi
+from pijit.runtime import _native, cache, linker
+
+_lock = threading.RLock()
+
+
+def _reset_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+# A fork waits for a compile in another thread, whose locks the child could never take.
+os.register_at_fork(
+    before=lambda: _lock.acquire(),
+    after_in_parent=lambda: _lock.release(),
+    after_in_child=_reset_lock,
+)
+
+
+def load(
+    llvm: str,
+    objects: tuple[Any, ...],
+    on_build: Callable[[], object] | None = None,
+    on_disk_hit: Callable[[], object] | None = None,
+) -> _native.Executable:
+    """The code is freed when the executable dies."""
+    key = cache.key(_toolchain(), llvm)
+    image, report = cache.read(key), on_disk_hit
+    if image is None:
+        with _lock:
+            image, report = _machine().emit_object(_optimise(llvm)), on_build
+        cache.write(key, image)
+    code = linker.link(image, (abi.ENTRY, abi.INPUT_COUNT))
+    if report:
+        report()
+    return _native.Executable(*code.addresses, objects, code)
+
+
+def optimised(llvm: str) -> str:
+    with _lock:
+        return str(_optimise(llvm))
+
+
+def assembly(llvm: str) -> str:
+    with _lock:
+        return str(_machine().emit_assembly(_optimise(llvm)))
+
+
+def _binding() -> Any:
+    """LLVM itself takes a long time to load, and a disk hit does not need it."""
+    from llvmlite import binding
+
+    return binding
+
+
+@functools.cache
+def _toolchain() -> str:
+    """All that decides the machine code, beside the LLVM text."""
+    with open(__file__, "rb") as source:
+        settings = cache.key(source.read().decode())
+    return repr((settings, llvmlite.__version__, sys.platform, platform.machine(), _processor()))
+
+
+def _processor() -> list[str]:
+    names = ("model name", "flags", "Features", "CPU implementer", "CPU part")
+    found = []
+    try:
+        with open("/proc/cpuinfo") as lines:
+            while (line := lines.readline()).strip():
+                found += [line] * line.startswith(names)
+    except OSError:
+        pass
+    return found or [_binding().get_host_cpu_name(), _binding().get_host_cpu_features().flatten()]
+
+
+@functools.cache
+def _machine() -> Any:
+    binding = _binding()
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
+        cpu=binding.get_host_cpu_name(),
+        features=binding.get_host_cpu_features().flatten(),
+        opt=2,
+        reloc="pic",
+        codemodel="small",
+    )
+
+
+def _optimise(llvm: str) -> Any:
+    binding, machine = _binding(), _machine()
+    # A context of its own frees the module's constants and metadata with it.
+    header = f'target datalayout = "{machine.target_data}"\n'
+    module = binding.parse_assembly(
+        llvm.replace('target datalayout = ""\n', header, 1), binding.create_context()
+    )
+    module.triple = machine.triple
+    module.verify()
+    options = binding.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = True
+    builder = binding.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+    return module

@@ -1,0 +1,144 @@
+"""Building, linking and caching machine code."""
+
+import gc
+import os
+import subprocess
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from pijit.codegen import generate
+from pijit.errors import CompilerError
+from pijit.ir.parser import parse_graph
+from pijit.runtime import cache, engine, linker
+
+
+def adder(number):
+    return generate(parse_graph(f"b0(%x: int64):\n%y = add %x, {number}\nreturn %y"))
+
+
+def load(number):
+    """How the code was got."""
+    program, events = adder(number), []
+    executable = engine.load(
+        program.llvm, program.objects, lambda: events.append("built"), lambda: events.append("hit")
+    )
+    assert executable(1) == number + 1
+    (event,) = events
+    return event
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("PIJIT_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_code_is_built_once(folder):
+    assert cache.summary() == cache.Summary(0, 0)
+    assert [load(1), load(1), load(2)] == ["built", "hit", "built"]
+    assert cache.summary().entries == 2
+    assert not any(path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir()))
+    (folder / "notes.txt").write_text("mine")
+    cache.clear()
+    assert [path.name for path in folder.iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-1] + b"?"])
+def test_a_damaged_entry_costs_a_compile(folder, damage):
+    load(1)
+    (entry,) = folder.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert [load(1), load(1)] == ["built", "hit"]
+
+
+def test_an_entry_under_another_name_is_refused(folder):
+    load(1), load(2)
+    first, second = folder.iterdir()
+    second.write_bytes(first.read_bytes())
+    assert sorted([load(1), load(2)]) == ["built", "hit"]
+
+
+def test_a_folder_that_others_can_write_is_not_trusted(folder):
+    load(1)
+    folder.chmod(0o777)
+    assert [load(1), load(2), cache.summary().entries] == ["built", "built", 1]
+
+
+def test_a_folder_that_cannot_be_made_costs_a_compile(folder):
+    folder.write_text("a file")
+    assert [load(1), load(1)] == ["built", "built"]
+
+
+def test_the_entries_used_longest_ago_go_first(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_BYTES", 5000)
+    for number in range(10):
+        cache.write(key := cache.key(str(number)), bytes(1000))
+        os.utime(folder / f"{key}.pijit", (number, number))
+        assert cache.read(cache.key("0"))
+    assert cache.summary().size <= 5000
+    assert cache.read(cache.key("9")) and not cache.read(cache.key("1"))
+
+
+@pytest.mark.skipif(not linker.LINKS_ALONE, reason="LLVM is the linker here")
+def test_a_hit_in_a_new_process_does_not_load_llvm():
+    load(1)
+    script = (
+        "import sys; from pijit.runtime import engine;"
+        "print(engine.load(sys.stdin.read(), ())(1), 'llvmlite.binding' in sys.modules)"
+    )
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, input=adder(1).llvm, capture_output=True, text=True, check=True)
+    assert done.stdout.split() == ["2", "False"]
+
+
+def test_llvm_s_linker_runs_the_same_code(monkeypatch):
+    monkeypatch.setattr(linker, "LINKS_ALONE", False)
+    text = "b0(%g: object):\n%x = draw %g {name='random'}\n%y = libm %x {name='exp'}\nreturn %y"
+    program = generate(parse_graph(text))
+    found = engine.load(program.llvm, program.objects)(np.random.default_rng(0))
+    assert found == pytest.approx(np.exp(np.random.default_rng(0).random()))
+
+
+@pytest.mark.skipif(not linker.LINKS_ALONE, reason="LLVM is the linker here")
+def test_a_missing_symbol_is_an_error():
+    with pytest.raises(CompilerError, match="pijit_absent"):
+        engine.load(adder(1).llvm.replace("pijit_box", "pijit_absent"), ())
+
+
+def test_code_and_constants_die_with_the_executable(monkeypatch):
+    class Holder:
+        pass
+
+    made, link = [], linker.link
+
+    def watched(*arguments):
+        made.append(weakref.ref(code := link(*arguments)))
+        return code
+
+    monkeypatch.setattr(linker, "link", watched)
+    holder = Holder()
+    holder.executable = engine.load(adder(1).llvm, (holder,))
+    made.append(weakref.ref(holder))
+    del holder
+    gc.collect()
+    assert [reference() for reference in made] == [None, None]
+
+
+def test_threads_compile_at_once():
+    with ThreadPoolExecutor(4) as pool:
+        assert "built" in list(pool.map(load, [1, 2, 3, 4] * 2))
+    assert cache.summary().entries == 4
+
+
+def test_an_executable_counts_its_inputs():
+    with pytest.raises(TypeError):
+        engine.load(adder(1).llvm, ())()
+
+
+def test_code_can_be_shown():
+    llvm = adder(41).llvm
+    assert "41" in engine.optimised(llvm) and "pijit_entry" in engine.assembly(llvm)
