@@ -1,6 +1,37 @@
-"""What NumPy, `math` and the builtins mean in IR ops."""
+"""What NumPy, `math` and the builtins mean in IR ops. Importing the package fills the registry."""
 
+from pijit.library import (
+    composite,
+    conversion,
+    creation,
+    indexing,
+    maths,
+    operators,
+    products,
+    reductions,
+    scalars,
+    selection,
+)
+from pijit.library.attributes import attribute
 from pijit.library.listed import foldable, is_listed, listed, pattern_of
 from pijit.library.registry import call, has_rule
 
-__all__ = ["call", "foldable", "has_rule", "is_listed", "listed", "pattern_of"]
+__all__ = [
+    "attribute",
+    "call",
+    "composite",
+    "conversion",
+    "creation",
+    "foldable",
+    "has_rule",
+    "indexing",
+    "is_listed",
+    "listed",
+    "maths",
+    "operators",
+    "pattern_of",
+    "products",
+    "reductions",
+    "scalars",
+    "selection",
+]

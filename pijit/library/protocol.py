@@ -34,7 +34,7 @@ class Context(Protocol):
     def builder(self) -> Builder: ...
 
     def exit(self, reason: Reason) -> Exit:
-        """An exit to before the call. A rule makes all its checks before its first visible write."""
+        """An exit to before the call. A rule makes all its checks before it writes anything."""
 
     def decided(self, condition: Value) -> bool | None:
         """The value of a bool, if it is constant or this path branched on it after `Undecided`."""
@@ -46,4 +46,4 @@ class Context(Protocol):
         """
 
     def has_failed(self, reason: Reason) -> bool:
-        """Whether exits for this reason were hot here, so that the speculation should be dropped."""
+        """Whether exits for this reason were hot here, so that the speculation must go."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -17,6 +18,8 @@ R = TypeVar("R", bound=Rule)
 
 # Keyed by identity, since hashing an arbitrary callable could run the user's code.
 RULES: dict[int, tuple[Any, Rule]] = {}
+# What registers the rules for a module that pijit does not import, once the program has.
+DEFERRED: dict[str, Callable[[], None]] = {}
 
 
 def rule(*functions: Any) -> Callable[[R], R]:
@@ -32,6 +35,8 @@ def rule(*functions: Any) -> Callable[[R], R]:
 
 def _find(function: Any) -> tuple[Rule, tuple[Any, ...]] | None:
     """A function's rule, and the arguments that go before the caller's."""
+    for name in [name for name in DEFERRED if name in sys.modules]:
+        DEFERRED.pop(name)()
     if entry := RULES.get(id(function)):
         return entry[1], ()
     if type(function) is np.ufunc:
@@ -46,16 +51,20 @@ def has_rule(function: Any) -> bool:
     return _find(function) is not None
 
 
-_signature = functools.cache(inspect.signature)
-
-
 @functools.cache
 def _accepts(body: Rule, positional: int, keywords: tuple[str, ...]) -> bool:
     try:
-        _signature(body).bind(None, *range(positional), **dict.fromkeys(keywords))
+        inspect.signature(body).bind(None, *range(positional), **dict.fromkeys(keywords))
     except TypeError:
         return False
     return True
+
+
+def invoke(body: Rule, context: Context, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Run a rule, declining arguments that do not fit its signature."""
+    if not _accepts(body, len(args), tuple(kwargs)):
+        raise Unsupported("these arguments have no generated form")
+    return body(context, *args, **kwargs)
 
 
 def call(context: Context, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -64,9 +73,7 @@ def call(context: Context, function: Any, args: Sequence[Any], kwargs: Mapping[s
     if found is None:
         raise Unsupported("the function has no generated form")
     body, first = found
-    if not _accepts(body, len(first) + len(args), tuple(kwargs)):
-        raise Unsupported("these arguments have no generated form")
-    return body(context, *first, *args, **kwargs)
+    return invoke(body, context, (*first, *args), kwargs)
 
 
 def apply(context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,7 +1,7 @@
 """The operands of library rules: run-time values, each with the Python class that it has.
 
-Anything known at capture is passed as itself: numbers, strings, dtypes, None. A tuple, list or slice
-whose structure is known is a real one, holding operands. Rules give results in the same terms.
+Anything known at capture is passed as itself: numbers, strings, dtypes, None. A tuple, list or
+slice whose structure is known is a real one, holding operands. Rules give results in these terms.
 """
 
 from __future__ import annotations
@@ -55,7 +55,7 @@ class Items:
 
 @dataclass(frozen=True, eq=False)
 class Boxed:
-    """Any other object, with its exact class and the value seen at capture, where those are known."""
+    """Any other object, with its exact class and the value seen at capture, if those are known."""
 
     context: Context
     value: Value

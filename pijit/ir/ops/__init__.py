@@ -1,6 +1,6 @@
 """Every op of the IR. Importing the package fills the table."""
 
-from pijit.ir.ops import arrays, containers, control, elementwise, objects, views
+from pijit.ir.ops import arrays, containers, control, elementwise, kernel, objects, strides, views
 from pijit.ir.ops.table import OPS, Effect, Row
 
 __all__ = [
@@ -11,6 +11,8 @@ __all__ = [
     "containers",
     "control",
     "elementwise",
+    "kernel",
     "objects",
+    "strides",
     "views",
 ]

@@ -1,0 +1,214 @@
+"""Reading and assigning through a subscript. Every check comes before the write."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pijit.ir.graph import Const, Value
+from pijit.ir.ops import OPS, Effect
+from pijit.ir.ops.table import static
+from pijit.ir.types import Array, DType
+from pijit.library import keys
+from pijit.library.broadcasting import (
+    Extent,
+    check_stretches,
+    elementwise,
+    extents,
+    result_order,
+    stretched,
+)
+from pijit.library.casts import cast, converted, ordered, stored
+from pijit.library.operands import as_array, as_number, is_number, require_writeable, wrap
+from pijit.library.protocol import Context, Unsupported, WillRaise
+from pijit.library.registry import apply, rule
+from pijit.library.values import Boxed, Items, Number, Tensor
+from pijit.library.views import alias, merged, permuted, with_new_axes, without_axes
+
+
+def _picked_first(ndim: int, count: int, place: int) -> list[int]:
+    """The axes of a result in the order of `gather`, given the `count` that stand at `place`."""
+    return [*range(place, place + count), *range(place), *range(place + count, ndim)]
+
+
+def _gathered_order(view: Value, indices: Sequence[Value], count: int, width: int) -> list[int]:
+    """Picked axes lie outermost. They follow the indices' layout only if nothing lies inside."""
+    rest = [axis for axis in view.array.order if axis >= width]
+    is_elements = all(view.array.shape[axis] == 1 for axis in rest)
+    outer = result_order(indices, count) if is_elements else range(count)
+    return [*outer, *(axis - width + count for axis in rest)]
+
+
+def _gather(context: Context, selection: keys.Selection) -> Value:
+    view, emit = selection.view, context.builder.value
+    if mask := selection.mask:
+        keys.check_mask(context, mask, view)
+        count, width = 1, mask.array.ndim
+        layout = ordered(_gathered_order(view, (), count, width))
+        flat = merged(context, mask)
+        rows = merged(context, view, width)
+        result = emit("compress", rows, flat, keys.count_true(context, flat), **layout)
+    else:
+        found = keys.positions(context, selection)
+        indices, shape = keys.broadcast_together(context, found)
+        count = len(shape)
+        layout = ordered(_gathered_order(view, found, count, len(found)))
+        result = emit("gather", view, *indices, **layout)
+    if not selection.place:
+        return result
+    axes = _picked_first(result.array.ndim, count, selection.place)
+    return permuted(context, result, [axes.index(axis) for axis in range(len(axes))])
+
+
+@rule(operator.getitem)
+def getitem(context: Context, a: Any, key: Any, /) -> Any:
+    if not isinstance(a, Tensor):
+        if isinstance(a, Number | Items):
+            raise Unsupported("a subscript of something other than an array")
+        owner = a.cls if isinstance(a, Boxed) else type(a)
+        return apply(context, getattr(owner, "__getitem__", None), a, key)
+    if (position := keys.element_position(context, a, key)) is not None:
+        return wrap(context, context.builder.value("load", a.value, *position))
+    selection = keys.select(context, a.value, key)
+    if selection.pickers:
+        return Tensor(context, _gather(context, selection))
+    return Tensor(context, alias(context, a.value) if selection.view is a.value else selection.view)
+
+
+def _are_same_view(a: Value, b: Value) -> bool:
+    if a is b:
+        return True
+    if isinstance(a, Const) and isinstance(b, Const):
+        return a.type == b.type and bool(a.value == b.value)
+    if a.op is None or b.op is None or (a.op.name, a.op.attrs) != (b.op.name, b.op.attrs):
+        return False
+    row = OPS[a.op.name]
+    is_arithmetic = row.elementwise and not isinstance(a.type, Array)
+    is_pure = is_arithmetic or row.effect is Effect.VIEW or a.op.name in ("size", "bound")
+    return is_pure and all(map(_are_same_view, a.op.operands, b.op.operands))
+
+
+def _walk(vector: Value) -> tuple[Value, int, int | None]:
+    """The array that a vector views, the axis along which it runs there, and its step if known."""
+    axis, step = 0, 1
+    known = True
+    while (op := vector.op) and op.name in ("slice", "index", "transpose"):
+        if op.name == "transpose":
+            axis = op.attrs["axes"][axis]
+        elif op.name == "index":
+            axis += op.attrs["axis"] <= axis
+        elif op.attrs["axis"] == axis:
+            factor = static(op.operands[3])
+            known, step = known and factor is not None, step * (factor or 1)
+        vector = op.operands[0]
+    return vector, axis, step if known else None
+
+
+def _may_read_own_writes(target: Value, source: Value) -> bool:
+    """NumPy buffers every overlap but that of vectors that run one way at different paces."""
+    if (target.array.ndim, source.array.ndim) != (1, 1) or source.array.shape == (1,):
+        return False
+    (base, axis, step), (other, other_axis, other_step) = _walk(target), _walk(source)
+    if base is not other:
+        return False
+    if step is None or other_step is None:
+        return True
+    return axis != other_axis or (step != other_step and step * other_step > 0)
+
+
+def _source(context: Context, value: Any, dtype: DType, ndim: int) -> Value:
+    """What is assigned to `ndim` axes: a scalar, or an array of no more axes, not yet cast."""
+    if is_number(value):
+        return stored(context, value, dtype)
+    if isinstance(value, Tensor):
+        array = value.value
+    else:
+        array = as_array(context, value, dtype).value
+        if array.array.ndim > ndim:
+            raise Unsupported("a sequence that is deeper than its target")
+    extra = range(array.array.ndim - ndim)
+    if any(array.array.shape[axis] != 1 for axis in extra):
+        raise Unsupported("a value with more axes than its target")
+    array = without_axes(context, array, extra)
+    return array if array.array.ndim else context.builder.value("load", array)
+
+
+def _fitted(context: Context, source: Value, dtype: DType, shape: Sequence[Extent]) -> Value:
+    if isinstance(source.type, Array):
+        check_stretches(context, extents(source), shape)
+    return stretched(context, cast(context, source, dtype), shape)
+
+
+def assign(context: Context, target: Value, value: Any) -> None:
+    """`target[...] = value`"""
+    # This is the second half of `x[key] += y`.
+    if isinstance(value, Tensor) and _are_same_view(target, value.value):
+        return
+    source = _source(context, value, target.dtype, target.array.ndim)
+    fitted = _fitted(context, source, target.dtype, extents(target))
+    name = "assign" if target.array.ndim else "store"
+    if isinstance(source.type, Array) and _may_read_own_writes(target, source):
+        name = "copy_into"
+    context.builder.emit(name, target, fitted)
+
+
+def _assign_where(context: Context, view: Value, mask: Value, source: Value) -> None:
+    """Write the same thing to every row that a mask picks, which needs no count of them."""
+    keys.check_mask(context, mask, view)
+    width, shape = mask.array.ndim, extents(view)
+    if isinstance(source.type, Array):
+        check_stretches(context, extents(source), shape[width:])
+    if width < len(shape):
+        mask = with_new_axes(context, mask, range(width, len(shape)))
+    choices = mask, cast(context, source, view.dtype), view
+    context.builder.emit("assign", view, elementwise(context, "where", *choices, shape=shape))
+
+
+def _scatter(context: Context, selection: keys.Selection, value: Any) -> None:
+    view, mask, place = selection.view, selection.mask, selection.place
+    width = sum(picker.width for picker in selection.pickers)
+    count = max(1 if picker.is_mask else picker.array.array.ndim for picker in selection.pickers)
+    ndim = view.array.ndim - width + count
+    if is_number(value):
+        source = converted(context, as_number(context, value), view.dtype)
+    elif mask and ndim == 1 and isinstance(value, Tensor) and value.ndim > 1:
+        raise Unsupported("a value with more axes than its target")
+    else:
+        source = _source(context, value, view.dtype, ndim)
+    source_ndim = source.type.ndim if isinstance(source.type, Array) else 0
+    if mask and source_ndim < ndim - place:
+        _assign_where(context, view, mask, source)
+        return
+    indices, shape = keys.broadcast_together(context, keys.positions(context, selection))
+    rest = extents(view)[width:]
+    source = _fitted(context, source, view.dtype, [*rest[:place], *shape, *rest[place:]])
+    if source_ndim and place:
+        source = permuted(context, source, _picked_first(ndim, count, place))
+    context.builder.emit("scatter", view, source, *indices)
+
+
+@rule(operator.setitem)
+def setitem(context: Context, a: Any, key: Any, value: Any, /) -> None:
+    if not isinstance(a, Tensor):
+        raise Unsupported("a subscript of something other than an array")
+    require_writeable(a)
+    if (position := keys.element_position(context, a, key)) is not None:
+        if isinstance(value, Tensor) and value.ndim:
+            raise WillRaise("an element is set to an array")
+        element = cast(context, _source(context, value, a.dtype, 0), a.dtype)
+        context.builder.emit("store", a.value, element, *position)
+        return
+    selection = keys.select(context, a.value, key)
+    if selection.pickers:
+        _scatter(context, selection, value)
+    else:
+        assign(context, selection.view, value)
+
+
+@rule(np.ndarray.fill)
+def fill(context: Context, a: Tensor, value: Any, /) -> None:
+    require_writeable(a)
+    assign(context, a.value, as_number(context, value))

@@ -1,0 +1,195 @@
+"""Python's operators: which operand's rules apply, and the flavour of the result."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pijit.errors import Reason
+from pijit.ir.graph import Value
+from pijit.ir.ops.elementwise import UFUNCS
+from pijit.ir.types import BOOL, COMPLEX, FLOAT, INT
+from pijit.library import arithmetic, complexes
+from pijit.library.casts import converted
+from pijit.library.folding import folded
+from pijit.library.operands import (
+    UINT64,
+    as_number,
+    is_number,
+    is_sequence,
+    number,
+    python_number,
+    settled,
+    wrap,
+)
+from pijit.library.protocol import Context, Unsupported
+from pijit.library.registry import rule
+from pijit.library.ufuncs import COMPARISONS, call_ufunc, loop_of, specialised_integer
+from pijit.library.values import Flavour, Items, Number, Tensor
+
+# Each ufunc's operator, and the one that works in place.
+_BINARY: dict[str, tuple[Callable[..., Any], ...]] = {
+    "add": (operator.add, operator.iadd),
+    "subtract": (operator.sub, operator.isub),
+    "multiply": (operator.mul, operator.imul),
+    "divide": (operator.truediv, operator.itruediv),
+    "floor_divide": (operator.floordiv, operator.ifloordiv),
+    "remainder": (operator.mod, operator.imod),
+    "power": (operator.pow, operator.ipow),
+    "left_shift": (operator.lshift, operator.ilshift),
+    "right_shift": (operator.rshift, operator.irshift),
+    "bitwise_and": (operator.and_, operator.iand),
+    "bitwise_or": (operator.or_, operator.ior),
+    "bitwise_xor": (operator.xor, operator.ixor),
+    "less": (operator.lt,),
+    "less_equal": (operator.le,),
+    "greater": (operator.gt,),
+    "greater_equal": (operator.ge,),
+    "equal": (operator.eq,),
+    "not_equal": (operator.ne,),
+}
+_UNARY: dict[str, tuple[Callable[..., Any], ...]] = {
+    "negative": (operator.neg,),
+    "positive": (operator.pos,),
+    "absolute": (abs, operator.abs),
+    "invert": (operator.invert, operator.inv),
+}
+# A NumPy integer scalar warns when these overflow; its ufuncs do not.
+_OVERFLOWING = ("add", "subtract", "multiply", "negative", "absolute")
+_POWER_UFUNCS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
+# Folding a larger power or shift could take longer than the program.
+_LARGEST_FOLDED_COUNT = 4096
+
+
+def _array_binary(context: Context, name: str, a: Any, b: Any, out: Tensor | None) -> Any:
+    if not all(isinstance(x, Tensor | Items) or is_number(x) or is_sequence(x) for x in (a, b)):
+        raise Unsupported("an operand that may have its own operators")
+    if name == "power" and isinstance(a, Tensor) and is_number(b):
+        b = specialised_integer(context, b)
+        if isinstance(b, Number):
+            if a.dtype.kind == "b" and b.value.type == INT and b.flavour is not Flavour.NUMPY:
+                raise Unsupported("a dtype that depends on an exponent")
+        elif (ufunc := _POWER_UFUNCS.get((type(b), b))) and (
+            a.dtype.kind in "fc" or ufunc is np.square
+        ):
+            return call_ufunc(context, ufunc, a, out=out)
+    return call_ufunc(context, UFUNCS[name], a, b, out=out)
+
+
+def _numpy_binary(context: Context, name: str, a: Number, b: Number) -> Any:
+    """An operator of NumPy's scalars. It falls to the ufunc if neither has the result's dtype."""
+    ufunc = UFUNCS[name]
+    if name not in _OVERFLOWING and name != "power":
+        return call_ufunc(context, ufunc, a, b)
+    dtype = loop_of(context, ufunc, (a, b))[-1]
+    is_own = any(x.dtype == dtype and x.flavour is not Flavour.PYTHON for x in (a, b))
+    if a.flavour is Flavour.NUMPY and a.value.type == BOOL:
+        is_own = False
+    if not is_own or dtype.kind not in ("f" if name == "power" else "iu"):
+        return call_ufunc(context, ufunc, a, b)
+    x, y = converted(context, a, dtype), converted(context, b, dtype)
+    if name != "power":
+        return wrap(context, context.builder.value(name, x, y, errors="warn"))
+    if arithmetic.known(y) == 2:
+        return wrap(context, context.builder.value("multiply", x, x, errors="warn"))
+    return wrap(context, context.builder.value("libm", x, y, name="pow", errors="warn"))
+
+
+def _flavours_agree(context: Context, name: str, a: Number, b: Number) -> bool:
+    """Whether Python and NumPy give one dtype, and one value wherever the op does not exit."""
+    if context.has_failed(Reason.DOMAIN) or context.has_failed(Reason.OVERFLOW):
+        return False
+    if a.value.type == b.value.type == BOOL:
+        return name in COMPARISONS or name in arithmetic.BITWISE
+    return all(x.dtype.kind != "c" and x.dtype != UINT64 for x in (a, b))
+
+
+def either_tag(context: Context, a: Number, b: Number) -> Value | None:
+    """Whether the result of two numbers, each Python's or EITHER, is NumPy's."""
+    if a.tag is None or b.tag is None or a.tag is b.tag:
+        return a.tag or b.tag
+    return context.builder.value("logical_or", a.tag, b.tag)
+
+
+def _scalar_binary(context: Context, name: str, a: Number, b: Number) -> Any:
+    # np.float64 is a float, so a complex on its left keeps the operation to itself.
+    is_python_complex = a.flavour is Flavour.PYTHON and a.value.type == COMPLEX
+    if is_python_complex and b.value.type == FLOAT and name not in COMPARISONS[:4]:
+        return python_number(context, complexes.binary(context, name, a.value, b.value))
+    if Flavour.NUMPY in (a.flavour, b.flavour):
+        return _numpy_binary(context, name, a, b)
+    if tag := either_tag(context, a, b):
+        if not _flavours_agree(context, name, a, b):
+            first = settled(context, a)
+            second = b if first.flavour is Flavour.NUMPY else settled(context, b)
+            return _scalar_binary(context, name, first, second)
+        result = arithmetic.binary(context, name, a.value, b.value, strict=True)
+        return number(context, result, Flavour.EITHER, tag)
+    rules = complexes if COMPLEX in (a.value.type, b.value.type) else arithmetic
+    return python_number(context, rules.binary(context, name, a.value, b.value))
+
+
+def _is_mask_modulus(a: Any, b: Any) -> bool:
+    is_int = isinstance(a, Number) and a.flavour is Flavour.PYTHON and a.dtype.kind in "iu"
+    return is_int and type(b) is int and b > 0 and b.bit_count() == 1
+
+
+def binary(name: str, in_place: bool, context: Context, a: Any, b: Any, /) -> Any:
+    if isinstance(a, Tensor) or isinstance(b, Tensor):
+        if in_place and not (isinstance(a, Tensor) or is_number(a)):
+            raise Unsupported("an in-place operator of a sequence")
+        return _array_binary(context, name, a, b, a if in_place and isinstance(a, Tensor) else None)
+    if name == "power":
+        b = specialised_integer(context, b)
+    if name in ("power", "left_shift") and type(a) is type(b) is int and b > _LARGEST_FOLDED_COUNT:
+        raise Unsupported("a very large integer")
+    if (result := folded(_BINARY[name][0], (a, b))) is not None:
+        return result
+    if name == "remainder" and _is_mask_modulus(a, b):
+        name, b = "bitwise_and", b - 1
+    return _scalar_binary(context, name, as_number(context, a), as_number(context, b))
+
+
+def unary(name: str, context: Context, a: Any, /) -> Any:
+    if isinstance(a, Tensor):
+        return call_ufunc(context, UFUNCS[name], a)
+    is_deprecated = name == "invert" and type(a) is bool
+    if not is_deprecated and (result := folded(_UNARY[name][0], (a,))) is not None:
+        return result
+    x = as_number(context, a)
+    if x.value.type == BOOL or context.has_failed(Reason.OVERFLOW):
+        x = settled(context, x)
+    if x.flavour is not Flavour.NUMPY:
+        rules = complexes if x.value.type == COMPLEX else arithmetic
+        return number(context, rules.unary(context, name, x.value), x.flavour, x.tag)
+    if name in _OVERFLOWING and x.dtype.kind in "iu":
+        return wrap(context, context.builder.value(name, x.value, errors="warn"))
+    if name == "absolute" and x.dtype.kind == "c":
+        parts = (context.builder.value(part, x.value) for part in ("real", "imag"))
+        return wrap(context, context.builder.value("libm", *parts, name="hypot", errors="warn"))
+    return call_ufunc(context, UFUNCS[name], x)
+
+
+@rule(divmod)
+def divmod_(context: Context, a: Any, b: Any, /) -> tuple[Any, Any]:
+    return binary("floor_divide", False, context, a, b), binary("remainder", False, context, a, b)
+
+
+@rule(pow)
+def power(context: Context, base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return binary("power", False, context, base, exp)
+    if (result := folded(pow, (base, exp, mod))) is None:
+        raise Unsupported("a modular power")
+    return result
+
+
+for _name, _functions in _BINARY.items():
+    for _position, _function in enumerate(_functions):
+        rule(_function)(functools.partial(binary, _name, _position == 1))
+for _name, _functions in _UNARY.items():
+    rule(*_functions)(functools.partial(unary, _name))

@@ -1,0 +1,72 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from pijit.ir.graph import Value
+from pijit.ir.types import Array
+from pijit.library.broadcasting import agree, common_shape, extents, result_order, stretched
+from pijit.library.casts import cast
+from pijit.library.operands import as_array, as_dtype
+from pijit.library.protocol import Context, Unsupported, WillRaise
+from pijit.library.registry import rule
+from pijit.library.ufuncs import call_ufunc, check_output_cast, deliver, single_out
+from pijit.library.values import Tensor
+from pijit.library.views import with_new_axes, without_axes
+
+
+def _product(context: Context, left: Value, right: Value) -> Value:
+    errors = {"errors": "warn"} if left.dtype.kind in "fc" else {}
+    if max(left.array.ndim, right.array.ndim) <= 2:
+        return context.builder.value("matmul", left, right, **errors)
+    if left.array.ndim == 1:
+        rows = _product(context, with_new_axes(context, left, (0,)), right)
+        return without_axes(context, rows, (rows.array.ndim - 2,))
+    if right.array.ndim == 1:
+        columns = _product(context, left, with_new_axes(context, right, (1,)))
+        return without_axes(context, columns, (columns.array.ndim - 1,))
+    stack = common_shape(context, [extents(side)[:-2] for side in (left, right)])
+    order = [axis for axis in result_order([left, right], len(stack) + 2) if axis < len(stack)]
+    if order != sorted(order):
+        raise Unsupported("stacks of matrices that are not in C order")
+    sides = (stretched(context, side, stack + extents(side)[-2:]) for side in (left, right))
+    return context.builder.value("matmul", *sides, **errors)
+
+
+@rule(np.matmul, operator.matmul)
+def matmul(context: Context, x1: Any, x2: Any, /, out: Any = None) -> Any:
+    left, right = as_array(context, x1), as_array(context, x2)
+    if not (left.ndim and right.ndim):
+        raise WillRaise("a matrix product needs axes")
+    dtype, target = as_dtype(np.promote_types(left.dtype, right.dtype)), single_out(out)
+    check_output_cast(dtype, target)
+    agree(context, [extents(left.value)[-1], extents(right.value)[-min(right.ndim, 2)]])
+    result = _product(context, *(cast(context, side.value, dtype) for side in (left, right)))
+    if target is not None:
+        shape = extents(result) if isinstance(result.type, Array) else []
+        if len(shape) != target.ndim:
+            raise Unsupported("an output of another rank")
+        for pair in zip(extents(target.value), shape, strict=True):
+            agree(context, pair)
+    return deliver(context, result, target)
+
+
+@rule(operator.imatmul)
+def imatmul(context: Context, a: Any, b: Any, /) -> Any:
+    if not (isinstance(a, Tensor) and isinstance(b, Tensor) and b.ndim >= 2):
+        raise Unsupported("this in-place matrix product")
+    return matmul(context, a, b, a)
+
+
+@rule(np.dot, np.ndarray.dot)
+def dot(context: Context, a: Any, b: Any) -> Any:
+    left, right = as_array(context, a), as_array(context, b)
+    if not left.ndim and not right.ndim:
+        return call_ufunc(context, np.multiply, left, right)
+    if not left.ndim or not right.ndim or right.ndim > 2:
+        raise Unsupported("a dot product that is not a matrix product")
+    return matmul(context, left, right)

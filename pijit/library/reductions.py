@@ -1,0 +1,221 @@
+"""Reductions and scans along axes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pijit.ir.builder import constant
+from pijit.ir.graph import Value
+from pijit.ir.ops.table import static
+from pijit.ir.types import BOOL, FLOAT, INT, Array, DType
+from pijit.library.broadcasting import agree, extents, result_order
+from pijit.library.casts import cast, ordered
+from pijit.library.operands import (
+    UINT64,
+    as_array,
+    as_axes,
+    as_axis,
+    as_dtype,
+    check,
+    product,
+    static_bool,
+    wrap,
+)
+from pijit.library.protocol import Context, Unsupported
+from pijit.library.registry import rule
+from pijit.library.ufuncs import call_ufunc, deliver, single_out
+from pijit.library.views import merged, with_new_axes
+
+_ARITHMETIC = ("add", "multiply")
+_EXTREMES = ("maximum", "minimum", "fmax", "fmin")
+_LOGICAL = ("logical_and", "logical_or")
+_BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
+_ON_BOOLS = {
+    **dict.fromkeys(("add", "maximum", "fmax", "bitwise_or"), "logical_or"),
+    **dict.fromkeys(("multiply", "minimum", "fmin", "bitwise_and"), "logical_and"),
+}
+_WIDENED = {"b": INT.dtype, "i": INT.dtype, "u": UINT64}
+# float32 holds every count up to this, so dividing by one rounds as dividing in float64 does.
+_EXACT_COUNT = 2**24
+
+
+def _accumulator(kind: str, source: DType, dtype: Any) -> DType:
+    """The dtype in which a ufunc reduces."""
+    if kind in _LOGICAL and dtype is None:
+        return BOOL.dtype
+    wanted = source if dtype is None else as_dtype(dtype)
+    if kind in _ARITHMETIC:
+        return _WIDENED.get(source.kind, source) if dtype is None else wanted
+    if (kind in _EXTREMES and wanted.kind != "c") or (kind in _BITWISE and wanted.kind in "biu"):
+        return wanted
+    raise Unsupported(f"a reduction by {kind} of {wanted}")
+
+
+def _attributes(kind: str, dtype: DType) -> dict[str, Any]:
+    if dtype.kind in "fc" and kind in _ARITHMETIC:
+        return {"kind": kind, "errors": "warn"}
+    return {"kind": _ON_BOOLS.get(kind, kind) if dtype.kind == "b" else kind}
+
+
+def _check_not_empty(context: Context, array: Value, axes: Sequence[int]) -> None:
+    for axis in axes:
+        check(
+            context,
+            context.builder.value("greater", context.builder.size(array, axis), constant(0)),
+        )
+
+
+def _reduced(context: Context, kind: str, array: Value, axes: Sequence[int], dtype: DType) -> Value:
+    if not array.array.ndim:
+        return cast(context, context.builder.value("load", array), dtype)
+    if not axes:
+        raise Unsupported("a reduction over no axis")
+    if kind in _EXTREMES:
+        _check_not_empty(context, array, axes)
+    kept = [axis for axis in range(array.array.ndim) if axis not in axes]
+    order = [kept.index(axis) for axis in result_order([array], array.array.ndim) if axis in kept]
+    attrs = {**_attributes(kind, dtype), **ordered(order)}
+    return context.builder.value(
+        "reduce", cast(context, array, dtype), axes=tuple(sorted(axes)), **attrs
+    )
+
+
+def _finish(context: Context, result: Value, axes: Sequence[int], keepdims: Any, out: Any) -> Any:
+    if static_bool(context, keepdims) and axes:
+        if isinstance(result.type, Array):
+            result = with_new_axes(context, result, axes)
+        else:
+            result = context.builder.value("full", result, *[constant(1)] * len(axes))
+    target = single_out(out)
+    if target is not None:
+        shape = extents(result) if isinstance(result.type, Array) else []
+        if target.dtype != result.dtype or target.ndim != len(shape):
+            raise Unsupported("an output of another dtype or rank")
+        for pair in zip(extents(target.value), shape, strict=True):
+            agree(context, pair)
+    return deliver(context, result, target)
+
+
+def reduce(
+    kind: str,
+    context: Context,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+) -> Any:
+    array = as_array(context, a)
+    axes = as_axes(context, axis, array.ndim)
+    result = _reduced(context, kind, array.value, axes, _accumulator(kind, array.dtype, dtype))
+    return _finish(context, result, axes, keepdims, out)
+
+
+def _reduce_in_own_dtype(
+    kind: str, context: Context, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
+) -> Any:
+    return reduce(kind, context, a, axis, None, out, keepdims)
+
+
+@rule(np.ufunc.reduce)
+def _ufunc_reduce(
+    context: Context,
+    ufunc: np.ufunc,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+) -> Any:
+    return reduce(_kind_of(ufunc), context, array, axis, dtype, out, keepdims)
+
+
+def _kind_of(ufunc: np.ufunc) -> str:
+    if getattr(np, ufunc.__name__, None) is not ufunc:
+        raise Unsupported(f"a reduction by {ufunc.__name__}")
+    return ufunc.__name__
+
+
+@rule(np.mean, np.ndarray.mean)
+def mean(
+    context: Context,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+) -> Any:
+    array = as_array(context, a)
+    axes = as_axes(context, axis, array.ndim)
+    natural = array.dtype if array.dtype.kind in "fc" else FLOAT.dtype
+    wanted = natural if dtype is None else as_dtype(dtype)
+    if wanted.kind not in "fc":
+        raise Unsupported("a mean in integers")
+    count = product(context, [context.builder.size(array.value, axis) for axis in axes])
+    check(context, context.builder.value("greater", count, constant(0)))
+    total = wrap(context, _reduced(context, "add", array.value, axes, wanted))
+    is_exact = wanted.kind == "f" and (static(count) or _EXACT_COUNT) < _EXACT_COUNT
+    divisor = wrap(context, cast(context, count, wanted if is_exact else FLOAT.dtype))
+    result = cast(context, call_ufunc(context, np.divide, total, divisor).value, wanted)
+    return _finish(context, result, axes, keepdims, out)
+
+
+def _along(context: Context, a: Any, axis: Any) -> tuple[Value, int]:
+    """An array and one of its axes. With no axis given, the array is flattened."""
+    array = as_array(context, a).value
+    if axis is None:
+        return merged(context, array), 0
+    return array, as_axis(context, axis, array.array.ndim)
+
+
+def _position(
+    kind: str, context: Context, a: Any, axis: Any = None, *, keepdims: Any = False
+) -> Any:
+    source = as_array(context, a)
+    if source.dtype.kind == "c":
+        raise Unsupported("ordering complex numbers")
+    array, along = _along(context, source, axis)
+    _check_not_empty(context, array, (along,))
+    result = context.builder.value("argreduce", array, kind=kind, axis=along)
+    return _finish(
+        context, result, range(source.ndim) if axis is None else (along,), keepdims, None
+    )
+
+
+def scan(
+    kind: str, context: Context, a: Any, axis: Any = None, dtype: Any = None, out: Any = None
+) -> Any:
+    array, along = _along(context, a, axis)
+    wanted = _accumulator(kind, array.dtype, dtype)
+    attrs = {**_attributes(kind, wanted), **ordered(result_order([array], array.array.ndim))}
+    result = context.builder.value("scan", cast(context, array, wanted), axis=along, **attrs)
+    return _finish(context, result, (), False, out)
+
+
+@rule(np.ufunc.accumulate)
+def _ufunc_accumulate(
+    context: Context, ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None
+) -> Any:
+    if axis is None:
+        raise Unsupported("accumulating over every axis")
+    return scan(_kind_of(ufunc), context, array, axis, dtype, out)
+
+
+_FAMILIES: tuple[tuple[Any, dict[str, str]], ...] = (
+    (reduce, {"sum": "add", "prod": "multiply"}),
+    (
+        _reduce_in_own_dtype,
+        {"max": "maximum", "amax": "maximum", "min": "minimum", "amin": "minimum"},
+    ),
+    (_reduce_in_own_dtype, {"any": "logical_or", "all": "logical_and"}),
+    (_position, {"argmax": "argmax", "argmin": "argmin"}),
+    (scan, {"cumsum": "add", "cumprod": "multiply"}),
+)
+for _body, _kinds in _FAMILIES:
+    for _name, _kind in _kinds.items():
+        _owners = [owner for owner in (np, np.ndarray, np.generic) if hasattr(owner, _name)]
+        rule(*(getattr(owner, _name) for owner in _owners))(functools.partial(_body, _kind))

@@ -1,0 +1,244 @@
+"""Calls of ufuncs: choosing the loop, converting the inputs, and writing to `out`."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pijit.ir.builder import constant
+from pijit.ir.graph import Const, Value
+from pijit.ir.ops.elementwise import UFUNCS
+from pijit.ir.types import BOOL, INT, Array, DType
+from pijit.library.broadcasting import Extent, check_stretches, elementwise, extents, shape_of
+from pijit.library.casts import cast, converted, promotion_kind
+from pijit.library.folding import folded
+from pijit.library.operands import (
+    UINT64,
+    as_array,
+    as_dtype,
+    as_number,
+    check,
+    is_constant_number,
+    is_number,
+    require_writeable,
+    settled,
+    specialised,
+    wrap,
+)
+from pijit.library.protocol import Context, Unsupported, WillRaise
+from pijit.library.registry import rule
+from pijit.library.values import Flavour, Number, Tensor
+
+Input = Number | Tensor
+
+COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+_LOGICAL = ("logical_and", "logical_or", "logical_xor", "logical_not")
+_DIVISIONS = ("floor_divide", "remainder", "fmod")
+# These set no floating-point flag for any real input.
+_QUIET = frozenset(
+    (
+        *COMPARISONS,
+        *("maximum", "minimum", "fmax", "fmin", "absolute", "fabs", "negative", "positive"),
+        *("conjugate", "sign", "copysign", "signbit", "floor", "ceil", "trunc", "rint"),
+        *("isnan", "isinf", "isfinite", "heaviside"),
+    )
+)
+_QUIET_ON_COMPLEX = _QUIET - {*COMPARISONS[:4], "sign", "absolute"}
+
+
+def as_input(context: Context, operand: Any) -> Input:
+    """An argument as a number, or as an array that has axes."""
+    if is_number(operand):
+        return as_number(context, operand)
+    array = as_array(context, operand)
+    if array.ndim:
+        return array
+    return Number(context, context.builder.value("load", array.value), Flavour.NUMPY)
+
+
+@functools.cache
+def _resolve(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: DType | None) -> tuple[DType, ...]:
+    stay_weak = dtype is not None or not all(isinstance(kind, type) for kind in kinds)
+    kinds = tuple(k if stay_weak and isinstance(k, type) else np.dtype(k) for k in kinds)
+    options: dict[str, Any] = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,)}
+    try:
+        loop = ufunc.resolve_dtypes((*kinds, None), **options)
+    except TypeError:
+        raise WillRaise(f"{ufunc.__name__} has no loop for these dtypes") from None
+    return tuple(map(as_dtype, loop))
+
+
+def loop_of(
+    context: Context, ufunc: np.ufunc, inputs: Sequence[Input], dtype: DType | None = None
+) -> tuple[DType, ...]:
+    """The dtypes of the inputs and the result in the loop that NumPy chooses."""
+    if ufunc.__name__ in _LOGICAL and dtype is None:
+        return (BOOL.dtype,) * ufunc.nargs
+    if all(_is_python(x) for x in inputs) and any(x.dtype == UINT64 for x in inputs):
+        raise Unsupported("a dtype that depends on the size of an integer")
+
+    def resolve(weak: bool) -> tuple[DType, ...]:
+        kinds = tuple(promotion_kind(x, either_is_weak=weak) for x in inputs)
+        # A dtype equals the class that names it, so the cache is given its letter.
+        return _resolve(ufunc, tuple(k if isinstance(k, type) else k.char for k in kinds), dtype)
+
+    if any(isinstance(x, Number) and x.tag for x in inputs) and resolve(True) != resolve(False):
+        return loop_of(context, ufunc, [settled(context, x) for x in inputs], dtype)
+    return resolve(False)
+
+
+def _is_python(operand: Input) -> bool:
+    return isinstance(operand, Number) and operand.flavour is Flavour.PYTHON
+
+
+def _op_of(ufunc: np.ufunc) -> tuple[str, dict[str, Any]]:
+    name = ufunc.__name__
+    if UFUNCS.get(name) is ufunc:
+        return name, {}
+    is_special = getattr(sys.modules.get("scipy.special"), name, None) is ufunc
+    if not is_special or ufunc.nout != 1 or ufunc.signature:
+        raise Unsupported(f"the ufunc {name}")
+    return "ufunc", {"module": "scipy.special", "name": name}
+
+
+def _can_warn(name: str, dtype: DType) -> bool:
+    if name == "ufunc":
+        return False
+    if dtype.kind in "biu":
+        return name in (*_DIVISIONS, "reciprocal")
+    return name not in (_QUIET if dtype.kind == "f" else _QUIET_ON_COMPLEX)
+
+
+def compare_integers(context: Context, name: str, a: Value, b: Value, **options: Any) -> Value:
+    """Compare integers of any two dtypes by their true values."""
+    dtype = np.promote_types(a.dtype, b.dtype)
+    if dtype.kind != "f":
+        return elementwise(context, name, *(cast(context, v, dtype) for v in (a, b)), **options)
+    signed = a if a.dtype.kind == "i" else b
+    as_unsigned = elementwise(context, name, *(cast(context, v, UINT64) for v in (a, b)), **options)
+    is_negative = elementwise(context, "less", signed, constant(0, signed.dtype))
+    if_negative = constant(UFUNCS[name](*((0, 1) if signed is a else (1, 0))))
+    return elementwise(context, "where", is_negative, if_negative, as_unsigned, **options)
+
+
+def _fitted(operand: Input, dtype: DType) -> Value:
+    """A constant integer in its partner's dtype if it fits, so that an array need not widen."""
+    value = operand.value
+    if isinstance(value, Const) and np.iinfo(dtype).min <= int(value.value) <= np.iinfo(dtype).max:
+        return constant(int(value.value), dtype)
+    return value
+
+
+def _power(context: Context, base: Value, exponent: Value, shape: Sequence[Extent]) -> Value:
+    """`np.power`, with the short cuts that its loops take for a scalar exponent."""
+    dtype = base.dtype
+    if dtype.kind == "i":
+        allowed = elementwise(context, "greater_equal", exponent, constant(0, dtype))
+        if isinstance(allowed.type, Array):
+            axes = tuple(range(allowed.type.ndim))
+            allowed = context.builder.value("reduce", allowed, kind="logical_and", axes=axes)
+        check(context, allowed)
+    name, values = "power", [base, exponent]
+    if isinstance(exponent, Const) and dtype.kind != "c":
+        short_cuts = {
+            2: ("multiply", [base, base]),
+            1: ("positive", [base]),
+            0.5: ("sqrt", [base]),
+            -1: ("divide", [constant(1, dtype), base]),
+        }
+        name, values = short_cuts.get(exponent.value.item(), (name, values))
+    errors = {"errors": "warn"} if _can_warn(name, dtype) else {}
+    return elementwise(context, name, *values, shape=shape, **errors)
+
+
+def _compute(
+    context: Context,
+    ufunc: np.ufunc,
+    inputs: Sequence[Input],
+    loop: Sequence[DType],
+    shape: Sequence[Extent],
+) -> Value:
+    name, attrs = _op_of(ufunc)
+    if name in COMPARISONS and all(x.dtype.kind in "iu" for x in inputs):
+        a, b = (_fitted(x, dtype) for x, dtype in zip(inputs, loop, strict=False))
+        return compare_integers(context, name, a, b, shape=shape)
+    values = [converted(context, x, dtype) for x, dtype in zip(inputs, loop, strict=False)]
+    if name == "power":
+        return _power(context, values[0], values[1], shape)
+    divisor = values[-1]
+    is_safe = name in _DIVISIONS and isinstance(divisor, Const) and divisor.value.real > 0
+    if _can_warn(name, loop[0]) and not (is_safe and loop[0].kind in "iu"):
+        attrs["errors"] = "warn"
+    return elementwise(context, name, *values, shape=shape, **attrs)
+
+
+def single_out(out: Any) -> Tensor | None:
+    """The array that an `out` argument names, if any."""
+    if type(out) is tuple and len(out) == 1:
+        (out,) = out
+    if out is None:
+        return None
+    if not isinstance(out, Tensor):
+        raise Unsupported("an `out` that is not an array")
+    require_writeable(out)
+    return out
+
+
+def output_shape(context: Context, values: Sequence[Value], out: Tensor | None) -> list[Extent]:
+    """The shape in which an elementwise function of these values is computed."""
+    if out is None:
+        return shape_of(context, values)
+    shape = extents(out.value)
+    for value in values:
+        if isinstance(value.type, Array):
+            check_stretches(context, extents(value), shape)
+    return shape
+
+
+def check_output_cast(dtype: DType, out: Tensor | None) -> None:
+    if out is not None and not np.can_cast(dtype, out.dtype, "same_kind"):
+        raise WillRaise("the result cannot be cast to the output's dtype")
+
+
+def deliver(context: Context, result: Value, out: Tensor | None) -> Any:
+    """Give a result, or write it to `out`, whose shape it has, and give that."""
+    if out is None:
+        return wrap(context, result)
+    name = "assign" if out.ndim else "store"
+    context.builder.emit(name, out.value, cast(context, result, out.dtype))
+    return out
+
+
+@rule(np.ufunc.__call__)
+def call_ufunc(
+    context: Context, ufunc: np.ufunc, *args: Any, out: Any = None, dtype: Any = None
+) -> Any:
+    if len(args) == ufunc.nin + 1 and out is None:
+        args, out = args[:-1], args[-1]
+    if len(args) != ufunc.nin:
+        raise Unsupported("these arguments have no generated form")
+    name, _ = _op_of(ufunc)
+    if out is None and dtype is None and is_constant_number(result := folded(ufunc, args)):
+        return result
+    if name == "power" or (name in _DIVISIONS and isinstance(args[0], Tensor)):
+        args = (args[0], specialised_integer(context, args[1]))
+    inputs, target = [as_input(context, arg) for arg in args], single_out(out)
+    loop = loop_of(context, ufunc, inputs, None if dtype is None else as_dtype(dtype))
+    check_output_cast(loop[-1], target)
+    shape = output_shape(context, [x.value for x in inputs], target)
+    return deliver(context, _compute(context, ufunc, inputs, loop, shape), target)
+
+
+def specialised_integer(context: Context, operand: Any) -> Any:
+    """An exponent or divisor as a constant, if it is an integer input. Floats vary too often."""
+    is_integer = isinstance(operand, Number) and operand.value.type == INT
+    return specialised(context, operand) if is_integer else operand
+
+
+@rule(np.divmod)
+def divmod_(context: Context, x1: Any, x2: Any, /) -> tuple[Any, Any]:
+    return call_ufunc(context, np.floor_divide, x1, x2), call_ufunc(context, np.remainder, x1, x2)
