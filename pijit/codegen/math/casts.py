@@ -49,9 +49,8 @@ def _fits(x: Term, dtype: DType) -> Term:
 def _truncated(ledger: Ledger, x: Term, dtype: DType) -> Term:
     """C leaves a float that does not fit undefined, and NumPy gives what the processor does."""
     if ledger.errors == "exit":
-        fits = _fits(x, dtype)
-        ledger.fault(FPE_INVALID, ~fits)
-        return fits.pick(x.to(dtype), 0)
+        ledger.fault(FPE_INVALID, ~_fits(x, dtype))
+        return x.to(dtype)
     wide = dtype if dtype.itemsize >= 4 else np.dtype(np.int32)
     if not host().x86:
         ledger.fault(FPE_INVALID, ~_fits(x, wide))

@@ -14,7 +14,7 @@ from pijit.codegen.context import I8, I64
 from pijit.codegen.math import lanes as simd
 from pijit.codegen.math.lanes import Value
 from pijit.codegen.math.ledger import Ledger, either
-from pijit.codegen.math.terms import Pair, Term, dtype_of, parts, unwrap, wrap
+from pijit.codegen.math.terms import Pair, Term, dtype_of, joined, parts, unwrap, wrap
 from pijit.ir.types import DType
 
 # NumPy leaves its SIMD loops when operands lie closer together than a register's width.
@@ -107,23 +107,9 @@ def patched(ledger: Ledger, quick: Any, hard: Term, ufunc: np.ufunc, *operands: 
         call.run_watched(hard)
         mended = [hard.pick(a, b) for a, b in zip(parts(call.result()), parts(quick), strict=True)]
         after = builder.block
-    merged = []
-    for usual, rare in zip(parts(quick), mended, strict=True):
-        phi = builder.phi(usual.value.type)
-        phi.add_incoming(usual.value, before)
-        phi.add_incoming(rare.value, after)
-        merged.append(Term(builder, phi, usual.dtype))
+    both = zip(parts(quick), mended, strict=True)
+    merged = [joined([(usual, before), (rare, after)]) for usual, rare in both]
     return merged[0] if isinstance(quick, Term) else tuple(merged)
-
-
-def c_routine(ledger: Ledger, name: str, *operands: Term) -> Term:
-    """The C library's routine on real scalars, with no account of its errors."""
-    first = operands[0]
-    if name == "pow" and operands[1].number == 2:
-        return first * first
-    if name in _INTRINSICS:
-        return first.apply(name, *operands[1:])
-    return pure_call(ledger, name + "f" * (first.bits == 32), first.dtype, *map(unwrap, operands))
 
 
 # Exact operations, and the pair that LLVM merges into one call of `sincos`.
@@ -137,11 +123,16 @@ _POLES: dict[str, Callable[[Term], Term]] = {
 
 
 def libm(ledger: Ledger, name: str, *operands: Term) -> Term:
-    result = c_routine(ledger, name, *operands)
-    if ledger.wanted:
-        pole = _POLES[name](operands[0]) if name in _POLES else None
-        ledger.observe(result, *operands, pole=pole, carries=0)
-    return result
+    """The C library's routine on real scalars."""
+    first = operands[0]
+    if name == "pow" and operands[1].number == 2:
+        return ledger.observe(first * first, first)
+    if name in _INTRINSICS:
+        return ledger.observe(first.apply(name, *operands[1:]), first)
+    values = map(unwrap, operands)
+    result = pure_call(ledger, name + "f" * (first.bits == 32), first.dtype, *values)
+    pole = _POLES[name](first) if name in _POLES else None
+    return ledger.observe(result, *operands, pole=pole, carries=0)
 
 
 # Ufuncs that many builds of NumPy hand to the C library, and a range to compare the two on.

@@ -17,7 +17,7 @@ from pijit.codegen.math import error_functions, exponentials, powers, reals, tri
 from pijit.codegen.math.foreign import patched
 from pijit.codegen.math.host import host
 from pijit.codegen.math.ledger import Ledger
-from pijit.codegen.math.terms import Pair, Term, dtype_of, parts, unwrap
+from pijit.codegen.math.terms import Pair, Term, dtype_of, joined, parts, unwrap
 
 Formula = Callable[..., tuple[Any, Term | None]]
 
@@ -145,7 +145,4 @@ def _unknown_power(ledger: Ledger, x: Term, y: Term) -> Term:
     found.append((_called(ledger, "power", np.power, powers.power, (x, y)), builder.block))
     builder.branch(after)
     builder.position_at_end(after)
-    phi = builder.phi(x.value.type)
-    for value, block in found:
-        phi.add_incoming(value.value, block)
-    return Term(builder, phi, x.dtype)
+    return joined(found)

@@ -40,6 +40,11 @@ class Term:
         return self.dtype.kind == "i"
 
     @property
+    def lowest(self) -> int:
+        """The least value of a signed dtype."""
+        return -(1 << self.bits - 1)
+
+    @property
     def uniform(self) -> Term | None:
         """The scalar that every lane is known to hold."""
         scalar = self.value if self.lanes is None else getattr(self.value, "uniform", None)
@@ -218,6 +223,15 @@ class Term:
 
 
 Pair = tuple[Term, Term]
+
+
+def joined(arms: Sequence[tuple[Term, ir.Block]]) -> Term:
+    """The term of whichever block was left for the current one."""
+    first = arms[0][0]
+    phi = first.builder.phi(first.value.type)
+    for term, block in arms:
+        phi.add_incoming(term.value, block)
+    return Term(first.builder, phi, first.dtype)
 
 
 def wrap(builder: ir.IRBuilder, value: Value, dtype: DType) -> Term | Pair:

@@ -91,15 +91,32 @@ def test_division_by_one_number(bench, name, dtype):
     dtype, random = DTYPES[dtype], np.random.default_rng(0)
     limits = np.iinfo(dtype)
     numbers = np.append(bench.edges(dtype), random.integers(limits.min, limits.max, 200, dtype))
-    loop = bench.op(name, [dtype, [dtype]], dtype, 8, "ignore")
+    loops = [bench.op(name, [dtype, [dtype]], dtype, lanes, "ignore") for lanes in (None, 8)]
     with np.errstate(all="ignore"):
         for divisor in numbers:
-            got, _ = loop(numbers, np.array([divisor]))
-            assert (got == getattr(np, name)(numbers, divisor)).all()
+            for loop in loops:
+                got, _ = loop(numbers, np.array([divisor]))
+                assert (got == getattr(np, name)(numbers, divisor)).all()
         for divisor in np.array([0, 1, -1, 7, -7, 8, limits.max // 2]).astype(dtype):
             for lanes in (None, 8):
                 got, _ = bench.op(name, [dtype, divisor], dtype, lanes, "ignore")(numbers, numbers)
                 assert (got == getattr(np, name)(numbers, divisor)).all()
+
+
+@pytest.mark.parametrize("name", ["floor_divide", "remainder"])
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_scalar_division_by_a_changing_number(bench, name, dtype):
+    dtype = DTYPES[dtype]
+
+    def body(emit, a, b):
+        # A divisor that comes from a later block is not taken to be fixed.
+        zero = emit("remainder", b, b), dtype
+        return emit(name, a, (emit("bitwise_or", b, zero), dtype))
+
+    a, b = bench.grid(dtype, dtype)
+    got, _ = bench.Loop(body, [dtype, dtype], dtype, errors="ignore")(a, b)
+    with np.errstate(all="ignore"):
+        assert (got == getattr(np, name)(a, b)).all()
 
 
 @pytest.mark.parametrize("name", ["floor_divide", "remainder", "fmod"])

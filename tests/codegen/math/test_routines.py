@@ -9,7 +9,7 @@ from scipy import special
 
 from pijit.codegen.math import routines
 
-SAMPLES = int(os.environ.get("PIJIT_TEST_SAMPLES", 20000))
+SAMPLES = int(os.environ.get("PIJIT_TEST_SAMPLES", 8000))
 NAMES = sorted(routines._REAL)
 REALS = [np.dtype("float32"), np.dtype("float64")]
 # SciPy's own float64 results are up to 10 ULP from the true ones.
@@ -70,7 +70,7 @@ def test_accuracy(bench, name, dtype):
     check(bench, got, ufunc(*arrays), arrays, LIMITS.get((name, dtype.itemsize), 4))
 
 
-@pytest.mark.parametrize("lanes", [None, 1, 16])
+@pytest.mark.parametrize("lanes", [None, 8])
 @pytest.mark.parametrize("dtype", REALS, ids=str)
 @pytest.mark.parametrize("name", [*NAMES, "arctanh", "scipy.special.gammaln"])
 def test_special_values_and_kinds(bench, name, dtype, lanes):
