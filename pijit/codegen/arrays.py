@@ -13,7 +13,7 @@ from pijit import abi
 from pijit.codegen.context import ArrayRef, Int, Llvm, i64
 from pijit.codegen.emitter import Emitter, static
 from pijit.codegen.rules import Gives, rule
-from pijit.ir.graph import Op
+from pijit.ir.graph import Const, Op
 from pijit.ir.types import Array
 
 
@@ -25,6 +25,17 @@ def has_buffer(op: Op) -> bool:
 @rule("empty", gives=Gives.ALLOCATED, accepts=has_buffer)
 def _empty(emitter: Emitter, op: Op, *sizes: Llvm) -> ArrayRef:
     return emitter.allocate(op.result, sizes)
+
+
+def _is_zeros(op: Op) -> bool:
+    value = op.operands[0]
+    return isinstance(value, Const) and not any(value.value.tobytes()) and has_buffer(op)
+
+
+@rule("full", gives=Gives.ALLOCATED, accepts=_is_zeros)
+def _zeros(emitter: Emitter, op: Op, _: Any, *sizes: Llvm) -> ArrayRef:
+    """As in NumPy, the pages of a big one cost nothing until they are touched."""
+    return emitter.allocate(op.result, sizes, zeroed=True)
 
 
 @rule("pack", gives=Gives.ALLOCATED, accepts=has_buffer)

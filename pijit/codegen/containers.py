@@ -1,4 +1,4 @@
-"""Rules for native lists, heaps and dicts. The common cases are inline, and containers.c grows them."""
+"""Rules for native lists, heaps and dicts. Common cases are inline, and C does the rest."""
 
 from __future__ import annotations
 

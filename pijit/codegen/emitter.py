@@ -155,17 +155,21 @@ class Emitter:
             self._homes[root] = self.stack_memory(root.array)
         return self._homes[root]
 
-    def allocate(self, result: Value, sizes: Sequence[Int]) -> ArrayRef:
+    def allocate(self, result: Value, sizes: Sequence[Int], *, zeroed: bool = False) -> ArrayRef:
         """Memory for an op's result, held from now on."""
         function, array = self.function, result.array
         sizes = tuple(size if n is None else n for n, size in zip(array.shape, sizes, strict=True))
         packed = function.packed_strides(array, sizes)
         strides = tuple(packed[axis] for axis in range(array.ndim))
         region = self.placement.regions[result]
-        if result in self.placement.local:
-            return ArrayRef(array, None, self.home(result), sizes, strides, True, region, 0)
         nbytes = self._byte_count(array, sizes)
-        owner = function.invoke("pijit_allocate", PTR, function.call, nbytes, region="count")
+        if result in self.placement.local:
+            if zeroed:
+                function.invoke("llvm.memset.p0.i64", VOID, self.home(result), I8(0), nbytes, I1(0))
+            return ArrayRef(array, None, self.home(result), sizes, strides, True, region, 0)
+        # Zeroing writes the data, so it has no narrow region.
+        name, touched = ("pijit_allocate_zeroed", "") if zeroed else ("pijit_allocate", "count")
+        owner = function.invoke(name, PTR, function.call, nbytes, region=touched)
         owner.callee.return_value.attributes.add("noalias")
         self.hold(result, self.checked(owner))
         order = sum(axis << 4 * rank for rank, axis in enumerate(array.order))

@@ -11,7 +11,7 @@ import numpy as np
 
 from pijit import abi
 from pijit.codegen.arrays import has_buffer
-from pijit.codegen.context import F64, FPE_INVALID, I32, I64, PTR, ArrayRef, Int, Llvm, i64
+from pijit.codegen.context import F64, FPE_INVALID, I32, I64, PTR, VOID, ArrayRef, Int, Llvm, i64
 from pijit.codegen.emitter import Emitter
 from pijit.codegen.rules import Gives, rule
 from pijit.ir.graph import Op
@@ -103,8 +103,7 @@ def _linalg(emitter: Emitter, op: Op, *operands: ArrayRef) -> Any:
     return _result(emitter, op, output)
 
 
-# The parameters of each Generator method, as their defaults or None. NumPy's C function for it is
-# named "random_" and the method.
+# The parameters of each Generator method, as their defaults or None.
 DISTRIBUTIONS: dict[str, tuple[float | None, ...]] = {
     **dict.fromkeys(("random", "standard_normal", "standard_exponential", "standard_cauchy"), ()),
     **dict.fromkeys(
@@ -118,6 +117,11 @@ DISTRIBUTIONS: dict[str, tuple[float | None, ...]] = {
     "triangular": (None, None, None),
 }
 _COUNTS = ("integers", "poisson", "geometric")
+_FILLED = ("random", "standard_normal", "standard_exponential")
+
+
+def _symbol(name: str) -> str:
+    return "random_standard_uniform" if name == "random" else f"random_{name}"
 
 
 def _is_drawn(op: Op) -> bool:
@@ -146,8 +150,8 @@ def _sample(emitter: Emitter, name: str, state: Llvm, parameters: Sequence[Llvm]
     given += map(F64, DISTRIBUTIONS[name][len(given) :])
     if name == "uniform":
         given[1] = builder.fsub(given[1], given[0])
-    symbol = "random_standard_uniform" if name == "random" else f"random_{name}"
-    return function.invoke(symbol, I64 if name in _COUNTS else F64, state, *given, region="random")
+    result = I64 if name in _COUNTS else F64
+    return function.invoke(_symbol(name), result, state, *given, region="random")
 
 
 def _stream(emitter: Emitter, generator: Llvm) -> Llvm:
@@ -166,7 +170,10 @@ def _draw(emitter: Emitter, op: Op, generator: Llvm, *parameters: Llvm) -> Llvm:
 def _draw_into(emitter: Emitter, op: Op, target: ArrayRef, generator: Llvm, *given: Llvm) -> None:
     function, state = emitter.function, _stream(emitter, generator)
     count = function.product(target.sizes)
+    emitter.spend(function.multiply(count, 16))
+    if (name := op.attrs["name"]) in _FILLED:
+        function.invoke(f"{_symbol(name)}_fill", VOID, state, count, target.data)
+        return
     with function.repeat(count) as position:
         place = function.offset(target.data, function.multiply(position, abi.WORD))
-        function.store(_sample(emitter, op.attrs["name"], state, given), place, target.region)
-    emitter.spend(function.multiply(count, 16))
+        function.store(_sample(emitter, name, state, given), place, target.region)

@@ -173,7 +173,7 @@ def _cell(emitter: Emitter, op: Op, cell: Llvm) -> Llvm:
 
 @rule("object_contains")
 def _contains(emitter: Emitter, op: Op, table: Llvm, key: Llvm) -> Llvm:
-    found = emitter.function.invoke("pijit_contains", I32, table, key, region="object")
+    found = emitter.function.invoke("PySequence_Contains", I32, table, key, region="object")
     return emitter.builder.icmp_signed("!=", emitter.check_status(found), I32(0))
 
 

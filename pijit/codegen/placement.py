@@ -8,8 +8,8 @@ owner: its owner is then null just when it is at home.
 
 from __future__ import annotations
 
+import itertools
 import math
-import os
 from collections.abc import Mapping
 
 from pijit.codegen.ownership import Ownership
@@ -26,6 +26,11 @@ _STACK_BYTES = 48 * 1024
 def element_count(array: Array) -> int:
     """The number of elements, or 0 if that is not known now."""
     return math.prod(size or 0 for size in array.shape)
+
+
+def _common(paths: list[list[str]]) -> list[str]:
+    levels = zip(*paths, strict=False)
+    return [level[0] for level in itertools.takewhile(lambda names: len(set(names)) == 1, levels)]
 
 
 class Placement:
@@ -117,9 +122,7 @@ class Placement:
             for block in self._flow.blocks:
                 for parameter in block.parameters:
                     known = [paths[v] for v in self._passed.get(parameter, ()) if v in paths]
-                    if known and (path := list(os.path.commonprefix(known))) != paths.get(
-                        parameter
-                    ):
+                    if known and (path := _common(known)) != paths.get(parameter):
                         paths[parameter], changed = path, True
                 for op in block.ops:
                     for result in (v for v in op.results if isinstance(v.type, Array)):

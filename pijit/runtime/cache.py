@@ -103,8 +103,8 @@ def _files() -> list[tuple[Path, os.stat_result]]:
 
 
 def _trim(added: int) -> None:
-    """Drop the entries used longest ago. Listing a big folder is slow, so it is done on average once
-    for each 256th of the limit that is written."""
+    """Drop the entries used longest ago."""
+    # Listing a big folder is slow, so do it about once for each 256th of the limit that is written.
     if int.from_bytes(os.urandom(4)) % MOST_BYTES >= 256 * added:
         return
     total = 0

@@ -47,7 +47,8 @@ def load(
     code = linker.link(image, (abi.ENTRY, abi.INPUT_COUNT))
     if report:
         report()
-    return _native.Executable(*code.addresses, objects, code)
+    entry, input_count = code.addresses
+    return _native.Executable(entry, input_count, objects, code)
 
 
 def optimised(llvm: str) -> str:

@@ -90,6 +90,26 @@ def test_an_impossible_array_raises_as_in_numpy(native, rows, error):
         native(NEW)(rows)
 
 
+@pytest.mark.parametrize("size", ["3", "%n"])
+def test_zeros_are_cleared_on_every_turn(native, size):
+    run = native(f"""
+        b0(%n: int64):
+          jump b1(0)
+        b1(%i: int64):
+          %a = full 0, {size}
+          %old = load %a, 2
+          store %a, 7, 2
+          %next = add %i, 1
+          %more = less %next, 3
+          branch %more, b1(%next), b2()
+        b2():
+          return %old, %a
+    """)
+    for count in (3, 1 << 20):
+        old, array = run(count)
+        assert old == 0 and array.sum() == 7
+
+
 def test_bounds(native):
     run = native("""
         b0(%a: float64[?], %i: int64):

@@ -22,8 +22,10 @@ def on(native, op, *arrays):
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex128", "int64", "bool"])
 @pytest.mark.parametrize(
     "shapes",
-    [((5,), (5,)), ((40, 30), (30,)), ((30,), (30, 40)), ((2, 3, 9, 20), (2, 3, 20, 8))]
-    + [((2, 3, 4), (4, 2)), ((3, 0), (0, 2)), ((0, 3), (3, 2))],
+    [
+        *[((5,), (5,)), ((40, 30), (30,)), ((30,), (30, 40)), ((2, 3, 9, 20), (2, 3, 20, 8))],
+        *[((2, 3, 4), (4, 2)), ((3, 0), (0, 2)), ((0, 3), (3, 2))],
+    ],
 )
 def test_matmul(native, dtype, shapes):
     generator = np.random.default_rng(0)

@@ -24,10 +24,12 @@ static PyObject *handler_capsule;
 /* What malloc gave is noted just before the aligned header. */
 static void **block_of(Buffer *buffer) { return (void **)buffer - 1; }
 
-static Buffer *obtain(int64_t capacity) {
-    if (capacity < 0 || capacity > INT64_MAX / 2)
+static Buffer *obtain(int64_t nbytes, int zeroed) {
+    if (nbytes > INT64_MAX / 2)
         return NULL;
-    char *block = malloc(capacity + sizeof(Buffer) + ALIGNMENT);
+    int64_t capacity = (nbytes + ALIGNMENT - 1) & -ALIGNMENT;
+    size_t size = capacity + sizeof(Buffer) + ALIGNMENT;
+    char *block = zeroed ? calloc(size, 1) : malloc(size);
     if (!block)
         return NULL;
     Buffer *buffer = (Buffer *)(((uintptr_t)block + ALIGNMENT) & -(uintptr_t)ALIGNMENT);
@@ -81,7 +83,7 @@ static Buffer *take_spare(Call *call, int64_t nbytes) {
 
 static __attribute__((noinline)) Buffer *allocate_slowly(Call *call, int64_t nbytes) {
     Buffer *buffer = call && nbytes > SMALL_BYTES ? take_spare(call, nbytes) : NULL;
-    return buffer ? buffer : obtain((int64_t)(((uint64_t)nbytes + ALIGNMENT - 1) & -ALIGNMENT));
+    return buffer ? buffer : obtain(nbytes, 0);
 }
 
 static inline Buffer *allocate(Call *call, int64_t nbytes) {
@@ -107,6 +109,18 @@ Buffer *pijit_allocate(Call *call, int64_t nbytes) {
     else if (UNLIKELY(!buffer))
         PyErr_Format(PyExc_MemoryError, "Unable to allocate %lld bytes for an array",
                      (long long)nbytes);
+    return buffer;
+}
+
+static Buffer *pijit_allocate_zeroed(Call *call, int64_t nbytes) {
+    Buffer *buffer = nbytes >= HUGE_BYTES ? take_spare(call, nbytes) : NULL;
+    if (!buffer && nbytes >= HUGE_BYTES && (buffer = obtain(nbytes, 1)))
+        nbytes = 0;
+    if (!buffer && !(buffer = pijit_allocate(call, nbytes)))
+        return NULL;
+    buffer->ob_base.ob_refcnt = 1;
+    buffer->array = NULL;
+    memset(buffer_data(buffer), 0, nbytes);
     return buffer;
 }
 
@@ -245,4 +259,5 @@ int pijit_buffer_init(void) {
 }
 
 const Export pijit_buffer_exports[] = {
-    EXPORT(pijit_allocate), EXPORT(pijit_release), EXPORT(pijit_release_all), {0}};
+    EXPORT(pijit_allocate), EXPORT(pijit_allocate_zeroed), EXPORT(pijit_release),
+    EXPORT(pijit_release_all), {0}};

@@ -36,7 +36,9 @@ void pijit_drop_container(Call *call, Container *container) {
     PyMem_Free(container);
 }
 
-static int64_t room_in_front(Container *list) { return (list->items - list->storage) / list->width; }
+static int64_t room_in_front(Container *list) {
+    return (list->items - list->storage) / list->width;
+}
 
 /* Makes room for more items at the back, and leaves `front` free places before the first. */
 static int reserve(Container *list, int64_t front) {

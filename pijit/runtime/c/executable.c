@@ -64,8 +64,8 @@ PyObject *pijit_run(PyObject *self, Call *call, PyObject *const *inputs) {
 }
 
 /* `arguments[-1]` is the function. A pure call drops an Exception, as CPython will repeat it. */
-static PyObject *pijit_call(Call *call, PyObject **arguments, int64_t positional, PyObject *keywords,
-                            int64_t is_pure) {
+static PyObject *pijit_call(Call *call, PyObject **arguments, int64_t positional,
+                            PyObject *keywords, int64_t is_pure) {
     if (UNLIKELY(call->fp_kinds | call->stream_count) && settle(call) < 0)
         return NULL;
     PyObject *result = PyObject_Vectorcall(arguments[-1], arguments,

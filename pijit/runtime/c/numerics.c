@@ -48,7 +48,8 @@ static int pack_for_blas(Call *call, Matrix *matrix, npy_intp itemsize, int alon
         return 0;
     if (!(*copy = pijit_allocate(call, matrix->sizes[0] * matrix->sizes[1] * itemsize)))
         return -1;
-    pijit_copy_strided(buffer_data(*copy), matrix->data, 2, matrix->sizes, matrix->strides, itemsize);
+    pijit_copy_strided(buffer_data(*copy), matrix->data, 2, matrix->sizes, matrix->strides,
+                       itemsize);
     matrix->data = buffer_data(*copy);
     matrix->strides[0] = matrix->sizes[1] * itemsize;
     matrix->strides[1] = itemsize;

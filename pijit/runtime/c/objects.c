@@ -14,8 +14,6 @@ static PyObject *pijit_lookup(PyObject *dict, PyObject *key) {
     return found;
 }
 
-static int pijit_contains(PyObject *table, PyObject *key) { return PySequence_Contains(table, key); }
-
 /* As inspect.getattr_static, except that a slot is read. It gives a new reference. */
 static PyObject *pijit_attribute(PyObject *owner, PyObject *name) {
     if (PyType_Check(owner)) {
@@ -23,11 +21,12 @@ static PyObject *pijit_attribute(PyObject *owner, PyObject *name) {
         return Py_XNewRef(found ? found : _PyType_Lookup(Py_TYPE(owner), name));
     }
     PyObject *in_class = _PyType_Lookup(Py_TYPE(owner), name), *found;
-    if (!in_class || !Py_TYPE(in_class)->tp_descr_get || Py_IS_TYPE(in_class, &PyMemberDescr_Type)) {
+    PyTypeObject *kind = in_class ? Py_TYPE(in_class) : NULL;
+    if (!kind || !kind->tp_descr_get || kind == &PyMemberDescr_Type) {
         found = PyObject_GenericGetAttr(owner, name);
     } else {
         /* The descriptor must not run, though the instance may hide it. */
-        PyObject *dict = Py_TYPE(in_class)->tp_descr_set ? NULL : PyObject_GenericGetDict(owner, NULL);
+        PyObject *dict = kind->tp_descr_set ? NULL : PyObject_GenericGetDict(owner, NULL);
         found = dict ? PyDict_GetItemWithError(dict, name) : NULL;
         found = Py_NewRef(found ? found : in_class);
         Py_XDECREF(dict);
@@ -61,7 +60,7 @@ static PyObject *pijit_make_sequence(PyObject *const *items, int64_t length, int
 }
 
 const Export pijit_object_exports[] = {
-    EXPORT(pijit_lookup),       EXPORT(pijit_contains),          EXPORT(pijit_attribute),
+    EXPORT(pijit_lookup),       EXPORT(PySequence_Contains),     EXPORT(pijit_attribute),
     EXPORT(pijit_text),         EXPORT(pijit_make_sequence),     EXPORT(PyList_Append),
     EXPORT(PyDict_SetItem),     EXPORT(PyObject_GenericSetAttr), EXPORT(PyCell_Set),
     EXPORT(PyFloat_FromDouble), EXPORT(PyLong_FromLongLong),     EXPORT(PyErr_Clear),

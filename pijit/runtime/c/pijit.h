@@ -63,7 +63,7 @@ PyObject *pijit_run(PyObject *executable, Call *call, PyObject *const *inputs);
 /* Lets generated code use a function or object by name. Gives -1 with an error set on failure. */
 int pijit_export(const char *name, void *address);
 
-/* Whether an object is an exact, aligned ndarray of this type number, rank and native byte order. */
+/* Whether an object is an exact, aligned ndarray of this type number and rank, not swapped. */
 static inline int pijit_is_array(PyObject *object, int type_number, int ndim) {
     PyArrayObject *array = (PyArrayObject *)object;
     if (!PyArray_CheckExact(object) || PyArray_NDIM(array) != ndim || !PyArray_ISALIGNED(array))

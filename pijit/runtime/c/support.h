@@ -31,7 +31,7 @@ enum {
     FORM_EITHER = 'e',   /* type number; a scalar, and whether it is NumPy's */
     FORM_OWNER = 'o',    /* an object, or a whole buffer, list or dict */
     FORM_ARRAY = 'a',    /* type number, rank; a Span, whose memory is copied if it has no owner */
-    FORM_VIEW = 'v',     /* type number, rank, item; a Span whose data is an offset into that item */
+    FORM_VIEW = 'v',     /* type number, rank, item; a Span whose data is an offset into it */
     FORM_REPEAT = '=',   /* item; no words */
     FORM_CONSTANT = 'k', /* position in the table of objects; no words */
     FORM_TUPLE = '(',    /* length, then the forms of the items */
