@@ -45,9 +45,8 @@ def atanh_rest(z):
     return 2 * (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1) / z
 
 
-def scaled_erfc(q):
-    x = 3 * (1 + q) / (1 - q)
-    return mp.erfc(x) * mp.exp(x * x) * (x + 3)
+def scaled_erfc(x):
+    return mp.erfc(x) * mp.exp(x * x)
 
 
 EXP_SPAN = (-HALF_LN2, HALF_LN2)
@@ -114,13 +113,6 @@ FITS = {
         (0, 5),
         {32: 7, 64: 17},
     ),
-    "ERFC": Fit(
-        "erfc(x) = exp(-x**2) P((x - 3) / (x + 3)) / (x + 3), from 0 to 27",
-        scaled_erfc,
-        lambda q: 1 / scaled_erfc(q),
-        (-1, 0.8),
-        {32: 9, 64: 21},
-    ),
 }
 
 
@@ -160,18 +152,48 @@ def solve(fit, bits):
     return list(map(float, found)), np.abs(errors()).max()
 
 
+def solve_erfc(degree, reach):
+    """A ratio that is 1 at 0 and interpolates `scaled_erfc`, at nodes moved to level the error."""
+    gaps = np.sin(np.pi * (np.arange(2 * degree + 2) + 0.5) / (2 * degree + 2))
+
+    def place(fraction):
+        t = mp.mpf(fraction) * reach / (reach + 3)
+        return 3 * t / (1 - t)
+
+    def error(x):
+        ratio = mp.polyval(above, x, asc=True) / mp.polyval(below, x, asc=True)
+        return float(abs(ratio / scaled_erfc(x) - 1))
+
+    for _ in range(60):
+        edges = np.append(0, gaps.cumsum() / gaps.sum())
+        nodes = [(x, scaled_erfc(x)) for x in map(place, edges[1:-1])]
+        powers = range(1, degree + 2)
+        rows = [[*(x**n for n in powers[:-1]), *(-y * x**n for n in powers)] for x, y in nodes]
+        found = list(mp.lu_solve(rows, [y - 1 for _, y in nodes]))
+        above, below = [1, *found[:degree]], [1, *found[degree:]]
+        probes = np.append((edges[:-2] + edges[1:-1]) / 2, 1)
+        errors = np.array([error(place(fraction)) for fraction in probes])
+        gaps *= (errors / errors.max()) ** -0.05
+    return list(map(float, above)), list(map(float, below)), errors.max()
+
+
+def show(name, form, by_width):
+    print(f"\n# {form}\n{name} = {{")
+    for bits, (coefficients, error) in by_width.items():
+        print(f"    {bits}: [  # error 2**{np.log2(error):.1f}")
+        print(*(f"        {number!r}," for number in coefficients), "    ],", sep="\n")
+    print("}")
+
+
 def main():
     print('"""Minimax polynomials by width in bits, constant term first.\n')
-    print(
-        'Written by scripts/fit_polynomials.py. Errors are those of exact arithmetic.\n"""'
-    )
+    print('Written by scripts/fit_polynomials.py. Errors are those of exact arithmetic.\n"""')
     for name, fit in FITS.items():
-        print(f"\n# {fit.form}\n{name} = {{")
-        for bits in fit.degrees:
-            coefficients, error = solve(fit, bits)
-            print(f"    {bits}: [  # error 2**{float(mp.log(error, 2)):.1f}")
-            print(*(f"        {number!r}," for number in coefficients), "    ],", sep="\n")
-        print("}")
+        show(name, fit.form, {bits: solve(fit, bits) for bits in fit.degrees})
+    ratios = {32: solve_erfc(4, 10), 64: solve_erfc(9, 27)}
+    for part, (name, letter) in enumerate((("ERFC_ABOVE", "P"), ("ERFC_BELOW", "Q"))):
+        form = f"{letter} of erfc(x) = exp(-x**2) P(x) / Q(x), from 0 until that underflows"
+        show(name, form, {bits: (ratio[part], ratio[2]) for bits, ratio in ratios.items()})
 
 
 if __name__ == "__main__":

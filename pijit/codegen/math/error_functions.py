@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from pijit.codegen.math import coefficients
-from pijit.codegen.math.exponentials import FLOAT64, normal_exp, normal_exp2, polynomial
+from pijit.codegen.math.exponentials import FLOAT64, horner, normal_exp, normal_exp2, polynomial
 from pijit.codegen.math.terms import Pair, Term
 
 # By width: up to the first, erfc(x) is normal; past the second, SciPy gives zero.
@@ -24,11 +24,11 @@ def _complement(x: Term, factor: float, scale: float) -> Pair:
     normal, zero = _TAIL[x.bits]
     wide = x.to(FLOAT64) * factor
     size = abs(wide).at_most(normal)
-    t = 1 / (size + 3)
-    scaled = polynomial((size - 3) * t, [scale * c for c in coefficients.ERFC[x.bits]]) * t
-    tail = scaled * normal_exp(-(size * size), x.bits)
+    above = horner(size, [scale * factor for factor in coefficients.ERFC_ABOVE[x.bits]])
+    ratio = above / horner(size, coefficients.ERFC_BELOW[x.bits])
+    tail = ratio * normal_exp(-(size * size), x.bits)
     value = (wide < 0).pick(2 * scale - tail, (wide > zero).pick(0, tail))
-    return wide.eq(0).pick(scale, value).to(x.dtype), (wide > normal) & (wide <= zero)
+    return value.to(x.dtype), (wide > normal) & (wide <= zero)
 
 
 def erfc(x: Term) -> Pair:

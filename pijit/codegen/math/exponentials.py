@@ -44,13 +44,13 @@ def bias(x: Term) -> int:
 def polynomial(x: Term, factors: Sequence[float]) -> Term:
     """Horner's rule. The upper terms of a long one are two chains, to halve the latency."""
     if len(factors) < 9:
-        return _horner(x, factors)
+        return horner(x, factors)
     square = x * x
-    upper = _horner(square, factors[3::2]).fma(x, _horner(square, factors[2::2]))
+    upper = horner(square, factors[3::2]).fma(x, horner(square, factors[2::2]))
     return upper.fma(x, factors[1]).fma(x, factors[0])
 
 
-def _horner(x: Term, factors: Sequence[float]) -> Term:
+def horner(x: Term, factors: Sequence[float]) -> Term:
     total = x.like(factors[-1])
     for factor in reversed(factors[:-1]):
         total = total.fma(x, factor)
