@@ -6,6 +6,7 @@ made of that package's code. So a replacement patched into `numpy` is never take
 
 from __future__ import annotations
 
+import functools
 import operator
 import sys
 import types
@@ -73,6 +74,7 @@ MODULES: dict[str, Namespace] = {
     "numpy.strings": Namespace(),
     "numpy.random": Namespace(writing=_STREAM_FUNCTIONS, only=_STREAM_FUNCTIONS | {"default_rng"}),
     **{f"numpy.polynomial.{kind}": Namespace(names("chebinterpolate")) for kind in _POLYNOMIALS},
+    "numpy.polynomial.polyutils": Namespace(only=names("trimcoef")),
     "scipy.special": Namespace(names("seterr geterr test")),
     "scipy.linalg": Namespace(names("funm get_blas_funcs get_lapack_funcs test")),
     "scipy.fft": Namespace(
@@ -108,9 +110,10 @@ NUMBER_CLASSES = frozenset({bool, int, float, complex})
 _CONSTRUCTORS = SCALAR_CLASSES | NUMBER_CLASSES | {np.dtype, np.finfo, np.iinfo}
 _METHOD_OWNERS = {np.ndarray, np.generic, np.dtype, *SCALAR_CLASSES, *NUMBER_CLASSES}
 
-_DISPATCHER = type(np.sort)
+_DISPATCHERS = (type(np.sort), type(functools.cache(abs)))
 _DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
-_CYTHON_FUNCTIONS = ("cython_function_or_method", "fused_cython_function")
+# The classes of Cython's functions and of SciPy's own wrappers, none of which can be imported here.
+_WRAPPERS = ("cython_function_or_method", "fused_cython_function", "_Function", "MultiUFunc")
 _PACKAGES = ("numpy", "scipy")
 
 
@@ -135,12 +138,12 @@ def look_up(function: Any) -> Known | None:
             return look_up(unbound or getattr(type(owner), function.__name__))
     if not _is_genuine(function):
         return None
-    name = function.__name__
+    name = getattr(function, "__name__", "")
     for module, namespace in MODULES.items():
         if module in sys.modules and vars(sys.modules[module]).get(name) is function:
             return _member(module, namespace, name)
     owner = next((cls for cls in random_classes() if vars(cls).get(name) is function), None)
-    return owner and _descriptor(owner, name)
+    return None if owner is None else _descriptor(owner, name)
 
 
 def _member(owner: str, namespace: Namespace, name: str) -> Known | None:
@@ -161,11 +164,9 @@ def _descriptor(owner: type, name: str) -> Known | None:
 
 def _is_genuine(function: Any) -> bool:
     """Whether a callable is compiled, or was written in NumPy or SciPy, whatever it claims."""
-    if type(function) is _DISPATCHER:
-        function = function._implementation
+    if type(function) in _DISPATCHERS:
+        function = function.__wrapped__
     kind = type(function)
     if kind is types.FunctionType:
         return str(function.__globals__.get("__name__")).partition(".")[0] in _PACKAGES
-    return (
-        kind is np.ufunc or kind is types.BuiltinFunctionType or kind.__name__ in _CYTHON_FUNCTIONS
-    )
+    return kind is np.ufunc or kind is types.BuiltinFunctionType or kind.__name__ in _WRAPPERS

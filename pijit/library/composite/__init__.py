@@ -1,1 +1,40 @@
-"""Rules for NumPy functions that are written in terms of the core rules."""
+"""Rules for NumPy functions that are written in terms of the core rules, so that they fuse.
+
+Each gives NumPy's types, layouts and warnings, and declines any form of call for which it could
+not. The call is then made to NumPy itself, as a listed call.
+"""
+
+from pijit.library.composite import (
+    contractions,
+    draws,
+    grids,
+    joining,
+    linalg,
+    matrices,
+    numerics,
+    queries,
+    rearranging,
+    searching,
+    signals,
+    special,
+    statistics,
+    updates,
+)
+from pijit.library.registry import DEFERRED
+
+__all__ = [
+    "contractions",
+    "grids",
+    "joining",
+    "linalg",
+    "matrices",
+    "numerics",
+    "queries",
+    "rearranging",
+    "searching",
+    "signals",
+    "statistics",
+    "updates",
+]
+
+DEFERRED.update({"numpy.random": draws.register, "scipy.special": special.register})

@@ -1,0 +1,203 @@
+"""Sums of products: `einsum`, `tensordot` and their kin."""
+
+from __future__ import annotations
+
+import math
+import string
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pijit.ir.types import type_of_array
+from pijit.library.composite.matrices import diagonal_view
+from pijit.library.composite.shared import (
+    as_tuple,
+    cast,
+    common_size,
+    count_of,
+    flat,
+    laid_out,
+    only_if,
+    placed,
+    promoted,
+    quietly,
+    reshaped,
+    transposed,
+    with_axes,
+)
+from pijit.library.operands import as_array, as_axes, emit, is_sequence, static_int
+from pijit.library.protocol import Context, Unsupported
+from pijit.library.registry import apply, rule
+from pijit.library.values import Tensor
+
+# BLAS wins once each of a product's three extents is at least this.
+_BLAS_EXTENT = 8
+# The axes under an ellipsis get labels that no subscript can spell.
+_ELLIPSIS_LABELS = string.digits
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """An operand with a distinct label for each axis."""
+
+    array: Any
+    labels: str
+
+    def sizes(self, labels: str) -> list[Any]:
+        return [self.array.shape[self.labels.index(label)] for label in labels]
+
+    def arranged(self, labels: str) -> Any:
+        """The array with its axes in the order of `labels`, and size 1 for those that it lacks."""
+        if not self.labels:
+            return self.array
+        mine = [label for label in labels if label in self.labels]
+        array = transposed(self.array, [self.labels.index(label) for label in mine])
+        if len(mine) == len(labels):
+            return array
+        return placed(array, len(labels), [labels.index(label) for label in mine])
+
+
+def _among(labels: str, others: str, *, wanted: bool = True) -> str:
+    return "".join(label for label in dict.fromkeys(labels) if (label in others) is wanted)
+
+
+def _as_matrices(context: Context, term: Term, *groups: str) -> Any:
+    """The term with each group of labels merged into one axis."""
+    array = term.arranged("".join(groups))
+    if all(len(group) == 1 for group in groups):
+        return array
+    return reshaped(array, [count_of(context, term.sizes(group)) for group in groups])
+
+
+def _is_one(size: Any) -> bool:
+    return isinstance(size, int) and size == 1
+
+
+def _contract(context: Context, left: Term, right: Term, kept: str) -> Term:
+    """The product of two terms, summed over the labels that they share and that are not kept."""
+    shared = _among(left.labels, right.labels)
+    batch, summed = _among(shared, kept), _among(shared, kept, wanted=False)
+    rows, columns = (_among(term.labels, shared, wanted=False) for term in (left, right))
+    extents = [
+        math.prod(n if isinstance(n, int) else _BLAS_EXTENT for n in term.sizes(group))
+        for term, group in ((left, rows), (left, summed), (right, columns))
+    ]
+    stretches = any(map(_is_one, left.sizes(shared) + right.sizes(shared)))
+    if min(extents) < _BLAS_EXTENT or stretches or left.array.dtype.kind not in "fc":
+        # The largest term sets the order of the axes, so that it is read along its memory.
+        larger, smaller = sorted((left, right), key=lambda term: -len(term.labels))
+        labels = larger.labels + _among(smaller.labels, larger.labels, wanted=False)
+        products = apply(context, np.multiply, left.arranged(labels), right.arranged(labels))
+        return _summed(context, Term(products, labels), summed)
+    for sizes in zip(left.sizes(shared), right.sizes(shared), strict=True):
+        common_size(context, *sizes)
+    a = _as_matrices(context, left, *batch, rows, summed)
+    b = _as_matrices(context, right, *batch, summed, columns)
+    result = emit(context, "matmul", a, b)
+    if len(rows + columns) > 2:
+        result = reshaped(result, left.sizes(batch + rows) + right.sizes(columns))
+    return Term(result, batch + rows + columns)
+
+
+def _summed(context: Context, term: Term, labels: str) -> Term:
+    if not labels:
+        return term
+    axes = tuple(sorted(map(term.labels.index, labels)))
+    total = emit(context, "reduce", term.array, kind="add", axes=axes)
+    return Term(total, _among(term.labels, labels, wanted=False))
+
+
+def _parse(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
+    """The labels of the operands and of the result, from subscripts that are known to be valid."""
+    given, arrow, result = subscripts.replace(" ", "").partition("->")
+    spelled = given.split(",")
+    hidden = [rank - len(s.replace("...", "")) for s, rank in zip(spelled, ranks, strict=True)]
+    only_if(max(hidden) <= len(_ELLIPSIS_LABELS), "this many axes")
+    dots = _ELLIPSIS_LABELS[: max(hidden)]
+    if not arrow:
+        result = "..." + "".join(sorted(c for c in given if c.isalpha() and given.count(c) == 1))
+    inputs = [s.replace("...", dots[len(dots) - n :]) for s, n in zip(spelled, hidden, strict=True)]
+    return inputs, result.replace("...", dots)
+
+
+def _miniature(array: Tensor) -> Any:
+    """An array laid out like this one, with at most two elements along each axis."""
+    layout = array.value.array
+    small = np.zeros([1 if layout.shape[axis] == 1 else 2 for axis in layout.order], layout.dtype)
+    return small.transpose(np.argsort(layout.order)) if array.ndim else small
+
+
+def _term(context: Context, array: Tensor, labels: str) -> Term:
+    if not labels:
+        return Term(emit(context, "load", array), labels)
+    if len(set(labels)) == len(labels):
+        return Term(array, labels)
+    only_if(len(labels) == 2, "a diagonal of more than two axes")
+    common_size(context, *array.shape)
+    return Term(diagonal_view(context, array), labels[0])
+
+
+@rule(np.einsum)
+def einsum(context: Context, subscripts: Any, /, *operands: Any, optimize: Any = False) -> Any:
+    only_if(type(subscripts) is str and optimize is False and operands, "this form of einsum")
+    arrays = [as_array(context, operand) for operand in operands]
+    dtype = promoted(context, *arrays)
+    only_if(dtype.kind != "b", "booleans")
+    # NumPy itself validates the subscripts and shows how it lays the result out.
+    try:
+        model = np.einsum(subscripts, *map(_miniature, arrays))
+    except ValueError as error:
+        raise Unsupported(str(error)) from None
+    inputs, result = _parse(subscripts, [array.ndim for array in arrays])
+    only_if(len(arrays) > 1 or set(inputs[0]) != set(result), "an einsum that gives a view")
+    with quietly(context):
+        term, *rest = (
+            _term(context, cast(array, dtype), labels)
+            for array, labels in zip(arrays, inputs, strict=True)
+        )
+        while rest:
+            other = max(rest, key=lambda other: len(_among(other.labels, term.labels)))
+            rest.remove(other)
+            term = _contract(context, term, other, result + "".join(t.labels for t in rest))
+        term = _summed(context, term, _among(term.labels, result, wanted=False))
+    return laid_out(term.arranged(result), type_of_array(np.asarray(model)).order)
+
+
+@rule(np.tensordot)
+def tensordot(context: Context, a: Any, b: Any, axes: Any = 2) -> Any:
+    left, right = with_axes(context, a), with_axes(context, b)
+    if not is_sequence(axes):
+        count = static_int(context, axes)
+        only_if(0 <= count <= min(left.ndim, right.ndim), "this number of axes")
+        axes = tuple(range(-count, 0)), tuple(range(count))
+    only_if(len(axes) == 2, "axes that are not a pair")
+    mine, theirs = (
+        as_axes(context, as_tuple(axes[k]), x.ndim) for k, x in enumerate((left, right))
+    )
+    only_if(len(mine) == len(theirs), "unequal numbers of axes")
+    for m, n in zip(mine, theirs, strict=True):
+        common_size(context, left.shape[m], right.shape[n])
+    first = Term(left, string.ascii_letters[: left.ndim])
+    second = Term(right, string.ascii_letters[: right.ndim])
+    inner = "".join(first.labels[k] for k in mine), "".join(second.labels[k] for k in theirs)
+    rows = _among(first.labels, inner[0], wanted=False)
+    columns = _among(second.labels, inner[1], wanted=False)
+    matrices = _as_matrices(context, first, rows, inner[0])
+    result = apply(context, np.dot, matrices, _as_matrices(context, second, inner[1], columns))
+    return reshaped(result, first.sizes(rows) + second.sizes(columns))
+
+
+@rule(np.vdot)
+def vdot(context: Context, a: Any, b: Any, /) -> Any:
+    left, right = flat(context, a), flat(context, b)
+    with quietly(context):
+        return apply(context, np.dot, np.conjugate(left) if left.dtype.kind == "c" else left, right)
+
+
+@rule(np.vecdot, np.linalg.vecdot)
+def vecdot(context: Context, x1: Any, x2: Any, /) -> Any:
+    left, right = with_axes(context, x1), with_axes(context, x2)
+    only_if(promoted(context, left, right).kind == "f", "numbers that are not real floats")
+    common_size(context, left.shape[-1], right.shape[-1])
+    return (left * right).sum(-1)

@@ -1,0 +1,234 @@
+"""Draws from a `np.random.Generator`, which leave its stream exactly where NumPy would."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pijit.ir.builder import constant_object
+from pijit.ir.graph import Value
+from pijit.ir.types import FLOAT, INT
+from pijit.library.composite.shared import (
+    as_tuple,
+    cast,
+    common_size,
+    expect,
+    integer,
+    is_real,
+    laid_out,
+    of_rank,
+    only_if,
+    quietly,
+    stretched,
+    with_axes,
+)
+from pijit.library.operands import (
+    as_number,
+    as_shape,
+    emit,
+    is_number,
+    python_number,
+    static_bool,
+)
+from pijit.library.protocol import Context, Unsupported
+from pijit.library.registry import Rule, apply, rule
+from pijit.library.values import Boxed, Tensor
+
+# Well inside NumPy's own limits, so that anything doubtful is left to it.
+_LARGEST_RATE = 1e18
+_PROBABILITY_SLACK = 1e-8
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A method's parameters with their defaults, None where there is none, and when it is valid."""
+
+    parameters: dict[str, float | None]
+    valid: Callable[..., Any] = lambda *parameters: True
+
+
+def _unsigned(value: Any) -> Any:
+    """NumPy takes -0.0 for a negative scale."""
+    return ~np.signbit(value)
+
+
+def _last_unsigned(*parameters: Any) -> Any:
+    return _unsigned(parameters[-1])
+
+
+def _positive(*parameters: Any) -> Any:
+    return functools.reduce(np.logical_and, [parameter > 0 for parameter in parameters])
+
+
+_LOCATED = Distribution({"loc": 0.0, "scale": 1.0}, _last_unsigned)
+_SCALED = Distribution({"scale": 1.0}, _last_unsigned)
+
+DISTRIBUTIONS = {
+    **dict.fromkeys(("random", "standard_normal", "standard_exponential"), Distribution({})),
+    **dict.fromkeys(("normal", "laplace", "logistic", "gumbel"), _LOCATED),
+    **dict.fromkeys(("exponential", "rayleigh"), _SCALED),
+    **dict.fromkeys(("weibull", "pareto", "power"), Distribution({"a": None}, _positive)),
+    **dict.fromkeys(("chisquare", "standard_t"), Distribution({"df": None}, _positive)),
+    "standard_cauchy": Distribution({}),
+    "lognormal": Distribution({"mean": 0.0, "sigma": 1.0}, _last_unsigned),
+    "uniform": Distribution(
+        {"low": 0.0, "high": 1.0}, lambda low, high: _unsigned(high - low) & np.isfinite(high - low)
+    ),
+    "poisson": Distribution({"lam": 1.0}, lambda lam: (lam >= 0) & (lam < _LARGEST_RATE)),
+    "standard_gamma": Distribution({"shape": None}, _positive),
+    "gamma": Distribution({"shape": None, "scale": 1.0}, _positive),
+    "beta": Distribution({"a": None, "b": None}, _positive),
+    "wald": Distribution({"mean": None, "scale": None}, _positive),
+    "vonmises": Distribution({"mu": None, "kappa": None}, _last_unsigned),
+}
+
+# With arrays for parameters, these are a standard draw that is then scaled and shifted. They use
+# bare ops, since no check may follow a draw.
+_RESCALED: dict[str, tuple[str, Callable[..., Any]]] = {
+    "normal": (
+        "standard_normal",
+        lambda op, x, loc, scale: op("add", loc, op("multiply", scale, x)),
+    ),
+    "uniform": (
+        "random",
+        lambda op, x, low, high: op("add", low, op("multiply", op("subtract", high, low), x)),
+    ),
+    "exponential": ("standard_exponential", lambda op, x, scale: op("multiply", scale, x)),
+}
+
+
+@functools.cache
+def _rescaling_is_exact() -> bool:
+    """It is not where NumPy was compiled with fused multiply-adds."""
+    ours = 0.3 + 0.7 * np.random.default_rng(0).standard_normal(64)
+    return bool((ours == np.random.default_rng(0).normal(0.3, 0.7, 64)).all())
+
+
+def _stream(generator: Any) -> Value:
+    cls = generator.cls if isinstance(generator, Boxed) else type(generator)
+    only_if(cls is np.random.Generator, "a subclass of Generator")
+    return generator.value if isinstance(generator, Boxed) else constant_object(generator)
+
+
+def _draw(context: Context, generator: Any, name: str, size: Any, *parameters: Any) -> Any:
+    """One NumPy scalar, or an array of this size."""
+    stream = _stream(generator)
+    if size is None:
+        return emit(context, "draw", stream, *parameters, name=name)
+    sizes = as_shape(context, size)
+    only_if(sizes, "an array with no axes")
+    dtype = (INT if name in ("integers", "poisson") else FLOAT).dtype
+    result = emit(context, "empty", *sizes, dtype=dtype)
+    emit(context, "draw_into", result, stream, *parameters, name=name)
+    return result
+
+
+def _as_python(context: Context, drawn: Any) -> Any:
+    return drawn if isinstance(drawn, Tensor) else python_number(context, drawn.value)
+
+
+def _parameter(context: Context, operand: Any) -> Any:
+    if is_number(operand):
+        only_if(is_real(as_number(context, operand)), "a complex parameter")
+        return apply(context, np.float64, operand)
+    array = with_axes(context, operand)
+    only_if(is_real(array), "a complex parameter")
+    return cast(array, FLOAT.dtype)
+
+
+def _rescaled(context: Context, generator: Any, name: str, size: Any, parameters: list[Any]) -> Any:
+    only_if(name in _RESCALED and _rescaling_is_exact(), "parameters that are arrays")
+    shapes = [parameter.shape for parameter in parameters if isinstance(parameter, Tensor)]
+    size = max(shapes, key=len) if size is None else [integer(context, n) for n in as_tuple(size)]
+    # Every check must come before the draw, so the parameters are stretched first.
+    parameters = [
+        stretched(context, parameter, size) if isinstance(parameter, Tensor) else parameter
+        for parameter in parameters
+    ]
+    standard, rescale = _RESCALED[name]
+    draws = _draw(context, generator, standard, size)
+    return laid_out(rescale(functools.partial(emit, context), draws, *parameters))
+
+
+def _distribution_rule(name: str, distribution: Distribution) -> Rule:
+    kind, missing = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+    defaults = {key: missing if x is None else x for key, x in distribution.parameters.items()}
+    signature = inspect.Signature(
+        [inspect.Parameter(key, kind, default=x) for key, x in {**defaults, "size": None}.items()]
+    )
+
+    def draw(context: Context, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            bound = signature.bind(*args, **kwargs)
+        except TypeError:
+            raise Unsupported("these arguments have no generated form") from None
+        bound.apply_defaults()
+        *given, size = bound.arguments.values()
+        parameters = [_parameter(context, operand) for operand in given]
+        with quietly(context), np.errstate(all="ignore"):
+            expect(context, distribution.valid(*parameters))
+        if any(isinstance(parameter, Tensor) for parameter in parameters):
+            return _rescaled(context, generator, name, size, parameters)
+        return _as_python(context, _draw(context, generator, name, size, *parameters))
+
+    return draw
+
+
+def integers(
+    context: Context,
+    generator: Any,
+    low: Any,
+    high: Any = None,
+    size: Any = None,
+    *,
+    endpoint: Any = False,
+) -> Any:
+    low, high = (integer(context, bound) for bound in ((0, low) if high is None else (low, high)))
+    high = high + 1 if static_bool(context, endpoint) else high
+    only_if(all(as_number(context, n).dtype == INT.dtype for n in (low, high)), "wide bounds")
+    expect(context, low < high)
+    return _draw(context, generator, "integers", size, low, high)
+
+
+def _weighted(context: Context, generator: Any, count: Any, size: Any, p: Any) -> Any:
+    """Positions drawn with these probabilities, by inverting their running total."""
+    chances = of_rank(context, p, 1)
+    only_if(chances.dtype == FLOAT.dtype, "probabilities in single precision")
+    common_size(context, chances.shape[0], count)
+    with quietly(context):
+        expect(context, (chances >= 0).all() & (abs(chances.sum() - 1) < _PROBABILITY_SLACK))
+        running = chances.cumsum()
+        running = running / running[count - 1]
+    uniform = _draw(context, generator, "random", size)
+    return emit(context, "searchsorted", running, uniform, side="right")
+
+
+def choice(
+    context: Context, generator: Any, a: Any, size: Any = None, replace: Any = True, p: Any = None
+) -> Any:
+    only_if(static_bool(context, replace), "a choice without replacement")
+    population = None if is_number(a) else with_axes(context, a)
+    count = integer(context, a) if population is None else population.shape[0]
+    only_if(population is None or population.ndim == 1 or size is not None, "one row as a view")
+    only_if(as_number(context, count).dtype == INT.dtype, "a wide population")
+    expect(context, count > 0)
+    if p is None:
+        chosen = _draw(context, generator, "integers", size, 0, count)
+    else:
+        chosen = _weighted(context, generator, count, size, p)
+    if population is None:
+        return _as_python(context, chosen)
+    return emit(context, "load" if size is None else "gather", population, chosen)
+
+
+def register() -> None:
+    """Add the rules, once the program has imported `numpy.random`."""
+    for name, distribution in DISTRIBUTIONS.items():
+        rule(getattr(np.random.Generator, name))(_distribution_rule(name, distribution))
+    rule(np.random.Generator.integers)(integers)
+    rule(np.random.Generator.choice)(choice)

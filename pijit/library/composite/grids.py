@@ -1,0 +1,154 @@
+"""Coordinate grids, and NumPy's objects that are indexed in place of being called."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pijit.errors import Reason
+from pijit.library.composite.joining import hstack
+from pijit.library.composite.shared import (
+    as_tuple,
+    cast,
+    copied,
+    expect,
+    flat,
+    integer,
+    only_if,
+    placed,
+    promoted,
+    spread,
+)
+from pijit.library.operands import (
+    as_array,
+    as_dtype,
+    as_shape,
+    emit,
+    is_number,
+    is_sequence,
+    python_number,
+    specialised,
+    static_bool,
+)
+from pijit.library.protocol import Context
+from pijit.library.registry import apply, rule
+from pijit.library.values import Boxed, Tensor
+
+
+def _dense(vectors: list[Any], axes: list[int]) -> list[Any]:
+    """Views in which each vector runs along its axis and repeats along the others."""
+    sizes = [vectors[axes.index(axis)].shape[0] for axis in range(len(axes))]
+    return [spread(vector, sizes, [axis]) for vector, axis in zip(vectors, axes, strict=True)]
+
+
+def _sparse(vectors: list[Any], axes: list[int]) -> list[Any]:
+    return [placed(vector, len(axes), [axis]) for vector, axis in zip(vectors, axes, strict=True)]
+
+
+def _stacked(context: Context, vectors: list[Any]) -> Any:
+    views = _dense(vectors, list(range(len(vectors))))
+    layers = [placed(view, view.ndim + 1, range(1, view.ndim + 1)) for view in views]
+    return emit(context, "concatenate", len(layers), *layers, axis=0)
+
+
+@rule(np.meshgrid)
+def meshgrid(context: Context, *xi: Any, sparse: Any = False, indexing: Any = "xy") -> Any:
+    only_if(type(indexing) is str and indexing in ("xy", "ij"), "this indexing")
+    vectors, axes = [flat(context, x) for x in xi], list(range(len(xi)))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    return tuple(map(copied, (_sparse if static_bool(context, sparse) else _dense)(vectors, axes)))
+
+
+@rule(np.indices)
+def indices(context: Context, dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
+    dtype = as_dtype(dtype)
+    only_if(is_sequence(dimensions) and dimensions and dtype.itemsize >= 4, "these indices")
+    vectors = [cast(emit(context, "iota", size), dtype) for size in as_shape(context, dimensions)]
+    if static_bool(context, sparse):
+        return tuple(_sparse(vectors, list(range(len(vectors)))))
+    return _stacked(context, vectors)
+
+
+@rule(np.ix_)
+def ix_(context: Context, *args: Any) -> Any:
+    only_if(all(isinstance(x, Tensor) and x.ndim == 1 and x.dtype != bool for x in args), "a mask")
+    return tuple(_sparse(list(args), list(range(len(args)))))
+
+
+def _which(indexed: Any, *candidates: Any) -> Any:
+    """Which of NumPy's own objects is being indexed. Each is the only one of its class."""
+    cls = indexed.cls if isinstance(indexed, Boxed) else type(indexed)
+    found = [candidate for candidate in candidates if type(candidate) is cls]
+    only_if(found, "an object of another class")
+    return found[0]
+
+
+def _bounds(context: Context, key: Any) -> tuple[Any, Any, Any]:
+    only_if(type(key) is slice, "a key that is not a slice")
+    start = 0 if key.start is None else key.start
+    step = 1 if key.step is None else specialised(context, key.step)
+    only_if(all(map(is_number, (start, key.stop, step))), "bounds that are not numbers")
+    only_if(promoted(context, start, key.stop).kind in "if", "these bounds")
+    only_if(type(step) is complex or promoted(context, step).kind in "if", "this step")
+    return start, key.stop, step
+
+
+def _axis(context: Context, start: Any, stop: Any, step: Any, dtype: Any) -> Any:
+    """The points along one axis of a grid. An imaginary step gives their number."""
+    if type(step) is complex:
+        count = int(abs(step))
+        step = 1 if count == 1 else (stop - start) / float(count - 1)
+    else:
+        count = apply(context, math.ceil, (stop - start) / step)
+        expect(context, count >= 0)
+    return cast(cast(emit(context, "iota", count), dtype) * step + start, dtype)
+
+
+@rule(type(np.mgrid).__getitem__)
+def grid(context: Context, indexed: Any, key: Any) -> Any:
+    is_sparse = _which(indexed, np.mgrid, np.ogrid) is np.ogrid
+    bounds = [_bounds(context, part) for part in as_tuple(key)]
+    only_if(bounds, "no slices")
+    reals = [abs(x) if type(x) is complex else x for axis in bounds for x in axis]
+    dtype = promoted(context, *reals)
+    only_if(dtype.itemsize == 8, "a narrow grid")
+    if not is_sequence(key) and type(bounds[0][2]) is not complex:
+        return apply(context, np.arange, *bounds[0])
+    vectors = [_axis(context, *axis, dtype) for axis in bounds]
+    if not is_sequence(key):
+        return vectors[0]
+    if is_sparse:
+        return tuple(_sparse(vectors, list(range(len(vectors)))))
+    return _stacked(context, vectors)
+
+
+@rule(type(np.r_).__getitem__)
+def concatenator(context: Context, indexed: Any, key: Any) -> Any:
+    by_rows = _which(indexed, np.r_, np.c_) is np.r_
+    parts = key if type(key) is tuple else (key,)
+    only_if(parts and not any(type(x) in (str, slice) for x in parts), "a directive or a range")
+    parts = tuple(part if is_number(part) else as_array(context, part) for part in parts)
+    dtype = promoted(context, *parts)
+    arrays = [as_array(context, part, dtype) for part in parts]
+    only_if(all(array.ndim <= 2 - by_rows for array in arrays), "this many axes")
+    return hstack(context, arrays) if by_rows else apply(context, np.column_stack, arrays)
+
+
+@rule(np.ndarray)
+def ndarray(context: Context, shape: Any, dtype: Any = None) -> Any:
+    return apply(context, np.empty, shape, dtype)
+
+
+@rule(np.unravel_index)
+def unravel_index(context: Context, indices: Any, shape: Any) -> Any:
+    sizes = [python_number(context, size) for size in as_shape(context, shape)]
+    only_if(sizes and is_number(indices), "an array of indices")
+    rest, inner = integer(context, indices), list[Any]()
+    expect(context, (rest >= 0) & (rest < math.prod(sizes)), Reason.BOUNDS)
+    for size in sizes[:0:-1]:
+        inner.append(rest % size)
+        rest = rest // size
+    return tuple(apply(context, np.int64, position) for position in (rest, *inner[::-1]))

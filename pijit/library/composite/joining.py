@@ -1,0 +1,129 @@
+"""Joining arrays and splitting them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from pijit.errors import Reason
+from pijit.ir.types import Array, List
+from pijit.library.composite.shared import (
+    along,
+    at_least,
+    expect,
+    flat,
+    only_if,
+    placed,
+    with_axes,
+)
+from pijit.library.operands import as_array, is_sequence, static_int
+from pijit.library.protocol import Context
+from pijit.library.registry import Rule, apply, rule
+from pijit.library.values import Items, Tensor
+
+_MOST_PIECES = 32
+
+
+def _as_column(array: Tensor) -> Any:
+    return placed(array, 2, range(array.ndim)) if array.ndim < 2 else array
+
+
+def _as_volume(array: Tensor) -> Any:
+    return placed(array, 3, [(), (1,), (0, 1)][array.ndim]) if array.ndim < 3 else array
+
+
+def _widening(widen: Callable[[Tensor], Any]) -> Rule:
+    def widened(context: Context, *arrays: Any) -> Any:
+        results = tuple(widen(as_array(context, array)) for array in arrays)
+        return results[0] if len(results) == 1 else results
+
+    return widened
+
+
+rule(np.atleast_1d)(_widening(lambda array: at_least(array, 1)))
+rule(np.atleast_2d)(_widening(lambda array: at_least(array, 2)))
+rule(np.atleast_3d)(_widening(_as_volume))
+
+
+def _join(context: Context, arrays: Any, widen: Callable[[Tensor], Any], axis: int) -> Any:
+    only_if(is_sequence(arrays) and arrays, "arrays that are not in a list or tuple")
+    pieces = [widen(as_array(context, array)) for array in arrays]
+    return apply(context, np.concatenate, pieces, min(axis, pieces[0].ndim - 1))
+
+
+def _item_rank(arrays: Any) -> int | None:
+    """How many dimensions the items of a native list have, if they are arrays."""
+    if not (isinstance(arrays, Items) and isinstance(held := arrays.value.type, List)):
+        return None
+    item = held.item.fields[0]
+    return item.ndim if held.item.form == "a" and isinstance(item, Array) else None
+
+
+@rule(np.hstack)
+def hstack(context: Context, tup: Any) -> Any:
+    if rank := _item_rank(tup):
+        return apply(context, np.concatenate, tup, min(1, rank - 1))
+    return _join(context, tup, lambda array: at_least(array, 1), 1)
+
+
+@rule(np.vstack)
+def vstack(context: Context, tup: Any) -> Any:
+    if rank := _item_rank(tup):
+        return apply(context, np.stack if rank == 1 else np.concatenate, tup, 0)
+    return _join(context, tup, lambda array: at_least(array, 2), 0)
+
+
+@rule(np.column_stack)
+def column_stack(context: Context, tup: Any) -> Any:
+    if rank := _item_rank(tup):
+        return apply(context, np.stack if rank == 1 else np.concatenate, tup, 1)
+    return _join(context, tup, _as_column, 1)
+
+
+@rule(np.dstack)
+def dstack(context: Context, tup: Any) -> Any:
+    return _join(context, tup, _as_volume, 2)
+
+
+@rule(np.append)
+def append(context: Context, arr: Any, values: Any, axis: Any = None) -> Any:
+    if axis is None:
+        return apply(context, np.concatenate, [flat(context, arr), flat(context, values)])
+    return apply(context, np.concatenate, [arr, values], axis)
+
+
+@rule(np.array_split)
+def array_split(context: Context, ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    only_if(isinstance(ary, Tensor) and axis is not None, "a split of something else than an axis")
+    array, axis = along(context, ary, axis)
+    if is_sequence(indices_or_sections):
+        bounds = [0, *indices_or_sections, None]
+    else:
+        count = static_int(context, indices_or_sections)
+        only_if(0 < count <= _MOST_PIECES, "this number of pieces")
+        each, extra = array.shape[axis] // count, array.shape[axis] % count
+        bounds = list(accumulate((each + (extra > k) for k in range(count)), initial=0))
+    return [array[(*[slice(None)] * axis, slice(*ends))] for ends in pairwise(bounds)]
+
+
+@rule(np.split)
+def split(context: Context, ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    pieces = array_split(context, ary, indices_or_sections, axis)
+    if not is_sequence(indices_or_sections):
+        array, axis = along(context, ary, axis)
+        expect(context, array.shape[axis] % len(pieces) == 0, Reason.SHAPE)
+    return pieces
+
+
+@rule(np.hsplit)
+def hsplit(context: Context, ary: Any, indices_or_sections: Any) -> Any:
+    return split(context, ary, indices_or_sections, min(1, with_axes(context, ary).ndim - 1))
+
+
+@rule(np.vsplit)
+def vsplit(context: Context, ary: Any, indices_or_sections: Any) -> Any:
+    only_if(with_axes(context, ary).ndim > 1, "a vector")
+    return split(context, ary, indices_or_sections)

@@ -1,0 +1,111 @@
+"""Norms, and the factorisations and solvers of `numpy.linalg` that have ops."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from pijit.errors import Reason
+from pijit.library.composite.shared import (
+    as_tuple,
+    cast,
+    common_size,
+    expect,
+    floating,
+    of_rank,
+    only_if,
+    promoted,
+    with_axes,
+)
+from pijit.library.operands import as_axes, emit, specialised, speculate, static_bool, static_int
+from pijit.library.protocol import Context
+from pijit.library.registry import apply, rule
+from pijit.library.values import Tensor
+
+
+def squared_magnitude(array: Any) -> Any:
+    if array.dtype.kind != "c":
+        return array * array
+    return array.real * array.real + array.imag * array.imag
+
+
+@rule(np.linalg.norm)
+def norm(context: Context, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    array, power = floating(with_axes(context, x)), specialised(context, ord)
+    only_if(power is None or type(power) in (int, float, str), "an order that varies")
+    only_if(axis is None or type(axis) is not list, "a list of axes")
+    axes = as_axes(context, None if axis is None else as_tuple(axis), array.ndim)
+    over = {"axis": axes, "keepdims": static_bool(context, keepdims)}
+    euclidean = {1: (None, 2), 2: (None, "fro", "f")}.get(len(axes), (None,) * (axis is None))
+    if power in euclidean:
+        return np.sqrt(squared_magnitude(array).sum(**over))
+    only_if(len(axes) == 1 and type(power) is not str, "this norm of a matrix")
+    if power == 0:
+        return (array != 0).astype(np.finfo(array.dtype).dtype).sum(**over)
+    magnitude = abs(array)
+    if math.isinf(power):
+        expect(context, array.shape[axes[0]] > 0, Reason.SHAPE)
+        return magnitude.max(**over) if power > 0 else magnitude.min(**over)
+    if power == 1:
+        return magnitude.sum(**over)
+    return (magnitude**power).sum(**over) ** np.reciprocal(power, dtype=magnitude.dtype)
+
+
+def _factorise(context: Context, name: str, a: Any, *others: Tensor) -> Any:
+    """LAPACK works in double precision whatever the operands, and so does the op."""
+    arrays = [floating(array) for array in (of_rank(context, a, 2), *others)]
+    size = common_size(context, *arrays[0].shape, *(other.shape[0] for other in others))
+    expect(context, size > 0, Reason.SHAPE)
+    dtype = promoted(context, *arrays)
+    doubles = [cast(array, np.promote_types(dtype, np.float64)) for array in arrays]
+    speculate(context, Reason.DOMAIN)
+    # NumPy hides the floating-point errors of all but the determinant.
+    errors = {"errors": "warn"} if name == "det" else {}
+    exit = context.exit(Reason.DOMAIN)
+    return cast(emit(context, "linalg", *doubles, name=name, exit=exit, **errors), dtype)
+
+
+@rule(np.linalg.solve)
+def solve(context: Context, a: Any, b: Any) -> Any:
+    right = with_axes(context, b)
+    only_if(right.ndim <= 2, "a stack of systems")
+    return _factorise(context, "solve", a, right)
+
+
+@rule(np.linalg.inv)
+def inv(context: Context, a: Any) -> Any:
+    return _factorise(context, "inv", a)
+
+
+@rule(np.linalg.det)
+def det(context: Context, a: Any) -> Any:
+    return _factorise(context, "det", a)
+
+
+@rule(np.linalg.cholesky)
+def cholesky(context: Context, a: Any, /) -> Any:
+    return _factorise(context, "cholesky", a)
+
+
+@rule(np.linalg.matmul)
+def matmul(context: Context, x1: Any, x2: Any, /) -> Any:
+    return apply(context, np.matmul, x1, x2)
+
+
+@rule(np.linalg.matrix_power)
+def matrix_power(context: Context, a: Any, n: Any) -> Any:
+    base, exponent = of_rank(context, a, 2), static_int(context, n)
+    only_if(1 < exponent < 1 << 10, "this exponent")
+    common_size(context, *base.shape)
+    if exponent == 3:
+        return base @ base @ base
+    squares = [base]
+    for _ in range(exponent.bit_length() - 1):
+        squares.append(squares[-1] @ squares[-1])
+    return functools.reduce(
+        operator.matmul, (x for k, x in enumerate(squares) if exponent >> k & 1)
+    )

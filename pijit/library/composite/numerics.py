@@ -1,0 +1,230 @@
+"""Differences, integrals, polynomials, comparisons, and other elementwise functions."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pijit.errors import Reason
+from pijit.library.composite.shared import (
+    ABSENT,
+    along,
+    cast,
+    common_size,
+    cut,
+    expect,
+    floating,
+    is_real,
+    laid_out,
+    of_rank,
+    only_if,
+    placed,
+    promoted,
+    replaced,
+    spread,
+    with_axes,
+)
+from pijit.library.operands import (
+    as_array,
+    as_axes,
+    emit,
+    is_number,
+    is_sequence,
+    static_bool,
+    static_int,
+)
+from pijit.library.protocol import Context
+from pijit.library.registry import apply, rule
+from pijit.library.values import Tensor
+
+_MOST_UNROLLED = 32
+
+
+def _neighbours(array: Tensor, axis: int) -> tuple[Any, Any]:
+    """All but the first element along an axis, and all but the last."""
+    leading = [slice(None)] * axis
+    return array[(*leading, slice(1, None))], array[(*leading, slice(None, -1))]
+
+
+def _plain(context: Context, operand: Any) -> Any:
+    """A number as it is, so that Python's stay weak, and anything else as an array."""
+    return operand if is_number(operand) else as_array(context, operand)
+
+
+def _scalar_if_bare(array: Any) -> Any:
+    return array[()] if isinstance(array, Tensor) and not array.ndim else array
+
+
+@rule(np.diff)
+def diff(
+    context: Context,
+    a: Any,
+    n: Any = 1,
+    axis: Any = -1,
+    prepend: Any = ABSENT,
+    append: Any = ABSENT,
+) -> Any:
+    order = static_int(context, n)
+    only_if(0 < order <= 4 and axis is not None, "a difference of this order")
+    array, axis = along(context, a, axis)
+    pieces = [as_array(context, x) for x in (prepend, array, append) if x is not ABSENT]
+    if len(pieces) > 1:
+        slab = replaced(array.shape, axis, 1)
+        array = np.concatenate([x if x.ndim else spread(x, slab, ()) for x in pieces], axis)
+    for _ in range(order):
+        array = (np.not_equal if array.dtype == bool else np.subtract)(*_neighbours(array, axis))
+    return array
+
+
+@rule(np.gradient)
+def gradient(context: Context, f: Any, *varargs: Any, axis: Any = None) -> Any:
+    array = with_axes(context, f)
+    only_if(array.dtype.kind != "b" and all(map(is_number, varargs)), "an uneven spacing")
+    array, axes = floating(array), as_axes(context, axis, array.ndim)
+    steps = varargs * len(axes) if len(varargs) == 1 else varargs or (1.0,) * len(axes)
+    only_if(len(steps) == len(axes), "spacings that do not match the axes")
+    results = []
+    for k, step in zip(axes, steps, strict=True):
+        size = array.shape[k]
+        expect(context, size > 1, Reason.SHAPE)
+        first = (cut(array, k, 1, 1) - cut(array, k, 0, 1)) / step
+        middle = (cut(array, k, 2, size - 2) - cut(array, k, 0, size - 2)) / (2.0 * step)
+        last = (cut(array, k, size - 1, 1) - cut(array, k, size - 2, 1)) / step
+        pieces = [cast(piece, array.dtype) for piece in (first, middle, last)]
+        order = array.value.array.order
+        results.append(emit(context, "concatenate", size, *pieces, axis=k, order=order))
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+@rule(np.trapezoid)
+def trapezoid(context: Context, y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+    only_if(axis is not None, "no axis")
+    array, position = along(context, y, axis)
+    if x is None:
+        widths = _plain(context, dx)
+    elif (points := with_axes(context, x)).ndim == 1:
+        widths = placed(diff(context, points), array.ndim, [position])
+    else:
+        widths = diff(context, points, axis=axis)
+    after, before = _neighbours(array, position)
+    return (widths * (after + before) / 2.0).sum(axis)
+
+
+@rule(np.polyval)
+def polyval(context: Context, p: Any, x: Any) -> Any:
+    coefficients, points = of_rank(context, p, 1), as_array(context, x)
+    count = coefficients.shape[0]
+    only_if(isinstance(count, int) and 0 < count <= _MOST_UNROLLED, "a degree that varies")
+    result = points.dtype.type(0)
+    for k in range(count):
+        result = apply(context, np.multiply, result, points) + coefficients[k]
+    return result
+
+
+@rule(np.isclose)
+def isclose(
+    context: Context, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False
+) -> Any:
+    x, y = _plain(context, a), _plain(context, b)
+    only_if(is_number(rtol) and is_number(atol), "tolerances that are arrays")
+    only_if(promoted(context, x, y, rtol, atol).kind != "c", "complex numbers")
+    only_if(promoted(context, y).kind != "b", "booleans")
+    expect(context, apply(context, math.isfinite, rtol) & apply(context, math.isfinite, atol))
+    y = y * 1.0
+    finite = apply(context, np.isfinite, y)
+    # NumPy ignores the invalid operations that an infinite `y` causes, so they are avoided.
+    if isinstance(y, Tensor):
+        safe = np.where(finite, y, 0)
+    else:
+        expect(context, finite)
+        safe = y
+    near = apply(context, np.less_equal, abs(x - safe), atol + rtol * abs(safe))
+    result = (near & finite) | (x == y)
+    if static_bool(context, equal_nan):
+        result = result | (apply(context, np.isnan, x) & apply(context, np.isnan, y))
+    return result
+
+
+@rule(np.allclose)
+def allclose(
+    context: Context, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False
+) -> Any:
+    close = isclose(context, a, b, rtol, atol, equal_nan)
+    return apply(context, bool, close.all() if isinstance(close, Tensor) else close)
+
+
+@rule(np.array_equal)
+def array_equal(context: Context, a1: Any, a2: Any) -> Any:
+    x, y = with_axes(context, a1), with_axes(context, a2)
+    if x.ndim != y.ndim:
+        return False
+    for sizes in zip(x.shape, y.shape, strict=True):
+        common_size(context, *sizes)
+    return apply(context, bool, (x == y).all())
+
+
+@rule(np.select)
+def select(context: Context, condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    listed = is_sequence(condlist) and is_sequence(choicelist)
+    only_if(listed and 0 < len(condlist) == len(choicelist) <= _MOST_UNROLLED, "these lists")
+    conditions = [with_axes(context, condition) for condition in condlist]
+    only_if(all(condition.dtype == bool for condition in conditions), "conditions of another type")
+    choices = [_plain(context, choice) for choice in (*choicelist, default)]
+    dtype = promoted(context, *choices)
+    *chosen, result = (
+        cast(x, dtype) if isinstance(x, Tensor) else apply(context, dtype.type, x) for x in choices
+    )
+    for condition, choice in zip(conditions[::-1], chosen[::-1], strict=True):
+        result = np.where(condition, choice, result)
+    return laid_out(result)
+
+
+@rule(np.angle)
+def angle(context: Context, z: Any, deg: Any = False) -> Any:
+    array = as_array(context, z)
+    result = np.arctan2(0, array) if is_real(array) else np.arctan2(array.imag, array.real)
+    return result * (180 / math.pi) if static_bool(context, deg) else result
+
+
+@rule(np.sinc)
+def sinc(context: Context, x: Any) -> Any:
+    angles = math.pi * as_array(context, x)
+    only_if(is_real(angles), "complex numbers")
+    safe = np.where(angles == 0, np.finfo(angles.dtype).eps, angles)
+    return np.sin(safe) / safe
+
+
+@rule(np.nan_to_num)
+def nan_to_num(
+    context: Context, x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    array = as_array(context, x)
+    only_if(array.dtype.kind == "f", "numbers that are not real floats")
+    limits = np.finfo(array.dtype)
+    result: Any = array
+    for found, value in (
+        (np.isnan(array), nan),
+        (array == np.inf, limits.max if posinf is None else posinf),
+        (array == -np.inf, limits.min if neginf is None else neginf),
+    ):
+        only_if(is_number(value), "a replacement that is an array")
+        result = np.where(found, apply(context, array.dtype.type, value), result)
+    return _scalar_if_bare(result)
+
+
+def _is_infinity(context: Context, x: Any, infinity: float) -> Any:
+    array = as_array(context, x)
+    only_if(array.dtype.kind == "f", "numbers that are not real floats")
+    return array == infinity
+
+
+@rule(np.isposinf)
+def isposinf(context: Context, x: Any) -> Any:
+    return _is_infinity(context, x, np.inf)
+
+
+@rule(np.isneginf)
+def isneginf(context: Context, x: Any) -> Any:
+    return _is_infinity(context, x, -np.inf)

@@ -1,0 +1,37 @@
+"""Questions about operands that their types answer at capture."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pijit.library.composite.shared import only_if, promoted
+from pijit.library.operands import as_array, as_dtype, is_number, is_sequence
+from pijit.library.protocol import Context
+from pijit.library.registry import rule
+from pijit.library.values import Items, Tensor
+
+
+@rule(np.isscalar)
+def isscalar(context: Context, element: Any) -> bool:
+    is_container = isinstance(element, Tensor | Items) or is_sequence(element)
+    only_if(is_container or is_number(element), "an object of another class")
+    return not is_container
+
+
+@rule(np.iscomplexobj)
+def iscomplexobj(context: Context, x: Any) -> bool:
+    return as_array(context, x).dtype.kind == "c"
+
+
+@rule(np.isrealobj)
+def isrealobj(context: Context, x: Any) -> bool:
+    return not iscomplexobj(context, x)
+
+
+@rule(np.result_type)
+def result_type(context: Context, *operands: Any) -> Any:
+    only_if(operands, "no operands")
+    typed = [x if isinstance(x, Tensor) or is_number(x) else as_dtype(x).type(0) for x in operands]
+    return promoted(context, *typed)

@@ -1,0 +1,245 @@
+"""Functions that move, repeat or pick elements without computing on them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pijit.errors import Reason
+from pijit.library.composite.shared import (
+    along,
+    as_tuple,
+    at_least,
+    copied,
+    cut,
+    expect,
+    flat,
+    indices_in,
+    integer,
+    laid_out,
+    only_if,
+    placed,
+    replaced,
+    reshaped,
+    reversed_along,
+    spread,
+    with_axes,
+)
+from pijit.library.operands import (
+    as_axes,
+    as_axis,
+    emit,
+    is_number,
+    is_sequence,
+    specialised,
+    static_int,
+)
+from pijit.library.protocol import Context
+from pijit.library.registry import apply, rule
+from pijit.library.values import Tensor
+
+
+@rule(np.flip)
+def flip(context: Context, m: Any, axis: Any = None) -> Any:
+    array = with_axes(context, m)
+    axes = as_axes(context, axis, array.ndim)
+    return array[tuple(slice(None, None, -1 if k in axes else None) for k in range(array.ndim))]
+
+
+@rule(np.flipud)
+def flipud(context: Context, m: Any) -> Any:
+    return flip(context, m, 0)
+
+
+@rule(np.fliplr)
+def fliplr(context: Context, m: Any) -> Any:
+    return flip(context, m, 1)
+
+
+@rule(np.rot90)
+def rot90(context: Context, m: Any, k: Any = 1) -> Any:
+    array, turns = with_axes(context, m), static_int(context, k) % 4
+    only_if(array.ndim > 1, "a vector")
+    turned = flip(context, array, [(), (1,), (0, 1), (0,)][turns])
+    return turned.swapaxes(0, 1) if turns % 2 else turned
+
+
+@rule(np.matrix_transpose, np.linalg.matrix_transpose)
+def matrix_transpose(context: Context, x: Any, /) -> Any:
+    return with_axes(context, x).mT
+
+
+@rule(np.roll)
+def roll(context: Context, a: Any, shift: Any, axis: Any = None) -> Any:
+    array = with_axes(context, a)
+    if axis is None:
+        rolled = roll(context, flat(context, array), shift, 0)
+        return rolled if array.ndim == 1 else reshaped(rolled, array.shape)
+    shifts, axes = as_tuple(shift), as_tuple(axis)
+    shifts *= len(axes) if len(shifts) == 1 else 1
+    axes *= len(shifts) if len(axes) == 1 else 1
+    only_if(len(shifts) == len(axes) > 0, "shifts that do not match the axes")
+    order = array.value.array.order
+    for amount, given in zip(shifts, axes, strict=True):
+        axis = as_axis(context, given, array.ndim)
+        size = array.shape[axis]
+        offset = integer(context, amount) % apply(context, max, size, 1)
+        pieces = cut(array, axis, size - offset, offset), cut(array, axis, 0, size - offset)
+        array = emit(context, "concatenate", size, *pieces, axis=axis, order=order)
+    return array
+
+
+def _repeated(context: Context, array: Tensor, counts: list[Any], *, whole: bool) -> Any:
+    """Each axis repeated by its count, either as a whole or element by element."""
+    counts = [integer(context, specialised(context, count)) for count in counts]
+    sizes: list[Any] = []
+    axes, totals = [], []
+    for size, count in zip(array.shape, counts, strict=True):
+        expect(context, count >= 0)
+        pair = [size] if isinstance(count, int) and count == 1 else [count, size]
+        axes.append(len(sizes) + (len(pair) - 1 if whole else 0))
+        sizes += pair if whole else pair[::-1]
+        totals.append(size * count)
+    return reshaped(copied(spread(array, sizes, axes)), totals)
+
+
+@rule(np.tile)
+def tile(context: Context, A: Any, reps: Any) -> Any:
+    counts = list(as_tuple(reps))
+    array = at_least(apply(context, np.asarray, A), max(len(counts), 1))
+    # With nothing to repeat NumPy keeps the layout, so some count must be known not to be 1.
+    repeats = any(isinstance(count, int) and count != 1 for count in counts)
+    in_c_order = list(array.value.array.order) == sorted(array.value.array.order)
+    only_if(counts and (repeats or in_c_order), "a tiling that may be a plain copy")
+    return _repeated(context, array, [1] * (array.ndim - len(counts)) + counts, whole=True)
+
+
+@rule(np.repeat, np.ndarray.repeat)
+def repeat(context: Context, a: Any, repeats: Any, axis: Any = None) -> Any:
+    array, axis = along(context, a, axis)
+    return _repeated(context, array, replaced([1] * array.ndim, axis, repeats), whole=False)
+
+
+@rule(np.take, np.ndarray.take)
+def take(context: Context, a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
+    array, axis = along(context, a, axis)
+    only_if(type(mode) is str and mode in ("raise", "wrap", "clip"), "this mode")
+    chosen = integer(context, indices) if is_number(indices) else indices_in(context, indices)
+    if mode != "raise":
+        size = array.shape[axis]
+        expect(context, size > 0, Reason.BOUNDS)
+        chosen = chosen % size if mode == "wrap" else apply(context, np.clip, chosen, 0, size - 1)
+    taken = array[(*[slice(None)] * axis, chosen)]
+    is_view = isinstance(taken, Tensor) and not (isinstance(chosen, Tensor) and chosen.ndim)
+    return copied(taken) if is_view else laid_out(taken)
+
+
+def key_along_axis(context: Context, array: Any, indices: Any, axis: Any) -> tuple[Any, ...]:
+    """The key that picks the given positions along one axis, and every position along the rest."""
+    only_if(isinstance(array, Tensor) and isinstance(indices, Tensor), "a sequence")
+    axis = as_axis(context, axis, array.ndim)
+    only_if(indices.ndim == array.ndim, "indices of another rank")
+    others = [placed(emit(context, "iota", n), array.ndim, [k]) for k, n in enumerate(array.shape)]
+    return tuple(replaced(others, axis, indices_in(context, indices)))
+
+
+@rule(np.take_along_axis)
+def take_along_axis(context: Context, arr: Any, indices: Any, axis: Any) -> Any:
+    key = key_along_axis(context, arr, indices, axis)
+    return arr[key]
+
+
+@rule(np.choose, np.ndarray.choose)
+def choose(context: Context, a: Any, choices: Any) -> Any:
+    only_if(is_sequence(choices) and 1 < len(choices) <= 8, "these choices")
+    only_if(all(isinstance(choice, Tensor) for choice in choices), "choices that are not arrays")
+    chosen = indices_in(context, with_axes(context, a))
+    expect(context, (chosen >= 0) & (chosen < len(choices)), Reason.BOUNDS)
+    dtype = np.result_type(*(choice.dtype for choice in choices))
+    result = choices[0].astype(dtype)
+    for number, choice in enumerate(choices[1:], 1):
+        result = np.where(chosen == number, choice, result)
+    return laid_out(result)
+
+
+def _pairs(given: Any, ndim: int) -> list[tuple[Any, ...]]:
+    """A number, a pair or a pair for each axis, as a pair for each axis."""
+    rows = as_tuple(given)
+    rows = rows if rows and all(map(is_sequence, rows)) else (rows,)
+    pairs = [tuple(row) * (2 if len(row) == 1 else 1) for row in rows]
+    pairs *= ndim if len(pairs) == 1 else 1
+    regular = len(pairs) == ndim and len({len(row) for row in rows}) == 1 and len(pairs[0]) == 2
+    only_if(regular and all(is_number(n) for pair in pairs for n in pair), "these widths or values")
+    return pairs
+
+
+# For each mode that copies a run of elements: how far from the edge the run starts, and whether it
+# comes from the near edge, reversed, or from the far one.
+_MIRRORS = {"reflect": (1, True), "symmetric": (0, True), "wrap": (0, False)}
+
+
+def _border(context: Context, inner: Tensor, axis: int, width: Any, mode: str, end: int) -> Any:
+    """What fills the border at one end of an axis."""
+    size = inner.shape[axis]
+    if mode == "edge":
+        expect(context, size > 0, Reason.SHAPE)
+        edge = cut(inner, axis, size - 1 if end else 0, 1)
+        return spread(edge, replaced(inner.shape, axis, width), range(inner.ndim))
+    gap, mirrored = _MIRRORS[mode]
+    expect(context, size > 0, Reason.SHAPE)
+    expect(context, width + gap <= size, Reason.SHAPE)
+    run = cut(inner, axis, size - gap - width if bool(end) == mirrored else gap, width)
+    return reversed_along(run, axis) if mirrored else run
+
+
+@rule(np.pad)
+def pad(
+    context: Context,
+    array: Any,
+    pad_width: Any,
+    mode: Any = "constant",
+    *,
+    constant_values: Any = 0,
+) -> Any:
+    source = with_axes(context, array)
+    is_zero = type(constant_values) is int and constant_values == 0
+    only_if(type(mode) is str, "a mode that is a function")
+    only_if(mode == "constant" or (is_zero and mode in ("edge", *_MIRRORS)), "this mode")
+    widths = [
+        [integer(context, specialised(context, width)) for width in pair]
+        for pair in _pairs(pad_width, source.ndim)
+    ]
+    for before, after in widths:
+        expect(context, (before >= 0) & (after >= 0))
+    fills = [
+        [_fill(context, x, source) for x in pair] for pair in _pairs(constant_values, source.ndim)
+    ]
+    layout, axes = source.value.array, tuple(range(source.ndim))
+    # NumPy keeps Fortran order only for a contiguous array, which a strided type cannot rule out.
+    only_if(layout.is_packed or layout.order != axes[::-1] or source.ndim == 1, "this layout")
+    fortran = layout.is_packed_as(axes[::-1]) and not layout.is_packed_as(axes)
+    sizes = [before + n + after for n, (before, after) in zip(source.shape, widths, strict=True)]
+    result = emit(context, "empty", *sizes, dtype=source.dtype, order=axes[:: -1 if fortran else 1])
+    # regions[k] is padded along the axes before k, so each border is filled from finished ones.
+    regions = [result]
+    for axis in reversed(axes):
+        regions.insert(0, cut(regions[0], axis, widths[axis][0], source.shape[axis]))
+    emit(context, "assign", regions[0], source)
+    for axis in axes:
+        for end, width in enumerate(widths[axis]):
+            if not (isinstance(width, int) and width == 0):
+                border = cut(regions[axis + 1], axis, sizes[axis] - width if end else 0, width)
+                fill = fills[axis][end]
+                if mode != "constant":
+                    fill = _border(context, regions[axis], axis, width, mode, end)
+                emit(context, "assign", border, fill)
+    return result
+
+
+def _fill(context: Context, value: Any, source: Tensor) -> Any:
+    is_exact = source.dtype.kind in "fc" or (type(value) in (int, bool) and 0 <= value < 128)
+    only_if(
+        is_exact or (type(value) is int and source.dtype.kind == "i"), "a value that may not fit"
+    )
+    return apply(context, source.dtype.type, value)

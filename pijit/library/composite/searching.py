@@ -1,0 +1,214 @@
+"""Finding elements, looking values up in tables, and counting them into bins."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pijit.errors import Reason
+from pijit.ir.types import FLOAT, INT
+from pijit.library.composite.shared import (
+    cast,
+    common_size,
+    copied,
+    cut,
+    expect,
+    flat,
+    indices_in,
+    integer,
+    is_real,
+    laid_out,
+    of_rank,
+    only_if,
+    promoted,
+    quietly,
+    with_axes,
+)
+from pijit.library.keys import true_positions
+from pijit.library.operands import as_array, emit, is_number, is_sequence, specialised
+from pijit.library.protocol import Context
+from pijit.library.registry import apply, rule
+from pijit.library.values import Tensor
+
+# NumPy's histogram adds up weights in blocks of this many, which fixes how the sums round.
+_HISTOGRAM_BLOCK = 65536
+# For one key, checking that a longer table is sorted would cost more than NumPy's call.
+_LONGEST_CHECKED_TABLE = 4096
+
+
+def _coordinates(context: Context, array: Tensor) -> list[Tensor]:
+    return [Tensor(context, v) for v in true_positions(context, cast(array, np.bool_).value)]
+
+
+@rule(np.flatnonzero)
+def flatnonzero(context: Context, a: Any) -> Any:
+    return _coordinates(context, flat(context, with_axes(context, a)))[0]
+
+
+@rule(np.argwhere)
+def argwhere(context: Context, a: Any) -> Any:
+    return apply(context, np.stack, _coordinates(context, with_axes(context, a))).T
+
+
+@rule(np.nonzero, np.ndarray.nonzero)
+def nonzero(context: Context, a: Any) -> Any:
+    coordinates = _coordinates(context, with_axes(context, a))
+    if len(coordinates) == 1:
+        return tuple(coordinates)
+    # NumPy gives the columns of one matrix.
+    table = apply(context, np.stack, coordinates, 1)
+    return tuple(table[:, k] for k in range(len(coordinates)))
+
+
+def _keys(context: Context, operand: Any) -> Any:
+    """An array, or a NumPy scalar where it would have no axes."""
+    if is_number(operand):
+        return apply(context, promoted(context, operand).type, operand)
+    array = as_array(context, operand)
+    return array if array.ndim else emit(context, "load", array)
+
+
+@rule(np.searchsorted, np.ndarray.searchsorted)
+def searchsorted(context: Context, a: Any, v: Any, side: Any = "left") -> Any:
+    table, keys = of_rank(context, a, 1), _keys(context, v)
+    only_if(type(side) is str and side in ("left", "right") and is_real(table, keys), "this search")
+    dtype = promoted(context, table, keys)
+    return emit(context, "searchsorted", cast(table, dtype), cast(keys, dtype), side=side)
+
+
+def _expect_sorted(context: Context, table: Tensor, keys: Any) -> None:
+    size = table.shape[0]
+    is_short = isinstance(size, int) and size <= _LONGEST_CHECKED_TABLE
+    only_if(is_short or isinstance(keys, Tensor), "one key in a long table")
+    expect(context, size > 1, Reason.SHAPE)
+    expect(context, cut(table, 0, 0, size - 1) <= cut(table, 0, 1, size - 1))
+
+
+@rule(np.digitize)
+def digitize(context: Context, x: Any, bins: Any, right: Any = False) -> Any:
+    table = of_rank(context, bins, 1)
+    only_if(type(right) is bool and is_real(table), "these bins")
+    _expect_sorted(context, table, x)
+    return searchsorted(context, table, x, "left" if right else "right")
+
+
+def _pick(context: Context, table: Tensor, position: Any) -> Any:
+    """The elements at positions that are known to be in range."""
+    return emit(context, "gather" if isinstance(position, Tensor) else "load", table, position)
+
+
+def _choose(context: Context, condition: Any, chosen: Any, other: Any) -> Any:
+    """`np.where` on operands of one shape and dtype, which leaves scalars as scalars."""
+    return emit(context, "where", condition, chosen, other)
+
+
+@rule(np.interp)
+def interp(context: Context, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    given = _keys(context, x), of_rank(context, xp, 1), of_rank(context, fp, 1)
+    only_if(is_real(*given), "complex numbers")
+    keys, knots, values = (cast(operand, FLOAT.dtype) for operand in given)
+    last = common_size(context, knots.shape[0], values.shape[0]) - 1
+    _expect_sorted(context, knots, keys)
+    only_if(all(end is None or is_number(end) for end in (left, right)), "these end values")
+    below = values[0] if left is None else apply(context, np.float64, left)
+    above = values[last] if right is None else apply(context, np.float64, right)
+    with quietly(context):
+        position = emit(context, "searchsorted", knots, keys, side="right") - 1
+        position = np.minimum(np.maximum(position, 0), last - 1)
+        x0, y0 = _pick(context, knots, position), _pick(context, values, position)
+        x1, y1 = _pick(context, knots, position + 1), _pick(context, values, position + 1)
+        slope = (y1 - y0) / (x1 - x0)
+        result = slope * (keys - x0) + y0
+        # Next to an infinite value NumPy tries from the other end, and then a level line.
+        result = _choose(context, np.isnan(result), slope * (keys - x1) + y1, result)
+        for condition, value in (
+            ((np.isnan(result) & (y0 == y1)) | (keys == x0), y0),
+            (keys == knots[last], values[last]),
+            (keys < knots[0], below),
+            (keys > knots[last], above),
+            (np.isnan(keys), keys),
+        ):
+            result = _choose(context, condition, value, result)
+    return laid_out(result)
+
+
+def _weights(context: Context, weights: Any, data: Tensor) -> Any:
+    """What each element adds to its bin."""
+    if weights is None:
+        return emit(context, "full", np.int64(1), *data.shape)
+    array = of_rank(context, weights, data.ndim)
+    only_if(is_real(array), "complex weights")
+    for sizes in zip(array.shape, data.shape, strict=True):
+        common_size(context, *sizes)
+    return cast(array, FLOAT.dtype)
+
+
+@rule(np.bincount)
+def bincount(context: Context, x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
+    bins = indices_in(context, of_rank(context, x, 1))
+    length = integer(context, specialised(context, minlength))
+    amounts = _weights(context, weights, bins)
+    expect(context, bins.shape[0] > 0)
+    # A given length is nearly always the whole length, and then the result's size is known.
+    is_given = not (isinstance(length, int) and length <= 0)
+    if is_given and not context.has_failed(Reason.BOUNDS):
+        expect(context, (bins >= 0) & (bins < length), Reason.BOUNDS)
+    else:
+        expect(context, (bins.min() >= 0) & (length >= 0))
+        length = apply(context, max, apply(context, int, bins.max()) + 1, length)
+    counts = emit(context, "full", amounts.dtype.type(0), length)
+    emit(context, "scatter", counts, amounts, bins, kind="add")
+    return counts
+
+
+def _equal_bins(context: Context, data: Tensor, bins: Any, ends: Any) -> tuple[Any, Any]:
+    """The edges of bins of one width, and the bin of each element that lies inside them."""
+    count = integer(context, specialised(context, bins))
+    expect(context, (count > 0) & (data.shape[0] > 0))
+    ends = (data.min(), data.max()) if ends is None else ends
+    only_if(is_sequence(ends) and len(ends) == 2 and all(map(is_number, ends)), "this range")
+    only_if(promoted(context, *ends) in (FLOAT.dtype, INT.dtype), "a range in single precision")
+    low, high = (apply(context, np.float64, end) for end in ends)
+    with quietly(context):
+        expect(context, (low < high) & np.isfinite(high - low))
+        edges = apply(context, np.linspace, low, high, count + 1)
+        expect(context, edges[:-1] < edges[1:])
+        scaled = (data - low) / (high - low) * count
+        guess = np.minimum(
+            np.where((data >= low) & (data <= high), scaled, 0).astype(int), count - 1
+        )
+        # Rounding can put an element one bin out.
+        guess = guess - (data < _pick(context, edges, guess)) * (guess > 0)
+        return edges, guess + ((data >= _pick(context, edges, guess + 1)) & (guess < count - 1))
+
+
+@rule(np.histogram)
+def histogram(
+    context: Context, a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None
+) -> Any:
+    array = with_axes(context, a)
+    exact = array.dtype == FLOAT.dtype or (array.dtype.kind in "iu" and array.dtype.itemsize < 8)
+    only_if(exact, f"a histogram of {array.dtype}")
+    only_if(weights is None or as_array(context, weights).dtype == FLOAT.dtype, "these weights")
+    amounts = flat(context, _weights(context, weights, array))
+    data = cast(flat(context, array), FLOAT.dtype)
+    if is_number(bins):
+        edges, found = _equal_bins(context, data, bins, range)
+    else:
+        only_if(weights is None and type(bins) is not str, "these bins")
+        edges = of_rank(context, bins, 1)
+        _expect_sorted(context, edges, data)
+        found = np.minimum(searchsorted(context, edges, data, "right") - 1, edges.shape[0] - 2)
+    # Whatever lies outside the edges is counted in a spare bin at the end.
+    count = edges.shape[0] - 1
+    found = np.where((data >= edges[0]) & (data <= edges[count]), found, count)
+    if weights is None:
+        counts = emit(context, "full", np.int64(0), count + 1)
+        emit(context, "scatter", counts, amounts, found, kind="add")
+        return copied(cut(counts, 0, 0, count)), edges
+    blocks = (data.shape[0] - 1) // _HISTOGRAM_BLOCK + 1
+    sums = emit(context, "full", np.float64(0), blocks, count + 1)
+    block = emit(context, "iota", data.shape[0]) // _HISTOGRAM_BLOCK
+    emit(context, "scatter", sums, amounts, block, found, kind="add")
+    return cut(sums, 1, 0, count).sum(0), edges

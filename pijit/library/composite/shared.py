@@ -1,0 +1,221 @@
+"""Views, layouts and checks that the composite rules share."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from pijit.errors import Reason
+from pijit.ir.graph import Value
+from pijit.ir.types import INT, DType, is_native
+from pijit.library.operands import (
+    PYTHON_NUMBERS,
+    as_array,
+    as_axis,
+    as_number,
+    check,
+    emit,
+    is_sequence,
+    product,
+    python_number,
+    same_size,
+    settled,
+    speculate,
+    value_of,
+)
+from pijit.library.protocol import Context, Unsupported
+from pijit.library.registry import apply
+from pijit.library.values import Flavour, Number, Tensor
+
+# Stands for an argument that was not given, where None would mean something else.
+ABSENT: Any = object()
+
+
+def only_if(condition: object, what: str) -> None:
+    """Decline a form of call that has no generated code."""
+    if not condition:
+        raise Unsupported(what)
+
+
+def expect(context: Context, condition: Any, reason: Reason = Reason.DOMAIN) -> None:
+    """Speculate that a condition holds everywhere. Where it does not, NumPy is called."""
+    if isinstance(condition, Tensor):
+        condition = condition.all()
+    if isinstance(condition, Number):
+        speculate(context, reason)
+        check(context, condition, reason)
+    else:
+        only_if(condition, reason.cause)
+
+
+def common_size(context: Context, *sizes: Any) -> Any:
+    """Speculate that sizes are equal, and give that size."""
+    only_if(len({size for size in sizes if isinstance(size, int)}) < 2, Reason.SHAPE.cause)
+    if not all(isinstance(size, int) for size in sizes):
+        speculate(context, Reason.SHAPE)
+    return python_number(context, same_size(context, *sizes))
+
+
+@contextlib.contextmanager
+def quietly(context: Context) -> Iterator[None]:
+    """The ops emitted inside report no floating-point errors."""
+    start = len(context.builder.block.ops)
+    yield
+    for op in context.builder.block.ops[start:]:
+        if op.attrs.get("errors") == "warn":
+            del op.attrs["errors"]
+
+
+def with_axes(context: Context, operand: Any) -> Tensor:
+    """An array of one dimension or more."""
+    array = as_array(context, operand)
+    only_if(array.ndim, "an array with no axes")
+    return array
+
+
+def of_rank(context: Context, operand: Any, ndim: int) -> Tensor:
+    array = as_array(context, operand)
+    only_if(array.ndim == ndim, f"an array of {array.ndim} dimensions")
+    return array
+
+
+def cast(operand: Any, dtype: Any) -> Any:
+    """An array or NumPy scalar in this dtype, copied only if it has another."""
+    if operand.dtype == dtype:
+        return operand
+    if isinstance(operand, Number):
+        return apply(operand.context, np.dtype(dtype).type, operand)
+    return operand.astype(dtype)
+
+
+def copied(array: Tensor, order: Sequence[int] | None = None) -> Any:
+    """A new array with the same contents, in C order unless another is given."""
+    axes = tuple(range(array.ndim) if order is None else order)
+    return emit(array.context, "cast", array, dtype=array.dtype, order=axes)
+
+
+def laid_out(array: Any, order: Sequence[int] | None = None) -> Any:
+    """An array that is contiguous in this order, or in C order. A scalar stays as it is."""
+    if not isinstance(array, Tensor):
+        return array
+    packed = array.value.array.is_packed_as(range(array.ndim) if order is None else order)
+    return array if packed else copied(array, order)
+
+
+def reshaped(array: Tensor, sizes: Sequence[Any]) -> Any:
+    """The elements in C order under sizes that are known to fit, as a view or as a copy."""
+    return emit(array.context, "reshape", laid_out(array), *sizes)
+
+
+def flat(context: Context, operand: Any) -> Any:
+    """The elements in C order along one axis, for reading."""
+    array = as_array(context, operand)
+    return array if array.ndim == 1 else reshaped(array, [array.size])
+
+
+def along(context: Context, operand: Any, axis: Any) -> tuple[Any, int]:
+    """An array and one of its axes, where None means that the array is flattened."""
+    if axis is None:
+        return flat(context, operand), 0
+    array = with_axes(context, operand)
+    return array, as_axis(context, axis, array.ndim)
+
+
+def cut(array: Tensor, axis: int, start: Any, length: Any, step: int = 1) -> Any:
+    """A slice that is known to be in range."""
+    return emit(array.context, "slice", array, start, length, step, axis=axis)
+
+
+def reversed_along(array: Tensor, axis: int) -> Any:
+    return array[(*[slice(None)] * axis, slice(None, None, -1))]
+
+
+def transposed(array: Tensor, axes: Sequence[int]) -> Any:
+    unchanged = list(axes) == sorted(axes)
+    return array if unchanged else emit(array.context, "transpose", array, axes=tuple(axes))
+
+
+def spread(array: Tensor, sizes: Sequence[Any], axes: Sequence[int]) -> Any:
+    """A view with these sizes, in which the array's axes stand at `axes` and the rest repeat."""
+    return emit(array.context, "broadcast", array, *sizes, axes=tuple(axes))
+
+
+def placed(array: Tensor, ndim: int, axes: Sequence[int]) -> Any:
+    """A view of `ndim` dimensions, with the array's axes at `axes` and sizes of 1 elsewhere."""
+    sizes = dict(zip(axes, array.shape, strict=True))
+    return spread(array, [sizes.get(axis, 1) for axis in range(ndim)], axes)
+
+
+def stretched(context: Context, array: Tensor, sizes: Sequence[Any]) -> Any:
+    """The array broadcast to these sizes."""
+    only_if(array.ndim <= len(sizes), "too many axes")
+    axes = range(len(sizes) - array.ndim, len(sizes))
+    for size, axis in zip(array.shape, axes, strict=True):
+        if not (isinstance(size, int) and size == 1):
+            common_size(context, size, sizes[axis])
+    return spread(array, sizes, axes)
+
+
+def at_least(array: Tensor, ndim: int) -> Any:
+    """The array with leading axes of size 1 added, until it has this many."""
+    return array if array.ndim >= ndim else placed(array, ndim, range(ndim - array.ndim, ndim))
+
+
+def count_of(context: Context, sizes: Sequence[Any]) -> Any:
+    """The product of some sizes of an array that exists."""
+    values: list[Value] = [value_of(context, size) for size in sizes]
+    return python_number(context, product(context, values))
+
+
+def replaced(items: Sequence[Any], position: int, item: Any) -> list[Any]:
+    return [*items[:position], item, *items[position + 1 :]]
+
+
+def as_tuple(operand: Any) -> tuple[Any, ...]:
+    return tuple(operand) if is_sequence(operand) else (operand,)
+
+
+def integer(context: Context, operand: Any) -> Any:
+    """An integer as a Python `int`, whose arithmetic cannot wrap."""
+    only_if(as_number(context, operand).dtype.kind in "iu", "a number that is not an integer")
+    return apply(context, int, operand)
+
+
+def indices_in(context: Context, operand: Any) -> Any:
+    """An array of integers as int64."""
+    array = as_array(context, operand)
+    only_if(array.dtype.kind in "iu" and np.can_cast(array.dtype, INT.dtype), "odd indices")
+    return cast(array, INT.dtype)
+
+
+def positions(context: Context, operand: Any, size: Any) -> Any:
+    """Indices into an axis of this size, checked and counted from its start."""
+    indices = indices_in(context, operand)
+    expect(context, (indices >= -size) & (indices < size), Reason.BOUNDS)
+    return np.where(indices < 0, indices + size, indices)
+
+
+def promoted(context: Context, *operands: Any) -> DType:
+    """The dtype that arrays and numbers have in common, Python's numbers being weak."""
+
+    def specimen(operand: Any) -> Any:
+        operand = settled(context, operand)
+        if isinstance(operand, Number) and operand.flavour is Flavour.PYTHON:
+            return operand.dtype.type(0).item()
+        return operand if type(operand) in PYTHON_NUMBERS else operand.dtype
+
+    dtype: DType = np.result_type(*map(specimen, operands))
+    only_if(is_native(dtype), f"dtype {dtype}")
+    return dtype
+
+
+def floating(array: Tensor) -> Any:
+    """The array itself if it is inexact, and else as float64."""
+    return array if array.dtype.kind in "fc" else cast(array, np.float64)
+
+
+def is_real(*operands: Any) -> bool:
+    return all(operand.dtype.kind != "c" for operand in operands)

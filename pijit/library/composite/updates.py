@@ -1,0 +1,100 @@
+"""Functions that write into one of their arguments."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pijit.ir.ops import OPS, Effect
+from pijit.library.composite.matrices import diagonal_view
+from pijit.library.composite.rearranging import key_along_axis
+from pijit.library.composite.shared import (
+    cast,
+    common_size,
+    only_if,
+    positions,
+    promoted,
+    stretched,
+)
+from pijit.library.operands import as_array, emit, is_number, require_writeable
+from pijit.library.protocol import Context
+from pijit.library.registry import apply, rule
+from pijit.library.values import Tensor
+
+_WRAPPING = (np.add, np.subtract, np.multiply)
+_COMBINING = (*_WRAPPING, np.maximum, np.minimum, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+
+
+def _target(operand: Any) -> Tensor:
+    only_if(isinstance(operand, Tensor) and operand.ndim, "a target that is not an array with axes")
+    require_writeable(operand)
+    target: Tensor = operand
+    return target
+
+
+@rule(np.ufunc.at)
+def at(context: Context, ufunc: np.ufunc, a: Any, indices: Any, b: Any, /) -> Any:
+    target, amounts = _target(a), as_array(context, b)
+    only_if(ufunc in _COMBINING and target.dtype.kind in "iuf", "this ufunc or dtype")
+    only_if(target.dtype.kind != "f" or "bitwise" not in ufunc.__name__, "bits of floats")
+    # NumPy combines in the promoted dtype, which is the same thing where integers only wrap.
+    common = promoted(context, target, amounts)
+    only_if(common == target.dtype or (common.kind in "iu" and ufunc in _WRAPPING), "a wider dtype")
+    keys = indices if type(indices) is tuple else (indices,)
+    only_if(0 < len(keys) <= target.ndim, "this many indices")
+    chosen = [positions(context, key, size) for key, size in zip(keys, target.shape, strict=False)]
+    sizes = list(max(chosen, key=lambda index: index.ndim).shape)
+    only_if(sizes, "indices with no axes")
+    chosen = [stretched(context, index, sizes) for index in chosen]
+    amounts = stretched(context, cast(amounts, target.dtype), [*sizes, *target.shape[len(keys) :]])
+    emit(context, "scatter", target, amounts, *chosen, kind=ufunc.__name__, errors="warn")
+
+
+@rule(np.copyto)
+def copyto(context: Context, dst: Any, src: Any, *, where: Any = True) -> Any:
+    target = _target(dst)
+    source = src if is_number(src) else as_array(context, src)
+    only_if(promoted(context, target, source) == target.dtype, "a cast that may lose")
+    if where is not True:
+        mask = stretched(context, as_array(context, where), list(target.shape))
+        only_if(mask.dtype == bool, "a mask that is not boolean")
+        if is_number(source):
+            source = apply(context, target.dtype.type, source)
+        source = np.where(mask, source, target)
+        only_if(source.ndim == target.ndim, "too many axes")
+    target[...] = source
+
+
+@rule(np.putmask)
+def putmask(context: Context, a: Any, /, mask: Any, values: Any) -> Any:
+    target, where = _target(a), as_array(context, mask)
+    only_if(is_number(values) and where.ndim == target.ndim, "values that repeat")
+    for sizes in zip(target.shape, where.shape, strict=True):
+        common_size(context, *sizes)
+    copyto(context, target, values, where=where)
+
+
+@rule(np.put_along_axis)
+def put_along_axis(context: Context, arr: Any, indices: Any, values: Any, axis: Any) -> Any:
+    key = key_along_axis(context, arr, indices, axis)
+    arr[key] = values
+
+
+@rule(np.fill_diagonal)
+def fill_diagonal(context: Context, a: Any, val: Any) -> Any:
+    target = _target(a)
+    only_if(target.ndim == 2, "more or fewer than two axes")
+    view = diagonal_view(context, target)
+    if not is_number(val):
+        # NumPy reads and writes element by element, so a view of the target would see new values.
+        is_new = isinstance(val, Tensor) and val.ndim == 1 and _is_computed(val)
+        only_if(is_new, "values that may overlap the target")
+        common_size(context, val.shape[0], view.shape[0])
+    only_if(promoted(context, target, val) == target.dtype, "a cast that may lose")
+    view[...] = val
+
+
+def _is_computed(vector: Tensor) -> bool:
+    op = vector.value.op
+    return op is not None and Effect.FRESH in OPS[op.name].effect

@@ -1,0 +1,107 @@
+"""Writes the page that says which form each NumPy and SciPy function gets.
+
+Run `python -m pijit.tools.function_table > docs/functions.md`, with SciPy installed.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pijit import library
+from pijit.library.catalogue import MODULES, look_up
+from pijit.library.registry import RULES
+
+GENERATED, UFUNC, LISTED, WRITING, OPAQUE = (
+    "generated",
+    "ufunc",
+    "listed",
+    "listed, writes",
+    "opaque",
+)
+
+_INTRODUCTION = """\
+# Functions
+
+This page says what pijit does with a call to each public function of NumPy, of `math` and `cmath`,
+and of the parts of SciPy that it knows. It is written by
+`python -m pijit.tools.function_table > docs/functions.md`, here for {versions}.
+
+| Form | What happens | Fuses | Allowed by `fullgraph=True` |
+|---|---|---|---|
+| generated | The usual forms of call become native code. Any other form is listed. | yes | yes |
+| ufunc | An elementwise op in a kernel: inlined code, or the ufunc's own inner loop. | yes | yes |
+| listed | Native code calls the real function and checks the type of its result. | no | yes |
+| listed, writes | The same, in order with every other write and random draw. | no | yes |
+| opaque | Treated as unknown Python: it has callbacks, I/O or global state. | no | no |
+
+- A generated function gives way to the listed call for an option that it does not know, for a dtype
+  that has no native form (`float16`, `longdouble`, strings and dates), and for data on which NumPy
+  would raise or warn in words of its own.
+- A listed call that is given `out=`, or an option such as `overwrite_input`, writes.
+- A call is opaque if an argument could run Python code: an object array, a subclass of `ndarray`,
+  a function, or an instance of one of your classes.
+- Functions are known by identity. One that has been replaced, as by `np.tanh = my_tanh`, is
+  compiled like any function of yours.
+- `np.mgrid`, `np.ogrid`, `np.r_` and `np.c_` are generated, as are the `reduce`, `accumulate`,
+  `outer` and `at` methods of the common ufuncs.
+"""
+
+_OTHER_OWNERS = {
+    "numpy.ndarray": np.ndarray,
+    "numpy.random": np.random,
+    "numpy.random.Generator": np.random.Generator,
+}
+
+
+def form_of(function: Any) -> str:
+    if isinstance(function, np.ufunc) and function.signature is None:
+        has_loop = any(set(loop[: function.nin]) <= set("?lifd") for loop in function.types)
+        return UFUNC if has_loop and function.nout == 1 else LISTED
+    if id(function) in RULES if isinstance(function, np.ufunc) else library.has_rule(function):
+        return GENERATED
+    known = look_up(function)
+    return OPAQUE if known is None else WRITING if known.writes else LISTED
+
+
+def public_functions(owner: Any) -> Iterator[tuple[str, Any]]:
+    """The functions of a module, or the methods of a class, by name."""
+    members = vars(owner)
+    for name in sorted(members.get("__all__", members)):
+        member = members.get(name)
+        is_function = callable(member) and not isinstance(member, type)
+        if is_function and not name.startswith("_") and name != "test":
+            yield name, member
+
+
+def forms() -> dict[str, dict[str, str]]:
+    """The form of each function, by the name of its module or class and then by its own."""
+    owners = {n: importlib.import_module(n) for n in MODULES if MODULES[n].only is None}
+    return {
+        title: {name: form_of(function) for name, function in public_functions(owner)}
+        for title, owner in sorted({**owners, **_OTHER_OWNERS}.items())
+    }
+
+
+def versions() -> str:
+    packages = {"NumPy": np, "SciPy": importlib.import_module("scipy")}
+    return " and ".join(f"{name} {module.__version__}" for name, module in packages.items())
+
+
+def page() -> str:
+    sections = [_INTRODUCTION.format(versions=versions())]
+    for title, functions in forms().items():
+        rows = [
+            f"| {form} | {' '.join(names)} |\n"
+            for form in (GENERATED, UFUNC, LISTED, WRITING, OPAQUE)
+            if (names := [f"`{name}`" for name, found in functions.items() if found == form])
+        ]
+        sections.append(f"## `{title}`\n\n| Form | Functions |\n|---|---|\n{''.join(rows)}")
+    return "\n".join(sections)
+
+
+if __name__ == "__main__":
+    print(page(), end="")
