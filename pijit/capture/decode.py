@@ -104,7 +104,7 @@ def _split(code: CodeType) -> tuple[list[tuple[Piece, dis.Instruction]], dict[in
 
 def _handlers(code: CodeType, index_at: dict[int, int]) -> dict[int, Handler]:
     """The handler of each offset that has one."""
-    handlers = {}
+    handlers: dict[int, Handler] = {}
     for entry in vars(dis.Bytecode(code))["exception_entries"]:
         handler = Handler(index_at[entry.target], entry.depth, entry.lasti)
         handlers |= dict.fromkeys(range(entry.start, entry.end, 2), handler)

@@ -83,5 +83,6 @@ def directed(name: str, backward: bool) -> str:
 PUSH_NULL = Real("PUSH_NULL")
 TO_BOOL = (Real("TO_BOOL"),) * has("TO_BOOL")
 SUBSCRIPT = Real("BINARY_SUBSCR") if has("BINARY_SUBSCR") else Real("BINARY_OP", 26)
-JUMPS = frozenset(dis.opname[number] for number in dis.hasjrel)
+# END_ASYNC_FOR has a target only so that monitoring tools can name its loop.
+JUMPS = frozenset(dis.opname[number] for number in dis.hasjrel) - {"END_ASYNC_FOR"}
 LOCAL_ACCESSES = frozenset(dis.opname[number] for number in (*dis.haslocal, *dis.hasfree))

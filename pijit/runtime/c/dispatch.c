@@ -50,15 +50,16 @@ static Py_NO_INLINE PyObject *leave(PyObject *on_exit, PyObject *exit, PyObject 
 static inline PyObject *run(PyObject *const *variant, PyObject *const *arguments, Py_ssize_t count,
                             PyObject *const *registers) {
     Guards *guards = (Guards *)variant[GUARDS];
+    Py_ssize_t input_count = guards->input_count;
     /* Owned, because code that the executable calls may rebind whatever they were loaded from. */
-    PyObject *inputs[guards->input_count + 1];
-    for (Py_ssize_t i = 0; i < guards->input_count; i++)
+    PyObject *inputs[input_count + 1];
+    for (Py_ssize_t i = 0; i < input_count; i++)
         inputs[i] = Py_NewRef(registers[guards->inputs[i]]);
     Call call;
     call.guards = (PyObject *)guards;
     call.arguments = arguments;
     PyObject *result = pijit_run(variant[EXECUTABLE], &call, inputs);
-    for (Py_ssize_t i = 0; i < guards->input_count; i++)
+    for (Py_ssize_t i = 0; i < input_count; i++)
         Py_DECREF(inputs[i]);
     if (UNLIKELY(result && Py_IS_TYPE(result, &pijit_ExitType)))
         return leave(variant[ON_EXIT], result, arguments, count);
@@ -75,8 +76,8 @@ static Py_NO_INLINE PyObject *report_noise(Dispatcher *self) {
 }
 
 /* Runs the newest variant that fits. With `dry` set it gives None in place of running it. */
-static inline PyObject *attempt(Dispatcher *self, PyObject *const *arguments, Py_ssize_t count,
-                                int dry) {
+static inline Py_ALWAYS_INLINE PyObject *attempt(Dispatcher *self, PyObject *const *arguments,
+                                                 Py_ssize_t count, int dry) {
     int is_quiet = pijit_fp_quiet(); /* first, since it may run Python code */
     PyObject *variants = Py_NewRef(self->variants), *result = &missed;
     for (Py_ssize_t i = 0; result == &missed && i < PyTuple_GET_SIZE(variants); i++) {

@@ -3,33 +3,31 @@
 
 #include <structmember.h>
 
-/* Loads come first. Each gives NULL, never an error, when its operand is not what it needs. */
-#define GUARD_KINDS(X)                                                                             \
+/* A load gives NULL, never an error, when its operand is not what it needs. */
+#define LOADS(X)                                                                                   \
     X(argument) X(constant) X(lookup) X(global) X(cell) X(item) X(attribute) X(class_attribute)    \
-    X(member) X(code) X(defaults) X(kwdefaults) X(self) X(is) X(has_class) X(missing) X(present)   \
-    X(equals) X(length) X(keys) X(fits_int64) X(not_int64) X(same) X(array) X(foreign_array)       \
-    X(size_rule) X(same_size)
+    X(member) X(code) X(defaults) X(kwdefaults) X(self)
+#define TESTS(X)                                                                                   \
+    X(is) X(has_class) X(missing) X(present) X(equals) X(length) X(keys) X(fits_int64)             \
+    X(not_int64) X(same) X(array) X(foreign_array) X(size_rule) X(same_size)
 
 #define AS_ENUM(name) GUARD_##name,
 #define AS_TEXT(name) #name,
-typedef enum { GUARD_KINDS(AS_ENUM) GUARD_KIND_COUNT } GuardKind;
-static const char *const kind_names[] = {GUARD_KINDS(AS_TEXT)};
+typedef enum { LOADS(AS_ENUM) TESTS(AS_ENUM) GUARD_END } GuardKind;
+static const char *const kind_names[] = {LOADS(AS_TEXT) TESTS(AS_TEXT)};
 
 typedef struct GuardStep {
     GuardKind kind;
     int target; /* negative for a test */
+    int tests_before;
     int operands[2];
     PyObject *objects[3];
     Py_ssize_t *numbers;
+    LookupCache caches[2];
 } GuardStep;
 
-static inline PyObject *lookup(PyObject *dict, PyObject *key) {
-    if (!dict || !PyDict_Check(dict))
-        return NULL;
-    PyObject *value = PyDict_GetItemWithError(dict, key);
-    if (!value)
-        PyErr_Clear();
-    return value;
+static inline PyObject *lookup(PyObject *dict, PyObject *key, LookupCache *cache) {
+    return dict && PyDict_Check(dict) ? pijit_lookup(dict, key, cache) : NULL;
 }
 
 /* Where an object keeps the slot of this name, if its class has one. */
@@ -50,14 +48,14 @@ static PyObject *load_member(PyObject *owner, PyObject *name) {
     return slot ? or_none(*slot) : NULL;
 }
 
-static PyObject *load_attribute(PyObject *owner, PyObject *name) {
+static inline PyObject *load_attribute(PyObject *owner, PyObject *name, LookupCache *cache) {
     if (PyModule_CheckExact(owner))
-        return lookup(PyModule_GetDict(owner), name);
+        return lookup(*(PyObject **)((char *)owner + PyModule_Type.tp_dictoffset), name, cache);
     PyObject **slot = find_member(owner, name);
     if (slot)
         return *slot;
     PyObject **dict = _PyObject_GetDictPtr(owner);
-    return dict ? lookup(*dict, name) : NULL;
+    return dict ? lookup(*dict, name, cache) : NULL;
 }
 
 static PyObject *load_item(PyObject *sequence, Py_ssize_t index) {
@@ -67,26 +65,27 @@ static PyObject *load_item(PyObject *sequence, Py_ssize_t index) {
     return position >= 0 && position < length ? PySequence_Fast_ITEMS(sequence)[position] : NULL;
 }
 
-static inline Py_ALWAYS_INLINE PyObject *load(const GuardStep *step, PyObject *const *arguments,
+static inline Py_ALWAYS_INLINE PyObject *load(GuardKind kind, GuardStep *step,
+                                              PyObject *const *arguments,
                                               PyObject *const *registers) {
     PyObject *const *objects = step->objects;
     PyObject *value;
-    switch (step->kind) {
+    switch (kind) {
     case GUARD_argument: return arguments[step->numbers[0]];
     case GUARD_constant: return objects[0];
     case GUARD_global:
-        value = lookup(objects[1], objects[0]);
-        return value ? value : lookup(objects[2], objects[0]);
+        value = lookup(objects[1], objects[0], &step->caches[0]);
+        return value ? value : lookup(objects[2], objects[0], &step->caches[1]);
     case GUARD_class_attribute: return _PyType_Lookup((PyTypeObject *)objects[1], objects[0]);
     default: break;
     }
     if (!(value = registers[step->operands[0]]))
         return NULL;
-    switch (step->kind) {
-    case GUARD_lookup: return lookup(value, objects[0]);
+    switch (kind) {
+    case GUARD_lookup: return lookup(value, objects[0], step->caches);
     case GUARD_cell: return PyCell_Check(value) ? PyCell_GET(value) : NULL;
     case GUARD_item: return load_item(value, step->numbers[0]);
-    case GUARD_attribute: return load_attribute(value, objects[0]);
+    case GUARD_attribute: return load_attribute(value, objects[0], step->caches);
     case GUARD_code: return PyFunction_Check(value) ? PyFunction_GET_CODE(value) : NULL;
     case GUARD_defaults:
         return PyFunction_Check(value) ? or_none(PyFunction_GET_DEFAULTS(value)) : NULL;
@@ -233,13 +232,14 @@ static inline npy_intp size_on(PyObject *value, Py_ssize_t axis) {
     return has_axis ? PyArray_DIM(array, (int)axis) : -1;
 }
 
-static inline Py_ALWAYS_INLINE int holds(const GuardStep *step, PyObject *const *registers) {
+static inline Py_ALWAYS_INLINE int holds(GuardKind kind, const GuardStep *step,
+                                         PyObject *const *registers) {
     PyObject *value = registers[step->operands[0]], *expected = step->objects[0], *other;
     const Py_ssize_t *numbers = step->numbers;
     npy_intp size;
     if (!value)
-        return step->kind == GUARD_missing;
-    switch (step->kind) {
+        return kind == GUARD_missing;
+    switch (kind) {
     case GUARD_is: return value == expected;
     case GUARD_has_class: return (PyObject *)Py_TYPE(value) == expected;
     case GUARD_present: return 1;
@@ -264,17 +264,24 @@ static inline Py_ALWAYS_INLINE int holds(const GuardStep *step, PyObject *const 
     }
 }
 
+/* Each kind gets a copy of `load` or `holds` cut down to that kind, ending in a jump of its own to
+   the next step. That halves the instructions of a loop round a switch. */
+#define AS_LABEL(name) &&run_##name,
+#define RUN_LOAD(name)                                                                             \
+    run_##name : registers[step->target] = load(GUARD_##name, step, arguments, registers);         \
+    goto *labels[(++step)->kind];
+#define RUN_TEST(name)                                                                             \
+    run_##name : if (UNLIKELY(!holds(GUARD_##name, step, registers))) return step->tests_before;   \
+    goto *labels[(++step)->kind];
+
 Py_ssize_t pijit_first_failure(const GuardProgram *program, PyObject *const *arguments,
                                PyObject **registers) {
-    const GuardStep *step = program->steps, *end = step + program->length;
-    for (Py_ssize_t passed = 0; step < end; step++) {
-        if (step->target >= 0)
-            registers[step->target] = load(step, arguments, registers);
-        else if (LIKELY(holds(step, registers)))
-            passed++;
-        else
-            return passed;
-    }
+    static const void *const labels[] = {LOADS(AS_LABEL) TESTS(AS_LABEL) &&passed};
+    GuardStep *step = program->steps;
+    goto *labels[step->kind];
+    LOADS(RUN_LOAD)
+    TESTS(RUN_TEST)
+passed:
     return -1;
 }
 
@@ -298,11 +305,13 @@ int pijit_recheck(Call *call) {
 static void observe(Guards *guards, PyObject *const *arguments, PyObject **seen) {
     PyObject *registers[guards->register_count + 1];
     for (Py_ssize_t i = 0; i < guards->all.length; i++) {
-        const GuardStep *step = &guards->all.steps[i];
-        if (step->target >= 0)
-            seen[i] = Py_XNewRef(registers[step->target] = load(step, arguments, registers));
-        else
-            seen[i] = PyBool_FromLong(holds(step, registers));
+        GuardStep *step = &guards->all.steps[i];
+        if (step->target < 0) {
+            seen[i] = PyBool_FromLong(holds(step->kind, step, registers));
+            continue;
+        }
+        registers[step->target] = load(step->kind, step, arguments, registers);
+        seen[i] = Py_XNewRef(registers[step->target]);
     }
 }
 
@@ -352,7 +361,7 @@ static int read_step(Guards *guards, GuardStep *step, PyObject *description) {
         !(step->numbers = read_numbers(numbers)))
         return -1;
     while (strcmp(name, kind_names[step->kind]))
-        if (++step->kind == GUARD_KIND_COUNT) {
+        if (++step->kind == GUARD_END) {
             PyErr_Format(PyExc_ValueError, "no guard is called %s", name);
             return -1;
         }
@@ -368,9 +377,13 @@ static int read_program(Guards *guards, GuardProgram *program, PyObject *steps) 
         return -1;
     }
     program->length = PyTuple_GET_SIZE(steps);
-    for (Py_ssize_t i = 0; i < program->length; i++)
-        if (read_step(guards, &program->steps[i], PyTuple_GET_ITEM(steps, i)) < 0)
+    program->steps[program->length].kind = GUARD_END;
+    for (Py_ssize_t i = 0; i < program->length; i++) {
+        GuardStep *step = &program->steps[i];
+        if (read_step(guards, step, PyTuple_GET_ITEM(steps, i)) < 0)
             return -1;
+        step[1].tests_before = step->tests_before + (step->target < 0);
+    }
     return 0;
 }
 

@@ -8,6 +8,7 @@ static PyObject *errstate_variable, *geterr, *warnings_dict, *filters_name;
 static PyObject *get_filters; /* set only where each context has filters of its own */
 
 static PyObject *known_errstate, *known_filters;
+static LookupCache filters_cache;
 static ErrorState known_state;
 static int known_filters_raise;
 
@@ -15,7 +16,7 @@ static int is_text(PyObject *value, const char *text) {
     return value && PyUnicode_Check(value) && !PyUnicode_CompareWithASCIIString(value, text);
 }
 
-static ErrorState read_errstate(void) {
+static Py_NO_INLINE ErrorState read_errstate(void) {
     static const char *const tracked[] = {"divide", "over", "invalid"};
     PyObject *modes = PyObject_CallNoArgs(geterr);
     if (!modes) {
@@ -50,7 +51,7 @@ static ErrorState error_state(void) {
 }
 
 /* Whether some RuntimeWarning may meet an "error" filter before one that catches them all. */
-static int may_raise(PyObject *filters) {
+static Py_NO_INLINE int may_raise(PyObject *filters) {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(filters); i++) {
         PyObject *filter = PyTuple_GET_ITEM(filters, i);
         if (!PyTuple_Check(filter) || PyTuple_GET_SIZE(filter) != 5)
@@ -75,13 +76,11 @@ static int filters_raise(PyObject *filters) {
         PyErr_Clear();
         return 1;
     }
-    Py_ssize_t count = PyList_GET_SIZE(filters), same = 0;
-    if (LIKELY(known_filters && count == PyTuple_GET_SIZE(known_filters))) {
-        while (same < count && PyList_GET_ITEM(filters, same) == pijit_items(known_filters)[same])
-            same++;
-        if (LIKELY(same == count))
-            return known_filters_raise;
-    }
+    Py_ssize_t count = PyList_GET_SIZE(filters);
+    if (LIKELY(known_filters && count && count == PyTuple_GET_SIZE(known_filters) &&
+               !memcmp(PySequence_Fast_ITEMS(filters), pijit_items(known_filters),
+                       count * sizeof(PyObject *))))
+        return known_filters_raise;
     PyObject *copy = PyList_AsTuple(filters);
     if (!copy) {
         PyErr_Clear();
@@ -99,7 +98,7 @@ int pijit_fp_quiet(void) {
         return state == ERRORS_IGNORED;
     PyObject *filters = get_filters
                             ? PyObject_CallNoArgs(get_filters)
-                            : Py_XNewRef(PyDict_GetItemWithError(warnings_dict, filters_name));
+                            : Py_XNewRef(pijit_lookup(warnings_dict, filters_name, &filters_cache));
     int raises = filters_raise(filters);
     Py_XDECREF(filters);
     return !raises;
@@ -118,7 +117,8 @@ int pijit_quiet_init(void) {
         !(warnings_dict = import_from("warnings", "__dict__")) ||
         !(filters_name = PyUnicode_InternFromString("filters")))
         return -1;
-    PyObject *by_context = PyObject_GetAttrString(PySys_GetObject("flags"), "context_aware_warnings");
+    PyObject *flags = PySys_GetObject("flags");
+    PyObject *by_context = PyObject_GetAttrString(flags, "context_aware_warnings");
     int is_by_context = by_context && PyObject_IsTrue(by_context) > 0;
     Py_XDECREF(by_context);
     PyErr_Clear();

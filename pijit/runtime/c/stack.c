@@ -24,7 +24,7 @@ typedef struct {
 
 static _Thread_local Stack current;
 
-static Py_NO_INLINE void measure(Stack *stack) {
+static void measure(Stack *stack) {
     void *low = NULL;
     size_t size = 2 * MARGIN;
 #if defined(__APPLE__)
@@ -40,10 +40,22 @@ static Py_NO_INLINE void measure(Stack *stack) {
     *stack = (Stack){(uintptr_t)low, Py_MIN(MARGIN, size / 2), STACK_ROOMY};
 }
 
+/* A copy of one thread's `current`, since reaching a thread-local from a library takes a call. The
+   GIL protects it, and no thread has the id 0. */
+static Stack recent;
+static uint64_t recent_thread;
+
+static Py_NO_INLINE void take_turn(PyThreadState *thread) {
+    if (!current.margin)
+        measure(&current);
+    recent = current;
+    recent_thread = thread->id;
+}
+
 StackState pijit_stack_state(PyThreadState *thread) {
-    Stack *stack = &current;
-    if (UNLIKELY(!stack->margin))
-        measure(stack);
+    const Stack *stack = &recent;
+    if (UNLIKELY(thread->id != recent_thread))
+        take_turn(thread);
     /* On a stack of someone else's making the difference is huge, or wraps to be so. */
     size_t room = (uintptr_t)__builtin_frame_address(0) - stack->low;
     return room < stack->margin || pijit_stack_budget_is_low(thread) ? STACK_FULL : stack->state;
@@ -96,10 +108,12 @@ PyObject *pijit_call_on_new_stack(PyObject *callable, PyObject *const *args, siz
     Stack outer = current;
     StackLimits limits = pijit_move_stack_limits(thread, segment, SEGMENT_SIZE);
     current = (Stack){(uintptr_t)segment, MARGIN, STACK_BORROWED};
+    take_turn(thread);
     starting = &job;
     switch_to(segment);
     starting = NULL;
     current = outer;
+    take_turn(thread);
     pijit_restore_stack_limits(thread, limits);
     if (spare)
         munmap(spare, SEGMENT_SIZE);
