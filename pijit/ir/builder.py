@@ -74,7 +74,9 @@ class Builder:
         self.block.ops.append(op)
         return op.results
 
-    def value(self, name: str, /, *operands: Value, exit: Exit | None = None, **attrs: Any) -> Value:
+    def value(
+        self, name: str, /, *operands: Value, exit: Exit | None = None, **attrs: Any
+    ) -> Value:
         """Append an op that has one result."""
         (result,) = self.emit(name, *operands, exit=exit, **attrs)
         return result

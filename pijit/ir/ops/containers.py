@@ -72,7 +72,9 @@ class _Ranked:
 
 
 def _as_heap(values: ListValue, action: Any, *items: Item) -> Any:
-    ranked = [_Ranked(read_record(values.type.item, item), item) for item in (*values.items, *items)]
+    ranked = [
+        _Ranked(read_record(values.type.item, item), item) for item in (*values.items, *items)
+    ]
     heap = ranked[: len(values.items)]
     result = action(heap, *ranked[len(heap) :])
     values.items[:] = [entry.item for entry in heap]
@@ -109,14 +111,18 @@ define(
     Row("list_length", gives(INT), lambda values: np.int64(len(values.items)), _READS),
     # Positions are in range. list_get(list, position) and list_set(list, position, *fields)
     Row("list_get", _item_types, lambda values, at: _fields(values.items[at]), _READS),
-    Row("list_set", gives(), lambda values, at, *item: values.items.__setitem__(at, item), _UPDATES),
+    Row(
+        "list_set", gives(), lambda values, at, *item: values.items.__setitem__(at, item), _UPDATES
+    ),
     Row("list_append", gives(), lambda values, *item: values.items.append(item), _UPDATES),
     Row("list_insert", gives(), lambda values, at, *item: values.items.insert(at, item), _UPDATES),
     Row("list_pop", _item_types, lambda values, at: _fields(values.items.pop(at)), _UPDATES),
     # These order items of real scalars as Python orders the numbers or tuples that they stand for,
     # with the moves of heapq and a stable sort. list_sort never meets a NaN, nor heap_pop no item.
     Row("list_sort", gives(), _sort, _UPDATES),
-    Row("heap_push", gives(), lambda values, *item: _as_heap(values, heapq.heappush, item), _UPDATES),
+    Row(
+        "heap_push", gives(), lambda values, *item: _as_heap(values, heapq.heappush, item), _UPDATES
+    ),
     Row("heap_pop", _item_types, lambda values: _as_heap(values, heapq.heappop), _UPDATES),
     Row("heapify", gives(), lambda values: _as_heap(values, heapq.heapify), _UPDATES),
     # list_stack(list, length, *item sizes) makes a C-order array of each item's first field, a scalar
@@ -126,7 +132,9 @@ define(
     Row("dict_new", lambda _, a: (a["type"],), lambda *, type: DictValue(type), Effect.FRESH),
     Row("dict_length", gives(INT), lambda table: np.int64(len(table.entries)), _READS),
     # dict_find(dict, *key) is the entry's number or -1; dict_entry(dict, number) is its key and value.
-    Row("dict_find", gives(INT), lambda table, *key: np.int64(table.positions.get(key, -1)), _READS),
+    Row(
+        "dict_find", gives(INT), lambda table, *key: np.int64(table.positions.get(key, -1)), _READS
+    ),
     Row("dict_entry", _entry_types, lambda table, at: _fields(sum(table.entries[at], ())), _READS),
     Row("dict_put", gives(), _put, _UPDATES),
     # Whether two lists, dicts or objects are one.

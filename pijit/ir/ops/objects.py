@@ -13,7 +13,13 @@ from pijit.ir.ops.containers import DictValue, ListValue, read_record
 from pijit.ir.ops.table import Effect, Failed, Row, define, gives, require
 from pijit.ir.types import BOOL, INT, OBJECT, Array, Scalar, Type, is_native
 
-_PYTHON_CLASSES = {"bool": bool, "int64": int, "uint64": int, "float64": float, "complex128": complex}
+_PYTHON_CLASSES = {
+    "bool": bool,
+    "int64": int,
+    "uint64": int,
+    "float64": float,
+    "complex128": complex,
+}
 
 
 def box(value: Any, *, python: bool = False, copy: bool = False) -> Any:

@@ -78,7 +78,9 @@ def _broadcast_layout(source: Array, shape: Shape, operands: Operands, attrs: At
     moving = [axes[a] for a in source.order if source.shape[a] != 1]
     ranked = iter(moving)
     order = [next(ranked) if axis in moving else axis for axis in range(len(shape))]
-    return _laid_out(source, shape, order, [axes[a] for a in source.packed_axes if axes[a] in moving])
+    return _laid_out(
+        source, shape, order, [axes[a] for a in source.packed_axes if axes[a] in moving]
+    )
 
 
 def _broadcast(array: NDArray, *sizes: Any, axes: Sequence[int]) -> NDArray:

@@ -1,0 +1,225 @@
+"""Between nodes and real objects: boxing what escapes, and unboxing what comes back."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pijit import library
+from pijit.capture.classes import is_known_by_identity, is_plain_tuple
+from pijit.capture.facts import UNKNOWN
+from pijit.capture.feedback import Expectation, Observer, including, loosened
+from pijit.capture.inputs import LONGEST_GUARDED
+from pijit.capture.kinds import LIST
+from pijit.capture.nodes import (
+    TUPLE,
+    ArrayNode,
+    Compound,
+    Constant,
+    NativeNode,
+    NumberNode,
+    ObjectNode,
+    Ref,
+    ValueNode,
+    constant_value,
+)
+from pijit.capture.snapshots import FROM_BOXED
+from pijit.capture.state import GENERATOR, Suspended
+from pijit.capture.tracer import Leave, Tracer
+from pijit.errors import Reason
+from pijit.ir.builder import constant, constant_object
+from pijit.ir.graph import Const, Value
+from pijit.ir.types import Array
+from pijit.library.values import Flavour, Pattern
+
+_MOST_FORKS_ON_RETURN = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Pending(ObjectNode):
+    """A result that is unboxed only once its instruction is over, and CPython can go on from there."""
+
+    pattern: Pattern | None = None
+    site: Any = None
+
+
+def call_helper(t: Tracer, function: Callable[..., Any], *arguments: Value) -> Value:
+    """Call a function that writes nothing, and can fail only as the user's own code would."""
+    exit = t.exit(Reason.RAISE)
+    return t.value("call_pure", constant_object(function), *arguments, exit=exit)
+
+
+def _either(number: Any, is_numpy: Any) -> Any:
+    return number if is_numpy else number.item()
+
+
+def box(t: Tracer, node: ValueNode, *, final: bool = False) -> Value:
+    """The real object. A native container can have one only on the `final` way out."""
+    if (value := constant_value(node)) is not UNKNOWN:
+        return isinstance(node, Compound) and node.origin or constant_object(value)
+    if isinstance(node, ObjectNode):
+        return node.value
+    if isinstance(node, NumberNode):
+        return _box_number(t, node, final)
+    if isinstance(node, Ref):
+        return _escape(t, node, final)
+    if isinstance(node, NativeNode) and not final:
+        raise t.plans.restart_as_real(node.site)
+    key = node.value if isinstance(node, ArrayNode | NativeNode) else node
+    if key not in t.state.boxes:
+        boxed = _make(t, node, final)
+        t.state.boxes = {**t.state.boxes, key: boxed}
+    return t.state.boxes[key]
+
+
+def _box_number(t: Tracer, node: NumberNode, final: bool) -> Value:
+    if node.tag is None:
+        return t.value("box", node.value, python=node.flavour is Flavour.PYTHON)
+    forks = sum(op.name == "box" for op in t.emitted())
+    if t.decided(node.tag) is not None or (final and forks < _MOST_FORKS_ON_RETURN):
+        return t.value("box", node.value, python=not t.decide(node.tag))
+    return call_helper(t, _either, t.value("box", node.value), t.value("box", node.tag))
+
+
+def _make(t: Tracer, node: ValueNode, final: bool) -> Value:
+    if isinstance(node, ArrayNode):
+        return t.value("box", node.value)
+    if isinstance(node, NativeNode):
+        return _convert(t, node, t.value("box", node.value))
+    assert isinstance(node, Compound)
+    if node.origin:
+        return node.origin
+    parts = [box(t, part, final=final) for part in node.parts]
+    if node.data is tuple:
+        return t.value("make_tuple", *parts)
+    return call_helper(t, functools.partial(node.kind.make, node.data), *parts)
+
+
+def _convert(t: Tracer, node: NativeNode, boxed: Value) -> Value:
+    return call_helper(t, FROM_BOXED[node.cls], boxed) if node.cls in FROM_BOXED else boxed
+
+
+def _escape(t: Tracer, ref: Ref, final: bool) -> Value:
+    contents = t.state.heap[ref]
+    if not isinstance(contents, Compound):
+        return box(t, contents, final=final)
+    kind, data = contents.kind, contents.data
+    if kind is GENERATOR and isinstance(data, Suspended) and data.index:
+        raise t.plans.restart_as_real(ref.site)
+
+    def become(value: Value) -> Value:
+        t.state.update(ref, ObjectNode(value, kind.cls(data)))
+        t.escaped.add(ref)
+        return value
+
+    if kind is LIST and not any(isinstance(part, Ref | Compound) for part in contents.parts):
+        return become(t.value("make_list", *(box(t, p, final=final) for p in contents.parts)))
+    if kind.fill:
+        made = become(call_helper(t, functools.partial(kind.make, data)))
+        if parts := [box(t, part, final=final) for part in contents.parts]:
+            call_helper(t, kind.fill, made, constant_object(data), *parts)
+        return made
+    parts = [box(t, part, final=final) for part in contents.parts]
+    if isinstance(now := t.state.heap[ref], ObjectNode):  # a closure reached itself by its cell
+        return now.value
+    return become(call_helper(t, functools.partial(kind.make, data), *parts))
+
+
+def box_copy(t: Tracer, node: ValueNode) -> Value:
+    """An equal object, for a call that only reads it. Lists stay as they are stored."""
+    contents = t.state.view(node)
+    if isinstance(contents, NativeNode):
+        return _convert(t, contents, t.value("box", contents.value, copy=True))
+    is_sequence = isinstance(contents, Compound) and t.state.class_of(node) in (list, tuple)
+    if isinstance(contents, Compound) and is_sequence and constant_value(node) is UNKNOWN:
+        parts = [box_copy(t, part) for part in contents.parts]
+        return t.value("make_list" if contents.kind is LIST else "make_tuple", *parts)
+    return box(t, node)
+
+
+def is_object(t: Tracer, value: Value, known: Any) -> Value:
+    if isinstance(value, Const):
+        return constant(value.value is known)
+    return t.value("same", value, constant_object(known))
+
+
+def expect(
+    t: Tracer,
+    value: Value,
+    examples: Sequence[Any] = (),
+    pattern: Pattern | None = None,
+    site: Any = None,
+) -> ValueNode:
+    """Unbox an object as what has been seen here before, or else as its examples or pattern say."""
+    site = site or t.next_site()
+    example = examples[0] if examples else UNKNOWN
+    patterns = t.feedback.patterns.get(site)
+    if patterns is None and len(examples) == 1 and is_known_by_identity(example):
+        exit = t.exit(
+            Reason.TYPE, site=Expectation(site, (library.pattern_of(example),)), learns=value
+        )
+        t.emit("check", is_object(t, value, example), exit=exit)
+        return Constant(example)
+    if patterns is None:
+        patterns = (pattern,) if pattern and pattern.cls else ()
+        for each in examples:
+            found = library.pattern_of(each)
+            is_exact = len(examples) == 1 and not t.feedback.sizes_change and found.cls is not list
+            patterns = including(patterns, found if is_exact else loosened(found))
+    expectation = Expectation(site, patterns)
+    if not patterns:
+        return _observe(t, value, expectation)
+    for candidate in patterns[:-1]:
+        if t.decide(t.value("has_class", value, constant_object(candidate.cls))):
+            return _Unboxer(t, expectation, value).unbox(value, candidate, example)
+    return _Unboxer(t, expectation, value).unbox(value, patterns[-1], example)
+
+
+def _observe(t: Tracer, value: Value, expectation: Expectation) -> ValueNode:
+    if t.whole:
+        raise Leave(Reason.LEARNED, site=expectation, learns=value)
+    if t.feedback.observes:
+        t.observes = True
+        goes_on = call_helper(t, Observer(t.feedback, expectation), value)
+        t.check(is_object(t, goes_on, True), Reason.LEARNED)
+    return ObjectNode(value)
+
+
+class _Unboxer:
+    """Every check of one object exits with that whole object, for the exit to learn from."""
+
+    def __init__(self, t: Tracer, expectation: Expectation, value: Value) -> None:
+        self.t = t
+        self.exit = functools.cache(lambda: t.exit(Reason.TYPE, site=expectation, learns=value))
+
+    def unbox(self, value: Value, pattern: Pattern, example: Any) -> ValueNode:
+        t, cls = self.t, pattern.cls
+        if cls is None:
+            return ObjectNode(value)
+        if pattern.type is not None:
+            is_python = not issubclass(cls, np.generic | np.ndarray)
+            plain = t.value("unbox", value, type=pattern.type, python=is_python, exit=self.exit())
+            if isinstance(pattern.type, Array):
+                return ArrayNode(plain)
+            return NumberNode(plain, Flavour.PYTHON if is_python else Flavour.NUMPY)
+        t.emit("check", t.value("has_class", value, constant_object(cls)), exit=self.exit())
+        if cls is type(None):
+            return Constant(None)
+        example = example if type(example) is cls else UNKNOWN
+        items = pattern.items
+        if items is None or len(items) > LONGEST_GUARDED or not is_plain_tuple(cls):
+            if example is not UNKNOWN:
+                t.inputs.examples[value] = example
+            return ObjectNode(value, cls)
+        length = t.value("object_length", value)
+        t.emit("check", t.value("equal", length, constant(len(items))), exit=self.exit())
+        examples = example if example is not UNKNOWN and len(example) == len(items) else None
+        parts = [
+            self.unbox(t.value("object_item", value, constant(n)), items[n], each)
+            for n, each in enumerate(examples or [UNKNOWN] * len(items))
+        ]
+        return Compound(TUPLE, tuple(parts), cls, value)

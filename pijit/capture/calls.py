@@ -1,0 +1,118 @@
+"""Gives a call the best form that it can have, from folded down to opaque."""
+
+from __future__ import annotations
+
+import inspect
+import types
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from pijit.capture.classes import is_mutable_class, is_plain_tuple
+from pijit.capture.facts import UNKNOWN
+from pijit.capture.foreign import Arguments, Keywords, call_python
+from pijit.capture.inlining import Invoke, Result, function_of, invoke
+from pijit.capture.kinds import INSTANCE, METHOD, PARTIAL
+from pijit.capture.nodes import Compound, Constant, Same, ValueNode
+from pijit.capture.operands import call_listed, call_rule
+from pijit.capture.plain import call_plain, fold_call
+from pijit.capture.reading import class_member
+from pijit.capture.tracer import Tracer
+from pijit.library.protocol import Unsupported
+from pijit.runtime import _native
+
+Handler = TypeVar("Handler", bound=Callable[..., Result])
+
+_INTRINSICS: dict[Same, list[tuple[Callable[..., Result], inspect.Signature]]] = {}
+
+
+def intrinsic(*functions: Any) -> Callable[[Handler], Handler]:
+    """Registers `handler(tracer, *args, **kwargs)`, which raises Unsupported to pass a call on."""
+
+    def register(handler: Handler) -> Handler:
+        for function in functions:
+            _INTRINSICS.setdefault(Same(function), []).append((handler, inspect.signature(handler)))
+        return handler
+
+    return register
+
+
+def call(t: Tracer, callee: ValueNode, args: Arguments, kwargs: Keywords | None = None) -> Result:
+    kwargs = kwargs or {}
+    contents = t.state.view(callee)
+    if isinstance(contents, Compound) and contents.kind is METHOD:
+        return call(t, contents.parts[0], [contents.parts[1], *args], kwargs)
+    if isinstance(contents, Compound) and contents.kind is PARTIAL:
+        assert isinstance(contents.data, tuple)
+        function, *values = contents.parts
+        split = len(values) - len(contents.data)
+        named = dict(zip(contents.data, values[split:], strict=True))
+        return call(t, function, [*values[:split], *args], {**named, **kwargs})
+    if isinstance(callee, Constant):
+        with t.attempt():
+            return _call_known(t, callee.value, args, kwargs)
+    with t.attempt():
+        return invoke(t, function_of(t, callee), args, kwargs)
+    if (cls := t.state.class_of(callee)) and is_mutable_class(cls):
+        with t.attempt():
+            return call_special(t, cls, "__call__", callee, *args, **kwargs)
+    return call_python(t, callee, args, kwargs)
+
+
+def apply(t: Tracer, function: Any, *args: ValueNode) -> Result:
+    return call(t, Constant(function), args)
+
+
+def apply_now(t: Tracer, function: Any, *args: ValueNode) -> ValueNode:
+    """For a result that the same instruction goes on to use, so that no frame can be inlined."""
+    result = apply(t, function, *args)
+    return call_python(t, Constant(function), args) if isinstance(result, Invoke) else result
+
+
+def call_special(
+    t: Tracer, cls: type, name: str, /, *args: ValueNode, **kwargs: ValueNode
+) -> Result:
+    """Inline a method that the class defines in Python."""
+    method = class_member(t, cls, name)
+    if type(method) is not types.FunctionType:
+        raise Unsupported
+    return invoke(t, function_of(t, Constant(method)), args, kwargs)
+
+
+def _call_known(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Result:
+    if issubclass(type(function), _native.Dispatcher) and function.inlinable:
+        return invoke(t, function_of(t, Constant(function.__wrapped__)), args, kwargs)
+    for handler, signature in _INTRINSICS.get(Same(function), ()):
+        try:
+            signature.bind(t, *args, **kwargs)
+        except TypeError:
+            continue
+        with t.attempt():
+            return handler(t, *args, **kwargs)
+    with t.attempt():
+        return fold_call(function, args, kwargs)
+    for form in (call_rule, call_plain, call_listed):
+        with t.attempt():
+            return form(t, function, args, kwargs)
+    if issubclass(type(function), type):
+        return _instantiate(t, function, args, kwargs)
+    raise Unsupported
+
+
+def _instantiate(t: Tracer, cls: type, args: Arguments, kwargs: Keywords) -> Result:
+    if not is_mutable_class(cls) or class_member(t, type(cls), "__call__") is not type.__call__:
+        raise Unsupported
+    new, init = (class_member(t, cls, name) for name in ("__new__", "__init__"))
+    if inspect.isabstract(cls) or class_member(t, cls, "__del__") is not UNKNOWN:
+        raise Unsupported
+    if is_plain_tuple(cls) and init is object.__init__ and type(new) is staticmethod:
+        return invoke(t, function_of(t, Constant(new.__func__)), [Constant(cls), *args], kwargs)
+    if new is not object.__new__ or not all(map(is_mutable_class, cls.__mro__[:-1])):
+        raise Unsupported
+    instance = t.state.allocate(t.context(), Compound(INSTANCE, (), (cls, ())))
+    if init is object.__init__ and not (args or kwargs):
+        return instance
+    running = call_special(t, cls, "__init__", instance, *args, **kwargs)
+    if not (isinstance(running, Invoke) and running.frame.returns_only_none()):
+        raise Unsupported
+    return replace(running, gives=instance, discards=True)

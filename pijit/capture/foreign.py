@@ -1,0 +1,79 @@
+"""Calls that native code makes through the C API: to the library's long tail, and opaque Python."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pijit.capture.boxing import Pending, box, box_copy
+from pijit.capture.callsite import call_site
+from pijit.capture.nodes import Constant, ValueNode
+from pijit.capture.state import ENTRIES, ITEMS, WORLD
+from pijit.capture.tracer import Leave, Tracer
+from pijit.errors import Reason
+from pijit.ir.builder import constant_object
+from pijit.library.values import Pattern
+
+Arguments = Sequence[ValueNode]
+Keywords = Mapping[str, ValueNode]
+
+
+class Trust(enum.Flag):
+    """What a call may do. One that does none of it can be made again by CPython."""
+
+    PURE = 0
+    WARNS = enum.auto()  # may name its caller's line
+    WRITES = enum.auto()  # may change the contents of its arguments
+    SETS_ERRSTATE = enum.auto()
+    RUNS_ANYTHING = enum.auto()
+    OPAQUE = WARNS | WRITES | RUNS_ANYTHING
+
+
+def describe(t: Tracer, callee: ValueNode) -> str:
+    name = (
+        getattr(t.inputs.example_of(callee), "__name__", None)
+        if isinstance(callee, Constant)
+        else None
+    )
+    cls = t.state.class_of(callee)
+    return f"a call to {name or (f'a {cls.__name__}' if cls else 'an unknown object')}"
+
+
+def call_python(
+    t: Tracer,
+    callee: ValueNode,
+    args: Arguments,
+    kwargs: Keywords | None = None,
+    trust: Trust = Trust.OPAQUE,
+    pattern: Pattern | None = None,
+) -> Pending:
+    is_opaque, detail = Trust.RUNS_ANYTHING in trust, describe(t, callee)
+    if is_opaque and (t.whole or not t.feedback.calls_opaque):
+        raise Leave(Reason.OPAQUE, detail)
+    kwargs = kwargs or {}
+    is_pure = not trust & (Trust.WRITES | Trust.SETS_ERRSTATE)
+    boxer = box_copy if is_pure else box
+    operands = [box(t, callee), *(boxer(t, node) for node in (*args, *kwargs.values()))]
+    if Trust.WARNS in trust:
+        frames = [frame for frame in t.state.frames if not frame.in_prelude]
+        chain = tuple((frame.code, frame.globals, frame.instruction.line) for frame in frames)
+        operands[:0] = [constant_object(call_site(chain))] if chain else []
+    attrs: dict[str, Any] = {"keywords": tuple(kwargs)} if kwargs else {}
+    if is_pure:
+        result = t.value("call_pure", *operands, exit=t.exit(Reason.RAISE, detail), **attrs)
+    else:
+        exit = t.throwing_exit(Reason.OPAQUE if is_opaque else Reason.RAISE, detail)
+        result = t.value("call", *operands, exit=exit, **attrs)
+        written = {t.state.class_of(node) for node in args}
+        t.mark_written(*([WORLD] * is_opaque), *([ITEMS] * (list in written)))
+        t.mark_written(*([ENTRIES] * (dict in written or set in written)))
+        t.state.needs_recheck |= bool(trust & (Trust.RUNS_ANYTHING | Trust.SETS_ERRSTATE))
+    return Pending(result, pattern=pattern, site=t.next_site())
+
+
+def call_function(
+    t: Tracer, function: Any, *args: ValueNode, trust: Trust = Trust.OPAQUE, cls: type | None = None
+) -> Pending:
+    """Call a known function, whose result is expected to be of the class `cls`."""
+    return call_python(t, Constant(function), args, None, trust, cls and Pattern(cls))

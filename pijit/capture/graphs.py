@@ -1,0 +1,145 @@
+"""Captures a call, or a frame that CPython hands back in mid-flight, as one graph and its guards."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import CodeType, FunctionType
+from typing import Any
+
+from pijit.capture.boxing import box
+from pijit.capture.decode import Decoded, DecodeError, decode
+from pijit.capture.feedback import Feedback
+from pijit.capture.flow import flow
+from pijit.capture.handover import adopt
+from pijit.capture.inputs import Inputs
+from pijit.capture.nodes import Constant
+from pijit.capture.plans import Plans, RestartCapture
+from pijit.capture.state import NULL, Frame, State
+from pijit.capture.tracer import Declined, Fact, Tracer
+from pijit.capture.walker import run_frame
+from pijit.errors import Location, Reason
+from pijit.ir.graph import Exit, Graph
+
+MOST_RESTARTS = 100
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where capture begins. The arguments are the locals `names`, then the stack's other slots.
+
+    A function's own cells are known by identity; those of a resumed frame are among its locals.
+    """
+
+    code: CodeType
+    globals: dict[str, Any]
+    index: int = 0
+    names: tuple[str, ...] | None = None
+    nulls: tuple[bool, ...] = ()
+    cells: tuple[Any, ...] = ()
+
+    @classmethod
+    def of(cls, function: FunctionType) -> Start:
+        return cls(function.__code__, function.__globals__, cells=function.__closure__ or ())
+
+    @property
+    def is_loop(self) -> bool:
+        return any(loop.header == self.index for loop in flow(decode(self.code)).body.loops())
+
+    @property
+    def where(self) -> Location:
+        return Location(self.code.co_filename, self.code.co_firstlineno, self.code.co_name)
+
+
+@dataclass(frozen=True)
+class Capture:
+    """`observes` is set when the graph meets objects of unknown type, and notes what they are."""
+
+    graph: Graph
+    inputs: Inputs
+    facts: list[Fact]
+    observes: bool
+
+    @property
+    def returns(self) -> bool:
+        return any(block.terminator.name == "return" for block in self.graph.blocks())
+
+    def exits(self, reason: Reason) -> list[Exit]:
+        return [op.exit for op in self.graph.ops() if op.exit and op.exit.reason is reason]
+
+    @property
+    def promise(self) -> float:
+        """What more may be saved once the types of the observed objects are known."""
+        return sum(fact.promise for fact in self.facts) if self.observes else 0
+
+    @property
+    def saving(self) -> float:
+        return sum(fact.saving for fact in self.facts)
+
+
+def _decoded(start: Start) -> Decoded:
+    try:
+        decoded = decode(start.code)
+    except DecodeError as error:
+        raise Declined(Reason.UNSUPPORTED, str(error), start.where) from None
+    if decoded.suspends:
+        raise Declined(Reason.UNSUPPORTED, "a generator or coroutine function", start.where)
+    if flow(decoded).irreducible:
+        raise Declined(Reason.UNSUPPORTED, "a loop with two ways in", start.where)
+    return decoded
+
+
+def _first_state(start: Start, arguments: Sequence[Any], inputs: Inputs) -> State:
+    decoded = _decoded(start)
+    frame = Frame(decoded, start.globals, {}, index=start.index)
+    state = State([frame], inputs.graph.entry)
+    names = decoded.parameters if start.names is None else start.names
+    slots = [f"stack[{depth}]" for depth, is_null in enumerate(start.nulls) if not is_null]
+    prefix = f"{start.code.co_name}@{start.index}:" if start.index else ""
+    sources = [
+        inputs.argument(number, prefix + name, arguments[number])
+        for number, name in enumerate((*names, *slots))
+    ]
+    for source in sources:
+        inputs.note(source)
+    frame.locals = dict(zip(names, map(inputs.wrap, sources), strict=False))
+    frame.locals |= dict(zip(decoded.free, map(Constant, start.cells), strict=False))
+    values = iter(sources[len(names) :])
+    frame.stack = [
+        NULL if is_null else adopt(inputs, state, next(values)) for is_null in start.nulls
+    ]
+    return state
+
+
+def _return(t: Tracer) -> None:
+    t.emit("return", box(t, t.frame.stack[-1], final=True))
+
+
+def capture(
+    start: Start,
+    arguments: Sequence[Any],
+    feedback: Feedback,
+    whole: bool = False,
+    configure: Callable[[Inputs], None] = lambda inputs: None,
+) -> Capture:
+    """Raises Declined if none of the frame can be compiled."""
+    plans, steps = Plans(), 0
+    for _ in range(MOST_RESTARTS):
+        graph = Graph(start.code.co_name, speculative=feedback.speculative)
+        configure(inputs := Inputs(graph, feedback))
+        t = Tracer(inputs, plans, _first_state(start, arguments, inputs), whole)
+        t.steps = steps
+        try:
+            for state, _finish in run_frame(t, t.state):
+                list(t.explore(state, functools.partial(_return, t)))
+        except RestartCapture:
+            steps = t.steps
+            inputs.release()
+            continue
+        except BaseException:
+            inputs.release()
+            raise
+        graph.replace(inputs.fixed)
+        return Capture(graph, inputs, t.facts, t.observes)
+    raise Declined(Reason.LIMIT, f"more than {MOST_RESTARTS} containers to plan", start.where)

@@ -1,0 +1,59 @@
+"""The table of what each instruction does to the abstract state."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pijit.capture.inlining import Invoke, Result
+from pijit.capture.instructions import Opcode
+from pijit.capture.nodes import ValueNode
+from pijit.capture.tracer import Tracer
+
+
+@dataclass(frozen=True)
+class Jump:
+    """Go to the instruction's target."""
+
+
+@dataclass(frozen=True)
+class Finish:
+    """The frame returns, or yields, the value on top of its stack."""
+
+    yields: bool = False
+
+
+Outcome = Jump | Finish | Invoke | None
+Handler = Callable[[Tracer, Any], Outcome]
+
+HANDLERS: dict[Opcode, Handler] = {}
+
+
+def handles(opcode: Opcode) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        HANDLERS[opcode] = handler
+        return handler
+
+    return register
+
+
+def pop(t: Tracer, count: int) -> list[ValueNode]:
+    """The top slots, the lowest first."""
+    stack = t.frame.stack
+    taken = stack[len(stack) - count :]
+    del stack[len(stack) - count :]
+    return taken
+
+
+def push(t: Tracer, result: Result) -> Invoke | None:
+    if isinstance(result, Invoke):
+        return result
+    t.frame.stack.append(result)
+    return None
+
+
+def drop(result: Result) -> Invoke | None:
+    if isinstance(result, Invoke):
+        return Invoke(result.frame, discards=True)
+    return None

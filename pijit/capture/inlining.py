@@ -1,0 +1,213 @@
+"""Decides which Python functions are inlined, and binds a call's arguments to a new frame."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sysconfig
+import types
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pijit.capture.decode import DecodeError, Decoded, decode
+from pijit.capture.flow import flow
+from pijit.capture.foreign import Arguments, Keywords
+from pijit.capture.inputs import Source
+from pijit.capture.instructions import Opcode
+from pijit.capture.kinds import DICT, FUNCTION, FunctionData
+from pijit.capture.nodes import (
+    TUPLE,
+    Compound,
+    Constant,
+    Ref,
+    ValueNode,
+    node_of,
+    parts_of,
+    tuple_node,
+)
+from pijit.capture.state import PRELUDE, Frame, suspend
+from pijit.capture.tracer import Declined, Tracer
+from pijit.errors import Reason
+from pijit.library.protocol import Unsupported, WillRaise
+
+DEEPEST_INLINING = 48
+
+_ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
+
+
+@dataclass(frozen=True)
+class Invoke:
+    """Asks the walker to run a frame. Its result is the instruction's, unless `gives` is set."""
+
+    frame: Frame
+    gives: ValueNode | None = None
+    discards: bool = False
+    repeats: bool = False
+
+
+Result = ValueNode | Invoke
+
+
+@dataclass(frozen=True)
+class Function:
+    """A Python function's parts. A default is read only when a call needs it, as each is guarded."""
+
+    code: types.CodeType
+    globals: dict[str, Any]
+    cells: Sequence[ValueNode]
+    defaults: Sequence[Callable[[], ValueNode]]
+    keyword_defaults: Mapping[str, Callable[[], ValueNode]]
+
+
+def _made_function(t: Tracer, function: Compound) -> Function:
+    assert isinstance(function.data, FunctionData)
+    parts = dict(zip(function.data.parts, function.parts, strict=True))
+    cells, defaults = (
+        parts_of(parts.get(n, tuple_node(())), TUPLE) for n in ("closure", "defaults")
+    )
+    named = t.state.view(parts.get("kwdefaults", Compound(DICT, (), ())))
+    if cells is None or defaults is None:
+        raise Unsupported
+    if not (isinstance(named, Compound) and isinstance(named.data, tuple)):
+        raise Unsupported
+
+    def given(node: ValueNode) -> Callable[[], ValueNode]:
+        return lambda: node
+
+    keyword_defaults = dict(zip(named.data, map(given, named.parts), strict=True))
+    code, table = function.data.code.target, function.data.globals.target
+    return Function(code, table, cells, [*map(given, defaults)], keyword_defaults)
+
+
+def _existing_function(t: Tracer, source: Source, by_identity: bool) -> Function:
+    real, inputs, guards, stable = source.example, t.inputs, t.inputs.guards, t.stable
+    guards.is_(inputs.field(source, "__code__").register, real.__code__, stable)
+    cells: list[ValueNode] = [Constant(cell) for cell in real.__closure__ or ()]
+    if not by_identity:
+        guards.is_(inputs.field(source, "__globals__").register, real.__globals__)
+        closure = inputs.field(source, "__closure__")
+        cells = [inputs.wrap(inputs.item(closure, index)) for index in range(len(cells))]
+
+    def default(index: int) -> ValueNode:
+        defaults = inputs.field(source, "__defaults__")
+        guards.length(defaults.register, len(defaults.example), stable)
+        return inputs.wrap(inputs.item(defaults, index), stable)
+
+    def keyword_default(name: str) -> ValueNode:
+        return inputs.wrap(inputs.lookup(inputs.field(source, "__kwdefaults__"), name), stable)
+
+    return Function(
+        real.__code__,
+        real.__globals__,
+        cells,
+        [functools.partial(default, index) for index in range(len(real.__defaults__ or ()))],
+        {name: functools.partial(keyword_default, name) for name in real.__kwdefaults__ or ()},
+    )
+
+
+def _own_function(function: Any) -> Function:
+    """A function of the prelude, which needs no guards."""
+    defaults = [functools.partial(node_of, value) for value in function.__defaults__ or ()]
+    named = {k: functools.partial(node_of, v) for k, v in (function.__kwdefaults__ or {}).items()}
+    return Function(function.__code__, function.__globals__, (), defaults, named)
+
+
+@functools.cache
+def _library_folders() -> tuple[str, ...]:
+    paths = sysconfig.get_paths()
+    return (*(paths[name] for name in ("stdlib", "purelib", "platlib")), "<frozen ")
+
+
+def _is_users(t: Tracer, function: Any) -> bool:
+    """Installed libraries are opaque, apart from the package of the decorated function itself."""
+    tables = function.__globals__, t.root.globals
+    theirs, ours = (str(table.get("__name__")).partition(".")[0] for table in tables)
+    file = function.__code__.co_filename
+    return theirs == ours or not (file.startswith(_library_folders()) or theirs == "pijit")
+
+
+def _reads_callers_locals(code: types.CodeType) -> bool:
+    return "f_locals" in code.co_names
+
+
+def function_of(t: Tracer, callee: ValueNode) -> Function:
+    """Raises Unsupported unless the callee is a Python function to inline."""
+    callee = t.state.view(callee)
+    if isinstance(callee, Compound) and callee.kind is FUNCTION:
+        return _made_function(t, callee)
+    source = t.inputs.source_of(callee) if t.state.class_of(callee) is types.FunctionType else None
+    if source and source.example.__module__ == PRELUDE:
+        return _own_function(source.example)
+    if source and _reads_callers_locals(source.example.__code__):
+        detail = f"{source.example.__name__} reads its caller's variables"
+        raise Declined(Reason.FRAME, detail, t.where())
+    if source is None or not _is_users(t, source.example):
+        raise Unsupported
+    return _existing_function(t, source, isinstance(callee, Constant))
+
+
+def bind(t: Tracer, function: Function, args: Arguments, kwargs: Keywords) -> dict[str, ValueNode]:
+    code = function.code
+    count, names = code.co_argcount, code.co_varnames
+    named = names[: count + code.co_kwonlyargcount]
+    starred = iter(names[len(named) :])
+    bound = dict(zip(names[:count], args, strict=False))
+    if code.co_flags & inspect.CO_VARARGS:
+        bound[next(starred)] = tuple_node(args[count:])
+    elif len(args) > count:
+        raise Unsupported
+    extra = {k: v for k, v in kwargs.items() if k not in named[code.co_posonlyargcount :]}
+    if code.co_flags & inspect.CO_VARKEYWORDS:
+        table = Compound(DICT, tuple(extra.values()), tuple(extra))
+        bound[next(starred)] = t.state.allocate(t.context(), table)
+    elif extra:
+        raise Unsupported
+    for name in (name for name in kwargs if name not in extra):
+        if name in bound:
+            raise WillRaise
+        bound[name] = kwargs[name]
+    defaults = dict(zip(reversed(names[:count]), reversed(function.defaults), strict=False))
+    defaults |= function.keyword_defaults
+    for name in (name for name in named if name not in bound):
+        if name not in defaults:
+            raise Unsupported
+        bound[name] = defaults[name]()
+    return bound | dict(zip(code.co_freevars, function.cells, strict=True))
+
+
+def _is_simple_generator(decoded: Decoded) -> bool:
+    """Whether `next` is all that can make a difference to it: it has no handlers, and takes no values."""
+    steps = decoded.instructions
+    for index, step in enumerate(steps):
+        if step.handled:
+            return False
+        if step.opcode is Opcode.YIELD:
+            following = next(s for s in steps[index + 1 :] if s.opcode is not Opcode.NOP)
+            if following.opcode is not Opcode.POP:
+                return False
+    return True
+
+
+def invoke(t: Tracer, function: Function, args: Arguments, kwargs: Keywords) -> Invoke | Ref:
+    """A frame to run, or the generator that the call makes."""
+    try:
+        decoded = decode(function.code)
+    except DecodeError:
+        raise Unsupported from None
+    if function.code.co_flags & _ASYNCHRONOUS or len(t.state.frames) >= DEEPEST_INLINING:
+        raise Unsupported
+    if flow(decoded).looks_at_frame or flow(decoded).irreducible:
+        raise Unsupported
+    frame = Frame(decoded, function.globals, bind(t, function, args, kwargs))
+    if function.code.co_flags & inspect.CO_GENERATOR:
+        if t.context() in t.plans.real or not _is_simple_generator(decoded):
+            raise Unsupported
+        return t.state.allocate(t.context(), suspend(frame))
+    if not frame.in_prelude and any(outer.code is function.code for outer in t.state.frames):
+        raise Unsupported
+    return Invoke(frame)
+
+
+def invoke_prelude(t: Tracer, function: Any, *args: ValueNode, **kwargs: ValueNode) -> Invoke | Ref:
+    return invoke(t, _own_function(function), args, kwargs)

@@ -1,0 +1,308 @@
+"""Reads and writes of attributes, following Python's descriptor protocol at capture."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import enum
+import types
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pijit import library
+from pijit.capture.boxing import box, expect, is_object
+from pijit.capture.calls import call, call_special, intrinsic
+from pijit.capture.classes import (
+    class_lookup,
+    has_dict,
+    is_immutable,
+    is_mutable_class,
+    stored_attribute,
+)
+from pijit.capture.facts import UNKNOWN
+from pijit.capture.inlining import Invoke, Result, function_of, invoke
+from pijit.capture.inputs import Source
+from pijit.capture.kinds import INSTANCE, METHOD, RANGE, SUPER
+from pijit.capture.nodes import (
+    NONE,
+    PYTHON_CLASSES,
+    SLICE,
+    ArrayNode,
+    Compound,
+    Constant,
+    NumberNode,
+    ValueNode,
+    constant_value,
+    node_of,
+    parts_of,
+)
+from pijit.capture.operands import from_operand, to_operand
+from pijit.capture.reading import as_constant, class_member, class_source, read
+from pijit.capture.sequences import item_at
+from pijit.capture.tracer import Declined, Leave, Tracer
+from pijit.errors import Reason
+from pijit.ir.builder import constant, constant_object
+from pijit.ir.graph import Value
+from pijit.library.protocol import Unsupported, WillRaise
+
+_TUPLE_FIELD = type(collections.namedtuple("Pair", "first").first)  # type: ignore[attr-defined]
+_METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
+_BOUNDS = ("start", "stop", "step")
+_RESHAPING_IN_PLACE = ("resize", "setflags", "flags", "__setstate__")
+# Libraries such as pandas and numexpr look up the names in a string in their caller's frame.
+_EVALUATORS = ("eval", "query", "evaluate")
+_EVALUATING_PACKAGES = ("pandas", "numexpr", "xarray")
+
+
+def exact_class(t: Tracer, node: ValueNode) -> type:
+    """Forks on the tag of a number that may be Python's or NumPy's."""
+    if isinstance(node, NumberNode) and node.tag:
+        dtype = node.value.dtype
+        cls: type = dtype.type if t.decide(node.tag) else PYTHON_CLASSES[dtype.kind]
+        return cls
+    if known := t.state.class_of(node):
+        return known
+    raise Unsupported
+
+
+def _name(t: Tracer, node: ValueNode) -> str:
+    name = constant_value(as_constant(t, node))
+    if type(name) is not str:
+        raise Unsupported
+    return name
+
+
+def bound(member: Any, owner: ValueNode | None, cls: type) -> ValueNode:
+    """What a class's function gives when it is read from the owner, or from the class itself."""
+    if type(member) is staticmethod:
+        return Constant(member.__func__)
+    if type(member) is classmethod:
+        return Compound(METHOD, (Constant(member.__func__), Constant(cls)))
+    is_dispatcher = hasattr(type(member), "inlinable")
+    if type(member) in _METHODS or is_dispatcher or library.is_listed(member):
+        if class_lookup(type(member), "__get__") is UNKNOWN or owner is None:
+            return Constant(member)
+        return Compound(METHOD, (Constant(member), owner))
+    raise Unsupported
+
+
+def _is_descriptor(member: Any, protocol: str = "__get__") -> bool:
+    return member is not UNKNOWN and class_lookup(type(member), protocol) is not UNKNOWN
+
+
+def _from_module(t: Tracer, module: types.ModuleType, name: str) -> ValueNode:
+    table = vars(module)
+    if name not in table and module is np:
+        with contextlib.suppress(AttributeError):
+            getattr(np, name)  # NumPy imports its subpackages on first use
+    if name not in table:
+        raise Unsupported
+    path = f"{table.get('__name__')}.{name}"
+    owner = Source(t.inputs.guards.constant(table), table, path)
+
+    def load() -> Value:
+        operands = constant_object(table), constant_object(name)
+        return t.value("object_lookup", *operands, exit=t.exit(Reason.MISSING))
+
+    return read(t, t.inputs.lookup(owner, name, path), (name,), load)
+
+
+def _class_data(t: Tracer, cls: type, name: str) -> ValueNode:
+    source = class_source(t, cls, name)
+    if not t.is_unwritten(name) or not is_mutable_class(cls):
+        if is_mutable_class(cls) or not is_immutable(source.example):
+            raise Unsupported
+        return node_of(source.example)
+    return t.inputs.wrap(source, t.stable)
+
+
+def _from_class(t: Tracer, cls: type, name: str) -> ValueNode:
+    if issubclass(cls, enum.Enum) and name in cls._member_map_:
+        return Constant(cls._member_map_[name])
+    if class_lookup(type(cls), "__getattribute__") is not type.__getattribute__:
+        raise Unsupported
+    member = class_lookup(cls, name)
+    if member is UNKNOWN or _is_descriptor(class_lookup(type(cls), name), "__set__"):
+        raise Unsupported
+    if type(member) is types.BuiltinFunctionType:
+        return Constant(class_member(t, cls, name))
+    if _is_descriptor(member):
+        return bound(class_member(t, cls, name), None, cls)
+    return _class_data(t, cls, name)
+
+
+def _from_constant(t: Tracer, value: Any, name: str) -> ValueNode:
+    if type(value) is types.ModuleType:
+        return _from_module(t, value, name)
+    if issubclass(type(value), type):
+        return _from_class(t, value, name)
+    if issubclass(type(value), enum.Enum) and name in ("name", "value"):
+        found = stored_attribute(value, f"_{name}_")
+    elif type(value) is np.ufunc and name in ("reduce", "accumulate", "outer", "at", "reduceat"):
+        return Constant(getattr(value, name))
+    else:
+        found = getattr(value, name, UNKNOWN) if is_immutable(value) else UNKNOWN
+    if not is_immutable(found):
+        raise Unsupported
+    return node_of(found)
+
+
+def _from_super(t: Tracer, start: Any, owner: ValueNode, name: str) -> ValueNode:
+    cls = exact_class(t, owner)
+    if not issubclass(type(start), type) or start not in cls.__mro__:
+        raise Unsupported
+    member = class_lookup(cls, name, after=start)
+    for base in cls.__mro__[cls.__mro__.index(start) + 1 :]:
+        class_member(t, base, name)
+    return bound(member, owner, cls)
+
+
+def _stored(t: Tracer, owner: ValueNode, name: str, member: Any) -> ValueNode | None:
+    """What the instance itself holds under the name, or None if it is known to hold nothing."""
+    contents = t.state.view(owner)
+    if isinstance(contents, Compound):
+        names = contents.data[1] if contents.kind is INSTANCE else ()  # type: ignore[index]
+        return contents.parts[names.index(name)] if name in names else None
+    example, source = t.inputs.example_of(contents), None
+    held = UNKNOWN if example is UNKNOWN else stored_attribute(example, name)
+    if place := t.inputs.source_of(contents):
+        register = t.inputs.guards.attribute(place.register, name)
+        source = Source(register, held, f"{place.path}.{name}")
+        if held is UNKNOWN and t.is_unwritten(name):
+            t.inputs.guards.missing(register, t.stable)
+            return None
+    if t.has_failed(Reason.MISSING):
+        raise Unsupported
+
+    def load() -> Value:
+        operands = box(t, contents), constant_object(name)
+        return t.value("object_attribute", *operands, exit=t.exit(Reason.MISSING))
+
+    if held is UNKNOWN and _is_descriptor(member) and not _is_descriptor(member, "__set__"):
+        t.check(is_object(t, load(), member), Reason.MISSING)
+        return None
+    if held is UNKNOWN and member is not UNKNOWN and not _is_descriptor(member):
+        return expect(t, load(), (member,))
+    return read(t, source, (name,), load, held)
+
+
+def _from_instance(t: Tracer, owner: ValueNode, name: str) -> Result | None:
+    """None if the attribute is known to be missing."""
+    cls = exact_class(t, owner)
+    getter = class_member(t, cls, "__getattribute__")
+    is_generic = type(getter) is types.WrapperDescriptorType
+    if not is_generic or issubclass(cls, type | super | types.ModuleType | types.MethodType):
+        raise Unsupported
+    if is_mutable_class(cls) and getter.__objclass__ not in (object, tuple, list, dict):
+        raise Unsupported
+    member = class_lookup(cls, name)
+    if member is UNKNOWN or _is_descriptor(member):
+        class_member(t, cls, name)
+    elif is_mutable_class(cls):
+        t.inputs.guards.has_class(class_source(t, cls, name).register, type(member), t.stable)
+    if type(member) is property:
+        return invoke(t, function_of(t, Constant(member.fget)), [owner], {})
+    if type(member) is _TUPLE_FIELD:
+        return item_at(t, owner, constant(member.__reduce__()[1][0]))
+    is_slot = type(member) is types.MemberDescriptorType and is_mutable_class(member.__objclass__)
+    if not is_slot and _is_descriptor(member, "__set__"):
+        raise Unsupported
+    if not (is_mutable_class(cls) or cls is types.SimpleNamespace) and member is UNKNOWN:
+        raise Unsupported
+    if (is_slot or has_dict(cls)) and (held := _stored(t, owner, name, member)) is not None:
+        return held
+    if is_slot or member is UNKNOWN:
+        if class_member(t, cls, "__getattr__") is UNKNOWN:
+            return None
+        return call_special(t, cls, "__getattr__", owner, Constant(name))
+    return bound(member, owner, cls) if _is_descriptor(member) else _class_data(t, cls, name)
+
+
+def _refuse_frame_readers(t: Tracer, owner: ValueNode, name: str) -> None:
+    if name == "__dict__" or (name in _RESHAPING_IN_PLACE and isinstance(owner, ArrayNode)):
+        raise Leave(Reason.UNSUPPORTED, f"the attribute {name}")
+    if name in _EVALUATORS:
+        cls, example = t.state.class_of(owner), t.inputs.example_of(owner)
+        home = example.__name__ if cls is types.ModuleType else getattr(cls, "__module__", None)
+        if home is None or home.partition(".")[0] in _EVALUATING_PACKAGES:
+            raise Declined(Reason.FRAME, f"{name} may read its caller's variables", t.where())
+
+
+def _find(t: Tracer, owner: ValueNode, name: str) -> Result | None:
+    _refuse_frame_readers(t, owner, name)
+    if isinstance(owner, ArrayNode | NumberNode):
+        with t.attempt():
+            return from_operand(t, library.attribute(t, to_operand(t, owner), name))
+    if isinstance(owner, Constant):
+        with t.attempt():
+            return _from_constant(t, owner.value, name)
+    if (bounds := parts_of(owner, SLICE, RANGE)) and name in _BOUNDS:
+        return bounds[_BOUNDS.index(name)]
+    if pair := parts_of(owner, SUPER):
+        return _from_super(t, constant_value(pair[0]), pair[1], name)
+    if name == "__class__" and class_lookup(exact_class(t, owner), name) is vars(object)[name]:
+        return Constant(exact_class(t, owner))
+    return _from_instance(t, owner, name)
+
+
+@intrinsic(getattr)
+def load(
+    t: Tracer, owner: ValueNode, name: ValueNode, default: ValueNode | None = None, /
+) -> Result:
+    found = _find(t, owner, _name(t, name))
+    if isinstance(found, Invoke) and default is not None:
+        raise Unsupported
+    if (result := found or default) is None:
+        raise WillRaise
+    return result
+
+
+@intrinsic(hasattr)
+def _has(t: Tracer, owner: ValueNode, name: ValueNode, /) -> Result:
+    if isinstance(found := _find(t, owner, _name(t, name)), Invoke):
+        raise Unsupported
+    return Constant(found is not None)
+
+
+@intrinsic(object.__setattr__)
+def _store_plainly(t: Tracer, owner: ValueNode, key: ValueNode, value: ValueNode, /) -> Result:
+    cls, name = exact_class(t, owner), _name(t, key)
+    member = class_lookup(cls, name)
+    if member is UNKNOWN or _is_descriptor(member):
+        class_member(t, cls, name)
+    elif is_mutable_class(cls):
+        t.inputs.guards.has_class(class_source(t, cls, name).register, type(member), t.stable)
+    if type(member) is property and member.fset:
+        running = invoke(t, function_of(t, Constant(member.fset)), [owner, value], {})
+        if isinstance(running, Invoke):
+            return replace(running, gives=NONE, discards=True)
+    is_slot = type(member) is types.MemberDescriptorType and is_mutable_class(member.__objclass__)
+    if not is_slot and (_is_descriptor(member, "__set__") or not has_dict(cls)):
+        raise Unsupported
+    builtin_bases = {base for base in cls.__mro__ if not is_mutable_class(base)}
+    if not builtin_bases <= {object, types.SimpleNamespace}:
+        raise Unsupported
+    contents = t.state.view(owner)
+    if isinstance(contents, Compound) and contents.kind is INSTANCE:
+        names = contents.data[1]  # type: ignore[index]
+        held = dict(zip(names, contents.parts, strict=True)) | {name: value}
+        t.state.update(owner, Compound(INSTANCE, tuple(held.values()), (cls, tuple(held))))
+    else:
+        t.emit("object_set_attribute", box(t, owner), constant_object(name), box(t, value))
+        t.mark_written(name)
+    return NONE
+
+
+@intrinsic(setattr)
+def store(t: Tracer, owner: ValueNode, name: ValueNode, value: ValueNode, /) -> Result:
+    if isinstance(owner, ArrayNode) and _name(t, name) not in ("real", "imag", "flat"):
+        raise Leave(Reason.UNSUPPORTED, f"setting an array's {_name(t, name)}")
+    setter = class_member(t, cls := exact_class(t, owner), "__setattr__")
+    if setter is object.__setattr__ or cls is types.SimpleNamespace:
+        return _store_plainly(t, owner, name, value)
+    if type(setter) is not types.FunctionType:
+        raise Unsupported
+    running = call(t, Constant(setter), [owner, name, value])
+    return replace(running, gives=NONE, discards=True) if isinstance(running, Invoke) else NONE

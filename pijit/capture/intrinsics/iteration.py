@@ -1,0 +1,198 @@
+"""The builtins that make iterators, and those that consume them."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from typing import Any
+
+from pijit.capture import prelude
+from pijit.capture.calls import call_special, intrinsic
+from pijit.capture.facts import UNKNOWN
+from pijit.capture.foreign import call_python
+from pijit.capture.inlining import Result, invoke_prelude
+from pijit.capture.iterators import (
+    advance,
+    is_generator,
+    is_iterable,
+    is_iterator,
+    iterate,
+    new,
+)
+from pijit.capture.kinds import BACKWARD, ENUMERATE, RANGE, ZIP
+from pijit.capture.nodes import (
+    NONE,
+    Compound,
+    Constant,
+    ValueNode,
+    as_number,
+    constant_value,
+    number_node,
+    tuple_node,
+)
+from pijit.capture.sequences import is_sequence, length
+from pijit.capture.tracer import Tracer
+from pijit.errors import Reason
+from pijit.ir.builder import constant
+from pijit.library.protocol import Unsupported, WillRaise
+
+_NOTHING, _ZERO, _ONE, _FALSE = Constant(prelude.NOTHING), Constant(0), Constant(1), Constant(False)
+
+
+def iterable(t: Tracer, node: ValueNode) -> ValueNode:
+    if not is_iterable(t, node):
+        raise Unsupported
+    return node
+
+
+def _tracked_iterator(t: Tracer, node: ValueNode) -> ValueNode:
+    iterator = iterate(t, node)
+    if not (is_iterator(t, iterator) or is_generator(t, iterator)):
+        raise Unsupported
+    return iterator
+
+
+@intrinsic(prelude.in_cpython)
+def _in_cpython(t: Tracer, function: ValueNode, *args: ValueNode) -> Result:
+    return call_python(t, function, args)
+
+
+@intrinsic(range)
+def _range(t: Tracer, first: ValueNode, second: Any = None, step: ValueNode = _ONE, /) -> Result:
+    nodes = (_ZERO, first, step) if second is None else (first, second, step)
+    bounds = [t.integer(node) for node in nodes]
+    t.check(t.value("not_equal", bounds[2], constant(0)), Reason.RAISE)
+    return Compound(RANGE, tuple(map(number_node, bounds)))
+
+
+@intrinsic(iter)
+def _iter(t: Tracer, node: ValueNode, /) -> Result:
+    if is_iterable(t, node):
+        return iterate(t, node)
+    if (cls := t.state.class_of(node)) is None:
+        raise Unsupported
+    result = call_special(t, cls, "__iter__", node)
+    if not (isinstance(result, ValueNode) and is_generator(t, result)):
+        raise Unsupported
+    return result
+
+
+@intrinsic(next)
+def _next(t: Tracer, iterator: ValueNode, default: ValueNode = _NOTHING, /) -> Result:
+    if is_generator(t, iterator):
+        return invoke_prelude(t, prelude.next_, iterator, default)
+    if not is_iterator(t, iterator):
+        raise Unsupported
+    if (item := advance(t, iterator)) is None and default is _NOTHING:
+        raise WillRaise
+    return item or default
+
+
+@intrinsic(reversed)
+def _reversed(t: Tracer, sequence: ValueNode, /) -> Result:
+    if not is_sequence(t, sequence) or t.state.class_of(sequence).__name__ == "deque":  # type: ignore[union-attr]
+        raise Unsupported
+    last = t.offset(length(t, sequence), -1)
+    if isinstance(sequence, Compound) and sequence.kind is RANGE:
+        start, _, step = map(t.integer, sequence.parts)
+        exact = {"errors": "exit", "exit": t.exit(Reason.OVERFLOW)}
+        first = t.value("add", start, t.value("multiply", last, step, **exact), **exact)
+        stop, back = t.value("subtract", start, step, **exact), t.value("negative", step, **exact)
+        return iterate(t, Compound(RANGE, tuple(map(number_node, (first, stop, back)))))
+    return new(t, Compound(BACKWARD, (sequence, number_node(last))))
+
+
+@intrinsic(enumerate)
+def _enumerate(t: Tracer, iterable: ValueNode, start: ValueNode = _ZERO) -> Result:
+    count = t.integer(start)
+    t.check(t.value("less", count, constant(2**62)), Reason.OVERFLOW)
+    inner = _tracked_iterator(t, iterable)
+    if is_generator(t, inner):
+        return invoke_prelude(t, prelude.enumerate_, inner, number_node(count))
+    return new(t, Compound(ENUMERATE, (inner, number_node(count))))
+
+
+@intrinsic(zip)
+def _zip(t: Tracer, *iterables: ValueNode, strict: ValueNode = _FALSE) -> Result:
+    is_strict = constant_value(strict)
+    inner = tuple(_tracked_iterator(t, node) for node in iterables)
+    if type(is_strict) is bool and inner and all(is_iterator(t, node) for node in inner):
+        return new(t, Compound(ZIP, inner, is_strict))
+    if is_strict is not False or len(inner) != 2:
+        raise Unsupported
+    return invoke_prelude(t, prelude.zip_, *inner)
+
+
+@intrinsic(map)
+def _map(t: Tracer, function: ValueNode, first: ValueNode, /, *others: ValueNode) -> Result:
+    if not others:
+        return invoke_prelude(t, prelude.map_, function, _tracked_iterator(t, first))
+    zipped = _zip(t, first, *others)
+    assert isinstance(zipped, ValueNode)
+    return invoke_prelude(t, prelude.starmap, function, zipped)
+
+
+@intrinsic(filter)
+def _filter(t: Tracer, function: ValueNode, items: ValueNode, /) -> Result:
+    return invoke_prelude(t, prelude.filter_, function, _tracked_iterator(t, items))
+
+
+@intrinsic(itertools.product)
+def _product(t: Tracer, *sequences: ValueNode, repeat: ValueNode = _ONE) -> Result:
+    """Only of what cannot change, since the real one copies its arguments first."""
+    count = constant_value(repeat)
+    factors = sequences * count if type(count) is int and count < 4 else ()
+    body = {2: prelude.product_of_two, 3: prelude.product_of_three}.get(len(factors))
+    if body is None or any(t.state.class_of(node) not in (range, tuple, str) for node in factors):
+        raise Unsupported
+    return invoke_prelude(t, body, *factors)
+
+
+@intrinsic(sum)
+def _sum(t: Tracer, items: ValueNode, /, start: ValueNode = _ZERO) -> Result:
+    if t.state.class_of(start) in (None, str, bytes, bytearray) and not as_number(start):
+        raise Unsupported
+    body = prelude.compensated_sum if prelude.SUM_COMPENSATES else prelude.sum_
+    return invoke_prelude(t, body, iterate(t, iterable(t, items)), start)
+
+
+@intrinsic(math.prod)
+def _prod(t: Tracer, items: ValueNode, /, *, start: ValueNode = _ONE) -> Result:
+    return invoke_prelude(t, prelude.product, iterable(t, items), start)
+
+
+@intrinsic(functools.reduce)
+def _reduce(t: Tracer, function: ValueNode, items: ValueNode, initial: Any = None, /) -> Result:
+    iterator = iterate(t, iterable(t, items))
+    if initial is None and not is_iterator(t, iterator):
+        raise Unsupported
+    if (initial := initial or advance(t, iterator)) is None:
+        raise WillRaise
+    return invoke_prelude(t, prelude.reduce, function, iterator, initial)
+
+
+@intrinsic(any)
+def _any(t: Tracer, items: ValueNode, /) -> Result:
+    return invoke_prelude(t, prelude.any_, iterable(t, items))
+
+
+@intrinsic(all)
+def _all(t: Tracer, items: ValueNode, /) -> Result:
+    return invoke_prelude(t, prelude.all_, iterable(t, items))
+
+
+def _extreme(
+    builtin: Any, t: Tracer, *args: ValueNode, key: ValueNode = NONE, default: ValueNode = _NOTHING
+) -> Result:
+    are_numbers = all(as_number(node) or constant_value(node) is not UNKNOWN for node in args)
+    if not args or (len(args) > 1 and (default is not _NOTHING or (key is NONE and are_numbers))):
+        raise Unsupported
+    items = iterable(t, args[0]) if len(args) == 1 else tuple_node(args)
+    beats = Constant(operator.lt if builtin is min else operator.gt)
+    return invoke_prelude(t, prelude.extreme, Constant(builtin), beats, items, key, default)
+
+
+for _builtin in (min, max):
+    intrinsic(_builtin)(functools.partial(_extreme, _builtin))

@@ -1,0 +1,389 @@
+"""Tuples, lists, deques and heaps: making them, subscripts, and their methods."""
+
+from __future__ import annotations
+
+import collections
+import heapq
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pijit.capture import prelude
+from pijit.capture.boxing import box
+from pijit.capture.calls import intrinsic
+from pijit.capture.classes import is_plain_tuple
+from pijit.capture.facts import UNKNOWN
+from pijit.capture.foreign import Trust, call_function
+from pijit.capture.inlining import Result, invoke_prelude
+from pijit.capture.intrinsics.iteration import iterable
+from pijit.capture.kinds import EMPTY, LIST
+from pijit.capture.nodes import (
+    LONGEST_TUPLE,
+    NONE,
+    SLICE,
+    TUPLE,
+    ArrayNode,
+    Compound,
+    Constant,
+    NativeNode,
+    ValueNode,
+    as_number,
+    constant_value,
+    number_node,
+    parts_of,
+    tuple_node,
+)
+from pijit.capture.sequences import is_sequence, item_at, known_items, length, position_in
+from pijit.capture.slots import item_of, slots_in
+from pijit.capture.state import ITEMS
+from pijit.capture.storage import layout_in, lower, stored_fields
+from pijit.capture.tracer import Tracer
+from pijit.capture.truth import require_comparable
+from pijit.errors import Reason
+from pijit.ir.builder import constant
+from pijit.ir.graph import Const, Value
+from pijit.ir.types import Scalar
+from pijit.library.protocol import Unsupported
+
+deque = collections.deque
+_LAST, _FIRST, _FALSE = Constant(-1), Constant(0), Constant(False)
+_LONGEST_REPEAT = 8
+
+
+def new_list(t: Tracer, items: Sequence[ValueNode]) -> ValueNode:
+    return t.state.allocate(t.context(), Compound(LIST, tuple(items)))
+
+
+def _require(t: Tracer, node: ValueNode, *classes: type) -> None:
+    if t.state.class_of(node) not in classes:
+        raise Unsupported
+
+
+def _known_integer(t: Tracer, node: ValueNode) -> Any:
+    value = constant_value(node)
+    if value is UNKNOWN and (fixed := t.specialise(t.integer(node))) is not None:
+        return fixed
+    return value if value is None or isinstance(value, int | np.integer) else UNKNOWN
+
+
+@intrinsic(list)
+def _list(t: Tracer, items: ValueNode = tuple_node(()), /) -> Result:
+    if (known := known_items(t, items)) is not None:
+        return new_list(t, known)
+    return invoke_prelude(t, prelude.to_list, iterable(t, items))
+
+
+@intrinsic(list.copy)
+def _copy(t: Tracer, items: ValueNode, /) -> Result:
+    _require(t, items, list)
+    return _list(t, items)
+
+
+@intrinsic(tuple)
+def _tuple(t: Tracer, items: ValueNode = tuple_node(()), /) -> Result:
+    if t.state.class_of(items) is tuple:
+        return items
+    if (known := known_items(t, items)) is not None:
+        return tuple_node(known)
+    if t.state.class_of(items) is list:
+        return call_function(t, tuple, items, trust=Trust.PURE, cls=tuple)
+    count = t.state.info(items).len
+    if isinstance(items, ArrayNode) and count is not None and count <= _LONGEST_REPEAT:
+        return tuple_node([item_at(t, items, constant(index)) for index in range(count)])
+    return invoke_prelude(t, prelude.to_tuple, iterable(t, items))
+
+
+@intrinsic(tuple.__new__)
+def _named_tuple(t: Tracer, cls: ValueNode, items: ValueNode, /) -> Result:
+    kind, known = constant_value(cls), known_items(t, items)
+    if known is None or not (isinstance(kind, type) and is_plain_tuple(kind)):
+        raise Unsupported
+    return tuple_node(known, kind)
+
+
+@intrinsic(deque)
+def _deque(t: Tracer, items: ValueNode = tuple_node(()), /) -> Result:
+    empty = t.state.allocate(t.context(), Compound(EMPTY, (), deque))
+    return invoke_prelude(t, prelude.extended, empty, iterable(t, items))
+
+
+def _slice_of(t: Tracer, sequence: ValueNode, bounds: Sequence[ValueNode]) -> Result:
+    cls = t.state.class_of(sequence)
+    if (items := known_items(t, sequence)) is not None:
+        known = [_known_integer(t, bound) for bound in bounds]
+        if all(bound is not UNKNOWN for bound in known) and known[2] != 0:
+            cut = items[slice(*known)]
+            return new_list(t, cut) if cls is list else tuple_node(cut)
+    if cls is not list:
+        raise Unsupported
+    if isinstance(t.state.view(sequence), NativeNode) and constant_value(bounds[2]) is None:
+        start, stop = (
+            Constant(default) if constant_value(bound) is None else number_node(t.integer(bound))
+            for bound, default in zip(bounds, (0, 2**62), strict=False)
+        )
+        return invoke_prelude(t, prelude.sliced, sequence, start, stop)
+    if not all(as_number(bound) or constant_value(bound) is None for bound in bounds):
+        raise Unsupported
+    key = Compound(SLICE, tuple(bounds))
+    return call_function(t, operator.getitem, sequence, key, trust=Trust.PURE, cls=list)
+
+
+@intrinsic(operator.getitem)
+def _get(t: Tracer, sequence: ValueNode, key: ValueNode, /) -> Result:
+    if isinstance(sequence, ArrayNode) or not is_sequence(t, sequence):
+        raise Unsupported
+    if (bounds := parts_of(key, SLICE)) is not None:
+        return _slice_of(t, sequence, bounds)
+    return item_at(t, sequence, position_in(t, sequence, key))
+
+
+@intrinsic(operator.setitem)
+def _set(t: Tracer, target: ValueNode, key: ValueNode, value: ValueNode, /) -> Result:
+    _require(t, target, list, deque)
+    if not is_sequence(t, target):
+        raise Unsupported
+    position = position_in(t, target, key)
+    items = parts_of(t.state.view(target), LIST)
+    if items is not None and isinstance(position, Const):
+        changed = (*items[: position.value], value, *items[position.value + 1 :])
+        t.state.update(target, Compound(LIST, changed))
+    elif isinstance(stored := lower(t, target, value), NativeNode):
+        t.emit("list_set", stored.value, position, *stored_fields(t, stored, value))
+    else:
+        _require(t, stored, list)
+        t.emit("object_set_item", box(t, stored), position, box(t, value))
+        t.mark_written(ITEMS)
+    return NONE
+
+
+@intrinsic(list.append, deque.append)
+def append(t: Tracer, target: ValueNode, value: ValueNode, /) -> Result:
+    _require(t, target, list, deque)
+    items = parts_of(t.state.view(target), LIST)
+    if items is not None and len(items) < LONGEST_TUPLE:
+        t.state.update(target, Compound(LIST, (*items, value)))
+    elif isinstance(stored := lower(t, target, value), NativeNode):
+        t.emit("list_append", stored.value, *stored_fields(t, stored, value))
+    elif t.state.class_of(stored) is list:
+        t.emit("object_append", box(t, stored), box(t, value))
+        t.mark_written(ITEMS)
+    else:
+        call_function(t, deque.append, stored, value, trust=Trust.WRITES)
+    return NONE
+
+
+@intrinsic(list.extend, deque.extend)
+def _extend(t: Tracer, target: ValueNode, items: ValueNode, /) -> Result:
+    _require(t, target, list, deque)
+    ours, theirs = parts_of(t.state.view(target), LIST), known_items(t, items)
+    if ours is not None and theirs is not None and len(ours) + len(theirs) <= LONGEST_TUPLE:
+        t.state.update(target, Compound(LIST, (*ours, *theirs)))
+        return NONE
+    return invoke_prelude(t, prelude.extend, target, _apart(t, items))
+
+
+def _apart(t: Tracer, items: ValueNode) -> ValueNode:
+    """Items to add to a list. They may be that very list, so a list is given with its length."""
+    if t.state.class_of(items) not in (list, deque) or not is_sequence(t, items):
+        return iterable(t, items)
+    return invoke_prelude(t, prelude.first_items, items, number_node(length(t, items)))  # type: ignore[return-value]
+
+
+@intrinsic(operator.iadd)
+def _add_in_place(t: Tracer, target: ValueNode, items: ValueNode, /) -> Result:
+    if t.state.class_of(target) is tuple:
+        return _add(t, target, items)
+    _require(t, target, list)
+    _require(t, items, list, tuple)
+    ours, theirs = parts_of(t.state.view(target), LIST), known_items(t, items)
+    if ours is not None and theirs is not None and len(ours) + len(theirs) <= LONGEST_TUPLE:
+        _extend(t, target, items)
+        return target
+    return invoke_prelude(t, prelude.extended, target, _apart(t, items))
+
+
+@intrinsic(operator.add)
+def _add(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
+    if (first := parts_of(left, TUPLE)) is not None and (
+        second := parts_of(right, TUPLE)
+    ) is not None:
+        return tuple_node((*first, *second))
+    _require(t, left, list)
+    _require(t, right, list)
+    first, second = known_items(t, left), known_items(t, right)
+    if first is not None and second is not None and len(first) + len(second) <= LONGEST_TUPLE:
+        return new_list(t, (*first, *second))
+    return invoke_prelude(t, prelude.concatenated, left, right)
+
+
+@intrinsic(operator.mul)
+def _repeat(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
+    sequence, times = (right, left) if as_number(left) else (left, right)
+    _require(t, sequence, list, tuple)
+    _require(t, times, int)
+    if (items := known_items(t, sequence)) is None:
+        raise Unsupported
+    is_list = t.state.class_of(sequence) is list
+    count = constant_value(times) if is_list and len(items) == 1 else _known_integer(t, times)
+    if count is not UNKNOWN and count * len(items) <= _LONGEST_REPEAT:
+        return new_list(t, [*items] * count) if is_list else tuple_node([*items] * count)
+    if not (is_list and len(items) == 1):
+        raise Unsupported
+    return invoke_prelude(t, prelude.repeated, items[0], times)
+
+
+def _taken(t: Tracer, stored: NativeNode, name: str, *operands: Value) -> ValueNode:
+    return item_of(layout_in(t, stored), iter(t.emit(name, stored.value, *operands)))
+
+
+@intrinsic(list.pop, deque.pop)
+def _pop(t: Tracer, target: ValueNode, index: ValueNode = _LAST, /) -> Result:
+    _require(t, target, *([list, deque] if index is _LAST or index is _FIRST else [list]))
+    if not isinstance(t.state.view(target), Compound | NativeNode):
+        raise Unsupported
+    position = position_in(t, target, index)
+    items = parts_of(t.state.view(target), LIST)
+    if items is not None and isinstance(position, Const):
+        kept = (*items[: position.value], *items[position.value + 1 :])
+        t.state.update(target, Compound(LIST, kept))
+        return items[position.value]
+    if not isinstance(stored := lower(t, target), NativeNode):
+        raise Unsupported
+    return _taken(t, stored, "list_pop", position)
+
+
+@intrinsic(deque.popleft)
+def _pop_left(t: Tracer, target: ValueNode, /) -> Result:
+    return _pop(t, target, _FIRST)
+
+
+@intrinsic(list.insert)
+def _insert(t: Tracer, target: ValueNode, index: ValueNode, value: ValueNode, /) -> Result:
+    _require(t, target, list, deque)
+    at, items = t.integer(index), parts_of(t.state.view(target), LIST)
+    if items is not None and isinstance(at, Const):
+        t.state.update(target, Compound(LIST, (*items[: at.value], value, *items[at.value :])))
+        return NONE
+    if not isinstance(stored := lower(t, target, value), NativeNode):
+        raise Unsupported
+    count, zero = length(t, stored), constant(0)
+    from_end = t.value("maximum", t.value("add", at, count), zero)
+    at = t.value("where", t.value("less", at, zero), from_end, t.value("minimum", at, count))
+    t.emit("list_insert", stored.value, at, *stored_fields(t, stored, value))
+    return NONE
+
+
+@intrinsic(deque.appendleft)
+def _append_left(t: Tracer, target: ValueNode, value: ValueNode, /) -> Result:
+    return _insert(t, target, _FIRST, value)
+
+
+@intrinsic(list.reverse)
+def _reverse(t: Tracer, target: ValueNode, /) -> Result:
+    if not isinstance(t.state.view(target), NativeNode | Compound):
+        raise Unsupported
+    return invoke_prelude(t, prelude.reverse, target)
+
+
+def _search(body: Any, t: Tracer, items: ValueNode, wanted: ValueNode) -> Result:
+    if t.state.class_of(items) not in (list, tuple, deque) or not is_sequence(t, items):
+        raise Unsupported
+    require_comparable(t, wanted)
+    return invoke_prelude(t, body, items, wanted)
+
+
+@intrinsic(operator.contains)
+def _contains(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
+    if constant_value(items) is not UNKNOWN and constant_value(wanted) is not UNKNOWN:
+        with t.attempt():
+            require_comparable(t, items)
+            return Constant(constant_value(wanted) in constant_value(items))
+    return _search(prelude.contains, t, items, wanted)
+
+
+@intrinsic(list.index, tuple.index)
+def _index(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
+    return _search(prelude.index_of, t, items, wanted)
+
+
+@intrinsic(list.count, tuple.count)
+def _count(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
+    return _search(prelude.count_of, t, items, wanted)
+
+
+def _ordered(t: Tracer, target: ValueNode, *coming: ValueNode) -> NativeNode:
+    """The list as a native one whose items are real numbers, or tuples of them."""
+    _require(t, target, list)
+    stored = lower(t, target, *coming)
+    if not isinstance(stored, NativeNode):
+        raise Unsupported
+    for slot in slots_in(layout_in(t, stored)):
+        if not isinstance(slot.type, Scalar) or slot.type.dtype.kind == "c":
+            raise Unsupported
+    return stored
+
+
+@intrinsic(heapq.heappush)
+def _push(t: Tracer, heap: ValueNode, item: ValueNode, /) -> Result:
+    stored = _ordered(t, heap, item)
+    require_comparable(t, item)
+    t.emit("heap_push", stored.value, *stored_fields(t, stored, item))
+    return NONE
+
+
+@intrinsic(heapq.heappop)
+def _pop_least(t: Tracer, heap: ValueNode, /) -> Result:
+    stored = _ordered(t, heap)
+    t.check(t.value("greater", length(t, stored), constant(0)), Reason.RAISE)
+    return _taken(t, stored, "heap_pop")
+
+
+@intrinsic(heapq.heapify)
+def _heapify(t: Tracer, heap: ValueNode, /) -> Result:
+    t.emit("heapify", _ordered(t, heap).value)
+    return NONE
+
+
+@intrinsic(prelude.sort_natively)
+def _sort_natively(t: Tracer, target: ValueNode, reverse: ValueNode, /) -> Result:
+    t.emit("list_sort", _ordered(t, target).value, reverse=constant_value(reverse))
+    return NONE
+
+
+@intrinsic(prelude.check_order)
+def _check_order(t: Tracer, item: ValueNode, /) -> Result:
+    require_comparable(t, item)
+    return NONE
+
+
+@intrinsic(list.sort)
+def _sort(t: Tracer, target: ValueNode, /, *, reverse: ValueNode = _FALSE) -> Result:
+    if type(constant_value(reverse)) is not bool:
+        raise Unsupported
+    if t.state.info(target).len in (0, 1):
+        return NONE
+    _ordered(t, target)
+    return invoke_prelude(t, prelude.sort, target, reverse)
+
+
+@intrinsic(sorted)
+def _sorted(t: Tracer, items: ValueNode, /, *, reverse: ValueNode = _FALSE) -> Result:
+    return invoke_prelude(t, prelude.sorted_, iterable(t, items), reverse)
+
+
+def _on_real_container(function: Any) -> None:
+    @intrinsic(function)
+    def handle(t: Tracer, target: ValueNode, /, *args: ValueNode) -> Result:
+        _require(t, target, list, deque)
+        counts = args[:1] if function in (list.pop, list.insert) else ()
+        if not all(map(as_number, counts)):
+            raise Unsupported
+        return call_function(t, function, target, *args, trust=Trust.WRITES)
+
+
+for _method in (list.pop, list.insert, list.clear, list.reverse):
+    _on_real_container(_method)
+for _method in (deque.pop, deque.popleft, deque.appendleft, deque.clear):
+    _on_real_container(_method)

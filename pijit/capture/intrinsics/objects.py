@@ -1,0 +1,143 @@
+"""The builtins that ask about an object's class, wrap functions, or reach for the frame."""
+
+from __future__ import annotations
+
+import abc
+import functools
+import sys
+import types
+from typing import Any
+
+import numpy as np
+
+from pijit.capture.boxing import is_object
+from pijit.capture.calls import intrinsic
+from pijit.capture.classes import class_lookup
+from pijit.capture.facts import UNKNOWN
+from pijit.capture.foreign import Trust, call_function, call_python
+from pijit.capture.inlining import Result
+from pijit.capture.intrinsics.attributes import exact_class
+from pijit.capture.kinds import PARTIAL, SUPER
+from pijit.capture.nodes import (
+    NONE,
+    SLICE,
+    Compound,
+    Constant,
+    ObjectNode,
+    ValueNode,
+    constant_value,
+    number_node,
+    parts_of,
+)
+from pijit.capture.plain import is_plain
+from pijit.capture.reading import class_member, load_cell
+from pijit.capture.tracer import Leave, Tracer
+from pijit.capture.truth import possible_classes
+from pijit.errors import Reason
+from pijit.library.protocol import Unsupported
+
+
+@intrinsic(type)
+def _type(t: Tracer, node: ValueNode, /) -> Result:
+    return Constant(exact_class(t, node))
+
+
+@intrinsic(callable)
+def _callable(t: Tracer, node: ValueNode, /) -> Result:
+    return Constant(class_member(t, exact_class(t, node), "__call__") is not UNKNOWN)
+
+
+def _classes_in(wanted: Any) -> list[type]:
+    if type(wanted) in (tuple, types.UnionType):
+        members = wanted if type(wanted) is tuple else wanted.__args__
+        return [cls for member in members for cls in _classes_in(member)]
+    check = class_lookup(type(wanted), "__instancecheck__")
+    if check not in (vars(type)["__instancecheck__"], abc.ABCMeta.__instancecheck__):
+        raise Unsupported
+    return [wanted]
+
+
+@intrinsic(isinstance)
+def is_instance(t: Tracer, node: ValueNode, classes: ValueNode, /) -> Result:
+    wanted = tuple(_classes_in(constant_value(classes)))
+    possible = possible_classes(t, node) or ()
+    if possible and all(issubclass(cls, wanted) for cls in possible):
+        return Constant(True)
+    cls = exact_class(t, node)
+    if issubclass(cls, wanted):
+        return Constant(True)
+    if class_member(t, cls, "__class__") is not vars(object)["__class__"]:
+        raise Unsupported
+    if type(class_member(t, cls, "__getattribute__")) is not types.WrapperDescriptorType:
+        raise Unsupported
+    if not any(isinstance(each, abc.ABCMeta) for each in wanted):
+        return Constant(False)
+    # A class can be registered with an abstract one at any time, though never taken off it.
+    answer = call_function(t, issubclass, Constant(cls), Constant(wanted), trust=Trust.PURE)
+    if not t.has_failed(Reason.TYPE):
+        t.check(is_object(t, answer.value, False), Reason.TYPE)
+        return Constant(False)
+    return number_node(is_object(t, answer.value, True))
+
+
+@intrinsic(slice)
+def _slice(t: Tracer, first: ValueNode, second: Any = None, step: ValueNode = NONE, /) -> Result:
+    return Compound(SLICE, (NONE, first, step) if second is None else (first, second, step))
+
+
+@intrinsic(functools.partial)
+def _partial(t: Tracer, function: ValueNode, /, *args: ValueNode, **named: ValueNode) -> Result:
+    is_callable = class_lookup(t.state.class_of(function) or object, "__call__") is not UNKNOWN
+    if (
+        not is_callable
+        or parts_of(function, PARTIAL)
+        or t.state.class_of(function) is functools.partial
+    ):
+        raise Unsupported
+    return Compound(PARTIAL, (function, *args, *named.values()), tuple(named))
+
+
+@intrinsic(super)
+def make_super(t: Tracer, *args: ValueNode) -> Result:
+    if not args:
+        frame = t.frame
+        first = frame.decoded.parameters[0] if frame.code.co_argcount else None
+        if first not in frame.locals or "__class__" not in frame.locals:
+            raise Leave(Reason.RAISE)
+        owner = frame.locals[first]
+        owner = load_cell(t, owner, first) if first in frame.code.co_cellvars else owner
+        args = (load_cell(t, frame.locals["__class__"], "__class__"), owner)
+    start, cls = constant_value(args[0]), t.state.class_of(args[-1])
+    if len(args) != 2 or cls is None or not any(base is start for base in cls.__mro__):
+        return call_function(t, super, *args)
+    return Compound(SUPER, args)
+
+
+@intrinsic(object.__init__)
+def _initialise_nothing(t: Tracer, owner: ValueNode, /) -> Result:
+    return NONE
+
+
+@intrinsic(np.errstate)
+def _errstate(t: Tracer, **modes: ValueNode) -> Result:
+    if not all(is_plain(t, mode) for mode in modes.values()):
+        raise Unsupported
+    made = call_python(t, Constant(np.errstate), (), modes, Trust.PURE)
+    return ObjectNode(made.value, np.errstate)
+
+
+def _switch_errstate(method: Any, t: Tracer, state: ValueNode, /, *args: ValueNode) -> Result:
+    if t.state.class_of(state) is not np.errstate:
+        raise Unsupported
+    call_function(t, method, state, *args, trust=Trust.SETS_ERRSTATE)
+    return NONE
+
+
+def _looks_at_frame(name: str, t: Tracer, /, *args: ValueNode, **named: ValueNode) -> Result:
+    raise Leave(Reason.FRAME, f"a call to {name}")
+
+
+for _method in (np.errstate.__enter__, np.errstate.__exit__):
+    intrinsic(_method)(functools.partial(_switch_errstate, _method))
+for _function in (locals, globals, vars, dir, eval, exec, breakpoint, sys._getframe):
+    intrinsic(_function)(functools.partial(_looks_at_frame, _function.__name__))

@@ -1,0 +1,202 @@
+"""Truth, length, identity and comparison of containers, and the operators of users' classes."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import operator
+import types
+from dataclasses import replace
+from typing import Any
+
+from pijit.capture import mappings, prelude
+from pijit.capture.calls import apply_now, call_special, intrinsic
+from pijit.capture.classes import is_immutable, is_mutable_class
+from pijit.capture.facts import UNKNOWN
+from pijit.capture.inlining import Invoke, Result, invoke_prelude
+from pijit.capture.kinds import CHARACTER, VIEW
+from pijit.capture.nodes import (
+    NONE,
+    TUPLE,
+    ArrayNode,
+    Constant,
+    NumberNode,
+    ValueNode,
+    as_number,
+    constant_value,
+    number_node,
+    parts_of,
+)
+from pijit.capture.plain import BINARY, COMPARISONS
+from pijit.capture.reading import as_constant, class_member
+from pijit.capture.sequences import code_point, is_sequence, length
+from pijit.capture.tracer import Tracer
+from pijit.capture.truth import condition_of, identical, is_true, require_comparable
+from pijit.ir.builder import constant
+from pijit.ir.graph import Value
+from pijit.ir.types import BOOL
+from pijit.library.protocol import Unsupported
+
+_LONGEST_ALPHABET = 64
+
+
+def _size(t: Tracer, node: ValueNode) -> Value:
+    if view := parts_of(node, VIEW):
+        node = view[0]
+    if mappings.is_table(t, node):
+        return mappings.size(t, node)
+    if not is_sequence(t, node):
+        raise Unsupported
+    return length(t, node)
+
+
+@intrinsic(len)
+def _len(t: Tracer, node: ValueNode, /) -> Result:
+    return number_node(_size(t, node))
+
+
+@intrinsic(operator.truth, bool)
+def _truth(t: Tracer, node: ValueNode, /) -> Result:
+    if isinstance(node, NumberNode) and node.value.type == BOOL:
+        return number_node(node.value)
+    cls = t.state.class_of(node)
+    if isinstance(node, NumberNode | ArrayNode) or cls is None:
+        raise Unsupported
+    if isinstance(node, Constant) and is_immutable(node.value) and node.value is not NotImplemented:
+        return Constant(bool(node.value))
+    if all(class_member(t, cls, name) is UNKNOWN for name in ("__bool__", "__len__")):
+        return Constant(True)
+    if class_member(t, cls, "__bool__") is not UNKNOWN and cls is not range:
+        raise Unsupported
+    return number_node(t.value("greater", _size(t, node), constant(0)))
+
+
+@intrinsic(operator.not_)
+def _not(t: Tracer, node: ValueNode, /) -> Result:
+    return number_node(t.value("logical_not", condition_of(t, node)))
+
+
+@intrinsic(operator.is_)
+def _is(t: Tracer, a: ValueNode, b: ValueNode, /) -> Result:
+    return number_node(identical(t, a, b))
+
+
+@intrinsic(operator.is_not)
+def _is_not(t: Tracer, a: ValueNode, b: ValueNode, /) -> Result:
+    return number_node(t.value("logical_not", identical(t, a, b)))
+
+
+@intrinsic(ord)
+def _ord(t: Tracer, character: ValueNode, /) -> Result:
+    if (code := code_point(character)) is None:
+        raise Unsupported
+    return code
+
+
+@intrinsic(operator.contains)
+def _in_alphabet(t: Tracer, alphabet: ValueNode, character: ValueNode, /) -> Result:
+    letters, code = constant_value(alphabet), parts_of(character, CHARACTER)
+    if type(letters) is not str or len(letters) > _LONGEST_ALPHABET or not code:
+        raise Unsupported
+    found: Value = constant(False)
+    for letter in letters:
+        found = t.value(
+            "logical_or", found, t.value("equal", t.integer(code[0]), constant(ord(letter)))
+        )
+    return number_node(found)
+
+
+def _compares_by_identity(t: Tracer, node: ValueNode) -> bool:
+    cls = t.state.class_of(node)
+    if cls is None or cls in (types.ModuleType, types.FunctionType, type, type(None)):
+        return cls is not None
+    plain = (object.__eq__, object.__ne__)
+    found = (class_member(t, cls, name) for name in ("__eq__", "__ne__"))
+    return (is_mutable_class(cls) or issubclass(cls, enum.Enum)) and tuple(found) == plain
+
+
+def _compare(function: Any, t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
+    is_equality = function in (operator.eq, operator.ne)
+    if isinstance(left, Constant) != isinstance(right, Constant):
+        left, right = as_constant(t, left), as_constant(t, right)
+        if isinstance(left, Constant) and isinstance(right, Constant):
+            return apply_now(t, function, left, right)
+    if (first := code_point(left)) and (second := code_point(right)):
+        return apply_now(t, function, first, second)
+    if (ours := parts_of(left, TUPLE)) is not None and (
+        theirs := parts_of(right, TUPLE)
+    ) is not None:
+        require_comparable(t, left)
+        require_comparable(t, right)
+        if not is_equality or len(ours) == len(theirs):
+            for a, b in zip(ours, theirs, strict=False):
+                if not is_true(t, apply_now(t, operator.eq, a, b)):
+                    return (
+                        Constant(function is operator.ne)
+                        if is_equality
+                        else apply_now(t, function, a, b)
+                    )
+        return Constant(function(len(ours), len(theirs)))
+    if is_equality and _compares_by_identity(t, left) and _compares_by_identity(t, right):
+        return (_is if function is operator.eq else _is_not)(t, left, right)
+    raise Unsupported
+
+
+def _users_class(t: Tracer, node: ValueNode) -> type | None:
+    cls = t.state.class_of(node)
+    return cls if cls and is_mutable_class(cls) else None
+
+
+def _binary(
+    function: Any, names: tuple[str, ...], reflected: str, t: Tracer, a: ValueNode, b: ValueNode, /
+) -> Result:
+    """A Python number leaves every operator to the other side; an array or NumPy scalar does not."""
+    ours, theirs = _users_class(t, a), _users_class(t, b)
+    if ours and (t.state.class_of(b) or as_number(b)):
+        if theirs and theirs is not ours and issubclass(theirs, ours):
+            raise Unsupported
+        name = next((n for n in names if class_member(t, ours, n) is not UNKNOWN), names[0])
+        cls, operands = ours, (a, b)
+    elif theirs and t.state.class_of(a) in (int, float, complex) and theirs.__base__ is object:
+        cls, name, operands = theirs, reflected, (b, a)
+    else:
+        raise Unsupported
+    method = class_member(t, cls, name)
+    if type(method) is types.FunctionType and "NotImplemented" in method.__code__.co_names:
+        arguments = Constant(method), *operands, Constant(function), a, b
+        return invoke_prelude(t, prelude.binary, *arguments)
+    return call_special(t, cls, name, *operands)
+
+
+def _special(name: str, t: Tracer, owner: ValueNode, /, *args: ValueNode) -> Result:
+    if (cls := _users_class(t, owner)) is None:
+        raise Unsupported
+    result = call_special(t, cls, name, owner, *args)
+    if name == "__setitem__" and isinstance(result, Invoke):
+        return replace(result, gives=NONE, discards=True)
+    return result
+
+
+def _converted(name: str, check: Any, t: Tracer, owner: ValueNode, /, *args: ValueNode) -> Result:
+    """A special method whose result Python goes on to check or convert."""
+    method = class_member(t, cls, name) if (cls := _users_class(t, owner)) else None
+    if type(method) is not types.FunctionType:
+        raise Unsupported
+    return invoke_prelude(t, check, Constant(method), owner, *args)
+
+
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+
+for _name in COMPARISONS:
+    _function, _names = getattr(operator, _name), (f"__{_name}__",)
+    intrinsic(_function)(functools.partial(_compare, _function))
+    intrinsic(_function)(functools.partial(_binary, _function, _names, f"__{_MIRRORED[_name]}__"))
+for _name in BINARY:
+    for _names in ((f"__{_name}__",), (f"__i{_name}__", f"__{_name}__")):  # type: ignore[assignment]
+        _function = getattr(operator, _names[0])
+        intrinsic(_function)(functools.partial(_binary, _function, _names, f"__r{_name}__"))
+for _name in ("neg", "pos", "invert", "getitem", "setitem"):
+    intrinsic(getattr(operator, _name))(functools.partial(_special, f"__{_name}__"))
+intrinsic(abs)(functools.partial(_special, "__abs__"))
+intrinsic(len)(functools.partial(_converted, "__len__", prelude.checked_length))
+intrinsic(operator.contains)(functools.partial(_converted, "__contains__", prelude.truth_of))

@@ -1,0 +1,154 @@
+"""Dicts and sets: making them, subscripts, and their methods."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+from pijit.capture import mappings, prelude
+from pijit.capture.calls import intrinsic
+from pijit.capture.facts import UNKNOWN
+from pijit.capture.foreign import Trust, call_function
+from pijit.capture.inlining import Result, invoke_prelude
+from pijit.capture.intrinsics.iteration import iterable
+from pijit.capture.kinds import DICT, VIEW
+from pijit.capture.mappings import DICTS, NO_VALUE, constant_key, find, new_table, put
+from pijit.capture.nodes import NONE, Compound, Constant, NativeNode, ValueNode, tuple_node
+from pijit.capture.plain import is_plain
+from pijit.capture.tracer import Leave, Tracer
+from pijit.errors import Reason
+from pijit.library.protocol import Unsupported
+
+
+def _require(t: Tracer, node: ValueNode, *classes: type) -> None:
+    if t.state.class_of(node) not in classes:
+        raise Unsupported
+
+
+def _pairs(t: Tracer, source: ValueNode) -> ValueNode:
+    if t.state.class_of(source) in DICTS:
+        return Compound(VIEW, (source,), "items")
+    return iterable(t, source)
+
+
+def known_entries(t: Tracer, table: ValueNode) -> dict[Any, ValueNode]:
+    _require(t, table, dict)
+    if (keys := mappings.known_keys(t, table)) is None:
+        raise Unsupported
+    return {key: find(t, table, Constant(key)) or NONE for key in keys}
+
+
+@intrinsic(dict)
+def _dict(t: Tracer, source: ValueNode | None = None, /, **named: ValueNode) -> Result:
+    with t.attempt():
+        held = (known_entries(t, source) if source else {}) | named
+        return t.state.allocate(t.context(), Compound(DICT, tuple(held.values()), tuple(held)))
+    if named or source is None:
+        raise Unsupported
+    return invoke_prelude(t, prelude.updated, new_table(t, dict), _pairs(t, source))
+
+
+@intrinsic(dict.copy)
+def _copy(t: Tracer, table: ValueNode, /) -> Result:
+    _require(t, table, dict)
+    return _dict(t, table)
+
+
+@intrinsic(dict.update)
+def _update(
+    t: Tracer, table: ValueNode, source: ValueNode | None = None, /, **named: Any
+) -> Result:
+    _require(t, table, *DICTS)
+    if source and named:
+        raise Unsupported
+    pairs = [tuple_node((Constant(name), value)) for name, value in named.items()]
+    return invoke_prelude(t, prelude.update, table, _pairs(t, source or tuple_node(pairs)))
+
+
+@intrinsic(set)
+def _set(t: Tracer, items: ValueNode = tuple_node(()), /) -> Result:
+    # A set made from a set or dict is sized for it first, which changes the order of its items.
+    if mappings.is_table(t, items) or t.state.class_of(items) is frozenset:
+        raise Unsupported
+    return invoke_prelude(t, prelude.added, new_table(t, set), iterable(t, items))
+
+
+@intrinsic(set.add)
+def _add(t: Tracer, table: ValueNode, key: ValueNode, /) -> Result:
+    _require(t, table, set)
+    put(t, table, key, NO_VALUE)
+    return NONE
+
+
+@intrinsic(operator.getitem)
+def _get_item(t: Tracer, table: ValueNode, key: ValueNode, /) -> Result:
+    _require(t, table, *DICTS)
+    if (value := find(t, table, key)) is not None:
+        return value
+    if t.state.class_of(table) is dict:
+        raise Leave(Reason.MISSING)
+    return call_function(t, operator.getitem, table, key)
+
+
+@intrinsic(dict.get)
+def _get(t: Tracer, table: ValueNode, key: ValueNode, default: ValueNode = NONE, /) -> Result:
+    _require(t, table, *DICTS)
+    return find(t, table, key) or default
+
+
+@intrinsic(operator.setitem, dict.__setitem__)
+def _set_item(t: Tracer, table: ValueNode, key: ValueNode, value: ValueNode, /) -> Result:
+    _require(t, table, *DICTS)
+    put(t, table, key, value)
+    return NONE
+
+
+@intrinsic(dict.setdefault)
+def _set_default(t: Tracer, table: ValueNode, key: ValueNode, default: Any = NONE, /) -> Result:
+    _require(t, table, *DICTS)
+    if (value := find(t, table, key)) is None:
+        put(t, table, key, default)
+    return value or default
+
+
+@intrinsic(operator.contains)
+def _contains(t: Tracer, table: ValueNode, key: ValueNode, /) -> Result:
+    if isinstance(table, Compound) and (table.kind, table.data) == (VIEW, "keys"):
+        table = table.parts[0]
+    _require(t, table, *DICTS, set)
+    return Constant(find(t, table, key, wants_value=False) is not None)
+
+
+@intrinsic(dict.pop)
+def _pop(t: Tracer, table: ValueNode, key: ValueNode, default: Any = None, /) -> Result:
+    if not isinstance(t.state.view(table), Compound) or constant_key(t, key) is UNKNOWN:
+        raise Unsupported
+    held = known_entries(t, table)
+    if (value := held.pop(constant_key(t, key), default)) is None:
+        raise Leave(Reason.MISSING)
+    t.state.update(table, Compound(DICT, tuple(held.values()), tuple(held)))
+    return value
+
+
+def _view(name: str, t: Tracer, table: ValueNode, /) -> Result:
+    _require(t, table, *DICTS)
+    return Compound(VIEW, (table,), name)
+
+
+def _on_real_table(function: Any, t: Tracer, table: ValueNode, /, *args: ValueNode) -> Result:
+    _require(t, table, *DICTS, set, *([list] * (function is operator.delitem)))
+    if not all(is_plain(t, key) for key in args[:1]):
+        raise Unsupported
+    if isinstance(contents := t.state.view(table), NativeNode):
+        raise t.plans.restart_as_real(contents.site)
+    return call_function(t, function, table, *args, trust=Trust.WRITES)
+
+
+for _name in ("keys", "values", "items"):
+    intrinsic(getattr(dict, _name))(functools.partial(_view, _name))
+for _method in (
+    *(dict.pop, dict.popitem, dict.clear, operator.delitem),
+    *(set.add, set.remove, set.discard, set.pop, set.clear),
+):
+    intrinsic(_method)(functools.partial(_on_real_table, _method))

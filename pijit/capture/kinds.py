@@ -1,0 +1,103 @@
+"""The kinds of object that capture keeps as parts, and how each is made when it must exist."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import types
+from dataclasses import dataclass
+from typing import Any
+
+from pijit.capture.nodes import Kind, Same
+
+
+def _fill_cell(cell: types.CellType, _: None, *contents: Any) -> None:
+    for value in contents:
+        cell.cell_contents = value
+
+
+def _fill_instance(instance: Any, data: tuple[type, tuple[str, ...]], *values: Any) -> None:
+    for name, value in zip(data[1], values, strict=True):
+        object.__setattr__(instance, name, value)
+
+
+@dataclass(frozen=True)
+class FunctionData:
+    """A function made during the call. `parts` names its compound's parts."""
+
+    code: Same
+    globals: Same
+    parts: tuple[str, ...]
+
+
+def _make_function(data: FunctionData, *values: Any) -> Any:
+    parts = dict(zip(data.parts, values, strict=True))
+    function = types.FunctionType(
+        data.code.target, data.globals.target, None, parts.get("defaults"), parts.get("closure")
+    )
+    function.__kwdefaults__ = parts.get("kwdefaults")
+    if notes := parts.get("annotations"):
+        function.__annotations__ = dict(zip(notes[::2], notes[1::2], strict=True))
+    if "annotate" in parts:
+        setattr(function, "__annotate__", parts["annotate"])  # noqa: B010
+    return function
+
+
+def _make_method(_: None, function: Any, owner: Any) -> Any:
+    builtin = isinstance(function, types.MethodDescriptorType | types.WrapperDescriptorType)
+    return function.__get__(owner) if builtin else types.MethodType(function, owner)
+
+
+def _make_partial(keywords: tuple[str, ...], function: Any, *values: Any) -> Any:
+    split = len(values) - len(keywords)
+    named = dict(zip(keywords, values[split:], strict=True))
+    return functools.partial(function, *values[:split], **named)
+
+
+def _positioned(iterator: Any, position: int) -> Any:
+    if hasattr(iterator, "__setstate__"):
+        iterator.__setstate__(position)
+    else:
+        next(itertools.islice(iterator, position, position), None)
+    return iterator
+
+
+def _make_dict_iterator(view: str, table: Any, position: int, _length: int) -> Any:
+    return _positioned(iter(getattr(table, view)()), position)
+
+
+def _unknown(_: Any) -> None:
+    return None
+
+
+LIST = Kind("list", lambda _: list, lambda _: [], lambda made, _, *items: made.extend(items))
+# The data is the tuple of keys, each an exact str or int.
+DICT = Kind(
+    "dict",
+    lambda _: dict,
+    lambda _: {},
+    lambda made, keys, *values: made.update(zip(keys, values, strict=True)),
+)
+# A set or deque with no parts yet: the first item decides how it is stored. The data is its class.
+EMPTY = Kind("empty", lambda cls: cls, lambda cls: cls())
+CELL = Kind("cell", lambda _: types.CellType, lambda _: types.CellType(), _fill_cell)
+# The data is the class and the names of the attributes set so far.
+INSTANCE = Kind("instance", lambda data: data[0], lambda d: object.__new__(d[0]), _fill_instance)
+FUNCTION = Kind("function", lambda _: types.FunctionType, _make_function)
+METHOD = Kind("method", _unknown, _make_method)
+PARTIAL = Kind("partial", lambda _: functools.partial, _make_partial)
+SUPER = Kind("super", lambda _: super, lambda _, cls, owner: super(cls, owner))
+RANGE = Kind("range", lambda _: range, lambda _, *bounds: range(*bounds))
+CHARACTER = Kind("character", lambda _: str, lambda _, code: chr(code))
+# The data is "keys", "values" or "items".
+VIEW = Kind("view", lambda name: type(getattr({}, name)()), lambda name, d: getattr(d, name)())
+
+RANGE_ITERATOR = Kind("range iterator", _unknown, lambda _, *b: iter(range(*b)), moving=(0,))
+FORWARD = Kind("iterator", _unknown, lambda _, items, at: _positioned(iter(items), at), moving=(1,))
+BACKWARD = Kind("reversed", _unknown, lambda _, v, at: _positioned(reversed(v), at), moving=(1,))
+DICT_ITERATOR = Kind("dict iterator", _unknown, _make_dict_iterator, moving=(1,))
+ENUMERATE = Kind("enumerate", lambda _: enumerate, lambda _, it, n: enumerate(it, n), moving=(1,))
+ZIP = Kind("zip", lambda _: zip, lambda strict, *iterators: zip(*iterators, strict=strict))
+EXHAUSTED = Kind("exhausted", _unknown, lambda _: iter(()))
+
+ITERATORS = (RANGE_ITERATOR, FORWARD, BACKWARD, DICT_ITERATOR, ENUMERATE, ZIP, EXHAUSTED)

@@ -1,0 +1,179 @@
+"""Finds a loop's fixed point: the header's parameters are widened until every turn fits them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pijit.capture.flow import Region
+from pijit.capture.instructions import Opcode
+from pijit.capture.merging import (
+    MOST_VERSIONS,
+    Flat,
+    Leaf,
+    box_variables,
+    connect,
+    differing_variables,
+    flatten,
+    forget_origins,
+    merge,
+    with_parameters,
+)
+from pijit.capture.nodes import Compound
+from pijit.capture.plans import LoopPlan
+from pijit.capture.slots import Slot, is_same_leaf
+from pijit.capture.state import Checkpoint, State
+from pijit.capture.storage import CONTAINERS, admit, lower
+from pijit.capture.tracer import Leave, Tracer
+from pijit.errors import Reason
+from pijit.ir.graph import Block, Exit, Op
+
+# How many times its surroundings a loop's body is guessed to run.
+_TURNS = 50
+
+
+@dataclass
+class _Version:
+    """The loop as compiled for one structure. `entry` is the state that it was made from."""
+
+    entry: Flat
+    slots: list[Slot | None]
+    block: Block
+    written: frozenset[object]
+    checkpoint: Checkpoint | None
+    anchor: Exit | None
+    poll: Exit | None
+    is_closed: bool = False
+
+
+class LoopCapture:
+    """One try at a loop. `run_turn` captures its body, and gives the states on its back edges."""
+
+    def __init__(
+        self, t: Tracer, region: Region, plan: LoopPlan, run_turn: Callable[[State], list[State]]
+    ) -> None:
+        self.t, self.region, self.plan, self.run_turn = t, region, plan, run_turn
+        self.versions: dict[object, _Version] = {}
+        self.is_stale = False
+
+    def run(self, arrivals: list[State]) -> bool:
+        """False if the plan had to be widened, so that all that was emitted must be thrown away."""
+        t, kept = self.t, len(self.t.plans.kept)
+        waiting: list[tuple[State, _Version | None]] = [(s, None) for s in merge(t, arrivals)]
+        while waiting and not self.is_stale:
+            state, source = waiting.pop(0)
+            self._prepare(state)
+            flat = flatten(t, state)
+            if flat.structure in self.versions:
+                self._close(flat, self.versions[flat.structure], is_back_edge=source is not None)
+            elif source and self._found_growth(source, flat):
+                self.is_stale = True
+            elif len(self.versions) < MOST_VERSIONS:
+                version, inside = self._open(flat)
+                ends = merge(t, self.run_turn(inside))
+                self.is_stale |= len(t.plans.kept) > kept
+                waiting[:0] = [(end, version) for end in ends]
+            else:
+                self._give_up_types(flat)
+        return not self.is_stale
+
+    def _prepare(self, state: State) -> None:
+        t = self.t
+        t.enter(state)
+        for ref in flatten(t, state).refs if self.plan.lowered else ():
+            if ref.site in self.plan.lowered:
+                lower(t, ref)
+        if self.plan.boxed:
+            box_variables(t, state, self.plan.boxed)
+
+    def _slot(self, leaf: Leaf, state: State) -> Slot | None:
+        """What the loop stores, and the position of its own iterator, change without a doubt."""
+        planned = self.plan.slots.get((leaf.path, leaf.slot.family))
+        if planned:
+            return planned.join(leaf.slot)
+        frame, (depth, name) = state.frame, leaf.path[:2]
+        if depth != len(state.frames) - 1:
+            return None
+        step = frame.instruction
+        is_own = step.opcode is Opcode.FOR_ITER and name == len(frame.stack) - step.arg[0]
+        return leaf.slot if name in self.region.stored or (is_own and leaf.is_moving) else None
+
+    def _open(self, flat: Flat) -> tuple[_Version, State]:
+        t, outside = self.t, flat.state
+        slots = [self._slot(leaf, outside) for leaf in flat.leaves]
+        inside = with_parameters(t, flat, slots)
+        forget_origins(inside, self._changing_origins(inside))
+        inside.written |= self.plan.written
+        inside.weight *= _TURNS
+        t.enter(outside)
+        anchor = outside.checkpoint and t.exit(Reason.HOISTED)
+        connect(t, flat, flat, slots, inside.block)
+        # Inside a builtin or a generator, going back to before the call gives the exact error.
+        is_hidden = inside.frame.in_prelude or any(frame.generator for frame in inside.frames)
+        if self.plan.has_effects or not is_hidden:
+            inside.checkpoint = None
+        t.enter(inside)
+        poll = inside.checkpoint and t.exit(Reason.INTERRUPT)
+        kept = inside.checkpoint if inside.checkpoint is outside.checkpoint else None
+        version = _Version(flat, slots, inside.block, inside.written, kept, anchor, poll)
+        self.versions[flat.structure] = version
+        return version, inside
+
+    def _changing_origins(self, state: State) -> set[object]:
+        stored = (state.frame.locals.get(name) for name in self.region.stored)
+        return {node.origin for node in stored if isinstance(node, Compound)} - {None}
+
+    def _close(self, flat: Flat, version: _Version, is_back_edge: bool) -> None:
+        plan, state = self.plan, flat.state
+        for leaf, first, slot in zip(flat.leaves, version.entry.leaves, version.slots, strict=True):
+            wanted = (slot or first.slot).join(leaf.slot)
+            if wanted != slot if slot else not is_same_leaf(leaf.node, first.node):
+                key = leaf.path, leaf.slot.family
+                plan.slots[key] = plan.slots.get(key, wanted).join(wanted)
+                self.is_stale = True
+        if not state.written <= version.written:
+            plan.written |= state.written
+            self.is_stale = True
+        if version.checkpoint and state.checkpoint is not version.checkpoint:
+            plan.has_effects = self.is_stale = True
+        if self.is_stale:
+            return
+        connect(self.t, flat, version.entry, version.slots, version.block)
+        if is_back_edge and not version.is_closed:
+            version.is_closed = True
+            if version.anchor:
+                version.entry.state.block.ops.insert(-1, _marker("anchor", version.anchor))
+            if version.poll:
+                version.block.ops.insert(0, _marker("poll", version.poll))
+
+    def _found_growth(self, source: _Version, flat: Flat) -> bool:
+        """Look for objects that a turn made real, and containers whose length it changed."""
+        t, before, after = self.t, source.entry.state.heap, flat.state.heap
+        grown = set()
+        for ref in source.entry.refs:
+            old, new = before[ref], after.get(ref)
+            assert isinstance(old, Compound)
+            if ref in t.escaped:
+                grown.add(ref.site)
+            elif old.kind in CONTAINERS and isinstance(new, Compound):
+                if (len(old.parts), old.data) != (len(new.parts), new.data) and not (
+                    isinstance(new.data, tuple) and all(type(key) is str for key in new.data)
+                ):
+                    admit(t, ref, new)
+                    grown.add(ref.site)
+        is_news = not grown <= self.plan.lowered
+        self.plan.lowered |= grown
+        return is_news
+
+    def _give_up_types(self, flat: Flat) -> None:
+        paths = differing_variables([flat, *(version.entry for version in self.versions.values())])
+        if paths <= self.plan.boxed:
+            self.t.enter(flat.state)
+            self.t.leave(Leave(Reason.LIMIT, f"more than {MOST_VERSIONS} versions of one loop"))
+        else:
+            self.plan.boxed |= paths
+            self.is_stale = True
+
+
+def _marker(name: str, exit: Exit) -> Op:
+    return Op(name, (), exit=exit, where=exit.where)

@@ -1,0 +1,165 @@
+"""ValueNodes: the abstract values that capture keeps in place of a frame's objects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pijit.capture.facts import UNKNOWN
+from pijit.ir.builder import constant
+from pijit.ir.graph import Const, Value
+from pijit.ir.types import DTYPES, is_native
+from pijit.library.values import Flavour
+
+
+class ValueNode:
+    """A value on the stack or in a variable. Nodes never change; a `Ref` names what does."""
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(ValueNode):
+    """An immutable value, or an object known by identity."""
+
+    value: Any
+
+
+@dataclass(frozen=True, eq=False)
+class NumberNode(ValueNode):
+    """A machine scalar. When its flavour is EITHER, `tag` is true for NumPy's class."""
+
+    value: Value
+    flavour: Flavour = Flavour.PYTHON
+    tag: Value | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayNode(ValueNode):
+    value: Value
+
+
+@dataclass(frozen=True, eq=False)
+class ObjectNode(ValueNode):
+    """A real object. One that the guards can reach on entry has their register as its `source`."""
+
+    value: Value
+    cls: type | None = None
+    source: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class NativeNode(ValueNode):
+    """A list, deque, dict or set that lives in native code, and the place where it was made."""
+
+    value: Value
+    cls: type
+    site: Hashable
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """A class of object that need not exist, and how to make it when it must.
+
+    `make(data, *parts)` gives the object. A kind that can contain itself is made with no parts,
+    and then `fill(object, data, *parts)` completes it. `moving` lists the parts that each turn of a
+    loop changes.
+    """
+
+    name: str
+    cls: Callable[[Any], type | None]
+    make: Callable[..., Any]
+    fill: Callable[..., Any] | None = None
+    moving: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Compound(ValueNode):
+    """An object kept as its parts. `origin` is the real object, if there already is one."""
+
+    kind: Kind
+    parts: tuple[ValueNode, ...]
+    data: Hashable = None
+    origin: Value | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Ref(ValueNode):
+    """The identity of a mutable object that does not exist. A state's heap holds its contents."""
+
+    site: Hashable
+
+
+@dataclass(frozen=True, eq=False)
+class Same:
+    """Makes any object hashable, by identity."""
+
+    target: Any
+
+    def __hash__(self) -> int:
+        return id(self.target)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and other.target is self.target
+
+
+NONE = Constant(None)
+
+TUPLE = Kind("tuple", lambda cls: cls, lambda cls, *items: tuple.__new__(cls, items))
+SLICE = Kind("slice", lambda _: slice, lambda _, *bounds: slice(*bounds))
+
+PYTHON_CLASSES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+LONGEST_TUPLE = 64
+
+
+def node_of(value: Any) -> ValueNode:
+    """A constant. Short tuples and slices are always compounds, so each has one form."""
+    if type(value) is tuple and len(value) <= LONGEST_TUPLE:
+        return tuple_node(map(node_of, value))
+    if type(value) is slice:
+        return Compound(SLICE, tuple(map(node_of, (value.start, value.stop, value.step))))
+    return Constant(value)
+
+
+def tuple_node(items: Iterable[ValueNode], cls: type = tuple) -> Compound:
+    return Compound(TUPLE, tuple(items), cls)
+
+
+def number_node(
+    value: Value, flavour: Flavour = Flavour.PYTHON, tag: Value | None = None
+) -> ValueNode:
+    if isinstance(tag, Const):
+        flavour, tag = Flavour.NUMPY if tag.value else Flavour.PYTHON, None
+    if isinstance(value, Const) and flavour is not Flavour.EITHER:
+        return Constant(value.value.item() if flavour is Flavour.PYTHON else value.value)
+    return NumberNode(value, flavour, tag)
+
+
+def as_number(node: ValueNode) -> NumberNode | None:
+    """The node as a machine scalar, if it is one or is a constant that fits one."""
+    if not isinstance(node, Constant):
+        return node if isinstance(node, NumberNode) else None
+    value, cls = node.value, type(node.value)
+    if cls in (bool, float, complex) or (cls is int and -(2**63) <= value < 2**63):
+        return NumberNode(constant(value))
+    if cls is int and 0 < value < 2**64:
+        return NumberNode(constant(value, DTYPES["uint64"]))
+    if cls in np.ScalarType and issubclass(cls, np.generic) and is_native(value.dtype):
+        return NumberNode(constant(value), Flavour.NUMPY)
+    return None
+
+
+def constant_value(node: ValueNode) -> Any:
+    """The value of a constant, or of a tuple or slice of constants; otherwise UNKNOWN."""
+    if isinstance(node, Constant):
+        return node.value
+    if isinstance(node, Compound) and (node.kind is SLICE or node.data is tuple):
+        parts = [constant_value(part) for part in node.parts]
+        if all(part is not UNKNOWN for part in parts):
+            return node.kind.make(node.data, *parts)
+    return UNKNOWN
+
+
+def parts_of(node: ValueNode, *kinds: Kind) -> Sequence[ValueNode] | None:
+    return node.parts if isinstance(node, Compound) and node.kind in kinds else None

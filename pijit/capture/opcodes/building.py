@@ -1,0 +1,202 @@
+"""Instructions that build containers, strings and functions, and take sequences apart."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from pijit.capture import prelude
+from pijit.capture.boxing import Pending, box
+from pijit.capture.calls import apply, apply_now
+from pijit.capture.facts import UNKNOWN
+from pijit.capture.foreign import Trust, call_function
+from pijit.capture.handlers import Outcome, drop, handles, pop, push
+from pijit.capture.inlining import Invoke, invoke_prelude
+from pijit.capture.instructions import Opcode
+from pijit.capture.intrinsics.lists import new_list
+from pijit.capture.intrinsics.tables import known_entries
+from pijit.capture.iterators import is_generator, is_iterable
+from pijit.capture.kinds import DICT, FUNCTION, FunctionData
+from pijit.capture.mappings import LARGEST_UNBUILT, NO_VALUE, constant_key, new_table, put
+from pijit.capture.nodes import (
+    TUPLE,
+    Compound,
+    Constant,
+    ObjectNode,
+    Same,
+    ValueNode,
+    constant_value,
+    parts_of,
+    tuple_node,
+)
+from pijit.capture.plain import is_plain
+from pijit.capture.sequences import is_sequence, known_items, unpack
+from pijit.capture.tracer import Tracer
+from pijit.ir.builder import constant
+from pijit.library.protocol import Unsupported, WillRaise
+
+
+@handles(Opcode.BUILD_TUPLE)
+def _build_tuple(t: Tracer, count: int) -> Outcome:
+    return push(t, tuple_node(pop(t, count)))
+
+
+@handles(Opcode.BUILD_LIST)
+def _build_list(t: Tracer, count: int) -> Outcome:
+    return push(t, new_list(t, pop(t, count)))
+
+
+def _make_set(*items: Any) -> set[Any]:
+    return set(items)
+
+
+def _make_dict(*parts: Any) -> dict[Any, Any]:
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
+def _table(t: Tracer, cls: type, keys: Sequence[ValueNode], values: Sequence[ValueNode]) -> Outcome:
+    """Keys may be equal without being known to be, so only constant ones give a known length."""
+    known = [constant_key(t, key) for key in keys]
+    if cls is dict and UNKNOWN not in known and len(known) <= LARGEST_UNBUILT:
+        held = dict(zip(known, values, strict=True))
+        table = Compound(DICT, tuple(held.values()), tuple(held))
+        return push(t, t.state.allocate(t.context(), table))
+    if len(keys) < 2:
+        with t.attempt():
+            made = new_table(t, cls)
+            for key, value in zip(keys, values, strict=True):
+                put(t, made, key, value)
+            return push(t, made)
+    pairs = zip(keys, values, strict=True)
+    parts = keys if cls is set else [part for pair in pairs for part in pair]
+    real = [ObjectNode(box(t, part)) for part in parts]
+    trust = Trust.PURE if all(is_plain(t, key) for key in keys) else Trust.OPAQUE
+    result = call_function(t, _make_set if cls is set else _make_dict, *real, trust=trust)
+    return push(t, ObjectNode(result.value, cls))
+
+
+@handles(Opcode.BUILD_SET)
+def _build_set(t: Tracer, count: int) -> Outcome:
+    return _table(t, set, pop(t, count), [NO_VALUE] * count)
+
+
+@handles(Opcode.BUILD_DICT)
+def _build_dict(t: Tracer, count: int) -> Outcome:
+    parts = pop(t, 2 * count)
+    return _table(t, dict, parts[::2], parts[1::2])
+
+
+@handles(Opcode.BUILD_KEYED_DICT)
+def _build_keyed_dict(t: Tracer, count: int) -> Outcome:
+    *values, keys = pop(t, count + 1)
+    return _table(t, dict, parts_of(keys, TUPLE) or (), values)
+
+
+def _concatenate(*pieces: str) -> str:
+    return "".join(pieces)
+
+
+@handles(Opcode.BUILD_STRING)
+def _build_string(t: Tracer, count: int) -> Outcome:
+    pieces = pop(t, count)
+    if UNKNOWN not in (known := [constant_value(piece) for piece in pieces]):
+        return push(t, Constant("".join(known)))
+    return push(t, ObjectNode(call_function(t, _concatenate, *pieces, trust=Trust.PURE).value, str))
+
+
+@handles(Opcode.ADD_TO)
+def _add_to(t: Tracer, arg: tuple[str, int]) -> Outcome:
+    method, depth = arg
+    values = pop(t, 2 if method == "__setitem__" else 1)
+    target = t.frame.stack[-depth]
+    cls = t.state.class_of(target)
+    # What cannot be iterated or merged gets an error in the instruction's own words.
+    if method in ("extend", "update") and not is_iterable(t, values[0]):
+        raise Unsupported("unpacking an object of this class")
+    if method != "merge":
+        if cls is dict and method == "update" and t.state.class_of(values[0]) is not dict:
+            raise Unsupported("unpacking a mapping of this class")
+        owner = cls or {"append": list, "extend": list, "add": set, "__setitem__": dict}.get(method)
+        if owner is None:
+            raise Unsupported("a display whose class was lost")
+        return drop(apply(t, getattr(owner, method), target, *values))
+    if not isinstance(t.state.view(target), Compound):
+        raise Unsupported("unpacking keywords that are not known")
+    held, added = known_entries(t, target), known_entries(t, values[0])
+    if held.keys() & added.keys():
+        raise WillRaise
+    t.state.update(target, Compound(DICT, (*held.values(), *added.values()), (*held, *added)))
+    return None
+
+
+@handles(Opcode.LIST_TO_TUPLE)
+def _list_to_tuple(t: Tracer, _: None) -> Outcome:
+    return push(t, apply_now(t, tuple, t.frame.stack.pop()))
+
+
+def listed_first(t: Tracer, items: ValueNode) -> Invoke:
+    """Turn the iterable that was on top of the stack into a list, and run the instruction again."""
+    running = invoke_prelude(t, prelude.to_list, items)
+    assert isinstance(running, Invoke)
+    return replace(running, repeats=True)
+
+
+@handles(Opcode.UNPACK)
+def _unpack(t: Tracer, count: int) -> Outcome:
+    sequence = t.frame.stack.pop()
+    if is_sequence(t, sequence):
+        t.frame.stack += unpack(t, sequence, count)[::-1]
+    elif is_iterable(t, sequence):
+        # One item too many is all that CPython takes before it raises.
+        running = invoke_prelude(t, prelude.at_most, sequence, Constant(count + 1))
+        assert isinstance(running, Invoke)
+        return replace(running, repeats=True)
+    else:
+        items = call_function(t, _unpacker(count), sequence).value
+        values = [t.value("object_item", items, constant(index)) for index in range(count)]
+        t.frame.stack += [Pending(value, site=t.next_site()) for value in reversed(values)]
+    return None
+
+
+def _unpacker(count: int) -> Any:
+    """A function that unpacks as the instruction does, with the same errors."""
+    names = "".join(f"item{index}, " for index in range(count))
+    scope: dict[str, Any] = {}
+    exec(f"def unpack(items):\n    ({names}) = items\n    return ({names})", scope)
+    return scope["unpack"]
+
+
+@handles(Opcode.UNPACK_STAR)
+def _unpack_star(t: Tracer, counts: tuple[int, int]) -> Outcome:
+    (before, after), sequence = counts, t.frame.stack.pop()
+    items = known_items(t, sequence)
+    if items is None and is_generator(t, sequence):
+        return listed_first(t, sequence)
+    if items is None and is_sequence(t, sequence) and (count := t.state.info(sequence).len):
+        items = unpack(t, sequence, count) if count <= LARGEST_UNBUILT else None
+    if items is None:
+        raise Unsupported("a starred target for a sequence of unknown length")
+    if len(items) < before + after:
+        raise WillRaise
+    split = len(items) - after
+    t.frame.stack += [*items[:before], new_list(t, items[before:split]), *items[split:]][::-1]
+    return None
+
+
+@handles(Opcode.MAKE_FUNCTION)
+def _make_function(t: Tracer, names: Sequence[str]) -> Outcome:
+    *parts, code = pop(t, len(names) + 1)
+    data = FunctionData(Same(constant_value(code)), Same(t.frame.globals), tuple(names))
+    return push(t, t.state.allocate(t.context(), Compound(FUNCTION, tuple(parts), data)))
+
+
+@handles(Opcode.SET_FUNCTION_PART)
+def _set_function_part(t: Tracer, name: str) -> Outcome:
+    part, ref = pop(t, 2)
+    function = t.state.view(ref)
+    if not (isinstance(function, Compound) and isinstance(function.data, FunctionData)):
+        raise Unsupported("a function that is half made")
+    data = replace(function.data, parts=(*function.data.parts, name))
+    t.state.update(ref, Compound(FUNCTION, (*function.parts, part), data))
+    return push(t, ref)

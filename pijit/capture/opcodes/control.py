@@ -1,0 +1,124 @@
+"""Instructions that call, jump, loop and return."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pijit.capture.calls import apply, call
+from pijit.capture.decode import decode
+from pijit.capture.handlers import Finish, Jump, Outcome, handles, pop, push
+from pijit.capture.inlining import Invoke
+from pijit.capture.instructions import Opcode
+from pijit.capture.intrinsics.tables import known_entries
+from pijit.capture.iterators import advance, advance_real, is_iterator
+from pijit.capture.mappings import LARGEST_UNBUILT
+from pijit.capture.nodes import Compound, Ref, ValueNode
+from pijit.capture.opcodes.variables import special_method
+from pijit.capture.sequences import is_sequence, known_items, unpack
+from pijit.capture.state import NULL, Frame, Suspended
+from pijit.capture.tracer import Leave, Tracer
+from pijit.capture.truth import is_true
+from pijit.errors import Reason
+from pijit.library.protocol import Unsupported, WillRaise
+
+
+@handles(Opcode.APPLY)
+def _apply(t: Tracer, arg: tuple[Any, int]) -> Outcome:
+    return push(t, apply(t, arg[0], *pop(t, arg[1])))
+
+
+def _callee(t: Tracer) -> list[ValueNode]:
+    """The callee, and its first argument if that stood beside it."""
+    return [slot for slot in pop(t, 2) if slot is not NULL]
+
+
+@handles(Opcode.CALL)
+def _call(t: Tracer, arg: tuple[int, tuple[str, ...]]) -> Outcome:
+    count, keywords = arg
+    values = pop(t, count)
+    callee, *first = _callee(t)
+    split = count - len(keywords)
+    named = dict(zip(keywords, values[split:], strict=True))
+    return push(t, call(t, callee, [*first, *values[:split]], named))
+
+
+@handles(Opcode.CALL_STAR)
+def _call_star(t: Tracer, has_keywords: bool) -> Outcome:
+    table = t.frame.stack.pop() if has_keywords is not False else NULL
+    sequence = t.frame.stack.pop()
+    callee, *first = _callee(t)
+    args = known_items(t, sequence)
+    count = t.state.info(sequence).len
+    if args is None and is_sequence(t, sequence) and count is not None and count <= LARGEST_UNBUILT:
+        args = unpack(t, sequence, count)
+    if args is None:
+        raise Unsupported("star arguments of unknown length")
+    named = {} if table is NULL else known_entries(t, table)
+    if any(type(name) is not str for name in named):
+        raise WillRaise
+    return push(t, call(t, callee, [*first, *args], named))
+
+
+@handles(Opcode.RETURN)
+def _return(t: Tracer, _: None) -> Outcome:
+    return Finish()
+
+
+@handles(Opcode.YIELD)
+def _yield(t: Tracer, _: None) -> Outcome:
+    return Finish(yields=True)
+
+
+@handles(Opcode.JUMP)
+def _jump(t: Tracer, _: None) -> Outcome:
+    return Jump()
+
+
+@handles(Opcode.BRANCH)
+def _branch(t: Tracer, when: bool) -> Outcome:
+    return Jump() if is_true(t, t.frame.stack.pop()) == when else None
+
+
+@handles(Opcode.GET_ITER)
+def _get_iterator(t: Tracer, _: None) -> Outcome:
+    return push(t, apply(t, iter, t.frame.stack.pop()))
+
+
+def _awakened(ref: Ref, generator: Compound, data: Suspended) -> Frame:
+    split = len(data.names)
+    variables = dict(zip(data.names, generator.parts, strict=False))
+    stack = list(generator.parts[split:])
+    decoded = decode(data.code.target)
+    return Frame(decoded, data.globals.target, variables, stack, data.index, generator=ref)
+
+
+@handles(Opcode.FOR_ITER)
+def _for_iter(t: Tracer, arg: tuple[int, int]) -> Outcome:
+    iterator = t.frame.stack[-arg[0]]
+    contents = t.state.view(iterator)
+    if isinstance(contents, Compound) and isinstance(contents.data, Suspended):
+        assert isinstance(iterator, Ref)
+        return Invoke(_awakened(iterator, contents, contents.data))
+    item = advance(t, iterator) if is_iterator(t, iterator) else advance_real(t, iterator)
+    if item is None:
+        pop(t, arg[1])
+        return Jump()
+    return push(t, item)
+
+
+@handles(Opcode.ENTER_WITH)
+def _enter_with(t: Tracer, _: None) -> Outcome:
+    manager = t.frame.stack.pop()
+    enter, leave = (special_method(t, manager, name) for name in ("__enter__", "__exit__"))
+    t.frame.stack.append(leave)
+    return push(t, call(t, enter, ()))
+
+
+@handles(Opcode.RAISE)
+def _raise(t: Tracer, _: None) -> Outcome:
+    raise WillRaise
+
+
+@handles(Opcode.UNSUPPORTED)
+def _unsupported(t: Tracer, name: str) -> Outcome:
+    raise Leave(Reason.UNSUPPORTED, f"the instruction {name}")

@@ -1,0 +1,86 @@
+"""The instructions of the `match` statement."""
+
+from __future__ import annotations
+
+from pijit.capture import mappings
+from pijit.capture.calls import apply_now
+from pijit.capture.facts import UNKNOWN
+from pijit.capture.handlers import Outcome, handles, pop, push
+from pijit.capture.instructions import Opcode
+from pijit.capture.intrinsics.attributes import exact_class, load
+from pijit.capture.intrinsics.objects import is_instance
+from pijit.capture.nodes import (
+    NONE,
+    TUPLE,
+    Constant,
+    ValueNode,
+    constant_value,
+    parts_of,
+    tuple_node,
+)
+from pijit.capture.reading import class_member
+from pijit.capture.tracer import Tracer
+from pijit.capture.truth import is_true
+from pijit.library.protocol import Unsupported, WillRaise
+
+_SEQUENCE_FLAG, _MAPPING_FLAG, _MATCHES_SELF_FLAG = 1 << 5, 1 << 6, 1 << 22
+
+
+@handles(Opcode.GET_LENGTH)
+def _get_length(t: Tracer, _: None) -> Outcome:
+    return push(t, apply_now(t, len, t.frame.stack[-1]))
+
+
+def _has_flag(t: Tracer, flag: int) -> Outcome:
+    return push(t, Constant(bool(exact_class(t, t.frame.stack[-1]).__flags__ & flag)))
+
+
+@handles(Opcode.MATCH_SEQUENCE)
+def _match_sequence(t: Tracer, _: None) -> Outcome:
+    return _has_flag(t, _SEQUENCE_FLAG)
+
+
+@handles(Opcode.MATCH_MAPPING)
+def _match_mapping(t: Tracer, _: None) -> Outcome:
+    return _has_flag(t, _MAPPING_FLAG)
+
+
+@handles(Opcode.MATCH_KEYS)
+def _match_keys(t: Tracer, _: None) -> Outcome:
+    subject, keys = t.frame.stack[-2:]
+    known = constant_value(keys)
+    if t.state.class_of(subject) is not dict or known is UNKNOWN or len(set(known)) < len(known):
+        raise Unsupported("this mapping pattern")
+    values = []
+    for key in parts_of(keys, TUPLE) or ():
+        if (value := mappings.find(t, subject, key)) is None:
+            return push(t, NONE)
+        values.append(value)
+    return push(t, tuple_node(values))
+
+
+@handles(Opcode.MATCH_CLASS)
+def _match_class(t: Tracer, count: int) -> Outcome:
+    subject, pattern, keywords = pop(t, 3)
+    cls = constant_value(pattern)
+    if not isinstance(cls, type):
+        raise Unsupported("a class pattern whose class is not known")
+    matches = is_instance(t, subject, pattern)
+    assert isinstance(matches, ValueNode)
+    if not is_true(t, matches):
+        return push(t, NONE)
+    order, values = class_member(t, cls, "__match_args__") if count else (), []
+    if order is UNKNOWN and count == 1 and cls.__flags__ & _MATCHES_SELF_FLAG:
+        order, count, values = (), 0, [subject]
+    if type(order) is not tuple or len(order) < count:
+        raise WillRaise
+    names = (*order[:count], *constant_value(keywords))
+    if any(type(name) is not str for name in names) or len(set(names)) < len(names):
+        raise WillRaise
+    for name in names:
+        value = load(t, subject, Constant(name), missing := Constant(UNKNOWN))
+        if value is missing:
+            return push(t, NONE)
+        assert isinstance(value, ValueNode)
+        values.append(value)
+    return push(t, tuple_node(values))

@@ -1,0 +1,121 @@
+"""Hands a call to the library: nodes become its operands, and its results become nodes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pijit import library
+from pijit.capture.boxing import box_copy
+from pijit.capture.foreign import Arguments, Keywords, Trust, call_python
+from pijit.capture.kinds import CHARACTER, LIST, RANGE
+from pijit.capture.nodes import (
+    SLICE,
+    TUPLE,
+    ArrayNode,
+    Compound,
+    Constant,
+    NativeNode,
+    NumberNode,
+    ObjectNode,
+    ValueNode,
+    constant_value,
+    number_node,
+    tuple_node,
+)
+from pijit.capture.reading import as_constant
+from pijit.capture.sequences import known_items
+from pijit.capture.tracer import Tracer
+from pijit.errors import Reason
+from pijit.ir.graph import Const
+from pijit.library.protocol import Unsupported
+from pijit.library.values import Boxed, Flavour, Items, Number, Tensor
+
+_DEEPEST_NEST = 8
+
+
+def to_operand(t: Tracer, node: ValueNode, depth: int = 0) -> Any:
+    contents = as_constant(t, t.state.view(node))
+    if isinstance(contents, NumberNode):
+        value = t.inputs.fixed.get(contents.value, contents.value)
+        if contents.tag and (is_numpy := t.decided(contents.tag)) is not None:
+            return Number(t, value, Flavour.NUMPY if is_numpy else Flavour.PYTHON)
+        if isinstance(value, Const) and not contents.tag:
+            return constant_value(number_node(value, contents.flavour))
+        return Number(t, value, contents.flavour, contents.tag)
+    if isinstance(contents, Constant):
+        return contents.value
+    if isinstance(contents, ArrayNode):
+        return Tensor(t, contents.value)
+    if isinstance(contents, NativeNode) and contents.cls is list:
+        return Items(t, contents.value)
+    if depth < _DEEPEST_NEST and (items := known_items(t, contents)) is not None:
+        operands = [to_operand(t, item, depth + 1) for item in items]
+        return operands if t.state.class_of(contents) is list else tuple(operands)
+    if isinstance(contents, ObjectNode):
+        return Boxed(t, contents.value, contents.cls, t.inputs.examples.get(contents.value))
+    if isinstance(contents, Compound) and contents.kind in (SLICE, RANGE):
+        bounds = [to_operand(t, part, depth + 1) for part in contents.parts]
+        if contents.kind is SLICE or all(type(bound) is int for bound in bounds):
+            return contents.kind.make(None, *bounds)
+    if isinstance(contents, Compound) and contents.kind in (RANGE, CHARACTER):
+        return Boxed(t, box_copy(t, contents), t.state.class_of(contents))
+    raise Unsupported
+
+
+def from_operand(t: Tracer, result: Any) -> ValueNode:
+    if isinstance(result, Number):
+        return number_node(result.value, result.flavour, result.tag)
+    if isinstance(result, Tensor):
+        return ArrayNode(result.value)
+    if isinstance(result, Boxed):
+        return ObjectNode(result.value, result.cls)
+    if isinstance(result, tuple):
+        return tuple_node([from_operand(t, item) for item in result], type(result))
+    if isinstance(result, list):
+        items = tuple(from_operand(t, item) for item in result)
+        return t.state.allocate(t.context(), Compound(LIST, items))
+    if isinstance(result, slice):
+        bounds = result.start, result.stop, result.step
+        return Compound(SLICE, tuple(from_operand(t, bound) for bound in bounds))
+    if isinstance(result, np.ndarray | Items):
+        raise Unsupported
+    return Constant(result)
+
+
+def _operands(t: Tracer, args: Arguments, kwargs: Keywords) -> tuple[Any, dict[str, Any]]:
+    named = {name: to_operand(t, node) for name, node in kwargs.items()}
+    return tuple(to_operand(t, node) for node in args), named
+
+
+def _is_builtin_on_containers(t: Tracer, function: Any, args: Arguments) -> bool:
+    """Whether this is an operator or builtin whose meaning a container operand decides."""
+    if getattr(function, "__module__", None) not in ("_operator", "builtins"):
+        return False
+    containers = [t.state.class_of(node) is list or _is_tuple(node) for node in args]
+    return any(containers) and not any(isinstance(node, ArrayNode) for node in args)
+
+
+def _is_tuple(node: ValueNode) -> bool:
+    return isinstance(node, Compound) and node.kind is TUPLE
+
+
+def call_rule(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> ValueNode:
+    if not library.has_rule(function) or _is_builtin_on_containers(t, function, args):
+        raise Unsupported
+    return from_operand(t, library.call(t, function, *_operands(t, args, kwargs)))
+
+
+def call_listed(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> ValueNode:
+    if not library.is_listed(function) or _is_builtin_on_containers(t, function, args):
+        raise Unsupported
+    listed = library.listed(function, *_operands(t, args, kwargs))
+    if listed is None:
+        raise Unsupported
+    pattern = listed.result
+    if pattern.cls is int and t.has_failed(Reason.OVERFLOW):
+        pattern = replace(pattern, type=None)
+    trust = Trust.WARNS | Trust.WRITES if listed.writes else Trust.WARNS
+    return call_python(t, Constant(function), args, kwargs, trust, pattern)

@@ -1,0 +1,144 @@
+"""Builtin operations on builtin values, which run no Python: folded if constant, else called."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import types
+from typing import Any
+
+import numpy as np
+
+from pijit import library
+from pijit.capture.classes import PLAIN_CLASSES, is_immutable
+from pijit.capture.facts import UNKNOWN
+from pijit.capture.feedback import loosened
+from pijit.capture.foreign import Arguments, Keywords, Trust, call_python
+from pijit.capture.kinds import CHARACTER, LIST, RANGE
+from pijit.capture.nodes import (
+    SLICE,
+    TUPLE,
+    ArrayNode,
+    Compound,
+    Constant,
+    NativeNode,
+    NumberNode,
+    ObjectNode,
+    ValueNode,
+    constant_value,
+    node_of,
+)
+from pijit.capture.tracer import Tracer
+from pijit.errors import Reason
+from pijit.library.protocol import Unsupported, WillRaise
+from pijit.library.values import Pattern
+
+BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "lshift", "rshift")
+BINARY += ("and", "or", "xor")  # type: ignore[assignment]
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+
+_OPERATORS = (*BINARY, *COMPARISONS, "neg", "pos", "invert", "getitem", "contains", "index", "not")
+_IN_PLACE = frozenset(getattr(operator, f"__i{name}__") for name in BINARY)
+_PURE_FUNCTIONS = frozenset(
+    {getattr(operator, f"__{name}__") for name in _OPERATORS}
+    | {operator.truth, abs, ascii, bin, bool, chr, complex, divmod, float, format, hash, hex, int}
+    | {len, max, min, oct, ord, pow, repr, round, str, sum, sorted, tuple, list, set, frozenset}
+)
+_GROWING = (operator.pow, operator.ipow, pow, operator.lshift, operator.ilshift)
+_GROWING += (operator.mul, operator.imul)  # type: ignore[assignment]
+_SHRINKING = (operator.mod, operator.imod, operator.and_, operator.iand, len, int.bit_length)
+_LARGEST_FOLDED_COUNT = 1024
+_SAMPLES = {str: "1", bytes: b"1", range: range(1), slice: slice(None)}
+
+
+def _is_pure(function: Any) -> bool:
+    if type(function) in (types.MethodDescriptorType, types.WrapperDescriptorType):
+        return function.__objclass__ in (*PLAIN_CLASSES, tuple, frozenset, slice)
+    if type(function) not in (types.BuiltinFunctionType, type):
+        return False
+    return function in _PURE_FUNCTIONS or function in _IN_PLACE
+
+
+def _quietly(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """The result, unless the call would warn or build something huge."""
+    counts = [abs(value) for value in args if type(value) is int]
+    is_product = function in (operator.mul, operator.imul) and len(counts) == len(args)
+    if function in _GROWING and not is_product and counts[-1:] > [_LARGEST_FOLDED_COUNT]:
+        raise Unsupported
+    inverts_bool = function is operator.invert and type(args[0]) is bool
+    if inverts_bool or any(isinstance(v, np.complexfloating) or v is NotImplemented for v in args):
+        raise Unsupported
+    try:
+        with np.errstate(all="raise"):
+            return function(*args, **kwargs)
+    except FloatingPointError:
+        raise Unsupported from None
+
+
+def fold_call(function: Any, args: Arguments, kwargs: Keywords) -> ValueNode:
+    values = [constant_value(node) for node in (*args, *kwargs.values())]
+    if not all(map(is_immutable, values)) or not (_is_pure(function) or library.foldable(function)):
+        raise Unsupported
+    try:
+        named = dict(zip(kwargs, values[len(args) :], strict=True))
+        result = _quietly(function, values[: len(args)], named)
+    except (ArithmeticError, LookupError, TypeError, ValueError):
+        raise WillRaise from None
+    if not is_immutable(result):
+        raise Unsupported
+    return node_of(result)
+
+
+def is_plain(t: Tracer, node: ValueNode, *, containers: bool = False) -> bool:
+    """Whether no builtin operation on the value can run Python, or keep a part that may change."""
+    node = t.state.view(node)
+    if isinstance(node, Compound):
+        if node.kind is LIST and containers:
+            return all(is_plain(t, part) for part in node.parts)
+        simple = node.kind in (SLICE, RANGE, CHARACTER) or (node.kind, node.data) == (TUPLE, tuple)
+        return simple and all(is_plain(t, part) for part in node.parts)
+    if isinstance(node, Constant):
+        return is_immutable(node.value)
+    if isinstance(node, ObjectNode):
+        return node.cls in PLAIN_CLASSES
+    return isinstance(node, NumberNode) or (containers and isinstance(node, NativeNode))
+
+
+def _sample(t: Tracer, node: ValueNode) -> Any:
+    contents, cls = t.state.view(node), t.state.class_of(node)
+    if (value := constant_value(node)) is not UNKNOWN:
+        return value
+    if isinstance(contents, Compound) and cls in (list, tuple):
+        return cls(_sample(t, part) for part in contents.parts)
+    if cls is None or isinstance(contents, ArrayNode | NativeNode):
+        raise Unsupported
+    return _SAMPLES[cls] if cls in _SAMPLES else cls(1)
+
+
+def _result_pattern(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Pattern | None:
+    if function in (str, repr, format, ascii, str.join, str.format):
+        return Pattern(str)
+    with contextlib.suppress(Exception):
+        named = {name: _sample(t, node) for name, node in kwargs.items()}
+        result = _quietly(function, [_sample(t, node) for node in args], named)
+        is_big = t.has_failed(Reason.OVERFLOW) or any(
+            isinstance(node, ObjectNode) and node.cls is int for node in args
+        )
+        if type(result) is int and is_big and function not in _SHRINKING:
+            return Pattern(int)
+        return loosened(library.pattern_of(result))
+    return None
+
+
+def call_plain(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> ValueNode:
+    if not _is_pure(function):
+        raise Unsupported
+    formats = function in (str, repr, format, ascii, str.format)
+    for node in (*args, *kwargs.values()):
+        is_shown_array = formats and isinstance(node, ArrayNode)
+        if not (is_shown_array or is_plain(t, node, containers=function not in _IN_PLACE)):
+            raise Unsupported
+    pattern = _result_pattern(t, function, args, kwargs)
+    is_numpy = any(getattr(t.state.class_of(n), "__module__", "") != "builtins" for n in args)
+    trust = Trust.WARNS if is_numpy and not formats else Trust.PURE
+    return call_python(t, Constant(function), args, kwargs, trust, pattern)

@@ -1,0 +1,58 @@
+"""How containers are stored and what loops change. Plans only widen, so restarts come to an end."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from pijit.capture.slots import Layout, Slot, join_layouts
+
+
+class RestartCapture(Exception):  # noqa: N818
+    """A plan that emitted ops rely on has changed."""
+
+
+@dataclass
+class LoopPlan:
+    """What a loop's turns are known to change: leaves, containers, variables' types, the outside."""
+
+    slots: dict[Hashable, Slot] = field(default_factory=dict)
+    lowered: set[Hashable] = field(default_factory=set)
+    boxed: set[tuple[Hashable, ...]] = field(default_factory=set)
+    written: frozenset[Hashable] = frozenset()
+    has_effects: bool = False
+
+
+@dataclass
+class Plans:
+    """Sites that are `real` make Python objects; `layouts` holds the items of the native ones.
+
+    Containers that meet in one variable may be aliases, so their sites share a fate. `kept`
+    names, by the id of their code, the variables that keep an object alive.
+    """
+
+    real: set[Hashable] = field(default_factory=set)
+    layouts: dict[Hashable, Layout] = field(default_factory=dict)
+    kept: set[tuple[int, str]] = field(default_factory=set)
+    loops: dict[Hashable, LoopPlan] = field(default_factory=dict)
+    _groups: dict[Hashable, set[Hashable]] = field(default_factory=dict)
+
+    def unite(self, a: Hashable, b: Hashable) -> None:
+        group = self._group(a) | self._group(b)
+        self._groups.update(dict.fromkeys(group, group))
+
+    def _group(self, site: Hashable) -> set[Hashable]:
+        return self._groups.get(site, {site})
+
+    def admit(self, site: Hashable, layout: Layout | None) -> None:
+        """Widen the site's plan so that it can hold such an item."""
+        for member in self._group(site):
+            joined = join_layouts(self.layouts.get(member, layout), layout)
+            if joined is None:
+                self.real.add(member)
+            else:
+                self.layouts[member] = joined
+
+    def restart_as_real(self, site: Hashable) -> RestartCapture:
+        self.admit(site, None)
+        return RestartCapture()

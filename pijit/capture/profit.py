@@ -1,0 +1,46 @@
+"""Guesses what compiling an instruction saves, so that code which cannot gain stays in CPython."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pijit.capture.instructions import Opcode
+from pijit.capture.nodes import ArrayNode, NumberNode, ObjectNode, ValueNode
+from pijit.ir.graph import Op
+from pijit.ir.types import Array
+from pijit.library.values import Flavour
+
+# Nanoseconds that CPython and NumPy take, and that native code takes instead.
+_INSTRUCTION, _OPERATION, _ON_NUMPY_SCALARS, _ON_ARRAYS = 3, 20, 70, 400
+_PER_ELEMENT, _UNKNOWN_SIZE = 0.2, 1000
+_COSTS = {"call": 130, "call_pure": 60, "box": 25, "unbox": 5, "object_attribute": 20}
+_OPERATIONS = (Opcode.APPLY, Opcode.CALL, Opcode.STORE_ITEM, Opcode.FOR_ITER, Opcode.UNPACK)
+
+
+def saving_of(opcode: Opcode, operands: Sequence[ValueNode], ops: Sequence[Op]) -> float:
+    cost = sum(_COSTS.get(op.name, 0) for op in ops)
+    if opcode not in _OPERATIONS or any(op.name in ("call", "call_pure") for op in ops):
+        return _INSTRUCTION - cost
+    elements = [_elements(v.type) for op in ops for v in op.results if isinstance(v.type, Array)]
+    if elements or any(op.name in ("reduce", "assign", "matmul") for op in ops):
+        return _ON_ARRAYS + _PER_ELEMENT * max(elements, default=0) - cost
+    return (_ON_NUMPY_SCALARS if any(map(_is_numpy, operands)) else _OPERATION) - cost
+
+
+def promise_of(opcode: Opcode, operands: Sequence[ValueNode]) -> float:
+    is_unknown = any(isinstance(node, ObjectNode) and node.cls is None for node in operands)
+    is_operator = opcode in (Opcode.APPLY, Opcode.STORE_ITEM, Opcode.BRANCH, Opcode.UNPACK)
+    return _ON_ARRAYS * (is_unknown and is_operator)
+
+
+def _elements(array: Array) -> float:
+    count = 1.0
+    for size in array.shape:
+        count *= _UNKNOWN_SIZE if size is None else size
+    return count
+
+
+def _is_numpy(node: ValueNode) -> bool:
+    if isinstance(node, NumberNode):
+        return node.flavour is not Flavour.PYTHON
+    return isinstance(node, ArrayNode)

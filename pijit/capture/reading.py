@@ -1,0 +1,124 @@
+"""Reads of globals, cells and classes: by the guards on entry, or at run time once written."""
+
+from __future__ import annotations
+
+import builtins
+import types
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from pijit.capture.boxing import box, expect
+from pijit.capture.classes import class_lookup, is_known_by_identity, is_mutable_class
+from pijit.capture.facts import UNKNOWN
+from pijit.capture.inputs import Source
+from pijit.capture.kinds import CELL
+from pijit.capture.nodes import Compound, Constant, ObjectNode, ValueNode, node_of
+from pijit.capture.tracer import Tracer
+from pijit.errors import Reason
+from pijit.ir.builder import constant_object
+from pijit.ir.graph import Value
+from pijit.library.protocol import WillRaise
+
+
+def holds(t: Tracer, source: Source, *marks: Hashable) -> bool:
+    """Whether the guards' reading still stands. Functions, classes and modules are seldom rebound."""
+    if t.feedback.volatile and all(type(mark) is str and mark.isidentifier() for mark in marks):
+        settled = source.example is not None and is_known_by_identity(source.example)
+        if settled and t.state.written.isdisjoint(marks):
+            return True
+    return t.is_unwritten(*marks)
+
+
+def read(
+    t: Tracer,
+    source: Source | None,
+    marks: tuple[Hashable, ...],
+    load: Callable[[], Value],
+    example: Any = UNKNOWN,
+) -> ValueNode:
+    """What a location holds now. CPython raises the error for one that holds nothing."""
+    if source and holds(t, source, *marks):
+        if source.example is UNKNOWN:
+            t.inputs.guards.missing(source.register, t.stable)
+            raise WillRaise
+        return t.inputs.wrap(source, t.stable)
+    example = source.example if source else example
+    return expect(t, load(), () if example is UNKNOWN else (example,))
+
+
+def _builtins_of(table: dict[str, Any]) -> dict[str, Any]:
+    found = table.get("__builtins__", builtins)
+    return vars(found) if isinstance(found, types.ModuleType) else found
+
+
+def load_global(t: Tracer, name: str) -> ValueNode:
+    table = t.frame.globals
+    source = t.inputs.global_(table, _builtins_of(table), name)
+    if t.frame.in_prelude:
+        return node_of(source.example)
+
+    def load() -> Value:
+        operands = constant_object(table), constant_object(name)
+        return t.value("object_lookup", *operands, exit=t.exit(Reason.MISSING))
+
+    return read(t, source, (name,), load)
+
+
+def store_global(t: Tracer, name: str, value: ValueNode) -> None:
+    t.emit("object_put", constant_object(t.frame.globals), constant_object(name), box(t, value))
+    t.mark_written(name)
+
+
+def _contents(cell: Any) -> Any:
+    try:
+        return UNKNOWN if cell is UNKNOWN else cell.cell_contents
+    except ValueError:
+        return UNKNOWN
+
+
+def load_cell(t: Tracer, cell: ValueNode, name: str) -> ValueNode:
+    cell = t.state.view(cell)
+    if isinstance(cell, Compound):
+        if not cell.parts:
+            raise WillRaise
+        return cell.parts[0]
+    example, source = _contents(t.inputs.example_of(cell)), None
+    if owner := t.inputs.source_of(cell):
+        source = Source(t.inputs.guards.cell(owner.register, name), example, f"{owner.path}.{name}")
+
+    def load() -> Value:
+        return t.value("object_cell", box(t, cell), exit=t.exit(Reason.MISSING))
+
+    return read(t, source, (name,), load, example)
+
+
+def store_cell(t: Tracer, cell: ValueNode, name: str, value: ValueNode) -> None:
+    if isinstance(t.state.view(cell), Compound):
+        t.state.update(cell, Compound(CELL, (value,)))
+    else:
+        t.emit("object_set_cell", box(t, cell), box(t, value))
+        t.mark_written(name)
+
+
+def class_source(t: Tracer, cls: type, name: str) -> Source:
+    register = t.inputs.guards.class_attribute(cls, name)
+    return Source(register, class_lookup(cls, name), f"{cls.__qualname__}.{name}")
+
+
+def class_member(t: Tracer, cls: type, name: str) -> Any:
+    """The very object that the class holds under this name, or UNKNOWN, behind a guard."""
+    if not is_mutable_class(cls):
+        return class_lookup(cls, name)
+    source = class_source(t, cls, name)
+    if source.example is UNKNOWN:
+        t.inputs.guards.missing(source.register, t.stable)
+    else:
+        t.inputs.guards.is_(source.register, source.example, t.stable)
+    return source.example
+
+
+def as_constant(t: Tracer, node: ValueNode) -> ValueNode:
+    """A string input as a constant, if it has kept to a few values; any other node as it is."""
+    is_text = isinstance(node, ObjectNode) and node.cls is str
+    source = t.inputs.source_of(node) if is_text else None
+    return Constant(source.example) if source and t.inputs.fix_value(source) else node

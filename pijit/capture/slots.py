@@ -1,0 +1,140 @@
+"""Slots: how a leaf node is held in machine values, in a block parameter or a container's item."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+from pijit.capture.nodes import (
+    ArrayNode,
+    Compound,
+    Constant,
+    NativeNode,
+    NumberNode,
+    ObjectNode,
+    ValueNode,
+    as_number,
+    number_node,
+    tuple_node,
+)
+from pijit.ir.builder import constant, constant_object
+from pijit.ir.graph import Value
+from pijit.ir.types import BOOL, FLOAT, INT, OBJECT, Array, Record, Scalar, Type, join
+from pijit.library.values import Flavour
+
+_SHARED_BY_FLAVOURS = (BOOL, INT, FLOAT)
+
+
+@dataclass(frozen=True)
+class Slot:
+    type: Type
+    flavour: Flavour | None = None
+    cls: type | None = None
+
+    @property
+    def types(self) -> tuple[Type, ...]:
+        return (self.type, BOOL) if self.flavour is Flavour.EITHER else (self.type,)
+
+    @property
+    def family(self) -> Hashable:
+        """Slots of one family always have a join."""
+        if isinstance(self.type, Array):
+            return self.type.dtype, self.type.order
+        return self.type if self.type in _SHARED_BY_FLAVOURS else self
+
+    def join(self, other: Slot) -> Slot:
+        joined = join(self.type, other.type)
+        assert joined is not None
+        flavour = self.flavour if self.flavour is other.flavour else Flavour.EITHER
+        return Slot(joined, flavour, self.cls)
+
+    def values(self, node: ValueNode) -> tuple[Value, ...]:
+        if isinstance(self.type, Scalar):
+            number = as_number(node)
+            assert number
+            tag = number.tag or constant(number.flavour is Flavour.NUMPY)
+            return (number.value, tag)[: len(self.types)]
+        if isinstance(node, Constant):
+            return (constant_object(node.value),)
+        assert isinstance(node, ArrayNode | ObjectNode | NativeNode)
+        return (node.value,)
+
+    def node(self, values: Iterator[Value], site: Hashable = None) -> ValueNode:
+        value = next(values)
+        if self.flavour:
+            tag = next(values) if self.flavour is Flavour.EITHER else None
+            return number_node(value, self.flavour, tag)
+        if isinstance(self.type, Array):
+            return ArrayNode(value)
+        if self.type == OBJECT:
+            return ObjectNode(value, self.cls)
+        assert self.cls
+        return NativeNode(value, self.cls, site)
+
+
+def slot_of(node: ValueNode) -> Slot | None:
+    """None for what is not a leaf: a compound, or a constant that is worth a version of its own."""
+    if number := as_number(node):
+        return Slot(number.value.type, number.flavour)
+    if isinstance(node, Constant):
+        return Slot(OBJECT, cls=type(node.value)) if type(node.value) in (str, int) else None
+    if isinstance(node, ObjectNode | NativeNode):
+        return Slot(node.value.type, cls=node.cls)
+    return Slot(node.value.type) if isinstance(node, ArrayNode) else None
+
+
+def is_same_leaf(a: ValueNode, b: ValueNode) -> bool:
+    if isinstance(a, Constant) and isinstance(b, Constant):
+        if type(a.value) in (str, int):
+            return type(b.value) is type(a.value) and bool(a.value == b.value)
+        return repr(a.value) == repr(b.value)  # tells zeros, classes and NaN apart
+    if isinstance(a, NumberNode) and isinstance(b, NumberNode):
+        return (a.value, a.flavour, a.tag) == (b.value, b.flavour, b.tag)
+    return a is b or (isinstance(a, ArrayNode) and isinstance(b, ArrayNode) and a.value is b.value)
+
+
+# The layout of a native container's item: numbers and arrays, in any nest of plain tuples.
+Layout = Slot | tuple["Layout", ...]
+
+
+def layout_of(node: ValueNode) -> Layout | None:
+    if isinstance(node, Compound) and node.data is tuple:
+        parts = tuple(layout for part in node.parts if (layout := layout_of(part)) is not None)
+        return parts if len(parts) == len(node.parts) else None
+    slot = slot_of(node)
+    return slot if slot and isinstance(slot.type, Scalar | Array) else None
+
+
+def join_layouts(a: Layout | None, b: Layout | None) -> Layout | None:
+    if isinstance(a, Slot) and isinstance(b, Slot):
+        return a.join(b) if a.family == b.family else None
+    if not (isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b)):
+        return None
+    parts = tuple(layout for layout in map(join_layouts, a, b) if layout is not None)
+    return parts if len(parts) == len(a) else None
+
+
+def slots_in(layout: Layout) -> list[Slot]:
+    return [layout] if isinstance(layout, Slot) else [s for part in layout for s in slots_in(part)]
+
+
+def record_of(layout: Layout) -> Record:
+    def form(part: Layout) -> str:
+        if isinstance(part, tuple):
+            return f"({''.join(map(form, part))})"
+        return str(part.flavour.value) if part.flavour else "a"
+
+    return Record(tuple(type for slot in slots_in(layout) for type in slot.types), form(layout))
+
+
+def fields_of(layout: Layout, node: ValueNode) -> list[Value]:
+    if isinstance(layout, Slot):
+        return list(layout.values(node))
+    assert isinstance(node, Compound)
+    return [value for pair in zip(layout, node.parts, strict=True) for value in fields_of(*pair)]
+
+
+def item_of(layout: Layout, fields: Iterator[Value]) -> ValueNode:
+    if isinstance(layout, Slot):
+        return layout.node(fields)
+    return tuple_node([item_of(part, fields) for part in layout])

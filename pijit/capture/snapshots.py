@@ -1,0 +1,148 @@
+"""Turns a checkpoint into an IR snapshot, and a snapshot's values back into real frames."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pijit.capture import resume
+from pijit.capture.nodes import (
+    ArrayNode,
+    Compound,
+    Constant,
+    NativeNode,
+    NumberNode,
+    ObjectNode,
+    Ref,
+    ValueNode,
+)
+from pijit.capture.state import Checkpoint, Frame, State, suspend
+from pijit.ir.graph import Const, Snapshot, Value
+from pijit.library.values import Flavour
+
+# A native set or deque is boxed as a dict or list. Adding a set's items in their first order gives
+# the table, and so the order of iteration, that CPython would have had.
+FROM_BOXED: dict[type, Callable[[Any], Any]] = {
+    set: lambda table: set(list(table)),
+    collections.deque: collections.deque,
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to rebuild the frames. `values` are capture's own; passes rewrite the snapshot's."""
+
+    frames: tuple[Frame, ...]
+    heap: Mapping[Ref, ValueNode]
+    values: tuple[Value, ...]
+
+
+def checkpoint_of(state: State, serial: int) -> Checkpoint | None:
+    """A running generator is handed back suspended, for its consumer to advance again.
+
+    That cannot be done while the generator is itself calling a function.
+    """
+    frames, heap = [*state.frames[:-1], state.frame.copy()], state.heap
+    while (ref := frames[-1].generator) is not None:
+        heap = {**heap, ref: suspend(frames.pop())}
+    if any(frame.generator for frame in frames):
+        return None
+    return Checkpoint(tuple(frames), heap, serial)
+
+
+def snapshot_of(checkpoint: Checkpoint) -> Snapshot:
+    if checkpoint.snapshot is None:
+        frames = tuple(_pruned(frame, checkpoint.heap) for frame in checkpoint.frames)
+        values = _leaves(frames, checkpoint.heap)
+        checkpoint.snapshot = Snapshot(values, Plan(frames, checkpoint.heap, values))
+    return checkpoint.snapshot
+
+
+def _pruned(frame: Frame, heap: Mapping[Ref, ValueNode]) -> Frame:
+    """Drop dead locals, except real objects: a program can see when those are destroyed."""
+    live = frame.live()
+    kept = {
+        name: node
+        for name, node in frame.locals.items()
+        if name in live or isinstance(heap[node] if isinstance(node, Ref) else node, ObjectNode)
+    }
+    return replace(frame, locals=kept)
+
+
+def _leaves(frames: Sequence[Frame], heap: Mapping[Ref, ValueNode]) -> tuple[Value, ...]:
+    waiting = [node for frame in frames for node in (*frame.locals.values(), *frame.stack)]
+    seen: set[ValueNode] = set()
+    found: dict[Value | None, None] = {}
+    while waiting:
+        if (node := waiting.pop()) in seen:
+            continue
+        seen.add(node)
+        if isinstance(node, Ref):
+            waiting.append(heap[node])
+        elif isinstance(node, Compound):
+            found[node.origin] = None
+            waiting.extend(() if node.origin else node.parts)
+        elif isinstance(node, NumberNode):
+            found[node.value] = found[node.tag] = None
+        elif isinstance(node, ArrayNode | ObjectNode | NativeNode):
+            found[node.value] = None
+    return tuple(value for value in found if value and not isinstance(value, Const))
+
+
+class _Rebuilder:
+    def __init__(self, plan: Plan, values: Sequence[Any]) -> None:
+        self.heap = plan.heap
+        self.values = dict(zip(plan.values, values, strict=False))
+        self.made: dict[Any, Any] = {}
+
+    def read(self, value: Value) -> Any:
+        return value.value if isinstance(value, Const) else self.values[value]
+
+    def build(self, node: ValueNode) -> Any:
+        if isinstance(node, Constant):
+            return node.value
+        if isinstance(node, NumberNode):
+            is_numpy = self.read(node.tag) if node.tag else node.flavour is Flavour.NUMPY
+            return self.read(node.value) if is_numpy else self.read(node.value).item()
+        if isinstance(node, NativeNode) and node.cls in FROM_BOXED:
+            boxed = self.read(node.value)
+            if id(boxed) not in self.made:
+                self.made[id(boxed)] = FROM_BOXED[node.cls](boxed)
+            return self.made[id(boxed)]
+        if isinstance(node, ArrayNode | ObjectNode | NativeNode):
+            return self.read(node.value)
+        if node not in self.made:
+            self._make(node)
+        return self.made[node]
+
+    def _make(self, node: ValueNode) -> None:
+        contents = self.heap[node] if isinstance(node, Ref) else node
+        if not isinstance(contents, Compound):
+            self.made[node] = self.build(contents)
+        elif contents.origin:
+            self.made[node] = self.read(contents.origin)
+        elif fill := contents.kind.fill:
+            self.made[node] = contents.kind.make(contents.data)
+            fill(self.made[node], contents.data, *map(self.build, contents.parts))
+        else:
+            parts = [self.build(part) for part in contents.parts]
+            if node not in self.made:  # a closure may have reached itself through its cell
+                self.made[node] = contents.kind.make(contents.data, *parts)
+
+
+def rebuild(plan: Plan, values: Sequence[Any]) -> list[resume.Frame]:
+    """The real frames, outermost first."""
+    build = _Rebuilder(plan, values).build
+    return [
+        resume.Frame(
+            frame.code,
+            frame.globals,
+            frame.index - (frame.repeats and frame is not plan.frames[-1]),
+            {name: build(node) for name, node in frame.locals.items()},
+            [build(node) for node in frame.stack],
+            discards=frame.discards,
+        )
+        for frame in plan.frames
+    ]

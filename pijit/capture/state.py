@@ -1,0 +1,214 @@
+"""What capture knows at one point on one path: the inlined frames, and the objects made so far."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import types
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from pijit.capture import resume
+from pijit.capture.decode import Decoded, decode
+from pijit.capture.facts import ConstantInfo
+from pijit.capture.flow import flow
+from pijit.capture.instructions import Instruction, Opcode
+from pijit.capture.kinds import CHARACTER, DICT, EMPTY, LIST
+from pijit.capture.nodes import (
+    PYTHON_CLASSES,
+    TUPLE,
+    ArrayNode,
+    Compound,
+    Constant,
+    Kind,
+    NativeNode,
+    NumberNode,
+    ObjectNode,
+    Ref,
+    Same,
+    ValueNode,
+    constant_value,
+)
+from pijit.ir.graph import Block, Snapshot, Value
+from pijit.library.values import Flavour
+
+NULL = Constant(resume.NULL)
+PRELUDE = "pijit.capture.prelude"
+
+# Besides the names of attributes, globals and cells, `State.written` holds these marks.
+ITEMS = "<the items of a list>"
+ENTRIES = "<the entries of a dict or set>"
+WORLD = "<anything>"
+
+
+@dataclass(eq=False)
+class Frame:
+    """An inlined frame. While it calls the next one, `index` is the calling instruction.
+
+    It then `discards` the result, or pushes it and goes on, or pushes it and `repeats` the
+    instruction. `generator` is set in the frame of a generator that is running.
+    """
+
+    decoded: Decoded
+    globals: dict[str, Any]
+    locals: dict[str, ValueNode]
+    stack: list[ValueNode] = field(default_factory=list)
+    index: int = 0
+    discards: bool = False
+    repeats: bool = False
+    generator: Ref | None = None
+
+    @property
+    def code(self) -> types.CodeType:
+        return self.decoded.code
+
+    @property
+    def instruction(self) -> Instruction:
+        return self.decoded.instructions[self.index]
+
+    @property
+    def in_prelude(self) -> bool:
+        return self.globals.get("__name__") == PRELUDE
+
+    def copy(self) -> Frame:
+        return replace(self, locals=dict(self.locals), stack=list(self.stack))
+
+    def returns_only_none(self) -> bool:
+        steps = [step for step in self.decoded.instructions if step.opcode is not Opcode.NOP]
+        return all(
+            before.opcode is Opcode.LOAD_CONST and before.arg is None
+            for before, step in itertools.pairwise(steps)
+            if step.opcode is Opcode.RETURN
+        )
+
+    def live(self) -> frozenset[str]:
+        """The locals that may still be read. `super()` reads the first one without naming it."""
+        names: frozenset[str] = flow(self.decoded).live(self.index)
+        if "__class__" in self.code.co_freevars:
+            return names | {"__class__", *self.decoded.parameters[:1]}
+        return names
+
+
+@dataclass(frozen=True)
+class Suspended:
+    """Where a generator stands. Its compound's parts are these locals, then its stack."""
+
+    code: Same
+    globals: Same
+    index: int
+    names: tuple[str, ...]
+
+
+def _make_generator(data: Suspended, *values: Any) -> Any:
+    code, split = data.code.target, len(data.names)
+    variables = dict(zip(data.names, values, strict=False))
+    if data.index:
+        stack = list(values[split:])
+        frame = resume.Frame(code, data.globals.target, data.index, variables, stack)
+        return resume.suspended_generator(frame)
+    cells = tuple(variables[name] for name in code.co_freevars)
+    function = types.FunctionType(code, data.globals.target, closure=cells)
+    names = list(decode(code).parameters)
+    named = variables[names.pop()] if code.co_flags & inspect.CO_VARKEYWORDS else {}
+    extra = variables[names.pop()] if code.co_flags & inspect.CO_VARARGS else ()
+    named |= {name: variables[name] for name in names[code.co_argcount :]}
+    return function(*(variables[name] for name in names[: code.co_argcount]), *extra, **named)
+
+
+GENERATOR = Kind("generator", lambda _: None, _make_generator)
+
+
+def suspend(frame: Frame) -> Compound:
+    names = tuple(sorted(frame.live() & frame.locals.keys() if frame.index else frame.locals))
+    data = Suspended(Same(frame.code), Same(frame.globals), frame.index, names)
+    return Compound(GENERATOR, (*(frame.locals[name] for name in names), *frame.stack), data)
+
+
+@dataclass(eq=False)
+class Checkpoint:
+    """A point from which CPython can take over, and how many ops had been emitted by then."""
+
+    frames: tuple[Frame, ...]
+    heap: Mapping[Ref, ValueNode]
+    serial: int
+    snapshot: Snapshot | None = None
+
+
+@dataclass(eq=False)
+class State:
+    """Only the last frame is ever changed in place; the mappings are replaced, so forks share them.
+
+    The heap holds a compound for each ref, or else the real or native object that it has become.
+    `written` says which of the values read by the guards may since have changed. `weight` guesses
+    how often this point runs in one call.
+    """
+
+    frames: list[Frame]
+    block: Block
+    heap: Mapping[Ref, ValueNode] = field(default_factory=dict)
+    written: frozenset[Hashable] = frozenset()
+    decided: Mapping[Value, bool] = field(default_factory=dict)
+    boxes: Mapping[Any, Value] = field(default_factory=dict)
+    checkpoint: Checkpoint | None = None
+    weight: float = 1.0
+    needs_recheck: bool = False
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+    def fork(self) -> State:
+        return replace(self, frames=[*self.frames[:-1], self.frame.copy()])
+
+    def allocate(self, site: Hashable, contents: ValueNode) -> Ref:
+        self.update(ref := Ref(site), contents)
+        return ref
+
+    def update(self, ref: ValueNode, contents: ValueNode) -> None:
+        assert isinstance(ref, Ref)
+        self.heap = {**self.heap, ref: contents}
+
+    def view(self, node: ValueNode) -> ValueNode:
+        """The node itself, or what a ref now holds."""
+        return self.heap[node] if isinstance(node, Ref) else node
+
+    def reachable(self) -> Iterator[ValueNode]:
+        """Every node that the frames can reach, once each."""
+        waiting = [node for f in self.frames for node in (*f.locals.values(), *f.stack)]
+        seen: set[ValueNode] = set()
+        while waiting:
+            if (node := self.view(waiting.pop())) not in seen:
+                seen.add(node)
+                yield node
+                waiting.extend(node.parts if isinstance(node, Compound) else ())
+
+    def class_of(self, node: ValueNode) -> type | None:
+        """The exact class, if it is known."""
+        node = self.view(node)
+        if isinstance(node, NumberNode):
+            dtype = node.value.dtype
+            classes = {Flavour.PYTHON: PYTHON_CLASSES[dtype.kind], Flavour.NUMPY: dtype.type}
+            return classes.get(node.flavour)
+        if isinstance(node, ObjectNode | NativeNode):
+            return node.cls
+        if isinstance(node, Compound):
+            return node.kind.cls(node.data)
+        return type(node.value) if isinstance(node, Constant) else np.ndarray
+
+    def info(self, node: ValueNode) -> ConstantInfo:
+        cls, node = self.class_of(node), self.view(node)
+        value, length, attrs = constant_value(node), None, {}
+        if isinstance(node, ArrayNode):
+            array = node.value.array
+            length = array.shape[0] if array.ndim else None
+            attrs = {"shape": array.shape, "dtype": array.dtype, "ndim": array.ndim}
+        elif isinstance(node, NumberNode) and node.flavour is Flavour.NUMPY:
+            attrs = {"shape": (), "dtype": node.value.dtype, "ndim": 0}
+        elif isinstance(node, Compound) and node.kind in (TUPLE, LIST, DICT, EMPTY, CHARACTER):
+            length = len(node.parts)
+        elif type(value) in (str, bytes, tuple, frozenset):
+            length = len(value)
+        return ConstantInfo(cls, value, length, attrs)

@@ -1,0 +1,310 @@
+"""The context of one capture: emits ops for the current state, and forks it on a condition."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pijit.capture.facts import ConstantInfo
+from pijit.capture.feedback import Feedback
+from pijit.capture.inputs import Inputs
+from pijit.capture.instructions import Opcode
+from pijit.capture.nodes import Ref, ValueNode, as_number
+from pijit.capture.plans import Plans, RestartCapture
+from pijit.capture.snapshots import checkpoint_of, snapshot_of
+from pijit.capture.state import ENTRIES, ITEMS, WORLD, Frame, State
+from pijit.errors import CompilerError, Location, Reason
+from pijit.ir.builder import Builder, constant
+from pijit.ir.graph import Block, Const, Edge, Exit, Graph, Op, Snapshot, Value
+from pijit.ir.ops import OPS, Effect
+from pijit.ir.types import INT
+from pijit.library.protocol import Undecided, Unsupported, WillRaise
+
+T = TypeVar("T")
+
+
+class Leave(Exception):  # noqa: N818
+    """Ends this path: CPython takes over. `learns` is an object whose type the exit should learn."""
+
+    def __init__(
+        self, reason: Reason, detail: str = "", site: Any = None, learns: Value | None = None
+    ) -> None:
+        self.reason, self.detail, self.site, self.learns = reason, detail, site, learns
+
+
+class Declined(Exception):  # noqa: N818
+    """The whole function must run in CPython."""
+
+    def __init__(self, reason: Reason, detail: str, where: Location | None = None) -> None:
+        super().__init__(detail)
+        self.reason, self.detail, self.where = reason, detail, where
+
+
+@dataclass(frozen=True, eq=False)
+class Fact:
+    """One opcode on one path: the nodes that it took and gave, and what is known of the result.
+
+    Together the facts are the ValueNode graph. `saving` guesses the nanoseconds gained per call,
+    and `promise` those to be gained once the classes of the operands are known.
+    """
+
+    where: Location
+    opcode: Opcode
+    inputs: tuple[ValueNode, ...]
+    node: ValueNode | None
+    info: ConstantInfo | None
+    saving: float
+    promise: float
+
+
+class _ReplayingBuilder(Builder):
+    """An instruction that forks is interpreted again on each side, from its start. The ops that it
+    had emitted before the fork are then handed back in turn, not emitted twice."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self.log: list[tuple[str, tuple[Value, ...], Op | None]] = []
+        self.position = 0
+        self.born: dict[Op, int] = {}
+
+    def emit(
+        self, name: str, /, *operands: Value, exit: Exit | None = None, **attrs: Any
+    ) -> tuple[Value, ...]:
+        if self.position == len(self.log):
+            count = len(self.block.ops)
+            results = super().emit(name, *operands, exit=exit, **attrs)
+            op = self.block.ops[-1] if len(self.block.ops) > count else None
+            if op:
+                self.born[op] = len(self.born)
+            self.log.append((name, results, op))
+        logged, results, _ = self.log[self.position]
+        if logged != name:
+            raise CompilerError(f"an instruction emitted {logged}, and {name} when replayed")
+        self.position += 1
+        return results
+
+
+class Tracer:
+    """Implements the library's `Context`. With `whole`, opaque Python is a graph break."""
+
+    def __init__(self, inputs: Inputs, plans: Plans, state: State, whole: bool) -> None:
+        self.inputs, self.plans, self.state, self.whole = inputs, plans, state, whole
+        self.graph: Graph = inputs.graph
+        self.feedback: Feedback = inputs.feedback
+        self._builder = _ReplayingBuilder(self.graph)
+        self.facts: list[Fact] = []
+        self.escaped: set[Ref] = set()
+        self.observes = False
+        self.steps = 0
+        self._ordinal = 0
+
+    @property
+    def builder(self) -> Builder:
+        return self._builder
+
+    @property
+    def frame(self) -> Frame:
+        return self.state.frame
+
+    @property
+    def serial(self) -> int:
+        return len(self._builder.born)
+
+    def emitted(self) -> list[Op]:
+        """The ops of the current instruction so far."""
+        return [op for _, _, op in self._builder.log[: self._builder.position] if op]
+
+    def value(self, name: str, /, *operands: Value, **attrs: Any) -> Value:
+        return self._builder.value(name, *operands, **attrs)
+
+    def emit(self, name: str, /, *operands: Value, **attrs: Any) -> tuple[Value, ...]:
+        return self._builder.emit(name, *operands, **attrs)
+
+    def where(self) -> Location:
+        frame = next(f for f in reversed(self.state.frames) if not f.in_prelude or f is self.root)
+        return Location(frame.code.co_filename, frame.instruction.line, frame.code.co_name)
+
+    @property
+    def root(self) -> Frame:
+        return self.state.frames[0]
+
+    def site(self) -> Hashable:
+        """This instruction, wherever its function is inlined. Prelude code counts as its caller's."""
+        path = []
+        for frame in reversed(self.state.frames):
+            path.append((id(frame.code), frame.index))
+            if not frame.in_prelude:
+                break
+        return tuple(path)
+
+    def next_site(self) -> Hashable:
+        """A site of its own for each of several things that one instruction does."""
+        self._ordinal += 1
+        return self.site(), self._ordinal
+
+    def context(self) -> Hashable:
+        """This instruction, as reached through these calls."""
+        return tuple((id(frame.code), frame.index) for frame in self.state.frames)
+
+    def enter(self, state: State) -> None:
+        """Make this the current state, at the start of an instruction."""
+        self.state, self._ordinal = state, 0
+        builder = self._builder
+        builder.block, builder.where = state.block, self.where()
+        builder.log, builder.position = [], 0
+        if state.checkpoint is None and state.frame.instruction.resumable:
+            state.checkpoint = checkpoint_of(state, self.serial)
+
+    def exit(
+        self, reason: Reason, detail: str = "", site: Any = None, learns: Value | None = None
+    ) -> Exit:
+        if self.state.checkpoint is None:
+            raise self.outside_generators()
+        if any(map(self._is_visible, self.emitted())):
+            raise Unsupported("a check follows a write in one instruction")
+        snapshot = snapshot_of(self.state.checkpoint)
+        if learns:
+            snapshot = Snapshot((*snapshot.values, learns), snapshot.state)
+        return Exit(snapshot, reason, self._builder.where, site or self.site(), detail)
+
+    def throwing_exit(self, reason: Reason, detail: str = "") -> Exit:
+        """An exit that throws at this very instruction, whose operands have been popped."""
+        checkpoint = checkpoint_of(self.state, self.serial)
+        if checkpoint is None or self.frame.generator:
+            raise self.outside_generators()
+        return Exit(snapshot_of(checkpoint), reason, self._builder.where, self.site(), detail)
+
+    def outside_generators(self) -> Exception:
+        """CPython cannot take over here, so the generators that are running must be real ones."""
+        sites = {frame.generator.site for frame in self.state.frames if frame.generator}
+        if not sites:
+            return CompilerError(f"no snapshot can be taken at {self.where()}")
+        self.plans.real |= sites
+        return RestartCapture()
+
+    def check(self, condition: Value, reason: Reason) -> None:
+        known = self.decided(condition)
+        if known is None:
+            self.emit("check", condition, exit=self.exit(reason))
+        elif not known:
+            raise Leave(reason)
+
+    def decided(self, condition: Value) -> bool | None:
+        if isinstance(condition, Const):
+            return bool(condition.value)
+        return self.state.decided.get(condition)
+
+    def decide(self, condition: Value) -> bool:
+        """The condition's value on this path, which forks here if that is not yet known."""
+        known = self.decided(condition)
+        if known is None:
+            raise Undecided(condition)
+        return known
+
+    def specialise(self, number: Value) -> Any | None:
+        return self.inputs.specialise(number)
+
+    def has_failed(self, reason: Reason) -> bool:
+        return (self.site(), reason) in self.feedback.failed
+
+    def integer(self, node: ValueNode) -> Value:
+        """The node as an int64, as `__index__` would give it."""
+        number = as_number(node)
+        kind = number.value.dtype.kind if number else ""
+        if not number or not (kind in "iu" or self.state.class_of(node) is bool):
+            raise Unsupported
+        if number.value.type == INT:
+            return self.inputs.fixed.get(number.value, number.value)
+        exit = self.exit(Reason.OVERFLOW)
+        return self.value("cast", number.value, dtype=INT.dtype, errors="exit", exit=exit)
+
+    def offset(self, value: Value, amount: int) -> Value:
+        """A position or count, moved by an amount too small to overflow it."""
+        return self.value("add", value, constant(amount))
+
+    def mark_written(self, *marks: Hashable) -> None:
+        self.state.written |= frozenset(marks)
+
+    def is_unwritten(self, *marks: Hashable) -> bool:
+        """Whether what the guards read under these marks still holds.
+
+        Opaque Python seldom rebinds a name, so the guards are merely run again after it.
+        """
+        written = self.state.written
+        if WORLD in written and (self.feedback.volatile or ITEMS in marks or ENTRIES in marks):
+            return False
+        return written.isdisjoint(marks)
+
+    @property
+    def stable(self) -> bool:
+        """Whether a guard used here must also hold after each call of opaque Python."""
+        return WORLD in self.state.written
+
+    @contextlib.contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Undo all that the block did, and go on after it, if it raises `Unsupported`."""
+        state, log, position = self.state, self._builder.log, self._builder.position
+        before = len(state.block.ops), state.heap, state.boxes, state.written
+        try:
+            yield
+        except Unsupported:
+            count, state.heap, state.boxes, state.written = before
+            del state.block.ops[count:]
+            undone = slice(position, self._builder.position)
+            log[undone] = [(name, results, None) for name, results, _ in log[undone]]
+
+    def explore(self, state: State, action: Callable[[], T]) -> Iterator[tuple[State, T]]:
+        """Run the action on each way through it. Paths that leave native code give nothing."""
+        waiting: list[tuple[State, list[Any]]] = [(state, [])]
+        while waiting:
+            state, log = waiting.pop()
+            self.enter(state)
+            self._builder.log = log
+            before = list(state.frame.stack), state.heap, state.boxes, state.written
+            try:
+                result = action()
+            except Undecided as fork:
+                state.frame.stack, state.heap, state.boxes, state.written = before
+                waiting += [(side, list(log)) for side in self._fork(fork.condition)[::-1]]
+            except WillRaise:
+                self.leave(Leave(Reason.RAISE))
+            except Leave as leave:
+                if leave.reason.is_break and not any(map(self._is_visible, self.emitted())):
+                    # CPython takes over at this very instruction, so that native code can follow it.
+                    state.frame.stack, state.heap = before[:2]
+                    state.checkpoint = checkpoint_of(state, self.serial) or state.checkpoint
+                self.leave(leave)
+            else:
+                if any(map(self._is_visible, self.emitted())):
+                    state.checkpoint = None
+                yield state, result
+
+    def leave(self, why: Leave) -> None:
+        exit = self.exit(why.reason, why.detail, why.site, why.learns)
+        self.state.block.ops.append(Op("leave", (), exit=exit, where=exit.where))
+
+    def _fork(self, condition: Value) -> list[State]:
+        state, sides = self.state, []
+        for truth in (True, False):
+            side = state.fork()
+            side.block, side.weight = Block(), state.weight / 2
+            side.decided = {**state.decided, condition: truth}
+            sides.append(side)
+        state.block.ops.append(Op("branch", (condition,), where=self._builder.where))
+        state.block.edges = [Edge(side.block) for side in sides]
+        return sides
+
+    def _is_visible(self, op: Op) -> bool:
+        """Whether CPython, starting again from the checkpoint, would see what this op did."""
+        effect = OPS[op.name].effect
+        if effect & (Effect.WRITES_HEAP | Effect.WORLD):
+            return True
+        if Effect.WRITES not in effect or self.state.checkpoint is None:
+            return False
+        maker = op.operands[0].op
+        while maker and Effect.VIEW in OPS[maker.name].effect:
+            maker = maker.operands[0].op
+        is_new = maker and Effect.FRESH in OPS[maker.name].effect
+        return not (maker and is_new and self._builder.born[maker] >= self.state.checkpoint.serial)

@@ -1,0 +1,230 @@
+"""Interprets a frame over its control-flow graph, each block once all the ways into it are known."""
+
+from __future__ import annotations
+
+import collections
+from dataclasses import replace
+
+from pijit.capture import intrinsics, opcodes  # noqa: F401
+from pijit.capture.boxing import Pending, expect
+from pijit.capture.flow import Region, flow
+from pijit.capture.handlers import HANDLERS, Finish, Jump, Outcome
+from pijit.capture.inlining import Invoke
+from pijit.capture.instructions import Opcode
+from pijit.capture.iterators import LONGEST_UNROLLED, is_worth_unrolling
+from pijit.capture.kinds import EXHAUSTED
+from pijit.capture.loops import LoopCapture
+from pijit.capture.merging import merge, note_lifetime
+from pijit.capture.nodes import NONE, ArrayNode, Compound, ValueNode
+from pijit.capture.plans import LoopPlan
+from pijit.capture.profit import promise_of, saving_of
+from pijit.capture.state import State, suspend
+from pijit.capture.tracer import Declined, Fact, Leave, Tracer
+from pijit.errors import Reason
+from pijit.ir.ops import OPS, Effect
+from pijit.library.protocol import Unsupported
+
+# The most instructions that one capture interprets, tries that are thrown away included.
+MOST_STEPS = 200_000
+
+Finished = tuple[State, Finish]
+
+
+def run_frame(t: Tracer, state: State) -> list[Finished]:
+    """Each way in which the state's last frame returns or yields."""
+    walk = _Walk(t, state)
+    walk.run_block([state])
+    walk.run_parts(walk.flow.body)
+    return walk.finished
+
+
+class _Walk:
+    def __init__(self, t: Tracer, state: State) -> None:
+        self.t, self.flow = t, flow(state.frame.decoded)
+        self.instructions = state.frame.decoded.instructions
+        self.pending: dict[int, list[State]] = collections.defaultdict(list)
+        self.finished: list[Finished] = []
+
+    def run_parts(self, region: Region) -> None:
+        for part in region.parts:
+            if isinstance(part, Region):
+                self.run_loop(part)
+            elif part != region.header or region is self.flow.body:
+                self.run_block(merge(self.t, self.pending.pop(part, [])))
+
+    def run_turn(self, region: Region, states: list[State]) -> list[State]:
+        self.run_block(states)
+        self.run_parts(region)
+        return self.pending.pop(region.header, [])
+
+    def run_loop(self, region: Region) -> None:
+        # A generator or a resumed frame may start in the middle of a turn.
+        arrivals = self.pending.pop(region.header, [])
+        if not region.blocks.isdisjoint(self.pending):
+            arrivals += self.run_turn(region, [])
+        for _ in range(LONGEST_UNROLLED + 1):
+            arrivals = merge(self.t, arrivals)
+            if not arrivals or not all(self._unrolls(region, state) for state in arrivals):
+                break
+            arrivals = self.run_turn(region, arrivals)
+        if arrivals:
+            self._run_to_fixed_point(region, arrivals)
+
+    def _unrolls(self, region: Region, state: State) -> bool:
+        step = state.frame.instruction
+        if step.opcode is not Opcode.FOR_ITER:
+            return False
+        body = (self.instructions[i] for i, b in self.flow.block_of.items() if b in region.blocks)
+        builds = any(each.opcode in (Opcode.ADD_TO, Opcode.YIELD) for each in body)
+        builds = (builds or state.frame.in_prelude) and next(region.loops(), None) is None
+        self.t.enter(state)
+        return is_worth_unrolling(self.t, state.frame.stack[-step.arg[0]], builds)
+
+    def _run_to_fixed_point(self, region: Region, arrivals: list[State]) -> None:
+        t = self.t
+        t.enter(arrivals[0])
+        plan = t.plans.loops.setdefault(t.context(), LoopPlan())
+        pending = {index: list(states) for index, states in self.pending.items()}
+        facts, finished = len(t.facts), len(self.finished)
+        lengths = [len(state.block.ops) for state in arrivals]
+        while True:
+            attempt = LoopCapture(t, region, plan, lambda inside: self.run_turn(region, [inside]))
+            if attempt.run([state.fork() for state in arrivals]):
+                break
+            self.pending.clear()
+            self.pending.update({index: list(states) for index, states in pending.items()})
+            del t.facts[facts:], self.finished[finished:]
+            for state, count in zip(arrivals, lengths, strict=True):
+                del state.block.ops[count:]
+                state.block.edges = []
+        most = sum(state.weight for state in arrivals)
+        for state in (
+            *(s for states in self.pending.values() for s in states),
+            *dict(self.finished),
+        ):
+            if not any(state in states for states in pending.values()):
+                state.weight = min(state.weight, most)
+
+    def run_block(self, states: list[State]) -> None:
+        if states and self._always_raises(states[0].frame.index):
+            for state in states:
+                self.t.enter(state)
+                self.t.leave(Leave(Reason.RAISE))
+            return
+        while states:
+            following = [after for state in states for after in self._step(state)]
+            staying = []
+            for state in following:
+                index = state.frame.index
+                (self.pending[index] if index in self.flow.starts else staying).append(state)
+            states = merge(self.t, staying) if len(staying) > len(states) else staying
+
+    def _always_raises(self, start: int) -> bool:
+        """What such a block does on the way, such as formatting a message, is left to CPython."""
+        if start == 0 or start not in self.flow.starts:
+            return False
+        index = start
+        while self.flow.block_of.get(index + 1) == start:
+            index += 1
+        return self.instructions[index].opcode is Opcode.RAISE
+
+    def _interpret(self) -> Outcome:
+        t = self.t
+        step, before = t.frame.instruction, list(t.frame.stack)
+        if step.opcode is Opcode.STORE_LOCAL:
+            note_lifetime(t, step.arg, t.state.view(before[-1]))
+        detail = ""
+        with t.attempt():
+            try:
+                outcome = HANDLERS[step.opcode](t, step.arg)
+            except Unsupported as error:
+                detail = str(error)
+                raise
+            self._record(step.opcode, before)
+            return outcome
+        raise Leave(Reason.UNSUPPORTED, detail or f"this use of {step.opcode.name}")
+
+    def _record(self, opcode: Opcode, before: list[ValueNode]) -> None:
+        t = self.t
+        after = t.frame.stack
+        same = (n for n, (a, b) in enumerate(zip(before, after, strict=False)) if a is not b)
+        kept = next(same, min(len(before), len(after)))
+        node = after[-1] if len(after) > kept else None
+        info = t.state.info(node) if node and not t.frame.in_prelude else None
+        operands, weight = tuple(before[kept:]), t.state.weight
+        saving, promise = saving_of(opcode, operands, t.emitted()), promise_of(opcode, operands)
+        where = t.builder.where or t.where()
+        t.facts.append(Fact(where, opcode, operands, node, info, weight * saving, weight * promise))
+
+    def _step(self, state: State) -> list[State]:
+        t, step = self.t, state.frame.instruction
+        t.steps += 1
+        if t.steps > MOST_STEPS:
+            raise Declined(Reason.LIMIT, f"more than {MOST_STEPS} instructions to interpret")
+        following = []
+        for after, outcome in t.explore(state, self._interpret):
+            if isinstance(outcome, Finish):
+                self.finished.append((after, outcome))
+            elif isinstance(outcome, Invoke):
+                following += self._inline(after, outcome)
+            else:
+                jumps = isinstance(outcome, Jump) and step.target is not None
+                after.frame.index = step.target if jumps else after.frame.index + 1  # type: ignore[assignment]
+                following += self._settle(after)
+        return following
+
+    def _settle(self, state: State) -> list[State]:
+        """After an opaque call, check what it may have changed and learn what it gave."""
+        t, frame = self.t, state.frame
+        if not state.needs_recheck and not any(isinstance(n, Pending) for n in frame.stack):
+            return [state]
+        opcode = frame.instruction.opcode
+        is_unused = opcode is Opcode.POP or (opcode is Opcode.RETURN and frame is t.root)
+
+        def settle() -> None:
+            stack = t.frame.stack
+            if t.state.needs_recheck:
+                arrays = [n.value for n in t.state.reachable() if isinstance(n, ArrayNode)]
+                whole = [v for v in arrays if not (v.op and Effect.VIEW in OPS[v.op.name].effect)]
+                shared = [
+                    v for v in whole if v in t.state.boxes or not v.op or v.op.name == "unbox"
+                ]
+                t.emit("recheck", *dict.fromkeys(shared), exit=t.exit(Reason.CHANGED))
+            for index, node in enumerate(stack):
+                if isinstance(node, Pending) and not (is_unused and index == len(stack) - 1):
+                    stack[index] = expect(t, node.value, (), node.pattern, node.site)
+
+        settled = [after for after, _ in t.explore(state, settle)]
+        for after in settled:
+            after.needs_recheck = False
+        return settled
+
+    def _inline(self, state: State, call: Invoke) -> list[State]:
+        caller = state.frame
+        caller.discards, caller.repeats = call.discards, call.repeats
+        caller.stack += [call.gives] if call.gives else []
+        state.frames = [*state.frames, call.frame]
+        following = []
+        for after, finish in run_frame(self.t, state):
+            callee = after.frame
+            result = callee.stack.pop()
+            after.frames = [
+                *after.frames[:-2],
+                replace(after.frames[-2].copy(), discards=False, repeats=False),
+            ]
+            frame = after.frame
+            if callee.generator and not finish.yields:
+                after.update(callee.generator, Compound(EXHAUSTED, ()))
+                del frame.stack[len(frame.stack) - frame.instruction.arg[1] :]
+                frame.index = frame.instruction.target  # type: ignore[assignment]
+            else:
+                if callee.generator:
+                    callee.stack.append(NONE)
+                    callee.index += 1
+                    after.update(callee.generator, suspend(callee))
+                frame.stack += [] if call.discards else [result]
+                frame.index += not call.repeats
+            following.append(after)
+        if not call.repeats:
+            return following
+        return [after for state in merge(self.t, following) for after in self._step(state)]

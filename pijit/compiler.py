@@ -1,0 +1,283 @@
+"""Decides when a function is compiled, compiled again, or left to CPython."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from types import CodeType, FunctionType
+from typing import Any
+
+from pijit import declarations, settings
+from pijit.capture import handover, resume
+from pijit.capture.decode import decode
+from pijit.capture.feedback import Expectation, Feedback
+from pijit.capture.graphs import Capture, Start, capture
+from pijit.capture.snapshots import rebuild
+from pijit.capture.tracer import Declined
+from pijit.errors import CompilerError, Error, GraphBreakError, Reason
+from pijit.ir.evaluator import exited
+from pijit.ir.graph import Exit
+from pijit.journal import Event, Journal
+from pijit.options import Options
+from pijit.runtime import _native
+from pijit.runtime.guards import Guards
+
+MOST_VARIANTS = 16
+MOST_COMPILES = 64
+_MOST_OBSERVING_COMPILES = 10
+# An exit taken this often drops its speculation, and a resumed loop is compiled after so many turns.
+_HOT_EXITS, _HOT_TURNS = 3, 4
+# The nanoseconds that native code must save to repay leaving it and coming back.
+_COST_OF_AN_EXIT = 20_000
+_SPECULATIONS = (Reason.OVERFLOW, Reason.SHAPE, Reason.MISSING, Reason.TYPE)
+
+_lock = threading.RLock()
+
+
+def _reset_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_reset_lock)
+
+
+@dataclass(eq=False)
+class Variant:
+    """Native code for the calls that its guards admit, or the decision to run them in CPython."""
+
+    table: Any
+    guards: _native.Guards
+    tests: list[str]
+    executable: _native.Executable | None = None
+    exits: tuple[Exit, ...] = ()
+    saving: float = 0
+    observes: bool = False
+    taken: collections.Counter[int] = field(default_factory=collections.Counter)
+
+
+class Compiler:
+    """Serves one decorated function: its own entry, and each point at which a frame comes back."""
+
+    def __init__(self, function: FunctionType, options: Options, journal: Journal) -> None:
+        self.function, self.options, self.journal = function, options, journal
+        self.feedback = Feedback(on_learned=self._drop_observers)
+        self.variants: list[Variant] = []
+        self._entries: dict[Any, Reentry] = {}
+        self._cause: str | None = None
+
+    def miss(self, table: Any, start: Start, arguments: tuple[Any, ...]) -> bool:
+        """Add a variant for these arguments to the table. False leaves this one call to CPython."""
+        if self.options.shapes and not start.index:
+            named = dict(zip(decode(start.code).parameters, arguments, strict=True))
+            declarations.check_call(self.options, named)
+            if not declarations.is_guarded(self.options, named):
+                self._refuse(Event(Reason.UNSUPPORTED, start.where, "a declared array's dtype"))
+                return False
+        before = self.journal.stats.compiles
+        with _lock:
+            if self.journal.stats.compiles > before:
+                return True  # another thread has compiled meanwhile
+            try:
+                self._compile(table, start, arguments)
+                return True
+            except Declined as declined:
+                where = declined.where or start.where
+                event = Event(declined.reason, where, declined.detail)
+            except Exception as error:
+                if isinstance(error, Error) and not isinstance(error, CompilerError):
+                    raise
+                if settings.strict():
+                    raise
+                settings.log.debug("compiler fault", exc_info=True)
+                event = Event(Reason.FAULT, start.where, f"{type(error).__name__}: {error}")
+            self._refuse(event)
+            if not self.options.shapes:
+                self._stop_compiling(table)
+            return False
+
+    def _refuse(self, event: Event) -> None:
+        self.journal.note(event)
+        if self.options.fullgraph:
+            raise GraphBreakError(str(event))
+
+    def _stop_compiling(self, table: Any) -> None:
+        """Whatever no variant admits now runs in CPython, with no more misses."""
+        kept = [variant for variant in self.variants if variant.table is table]
+        table.plain = not any(variant.executable for variant in kept)
+        table.add(Guards().finish(), None, None)
+        for variant in kept:
+            self._install(variant)
+
+    def _install(self, variant: Variant) -> None:
+        on_exit = functools.partial(self._on_exit, variant)
+        variant.table.add(variant.guards, variant.executable, on_exit)
+
+    def _note_cause(self, rivals: list[Variant], arguments: tuple[Any, ...]) -> None:
+        failure = rivals[-1].guards.first_failure(arguments) if rivals else None
+        cause = self._cause if failure is None else f"no longer true: {rivals[-1].tests[failure]}"
+        if cause:
+            self.journal.note_recompile(cause)
+        self._cause = None
+
+    def _capture(self, start: Start, arguments: tuple[Any, ...]) -> Capture:
+        options, feedback = self.options, self.feedback
+        feedback.observes = self.journal.stats.compiles < _MOST_OBSERVING_COMPILES
+        choose_sizes = functools.partial(declarations.choose_sizes, options)
+        captured = capture(start, arguments, feedback, options.fullgraph, choose_sizes)
+        if not (options.fullgraph or feedback.calls_opaque or captured.returns):
+            if opaque := captured.exits(Reason.OPAQUE):
+                # Every call would break, so there is no need to wait for the first.
+                self.journal.note(Event(Reason.OPAQUE, opaque[0].where, opaque[0].detail))
+                feedback.calls_opaque = True
+                captured.inputs.release()
+                return self._capture(start, arguments)
+        return captured
+
+    def _compile(self, table: Any, start: Start, arguments: tuple[Any, ...]) -> None:
+        rivals = [variant for variant in self.variants if variant.table is table]
+        most = MOST_VARIANTS * (4 if self.options.dynamic is False else 1)
+        if len(rivals) >= most or self.journal.stats.compiles >= MOST_COMPILES + most:
+            raise Declined(Reason.LIMIT, f"more than {most} variants of {start.code.co_name}")
+        self._note_cause(rivals, arguments)
+        captured = self._capture(start, arguments)
+        try:
+            declarations.guard_declared(self.options, captured.inputs)
+            self.journal.stats.compiles += 1
+            guards = captured.inputs.guards
+            variant = Variant(table, guards.finish(), guards.describe(), saving=captured.saving)
+            if self._repays(captured, start):
+                self._build(variant, captured)
+            else:
+                self.journal.note(Event(Reason.UNPROFITABLE, start.where))
+        finally:
+            captured.inputs.release()
+        self.variants.append(variant)
+        self._install(variant)
+
+    def _repays(self, captured: Capture, start: Start) -> bool:
+        """A graph that never returns is still the way to the code after its break."""
+        if self.options.fullgraph or not (captured.returns or start.index):
+            return True
+        return captured.saving + captured.promise > (_COST_OF_AN_EXIT / 10 if start.index else 0)
+
+    def _build(self, variant: Variant, captured: Capture) -> None:
+        from pijit import pipeline  # LLVM is not needed until something is worth compiling
+
+        watch = self.journal.on_capture(captured)
+        pipeline.optimise(captured.graph, watch)
+        built = pipeline.build(captured.graph, watch)
+        self.journal.on_build(built)
+        self.journal.stats.disk_hits += built.is_from_disk
+        self.journal.stats.native_builds += not built.is_from_disk
+        variant.executable, variant.exits = built.executable, built.program.exits
+        variant.observes = captured.observes
+
+    def _drop(self, variant: Variant, cause: str) -> None:
+        with _lock:
+            if variant in self.variants:
+                self.variants.remove(variant)
+                variant.table.remove(variant.guards)
+                self._cause = cause
+
+    def _drop_observers(self) -> None:
+        for variant in [variant for variant in self.variants if variant.observes]:
+            self._drop(variant, Reason.LEARNED.cause)
+
+    def _on_exit(self, variant: Variant, raw: _native.Exit, arguments: Any) -> _native.Continue:
+        exit, error = variant.exits[raw.number], raw.error
+        values = exited(exit, raw.values, error).values
+        if error is not None:
+            exit = replace(exit, reason=Reason.RAISE)
+        event = Event(exit.reason, exit.where, exit.detail)
+        if exit.reason.is_break:
+            self._refuse(event)
+        else:
+            self.journal.note(event)
+        variant.taken[raw.number] += 1
+        if self._learn(exit, values, variant.taken[raw.number]):
+            self._drop(variant, str(event))
+        frames = rebuild(exit.snapshot.state, values)
+        if exit.reason.is_break and variant in self.variants:
+            self._after_break(variant, frames[-1], variant.taken[raw.number])
+        return resume.resume(frames, error, self.reenter)
+
+    def _learn(self, exit: Exit, values: tuple[Any, ...], count: int) -> bool:
+        """Take note of a failed speculation. True if the code should now be compiled without it."""
+        feedback, reason = self.feedback, exit.reason
+        if isinstance(exit.site, Expectation):
+            return feedback.learn(exit.site, values[-1]) or count == _HOT_EXITS
+        if reason in (Reason.OPAQUE, Reason.LEARNED):
+            feedback.calls_opaque |= reason is Reason.OPAQUE
+            return True
+        if count != _HOT_EXITS:
+            return False
+        if reason is Reason.SHAPE and not feedback.ones_broadcast:
+            feedback.ones_broadcast = True
+        elif reason in _SPECULATIONS:
+            is_news = (exit.site, reason) not in feedback.failed
+            feedback.failed.add((exit.site, reason))
+            return is_news or reason is not Reason.SHAPE
+        elif reason is Reason.CHANGED:
+            feedback.volatile = True
+        elif reason is Reason.HOISTED:
+            feedback.speculative = False
+        return reason in (Reason.SHAPE, Reason.CHANGED, Reason.HOISTED)
+
+    def _after_break(self, variant: Variant, frame: resume.Frame, count: int) -> None:
+        """Capture what follows the break, or stop coming this way if nothing gains by it."""
+        instructions = decode(frame.code).instructions
+        if instructions[frame.index].target is None and frame.index + 1 < len(instructions):
+            frame.reenter_at = frame.index + 1
+        others_gain = any(v.saving > _COST_OF_AN_EXIT for v in self.variants if v.executable)
+        if count >= _HOT_EXITS and not others_gain:
+            variant.executable = None
+            self._install(variant)
+
+    def reenter(
+        self,
+        code: CodeType,
+        table: dict[str, Any],
+        index: int,
+        names: tuple[str, ...],
+        nulls: tuple[bool, ...],
+    ) -> Callable[..., Any]:
+        key = id(code), id(table), index, names, nulls
+        if key not in self._entries:
+            self._entries[key] = Reentry(self, Start(code, table, index, names, nulls))
+        return self._entries[key]
+
+
+class Reentry:
+    """A point at which a frame that CPython resumed is handed back to native code."""
+
+    def __init__(self, compiler: Compiler, start: Start) -> None:
+        self.compiler, self.start = compiler, start
+        self.table = _native.Entry(self._miss)
+        self.table.fallback = self._in_cpython
+        self.table.strict = settings.strict()
+        self.count = len(start.names or ())
+        self.is_loop = start.is_loop
+        self.misses = 0
+
+    def __call__(self, *values: Any) -> Any:
+        stack = [handover.taken_apart(values, n, holders=2) for n in range(self.count, len(values))]
+        return self.table(*values[: self.count], *stack)
+
+    def _miss(self, arguments: tuple[Any, ...]) -> bool:
+        self.misses += 1
+        if self.is_loop and self.misses < _HOT_TURNS:
+            return False
+        return self.compiler.miss(self.table, self.start, arguments)
+
+    def _in_cpython(self, *values: Any) -> _native.Continue:
+        start, slots = self.start, map(handover.put_together, values[self.count :])
+        stack = [resume.NULL if is_null else next(slots) for is_null in start.nulls]
+        variables = dict(zip(start.names or (), values, strict=False))
+        frame = resume.Frame(start.code, start.globals, start.index, variables, stack)
+        is_settled = self.is_loop and not 0 < self.misses < _HOT_TURNS
+        return resume.resume([frame], None, None if is_settled else self.compiler.reenter)

@@ -1,0 +1,156 @@
+"""`jit`, and the callable that it gives."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import types
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+
+from pijit import settings
+from pijit.errors import Location
+from pijit.journal import Journal, Stats
+from pijit.options import DeclaredShape, Options
+from pijit.runtime import _native
+
+if TYPE_CHECKING:
+    from pijit.compiler import Compiler
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+S = TypeVar("S")
+
+# With these, `inspect` takes the callable for the function: a coroutine function stays one.
+_FORWARDED = ("__code__", "__defaults__", "__kwdefaults__", "__globals__", "__closure__")
+
+
+class Jit(_native.Dispatcher, Generic[P, R]):
+    """A decorated function. The call itself is the base class's, in C."""
+
+    __wrapped__: types.FunctionType
+    __qualname__: str
+
+    def __init__(self, function: types.FunctionType, options: Options) -> None:
+        options.check_names(function)
+        super().__init__(function, self._miss)
+        functools.update_wrapper(self, function)
+        self._options, self._journal = options, Journal()
+        self._compiler: Compiler | None = None
+        code = function.__code__
+        where = Location(code.co_filename, code.co_firstlineno, code.co_name)
+        self.noisy = functools.partial(self._journal.note_errstate, where)
+        self.plain, self.strict = settings.disabled(), settings.strict()
+
+    @property
+    def inlinable(self) -> bool:
+        """Whether a decorated caller may compile this function as part of itself."""
+        return not (self._options.shapes or self._options.parallel)
+
+    def stats(self) -> Stats:
+        return self._journal.snapshot()
+
+    def _miss(self, arguments: tuple[Any, ...]) -> bool:
+        # Imported late, so that `import pijit` costs next to nothing.
+        from pijit.capture.graphs import Start
+        from pijit.compiler import Compiler
+
+        if self._compiler is None:
+            self._compiler = Compiler(self.__wrapped__, self._options, self._journal)
+        return self._compiler.miss(self, Start.of(self.__wrapped__), arguments)
+
+    def __repr__(self) -> str:
+        return f"<pijit.jit of {self.__wrapped__!r}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name, as a function pickles, or else as the plain function and the options."""
+        found: Any = sys.modules.get(self.__module__)
+        for name in self.__qualname__.split("."):
+            found = getattr(found, name, None)
+        return self.__qualname__ if found is self else (Jit, (self.__wrapped__, self._options))
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __copy__(self) -> Self:
+        return self
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+        @overload
+        def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+        @overload
+        def __get__(
+            self: Jit[Concatenate[S, Q], R], instance: S, owner: type | None = None
+        ) -> Jit[Q, R]: ...
+        def __get__(self, instance: Any, owner: type | None = None) -> Any: ...
+
+
+def _forward(name: str) -> property:
+    return property(
+        lambda self: getattr(self.__wrapped__, name),
+        lambda self, value: setattr(self.__wrapped__, name, value),
+    )
+
+
+for _name in _FORWARDED:
+    setattr(Jit, _name, _forward(_name))
+
+
+def _decorate(target: Any, options: Options) -> Any:
+    if isinstance(target, Jit):
+        target = target.__wrapped__
+    if isinstance(target, types.FunctionType):
+        return Jit(target, options)
+    if isinstance(target, types.MethodType):
+        return types.MethodType(_decorate(target.__func__, options), target.__self__)
+    if isinstance(target, staticmethod | classmethod):
+        return type(target)(_decorate(target.__func__, options))
+    if not callable(target):
+        raise TypeError(f"pijit.jit needs a function, not {type(target).__name__}")
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return target(*args, **kwargs)
+
+    decorated: Jit[..., Any] = Jit(functools.wraps(target, updated=())(call), options)  # type: ignore[arg-type]
+    return decorated
+
+
+@overload
+def jit(
+    function: Callable[P, R],
+    /,
+    fullgraph: bool = ...,
+    shapes: Mapping[str, DeclaredShape] | None = ...,
+    dynamic: bool | None = ...,
+    parallel: Any = ...,
+) -> Jit[P, R]: ...
+@overload
+def jit(
+    *,
+    fullgraph: bool = ...,
+    shapes: Mapping[str, DeclaredShape] | None = ...,
+    dynamic: bool | None = ...,
+    parallel: Any = ...,
+) -> Callable[[Callable[P, R]], Jit[P, R]]: ...
+def jit(
+    function: Any = None,
+    /,
+    fullgraph: bool = False,
+    shapes: Mapping[str, DeclaredShape] | None = None,
+    dynamic: bool | None = None,
+    parallel: Any = None,
+) -> Any:
+    """Compile a function on its first call, and change nothing else about it.
+
+    With `fullgraph`, a call that would run Python that was not compiled raises GraphBreakError.
+    `shapes` declares the sizes of array parameters. `dynamic` makes sizes symbols always (True),
+    never (False), or once they change (None). `parallel` shards the function.
+    """
+    options = Options(fullgraph, shapes, dynamic, parallel)
+    if function is None:
+        return functools.partial(_decorate, options=options)
+    return _decorate(function, options)

@@ -1,0 +1,68 @@
+"""What has happened to one decorated function: its counts, and each reason for running CPython."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from pijit.errors import Location, Reason
+from pijit.settings import log
+
+if TYPE_CHECKING:
+    from pijit.capture.graphs import Capture
+    from pijit.pipeline import Built, Watcher
+
+
+@dataclass
+class Stats:
+    """Graphs captured, runs of LLVM, loads from the disk cache, and times that CPython took over."""
+
+    compiles: int = 0
+    native_builds: int = 0
+    disk_hits: int = 0
+    graph_breaks: int = 0
+    side_exits: int = 0
+
+
+@dataclass(frozen=True)
+class Event:
+    reason: Reason
+    where: Location | None
+    detail: str = ""
+
+    def __str__(self) -> str:
+        detail = f" ({self.detail})" if self.detail else ""
+        return f"{self.where}: {self.reason.cause}{detail}; try: {self.reason.advice}"
+
+
+@dataclass
+class Journal:
+    """`recompiles` holds the cause of each compile after the first.
+
+    `on_capture` is shown each graph before the passes, and may give a watcher for them.
+    """
+
+    stats: Stats = field(default_factory=Stats)
+    events: collections.Counter[Event] = field(default_factory=collections.Counter)
+    recompiles: list[str] = field(default_factory=list)
+    on_capture: Callable[[Capture], Watcher | None] = lambda capture: None
+    on_build: Callable[[Built], None] = lambda built: None
+
+    def note(self, event: Event) -> None:
+        if event not in self.events:
+            log.info("%s", event)
+        self.events[event] += 1
+        self.stats.graph_breaks += event.reason.is_break
+        self.stats.side_exits += not event.reason.is_break
+
+    def note_recompile(self, cause: str) -> None:
+        log.info("compiling again: %s", cause)
+        self.recompiles.append(cause)
+
+    def note_errstate(self, where: Location) -> None:
+        self.note(Event(Reason.ERRSTATE, where))
+
+    def snapshot(self) -> Stats:
+        return replace(self.stats)
