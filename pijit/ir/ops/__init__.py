@@ -1,6 +1,17 @@
 """Every op of the IR. Importing the package fills the table."""
 
-from pijit.ir.ops import arrays, containers, control, elementwise, kernel, objects, strides, views
+from pijit.ir.ops import (
+    arrays,
+    containers,
+    control,
+    elementwise,
+    fourier,
+    kernel,
+    objects,
+    overlap,
+    strides,
+    views,
+)
 from pijit.ir.ops.table import OPS, Effect, Row
 
 __all__ = [
@@ -10,9 +21,12 @@ __all__ = [
     "arrays",
     "containers",
     "control",
+    "derivatives",
     "elementwise",
+    "fourier",
     "kernel",
     "objects",
+    "overlap",
     "strides",
     "views",
 ]

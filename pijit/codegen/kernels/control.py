@@ -1,0 +1,67 @@
+"""Counted loops, and arithmetic on numbers that may be known now."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from llvmlite import ir
+
+from pijit.codegen.context import I32, I64, Function, Int, Llvm, i64
+
+# Up to here LLVM may write a loop out, which lets a small array on the stack live in registers.
+_UNROLLED_TURNS = 8
+
+
+def subtract(function: Function, a: Int, b: Int) -> Int:
+    if isinstance(b, int):
+        return function.add(a, -b)
+    return function.builder.sub(i64(a), b)
+
+
+def least(function: Function, a: Int, b: Int) -> Int:
+    if isinstance(a, int) and isinstance(b, int):
+        return min(a, b)
+    return function.invoke("llvm.smin.i64", I64, a, b)
+
+
+def greatest(function: Function, a: Int, b: Int) -> Int:
+    if isinstance(a, int) and isinstance(b, int):
+        return max(a, b)
+    return function.invoke("llvm.smax.i64", I64, a, b)
+
+
+@contextmanager
+def loop(function: Function, start: Int, stop: Int, step: int = 1) -> Iterator[Int]:
+    """Emit the body for each of `range(start, stop, step)`."""
+    is_static = isinstance(start, int) and isinstance(stop, int)
+    turns = len(range(start, stop, step)) if is_static else None
+    if turns == 1:
+        yield start
+        return
+    builder = function.builder
+    before, body, after = builder.block, function.block(), function.block()
+    if turns:
+        builder.branch(body)
+    else:
+        builder.cbranch(builder.icmp_signed("<", i64(start), i64(stop)), body, after)
+    builder.position_at_end(body)
+    counter = builder.phi(I64)
+    counter.add_incoming(i64(start), before)
+    yield counter
+    following = function.add(counter, step)
+    counter.add_incoming(following, builder.block)
+    back = builder.cbranch(builder.icmp_signed("<", following, i64(stop)), body, after)
+    back.set_metadata("llvm.loop", _left_alone(function, not turns or turns > _UNROLLED_TURNS))
+    builder.position_at_end(after)
+
+
+def _left_alone(function: Function, is_long: bool) -> Llvm:
+    """Loop metadata that spares LLVM the work of vectorising, and perhaps of unrolling."""
+    module = function.module
+    hints = [module.add_metadata(["llvm.loop.isvectorized", I32(1)])]
+    if is_long:
+        hints.append(module.add_metadata(["llvm.loop.unroll.disable"]))
+    made = ir.MDValue(module, hints, name=str(len(module.metadata)))
+    made.operands = (made, *hints)
+    return made

@@ -1,0 +1,273 @@
+"""Emits a sweep's loops and sinks. Each value is computed in the outermost loop that can hold it."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from pijit.codegen.context import I64, Function, Int, i64
+from pijit.codegen.kernels.control import least, loop, subtract
+from pijit.codegen.kernels.flatten import Flat
+from pijit.codegen.kernels.folds import Accumulator, Variable
+from pijit.codegen.kernels.scope import COMPUTED, Operands, Scope
+from pijit.codegen.kernels.window import Window
+from pijit.codegen.math import lanes as simd
+from pijit.codegen.math.host import host
+from pijit.ir import kernel_nodes as nodes
+from pijit.ir.graph import Value
+from pijit.ir.kernel import Mode, Sink
+from pijit.ir.kernel_nodes import AXES, ONE, TURN, ZERO, Node
+from pijit.ir.types import Array, DType
+
+_MOST_LANES = 64
+_EXACT_ELEMENTS = 64
+# A lighter body is limited by latency if it accumulates, and would notice a mask on every turn.
+_LIGHT_WEIGHT = 32
+# NumPy's pairwise sum adds this many terms in a row.
+_PLAIN_TERMS = 16
+
+
+def vector_bytes() -> int:
+    return 64 if host().avx512 else 32 if host().x86 else 16
+
+
+def _choose_lanes(flat: Flat) -> int | None:
+    sweep, level = flat.sweep, len(flat.sweep.extents) - 1
+    kept = [sink.value.dtype for sink in sweep.sinks if sink.mode is Mode.KEEP and level == 0]
+    can_compress = host().avx512 and all(d.kind != "c" and d.itemsize >= 4 for d in kept)
+    if flat.source.is_scalar or sweep.extents[level] is ONE or (kept and not can_compress):
+        return None
+    varying = [n for n in sweep.nodes if n.kind in COMPUTED and n.axes >> level & 1]
+    dtypes = [node.dtype for node in (*varying, *(sink.value for sink in sweep.sinks))]
+    lanes = vector_bytes() // max(dtype.itemsize // (1 + (dtype.kind == "c")) for dtype in dtypes)
+    turns, folds = flat.limits[level], [s for s in sweep.sinks if s.mode is Mode.FOLD]
+    if len(varying) <= 6 and sweep.folds and not kept:
+        lanes *= 4
+    elif folds and flat.source.weight <= _LIGHT_WEIGHT and len(folds) <= 2 and not kept:
+        is_long = (sweep.extents[level].number or 0) >= 16 * lanes
+        lanes *= 4 if is_long and not any(map(_is_pairwise, folds)) else 2
+    return min(
+        lanes, _MOST_LANES, _MOST_LANES if turns is None else 1 << max(turns - 1, 1).bit_length()
+    )
+
+
+def _is_pairwise(sink: Sink) -> bool:
+    return sink.kind == "add" and sink.value.dtype.kind in "fc" and not sink.loose
+
+
+class Nest:
+    """One sweep. The FOLD sinks over all of it are `totals`: they start when the nest is made, and
+    gather every `run`."""
+
+    def __init__(self, function: Function, flat: Flat) -> None:
+        self.function, self.flat = function, flat
+        self._sinks, self._depth = flat.sweep.sinks, len(flat.sweep.extents)
+        self.lanes = _choose_lanes(flat) if self._depth else None
+        # The nodes to compute after entering each number of loops.
+        self._levels: dict[int, list[Node]] = defaultdict(list)
+        for node in flat.sweep.nodes:
+            if node.kind in COMPUTED and not node.axes & TURN.axes:
+                self._levels[node.axes.bit_length()].append(node)
+        self._accumulators: dict[Sink, Accumulator] = {}
+        self._variables: dict[Sink, Variable] = {}
+        self._bounds: tuple[Int, Int] | None = None
+        self.results: dict[Value, Any] = {}
+        self.totals = self._start_folds(0)
+
+    def run(self, operands: Operands, bounds: tuple[Int, Int] | None = None) -> None:
+        """Emit the loops, with only some turns of the one that may be split."""
+        self._bounds = bounds
+        self._variables = {s: Variable(self.function, I64(0)) for s in self._of(Mode.KEEP)}
+        self._enter(Scope(self.function, operands), 0)
+
+    def _of(self, mode: Mode) -> list[Sink]:
+        return [sink for sink in self._sinks if sink.mode is mode]
+
+    def _start_folds(self, level: int) -> dict[Sink, Accumulator]:
+        started = {}
+        for sink in (sink for sink in self._of(Mode.FOLD) if sink.level == level):
+            precise = _is_pairwise(sink) and self._most_terms(level) > _PLAIN_TERMS
+            started[sink] = Accumulator(
+                self.function, sink.kind, sink.value.dtype, self.lanes, sink.errors, precise
+            )
+        self._accumulators.update(started)
+        return started
+
+    def _most_terms(self, level: int) -> float:
+        """How many terms one lane may add up in the loops from this level inwards."""
+        limits = [math.inf if limit is None else limit for limit in self.flat.limits[level:]]
+        return math.prod(limits[:-1]) * max(limits[-1] / (self.lanes or 1), 1)
+
+    def _enter(self, scope: Scope, level: int) -> None:
+        """Emit all that lies inside the first `level` loops."""
+        scope.compute(self._levels[level])
+        if level == self._depth:
+            self._send(scope)
+            scope.flush()
+            return
+        scope.flush()
+        folds = self._start_folds(level) if level else {}
+        for sink in self._of(Mode.SCAN):
+            if sink.level == level == self._depth - 1:
+                self._variables[sink] = Variable(self.function, _scan_start(sink, None))
+        with self._only_kept_rows(scope, level):
+            for inner in self._turns(scope, level):
+                self._enter(inner, level + 1)
+        for sink, accumulator in folds.items():
+            deliver(scope, sink, accumulator, self.results)
+
+    @contextmanager
+    def _only_kept_rows(self, scope: Scope, level: int) -> Iterator[None]:
+        keeps = self._of(Mode.KEEP) if level == 1 else []
+        if not keeps or keeps[0].guard is None:
+            yield
+            return
+        with self.function.builder.if_then(scope.scalar(keeps[0].guard)):
+            yield
+            for sink in keeps:
+                self._variables[sink].set(self.function.add(self._variables[sink].get(), 1))
+
+    def _turns(self, scope: Scope, level: int) -> Iterator[Scope]:
+        """Open a loop, and give a scope for each copy of its body."""
+        function, lanes, axis = self.function, self.lanes, AXES[level]
+        start, stop = 0, scope.integer(self.flat.sweep.extents[level])
+        if self._bounds and level == self.flat.split:
+            start, stop = self._bounds
+        if lanes is None or level < self._depth - 1:
+            with loop(function, start, stop) as counter:
+                yield scope.inner(axis, counter)
+            return
+        count = subtract(function, stop, start)
+        is_static = isinstance(count, int)
+        exact = is_static and count <= _EXACT_ELEMENTS
+        is_even = is_static and (count % lanes == 0 or count < lanes)
+        if host().avx512 and self.flat.source.weight > _LIGHT_WEIGHT and not is_even:
+            # Masks are nearly free here, and one copy of the body compiles in half the time.
+            with loop(function, start, stop, lanes) as counter:
+                left = least(function, subtract(function, stop, counter), lanes)
+                yield scope.inner(axis, counter, Window(function, lanes, left))
+            return
+        left = count % lanes if is_static else function.builder.and_(count, I64(lanes - 1))
+        middle = subtract(function, stop, left)
+        if not is_static or count >= lanes:
+            with loop(function, start, middle, lanes) as counter:
+                yield scope.inner(axis, counter, Window(function, lanes, lanes, exact))
+        if not is_static:
+            with function.builder.if_then(function.builder.icmp_signed(">", left, I64(0))):
+                yield scope.inner(axis, middle, Window(function, lanes, left))
+        elif left:
+            yield scope.inner(axis, middle, Window(function, lanes, left, exact))
+
+    # Sinks
+
+    def _send(self, scope: Scope) -> None:
+        interleaved = self._store_records(scope) if scope.window else set()
+        for sink in self._sinks:
+            if sink.mode is Mode.DROP or sink in interleaved:
+                continue
+            value = scope.vector(sink.value)
+            if sink.mode is Mode.FOLD:
+                is_arg = sink.kind.startswith("arg")
+                position = scope.vector(AXES[self._depth - 1]) if is_arg else None
+                watch = scope.watch(scope.window is not None)
+                self._accumulators[sink].take(watch, value, position, scope.mask())
+            elif sink.mode is Mode.KEEP:
+                self._keep(scope, sink, value)
+            else:
+                if sink.mode is not Mode.STORE:
+                    value = self._combined(scope, sink, value)
+                _put(scope, sink, value, self.results)
+
+    def _combined(self, scope: Scope, sink: Sink, value: Any) -> Any:
+        """The value that an UPDATE or SCAN writes."""
+        assert sink.target is not None
+        array, (offset,), dtype = scope.operands.arrays[sink.target], sink.indices, sink.value.dtype
+        if sink.mode is Mode.UPDATE:
+            before = scope.load(array, offset)
+        elif sink in self._variables:
+            before = self._variables[sink].get()
+        else:
+            axis = AXES[sink.level]
+            is_later = nodes.compare("greater", axis, ZERO)
+            scope.compute([is_later])
+            above = scope.load(
+                array, nodes.subtract(offset, nodes.slope(offset, axis) or ZERO), is_later
+            )
+            start = _scan_start(sink, scope.lanes)
+            before = simd.select(scope.builder, scope.scalar(is_later), above, start)
+        attrs = {"errors": sink.errors if _can_warn(sink.kind, dtype) else "ignore"}
+        watch = scope.watch(scope.window is not None)
+        value = watch.emit(sink.kind, attrs, [before, value], [dtype, dtype])
+        if sink in self._variables:
+            self._variables[sink].set(value)
+        return value
+
+    def _keep(self, scope: Scope, sink: Sink, value: Any) -> None:
+        assert sink.target is not None and sink.guard is not None
+        function, array, row = (
+            self.function,
+            scope.operands.arrays[sink.target],
+            self._variables[sink],
+        )
+        pointer = function.offset(array.data, function.multiply(row.get(), array.strides[0]))
+        if self._depth > 1:
+            scope.store(value, replace(array, data=pointer), sink.indices[0])
+            return
+        guard = scope.vector(sink.guard)
+        if scope.window:
+            kept = scope.window.store_kept(value, pointer, guard)
+        else:
+            function.store_scalar(array.type.dtype, value, scope.guarded(pointer, guard))
+            kept = function.builder.zext(guard, I64)
+        row.set(function.add(row.get(), i64(kept)))
+
+    def _store_records(self, scope: Scope) -> set[Sink]:
+        """Emit the stores that together fill adjacent records, and give them."""
+        assert scope.window is not None
+        groups: dict[tuple[Value, Node, int], dict[int, Sink]] = defaultdict(dict)
+        for sink in self._of(Mode.STORE):
+            assert sink.target is not None
+            if not sink.scattered and (
+                field := scope.record_field(sink.indices[0], sink.value.dtype)
+            ):
+                groups[sink.target, *field[:2]][field[2]] = sink
+        done: set[Sink] = set()
+        for (target, _, step), fields in groups.items():
+            places = range(min(fields), min(fields) + step)
+            if sorted(fields) == list(places):
+                pointer = scope.address(scope.operands.arrays[target], fields[places[0]].indices[0])
+                values = [scope.vector(fields[place].value) for place in places]
+                scope.window.store_records(values, pointer, target.dtype)
+                done.update(fields.values())
+        return done
+
+
+def _can_warn(kind: str, dtype: DType) -> bool:
+    return dtype.kind in "fc" or kind not in ("add", "subtract", "multiply")
+
+
+def _scan_start(sink: Sink, lanes: int | None) -> Any:
+    """A value that leaves the first element as it is, even a negative zero."""
+    dtype = sink.value.dtype
+    start = nodes.identity(sink.kind, dtype).data
+    return simd.constant(
+        dtype, -start if sink.kind == "add" and dtype.kind in "fc" else start, lanes
+    )
+
+
+def _put(scope: Scope, sink: Sink, value: Any, results: dict[Value, Any]) -> None:
+    assert sink.target is not None
+    if isinstance(sink.target.type, Array):
+        scope.store(value, scope.operands.arrays[sink.target], sink.indices[0])
+    else:
+        results[sink.target] = value
+
+
+def deliver(scope: Scope, sink: Sink, accumulator: Accumulator, results: dict[Value, Any]) -> None:
+    """Write a finished reduction to its target, which may be one of the kernel's results."""
+    assert sink.target is not None
+    _put(scope, sink, accumulator.result(sink.target.dtype), results)

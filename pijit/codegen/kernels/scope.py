@@ -1,0 +1,280 @@
+"""Emits a sweep's expressions, within one turn of its loops."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pijit.codegen.context import I8, I64, ArrayRef, Function, Int, Llvm, i64, scalar_constant
+from pijit.codegen.kernels.control import loop
+from pijit.codegen.kernels.flatten import POLYNOMIALS
+from pijit.codegen.kernels.folds import Accumulator, Variable
+from pijit.codegen.kernels.window import WIDEST_SHUFFLE, Window
+from pijit.codegen.math import ErrorWatch
+from pijit.codegen.math import lanes as simd
+from pijit.ir import kernel_nodes as nodes
+from pijit.ir.graph import Value
+from pijit.ir.kernel_nodes import TURN, ZERO, Kind, Node
+from pijit.ir.types import DType
+
+# The other kinds are cheap enough to be emitted where they are first used.
+COMPUTED = (Kind.LOAD, Kind.APPLY, Kind.FOLD, Kind.SEARCH)
+
+
+@dataclass(frozen=True)
+class Operands:
+    """A kernel's operands. Arrays are read through `sources`, which may be copies."""
+
+    scalars: Mapping[Value, Any]
+    arrays: Mapping[Value, ArrayRef]
+    sources: Mapping[Value, ArrayRef]
+
+
+class Scope:
+    """The values known in one loop body. With a `window`, those that vary along `axis` are vectors."""
+
+    def __init__(self, function: Function, operands: Operands, outer: Scope | None = None) -> None:
+        self.function, self.builder, self.operands = function, function.builder, operands
+        self.window: Window | None = outer.window if outer else None
+        self.axis: Node = outer.axis if outer else ZERO
+        # Scalars, and lane zero of each polynomial.
+        self._scalars: dict[Node, Any] = dict(outer._scalars) if outer else {}
+        self._vectors: dict[Node, Any] = dict(outer._vectors) if outer else {}
+        self._watches: dict[tuple[bool, Node | None], ErrorWatch] = {}
+
+    def inner(self, axis: Node, counter: Int, window: Window | None = None) -> Scope:
+        scope = Scope(self.function, self.operands, self)
+        scope._scalars[axis] = counter
+        if window:
+            scope.window, scope.axis = window, axis
+        return scope
+
+    def varies(self, node: Node) -> bool:
+        return bool(node.axes & self.axis.axes)
+
+    @property
+    def lanes(self) -> int | None:
+        return self.window.lanes if self.window else None
+
+    def watch(self, is_vector: bool, guard: Node | None = None) -> ErrorWatch:
+        if (is_vector, guard) not in self._watches:
+            mask = self.mask(guard) if is_vector else guard and self.scalar(guard)
+            lanes = self.lanes if is_vector else None
+            self._watches[is_vector, guard] = ErrorWatch(self.function, lanes, mask)
+        return self._watches[is_vector, guard]
+
+    def flush(self) -> None:
+        for watch in self._watches.values():
+            watch.flush()
+
+    def mask(self, guard: Node | None = None) -> Llvm | None:
+        return self.window.within(guard and self.vector(guard)) if self.window else None
+
+    # Values
+
+    def integer(self, node: Node) -> Int:
+        """An index or a size, or its first lane. It is a Python int if it is known now."""
+        if node not in self._scalars:
+            self._scalars[node] = self._integer(node)
+        return self._scalars[node]
+
+    def _integer(self, node: Node) -> Int:
+        match node.kind:
+            case Kind.CONSTANT:
+                return int(node.data)
+            case Kind.SCALAR:
+                return self.operands.scalars[node.data]
+            case Kind.SIZE:
+                return self.operands.arrays[node.data[0]].sizes[node.data[1]]
+            case Kind.STRIDE:
+                return self.operands.arrays[node.data[0]].strides[node.data[1]]
+        args = [self.integer(arg) for arg in node.args]
+        if all(isinstance(arg, int) for arg in args):
+            folded = nodes.rebuilt(node, list(map(nodes.constant, args)), None)
+            return int(folded.data)
+        return self._polynomial(node, list(map(i64, args)))
+
+    def _polynomial(self, node: Node, args: list[Llvm]) -> Llvm:
+        """This may wrap on the way, since an index's terms are expanded, so it has no flags."""
+        builder, kind = self.builder, args[0].type
+        if node.kind is Kind.SUM:
+            factors, offset = node.data
+            pairs = zip(args, factors, strict=True)
+            args = [a if c == 1 else builder.mul(a, simd.filled(kind, c)) for a, c in pairs]
+            args = [simd.filled(kind, offset)] * bool(offset) + args
+        total = args.pop()
+        for arg in reversed(args):
+            total = builder.add(total, arg) if node.kind is Kind.SUM else builder.mul(total, arg)
+        return total
+
+    def scalar(self, node: Node) -> Any:
+        if node.kind is Kind.CONSTANT:
+            return scalar_constant(node.data)
+        return i64(self.integer(node))
+
+    def vector(self, node: Node) -> Any:
+        """A node's value in every lane, or its scalar value if there is no window."""
+        if self.window is None:
+            return self.scalar(node)
+        if node not in self._vectors:
+            if node.kind is Kind.CONSTANT:
+                value = simd.constant(node.dtype, node.data, self.lanes)
+            elif not self.varies(node):
+                value = simd.splat(self.builder, self.scalar(node), self.lanes)
+            elif node is self.axis:
+                value = self.window.positions(self.integer(node))
+            else:
+                value = self._polynomial(node, [self.vector(arg) for arg in node.args])
+            self._vectors[node] = value
+        return self._vectors[node]
+
+    def compute(self, wanted: Iterable[Node]) -> None:
+        """Emit some nodes of the COMPUTED kinds, which are given children first."""
+        wanted = list(wanted)
+        if self.window and not self.window.exact:
+            self._load_records(wanted, self.window)
+        for node in wanted:
+            is_vector = self.varies(node)
+            known = self._vectors if is_vector else self._scalars
+            if node not in known:
+                known[node] = self._computed(node, is_vector)
+
+    def _computed(self, node: Node, is_vector: bool) -> Any:
+        match node.kind:
+            case Kind.LOAD:
+                return self.load(self.operands.sources[node.data], node.args[0], node.guard)
+            case Kind.FOLD:
+                return self._fold(node, is_vector)
+            case Kind.SEARCH:
+                return self._search(node, is_vector)
+        name, attrs = node.data
+        args = list(map(self.vector if is_vector else self.scalar, node.args))
+        dtypes = [arg.dtype for arg in node.args]
+        return self.watch(is_vector, node.guard).emit(name, dict(attrs), args, dtypes)
+
+    # Memory
+
+    def address(self, array: ArrayRef, offset: Node) -> Llvm:
+        """A constant is added last, so that neighbouring accesses share the rest."""
+        rest = nodes.terms(offset)[1]
+        pointer = self.function.offset(array.data, self.integer(nodes.linear([(offset, 1)], -rest)))
+        return self.function.offset(pointer, rest)
+
+    def guarded(self, pointer: Llvm, condition: Llvm) -> Llvm:
+        """A pointer that is safe to use, and the given one if the condition holds."""
+        return self.builder.select(condition, pointer, self.function.alloca(I8, 16, align=16))
+
+    def load(self, array: ArrayRef, offset: Node, guard: Node | None = None) -> Any:
+        """A vector if the offset or the guard varies, and otherwise a scalar."""
+        dtype, window = array.type.dtype, self.window
+        if window is None or not self.varies(offset):
+            pointer, is_spread = self.address(array, offset), guard and self.varies(guard)
+            if guard is None:
+                return self.function.load_scalar(dtype, pointer, array.region)
+            is_used = (
+                simd.any_lane(self.builder, self.mask(guard)) if is_spread else self.scalar(guard)
+            )
+            value = self.function.load_scalar(dtype, self.guarded(pointer, is_used))
+            return simd.splat(self.builder, value, self.lanes) if is_spread else value
+        stride = nodes.slope(offset, self.axis)
+        if stride is None:
+            return simd.gather(
+                self.builder, array.data, self.vector(offset), dtype, self.mask(guard)
+            )
+        pointer = self.address(array, offset)
+        return window.load(pointer, self.integer(stride), dtype, guard and self.vector(guard))
+
+    def store(self, value: Any, array: ArrayRef, offset: Node) -> None:
+        dtype = array.type.dtype
+        if self.window is None:
+            self.function.store_scalar(dtype, value, self.address(array, offset), array.region)
+        elif (stride := nodes.slope(offset, self.axis)) is None:
+            simd.scatter(self.builder, value, array.data, self.vector(offset), dtype, self.mask())
+        else:
+            pointer = self.address(array, offset)
+            self.window.store(value, pointer, self.integer(stride), dtype, array.region)
+
+    def record_field(self, offset: Node, dtype: DType) -> tuple[Node, int, int] | None:
+        """If an access steps through small records: their base, their size and its place in one."""
+        stride, rest = nodes.slope(offset, self.axis), nodes.terms(offset)[1]
+        step, odd = divmod((stride and stride.number) or 0, dtype.itemsize)
+        if odd or rest % dtype.itemsize or dtype.kind == "c" or not 1 < step <= WIDEST_SHUFFLE:
+            return None
+        return nodes.linear([(offset, 1)], -rest), step, rest // dtype.itemsize
+
+    def _load_records(self, wanted: list[Node], window: Window) -> None:
+        """Loads of the fields of one record share the vectors that are read."""
+        groups: dict[tuple[Value, Node, int], dict[int, Node]] = defaultdict(dict)
+        for node in wanted:
+            if node.kind is Kind.LOAD and node.guard is None and self._is_plain(node.args[0]):
+                if field := self.record_field(node.args[0], node.dtype):
+                    groups[node.data, *field[:2]][field[2]] = node
+        for (array, _, step), loads in groups.items():
+            while loads:
+                first = min(loads)
+                fields = sorted(place - first for place in loads if place < first + step)
+                pointer = self.address(self.operands.sources[array], loads[first].args[0])
+                vectors = window.load_fields(pointer, step, fields, array.dtype)
+                self._vectors.update(
+                    zip([loads.pop(first + f) for f in fields], vectors, strict=True)
+                )
+
+    def _is_plain(self, offset: Node) -> bool:
+        """Whether an offset needs no value that is still to be computed."""
+        atoms = [f for atom in nodes.terms(offset)[0] for f in nodes.factors(atom)]
+        return all(atom.kind not in COMPUTED or atom in self._scalars for atom in atoms)
+
+    # Expressions with loops in them
+
+    def _fold(self, node: Node, is_vector: bool) -> Any:
+        (kind, errors), (count, term) = node.data, node.args
+        lanes = self.lanes if is_vector else None
+        accumulator = Accumulator(self.function, kind, term.dtype, lanes, errors)
+        inside = nodes.walk([term], stop=lambda child: not child.axes & TURN.axes)
+        with loop(self.function, 0, self.integer(count)) as turn:
+            scope = self.inner(TURN, turn)
+            scope.compute(child for child in inside if child.kind not in POLYNOMIALS)
+            value = scope.vector if is_vector else scope.scalar
+            position = value(TURN) if kind.startswith("arg") else None
+            accumulator.take(scope.watch(is_vector, node.guard), value(term), position)
+            scope.flush()
+        return accumulator.lanewise()
+
+    def _search(self, node: Node, is_vector: bool) -> Llvm:
+        """A binary search with no branch on the data, so that every lane takes the same turns."""
+        function, builder = self.function, self.builder
+        table, lanes = self.operands.sources[node.data[0]], self.lanes if is_vector else None
+        key, dtype = (self.vector if is_vector else self.scalar)(node.args[0]), table.type.dtype
+        found = Variable(function, simd.constant(node.dtype, 0, lanes))
+        candidates = Variable(function, i64(function.add(table.sizes[0], 1)))
+        stride = simd.splat(builder, i64(table.strides[0]), lanes)
+        before_first = function.offset(table.data, function.multiply(table.strides[0], -1))
+        size = table.sizes[0]
+        if isinstance(size, int):
+            turns = size.bit_length()
+        else:
+            turns = builder.sub(I64(64), builder.ctlz(size, simd.constant(nodes.TRUE.dtype, 0)))
+        with loop(function, 0, turns):
+            half = builder.lshr(candidates.get(), I64(1))
+            candidates.set(builder.sub(candidates.get(), half))
+            probe = builder.add(found.get(), simd.splat(builder, half, lanes))
+            if lanes:
+                entry = simd.gather(builder, before_first, builder.mul(probe, stride), dtype)
+            else:
+                place = function.offset(before_first, builder.mul(probe, stride))
+                entry = function.load_scalar(dtype, place, table.region)
+            if node.data[1] == "left":
+                found.set(builder.select(self._sorts_before(entry, key, dtype), probe, found.get()))
+            else:
+                found.set(builder.select(self._sorts_before(key, entry, dtype), found.get(), probe))
+        return found.get()
+
+    def _sorts_before(self, a: Llvm, b: Llvm, dtype: DType) -> Llvm:
+        builder = self.builder
+        if dtype.kind == "f":  # NaN sorts last
+            return builder.and_(
+                builder.fcmp_unordered("<", a, b), builder.fcmp_ordered("ord", a, a)
+            )
+        return (builder.icmp_signed if dtype.kind == "i" else builder.icmp_unsigned)("<", a, b)

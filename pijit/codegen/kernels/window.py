@@ -1,0 +1,172 @@
+"""The elements that one turn of a vector loop covers, and how they move to and from memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from llvmlite import ir
+
+from pijit.codegen.context import I1, I32, I64, Function, Int, Llvm, i64
+from pijit.codegen.math import lanes as simd
+from pijit.ir.types import DType
+
+# Beyond this many elements apart, a gather beats loading everything and shuffling.
+WIDEST_SHUFFLE = 8
+_ONE_BY_ONE = 8
+_BYTE = np.dtype(np.uint8)
+
+
+def counting(element: ir.Type, lanes: int, step: int = 1) -> Llvm:
+    return ir.VectorType(element, lanes)([n * step for n in range(lanes)])
+
+
+class Window:
+    """`lanes` elements, of which the first `count` exist.
+
+    A window that is `exact` has a count that is known now, and moves just that many without masks.
+    Those would keep a small array out of registers, and stall a load that follows the store.
+    """
+
+    def __init__(self, function: Function, lanes: int, count: Int, exact: bool = False) -> None:
+        self.function, self.builder = function, function.builder
+        self.lanes, self.count = lanes, count
+        self.is_full = isinstance(count, int) and count == lanes
+        self.exact = exact and isinstance(count, int)
+        self.mask = self._first(count)
+
+    def _first(self, count: Int) -> Llvm | None:
+        """A mask of the first `count` lanes, which may be fewer than none or more than all."""
+        if isinstance(count, int):
+            flags = [int(lane < count) for lane in range(self.lanes)]
+            return None if all(flags) else ir.VectorType(I1, self.lanes)(flags)
+        limit = simd.splat(self.builder, self.builder.trunc(count, I32), self.lanes)
+        return self.builder.icmp_signed("<", counting(I32, self.lanes), limit)
+
+    def within(self, guard: Llvm | None) -> Llvm | None:
+        """The lanes that exist, and in which a vector of bools holds."""
+        if guard is None or self.mask is None:
+            return self.mask if guard is None else guard
+        return self.builder.and_(guard, self.mask)
+
+    def _reversed(self, value: Llvm) -> Llvm:
+        if isinstance(value, tuple):
+            return tuple(map(self._reversed, value))
+        picks = range(self.lanes)[::-1]
+        return None if value is None else simd.shuffle(self.builder, value, value, picks)
+
+    def _resized(self, value: Llvm, lanes: int) -> Llvm:
+        if isinstance(value, tuple):
+            return tuple(self._resized(part, lanes) for part in value)
+        picks = [min(lane, value.type.count) for lane in range(lanes)]
+        return simd.shuffle(self.builder, value, simd.filled(value.type, 0), picks)
+
+    def _steps(self, stride: Int) -> Llvm:
+        if isinstance(stride, int):
+            return counting(I64, self.lanes, stride)
+        spread = simd.splat(self.builder, stride, self.lanes)
+        return self.builder.mul(spread, counting(I64, self.lanes))
+
+    def _places(self, pointer: Llvm, stride: Int) -> list[Llvm]:
+        offsets = (self.function.multiply(stride, lane) for lane in range(self.count))
+        return [self.function.offset(pointer, offset) for offset in offsets]
+
+    def load(self, pointer: Llvm, stride: Int, dtype: DType, guard: Llvm | None = None) -> Llvm:
+        """The elements that start at a pointer and lie `stride` bytes apart."""
+        builder, lanes = self.builder, self.lanes
+        step = stride / dtype.itemsize if isinstance(stride, int) else None
+        if self.exact and guard is None:
+            if step == 1 and not self.is_full:
+                return self._resized(simd.load(builder, pointer, dtype, self.count), lanes)
+            if step != 1 and self.count <= _ONE_BY_ONE and dtype.kind != "c":
+                vector = simd.constant(dtype, 0, lanes)
+                for lane, place in enumerate(self._places(pointer, stride)):
+                    vector = builder.insert_element(
+                        vector, simd.load(builder, place, dtype), I32(lane)
+                    )
+                return vector
+        mask = self.within(guard)
+        if step == 1:
+            return simd.load(builder, pointer, dtype, lanes, mask)
+        if step == -1:
+            last = self.function.offset(pointer, stride * (lanes - 1))
+            return self._reversed(simd.load(builder, last, dtype, lanes, self._reversed(mask)))
+        return simd.gather(builder, pointer, self._steps(stride), dtype, mask)
+
+    def store(self, value: Llvm, pointer: Llvm, stride: Int, dtype: DType, region: str) -> None:
+        builder = self.builder
+        step = stride / dtype.itemsize if isinstance(stride, int) else None
+        if step == 1 and self.exact and not self.is_full:
+            simd.store(builder, self._resized(value, self.count), pointer, dtype)
+        elif step == 1:
+            self.function.within(region, simd.store(builder, value, pointer, dtype, self.mask))
+        elif self.exact and self.count <= _ONE_BY_ONE and dtype.kind != "c":
+            for lane, place in enumerate(self._places(pointer, stride)):
+                simd.store(builder, builder.extract_element(value, I32(lane)), place, dtype)
+        elif step == -1:
+            last = self.function.offset(pointer, stride * (self.lanes - 1))
+            simd.store(builder, self._reversed(value), last, dtype, self._reversed(self.mask))
+        else:
+            simd.scatter(builder, value, pointer, self._steps(stride), dtype, self.mask)
+
+    def _picked(self, sources: Sequence[Llvm], picks: Sequence[tuple[int, int]]) -> Llvm:
+        """A vector that has, in each lane, the given lane of the given source."""
+        first, *others = sorted({source for source, _ in picks})
+        vector, places = sources[first], [lane if s == first else 0 for s, lane in picks]
+        for other in others or [first]:
+            chosen = [
+                self.lanes + lane if source == other else place
+                for (source, lane), place in zip(picks, places, strict=True)
+            ]
+            vector = simd.shuffle(self.builder, vector, sources[other], chosen)
+            places = list(range(self.lanes))
+        return vector
+
+    def load_fields(
+        self, pointer: Llvm, step: int, fields: Sequence[int], dtype: DType
+    ) -> list[Llvm]:
+        """Some fields, the first at zero, of records that lie `step` elements apart."""
+        function, lanes = self.function, self.lanes
+        stored = _BYTE if dtype.kind == "b" else dtype
+        # Nothing past the last field of the last record may be read, so the last piece overlaps.
+        length = (lanes - 1) * step + fields[-1] + 1
+        starts = [min(start, length - lanes) for start in range(0, length, lanes)]
+        present = function.add(function.multiply(self.count, step), fields[-1] + 1 - step)
+        pieces = []
+        for start in starts:
+            place, mask = function.offset(pointer, start * dtype.itemsize), None
+            if not self.is_full:
+                mask = self._first(function.add(present, -start))
+            pieces.append(simd.load(self.builder, place, stored, lanes, mask))
+        vectors = []
+        for field in fields:
+            places = range(field, length, step)[:lanes]
+            picks = [(place // lanes, place - starts[place // lanes]) for place in places]
+            vectors.append(simd.from_memory(self.builder, self._picked(pieces, picks), dtype))
+        return vectors
+
+    def store_records(self, fields: Sequence[Llvm], pointer: Llvm, dtype: DType) -> None:
+        """Write adjacent records, given a vector for each of their fields."""
+        function, lanes, step = self.function, self.lanes, len(fields)
+        fields = [simd.to_memory(self.builder, field, dtype) for field in fields]
+        stored, present = _BYTE if dtype.kind == "b" else dtype, function.multiply(self.count, step)
+        for start in range(0, lanes * step, lanes):
+            piece = self._picked(
+                fields, [(n % step, n // step) for n in range(start, start + lanes)]
+            )
+            place = function.offset(pointer, start * dtype.itemsize)
+            simd.store(
+                self.builder, piece, place, stored, self._first(function.add(present, -start))
+            )
+
+    def store_kept(self, value: Llvm, pointer: Llvm, guard: Llvm) -> Llvm:
+        """Write the lanes in which the guard holds, next to each other, and give their number."""
+        mask, word = self.within(guard), ir.IntType(self.lanes)
+        name = f"llvm.masked.compressstore.{simd.mangled(value.type)}"
+        simd.call(self.builder, name, ir.VoidType(), value, pointer, mask)
+        return self.builder.ctpop(self.builder.zext(self.builder.bitcast(mask, word), I64))
+
+    def positions(self, start: Int) -> Llvm:
+        """The loop's counter in each lane."""
+        spread = simd.splat(self.builder, i64(start), self.lanes)
+        return self.builder.add(spread, counting(I64, self.lanes))

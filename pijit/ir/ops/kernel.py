@@ -1,0 +1,146 @@
+"""The `kernel` op, which the scheduler makes, and its meaning in whole-array NumPy."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pijit.ir import kernel_nodes as nodes
+from pijit.ir.graph import Value
+from pijit.ir.kernel import Kernel, Mode, Sink, Sweep
+from pijit.ir.kernel_nodes import TURN, Kind, Node
+from pijit.ir.ops.table import OPS, Effect, Row, define
+from pijit.ir.types import Scalar
+
+NDArray = np.ndarray[Any, Any]
+
+
+def _obeying(errors: str) -> Any:
+    return np.errstate(all=None if errors == "warn" else "ignore")
+
+
+class _Grid:
+    """The values of a sweep's nodes, with an axis for each loop and a last one for TURN."""
+
+    def __init__(self, sweep: Sweep, memory: dict[Value, Any]) -> None:
+        self.memory = memory
+        self.rank = len(sweep.extents) + 1
+        self.known: dict[Node, NDArray] = {}
+        self.shape = tuple(int(self.value(extent).item()) for extent in sweep.extents)
+        for level, count in enumerate(self.shape):
+            self.known[nodes.AXES[level]] = self._counter(level, count)
+
+    def _counter(self, level: int, count: int) -> NDArray:
+        return np.arange(count).reshape([count if n == level else 1 for n in range(self.rank)])
+
+    def value(self, root: Node) -> NDArray:
+        for node in nodes.walk([root], self.known.__contains__):
+            if not node.axes & TURN.axes or TURN in self.known:
+                self.known[node] = np.array(self._compute(node), node.dtype, ndmin=self.rank)
+        return self.known[root]
+
+    def whole(self, node: Node) -> NDArray:
+        return np.broadcast_to(self.value(node)[..., 0], self.shape)
+
+    def _compute(self, node: Node) -> Any:
+        if node.kind is Kind.FOLD:
+            return self._fold(node)
+        args = [self.known[arg] for arg in node.args]
+        match node.kind:
+            case Kind.CONSTANT:
+                return node.data
+            case Kind.SCALAR:
+                return self.memory[node.data]
+            case Kind.SIZE:
+                return self.memory[node.data[0]].shape[node.data[1]]
+            case Kind.SUM:
+                return sum(a * c for a, c in zip(args, node.data[0], strict=True)) + node.data[1]
+            case Kind.PRODUCT:
+                return math.prod(args)
+            case Kind.SEARCH:
+                return np.searchsorted(self.memory[node.data[0]], args[0], node.data[1])
+            case Kind.LOAD:
+                array = self.memory[node.data]
+                if node.guard is not None:
+                    args = [np.where(self.known[node.guard], index, 0) for index in args]
+                return array[tuple(args)] if array.size else 0
+        evaluate, attrs = OPS[node.data[0]].evaluate, dict(node.data[1])
+        if node.guard is not None:
+            guard, *spread = np.broadcast_arrays(self.known[node.guard], *args)
+            evaluate(*(arg[guard] for arg in spread), **attrs)
+            del attrs["errors"]
+        return evaluate(*args, **attrs)
+
+    def _fold(self, node: Node) -> Any:
+        (kind, errors), (count, term) = node.data, node.args
+        before, turns = dict(self.known), int(self.known[count].item())
+        self.known[TURN] = self._counter(self.rank - 1, turns)
+        values = self.value(term)
+        values = np.broadcast_to(values, (*values.shape[:-1], turns))
+        self.known = before
+        if kind.startswith("arg"):
+            return getattr(np, kind)(values, axis=-1, keepdims=True)
+        total = np.full((*values.shape[:-1], 1), nodes.identity(kind, term.dtype).data)
+        used = True if node.guard is None else self.known[node.guard]
+        with _obeying(errors):
+            for turn in range(turns):
+                total = getattr(np, kind)(total, np.where(used, values[..., turn, None], total * 0))
+        return total
+
+
+def _send(sink: Sink, grid: _Grid, values: NDArray) -> None:
+    assert sink.target is not None
+    indices = tuple(grid.whole(index) for index in sink.indices)
+    if sink.mode is Mode.FOLD:
+        outer = grid.shape[: sink.level]
+        values = np.ascontiguousarray(values).reshape(*outer, math.prod(grid.shape[sink.level :]))
+        if sink.kind.startswith("arg"):
+            values = getattr(np, sink.kind)(values, axis=-1)
+        else:
+            start = nodes.identity(sink.kind, values.dtype).data
+            values = getattr(np, sink.kind).reduce(values, -1, values.dtype, initial=start)
+        first = (Ellipsis, *[0] * (grid.rank - sink.level))
+        indices = tuple(grid.value(index)[first] for index in sink.indices)
+    elif sink.mode is Mode.SCAN:
+        values = getattr(np, sink.kind).accumulate(values, sink.level, values.dtype)
+    elif sink.mode is Mode.KEEP:
+        assert sink.guard is not None
+        kept = grid.whole(sink.guard)
+        indices = tuple(index[kept] for index in (kept.cumsum(0) - 1, *indices[1:]))
+        values = values[kept]
+    if isinstance(sink.target.type, Scalar):
+        grid.memory[sink.target] = values[()]
+    elif sink.mode is Mode.UPDATE:
+        getattr(np, sink.kind).at(grid.memory[sink.target], indices, values)
+    else:
+        grid.memory[sink.target][indices] = values
+
+
+def _run(*operands: Any, kernel: Kernel) -> Any:
+    memory = dict(zip(kernel.inputs, operands, strict=True))
+    for sweep in kernel.sweeps:
+        grid = _Grid(sweep, memory)
+        for root in (root for sink in sweep.sinks for root in sink.roots):
+            grid.value(root)
+        for sink in sweep.sinks:
+            if sink.target in kernel.scratch and sink.target not in memory:
+                shape = [grid.shape[0] if n is None else n for n in sink.target.array.shape]
+                memory[sink.target] = np.zeros(shape, sink.target.dtype)
+            if sink.mode is not Mode.DROP:
+                with _obeying(sink.errors):
+                    _send(sink, grid, grid.whole(sink.value))
+    results = [memory[output] for output in kernel.outputs]
+    return results[0] if len(results) == 1 else results
+
+
+# Unlike other ops that write, it may write any of its operands: `Kernel.written` says which.
+define(
+    Row(
+        "kernel",
+        lambda _, attrs: tuple(output.type for output in attrs["kernel"].outputs),
+        _run,
+        Effect.READS | Effect.WRITES,
+    )
+)

@@ -1,0 +1,67 @@
+"""Fusion: turns the ops that compute arrays into a few loop nests, each run by a `kernel` op."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from pijit.errors import Location
+from pijit.ir.aliases import Aliases
+from pijit.ir.graph import Block, Graph, Value
+from pijit.ir.kernel_text import format_kernel
+from pijit.ir.traits import uses
+from pijit.schedule.blocks import BlockScheduler
+from pijit.schedule.forms import form_of
+from pijit.schedule.memory import Memory
+from pijit.schedule.recipes import write_recipes
+from pijit.schedule.rewrites import drop_unused_views, forward_sizes, mask_reductions, purify
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    """A kernel as `explain` shows it. A `threaded` one of unknown size is so when it is large."""
+
+    text: str
+    lines: set[Location]
+    operations: int
+    threaded: bool
+
+
+def schedule(graph: Graph) -> None:
+    """Fuse the array ops of each block, in place."""
+    blocks = graph.blocks()
+    busy = [block for block in blocks if any(map(form_of, block.ops))]
+    if not busy:
+        return
+    forward_sizes(graph)
+    exported = _exported(blocks)
+    for block in busy:
+        purify(graph, block, exported)
+    aliases = Aliases(graph)
+    exits = Counter(s for b in blocks for s in {op.exit.snapshot for op in b.ops if op.exit})
+    shared = {snapshot for snapshot, users in exits.items() if users > 1}
+    for block in busy:
+        mask_reductions(graph, block, aliases)
+        write_recipes(block, Memory(block, aliases), shared)
+    for block in busy:
+        BlockScheduler(graph, block, aliases, exported).run()
+    drop_unused_views(graph)
+
+
+def _exported(blocks: list[Block]) -> set[Value]:
+    """The values that are passed on an edge, or used outside the block that makes them."""
+    exported: set[Value] = set()
+    for block in blocks:
+        made = {value for op in block.ops for value in op.results}
+        exported.update(value for op in block.ops for value in uses(op) if value not in made)
+        exported.update(value for edge in block.edges for value in edge.arguments)
+    return exported
+
+
+def describe(graph: Graph) -> list[KernelInfo]:
+    """The kernels of a scheduled graph, in order."""
+    kernels = [op.attrs["kernel"] for op in graph.ops() if op.name == "kernel"]
+    return [
+        KernelInfo("\n".join(format_kernel(k)), set(k.lines), k.operations, k.is_threaded)
+        for k in kernels
+    ]

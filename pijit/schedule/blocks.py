@@ -1,0 +1,164 @@
+"""Schedules one block: its array ops become `empty` and `kernel` ops."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+
+from pijit.ir.aliases import Aliases
+from pijit.ir.builder import Builder, known_size
+from pijit.ir.graph import Block, Const, Graph, Op, Value
+from pijit.ir.kernel import Kernel, Mode, Sink, Sweep
+from pijit.ir.kernel_nodes import AXES, FALSE
+from pijit.ir.ops import OPS
+from pijit.ir.ops.table import SizeOf
+from pijit.ir.types import BOOL, Array, fresh
+from pijit.schedule import inlining
+from pijit.schedule.forms import Form, count, form_of, moving_axes
+from pijit.schedule.memory import Memory
+from pijit.schedule.overlap import extents_of, hazards
+from pijit.schedule.steps import Step, Steps
+from pijit.schedule.sweeps import Sweeps
+
+_FILLED_ELEMENTS = 512
+
+
+class BlockScheduler:
+    def __init__(
+        self, graph: Graph, block: Block, aliases: Aliases, exported: Collection[Value]
+    ) -> None:
+        self._block, self._builder = block, Builder(graph, block)
+        self._memory = Memory(block, aliases)
+        self._forms = {op: form for op in block.ops if (form := form_of(op))}
+        self._choices = inlining.choose(block, self._forms, self._memory, exported)
+        self._sweeps = Sweeps({op: self._forms[op] for op in self._choices.inlined})
+        self._steps = Steps(self._memory, self._sweeps.sizes)
+        # Each array that sweeps fill in, and an array of the same sizes that exists before it.
+        self._new_arrays: dict[Value, Value] = {}
+
+    def run(self) -> None:
+        *ops, terminator = self._block.ops
+        for op in ops:
+            if op not in self._choices.dead:
+                self._add(op)
+        order = self._steps.in_order()
+        users: dict[Value, set[Step]] = defaultdict(set)
+        for step in order:
+            for sweep in step.sweeps:
+                for array in sweep.accesses:
+                    users[array].add(step)
+        self._block.ops = []
+        for step in order:
+            if step.op is None:
+                self._emit_kernel(
+                    step, {array for array in _arrays(step) if users[array] == {step}}
+                )
+            else:
+                self._block.ops.append(step.op)
+        self._block.ops.append(terminator)
+
+    def _add(self, op: Op) -> None:
+        if op not in self._forms or (op not in self._choices.inlined and _is_large_zeros(op)):
+            self._steps.add_op(op)
+            return
+        if OPS[op.name].elementwise or op.name == "assign":
+            self._sweeps.sizes.equate([v for v in op.operands if isinstance(v.type, Array)])
+        if op in self._choices.inlined:
+            return
+        self._sweeps.used = {op}
+        self._new_arrays.update((v, v) for v in op.results if isinstance(v.type, Array))
+        if op.name == "linalg":
+            trusted = Value(BOOL)
+            sweep = self._sweeps.linalg(op, trusted)
+            self._steps.add_sweep(sweep, self._sweeps.used, [op.result, trusted])
+            self._steps.add_op(Op("check", (trusted,), exit=op.exit, where=op.where))
+        elif op.results:
+            for sweep in self._sweeps.of(op, self._forms[op]):
+                self._steps.add_sweep(sweep, self._sweeps.used, op.results, _sizes(op.result))
+        else:
+            self._add_write(op)
+
+    def _add_write(self, op: Op) -> None:
+        (sweep,) = self._sweeps.of(op, Form.OTHER)
+        # With no loops, all the loads come before all the stores.
+        if sweep.extents:
+            found = hazards(sweep.reads, sweep.sinks, extents_of(sweep), self._memory)
+            sweep = replace(sweep, hazards=tuple(found))
+        if op.name == "assign" and any(hazard.apart is FALSE for hazard in sweep.hazards):
+            target, source = op.operands
+            spare = self._memory.new_array(
+                fresh(target.dtype, target.array.shape, target.array.order)
+            )
+            self._new_arrays[spare] = target
+            sweep = self._sweeps.copy(spare, source, like=target)
+            self._steps.add_sweep(sweep, self._sweeps.used, [spare], _sizes(target))
+            sweep = self._sweeps.copy(target, spare)
+        self._steps.add_sweep(sweep, self._sweeps.used)
+
+    def _emit_kernel(self, step: Step, unshared: set[Value]) -> None:
+        private = (unshared & self._new_arrays.keys()) - self._choices.stored
+        sweeps = _without_stores(step.sweeps, private)
+        arrays = dict.fromkeys(array for sweep in sweeps for array in sweep.accesses)
+        scratch = [array for array in arrays if array in private and _is_rowwise(array, sweeps)]
+        sources = sorted(step.sources, key=self._memory.position.__getitem__)
+        self._builder.where = sources[-1].where
+        for array in arrays:
+            if array not in scratch and array in self._new_arrays:
+                self._allocate(array, self._new_arrays.pop(array))
+        operands = dict.fromkeys(v for sweep in sweeps for v in sweep.operands if v not in scratch)
+        targets = [sink.target for sweep in sweeps for sink in sweep.sinks if sink.target]
+        outputs = tuple(target for target in targets if not isinstance(target.type, Array))
+        lines = frozenset(op.where for op in sources if op.where)
+        kernel = Kernel(
+            tuple(sweeps), tuple(operands), outputs, tuple(scratch), lines, len(sources)
+        )
+        op = Op("kernel", kernel.inputs, {"kernel": kernel}, outputs, where=self._builder.where)
+        for output in outputs:
+            output.op = op
+        self._block.ops.append(op)
+
+    def _allocate(self, array: Value, like: Value) -> None:
+        """Make the array the result of an `empty`."""
+        sizes = self._builder.sizes(like)
+        self._builder.value("empty", *sizes, dtype=array.dtype, order=array.array.order)
+        array.op = self._block.ops[-1]
+        array.op.results = (array,)
+
+
+def _is_large_zeros(op: Op) -> bool:
+    """These are best left to the allocator, since pages that are never touched cost nothing."""
+    if op.name != "full" or not isinstance(fill := op.operands[0], Const):
+        return False
+    return not any(fill.value.tobytes()) and count(op.result.array.shape) > _FILLED_ELEMENTS
+
+
+def _sizes(value: Value) -> list[Value]:
+    """The values from which an array's sizes are known."""
+    axes = range(value.type.ndim if isinstance(value.type, Array) else 0)
+    sizes = [known_size(value, axis) for axis in axes]
+    return [size.array if isinstance(size, SizeOf) else size for size in sizes]
+
+
+def _arrays(step: Step) -> set[Value]:
+    return {array for sweep in step.sweeps for array in sweep.accesses}
+
+
+def _without_stores(sweeps: list[Sweep], private: set[Value]) -> list[Sweep]:
+    """Store nothing in arrays that are not read from memory."""
+    sinks = [sink for sweep in sweeps for sink in sweep.sinks]
+    unread = private - {read.array for sweep in sweeps for read in sweep.reads}
+    unread -= {sink.target for sink in sinks if sink.mode is not Mode.STORE}
+    if not unread:
+        return sweeps
+    dropped = {sink: Sink(Mode.DROP, sink.value) for sink in sinks if sink.target in unread}
+    return [replace(s, sinks=tuple(dropped.get(sink, sink) for sink in s.sinks)) for s in sweeps]
+
+
+def _is_rowwise(array: Value, sweeps: list[Sweep]) -> bool:
+    """Whether each turn of the outermost loop touches only its own row, of a known size."""
+    outer, *inner = moving_axes(array.array) or [None]
+    if len(sweeps) == 1 or outer is None or any(array.array.shape[a] is None for a in inner):
+        return False
+    accesses = [access for sweep in sweeps for access in sweep.accesses.get(array, ())]
+    return all(access.indices[outer : outer + 1] == (AXES[0],) for access in accesses)

@@ -1,0 +1,187 @@
+"""An array's element as an expression of its indices, through views and inlined ops."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+
+from pijit.ir import kernel_nodes as nodes
+from pijit.ir.graph import Op, Value
+from pijit.ir.kernel_nodes import FALSE, TRUE, TURN, ZERO, Node
+from pijit.ir.ops import OPS
+from pijit.ir.types import BOOL, Array
+from pijit.schedule.forms import UNROLLED_TERMS, Form, moving_axes, reduced_axes
+from pijit.schedule.views import Sizes, locate
+
+Indices = Sequence[Node]
+
+
+def errors_of(op: Op) -> str:
+    return str(op.attrs.get("errors", "ignore"))
+
+
+def kind_of(op: Op) -> str:
+    """The ufunc, or the arg function, that a reduction combines its terms with."""
+    return "add" if op.name == "matmul" else str(op.attrs["kind"])
+
+
+class Elements:
+    """Builds the expressions of one sweep, whose loops have the given extents."""
+
+    def __init__(
+        self, inlined: Mapping[Op, Form], sizes: Sizes, extents: Mapping[Node, Node]
+    ) -> None:
+        self.sizes = sizes
+        self.used: set[Op] = set()
+        self._inlined, self._extents = inlined, extents
+        self._known: dict[tuple[Value, tuple[Node, ...], Node | None], Node] = {}
+
+    def at(self, value: Value, indices: Indices, guard: Node | None = None) -> Node:
+        """One element of an array. A scalar stands for every element."""
+        if not isinstance(value.type, Array):
+            return nodes.scalar(value)
+        base, indices = locate(value, indices)
+        if base.op not in self._inlined:
+            return nodes.load(base, indices, guard)
+        key = base, indices, guard
+        if key not in self._known:
+            self._known[key] = self.computed(base.op, self._inlined[base.op], indices, guard)
+        return self._known[key]
+
+    def computed(self, op: Op, form: Form, indices: Indices, guard: Node | None = None) -> Node:
+        """One element of the result of an op whose form is an expression."""
+        self.used.add(op)
+        if form is not Form.MAP:
+            return self._reduced(op, form, indices, guard)
+        if OPS[op.name].elementwise:
+            args = [self.at(operand, indices, guard) for operand in op.operands]
+            attrs = {key: item for key, item in op.attrs.items() if key not in ("order", "dtype")}
+            return nodes.apply(op.name, op.result.dtype, *args, guard=guard, **attrs)
+        first = op.operands[0]
+        match op.name:
+            case "full":
+                return nodes.scalar(first)
+            case "iota":
+                return indices[0]
+            case "pack":
+                return self._packed(op, indices)
+            case "searchsorted":
+                key = self.at(op.operands[1], indices, guard)
+                return nodes.search(first, op.attrs.get("side", "left"), key)
+            case "gather":
+                rank = op.operands[1].array.ndim
+                picks = [self.at(index, indices[:rank], guard) for index in op.operands[1:]]
+                return self.at(first, [*picks, *indices[rank:]], guard)
+        return self._concatenated(op, list(indices), guard)
+
+    def _less(self, left: Node, right: Node) -> Node:
+        """Whether one index is below another, as a constant where the loops' extents settle it."""
+        low, high = nodes.span(nodes.subtract(right, left), self._extents) or (TURN, TURN)
+        if low.number is not None and low.number > 0:
+            return TRUE
+        if high.number is not None and high.number <= 0:
+            return FALSE
+        return nodes.compare("less", left, right)
+
+    def _packed(self, op: Op, indices: Indices) -> Node:
+        flat = ZERO
+        for index, size in zip(indices, op.attrs["shape"], strict=True):
+            flat = nodes.linear([(flat, size), (index, 1)])
+        items = [nodes.scalar(operand) for operand in op.operands]
+        if flat.number is not None:
+            return items[flat.number % len(items)]  # under a guard it may be out of range
+        value = items[-1]
+        for position in reversed(range(len(items) - 1)):
+            is_before = self._less(flat, nodes.constant(position + 1))
+            value = nodes.choose(is_before, items[position], value)
+        return value
+
+    def _concatenated(self, op: Op, indices: list[Node], guard: Node | None) -> Node:
+        axis, start = op.attrs["axis"], ZERO
+        index, cases = indices[axis], []
+        after = guard
+        for place, piece in enumerate(op.operands[1:], start=2):
+            end = nodes.add(start, self.sizes.of(piece, axis))
+            is_inside = TRUE if place == len(op.operands) else self._less(index, end)
+            if is_inside is not FALSE:
+                indices[axis] = nodes.subtract(index, start)
+                cases.append((is_inside, self.at(piece, indices, nodes.both(after, is_inside))))
+                if is_inside is TRUE:
+                    break
+                after = nodes.both(guard, nodes.apply("logical_not", BOOL.dtype, is_inside))
+            start = end
+        value = cases.pop()[1]
+        for is_inside, element in reversed(cases):
+            value = nodes.choose(is_inside, element, value)
+        return value
+
+    def term(self, op: Op, kept: Indices, turns: Indices, guard: Node | None = None) -> Node:
+        """What a reduction combines into an element of its result, at `turns` of its reduced axes."""
+        self.used.add(op)
+        if op.name == "matmul":
+            return self._product(op, list(kept), turns[0] if turns else ZERO, guard)
+        source = op.operands[0]
+        removed = op.attrs["axes"] if op.name == "reduce" else [op.attrs["axis"]]
+        moving, rest = dict(zip(reduced_axes(op), turns, strict=True)), iter(kept)
+        axes = range(source.array.ndim)
+        return self.at(
+            source, [moving.get(a, ZERO) if a in removed else next(rest) for a in axes], guard
+        )
+
+    def _product(self, op: Op, kept: list[Node], turn: Node, guard: Node | None) -> Node:
+        left, right = op.operands
+        column = [kept.pop()] if right.array.ndim > 1 else []
+        stack = kept[: max(right.array.ndim - 2, 0)]
+        factors = (
+            self.at(left, [*kept, turn], guard),
+            self.at(right, [*stack, turn, *column], guard),
+        )
+        return nodes.apply("multiply", left.dtype, *factors, guard=guard, errors=errors_of(op))
+
+    def _reduced(self, op: Op, form: Form, indices: Indices, guard: Node | None) -> Node:
+        source, axes = op.operands[0], reduced_axes(op)
+        if form is Form.LOOPED:
+            term = self.term(op, indices, [TURN], guard)
+            return nodes.fold(
+                kind_of(op), self.sizes.of(source, axes[0]), term, errors_of(op), guard
+            )
+        ranges = [map(nodes.constant, range(source.array.shape[axis] or 0)) for axis in axes]
+        terms = [self.term(op, indices, turns, guard) for turns in itertools.product(*ranges)]
+        if op.name == "argreduce":
+            return _best_position(terms, op.attrs["kind"])
+        start = nodes.identity(kind_of(op), source.dtype)
+        is_pairwise = axes[-1:] == moving_axes(source.array)[-1:] and kind_of(op) == "add"
+        total = combined(op, terms, guard, is_pairwise) if terms else start
+        # NumPy's sums start from +0.0, and so never give -0.0.
+        is_signed = kind_of(op) == "add" and source.dtype.kind in "fc"
+        return nodes.apply("add", source.dtype, total, start) if is_signed else total
+
+
+def combined(op: Op, terms: list[Node], guard: Node | None = None, pairwise: bool = False) -> Node:
+    """Some terms of a reduction as one, in order or else as NumPy pairs them up."""
+
+    def join(left: Node, right: Node) -> Node:
+        return nodes.apply(kind_of(op), left.dtype, left, right, guard=guard, errors=errors_of(op))
+
+    if pairwise and len(terms) >= UNROLLED_TERMS:
+        whole = len(terms) - len(terms) % UNROLLED_TERMS
+        sums = [
+            functools.reduce(join, terms[n:whole:UNROLLED_TERMS]) for n in range(UNROLLED_TERMS)
+        ]
+        while len(sums) > 1:
+            sums = list(map(join, sums[::2], sums[1::2]))
+        terms = sums + terms[whole:]
+    return functools.reduce(join, terms)
+
+
+def _best_position(terms: list[Node], kind: str) -> Node:
+    """The first of the greatest or least terms, or the first NaN."""
+    best, position = terms[0], ZERO
+    for turn, term in enumerate(terms[1:], start=1):
+        holds = nodes.compare("greater_equal" if kind == "argmax" else "less_equal", best, term)
+        if term.dtype.kind == "f":
+            holds = nodes.compare("logical_or", holds, nodes.apply("isnan", BOOL.dtype, best))
+        best = nodes.choose(holds, best, term)
+        position = nodes.choose(holds, position, nodes.constant(turn))
+    return position

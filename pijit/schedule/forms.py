@@ -1,0 +1,147 @@
+"""Which ops become kernels, and the shape of the loops that each reduction gets."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Iterable
+
+from pijit.ir.graph import Op
+from pijit.ir.ops import OPS
+from pijit.ir.types import Array
+
+UNROLLED_TERMS = 8
+_LOOPED_TERMS = 16
+_CACHED_ELEMENTS = 1 << 15
+_REGISTER_ELEMENTS = 32
+_SPREAD_ELEMENTS = 16
+_LONGEST_PACK = 128
+# A call of BLAS costs about as much as this many vector multiplications.
+_BLAS_STEPS = 512
+_LINALG_STEPS = 260
+
+
+class Form(enum.Enum):
+    MAP = enum.auto()  # each element is an expression of its indices
+    UNROLLED = enum.auto()  # a reduction written out, and so an expression too
+    LOOPED = enum.auto()  # an expression with a loop in it; vectors run along a kept axis
+    ROWS = enum.auto()  # vectors run along the reduced axes
+    COLUMNS = enum.auto()  # partial results are kept in memory
+    SPREAD = enum.auto()  # a few long dot products, side by side
+    OTHER = enum.auto()  # an op with loops of its own
+
+
+EXPRESSIONS = (Form.MAP, Form.UNROLLED, Form.LOOPED)
+
+
+def count(sizes: Iterable[int | None]) -> float:
+    """The product of some sizes, or infinity if one is not known."""
+    return math.prod(math.inf if size is None else size for size in sizes)
+
+
+def moving_axes(array: Array) -> list[int]:
+    """The axes that need a loop, outermost in memory first."""
+    return [axis for axis in array.order if array.shape[axis] != 1]
+
+
+def reduced_axes(op: Op) -> list[int]:
+    """Those of the first operand's moving axes that a reduction removes."""
+    source = op.operands[0].array
+    if op.name == "matmul":
+        axes = [source.ndim - 1]
+    else:
+        axes = op.attrs["axes"] if op.name == "reduce" else [op.attrs["axis"]]
+    return [axis for axis in moving_axes(source) if axis in axes]
+
+
+def term_count(op: Op) -> float:
+    return count(op.operands[0].array.shape[axis] for axis in reduced_axes(op))
+
+
+def _reduction_form(op: Op) -> Form | None:
+    source, kind = op.operands[0].array, op.attrs["kind"]
+    if source.dtype.kind == "c" and kind not in ("add", "multiply"):
+        return None
+    moving, reduced, terms = moving_axes(source), reduced_axes(op), term_count(op)
+    kept = count(source.shape[axis] for axis in moving if axis not in reduced)
+    rounds = source.dtype.kind in "fc" and kind in ("add", "multiply")
+    if terms <= UNROLLED_TERMS:
+        return Form.UNROLLED
+    is_short = terms <= _LOOPED_TERMS and kept >= UNROLLED_TERMS
+    if moving[-1] in reduced:
+        if rounds and kind == "multiply":  # NumPy multiplies in order
+            return Form.LOOPED if len(reduced) == 1 else None
+        if is_short:
+            return Form.UNROLLED if rounds or len(reduced) > 1 else Form.LOOPED
+        return Form.ROWS
+    if len(reduced) > 1:
+        return Form.UNROLLED if is_short else Form.COLUMNS
+    return Form.LOOPED if op.name == "argreduce" else _column_form(terms, kept)
+
+
+def _column_form(terms: float, kept: float) -> Form:
+    in_registers = terms <= _LOOPED_TERMS or kept <= _REGISTER_ELEMENTS
+    return Form.LOOPED if in_registers or terms * kept <= _CACHED_ELEMENTS else Form.COLUMNS
+
+
+def _matmul_form(op: Op) -> Form | None:
+    left, right = (operand.array for operand in op.operands)
+    if left.dtype.kind == "b":
+        return None
+    terms = min(term_count(op), count([right.shape[max(right.ndim - 2, 0)]]))
+    if terms != term_count(op):
+        return None
+    rows, columns = count(left.shape[-2:-1]), count(right.shape[-1:] if right.ndim > 1 else ())
+    stacked = count(left.shape[:-2]) > 1 or count(right.shape[:-2]) > 1
+    vectors = columns if columns == math.inf else math.ceil(columns * left.dtype.itemsize / 64)
+    is_small = rows * terms * vectors * (4 if left.dtype.kind == "c" else 1) <= _BLAS_STEPS
+    is_flat = rows == 1 or columns == 1
+    if terms <= 4 or (terms <= UNROLLED_TERMS and (is_small or is_flat or columns <= 8)):
+        return Form.UNROLLED
+    along_rows = moving_axes(left)[-1] == left.ndim - 1
+    along_columns = moving_axes(right)[-1:] == [max(right.ndim - 2, 0)]
+    if is_flat and (along_rows if rows != 1 else along_columns):
+        is_short = terms <= _LOOPED_TERMS and rows * columns >= UNROLLED_TERMS
+        return Form.UNROLLED if is_short else Form.ROWS
+    if rows * columns <= _SPREAD_ELEMENTS and terms > _REGISTER_ELEMENTS and not stacked:
+        return Form.SPREAD
+    if is_flat:
+        return _column_form(terms, rows * columns)
+    if left.dtype.kind in "iu":  # NumPy has no BLAS for integers
+        return Form.ROWS if along_columns else Form.LOOPED
+    return Form.LOOPED if is_small and not along_columns else None
+
+
+def _linalg_form(op: Op) -> Form | None:
+    matrix = op.operands[0].array
+    side = count(matrix.shape[:1])
+    extra = {"solve": count(op.operands[-1].array.shape[1:]), "inv": side}.get(op.attrs["name"], 0)
+    is_small = side * side * (side + extra) <= _LINALG_STEPS
+    return Form.OTHER if is_small and matrix.dtype.kind == "f" else None
+
+
+def form_of(op: Op) -> Form | None:
+    """How an op is computed in a kernel, or None if it is not."""
+    arrays = [v.type for v in (*op.operands, *op.results) if isinstance(v.type, Array)]
+    if not arrays:
+        return None
+    if OPS[op.name].elementwise:
+        return None if op.exit else Form.MAP
+    match op.name:
+        case "full" | "iota" | "gather" | "concatenate" | "searchsorted":
+            is_complex_search = op.name == "searchsorted" and arrays[0].dtype.kind == "c"
+            is_mixed = op.name == "searchsorted" and arrays[0].dtype != op.operands[1].dtype
+            return None if is_complex_search or is_mixed else Form.MAP
+        case "pack":
+            return Form.MAP if 0 < len(op.operands) <= _LONGEST_PACK else None
+        case "assign" | "scatter" | "compress":
+            return Form.OTHER
+        case "scan":
+            return None if arrays[0].dtype.kind == "c" and op.attrs["kind"] != "add" else Form.OTHER
+        case "reduce" | "argreduce":
+            return _reduction_form(op)
+        case "matmul":
+            return _matmul_form(op)
+        case "linalg":
+            return _linalg_form(op) if 0 not in arrays[0].shape else None
+    return None

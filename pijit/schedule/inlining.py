@@ -1,0 +1,177 @@
+"""Decides which arrays are computed inside the kernels that read them, and never stored.
+
+An array is inlined if that computes each element once, or if it is so cheap that repeats do not
+matter. Any other gets a sweep of its own, which `steps` may still merge with those of its readers.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from pijit.ir.graph import Block, Op, Value
+from pijit.ir.kernel import LONG_OPERATION, weight_of
+from pijit.ir.ops import OPS, Effect
+from pijit.ir.traits import can_warn
+from pijit.ir.types import Array
+from pijit.schedule.forms import EXPRESSIONS, Form, count, moving_axes, term_count
+from pijit.schedule.memory import Memory
+from pijit.schedule.views import reach
+
+_CHEAP = 2
+_FEW_PIECES = 4
+_MOST_COPIES, _MOST_LONG_COPIES = 64, 4
+# Building an element recurses through the ops inlined into it.
+_DEEPEST = 40
+
+
+@dataclass(frozen=True)
+class Demand:
+    """How a kernel that runs at `position` reads an array."""
+
+    position: int
+    whole: bool = True  # it reads every element
+    repeats: bool = False  # it may read an element many times, or without vectors
+    copies: float = 1  # how many times the expression is written out
+    looped: bool = False  # inside the loop of a FOLD node
+    depth: int = 0
+
+
+@dataclass
+class Choices:
+    """`stored` arrays are used by something that is not a kernel. No code runs for `dead` ops."""
+
+    stored: set[Value]
+    inlined: set[Op] = field(default_factory=set)
+    dead: set[Op] = field(default_factory=set)
+
+
+def choose(
+    block: Block, forms: Mapping[Op, Form], memory: Memory, exported: Collection[Value]
+) -> Choices:
+    choices = Choices({v for op in block.ops for v in op.results if v in exported})
+    costs = _costs(block, forms)
+    demands: dict[Value, list[Demand]] = defaultdict(list)
+    for position, op in reversed(list(enumerate(block.ops))):
+        if op.exit:
+            choices.stored.update(op.exit.snapshot.values)
+        is_stored = not choices.stored.isdisjoint(op.results)
+        if op not in forms:
+            is_idle = Effect.VIEW in OPS[op.name].effect or op.name == "empty"
+            if is_idle and not is_stored and not demands[op.result]:
+                choices.dead.add(op)
+            else:
+                choices.stored.update(op.operands)
+            continue
+        # Reading the target of a scatter inside it would need a copy of the whole target.
+        own = Demand(position + (op.name == "scatter"))
+        if op.results and not is_stored and not op.exit:
+            wanted = demands[op.result]
+            if not wanted and not can_warn(op) and isinstance(op.result.type, Array):
+                choices.dead.add(op)
+                continue
+            if wanted and _may_inline(op, forms[op], wanted, costs[op], memory):
+                choices.inlined.add(op)
+                own = wanted[0] if len(wanted) == 1 else _overall(wanted)
+        for base, demand in _reads(op, forms[op], own):
+            demands[base].append(demand)
+        if op.name == "searchsorted":
+            choices.stored.add(op.operands[0])
+    return choices
+
+
+def _overall(demands: list[Demand]) -> Demand:
+    return Demand(
+        position=max(demand.position for demand in demands),
+        whole=any(demand.whole for demand in demands),
+        repeats=True,
+        copies=max(demand.copies for demand in demands),
+        looped=any(demand.looped for demand in demands),
+        depth=max(demand.depth for demand in demands),
+    )
+
+
+def _costs(block: Block, forms: Mapping[Op, Form]) -> dict[Op, float]:
+    """The work of one element of each result, were all that it comes from inlined."""
+    costs: dict[Op, float] = {}
+    for op in filter(forms.__contains__, block.ops):
+        arrays = dict.fromkeys(v for v in op.operands if isinstance(v.type, Array))
+        sources = [reach(array).base.op for array in arrays]
+        beneath = sum(costs[s] for s in sources if s in forms and forms[s] in EXPRESSIONS)
+        if OPS[op.name].elementwise:
+            costs[op] = weight_of(op.name) + beneath
+        else:
+            is_free = op.name in ("full", "iota", "pack", "concatenate")
+            costs[op] = 0 if is_free else LONG_OPERATION
+    return costs
+
+
+def _is_interleaved(op: Op) -> bool:
+    """Whether a concatenation is along a short innermost axis, which its readers will unroll."""
+    result, axis = op.result.array, op.attrs["axis"]
+    return moving_axes(result)[-1:] == [axis] and count([result.shape[axis]]) <= _FEW_PIECES
+
+
+def _may_inline(op: Op, form: Form, demands: list[Demand], cost: float, memory: Memory) -> bool:
+    if form not in EXPRESSIONS or not isinstance(op.result.type, Array):
+        return False
+    overall = _overall(demands)
+    if overall.depth > _DEEPEST or (can_warn(op) and not overall.whole):
+        return False
+    if cost > _CHEAP and (len(demands) > 1 or demands[0].repeats):
+        return False
+    if form is Form.LOOPED:
+        fits = overall.copies == 1 and not overall.looped
+    elif form is Form.UNROLLED:
+        fits = overall.copies * term_count(op) <= _MOST_COPIES
+    elif op.name in ("pack", "concatenate"):
+        fits = len(op.operands) - (op.name == "concatenate") <= _FEW_PIECES
+    else:
+        is_long = OPS[op.name].elementwise and weight_of(op.name) >= LONG_OPERATION
+        fits = not is_long or overall.copies <= _MOST_LONG_COPIES
+    return (
+        fits
+        and memory.is_repeatable(op, overall.position)
+        and not memory.is_written(op.result, memory.position[op], len(memory.position))
+    )
+
+
+def _reads(op: Op, form: Form, own: Demand) -> Iterator[tuple[Value, Demand]]:
+    """Each array operand, with how it is read when the op's result is read in a given way."""
+    own = replace(own, depth=own.depth + 1, looped=own.looped or form is Form.LOOPED)
+    if form in (Form.UNROLLED, Form.SPREAD):
+        copies = term_count(op) if form is Form.UNROLLED else count(op.result.array.shape)
+        own = replace(own, copies=own.copies * copies)
+    operands = dict.fromkeys(op.operands) if OPS[op.name].elementwise else op.operands
+    for place, operand in enumerate(operands):
+        if isinstance(operand.type, Array):
+            base, whole, repeats = reach(operand)
+            skips = op.name == "gather" or (op.name == "compress" and operand.type.ndim > 1)
+            whole &= own.whole and not (skips and place == 0)
+            repeats |= own.repeats or _repeats(op, form, place, is_inlined=own.depth > 1)
+            yield base, replace(own, whole=whole, repeats=repeats)
+
+
+def _repeats(op: Op, form: Form, place: int, is_inlined: bool) -> bool:
+    match op.name:
+        case "scan" | "linalg":
+            return True
+        case "concatenate":  # every piece is computed in every lane, and one is chosen
+            return is_inlined and not _is_interleaved(op)
+        case "gather":
+            return place == 0 or _has_rows(op)
+        case "compress":
+            return place == 1 and _has_rows(op)
+        case "scatter":
+            return bool(op.attrs.get("kind")) or (place > 1 and _has_rows(op))
+        case "matmul":
+            other = op.operands[1 - place].array
+            return form is not Form.SPREAD and other.ndim > 1 and other.shape[-1 - place] != 1
+    return False
+
+
+def _has_rows(op: Op) -> bool:
+    """Whether each index, or each bit of the mask, picks more than one element."""
+    indexed = 1 if op.name == "compress" else len(op.operands) - 1 - (op.name == "scatter")
+    return count(op.operands[0].array.shape[indexed:]) != 1

@@ -1,0 +1,56 @@
+"""Who writes what within one block."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from pijit.ir.aliases import Aliases, has_contents, viewed
+from pijit.ir.graph import Block, Op, Value
+from pijit.ir.ops import OPS, Effect
+from pijit.ir.traits import has_effect
+from pijit.ir.types import Array
+
+
+class Memory:
+    """Sharper than `Aliases` in one way: an array made in this block is none that existed before,
+    not even the one that the same op made on the last turn of a loop."""
+
+    def __init__(self, block: Block, aliases: Aliases) -> None:
+        self.aliases = aliases
+        self.position = {op: n for n, op in enumerate(block.ops)}
+        self._writers = [(n, op) for n, op in enumerate(block.ops) if has_effect(op)]
+
+    def new_array(self, type: Array) -> Value:
+        """A temporary that is no other array."""
+        op = Op("empty", ())
+        op.results = (Value(type, op),)
+        self.position[op] = len(self.position)
+        return op.result
+
+    def _born(self, value: Value) -> int:
+        return self.position.get(value.op, -1) if value.op else -1
+
+    def _is_new(self, value: Value) -> bool:
+        op = value.op
+        return op in self.position and Effect.FRESH in OPS[op.name].effect
+
+    def may_alias(self, a: Value, b: Value) -> bool:
+        a, b = sorted((viewed(a), viewed(b)), key=self._born)
+        return a is b or (not self._is_new(b) and self.aliases.may_alias(a, b))
+
+    def places(self, value: Value) -> frozenset[Hashable]:
+        return self.aliases.places(value)
+
+    def _writes(self, op: Op, array: Value) -> bool:
+        if Effect.WORLD in OPS[op.name].effect:
+            return self.aliases.escapes(array)
+        return Effect.WRITES in OPS[op.name].effect and self.may_alias(op.operands[0], array)
+
+    def is_written(self, array: Value, after: int, before: int) -> bool:
+        """Whether an op strictly between two positions may change an array's contents."""
+        return any(after < n < before and self._writes(op, array) for n, op in self._writers)
+
+    def is_repeatable(self, op: Op, before: int) -> bool:
+        """Whether running an op again, just before a position, gives what its result then holds."""
+        arrays = filter(has_contents, (*op.operands, *op.results))
+        return not any(self.is_written(array, self.position[op], before) for array in arrays)

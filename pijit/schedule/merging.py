@@ -1,0 +1,114 @@
+"""Adds a sweep to a kernel: into the loops of one of its sweeps, or after them, tile by tile."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from pijit.ir import kernel_nodes as nodes
+from pijit.ir.kernel import THREADED_WORK, Access, Mode, Sweep
+from pijit.ir.kernel_nodes import AXES, Kind, Node
+from pijit.schedule.memory import Memory
+from pijit.schedule.overlap import are_apart, extents_of, hazards
+from pijit.schedule.views import Sizes
+
+# Past these, registers run out and LLVM slows down.
+_MOST_NODES, _MOST_SINKS = 400, 32
+_TILED_WORK = THREADED_WORK // 4
+
+
+def merge(sweeps: Sequence[Sweep], new: Sweep, memory: Memory, sizes: Sizes) -> list[Sweep] | None:
+    """A kernel's sweeps with one more that ran after them, if it can join them."""
+    conflicts = [list(_conflicts(sweep, new, memory)) for sweep in sweeps]
+    for place in reversed(range(len(sweeps))):
+        if all(_share_row(*pair) for earlier in conflicts[:place] for pair in earlier):
+            fused = _fused(sweeps[place], new, conflicts[place], memory, sizes)
+            if fused is not None and (len(sweeps) == 1 or _can_tile(fused)):
+                return [*sweeps[:place], fused, *sweeps[place + 1 :]]
+        if conflicts[place]:
+            break
+    if (
+        all(map(_can_tile, (*sweeps, new)))
+        and sizes.find(sweeps[0].extents[0]) is sizes.find(new.extents[0])
+        and max(sweep.most_work for sweep in (*sweeps, new)) >= _TILED_WORK
+        and (any(conflicts) or any(_read_same_rows(sweep, new) for sweep in sweeps))
+        and all(_share_row(*pair) for pairs in conflicts for pair in pairs)
+    ):
+        return [*sweeps, new]
+    return None
+
+
+def _can_tile(sweep: Sweep) -> bool:
+    return sweep.split == 0 and not sweep.hazards
+
+
+def _conflicts(first: Sweep, second: Sweep, memory: Memory) -> Iterator[tuple[Access, Access]]:
+    """The pairs of accesses that may meet in memory, of which at least one is a write."""
+    for array, ours in first.accesses.items():
+        for other, theirs in second.accesses.items():
+            if (ours[-1].sink or theirs[-1].sink) and memory.may_alias(array, other):
+                yield from ((a, b) for a in ours for b in theirs if a.sink or b.sink)
+
+
+def _share_row(ours: Access, theirs: Access) -> bool:
+    """Whether two accesses can meet only in one turn of the outermost loop."""
+    pairs = zip(ours.indices, theirs.indices, strict=False)
+    return ours.array is theirs.array and any(a is b is AXES[0] for a, b in pairs)
+
+
+def _read_same_rows(first: Sweep, second: Sweep) -> bool:
+    return any(
+        _share_row(ours, theirs)
+        for array, accesses in second.accesses.items()
+        for ours in first.accesses.get(array, ())
+        for theirs in accesses
+    )
+
+
+def _fused(
+    first: Sweep,
+    second: Sweep,
+    conflicts: list[tuple[Access, Access]],
+    memory: Memory,
+    sizes: Sizes,
+) -> Sweep | None:
+    """One loop nest that does the work of two, with each stored value passed straight on."""
+    if (
+        list(map(sizes.find, first.extents)) != list(map(sizes.find, second.extents))
+        or (first.is_scalar, first.split) != (second.is_scalar, second.split)
+        or len(first.nodes) + len(second.nodes) > _MOST_NODES
+        or len(first.sinks) + len(second.sinks) > _MOST_SINKS * (1 if first.extents else 4)
+        or _skips_rows(first) != _skips_rows(second)
+    ):
+        return None
+    extents = dict(zip(AXES, first.extents, strict=False))
+    stored: dict[tuple[object, ...], Node] = {}
+    for ours, theirs in conflicts:
+        if ours.sink is None:
+            continue
+        if ours.array is not theirs.array or len(ours.indices) != len(theirs.indices):
+            return None
+        if ours.sink.mode is Mode.KEEP or ours.sink.scattered:
+            return None
+        if theirs.sink is None and ours.indices == theirs.indices and ours.sink.mode is Mode.STORE:
+            stored[ours.array, ours.indices] = ours.sink.value
+        elif not are_apart(ours.indices, theirs.indices, extents):
+            return None
+    crossed = hazards(first.reads, second.sinks, extents_of(first), memory) if extents else []
+    if any(hazard.apart for hazard in crossed):
+        return None
+    sinks = second.sinks
+    if stored:
+
+        def forward(node: Node) -> Node:
+            return stored.get((node.data, node.args), node) if node.kind is Kind.LOAD else node
+
+        done = nodes.rewrite((root for sink in sinks for root in sink.roots), forward)
+        sinks = tuple(sink.mapped(done) for sink in sinks)
+    tests = dict.fromkeys([*first.hazards, *second.hazards, *crossed])
+    return Sweep(first.extents, first.sinks + sinks, tuple(tests))
+
+
+def _skips_rows(sweep: Sweep) -> Node | None:
+    """The mask by which a sweep leaves out whole rows, and so all the work of its inner loops."""
+    sink = sweep.sinks[0]
+    return sink.guard if len(sink.indices) > 1 else None

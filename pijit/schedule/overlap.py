@@ -1,0 +1,97 @@
+"""Whether a sweep's writes can reach what its later turns read."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+from pijit.ir import kernel_nodes as nodes
+from pijit.ir.graph import Value
+from pijit.ir.kernel import Hazard, Mode, Sink, Sweep
+from pijit.ir.kernel_nodes import AXES, FALSE, TURN, Kind, Node
+from pijit.ir.types import Array
+from pijit.schedule.memory import Memory
+
+Extents = Mapping[Node, Node]
+
+
+def extents_of(sweep: Sweep) -> Extents:
+    extents = dict(zip(AXES, sweep.extents, strict=False))
+    if len(counts := {fold.args[0] for fold in sweep.folds}) == 1:
+        extents[TURN] = counts.pop()
+    return extents
+
+
+def _gaps(ours: Node, theirs: Node, extents: Extents) -> list[Node]:
+    """Integers of which one is positive only if two indices never meet, whatever their turns."""
+    first, second = nodes.span(ours, extents), nodes.span(theirs, extents)
+    if first is None or second is None:
+        return []
+    return [nodes.subtract(second[0], first[1]), nodes.subtract(first[0], second[1])]
+
+
+def _never_equal(ours: Node, theirs: Node, extents: Extents) -> bool:
+    if any((gap.number or 0) > 0 for gap in _gaps(ours, theirs, extents)):
+        return True
+    moving = [c for index in (ours, theirs) for a, c in nodes.terms(index)[0].items() if a.axes]
+    others, offset = nodes.terms(nodes.subtract(ours, theirs))
+    step = math.gcd(*moving, *others.values())
+    return step > 1 and offset % step != 0
+
+
+def are_apart(ours: Sequence[Node], theirs: Sequence[Node], extents: Extents) -> bool:
+    """Whether two accesses to one array surely have no element in common."""
+    return any(_never_equal(a, b, extents) for a, b in zip(ours, theirs, strict=True))
+
+
+def _apart_test(read: Node, sink: Sink, extents: Extents) -> Node:
+    """A run-time test that two accesses to one array are apart, or false if they seldom will be."""
+    if read.kind is not Kind.LOAD:
+        return FALSE
+    pairs = [(a, b) for a, b in zip(read.args, sink.indices, strict=True) if a is not b]
+    fixed_reads, fixed_writes = (
+        {n for n, pair in enumerate(pairs) if not pair[side].axes} for side in (0, 1)
+    )
+    # A row meets a column.
+    if fixed_reads and fixed_writes and fixed_reads.isdisjoint(fixed_writes):
+        return FALSE
+    tests = [
+        nodes.compare("greater", gap, nodes.ZERO)
+        for n in sorted(fixed_reads | fixed_writes)
+        for gap in _gaps(*pairs[n], extents)
+        if gap.number is None
+    ]
+    return (
+        functools.reduce(functools.partial(nodes.compare, "logical_or"), tests) if tests else FALSE
+    )
+
+
+def hazards(
+    reads: Iterable[Node], sinks: Iterable[Sink], extents: Extents, memory: Memory
+) -> list[Hazard]:
+    """What must be tested before the sinks may run in one loop with the reads."""
+    found: dict[Hazard, None] = {}
+    targets: dict[Value, list[Sink]] = {}
+    for sink in sinks:
+        if sink.target is not None and isinstance(sink.target.type, Array):
+            targets.setdefault(sink.target, []).append(sink)
+    may_alias = functools.cache(memory.may_alias)
+    for read in reads:
+        source = read.array
+        assert source is not None
+        for target in (target for target in targets if may_alias(source, target)):
+            if source is not target:
+                found[Hazard(source, target)] = None
+                continue
+            for sink in targets[target]:
+                if not _is_harmless(read, sink, extents):
+                    found[Hazard(source, target, _apart_test(read, sink, extents))] = None
+    return list(found)
+
+
+def _is_harmless(read: Node, sink: Sink, extents: Extents) -> bool:
+    if read.kind is not Kind.LOAD or sink.scattered:
+        return False
+    is_own = read.args == sink.indices and sink.mode is Mode.STORE
+    return is_own or are_apart(read.args, sink.indices, extents)

@@ -1,0 +1,76 @@
+"""Lets a snapshot name the ingredients of an array, so that the array need not be in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from pijit.ir.aliases import viewed
+from pijit.ir.graph import Block, Const, Graph, Op, Snapshot, Value
+from pijit.ir.ops import OPS, Effect
+from pijit.ir.types import Array
+from pijit.schedule.forms import count, form_of
+from pijit.schedule.memory import Memory
+
+# Arrays this small live in registers, where they cost no more than their ingredients.
+_FREE_ELEMENTS = 16
+
+
+def write_recipes(block: Block, memory: Memory, shared: Collection[Snapshot]) -> None:
+    """Give a recipe to each snapshot that only this block's side exits use."""
+    last_exit: dict[Snapshot, int] = {}
+    seen_at: dict[Value, int] = {}
+    for position, op in enumerate(block.ops):
+        if op.exit:
+            last_exit[op.exit.snapshot] = position
+        if not (form_of(op) or Effect.VIEW in OPS[op.name].effect):
+            for operand in op.operands:
+                seen_at.setdefault(viewed(operand), position)
+    if block.terminator.exit:  # always taken, so a recipe would only put the work off
+        del last_exit[block.terminator.exit.snapshot]
+    for snapshot, position in last_exit.items():
+        if snapshot.recipe is None and snapshot not in shared:
+            _write_recipe(snapshot, position, memory, seen_at)
+
+
+def _write_recipe(
+    snapshot: Snapshot, position: int, memory: Memory, seen_at: dict[Value, int]
+) -> None:
+    def is_cooked(value: Value) -> bool:
+        base = viewed(value)
+        op = base.op
+        if not isinstance(base.type, Array) or op not in memory.position or op.exit:
+            return False
+        # Once another op has seen the array, it is in memory, and a copy would not be the same.
+        return (
+            count(base.type.shape) > _FREE_ELEMENTS
+            and seen_at.get(base, position + 1) > position
+            and form_of(op) is not None
+            and memory.is_repeatable(op, position + 1)
+        )
+
+    steps: set[Op] = set()
+    pending, seen = list(snapshot.values), set()
+    while pending:
+        value = pending.pop()
+        if value not in seen and value.op is not None and is_cooked(value):
+            steps.add(value.op)
+            pending.extend(value.op.operands)
+        seen.add(value)
+    if not steps:
+        return
+    recipe = Graph("recipe")
+    renamed: dict[Value, Value] = {}
+    ingredients: list[Value] = []
+
+    def rename(value: Value) -> Value:
+        if value not in renamed and not isinstance(value, Const):
+            ingredients.append(value)
+            recipe.inputs.append(renamed.setdefault(value, Value(value.type)))
+        return renamed.get(value, value)
+
+    for op in sorted(steps, key=memory.position.__getitem__):
+        copy = Op(op.name, tuple(map(rename, op.operands)), dict(op.attrs), where=op.where)
+        copy.results = (renamed.setdefault(op.result, Value(op.result.type, copy)),)
+        recipe.entry.ops.append(copy)
+    recipe.entry.ops.append(Op("return", tuple(map(rename, snapshot.values))))
+    snapshot.values, snapshot.recipe = tuple(ingredients), recipe

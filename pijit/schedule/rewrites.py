@@ -1,0 +1,123 @@
+"""Rewrites of a block that keep its meaning and leave fewer arrays that must be in memory."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+
+from pijit.ir.aliases import Aliases, viewed
+from pijit.ir.builder import Builder, constant, known_size
+from pijit.ir.graph import Block, Graph, Op, Value
+from pijit.ir.kernel_nodes import identity
+from pijit.ir.ops import OPS, Effect
+from pijit.ir.ops.table import SizeOf
+from pijit.ir.traits import uses, uses_in
+from pijit.ir.types import Array
+from pijit.schedule.forms import form_of
+from pijit.schedule.memory import Memory
+
+_ONLY_LOOK = ("size", "load", "store", "matmul", "linalg", "draw_into")
+
+
+def forward_sizes(graph: Graph) -> None:
+    """Ask no array for a size that was given to it, since the array may never be made."""
+    known: dict[Value, Value] = {}
+    for block in graph.blocks():
+        for op in block.ops:
+            if op.name == "size":
+                size = known_size(op.operands[0], op.attrs["axis"])
+                if isinstance(size, SizeOf):
+                    op.operands, op.attrs = (size.array,), {"axis": size.axis}
+                else:
+                    known[op.result] = size
+        block.ops = [op for op in block.ops if op.name != "size" or op.result not in known]
+    if known:
+        graph.replace(known)
+
+
+def drop_unused_views(graph: Graph) -> None:
+    """Kernels reach through views, also those of other blocks, and so leave some with no use."""
+    blocks = graph.blocks()
+    counts = Counter(value for block in blocks for value in uses_in(block))
+    for block in reversed(blocks):
+        kept = []
+        for op in reversed(block.ops):
+            if (op.name == "size" or Effect.VIEW in OPS[op.name].effect) and not counts[op.result]:
+                counts.subtract(op.operands)
+            else:
+                kept.append(op)
+        block.ops = kept[::-1]
+
+
+def _rename(op: Op, old: Value, new: Value) -> None:
+    op.operands = tuple(new if value is old else value for value in op.operands)
+    if op.exit:
+        snapshot = op.exit.snapshot
+        snapshot.values = tuple(new if value is old else value for value in snapshot.values)
+
+
+def purify(graph: Graph, block: Block, exported: Collection[Value]) -> None:
+    """Turn an assignment to the whole of a new array, which nothing else can see, into a new array.
+
+    The new op takes over the array's name, so only the uses before it change.
+    """
+    last_use = {value: n for n, op in enumerate(block.ops) for value in uses(op)}
+    users: dict[Value, list[Op]] = defaultdict(list)
+    private: set[Value] = set()
+    ops, block.ops = block.ops, []
+    builder = Builder(graph, block)
+    for position, op in enumerate(ops):
+        if op.name == "assign" and (target := op.operands[0]) in private:
+            views = [user.result for user in users[target] if Effect.VIEW in OPS[user.name].effect]
+            if not any(view in exported or last_use.get(view, 0) > position for view in views):
+                op = _as_new_array(builder, op, users) or op
+        block.ops.append(op)
+        is_plain = form_of(op) or op.name in _ONLY_LOOK or Effect.VIEW in OPS[op.name].effect
+        for value in dict.fromkeys(viewed(value) for value in uses(op)):
+            users[value].append(op)
+        if not is_plain:
+            private.difference_update(map(viewed, op.operands))
+        elif form_of(op):
+            private.update(op.results)
+        if op.name == "empty":
+            private.add(op.result)
+
+
+def _as_new_array(builder: Builder, op: Op, users: dict[Value, list[Op]]) -> Op | None:
+    target, source = op.operands
+    builder.where, order = op.where, target.array.order
+    if isinstance(source.type, Array):
+        made = Op("cast", (source,), {"dtype": target.dtype, "order": order}, where=op.where)
+    else:
+        made = Op("full", (source, *builder.sizes(target)), {"order": order}, where=op.where)
+    if OPS[made.name].infer(made.operands, made.attrs) != (target.type,):
+        return None
+    assert target.op is not None
+    before = Value(target.type, target.op)
+    target.op.results, target.op, made.results = (before,), made, (target,)
+    users[before] = users.pop(target)
+    for user in (*users[before], made):
+        _rename(user, target, before)
+    return made
+
+
+def mask_reductions(graph: Graph, block: Block, aliases: Aliases) -> None:
+    """Reduce `x[mask]` as `where(mask, x, identity)`, which needs no temporary."""
+    memory = Memory(block, aliases)
+    ops, block.ops = block.ops, []
+    builder = Builder(graph, block)
+    for position, op in enumerate(ops):
+        picked = op.operands[0].op if op.name == "reduce" else None
+        if (
+            picked in memory.position
+            and picked.name == "compress"
+            and picked.result.array.ndim == len(op.attrs["axes"]) == 1
+            and picked.result.dtype.kind != "c"
+            and memory.is_repeatable(picked, position)
+        ):
+            source, mask, _ = picked.operands
+            neutral = constant(identity(op.attrs["kind"], source.dtype).data)
+            if op.attrs["kind"] == "add" or source.array.shape[0]:
+                builder.where = op.where
+                op.operands = (builder.value("where", mask, source, neutral),)
+        block.ops.append(op)

@@ -1,0 +1,156 @@
+"""A block as a graph of steps, each an op or a kernel, that says what must run before what.
+
+A sweep may join an earlier kernel unless some other step has to run between the two. So scalar
+arithmetic and checks split a kernel only when they use one of its results.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from pijit.ir.graph import Op, Value
+from pijit.ir.kernel import Sweep
+from pijit.ir.ops import OPS, Effect
+from pijit.ir.traits import uses
+from pijit.schedule.memory import Memory
+from pijit.schedule.merging import merge
+from pijit.schedule.views import Sizes
+
+_ORDERED = Effect.WRITES | Effect.WRITES_HEAP | Effect.READS_HEAP | Effect.WORLD | Effect.PINNED
+_CANDIDATES = 8
+
+
+@dataclass(eq=False)
+class Step:
+    """An `op`, or else the `sweeps` that do the work of some `sources`."""
+
+    number: int
+    op: Op | None = None
+    sweeps: list[Sweep] = field(default_factory=list)
+    sources: set[Op] = field(default_factory=set)
+    needs: set[Step] = field(default_factory=set)
+    ancestors: int = 0  # a bit for each step that must run first
+
+
+class Steps:
+    def __init__(self, memory: Memory, sizes: Sizes) -> None:
+        self._memory, self._sizes = memory, sizes
+        self._steps: list[Step] = []
+        self._kernels: list[Step] = []
+        self._makers: dict[Value, list[Step]] = defaultdict(list)
+        self._writer: dict[Hashable, Step] = {}
+        self._readers: dict[Hashable, set[Step]] = defaultdict(set)
+        # The last op that may exit, the last that keeps its place, and the writes since that one.
+        self._exit: list[Step] = []
+        self._ordered: list[Step] = []
+        self._effects: list[Step] = []
+
+    def add_op(self, op: Op) -> None:
+        effect, aliases = OPS[op.name].effect, self._memory.aliases
+        reads, writes = aliases.reads(op), aliases.writes(op)
+        needs = self._needs(uses(op), reads, writes)
+        is_ordered = bool(op.exit or effect & _ORDERED)
+        if Effect.WORLD in effect:
+            needs.update(self._steps)  # warnings come before what the call does
+        elif is_ordered:
+            needs.update(self._ordered, self._effects)
+        step = self._new(needs, op)
+        self._record(step, op.results, reads, writes)
+        if is_ordered:
+            self._ordered, self._effects = [step], []
+        if op.exit:
+            self._exit = [step]
+
+    def add_sweep(
+        self,
+        sweep: Sweep,
+        sources: Iterable[Op],
+        made: Sequence[Value] = (),
+        sizes: Sequence[Value] = (),
+    ) -> None:
+        """A sweep that writes to arrays that exist, or else fills in the values `made`, which can be
+        allocated once `sizes` are known."""
+        targets = [sink.target for sink in sweep.sinks if sink.target and not made]
+        places = self._memory.places
+        reads = {p for read in sweep.reads if read.array for p in places(read.array)}
+        writes = {p for target in targets for p in places(target)}
+        needs = self._needs([*sweep.operands, *made, *sizes], reads, writes)
+        needs.update(self._ordered if targets else ())
+        step = self._join(sweep, needs, [*sweep.scalars, *sizes])
+        if step is None:
+            step = self._new(needs)
+            step.sweeps = [sweep]
+            self._kernels.append(step)
+        step.sources.update(sources)
+        self._record(step, made, reads, writes)
+        if targets:
+            self._effects.append(step)
+
+    def _needs(
+        self, operands: Iterable[Value], reads: Iterable[Hashable], writes: Iterable[Hashable]
+    ) -> set[Step]:
+        needs = {step for value in operands for step in self._makers.get(value, ())}
+        needs.update(self._writer[place] for place in (*reads, *writes) if place in self._writer)
+        needs.update(self._exit, *(self._readers.get(place, ()) for place in writes))
+        return needs
+
+    def _record(
+        self,
+        step: Step,
+        made: Iterable[Value],
+        reads: Iterable[Hashable],
+        writes: Iterable[Hashable],
+    ) -> None:
+        for value in made:
+            self._makers[value].append(step)
+        for place in reads:
+            self._readers[place].add(step)
+        for place in writes:
+            self._writer[place] = step
+            self._readers.pop(place, None)
+
+    def _new(self, needs: set[Step], op: Op | None = None) -> Step:
+        self._steps.append(Step(len(self._steps), op, needs=needs, ancestors=_closure(needs)))
+        return self._steps[-1]
+
+    def _join(self, sweep: Sweep, needs: set[Step], early: list[Value]) -> Step | None:
+        """Add the sweep to a kernel that makes none of the values that it needs `early`."""
+        indirect = 0
+        for step in needs:
+            indirect |= step.ancestors
+        makers = {step for value in early for step in self._makers.get(value, ())}
+        recent = self._kernels[: -_CANDIDATES - 1 : -1]
+        for kernel in sorted(recent, key=lambda kernel: kernel not in needs):
+            if indirect >> kernel.number & 1 or kernel in makers:
+                continue
+            if sweeps := merge(kernel.sweeps, sweep, self._memory, self._sizes):
+                kernel.sweeps = sweeps
+                kernel.needs |= needs - {kernel}
+                if gained := _closure(needs - {kernel}) & ~kernel.ancestors:
+                    for step in self._steps:
+                        if step is kernel or step.ancestors >> kernel.number & 1:
+                            step.ancestors |= gained
+                return kernel
+        return None
+
+    def in_order(self) -> list[Step]:
+        """The steps as they came, but for those that a merged kernel needs early."""
+        order: dict[Step, None] = {}
+        stack = [(step, False) for step in reversed(self._steps)]
+        while stack:
+            step, is_ready = stack.pop()
+            if is_ready:
+                order[step] = None
+            elif step not in order:
+                early = sorted((s for s in step.needs if s not in order), key=lambda s: -s.number)
+                stack += [(step, True), *((need, False) for need in early)]
+        return list(order)
+
+
+def _closure(steps: Iterable[Step]) -> int:
+    bits = 0
+    for step in steps:
+        bits |= step.ancestors | 1 << step.number
+    return bits

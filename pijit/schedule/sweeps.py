@@ -1,0 +1,254 @@
+"""The loops of each op that is not inlined: their order, what is unrolled, and what they write."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from pijit.ir import kernel_nodes as nodes
+from pijit.ir.graph import Op, Value
+from pijit.ir.kernel import LONG_OPERATION, Mode, Sink, Sweep, weight_of
+from pijit.ir.kernel_nodes import AXES, ONE, ZERO, Kind, Node
+from pijit.ir.types import FLOAT, Array
+from pijit.schedule import linalg
+from pijit.schedule.elements import Elements, Indices, combined, errors_of, kind_of
+from pijit.schedule.forms import EXPRESSIONS, Form, count, moving_axes, reduced_axes
+from pijit.schedule.views import Sizes, locate
+
+_SCALAR_ELEMENTS = 8
+_SHORT_AXIS, _SHORT_LIGHT_AXIS = 4, 6
+_LIGHT_NODES = 24
+
+Body = Callable[[Elements, list[Node]], Sink]
+
+
+def _constants(sizes: Sequence[int | None]) -> Iterator[tuple[Node, ...]]:
+    return itertools.product(*(map(nodes.constant, range(size or 0)) for size in sizes))
+
+
+def _order(value: Value) -> list[int]:
+    return list(value.type.order) if isinstance(value.type, Array) else []
+
+
+class Sweeps:
+    """Makes a block's sweeps. `used` gathers the ops that went into them."""
+
+    def __init__(self, inlined: Mapping[Op, Form]) -> None:
+        self.sizes = Sizes()
+        self.used: set[Op] = set()
+        self._inlined = inlined
+
+    def of(self, op: Op, form: Form) -> list[Sweep]:
+        if op.name == "concatenate" and not _is_short(op):
+            return self._concatenate(op)
+        if form in EXPRESSIONS:
+            target = op.result
+            return [self._store(target, lambda build, at: build.computed(op, form, at))]
+        rules: dict[Form | str, Callable[[Op], list[Sweep]]] = {
+            Form.ROWS: self._rows,
+            Form.COLUMNS: self._columns,
+            Form.SPREAD: self._spread,
+            "assign": lambda op: [self.copy(*op.operands)],
+            "scatter": self._scatter,
+            "scan": self._scan,
+            "compress": self._compress,
+        }
+        return rules[op.name if form is Form.OTHER else form](op)
+
+    def copy(self, target: Value, source: Value, like: Value | None = None) -> Sweep:
+        """Copy one array to another, whose sizes are its own or those of `like`."""
+        return self._store(target, lambda build, at: build.at(source, at), like)
+
+    def _shape(self, value: Value) -> list[Node]:
+        return [self.sizes.of(value, axis) for axis in sorted(_order(value))]
+
+    def _store(
+        self, target: Value, element: Callable[[Elements, Indices], Node], like: Value | None = None
+    ) -> Sweep:
+        def body(build: Elements, at: list[Node]) -> Sink:
+            place = locate(target, at) if isinstance(target.type, Array) else (target, ())
+            return Sink(Mode.STORE, element(build, at), *place)
+
+        return self._elementwise(self._shape(like or target), _order(target), body)
+
+    def _nest(
+        self, shape: Sequence[Node], order: Sequence[int], body: Body, unrolled: int = 0
+    ) -> Sweep:
+        """Loops over the axes in `order`, of which the last few are written out."""
+        moving = [axis for axis in order if shape[axis] is not ONE]
+        looped, written = moving[: len(moving) - unrolled], moving[len(moving) - unrolled :]
+        extents = tuple(shape[axis] for axis in looped)
+        build = Elements(self._inlined, self.sizes, dict(zip(AXES, extents, strict=False)))
+        sinks = []
+        for numbers in _constants([shape[axis].number for axis in written]):
+            place = dict(zip(looped, AXES, strict=False)) | dict(zip(written, numbers, strict=True))
+            sinks.append(body(build, [place.get(axis, ZERO) for axis in range(len(shape))]))
+        self.used |= build.used
+        return Sweep(extents, tuple(sinks))
+
+    def _elementwise(self, shape: Sequence[Node], order: Sequence[int], body: Body) -> Sweep:
+        rolled = self._nest(shape, order, body)
+        if not rolled.extents or rolled.folds:
+            return rolled
+        elements = count(extent.number for extent in rolled.extents)
+        if elements <= (_SHORT_AXIS if _is_long(rolled) else _SCALAR_ELEMENTS):
+            return self._nest(shape, order, body, len(rolled.extents)) if elements else rolled
+        return self._nest(shape, order, body, 1) if _wastes_lanes(rolled) else rolled
+
+    def _concatenate(self, op: Op) -> list[Sweep]:
+        axis, start, sweeps = op.attrs["axis"], ZERO, []
+        for piece in op.operands[1:]:
+
+            def body(build: Elements, at: list[Node], piece: Value = piece) -> Sink:
+                shifted = [*at[:axis], nodes.add(at[axis], start), *at[axis + 1 :]]  # noqa: B023
+                return Sink(Mode.STORE, build.at(piece, at), op.result, tuple(shifted))
+
+            sweeps.append(self._elementwise(self._shape(piece), _order(op.result), body))
+            start = nodes.add(start, self.sizes.of(piece, axis))
+        return sweeps
+
+    def _reduction(self, op: Op, mode: Mode) -> tuple[list[Node], Body]:
+        """The sizes of the result's axes and then of the reduced ones, and the body over them."""
+        kept = self._shape(op.result)
+        level = sum(size is not ONE for size in kept)
+
+        def body(build: Elements, at: list[Node]) -> Sink:
+            term, indices = build.term(op, at[: len(kept)], at[len(kept) :]), tuple(at[: len(kept)])
+            is_loose = op.name == "matmul"
+            kind, errors = kind_of(op), errors_of(op)
+            return Sink(mode, term, op.result, indices, kind, level, errors, loose=is_loose)
+
+        return kept + [self.sizes.of(op.operands[0], axis) for axis in reduced_axes(op)], body
+
+    def _rows(self, op: Op) -> list[Sweep]:
+        shape, body = self._reduction(op, Mode.FOLD)
+        order = _order(op.result)
+        order += range(len(order), len(shape))
+        rolled = self._nest(shape, order, body)
+        if len(reduced_axes(op)) == 1 or not _wastes_lanes(rolled):
+            return [rolled]
+        unrolled = self._nest(shape, order, body, 1)
+        value = combined(op, [sink.value for sink in unrolled.sinks])
+        return [Sweep(unrolled.extents, (replace(unrolled.sinks[0], value=value),))]
+
+    def _columns(self, op: Op) -> list[Sweep]:
+        shape, body = self._reduction(op, Mode.UPDATE)
+        rank = op.result.array.ndim
+        if op.name == "matmul":
+            moving = moving_axes(op.result.array)
+            order = [*moving[:-1], rank, moving[-1]]
+        else:
+            source, reduced = op.operands[0].array, reduced_axes(op)
+            kept = [axis for axis in range(source.ndim) if axis not in op.attrs["axes"]]
+            order = [(kept + reduced).index(axis) for axis in moving_axes(source)]
+        start = nodes.identity(kind_of(op), op.result.dtype)
+        return [self._store(op.result, lambda *_: start), self._nest(shape, order, body)]
+
+    def _spread(self, op: Op) -> list[Sweep]:
+        shape, body = self._reduction(op, Mode.FOLD)
+        rank = len(shape) - 1
+        sweep = self._nest(shape, [rank, *range(rank)], body, len(moving_axes(op.result.array)))
+        return [Sweep(sweep.extents, tuple(replace(sink, level=0) for sink in sweep.sinks))]
+
+    def _scatter(self, op: Op) -> list[Sweep]:
+        target, source, *picks = op.operands
+        rank, kind = picks[0].array.ndim, op.attrs.get("kind", "")
+
+        def body(build: Elements, at: list[Node]) -> Sink:
+            place = locate(target, [*(build.at(pick, at[:rank]) for pick in picks), *at[rank:]])
+            mode, value = Mode.UPDATE if kind else Mode.STORE, build.at(source, at)
+            return Sink(mode, value, *place, kind, errors=errors_of(op), scattered=True)
+
+        shape = self._shape(picks[0]) + self._shape(target)[len(picks) :]
+        return [self._nest(shape, range(len(shape)), body)]
+
+    def _scan(self, op: Op) -> list[Sweep]:
+        source, axis = op.operands[0], op.attrs["axis"]
+        if self.sizes.of(source, axis) is ONE:
+            return [self.copy(op.result, source)]
+
+        def body(build: Elements, at: list[Node]) -> Sink:
+            value, level = build.at(source, at), at[axis].data
+            return Sink(Mode.SCAN, value, op.result, tuple(at), kind_of(op), level, errors_of(op))
+
+        return [self._nest(self._shape(source), _order(op.result), body)]
+
+    def _compress(self, op: Op) -> list[Sweep]:
+        source, mask, _ = op.operands
+        shape = self._shape(source)
+        # The rows are counted by the outermost loop, so it stays even if it has one turn.
+        axes = [0, *(axis for axis in range(1, len(shape)) if shape[axis] is not ONE)]
+        extents = tuple(shape[axis] for axis in axes)
+        build = Elements(self._inlined, self.sizes, dict(zip(AXES, extents, strict=False)))
+        at = tuple(AXES[axes.index(axis)] if axis in axes else ZERO for axis in range(len(shape)))
+        sink = Sink(Mode.KEEP, build.at(source, at), op.result, at, guard=build.at(mask, at[:1]))
+        self.used |= build.used
+        return [Sweep(extents, (sink,))]
+
+    def linalg(self, op: Op, trusted: Value) -> Sweep:
+        """The op's result, and whether it stands. NumPy too works in float64 whatever it is given."""
+        build = Elements(self._inlined, self.sizes, {})
+
+        def read(value: Value) -> linalg.Matrix:
+            places = _constants(value.array.shape)
+            flat = [nodes.apply("cast", FLOAT.dtype, build.at(value, at)) for at in places]
+            width = len(flat) // (value.array.shape[0] or 1)
+            return [flat[n * width : (n + 1) * width] for n in range(value.array.shape[0] or 0)]
+
+        rows, test = linalg.ROUTINES[op.attrs["name"]](*map(read, op.operands))
+        result = op.result
+        places = _constants(result.type.shape if isinstance(result.type, Array) else ())
+        sinks = [
+            Sink(Mode.STORE, nodes.apply("cast", result.dtype, value), result, at)
+            for value, at in zip(itertools.chain(*rows), places, strict=True)
+        ]
+        self.used |= build.used
+        return Sweep((), (*sinks, Sink(Mode.STORE, test, trusted)))
+
+
+def _is_short(op: Op) -> bool:
+    """Whether a concatenation's axis will be unrolled, so that one sweep can write all its pieces."""
+    result, axis = op.result.array, op.attrs["axis"]
+    is_inner = moving_axes(result)[-1:] == [axis] and count([result.shape[axis]]) <= _SHORT_AXIS
+    return is_inner or count(result.shape) <= _SCALAR_ELEMENTS
+
+
+def _is_long(sweep: Sweep) -> bool:
+    inner = AXES[len(sweep.extents) - 1].axes
+    return any(
+        node.kind is Kind.APPLY and node.axes & inner and weight_of(node.data[0]) >= LONG_OPERATION
+        for node in sweep.nodes
+    )
+
+
+def _wastes_lanes(sweep: Sweep) -> bool:
+    """Whether the innermost loop is short, and cannot be joined to the long one around it."""
+    if len(sweep.extents) < 2 or sweep.folds:
+        return False
+    outer, inner = (count([extent.number]) for extent in sweep.extents[-2:])
+    is_light = len(sweep.nodes) <= _LIGHT_NODES and not _is_long(sweep)
+    if not 0 < inner <= (_SHORT_LIGHT_AXIS if is_light else _SHORT_AXIS) or outer < 4 * inner:
+        return False
+    pair = AXES[len(sweep.extents) - 2], AXES[len(sweep.extents) - 1]
+    bits = pair[0].axes | pair[1].axes
+    accesses = [(sink.target, sink.indices) for sink in sweep.sinks]
+    for node in sweep.nodes:
+        if node.kind is Kind.LOAD:
+            accesses.append((node.data, node.args))
+        elif any(child in pair for child in node.children):
+            return True
+    return any(sink.value in pair for sink in sweep.sinks) or not all(
+        _is_contiguous(array, indices, pair, inner)
+        for array, indices in accesses
+        if array is not None and any(index.axes & bits for index in indices)
+    )
+
+
+def _is_contiguous(array: Value, indices: Indices, pair: Indices, inner: float) -> bool:
+    axes = moving_axes(array.array)[-2:]
+    return (
+        [indices[axis] for axis in axes] == list(pair)
+        and array.array.shape[axes[-1]] == inner
+        and axes[0] in array.array.packed_axes
+    )

@@ -1,0 +1,142 @@
+"""Views as maps from their indices to those of the array beneath, so that kernels need no views."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pijit.ir import kernel_nodes as nodes
+from pijit.ir.builder import known_size
+from pijit.ir.graph import Op, Value
+from pijit.ir.kernel_nodes import ZERO, Node
+from pijit.ir.ops.table import SizeOf, static
+
+_SEEN_THROUGH = ("slice", "index", "transpose", "broadcast", "diagonal", "reshape")
+_SIGNS = {"add": (1, 1), "subtract": (1, -1), "negative": (-1,)}
+
+
+class Reach(NamedTuple):
+    """The array under some views, whether they show all of it, and whether some of it twice."""
+
+    base: Value
+    whole: bool
+    repeats: bool
+
+
+def integer(value: Value, depth: int = 3) -> Node:
+    """An int64 as a polynomial, so that `k + 1` is known to follow `k`."""
+    if depth and value.op is not None and value.op.name in _SIGNS:
+        parts = [integer(operand, depth - 1) for operand in value.op.operands]
+        return nodes.linear(zip(parts, _SIGNS[value.op.name], strict=True))
+    return nodes.scalar(value)
+
+
+def size_node(array: Value, axis: int) -> Node:
+    size = known_size(array, axis)
+    if isinstance(size, SizeOf):
+        return nodes.size(*size)
+    if size.op is not None and size.op.name == "size":
+        return size_node(size.op.operands[0], size.op.attrs["axis"])
+    return integer(size)
+
+
+def _split_axes(op: Op) -> list[list[int]] | None:
+    """For each axis of a reshape's source, the result's axes that it was split into."""
+    source, result = op.operands[0], op.result
+    if 0 in source.array.shape:
+        return None
+    left = [axis for axis, size in enumerate(result.array.shape) if size != 1]
+    groups = []
+    for axis in range(source.array.ndim):
+        wanted, total, group = size_node(source, axis), nodes.ONE, []
+        while total is not wanted:
+            if not left:
+                return None
+            group.append(left.pop(0))
+            total = nodes.multiply(total, size_node(result, group[-1]))
+        groups.append(group)
+    return None if left else groups
+
+
+def is_seen_through(op: Op | None) -> bool:
+    if op is None or op.name not in _SEEN_THROUGH:
+        return False
+    return op.name != "reshape" or _split_axes(op) is not None
+
+
+def reach(value: Value) -> Reach:
+    whole, repeats = True, False
+    while value.op is not None and is_seen_through(value.op):
+        op, source = value.op, value.op.operands[0].array
+        if op.name == "broadcast":
+            moving = [
+                axis for axis, n in zip(op.attrs["axes"], source.shape, strict=True) if n != 1
+            ]
+            repeats |= any(n != 1 for a, n in enumerate(value.array.shape) if a not in moving)
+        elif op.name in ("slice", "index"):
+            before = source.shape[op.attrs["axis"]]
+            after = static(op.operands[2]) if op.name == "slice" else 1
+            whole &= before is not None and before == after
+        elif op.name == "diagonal":
+            whole = False
+        value = op.operands[0]
+    return Reach(value, whole, repeats)
+
+
+def locate(value: Value, indices: Sequence[Node]) -> tuple[Value, tuple[Node, ...]]:
+    """The array beneath any views, and the indices in it of one of the value's elements."""
+    while value.op is not None and is_seen_through(value.op):
+        indices = _beneath(value.op, list(indices))
+        value = value.op.operands[0]
+    pairs = zip(indices, value.array.shape, strict=True)
+    return value, tuple(ZERO if size == 1 else index for index, size in pairs)
+
+
+def _beneath(op: Op, indices: list[Node]) -> list[Node]:
+    match op.name:
+        case "slice":
+            _, start, _, step = op.operands
+            axis = op.attrs["axis"]
+            steps = nodes.multiply(indices[axis], integer(step))
+            indices[axis] = nodes.add(integer(start), steps)
+        case "index":
+            indices.insert(op.attrs["axis"], integer(op.operands[1]))
+        case "transpose":
+            return [indices[op.attrs["axes"].index(axis)] for axis in range(len(indices))]
+        case "broadcast":
+            pairs = zip(op.attrs["axes"], op.operands[0].array.shape, strict=True)
+            return [ZERO if size == 1 else indices[axis] for axis, size in pairs]
+        case "diagonal":
+            return indices * 2
+        case "reshape":
+            return [_joined(op.result, indices, group) for group in _split_axes(op) or ()]
+    return indices
+
+
+def _joined(array: Value, indices: Sequence[Node], axes: Sequence[int]) -> Node:
+    index = ZERO
+    for axis in axes:
+        index = nodes.add(nodes.multiply(index, size_node(array, axis)), indices[axis])
+    return index
+
+
+class Sizes:
+    """The sizes that the ops seen so far in a block have shown to be equal."""
+
+    def __init__(self) -> None:
+        self._parent: dict[Node, Node] = {}
+
+    def find(self, size: Node) -> Node:
+        while size in self._parent:
+            size = self._parent[size]
+        return size
+
+    def of(self, array: Value, axis: int) -> Node:
+        return self.find(size_node(array, axis))
+
+    def equate(self, arrays: Sequence[Value]) -> None:
+        for other in arrays[1:]:
+            for axis in range(other.array.ndim):
+                ours, theirs = self.of(arrays[0], axis), self.of(other, axis)
+                if ours is not theirs and theirs.number is None:
+                    self._parent[theirs] = ours
