@@ -1,6 +1,16 @@
 """Turns a graph into LLVM IR. Importing the package fills the table of rules."""
 
-from pijit.codegen import arrays, containers, numerics, objects, scalars
+from pijit.codegen import arrays, containers, fourier, numerics, objects, overlap, scalars
 from pijit.codegen.program import Program, generate
 
-__all__ = ["Program", "arrays", "containers", "generate", "numerics", "objects", "scalars"]
+__all__ = [
+    "Program",
+    "arrays",
+    "containers",
+    "fourier",
+    "generate",
+    "numerics",
+    "objects",
+    "overlap",
+    "scalars",
+]

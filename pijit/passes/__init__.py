@@ -10,6 +10,7 @@ from pijit.passes.induction import merge_counters
 from pijit.passes.motion import hoist_invariants
 from pijit.passes.polls import drop_anchors, drop_polls
 from pijit.passes.simplify import simplify, then_simplify
+from pijit.passes.vectorise import vectorise_loops
 from pijit.passes.wrapping import wrap_masked_integers
 
 PASSES: tuple[Callable[[Graph], None], ...] = (
@@ -19,5 +20,6 @@ PASSES: tuple[Callable[[Graph], None], ...] = (
     drop_polls,
     then_simplify(remove_checks),
     then_simplify(hoist_invariants),
+    then_simplify(vectorise_loops),
     drop_anchors,
 )

@@ -128,8 +128,7 @@ class _Hoister:
             # Exact at both ends, the op is exact in between.
             for side in (0, 1):
                 operands = [self._at_end(operand, side) for operand in op.operands]
-                errors = {} if op in self.ranges.exact else {"errors": "exit"}
-                self.clones[side][value] = self.emit(op.name, *operands, **errors)
+                self.clones[side][value] = self.emit(op.name, *operands, errors="exit")
             stop_failing(op)
         return clones[value]
 
@@ -137,7 +136,7 @@ class _Hoister:
     def _last(self) -> Value:
         start, limit, step = self.counter.start, self.counter.limit, self.counter.step
         if not self.counter.inclusive:
-            limit = self.emit("subtract" if step > 0 else "add", limit, _ONE)
+            limit = self.emit("subtract" if step > 0 else "add", limit, _ONE, errors="exit")
         if abs(step) == 1:
             return limit
         span = self.emit("subtract", limit, start, errors="exit")

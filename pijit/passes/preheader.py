@@ -10,7 +10,7 @@ from pijit.ir.builder import fold
 from pijit.ir.dominance import Loop
 from pijit.ir.graph import Block, Exit, Graph, Op, Value
 from pijit.passes.counters import anchor_of, counter_of
-from pijit.passes.editing import make
+from pijit.passes.editing import make, stop_failing
 from pijit.passes.ranges import Ranges
 
 
@@ -61,6 +61,8 @@ class Preheader:
         where = self.block.terminator.where
         exit = self.exit(where) if attrs.get("errors") == "exit" else None
         self.adopt(op := make(name, *operands, exit=exit, where=where, **attrs))
+        if exit and op in self.ranges.exact:
+            stop_failing(op)
         return op.result
 
     def check(self, condition: Value, where: Location | None) -> None:

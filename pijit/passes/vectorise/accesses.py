@@ -1,0 +1,108 @@
+"""The elements that a nest loads and stores, and whether its turns are independent."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from pijit.ir.aliases import Aliases
+from pijit.ir.graph import Op, Value
+from pijit.passes.editing import made_by, number
+from pijit.passes.ranges import Ranges
+from pijit.passes.vectorise.nests import Declined, Nest
+from pijit.symbolic.linear import Linear
+
+_DEEPEST_INDEX = 12
+
+
+@dataclass(frozen=True)
+class Access:
+    """One element on each turn. Two ops that name it with the same values make equal accesses."""
+
+    array: Value
+    indices: tuple[Value, ...]
+
+    @classmethod
+    def of(cls, op: Op) -> Access:
+        return cls(op.operands[0], op.operands[1 if op.name == "load" else 2 :])
+
+
+class Slopes:
+    """How far an index moves when each of the nest's counters grows by one."""
+
+    def __init__(self, nest: Nest) -> None:
+        self._nest = nest
+        self._known: dict[Value, Linear | None] = {
+            counter.index: Linear(0, {level: 1}) for level, counter in enumerate(nest.counters)
+        }
+
+    def of(self, value: Value, depth: int = _DEEPEST_INDEX) -> Linear | None:
+        """The slopes as a sum whose unknowns are the levels, or None if they are not constants."""
+        if self._nest.is_invariant(value):
+            return Linear()
+        if value not in self._known:
+            op = made_by(value, "add", "subtract", "negative", "multiply")
+            self._known[value] = self._derive(op, depth - 1) if op and depth else None
+        return self._known[value]
+
+    def _derive(self, op: Op, depth: int) -> Linear | None:
+        slopes = [slope for v in op.operands if (slope := self.of(v, depth)) is not None]
+        if len(slopes) < len(op.operands):
+            return None
+        if op.name == "multiply":
+            factor = number(op.operands[1])
+            return None if factor is None else slopes[0] * factor
+        first = slopes[0] if len(slopes) == 2 else Linear()
+        return first.plus(slopes[-1], 1 if op.name == "add" else -1)
+
+    def strides(self, access: Access) -> list[tuple[int, int] | None] | None:
+        """For each axis, the level that moves along it and how fast, if the access is a view."""
+        slopes = [self.of(index) for index in access.indices]
+        if any(slope is None or len(slope.terms) > 1 for slope in slopes):
+            return None
+        moves = [next(iter(slope.terms.items()), None) for slope in slopes if slope is not None]
+        levels = [move[0] for move in moves if move]
+        return moves if len(levels) == len(set(levels)) else None
+
+
+def arrays_to_keep_apart(
+    nest: Nest, slopes: Slopes, ops: list[Op], ranges: Ranges, aliases: Aliases
+) -> list[tuple[Value, Value]]:
+    """The pairs of arrays that must not overlap for no turn to touch what another one writes."""
+    accesses = dict.fromkeys(Access.of(op) for op in ops)
+    pairs: dict[frozenset[Value], tuple[Value, Value]] = {}
+    for store in dict.fromkeys(Access.of(op) for op in ops if op.name == "store"):
+        moves = slopes.strides(store)
+        # An array with gaps may have any strides, even those that make two indices one element.
+        if not (moves and store.array.array.is_packed):
+            raise Declined
+        if sum(move is not None for move in moves) < len(nest.loops):
+            raise Declined
+        for other in accesses:
+            if other.array is not store.array:
+                if aliases.may_alias(store.array, other.array):
+                    pair = store.array, other.array
+                    pairs[frozenset(pair)] = pair
+            elif other != store and not any(
+                _never_meet(nest, slopes, ranges, *indices)
+                for indices in zip(store.indices, other.indices, strict=True)
+            ):
+                raise Declined
+    return list(pairs.values())
+
+
+def _never_meet(nest: Nest, slopes: Slopes, ranges: Ranges, a: Value, b: Value) -> bool:
+    """Whether two indices differ, whichever turns they are taken from."""
+    first, second = slopes.of(a), slopes.of(b)
+    if first is None or second is None:
+        return False
+    if not (first.terms and second.terms):
+        return ranges.compare("equal", a, b) is False
+    steps = [
+        slope * nest.counters[level].step
+        for s in (first, second)
+        for level, slope in s.terms.items()
+    ]
+    gap = ranges.form(a) - ranges.form(b)
+    period = math.gcd(*steps, gap.divisor)
+    return gap.constant % period != 0

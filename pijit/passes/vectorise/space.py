@@ -1,0 +1,110 @@
+"""The turns of a nest as the elements of an array, and the views that hold an element for each."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pijit.errors import Location
+from pijit.ir.builder import constant, fold
+from pijit.ir.graph import Op, Value
+from pijit.ir.types import Array
+from pijit.passes.counters import Counter
+from pijit.passes.editing import make
+from pijit.passes.vectorise.accesses import Access, Slopes
+from pijit.passes.vectorise.nests import Nest
+
+
+class Space:
+    """Emits ops into `ops`, which run only if every loop of the nest has a turn.
+
+    Level `levels[k]` of the nest is axis k of every array, and its index always rises along it.
+    """
+
+    def __init__(self, nest: Nest, slopes: Slopes, levels: list[int]) -> None:
+        self.nest, self.slopes, self.levels = nest, slopes, levels
+        self.ops: list[Op] = []
+        self.where: Location | None = nest.outer.header.terminator.where
+        self.counts = [self._count(counter) for counter in nest.counters]
+        self._origins = {
+            counter.index: self._least(counter, count)
+            for counter, count in zip(nest.counters, self.counts, strict=True)
+        }
+
+    def emit(self, name: str, /, *operands: Value, **attrs: Any) -> Value:
+        if folded := fold(name, operands, attrs):
+            return folded
+        self.ops.append(make(name, *operands, where=self.where, **attrs))
+        return self.ops[-1].result
+
+    def apply(self, name: str, /, *operands: Value, **attrs: Any) -> Value:
+        """An elementwise op on scalars and arrays of this space."""
+        if any(isinstance(value.type, Array) for value in operands):
+            attrs["order"] = tuple(range(len(self.levels)))
+        return self.emit(name, *operands, **attrs)
+
+    def _count(self, counter: Counter) -> Value:
+        ends = (counter.limit, counter.start)[:: 1 if counter.step > 0 else -1]
+        span = self.emit("subtract", *ends)
+        if abs(counter.step) == 1:
+            return self.emit("add", span, constant(int(counter.inclusive)))
+        last = self.emit("subtract", span, constant(int(not counter.inclusive)))
+        return self.emit(
+            "add", self.emit("floor_divide", last, constant(abs(counter.step))), constant(1)
+        )
+
+    def _least(self, counter: Counter, count: Value) -> Value:
+        if counter.step > 0:
+            return counter.start
+        moved = self.emit(
+            "multiply", self.emit("subtract", count, constant(1)), constant(counter.step)
+        )
+        return self.emit("add", counter.start, moved)
+
+    def _at_origin(self, index: Value) -> Value:
+        if self.nest.is_invariant(index):
+            return index
+        if index not in self._origins:
+            assert index.op is not None
+            self._origins[index] = self.emit(
+                index.op.name, *map(self._at_origin, index.op.operands)
+            )
+        return self._origins[index]
+
+    def spread(self, value: Value, levels: list[int] | None = None) -> Value:
+        """An array of the whole space, from a scalar or an array whose axes are these levels."""
+        sizes = [self.counts[level] for level in self.levels]
+        if not isinstance(value.type, Array):
+            return self.emit("full", value, *sizes)
+        if levels is None or levels == self.levels:
+            return value
+        axes = sorted(range(len(levels)), key=lambda axis: self.levels.index(levels[axis]))
+        if axes != sorted(axes):
+            value = self.emit("transpose", value, axes=tuple(axes))
+        if len(levels) == len(self.levels):
+            return value
+        places = tuple(sorted(map(self.levels.index, levels)))
+        return self.emit("broadcast", value, *sizes, axes=places)
+
+    def counter(self, level: int) -> Value:
+        counter = self.nest.counters[level]
+        values = self.emit("iota", self.counts[level])
+        if abs(counter.step) > 1:
+            values = self.emit("multiply", values, constant(abs(counter.step)))
+        return self.spread(self.emit("add", values, self._origins[counter.index]), [level])
+
+    def view(self, access: Access) -> Value | None:
+        """The accessed elements, if they are evenly spaced. Those that never move are a scalar."""
+        if (moves := self.slopes.strides(access)) is None:
+            return None
+        origins = [self._at_origin(index) for index in access.indices]
+        if not any(moves):
+            return self.emit("load", access.array, *origins)
+        view = access.array
+        for axis, move in reversed(list(enumerate(moves))):
+            if move is None:
+                view = self.emit("index", view, origins[axis], axis=axis)
+            else:
+                level, slope = move
+                step = constant(slope * abs(self.nest.counters[level].step))
+                view = self.emit("slice", view, origins[axis], self.counts[level], step, axis=axis)
+        return self.spread(view, [move[0] for move in moves if move])

@@ -1,0 +1,86 @@
+"""Running totals whose order does not matter: sums of integers, extremes, and `any` or `all`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pijit.ir.builder import constant
+from pijit.ir.graph import Op, Value
+from pijit.ir.types import Array, DType
+from pijit.passes.editing import MIRRORED, made_by
+from pijit.passes.knowledge import limits_of
+from pijit.passes.vectorise.nests import Declined
+from pijit.passes.vectorise.space import Space
+
+_INTEGER_KINDS = ("add", "minimum", "maximum", "bitwise_and", "bitwise_or", "bitwise_xor")
+_BOOL_KINDS = ("logical_and", "logical_or")
+
+# `if term > total: total = term` skips NaNs as this ufunc does.
+LARGEST_FLOAT = "fmax"
+
+
+@dataclass(frozen=True)
+class Total:
+    """A header's parameter, combined by the ufunc `kind` with a term that does not depend on it."""
+
+    parameter: Value
+    kind: str = ""
+    term: Value | None = None
+
+
+def _identity(kind: str, dtype: DType) -> Value:
+    if kind == LARGEST_FLOAT:
+        return constant(-np.inf, dtype)
+    low, high = limits_of(dtype)
+    ones: Any = ~dtype.type(0)
+    return constant(
+        {"minimum": high, "maximum": low, "bitwise_and": ones, "logical_and": 1}.get(kind, 0), dtype
+    )
+
+
+def extend(space: Space, total: Total, kind: str, term: Value) -> Total:
+    if kind == "subtract":
+        kind, term = "add", space.apply("negative", term)
+    allowed = {"b": _BOOL_KINDS, "i": _INTEGER_KINDS, "u": _INTEGER_KINDS, "f": (LARGEST_FLOAT,)}
+    if kind not in allowed.get(term.dtype.kind, ()) or total.kind not in ("", kind):
+        raise Declined
+    return Total(total.parameter, kind, space.apply(kind, total.term, term) if total.term else term)
+
+
+def choose(space: Space, condition: Value, a: Total, b: Total) -> Total:
+    kinds = {a.kind, b.kind} - {""}
+    if a.parameter is not b.parameter or len(kinds) > 1:
+        raise Declined
+    if not kinds:
+        return a
+    nothing = _identity(kind := kinds.pop(), a.parameter.dtype)
+    return Total(
+        a.parameter, kind, space.apply("where", condition, a.term or nothing, b.term or nothing)
+    )
+
+
+def raised_to_magnitude(op: Op) -> tuple[Value, Value] | None:
+    """The total and the term of `term if term > total else total`, where the term is an `abs`.
+
+    Of other floats, it would matter whether -0.0 or 0.0 came first.
+    """
+    condition, term, total = op.operands
+    test = made_by(condition, "less", "greater")
+    if test is None or term.dtype.kind != "f" or not made_by(term, "absolute"):
+        return None
+    name = test.name if test.operands[0] is term else MIRRORED[test.name]
+    return (total, term) if name == "greater" and {*test.operands} == {term, total} else None
+
+
+def finish(space: Space, total: Total, start: Value) -> Value:
+    if total.term is None:
+        return start
+    terms = space.spread(total.term)
+    assert isinstance(terms.type, Array)
+    found = space.emit("reduce", terms, kind=total.kind, axes=tuple(range(terms.type.ndim)))
+    if total.kind == LARGEST_FLOAT:
+        return space.emit("where", space.emit("greater", found, start), found, start)
+    return space.emit(total.kind, start, found)
