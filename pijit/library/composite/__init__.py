@@ -7,11 +7,13 @@ not. The call is then made to NumPy itself, as a listed call.
 from pijit.library.composite import (
     contractions,
     draws,
+    fourier,
     grids,
     joining,
     linalg,
     matrices,
     numerics,
+    quantiles,
     queries,
     rearranging,
     searching,
@@ -29,6 +31,7 @@ __all__ = [
     "linalg",
     "matrices",
     "numerics",
+    "quantiles",
     "queries",
     "rearranging",
     "searching",
@@ -37,4 +40,10 @@ __all__ = [
     "updates",
 ]
 
-DEFERRED.update({"numpy.random": draws.register, "scipy.special": special.register})
+DEFERRED.update(
+    {
+        "numpy.fft": fourier.register,
+        "numpy.random": draws.register,
+        "scipy.special": special.register,
+    }
+)

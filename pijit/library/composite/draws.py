@@ -170,7 +170,7 @@ def _distribution_rule(name: str, distribution: Distribution) -> Rule:
         bound.apply_defaults()
         *given, size = bound.arguments.values()
         parameters = [_parameter(context, operand) for operand in given]
-        with quietly(context), np.errstate(all="ignore"):
+        with quietly(context):
             expect(context, distribution.valid(*parameters))
         if any(isinstance(parameter, Tensor) for parameter in parameters):
             return _rescaled(context, generator, name, size, parameters)

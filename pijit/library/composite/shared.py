@@ -63,7 +63,8 @@ def common_size(context: Context, *sizes: Any) -> Any:
 def quietly(context: Context) -> Iterator[None]:
     """The ops emitted inside report no floating-point errors."""
     start = len(context.builder.block.ops)
-    yield
+    with np.errstate(all="ignore"):
+        yield
     for op in context.builder.block.ops[start:]:
         if op.attrs.get("errors") == "warn":
             del op.attrs["errors"]

@@ -318,6 +318,11 @@ CASES = [
     Case(np.vecdot, T, M),
     *(Case(f, x) for f in (np.isscalar, np.iscomplexobj, np.isrealobj) for x in (V, Varying(1j))),
     Case(np.result_type, V, Varying(1.0), np.int8),
+    *(Case(np.median, x, k) for x in (M, HOLES) for k in (None, 0, 1)),
+    Case(np.median, ODD[1:]),
+    Case(np.median, ODD[-1:]),
+    Case(np.percentile, M, [0, 2.5, 50, 97.5, 100]),
+    Case(np.quantile, V, Varying(0.3)),
     Case(np.diff, M),
     Case(np.diff, M, 2, axis=0),
     Case(np.diff, V, prepend=0, append=W),
@@ -419,6 +424,12 @@ CASES += [
     for function in (np.convolve, np.correlate)
     for taps in ([1, -2, 3], [0.5, 2, -1, 4])
     for mode in ("valid", "same", "full")
+]
+# So is a vector to be transformed, whose length must be known too.
+CASES += [
+    Case(function, V.tolist(), n, norm=norm)
+    for function in (np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft)
+    for n, norm in ((None, None), (4, "ortho"), (11, "forward"))
 ]
 
 

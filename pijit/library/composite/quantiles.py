@@ -1,0 +1,84 @@
+"""Medians and quantiles. NumPy puts the elements in order, and the rest is generated."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pijit.errors import Reason
+from pijit.ir.builder import constant_object
+from pijit.ir.types import FLOAT, fresh
+from pijit.library.composite.shared import (
+    along,
+    cast,
+    cut,
+    expect,
+    is_real,
+    only_if,
+)
+from pijit.library.operands import as_array, emit, value_of
+from pijit.library.protocol import Context
+from pijit.library.registry import apply, rule
+from pijit.library.values import Tensor
+
+
+def _ordered_copy(method: Any, array: Any, *arguments: Any) -> Any:
+    result = array.copy()
+    method(result, *arguments)
+    return result
+
+
+def _ordered(context: Context, method: Any, array: Tensor, *integers: Any) -> Any:
+    """A copy of the array, in C order, on which a method has worked along the last axis."""
+    builder = context.builder
+    boxed = [builder.value("box", value_of(context, operand)) for operand in (array, *integers)]
+    callee = map(constant_object, (_ordered_copy, method))
+    result = builder.value("call_pure", *callee, *boxed, exit=context.exit(Reason.RAISE))
+    wanted = fresh(array.dtype, array.value.array.shape)
+    return emit(context, "unbox", result, type=wanted, exit=context.exit(Reason.TYPE))
+
+
+@rule(np.median)
+def median(context: Context, a: Any, axis: Any = None) -> Any:
+    array, axis = along(context, a, axis)
+    only_if(array.ndim <= 2 and is_real(array) and array.dtype != bool, "this array")
+    size, last = array.shape[axis], array.ndim - 1
+    expect(context, size > 0)
+    # Partitioning round one position is several times as fast as round the three that NumPy uses.
+    parts = _ordered(context, np.ndarray.partition, array if axis == last else array.T, size // 2)
+    dtype = array.dtype if array.dtype.kind == "f" else FLOAT.dtype
+    upper = cast(cut(parts, last, size // 2, 1).max(-1), dtype)
+    lower = cast(cut(parts, last, 0, (size + 1) // 2).max(-1), dtype)
+    # With an odd count there is nothing to add, and so nothing that could overflow.
+    is_even = size % 2 == 0
+    total = upper + emit(context, "where", is_even, lower, dtype.type(0))
+    middle = total / apply(context, dtype.type, 1 + is_even)
+    if array.dtype.kind != "f":
+        return middle
+    largest = cut(parts, last, size // 2, size - size // 2).max(-1)
+    return emit(context, "where", np.isnan(largest), largest, middle)
+
+
+@rule(np.quantile)
+def quantile(context: Context, a: Any, q: Any, axis: Any = None) -> Any:
+    array, axis = along(context, a, axis)
+    fractions = as_array(context, q)
+    doubles = array.dtype == fractions.dtype == FLOAT.dtype
+    only_if(doubles and array.ndim == 1 and fractions.ndim <= 1, "these quantiles")
+    fractions = fractions if fractions.ndim else fractions[()]
+    last = array.shape[0] - 1
+    expect(context, (fractions >= 0) & (fractions <= 1) & (last >= 0))
+    ordered = _ordered(context, np.ndarray.sort, array)
+    expect(context, np.isfinite(ordered[0]) & np.isfinite(ordered[last]))
+    position = last * fractions
+    below = cast(np.floor(position), np.int64)
+    before, after = ordered[below], ordered[np.minimum(below + 1, last)]
+    share, gap = position - below, after - before
+    # Each half of the gap is measured from its own end, which keeps the result monotonic.
+    return emit(context, "where", share < 0.5, before + gap * share, after - gap * (1 - share))
+
+
+@rule(np.percentile)
+def percentile(context: Context, a: Any, q: Any, axis: Any = None) -> Any:
+    return quantile(context, a, as_array(context, q) / 100, axis)
