@@ -25,7 +25,7 @@ from pijit.library.overloads import Overloads
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import rule
 from pijit.library.values import Flavour, Number, Tensor
-from pijit.library.views import swapaxes, transpose
+from pijit.library.views import is_c_packed, swapaxes, transpose
 
 
 def _shape(context: Context, a: Tensor) -> tuple[Any, ...]:
@@ -41,6 +41,8 @@ def _array_part(part: str, context: Context, a: Tensor) -> Tensor:
         return Tensor(context, context.builder.value("component", a.value, part=part))
     if part == "real":
         return a
+    if not is_c_packed(a.value):
+        raise Unsupported("the imaginary part of a real array that is not in C order")
     zeros: Any = np.zeros_like(a)
     return Tensor(context, context.builder.value("read_only", zeros.value))
 

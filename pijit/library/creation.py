@@ -140,6 +140,7 @@ def _integer_range(context: Context, bounds: Sequence[Any], dtype: DType) -> Ten
 def _float_range(context: Context, bounds: Sequence[Any]) -> Tensor:
     speculate(context, Reason.DOMAIN)
     start, stop, step = (apply(context, float, bound) for bound in bounds)
+    check(context, step != 0.0)
     count = (stop - start) / step
     check(context, (count != 0.0) & (abs(count) < float(_MOST_ELEMENTS)))
     length = apply(context, max, apply(context, math.ceil, count), 0)

@@ -87,7 +87,7 @@ def _numpy_binary(context: Context, name: str, a: Number, b: Number) -> Any:
         return call_ufunc(context, ufunc, a, b)
     dtype = loop_of(context, ufunc, (a, b))[-1]
     is_own = any(x.dtype == dtype and x.flavour is not Flavour.PYTHON for x in (a, b))
-    if a.flavour is Flavour.NUMPY and a.value.type == BOOL:
+    if a.value.type == BOOL and settled(context, a).flavour is Flavour.NUMPY:
         is_own = False
     if not is_own or dtype.kind not in ("f" if name == "power" else "iu"):
         return call_ufunc(context, ufunc, a, b)
@@ -145,7 +145,8 @@ def binary(name: str, in_place: bool, context: Context, a: Any, b: Any, /) -> An
         return _array_binary(context, name, a, b, a if in_place and isinstance(a, Tensor) else None)
     if name == "power":
         b = specialised_integer(context, b)
-    if name in ("power", "left_shift") and type(a) is type(b) is int and b > _LARGEST_FOLDED_COUNT:
+    is_growing = name in ("power", "left_shift") and type(a) in (bool, int) and type(b) is int
+    if is_growing and b > _LARGEST_FOLDED_COUNT:
         raise Unsupported("a very large integer")
     if (result := folded(_BINARY[name][0], (a, b))) is not None:
         return result

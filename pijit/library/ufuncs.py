@@ -166,6 +166,8 @@ def _compute(
     if name in COMPARISONS and all(x.dtype.kind in "iu" for x in inputs):
         a, b = (_fitted(x, dtype) for x, dtype in zip(inputs, loop, strict=False))
         return compare_integers(context, name, a, b, shape=shape)
+    if name in COMPARISONS[:4] and loop[0].kind == "c":
+        raise Unsupported("ordering complex numbers")
     values = [converted(context, x, dtype) for x, dtype in zip(inputs, loop, strict=False)]
     if name == "power":
         return _power(context, values[0], values[1], shape)
@@ -192,6 +194,8 @@ def output_shape(context: Context, values: Sequence[Value], out: Tensor | None) 
     """The shape in which an elementwise function of these values is computed."""
     if out is None:
         return shape_of(context, values)
+    if out.ndim and not any(isinstance(value.type, Array) for value in values):
+        raise Unsupported("scalars with an output that may be empty, and so never warn")
     shape = extents(out.value)
     for value in values:
         if isinstance(value.type, Array):

@@ -1,0 +1,220 @@
+"""Indexing, views, creation, joining and reductions, over layouts and sizes."""
+
+import math
+import operator
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+MANY = settings(max_examples=4 * settings().max_examples)
+DTYPE = st.sampled_from(["f8", "f8", "i8", "f4", "u1", "i2", "?", "c16"])
+SIZE = st.sampled_from([3, 2, 4, 1, 3, 0])
+
+
+@st.composite
+def arrays(draw, shape=None, dtype=DTYPE):
+    """Small whole numbers, so that sums are exact, in any order of axes and with any gaps."""
+    shape = draw(st.lists(SIZE, max_size=3)) if shape is None else shape
+    order = draw(st.permutations(range(len(shape))))
+    steps = [draw(st.sampled_from([1, 1, 1, 2, -1])) for _ in shape]
+    sizes = [shape[axis] * abs(steps[axis]) for axis in order]
+    base = (np.arange(math.prod(sizes)) * 5 % 7).reshape(sizes).astype(draw(dtype))
+    return base.transpose(np.argsort(order))[*(slice(None, None, step) for step in steps), ...]
+
+
+BOUND = st.none() | st.integers(-5, 5)
+SLICE = st.builds(slice, BOUND, BOUND, st.sampled_from([None, None, 1, 2, -1, -2, 0]))
+BASIC = st.one_of(st.integers(-3, 2), SLICE, st.sampled_from([slice(None), None, ...]))
+PICKS = st.sampled_from(
+    [
+        *([0, 1], [1], np.array([1, -1]), np.array([0, 3]), np.array([1, 1], np.uint8)),
+        *(np.array([[0], [1]]), np.array([[0, 1], [-2, 0]], order="F"), np.zeros(0, int)),
+    ]
+)
+AXIS = st.none() | st.integers(-2, 2)
+
+
+@st.composite
+def subscripts(draw):
+    array = draw(arrays(draw(st.lists(SIZE, min_size=1, max_size=3))))
+    key = draw(st.lists(BASIC | PICKS, max_size=array.ndim))
+    if draw(st.booleans()):
+        first = draw(st.integers(0, array.ndim - 1))
+        covered = array.shape[first : first + draw(st.integers(1, 3))]
+        key = [*[slice(None)] * first, draw(arrays(covered, st.just("?"))), *key[first + 2 :]]
+    return array, key[0] if len(key) == 1 else tuple(key)
+
+
+@MANY
+@given(subscripts())
+def test_getitem(agrees, subscript):
+    agrees(operator.getitem, *subscript)
+
+
+@MANY
+@given(subscripts(), st.data())
+def test_setitem(agrees, subscript, data):
+    array, key = subscript
+    try:
+        shape = array[key].shape
+    except (IndexError, ValueError):
+        shape = ()
+    shapes = st.sampled_from([shape, shape, shape[1:], (1, *shape), (1,), (2,)])
+    numbers = st.sampled_from(
+        [5, -1, 2.5, 300, True, math.nan, np.int64(300), np.float32(2), [1, 2]]
+    )
+    agrees(operator.setitem, array, key, data.draw(shapes.flatmap(arrays) | numbers))
+
+
+@given(st.integers(0, 6), SLICE)
+def test_slices_run_whole(agrees, size, key):
+    whole = agrees(operator.getitem, np.arange(size), key)
+    assert key.step == 0 or {"constants", "failed"} <= whole
+
+
+def test_a_window_has_a_constant_length(emitted):
+    window, _ = emitted(lambda x, i: x[i : i + 3], np.ones(9), 2, mode="dynamic")
+    assert window.value.array.shape == (3,)
+
+
+def test_a_masked_store_of_a_scalar_is_a_select(emitted):
+    _, ops = emitted(lambda x: operator.setitem(x, x < 0, 0), np.ones((2, 3)))
+    assert ops == ["less", "where", "assign"]
+
+
+def test_vectors_that_overlap_at_different_paces_are_left_to_numpy(emitted):
+    _, ops = emitted(lambda x: operator.setitem(x, slice(1, 6), x[::2]), np.arange(10))
+    assert ops[-1] == "copy_into"
+
+
+@given(st.data())
+def test_results_are_laid_out_as_numpy_does(agrees, data):
+    a, b = (data.draw(arrays(shape)) for shape in ((2, 3, 4), data.draw(BROADCASTING)))
+    assert "dynamic" in agrees(operator.mul, a, b)
+    assert "dynamic" in agrees(np.where, b, a, 0)
+
+
+BROADCASTING = st.sampled_from([(2, 3, 4), (3, 4), (2, 1, 4), (3, 1), (5, 1, 1, 4)])
+OF_ONE_ARRAY = [
+    *(np.ravel, np.ndarray.flatten, np.transpose, np.squeeze, np.copy, np.ndarray.copy, np.array),
+    *(np.asarray, np.ascontiguousarray, np.asfortranarray, np.zeros_like, np.ones_like, len),
+    *(np.shape, np.size, np.ndim, np.real, np.imag, np.ndarray.conj, np.ndarray.item),
+]
+
+
+@MANY
+@given(st.sampled_from(OF_ONE_ARRAY), arrays())
+def test_functions_of_one_array(agrees, function, array):
+    agrees(function, array, modes=("inputs", "dynamic"))
+
+
+@given(arrays(), st.lists(st.sampled_from([-1, -1, 1, 2, 3, 4, 6, 0]), max_size=3))
+def test_reshape(agrees, array, shape):
+    agrees(np.reshape, array, tuple(shape))
+    agrees(np.reshape, array, (-1, *array.shape[2:]))
+    agrees(np.broadcast_to, array, (*shape[:1], *array.shape))
+
+
+@given(arrays(), st.integers(-3, 3), st.integers(-3, 3))
+def test_moving_axes(agrees, array, first, second):
+    agrees(np.swapaxes, array, first, second)
+    agrees(np.moveaxis, array, first, second)
+    agrees(np.expand_dims, array, (first, second))
+    agrees(np.squeeze, array, first)
+
+
+@given(arrays(), DTYPE, st.sampled_from("CFK"), st.booleans())
+def test_conversion(agrees, array, dtype, order, copy):
+    agrees(np.ndarray.astype, array, dtype, order=order, copy=copy)
+    agrees(np.asarray, array, dtype, order)
+    agrees(np.full_like, array, 2.5, dtype, order)
+
+
+REDUCTIONS = "sum prod min max any all mean argmin argmax"
+
+
+@MANY
+@given(st.sampled_from(REDUCTIONS.split()), arrays(), AXIS | st.just((0, -1)), st.booleans())
+def test_reductions(agrees, name, array, axis, keepdims):
+    modes = ("constants", "dynamic")
+    agrees(getattr(np, name), array, axis=axis, keepdims=keepdims, modes=modes, ulps=4)
+
+
+@given(
+    st.sampled_from([np.cumsum, np.cumprod, np.maximum.accumulate, np.add.reduce]), arrays(), AXIS
+)
+def test_scans(agrees, function, array, axis):
+    agrees(function, array, axis, ulps=4)
+
+
+@given(st.data(), st.sampled_from([np.matmul, np.dot]))
+def test_products(agrees, data, function):
+    left = data.draw(st.sampled_from([(3,), (2, 3), (0, 3), (4, 2, 3), (2, 1, 2, 3), (2,)]))
+    right = data.draw(st.sampled_from([(3,), (3, 2), (3, 1), (4, 3, 2), ()]))
+    agrees(function, data.draw(arrays(left)), data.draw(arrays(right)), ulps=4)
+
+
+@given(st.data(), st.lists(SIZE, max_size=3), AXIS)
+def test_joining(agrees, data, shape, axis):
+    parts = data.draw(st.lists(arrays(shape), min_size=1, max_size=3))
+    agrees(np.concatenate, parts, axis)
+    agrees(np.stack, parts, axis or 0)
+    agrees(np.array, parts)
+
+
+LEAF = st.sampled_from([1, -2, 300, 2.5, True, 1j, np.float32(1), np.int8(3), np.uint64(4), 2**63])
+
+
+@given(
+    st.recursive(LEAF, lambda inner: st.lists(inner, max_size=3), max_leaves=5), st.none() | DTYPE
+)
+def test_displays(agrees, nest, dtype):
+    agrees(np.array, nest, dtype)
+    agrees(np.full, (2, 1), nest, dtype)
+
+
+END = st.integers(-6, 300) | st.sampled_from([0.1, 2.5, -1.3, -0.0, np.float64(7), np.int64(4)])
+
+
+@given(st.lists(END, min_size=1, max_size=3), st.none() | DTYPE)
+def test_arange(agrees, bounds, dtype):
+    agrees(np.arange, *bounds, dtype=dtype)
+
+
+@given(END, END, st.integers(-1, 9), st.booleans(), st.none() | DTYPE)
+def test_linspace(agrees, start, stop, num, endpoint, dtype):
+    agrees(np.linspace, start, stop, num, endpoint, dtype=dtype)
+
+
+@given(st.integers(-1, 3), st.integers(0, 3), st.integers(-2, 2), DTYPE, st.sampled_from("CF"))
+def test_constant_arrays(agrees, rows, columns, k, dtype, order):
+    agrees(np.eye, rows, columns, k, dtype)
+    agrees(np.ones, (rows, columns), dtype, order)
+
+
+GRID = np.arange(12.0).reshape(3, 4)
+
+
+@pytest.mark.parametrize(
+    ("function", "args"),
+    [
+        (np.ravel, (GRID[:, :2],)),
+        (np.reshape, (GRID[:, :2], -1)),
+        (np.reshape, (GRID.T, -1)),
+        (np.reshape, (GRID, (-1, 2))),
+        (np.linspace, (0, 1.5, 7)),
+        (np.arange, (0.5, 3, 0.25)),
+        (np.arange, (9, 0, -2)),
+        (np.eye, (3,)),
+        (np.dot, (GRID, GRID.T)),
+        (np.array, ([GRID[0], [1, 2, 3, 4]],)),
+        (np.concatenate, (([1.0], GRID[0]),)),
+        (operator.getitem, (GRID, GRID > 4)),
+        (operator.getitem, (GRID, (np.arange(3), np.array([0, -1, 2])))),
+        (operator.setitem, (GRID, GRID > 9, np.ones(2))),
+    ],
+)
+def test_common_calls_run_whole(agrees, function, args):
+    assert {"inputs", "constants"} <= agrees(function, *args)

@@ -1,0 +1,170 @@
+"""Operators, builtins and `math` on Python's numbers, NumPy's scalars and arrays."""
+
+import cmath
+import math
+import operator
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pijit.ir.ops.elementwise import UFUNCS
+from pijit.ir.types import DTYPES
+
+MANY = settings(max_examples=4 * settings().max_examples)
+INTEGERS = [0, 1, -1, 2, 3, -7, 63, 64, 255, 300, 2**31, 2**53 + 1, 2**63 - 1, -(2**63), 2**64 - 1]
+FLOATS = [0.0, -0.0, 0.5, -1.0, 2.0, -2.5, 0.1, 1e300, 2.0**53, 2.0**63, math.inf, math.nan]
+COMPLEXES = [0j, 1 + 2j, -3.5 + 0.25j, complex(-4, -0.0), 1e200 + 1e200j]
+PYTHON = st.sampled_from([True, False, *INTEGERS, *FLOATS, *COMPLEXES])
+BINARY = "add sub mul truediv floordiv mod pow lshift rshift and_ or_ xor".split()
+OPERATORS = [
+    *(getattr(operator, name) for name in (*BINARY, "lt", "le", "gt", "ge", "eq", "ne")),
+    *(divmod, min, max),
+]
+
+
+def as_dtype(values, dtype):
+    with np.errstate(all="ignore"):
+        array = np.array(values)
+        return (array if dtype.kind == "c" else array.real).astype(dtype)
+
+
+DTYPE = st.sampled_from([*DTYPES.values(), *[np.dtype("f8"), np.dtype("i8")] * 4])
+NUMPY = st.builds(lambda value, dtype: as_dtype(value, dtype)[()], PYTHON, DTYPE)
+ARRAYS = st.builds(
+    lambda values, dtype, shape: np.resize(as_dtype(values, dtype), shape).copy(),
+    st.one_of(*(st.lists(st.sampled_from(v), min_size=3, max_size=3) for v in (INTEGERS, FLOATS))),
+    DTYPE,
+    st.sampled_from([(), (0,), (1,), (3,), (3,), (2, 1), (2, 3)]),
+)
+
+
+def slack(function, *args):
+    """NumPy's complex scalars and its loops round differently, and `x**2` may be `x*x`."""
+    is_complex = any(np.iscomplexobj(x) and type(x) is not complex for x in args)
+    return 4 if is_complex or function in (operator.pow, operator.ipow, np.power) else 0
+
+
+@MANY
+@given(st.sampled_from(OPERATORS), PYTHON, PYTHON)
+def test_python_numbers(agrees, function, a, b):
+    agrees(function, a, b)
+
+
+@MANY
+@given(st.sampled_from(OPERATORS), NUMPY, PYTHON | NUMPY, st.booleans())
+def test_numpy_scalars(agrees, function, a, b, swap):
+    agrees(function, *((b, a) if swap else (a, b)), ulps=slack(function, a, b))
+
+
+@MANY
+@given(st.sampled_from(OPERATORS), ARRAYS, ARRAYS | PYTHON | NUMPY, st.booleans())
+def test_arrays(agrees, function, a, b, swap):
+    agrees(function, *((b, a) if swap else (a, b)), ulps=slack(function, a, b))
+
+
+@given(st.sampled_from(BINARY), ARRAYS, ARRAYS | PYTHON | NUMPY)
+def test_in_place(agrees, name, a, b):
+    function = getattr(operator, "i" + name.rstrip("_"))
+    agrees(function, a, b, ulps=slack(function, a, b))
+
+
+UNARY = [
+    *(operator.neg, operator.pos, operator.invert, operator.not_, operator.index),
+    *(abs, bool, int, float, complex, round, np.real, np.imag, np.round),
+    *(np.int8, np.uint8, np.int64, np.uint64, np.float32, np.bool_, np.complex64),
+]
+
+
+@MANY
+@given(st.sampled_from(UNARY), PYTHON | NUMPY | ARRAYS)
+def test_one_operand(agrees, function, a):
+    agrees(function, a)
+
+
+@MANY
+@given(st.sampled_from(list(UFUNCS.values())), st.data())
+def test_ufuncs(agrees, ufunc, data):
+    args = [data.draw(ARRAYS | PYTHON | NUMPY) for _ in range(ufunc.nin)]
+    options = data.draw(st.fixed_dictionaries({}, optional={"out": ARRAYS, "dtype": DTYPE}))
+    agrees(ufunc, *args, **options, ulps=slack(ufunc, *args))
+
+
+@given(ARRAYS | PYTHON, ARRAYS | PYTHON | NUMPY, ARRAYS | PYTHON | NUMPY)
+def test_where(agrees, condition, a, b):
+    agrees(np.where, condition, a, b)
+
+
+@given(ARRAYS | NUMPY, st.none() | PYTHON | NUMPY, st.none() | PYTHON)
+def test_clip(agrees, a, low, high):
+    agrees(np.clip, a, low, high)
+
+
+UNARY_MATH = """sqrt exp expm1 log log2 log10 log1p sin tan acos atanh cosh cbrt erf floor ceil trunc
+fabs isnan isinf isfinite degrees radians isqrt"""
+BINARY_MATH = "pow atan2 fmod log copysign hypot gcd isclose"
+REALS = st.sampled_from([True, *INTEGERS, *FLOATS]) | st.floats(-9, 9) | NUMPY.filter(np.isrealobj)
+
+
+@pytest.mark.parametrize("name", UNARY_MATH.split())
+def test_math(agrees, name):
+    scalars = (np.float32(0.1), np.float64(2.5), np.int64(2**62 + 1))
+    assert set.union(*(agrees(getattr(math, name), x) for x in (*INTEGERS, *FLOATS, *scalars)))
+
+
+@MANY
+@given(st.sampled_from(BINARY_MATH.split()), REALS, REALS)
+def test_math_of_two(agrees, name, a, b):
+    agrees(getattr(math, name), a, b)
+
+
+@given(
+    st.sampled_from([cmath.exp, cmath.sqrt, cmath.phase, cmath.polar, cmath.isnan, abs]),
+    PYTHON | st.complex_numbers(max_magnitude=50),
+)
+def test_cmath(agrees, function, z):
+    agrees(function, z)
+
+
+@pytest.mark.parametrize("method", [int.bit_length, int.bit_count])
+def test_integer_methods(agrees, method):
+    assert all("inputs" in agrees(method, n) for n in INTEGERS)
+
+
+@pytest.mark.parametrize(
+    ("function", "args"),
+    [
+        (operator.truediv, (7, 2)),
+        (operator.truediv, (np.float64(1), 0.0)),
+        (operator.lt, (2**53 + 1, 2.0**53)),
+        (operator.mul, (1j, np.float64(2))),
+        (operator.pow, (1 + 2j, 2)),
+        (operator.and_, (-5, 2**64 - 1)),
+        (operator.xor, (2**63 + 5, 9)),
+        (operator.gt, (np.arange(3, dtype=np.uint8), 300)),
+        (operator.add, (np.int8(127), 1)),
+        (max, (1, 2.5, np.float32(2))),
+        (math.hypot, (0.0, 0.0)),
+        (math.dist, ((1.0, 2), (3.5, 4))),
+        (round, (np.float32(2.345), 2)),
+    ],
+)
+def test_common_calls_run_whole(agrees, function, args):
+    assert {"inputs", "constants"} <= agrees(function, *args)
+
+
+def test_scipy_ufuncs(agrees):
+    special = pytest.importorskip("scipy.special")
+    assert agrees(special.ndtr, np.array([0.5, np.inf], np.float32))
+    assert agrees(special.xlogy, np.arange(3), 0.0)
+
+
+def test_arrays_of_one_shape_need_no_broadcast(emitted):
+    _, ops = emitted(lambda x, y: x * y + 2, np.ones((2, 3)), np.ones((2, 3)), mode="constants")
+    assert ops == ["multiply", "add"]
+
+
+def test_a_power_of_two_modulus_is_a_mask(emitted):
+    _, ops = emitted(lambda n: n * 31 % 2**64, 5)
+    assert ops == ["multiply", "cast", "bitwise_and"]
