@@ -53,6 +53,11 @@ def _size(emitter: Emitter, op: Op, array: ArrayRef) -> Llvm:
     return i64(array.sizes[op.attrs["axis"]])
 
 
+@rule("stride")
+def _stride(emitter: Emitter, op: Op, array: ArrayRef) -> Llvm:
+    return i64(array.strides[op.attrs["axis"]])
+
+
 @rule("load")
 def _load(emitter: Emitter, op: Op, array: ArrayRef, *indices: Llvm) -> Any:
     address = emitter.function.address(array, list(map(static, indices)))
@@ -85,13 +90,17 @@ def _view(
     shift: Int = 0,
 ) -> ArrayRef:
     function, type = emitter.function, op.result.array
+    if isinstance(array.marks, int):
+        marks = array.marks & abi.READ_ONLY
+    else:
+        marks = emitter.builder.and_(array.marks, i64(abi.READ_ONLY))
     return replace(
         array,
         type=type,
         data=function.offset(array.data, shift),
         sizes=tuple(size if n is None else n for n, size in zip(type.shape, sizes, strict=True)),
         strides=tuple(strides),
-        whole=False,
+        marks=marks,
         offset=None if array.offset is None else function.add(array.offset, shift),
     )
 
@@ -134,6 +143,11 @@ def _broadcast(emitter: Emitter, op: Op, array: ArrayRef, *sizes: Llvm) -> Array
 def _reshape(emitter: Emitter, op: Op, array: ArrayRef, *sizes: Llvm) -> ArrayRef:
     packed = emitter.function.packed_strides(op.result.array, list(map(static, sizes)))
     return _view(emitter, op, array, sizes, [packed[axis] for axis in range(len(sizes))])
+
+
+@rule("read_only", gives=Gives.VIEW)
+def _read_only(emitter: Emitter, op: Op, array: ArrayRef) -> ArrayRef:
+    return replace(array, type=op.result.array, marks=abi.READ_ONLY)
 
 
 @rule("component", gives=Gives.VIEW)

@@ -54,8 +54,9 @@ def scalar_constant(value: Any) -> Any:
 class ArrayRef:
     """An array in registers. Strides are in bytes.
 
-    `owner` keeps the memory alive, and is None for memory on the stack. `whole` (a bool or an i1)
-    says that this is the owner itself, not a view of it. `region` is the alias class of the data.
+    `owner` keeps the memory alive, and is None for memory on the stack. `marks` is `abi.WHOLE`
+    for the owner itself, `abi.READ_ONLY` for a view made so, or else 0. `region` is the alias class
+    of the data.
     """
 
     type: Array
@@ -63,7 +64,7 @@ class ArrayRef:
     data: Llvm
     sizes: tuple[Int, ...]
     strides: tuple[Int, ...]
-    whole: Any = False
+    marks: Int = 0
     region: str = "data"
     offset: Int = None  # from the start of its root, if that may be on the stack
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from pijit.codegen.context import I1, I64, NULL, PTR, ArrayRef, Llvm, i64, part_type
+from pijit import abi
+from pijit.codegen.context import I64, NULL, PTR, ArrayRef, Llvm, i64, part_type
 from pijit.codegen.emitter import Emitter, owner_of
 from pijit.codegen.placement import element_count
-from pijit.codegen.words import flag
 from pijit.ir.graph import Block, Edge, Value
 from pijit.ir.types import Array, Scalar
 
@@ -49,7 +49,7 @@ class Edges:
             elif not isinstance(type, Array):
                 kinds.append(PTR)
             elif not self._is_at_home(parameter):
-                kinds += [PTR, PTR, I1, *[I64] * (type.shape.count(None) + type.ndim - type.dense)]
+                kinds += [PTR, PTR, I64, *[I64] * (type.shape.count(None) + type.ndim - type.dense)]
         return kinds
 
     def _is_at_home(self, value: Value) -> bool:
@@ -60,15 +60,15 @@ class Edges:
             is_pair = isinstance(type, Scalar) and type.dtype.kind == "c"
             return (next(parts), next(parts)) if is_pair else next(parts)
         if self._is_at_home(parameter):
-            owner, data, whole = None, self.emitter.home(parameter), True
+            owner, data, marks = None, self.emitter.home(parameter), abi.WHOLE
         else:
-            owner, data, whole = next(parts), next(parts), next(parts)
+            owner, data, marks = next(parts), next(parts), next(parts)
         sizes = tuple(next(parts) if size is None else size for size in type.shape)
         packed = self.function.packed_strides(type, sizes)
         strides = tuple(packed[a] if a in packed else next(parts) for a in range(type.ndim))
         region = self.placement.regions[parameter]
         offset = 0 if parameter in self.placement.local else None
-        return ArrayRef(type, owner, data, sizes, strides, whole, region, offset)
+        return ArrayRef(type, owner, data, sizes, strides, marks, region, offset)
 
     def _parts(self, parameter: Value, argument: Value) -> list[Llvm]:
         value, type = self.emitter.get(argument), parameter.type
@@ -83,7 +83,7 @@ class Edges:
                 data = self.builder.select(self.function.is_null(value.owner), data, value.data)
         sizes = [size for size, n in zip(value.sizes, type.shape, strict=True) if n is None]
         strides = [s for axis, s in enumerate(value.strides) if axis not in type.packed_axes]
-        return [value.owner or NULL, data, flag(value.whole), *map(i64, sizes + strides)]
+        return [value.owner or NULL, data, *map(i64, (value.marks, *sizes, *strides))]
 
     def _take(self, source: Block, edge: Edge) -> None:
         target = edge.target

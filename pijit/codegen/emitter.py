@@ -166,7 +166,7 @@ class Emitter:
         if result in self.placement.local:
             if zeroed:
                 function.invoke("llvm.memset.p0.i64", VOID, self.home(result), I8(0), nbytes, I1(0))
-            return ArrayRef(array, None, self.home(result), sizes, strides, True, region, 0)
+            return ArrayRef(array, None, self.home(result), sizes, strides, abi.WHOLE, region, 0)
         # Zeroing writes the data, so it has no narrow region.
         name, touched = ("pijit_allocate_zeroed", "") if zeroed else ("pijit_allocate", "count")
         owner = function.invoke(name, PTR, function.call, nbytes, region=touched)
@@ -177,7 +177,7 @@ class Emitter:
         header = function.offset(owner, abi.BUFFER_LAYOUT)
         words.write_words(function, (layout, *sizes), header, "header")
         data = function.offset(owner, abi.BUFFER_DATA)
-        return ArrayRef(array, owner, data, sizes, strides, True, region)
+        return ArrayRef(array, owner, data, sizes, strides, abi.WHOLE, region)
 
     def _byte_count(self, array: Array, sizes: Sequence[Int]) -> Int:
         """It is negative if it overflows."""
@@ -200,9 +200,10 @@ class Emitter:
         data = words.read_ndarray(self.function, root.array, owner).data
         for value, old in self.values.items():
             if value is root or (value in used and self.ownership.root(value) is root):
-                moved, whole = self.function.offset(data, old.offset), value is root
+                moved = self.function.offset(data, old.offset)
+                marks = abi.WHOLE if value is root else old.marks
                 self._spilled[value] = ArrayRef(
-                    old.type, owner, moved, old.sizes, old.strides, whole
+                    old.type, owner, moved, old.sizes, old.strides, marks
                 )
         self._exit_blocks.clear()
         self._snapshot_blocks.clear()
@@ -309,4 +310,5 @@ def _whole_owner(type: Type, value: Any) -> Llvm | None:
     """The owner, if that alone says all about the value."""
     if not isinstance(type, Array):
         return value
-    return value.owner if value.whole is True and value.offset is None else None
+    is_whole = isinstance(value.marks, int) and value.marks == abi.WHOLE
+    return value.owner if is_whole and value.offset is None else None

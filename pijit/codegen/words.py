@@ -8,7 +8,6 @@ from typing import Any
 
 from pijit import abi
 from pijit.codegen.context import (
-    I1,
     I64,
     NULL,
     PTR,
@@ -65,10 +64,6 @@ def widened(function: Function, dtype: DType, value: Llvm) -> Llvm:
     return (function.builder.sext if dtype.kind == "i" else function.builder.zext)(value, I64)
 
 
-def flag(value: Any) -> Llvm:
-    return I1(value) if isinstance(value, bool) else value
-
-
 def write_words(function: Function, words: Sequence[Int], pointer: Llvm, region: str = "") -> None:
     for position, word in enumerate(words):
         function.store(i64(word), function.offset(pointer, abi.WORD * position), region)
@@ -76,9 +71,7 @@ def write_words(function: Function, words: Sequence[Int], pointer: Llvm, region:
 
 def write(function: Function, type: Type, value: Any, pointer: Llvm, region: str = "") -> None:
     if isinstance(type, Array):
-        whole = int(value.whole) if isinstance(value.whole, bool) else None
-        whole = function.builder.zext(value.whole, I64) if whole is None else whole
-        span = (value.owner or NULL, whole, value.data, *value.sizes, *value.strides)
+        span = (value.owner or NULL, value.marks, value.data, *value.sizes, *value.strides)
         write_words(function, span, pointer, region)
     elif not isinstance(type, Scalar):
         function.store(value, pointer, region)
@@ -96,8 +89,7 @@ def read(function: Function, type: Type, pointer: Llvm, region: str = "") -> Any
         sizes = [word(3 + axis) if n is None else n for axis, n in enumerate(type.shape)]
         packed = function.packed_strides(type, sizes)
         strides = [packed[a] if a in packed else word(3 + type.ndim + a) for a in range(type.ndim)]
-        whole = function.builder.trunc(word(1), I1)
-        return ArrayRef(type, word(0, PTR), word(2, PTR), tuple(sizes), tuple(strides), whole)
+        return ArrayRef(type, word(0, PTR), word(2, PTR), tuple(sizes), tuple(strides), word(1))
     if not isinstance(type, Scalar):
         return word(0, PTR)
     if type.dtype.kind in "fc":
@@ -124,7 +116,9 @@ def read_ndarray(function: Function, type: Array, owner: Llvm, region: str = "da
     strides = function.packed_strides(type, sizes)
     strides |= numbers(abi.ARRAY_STRIDES, [axis for axis in axes if axis not in strides])
     data = field(abi.ARRAY_DATA)
-    return ArrayRef(type, owner, data, sizes, tuple(strides[axis] for axis in axes), True, region)
+    return ArrayRef(
+        type, owner, data, sizes, tuple(strides[axis] for axis in axes), abi.WHOLE, region
+    )
 
 
 def read_object(function: Function, type: Type, value: Llvm, region: str = "data") -> Any:

@@ -46,6 +46,21 @@ def test_views_have_numpy_s_strides_and_base(native):
     assert all(view.base is array and not view.flags.writeable for view in run(array, 1, 1))
 
 
+def test_a_view_made_read_only_stays_so(native):
+    run = native("""
+        b0(%a: float64[3], %freeze: bool):
+          %frozen = read_only %a
+          branch %freeze, b1(%frozen), b1(%a)
+        b1(%b: float64[3; readonly]):
+          %part = slice %b, 0, 2, 2 {axis=0}
+          %step = stride %part {axis=0}
+          return %b, %part, %step
+    """)
+    for freeze in (False, True):
+        whole, part, step = run(np.zeros(3), freeze)
+        assert whole.flags.writeable == part.flags.writeable != freeze and step == 16
+
+
 NEW = """
     b0(%n: int64):
       %a = empty %n, 3 {dtype=float64, order=(1, 0)}

@@ -95,7 +95,8 @@ static PyObject *pijit_box_owner(Call *call, PyObject *owner) {
 static PyObject *view_of(PyObject *base, int type_number, int ndim, const Span *span, char *data) {
     if (!base)
         return NULL;
-    int flags = PyArray_FLAGS((PyArrayObject *)base) & NPY_ARRAY_WRITEABLE;
+    int writeable = span->marks != READ_ONLY && PyArray_ISWRITEABLE((PyArrayObject *)base);
+    int flags = writeable ? NPY_ARRAY_WRITEABLE : 0;
     PyObject *view = PyArray_NewFromDescr(&PyArray_Type, PyArray_DescrFromType(type_number), ndim,
                                           span->axes, span->axes + ndim, data, flags, NULL);
     if (!view)
@@ -116,7 +117,7 @@ static PyObject *read_array(Reader *reader, int kind) {
     }
     if (span->owner) {
         PyObject *owner = pijit_box_owner(reader->call, span->owner);
-        return span->whole ? owner : view_of(owner, type_number, ndim, span, span->data);
+        return span->marks == WHOLE ? owner : view_of(owner, type_number, ndim, span, span->data);
     }
     PyArrayObject *copy =
         (PyArrayObject *)PyArray_NewFromDescr(&PyArray_Type, PyArray_DescrFromType(type_number),
@@ -280,7 +281,7 @@ static int pijit_unchanged(const Span *span, int64_t type_number, int64_t ndim, 
     if (writeable && !PyArray_ISWRITEABLE(array))
         return 0;
     int empty = !PyArray_MultiplyList(span->axes, ndim);
-    if (!span->whole) {
+    if (span->marks != WHOLE) {
         char *low, *high, *first, *last;
         extent(span->data, ndim, span->axes, span->axes + ndim, &low, &high);
         extent(PyArray_BYTES(array), PyArray_NDIM(array), PyArray_DIMS(array),

@@ -37,10 +37,11 @@ enum {
     FORM_TUPLE = '(',    /* length, then the forms of the items */
 };
 
-/* An array as words. */
+/* An array as words. It is its owner itself, or a view, which may have been made read-only. */
+enum { WHOLE = 1, READ_ONLY = 2 };
 typedef struct {
     PyObject *owner;
-    int64_t whole;
+    int64_t marks;
     char *data;
     npy_intp axes[]; /* the sizes, then the strides */
 } Span;
