@@ -144,6 +144,10 @@ def _integer_binary(context: Context, name: str, a: Value, b: Value, strict: boo
         return _shift(context, name, a, b)
     if name in ("divide", "floor_divide", "remainder"):
         check_divisor(context, b)
+    if name == "divide" and (known(b) or 0).bit_count() == 1:
+        return context.builder.value(
+            name, cast(context, a, FLOAT.dtype), cast(context, b, FLOAT.dtype)
+        )
     if name == "divide":
         return context.builder.value(name, exact_float(context, a), exact_float(context, b))
     is_narrow_divisor = b.dtype != UINT64

@@ -62,7 +62,7 @@ def _divide(context: Context, a: Parts, b: Parts, *, real_dividend: bool = False
 
 def _power(context: Context, base: Parts, exponent: Value) -> Parts:
     count = arithmetic.known(exponent) if exponent.dtype.kind != "c" else None
-    if count not in range(_LARGEST_MULTIPLIED_POWER + 1):
+    if count is None or count not in range(_LARGEST_MULTIPLIED_POWER + 1):
         raise Unsupported("a complex power other than a small whole one")
     speculate(context, Reason.DOMAIN)
     result = Parts(constant(1.0), constant(0.0))

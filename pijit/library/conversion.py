@@ -27,7 +27,7 @@ from pijit.library.operands import (
     wrap,
 )
 from pijit.library.protocol import Context, Unsupported, WillRaise
-from pijit.library.registry import rule
+from pijit.library.registry import apply, rule
 from pijit.library.values import Flavour, Items, Tensor
 from pijit.library.views import alias, ensure_c_packed, is_c_packed, merged, permuted, with_new_axes
 
@@ -149,6 +149,10 @@ def _from_other(context: Context, source: Any, dtype: DType | None) -> Value:
     """A new array in C order from anything that is not one."""
     if isinstance(source, Items):
         return _from_items(context, source.value, dtype)
+    if type(source) is range and len(source) and dtype is None:
+        return as_array(
+            context, apply(context, np.arange, source.start, source.stop, source.step)
+        ).value
     if is_number(source):
         wanted = natural_dtype(context, source) if dtype is None else dtype
         return context.builder.value("full", converted(context, as_number(context, source), wanted))

@@ -158,9 +158,11 @@ def arange(
         start, stop = None, start
     bounds = (0 if start is None else start, stop, 1 if step is None else step)
     scalars = [as_number(context, bound) for bound in bounds]
-    if any(x.value.type not in (INT, FLOAT) for x in scalars):
+    # NumPy computes with the bounds as they are, which is exact only from the default start.
+    is_count = start is None and step is None and np.can_cast(scalars[1].dtype, INT.dtype)
+    if any(x.value.type not in (INT, FLOAT) for x in scalars) and not is_count:
         raise Unsupported("a range of narrow numbers")
-    is_integral = all(x.value.type == INT for x in scalars)
+    is_integral = all(x.value.type != FLOAT for x in scalars)
     wanted = as_dtype((int if is_integral else float) if dtype is None else dtype)
     if is_integral and wanted.kind in "iuf":
         return _integer_range(context, bounds, wanted)

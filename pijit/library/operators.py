@@ -12,7 +12,7 @@ import numpy as np
 from pijit.errors import Reason
 from pijit.ir.graph import Value
 from pijit.ir.ops.elementwise import UFUNCS
-from pijit.ir.types import BOOL, COMPLEX, FLOAT, INT
+from pijit.ir.types import BOOL, COMPLEX, FLOAT, INT, Scalar
 from pijit.library import arithmetic, complexes
 from pijit.library.casts import converted
 from pijit.library.folding import folded
@@ -29,7 +29,7 @@ from pijit.library.operands import (
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import rule
 from pijit.library.ufuncs import COMPARISONS, call_ufunc, loop_of, specialised_integer
-from pijit.library.values import Flavour, Items, Number, Tensor
+from pijit.library.values import Boxed, Flavour, Items, Number, Tensor
 
 # Each ufunc's operator, and the one that works in place.
 _BINARY: dict[str, tuple[Callable[..., Any], ...]] = {
@@ -63,6 +63,8 @@ _OVERFLOWING = ("add", "subtract", "multiply", "negative", "absolute")
 _POWER_UFUNCS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
 # Folding a larger power or shift could take longer than the program.
 _LARGEST_FOLDED_COUNT = 4096
+_LARGEST_WIDENED = 2**512
+_MASKED = ("add", "subtract", "multiply", "left_shift", "bitwise_or", "bitwise_xor", "invert")
 
 
 def _array_binary(context: Context, name: str, a: Any, b: Any, out: Tensor | None) -> Any:
@@ -138,12 +140,42 @@ def _is_mask_modulus(a: Any, b: Any) -> bool:
     return is_int and type(b) is int and b > 0 and b.bit_count() == 1
 
 
+def _unboxed(context: Context, operand: Any) -> Any:
+    """An `int` that was too wide for int64, as uint64 if that held it at capture."""
+    if not (isinstance(operand, Boxed) and type(operand.example) is int):
+        return operand
+    if not 2**63 <= operand.example < 2**64 or context.has_failed(Reason.OVERFLOW):
+        return operand
+    exit = context.exit(Reason.OVERFLOW)
+    value = context.builder.value(
+        "unbox", operand.value, type=Scalar(UINT64), python=True, exit=exit
+    )
+    return python_number(context, value)
+
+
+def _widened(name: str, operand: Any, partner: Any) -> Any:
+    """A constant too wide for any integer dtype as a float, where that changes nothing."""
+    if type(operand) is not int or not 2**64 <= abs(operand) < _LARGEST_WIDENED:
+        return operand
+    if not isinstance(partner, Number | Tensor) or name in COMPARISONS:
+        return operand
+    scales = name == "divide" and operand.bit_count() == 1 and partner.dtype.kind in "iu"
+    return float(operand) if scales or partner.dtype.kind == "f" else operand
+
+
+def _is_worth_fixing(name: str, a: Any) -> bool:
+    """A constant exponent, or a constant mask or modulus of a computed number, saves work."""
+    is_computed = isinstance(a, Number) and a.value.op and a.value.op.name in _MASKED
+    return name == "power" or (name in ("bitwise_and", "remainder") and bool(is_computed))
+
+
 def binary(name: str, in_place: bool, context: Context, a: Any, b: Any, /) -> Any:
+    a, b = _unboxed(context, a), _widened(name, _unboxed(context, b), a)
     if isinstance(a, Tensor) or isinstance(b, Tensor):
         if in_place and not (isinstance(a, Tensor) or is_number(a)):
             raise Unsupported("an in-place operator of a sequence")
         return _array_binary(context, name, a, b, a if in_place and isinstance(a, Tensor) else None)
-    if name == "power":
+    if _is_worth_fixing(name, a):
         b = specialised_integer(context, b)
     is_growing = name in ("power", "left_shift") and type(a) in (bool, int) and type(b) is int
     if is_growing and b > _LARGEST_FOLDED_COUNT:

@@ -20,7 +20,7 @@ from pijit.library.views import with_new_axes, without_axes
 
 
 def _product(context: Context, left: Value, right: Value) -> Value:
-    errors = {"errors": "warn"} if left.dtype.kind in "fc" else {}
+    errors: dict[str, Any] = {"errors": "warn"} if left.dtype.kind in "fc" else {}
     if max(left.array.ndim, right.array.ndim) <= 2:
         return context.builder.value("matmul", left, right, **errors)
     if left.array.ndim == 1:

@@ -12,7 +12,7 @@ from pijit.ir.builder import constant
 from pijit.ir.graph import Value
 from pijit.ir.ops.table import static
 from pijit.ir.types import BOOL, FLOAT, INT, Array, DType
-from pijit.library.broadcasting import agree, extents, result_order
+from pijit.library.broadcasting import agree, check_stretches, elementwise, extents, result_order
 from pijit.library.casts import cast, ordered
 from pijit.library.operands import (
     UINT64,
@@ -84,6 +84,18 @@ def _reduced(context: Context, kind: str, array: Value, axes: Sequence[int], dty
     )
 
 
+def _masked(context: Context, kind: str, array: Value, where: Any, dtype: DType) -> Value:
+    """The array with the ufunc's identity in place of the elements that `where` leaves out."""
+    mask, identity = as_array(context, where).value, getattr(np, kind).identity
+    if kind not in (*_ARITHMETIC, *_LOGICAL) or mask.dtype != BOOL.dtype or not mask.array.ndim:
+        raise Unsupported("this use of `where`")
+    if dtype.kind == "c" or not np.can_cast(array.dtype, dtype):
+        raise Unsupported("`where` with a cast or a product that could warn of what it leaves out")
+    check_stretches(context, extents(mask), extents(array))
+    choices = mask, cast(context, array, dtype), constant(identity, dtype)
+    return elementwise(context, "where", *choices, shape=extents(array))
+
+
 def _finish(context: Context, result: Value, axes: Sequence[int], keepdims: Any, out: Any) -> Any:
     if static_bool(context, keepdims) and axes:
         if isinstance(result.type, Array):
@@ -108,10 +120,14 @@ def reduce(
     dtype: Any = None,
     out: Any = None,
     keepdims: Any = False,
+    *,
+    where: Any = True,
 ) -> Any:
     array = as_array(context, a)
     axes = as_axes(context, axis, array.ndim)
-    result = _reduced(context, kind, array.value, axes, _accumulator(kind, array.dtype, dtype))
+    wanted = _accumulator(kind, array.dtype, dtype)
+    values = array.value if where is True else _masked(context, kind, array.value, where, wanted)
+    result = _reduced(context, kind, values, axes, wanted)
     return _finish(context, result, axes, keepdims, out)
 
 
@@ -137,7 +153,7 @@ def _ufunc_reduce(
 def _kind_of(ufunc: np.ufunc) -> str:
     if getattr(np, ufunc.__name__, None) is not ufunc:
         raise Unsupported(f"a reduction by {ufunc.__name__}")
-    return ufunc.__name__
+    return str(ufunc.__name__)
 
 
 @rule(np.mean, np.ndarray.mean)

@@ -11,7 +11,7 @@ from pijit.library.broadcasting import elementwise
 from pijit.library.casts import cast, common_dtype, converted
 from pijit.library.operands import static_int
 from pijit.library.protocol import Context, Unsupported
-from pijit.library.registry import apply, rule
+from pijit.library.registry import apply, invoke, rule
 from pijit.library.ufuncs import (
     as_input,
     call_ufunc,
@@ -84,7 +84,14 @@ def clip(context: Context, a: Any, /, min: Any = None, max: Any = None, out: Any
 
 
 @rule(np.clip)
-def _clip_function(context: Context, a: Any, a_min: Any, a_max: Any, out: Any = None) -> Any:
+def _clip_function(context: Context, a: Any, *args: Any, **kwargs: Any) -> Any:
+    """The bounds are `min` and `max`, both optional, or `a_min` and `a_max`, both required."""
+    if not args and not {"a_min", "a_max"} & set(kwargs):
+        return invoke(clip, context, (a,), kwargs)
+    return invoke(_clip_between, context, (a, *args), kwargs)
+
+
+def _clip_between(context: Context, a: Any, a_min: Any, a_max: Any, out: Any = None) -> Any:
     return clip(context, a, a_min, a_max, out)
 
 

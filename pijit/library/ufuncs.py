@@ -47,6 +47,10 @@ _QUIET = frozenset(
         *("isnan", "isinf", "isfinite", "heaviside"),
     )
 )
+_SAFE_AT_ONE = (
+    *("add", "subtract", "multiply", "divide", "reciprocal", "negative", "maximum", "minimum"),
+    *("sqrt", "exp", "log", "log2", "log10", "log1p"),
+)
 _QUIET_ON_COMPLEX = _QUIET - {*COMPARISONS[:4], "sign", "absolute"}
 
 
@@ -217,15 +221,51 @@ def deliver(context: Context, result: Value, out: Tensor | None) -> Any:
     return out
 
 
+def _call_where(
+    context: Context,
+    ufunc: np.ufunc,
+    args: Sequence[Any],
+    out: Tensor | None,
+    dtype: Any,
+    where: Any,
+) -> Any:
+    """A call that skips elements. It computes them from ones, so that they cannot warn."""
+    inputs, mask = [as_input(context, arg) for arg in args], as_input(context, where).value
+    loop = loop_of(context, ufunc, inputs, None if dtype is None else as_dtype(dtype))
+    if out is None or mask.dtype != BOOL.dtype or not out.ndim or loop[-1] != out.dtype:
+        raise Unsupported("`where` without a mask and an output of the result's dtype")
+    if ufunc.__name__ not in _SAFE_AT_ONE or loop[0].kind != "f" or dtype is not None:
+        raise Unsupported("`where` with this function")
+    shape = output_shape(context, [mask, *(x.value for x in inputs)], out)
+    kept = [
+        elementwise(
+            context, "where", mask, converted(context, x, own), constant(1, own), shape=shape
+        )
+        for x, own in zip(inputs, loop, strict=False)
+    ]
+    inputs = [as_input(context, wrap(context, value)) for value in kept]
+    result = _compute(context, ufunc, inputs, loop, shape)
+    return deliver(
+        context, elementwise(context, "where", mask, result, out.value, shape=shape), out
+    )
+
+
 @rule(np.ufunc.__call__)
 def call_ufunc(
-    context: Context, ufunc: np.ufunc, *args: Any, out: Any = None, dtype: Any = None
+    context: Context,
+    ufunc: np.ufunc,
+    *args: Any,
+    out: Any = None,
+    dtype: Any = None,
+    where: Any = True,
 ) -> Any:
     if len(args) == ufunc.nin + 1 and out is None:
         args, out = args[:-1], args[-1]
     if len(args) != ufunc.nin:
         raise Unsupported("these arguments have no generated form")
     name, _ = _op_of(ufunc)
+    if where is not True:
+        return _call_where(context, ufunc, args, single_out(out), dtype, where)
     if out is None and dtype is None and is_constant_number(result := folded(ufunc, args)):
         return result
     if name == "power" or (name in _DIVISIONS and isinstance(args[0], Tensor)):

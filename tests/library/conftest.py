@@ -120,6 +120,8 @@ class Trial:
             return Tensor(self, self.tensors[id(argument)])
         if self.mode.constant or not is_constant_number(argument):
             return argument
+        if type(argument) is int and argument >= 2**64:
+            return argument
         model = as_number(self, argument)
         value = self.input(Scalar(model.dtype), argument)
         if self.mode.either and value.type in (BOOL, INT, FLOAT):

@@ -207,6 +207,8 @@ GRID = np.arange(12.0).reshape(3, 4)
         (np.linspace, (0, 1.5, 7)),
         (np.arange, (0.5, 3, 0.25)),
         (np.arange, (9, 0, -2)),
+        (np.arange, (np.int32(4),)),
+        (np.array, (range(1, 8, 2),)),
         (np.eye, (3,)),
         (np.dot, (GRID, GRID.T)),
         (np.array, ([GRID[0], [1, 2, 3, 4]],)),
@@ -218,3 +220,10 @@ GRID = np.arange(12.0).reshape(3, 4)
 )
 def test_common_calls_run_whole(agrees, function, args):
     assert {"inputs", "constants"} <= agrees(function, *args)
+
+
+def test_keywords_run_whole(agrees):
+    assert agrees(np.sum, GRID, axis=0, where=GRID > 4)
+    assert agrees(np.sum, GRID, axis=1, out=np.empty(3))
+    assert agrees(np.clip, GRID, min=2)
+    assert agrees(np.clip, GRID, a_min=2, a_max=None)

@@ -17,7 +17,10 @@ INTEGERS = [0, 1, -1, 2, 3, -7, 63, 64, 255, 300, 2**31, 2**53 + 1, 2**63 - 1, -
 FLOATS = [0.0, -0.0, 0.5, -1.0, 2.0, -2.5, 0.1, 1e300, 2.0**53, 2.0**63, math.inf, math.nan]
 COMPLEXES = [0j, 1 + 2j, -3.5 + 0.25j, complex(-4, -0.0), 1e200 + 1e200j]
 PYTHON = st.sampled_from([True, False, *INTEGERS, *FLOATS, *COMPLEXES])
-BINARY = "add sub mul truediv floordiv mod pow lshift rshift and_ or_ xor".split()
+BINARY = [
+    *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"),
+    *("lshift", "rshift", "and_", "or_", "xor"),
+]
 OPERATORS = [
     *(getattr(operator, name) for name in (*BINARY, "lt", "le", "gt", "ge", "eq", "ne")),
     *(divmod, min, max),
@@ -101,8 +104,8 @@ def test_clip(agrees, a, low, high):
     agrees(np.clip, a, low, high)
 
 
-UNARY_MATH = """sqrt exp expm1 log log2 log10 log1p sin tan acos atanh cosh cbrt erf floor ceil trunc
-fabs isnan isinf isfinite degrees radians isqrt"""
+UNARY_MATH = """sqrt exp expm1 log log2 log10 log1p sin tan acos atanh cosh cbrt erf floor ceil
+trunc fabs isnan isinf isfinite degrees radians isqrt"""
 BINARY_MATH = "pow atan2 fmod log copysign hypot gcd isclose"
 REALS = st.sampled_from([True, *INTEGERS, *FLOATS]) | st.floats(-9, 9) | NUMPY.filter(np.isrealobj)
 
@@ -152,6 +155,18 @@ def test_integer_methods(agrees, method):
 )
 def test_common_calls_run_whole(agrees, function, args):
     assert {"inputs", "constants"} <= agrees(function, *args)
+
+
+@pytest.mark.parametrize("ufunc", [np.divide, np.log, np.sqrt])
+def test_elements_that_where_skips_do_not_warn(agrees, ufunc):
+    x = np.array([[0.0, -1.0, 2.0], [3.0, 0.0, 5.0]])
+    assert agrees(ufunc, *[x] * ufunc.nin, out=np.full((2, 3), 7.0), where=x > 0)
+
+
+@pytest.mark.parametrize("n", [5, 2**53 + 1, 2**64 - 1025, np.uint64(2**64 - 1), 0.3])
+def test_division_by_a_wide_power_of_two(agrees, n):
+    for divisor in (2**64, 2**63, 2**70 + 1):
+        agrees(operator.truediv, n, divisor)
 
 
 def test_scipy_ufuncs(agrees):
