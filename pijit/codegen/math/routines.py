@@ -9,10 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from llvmlite import ir
 
+from pijit.codegen.context import Function
 from pijit.codegen.math import error_functions, exponentials, powers, reals, trigonometry
 from pijit.codegen.math.foreign import patched
 from pijit.codegen.math.host import host
@@ -55,6 +57,11 @@ _COMPLEX: dict[str, Formula] = {
 }
 
 
+# For each function, whether each copy of a formula in it so far was masked.
+_MASKED_COPIES: WeakKeyDictionary[Function, list[bool]] = WeakKeyDictionary()
+_MOST_COPIES = 16
+
+
 def vector_routine(ledger: Ledger, name: str, ufunc: np.ufunc, *operands: Any) -> Any:
     """The op's value, or None if it has no vector code."""
     formula = (_COMPLEX if isinstance(operands[0], tuple) else _REAL).get(name)
@@ -95,12 +102,22 @@ def _called(ledger: Ledger, name: str, ufunc: np.ufunc, formula: Formula, operan
         )
         child.builder.ret(_packed(value, result) if paired else value.value)
         callee = child.llvm
-    # A call reloads every constant and spills every register. Only a loop's tail can afford one.
-    inlining = "noinline" if ledger.mask else "alwaysinline"
-    value = builder.call(callee, [function.call, *map(unwrap, flat)], attrs=[inlining])
+    value = builder.call(callee, [function.call, *map(unwrap, flat)], attrs=[_inlining(ledger)])
     if value.type == kind:
         return Term(builder, value, dtype)
     return tuple(Term(builder, builder.extract_value(value, n), dtype) for n in (0, 1))
+
+
+def _inlining(ledger: Ledger) -> str:
+    """A call reloads every constant and spills every register, but a copy takes time to compile.
+
+    Masked code that follows unmasked code is a loop's tail, which can afford calls.
+    """
+    earlier = _MASKED_COPIES.setdefault(ledger.function, [])
+    if len(earlier) >= _MOST_COPIES or (ledger.mask and not all(earlier)):
+        return "noinline"
+    earlier.append(ledger.mask is not None)
+    return "alwaysinline"
 
 
 def _packed(value: Pair, kind: ir.Type) -> Any:
