@@ -2,6 +2,8 @@
 
 WORD = 8
 ENTRY, INPUT_COUNT = "pijit_entry", "pijit_input_count"
+# The first line of a module that has a loop for LLVM to vectorise.
+VECTORISE = "; vectorise\n"
 
 # Call, in pijit.h. Its first field holds the pending floating-point errors.
 CALL_OBJECTS = 8

@@ -87,6 +87,7 @@ class Function:
         self.objects: list[Any] = parent.objects if parent else []
         self._positions: dict[int, int] = parent._positions if parent else {}
         self._tags: dict[str, Any] = parent._tags if parent else {}
+        self._unlikely = module.add_metadata(["branch_weights", I32(1), I32(1 << 20)])
         self.prologue = ir.IRBuilder(self.block())
         self.builder = ir.IRBuilder(self.block())
         self.prologue.position_before(self.prologue.branch(self.builder.block))
@@ -267,7 +268,7 @@ class Function:
     def leave_if(self, condition: Llvm, target: Any) -> None:
         """Branch to a block that is rarely reached, or else go on."""
         rest = self.block()
-        self.builder.cbranch(condition, target, rest).set_weights([1, 1 << 20])
+        self.builder.cbranch(condition, target, rest).set_metadata("prof", self._unlikely)
         self.builder.position_at_end(rest)
 
     def exit_if(self, condition: Llvm, exit: Exit) -> None:

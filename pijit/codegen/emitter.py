@@ -241,13 +241,11 @@ class Emitter:
         function = self.function
         if not isinstance(type, Scalar) and (owner := _whole_owner(type, value)):
             return self.checked(function.invoke("pijit_box_owner", PTR, function.call, owner))
-        form = words.form_table(function, words.form_of(type, letter))
-        staged = self.stage([(type, value)])
-        region = "count" if isinstance(type, Scalar) else ""
-        made = function.invoke("pijit_box", PTR, function.call, form, staged, region=region)
-        return self.checked(made)
+        form = [0, *words.form_of(type, letter)]
+        made = words.pass_words(function, "pijit_box", (), form, words.split(function, type, value))
+        return self.checked(function.within("count" if isinstance(type, Scalar) else "", made))
 
-    def describe(self, values: Sequence[Value]) -> tuple[Llvm, Llvm]:
+    def _describe(self, values: Sequence[Value]) -> tuple[list[int], list[Int]]:
         """The form and the words from which C makes a tuple of these values."""
         local = self.placement.local
         roots = (root for value in values if (root := self.ownership.root(value)) in local)
@@ -275,13 +273,12 @@ class Emitter:
             else:
                 form += words.form_of(value.type)
                 typed.append((value.type, self.get(value)))
-        return words.form_table(self.function, form), self.stage(typed)
+        return form, [word for pair in typed for word in words.split(self.function, *pair)]
 
     def box_all(self, values: Sequence[Value]) -> Llvm:
         """A new tuple of these values."""
-        described = self.describe(values)
         return self.checked(
-            self.function.invoke("pijit_box_values", PTR, self.function.call, *described)
+            words.pass_words(self.function, "pijit_box", (), *self._describe(values))
         )
 
     def exit_if(self, condition: Llvm, op: Op) -> None:
@@ -295,9 +292,8 @@ class Emitter:
             if exit.snapshot not in self._snapshot_blocks:
                 with builder.goto_block(function.block()):
                     number = self._snapshot_blocks[exit.snapshot] = builder.phi(I64)
-                    described = self.describe(exit.snapshot.values)
-                    arguments = function.call, number, *described
-                    self.finish(function.invoke("pijit_exit", PTR, *arguments, cold=True))
+                    described = self._describe(exit.snapshot.values)
+                    self.finish(words.pass_words(function, "pijit_exit", [number], *described))
             number = self._snapshot_blocks[exit.snapshot]
             block = self._exit_blocks[id(exit)] = function.block()
             ir.IRBuilder(block).branch(number.parent)

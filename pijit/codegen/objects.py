@@ -36,7 +36,10 @@ def _class_of(emitter: Emitter, value: Llvm) -> Llvm:
 
 
 def _has_flag(emitter: Emitter, value: Llvm, mask: int) -> Llvm:
-    flags = _field(emitter, I64, _class_of(emitter, value), abi.TYPE_FLAGS, "class")
+    """An object may change its class, but never its layout."""
+    function = emitter.function
+    kind = function.load(PTR, function.offset(value, abi.OBJECT_TYPE), "layout")
+    flags = function.load(I64, function.offset(kind, abi.TYPE_FLAGS), "layout")
     return emitter.builder.icmp_unsigned("!=", emitter.builder.and_(flags, i64(mask)), i64(0))
 
 

@@ -123,8 +123,8 @@ class Ownership:
             effect = OPS[op.name].effect
             if self._rules[op].yields or Effect.WRITES_HEAP in effect:
                 from_objects |= needed
-            if Effect.WRITES in effect and isinstance(op.operands[0].type, List | Dict):
-                from_containers |= needed if _holds_references(op.operands[0].type) else 0
+            if Effect.WRITES in effect and any(map(_holds_references, op.operands[:1])):
+                from_containers |= needed
         loans = set()
         for value, bit in self._bits.items():
             if value.op and self._rules[value.op].gives is Gives.LENT:
@@ -134,6 +134,8 @@ class Ownership:
         return loans
 
 
-def _holds_references(container: List | Dict) -> bool:
+def _holds_references(value: Value) -> bool:
+    if not isinstance(container := value.type, List | Dict):
+        return False
     record = container.item if isinstance(container, List) else container.value
     return not all(isinstance(field, Scalar) for field in record.fields)

@@ -14,10 +14,13 @@ from pijit.codegen.edges import Edges
 from pijit.codegen.emitter import Emitter, owner_of
 from pijit.codegen.fallback import FALLBACK
 from pijit.codegen.rules import RULES, Gives, Rule
-from pijit.ir.dominance import ControlFlow
+from pijit.ir.dominance import ControlFlow, Loop
 from pijit.ir.graph import Block, Exit, Graph, Op, Snapshot
 from pijit.ir.ops import OPS
 from pijit.ir.traits import can_warn, uses_in
+
+_ACCESSES = ("load", "store")
+_PLAIN = (*_ACCESSES, "jump", "branch", "size", "index", "slice")
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,20 @@ def generate(graph: Graph) -> Program:
     count = ir.GlobalVariable(module, I64, abi.INPUT_COUNT)
     count.initializer, count.global_constant = i64(len(graph.inputs)), True
     function = Function(module, abi.ENTRY, PTR, [PTR])
-    exits = _Writer(function, graph).write()
-    return Program(str(module), tuple(function.objects), tuple(exits))
+    writer = _Writer(function, graph)
+    exits = writer.write()
+    request = abi.VECTORISE if any(map(_may_vectorise, writer.flow.loops)) else ""
+    return Program(request + str(module), tuple(function.objects), tuple(exits))
+
+
+def _may_vectorise(loop: Loop) -> bool:
+    """Whether a loop only walks arrays, with no way out but its end and nothing to report."""
+    ops = [op for block in loop.blocks for op in block.ops]
+    if loop.children or len(loop.exits) > 1 or not any(op.name in _ACCESSES for op in ops):
+        return False
+    return not any(
+        op.exit or can_warn(op) or not (op.name in _PLAIN or OPS[op.name].elementwise) for op in ops
+    )
 
 
 def rule_for(op: Op) -> Rule:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pijit.codegen import math
 from pijit.codegen.context import I32, I64, ArrayRef, Llvm, i64
-from pijit.codegen.emitter import ALLOWANCE, Emitter
+from pijit.codegen.emitter import ALLOWANCE, Emitter, static
 from pijit.codegen.rules import rule
 from pijit.ir.graph import Op
 from pijit.ir.types import OBJECT, Scalar
@@ -35,11 +35,20 @@ def _check(emitter: Emitter, op: Op, condition: Llvm) -> None:
 @rule("bound")
 def _bound(emitter: Emitter, op: Op, index: Llvm, size: Llvm) -> Llvm:
     builder = emitter.builder
-    if op.attrs.get("wraps", True):
-        is_negative = builder.icmp_signed("<", index, i64(0))
-        index = builder.select(is_negative, builder.add(index, size), index)
-    emitter.exit_if(builder.icmp_unsigned(">=", index, size), op)
-    return index
+    wraps, known = op.attrs.get("wraps", True), static(index)
+    if not wraps or isinstance(known, int):
+        index = builder.add(index, size) if wraps and known < 0 else index
+        emitter.exit_if(builder.icmp_unsigned(">=", index, size), op)
+        return index
+    # A branch keeps the wrapping out of a chain of dependent loads.
+    before = builder.block
+    with emitter.function.rarely(builder.icmp_unsigned(">=", index, size)):
+        emitter.exit_if(builder.icmp_unsigned(">=", wrapped := builder.add(index, size), size), op)
+        after = builder.block
+    result = builder.phi(I64)
+    result.add_incoming(index, before)
+    result.add_incoming(wrapped, after)
+    return result
 
 
 @rule("leave")

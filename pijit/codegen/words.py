@@ -6,10 +6,13 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
+from llvmlite import ir
+
 from pijit import abi
 from pijit.codegen.context import (
+    F64,
+    I32,
     I64,
-    NULL,
     PTR,
     VOID,
     ArrayRef,
@@ -22,6 +25,7 @@ from pijit.codegen.context import (
 from pijit.ir.types import Array, DType, Record, Scalar, Type
 
 OWNER, ARRAY, VIEW, REPEAT, CONSTANT, TUPLE = map(ord, "oav=k(")
+_NEXT_WORD, _NEXT_DOUBLE = -(1 << 31), 1 - (1 << 31)
 
 
 def width(type: Type) -> int:
@@ -64,21 +68,54 @@ def widened(function: Function, dtype: DType, value: Llvm) -> Llvm:
     return (function.builder.sext if dtype.kind == "i" else function.builder.zext)(value, I64)
 
 
+def split(function: Function, type: Type, value: Any) -> list[Int]:
+    """A value's words: Python ints, pointers, i64s and doubles."""
+    builder = function.builder
+    if isinstance(type, Array):
+        return [value.owner or 0, value.marks, value.data, *value.sizes, *value.strides]
+    if not isinstance(type, Scalar):
+        return [value]
+    if type.dtype.kind not in "fc":
+        return [widened(function, type.dtype, value)]
+    parts = list(value) if type.dtype.kind == "c" else [value]
+    if type.dtype.char in "dD":
+        return parts
+    low, *high = (builder.zext(builder.bitcast(part, I32), I64) for part in parts)
+    return [builder.or_(low, builder.shl(high[0], i64(32))) if high else low]
+
+
+def pass_words(
+    function: Function,
+    name: str,
+    leading: Sequence[Llvm],
+    form: Sequence[int],
+    words: Sequence[Int],
+) -> Llvm:
+    """Call a C function that boxes words. Those that are not static become variadic arguments,
+    which cost LLVM far less time than stores would."""
+    template, given = [len(words)], []
+    for word in words:
+        if isinstance(word, int) and _NEXT_DOUBLE < word < 1 << 31:
+            template.append(word)
+        else:
+            given.append(i64(word))
+            template.append(_NEXT_DOUBLE if given[-1].type == F64 else _NEXT_WORD)
+    fixed = [function.call, *leading, form_table(function, [*template, *form])]
+    signature = ir.FunctionType(PTR, [value.type for value in fixed], var_arg=True)
+    callee = function.runtime(name, signature, *["cold"] * bool(leading))
+    return function.builder.call(callee, fixed + given)
+
+
 def write_words(function: Function, words: Sequence[Int], pointer: Llvm, region: str = "") -> None:
     for position, word in enumerate(words):
         function.store(i64(word), function.offset(pointer, abi.WORD * position), region)
 
 
 def write(function: Function, type: Type, value: Any, pointer: Llvm, region: str = "") -> None:
-    if isinstance(type, Array):
-        span = (value.owner or NULL, value.marks, value.data, *value.sizes, *value.strides)
-        write_words(function, span, pointer, region)
-    elif not isinstance(type, Scalar):
-        function.store(value, pointer, region)
-    elif type.dtype.kind in "fc":
+    if isinstance(type, Scalar) and type.dtype.kind in "fc":
         function.store_scalar(type.dtype, value, pointer, region)
     else:
-        function.store(widened(function, type.dtype, value), pointer, region)
+        write_words(function, split(function, type, value), pointer, region)
 
 
 def read(function: Function, type: Type, pointer: Llvm, region: str = "") -> Any:

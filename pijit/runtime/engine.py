@@ -111,8 +111,18 @@ def _optimise(llvm: str) -> Any:
     )
     module.triple = machine.triple
     module.verify()
-    options = binding.create_pipeline_tuning_options(speed_level=2)
-    options.loop_vectorization = options.slp_vectorization = True
+    # Kernels arrive vectorised and the graph's own passes have run, so LLVM's first level gives
+    # code as fast as its second, in much less time. Even its late loop passes are seldom needed.
+    options = binding.create_pipeline_tuning_options(speed_level=1)
+    options.loop_vectorization = options.loop_interleaving = True
     builder = binding.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
+    if llvm.startswith(abi.VECTORISE):
+        builder.getModulePassManager().run(module, builder)
+        return module
+    inliner = binding.create_new_module_pass_manager()
+    inliner.add_always_inliner_pass()
+    inliner.run(module, builder)
+    for function in module.functions:
+        if not function.is_declaration:
+            builder.getFunctionPassManager().run(function, builder)
     return module

@@ -6,6 +6,8 @@
     X(LONG, Long) X(ULONG, ULong) X(FLOAT, Float) X(DOUBLE, Double) X(CFLOAT, CFloat)              \
     X(CDOUBLE, CDouble)
 
+enum { NEXT_WORD = INT32_MIN, NEXT_DOUBLE };
+
 typedef struct {
     Call *call;
     Form form;
@@ -161,20 +163,34 @@ static PyObject *read_value(Reader *reader) {
     }
 }
 
-PyObject *pijit_box(Call *call, Form form, const Word *words) {
-    return read_value(&(Reader){call, form, words, NULL});
+/* The table starts with a count and that many words, each given in place or by the next argument.
+   Then comes how many of a tuple's first items are only there to be referred to, and the form. */
+static PyObject *box_arguments(Call *call, Form table, va_list arguments) {
+    int count = *table++;
+    Word words[count + 1];
+    for (int at = 0; at < count; at++) {
+        if (table[at] == NEXT_DOUBLE)
+            words[at].real = va_arg(arguments, double);
+        else
+            words[at].integer = table[at] == NEXT_WORD ? va_arg(arguments, int64_t) : table[at];
+    }
+    int hidden = table[count];
+    PyObject *value = read_value(&(Reader){call, table + count + 1, words, NULL});
+    if (value && hidden)
+        Py_SETREF(value, PyTuple_GetSlice(value, hidden, PY_SSIZE_T_MAX));
+    return value;
 }
 
-/* Boxes a tuple, less its first `hidden` items, which are there only for others to refer to. */
-static PyObject *pijit_box_values(Call *call, Form form, const Word *words) {
-    int hidden = *form++;
-    PyObject *values = pijit_box(call, form, words);
-    if (values && hidden)
-        Py_SETREF(values, PyTuple_GetSlice(values, hidden, PY_SSIZE_T_MAX));
-    return values;
+static PyObject *pijit_box(Call *call, Form table, ...) {
+    va_list arguments;
+    va_start(arguments, table);
+    PyObject *value = box_arguments(call, table, arguments);
+    va_end(arguments);
+    return value;
 }
 
-static PyObject *pijit_exit(Call *call, int64_t number, Form form, const Word *words) {
+/* An error that is set goes with the exit, to be thrown where CPython takes over. */
+static PyObject *pijit_exit(Call *call, int64_t number, Form table, ...) {
     PyObject *kind, *error, *traceback;
     PyErr_Fetch(&kind, &error, &traceback);
     if (kind) {
@@ -184,7 +200,10 @@ static PyObject *pijit_exit(Call *call, int64_t number, Form form, const Word *w
         Py_DECREF(kind);
         Py_XDECREF(traceback);
     }
-    PyObject *values = pijit_box_values(call, form, words);
+    va_list arguments;
+    va_start(arguments, table);
+    PyObject *values = box_arguments(call, table, arguments);
+    va_end(arguments);
     Exit *exit = values ? PyObject_New(Exit, &pijit_ExitType) : NULL;
     if (!exit) {
         Py_XDECREF(values);
@@ -301,9 +320,7 @@ static int pijit_unchanged(const Span *span, int64_t type_number, int64_t ndim, 
 }
 
 const Export pijit_box_exports[] = {
-    EXPORT(pijit_box),           EXPORT(pijit_box_copy),
-    EXPORT(pijit_box_owner),     EXPORT(pijit_box_values),
-    EXPORT(pijit_exit),          EXPORT(pijit_read_scalar),
-    EXPORT(pijit_unbox_int),     EXPORT(pijit_unbox_unsigned),
-    EXPORT(pijit_array_matches), EXPORT(pijit_unchanged),
+    EXPORT(pijit_box),            EXPORT(pijit_box_copy),      EXPORT(pijit_box_owner),
+    EXPORT(pijit_exit),           EXPORT(pijit_read_scalar),   EXPORT(pijit_unbox_int),
+    EXPORT(pijit_unbox_unsigned), EXPORT(pijit_array_matches), EXPORT(pijit_unchanged),
     {0}};

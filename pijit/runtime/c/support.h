@@ -20,6 +20,7 @@ typedef struct Buffer {
 /* Values travel as 8-byte words, and a form says how to read them. */
 typedef union {
     int64_t integer;
+    double real;
     PyObject *object;
     char *data;
 } Word;
@@ -79,7 +80,6 @@ void pijit_copy_strided(char *target, const char *source, int ndim, const npy_in
 
 /* The ndarray of a buffer, borrowed. */
 PyObject *pijit_buffer_array(Buffer *buffer);
-PyObject *pijit_box(Call *call, Form form, const Word *words);
 
 typedef struct {
     const char *name;
