@@ -1,16 +1,17 @@
 """Which arrays and containers may share memory, and which places an op may read or write.
 
-A root is the result of an op that allocates, or `OUTSIDE`: whatever came in as an input, from a
-Python object or from a container. An op in a loop is one root for all its turns. Two ops conflict
-when the places that one writes meet the places that the other reads or writes.
+A root is the result of an op that allocates, or `OUTSIDE` for all that was allocated elsewhere.
+What comes from a Python object or a container may also be any root that was put in one, and so has
+the root `ESCAPED`. An op in a loop is one root for all its turns. Two ops conflict when the places
+that one writes meet the places that the other reads or writes.
 """
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
-from pijit.ir.graph import Const, Graph, Op, Value
+from pijit.ir.graph import Block, Const, Graph, Op, Value
 from pijit.ir.ops import Effect
 from pijit.ir.traits import effect_bits
 from pijit.ir.types import Array, Dict, List
@@ -20,6 +21,7 @@ class Place(enum.IntEnum):
     """Memory that the graph did not allocate. One attribute's place is its name."""
 
     OUTSIDE = enum.auto()  # the contents of arrays and native containers
+    ESCAPED = enum.auto()
     CLASSES = enum.auto()  # classes, and the sizes and flags of ndarrays
     SEQUENCES = enum.auto()
     DICTS = enum.auto()
@@ -37,8 +39,9 @@ _READS_HEAP, _WRITES_HEAP = Effect.READS_HEAP.value, Effect.WRITES_HEAP.value
 _VIEW, _WORLD = Effect.VIEW.value, Effect.WORLD.value
 
 _NOWHERE: Places = frozenset()
-_HEAP: Places = frozenset(Place) - {OUTSIDE}
+_HEAP: Places = frozenset(Place) - {OUTSIDE, Place.ESCAPED}
 _ONLY_OUTSIDE: frozenset[Root] = frozenset({OUTSIDE})
+_ANYTHING: frozenset[Root] = frozenset({OUTSIDE, Place.ESCAPED})
 
 # An instance's attributes and a module's globals are also the entries of a dict.
 _HEAP_PLACES: dict[str, Places] = {
@@ -55,6 +58,7 @@ _HEAP_PLACES: dict[str, Places] = {
     )
     for name in names.split()
 }
+_PARTING = ("box", "make_tuple", "make_list", "return", "leave")
 _BY_NAME = ("object_attribute", "object_set_attribute")
 
 
@@ -65,26 +69,33 @@ def has_contents(value: Value) -> bool:
 class Aliases:
     """Holds whatever the order of the ops, and extends to values made after it was built."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._roots: dict[Value, frozenset[Root]] = {}
-        self._follow_edges(graph)
-        self._escaped: set[Root] = set()
-        for op in graph.ops():
-            for value in given_away(op):
-                self._escaped |= self.roots(value)
-        self._escaped.add(OUTSIDE)
-        self._reachable: Places = frozenset(self._escaped)
+    def __init__(self, graph: Graph, blocks: Sequence[Block] | None = None) -> None:
+        blocks = blocks or graph.blocks()
+        self._roots: dict[Value, frozenset[Root]] = dict.fromkeys(graph.inputs, _ONLY_OUTSIDE)
+        self._follow_edges(blocks)
+        self._escaped: set[Root] = {OUTSIDE}
+        reachable: set[Root] = {OUTSIDE}
+        for block in blocks:
+            # What is boxed on the way out, with no op left to look at it, cannot come back.
+            can_return = bool(block.edges)
+            for op in reversed(block.ops):
+                can_return = can_return or op.name not in _PARTING
+                for roots in map(self.roots, given_away(op)):
+                    self._escaped |= roots
+                    if can_return:
+                        reachable |= roots
+        self._reachable: Places = frozenset(reachable)
         self._everywhere = self._reachable | _HEAP
 
-    def _follow_edges(self, graph: Graph) -> None:
+    def _follow_edges(self, blocks: Sequence[Block]) -> None:
         flows = [
             (parameter, viewed(argument))
-            for block in graph.blocks()
+            for block in blocks
             for edge in block.edges
             for parameter, argument in zip(edge.target.parameters, edge.arguments, strict=True)
             if has_contents(parameter)
         ]
-        self._roots = {parameter: frozenset() for parameter, _ in flows}
+        self._roots.update((parameter, frozenset()) for parameter, _ in flows)
         changed = True
         while changed:
             changed = False
@@ -98,15 +109,15 @@ class Aliases:
         value = viewed(value)
         if (roots := self._roots.get(value)) is None:
             is_fresh = value.op is not None and effect_bits(value.op) & _FRESH
-            roots = self._roots[value] = frozenset({value}) if is_fresh else _ONLY_OUTSIDE
+            roots = self._roots[value] = frozenset({value}) if is_fresh else _ANYTHING
         return roots
 
     def places(self, value: Value) -> Places:
-        """The roots, and all that Python can reach if one of them is `OUTSIDE`."""
+        """The roots, with `ESCAPED` spelled out."""
         roots = self.roots(value)
-        if OUTSIDE not in roots:
+        if Place.ESCAPED not in roots:
             return roots
-        return self._reachable if len(roots) == 1 else self._reachable | roots
+        return self._reachable if roots is _ANYTHING else self._reachable | roots
 
     def may_alias(self, a: Value, b: Value) -> bool:
         return not self.places(a).isdisjoint(self.places(b))
@@ -158,6 +169,6 @@ def given_away(op: Op) -> list[Value]:
     """The operands to which something other than an IR value may refer after this op."""
     if op.name == "box":
         return [value for value in op.operands if isinstance(value.type, Array)]
-    if op.operands and isinstance(op.operands[0].type, (List, Dict)) and op.name != "same":
+    if len(op.operands) > 1 and isinstance(op.operands[0].type, (List, Dict)) and op.name != "same":
         return list(filter(has_contents, op.operands[1:]))
     return []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -52,6 +53,13 @@ class ControlFlow:
         for block in self.blocks:
             for edge in block.edges:
                 self.incoming[edge.target].append(Incoming(block, edge))
+        self._edges = self._list_edges()
+
+    def _list_edges(self) -> list[tuple[Block, Edge, Block]]:
+        return [(block, edge, edge.target) for block in self.blocks for edge in block.edges]
+
+    def is_current(self, graph: Graph) -> bool:
+        return self.blocks[0] is graph.entry and self._edges == self._list_edges()
 
     def predecessors(self, block: Block) -> list[Block]:
         return [source for source, _ in self.incoming[block]]
@@ -155,3 +163,19 @@ class ControlFlow:
                 for result in op.results:
                     homes[result] = block
         return homes
+
+
+_flows: weakref.WeakKeyDictionary[Graph, ControlFlow] = weakref.WeakKeyDictionary()
+
+
+def control_flow(graph: Graph) -> ControlFlow:
+    """The graph's control flow. Most passes leave it alone, so the last one made is tried first."""
+    flow = _flows.get(graph)
+    if flow is None or not flow.is_current(graph):
+        flow = _flows[graph] = ControlFlow(graph)
+    return flow
+
+
+def forget_control_flow(graph: Graph) -> None:
+    """Let go of the graph's blocks, which would keep it alive if anything in them refers to it."""
+    _flows.pop(graph, None)

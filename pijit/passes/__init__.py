@@ -16,7 +16,7 @@ from pijit.passes.wrapping import wrap_masked_integers
 PASSES: tuple[Callable[[Graph], None], ...] = (
     simplify,
     wrap_masked_integers,
-    then_simplify(merge_counters),
+    merge_counters,
     drop_polls,
     then_simplify(remove_checks),
     then_simplify(hoist_invariants),

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Generic, NamedTuple, TypeVar
 
 from pijit.ir.aliases import Places
 from pijit.ir.graph import Op
-from pijit.passes.editing import split_offset
 
 Item = TypeVar("Item")
 
@@ -60,23 +59,13 @@ class WriteLog:
         if places:
             self._writes.append(Write(places, op))
 
-    def is_untouched(self, places: Places, since: int, reader: Op | None = None) -> bool:
+    def is_untouched(
+        self, places: Places, since: int, misses: Callable[[Op], bool] | None = None
+    ) -> bool:
+        """Whether no write since then may reach these places, unless it `misses` what matters."""
         if not places:
             return True
         return self.now - since <= _LONGEST_MEMORY and all(
-            write.places.isdisjoint(places) or _misses(write.op, reader)
+            write.places.isdisjoint(places) or (write.op and misses and misses(write.op))
             for write in self._writes[since:]
         )
-
-
-def _misses(store: Op | None, load: Op | None) -> bool:
-    """Whether a store and a load are sure to name different elements of one array."""
-    if not (store and load and store.name == "store" and load.name == "load"):
-        return False
-    array = load.operands[0]
-    if store.operands[0] is not array or not array.array.is_packed:
-        return False
-    pairs = zip(
-        map(split_offset, store.operands[2:]), map(split_offset, load.operands[1:]), strict=True
-    )
-    return any(a[0] is b[0] and (a[1] - b[1]) % (1 << 64) for a, b in pairs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from pijit.ir.dominance import ControlFlow
+from pijit.ir.dominance import control_flow
 from pijit.ir.graph import Block, Const, Edge, Graph, Op, Value
 from pijit.ir.traits import uses_in
 from pijit.ir.types import Scalar
@@ -20,10 +20,9 @@ _CHEAP = {
 }
 
 
-def straighten(graph: Graph) -> bool:
-    """Skip the blocks that only pass control on, and merge each into its only predecessor."""
-    changed = _thread_jumps(graph)
-    blocks = graph.blocks()
+def merge_blocks(graph: Graph) -> bool:
+    """Merge each block into its only predecessor, where that has no other way to go."""
+    blocks = control_flow(graph).blocks
     ways_in = Counter(edge.target for block in blocks for edge in block.edges)
     passed: dict[Value, Value] = {}
     merged: set[Block] = set()
@@ -35,11 +34,12 @@ def straighten(graph: Graph) -> bool:
             merged.add(target)
     if passed:
         graph.replace(passed)
-    return changed or bool(merged)
+    return bool(merged)
 
 
-def _thread_jumps(graph: Graph) -> bool:
-    flow = ControlFlow(graph)
+def thread_jumps(graph: Graph) -> bool:
+    """Skip the merges that only pass control on, or branch on what the way in has decided."""
+    flow = control_flow(graph)
     # Skipping the head of a cycle would give its loop a second way in.
     bare = {
         block
@@ -78,7 +78,7 @@ def _onward(edge: Edge) -> Edge | None:
 
 def make_selects(graph: Graph) -> bool:
     """Run both short arms of a branch, and choose between their scalars with `where`."""
-    blocks = graph.blocks()
+    blocks = control_flow(graph).blocks
     ways_in = Counter(edge.target for block in blocks for edge in block.edges)
     changed = False
     for block in reversed(blocks):

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from pijit.ir.builder import constant, fold
-from pijit.ir.dominance import ControlFlow
+from pijit.ir.dominance import control_flow
 from pijit.ir.graph import Const, Graph, Op, Value
-from pijit.ir.types import INT
-from pijit.passes.editing import Emit, is_integer, make, stop_failing
+from pijit.ir.types import INT, Array, Scalar
+from pijit.passes.editing import CONJUNCTIONS, Emit, is_integer, make, stop_failing
 from pijit.passes.knowledge import limits_of
 from pijit.passes.ranges import Ranges
+from pijit.passes.spans import Spans
 from pijit.symbolic.linear import Linear
 
 _ZERO = constant(0)
@@ -24,15 +25,20 @@ _CHOICES = ("minimum", "maximum", "where", "absolute", "remainder", "bitwise_and
 
 
 def remove_checks(graph: Graph) -> bool:
-    flow = ControlFlow(graph)
+    flow = control_flow(graph)
     ranges = Ranges(graph, flow)
+    spans = Spans(graph, ranges)
     replaced: dict[Value, Value] = {}
     changed = False
     for block in flow.blocks:
         ops: list[Op] = []
         for op in block.ops:
             before = op.operands, op.attrs
-            value = _rewrite(ranges.before(op), op, functools.partial(_emit, ops, op))
+            ranges.before(op)
+            if op.name in ("where", "reduce") and isinstance(op.operands[0].type, Array):
+                value = _rewrite_masked(spans, op)
+            else:
+                value = _rewrite(ranges, op, functools.partial(_emit, ops, op))
             if value is None:
                 ops.append(op)
                 changed = changed or before != (op.operands, op.attrs)
@@ -54,7 +60,8 @@ def _emit(ops: list[Op], model: Op, name: str, /, *operands: Value, **attrs: Any
 def _rewrite(ranges: Ranges, op: Op, emit: Emit) -> Value | None:
     """Change the op in place, or give the value that takes its place."""
     if op.name in _CONDITIONAL and not isinstance(op.operands[0], Const):
-        if (truth := ranges.decide(op.operands[0])) is not None:
+        is_scalar = not op.results or isinstance(op.result.type, Scalar)
+        if is_scalar and (truth := ranges.decide(op.operands[0])) is not None:
             op.operands = (constant(truth), *op.operands[1:])
             return None
     elif op.name == "bound":
@@ -74,6 +81,23 @@ def _rewrite(ranges: Ranges, op: Op, emit: Emit) -> Value | None:
             if operand.type == op.result.type and ranges.form(operand) == form:
                 return operand
     return _DIVISIONS[op.name](ranges, op, emit) if op.name in _DIVISIONS else None
+
+
+def _rewrite_masked(spans: Spans, op: Op) -> Value | None:
+    """Decide a `where`, `all` or `any` whose mask is the same everywhere."""
+    mask = op.operands[0]
+    if mask.dtype.kind != "b" or (truth := spans.decide(mask)) is None:
+        return None
+    if op.name == "reduce":
+        is_known = (
+            isinstance(op.result.type, Scalar) and CONJUNCTIONS.get(op.attrs["kind"]) is truth
+        )
+        return constant(truth) if is_known else None
+    chosen = op.operands[1 if truth else 2]
+    if isinstance(chosen.type, Array):
+        op.name, op.operands = "cast", (chosen,)
+        op.attrs = {"dtype": chosen.dtype, "order": op.result.array.order}
+    return None
 
 
 def _unchecked(ranges: Ranges, op: Op, emit: Emit) -> Value | None:

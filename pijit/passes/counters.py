@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pijit.ir.dominance import ControlFlow, Loop
 from pijit.ir.graph import Block, Edge, Op, Value
 from pijit.ir.traits import can_warn, has_effect
-from pijit.ir.types import INT
+from pijit.ir.types import BOOL, INT
 from pijit.passes.editing import MIRRORED, OPPOSITE, made_by, number, split_offset
 
 _LARGEST_STEP = 1 << 31
@@ -28,7 +28,7 @@ class Counter:
     """The header's parameter `index` runs over `range(start, limit, step)`, and never wraps.
 
     An `inclusive` counter takes the value of its limit too. `inside` and `outside` are the header's
-    edges. The limit does not change in the loop, though the header itself may compute it.
+    edges. The limit may change as the loop turns, as the length of a list does.
     """
 
     index: Value
@@ -62,7 +62,7 @@ def counter_of(loop: Loop) -> Counter | None:
         return None
     sign, inclusive = _TESTS[name]
     step = step_of(loop, index)
-    if step is None or not 0 < step * sign < _LARGEST_STEP or not _is_fixed(limit, loop):
+    if step is None or not 0 < step * sign < _LARGEST_STEP:
         return None
     start = loop.entries[0].edge.arguments[header.parameters.index(index)]
     nexts = [edge.arguments[header.parameters.index(index)].op for _, edge in loop.back_edges]
@@ -78,16 +78,6 @@ def step_of(loop: Loop, parameter: Value) -> int | None:
     moves = {split_offset(edge.arguments[position]) for _, edge in loop.back_edges}
     base, step = moves.pop()
     return step if base is parameter and not moves else None
-
-
-def _is_fixed(value: Value, loop: Loop, depth: int = 0) -> bool:
-    op = value.op
-    if op is None:
-        return value not in loop.header.parameters
-    if op not in loop.header.ops:
-        return True
-    is_arithmetic = op.name in ("size", "add", "subtract", "multiply", "floor_divide")
-    return is_arithmetic and depth < 4 and all(_is_fixed(v, loop, depth + 1) for v in op.operands)
 
 
 def has_one_exit(loop: Loop) -> bool:
@@ -135,11 +125,10 @@ def drift(flow: ControlFlow, loop: Loop, parameter: Value) -> tuple[float, float
 
     def follow(value: Value, depth: int) -> tuple[float, float] | None:
         if value.op is not None:
-            base, offset = split_offset(value)
-            if base in (None, value) or value.op.attrs.get("errors") != "exit":
+            if not (value.op.exit and (step := _step_range(value.op))):
                 return None
             span = trace(value.op.operands[0], depth + 1)
-            return span and (span[0] + offset, span[1] + offset)
+            return span and (span[0] + step[0], span[1] + step[1])
         if value not in places or (block := places[value][0]) is loop.header:
             return None
         inner = flow.loop_of[block]
@@ -152,6 +141,16 @@ def drift(flow: ControlFlow, loop: Loop, parameter: Value) -> tuple[float, float
         return span[0] if turn[0] >= 0 else -math.inf, span[1] if turn[1] <= 0 else math.inf
 
     return across(parameter, [edge for _, edge in loop.back_edges], 0)
+
+
+def _step_range(op: Op) -> tuple[int, int] | None:
+    """What an op adds to its first operand, if that is a constant or a bool."""
+    if op.name not in ("add", "subtract"):
+        return None
+    sign, step = 1 if op.name == "add" else -1, op.operands[1]
+    if (widened := made_by(step, "cast")) and widened.operands[0].type == BOOL:
+        return min(sign, 0), max(sign, 0)
+    return None if (known := number(step)) is None else (sign * known, sign * known)
 
 
 def turns(counter: Counter) -> int | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pijit.ir.dominance import ControlFlow
+from pijit.ir.dominance import control_flow
 from pijit.ir.graph import Graph, Op, Snapshot, Value
 from pijit.ir.ops.control import TERMINATORS
 from pijit.ir.traits import can_warn, has_effect
@@ -10,7 +10,7 @@ from pijit.passes.parameters import keep_parameters
 
 
 def remove_dead_code(graph: Graph) -> None:
-    flow = ControlFlow(graph)
+    flow = control_flow(graph)
     needed: set[Op] = set()
     snapshots: set[Snapshot] = set()
     pending: list[Value] = []

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from pijit.ir.builder import constant
-from pijit.ir.dominance import ControlFlow
+from pijit.ir.dominance import control_flow
 from pijit.ir.graph import Graph, Value
 from pijit.ir.types import INT
 from pijit.passes.counters import counter_of, step_of
+from pijit.passes.dead import remove_dead_code
 from pijit.passes.editing import make, number
 
 _LARGEST = 1 << 31
 
 
-def merge_counters(graph: Graph) -> bool:
+def merge_counters(graph: Graph) -> None:
     replaced: dict[Value, Value] = {}
-    for loop in ControlFlow(graph).loops:
+    for loop in control_flow(graph).loops:
         counter, header = counter_of(loop), loop.header
         if counter is None or (first := number(counter.start)) is None:
             continue
@@ -26,11 +27,17 @@ def merge_counters(graph: Graph) -> bool:
                 continue
             scale = step // counter.step
             if max(abs(scale), abs(first), abs(begin)) < _LARGEST:
-                where = header.terminator.where
-                scaled = make("multiply", counter.index, constant(scale), where=where)
-                shifted = make("add", scaled.result, constant(begin - first * scale), where=where)
-                header.ops[:0] = scaled, shifted
-                replaced[parameter] = shifted.result
+                value, ops = counter.index, []
+                for name, operand, neutral in (
+                    ("multiply", scale, 1),
+                    ("add", begin - first * scale, 0),
+                ):
+                    if operand != neutral:
+                        ops.append(
+                            make(name, value, constant(operand), where=header.terminator.where)
+                        )
+                        value = ops[-1].result
+                header.ops[:0], replaced[parameter] = ops, value
     if replaced:
         graph.replace(replaced)
-    return bool(replaced)
+        remove_dead_code(graph)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 
-from pijit.ir.aliases import Aliases, Place, Places, Root, given_away, has_contents
+from pijit.ir.aliases import Aliases, Place, Places, Root, given_away, has_contents, viewed
 from pijit.ir.dominance import ControlFlow
 from pijit.ir.graph import Block, Graph, Op, Snapshot, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.traits import can_warn, effect_bits, has_effect
 from pijit.ir.types import Array, Scalar
 from pijit.passes.counters import counter_of, has_one_exit
+from pijit.passes.editing import split_offset
 
 NOWHERE: Places = frozenset()
 
@@ -21,6 +23,7 @@ _AWAITED: Places = frozenset({"what a loop may wait for"})
 _FILTERS: Places = frozenset({Place.CLASSES})
 
 _FRESH = Effect.FRESH.value
+_UNNAMED = (Effect.READS_HEAP | Effect.WRITES_HEAP | Effect.WORLD).value
 _UNREPEATABLE = (Effect.WRITES | Effect.WRITES_HEAP | Effect.WORLD | Effect.PINNED).value
 
 
@@ -42,7 +45,8 @@ class Memory:
     """Aliases, with the writes of each block and the arrays whose identity can be seen."""
 
     def __init__(self, graph: Graph, flow: ControlFlow) -> None:
-        self.aliases = Aliases(graph)
+        self.aliases = Aliases(graph, flow.blocks)
+        self._blocks = flow.blocks
         self._waiting = {
             loop.header for loop in flow.loops if not (counter_of(loop) and has_one_exit(loop))
         }
@@ -85,6 +89,37 @@ class Memory:
     def written_in(self, blocks: Iterable[Block]) -> Places:
         return NOWHERE.union(*{self._block_writes[block] for block in blocks})
 
+    def misses(self, writer: Op, reader: Op) -> bool:
+        """Whether a write leaves alone all that is read by an op whose operands dominate it."""
+        if self.writes(writer).isdisjoint(self.reads(reader)):
+            return True
+        if (effect_bits(writer) | effect_bits(reader)) & _UNNAMED or not has_effect(writer):
+            return False
+        if writer.name == "store" and reader.name == "load" and _are_other_elements(writer, reader):
+            return True
+        sources = filter(has_contents, reader.operands)
+        return not any(self.may_alias(writer.operands[0], source) for source in sources)
+
+    def may_alias(self, a: Value, b: Value) -> bool:
+        """For two values that are both in scope. What is allocated differs from all older ones."""
+        if not self.aliases.may_alias(a, b):
+            return False
+        first, second = viewed(a), viewed(b)
+        if first is second or first not in self._ages or second not in self._ages:
+            return True
+        younger = max(first, second, key=self._ages.__getitem__).op
+        return not (younger and effect_bits(younger) & _FRESH)
+
+    @functools.cached_property
+    def _ages(self) -> dict[Value, int]:
+        defined = (
+            value
+            for block in self._blocks
+            for values in (block.parameters, *(op.results for op in block.ops))
+            for value in values
+        )
+        return {value: age for age, value in enumerate(defined)}
+
     def is_constant(self, array: Value) -> bool:
         """Whether a new array is never written, stored or carried to another block's parameter.
 
@@ -102,6 +137,16 @@ class Memory:
                 return False
             return _unite(self._shown, first, second)
         return Effect.VIEW not in OPS[later.name].effect or _unite(self._exposed, first, second)
+
+
+def _are_other_elements(store: Op, load: Op) -> bool:
+    array = load.operands[0]
+    if store.operands[0] is not array or not array.array.is_packed:
+        return False
+    written, read = map(split_offset, store.operands[2:]), map(split_offset, load.operands[1:])
+    return any(
+        a[0] is b[0] and (a[1] - b[1]) % (1 << 64) for a, b in zip(written, read, strict=True)
+    )
 
 
 def _unite(marked: set[Value] | set[Root], first: Value, second: Value) -> bool:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+
 from pijit.errors import Reason
-from pijit.ir.dominance import ControlFlow, Loop
+from pijit.ir.dominance import ControlFlow, Loop, control_flow
 from pijit.ir.graph import Block, Graph, Op, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.control import TERMINATORS
@@ -15,6 +17,8 @@ from pijit.passes.memory import Memory, is_fresh_array, is_repeatable
 from pijit.passes.preheader import Preheader
 from pijit.passes.ranges import Ranges
 from pijit.passes.safety import is_safe
+
+_MOST_WRITERS = 32
 
 # Fused into the kernel that reads them, these cost less than an array of their results would.
 _FUSIBLE = {
@@ -34,7 +38,7 @@ _UNRELATED_TO_ENTRY = (Reason.TYPE, Reason.OVERFLOW, Reason.MISSING)
 
 
 def hoist_invariants(graph: Graph) -> bool:
-    flow = ControlFlow(graph)
+    flow = control_flow(graph)
     if not flow.loops:
         return False
     ranges, memory, homes = Ranges(graph, flow), Memory(graph, flow), flow.homes()
@@ -109,7 +113,7 @@ class _Motion:
     def _may_move(self, op: Op, is_likely: bool, is_sure: bool) -> bool:
         if op.name in TERMINATORS or not is_repeatable(op):
             return False
-        if self.written and not self.written.isdisjoint(self.memory.reads(op)):
+        if self.written and not self._is_undisturbed(op):
             return False
         if op.exit:
             is_telling = is_sure or (is_likely and op.exit.reason in _UNRELATED_TO_ENTRY)
@@ -124,6 +128,19 @@ class _Motion:
         if op.name in _HEAP_READS:
             return is_likely and not self.is_invariant_check_left and self._is_guarded_outside()
         return is_safe(self.preheader.ranges.after(self.preheader.block), op)
+
+    def _is_undisturbed(self, op: Op) -> bool:
+        if self.written.isdisjoint(self.memory.reads(op)):
+            return True
+        # The ages of arrays tell them apart only while each is still where it was defined.
+        if not all(map(self.preheader.is_invariant, op.operands)):
+            return False
+        writers = self._writers
+        return len(writers) <= _MOST_WRITERS and all(self.memory.misses(w, op) for w in writers)
+
+    @functools.cached_property
+    def _writers(self) -> list[Op]:
+        return [op for block in self.loop.blocks for op in block.ops if self.memory.writes(op)]
 
     def _is_guarded_outside(self) -> bool:
         """Whether no test of a class in the header can be what makes a later heap read safe."""

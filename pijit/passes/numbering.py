@@ -5,6 +5,7 @@ Each of these feeds the others, so a constant found at the top reaches the botto
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 from pijit.errors import Location
 from pijit.ir.aliases import Place
 from pijit.ir.builder import constant, fold
-from pijit.ir.dominance import ControlFlow
+from pijit.ir.dominance import control_flow
 from pijit.ir.graph import Block, Const, Edge, Graph, Op, Snapshot, Value
 from pijit.ir.ops import OPS
 from pijit.ir.ops.table import SizeOf
@@ -56,7 +57,7 @@ def number_values(graph: Graph) -> None:
 
 class _Walk:
     def __init__(self, graph: Graph) -> None:
-        self.flow = ControlFlow(graph)
+        self.flow = control_flow(graph)
         self.memory, self.sizes = Memory(graph, self.flow), Sizes(self.flow)
         self.intern = Constants()
         self.replaced: dict[Value, Value] = {}
@@ -184,9 +185,10 @@ class _Walk:
             self.rank[result] = len(self.rank)
 
     def _may_reuse(self, found: Known, op: Op) -> bool:
-        is_old = found.time < self.log.now
-        if is_old and not self.log.is_untouched(self.memory.reads(op), found.time, op):
-            return False
+        if found.time < self.log.now:
+            misses = functools.partial(self.memory.misses, reader=op)
+            if not self.log.is_untouched(self.memory.reads(op), found.time, misses):
+                return False
         if found.op.name == op.name:
             return self.memory.merge(found.op, op)
         return all(fits(v.type, r.type) for v, r in zip(found.values, op.results, strict=True))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeVar
 
-from pijit.ir.dominance import ControlFlow
+from pijit.ir.dominance import ControlFlow, control_flow
 from pijit.ir.graph import Const, Graph, Value
 from pijit.ir.types import Scalar
 
@@ -59,7 +59,7 @@ def keep_parameters(flow: ControlFlow, is_kept: Callable[[Value], bool]) -> None
 
 
 def remove_trivial_parameters(graph: Graph) -> bool:
-    flow, intern = ControlFlow(graph), Constants()
+    flow, intern = control_flow(graph), Constants()
     merges = {
         parameter: [intern(edge.arguments[n]) for _, edge in flow.incoming[block]]
         for block in flow.blocks[1:]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from pijit.ir.dominance import ControlFlow, Loop
+from pijit.ir.dominance import ControlFlow, Loop, control_flow, forget_control_flow
 from pijit.ir.graph import Graph, Op, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.types import Array
@@ -21,7 +21,7 @@ _ARITHMETIC = ("add", "subtract", "minimum", "maximum", "floor_divide", "right_s
 
 def drop_polls(graph: Graph) -> None:
     """An innermost loop of light work need not poll if it takes at most a turn per element."""
-    flow = ControlFlow(graph)
+    flow = control_flow(graph)
     for loop in flow.loops:
         counter = None if loop.children else counter_of(loop)
         if counter and _is_short(flow, loop, counter):
@@ -32,9 +32,10 @@ def drop_polls(graph: Graph) -> None:
 
 
 def drop_anchors(graph: Graph) -> None:
-    for block in graph.blocks():
+    for block in control_flow(graph).blocks:
         block.ops = [op for op in block.ops if op.name != "anchor"]
     remove_dead_code(graph)
+    forget_control_flow(graph)
 
 
 def _is_short(flow: ControlFlow, loop: Loop, counter: Counter) -> bool:

@@ -7,13 +7,13 @@ import math
 from collections.abc import Callable
 
 from pijit.ir.dominance import ControlFlow, Loop
-from pijit.ir.graph import Block, Graph, Op, Value
+from pijit.ir.graph import Block, Const, Graph, Op, Value
 from pijit.ir.ops.table import SizeOf
 from pijit.ir.types import INT, Array
-from pijit.passes.counters import counter_of, drift
+from pijit.passes.counters import Counter, counter_of, drift
 from pijit.passes.editing import is_integer, made_by
 from pijit.passes.forms import FORMS, SumOf
-from pijit.passes.knowledge import Knowledge, Point, largest_size, limits_of
+from pijit.passes.knowledge import LONGEST_IN_MEMORY, Knowledge, Point, largest_size, limits_of
 from pijit.symbolic import arithmetic as ints
 from pijit.symbolic.integers import Int, IntSymbol
 from pijit.symbolic.linear import Linear
@@ -133,19 +133,33 @@ class Ranges(Knowledge):
         turns = None
         if counter:
             start, step = self.form(counter.start), counter.step
+            end = self._furthest(counter)
             if abs(step) == 1:
-                turns = (self._rising(counter.index, start, step) - start) * step
+                turns = (self._rising(counter.index, start, step, end) - start) * step
             else:
-                turns = self.facts.unknown(0, (1 << 64) // abs(step))
+                span = max((end - first) // step for first in self.facts.rough(start))
+                turns = self.facts.unknown(0, max(span, 0))
                 self.forms[counter.index] = start.plus(turns, step)
         for parameter, first in starts.items():
             if parameter.type == INT and not (counter and parameter is counter.index):
                 self._follow(loop, parameter, self.form(first), turns)
 
-    def _rising(self, parameter: Value, start: Linear, sign: int) -> Linear:
-        """Give a parameter an unknown that never goes back past its start."""
+    def _furthest(self, counter: Counter) -> int:
+        """A value that no step takes the index beyond."""
+        limit, ends = counter.limit, limits_of(INT.dtype)
+        if limit in self.forms or isinstance(limit, Const):
+            ends = self.facts.rough(self.form(limit))
+        elif made_by(limit, "list_length", "dict_length", "object_length"):
+            ends = 0, LONGEST_IN_MEMORY
+        return ends[counter.step > 0] + counter.step
+
+    def _rising(self, parameter: Value, start: Linear, sign: int, end: int | None = None) -> Linear:
+        """Give a parameter an unknown that never goes back past its start, nor on past an end."""
         (low, high), (least, most) = limits_of(parameter.dtype), self.facts.rough(start)
-        limits = (max(low, least), high) if sign > 0 else (low, min(high, most))
+        if sign > 0:
+            limits = max(low, least), high if end is None else min(high, max(most, end))
+        else:
+            limits = low if end is None else max(low, min(least, end)), min(high, most)
         form = self.forms[parameter] = self.facts.unknown(*limits)
         self.assume((form - start) * sign)
         return form

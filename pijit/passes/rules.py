@@ -12,8 +12,8 @@ from collections.abc import Callable
 
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Op, Value
-from pijit.ir.types import BOOL, Scalar
-from pijit.passes.editing import MIRRORED, OPPOSITE, Emit, is_integer, made_by, number
+from pijit.ir.types import BOOL, INT, Scalar
+from pijit.passes.editing import MIRRORED, OPPOSITE, Emit, is_integer, made_by, number, split_offset
 
 Rule = Callable[[Op, Emit], Value | None]
 RULES: dict[str, list[Rule]] = defaultdict(list)
@@ -66,6 +66,18 @@ def _neutral_operand(op: Op, emit: Emit) -> Value | None:
 def _decisive_operand(op: Op, emit: Emit) -> Value | None:
     operand, result = _DECISIVE[op.name]
     return constant(result, op.result.dtype) if number(op.operands[1]) == operand else None
+
+
+@_rule("add", "subtract")
+def _two_offsets(op: Op, emit: Emit) -> Value | None:
+    inner, second = split_offset(op.result)
+    if inner is None or inner is op.result or inner.op is None or op.result.type != INT:
+        return None
+    base, first = split_offset(inner)
+    is_quiet = all(step.attrs.get("errors", "ignore") == "ignore" for step in (op, inner.op))
+    if base is None or base is inner or not is_quiet or abs(first + second) >> 62:
+        return None
+    return emit("add", base, constant(first + second))
 
 
 @_rule(*_OF_TWINS)

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 
 from pijit.ir.graph import Graph
-from pijit.passes.blocks import make_selects, straighten
+from pijit.passes.blocks import make_selects, merge_blocks, thread_jumps
 from pijit.passes.dead import remove_dead_code
 from pijit.passes.numbering import number_values
 from pijit.passes.parameters import remove_trivial_parameters
@@ -35,9 +35,13 @@ def then_simplify(rewrite: Callable[[Graph], bool]) -> Callable[[Graph], None]:
 
 
 def _tidy(graph: Graph) -> bool:
-    changed = False
-    while graph.entry.edges and (
-        remove_trivial_parameters(graph) | straighten(graph) | make_selects(graph)
-    ):
-        changed = True
-    return changed
+    """Straighten the graph, and say whether that may have given the ops something new to fold."""
+    is_promising = False
+    while graph.entry.edges:
+        is_fruitful = remove_trivial_parameters(graph) | thread_jumps(graph)
+        has_merged = merge_blocks(graph)
+        is_fruitful |= make_selects(graph)
+        is_promising |= is_fruitful
+        if not (is_fruitful or has_merged):
+            break
+    return is_promising

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from pijit.errors import Reason
+from pijit.ir.dominance import control_flow
 from pijit.ir.graph import Graph, Op, Value
 from pijit.passes.editing import is_integer, made_by, number, stop_failing
 
@@ -15,7 +16,7 @@ _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert")
 
 
 def wrap_masked_integers(graph: Graph) -> None:
-    blocks = graph.blocks()
+    blocks = control_flow(graph).blocks
     ops = [op for block in blocks for op in block.ops]
     if not any(op.name == "bitwise_and" for op in ops):
         return

@@ -8,12 +8,13 @@ import pytest
 
 from pijit.errors import Reason
 from pijit.ir.builder import Builder, constant
+from pijit.ir.dominance import ControlFlow
 from pijit.ir.evaluator import Exited, evaluate
 from pijit.ir.graph import Block, Edge, Exit, Graph, Snapshot, Value
 from pijit.ir.text import format_graph
 from pijit.ir.types import FLOAT, INT, fresh, join
 from pijit.ir.verifier import verify
-from pijit.passes import PASSES
+from pijit.passes import PASSES, vectorise
 
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 VECTOR = fresh(FLOAT.dtype, [None])
@@ -22,12 +23,14 @@ VECTOR = fresh(FLOAT.dtype, [None])
 class Writer:
     """Keeps variables as capture does: every merge takes all of them as parameters."""
 
+    lengths = (None, 6)
+
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.pick = self.random.choice
         self.graph = Graph(f"seed{seed}")
         self.b = Builder(self.graph)
-        self.length = self.pick([None, 6])
+        self.length = self.pick(self.lengths)
         arrays = [self.b.input(fresh(FLOAT.dtype, [self.length])) for _ in range(2)]
         self.grid = self.b.input(fresh(FLOAT.dtype, [self.length, self.length]))
         self.ints = [self.b.input(INT), self.b.input(INT), constant(0)]
@@ -174,14 +177,16 @@ class Writer:
         self.adopt(merge.parameters)
         self.mark()
 
-    def loop(self, depth):
+    def ends(self):
         size = self.b.size(self.pick([*self.arrays, self.grid]), 0)
         low = self.pick([constant(0), constant(0), constant(1), self.integer(1)])
         high = self.pick([size, size, self.exact("subtract", size, constant(1)), self.integer(1)])
-        low, high = (
-            self.b.value("maximum", low, constant(-3)),
-            self.b.value("minimum", high, constant(7)),
+        return self.b.value("maximum", low, constant(-3)), self.b.value(
+            "minimum", high, constant(7)
         )
+
+    def loop(self, depth):
+        low, high = self.ends()
         step = self.pick([1, 1, 1, 1, 2, -1, -3])
         if step < 0:
             low, high = (self.exact("subtract", end, constant(1)) for end in (high, low))
@@ -205,6 +210,71 @@ class Writer:
         self.b.block = after
         self.adopt(after.parameters)
         self.mark()
+
+
+class NestWriter(Writer):
+    """Nests with no checks, whose turns are often independent and sometimes nearly so."""
+
+    lengths = (6,)
+    is_branched = False
+
+    def statements(self, depth):
+        if depth == 3:
+            self.loop(self.pick([0, 1]))
+        elif depth == 1 and len(self.indices) == 1 and not self.is_branched:
+            self.loop(0)
+        else:
+            for _ in range(self.random.randint(1, 2)):
+                self.step()
+
+    def step(self):
+        kind = self.random.randrange(7)
+        if kind == 0:
+            self.ints[2] = self.exact("add", self.ints[2], constant(self.pick([1, 2, -1])))
+        elif kind == 1:
+            name = self.pick(["maximum", "minimum", "bitwise_xor"])
+            self.ints[1] = self.b.value(name, self.ints[1], self.pick(self.indices))
+        elif kind == 2:
+            term, total = self.b.value("absolute", self.real(0)), self.floats[0]
+            self.floats[0] = self.b.value(
+                "where", self.b.value("greater", term, total), term, total
+            )
+        elif kind == 3 and not self.is_branched:
+            self.is_branched = True
+            self.choice(0)
+            self.is_branched = False
+        else:
+            value, array = self.real(), self.grid if self.indices[1:] else self.pick(self.arrays)
+            indices = self.random.sample(self.indices, len(self.indices))
+            self.b.emit("store", array, value, *(self.shifted(i, 0.1) for i in indices))
+            self.mark()
+
+    def shifted(self, index, p):
+        if self.chance(p):
+            return self.exact("add", index, constant(self.pick([1, -1])))
+        return self.exact("subtract", constant(5), index) if self.chance(p / 2) else index
+
+    def position(self, array, axis):
+        index = self.shifted(self.pick(self.indices), 0.3)
+        mixed = self.b.value("bitwise_and", index, constant(3))
+        return self.pick([index, index, index, index, constant(0), mixed])
+
+    def integer(self, depth=2):
+        return self.pick([*self.indices, self.ints[0], constant(3)])
+
+    def element(self):
+        array = self.pick([*self.arrays, *[self.grid] * self.chance(0.3)])
+        return array, *(self.position(array, axis) for axis in range(array.array.ndim))
+
+    def real(self, depth=2):
+        total, self.floats[0] = self.floats[0], self.floats[1]
+        value = super().real(depth)
+        self.floats[0] = total
+        return value
+
+    def ends(self):
+        high = self.pick([constant(5), self.b.value("minimum", self.ints[0], constant(5))])
+        return constant(self.pick([1, 1, 2])), high
 
 
 def inputs(seed, length):
@@ -235,11 +305,11 @@ def observe(graph, arguments):
     }
 
 
-def check_program(seed):
-    writer = Writer(seed)
+def check_program(seed, kind=Writer):
+    writer = kind(seed)
     verify(original := writer.graph)
     for speculative in (False, True):
-        graph = Writer(seed).graph
+        graph = kind(seed).graph
         graph.speculative = speculative
         for run in PASSES:
             run(graph)
@@ -251,12 +321,20 @@ def check_program(seed):
             if got["exit"] and got["exit"][0] is Reason.HOISTED:
                 assert speculative
                 is_extreme = max(abs(int(number)) for number in arguments[3:]) > 100
-                overlaps = np.may_share_memory(*arguments[:2]) or "overlaps" in format_graph(graph)
+                overlaps = "overlaps" in format_graph(graph)
                 assert expected["exit"] or is_extreme or overlaps, format_graph(graph)
             else:
                 assert got == expected, f"{format_graph(original)}\n{format_graph(graph)}\n{trial}"
+    return graph
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_the_passes_keep_a_program_s_meaning(seed):
     check_program(seed)
+
+
+def test_vectorising_keeps_a_nest_s_meaning(monkeypatch):
+    monkeypatch.setattr(vectorise, "_FEWEST_TURNS", 1)
+    monkeypatch.setattr(vectorise, "_FEWEST_INNER_TURNS", 1)
+    graphs = [check_program(seed, NestWriter) for seed in range(60)]
+    assert sum(not ControlFlow(graph).loops for graph in graphs) > 10

@@ -12,13 +12,13 @@ from collections import Counter
 from functools import cached_property
 
 from pijit.errors import Reason
-from pijit.ir.aliases import Aliases
-from pijit.ir.dominance import ControlFlow
+from pijit.ir.dominance import ControlFlow, control_flow
 from pijit.ir.graph import Block, Edge, Exit, Graph, Op, Value
 from pijit.ir.traits import can_warn, uses_in
 from pijit.ir.types import Scalar
 from pijit.passes.counters import anchor_of, runs_every_turn
 from pijit.passes.editing import append, made_by, make, set_jump
+from pijit.passes.memory import Memory
 from pijit.passes.ranges import Ranges
 from pijit.passes.safety import is_safe
 from pijit.passes.vectorise import totals
@@ -33,7 +33,7 @@ _FEWEST_TURNS = 32
 
 
 def vectorise_loops(graph: Graph) -> bool:
-    flow = ControlFlow(graph)
+    flow = control_flow(graph)
     if not (flow.loops and flow.is_reducible):
         return False
     vectoriser, homes = _Vectoriser(graph, flow), flow.homes()
@@ -82,8 +82,8 @@ class _Vectoriser:
         return Ranges(self.graph, self.flow)
 
     @cached_property
-    def aliases(self) -> Aliases:
-        return Aliases(self.graph)
+    def memory(self) -> Memory:
+        return Memory(self.graph, self.flow)
 
     @cached_property
     def uses(self) -> Counter[Value]:
@@ -99,7 +99,7 @@ class _Vectoriser:
         self._require_index_unused_after(nest)
         # Here a turn is sure to have begun, and no branch has narrowed the counters.
         ranges = self.ranges.before(nest.counters[-1].inside.target.ops[0])
-        pairs = arrays_to_keep_apart(nest, slopes, list(memory), ranges, self.aliases)
+        pairs = arrays_to_keep_apart(nest, slopes, list(memory), ranges, self.memory)
         safe = {
             Access.of(op)
             for op, block in memory.items()

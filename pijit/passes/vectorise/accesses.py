@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from pijit.ir.aliases import Aliases
 from pijit.ir.graph import Op, Value
 from pijit.passes.editing import made_by, number
+from pijit.passes.memory import Memory
 from pijit.passes.ranges import Ranges
 from pijit.passes.vectorise.nests import Declined, Nest
 from pijit.symbolic.linear import Linear
@@ -66,7 +66,7 @@ class Slopes:
 
 
 def arrays_to_keep_apart(
-    nest: Nest, slopes: Slopes, ops: list[Op], ranges: Ranges, aliases: Aliases
+    nest: Nest, slopes: Slopes, ops: list[Op], ranges: Ranges, memory: Memory
 ) -> list[tuple[Value, Value]]:
     """The pairs of arrays that must not overlap for no turn to touch what another one writes."""
     accesses = dict.fromkeys(Access.of(op) for op in ops)
@@ -80,7 +80,7 @@ def arrays_to_keep_apart(
             raise Declined
         for other in accesses:
             if other.array is not store.array:
-                if aliases.may_alias(store.array, other.array):
+                if memory.may_alias(store.array, other.array):
                     pair = store.array, other.array
                     pairs[frozenset(pair)] = pair
             elif other != store and not any(

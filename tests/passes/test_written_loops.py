@@ -1,0 +1,161 @@
+"""What the passes make of loops as people write them, with static sizes and without."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import pijit
+from pijit import pipeline
+from pijit.ir.dominance import ControlFlow
+from pijit.passes.shapes import infer
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """Runs a function both ways, and gives what `look` sees in its first optimised graph."""
+
+    def run(function, *arguments, look, **options):
+        seen, optimise = [], pipeline.optimise
+
+        def watching(graph, *others):
+            optimise(graph, *others)
+            seen.append(look(graph))
+
+        monkeypatch.setattr(pipeline, "optimise", watching)
+        theirs, ours = copy.deepcopy(arguments), copy.deepcopy(arguments)
+        result = pijit.jit(function, fullgraph=True, **options)(*ours)
+        np.testing.assert_equal((result, ours), (function(*theirs), theirs))
+        return seen[0]
+
+    return run
+
+
+def inner_exits(graph):
+    blocks = [b for loop in ControlFlow(graph).loops if not loop.children for b in loop.blocks]
+    return [op.name for block in blocks for op in block.ops if op.exit]
+
+
+def loops(graph):
+    return len(ControlFlow(graph).loops)
+
+
+def grids(count, n=12):
+    return list(np.random.default_rng(count).uniform(1, 2, (count, n, n)))
+
+
+def sweep(u, n):
+    for i in range(1, n - 1):
+        for j in range(1, n - 1):
+            u[i, j] = 0.25 * (u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1])
+
+
+def back_substitute(upper, b):
+    n = len(b)
+    x = np.zeros(n)
+    for i in range(n - 1, -1, -1):
+        total = b[i]
+        for j in range(i + 1, n):
+            total -= upper[i][j] * x[j]
+        x[i] = total / upper[i, i]
+    return x
+
+
+def multiply(a, b, c):
+    for i in range(a.shape[0]):
+        for j in range(b.shape[1]):
+            for k in range(a.shape[1]):
+                c[i, j] += a[i, k] * b[k, j]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [(sweep, (*grids(1), 12)), (back_substitute, (*grids(1), np.ones(12))), (multiply, grids(3))],
+    ids=["stencil", "triangular solve", "matrix product"],
+)
+def test_inner_loops_hold_no_check(compiled, function, arguments, dynamic):
+    assert compiled(function, *arguments, look=inner_exits, dynamic=dynamic) == []
+
+
+def jacobi(u, new):
+    change = 0.0
+    for i in range(1, u.shape[0] - 1):
+        for j in range(1, u.shape[1] - 1):
+            new[i, j] = 0.25 * (u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1])
+            change = max(change, abs(new[i, j] - u[i, j]))
+    return change
+
+
+def guarded_roots(x, out):
+    count = 0
+    for i in range(len(x)):
+        for j in range(len(x)):
+            shifted = x[j, i] - 1.5
+            if shifted > 0:
+                out[i, j] = np.sqrt(shifted)
+                count += 1
+    return count
+
+
+def total(x):
+    result = 0.0
+    for i in range(len(x)):
+        for j in range(len(x)):
+            result += x[i, j]
+    return result
+
+
+def exponentials(x, out):
+    for i in range(len(x)):
+        for j in range(len(x)):
+            out[i, j] = np.exp(x[i, j])
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "left"),
+    [
+        (jacobi, grids(2), 0),
+        (guarded_roots, grids(2), 0),
+        (sweep, (*grids(1), 12), 2),
+        (total, grids(1), 2),
+        (exponentials, grids(2), 2),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_a_nest_is_vectorised_only_if_every_bit_stays(compiled, function, arguments, left):
+    assert compiled(function, *arguments, look=loops) == left
+
+
+def test_a_vectorised_nest_notices_arrays_that_overlap():
+    compiled = pijit.jit(jacobi)
+    compiled(*grids(2))
+    (ours,), (theirs,) = grids(1), grids(1)
+    assert compiled(ours, ours[:]) == jacobi(theirs, theirs[:])
+    np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x, y: np.concatenate([x, y]), (4, 1, 25)),
+        (lambda x, y: np.concatenate([x, x]), (16, 4, 20)),
+        (lambda x, y: x[1:], (8, 1, 9)),
+        (lambda x, y: x[::2], (4, 1, 5)),
+        (lambda x, y: x.reshape(-1), (48, 12, 60)),
+        (lambda x, y: x.reshape(-1, 2), (24, 6, 30)),
+        (lambda x, y: np.tile(y, (3, 1)), (36, 9, 45)),
+    ],
+)
+def test_declared_sizes_give_tight_shapes(compiled, function, expected):
+    def first_size(graph):
+        (boxed,) = (op for op in graph.ops() if op.name == "box")
+        size = infer(graph).shape_of(boxed.operands[0])[0]
+        return size.divisor, size.remainder, size.min
+
+    m = pijit.Symbol("m", min=10, divisor=8, remainder=2)
+    n = pijit.Symbol("n", min=15, divisor=12, remainder=3)
+    arrays, shapes = (np.ones((18, 6)), np.ones((15, 6))), {"x": (m, 6), "y": (n, 6)}
+    assert compiled(function, *arrays, look=first_size, shapes=shapes) == expected
