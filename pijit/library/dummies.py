@@ -91,7 +91,7 @@ class Trial:
         example = boxed.example
         if boxed.cls in random_classes():
             return private_stream(boxed.cls)
-        if boxed.cls is np.ndarray and example.dtype.kind in "biufcmM":
+        if boxed.cls is np.ndarray and example is not None and example.dtype.kind in "biufcmM":
             layout = type_of_array(example)
             return self._array(Array(example.dtype, (None,) * example.ndim, layout.order, 0))
         if boxed.cls in (list, tuple) and example and isinstance(example[0], float | int):

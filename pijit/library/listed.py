@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from pijit.ir.graph import Const, Value
 from pijit.ir.types import List, Object
 from pijit.library.catalogue import (
     NUMBER_CLASSES,
@@ -20,7 +21,7 @@ from pijit.library.catalogue import (
     random_classes,
 )
 from pijit.library.dummies import leaves, private_stream
-from pijit.library.patterns import learn, pattern_of
+from pijit.library.patterns import GivesObjects, learn, pattern_of
 from pijit.library.values import Boxed, Items, Listed, Number, Pattern, Tensor
 
 __all__ = ["foldable", "is_listed", "listed", "pattern_of"]
@@ -32,7 +33,7 @@ _PLAIN_CLASSES = {
     *NUMBER_CLASSES,
     *(str, bytes, range, types.NoneType, types.EllipsisType, np.finfo, np.iinfo, _FLAGS),
 }
-_DTYPE_SPELLINGS = {*NUMBER_CLASSES, str, bytes, object}
+_DTYPE_SPELLINGS = {*NUMBER_CLASSES, str, bytes}
 # Attributes that lead to objects of any class, or to raw memory.
 _OPEN_ATTRIBUTES = names("base data ctypes metadata")
 _DATA_DESCRIPTORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
@@ -89,7 +90,10 @@ def listed(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Lis
     if type(stream := getattr(function, "__self__", None)) in random_classes():
         function = getattr(private_stream(type(stream)), known.name)
     sized_by_data = _is_sized_by_data(known, args, kwargs)
-    return Listed(learn(function, args, kwargs, sized_by_data=sized_by_data), writes)
+    try:
+        return Listed(learn(function, args, kwargs, sized_by_data=sized_by_data), writes)
+    except GivesObjects:
+        return None
 
 
 def _class_of(operand: Any) -> type | None:
@@ -114,15 +118,27 @@ def _is_inert(operand: Any) -> bool:
     if cls in _PLAIN_CLASSES or cls in random_classes() or issubclass(cls, np.dtype):
         return True
     if cls is np.ndarray:
-        return example is not None and not example.dtype.hasobject
+        return _is_listed_result(operand.value) if example is None else not example.dtype.hasobject
     if cls in (list, tuple):
         return example is not None and all(map(_is_inert_item, example))
     if cls is type and not isinstance(operand, Boxed):
         is_numpys = issubclass(operand, np.generic) and operand.__module__ == "numpy"
+        is_numpys &= operand is not np.object_
         return is_numpys or operand in _DTYPE_SPELLINGS
     if cls is np.ufunc:
         return is_listed(operand)
     return any(example is known for known in (*_INDEX_TRICKS, vars(np)["_NoValue"]))
+
+
+def _is_listed_result(value: Value) -> bool:
+    """Whether a listed call gave this object. A call that makes an object array is not listed."""
+    op = value.op
+    if op is not None and op.name == "object_item":
+        return _is_listed_result(op.operands[0])
+    if op is None or op.name != "call_pure":
+        return False
+    # The function comes first, or second if a frame that names the user's line calls it.
+    return any(isinstance(callee, Const) and is_listed(callee.value) for callee in op.operands[:2])
 
 
 def _is_inert_item(item: Any) -> bool:

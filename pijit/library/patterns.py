@@ -43,6 +43,10 @@ _MOST_COMBINATIONS = 1 << 18
 SizeRule = Callable[[int | None, int | None], int | None]
 
 
+class GivesObjects(Exception):  # noqa: N818
+    """The call makes an object array, which could come to hold anything."""
+
+
 def pattern_of(obj: Any) -> Pattern:
     """The most exact pattern that an object matches."""
     cls = type(obj)
@@ -124,9 +128,12 @@ def _try(
 ) -> Pattern | None:
     try:
         positional = trial.dummy(list(args))
-        return pattern_of(function(*positional, **{k: trial.dummy(v) for k, v in kwargs.items()}))
+        result = function(*positional, **{k: trial.dummy(v) for k, v in kwargs.items()})
     except Exception:
         return None
+    if any(type(part) is np.ndarray and part.dtype.hasobject for part in leaves(result)):
+        raise GivesObjects
+    return pattern_of(result)
 
 
 def _shape(operand: Any) -> Shape:

@@ -175,6 +175,7 @@ def test_operands_that_could_run_python_are_refused():
     unknown = Boxed(None, Value(OBJECT))
     for value in (unknown, boxed(Mine()), [Mine()], boxed([Mine()]), boxed(np.array([None]))):
         assert listed(np.sort, (value,), {}) is None
+    assert listed(np.full, (3, None), {}) is None
     assert listed(np.pad, (tensor(VECTOR), 1, lambda *_: 0), {}) is None
     assert listed(operator.iadd, ([1], tensor(VECTOR)), {}) is None
     assert listed(np.sort, (boxed(np.ones(3, np.float16)),), {}).result == Pattern(np.ndarray)

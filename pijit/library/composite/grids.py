@@ -152,3 +152,12 @@ def unravel_index(context: Context, indices: Any, shape: Any) -> Any:
         inner.append(rest % size)
         rest = rest // size
     return tuple(apply(context, np.int64, position) for position in (rest, *inner[::-1]))
+
+
+@rule(type(np.s_).__getitem__)
+def index_expression(context: Context, indexed: Any, key: Any) -> Any:
+    only_if(indexed is np.s_ or indexed is np.index_exp, "an object that is not known at capture")
+    # A list would come back as a copy of itself.
+    parts = key if type(key) is tuple else (key,)
+    only_if(list not in map(type, parts), "a list")
+    return key if indexed is np.s_ else parts

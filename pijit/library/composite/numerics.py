@@ -1,4 +1,4 @@
-"""Differences, integrals, polynomials, comparisons, and other elementwise functions."""
+"""Differences, integrals, comparisons, and other elementwise functions."""
 
 from __future__ import annotations
 
@@ -18,7 +18,6 @@ from pijit.library.composite.shared import (
     floating,
     is_real,
     laid_out,
-    of_rank,
     only_if,
     placed,
     promoted,
@@ -39,7 +38,7 @@ from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
 from pijit.library.values import Tensor
 
-_MOST_UNROLLED = 32
+_MOST_CHOICES = 32
 
 
 def _neighbours(array: Tensor, axis: int) -> tuple[Any, Any]:
@@ -112,17 +111,6 @@ def trapezoid(context: Context, y: Any, x: Any = None, dx: Any = 1.0, axis: Any 
     return (widths * (after + before) / 2.0).sum(axis)
 
 
-@rule(np.polyval)
-def polyval(context: Context, p: Any, x: Any) -> Any:
-    coefficients, points = of_rank(context, p, 1), as_array(context, x)
-    count = coefficients.shape[0]
-    only_if(isinstance(count, int) and 0 < count <= _MOST_UNROLLED, "a degree that varies")
-    result = points.dtype.type(0)
-    for k in range(count):
-        result = apply(context, np.multiply, result, points) + coefficients[k]
-    return result
-
-
 @rule(np.isclose)
 def isclose(
     context: Context, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False
@@ -168,7 +156,7 @@ def array_equal(context: Context, a1: Any, a2: Any) -> Any:
 @rule(np.select)
 def select(context: Context, condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     listed = is_sequence(condlist) and is_sequence(choicelist)
-    only_if(listed and 0 < len(condlist) == len(choicelist) <= _MOST_UNROLLED, "these lists")
+    only_if(listed and 0 < len(condlist) == len(choicelist) <= _MOST_CHOICES, "these lists")
     conditions = [with_axes(context, condition) for condition in condlist]
     only_if(all(condition.dtype == bool for condition in conditions), "conditions of another type")
     choices = [_plain(context, choice) for choice in (*choicelist, default)]

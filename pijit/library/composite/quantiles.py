@@ -6,37 +6,37 @@ from typing import Any
 
 import numpy as np
 
-from pijit.errors import Reason
-from pijit.ir.builder import constant_object
 from pijit.ir.types import FLOAT, fresh
 from pijit.library.composite.shared import (
     along,
     cast,
+    computed_by,
     cut,
     expect,
     is_real,
     only_if,
 )
-from pijit.library.operands import as_array, emit, value_of
+from pijit.library.operands import as_array, emit
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
 from pijit.library.values import Tensor
 
 
-def _ordered_copy(method: Any, array: Any, *arguments: Any) -> Any:
+def _sorted(array: Any) -> Any:
     result = array.copy()
-    method(result, *arguments)
+    result.sort()
     return result
 
 
-def _ordered(context: Context, method: Any, array: Tensor, *integers: Any) -> Any:
-    """A copy of the array, in C order, on which a method has worked along the last axis."""
-    builder = context.builder
-    boxed = [builder.value("box", value_of(context, operand)) for operand in (array, *integers)]
-    callee = map(constant_object, (_ordered_copy, method))
-    result = builder.value("call_pure", *callee, *boxed, exit=context.exit(Reason.RAISE))
+def _partitioned(array: Any, position: Any) -> Any:
+    result = array.copy()
+    result.partition(position)
+    return result
+
+
+def _ordered(context: Context, function: Any, array: Tensor, *arguments: Any) -> Any:
     wanted = fresh(array.dtype, array.value.array.shape)
-    return emit(context, "unbox", result, type=wanted, exit=context.exit(Reason.TYPE))
+    return computed_by(context, wanted, function, array, *arguments)
 
 
 @rule(np.median)
@@ -46,7 +46,7 @@ def median(context: Context, a: Any, axis: Any = None) -> Any:
     size, last = array.shape[axis], array.ndim - 1
     expect(context, size > 0)
     # Partitioning round one position is several times as fast as round the three that NumPy uses.
-    parts = _ordered(context, np.ndarray.partition, array if axis == last else array.T, size // 2)
+    parts = _ordered(context, _partitioned, array if axis == last else array.T, size // 2)
     dtype = array.dtype if array.dtype.kind == "f" else FLOAT.dtype
     upper = cast(cut(parts, last, size // 2, 1).max(-1), dtype)
     lower = cast(cut(parts, last, 0, (size + 1) // 2).max(-1), dtype)
@@ -69,7 +69,7 @@ def quantile(context: Context, a: Any, q: Any, axis: Any = None) -> Any:
     fractions = fractions if fractions.ndim else fractions[()]
     last = array.shape[0] - 1
     expect(context, (fractions >= 0) & (fractions <= 1) & (last >= 0))
-    ordered = _ordered(context, np.ndarray.sort, array)
+    ordered = _ordered(context, _sorted, array)
     expect(context, np.isfinite(ordered[0]) & np.isfinite(ordered[last]))
     position = last * fractions
     below = cast(np.floor(position), np.int64)

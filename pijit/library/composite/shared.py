@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from pijit.errors import Reason
+from pijit.ir.builder import constant_object
 from pijit.ir.graph import Value
-from pijit.ir.types import INT, DType, is_native
+from pijit.ir.types import INT, Array, DType, is_native
 from pijit.library.operands import (
     PYTHON_NUMBERS,
     as_array,
@@ -68,6 +69,16 @@ def quietly(context: Context) -> Iterator[None]:
     for op in context.builder.block.ops[start:]:
         if op.attrs.get("errors") == "warn":
             del op.attrs["errors"]
+
+
+def computed_by(context: Context, wanted: Array, function: Any, *operands: Any) -> Any:
+    """The array that a pure Python function gives. If it raises or gives None, NumPy is called."""
+    speculate(context, Reason.DOMAIN)
+    builder = context.builder
+    boxed = [builder.value("box", value_of(context, operand)) for operand in operands]
+    exit = context.exit(Reason.DOMAIN)
+    result = builder.value("call_pure", constant_object(function), *boxed, exit=exit)
+    return emit(context, "unbox", result, type=wanted, exit=context.exit(Reason.DOMAIN))
 
 
 def with_axes(context: Context, operand: Any) -> Tensor:
