@@ -7,6 +7,7 @@ VECTORISE = "; vectorise\n"
 
 # Call, in pijit.h. Its first field holds the pending floating-point errors.
 CALL_OBJECTS = 8
+CALL_GENERATOR, CALL_STREAM = 56, 72
 
 # CPython. A reference count's low 32 bits come first, and are negative if it is immortal.
 OBJECT_TYPE = 8

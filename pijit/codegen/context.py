@@ -291,6 +291,16 @@ class Function:
             self.builder.branch(rest)
         self.builder.position_at_end(rest)
 
+    def unless(self, condition: Llvm, usual: Llvm, otherwise: Callable[[], Llvm]) -> Llvm:
+        """The usual value, or else one that is computed in the rare case that a condition holds."""
+        before = self.builder.block
+        with self.rarely(condition):
+            other, after = otherwise(), self.builder.block
+        result = self.builder.phi(usual.type)
+        result.add_incoming(usual, before)
+        result.add_incoming(other, after)
+        return result
+
     def is_null(self, pointer: Llvm) -> Llvm:
         return self.builder.icmp_unsigned("==", pointer, NULL)
 

@@ -155,9 +155,16 @@ def _sample(emitter: Emitter, name: str, state: Llvm, parameters: Sequence[Llvm]
 
 
 def _stream(emitter: Emitter, generator: Llvm) -> Llvm:
-    function = emitter.function
-    return emitter.checked(
-        function.invoke("pijit_stream", PTR, function.call, generator, region="random")
+    """The state of a generator, whose lock is then held."""
+    function, builder = emitter.function, emitter.builder
+    fields = (function.offset(function.call, at) for at in (abi.CALL_GENERATOR, abi.CALL_STREAM))
+    held, state = (function.load(PTR, field, "call.stream") for field in fields)
+    return function.unless(
+        builder.icmp_unsigned("!=", held, generator),
+        state,
+        lambda: emitter.checked(
+            function.invoke("pijit_stream", PTR, function.call, generator, region="shared")
+        ),
     )
 
 

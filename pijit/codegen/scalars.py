@@ -35,20 +35,17 @@ def _check(emitter: Emitter, op: Op, condition: Llvm) -> None:
 @rule("bound")
 def _bound(emitter: Emitter, op: Op, index: Llvm, size: Llvm) -> Llvm:
     builder = emitter.builder
+
+    def checked(position: Llvm) -> Llvm:
+        emitter.exit_if(builder.icmp_unsigned(">=", position, size), op)
+        return position
+
     wraps, known = op.attrs.get("wraps", True), static(index)
     if not wraps or isinstance(known, int):
-        index = builder.add(index, size) if wraps and known < 0 else index
-        emitter.exit_if(builder.icmp_unsigned(">=", index, size), op)
-        return index
-    # A branch keeps the wrapping out of a chain of dependent loads.
-    before = builder.block
-    with emitter.function.rarely(builder.icmp_unsigned(">=", index, size)):
-        emitter.exit_if(builder.icmp_unsigned(">=", wrapped := builder.add(index, size), size), op)
-        after = builder.block
-    result = builder.phi(I64)
-    result.add_incoming(index, before)
-    result.add_incoming(wrapped, after)
-    return result
+        return checked(builder.add(index, size) if wraps and known < 0 else index)
+    # A branch, unlike a select, keeps the wrapping out of a chain of dependent loads.
+    is_outside = builder.icmp_unsigned(">=", index, size)
+    return emitter.function.unless(is_outside, index, lambda: checked(builder.add(index, size)))
 
 
 @rule("leave")

@@ -4,8 +4,10 @@
 #include <sys/mman.h>
 
 #define ALIGNMENT 64
+#define SIZE_STEP 32
+#define TINY_BYTES 128
 #define SMALL_BYTES 4096
-#define FREE_LIST_BYTES (16 * 1024)
+#define MOST_FREE_BYTES (4 << 20)
 #define HUGE_BYTES (4 << 20)
 #define PAGE_BYTES 4096
 
@@ -13,27 +15,28 @@ _Static_assert(sizeof(Buffer) == 128, "abi.BUFFER_DATA");
 
 PyTypeObject pijit_BufferTag = {PyVarObject_HEAD_INIT(NULL, 0).tp_name = "buffer"};
 
-/* Small buffers are recycled by size, a bounded number of each. */
-static struct {
-    Buffer *first;
-    int64_t room;
-} free_lists[SMALL_BYTES / ALIGNMENT + 1];
+/* Small buffers are recycled by size. Once the lists are full, each may still hold one. */
+static Buffer *free_lists[SMALL_BYTES / SIZE_STEP + 1];
+static int64_t free_bytes;
 
 static PyObject *handler_capsule;
 
-/* What malloc gave is noted just before the aligned header. */
+/* What malloc gave is noted just before a header that was moved to align its data. */
 static void **block_of(Buffer *buffer) { return (void **)buffer - 1; }
 
 static Buffer *obtain(int64_t nbytes, int zeroed) {
     if (nbytes > INT64_MAX / 2)
         return NULL;
-    int64_t capacity = (nbytes + ALIGNMENT - 1) & -ALIGNMENT;
-    size_t size = capacity + sizeof(Buffer) + ALIGNMENT;
+    int64_t capacity = (nbytes + SIZE_STEP - 1) & -SIZE_STEP;
+    size_t size = capacity + sizeof(Buffer) + (capacity > TINY_BYTES ? ALIGNMENT : 0);
     char *block = zeroed ? calloc(size, 1) : malloc(size);
     if (!block)
         return NULL;
-    Buffer *buffer = (Buffer *)(((uintptr_t)block + ALIGNMENT) & -(uintptr_t)ALIGNMENT);
-    *block_of(buffer) = block;
+    Buffer *buffer = (Buffer *)block;
+    if (capacity > TINY_BYTES) {
+        buffer = (Buffer *)(((uintptr_t)block + ALIGNMENT) & -(uintptr_t)ALIGNMENT);
+        *block_of(buffer) = block;
+    }
     buffer->ob_base = (PyObject){.ob_type = &pijit_BufferTag};
     buffer->capacity = capacity;
 #ifdef MADV_HUGEPAGE
@@ -47,15 +50,15 @@ static Buffer *obtain(int64_t nbytes, int zeroed) {
 
 static void recycle(Buffer *buffer) {
     if (buffer->capacity <= SMALL_BYTES) {
-        __auto_type list = &free_lists[buffer->capacity / ALIGNMENT];
-        if (LIKELY(list->room)) {
-            list->room--;
-            buffer->next = list->first;
-            list->first = buffer;
+        Buffer **list = &free_lists[(uint64_t)buffer->capacity / SIZE_STEP];
+        if (LIKELY(free_bytes < MOST_FREE_BYTES || !*list)) {
+            free_bytes += buffer->capacity + sizeof(Buffer);
+            buffer->next = *list;
+            *list = buffer;
             return;
         }
     }
-    free(*block_of(buffer));
+    free(buffer->capacity > TINY_BYTES ? *block_of(buffer) : buffer);
 }
 
 void pijit_drop_spares(Call *call) {
@@ -88,10 +91,10 @@ static __attribute__((noinline)) Buffer *allocate_slowly(Call *call, int64_t nby
 
 static inline Buffer *allocate(Call *call, int64_t nbytes) {
     Buffer *buffer;
-    uint64_t size_class = ((uint64_t)nbytes + ALIGNMENT - 1) / ALIGNMENT;
-    if ((uint64_t)nbytes <= SMALL_BYTES && (buffer = free_lists[size_class].first)) {
-        free_lists[size_class].first = buffer->next;
-        free_lists[size_class].room++;
+    uint64_t size_class = ((uint64_t)nbytes + SIZE_STEP - 1) / SIZE_STEP;
+    if ((uint64_t)nbytes <= SMALL_BYTES && (buffer = free_lists[size_class])) {
+        free_lists[size_class] = buffer->next;
+        free_bytes -= buffer->capacity + sizeof(Buffer);
     } else if (nbytes < 0 || !(buffer = allocate_slowly(call, nbytes))) {
         return NULL;
     }
@@ -252,8 +255,6 @@ void pijit_copy_strided(char *target, const char *source, int ndim, const npy_in
 int pijit_buffer_init(void) {
     if (handler_capsule)
         return 0;
-    for (size_t at = 0; at < sizeof free_lists / sizeof *free_lists; at++)
-        free_lists[at].room = FREE_LIST_BYTES / (at * ALIGNMENT + sizeof(Buffer)) + 4;
     handler_capsule = PyCapsule_New(&handler, "mem_handler", NULL);
     return handler_capsule ? 0 : -1;
 }

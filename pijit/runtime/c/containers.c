@@ -2,6 +2,9 @@
 #include "support.h"
 
 #define FIRST_SLOT_BITS 3
+/* Below these sizes, growing in big steps wastes little. */
+#define SHORT_LENGTH 1024
+#define FEW_SLOT_BITS 16
 
 PyTypeObject pijit_ContainerTag = {PyVarObject_HEAD_INIT(NULL, 0).tp_name = "container"};
 
@@ -43,7 +46,8 @@ static int64_t room_in_front(Container *list) {
 /* Makes room for more items at the back, and leaves `front` free places before the first. */
 static int reserve(Container *list, int64_t front) {
     int64_t size = list->width * sizeof(Word), before = room_in_front(list);
-    int64_t total = before + list->capacity, wanted = front + list->length + list->length / 2 + 4;
+    int64_t more = list->length < SHORT_LENGTH ? 3 * list->length + 4 : list->length / 2;
+    int64_t total = before + list->capacity, wanted = front + list->length + more;
     Word *storage = list->storage;
     if (wanted > total && !(storage = PyMem_Realloc(storage, (total = wanted) * size))) {
         PyErr_NoMemory();
@@ -161,9 +165,8 @@ static int pijit_list_stack(Container *list, char *target, int64_t itemsize, int
 static inline __attribute__((always_inline)) int32_t *probe(const Container *dict, const Word *key,
                                                             int64_t key_width) {
     uint64_t hash = 0, mask = ((uint64_t)1 << dict->slot_bits) - 1;
-    for (int64_t at = 0; at < key_width; at++) {
+    for (int64_t at = 0; at < key_width; at++)
         hash = (hash ^ hash >> 29 ^ key[at].integer) * 0x9e3779b97f4a7c15;
-    }
     for (uint64_t slot = hash >> (64 - dict->slot_bits);; slot = (slot + 1) & mask) {
         int32_t entry = dict->slots[slot];
         if (entry < 0)
@@ -205,8 +208,9 @@ static int64_t pijit_dict_find_2(Container *dict, int64_t first, int64_t second)
 
 /* Adds an entry for a key that is absent, with its value zeroed. Gives its number, or -1. */
 static int64_t pijit_dict_add(Container *dict, const Word *key) {
+    int more_bits = dict->slot_bits + (dict->slot_bits < FEW_SLOT_BITS ? 2 : 1);
     if ((dict->length == dict->capacity && reserve(dict, 0) < 0) ||
-        (2 * dict->length >> dict->slot_bits && index_entries(dict, dict->slot_bits + 1) < 0))
+        (2 * dict->length >> dict->slot_bits && index_entries(dict, more_bits) < 0))
         return -1;
     Word *entry = dict->items + dict->length * dict->width;
     for (int64_t at = 0; at < dict->width; at++)

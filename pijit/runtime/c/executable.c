@@ -4,15 +4,13 @@
 #include <structmember.h>
 #include <time.h>
 
-#pragma weak pijit_recheck
-#pragma weak pijit_poll
-
 #ifndef CLOCK_MONOTONIC_COARSE
 #define CLOCK_MONOTONIC_COARSE CLOCK_MONOTONIC
 #endif
 #define POLL_NANOSECONDS 8000000
 
 _Static_assert(offsetof(Call, objects) == 8, "abi.CALL_OBJECTS");
+_Static_assert(offsetof(Call, streams) == 56, "abi.CALL_GENERATOR");
 
 typedef PyObject *(*Entry)(Call *, PyObject *const *);
 
@@ -49,6 +47,7 @@ PyObject *pijit_run(PyObject *self, Call *call, PyObject *const *inputs) {
     Executable *executable = (Executable *)Py_NewRef(self);
     call->fp_kinds = call->spare_count = call->stream_count = 0;
     call->polled_at = 0;
+    call->streams[0] = (Stream){0};
     call->objects = &PyTuple_GET_ITEM(executable->objects, 0);
     call->inputs = inputs;
     PyObject *result = executable->entry(call, inputs);
@@ -86,7 +85,7 @@ static int pijit_pause(Call *call) {
         return 0;
     if (call->stream_count)
         pijit_drop_streams(call);
-    int status = pijit_poll ? pijit_poll(call) : PyErr_CheckSignals();
+    int status = pijit_poll(call);
     /* Time spent waiting for the GIL is not this thread's turn. */
     clock_gettime(CLOCK_MONOTONIC_COARSE, &clock);
     call->polled_at = clock.tv_sec * (int64_t)1000000000 + clock.tv_nsec;

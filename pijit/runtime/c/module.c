@@ -2,11 +2,6 @@
 #define PIJIT_IMPORTS_NUMPY
 #include "pijit.h"
 
-#pragma weak pijit_native_init
-#pragma weak pijit_front_init
-#pragma weak pijit_pool_init
-#pragma weak pijit_math_init
-
 static PyObject *symbols;
 
 int pijit_export(const char *name, void *address) {
@@ -32,10 +27,10 @@ PyMODINIT_FUNC PyInit__native(void) {
     if (!module)
         return NULL;
     if (PyModule_AddObjectRef(module, "symbols", symbols) < 0 ||
-        (pijit_native_init && pijit_native_init(module) < 0) ||
-        (pijit_front_init && pijit_front_init(module) < 0) ||
-        (pijit_math_init && pijit_math_init(module) < 0) ||
-        (pijit_pool_init && pijit_pool_init(module) < 0))
+        pijit_native_init(module) < 0 ||
+        pijit_front_init(module) < 0 ||
+        pijit_math_init(module) < 0 ||
+        pijit_pool_init(module) < 0)
         Py_CLEAR(module);
     return module;
 }

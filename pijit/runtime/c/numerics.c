@@ -92,6 +92,7 @@ void pijit_drop_streams(Call *call) {
     PyErr_Fetch(&kind, &error, &traceback);
     while (call->stream_count) {
         Stream stream = call->streams[--call->stream_count];
+        call->streams[call->stream_count].generator = NULL;
         Py_XDECREF(PyObject_CallMethod(stream.lock, "release", NULL));
         Py_DECREF(stream.lock);
         Py_DECREF(stream.generator);
@@ -128,7 +129,7 @@ static __attribute__((noinline)) void *open_stream(Call *call, PyObject *generat
     return state;
 }
 
-/* The `bitgen_t` that NumPy's distributions take. */
+/* The `bitgen_t` that NumPy's distributions take. Generated code tries the first stream itself. */
 static void *pijit_stream(Call *call, PyObject *generator) {
     for (int at = 0; at < call->stream_count; at++)
         if (LIKELY(call->streams[at].generator == generator))
