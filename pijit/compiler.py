@@ -65,7 +65,7 @@ class Compiler:
 
     def __init__(self, function: FunctionType, options: Options, journal: Journal) -> None:
         self.function, self.options, self.journal = function, options, journal
-        self.feedback = Feedback(on_learned=self._drop_observers)
+        self.feedback = Feedback(on_learned=self._drop_observers, reached=journal.reached)
         self.variants: list[Variant] = []
         self._entries: dict[Any, Reentry] = {}
         self._cause: str | None = None
@@ -130,9 +130,8 @@ class Compiler:
         choose_sizes = functools.partial(declarations.choose_sizes, options)
         captured = capture(start, arguments, feedback, options.fullgraph, choose_sizes)
         if not (options.fullgraph or feedback.calls_opaque or captured.returns):
-            if opaque := captured.exits(Reason.OPAQUE):
+            if captured.exits(Reason.OPAQUE):
                 # Every call would break, so there is no need to wait for the first.
-                self.journal.note(Event(Reason.OPAQUE, opaque[0].where, opaque[0].detail))
                 feedback.calls_opaque = True
                 captured.inputs.release()
                 return self._capture(start, arguments)
@@ -249,7 +248,7 @@ class Compiler:
         key = id(code), id(table), index, names, nulls
         if key not in self._entries:
             self._entries[key] = Reentry(self, Start(code, table, index, names, nulls))
-        return self._entries[key]
+        return self._entries[key].enter
 
 
 class Reentry:
@@ -261,12 +260,9 @@ class Reentry:
         self.table.fallback = self._in_cpython
         self.table.strict = settings.strict()
         self.count = len(start.names or ())
+        self.enter = handover.taking_apart(self.table, self.count)
         self.is_loop = start.is_loop
         self.misses = 0
-
-    def __call__(self, *values: Any) -> Any:
-        stack = [handover.taken_apart(values, n, holders=2) for n in range(self.count, len(values))]
-        return self.table(*values[: self.count], *stack)
 
     def _miss(self, arguments: tuple[Any, ...]) -> bool:
         self.misses += 1

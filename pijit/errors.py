@@ -42,6 +42,14 @@ class Location:
         return f"{self.file}:{self.line}"
 
 
+@dataclass(frozen=True, eq=False)
+class OpaqueCall:
+    """A place where native code calls Python that pijit cannot see into."""
+
+    where: Location
+    detail: str
+
+
 class Reason(enum.Enum):
     """Why CPython takes over: the cause, what to try, and whether it counts as a graph break."""
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from pijit.errors import Location, Reason
+from pijit.errors import Location, OpaqueCall, Reason
 from pijit.settings import log
 
 if TYPE_CHECKING:
@@ -45,17 +45,24 @@ class Journal:
     """
 
     stats: Stats = field(default_factory=Stats)
-    events: collections.Counter[Event] = field(default_factory=collections.Counter)
+    reached: set[OpaqueCall] = field(default_factory=set)
+    _events: collections.Counter[Event] = field(default_factory=collections.Counter)
     recompiles: list[str] = field(default_factory=list)
     on_capture: Callable[[Capture], Watcher | None] = lambda capture: None
     on_build: Callable[[Built], None] = lambda built: None
 
+    @property
+    def events(self) -> collections.Counter[Event]:
+        """An opaque call that native code makes counts once, however often it runs."""
+        for call in list(self.reached):
+            if (event := Event(Reason.OPAQUE, call.where, call.detail)) not in self._events:
+                self.note(event)
+        return self._events
+
     def note(self, event: Event) -> None:
-        if event not in self.events:
+        if event not in self._events:
             log.info("%s", event)
-        self.events[event] += 1
-        self.stats.graph_breaks += event.reason.is_break
-        self.stats.side_exits += not event.reason.is_break
+        self._events[event] += 1
 
     def note_recompile(self, cause: str) -> None:
         log.info("compiling again: %s", cause)
@@ -65,4 +72,7 @@ class Journal:
         self.note(Event(Reason.ERRSTATE, where))
 
     def snapshot(self) -> Stats:
-        return replace(self.stats)
+        counts = [(event.reason.is_break, count) for event, count in self.events.items()]
+        breaks = sum(count for is_break, count in counts if is_break)
+        exits = sum(count for is_break, count in counts if not is_break)
+        return replace(self.stats, graph_breaks=breaks, side_exits=exits)

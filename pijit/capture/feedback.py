@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pijit import library
-from pijit.errors import Reason
+from pijit.errors import OpaqueCall, Reason
 from pijit.ir.types import Array, Shape, count_dense, join
 from pijit.library.values import Pattern
 
@@ -29,11 +29,13 @@ class Expectation:
 class Feedback:
     """Opaque Python is a graph break until one is reached and `calls_opaque` is set, so that it
     costs nothing on paths never taken. `volatile` is set once it has changed what a guard read.
+    Native code adds each opaque call that it makes to `reached`.
     """
 
     on_learned: Callable[[], None] = lambda: None
     failed: set[tuple[Hashable, Reason]] = field(default_factory=set)
     patterns: dict[Hashable, tuple[Pattern, ...]] = field(default_factory=dict)
+    reached: set[OpaqueCall] = field(default_factory=set)
     calls_opaque: bool = False
     volatile: bool = False
     speculative: bool = True

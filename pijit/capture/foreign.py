@@ -6,12 +6,13 @@ import enum
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pijit.capture.boxing import Pending, box, box_copy
+from pijit.capture.boxing import Pending, box, box_copy, call_helper
 from pijit.capture.callsite import call_site
-from pijit.capture.nodes import Constant, ValueNode
+from pijit.capture.instructions import Opcode
+from pijit.capture.nodes import Compound, Constant, NativeNode, ObjectNode, Ref, ValueNode
 from pijit.capture.state import ENTRIES, ITEMS, WORLD
 from pijit.capture.tracer import Leave, Tracer
-from pijit.errors import Reason
+from pijit.errors import OpaqueCall, Reason
 from pijit.ir.builder import constant_object
 from pijit.library.values import Pattern
 
@@ -40,6 +41,22 @@ def describe(t: Tracer, callee: ValueNode) -> str:
     return f"a call to {name or (f'a {cls.__name__}' if cls else 'an unknown object')}"
 
 
+def _is_harmless(t: Tracer, node: ValueNode) -> bool:
+    """Whether boxing it leaves every container made here stored as it is."""
+    if isinstance(node, Compound):
+        return all(_is_harmless(t, part) for part in node.parts)
+    return not isinstance(node, Ref | NativeNode) or isinstance(t.state.view(node), ObjectNode)
+
+
+def _admit_opaque(t: Tracer, operands: Arguments, detail: str) -> None:
+    """A call that would slow the code around it is a graph break until a first one is reached."""
+    following = t.frame.decoded.instructions[t.frame.index + 1]
+    is_free = following.opcode is Opcode.POP and all(_is_harmless(t, node) for node in operands)
+    if t.whole or not (is_free or t.feedback.calls_opaque):
+        raise Leave(Reason.OPAQUE, detail)
+    call_helper(t, t.feedback.reached.add, constant_object(OpaqueCall(t.where(), detail)))
+
+
 def call_python(
     t: Tracer,
     callee: ValueNode,
@@ -49,9 +66,9 @@ def call_python(
     pattern: Pattern | None = None,
 ) -> Pending:
     is_opaque, detail = Trust.RUNS_ANYTHING in trust, describe(t, callee)
-    if is_opaque and (t.whole or not t.feedback.calls_opaque):
-        raise Leave(Reason.OPAQUE, detail)
     kwargs = kwargs or {}
+    if is_opaque:
+        _admit_opaque(t, (callee, *args, *kwargs.values()), detail)
     is_pure = not trust & (Trust.WRITES | Trust.SETS_ERRSTATE)
     boxer = box_copy if is_pure else box
     operands = [box(t, callee), *(boxer(t, node) for node in (*args, *kwargs.values()))]

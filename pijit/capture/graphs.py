@@ -92,7 +92,7 @@ def _decoded(start: Start) -> Decoded:
 
 def _first_state(start: Start, arguments: Sequence[Any], inputs: Inputs) -> State:
     decoded = _decoded(start)
-    frame = Frame(decoded, start.globals, {}, index=start.index)
+    frame = Frame(decoded, start.globals, {}, index=start.index, resumed=bool(start.index))
     state = State([frame], inputs.graph.entry)
     names = decoded.parameters if start.names is None else start.names
     slots = [f"stack[{depth}]" for depth, is_null in enumerate(start.nulls) if not is_null]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pijit.capture.inlining import Invoke, Result
@@ -54,6 +54,4 @@ def push(t: Tracer, result: Result) -> Invoke | None:
 
 
 def drop(result: Result) -> Invoke | None:
-    if isinstance(result, Invoke):
-        return Invoke(result.frame, discards=True)
-    return None
+    return replace(result, gives=None, discards=True) if isinstance(result, Invoke) else None

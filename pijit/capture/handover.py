@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from pijit.capture.inputs import Inputs, Source
 from pijit.capture.kinds import ENUMERATE, FORWARD, RANGE_ITERATOR, ZIP
 from pijit.capture.nodes import Compound, Constant, Kind, ValueNode
 from pijit.capture.state import State
+from pijit.runtime import _native
 
 _FORWARD_CLASSES = ("list_iterator", "tuple_iterator", "iterator", "str_ascii_iterator")
 _KINDS = {kind.name: kind for kind in (ENUMERATE, FORWARD, RANGE_ITERATOR, ZIP)}
@@ -21,36 +25,48 @@ class Parts(NamedTuple):
     parts: tuple[Any, ...]
 
 
-def references(values: tuple[Any, ...], index: int) -> int:
+def _references(values: tuple[Any, ...], index: int) -> int:
     return sys.getrefcount(values[index])
 
 
-def taken_apart(values: tuple[Any, ...], index: int, holders: int = 1) -> Any:
-    """The item's parts if it is a known iterator and just that many objects hold it; else itself."""
+def _probe(*values: Any) -> int:
+    return _references(values, 0)
+
+
+def _parts_of(values: tuple[Any, ...], index: int, alone: int) -> Parts | None:
+    """The item's parts, if it is a known iterator with no more references than when it is `alone`."""
+    if type(values[index]).__module__ != "builtins" or _references(values, index) != alone:
+        return None
     name = type(values[index]).__name__
-    if type(values[index]).__module__ != "builtins":
-        return values[index]
-    if references(values, index) != references((object(),), 0) - 1 + holders:
-        return values[index]
     if name not in (*_FORWARD_CLASSES, "range_iterator", "enumerate", "zip"):
-        return values[index]
+        return None
     _, inner, *position = values[index].__reduce__()
     if name == "range_iterator":
         rest = inner[0][position[0] or 0 :]
         is_small = max(abs(rest.stop), abs(rest.step)) < 2**62
-        return (
-            Parts(RANGE_ITERATOR.name, (rest.start, rest.stop, rest.step))
-            if is_small
-            else values[index]
-        )
+        return Parts(RANGE_ITERATOR.name, (rest.start, rest.stop, rest.step)) if is_small else None
     if name in _FORWARD_CLASSES:
-        is_plain = type(inner[0]).__name__ in ("list", "tuple", "str", "ndarray") and position
-        return Parts(FORWARD.name, (inner[0], *position)) if is_plain else values[index]
+        is_plain = type(inner[0]) in (list, tuple, str, np.ndarray) and position
+        return Parts(FORWARD.name, (inner[0], *position)) if is_plain else None
     count = 1 if name == "enumerate" else len(inner)
-    parts = tuple(taken_apart(inner, number, holders=2) for number in range(count))
-    if position or not parts or not all(type(part) is Parts for part in parts):
-        return values[index]
-    return Parts(name, (*parts, *inner[count:]))
+    parts = tuple(_parts_of(inner, number, _ALONE_INSIDE) for number in range(count))
+    return Parts(name, (*parts, *inner[count:])) if parts and all(parts) and not position else None
+
+
+# The counts of an object that only a tail call's arguments hold, and of one inside another iterator.
+_ALONE_IN_CALL: int = _native.trampoline(lambda: _native.Continue(_probe, (object(),)))
+_ALONE_INSIDE = _references((object(),), 0) + 1
+
+
+def taking_apart(table: Callable[..., Any], first_slot: int) -> Callable[..., Any]:
+    """The table, for a tail call whose arguments from `first_slot` on are a frame's stack."""
+
+    def enter(*values: Any) -> Any:
+        slots = range(first_slot, len(values))
+        stack = [_parts_of(values, index, _ALONE_IN_CALL) or values[index] for index in slots]
+        return table(*values[:first_slot], *stack)
+
+    return enter
 
 
 def _data(kind: Kind) -> Any:

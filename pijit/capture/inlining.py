@@ -6,7 +6,7 @@ import functools
 import inspect
 import sysconfig
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,12 +26,14 @@ from pijit.capture.nodes import (
     parts_of,
     tuple_node,
 )
+from pijit.capture.plans import RecursionPlan, RestartCapture
 from pijit.capture.state import PRELUDE, Frame, suspend
 from pijit.capture.tracer import Declined, Tracer
 from pijit.errors import Reason
 from pijit.library.protocol import Unsupported, WillRaise
 
 DEEPEST_INLINING = 48
+_MOST_PEELED_CALLS = 2
 
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
@@ -44,6 +46,7 @@ class Invoke:
     gives: ValueNode | None = None
     discards: bool = False
     repeats: bool = False
+    recurs: bool = False
 
 
 Result = ValueNode | Invoke
@@ -204,9 +207,30 @@ def invoke(t: Tracer, function: Function, args: Arguments, kwargs: Keywords) -> 
         if t.context() in t.plans.real or not _is_simple_generator(decoded):
             raise Unsupported
         return t.state.allocate(t.context(), suspend(frame))
-    if not frame.in_prelude and any(outer.code is function.code for outer in t.state.frames):
+    return Invoke(frame) if frame.in_prelude else Invoke(frame, recurs=_recurs(t, frame))
+
+
+def _recurs(t: Tracer, callee: Frame) -> bool:
+    """Whether the call goes back to the start of a function that is compiled as a recursion."""
+    frames = t.state.frames
+    alike = [n for n, f in enumerate(frames) if f.code is callee.code and not f.resumed]
+    for depth in alike:
+        frame, context = frames[depth], call_context(frames[: depth + 1])
+        if frame.calls:
+            if frame.globals is not callee.globals or any(f.calls for f in frames[depth + 1 :]):
+                raise Unsupported
+            return True
+        if context not in t.plans.recursions:
+            t.plans.recursions[context] = RecursionPlan()
+            raise RestartCapture
+    if len(alike) > _MOST_PEELED_CALLS:
         raise Unsupported
-    return Invoke(frame)
+    return False
+
+
+def call_context(frames: Sequence[Frame]) -> Hashable:
+    """The last frame, as reached through these calls."""
+    return *((id(frame.code), frame.index) for frame in frames[:-1]), id(frames[-1].code)
 
 
 def invoke_prelude(t: Tracer, function: Any, *args: ValueNode, **kwargs: ValueNode) -> Invoke | Ref:

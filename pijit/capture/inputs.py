@@ -127,6 +127,8 @@ class Inputs:
         ):
             self.guards.is_(register, example, stable)
             return Constant(example)
+        if cls is int and 2**63 <= example <= 2**64 and self.fix_value(source, stable):
+            return Constant(example)  # a mask or multiplier for 64-bit hashing
         if cls is np.ndarray and is_native(example.dtype) and example.flags.aligned:
             return self._array(source, stable)
         self.guards.has_class(register, cls, stable)
@@ -177,12 +179,12 @@ class Inputs:
         self.guards.length(source.register, length, stable)
         return True
 
-    def fix_value(self, source: Source) -> bool:
+    def fix_value(self, source: Source, stable: bool = False) -> bool:
         """Guard the value of a number or string, unless it has been seen to vary."""
         most = _MOST_IDENTITIES if type(source.example) is str else 1
         if not self.feedback.may_assume(f"={source.path}", repr(source.example), most):
             return False
-        self.guards.equals(source.register, source.example)
+        self.guards.equals(source.register, source.example, stable)
         return True
 
     def _settled_shape(self, source: Source) -> tuple[int | None, ...]:

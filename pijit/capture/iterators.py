@@ -27,6 +27,7 @@ from pijit.capture.kinds import (
 )
 from pijit.capture.nodes import (
     TUPLE,
+    ArrayNode,
     Compound,
     Constant,
     NativeNode,
@@ -233,6 +234,9 @@ def is_worth_unrolling(t: Tracer, node: ValueNode, builds: bool) -> bool:
     container = t.state.view(iterator.parts[0])
     if iterator.kind is DICT_ITERATOR:
         return not isinstance(container, NativeNode)
+    if isinstance(container, ArrayNode):
+        count = t.state.info(container).len
+        return t.frame.in_prelude and count is not None and count <= _LONGEST_UNROLLED_NUMBERS
     if (items := parts_of(container, TUPLE, LIST)) is not None:
         layouts = {layout_of(item) for item in items}
         is_uniform = len(layouts) == 1 and None not in layouts

@@ -66,12 +66,11 @@ class _Walk:
 
     def _frame(self, depth: int, frame: Frame) -> Frame:
         live, variables = frame.live(), {}
-        for name in sorted(
-            frame.locals.keys() | {n for code, n in self.keeps if code == id(frame.code)}
-        ):
+        kept = {name for code, name in self.keeps if code == id(frame.code) and frame.index}
+        for name in sorted(frame.locals.keys() | kept):
             node = frame.locals.get(name)
             if name not in live:
-                if (id(frame.code), name) not in self.keeps:
+                if name not in kept:
                     continue
                 held = node and self.state.view(node)
                 node = ObjectNode(

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import Any
 
 from pijit.capture.slots import Layout, Slot, join_layouts
+from pijit.ir.types import Record
 
 
 class RestartCapture(Exception):  # noqa: N818
@@ -24,17 +26,37 @@ class LoopPlan:
 
 
 @dataclass
+class RecursionPlan:
+    """What a function's recursive calls change, save and return.
+
+    It is not `uniform` if they pass other kinds of argument than the first call, which is then
+    inlined like any other.
+    """
+
+    slots: dict[Hashable, Slot] = field(default_factory=dict)
+    lowered: set[Hashable] = field(default_factory=set)
+    written: frozenset[Hashable] = frozenset()
+    records: list[Record] = field(default_factory=list)
+    results: dict[Hashable, Any] = field(default_factory=dict)
+    frames_per_call: int = 1
+    is_uniform: bool = True
+
+
+@dataclass
 class Plans:
     """Sites that are `real` make Python objects; `layouts` holds the items of the native ones.
 
     Containers that meet in one variable may be aliases, so their sites share a fate. `kept`
-    names, by the id of their code, the variables that keep an object alive.
+    names, by the id of their code, the variables that keep an object alive, and `assigned` the
+    attributes and globals that are written both by the captured code and around opaque calls.
     """
 
     real: set[Hashable] = field(default_factory=set)
     layouts: dict[Hashable, Layout] = field(default_factory=dict)
     kept: set[tuple[int, str]] = field(default_factory=set)
+    assigned: set[Hashable] = field(default_factory=set)
     loops: dict[Hashable, LoopPlan] = field(default_factory=dict)
+    recursions: dict[Hashable, RecursionPlan] = field(default_factory=dict)
     _groups: dict[Hashable, set[Hashable]] = field(default_factory=dict)
 
     def unite(self, a: Hashable, b: Hashable) -> None:

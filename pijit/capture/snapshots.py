@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from pijit.capture.nodes import (
     Ref,
     ValueNode,
 )
-from pijit.capture.state import Checkpoint, Frame, State, suspend
+from pijit.capture.state import CallStack, Checkpoint, Frame, State, suspend
 from pijit.ir.graph import Const, Snapshot, Value
 from pijit.library.values import Flavour
 
@@ -74,7 +74,8 @@ def _pruned(frame: Frame, heap: Mapping[Ref, ValueNode]) -> Frame:
 def _leaves(frames: Sequence[Frame], heap: Mapping[Ref, ValueNode]) -> tuple[Value, ...]:
     waiting = [node for frame in frames for node in (*frame.locals.values(), *frame.stack)]
     seen: set[ValueNode] = set()
-    found: dict[Value | None, None] = {}
+    stacks = [frame.calls for frame in frames if frame.calls]
+    found: dict[Value | None, None] = {v: None for s in stacks for v in (*s.lists.values(), *s.fixed)}
     while waiting:
         if (node := waiting.pop()) in seen:
             continue
@@ -92,9 +93,8 @@ def _leaves(frames: Sequence[Frame], heap: Mapping[Ref, ValueNode]) -> tuple[Val
 
 
 class _Rebuilder:
-    def __init__(self, plan: Plan, values: Sequence[Any]) -> None:
-        self.heap = plan.heap
-        self.values = dict(zip(plan.values, values, strict=False))
+    def __init__(self, heap: Mapping[Ref, ValueNode], values: Mapping[Value, Any]) -> None:
+        self.heap, self.values = heap, values
         self.made: dict[Any, Any] = {}
 
     def read(self, value: Value) -> Any:
@@ -132,17 +132,33 @@ class _Rebuilder:
                 self.made[node] = contents.kind.make(contents.data, *parts)
 
 
+def _real(frame: Frame, rebuilder: _Rebuilder, is_calling: bool = True) -> resume.Frame:
+    return resume.Frame(
+        frame.code,
+        frame.globals,
+        frame.index - (frame.repeats and is_calling),
+        {name: rebuilder.build(node) for name, node in frame.locals.items()},
+        [rebuilder.build(node) for node in frame.stack],
+        discards=frame.discards,
+    )
+
+
+def _waiting_frames(stack: CallStack, shared: _Rebuilder) -> Iterator[resume.Frame]:
+    """Each waiting call has values and objects of its own, beside those that all depths share."""
+    lists = {record: iter(shared.read(value)) for record, value in stack.lists.items()}
+    for number in next(iter(lists.values())):
+        call = stack.waiting[number]
+        saved = zip(call.saved, next(lists[call.record]) if call.record else (), strict=True)
+        own = _Rebuilder(call.heap, {**shared.values, **dict(saved)})
+        own.made = {ref: shared.build(ref) for ref in stack.shared if ref in shared.heap}
+        yield from (_real(frame, own) for frame in call.frames)
+
+
 def rebuild(plan: Plan, values: Sequence[Any]) -> list[resume.Frame]:
     """The real frames, outermost first."""
-    build = _Rebuilder(plan, values).build
-    return [
-        resume.Frame(
-            frame.code,
-            frame.globals,
-            frame.index - (frame.repeats and frame is not plan.frames[-1]),
-            {name: build(node) for name, node in frame.locals.items()},
-            [build(node) for node in frame.stack],
-            discards=frame.discards,
-        )
-        for frame in plan.frames
-    ]
+    rebuilder = _Rebuilder(plan.heap, dict(zip(plan.values, values, strict=False)))
+    frames: list[resume.Frame] = []
+    for frame in plan.frames:
+        frames += _waiting_frames(frame.calls, rebuilder) if frame.calls else ()
+        frames.append(_real(frame, rebuilder, frame is not plan.frames[-1]))
+    return frames

@@ -33,6 +33,7 @@ from pijit.capture.nodes import (
     constant_value,
 )
 from pijit.ir.graph import Block, Snapshot, Value
+from pijit.ir.types import Record
 from pijit.library.values import Flavour
 
 NULL = Constant(resume.NULL)
@@ -44,12 +45,36 @@ ENTRIES = "<the entries of a dict or set>"
 WORLD = "<anything>"
 
 
+@dataclass(frozen=True)
+class Waiting:
+    """The frames of a recursive call that has not returned. `saved` are its record's fields."""
+
+    frames: tuple[Frame, ...]
+    heap: Mapping[Ref, ValueNode]
+    record: Record | None
+    saved: tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class CallStack:
+    """The native lists of a recursion: first the numbers of the waiting calls, then their values.
+
+    `fixed` values and `shared` objects are the same at every depth, and so are not saved.
+    """
+
+    lists: Mapping[Record, Value]
+    fixed: tuple[Value, ...]
+    shared: tuple[Ref, ...]
+    waiting: list[Waiting]
+
+
 @dataclass(eq=False)
 class Frame:
     """An inlined frame. While it calls the next one, `index` is the calling instruction.
 
     It then `discards` the result, or pushes it and goes on, or pushes it and `repeats` the
-    instruction. `generator` is set in the frame of a generator that is running.
+    instruction. `generator` is set in the frame of a generator that is running, and `calls` in that
+    of a recursive function. A `resumed` frame was handed over by CPython in mid-flight.
     """
 
     decoded: Decoded
@@ -60,6 +85,8 @@ class Frame:
     discards: bool = False
     repeats: bool = False
     generator: Ref | None = None
+    calls: CallStack | None = None
+    resumed: bool = False
 
     @property
     def code(self) -> types.CodeType:

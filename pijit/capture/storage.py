@@ -41,7 +41,7 @@ def _type_for(cls: type | None, layout: Layout) -> List | Dict | None:
 
 def admit(t: Tracer, ref: Ref, contents: ValueNode) -> None:
     """Plan for the ref's site to hold such contents."""
-    if isinstance(contents, Compound):
+    if isinstance(contents, Compound) and contents.kind in CONTAINERS:
         for item in entries_of(contents):
             t.plans.admit(ref.site, layout_of(item))
 

@@ -98,7 +98,9 @@ class Tracer:
         self.escaped: set[Ref] = set()
         self.observes = False
         self.steps = 0
+        self.recursions: list[Any] = []
         self._ordinal = 0
+        self._watched: set[Hashable] = set()
 
     @property
     def builder(self) -> Builder:
@@ -226,16 +228,24 @@ class Tracer:
 
     def mark_written(self, *marks: Hashable) -> None:
         self.state.written |= frozenset(marks)
+        if watched := self._watched.intersection(marks):
+            self.plans.assigned |= watched
+            raise RestartCapture
 
     def is_unwritten(self, *marks: Hashable) -> bool:
         """Whether what the guards read under these marks still holds.
 
-        Opaque Python seldom rebinds a name, so the guards are merely run again after it.
+        Opaque Python seldom rebinds a name, so the guards are merely run again after it. That
+        will not do for a name that the captured code itself assigns.
         """
         written = self.state.written
-        if WORLD in written and (self.feedback.volatile or ITEMS in marks or ENTRIES in marks):
+        if not written.isdisjoint(marks):
             return False
-        return written.isdisjoint(marks)
+        if WORLD in written:
+            if self.feedback.volatile or not {ITEMS, ENTRIES, *self.plans.assigned}.isdisjoint(marks):
+                return False
+            self._watched.update(marks)
+        return True
 
     @property
     def stable(self) -> bool:
@@ -307,4 +317,4 @@ class Tracer:
         while maker and Effect.VIEW in OPS[maker.name].effect:
             maker = maker.operands[0].op
         is_new = maker and Effect.FRESH in OPS[maker.name].effect
-        return not (maker and is_new and self._builder.born[maker] >= self.state.checkpoint.serial)
+        return not (maker and is_new and self._builder.born.get(maker, -1) >= self.state.checkpoint.serial)

@@ -62,6 +62,19 @@ def _is_made_here(node: ValueNode, contents: ValueNode) -> bool:
     return isinstance(contents, NativeNode) or (isinstance(node, Ref) and contents is not node)
 
 
+def _identical_on_entry(t: Tracer, a: ValueNode, b: ValueNode) -> bool | None:
+    if isinstance(a, Constant) and isinstance(b, Constant):
+        return None
+    first, second = t.inputs.source_of(a), t.inputs.source_of(b)
+    if first is None or second is None:
+        return None
+    is_same = first.example is second.example
+    if not t.feedback.may_assume(f"{first.path} is {second.path}", is_same):
+        return None
+    t.inputs.guards.same(first.register, second.register, is_same)
+    return is_same
+
+
 def identical(t: Tracer, a: ValueNode, b: ValueNode) -> Value:
     left, right = t.state.view(a), t.state.view(b)
     classes = possible_classes(t, left), possible_classes(t, right)
@@ -70,6 +83,8 @@ def identical(t: Tracer, a: ValueNode, b: ValueNode) -> Value:
     if isinstance(left, Constant) and isinstance(right, Constant):
         if left.value is right.value or _is_singleton(left) or not is_immutable(left.value):
             return constant(left.value is right.value)
+    if (guarded := _identical_on_entry(t, left, right)) is not None:
+        return constant(guarded)
     if isinstance(left, NativeNode) and isinstance(right, NativeNode):
         alike = left.value.type == right.value.type
         return t.value("same", left.value, right.value) if alike else constant(False)

@@ -9,7 +9,7 @@ from pijit.capture import intrinsics, opcodes  # noqa: F401
 from pijit.capture.boxing import Pending, expect
 from pijit.capture.flow import Region, flow
 from pijit.capture.handlers import HANDLERS, Finish, Jump, Outcome
-from pijit.capture.inlining import Invoke
+from pijit.capture.inlining import Invoke, call_context
 from pijit.capture.instructions import Opcode
 from pijit.capture.iterators import LONGEST_UNROLLED, is_worth_unrolling
 from pijit.capture.kinds import EXHAUSTED
@@ -18,7 +18,8 @@ from pijit.capture.merging import merge, note_lifetime
 from pijit.capture.nodes import NONE, ArrayNode, Compound, ValueNode
 from pijit.capture.plans import LoopPlan
 from pijit.capture.profit import promise_of, saving_of
-from pijit.capture.state import State, suspend
+from pijit.capture.recursion import Finished, Recursion
+from pijit.capture.state import Frame, State, suspend
 from pijit.capture.tracer import Declined, Fact, Leave, Tracer
 from pijit.errors import Reason
 from pijit.ir.ops import OPS, Effect
@@ -27,15 +28,20 @@ from pijit.library.protocol import Unsupported
 # The most instructions that one capture interprets, tries that are thrown away included.
 MOST_STEPS = 200_000
 
-Finished = tuple[State, Finish]
-
 
 def run_frame(t: Tracer, state: State) -> list[Finished]:
     """Each way in which the state's last frame returns or yields."""
-    walk = _Walk(t, state)
-    walk.run_block([state])
-    walk.run_parts(walk.flow.body)
-    return walk.finished
+
+    def walk_from(start: State) -> list[Finished]:
+        walk = _Walk(t, start)
+        walk.run_block([start])
+        walk.run_parts(walk.flow.body)
+        return walk.finished
+
+    plan = t.plans.recursions.get(call_context(state.frames)) if t.plans.recursions else None
+    if plan and plan.is_uniform and not state.frame.index:
+        return Recursion(t, plan).run(state, walk_from)
+    return walk_from(state)
 
 
 class _Walk:
@@ -86,6 +92,7 @@ class _Walk:
         plan = t.plans.loops.setdefault(t.context(), LoopPlan())
         pending = {index: list(states) for index, states in self.pending.items()}
         facts, finished = len(t.facts), len(self.finished)
+        calls = [len(recursion.calls) for recursion in t.recursions]
         lengths = [len(state.block.ops) for state in arrivals]
         while True:
             attempt = LoopCapture(t, region, plan, lambda inside: self.run_turn(region, [inside]))
@@ -94,6 +101,8 @@ class _Walk:
             self.pending.clear()
             self.pending.update({index: list(states) for index, states in pending.items()})
             del t.facts[facts:], self.finished[finished:]
+            for recursion, count in zip(t.recursions, calls, strict=True):
+                del recursion.calls[count:]
             for state, count in zip(arrivals, lengths, strict=True):
                 del state.block.ops[count:]
                 state.block.edges = []
@@ -179,7 +188,8 @@ class _Walk:
         if not state.needs_recheck and not any(isinstance(n, Pending) for n in frame.stack):
             return [state]
         opcode = frame.instruction.opcode
-        is_unused = opcode is Opcode.POP or (opcode is Opcode.RETURN and frame is t.root)
+        is_result = opcode is Opcode.RETURN and len(state.frames) == 1 and not frame.calls
+        is_unused = opcode is Opcode.POP or is_result
 
         def settle() -> None:
             stack = t.frame.stack
@@ -203,28 +213,37 @@ class _Walk:
         caller = state.frame
         caller.discards, caller.repeats = call.discards, call.repeats
         caller.stack += [call.gives] if call.gives else []
-        state.frames = [*state.frames, call.frame]
-        following = []
-        for after, finish in run_frame(self.t, state):
-            callee = after.frame
-            result = callee.stack.pop()
-            after.frames = [
-                *after.frames[:-2],
-                replace(after.frames[-2].copy(), discards=False, repeats=False),
-            ]
-            frame = after.frame
-            if callee.generator and not finish.yields:
-                after.update(callee.generator, Compound(EXHAUSTED, ()))
-                del frame.stack[len(frame.stack) - frame.instruction.arg[1] :]
-                frame.index = frame.instruction.target  # type: ignore[assignment]
-            else:
-                if callee.generator:
-                    callee.stack.append(NONE)
-                    callee.index += 1
-                    after.update(callee.generator, suspend(callee))
-                frame.stack += [] if call.discards else [result]
-                frame.index += not call.repeats
-            following.append(after)
+        if call.recurs:
+            results = self.t.recursions[-1].call(state, call.frame)
+            following = [_returned(after, after.frames, call, result) for after, result in results]
+        else:
+            state.frames = [*state.frames, call.frame]
+            following = [_finished(after, call, how) for after, how in run_frame(self.t, state)]
         if not call.repeats:
             return following
         return [after for state in merge(self.t, following) for after in self._step(state)]
+
+
+def _returned(state: State, frames: list[Frame], call: Invoke, result: ValueNode) -> State:
+    state.frames = [*frames[:-1], replace(frames[-1].copy(), discards=False, repeats=False)]
+    state.frame.stack += [] if call.discards else [result]
+    state.frame.index += not call.repeats
+    return state
+
+
+def _finished(state: State, call: Invoke, finish: Finish) -> State:
+    *frames, callee = state.frames
+    result = callee.stack.pop()
+    if callee.generator and not finish.yields:
+        state.update(callee.generator, Compound(EXHAUSTED, ()))
+        state.frames = [*frames[:-1], consumer := frames[-1].copy()]
+        step = consumer.instruction
+        assert step.target is not None
+        del consumer.stack[len(consumer.stack) - step.arg[1] :]
+        consumer.index = step.target
+        return state
+    if callee.generator:
+        callee.stack.append(NONE)
+        callee.index += 1
+        state.update(callee.generator, suspend(callee))
+    return _returned(state, frames, call, result)

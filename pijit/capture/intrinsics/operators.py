@@ -169,7 +169,7 @@ def _binary(
 
 
 def _special(name: str, t: Tracer, owner: ValueNode, /, *args: ValueNode) -> Result:
-    if (cls := _users_class(t, owner)) is None:
+    if (cls := _users_class(t, owner)) is None or cls.__module__.startswith("numpy."):
         raise Unsupported
     result = call_special(t, cls, name, owner, *args)
     if name == "__setitem__" and isinstance(result, Invoke):

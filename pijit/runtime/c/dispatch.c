@@ -407,7 +407,12 @@ static PyObject *fp_quiet(PyObject *module, PyObject *unused) {
     return PyBool_FromLong(pijit_fp_quiet());
 }
 
+static PyObject *frames_left(PyObject *module, PyObject *unused) {
+    return PyLong_FromLong(pijit_frames_left(PyThreadState_Get()));
+}
+
 static PyMethodDef functions[] = {
+    {"frames_left", frames_left, METH_NOARGS, "How many more frames the recursion limit allows."},
     {"fp_quiet", fp_quiet, METH_NOARGS,
      "Whether floating-point errors can only be warned of or ignored."},
     {NULL},
