@@ -77,10 +77,21 @@ def stretched(context: Context, value: Value, shape: Sequence[Extent]) -> Value:
     return context.builder.value("broadcast", value, *sizes, axes=tuple(range(first, len(shape))))
 
 
-def _depths(array: Array, ndim: int) -> dict[int, int]:
+def repeating_axes(array: Value) -> list[int]:
+    """The axes along which a result of `np.broadcast_to` stays on one element."""
+    view = array.op.operands[0] if array.op and array.op.name == "read_only" else array
+    if view is array or view.op is None or view.op.name != "broadcast":
+        return []
+    source = zip(view.op.attrs["axes"], view.op.operands[0].array.shape, strict=True)
+    moving = [axis for axis, size in source if size != 1]
+    return [axis for axis in range(array.array.ndim) if axis not in moving]
+
+
+def _depths(array: Value, ndim: int) -> dict[int, int]:
     """How far inside each axis lies in memory, for the axes along which the array moves."""
-    first = ndim - array.ndim
-    return {axis + first: n for n, axis in enumerate(array.order) if array.shape[axis] != 1}
+    layout, still = array.array, repeating_axes(array)
+    moving = [axis for axis in layout.order if layout.shape[axis] != 1 and axis not in still]
+    return {axis + ndim - layout.ndim: depth for depth, axis in enumerate(moving)}
 
 
 def _sorted_axes(axes: Sequence[int], ranks: Sequence[dict[int, int]]) -> list[int]:
@@ -101,7 +112,7 @@ def _sorted_axes(axes: Sequence[int], ranks: Sequence[dict[int, int]]) -> list[i
 
 def result_order(values: Sequence[Value], ndim: int) -> tuple[int, ...]:
     """The order in which NumPy's iterator walks these operands, and so lays out a result."""
-    depths = [_depths(value.type, ndim) for value in values if isinstance(value.type, Array)]
+    depths = [_depths(value, ndim) for value in values if isinstance(value.type, Array)]
     heights = [{axis: -depth for axis, depth in each.items()} for each in depths]
     return tuple(reversed(_sorted_axes(range(ndim - 1, -1, -1), heights)))
 
@@ -109,7 +120,7 @@ def result_order(values: Sequence[Value], ndim: int) -> tuple[int, ...]:
 def joined_order(arrays: Sequence[Value]) -> tuple[int, ...]:
     """The order of a concatenation, for which NumPy sorts from the outermost axis."""
     ndim = arrays[0].array.ndim
-    return tuple(_sorted_axes(range(ndim), [_depths(array.array, ndim) for array in arrays]))
+    return tuple(_sorted_axes(range(ndim), [_depths(array, ndim) for array in arrays]))
 
 
 def shape_of(context: Context, values: Sequence[Value]) -> list[Extent]:

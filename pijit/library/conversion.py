@@ -12,7 +12,7 @@ from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value
 from pijit.ir.types import FLOAT, Array, DType, List, Scalar
-from pijit.library.broadcasting import agree, extents, joined_order
+from pijit.library.broadcasting import agree, extents, joined_order, repeating_axes
 from pijit.library.casts import cast, converted, copy_as, ordered, stored
 from pijit.library.operands import (
     UINT64,
@@ -39,7 +39,10 @@ def memory_order(order: Any, ndim: int, model: Value | None = None) -> tuple[int
     """The axes from the outermost, for "C", "F" or the "K" that keeps a model's order."""
     letter = order.upper() if type(order) is str else None
     if letter == "K" and model is not None and model.array.ndim == ndim:
-        return tuple(range(ndim)) if is_c_packed(model) else model.array.order
+        # NumPy sorts by stride, which puts an axis with none innermost.
+        still = repeating_axes(model)
+        by_stride = (*(axis for axis in model.array.order if axis not in still), *still)
+        return tuple(range(ndim)) if is_c_packed(model) else by_stride
     if letter == "C" or (letter == "K" and model is not None):
         return tuple(range(ndim))
     if letter == "F":

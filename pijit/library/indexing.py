@@ -26,7 +26,7 @@ from pijit.library.operands import as_array, as_number, is_number, require_write
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import apply, rule
 from pijit.library.values import Boxed, Items, Number, Tensor
-from pijit.library.views import alias, merged, permuted, with_new_axes, without_axes
+from pijit.library.views import alias, is_c_packed, merged, permuted, with_new_axes, without_axes
 
 
 def _picked_first(ndim: int, count: int, place: int) -> list[int]:
@@ -182,6 +182,11 @@ def _scatter(context: Context, selection: keys.Selection, value: Any) -> None:
     if mask and source_ndim < ndim - place:
         _assign_where(context, view, mask, source)
         return
+    if mask and width > 1 and is_c_packed(view):
+        # Flat positions need no division.
+        keys.check_mask(context, mask, view)
+        view, width = merged(context, view, width), 1
+        selection = keys.Selection(view, [keys.Picker(merged(context, mask))], place)
     indices, shape = keys.broadcast_together(context, keys.positions(context, selection))
     rest = extents(view)[width:]
     source = _fitted(context, source, view.dtype, [*rest[:place], *shape, *rest[place:]])

@@ -151,23 +151,22 @@ def true_positions(context: Context, mask: Value) -> list[Value]:
 
 
 def _in_range(context: Context, indices: Value, size: Value) -> Value:
-    """An array of indices as positions along an axis."""
-    emit, wraps = functools.partial(elementwise, context), indices.dtype.kind == "i"
-    indices = cast(context, indices, INT.dtype)
-    if wraps:
-        indices = emit(
-            "where", emit("less", indices, constant(0)), emit("add", indices, size), indices
-        )
+    """An array of indices as positions along an axis.
+
+    The check reads the indices as given, so that the positions have one use and need no memory.
+    """
+    emit, zero = functools.partial(elementwise, context), constant(0)
+    wraps, indices = indices.dtype.kind == "i", cast(context, indices, INT.dtype)
+    lowest = emit("negative", size) if wraps else zero
     inside = emit(
-        "logical_and", emit("greater_equal", indices, constant(0)), emit("less", indices, size)
+        "logical_and", emit("greater_equal", indices, lowest), emit("less", indices, size)
     )
     axes = tuple(range(inside.array.ndim))
-    check(
-        context,
-        context.builder.value("reduce", inside, kind="logical_and", axes=axes),
-        Reason.BOUNDS,
-    )
-    return indices
+    all_inside = context.builder.value("reduce", inside, kind="logical_and", axes=axes)
+    check(context, all_inside, Reason.BOUNDS)
+    if not wraps:
+        return indices
+    return emit("where", emit("less", indices, zero), emit("add", indices, size), indices)
 
 
 def positions(context: Context, selection: Selection) -> list[Value]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pijit.errors import Reason
+from pijit.ir.builder import constant_object
 from pijit.ir.graph import Value
 from pijit.ir.ops.elementwise import UFUNCS
 from pijit.ir.types import BOOL, COMPLEX, FLOAT, INT, Scalar
@@ -216,9 +217,18 @@ def divmod_(context: Context, a: Any, b: Any, /) -> tuple[Any, Any]:
 def power(context: Context, base: Any, exp: Any, mod: Any = None) -> Any:
     if mod is None:
         return binary("power", False, context, base, exp)
-    if (result := folded(pow, (base, exp, mod))) is None:
-        raise Unsupported("a modular power")
-    return result
+    if (result := folded(pow, (base, exp, mod))) is not None:
+        return result
+    terms = [as_number(context, _unboxed(context, term)) for term in (base, exp, mod)]
+    if not all(x.flavour is Flavour.PYTHON and x.dtype.kind in "iu" for x in terms):
+        raise Unsupported("a modular power of anything but Python's integers")
+    # Python does the work, and the result is known to fit where the modulus does.
+    emit, exit = context.builder.value, context.exit(Reason.DOMAIN)
+    boxes = [emit("box", x.value, python=True) for x in terms]
+    result = emit("call_pure", constant_object(pow), *boxes, exit=exit)
+    return python_number(
+        context, emit("unbox", result, type=terms[2].value.type, python=True, exit=exit)
+    )
 
 
 for _name, _functions in _BINARY.items():

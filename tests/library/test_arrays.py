@@ -8,6 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pijit.ir.types import type_of_array
+
 MANY = settings(max_examples=4 * settings().max_examples)
 DTYPE = st.sampled_from(["f8", "f8", "i8", "f4", "u1", "i2", "?", "c16"])
 SIZE = st.sampled_from([3, 2, 4, 1, 3, 0])
@@ -227,3 +229,12 @@ def test_keywords_run_whole(agrees):
     assert agrees(np.sum, GRID, axis=1, out=np.empty(3))
     assert agrees(np.clip, GRID, min=2)
     assert agrees(np.clip, GRID, a_min=2, a_max=None)
+
+
+@pytest.mark.parametrize("use", [np.copy, np.zeros_like, np.negative])
+def test_a_stretched_axis_is_laid_out_as_numpy_does(emitted, use):
+    def body(row):
+        return use(np.broadcast_to(row, (3, 4)))
+
+    result, _ = emitted(body, GRID[0])
+    assert result.value.array.order == type_of_array(body(GRID[0])).order

@@ -144,6 +144,7 @@ def test_integer_methods(agrees, method):
         (operator.mul, (1j, np.float64(2))),
         (operator.pow, (1 + 2j, 2)),
         (operator.and_, (-5, 2**64 - 1)),
+        (pow, (3, 2**63 + 1, 2**61 - 1)),
         (operator.xor, (2**63 + 5, 9)),
         (operator.gt, (np.arange(3, dtype=np.uint8), 300)),
         (operator.add, (np.int8(127), 1)),
