@@ -45,6 +45,7 @@ class Mode(enum.Enum):
 
     STORE = enum.auto()  # target[indices] = value
     UPDATE = enum.auto()  # target[indices] = kind(target[indices], value), in the loops' order
+    TALLY = enum.auto()  # a packed vector takes the sum over loop 0 of two, in any order
     FOLD = enum.auto()  # the target takes the reduction over the loops from `level` inwards
     SCAN = enum.auto()  # target[indices] = kind(the same one turn back at `level`, value)
     KEEP = enum.auto()  # as STORE where `guard` holds; indices[0] counts such turns of loop 0
@@ -84,6 +85,8 @@ class Sink:
         match self.mode:
             case Mode.UPDATE if not self.scattered:
                 return any(index.axes >> level & 1 for index in self.indices)
+            case Mode.TALLY:
+                return level == 0
             case Mode.FOLD:
                 return level < self.level or self.level == 0
             case Mode.SCAN:
@@ -161,7 +164,7 @@ class Sweep:
 
     @functools.cached_property
     def is_scalar(self) -> bool:
-        """Whether each turn of the innermost loop waits for the last, so that vectors are no use."""
+        """Whether each turn of the innermost loop waits for the last, so vectors are no use."""
         inner = len(self.extents) - 1
         return inner < 0 or any(
             (sink.mode is Mode.SCAN and sink.level == inner)
@@ -221,8 +224,8 @@ class Kernel:
     """Sweeps that run in order. Nodes name the op's operands as `inputs`, its results as `outputs`.
 
     Several sweeps have one outer extent, and each reads only the row that the others write in the
-    same turn of that loop. So they can run a few rows at a time, and `scratch` arrays, which nothing
-    else reads, need hold only those rows.
+    same turn of that loop. So they can run a few rows at a time, and `scratch` arrays, which
+    nothing else reads, need hold only those rows.
     """
 
     sweeps: tuple[Sweep, ...]

@@ -12,9 +12,10 @@ from pijit.ir.kernel_text import format_kernel
 from pijit.ir.traits import uses
 from pijit.schedule.blocks import BlockScheduler
 from pijit.schedule.forms import form_of
+from pijit.schedule.masks import unpack_masks
 from pijit.schedule.memory import Memory
 from pijit.schedule.recipes import write_recipes
-from pijit.schedule.rewrites import drop_unused_views, forward_sizes, mask_reductions, purify
+from pijit.schedule.rewrites import drop_unused_views, forward_sizes, purify
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,12 @@ def schedule(graph: Graph) -> None:
     forward_sizes(graph)
     exported = _exported(blocks)
     for block in busy:
+        unpack_masks(graph, block)
         purify(graph, block, exported)
     aliases = Aliases(graph)
     exits = Counter(s for b in blocks for s in {op.exit.snapshot for op in b.ops if op.exit})
     shared = {snapshot for snapshot, users in exits.items() if users > 1}
     for block in busy:
-        mask_reductions(graph, block, aliases)
         write_recipes(block, Memory(block, aliases), shared)
     for block in busy:
         BlockScheduler(graph, block, aliases, exported).run()

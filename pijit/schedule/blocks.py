@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from pijit.ir import kernel_nodes as nodes
 from pijit.ir.aliases import Aliases
 from pijit.ir.builder import Builder, known_size
 from pijit.ir.graph import Block, Const, Graph, Op, Value
 from pijit.ir.kernel import Kernel, Mode, Sink, Sweep
-from pijit.ir.kernel_nodes import AXES, FALSE
+from pijit.ir.kernel_nodes import AXES, FALSE, TURN, Node
 from pijit.ir.ops import OPS
 from pijit.ir.ops.table import SizeOf
-from pijit.ir.types import BOOL, Array, fresh
+from pijit.ir.types import BOOL, Array, DType, fresh
 from pijit.schedule import inlining
 from pijit.schedule.forms import Form, count, form_of, moving_axes
 from pijit.schedule.memory import Memory
@@ -22,6 +23,8 @@ from pijit.schedule.steps import Step, Steps
 from pijit.schedule.sweeps import Sweeps
 
 _FILLED_ELEMENTS = 512
+
+Sizes = Sequence[SizeOf]
 
 
 class BlockScheduler:
@@ -34,8 +37,8 @@ class BlockScheduler:
         self._choices = inlining.choose(block, self._forms, self._memory, exported)
         self._sweeps = Sweeps({op: self._forms[op] for op in self._choices.inlined})
         self._steps = Steps(self._memory, self._sweeps.sizes)
-        # Each array that sweeps fill in, and an array of the same sizes that exists before it.
-        self._new_arrays: dict[Value, Value] = {}
+        # Each array that sweeps fill in, and the axes of other arrays that its sizes come from.
+        self._new_arrays: dict[Value, Sizes] = {}
 
     def run(self) -> None:
         *ops, terminator = self._block.ops
@@ -67,7 +70,7 @@ class BlockScheduler:
         if op in self._choices.inlined:
             return
         self._sweeps.used = {op}
-        self._new_arrays.update((v, v) for v in op.results if isinstance(v.type, Array))
+        self._new_arrays.update((v, _axes(v)) for v in op.results if isinstance(v.type, Array))
         if op.name == "linalg":
             trusted = Value(BOOL)
             sweep = self._sweeps.linalg(op, trusted)
@@ -83,18 +86,49 @@ class BlockScheduler:
         (sweep,) = self._sweeps.of(op, Form.OTHER)
         # With no loops, all the loads come before all the stores.
         if sweep.extents:
-            found = hazards(sweep.reads, sweep.sinks, extents_of(sweep), self._memory)
-            sweep = replace(sweep, hazards=tuple(found))
+            sweep = self._with_hazards(sweep)
+        if op.name == "assign" and sweep.hazards:
+            sweep = self._with_edges_copied(sweep, op.operands[0])
         if op.name == "assign" and any(hazard.apart is FALSE for hazard in sweep.hazards):
             target, source = op.operands
-            spare = self._memory.new_array(
-                fresh(target.dtype, target.array.shape, target.array.order)
-            )
-            self._new_arrays[spare] = target
+            spare = self._new_array(target.dtype, _axes(target), target.array.order)
             sweep = self._sweeps.copy(spare, source, like=target)
             self._steps.add_sweep(sweep, self._sweeps.used, [spare], _sizes(target))
             sweep = self._sweeps.copy(target, spare)
         self._steps.add_sweep(sweep, self._sweeps.used)
+
+    def _with_hazards(self, sweep: Sweep) -> Sweep:
+        found = hazards(sweep.reads, sweep.sinks, extents_of(sweep), self._memory)
+        return replace(sweep, hazards=tuple(found))
+
+    def _with_edges_copied(self, sweep: Sweep, target: Value) -> Sweep:
+        """Read each row or column of the target that is broadcast over it from a copy of its own,
+        which costs far less than a copy of the whole."""
+        axes, base = moving_axes(target.array), sweep.sinks[0].target
+        copies: dict[Node, Node] = {}
+        for read in sweep.reads:
+            levels = [level for level in range(len(sweep.extents)) if read.axes >> level & 1]
+            is_edge = len(levels) < len(sweep.extents) and not read.axes & TURN.axes
+            if read.data is not base or not is_edge or not all(map(_is_index, read.children)):
+                continue
+            if hazards([read], sweep.sinks, extents_of(sweep), self._memory):
+                sizes = [(target, axes[level]) for level in levels]
+                spare = self._new_array(read.dtype, sizes)
+                outer = dict(zip((AXES[level] for level in levels), AXES, strict=False))
+                value = nodes.rewrite([read], lambda n, outer=outer: outer.get(n, n))[read]
+                sink = Sink(Mode.STORE, value, spare, tuple(outer.values()))
+                copy = Sweep(tuple(sweep.extents[level] for level in levels), (sink,))
+                self._steps.add_sweep(copy, self._sweeps.used, [spare], _sizes(target))
+                copies[read] = nodes.load(spare, tuple(outer))
+        roots = (root for sink in sweep.sinks for root in sink.roots)
+        done = nodes.rewrite(roots, lambda node: copies.get(node, node))
+        return self._with_hazards(Sweep(sweep.extents, tuple(s.mapped(done) for s in sweep.sinks)))
+
+    def _new_array(self, dtype: DType, sizes: Sizes, order: Sequence[int] | None = None) -> Value:
+        shape = [array.array.shape[axis] for array, axis in sizes]
+        spare = self._memory.new_array(fresh(dtype, shape, order))
+        self._new_arrays[spare] = sizes
+        return spare
 
     def _emit_kernel(self, step: Step, unshared: set[Value]) -> None:
         private = (unshared & self._new_arrays.keys()) - self._choices.stored
@@ -118,9 +152,9 @@ class BlockScheduler:
             output.op = op
         self._block.ops.append(op)
 
-    def _allocate(self, array: Value, like: Value) -> None:
+    def _allocate(self, array: Value, like: Sizes) -> None:
         """Make the array the result of an `empty`."""
-        sizes = self._builder.sizes(like)
+        sizes = [self._builder.size(*size) for size in like]
         self._builder.value("empty", *sizes, dtype=array.dtype, order=array.array.order)
         array.op = self._block.ops[-1]
         array.op.results = (array,)
@@ -131,6 +165,15 @@ def _is_large_zeros(op: Op) -> bool:
     if op.name != "full" or not isinstance(fill := op.operands[0], Const):
         return False
     return not any(fill.value.tobytes()) and count(op.result.array.shape) > _FILLED_ELEMENTS
+
+
+def _axes(array: Value) -> Sizes:
+    return [SizeOf(array, axis) for axis in range(array.array.ndim)]
+
+
+def _is_index(node: Node) -> bool:
+    """Whether a node is arithmetic on indices alone."""
+    return all(part.array is None for part in nodes.walk([node]))
 
 
 def _sizes(value: Value) -> list[Value]:

@@ -57,7 +57,11 @@ class Elements:
         if OPS[op.name].elementwise:
             args = [self.at(operand, indices, guard) for operand in op.operands]
             attrs = {key: item for key, item in op.attrs.items() if key not in ("order", "dtype")}
-            return nodes.apply(op.name, op.result.dtype, *args, guard=guard, **attrs)
+            if op.name == "masked":
+                guard = nodes.both(guard, args.pop(0))
+            return nodes.apply(
+                attrs.pop("op", op.name), op.result.dtype, *args, guard=guard, **attrs
+            )
         first = op.operands[0]
         match op.name:
             case "full":
@@ -117,7 +121,7 @@ class Elements:
         return value
 
     def term(self, op: Op, kept: Indices, turns: Indices, guard: Node | None = None) -> Node:
-        """What a reduction combines into an element of its result, at `turns` of its reduced axes."""
+        """What a reduction combines into one element, at `turns` of its reduced axes."""
         self.used.add(op)
         if op.name == "matmul":
             return self._product(op, list(kept), turns[0] if turns else ZERO, guard)

@@ -68,7 +68,7 @@ def choose(
         own = Demand(position + (op.name == "scatter"))
         if op.results and not is_stored and not op.exit:
             wanted = demands[op.result]
-            if not wanted and not can_warn(op) and isinstance(op.result.type, Array):
+            if not wanted and not can_warn(op):
                 choices.dead.add(op)
                 continue
             if wanted and _may_inline(op, forms[op], wanted, costs[op], memory):
@@ -76,6 +76,7 @@ def choose(
                 own = wanted[0] if len(wanted) == 1 else _overall(wanted)
         for base, demand in _reads(op, forms[op], own):
             demands[base].append(demand)
+        choices.stored.update(v for v in op.operands if not isinstance(v.type, Array))
         if op.name == "searchsorted":
             choices.stored.add(op.operands[0])
     return choices
@@ -100,7 +101,7 @@ def _costs(block: Block, forms: Mapping[Op, Form]) -> dict[Op, float]:
         sources = [reach(array).base.op for array in arrays]
         beneath = sum(costs[s] for s in sources if s in forms and forms[s] in EXPRESSIONS)
         if OPS[op.name].elementwise:
-            costs[op] = weight_of(op.name) + beneath
+            costs[op] = weight_of(op.attrs.get("op", op.name)) + beneath
         else:
             is_free = op.name in ("full", "iota", "pack", "concatenate")
             costs[op] = 0 if is_free else LONG_OPERATION
@@ -128,7 +129,9 @@ def _may_inline(op: Op, form: Form, demands: list[Demand], cost: float, memory: 
     elif op.name in ("pack", "concatenate"):
         fits = len(op.operands) - (op.name == "concatenate") <= _FEW_PIECES
     else:
-        is_long = OPS[op.name].elementwise and weight_of(op.name) >= LONG_OPERATION
+        is_long = (
+            OPS[op.name].elementwise and weight_of(op.attrs.get("op", op.name)) >= LONG_OPERATION
+        )
         fits = not is_long or overall.copies <= _MOST_LONG_COPIES
     return (
         fits

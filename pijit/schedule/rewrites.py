@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
-from pijit.ir.aliases import Aliases, viewed
-from pijit.ir.builder import Builder, constant, known_size
+from pijit.ir.aliases import viewed
+from pijit.ir.builder import Builder, known_size
 from pijit.ir.graph import Block, Graph, Op, Value
-from pijit.ir.kernel_nodes import identity
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import SizeOf
 from pijit.ir.traits import uses, uses_in
 from pijit.ir.types import Array
 from pijit.schedule.forms import form_of
-from pijit.schedule.memory import Memory
 
 _ONLY_LOOK = ("size", "load", "store", "matmul", "linalg", "draw_into")
 
@@ -99,25 +97,3 @@ def _as_new_array(builder: Builder, op: Op, users: dict[Value, list[Op]]) -> Op 
     for user in (*users[before], made):
         _rename(user, target, before)
     return made
-
-
-def mask_reductions(graph: Graph, block: Block, aliases: Aliases) -> None:
-    """Reduce `x[mask]` as `where(mask, x, identity)`, which needs no temporary."""
-    memory = Memory(block, aliases)
-    ops, block.ops = block.ops, []
-    builder = Builder(graph, block)
-    for position, op in enumerate(ops):
-        picked = op.operands[0].op if op.name == "reduce" else None
-        if (
-            picked in memory.position
-            and picked.name == "compress"
-            and picked.result.array.ndim == len(op.attrs["axes"]) == 1
-            and picked.result.dtype.kind != "c"
-            and memory.is_repeatable(picked, position)
-        ):
-            source, mask, _ = picked.operands
-            neutral = constant(identity(op.attrs["kind"], source.dtype).data)
-            if op.attrs["kind"] == "add" or source.array.shape[0]:
-                builder.where = op.where
-                op.operands = (builder.value("where", mask, source, neutral),)
-        block.ops.append(op)

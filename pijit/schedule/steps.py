@@ -70,8 +70,8 @@ class Steps:
         made: Sequence[Value] = (),
         sizes: Sequence[Value] = (),
     ) -> None:
-        """A sweep that writes to arrays that exist, or else fills in the values `made`, which can be
-        allocated once `sizes` are known."""
+        """A sweep that writes to arrays that exist, or else fills in the values `made`, which can
+        be allocated once `sizes` are known."""
         targets = [sink.target for sink in sweep.sinks if sink.target and not made]
         places = self._memory.places
         reads = {p for read in sweep.reads if read.array for p in places(read.array)}

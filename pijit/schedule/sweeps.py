@@ -133,7 +133,8 @@ class Sweeps:
         return [Sweep(unrolled.extents, (replace(unrolled.sinks[0], value=value),))]
 
     def _columns(self, op: Op) -> list[Sweep]:
-        shape, body = self._reduction(op, Mode.UPDATE)
+        is_tally = op.name == "matmul" and len(moving_axes(op.result.array)) == 1
+        shape, body = self._reduction(op, Mode.TALLY if is_tally else Mode.UPDATE)
         rank = op.result.array.ndim
         if op.name == "matmul":
             moving = moving_axes(op.result.array)
@@ -142,6 +143,8 @@ class Sweeps:
             source, reduced = op.operands[0].array, reduced_axes(op)
             kept = [axis for axis in range(source.ndim) if axis not in op.attrs["axes"]]
             order = [(kept + reduced).index(axis) for axis in moving_axes(source)]
+        if is_tally:
+            return [self._nest(shape, order, body)]
         start = nodes.identity(kind_of(op), op.result.dtype)
         return [self._store(op.result, lambda *_: start), self._nest(shape, order, body)]
 
@@ -187,7 +190,7 @@ class Sweeps:
         return [Sweep(extents, (sink,))]
 
     def linalg(self, op: Op, trusted: Value) -> Sweep:
-        """The op's result, and whether it stands. NumPy too works in float64 whatever it is given."""
+        """The op's result, and whether it stands. NumPy too always works in float64."""
         build = Elements(self._inlined, self.sizes, {})
 
         def read(value: Value) -> linalg.Matrix:
@@ -208,7 +211,7 @@ class Sweeps:
 
 
 def _is_short(op: Op) -> bool:
-    """Whether a concatenation's axis will be unrolled, so that one sweep can write all its pieces."""
+    """Whether a concatenation's axis will be unrolled, so that one sweep can write it all."""
     result, axis = op.result.array, op.attrs["axis"]
     is_inner = moving_axes(result)[-1:] == [axis] and count([result.shape[axis]]) <= _SHORT_AXIS
     return is_inner or count(result.shape) <= _SCALAR_ELEMENTS

@@ -254,3 +254,31 @@ def test_small_linear_algebra(checked, side):
 def test_a_singular_matrix_is_left_to_numpy(fuse):
     singular = np.arange(1.0, 10).reshape(3, 3)
     assert fuse(np.linalg.inv, singular)(singular).exit
+
+
+@both_ways
+@pytest.mark.parametrize("shape", [(70,), (9, 30)], ids=str)
+def test_masked_work_warns_only_where_the_mask_holds(checked, shape, dynamic):
+    def function(x, y):
+        m = x > 0
+        total = np.sqrt(x[m]).sum()
+        x[m] = y[m] / x[m] + 1
+        return total
+
+    checked(function, numbers(*shape), numbers(*shape, seed=1), dynamic=dynamic, ulps=4)
+
+
+@both_ways
+def test_a_row_and_a_column_broadcast_over_their_matrix(checked, dynamic):
+    def function(d):
+        d[:] = np.minimum(d, d[:, 3, None] + d[None, 3, :])
+
+    checked(function, numbers(30, 30), dynamic=dynamic)
+
+
+def test_products_from_both_sides_share_one_pass(checked):
+    def function(a, x, y):
+        return (a @ x) @ a, y @ a
+
+    fused = checked(function, numbers(1500, 333), numbers(333), numbers(1500))
+    assert len(fused.kernels) == 1

@@ -11,6 +11,7 @@ from pijit.codegen.kernels.launch import launch
 from pijit.codegen.kernels.nest import Nest, deliver
 from pijit.codegen.kernels.scope import Operands, Scope
 from pijit.codegen.kernels.stash import protected
+from pijit.codegen.kernels.tallies import clear, tallies_of
 from pijit.ir.graph import Op, Value
 from pijit.ir.kernel import Kernel
 
@@ -29,6 +30,8 @@ def emit_kernel(function: Function, op: Op, operands: Sequence[Any]) -> list[Any
             results = launch(function, flats, safe, kernel.scratch)
         else:
             nest = Nest(function, flats[0])
+            for sink in tallies_of(flats):
+                clear(function, arrays[sink.target])
             nest.run(safe)
             results = nest.results
             for sink, accumulator in nest.totals.items():

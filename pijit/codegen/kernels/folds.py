@@ -10,7 +10,7 @@ from pijit.codegen.context import FPE_INVALID, FPE_OVERFLOW, I32, Function, Llvm
 from pijit.codegen.math import ErrorWatch, emit
 from pijit.codegen.math import lanes as simd
 from pijit.ir.kernel_nodes import identity
-from pijit.ir.types import DTYPES, INT, DType
+from pijit.ir.types import BOOL, DTYPES, INT, DType
 
 _WIDER = {DTYPES["float32"]: DTYPES["float64"], DTYPES["complex64"]: DTYPES["complex128"]}
 
@@ -64,6 +64,10 @@ class Accumulator:
         self._start = simd.constant(self._dtype, identity(kind, self._dtype).data, lanes)
         self._value = Variable(function, self._start)
         self._error = Variable(function, self._start) if precise and dtype not in _WIDER else None
+        # Keeping NaN apart leaves one instruction on the path from each turn to the next.
+        self._has_nan = None
+        if kind in ("maximum", "minimum") and dtype.kind == "f":
+            self._has_nan = Variable(function, simd.constant(BOOL.dtype, 0, lanes))
         self._position = None
         self.carried: tuple[DType, ...] = (self._dtype,)
         if kind.startswith("arg"):
@@ -81,11 +85,23 @@ class Accumulator:
             self._value.set(self._builder.select(is_better, value, before))
             self._position.set(self._builder.select(is_better, position, self._position.get()))
             return
+        if self._has_nan:
+            is_nan = self._builder.fcmp_unordered("uno", value, value)
+            self._has_nan.set(self._builder.or_(self._has_nan.get(), is_nan))
+            self._value.set(self._extreme(before, value))
+            return
         after = watch.emit(self._kind, self._attrs, [before, value], [self._dtype] * 2)
         self._value.set(after)
         if self._error:
             columns = map(parts, (self._error.get(), before, value, after))
             self._error.set(_whole(map(self._two_sum, *columns)))
+
+    def _extreme(self, best: Llvm, value: Llvm) -> Llvm:
+        is_better = self._builder.fcmp_ordered(">" if self._kind == "maximum" else "<", value, best)
+        return self._builder.select(is_better, value, best)
+
+    def _or_nan(self, value: Llvm, is_nan: Llvm) -> Llvm:
+        return self._builder.select(is_nan, simd.filled(value.type, np.nan), value)
 
     def _two_sum(self, error: Llvm, a: Llvm, b: Llvm, total: Llvm) -> Llvm:
         """The error so far, and exactly what rounding took from `total = a + b`."""
@@ -107,6 +123,12 @@ class Accumulator:
         """The lanes combined."""
         if self._position:
             return self._best(self._value.get(), self._position.get())
+        if self._has_nan and self._lanes:
+            best = self._value.get()
+            while best.type.count > 1:
+                best = self._extreme(*self._halves(best))
+            is_nan = simd.any_lane(self._builder, self._has_nan.get())
+            return (self._or_nan(self._builder.extract_element(best, I32(0)), is_nan),)
         value = self.lanewise()
         if self._lanes is None:
             return (value,)
@@ -126,6 +148,8 @@ class Accumulator:
         """Each lane's own result."""
         if self._position:
             return self._position.get()
+        if self._has_nan:
+            return self._or_nan(self._value.get(), self._has_nan.get())
         if self._error is None:
             return self._value.get()
         builder, settled = self._builder, []

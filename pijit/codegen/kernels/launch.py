@@ -4,29 +4,39 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 from llvmlite import ir
 
-from pijit.codegen.context import I8, I64, PTR, VOID, ArrayRef, Function, Int, Llvm
+from pijit.codegen.context import I8, I64, PTR, VOID, ArrayRef, Function, Int, Llvm, i64
 from pijit.codegen.kernels.control import least, loop
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.folds import Accumulator
 from pijit.codegen.kernels.nest import Nest, deliver
 from pijit.codegen.kernels.scope import Operands, Scope
+from pijit.codegen.kernels.tallies import (
+    MOST_TALLIES,
+    TALLY_BITS,
+    add_totals,
+    byte_count,
+    clear,
+    own_total,
+    tallies_of,
+)
+from pijit.codegen.kernels.turns import MOST_LANES
 from pijit.codegen.math import ErrorWatch
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
-from pijit.ir.kernel import Mode, Sink
+from pijit.ir.kernel import Sink
 from pijit.ir.kernel_nodes import AXES, Kind
 
 MOST_CHUNKS = 128
 _SLOT, _PARTIAL = 8, 16
 _TILE_ELEMENTS = 4096
 _UNKNOWN_ROW = 256
-# A chunk of the innermost loop is whole vectors, and long enough to stream if it is a row's part.
-_VECTOR_UNIT, _COLUMN_UNIT = 64, 256
+_ONE_PER_THREAD = 0
 
 
 class _Environment:
@@ -80,42 +90,82 @@ def launch(
     function: Function, flats: Sequence[Flat], operands: Operands, scratch: Sequence[Value]
 ) -> dict[Value, Any]:
     """Run the sweeps, and give their scalar results."""
-    child = function.child("kernel", VOID, [PTR, I64, I64, I64, PTR])
-    _, start, stop, chunk, memory = child.arguments
-    environment = _Environment(function, child)
-    inside = Operands(
-        {key: environment.value(value) for key, value in operands.scalars.items()},
-        environment.arrays(operands.arrays),
-        environment.arrays(operands.sources),
-    )
-    folds = [s for flat in flats for s in flat.sweep.sinks if s.mode is Mode.FOLD and not s.level]
-    partials = {s: function.alloca(I8, _PARTIAL * MOST_CHUNKS, align=_SLOT) for s in folds}
-    theirs = {sink: environment.value(pointer) for sink, pointer in partials.items()}
-    nests = [Nest(child, flat) for flat in flats]
-    unit, scratch_bytes = 1, 0
-    if len(nests) > 1:
-        unit = _tile_rows(flats)
-        scratch_bytes = _run_tiles(nests, inside, scratch, unit, (start, stop), memory)
-    else:
-        nests[0].run(inside, (start, stop))
-        if flats[0].split == len(flats[0].sweep.extents) - 1:
-            is_whole = all(extent is nodes.ONE for extent in flats[0].sweep.extents[:-1])
-            unit = _VECTOR_UNIT if is_whole else _COLUMN_UNIT
-    totals = {sink: accumulator for nest in nests for sink, accumulator in nest.totals.items()}
-    for sink, accumulator in totals.items():
-        places = _partial_places(child, theirs[sink], chunk)
-        for value, dtype, place in zip(
-            accumulator.total(), accumulator.carried, places, strict=False
-        ):
-            child.store_scalar(dtype, value, place)
-    child.builder.ret_void()
-
     scope = Scope(function, operands)
     rows, row_work = _measure(scope, flats)
-    arguments = child.llvm, environment.packed(), rows, row_work, unit, scratch_bytes
-    chunks = function.invoke("pijit_run_kernel", I64, function.call, *arguments)
-    function.fail_if(function.builder.icmp_signed("<", chunks, I64(0)))
-    return _add_partials(scope, totals, partials, chunks)
+    with ExitStack() as stack:
+        tallies = {sink: operands.arrays[sink.target] for sink in tallies_of(flats) if sink.target}
+        extra = least(function, function.builder.lshr(i64(rows), i64(TALLY_BITS)), MOST_TALLIES)
+        spares = {
+            sink: stack.enter_context(
+                function.scratch(function.multiply(extra, byte_count(function, array)))
+            )
+            for sink, array in tallies.items()
+        }
+        body = _Body(function, flats, operands, spares)
+        scratch_bytes = body.emit(scratch)
+        unit, most = _chunking(flats, bool(body.totals))
+        arguments = body.child.llvm, body.environment.packed(), rows, row_work, unit, most
+        chunks = function.invoke("pijit_run_kernel", I64, function.call, *arguments, scratch_bytes)
+        function.fail_if(function.builder.icmp_signed("<", chunks, I64(0)))
+        for sink, array in tallies.items():
+            add_totals(function, sink, array, spares[sink], chunks)
+    return _add_partials(scope, body.totals, body.partials, chunks)
+
+
+class _Body:
+    """The function that runs one chunk. It leaves the chunk's `totals` in `partials`."""
+
+    def __init__(
+        self,
+        parent: Function,
+        flats: Sequence[Flat],
+        operands: Operands,
+        spares: Mapping[Sink, Llvm],
+    ) -> None:
+        self.child = child = parent.child("kernel", VOID, [PTR, I64, I64, I64, PTR])
+        self.environment = environment = _Environment(parent, child)
+        _, *self._bounds, self._chunk, self._memory = child.arguments
+        arrays = environment.arrays(operands.arrays)
+        for sink, spare in spares.items():
+            assert sink.target is not None
+            own = own_total(child, arrays[sink.target], environment.value(spare), self._chunk)
+            arrays[sink.target] = replace(arrays[sink.target], data=own, region="")
+            clear(child, arrays[sink.target])
+        scalars = {key: environment.value(value) for key, value in operands.scalars.items()}
+        self._operands = Operands(scalars, arrays, environment.arrays(operands.sources))
+        self._nests = [Nest(child, flat, is_tiled=len(flats) > 1) for flat in flats]
+        self.totals = {sink: total for nest in self._nests for sink, total in nest.totals.items()}
+        size = _PARTIAL * MOST_CHUNKS
+        self.partials = {sink: parent.alloca(I8, size, align=_SLOT) for sink in self.totals}
+
+    def emit(self, scratch: Sequence[Value]) -> int:
+        """Gives the bytes of scratch memory that a chunk needs."""
+        child, (start, stop), used = self.child, self._bounds, 0
+        if len(self._nests) > 1:
+            used = _run_tiles(self._nests, self._operands, scratch, (start, stop), self._memory)
+        else:
+            self._nests[0].run(self._operands, (start, stop))
+        for sink, total in self.totals.items():
+            places = _partial_places(
+                child, self.environment.value(self.partials[sink]), self._chunk
+            )
+            for value, dtype, place in zip(total.total(), total.carried, places, strict=False):
+                child.store_scalar(dtype, value, place)
+        child.builder.ret_void()
+        return used
+
+
+def _chunking(flats: Sequence[Flat], has_totals: bool) -> tuple[int, int]:
+    """The number of turns of which a chunk is a multiple, and the most chunks there may be."""
+    unit = _tile_rows(flats) if len(flats) > 1 else 1
+    if tallies_of(flats):
+        return max(unit, 1 << TALLY_BITS), MOST_TALLIES
+    *outer, _ = flats[0].sweep.extents or [nodes.ONE]
+    if len(flats) > 1 or flats[0].split != len(outer):
+        return unit, MOST_CHUNKS
+    # Parts of rows stream well only if they are long, and with no totals any cut gives one result.
+    is_whole = has_totals or all(extent is nodes.ONE for extent in outer)
+    return MOST_LANES, MOST_CHUNKS if is_whole else _ONE_PER_THREAD
 
 
 def _measure(scope: Scope, flats: Sequence[Flat]) -> tuple[Int, Int]:
@@ -133,12 +183,12 @@ def _run_tiles(
     nests: Sequence[Nest],
     operands: Operands,
     scratch: Sequence[Value],
-    rows: int,
     bounds: tuple[Llvm, Llvm],
     memory: Llvm,
 ) -> int:
     """Run each sweep in turn over a few rows at a time. Gives the scratch bytes that this needs."""
     function, used = nests[0].function, 0
+    rows = _tile_rows([nest.flat for nest in nests])
     with loop(function, *bounds, rows) as start:
         stop = least(function, function.add(start, rows), bounds[1])
         tiles = {}

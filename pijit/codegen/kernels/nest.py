@@ -1,4 +1,4 @@
-"""Emits a sweep's loops and sinks. Each value is computed in the outermost loop that can hold it."""
+"""Emits a sweep's loops and sinks. Each value is computed in the outermost loop that can be."""
 
 from __future__ import annotations
 
@@ -10,63 +10,34 @@ from dataclasses import replace
 from typing import Any
 
 from pijit.codegen.context import I64, Function, Int, i64
-from pijit.codegen.kernels.control import least, loop, subtract
+from pijit.codegen.kernels.control import least, loop
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.folds import Accumulator, Variable
 from pijit.codegen.kernels.scope import COMPUTED, Operands, Scope
-from pijit.codegen.kernels.window import Window
+from pijit.codegen.kernels.turns import can_repeat, choose_lanes, is_pairwise, vector_turns
 from pijit.codegen.math import lanes as simd
-from pijit.codegen.math.host import host
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
 from pijit.ir.kernel import Mode, Sink
-from pijit.ir.kernel_nodes import AXES, ONE, TURN, ZERO, Node
+from pijit.ir.kernel_nodes import AXES, TURN, ZERO, Kind, Node
 from pijit.ir.types import Array, DType
 
-_MOST_LANES = 64
-_EXACT_ELEMENTS = 64
-# A lighter body is limited by latency if it accumulates, and would notice a mask on every turn.
-_LIGHT_WEIGHT = 32
 # NumPy's pairwise sum adds this many terms in a row.
 _PLAIN_TERMS = 16
-
-
-def vector_bytes() -> int:
-    return 64 if host().avx512 else 32 if host().x86 else 16
-
-
-def _choose_lanes(flat: Flat) -> int | None:
-    sweep, level = flat.sweep, len(flat.sweep.extents) - 1
-    kept = [sink.value.dtype for sink in sweep.sinks if sink.mode is Mode.KEEP and level == 0]
-    can_compress = host().avx512 and all(d.kind != "c" and d.itemsize >= 4 for d in kept)
-    if flat.source.is_scalar or sweep.extents[level] is ONE or (kept and not can_compress):
-        return None
-    varying = [n for n in sweep.nodes if n.kind in COMPUTED and n.axes >> level & 1]
-    dtypes = [node.dtype for node in (*varying, *(sink.value for sink in sweep.sinks))]
-    lanes = vector_bytes() // max(dtype.itemsize // (1 + (dtype.kind == "c")) for dtype in dtypes)
-    turns, folds = flat.limits[level], [s for s in sweep.sinks if s.mode is Mode.FOLD]
-    if len(varying) <= 6 and sweep.folds and not kept:
-        lanes *= 4
-    elif folds and flat.source.weight <= _LIGHT_WEIGHT and len(folds) <= 2 and not kept:
-        is_long = (sweep.extents[level].number or 0) >= 16 * lanes
-        lanes *= 4 if is_long and not any(map(_is_pairwise, folds)) else 2
-    return min(
-        lanes, _MOST_LANES, _MOST_LANES if turns is None else 1 << max(turns - 1, 1).bit_length()
-    )
-
-
-def _is_pairwise(sink: Sink) -> bool:
-    return sink.kind == "add" and sink.value.dtype.kind in "fc" and not sink.loose
+_BLOCK_ROWS = 8
+_UPDATES = (Mode.UPDATE, Mode.TALLY)
 
 
 class Nest:
     """One sweep. The FOLD sinks over all of it are `totals`: they start when the nest is made, and
     gather every `run`."""
 
-    def __init__(self, function: Function, flat: Flat) -> None:
+    def __init__(self, function: Function, flat: Flat, is_tiled: bool = False) -> None:
         self.function, self.flat = function, flat
         self._sinks, self._depth = flat.sweep.sinks, len(flat.sweep.extents)
-        self.lanes = _choose_lanes(flat) if self._depth else None
+        self.lanes = choose_lanes(flat) if self._depth else None
+        # A tile holds no rows but its own to step back onto.
+        self._may_repeat = can_repeat(flat) and not (is_tiled and flat.split == self._depth - 1)
         # The nodes to compute after entering each number of loops.
         self._levels: dict[int, list[Node]] = defaultdict(list)
         for node in flat.sweep.nodes:
@@ -90,7 +61,7 @@ class Nest:
     def _start_folds(self, level: int) -> dict[Sink, Accumulator]:
         started = {}
         for sink in (sink for sink in self._of(Mode.FOLD) if sink.level == level):
-            precise = _is_pairwise(sink) and self._most_terms(level) > _PLAIN_TERMS
+            precise = is_pairwise(sink) and self._most_terms(level) > _PLAIN_TERMS
             started[sink] = Accumulator(
                 self.function, sink.kind, sink.value.dtype, self.lanes, sink.errors, precise
             )
@@ -110,6 +81,9 @@ class Nest:
             scope.flush()
             return
         scope.flush()
+        if self._adds_up_rows(level):
+            self._add_up_rows(scope, level)
+            return
         folds = self._start_folds(level) if level else {}
         for sink in self._of(Mode.SCAN):
             if sink.level == level == self._depth - 1:
@@ -131,36 +105,51 @@ class Nest:
             for sink in keeps:
                 self._variables[sink].set(self.function.add(self._variables[sink].get(), 1))
 
+    def _range(self, scope: Scope, level: int) -> tuple[Int, Int]:
+        if self._bounds and level == self.flat.split:
+            return self._bounds
+        return 0, scope.integer(self.flat.sweep.extents[level])
+
     def _turns(self, scope: Scope, level: int) -> Iterator[Scope]:
         """Open a loop, and give a scope for each copy of its body."""
-        function, lanes, axis = self.function, self.lanes, AXES[level]
-        start, stop = 0, scope.integer(self.flat.sweep.extents[level])
-        if self._bounds and level == self.flat.split:
-            start, stop = self._bounds
-        if lanes is None or level < self._depth - 1:
-            with loop(function, start, stop) as counter:
-                yield scope.inner(axis, counter)
-            return
-        count = subtract(function, stop, start)
-        is_static = isinstance(count, int)
-        exact = is_static and count <= _EXACT_ELEMENTS
-        is_even = is_static and (count % lanes == 0 or count < lanes)
-        if host().avx512 and self.flat.source.weight > _LIGHT_WEIGHT and not is_even:
-            # Masks are nearly free here, and one copy of the body compiles in half the time.
-            with loop(function, start, stop, lanes) as counter:
-                left = least(function, subtract(function, stop, counter), lanes)
-                yield scope.inner(axis, counter, Window(function, lanes, left))
-            return
-        left = count % lanes if is_static else function.builder.and_(count, I64(lanes - 1))
-        middle = subtract(function, stop, left)
-        if not is_static or count >= lanes:
-            with loop(function, start, middle, lanes) as counter:
-                yield scope.inner(axis, counter, Window(function, lanes, lanes, exact))
-        if not is_static:
-            with function.builder.if_then(function.builder.icmp_signed(">", left, I64(0))):
-                yield scope.inner(axis, middle, Window(function, lanes, left))
-        elif left:
-            yield scope.inner(axis, middle, Window(function, lanes, left, exact))
+        bounds = self._range(scope, level)
+        if self.lanes and level == self._depth - 1:
+            yield from vector_turns(scope, self.flat, self.lanes, bounds, self._may_repeat)
+        else:
+            with loop(self.function, *bounds) as counter:
+                yield scope.inner(AXES[level], counter)
+
+    def _adds_up_rows(self, level: int) -> bool:
+        """Whether this loop only brings rows for the loop inside it to combine in memory."""
+        return (
+            level == self._depth - 2
+            and self.lanes is not None
+            and all(node.kind is Kind.LOAD for node in self._levels[level + 1])
+            and all(
+                sink.mode is Mode.DROP
+                or (sink.mode in _UPDATES and not sink.indices[0].axes >> level & 1)
+                for sink in self._sinks
+            )
+        )
+
+    def _add_up_rows(self, scope: Scope, level: int) -> None:
+        """Take a few rows at a time, so that partial results are loaded and stored less often."""
+        function, (start, stop) = self.function, self._range(scope, level)
+        sinks = [sink for sink in self._sinks if sink.mode in _UPDATES]
+        places = [(scope.operands.arrays[s.target], s.indices[0]) for s in sinks if s.target]
+        with loop(function, start, stop, _BLOCK_ROWS) as first:
+            last = least(function, function.add(first, _BLOCK_ROWS), stop)
+            for columns in self._turns(scope, level + 1):
+                for sink, place in zip(sinks, places, strict=True):
+                    self._variables[sink] = Variable(function, columns.load(*place))
+                with loop(function, first, last) as row:
+                    inner = columns.inner(AXES[level], row)
+                    inner.compute(self._levels[level + 1] + self._levels[level + 2])
+                    for sink in sinks:
+                        self._combined(inner, sink, inner.vector(sink.value))
+                    inner.flush()
+                for sink, place in zip(sinks, places, strict=True):
+                    columns.store(self._variables[sink].get(), *place)
 
     # Sinks
 
@@ -174,7 +163,9 @@ class Nest:
                 is_arg = sink.kind.startswith("arg")
                 position = scope.vector(AXES[self._depth - 1]) if is_arg else None
                 watch = scope.watch(scope.window is not None)
-                self._accumulators[sink].take(watch, value, position, scope.mask())
+                self._accumulators[sink].take(
+                    watch, value, position, scope.window and scope.window.unseen
+                )
             elif sink.mode is Mode.KEEP:
                 self._keep(scope, sink, value)
             else:
@@ -183,13 +174,13 @@ class Nest:
                 _put(scope, sink, value, self.results)
 
     def _combined(self, scope: Scope, sink: Sink, value: Any) -> Any:
-        """The value that an UPDATE or SCAN writes."""
+        """The value that an UPDATE, TALLY or SCAN writes."""
         assert sink.target is not None
         array, (offset,), dtype = scope.operands.arrays[sink.target], sink.indices, sink.value.dtype
-        if sink.mode is Mode.UPDATE:
-            before = scope.load(array, offset)
-        elif sink in self._variables:
+        if sink in self._variables:
             before = self._variables[sink].get()
+        elif sink.mode in _UPDATES:
+            before = scope.load(array, offset)
         else:
             axis = AXES[sink.level]
             is_later = nodes.compare("greater", axis, ZERO)

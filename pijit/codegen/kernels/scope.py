@@ -33,7 +33,7 @@ class Operands:
 
 
 class Scope:
-    """The values known in one loop body. With a `window`, those that vary along `axis` are vectors."""
+    """The values known in one loop body. With a `window`, those varying on `axis` are vectors."""
 
     def __init__(self, function: Function, operands: Operands, outer: Scope | None = None) -> None:
         self.function, self.builder, self.operands = function, function.builder, operands
@@ -180,9 +180,7 @@ class Scope:
             return simd.splat(self.builder, value, self.lanes) if is_spread else value
         stride = nodes.slope(offset, self.axis)
         if stride is None:
-            return simd.gather(
-                self.builder, array.data, self.vector(offset), dtype, self.mask(guard)
-            )
+            return window.gather(array.data, self.vector(offset), dtype, self.mask(guard))
         pointer = self.address(array, offset)
         return window.load(pointer, self.integer(stride), dtype, guard and self.vector(guard))
 
@@ -208,9 +206,9 @@ class Scope:
         """Loads of the fields of one record share the vectors that are read."""
         groups: dict[tuple[Value, Node, int], dict[int, Node]] = defaultdict(dict)
         for node in wanted:
-            if node.kind is Kind.LOAD and node.guard is None and self._is_plain(node.args[0]):
-                if field := self.record_field(node.args[0], node.dtype):
-                    groups[node.data, *field[:2]][field[2]] = node
+            is_plain = node.kind is Kind.LOAD and not node.guard and self._is_plain(node.args[0])
+            if is_plain and (field := self.record_field(node.args[0], node.dtype)):
+                groups[node.data, *field[:2]][field[2]] = node
         for (array, _, step), loads in groups.items():
             while loads:
                 first = min(loads)
@@ -260,8 +258,8 @@ class Scope:
             half = builder.lshr(candidates.get(), I64(1))
             candidates.set(builder.sub(candidates.get(), half))
             probe = builder.add(found.get(), simd.splat(builder, half, lanes))
-            if lanes:
-                entry = simd.gather(builder, before_first, builder.mul(probe, stride), dtype)
+            if lanes and self.window:
+                entry = self.window.gather(before_first, builder.mul(probe, stride), dtype)
             else:
                 place = function.offset(before_first, builder.mul(probe, stride))
                 entry = function.load_scalar(dtype, place, table.region)

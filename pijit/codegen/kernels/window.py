@@ -7,11 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 from llvmlite import ir
 
-from pijit.codegen.context import I1, I32, I64, Function, Int, Llvm, i64
+from pijit.codegen.context import I1, I8, I32, I64, PTR, Function, Int, Llvm, i64
+from pijit.codegen.kernels.control import least
 from pijit.codegen.math import lanes as simd
 from pijit.ir.types import DType
 
-# Beyond this many elements apart, a gather beats loading everything and shuffling.
+# Beyond this many elements apart, single loads beat loading everything and shuffling.
 WIDEST_SHUFFLE = 8
 _ONE_BY_ONE = 8
 _BYTE = np.dtype(np.uint8)
@@ -34,6 +35,13 @@ class Window:
         self.is_full = isinstance(count, int) and count == lanes
         self.exact = exact and isinstance(count, int)
         self.mask = self._first(count)
+        # The lanes that exist, and that no earlier turn has covered.
+        self.unseen = self.mask
+
+    def skip(self, count: Int) -> None:
+        """Say that the first lanes of a full window were in the last one too."""
+        limit = simd.splat(self.builder, self.builder.trunc(i64(count), I32), self.lanes)
+        self.unseen = self.builder.icmp_signed(">=", counting(I32, self.lanes), limit)
 
     def _first(self, count: Int) -> Llvm | None:
         """A mask of the first `count` lanes, which may be fewer than none or more than all."""
@@ -75,23 +83,56 @@ class Window:
         """The elements that start at a pointer and lie `stride` bytes apart."""
         builder, lanes = self.builder, self.lanes
         step = stride / dtype.itemsize if isinstance(stride, int) else None
-        if self.exact and guard is None:
-            if step == 1 and not self.is_full:
-                return self._resized(simd.load(builder, pointer, dtype, self.count), lanes)
-            if step != 1 and self.count <= _ONE_BY_ONE and dtype.kind != "c":
-                vector = simd.constant(dtype, 0, lanes)
-                for lane, place in enumerate(self._places(pointer, stride)):
-                    vector = builder.insert_element(
-                        vector, simd.load(builder, place, dtype), I32(lane)
-                    )
-                return vector
+        if step == 1 and guard is None and self.exact and not self.is_full:
+            return self._resized(simd.load(builder, pointer, dtype, self.count), lanes)
+        is_few = self.exact and self.count <= _ONE_BY_ONE
+        if step != 1 and guard is None and (is_few or (self.is_full and step != -1)):
+            return self._one_by_one(self._places(pointer, stride), dtype)
         mask = self.within(guard)
         if step == 1:
             return simd.load(builder, pointer, dtype, lanes, mask)
         if step == -1:
             last = self.function.offset(pointer, stride * (lanes - 1))
             return self._reversed(simd.load(builder, last, dtype, lanes, self._reversed(mask)))
-        return simd.gather(builder, pointer, self._steps(stride), dtype, mask)
+        if guard is not None:
+            return self.gather(pointer, self._steps(stride), dtype, mask)
+        if isinstance(self.count, int):
+            return self._one_by_one(self._places(pointer, stride), dtype)
+        last = self.function.add(self.count, -1)
+        offsets = (
+            self.function.multiply(stride, least(self.function, n, last)) for n in range(lanes)
+        )
+        return self._one_by_one([self.function.offset(pointer, n) for n in offsets], dtype)
+
+    def gather(self, pointer: Llvm, offsets: Llvm, dtype: DType, mask: Llvm | None = None) -> Llvm:
+        """The elements at a vector of byte offsets. Lanes that are off read from the stack.
+
+        The gather instruction is no quicker than this, and under some microcode four times slower.
+        """
+        builder, function = self.builder, self.function
+        if mask is not None:
+            harmless = builder.ptrtoint(function.alloca(I8, 16, align=16), I64)
+            offsets = builder.add(
+                offsets, simd.splat(builder, builder.ptrtoint(pointer, I64), self.lanes)
+            )
+            offsets = builder.select(mask, offsets, simd.splat(builder, harmless, self.lanes))
+        lanes = range(self.count if isinstance(self.count, int) else self.lanes)
+        numbers = [builder.extract_element(offsets, I32(lane)) for lane in lanes]
+        if mask is not None:
+            return self._one_by_one([builder.inttoptr(n, PTR) for n in numbers], dtype)
+        return self._one_by_one([function.offset(pointer, n) for n in numbers], dtype)
+
+    def _one_by_one(self, places: Sequence[Llvm], dtype: DType) -> Llvm:
+        if dtype.kind == "c":
+            part = simd.part_dtype(dtype)
+            seconds = [self.function.offset(place, part.itemsize) for place in places]
+            return self._one_by_one(places, part), self._one_by_one(seconds, part)
+        stored = _BYTE if dtype.kind == "b" else dtype
+        vector = simd.constant(stored, 0, self.lanes)
+        for lane, place in enumerate(places):
+            element = simd.load(self.builder, place, stored)
+            vector = self.builder.insert_element(vector, element, I32(lane))
+        return simd.from_memory(self.builder, vector, dtype)
 
     def store(self, value: Llvm, pointer: Llvm, stride: Int, dtype: DType, region: str) -> None:
         builder = self.builder

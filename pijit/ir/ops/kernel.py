@@ -1,4 +1,4 @@
-"""The `kernel` op, which the scheduler makes, and its meaning in whole-array NumPy."""
+"""The ops that the scheduler makes, and the meaning of a kernel in whole-array NumPy."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
 from pijit.ir.kernel import Kernel, Mode, Sink, Sweep
 from pijit.ir.kernel_nodes import TURN, Kind, Node
-from pijit.ir.ops.table import OPS, Effect, Row, define
-from pijit.ir.types import Scalar
+from pijit.ir.ops.table import OPS, Attrs, Effect, Operands, Row, define, sizes_of
+from pijit.ir.types import Scalar, Type
 
 NDArray = np.ndarray[Any, Any]
 
@@ -112,7 +112,9 @@ def _send(sink: Sink, grid: _Grid, values: NDArray) -> None:
         values = values[kept]
     if isinstance(sink.target.type, Scalar):
         grid.memory[sink.target] = values[()]
-    elif sink.mode is Mode.UPDATE:
+    elif sink.mode in (Mode.UPDATE, Mode.TALLY):
+        if sink.mode is Mode.TALLY:
+            grid.memory[sink.target][...] = 0
         getattr(np, sink.kind).at(grid.memory[sink.target], indices, values)
     else:
         grid.memory[sink.target][indices] = values
@@ -135,12 +137,33 @@ def _run(*operands: Any, kernel: Kernel) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-# Unlike other ops that write, it may write any of its operands: `Kernel.written` says which.
+def _masked_type(operands: Operands, attrs: Attrs) -> tuple[Type, ...]:
+    return OPS[attrs["op"]].infer(operands[1:], attrs)
+
+
+def _masked(mask: NDArray, *operands: Any, op: str, **attrs: Any) -> NDArray:
+    picked = OPS[op].evaluate(*(x[mask] if x.ndim else x for x in operands), **attrs)
+    result = np.zeros(mask.shape, picked.dtype)
+    result[mask] = picked
+    return result
+
+
 define(
+    # Unlike other ops that write, it may write any of its operands: `Kernel.written` says which.
     Row(
         "kernel",
         lambda _, attrs: tuple(output.type for output in attrs["kernel"].outputs),
         _run,
         Effect.READS | Effect.WRITES,
-    )
+    ),
+    # masked(mask, *operands) is the elementwise `op` where the mask is true. Elsewhere it does not
+    # warn, and its result may be anything.
+    Row(
+        "masked",
+        _masked_type,
+        _masked,
+        Effect.READS | Effect.FRESH,
+        lambda operands, _: sizes_of(operands[0]),
+        elementwise=True,
+    ),
 )

@@ -153,10 +153,11 @@ static void run_together(const Job *job, Call *call) {
 /* settings.thread_count(), asked again only when the variable has changed, or -1 with an error. */
 static int thread_count(void) {
     const char *setting = getenv("PIJIT_NUM_THREADS");
-    char text[sizeof pool.setting];
-    snprintf(text, sizeof text, "%s", setting ? setting : "");
-    if (pool.wanted && !strcmp(text, pool.setting))
+    setting = setting ? setting : "";
+    if (pool.wanted && !strcmp(setting, pool.setting))
         return pool.wanted;
+    snprintf(pool.setting, sizeof pool.setting, "%s", setting);
+    pool.wanted = 0;
     PyObject *settings = PyImport_ImportModule("pijit.settings");
     PyObject *number = settings ? PyObject_CallMethod(settings, "thread_count", NULL) : NULL;
     Py_ssize_t count = number ? PyNumber_AsSsize_t(number, NULL) : -1;
@@ -164,16 +165,17 @@ static int thread_count(void) {
     Py_XDECREF(number);
     if (count < 1)
         return -1;
-    strcpy(pool.setting, text);
     return pool.wanted = count < MOST_CHUNKS ? (int)count : MOST_CHUNKS;
 }
 
 static inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-/* Runs `body` over `rows` turns of a loop, in chunks of a multiple of `unit` turns, each with
-   `scratch_bytes` of its own. Gives the number of chunks, or -1 with an error set. */
+/* Runs `body` over `rows` turns of a loop, in at most `most` chunks, or one for each thread if that
+   is zero. A chunk is a multiple of `unit` turns, and has `scratch_bytes` of its own. Gives the
+   number of chunks, or -1 with an error set. */
 static int64_t pijit_run_kernel(Call *call, Body body, void *environment, int64_t rows,
-                                int64_t row_work, int64_t unit, int64_t scratch_bytes) {
+                                int64_t row_work, int64_t unit, int64_t most,
+                                int64_t scratch_bytes) {
     int64_t work;
     int is_large = __builtin_mul_overflow(rows, row_work, &work) || work >= THREADED_WORK;
     if (!is_large && !scratch_bytes) {
@@ -182,12 +184,12 @@ static int64_t pijit_run_kernel(Call *call, Body body, void *environment, int64_
     }
     Job job = {body, environment, call->objects, rows, rows, 1, .threads = 1};
     if (is_large) {
-        int64_t least = divide_up(CHUNK_WORK, row_work), even = divide_up(rows, MOST_CHUNKS);
-        job.grain = divide_up(least > even ? least : even, unit) * unit;
-        job.chunks = divide_up(rows, job.grain);
         int wanted = thread_count();
         if (wanted < 0)
             return -1;
+        int64_t least = divide_up(CHUNK_WORK, row_work), even = divide_up(rows, most ? most : wanted);
+        job.grain = divide_up(least > even ? least : even, unit) * unit;
+        job.chunks = divide_up(rows, job.grain);
         /* A second caller finds the cores in use, and works alone. */
         job.threads = pool.is_busy ? 1 : wanted < job.chunks ? wanted : (int)job.chunks;
     }

@@ -1,0 +1,46 @@
+"""Sums of rows in any order. Each chunk of rows has its own total, so threads can share them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pijit.codegen.context import I1, I8, VOID, ArrayRef, Function, Int, Llvm, i64
+from pijit.codegen.kernels.control import loop
+from pijit.codegen.kernels.flatten import Flat
+from pijit.codegen.math import ErrorWatch
+from pijit.ir.kernel import Mode, Sink
+
+# Every chunk costs a row of memory and the time to add it, so it has 2**TALLY_BITS rows or more.
+MOST_TALLIES, TALLY_BITS = 16, 6
+
+
+def tallies_of(flats: Sequence[Flat]) -> list[Sink]:
+    return [sink for flat in flats for sink in flat.sweep.sinks if sink.mode is Mode.TALLY]
+
+
+def byte_count(function: Function, array: ArrayRef) -> Int:
+    return function.product([*array.sizes, array.type.dtype.itemsize])
+
+
+def clear(function: Function, array: ArrayRef) -> None:
+    nbytes = i64(byte_count(function, array))
+    function.invoke("llvm.memset.p0.i64", VOID, array.data, I8(0), nbytes, I1(0))
+
+
+def own_total(function: Function, array: ArrayRef, spare: Llvm, chunk: Llvm) -> Llvm:
+    """Where a chunk adds up its rows: the first in the array itself, and the others in `spare`."""
+    offset = function.multiply(function.add(chunk, -1), byte_count(function, array))
+    is_first = function.builder.icmp_signed("==", chunk, i64(0))
+    return function.builder.select(is_first, array.data, function.offset(spare, offset))
+
+
+def add_totals(function: Function, sink: Sink, array: ArrayRef, spare: Llvm, chunks: Llvm) -> None:
+    dtype = array.type.dtype
+    attrs = {"errors": sink.errors if dtype.kind in "fc" else "ignore"}
+    with loop(function, 1, chunks) as chunk:
+        theirs = own_total(function, array, spare, chunk)
+        with loop(function, 0, byte_count(function, array), dtype.itemsize) as offset:
+            places = [function.offset(start, offset) for start in (array.data, theirs)]
+            values, watch = [function.load_scalar(dtype, p) for p in places], ErrorWatch(function)
+            function.store_scalar(dtype, watch.emit("add", attrs, values, [dtype] * 2), places[0])
+            watch.flush()

@@ -1,0 +1,149 @@
+"""How wide a sweep's vectors are, and how they cover a length that they do not divide."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pijit.codegen.context import I64, Int, i64
+from pijit.codegen.kernels.control import greatest, least, loop, subtract
+from pijit.codegen.kernels.flatten import Flat
+from pijit.codegen.kernels.scope import COMPUTED, Scope
+from pijit.codegen.kernels.window import WIDEST_SHUFFLE, Window
+from pijit.codegen.math.host import host
+from pijit.ir import kernel_nodes as nodes
+from pijit.ir.kernel import Mode, Sink
+from pijit.ir.kernel_nodes import AXES, ONE, Kind, Node
+
+MOST_LANES = 64
+_EXACT_ELEMENTS = 64
+_ALIGNED_VECTORS = 16
+# A lighter body is limited by latency if it accumulates, and would notice a mask on every turn.
+_LIGHT_WEIGHT = 32
+# A heavier one is a chain too long for the processor to overlap with the next turn's.
+_HEAVY_WEIGHT = 64
+
+
+def vector_bytes() -> int:
+    return 64 if host().avx512 else 32 if host().x86 else 16
+
+
+def is_pairwise(sink: Sink) -> bool:
+    """Whether a sum must be as accurate as NumPy's pairwise one."""
+    return sink.kind == "add" and sink.value.dtype.kind in "fc" and not sink.loose
+
+
+def _is_gathered(load: Node, axis: Node) -> bool:
+    stride = nodes.slope(load.args[0], axis)
+    return not stride or stride.number is None or abs(stride.number) > WIDEST_SHUFFLE * 8
+
+
+def choose_lanes(flat: Flat) -> int | None:
+    """The elements in each turn of the innermost loop: one register of them, or a few."""
+    sweep, level = flat.sweep, len(flat.sweep.extents) - 1
+    if flat.source.is_scalar or sweep.extents[level] is ONE:
+        return None
+    kept = [sink.value.dtype for sink in sweep.sinks if sink.mode is Mode.KEEP and level == 0]
+    if kept and not (host().avx512 and all(d.kind != "c" and d.itemsize >= 4 for d in kept)):
+        return None
+    varying = [n for n in sweep.nodes if n.kind in COMPUTED and n.axes >> level & 1]
+    dtypes = [node.dtype for node in (*varying, *(sink.value for sink in sweep.sinks))]
+    lanes = vector_bytes() // max(dtype.itemsize // (1 + (dtype.kind == "c")) for dtype in dtypes)
+    gathers = any(n.kind is Kind.LOAD and _is_gathered(n, AXES[level]) for n in varying)
+    if not kept and not gathers:
+        lanes *= _registers(flat, lanes, len(varying))
+    turns = flat.limits[level]
+    return min(
+        lanes, MOST_LANES if turns is None else 1 << max(turns - 1, 1).bit_length(), MOST_LANES
+    )
+
+
+def _registers(flat: Flat, lanes: int, size: int) -> int:
+    sweep, weight = flat.sweep, flat.source.weight
+    folds = [sink for sink in sweep.sinks if sink.mode is Mode.FOLD]
+    length = sweep.extents[-1].number
+    is_long = (length or 0) >= 16 * lanes
+    if sweep.folds:
+        return 4 if size <= 6 else 1
+    if folds and len(folds) <= 2 and weight <= _LIGHT_WEIGHT:
+        return 4 if is_long and not any(map(is_pairwise, folds)) else 2
+    is_flat = all(extent is ONE for extent in sweep.extents[:-1])
+    is_likely_long = is_long or (length is None and is_flat)
+    return 2 if weight > _HEAVY_WEIGHT and is_likely_long and len(folds) <= 4 else 1
+
+
+def can_repeat(flat: Flat) -> bool:
+    """Whether working on an element twice changes nothing, but for folds, which can mask it."""
+    sweep = flat.sweep
+    read = {node.array for node in sweep.reads}
+    return all(
+        sink.mode in (Mode.STORE, Mode.DROP, Mode.FOLD)
+        and not sink.scattered
+        and sink.target not in read
+        for sink in sweep.sinks
+    )
+
+
+def vector_turns(
+    scope: Scope, flat: Flat, lanes: int, bounds: tuple[Int, Int], may_repeat: bool
+) -> Iterator[Scope]:
+    """Open the innermost loop, and give a scope for each copy of its body. One copy compiles in
+    half the time of two, so a separate tail is the last resort."""
+    function, axis = scope.function, AXES[len(flat.sweep.extents) - 1]
+    (start, stop), length = bounds, flat.sweep.extents[-1].number
+    count = subtract(function, stop, start)
+    is_static, is_light = isinstance(count, int), flat.source.weight <= _LIGHT_WEIGHT
+    exact = is_static and count <= _EXACT_ELEMENTS
+    is_even = is_static and (count % lanes == 0 or count < lanes)
+    has_folds = any(sink.mode is Mode.FOLD for sink in flat.sweep.sinks)
+    if may_repeat and not exact and (length or 0) >= lanes and not (has_folds and is_light):
+        yield from _overlapping_turns(scope, flat, lanes, bounds, is_even, has_folds)
+        return
+    if host().avx512 and not is_light and not is_even:
+        with loop(function, start, stop, lanes) as counter:
+            left = least(function, subtract(function, stop, counter), lanes)
+            yield scope.inner(axis, counter, Window(function, lanes, left))
+        return
+    left = count % lanes if is_static else function.builder.and_(count, I64(lanes - 1))
+    middle = subtract(function, stop, left)
+    if not is_static or count >= lanes:
+        with loop(function, start, middle, lanes) as counter:
+            yield scope.inner(axis, counter, Window(function, lanes, lanes, exact))
+    if not is_static:
+        with function.builder.if_then(function.builder.icmp_signed(">", left, I64(0))):
+            yield scope.inner(axis, middle, Window(function, lanes, left))
+    elif left:
+        yield scope.inner(axis, middle, Window(function, lanes, left, exact))
+
+
+def _overlapping_turns(
+    scope: Scope, flat: Flat, lanes: int, bounds: tuple[Int, Int], is_even: bool, has_folds: bool
+) -> Iterator[Scope]:
+    """Whole vectors only: the last steps back to fit, and the second to align the stores."""
+    function, axis, (start, stop) = scope.function, AXES[len(flat.sweep.extents) - 1], bounds
+    # The order of a sum must not depend on an address.
+    behind = 0 if has_folds else _misalignment(scope, flat, lanes, start)
+    is_shifted = not isinstance(behind, int)
+    last = subtract(function, stop, lanes)
+    with loop(function, subtract(function, start, behind), stop, lanes) as counter:
+        place = greatest(function, counter, start) if is_shifted else counter
+        window = Window(function, lanes, lanes)
+        if is_shifted or not is_even:
+            place = least(function, place, last)
+            if has_folds:
+                window.skip(subtract(function, counter, place))
+        yield scope.inner(axis, place, window)
+
+
+def _misalignment(scope: Scope, flat: Flat, lanes: int, start: Int) -> Int:
+    """How many elements past a cache line the first store begins, where that is worth knowing."""
+    axis, length = AXES[len(flat.sweep.extents) - 1], flat.sweep.extents[-1].number or 0
+    sink = next((sink for sink in flat.sweep.sinks if sink.mode is Mode.STORE), None)
+    if not sink or not sink.target or flat.source.weight > _HEAVY_WEIGHT:
+        return 0
+    itemsize, stride = sink.value.dtype.itemsize, nodes.slope(sink.indices[0], axis)
+    if length < _ALIGNED_VECTORS * lanes or not stride or stride.number != itemsize:
+        return 0
+    builder, array = scope.builder, scope.operands.arrays[sink.target]
+    address = builder.ptrtoint(scope.inner(axis, start).address(array, sink.indices[0]), I64)
+    elements = builder.udiv(address, i64(itemsize))
+    return builder.and_(elements, i64(min(lanes, vector_bytes() // itemsize) - 1))

@@ -1,0 +1,135 @@
+"""Does the work on `x[mask]` in place, lane by lane, where the picked elements need not be packed.
+
+That holds when they end in a reduction, or are written back through the same mask.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from pijit.ir import kernel_nodes as nodes
+from pijit.ir.aliases import Aliases
+from pijit.ir.builder import Builder, constant
+from pijit.ir.graph import Block, Graph, Op, Value
+from pijit.ir.kernel import LONG_OPERATION, weight_of
+from pijit.ir.ops import OPS
+from pijit.ir.traits import can_warn
+from pijit.ir.types import Array
+from pijit.schedule.memory import Memory
+from pijit.schedule.views import integer, size_node
+
+# Every lane does the work, whatever the mask says, so it must not be much.
+_MOST_WORK = 3 * LONG_OPERATION
+
+
+def unpack_masks(graph: Graph, block: Block) -> None:
+    if not any(op.name == "compress" for op in block.ops):
+        return
+    memory = Memory(block, Aliases(graph))
+    ops, block.ops = block.ops, []
+    builder = Builder(graph, block)
+    for op in ops:
+        builder.where = op.where
+        if op.name == "reduce":
+            _reduce_in_place(builder, op, memory)
+        elif op.name == "scatter" and not op.attrs.get("kind"):
+            op = _assignment(builder, op, memory) or op
+        block.ops.append(op)
+
+
+def _picked(value: Value, consumer: Op, memory: Memory) -> list[Op] | None:
+    """The ops, in order, that make a vector elementwise from others compressed by one mask."""
+    found: set[Op] = set()
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        op = value.op
+        if isinstance(value.type, Array) and op not in found:
+            if op not in memory.position or value.type.ndim != 1 or op.exit:
+                return None
+            if not memory.is_repeatable(op, memory.position[consumer]):
+                return None
+            if op.name != "compress" and not OPS[op.name].elementwise:
+                return None
+            found.add(op)
+            pending.extend(() if op.name == "compress" else op.operands)
+    masks = {op.operands[1] for op in found if op.name == "compress"}
+    work = sum(weight_of(op.name) for op in found if op.name != "compress")
+    is_worthwhile = len(masks) == 1 and work <= _MOST_WORK
+    return sorted(found, key=memory.position.__getitem__) if is_worthwhile else None
+
+
+def _shaped(builder: Builder, flat: Value, like: Value) -> Value:
+    """A vector in the shape of an array, which is often the shape that it was flattened from."""
+    if like.array.ndim == 1:
+        return flat
+    if flat.op and flat.op.name == "reshape" and _shape(flat.op.operands[0]) == _shape(like):
+        return flat.op.operands[0]
+    packed = flat if flat.array.is_packed else builder.value("cast", flat, dtype=flat.dtype)
+    return builder.value("reshape", packed, *builder.sizes(like))
+
+
+def _shape(array: Value) -> list[nodes.Node]:
+    return [size_node(array, axis) for axis in range(array.array.ndim)]
+
+
+def _unpacked(builder: Builder, ops: Sequence[Op], like: Value) -> tuple[Value, Value]:
+    """The mask, and the last op's result with an element for each of its bits."""
+    mask = _shaped(builder, ops[0].operands[1], like)
+    twins: dict[Value, Value] = {}
+    for op in ops:
+        operands = [twins.get(operand, operand) for operand in op.operands]
+        attrs = {key: value for key, value in op.attrs.items() if key != "order"}
+        if op.name == "compress":
+            twins[op.result] = _shaped(builder, op.operands[0], like)
+        elif can_warn(op):
+            twins[op.result] = builder.value("masked", mask, *operands, op=op.name, **attrs)
+            op.attrs = {**op.attrs, "errors": "ignore"}  # its twin warns, so it may now be dead
+        else:
+            twins[op.result] = builder.value(op.name, *operands, **attrs)
+    return mask, twins[ops[-1].result]
+
+
+def _reduce_in_place(builder: Builder, op: Op, memory: Memory) -> None:
+    (source,), kind = op.operands, op.attrs["kind"]
+    if not op.attrs["axes"] or source.dtype.kind == "c" or kind == "multiply":
+        return
+    if ops := _picked(source, op, memory):
+        flat = ops[0].operands[1]
+        like = flat.op.operands[0] if flat.op and flat.op.name == "reshape" else flat
+        mask, value = _unpacked(builder, ops, like if like.array.ndim else flat)
+        neutral = constant(nodes.identity(kind, source.dtype).data)
+        op.operands = (builder.value("where", mask, value, neutral),)
+        op.attrs = {**op.attrs, "axes": tuple(range(mask.array.ndim))}
+
+
+def _assignment(builder: Builder, op: Op, memory: Memory) -> Op | None:
+    target, source, *picks = op.operands
+    if len(picks) != target.array.ndim or not (ops := _picked(source, op, memory)):
+        return None
+    positions = _flat_positions(picks, target)
+    if positions is None or not all(_picked(pick, op, memory) for pick in picks):
+        return None
+    counter, mask, _ = positions.operands
+    size = functools.reduce(nodes.multiply, _shape(target))
+    if mask is not ops[0].operands[1] or not counter.op or counter.op.name != "iota":
+        return None
+    if size_node(counter, 0) is not size:
+        return None
+    mask, value = _unpacked(builder, ops, target)
+    return Op("assign", (target, builder.value("where", mask, value, target)), where=op.where)
+
+
+def _flat_positions(picks: Sequence[Value], target: Value) -> Op | None:
+    """The `compress` whose numbers, read as places in the target in C order, give these indices."""
+    rest = picks[0]
+    for pick, size in zip(picks[1:], _shape(target)[1:], strict=True):
+        quotient, remainder = rest.op, pick.op
+        if quotient is None or remainder is None or quotient.operands[:1] != remainder.operands[:1]:
+            return None
+        for division, name in ((quotient, "floor_divide"), (remainder, "remainder")):
+            if division.name != name or integer(division.operands[1]) is not size:
+                return None
+        rest = quotient.operands[0]
+    return rest.op if rest.op and rest.op.name == "compress" else None
