@@ -14,6 +14,7 @@ from pijit.library.composite.shared import (
     cut,
     expect,
     is_real,
+    laid_out,
     only_if,
 )
 from pijit.library.operands import as_array, emit
@@ -22,21 +23,10 @@ from pijit.library.registry import apply, rule
 from pijit.library.values import Tensor
 
 
-def _sorted(array: Any) -> Any:
-    result = array.copy()
-    result.sort()
-    return result
-
-
-def _partitioned(array: Any, position: Any) -> Any:
-    result = array.copy()
-    result.partition(position)
-    return result
-
-
 def _ordered(context: Context, function: Any, array: Tensor, *arguments: Any) -> Any:
+    """What `np.sort` or `np.partition` gives, along the last axis."""
     wanted = fresh(array.dtype, array.value.array.shape)
-    return computed_by(context, wanted, function, array, *arguments)
+    return computed_by(context, wanted, function, laid_out(array), *arguments)
 
 
 @rule(np.median)
@@ -46,7 +36,7 @@ def median(context: Context, a: Any, axis: Any = None) -> Any:
     size, last = array.shape[axis], array.ndim - 1
     expect(context, size > 0)
     # Partitioning round one position is several times as fast as round the three that NumPy uses.
-    parts = _ordered(context, _partitioned, array if axis == last else array.T, size // 2)
+    parts = _ordered(context, np.partition, array if axis == last else array.T, size // 2)
     dtype = array.dtype if array.dtype.kind == "f" else FLOAT.dtype
     upper = cast(cut(parts, last, size // 2, 1).max(-1), dtype)
     lower = cast(cut(parts, last, 0, (size + 1) // 2).max(-1), dtype)
@@ -69,7 +59,7 @@ def quantile(context: Context, a: Any, q: Any, axis: Any = None) -> Any:
     fractions = fractions if fractions.ndim else fractions[()]
     last = array.shape[0] - 1
     expect(context, (fractions >= 0) & (fractions <= 1) & (last >= 0))
-    ordered = _ordered(context, _sorted, array)
+    ordered = _ordered(context, np.sort, array)
     expect(context, np.isfinite(ordered[0]) & np.isfinite(ordered[last]))
     position = last * fractions
     below = cast(np.floor(position), np.int64)

@@ -152,8 +152,8 @@ def bincount(context: Context, x: Any, /, weights: Any = None, minlength: Any = 
     expect(context, bins.shape[0] > 0)
     # A given length is nearly always the whole length, and then the result's size is known.
     is_given = not (isinstance(length, int) and length <= 0)
-    if is_given and not context.has_failed(Reason.BOUNDS):
-        expect(context, (bins >= 0) & (bins < length), Reason.BOUNDS)
+    if is_given and not context.has_failed(Reason.SHAPE):
+        expect(context, (bins >= 0) & (bins < length), Reason.SHAPE)
     else:
         expect(context, (bins.min() >= 0) & (length >= 0))
         length = apply(context, max, apply(context, int, bins.max()) + 1, length)
