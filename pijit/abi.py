@@ -2,8 +2,8 @@
 
 WORD = 8
 ENTRY, INPUT_COUNT = "pijit_entry", "pijit_input_count"
-# The first line of a module that has a loop for LLVM to vectorise.
-VECTORISE = "; vectorise\n"
+# The first line of a module that has work for LLVM's late loop passes.
+LOOP_PASSES = "; loop passes\n"
 
 # Call, in pijit.h. Its first field holds the pending floating-point errors.
 CALL_OBJECTS = 8

@@ -60,7 +60,7 @@ class Emitter:
         self.values: dict[Value, Any] = {}
         self.exits: list[Exit] = []
         self.watch = ErrorWatch(function)
-        self.block, self.in_loop = flow.blocks[0], False
+        self.in_loop = False
         self.allowance = function.alloca(I64)
         function.prologue.store(i64(ALLOWANCE), self.allowance)
         self._frame, self._words = function.alloca(PTR), function.alloca(I64)

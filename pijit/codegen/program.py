@@ -39,18 +39,19 @@ def generate(graph: Graph) -> Program:
     function = Function(module, abi.ENTRY, PTR, [PTR])
     writer = _Writer(function, graph)
     exits = writer.write()
-    request = abi.VECTORISE if any(map(_may_vectorise, writer.flow.loops)) else ""
+    request = abi.LOOP_PASSES if any(map(_is_plain_sweep, writer.flow.loops)) else ""
     return Program(request + str(module), tuple(function.objects), tuple(exits))
 
 
-def _may_vectorise(loop: Loop) -> bool:
-    """Whether a loop only walks arrays, with no way out but its end and nothing to report."""
+def _is_plain_sweep(loop: Loop) -> bool:
+    """Whether LLVM may vectorise a loop, or carry what one turn stores to the next turn's load."""
     ops = [op for block in loop.blocks for op in block.ops]
-    if loop.children or len(loop.exits) > 1 or not any(op.name in _ACCESSES for op in ops):
+    if loop.children or len(loop.exits) > 1:
         return False
-    return not any(
-        op.exit or can_warn(op) or not (op.name in _PLAIN or OPS[op.name].elementwise) for op in ops
-    )
+    if any(op.exit or not (op.name in _PLAIN or OPS[op.name].elementwise) for op in ops):
+        return False
+    accesses = {op.name for op in ops}.intersection(_ACCESSES)
+    return len(accesses) == 2 if any(map(can_warn, ops)) else bool(accesses)
 
 
 def rule_for(op: Op) -> Rule:
@@ -83,8 +84,13 @@ class _Writer:
 
     def _block(self, block: Block) -> None:
         emitter = self.emitter
-        emitter.in_loop = block in self.flow.loop_of or not self.flow.is_reducible
-        emitter.block = block
+        loop = self.flow.loop_of.get(block)
+        emitter.in_loop = bool(loop) or not self.flow.is_reducible
+        # A turn is counted even if its loop has no poll, since an outer loop's may be waiting.
+        if loop and block is loop.header:
+            emitter.spend(sum(len(b.ops) for b in loop.blocks if self.flow.loop_of[b] is loop))
+        elif not self.flow.is_reducible:
+            emitter.spend(len(block.ops))
         # What dies after the last op that could notice is left to the epilogue.
         noticing = (n for n, op in enumerate(block.ops) if self._notices(op))
         last = len(block.ops) if block.edges else max(noticing, default=0)

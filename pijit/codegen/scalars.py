@@ -67,9 +67,6 @@ def _return(emitter: Emitter, op: Op, *operands: Any) -> None:
 @rule("poll", yields=True)
 def _poll(emitter: Emitter, op: Op, *operands: Any) -> None:
     function, builder = emitter.function, emitter.builder
-    loop = emitter.flow.loop_of.get(emitter.block)
-    blocks = [b for b in loop.blocks if emitter.flow.loop_of[b] is loop] if loop else []
-    emitter.spend(sum(len(block.ops) for block in blocks) or 1)
     with function.rarely(builder.icmp_signed("<", function.load(I64, emitter.allowance), i64(0))):
         function.store(i64(ALLOWANCE), emitter.allowance)
         status = function.invoke("pijit_pause", I32, function.call, cold=True, region="shared")

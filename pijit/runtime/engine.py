@@ -42,7 +42,7 @@ def load(
     image, report = cache.read(key), on_disk_hit
     if image is None:
         with _lock:
-            image, report = _machine().emit_object(_optimise(llvm)), on_build
+            image, report = _emit(_optimise(llvm)), on_build
         cache.write(key, image)
     code = linker.link(image, (abi.ENTRY, abi.INPUT_COUNT))
     if report:
@@ -102,6 +102,19 @@ def _machine() -> Any:
     )
 
 
+def _emit(module: Any) -> bytes:
+    """On these processors a jump that crosses a 32-byte line can halve a loop's speed. The option
+    that pads them is global, so it is put back for LLVM's other users."""
+    binding = _binding()
+    if binding.get_host_cpu_name() not in ("skylake", "skylake-avx512", "cascadelake"):
+        return bytes(_machine().emit_object(module))
+    binding.set_option("pijit", "-x86-branches-within-32B-boundaries=true")
+    try:
+        return bytes(_machine().emit_object(module))
+    finally:
+        binding.set_option("pijit", "-x86-branches-within-32B-boundaries=false")
+
+
 def _optimise(llvm: str) -> Any:
     binding, machine = _binding(), _machine()
     # A context of its own frees the module's constants and metadata with it.
@@ -116,7 +129,7 @@ def _optimise(llvm: str) -> Any:
     options = binding.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = options.loop_interleaving = True
     builder = binding.create_pass_builder(machine, options)
-    if llvm.startswith(abi.VECTORISE):
+    if llvm.startswith(abi.LOOP_PASSES):
         builder.getModulePassManager().run(module, builder)
         return module
     inliner = binding.create_new_module_pass_manager()

@@ -155,6 +155,30 @@ def test_a_loop_lets_other_threads_run(native):
     assert run(flag) == (5,)
 
 
+def test_an_inner_loop_without_a_poll_counts_towards_the_outer_one_s(native):
+    run = native("""
+        b0(%flag: int64[1], %n: int64):
+          jump b1(0, 1)
+        b1(%turns: int64, %seed: int64):
+          poll else INTERRUPT s0()
+          %seen = load %flag, 0
+          %waits = equal %seen, 0
+          %next = add %turns, 1
+          branch %waits, b2(0, %seed), b3()
+        b2(%i: int64, %x: int64):
+          %square = multiply %x, %x
+          %y = add %square, %i
+          %j = add %i, 1
+          %more = less %j, %n
+          branch %more, b2(%j, %y), b1(%next, %y)
+        b3():
+          return %turns, %seed
+    """)
+    flag = np.zeros(1, int)
+    threading.Timer(0.02, flag.fill, [1]).start()
+    assert run(flag, 1 << 20)[0] < 10_000
+
+
 def test_a_signal_handler_s_exception_is_handed_to_the_exit(native):
     def interrupt(*_):
         raise KeyboardInterrupt
