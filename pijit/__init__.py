@@ -7,6 +7,16 @@ from typing import Any
 
 from pijit.decorator import jit
 from pijit.errors import Error, GradientError, GraphBreakError, ShapeError, ShardingError
+from pijit.gradients import (
+    custom_vjp,
+    grad,
+    hessian,
+    jacobian,
+    jvp,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+)
 from pijit.symbolic.declared import Symbol
 
 __version__ = "0.1.0"
@@ -21,7 +31,15 @@ __all__ = [
     "ShapeError",
     "ShardingError",
     "Symbol",
+    "custom_vjp",
+    "grad",
+    "hessian",
+    "jacobian",
     "jit",
+    "jvp",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
 ]
 
 

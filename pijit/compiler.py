@@ -18,9 +18,10 @@ from pijit.capture.feedback import Expectation, Feedback
 from pijit.capture.graphs import Capture, Start, capture
 from pijit.capture.snapshots import rebuild
 from pijit.capture.tracer import Declined
-from pijit.errors import CompilerError, Error, GraphBreakError, Reason
+from pijit.errors import CompilerError, Error, GradientError, GraphBreakError, Reason
 from pijit.ir.evaluator import exited
 from pijit.ir.graph import Exit
+from pijit.ir.ops.derivatives import raise_if_underivable
 from pijit.journal import Event, Journal
 from pijit.options import Options
 from pijit.runtime import _native
@@ -30,7 +31,7 @@ MOST_VARIANTS = 16
 MOST_COMPILES = 64
 _MOST_OBSERVING_COMPILES = 10
 # An exit taken this often drops its speculation, and a resumed loop is compiled after so many turns.
-_HOT_EXITS, _HOT_TURNS = 3, 4
+HOT_EXITS, _HOT_TURNS = 3, 4
 # The nanoseconds that native code must save to repay leaving it and coming back.
 _COST_OF_AN_EXIT = 20_000
 _SPECULATIONS = (Reason.OVERFLOW, Reason.SHAPE, Reason.MISSING, Reason.TYPE)
@@ -85,6 +86,12 @@ class Compiler:
             try:
                 self._compile(table, start, arguments)
                 return True
+            except GradientError:
+                if self.options.fullgraph or self.feedback.calls_derivatives:
+                    raise
+                # Compiled by itself, a derivative can learn what it lacks, or fail as it is called.
+                self.feedback.calls_derivatives = self.feedback.calls_opaque = True
+                return self.miss(table, start, arguments)
             except Declined as declined:
                 where = declined.where or start.where
                 event = Event(declined.reason, where, declined.detail)
@@ -189,6 +196,7 @@ class Compiler:
 
     def _on_exit(self, variant: Variant, raw: _native.Exit, arguments: Any) -> _native.Continue:
         exit, error = variant.exits[raw.number], raw.error
+        raise_if_underivable(exit, error)
         values = exited(exit, raw.values, error).values
         if error is not None:
             exit = replace(exit, reason=Reason.RAISE)
@@ -209,11 +217,11 @@ class Compiler:
         """Take note of a failed speculation. True if the code should now be compiled without it."""
         feedback, reason = self.feedback, exit.reason
         if isinstance(exit.site, Expectation):
-            return feedback.learn(exit.site, values[-1]) or count == _HOT_EXITS
+            return feedback.learn(exit.site, values[-1]) or count == HOT_EXITS
         if reason in (Reason.OPAQUE, Reason.LEARNED):
             feedback.calls_opaque |= reason is Reason.OPAQUE
             return True
-        if count != _HOT_EXITS:
+        if count != HOT_EXITS:
             return False
         if reason is Reason.SHAPE and not feedback.ones_broadcast:
             feedback.ones_broadcast = True
@@ -233,7 +241,7 @@ class Compiler:
         if instructions[frame.index].target is None and frame.index + 1 < len(instructions):
             frame.reenter_at = frame.index + 1
         others_gain = any(v.saving > _COST_OF_AN_EXIT for v in self.variants if v.executable)
-        if count >= _HOT_EXITS and not others_gain:
+        if count >= HOT_EXITS and not others_gain:
             variant.executable = None
             self._install(variant)
 

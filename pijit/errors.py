@@ -71,6 +71,7 @@ class Reason(enum.Enum):
     LEARNED = "the types of opaque results are now known", "nothing: the loop is compiled again"
     INTERRUPT = "a signal or another thread needs the interpreter", "nothing"
     DEPTH = "recursion is too deep for the native stack", "nothing: CPython goes on"
+    DERIVATIVE = "a derivative cannot be finished", "see the GradientError"
 
     # Graph breaks: pijit does not compile this code.
     OPAQUE = "Python code that pijit cannot see into", "move it out of the hot loop", True

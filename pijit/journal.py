@@ -48,6 +48,7 @@ class Journal:
     reached: set[OpaqueCall] = field(default_factory=set)
     _events: collections.Counter[Event] = field(default_factory=collections.Counter)
     recompiles: list[str] = field(default_factory=list)
+    last: Event | None = None
     on_capture: Callable[[Capture], Watcher | None] = lambda capture: None
     on_build: Callable[[Built], None] = lambda built: None
 
@@ -60,6 +61,7 @@ class Journal:
         return self._events
 
     def note(self, event: Event) -> None:
+        self.last = event
         if event not in self._events:
             log.info("%s", event)
         self._events[event] += 1

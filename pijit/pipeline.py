@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pijit import settings
 from pijit.codegen import Program, generate
 from pijit.errors import CompilerError
 from pijit.ir.graph import Graph
+from pijit.ir.ops.derivatives import MARKS, raise_if_underivable
 from pijit.ir.verifier import verify
 from pijit.passes import PASSES
 from pijit.runtime import _native, engine
@@ -37,9 +40,32 @@ def _after(stage: str, graph: Graph, watch: Watcher | None) -> None:
 
 def optimise(graph: Graph, watch: Watcher | None = None) -> None:
     _after("capture", graph, watch)
+    if any(op.name in MARKS for op in graph.ops()):
+        from pijit.autodiff import differentiate
+
+        differentiate(graph, functools.partial(_simplify, watch=watch), _compile_pullback)
+        _after("differentiate", graph, watch)
+    _simplify(graph, watch)
+
+
+def _simplify(graph: Graph, watch: Watcher | None) -> None:
     for step in PASSES:
         step(graph)
         _after(step.__name__, graph, watch)
+
+
+def _compile_pullback(graph: Graph) -> Callable[..., Sequence[Any]]:
+    optimise(graph)
+    count = max(len(op.operands) for op in graph.ops() if op.name == "return")
+    built = build(graph)
+
+    def run(*inputs: Any) -> Sequence[Any]:
+        result = built.executable(*inputs)
+        if isinstance(result, _native.Exit):
+            raise_if_underivable(built.program.exits[result.number], result.error)
+        return (result,) if count == 1 else result or ()  # type: ignore[return-value]
+
+    return run
 
 
 def build(graph: Graph, watch: Watcher | None = None) -> Built:

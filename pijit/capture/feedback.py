@@ -37,6 +37,9 @@ class Feedback:
     patterns: dict[Hashable, tuple[Pattern, ...]] = field(default_factory=dict)
     reached: set[OpaqueCall] = field(default_factory=set)
     calls_opaque: bool = False
+    # Derivatives are called rather than inlined; or one is put off until result types are learned.
+    calls_derivatives: bool = False
+    learns_first: bool = False
     volatile: bool = False
     speculative: bool = True
     observes: bool = True

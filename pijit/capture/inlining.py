@@ -27,7 +27,7 @@ from pijit.capture.nodes import (
     tuple_node,
 )
 from pijit.capture.plans import RecursionPlan, RestartCapture
-from pijit.capture.state import PRELUDE, Frame, suspend
+from pijit.capture.state import PRELUDES, Frame, suspend
 from pijit.capture.tracer import Declined, Tracer
 from pijit.errors import Reason
 from pijit.library.protocol import Unsupported, WillRaise
@@ -124,7 +124,8 @@ def _library_folders() -> tuple[str, ...]:
 
 def _is_users(t: Tracer, function: Any) -> bool:
     """Installed libraries are opaque, apart from the package of the decorated function itself."""
-    tables = function.__globals__, t.root.globals
+    first = next((frame.globals for frame in t.state.frames if not frame.in_prelude), None)
+    tables = function.__globals__, first or function.__globals__
     theirs, ours = (str(table.get("__name__")).partition(".")[0] for table in tables)
     file = function.__code__.co_filename
     return theirs == ours or not (file.startswith(_library_folders()) or theirs == "pijit")
@@ -140,7 +141,7 @@ def function_of(t: Tracer, callee: ValueNode) -> Function:
     if isinstance(callee, Compound) and callee.kind is FUNCTION:
         return _made_function(t, callee)
     source = t.inputs.source_of(callee) if t.state.class_of(callee) is types.FunctionType else None
-    if source and source.example.__module__ == PRELUDE:
+    if source and source.example.__globals__.get("__name__") in PRELUDES:
         return _own_function(source.example)
     if source and _reads_callers_locals(source.example.__code__):
         detail = f"{source.example.__name__} reads its caller's variables"

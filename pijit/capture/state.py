@@ -37,7 +37,7 @@ from pijit.ir.types import Record
 from pijit.library.values import Flavour
 
 NULL = Constant(resume.NULL)
-PRELUDE = "pijit.capture.prelude"
+PRELUDES = ("pijit.capture.prelude", "pijit.capture.substitutes", "pijit.gradients")
 
 # Besides the names of attributes, globals and cells, `State.written` holds these marks.
 ITEMS = "<the items of a list>"
@@ -98,7 +98,7 @@ class Frame:
 
     @property
     def in_prelude(self) -> bool:
-        return self.globals.get("__name__") == PRELUDE
+        return self.globals.get("__name__") in PRELUDES
 
     def copy(self) -> Frame:
         return replace(self, locals=dict(self.locals), stack=list(self.stack))
@@ -186,6 +186,10 @@ class State:
     @property
     def frame(self) -> Frame:
         return self.frames[-1]
+
+    @property
+    def is_differentiating(self) -> bool:
+        return any(frame.in_prelude and "region" in frame.locals for frame in self.frames)
 
     def fork(self) -> State:
         return replace(self, frames=[*self.frames[:-1], self.frame.copy()])

@@ -1,0 +1,176 @@
+"""Finds the values that need a derivative: they depend on an input, and an output depends on them.
+
+Objects take part, so that a value which passes through Python is traced to the op that lost it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+
+from pijit.autodiff.calls import is_opaque, listed_call
+from pijit.autodiff.families import (
+    ARRAY_WRITES,
+    ITEM_READS,
+    ITEM_WRITES,
+    Families,
+    field_types,
+    is_container,
+    item_of,
+    root_of,
+)
+from pijit.autodiff.partials import STEPS, name_of
+from pijit.autodiff.regions import Region, may_follow, passed_along
+from pijit.autodiff.terms import is_array, is_inexact
+from pijit.ir.graph import Const, Op, Value
+from pijit.ir.types import OBJECT
+
+Node = Hashable
+Links = Mapping[Node, Sequence[Node]]
+
+# For each op that changes a Python object, the ops that can read the change.
+HEAP_READERS = {
+    "object_set_item": "object_item",
+    "object_append": "object_item",
+    "object_put": "object_lookup",
+    "object_set_attribute": "object_attribute",
+    "object_set_cell": "object_cell",
+}
+_ANYWHERE = "whatever opaque Python can reach"
+_HEAP_ARRAYS = "the arrays in Python objects"
+_WEIGHTS = "the captured weights"
+
+
+def _reach(links: Links, starts: Iterable[Node]) -> set[Node]:
+    found, pending = set(), list(starts)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += links.get(node, ())
+    return found
+
+
+def _carries(value: Value) -> bool:
+    return not isinstance(value, Const) and (is_inexact(value.type) or value.type == OBJECT)
+
+
+def is_step(op: Op) -> bool:
+    """Whether the op's derivative is zero, whatever its operands'."""
+    return op.name == "stop_gradient" or name_of(op) in STEPS
+
+
+def heap_place(op: Op) -> Hashable:
+    """The kind of place that a heap op reads or writes."""
+    reader = HEAP_READERS.get(op.name, op.name)
+    name = op.operands[1] if reader == "object_attribute" else None
+    return reader, name.value if isinstance(name, Const) else None
+
+
+class Activity:
+    """All the members of a family that is written are one node, as is a field of a container."""
+
+    def __init__(self, region: Region, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+        self.families = Families(region.blocks)
+        self._region, self._inputs = region, set(inputs)
+        self._after_opaque = may_follow(region.blocks, is_opaque)
+        onward: dict[Node, list[Node]] = defaultdict(list)
+        backward: dict[Node, list[Node]] = defaultdict(list)
+        for source, target in self._links():
+            onward[source].append(target)
+            backward[target].append(source)
+        starts = [*map(self._node, inputs)]
+        if any(watch.op and "key" in watch.op.attrs for watch in inputs):
+            starts.append(_WEIGHTS)
+        self._varied = _reach(onward, starts)
+        self._active = self._varied & _reach(backward, map(self._node, outputs))
+
+    def __contains__(self, value: Value) -> bool:
+        if is_container(value):
+            return bool(self.fields(value))
+        return _carries(value) and self._node(value) in self._active
+
+    def is_varied(self, value: Value) -> bool:
+        return _carries(value) and self._node(value) in self._varied
+
+    def fields(self, container: Value) -> list[int]:
+        """The positions of the container's active fields."""
+        positions = range(len(field_types(container)))
+        return [n for n in positions if self._field(container, n) in self._active]
+
+    def _node(self, value: Value) -> Node:
+        is_one = value.type == OBJECT or self.families.is_written(value)
+        return self.families.of(value) if is_one else value
+
+    def _field(self, container: Value, position: int) -> Node:
+        return "field", self.families.of(container), position
+
+    def _nodes(self, values: Iterable[Value]) -> Iterator[Node]:
+        for value in values:
+            if is_container(value):
+                yield from (self._field(value, n) for n in range(len(field_types(value))))
+            elif _carries(value):
+                yield self._node(value)
+
+    def _links(self) -> Iterator[tuple[Node, Node]]:
+        for block in self._region.blocks:
+            for edge in self._region.edges(block):
+                pairs = [(a, p) for a, p in passed_along(edge) if _carries(a)]
+                yield from ((self._node(a), self._node(p)) for a, p in pairs)
+            for op in block.ops:
+                if op.name in ITEM_WRITES + ITEM_READS:
+                    yield from self._item_links(op)
+                else:
+                    sources, targets = self._flow(op)
+                    yield from ((source, target) for source in sources for target in targets)
+
+    def _item_links(self, op: Op) -> Iterator[tuple[Node, Node]]:
+        for position, value in enumerate(item_of(op)):
+            if _carries(value):
+                field, node = self._field(op.operands[0], position), self._node(value)
+                yield (node, field) if op.name in ITEM_WRITES else (field, node)
+
+    def _flow(self, op: Op) -> tuple[list[Node], list[Node]]:
+        """What the op reads, and what it gives or changes."""
+        if is_step(op) or self._inputs.intersection(op.results):
+            return [], []
+        sources = list(self._nodes(_read_by(op)))
+        if op.name == "watch" and op.result.type == OBJECT:
+            sources.append(_WEIGHTS)
+        targets = list(self._nodes(value for value in op.results if not is_container(value)))
+        if op.name in ARRAY_WRITES:
+            targets += self._nodes(op.operands[:1])
+            if is_from_heap(op.operands[0]):
+                targets.append(_HEAP_ARRAYS)
+        elif op.name == "unbox" and is_array(op.result) and is_from_heap(op.result):
+            sources.append(_HEAP_ARRAYS)
+        elif op.name in HEAP_READERS:
+            targets += self._nodes(op.operands[:1])
+            # An input is told apart from other objects at run time.
+            if op.operands[0] not in self._region.graph.inputs:
+                targets.append(heap_place(op))
+        elif op.name in HEAP_READERS.values():
+            sources.append(heap_place(op))
+            if self._after_opaque(op):
+                sources.append(_ANYWHERE)
+        elif is_opaque(op):
+            sources.append(_WEIGHTS)
+            targets.append(_ANYWHERE)
+        return sources, targets
+
+
+def is_from_heap(array: Value) -> bool:
+    """Whether the array was found in a Python object, where it may be found again."""
+    op = root_of(array).op
+    if op is None or op.name != "unbox":
+        return False
+    while (op := op.operands[0].op) and op.name == "object_item":
+        pass
+    return op is None or op.name not in ("call", "call_pure")
+
+
+def _read_by(op: Op) -> Sequence[Value]:
+    if op.name == "custom":
+        return op.operands[2 + op.attrs["count"] :]
+    if call := listed_call(op):
+        return call.values()
+    return op.operands

@@ -1,0 +1,219 @@
+"""Bounds the memory that a long loop's tapes take, by running parts of the loop twice.
+
+The forward run cuts the loop into segments. At each cut it saves the loop's state and empties the
+tapes of arrays. The backward run, at the start of one segment, refills them by replaying the one
+before. Segments lengthen as they go, so memory grows with the square root of the number of turns.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from pijit.autodiff.families import ARRAY_WRITES, Lifetimes, is_container, is_view, root_of
+from pijit.autodiff.forward import record_of
+from pijit.autodiff.regions import defined_in, passed_along
+from pijit.autodiff.tape import Recall, Tape, repeat_op
+from pijit.autodiff.terms import Emitter, Term, is_array
+from pijit.ir.builder import constant
+from pijit.ir.dominance import Loop
+from pijit.ir.graph import Block, Const, Edge, Op, Value
+from pijit.ir.ops import OPS, Effect
+from pijit.ir.types import INT, Array, List
+from pijit.passes.counters import counter_of, turns
+from pijit.passes.editing import make
+
+SEGMENT_BYTES = 1 << 26
+_LEAST_BYTES_PER_TURN = 1 << 11
+_GUESSED_SIZE = 1 << 14
+_GUESSED_INNER_TURNS = 16
+_UNREPEATABLE = Effect.READS_HEAP | Effect.WRITES_HEAP | Effect.WORLD
+
+
+def _bytes(type: Array) -> int:
+    known = math.prod(size for size in type.shape if size is not None)
+    return known * (_GUESSED_SIZE if None in type.shape else 1) * type.dtype.itemsize
+
+
+def checkpoint(recall: Recall, lifetimes: Lifetimes, loop: Loop, turn_end: Block) -> None:
+    """Cut an outermost loop, if that is worth while and replaying it is safe.
+
+    `turn_end` is the empty block by which the backward run goes from one turn to the one before.
+    """
+    tapes = [tape for tape in recall.tapes.values() if tape.holds_arrays and tape.block in loop]
+    per_turn = sum(
+        _bytes(value.array)
+        * _GUESSED_INNER_TURNS ** (len(recall.paths.loops_around(tape.block)) - 1)
+        for tape in tapes
+        for value in tape.values
+    )
+    counter = counter_of(loop)
+    count = counter and turns(counter)
+    if per_turn < min(_LEAST_BYTES_PER_TURN, SEGMENT_BYTES):
+        return
+    if count is not None and count * per_turn <= 2 * SEGMENT_BYTES:
+        return
+    replay = _Replay(recall, lifetimes, loop, tapes)
+    if replay.is_safe():
+        replay.emit(turn_end, length=max(1, SEGMENT_BYTES // per_turn))
+
+
+def _empty(emitter: Emitter, values: Value) -> None:
+    count = emitter.term("list_length", values)
+    with emitter.repeat(0, count) as done:
+        emitter.do("list_pop", values, count - done - 1)
+
+
+def _sources(value: Value) -> list[Value]:
+    """The value, or what a view is made from."""
+    if value.op and is_view(value.op):
+        return [source for operand in value.op.operands for source in _sources(operand)]
+    return [] if isinstance(value, Const) else [value]
+
+
+class _Replay:
+    """The part of a loop that fills some tapes, and the older values that it reads."""
+
+    def __init__(self, recall: Recall, lifetimes: Lifetimes, loop: Loop, tapes: list[Tape]) -> None:
+        self.recall, self.lifetimes, self.loop, self.tapes = recall, lifetimes, loop, tapes
+        self.turn = recall.paths.turns[loop.header]
+        self.filled = {tape.written: tape.read for tape in tapes}
+        self.ops: set[Op] = set()
+        self.values: dict[Value, None] = {}
+        self._slice()
+        inside = {value for block in loop.blocks for value in defined_in(block)}
+        self.older = [value for value in self.values if value not in inside]
+        roots = dict.fromkeys(source for value in self.older for source in _sources(value))
+        self.carried = [value for value in loop.header.parameters if value in self.values]
+        # Older arrays that the loop changes are state too. Those changed later are copied once.
+        written = {root_of(op.operands[0]) for op in self.ops if op.name in ARRAY_WRITES}
+        self.changed = [root for root in roots if root in written]
+        self.fixed = [root for root in roots if root not in written]
+        self.copied = [root for root in self.fixed if not self._is_stable(root)]
+        self.moving = {v for v in (*self.carried, *self.changed) if not self._is_stable(v)}
+
+    def _is_stable(self, value: Value) -> bool:
+        if not is_array(value):
+            return True
+        is_written = value in self.carried and self.lifetimes.families.is_written(value)
+        return not is_written and self.recall.is_stable(self.loop.header.terminator, value)
+
+    def _slice(self) -> None:
+        loop, family = self.loop, self.lifetimes.families.of
+        ops = [op for block in loop.blocks for op in block.ops]
+        members = set(ops)
+        sources: dict[Value, list[Value]] = {}
+        for edge in (edge for block in loop.blocks for edge in block.edges if edge.target in loop):
+            for argument, parameter in passed_along(edge):
+                sources.setdefault(parameter, []).append(argument)
+        writes: dict[object, list[Op]] = {}
+        for op in (op for op in ops if op.name in ARRAY_WRITES):
+            writes.setdefault(family(op.operands[0]), []).append(op)
+        wanted = [op for op in ops if op.operands and op.operands[0] in self.filled]
+        wanted += [block.terminator for block in loop.blocks if len(self._edges(block)) == 2]
+        pending = [self.turn]
+        while pending or wanted:
+            while wanted:
+                if (op := wanted.pop()) not in self.ops:
+                    self.ops.add(op)
+                    pending += op.operands
+            if pending and (value := pending.pop()) not in self.values:
+                if not isinstance(value, Const) and value not in self.filled:
+                    self.values[value] = None
+                pending += sources.get(value, ())
+                wanted += [value.op] if value.op in members else []
+                wanted += writes.pop(family(value), ())
+
+    def _edges(self, block: Block) -> list[Edge]:
+        return [edge for edge in block.edges if edge.target in self.loop]
+
+    def is_safe(self) -> bool:
+        if any(OPS[op.name].effect & _UNREPEATABLE for op in self.ops):
+            return False
+        return not any(is_container(v) or self.lifetimes.is_shared(v) for v in self.values)
+
+    def emit(self, turn_end: Block, length: int) -> None:
+        # The loop may be on a path that is not always taken, so a cut holds all that a replay reads.
+        held = {value: value for value in (*self.carried, *self.fixed, *self.changed)}
+        held |= self._copy_before_loop()
+        new = make("list_new", type=List(record_of([value.type for value in held.values()])))
+        self.recall.region.first.ops.insert(1, new)
+        self._emit_backward(turn_end, self.recall.residual(new.result), list(held))
+        self._emit_cuts(new.result, list(held.values()), length)
+
+    def _copy_before_loop(self) -> dict[Value, Value]:
+        emitter, preheader = Emitter(self.recall.region.graph), self.loop.entries[0].source
+        with emitter.before(preheader, preheader.terminator):
+            return {root: emitter.wrap(root).copy().value for root in self.copied}
+
+    def _emit_cuts(self, saved: Value, state: Sequence[Value], length: int) -> None:
+        emitter, header = Emitter(self.recall.region.graph), self.loop.header
+        header.parameters.append(cut := Value(INT))
+        self.loop.entries[0].edge.arguments += (constant(0),)
+        at_cut, after = Block(), Block([following := Value(INT)])
+        with emitter.before(header, header.ops[0]):
+            is_cut = emitter.wrap(self.turn).equals(cut)
+            emitter.branch(is_cut.value, Edge(at_cut), Edge(after, (cut,)))
+            emitter.block = at_cut
+            for values in self.filled:
+                _empty(emitter, values)
+            item = [emitter.wrap(v).copy() if v in self.moving else v for v in state]
+            emitter.do("list_append", saved, *item)
+            grown = emitter.apply("maximum", emitter.term("list_length", saved), length)
+            emitter.go_on_in(after, (grown + cut).value)
+        self.loop.back_edges[0].edge.arguments += (following,)
+
+    def _emit_backward(self, turn_end: Block, saved: Value, state: list[Value]) -> None:
+        emitter, variables = self.recall.emitter, self.recall.variables
+        entry, segment, at = emitter.graph.entry, Value(INT), state.index(self.turn)
+        with emitter.before(entry, entry.terminator):
+            variables.write(entry, segment, (emitter.term("list_length", saved) - 1).value)
+        with emitter.before(turn_end, turn_end.terminator):
+            turn, current = (
+                emitter.wrap(variables.read(turn_end, v)) for v in (self.turn, segment)
+            )
+            with emitter.only_if(turn.equals(emitter.do("list_get", saved, current)[at])):
+                for values in self.filled.values():
+                    _empty(emitter, values)
+                restored = emitter.emit("list_get", saved, (current - 1).value)
+                self._emit_loop(dict(zip(state, restored, strict=True)), turn)
+                variables.write(emitter.block, segment, (current - 1).value)
+                for tape in self.tapes:
+                    top = emitter.term("list_length", tape.read) - 1
+                    variables.write(emitter.block, tape.top, top.value)
+
+    def _emit_loop(self, restored: dict[Value, Value], stop: Term) -> None:
+        emitter, loop = self.recall.emitter, self.loop
+        values = self.filled | {v: new for v, new in restored.items() if v not in self.carried}
+
+        def older(value: Value) -> Value:
+            if value in values or isinstance(value, Const):
+                return values.get(value, value)
+            assert value.op
+            return repeat_op(emitter, value.op, [*map(older, value.op.operands)])[0]
+
+        def onward(edge: Edge) -> Edge:
+            passed = [values.get(a, a) for a, p in passed_along(edge) if p in self.values]
+            return Edge(copies[edge.target], tuple(passed))
+
+        values |= {value: older(value) for value in self.older}
+        copies, done = {block: Block() for block in loop.blocks}, Block()
+        emitter.jump(copies[loop.header], *(restored[value] for value in self.carried))
+        for block, emitter.block in copies.items():
+            kept = [parameter for parameter in block.parameters if parameter in self.values]
+            emitter.block.parameters = [values.setdefault(p, Value(p.type)) for p in kept]
+            if block is loop.header:
+                goes_on = emitter.wrap(values[self.turn]) < stop
+                emitter.branch(goes_on.value, Edge(body := Block()), Edge(done))
+                emitter.block = body
+            for op in (op for op in block.ops[:-1] if op in self.ops):
+                emitter.where = op.where
+                results = repeat_op(emitter, op, [values.get(v, v) for v in op.operands])
+                values.update(zip(op.results, results, strict=True))
+            first, *second = map(onward, self._edges(block))
+            if second:
+                (condition,) = block.terminator.operands
+                emitter.branch(values.get(condition, condition), first, *second)
+            else:
+                emitter.jump(first.target, *first.arguments)
+        emitter.block = done

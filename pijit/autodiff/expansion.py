@@ -1,0 +1,217 @@
+"""Replaces the marks of `pijit.ir.ops.derivatives`, innermost region first, with ordinary ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pijit.autodiff.activity import Activity
+from pijit.autodiff.environments import convert_environments
+from pijit.autodiff.forward import Linearizer
+from pijit.autodiff.preparation import prepare
+from pijit.autodiff.regions import Region, blocks_between, copy_graph, split_before
+from pijit.autodiff.reverse import Backward, transpose
+from pijit.autodiff.suspension import suspend
+from pijit.autodiff.terms import Emitter, Term, is_array, refusal
+from pijit.autodiff.weights import watch_weights
+from pijit.ir.builder import constant
+from pijit.ir.dominance import ControlFlow
+from pijit.ir.graph import Block, Graph, Op, Value
+from pijit.passes.parameters import remove_trivial_parameters
+
+Optimise = Callable[[Graph], None]
+# Gives a function that runs a graph: it takes the inputs, and gives a tuple of the outputs.
+Compile = Callable[[Graph], Callable[..., Sequence[Any]]]
+
+_CLOSINGS, _USERS = ("derived", "push"), ("pull", "suspend")
+
+
+def differentiate(graph: Graph, optimise: Optimise, compile: Compile) -> None:
+    """Leave no marks. `optimise` runs before each round, and `compile` serves suspended pullbacks.
+
+    Raises GradientError for a value that needs a derivative and has none.
+    """
+    remove_trivial_parameters(graph)
+    # After a side exit nothing can finish the derivative, so no check may fail that need not.
+    graph.speculative &= not _named(graph, "derive")
+    for op in _named(graph, "jacobian"):
+        _expand_jacobian(graph, op)
+    for opening in _named(graph, "derive"):
+        _gather_weights(graph, opening, watch_weights(graph, opening))
+    convert_environments(graph)
+    while _named(graph, "derive"):
+        optimise(graph)
+        for opening in _innermost(graph):
+            _expand(graph, opening, compile)
+    _remove_cuts(graph)
+
+
+def _named(graph: Graph, *names: str) -> list[Op]:
+    return [op for op in graph.ops() if op.name in names]
+
+
+def _using(graph: Graph, token: Value, names: Sequence[str]) -> list[Op]:
+    return [op for op in _named(graph, *names) if op.operands[0] is token]
+
+
+def _replace(emitter: Emitter, op: Op, values: Sequence[Value]) -> None:
+    """Remove an op that is in the emitter's block."""
+    emitter.block.ops.remove(op)
+    emitter.graph.replace(dict(zip(op.results, values, strict=False)))
+
+
+def _block_of(graph: Graph, op: Op) -> Block:
+    return next(block for block in graph.blocks() if op in block.ops)
+
+
+def _closing_of(user: Op) -> Op:
+    closing = user.operands[0].op
+    if closing is None or closing.name != "derived":
+        raise refusal(user, "a pullback must come from one call of vjp, wherever it is used")
+    return closing
+
+
+def _product(emitter: Emitter, sizes: Sequence[Value]) -> Term:
+    count = emitter.wrap(constant(1))
+    for size in sizes:
+        count = count * size
+    return count
+
+
+def _expand_jacobian(graph: Graph, op: Op) -> None:
+    """Each row is the pullback of one element of one output."""
+    emitter, (token, *inputs) = Emitter(graph), op.operands[: 1 + op.attrs["count"]]
+    outputs, blocks = op.operands[1 + len(inputs) :], list[Value]()
+
+    def pull(number: int, unit: Term) -> list[Term]:
+        units = [unit if n == number else emitter.zeros(v) for n, v in enumerate(outputs)]
+        return emitter.do("pull", token, *inputs, *units, count=len(inputs))[:-1]
+
+    with emitter.before(_block_of(graph, op), op):
+        for number, output in enumerate(map(emitter.wrap, outputs)):
+            if not is_array(output.value):
+                rows = pull(number, emitter.number(1, output.dtype))
+                blocks += [row.copy(range(row.ndim)).value for row in rows]
+                continue
+            count, sizes = _product(emitter, output.sizes), [emitter.wrap(v).sizes for v in inputs]
+            tables = [
+                emitter.term("empty", count, *shape, dtype=value.dtype)
+                for value, shape in zip(inputs, sizes, strict=True)
+            ]
+            with emitter.repeat(0, count) as at:
+                unit = emitter.term("iota", count).equals(at).astype(output.dtype)
+                for table, row in zip(
+                    tables, pull(number, unit.reshape(output.sizes)), strict=True
+                ):
+                    emitter.do("assign", emitter.term("index", table, at, axis=0), row)
+            for table, shape in zip(tables, sizes, strict=True):
+                blocks.append(table.reshape([*output.sizes, *shape]).value)
+    _replace(emitter, op, blocks)
+
+
+def _gather_weights(graph: Graph, opening: Op, watched: list[Value]) -> None:
+    """Have each pull give the weights' cotangents too, and add them up in its environment."""
+    emitter = Emitter(graph)
+    closings = _using(graph, opening.result, ["derived"])
+    for op in (op for closing in closings for op in _using(graph, closing.result, ["pull"])):
+        split = 1 + op.attrs["count"]
+        operands = *op.operands[:split], *watched, *op.operands[split:]
+        with emitter.before(_block_of(graph, op), op):
+            *found, _ = emitter.emit("pull", *operands, count=split - 1 + len(watched))
+            environment = emitter.value("env_new")
+            for weight, g in zip(watched, found[split - 1 :], strict=True):
+                assert weight.op
+                emitter.emit("env_add", environment, g, key=weight.op.attrs["key"])
+        _replace(emitter, op, [*found[: split - 1], environment])
+
+
+def _innermost(graph: Graph) -> list[Op]:
+    """The regions that hold no marks of another."""
+    flow, found = ControlFlow(graph), []
+    homes = {op: block for block in flow.blocks for op in block.ops}
+    openings = _named(graph, "derive")
+    for opening in openings:
+        closings = _using(graph, opening.result, _CLOSINGS)
+        inside: list[Op] = []
+        for block in blocks_between(flow, homes[opening], [homes[op] for op in closings]):
+            start = block.ops.index(opening) + 1 if opening in block.ops else 0
+            stop = next((n for n, op in enumerate(block.ops) if op in closings), None)
+            inside += block.ops[start:stop]
+        if not (closings and any(op.name in ("derive", *_USERS) for op in inside)):
+            found.append(opening)
+    if openings and not found:
+        raise refusal(openings[0], "two derivatives each need the other")
+    return found
+
+
+def _expand(graph: Graph, opening: Op, compile: Compile) -> None:
+    for user in _named(graph, *_USERS):
+        _closing_of(user)
+    for closing in _using(graph, opening.result, _CLOSINGS):
+        if closing.name == "push":
+            _push(Region(graph, opening, closing))
+        else:
+            if users := _using(graph, closing.result, _USERS):
+                _pull(graph, opening, closing, users, compile)
+            _remove_token(graph, closing)
+    watches = [op for op in _named(graph, "watch") if op.operands[1] is opening.result]
+    for block in graph.blocks():
+        block.ops = [op for op in block.ops if op not in watches]
+    graph.replace({op.result: op.operands[0] for op in watches})
+    _remove_token(graph, opening)
+
+
+def _remove_token(graph: Graph, op: Op) -> None:
+    """Snapshots may still name it, for CPython, which cannot go on with it."""
+    _block_of(graph, op).ops.remove(op)
+    graph.replace({op.result: constant(0)})
+
+
+def _push(region: Region) -> None:
+    given = {op.result: op.operands[2] for op in region.watches() if len(op.operands) > 2}
+    prepare(region, list(given))
+    outputs = region.closing.operands[1:]
+    forward = Linearizer(region, Activity(region, list(given), outputs), symbolic=False)
+    forward.run(given)
+    with forward.before(region.last, region.closing):
+        tangents = [
+            forward.conform(forward.tangent_or_zero(v), v, copy=True).value for v in outputs
+        ]
+    _replace(forward, region.closing, tangents)
+
+
+def _pull(graph: Graph, opening: Op, closing: Op, users: list[Op], compile: Compile) -> None:
+    for user in users:
+        split_before(graph, split_before(graph, user).ops[1])
+    region = Region(graph, opening, closing)
+    inputs = users[0].operands[1 : 1 + users[0].attrs["count"]]
+    prepare(region, inputs)
+    backward = transpose(region, inputs, users)
+    emitter = Emitter(graph)
+    for user in users:
+        with emitter.before(_block_of(graph, user), user):
+            if user.name == "suspend":
+                results = [suspend(emitter, backward, compile)]
+            else:
+                results = _splice(emitter, backward, user)
+        _replace(emitter, user, results)
+
+
+def _splice(emitter: Emitter, backward: Backward, user: Op) -> list[Value]:
+    count, inputs = user.attrs["count"], backward.graph.inputs
+    pairs = zip(map(emitter.wrap, user.operands[1 + count :]), inputs, strict=False)
+    given = [emitter.conform(g, like).value for g, like in pairs] + backward.residuals
+    blocks = copy_graph(backward.graph, dict(zip(inputs, given, strict=True)))
+    emitter.jump(blocks[0])
+    emitter.block = next(block for block in blocks if block.terminator.name == "return")
+    return list(emitter.block.ops.pop().operands)
+
+
+def _remove_cuts(graph: Graph) -> None:
+    """With no derivative left to take, `stop_gradient` and `custom` only copy."""
+    emitter = Emitter(graph)
+    for op in _named(graph, "stop_gradient", "custom"):
+        sources = op.operands[2 : 2 + op.attrs["count"]] if op.name == "custom" else op.operands
+        with emitter.before(_block_of(graph, op), op):
+            copies = [emitter.conform(emitter.wrap(v), v, copy=True).value for v in sources]
+        _replace(emitter, op, copies)

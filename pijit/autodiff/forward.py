@@ -1,0 +1,290 @@
+"""Forward mode: gives each active value of a region a tangent, computed beside it.
+
+An array's tangent is written, viewed and passed on just as the array is, and a container has a
+mirror that holds the tangents of its items. The result is also the first half of reverse mode.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pijit.autodiff.activity import HEAP_READERS, Activity, is_from_heap, is_step
+from pijit.autodiff.calls import LinearMap, describe, listed_call
+from pijit.autodiff.families import (
+    ARRAY_WRITES,
+    ITEM_READS,
+    ITEM_WRITES,
+    field_types,
+    is_container,
+    is_view,
+    item_of,
+)
+from pijit.autodiff.regions import Region
+from pijit.autodiff.tangents import RULES
+from pijit.autodiff.terms import Emitter, Term, is_array, is_inexact, refusal
+from pijit.ir.builder import known_size
+from pijit.ir.graph import Block, Exit, Op, Value
+from pijit.ir.ops.derivatives import packed
+from pijit.ir.ops.table import SizeOf
+from pijit.ir.types import OBJECT, Array, Dict, List, Record, Type
+
+_ADVICE = "give it a rule with pijit.custom_vjp, or cut it off with pijit.stop_gradient"
+_REORDERING = ("list_sort", "heapify", "heap_push", "heap_pop")
+
+
+def record_of(fields: Sequence[Type]) -> Record:
+    letters = ["o" if f == OBJECT else "a" if isinstance(f, Array) else "n" for f in fields]
+    return Record(tuple(fields), f"({''.join(letters)})")
+
+
+def container_of(like: Type, fields: Sequence[Type]) -> List | Dict:
+    """A list, or a dict with the same keys, that holds other fields."""
+    return Dict(like.key, record_of(fields)) if isinstance(like, Dict) else List(record_of(fields))
+
+
+def _writeable(type: Type) -> Type:
+    return replace(type, writeable=True) if isinstance(type, Array) else type
+
+
+class Linearizer(Emitter):
+    """`linear` holds the tangents, and `linear_ops` the ops that make or write them.
+
+    `helpers` are the other ops that rules made. With `symbolic`, the linear ops are never run, but
+    are to be transposed.
+    """
+
+    def __init__(self, region: Region, activity: Activity, *, symbolic: bool) -> None:
+        super().__init__(region.graph, region.first)
+        self.region, self.activity, self.symbolic = region, activity, symbolic
+        self.linear: set[Value] = set()
+        self.linear_ops: set[Op] = set()
+        self.helpers: set[Op] = set()
+        self.tangents: dict[Value, Value] = {}
+        self._twins: dict[Value, Value] = {}
+        self._given: Mapping[Value, Value | None] = {}
+        self._outside = region.outside_values()
+
+    def run(self, given: Mapping[Value, Value | None]) -> None:
+        """`given` has the tangent of each watched value, or None if symbolic."""
+        region, self._given = self.region, given
+        self._refuse_unreachable()
+        for block in region.blocks:
+            for parameter in [p for p in block.parameters if self._has_tangent(p)]:
+                block.parameters.append(tangent := Value(self._tangent_type(parameter)))
+                self._pair(parameter, tangent)
+        for block in region.blocks:
+            self._linearize_block(block)
+
+    def emit(
+        self, name: str, /, *operands: Value, exit: Exit | None = None, **attrs: Any
+    ) -> tuple[Value, ...]:
+        count = len(self.block.ops)
+        results = super().emit(name, *operands, exit=exit, **attrs)
+        for op in self.block.ops[count:]:
+            if self.linear.isdisjoint(operands):
+                self.helpers.add(op)
+            else:
+                self.mark(op)
+        return results
+
+    def mark(self, op: Op) -> None:
+        self.helpers.discard(op)
+        self.linear_ops.add(op)
+        self.linear.update(value for value in op.results if _is_tangent_type(value))
+
+    def primal_size(self, array: Value, axis: int) -> Value | SizeOf:
+        """A size that is found without reading any tangent."""
+        size = known_size(array, axis)
+        while isinstance(size, SizeOf) and size.array in self._twins:
+            size = known_size(self._twins[size.array], size.axis)
+        return size
+
+    def size(self, array: Value, axis: int) -> Value:
+        size = self.primal_size(array, axis)
+        return super().size(*size) if isinstance(size, SizeOf) else size
+
+    def tangent(self, value: Value) -> Term | None:
+        return self.wrap(self.tangents[value]) if value in self.tangents else None
+
+    def tangent_or_zero(self, value: Value) -> Term:
+        if tangent := self.tangent(value):
+            return tangent
+        zero = self.zeros(value)
+        if zero.value.op:
+            self.mark(zero.value.op)
+        return zero
+
+    def apply_linear(self, linear: LinearMap, tangent: Term, like: Term) -> Term:
+        if self.symbolic:
+            return self.term("linear", tangent, like, map=linear)
+        return linear.emit(self, tangent, like.sizes)
+
+    def _has_tangent(self, value: Value) -> bool:
+        return value.type != OBJECT and value in self.activity
+
+    def _tangent_type(self, value: Value) -> Type:
+        if not is_container(value):
+            return _writeable(value.type)
+        fields = [_writeable(field_types(value)[n]) for n in self._fields(value)]
+        return container_of(value.type, fields)
+
+    def _fields(self, container: Value) -> list[int]:
+        types = field_types(container)
+        return [n for n in self.activity.fields(container) if is_inexact(types[n])]
+
+    def _pair(self, value: Value, tangent: Value) -> None:
+        self.tangents[value] = tangent
+        self.linear.add(tangent)
+        self._twins.setdefault(tangent, value)
+
+    def _refuse_unreachable(self) -> None:
+        """Name the first place where a value that is needed passes into Python."""
+        activity = self.activity
+        for op in self.region.ops():
+            if op.name in ("call", "call_pure") and op.result in activity:
+                raise refusal(op, f"{describe(op)} has no derivative; {_ADVICE}")
+        for op in self.region.ops():
+            if op.name in HEAP_READERS and op.operands[-1] in activity:
+                why = "a differentiated value is stored in an object that outlives the call"
+                raise refusal(op, f"{why}, and is read back; keep it in a local variable")
+        if any(is_container(value) and value in activity for value in self._outside):
+            why = "a container made outside the function holds differentiated values"
+            raise refusal(self.region.opening, why)
+
+    def _linearize_block(self, block: Block) -> None:
+        *ops, terminator = block.ops
+        self.block, block.ops = block, []
+        for op in ops:
+            self.where = op.where
+            block.ops.append(op)
+            if op is self.region.opening:
+                for value in filter(self._has_tangent, self._outside):
+                    self._start(value)
+            try:
+                self._linearize(op)
+            except NotImplementedError:
+                raise refusal(op, f"{_subject(op)} has no derivative; {_ADVICE}") from None
+        for edge in self.region.edges(block):
+            count = len(edge.arguments)
+            pairs = zip(edge.arguments, edge.target.parameters[:count], strict=True)
+            passed = [value for value, name in pairs if name in self.tangents]
+            edge.arguments += tuple(self.tangent_or_zero(value).value for value in passed)
+        block.ops.append(terminator)
+
+    def _start(self, value: Value) -> None:
+        """An older array into which the region writes derivatives starts with none."""
+        if value in self.tangents:
+            return
+        if value.op and is_view(value.op):
+            self._start(value.op.operands[0])
+            self._linearize_value(value.op)
+        else:
+            self._pair(value, self.tangent_or_zero(value).value)
+
+    def _linearize(self, op: Op) -> None:
+        if op.name == "watch" and op.result in self._given:
+            self._seed(op)
+        elif op.name == "custom":
+            self._custom(op)
+        elif op.name in ("list_new", "dict_new"):
+            if op.result in self.activity:
+                mirror = self.value(op.name, type=self._tangent_type(op.result))
+                self.mark(self.block.ops[-1])
+                self._pair(op.result, mirror)
+        elif op.operands and is_container(op.operands[0]) and op.operands[0] in self.tangents:
+            self._mirror(op)
+        elif op.name in ARRAY_WRITES and op.operands[0] in self.activity:
+            self._apply_rule(op)
+        elif len(op.results) == 1 and self._has_tangent(op.result):
+            self._linearize_value(op)
+        for result in op.results:
+            if is_array(result) and result in self.activity and result not in self.tangents:
+                self._pair(result, self.tangent_or_zero(result).value)
+
+    def _apply_rule(self, op: Op) -> Term | None:
+        if op.name == "draw_into" and not any(map(self.tangent, op.operands[1:])):
+            self.do("assign", self.tangents[op.operands[0]], self.number(0, op.operands[0].dtype))
+            return None
+        if op.name not in RULES:
+            raise NotImplementedError
+        return RULES[op.name](self, op)
+
+    def _linearize_value(self, op: Op) -> None:
+        call = listed_call(op)
+        sources = call.values() if call else op.operands
+        if op.name == "unbox" and is_array(op.result) and is_from_heap(op.result):
+            raise NotImplementedError
+        if is_step(op) or not any(v in self.tangents or self._is_lost(v) for v in sources):
+            return
+        known = {self.tangents.get(value) for value in sources}
+        if tangent := self._apply_rule(op):
+            if not is_view(op):
+                # A new array's tangent must be new too, if either is ever written.
+                is_written = self.activity.families.is_written
+                is_reused = tangent.value in known or is_view(tangent.value.op)
+                copy = is_reused and any(map(is_written, (op.result, *sources)))
+                tangent = self.conform(tangent, op.result, copy=copy)
+            if tangent.value in self.linear:
+                self._pair(op.result, tangent.value)
+
+    def _is_lost(self, value: Value) -> bool:
+        return value.type == OBJECT and value in self.activity
+
+    def _seed(self, op: Op) -> None:
+        given = self._given[op.result]
+        if given is None:
+            tangent = self.value("watch", op.result, op.operands[1])
+            tangent.type = packed(tangent.type)
+            self.mark(self.block.ops[-1])
+        else:
+            # This op is never folded, so even a constant tangent becomes a value of its own.
+            tangent = self.value("watch", given, op.operands[1])
+            self.linear.add(tangent)
+            copy = self.activity.families.is_written(op.result)
+            tangent = self.conform(self.wrap(tangent), op.result, copy=copy).value
+        self._pair(op.result, tangent)
+
+    def _custom(self, op: Op) -> None:
+        split = 2 + op.attrs["count"]
+        if not any(map(self._has_tangent, op.results)):
+            return
+        arguments = [self.tangents.get(value, value) for value in op.operands[split:]]
+        if self.linear.isdisjoint(arguments):
+            return
+        if not self.symbolic:
+            raise refusal(op, "a function with a custom_vjp has no forward-mode derivative")
+        tangents = self.emit("custom", *op.operands[:split], *arguments, **op.attrs)
+        for result, tangent in zip(op.results, tangents, strict=True):
+            self._pair(result, tangent)
+
+    def _mirror(self, op: Op) -> None:
+        container, *rest = op.operands
+        mirror, fields, item = self.tangents[container], self._fields(container), item_of(op)
+        if op.name in _REORDERING:
+            raise NotImplementedError
+        if op.name in ITEM_WRITES:
+            tangents = [self.tangent_or_zero(item[n]) for n in fields]
+            self.do(op.name, mirror, *rest[: len(rest) - len(item)], *tangents)
+        elif op.name in ITEM_READS:
+            results = self.emit(op.name, mirror, *rest)
+            for n, tangent in zip(fields, results[len(results) - len(fields) :], strict=True):
+                self._pair(item[n], tangent)
+        elif op.name == "list_stack" and 0 in fields and op.result in self.activity:
+            self._pair(
+                op.result, self.value(op.name, mirror, *rest, exit=self.failure(), **op.attrs)
+            )
+
+
+def _is_tangent_type(value: Value) -> bool:
+    return is_inexact(value.type) or is_container(value) or value.type == OBJECT
+
+
+def _subject(op: Op) -> str:
+    if call := listed_call(op):
+        return f"this form of {call.function.__name__}"
+    if op.name == "unbox":
+        return "a value that is read from a Python object"
+    kind = op.attrs.get("kind")
+    return f"{describe(op)} with {kind}" if kind else describe(op)

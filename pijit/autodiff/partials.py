@@ -1,0 +1,243 @@
+"""The derivatives of elementwise functions, one row each.
+
+A row has a rule for each operand. A rule takes that operand's tangent `t`, the result `y` and the
+operands, and gives its share of the result's tangent, or None for zero. Both modes use these rules.
+"""
+
+from __future__ import annotations
+
+import importlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pijit.autodiff.terms import Term, where
+from pijit.ir.graph import Op, Value
+
+Partial = Callable[..., Any]
+
+# Functions that are constant wherever they have a derivative.
+STEPS = {"floor", "ceil", "trunc", "rint", "round", "floor_divide", "spacing", "nearbyint"}
+
+_LN2, _LN10, _ROOT_PI = math.log(2), math.log(10), math.sqrt(math.pi)
+_ROOT_TWO_PI = math.sqrt(2 * math.pi)
+
+_ALIASES = {
+    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
+    **{"pow": "power", "float_power": "power", "fabs": "absolute", "cabs": "absolute"},
+    **{"radians": "deg2rad", "degrees": "rad2deg", "tgamma": "gamma", "lgamma": "gammaln"},
+    **{"loggamma": "gammaln", "digamma": "psi"},
+}
+
+
+class _Special:
+    """The ufuncs of SciPy, which is imported only if a rule needs one."""
+
+    def __getattr__(self, name: str) -> Any:
+        module = "scipy.special._ufuncs" if name.startswith("_") else "scipy.special"
+        return getattr(importlib.import_module(module), name)
+
+
+special = _Special()
+
+
+def _same(t: Term, *_: Term) -> Term:
+    return t
+
+
+def _nothing(*_: Term) -> None:
+    return None
+
+
+def _is_sum_of_squares(value: Value, depth: int = 6) -> bool:
+    op = value.op
+    if op is None or not depth:
+        return False
+    if op.name == "add" or (op.name == "reduce" and op.attrs["kind"] == "add"):
+        return all(_is_sum_of_squares(operand, depth - 1) for operand in op.operands)
+    if name_of(op) == "power":
+        return bool(getattr(op.operands[1], "value", None) == 2)
+    return op.name == "square" or (op.name == "multiply" and op.operands[0] is op.operands[1])
+
+
+def _nonzero(x: Term) -> Term:
+    return where(x.equals(0), 1, x)
+
+
+def _sqrt(t: Term, y: Term, x: Term) -> Term:
+    # At the tip of a norm's cone, zero is a subgradient, and the formula gives NaN.
+    is_norm = x.dtype.kind == "f" and _is_sum_of_squares(x.value)
+    return t * (0.5 / (where(y.equals(0), math.inf, y) if is_norm else y))
+
+
+def _absolute(t: Term, y: Term, x: Term) -> Term:
+    if x.dtype.kind == "c":
+        return (t * x.conj()).real / _nonzero(y)
+    return t * where(x > 0, 1, where(x < 0, -1, x - x))
+
+
+def _sign(t: Term, y: Term, x: Term) -> Term | None:
+    return (t - y * (t * y.conj()).real) / _nonzero(np.absolute(x)) if x.dtype.kind == "c" else None
+
+
+def _power_by_base(t: Term, y: Term, base: Term, exponent: Term) -> Term | None:
+    known = exponent.number
+    if known is None:
+        is_flat = exponent.equals(0) & base.equals(0)
+        return t * (exponent * where(is_flat, 1, base) ** (exponent - 1))
+    if known in (0, 1):
+        return t if known else None
+    lower = base if known == 2 else base * base if known == 3 else base ** (exponent - 1)
+    return t * (exponent * lower)
+
+
+def _chosen(t: Term, y: Term, mine: Term, other: Term) -> Term:
+    """The tangent of a maximum or minimum. Operands that tie share it."""
+    half = y.emitter.number(0.5, y.dtype)
+    return where(mine.equals(y), t * where(other.equals(y), half, 1), 0)
+
+
+def _bessel(name: str) -> Partial:
+    function = lambda order, x: getattr(special, name)(order, x)  # noqa: E731
+    sign = {"jv": (1, -1), "yv": (1, -1), "iv": (1, 1), "kv": (-1, -1)}[name]
+    return lambda t, y, v, x: (
+        t * ((sign[0] * function(v - 1, x) + sign[1] * function(v + 1, x)) / 2)
+    )
+
+
+def _gamma_density(a: Term, x: Term) -> Any:
+    return np.exp(special.xlogy(a - 1, x) - x - special.gammaln(a))
+
+
+def _beta_density(a: Term, b: Term, x: Term) -> Any:
+    return np.exp(special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b))
+
+
+def _ratio(x: Term, y: Term) -> Term:
+    """x / y, which is zero where both are."""
+    return x / where(x.equals(0) & y.equals(0), 1, y)
+
+
+_EXTREME = (_chosen, lambda t, y, a, b: _chosen(t, y, b, a))
+
+PARTIALS: dict[str, tuple[Partial | None, ...]] = {
+    "add": (_same, _same),
+    "subtract": (_same, lambda t, *_: -t),
+    "multiply": (lambda t, y, a, b: t * b, lambda t, y, a, b: t * a),
+    "divide": (lambda t, y, a, b: t / b, lambda t, y, a, b: t * -y / b),
+    "power": (_power_by_base, lambda t, y, a, b: t * (y * np.log(_nonzero(a)))),
+    "negative": (lambda t, *_: -t,),
+    "positive": (_same,),
+    "square": (lambda t, y, x: t * (x + x),),
+    "reciprocal": (lambda t, y, x: t * -(y * y),),
+    "sqrt": (_sqrt,),
+    "cbrt": (lambda t, y, x: t / (3 * y * y),),
+    "absolute": (_absolute,),
+    "sign": (_sign,),
+    "copysign": (lambda t, y, a, b: t * (np.sign(a) * np.sign(y)), _nothing),
+    "heaviside": (_nothing, lambda t, y, a, b: where(a.equals(0), t, 0)),
+    "nextafter": (_same, _nothing),
+    "ldexp": (lambda t, y, x, n: t * np.exp2(n.astype(x.dtype)), None),
+    "remainder": (_same, lambda t, y, a, b: t * np.rint((y - a) / b)),
+    "fmod": (_same, lambda t, y, a, b: t * np.rint((y - a) / b)),
+    **dict.fromkeys(("maximum", "minimum", "fmax", "fmin"), _EXTREME),
+    "where": (None, lambda t, y, c, *_: where(c, t, 0), lambda t, y, c, *_: where(c, 0, t)),
+    "cast": (lambda t, y, x: t.astype(y.dtype),),
+    "real": (lambda t, *_: t.real,),
+    "imag": (lambda t, y, x: t.emitter.term("imag", t) if x.dtype.kind == "c" else None,),
+    "conjugate": (lambda t, *_: t.conj(),),
+    "complex": (lambda t, y, *_: t.astype(y.dtype), lambda t, y, *_: t.astype(y.dtype) * 1j),
+    "exp": (lambda t, y, x: t * y,),
+    "exp2": (lambda t, y, x: t * (y * _LN2),),
+    "exp10": (lambda t, y, x: t * (y * _LN10),),
+    "expm1": (lambda t, y, x: t * (y + 1),),
+    "log": (lambda t, y, x: t / x,),
+    "log2": (lambda t, y, x: t / (x * _LN2),),
+    "log10": (lambda t, y, x: t / (x * _LN10),),
+    "log1p": (lambda t, y, x: t / (x + 1),),
+    "logaddexp": (lambda t, y, a, b: t * np.exp(a - y), lambda t, y, a, b: t * np.exp(b - y)),
+    "logaddexp2": (lambda t, y, a, b: t * np.exp2(a - y), lambda t, y, a, b: t * np.exp2(b - y)),
+    "sin": (lambda t, y, x: t * np.cos(x),),
+    "cos": (lambda t, y, x: t * -np.sin(x),),
+    "tan": (lambda t, y, x: t * (1 + y * y),),
+    "arcsin": (lambda t, y, x: t / np.sqrt(1 - x * x),),
+    "arccos": (lambda t, y, x: t / -np.sqrt(1 - x * x),),
+    "arctan": (lambda t, y, x: t / (1 + x * x),),
+    "arctan2": (
+        lambda t, y, a, b: t * (b / (a * a + b * b)),
+        lambda t, y, a, b: t * (-a / (a * a + b * b)),
+    ),
+    "hypot": (
+        lambda t, y, a, b: t * (a / _nonzero(y)),
+        lambda t, y, a, b: t * (b / _nonzero(y)),
+    ),
+    "sinh": (lambda t, y, x: t * np.cosh(x),),
+    "cosh": (lambda t, y, x: t * np.sinh(x),),
+    "tanh": (lambda t, y, x: t * (1 - y * y),),
+    "arcsinh": (lambda t, y, x: t / np.cosh(y),),
+    "arccosh": (lambda t, y, x: t / np.sinh(y),),
+    "arctanh": (lambda t, y, x: t / (1 - x * x),),
+    "deg2rad": (lambda t, *_: t * (math.pi / 180),),
+    "rad2deg": (lambda t, *_: t * (180 / math.pi),),
+    # From here on, the functions of scipy.special.
+    "erf": (lambda t, y, x: t * (np.exp(-x * x) * (2 / _ROOT_PI)),),
+    "erfc": (lambda t, y, x: t * (np.exp(-x * x) * (-2 / _ROOT_PI)),),
+    "erfcx": (lambda t, y, x: t * (2 * x * y - 2 / _ROOT_PI),),
+    "erfi": (lambda t, y, x: t * (np.exp(x * x) * (2 / _ROOT_PI)),),
+    "erfinv": (lambda t, y, x: t * (np.exp(y * y) * (_ROOT_PI / 2)),),
+    "erfcinv": (lambda t, y, x: t * (np.exp(y * y) * (-_ROOT_PI / 2)),),
+    "dawsn": (lambda t, y, x: t * (1 - 2 * x * y),),
+    "ndtr": (lambda t, y, x: t * (np.exp(-0.5 * x * x) / _ROOT_TWO_PI),),
+    "log_ndtr": (lambda t, y, x: t * (np.exp(-0.5 * x * x - y) / _ROOT_TWO_PI),),
+    "ndtri": (lambda t, y, x: t * (np.exp(0.5 * y * y) * _ROOT_TWO_PI),),
+    "expit": (lambda t, y, x: t * (y * (1 - y)),),
+    "log_expit": (lambda t, y, x: t * -np.expm1(y),),
+    "logit": (lambda t, y, x: t / (x * (1 - x)),),
+    "gamma": (lambda t, y, x: t * (y * special.psi(x)),),
+    "rgamma": (lambda t, y, x: t * (-y * special.psi(x)),),
+    "gammaln": (lambda t, y, x: t * special.psi(x),),
+    "gammasgn": (_nothing,),
+    "psi": (lambda t, y, x: t * special._zeta(2, x),),
+    "_zeta": (None, lambda t, y, s, x: t * (-s * special._zeta(s + 1, x))),
+    "betaln": (
+        lambda t, y, a, b: t * (special.psi(a) - special.psi(a + b)),
+        lambda t, y, a, b: t * (special.psi(b) - special.psi(a + b)),
+    ),
+    "beta": (
+        lambda t, y, a, b: t * (y * (special.psi(a) - special.psi(a + b))),
+        lambda t, y, a, b: t * (y * (special.psi(b) - special.psi(a + b))),
+    ),
+    "gammainc": (None, lambda t, y, a, x: t * _gamma_density(a, x)),
+    "gammaincc": (None, lambda t, y, a, x: t * -_gamma_density(a, x)),
+    "betainc": (None, None, lambda t, y, a, b, x: t * _beta_density(a, b, x)),
+    "xlogy": (lambda t, y, a, b: t * np.log(b), lambda t, y, a, b: t * _ratio(a, b)),
+    "xlog1py": (lambda t, y, a, b: t * np.log1p(b), lambda t, y, a, b: t * _ratio(a, b + 1)),
+    "entr": (lambda t, y, x: t * (-1 - np.log(x)),),
+    "rel_entr": (lambda t, y, a, b: t * (np.log(a / b) + 1), lambda t, y, a, b: t * -_ratio(a, b)),
+    "kl_div": (lambda t, y, a, b: t * np.log(a / b), lambda t, y, a, b: t * (1 - _ratio(a, b))),
+    "huber": (
+        lambda t, y, d, r: t * np.maximum(np.absolute(r) - d, 0),
+        lambda t, y, d, r: t * np.minimum(np.maximum(r, -d), d),
+    ),
+    "expi": (lambda t, y, x: t * (np.exp(x) / x),),
+    "exp1": (lambda t, y, x: t * (-np.exp(-x) / x),),
+    "j0": (lambda t, y, x: t * -special.j1(x),),
+    "j1": (lambda t, y, x: t * ((special.j0(x) - special.jv(2, x)) / 2),),
+    "y0": (lambda t, y, x: t * -special.y1(x),),
+    "y1": (lambda t, y, x: t * (special.y0(x) - y / x),),
+    "i0": (lambda t, y, x: t * special.i1(x),),
+    "i1": (lambda t, y, x: t * ((special.i0(x) + special.iv(2, x)) / 2),),
+    "i0e": (lambda t, y, x: t * (special.i1e(x) - np.sign(x) * y),),
+    "i1e": (lambda t, y, x: t * ((special.i0e(x) + special.ive(2, x)) / 2 - np.sign(x) * y),),
+    "k0": (lambda t, y, x: t * -special.k1(x),),
+    "k1": (lambda t, y, x: t * (-special.k0(x) - y / x),),
+    **{name: (None, _bessel(name)) for name in ("jv", "yv", "iv", "kv")},
+}
+
+
+def name_of(op: Op) -> str:
+    """The function that an elementwise op computes, whichever library's routine it uses."""
+    name: str = op.attrs["name"] if op.name in ("libm", "ufunc") else op.name
+    return _ALIASES.get(name, name)

@@ -1,0 +1,92 @@
+"""Makes a region's forward run say which way it went, in values that the backward run can ask for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pijit.autodiff.regions import Region, funnel, split_edge
+from pijit.autodiff.terms import refusal
+from pijit.ir.builder import constant
+from pijit.ir.dominance import Loop
+from pijit.ir.graph import Block, Value
+from pijit.ir.types import BOOL, INT
+from pijit.passes.counters import step_of
+from pijit.passes.editing import append
+
+
+@dataclass(frozen=True)
+class Induction:
+    """An integer that is `start + turn * step` in each turn of the loop with this header."""
+
+    header: Block
+    start: Value
+    step: int
+
+
+class Paths:
+    """Afterwards each loop has one way in and one way back, and a block on each way out.
+
+    A header's parameter in `turns` counts from zero. At any other merge, the parameter in `ways`
+    numbers the edge that was taken; between two edges, it is true for the first.
+    """
+
+    def __init__(self, region: Region) -> None:
+        self.region = region
+        if not region.flow.is_reducible:
+            raise refusal(region.opening, "a loop with two ways in has no reverse-mode derivative")
+        steps = {
+            parameter: step
+            for loop in self._loops()
+            for parameter in loop.header.parameters
+            if parameter.type == INT and (step := step_of(loop, parameter)) is not None
+        }
+        self._shape_loops()
+        self.loops = self._loops()
+        self.loop_of = {block: loop for loop in reversed(self.loops) for block in loop.blocks}
+        self.inductions = {
+            parameter: Induction(loop.header, loop.entries[0].edge.arguments[n], steps[parameter])
+            for loop in self.loops
+            for n, parameter in enumerate(loop.header.parameters)
+            if parameter in steps
+        }
+        self.turns = {loop.header: self._count_turns(loop) for loop in self.loops}
+        self.ways = {
+            block: self._number_ways(block)
+            for block in region.blocks
+            if len(region.flow.incoming[block]) > 1 and block not in self.turns
+        }
+
+    def loops_around(self, block: Block) -> list[Loop]:
+        """The region's loops that hold the block, innermost first."""
+        return [loop for loop in self.loops if block in loop]
+
+    def _loops(self) -> list[Loop]:
+        return [loop for loop in self.region.flow.loops if loop.header in self.region.members]
+
+    def _shape_loops(self) -> None:
+        region = self.region
+        for edge in {edge: None for loop in self._loops() for _, edge in loop.exits}:
+            if edge.target in region.members:
+                split_edge(edge)
+        region.refresh()
+        for loop in self._loops():
+            for ways in (loop.entries, loop.back_edges):
+                if len(ways) > 1 or len(ways[0].source.edges) > 1:
+                    funnel(ways)
+        region.refresh()
+
+    def _count_turns(self, loop: Loop) -> Value:
+        loop.header.parameters.append(turn := Value(INT))
+        loop.entries[0].edge.arguments += (constant(0),)
+        latch, edge = loop.back_edges[0]
+        edge.arguments += (append(latch, "add", turn, constant(1)),)
+        self.inductions[turn] = Induction(loop.header, constant(0), 1)
+        return turn
+
+    def _number_ways(self, block: Block) -> Value:
+        incoming = self.region.flow.incoming[block]
+        is_either = len(incoming) == 2
+        block.parameters.append(way := Value(BOOL if is_either else INT))
+        for number, (_, edge) in enumerate(incoming):
+            edge.arguments += (constant(not number if is_either else number),)
+        return way

@@ -1,0 +1,145 @@
+"""Readies a region for differentiation: loops for products, and checks of what is assumed."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pijit.autodiff.activity import HEAP_READERS, Activity, heap_place, is_from_heap
+from pijit.autodiff.calls import boxed_arrays, describe, is_opaque
+from pijit.autodiff.families import ARRAY_WRITES, Families, root_of
+from pijit.autodiff.regions import Region
+from pijit.autodiff.tangents import EXTREMES
+from pijit.autodiff.terms import Emitter, Term, is_array
+from pijit.ir.aliases import Aliases
+from pijit.ir.graph import Block, Op, Value
+
+
+def prepare(region: Region, inputs: Sequence[Value]) -> None:
+    activity = Activity(region, inputs, region.closing.operands[1:])
+    emitter = Emitter(region.graph)
+    _check_objects(region, activity, emitter)
+    _check_overlap(region, emitter)
+    for block in region.blocks:
+        emitter.block = block
+        for op in list(block.ops):
+            if is_opaque(op) and any(map(activity.is_varied, op.operands)):
+                _check_unchanged(emitter, op)
+            elif _is_recurrence(op) and any(value in activity for value in op.operands):
+                _make_loop(emitter, op)
+    region.refresh()
+
+
+def _after(block: Block, op: Op) -> tuple[Block, Op]:
+    return block, block.ops[block.ops.index(op) + 1]
+
+
+def _check_unchanged(emitter: Emitter, call: Op) -> None:
+    """Opaque Python may look at differentiated arrays, but what it wrote would have no derivative."""
+    with emitter.before(emitter.block, call):
+        arrays = [emitter.wrap(array) for array in boxed_arrays(call) if array.dtype.kind in "fc"]
+        copies = [array.copy() for array in arrays]
+    with emitter.before(*_after(emitter.block, call)):
+        emitter.where = call.where
+        for new, old in zip(arrays, copies, strict=True):
+            is_same = new.equals(old) | (np.isnan(new) & np.isnan(old))
+            holds = emitter.term("reduce", is_same, kind="logical_and", axes=tuple(range(new.ndim)))
+            emitter.check(holds, f"{describe(call)} wrote to an array, and has no derivative")
+
+
+def _check_objects(region: Region, activity: Activity, emitter: Emitter) -> None:
+    """A differentiated value may be logged in an object, if nothing reads it by another name."""
+    writes = [
+        op
+        for op in region.ops()
+        if op.name in HEAP_READERS
+        and op.operands[0] in region.graph.inputs
+        and activity.is_varied(op.operands[-1])
+    ]
+    for block in region.blocks if writes else ():
+        for op in [op for op in block.ops if op.name in HEAP_READERS.values()]:
+            owners = {write.operands[0] for write in writes if heap_place(write) == heap_place(op)}
+            with emitter.before(block, op):
+                for owner in sorted(owners - {op.operands[0]}, key=region.graph.inputs.index):
+                    differs = np.logical_not(emitter.term("same", owner, op.operands[0]))
+                    emitter.check(differs, "a differentiated value is read back from an object")
+
+
+def _are_apart(count: int, *arrays: Any) -> bool:
+    """Whether none of the first `count` arrays shares memory with another."""
+    pairs = ((a, b) for n, a in enumerate(arrays[:count]) for b in arrays[n + 1 :])
+    return not any(itertools.starmap(np.shares_memory, pairs))
+
+
+def _check_overlap(region: Region, emitter: Emitter) -> None:
+    """Older arrays are taken to be distinct, which matters only if one of them is written."""
+    used = {root_of(value) for op in region.ops() for value in op.operands}
+    used |= {root_of(v) for block in region.blocks for e in block.edges for v in e.arguments}
+    older = [op.result for op in region.watches() if op.result in used]
+    older += dict.fromkeys(map(root_of, region.outside_values()))
+    older = [value for value in older if is_array(value)]
+    families = Families(region.blocks)
+    written = [value for value in older if families.is_written(value)]
+    if not written:
+        return
+    aliases = Aliases(region.graph)
+
+    def check(firsts: list[Value], others: list[Value]) -> None:
+        near = [
+            v
+            for v in firsts + others
+            if any(w is not v and aliases.may_alias(v, w) for w in firsts)
+        ]
+        if near:
+            kept = firsts + [value for value in near if value not in firsts]
+            apart = emitter.call(_are_apart, len(firsts), *kept)
+            holds = emitter.term("same", apart, emitter.boxed(True))
+            emitter.check(holds, "the function writes to an array that overlaps another")
+
+    last = (region.watches() or [region.opening])[-1]
+    with emitter.before(*_after(region.first, last)):
+        emitter.where = next(op.where for op in region.ops() if op.name in ARRAY_WRITES)
+        check(written, [value for value in older if value not in written])
+    for block in region.blocks:
+        for op in [op for op in block.ops if op.name == "unbox" and is_array(op.result)]:
+            if is_from_heap(op.result):
+                with emitter.before(*_after(block, op)):
+                    check([op.result], written)
+
+
+def _is_recurrence(op: Op) -> bool:
+    """Whether the op is differentiated as a loop, which has no trouble with zeros or ties."""
+    kinds = {"reduce": ("multiply",), "scan": ("multiply", *EXTREMES)}.get(op.name, ())
+    return op.attrs.get("kind") in kinds
+
+
+def _combine(total: Term, axis: int, at: Any, kind: str, left: Term, right: Term) -> None:
+    emitter, combined = total.emitter, total.emitter.term(kind, left, right)
+    if total.ndim == 1:
+        emitter.do("store", total, combined, at)
+    else:
+        emitter.do("assign", total.at(axis, at), combined)
+
+
+def _make_loop(emitter: Emitter, op: Op) -> None:
+    result, kind = emitter.wrap(op.operands[0]), op.attrs["kind"]
+    with emitter.before(emitter.block, op):
+        if op.name == "scan":
+            source, result, axis = result, result.copy(), op.attrs["axis"]
+            with emitter.repeat(1, source.sizes[axis]) as at:
+                _combine(result, axis, at, kind, result.at(axis, at - 1), source.at(axis, at))
+        for axis in sorted(op.attrs.get("axes", ()), reverse=True):
+            source, sizes = result, result.sizes
+            kept = [*sizes[:axis], emitter.plain(1), *sizes[axis + 1 :]]
+            product = emitter.number(1, source.dtype).filled(kept)
+            with emitter.repeat(0, sizes[axis]) as at:
+                _combine(product, axis, 0, kind, product.at(axis, 0), source.at(axis, at))
+            result = product.at(axis, 0)
+        whole = (
+            emitter.conform(result, op.result, copy=True) if is_array(op.result) else result.sum()
+        )
+    emitter.block.ops.remove(op)
+    emitter.graph.replace({op.result: whole.value})

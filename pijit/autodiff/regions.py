@@ -1,0 +1,178 @@
+"""The part of a graph between two marks, and the edits of control flow that derivatives need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+from pijit.ir.dominance import ControlFlow, Incoming
+from pijit.ir.graph import Block, Const, Edge, Graph, Op, Value
+
+
+def split_before(graph: Graph, op: Op) -> Block:
+    """Make the op the first of a block that has no parameters and one way in."""
+    block = next(block for block in graph.blocks() if op in block.ops)
+    position = block.ops.index(op)
+    rest = Block([], block.ops[position:], block.edges)
+    block.ops[position:], block.edges = [Op("jump", (), where=op.where)], [Edge(rest)]
+    return rest
+
+
+def funnel(ways: Sequence[Incoming]) -> Block:
+    """Lead edges that have one target through a new block."""
+    target = ways[0].edge.target
+    parameters = [Value(parameter.type) for parameter in target.parameters]
+    block = Block(parameters, [Op("jump", ())], [Edge(target, tuple(parameters))])
+    for _, edge in ways:
+        edge.target = block
+    return block
+
+
+def split_edge(edge: Edge) -> Block:
+    """Put an empty block on the edge."""
+    block = Block([], [Op("jump", ())], [Edge(edge.target, edge.arguments)])
+    edge.target, edge.arguments = block, ()
+    return block
+
+
+def blocks_between(flow: ControlFlow, first: Block, lasts: Iterable[Block]) -> list[Block]:
+    """The blocks on the paths from one block to others that it dominates, in reverse postorder."""
+    found, pending = {first}, list(lasts)
+    while pending:
+        if (block := pending.pop()) not in found:
+            found.add(block)
+            pending += flow.predecessors(block)
+    return sorted(found, key=flow.number.__getitem__)
+
+
+def _ordered_by(
+    blocks: Sequence[Block],
+    is_marked: Callable[[Op], bool],
+    neighbours: Callable[[Block], Iterable[Block]],
+    step: int,
+) -> Callable[[Op], bool]:
+    members, found = set(blocks), set[Op]()
+    pending: list[Block] = []
+    for block in blocks:
+        ops = block.ops[::step]
+        if (first := next((n for n, op in enumerate(ops) if is_marked(op)), None)) is not None:
+            found.update(ops[first + 1 :])
+            pending += neighbours(block)
+    while pending:
+        if (block := pending.pop()) in members:
+            members.remove(block)
+            found.update(block.ops)
+            pending += neighbours(block)
+    return found.__contains__
+
+
+def may_follow(blocks: Sequence[Block], is_marked: Callable[[Op], bool]) -> Callable[[Op], bool]:
+    """Tells whether an op can run after a marked one, without leaving the blocks."""
+    return _ordered_by(blocks, is_marked, lambda block: block.successors, 1)
+
+
+def may_precede(
+    flow: ControlFlow, blocks: Sequence[Block], is_marked: Callable[[Op], bool]
+) -> Callable[[Op], bool]:
+    return _ordered_by(blocks, is_marked, flow.predecessors, -1)
+
+
+class Region:
+    """Runs from `first`, which starts with `derive`, to `last`, which holds only the closing op.
+
+    Paths that leave native code, or close the region by another op, are not part of it.
+    """
+
+    def __init__(self, graph: Graph, opening: Op, closing: Op) -> None:
+        self.graph, self.opening, self.closing = graph, opening, closing
+        self.first, self.last = split_before(graph, opening), split_before(graph, closing)
+        split_before(graph, self.last.ops[1])
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Take note of new blocks and edges."""
+        self.flow = ControlFlow(self.graph)
+        self.blocks = blocks_between(self.flow, self.first, [self.last])
+        self.members = set(self.blocks)
+
+    def ops(self) -> Iterator[Op]:
+        return (op for block in self.blocks for op in block.ops)
+
+    def edges(self, block: Block) -> list[Edge]:
+        """The edges that stay inside."""
+        return [] if block is self.last else [e for e in block.edges if e.target in self.members]
+
+    def homes(self) -> dict[Value, Block]:
+        return {value: block for block in self.blocks for value in defined_in(block)}
+
+    def outside_values(self) -> list[Value]:
+        """The older values that the region uses other than through `watch`."""
+        used = [v for op in self.ops() if op.name not in ("watch", "weight") for v in op.operands]
+        used += [v for block in self.blocks for e in self.edges(block) for v in e.arguments]
+        homes = self.homes()
+        return [v for v in dict.fromkeys(used) if v not in homes and not isinstance(v, Const)]
+
+    def watches(self) -> list[Op]:
+        token = self.opening.result
+        return [op for op in self.ops() if op.name == "watch" and op.operands[1] is token]
+
+
+def defined_in(block: Block) -> Iterator[Value]:
+    yield from block.parameters
+    for op in block.ops:
+        yield from op.results
+
+
+def passed_along(edge: Edge) -> Iterator[tuple[Value, Value]]:
+    """Each argument with its parameter."""
+    return zip(edge.arguments, edge.target.parameters, strict=True)
+
+
+def copy_op(op: Op, operands: Iterable[Value]) -> Op:
+    copy = Op(op.name, tuple(operands), dict(op.attrs), exit=op.exit, where=op.where)
+    copy.results = tuple(Value(result.type, copy) for result in op.results)
+    return copy
+
+
+def copy_graph(graph: Graph, inputs: Mapping[Value, Value]) -> list[Block]:
+    """Copies of the blocks, entry first, that use other values in place of the inputs."""
+    values = dict(inputs)
+    copies = {block: Block() for block in graph.blocks()}
+    for block, copy in copies.items():
+        if block is not graph.entry:
+            copy.parameters = [values.setdefault(p, Value(p.type)) for p in block.parameters]
+        for op in block.ops:
+            copy.ops.append(copy_op(op, (values.get(value, value) for value in op.operands)))
+            values.update(zip(op.results, copy.ops[-1].results, strict=True))
+        copy.edges = [
+            Edge(copies[edge.target], tuple(values.get(value, value) for value in edge.arguments))
+            for edge in block.edges
+        ]
+    return list(copies.values())
+
+
+class Variables:
+    """Turns variables that are assigned in several blocks into block parameters."""
+
+    def __init__(self) -> None:
+        self._values: dict[tuple[Block, Value], Value] = {}
+        self._unfilled: list[tuple[Block, Value]] = []
+
+    def write(self, block: Block, variable: Value, value: Value) -> None:
+        self._values[block, variable] = value
+
+    def read(self, block: Block, variable: Value) -> Value:
+        """What the variable holds at the present end of the block."""
+        if (block, variable) not in self._values:
+            block.parameters.append(
+                self._values.setdefault((block, variable), Value(variable.type))
+            )
+            self._unfilled.append((block, variable))
+        return self._values[block, variable]
+
+    def finish(self, graph: Graph) -> None:
+        """Pass the arguments, once the graph has all its edges."""
+        incoming = ControlFlow(graph).incoming
+        for block, variable in self._unfilled:
+            assert block is not graph.entry, "a variable is read before it is written"
+            for source, edge in incoming[block]:
+                edge.arguments += (self.read(source, variable),)

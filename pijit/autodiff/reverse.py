@@ -1,0 +1,306 @@
+"""Reverse mode: turns a linearized region into a forward run that records, and a backward graph.
+
+The backward graph has the region's control flow, reversed. It leaves everything that it is given as
+it found it, so it can run any number of times.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pijit.autodiff.activity import Activity
+from pijit.autodiff.adjoints import Adjoints, stretches, views_of
+from pijit.autodiff.calls import boxed_arrays, is_opaque
+from pijit.autodiff.checkpoints import checkpoint
+from pijit.autodiff.families import Lifetimes, is_view, item_of, root_of
+from pijit.autodiff.forward import Linearizer
+from pijit.autodiff.paths import Paths
+from pijit.autodiff.regions import Region, blocks_between, may_precede, passed_along
+from pijit.autodiff.slots import Slots
+from pijit.autodiff.tape import Recall
+from pijit.autodiff.terms import Emitter, Term, is_array, refusal
+from pijit.autodiff.transposes import EFFECTS, RULES, Step
+from pijit.ir.dominance import Incoming
+from pijit.ir.graph import Block, Edge, Graph, Op, Value
+from pijit.ir.ops import OPS, Effect
+from pijit.ir.ops.derivatives import packed
+from pijit.ir.types import BOOL
+from pijit.passes.parameters import keep_parameters
+
+# Linear ops that look only at the sizes of their other array operands.
+_MARKS = ("watch", "custom", "linear")
+
+
+@dataclass(frozen=True)
+class Backward:
+    """The graph takes the outputs' cotangents, then the residuals, and returns the inputs'."""
+
+    graph: Graph
+    residuals: list[Value]
+    shadows: set[Value]
+
+
+def transpose(region: Region, inputs: Sequence[Value], users: Sequence[Op]) -> Backward:
+    """`users` are the ops that will run the backward graph. Each must start a block of its own."""
+    paths, outputs = Paths(region), region.closing.operands[1:]
+    forward = Linearizer(region, Activity(region, inputs, outputs), symbolic=True)
+    forward.run(dict.fromkeys(inputs))
+    with forward.before(region.last, region.closing):
+        tangents = [forward.tangents.get(output, output) for output in outputs]
+        forward.emit("derived", region.opening.result, *tangents)
+        forward.mark(region.last.ops[-1])
+    return _Reverser(forward, paths, inputs, users).run()
+
+
+class _Stability:
+    """Says whether an array still holds, when the backward run starts, what it held after an op."""
+
+    def __init__(self, region: Region, users: Sequence[Op]) -> None:
+        ends = [block for block in region.flow.blocks if block.ops[0] in users]
+        blocks = blocks_between(region.flow, region.first, ends)
+        self.lifetimes = Lifetimes(blocks)
+        families, ops = self.lifetimes.families, [op for block in blocks for op in block.ops]
+        made = {value for op in ops if Effect.FRESH in OPS[op.name].effect for value in op.results}
+        used = [value for op in ops for value in op.operands]
+        used += [value for block in blocks for edge in block.edges for value in edge.arguments]
+        own = made.union(*(block.parameters for block in blocks), *map(_taken_by, ops))
+        foreign = [v for v in used if is_array(v) and root_of(v) not in own]
+        self._foreign = {families.of(value) for value in foreign}
+        self._boxed = {families.of(value) for op in ops for value in boxed_arrays(op)}
+        self._unboxed = {families.of(op.result) for op in ops if op.name == "unbox"}
+        self._before_opaque = may_precede(region.flow, blocks, is_opaque)
+        # The region's inputs were checked not to overlap, but arrays found in objects were not.
+        self._tainted = self._unboxed if families.written & self._foreign else set()
+        if families.written & self._unboxed:
+            self._tainted = self._foreign
+        self._ops = set(ops)
+
+    def __call__(self, op: Op, array: Value) -> bool:
+        family = self.lifetimes.families.of(array)
+        if op not in self._ops or family in self._tainted:
+            return False
+        if self._before_opaque(op) and (family in self._foreign or family in self._boxed):
+            return False
+        return not self.lifetimes.is_written_after(op, array)
+
+
+def _taken_by(op: Op) -> list[Value]:
+    """Arrays that come from a container, whose families say where they were made."""
+    return [value for value in item_of(op) if value.op is op]
+
+
+class _Reverser:
+    def __init__(
+        self, forward: Linearizer, paths: Paths, inputs: Sequence[Value], users: Sequence[Op]
+    ) -> None:
+        self.forward, self.paths, self.inputs, self.users = forward, paths, inputs, users
+        self.region = forward.region
+        self.is_stable = _Stability(self.region, users)
+        self.lifetimes = self.is_stable.lifetimes
+        self._refuse_stretched_shadows()
+        self.live = self._find_live()
+        self._copy_unstable_operands()
+        self.slots = Slots(forward, self.lifetimes)
+        self.emitter = Emitter(Graph(f"{forward.graph.name}.backward"))
+        self.recall = Recall(forward, paths, self.emitter, self.is_stable)
+        self.selects = any(
+            op.name == "where" for op in self.region.ops() if op in forward.linear_ops
+        )
+        self.cotangents = [
+            self.emitter.input(packed(v.type)) for v in self.region.closing.operands[1:]
+        ]
+        self.found: dict[Value, Value] = {}
+        self.heads: dict[Block, Block] = {}
+        # Empty blocks, filled in later: where a block's reverse ends, and where a turn's does.
+        self.tails: dict[Block, Block] = {}
+        self.turn_ends: dict[Block, Block] = {}
+        self.waiting: list[tuple[Block, Block, Adjoints]] = []
+
+    def run(self) -> Backward:
+        emitter, recall = self.emitter, self.recall
+        emitter.go_on_in(Block())
+        self.waiting.append((self.region.last, emitter.block, Adjoints(recall, self.lifetimes)))
+        while self.waiting:
+            block, emitter.block, adjoints = self.waiting.pop()
+            self._reverse_block(block, adjoints)
+        shadows = self._remove_linear_ops()
+        recall.write_tapes()
+        self._move_tops()
+        if [op.name for op in self.users] == ["pull"] and self._runs_once(self.users[0]):
+            for loop in self.paths.loops:
+                if self.paths.loops_around(loop.header) == [loop]:
+                    checkpoint(recall, self.lifetimes, loop, self.turn_ends[loop.header])
+        recall.variables.finish(emitter.graph)
+        by_input = {input: value for value, input in recall.residuals.items()}
+        residuals = [by_input[input] for input in emitter.graph.inputs[len(self.cotangents) :]]
+        return Backward(emitter.graph, residuals, shadows)
+
+    def _runs_once(self, user: Op) -> bool:
+        flow = self.region.flow
+        block = next(block for block in flow.blocks if block.ops[0] is user)
+        return flow.loop_of.get(block) is flow.loop_of.get(self.region.first)
+
+    def _is_carried(self, value: Value) -> bool:
+        """Whether the backward run passes the value's cotangent from block to block."""
+        is_number = value in self.forward.linear and hasattr(value.type, "dtype")
+        return is_number and not self.lifetimes.is_shared(value)
+
+    def _find_live(self) -> dict[Block, list[Value]]:
+        """The roots that may be used after each block's end, in a fixed order."""
+        region = self.region
+        before: dict[Block, set[Value]] = {block: set() for block in region.blocks}
+        after = dict(before)
+        changed = True
+        while changed:
+            changed = False
+            for block in reversed(region.blocks):
+                live: set[Value] = set()
+                for edge in region.edges(block):
+                    live |= before[edge.target]
+                    live.update(root_of(a) for a, p in passed_along(edge) if self._is_carried(p))
+                after[block] = set(filter(self._is_carried, live))
+                for op in (op for op in block.ops if op in self.forward.linear_ops):
+                    live.update(map(root_of, op.operands))
+                live.difference_update(block.parameters, *(op.results for op in block.ops))
+                live = set(filter(self._is_carried, live))
+                changed |= live != before[block]
+                before[block] = live
+        rank = {value: number for number, value in enumerate(region.homes())}
+        return {block: sorted(live, key=rank.__getitem__) for block, live in after.items()}
+
+    def _refuse_stretched_shadows(self) -> None:
+        for block in self.region.blocks:
+            kept = [value for op in block.ops for value in item_of(op)]
+            for value in kept + [v for edge in self.region.edges(block) for v in edge.arguments]:
+                if value in self.forward.linear and self.lifetimes.is_shared(value):
+                    for op in filter(stretches, views_of(value)):
+                        raise refusal(op, "a broadcast view is kept while its array is written")
+
+    def _copy_unstable_operands(self) -> None:
+        forward = self.forward
+        for block in self.region.blocks:
+            ops, block.ops = block.ops, []
+            forward.block = block
+            for op in ops:
+                if op in forward.linear_ops and op.name not in (*_MARKS, "derived"):
+                    forward.where = op.where
+                    op.operands = tuple(self._stable(op, value) for value in op.operands)
+                block.ops.append(op)
+
+    def _stable(self, op: Op, value: Value) -> Value:
+        if value in self.forward.linear or not is_array(value) or self.is_stable(op, value):
+            return value
+        return self.forward.wrap(value).copy().value
+
+    def _reverse_block(self, block: Block, adjoints: Adjoints) -> None:
+        emitter, recall = self.emitter, self.recall
+        recall.enter(block)
+        for op in [op for op in reversed(block.ops) if op in self.forward.linear_ops]:
+            emitter.where = op.where
+            adjoints.next_op()
+            self._reverse_op(op, adjoints)
+        adjoints.flush_shared()
+        if block is self.region.first:
+            emitter.emit("return", *(self.found[value] for value in self.inputs))
+            return
+        selector = self.paths.turns.get(block) or self.paths.ways.get(block)
+        way = selector and recall(selector)
+        for loop in self.paths.loops_around(self.region.flow.predecessors(block)[0]):
+            if block not in loop:
+                turn = self.paths.turns[loop.header]
+                last = recall(turn).value
+                recall.variables.write(emitter.block, turn, last)
+        emitter.go_on_in(self.tails.setdefault(block, Block()))
+        emitter.go_on_in(Block())
+        self._reverse_edges(block, way, adjoints)
+
+    def _reverse_op(self, op: Op, adjoints: Adjoints) -> None:
+        step = Step(op, adjoints, self.selects)
+        if op in self.slots:
+            self.slots.transpose(op, adjoints)
+        elif op.name == "derived":
+            for tangent, cotangent in zip(op.operands[1:], self.cotangents, strict=True):
+                adjoints.add(tangent, self.emitter.wrap(cotangent).conj())
+        elif op.name == "watch":
+            self.found[op.operands[0]] = self._finished(op.result, adjoints)
+        elif op.name in EFFECTS:
+            EFFECTS[op.name](step)
+        elif not is_view(op) and (g := adjoints.take(op.result)):
+            RULES[op.name](step, g)
+
+    def _finished(self, seed: Value, adjoints: Adjoints) -> Value:
+        is_shared = self.lifetimes.is_shared(seed)
+        g = adjoints.take(seed) if is_shared else self.emitter.wrap(adjoints.give_up(seed))
+        assert g
+        return self.emitter.conform(g.conj(), seed).value
+
+    def _reverse_edges(self, block: Block, way: Term | None, adjoints: Adjoints) -> None:
+        emitter, incoming = self.emitter, self.region.flow.incoming[block]
+        if block in self.paths.turns:
+            loop = self.paths.loop_of[block]
+            incoming = [*loop.back_edges, *loop.entries]
+        for number, arrival in enumerate(incoming):
+            rest = Block()
+            if way and number < len(incoming) - 1:
+                is_taken = way if way.value.type == BOOL else way.equals(number)
+                is_taken = way > 0 if block in self.paths.turns else is_taken
+                emitter.branch(is_taken.value, Edge(taken := Block()), Edge(rest))
+                emitter.block = taken
+            if way and block in self.paths.turns and not number:
+                emitter.go_on_in(self.turn_ends.setdefault(block, Block()))
+                emitter.go_on_in(Block())
+                self.recall.variables.write(emitter.block, self.paths.turns[block], (way - 1).value)
+            self._reverse_edge(arrival, adjoints.fork())
+            emitter.block = rest
+
+    def _reverse_edge(self, arrival: Incoming, adjoints: Adjoints) -> None:
+        (source, edge), emitter, recall = arrival, self.emitter, self.recall
+        recall.enter(source)
+        carried = [(a, p) for a, p in passed_along(edge) if self._is_carried(p)]
+        for argument, g in [(a, adjoints.take(p)) for a, p in carried]:
+            adjoints.add(argument, g)
+        adjoints.next_op()
+        if len(self.region.edges(source)) == 1:
+            self.waiting.append((source, emitter.block, adjoints))
+            return
+        arguments = [adjoints.give_up(root) for root in self.live[source]]
+        if source not in self.heads:
+            head = self.heads[source] = Block([Value(packed(v.type)) for v in self.live[source]])
+            start = Adjoints(recall, self.lifetimes)
+            for root, parameter in zip(self.live[source], head.parameters, strict=True):
+                start.own(root, emitter.wrap(parameter))
+            self.waiting.append((source, head, start))
+        emitter.jump(self.heads[source], *arguments)
+
+    def _move_tops(self) -> None:
+        """Start each tape's position at its end, and step back as its block's reverse ends."""
+        emitter, variables = self.emitter, self.recall.variables
+        for tape in self.recall.tapes.values():
+            if self.recall.is_repeated(tape.block):
+                entry, tail = emitter.graph.entry, self.tails[tape.block]
+                with emitter.before(entry, entry.terminator):
+                    variables.write(
+                        entry, tape.top, (emitter.term("list_length", tape.read) - 1).value
+                    )
+                with emitter.before(tail, tail.terminator):
+                    top = emitter.wrap(variables.read(tail, tape.top))
+                    variables.write(tail, tape.top, (top - 1).value)
+
+    def _remove_linear_ops(self) -> set[Value]:
+        """Leave the forward run with no tangents but the shadows of shared families, all zero."""
+        forward = self.forward
+        shadows = set(filter(self.lifetimes.is_shared, forward.linear))
+        for block in self.region.blocks:
+            ops, block.ops = block.ops, []
+            forward.block = block
+            for op in ops:
+                if op not in forward.linear_ops or (is_view(op) and op.result in shadows):
+                    block.ops.append(op)
+                    continue
+                for shadow in shadows.intersection(op.results):
+                    zeros = forward.zeros(shadow).value.op
+                    assert zeros
+                    shadow.op, zeros.results = zeros, (shadow,)
+        keep_parameters(self.region.flow, lambda p: p in shadows or p not in forward.linear)
+        return shadows

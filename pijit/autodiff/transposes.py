@@ -1,0 +1,312 @@
+"""Reverse rules: the transpose of each linear op that a forward rule can emit.
+
+Complex numbers count as pairs of reals, so a product's transpose takes the conjugate.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pijit.autodiff.adjoints import Adjoints
+from pijit.autodiff.partials import name_of
+from pijit.autodiff.terms import Term, is_array, where
+from pijit.ir.builder import constant
+from pijit.ir.graph import Const, Op, Value
+from pijit.ir.ops.derivatives import packed
+from pijit.ir.types import INT, Array, Type
+
+# These give infinity or NaN for ordinary numbers.
+_SINGULAR = {"divide", "reciprocal", "power", "sqrt", "log", "log2", "log10", "log1p", "exp"}
+
+
+@dataclass(frozen=True)
+class Step:
+    """One linear op, about to be transposed. With `selects`, scalar cotangents may be exact zeros."""
+
+    op: Op
+    adjoints: Adjoints
+    selects: bool
+
+    def primal(self, value: Value) -> Term:
+        return self.adjoints.recall(value)
+
+    def is_linear(self, value: Value) -> bool:
+        return value in self.adjoints.recall.forward.linear
+
+    def dense(self, g: Term) -> Term:
+        """The result's cotangent as an array, if the result is one."""
+        like = self.op.result
+        if is_array(g.value) or not is_array(like):
+            return g
+        return g.filled(self.adjoints.recall.sizes(like), like.array.order)
+
+    def add(self, value: Value, g: Term) -> None:
+        """Pass on a cotangent of the result's shape. A scalar operand stood for every element."""
+        if self.is_linear(value):
+            self.adjoints.add(value, g if is_array(value) else self.dense(g).sum())
+
+
+Rule = Callable[[Step, Term], None]
+
+
+def _may_be_singular(value: Value, depth: int = 3) -> bool:
+    op = value.op
+    if op is None or not depth:
+        return False
+    if name_of(op) == "power" and isinstance(exponent := op.operands[1], Const):
+        return bool(exponent.value.real < 0 or exponent.value.real % 1)
+    if op.name == "divide" and isinstance(op.operands[1], Const):
+        return _may_be_singular(op.operands[0], depth - 1)
+    return name_of(op) in _SINGULAR or any(_may_be_singular(v, depth - 1) for v in op.operands)
+
+
+def _kept_zero(step: Step, g: Term, scaled: Term) -> Term:
+    """An element that is not used has no derivative, even where its own is infinite or NaN."""
+    if is_array(g.value) or (step.selects and not is_array(scaled.value) and g.number is None):
+        return where(np.isnan(scaled) & g.equals(0), 0, scaled)
+    return scaled
+
+
+def _multiply(step: Step, g: Term) -> None:
+    tangent, factor = step.op.operands[:: 1 if step.is_linear(step.op.operands[0]) else -1]
+    known = step.primal(factor).conj()
+    scaled = known.copy() if g.number == 1 else g * known
+    step.add(tangent, _kept_zero(step, g, scaled) if _may_be_singular(factor) else scaled)
+
+
+def _divide(step: Step, g: Term) -> None:
+    tangent, divisor = step.op.operands
+    scaled = g / step.primal(divisor).conj()
+    step.add(tangent, scaled if isinstance(divisor, Const) else _kept_zero(step, g, scaled))
+
+
+def _add(step: Step, g: Term) -> None:
+    first, second = step.op.operands
+    step.add(first, g)
+    step.add(second, g if step.op.name == "add" else -g)
+
+
+def _where(step: Step, g: Term) -> None:
+    condition, chosen, other = step.op.operands
+    if step.is_linear(chosen):
+        step.add(chosen, where(step.primal(condition), g, 0))
+    if step.is_linear(other):
+        step.add(other, where(step.primal(condition), 0, g))
+
+
+def _unary(transpose: Callable[[Term, Any], Term]) -> Rule:
+    return lambda step, g: step.add(step.op.operands[0], transpose(g, step.op.operands[0].dtype))
+
+
+def _cast(g: Term, dtype: Any) -> Term:
+    return (g if dtype.kind == "c" else g.real).astype(dtype)
+
+
+def _pack(step: Step, g: Term) -> None:
+    for indices, item in zip(np.ndindex(*step.op.attrs["shape"]), step.op.operands, strict=True):
+        if step.is_linear(item):
+            step.adjoints.add(item, g.emitter.term("load", g, *indices) if is_array(g.value) else g)
+
+
+def _concatenate(step: Step, g: Term) -> None:
+    axis, start = step.op.attrs["axis"], g.emitter.wrap(constant(0))
+    for part in step.op.operands[1:]:
+        length = step.adjoints.recall.sizes(part)[axis]
+        step.adjoints.add(part, g.slice(axis, start, length) if is_array(g.value) else g)
+        start = start + length
+
+
+def _reduce(step: Step, g: Term) -> None:
+    (array,) = step.op.operands
+    kept = [axis for axis in range(array.array.ndim) if axis not in step.op.attrs["axes"]]
+    sizes = step.adjoints.recall.sizes(array) if is_array(g.value) else []
+    step.adjoints.add(array, g.spread(sizes, kept))
+
+
+def _scan(step: Step, g: Term) -> None:
+    axis = step.op.attrs["axis"]
+    sums = g.emitter.term("scan", step.dense(g).flipped(axis), kind="add", axis=axis)
+    step.adjoints.add(step.op.operands[0], sums.flipped(axis))
+
+
+def _load(step: Step, g: Term) -> None:
+    array, *indices = step.op.operands
+    emitter, at = g.emitter, [*map(step.primal, indices)]
+    with step.adjoints.target(array) as place:
+        emitter.do("store", place, emitter.term("load", place, *at) + g, *at)
+
+
+def _gather(step: Step, g: Term) -> None:
+    array, *indices = step.op.operands
+    at = [*map(step.primal, indices)]
+    if step.op.name == "compress":
+        at = [g.emitter.term("compress", g.emitter.term("iota", at[0].sizes[0]), *at)]
+    with step.adjoints.target(array) as place:
+        g.emitter.do("scatter", place, g, *at, kind="add")
+
+
+def _matmul(step: Step, g: Term) -> None:
+    (left, right), emitter = step.op.operands, g.emitter
+    is_left = step.is_linear(left)
+    tangent, other = (left, right) if is_left else (right, left)
+    known, g = step.primal(other).conj(), step.dense(g)
+    if known.ndim == 1 and tangent.array.ndim == 1:
+        share = g * known
+    elif known.ndim == 1:
+        share = emitter.outer(g, known) if is_left else emitter.outer(known, g)
+        if not is_left and share.ndim > 2:
+            share = share.transpose([*range(1, share.ndim - 1), 0, share.ndim - 1])
+    elif tangent.array.ndim == 1 and known.ndim > 2:
+        over = [a for a in range(known.ndim) if a != known.ndim - (2 if is_left else 1)]
+        share = (known * g.spread(known.sizes, over)).sum(over)
+    elif tangent.array.ndim == 1:
+        share = known @ g if is_left else g @ known
+    else:
+        share = g @ known.T if is_left else known.T @ g
+    step.adjoints.add(tangent, share)
+
+
+def _solve(step: Step, g: Term) -> None:
+    matrix, right = step.op.operands
+    step.adjoints.add(right, g.emitter.solve(step.primal(matrix).T.conj(), step.dense(g)))
+
+
+def _linear(step: Step, g: Term) -> None:
+    array = step.op.operands[0]
+    adjoint, sizes = step.op.attrs["map"].transposed(), step.adjoints.recall.sizes(array)
+    step.adjoints.add(array, adjoint.emit(g.emitter, step.dense(g), sizes))
+
+
+# Rules for ops that give one value. Each takes that value's cotangent, which is not zero.
+RULES: dict[str, Rule] = {
+    "add": _add,
+    "subtract": _add,
+    "multiply": _multiply,
+    "divide": _divide,
+    "where": _where,
+    "negative": _unary(lambda g, _: -g),
+    "conjugate": _unary(lambda g, _: g.conj()),
+    "cast": _unary(_cast),
+    "real": _unary(lambda g, dtype: g.astype(dtype)),
+    "imag": _unary(lambda g, dtype: g.astype(dtype) * 1j),
+    "full": _unary(lambda g, _: g),
+    "pack": _pack,
+    "concatenate": _concatenate,
+    "reduce": _reduce,
+    "scan": _scan,
+    "load": _load,
+    "gather": _gather,
+    "compress": _gather,
+    "matmul": _matmul,
+    "linalg": _solve,
+    "linear": _linear,
+}
+
+
+def _store(step: Step) -> None:
+    array, source, *indices = step.op.operands
+    if place := step.adjoints.current(array):
+        emitter, at = place.emitter, [*map(step.primal, indices)]
+        step.adjoints.add(source, emitter.term("load", place, *at))
+        emitter.do("store", place, emitter.number(0, place.dtype), *at)
+
+
+def _assign(step: Step) -> None:
+    target, source = step.op.operands
+    g = step.adjoints.overwrite(target)
+    if g and step.is_linear(source) and not is_array(source):
+        g = g.filled(step.adjoints.recall.sizes(target)).sum()
+    step.adjoints.add(source, g)
+
+
+def _are_distinct(indices: list[Value]) -> bool:
+    """Whether one of the index arrays is a count, or a selection from one."""
+    for index in indices:
+        while index.op and index.op.name == "compress":
+            index = index.op.operands[0]
+        if index.op and index.op.name == "iota":
+            return True
+    return False
+
+
+def _last_writers(place: Term, at: list[Term]) -> Term:
+    """For each write of a scatter, whether no later one goes to the same element."""
+    emitter, sizes = place.emitter, at[0].sizes
+    count = emitter.wrap(constant(1))
+    for size in sizes:
+        count = count * size
+    numbers = emitter.term("iota", count).reshape(sizes)
+    writers = emitter.term("empty", *place.sizes[: len(at)], dtype=INT.dtype)
+    emitter.do("scatter", writers, numbers, *at)
+    return emitter.term("gather", writers, *at).equals(numbers)
+
+
+def _scatter(step: Step) -> None:
+    target, source, *indices = step.op.operands
+    if (place := step.adjoints.current(target)) is None:
+        return
+    emitter, at = place.emitter, [*map(step.primal, indices)]
+    overwrites = not step.op.attrs.get("kind")
+    if step.is_linear(source):
+        g = emitter.term("gather", place, *at)
+        if overwrites and not _are_distinct(indices):
+            g = where(_last_writers(place, at).spread(g.sizes, range(at[0].ndim)), g, 0)
+        step.adjoints.add(source, g if is_array(source) else g.sum())
+    if overwrites:
+        emitter.do("scatter", place, emitter.number(0, place.dtype), *at)
+
+
+@dataclass(frozen=True)
+class _Coerced:
+    """Calls a custom rule, and gives each cotangent the type that native code expects."""
+
+    adapt: Callable[..., Any]
+    types: tuple[Type, ...]
+    __name__ = "the backward rule of a custom_vjp"
+
+    def __call__(self, rule: Any, residuals: Any, *values: Any) -> tuple[Any, ...]:
+        split = len(values) - len(self.types)
+        found = self.adapt(rule, residuals, values[:split], values[split:])
+        return tuple(map(self._coerced, found, self.types))
+
+    def _coerced(self, g: Any, type: Any) -> Any:
+        if not isinstance(type, Array):
+            return type.dtype.type(g)
+        ranked = np.array(np.transpose(g, type.order), type.dtype, order="C")
+        return ranked.transpose(np.argsort(type.order))
+
+
+def _custom(step: Step) -> None:
+    op, adjoints, recall = step.op, step.adjoints, step.adjoints.recall
+    emitter, arguments = adjoints.emitter, op.operands[2 + op.attrs["count"] :]
+    found = [adjoints.take(result) for result in op.results]
+    if not any(found):
+        return
+    cotangents = []
+    for result, g in zip(op.results, found, strict=True):
+        whole = g or emitter.number(0, result.dtype)
+        cotangents.append(whole.filled(recall.sizes(result)).copy() if is_array(result) else whole)
+    shapes = [
+        emitter.value("make_tuple", *map(emitter.boxed, recall.sizes(v) if is_array(v) else []))
+        for v in arguments
+    ]
+    types = tuple(packed(value.type) for value in arguments)
+    given = *map(step.primal, op.operands[:2]), *(g.conj() for g in cotangents), *shapes
+    shares = emitter.call(_Coerced(op.attrs["adapt"], types), *given, pure=False)
+    for position, (argument, type) in enumerate(zip(arguments, types, strict=True)):
+        if step.is_linear(argument):
+            share = emitter.unboxed(emitter.value("object_item", shares, constant(position)), type)
+            adjoints.add(argument, share.conj())
+
+
+# Rules for the other ops, which take what they need themselves.
+EFFECTS: dict[str, Callable[[Step], None]] = {
+    "store": _store,
+    "assign": _assign,
+    "scatter": _scatter,
+    "custom": _custom,
+}

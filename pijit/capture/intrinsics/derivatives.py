@@ -1,0 +1,307 @@
+"""Turns the calls in `pijit.capture.marks` into the ops that `pijit.autodiff` expands."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from pijit.capture import marks
+from pijit.capture.boxing import box
+from pijit.capture.calls import call, intrinsic
+from pijit.capture.inlining import Result
+from pijit.capture.kinds import PARTIAL
+from pijit.capture.marks import Tree
+from pijit.capture.nodes import (
+    NONE,
+    TUPLE,
+    ArrayNode,
+    Compound,
+    Constant,
+    NumberNode,
+    ObjectNode,
+    ValueNode,
+    as_number,
+    constant_value,
+    parts_of,
+    tuple_node,
+)
+from pijit.capture.tracer import Leave, Tracer
+from pijit.capture.trees import flatten, leaf_node, leaf_value, leaves_like, rebuild
+from pijit.errors import GradientError, Reason
+from pijit.ir.builder import constant
+from pijit.ir.graph import Value
+from pijit.ir.types import FLOAT, OBJECT, Array
+from pijit.library.protocol import Unsupported, WillRaise
+
+_INEXACT, _NUMERIC = "fc", "biufc"
+
+
+def _items(t: Tracer, node: ValueNode) -> Sequence[Any]:
+    if (parts := parts_of(t.state.view(node), TUPLE)) is None:
+        raise WillRaise
+    return parts
+
+
+def _known(t: Tracer, node: ValueNode) -> Any:
+    """An integer or a bool, or a tuple of integers, that must be fixed at capture."""
+    if (parts := parts_of(node, TUPLE)) is not None:
+        return tuple(_known(t, part) for part in parts)
+    if isinstance(node, Constant):
+        return node.value
+    source = t.inputs.sources.get(node.value) if isinstance(node, NumberNode) else None
+    if source is None:
+        raise WillRaise
+    t.inputs.guards.equals(source.register, source.example)
+    return source.example
+
+
+def _cast_like(t: Tracer, value: Value, like: Value) -> Value:
+    """A tangent or cotangent, checked against the value that it belongs to."""
+    if isinstance(like.type, Array) and not like.type.ndim and not isinstance(value.type, Array):
+        value = t.value("full", value)
+    elif isinstance(value.type, Array) and not value.type.ndim and not isinstance(like.type, Array):
+        value = t.value("load", value)
+    if getattr(value.type, "ndim", None) != getattr(like.type, "ndim", None):
+        raise WillRaise
+    for axis in range(getattr(like.type, "ndim", 0)):
+        sizes = (t.builder.size(array, axis) for array in (value, like))
+        t.check(t.value("equal", *sizes), Reason.RAISE)
+    return value if value.dtype == like.dtype else t.value("cast", value, dtype=like.dtype)
+
+
+@intrinsic(marks.bind)
+def _bind(t: Tracer, launch: ValueNode, find_runner: ValueNode, *bound: ValueNode) -> ValueNode:
+    return Compound(PARTIAL, (Constant(marks.natively), launch, *bound), ())
+
+
+@intrinsic(marks.natively)
+def _natively(
+    t: Tracer, runner: ValueNode, body: ValueNode, /, *args: ValueNode, **kwargs: ValueNode
+) -> Result:
+    if t.feedback.calls_derivatives and not t.state.is_differentiating:
+        raise Unsupported
+    return call(t, body, args, kwargs)
+
+
+@intrinsic(marks.is_differentiating)
+def _is_differentiating(t: Tracer) -> ValueNode:
+    return Constant(t.state.is_differentiating)
+
+
+def _watched_node(value: Value, original: ValueNode) -> ValueNode:
+    if isinstance(original, ArrayNode):
+        return ArrayNode(value)
+    number = as_number(original)
+    assert number
+    return NumberNode(value, number.flavour, number.tag)
+
+
+@intrinsic(marks.begin)
+def _begin(
+    t: Tracer,
+    args: ValueNode,
+    argnums: ValueNode,
+    weights: ValueNode = NONE,
+    tangents: ValueNode = NONE,
+) -> ValueNode:
+    given, numbers = list(_items(t, args)), _known(t, argnums)
+    numbers = tuple(range(len(given))) if numbers is None else numbers
+    positions = numbers if isinstance(numbers, tuple) else (numbers,)
+    if not all(-len(given) <= position < len(given) for position in positions):
+        raise WillRaise
+    chosen = tuple_node(given[position] for position in positions)
+    tree, nodes = flatten(t, chosen, _INEXACT, lenient=False)
+    values = [*map(leaf_value, nodes)]
+    seeds: list[tuple[Value, ...]] = [()] * len(values)
+    if constant_value(tangents) is not None:
+        pairs = zip(leaves_like(t, tree, tangents), values, strict=True)
+        seeds = [(_cast_like(t, tangent, value),) for tangent, value in pairs]
+    weight_tree, weight_nodes = flatten(t, weights, _INEXACT, lenient=False)
+    if not all(isinstance(node, ArrayNode) for node in weight_nodes):
+        raise GradientError("the weights must be arrays: a number has no identity to be found by")
+    token = t.value("derive")
+    watches = [t.value("watch", v, token, *seed) for v, seed in zip(values, seeds, strict=True)]
+    watched = rebuild(t, tree, map(_watched_node, watches, nodes), chosen)
+    for position, node in zip(positions, _items(t, watched), strict=True):
+        given[position] = node
+    if not isinstance(numbers, tuple):
+        tree, watched = tree.children[0], _items(t, watched)[0]
+    # The function may rebind the items of what it is given, so the region keeps its own structure.
+    like = rebuild(t, tree, map(leaf_node, watches), watched)
+    region = NumberNode(token), Constant(tree), like, Constant(weight_tree), weights
+    return tuple_node((tuple_node(region), tuple_node(given)))
+
+
+def _outputs(t: Tracer, value: ValueNode) -> tuple[Tree, list[Value]]:
+    if t.observes and t.feedback.learns_first:
+        raise Leave(Reason.LEARNED)
+    try:
+        tree, nodes = flatten(t, value, _NUMERIC, lenient=False)
+    except WillRaise:
+        raise Leave(Reason.LEARNED if t.observes else Reason.RAISE) from None
+    values = map(leaf_value, nodes)
+    return tree, [
+        v if v.dtype.kind in _INEXACT else t.value("cast", v, dtype=FLOAT.dtype) for v in values
+    ]
+
+
+def _token(node: ValueNode) -> Value:
+    """Unsupported for a region that native code did not open, or not in this graph."""
+    if not isinstance(node, NumberNode):
+        raise Unsupported
+    return node.value
+
+
+def _parts(t: Tracer, node: ValueNode) -> Sequence[Any]:
+    parts = parts_of(t.state.view(node), TUPLE)
+    if parts is None or not isinstance(parts[1], Constant):
+        raise Unsupported
+    return parts
+
+
+@intrinsic(marks.push)
+def _push(t: Tracer, region: ValueNode, value: ValueNode) -> ValueNode:
+    token = _token(_parts(t, region)[0])
+    tree, outputs = _outputs(t, value)
+    return rebuild(t, tree, map(leaf_node, t.emit("push", token, *outputs)), value)
+
+
+@intrinsic(marks.end)
+def _end(t: Tracer, region: ValueNode, value: ValueNode, is_scalar: ValueNode = NONE) -> ValueNode:
+    token, inputs, like, weight_tree, weights = _parts(t, region)
+    tree, outputs = _outputs(t, value)
+    if constant_value(is_scalar):
+        if (
+            tree is not marks.LEAF
+            or getattr(outputs[0].type, "ndim", 0)
+            or outputs[0].dtype.kind == "c"
+        ):
+            raise WillRaise
+    for array, key in _aliases(t, leaves_like(t, weight_tree.value, weights)):
+        t.emit("weight", _token(token), array, key=key)
+    closed = NumberNode(t.value("derived", _token(token), *outputs))
+    result = rebuild(t, tree, map(leaf_node, outputs), value)
+    return tuple_node(
+        (closed, inputs, Constant(tree), like, result, tuple_node((weight_tree, weights)))
+    )
+
+
+def _holds(container: Any, weights: Sequence[Any], depth: int = 3) -> bool:
+    children = marks.children_of(container) if depth else None
+    return any(
+        any(child is weight for weight in weights) or _holds(child, weights, depth - 1)
+        for child in (children or {}).values()
+    )
+
+
+def _aliases(t: Tracer, weights: Sequence[Value]) -> Iterator[tuple[Value, int | None]]:
+    """Each value that is a weight, with the weight's key, or that is an object holding some."""
+    sources, keys = t.inputs.sources, _keys(t, weights)
+    yield from zip(weights, keys, strict=True)
+    known = {
+        key: sources[value] for value, key in zip(weights, keys, strict=True) if value in sources
+    }
+    for value, source in sources.items() if known else ():
+        if value.type == OBJECT and _holds(source.example, [w.example for w in known.values()]):
+            yield value, None
+        elif isinstance(value.type, Array) and value.dtype.kind in _INEXACT:
+            key = next((k for k, w in known.items() if w.example is source.example), None)
+            for number, weight in known.items():
+                is_alike = weight.example.shape == source.example.shape or None in value.type.shape
+                if number == key or (key is None and is_alike):
+                    t.inputs.guards.same(source.register, weight.register, number == key)
+                if key is None and np.shares_memory(source.example, weight.example):
+                    raise GradientError(f"{source.path} is a view of a weight, and not the weight")
+            yield from [(value, key)] if key is not None else ()
+
+
+def _keys(t: Tracer, weights: Sequence[Value]) -> list[int]:
+    """A weight's key is its first position among the weights."""
+    names = [id(t.inputs.sources[v].example) if v in t.inputs.sources else id(v) for v in weights]
+    return [*map(names.index, names)]
+
+
+@intrinsic(marks.pull)
+def _pull(
+    t: Tracer, handle: ValueNode, cotangent: ValueNode, suspended: ValueNode = NONE
+) -> ValueNode:
+    token, inputs, outputs, like, value, weighted = _parts(t, handle)
+    pairs = zip(*(leaves_like(t, outputs.value, node) for node in (cotangent, value)), strict=True)
+    cotangents = [_cast_like(t, g, output) for g, output in pairs]
+    watched = leaves_like(t, inputs.value, like)
+    *found, environment = t.emit("pull", _token(token), *watched, *cotangents, count=len(watched))
+    weight_tree, weights = _items(t, weighted)
+    arrays = leaves_like(t, weight_tree.value, weights)
+    of_weights = [
+        t.value("env_get", environment, _zeros(t, array), key=key)
+        for array, key in zip(arrays, _keys(t, arrays), strict=True)
+    ]
+    return tuple_node(
+        (
+            rebuild(t, inputs.value, map(leaf_node, found), like),
+            rebuild(t, weight_tree.value, map(leaf_node, of_weights), weights),
+        )
+    )
+
+
+def _zeros(t: Tracer, like: Value) -> Value:
+    return t.value("full", constant(0, like.dtype), *t.builder.sizes(like), order=like.array.order)
+
+
+@intrinsic(marks.rows)
+def _rows(t: Tracer, handle: ValueNode) -> ValueNode:
+    token, inputs, outputs, like, value, _ = _parts(t, handle)
+    watched, results = leaves_like(t, inputs.value, like), leaves_like(t, outputs.value, value)
+    blocks = map(
+        leaf_node, t.emit("jacobian", _token(token), *watched, *results, count=len(watched))
+    )
+    rows = [rebuild(t, inputs.value, blocks, like) for _ in results]
+    return rebuild(t, outputs.value, iter(rows), value)
+
+
+@intrinsic(marks.suspend)
+def _suspend(t: Tracer, handle: ValueNode) -> ValueNode:
+    token, inputs, _, like, *_ = _parts(t, handle)
+    watched = leaves_like(t, inputs.value, like)
+    return ObjectNode(t.value("suspend", _token(token), *watched, count=len(watched)), FunctionType)
+
+
+@intrinsic(marks.cut)
+def _cut(t: Tracer, value: ValueNode) -> ValueNode:
+    try:
+        tree, nodes = flatten(t, value, _INEXACT, lenient=True)
+    except WillRaise:
+        raise Unsupported from None
+    cuts = (_watched_node(t.value("stop_gradient", leaf_value(node)), node) for node in nodes)
+    return rebuild(t, tree, cuts, value)
+
+
+def _copied(t: Tracer, node: ValueNode) -> ValueNode:
+    """The node with its arrays copied, so that later writes do not reach it."""
+    if isinstance(node, ArrayNode):
+        return ArrayNode(t.value("cast", node.value, dtype=node.value.dtype))
+    if isinstance(node, Compound) and node.kind is TUPLE:
+        return Compound(TUPLE, tuple(_copied(t, part) for part in node.parts), node.data)
+    return node
+
+
+@intrinsic(marks.attach)
+def _attach(
+    t: Tracer, rule: ValueNode, residuals: ValueNode, value: ValueNode, args: ValueNode
+) -> ValueNode:
+    try:
+        outputs, results = flatten(t, value, _INEXACT, lenient=True)
+        arguments, given = flatten(t, args, _INEXACT, lenient=True)
+    except WillRaise:
+        raise Unsupported from None
+    # The rule needs only the static parts of the value.
+    outline = rebuild(t, outputs, (NONE for _ in results), value)
+    saved = box(t, tuple_node((_copied(t, residuals), outline)))
+    operands = box(t, rule), saved, *map(leaf_value, (*results, *given))
+    adapt = functools.partial(marks.call_rule, arguments, outputs)
+    copies = t.emit("custom", *operands, count=len(results), adapt=adapt)
+    return rebuild(t, outputs, map(_watched_node, copies, results), value)

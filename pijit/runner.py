@@ -1,0 +1,79 @@
+"""Runs the bodies of `pijit.gradients`, which unlike other functions cannot fall back on CPython."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import threading
+from typing import Any
+
+import numpy as np
+
+from pijit.capture.marks import Abandoned
+from pijit.decorator import Jit
+from pijit.errors import GradientError
+from pijit.journal import Stats
+from pijit.options import Options
+from pijit.runtime import _native
+
+# `pijit.grad(f)(x)` in a loop compiles once, as the runners of so many functions are kept.
+_MOST_KEPT = 32
+
+_kept: collections.OrderedDict[tuple[Any, ...], tuple[Any, Runner]] = collections.OrderedDict()
+_lock = threading.Lock()
+
+
+class _Body(Jit[..., Any]):
+    def _miss(self, arguments: tuple[Any, ...]) -> bool:
+        from pijit.capture.graphs import Start
+        from pijit.retrying import RetryingCompiler
+
+        if self._compiler is None:
+            self._compiler = RetryingCompiler(self.__wrapped__, self._options, self._journal)
+        return self._compiler.miss(self, Start.of(self.__wrapped__), arguments)
+
+
+class Runner:
+    """The native code of one body for one function. Neither a debugger nor PIJIT_DISABLE stops it."""
+
+    def __init__(self, body: Any) -> None:
+        self._body = _Body(body, Options())
+        self._body.plain, self._body.strict = False, True
+
+    def stats(self) -> Stats:
+        return self._body.stats()
+
+    def __call__(self, body: Any, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            if _native.fp_quiet():
+                return self._body(*args, **kwargs)
+            with np.errstate(all="ignore"):
+                return self._body(*args, **kwargs)
+        except Abandoned as error:
+            event = self._body._journal.last
+            if event is None:
+                raise
+            detail = f" ({event.detail})" if event.detail else ""
+            raise GradientError(f"{event.where}: {event.reason.cause}{detail}: {error}") from None
+
+
+def _identity(function: Any) -> tuple[Any, ...]:
+    """Bound methods and derivatives are made afresh, and are known by what they are made of."""
+    if isinstance(function, functools.partial):
+        parts = [part for part in (function.func, *function.args) if callable(part)]
+        return tuple(_identity(part) for part in parts if not isinstance(part, Runner))
+    return (id(getattr(function, "__func__", function)),)
+
+
+def runner_for(body: Any, function: Any) -> Runner:
+    key = body, _identity(function)
+    with _lock:
+        # The function is kept too, so that no other can take its identity.
+        _, runner = _kept[key] = _kept.pop(key, None) or (function, Runner(body))
+        if len(_kept) > _MOST_KEPT:
+            _kept.popitem(last=False)
+    return runner
+
+
+def launch(body: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return runner_for(body, function)(body, function, *args, **kwargs)
