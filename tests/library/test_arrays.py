@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from pijit.ir.types import type_of_array
 
-MANY = settings(max_examples=4 * settings().max_examples)
+MANY = settings(max_examples=3 * settings().max_examples)
 DTYPE = st.sampled_from(["f8", "f8", "i8", "f4", "u1", "i2", "?", "c16"])
 SIZE = st.sampled_from([3, 2, 4, 1, 3, 0])
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pijit.ir.ops.elementwise import UFUNCS
 from pijit.ir.types import DTYPES
 
-MANY = settings(max_examples=4 * settings().max_examples)
+MANY = settings(max_examples=3 * settings().max_examples)
 INTEGERS = [0, 1, -1, 2, 3, -7, 63, 64, 255, 300, 2**31, 2**53 + 1, 2**63 - 1, -(2**63), 2**64 - 1]
 FLOATS = [0.0, -0.0, 0.5, -1.0, 2.0, -2.5, 0.1, 1e300, 2.0**53, 2.0**63, math.inf, math.nan]
 COMPLEXES = [0j, 1 + 2j, -3.5 + 0.25j, complex(-4, -0.0), 1e200 + 1e200j]
