@@ -9,6 +9,7 @@ from pijit.passes.checks import remove_checks
 from pijit.passes.induction import merge_counters
 from pijit.passes.motion import hoist_invariants
 from pijit.passes.polls import drop_anchors, drop_polls
+from pijit.passes.signs import trust_square_roots
 from pijit.passes.simplify import simplify, then_simplify
 from pijit.passes.vectorise import vectorise_loops
 from pijit.passes.wrapping import wrap_masked_integers
@@ -16,6 +17,7 @@ from pijit.passes.wrapping import wrap_masked_integers
 PASSES: tuple[Callable[[Graph], None], ...] = (
     simplify,
     wrap_masked_integers,
+    trust_square_roots,
     merge_counters,
     drop_polls,
     then_simplify(remove_checks),

@@ -125,7 +125,7 @@ def drift(flow: ControlFlow, loop: Loop, parameter: Value) -> tuple[float, float
 
     def follow(value: Value, depth: int) -> tuple[float, float] | None:
         if value.op is not None:
-            if not (value.op.exit and (step := _step_range(value.op))):
+            if not (value.op.exit and (step := step_range(value.op))):
                 return None
             span = trace(value.op.operands[0], depth + 1)
             return span and (span[0] + step[0], span[1] + step[1])
@@ -143,7 +143,7 @@ def drift(flow: ControlFlow, loop: Loop, parameter: Value) -> tuple[float, float
     return across(parameter, [edge for _, edge in loop.back_edges], 0)
 
 
-def _step_range(op: Op) -> tuple[int, int] | None:
+def step_range(op: Op) -> tuple[int, int] | None:
     """What an op adds to its first operand, if that is a constant or a bool."""
     if op.name not in ("add", "subtract"):
         return None

@@ -10,6 +10,8 @@ from pijit.ir.graph import Block, Const, Edge, Exit, Op, Value
 from pijit.ir.ops import OPS
 from pijit.ir.types import Scalar
 
+ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
+
 # For each comparison of integers: the one that holds when it does not, and with its sides swapped.
 OPPOSITE = {
     "less": "greater_equal",

@@ -15,11 +15,10 @@ from pijit.ir.graph import Block, Op, Value
 from pijit.ir.types import BOOL, INT
 from pijit.passes.checks import position
 from pijit.passes.counters import Counter, has_one_exit, runs_every_turn
-from pijit.passes.editing import OPPOSITE, made_by, make, number, stop_failing
+from pijit.passes.editing import OPPOSITE, ORDERINGS, made_by, make, number, stop_failing
 from pijit.passes.preheader import Preheader
 
 _ZERO, _ONE = constant(0), constant(1)
-_ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
 
 
 class Demand(NamedTuple):
@@ -166,7 +165,7 @@ class _Hoister:
             for excuse, other in (either.operands, either.operands[::-1]):
                 if self.preheader.is_invariant(excuse):
                     return self._demand(other, (*excuses, excuse), where)
-        test = made_by(condition, *_ORDERINGS, "equal")
+        test = made_by(condition, *ORDERINGS, "equal")
         if test is None or not all(map(self._is_affine, test.operands)):
             return False
         left, right = map(self._current, test.operands)

@@ -13,7 +13,7 @@ from pijit.ir.dominance import ControlFlow
 from pijit.ir.graph import Block, Const, Op, Value
 from pijit.ir.ops.table import SizeOf
 from pijit.ir.types import BOOL, DType
-from pijit.passes.editing import CONJUNCTIONS, OPPOSITE, is_integer
+from pijit.passes.editing import CONJUNCTIONS, OPPOSITE, is_integer, made_by
 from pijit.passes.sizes import Sizes
 from pijit.symbolic import arithmetic as ints
 from pijit.symbolic.inequalities import Case, Inequalities
@@ -147,11 +147,17 @@ class Knowledge:
         neutral = CONJUNCTIONS[op.name]
         return not neutral if (not neutral) in parts else None if None in parts else neutral
 
+    def settled(self, condition: Value) -> Value:
+        """The condition, or the one that it is sure to choose."""
+        choice = made_by(condition, "where")
+        truth = choice and self.decide(choice.operands[0])
+        return condition if choice is None or truth is None else choice.operands[1 if truth else 2]
+
     def implied(
         self, condition: Value, truth: bool, depth: int = _DEEPEST_CONDITION
     ) -> tuple[Linear, ...]:
         """Sums that are not negative when the condition has this truth."""
-        op = condition.op
+        op = self.settled(condition).op
         if op is None or not depth:
             return ()
         if _is_comparison(op):

@@ -24,7 +24,7 @@ def drop_polls(graph: Graph) -> None:
     flow = control_flow(graph)
     for loop in flow.loops:
         counter = None if loop.children else counter_of(loop)
-        if counter and _is_short(flow, loop, counter):
+        if counter and is_short(flow, loop, counter):
             ops = [op for block in loop.blocks for op in block.ops]
             if all(map(_is_light, ops)):
                 for block in loop.blocks:
@@ -38,7 +38,8 @@ def drop_anchors(graph: Graph) -> None:
     forget_control_flow(graph)
 
 
-def _is_short(flow: ControlFlow, loop: Loop, counter: Counter) -> bool:
+def is_short(flow: ControlFlow, loop: Loop, counter: Counter) -> bool:
+    """Whether the loop has few turns, or no more than some sequence has elements."""
     if (count := turns(counter)) is not None and count <= _FEW_TURNS:
         return True
     if _is_modest(counter.start) and _is_modest(counter.limit):

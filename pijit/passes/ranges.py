@@ -9,11 +9,13 @@ from collections.abc import Callable
 from pijit.ir.dominance import ControlFlow, Loop
 from pijit.ir.graph import Block, Const, Graph, Op, Value
 from pijit.ir.ops.table import SizeOf
+from pijit.ir.traits import can_warn
 from pijit.ir.types import INT, Array
 from pijit.passes.counters import Counter, counter_of, drift
-from pijit.passes.editing import is_integer, made_by
+from pijit.passes.editing import OPPOSITE, ORDERINGS, is_integer, made_by
 from pijit.passes.forms import FORMS, SumOf
 from pijit.passes.knowledge import LONGEST_IN_MEMORY, Knowledge, Point, largest_size, limits_of
+from pijit.passes.tallies import TALLY_LIMITS, find_tallies
 from pijit.symbolic import arithmetic as ints
 from pijit.symbolic.integers import Int, IntSymbol
 from pijit.symbolic.linear import Linear
@@ -27,6 +29,7 @@ class Ranges(Knowledge):
         self.exact: set[Op] = set()
         self.points: dict[Op, Point] = {}
         self._time = 0
+        self._tallies = find_tallies(flow) if flow.loops else set()
         for value in graph.inputs:
             self._declare(value, graph.facts.get(value))
         for block in flow.blocks:
@@ -115,7 +118,7 @@ class Ranges(Knowledge):
 
         for n, parameter in enumerate(block.parameters):
             if is_integer(parameter):
-                self.forms[parameter] = joined(n, self.form, limits_of(parameter.dtype))
+                self.forms[parameter] = joined(n, self.form, self._extent(parameter))
             elif isinstance(parameter.type, Array):
                 for axis in range(parameter.type.ndim):
                     if (size := SizeOf(parameter, axis)) == self.sizes.origin(*size):
@@ -143,6 +146,34 @@ class Ranges(Knowledge):
         for parameter, first in starts.items():
             if parameter.type == INT and not (counter and parameter is counter.index):
                 self._follow(loop, parameter, self.form(first), turns)
+        if counter is None:
+            self._assume_tests_at_the_end(loop, starts)
+
+    def _extent(self, parameter: Value) -> tuple[int, int]:
+        return TALLY_LIMITS if parameter in self._tallies else limits_of(parameter.dtype)
+
+    def _assume_tests_at_the_end(self, loop: Loop, starts: dict[Value, Value]) -> None:
+        """A `while` that is tested before the loop and after each turn holds at the header too."""
+        (latch, back), *others = loop.back_edges
+        carried = dict(zip(back.arguments, loop.header.parameters, strict=True))
+        block = latch
+        while not others and block is not loop.header:
+            (source, edge), *merged = self.flow.incoming[block]
+            block = self.flow.dominator[block]
+            test = made_by(source.terminator.operands[0], *ORDERINGS) if source.edges[1:] else None
+            if merged or test is None or test.operands[0].type != INT:
+                continue
+            if not all(
+                v in carried or v in self.forms or isinstance(v, Const) for v in test.operands
+            ):
+                continue
+            name = test.name if edge is source.edges[0] else OPPOSITE[test.name]
+            now = [carried.get(v, v) for v in test.operands]
+            if all(v in carried or v not in starts for v in test.operands):
+                first = self.margin(name, *(starts.get(v, v) for v in now))
+                if self.after(loop.entries[0].source).proves(first):
+                    self.point = Point(loop.header, 0)
+                    self.assume(self.margin(name, *now))
 
     def _furthest(self, counter: Counter) -> int:
         """A value that no step takes the index beyond."""
@@ -155,7 +186,7 @@ class Ranges(Knowledge):
 
     def _rising(self, parameter: Value, start: Linear, sign: int, end: int | None = None) -> Linear:
         """Give a parameter an unknown that never goes back past its start, nor on past an end."""
-        (low, high), (least, most) = limits_of(parameter.dtype), self.facts.rough(start)
+        (low, high), (least, most) = self._extent(parameter), self.facts.rough(start)
         if sign > 0:
             limits = max(low, least), high if end is None else min(high, max(most, end))
         else:
@@ -168,6 +199,8 @@ class Ranges(Knowledge):
         low, high = drift(self.flow, loop, parameter) or self._stride(loop, parameter)
         if low >= 0 or high <= 0:
             self._rising(parameter, start, 1 if low >= 0 else -1)
+        else:
+            self.forms[parameter] = self.facts.unknown(*self._extent(parameter))
         moved = self.form(parameter) - start
         for sign, most in ((-1, -low), (1, high)):
             if turns and most and isinstance(most, int):
@@ -175,17 +208,13 @@ class Ranges(Knowledge):
 
     def _stride(self, loop: Loop, parameter: Value) -> tuple[float, float]:
         """The drift of a parameter to which each turn adds a value from before the loop."""
-        position = loop.header.parameters.index(parameter)
+        position, header = loop.header.parameters.index(parameter), loop.header
         move, *others = {edge.arguments[position] for _, edge in loop.back_edges}
         op = made_by(move, "add")
         if op and not others and op.operands[0] is parameter and op.operands[1] in self.forms:
-            test = (
-                made_by(loop.header.terminator.operands[0], "less")
-                if loop.header.edges[1:]
-                else None
-            )
-            is_range = "errors" not in op.attrs or op.attrs["errors"] == "ignore"
-            never_wraps = op.exit or (is_range and test and test.operands[0] is parameter)
-            if never_wraps and self.proves(self.form(op.operands[1])):
+            # A `range` with any step is tested at the header, and its addition cannot wrap.
+            test = header.edges[1:] and made_by(self.settled(header.terminator.operands[0]), "less")
+            is_range = test and test.operands[0] is parameter and not can_warn(op)
+            if (op.exit or is_range) and self.proves(self.form(op.operands[1])):
                 return 0, math.inf
         return -math.inf, math.inf

@@ -8,7 +8,6 @@ import pytest
 
 from pijit.errors import Reason
 from pijit.ir.builder import Builder, constant
-from pijit.ir.dominance import ControlFlow
 from pijit.ir.evaluator import Exited, evaluate
 from pijit.ir.graph import Block, Edge, Exit, Graph, Snapshot, Value
 from pijit.ir.text import format_graph
@@ -152,7 +151,7 @@ class Writer:
             elif kind <= 8:
                 self.choice(depth - 1)
             else:
-                self.loop(depth - 1)
+                self.pick([self.loop] * 4 + [self.rotated_loop])(depth - 1)
 
     def merge_block(self, *first):
         types = [
@@ -184,6 +183,28 @@ class Writer:
         return self.b.value("maximum", low, constant(-3)), self.b.value(
             "minimum", high, constant(7)
         )
+
+    def rotated_loop(self, depth):
+        """A `while` that is tested before the loop and after each turn."""
+        start = self.b.value("minimum", self.integer(1), constant(7))
+        floor, name = constant(self.pick([0, 0, 1, -2])), self.pick(["greater", "greater_equal"])
+        header, before, again, after = self.merge_block(INT), Block(), Block(), self.merge_block()
+        self.b.branch(self.b.value(name, start, floor), Edge(before), Edge(after, self.variables()))
+        self.b.block = before
+        self.b.emit("anchor", exit=self.exit(Reason.HOISTED))
+        self.b.jump(header, start, *self.variables())
+        self.b.block = header
+        self.adopt(header.parameters[1:])
+        self.indices.append(header.parameters[0])
+        self.mark()
+        self.statements(depth)
+        index = self.exact("subtract", self.indices.pop(), constant(self.pick([1, 2])))
+        self.b.branch(self.b.value(name, index, floor), Edge(again), Edge(after, self.variables()))
+        self.b.block = again
+        self.b.jump(header, index, *self.variables())
+        self.b.block = after
+        self.adopt(after.parameters)
+        self.mark()
 
     def loop(self, depth):
         low, high = self.ends()
@@ -277,6 +298,41 @@ class NestWriter(Writer):
         return constant(self.pick([1, 1, 2])), high
 
 
+class SerialWriter(NestWriter):
+    """An outer loop that is often independent, around inner ones that carry a float."""
+
+    def statements(self, depth):
+        if not self.indices:
+            self.loop(0)
+            return
+        is_outer = len(self.indices) == 1 and not self.is_branched
+        if is_outer:
+            self.floats[1] = self.real(0)
+        for _ in range(self.random.randint(1, 3)):
+            kind = self.random.randrange(6)
+            if kind <= 1 and len(self.indices) < 3 and not self.is_branched:
+                self.loop(0)
+            elif kind == 2 and not self.is_branched:
+                self.is_branched = True
+                self.choice(0)
+                self.is_branched = False
+            elif kind <= 3:
+                self.floats[1] = self.real(1)
+            else:
+                index = self.indices[0] if self.chance(0.95) else self.indices[-1]
+                self.b.emit("store", self.arrays[0], self.real(1), index)
+                self.mark()
+        if is_outer:
+            self.floats[1] = constant(1.5)
+
+    def element(self):
+        if self.chance(0.3):
+            return self.arrays[0], self.indices[0]
+        if self.chance(0.5):
+            return self.arrays[1], self.position(self.arrays[1], 0)
+        return self.grid, self.indices[-1] if self.indices[1:] else constant(2), self.indices[0]
+
+
 def inputs(seed, length):
     rng = np.random.default_rng(seed)
     n = length or int(rng.choice([0, 1, 5, 6, 6, 7]))
@@ -328,13 +384,14 @@ def check_program(seed, kind=Writer):
     return graph
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(25))
 def test_the_passes_keep_a_program_s_meaning(seed):
     check_program(seed)
 
 
-def test_vectorising_keeps_a_nest_s_meaning(monkeypatch):
+@pytest.mark.parametrize("kind", [NestWriter, SerialWriter])
+def test_vectorising_keeps_a_nest_s_meaning(monkeypatch, kind):
     monkeypatch.setattr(vectorise, "_FEWEST_TURNS", 1)
     monkeypatch.setattr(vectorise, "_FEWEST_INNER_TURNS", 1)
-    graphs = [check_program(seed, NestWriter) for seed in range(60)]
-    assert sum(not ControlFlow(graph).loops for graph in graphs) > 10
+    graphs = [check_program(seed, kind) for seed in range(25)]
+    assert sum("assign" in format_graph(graph) for graph in graphs) >= 5

@@ -1,6 +1,7 @@
 """What the passes make of loops as people write them, with static sizes and without."""
 
 import copy
+import math
 
 import numpy as np
 import pytest
@@ -100,6 +101,16 @@ def guarded_roots(x, out):
     return count
 
 
+def blur(image, weights, out):
+    for i in range(1, len(image) - 1):
+        for j in range(1, len(image) - 1):
+            value = 0.0
+            for di in range(3):
+                for dj in range(3):
+                    value += image[i + di - 1, j + dj - 1] * weights[di, dj]
+            out[i, j] = math.sqrt(value * value)
+
+
 def total(x):
     result = 0.0
     for i in range(len(x)):
@@ -119,6 +130,8 @@ def exponentials(x, out):
     [
         (jacobi, grids(2), 0),
         (guarded_roots, grids(2), 0),
+        (blur, grids(3), 0),
+        (multiply, grids(3, 32), 2),
         (sweep, (*grids(1), 12), 2),
         (total, grids(1), 2),
         (exponentials, grids(2), 2),

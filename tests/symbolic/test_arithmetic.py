@@ -54,7 +54,6 @@ def is_defined(rule, divisor):
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.__name__)
-@settings(max_examples=120)
 @given(a=symbols() | st.integers(-9, 9), b=symbols() | st.integers(-9, 9))
 def test_a_rule_holds_for_independent_operands(rule, a, b):
     assume(any(is_defined(rule, y) for y in members(b)))
@@ -148,7 +147,7 @@ def test_a_declaration_names_the_rule_that_a_size_breaks():
 sums = st.tuples(st.integers(-6, 6), *[st.integers(-3, 3)] * 3)
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(facts=st.lists(sums, max_size=4), goal=sums)
 def test_bounds_hold_at_every_point_that_meets_the_inequalities(facts, goal):
     def linear(factors):

@@ -1,35 +1,42 @@
 """Turns written loops whose turns are independent into ops on views, which become kernels.
 
-The loops must be counted and hold no check. No sum of floats is reordered, and a loop that calls
+The loops must be counted and hold no check. No sum of floats is reordered: a loop that makes one
+stays serial, while the turns of the loop around it run side by side. A loop that calls
 `exp` or the like stays as it is, since a scalar's routine may round differently from an array's.
 """
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import math
-from collections import Counter
 from functools import cached_property
 
 from pijit.errors import Reason
-from pijit.ir.dominance import ControlFlow, control_flow
+from pijit.ir.dominance import ControlFlow, Loop, control_flow
 from pijit.ir.graph import Block, Edge, Exit, Graph, Op, Value
 from pijit.ir.traits import can_warn, uses_in
 from pijit.ir.types import Scalar
-from pijit.passes.counters import anchor_of, runs_every_turn
-from pijit.passes.editing import append, made_by, make, set_jump
+from pijit.passes.counters import Counter, anchor_of, runs_every_turn
+from pijit.passes.editing import append, made_by, set_jump
 from pijit.passes.memory import Memory
+from pijit.passes.polls import is_short
 from pijit.passes.ranges import Ranges
 from pijit.passes.safety import is_safe
-from pijit.passes.vectorise import totals
 from pijit.passes.vectorise.accesses import Access, Slopes, arrays_to_keep_apart
 from pijit.passes.vectorise.nests import Declined, Nest, nests_around
 from pijit.passes.vectorise.space import Space
-from pijit.passes.vectorise.widening import EXACT_OPS, Wide, Widener
+from pijit.passes.vectorise.widening import EXACT_OPS, Widener
 
 # With fewer turns than these, a kernel's set-up costs more than its vectors save.
 _FEWEST_INNER_TURNS = 8
 _FEWEST_TURNS = 32
+
+# A serial loop would fetch arrays of more turns than this from main memory every time round.
+_MOST_REVISITED_TURNS = 1 << 18
+
+# A serial loop that reads elements further apart than this wastes most of each cache line.
+_WIDEST_GAP = 4
 
 
 def vectorise_loops(graph: Graph) -> bool:
@@ -37,20 +44,26 @@ def vectorise_loops(graph: Graph) -> bool:
     if not (flow.loops and flow.is_reducible):
         return False
     vectoriser, homes = _Vectoriser(graph, flow), flow.homes()
-    plans = []
-    for loop in (loop for loop in flow.loops if not loop.children):
+    plans: dict[Loop, tuple[Nest, Space, list[Value]]] = {}
+    done: set[Loop] = set()
+    for loop in flow.loops:
+        if loop in done or not done.isdisjoint(loop.children):
+            done.add(loop)
+            continue
         for nest in filter(_has_only_exact_ops, nests_around(loop, homes)):
             with contextlib.suppress(Declined):
-                plans.append((nest, *vectoriser.plan(nest)))
+                plans[loop] = nest, *vectoriser.plan(nest)
+                done.add(loop)
                 break
-    for nest, ops, results in plans:
-        _install(nest, ops, results)
+    for plan in plans.values():
+        _install(*plan)
     return bool(plans)
 
 
 def _has_only_exact_ops(nest: Nest) -> bool:
+    headers = {loop.header for loop in (nest.inner, *nest.serial)}
     for block in nest.outer.blocks:
-        is_body = block in nest.inner and block is not nest.inner.header
+        is_body = block in nest.inner and block not in headers
         for op in block.ops[:-1]:
             if op.name in ("load", "store"):
                 if not nest.is_invariant(op.operands[0]) or (op.name == "store" and not is_body):
@@ -86,36 +99,43 @@ class _Vectoriser:
         return Memory(self.graph, self.flow)
 
     @cached_property
-    def uses(self) -> Counter[Value]:
-        return Counter(value for block in self.flow.blocks for value in uses_in(block))
+    def uses(self) -> collections.Counter[Value]:
+        return collections.Counter(value for block in self.flow.blocks for value in uses_in(block))
 
-    def plan(self, nest: Nest) -> tuple[list[Op], list[Value]]:
+    def plan(self, nest: Nest) -> tuple[Space, list[Value]]:
         """The ops that do all the turns, and what the outer header's parameters hold after them."""
         memory = {op: b for b in nest.outer.blocks for op in b.ops if op.name in ("load", "store")}
         slopes = Slopes(nest)
         if not any(any(slopes.strides(Access.of(op)) or ()) for op in memory):
             raise Declined
+        for op, block in memory.items():
+            is_repeated = self.flow.loop_of[block] in nest.serial.keys() - nest.unrolled
+            if is_repeated and _gap(nest, slopes, Access.of(op)) > _WIDEST_GAP:
+                raise Declined
+        if not all(is_short(self.flow, *serial) for serial in nest.serial.items()):
+            raise Declined
         self._require_many_turns(nest)
         self._require_index_unused_after(nest)
-        # Here a turn is sure to have begun, and no branch has narrowed the counters.
-        ranges = self.ranges.before(nest.counters[-1].inside.target.ops[0])
+        ranges = self._as_turn_begins(nest.counters[-1])
         pairs = arrays_to_keep_apart(nest, slopes, list(memory), ranges, self.memory)
-        safe = {
-            Access.of(op)
-            for op, block in memory.items()
-            if block not in nest.inner
-            or runs_every_turn(self.flow, nest.inner, block)
-            or is_safe(ranges, Op("load", (op.operands[0], *Access.of(op).indices)))
-        }
+        safe = {Access.of(op) for op, block in memory.items() if self._is_safe(nest, op, block)}
         space = Space(nest, slopes, _levels_by_stride(nest, slopes, list(memory)))
         for pair in pairs:
             apart = space.emit("logical_not", space.emit("overlaps", *pair))
-            space.ops.append(make("check", apart, exit=self._exit(nest), where=space.where))
-        widener = Widener(space, ranges, safe)
-        stored, carried = widener.run()
-        results = _results(nest, space, carried)
-        widener.store(stored)
-        return space.ops, results
+            space.add("check", apart, exit=self._exit(nest))
+        written = {op.operands[0] for op in memory if op.name == "store"}
+        return space, Widener(space, self.flow, safe, written).run()
+
+    def _as_turn_begins(self, counter: Counter) -> Ranges:
+        """Here the loop's test has passed, and no branch has narrowed its index."""
+        return self.ranges.before(counter.inside.target.ops[0])
+
+    def _is_safe(self, nest: Nest, op: Op, block: Block) -> bool:
+        loop = self.flow.loop_of[block]
+        if block not in nest.inner or runs_every_turn(self.flow, loop, block):
+            return True
+        ranges = self._as_turn_begins(nest.serial.get(loop, nest.counters[-1]))
+        return is_safe(ranges, Op("load", (op.operands[0], *Access.of(op).indices)))
 
     def _exit(self, nest: Nest) -> Exit:
         anchor = anchor_of(nest.outer)
@@ -128,7 +148,10 @@ class _Vectoriser:
         ranges, most = self.ranges.after(nest.outer.preheader), []
         for counter in nest.counters:
             margin = ranges.margin(counter.test, counter.start, counter.limit)
-            most.append(ranges.facts.limits(margin)[1] // abs(counter.step) + 1)
+            fewest, largest = (end // abs(counter.step) + 1 for end in ranges.facts.limits(margin))
+            most.append(largest)
+            if nest.stays_a_loop and fewest > _MOST_REVISITED_TURNS:
+                raise Declined
             # Ends that come from an array, like those of a sparse row, are seldom far apart.
             if nest.outer.parent and made_by(counter.limit, "load"):
                 raise Declined
@@ -136,7 +159,9 @@ class _Vectoriser:
             raise Declined
 
     def _require_index_unused_after(self, nest: Nest) -> None:
-        inside = Counter(value for block in nest.outer.blocks for value in uses_in(block))
+        inside = collections.Counter(
+            value for block in nest.outer.blocks for value in uses_in(block)
+        )
         inside.subtract(nest.counters[0].outside.arguments)
         computed = [value for op in nest.outer.header.ops for value in op.results]
         if any(self.uses[value] > inside[value] for value in (nest.counters[0].index, *computed)):
@@ -153,42 +178,26 @@ def _levels_by_stride(nest: Nest, slopes: Slopes, memory: list[Op]) -> list[int]
     return list(range(len(nest.loops)))
 
 
-def _results(nest: Nest, space: Space, carried: list[Wide]) -> list[Value]:
-    """Follow each outer parameter in to the innermost loop, and see what becomes of it there."""
-    results = []
-    starts = nest.outer.entries[0].edge.arguments
-    for parameter, start in zip(nest.outer.header.parameters, starts, strict=True):
-        if parameter is nest.counters[0].index:
-            results.append(start)
-            continue
-        for outer, inner in zip(nest.loops, nest.loops[1:], strict=False):
-            back = outer.back_edges[0].edge.arguments[outer.header.parameters.index(parameter)]
-            passed = dict(
-                zip(inner.header.parameters, inner.entries[0].edge.arguments, strict=True)
-            )
-            if passed.get(back) is not parameter:
-                raise Declined
-            parameter = back
-        last = carried[nest.inner.header.parameters.index(parameter)]
-        if isinstance(last, totals.Total) and last.parameter is parameter:
-            results.append(totals.finish(space, last, start))
-        elif isinstance(last, Value) and isinstance(last.type, Scalar):
-            results.append(last)
-        else:
-            raise Declined
-    if any(len(loop.header.parameters) != len(results) for loop in nest.loops):
-        raise Declined
-    return results
+def _gap(nest: Nest, slopes: Slopes, access: Access) -> float:
+    """How many elements lie between those of neighbouring turns."""
+    if (moves := slopes.strides(access)) is None:
+        return math.inf
+    array, stride, gap = access.array.array, 1.0, 0.0
+    for axis in reversed(array.order):
+        if move := moves[axis]:
+            gap += stride * abs(move[1] * nest.counters[move[0]].step)
+        stride *= array.shape[axis] or math.inf
+    return gap
 
 
-def _install(nest: Nest, ops: list[Op], results: list[Value]) -> None:
+def _install(nest: Nest, space: Space, results: list[Value]) -> None:
     """Put the ops in the nest's place. Its header stays, as the merge with the way round them."""
     header, (preheader, entry) = nest.outer.header, nest.outer.entries[0]
-    body = Block([], [*ops, Op("jump", ())], [Edge(header, tuple(results))])
+    space.end_block(Edge(header, tuple(results)))
     entered, *others = (append(preheader, c.test, c.start, c.limit) for c in nest.counters)
     for other in others:
         entered = append(preheader, "logical_and", entered, other)
     preheader.ops[-1] = Op("branch", (entered,), where=preheader.terminator.where)
-    preheader.edges = [Edge(body), entry]
+    preheader.edges = [Edge(space.entry), entry]
     del header.ops[:-1]
     set_jump(header, nest.counters[0].outside)

@@ -28,12 +28,16 @@ class Access:
 
 
 class Slopes:
-    """How far an index moves when each of the nest's counters grows by one."""
+    """How far an index moves when each of the nest's counters grows by one.
+
+    The counters of serial loops have the levels after those of the nest.
+    """
 
     def __init__(self, nest: Nest) -> None:
         self._nest = nest
+        counters = (*nest.counters, *nest.serial.values())
         self._known: dict[Value, Linear | None] = {
-            counter.index: Linear(0, {level: 1}) for level, counter in enumerate(nest.counters)
+            counter.index: Linear(0, {level: 1}) for level, counter in enumerate(counters)
         }
 
     def of(self, value: Value, depth: int = _DEEPEST_INDEX) -> Linear | None:
@@ -55,12 +59,21 @@ class Slopes:
         first = slopes[0] if len(slopes) == 2 else Linear()
         return first.plus(slopes[-1], 1 if op.name == "add" else -1)
 
+    def is_serial(self, index: Value) -> bool:
+        """Whether the index may change from one turn of a serial loop to the next."""
+        slope = self.of(index)
+        return slope is None or any(level >= len(self._nest.loops) for level in slope.terms)
+
     def strides(self, access: Access) -> list[tuple[int, int] | None] | None:
         """For each axis, the level that moves along it and how fast, if the access is a view."""
-        slopes = [self.of(index) for index in access.indices]
-        if any(slope is None or len(slope.terms) > 1 for slope in slopes):
-            return None
-        moves = [next(iter(slope.terms.items()), None) for slope in slopes if slope is not None]
+        moves = []
+        for index in access.indices:
+            if (slope := self.of(index)) is None:
+                return None
+            terms = [term for term in slope.terms.items() if term[0] < len(self._nest.loops)]
+            if len(terms) > 1:
+                return None
+            moves.append(terms[0] if terms else None)
         levels = [move[0] for move in moves if move]
         return moves if len(levels) == len(set(levels)) else None
 
@@ -76,7 +89,8 @@ def arrays_to_keep_apart(
         # An array with gaps may have any strides, even those that make two indices one element.
         if not (moves and store.array.array.is_packed):
             raise Declined
-        if sum(move is not None for move in moves) < len(nest.loops):
+        moving = [index for index, move in zip(store.indices, moves, strict=True) if move]
+        if len(moving) < len(nest.loops) or any(map(slopes.is_serial, moving)):
             raise Declined
         for other in accesses:
             if other.array is not store.array:
@@ -94,7 +108,7 @@ def arrays_to_keep_apart(
 def _never_meet(nest: Nest, slopes: Slopes, ranges: Ranges, a: Value, b: Value) -> bool:
     """Whether two indices differ, whichever turns they are taken from."""
     first, second = slopes.of(a), slopes.of(b)
-    if first is None or second is None:
+    if first is None or second is None or slopes.is_serial(a) or slopes.is_serial(b):
         return False
     if not (first.terms and second.terms):
         return ranges.compare("equal", a, b) is False

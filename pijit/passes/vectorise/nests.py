@@ -7,7 +7,10 @@ from dataclasses import dataclass
 
 from pijit.ir.dominance import Loop
 from pijit.ir.graph import Block, Value
-from pijit.passes.counters import Counter, counter_of
+from pijit.passes.counters import Counter, counter_of, turns
+
+_MOST_UNROLLED_TURNS = 7
+_MOST_UNROLLED_OPS = 300
 
 
 class Declined(Exception):  # noqa: N818
@@ -16,10 +19,16 @@ class Declined(Exception):  # noqa: N818
 
 @dataclass(frozen=True)
 class Nest:
-    """Loops from the outermost in. Each holds only the next, and no counter's ends move."""
+    """Loops from the outermost in. Each holds only the next, and no counter's ends move.
+
+    Their turns are to run side by side. The `serial` loops, inside them all, keep their order: they
+    stay loops, now of ops on arrays, unless they are short enough to be `unrolled`.
+    """
 
     loops: tuple[Loop, ...]
     counters: tuple[Counter, ...]
+    serial: dict[Loop, Counter]
+    unrolled: frozenset[Loop]
     homes: dict[Value, Block]
 
     @property
@@ -30,17 +39,29 @@ class Nest:
     def inner(self) -> Loop:
         return self.loops[-1]
 
+    @property
+    def stays_a_loop(self) -> bool:
+        return len(self.unrolled) < len(self.serial)
+
     def is_invariant(self, value: Value) -> bool:
         return self.homes.get(value) not in self.outer.members
 
 
-def nests_around(innermost: Loop, homes: dict[Value, Block]) -> Iterator[Nest]:
-    """The nests that end in this loop, the deepest first."""
+def nests_around(inner: Loop, homes: dict[Value, Block]) -> Iterator[Nest]:
+    """The nests whose innermost loop is this one, the deepest first."""
+    descendants = list(_descendants(inner))
+    serial = {loop: c for loop in descendants if _is_plain(loop) and (c := counter_of(loop))}
+    if len(serial) < len(descendants):
+        return iter(())
+    unrolled = frozenset(loop for loop in serial if _unrolled_size(loop, serial) is not None)
     found: list[Nest] = []
-    loop: Loop | None = innermost
+    nest = Nest((), (), serial, unrolled, homes)
+    loop: Loop | None = inner
     while loop and (counter := counter_of(loop)) and _is_plain(loop):
-        inside = found[-1] if found else Nest((), (), homes)
-        nest = Nest((loop, *inside.loops), (counter, *inside.counters), homes)
+        # A serial loop passes over its arrays again and again, so they should fit in the cache.
+        if found and (nest.stays_a_loop or not _holds_only(loop, nest.outer)):
+            break
+        nest = Nest((loop, *nest.loops), (counter, *nest.counters), serial, unrolled, homes)
         if not all(nest.is_invariant(end) for c in nest.counters for end in (c.start, c.limit)):
             break
         found.append(nest)
@@ -48,11 +69,29 @@ def nests_around(innermost: Loop, homes: dict[Value, Block]) -> Iterator[Nest]:
     return reversed(found)
 
 
+def _descendants(loop: Loop) -> Iterator[Loop]:
+    for child in loop.children:
+        yield child
+        yield from _descendants(child)
+
+
 def _is_plain(loop: Loop) -> bool:
-    """Whether the loop has one way in, round and out, and no branch around an inner loop."""
-    if not (loop.preheader and len(loop.back_edges) == 1 == len(loop.exits)):
-        return False
-    if not loop.children:
-        return True
-    own = [block for block in loop.blocks[1:] if block not in loop.children[0]]
-    return len(loop.children) == 1 and all(len(block.edges) == 1 for block in own)
+    return loop.preheader is not None and len(loop.exits) == 1
+
+
+def _holds_only(loop: Loop, child: Loop) -> bool:
+    own = [block for block in loop.blocks[1:] if block not in child]
+    is_straight = len(loop.back_edges) == 1 and all(len(block.edges) == 1 for block in own)
+    return is_straight and loop.children == [child]
+
+
+def _unrolled_size(loop: Loop, counters: dict[Loop, Counter]) -> int | None:
+    """How many ops the loop would be with all its turns written out, if that is few."""
+    count, size = turns(counters[loop]), sum(len(block.ops) for block in loop.blocks)
+    if count is None or count > _MOST_UNROLLED_TURNS:
+        return None
+    for child in loop.children:
+        if (inside := _unrolled_size(child, counters)) is None:
+            return None
+        size += inside - sum(len(block.ops) for block in child.blocks)
+    return size * count if size * count <= _MOST_UNROLLED_OPS else None

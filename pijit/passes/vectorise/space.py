@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from pijit.errors import Location
 from pijit.ir.builder import constant, fold
-from pijit.ir.graph import Op, Value
+from pijit.ir.graph import Block, Edge, Op, Value
 from pijit.ir.types import Array
 from pijit.passes.counters import Counter
 from pijit.passes.editing import make
@@ -15,14 +17,15 @@ from pijit.passes.vectorise.nests import Nest
 
 
 class Space:
-    """Emits ops into `ops`, which run only if every loop of the nest has a turn.
+    """Emits ops into the blocks from `entry` to `block`, which run only if the nest has a turn.
 
     Level `levels[k]` of the nest is axis k of every array, and its index always rises along it.
     """
 
     def __init__(self, nest: Nest, slopes: Slopes, levels: list[int]) -> None:
         self.nest, self.slopes, self.levels = nest, slopes, levels
-        self.ops: list[Op] = []
+        self.entry = self.block = Block()
+        self._views: dict[Access, Value | None] = {}
         self.where: Location | None = nest.outer.header.terminator.where
         self.counts = [self._count(counter) for counter in nest.counters]
         self._origins = {
@@ -33,8 +36,26 @@ class Space:
     def emit(self, name: str, /, *operands: Value, **attrs: Any) -> Value:
         if folded := fold(name, operands, attrs):
             return folded
-        self.ops.append(make(name, *operands, where=self.where, **attrs))
-        return self.ops[-1].result
+        return self.add(name, *operands, **attrs).result
+
+    def add(self, name: str, /, *operands: Value, **attrs: Any) -> Op:
+        self.block.ops.append(op := make(name, *operands, where=self.where, **attrs))
+        return op
+
+    def end_block(self, *edges: Edge, condition: Value | None = None) -> None:
+        self.add("branch" if condition else "jump", *([condition] if condition else []))
+        self.block.edges = list(edges)
+
+    def bind(self, index: Value, value: Value) -> None:
+        self._origins[index] = value
+
+    @contextlib.contextmanager
+    def turn(self, index: Value, value: Value) -> Iterator[None]:
+        """Give a serial loop's index its value, and afterwards forget all that followed from it."""
+        origins, views = dict(self._origins), dict(self._views)
+        self.bind(index, value)
+        yield
+        self._origins, self._views = origins, views
 
     def apply(self, name: str, /, *operands: Value, **attrs: Any) -> Value:
         """An elementwise op on scalars and arrays of this space."""
@@ -94,6 +115,11 @@ class Space:
 
     def view(self, access: Access) -> Value | None:
         """The accessed elements, if they are evenly spaced. Those that never move are a scalar."""
+        if access not in self._views:
+            self._views[access] = self._view(access)
+        return self._views[access]
+
+    def _view(self, access: Access) -> Value | None:
         if (moves := self.slopes.strides(access)) is None:
             return None
         origins = [self._at_origin(index) for index in access.indices]

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from pijit.ir.builder import constant
-from pijit.ir.graph import Op, Value
+from pijit.ir.graph import Value
 from pijit.ir.types import Array, DType
-from pijit.passes.editing import MIRRORED, made_by
 from pijit.passes.knowledge import limits_of
 from pijit.passes.vectorise.nests import Declined
 from pijit.passes.vectorise.space import Space
@@ -60,19 +59,6 @@ def choose(space: Space, condition: Value, a: Total, b: Total) -> Total:
     return Total(
         a.parameter, kind, space.apply("where", condition, a.term or nothing, b.term or nothing)
     )
-
-
-def raised_to_magnitude(op: Op) -> tuple[Value, Value] | None:
-    """The total and the term of `term if term > total else total`, where the term is an `abs`.
-
-    Of other floats, it would matter whether -0.0 or 0.0 came first.
-    """
-    condition, term, total = op.operands
-    test = made_by(condition, "less", "greater")
-    if test is None or term.dtype.kind != "f" or not made_by(term, "absolute"):
-        return None
-    name = test.name if test.operands[0] is term else MIRRORED[test.name]
-    return (total, term) if name == "greater" and {*test.operands} == {term, total} else None
 
 
 def finish(space: Space, total: Total, start: Value) -> Value:

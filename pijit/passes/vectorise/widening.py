@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import functools
+import itertools
 from dataclasses import dataclass, field
 
-from pijit.ir.aliases import viewed
 from pijit.ir.builder import constant
-from pijit.ir.graph import Block, Edge, Op, Value
+from pijit.ir.dominance import ControlFlow, Incoming, Loop
+from pijit.ir.graph import Block, Const, Edge, Op, Value
 from pijit.ir.traits import can_warn
-from pijit.ir.types import Array, Scalar
-from pijit.passes.editing import OPPOSITE, make
-from pijit.passes.ranges import Ranges
+from pijit.ir.types import BOOL, Array, Scalar
+from pijit.passes.counters import Counter, runs_every_turn, turns
+from pijit.passes.editing import OPPOSITE, made_by
 from pijit.passes.vectorise import totals
 from pijit.passes.vectorise.accesses import Access
-from pijit.passes.vectorise.nests import Declined
+from pijit.passes.vectorise.nests import Declined, Nest
 from pijit.passes.vectorise.space import Space
 from pijit.passes.vectorise.totals import Total
 
@@ -27,15 +27,21 @@ EXACT_OPS = {
     *OPPOSITE,
 }
 
-# A comparison with a running total, which is good only for finding the largest term.
-_COMPARED = Total(constant(False))
 
-Wide = Value | Total
+@dataclass(frozen=True)
+class _Exceeds:
+    """`term > total`, for a running total. It is good only for finding the largest term."""
+
+    term: Value
+    total: Total
+
+
+Wide = Value | Total | _Exceeds
 
 
 @dataclass
 class _Path:
-    """The turns that come this way, or None for all of them, and what they have stored so far."""
+    """The turns that come this way, or None for all, and their stores that are still to be made."""
 
     taken: Value | None = None
     stored: dict[Access, Value] = field(default_factory=dict)
@@ -44,37 +50,125 @@ class _Path:
 class Widener:
     """`safe` are the accesses that are in range on every turn, whatever branches it takes."""
 
-    def __init__(self, space: Space, ranges: Ranges, safe: set[Access]) -> None:
-        self.space, self.nest, self.flow, self.safe = space, space.nest, ranges.flow, safe
+    def __init__(
+        self, space: Space, flow: ControlFlow, safe: set[Access], written: set[Value]
+    ) -> None:
+        self.space, self.nest, self.flow = space, space.nest, flow
+        self.safe, self.written = safe, written
         self.values: dict[Value, Wide] = {}
         self.paths: dict[Edge, _Path] = {}
-        self.view = functools.cache(space.view)
+        # For each parameter of the innermost header, its value before the nest.
+        self.starts = _starts(self.nest)
+        self.records: list[_Exceeds] = []
 
-    def run(self) -> tuple[dict[Access, Value], list[Wide]]:
-        """What the turns store, and the arguments of the innermost back edge."""
+    def run(self) -> list[Value]:
+        """Emit all the turns, and give what the outer header's parameters hold after them."""
         for level, loop in enumerate(self.nest.loops):
             self.values.update((p, Total(p)) for p in loop.header.parameters)
             self.values[self.nest.counters[level].index] = self.space.counter(level)
-        inner, number = self.nest.inner, self.flow.number
-        ((latch, back),) = inner.back_edges
+        inner = self.nest.inner
         for block in self.nest.outer.blocks:
-            if block in inner or number[block] < number[inner.header]:
-                is_branched = block in inner and block is not inner.header
-                self._run_block(block, self._enter(block, latch) if is_branched else _Path())
-        return self.paths[back].stored, [self._wide(value) for value in back.arguments]
+            if self.flow.number[block] <= self.flow.number[inner.header]:
+                self._run_block(block, _Path())
+        path, arguments = self._run_body(inner)
+        last = dict(zip(inner.header.parameters, arguments, strict=True))
+        for record in self.records:
+            final = last.get(record.total.parameter)
+            if not (isinstance(final, Total) and final.term is record.term):
+                raise Declined
+        finals = iter([self._final(parameter, last[parameter]) for parameter in self.starts])
+        self._flush(path)
+        outer = self.nest.counters[0]
+        return [
+            outer.start if parameter is outer.index else next(finals)
+            for parameter in self.nest.outer.header.parameters
+        ]
+
+    def _final(self, parameter: Value, last: Wide) -> Value:
+        if isinstance(last, Total) and last.parameter is parameter:
+            return totals.finish(self.space, last, self.starts[parameter])
+        if isinstance(last, Value) and isinstance(last.type, Scalar):
+            return last
+        raise Declined
 
     def _wide(self, value: Value) -> Wide:
         return value if self.nest.is_invariant(value) else self.values[value]
 
     def _plain(self, value: Value) -> Value:
-        if not isinstance(wide := self._wide(value), Value):
-            raise Declined
-        return wide
+        return _as_value(self._wide(value))
 
-    def _enter(self, block: Block, latch: Block) -> _Path:
-        (_, first), *others = self.flow.incoming[block]
-        path = self.paths[first]
-        taken, stored = path.taken, dict(path.stored)
+    def _run_body(self, loop: Loop) -> tuple[_Path, list[Wide]]:
+        """One turn after its header: the path to the back edges, and their arguments."""
+        for block in loop.blocks[1:]:
+            if (owner := self.flow.loop_of[block]) is loop:
+                path, arguments = self._merge(self.flow.incoming[block])
+                if runs_every_turn(self.flow, loop, block):
+                    path.taken = None
+                self.values.update(zip(block.parameters, arguments, strict=True))
+                self._run_block(block, path)
+            elif owner.header is block and owner.parent is loop:
+                path, arguments = self._merge(owner.entries)
+                if path.taken:
+                    raise Declined
+                self._flush(path)
+                run = self._unroll if owner in self.nest.unrolled else self._repeat
+                run(owner, self.nest.serial[owner], list(map(_as_value, arguments)))
+        return self._merge(loop.back_edges)
+
+    def _run_header(self, loop: Loop, values: list[Value]) -> None:
+        self.values.update(zip(loop.header.parameters, values, strict=True))
+        self._run_block(loop.header, _Path())
+
+    def _unroll(self, loop: Loop, counter: Counter, values: list[Value]) -> None:
+        for _ in range(turns(counter) or 0):
+            with self.space.turn(
+                counter.index, values[loop.header.parameters.index(counter.index)]
+            ):
+                self._run_header(loop, values)
+                path, arguments = self._run_body(loop)
+                self._flush(path)
+            values = list(map(_as_value, arguments))
+        self.space.bind(counter.index, values[loop.header.parameters.index(counter.index)])
+        self._run_header(loop, values)
+
+    def _repeat(self, loop: Loop, counter: Counter, starts: list[Value]) -> None:
+        """Keep a serial loop. Each variable that it carries lives in an array of its own."""
+        space, position = self.space, loop.header.parameters.index(counter.index)
+        header, body, after = Block([index := Value(counter.index.type)]), Block(), Block()
+        values = [index if n == position else self._copy(v) for n, v in enumerate(starts)]
+        space.end_block(Edge(header, (_as_scalar(starts[position]),)))
+        space.block = header
+        space.bind(counter.index, index)
+        self._run_header(loop, values)
+        test = space.emit(counter.test, index, _as_scalar(self._plain(counter.limit)))
+        space.end_block(Edge(body), Edge(after), condition=test)
+        space.block = body
+        with space.turn(counter.index, index):
+            path, arguments = self._run_body(loop)
+            pairs = [
+                (v, _as_value(a)) for v, a in zip(values, arguments, strict=True) if v is not a
+            ]
+            pairs = [(v, self._copy(a) if a in values else a) for v, a in pairs if v is not index]
+            self._flush(path)
+            for variable, value in pairs:
+                space.add("assign", variable, value)
+        space.end_block(Edge(header, (space.emit("add", index, constant(counter.step)),)))
+        space.block = after
+
+    def _copy(self, value: Value) -> Value:
+        if isinstance(value.type, Array):
+            return self.space.apply("cast", value, dtype=value.dtype)
+        return self.space.spread(value)
+
+    def _flush(self, path: _Path) -> None:
+        for access, source in path.stored.items():
+            target = self.space.view(access)
+            assert target is not None
+            self.space.add("assign", target, source)
+
+    def _merge(self, ways: list[Incoming]) -> tuple[_Path, list[Wide]]:
+        (_, first), *others = ways
+        taken, stored = self.paths[first].taken, dict(self.paths[first].stored)
         arguments = [self._wide(value) for value in first.arguments]
         for _, edge in others:
             other = self.paths[edge]
@@ -86,18 +180,15 @@ class Widener:
             pairs = zip(map(self._wide, edge.arguments), arguments, strict=True)
             arguments = [self._choose(other.taken, a, b) for a, b in pairs]
             taken = self.space.apply("logical_or", taken, other.taken)
-        self.values.update(zip(block.parameters, arguments, strict=True))
-        return _Path(None if self.flow.dominates(block, latch) else taken, stored)
+        return _Path(taken, stored), arguments
 
     def _select(self, condition: Value, a: Value, b: Value) -> Value:
         return a if a is b else self.space.apply("where", condition, a, b)
 
     def _choose(self, condition: Value, a: Wide, b: Wide) -> Wide:
-        if isinstance(a, Value) and isinstance(b, Value):
-            return self._select(condition, a, b)
-        if isinstance(a, Value) or isinstance(b, Value) or _COMPARED in (a, b):
-            raise Declined
-        return totals.choose(self.space, condition, a, b)
+        if isinstance(a, Total) or isinstance(b, Total):
+            return totals.choose(self.space, condition, _as_total(a, b), _as_total(b, a))
+        return self._select(condition, _as_value(a), _as_value(b))
 
     def _run_block(self, block: Block, path: _Path) -> None:
         if not all(isinstance(parameter.type, Scalar) for parameter in block.parameters):
@@ -122,45 +213,90 @@ class Widener:
     def _read(self, access: Access) -> Value:
         if access not in self.safe:
             raise Declined
-        if (view := self.view(access)) is not None:
-            return view
-        indices = [self.space.spread(self._plain(index)) for index in access.indices]
-        return self.space.emit("gather", access.array, *indices)
+        if (view := self.space.view(access)) is None:
+            indices = [self.space.spread(self._plain(index)) for index in access.indices]
+            return self.space.emit("gather", access.array, *indices)
+        # A view would show later stores. The scheduler makes no copy where none is needed.
+        is_live = access.array in self.written and isinstance(view.type, Array)
+        return self._copy(view) if is_live else view
 
     def _compute(self, op: Op, taken: Value | None) -> Wide:
         operands = [self._wide(value) for value in op.operands]
         plain = [value for value in operands if isinstance(value, Value)]
         if len(plain) < len(operands):
-            return self._accumulate(op, operands)
+            return self._accumulate(op, operands, taken)
         if taken and can_warn(op):
             plain = [self._select(taken, value, constant(1, value.dtype)) for value in plain]
         return self.space.apply(op.name, *plain, **op.attrs)
 
-    def _accumulate(self, op: Op, operands: list[Wide]) -> Wide:
-        if op.name in ("less", "greater"):
-            return _COMPARED
-        if op.name == "where" and operands[0] is not _COMPARED:
-            return self._choose(self._plain(op.operands[0]), *operands[1:])
-        kind, pair = op.name, op.operands
+    def _accumulate(self, op: Op, operands: list[Wide], taken: Value | None) -> Wide:
         if op.name == "where":
-            kind, pair = totals.LARGEST_FLOAT, totals.raised_to_magnitude(op) or ()
-        elif op.name != "subtract" and isinstance(operands[0], Value):
-            pair = pair[::-1]
-        if len(pair) != 2 or can_warn(op):
+            test, chosen, other = operands
+            if not isinstance(test, _Exceeds):
+                return self._choose(_as_value(test), chosen, other)
+            # Among other floats than magnitudes, it would matter whether -0.0 or 0.0 came first.
+            is_magnitude = made_by(op.operands[1], "absolute") and chosen is test.term
+            if not (is_magnitude and other is test.total):
+                raise Declined
+            return totals.extend(self.space, test.total, totals.LARGEST_FLOAT, test.term)
+        if len(operands) != 2 or can_warn(op):
             raise Declined
-        total = self._wide(pair[0])
-        if not isinstance(total, Total) or total is _COMPARED:
+        total, term = operands
+        if is_swapped := not isinstance(total, Total):
+            total, term = term, total
+        if not isinstance(total, Total) or (is_swapped and op.name == "subtract"):
             raise Declined
-        return totals.extend(self.space, total, kind, self._plain(pair[1]))
+        if op.name == ("greater" if is_swapped else "less"):
+            return _Exceeds(_as_value(term), total)
+        if isinstance(term, _Exceeds):
+            # Some turn sets a record if and only if some term exceeds the first value of the total.
+            if op.name != "logical_or" or taken or term.total.term:
+                raise Declined
+            self.records.append(term)
+            term = self.space.apply("greater", term.term, self._start_of(term.total))
+        return totals.extend(self.space, total, op.name, _as_value(term))
 
-    def store(self, stored: dict[Access, Value]) -> None:
-        """Write everything, after all else has been read."""
-        sources = list(stored.values())
-        for n, source in enumerate(sources):
-            is_view = isinstance(source.type, Array) and viewed(source) is not source
-            if n and is_view and viewed(source) in {viewed(access.array) for access in stored}:
-                sources[n] = self.space.apply("cast", source, dtype=source.dtype)
-        for access, source in zip(stored, sources, strict=True):
-            target = self.view(access)
-            assert target is not None
-            self.space.ops.append(make("assign", target, source, where=self.space.where))
+    def _start_of(self, total: Total) -> Value:
+        if total.parameter not in self.starts:
+            raise Declined
+        return self.starts[total.parameter]
+
+
+def _as_value(wide: Wide) -> Value:
+    if not isinstance(wide, Value):
+        raise Declined
+    return wide
+
+
+def _as_scalar(value: Value) -> Value:
+    if not isinstance(value.type, Scalar):
+        raise Declined
+    return value
+
+
+def _as_total(wide: Wide, other: Wide) -> Total:
+    """One side of a choice whose other side may be the total. To set a flag is to `or` it."""
+    if isinstance(wide, Total):
+        return wide
+    if not (isinstance(other, Total) and isinstance(wide, Const) and wide.type == BOOL):
+        raise Declined
+    return Total(other.parameter, "logical_or" if wide.value else "logical_and", wide)
+
+
+def _starts(nest: Nest) -> dict[Value, Value]:
+    """Follow each outer parameter but the index in to the innermost loop."""
+    found = {}
+    entry = nest.outer.entries[0].edge
+    for parameter, start in zip(nest.outer.header.parameters, entry.arguments, strict=True):
+        if parameter is nest.counters[0].index:
+            continue
+        for outer, inner in itertools.pairwise(nest.loops):
+            back = outer.back_edges[0].edge.arguments[outer.header.parameters.index(parameter)]
+            passed = zip(inner.header.parameters, inner.entries[0].edge.arguments, strict=True)
+            if dict(passed).get(back) is not parameter:
+                raise Declined
+            parameter = back
+        found[parameter] = start
+    if any(len(loop.header.parameters) != len(found) + 1 for loop in nest.loops):
+        raise Declined
+    return found
