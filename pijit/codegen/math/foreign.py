@@ -68,7 +68,7 @@ class _LoopCall:
         """Run the chosen lanes only. Their errors are the status flags that the loop leaves."""
         kinds = self.ledger.invoke("pijit_run_lanes", *self.arguments, self.ledger.spill(lanes))
         if self.ledger.wanted:
-            self.ledger.report(kinds)
+            self.ledger.note(kinds.value)
 
     def result(self) -> Term | Pair:
         builder = self.ledger.function.builder

@@ -23,8 +23,11 @@ from pijit.codegen.context import (
     FPE_OVERFLOW,
     I8,
     I32,
+    I64,
     NULL,
+    PTR,
     Function,
+    i64,
 )
 from pijit.codegen.math import lanes as simd
 from pijit.codegen.math.lanes import Lanes, Value
@@ -35,7 +38,7 @@ KINDS = np.dtype(np.int32)
 # The cold path needs every pending value, so a long expression would run out of registers.
 _MOST_PENDING = 12
 # Up to here the cold path is inline, and quick on data full of NaN or infinity. Beyond, it is a
-# table for C to read, which costs LLVM one store for each value.
+# table for C to read, which costs LLVM at most a store for each value.
 _MOST_INLINE = 2
 _NO_POLE = 255
 
@@ -56,7 +59,7 @@ def either(conditions: Sequence[Term]) -> Term:
 class Ledger:
     """The possible errors of the ops emitted since the last flush.
 
-    `errors` is the mode of the op being emitted, and `note` is given the kinds that occur.
+    `errors` is the mode of the op being emitted, and `note` is given kinds, perhaps none.
     """
 
     def __init__(
@@ -115,17 +118,13 @@ class Ledger:
         for size in sorted({step.result.dtype.itemsize for step in steps}):
             # A sum that overflows only raises a false alarm.
             total = functools.reduce(operator.add, (x for x in untested if x.bits == 8 * size))
-            suspects.append(~total.is_finite() if self.lanes else (total - total).is_nan())
+            suspects.append((total - total).is_nan())
             tables.append([step for step in steps if step.result.dtype.itemsize == size])
         with self.rarely(self._any(either(suspects))):
             if len(steps) <= _MOST_INLINE:
                 faults += [fault for step in steps for fault in _faults_of(step)]
                 tables = []
-            self.report(either([*self._kinds(faults), *map(self._classified, tables)]))
-
-    def report(self, kinds: Term) -> None:
-        with self.rarely(kinds.ne(0)):
-            self.note(kinds.value)
+            self.note(either([*self._kinds(faults), *map(self._classified, tables)]).value)
 
     @contextmanager
     def rarely(self, condition: Term) -> Iterator[None]:
@@ -164,6 +163,15 @@ class Ledger:
 
         rows = [(step.result, *(step.operands * 3)[:3], step.pole) for step in steps]
         table = function.table(bytes(slot(term) for row in rows for term in row))
+        if self.lanes is None:
+            # Variadic arguments cost LLVM far less time than stores do.
+            signature = ir.FunctionType(I32, [PTR, I64, I64], var_arg=True)
+            callee = function.runtime("pijit_classify_scalars", signature, "cold", "readnone")
+            doubles = [term.to(np.dtype(np.float64)).value for _, term in values.values()]
+            kinds = function.builder.call(
+                callee, [table, i64(len(steps)), i64(len(values)), *doubles]
+            )
+            return Term(function.builder, kinds, KINDS)
         # C reads 16 bytes at a time, so the last slot is padded.
         memory = function.alloca(I8, len(values) * lanes * size + 16, align=16)
         for position, term in values.values():

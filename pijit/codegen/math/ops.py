@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from pijit.codegen.context import I1, Function
+from pijit.codegen.context import I1, I32, Function
 from pijit.codegen.math.casts import cast, truth
 from pijit.codegen.math.complexes import COMPLEX_OPS
 from pijit.codegen.math.foreign import inner_loop, libm, libm_name
 from pijit.codegen.math.integers import BOOL_OPS, INTEGER_OPS
 from pijit.codegen.math.lanes import Lanes, Value
-from pijit.codegen.math.ledger import Ledger, either
+from pijit.codegen.math.ledger import KINDS, Ledger, either
 from pijit.codegen.math.reals import REAL_OPS
 from pijit.codegen.math.routines import vector_routine
-from pijit.codegen.math.terms import BOOL, Pair, Term, parts, unwrap, wrap
+from pijit.codegen.math.terms import Pair, Term, parts, unwrap, wrap
 from pijit.ir.ops.elementwise import UFUNCS
 from pijit.ir.types import DType
 
@@ -113,19 +113,26 @@ def emit_checked(
     function: Function, name: str, attrs: Attrs, operands: Sequence[Value], dtypes: Sequence[DType]
 ) -> tuple[Value, Value]:
     """The value of a scalar op with errors="exit", and whether it failed and must not be used."""
-    builder, flag = function.builder, None
-    # Only an op with a cold path needs a flag for it to raise.
+    builder, slot = function.builder, None
+    # Only an op with a cold path needs somewhere for it to leave the kinds.
     if name == "ufunc" or (dtypes[0].kind in "fc" and name != "cast"):
-        flag = function.alloca(I1)
-        builder.store(I1(0), flag)
-    ledger = Ledger(function, None, None, lambda _: builder.store(I1(1), flag))
+        slot = function.alloca(I32)
+        builder.store(I32(0), slot)
+
+    def noted() -> Term:
+        return Term(builder, builder.load(slot, typ=I32), KINDS)
+
+    def note(kinds: Value) -> None:
+        builder.store(builder.or_(noted().value, kinds), slot)
+
+    ledger = Ledger(function, None, None, note)
     ledger.errors = "exit"
     value = _compute(ledger, name, attrs, operands, dtypes)
     failures = [condition for _, condition in ledger.faults]
     ledger.faults.clear()
     ledger.flush()
-    if flag:
-        failures.append(Term(builder, builder.load(flag, typ=I1), BOOL))
+    if slot:
+        failures.append(noted().ne(0))
     return value, either(failures).value if failures else I1(0)
 
 

@@ -3,6 +3,7 @@
 #include "pijit.h"
 
 #include <fenv.h>
+#include <stdarg.h>
 
 /* How to call one inner loop. Operand n, and the result last, lie at n * pitch in one buffer. */
 typedef struct {
@@ -102,6 +103,27 @@ typedef struct {
 DEFINE_CLASSIFY(classify_float32, float, int32_t)
 DEFINE_CLASSIFY(classify_float64, double, int64_t)
 
+/* The slots of scalars come as arguments. A float32 has the same class as a double. */
+static int classify_scalars(const Step *steps, int64_t count, int64_t slot_count, ...) {
+    double slots[NO_POLE];
+    va_list values;
+    va_start(values, slot_count);
+    for (int64_t n = 0; n < slot_count; n++)
+        slots[n] = va_arg(values, double);
+    va_end(values);
+    int kinds = 0;
+    for (const Step *step = steps; step < steps + count; step++) {
+        double result = slots[step->result], a = slots[step->operands[0]];
+        double b = slots[step->operands[1]], c = slots[step->operands[2]];
+        if (isnan(result) && !isnan(a) && !isnan(b) && !isnan(c))
+            kinds |= NPY_FPE_INVALID;
+        else if (isinf(result) && isfinite(a) && isfinite(b) && isfinite(c))
+            kinds |= step->pole != NO_POLE && slots[step->pole] == 0 ? NPY_FPE_DIVIDEBYZERO
+                                                                     : NPY_FPE_OVERFLOW;
+    }
+    return kinds;
+}
+
 /* What turns division by `divisor` into a multiplication, given the ceiling of its logarithm. */
 static uint64_t multiplier(uint64_t divisor, uint64_t shift) {
     unsigned __int128 excess = ((unsigned __int128)1 << (shift & 127)) - divisor;
@@ -128,6 +150,7 @@ int pijit_math_init(PyObject *Py_UNUSED(module)) {
                  pijit_export("pijit_apply_float32", apply_float32) ||
                  pijit_export("pijit_apply_float64", apply_float64) ||
                  pijit_export("pijit_run_lanes", run_lanes) ||
+                 pijit_export("pijit_classify_scalars", classify_scalars) ||
                  pijit_export("pijit_classify_float32", classify_float32) ||
                  pijit_export("pijit_classify_float64", classify_float64) ||
                  pijit_export("pijit_multiplier", multiplier) || pijit_export("pijit_gcd", gcd);
