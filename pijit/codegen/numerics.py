@@ -46,10 +46,11 @@ def _note(emitter: Emitter, op: Op, kinds: Llvm) -> None:
 def _matmul(emitter: Emitter, op: Op, left: ArrayRef, right: ArrayRef) -> Any:
     function, dtype = emitter.function, op.result.dtype
     has_rows, has_columns = left.type.ndim > 1, right.type.ndim > 1
-    stacked = left.sizes[:-2]
+    # NumPy's loop takes the last axis of the stack, and loops here take the others.
+    *looped, count = left.sizes[:-2] or (1,)
     output = _output(emitter, op, left.sizes[:-1] + right.sizes[-1:] * has_columns)
     with contextlib.ExitStack() as loops:
-        indices = [loops.enter_context(function.repeat(size)) for size in stacked]
+        indices = [loops.enter_context(function.repeat(size)) for size in looped]
         matrices = []
         for array, rows, columns in (
             (left, has_rows, True),
@@ -61,11 +62,14 @@ def _matmul(emitter: Emitter, op: Op, left: ArrayRef, right: ArrayRef) -> Any:
                 [numbers[outer] if rows else missing, numbers[-1] if columns else missing]
                 for numbers, missing in ((array.sizes, 1), (array.strides, 0))
             )
-            matrices += [function.address(array, indices[len(indices) - outer :]), *sizes, *strides]
+            start = function.address(array, indices[len(indices) + 1 - outer :])
+            matrices += [start, array.strides[outer - 1] if outer else 0, *sizes, *strides]
         staged = emitter.stage([(OBJECT, i64(word)) for word in matrices])
         blas_itemsize = dtype.itemsize if dtype.kind in "fc" else 0
-        arguments = function.object(np.matmul), _loop(np.matmul, dtype), blas_itemsize, staged
-        kinds = function.invoke("pijit_matmul", I32, function.call, *arguments)
+        loop = function.object(np.matmul), _loop(np.matmul, dtype)
+        kinds = function.invoke(
+            "pijit_matmul", I32, function.call, *loop, count, blas_itemsize, staged
+        )
         _note(emitter, op, emitter.check_status(kinds))
     emitter.spend(function.multiply(function.product(output.sizes), left.sizes[-1]))
     return _result(emitter, op, output)

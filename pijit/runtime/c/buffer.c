@@ -61,9 +61,15 @@ static void recycle(Buffer *buffer) {
     free(buffer->capacity > TINY_BYTES ? *block_of(buffer) : buffer);
 }
 
-void pijit_drop_spares(Call *call) {
-    while (call->spare_count)
-        recycle(call->spares[--call->spare_count]);
+void pijit_drop_spares(Call *call, int64_t allowed) {
+    int64_t idle = 0;
+    for (int at = 0; at < call->spare_count; at++)
+        idle += call->spares[at]->capacity;
+    while (idle > allowed) {
+        Buffer *spare = call->spares[--call->spare_count];
+        idle -= spare->capacity;
+        recycle(spare);
+    }
 }
 
 static Buffer *take_spare(Call *call, int64_t nbytes) {
@@ -75,12 +81,7 @@ static Buffer *take_spare(Call *call, int64_t nbytes) {
             return spare;
         }
     }
-    /* Big spares that fit nothing must not raise the peak above what NumPy would hold. */
-    int64_t idle = 0;
-    for (int at = 0; at < call->spare_count; at++)
-        idle += call->spares[at]->capacity;
-    if (idle >= HUGE_BYTES && nbytes >= idle / 16)
-        pijit_drop_spares(call);
+    pijit_drop_spares(call, MOST_IDLE_BYTES);
     return NULL;
 }
 

@@ -52,7 +52,7 @@ PyObject *pijit_run(PyObject *self, Call *call, PyObject *const *inputs) {
     call->inputs = inputs;
     PyObject *result = executable->entry(call, inputs);
     if (UNLIKELY(call->fp_kinds | call->spare_count | call->stream_count)) {
-        pijit_drop_spares(call);
+        pijit_drop_spares(call, 0);
         if (!result)
             call->fp_kinds = 0;
         if (settle(call) < 0)
@@ -67,6 +67,8 @@ static PyObject *pijit_call(Call *call, PyObject **arguments, int64_t positional
                             PyObject *keywords, int64_t is_pure) {
     if (UNLIKELY(call->fp_kinds | call->stream_count) && settle(call) < 0)
         return NULL;
+    if (call->spare_count)
+        pijit_drop_spares(call, MOST_IDLE_BYTES);
     PyObject *result = PyObject_Vectorcall(arguments[-1], arguments,
                                            positional | PY_VECTORCALL_ARGUMENTS_OFFSET, keywords);
     if (!result && is_pure && PyErr_ExceptionMatches(PyExc_Exception))

@@ -23,10 +23,10 @@ static int run_loop(PyUFuncObject *ufunc, int64_t loop, char **data, const npy_i
            (raised & FE_INVALID ? NPY_FPE_INVALID : 0);
 }
 
-/* A vector is a matrix with one row or column. */
+/* A stack of matrices, `step` apart. A vector is a matrix with one row or column. */
 typedef struct {
     char *data;
-    npy_intp sizes[2], strides[2];
+    npy_intp step, sizes[2], strides[2];
 } Matrix;
 
 static int suits_blas(const Matrix *matrix, npy_intp itemsize) {
@@ -39,46 +39,66 @@ static int suits_blas(const Matrix *matrix, npy_intp itemsize) {
     return 0;
 }
 
-/* The inner loop falls back on a slow plain one unless BLAS accepts the strides, so pack those
-   that it would refuse. Gives -1 if memory runs out. */
-static int pack_for_blas(Call *call, Matrix *matrix, npy_intp itemsize, int alone, Buffer **copy) {
-    int is_vector = matrix->sizes[0] == 1 || matrix->sizes[1] == 1;
+static int needs_packing(const Matrix *matrix, npy_intp itemsize) {
     npy_intp step = matrix->strides[matrix->sizes[0] == 1];
-    if (is_vector ? alone || (step > 0 && step % itemsize == 0) : suits_blas(matrix, itemsize))
-        return 0;
-    if (!(*copy = pijit_allocate(call, matrix->sizes[0] * matrix->sizes[1] * itemsize)))
-        return -1;
-    pijit_copy_strided(buffer_data(*copy), matrix->data, 2, matrix->sizes, matrix->strides,
-                       itemsize);
-    matrix->data = buffer_data(*copy);
-    matrix->strides[0] = matrix->sizes[1] * itemsize;
-    matrix->strides[1] = itemsize;
-    return 0;
+    int is_vector = matrix->sizes[0] == 1 || matrix->sizes[1] == 1;
+    return is_vector ? step <= 0 || step % itemsize : !suits_blas(matrix, itemsize);
 }
 
-/* One product: left, right, result. Gives its floating-point errors, or -1 with an error set. */
-static int pijit_matmul(Call *call, PyUFuncObject *ufunc, int64_t loop, int64_t blas_itemsize,
-                        const Matrix *operands) {
-    Matrix left = operands[0], right = operands[1], result = operands[2];
-    npy_intp sizes[] = {1, left.sizes[0], left.sizes[1], right.sizes[1]};
-    double work = (double)sizes[1] * sizes[2] * sizes[3];
+static int multiply(PyUFuncObject *ufunc, int64_t loop, int64_t count, const Matrix *m) {
+    npy_intp sizes[] = {count, m[0].sizes[0], m[0].sizes[1], m[1].sizes[1]};
+    npy_intp steps[] = {m[0].step,       m[1].step,       m[2].step,
+                        m[0].strides[0], m[0].strides[1], m[1].strides[0],
+                        m[1].strides[1], m[2].strides[0], m[2].strides[1]};
+    double work = (double)count * sizes[1] * sizes[2] * sizes[3];
+    return run_loop(ufunc, loop, (char *[]){m[0].data, m[1].data, m[2].data}, sizes, steps, work);
+}
+
+/* Multiplies each of `count` pairs after packing the operands that are marked. */
+static int multiply_packed(Call *call, PyUFuncObject *ufunc, int64_t loop, int64_t count,
+                           const Matrix *given, npy_intp itemsize, const int *marked) {
+    Matrix used[3] = {given[0], given[1], given[2]};
     Buffer *copies[2] = {NULL, NULL};
-    int kinds = 0, is_dot = sizes[1] == 1 && sizes[3] == 1;
-    if (blas_itemsize && work >= WORK_WORTH_A_COPY && sizes[2] > 1)
-        kinds = pack_for_blas(call, &left, blas_itemsize, is_dot, copies) < 0
-                    ? -1
-                    : pack_for_blas(call, &right, blas_itemsize, is_dot, copies + 1);
-    if (!kinds && sizes[1] && sizes[3]) {
-        npy_intp steps[] = {0, 0, 0, left.strides[0], left.strides[1], right.strides[0],
-                            right.strides[1], result.strides[0], result.strides[1]};
-        kinds = run_loop(ufunc, loop, (char *[]){left.data, right.data, result.data}, sizes, steps,
-                         work);
+    int kinds = 0;
+    for (int side = 0; side < 2 && !kinds; side++) {
+        if (marked[side]) {
+            used[side].strides[0] = given[side].sizes[1] * itemsize;
+            used[side].strides[1] = itemsize;
+            copies[side] = pijit_allocate(call, given[side].sizes[0] * used[side].strides[0]);
+            kinds = copies[side] ? 0 : -1;
+        }
     }
-    if (copies[0] || copies[1]) {
-        pijit_release(call, (PyObject *)copies[0]);
-        pijit_release(call, (PyObject *)copies[1]);
+    for (int64_t at = 0; at < count && kinds >= 0; at++) {
+        for (int side = 0; side < 3; side++) {
+            char *data = given[side].data + at * given[side].step;
+            used[side].data = side < 2 && marked[side] ? buffer_data(copies[side]) : data;
+            if (used[side].data != data && (!at || given[side].step))
+                pijit_copy_strided(used[side].data, data, 2, given[side].sizes,
+                                   given[side].strides, itemsize);
+        }
+        kinds |= multiply(ufunc, loop, 1, used);
     }
+    pijit_release(call, (PyObject *)copies[0]);
+    pijit_release(call, (PyObject *)copies[1]);
     return kinds;
+}
+
+/* The operands are left, right and result. Gives floating-point errors, or -1 with an error set. */
+static int pijit_matmul(Call *call, PyUFuncObject *ufunc, int64_t loop, int64_t count,
+                        int64_t blas_itemsize, const Matrix *operands) {
+    npy_intp rows = operands[0].sizes[0], inner = operands[0].sizes[1];
+    npy_intp columns = operands[1].sizes[1];
+    if (!count || !rows || !columns)
+        return 0;
+    /* The inner loop falls back on a slow plain one unless BLAS accepts the strides. */
+    if (blas_itemsize && inner > 1 && rows * columns > 1 &&
+        (double)rows * inner * columns >= WORK_WORTH_A_COPY) {
+        int marked[] = {needs_packing(operands, blas_itemsize),
+                        needs_packing(operands + 1, blas_itemsize)};
+        if (marked[0] || marked[1])
+            return multiply_packed(call, ufunc, loop, count, operands, blas_itemsize, marked);
+    }
+    return multiply(ufunc, loop, count, operands);
 }
 
 static int pijit_linalg(PyUFuncObject *ufunc, int64_t loop, char **data, const npy_intp *sizes,

@@ -5,6 +5,8 @@
 #include "pijit.h"
 
 #define BUFFER_RANK 10
+/* The most that spare buffers may add to the peak when other memory is needed. */
+#define MOST_IDLE_BYTES (32 << 20)
 
 /* Memory for one array, which follows this header. Buffers, lists and dicts are counted like
    Python objects, so that one release serves every owner, but Python never sees them. */
@@ -73,7 +75,7 @@ Buffer *pijit_allocate(Call *call, int64_t nbytes);
 void pijit_release(Call *call, PyObject *owner);
 void pijit_drop_buffer(Call *call, Buffer *buffer);
 void pijit_drop_container(Call *call, Container *container);
-void pijit_drop_spares(Call *call);
+void pijit_drop_spares(Call *call, int64_t allowed);
 void pijit_drop_streams(Call *call);
 void pijit_copy_strided(char *target, const char *source, int ndim, const npy_intp *sizes,
                         const npy_intp *strides, int64_t itemsize);
