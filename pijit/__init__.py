@@ -22,12 +22,13 @@ from pijit.symbolic.declared import Symbol
 __version__ = "0.1.0"
 
 # The module of each name that is imported on first use.
-_LAZY: dict[str, str] = {}
+_LAZY: dict[str, str] = {"Parallel": "pijit.sharding.parallel"}
 
 __all__ = [
     "Error",
     "GradientError",
     "GraphBreakError",
+    "Parallel",
     "ShapeError",
     "ShardingError",
     "Symbol",

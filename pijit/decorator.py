@@ -100,11 +100,19 @@ for _name in _FORWARDED:
     setattr(Jit, _name, _forward(_name))
 
 
+def _decorated(function: types.FunctionType, options: Options) -> Jit[..., Any]:
+    if options.parallel is None:
+        return Jit(function, options)
+    from pijit.sharding.function import Sharded
+
+    return Sharded(function, options)
+
+
 def _decorate(target: Any, options: Options) -> Any:
     if isinstance(target, Jit):
         target = target.__wrapped__
     if isinstance(target, types.FunctionType):
-        return Jit(target, options)
+        return _decorated(target, options)
     if isinstance(target, types.MethodType):
         return types.MethodType(_decorate(target.__func__, options), target.__self__)
     if isinstance(target, staticmethod | classmethod):
@@ -115,8 +123,7 @@ def _decorate(target: Any, options: Options) -> Any:
     def call(*args: Any, **kwargs: Any) -> Any:
         return target(*args, **kwargs)
 
-    decorated: Jit[..., Any] = Jit(functools.wraps(target, updated=())(call), options)  # type: ignore[arg-type]
-    return decorated
+    return _decorated(functools.wraps(target, updated=())(call), options)  # type: ignore[arg-type]
 
 
 @overload

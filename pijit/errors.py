@@ -72,6 +72,7 @@ class Reason(enum.Enum):
     INTERRUPT = "a signal or another thread needs the interpreter", "nothing"
     DEPTH = "recursion is too deep for the native stack", "nothing: CPython goes on"
     DERIVATIVE = "a derivative cannot be finished", "see the GradientError"
+    INDIVISIBLE = "the call cannot be sharded, and runs in one piece", "use whole-array operations"
 
     # Graph breaks: pijit does not compile this code.
     OPAQUE = "Python code that pijit cannot see into", "move it out of the hot loop", True

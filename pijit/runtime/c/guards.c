@@ -433,7 +433,23 @@ static PyObject *guards_first_failure(Guards *self, PyObject *arguments) {
     return failure < 0 ? Py_NewRef(Py_None) : PyLong_FromSsize_t(failure);
 }
 
+static PyObject *guards_inputs(Guards *self, PyObject *arguments) {
+    if (!PyTuple_Check(arguments) || PyTuple_GET_SIZE(arguments) < self->argument_count)
+        return PyErr_Format(PyExc_TypeError, "expected a tuple of %zd arguments",
+                            self->argument_count);
+    /* The registers are borrowed, so nothing that may run the collector comes after the guards. */
+    PyObject *registers[self->register_count + 1], *inputs = PyTuple_New(self->input_count);
+    if (inputs && pijit_first_failure(&self->all, pijit_items(arguments), registers) >= 0)
+        Py_SETREF(inputs, Py_NewRef(Py_None));
+    else
+        for (Py_ssize_t i = 0; inputs && i < self->input_count; i++)
+            PyTuple_SET_ITEM(inputs, i, Py_NewRef(registers[self->inputs[i]]));
+    return inputs;
+}
+
 static PyMethodDef guards_methods[] = {
+    {"inputs", (PyCFunction)guards_inputs, METH_O,
+     "The inputs that native code would get from these arguments, or None if a test fails."},
     {"first_failure", (PyCFunction)guards_first_failure, METH_O,
      "The number of the first test that these arguments fail, or None."},
     {NULL},
