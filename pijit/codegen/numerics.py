@@ -122,6 +122,7 @@ DISTRIBUTIONS: dict[str, tuple[float | None, ...]] = {
 }
 _COUNTS = ("integers", "poisson", "geometric")
 _FILLED = ("random", "standard_normal", "standard_exponential")
+_UNMASKED = I32(0)  # a Generator rejects by multiplying, where RandomState masks
 
 
 def _symbol(name: str) -> str:
@@ -142,14 +143,17 @@ def _is_drawn(op: Op) -> bool:
     return all(type in (INT, FLOAT) for type in given)
 
 
+def _limits(emitter: Emitter, parameters: Sequence[Llvm]) -> tuple[Llvm, Llvm]:
+    """The lowest integer that may be drawn, and how far above it the highest is."""
+    low, high = (i64(0), *parameters)[-2:]
+    return low, emitter.builder.sub(emitter.builder.sub(high, low), i64(1))
+
+
 def _sample(emitter: Emitter, name: str, state: Llvm, parameters: Sequence[Llvm]) -> Llvm:
     function, builder = emitter.function, emitter.builder
     if name == "integers":
-        low, high = (i64(0), *parameters)[-2:]
-        span, unmasked = builder.sub(builder.sub(high, low), i64(1)), (0, I32(0))
-        return function.invoke(
-            "random_bounded_uint64", I64, state, low, span, *unmasked, region="random"
-        )
+        arguments = state, *_limits(emitter, parameters), 0, _UNMASKED
+        return function.invoke("random_bounded_uint64", I64, *arguments, region="random")
     given = [builder.sitofp(value, F64) if value.type == I64 else value for value in parameters]
     given += map(F64, DISTRIBUTIONS[name][len(given) :])
     if name == "uniform":
@@ -184,7 +188,10 @@ def _draw_into(emitter: Emitter, op: Op, target: ArrayRef, generator: Llvm, *giv
     emitter.spend(function.multiply(count, 16))
     if (name := op.attrs["name"]) in _FILLED:
         function.invoke(f"{_symbol(name)}_fill", VOID, state, count, target.data)
-        return
-    with function.repeat(count) as position:
-        place = function.offset(target.data, function.multiply(position, abi.WORD))
-        function.store(_sample(emitter, name, state, given), place, target.region)
+    elif name == "integers":
+        arguments = state, *_limits(emitter, given), count, _UNMASKED, target.data
+        function.invoke("random_bounded_uint64_fill", VOID, *arguments)
+    else:
+        with function.repeat(count) as position:
+            place = function.offset(target.data, function.multiply(position, abi.WORD))
+            function.store(_sample(emitter, name, state, given), place, target.region)

@@ -93,9 +93,11 @@ def _machine() -> Any:
     binding = _binding()
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
+    # A hardware gather is slower than scalar loads on many x86 processors.
+    tuning = ",+prefer-no-gather" if binding.get_process_triple().startswith("x86") else ""
     return binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
         cpu=binding.get_host_cpu_name(),
-        features=binding.get_host_cpu_features().flatten(),
+        features=binding.get_host_cpu_features().flatten() + tuning,
         opt=2,
         reloc="pic",
         codemodel="small",
