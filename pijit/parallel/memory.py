@@ -1,0 +1,124 @@
+"""Arrays that are written to, as a series of nodes that are not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pijit.ir.ops import OPS
+from pijit.parallel.nodes import Node
+from pijit.parallel.trace import Indivisible, Trace
+
+
+@dataclass(eq=False)
+class Buffer:
+    """An allocation. One that `is_lent` may share memory with an object, and cannot be followed."""
+
+    first: Node
+    is_argument: bool = False
+    is_lent: bool = False
+    contents: Node = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.contents = self.first
+
+
+@dataclass(eq=False)
+class Window:
+    """An array of the graph: a whole buffer, or the view op `name` of another window."""
+
+    buffer: Buffer
+    parent: Window | None = None
+    name: str = ""
+    numbers: tuple[Node, ...] = ()
+    attrs: dict[str, Any] = field(default_factory=dict)
+    _seen: tuple[Node, Node] | None = None
+
+    def view(self, name: str, numbers: tuple[Node, ...], attrs: dict[str, Any]) -> Window:
+        return Window(self.buffer, self, name, numbers, attrs)
+
+    def read(self, trace: Trace) -> Node:
+        if self.parent is None:
+            return self.buffer.contents
+        whole = self.parent.read(trace)
+        if self._seen is None or self._seen[0] is not whole:
+            self._seen = whole, trace.run(self.name, [whole, *self.numbers], self.attrs)
+        return self._seen[1]
+
+    def write(self, trace: Trace, contents: Node) -> None:
+        if self.buffer.is_lent:
+            raise Indivisible("it writes to an array that a NumPy function has seen or made")
+        if self.parent is None:
+            self.buffer.contents = contents
+        else:
+            whole = self.parent.read(trace)
+            self.parent.write(trace, _INVERSES[self.name](trace, whole, contents, self))
+
+    def covers_splits(self, trace: Trace) -> bool:
+        """Whether the window has all of every split axis of its buffer, in order."""
+        if self.parent is None:
+            return True
+        whole, axis = self.parent.read(trace), self.attrs.get("axis")
+        is_partial = self.name == "diagonal" or axis in whole.domain
+        if self.name == "slice":
+            is_partial &= [node.value for node in self.numbers] != [0, whole.shape[axis or 0], 1]
+        return not is_partial and self.parent.covers_splits(trace)
+
+    def of(self, array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        """The same view of a real array, which stands for the buffer."""
+        if self.parent is None:
+            return array
+        numbers = [node.value for node in self.numbers]
+        view: np.ndarray[Any, Any] = OPS[self.name].evaluate(
+            self.parent.of(array), *numbers, **self.attrs
+        )
+        return view
+
+
+def _unslice(trace: Trace, whole: Node, part: Node, view: Window) -> Node:
+    start, _, step = (int(node.value) for node in view.numbers)
+    return trace.replaced(whole, part, view.attrs["axis"], start, step)
+
+
+def _unindex(trace: Trace, whole: Node, part: Node, view: Window) -> Node:
+    axis = view.attrs["axis"]
+    shape = *part.shape[:axis], 1, *part.shape[axis:]
+    others = tuple(other for other in range(len(shape)) if other != axis)
+    row = trace.apply("broadcast", part, *shape, axes=others)
+    return trace.replaced(whole, row, axis, int(view.numbers[0].value), 1)
+
+
+def _untranspose(trace: Trace, whole: Node, part: Node, view: Window) -> Node:
+    return trace.apply("transpose", part, axes=tuple(np.argsort(view.attrs["axes"]).tolist()))
+
+
+def _unshape(trace: Trace, whole: Node, part: Node, view: Window) -> Node:
+    if part.nbytes != whole.nbytes:
+        raise Indivisible("it writes to a broadcast array")
+    return trace.apply("reshape", part, *whole.shape)
+
+
+def _uncomponent(trace: Trace, whole: Node, part: Node, view: Window) -> Node:
+    names = ("real", "imag")
+    parts = [part if name == view.attrs["part"] else trace.apply(name, whole) for name in names]
+    return trace.apply("complex", *parts)
+
+
+def _undiagonal(trace: Trace, whole: Node, part: Node, view: Window) -> Node:
+    return trace.scattered(whole, part, [trace.apply("iota", *part.shape)] * 2)
+
+
+# Each gives the contents of a view's parent once the view has new contents.
+_INVERSES: dict[str, Callable[[Trace, Node, Node, Window], Node]] = {
+    "slice": _unslice,
+    "index": _unindex,
+    "transpose": _untranspose,
+    "reshape": _unshape,
+    "broadcast": _unshape,
+    "component": _uncomponent,
+    "diagonal": _undiagonal,
+    "read_only": lambda trace, whole, part, view: part,
+}

@@ -1,0 +1,116 @@
+"""Where the pieces of a computed array lie, and how a task comes by a box of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pijit.ir.types import fresh
+from pijit.parallel.nodes import Node
+from pijit.parallel.splits import Box, hull, meet, shape_of, whole_box, within
+from pijit.parallel.trace import SMALL
+from pijit.parallel.work import Assembly, Given, Part, Source, Task
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """A box of an array, which a task gives: bare, or at a position of a tuple."""
+
+    box: Box
+    task: Task
+    position: int | None = None
+
+
+class Storage:
+    """Chunks that cover an array and do not overlap."""
+
+    def __init__(self, chunks: Sequence[Chunk]) -> None:
+        self.chunks = list(chunks)
+        self._ends = np.array([c.box for c in chunks], np.int64).reshape(len(chunks), -1, 2)
+        self.trimmed: dict[tuple[Chunk, Box], Chunk] = {}
+
+    def meeting(self, box: Box) -> list[Chunk]:
+        if len(self.chunks) == 1:
+            return self.chunks
+        starts, stops = np.array(box).T
+        meets = ((self._ends[..., 0] < stops) & (self._ends[..., 1] > starts)).all(axis=1)
+        return [self.chunks[n] for n in np.flatnonzero(meets)]
+
+    def seams(self, axis: int) -> list[int]:
+        return sorted(set(self._ends[:, axis, 0].tolist()))
+
+
+def storage_of(node: Node) -> Storage:
+    """A value that the caller holds is one chunk, given by a task that does nothing else."""
+    if node.storage is None:
+        node.storage = Storage([Chunk(whole_box(node.shape), Task("given", Given(node.value)))])
+    return node.storage
+
+
+class Reader:
+    """Collects the inputs of one task. All it will read is announced before any is asked for."""
+
+    def __init__(self) -> None:
+        self.inputs: dict[Task, int] = {}
+        self._needs: dict[Chunk, Box] = {}
+
+    def announce(self, node: Node, box: Box) -> None:
+        if not _is_inline(node, box):
+            for chunk in storage_of(node).meeting(box):
+                part = meet(chunk.box, box)
+                self._needs[chunk] = hull(self._needs.get(chunk, part), part)
+
+    def source(self, node: Node, box: Box) -> Source:
+        if _is_inline(node, box):
+            if 0 in shape_of(box):
+                return Given(np.empty(shape_of(box), node.dtype))
+            return Given(node.value[slices(box)] if box else node.value)
+        chunks = [self._trimmed(node, chunk) for chunk in storage_of(node).meeting(box)]
+        parts = []
+        for chunk in chunks:
+            part, number = (
+                meet(chunk.box, box),
+                self.inputs.setdefault(chunk.task, len(self.inputs)),
+            )
+            inner = None if part == chunk.box else within(part, chunk.box)
+            parts.append((within(part, box), Part(number, chunk.position, inner)))
+        if len(parts) == 1:
+            return parts[0][1]
+        return Assembly(fresh(node.dtype, shape_of(box), node.order), tuple(parts))
+
+    def _trimmed(self, node: Node, chunk: Chunk) -> Chunk:
+        """A halo is cut from its chunk where that lies, so that only the halo travels."""
+        box, work, trimmed = self._needs[chunk], chunk.task.work, storage_of(node).trimmed
+        is_given = isinstance(work, Given)
+        share = math.prod(shape_of(box)) / math.prod(shape_of(chunk.box))
+        if share == 1 or (share > 0.5 and not is_given):
+            return chunk
+        if (chunk, box) not in trimmed:
+            inner = within(box, chunk.box)
+            if isinstance(work, Given):
+                task = Task("given", Given(work.value[slices(inner)]))
+            else:
+                task = Task("halo", Part(0, chunk.position, inner), [chunk.task], chunk.task.stage)
+            trimmed[chunk, box] = Chunk(box, task)
+        return trimmed[chunk, box]
+
+
+def slices(box: Box) -> tuple[slice, ...]:
+    return tuple(slice(start, stop) for start, stop in box)
+
+
+def _is_inline(node: Node, box: Box) -> bool:
+    return 0 in shape_of(box) or (node.is_known and node.nbytes <= SMALL)
+
+
+def task_for(node: Node, box: Box) -> Task:
+    """A task whose result is just this box of the node."""
+    reader = Reader()
+    reader.announce(node, box)
+    source, inputs = reader.source(node, box), list(reader.inputs)
+    if source == Part(0):
+        return inputs[0]
+    return Task("gather" if len(inputs) > 1 else "take", source, inputs, node.stage)

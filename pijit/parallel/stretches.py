@@ -1,0 +1,325 @@
+"""Writes the IR that every shard runs between two exchanges.
+
+It works backwards from the part of each result that a shard owes. A shifted slice only moves the
+region that is asked of its operand, so halos need no rule. Sizes that differ between shards or
+calls are inputs, and one graph serves them all.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pijit.errors import Location, Reason
+from pijit.ir.builder import Builder, constant
+from pijit.ir.graph import Exit, Graph, Snapshot, Value
+from pijit.ir.types import INT, Array, Scalar, count_dense
+from pijit.parallel.nodes import VIEWS, Node, identity
+from pijit.parallel.signatures import Read
+from pijit.parallel.splits import Grid, Region, Span, whole_region
+
+
+@dataclass(frozen=True)
+class Fetch:
+    """An input that is a region of a node in memory."""
+
+    node: Node
+    region: Region
+
+
+@dataclass(frozen=True)
+class Measure:
+    """An input that is the length of a span, or its start."""
+
+    span: Span
+    is_start: bool = False
+
+
+@dataclass(frozen=True)
+class Target:
+    """An input to which a region of one result is written."""
+
+    result: int
+    region: Region
+
+
+Feed = Fetch | Measure | Target
+Spans = Mapping[int, Span]
+
+
+class Stretcher:
+    """`feeds` says what each input of the graph is. A shard may be run in several pieces, cut on
+    each dimension of the grid at a multiple of its `unit`, or not at all where that is zero.
+    """
+
+    def __init__(self, grid: Grid, static_sizes: Collection[int]) -> None:
+        self.grid, self.static_sizes = grid, static_sizes
+        self.graph = Graph("stretch")
+        self.builder = Builder(self.graph)
+        self.feeds: dict[Feed, Value] = {}
+        self.readers: dict[Fetch, Location | None] = {}
+        self.units = [1] * len(grid)
+        self._pieces: dict[tuple[Node, Region], Value] = {}
+
+    def own_spans(self, node: Node) -> dict[int, Span]:
+        """What a shard of the node's own grid covers."""
+        spans = dict(enumerate(whole_region(node.shape)))
+        return spans | {label: Span(dimension=n) for n, label in enumerate(node.domain)}
+
+    def own_region(self, node: Node) -> Region:
+        spans = self.own_spans(node)
+        return tuple(spans[axis] for axis in range(len(node.shape)))
+
+    def owed(self, node: Node) -> list[Value]:
+        """A shard's part of the node, or its partial result."""
+        if not node.is_fold:
+            key = node, self.own_region(node)
+            if key not in self._pieces:
+                self._pieces[key] = self._compute(node, self.own_spans(node))
+            return [self._pieces[key]]
+        for dimension, label in enumerate(node.domain):
+            self.units[dimension] *= label >= len(node.shape)
+        if node.name == "argreduce":
+            return _best_and_index(self, node, self.own_spans(node))
+        return [self._compute(node, self.own_spans(node))]
+
+    def target(self, result: int, node: Node, is_packed: bool) -> Value:
+        region = self.own_region(node)
+        type = self._type(node, region, node.order if is_packed else node.order[-1:])
+        return self._input(Target(result, region), type)
+
+    def piece(self, node: Node, region: Region, reader: Node) -> Value:
+        if (node, region) not in self._pieces:
+            if node.is_literal:
+                return constant(node.value)
+            value = self._inlined(node, region) if self._may_inline(node, region) else None
+            self._pieces[node, region] = value or self._fetch(node, region, reader)
+        return self._pieces[node, region]
+
+    def _may_inline(self, node: Node, region: Region) -> bool:
+        if node.stands_alone:
+            return False
+        if node.name in VIEWS or any(span.dimension is not None for span in region):
+            return True
+        # What every shard needs whole is computed once, and what is split is computed in shards.
+        return not (self.grid or node.is_split) or node.name == "full"
+
+    def _inlined(self, node: Node, region: Region) -> Value | None:
+        spans, whole = dict(enumerate(region)), whole_region(node.shape)
+        cropped = [axis for axis in node.signature.pinned if region[axis] != whole[axis]]
+        if any(region[axis].dimension is not None for axis in cropped):
+            return None
+        spans |= {axis: whole[axis] for axis in cropped}
+        for operand, reads in zip(node.operands, node.signature.reads, strict=True):
+            if None in self._region(operand, reads, spans):
+                return None
+        value = self._compute(node, spans)
+        for axis in cropped:
+            start, length = self.start(region[axis]), self.length(region[axis])
+            value = self.builder.value("slice", value, start, length, constant(1), axis=axis)
+        return value
+
+    def _compute(self, node: Node, spans: Spans) -> Value:
+        return _EMITTERS.get(node.name, _same_op)(self, node, spans)
+
+    def operand(self, node: Node, position: int, spans: Spans) -> Value:
+        if position in node.signature.sizes:
+            return self.length(spans[node.signature.sizes[position]])
+        operand = node.operands[position]
+        region = self._region(operand, node.signature.reads[position], spans)
+        return self.piece(operand, tuple(span for span in region if span), node)
+
+    def operands(self, node: Node, spans: Spans) -> list[Value]:
+        return [self.operand(node, position, spans) for position in range(len(node.operands))]
+
+    def _region(self, operand: Node, reads: Sequence[Read], spans: Spans) -> list[Span | None]:
+        return [self._span(read, spans, n) for read, n in zip(reads, operand.shape, strict=True)]
+
+    def _span(self, read: Read, spans: Spans, size: int) -> Span | None:
+        """None if some shard would begin or end inside one of the operand's rows."""
+        if read.label is None or read.label not in spans:
+            return Span(read.offset, read.length) if read.label is None else Span(0, size)
+        span = spans[read.label]
+        if read.table:
+            assert span.dimension is not None
+            self.units[span.dimension] = 0
+            return Span(dimension=span.dimension, table=read.table)
+        if (read.scale, read.offset, read.length) == (1, 0, 0):
+            return span
+        offset = span.offset * read.scale + read.offset
+        length, scale = span.length * read.scale + read.length, span.scale * read.scale
+        if span.table or offset.denominator != 1 or length.denominator != 1:
+            return None
+        if span.dimension is None:
+            return Span(int(offset), max(int(length), 0))
+        if any(cut % scale.denominator for cut in self.grid[span.dimension]):
+            return None
+        self.units[span.dimension] = math.lcm(self.units[span.dimension], scale.denominator)
+        return Span(int(offset), int(length), span.dimension, scale)
+
+    def _static(self, span: Span) -> int | None:
+        is_static = span.dimension is None and span.length in self.static_sizes
+        return span.length if is_static else None
+
+    def length(self, span: Span) -> Value:
+        if self._static(span) is not None:
+            return constant(span.length)
+        return self._input(Measure(replace(span, offset=0)), INT)
+
+    def start(self, span: Span) -> Value:
+        if span.dimension is None and not span.offset:
+            return constant(0)
+        return self._input(Measure(span, is_start=True), INT)
+
+    def _input(self, feed: Feed, type: Any) -> Value:
+        if feed not in self.feeds:
+            self.feeds[feed] = self.builder.input(type)
+        return self.feeds[feed]
+
+    def _type(self, node: Node, region: Region, packed: Sequence[int]) -> Array:
+        shape = tuple(map(self._static, region))
+        return Array(node.dtype, shape, node.order, count_dense(shape, node.order, packed))
+
+    def _fetch(self, node: Node, region: Region, reader: Node) -> Value:
+        feed = Fetch(node, region)
+        self.readers.setdefault(feed, reader.where)
+        if not isinstance(node.type, Array):
+            return self._input(feed, node.type)
+        packed = []
+        for axis in reversed(node.type.packed_axes if node.is_known else node.order):
+            packed.append(axis)
+            if region[axis] != Span(0, node.shape[axis]):
+                break
+        return self._input(feed, replace(self._type(node, region, packed), writeable=False))
+
+    def emit(self, node: Node, name: str, operands: Sequence[Value], /, **attrs: Any) -> Value:
+        """The snapshot of an op that may exit holds only its line."""
+        exit = None
+        if node.failure or name == "call_pure":
+            line = constant(node.where.line if node.where else 0)
+            exit = Exit(Snapshot((line,)), node.failure or Reason.RAISE)
+        results = self.builder.emit(name, *operands, exit=exit, **attrs)
+        return results[0] if results else constant(True)
+
+    def copy(self, array: Value, order: Sequence[int]) -> Value:
+        return self.builder.value("cast", array, dtype=array.dtype, order=tuple(order))
+
+    def clamped(self, index: Value, size: int) -> Value:
+        """A check of the indices may run beside this stretch, not before it."""
+        last = self.builder.value("subtract", self.length(Span(0, size)), constant(1))
+        return self.builder.value(
+            "maximum", self.builder.value("minimum", index, last), constant(0)
+        )
+
+
+def _same_op(s: Stretcher, node: Node, spans: Spans) -> Value:
+    return s.emit(node, node.name, s.operands(node, spans), **node.attrs)
+
+
+def _slice(s: Stretcher, node: Node, spans: Spans) -> Value:
+    if node.signature.pinned:
+        return _same_op(s, node, spans)
+    array, axis, step = s.operand(node, 0, spans), node.attrs["axis"], node.operands[3].value
+    if step == 1:
+        return array
+    bounds = constant(0), s.length(spans[axis]), constant(step)
+    return s.builder.value("slice", array, *bounds, axis=axis)
+
+
+def _index(s: Stretcher, node: Node, spans: Spans) -> Value:
+    return s.builder.value("index", s.operand(node, 0, spans), constant(0), **node.attrs)
+
+
+def _load(s: Stretcher, node: Node, spans: Spans) -> Value:
+    corner = [constant(0)] * (len(node.operands) - 1)
+    return s.builder.value("load", s.operand(node, 0, spans), *corner)
+
+
+def _reshape(s: Stretcher, node: Node, spans: Spans) -> Value:
+    array, *sizes = s.operands(node, spans)
+    if not array.array.is_packed_as(axes := range(array.array.ndim)):
+        array = s.copy(array, axes)
+    return s.builder.value("reshape", array, *sizes)
+
+
+def _iota(s: Stretcher, node: Node, spans: Spans) -> Value:
+    return s.builder.value("add", _same_op(s, node, spans), s.start(spans[0]))
+
+
+def _gather(s: Stretcher, node: Node, spans: Spans) -> Value:
+    table, *indices = s.operands(node, spans)
+    clamped = map(s.clamped, indices, node.operands[0].shape)
+    return s.builder.value("gather", table, *clamped, **node.attrs)
+
+
+def _scatter_into(s: Stretcher, node: Node, target: Value, operands: Sequence[Value]) -> Value:
+    source, *indices = operands
+    s.builder.emit("scatter", target, source, *map(s.clamped, indices, node.shape), **node.attrs)
+    return target
+
+
+def _tally(s: Stretcher, node: Node, spans: Spans) -> Value:
+    sizes = [s.length(spans[axis]) for axis in range(len(node.shape))]
+    target = s.builder.value("full", constant(identity(node.attrs["kind"], node.dtype)), *sizes)
+    return _scatter_into(s, node, target, s.operands(node, spans))
+
+
+def _scattered(s: Stretcher, node: Node, spans: Spans) -> Value:
+    target, *operands = s.operands(node, spans)
+    return _scatter_into(s, node, s.copy(target, node.order), operands)
+
+
+def _update(s: Stretcher, node: Node, spans: Spans) -> Value:
+    array, part, *bounds = s.operands(node, spans)
+    array = s.copy(array, node.order)
+    s.builder.emit("assign", s.builder.value("slice", array, *bounds, **node.attrs), part)
+    return array
+
+
+def _prefix(s: Stretcher, node: Node, spans: Spans) -> Value:
+    return s.builder.value("reduce", s.operand(node, 0, spans), **node.attrs)
+
+
+def _carried_scan(s: Stretcher, node: Node, spans: Spans) -> Value:
+    (array, row), rank = s.operands(node, spans), len(node.shape)
+    others = tuple(axis for axis in range(rank) if axis != node.attrs["axis"])
+    if others:
+        carry = s.builder.value("index", row, constant(0), axis=0)
+        carry = s.builder.value("broadcast", carry, *s.builder.sizes(array), axes=others)
+    else:
+        carry = s.builder.value("load", row, constant(0))
+    local, errors = s.builder.value("scan", array, **node.attrs), node.attrs.get("errors", "ignore")
+    return s.builder.value(node.attrs["kind"], carry, local, errors=errors, order=node.order)
+
+
+def _filter(s: Stretcher, node: Node, spans: Spans) -> Value:
+    return s.builder.value("compress", *s.operands(node, spans), order=node.order)
+
+
+def _best_and_index(s: Stretcher, node: Node, spans: Spans) -> list[Value]:
+    array, axis = s.operand(node, 0, spans), node.attrs["axis"]
+    index = s.builder.value("argreduce", array, **node.attrs)
+    if isinstance(index.type, Scalar) and node.operands[0].beneath_views().stands_alone:
+        best = s.builder.value("load", array, index)
+    else:
+        kind = "minimum" if node.attrs["kind"] == "argmin" else "maximum"
+        best = s.builder.value("reduce", array, kind=kind, axes=(axis,))
+    return [best, s.builder.value("add", index, s.start(spans[len(node.shape) + axis]))]
+
+
+_EMITTERS: dict[str, Callable[[Stretcher, Node, Spans], Value]] = {
+    "slice": _slice,
+    "index": _index,
+    "load": _load,
+    "reshape": _reshape,
+    "iota": _iota,
+    "gather": _gather,
+    "tally": _tally,
+    "scattered": _scattered,
+    "update": _update,
+    "prefix": _prefix,
+    "carried_scan": _carried_scan,
+    "filter": _filter,
+}

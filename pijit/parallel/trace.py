@@ -1,0 +1,182 @@
+"""Applies ops to nodes: at once if all is small and at hand, and otherwise by making a node."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pijit.errors import Location, Reason
+from pijit.ir.evaluator import run_op
+from pijit.ir.graph import Const, Op, Value
+from pijit.ir.ops import OPS
+from pijit.ir.types import BOOL, INT, Array, Scalar, Type, fresh
+from pijit.parallel.nodes import VIEWS, Node, computed, identity, known, literal
+from pijit.parallel.splits import Cuts, cuts_at
+
+# The caller computes with arrays of up to this many bytes itself.
+SMALL = 1 << 15
+_MOST_NODES = 50_000
+
+
+class Indivisible(Exception):  # noqa: N818
+    """The call is sound, but must run in one piece."""
+
+
+class Trace:
+    """`resolve(nodes)` runs tasks until the caller holds each node's value."""
+
+    def __init__(self, resolve: Callable[[Sequence[Node]], None]) -> None:
+        self.resolve = resolve
+        self.where: Location | None = None
+        self._count = 0
+
+    def apply(self, name: str, /, *operands: Node | int, **attrs: Any) -> Node:
+        """An op that cannot fail."""
+        nodes = [literal(each) if isinstance(each, int) else each for each in operands]
+        return self.run(name, nodes, attrs)
+
+    def run(
+        self,
+        name: str,
+        operands: Sequence[Node],
+        attrs: dict[str, Any],
+        failure: Reason | None = None,
+    ) -> Node:
+        """Raises `Failed` if the op is run at once and takes its exit."""
+        types = OPS[name].infer([_stand_in(node) for node in operands], attrs)
+        type = types[0] if types else BOOL
+        if self._is_immediate(name, operands, type):
+            op = Op(name, (), attrs, tuple(map(Value, types)))
+            results = run_op(op, [node.value for node in operands])
+            return known(results[0] if results else np.True_, type)
+        if name == "scan" and attrs["axis"] in operands[0].domain:
+            return self._carried_scan(operands[0], attrs, type)
+        node = self.node(name, operands, attrs, type)
+        node.failure = failure
+        node.is_kept |= failure is not None
+        if name == "concatenate":
+            _keep_parts_in_place(node)
+        return node
+
+    def node(self, name: str, operands: Sequence[Node], attrs: dict[str, Any], type: Type) -> Node:
+        self._count += 1
+        if self._count > _MOST_NODES:
+            raise Indivisible(f"its loops make more than {_MOST_NODES} operations on arrays")
+        return computed(name, operands, attrs, type, self.where)
+
+    def _is_immediate(self, name: str, operands: Sequence[Node], type: Type) -> bool:
+        if not all(node.is_known for node in operands):
+            return False
+        if name == "load" or name == "unbox":
+            return True
+        if any(node.is_split for node in operands):
+            return False
+        if name in VIEWS:
+            return True
+        return all(node.nbytes <= SMALL for node in (*operands, Node(type)))
+
+    def copy(self, array: Node, order: Sequence[int]) -> Node:
+        return self.apply("cast", array, dtype=array.dtype, order=tuple(order))
+
+    def spread(self, value: Node, like: Node) -> Node:
+        """A scalar as an array of the other's shape."""
+        return value if isinstance(value.type, Array) else self.apply("full", value, *like.shape)
+
+    def _prefix(self, array: Node, axis: int, kind: str, errors: str = "ignore") -> Node:
+        """Row `n` joins all the shards before the n-th along the axis."""
+        rest = [size for other, size in enumerate(array.shape) if other != axis]
+        type = fresh(array.dtype, [len(array.domain[axis]), *rest])
+        return self.node("prefix", [array], {"kind": kind, "axes": (axis,), "errors": errors}, type)
+
+    def _carried_scan(self, array: Node, attrs: dict[str, Any], type: Type) -> Node:
+        carries = self._prefix(array, attrs["axis"], attrs["kind"], attrs.get("errors", "ignore"))
+        node = self.node("carried_scan", [array, carries], attrs, type)
+        node.is_kept = True
+        return node
+
+    def compress(self, array: Node, mask: Node, count: Node, attrs: dict[str, Any]) -> Node:
+        """Each shard keeps its own rows, once the caller knows how many those are."""
+        if 0 not in mask.domain:
+            self.resolve([count])
+            return self.run("compress", [array, mask, count], attrs)
+        offsets = self._prefix(self.apply("cast", mask, dtype=INT.dtype), 0, "add")
+        self.resolve([offsets])
+        ends, rows = offsets.value.tolist(), mask.domain[0]
+        shape = ends[-1], *array.shape[1:]
+        if not ends[-1]:
+            return self.apply("empty", *shape, dtype=array.dtype)
+        # A shard that keeps nothing is joined to a neighbour.
+        cuts = cuts_at(ends, ends[-1])
+        table = (0, *(rows[ends.index(cut)] for cut in cuts[1:-1]), rows[-1])
+        if len(cuts) == 2:
+            return self.run("compress", [array, mask, literal(ends[-1])], attrs)
+        type = fresh(array.dtype, shape, attrs.get("order"))
+        node = self.node("filter", [array, mask, literal(ends[-1])], {"cuts": table}, type)
+        node.domain, node.is_kept = {0: cuts}, True
+        return node
+
+    def masked_reduce(self, array: Node, mask: Node, attrs: dict[str, Any]) -> Node:
+        """A reduction over the rows that a mask keeps, with no need to know their number."""
+        keeps = self.apply("broadcast", mask, *array.shape, axes=(0,))
+        neutral = 0 if attrs["kind"] == "add" else identity(attrs["kind"], array.dtype)
+        chosen = self.apply("where", keeps, array, literal(neutral, array.dtype), order=array.order)
+        return self.run("reduce", [chosen], attrs)
+
+    def scattered(self, target: Node, source: Node, indices: Sequence[Node], **attrs: Any) -> Node:
+        """The target after a scatter. Shards whose values are combined each keep a tally."""
+        kind = attrs.get("kind")
+        if kind in _TALLIES and any(node.is_split for node in (source, *indices)):
+            tally = self.node("tally", [source, *indices], attrs, fresh(target.dtype, target.shape))
+            errors = attrs.get("errors", "ignore")
+            return self.apply(kind, target, tally, errors=errors, order=target.order)
+        return self.node("scattered", [target, source, *indices], attrs, target.type)
+
+    def replaced(self, array: Node, part: Node, axis: int, start: int, step: int) -> Node:
+        """The array with new contents in one slice."""
+        size, length = array.shape[axis], part.shape[axis]
+        if step != 1:
+            bounds = [literal(number) for number in (start, length, step)]
+            return self.node("update", [array, part, *bounds], {"axis": axis}, array.type)
+        if length in (0, size):
+            return part if length else array
+        ends = (0, start), (start + length, size - start - length)
+        before, after = (
+            [self.apply("slice", array, a, n, 1, axis=axis)] * (n > 0) for a, n in ends
+        )
+        parts = [*before, part, *after]
+        joined = self.apply("concatenate", size, *parts, axis=axis, order=array.order)
+        if joined.name == "joined" and array.is_split:
+            joined.domain = dict(array.domain) if not array.is_fold else joined.domain
+        return joined
+
+
+_TALLIES = ("add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor")
+
+
+def _stand_in(node: Node) -> Value:
+    """A value from which a row can infer exact sizes."""
+    if isinstance(node.type, Array):
+        return Value(fresh(node.type.dtype, node.shape))
+    is_number = node.is_known and isinstance(node.type, Scalar)
+    return Const(node.type, node.value) if is_number else Value(node.type)
+
+
+def _keep_parts_in_place(node: Node) -> None:
+    """Along a split axis, a concatenation is only its parts' shards under new positions."""
+    axis, parts = node.attrs["axis"], node.operands[1:]
+    shards = [part.domain[axis] for part in parts if axis in part.domain]
+    if not shards or not node.nbytes:
+        return
+    # A thin part, such as a boundary row, does not deserve a shard of its own.
+    thin = max(cuts[-1] // (len(cuts) - 1) for cuts in shards) // 2
+    starts = list(itertools.accumulate((part.shape[axis] for part in parts), initial=0))
+    points: list[int] = []
+    for part, start in zip(parts, starts, strict=False):
+        cuts: Cuts = part.grid[axis]
+        is_apart = part.shape[axis] > thin and start - (points[-1] if points else 0) > thin
+        points += [start + cut for cut in cuts[(0 if is_apart else 1) : -1]]
+    node.name, node.is_kept = "joined", True
+    node.domain = dict(sorted({**node.domain, axis: cuts_at(points, starts[-1])}.items()))

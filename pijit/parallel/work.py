@@ -1,0 +1,132 @@
+"""What a task does, as plain data that can be sent to another process."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from pijit.ir.types import Array
+from pijit.parallel.splits import Box
+
+
+@dataclass(frozen=True)
+class Part:
+    """One of a task's inputs: the item at `position` if that is a tuple, then a box of it."""
+
+    input: int
+    position: int | None = None
+    box: Box | None = None
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """A new array, made of parts that are each copied to a box of it."""
+
+    type: Array
+    parts: tuple[tuple[Box, Part], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Given:
+    value: Any
+
+
+@dataclass(frozen=True)
+class Into:
+    """A box of the array that the task gives as one of its results."""
+
+    result: int
+    box: Box
+
+
+Source = Part | Assembly | Given
+
+
+class Fact(NamedTuple):
+    """An input's size is that of a shard on one dimension: its min, max, divisor and remainder."""
+
+    input: int
+    axis: int
+    dimension: int
+    rule: tuple[int, int | None, int, int]
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The IR of one shard, as text, with the symbols that were declared for its inputs' sizes.
+
+    One that `is_native` is compiled. Any other only moves data, or is not split, and is evaluated.
+    """
+
+    text: str
+    is_native: bool
+    facts: tuple[Fact, ...] = ()
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Partial results are joined by the ufunc `kind`. Those of `arg*` are a value and an index."""
+
+    kind: str
+    errors: str
+    is_prefix: bool = False
+
+    @property
+    def width(self) -> int:
+        return 2 if self.kind.startswith("arg") else 1
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Runs a stretch on each list of arguments: a shard is run piece by piece at its halos.
+
+    A result is a fold, is written into a new array of a type or into a given one, or is returned.
+    """
+
+    stretch: Stretch
+    arguments: tuple[tuple[Source | Into, ...], ...]
+    results: tuple[Fold | Array | Given | None, ...]
+    is_bare: bool
+
+
+@dataclass(frozen=True)
+class Pick:
+    """Some items of a tuple, so that the others need not travel."""
+
+    positions: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Combine:
+    """Joins the partial results at these positions of every input, in the inputs' order."""
+
+    folds: tuple[tuple[int, Fold], ...]
+    is_last: bool = True
+
+
+Work = Source | Run | Pick | Combine
+
+
+@dataclass(eq=False)
+class Task:
+    """`held` is a driver's own handle on the result, once the task has run or if it never must."""
+
+    name: str
+    work: Work | None = None
+    inputs: list[Task] = field(default_factory=list)
+    stage: int = 0
+    held: Any = None
+
+
+def in_order(goals: Sequence[Task]) -> list[Task]:
+    """The goals and all that they need, each after its inputs, and shards side by side."""
+    depths: dict[Task, int] = {}
+    pending = list(goals)[::-1]
+    while pending:
+        task = pending[-1]
+        if missing := [each for each in task.inputs if each not in depths]:
+            pending += missing[::-1]
+        else:
+            depths[pending.pop()] = 1 + max((depths[each] for each in task.inputs), default=0)
+    return sorted(depths, key=depths.__getitem__)

@@ -1,0 +1,191 @@
+"""Hands tasks to Dask, takes chunks from a `dask.array`, and gives chunks back as one."""
+
+from __future__ import annotations
+
+import itertools
+import pickle
+import uuid
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask import task_spec
+from dask.base import get_scheduler
+from dask.core import flatten
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+
+import pijit
+from pijit import settings
+from pijit.errors import ShardingError
+from pijit.parallel.nodes import Node
+from pijit.parallel.splits import cells
+from pijit.parallel.storage import Chunk, Storage, task_for
+from pijit.parallel.work import Given, Task, Work, in_order
+from pijit.sharding.performing import perform
+
+# Arguments travel inside the graph, where the scheduler can give them out again if a worker dies.
+_SETTINGS = {"distributed.admin.large-graph-warning-threshold": 1 << 62}
+
+
+def on_worker(version: str, modes: dict[str, Any], work: Work, *inputs: Any) -> Any:
+    """Every version of pijit must keep this name, and its first parameter."""
+    if pijit.__version__ != version:
+        raise ShardingError(_mismatch(pijit.__version__, version))
+    with np.errstate(**modes):
+        return perform(work, inputs)
+
+
+def _mismatch(theirs: str, ours: str) -> str:
+    return f"a worker has pijit {theirs} and the caller has {ours}; install one version on both"
+
+
+def _finished(*results: Any) -> None:
+    """A task that only waits, so that its inputs stay where they are."""
+
+
+def find_client(given: Any) -> Any:
+    """The client that was given, or else the one that Dask would use, if any."""
+    scheduler = get_scheduler() if given is None else None
+    found = getattr(scheduler, "__self__", given)
+    return found if hasattr(found, "nthreads") else None
+
+
+class Cluster:
+    """With no client, tasks go to the scheduler that `dask.array` would use."""
+
+    def __init__(self, client: Any, stages: int) -> None:
+        self.client, self.stages = client, stages
+        self.workers: dict[str, int] = dict(sorted(client.nthreads().items())) if client else {}
+        self.devices = sum(self.workers.values()) if client else settings.thread_count()
+        self._token, self._numbers = uuid.uuid4().hex, itertools.count()
+        self._keys: dict[Task, Hashable] = {}
+        self._graphs: list[Any] = []
+        self._modes = {k: "raise" if v in ("call", "log") else v for k, v in np.geterr().items()}
+
+    def take(self, array: Any) -> Storage:
+        """The chunks of a dask.array, which stay wherever they are or will be."""
+        (array,) = dask.optimize(array)
+        self._graphs.append(array.__dask_graph__())
+        grid = [tuple(itertools.accumulate(sizes, initial=0)) for sizes in array.chunks]
+        chunks = []
+        for (_, box), key in zip(cells(grid), flatten(array.__dask_keys__()), strict=True):
+            if array.size == 0 or all(start < stop for start, stop in box):
+                chunks.append(Chunk(box, task := Task("chunk")))
+                self._keys[task] = key
+        return Storage(chunks)
+
+    def _key(self, task: Task) -> Hashable:
+        if task not in self._keys:
+            group = f"pijit-{task.name}-{self._token}{task.stage:x}"
+            self._keys[task] = group, next(self._numbers)
+        return self._keys[task]
+
+    def _entry(self, task: Task) -> Any:
+        key = self._key(task)
+        if task.held is not None:
+            return task.held
+        if isinstance(task.work, Given):
+            return task_spec.DataNode(key, task.work.value)
+        inputs = [task_spec.TaskRef(self._key(each)) for each in task.inputs]
+        return task_spec.Task(key, on_worker, pijit.__version__, self._modes, task.work, *inputs)
+
+    def _graph(self, tasks: Iterable[Task], name: str, last: dict[Any, Any]) -> Any:
+        """One layer for each stage, with the workers that it prefers. Any other may step in."""
+        stages: list[dict[Hashable, Any]] = [{} for _ in range(self.stages)]
+        for task in tasks:
+            if task.work is not None:
+                key = self._key(task)
+                is_last = isinstance(key, tuple) and key[0] == name
+                (last if is_last else stages[task.stage])[key] = self._entry(task)
+        graph = HighLevelGraph.merge(*self._graphs)
+        layers, needs = dict(graph.layers), dict(graph.dependencies)
+        for stage, entries in enumerate([*stages, last]):
+            label = name if entries is last else f"{name}-stage-{stage}"
+            needs[label] = set(layers)
+            layers[label] = MaterializedLayer(entries, annotations=self._placement(stage))
+        return HighLevelGraph(layers, needs)
+
+    def _placement(self, stage: int) -> dict[str, Any] | None:
+        workers = list(self.workers)
+        if not stage < self.stages > 1 or not workers:
+            return None
+        first, end = (len(workers) * n // self.stages for n in (stage, stage + 1))
+        return {"workers": workers[first : max(end, first + 1)], "allow_other_workers": True}
+
+    def run(
+        self, wanted: Sequence[Task], done: Sequence[Task], kept: Collection[Task]
+    ) -> list[Any]:
+        """Give the results of `wanted`, wait for `done`, and hold on to those in `kept`."""
+        tasks = in_order([*wanted, *done])
+        held = [task for task in tasks if task in kept and task.held is None and task.work]
+        name = f"pijit-wait-{self._token}-{next(self._numbers)}"
+        waited = [task_spec.TaskRef(self._key(task)) for task in done]
+        last = {name: task_spec.Task(name, _finished, *waited)} if done else {}
+        graph, keys = self._graph(tasks, name, last), [*map(self._key, wanted), *last]
+        results, handles = self._get(graph, keys, list(map(self._key, held)))
+        for task, handle in zip(held, handles, strict=True):
+            task.held, task.inputs = handle, []
+        return results[: len(wanted)]
+
+    def _get(self, graph: Any, keys: list[Any], held: list[Any]) -> tuple[list[Any], list[Any]]:
+        graph = graph.cull({*keys, *held})
+        if self.client is None:
+            values = list(get_scheduler(cls=da.Array)(graph, [*keys, *held]))
+            return values[: len(keys)], list(map(task_spec.DataNode, held, values[len(keys) :]))
+        with dask.config.set(_SETTINGS):
+            futures = self.client.get(graph, [*keys, *held], sync=False)
+        try:
+            return list(self.client.gather(futures[: len(keys)])), futures[len(keys) :]
+        except (ImportError, AttributeError, TypeError, pickle.UnpicklingError):
+            self._compare_versions()
+            raise
+
+    def _compare_versions(self) -> None:
+        """A worker that cannot even read a task may have another pijit, or none."""
+
+        def version() -> str:  # nested, so that it is sent by value
+            try:
+                return str(__import__("pijit").__version__)
+            except ImportError:
+                return "(not installed)"
+
+        for theirs in self.client.run(version).values():
+            if theirs != pijit.__version__:
+                raise ShardingError(_mismatch(theirs, pijit.__version__))
+
+    def chunked(self, node: Node) -> Any:
+        """The node as a dask.array. Stages are started now: Dask's optimiser forgets workers."""
+        name = f"pijit-{uuid.uuid4().hex}"
+        blocks = {(name, *index): task_for(node, box) for index, box in cells(node.grid)}
+        for key, task in blocks.items():
+            self._keys.setdefault(task, key)
+        if self.stages > 1 and self.client:
+            self._start(list(blocks.values()))
+        others = {key: own for key, task in blocks.items() if (own := self._key(task)) != key}
+        last = {key: task_spec.Alias(key, own) for key, own in others.items()}
+        graph = self._graph(in_order(list(blocks.values())), name, last)
+        sizes = tuple(tuple(np.diff(cuts).tolist()) for cuts in node.grid)
+        return self._array_class()(graph, name, sizes, meta=np.empty((0,) * len(sizes), node.dtype))
+
+    def _start(self, tasks: list[Task]) -> None:
+        tasks = [task for task in tasks if task.held is None and task.work]
+        graph = self._graph(in_order(tasks), f"pijit-start-{self._token}", {})
+        for task, future in zip(tasks, self._get(graph, [], list(map(self._key, tasks)))[1]):
+            task.held, task.inputs = future, []
+
+    def _array_class(self) -> Any:
+        if self.client is find_client(None):
+            return da.Array
+        # Dask would otherwise compute the result on the caller's own threads.
+        members = {"__slots__": (), "__dask_scheduler__": staticmethod(self.client.get)}
+        return type("Array", (da.Array,), members)
+
+    def wrap(self, value: Any) -> Any:
+        """A small result that the caller already holds, as a dask.array like the others."""
+        return da.from_array(np.asarray(value), chunks=-1, name=False)
+
+    def in_one_task(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        call = dask.delayed(function, pure=False)(*args, **kwargs)
+        return call.compute(scheduler=self.client or get_scheduler(cls=da.Array))

@@ -1,0 +1,255 @@
+"""The callable that `jit` gives when it is asked to shard."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from dataclasses import replace
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pijit import settings
+from pijit.capture.decode import decode
+from pijit.capture.feedback import Expectation
+from pijit.decorator import Jit
+from pijit.errors import Location, Reason, ShardingError
+from pijit.journal import Event
+from pijit.options import Options
+from pijit.parallel.exchanges import Exchange
+from pijit.parallel.nodes import Node
+from pijit.parallel.plans import Plan
+from pijit.parallel.trace import Indivisible
+from pijit.parallel.unrolling import Left
+from pijit.runtime import _native
+from pijit.sharding.arguments import is_chunked, split_arguments, stand_in
+from pijit.sharding.calls import Call, Driver, Undriven, input_nodes
+from pijit.sharding.parallel import Parallel
+from pijit.sharding.performing import CheckFailed
+from pijit.sharding.threads import Threads
+from pijit.sharding.variants import Variant, Variants, refusal
+
+if TYPE_CHECKING:
+    from pijit.sharding.cluster import Cluster
+
+# A call that cannot go on in shards is run in one piece, if its chunks are no larger than this.
+_MOST_GATHERED = 1 << 28
+_MOST_ATTEMPTS = 20
+# What a failed check stands for, by its op or else its reason, where the call cannot be run again.
+_ERRORS: dict[str, type[Exception]] = {
+    "linalg": np.linalg.LinAlgError,
+    "BOUNDS": IndexError,
+    "ZERO_DIVISION": ZeroDivisionError,
+    "SHAPE": ValueError,
+    "OVERFLOW": OverflowError,
+}
+
+
+class Sharded(Jit[..., Any]):
+    def __init__(self, function: FunctionType, options: Options) -> None:
+        parallel = options.parallel
+        if not isinstance(parallel, Parallel):
+            raise TypeError(f"parallel must be a pijit.Parallel or None, not {parallel!r}")
+        super().__init__(function, options)
+        self._variants = Variants(function, self._journal)
+        self._whole: Jit[..., Any] = Jit(function, Options(dynamic=options.dynamic))
+        names = inspect.signature(function).parameters
+        for name in parallel.strategy or ():
+            if name not in names:
+                raise ShardingError(
+                    f"the strategy names {name!r}, which is not a parameter of"
+                    f" {function.__name__} ({', '.join(names) or 'it has none'})"
+                )
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        request = None if self.plain else _Request.of(self, args, kwargs)
+        if request and not (request.chunked or _native.fp_quiet()):
+            self._journal.note_errstate(request.where)
+            request = None
+        return request.run() if request else self.__wrapped__(*args, **kwargs)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        reduced = super().__reduce__()
+        return reduced if isinstance(reduced, str) else (Sharded, reduced[1])
+
+
+def plan(function: Sharded, /, *args: Any, **kwargs: Any) -> Plan:
+    """The exchanges and stretches of this call. Only what its control flow needs is computed."""
+    request = _Request.of(function, args, kwargs)
+    if request is None:
+        inspect.signature(function.__wrapped__).bind(*args, **kwargs)
+    assert request
+    return request.describe()
+
+
+def describe(function: Sharded, args: tuple[Any, ...], kwargs: Any = None) -> list[Exchange]:
+    return plan(function, *args, **(kwargs or {})).exchanges
+
+
+class _Request:
+    """One call's arguments, with a stand-in for each dask.array, and the devices that it has."""
+
+    def __init__(self, owner: Sharded, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.owner, self.args, self.kwargs = owner, args, kwargs
+        self.function, self.journal = owner.__wrapped__, owner._journal
+        code, parallel = self.function.__code__, owner._options.parallel
+        self.where = Location(code.co_filename, code.co_firstlineno, code.co_name)
+        given = {id(value): value for value in (*args, *kwargs.values()) if is_chunked(value)}
+        self.cluster: Cluster | None = None
+        if given or parallel.client is not None:
+            from pijit.sharding import cluster
+
+            self.cluster = cluster.Cluster(cluster.find_client(parallel.client), parallel.stages)
+        available = self.cluster.devices if self.cluster else settings.thread_count()
+        devices = parallel.devices or available
+        if devices < parallel.stages:
+            raise ShardingError(f"{parallel.stages} stages need more devices than {devices}")
+        self.driver: Driver = self.cluster or Threads(devices, parallel.stages, self.journal)
+        named = _bound(inspect.signature(self.function), args, kwargs)
+        named |= {f"argument {n}": array for n, array in enumerate(given.values())}
+        unique = {n: v for n, v in named.items() if " " not in n or not _is_named(v, named)}
+        self.splits = split_arguments(owner._options, unique, devices // parallel.stages)
+        stand_ins = {key: stand_in(array) for key, array in given.items()}
+        self.chunked = {id(stand_ins[key]): array for key, array in given.items()}
+        frame = _bound(
+            inspect.signature(self.function, follow_wrapped=False),
+            tuple(stand_ins.get(id(value), value) for value in args),
+            {name: stand_ins.get(id(value), value) for name, value in kwargs.items()},
+        )
+        self.frame = tuple(frame[name] for name in decode(code).parameters)
+
+    @classmethod
+    def of(cls, owner: Sharded, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Request | None:
+        """None if the arguments do not fit, which the function itself will report."""
+        try:
+            inspect.signature(owner.__wrapped__).bind(*args, **kwargs)
+        except TypeError:
+            return None
+        return cls(owner, args, kwargs)
+
+    def _call(self, variant: Variant, inputs: Any, axis: int, driver: Driver | None) -> Call:
+        nodes = input_nodes(variant, inputs, self.splits, self.chunked, self.cluster, axis)
+        results = self.cluster if self.chunked else None
+        return Call(variant, nodes, self.splits, driver, results, self.cluster is None)
+
+    def _choose_axis(self, variant: Variant, inputs: Any) -> int:
+        """The axis of the largest array whose split moves the fewest bytes, outermost first."""
+        arrays = [value for value in inputs if type(value) is np.ndarray]
+        if self.splits.grids or not arrays:
+            return 0
+        largest = max(arrays, key=lambda array: array.nbytes)
+        axes = sorted(range(largest.ndim), key=lambda axis: -abs(largest.strides[axis]))
+        axes = [a for a in axes if largest.shape[a] >= self.splits.devices] or axes[:1] or [0]
+        best, least = axes[0], float("inf")
+        for axis in axes if len(axes) > 1 else ():
+            call = self._call(variant, inputs, axis, None)
+            try:
+                with contextlib.suppress(Undriven, Left), np.errstate(all="ignore"):
+                    call.prepare()
+            except (Indivisible, ShardingError):
+                continue
+            moved = sum(each.nbytes for each in call.plan.exchanges if each.kind != "stage")
+            if moved < least - largest.nbytes / 4:
+                best, least = axis, moved
+            if all(each.kind in ("combine", "halo", "stage") for each in call.plan.exchanges):
+                if moved < largest.nbytes:
+                    break
+        return best
+
+    def _prepared(self) -> tuple[Call, Node]:
+        for _ in range(_MOST_ATTEMPTS):
+            variant, inputs = self.owner._variants.find(self.splits.options, self.frame)
+            if variant.axis is None:
+                variant.axis = self._choose_axis(variant, inputs)
+            call = self._call(variant, inputs, variant.axis, self.driver)
+            try:
+                return call, call.prepare()
+            except Left as left:
+                call.resolve([])
+                if not self._learn(left, call):
+                    raise
+                self.owner._variants.drop(variant)
+        raise Indivisible("the types of its values keep changing")
+
+    def _learn(self, left: Left, call: Call) -> bool:
+        """Whether the exit was a speculation, which the next capture will do without."""
+        exit, feedback = left.op.exit, self.owner._variants.feedback
+        assert exit
+        if isinstance(exit.site, Expectation) and isinstance(left.last, Node):
+            call.resolve([left.last])
+            return feedback.learn(exit.site, left.last.value)
+        if exit.reason is Reason.SHAPE and not feedback.ones_broadcast:
+            feedback.ones_broadcast = True
+            return True
+        if exit.reason is Reason.HOISTED and feedback.speculative:
+            feedback.speculative = False
+            return True
+        if exit.reason.is_break:
+            raise refusal(
+                self.where.function, Event(exit.reason, exit.where, exit.detail)
+            ) from None
+        return False
+
+    def run(self) -> Any:
+        try:
+            call, returned = self._prepared()
+            return call.finish(returned)
+        except (Left, CheckFailed, Indivisible) as stop:
+            event, error = self._explain(stop)
+        self.journal.note(event)
+        return self._in_one_piece(event, error)
+
+    def describe(self) -> Plan:
+        try:
+            return self._prepared()[0].plan
+        except (Left, CheckFailed, Indivisible) as stop:
+            event, _ = self._explain(stop)
+        whole = Plan(1, (), {})
+        nbytes = sum(value.nbytes for value in self.frame if type(value) is np.ndarray)
+        detail = f"the call runs in one piece: {event.detail or event.reason.cause}"
+        whole.exchanges.append(Exchange("gather", nbytes, detail, event.where))
+        return whole
+
+    def _explain(self, stop: Exception) -> tuple[Event, type[Exception]]:
+        if isinstance(stop, Indivisible):
+            return Event(Reason.INDIVISIBLE, self.where, str(stop)), ShardingError
+        if isinstance(stop, Left):
+            assert stop.op.exit
+            exit, name = stop.op.exit, stop.op.name
+            event = Event(exit.reason, exit.where, exit.detail)
+        else:
+            reason, line, name = stop.args
+            event = Event(Reason[reason], replace(self.where, line=line))
+        return event, _ERRORS.get(name) or _ERRORS.get(event.reason.name, ShardingError)
+
+    def _in_one_piece(self, event: Event, error: type[Exception]) -> Any:
+        """Nothing has been written yet, so the call can start again, and raise what NumPy would."""
+        function = self.owner._whole if event.reason is Reason.INDIVISIBLE else self.function
+        if not self.chunked:
+            return function(*self.args, **self.kwargs)
+        assert self.cluster
+        nbytes = sum(array.nbytes for array in self.chunked.values())
+        if nbytes > _MOST_GATHERED:
+            detail = f" ({event.detail})" if event.detail else ""
+            raise error(
+                f"{event.where}: {event.reason.cause}{detail}, and {nbytes:,} bytes of chunks are"
+                f" too many to run {self.where.function} again in one piece"
+            )
+        return self._wrapped(self.cluster.in_one_task(function, *self.args, **self.kwargs))
+
+    def _wrapped(self, result: Any) -> Any:
+        if type(result) in (tuple, list):
+            return type(result)(map(self._wrapped, result))
+        assert self.cluster
+        return self.cluster.wrap(result) if isinstance(result, np.ndarray | np.generic) else result
+
+
+def _bound(signature: inspect.Signature, args: Any, kwargs: Any) -> dict[str, Any]:
+    bound = signature.bind(*args, **kwargs)
+    bound.apply_defaults()
+    return dict(bound.arguments)
+
+
+def _is_named(value: Any, named: dict[str, Any]) -> bool:
+    return any(value is each for name, each in named.items() if " " not in name)
