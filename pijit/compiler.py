@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
+import gc
 import os
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from types import CodeType, FunctionType
 from typing import Any
 
-from pijit import declarations, settings
+from pijit import declarations, pipeline, settings
 from pijit.capture import handover, resume
 from pijit.capture.decode import decode
 from pijit.capture.feedback import Expectation, Feedback
@@ -30,11 +33,13 @@ from pijit.runtime.guards import Guards
 MOST_VARIANTS = 16
 MOST_COMPILES = 64
 _MOST_OBSERVING_COMPILES = 10
-# An exit taken this often drops its speculation, and a resumed loop is compiled after so many turns.
-HOT_EXITS, _HOT_TURNS = 3, 4
+# An exit taken this often drops its speculation.
+HOT_EXITS = 3
+# A resumed loop is compiled once CPython has spent this long on it, each turn counted within limits.
+_HOT_SECONDS, _SHORTEST_TURN, _LONGEST_TURN = 0.01, 0.0001, 0.004
 # The nanoseconds that native code must save to repay leaving it and coming back.
 _COST_OF_AN_EXIT = 20_000
-_SPECULATIONS = (Reason.OVERFLOW, Reason.SHAPE, Reason.MISSING, Reason.TYPE)
+_SPECULATIONS = (Reason.OVERFLOW, Reason.SHAPE, Reason.MISSING, Reason.TYPE, Reason.DOMAIN)
 
 _lock = threading.RLock()
 
@@ -45,6 +50,19 @@ def _reset_lock() -> None:
 
 
 os.register_at_fork(after_in_child=_reset_lock)
+
+
+@contextlib.contextmanager
+def _compiling() -> Iterator[None]:
+    """One compile at a time, with the collector paused: it would only walk the growing graph."""
+    with _lock:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 @dataclass(eq=False)
@@ -58,6 +76,7 @@ class Variant:
     exits: tuple[Exit, ...] = ()
     saving: float = 0
     observes: bool = False
+    assumed: set[tuple[Hashable, Reason]] = field(default_factory=set)
     taken: collections.Counter[int] = field(default_factory=collections.Counter)
 
 
@@ -80,7 +99,7 @@ class Compiler:
                 self._refuse(Event(Reason.UNSUPPORTED, start.where, "a declared array's dtype"))
                 return False
         before = self.journal.stats.compiles
-        with _lock:
+        with _compiling():
             if self.journal.stats.compiles > before:
                 return True  # another thread has compiled meanwhile
             try:
@@ -172,8 +191,6 @@ class Compiler:
         return captured.saving + captured.promise > (_COST_OF_AN_EXIT / 10 if start.index else 0)
 
     def _build(self, variant: Variant, captured: Capture) -> None:
-        from pijit import pipeline  # LLVM is not needed until something is worth compiling
-
         watch = self.journal.on_capture(captured)
         pipeline.optimise(captured.graph, watch)
         built = pipeline.build(captured.graph, watch)
@@ -181,7 +198,7 @@ class Compiler:
         self.journal.stats.disk_hits += built.is_from_disk
         self.journal.stats.native_builds += not built.is_from_disk
         variant.executable, variant.exits = built.executable, built.program.exits
-        variant.observes = captured.observes
+        variant.observes, variant.assumed = captured.observes, captured.assumed
 
     def _drop(self, variant: Variant, cause: str) -> None:
         with _lock:
@@ -206,14 +223,14 @@ class Compiler:
         else:
             self.journal.note(event)
         variant.taken[raw.number] += 1
-        if self._learn(exit, values, variant.taken[raw.number]):
+        if self._learn(variant, exit, values, variant.taken[raw.number]):
             self._drop(variant, str(event))
         frames = rebuild(exit.snapshot.state, values)
         if exit.reason.is_break and variant in self.variants:
             self._after_break(variant, frames[-1], variant.taken[raw.number])
         return resume.resume(frames, error, self.reenter)
 
-    def _learn(self, exit: Exit, values: tuple[Any, ...], count: int) -> bool:
+    def _learn(self, variant: Variant, exit: Exit, values: tuple[Any, ...], count: int) -> bool:
         """Take note of a failed speculation. True if the code should now be compiled without it."""
         feedback, reason = self.feedback, exit.reason
         if isinstance(exit.site, Expectation):
@@ -221,14 +238,14 @@ class Compiler:
         if reason in (Reason.OPAQUE, Reason.LEARNED):
             feedback.calls_opaque |= reason is Reason.OPAQUE
             return True
+        feedback.resumes_speculatively &= reason is not Reason.HOISTED
         if count != HOT_EXITS:
             return False
         if reason is Reason.SHAPE and not feedback.ones_broadcast:
             feedback.ones_broadcast = True
         elif reason in _SPECULATIONS:
-            is_news = (exit.site, reason) not in feedback.failed
             feedback.failed.add((exit.site, reason))
-            return is_news or reason is not Reason.SHAPE
+            return (exit.site, reason) in variant.assumed
         elif reason is Reason.CHANGED:
             feedback.volatile = True
         elif reason is Reason.HOISTED:
@@ -270,18 +287,21 @@ class Reentry:
         self.count = len(start.names or ())
         self.enter = handover.taking_apart(self.table, self.count)
         self.is_loop = start.is_loop
-        self.misses = 0
+        self.spent, self.last_turn = 0.0, time.perf_counter()
+
+    @property
+    def _is_warming(self) -> bool:
+        return self.is_loop and self.spent < _HOT_SECONDS
 
     def _miss(self, arguments: tuple[Any, ...]) -> bool:
-        self.misses += 1
-        if self.is_loop and self.misses < _HOT_TURNS:
-            return False
-        return self.compiler.miss(self.table, self.start, arguments)
+        before, self.last_turn = self.last_turn, time.perf_counter()
+        self.spent += min(max(self.last_turn - before, _SHORTEST_TURN), _LONGEST_TURN)
+        return not self._is_warming and self.compiler.miss(self.table, self.start, arguments)
 
     def _in_cpython(self, *values: Any) -> _native.Continue:
         start, slots = self.start, map(handover.put_together, values[self.count :])
         stack = [resume.NULL if is_null else next(slots) for is_null in start.nulls]
         variables = dict(zip(start.names or (), values, strict=False))
         frame = resume.Frame(start.code, start.globals, start.index, variables, stack)
-        is_settled = self.is_loop and not 0 < self.misses < _HOT_TURNS
+        is_settled = self.is_loop and not (self.spent and self._is_warming)
         return resume.resume([frame], None, None if is_settled else self.compiler.reenter)

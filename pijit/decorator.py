@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import sys
 import types
 from collections.abc import Callable, Mapping
@@ -41,6 +42,9 @@ class Jit(_native.Dispatcher, Generic[P, R]):
         code = function.__code__
         where = Location(code.co_filename, code.co_firstlineno, code.co_name)
         self.noisy = functools.partial(self._journal.note_errstate, where)
+        if not settings.disabled():
+            # A decorated function will be called, and its first call should not wait for imports.
+            importlib.import_module("pijit.compiler")
         self.plain, self.strict = settings.disabled(), settings.strict()
 
     @property

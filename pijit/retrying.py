@@ -80,7 +80,7 @@ class RetryingCompiler(Compiler):
         raise_if_underivable(exit, raw.error)
         values = exited(exit, raw.values, raw.error).values
         self.journal.note(event := Event(exit.reason, exit.where, exit.detail))
-        if raw.error is None and self._learn(exit, values, HOT_EXITS):
+        if raw.error is None and self._learn(variant, exit, values, HOT_EXITS):
             self._drop(variant, str(event))
             changes_numbers, changes_objects = self._changes[variant]
             is_learning = exit.reason is Reason.LEARNED or isinstance(exit.site, Expectation)

@@ -27,7 +27,6 @@ from pijit.capture.nodes import (
     ValueNode,
     constant_value,
 )
-from pijit.capture.snapshots import FROM_BOXED
 from pijit.capture.state import GENERATOR, Suspended
 from pijit.capture.tracer import Leave, Tracer
 from pijit.errors import Reason
@@ -59,8 +58,8 @@ def _either(number: Any, is_numpy: Any) -> Any:
 
 def box(t: Tracer, node: ValueNode, *, final: bool = False) -> Value:
     """The real object. A native container can have one only on the `final` way out."""
-    if (value := constant_value(node)) is not UNKNOWN:
-        return isinstance(node, Compound) and node.origin or constant_object(value)
+    if isinstance(node, Constant):
+        return constant_object(node.value)
     if isinstance(node, ObjectNode):
         return node.value
     if isinstance(node, NumberNode):
@@ -93,6 +92,8 @@ def _make(t: Tracer, node: ValueNode, final: bool) -> Value:
     assert isinstance(node, Compound)
     if node.origin:
         return node.origin
+    if (value := constant_value(node)) is not UNKNOWN:
+        return constant_object(value)
     parts = [box(t, part, final=final) for part in node.parts]
     if node.data is tuple:
         return t.value("make_tuple", *parts)
@@ -100,7 +101,7 @@ def _make(t: Tracer, node: ValueNode, final: bool) -> Value:
 
 
 def _convert(t: Tracer, node: NativeNode, boxed: Value) -> Value:
-    return call_helper(t, FROM_BOXED[node.cls], boxed) if node.cls in FROM_BOXED else boxed
+    return boxed if node.species.is_boxed_as_it_is else call_helper(t, node.species.make, boxed)
 
 
 def _escape(t: Tracer, ref: Ref, final: bool) -> Value:

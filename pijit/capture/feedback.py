@@ -42,6 +42,7 @@ class Feedback:
     learns_first: bool = False
     volatile: bool = False
     speculative: bool = True
+    resumes_speculatively: bool = True
     observes: bool = True
     sizes_change: bool = False
     ones_broadcast: bool = False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
@@ -54,12 +54,16 @@ class Start:
 
 @dataclass(frozen=True)
 class Capture:
-    """`observes` is set when the graph meets objects of unknown type, and notes what they are."""
+    """`observes` is set when the graph meets objects of unknown type, and notes what they are.
+
+    `assumed` holds the speculations for which capture has another way, should they fail.
+    """
 
     graph: Graph
     inputs: Inputs
     facts: list[Fact]
     observes: bool
+    assumed: set[tuple[Hashable, Reason]]
 
     @property
     def returns(self) -> bool:
@@ -126,7 +130,8 @@ def capture(
     """Raises Declined if none of the frame can be compiled."""
     plans, steps = Plans(), 0
     for _ in range(MOST_RESTARTS):
-        graph = Graph(start.code.co_name, speculative=feedback.speculative)
+        speculative = feedback.resumes_speculatively if start.index else feedback.speculative
+        graph = Graph(start.code.co_name, speculative=speculative)
         configure(inputs := Inputs(graph, feedback))
         t = Tracer(inputs, plans, _first_state(start, arguments, inputs), whole)
         t.steps = steps
@@ -141,5 +146,5 @@ def capture(
             inputs.release()
             raise
         graph.replace(inputs.fixed)
-        return Capture(graph, inputs, t.facts, t.observes)
+        return Capture(graph, inputs, t.facts, t.observes, t.assumed)
     raise Declined(Reason.LIMIT, f"more than {MOST_RESTARTS} containers to plan", start.where)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pijit.capture.decode import DecodeError, Decoded, decode
+from pijit.capture.decode import Decoded, DecodeError, decode
 from pijit.capture.flow import flow
 from pijit.capture.foreign import Arguments, Keywords
 from pijit.capture.inputs import Source

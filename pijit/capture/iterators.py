@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import inspect
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 
 from pijit.capture import mappings
 from pijit.capture.boxing import Pending, box, box_copy, is_object
+from pijit.capture.calls import call_special
+from pijit.capture.classes import class_lookup
 from pijit.capture.foreign import Trust, call_function
 from pijit.capture.inputs import LONGEST_GUARDED
 from pijit.capture.kinds import (
@@ -59,7 +62,14 @@ _HARMLESS = frozenset(
 _REAL_ITERATORS: dict[type | None, type] = {
     type(sample): type(iter(sample))
     for sample in (
-        *({}, collections.defaultdict(), set(), frozenset(), collections.deque()),
+        *(
+            {},
+            collections.defaultdict(),
+            collections.Counter(),
+            set(),
+            frozenset(),
+            collections.deque(),
+        ),
         *({}.keys(), {}.values(), {}.items()),
     )
 }
@@ -83,7 +93,13 @@ def is_iterable(t: Tracer, node: ValueNode) -> bool:
     cls = t.state.class_of(node)
     if cls in _HARMLESS or cls in _REAL_ITERATORS:
         return True
-    return is_iterator(t, node) or is_generator(t, node) or is_sequence(t, node)
+    if is_iterator(t, node) or is_generator(t, node) or is_sequence(t, node):
+        return True
+    return cls is not None and _iterates_by_generator(cls)
+
+
+def _iterates_by_generator(cls: type) -> bool:
+    return inspect.isgeneratorfunction(class_lookup(cls, "__iter__"))
 
 
 def new(t: Tracer, contents: Compound) -> Ref:
@@ -110,6 +126,10 @@ def iterate(t: Tracer, node: ValueNode) -> ValueNode:
         if is_native or keys is not None:
             count = mappings.size(t, table) if keys is None else constant(len(keys))
             return new(t, Compound(DICT_ITERATOR, (table, Constant(0), number_node(count)), view))
+    if cls and _iterates_by_generator(cls):
+        generator = call_special(t, cls, "__iter__", node)
+        assert isinstance(generator, Ref)
+        return generator
     if cls not in _REAL_ITERATORS:
         raise Unsupported
     # Only a real set knows the order in which CPython would give its items.

@@ -78,8 +78,8 @@ DICT = Kind(
     lambda _: {},
     lambda made, keys, *values: made.update(zip(keys, values, strict=True)),
 )
-# A set or deque with no parts yet: the first item decides how it is stored. The data is its class.
-EMPTY = Kind("empty", lambda cls: cls, lambda cls: cls())
+# Any other container, before its first item decides how it is stored. The data is its species.
+EMPTY = Kind("empty", lambda species: species.cls, lambda species: species.make())
 CELL = Kind("cell", lambda _: types.CellType, lambda _: types.CellType(), _fill_cell)
 # The data is the class and the names of the attributes set so far.
 INSTANCE = Kind("instance", lambda data: data[0], lambda d: object.__new__(d[0]), _fill_instance)

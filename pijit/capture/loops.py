@@ -26,7 +26,7 @@ from pijit.capture.state import Checkpoint, State
 from pijit.capture.storage import CONTAINERS, admit, lower
 from pijit.capture.tracer import Leave, Tracer
 from pijit.errors import Reason
-from pijit.ir.graph import Block, Exit, Op
+from pijit.ir.graph import Block, Exit, Op, Value
 
 # How many times its surroundings a loop's body is guessed to run.
 _TURNS = 50
@@ -119,9 +119,9 @@ class LoopCapture:
         self.versions[flat.structure] = version
         return version, inside
 
-    def _changing_origins(self, state: State) -> set[object]:
+    def _changing_origins(self, state: State) -> set[Value | None]:
         stored = (state.frame.locals.get(name) for name in self.region.stored)
-        return {node.origin for node in stored if isinstance(node, Compound)} - {None}
+        return {node.origin for node in stored if isinstance(node, Compound)}
 
     def _close(self, flat: Flat, version: _Version, is_back_edge: bool) -> None:
         plan, state = self.plan, flat.state

@@ -15,6 +15,7 @@ from pijit.capture.nodes import (
     Compound,
     Constant,
     NativeNode,
+    Species,
     ValueNode,
     as_number,
     constant_value,
@@ -33,7 +34,7 @@ from pijit.ir.graph import Value
 from pijit.ir.types import INT, Scalar
 from pijit.library.protocol import Unsupported
 
-DICTS = (dict, collections.defaultdict)
+DICTS = (dict, collections.defaultdict, collections.Counter)
 LARGEST_UNBUILT = 32
 NO_VALUE = tuple_node(())
 _SAMPLED_VALUES = 4
@@ -200,6 +201,6 @@ def is_table(t: Tracer, node: ValueNode) -> bool:
     return t.state.class_of(node) in (*DICTS, set)
 
 
-def new_table(t: Tracer, cls: type) -> ValueNode:
-    empty = Compound(DICT, (), ()) if cls is dict else Compound(EMPTY, (), cls)
+def new_table(t: Tracer, cls: type, factory: Any = None) -> ValueNode:
+    empty = Compound(DICT, (), ()) if cls is dict else Compound(EMPTY, (), Species(cls, factory))
     return t.state.allocate(t.context(), empty)

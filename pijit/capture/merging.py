@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from pijit.capture.boxing import box
 from pijit.capture.classes import PLAIN_CLASSES
+from pijit.capture.decode import Decoded
+from pijit.capture.instructions import Opcode
 from pijit.capture.nodes import (
+    TUPLE,
     Compound,
     Constant,
     NativeNode,
@@ -23,7 +29,7 @@ from pijit.capture.storage import CONTAINERS, admit, lower
 from pijit.capture.tracer import Leave, Tracer
 from pijit.errors import Reason
 from pijit.ir.builder import constant_object
-from pijit.ir.graph import Block, Edge, Op, Value
+from pijit.ir.graph import Block, Const, Edge, Op, Value
 
 # The most versions that one point is compiled in, for states whose types have no join.
 MOST_VERSIONS = 8
@@ -60,6 +66,8 @@ class _Walk:
         self.numbers: dict[Ref, int] = {}
         self.heap: dict[Ref, ValueNode] = {}
         self.variables: dict[Path, Hashable] = {}
+        self.tuples: dict[Compound, tuple[int, tuple[ValueNode, Hashable]]] = {}
+        self.compares_identity = _compares_identity(state.frame.decoded)
 
     def frames(self) -> list[Frame]:
         return [self._frame(depth, frame) for depth, frame in enumerate(self.state.frames)]
@@ -96,17 +104,36 @@ class _Walk:
             self.heap[node], structure = self._node(path, self.state.heap[node], False)
             return node, ("new", structure)
         node = self.state.view(node)
+        if isinstance(node, Compound) and node.kind is TUPLE and self.compares_identity:
+            if node not in self.tuples:
+                self.tuples[node] = len(self.tuples), self._compound(path, node)
+            number, (changed, structure) = self.tuples[node]
+            origin = Same(node.origin.value) if isinstance(node.origin, Const) else node.origin
+            return changed, (number, origin, structure)
         if isinstance(node, Compound):
-            moving = node.kind.moving
-            pairs = [self._node((*path, n), p, n in moving) for n, p in enumerate(node.parts)]
-            parts = tuple(part for part, _ in pairs)
-            changed = any(new is not old for new, old in zip(parts, node.parts, strict=True))
-            structure = node.kind, node.data, *(structure for _, structure in pairs)
-            return (Compound(node.kind, parts, node.data) if changed else node), structure
+            return self._compound(path, node)
         if slot := slot_of(node):
             return self.change(Leaf(path, node, slot, is_moving)), slot.family
         assert isinstance(node, Constant)
         return node, Same(node.value)
+
+    def _compound(self, path: Path, node: Compound) -> tuple[ValueNode, Hashable]:
+        moving = node.kind.moving
+        pairs = [self._node((*path, n), part, n in moving) for n, part in enumerate(node.parts)]
+        parts = tuple(part for part, _ in pairs)
+        structure = node.kind, node.data, *(structure for _, structure in pairs)
+        return (node if parts == node.parts else Compound(node.kind, parts, node.data)), structure
+
+
+@functools.lru_cache(maxsize=256)
+def _compares_identity(decoded: Decoded) -> bool:
+    """Whether `is` stands between two variables, so that which tuples are one object matters."""
+    return any(
+        step.opcode is Opcode.APPLY
+        and step.arg[0] in (operator.is_, operator.is_not)
+        and before.opcode is Opcode.LOAD_LOCAL
+        for before, step in itertools.pairwise(decoded.instructions)
+    )
 
 
 def flatten(t: Tracer, state: State) -> Flat:
@@ -137,7 +164,7 @@ def with_parameters(t: Tracer, flat: Flat, slots: Sequence[Slot | None]) -> Stat
         if (slot := next(remaining)) is None:
             return leaf.node
         block.parameters += (values := [Value(type) for type in slot.types])
-        node = slot.node(iter(values), getattr(leaf.node, "site", None))
+        node = replace(slot, site=leaf.slot.site).node(iter(values))
         if isinstance(leaf.node, ObjectNode) and leaf.node.value in t.inputs.examples:
             t.inputs.examples[values[0]] = t.inputs.examples[leaf.node.value]
         return node
@@ -186,17 +213,21 @@ def _join(t: Tracer, flats: Sequence[Flat]) -> State:
 def _forget_origins(merged: State, states: Sequence[State]) -> None:
     """Equal compounds may have come from different real objects, on the different ways in."""
     origins = [{n.origin for n in s.reachable() if isinstance(n, Compound)} for s in states]
-    if lost := origins[0] - set.intersection(*origins) - {None}:
-        forget_origins(merged, lost)
+    forget_origins(merged, origins[0] - set.intersection(*origins))
 
 
 def forget_origins(state: State, lost: set[Value | None]) -> None:
+    @functools.cache
     def without(node: ValueNode) -> ValueNode:
         if not isinstance(node, Compound):
             return node
-        origin = None if node.origin in lost else node.origin
-        return Compound(node.kind, tuple(map(without, node.parts)), node.data, origin)
+        parts = tuple(map(without, node.parts))
+        if parts == node.parts and not (node.origin and node.origin in lost):
+            return node
+        return Compound(node.kind, parts, node.data)
 
+    if not lost - {None}:
+        return
     for frame in state.frames:
         frame.locals = {name: without(node) for name, node in frame.locals.items()}
         frame.stack = list(map(without, frame.stack))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pijit.capture.facts import UNKNOWN
-from pijit.ir.builder import constant
+from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Const, Value
 from pijit.ir.types import DTYPES, is_native
 from pijit.library.values import Flavour
@@ -49,13 +50,41 @@ class ObjectNode(ValueNode):
     source: int | None = None
 
 
+@dataclass(frozen=True)
+class Species:
+    """A class of container, with a defaultdict's factory or a deque's greatest length."""
+
+    cls: type
+    parameter: Any = None
+
+    @property
+    def is_boxed_as_it_is(self) -> bool:
+        return self.cls in (list, dict)
+
+    def make(self, boxed: Any = ()) -> Any:
+        """The real container, from the list or dict as which a native one is boxed.
+
+        A set's items are added in their first order, which gives the table, and so the order of
+        iteration, that CPython would have had.
+        """
+        if self.cls is collections.deque:
+            return collections.deque(boxed, self.parameter)
+        if self.cls is collections.defaultdict:
+            return collections.defaultdict(self.parameter, boxed)
+        return self.cls(list(boxed) if self.cls is set else boxed)
+
+
 @dataclass(frozen=True, eq=False)
 class NativeNode(ValueNode):
-    """A list, deque, dict or set that lives in native code, and the place where it was made."""
+    """A container that lives in native code, and the place where it was made."""
 
     value: Value
-    cls: type
+    species: Species
     site: Hashable
+
+    @property
+    def cls(self) -> type:
+        return self.species.cls
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +145,7 @@ LONGEST_TUPLE = 64
 def node_of(value: Any) -> ValueNode:
     """A constant. Short tuples and slices are always compounds, so each has one form."""
     if type(value) is tuple and len(value) <= LONGEST_TUPLE:
-        return tuple_node(map(node_of, value))
+        return Compound(TUPLE, tuple(map(node_of, value)), tuple, constant_object(value))
     if type(value) is slice:
         return Compound(SLICE, tuple(map(node_of, (value.start, value.stop, value.step))))
     return Constant(value)

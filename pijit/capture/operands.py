@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +26,7 @@ from pijit.capture.nodes import (
     number_node,
     tuple_node,
 )
+from pijit.capture.plain import holds_containers
 from pijit.capture.reading import as_constant
 from pijit.capture.sequences import known_items
 from pijit.capture.tracer import Tracer
@@ -49,7 +51,7 @@ def to_operand(t: Tracer, node: ValueNode, depth: int = 0) -> Any:
         return contents.value
     if isinstance(contents, ArrayNode):
         return Tensor(t, contents.value)
-    if isinstance(contents, NativeNode) and contents.cls is list:
+    if isinstance(contents, NativeNode) and contents.cls is list and not holds_containers(contents):
         return Items(t, contents.value)
     if depth < _DEEPEST_NEST and (items := known_items(t, contents)) is not None:
         operands = [to_operand(t, item, depth + 1) for item in items]
@@ -94,6 +96,7 @@ def _is_builtin_on_containers(t: Tracer, function: Any, args: Arguments) -> bool
     """Whether this is an operator or builtin whose meaning a container operand decides."""
     if getattr(function, "__module__", None) not in ("_operator", "builtins"):
         return False
+    args = args[:1] if function in (operator.getitem, operator.setitem) else args
     containers = [t.state.class_of(node) is list or _is_tuple(node) for node in args]
     return any(containers) and not any(isinstance(node, ArrayNode) for node in args)
 

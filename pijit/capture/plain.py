@@ -30,6 +30,7 @@ from pijit.capture.nodes import (
 )
 from pijit.capture.tracer import Tracer
 from pijit.errors import Reason
+from pijit.ir.types import Dict, List
 from pijit.library.protocol import Unsupported, WillRaise
 from pijit.library.values import Pattern
 
@@ -101,7 +102,15 @@ def is_plain(t: Tracer, node: ValueNode, *, containers: bool = False) -> bool:
         return is_immutable(node.value)
     if isinstance(node, ObjectNode):
         return node.cls in PLAIN_CLASSES
-    return isinstance(node, NumberNode) or (containers and isinstance(node, NativeNode))
+    if isinstance(node, NativeNode):
+        return containers and not holds_containers(node)
+    return isinstance(node, NumberNode)
+
+
+def holds_containers(node: NativeNode) -> bool:
+    type = node.value.type
+    assert isinstance(type, List | Dict)
+    return "o" in (type.item if isinstance(type, List) else type.value).form
 
 
 def _sample(t: Tracer, node: ValueNode) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from pijit.capture.slots import Layout, Slot, join_layouts
+from pijit.capture.slots import Layout, Nested, Slot
 from pijit.ir.types import Record
 
 
@@ -54,14 +54,20 @@ class Plans:
     real: set[Hashable] = field(default_factory=set)
     layouts: dict[Hashable, Layout] = field(default_factory=dict)
     kept: set[tuple[int, str]] = field(default_factory=set)
+    factories: list[Any] = field(default_factory=list)
     assigned: set[Hashable] = field(default_factory=set)
     loops: dict[Hashable, LoopPlan] = field(default_factory=dict)
     recursions: dict[Hashable, RecursionPlan] = field(default_factory=dict)
     _groups: dict[Hashable, set[Hashable]] = field(default_factory=dict)
 
     def unite(self, a: Hashable, b: Hashable) -> None:
+        if b in self._group(a):
+            return
         group = self._group(a) | self._group(b)
         self._groups.update(dict.fromkeys(group, group))
+        for site in (a, b):
+            if site in self.real or site in self.layouts:
+                self.admit(site, None if site in self.real else self.layouts[site])
 
     def _group(self, site: Hashable) -> set[Hashable]:
         return self._groups.get(site, {site})
@@ -69,11 +75,22 @@ class Plans:
     def admit(self, site: Hashable, layout: Layout | None) -> None:
         """Widen the site's plan so that it can hold such an item."""
         for member in self._group(site):
-            joined = join_layouts(self.layouts.get(member, layout), layout)
+            joined = self._join(self.layouts.get(member, layout), layout)
             if joined is None:
                 self.real.add(member)
             else:
                 self.layouts[member] = joined
+
+    def _join(self, a: Layout | None, b: Layout | None) -> Layout | None:
+        if isinstance(a, Nested) and isinstance(b, Nested) and a.species == b.species:
+            self.unite(a.site, b.site)
+            return a
+        if isinstance(a, Slot) and isinstance(b, Slot):
+            return a.join(b) if a.family == b.family else None
+        if not (isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b)):
+            return None
+        parts = tuple(layout for layout in map(self._join, a, b) if layout is not None)
+        return parts if len(parts) == len(a) else None
 
     def restart_as_real(self, site: Hashable) -> RestartCapture:
         self.admit(site, None)

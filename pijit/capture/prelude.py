@@ -151,10 +151,63 @@ def first_items(items: Any, count: int) -> Any:
         yield items[index]
 
 
-def sorted_(items: Any, reverse: Any) -> list[Any]:
+def sorted_(items: Any, key: Any, reverse: Any) -> list[Any]:
     made = to_list(items)
-    made.sort(reverse=reverse)
+    made.sort(key=key, reverse=reverse)
     return made
+
+
+def order_of(keys: list[Any], reverse: bool) -> list[int]:
+    return sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)
+
+
+def native_order(keys: list[Any], reverse: bool) -> list[int]:
+    """Equal keys keep their order either way, so the position that breaks a tie follows suit."""
+    for key in keys:
+        check_order(key)
+    pairs = []
+    for index, key in enumerate(keys):
+        pairs.append((key, -index if reverse else index))
+    sort_natively(pairs, reverse)
+    order = []
+    for _, index in pairs:
+        order.append(abs(index))
+    return order
+
+
+def sort_by(items: list[Any], key: Any, reverse: bool) -> None:
+    before = to_list(items)
+    keys = []
+    for item in before:
+        keys.append(key(item))
+    for index, source in enumerate(order_of(keys, reverse)):
+        items[index] = before[source]
+
+
+def bisect_left(items: Any, wanted: Any, low: int, high: int) -> int:
+    while low < high:
+        middle = low + (high - low) // 2
+        if items[middle] < wanted:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+def bisect_right(items: Any, wanted: Any, low: int, high: int) -> int:
+    while low < high:
+        middle = low + (high - low) // 2
+        if wanted < items[middle]:
+            high = middle
+        else:
+            low = middle + 1
+    return low
+
+
+def counted(counts: Any, items: Any) -> Any:
+    for item in items:
+        counts[item] = counts.get(item, 0) + 1
+    return counts
 
 
 def sum_(items: Any, start: Any) -> Any:
@@ -282,3 +335,28 @@ def product_of_three(first: Any, second: Any, third: Any) -> Any:
         for middle in second:
             for right in third:
                 yield left, middle, right
+
+
+def pairs_of(items: Any) -> Any:
+    for first in range(len(items)):
+        for second in range(first + 1, len(items)):
+            yield items[first], items[second]
+
+
+def pairwise(iterator: Any) -> Any:
+    for previous in iterator:
+        for item in iterator:
+            yield previous, item
+            previous = item
+
+
+def chain(*iterables: Any) -> Any:
+    for items in iterables:
+        for item in items:  # noqa: UP028
+            yield item
+
+
+def count(value: int, step: int) -> Any:
+    while True:
+        yield value
+        value += step

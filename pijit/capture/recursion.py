@@ -66,7 +66,9 @@ class Recursion:
         lists = {r: t.value("list_new", type=List(r)) for r in (_NUMBERS, *plan.records)}
         self.entry = flatten(t, state)
         self.slots = [plan.slots.get(leaf.path) for leaf in self.entry.leaves]
-        self.slots = [s and s.join(f.slot) for s, f in zip(self.slots, self.entry.leaves, strict=True)]
+        self.slots = [
+            s and s.join(f.slot) for s, f in zip(self.slots, self.entry.leaves, strict=True)
+        ]
         fixed = [leaf for leaf, slot in zip(self.entry.leaves, self.slots, strict=True) if not slot]
         self.fixed = {value: None for leaf in fixed for value in leaf.slot.values(leaf.node)}
         passed = tuple(value for value in self.fixed if not isinstance(value, Const))
@@ -209,7 +211,9 @@ class Recursion:
             plan.is_uniform = False
             raise RestartCapture
         firsts = (planned or result).leaves
-        leaves = [replace(a, slot=a.slot.join(b.slot)) for a, b in zip(firsts, result.leaves, strict=True)]
+        leaves = [
+            replace(a, slot=a.slot.join(b.slot)) for a, b in zip(firsts, result.leaves, strict=True)
+        ]
         if planned is None or [a.slot for a in leaves] != [a.slot for a in firsts]:
             plan.results[result.structure] = replace(planned or result, leaves=leaves)
             raise RestartCapture
@@ -236,8 +240,10 @@ class Recursion:
 
 def _is_unchanged(before: ValueNode, now: ValueNode) -> bool:
     if isinstance(before, Compound) and isinstance(now, Compound):
-        alike = (before.kind, before.data, len(before.parts)) == (now.kind, now.data, len(now.parts))
+        alike = (before.kind, before.data, len(before.parts)) == (
+            now.kind,
+            now.data,
+            len(now.parts),
+        )
         return alike and all(map(_is_unchanged, before.parts, now.parts))
     return is_same_leaf(before, now)
-
-

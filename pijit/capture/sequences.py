@@ -25,7 +25,7 @@ from pijit.capture.nodes import (
 )
 from pijit.capture.slots import item_of, layout_of
 from pijit.capture.state import ITEMS
-from pijit.capture.storage import SEQUENCES, layout_in, lower
+from pijit.capture.storage import SEQUENCES, layout_in, lower, species_of
 from pijit.capture.tracer import Tracer
 from pijit.errors import Reason
 from pijit.ir.builder import constant
@@ -120,6 +120,10 @@ def _examples(sequence: Any, position: Value) -> list[Any]:
     return [*sequence[:_SAMPLED_ITEMS], sequence[-1]]
 
 
+def _can_be_stored(item: ValueNode) -> bool:
+    return layout_of(item) is not None or species_of(item) is not None
+
+
 def item_at(t: Tracer, node: ValueNode, position: Value) -> ValueNode:
     """The item at a position that is in range."""
     contents, cls = t.state.view(node), t.state.class_of(node)
@@ -133,7 +137,9 @@ def item_at(t: Tracer, node: ValueNode, position: Value) -> ValueNode:
             return contents
         if contents.kind is EMPTY or not contents.parts:
             raise WillRaise
-        is_native = contents.kind is LIST and None not in map(layout_of, contents.parts)
+        is_native = contents.kind is LIST and all(
+            map(_can_be_stored, map(t.state.view, contents.parts))
+        )
         is_short = len(contents.parts) <= LONGEST_GUARDED
         if isinstance(position, Const) or (is_short and not is_native):
             return choose(t, contents.parts, position)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from pijit.capture.nodes import (
     ArrayNode,
@@ -12,6 +12,7 @@ from pijit.capture.nodes import (
     NativeNode,
     NumberNode,
     ObjectNode,
+    Species,
     ValueNode,
     as_number,
     number_node,
@@ -30,6 +31,8 @@ class Slot:
     type: Type
     flavour: Flavour | None = None
     cls: type | None = None
+    species: Species | None = None
+    site: Hashable = field(default=None, compare=False)
 
     @property
     def types(self) -> tuple[Type, ...]:
@@ -46,7 +49,7 @@ class Slot:
         joined = join(self.type, other.type)
         assert joined is not None
         flavour = self.flavour if self.flavour is other.flavour else Flavour.EITHER
-        return Slot(joined, flavour, self.cls)
+        return replace(self, type=joined, flavour=flavour)
 
     def values(self, node: ValueNode) -> tuple[Value, ...]:
         if isinstance(self.type, Scalar):
@@ -59,7 +62,7 @@ class Slot:
         assert isinstance(node, ArrayNode | ObjectNode | NativeNode)
         return (node.value,)
 
-    def node(self, values: Iterator[Value], site: Hashable = None) -> ValueNode:
+    def node(self, values: Iterator[Value]) -> ValueNode:
         value = next(values)
         if self.flavour:
             tag = next(values) if self.flavour is Flavour.EITHER else None
@@ -68,8 +71,8 @@ class Slot:
             return ArrayNode(value)
         if self.type == OBJECT:
             return ObjectNode(value, self.cls)
-        assert self.cls
-        return NativeNode(value, self.cls, site)
+        assert self.species
+        return NativeNode(value, self.species, self.site)
 
 
 def slot_of(node: ValueNode) -> Slot | None:
@@ -78,8 +81,10 @@ def slot_of(node: ValueNode) -> Slot | None:
         return Slot(number.value.type, number.flavour)
     if isinstance(node, Constant):
         return Slot(OBJECT, cls=type(node.value)) if type(node.value) in (str, int) else None
-    if isinstance(node, ObjectNode | NativeNode):
-        return Slot(node.value.type, cls=node.cls)
+    if isinstance(node, NativeNode):
+        return Slot(node.value.type, species=node.species, site=node.site)
+    if isinstance(node, ObjectNode):
+        return Slot(OBJECT, cls=node.cls)
     return Slot(node.value.type) if isinstance(node, ArrayNode) else None
 
 
@@ -93,8 +98,16 @@ def is_same_leaf(a: ValueNode, b: ValueNode) -> bool:
     return a is b or (isinstance(a, ArrayNode) and isinstance(b, ArrayNode) and a.value is b.value)
 
 
-# The layout of a native container's item: numbers and arrays, in any nest of plain tuples.
-Layout = Slot | tuple["Layout", ...]
+@dataclass(frozen=True)
+class Nested:
+    """A container inside another. Its type follows from the plan for its site."""
+
+    species: Species
+    site: Hashable
+
+
+# The layout of a native container's item: numbers, arrays and containers, in any nest of tuples.
+Layout = Slot | Nested | tuple["Layout", ...]
 
 
 def layout_of(node: ValueNode) -> Layout | None:
@@ -105,16 +118,8 @@ def layout_of(node: ValueNode) -> Layout | None:
     return slot if slot and isinstance(slot.type, Scalar | Array) else None
 
 
-def join_layouts(a: Layout | None, b: Layout | None) -> Layout | None:
-    if isinstance(a, Slot) and isinstance(b, Slot):
-        return a.join(b) if a.family == b.family else None
-    if not (isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b)):
-        return None
-    parts = tuple(layout for layout in map(join_layouts, a, b) if layout is not None)
-    return parts if len(parts) == len(a) else None
-
-
 def slots_in(layout: Layout) -> list[Slot]:
+    assert not isinstance(layout, Nested)
     return [layout] if isinstance(layout, Slot) else [s for part in layout for s in slots_in(part)]
 
 
@@ -122,7 +127,8 @@ def record_of(layout: Layout) -> Record:
     def form(part: Layout) -> str:
         if isinstance(part, tuple):
             return f"({''.join(map(form, part))})"
-        return str(part.flavour.value) if part.flavour else "a"
+        assert isinstance(part, Slot)
+        return str(part.flavour.value) if part.flavour else "o" if part.species else "a"
 
     return Record(tuple(type for slot in slots_in(layout) for type in slot.types), form(layout))
 
@@ -130,11 +136,12 @@ def record_of(layout: Layout) -> Record:
 def fields_of(layout: Layout, node: ValueNode) -> list[Value]:
     if isinstance(layout, Slot):
         return list(layout.values(node))
-    assert isinstance(node, Compound)
+    assert isinstance(node, Compound) and isinstance(layout, tuple)
     return [value for pair in zip(layout, node.parts, strict=True) for value in fields_of(*pair)]
 
 
 def item_of(layout: Layout, fields: Iterator[Value]) -> ValueNode:
     if isinstance(layout, Slot):
         return layout.node(fields)
+    assert isinstance(layout, tuple)
     return tuple_node([item_of(part, fields) for part in layout])

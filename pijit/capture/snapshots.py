@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import collections
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,13 +20,6 @@ from pijit.capture.nodes import (
 from pijit.capture.state import CallStack, Checkpoint, Frame, State, suspend
 from pijit.ir.graph import Const, Snapshot, Value
 from pijit.library.values import Flavour
-
-# A native set or deque is boxed as a dict or list. Adding a set's items in their first order gives
-# the table, and so the order of iteration, that CPython would have had.
-FROM_BOXED: dict[type, Callable[[Any], Any]] = {
-    set: lambda table: set(list(table)),
-    collections.deque: collections.deque,
-}
 
 
 @dataclass(frozen=True)
@@ -75,7 +67,9 @@ def _leaves(frames: Sequence[Frame], heap: Mapping[Ref, ValueNode]) -> tuple[Val
     waiting = [node for frame in frames for node in (*frame.locals.values(), *frame.stack)]
     seen: set[ValueNode] = set()
     stacks = [frame.calls for frame in frames if frame.calls]
-    found: dict[Value | None, None] = {v: None for s in stacks for v in (*s.lists.values(), *s.fixed)}
+    found: dict[Value | None, None] = {
+        v: None for s in stacks for v in (*s.lists.values(), *s.fixed)
+    }
     while waiting:
         if (node := waiting.pop()) in seen:
             continue
@@ -106,10 +100,10 @@ class _Rebuilder:
         if isinstance(node, NumberNode):
             is_numpy = self.read(node.tag) if node.tag else node.flavour is Flavour.NUMPY
             return self.read(node.value) if is_numpy else self.read(node.value).item()
-        if isinstance(node, NativeNode) and node.cls in FROM_BOXED:
+        if isinstance(node, NativeNode) and not node.species.is_boxed_as_it_is:
             boxed = self.read(node.value)
             if id(boxed) not in self.made:
-                self.made[id(boxed)] = FROM_BOXED[node.cls](boxed)
+                self.made[id(boxed)] = node.species.make(boxed)
             return self.made[id(boxed)]
         if isinstance(node, ArrayNode | ObjectNode | NativeNode):
             return self.read(node.value)

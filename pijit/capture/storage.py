@@ -3,22 +3,45 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Hashable
+from dataclasses import replace
 
 from pijit.capture.boxing import box
 from pijit.capture.kinds import DICT, EMPTY, LIST
-from pijit.capture.nodes import Compound, Constant, NativeNode, Ref, ValueNode, tuple_node
+from pijit.capture.nodes import (
+    Compound,
+    Constant,
+    NativeNode,
+    Ref,
+    Species,
+    ValueNode,
+    tuple_node,
+)
 from pijit.capture.plans import RestartCapture
-from pijit.capture.slots import Layout, fields_of, join_layouts, layout_of, record_of, slots_in
+from pijit.capture.slots import Layout, Nested, Slot, fields_of, layout_of, record_of, slots_in
 from pijit.capture.tracer import Tracer
 from pijit.ir.graph import Value
-from pijit.ir.types import Dict, List, Scalar
+from pijit.ir.types import INT, Dict, List, Scalar
 from pijit.library.values import Flavour
 
 CONTAINERS = (LIST, DICT, EMPTY)
 SEQUENCES = (list, collections.deque)
+_DEEPEST_NEST = 4
+# Stands for the items of a container to which none has been added yet.
+_NUMBER = Slot(INT, Flavour.PYTHON)
 
 
-def entries_of(contents: Compound) -> list[ValueNode]:
+def species_of(contents: ValueNode) -> Species | None:
+    if isinstance(contents, NativeNode):
+        return contents.species
+    if not (isinstance(contents, Compound) and contents.kind in CONTAINERS):
+        return None
+    if isinstance(contents.data, Species):
+        return contents.data
+    return Species(list if contents.kind is LIST else dict)
+
+
+def _entries_of(contents: Compound) -> list[ValueNode]:
     """A container's items as they are stored: a dict's are pairs, and a set's are (key, ())."""
     if contents.kind is not DICT:
         return list(contents.parts)
@@ -27,8 +50,27 @@ def entries_of(contents: Compound) -> list[ValueNode]:
     return [tuple_node((Constant(key), value)) for key, value in pairs]
 
 
-def _type_for(cls: type | None, layout: Layout) -> List | Dict | None:
-    if cls in SEQUENCES:
+def _planned(t: Tracer, site: Hashable, species: Species, depth: int = 0) -> Layout | None:
+    """How the site's items are stored, with each inner container as a slot of its own type."""
+
+    def resolve(layout: Layout) -> Layout | None:
+        if isinstance(layout, Nested):
+            inner = _planned(t, layout.site, layout.species, depth + 1)
+            type = None if inner is None else _type_for(layout.species, inner)
+            return type and Slot(type, species=layout.species, site=layout.site)
+        if isinstance(layout, Slot):
+            return layout
+        parts = tuple(part for part in map(resolve, layout) if part is not None)
+        return parts if len(parts) == len(layout) else None
+
+    if site in t.plans.real or depth > _DEEPEST_NEST:
+        return None
+    unfilled = _NUMBER if species.cls in SEQUENCES else (_NUMBER, ())
+    return resolve(t.plans.layouts.get(site, unfilled))
+
+
+def _type_for(species: Species, layout: Layout) -> List | Dict | None:
+    if species.cls in SEQUENCES:
         return List(record_of(layout)) if slots_in(layout) else None
     assert isinstance(layout, tuple)
     key, value = layout
@@ -39,11 +81,27 @@ def _type_for(cls: type | None, layout: Layout) -> List | Dict | None:
     return Dict(record_of(key), record_of(value)) if slots_in(key) else None
 
 
-def admit(t: Tracer, ref: Ref, contents: ValueNode) -> None:
+def _layout_for(t: Tracer, item: ValueNode, depth: int) -> Layout | None:
+    contents = t.state.view(item)
+    if (species := species_of(contents)) and depth < _DEEPEST_NEST:
+        if species not in (Species(list), Species(dict)):
+            return None
+        if isinstance(contents, NativeNode):
+            return Nested(species, contents.site)
+        assert isinstance(item, Ref)
+        admit(t, item, contents, depth + 1)
+        return Nested(species, item.site)
+    if isinstance(item, Compound) and item.data is tuple:
+        parts = [_layout_for(t, part, depth) for part in item.parts]
+        return None if None in parts else tuple(part for part in parts if part is not None)
+    return layout_of(item)
+
+
+def admit(t: Tracer, ref: Ref, contents: ValueNode, depth: int = 0) -> None:
     """Plan for the ref's site to hold such contents."""
     if isinstance(contents, Compound) and contents.kind in CONTAINERS:
-        for item in entries_of(contents):
-            t.plans.admit(ref.site, layout_of(item))
+        for item in _entries_of(contents):
+            t.plans.admit(ref.site, _layout_for(t, item, depth))
 
 
 def lower(t: Tracer, node: ValueNode, *coming: ValueNode) -> ValueNode:
@@ -51,36 +109,39 @@ def lower(t: Tracer, node: ValueNode, *coming: ValueNode) -> ValueNode:
     contents = t.state.view(node)
     if isinstance(contents, NativeNode):
         for item in coming:
-            if join_layouts(layout := layout_in(t, contents), layout_of(item)) != layout:
-                t.plans.admit(contents.site, layout_of(item))
-                raise RestartCapture
+            t.plans.admit(contents.site, _layout_for(t, item, 0))
+        layout_in(t, contents)
     if not (isinstance(node, Ref) and isinstance(contents, Compound)):
         return contents
-    cls = t.state.class_of(node)
-    if contents.kind in CONTAINERS:
+    if species := species_of(contents):
         admit(t, node, contents)
         for item in coming:
-            t.plans.admit(node.site, layout_of(item))
-    planned = None if node.site in t.plans.real else t.plans.layouts.get(node.site)
-    type = None if planned is None else _type_for(cls, planned)
-    if planned is None or type is None or cls is None:
+            t.plans.admit(node.site, _layout_for(t, item, 0))
+    planned = _planned(t, node.site, species) if species else None
+    if species is None or planned is None or (type := _type_for(species, planned)) is None:
+        t.plans.admit(node.site, None)
         box(t, node)
         return t.state.view(node)
     is_list = isinstance(type, List)
-    native = NativeNode(t.value("list_new" if is_list else "dict_new", type=type), cls, node.site)
-    for item in entries_of(contents):
-        t.emit("list_append" if is_list else "dict_put", native.value, *fields_of(planned, item))
-    t.state.update(node, native)
+    made = t.value("list_new" if is_list else "dict_new", type=type)
+    t.state.update(node, native := NativeNode(made, species, node.site))
     t.escaped.add(node)
+    for item in _entries_of(contents):
+        t.emit("list_append" if is_list else "dict_put", made, *stored_fields(t, native, item))
     return native
 
 
 def layout_in(t: Tracer, container: NativeNode) -> Layout:
-    layout = t.plans.layouts[container.site]
-    if container.site in t.plans.real or _type_for(container.cls, layout) != container.value.type:
+    layout = _planned(t, container.site, container.species)
+    if layout is None or _type_for(container.species, layout) != container.value.type:
         raise RestartCapture
     return layout
 
 
 def stored_fields(t: Tracer, container: NativeNode, item: ValueNode) -> list[Value]:
-    return fields_of(layout_in(t, container), item)
+    def stored(part: ValueNode) -> ValueNode:
+        if isinstance(part, Compound):
+            return replace(part, parts=tuple(map(stored, part.parts)))
+        return lower(t, part)
+
+    return fields_of(layout_in(t, container), stored(item))

@@ -98,6 +98,7 @@ class Tracer:
         self.escaped: set[Ref] = set()
         self.observes = False
         self.steps = 0
+        self.assumed: set[tuple[Hashable, Reason]] = set()
         self.recursions: list[Any] = []
         self._ordinal = 0
         self._watched: set[Hashable] = set()
@@ -209,7 +210,9 @@ class Tracer:
         return self.inputs.specialise(number)
 
     def has_failed(self, reason: Reason) -> bool:
-        return (self.site(), reason) in self.feedback.failed
+        if (speculation := (self.site(), reason)) not in self.feedback.failed:
+            self.assumed.add(speculation)
+        return speculation in self.feedback.failed
 
     def integer(self, node: ValueNode) -> Value:
         """The node as an int64, as `__index__` would give it."""
@@ -242,7 +245,9 @@ class Tracer:
         if not written.isdisjoint(marks):
             return False
         if WORLD in written:
-            if self.feedback.volatile or not {ITEMS, ENTRIES, *self.plans.assigned}.isdisjoint(marks):
+            if self.feedback.volatile or not {ITEMS, ENTRIES, *self.plans.assigned}.isdisjoint(
+                marks
+            ):
                 return False
             self._watched.update(marks)
         return True
@@ -317,4 +322,6 @@ class Tracer:
         while maker and Effect.VIEW in OPS[maker.name].effect:
             maker = maker.operands[0].op
         is_new = maker and Effect.FRESH in OPS[maker.name].effect
-        return not (maker and is_new and self._builder.born.get(maker, -1) >= self.state.checkpoint.serial)
+        return not (
+            maker and is_new and self._builder.born.get(maker, -1) >= self.state.checkpoint.serial
+        )

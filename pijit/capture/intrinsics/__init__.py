@@ -1,5 +1,23 @@
 """What the builtins mean for the objects that capture tracks. Importing a module registers it."""
 
-from pijit.capture.intrinsics import attributes, derivatives, iteration, lists, objects, operators, tables
+from pijit.capture.intrinsics import (
+    attributes,
+    derivatives,
+    iteration,
+    lists,
+    objects,
+    operators,
+    ordering,
+    tables,
+)
 
-__all__ = ["attributes", "derivatives", "iteration", "lists", "objects", "operators", "tables"]
+__all__ = [
+    "attributes",
+    "derivatives",
+    "iteration",
+    "lists",
+    "objects",
+    "operators",
+    "ordering",
+    "tables",
+]

@@ -32,6 +32,7 @@ from pijit.capture.nodes import (
     ArrayNode,
     Compound,
     Constant,
+    NativeNode,
     NumberNode,
     ValueNode,
     constant_value,
@@ -162,6 +163,8 @@ def _from_super(t: Tracer, start: Any, owner: ValueNode, name: str) -> ValueNode
 def _stored(t: Tracer, owner: ValueNode, name: str, member: Any) -> ValueNode | None:
     """What the instance itself holds under the name, or None if it is known to hold nothing."""
     contents = t.state.view(owner)
+    if isinstance(contents, NativeNode):
+        return None
     if isinstance(contents, Compound):
         names = contents.data[1] if contents.kind is INSTANCE else ()  # type: ignore[index]
         return contents.parts[names.index(name)] if name in names else None

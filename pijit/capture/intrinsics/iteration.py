@@ -9,7 +9,7 @@ import operator
 from typing import Any
 
 from pijit.capture import prelude
-from pijit.capture.calls import call_special, intrinsic
+from pijit.capture.calls import intrinsic
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.foreign import call_python
 from pijit.capture.inlining import Result, invoke_prelude
@@ -69,14 +69,7 @@ def _range(t: Tracer, first: ValueNode, second: Any = None, step: ValueNode = _O
 
 @intrinsic(iter)
 def _iter(t: Tracer, node: ValueNode, /) -> Result:
-    if is_iterable(t, node):
-        return iterate(t, node)
-    if (cls := t.state.class_of(node)) is None:
-        raise Unsupported
-    result = call_special(t, cls, "__iter__", node)
-    if not (isinstance(result, ValueNode) and is_generator(t, result)):
-        raise Unsupported
-    return result
+    return iterate(t, node)
 
 
 @intrinsic(next)
@@ -148,6 +141,30 @@ def _product(t: Tracer, *sequences: ValueNode, repeat: ValueNode = _ONE) -> Resu
     if body is None or any(t.state.class_of(node) not in (range, tuple, str) for node in factors):
         raise Unsupported
     return invoke_prelude(t, body, *factors)
+
+
+@intrinsic(itertools.combinations)
+def _combinations(t: Tracer, items: ValueNode, size: ValueNode, /) -> Result:
+    if constant_value(size) != 2 or t.state.class_of(items) not in (range, tuple, str):
+        raise Unsupported
+    return invoke_prelude(t, prelude.pairs_of, items)
+
+
+@intrinsic(itertools.pairwise)
+def _pairwise(t: Tracer, items: ValueNode, /) -> Result:
+    return invoke_prelude(t, prelude.pairwise, _tracked_iterator(t, items))
+
+
+@intrinsic(itertools.chain)
+def _chain(t: Tracer, *iterables: ValueNode) -> Result:
+    return invoke_prelude(t, prelude.chain, *(iterable(t, items) for items in iterables))
+
+
+@intrinsic(itertools.count)
+def _count(t: Tracer, start: ValueNode = _ZERO, step: ValueNode = _ONE) -> Result:
+    if {t.state.class_of(start), t.state.class_of(step)} != {int}:
+        raise Unsupported
+    return invoke_prelude(t, prelude.count, start, step)
 
 
 @intrinsic(sum)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import heapq
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +14,7 @@ from pijit.capture.boxing import box
 from pijit.capture.calls import intrinsic
 from pijit.capture.classes import is_plain_tuple
 from pijit.capture.facts import UNKNOWN
-from pijit.capture.foreign import Trust, call_function
+from pijit.capture.foreign import Trust, call_function, call_python
 from pijit.capture.inlining import Result, invoke_prelude
 from pijit.capture.intrinsics.iteration import iterable
 from pijit.capture.kinds import EMPTY, LIST
@@ -28,6 +27,7 @@ from pijit.capture.nodes import (
     Compound,
     Constant,
     NativeNode,
+    Species,
     ValueNode,
     as_number,
     constant_value,
@@ -35,20 +35,20 @@ from pijit.capture.nodes import (
     parts_of,
     tuple_node,
 )
+from pijit.capture.plain import holds_containers, is_plain
 from pijit.capture.sequences import is_sequence, item_at, known_items, length, position_in
-from pijit.capture.slots import item_of, slots_in
+from pijit.capture.slots import item_of
 from pijit.capture.state import ITEMS
 from pijit.capture.storage import layout_in, lower, stored_fields
 from pijit.capture.tracer import Tracer
 from pijit.capture.truth import require_comparable
-from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value
-from pijit.ir.types import Scalar
 from pijit.library.protocol import Unsupported
 
 deque = collections.deque
 _LAST, _FIRST, _FALSE = Constant(-1), Constant(0), Constant(False)
+_EMPTY = tuple_node(())
 _LONGEST_REPEAT = 8
 
 
@@ -69,7 +69,7 @@ def _known_integer(t: Tracer, node: ValueNode) -> Any:
 
 
 @intrinsic(list)
-def _list(t: Tracer, items: ValueNode = tuple_node(()), /) -> Result:
+def _list(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
     if (known := known_items(t, items)) is not None:
         return new_list(t, known)
     return invoke_prelude(t, prelude.to_list, iterable(t, items))
@@ -82,7 +82,7 @@ def _copy(t: Tracer, items: ValueNode, /) -> Result:
 
 
 @intrinsic(tuple)
-def _tuple(t: Tracer, items: ValueNode = tuple_node(()), /) -> Result:
+def _tuple(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
     if t.state.class_of(items) is tuple:
         return items
     if (known := known_items(t, items)) is not None:
@@ -104,9 +104,19 @@ def _named_tuple(t: Tracer, cls: ValueNode, items: ValueNode, /) -> Result:
 
 
 @intrinsic(deque)
-def _deque(t: Tracer, items: ValueNode = tuple_node(()), /) -> Result:
-    empty = t.state.allocate(t.context(), Compound(EMPTY, (), deque))
+def _deque(t: Tracer, items: ValueNode = _EMPTY, /, maxlen: ValueNode = NONE) -> Result:
+    most = _known_integer(t, maxlen)
+    if most is UNKNOWN or (most is not None and most < 1):
+        raise Unsupported
+    empty = t.state.allocate(t.context(), Compound(EMPTY, (), Species(deque, most and int(most))))
     return invoke_prelude(t, prelude.extended, empty, iterable(t, items))
+
+
+def _make_room(t: Tracer, stored: NativeNode, at_start: bool) -> None:
+    """A full deque drops an item at the other end."""
+    if most := stored.species.parameter:
+        if t.decide(t.value("equal", length(t, stored), constant(most))):
+            t.emit("list_pop", stored.value, constant(most - 1 if at_start else 0))
 
 
 def _slice_of(t: Tracer, sequence: ValueNode, bounds: Sequence[ValueNode]) -> Result:
@@ -115,6 +125,8 @@ def _slice_of(t: Tracer, sequence: ValueNode, bounds: Sequence[ValueNode]) -> Re
         known = [_known_integer(t, bound) for bound in bounds]
         if all(bound is not UNKNOWN for bound in known) and known[2] != 0:
             cut = items[slice(*known)]
+            if cls is tuple and len(cut) == len(items) and known[2] in (None, 1):
+                return sequence
             return new_list(t, cut) if cls is list else tuple_node(cut)
     if cls is not list:
         raise Unsupported
@@ -165,7 +177,9 @@ def append(t: Tracer, target: ValueNode, value: ValueNode, /) -> Result:
     if items is not None and len(items) < LONGEST_TUPLE:
         t.state.update(target, Compound(LIST, (*items, value)))
     elif isinstance(stored := lower(t, target, value), NativeNode):
-        t.emit("list_append", stored.value, *stored_fields(t, stored, value))
+        fields = stored_fields(t, stored, value)
+        _make_room(t, stored, at_start=False)
+        t.emit("list_append", stored.value, *fields)
     elif t.state.class_of(stored) is list:
         t.emit("object_append", box(t, stored), box(t, value))
         t.mark_written(ITEMS)
@@ -227,6 +241,8 @@ def _repeat(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
         raise Unsupported
     is_list = t.state.class_of(sequence) is list
     count = constant_value(times) if is_list and len(items) == 1 else _known_integer(t, times)
+    if count == 1 and not is_list:
+        return sequence
     if count is not UNKNOWN and count * len(items) <= _LONGEST_REPEAT:
         return new_list(t, [*items] * count) if is_list else tuple_node([*items] * count)
     if not (is_list and len(items) == 1):
@@ -234,7 +250,7 @@ def _repeat(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
     return invoke_prelude(t, prelude.repeated, items[0], times)
 
 
-def _taken(t: Tracer, stored: NativeNode, name: str, *operands: Value) -> ValueNode:
+def taken(t: Tracer, stored: NativeNode, name: str, *operands: Value) -> ValueNode:
     return item_of(layout_in(t, stored), iter(t.emit(name, stored.value, *operands)))
 
 
@@ -251,7 +267,7 @@ def _pop(t: Tracer, target: ValueNode, index: ValueNode = _LAST, /) -> Result:
         return items[position.value]
     if not isinstance(stored := lower(t, target), NativeNode):
         raise Unsupported
-    return _taken(t, stored, "list_pop", position)
+    return taken(t, stored, "list_pop", position)
 
 
 @intrinsic(deque.popleft)
@@ -268,10 +284,12 @@ def _insert(t: Tracer, target: ValueNode, index: ValueNode, value: ValueNode, /)
         return NONE
     if not isinstance(stored := lower(t, target, value), NativeNode):
         raise Unsupported
+    fields = stored_fields(t, stored, value)
+    _make_room(t, stored, at_start=True)
     count, zero = length(t, stored), constant(0)
     from_end = t.value("maximum", t.value("add", at, count), zero)
     at = t.value("where", t.value("less", at, zero), from_end, t.value("minimum", at, count))
-    t.emit("list_insert", stored.value, at, *stored_fields(t, stored, value))
+    t.emit("list_insert", stored.value, at, *fields)
     return NONE
 
 
@@ -285,6 +303,15 @@ def _reverse(t: Tracer, target: ValueNode, /) -> Result:
     if not isinstance(t.state.view(target), NativeNode | Compound):
         raise Unsupported
     return invoke_prelude(t, prelude.reverse, target)
+
+
+@intrinsic(np.array, np.asarray)
+def _array_of_lists(t: Tracer, rows: ValueNode, /, **options: ValueNode) -> Result:
+    contents = t.state.view(rows)
+    is_nested = isinstance(contents, NativeNode) and holds_containers(contents)
+    if not (is_nested and contents.cls is list and all(is_plain(t, v) for v in options.values())):  # type: ignore[attr-defined]
+        raise Unsupported
+    return call_python(t, Constant(np.array), [rows], options, Trust.WARNS)
 
 
 def _search(body: Any, t: Tracer, items: ValueNode, wanted: ValueNode) -> Result:
@@ -311,66 +338,6 @@ def _index(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
 @intrinsic(list.count, tuple.count)
 def _count(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
     return _search(prelude.count_of, t, items, wanted)
-
-
-def _ordered(t: Tracer, target: ValueNode, *coming: ValueNode) -> NativeNode:
-    """The list as a native one whose items are real numbers, or tuples of them."""
-    _require(t, target, list)
-    stored = lower(t, target, *coming)
-    if not isinstance(stored, NativeNode):
-        raise Unsupported
-    for slot in slots_in(layout_in(t, stored)):
-        if not isinstance(slot.type, Scalar) or slot.type.dtype.kind == "c":
-            raise Unsupported
-    return stored
-
-
-@intrinsic(heapq.heappush)
-def _push(t: Tracer, heap: ValueNode, item: ValueNode, /) -> Result:
-    stored = _ordered(t, heap, item)
-    require_comparable(t, item)
-    t.emit("heap_push", stored.value, *stored_fields(t, stored, item))
-    return NONE
-
-
-@intrinsic(heapq.heappop)
-def _pop_least(t: Tracer, heap: ValueNode, /) -> Result:
-    stored = _ordered(t, heap)
-    t.check(t.value("greater", length(t, stored), constant(0)), Reason.RAISE)
-    return _taken(t, stored, "heap_pop")
-
-
-@intrinsic(heapq.heapify)
-def _heapify(t: Tracer, heap: ValueNode, /) -> Result:
-    t.emit("heapify", _ordered(t, heap).value)
-    return NONE
-
-
-@intrinsic(prelude.sort_natively)
-def _sort_natively(t: Tracer, target: ValueNode, reverse: ValueNode, /) -> Result:
-    t.emit("list_sort", _ordered(t, target).value, reverse=constant_value(reverse))
-    return NONE
-
-
-@intrinsic(prelude.check_order)
-def _check_order(t: Tracer, item: ValueNode, /) -> Result:
-    require_comparable(t, item)
-    return NONE
-
-
-@intrinsic(list.sort)
-def _sort(t: Tracer, target: ValueNode, /, *, reverse: ValueNode = _FALSE) -> Result:
-    if type(constant_value(reverse)) is not bool:
-        raise Unsupported
-    if t.state.info(target).len in (0, 1):
-        return NONE
-    _ordered(t, target)
-    return invoke_prelude(t, prelude.sort, target, reverse)
-
-
-@intrinsic(sorted)
-def _sorted(t: Tracer, items: ValueNode, /, *, reverse: ValueNode = _FALSE) -> Result:
-    return invoke_prelude(t, prelude.sorted_, iterable(t, items), reverse)
 
 
 def _on_real_container(function: Any) -> None:

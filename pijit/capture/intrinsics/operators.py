@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import enum
 import functools
 import operator
@@ -10,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from pijit.capture import mappings, prelude
+from pijit.capture.boxing import call_helper
 from pijit.capture.calls import apply_now, call_special, intrinsic
 from pijit.capture.classes import is_immutable, is_mutable_class
 from pijit.capture.facts import UNKNOWN
@@ -21,6 +23,7 @@ from pijit.capture.nodes import (
     ArrayNode,
     Constant,
     NumberNode,
+    ObjectNode,
     ValueNode,
     as_number,
     constant_value,
@@ -32,12 +35,14 @@ from pijit.capture.reading import as_constant, class_member
 from pijit.capture.sequences import code_point, is_sequence, length
 from pijit.capture.tracer import Tracer
 from pijit.capture.truth import condition_of, identical, is_true, require_comparable
+from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
-from pijit.ir.types import BOOL
+from pijit.ir.types import BOOL, INT
 from pijit.library.protocol import Unsupported
 
 _LONGEST_ALPHABET = 64
+_SIZED_IN_C = (collections.deque, frozenset, bytearray)
 
 
 def _size(t: Tracer, node: ValueNode) -> Value:
@@ -45,6 +50,9 @@ def _size(t: Tracer, node: ValueNode) -> Value:
         node = view[0]
     if mappings.is_table(t, node):
         return mappings.size(t, node)
+    if isinstance(real := t.state.view(node), ObjectNode) and real.cls in _SIZED_IN_C:
+        count = call_helper(t, len, real.value)
+        return t.value("unbox", count, type=INT, python=True, exit=t.exit(Reason.TYPE))
     if not is_sequence(t, node):
         raise Unsupported
     return length(t, node)

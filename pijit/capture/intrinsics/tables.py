@@ -4,21 +4,36 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections import Counter, defaultdict
 from typing import Any
 
 from pijit.capture import mappings, prelude
-from pijit.capture.calls import intrinsic
+from pijit.capture.boxing import box, call_helper, is_object
+from pijit.capture.calls import apply_now, intrinsic
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.foreign import Trust, call_function
 from pijit.capture.inlining import Result, invoke_prelude
 from pijit.capture.intrinsics.iteration import iterable
 from pijit.capture.kinds import DICT, VIEW
 from pijit.capture.mappings import DICTS, NO_VALUE, constant_key, find, new_table, put
-from pijit.capture.nodes import NONE, Compound, Constant, NativeNode, ValueNode, tuple_node
+from pijit.capture.nodes import (
+    NONE,
+    Compound,
+    Constant,
+    NativeNode,
+    ValueNode,
+    constant_value,
+    tuple_node,
+)
 from pijit.capture.plain import is_plain
+from pijit.capture.storage import species_of
 from pijit.capture.tracer import Leave, Tracer
 from pijit.errors import Reason
+from pijit.ir.builder import constant_object
 from pijit.library.protocol import Unsupported
+
+_EMPTY = tuple_node(())
+_FACTORIES = (int, float, list, dict, set)
 
 
 def _require(t: Tracer, node: ValueNode, *classes: type) -> None:
@@ -67,7 +82,7 @@ def _update(
 
 
 @intrinsic(set)
-def _set(t: Tracer, items: ValueNode = tuple_node(()), /) -> Result:
+def _set(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
     # A set made from a set or dict is sized for it first, which changes the order of its items.
     if mappings.is_table(t, items) or t.state.class_of(items) is frozenset:
         raise Unsupported
@@ -86,9 +101,42 @@ def _get_item(t: Tracer, table: ValueNode, key: ValueNode, /) -> Result:
     _require(t, table, *DICTS)
     if (value := find(t, table, key)) is not None:
         return value
-    if t.state.class_of(table) is dict:
+    if (cls := t.state.class_of(table)) is Counter:
+        return Constant(0)
+    factory = _factory_of(t, table) if cls is defaultdict else None
+    if factory is None:
         raise Leave(Reason.MISSING)
-    return call_function(t, operator.getitem, table, key)
+    put(t, table, key, value := apply_now(t, factory))
+    return value
+
+
+def _factory_of(t: Tracer, table: ValueNode) -> Any:
+    if species := species_of(t.state.view(table)):
+        return species.parameter
+    example = t.inputs.example_of(table)
+    factory = t.plans.factories[-1:] if example is UNKNOWN else [example.default_factory]
+    if not any(each is known for each in factory for known in _FACTORIES):
+        raise Unsupported
+    found = call_helper(t, getattr, box(t, table), constant_object("default_factory"))
+    if t.has_failed(Reason.TYPE):
+        raise Unsupported
+    t.check(is_object(t, found, factory[0]), Reason.TYPE)
+    return factory[0]
+
+
+@intrinsic(defaultdict)
+def _default_dict(t: Tracer, factory: ValueNode, /) -> Result:
+    if not any(constant_value(factory) is known for known in _FACTORIES):
+        raise Unsupported
+    t.plans.factories.append(constant_value(factory))
+    return new_table(t, defaultdict, constant_value(factory))
+
+
+@intrinsic(Counter)
+def _counter(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
+    if mappings.is_table(t, items):
+        raise Unsupported
+    return invoke_prelude(t, prelude.counted, new_table(t, Counter), iterable(t, items))
 
 
 @intrinsic(dict.get)

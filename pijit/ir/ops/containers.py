@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,14 +34,16 @@ class DictValue:
     boxed: Any = None
 
 
-def read_record(record: Record, item: Item) -> Any:
-    """The Python value that a record's fields stand for."""
+def read_record(record: Record, item: Item, inner: Callable[[Any], Any] = lambda v: v) -> Any:
+    """The Python value that a record's fields stand for. `inner` boxes a container among them."""
     fields, open_tuples = iter(item), list[list[Any]]([[]])
     for letter in record.form:
         if letter == "(":
             open_tuples.append([])
             continue
         value = tuple(open_tuples.pop()) if letter == ")" else next(fields)
+        if isinstance(value, ListValue | DictValue):
+            value = inner(value)
         is_python = letter == "p" or (letter == "e" and not next(fields))
         open_tuples[-1].append(np.asarray(value).item() if is_python else value)
     return open_tuples[0][0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import types
 from collections.abc import Callable
@@ -28,11 +29,12 @@ def box(value: Any, *, python: bool = False, copy: bool = False) -> Any:
     if value.boxed is not None and not copy:
         return value.boxed
     made: Any
+    read = functools.partial(read_record, inner=functools.partial(box, copy=copy))
     if isinstance(value, ListValue):
-        made = [read_record(value.type.item, item) for item in value.items]
+        made = [read(value.type.item, item) for item in value.items]
     else:
         key, item = value.type.key, value.type.value
-        made = {read_record(key, k): read_record(item, v) for k, v in value.entries}
+        made = {read(key, k): read(item, v) for k, v in value.entries}
     if not copy:
         value.boxed = made
     return made

@@ -1,0 +1,119 @@
+"""Sorting, heaps and bisection, on native lists of numbers or of tuples of numbers."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import heapq
+from typing import Any
+
+from pijit.capture import prelude
+from pijit.capture.calls import intrinsic
+from pijit.capture.foreign import Trust, call_function
+from pijit.capture.inlining import Result, invoke_prelude
+from pijit.capture.intrinsics.iteration import iterable
+from pijit.capture.intrinsics.lists import taken
+from pijit.capture.nodes import NONE, Constant, NativeNode, ValueNode, constant_value, number_node
+from pijit.capture.plain import is_plain
+from pijit.capture.sequences import is_sequence, length
+from pijit.capture.slots import slots_in
+from pijit.capture.storage import layout_in, lower, stored_fields
+from pijit.capture.tracer import Tracer
+from pijit.capture.truth import require_comparable
+from pijit.errors import Reason
+from pijit.ir.builder import constant
+from pijit.ir.types import Scalar
+from pijit.library.protocol import Unsupported
+
+_FALSE, _ZERO = Constant(False), Constant(0)
+
+
+def _ordered(t: Tracer, target: ValueNode, *coming: ValueNode) -> NativeNode:
+    """The list as a native one whose items are real numbers, or tuples of them."""
+    if t.state.class_of(target) is not list:
+        raise Unsupported
+    stored = lower(t, target, *coming)
+    if not isinstance(stored, NativeNode):
+        raise Unsupported
+    for slot in slots_in(layout_in(t, stored)):
+        if not isinstance(slot.type, Scalar) or slot.type.dtype.kind == "c":
+            raise Unsupported
+    return stored
+
+
+@intrinsic(heapq.heappush)
+def _push(t: Tracer, heap: ValueNode, item: ValueNode, /) -> Result:
+    stored = _ordered(t, heap, item)
+    require_comparable(t, item)
+    t.emit("heap_push", stored.value, *stored_fields(t, stored, item))
+    return NONE
+
+
+@intrinsic(heapq.heappop)
+def _pop_least(t: Tracer, heap: ValueNode, /) -> Result:
+    stored = _ordered(t, heap)
+    t.check(t.value("greater", length(t, stored), constant(0)), Reason.RAISE)
+    return taken(t, stored, "heap_pop")
+
+
+@intrinsic(heapq.heapify)
+def _heapify(t: Tracer, heap: ValueNode, /) -> Result:
+    t.emit("heapify", _ordered(t, heap).value)
+    return NONE
+
+
+@intrinsic(prelude.sort_natively)
+def _sort_natively(t: Tracer, target: ValueNode, reverse: ValueNode, /) -> Result:
+    t.emit("list_sort", _ordered(t, target).value, reverse=constant_value(reverse))
+    return NONE
+
+
+@intrinsic(prelude.check_order)
+def _check_order(t: Tracer, item: ValueNode, /) -> Result:
+    require_comparable(t, item)
+    return NONE
+
+
+@intrinsic(prelude.order_of)
+def _order_of(t: Tracer, keys: ValueNode, reverse: ValueNode, /) -> Result:
+    with t.attempt():
+        _ordered(t, keys)
+        return invoke_prelude(t, prelude.native_order, keys, reverse)
+    trust = Trust.PURE if is_plain(t, keys, containers=True) else Trust.OPAQUE
+    return call_function(t, prelude.order_of, keys, reverse, trust=trust, cls=list)
+
+
+@intrinsic(list.sort)
+def _sort(
+    t: Tracer, target: ValueNode, /, *, key: ValueNode = NONE, reverse: ValueNode = _FALSE
+) -> Result:
+    if type(constant_value(reverse)) is not bool or t.state.class_of(target) is not list:
+        raise Unsupported
+    if constant_value(key) is not None:
+        return invoke_prelude(t, prelude.sort_by, target, key, reverse)
+    if t.state.info(target).len in (0, 1):
+        return NONE
+    _ordered(t, target)
+    return invoke_prelude(t, prelude.sort, target, reverse)
+
+
+@intrinsic(sorted)
+def _sorted(
+    t: Tracer, items: ValueNode, /, *, key: ValueNode = NONE, reverse: ValueNode = _FALSE
+) -> Result:
+    return invoke_prelude(t, prelude.sorted_, iterable(t, items), key, reverse)
+
+
+def _bisect(
+    body: Any, t: Tracer, a: ValueNode, x: ValueNode, lo: Any = _ZERO, hi: Any = NONE
+) -> Result:
+    if not is_sequence(t, a):
+        raise Unsupported
+    low, high = t.integer(lo), length(t, a) if constant_value(hi) is None else t.integer(hi)
+    for bound in (low, high):
+        t.check(t.value("greater_equal", bound, constant(0)), Reason.RAISE)
+    return invoke_prelude(t, body, a, x, number_node(low), number_node(high))
+
+
+intrinsic(bisect.bisect_left)(functools.partial(_bisect, prelude.bisect_left))
+intrinsic(bisect.bisect_right)(functools.partial(_bisect, prelude.bisect_right))
