@@ -7,8 +7,6 @@ import string
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from pijit.ir.types import type_of_array
 from pijit.library.composite.matrices import diagonal_view
 from pijit.library.composite.shared import (
@@ -27,6 +25,7 @@ from pijit.library.composite.shared import (
     with_axes,
 )
 from pijit.library.operands import as_array, as_axes, emit, is_sequence, static_int
+from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import apply, rule
 from pijit.library.values import Tensor
@@ -67,7 +66,13 @@ def _as_matrices(context: Context, term: Term, *groups: str) -> Any:
     array = term.arranged("".join(groups))
     if all(len(group) == 1 for group in groups):
         return array
-    return reshaped(array, [count_of(context, term.sizes(group)) for group in groups])
+    sizes = [count_of(context, term.sizes(group)) for group in groups]
+    # BLAS reads a transposed matrix in place, so that is better than a copy.
+    order = [*range(len(groups) - 2), len(groups) - 1, len(groups) - 2]
+    turned = term.arranged("".join(groups[k] for k in order))
+    if turned.value.array.is_packed_as(range(turned.ndim)):
+        return transposed(reshaped(turned, [sizes[k] for k in order]), order)
+    return reshaped(array, sizes)
 
 
 def _is_one(size: Any) -> bool:

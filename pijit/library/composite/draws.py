@@ -8,8 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from pijit.ir.builder import constant_object
 from pijit.ir.graph import Value
 from pijit.ir.types import FLOAT, INT
@@ -35,6 +33,7 @@ from pijit.library.operands import (
     python_number,
     static_bool,
 )
+from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import Rule, apply, rule
 from pijit.library.values import Boxed, Tensor

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from pijit.library.catalogue import look_up
 from pijit.library.composite.shared import cast, floating, is_real, of_rank, only_if
 from pijit.library.operands import as_axis, emit, static_int
+from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import Rule, rule
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from pijit.errors import Reason
 from pijit.library.composite.joining import hstack
 from pijit.library.composite.shared import (
@@ -32,6 +30,7 @@ from pijit.library.operands import (
     specialised,
     static_bool,
 )
+from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
 from pijit.library.values import Boxed, Tensor

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from itertools import accumulate, pairwise
 from typing import Any
 
-import numpy as np
-
 from pijit.errors import Reason
 from pijit.ir.types import Array, List
 from pijit.library.composite.shared import (
@@ -20,6 +18,7 @@ from pijit.library.composite.shared import (
     with_axes,
 )
 from pijit.library.operands import as_array, is_sequence, static_int
+from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import Rule, apply, rule
 from pijit.library.values import Items, Tensor

@@ -7,21 +7,23 @@ import math
 import operator
 from typing import Any
 
-import numpy as np
-
 from pijit.errors import Reason
 from pijit.library.composite.shared import (
     as_tuple,
     cast,
     common_size,
     expect,
+    flat,
     floating,
+    is_real,
     of_rank,
     only_if,
     promoted,
+    transposed,
     with_axes,
 )
 from pijit.library.operands import as_axes, emit, specialised, speculate, static_bool, static_int
+from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
 from pijit.library.values import Tensor
@@ -41,6 +43,10 @@ def norm(context: Context, x: Any, ord: Any = None, axis: Any = None, keepdims: 
     axes = as_axes(context, None if axis is None else as_tuple(axis), array.ndim)
     over = {"axis": axes, "keepdims": static_bool(context, keepdims)}
     euclidean = {1: (None, 2), 2: (None, "fro", "f")}.get(len(axes), (None,) * (axis is None))
+    if power in euclidean and axis is None and is_real(array) and not over["keepdims"]:
+        # As in NumPy this is a dot product, so that BLAS takes it when that is best.
+        vector = flat(context, transposed(array, array.value.array.order))
+        return np.sqrt(vector.dot(vector))
     if power in euclidean:
         return np.sqrt(squared_magnitude(array).sum(**over))
     only_if(len(axes) == 1 and type(power) is not str, "this norm of a matrix")

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from pijit.library.composite.shared import (
     at_least,
     cast,
@@ -21,6 +19,7 @@ from pijit.library.composite.shared import (
     with_axes,
 )
 from pijit.library.operands import as_array, as_axis, as_dtype, as_shape, emit, static_int
+from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
 from pijit.library.values import Tensor

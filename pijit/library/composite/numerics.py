@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from pijit.errors import Reason
 from pijit.library.composite.shared import (
     ABSENT,
@@ -34,6 +32,7 @@ from pijit.library.operands import (
     static_bool,
     static_int,
 )
+from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
 from pijit.library.values import Tensor

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from pijit.ir.types import FLOAT, fresh
 from pijit.library.composite.shared import (
     along,
@@ -18,6 +16,7 @@ from pijit.library.composite.shared import (
     only_if,
 )
 from pijit.library.operands import as_array, emit
+from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
 from pijit.library.values import Tensor

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from pijit.library.composite.shared import only_if, promoted
 from pijit.library.operands import as_array, as_dtype, is_number, is_sequence
+from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import rule
 from pijit.library.values import Items, Tensor

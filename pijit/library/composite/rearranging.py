@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from pijit.errors import Reason
 from pijit.library.composite.shared import (
     along,
@@ -35,6 +33,7 @@ from pijit.library.operands import (
     specialised,
     static_int,
 )
+from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
 from pijit.library.values import Tensor

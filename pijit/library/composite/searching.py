@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from pijit.errors import Reason
 from pijit.ir.types import FLOAT, INT
 from pijit.library.composite.shared import (
@@ -27,6 +25,7 @@ from pijit.library.composite.shared import (
 )
 from pijit.library.keys import true_positions
 from pijit.library.operands import as_array, emit, is_number, is_sequence, specialised
+from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
 from pijit.library.values import Tensor

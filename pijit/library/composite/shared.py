@@ -6,8 +6,6 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from pijit.errors import Reason
 from pijit.ir.builder import constant_object
 from pijit.ir.graph import Value
@@ -27,6 +25,7 @@ from pijit.library.operands import (
     speculate,
     value_of,
 )
+from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import apply
 from pijit.library.values import Flavour, Number, Tensor

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from pijit.errors import Reason
 from pijit.library.composite.linalg import squared_magnitude
 from pijit.library.composite.shared import (
@@ -23,6 +21,7 @@ from pijit.library.composite.shared import (
     with_axes,
 )
 from pijit.library.operands import as_axes, as_number, static_bool
+from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import Rule, apply, rule
 from pijit.library.values import Tensor
@@ -161,21 +160,32 @@ rule(np.nancumsum)(_skipping(np.cumsum, 0))
 rule(np.nancumprod)(_skipping(np.cumprod, 1))
 
 
-def _extreme(function: Any, filler: float) -> Rule:
+def _extreme(ufunc: np.ufunc) -> Rule:
     def extreme(context: Context, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+        array = with_axes(context, a)
+        only_if(is_real(array), "complex numbers")
+        result = apply(context, ufunc.reduce, array, axis=axis, keepdims=keepdims)
+        expect(context, result == result)
+        return result
+
+    return extreme
+
+
+def _position(function: Any, filler: float) -> Rule:
+    def position(context: Context, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
         array = with_axes(context, a)
         only_if(is_real(array), "complex numbers")
         if array.dtype.kind == "f":
             expect(context, (~np.isnan(array)).any(axis))
         return apply(context, function, _without_nans(array, filler), axis, keepdims=keepdims)
 
-    return extreme
+    return position
 
 
-rule(np.nanmax)(_extreme(np.max, -np.inf))
-rule(np.nanmin)(_extreme(np.min, np.inf))
-rule(np.nanargmax)(_extreme(np.argmax, -np.inf))
-rule(np.nanargmin)(_extreme(np.argmin, np.inf))
+rule(np.nanmax)(_extreme(np.fmax))
+rule(np.nanmin)(_extreme(np.fmin))
+rule(np.nanargmax)(_position(np.argmax, -np.inf))
+rule(np.nanargmin)(_position(np.argmin, np.inf))
 
 
 @rule(np.nanmean)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from pijit.ir.ops import OPS, Effect
 from pijit.library.composite.matrices import diagonal_view
 from pijit.library.composite.rearranging import key_along_axis
@@ -18,6 +16,7 @@ from pijit.library.composite.shared import (
     stretched,
 )
 from pijit.library.operands import as_array, emit, is_number, require_writeable
+from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
 from pijit.library.values import Tensor
