@@ -110,9 +110,12 @@ def _slice(emitter: Emitter, op: Op, array: ArrayRef, start: Llvm, size: Llvm, s
     axis, multiply = op.attrs["axis"], emitter.function.multiply
     sizes, strides = list(array.sizes), list(array.strides)
     shift = multiply(static(start), strides[axis])
-    sizes[axis], strides[axis] = static(size), multiply(strides[axis], static(step))
-    if isinstance(strides[axis], int) and abs(strides[axis]) >= 1 << 63:
-        strides[axis] = array.strides[axis]  # so huge a step leaves at most one element
+    sizes[axis] = static(size)
+    # A huge step leaves at most one element, and its stride may wrap.
+    if isinstance(known := static(step), int) and abs(known) < 1 << 16:
+        strides[axis] = multiply(strides[axis], known)
+    else:
+        strides[axis] = emitter.builder.mul(i64(strides[axis]), step)
     return _view(emitter, op, array, sizes, strides, shift)
 
 

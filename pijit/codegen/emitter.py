@@ -95,10 +95,17 @@ class Emitter:
         self.builder.position_at_end(self._epilogue)
         if count:
             function.invoke("pijit_release_all", VOID, function.call, self._frame, count)
-            with self.builder.goto_block(function.prologue.block):
-                clear = self._frame, I8(0), abi.WORD * count, I1(0)
-                function.invoke("llvm.memset.p0.i64", VOID, *clear)
+            self._clear_on_entry(self._frame, abi.WORD * count)
         self.builder.ret(self._result)
+
+    def _clear(self, memory: Llvm, nbytes: int) -> None:
+        self.function.invoke("llvm.memset.p0.i64", VOID, memory, I8(0), nbytes, I1(0))
+
+    def _clear_on_entry(self, memory: Llvm, nbytes: int) -> None:
+        prologue = self.function.prologue
+        with self.builder.goto_block(prologue.block):
+            self._clear(memory, nbytes)
+        prologue.position_before(prologue.block.terminator)
 
     def spend(self, work: Int = ALLOWANCE) -> None:
         """Count work towards the next poll."""
@@ -152,7 +159,10 @@ class Emitter:
 
     def home(self, root: Value) -> Llvm:
         if root not in self._homes:
-            self._homes[root] = self.stack_memory(root.array)
+            home = self._homes[root] = self.stack_memory(root.array)
+            # LLVM may delete code that branches on a register which was never written.
+            if root.op and (count := element_count(root.array)) <= _MOST_IN_REGISTERS:
+                self._clear_on_entry(home, count * root.dtype.itemsize)
         return self._homes[root]
 
     def allocate(self, result: Value, sizes: Sequence[Int], *, zeroed: bool = False) -> ArrayRef:
@@ -165,7 +175,7 @@ class Emitter:
         nbytes = self._byte_count(array, sizes)
         if result in self.placement.local:
             if zeroed:
-                function.invoke("llvm.memset.p0.i64", VOID, self.home(result), I8(0), nbytes, I1(0))
+                self._clear(self.home(result), nbytes)
             return ArrayRef(array, None, self.home(result), sizes, strides, abi.WHOLE, region, 0)
         # Zeroing writes the data, so it has no narrow region.
         name, touched = ("pijit_allocate_zeroed", "") if zeroed else ("pijit_allocate", "count")

@@ -63,5 +63,4 @@ const Export pijit_object_exports[] = {
     EXPORT(pijit_lookup),       EXPORT(PySequence_Contains),     EXPORT(pijit_attribute),
     EXPORT(pijit_text),         EXPORT(pijit_make_sequence),     EXPORT(PyList_Append),
     EXPORT(PyDict_SetItem),     EXPORT(PyObject_GenericSetAttr), EXPORT(PyCell_Set),
-    EXPORT(PyFloat_FromDouble), EXPORT(PyLong_FromLongLong),     EXPORT(PyErr_Clear),
-    {0}};
+    EXPORT(PyFloat_FromDouble), EXPORT(PyLong_FromLongLong),     {0}};
