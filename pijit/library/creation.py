@@ -36,7 +36,7 @@ from pijit.library.registry import apply, rule
 from pijit.library.values import Tensor
 
 # NumPy is left to refuse anything larger.
-_MOST_ELEMENTS = 2**40
+_MOST_ELEMENTS = 2**33
 _UNSET = object()
 
 
@@ -59,8 +59,20 @@ def _filled(
     return Tensor(context, copy_as(context, stretched(context, source, sizes), dtype, order))
 
 
+def _check_possible(context: Context, sizes: Sequence[Value]) -> None:
+    """Native code cannot raise inside a `try`, so CPython is left to ask for an absurd size."""
+    if all(isinstance(size, Const) or (size.op and size.op.name == "size") for size in sizes):
+        return
+    value = context.builder.value
+    if len(sizes) > 1:
+        sizes = [value("cast", size, dtype=FLOAT.dtype) for size in sizes]
+    count = functools.reduce(functools.partial(value, "multiply"), sizes)
+    check(context, value("less_equal", count, constant(_MOST_ELEMENTS, count.dtype)))
+
+
 def _new(fill: Any, context: Context, shape: Any, dtype: Any = None, order: Any = "C") -> Tensor:
     sizes = as_shape(context, shape)
+    _check_possible(context, sizes)
     wanted = FLOAT.dtype if dtype is None else as_dtype(dtype)
     return _filled(context, fill, sizes, wanted, memory_order(order, len(sizes)))
 
