@@ -1,6 +1,6 @@
 """Turns a graph into LLVM IR. Importing the package fills the table of rules."""
 
-from pijit.codegen import arrays, containers, fourier, numerics, objects, overlap, scalars
+from pijit.codegen import arrays, containers, fourier, hints, numerics, objects, scalars
 from pijit.codegen.program import Program, generate
 
 __all__ = [
@@ -9,8 +9,8 @@ __all__ = [
     "containers",
     "fourier",
     "generate",
+    "hints",
     "numerics",
     "objects",
-    "overlap",
     "scalars",
 ]
