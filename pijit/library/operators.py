@@ -7,8 +7,6 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from pijit.errors import Reason
 from pijit.ir.builder import constant_object
 from pijit.ir.graph import Value
@@ -27,6 +25,7 @@ from pijit.library.operands import (
     settled,
     wrap,
 )
+from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import rule
 from pijit.library.ufuncs import COMPARISONS, call_ufunc, loop_of, specialised_integer
@@ -131,6 +130,8 @@ def _scalar_binary(context: Context, name: str, a: Number, b: Number) -> Any:
             second = b if first.flavour is Flavour.NUMPY else settled(context, b)
             return _scalar_binary(context, name, first, second)
         result = arithmetic.binary(context, name, a.value, b.value, strict=True)
+        if result.type == FLOAT and name in ("add", "subtract", "multiply", "divide"):
+            context.builder.emit("numpy_if", result, tag)
         return number(context, result, Flavour.EITHER, tag)
     rules = complexes if COMPLEX in (a.value.type, b.value.type) else arithmetic
     return python_number(context, rules.binary(context, name, a.value, b.value))

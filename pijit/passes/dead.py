@@ -8,6 +8,8 @@ from pijit.ir.ops.control import TERMINATORS
 from pijit.ir.traits import can_warn, has_effect
 from pijit.passes.parameters import keep_parameters
 
+_PINNED = (*TERMINATORS, "numpy_if")
+
 
 def remove_dead_code(graph: Graph) -> None:
     flow = control_flow(graph)
@@ -17,7 +19,7 @@ def remove_dead_code(graph: Graph) -> None:
     places = {p: (block, n) for block in flow.blocks for n, p in enumerate(block.parameters)}
     for block in flow.blocks:
         for op in block.ops:
-            if op.exit or op.name in TERMINATORS or can_warn(op) or has_effect(op):
+            if op.exit or op.name in _PINNED or can_warn(op) or has_effect(op):
                 needed.add(op)
                 pending += op.operands
                 if op.exit and op.exit.snapshot not in snapshots:

@@ -145,6 +145,7 @@ class _Hoister:
         size, ranges = bound.operands[1], self.ranges.before(bound)
         is_natural = ranges.proves(ranges.form(index))
         is_below_size = ranges.compare("less", index, size)
+        least: Value | None
         if not bound.attrs.get("wraps", True):
             least = None if is_natural else _ZERO
         elif is_natural or ranges.proves(ranges.form(index) + ranges.form(size)):

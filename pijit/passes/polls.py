@@ -1,4 +1,4 @@
-"""Drops the polls of loops that end soon enough, and the anchors once nothing needs them."""
+"""Drops the polls of loops that end soon enough, and what only the passes need."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def drop_polls(graph: Graph) -> None:
 
 def drop_anchors(graph: Graph) -> None:
     for block in control_flow(graph).blocks:
-        block.ops = [op for op in block.ops if op.name != "anchor"]
+        block.ops = [op for op in block.ops if op.name not in ("anchor", "numpy_if")]
     remove_dead_code(graph)
     forget_control_flow(graph)
 

@@ -6,7 +6,6 @@ that the answer contains. An answer that can hold only one value is that plain i
 
 from __future__ import annotations
 
-import functools
 import math
 
 from pijit.symbolic.integers import Bound, Int, IntSymbol, Relation
@@ -160,4 +159,7 @@ def equal(a: Int, b: Int) -> Bool:
 
 
 def product(*factors: Int) -> Int:
-    return functools.reduce(multiply, factors, 1)
+    total: Int = 1
+    for factor in factors:
+        total = multiply(total, factor)
+    return total

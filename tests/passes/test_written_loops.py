@@ -111,6 +111,15 @@ def blur(image, weights, out):
             out[i, j] = math.sqrt(value * value)
 
 
+def scaled_product(a, b, c):
+    for i in range(len(a)):
+        for j in range(len(a)):
+            value = 0.0
+            for k in range(len(a)):
+                value += a[i, k] * b[k, j]
+            c[i, j] = value * 1e300 / 3
+
+
 def total(x):
     result = 0.0
     for i in range(len(x)):
@@ -131,6 +140,7 @@ def exponentials(x, out):
         (jacobi, grids(2), 0),
         (guarded_roots, grids(2), 0),
         (blur, grids(3), 0),
+        (scaled_product, grids(3, 32), 2),
         (multiply, grids(3, 32), 2),
         (sweep, (*grids(1), 12), 2),
         (total, grids(1), 2),
@@ -140,6 +150,14 @@ def exponentials(x, out):
 )
 def test_a_nest_is_vectorised_only_if_every_bit_stays(compiled, function, arguments, left):
     assert compiled(function, *arguments, look=loops) == left
+
+
+def test_a_vectorised_sum_warns_once_it_is_numpy_s():
+    a, b, c = grids(3, 32)
+    a[5, 7] = 1e100
+    with pytest.warns(RuntimeWarning, match="overflow"):
+        pijit.jit(scaled_product, fullgraph=True)(a, b, c)
+    assert np.isinf(c).sum() == 32
 
 
 def test_a_vectorised_nest_notices_arrays_that_overlap():

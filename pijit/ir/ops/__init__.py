@@ -8,9 +8,9 @@ from pijit.ir.ops import (
     elementwise,
     environments,
     fourier,
+    hints,
     kernel,
     objects,
-    overlap,
     strides,
     views,
 )
@@ -27,9 +27,9 @@ __all__ = [
     "elementwise",
     "environments",
     "fourier",
+    "hints",
     "kernel",
     "objects",
-    "overlap",
     "strides",
     "views",
 ]

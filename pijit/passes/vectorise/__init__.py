@@ -26,7 +26,7 @@ from pijit.passes.safety import is_safe
 from pijit.passes.vectorise.accesses import Access, Slopes, arrays_to_keep_apart
 from pijit.passes.vectorise.nests import Declined, Nest, nests_around
 from pijit.passes.vectorise.space import Space
-from pijit.passes.vectorise.widening import EXACT_OPS, Widener
+from pijit.passes.vectorise.widening import EXACT_OPS, IDLE_OPS, Widener
 
 # With fewer turns than these, a kernel's set-up costs more than its vectors save.
 _FEWEST_INNER_TURNS = 8
@@ -68,13 +68,13 @@ def _has_only_exact_ops(nest: Nest) -> bool:
             if op.name in ("load", "store"):
                 if not nest.is_invariant(op.operands[0]) or (op.name == "store" and not is_body):
                     return False
-            elif op.name not in ("poll", "anchor") and not _is_exact(op, may_warn=is_body):
+            elif op.name not in IDLE_OPS and not _is_exact(nest, op, may_warn=is_body):
                 return False
     return True
 
 
-def _is_exact(op: Op, *, may_warn: bool) -> bool:
-    if op.name not in EXACT_OPS or op.exit:
+def _is_exact(nest: Nest, op: Op, *, may_warn: bool) -> bool:
+    if op.name not in EXACT_OPS or (op.exit and not (may_warn and op.result in nest.tags)):
         return False
     if not all(
         isinstance(v.type, Scalar) and v.dtype.kind != "c" for v in op.operands + op.results

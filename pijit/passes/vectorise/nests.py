@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -42,6 +43,12 @@ class Nest:
     @property
     def stays_a_loop(self) -> bool:
         return len(self.unrolled) < len(self.serial)
+
+    @functools.cached_property
+    def tags(self) -> dict[Value, Value]:
+        """For each result whose op need not exit, the bool that says if it should warn."""
+        hints = (op for block in self.inner.blocks for op in block.ops if op.name == "numpy_if")
+        return {op.operands[0]: op.operands[1] for op in hints}
 
     def is_invariant(self, value: Value) -> bool:
         return self.homes.get(value) not in self.outer.members

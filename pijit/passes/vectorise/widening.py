@@ -18,6 +18,8 @@ from pijit.passes.vectorise.nests import Declined, Nest
 from pijit.passes.vectorise.space import Space
 from pijit.passes.vectorise.totals import Total
 
+IDLE_OPS = ("poll", "anchor", "numpy_if")
+
 # On real numbers these give the same bits for a scalar as for an array, and none warns of ones.
 EXACT_OPS = {
     *("add", "subtract", "multiply", "divide", "sqrt", "square", "negative", "absolute", "cast"),
@@ -132,11 +134,13 @@ class Widener:
         self._run_header(loop, values)
 
     def _repeat(self, loop: Loop, counter: Counter, starts: list[Value]) -> None:
-        """Keep a serial loop. Each variable that it carries lives in an array of its own."""
-        space, position = self.space, loop.header.parameters.index(counter.index)
-        header, body, after = Block([index := Value(counter.index.type)]), Block(), Block()
-        values = [index if n == position else self._copy(v) for n, v in enumerate(starts)]
-        space.end_block(Edge(header, (_as_scalar(starts[position]),)))
+        """Keep a serial loop. What it carries lives in arrays, unless all turns agree on it."""
+        space, parameters = self.space, loop.header.parameters
+        shared = [n for n, start in enumerate(starts) if _is_shared(loop, counter, n, start)]
+        values = [Value(v.type) if n in shared else self._copy(v) for n, v in enumerate(starts)]
+        header, body, after = Block([values[n] for n in shared]), Block(), Block()
+        index = _as_scalar(values[parameters.index(counter.index)])
+        space.end_block(Edge(header, tuple(starts[n] for n in shared)))
         space.block = header
         space.bind(counter.index, index)
         self._run_header(loop, values)
@@ -145,14 +149,14 @@ class Widener:
         space.block = body
         with space.turn(counter.index, index):
             path, arguments = self._run_body(loop)
-            pairs = [
-                (v, _as_value(a)) for v, a in zip(values, arguments, strict=True) if v is not a
-            ]
-            pairs = [(v, self._copy(a) if a in values else a) for v, a in pairs if v is not index]
+            ends = list(map(_as_value, arguments))
+            changed = [n for n, end in enumerate(ends) if n not in shared and end is not values[n]]
+            sources = [self._copy(ends[n]) if ends[n] in values else ends[n] for n in changed]
             self._flush(path)
-            for variable, value in pairs:
-                space.add("assign", variable, value)
-        space.end_block(Edge(header, (space.emit("add", index, constant(counter.step)),)))
+            for n, source in zip(changed, sources, strict=True):
+                space.add("assign", values[n], source)
+        ends[parameters.index(counter.index)] = space.emit("add", index, constant(counter.step))
+        space.end_block(Edge(header, tuple(_as_scalar(ends[n]) for n in shared)))
         space.block = after
 
     def _copy(self, value: Value) -> Value:
@@ -199,7 +203,7 @@ class Widener:
                 path.stored[Access.of(op)] = self._plain(op.operands[1])
             elif op.name == "load":
                 self.values[op.result] = path.stored.get(Access.of(op)) or self._read(Access.of(op))
-            elif op.name not in ("poll", "anchor"):
+            elif op.name not in IDLE_OPS:
                 self.values[op.result] = self._compute(op, path.taken)
         if len(block.edges) == 1 or self.flow.loop_of[block].header is block:
             self.paths.update(dict.fromkeys(block.edges, path))
@@ -225,9 +229,21 @@ class Widener:
         plain = [value for value in operands if isinstance(value, Value)]
         if len(plain) < len(operands):
             return self._accumulate(op, operands, taken)
-        if taken and can_warn(op):
-            plain = [self._select(taken, value, constant(1, value.dtype)) for value in plain]
+        if op.exit:
+            tag = self._plain(self.nest.tags[op.result])
+            if isinstance(tag, Const) and tag.value:
+                return self._warning(op, plain, taken)
+            self._warning(op, plain, self.space.apply("logical_and", taken, tag) if taken else tag)
+            return self.space.apply(op.name, *plain)
+        if can_warn(op):
+            return self._warning(op, plain, taken)
         return self.space.apply(op.name, *plain, **op.attrs)
+
+    def _warning(self, op: Op, operands: list[Value], taken: Value | None) -> Value:
+        """The op, which warns only for the turns that are taken, and means nothing for the rest."""
+        if taken:
+            operands = [self._select(taken, value, constant(1, value.dtype)) for value in operands]
+        return self.space.apply(op.name, *operands, **{**op.attrs, "errors": "warn"})
 
     def _accumulate(self, op: Op, operands: list[Wide], taken: Value | None) -> Wide:
         if op.name == "where":
@@ -239,7 +255,7 @@ class Widener:
             if not (is_magnitude and other is test.total):
                 raise Declined
             return totals.extend(self.space, test.total, totals.LARGEST_FLOAT, test.term)
-        if len(operands) != 2 or can_warn(op):
+        if len(operands) != 2 or op.exit or can_warn(op):
             raise Declined
         total, term = operands
         if is_swapped := not isinstance(total, Total):
@@ -260,6 +276,13 @@ class Widener:
         if total.parameter not in self.starts:
             raise Declined
         return self.starts[total.parameter]
+
+
+def _is_shared(loop: Loop, counter: Counter, position: int, start: Value) -> bool:
+    """Whether a serial loop's parameter is its index, or a flag that every turn sets."""
+    is_set = all(isinstance(edge.arguments[position], Const) for _, edge in loop.back_edges)
+    is_index = loop.header.parameters[position] is counter.index
+    return isinstance(start.type, Scalar) and (is_index or (is_set and len(loop.back_edges) == 1))
 
 
 def _as_value(wide: Wide) -> Value:
