@@ -6,8 +6,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from pijit.ir.builder import constant
 from pijit.ir.types import BOOL, INT
 from pijit.library.casts import cast
@@ -22,6 +20,7 @@ from pijit.library.operands import (
     settled,
 )
 from pijit.library.overloads import Overloads
+from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import rule
 from pijit.library.values import Flavour, Number, Tensor

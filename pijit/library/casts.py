@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from pijit.errors import Reason
 from pijit.ir.graph import Const, Value
 from pijit.ir.types import FLOAT, Array, DType
 from pijit.library.operands import as_dtype, as_number, settled
+from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.values import Flavour, Number, Tensor
 

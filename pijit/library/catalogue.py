@@ -13,7 +13,7 @@ import types
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+from pijit.library.pristine import np
 
 
 def names(text: str) -> frozenset[str]:

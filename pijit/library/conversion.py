@@ -6,8 +6,6 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value
@@ -26,6 +24,7 @@ from pijit.library.operands import (
     static_bool,
     wrap,
 )
+from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import apply, rule
 from pijit.library.values import Flavour, Items, Tensor

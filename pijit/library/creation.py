@@ -7,8 +7,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value
@@ -31,6 +29,7 @@ from pijit.library.operands import (
     speculate,
     static_bool,
 )
+from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import apply, rule
 from pijit.library.values import Tensor

@@ -8,12 +8,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from pijit.ir.graph import Const
 from pijit.ir.ops.containers import read_record
 from pijit.ir.types import Array, DType, List, Scalar, Type, type_of_array
 from pijit.library.catalogue import random_classes
+from pijit.library.pristine import np
 from pijit.library.values import Boxed, Flavour, Items, Number, Tensor
 
 NDArray = np.ndarray[Any, Any]

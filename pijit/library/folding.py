@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from pijit.library.operands import is_constant_number
+from pijit.library.pristine import np
 from pijit.library.protocol import Context, WillRaise
 from pijit.library.registry import Rule, invoke, rule
 

@@ -6,8 +6,6 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from pijit.ir.graph import Const, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import static
@@ -23,6 +21,7 @@ from pijit.library.broadcasting import (
 )
 from pijit.library.casts import cast, converted, ordered, stored
 from pijit.library.operands import as_array, as_number, is_number, require_writeable, wrap
+from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import apply, rule
 from pijit.library.values import Boxed, Items, Number, Tensor

@@ -8,8 +8,6 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from pijit.ir.graph import Const, Value
 from pijit.ir.types import List, Object
 from pijit.library.catalogue import (
@@ -22,6 +20,7 @@ from pijit.library.catalogue import (
 )
 from pijit.library.dummies import leaves, private_stream
 from pijit.library.patterns import GivesObjects, learn, pattern_of
+from pijit.library.pristine import np
 from pijit.library.values import Boxed, Items, Listed, Number, Pattern, Tensor
 
 __all__ = ["foldable", "is_listed", "listed", "pattern_of"]

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
-
-import numpy as np
 
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value
 from pijit.ir.types import BOOL, DTYPES, INT, Array, DType, is_native
+from pijit.library.pristine import np
 from pijit.library.protocol import Context, Undecided, Unsupported, WillRaise
 from pijit.library.registry import apply
 from pijit.library.values import Boxed, Flavour, Items, Number, Tensor
@@ -107,6 +107,17 @@ def check(context: Context, condition: Any, reason: Reason = Reason.DOMAIN) -> N
         context.builder.emit("check", value, exit=context.exit(reason))
     elif not value.value:
         raise WillRaise(reason.cause)
+
+
+@contextlib.contextmanager
+def quietly(context: Context) -> Iterator[None]:
+    """The ops emitted inside report no floating-point errors."""
+    start = len(context.builder.block.ops)
+    with np.errstate(all="ignore"):
+        yield
+    for op in context.builder.block.ops[start:]:
+        if op.attrs.get("errors") == "warn":
+            del op.attrs["errors"]
 
 
 def speculate(context: Context, reason: Reason) -> None:

@@ -7,10 +7,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from pijit.ir.graph import Value
 from pijit.ir.types import Array, DType
+from pijit.library.pristine import np
 from pijit.library.protocol import Context, Undecided
 from pijit.library.registry import apply
 

@@ -13,8 +13,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from pijit.ir.graph import Const
 from pijit.ir.types import (
     BOOL,
@@ -30,6 +28,7 @@ from pijit.ir.types import (
     type_of_array,
 )
 from pijit.library.dummies import Trial, leaves
+from pijit.library.pristine import np
 from pijit.library.values import Boxed, Items, Number, Pattern, Tensor
 
 _PYTHON_TYPES = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}

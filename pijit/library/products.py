@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from typing import Any
-
-import numpy as np
 
 from pijit.ir.graph import Value
 from pijit.ir.types import Array
 from pijit.library.broadcasting import agree, common_shape, extents, result_order, stretched
 from pijit.library.casts import cast
-from pijit.library.operands import as_array, as_dtype
+from pijit.library.operands import as_array, as_dtype, quietly
+from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import rule
 from pijit.library.ufuncs import call_ufunc, check_output_cast, deliver, single_out
 from pijit.library.values import Tensor
 from pijit.library.views import with_new_axes, without_axes
+
+_DOT_WARNS = np.lib.NumpyVersion(np.__version__) >= "2.3.0"
 
 
 def _product(context: Context, left: Value, right: Value) -> Value:
@@ -69,4 +71,5 @@ def dot(context: Context, a: Any, b: Any) -> Any:
         return call_ufunc(context, np.multiply, left, right)
     if not left.ndim or not right.ndim or right.ndim > 2:
         raise Unsupported("a dot product that is not a matrix product")
-    return matmul(context, left, right)
+    with contextlib.nullcontext() if _DOT_WARNS else quietly(context):
+        return matmul(context, left, right)

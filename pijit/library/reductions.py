@@ -6,8 +6,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
 from pijit.ir.ops.table import static
@@ -25,6 +23,7 @@ from pijit.library.operands import (
     static_bool,
     wrap,
 )
+from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import rule
 from pijit.library.ufuncs import call_ufunc, deliver, single_out

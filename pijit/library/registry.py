@@ -9,8 +9,7 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
+from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported
 
 Rule = Callable[..., Any]

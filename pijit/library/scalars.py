@@ -7,8 +7,6 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
@@ -28,6 +26,7 @@ from pijit.library.operands import (
     speculate,
     wrap,
 )
+from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import apply, rule
 from pijit.library.values import Flavour, Number, Tensor

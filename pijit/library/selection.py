@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from pijit.ir.types import BOOL, Array
 from pijit.library.broadcasting import elementwise
 from pijit.library.casts import cast, common_dtype, converted
 from pijit.library.operands import static_int
+from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import apply, invoke, rule
 from pijit.library.ufuncs import (

@@ -7,8 +7,6 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value
 from pijit.ir.ops.elementwise import UFUNCS
@@ -29,6 +27,7 @@ from pijit.library.operands import (
     specialised,
     wrap,
 )
+from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import rule
 from pijit.library.values import Flavour, Number, Tensor

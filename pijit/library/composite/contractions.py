@@ -19,12 +19,11 @@ from pijit.library.composite.shared import (
     only_if,
     placed,
     promoted,
-    quietly,
     reshaped,
     transposed,
     with_axes,
 )
-from pijit.library.operands import as_array, as_axes, emit, is_sequence, static_int
+from pijit.library.operands import as_array, as_axes, emit, is_sequence, quietly, static_int
 from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import apply, rule

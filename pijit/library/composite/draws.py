@@ -21,7 +21,6 @@ from pijit.library.composite.shared import (
     laid_out,
     of_rank,
     only_if,
-    quietly,
     stretched,
     with_axes,
 )
@@ -31,6 +30,7 @@ from pijit.library.operands import (
     emit,
     is_number,
     python_number,
+    quietly,
     static_bool,
 )
 from pijit.library.pristine import np

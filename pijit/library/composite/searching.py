@@ -20,11 +20,10 @@ from pijit.library.composite.shared import (
     of_rank,
     only_if,
     promoted,
-    quietly,
     with_axes,
 )
 from pijit.library.keys import true_positions
-from pijit.library.operands import as_array, emit, is_number, is_sequence, specialised
+from pijit.library.operands import as_array, emit, is_number, is_sequence, quietly, specialised
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule

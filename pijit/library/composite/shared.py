@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pijit.errors import Reason
@@ -57,17 +56,6 @@ def common_size(context: Context, *sizes: Any) -> Any:
     if not all(isinstance(size, int) for size in sizes):
         speculate(context, Reason.SHAPE)
     return python_number(context, same_size(context, *sizes))
-
-
-@contextlib.contextmanager
-def quietly(context: Context) -> Iterator[None]:
-    """The ops emitted inside report no floating-point errors."""
-    start = len(context.builder.block.ops)
-    with np.errstate(all="ignore"):
-        yield
-    for op in context.builder.block.ops[start:]:
-        if op.attrs.get("errors") == "warn":
-            del op.attrs["errors"]
 
 
 def computed_by(context: Context, wanted: Array, function: Any, *operands: Any) -> Any:
