@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,9 @@ from pijit.ir.traits import can_warn, uses_in
 _ACCESSES = ("load", "store")
 _PLAIN = (*_ACCESSES, "jump", "branch", "size", "index", "slice")
 
+# Shown the module after each op has been written, and with no op once it is complete.
+OpWatcher = Callable[[Any, Op | None], None]
+
 
 @dataclass(frozen=True)
 class Program:
@@ -32,13 +36,14 @@ class Program:
     exits: tuple[Exit, ...]
 
 
-def generate(graph: Graph) -> Program:
+def generate(graph: Graph, watch: OpWatcher = lambda module, op: None) -> Program:
     module = ir.Module()
     count = ir.GlobalVariable(module, I64, abi.INPUT_COUNT)
     count.initializer, count.global_constant = i64(len(graph.inputs)), True
     function = Function(module, abi.ENTRY, PTR, [PTR])
-    writer = _Writer(function, graph)
+    writer = _Writer(function, graph, watch)
     exits = writer.write()
+    watch(module, None)
     request = abi.LOOP_PASSES if any(map(_is_plain_sweep, writer.flow.loops)) else ""
     return Program(request + str(module), tuple(function.objects), tuple(exits))
 
@@ -60,8 +65,8 @@ def rule_for(op: Op) -> Rule:
 
 
 class _Writer:
-    def __init__(self, function: Function, graph: Graph) -> None:
-        self.function, self.graph = function, graph
+    def __init__(self, function: Function, graph: Graph, watch: OpWatcher) -> None:
+        self.function, self.graph, self.watch = function, graph, watch
         self.flow = ControlFlow(graph)
         self.rules = {op: rule_for(op) for block in self.flow.blocks for op in block.ops}
         self.emitter = Emitter(function, self.flow, self.rules)
@@ -96,6 +101,7 @@ class _Writer:
         last = len(block.ops) if block.edges else max(noticing, default=0)
         for position, op in enumerate(block.ops):
             self._op(block, op)
+            self.watch(self.function.module, op)
             if position < last and op is not block.terminator:
                 for root in emitter.ownership.dying.get(op, ()):
                     emitter.drop(root)
