@@ -31,21 +31,24 @@ class Demand(NamedTuple):
     where: Location | None
 
 
-def hoist_checks(preheader: Preheader) -> None:
+def hoist_checks(preheader: Preheader, replaced: dict[Value, Value]) -> None:
+    """The results of the `bound`s that go are put in `replaced`. Only the loop's body uses them."""
     counter = preheader.counter
     if preheader.anchor and counter and preheader.is_invariant(counter.limit):
-        _Hoister(preheader, counter).run()
+        _Hoister(preheader, counter, replaced).run()
 
 
 class _Hoister:
-    def __init__(self, preheader: Preheader, counter: Counter) -> None:
+    def __init__(
+        self, preheader: Preheader, counter: Counter, replaced: dict[Value, Value]
+    ) -> None:
         self.preheader, self.counter = preheader, counter
         self.loop, self.ranges, self.emit = preheader.loop, preheader.ranges, preheader.emit
         # For each affine value, the sign of its slope in the index, or None if that is not known.
         self.slopes: dict[Value, int | None] = {counter.index: 1}
         self.clones: tuple[dict[Value, Value], ...] = ({}, {})
         self.demands: dict[Hashable, tuple[int, Demand]] = {}
-        self.replaced: dict[Value, Value] = {}
+        self.replaced = replaced
 
     def run(self) -> None:
         flow = self.ranges.flow
@@ -56,9 +59,6 @@ class _Hoister:
                 self._rewrite(block)
         for _, demand in self.demands.values():
             self._meet(demand)
-        if self.replaced:
-            self.preheader.graph.replace(self.replaced)
-            self.preheader.has_grown = True
 
     def _rewrite(self, block: Block) -> None:
         ops: list[Op] = []

@@ -42,14 +42,17 @@ def hoist_invariants(graph: Graph) -> bool:
     if not flow.loops:
         return False
     ranges, memory, homes = Ranges(graph, flow), Memory(graph, flow), flow.homes()
+    replaced: dict[Value, Value] = {}
     changed = False
     for loop in flow.loops:
         if loop.preheader and _is_acyclic_inside(flow, loop):
             preheader = Preheader(graph, loop, ranges, homes)
             _Motion(preheader, memory).run()
-            hoist_checks(preheader)
+            hoist_checks(preheader, replaced)
             changed = changed or preheader.has_grown
-    return changed
+    if replaced:
+        graph.replace(replaced)
+    return changed or bool(replaced)
 
 
 def _is_acyclic_inside(flow: ControlFlow, loop: Loop) -> bool:

@@ -19,7 +19,7 @@ class Preheader:
 
     def __init__(self, graph: Graph, loop: Loop, ranges: Ranges, homes: dict[Value, Block]) -> None:
         assert loop.preheader is not None
-        self.graph, self.loop, self.block = graph, loop, loop.preheader
+        self.loop, self.block = loop, loop.preheader
         self.ranges, self._homes = ranges, homes
         self.counter = counter_of(loop)
         self.anchor = anchor_of(loop) if graph.speculative else None

@@ -1,7 +1,9 @@
 """What the passes make of loops as people write them, with static sizes and without."""
 
 import copy
+import itertools
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -158,6 +160,40 @@ def test_a_vectorised_sum_warns_once_it_is_numpy_s():
     with pytest.warns(RuntimeWarning, match="overflow"):
         pijit.jit(scaled_product, fullgraph=True)(a, b, c)
     assert np.isinf(c).sum() == 32
+
+
+def sums(a, b, out):
+    for i in range(len(a)):
+        out[i] = a[i] + b[i]
+
+
+def differences(a, b, out):
+    for i in range(len(a)):
+        out[i] = a[i] - b[i]
+
+
+def products(a, b, out):
+    for i in range(len(a)):
+        out[i] = a[i] * b[i] if b[i] != 3 else a[i] // 2
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64"])
+@pytest.mark.parametrize("function", [sums, differences, products])
+def test_vectorised_integers_warn_just_when_scalars_overflow(compiled, function, dtype):
+    def observe(run, a, b):
+        arrays = np.full((3, 40), 2, dtype)
+        arrays[:2, 37] = a, b
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            run(*arrays)
+        return arrays.tolist(), bool(caught)
+
+    assert compiled(function, *np.ones((3, 40), dtype), look=loops) == 0
+    fast, low, high = pijit.jit(function), np.iinfo(dtype).min, np.iinfo(dtype).max
+    for pair in itertools.product(
+        [low, low + 1, 0, 1, 2, 3, high // 2, high // 2 + 1, high], repeat=2
+    ):
+        assert observe(fast, *pair) == observe(function, *pair)
 
 
 def test_a_vectorised_nest_notices_arrays_that_overlap():

@@ -18,13 +18,14 @@ from pijit.ir.graph import Block, Edge, Exit, Graph, Op, Value
 from pijit.ir.traits import can_warn, uses_in
 from pijit.ir.types import Scalar
 from pijit.passes.counters import Counter, anchor_of, runs_every_turn
-from pijit.passes.editing import append, made_by, set_jump
+from pijit.passes.editing import append, is_integer, made_by, set_jump
 from pijit.passes.memory import Memory
 from pijit.passes.polls import is_short
 from pijit.passes.ranges import Ranges
 from pijit.passes.safety import is_safe
 from pijit.passes.vectorise.accesses import Access, Slopes, arrays_to_keep_apart
 from pijit.passes.vectorise.nests import Declined, Nest, nests_around
+from pijit.passes.vectorise.overflow import OVERFLOWING_OPS
 from pijit.passes.vectorise.space import Space
 from pijit.passes.vectorise.widening import EXACT_OPS, IDLE_OPS, Widener
 
@@ -74,6 +75,10 @@ def _has_only_exact_ops(nest: Nest) -> bool:
 
 
 def _is_exact(nest: Nest, op: Op, *, may_warn: bool) -> bool:
+    if op.name in ("floor_divide", "remainder"):
+        return (
+            is_integer(op.result) and "errors" not in op.attrs and nest.is_invariant(op.operands[1])
+        )
     if op.name not in EXACT_OPS or (op.exit and not (may_warn and op.result in nest.tags)):
         return False
     if not all(
@@ -82,8 +87,8 @@ def _is_exact(nest: Nest, op: Op, *, may_warn: bool) -> bool:
         return False
     if op.name in ("minimum", "maximum") and op.result.dtype.kind == "f":
         return not can_warn(op)
-    # NumPy warns when an integer scalar overflows, but not when an array does.
-    return not can_warn(op) or (may_warn and op.operands[0].dtype.kind == "f")
+    is_watched = op.operands[0].dtype.kind == "f" or op.name in OVERFLOWING_OPS
+    return not can_warn(op) or (may_warn and is_watched)
 
 
 class _Vectoriser:

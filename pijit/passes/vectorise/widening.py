@@ -15,6 +15,7 @@ from pijit.passes.editing import OPPOSITE, made_by
 from pijit.passes.vectorise import totals
 from pijit.passes.vectorise.accesses import Access
 from pijit.passes.vectorise.nests import Declined, Nest
+from pijit.passes.vectorise.overflow import watch_overflow
 from pijit.passes.vectorise.space import Space
 from pijit.passes.vectorise.totals import Total
 
@@ -235,6 +236,8 @@ class Widener:
                 return self._warning(op, plain, taken)
             self._warning(op, plain, self.space.apply("logical_and", taken, tag) if taken else tag)
             return self.space.apply(op.name, *plain)
+        if can_warn(op) and op.operands[0].dtype.kind != "f":
+            return watch_overflow(self.space, op.name, plain, taken)
         if can_warn(op):
             return self._warning(op, plain, taken)
         return self.space.apply(op.name, *plain, **op.attrs)
