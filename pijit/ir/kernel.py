@@ -226,6 +226,9 @@ class Kernel:
     Several sweeps have one outer extent, and each reads only the row that the others write in the
     same turn of that loop. So they can run a few rows at a time, and `scratch` arrays, which
     nothing else reads, need hold only those rows.
+
+    With a `lag` there are two sweeps instead. The first fills an array that only the second reads,
+    and reads the second's target no further than that many rows from the one it is computing.
     """
 
     sweeps: tuple[Sweep, ...]
@@ -234,6 +237,7 @@ class Kernel:
     scratch: tuple[Value, ...] = ()
     lines: frozenset[Location] = frozenset()
     operations: int = 0
+    lag: int = 0
 
     @property
     def written(self) -> list[int]:

@@ -313,3 +313,8 @@ def rewrite(roots: Iterable[Node], change: Callable[[Node], Node]) -> dict[Node,
             new = rebuilt(node, [done[arg] for arg in node.args], node.guard and done[node.guard])
         done[node] = change(new)
     return done
+
+
+def substitute(roots: Iterable[Node], mapping: Mapping[Node, Node]) -> dict[Node, Node]:
+    """What each node becomes when some are replaced, all at once."""
+    return rewrite(roots, lambda node: mapping.get(node, node))

@@ -26,7 +26,7 @@ def _sweep(sweep: Sweep, names: Mapping[Value, str]) -> Iterator[str]:
     uses = Counter(child for node in sweep.nodes for child in node.children)
     uses.update(root for sink in sweep.sinks for root in sink.roots)
     texts: dict[Node, str] = {}
-    lines = []
+    lines: list[str] = []
     for node in sweep.nodes:
         text = _expression(node, texts, names)
         is_shared = uses[node] > 1 and node.kind in (Kind.APPLY, Kind.FOLD, Kind.SEARCH)

@@ -10,7 +10,7 @@ from pijit.ir import kernel_nodes as nodes
 from pijit.ir.aliases import Aliases
 from pijit.ir.builder import Builder, known_size
 from pijit.ir.graph import Block, Const, Graph, Op, Value
-from pijit.ir.kernel import Kernel, Mode, Sink, Sweep
+from pijit.ir.kernel import THREADED_WORK, Kernel, Mode, Sink, Sweep
 from pijit.ir.kernel_nodes import AXES, FALSE, TURN, Node
 from pijit.ir.ops import OPS
 from pijit.ir.ops.table import SizeOf
@@ -18,11 +18,12 @@ from pijit.ir.types import BOOL, Array, DType, fresh
 from pijit.schedule import inlining
 from pijit.schedule.forms import Form, count, form_of, moving_axes
 from pijit.schedule.memory import Memory
-from pijit.schedule.overlap import extents_of, hazards
+from pijit.schedule.overlap import extents_of, hazards, lag_of
 from pijit.schedule.steps import Step, Steps
 from pijit.schedule.sweeps import Sweeps
 
 _FILLED_ELEMENTS = 512
+_LONGEST_LAG = 8
 
 Sizes = Sequence[SizeOf]
 
@@ -39,13 +40,18 @@ class BlockScheduler:
         self._steps = Steps(self._memory, self._sweeps.sizes)
         # Each array that sweeps fill in, and the axes of other arrays that its sizes come from.
         self._new_arrays: dict[Value, Sizes] = {}
+        self._lags: dict[tuple[Sweep, ...], int] = {}
 
     def run(self) -> None:
         *ops, terminator = self._block.ops
         for op in ops:
             if op not in self._choices.dead:
                 self._add(op)
-        order = self._steps.in_order()
+        order: list[Step] = []
+        for step in self._steps.in_order():
+            if order and step.sweeps and (*order[-1].sweeps, *step.sweeps) in self._lags:
+                step.sweeps[:0] = order.pop().sweeps
+            order.append(step)
         users: dict[Value, set[Step]] = defaultdict(set)
         for step in order:
             for sweep in step.sweeps:
@@ -90,12 +96,22 @@ class BlockScheduler:
         if op.name == "assign" and sweep.hazards:
             sweep = self._with_edges_copied(sweep, op.operands[0])
         if op.name == "assign" and any(hazard.apart is FALSE for hazard in sweep.hazards):
-            target, source = op.operands
-            spare = self._new_array(target.dtype, _axes(target), target.array.order)
-            sweep = self._sweeps.copy(spare, source, like=target)
-            self._steps.add_sweep(sweep, self._sweeps.used, [spare], _sizes(target))
-            sweep = self._sweeps.copy(target, spare)
-        self._steps.add_sweep(sweep, self._sweeps.used)
+            self._add_buffered(*op.operands, sweep)
+        else:
+            self._steps.add_sweep(sweep, self._sweeps.used)
+
+    def _add_buffered(self, target: Value, source: Value, direct: Sweep) -> None:
+        """An assignment that surely overlaps its source goes through a spare array."""
+        spare = self._new_array(target.dtype, _axes(target), target.array.order)
+        fill, copy = self._sweeps.copy(spare, source, like=target), self._sweeps.copy(target, spare)
+        lag = lag_of(direct) if fill.most_work >= THREADED_WORK and copy.extents else None
+        lags = lag is not None and lag <= _LONGEST_LAG
+        if lag and lags:
+            others = tuple(hazard for hazard in direct.hazards if hazard.apart is None)
+            copy = replace(copy, hazards=others)
+            self._lags[fill, copy] = lag
+        self._steps.add_sweep(fill, self._sweeps.used, [spare], _sizes(target), alone=lags)
+        self._steps.add_sweep(copy, self._sweeps.used, alone=lags)
 
     def _with_hazards(self, sweep: Sweep) -> Sweep:
         found = hazards(sweep.reads, sweep.sinks, extents_of(sweep), self._memory)
@@ -112,16 +128,16 @@ class BlockScheduler:
             if read.data is not base or not is_edge or not all(map(_is_index, read.children)):
                 continue
             if hazards([read], sweep.sinks, extents_of(sweep), self._memory):
-                sizes = [(target, axes[level]) for level in levels]
+                sizes = [SizeOf(target, axes[level]) for level in levels]
                 spare = self._new_array(read.dtype, sizes)
                 outer = dict(zip((AXES[level] for level in levels), AXES, strict=False))
-                value = nodes.rewrite([read], lambda n, outer=outer: outer.get(n, n))[read]
+                value = nodes.substitute([read], outer)[read]
                 sink = Sink(Mode.STORE, value, spare, tuple(outer.values()))
                 copy = Sweep(tuple(sweep.extents[level] for level in levels), (sink,))
                 self._steps.add_sweep(copy, self._sweeps.used, [spare], _sizes(target))
                 copies[read] = nodes.load(spare, tuple(outer))
         roots = (root for sink in sweep.sinks for root in sink.roots)
-        done = nodes.rewrite(roots, lambda node: copies.get(node, node))
+        done = nodes.substitute(roots, copies)
         return self._with_hazards(Sweep(sweep.extents, tuple(s.mapped(done) for s in sweep.sinks)))
 
     def _new_array(self, dtype: DType, sizes: Sizes, order: Sequence[int] | None = None) -> Value:
@@ -131,7 +147,8 @@ class BlockScheduler:
         return spare
 
     def _emit_kernel(self, step: Step, unshared: set[Value]) -> None:
-        private = (unshared & self._new_arrays.keys()) - self._choices.stored
+        lag = self._lags.get(tuple(step.sweeps), 0)
+        private = set() if lag else (unshared & self._new_arrays.keys()) - self._choices.stored
         sweeps = _without_stores(step.sweeps, private)
         arrays = dict.fromkeys(array for sweep in sweeps for array in sweep.accesses)
         scratch = [array for array in arrays if array in private and _is_rowwise(array, sweeps)]
@@ -145,7 +162,7 @@ class BlockScheduler:
         outputs = tuple(target for target in targets if not isinstance(target.type, Array))
         lines = frozenset(op.where for op in sources if op.where)
         kernel = Kernel(
-            tuple(sweeps), tuple(operands), outputs, tuple(scratch), lines, len(sources)
+            tuple(sweeps), tuple(operands), outputs, tuple(scratch), lines, len(sources), lag
         )
         op = Op("kernel", kernel.inputs, {"kernel": kernel}, outputs, where=self._builder.where)
         for output in outputs:
@@ -200,8 +217,8 @@ def _without_stores(sweeps: list[Sweep], private: set[Value]) -> list[Sweep]:
 
 def _is_rowwise(array: Value, sweeps: list[Sweep]) -> bool:
     """Whether each turn of the outermost loop touches only its own row, of a known size."""
-    outer, *inner = moving_axes(array.array) or [None]
-    if len(sweeps) == 1 or outer is None or any(array.array.shape[a] is None for a in inner):
+    axes = moving_axes(array.array)
+    if len(sweeps) == 1 or not axes or any(array.array.shape[axis] is None for axis in axes[1:]):
         return False
     accesses = [access for sweep in sweeps for access in sweep.accesses.get(array, ())]
-    return all(access.indices[outer : outer + 1] == (AXES[0],) for access in accesses)
+    return all(access.indices[axes[0] : axes[0] + 1] == (AXES[0],) for access in accesses)

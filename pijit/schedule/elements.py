@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Op, Value
-from pijit.ir.kernel_nodes import FALSE, TRUE, TURN, ZERO, Node
+from pijit.ir.kernel_nodes import FALSE, TRUE, TURN, ZERO, Kind, Node
 from pijit.ir.ops import OPS
 from pijit.ir.types import BOOL, Array
 from pijit.schedule.forms import UNROLLED_TERMS, Form, moving_axes, reduced_axes
@@ -42,7 +42,7 @@ class Elements:
         if not isinstance(value.type, Array):
             return nodes.scalar(value)
         base, indices = locate(value, indices)
-        if base.op not in self._inlined:
+        if base.op is None or base.op not in self._inlined:
             return nodes.load(base, indices, guard)
         key = base, indices, guard
         if key not in self._known:
@@ -115,10 +115,29 @@ class Elements:
                     break
                 after = nodes.both(guard, nodes.apply("logical_not", BOOL.dtype, is_inside))
             start = end
-        value = cases.pop()[1]
-        for is_inside, element in reversed(cases):
-            value = nodes.choose(is_inside, element, value)
-        return value
+        if self._picks_rows(cases):
+            # The choice is made on the index, so the load needs no mask of its own.
+            columns = zip(*(element.args for _, element in cases), strict=True)
+            picks = [_first_true([test for test, _ in cases], column) for column in columns]
+            return nodes.load(cases[0][1].data, picks, guard)
+        return _first_true(*zip(*cases, strict=True))
+
+    def _picks_rows(self, cases: list[tuple[Node, Node]]) -> bool:
+        """Whether all cases load one array, and the innermost loop does not bear on the choice."""
+        first, inner = cases[0][1], max(len(self._extents) - 1, 0)
+        return (
+            all(
+                element.kind is Kind.LOAD
+                and element.data is first.data
+                and not test.axes >> inner
+                and all(
+                    a is b or not (a.axes | b.axes) >> inner
+                    for a, b in zip(element.args, first.args, strict=True)
+                )
+                for test, element in cases
+            )
+            and len(cases) > 1
+        )
 
     def term(self, op: Op, kept: Indices, turns: Indices, guard: Node | None = None) -> Node:
         """What a reduction combines into one element, at `turns` of its reduced axes."""
@@ -160,6 +179,14 @@ class Elements:
         # NumPy's sums start from +0.0, and so never give -0.0.
         is_signed = kind_of(op) == "add" and source.dtype.kind in "fc"
         return nodes.apply("add", source.dtype, total, start) if is_signed else total
+
+
+def _first_true(tests: Sequence[Node], values: Sequence[Node]) -> Node:
+    """The value of the first test that holds. The last always does."""
+    chosen = values[-1]
+    for test, value in zip(tests[-2::-1], values[-2::-1], strict=True):
+        chosen = value if value is chosen else nodes.choose(test, value, chosen)
+    return chosen
 
 
 def combined(op: Op, terms: list[Node], guard: Node | None = None, pairwise: bool = False) -> Node:

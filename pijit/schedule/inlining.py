@@ -19,7 +19,7 @@ from pijit.schedule.forms import EXPRESSIONS, Form, count, moving_axes, term_cou
 from pijit.schedule.memory import Memory
 from pijit.schedule.views import reach
 
-_CHEAP = 2
+_CHEAP, _LOAD = 4, 2
 _FEW_PIECES = 4
 _MOST_COPIES, _MOST_LONG_COPIES = 64, 4
 # Building an element recurses through the ops inlined into it.
@@ -51,7 +51,7 @@ def choose(
     block: Block, forms: Mapping[Op, Form], memory: Memory, exported: Collection[Value]
 ) -> Choices:
     choices = Choices({v for op in block.ops for v in op.results if v in exported})
-    costs = _costs(block, forms)
+    cheap = _cheap_ops(block, forms)
     demands: dict[Value, list[Demand]] = defaultdict(list)
     for position, op in reversed(list(enumerate(block.ops))):
         if op.exit:
@@ -71,7 +71,7 @@ def choose(
             if not wanted and not can_warn(op):
                 choices.dead.add(op)
                 continue
-            if wanted and _may_inline(op, forms[op], wanted, costs[op], memory):
+            if wanted and _may_inline(op, forms[op], wanted, op in cheap, memory):
                 choices.inlined.add(op)
                 own = wanted[0] if len(wanted) == 1 else _overall(wanted)
         for base, demand in _reads(op, forms[op], own):
@@ -93,19 +93,29 @@ def _overall(demands: list[Demand]) -> Demand:
     )
 
 
-def _costs(block: Block, forms: Mapping[Op, Form]) -> dict[Op, float]:
-    """The work of one element of each result, were all that it comes from inlined."""
-    costs: dict[Op, float] = {}
-    for op in filter(forms.__contains__, block.ops):
-        arrays = dict.fromkeys(v for v in op.operands if isinstance(v.type, Array))
-        sources = [reach(array).base.op for array in arrays]
-        beneath = sum(costs[s] for s in sources if s in forms and forms[s] in EXPRESSIONS)
-        if OPS[op.name].elementwise:
-            costs[op] = weight_of(op.attrs.get("op", op.name)) + beneath
-        else:
-            is_free = op.name in ("full", "iota", "pack", "concatenate")
-            costs[op] = 0 if is_free else LONG_OPERATION
-    return costs
+def _cheap_ops(block: Block, forms: Mapping[Op, Form]) -> set[Op]:
+    """The ops whose elements cost less to compute again, from the start, than to store and load."""
+    cheap: dict[Op, tuple[int, set[Value]]] = {}
+    for op in block.ops:
+        if forms.get(op) is not Form.MAP or op.name in ("gather", "searchsorted"):
+            continue
+        work = _weight(op)
+        leaves: set[Value] = set()
+        for base in {reach(v).base for v in op.operands if isinstance(v.type, Array)}:
+            if base.op and base.op in cheap:
+                work += cheap[base.op][0]
+                leaves |= cheap[base.op][1]
+            else:
+                # Inlining this op would put the costly one in memory in its place.
+                work += (_CHEAP + 1) * (base.op is not None and forms.get(base.op) in EXPRESSIONS)
+                leaves.add(base)
+        if work + _LOAD * (len(leaves) - 1) <= _CHEAP or work == 0:
+            cheap[op] = work, leaves
+    return set(cheap)
+
+
+def _weight(op: Op) -> int:
+    return weight_of(op.attrs.get("op", op.name)) if OPS[op.name].elementwise else 0
 
 
 def _is_interleaved(op: Op) -> bool:
@@ -114,13 +124,13 @@ def _is_interleaved(op: Op) -> bool:
     return moving_axes(result)[-1:] == [axis] and count([result.shape[axis]]) <= _FEW_PIECES
 
 
-def _may_inline(op: Op, form: Form, demands: list[Demand], cost: float, memory: Memory) -> bool:
+def _may_inline(op: Op, form: Form, demands: list[Demand], is_cheap: bool, memory: Memory) -> bool:
     if form not in EXPRESSIONS or not isinstance(op.result.type, Array):
         return False
     overall = _overall(demands)
     if overall.depth > _DEEPEST or (can_warn(op) and not overall.whole):
         return False
-    if cost > _CHEAP and (len(demands) > 1 or demands[0].repeats):
+    if not is_cheap and (len(demands) > 1 or demands[0].repeats):
         return False
     if form is Form.LOOPED:
         fits = overall.copies == 1 and not overall.looped
@@ -129,10 +139,7 @@ def _may_inline(op: Op, form: Form, demands: list[Demand], cost: float, memory: 
     elif op.name in ("pack", "concatenate"):
         fits = len(op.operands) - (op.name == "concatenate") <= _FEW_PIECES
     else:
-        is_long = (
-            OPS[op.name].elementwise and weight_of(op.attrs.get("op", op.name)) >= LONG_OPERATION
-        )
-        fits = not is_long or overall.copies <= _MOST_LONG_COPIES
+        fits = _weight(op) < LONG_OPERATION or overall.copies <= _MOST_LONG_COPIES
     return (
         fits
         and memory.is_repeatable(op, overall.position)

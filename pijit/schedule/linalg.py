@@ -7,6 +7,7 @@ whether LAPACK calls the matrix singular, so that case is left to NumPy.
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.kernel_nodes import TRUE, Node
@@ -95,4 +96,9 @@ def cholesky(matrix: Matrix) -> tuple[Matrix, Node]:
     return lower, _all(tests)
 
 
-ROUTINES = {"solve": solve, "inv": inv, "det": det, "cholesky": cholesky}
+ROUTINES: dict[str, Callable[..., tuple[Matrix, Node]]] = {
+    "solve": solve,
+    "inv": inv,
+    "det": det,
+    "cholesky": cholesky,
+}

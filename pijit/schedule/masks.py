@@ -60,12 +60,17 @@ def _picked(value: Value, consumer: Op, memory: Memory) -> list[Op] | None:
     return sorted(found, key=memory.position.__getitem__) if is_worthwhile else None
 
 
+def _unflattened(array: Value) -> Value:
+    source = array.op.operands[0] if array.op and array.op.name == "reshape" else array
+    return source if source.array.ndim > array.array.ndim else array
+
+
 def _shaped(builder: Builder, flat: Value, like: Value) -> Value:
     """A vector in the shape of an array, which is often the shape that it was flattened from."""
     if like.array.ndim == 1:
         return flat
-    if flat.op and flat.op.name == "reshape" and _shape(flat.op.operands[0]) == _shape(like):
-        return flat.op.operands[0]
+    if _shape(_unflattened(flat)) == _shape(like):
+        return _unflattened(flat)
     packed = flat if flat.array.is_packed else builder.value("cast", flat, dtype=flat.dtype)
     return builder.value("reshape", packed, *builder.sizes(like))
 
@@ -96,9 +101,7 @@ def _reduce_in_place(builder: Builder, op: Op, memory: Memory) -> None:
     if not op.attrs["axes"] or source.dtype.kind == "c" or kind == "multiply":
         return
     if ops := _picked(source, op, memory):
-        flat = ops[0].operands[1]
-        like = flat.op.operands[0] if flat.op and flat.op.name == "reshape" else flat
-        mask, value = _unpacked(builder, ops, like if like.array.ndim else flat)
+        mask, value = _unpacked(builder, ops, _unflattened(ops[0].operands[1]))
         neutral = constant(nodes.identity(kind, source.dtype).data)
         op.operands = (builder.value("where", mask, value, neutral),)
         op.attrs = {**op.attrs, "axes": tuple(range(mask.array.ndim))}
@@ -117,6 +120,7 @@ def _assignment(builder: Builder, op: Op, memory: Memory) -> Op | None:
         return None
     if size_node(counter, 0) is not size:
         return None
+    target = _unflattened(target)
     mask, value = _unpacked(builder, ops, target)
     return Op("assign", (target, builder.value("where", mask, value, target)), where=op.where)
 

@@ -90,6 +90,21 @@ def hazards(
     return list(found)
 
 
+def lag_of(sweep: Sweep) -> int | None:
+    """For a stencil in place: the most rows between one that is read and the one written."""
+    (target,) = {sink.target for sink in sweep.sinks}
+    assert target is not None
+    written = sweep.sinks[0].indices
+    axes = [axis for axis, index in enumerate(written) if index.axes == AXES[0].axes]
+    step = nodes.slope(written[axes[0]], AXES[0]) if axes else None
+    if step is None or step.number is None or not all(a.indices for a in sweep.accesses[target]):
+        return None
+    gaps = [
+        nodes.subtract(a.indices[axes[0]], written[axes[0]]).number for a in sweep.accesses[target]
+    ]
+    return None if None in gaps else max(1, *(abs(gap or 0) for gap in gaps))
+
+
 def _is_harmless(read: Node, sink: Sink, extents: Extents) -> bool:
     if read.kind is not Kind.LOAD or sink.scattered:
         return False

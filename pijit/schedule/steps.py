@@ -69,6 +69,7 @@ class Steps:
         sources: Iterable[Op],
         made: Sequence[Value] = (),
         sizes: Sequence[Value] = (),
+        alone: bool = False,
     ) -> None:
         """A sweep that writes to arrays that exist, or else fills in the values `made`, which can
         be allocated once `sizes` are known."""
@@ -78,11 +79,11 @@ class Steps:
         writes = {p for target in targets for p in places(target)}
         needs = self._needs([*sweep.operands, *made, *sizes], reads, writes)
         needs.update(self._ordered if targets else ())
-        step = self._join(sweep, needs, [*sweep.scalars, *sizes])
+        step = None if alone else self._join(sweep, needs, [*sweep.scalars, *sizes])
         if step is None:
             step = self._new(needs)
             step.sweeps = [sweep]
-            self._kernels.append(step)
+            self._kernels += [] if alone else [step]
         step.sources.update(sources)
         self._record(step, made, reads, writes)
         if targets:

@@ -282,3 +282,15 @@ def test_products_from_both_sides_share_one_pass(checked):
 
     fused = checked(function, numbers(1500, 333), numbers(333), numbers(1500))
     assert len(fused.kernels) == 1
+
+
+@both_ways
+@pytest.mark.parametrize("shape", [(100_001, 1), (700, 301), (9, 20_000), (30_000, 3)], ids=str)
+def test_a_stencil_in_place_is_written_back_a_tile_late(checked, shape, dynamic, monkeypatch):
+    def function(u, f):
+        u[2:-1] = u[:-3] - u[3:, ::-1] * 2 + f[2:-1]
+
+    monkeypatch.setenv("PIJIT_NUM_THREADS", "3")
+    u = numbers(*shape)
+    fused = checked(function, u, numbers(*shape, seed=1), dynamic=dynamic).check(u, u)
+    assert [kernel.lag for kernel in fused.kernels] == [2]

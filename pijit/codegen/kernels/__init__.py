@@ -7,6 +7,7 @@ from typing import Any
 
 from pijit.codegen.context import NULL, ArrayRef, Function
 from pijit.codegen.kernels.flatten import flatten
+from pijit.codegen.kernels.lagging import launch_lagging
 from pijit.codegen.kernels.launch import launch
 from pijit.codegen.kernels.nest import Nest, deliver
 from pijit.codegen.kernels.scope import Operands, Scope
@@ -26,12 +27,15 @@ def emit_kernel(function: Function, op: Op, operands: Sequence[Any]) -> list[Any
     flats = flatten(kernel, arrays)
     hazards = [hazard for sweep in kernel.sweeps for hazard in sweep.hazards]
     with protected(function, Operands(scalars, arrays, arrays), hazards) as safe:
-        if len(flats) > 1 or kernel.is_large:
+        results: dict[Value, Any] = {}
+        if kernel.lag:
+            launch_lagging(function, flats, safe, kernel.lag)
+        elif len(flats) > 1 or kernel.is_large:
             results = launch(function, flats, safe, kernel.scratch)
         else:
             nest = Nest(function, flats[0])
-            for sink in tallies_of(flats):
-                clear(function, arrays[sink.target])
+            for target in tallies_of(flats).values():
+                clear(function, arrays[target])
             nest.run(safe)
             results = nest.results
             for sink, accumulator in nest.totals.items():

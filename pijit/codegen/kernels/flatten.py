@@ -35,7 +35,7 @@ def flatten(kernel: Kernel, arrays: Mapping[Value, ArrayRef]) -> list[Flat]:
     flats = [Flat(_in_bytes(sweep, arrays), sweep, sweep.split) for sweep in kernel.sweeps]
     # The sweeps of a kernel share their outer loop, so all join it to the next or none does.
     level = 0
-    while len(flats) > 1 and all(_can_join(flat.sweep, level) for flat in flats):
+    while len(flats) > 1 and not kernel.lag and all(_can_join(flat.sweep, level) for flat in flats):
         if len({flat.sweep.extents[level + 1] for flat in flats}) > 1:
             break
         flats = [_joined(flat, level) for flat in flats]
@@ -106,7 +106,7 @@ def _can_join(sweep: Sweep, level: int) -> bool:
 def _joined(flat: Flat, level: int) -> Flat:
     sinks, extents = flat.sweep.sinks, list(flat.sweep.extents)
     roots = (root for sink in sinks for root in sink.roots)
-    done = nodes.rewrite(roots, lambda node: ZERO if node is AXES[level] else node)
+    done = nodes.substitute(roots, {AXES[level]: ZERO})
     extents[level : level + 2] = ONE, nodes.multiply(extents[level], extents[level + 1])
     sweep = Sweep(tuple(extents), tuple(sink.mapped(done) for sink in sinks))
     return Flat(sweep, flat.source, level + 1 if flat.split == level else flat.split)

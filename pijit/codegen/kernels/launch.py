@@ -10,19 +10,19 @@ from typing import Any
 
 from llvmlite import ir
 
-from pijit.codegen.context import I8, I64, PTR, VOID, ArrayRef, Function, Int, Llvm, i64
+from pijit.codegen.context import I8, I64, PTR, VOID, ArrayRef, Function, Int, Llvm
 from pijit.codegen.kernels.control import least, loop
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.folds import Accumulator
-from pijit.codegen.kernels.nest import Nest, deliver
+from pijit.codegen.kernels.nest import BLOCK_ROWS, Nest, deliver
 from pijit.codegen.kernels.scope import Operands, Scope
 from pijit.codegen.kernels.tallies import (
     MOST_TALLIES,
     TALLY_BITS,
     add_totals,
-    byte_count,
     clear,
     own_total,
+    spare_bytes,
     tallies_of,
 )
 from pijit.codegen.kernels.turns import MOST_LANES
@@ -36,46 +36,70 @@ MOST_CHUNKS = 128
 _SLOT, _PARTIAL = 8, 16
 _TILE_ELEMENTS = 4096
 _UNKNOWN_ROW = 256
-_ONE_PER_THREAD = 0
+ONE_PER_THREAD = 0
 
 
-class _Environment:
-    """Passes values from a function to its child, through the stack."""
+class Outlined:
+    """A function that runs one chunk of a kernel, and the values that it gets through the stack."""
 
-    def __init__(self, parent: Function, child: Function) -> None:
-        self._parent, self._child = parent, child
+    def __init__(self, parent: Function, operands: Operands) -> None:
+        self._parent, self._outside = parent, operands
+        self.child = parent.child("kernel", VOID, [PTR, I64, I64, I64, PTR])
+        self._theirs, start, stop, self.chunk, self.scratch = self.child.arguments
+        self._ours: Llvm = None
+        self.bounds = start, stop
         self._passed: dict[int, tuple[Llvm, Llvm]] = {}
+        scalars = {key: self.passed(value) for key, value in operands.scalars.items()}
+        self.operands = Operands(
+            scalars, self._arrays(operands.arrays), self._arrays(operands.sources)
+        )
 
-    def value(self, value: Any) -> Any:
+    def passed(self, value: Any) -> Any:
+        """What the child has for a value of the parent's."""
         if isinstance(value, tuple):
-            return tuple(map(self.value, value))
+            return tuple(map(self.passed, value))
         if isinstance(value, int | ir.Constant):
             return value
         if id(value) not in self._passed:
-            slot = self._child.offset(self._child.arguments[0], _SLOT * len(self._passed))
-            self._passed[id(value)] = value, self._child.load(value.type, slot)
+            slot = self.child.offset(self._theirs, _SLOT * len(self._passed))
+            self._passed[id(value)] = value, self.child.load(value.type, slot)
         return self._passed[id(value)][1]
 
-    def arrays(self, arrays: Mapping[Value, ArrayRef]) -> dict[Value, ArrayRef]:
-        return {
-            key: ArrayRef(a.type, None, *self.value((a.data, a.sizes, a.strides)), region=a.region)
-            for key, a in arrays.items()
-        }
+    def _arrays(self, arrays: Mapping[Value, ArrayRef]) -> dict[Value, ArrayRef]:
+        passed = {}
+        for key, array in arrays.items():
+            data, sizes, strides = self.passed((array.data, array.sizes, array.strides))
+            passed[key] = ArrayRef(array.type, None, data, sizes, strides, region=array.region)
+        return passed
 
-    def packed(self) -> Llvm:
-        memory = self._parent.alloca(I8, _SLOT * len(self._passed) + _SLOT, align=_SLOT)
+    def run(self, flats: Sequence[Flat], unit: int, most: int, scratch_bytes: Int) -> Llvm:
+        """Have the pool run the finished child, as pool.c describes. Gives the number of chunks."""
+        parent = self._parent
+        self._ours = parent.alloca(I8, _SLOT * len(self._passed) + _SLOT, align=_SLOT)
         for position, (value, _) in enumerate(self._passed.values()):
-            self._parent.store(value, self._parent.offset(memory, _SLOT * position))
-        return memory
+            parent.store(value, parent.offset(self._ours, _SLOT * position))
+        sizes = *_measure(Scope(parent, self._outside), flats), unit, most, scratch_bytes
+        chunks = parent.invoke(
+            "pijit_run_kernel", I64, parent.call, self.child.llvm, self._ours, *sizes
+        )
+        parent.fail_if(parent.builder.icmp_signed("<", chunks, I64(0)))
+        return chunks
+
+    def call(self, *arguments: Llvm) -> None:
+        """Run the child once more, in this thread."""
+        self._parent.builder.call(
+            self.child.llvm, [self._parent.call, self._ours, *arguments], attrs=["noinline"]
+        )
 
 
-def _tile_rows(flats: Sequence[Flat]) -> int:
+def tile_rows(flats: Sequence[Flat]) -> int:
     """How many turns of the shared loop keep what the sweeps pass to each other in the cache."""
     row = max(
         math.prod(limit or _UNKNOWN_ROW for limit in flat.limits[(flat.split or 0) + 1 :])
         for flat in flats
     )
-    return 1 << max(_TILE_ELEMENTS // row, 1).bit_length() - 1
+    fewest = BLOCK_ROWS if tallies_of(flats) and row <= 2 * _TILE_ELEMENTS else 1
+    return 1 << max(_TILE_ELEMENTS // row, fewest).bit_length() - 1
 
 
 def _row_bytes(array: Value, flats: Sequence[Flat]) -> int:
@@ -90,74 +114,42 @@ def launch(
     function: Function, flats: Sequence[Flat], operands: Operands, scratch: Sequence[Value]
 ) -> dict[Value, Any]:
     """Run the sweeps, and give their scalar results."""
-    scope = Scope(function, operands)
-    rows, row_work = _measure(scope, flats)
+    scope, outlined = Scope(function, operands), Outlined(function, operands)
+    child, arrays, tallies = outlined.child, dict(outlined.operands.arrays), tallies_of(flats)
     with ExitStack() as stack:
-        tallies = {sink: operands.arrays[sink.target] for sink in tallies_of(flats) if sink.target}
-        extra = least(function, function.builder.lshr(i64(rows), i64(TALLY_BITS)), MOST_TALLIES)
-        spares = {
-            sink: stack.enter_context(
-                function.scratch(function.multiply(extra, byte_count(function, array)))
-            )
-            for sink, array in tallies.items()
+        spares = {}
+        for sink, target in tallies.items():
+            nbytes = spare_bytes(function, operands.arrays[target], _measure(scope, flats)[0])
+            spares[sink] = stack.enter_context(function.scratch(nbytes))
+            own = own_total(child, arrays[target], outlined.passed(spares[sink]), outlined.chunk)
+            arrays[target] = replace(arrays[target], data=own, region="")
+            clear(child, arrays[target])
+        inside = replace(outlined.operands, arrays=arrays)
+        nests = [Nest(child, flat, is_tiled=len(flats) > 1) for flat in flats]
+        scratch_bytes = _run_tiles(nests, inside, scratch, outlined.bounds, outlined.scratch)
+        totals = {sink: total for nest in nests for sink, total in nest.totals.items()}
+        partials = {
+            sink: _leave_partial(function, outlined, total) for sink, total in totals.items()
         }
-        body = _Body(function, flats, operands, spares)
-        scratch_bytes = body.emit(scratch)
-        unit, most = _chunking(flats, bool(body.totals))
-        arguments = body.child.llvm, body.environment.packed(), rows, row_work, unit, most
-        chunks = function.invoke("pijit_run_kernel", I64, function.call, *arguments, scratch_bytes)
-        function.fail_if(function.builder.icmp_signed("<", chunks, I64(0)))
-        for sink, array in tallies.items():
-            add_totals(function, sink, array, spares[sink], chunks)
-    return _add_partials(scope, body.totals, body.partials, chunks)
-
-
-class _Body:
-    """The function that runs one chunk. It leaves the chunk's `totals` in `partials`."""
-
-    def __init__(
-        self,
-        parent: Function,
-        flats: Sequence[Flat],
-        operands: Operands,
-        spares: Mapping[Sink, Llvm],
-    ) -> None:
-        self.child = child = parent.child("kernel", VOID, [PTR, I64, I64, I64, PTR])
-        self.environment = environment = _Environment(parent, child)
-        _, *self._bounds, self._chunk, self._memory = child.arguments
-        arrays = environment.arrays(operands.arrays)
-        for sink, spare in spares.items():
-            assert sink.target is not None
-            own = own_total(child, arrays[sink.target], environment.value(spare), self._chunk)
-            arrays[sink.target] = replace(arrays[sink.target], data=own, region="")
-            clear(child, arrays[sink.target])
-        scalars = {key: environment.value(value) for key, value in operands.scalars.items()}
-        self._operands = Operands(scalars, arrays, environment.arrays(operands.sources))
-        self._nests = [Nest(child, flat, is_tiled=len(flats) > 1) for flat in flats]
-        self.totals = {sink: total for nest in self._nests for sink, total in nest.totals.items()}
-        size = _PARTIAL * MOST_CHUNKS
-        self.partials = {sink: parent.alloca(I8, size, align=_SLOT) for sink in self.totals}
-
-    def emit(self, scratch: Sequence[Value]) -> int:
-        """Gives the bytes of scratch memory that a chunk needs."""
-        child, (start, stop), used = self.child, self._bounds, 0
-        if len(self._nests) > 1:
-            used = _run_tiles(self._nests, self._operands, scratch, (start, stop), self._memory)
-        else:
-            self._nests[0].run(self._operands, (start, stop))
-        for sink, total in self.totals.items():
-            places = _partial_places(
-                child, self.environment.value(self.partials[sink]), self._chunk
-            )
-            for value, dtype, place in zip(total.total(), total.carried, places, strict=False):
-                child.store_scalar(dtype, value, place)
         child.builder.ret_void()
-        return used
+        chunks = outlined.run(flats, *_chunking(flats, bool(totals)), scratch_bytes)
+        for sink, target in tallies.items():
+            add_totals(function, sink, operands.arrays[target], spares[sink], chunks)
+    return _add_partials(scope, totals, partials, chunks)
+
+
+def _leave_partial(function: Function, outlined: Outlined, total: Accumulator) -> Llvm:
+    """Have each chunk store its total. Gives where."""
+    partials = function.alloca(I8, _PARTIAL * MOST_CHUNKS, align=_SLOT)
+    places = partial_places(outlined.child, outlined.passed(partials), outlined.chunk)
+    for value, dtype, place in zip(total.total(), total.carried, places, strict=False):
+        outlined.child.store_scalar(dtype, value, place)
+    return partials
 
 
 def _chunking(flats: Sequence[Flat], has_totals: bool) -> tuple[int, int]:
     """The number of turns of which a chunk is a multiple, and the most chunks there may be."""
-    unit = _tile_rows(flats) if len(flats) > 1 else 1
+    unit = tile_rows(flats) if len(flats) > 1 else 1
     if tallies_of(flats):
         return max(unit, 1 << TALLY_BITS), MOST_TALLIES
     *outer, _ = flats[0].sweep.extents or [nodes.ONE]
@@ -165,7 +157,7 @@ def _chunking(flats: Sequence[Flat], has_totals: bool) -> tuple[int, int]:
         return unit, MOST_CHUNKS
     # Parts of rows stream well only if they are long, and with no totals any cut gives one result.
     is_whole = has_totals or all(extent is nodes.ONE for extent in outer)
-    return MOST_LANES, MOST_CHUNKS if is_whole else _ONE_PER_THREAD
+    return MOST_LANES, MOST_CHUNKS if is_whole else ONE_PER_THREAD
 
 
 def _measure(scope: Scope, flats: Sequence[Flat]) -> tuple[Int, Int]:
@@ -187,8 +179,11 @@ def _run_tiles(
     memory: Llvm,
 ) -> int:
     """Run each sweep in turn over a few rows at a time. Gives the scratch bytes that this needs."""
+    if len(nests) == 1:
+        nests[0].run(operands, bounds)
+        return 0
     function, used = nests[0].function, 0
-    rows = _tile_rows([nest.flat for nest in nests])
+    rows = tile_rows([nest.flat for nest in nests])
     with loop(function, *bounds, rows) as start:
         stop = least(function, function.add(start, rows), bounds[1])
         tiles = {}
@@ -203,8 +198,8 @@ def _run_tiles(
     return used
 
 
-def _partial_places(function: Function, partials: Llvm, chunk: Int) -> tuple[Llvm, Llvm]:
-    """Where a chunk leaves its total, and for argmax or argmin the position of it."""
+def partial_places(function: Function, partials: Llvm, chunk: Int) -> tuple[Llvm, Llvm]:
+    """Where a chunk leaves two words, such as its greatest value and the position of that."""
     first = function.offset(partials, function.multiply(chunk, _PARTIAL))
     return first, function.offset(first, _SLOT)
 
@@ -213,12 +208,13 @@ def _add_partials(
     scope: Scope, totals: Mapping[Sink, Accumulator], partials: Mapping[Sink, Llvm], chunks: Llvm
 ) -> dict[Value, Any]:
     """Combine the chunks' totals, always in the same order."""
-    function, results = scope.function, {}
+    function = scope.function
+    results: dict[Value, Any] = {}
     for sink, theirs in totals.items():
         dtype = theirs.carried[0]
         ours = Accumulator(function, sink.kind, dtype, None, sink.errors, precise=True)
         with loop(function, 0, chunks) as chunk:
-            places, watch = _partial_places(function, partials[sink], chunk), ErrorWatch(function)
+            places, watch = partial_places(function, partials[sink], chunk), ErrorWatch(function)
             ours.take(watch, *map(function.load_scalar, theirs.carried, places))
             watch.flush()
         deliver(scope, sink, ours, results)

@@ -14,7 +14,13 @@ from pijit.codegen.kernels.control import least, loop
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.folds import Accumulator, Variable
 from pijit.codegen.kernels.scope import COMPUTED, Operands, Scope
-from pijit.codegen.kernels.turns import can_repeat, choose_lanes, is_pairwise, vector_turns
+from pijit.codegen.kernels.turns import (
+    can_repeat,
+    choose_lanes,
+    is_pairwise,
+    prefetch,
+    vector_turns,
+)
 from pijit.codegen.math import lanes as simd
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
@@ -24,7 +30,7 @@ from pijit.ir.types import Array, DType
 
 # NumPy's pairwise sum adds this many terms in a row.
 _PLAIN_TERMS = 16
-_BLOCK_ROWS = 8
+BLOCK_ROWS = 8
 _UPDATES = (Mode.UPDATE, Mode.TALLY)
 
 
@@ -75,6 +81,8 @@ class Nest:
 
     def _enter(self, scope: Scope, level: int) -> None:
         """Emit all that lies inside the first `level` loops."""
+        if level == self._depth and scope.window and self._bounds:
+            prefetch(scope, self.flat)
         scope.compute(self._levels[level])
         if level == self._depth:
             self._send(scope)
@@ -137,8 +145,8 @@ class Nest:
         function, (start, stop) = self.function, self._range(scope, level)
         sinks = [sink for sink in self._sinks if sink.mode in _UPDATES]
         places = [(scope.operands.arrays[s.target], s.indices[0]) for s in sinks if s.target]
-        with loop(function, start, stop, _BLOCK_ROWS) as first:
-            last = least(function, function.add(first, _BLOCK_ROWS), stop)
+        with loop(function, start, stop, BLOCK_ROWS) as first:
+            last = least(function, function.add(first, BLOCK_ROWS), stop)
             for columns in self._turns(scope, level + 1):
                 for sink, place in zip(sinks, places, strict=True):
                     self._variables[sink] = Variable(function, columns.load(*place))

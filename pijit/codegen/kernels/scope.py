@@ -206,7 +206,7 @@ class Scope:
         """Loads of the fields of one record share the vectors that are read."""
         groups: dict[tuple[Value, Node, int], dict[int, Node]] = defaultdict(dict)
         for node in wanted:
-            is_plain = node.kind is Kind.LOAD and not node.guard and self._is_plain(node.args[0])
+            is_plain = node.kind is Kind.LOAD and not node.guard and self.is_plain(node.args[0])
             if is_plain and (field := self.record_field(node.args[0], node.dtype)):
                 groups[node.data, *field[:2]][field[2]] = node
         for (array, _, step), loads in groups.items():
@@ -219,7 +219,7 @@ class Scope:
                     zip([loads.pop(first + f) for f in fields], vectors, strict=True)
                 )
 
-    def _is_plain(self, offset: Node) -> bool:
+    def is_plain(self, offset: Node) -> bool:
         """Whether an offset needs no value that is still to be computed."""
         atoms = [f for atom in nodes.terms(offset)[0] for f in nodes.factors(atom)]
         return all(atom.kind not in COMPUTED or atom in self._scalars for atom in atoms)

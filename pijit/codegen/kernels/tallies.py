@@ -5,21 +5,34 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pijit.codegen.context import I1, I8, VOID, ArrayRef, Function, Int, Llvm, i64
-from pijit.codegen.kernels.control import loop
+from pijit.codegen.kernels.control import least, loop
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.math import ErrorWatch
+from pijit.ir.graph import Value
 from pijit.ir.kernel import Mode, Sink
 
 # Every chunk costs a row of memory and the time to add it, so it has 2**TALLY_BITS rows or more.
 MOST_TALLIES, TALLY_BITS = 16, 6
 
 
-def tallies_of(flats: Sequence[Flat]) -> list[Sink]:
-    return [sink for flat in flats for sink in flat.sweep.sinks if sink.mode is Mode.TALLY]
+def tallies_of(flats: Sequence[Flat]) -> dict[Sink, Value]:
+    """Each TALLY sink, with its target."""
+    sinks = [sink for flat in flats for sink in flat.sweep.sinks]
+    return {sink: sink.target for sink in sinks if sink.mode is Mode.TALLY and sink.target}
 
 
 def byte_count(function: Function, array: ArrayRef) -> Int:
     return function.product([*array.sizes, array.type.dtype.itemsize])
+
+
+def spare_bytes(function: Function, array: ArrayRef, rows: Int) -> Int:
+    """Room for the totals of every chunk but the first."""
+    extra = (
+        rows >> TALLY_BITS
+        if isinstance(rows, int)
+        else function.builder.lshr(rows, i64(TALLY_BITS))
+    )
+    return function.multiply(least(function, extra, MOST_TALLIES), byte_count(function, array))
 
 
 def clear(function: Function, array: ArrayRef) -> None:

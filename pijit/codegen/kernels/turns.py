@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
-from pijit.codegen.context import I64, Int, i64
-from pijit.codegen.kernels.control import greatest, least, loop, subtract
+from pijit.codegen.context import I32, I64, VOID, Int
+from pijit.codegen.kernels.control import least, loop, subtract
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.scope import COMPUTED, Scope
 from pijit.codegen.kernels.window import WIDEST_SHUFFLE, Window
 from pijit.codegen.math.host import host
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.kernel import Mode, Sink
-from pijit.ir.kernel_nodes import AXES, ONE, Kind, Node
+from pijit.ir.kernel_nodes import AXES, ONE, ZERO, Kind, Node
 
 MOST_LANES = 64
 _EXACT_ELEMENTS = 64
-_ALIGNED_VECTORS = 16
 # A lighter body is limited by latency if it accumulates, and would notice a mask on every turn.
 _LIGHT_WEIGHT = 32
 # A heavier one is a chain too long for the processor to overlap with the next turn's.
 _HEAVY_WEIGHT = 64
+# Still more registers gain a tenth, and cost compile time that only a long run repays.
+_VAST_WEIGHT, _VAST_LENGTH = 320, 1 << 19
+_UNCACHED_BYTES, _AHEAD, _LINE = 4 << 20, 4096, 64
 
 
 def vector_bytes() -> int:
@@ -64,11 +67,17 @@ def _registers(flat: Flat, lanes: int, size: int) -> int:
     is_long = (length or 0) >= 16 * lanes
     if sweep.folds:
         return 4 if size <= 6 else 1
+    if weight <= _LIGHT_WEIGHT and sweep.sinks[-1].mode in (Mode.UPDATE, Mode.TALLY) and not folds:
+        return 4 if is_long else 2
     if folds and len(folds) <= 2 and weight <= _LIGHT_WEIGHT:
         return 4 if is_long and not any(map(is_pairwise, folds)) else 2
     is_flat = all(extent is ONE for extent in sweep.extents[:-1])
     is_likely_long = is_long or (length is None and is_flat)
-    return 2 if weight > _HEAVY_WEIGHT and is_likely_long and len(folds) <= 4 else 1
+    if not is_likely_long or len(folds) > 4:
+        return 1
+    if weight <= _HEAVY_WEIGHT:  # only the loop's own cost is saved
+        return 2 if is_long and weight <= _LIGHT_WEIGHT else 1
+    return 4 if weight <= _VAST_WEIGHT and (length or 0) >= _VAST_LENGTH else 2
 
 
 def can_repeat(flat: Flat) -> bool:
@@ -94,9 +103,13 @@ def vector_turns(
     is_static, is_light = isinstance(count, int), flat.source.weight <= _LIGHT_WEIGHT
     exact = is_static and count <= _EXACT_ELEMENTS
     is_even = is_static and (count % lanes == 0 or count < lanes)
-    has_folds = any(sink.mode is Mode.FOLD for sink in flat.sweep.sinks)
-    if may_repeat and not exact and (length or 0) >= lanes and not (has_folds and is_light):
-        yield from _overlapping_turns(scope, flat, lanes, bounds, is_even, has_folds)
+    if may_repeat and not is_light and not is_even and (length or 0) >= lanes:
+        # The last vector steps back to fit, so nothing is masked.
+        with loop(function, start, stop, lanes) as counter:
+            place = least(function, counter, subtract(function, stop, lanes))
+            window = Window(function, lanes, lanes)
+            window.skip(subtract(function, counter, place))
+            yield scope.inner(axis, place, window)
         return
     if host().avx512 and not is_light and not is_even:
         with loop(function, start, stop, lanes) as counter:
@@ -115,35 +128,21 @@ def vector_turns(
         yield scope.inner(axis, middle, Window(function, lanes, left, exact))
 
 
-def _overlapping_turns(
-    scope: Scope, flat: Flat, lanes: int, bounds: tuple[Int, Int], is_even: bool, has_folds: bool
-) -> Iterator[Scope]:
-    """Whole vectors only: the last steps back to fit, and the second to align the stores."""
-    function, axis, (start, stop) = scope.function, AXES[len(flat.sweep.extents) - 1], bounds
-    # The order of a sum must not depend on an address.
-    behind = 0 if has_folds else _misalignment(scope, flat, lanes, start)
-    is_shifted = not isinstance(behind, int)
-    last = subtract(function, stop, lanes)
-    with loop(function, subtract(function, start, behind), stop, lanes) as counter:
-        place = greatest(function, counter, start) if is_shifted else counter
-        window = Window(function, lanes, lanes)
-        if is_shifted or not is_even:
-            place = least(function, place, last)
-            if has_folds:
-                window.skip(subtract(function, counter, place))
-        yield scope.inner(axis, place, window)
-
-
-def _misalignment(scope: Scope, flat: Flat, lanes: int, start: Int) -> Int:
-    """How many elements past a cache line the first store begins, where that is worth knowing."""
-    axis, length = AXES[len(flat.sweep.extents) - 1], flat.sweep.extents[-1].number or 0
-    sink = next((sink for sink in flat.sweep.sinks if sink.mode is Mode.STORE), None)
-    if not sink or not sink.target or flat.source.weight > _HEAVY_WEIGHT:
-        return 0
-    itemsize, stride = sink.value.dtype.itemsize, nodes.slope(sink.indices[0], axis)
-    if length < _ALIGNED_VECTORS * lanes or not stride or stride.number != itemsize:
-        return 0
-    builder, array = scope.builder, scope.operands.arrays[sink.target]
-    address = builder.ptrtoint(scope.inner(axis, start).address(array, sink.indices[0]), I64)
-    elements = builder.udiv(address, i64(itemsize))
-    return builder.and_(elements, i64(min(lanes, vector_bytes() // itemsize) - 1))
+def prefetch(scope: Scope, flat: Flat) -> None:
+    """Ask early for the large arrays that a loop streams through. The processor's own prefetcher
+    stops at every page."""
+    length = flat.limits[-1]
+    for array, accesses in flat.sweep.accesses.items():
+        reference = scope.operands.arrays[array]
+        size = math.prod(n or _UNCACHED_BYTES for n in array.array.shape)
+        if size * array.dtype.itemsize < _UNCACHED_BYTES:
+            continue
+        offsets = [access.indices[0] for access in accesses if access.indices]
+        leader = max(offsets, key=lambda offset: nodes.terms(offset)[1], default=ZERO)
+        stride = (nodes.slope(leader, scope.axis) or ZERO).number or 0
+        is_long = length is None or length * stride >= _AHEAD // 2
+        if 0 < stride <= _LINE and is_long and reference.region and scope.is_plain(leader):
+            pointer = scope.address(reference, leader)
+            for ahead in range(_AHEAD, _AHEAD + stride * (scope.lanes or 1), _LINE):
+                place = scope.function.offset(pointer, ahead)
+                scope.function.invoke("llvm.prefetch.p0", VOID, place, I32(0), I32(3), I32(1))

@@ -30,6 +30,7 @@ from pijit.codegen.context import (
     i64,
 )
 from pijit.codegen.math import lanes as simd
+from pijit.codegen.math.host import host
 from pijit.codegen.math.lanes import Lanes, Value
 from pijit.codegen.math.terms import BOOL, Term
 
@@ -115,9 +116,12 @@ class Ledger:
             return
         suspects = [condition for _, condition in faults]
         tables = []
-        for size in sorted({step.result.dtype.itemsize for step in steps}):
+        sizes = sorted({step.result.dtype.itemsize for step in steps})
+        for size in sizes:
             # A sum that overflows only raises a false alarm.
             total = functools.reduce(operator.add, (x for x in untested if x.bits == 8 * size))
+            if not (faults or self.mask or len(sizes) > 1):
+                total = _in_one_register(total)
             suspects.append((total - total).is_nan())
             tables.append([step for step in steps if step.result.dtype.itemsize == size])
         with self.rarely(self._any(either(suspects))):
@@ -179,6 +183,18 @@ class Ledger:
             simd.store(function.builder, term.value, place, term.dtype)
         arguments = table, len(steps), memory, lanes, self.spill(self.mask) if self.mask else NULL
         return self.invoke(f"pijit_classify_float{8 * size}", *arguments)
+
+
+def _in_one_register(total: Term) -> Term:
+    """Add up the halves of a wide vector, which is cheaper than testing each."""
+    builder, value = total.builder, total.value
+    while (half := (simd.lanes_of(value) or 0) // 2) * total.bits >= (
+        512 if host().avx512 else 256
+    ):
+        value = builder.fadd(
+            *(simd.shuffle(builder, value, value, range(n, n + half)) for n in (0, half))
+        )
+    return Term(builder, value, total.dtype)
 
 
 def _faults_of(step: Step) -> list[tuple[int, Term]]:

@@ -101,7 +101,7 @@ def _send(sink: Sink, grid: _Grid, values: NDArray) -> None:
         else:
             start = nodes.identity(sink.kind, values.dtype).data
             values = getattr(np, sink.kind).reduce(values, -1, values.dtype, initial=start)
-        first = (Ellipsis, *[0] * (grid.rank - sink.level))
+        first: Any = (Ellipsis, *[0] * (grid.rank - sink.level))
         indices = tuple(grid.value(index)[first] for index in sink.indices)
     elif sink.mode is Mode.SCAN:
         values = getattr(np, sink.kind).accumulate(values, sink.level, values.dtype)

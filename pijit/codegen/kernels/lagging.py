@@ -1,0 +1,88 @@
+"""Runs a stencil in place with one pass over memory: each tile is written back one tile late.
+
+The first sweep computes rows into a spare array, and the second copies them to the target. Only the
+first and last tile of a chunk, which the neighbouring chunks still read, really go to that array
+and wait for all threads. The others take turns in two buffers that stay in the cache.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pijit.codegen.context import I8, I64, NULL, Function, Int, Llvm
+from pijit.codegen.kernels.control import greatest, least, loop, subtract
+from pijit.codegen.kernels.flatten import Flat
+from pijit.codegen.kernels.launch import (
+    MOST_CHUNKS,
+    ONE_PER_THREAD,
+    Outlined,
+    partial_places,
+    tile_rows,
+)
+from pijit.codegen.kernels.nest import Nest
+from pijit.codegen.kernels.scope import Operands, Scope
+from pijit.ir import kernel_nodes as nodes
+
+# In place of a chunk's number: only copy these rows from the spare array.
+_FINISHING = -1
+
+
+def launch_lagging(function: Function, flats: Sequence[Flat], operands: Operands, lag: int) -> None:
+    tile = max(tile_rows(flats), 1 << (lag - 1).bit_length())
+    outlined = Outlined(function, operands)
+    ranges = function.alloca(I8, 16 * MOST_CHUNKS, align=8)
+    _emit_chunk(outlined, flats, tile, outlined.passed(ranges))
+    scratch = function.multiply(_row_bytes(Scope(function, operands), flats[0]), 2 * tile)
+    chunks = outlined.run(flats, tile, ONE_PER_THREAD, scratch)
+    with loop(function, 0, chunks) as chunk:
+        start, stop = (function.load(I64, p) for p in partial_places(function, ranges, chunk))
+        last = function.builder.and_(function.add(stop, -1), I64(-tile))
+        first = start, least(function, function.add(start, tile), stop)
+        for bounds in (first, (greatest(function, last, start), stop)):
+            outlined.call(*bounds, I64(_FINISHING), NULL)
+
+
+def _row_bytes(scope: Scope, flat: Flat) -> Int:
+    return scope.integer(nodes.slope(flat.sweep.sinks[0].indices[0], nodes.AXES[0]) or nodes.ZERO)
+
+
+def _emit_chunk(outlined: Outlined, flats: Sequence[Flat], tile: int, ranges: Llvm) -> None:
+    function, operands, (low, high) = outlined.child, outlined.operands, outlined.bounds
+    builder, spare = function.builder, flats[0].sweep.sinks[0].target
+    assert spare is not None
+    row = _row_bytes(Scope(function, operands), flats[0])
+    is_running = builder.icmp_signed("!=", outlined.chunk, I64(_FINISHING))
+
+    def run(flat: Flat, start: Llvm, stop: Llvm, is_buffered: Llvm) -> None:
+        rows = subtract(function, builder.and_(start, I64(tile)), start)
+        buffer = function.offset(outlined.scratch, function.multiply(rows, row))
+        data = builder.select(is_buffered, buffer, operands.arrays[spare].data)
+        moved = {spare: replace(operands.arrays[spare], data=data, region="")}
+        seen = replace(
+            operands, arrays={**operands.arrays, **moved}, sources={**operands.sources, **moved}
+        )
+        Nest(function, flat, is_tiled=True).run(seen, (start, stop))
+
+    with builder.if_then(is_running):
+        for bound, place in zip(
+            (low, high), partial_places(function, ranges, outlined.chunk), strict=True
+        ):
+            function.store(bound, place)
+    with loop(function, low, high, tile) as start:
+        stop = least(function, function.add(start, tile), high)
+        with builder.if_then(is_running):
+            is_inner = builder.and_(
+                builder.icmp_signed(">", start, low), builder.icmp_signed("<", stop, high)
+            )
+            run(flats[0], start, stop, is_inner)
+        before = function.add(start, -tile)
+        with builder.if_then(
+            builder.or_(builder.not_(is_running), builder.icmp_signed(">", before, low))
+        ):
+            bounds = (
+                builder.select(is_running, before, start),
+                builder.select(is_running, start, stop),
+            )
+            run(flats[1], *bounds, is_running)
+    builder.ret_void()
