@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pijit.decorator import jit
 from pijit.errors import Error, GradientError, GraphBreakError, ShapeError, ShardingError
@@ -19,10 +19,17 @@ from pijit.gradients import (
 )
 from pijit.symbolic.declared import Symbol
 
+if TYPE_CHECKING:
+    from pijit.sharding.parallel import Parallel
+    from pijit.tools.explain.calls import explain
+
 __version__ = "0.1.0"
 
 # The module of each name that is imported on first use.
-_LAZY: dict[str, str] = {"Parallel": "pijit.sharding.parallel"}
+_LAZY: dict[str, str] = {
+    "Parallel": "pijit.sharding.parallel",
+    "explain": "pijit.tools.explain.calls",
+}
 
 __all__ = [
     "Error",
@@ -33,6 +40,7 @@ __all__ = [
     "ShardingError",
     "Symbol",
     "custom_vjp",
+    "explain",
     "grad",
     "hessian",
     "jacobian",
@@ -44,10 +52,15 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def _import_late(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'pijit' has no attribute {name!r}")
     return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not TYPE_CHECKING:
+    __getattr__ = _import_late
 
 
 def __dir__() -> list[str]:

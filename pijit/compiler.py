@@ -35,7 +35,8 @@ MOST_COMPILES = 64
 _MOST_OBSERVING_COMPILES = 10
 # An exit taken this often drops its speculation.
 HOT_EXITS = 3
-# A resumed loop is compiled once CPython has spent this long on it, each turn counted within limits.
+# A resumed loop is compiled once CPython has spent this long on it, each turn counted within
+# limits.
 _HOT_SECONDS, _SHORTEST_TURN, _LONGEST_TURN = 0.01, 0.0001, 0.004
 # The nanoseconds that native code must save to repay leaving it and coming back.
 _COST_OF_AN_EXIT = 20_000

@@ -48,7 +48,7 @@ def choose_sizes(options: Options, inputs: Inputs) -> None:
         if isinstance(declared, tuple):
             left_open = [not isinstance(rule, int) for rule in declared]
         elif declared is ... or options.dynamic:
-            left_open = [size != 1 for size in actual]
+            left_open = [size != 1 or len(actual) == 1 for size in actual]
         else:
             return actual if options.dynamic is False else settled(source)
         # A size of 1 can broadcast only if it is known, so it is fixed once that has been needed.
@@ -75,7 +75,7 @@ def guard_declared(options: Options, inputs: Inputs) -> None:
                 inputs.guards.size_rule(source.register, axis, *bounds)
                 symbol, *first = symbols.setdefault(rule, (rule.as_symbol(), source.register, axis))
                 if first != [source.register, axis]:
-                    inputs.guards.same_size(source.register, axis, *first)
+                    inputs.guards.same_size(source.register, axis, first[0], first[1])
             sizes.append(symbol if size is None else size)
         inputs.graph.facts[value] = tuple(sizes)
 

@@ -30,7 +30,7 @@ _FORWARDED = ("__code__", "__defaults__", "__kwdefaults__", "__globals__", "__cl
 class Jit(_native.Dispatcher, Generic[P, R]):
     """A decorated function. The call itself is the base class's, in C."""
 
-    __wrapped__: types.FunctionType
+    __wrapped__: Any
     __qualname__: str
 
     def __init__(self, function: types.FunctionType, options: Options) -> None:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Stats:
-    """Graphs captured, runs of LLVM, loads from the disk cache, and times that CPython took over."""
+    """Graphs captured, runs of LLVM, loads from the disk cache, and handovers to CPython."""
 
     compiles: int = 0
     native_builds: int = 0

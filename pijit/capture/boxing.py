@@ -40,7 +40,7 @@ _MOST_FORKS_ON_RETURN = 2
 
 @dataclass(frozen=True, eq=False)
 class Pending(ObjectNode):
-    """A result that is unboxed only once its instruction is over, and CPython can go on from there."""
+    """A result to unbox once its instruction is over, so that CPython can go on from there."""
 
     pattern: Pattern | None = None
     site: Any = None

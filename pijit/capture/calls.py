@@ -102,7 +102,7 @@ def _call_known(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> 
 
 
 def _call_substitute(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Result:
-    """Inside a derivative, inline a library function's stand-in. It may call the function itself."""
+    """Inside a derivative, inline a library function's stand-in, which may call the function."""
     known = look_up(function) if t.state.is_differentiating else None
     body = known and SUBSTITUTES.get((known.owner, known.name))
     if not body or any(frame.code is body.__code__ for frame in t.state.frames):

@@ -93,4 +93,4 @@ def call_function(
     t: Tracer, function: Any, *args: ValueNode, trust: Trust = Trust.OPAQUE, cls: type | None = None
 ) -> Pending:
     """Call a known function, whose result is expected to be of the class `cls`."""
-    return call_python(t, Constant(function), args, None, trust, cls and Pattern(cls))
+    return call_python(t, Constant(function), args, None, trust, Pattern(cls) if cls else None)

@@ -1,4 +1,4 @@
-"""Captures a call, or a frame that CPython hands back in mid-flight, as one graph and its guards."""
+"""Captures a call, or a frame that CPython hands back, as one graph and its guards."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from pijit.capture.handover import adopt
 from pijit.capture.inputs import Inputs
 from pijit.capture.nodes import Constant
 from pijit.capture.plans import Plans, RestartCapture
+from pijit.capture.profit import LOST_BESIDE_OPAQUE_CALL
 from pijit.capture.state import NULL, Frame, State
 from pijit.capture.tracer import Declined, Fact, Tracer
 from pijit.capture.walker import run_frame
@@ -79,7 +80,11 @@ class Capture:
 
     @property
     def saving(self) -> float:
-        return sum(fact.saving for fact in self.facts)
+        ops = list(self.graph.ops())
+        saved = sum(fact.saving for fact in self.facts)
+        if any(op.name == "poll" for op in ops):
+            return saved
+        return saved - LOST_BESIDE_OPAQUE_CALL * sum(op.name == "recheck" for op in ops)
 
 
 def _decoded(start: Start) -> Decoded:

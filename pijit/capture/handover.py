@@ -34,7 +34,7 @@ def _probe(*values: Any) -> int:
 
 
 def _parts_of(values: tuple[Any, ...], index: int, alone: int) -> Parts | None:
-    """The item's parts, if it is a known iterator with no more references than when it is `alone`."""
+    """The item's parts, if it is a known iterator with as few references as one that is `alone`."""
     if type(values[index]).__module__ != "builtins" or _references(values, index) != alone:
         return None
     name = type(values[index]).__name__
@@ -53,7 +53,8 @@ def _parts_of(values: tuple[Any, ...], index: int, alone: int) -> Parts | None:
     return Parts(name, (*parts, *inner[count:])) if parts and all(parts) and not position else None
 
 
-# The counts of an object that only a tail call's arguments hold, and of one inside another iterator.
+# The counts of an object that only a tail call's arguments hold, and of one inside another
+# iterator.
 _ALONE_IN_CALL: int = _native.trampoline(lambda: _native.Continue(_probe, (object(),)))
 _ALONE_INSIDE = _references((object(),), 0) + 1
 

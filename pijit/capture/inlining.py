@@ -34,6 +34,7 @@ from pijit.library.protocol import Unsupported, WillRaise
 
 DEEPEST_INLINING = 48
 _MOST_PEELED_CALLS = 2
+_LIBRARY_PACKAGES = ("numpy", "scipy")
 
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
@@ -54,7 +55,7 @@ Result = ValueNode | Invoke
 
 @dataclass(frozen=True)
 class Function:
-    """A Python function's parts. A default is read only when a call needs it, as each is guarded."""
+    """A Python function's parts. A default is read, and guarded, only when a call needs it."""
 
     code: types.CodeType
     globals: dict[str, Any]
@@ -128,7 +129,8 @@ def _is_users(t: Tracer, function: Any) -> bool:
     tables = function.__globals__, first or function.__globals__
     theirs, ours = (str(table.get("__name__")).partition(".")[0] for table in tables)
     file = function.__code__.co_filename
-    return theirs == ours or not (file.startswith(_library_folders()) or theirs == "pijit")
+    is_ours = tables[0] is tables[1] or (theirs == ours and ours not in _LIBRARY_PACKAGES)
+    return is_ours or not (file.startswith(_library_folders()) or theirs == "pijit")
 
 
 def _reads_callers_locals(code: types.CodeType) -> bool:
@@ -181,7 +183,7 @@ def bind(t: Tracer, function: Function, args: Arguments, kwargs: Keywords) -> di
 
 
 def _is_simple_generator(decoded: Decoded) -> bool:
-    """Whether `next` is all that can make a difference to it: it has no handlers, and takes no values."""
+    """Whether only `next` can make a difference to it: it has no handlers and takes no values."""
     steps = decoded.instructions
     for index, step in enumerate(steps):
         if step.handled:

@@ -51,28 +51,15 @@ from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value
 from pijit.library.protocol import Unsupported, WillRaise
 
-# Advancing one of these runs no Python.
-_HARMLESS = frozenset(
-    type(iter(sample))
-    for sample in (
-        *([], (), "", "\N{EM DASH}", b"", range(0), set(), collections.deque(), reversed([])),
-        *({}, {}.values(), {}.items(), np.empty(0).flat),
-    )
+_TABLES: tuple[Any, ...] = (
+    *({}, collections.defaultdict(), collections.Counter(), set(), frozenset()),
+    *(collections.deque(), {}.keys(), {}.values(), {}.items()),
 )
-_REAL_ITERATORS: dict[type | None, type] = {
-    type(sample): type(iter(sample))
-    for sample in (
-        *(
-            {},
-            collections.defaultdict(),
-            collections.Counter(),
-            set(),
-            frozenset(),
-            collections.deque(),
-        ),
-        *({}.keys(), {}.values(), {}.items()),
-    )
-}
+_SEQUENCES: tuple[Any, ...] = ([], (), "", "\N{EM DASH}", b"", range(0), reversed([]))
+# The class of the real iterator of each container that has no other.
+_REAL_ITERATORS: dict[type | None, type] = {type(each): type(iter(each)) for each in _TABLES}
+# Advancing one of these runs no Python.
+_HARMLESS = frozenset({np.flatiter, *(type(iter(each)) for each in (*_TABLES, *_SEQUENCES))})
 _END = type("End", (), {})
 LONGEST_UNROLLED = 32
 _LONGEST_UNROLLED_NUMBERS = 8

@@ -106,14 +106,14 @@ class LoopCapture:
         inside.written |= self.plan.written
         inside.weight *= _TURNS
         t.enter(outside)
-        anchor = outside.checkpoint and t.exit(Reason.HOISTED)
+        anchor = t.exit(Reason.HOISTED) if outside.checkpoint else None
         connect(t, flat, flat, slots, inside.block)
         # Inside a builtin or a generator, going back to before the call gives the exact error.
         is_hidden = inside.frame.in_prelude or any(frame.generator for frame in inside.frames)
         if self.plan.has_effects or not is_hidden:
             inside.checkpoint = None
         t.enter(inside)
-        poll = inside.checkpoint and t.exit(Reason.INTERRUPT)
+        poll = t.exit(Reason.INTERRUPT) if inside.checkpoint else None
         kept = inside.checkpoint if inside.checkpoint is outside.checkpoint else None
         version = _Version(flat, slots, inside.block, inside.written, kept, anchor, poll)
         self.versions[flat.structure] = version

@@ -16,7 +16,7 @@ class RestartCapture(Exception):  # noqa: N818
 
 @dataclass
 class LoopPlan:
-    """What a loop's turns are known to change: leaves, containers, variables' types, the outside."""
+    """What a loop's turns change: leaves, containers, variables' types, the outside."""
 
     slots: dict[Hashable, Slot] = field(default_factory=dict)
     lowered: set[Hashable] = field(default_factory=set)

@@ -29,7 +29,7 @@ def binary(method: Any, owner: Any, other: Any, function: Any, left: Any, right:
 
 def checked_length(method: Any, owner: Any) -> int:
     length = method(owner)
-    return length if type(length) is int and length >= 0 else in_cpython(len, owner)  # type: ignore[no-any-return]
+    return length if type(length) is int and length >= 0 else in_cpython(len, owner)
 
 
 def truth_of(method: Any, owner: Any, item: Any) -> bool:
@@ -115,7 +115,7 @@ def index_of(items: Any, wanted: Any) -> int:
     for index, item in enumerate(items):
         if item == wanted:
             return index
-    return [].index(wanted)  # type: ignore[var-annotated]
+    return [].index(wanted)
 
 
 def count_of(items: Any, wanted: Any) -> int:
@@ -335,6 +335,11 @@ def product_of_three(first: Any, second: Any, third: Any) -> Any:
         for middle in second:
             for right in third:
                 yield left, middle, right
+
+
+def indexed(indices: Any, array: Any) -> Any:
+    for index in indices:
+        yield index, array[index]
 
 
 def pairs_of(items: Any) -> Any:

@@ -21,7 +21,7 @@ from pijit.library.protocol import WillRaise
 
 
 def holds(t: Tracer, source: Source, *marks: Hashable) -> bool:
-    """Whether the guards' reading still stands. Functions, classes and modules are seldom rebound."""
+    """Whether the guards' reading stands. Functions, classes and modules are seldom rebound."""
     if t.feedback.volatile and all(type(mark) is str and mark.isidentifier() for mark in marks):
         settled = source.example is not None and is_known_by_identity(source.example)
         if settled and t.state.written.isdisjoint(marks):

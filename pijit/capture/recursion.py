@@ -104,7 +104,7 @@ class Recursion:
             raise RestartCapture
 
     def _leave_outside_alone(self, state: State, nodes: Sequence[ValueNode]) -> None:
-        """What the calls share must have the same form at every depth, and what they pass must exist."""
+        """What the calls share must be alike at every depth, and what they pass must exist."""
         t, plan, known = self.t, self.plan, len(self.plan.lowered)
         for ref in self.entry.refs:
             now = state.heap.get(ref, before := self.outer.heap[ref])
@@ -129,7 +129,8 @@ class Recursion:
         t, plan = self.t, self.plan
         if any(frame.generator for frame in state.frames[self.depth :]):
             raise t.outside_generators()
-        # The call's operands are already popped, so only the new frame's start is a true checkpoint.
+        # The call's operands are already popped, so only the new frame's start is a true
+        # checkpoint.
         state.frames, state.checkpoint = [*state.frames, callee], None
         self._leave_outside_alone(state, list(callee.locals.values()))
         state.frames = state.frames[:-1]

@@ -105,7 +105,7 @@ def _array_item(t: Tracer, array: Value, position: Value) -> ValueNode:
 def choose(t: Tracer, items: Sequence[ValueNode], position: Value) -> ValueNode:
     """One of a few known items, on a path of its own. Like items merge again at once."""
     if isinstance(position, Const):
-        return items[position.value]
+        return items[int(position.value)]
     for index, item in enumerate(items[:-1]):
         if t.decide(t.value("equal", position, constant(index))):
             return item

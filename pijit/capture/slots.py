@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -30,7 +31,7 @@ _SHARED_BY_FLAVOURS = (BOOL, INT, FLOAT)
 class Slot:
     type: Type
     flavour: Flavour | None = None
-    cls: type | None = None
+    cls: builtins.type | None = None
     species: Species | None = None
     site: Hashable = field(default=None, compare=False)
 

@@ -57,7 +57,7 @@ def _planned(t: Tracer, site: Hashable, species: Species, depth: int = 0) -> Lay
         if isinstance(layout, Nested):
             inner = _planned(t, layout.site, layout.species, depth + 1)
             type = None if inner is None else _type_for(layout.species, inner)
-            return type and Slot(type, species=layout.species, site=layout.site)
+            return Slot(type, species=layout.species, site=layout.site) if type else None
         if isinstance(layout, Slot):
             return layout
         parts = tuple(part for part in map(resolve, layout) if part is not None)

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 class Leave(Exception):  # noqa: N818
-    """Ends this path: CPython takes over. `learns` is an object whose type the exit should learn."""
+    """Ends this path: CPython takes over. The exit learns the type of the object `learns`."""
 
     def __init__(
         self, reason: Reason, detail: str = "", site: Any = None, learns: Value | None = None
@@ -134,7 +134,7 @@ class Tracer:
         return self.state.frames[0]
 
     def site(self) -> Hashable:
-        """This instruction, wherever its function is inlined. Prelude code counts as its caller's."""
+        """This instruction, wherever its function is inlined. The prelude counts as its caller."""
         path = []
         for frame in reversed(self.state.frames):
             path.append((id(frame.code), frame.index))
@@ -287,7 +287,8 @@ class Tracer:
                 self.leave(Leave(Reason.RAISE))
             except Leave as leave:
                 if leave.reason.is_break and not any(map(self._is_visible, self.emitted())):
-                    # CPython takes over at this very instruction, so that native code can follow it.
+                    # CPython takes over at this very instruction, so that native code can follow
+                    # it.
                     state.frame.stack, state.heap = before[:2]
                     state.checkpoint = checkpoint_of(state, self.serial) or state.checkpoint
                 self.leave(leave)

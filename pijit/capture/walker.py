@@ -1,4 +1,4 @@
-"""Interprets a frame over its control-flow graph, each block once all the ways into it are known."""
+"""Interprets a frame over its control-flow graph, each block once all its ways in are known."""
 
 from __future__ import annotations
 
@@ -122,7 +122,7 @@ class _Walk:
             return
         while states:
             following = [after for state in states for after in self._step(state)]
-            staying = []
+            staying: list[State] = []
             for state in following:
                 index = state.frame.index
                 (self.pending[index] if index in self.flow.starts else staying).append(state)
@@ -177,8 +177,8 @@ class _Walk:
             elif isinstance(outcome, Invoke):
                 following += self._inline(after, outcome)
             else:
-                jumps = isinstance(outcome, Jump) and step.target is not None
-                after.frame.index = step.target if jumps else after.frame.index + 1  # type: ignore[assignment]
+                target = step.target if isinstance(outcome, Jump) else None
+                after.frame.index = after.frame.index + 1 if target is None else target
                 following += self._settle(after)
         return following
 

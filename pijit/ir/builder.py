@@ -28,7 +28,7 @@ def constant_object(value: Any) -> Const:
 def known_size(array: Value, axis: int) -> Value | SizeOf:
     """The value that gave an array this size, or else the array and axis where the trail ends."""
     while (number := array.array.shape[axis]) is None:
-        rule = array.op and OPS[array.op.name].sizes
+        rule = OPS[array.op.name].sizes if array.op else None
         if array.op is None or rule is None:
             return SizeOf(array, axis)
         size = rule(array.op.operands, array.op.attrs)[axis]

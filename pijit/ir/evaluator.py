@@ -54,7 +54,7 @@ def evaluate(graph: Graph, *arguments: Any) -> tuple[Any, ...] | Exited:
 
 
 def exited(exit: Exit, values: tuple[Any, ...], error: BaseException | None) -> Exited:
-    """Complete an exit from the values that its snapshot lists, cooking the recipe if it has one."""
+    """Complete an exit from the values that its snapshot lists, cooking its recipe if any."""
     if exit.snapshot.recipe:
         cooked = evaluate(exit.snapshot.recipe, *values)
         assert isinstance(cooked, tuple)

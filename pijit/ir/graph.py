@@ -47,9 +47,10 @@ class Const(Value):
 class Snapshot:
     """What CPython needs to take over: the values to hand back, and capture's plan for them.
 
-    No effect lies between the point that a snapshot describes and an op that exits to it, so CPython
-    may repeat all that lies between. When `recipe` is set, evaluating it on `values` gives the values
-    that `state` expects: that is how an array that was never put in memory is handed back.
+    No effect lies between the point that a snapshot describes and an op that exits to it, so
+    CPython may repeat all that lies between. When `recipe` is set, evaluating it on `values` gives
+    the values that `state` expects: that is how an array that was never put in memory is handed
+    back.
     """
 
     values: tuple[Value, ...]

@@ -75,8 +75,8 @@ class Record:
     """The flattened fields of a container's item, and how they read as a Python value.
 
     In `form`, `p` is a scalar seen as a Python number, `n` one seen as a NumPy scalar, `e` a scalar
-    followed by a bool that is true for NumPy's, `a` an array and `o` an object or container. Brackets make a
-    tuple: `(p(pp))` is `(cost, (row, column))`.
+    followed by a bool that is true for NumPy's, `a` an array and `o` an object or container.
+    Brackets make a tuple: `(p(pp))` is `(cost, (row, column))`.
     """
 
     fields: tuple[Type, ...]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import cmath
 import collections
 import contextlib
 import enum
+import math
 import types
 from dataclasses import replace
 from typing import Any
@@ -50,6 +52,7 @@ from pijit.library.protocol import Unsupported, WillRaise
 
 _TUPLE_FIELD = type(collections.namedtuple("Pair", "first").first)  # type: ignore[attr-defined]
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
+_MODULES_OF_CONSTANTS = (np, math, cmath)
 _BOUNDS = ("start", "stop", "step")
 _RESHAPING_IN_PLACE = ("resize", "setflags", "flags", "__setstate__")
 # Libraries such as pandas and numexpr look up the names in a string in their caller's frame.
@@ -107,7 +110,11 @@ def _from_module(t: Tracer, module: types.ModuleType, name: str) -> ValueNode:
         operands = constant_object(table), constant_object(name)
         return t.value("object_lookup", *operands, exit=t.exit(Reason.MISSING))
 
-    return read(t, t.inputs.lookup(owner, name, path), (name,), load)
+    source = t.inputs.lookup(owner, name, path)
+    is_number = type(source.example) in (float, complex) and module in _MODULES_OF_CONSTANTS
+    if is_number and t.is_unwritten(name) and t.inputs.fix_value(source, t.stable):
+        return Constant(source.example)
+    return read(t, source, (name,), load)
 
 
 def _class_data(t: Tracer, cls: type, name: str) -> ValueNode:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
 import math
 import operator
 from typing import Any
+
+import numpy as np
 
 from pijit.capture import prelude
 from pijit.capture.calls import intrinsic
@@ -24,12 +27,15 @@ from pijit.capture.iterators import (
 from pijit.capture.kinds import BACKWARD, ENUMERATE, RANGE, ZIP
 from pijit.capture.nodes import (
     NONE,
+    TUPLE,
+    ArrayNode,
     Compound,
     Constant,
     ValueNode,
     as_number,
     constant_value,
     number_node,
+    parts_of,
     tuple_node,
 )
 from pijit.capture.sequences import is_sequence, length
@@ -85,7 +91,7 @@ def _next(t: Tracer, iterator: ValueNode, default: ValueNode = _NOTHING, /) -> R
 
 @intrinsic(reversed)
 def _reversed(t: Tracer, sequence: ValueNode, /) -> Result:
-    if not is_sequence(t, sequence) or t.state.class_of(sequence).__name__ == "deque":  # type: ignore[union-attr]
+    if not is_sequence(t, sequence) or t.state.class_of(sequence) is collections.deque:
         raise Unsupported
     last = t.offset(length(t, sequence), -1)
     if isinstance(sequence, Compound) and sequence.kind is RANGE:
@@ -141,6 +147,25 @@ def _product(t: Tracer, *sequences: ValueNode, repeat: ValueNode = _ONE) -> Resu
     if body is None or any(t.state.class_of(node) not in (range, tuple, str) for node in factors):
         raise Unsupported
     return invoke_prelude(t, body, *factors)
+
+
+@intrinsic(np.ndindex)
+def _ndindex(t: Tracer, *sizes: ValueNode) -> Result:
+    shape = parts_of(sizes[0], TUPLE) if len(sizes) == 1 else None
+    bounds = [t.integer(size) for size in shape or sizes]
+    for bound in bounds:
+        t.check(t.value("greater_equal", bound, constant(0)), Reason.RAISE)
+    ranges = [Compound(RANGE, (_ZERO, number_node(bound), _ONE)) for bound in bounds]
+    return _zip(t, *ranges) if len(ranges) == 1 else _product(t, *ranges)
+
+
+@intrinsic(np.ndenumerate)
+def _ndenumerate(t: Tracer, array: ValueNode, /) -> Result:
+    if not isinstance(array, ArrayNode):
+        raise Unsupported
+    indices = _ndindex(t, *map(number_node, t.builder.sizes(array.value)))
+    assert isinstance(indices, ValueNode)
+    return invoke_prelude(t, prelude.indexed, indices, array)
 
 
 @intrinsic(itertools.combinations)

@@ -264,7 +264,7 @@ def _pop(t: Tracer, target: ValueNode, index: ValueNode = _LAST, /) -> Result:
     if items is not None and isinstance(position, Const):
         kept = (*items[: position.value], *items[position.value + 1 :])
         t.state.update(target, Compound(LIST, kept))
-        return items[position.value]
+        return items[int(position.value)]
     if not isinstance(stored := lower(t, target), NativeNode):
         raise Unsupported
     return taken(t, stored, "list_pop", position)
@@ -350,7 +350,7 @@ def _on_real_container(function: Any) -> None:
         return call_function(t, function, target, *args, trust=Trust.WRITES)
 
 
-for _method in (list.pop, list.insert, list.clear, list.reverse):
-    _on_real_container(_method)
-for _method in (deque.pop, deque.popleft, deque.appendleft, deque.clear):
-    _on_real_container(_method)
+for _name in ("pop", "insert", "clear", "reverse"):
+    _on_real_container(getattr(list, _name))
+for _name in ("pop", "popleft", "appendleft", "clear"):
+    _on_real_container(getattr(deque, _name))

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import abc
 import functools
+import random
 import sys
+import time
 import types
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,7 +37,9 @@ from pijit.capture.reading import class_member, load_cell
 from pijit.capture.tracer import Leave, Tracer
 from pijit.capture.truth import possible_classes
 from pijit.errors import Reason
+from pijit.ir.types import FLOAT
 from pijit.library.protocol import Unsupported
+from pijit.library.values import Pattern
 
 
 @intrinsic(type)
@@ -133,10 +138,20 @@ def _switch_errstate(method: Any, t: Tracer, state: ValueNode, /, *args: ValueNo
     return NONE
 
 
+def _read_float(function: Any, t: Tracer, /) -> Result:
+    """A clock or the standard random stream: outside the library, but known to run no Python."""
+    if t.whole:
+        raise Unsupported
+    result = call_function(t, function, trust=Trust.WRITES)
+    return replace(result, pattern=Pattern(float, FLOAT))
+
+
 def _looks_at_frame(name: str, t: Tracer, /, *args: ValueNode, **named: ValueNode) -> Result:
     raise Leave(Reason.FRAME, f"a call to {name}")
 
 
+for _reader in (time.time, time.perf_counter, time.monotonic, time.process_time, random.random):
+    intrinsic(_reader)(functools.partial(_read_float, _reader))
 for _method in (np.errstate.__enter__, np.errstate.__exit__):
     intrinsic(_method)(functools.partial(_switch_errstate, _method))
 for _function in (locals, globals, vars, dir, eval, exec, breakpoint, sys._getframe):

@@ -158,7 +158,7 @@ def _users_class(t: Tracer, node: ValueNode) -> type | None:
 def _binary(
     function: Any, names: tuple[str, ...], reflected: str, t: Tracer, a: ValueNode, b: ValueNode, /
 ) -> Result:
-    """A Python number leaves every operator to the other side; an array or NumPy scalar does not."""
+    """A Python number leaves every operator to the other side; NumPy's values do not."""
     ours, theirs = _users_class(t, a), _users_class(t, b)
     if ours and (t.state.class_of(b) or as_number(b)):
         if theirs and theirs is not ours and issubclass(theirs, ours):
@@ -195,14 +195,18 @@ def _converted(name: str, check: Any, t: Tracer, owner: ValueNode, /, *args: Val
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
+
+def _register_binary(reflected: str, *names: str) -> None:
+    function = getattr(operator, names[0])
+    intrinsic(function)(functools.partial(_binary, function, names, reflected))
+
+
 for _name in COMPARISONS:
-    _function, _names = getattr(operator, _name), (f"__{_name}__",)
-    intrinsic(_function)(functools.partial(_compare, _function))
-    intrinsic(_function)(functools.partial(_binary, _function, _names, f"__{_MIRRORED[_name]}__"))
+    intrinsic(getattr(operator, _name))(functools.partial(_compare, getattr(operator, _name)))
+    _register_binary(f"__{_MIRRORED[_name]}__", f"__{_name}__")
 for _name in BINARY:
-    for _names in ((f"__{_name}__",), (f"__i{_name}__", f"__{_name}__")):  # type: ignore[assignment]
-        _function = getattr(operator, _names[0])
-        intrinsic(_function)(functools.partial(_binary, _function, _names, f"__r{_name}__"))
+    _register_binary(f"__r{_name}__", f"__{_name}__")
+    _register_binary(f"__r{_name}__", f"__i{_name}__", f"__{_name}__")
 for _name in ("neg", "pos", "invert", "getitem", "setitem"):
     intrinsic(getattr(operator, _name))(functools.partial(_special, f"__{_name}__"))
 intrinsic(abs)(functools.partial(_special, "__abs__"))

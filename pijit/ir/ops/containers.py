@@ -128,13 +128,14 @@ define(
     ),
     Row("heap_pop", _item_types, lambda values: _as_heap(values, heapq.heappop), _UPDATES),
     Row("heapify", gives(), lambda values: _as_heap(values, heapq.heapify), _UPDATES),
-    # list_stack(list, length, *item sizes) makes a C-order array of each item's first field, a scalar
-    # or array of `dtype`. It exits if an item has other sizes.
+    # list_stack(list, length, *item sizes) makes a C-order array of each item's first field, a
+    # scalar or array of `dtype`. It exits if an item has other sizes.
     Row("list_stack", _stack_type, _stack, _READS | Effect.READS_HEAP | Effect.FRESH, _stack_sizes),
     # Entries are never removed, so they are numbered from zero in the order of insertion.
     Row("dict_new", lambda _, a: (a["type"],), lambda *, type: DictValue(type), Effect.FRESH),
     Row("dict_length", gives(INT), lambda table: np.int64(len(table.entries)), _READS),
-    # dict_find(dict, *key) is the entry's number or -1; dict_entry(dict, number) is its key and value.
+    # dict_find(dict, *key) is the entry's number or -1; dict_entry(dict, number) is its key and
+    # value.
     Row(
         "dict_find", gives(INT), lambda table, *key: np.int64(table.positions.get(key, -1)), _READS
     ),

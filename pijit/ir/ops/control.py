@@ -23,7 +23,8 @@ define(
     # branch(condition) takes the block's first edge if true; leave always takes its exit.
     *(Row(name, gives(), _nothing, Effect.PINNED) for name in TERMINATORS),
     Row("check", gives(), require),
-    # bound(index, size) is the index counted from the start; a negative one fails unless it `wraps`.
+    # bound(index, size) is the index counted from the start; a negative one fails unless it
+    # `wraps`.
     Row("bound", gives(INT), _bound),
     # Stands just before a loop and never fails: checks hoisted out of the loop use its snapshot.
     Row("anchor", gives(), _nothing, Effect.PINNED),

@@ -1,9 +1,9 @@
 """Ops that apply to scalars, or to each element of arrays.
 
-Array operands all have one shape, and scalar operands stand for every element. Operands already have
-the dtypes of one of the ufunc's loops. With an array operand the result is a new array, laid out by
-the `order` attribute. The `errors` attribute says what a floating-point error, an integer division
-by zero, or the overflow of an integer scalar does:
+Array operands all have one shape, and scalar operands stand for every element. Operands already
+have the dtypes of one of the ufunc's loops. With an array operand the result is a new array, laid
+out by the `order` attribute. The `errors` attribute says what a floating-point error, an integer
+division by zero, or the overflow of an integer scalar does:
 
 - "ignore" (the default): nothing, and integers wrap;
 - "warn": its kind is noted, and reported as NumPy would before the next visible effect;
