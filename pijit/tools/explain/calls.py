@@ -1,0 +1,112 @@
+"""`pijit.explain`: makes one call on a private copy of the function, and reports on it."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import types
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from pijit import pipeline, settings
+from pijit.capture.graphs import Capture, Start
+from pijit.compiler import Compiler
+from pijit.decorator import Jit, jit
+from pijit.errors import Error, Location
+from pijit.journal import Journal
+from pijit.options import Options
+from pijit.schedule import KernelInfo
+from pijit.tools.explain.outputs import actual_shapes, output_shapes
+from pijit.tools.explain.recording import Recording
+from pijit.tools.explain.report import Finding, Recompile, Report
+
+
+class _Explaining(Compiler):
+    """Goes on after a break where `fullgraph` would raise, so that every break is found."""
+
+    def __init__(self, function: types.FunctionType, options: Options, journal: Journal) -> None:
+        super().__init__(function, replace(options, fullgraph=False), journal)
+        self._always_builds = options.fullgraph
+        self._first: tuple[Any, Start, tuple[Any, ...]] | None = None
+
+    def miss(self, table: Any, start: Start, arguments: tuple[Any, ...]) -> bool:
+        self._first = self._first or (table, start, arguments)
+        return super().miss(table, start, arguments)
+
+    def _repays(self, captured: Capture, start: Start) -> bool:
+        if self._always_builds or super()._repays(captured, start):
+            return True
+        pipeline.optimise(captured.graph, self.journal.on_capture(captured))
+        return False
+
+    def settle(self) -> None:
+        """Compile, but do not run, what a second call would, with what the first has taught."""
+        first, self._first = self._first, None
+        if first and not (first[0].plain or any(v.table is first[0] for v in self.variants)):
+            # The call may have changed its arguments, so that they break their declarations.
+            with contextlib.suppress(Error):
+                super().miss(*first)
+
+
+def _private_copy(function: Any) -> tuple[Jit[..., Any], tuple[Any, ...], Jit[..., Any] | None]:
+    """A new decorated function, the arguments bound to it, and the user's own if there is one."""
+    if isinstance(function, types.MethodType):
+        copy, bound, own = _private_copy(function.__func__)
+        return copy, (*bound, function.__self__), own
+    if isinstance(function, staticmethod):
+        return _private_copy(function.__func__)
+    if isinstance(function, Jit):
+        return type(function)(function.__wrapped__, function._options), (), function
+    if not callable(function):
+        raise TypeError(f"pijit.explain needs a function, not {type(function).__name__}")
+    return jit(function), (), None
+
+
+def location_of(function: Jit[..., Any]) -> Location:
+    code = getattr(inspect.unwrap(function), "__code__", function.__wrapped__.__code__)
+    return Location(code.co_filename, code.co_firstlineno, code.co_name)
+
+
+def _history(journal: Journal) -> list[Finding | Recompile]:
+    exits = [(event, n) for event, n in journal.events.items() if not event.reason.is_break]
+    findings = [Finding(event.reason, event.where, event.detail, n) for event, n in exits]
+    return [*findings, *map(Recompile, journal.recompiles)]
+
+
+def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
+    """Call a function once, compiled, and report what became of each line, and why.
+
+    The function may be plain or decorated. A decorated one keeps its options, and its own compiled
+    code and `stats()` are left as they were. An exception that the call raises is passed on.
+    """
+    private, bound, own = _private_copy(function)
+    args, options, plan, compiler = (*bound, *args), private._options, None, None
+    # A report is wanted even under a debugger or a coverage tool.
+    private.strict = True
+    recording = Recording(private._journal)
+    if options.parallel is None:
+        compiler = private._compiler = _Explaining(private.__wrapped__, options, private._journal)
+    elif not private.plain:
+        from pijit.sharding import function as sharding
+
+        assert isinstance(private, sharding.Sharded)
+        plan = sharding.plan(private, *args, **kwargs)
+    actual = actual_shapes(private(*args, **kwargs))
+    if compiler:
+        compiler.settle()
+    report = Report(location_of(private), recording)
+    returns = [shapes for each in recording.graphs for shapes in each.returns]
+    report.output_shapes = output_shapes(returns, actual)
+    report.earlier = _history(own._journal) if own else []
+    if plan:
+        report.is_sharded, report.exchanges = True, list(plan.exchanges)
+        report.kernels = [
+            KernelInfo(each.text.rstrip(), set(), each.text.count(" = "), threaded=True)
+            for each in plan.stretches
+        ]
+    if settings.disabled():
+        report.notes.append("PIJIT_DISABLE is set, so nothing was compiled.")
+    if options.fullgraph and report.breaks:
+        report.notes.append("With fullgraph=True, a call that reaches a break raises an error.")
+    return report

@@ -1,0 +1,116 @@
+"""Keeps what a journal's hooks are shown: each graph's guards, facts, and text at every stage."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from pijit.errors import Location, Reason
+from pijit.ir.graph import Graph
+from pijit.ir.text import Printer
+from pijit.journal import Event, Journal
+from pijit.passes import PASSES
+from pijit.passes.shapes import infer
+from pijit.tools.explain.marks import Marks, lines_of, loop_marks
+from pijit.tools.explain.outputs import Shape, returned_shapes, shapes_by_line
+
+if TYPE_CHECKING:
+    from pijit.capture.graphs import Capture
+    from pijit.pipeline import Watcher
+
+
+class Row(NamedTuple):
+    """A line of compiled code, and the source lines that it came of."""
+
+    text: str
+    origins: frozenset[Location] = frozenset()
+
+
+class Stage(NamedTuple):
+    name: str
+    rows: list[Row]
+
+    @property
+    def text(self) -> str:
+        return "".join(f"{row.text}\n" for row in self.rows)
+
+
+@dataclass(frozen=True)
+class Known:
+    """The ConstantInfo of one opcode's result."""
+
+    where: Location
+    opcode: str
+    info: str
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.opcode}: {self.info}"
+
+
+def _rows(graph: Graph) -> list[Row]:
+    printer, blocks, rows = Printer(), graph.blocks(), [Row(f"graph {graph.name}")]
+    for block, label in [(block, printer.label(block)) for block in blocks]:
+        rows.append(Row(f"{label}({printer.definitions(block.parameters)}):"))
+        for op in block.ops:
+            text = printer.op(op, block.edges if op is block.terminator else ())
+            rows.append(Row(f"  {text}", lines_of(op)))
+    return rows
+
+
+@dataclass(eq=False)
+class Compiled:
+    """One graph: of the function from its start, or from a point where CPython hands it back."""
+
+    graph: Graph
+    guards: list[str]
+    facts: list[Known]
+    lines: list[Location]
+    loops: Marks
+    stages: list[Stage] = field(default_factory=list)
+    shapes: dict[Location, str] = field(default_factory=dict)
+    returns: list[list[Shape]] = field(default_factory=list)
+    is_scheduled: bool = False
+
+    def watch(self, stage: str, graph: Graph) -> None:
+        if graph is not self.graph:
+            return
+        self.stages.append(Stage(stage, _rows(graph)))
+        self.is_scheduled = stage == "schedule"
+        if stage == PASSES[-1].__name__:
+            shapes = infer(graph)
+            self.shapes = shapes_by_line(graph, shapes)
+            self.returns = returned_shapes(graph, shapes)
+
+    def ways_out(self) -> list[Event]:
+        """Where CPython is sure to run, if the path is taken."""
+        return [
+            Event(op.exit.reason, op.exit.where, op.exit.detail)
+            for op in self.graph.ops()
+            if op.exit and (op.name == "leave" or op.exit.reason is Reason.OPAQUE)
+        ]
+
+
+class Recording:
+    """Of several graphs that start at one point, only the newest is kept."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self._newest: dict[Hashable, Compiled] = {}
+        journal.on_capture = self._on_capture
+
+    @property
+    def graphs(self) -> list[Compiled]:
+        return list(self._newest.values())
+
+    def _on_capture(self, capture: Capture) -> Watcher:
+        facts = [Known(f.where, f.opcode.name, str(f.info)) for f in capture.facts if f.info]
+        compiled = Compiled(
+            capture.graph,
+            capture.inputs.guards.describe(),
+            list(dict.fromkeys(fact for fact in facts if fact.info)),
+            list(dict.fromkeys(fact.where for fact in capture.facts)),
+            loop_marks(capture.graph),
+        )
+        self._newest[tuple((fact.where, fact.opcode) for fact in capture.facts[:1])] = compiled
+        return compiled.watch

@@ -1,0 +1,106 @@
+"""Finds the source of the functions that a report names, and puts the marks on its lines."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import linecache
+import os
+import textwrap
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pijit
+from pijit.errors import Location
+from pijit.tools.explain.marks import Mark, Marks, ordered
+
+_OWN_FOLDER = os.path.dirname(pijit.__file__) + os.sep
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+
+@dataclass(frozen=True)
+class Line:
+    file: str
+    number: int
+    text: str
+    marks: tuple[Mark, ...]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A function's source."""
+
+    name: str
+    file: str
+    lines: list[Line]
+
+
+def _first_line(node: _Definition) -> int:
+    return min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+
+
+def _span(node: _Definition) -> range:
+    return range(_first_line(node), (node.end_lineno or node.lineno) + 1)
+
+
+@functools.lru_cache(maxsize=16)
+def _definitions(text: str) -> list[_Definition]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text)
+    except (SyntaxError, ValueError):
+        return []
+    return [node for node in ast.walk(tree) if isinstance(node, _Definition)]
+
+
+def _name(node: _Definition) -> str:
+    return getattr(node, "name", "<lambda>")
+
+
+def _enclosing(where: Location) -> _Definition | None:
+    """The innermost function of the right name around a line; a comprehension has no name."""
+    text = "".join(linecache.getlines(where.file))
+    around = [node for node in _definitions(text) if where.line in _span(node)]
+    named = [node for node in around if _name(node) == where.function]
+    return min(named or around, key=lambda node: len(_span(node)), default=None)
+
+
+def _statements(node: ast.AST) -> Iterator[int]:
+    """The first line of each statement that does something."""
+    for child in ast.iter_child_nodes(node):
+        is_text = isinstance(child, ast.Expr) and isinstance(child.value, ast.Constant)
+        is_silent = is_text or isinstance(child, ast.Global | ast.Nonlocal | ast.Pass | ast.Try)
+        if isinstance(child, ast.stmt) and not is_silent:
+            yield child.lineno
+        yield from _statements(child)
+
+
+def listings(marks: Marks, uncaptured: Mark) -> list[Listing]:
+    """One for each function that has a marked line, in the order of the marks."""
+    by_line: dict[tuple[str, int], set[Mark]] = {}
+    functions: dict[tuple[str, object], tuple[_Definition | None, list[Location]]] = {}
+    for where, found in marks.items():
+        if where.line and not where.file.startswith(_OWN_FOLDER):
+            by_line.setdefault((where.file, where.line), set()).update(found)
+            node = _enclosing(where)
+            functions.setdefault((where.file, node or where.function), (node, []))[1].append(where)
+    spans = [(file, _span(node)) for (file, _), (node, _) in functions.items() if node]
+    made = []
+    for (file, _), (node, places) in functions.items():
+        numbers = _span(node) if node else sorted({where.line for where in places})
+        if node and any(f == file and s != numbers and {*numbers} <= {*s} for f, s in spans):
+            continue
+        statements = set(_statements(node)) if node else set()
+        has_heading = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+        body = min(statements, default=0) if has_heading else 0
+        texts = [linecache.getline(file, number).rstrip().expandtabs() for number in numbers]
+        lines = []
+        for number, text in zip(
+            numbers, textwrap.dedent("\n".join(texts)).split("\n"), strict=True
+        ):
+            found = by_line.get((file, number)) or ({uncaptured} if number in statements else set())
+            shown = () if number < body else ordered(found)
+            lines.append(Line(file, number, text if node or text else "(no source)", shown))
+        made.append(Listing(_name(node) if node else places[0].function, file, lines))
+    return made
