@@ -6,9 +6,9 @@ Objects take part, so that a value which passes through Python is traced to the 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-from pijit.autodiff.calls import is_opaque, listed_call
+from pijit.autodiff.calls import is_opaque
 from pijit.autodiff.families import (
     ARRAY_WRITES,
     ITEM_READS,
@@ -19,14 +19,14 @@ from pijit.autodiff.families import (
     item_of,
     root_of,
 )
+from pijit.autodiff.listed import listed_call
 from pijit.autodiff.partials import STEPS, name_of
-from pijit.autodiff.regions import Region, may_follow, passed_along
+from pijit.autodiff.regions import Region, may_follow, passed_along, reach
 from pijit.autodiff.terms import is_array, is_inexact
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.types import OBJECT
 
 Node = Hashable
-Links = Mapping[Node, Sequence[Node]]
 
 # For each op that changes a Python object, the ops that can read the change.
 HEAP_READERS = {
@@ -39,15 +39,6 @@ HEAP_READERS = {
 _ANYWHERE = "whatever opaque Python can reach"
 _HEAP_ARRAYS = "the arrays in Python objects"
 _WEIGHTS = "the captured weights"
-
-
-def _reach(links: Links, starts: Iterable[Node]) -> set[Node]:
-    found, pending = set(), list(starts)
-    while pending:
-        if (node := pending.pop()) not in found:
-            found.add(node)
-            pending += links.get(node, ())
-    return found
 
 
 def _carries(value: Value) -> bool:
@@ -81,8 +72,8 @@ class Activity:
         starts = [*map(self._node, inputs)]
         if any(watch.op and "key" in watch.op.attrs for watch in inputs):
             starts.append(_WEIGHTS)
-        self._varied = _reach(onward, starts)
-        self._active = self._varied & _reach(backward, map(self._node, outputs))
+        self._varied = reach(starts, onward.__getitem__)
+        self._active = self._varied & reach(map(self._node, outputs), backward.__getitem__)
 
     def __contains__(self, value: Value) -> bool:
         if is_container(value):
@@ -172,5 +163,5 @@ def _read_by(op: Op) -> Sequence[Value]:
     if op.name == "custom":
         return op.operands[2 + op.attrs["count"] :]
     if call := listed_call(op):
-        return call.values()
+        return call.array, *call.others
     return op.operands

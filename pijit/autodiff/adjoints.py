@@ -138,7 +138,7 @@ class Adjoints:
         """The view of the buffer, with all that was gathered in it, unless nothing was."""
         root = root_of(view)
         if self.lifetimes.is_shared(root):
-            self.flush_shared()
+            self._flush_shared()
         elif root not in self._buffers and not self._pending.get(root):
             return None
         self._flush(root)
@@ -170,7 +170,14 @@ class Adjoints:
             yield self._viewed(whole, ops[last + 1 :])
             self.add(ops[last].result, whole)
 
-    def flush_shared(self) -> None:
+    def end_block(self) -> None:
+        """Views and shadows are found by values that do not exist before their block."""
+        for root in [*self._pending, *self._cleared]:
+            self._settle_views(root)
+        self._flush_shared()
+        self._canonical.clear()
+
+    def _flush_shared(self) -> None:
         for root in [root for root in self._pending if self.lifetimes.is_shared(root)]:
             self._flush(root)
 

@@ -10,7 +10,7 @@ from pijit.ir.graph import Block, Edge, Op, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.types import Dict, List, Scalar, Type
 
-ARRAY_WRITES = ("store", "assign", "scatter", "draw_into")
+ARRAY_WRITES = ("store", "assign", "scatter", "draw_into", "copy_into")
 ITEM_WRITES = ("list_append", "list_set", "list_insert", "heap_push", "dict_put")
 ITEM_READS = ("list_get", "list_pop", "heap_pop", "dict_entry")
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from pijit.autodiff.activity import HEAP_READERS, Activity, is_from_heap, is_step
-from pijit.autodiff.calls import LinearMap, describe, listed_call
+from pijit.autodiff.calls import describe
 from pijit.autodiff.families import (
     ARRAY_WRITES,
     ITEM_READS,
@@ -21,6 +21,8 @@ from pijit.autodiff.families import (
     is_view,
     item_of,
 )
+from pijit.autodiff.listed import listed_call
+from pijit.autodiff.maps import LinearMap
 from pijit.autodiff.regions import Region
 from pijit.autodiff.tangents import RULES
 from pijit.autodiff.terms import Emitter, Term, is_array, is_inexact, refusal
@@ -213,7 +215,7 @@ class Linearizer(Emitter):
 
     def _linearize_value(self, op: Op) -> None:
         call = listed_call(op)
-        sources = call.values() if call else op.operands
+        sources = (call.array, *call.others) if call else op.operands
         if op.name == "unbox" and is_array(op.result) and is_from_heap(op.result):
             raise NotImplementedError
         if is_step(op) or not any(v in self.tangents or self._is_lost(v) for v in sources):

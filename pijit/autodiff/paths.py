@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pijit.autodiff.regions import Region, funnel, split_edge
-from pijit.autodiff.terms import refusal
+from pijit.autodiff.regions import Region, blocks_between, funnel, reach, split_edge
 from pijit.ir.builder import constant
 from pijit.ir.dominance import Loop
 from pijit.ir.graph import Block, Value
@@ -32,8 +31,6 @@ class Paths:
 
     def __init__(self, region: Region) -> None:
         self.region = region
-        if not region.flow.is_reducible:
-            raise refusal(region.opening, "a loop with two ways in has no reverse-mode derivative")
         steps = {
             parameter: step
             for loop in self._loops()
@@ -43,6 +40,7 @@ class Paths:
         self._shape_loops()
         self.loops = self._loops()
         self.loop_of = {block: loop for loop in reversed(self.loops) for block in loop.blocks}
+        self.tangled = self._find_tangled()
         self.inductions = {
             parameter: Induction(loop.header, loop.entries[0].edge.arguments[n], steps[parameter])
             for loop in self.loops
@@ -56,12 +54,25 @@ class Paths:
             if len(region.flow.incoming[block]) > 1 and block not in self.turns
         }
 
+    def is_repeated(self, block: Block) -> bool:
+        return block in self.loop_of or block in self.tangled
+
     def loops_around(self, block: Block) -> list[Loop]:
         """The region's loops that hold the block, innermost first."""
         return [loop for loop in self.loops if block in loop]
 
     def _loops(self) -> list[Loop]:
         return [loop for loop in self.region.flow.loops if loop.header in self.region.members]
+
+    def _find_tangled(self) -> set[Block]:
+        """The blocks on cycles that have two ways in, and so no header to count their turns."""
+        region, flow, found = self.region, self.region.flow, set[Block]()
+        for source in () if flow.is_reducible else region.blocks:
+            for target in (edge.target for edge in region.edges(source)):
+                if flow.number[target] <= flow.number[source] and not flow.dominates(target, source):
+                    ahead = reach([target], lambda block: [e.target for e in region.edges(block)])
+                    found |= ahead.intersection(blocks_between(flow, region.first, [source]))
+        return found
 
     def _shape_loops(self) -> None:
         region = self.region

@@ -100,8 +100,10 @@ def _check_overlap(region: Region, emitter: Emitter) -> None:
             emitter.check(holds, "the function writes to an array that overlaps another")
 
     last = (region.watches() or [region.opening])[-1]
+    writes = (op for op in region.ops() if op.name in ARRAY_WRITES)
+    where = next(op.where for op in writes if families.of(op.operands[0]) == families.of(written[0]))
     with emitter.before(*_after(region.first, last)):
-        emitter.where = next(op.where for op in region.ops() if op.name in ARRAY_WRITES)
+        emitter.where = where
         check(written, [value for value in older if value not in written])
     for block in region.blocks:
         for op in [op for op in block.ops if op.name == "unbox" and is_array(op.result)]:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from pijit.ir.dominance import ControlFlow, Incoming
 from pijit.ir.graph import Block, Const, Edge, Graph, Op, Value
+
+Node = TypeVar("Node")
 
 
 def split_before(graph: Graph, op: Op) -> Block:
@@ -34,13 +37,18 @@ def split_edge(edge: Edge) -> Block:
     return block
 
 
+def reach(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    found, pending = set[Node](), list(starts)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += neighbours(node)
+    return found
+
+
 def blocks_between(flow: ControlFlow, first: Block, lasts: Iterable[Block]) -> list[Block]:
     """The blocks on the paths from one block to others that it dominates, in reverse postorder."""
-    found, pending = {first}, list(lasts)
-    while pending:
-        if (block := pending.pop()) not in found:
-            found.add(block)
-            pending += flow.predecessors(block)
+    found = reach([first, *lasts], lambda block: [] if block is first else flow.predecessors(block))
     return sorted(found, key=flow.number.__getitem__)
 
 

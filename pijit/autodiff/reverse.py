@@ -66,21 +66,21 @@ class _Stability:
         used += [value for block in blocks for edge in block.edges for value in edge.arguments]
         own = made.union(*(block.parameters for block in blocks), *map(_taken_by, ops))
         foreign = [v for v in used if is_array(v) and root_of(v) not in own]
-        self._foreign = {families.of(value) for value in foreign}
+        self.foreign = {families.of(value) for value in foreign}
         self._boxed = {families.of(value) for op in ops for value in boxed_arrays(op)}
         self._unboxed = {families.of(op.result) for op in ops if op.name == "unbox"}
         self._before_opaque = may_precede(region.flow, blocks, is_opaque)
         # The region's inputs were checked not to overlap, but arrays found in objects were not.
-        self._tainted = self._unboxed if families.written & self._foreign else set()
+        self._tainted = self._unboxed if families.written & self.foreign else set()
         if families.written & self._unboxed:
-            self._tainted = self._foreign
+            self._tainted = self.foreign
         self._ops = set(ops)
 
     def __call__(self, op: Op, array: Value) -> bool:
         family = self.lifetimes.families.of(array)
         if op not in self._ops or family in self._tainted:
             return False
-        if self._before_opaque(op) and (family in self._foreign or family in self._boxed):
+        if self._before_opaque(op) and (family in self.foreign or family in self._boxed):
             return False
         return not self.lifetimes.is_written_after(op, array)
 
@@ -125,16 +125,24 @@ class _Reverser:
             block, emitter.block, adjoints = self.waiting.pop()
             self._reverse_block(block, adjoints)
         shadows = self._remove_linear_ops()
-        recall.write_tapes()
+        recall.write_tapes(self._is_exposed)
         self._move_tops()
         if [op.name for op in self.users] == ["pull"] and self._runs_once(self.users[0]):
             for loop in self.paths.loops:
-                if self.paths.loops_around(loop.header) == [loop]:
+                if not self.paths.is_repeated(loop.entries[0].source):
                     checkpoint(recall, self.lifetimes, loop, self.turn_ends[loop.header])
         recall.variables.finish(emitter.graph)
         by_input = {input: value for value, input in recall.residuals.items()}
         residuals = [by_input[input] for input in emitter.graph.inputs[len(self.cotangents) :]]
         return Backward(emitter.graph, residuals, shadows)
+
+    def _is_exposed(self, value: Value) -> bool:
+        """Whether the caller can write to the array before it calls a suspended pullback."""
+        if value in self.forward.linear or all(op.name != "suspend" for op in self.users):
+            return False
+        family = self.lifetimes.families.of
+        outputs = map(family, self.region.closing.operands[1:])
+        return family(value) in self.is_stable.foreign.union(outputs)
 
     def _runs_once(self, user: Op) -> bool:
         flow = self.region.flow
@@ -200,7 +208,7 @@ class _Reverser:
             emitter.where = op.where
             adjoints.next_op()
             self._reverse_op(op, adjoints)
-        adjoints.flush_shared()
+        adjoints.end_block()
         if block is self.region.first:
             emitter.emit("return", *(self.found[value] for value in self.inputs))
             return
@@ -277,7 +285,7 @@ class _Reverser:
         """Start each tape's position at its end, and step back as its block's reverse ends."""
         emitter, variables = self.emitter, self.recall.variables
         for tape in self.recall.tapes.values():
-            if self.recall.is_repeated(tape.block):
+            if self.paths.is_repeated(tape.block):
                 entry, tail = emitter.graph.entry, self.tails[tape.block]
                 with emitter.before(entry, entry.terminator):
                     variables.write(

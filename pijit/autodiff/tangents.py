@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from pijit.autodiff.calls import listed_call, rule_of
+from pijit.autodiff.listed import listed_call, tangent_of
 from pijit.autodiff.partials import PARTIALS, name_of
 from pijit.autodiff.terms import Term, total, where
 from pijit.ir.graph import Op
@@ -135,8 +135,21 @@ def _unbox(f: Linearizer, op: Op) -> Term | None:
     call = listed_call(op)
     if call is None:
         raise NotImplementedError
-    array = call.values()[0]
-    return rule_of(call)(f, call, f.tangent_or_zero(array), f.wrap(op.result), f.wrap(array))
+    return tangent_of(f, call, op.result)
+
+
+def _copy_into(f: Linearizer, op: Op) -> None:
+    """NumPy's assignment differs from `assign` only if its operands overlap."""
+    target, source = op.operands
+    if f.activity.families.of(target) == f.activity.families.of(source):
+        is_apart = f.term("same", f.call(np.shares_memory, target, source), f.boxed(False))
+        f.check(is_apart, "an assignment between overlapping views has no derivative")
+    f.do("assign", f.tangent_or_zero(target), f.tangent_or_zero(source))
+
+
+def _read_only(f: Linearizer, op: Op) -> Term:
+    (array,) = op.operands
+    return f.term("transpose", f.tangent_or_zero(array), axes=tuple(range(array.array.ndim)))
 
 
 _VIEWS = ("slice", "index", "transpose", "broadcast", "reshape", "component", "diagonal")
@@ -153,4 +166,7 @@ RULES: dict[str, Rule] = {
     "matmul": _matmul,
     "linalg": lambda f, op: _LINALG[op.attrs["name"]](f, op),
     "unbox": _unbox,
+    "copy_into": _copy_into,
+    "read_only": _read_only,
+    "fourier": _FIRST,
 }

@@ -112,17 +112,17 @@ class Recall:
             self.residuals[value] = self.emitter.input(value.type)
         return self.residuals[value]
 
-    def is_repeated(self, block: Block) -> bool:
-        return block in self.paths.loop_of
-
-    def write_tapes(self) -> None:
-        """Make the forward run fill the tapes, now that all their fields are known."""
+    def write_tapes(self, is_exposed: Callable[[Value], bool]) -> None:
+        """Make the forward run fill the tapes, with copies of the arrays that others may write."""
+        emitter = Emitter(self.region.graph)
         for tape in self.tapes.values():
             type = List(record_of([value.type for value in tape.values]))
             new = make("list_new", type=type, where=self.region.opening.where)
             self.region.first.ops.insert(1, new)
             tape.written, tape.read.type = new.result, type
-            tape.block.ops.insert(-1, make("list_append", tape.written, *tape.values))
+            with emitter.before(tape.block, tape.block.terminator):
+                item = [emitter.wrap(v).copy() if is_exposed(v) else v for v in tape.values]
+                emitter.do("list_append", tape.written, *item)
             self.residuals[tape.written] = tape.read
             self.emitter.graph.inputs.append(tape.read)
             for op, results in tape.reads.items():
@@ -158,7 +158,7 @@ class Recall:
             block = flow.dominator[block]
             if block not in loop_of or self._block in loop_of[block]:
                 keeper = block
-        is_last = keeper not in loop_of and flow.dominates(keeper, self.region.last)
+        is_last = not self.paths.is_repeated(keeper) and flow.dominates(keeper, self.region.last)
         return None if is_last else keeper
 
     def _is_counted(self, value: Value) -> bool:
@@ -224,7 +224,7 @@ class Recall:
         if value not in tape.values:
             tape.values.append(value)
         if tape not in self._reads:
-            top = self.variables.read(block, tape.top) if self.is_repeated(keeper) else constant(0)
+            top = self.variables.read(block, tape.top) if self.paths.is_repeated(keeper) else constant(0)
             self._reads[tape] = Op("list_get", (tape.read, top), where=self.emitter.where)
             block.ops.append(self._reads[tape])
         op = self._reads[tape]

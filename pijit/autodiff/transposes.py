@@ -17,7 +17,7 @@ from pijit.autodiff.terms import Term, is_array, where
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.ops.derivatives import packed
-from pijit.ir.types import INT, Array, Type
+from pijit.ir.types import COMPLEX, INT, Array, Type
 
 # These give infinity or NaN for ordinary numbers.
 _SINGULAR = {"divide", "reciprocal", "power", "sqrt", "log", "log2", "log10", "log1p", "exp"}
@@ -175,6 +175,25 @@ def _solve(step: Step, g: Term) -> None:
     step.adjoints.add(right, g.emitter.solve(step.primal(matrix).T.conj(), step.dense(g)))
 
 
+def _fourier(step: Step, g: Term) -> None:
+    """The adjoint of a transform is the opposite one."""
+    (vector, factor, length), name = step.op.operands, step.op.attrs["name"]
+    emitter, (size,), g = g.emitter, step.adjoints.recall.sizes(vector), step.dense(g)
+    count = step.primal(length)
+    if name.startswith("rfft"):
+        count = 2 * count - (2 if name.endswith("even") else 1)
+    opposite = "fft" if name.startswith("i") else "ifft"
+    share = emitter.term("fourier", g.astype(COMPLEX.dtype), step.primal(factor), count, name=opposite)
+    if name == "irfft":
+        # Each coefficient stands for its mirror image too.
+        twice = 2 * emitter.term("iota", count)
+        share = where(twice > count, 0, where(twice.equals(0) | twice.equals(count), share, 2 * share))
+    kept = np.minimum(count, emitter.wrap(size))
+    with step.adjoints.target(vector) as place:
+        part = place.slice(0, 0, kept)
+        emitter.do("assign", part, part + _cast(share.slice(0, 0, kept), vector.dtype))
+
+
 def _linear(step: Step, g: Term) -> None:
     array = step.op.operands[0]
     adjoint, sizes = step.op.attrs["map"].transposed(), step.adjoints.recall.sizes(array)
@@ -204,6 +223,7 @@ RULES: dict[str, Rule] = {
     "matmul": _matmul,
     "linalg": _solve,
     "linear": _linear,
+    "fourier": _fourier,
 }
 
 

@@ -15,7 +15,7 @@ from pijit.capture.nodes import Ref, ValueNode, as_number
 from pijit.capture.plans import Plans, RestartCapture
 from pijit.capture.snapshots import checkpoint_of, snapshot_of
 from pijit.capture.state import ENTRIES, ITEMS, WORLD, Frame, State
-from pijit.errors import CompilerError, Location, Reason
+from pijit.errors import CompilerError, GradientError, Location, Reason
 from pijit.ir.builder import Builder, constant
 from pijit.ir.graph import Block, Const, Edge, Exit, Graph, Op, Snapshot, Value
 from pijit.ir.ops import OPS, Effect
@@ -298,6 +298,9 @@ class Tracer:
                 yield state, result
 
     def leave(self, why: Leave) -> None:
+        is_inlined = self.state.is_differentiating and not self.feedback.calls_derivatives
+        if is_inlined and not self.whole and (why.reason.is_break or why.reason is Reason.LEARNED):
+            raise GradientError("this derivative must be compiled by itself")
         exit = self.exit(why.reason, why.detail, why.site, why.learns)
         self.state.block.ops.append(Op("leave", (), exit=exit, where=exit.where))
 

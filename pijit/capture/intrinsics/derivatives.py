@@ -137,7 +137,7 @@ def _begin(
 
 
 def _outputs(t: Tracer, value: ValueNode) -> tuple[Tree, list[Value]]:
-    if t.observes and t.feedback.learns_first:
+    if t.observes and (t.feedback.learns_first or not t.feedback.calls_derivatives):
         raise Leave(Reason.LEARNED)
     try:
         tree, nodes = flatten(t, value, _NUMERIC, lenient=False)
@@ -147,6 +147,13 @@ def _outputs(t: Tracer, value: ValueNode) -> tuple[Tree, list[Value]]:
     return tree, [
         v if v.dtype.kind in _INEXACT else t.value("cast", v, dtype=FLOAT.dtype) for v in values
     ]
+
+
+def _finish(t: Tracer, name: str, *operands: Value, **attrs: Any) -> tuple[Value, ...]:
+    """Emit an op that CPython cannot repeat, so that no later exit goes back to before it."""
+    results = t.emit(name, *operands, **attrs)
+    t.state.checkpoint = None
+    return results
 
 
 def _token(node: ValueNode) -> Value:
@@ -167,7 +174,7 @@ def _parts(t: Tracer, node: ValueNode) -> Sequence[Any]:
 def _push(t: Tracer, region: ValueNode, value: ValueNode) -> ValueNode:
     token = _token(_parts(t, region)[0])
     tree, outputs = _outputs(t, value)
-    return rebuild(t, tree, map(leaf_node, t.emit("push", token, *outputs)), value)
+    return rebuild(t, tree, map(leaf_node, _finish(t, "push", token, *outputs)), value)
 
 
 @intrinsic(marks.end)
@@ -233,7 +240,7 @@ def _pull(
     pairs = zip(*(leaves_like(t, outputs.value, node) for node in (cotangent, value)), strict=True)
     cotangents = [_cast_like(t, g, output) for g, output in pairs]
     watched = leaves_like(t, inputs.value, like)
-    *found, environment = t.emit("pull", _token(token), *watched, *cotangents, count=len(watched))
+    *found, environment = _finish(t, "pull", _token(token), *watched, *cotangents, count=len(watched))
     weight_tree, weights = _items(t, weighted)
     arrays = leaves_like(t, weight_tree.value, weights)
     of_weights = [
@@ -257,7 +264,7 @@ def _rows(t: Tracer, handle: ValueNode) -> ValueNode:
     token, inputs, outputs, like, value, _ = _parts(t, handle)
     watched, results = leaves_like(t, inputs.value, like), leaves_like(t, outputs.value, value)
     blocks = map(
-        leaf_node, t.emit("jacobian", _token(token), *watched, *results, count=len(watched))
+        leaf_node, _finish(t, "jacobian", _token(token), *watched, *results, count=len(watched))
     )
     rows = [rebuild(t, inputs.value, blocks, like) for _ in results]
     return rebuild(t, outputs.value, iter(rows), value)
@@ -267,7 +274,7 @@ def _rows(t: Tracer, handle: ValueNode) -> ValueNode:
 def _suspend(t: Tracer, handle: ValueNode) -> ValueNode:
     token, inputs, _, like, *_ = _parts(t, handle)
     watched = leaves_like(t, inputs.value, like)
-    return ObjectNode(t.value("suspend", _token(token), *watched, count=len(watched)), FunctionType)
+    return ObjectNode(_finish(t, "suspend", _token(token), *watched, count=len(watched))[0], FunctionType)
 
 
 @intrinsic(marks.cut)

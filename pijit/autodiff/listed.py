@@ -1,0 +1,209 @@
+"""Forward rules for the NumPy and SciPy functions that native code calls rather than generates.
+
+Each is a function of one array, its first argument. A rule takes the linearizer, the call, that
+array's tangent and the result. It raises NotImplementedError for a form that it does not cover.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pijit.autodiff.calls import callee_of
+from pijit.autodiff.maps import LinearMap, fourier_map
+from pijit.autodiff.terms import Term, is_array, where
+from pijit.ir.builder import constant
+from pijit.ir.graph import Const, Op, Value
+from pijit.ir.types import INT, Array, fresh
+from pijit.passes.editing import made_by
+
+if TYPE_CHECKING:
+    from pijit.autodiff.forward import Linearizer
+
+
+@dataclass(frozen=True)
+class ListedCall:
+    """The value in question is the result of `op`, or else its item at `position`."""
+
+    op: Op
+    function: Any
+    array: Value
+    others: tuple[Value, ...]
+    position: int | None
+
+    @property
+    def keywords(self) -> tuple[str, ...]:
+        return tuple(self.op.attrs.get("keywords", ()))
+
+    def options(self) -> dict[str, Any]:
+        """The other arguments by name, which must be constants."""
+        given = [value.value for value in self.others if isinstance(value, Const)]
+        if len(given) < len(self.others):
+            raise NotImplementedError
+        split = len(given) - len(self.keywords)
+        named = dict(zip(self.keywords, given[split:], strict=True))
+        bound = inspect.signature(self.function).bind(None, *given[:split], **named)
+        return dict(list(bound.arguments.items())[1:])
+
+    def again(self, f: Linearizer, function: Any, *first: Any) -> Value:
+        """Call another function, with these arguments in place of the array."""
+        operands = *map(f.boxed, (function, *first)), *self.others
+        why = f"this form of {self.function.__name__} has no derivative"
+        return f.value("call_pure", *operands, exit=f.failure(why), keywords=self.keywords)
+
+
+def _name(function: Any) -> str:
+    owner = getattr(function, "__objclass__", function)
+    module = ".".join(str(getattr(owner, "__module__", "")).split(".")[:2])
+    return f"{module}.{getattr(function, '__name__', '')}"
+
+
+def listed_call(op: Op) -> ListedCall | None:
+    """The call whose result this op unboxes, if there is a rule for it."""
+    source, position = op.operands[0].op if op.name == "unbox" else None, None
+    if source and source.name == "object_item" and isinstance(source.operands[1], Const):
+        source, position = source.operands[0].op, int(source.operands[1].value)
+    if source is None or source.name != "call_pure":
+        return None
+    function, operands = callee_of(source)
+    if not isinstance(function, LinearMap) and _name(function) not in _RULES:
+        return None
+    box = made_by(operands[0], "box") if len(operands) > len(source.attrs.get("keywords", ())) else None
+    if box is None or not is_array(box.operands[0]):
+        return None
+    return ListedCall(source, function, box.operands[0], operands[1:], position)
+
+
+def tangent_of(f: Linearizer, call: ListedCall, result: Value) -> Term | None:
+    if any(value in f.activity for value in call.others):
+        raise NotImplementedError
+    tangent, y = f.tangent_or_zero(call.array), f.wrap(result)
+    if isinstance(call.function, LinearMap):
+        return f.apply_linear(call.function, tangent, y)
+    return _RULES[_name(call.function)](f, call, tangent, y)
+
+
+Rule = Callable[["Linearizer", ListedCall, Term, Term], Term | None]
+
+
+def _real_matrix(f: Linearizer, call: ListedCall) -> Term:
+    matrix = f.wrap(call.array)
+    if matrix.ndim != 2 or matrix.dtype.kind != "f":
+        raise NotImplementedError
+    return matrix
+
+
+def _slogdet(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term | None:
+    matrix = _real_matrix(f, call)
+    return (t * f.inverse(matrix).T).sum() if call.position else None
+
+
+def _eigh(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+    matrix = _real_matrix(f, call)
+    offset, sizes = f.above_diagonal(matrix.sizes[0]), matrix.sizes
+    change = where(offset >= 0 if call.options().get("UPLO", "L") in "Uu" else offset <= 0, t, t.T)
+    both = call.again(f, np.linalg.eigh, matrix) if call.position is None else call.op.result
+    pair = [f.value("object_item", both, constant(position)) for position in range(2)]
+    shape = matrix.value.array.shape
+    vectors = f.unboxed(pair[1], fresh(matrix.dtype, shape))
+    if not call.position:
+        return (vectors * (change @ vectors)).sum([0])
+    values = f.unboxed(pair[0], fresh(matrix.dtype, shape[:1]))
+    gaps = where(offset.equals(0), math.inf, values.spread(sizes, [1]) - values.spread(sizes, [0]))
+    return vectors @ (vectors.T @ change @ vectors / gaps)
+
+
+def _pinv(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+    """Right wherever the rank does not change."""
+    a = _real_matrix(f, call)
+    if call.options().get("hermitian"):
+        raise NotImplementedError
+    outside_columns, outside_rows = t.T - t.T @ a @ y, t.T - y @ a @ t.T
+    return y @ y.T @ outside_columns + outside_rows @ y.T @ y - y @ t @ y
+
+
+def _fourier(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+    linear = fourier_map(call.function, call.options(), t.ndim, y.dtype, t.dtype)
+    return f.apply_linear(linear, t, y)
+
+
+def _gathered(f: Linearizer, sources: Value, t: Term, y: Term) -> Term:
+    """`sources` numbers from one the element that each of the result's is. Zero stands for none."""
+    if not isinstance(y.value.type, Array):
+        raise NotImplementedError
+    numbers = f.unboxed(sources, fresh(INT.dtype, y.value.array.shape))
+    count = functools.reduce(lambda total, size: total * size, t.sizes, f.wrap(constant(1)))
+    picked = f.term("gather", t.reshape([count.value]), np.maximum(numbers - 1, 0))
+    return where(numbers > 0, picked, 0)
+
+
+def _numbered(array: Any) -> Any:
+    return np.arange(1, array.size + 1).reshape(array.shape)
+
+
+def _sources_of_order(function: Any, array: Any, result: Any, *args: Any, **kwargs: Any) -> Any:
+    """Sorting lines the elements of the array up with those of the result."""
+    axis = inspect.signature(function).bind(array, *args, **kwargs).arguments.get("axis", -1)
+    array, axis = (array.ravel(), -1) if axis is None else (array, axis)
+    ranked = np.take_along_axis(_numbered(array), np.argsort(array, axis, kind="stable"), axis)
+    if function is np.sort:
+        return np.ascontiguousarray(ranked)
+    sources = np.empty(array.shape, np.int64)
+    np.put_along_axis(sources, np.argsort(result, axis, kind="stable"), ranked, axis)
+    return sources
+
+
+def _ordering(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+    return _gathered(f, call.again(f, _sources_of_order, call.function, call.array, y), t, y)
+
+
+def _sources_of_copy(function: Any, array: Any, *args: Any, **kwargs: Any) -> Any:
+    sources = np.array(function(_numbered(array), *args, **kwargs), order="C")
+    # Some forms compute elements, or depend on the layout: a trial shows whether this one does.
+    trial = np.empty_like(array)
+    trial[...] = np.sqrt(_numbered(array) + 1)
+    wanted = function(trial, *args, **kwargs)
+    found = np.append(trial.dtype.type(0), trial.ravel())[sources]
+    if not np.array_equal(found, wanted):
+        raise NotImplementedError
+    return sources
+
+
+def _copying(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+    return _gathered(f, call.again(f, _sources_of_copy, call.function, call.array), t, y)
+
+
+def _rearranging(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+    # The result may be a view, which no tangent would follow.
+    if call.position is not None or any(map(f.activity.families.is_written, (call.array, y.value))):
+        raise NotImplementedError
+    return _copying(f, call, t, y)
+
+
+def _names(module: str, names: str, rule: Rule) -> dict[str, Rule]:
+    return {f"{module}.{name}": rule for name in names.split()}
+
+
+_TRANSFORMS = " ".join(f"{kind}fft{rank}" for kind in ("", "i", "r", "ir") for rank in ("", "2", "n"))
+
+_RULES: dict[str, Rule] = {
+    **_names("numpy.linalg", "slogdet", _slogdet),
+    **_names("numpy.linalg", "eigh eigvalsh", _eigh),
+    **_names("numpy.linalg", "pinv", _pinv),
+    **_names("numpy", "sort partition", _ordering),
+    **_names("numpy", "delete repeat pad resize take compress diagflat tile roll flatten", _copying),
+    **_names("numpy", "reshape ravel rot90 rollaxis diagonal flip tril triu", _rearranging),
+    **_names("numpy", "atleast_1d atleast_2d atleast_3d", _rearranging),
+    **_names("numpy.lib", "sliding_window_view", _rearranging),
+    **_names("_operator", "getitem", _rearranging),
+    **_names("scipy.linalg", "toeplitz circulant hankel", _copying),
+    **_names("numpy.fft", "fftshift ifftshift", _copying),
+    **_names("numpy.fft", _TRANSFORMS, _fourier),
+    **_names("scipy.fft", _TRANSFORMS, _fourier),
+}

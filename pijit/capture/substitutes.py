@@ -1,0 +1,181 @@
+"""Library functions that have no derivative of their own, written in terms of ones that do.
+
+Capture inlines one of these in place of a listed call, inside a derivative only, and only if the
+call's arguments fit its parameters. Results agree with the library's to rounding.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+_TAYLOR_TERMS = 18
+
+
+def _sort_in_place(a: Any, axis: int = -1, kind: Any = None) -> None:
+    a[...] = np.sort(a, axis)
+
+
+def _einsum(subscripts: str, /, *operands: Any, optimize: Any = False) -> Any:
+    return np.einsum("," + subscripts, np.ones((), operands[0].dtype), *operands)
+
+
+def _multi_dot(arrays: Any) -> Any:
+    product = arrays[0]
+    for array in arrays[1:]:
+        product = product @ array
+    return product
+
+
+def _each(function: Any, a: Any, result_shape: tuple[int, ...]) -> Any:
+    """Apply a function to each matrix of a stack."""
+    matrices = np.ascontiguousarray(a).reshape((-1, *a.shape[-2:]))
+    results = np.empty((len(matrices), *result_shape), np.result_type(a.dtype, np.float32))
+    for index in range(len(matrices)):
+        results[index] = function(matrices[index])
+    return results.reshape(a.shape[:-2] + result_shape)
+
+
+def _inv(a: Any, *, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    return np.linalg.inv(a) if a.ndim == 2 else _each(np.linalg.inv, a, a.shape[-2:])
+
+
+def _det(a: Any, *, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    return np.linalg.det(a) if a.ndim == 2 else _each(np.linalg.det, a, ())
+
+
+def _log_determinant(a: Any) -> Any:
+    return np.linalg.slogdet(a)[1]
+
+
+def _slogdet(a: Any) -> Any:
+    found = np.linalg.slogdet(a)
+    return found if a.ndim == 2 else type(found)(found[0], _each(_log_determinant, a, ()))
+
+
+def _cholesky(a: Any, *, upper: bool = False) -> Any:
+    if a.ndim == 2:
+        return np.linalg.cholesky(a.T.conj()).T.conj() if upper else np.linalg.cholesky(a)
+    lower = _each(np.linalg.cholesky, a.swapaxes(-1, -2).conj() if upper else a, a.shape[-2:])
+    return lower.swapaxes(-1, -2).conj() if upper else lower
+
+
+def _solve_stack(a: Any, b: Any) -> Any:
+    return _inv(a) @ b
+
+
+def _scipy_cholesky(
+    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Any:
+    return _cholesky(a, upper=not lower)
+
+
+def _cho_factor(
+    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Any:
+    return _cholesky(a, upper=not lower), lower
+
+
+def _cho_solve(factor: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True) -> Any:
+    lower = np.tril(factor[0]) if factor[1] else np.triu(factor[0]).T.conj()
+    return np.linalg.solve(lower.T.conj(), np.linalg.solve(lower, b))
+
+
+def _solve_triangular(
+    a: Any,
+    b: Any,
+    trans: Any = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    triangle = np.tril(a) if lower else np.triu(a)
+    if unit_diagonal:
+        np.fill_diagonal(triangle, 1)
+    if trans in (0, "N"):
+        return np.linalg.solve(triangle, b)
+    return np.linalg.solve(triangle.T if trans in (1, "T") else triangle.T.conj(), b)
+
+
+def _scipy_solve(
+    a: Any, b: Any, lower: bool = False, *, check_finite: bool = True, assume_a: Any = None
+) -> Any:
+    if assume_a is None or assume_a in ("gen", "general"):
+        return np.linalg.solve(a, b)
+    if assume_a in ("upper triangular", "lower triangular"):
+        return _solve_triangular(a, b, 0, assume_a == "lower triangular")
+    if assume_a in ("diagonal", "tridiagonal", "banded"):
+        width = {"diagonal": 0, "tridiagonal": 1, "banded": len(a)}[assume_a]
+        return np.linalg.solve(np.tril(np.triu(a, -width), width), b)
+    half = np.tril(a, -1) if lower else np.triu(a, 1)
+    mirror = half.T if assume_a in ("sym", "symmetric") else half.T.conj()
+    return np.linalg.solve(half + mirror + np.diag(np.diag(a)), b)
+
+
+def _expm(a: Any) -> Any:
+    """A Taylor series of the matrix scaled to a norm below one, squared back."""
+    squarings = int(np.ceil(np.log2(max(np.abs(a).sum(0).max(), 1.0))))
+    scaled, identity = a / 2.0**squarings, np.eye(len(a), dtype=a.dtype)
+    result = identity
+    for order in range(_TAYLOR_TERMS, 0, -1):
+        result = identity + scaled @ result / order
+    for _ in range(squarings):
+        result = result @ result
+    return result
+
+
+def _norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    return np.linalg.norm(a, ord, axis, keepdims)
+
+
+def _logsumexp(a: Any, axis: Any = None, b: Any = 1.0, keepdims: bool = False) -> Any:
+    peak = np.max(a, axis, keepdims=True)
+    peak = np.where(np.isfinite(peak), peak, 0)
+    total = np.log(np.sum(b * np.exp(a - peak), axis, keepdims=True)) + peak
+    return total if keepdims else total.sum(axis)
+
+
+def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
+    long, short = (a, v) if len(a) >= len(v) else (v, a)
+    full = np.zeros(len(a) + len(v) - 1, np.result_type(a.dtype, v.dtype))
+    for shift in range(len(short)):
+        full[shift : shift + len(long)] += short[shift] * long
+    if mode == "valid":
+        return full[len(short) - 1 : len(long)]
+    return full[(len(short) - 1) // 2 :][: len(long)] if mode == "same" else full
+
+
+def _nansum(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return np.where(np.isnan(a), 0, a).sum(axis, keepdims=keepdims)
+
+
+def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:  # noqa: N803
+    powers = np.arange(len(x) if N is None else N)
+    return x[:, None] ** (powers if increasing else powers[::-1]).astype(x.dtype)
+
+
+SUBSTITUTES: dict[tuple[str, str], Any] = {
+    ("ndarray", "sort"): _sort_in_place,
+    ("numpy", "einsum"): _einsum,
+    ("numpy", "convolve"): _convolve,
+    ("numpy", "nansum"): _nansum,
+    ("numpy", "vander"): _vander,
+    ("numpy.linalg", "multi_dot"): _multi_dot,
+    ("numpy.linalg", "inv"): _inv,
+    ("numpy.linalg", "det"): _det,
+    ("numpy.linalg", "slogdet"): _slogdet,
+    ("numpy.linalg", "cholesky"): _cholesky,
+    ("numpy.linalg", "solve"): _solve_stack,
+    ("scipy.linalg", "inv"): _inv,
+    ("scipy.linalg", "det"): _det,
+    ("scipy.linalg", "cholesky"): _scipy_cholesky,
+    ("scipy.linalg", "cho_factor"): _cho_factor,
+    ("scipy.linalg", "cho_solve"): _cho_solve,
+    ("scipy.linalg", "solve"): _scipy_solve,
+    ("scipy.linalg", "solve_triangular"): _solve_triangular,
+    ("scipy.linalg", "expm"): _expm,
+    ("scipy.linalg", "norm"): _norm,
+    ("scipy.special", "logsumexp"): _logsumexp,
+}
