@@ -32,6 +32,9 @@
 #include <internal/pycore_interp.h>
 #endif
 
+#include <internal/pycore_dict.h>
+#include <internal/pycore_object.h>
+
 typedef struct {
     PyObject *function, *context, *taken;
     FrameDecision decide;
@@ -105,6 +108,43 @@ PyObject *pijit_intercept(PyObject *function, PyObject *const *args, size_t narg
     if ((*taken = interception.taken))
         PyErr_Clear();
     return result;
+}
+
+#define MOST_SCANNED 64
+
+PyObject **pijit_instance_value(PyObject *owner, PyObject *name, int *hint, int *is_in_dict) {
+#if SINCE(13)
+    PyDictObject *dict = _PyObject_GetManagedDict(owner);
+    int is_inline = Py_TYPE(owner)->tp_flags & Py_TPFLAGS_INLINE_VALUES &&
+                    _PyObject_InlineValues(owner)->valid;
+    PyDictValues *values = is_inline ? _PyObject_InlineValues(owner) : NULL;
+#elif SINCE(12)
+    PyDictOrValues either = *_PyObject_DictOrValuesPointer(owner);
+    PyDictValues *values = _PyDictOrValues_IsValues(either) ? _PyDictOrValues_GetValues(either) : 0;
+    PyDictObject *dict = values ? NULL : (PyDictObject *)_PyDictOrValues_GetDict(either);
+#else
+    PyDictValues *values = *_PyObject_ValuesPointer(owner);
+    PyDictObject *dict = (PyDictObject *)*_PyObject_ManagedDictPointer(owner);
+#endif
+    if (!dict && !values)
+        return NULL;
+    *is_in_dict = dict != NULL;
+    values = dict ? dict->ma_values : values;
+    PyDictKeysObject *keys =
+        dict ? dict->ma_keys : ((PyHeapTypeObject *)Py_TYPE(owner))->ht_cached_keys;
+    if (!DK_IS_UNICODE(keys))
+        return NULL;
+    PyDictUnicodeEntry *entries = DK_UNICODE_ENTRIES(keys);
+    int at = *hint;
+    if (UNLIKELY(at >= keys->dk_nentries || entries[at].me_key != name)) {
+        int count = keys->dk_nentries <= MOST_SCANNED ? keys->dk_nentries : 0;
+        for (at = 0; at < count && entries[at].me_key != name;)
+            at++;
+        if (at == count)
+            return NULL;
+        *hint = at;
+    }
+    return values ? &values->values[at] : &entries[at].me_value;
 }
 
 int pijit_is_traced(PyThreadState *thread) {

@@ -73,6 +73,10 @@ static inline int pijit_is_array(PyObject *object, int type_number, int ndim) {
            !PyDataType_METADATA(descr);
 }
 
+/* Where an instance with a managed dict keeps an attribute, or NULL if that is not found quickly.
+   `hint` remembers the position. A value that `is_in_dict` may be read, but not replaced. */
+PyObject **pijit_instance_value(PyObject *owner, PyObject *name, int *hint, int *is_in_dict);
+
 int pijit_fp_quiet(void);
 int pijit_recheck(Call *call);
 int pijit_poll(Call *call);
