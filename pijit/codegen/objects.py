@@ -22,7 +22,7 @@ _PYTHON_CLASSES = {"b": bool, "f": float, "c": complex}
 _SETTERS = {
     "object_append": "PyList_Append",
     "object_put": "PyDict_SetItem",
-    "object_set_attribute": "PyObject_GenericSetAttr",
+    "object_set_attribute": "pijit_set_attribute",
     "object_set_cell": "PyCell_Set",
 }
 
@@ -160,7 +160,9 @@ def _found(emitter: Emitter, op: Op, value: Llvm) -> Llvm:
 
 @rule("object_lookup", gives=Gives.LENT)
 def _lookup(emitter: Emitter, op: Op, table: Llvm, key: Llvm) -> Llvm:
-    found = emitter.function.invoke("pijit_lookup", PTR, table, key, region="object", traits=_PURE)
+    found = emitter.function.invoke(
+        "pijit_dict_item", PTR, table, key, region="object", traits=_PURE
+    )
     return _found(emitter, op, found)
 
 

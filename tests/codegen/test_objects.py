@@ -1,5 +1,6 @@
 """Ops on Python objects, calls, warnings and polls."""
 
+import copy
 import signal
 import sys
 import threading
@@ -88,6 +89,38 @@ def test_attributes_and_cells(native):
     cell = types.CellType([1])
     assert swap(cell, 2) == ([1],) and cell.cell_contents == 2
     assert isinstance(swap(types.CellType(), 2), Exited)
+
+
+def test_attributes_follow_every_change_of_an_instance_or_its_class(native):
+    swap = native("""
+        b0(%o: object, %new: object):
+          %old = object_attribute %o, <'x'> else MISSING s0()
+          object_set_attribute %o, <'x'>, %new
+          return %old
+    """)
+
+    class Point:
+        def __init__(self, *names):
+            for name in names:
+                setattr(self, name, name)
+
+    crowded = [f"a{n}" for n in range(80)]
+    points = [Point("x", "y"), Point("y", "x"), Point(*crowded, "x"), Point("y", "x"), Point("x")]
+    vars(points[3])[1] = "a key that is no name"
+    points += [copy.deepcopy(points[1]), Point("x")]
+    points[4].__dict__ = {"z": 0, "x": "x"}
+    shown = vars(points[-1])
+    for point in points:
+        assert [swap(point, 1), swap(point, 2), point.x] == [("x",), (1,), 2]
+    assert shown == {"x": 2}
+    for point in points:
+        del point.x
+        assert isinstance(swap(point, 3), Exited)
+    Point.x = "shared"
+    for point in points:
+        assert [swap(point, 4), swap(point, 5), Point.x] == [("shared",), (4,), "shared"]
+    Point.x = vars(Slotted)["x"]
+    assert isinstance(swap(points[0], 6), Exited)
 
 
 @pytest.mark.parametrize("op", ["call", "call_pure"])

@@ -1,21 +1,62 @@
 /* Reads and writes of Python objects. A reader gives a borrowed object, or NULL with no error. */
 #include "support.h"
 
+#include <structmember.h>
+
 _Static_assert(offsetof(PyTypeObject, tp_flags) == 168, "abi.TYPE_FLAGS");
 _Static_assert(offsetof(PyDictObject, ma_used) == 16, "abi.OBJECT_SIZE");
 _Static_assert(offsetof(PySetObject, used) == 24, "abi.SET_SIZE");
 _Static_assert(offsetof(PyListObject, ob_item) == 24, "abi.LIST_ITEMS");
 _Static_assert(offsetof(PyArrayObject_fields, strides) == 40, "abi.ARRAY_STRIDES");
 
-static PyObject *pijit_lookup(PyObject *dict, PyObject *key) {
+static PyObject *pijit_dict_item(PyObject *dict, PyObject *key) {
     PyObject *found = PyDict_GetItemWithError(dict, key);
     if (!found)
         PyErr_Clear();
     return found;
 }
 
-/* As inspect.getattr_static, except that a slot is read. It gives a new reference. */
-static PyObject *pijit_attribute(PyObject *owner, PyObject *name) {
+/* What is known of one attribute of a class, for as long as the class keeps its version. */
+typedef struct {
+    unsigned version;
+    enum { ELSEWHERE, IN_SLOT, IN_INSTANCE } home;
+    int position;
+    PyObject *name;
+} Attribute;
+
+#define KNOWN_BITS 9
+static Attribute known[1 << KNOWN_BITS];
+
+static __attribute__((noinline)) void learn(Attribute *entry, PyTypeObject *type, PyObject *name) {
+    PyObject *found = _PyType_Lookup(type, name);
+    Py_XSETREF(entry->name, Py_NewRef(name));
+    *entry = (Attribute){type->tp_version_tag, ELSEWHERE, 0, name};
+    if (!entry->version || type->tp_flags & Py_TPFLAGS_TYPE_SUBCLASS)
+        return;
+    if (found && Py_IS_TYPE(found, &PyMemberDescr_Type)) {
+        PyMemberDef *member = ((PyMemberDescrObject *)found)->d_member;
+        if (member->type == T_OBJECT_EX && !member->flags &&
+            PyType_IsSubtype(type, PyDescr_TYPE(found)))
+            *entry = (Attribute){entry->version, IN_SLOT, member->offset, name};
+    } else if (!found || !Py_TYPE(found)->tp_descr_set) {
+        entry->home = type->tp_flags & Py_TPFLAGS_MANAGED_DICT ? IN_INSTANCE : ELSEWHERE;
+    }
+}
+
+/* The place of an instance's own attribute. CPython's interpreter is as quick as this, so the
+   generic functions alone would make a loop over objects slower than it was. */
+static inline PyObject **place_of(PyObject *owner, PyObject *name, int *is_in_dict) {
+    unsigned version = Py_TYPE(owner)->tp_version_tag;
+    uint64_t hash = ((uintptr_t)name + version) * 0x9e3779b97f4a7c15;
+    Attribute *entry = &known[hash >> (64 - KNOWN_BITS)];
+    if (UNLIKELY(entry->version != version || entry->name != name || !version))
+        learn(entry, Py_TYPE(owner), name);
+    if (entry->home == IN_INSTANCE)
+        return pijit_instance_value(owner, name, &entry->position, is_in_dict);
+    return entry->home == IN_SLOT ? (PyObject **)((char *)owner + entry->position) : NULL;
+}
+
+static __attribute__((noinline)) PyObject *find_attribute(PyObject *owner, PyObject *name) {
     if (PyType_Check(owner)) {
         PyObject *found = _PyType_Lookup((PyTypeObject *)owner, name);
         return Py_XNewRef(found ? found : _PyType_Lookup(Py_TYPE(owner), name));
@@ -34,6 +75,24 @@ static PyObject *pijit_attribute(PyObject *owner, PyObject *name) {
     if (PyErr_Occurred())
         PyErr_Clear();
     return found;
+}
+
+/* As inspect.getattr_static, except that a slot is read. It gives a new reference. */
+static PyObject *pijit_attribute(PyObject *owner, PyObject *name) {
+    int is_in_dict;
+    PyObject **place = place_of(owner, name, &is_in_dict);
+    return place && *place ? Py_NewRef(*place) : find_attribute(owner, name);
+}
+
+static int pijit_set_attribute(PyObject *owner, PyObject *name, PyObject *value) {
+    int is_in_dict = 0;
+    PyObject **place = place_of(owner, name, &is_in_dict);
+    if (!place || !*place)
+        return PyObject_GenericSetAttr(owner, name, value);
+    if (is_in_dict)
+        return PyDict_SetItem(*_PyObject_GetDictPtr(owner), name, value);
+    Py_SETREF(*place, Py_NewRef(value));
+    return 0;
 }
 
 typedef struct {
@@ -60,7 +119,7 @@ static PyObject *pijit_make_sequence(PyObject *const *items, int64_t length, int
 }
 
 const Export pijit_object_exports[] = {
-    EXPORT(pijit_lookup),       EXPORT(PySequence_Contains),     EXPORT(pijit_attribute),
+    EXPORT(pijit_dict_item),    EXPORT(PySequence_Contains),     EXPORT(pijit_attribute),
     EXPORT(pijit_text),         EXPORT(pijit_make_sequence),     EXPORT(PyList_Append),
-    EXPORT(PyDict_SetItem),     EXPORT(PyObject_GenericSetAttr), EXPORT(PyCell_Set),
+    EXPORT(PyDict_SetItem),     EXPORT(pijit_set_attribute),     EXPORT(PyCell_Set),
     EXPORT(PyFloat_FromDouble), EXPORT(PyLong_FromLongLong),     {0}};
