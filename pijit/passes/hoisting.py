@@ -128,7 +128,8 @@ class _Hoister:
             for side in (0, 1):
                 operands = [self._at_end(operand, side) for operand in op.operands]
                 self.clones[side][value] = self.emit(op.name, *operands, errors="exit")
-            stop_failing(op)
+            if op not in self.loop.header.ops:  # which runs once more than the body
+                stop_failing(op)
         return clones[value]
 
     @functools.cached_property
@@ -144,7 +145,7 @@ class _Hoister:
     def _demand_in_range(self, bound: Op, index: Value) -> None:
         size, ranges = bound.operands[1], self.ranges.before(bound)
         is_natural = ranges.proves(ranges.form(index))
-        is_below_size = ranges.compare("less", index, size)
+        is_below_size = ranges.proves(ranges.margin("less", index, size))
         least: Value | None
         if not bound.attrs.get("wraps", True):
             least = None if is_natural else _ZERO
@@ -193,7 +194,6 @@ class _Hoister:
 
     def _check(self, condition: Value, excuses: tuple[Value, ...], where: Location | None) -> None:
         if self.ranges.after(self.preheader.block).decide(condition):
-            self.preheader.has_grown = True
             return
         for excuse in excuses if self.preheader.is_entered else (*excuses, self._is_empty):
             condition = self.emit("logical_or", excuse, condition)

@@ -38,6 +38,7 @@ _UNRELATED_TO_ENTRY = (Reason.TYPE, Reason.OVERFLOW, Reason.MISSING)
 
 
 def hoist_invariants(graph: Graph) -> bool:
+    """Says whether there is anything to clean up, which there is not if ops have only moved."""
     flow = control_flow(graph)
     if not flow.loops:
         return False
@@ -49,7 +50,7 @@ def hoist_invariants(graph: Graph) -> bool:
             preheader = Preheader(graph, loop, ranges, homes)
             _Motion(preheader, memory).run()
             hoist_checks(preheader, replaced)
-            changed = changed or preheader.has_grown
+            changed = changed or preheader.has_new_ops
     if replaced:
         graph.replace(replaced)
     return changed or bool(replaced)

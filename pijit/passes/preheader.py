@@ -23,7 +23,7 @@ class Preheader:
         self.ranges, self._homes = ranges, homes
         self.counter = counter_of(loop)
         self.anchor = anchor_of(loop) if graph.speculative else None
-        self.has_grown = False
+        self.has_new_ops = False
 
     def is_invariant(self, value: Value) -> bool:
         return self._homes.get(value) not in self.loop.members
@@ -48,7 +48,6 @@ class Preheader:
             op.exit = self.exit(op.exit.where or op.where)
         self.block.ops.insert(-1, op)
         self.note(op, self.block)
-        self.has_grown = True
 
     def note(self, op: Op, block: Block) -> None:
         """Keep the analyses up to date with an op that is new in this block."""
@@ -61,9 +60,11 @@ class Preheader:
         where = self.block.terminator.where
         exit = self.exit(where) if attrs.get("errors") == "exit" else None
         self.adopt(op := make(name, *operands, exit=exit, where=where, **attrs))
+        self.has_new_ops = True
         if exit and op in self.ranges.exact:
             stop_failing(op)
         return op.result
 
     def check(self, condition: Value, where: Location | None) -> None:
+        self.has_new_ops = True
         self.adopt(make("check", condition, exit=self.exit(where), where=where))

@@ -19,7 +19,7 @@ Scope = TypeVar("Scope")
 
 _STEPS = 48
 _FACTS_TRIED = 6
-_FACTS_SCANNED = 64
+_FACTS_SCANNED = 32
 _CONSEQUENCES = 2
 
 
