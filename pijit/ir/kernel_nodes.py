@@ -153,6 +153,12 @@ def search(table: Value, side: str, key: Node) -> Node:
     return _node(Kind.SEARCH, INT.dtype, (table, side), (id(table), side), (key,))
 
 
+def can_warn(node: Node) -> bool:
+    if node.kind is Kind.APPLY:
+        return ("errors", "warn") in node.data[1]
+    return node.kind is Kind.FOLD and node.data[1] == "warn"
+
+
 def choose(condition: Node, chosen: Node, other: Node) -> Node:
     if condition.kind is Kind.CONSTANT:
         return chosen if condition.data else other

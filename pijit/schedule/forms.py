@@ -16,8 +16,8 @@ _CACHED_ELEMENTS = 1 << 15
 _REGISTER_ELEMENTS = 32
 _SPREAD_ELEMENTS = 16
 _LONGEST_PACK = 128
-# A call of BLAS costs about as much as this many vector multiplications.
-_BLAS_STEPS = 512
+# A call of BLAS costs about as much as this many vector multiplications, written out or in a loop.
+_BLAS_STEPS, _BLAS_TURNS = 256, 64
 _LINALG_STEPS = 260
 
 
@@ -94,7 +94,8 @@ def _matmul_form(op: Op) -> Form | None:
     rows, columns = count(left.shape[-2:-1]), count(right.shape[-1:] if right.ndim > 1 else ())
     stacked = count(left.shape[:-2]) > 1 or count(right.shape[:-2]) > 1
     vectors = columns if columns == math.inf else math.ceil(columns * left.dtype.itemsize / 64)
-    is_small = rows * terms * vectors * (4 if left.dtype.kind == "c" else 1) <= _BLAS_STEPS
+    steps = rows * terms * vectors * (4 if left.dtype.kind == "c" else 1)
+    is_small = steps <= _BLAS_STEPS
     is_flat = rows == 1 or columns == 1
     if terms <= 4 or (terms <= UNROLLED_TERMS and (is_small or is_flat or columns <= 8)):
         return Form.UNROLLED
@@ -109,7 +110,7 @@ def _matmul_form(op: Op) -> Form | None:
         return _column_form(terms, rows * columns)
     if left.dtype.kind in "iu":  # NumPy has no BLAS for integers
         return Form.ROWS if along_columns else Form.LOOPED
-    return Form.LOOPED if is_small and not along_columns else None
+    return Form.LOOPED if steps <= _BLAS_TURNS and not along_columns else None
 
 
 def _linalg_form(op: Op) -> Form | None:

@@ -43,7 +43,7 @@ class Memory:
 
     def _writes(self, op: Op, array: Value) -> bool:
         if Effect.WORLD in OPS[op.name].effect:
-            return self.aliases.escapes(array)
+            return True  # even if it cannot, a warning may not move past the call
         return Effect.WRITES in OPS[op.name].effect and self.may_alias(op.operands[0], array)
 
     def is_written(self, array: Value, after: int, before: int) -> bool:

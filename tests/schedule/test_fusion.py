@@ -87,7 +87,7 @@ def test_expensive_work_is_not_repeated_under_a_broadcast(fuse):
         lambda x: np.roll(x, 1) - np.roll(x, -1),
         lambda x: np.diff(x) * 2,
         lambda x: np.concatenate([x, x[::-1]]) + 1,
-        lambda x: np.append(x, 2.0)[1:] * 2,
+        lambda x: np.pad(x, 2)[1:] * 2,
     ],
 )
 def test_rearrangements_make_no_temporaries(fuse, function):

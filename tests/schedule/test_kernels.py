@@ -225,7 +225,7 @@ def test_searchsorted(checked, dynamic):
 
 PRODUCTS = [
     *[((3,), (3,)), ((300,), (300,)), ((4, 4), (4, 4)), ((6,), (6, 6)), ((100, 5), (5,))],
-    *[((100,), (100, 5)), ((700, 600), (600,)), ((700,), (700, 600)), ((8, 10), (10, 24))],
+    *[((100,), (100, 5)), ((700, 600), (600,)), ((700,), (700, 600)), ((4, 10), (10, 7))],
     *[((3, 900), (900, 3)), ((900, 3), (3, 3)), ((5, 2, 3), (5, 3, 2)), ((4, 9, 20), (20,))],
 ]
 
@@ -294,3 +294,14 @@ def test_a_stencil_in_place_is_written_back_a_tile_late(checked, shape, dynamic,
     u = numbers(*shape)
     fused = checked(function, u, numbers(*shape, seed=1), dynamic=dynamic).check(u, u)
     assert [kernel.lag for kernel in fused.kernels] == [2]
+
+
+@both_ways
+def test_a_search_for_one_bool_may_stop_early(fuse, dynamic):
+    searches = [lambda m: m.any(), lambda m: (~m).all(), lambda m: m.argmax()]
+    for search in searches:
+        fused = fuse(search, np.zeros(300_007, bool), dynamic=dynamic)
+        for places in ([], [0], [300_006], [200_001, 70, 65]):
+            mask = np.zeros(300_007, bool)
+            mask[places] = True
+            fused.check(mask)

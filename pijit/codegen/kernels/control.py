@@ -7,10 +7,17 @@ from contextlib import contextmanager
 
 from llvmlite import ir
 
-from pijit.codegen.context import I32, I64, Function, Int, Llvm, i64
+from pijit.codegen.context import I8, I32, I64, Function, Int, Llvm, i64
 
 # Up to here LLVM may write a loop out, which lets a small array on the stack live in registers.
 _UNROLLED_TURNS = 8
+
+
+def moved(function: Function, pointer: Llvm, nbytes: Int) -> Llvm:
+    """Unlike `Function.offset`, this may leave the array, as a masked or partial address does."""
+    if isinstance(nbytes, int) and nbytes == 0:
+        return pointer
+    return function.builder.gep(pointer, [i64(nbytes)], source_etype=I8)
 
 
 def subtract(function: Function, a: Int, b: Int) -> Int:

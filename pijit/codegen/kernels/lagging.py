@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pijit.codegen.context import I8, I64, NULL, Function, Int, Llvm
-from pijit.codegen.kernels.control import greatest, least, loop, subtract
+from pijit.codegen.kernels.control import greatest, least, loop, moved, subtract
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.launch import (
     MOST_CHUNKS,
@@ -56,11 +56,11 @@ def _emit_chunk(outlined: Outlined, flats: Sequence[Flat], tile: int, ranges: Ll
 
     def run(flat: Flat, start: Llvm, stop: Llvm, is_buffered: Llvm) -> None:
         rows = subtract(function, builder.and_(start, I64(tile)), start)
-        buffer = function.offset(outlined.scratch, function.multiply(rows, row))
+        buffer = moved(function, outlined.scratch, function.multiply(rows, row))
         data = builder.select(is_buffered, buffer, operands.arrays[spare].data)
-        moved = {spare: replace(operands.arrays[spare], data=data, region="")}
+        placed = {spare: replace(operands.arrays[spare], data=data, region="")}
         seen = replace(
-            operands, arrays={**operands.arrays, **moved}, sources={**operands.sources, **moved}
+            operands, arrays={**operands.arrays, **placed}, sources={**operands.sources, **placed}
         )
         Nest(function, flat, is_tiled=True).run(seen, (start, stop))
 

@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 
 from pijit.codegen.context import I8, I64, PTR, VOID, ArrayRef, Function, Int, Llvm
-from pijit.codegen.kernels.control import least, loop
+from pijit.codegen.kernels.control import least, loop, moved
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.folds import Accumulator
 from pijit.codegen.kernels.nest import BLOCK_ROWS, Nest, deliver
@@ -61,7 +61,7 @@ class Outlined:
         if isinstance(value, int | ir.Constant):
             return value
         if id(value) not in self._passed:
-            slot = self.child.offset(self._theirs, _SLOT * len(self._passed))
+            slot = moved(self.child, self._theirs, _SLOT * len(self._passed))
             self._passed[id(value)] = value, self.child.load(value.type, slot)
         return self._passed[id(value)][1]
 
@@ -77,7 +77,7 @@ class Outlined:
         parent = self._parent
         self._ours = parent.alloca(I8, _SLOT * len(self._passed) + _SLOT, align=_SLOT)
         for position, (value, _) in enumerate(self._passed.values()):
-            parent.store(value, parent.offset(self._ours, _SLOT * position))
+            parent.store(value, moved(parent, self._ours, _SLOT * position))
         sizes = *_measure(Scope(parent, self._outside), flats), unit, most, scratch_bytes
         chunks = parent.invoke(
             "pijit_run_kernel", I64, parent.call, self.child.llvm, self._ours, *sizes
@@ -189,7 +189,7 @@ def _run_tiles(
         tiles = {}
         for array in scratch:
             row = _row_bytes(array, [nest.flat for nest in nests])
-            data = function.offset(memory, function.add(function.multiply(start, -row), used))
+            data = moved(function, memory, function.add(function.multiply(start, -row), used))
             tiles[array] = replace(operands.arrays[array], data=data)
             used += -(-row * rows // 64) * 64
         arrays, sources = {**operands.arrays, **tiles}, {**operands.sources, **tiles}
@@ -200,8 +200,8 @@ def _run_tiles(
 
 def partial_places(function: Function, partials: Llvm, chunk: Int) -> tuple[Llvm, Llvm]:
     """Where a chunk leaves two words, such as its greatest value and the position of that."""
-    first = function.offset(partials, function.multiply(chunk, _PARTIAL))
-    return first, function.offset(first, _SLOT)
+    first = moved(function, partials, function.multiply(chunk, _PARTIAL))
+    return first, moved(function, first, _SLOT)
 
 
 def _add_partials(

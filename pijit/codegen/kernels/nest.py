@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from pijit.codegen.context import I64, Function, Int, i64
-from pijit.codegen.kernels.control import least, loop
+from pijit.codegen.kernels.control import least, loop, moved
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.folds import Accumulator, Variable
 from pijit.codegen.kernels.scope import COMPUTED, Operands, Scope
@@ -31,6 +31,7 @@ from pijit.ir.types import Array, DType
 # NumPy's pairwise sum adds this many terms in a row.
 _PLAIN_TERMS = 16
 BLOCK_ROWS = 8
+_DECIDED_BY = {"logical_or": True, "argmax": True, "logical_and": False, "argmin": False}
 _UPDATES = (Mode.UPDATE, Mode.TALLY)
 
 
@@ -52,6 +53,7 @@ class Nest:
         self._accumulators: dict[Sink, Accumulator] = {}
         self._variables: dict[Sink, Variable] = {}
         self._bounds: tuple[Int, Int] | None = None
+        self._finished: Any = None
         self.results: dict[Value, Any] = {}
         self.totals = self._start_folds(0)
 
@@ -59,7 +61,23 @@ class Nest:
         """Emit the loops, with only some turns of the one that may be split."""
         self._bounds = bounds
         self._variables = {s: Variable(self.function, I64(0)) for s in self._of(Mode.KEEP)}
+        self._finished = self.function.block() if self._stops_early() else None
         self._enter(Scope(self.function, operands), 0)
+        if self._finished:
+            self.function.builder.branch(self._finished)
+            self.function.builder.position_at_end(self._finished)
+
+    def _stops_early(self) -> bool:
+        """Whether the sweep is only a long search for one bool, which nothing after can change."""
+        (sink, *others), sweep = self._sinks, self.flat.sweep
+        return (
+            sink in self.totals
+            and not others
+            and sink.value.dtype.kind == "b"
+            and sink.kind in _DECIDED_BY
+            and self._most_terms(0) > _PLAIN_TERMS
+            and not any(map(nodes.can_warn, sweep.nodes))
+        )
 
     def _of(self, mode: Mode) -> list[Sink]:
         return [sink for sink in self._sinks if sink.mode is mode]
@@ -87,6 +105,8 @@ class Nest:
         if level == self._depth:
             self._send(scope)
             scope.flush()
+            if self._finished:
+                self.function.leave_if(_decides(scope, self._sinks[0]), self._finished)
             return
         scope.flush()
         if self._adds_up_rows(level):
@@ -212,7 +232,7 @@ class Nest:
             scope.operands.arrays[sink.target],
             self._variables[sink],
         )
-        pointer = function.offset(array.data, function.multiply(row.get(), array.strides[0]))
+        pointer = moved(function, array.data, function.multiply(row.get(), array.strides[0]))
         if self._depth > 1:
             scope.store(value, replace(array, data=pointer), sink.indices[0])
             return
@@ -243,6 +263,12 @@ class Nest:
                 scope.window.store_records(values, pointer, target.dtype)
                 done.update(fields.values())
         return done
+
+
+def _decides(scope: Scope, sink: Sink) -> Any:
+    value = scope.vector(sink.value)
+    found = value if _DECIDED_BY[sink.kind] else scope.builder.not_(value)
+    return simd.any_lane(scope.builder, scope.window.within(found) if scope.window else found)
 
 
 def _can_warn(kind: str, dtype: DType) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pijit.codegen.context import I8, I64, ArrayRef, Function, Int, Llvm, i64, scalar_constant
-from pijit.codegen.kernels.control import loop
+from pijit.codegen.kernels.control import loop, moved
 from pijit.codegen.kernels.flatten import POLYNOMIALS
 from pijit.codegen.kernels.folds import Accumulator, Variable
 from pijit.codegen.kernels.window import WIDEST_SHUFFLE, Window
@@ -90,6 +90,7 @@ class Scope:
                 return self.operands.arrays[node.data[0]].sizes[node.data[1]]
             case Kind.STRIDE:
                 return self.operands.arrays[node.data[0]].strides[node.data[1]]
+        assert node.kind in (Kind.SUM, Kind.PRODUCT), f"{node.kind} is used before it is computed"
         args = [self.integer(arg) for arg in node.args]
         if all(isinstance(arg, int) for arg in args):
             folded = nodes.rebuilt(node, list(map(nodes.constant, args)), None)
@@ -159,8 +160,8 @@ class Scope:
     def address(self, array: ArrayRef, offset: Node) -> Llvm:
         """A constant is added last, so that neighbouring accesses share the rest."""
         rest = nodes.terms(offset)[1]
-        pointer = self.function.offset(array.data, self.integer(nodes.linear([(offset, 1)], -rest)))
-        return self.function.offset(pointer, rest)
+        pointer = moved(self.function, array.data, self.integer(nodes.linear([(offset, 1)], -rest)))
+        return moved(self.function, pointer, rest)
 
     def guarded(self, pointer: Llvm, condition: Llvm) -> Llvm:
         """A pointer that is safe to use, and the given one if the condition holds."""
@@ -222,7 +223,8 @@ class Scope:
     def is_plain(self, offset: Node) -> bool:
         """Whether an offset needs no value that is still to be computed."""
         atoms = [f for atom in nodes.terms(offset)[0] for f in nodes.factors(atom)]
-        return all(atom.kind not in COMPUTED or atom in self._scalars for atom in atoms)
+        late = (*COMPUTED, Kind.AXIS)
+        return all(atom.kind not in late or atom in self._scalars for atom in atoms)
 
     # Expressions with loops in them
 
@@ -248,7 +250,7 @@ class Scope:
         found = Variable(function, simd.constant(node.dtype, 0, lanes))
         candidates = Variable(function, i64(function.add(table.sizes[0], 1)))
         stride = simd.splat(builder, i64(table.strides[0]), lanes)
-        before_first = function.offset(table.data, function.multiply(table.strides[0], -1))
+        before_first = moved(function, table.data, function.multiply(table.strides[0], -1))
         size = table.sizes[0]
         if isinstance(size, int):
             turns = size.bit_length()
@@ -261,7 +263,7 @@ class Scope:
             if lanes and self.window:
                 entry = self.window.gather(before_first, builder.mul(probe, stride), dtype)
             else:
-                place = function.offset(before_first, builder.mul(probe, stride))
+                place = moved(function, before_first, builder.mul(probe, stride))
                 entry = function.load_scalar(dtype, place, table.region)
             if node.data[1] == "left":
                 found.set(builder.select(self._sorts_before(entry, key, dtype), probe, found.get()))

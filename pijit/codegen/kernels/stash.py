@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from pijit.codegen.context import I1, I64, NULL, PTR, VOID, ArrayRef, Function, Int, Llvm, i64
-from pijit.codegen.kernels.control import greatest, least, subtract
+from pijit.codegen.kernels.control import greatest, least, moved, subtract
 from pijit.codegen.kernels.folds import Variable
 from pijit.codegen.kernels.scope import COMPUTED, Operands, Scope
 from pijit.ir import kernel_nodes as nodes
@@ -37,7 +37,7 @@ def _may_meet(scope: Scope, hazard: Hazard) -> Llvm:
     ends = []
     for array in (scope.operands.arrays[value] for value in (hazard.source, hazard.target)):
         low, length = _extent(function, array)
-        start = builder.ptrtoint(function.offset(array.data, low), I64)
+        start = builder.ptrtoint(moved(function, array.data, low), I64)
         ends.append((start, builder.add(start, i64(length))))
     return builder.and_(
         builder.icmp_unsigned("<", ends[0][0], ends[1][1]),
@@ -58,9 +58,9 @@ def protected(
         copy, data = Variable(function, NULL), Variable(function, array.data)
         with function.rarely(functools.reduce(builder.or_, tests, I1(0))):
             low, length = _extent(function, array)
-            copy.set(function.invoke("pijit_stash", PTR, function.offset(array.data, low), length))
+            copy.set(function.invoke("pijit_stash", PTR, moved(function, array.data, low), length))
             function.fail_if(function.is_null(copy.get()))
-            data.set(function.offset(copy.get(), subtract(function, 0, low)))
+            data.set(moved(function, copy.get(), subtract(function, 0, low)))
         sources[source] = replace(array, data=data.get(), region="")
         copies.append(copy)
     yield replace(operands, sources=sources)

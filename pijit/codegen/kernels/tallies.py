@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pijit.codegen.context import I1, I8, VOID, ArrayRef, Function, Int, Llvm, i64
-from pijit.codegen.kernels.control import least, loop
+from pijit.codegen.kernels.control import least, loop, moved
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.math import ErrorWatch
 from pijit.ir.graph import Value
@@ -44,7 +44,7 @@ def own_total(function: Function, array: ArrayRef, spare: Llvm, chunk: Llvm) -> 
     """Where a chunk adds up its rows: the first in the array itself, and the others in `spare`."""
     offset = function.multiply(function.add(chunk, -1), byte_count(function, array))
     is_first = function.builder.icmp_signed("==", chunk, i64(0))
-    return function.builder.select(is_first, array.data, function.offset(spare, offset))
+    return function.builder.select(is_first, array.data, moved(function, spare, offset))
 
 
 def add_totals(function: Function, sink: Sink, array: ArrayRef, spare: Llvm, chunks: Llvm) -> None:
@@ -53,7 +53,7 @@ def add_totals(function: Function, sink: Sink, array: ArrayRef, spare: Llvm, chu
     with loop(function, 1, chunks) as chunk:
         theirs = own_total(function, array, spare, chunk)
         with loop(function, 0, byte_count(function, array), dtype.itemsize) as offset:
-            places = [function.offset(start, offset) for start in (array.data, theirs)]
+            places = [moved(function, start, offset) for start in (array.data, theirs)]
             values, watch = [function.load_scalar(dtype, p) for p in places], ErrorWatch(function)
             function.store_scalar(dtype, watch.emit("add", attrs, values, [dtype] * 2), places[0])
             watch.flush()

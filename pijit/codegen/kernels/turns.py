@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 
 from pijit.codegen.context import I32, I64, VOID, Int
-from pijit.codegen.kernels.control import least, loop, subtract
+from pijit.codegen.kernels.control import least, loop, moved, subtract
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.scope import COMPUTED, Scope
 from pijit.codegen.kernels.window import WIDEST_SHUFFLE, Window
@@ -72,8 +72,8 @@ def _registers(flat: Flat, lanes: int, size: int) -> int:
     if folds and len(folds) <= 2 and weight <= _LIGHT_WEIGHT:
         return 4 if is_long and not any(map(is_pairwise, folds)) else 2
     is_flat = all(extent is ONE for extent in sweep.extents[:-1])
-    is_likely_long = is_long or (length is None and is_flat)
-    if not is_likely_long or len(folds) > 4:
+    is_likely_long = is_flat if length is None else length >= 8 * lanes
+    if not is_likely_long or len(folds) > 6:
         return 1
     if weight <= _HEAVY_WEIGHT:  # only the loop's own cost is saved
         return 2 if is_long and weight <= _LIGHT_WEIGHT else 1
@@ -144,5 +144,5 @@ def prefetch(scope: Scope, flat: Flat) -> None:
         if 0 < stride <= _LINE and is_long and reference.region and scope.is_plain(leader):
             pointer = scope.address(reference, leader)
             for ahead in range(_AHEAD, _AHEAD + stride * (scope.lanes or 1), _LINE):
-                place = scope.function.offset(pointer, ahead)
+                place = moved(scope.function, pointer, ahead)
                 scope.function.invoke("llvm.prefetch.p0", VOID, place, I32(0), I32(3), I32(1))

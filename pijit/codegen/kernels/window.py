@@ -8,7 +8,7 @@ import numpy as np
 from llvmlite import ir
 
 from pijit.codegen.context import I1, I8, I32, I64, PTR, Function, Int, Llvm, i64
-from pijit.codegen.kernels.control import least
+from pijit.codegen.kernels.control import least, moved
 from pijit.codegen.math import lanes as simd
 from pijit.ir.types import DType
 
@@ -77,7 +77,7 @@ class Window:
 
     def _places(self, pointer: Llvm, stride: Int) -> list[Llvm]:
         offsets = (self.function.multiply(stride, lane) for lane in range(self.count))
-        return [self.function.offset(pointer, offset) for offset in offsets]
+        return [moved(self.function, pointer, offset) for offset in offsets]
 
     def load(self, pointer: Llvm, stride: Int, dtype: DType, guard: Llvm | None = None) -> Llvm:
         """The elements that start at a pointer and lie `stride` bytes apart."""
@@ -92,7 +92,7 @@ class Window:
         if step == 1:
             return simd.load(builder, pointer, dtype, lanes, mask)
         if step == -1:
-            last = self.function.offset(pointer, stride * (lanes - 1))
+            last = moved(self.function, pointer, stride * (lanes - 1))
             return self._reversed(simd.load(builder, last, dtype, lanes, self._reversed(mask)))
         if guard is not None:
             return self.gather(pointer, self._steps(stride), dtype, mask)
@@ -102,7 +102,7 @@ class Window:
         offsets = (
             self.function.multiply(stride, least(self.function, n, last)) for n in range(lanes)
         )
-        return self._one_by_one([self.function.offset(pointer, n) for n in offsets], dtype)
+        return self._one_by_one([moved(self.function, pointer, n) for n in offsets], dtype)
 
     def gather(self, pointer: Llvm, offsets: Llvm, dtype: DType, mask: Llvm | None = None) -> Llvm:
         """The elements at a vector of byte offsets. Lanes that are off read from the stack.
@@ -120,12 +120,12 @@ class Window:
         numbers = [builder.extract_element(offsets, I32(lane)) for lane in lanes]
         if mask is not None:
             return self._one_by_one([builder.inttoptr(n, PTR) for n in numbers], dtype)
-        return self._one_by_one([function.offset(pointer, n) for n in numbers], dtype)
+        return self._one_by_one([moved(function, pointer, n) for n in numbers], dtype)
 
     def _one_by_one(self, places: Sequence[Llvm], dtype: DType) -> Llvm:
         if dtype.kind == "c":
             part = simd.part_dtype(dtype)
-            seconds = [self.function.offset(place, part.itemsize) for place in places]
+            seconds = [moved(self.function, place, part.itemsize) for place in places]
             return self._one_by_one(places, part), self._one_by_one(seconds, part)
         stored = _BYTE if dtype.kind == "b" else dtype
         vector = simd.constant(stored, 0, self.lanes)
@@ -145,7 +145,7 @@ class Window:
             for lane, place in enumerate(self._places(pointer, stride)):
                 simd.store(builder, builder.extract_element(value, I32(lane)), place, dtype)
         elif step == -1:
-            last = self.function.offset(pointer, stride * (self.lanes - 1))
+            last = moved(self.function, pointer, stride * (self.lanes - 1))
             simd.store(builder, self._reversed(value), last, dtype, self._reversed(self.mask))
         else:
             simd.scatter(builder, value, pointer, self._steps(stride), dtype, self.mask)
@@ -175,7 +175,7 @@ class Window:
         present = function.add(function.multiply(self.count, step), fields[-1] + 1 - step)
         pieces = []
         for start in starts:
-            place, mask = function.offset(pointer, start * dtype.itemsize), None
+            place, mask = moved(function, pointer, start * dtype.itemsize), None
             if not self.is_full:
                 mask = self._first(function.add(present, -start))
             pieces.append(simd.load(self.builder, place, stored, lanes, mask))
@@ -195,7 +195,7 @@ class Window:
             piece = self._picked(
                 fields, [(n % step, n // step) for n in range(start, start + lanes)]
             )
-            place = function.offset(pointer, start * dtype.itemsize)
+            place = moved(function, pointer, start * dtype.itemsize)
             simd.store(
                 self.builder, piece, place, stored, self._first(function.add(present, -start))
             )

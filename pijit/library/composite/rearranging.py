@@ -218,21 +218,22 @@ def pad(
     # NumPy keeps Fortran order only for a contiguous array, which a strided type cannot rule out.
     only_if(layout.is_packed or layout.order != axes[::-1] or source.ndim == 1, "this layout")
     fortran = layout.is_packed_as(axes[::-1]) and not layout.is_packed_as(axes)
-    sizes = [before + n + after for n, (before, after) in zip(source.shape, widths, strict=True)]
-    result = emit(context, "empty", *sizes, dtype=source.dtype, order=axes[:: -1 if fortran else 1])
-    # regions[k] is padded along the axes before k, so each border is filled from finished ones.
-    regions = [result]
-    for axis in reversed(axes):
-        regions.insert(0, cut(regions[0], axis, widths[axis][0], source.shape[axis]))
-    emit(context, "assign", regions[0], source)
-    for axis in axes:
+    order, result = axes[:: -1 if fortran else 1], source
+    # Only constants make the corners depend on which axis comes last. Otherwise the innermost does,
+    # which lets a kernel that reads the result choose among rows without masks.
+    for axis in axes if mode == "constant" else order:
+        pieces = [result]
         for end, width in enumerate(widths[axis]):
-            if not (isinstance(width, int) and width == 0):
-                border = cut(regions[axis + 1], axis, sizes[axis] - width if end else 0, width)
-                fill = fills[axis][end]
-                if mode != "constant":
-                    fill = _border(context, regions[axis], axis, width, mode, end)
-                emit(context, "assign", border, fill)
+            if isinstance(width, int) and width == 0:
+                continue
+            if mode == "constant":
+                sizes = replaced(result.shape, axis, width)
+                border = emit(context, "full", fills[axis][end], *sizes, order=order)
+            else:
+                border = _border(context, result, axis, width, mode, end)
+            pieces.insert(end * len(pieces), border)
+        size = widths[axis][0] + result.shape[axis] + widths[axis][1]
+        result = emit(context, "concatenate", size, *pieces, axis=axis, order=order)
     return result
 
 
