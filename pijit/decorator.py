@@ -13,7 +13,7 @@ from pijit import settings
 from pijit.errors import Location
 from pijit.journal import Journal, Stats
 from pijit.options import DeclaredShape, Options
-from pijit.runtime import _native
+from pijit.runtime import _native, threads
 
 if TYPE_CHECKING:
     from pijit.compiler import Compiler
@@ -25,6 +25,9 @@ S = TypeVar("S")
 
 # With these, `inspect` takes the callable for the function: a coroutine function stays one.
 _FORWARDED = ("__code__", "__defaults__", "__kwdefaults__", "__globals__", "__closure__")
+
+# Each is shown every function as it is decorated, so that a whole script can be explained.
+on_decorated: list[Callable[[Jit[..., Any]], None]] = []
 
 
 class Jit(_native.Dispatcher, Generic[P, R]):
@@ -46,6 +49,10 @@ class Jit(_native.Dispatcher, Generic[P, R]):
             # A decorated function will be called, and its first call should not wait for imports.
             importlib.import_module("pijit.compiler")
         self.plain, self.strict = settings.disabled(), settings.strict()
+        settings.start_logging()
+        threads.join_threadpoolctl()
+        for listener in on_decorated:
+            listener(self)
 
     @property
     def inlinable(self) -> bool:
@@ -55,14 +62,18 @@ class Jit(_native.Dispatcher, Generic[P, R]):
     def stats(self) -> Stats:
         return self._journal.snapshot()
 
-    def _miss(self, arguments: tuple[Any, ...]) -> bool:
+    def _get_compiler(self) -> Compiler:
         # Imported late, so that `import pijit` costs next to nothing.
-        from pijit.capture.graphs import Start
         from pijit.compiler import Compiler
 
         if self._compiler is None:
             self._compiler = Compiler(self.__wrapped__, self._options, self._journal)
-        return self._compiler.miss(self, Start.of(self.__wrapped__), arguments)
+        return self._compiler
+
+    def _miss(self, arguments: tuple[Any, ...]) -> bool:
+        from pijit.capture.graphs import Start
+
+        return self._get_compiler().miss(self, Start.of(self.__wrapped__), arguments)
 
     def __repr__(self) -> str:
         return f"<pijit.jit of {self.__wrapped__!r}>"

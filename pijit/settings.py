@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import os
 
 from pijit.errors import Error
 
 log = logging.getLogger("pijit")
+
+# Set through threadpoolctl, and then it overrides PIJIT_NUM_THREADS.
+thread_limit: int | None = None
 
 
 def _flag(name: str) -> bool:
@@ -22,7 +26,31 @@ def strict() -> bool:
     return _flag("PIJIT_STRICT")
 
 
+@functools.cache
+def _log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("pijit: %(message)s"))
+    # A program that has set logging up gets each record once, in its own way.
+    handler.addFilter(lambda record: not logging.root.handlers)
+    log.addHandler(handler)
+
+
+def start_logging() -> None:
+    if not _flag("PIJIT_LOG"):
+        return
+    text = os.environ["PIJIT_LOG"]
+    name = "INFO" if text.lower() in ("1", "true", "yes", "on") else text.upper()
+    if name not in logging.getLevelNamesMapping():
+        raise Error(f"PIJIT_LOG must be 1 or a level such as info or debug, not {text!r}")
+    log.setLevel(name)
+    _log_to_stderr()
+
+
 def thread_count() -> int:
+    return thread_limit or default_thread_count()
+
+
+def default_thread_count() -> int:
     text = os.environ.get("PIJIT_NUM_THREADS")
     if not text:
         affinity = getattr(os, "sched_getaffinity", None)
