@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from pijit.capture.flow import Region
 from pijit.capture.instructions import Opcode
@@ -12,6 +13,7 @@ from pijit.capture.merging import (
     Flat,
     Leaf,
     box_variables,
+    common,
     connect,
     differing_variables,
     flatten,
@@ -55,11 +57,16 @@ class LoopCapture:
         self.t, self.region, self.plan, self.run_turn = t, region, plan, run_turn
         self.versions: dict[object, _Version] = {}
         self.is_stale = False
+        self.boxes: Mapping[Any, Value] = {}
+        self.decided: Mapping[Value, bool] = {}
 
     def run(self, arrivals: list[State]) -> bool:
         """False if the plan had to be widened, so that all that was emitted must be thrown away."""
         t, kept = self.t, len(self.t.plans.kept)
         waiting: list[tuple[State, _Version | None]] = [(s, None) for s in merge(t, arrivals)]
+        # Any version may be entered from any other, so each knows only what every arrival knew.
+        self.boxes = common([state.boxes for state, _ in waiting])
+        self.decided = common([state.decided for state, _ in waiting])
         while waiting and not self.is_stale:
             state, source = waiting.pop(0)
             self._prepare(state)
@@ -103,6 +110,7 @@ class LoopCapture:
         slots = [self._slot(leaf, outside) for leaf in flat.leaves]
         inside = with_parameters(t, flat, slots)
         forget_origins(inside, self._changing_origins(inside))
+        inside.boxes, inside.decided = self.boxes, self.decided
         inside.written |= self.plan.written
         inside.weight *= _TURNS
         t.enter(outside)

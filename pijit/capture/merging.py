@@ -184,7 +184,7 @@ def connect(t: Tracer, flat: Flat, model: Flat, slots: Sequence[Slot | None], bl
     flat.state.block.edges = [Edge(block, tuple(arguments))]
 
 
-def _common(mappings: Sequence[Any]) -> dict[Any, Any]:
+def common(mappings: Sequence[Any]) -> dict[Any, Any]:
     first, *others = mappings
     return {k: v for k, v in first.items() if all(other.get(k) is v for other in others)}
 
@@ -202,8 +202,8 @@ def _join(t: Tracer, flats: Sequence[Flat]) -> State:
     for flat in flats:
         connect(t, flat, flats[0], slots, merged.block)
     merged.written = frozenset().union(*(state.written for state in states))
-    merged.decided = _common([state.decided for state in states])
-    merged.boxes = _common([state.boxes for state in states])
+    merged.decided = common([state.decided for state in states])
+    merged.boxes = common([state.boxes for state in states])
     merged.weight = sum(state.weight for state in states)
     if any(state.checkpoint is not merged.checkpoint for state in states):
         merged.checkpoint = None
