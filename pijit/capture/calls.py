@@ -9,17 +9,16 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from pijit.capture.classes import is_mutable_class, is_plain_tuple
+from pijit.capture.differentiable import call_on_copies, call_substitute
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.foreign import Arguments, Keywords, call_python
-from pijit.capture.inlining import Invoke, Result, function_of, invoke, invoke_prelude
+from pijit.capture.inlining import Invoke, Result, function_of, invoke
 from pijit.capture.kinds import INSTANCE, METHOD, PARTIAL
-from pijit.capture.nodes import ArrayNode, Compound, Constant, Ref, Same, ValueNode
+from pijit.capture.nodes import Compound, Constant, Same, ValueNode
 from pijit.capture.operands import call_listed, call_rule
 from pijit.capture.plain import call_plain, fold_call
 from pijit.capture.reading import class_member
-from pijit.capture.substitutes import SUBSTITUTES
 from pijit.capture.tracer import Tracer
-from pijit.library.catalogue import look_up
 from pijit.library.protocol import Unsupported
 from pijit.runtime import _native
 
@@ -93,23 +92,12 @@ def _call_known(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> 
             return handler(t, *args, **kwargs)
     with t.attempt():
         return fold_call(function, args, kwargs)
-    for form in (call_rule, call_plain, _call_substitute, call_listed):
+    for form in (call_rule, call_plain, call_substitute, call_on_copies, call_listed):
         with t.attempt():
             return form(t, function, args, kwargs)
     if issubclass(type(function), type):
         return _instantiate(t, function, args, kwargs)
     raise Unsupported
-
-
-def _call_substitute(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Result:
-    """Inside a derivative, inline a library function's stand-in, which may call the function."""
-    known = look_up(function) if t.state.is_differentiating else None
-    body = known and SUBSTITUTES.get((known.owner, known.name))
-    if not body or any(frame.code is body.__code__ for frame in t.state.frames):
-        raise Unsupported
-    if not any(isinstance(node, ArrayNode | Compound | Ref) for node in args):
-        raise Unsupported
-    return invoke_prelude(t, body, *args, **kwargs)
 
 
 def _instantiate(t: Tracer, cls: type, args: Arguments, kwargs: Keywords) -> Result:

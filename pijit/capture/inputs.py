@@ -43,11 +43,15 @@ _DEEPEST_EXPRESSION = 6
 
 @dataclass(frozen=True)
 class Source:
-    """A guard register, the object that it holds in this call (or UNKNOWN), and its name."""
+    """A guard register, the object that it holds in this call (or UNKNOWN), and its name.
+
+    One that `is_variable` is a global, or a cell of a known function: its object seldom changes.
+    """
 
     register: int
     example: Any
     path: str
+    is_variable: bool = False
 
 
 class Inputs:
@@ -95,7 +99,7 @@ class Inputs:
     def global_(self, table: dict[str, Any], builtins: dict[str, Any], name: str) -> Source:
         example = table.get(name, builtins.get(name, UNKNOWN))
         path = f"{table.get('__name__')}.{name}"
-        return Source(self.guards.global_(table, builtins, name), example, path)
+        return Source(self.guards.global_(table, builtins, name), example, path, is_variable=True)
 
     def item(self, owner: Source, index: int) -> Source:
         example = (list if type(owner.example) is list else tuple).__getitem__(owner.example, index)
@@ -120,7 +124,8 @@ class Inputs:
     def _wrap(self, source: Source, stable: bool, depth: int) -> ValueNode:
         example, register, assume = source.example, source.register, self.feedback.may_assume
         cls = type(example)
-        by_identity = is_known_by_identity(example)
+        is_function = cls is types.FunctionType and source.is_variable
+        by_identity = is_function or is_known_by_identity(example)
         if example is None or (
             (by_identity or cls is bool)
             and assume(source.path, Same(example), _MOST_IDENTITIES if by_identity else 1)

@@ -84,7 +84,8 @@ def load_cell(t: Tracer, cell: ValueNode, name: str) -> ValueNode:
         return cell.parts[0]
     example, source = _contents(t.inputs.example_of(cell)), None
     if owner := t.inputs.source_of(cell):
-        source = Source(t.inputs.guards.cell(owner.register, name), example, f"{owner.path}.{name}")
+        register, path = t.inputs.guards.cell(owner.register, name), f"{owner.path}.{name}"
+        source = Source(register, example, path, is_variable=isinstance(cell, Constant))
 
     def load() -> Value:
         return t.value("object_cell", box(t, cell), exit=t.exit(Reason.MISSING))

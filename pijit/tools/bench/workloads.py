@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import importlib.util
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 PREFIX = "work_"
@@ -23,7 +24,9 @@ class Workload:
 def load(path: Path, prefix: str = PREFIX) -> dict[str, Callable[..., Any]]:
     """Run a file as a new module and give its functions named `prefix...`, keyed by the rest."""
     # Not under the bare file name, which could displace a module that is in use.
-    module = ModuleType(f"_loaded_{path.stem}")
+    name = f"_loaded_{path.stem}"
+    spec = ModuleSpec(name, SourceFileLoader(name, str(path)), origin=str(path))
+    module = importlib.util.module_from_spec(spec)
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     # From bytes, so that Python itself honours a byte-order mark or a coding line.
