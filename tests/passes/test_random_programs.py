@@ -320,7 +320,9 @@ class SerialWriter(NestWriter):
                 self.floats[1] = self.real(1)
             else:
                 index = self.indices[0] if self.chance(0.95) else self.indices[-1]
-                self.b.emit("store", self.arrays[0], self.real(1), index)
+                row = self.pick([constant(2), *self.indices[1:]])
+                array, *indices = self.pick([(self.arrays[0], index), (self.grid, row, index)])
+                self.b.emit("store", array, self.real(1), *indices)
                 self.mark()
         if is_outer:
             self.floats[1] = constant(1.5)
@@ -330,7 +332,7 @@ class SerialWriter(NestWriter):
             return self.arrays[0], self.indices[0]
         if self.chance(0.5):
             return self.arrays[1], self.position(self.arrays[1], 0)
-        return self.grid, self.indices[-1] if self.indices[1:] else constant(2), self.indices[0]
+        return self.grid, self.pick([constant(2), *self.indices[1:]]), self.indices[0]
 
 
 def inputs(seed, length):

@@ -122,6 +122,14 @@ def scaled_product(a, b, c):
             c[i, j] = value * 1e300 / 3
 
 
+def eliminate(a):
+    for k in range(len(a)):
+        for i in range(len(a)):
+            factor = a[i, k] / a[k, k] / 4
+            for j in range(len(a)):
+                a[i, j] -= factor * a[k, j]
+
+
 def total(x):
     result = 0.0
     for i in range(len(x)):
@@ -142,6 +150,7 @@ def exponentials(x, out):
         (jacobi, grids(2), 0),
         (guarded_roots, grids(2), 0),
         (blur, grids(3), 0),
+        (eliminate, [grids(1, 32)[0] + 9 * np.eye(32)], 2),
         (scaled_product, grids(3, 32), 2),
         (multiply, grids(3, 32), 2),
         (sweep, (*grids(1), 12), 2),

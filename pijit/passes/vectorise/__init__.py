@@ -23,7 +23,7 @@ from pijit.passes.memory import Memory
 from pijit.passes.polls import is_short
 from pijit.passes.ranges import Ranges
 from pijit.passes.safety import is_safe
-from pijit.passes.vectorise.accesses import Access, Slopes, arrays_to_keep_apart
+from pijit.passes.vectorise.accesses import Access, Slopes, find_dependences
 from pijit.passes.vectorise.nests import Declined, Nest, nests_around
 from pijit.passes.vectorise.overflow import OVERFLOWING_OPS
 from pijit.passes.vectorise.space import Space
@@ -122,14 +122,13 @@ class _Vectoriser:
         self._require_many_turns(nest)
         self._require_index_unused_after(nest)
         ranges = self._as_turn_begins(nest.counters[-1])
-        pairs = arrays_to_keep_apart(nest, slopes, list(memory), ranges, self.memory)
+        dependences = find_dependences(nest, slopes, list(memory), ranges, self.memory)
         safe = {Access.of(op) for op, block in memory.items() if self._is_safe(nest, op, block)}
         space = Space(nest, slopes, _levels_by_stride(nest, slopes, list(memory)))
-        for pair in pairs:
+        for pair in dependences.apart:
             apart = space.emit("logical_not", space.emit("overlaps", *pair))
             space.add("check", apart, exit=self._exit(nest))
-        written = {op.operands[0] for op in memory if op.name == "store"}
-        return space, Widener(space, self.flow, safe, written).run()
+        return space, Widener(space, self.flow, safe, dependences).run()
 
     def _as_turn_begins(self, counter: Counter) -> Ranges:
         """Here the loop's test has passed, and no branch has narrowed its index."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pijit.ir.graph import Op, Value
 from pijit.passes.editing import made_by, number
@@ -78,31 +78,42 @@ class Slopes:
         return moves if len(levels) == len(set(levels)) else None
 
 
-def arrays_to_keep_apart(
+@dataclass
+class Dependences:
+    """On what terms no turn of a nest touches an element that another one writes."""
+
+    written: set[Value] = field(default_factory=set)
+    # Arrays that must not overlap.
+    apart: list[tuple[Value, Value]] = field(default_factory=list)
+    # Accesses that may name one element, but only within a turn, where their order must be kept.
+    ordered: set[frozenset[Access]] = field(default_factory=set)
+
+
+def find_dependences(
     nest: Nest, slopes: Slopes, ops: list[Op], ranges: Ranges, memory: Memory
-) -> list[tuple[Value, Value]]:
-    """The pairs of arrays that must not overlap for no turn to touch what another one writes."""
-    accesses = dict.fromkeys(Access.of(op) for op in ops)
-    pairs: dict[frozenset[Value], tuple[Value, Value]] = {}
+) -> Dependences:
+    accesses, found = dict.fromkeys(Access.of(op) for op in ops), Dependences()
     for store in dict.fromkeys(Access.of(op) for op in ops if op.name == "store"):
-        moves = slopes.strides(store)
+        array, moves = store.array, slopes.strides(store)
         # An array with gaps may have any strides, even those that make two indices one element.
-        if not (moves and store.array.array.is_packed):
+        if not (moves and array.array.is_packed):
             raise Declined
-        moving = [index for index, move in zip(store.indices, moves, strict=True) if move]
-        if len(moving) < len(nest.loops) or any(map(slopes.is_serial, moving)):
+        moving = [axis for axis, move in enumerate(moves) if move]
+        if len(moving) < len(nest.loops) or any(slopes.is_serial(store.indices[a]) for a in moving):
             raise Declined
+        found.written.add(array)
         for other in accesses:
-            if other.array is not store.array:
-                if memory.may_alias(store.array, other.array):
-                    pair = store.array, other.array
-                    pairs[frozenset(pair)] = pair
-            elif other != store and not any(
-                _never_meet(nest, slopes, ranges, *indices)
-                for indices in zip(store.indices, other.indices, strict=True)
-            ):
-                raise Declined
-    return list(pairs.values())
+            if other.array is not array:
+                is_new = not {(array, other.array), (other.array, array)} & {*found.apart}
+                if is_new and memory.may_alias(array, other.array):
+                    found.apart.append((array, other.array))
+                continue
+            pairs = list(zip(store.indices, other.indices, strict=True))
+            if other != store and not any(_never_meet(nest, slopes, ranges, *p) for p in pairs):
+                if any(pairs[axis][0] is not pairs[axis][1] for axis in moving):
+                    raise Declined
+                found.ordered.add(frozenset({store, other}))
+    return found
 
 
 def _never_meet(nest: Nest, slopes: Slopes, ranges: Ranges, a: Value, b: Value) -> bool:

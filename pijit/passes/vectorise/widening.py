@@ -13,7 +13,7 @@ from pijit.ir.types import BOOL, Array, Scalar
 from pijit.passes.counters import Counter, runs_every_turn, turns
 from pijit.passes.editing import OPPOSITE, made_by
 from pijit.passes.vectorise import totals
-from pijit.passes.vectorise.accesses import Access
+from pijit.passes.vectorise.accesses import Access, Dependences
 from pijit.passes.vectorise.nests import Declined, Nest
 from pijit.passes.vectorise.overflow import watch_overflow
 from pijit.passes.vectorise.space import Space
@@ -54,10 +54,10 @@ class Widener:
     """`safe` are the accesses that are in range on every turn, whatever branches it takes."""
 
     def __init__(
-        self, space: Space, flow: ControlFlow, safe: set[Access], written: set[Value]
+        self, space: Space, flow: ControlFlow, safe: set[Access], dependences: Dependences
     ) -> None:
         self.space, self.nest, self.flow = space, space.nest, flow
-        self.safe, self.written = safe, written
+        self.safe, self.dependences = safe, dependences
         self.values: dict[Value, Wide] = {}
         self.paths: dict[Edge, _Path] = {}
         # For each parameter of the innermost header, its value before the nest.
@@ -170,6 +170,10 @@ class Widener:
             target = self.space.view(access)
             assert target is not None
             self.space.add("assign", target, source)
+        path.stored = {}
+
+    def _must_follow(self, access: Access, stored: dict[Access, Value]) -> bool:
+        return any(frozenset({access, store}) in self.dependences.ordered for store in stored)
 
     def _merge(self, ways: list[Incoming]) -> tuple[_Path, list[Wide]]:
         (_, first), *others = ways
@@ -182,6 +186,8 @@ class Widener:
             for access in {**stored, **other.stored}:
                 sides = (side.get(access) or self._read(access) for side in (other.stored, stored))
                 stored[access] = self._select(other.taken, *sides)
+            if any(self._must_follow(access, stored) for access in stored):
+                raise Declined
             pairs = zip(map(self._wide, edge.arguments), arguments, strict=True)
             arguments = [self._choose(other.taken, a, b) for a, b in pairs]
             taken = self.space.apply("logical_or", taken, other.taken)
@@ -200,6 +206,10 @@ class Widener:
             raise Declined
         for op in block.ops[:-1]:
             self.space.where = op.where
+            if op.name in ("load", "store") and self._must_follow(Access.of(op), path.stored):
+                if path.taken:
+                    raise Declined
+                self._flush(path)
             if op.name == "store":
                 path.stored[Access.of(op)] = self._plain(op.operands[1])
             elif op.name == "load":
@@ -222,7 +232,7 @@ class Widener:
             indices = [self.space.spread(self._plain(index)) for index in access.indices]
             return self.space.emit("gather", access.array, *indices)
         # A view would show later stores. The scheduler makes no copy where none is needed.
-        is_live = access.array in self.written and isinstance(view.type, Array)
+        is_live = access.array in self.dependences.written and isinstance(view.type, Array)
         return self._copy(view) if is_live else view
 
     def _compute(self, op: Op, taken: Value | None) -> Wide:
