@@ -217,21 +217,13 @@ def _forget_origins(merged: State, states: Sequence[State]) -> None:
 
 
 def forget_origins(state: State, lost: set[Value | None]) -> None:
-    @functools.cache
     def without(node: ValueNode) -> ValueNode:
-        if not isinstance(node, Compound):
-            return node
-        parts = tuple(map(without, node.parts))
-        if parts == node.parts and not (node.origin and node.origin in lost):
-            return node
-        return Compound(node.kind, parts, node.data)
+        if isinstance(node, Compound) and node.origin in lost:
+            return replace(node, origin=None)
+        return node
 
-    if not lost - {None}:
-        return
-    for frame in state.frames:
-        frame.locals = {name: without(node) for name, node in frame.locals.items()}
-        frame.stack = list(map(without, frame.stack))
-    state.heap = {ref: without(contents) for ref, contents in state.heap.items()}
+    if lost := lost - {None}:
+        state.rewrite(without)
 
 
 def _grouped(t: Tracer, states: Sequence[State]) -> list[list[Flat]]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
 import types
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -205,6 +206,24 @@ class State:
     def view(self, node: ValueNode) -> ValueNode:
         """The node itself, or what a ref now holds."""
         return self.heap[node] if isinstance(node, Ref) else node
+
+    def rewrite(self, change: Callable[[ValueNode], ValueNode]) -> None:
+        """Put `change(node)` for every node, parts first. Compounds that were one stay one."""
+
+        @functools.cache
+        def visit(node: ValueNode) -> ValueNode:
+            if (
+                isinstance(node, Compound)
+                and (parts := tuple(map(visit, node.parts))) != node.parts
+            ):
+                node = Compound(node.kind, parts, node.data)
+            return change(node)
+
+        self.frames = [frame.copy() for frame in self.frames]
+        for frame in self.frames:
+            frame.locals = {name: visit(node) for name, node in frame.locals.items()}
+            frame.stack = list(map(visit, frame.stack))
+        self.heap = {ref: visit(contents) for ref, contents in self.heap.items()}
 
     def reachable(self) -> Iterator[ValueNode]:
         """Every node that the frames can reach, once each."""

@@ -41,18 +41,22 @@ from pijit.capture.nodes import (
     node_of,
     parts_of,
 )
-from pijit.capture.operands import from_operand, to_operand
+from pijit.capture.operands import call_rule, from_operand, to_operand
 from pijit.capture.reading import as_constant, class_member, class_source, read
 from pijit.capture.sequences import item_at
 from pijit.capture.tracer import Declined, Leave, Tracer
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
+from pijit.ir.ops import OPS, Effect
 from pijit.library.protocol import Unsupported, WillRaise
 
 _TUPLE_FIELD = type(collections.namedtuple("Pair", "first").first)  # type: ignore[attr-defined]
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
 _MODULES_OF_CONSTANTS = (np, math, cmath)
+_KEEPING_OPS = ("box", "list_", "dict_")
+# Later versions of NumPy deprecate it, and only CPython gives that warning.
+_SHAPE_IS_SET_QUIETLY = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"
 _BOUNDS = ("start", "stop", "step")
 _RESHAPING_IN_PLACE = ("resize", "setflags", "flags", "__setstate__")
 # Libraries such as pandas and numexpr look up the names in a string in their caller's frame.
@@ -305,8 +309,27 @@ def _store_plainly(t: Tracer, owner: ValueNode, key: ValueNode, value: ValueNode
     return NONE
 
 
+def _reshape_in_place(t: Tracer, array: Value, shape: ValueNode) -> Result:
+    """Only for an array made in this block and kept nowhere, whose every alias is then in sight."""
+    ops = t.state.block.ops
+    is_made = array.op in ops and bool(OPS[array.op.name].effect & (Effect.FRESH | Effect.VIEW))
+    is_kept = any(array in op.operands and op.name.startswith(_KEEPING_OPS) for op in ops)
+    if not is_made or is_kept or not array.array.is_packed_as(range(array.array.ndim)):
+        raise Unsupported
+    reshaped = call_rule(t, np.ndarray.reshape, [ArrayNode(array), shape], {})
+
+    def change(node: ValueNode) -> ValueNode:
+        return reshaped if isinstance(node, ArrayNode) and node.value is array else node
+
+    t.state.rewrite(change)
+    return NONE
+
+
 @intrinsic(setattr)
 def store(t: Tracer, owner: ValueNode, name: ValueNode, value: ValueNode, /) -> Result:
+    if isinstance(owner, ArrayNode) and _name(t, name) == "shape" and _SHAPE_IS_SET_QUIETLY:
+        with t.attempt():
+            return _reshape_in_place(t, owner.value, value)
     if isinstance(owner, ArrayNode) and _name(t, name) not in ("real", "imag", "flat"):
         raise Leave(Reason.UNSUPPORTED, f"setting an array's {_name(t, name)}")
     setter = class_member(t, cls := exact_class(t, owner), "__setattr__")

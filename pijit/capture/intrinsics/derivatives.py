@@ -240,7 +240,9 @@ def _pull(
     pairs = zip(*(leaves_like(t, outputs.value, node) for node in (cotangent, value)), strict=True)
     cotangents = [_cast_like(t, g, output) for g, output in pairs]
     watched = leaves_like(t, inputs.value, like)
-    *found, environment = _finish(t, "pull", _token(token), *watched, *cotangents, count=len(watched))
+    *found, environment = _finish(
+        t, "pull", _token(token), *watched, *cotangents, count=len(watched)
+    )
     weight_tree, weights = _items(t, weighted)
     arrays = leaves_like(t, weight_tree.value, weights)
     of_weights = [
@@ -274,7 +276,9 @@ def _rows(t: Tracer, handle: ValueNode) -> ValueNode:
 def _suspend(t: Tracer, handle: ValueNode) -> ValueNode:
     token, inputs, _, like, *_ = _parts(t, handle)
     watched = leaves_like(t, inputs.value, like)
-    return ObjectNode(_finish(t, "suspend", _token(token), *watched, count=len(watched))[0], FunctionType)
+    return ObjectNode(
+        _finish(t, "suspend", _token(token), *watched, count=len(watched))[0], FunctionType
+    )
 
 
 @intrinsic(marks.cut)
