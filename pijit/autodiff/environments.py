@@ -33,7 +33,7 @@ def convert_environments(graph: Graph) -> None:
     if not any(op.name == "env_new" for op in graph.ops()):
         return
     _drop_tokens(graph)
-    _number_keys(graph)
+    number_keys(graph)
     _open_tuples(graph)
     while _dissolve(graph):
         pass
@@ -51,7 +51,7 @@ def _is_token(op: Op) -> bool:
     return op.name == "env_set" and getattr(op.operands[1], "value", True) is None
 
 
-def _number_keys(graph: Graph) -> None:
+def number_keys(graph: Graph) -> None:
     numbers: dict[Hashable, int] = {}
     for op in (op for op in graph.ops() if op.name in _ACCESSES):
         value = op.operands[1]

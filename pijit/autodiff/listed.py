@@ -17,7 +17,8 @@ import numpy as np
 
 from pijit.autodiff.calls import callee_of
 from pijit.autodiff.maps import LinearMap, fourier_map
-from pijit.autodiff.terms import Term, is_array, where
+from pijit.autodiff.partials import special
+from pijit.autodiff.terms import Term, is_array, is_inexact, where
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.types import INT, Array, fresh
@@ -74,8 +75,14 @@ def listed_call(op: Op) -> ListedCall | None:
     function, operands = callee_of(source)
     if not isinstance(function, LinearMap) and _name(function) not in _RULES:
         return None
-    box = made_by(operands[0], "box") if len(operands) > len(source.attrs.get("keywords", ())) else None
-    if box is None or not is_array(box.operands[0]):
+    box = (
+        made_by(operands[0], "box")
+        if len(operands) > len(source.attrs.get("keywords", ()))
+        else None
+    )
+    if box is None or not is_inexact(box.operands[0].type):
+        return None
+    if not (is_array(box.operands[0]) or _name(function).startswith("math.")):
         return None
     return ListedCall(source, function, box.operands[0], operands[1:], position)
 
@@ -99,6 +106,11 @@ def _real_matrix(f: Linearizer, call: ListedCall) -> Term:
     return matrix
 
 
+def _gamma(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+    slope = special.psi(f.wrap(call.array).astype(y.dtype))
+    return t.astype(y.dtype) * (slope * y if call.function is math.gamma else slope)
+
+
 def _slogdet(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term | None:
     matrix = _real_matrix(f, call)
     return (t * f.inverse(matrix).T).sum() if call.position else None
@@ -117,6 +129,17 @@ def _eigh(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     values = f.unboxed(pair[0], fresh(matrix.dtype, shape[:1]))
     gaps = where(offset.equals(0), math.inf, values.spread(sizes, [1]) - values.spread(sizes, [0]))
     return vectors @ (vectors.T @ change @ vectors / gaps)
+
+
+def _singular_values(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+    matrix = _real_matrix(f, call)
+    if call.position is not None or call.options().get("hermitian"):
+        raise NotImplementedError
+    (rows, columns), (count,) = matrix.value.array.shape, y.value.array.shape
+    factors = f.call(np.linalg.svd, matrix, False)
+    left, _, right = (f.value("object_item", factors, constant(n)) for n in range(3))
+    projected = t @ f.unboxed(right, fresh(t.dtype, [count, columns])).T
+    return (f.unboxed(left, fresh(t.dtype, [rows, count])) * projected).sum([0])
 
 
 def _pinv(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
@@ -190,14 +213,20 @@ def _names(module: str, names: str, rule: Rule) -> dict[str, Rule]:
     return {f"{module}.{name}": rule for name in names.split()}
 
 
-_TRANSFORMS = " ".join(f"{kind}fft{rank}" for kind in ("", "i", "r", "ir") for rank in ("", "2", "n"))
+_TRANSFORMS = " ".join(
+    f"{kind}fft{rank}" for kind in ("", "i", "r", "ir") for rank in ("", "2", "n")
+)
 
 _RULES: dict[str, Rule] = {
+    **_names("math", "gamma lgamma", _gamma),
     **_names("numpy.linalg", "slogdet", _slogdet),
     **_names("numpy.linalg", "eigh eigvalsh", _eigh),
+    **_names("numpy.linalg", "svd svdvals", _singular_values),
     **_names("numpy.linalg", "pinv", _pinv),
     **_names("numpy", "sort partition", _ordering),
-    **_names("numpy", "delete repeat pad resize take compress diagflat tile roll flatten", _copying),
+    **_names(
+        "numpy", "delete repeat pad resize take compress diagflat tile roll flatten", _copying
+    ),
     **_names("numpy", "reshape ravel rot90 rollaxis diagonal flip tril triu", _rearranging),
     **_names("numpy", "atleast_1d atleast_2d atleast_3d", _rearranging),
     **_names("numpy.lib", "sliding_window_view", _rearranging),

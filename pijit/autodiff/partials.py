@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from pijit.autodiff.terms import Term, where
+from pijit.errors import GradientError
 from pijit.ir.graph import Op, Value
 
 Partial = Callable[..., Any]
@@ -37,7 +38,12 @@ class _Special:
 
     def __getattr__(self, name: str) -> Any:
         module = "scipy.special._ufuncs" if name.startswith("_") else "scipy.special"
-        return getattr(importlib.import_module(module), name)
+        try:
+            return getattr(importlib.import_module(module), name)
+        except ImportError:
+            raise GradientError(
+                f"this derivative needs {name}, so SciPy must be installed"
+            ) from None
 
 
 special = _Special()
@@ -113,6 +119,11 @@ def _gamma_density(a: Term, x: Term) -> Any:
 
 def _beta_density(a: Term, b: Term, x: Term) -> Any:
     return np.exp(special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b))
+
+
+def _boxcox_by_power(t: Term, y: Term, x: Term, power: Term) -> Term:
+    log = np.log(x)
+    return t * where(power.equals(0), log * log / 2, (x**power * log - y) / _nonzero(power))
 
 
 def _ratio(x: Term, y: Term) -> Term:
@@ -221,6 +232,11 @@ PARTIALS: dict[str, tuple[Partial | None, ...]] = {
         lambda t, y, d, r: t * np.maximum(np.absolute(r) - d, 0),
         lambda t, y, d, r: t * np.minimum(np.maximum(r, -d), d),
     ),
+    "binom": (
+        lambda t, y, n, k: t * (y * (special.psi(n + 1) - special.psi(n - k + 1))),
+        lambda t, y, n, k: t * (y * (special.psi(n - k + 1) - special.psi(k + 1))),
+    ),
+    "boxcox": (lambda t, y, x, power: t * x ** (power - 1), _boxcox_by_power),
     "expi": (lambda t, y, x: t * (np.exp(x) / x),),
     "exp1": (lambda t, y, x: t * (-np.exp(-x) / x),),
     "j0": (lambda t, y, x: t * -special.j1(x),),

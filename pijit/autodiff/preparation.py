@@ -16,6 +16,7 @@ from pijit.autodiff.tangents import EXTREMES
 from pijit.autodiff.terms import Emitter, Term, is_array
 from pijit.ir.aliases import Aliases
 from pijit.ir.graph import Block, Op, Value
+from pijit.ir.types import INT, List, Record
 
 
 def prepare(region: Region, inputs: Sequence[Value]) -> None:
@@ -28,6 +29,8 @@ def prepare(region: Region, inputs: Sequence[Value]) -> None:
         for op in list(block.ops):
             if is_opaque(op) and any(map(activity.is_varied, op.operands)):
                 _check_unchanged(emitter, op)
+            elif op.name == "list_sort" and op.operands[0] in activity:
+                _sort_by_moves(emitter, op)
             elif _is_recurrence(op) and any(value in activity for value in op.operands):
                 _make_loop(emitter, op)
     region.refresh()
@@ -101,7 +104,9 @@ def _check_overlap(region: Region, emitter: Emitter) -> None:
 
     last = (region.watches() or [region.opening])[-1]
     writes = (op for op in region.ops() if op.name in ARRAY_WRITES)
-    where = next(op.where for op in writes if families.of(op.operands[0]) == families.of(written[0]))
+    where = next(
+        op.where for op in writes if families.of(op.operands[0]) == families.of(written[0])
+    )
     with emitter.before(*_after(region.first, last)):
         emitter.where = where
         check(written, [value for value in older if value not in written])
@@ -110,6 +115,28 @@ def _check_overlap(region: Region, emitter: Emitter) -> None:
             if is_from_heap(op.result):
                 with emitter.before(*_after(block, op)):
                     check([op.result], written)
+
+
+def _sort_by_moves(emitter: Emitter, op: Op) -> None:
+    """Sort constant copies of the items, each with its position, and then move the items."""
+    (values,) = op.operands
+    assert isinstance(values.type, List)
+    item = values.type.item
+    with emitter.before(emitter.block, op):
+        keys = emitter.value("list_new", type=List(Record((*item.fields, INT), f"({item.form}n)")))
+        old, count = (
+            emitter.value("list_new", type=values.type),
+            emitter.term("list_length", values),
+        )
+        with emitter.repeat(0, count) as at:
+            fields = emitter.do("list_get", values, at)
+            emitter.do("list_append", old, *fields)
+            emitter.do("list_append", keys, *(emitter.term("stop_gradient", x) for x in fields), at)
+        emitter.do("list_sort", keys, **op.attrs)
+        with emitter.repeat(0, count) as at:
+            source = emitter.do("list_get", keys, at)[-1]
+            emitter.do("list_set", values, at, *emitter.do("list_get", old, source))
+    emitter.block.ops.remove(op)
 
 
 def _is_recurrence(op: Op) -> bool:

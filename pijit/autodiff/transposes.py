@@ -183,11 +183,15 @@ def _fourier(step: Step, g: Term) -> None:
     if name.startswith("rfft"):
         count = 2 * count - (2 if name.endswith("even") else 1)
     opposite = "fft" if name.startswith("i") else "ifft"
-    share = emitter.term("fourier", g.astype(COMPLEX.dtype), step.primal(factor), count, name=opposite)
+    share = emitter.term(
+        "fourier", g.astype(COMPLEX.dtype), step.primal(factor), count, name=opposite
+    )
     if name == "irfft":
         # Each coefficient stands for its mirror image too.
         twice = 2 * emitter.term("iota", count)
-        share = where(twice > count, 0, where(twice.equals(0) | twice.equals(count), share, 2 * share))
+        share = where(
+            twice > count, 0, where(twice.equals(0) | twice.equals(count), share, 2 * share)
+        )
     kept = np.minimum(count, emitter.wrap(size))
     with step.adjoints.target(vector) as place:
         part = place.slice(0, 0, kept)

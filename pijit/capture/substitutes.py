@@ -17,7 +17,9 @@ def _sort_in_place(a: Any, axis: int = -1, kind: Any = None) -> None:
     a[...] = np.sort(a, axis)
 
 
-def _einsum(subscripts: str, /, *operands: Any, optimize: Any = False) -> Any:
+def _einsum(subscripts: Any, /, *operands: Any, optimize: Any = False) -> Any:
+    if not isinstance(subscripts, str):
+        return np.einsum(subscripts, *operands)
     return np.einsum("," + subscripts, np.ones((), operands[0].dtype), *operands)
 
 
@@ -127,7 +129,75 @@ def _expm(a: Any) -> Any:
 
 
 def _norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    return np.linalg.norm(a, ord, axis, keepdims)
+    if a.ndim != 2 or axis is not None or ord is None or ord == "fro":
+        return np.linalg.norm(a, ord, axis, keepdims)
+    if ord in (2, -2, "nuc"):
+        sizes = np.linalg.svdvals(a)
+    else:
+        sizes = np.abs(a).sum(0 if ord in (1, -1) else 1)
+    norm = sizes.sum() if ord == "nuc" else sizes.max() if ord > 0 else sizes.min()
+    return np.full((1, 1), norm) if keepdims else norm
+
+
+def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
+    _, residuals, rank, singular = np.linalg.lstsq(a, b, rcond)
+    cutoff = np.finfo(singular.dtype).eps * max(a.shape) if rcond is None else rcond
+    solution = np.linalg.pinv(a, cutoff) @ b
+    return solution, residuals, rank, singular
+
+
+def _scipy_eigh(a: Any, *, lower: bool = True, eigvals_only: bool = False) -> Any:
+    triangle = "L" if lower else "U"
+    return np.linalg.eigvalsh(a, triangle) if eigvals_only else np.linalg.eigh(a, triangle)
+
+
+def _quantile(a: Any, q: Any, axis: Any = None) -> Any:
+    ordered = np.sort(a.ravel()) if axis is None else np.moveaxis(np.sort(a, axis), axis, 0)
+    position = (len(ordered) - 1) * np.asarray(q, np.float64)
+    below = np.floor(position).astype(np.int64)
+    before, after = ordered[below], ordered[np.minimum(below + 1, len(ordered) - 1)]
+    share = np.reshape(position - below, np.shape(q) + (1,) * (ordered.ndim - 1))
+    return before + (after - before) * share.astype(np.result_type(a.dtype, np.float32))
+
+
+def _percentile(a: Any, q: Any, axis: Any = None) -> Any:
+    return _quantile(a, np.asarray(q) / 100, axis)
+
+
+def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    """NumPy shows where each element goes, on arrays that number them."""
+    new = np.asarray(values, arr.dtype)
+    olds, news = np.arange(arr.size).reshape(arr.shape), np.arange(new.size).reshape(new.shape)
+    return np.concatenate([arr.ravel(), new.ravel()])[np.insert(olds, obj, news + arr.size, axis)]
+
+
+def _block(arrays: Any) -> Any:
+    if not isinstance(arrays[0], list):
+        return np.concatenate([np.atleast_1d(array) for array in arrays], -1)
+    rows = [np.concatenate([np.atleast_2d(array) for array in row], -1) for row in arrays]
+    return np.concatenate(rows, -2)
+
+
+def _polyval(x: Any, c: Any) -> Any:
+    if np.ndim(c) != 1:
+        return np.polynomial.polynomial.polyval(x, c)
+    return np.polyval(np.asarray(c)[::-1], x)
+
+
+def _fsum(values: Any, /) -> Any:
+    return float(np.sum(values))
+
+
+def _dist(p: Any, q: Any, /) -> Any:
+    return float(np.linalg.norm(np.subtract(p, q)))
+
+
+def _logaddexp_reduce(a: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
+    return _logsumexp(np.asarray(a), axis, 1.0, keepdims)
+
+
+def _softplus(x: Any) -> Any:
+    return np.logaddexp(0, x)
 
 
 def _logsumexp(a: Any, axis: Any = None, b: Any = 1.0, keepdims: bool = False) -> Any:
@@ -158,7 +228,19 @@ def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:  # noqa: N8
 
 SUBSTITUTES: dict[tuple[str, str], Any] = {
     ("ndarray", "sort"): _sort_in_place,
+    ("math", "fsum"): _fsum,
+    ("math", "dist"): _dist,
+    ("logaddexp", "reduce"): _logaddexp_reduce,
     ("numpy", "einsum"): _einsum,
+    ("numpy", "quantile"): _quantile,
+    ("numpy", "percentile"): _percentile,
+    ("numpy", "insert"): _insert,
+    ("numpy", "block"): _block,
+    ("numpy.polynomial.polynomial", "polyval"): _polyval,
+    ("numpy.linalg", "norm"): _norm,
+    ("numpy.linalg", "lstsq"): _lstsq,
+    ("scipy.linalg", "eigh"): _scipy_eigh,
+    ("scipy.special", "softplus"): _softplus,
     ("numpy", "convolve"): _convolve,
     ("numpy", "nansum"): _nansum,
     ("numpy", "vander"): _vander,
