@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from pijit.errors import Location
 from pijit.ir import kernel_nodes as nodes
-from pijit.ir.graph import Value
+from pijit.ir.graph import Op, Value
 from pijit.ir.kernel_nodes import AXES, Kind, Node
-from pijit.ir.types import Array
+from pijit.ir.types import Array, DType
 
 # Work is counted in simple operations on one lane of a vector: about an eighth of a cycle.
 THREADED_WORK = 400_000
@@ -35,9 +35,16 @@ _WEIGHTS = {
 LONG_OPERATION = 40
 
 
-def weight_of(name: str) -> int:
-    """The work of an elementwise op on one element."""
-    return _WEIGHTS.get(name, LONG_OPERATION)
+def weight_of(name: str, dtype: DType) -> int:
+    """The work of an elementwise op on one element, given its first operand's dtype."""
+    weight = _WEIGHTS.get(name, LONG_OPERATION)
+    if dtype.kind != "c":
+        return weight
+    return LONG_OPERATION if name == "absolute" else 4 * weight
+
+
+def weight_of_op(op: Op) -> int:
+    return weight_of(op.attrs.get("op", op.name), op.operands[op.name == "masked"].dtype)
 
 
 class Mode(enum.Enum):
@@ -213,7 +220,7 @@ class Sweep:
 def _weight(node: Node) -> int:
     match node.kind:
         case Kind.APPLY:
-            return weight_of(node.data[0]) * (4 if node.dtype.kind == "c" else 1)
+            return weight_of(node.data[0], node.args[0].dtype)
         case Kind.LOAD:
             return 12 if any(index.kind in (Kind.LOAD, Kind.APPLY) for index in node.args) else 3
     return 3 * LONG_OPERATION if node.kind is Kind.SEARCH else 0
@@ -238,12 +245,6 @@ class Kernel:
     lines: frozenset[Location] = frozenset()
     operations: int = 0
     lag: int = 0
-
-    @property
-    def written(self) -> list[int]:
-        """The positions of the operands whose contents change."""
-        targets = {sink.target for sweep in self.sweeps for sink in sweep.sinks}
-        return [position for position, value in enumerate(self.inputs) if value in targets]
 
     @property
     def is_large(self) -> bool:

@@ -15,7 +15,7 @@ from pijit.schedule.forms import form_of
 from pijit.schedule.masks import unpack_masks
 from pijit.schedule.memory import Memory
 from pijit.schedule.recipes import write_recipes
-from pijit.schedule.rewrites import drop_unused_views, forward_sizes, purify
+from pijit.schedule.rewrites import drop_unused_views, flatten_stacks, forward_sizes, purify
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,15 @@ class KernelInfo:
 def schedule(graph: Graph) -> None:
     """Fuse the array ops of each block, in place."""
     blocks = graph.blocks()
-    busy = [block for block in blocks if any(map(form_of, block.ops))]
+    busy = [
+        block for block in blocks if any(form_of(op) or op.name == "matmul" for op in block.ops)
+    ]
     if not busy:
         return
     forward_sizes(graph)
     exported = _exported(blocks)
     for block in busy:
+        flatten_stacks(graph, block)
         unpack_masks(graph, block)
         purify(graph, block, exported)
     aliases = Aliases(graph)

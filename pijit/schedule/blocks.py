@@ -96,12 +96,13 @@ class BlockScheduler:
         if op.name == "assign" and sweep.hazards:
             sweep = self._with_edges_copied(sweep, op.operands[0])
         if op.name == "assign" and any(hazard.apart is FALSE for hazard in sweep.hazards):
-            self._add_buffered(*op.operands, sweep)
+            self._add_buffered(op, sweep)
         else:
             self._steps.add_sweep(sweep, self._sweeps.used)
 
-    def _add_buffered(self, target: Value, source: Value, direct: Sweep) -> None:
+    def _add_buffered(self, op: Op, direct: Sweep) -> None:
         """An assignment that surely overlaps its source goes through a spare array."""
+        target, source = op.operands
         spare = self._new_array(target.dtype, _axes(target), target.array.order)
         fill, copy = self._sweeps.copy(spare, source, like=target), self._sweeps.copy(target, spare)
         lag = lag_of(direct) if fill.most_work >= THREADED_WORK and copy.extents else None

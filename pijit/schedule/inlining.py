@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from pijit.ir.graph import Block, Op, Value
-from pijit.ir.kernel import LONG_OPERATION, weight_of
+from pijit.ir.kernel import LONG_OPERATION, weight_of_op
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.traits import can_warn
 from pijit.ir.types import Array
@@ -115,7 +115,7 @@ def _cheap_ops(block: Block, forms: Mapping[Op, Form]) -> set[Op]:
 
 
 def _weight(op: Op) -> int:
-    return weight_of(op.attrs.get("op", op.name)) if OPS[op.name].elementwise else 0
+    return weight_of_op(op) if OPS[op.name].elementwise else 0
 
 
 def _is_interleaved(op: Op) -> bool:
@@ -172,7 +172,7 @@ def _repeats(op: Op, form: Form, place: int, is_inlined: bool) -> bool:
         case "gather":
             return place == 0 or _has_rows(op)
         case "compress":
-            return place == 1 and _has_rows(op)
+            return place == 1 and op.operands[0].array.ndim > 1
         case "scatter":
             return bool(op.attrs.get("kind")) or (place > 1 and _has_rows(op))
         case "matmul":

@@ -12,7 +12,7 @@ from pijit.ir import kernel_nodes as nodes
 from pijit.ir.aliases import Aliases
 from pijit.ir.builder import Builder, constant
 from pijit.ir.graph import Block, Graph, Op, Value
-from pijit.ir.kernel import LONG_OPERATION, weight_of
+from pijit.ir.kernel import LONG_OPERATION, weight_of_op
 from pijit.ir.ops import OPS
 from pijit.ir.traits import can_warn
 from pijit.ir.types import Array
@@ -32,8 +32,9 @@ def unpack_masks(graph: Graph, block: Block) -> None:
     for op in ops:
         builder.where = op.where
         if op.name == "reduce":
-            _reduce_in_place(builder, op, memory)
-        elif op.name == "scatter" and not op.attrs.get("kind"):
+            _add_reduction(builder, op, memory)
+            continue
+        if op.name == "scatter" and not op.attrs.get("kind"):
             op = _assignment(builder, op, memory) or op
         block.ops.append(op)
 
@@ -55,7 +56,7 @@ def _picked(value: Value, consumer: Op, memory: Memory) -> list[Op] | None:
             found.add(op)
             pending.extend(() if op.name == "compress" else op.operands)
     masks = {op.operands[1] for op in found if op.name == "compress"}
-    work = sum(weight_of(op.name) for op in found if op.name != "compress")
+    work = sum(weight_of_op(op) for op in found if op.name != "compress")
     is_worthwhile = len(masks) == 1 and work <= _MOST_WORK
     return sorted(found, key=memory.position.__getitem__) if is_worthwhile else None
 
@@ -96,15 +97,21 @@ def _unpacked(builder: Builder, ops: Sequence[Op], like: Value) -> tuple[Value, 
     return mask, twins[ops[-1].result]
 
 
-def _reduce_in_place(builder: Builder, op: Op, memory: Memory) -> None:
-    (source,), kind = op.operands, op.attrs["kind"]
-    if not op.attrs["axes"] or source.dtype.kind == "c" or kind == "multiply":
+def _add_reduction(builder: Builder, op: Op, memory: Memory) -> None:
+    (source,), kind, block = op.operands, op.attrs["kind"], builder.block
+    is_maskable = op.attrs["axes"] and source.dtype.kind != "c" and kind != "multiply"
+    ops = _picked(source, op, memory) if is_maskable else None
+    if not ops:
+        block.ops.append(op)
         return
-    if ops := _picked(source, op, memory):
-        mask, value = _unpacked(builder, ops, _unflattened(ops[0].operands[1]))
-        neutral = constant(nodes.identity(kind, source.dtype).data)
-        op.operands = (builder.value("where", mask, value, neutral),)
-        op.attrs = {**op.attrs, "axes": tuple(range(mask.array.ndim))}
+    # Standing above any check on the count, a reduction can share its pass with the counting.
+    place = block.ops.index(ops[0]) if len(ops) == 1 else len(block.ops)
+    block.ops, later = block.ops[:place], block.ops[place:]
+    mask, value = _unpacked(builder, ops, _unflattened(ops[0].operands[1]))
+    neutral = constant(nodes.identity(kind, source.dtype).data)
+    op.operands = (builder.value("where", mask, value, neutral),)
+    op.attrs = {**op.attrs, "axes": tuple(range(mask.array.ndim))}
+    block.ops += [op, *later]
 
 
 def _assignment(builder: Builder, op: Op, memory: Memory) -> Op | None:

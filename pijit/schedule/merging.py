@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from pijit.ir import kernel_nodes as nodes
-from pijit.ir.kernel import THREADED_WORK, Access, Mode, Sweep
+from pijit.ir.kernel import THREADED_WORK, Access, Mode, Sink, Sweep
 from pijit.ir.kernel_nodes import AXES, Kind, Node
 from pijit.schedule.memory import Memory
 from pijit.schedule.overlap import are_apart, extents_of, hazards
@@ -82,6 +82,7 @@ def _fused(
         return None
     extents = dict(zip(AXES, first.extents, strict=False))
     stored: dict[tuple[object, ...], Node] = {}
+    overwritten: dict[Sink, Sink] = {}
     for ours, theirs in conflicts:
         if ours.sink is None:
             continue
@@ -89,8 +90,13 @@ def _fused(
             return None
         if ours.sink.mode is Mode.KEEP or ours.sink.scattered:
             return None
-        if theirs.sink is None and ours.indices == theirs.indices and ours.sink.mode is Mode.STORE:
-            stored[ours.array, ours.indices] = ours.sink.value
+        if ours.indices == theirs.indices and ours.sink.mode is Mode.STORE:
+            if theirs.sink is None:
+                stored[ours.array, ours.indices] = ours.sink.value
+            elif theirs.sink.mode is Mode.STORE and not theirs.sink.scattered:
+                overwritten[ours.sink] = Sink(Mode.DROP, ours.sink.value)
+            else:
+                return None
         elif not are_apart(ours.indices, theirs.indices, extents):
             return None
     crossed = hazards(first.reads, second.sinks, extents_of(first), memory) if extents else []
@@ -105,7 +111,8 @@ def _fused(
         done = nodes.rewrite((root for sink in sinks for root in sink.roots), forward)
         sinks = tuple(sink.mapped(done) for sink in sinks)
     tests = dict.fromkeys([*first.hazards, *second.hazards, *crossed])
-    return Sweep(first.extents, first.sinks + sinks, tuple(tests))
+    earlier = tuple(overwritten.get(sink, sink) for sink in first.sinks)
+    return Sweep(first.extents, earlier + sinks, tuple(tests))
 
 
 def _skips_rows(sweep: Sweep) -> Node | None:

@@ -6,13 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 
 from pijit.ir.aliases import viewed
-from pijit.ir.builder import Builder, known_size
+from pijit.ir.builder import Builder, constant, known_size
 from pijit.ir.graph import Block, Graph, Op, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import SizeOf
 from pijit.ir.traits import uses, uses_in
 from pijit.ir.types import Array
-from pijit.schedule.forms import form_of
+from pijit.schedule.forms import Form, count, form_of
 
 _ONLY_LOOK = ("size", "load", "store", "matmul", "linalg", "draw_into")
 
@@ -45,6 +45,39 @@ def drop_unused_views(graph: Graph) -> None:
             else:
                 kept.append(op)
         block.ops = kept[::-1]
+
+
+def flatten_stacks(graph: Graph, block: Block) -> None:
+    """Multiply a stack of matrices by one matrix as a single tall product, which BLAS does best."""
+    ops, block.ops = block.ops, []
+    builder = Builder(graph, block)
+    for op in ops:
+        if (
+            op.name == "matmul"
+            and form_of(op) is not Form.UNROLLED
+            and (right := _shared_matrix(op))
+        ):
+            left, result, builder.where = op.operands[0], op.result, op.where
+            *outer, inner = map(constant, left.array.shape)
+            tall = builder.value("reshape", left, constant(count(left.array.shape[:-1])), inner)
+            errors = op.attrs.get("errors", "ignore")
+            product = builder.value("matmul", tall, right, errors=errors)
+            stack = builder.value("reshape", product, *outer, constant(right.array.shape[1]))
+            op.name, op.operands = "cast", (stack,)
+            op.attrs = {"dtype": result.dtype, "order": result.array.order}
+        block.ops.append(op)
+
+
+def _shared_matrix(op: Op) -> Value | None:
+    """The matrix that a product applies to a whole contiguous stack, all of known sizes."""
+    left, right = op.operands
+    rank = left.array.ndim
+    if right.op and right.op.name == "broadcast" and right.op.attrs["axes"] == (rank - 2, rank - 1):
+        is_whole = right.op.operands[0].array.shape == right.array.shape[-2:]
+        right = right.op.operands[0] if is_whole else right
+    is_known = all(left.array.shape + right.array.shape)
+    is_stack = rank > 2 and left.array.is_packed_as(range(rank))
+    return right if is_known and is_stack and right.array.ndim == 2 else None
 
 
 def _rename(op: Op, old: Value, new: Value) -> None:

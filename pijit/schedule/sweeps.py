@@ -220,7 +220,9 @@ def _is_short(op: Op) -> bool:
 def _is_long(sweep: Sweep) -> bool:
     inner = AXES[len(sweep.extents) - 1].axes
     return any(
-        node.kind is Kind.APPLY and node.axes & inner and weight_of(node.data[0]) >= LONG_OPERATION
+        node.kind is Kind.APPLY
+        and node.axes & inner
+        and weight_of(node.data[0], node.args[0].dtype) >= LONG_OPERATION
         for node in sweep.nodes
     )
 

@@ -106,6 +106,27 @@ def test_masked_work_makes_no_temporaries(fuse):
     assert not fused.allocations
 
 
+def test_a_masked_mean_counts_and_adds_in_one_pass(checked):
+    fused = checked(lambda x: x[np.sqrt(x) > 9].mean(), np.arange(5000.0))
+    assert len(fused.kernels) == 1
+    assert not fused.allocations
+
+
+def test_a_stack_times_one_matrix_is_one_product(checked):
+    stack, matrix = np.arange(5 * 6 * 40.0).reshape(5, 6, 1, 40), np.arange(1200.0).reshape(40, 30)
+    (product,) = checked(np.matmul, stack, matrix).named("matmul")
+    assert product.result.type.shape == (30, 30)
+
+
+def test_updates_in_place_share_one_store(checked):
+    def function(x):
+        x[1:] = x[1:] * x[1:]
+        x[1:] = x[1:] + 2
+
+    (kernel,) = describe(checked(function, np.arange(999.0)).graph)
+    assert kernel.text.count("store") == 1
+
+
 def test_updates_of_a_new_array_fuse(checked):
     def function(x):
         y = x * 2

@@ -238,7 +238,7 @@ class Nest:
             return
         guard = scope.vector(sink.guard)
         if scope.window:
-            kept = scope.window.store_kept(value, pointer, guard)
+            kept = scope.window.store_kept(value, pointer, array.type.dtype, guard)
         else:
             function.store_scalar(array.type.dtype, value, scope.guarded(pointer, guard))
             kept = function.builder.zext(guard, I64)

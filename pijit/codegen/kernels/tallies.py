@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pijit.codegen.context import I1, I8, VOID, ArrayRef, Function, Int, Llvm, i64
-from pijit.codegen.kernels.control import least, loop, moved
+from pijit.codegen.kernels.control import least, loop, moved, subtract
 from pijit.codegen.kernels.flatten import Flat
+from pijit.codegen.kernels.turns import vector_bytes
+from pijit.codegen.kernels.window import Window
 from pijit.codegen.math import ErrorWatch
 from pijit.ir.graph import Value
 from pijit.ir.kernel import Mode, Sink
@@ -50,10 +52,19 @@ def own_total(function: Function, array: ArrayRef, spare: Llvm, chunk: Llvm) -> 
 def add_totals(function: Function, sink: Sink, array: ArrayRef, spare: Llvm, chunks: Llvm) -> None:
     dtype = array.type.dtype
     attrs = {"errors": sink.errors if dtype.kind in "fc" else "ignore"}
+    length, lanes = function.product(array.sizes), vector_bytes() // dtype.itemsize
     with loop(function, 1, chunks) as chunk:
         theirs = own_total(function, array, spare, chunk)
-        with loop(function, 0, byte_count(function, array), dtype.itemsize) as offset:
+        with loop(function, 0, length, lanes) as first:
+            window = Window(
+                function, lanes, least(function, subtract(function, length, first), lanes)
+            )
+            offset, watch = (
+                function.multiply(first, dtype.itemsize),
+                ErrorWatch(function, lanes, window.mask),
+            )
             places = [moved(function, start, offset) for start in (array.data, theirs)]
-            values, watch = [function.load_scalar(dtype, p) for p in places], ErrorWatch(function)
-            function.store_scalar(dtype, watch.emit("add", attrs, values, [dtype] * 2), places[0])
+            values = [window.load(place, dtype.itemsize, dtype) for place in places]
+            total = watch.emit("add", attrs, values, [dtype] * 2)
+            window.store(total, places[0], dtype.itemsize, dtype, array.region)
             watch.flush()

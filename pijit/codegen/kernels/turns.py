@@ -15,7 +15,7 @@ from pijit.ir import kernel_nodes as nodes
 from pijit.ir.kernel import Mode, Sink
 from pijit.ir.kernel_nodes import AXES, ONE, ZERO, Kind, Node
 
-MOST_LANES = 64
+MOST_LANES, _KEPT_LANES = 64, 16
 _EXACT_ELEMENTS = 64
 # A lighter body is limited by latency if it accumulates, and would notice a mask on every turn.
 _LIGHT_WEIGHT = 32
@@ -45,14 +45,13 @@ def choose_lanes(flat: Flat) -> int | None:
     sweep, level = flat.sweep, len(flat.sweep.extents) - 1
     if flat.source.is_scalar or sweep.extents[level] is ONE:
         return None
-    kept = [sink.value.dtype for sink in sweep.sinks if sink.mode is Mode.KEEP and level == 0]
-    if kept and not (host().avx512 and all(d.kind != "c" and d.itemsize >= 4 for d in kept)):
-        return None
     varying = [n for n in sweep.nodes if n.kind in COMPUTED and n.axes >> level & 1]
     dtypes = [node.dtype for node in (*varying, *(sink.value for sink in sweep.sinks))]
     lanes = vector_bytes() // max(dtype.itemsize // (1 + (dtype.kind == "c")) for dtype in dtypes)
     gathers = any(n.kind is Kind.LOAD and _is_gathered(n, AXES[level]) for n in varying)
-    if not kept and not gathers:
+    if any(sink.mode is Mode.KEEP for sink in sweep.sinks) and level == 0:
+        lanes = min(lanes, _KEPT_LANES)
+    elif not gathers:
         lanes *= _registers(flat, lanes, len(varying))
     turns = flat.limits[level]
     return min(

@@ -10,6 +10,7 @@ from llvmlite import ir
 from pijit.codegen.context import I1, I8, I32, I64, PTR, Function, Int, Llvm, i64
 from pijit.codegen.kernels.control import least, moved
 from pijit.codegen.math import lanes as simd
+from pijit.codegen.math.host import host
 from pijit.ir.types import DType
 
 # Beyond this many elements apart, single loads beat loading everything and shuffling.
@@ -200,12 +201,26 @@ class Window:
                 self.builder, piece, place, stored, self._first(function.add(present, -start))
             )
 
-    def store_kept(self, value: Llvm, pointer: Llvm, guard: Llvm) -> Llvm:
+    def store_kept(self, value: Llvm, pointer: Llvm, dtype: DType, guard: Llvm) -> Llvm:
         """Write the lanes in which the guard holds, next to each other, and give their number."""
-        mask, word = self.within(guard), ir.IntType(self.lanes)
-        name = f"llvm.masked.compressstore.{simd.mangled(value.type)}"
-        simd.call(self.builder, name, ir.VoidType(), value, pointer, mask)
-        return self.builder.ctpop(self.builder.zext(self.builder.bitcast(mask, word), I64))
+        builder, mask = self.builder, self.within(guard)
+        stored = simd.to_memory(builder, value, dtype)
+        width = stored.type.count // self.lanes
+        if host().avx512 and dtype.itemsize >= 4:
+            wide = simd.shuffle(builder, mask, mask, [n // width for n in range(stored.type.count)])
+            name = f"llvm.masked.compressstore.{simd.mangled(stored.type)}"
+            simd.call(builder, name, ir.VoidType(), stored, pointer, wide)
+            return builder.ctpop(builder.zext(builder.bitcast(mask, ir.IntType(self.lanes)), I64))
+        # No branch depends on the mask: a lane that is off is written to the stack.
+        bits, kept = builder.bitcast(mask, ir.IntType(self.lanes)), I64(0)
+        harmless = self.function.alloca(I8, 16, align=16)
+        for lane in range(self.lanes):
+            is_on = builder.trunc(builder.lshr(bits, bits.type(lane)), I1)
+            place = moved(self.function, pointer, self.function.multiply(kept, dtype.itemsize))
+            element = simd.shuffle(builder, stored, stored, range(lane * width, (lane + 1) * width))
+            builder.store(element, builder.select(is_on, place, harmless), align=dtype.alignment)
+            kept = builder.add(kept, builder.zext(is_on, I64))
+        return kept
 
     def positions(self, start: Int) -> Llvm:
         """The loop's counter in each lane."""

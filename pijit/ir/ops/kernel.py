@@ -149,7 +149,7 @@ def _masked(mask: NDArray, *operands: Any, op: str, **attrs: Any) -> NDArray:
 
 
 define(
-    # Unlike other ops that write, it may write any of its operands: `Kernel.written` says which.
+    # Unlike other ops that write, it may write any of its operands, so no pass may run after.
     Row(
         "kernel",
         lambda _, attrs: tuple(output.type for output in attrs["kernel"].outputs),

@@ -15,6 +15,7 @@
 /* pijit/ir/kernel.py and pijit/codegen/kernels/launch.py have the first two as well. */
 #define THREADED_WORK 400000
 #define MOST_CHUNKS 128
+#define WAKING_WORK (6 * THREADED_WORK)
 #define CHUNK_WORK (THREADED_WORK / 8)
 /* Long enough to span the gap between two kernels, and short enough to leave BLAS its cores. */
 #define SPIN_NANOSECONDS 100000
@@ -44,6 +45,7 @@ static struct {
     char setting[32];
 
     int started;
+    int64_t finished_at;
     Job job;
     pthread_mutex_t mutex;
     pthread_cond_t wake;
@@ -128,7 +130,7 @@ static void start_workers(int count) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-static void run_together(const Job *job, Call *call) {
+static void run_together(const Job *job, Call *call, int is_long) {
     if (pool.started < job->threads - 1)
         start_workers(job->threads - 1);
     pool.job = *job;
@@ -138,7 +140,8 @@ static void run_together(const Job *job, Call *call) {
     }
     atomic_store(&pool.is_open, 1);
     atomic_fetch_add(&pool.generation, 1);
-    if (atomic_load(&pool.sleepers)) {
+    /* A short job is over before a sleeper wakes, so waking pays only if more will follow. */
+    if (atomic_load(&pool.sleepers) && (is_long || now() - pool.finished_at < SPIN_NANOSECONDS)) {
         pthread_mutex_lock(&pool.mutex);
         pthread_mutex_unlock(&pool.mutex);
         pthread_cond_broadcast(&pool.wake);
@@ -148,6 +151,7 @@ static void run_together(const Job *job, Call *call) {
     for (int spin = 0; atomic_load(&pool.inside); spin++)
         spin < 256 ? relax() : (void)sched_yield();
     call->fp_kinds |= atomic_exchange(&pool.fp_kinds, 0);
+    pool.finished_at = now();
 }
 
 /* settings.thread_count(), asked again only when the variable has changed, or -1 with an error. */
@@ -167,6 +171,9 @@ static int thread_count(void) {
         return -1;
     return pool.wanted = count < MOST_CHUNKS ? (int)count : MOST_CHUNKS;
 }
+
+/* Called through ctypes when settings.thread_count() changes for another reason. */
+__attribute__((visibility("default"))) void pijit_forget_thread_count(void) { pool.wanted = 0; }
 
 static inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
@@ -206,7 +213,7 @@ static int64_t pijit_run_kernel(Call *call, Body body, void *environment, int64_
     pool.is_busy |= is_shared;
     PyThreadState *state = is_large ? PyEval_SaveThread() : NULL;
     if (is_shared)
-        run_together(&job, call);
+        run_together(&job, call, row_work >= divide_up(WAKING_WORK, rows));
     else
         for (int64_t chunk = 0; chunk < job.chunks; chunk++)
             run_chunk(&job, call, chunk, 0);
