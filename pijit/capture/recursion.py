@@ -29,7 +29,7 @@ Finished = tuple[State, Finish]
 _NUMBERS = Record((INT,), "p")
 # Frames kept in hand, so that CPython takes over well before it would raise RecursionError.
 _SPARE_FRAMES = 60
-_CALLS = 50
+_CALLS = 1000
 _MOST_RESULT_FORMS = 3
 
 
@@ -65,7 +65,7 @@ class Recursion:
         room = t.value("unbox", room, type=INT, python=True, exit=t.exit(Reason.TYPE))
         lists = {r: t.value("list_new", type=List(r)) for r in (_NUMBERS, *plan.records)}
         self.entry = flatten(t, state)
-        self.slots = [plan.slots.get(leaf.path) for leaf in self.entry.leaves]
+        self.slots = [plan.slots.get((f.path, f.slot.family)) for f in self.entry.leaves]
         self.slots = [
             s and s.join(f.slot) for s, f in zip(self.slots, self.entry.leaves, strict=True)
         ]
@@ -169,7 +169,8 @@ class Recursion:
         for leaf, first, slot in zip(going.leaves, self.entry.leaves, self.slots, strict=True):
             wanted = (slot or first.slot).join(leaf.slot)
             if wanted != slot if slot else not is_same_leaf(leaf.node, first.node):
-                plan.slots[leaf.path], fits = wanted, False
+                key, fits = (leaf.path, leaf.slot.family), False
+                plan.slots[key] = plan.slots.get(key, wanted).join(wanted)
         self._restart_unless(fits)
 
     def _restored(self, here: Flat, slots: list[Slot | None]) -> State:
