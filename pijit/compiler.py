@@ -8,14 +8,13 @@ import functools
 import gc
 import os
 import threading
-import time
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from types import CodeType, FunctionType
 from typing import Any
 
 from pijit import declarations, pipeline, settings
-from pijit.capture import handover, resume
+from pijit.capture import resume
 from pijit.capture.decode import decode
 from pijit.capture.feedback import Expectation, Feedback
 from pijit.capture.graphs import Capture, Start, capture
@@ -27,6 +26,7 @@ from pijit.ir.graph import Exit
 from pijit.ir.ops.derivatives import raise_if_underivable
 from pijit.journal import Event, Journal
 from pijit.options import Options
+from pijit.reentry import Reentry
 from pijit.runtime import _native
 from pijit.runtime.guards import Guards
 
@@ -35,9 +35,6 @@ MOST_COMPILES = 64
 _MOST_OBSERVING_COMPILES = 10
 # An exit taken this often drops its speculation.
 HOT_EXITS = 3
-# A resumed loop is compiled once CPython has spent this long on it, each turn counted within
-# limits.
-_HOT_SECONDS, _SHORTEST_TURN, _LONGEST_TURN = 0.01, 0.0001, 0.004
 # The nanoseconds that native code must save to repay leaving it and coming back.
 _COST_OF_AN_EXIT = 20_000
 _SPECULATIONS = (Reason.OVERFLOW, Reason.SHAPE, Reason.MISSING, Reason.TYPE, Reason.DOMAIN)
@@ -77,6 +74,7 @@ class Variant:
     exits: tuple[Exit, ...] = ()
     saving: float = 0
     observes: bool = False
+    is_volatile: bool = False
     assumed: set[tuple[Hashable, Reason]] = field(default_factory=set)
     taken: collections.Counter[int] = field(default_factory=collections.Counter)
 
@@ -199,6 +197,7 @@ class Compiler:
         self.journal.stats.disk_hits += built.is_from_disk
         self.journal.stats.native_builds += not built.is_from_disk
         variant.executable, variant.exits = built.executable, built.program.exits
+        variant.is_volatile = self.feedback.volatile
         variant.observes, variant.assumed = captured.observes, captured.assumed
 
     def _drop(self, variant: Variant, cause: str) -> None:
@@ -213,6 +212,9 @@ class Compiler:
             self._drop(variant, Reason.LEARNED.cause)
 
     def _on_exit(self, variant: Variant, raw: _native.Exit, arguments: Any) -> _native.Continue:
+        for entry in list(self._entries.values()):
+            if entry.table is variant.table:
+                entry.note_exit()
         exit, error = variant.exits[raw.number], raw.error
         raise_if_underivable(exit, error)
         values = exited(exit, raw.values, error).values
@@ -235,7 +237,8 @@ class Compiler:
         """Take note of a failed speculation. True if the code should now be compiled without it."""
         feedback, reason = self.feedback, exit.reason
         if isinstance(exit.site, Expectation):
-            return feedback.learn(exit.site, values[-1]) or count == HOT_EXITS
+            is_news = feedback.learn(exit.site, values[-1])
+            return is_news or (count == HOT_EXITS and feedback.stop_unboxing(exit.site))
         if reason in (Reason.OPAQUE, Reason.LEARNED):
             feedback.calls_opaque |= reason is Reason.OPAQUE
             return True
@@ -249,9 +252,10 @@ class Compiler:
             return (exit.site, reason) in variant.assumed
         elif reason is Reason.CHANGED:
             feedback.volatile = True
+            return not variant.is_volatile
         elif reason is Reason.HOISTED:
             feedback.speculative = False
-        return reason in (Reason.SHAPE, Reason.CHANGED, Reason.HOISTED)
+        return reason in (Reason.SHAPE, Reason.HOISTED)
 
     def _after_break(self, variant: Variant, frame: resume.Frame, count: int) -> None:
         """Capture what follows the break, or stop coming this way if nothing gains by it."""
@@ -273,36 +277,7 @@ class Compiler:
     ) -> Callable[..., Any]:
         key = id(code), id(table), index, names, nulls
         if key not in self._entries:
-            self._entries[key] = Reentry(self, Start(code, table, index, names, nulls))
+            self._entries[key] = Reentry(
+                Start(code, table, index, names, nulls), self.miss, self.reenter
+            )
         return self._entries[key].enter
-
-
-class Reentry:
-    """A point at which a frame that CPython resumed is handed back to native code."""
-
-    def __init__(self, compiler: Compiler, start: Start) -> None:
-        self.compiler, self.start = compiler, start
-        self.table = _native.Entry(self._miss)
-        self.table.fallback = self._in_cpython
-        self.table.strict = settings.strict()
-        self.count = len(start.names or ())
-        self.enter = handover.taking_apart(self.table, self.count)
-        self.is_loop = start.is_loop
-        self.spent, self.last_turn = 0.0, time.perf_counter()
-
-    @property
-    def _is_warming(self) -> bool:
-        return self.is_loop and self.spent < _HOT_SECONDS
-
-    def _miss(self, arguments: tuple[Any, ...]) -> bool:
-        before, self.last_turn = self.last_turn, time.perf_counter()
-        self.spent += min(max(self.last_turn - before, _SHORTEST_TURN), _LONGEST_TURN)
-        return not self._is_warming and self.compiler.miss(self.table, self.start, arguments)
-
-    def _in_cpython(self, *values: Any) -> _native.Continue:
-        start, slots = self.start, map(handover.put_together, values[self.count :])
-        stack = [resume.NULL if is_null else next(slots) for is_null in start.nulls]
-        variables = dict(zip(start.names or (), values, strict=False))
-        frame = resume.Frame(start.code, start.globals, start.index, variables, stack)
-        is_settled = self.is_loop and not (self.spent and self._is_warming)
-        return resume.resume([frame], None, None if is_settled else self.compiler.reenter)

@@ -160,9 +160,7 @@ def expect(
     example = examples[0] if examples else UNKNOWN
     patterns = t.feedback.patterns.get(site)
     if patterns is None and len(examples) == 1 and is_known_by_identity(example):
-        exit = t.exit(
-            Reason.TYPE, site=Expectation(site, (library.pattern_of(example),)), learns=value
-        )
+        exit = t.exit(Reason.TYPE, site=Expectation(site, ()), learns=value)
         t.emit("check", is_object(t, value, example), exit=exit)
         return Constant(example)
     if patterns is None:

@@ -59,6 +59,7 @@ class Point:
     nulls: tuple[bool, ...]
     pending: Pending | None = None
     reenter_at: int | None = None
+    stays: bool = False
 
     @property
     def start(self) -> int | None:
@@ -135,6 +136,8 @@ def _ways_out(point: Point) -> set[Edge]:
     """The back edges, a handler's too, and the edges into `reenter_at`."""
     instructions, graph = point.decoded.instructions, flow(point.decoded)
     loops = {loop.header: loop.blocks for loop in graph.body.loops()}
+    if point.stays:
+        del loops[point.index]
     edges = set()
     for index, instruction in enumerate(instructions):
         target = instruction.target

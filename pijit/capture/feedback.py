@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,8 +14,9 @@ from pijit.library.values import Pattern
 
 MOST_PATTERNS = 3
 SMALL_SIZE = 8
-# An observed site that has run this often has a hot loop around it, which is worth leaving.
-HOT_OBSERVATIONS = 20
+# A site that still runs this long after it was first seen has a hot loop around it, worth leaving.
+_OBSERVED_SECONDS = 0.02
+_ALWAYS_LEARNED, _THEN_ONE_IN = 8, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +81,12 @@ class Feedback:
         self.patterns[expectation.site] = after
         return after != before
 
+    def stop_unboxing(self, expectation: Expectation) -> bool:
+        """For a site whose checks keep failing with nothing new to learn. True if code is stale."""
+        if self.patterns[expectation.site] == expectation.patterns:
+            self.patterns[expectation.site] = tuple(Pattern(p.cls) for p in expectation.patterns)
+        return self.patterns[expectation.site] != expectation.patterns
+
 
 def loosened(pattern: Pattern) -> Pattern:
     """Forget the sizes that are likely to depend on the data."""
@@ -114,9 +122,13 @@ class Observer:
     feedback: Feedback
     expectation: Expectation
     count: int = 0
+    since: float = 0
 
     def __call__(self, value: Any) -> bool:
-        if self.feedback.learn(self.expectation, value) or not self.count:
-            self.feedback.on_learned()
         self.count += 1
-        return self.count < HOT_OBSERVATIONS
+        if self.count > _ALWAYS_LEARNED and self.count % _THEN_ONE_IN:
+            return True
+        if self.feedback.learn(self.expectation, value) or self.count == 1:
+            self.feedback.on_learned()
+            self.since = self.since or time.perf_counter()
+        return self.count < 3 or time.perf_counter() - self.since < _OBSERVED_SECONDS

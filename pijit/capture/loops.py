@@ -30,8 +30,9 @@ from pijit.capture.tracer import Leave, Tracer
 from pijit.errors import Reason
 from pijit.ir.graph import Block, Exit, Op, Value
 
-# How many times its surroundings a loop's body is guessed to run.
-_TURNS = 50
+# How many times its surroundings a loop's body is guessed to run: enough that a loop which gains
+# outweighs any opaque calls around it.
+_TURNS = 1000
 
 
 @dataclass

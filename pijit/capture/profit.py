@@ -14,6 +14,7 @@ from pijit.library.values import Flavour
 _INSTRUCTION, _OPERATION, _ON_NUMPY_SCALARS, _ON_ARRAYS = 3, 20, 70, 400
 _PER_ELEMENT, _UNKNOWN_SIZE = 0.2, 20_000
 _COSTS = {"call": 100, "call_pure": 40, "box": 25, "unbox": 5, "object_attribute": 20}
+_COSTS |= {"object_set_attribute": 25, "object_lookup": 15, "object_contains": 15, "object_put": 20}
 # With no loop, a saving smaller than this for each opaque call would never be noticed.
 LOST_BESIDE_OPAQUE_CALL = 1500
 _OPERATIONS = (Opcode.APPLY, Opcode.CALL, Opcode.STORE_ITEM, Opcode.FOR_ITER, Opcode.UNPACK)

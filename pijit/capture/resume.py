@@ -30,7 +30,8 @@ class Frame:
     """A cell variable is a local that holds the cell, and a local that is missing is unbound.
 
     `discards` drops the result of the next frame in. `reenter_at` is an instruction before which
-    the frame leaves through `reenter`, as it does on a loop's back edge.
+    the frame leaves through `reenter`, as it does on a loop's back edge. One that `stays` does not
+    leave from the loop whose header it starts at.
     """
 
     code: CodeType
@@ -40,6 +41,7 @@ class Frame:
     stack: list[Any]
     discards: bool = False
     reenter_at: int | None = None
+    stays: bool = False
 
 
 _Cache = dict[tuple[object, ...], tuple[FunctionType, Decoded]]
@@ -63,7 +65,8 @@ def _prepare(
 ) -> tuple[Callable[[list[object]], Any], list[object]]:
     """The function that goes on with a frame, first making `call` if any, and its state."""
     names, nulls = tuple(frame.locals), tuple([slot is NULL for slot in frame.stack])
-    form = (frame.index, names, nulls, len(call), returns, frame.discards, frame.reenter_at)
+    leaving = frame.reenter_at, frame.stays
+    form = (frame.index, names, nulls, len(call), returns, frame.discards, *leaving)
     # An entry holds the code and the globals, so their ids cannot be reused while it lasts.
     key = (id(frame.code), id(frame.globals), getattr(reenter, "__func__", None), *form)
     cache = _cache_of(reenter)
@@ -73,7 +76,7 @@ def _prepare(
         from pijit.capture.continuation import Pending, Point, continuation
 
         pending = Pending(len(call) - 1, returns, frame.discards) if call else None
-        point = Point(decode(frame.code), frame.index, names, nulls, pending, frame.reenter_at)
+        point = Point(decode(frame.code), frame.index, names, nulls, pending, *leaving)
         entry = cache[key] = continuation(point, frame.globals, reenter), point.decoded
     return entry[0], [*frame.locals.values(), *reversed(call), *reversed(frame.stack)]
 

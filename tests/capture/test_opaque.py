@@ -203,3 +203,16 @@ def test_a_function_that_cannot_gain_goes_back_to_cpython():
     chatty("a b")
     assert chatty.stats().native_builds == 0
     assert Reason.UNPROFITABLE in reasons(chatty)
+
+
+def test_a_loop_that_lives_on_exceptions_stops_coming_back(agrees):
+    def program(keys):
+        counts = {}
+        for key in keys:
+            try:
+                counts[int(key)] += 1
+            except KeyError:
+                counts[int(key)] = 1
+        return counts
+
+    assert agrees(program, (np.arange(20_000),), whole=False).side_exits < 5000

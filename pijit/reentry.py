@@ -1,0 +1,60 @@
+"""A point at which a frame that CPython resumed is handed back to native code, if that pays."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from pijit import settings
+from pijit.capture import handover, resume
+from pijit.capture.graphs import Start
+from pijit.runtime import _native
+
+if TYPE_CHECKING:
+    from pijit.capture.continuation import Reenter
+
+# A loop is compiled once CPython has spent this long on it, each turn counted within limits.
+_HOT_SECONDS, _SHORTEST_TURN, _LONGEST_TURN = 0.01, 0.0001, 0.004
+# A visit to native code this short saves less than its exit costs. So many in a row end the visits.
+_BRIEF_SECONDS, _MOST_BRIEF_VISITS = 8e-6, 16
+
+Miss = Callable[[Any, Start, tuple[Any, ...]], bool]
+
+
+class Reentry:
+    def __init__(self, start: Start, miss: Miss, reenter: Reenter) -> None:
+        self._start, self._compile, self._reenter = start, miss, reenter
+        self._count, self._is_loop = len(start.names or ()), start.is_loop
+        self._spent, self._entered, self._brief_visits = 0.0, time.perf_counter(), 0
+        self._last_miss = self._entered
+        self.table = _native.Entry(self._miss)
+        self.table.fallback, self.table.strict = self._in_cpython, settings.strict()
+        self.enter = handover.taking_apart(self._visit, self._count)
+
+    def _visit(self, *values: Any) -> Any:
+        self._entered = time.perf_counter()
+        return self.table(*values)
+
+    def note_exit(self) -> None:
+        """A loop that keeps leaving at once, as one that lives on exceptions, stays in CPython."""
+        is_brief = time.perf_counter() - self._entered < _BRIEF_SECONDS
+        self._brief_visits = self._brief_visits + 1 if is_brief else self._brief_visits // 2
+        self.table.plain |= self._is_loop and self._brief_visits > _MOST_BRIEF_VISITS
+
+    @property
+    def _is_warming(self) -> bool:
+        return self._is_loop and self._spent < _HOT_SECONDS
+
+    def _miss(self, arguments: tuple[Any, ...]) -> bool:
+        before, self._last_miss = self._last_miss, time.perf_counter()
+        self._spent += min(max(self._last_miss - before, _SHORTEST_TURN), _LONGEST_TURN)
+        return not self._is_warming and self._compile(self.table, self._start, arguments)
+
+    def _in_cpython(self, *values: Any) -> _native.Continue:
+        start, slots = self._start, map(handover.put_together, values[self._count :])
+        stack = [resume.NULL if is_null else next(slots) for is_null in start.nulls]
+        variables = dict(zip(start.names or (), values, strict=False))
+        frame = resume.Frame(start.code, start.globals, start.index, variables, stack)
+        frame.stays = self._is_loop and not (self._spent and self._is_warming)
+        return resume.resume([frame], None, self._reenter)
