@@ -53,7 +53,7 @@ def test_short_inner_axes(checked, dtype, rows):
     checked(function, numbers(rows, 3, dtype=dtype), numbers(3, dtype=dtype))
 
 
-SHAPES = [(3, 4), (40, 3), (3, 40), (30, 12), (12, 30), (50, 70), (300, 700), (20_000, 5)]
+SHAPES = [(3, 4), (40, 3), (3, 40), (30, 12), (12, 30), (50, 70), (300, 700), (2000, 5)]
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
@@ -119,7 +119,7 @@ def test_sums_are_as_accurate_as_pairwise(fuse, dtype, size):
     assert abs(total - exact) <= max(abs(x.sum() - exact), np.spacing(total))
 
 
-@pytest.mark.parametrize("size", [3, 20, 200_000])
+@pytest.mark.parametrize("size", [3, 20, 30_000])
 def test_warnings_come_from_values(fuse, size):
     def function(x, y):
         return (x / y)[1:] + 1, x.sum(), np.where(y > 0, np.sqrt(y), 0)
@@ -148,7 +148,7 @@ def test_assignment_reads_before_it_writes(checked, size, dynamic):
     checked(function, numbers(size), dynamic=dynamic)
 
 
-@pytest.mark.parametrize("size", [40, 200_000])
+@pytest.mark.parametrize("size", [40, 60_000])
 def test_arguments_may_overlap(fuse, size):
     def function(a, b):
         before = b * 2

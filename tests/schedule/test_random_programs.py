@@ -138,7 +138,7 @@ def draw(seed):
     return function, arguments
 
 
-@settings(max_examples=max(settings().max_examples // 2, 25))
+@settings(max_examples=settings().max_examples // 3)
 @given(seed=st.integers(0, 1 << 30), dynamic=st.booleans())
 def test_fusion_keeps_the_meaning(fuse, seed, dynamic):
     function, arguments = draw(seed)

@@ -67,7 +67,7 @@ def _registers(flat: Flat, lanes: int, size: int) -> int:
     if sweep.folds:
         return 4 if size <= 6 else 1
     if weight <= _LIGHT_WEIGHT and sweep.sinks[-1].mode in (Mode.UPDATE, Mode.TALLY) and not folds:
-        return 4 if is_long else 2
+        return 4 if (flat.limits[-1] or 0) >= 16 * lanes else 2
     if folds and len(folds) <= 2 and weight <= _LIGHT_WEIGHT:
         return 4 if is_long and not any(map(is_pairwise, folds)) else 2
     is_flat = all(extent is ONE for extent in sweep.extents[:-1])

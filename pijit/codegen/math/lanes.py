@@ -200,21 +200,6 @@ def _part_bases(builder: ir.IRBuilder, base: Value, dtype: DType) -> tuple[Value
     return base, builder.gep(base, [I64(dtype.itemsize // 2)], source_etype=I8)
 
 
-def gather(
-    builder: ir.IRBuilder, base: Value, offsets: Value, dtype: DType, mask: Value = None
-) -> Value:
-    """The elements at a vector of byte offsets from `base`."""
-    if dtype.kind == "c":
-        part, bases = part_dtype(dtype), _part_bases(builder, base, dtype)
-        return tuple(gather(builder, start, offsets, part, mask) for start in bases)
-    lanes = offsets.type.count
-    kind, pointers = memory_type(dtype, lanes), _addresses(builder, base, offsets)
-    active = filled(widened(I1, lanes), 1) if mask is None else mask
-    name = f"llvm.masked.gather.{mangled(kind)}.{mangled(pointers.type)}"
-    stored = call(builder, name, kind, pointers, I32(dtype.alignment), active, filled(kind, 0))
-    return from_memory(builder, stored, dtype)
-
-
 def scatter(
     builder: ir.IRBuilder,
     value: Value,
