@@ -74,6 +74,11 @@ def decode(code: CodeType) -> Decoded:
     return decoded
 
 
+def index_of(code: CodeType, offset: int) -> int:
+    """The index of the instruction that a frame at this offset is about to run."""
+    return _split(code)[1][offset]
+
+
 def _slots(code: CodeType) -> tuple[str, ...]:
     """The names of a frame's locals, in CPython's order."""
     cells = (name for name in code.co_cellvars if name not in code.co_varnames)

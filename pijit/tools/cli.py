@@ -8,30 +8,40 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from pijit.errors import Error
-from pijit.tools import bench, cache
+from pijit.tools import bench, cache, run
+from pijit.tools.explain import command as explain
 
 USAGE_ERROR = 2
 
 
 @dataclass(frozen=True)
 class Command:
-    """A subcommand. `run` gives the exit status, or raises `Error` for the user's mistake."""
+    """A subcommand. `run` gives the exit status, or raises `Error` for the user's mistake.
+
+    It may instead give the user's own program to call, whose exceptions are not ours to handle.
+    """
 
     summary: str
     configure: Callable[[argparse.ArgumentParser], None]
-    run: Callable[[argparse.Namespace], int]
+    run: Callable[[argparse.Namespace], int | Callable[[], int]]
 
 
 COMMANDS = {
+    "run": Command("run a script, compiling its hot functions", run.configure, run.run),
+    "explain": Command("show what became of each line, and why", explain.configure, explain.run),
     "bench": Command("race workloads against plain NumPy and peers", bench.configure, bench.run),
     "cache": Command("show or clear the cache of compiled code", cache.configure, cache.run),
 }
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An option of the user's script must not be taken for the start of one of ours.
+        super().__init__(**options, allow_abbrev=False)
+
     def error(self, message: str) -> NoReturn:
         self.exit(USAGE_ERROR, f"{self.prog}: {message} (see {self.prog} --help)\n")
 
@@ -72,4 +82,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # The reader has gone, as in `pijit bench ... | head`. Keep the last flush quiet too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
-    return status
+    return status() if callable(status) else status

@@ -93,6 +93,10 @@ StackState pijit_stack_state(PyThreadState *thread);
 PyObject *pijit_call_on_new_stack(PyObject *callable, PyObject *const *args, size_t nargsf,
                                   PyObject *kwnames);
 
+/* watch.c */
+
+int pijit_watch_init(PyObject *module);
+
 /* trampoline.c */
 
 extern PyTypeObject pijit_ContinueType;

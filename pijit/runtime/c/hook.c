@@ -1,39 +1,8 @@
-/* The PEP 523 frame-evaluation hook, and all else that needs CPython's internal structures.
+/* The PEP 523 frame-evaluation hook, and the rest of a call's use of CPython's internal structures.
 
    An installed hook slows every Python call in the process, so it is armed for one frame of one
    thread and is gone again before that frame runs. */
-#define Py_BUILD_CORE_MODULE
-#include "front.h"
-
-#define SINCE(minor) (PY_MINOR_VERSION >= (minor))
-
-#if SINCE(14)
-#include <internal/pycore_interpframe.h>
-#include <internal/pycore_tstate.h>
-#define FRAME_FUNCTION(frame) PyStackRef_AsPyObjectBorrow((frame)->f_funcobj)
-#define FRAME_LOCAL(frame, i) PyStackRef_AsPyObjectBorrow((frame)->localsplus[i])
-#else
-#include <internal/pycore_frame.h>
-#if SINCE(12)
-#define FRAME_FUNCTION(frame) ((frame)->f_funcobj)
-#else
-#define FRAME_FUNCTION(frame) ((PyObject *)(frame)->f_func)
-#endif
-#define FRAME_LOCAL(frame, i) ((frame)->localsplus[i])
-#endif
-
-#if SINCE(13)
-#define FRAME_CODE(frame) _PyFrame_GetCode(frame)
-#else
-#define FRAME_CODE(frame) ((frame)->f_code)
-#endif
-
-#if SINCE(12)
-#include <internal/pycore_interp.h>
-#endif
-
-#include <internal/pycore_dict.h>
-#include <internal/pycore_object.h>
+#include "internals.h"
 
 typedef struct {
     PyObject *function, *context, *taken;
@@ -62,16 +31,6 @@ static void disarm(PyInterpreterState *interpreter, Interception *interception) 
     interception->is_armed = 0;
     if (--armed_count == 0 && _PyInterpreterState_GetEvalFrameFunc(interpreter) == evaluate_frame)
         _PyInterpreterState_SetEvalFrameFunc(interpreter, displaced);
-}
-
-static PyObject *arguments_of(struct _PyInterpreterFrame *frame) {
-    PyCodeObject *code = FRAME_CODE(frame);
-    int count = code->co_argcount + code->co_kwonlyargcount + !!(code->co_flags & CO_VARARGS) +
-                !!(code->co_flags & CO_VARKEYWORDS);
-    PyObject *arguments = PyTuple_New(count);
-    for (int i = 0; arguments && i < count; i++)
-        PyTuple_SET_ITEM(arguments, i, Py_NewRef(FRAME_LOCAL(frame, i)));
-    return arguments;
 }
 
 static PyObject *evaluate_frame(PyThreadState *thread, struct _PyInterpreterFrame *frame,

@@ -95,12 +95,12 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
     actual = actual_shapes(private(*args, **kwargs))
     if compiler:
         compiler.settle()
-    report = Report(location_of(private), recording)
+    report = Report(location_of(private), recording, plan is not None)
     returns = [shapes for each in recording.graphs for shapes in each.returns]
     report.output_shapes = output_shapes(returns, actual)
     report.earlier = _history(own._journal) if own else []
     if plan:
-        report.is_sharded, report.exchanges = True, list(plan.exchanges)
+        report.exchanges = list(plan.exchanges)
         report.kernels = [
             KernelInfo(each.text.rstrip(), set(), each.text.count(" = "), threaded=True)
             for each in plan.stretches

@@ -1,4 +1,4 @@
-"""Draws a graph as SVG: its blocks in one column, with branches on the right and loops on the left."""
+"""Draws a graph as SVG: one column of blocks, with branches to its right and loops to its left."""
 
 from __future__ import annotations
 

@@ -75,9 +75,21 @@ def mark_of(op: Op) -> Mark | None:
     return Mark.NUMPY if op.name in _NUMPY_LOOPS or rule_for(op) is FALLBACK else None
 
 
-def loop_marks(graph: Graph) -> Marks:
-    blocks = ControlFlow(graph).loop_of
-    return {where: {Mark.LOOP} for block in blocks for op in block.ops for where in lines_of(op)}
+def loop_marks(graph: Graph, lines: list[Location]) -> Marks:
+    """A line such as `a = b` gives no op, and is in a loop if the lines around it are."""
+    flow, marks = ControlFlow(graph), Marks()
+    with_ops = {where for op in graph.ops() for where in lines_of(op)}
+    for loop in flow.loops:
+        inside = {where for block in loop.blocks for op in block.ops for where in lines_of(op)}
+        numbers = collections.defaultdict(list)
+        for where in inside:
+            numbers[where.file, where.function].append(where.line)
+        for where in set(lines) - with_ops:
+            around = numbers[where.file, where.function]
+            if around and min(around) < where.line < max(around):
+                inside.add(where)
+        marks |= {where: {Mark.LOOP} for where in inside}
+    return marks
 
 
 def native_marks(graph: Graph) -> Marks:

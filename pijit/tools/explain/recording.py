@@ -105,12 +105,13 @@ class Recording:
 
     def _on_capture(self, capture: Capture) -> Watcher:
         facts = [Known(f.where, f.opcode.name, str(f.info)) for f in capture.facts if f.info]
+        lines = list(dict.fromkeys(fact.where for fact in capture.facts))
         compiled = Compiled(
             capture.graph,
             capture.inputs.guards.describe(),
             list(dict.fromkeys(fact for fact in facts if fact.info)),
-            list(dict.fromkeys(fact.where for fact in capture.facts)),
-            loop_marks(capture.graph),
+            lines,
+            loop_marks(capture.graph, lines),
         )
         self._newest[tuple((fact.where, fact.opcode) for fact in capture.facts[:1])] = compiled
         return compiled.watch

@@ -80,8 +80,8 @@ def _findings(recording: Recording) -> list[Finding]:
 class Report:
     """What became of one function. Print it, or use `show` for more, or `to_html` for all."""
 
-    def __init__(self, where: Location, recording: Recording) -> None:
-        self.where, self.name = where, where.function
+    def __init__(self, where: Location, recording: Recording, is_sharded: bool = False) -> None:
+        self.where, self.name, self.is_sharded = where, where.function, is_sharded
         self.graphs: list[Compiled] = recording.graphs
         self.stats: Stats = recording.journal.snapshot()
         findings = [each for each in _findings(recording) if self._still_holds(each)]
@@ -98,7 +98,6 @@ class Report:
         self.exchanges: list[Exchange] = []
         self.earlier: list[Finding | Recompile] = []
         self.notes: list[str] = []
-        self.is_sharded = False
 
     def _still_holds(self, finding: Finding) -> bool:
         """An operation on an object of unknown type is opaque only until the type is learned."""

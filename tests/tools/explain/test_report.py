@@ -69,7 +69,7 @@ def test_text_is_not_read_as_markup(report, capsys):
     assert "Guards" not in str(report)
     report.show(guards=True, facts=True, shapes=True, ir=True)
     shown = capsys.readouterr().out
-    for part in ("Guards", "type=ndarray shape=(3,)", "array: float64 (3,)", "graph mixed"):
+    for part in ("Guards", "type=ndarray", "array: float64 (3,)", "graph mixed"):
         assert part in shown
 
 

@@ -1,0 +1,70 @@
+"""`pijit explain`: runs a script, and then reports on the functions that it called."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from pijit.errors import Error
+from pijit.tools.run import program
+
+EPILOG = """The script runs once. The report covers its decorated functions or, if it has none, each
+function of yours that computes, with those that it calls. For a file of `pijit bench` workloads, it
+covers those."""
+
+_EXTRAS = {
+    "guards": "what each compiled graph assumes of its call",
+    "facts": "what is known of each opcode's result",
+    "shapes": "the symbolic shape of each line's array",
+    "ir": "the kernels and the final IR",
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = EPILOG
+    add = parser.add_argument
+    add("-k", default="", metavar="WORD", help="only functions or workloads whose name holds this")
+    add("--html", type=Path, metavar="FILE", help="also write the reports as one page")
+    for name, summary in _EXTRAS.items():
+        add(f"--{name}", action="store_true", help=f"also show {summary}")
+    program.add_arguments(parser)
+
+
+def _explain(chosen: program.Program, options: argparse.Namespace, html: Path | None) -> int:
+    from pijit.tools.explain import page, terminal
+    from pijit.tools.explain.scripts import Observer
+
+    observer, process = Observer(chosen, options.k), os.getpid()
+    try:
+        observer.run()
+    finally:
+        # A child that the script forked comes this way too.
+        reports = observer.reports() if os.getpid() == process else None
+        if reports and html:
+            html.write_text(page.page(reports), encoding="utf-8", errors="backslashreplace")
+        extras = terminal.Extras(*(getattr(options, name) for name in _EXTRAS))
+        try:
+            for report in reports or ():
+                print()
+                terminal.show(report, extras)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if reports == []:
+        which = f"whose name holds {options.k!r}" if options.k else "that pijit could report on"
+        print(f"pijit explain: {chosen.name} called no function {which}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def run(options: argparse.Namespace) -> Callable[[], int]:
+    chosen, html = program.Program.of(options), options.html
+    if html and html.suffix == ".py":
+        raise Error(f"--html takes the name of a page to write, not the script {html}")
+    if html and (html.is_dir() or not os.access(html if html.exists() else html.parent, os.W_OK)):
+        raise Error(f"cannot write {html}")
+    return functools.partial(_explain, chosen, options, html and html.absolute())
