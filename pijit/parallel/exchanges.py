@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import bisect
+import functools
+import itertools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pijit.errors import Location
 from pijit.parallel.nodes import Node
-from pijit.parallel.splits import Box, Cuts, cells, hull, shape_of
+from pijit.parallel.splits import Cuts, cells, hull, shape_of
 from pijit.parallel.stretches import Fetch, Stretcher
 
 
@@ -52,7 +53,8 @@ def of_fetches(stretcher: Stretcher, stage: int) -> list[Exchange]:
     for (node, dimensions), fetches in alike.items():
         read = moved = 0
         for index, cell in cells(stretcher.grid):
-            box = _hull([tuple(span.at(index, cell) for span in f.region) for f in fetches])
+            boxes = (tuple(span.at(index, cell) for span in each.region) for each in fetches)
+            box = functools.reduce(hull, boxes)
             elements = math.prod(shape_of(box))
             read += elements
             moved += elements - math.prod(map(_most_in_one_shard, box, node.grid))
@@ -67,11 +69,7 @@ def of_fetches(stretcher: Stretcher, stage: int) -> list[Exchange]:
     return found
 
 
-def _hull(boxes: Sequence[Box]) -> Box:
-    return boxes[0] if len(boxes) == 1 else hull(boxes[0], _hull(boxes[1:]))
-
-
 def _most_in_one_shard(ends: tuple[int, int], cuts: Cuts) -> int:
     start, stop = ends
     points = [start, *cuts[bisect.bisect_right(cuts, start) : bisect.bisect_left(cuts, stop)], stop]
-    return max(high - low for low, high in zip(points, points[1:], strict=False))
+    return max(high - low for low, high in itertools.pairwise(points))

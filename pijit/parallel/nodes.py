@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pijit.errors import Location, Reason
-from pijit.ir.types import INT, Array, DType, Scalar, Type, fresh, type_of_array
+from pijit.ir.types import INT, OBJECT, Array, DType, Scalar, Type, fresh, type_of_array
 from pijit.parallel.signatures import Signature, signature
 from pijit.parallel.splits import Cuts, Grid, count_shards, cuts_at
 
@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 UNKNOWN: Any = type("Unknown", (), {})()
 VIEWS = frozenset({"slice", "index", "transpose", "broadcast", "reshape", "component", "read_only"})
 # A longer chain of ops is cut, so that unrolled loops give graphs of a bounded size.
-_LONGEST_CHAIN = 100
+LONGEST_CHAIN = 400
+# Moving this many bytes takes far less time than starting a task.
+_LIGHT = 1 << 18
 
 _serials = itertools.count()
 
@@ -67,6 +69,10 @@ class Node:
     def nbytes(self) -> int:
         is_numeric = isinstance(self.type, Scalar | Array)
         return math.prod(self.shape) * self.dtype.itemsize if is_numeric else 0
+
+    @property
+    def is_light(self) -> bool:
+        return self.type != OBJECT and self.nbytes <= _LIGHT
 
     @property
     def grid(self) -> Grid:
@@ -142,7 +148,7 @@ def computed(
     inlined = [operand for operand in operands if not operand.stands_alone]
     node.is_shifted |= any(operand.is_shifted for operand in inlined)
     node.chain = 1 + max((operand.chain for operand in inlined), default=0)
-    node.is_kept = node.chain > _LONGEST_CHAIN and name not in VIEWS
+    node.is_kept = node.chain > LONGEST_CHAIN and name not in VIEWS
     return node
 
 

@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 
 from pijit.ir.text import format_graph
-from pijit.ir.types import OBJECT, Array, fresh
+from pijit.ir.types import Array, fresh
 from pijit.parallel import exchanges
 from pijit.parallel.nodes import VIEWS, Node
 from pijit.parallel.splits import Box, Cuts, cells, shape_of, within
 from pijit.parallel.stages import assign_stages
 from pijit.parallel.storage import Chunk, Reader, Storage, slices, storage_of
 from pijit.parallel.stretches import Feed, Fetch, Measure, Stretcher, Target
-from pijit.parallel.trace import SMALL
 from pijit.parallel.work import Combine, Fact, Fold, Given, Into, Pick, Run, Source, Stretch, Task
 from pijit.symbolic.declared import Symbol
 
@@ -52,8 +51,8 @@ class Plan:
             earlier = (levels[o] + o.stands_alone for o in node.operands if o in levels)
             levels[node] = level = max(earlier, default=0)
             if node.stands_alone or node in wanted:
-                is_light = node.domain or (node.nbytes <= SMALL and node.type != OBJECT)
-                company = 0 if is_light and node.name != "joined" else node.serial
+                is_sociable = (node.domain or node.is_light) and node.name != "joined"
+                company = 0 if is_sociable else node.serial
                 key = level, node.stage, company, tuple(node.domain.values())
                 phases.setdefault(key, []).append(node)
         for key in sorted(phases):
@@ -111,6 +110,7 @@ class _Phase:
         self.folds = {n: _fold(node) for n, node in enumerate(nodes) if node.is_fold}
         self.is_bare = len(nodes) == 1 and not self.folds
         self.is_heavy = bool(self.grid) and len(self.folds) < len(nodes) and not self.is_bare
+        self.is_light = all(node.is_light and not node.is_split for node in nodes)
         self.written: set[int] = set()
 
     def make_tasks(self) -> None:
@@ -192,7 +192,8 @@ class _Phase:
         arguments = tuple(tuple(argument(f, run) for f in self.stretcher.feeds) for run in runs)
         results = tuple(self._result(n, index, cell) for n in range(len(self.nodes)))
         work = Run(stretch, arguments, results, self.is_bare)
-        return Task("shard" if self.grid else "whole", work, list(reader.inputs), self.stage)
+        name = "shard" if self.grid else "whole"
+        return Task(name, work, list(reader.inputs), self.stage, self.is_light)
 
     def _result(self, n: int, index: tuple[int, ...], cell: Box) -> Fold | Array | Given | None:
         if n not in self.written:
@@ -232,17 +233,17 @@ class _Phase:
 
     def _tree(self, results: Sequence[int], tasks: list[Task], is_prefix: bool) -> Task:
         folds, positions = [self.folds[n] for n in results], tuple(results)
+        is_light = all(self.nodes[n].is_light for n in results)
         if self.is_heavy:
-            tasks = [Task("pick", Pick(positions), [task], self.stage) for task in tasks]
+            tasks = [Task("pick", Pick(positions), [task], self.stage, is_light) for task in tasks]
             positions = tuple(range(len(folds)))
         while len(tasks) > _FAN_IN and not is_prefix:
             work = Combine(tuple(zip(positions, folds, strict=True)), is_last=False)
             starts = range(0, len(tasks), _FAN_IN)
             tasks = [Task("combine", work, tasks[n : n + _FAN_IN], self.stage) for n in starts]
             positions = tuple(range(len(folds)))
-        return Task(
-            "combine", Combine(tuple(zip(positions, folds, strict=True))), tasks, self.stage
-        )
+        work = Combine(tuple(zip(positions, folds, strict=True)))
+        return Task("combine", work, tasks, self.stage, is_light)
 
 
 def _fold(node: Node) -> Fold:

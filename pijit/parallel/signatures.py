@@ -189,6 +189,17 @@ def _gather(operands: Operands, shape: Shape, attrs: Attrs) -> Signature:
     return Signature((reads, *(_along(index, range(rank)) for index in indices)))
 
 
+def _row_gather(operands: Operands, shape: Shape, attrs: Attrs) -> Signature:
+    table, *indices = operands
+    reads = _along(table, [0, *[None] * len(indices), *range(1, len(shape))])
+    return Signature((reads, *(_along(index, [0]) for index in indices)))
+
+
+def _row_scatter(operands: Operands, shape: Shape, attrs: Attrs) -> Signature:
+    reads = tuple(_along(node, [0, *[None] * len(shape)]) for node in operands)
+    return Signature(reads, pinned=frozenset(range(1, len(shape))))
+
+
 def _searchsorted(operands: Operands, shape: Shape, attrs: Attrs) -> Signature:
     return Signature((_whole(operands[0]), _along(operands[1], range(len(shape)))))
 
@@ -222,6 +233,8 @@ _RULES: dict[str, Callable[[Operands, Shape, Attrs], Signature]] = {
     "carried_scan": _carried_scan,
     "filter": _filter,
     "tally": _tally,
+    "row_gather": _row_gather,
+    "row_scatter": _row_scatter,
 }
 
 

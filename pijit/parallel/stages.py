@@ -10,11 +10,12 @@ from pijit.parallel.nodes import VIEWS, Node
 
 # The time for one element, in additions. An elementwise op that is not named calls a routine.
 _ROUTINE = 8
-_CHEAP = frozenset(
-    """add subtract multiply divide negative absolute square sqrt maximum minimum cast where equal
-    not_equal less less_equal greater greater_equal bitwise_and bitwise_or bitwise_xor invert
-    logical_and logical_or logical_not""".split()
-)
+_CHEAP = {
+    *("add", "subtract", "multiply", "divide", "negative", "absolute", "square", "sqrt", "cast"),
+    *("maximum", "minimum", "where", "equal", "not_equal", "less", "less_equal", "greater"),
+    *("greater_equal", "bitwise_and", "bitwise_or", "bitwise_xor", "invert"),
+    *("logical_and", "logical_or", "logical_not"),
+}
 _PRODUCTS_PER_ADDITION = 4
 
 

@@ -76,7 +76,7 @@ class Reader:
                 self.inputs.setdefault(chunk.task, len(self.inputs)),
             )
             inner = None if part == chunk.box else within(part, chunk.box)
-            parts.append((within(part, box), Part(number, chunk.position, inner)))
+            parts.append((within(part, box), _part(number, node, chunk, inner)))
         if len(parts) == 1:
             return parts[0][1]
         return Assembly(fresh(node.dtype, shape_of(box), node.order), tuple(parts))
@@ -93,9 +93,14 @@ class Reader:
             if isinstance(work, Given):
                 task = Task("given", Given(work.value[slices(inner)]))
             else:
-                task = Task("halo", Part(0, chunk.position, inner), [chunk.task], chunk.task.stage)
+                task = Task("halo", _part(0, node, chunk, inner), [chunk.task], chunk.task.stage)
             trimmed[chunk, box] = Chunk(box, task)
         return trimmed[chunk, box]
+
+
+def _part(number: int, node: Node, chunk: Chunk, box: Box | None) -> Part:
+    promised = None if chunk.task.work else fresh(node.dtype, shape_of(chunk.box))
+    return Part(number, chunk.position, box, promised)
 
 
 def slices(box: Box) -> tuple[slice, ...]:
@@ -111,6 +116,6 @@ def task_for(node: Node, box: Box) -> Task:
     reader = Reader()
     reader.announce(node, box)
     source, inputs = reader.source(node, box), list(reader.inputs)
-    if source == Part(0):
+    if isinstance(source, Part) and source.position is None and source.box is None:
         return inputs[0]
-    return Task("gather" if len(inputs) > 1 else "take", source, inputs, node.stage)
+    return Task("gather" if len(inputs) > 1 else "take", source, inputs, node.stage, node.is_light)

@@ -91,11 +91,20 @@ class Stretcher:
         return self._input(Target(result, region), type)
 
     def piece(self, node: Node, region: Region, reader: Node) -> Value:
-        if (node, region) not in self._pieces:
-            if node.is_literal:
-                return constant(node.value)
-            value = self._inlined(node, region) if self._may_inline(node, region) else None
-            self._pieces[node, region] = value or self._fetch(node, region, reader)
+        """Operands come first, from a stack: a chain of ops may be too long for recursion."""
+        pending = [(node, region, reader)]
+        while pending:
+            each, part, user = pending[-1]
+            if (each, part) in self._pieces:
+                pending.pop()
+            elif each.is_literal:
+                self._pieces[each, part] = constant(each.value)
+            elif (reads := self._reads(each, part)) is None:
+                self._pieces[each, part] = self._fetch(each, part, user)
+            elif missing := [r for r in reads if not r[0].stands_alone and r not in self._pieces]:
+                pending += [(*read, each) for read in reversed(missing)]
+            else:
+                self._pieces[each, part] = self._inlined(each, part)
         return self._pieces[node, region]
 
     def _may_inline(self, node: Node, region: Region) -> bool:
@@ -106,19 +115,24 @@ class Stretcher:
         # What every shard needs whole is computed once, and what is split is computed in shards.
         return not (self.grid or node.is_split) or node.name == "full"
 
-    def _inlined(self, node: Node, region: Region) -> Value | None:
-        spans, whole = dict(enumerate(region)), whole_region(node.shape)
-        cropped = [axis for axis in node.signature.pinned if region[axis] != whole[axis]]
-        if any(region[axis].dimension is not None for axis in cropped):
+    def _reads(self, node: Node, region: Region) -> list[tuple[Node, Region]] | None:
+        """What this region needs of each operand, or None if it cannot be computed here."""
+        pinned = (region[axis].dimension is not None for axis in node.signature.pinned)
+        if not self._may_inline(node, region) or any(pinned):
             return None
-        spans |= {axis: whole[axis] for axis in cropped}
+        spans, found = _uncropped(node, region), []
         for operand, reads in zip(node.operands, node.signature.reads, strict=True):
-            if None in self._region(operand, reads, spans):
+            if (part := self._region(operand, reads, spans)) is None:
                 return None
-        value = self._compute(node, spans)
-        for axis in cropped:
-            start, length = self.start(region[axis]), self.length(region[axis])
-            value = self.builder.value("slice", value, start, length, constant(1), axis=axis)
+            found.append((operand, part))
+        return found
+
+    def _inlined(self, node: Node, region: Region) -> Value:
+        value = self._compute(node, spans := _uncropped(node, region))
+        for axis, span in enumerate(region):
+            if span != spans[axis]:
+                bounds = self.start(span), self.length(span), constant(1)
+                value = self.builder.value("slice", value, *bounds, axis=axis)
         return value
 
     def _compute(self, node: Node, spans: Spans) -> Value:
@@ -129,13 +143,16 @@ class Stretcher:
             return self.length(spans[node.signature.sizes[position]])
         operand = node.operands[position]
         region = self._region(operand, node.signature.reads[position], spans)
-        return self.piece(operand, tuple(span for span in region if span), node)
+        assert region is not None
+        return self.piece(operand, region, node)
 
     def operands(self, node: Node, spans: Spans) -> list[Value]:
         return [self.operand(node, position, spans) for position in range(len(node.operands))]
 
-    def _region(self, operand: Node, reads: Sequence[Read], spans: Spans) -> list[Span | None]:
-        return [self._span(read, spans, n) for read, n in zip(reads, operand.shape, strict=True)]
+    def _region(self, operand: Node, reads: Sequence[Read], spans: Spans) -> Region | None:
+        found = [self._span(read, spans, n) for read, n in zip(reads, operand.shape, strict=True)]
+        region = tuple(span for span in found if span)
+        return region if len(region) == len(found) else None
 
     def _span(self, read: Read, spans: Spans, size: int) -> Span | None:
         """None if some shard would begin or end inside one of the operand's rows."""
@@ -214,6 +231,11 @@ class Stretcher:
         )
 
 
+def _uncropped(node: Node, region: Region) -> dict[int, Span]:
+    whole = {axis: Span(0, node.shape[axis]) for axis in node.signature.pinned}
+    return dict(enumerate(region)) | whole
+
+
 def _same_op(s: Stretcher, node: Node, spans: Spans) -> Value:
     return s.emit(node, node.name, s.operands(node, spans), **node.attrs)
 
@@ -254,6 +276,21 @@ def _gather(s: Stretcher, node: Node, spans: Spans) -> Value:
     return s.builder.value("gather", table, *clamped, **node.attrs)
 
 
+def _row_gather(s: Stretcher, node: Node, spans: Spans) -> Value:
+    table, *indices = s.operands(node, spans)
+    rows = s.builder.value("iota", s.length(spans[0]))
+    clamped = map(s.clamped, indices, node.operands[0].shape[1:])
+    return s.builder.value("gather", table, rows, *clamped, **node.attrs)
+
+
+def _row_scatter(s: Stretcher, node: Node, spans: Spans) -> Value:
+    target, source, *indices = s.operands(node, spans)
+    target, rows = s.copy(target, node.order), s.builder.value("iota", s.length(spans[0]))
+    clamped = map(s.clamped, indices, node.shape[1:])
+    s.builder.emit("scatter", target, source, rows, *clamped, **node.attrs)
+    return target
+
+
 def _scatter_into(s: Stretcher, node: Node, target: Value, operands: Sequence[Value]) -> Value:
     source, *indices = operands
     s.builder.emit("scatter", target, source, *map(s.clamped, indices, node.shape), **node.attrs)
@@ -283,15 +320,15 @@ def _prefix(s: Stretcher, node: Node, spans: Spans) -> Value:
 
 
 def _carried_scan(s: Stretcher, node: Node, spans: Spans) -> Value:
-    (array, row), rank = s.operands(node, spans), len(node.shape)
-    others = tuple(axis for axis in range(rank) if axis != node.attrs["axis"])
-    if others:
-        carry = s.builder.value("index", row, constant(0), axis=0)
-        carry = s.builder.value("broadcast", carry, *s.builder.sizes(array), axes=others)
-    else:
-        carry = s.builder.value("load", row, constant(0))
-    local, errors = s.builder.value("scan", array, **node.attrs), node.attrs.get("errors", "ignore")
-    return s.builder.value(node.attrs["kind"], carry, local, errors=errors, order=node.order)
+    """The carry stands before the first row, so that the shard's own order is NumPy's."""
+    (array, row), axis, b = s.operands(node, spans), node.attrs["axis"], s.builder
+    others, sizes = tuple(a for a in range(len(node.shape)) if a != axis), b.sizes(array)
+    first = [constant(1) if a == axis else size for a, size in enumerate(sizes)]
+    carry = b.value("broadcast", b.value("index", row, constant(0), axis=0), *first, axes=others)
+    length = b.value("add", sizes[axis], constant(1))
+    seeded = b.value("concatenate", length, carry, array, axis=axis, order=node.order)
+    scan = b.value("scan", seeded, **node.attrs)
+    return b.value("slice", scan, constant(1), sizes[axis], constant(1), axis=axis)
 
 
 def _filter(s: Stretcher, node: Node, spans: Spans) -> Value:
@@ -316,6 +353,8 @@ _EMITTERS: dict[str, Callable[[Stretcher, Node, Spans], Value]] = {
     "reshape": _reshape,
     "iota": _iota,
     "gather": _gather,
+    "row_gather": _row_gather,
+    "row_scatter": _row_scatter,
     "tally": _tally,
     "scattered": _scattered,
     "update": _update,

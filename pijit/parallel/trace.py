@@ -13,7 +13,7 @@ from pijit.ir.evaluator import run_op
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.ops import OPS
 from pijit.ir.types import BOOL, INT, Array, Scalar, Type, fresh
-from pijit.parallel.nodes import VIEWS, Node, computed, identity, known, literal
+from pijit.parallel.nodes import VIEWS, Node, computed, domain_of, identity, known, literal
 from pijit.parallel.splits import Cuts, cuts_at
 
 # The caller computes with arrays of up to this many bytes itself.
@@ -29,9 +29,13 @@ class Trace:
     """`resolve(nodes)` runs tasks until the caller holds each node's value."""
 
     def __init__(self, resolve: Callable[[Sequence[Node]], None]) -> None:
-        self.resolve = resolve
+        self._resolve, self.rounds = resolve, 0
         self.where: Location | None = None
         self._count = 0
+
+    def resolve(self, nodes: Sequence[Node]) -> None:
+        self.rounds += 1
+        self._resolve(nodes)
 
     def apply(self, name: str, /, *operands: Node | int, **attrs: Any) -> Node:
         """An op that cannot fail."""
@@ -54,6 +58,8 @@ class Trace:
             return known(results[0] if results else np.True_, type)
         if name == "scan" and attrs["axis"] in operands[0].domain:
             return self._carried_scan(operands[0], attrs, type)
+        if name == "gather" and _picks_in_each_row(operands[0], operands[1:]):
+            name, operands = "row_gather", [operands[0], *operands[2:]]
         node = self.node(name, operands, attrs, type)
         node.failure = failure
         node.is_kept |= failure is not None
@@ -74,9 +80,10 @@ class Trace:
             return True
         if any(node.is_split for node in operands):
             return False
+        nbytes = Node(type).nbytes
         if name in VIEWS:
-            return True
-        return all(node.nbytes <= SMALL for node in (*operands, Node(type)))
+            return nbytes <= max(operands[0].nbytes, SMALL)
+        return nbytes <= SMALL and all(node.nbytes <= SMALL for node in operands)
 
     def copy(self, array: Node, order: Sequence[int]) -> Node:
         return self.apply("cast", array, dtype=array.dtype, order=tuple(order))
@@ -128,6 +135,8 @@ class Trace:
     def scattered(self, target: Node, source: Node, indices: Sequence[Node], **attrs: Any) -> Node:
         """The target after a scatter. Shards whose values are combined each keep a tally."""
         kind = attrs.get("kind")
+        if _picks_in_each_row(target, indices):
+            return self.node("row_scatter", [target, source, *indices[1:]], attrs, target.type)
         if kind in _TALLIES and any(node.is_split for node in (source, *indices)):
             tally = self.node("tally", [source, *indices], attrs, fresh(target.dtype, target.shape))
             errors = attrs.get("errors", "ignore")
@@ -149,11 +158,35 @@ class Trace:
         parts = [*before, part, *after]
         joined = self.apply("concatenate", size, *parts, axis=axis, order=array.order)
         if joined.name == "joined" and array.is_split:
-            joined.domain = dict(array.domain) if not array.is_fold else joined.domain
+            joined.domain = domain_of(array.grid)
         return joined
 
 
 _TALLIES = ("add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor")
+
+
+def _picks_in_each_row(table: Node, indices: Sequence[Node]) -> bool:
+    """Whether this is `table[np.arange(len(table)), ...]`, which no shard need share."""
+    rows = indices[0]
+    if len(indices) < 2 or rows.shape != table.shape[:1]:
+        return False
+    while not rows.is_leaf and rows.name != "iota":
+        test = rows.operands[0] if rows.operands else rows
+        if rows.name == "broadcast" and test.shape == rows.shape:
+            rows = test
+        elif rows.name == "where" and _tests_for_negative(test, rows.operands[2]):
+            rows = rows.operands[2]
+        else:
+            return False
+    is_at_hand = rows.is_known and np.array_equal(rows.value, np.arange(table.shape[0]))
+    return is_at_hand or rows.name == "iota"
+
+
+def _tests_for_negative(test: Node, index: Node) -> bool:
+    if test.name != "less" or test.is_leaf:
+        return False
+    tested, zero = test.operands
+    return tested is index and zero.is_literal and bool(zero.value == 0)
 
 
 def _stand_in(node: Node) -> Value:

@@ -14,14 +14,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from pijit.errors import Reason, ShardingError
-from pijit.ir.graph import Const, Graph, Op, Value
+from pijit.ir.graph import Block, Const, Graph, Op, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.containers import ListValue
 from pijit.ir.ops.table import Failed
 from pijit.ir.traits import uses_in
 from pijit.ir.types import BOOL, INT, OBJECT, Array, Dict, Scalar
 from pijit.parallel.memory import Buffer, Window
-from pijit.parallel.nodes import Node, known
+from pijit.parallel.nodes import LONGEST_CHAIN, Node, known
 from pijit.parallel.trace import Indivisible, Trace
 
 _MOST_STEPS = 100_000
@@ -83,6 +83,12 @@ class Unroller:
         self._held: dict[Value, Held] = {}
         self._used = {value for block in graph.blocks() for value in uses_in(block)}
         self._accesses = 0
+        blocks = graph.blocks()
+        self._headers = {
+            s for n, b in enumerate(blocks) for s in b.successors if s in blocks[: n + 1]
+        }
+        self._rounds_at: dict[Block, int] = {}
+        self._written: set[Buffer] = set()
         self._lent: dict[Node, list[Buffer]] = {}
         for value, node in zip(graph.inputs, inputs, strict=True):
             self._held[value] = node
@@ -109,8 +115,26 @@ class Unroller:
             edge = block.edges[0 if is_taken else 1]
             passed = [self._hold(value) for value in edge.arguments]
             block = edge.target
+            self._enter(block, passed)
             self._held.update(zip(block.parameters, passed, strict=True))
         raise Indivisible(f"its loops run more than {_MOST_STEPS} operations")
+
+    def _enter(self, block: Block, passed: Sequence[Held]) -> None:
+        """Keep the arrays that a loop carries, once it has waited for a value or grown long.
+
+        Every turn, or run of turns, then has the same graph, and repeats none of the last.
+        """
+        rounds = self._rounds_at.get(block)
+        self._rounds_at[block] = self.trace.rounds
+        if rounds is None or block not in self._headers:
+            return
+        carried = {held.buffer for held in passed if isinstance(held, Window)} | self._written
+        nodes = [buffer.contents.beneath_views() for buffer in carried]
+        pending = [node for node in nodes if not node.stands_alone]
+        if rounds < self.trace.rounds or any(n.chain > LONGEST_CHAIN // 4 for n in pending):
+            self._written.clear()
+            for node in pending:
+                node.is_kept = True
 
     def _leave(self, op: Op) -> NoReturn:
         assert op.exit
@@ -209,13 +233,14 @@ class Unroller:
 
     def _write(self, window: Window, contents: Node, is_in_place: bool = True) -> None:
         buffer = window.buffer
-        if buffer.is_argument and buffer.first.is_split:
-            if not (is_in_place and window.covers_splits(self.trace)):
-                raise ShardingError(
-                    f"{self.graph.name} cannot be sharded: at {self.trace.where} it writes to an"
-                    " argument across shards; return a new array instead"
-                )
+        is_split = buffer.is_argument and buffer.first.is_split
+        if is_split and not (is_in_place and window.covers_splits(self.trace)):
+            raise ShardingError(
+                f"{self.graph.name} cannot be sharded: at {self.trace.where} it writes to an"
+                " argument across shards; return a new array instead"
+            )
         window.write(self.trace, contents)
+        self._written.add(buffer)
 
     def _assign(self, op: Op) -> Sequence[Held]:
         target, source = self._window(self._hold(op.operands[0])), self._hold(op.operands[1])

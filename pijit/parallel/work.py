@@ -12,11 +12,15 @@ from pijit.parallel.splits import Box
 
 @dataclass(frozen=True)
 class Part:
-    """One of a task's inputs: the item at `position` if that is a tuple, then a box of it."""
+    """One of a task's inputs: the item at `position` if that is a tuple, then a box of it.
+
+    A chunk that the user's own tasks made is first held to the type that was `promised`.
+    """
 
     input: int
     position: int | None = None
     box: Box | None = None
+    promised: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -110,12 +114,15 @@ Work = Source | Run | Pick | Combine
 
 @dataclass(eq=False)
 class Task:
-    """`held` is a driver's own handle on the result, once the task has run or if it never must."""
+    """`held` is a driver's own handle on the result, once the task has run. A task with no `work`
+    is one of the user's own. One that `is_light` has a result that costs nothing to move.
+    """
 
     name: str
     work: Work | None = None
     inputs: list[Task] = field(default_factory=list)
     stage: int = 0
+    is_light: bool = False
     held: Any = None
 
 

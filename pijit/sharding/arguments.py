@@ -1,4 +1,4 @@
-"""Holds a call's arguments to their declarations and their strategy, and says where they are cut."""
+"""Holds a call's arguments to their declarations and strategy, and says where they are cut."""
 
 from __future__ import annotations
 
@@ -75,13 +75,16 @@ def split_arguments(options: Options, named: Mapping[str, Any], devices: int) ->
         splits.symbols |= {cuts: rule for cuts, rule in pairs if isinstance(rule, Symbol)}
     splits.options = replace(options, shapes=shapes or None)
     declarations.check_call(splits.options, named)
-    for name, counts in strategy.items():
-        if not is_chunked(array := named[name]):
-            rules = _rules(name, shapes.get(name), array.ndim, array.shape)
-            grid = splits.grids[id(array)] = _even_grid(name, array.shape, rules, counts, devices)
-            for cuts, rule, count in zip(grid, rules, counts, strict=True):
-                if isinstance(rule, Symbol):
-                    splits.symbols[cuts] = shard_symbol(rule, count)
+    for name, array in named.items():
+        if not isinstance(array, np.ndarray):
+            continue
+        rules = _rules(name, shapes.get(name), array.ndim, array.shape)
+        if name in strategy:
+            splits.grids[id(array)] = _even_grid(name, array.shape, rules, strategy[name])
+        counts = strategy.get(name, [devices] * array.ndim)
+        for size, rule, count in zip(array.shape, rules, counts, strict=True):
+            if isinstance(rule, Symbol):
+                splits.symbols.setdefault(even_cuts(size, count), shard_symbol(rule, count))
     return splits
 
 
@@ -129,7 +132,7 @@ def _rules(name: str, declared: DeclaredShape | None, ndim: int, shape: Any) -> 
 
 
 def _even_grid(
-    name: str, shape: Sequence[int], rules: Sequence[Rule], counts: Sequence[int], devices: int
+    name: str, shape: Sequence[int], rules: Sequence[Rule], counts: Sequence[int]
 ) -> Grid:
     """A size that no symbol describes is its own divisor, in each call."""
     for axis, (size, rule, count) in enumerate(zip(shape, rules, counts, strict=True)):
@@ -161,8 +164,9 @@ def _shards(
             raise fault
         return even if fault else own
     # Finer chunks are kept: they may be all that fits in a worker.
-    fits = ((len(cuts) - 1) % n == 0 and (n > 1 or len(cuts) == 2) for cuts, n in zip(own, counts))
-    even = _even_grid(name, array.shape, [None] * array.ndim, counts, devices)
+    pairs = zip(array.numblocks, counts, strict=True)
+    fits = (blocks % n == 0 and (n > 1 or blocks == 1) for blocks, n in pairs)
+    even = _even_grid(name, array.shape, [None] * array.ndim, counts)
     if all(fits) and not fault:
         return own
     if fault := _fault(name, even, rules):

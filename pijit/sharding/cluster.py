@@ -45,6 +45,17 @@ def _finished(*results: Any) -> None:
     """A task that only waits, so that its inputs stay where they are."""
 
 
+def _last_steps(goals: Sequence[Task]) -> dict[Task, Work]:
+    """The closing tasks that touch only a few bytes: the caller does those faster than Dask."""
+    needed, found = set(goals), {}
+    for task in reversed(in_order(goals)):
+        is_light = all(each.is_light for each in (task, *task.inputs))
+        if task in needed and is_light and task.work and task.held is None and task.name != "shard":
+            needed.update(task.inputs)
+            found[task] = task.work
+    return dict(reversed(found.items()))
+
+
 def find_client(given: Any) -> Any:
     """The client that was given, or else the one that Dask would use, if any."""
     scheduler = get_scheduler() if given is None else None
@@ -118,7 +129,22 @@ class Cluster:
         self, wanted: Sequence[Task], done: Sequence[Task], kept: Collection[Task]
     ) -> list[Any]:
         """Give the results of `wanted`, wait for `done`, and hold on to those in `kept`."""
-        tasks = in_order([*wanted, *done])
+        last = _last_steps([*wanted, *done])
+        needed = [each for task in last for each in task.inputs]
+        fetched = [task for task in dict.fromkeys([*wanted, *needed]) if task not in last]
+        results = self._submit(fetched, [task for task in done if task not in last], kept)
+        values = dict(zip(fetched, results, strict=True))
+        for task, work in last.items():
+            values[task] = perform(work, [values[each] for each in task.inputs])
+        for task in last.keys() & kept:
+            task.held, task.inputs = task_spec.DataNode(self._key(task), values[task]), []
+        return [values[task] for task in wanted]
+
+    def _submit(
+        self, wanted: Sequence[Task], done: Sequence[Task], kept: Collection[Task]
+    ) -> list[Any]:
+        if not (tasks := in_order([*wanted, *done])):
+            return []
         held = [task for task in tasks if task in kept and task.held is None and task.work]
         name = f"pijit-wait-{self._token}-{next(self._numbers)}"
         waited = [task_spec.TaskRef(self._key(task)) for task in done]
@@ -172,7 +198,8 @@ class Cluster:
     def _start(self, tasks: list[Task]) -> None:
         tasks = [task for task in tasks if task.held is None and task.work]
         graph = self._graph(in_order(tasks), f"pijit-start-{self._token}", {})
-        for task, future in zip(tasks, self._get(graph, [], list(map(self._key, tasks)))[1]):
+        _, futures = self._get(graph, [], list(map(self._key, tasks)))
+        for task, future in zip(tasks, futures, strict=True):
             task.held, task.inputs = future, []
 
     def _array_class(self) -> Any:

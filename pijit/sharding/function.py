@@ -14,7 +14,7 @@ from pijit import settings
 from pijit.capture.decode import decode
 from pijit.capture.feedback import Expectation
 from pijit.decorator import Jit
-from pijit.errors import Location, Reason, ShardingError
+from pijit.errors import CompilerError, Error, GraphBreakError, Location, Reason, ShardingError
 from pijit.journal import Event
 from pijit.options import Options
 from pijit.parallel.exchanges import Exchange
@@ -53,7 +53,9 @@ class Sharded(Jit[..., Any]):
             raise TypeError(f"parallel must be a pijit.Parallel or None, not {parallel!r}")
         super().__init__(function, options)
         self._variants = Variants(function, self._journal)
-        self._whole: Jit[..., Any] = Jit(function, Options(dynamic=options.dynamic))
+        self._whole: Jit[..., Any] = Jit(
+            function, Options(options.fullgraph, None, options.dynamic)
+        )
         names = inspect.signature(function).parameters
         for name in parallel.strategy or ():
             if name not in names:
@@ -107,9 +109,9 @@ class _Request:
             raise ShardingError(f"{parallel.stages} stages need more devices than {devices}")
         self.driver: Driver = self.cluster or Threads(devices, parallel.stages, self.journal)
         named = _bound(inspect.signature(self.function), args, kwargs)
-        named |= {f"argument {n}": array for n, array in enumerate(given.values())}
-        unique = {n: v for n, v in named.items() if " " not in n or not _is_named(v, named)}
-        self.splits = split_arguments(owner._options, unique, devices // parallel.stages)
+        nameless = given.keys() - set(map(id, named.values()))
+        named |= {f"*{n}": array for n, array in enumerate(given.values()) if id(array) in nameless}
+        self.splits = split_arguments(owner._options, named, devices // parallel.stages)
         stand_ins = {key: stand_in(array) for key, array in given.items()}
         self.chunked = {id(stand_ins[key]): array for key, array in given.items()}
         frame = _bound(
@@ -152,19 +154,23 @@ class _Request:
             moved = sum(each.nbytes for each in call.plan.exchanges if each.kind != "stage")
             if moved < least - largest.nbytes / 4:
                 best, least = axis, moved
-            if all(each.kind in ("combine", "halo", "stage") for each in call.plan.exchanges):
-                if moved < largest.nbytes:
-                    break
+            if least <= largest.nbytes / 4:
+                break
         return best
 
     def _prepared(self) -> tuple[Call, Node]:
         for _ in range(_MOST_ATTEMPTS):
             variant, inputs = self.owner._variants.find(self.splits.options, self.frame)
+            if variant.indivisible:
+                raise Indivisible(variant.indivisible)
             if variant.axis is None:
                 variant.axis = self._choose_axis(variant, inputs)
             call = self._call(variant, inputs, variant.axis, self.driver)
             try:
                 return call, call.prepare()
+            except Indivisible as stop:
+                variant.indivisible = None if self.chunked else str(stop)
+                raise
             except Left as left:
                 call.resolve([])
                 if not self._learn(left, call):
@@ -197,6 +203,16 @@ class _Request:
             return call.finish(returned)
         except (Left, CheckFailed, Indivisible) as stop:
             event, error = self._explain(stop)
+        except Exception as fault:
+            # In this process, with only NumPy arrays, the plain function has the last word.
+            is_users = isinstance(fault, Error) and not isinstance(fault, CompilerError)
+            if is_users or self.cluster or settings.strict():
+                raise
+            settings.log.debug("compiler fault", exc_info=True)
+            event = Event(Reason.FAULT, self.where, f"{type(fault).__name__}: {fault}")
+            if self.owner._options.fullgraph:
+                raise GraphBreakError(str(event)) from fault
+            error = ShardingError
         self.journal.note(event)
         return self._in_one_piece(event, error)
 
@@ -249,7 +265,3 @@ def _bound(signature: inspect.Signature, args: Any, kwargs: Any) -> dict[str, An
     bound = signature.bind(*args, **kwargs)
     bound.apply_defaults()
     return dict(bound.arguments)
-
-
-def _is_named(value: Any, named: dict[str, Any]) -> bool:
-    return any(value is each for name, each in named.items() if " " not in name)

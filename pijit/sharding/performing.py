@@ -101,6 +101,8 @@ def _read(source: Source, inputs: Sequence[Any]) -> Any:
     if isinstance(source, Part):
         value = inputs[source.input]
         value = value if source.position is None else value[source.position]
+        if source.promised:
+            _require(value, source.promised)
         return value if source.box is None else value[slices(source.box)]
     array = allocate(source.type)
     for box, part in source.parts:
@@ -108,24 +110,22 @@ def _read(source: Source, inputs: Sequence[Any]) -> Any:
     return array
 
 
+def _require(chunk: Any, promised: Array) -> None:
+    kind, found = type(chunk), (getattr(chunk, "dtype", None), np.shape(chunk))
+    if found != (promised.dtype, promised.shape) or isinstance(chunk, np.ma.MaskedArray):
+        raise ShardingError(
+            f"a chunk is a {kind.__name__} of {found[0]} with shape {found[1]}, but its"
+            f" dask.array promises an ndarray of {promised.dtype} with shape {promised.shape}"
+        )
+
+
 def _fitted(value: Any, type: Any) -> Any:
     """A chunk is laid out as whoever made it chose, and native code takes its type on trust."""
     if not isinstance(type, Array) or array_matches(value, type):
         return value
-    shape, dtype = np.shape(value), getattr(value, "dtype", None)
-    sizes_agree = len(shape) == type.ndim and all(map(_is_size, type.shape, shape))
-    if isinstance(value, np.ma.MaskedArray) or not sizes_agree or dtype != type.dtype:
-        raise ShardingError(
-            f"a chunk is a {value.__class__.__name__} of {dtype} with shape {shape}, but its"
-            f" dask.array promises an ndarray of {type.dtype} with shape {type.shape}"
-        )
-    copy = allocate(Array(type.dtype, shape, type.order, type.ndim))
+    copy = allocate(Array(type.dtype, np.shape(value), type.order, type.ndim))
     copy[...] = value
     return copy
-
-
-def _is_size(wanted: int | None, size: int) -> bool:
-    return wanted in (None, size)
 
 
 def _caller(stretch: Stretch, journal: Journal | None) -> Callable[[list[Any]], Sequence[Any]]:

@@ -26,12 +26,11 @@ _MOST_VARIANTS = 64
 
 @dataclass(eq=False)
 class Variant:
-    """`paths` names each input. `axis` is the one that was chosen for the largest to be split on."""
+    """`axis` is where automatic mode splits the largest input; `indivisible` says why it cannot."""
 
     graph: Graph
     guards: _native.Guards
     tests: list[str]
-    paths: list[str]
     static_sizes: frozenset[int]
     axis: int | None = None
     indivisible: str | None = None
@@ -79,14 +78,13 @@ class Variants:
         try:
             declarations.guard_declared(options, inputs)
             guards, tests = inputs.guards.finish(), inputs.guards.describe()
-            paths = [inputs.sources[value].path for value in graph.inputs]
             self.journal.stats.compiles += 1
             pipeline.optimise(graph, self.journal.on_capture(captured))
         finally:
             inputs.release()
         refuse_effects(graph)
         _drop_call_sites(graph)
-        return Variant(graph, guards, tests, paths, _static_sizes(graph))
+        return Variant(graph, guards, tests, _static_sizes(graph))
 
 
 def refusal(name: str, event: Event) -> ShardingError:

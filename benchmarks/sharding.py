@@ -1,0 +1,199 @@
+"""Races sharded functions against the same expressions in dask.array, on one local cluster.
+
+It also measures what a task and a byte cost there, and from those works out how much data a
+cluster of each size needs. The output is the Markdown between the markers in docs/sharding.md.
+"""
+
+import argparse
+import itertools
+import math
+import statistics
+import time
+
+import dask
+import dask.array as da
+import distributed
+import numpy as np
+
+import pijit
+from pijit.sharding.function import describe
+
+COLUMNS, CENTRES, WORKERS = 16, 8, 2
+CLUSTERS = 10, 1000
+NETWORK = 1.25e9  # bytes a second on a link of 10 Gbit/s
+
+
+def standardise(x):
+    return (x - x.mean(axis=0)) / x.std(axis=0)
+
+
+def gram(x):
+    return x.T @ x
+
+
+def stencil(x):
+    return 0.25 * (x[:-2, 1:-1] + x[2:, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:])
+
+
+def argmin(x):
+    return x.argmin()
+
+
+def cumsum(x):
+    return x.cumsum(axis=0)
+
+
+def kmeans_step(x, centres):
+    labels = ((centres**2).sum(axis=1) - 2 * (x @ centres.T)).argmin(axis=1)
+    members = (labels[:, None] == np.arange(len(centres))).astype(x.dtype)
+    return members.T @ x / members.sum(axis=0)[:, None]
+
+
+def logistic_gradient(w, x, y):
+    return x.T @ (1 / (1 + np.exp(-(x @ w))) - y) / len(y)
+
+
+def programs(x, y):
+    random = np.random.default_rng(1)
+    yield from ((function, (x,)) for function in (standardise, gram, stencil, argmin, cumsum))
+    yield kmeans_step, (x, random.normal(size=(CENTRES, COLUMNS)))
+    yield logistic_gradient, (random.normal(size=COLUMNS), x, y)
+
+
+def finished(client, function, args):
+    """The result in memory: on the workers if it has many chunks, and else on the caller."""
+    result = function(*args)
+    if result.npartitions == 1:
+        return result.compute()
+    distributed.wait(result := client.persist(result))
+    return result
+
+
+def median_time(action, repeats):
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def agree(ours, theirs):
+    if isinstance(ours, da.Array):
+        ours, theirs = ours[::1009].compute(), theirs[::1009].compute()
+    np.testing.assert_allclose(ours, theirs, rtol=1e-7, atol=1e-7)
+
+
+def task_costs(client, count=100):
+    """The seconds for one task alone, and for each of many that do nothing."""
+    numbers = itertools.count()
+
+    def run(tasks):
+        client.gather(client.map(abs, list(itertools.islice(numbers, tasks))))
+
+    return median_time(lambda: run(1), 9), median_time(lambda: run(count), 3) / count
+
+
+def bandwidth(client, nbytes=1 << 26):
+    """The bytes a second from one worker to another."""
+    first, second = client.nthreads()
+    times = []
+    for _ in range(3):
+        block = client.submit(np.ones, nbytes, np.uint8, workers=[first], pure=False)
+        distributed.wait(block)
+        start = time.perf_counter()
+        client.submit(len, block, workers=[second]).result()
+        times.append(time.perf_counter() - start)
+    return nbytes / statistics.median(times)
+
+
+def shard_speed(function, args, repeats):
+    """The bytes of input a second on one core, with no cluster."""
+    local = [a.blocks[0].compute() if isinstance(a, da.Array) else a for a in args]
+    sharded = pijit.jit(function, parallel=pijit.Parallel(devices=2))
+    sharded(*local)
+    start = time.process_time()
+    for _ in range(repeats):
+        sharded(*local)
+    return max(a.nbytes for a in local) * repeats / (time.process_time() - start)
+
+
+def count_tasks(client, action):
+    with distributed.get_task_stream(client) as stream:
+        action()
+    return len(stream.data)
+
+
+def size(nbytes):
+    power = min(max(int(math.log10(max(nbytes, 1))) // 3, 0), 4)
+    return f"{nbytes / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def race(client, function, args, shards, repeats):
+    sharded = pijit.jit(function, parallel=pijit.Parallel(client=client))
+    agree(finished(client, sharded, args), finished(client, function, args))
+    ours, theirs = (
+        median_time(lambda f=f: finished(client, f, args), repeats) for f in (sharded, function)
+    )
+    return {
+        "name": function.__name__,
+        "ours": ours,
+        "theirs": theirs,
+        "tasks": count_tasks(client, lambda: finished(client, sharded, args)) / shards,
+        "moved": sum(exchange.nbytes for exchange in describe(sharded, args)) / shards,
+        "speed": shard_speed(function, args, repeats),
+    }
+
+
+def break_even(row, workers, task, rate):
+    """The input for which the time D / (W s) + W (k t + b / B) is least at W workers."""
+    return workers**2 * row["speed"] * (row["tasks"] * task + row["moved"] / rate)
+
+
+def report(rows, x, latency, task, rate):
+    print(f"Input: float64{list(x.shape)}, {size(x.nbytes)} in {x.npartitions} chunks, in the")
+    print(f"memory of {WORKERS} workers of one thread. Dask {dask.__version__}.")
+    print(f"One task alone takes {latency * 1e3:.1f} ms, and each of many {task * 1e3:.2f} ms (t).")
+    print(f"Workers exchange {size(rate)}/s (B, taken as at most {size(NETWORK)}/s).\n")
+    heads = ["Program", "dask.array", "pijit", "Speed-up", "s", "k", "b"]
+    heads += [f"{workers:,} workers pay above" for workers in CLUSTERS]
+    print("| " + " | ".join(heads) + " |\n|---|" + "--:|" * (len(heads) - 1))
+    for row in rows:
+        cells = [f"`{row['name']}`", *(f"{row[key] * 1e3:.0f} ms" for key in ("theirs", "ours"))]
+        cells += [f"{row['theirs'] / row['ours']:.1f}x", f"{size(row['speed'])}/s"]
+        cells += [f"{row['tasks']:.1f}", size(row["moved"])]
+        cells += [size(break_even(row, workers, task, min(rate, NETWORK))) for workers in CLUSTERS]
+        print("| " + " | ".join(cells) + " |")
+    mean = statistics.geometric_mean(row["theirs"] / row["ours"] for row in rows)
+    print(f"| Geomean | | | **{mean:.1f}x** |" + " |" * (len(heads) - 4))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rows", type=int, default=4_000_000)
+    parser.add_argument("--chunks", type=int, default=4)
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    with (
+        distributed.LocalCluster(
+            n_workers=WORKERS,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            env={"PIJIT_NUM_THREADS": "1"},
+        ) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        random, length = da.random.default_rng(0), -(-options.rows // options.chunks)
+        x = random.normal(size=(options.rows, COLUMNS), chunks=(length, COLUMNS))
+        y = (random.random(options.rows, chunks=length) > 0.5).astype(float)
+        x, y = client.persist([x, y])
+        distributed.wait([x, y])
+        costs = *task_costs(client), bandwidth(client)
+        rows = [race(client, *each, x.npartitions, options.repeats) for each in programs(x, y)]
+    report(rows, x, *costs)
+
+
+if __name__ == "__main__":
+    main()
