@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,8 +14,9 @@ from pijit import library
 from pijit.capture.classes import is_known_by_identity, is_plain_tuple
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.feedback import Expectation, Observer, including, loosened
+from pijit.capture.hints import remember
 from pijit.capture.inputs import LONGEST_GUARDED
-from pijit.capture.kinds import LIST
+from pijit.capture.kinds import INSTANCE, LIST
 from pijit.capture.nodes import (
     TUPLE,
     ArrayNode,
@@ -115,6 +117,9 @@ def _escape(t: Tracer, ref: Ref, final: bool) -> Value:
     def become(value: Value) -> Value:
         t.state.update(ref, ObjectNode(value, kind.cls(data)))
         t.escaped.add(ref)
+        places = [(data[0], n) for n in data[1]] if kind is INSTANCE else itertools.repeat(value)  # type: ignore[index]
+        for place, part in zip(places, contents.parts, strict=False):
+            remember(t, place, part)
         return value
 
     if kind is LIST and not any(isinstance(part, Ref | Compound) for part in contents.parts):

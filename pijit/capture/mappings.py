@@ -8,6 +8,7 @@ from typing import Any
 
 from pijit.capture.boxing import box, call_helper, expect, is_object
 from pijit.capture.facts import UNKNOWN
+from pijit.capture.hints import place_of, remember
 from pijit.capture.inputs import LONGEST_GUARDED
 from pijit.capture.kinds import DICT, EMPTY
 from pijit.capture.nodes import (
@@ -167,7 +168,7 @@ def _find_in_object(
         return expect(t, value, [example[known]])
     values = example.values() if type(example) in DICTS else ()
     samples = [each for each, _ in zip(values, range(_SAMPLED_VALUES), strict=False)]
-    return expect(t, value, samples * 2)
+    return expect(t, value, samples * 2, t.hints.get(place_of(t, table)))
 
 
 def put(t: Tracer, table: ValueNode, key: ValueNode, value: ValueNode) -> None:
@@ -194,6 +195,7 @@ def put(t: Tracer, table: ValueNode, key: ValueNode, value: ValueNode) -> None:
     if source and is_replaced:
         t.inputs.guards.present(t.inputs.lookup(source, known).register)
     t.emit("object_put", box(t, contents), box(t, key), box(t, value))
+    remember(t, place_of(t, contents), value)
     t.mark_written(*([known] if is_replaced else _marks(known)))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from pijit.capture.boxing import box, expect
 from pijit.capture.classes import class_lookup, is_known_by_identity, is_mutable_class
 from pijit.capture.facts import UNKNOWN
+from pijit.capture.hints import place_of, remember
 from pijit.capture.inputs import Source
 from pijit.capture.kinds import CELL
 from pijit.capture.nodes import Compound, Constant, ObjectNode, ValueNode, node_of
@@ -35,6 +36,7 @@ def read(
     marks: tuple[Hashable, ...],
     load: Callable[[], Value],
     example: Any = UNKNOWN,
+    place: Hashable = None,
 ) -> ValueNode:
     """What a location holds now. CPython raises the error for one that holds nothing."""
     if source and holds(t, source, *marks):
@@ -43,7 +45,7 @@ def read(
             raise WillRaise
         return t.inputs.wrap(source, t.stable)
     example = source.example if source else example
-    return expect(t, load(), () if example is UNKNOWN else (example,))
+    return expect(t, load(), () if example is UNKNOWN else (example,), t.hints.get(place))
 
 
 def _builtins_of(table: dict[str, Any]) -> dict[str, Any]:
@@ -90,7 +92,7 @@ def load_cell(t: Tracer, cell: ValueNode, name: str) -> ValueNode:
     def load() -> Value:
         return t.value("object_cell", box(t, cell), exit=t.exit(Reason.MISSING))
 
-    return read(t, source, (name,), load, example)
+    return read(t, source, (name,), load, example, place_of(t, cell))
 
 
 def store_cell(t: Tracer, cell: ValueNode, name: str, value: ValueNode) -> None:
@@ -98,6 +100,7 @@ def store_cell(t: Tracer, cell: ValueNode, name: str, value: ValueNode) -> None:
         t.state.update(cell, Compound(CELL, (value,)))
     else:
         t.emit("object_set_cell", box(t, cell), box(t, value))
+        remember(t, place_of(t, cell), value)
         t.mark_written(name)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from pijit.capture.boxing import box, expect
 from pijit.capture.classes import is_plain_tuple
 from pijit.capture.facts import UNKNOWN
+from pijit.capture.hints import place_of
 from pijit.capture.inputs import LONGEST_GUARDED
 from pijit.capture.kinds import CHARACTER, EMPTY, LIST, RANGE
 from pijit.capture.nodes import (
@@ -161,7 +162,7 @@ def item_at(t: Tracer, node: ValueNode, position: Value) -> ValueNode:
         else t.inputs.example_of(contents)
     )
     item = t.value("object_item", box(t, contents), position)
-    return expect(t, item, _examples(example, position))
+    return expect(t, item, _examples(example, position), t.hints.get(place_of(t, contents)))
 
 
 def unpack(t: Tracer, node: ValueNode, count: int) -> list[ValueNode]:

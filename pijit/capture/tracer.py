@@ -21,6 +21,7 @@ from pijit.ir.graph import Block, Const, Edge, Exit, Graph, Op, Snapshot, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.types import INT
 from pijit.library.protocol import Undecided, Unsupported, WillRaise
+from pijit.library.values import Pattern
 
 T = TypeVar("T")
 
@@ -98,6 +99,7 @@ class Tracer:
         self.escaped: set[Ref] = set()
         self.observes = False
         self.steps = 0
+        self.hints: dict[Hashable, Pattern] = {}
         self.assumed: set[tuple[Hashable, Reason]] = set()
         self.recursions: list[Any] = []
         self._ordinal = 0

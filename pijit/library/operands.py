@@ -14,6 +14,7 @@ from pijit.library.pristine import np
 from pijit.library.protocol import Context, Undecided, Unsupported, WillRaise
 from pijit.library.registry import apply
 from pijit.library.values import Boxed, Flavour, Items, Number, Tensor
+from pijit.symbolic.shapes import normalise_axis
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 UINT64 = DTYPES["uint64"]
@@ -193,9 +194,10 @@ def static_bool(context: Context, operand: Any) -> bool:
 
 def as_axis(context: Context, operand: Any, ndim: int) -> int:
     axis = static_int(context, operand)
-    if not -ndim <= axis < ndim:
-        raise (WillRaise if ndim else Unsupported)("the axis is out of range")
-    return axis % ndim
+    try:
+        return normalise_axis(axis, ndim)
+    except (IndexError, OverflowError) as error:
+        raise (WillRaise if ndim else Unsupported)(str(error)) from None
 
 
 def as_axes(context: Context, operand: Any, ndim: int) -> tuple[int, ...]:

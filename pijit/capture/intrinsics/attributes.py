@@ -24,6 +24,7 @@ from pijit.capture.classes import (
     stored_attribute,
 )
 from pijit.capture.facts import UNKNOWN
+from pijit.capture.hints import remember
 from pijit.capture.inlining import Invoke, Result, function_of, invoke
 from pijit.capture.inputs import Source
 from pijit.capture.kinds import INSTANCE, METHOD, RANGE, SUPER
@@ -181,9 +182,9 @@ def _stored(t: Tracer, owner: ValueNode, name: str, member: Any) -> ValueNode | 
         return contents.parts[names.index(name)] if name in names else None
     example, source = t.inputs.example_of(contents), None
     held = UNKNOWN if example is UNKNOWN else stored_attribute(example, name)
-    if place := t.inputs.source_of(contents):
-        register = t.inputs.guards.attribute(place.register, name)
-        source = Source(register, held, f"{place.path}.{name}")
+    if reached := t.inputs.source_of(contents):
+        register = t.inputs.guards.attribute(reached.register, name)
+        source = Source(register, held, f"{reached.path}.{name}")
         if held is UNKNOWN and t.is_unwritten(name):
             t.inputs.guards.missing(register, t.stable)
             return None
@@ -197,9 +198,14 @@ def _stored(t: Tracer, owner: ValueNode, name: str, member: Any) -> ValueNode | 
     if held is UNKNOWN and _is_descriptor(member) and not _is_descriptor(member, "__set__"):
         t.check(is_object(t, load(), member), Reason.MISSING)
         return None
-    if held is UNKNOWN and member is not UNKNOWN and not _is_descriptor(member):
+    place = t.state.class_of(owner), name
+    if (
+        held is UNKNOWN
+        and place not in t.hints
+        and not (member is UNKNOWN or _is_descriptor(member))
+    ):
         return expect(t, load(), (member,))
-    return read(t, source, (name,), load, held)
+    return read(t, source, (name,), load, held, place)
 
 
 def _from_instance(t: Tracer, owner: ValueNode, name: str) -> Result | None:
@@ -305,6 +311,7 @@ def _store_plainly(t: Tracer, owner: ValueNode, key: ValueNode, value: ValueNode
         t.state.update(owner, Compound(INSTANCE, tuple(held.values()), (cls, tuple(held))))
     else:
         t.emit("object_set_attribute", box(t, owner), constant_object(name), box(t, value))
+        remember(t, (cls, name), value)
         t.mark_written(name)
     return NONE
 

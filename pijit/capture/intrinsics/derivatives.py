@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
@@ -89,7 +90,10 @@ def _natively(
 
 @intrinsic(marks.is_differentiating)
 def _is_differentiating(t: Tracer) -> ValueNode:
-    return Constant(t.state.is_differentiating)
+    """What the caller itself calls, as a custom rule may call its own function, is not inside."""
+    *outer, caller = t.state.frames
+    start = max((n for n, frame in enumerate(outer) if frame.code is caller.code), default=0)
+    return Constant(replace(t.state, frames=outer[start:]).is_differentiating)
 
 
 def _watched_node(value: Value, original: ValueNode) -> ValueNode:

@@ -15,6 +15,7 @@ from pijit.capture.calls import intrinsic
 from pijit.capture.classes import is_plain_tuple
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.foreign import Trust, call_function, call_python
+from pijit.capture.hints import place_of, remember
 from pijit.capture.inlining import Result, invoke_prelude
 from pijit.capture.intrinsics.iteration import iterable
 from pijit.capture.kinds import EMPTY, LIST
@@ -166,6 +167,7 @@ def _set(t: Tracer, target: ValueNode, key: ValueNode, value: ValueNode, /) -> R
     else:
         _require(t, stored, list)
         t.emit("object_set_item", box(t, stored), position, box(t, value))
+        remember(t, place_of(t, stored), value)
         t.mark_written(ITEMS)
     return NONE
 
@@ -182,6 +184,7 @@ def append(t: Tracer, target: ValueNode, value: ValueNode, /) -> Result:
         t.emit("list_append", stored.value, *fields)
     elif t.state.class_of(stored) is list:
         t.emit("object_append", box(t, stored), box(t, value))
+        remember(t, place_of(t, stored), value)
         t.mark_written(ITEMS)
     else:
         call_function(t, deque.append, stored, value, trust=Trust.WRITES)
