@@ -5,27 +5,34 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from pijit.decorator import jit
 from pijit.errors import Error, GradientError, GraphBreakError, ShapeError, ShardingError
-from pijit.gradients import (
-    custom_vjp,
-    grad,
-    hessian,
-    jacobian,
-    jvp,
-    stop_gradient,
-    value_and_grad,
-    vjp,
-)
-from pijit.symbolic.declared import Symbol
 
 if TYPE_CHECKING:
+    from pijit.decorator import jit
+    from pijit.gradients import (
+        custom_vjp,
+        grad,
+        hessian,
+        jacobian,
+        jvp,
+        stop_gradient,
+        value_and_grad,
+        vjp,
+    )
     from pijit.sharding.parallel import Parallel
+    from pijit.symbolic.declared import Symbol
     from pijit.tools.explain.calls import explain
 
 __version__ = "0.1.0"
 
-# The module of each name that is imported on first use.
+# Names are imported on first use. Those of the core come together, and with any other: capture
+# reads this module's dictionary, and must find `grad` there though no call has yet asked for it.
+_DERIVATIVES = "custom_vjp grad hessian jacobian jvp stop_gradient value_and_grad vjp"
+_CORE: dict[str, str] = {
+    "jit": "pijit.decorator",
+    "Symbol": "pijit.symbolic.declared",
+    **dict.fromkeys(_DERIVATIVES.split(), "pijit.gradients"),
+}
 _LAZY: dict[str, str] = {
     "Parallel": "pijit.sharding.parallel",
     "explain": "pijit.tools.explain.calls",
@@ -53,9 +60,12 @@ __all__ = [
 
 
 def _import_late(name: str) -> Any:
-    if name not in _LAZY:
+    if name not in __all__:
         raise AttributeError(f"module 'pijit' has no attribute {name!r}")
-    return getattr(importlib.import_module(_LAZY[name]), name)
+    for each, module in (_CORE | _LAZY).items():
+        if each in _CORE or each == name:
+            globals().setdefault(each, getattr(importlib.import_module(module), each))
+    return globals()[name]
 
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.

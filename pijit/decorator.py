@@ -83,7 +83,10 @@ class Jit(_native.Dispatcher, Generic[P, R]):
         found: Any = sys.modules.get(self.__module__)
         for name in self.__qualname__.split("."):
             found = getattr(found, name, None)
-        return self.__qualname__ if found is self else (Jit, (self.__wrapped__, self._options))
+        # A callable that is no function has been wrapped in one of this module's.
+        is_wrapped = self.__wrapped__.__globals__ is globals()
+        target = self.__wrapped__.__wrapped__ if is_wrapped else self.__wrapped__
+        return self.__qualname__ if found is self else (_decorate, (target, self._options))
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self

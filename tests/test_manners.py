@@ -1,0 +1,153 @@
+"""A decorated function among other tools: importers, type checkers, pools, solvers, debuggers."""
+
+import functools
+import inspect
+import logging
+import os
+import pickle
+import subprocess
+import sys
+import textwrap
+import typing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pijit
+
+
+def python(text, *, cwd=None, **variables):
+    environment = {**os.environ, **variables}
+    command = [sys.executable, *(["-c", textwrap.dedent(text)] if "\n" in text else [text])]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=cwd)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def energy(x: np.ndarray, scale: float = 2.0) -> float:
+    """Twice the sum of squares."""
+    return (scale * x * x).sum()
+
+
+def test_importing_loads_nothing_heavy():
+    loaded = python("import sys, pijit\nprint(*sys.modules)").stdout.split()
+    heavy = {"llvmlite", "bytecode", "rich", "scipy", "dask", "logging", "pijit.decorator"}
+    assert not heavy.intersection(loaded)
+
+
+def test_the_function_still_describes_itself():
+    fast = pijit.jit(energy)
+    assert inspect.signature(fast) == inspect.signature(energy)
+    assert inspect.getsource(fast) == inspect.getsource(energy)
+    assert typing.get_type_hints(fast) == typing.get_type_hints(energy)
+    assert (fast.__name__, fast.__doc__) == ("energy", "Twice the sum of squares.")
+    assert (Path(pijit.__file__).parent / "py.typed").exists()
+
+
+@pytest.fixture
+@pijit.jit
+def decorated_fixture():
+    return np.arange(3.0) * 2
+
+
+@pytest.mark.parametrize("offset", [1.0])
+@pijit.jit
+def test_pytest_takes_decorated_tests_and_fixtures(decorated_fixture, offset):
+    assert (decorated_fixture + offset).sum() == 9
+
+
+def test_pickling_keeps_the_options():
+    fast = pijit.jit(functools.partial(np.multiply, 2.0), dynamic=True)
+    assert pickle.loads(pickle.dumps(fast))(np.ones(2)).tolist() == [2, 2]
+
+
+def test_pools_of_processes_and_joblib(tmp_path):
+    pytest.importorskip("joblib")
+    script = """
+        import multiprocessing, joblib, numpy as np, pijit
+
+        @pijit.jit(fullgraph=True)
+        def total(n):
+            return np.sqrt(np.arange(n) * 1.0).sum()
+
+        if __name__ == "__main__":
+            wanted = [total(10**6)]
+            for method in ("fork", "spawn"):
+                with multiprocessing.get_context(method).Pool(1) as pool:
+                    assert pool.map(total, [10**6]) == wanted
+            assert joblib.Parallel(2)(joblib.delayed(total)(n) for n in [10**6]) == wanted
+    """
+    (tmp_path / "script.py").write_text(textwrap.dedent(script))
+    python("script.py", cwd=tmp_path)
+
+
+def test_scipy_calls_it_back():
+    optimize, integrate = map(pytest.importorskip, ("scipy.optimize", "scipy.integrate"))
+    bowl = pijit.jit(lambda x: ((x - 1) ** 2).sum(), fullgraph=True)
+    spring = pijit.jit(lambda t, y, k: np.array([y[1], -k * y[0]]), fullgraph=True)
+    assert optimize.minimize(bowl, np.zeros(3)).x == pytest.approx(1, abs=1e-5)
+    solve = functools.partial(integrate.solve_ivp, t_span=(0, 5), y0=[1.0, 0], args=(4.0,))
+    assert np.array_equal(solve(spring).y, solve(spring.__wrapped__).y)
+    assert all(1 <= each.stats().compiles <= 4 for each in (bowl, spring))
+
+
+@pytest.mark.parametrize("strict", ["", "1"])
+def test_a_tracer_sees_every_line_unless_strict(monkeypatch, strict):
+    monkeypatch.setenv("PIJIT_STRICT", strict)
+    fast, lines, before = pijit.jit(energy), [], sys.gettrace()
+    fast(np.ones(3))
+
+    def trace(frame, event, argument):
+        lines.extend([frame.f_lineno] * (event == "line" and frame.f_code is energy.__code__))
+        return trace
+
+    sys.settrace(trace)
+    try:
+        assert fast(np.ones(3)) == 6
+    finally:
+        sys.settrace(before)
+    assert len(lines) == (0 if strict else 1)
+
+
+def test_it_can_be_switched_off(monkeypatch):
+    monkeypatch.setenv("PIJIT_DISABLE", "1")
+    fast = pijit.jit(energy, fullgraph=True)
+    assert fast(np.ones(3)) == 6 and fast.stats().compiles == 0
+    assert "PIJIT_DISABLE is set" in str(pijit.explain(fast, np.ones(3)))
+
+
+def test_records_go_through_logging(caplog, capsys):
+    with caplog.at_level(logging.INFO, "pijit"):
+        pijit.jit(lambda n: n * n)(2**40)
+    assert "outgrew 64 bits" in caplog.text and capsys.readouterr() == ("", "")
+
+
+def test_the_log_setting(monkeypatch):
+    text = "import pijit\npijit.jit(lambda n: n * n)(2**40)"
+    assert python(text, PIJIT_LOG="1").stderr.startswith("pijit: <string>:2: an integer outgrew")
+    monkeypatch.setenv("PIJIT_LOG", "loud")
+    with pytest.raises(pijit.Error, match="PIJIT_LOG must be"):
+        pijit.jit(energy)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_threads_obey_affinity_and_threadpoolctl():
+    pytest.importorskip("threadpoolctl")
+    text = """
+        import os, numpy as np, pijit, threadpoolctl
+        total, x = pijit.jit(lambda x: np.exp(x).sum()), np.zeros(10**6)
+
+        def threads_started():
+            before = len(os.listdir("/proc/self/task"))
+            assert total(x) == 10**6
+            return len(os.listdir("/proc/self/task")) - before
+
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        print(threads_started())
+        os.environ["PIJIT_NUM_THREADS"] = "4"
+        with threadpoolctl.threadpool_limits(2):
+            print(threads_started())
+        print(threads_started())
+    """
+    assert python(text, PIJIT_NUM_THREADS="").stdout.split() == ["0", "1", "2"]
