@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 CHECKOUT = Path(__file__).resolve().parent.parent
-PAGES = ["README.md", *(f"docs/{name}.md" for name in ("interface", "migrating", "architecture"))]
+WITH_EXAMPLES = ("interface", "reports", "migrating", "architecture")
+PAGES = ["README.md", *(f"docs/{name}.md" for name in WITH_EXAMPLES)]
 FOUNDATIONS = {"errors", "settings", "abi", "symbolic"}
 
 
