@@ -1,0 +1,120 @@
+"""More themes, for what programs seldom do and compilers often get wrong."""
+
+from .grammar import blocks, forms
+
+CORNERS = {
+    "iterators": {
+        "source": forms("""
+            it ¦ it ¦ <L> ¦ range(<count>) ¦ reversed(<L>) ¦ steps(<count>, LOG) ¦ (<int>, <int>)
+            (<int> for <I> in <source> if <test>) ¦ map(abs, <source>) ¦ filter(None, <source>)
+            (u + v for u, v in zip(<source>, <source>)) ¦ (u for u, _ in enumerate(<source>, <I>))
+            itertools.chain(<source>, <source>) ¦ itertools.islice(<source>, <small>)
+            range(<int> % 7, <int> % 7, <I> % 3 - 1 or 2) ¦ itertools.accumulate(<source>)
+        """),
+        "int": forms("""
+            next(it, <int>) ¦ next(it) ¦ sum(<source>) ¦ min(<source>, default=<int>)
+            len(list(<source>)) ¦ max(<source>, key=lambda n: n % 3, default=1)
+            functools.reduce(lambda u, v: u - v, <source>, <int>)
+        """),
+        "test": forms("any(<source>) ¦ all(<source>) ¦ <int> in <source>"),
+        "statement": forms("""
+            it = iter(<source>) ¦ it = iter(<source>) ¦ <L> = list(<source>)[:6] ¦ <L>.append(<I>)
+            <I>, <I> = <source> ¦ <I>, *zs = <source> ¦ <L> and <L>.pop() ¦ LOG.append(<int>)
+        """)
+        + blocks("""
+            for <counter>, <I> in zip(range(6), <source>):
+                <loop>
+
+            for <I> in itertools.islice(<source>, 5):
+                <loop>
+            else:
+                <block>
+
+            def numbers(j):
+                for k in range(<count>):
+                    if <test>:
+                        yield <int>
+                    j += <int>
+                yield j
+            it = numbers(<int>)
+        """),
+        "result": forms("list(it) ¦ <L>"),
+    },
+    "recursion": {
+        "statement": forms("<L>.append(<int>) ¦ <A>[<at>] += <float>")
+        + blocks("""
+            def down(n, i, x, ys, c):
+                if n <= 0:
+                    return <result>
+                <I> = <int>
+                first = down(n - 1, <int>, <float>, <list>, <array>)
+                <X> += <float>
+                <L>.append(<I>)
+                return (first if <test> else down(n - 2, j, y, ys, c))
+            j = j + k + y * 0
+            LOG.append(down(<int> % 4, <int>, <float>, <L>, <A>))
+
+            def total(n, i, x):
+                nonlocal j
+                if n == 0 or <test>:
+                    return <int>
+                for _ in range(2):
+                    j += 1
+                    i += total(n - 1, <int>, <float>)
+                return <int>
+            <I> = total(<int> % 4, <int>, <float>)
+        """),
+    },
+    "mixtures": {
+        "thing": forms("""
+            <I> ¦ <X> ¦ <int> ¦ <float> ¦ None ¦ "word" ¦ bool(<test>) ¦ <A> ¦ <L> ¦ (<I>, <X>)
+            [<I>] ¦ np.int64(<I> % 9) ¦ <A>[1:] ¦ (<L>, <I>) ¦ {<I>: <X>} ¦ <P>
+        """),
+        "key": forms("<I> % 3 ¦ <I> % 3 ¦ True ¦ 1.0 ¦ np.int64(<I> % 2) ¦ (<I> % 2, 1) ¦ 'k'"),
+        "test": forms("<key> in store ¦ bag and bag[-1] is <L> ¦ bag and type(bag[0]) is int"),
+        "statement": forms("""
+            bag.append(<thing>) ¦ bag.append(<thing>) ¦ store[<key>] = <thing> ¦ bag = [<thing>] * 2
+            bag[-1:] = [<thing>] ¦ store.pop(<key>, None) ¦ store.setdefault(<key>, <thing>)
+            bag and bag.pop() ¦ <L>.append(<int>) ¦ <A>[<at>] = <float> ¦ bag = bag[-3:]
+            bag = [<thing> for <I> in range(<count>)] ¦ vars(<P>)["n"] = <int> ¦ <I> += <P>.n
+            setattr(<P>, "n", <int>) ¦ globals()["G"] = <int> ¦ LOG.append(store.get(<key>))
+            <L>[:] = <list>[:4] ¦ <L> *= <I> % 2 ¦ <L>.clear() ¦ store.update({<key>: <thing>})
+            <P>.scale = <int> ¦ <I> += <P>.scale ¦ <L> = sorted(<L>, key=lambda n: -n % 3)
+            bisect.insort(<L>, <int>) ¦ <I> in <L> and <L>.remove(<I>) ¦ LOG.append(tuple(bag))
+        """),
+        "result": forms("(bag, store) ¦ (bag, store, <L>)"),
+    },
+    "views": {
+        "viewed": forms("""
+            <A>[<window>] ¦ <M>[<window>, <window>] ¦ <M>.T ¦ <M>.ravel() ¦ <M>.reshape(-1) ¦ <A>
+            view[<window>] ¦ view.T ¦ view[None] ¦ <A>[<at>, ...] ¦ <M>[<at>] ¦ view.copy()
+            np.asarray(view) ¦ view.astype(<dtype>, copy=False) ¦ np.ascontiguousarray(view)
+            (view + 1) ¦ view.squeeze() ¦ np.flip(view) ¦ view.real ¦ <M>[:, <at>]
+        """),
+        "float": forms("view.ravel()[0] ¦ <A>[<at>] ¦ <M>[<at>, <at>]"),
+        "int": forms("view.size ¦ view.ndim"),
+        "test": forms("view is <A> ¦ view.flags.c_contiguous"),
+        "statement": forms("""
+            view = <viewed> ¦ view = <viewed> ¦ view[...] = <float> ¦ view += 1 ¦ view *= view
+            view[...] = view.T.ravel().reshape(view.shape) ¦ LOG.append(view) ¦ <P>.values = view
+            bag.append(view) ¦ <A>[<at>] = <float> ¦ c = <A> + 1 ¦ w = <M> * 2 ¦ <A>[::-1] = <A>
+            <M> -= <M>.T ¦ <M>[1:] = <M>[:-1] ¦ <A> -= <A>[0] ¦ <M> -= <M>[0] ¦ view = opaque(view)
+        """),
+        "result": forms("view ¦ (view, bag) ¦ <viewed> ¦ <A>"),
+    },
+    "scalars": {
+        "number": forms("""
+            z ¦ z ¦ z ¦ <I> ¦ <X> ¦ <small> ¦ 200 ¦ -1 ¦ <A>[0] ¦ <A>[0] ¦ np.int16(<I> % 999) ¦ 0.5
+            (<number> <ring> <number>) ¦ (<number> // <number>) ¦ (<number> / <small>) ¦ (-<number>)
+            (<number> <order> <number>) ¦ abs(<number>) ¦ max(<number>, <number>) ¦ <number> ** 2
+            np.uint64(<I> % 9) ¦ (<number> % <small>) ¦ (<number> if <test> else <number>)
+        """),
+        "test": forms("<number> ¦ <number> == <number> ¦ isinstance(z, (int, np.floating))"),
+        "statement": forms("""
+            z = <number> ¦ z = <number> ¦ z <ring>= <number> ¦ <A>[<at>] = <number> ¦ z = int(z.real)
+            c = <A> <ring> <number> ¦ bag.append(<number>) ¦ <A> += <number> ¦ z = sum([z, <number>])
+            c = np.array([<number>] * len(a)) ¦ z = np.add(<number>, <number>) ¦ z = bool(z)
+        """),
+        "result": forms("(z, bag) ¦ (z, <A>) ¦ <number>"),
+    },
+}

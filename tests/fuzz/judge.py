@@ -1,0 +1,143 @@
+"""Runs a program plainly and compiled, and names the first difference that the contract forbids."""
+
+import collections
+import contextlib
+import copy
+import io
+import itertools
+import traceback
+import warnings
+
+import numpy as np
+
+import pijit
+from pijit.tools.compare import difference
+
+from .engines import Evaluation, eager
+from .prelude import PRELUDE
+
+FILE = "program.py"
+MOST_FORCED = 24
+tally = collections.defaultdict(collections.Counter)
+
+
+def load(source):
+    namespace = {"__name__": "program"}
+    exec(compile(PRELUDE + source, FILE, "exec"), namespace)
+    return namespace
+
+
+def _mutable(value, found):
+    if isinstance(value, tuple):
+        parts = value
+    elif isinstance(value, np.ndarray | list | dict | set) or hasattr(value, "table"):
+        found.append(value)
+        parts = value if isinstance(value, list) else getattr(value, "__dict__", {}).values()
+    else:
+        parts = ()
+    for part in itertools.islice(parts, 12):
+        _mutable(part, found)
+    return found
+
+
+def _sharing(values):
+    """Which of the objects are one, and which of the arrays overlap."""
+    found = _mutable(values, [])
+    arrays = [value for value in found if isinstance(value, np.ndarray)]
+    others = [id(value) for value in found if not isinstance(value, np.ndarray)]
+    return {
+        "overlaps": [np.shares_memory(a, b) for a, b in itertools.combinations(arrays, 2)],
+        "identities": [others.index(each) for each in others],
+        "array identities": [[*map(id, arrays)].index(id(array)) for array in arrays],
+    }
+
+
+def _kind(warning):
+    text = str(warning.message)
+    return text.split()[0] if " encountered in " in text else text
+
+
+def observe(namespace, function, arguments):
+    result = raised = None
+    with (
+        warnings.catch_warnings(record=True) as warned,
+        contextlib.redirect_stdout(io.StringIO()) as output,
+    ):
+        warnings.simplefilter("always")
+        try:
+            result = function(*arguments)
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)[1:]
+            if any(frame.filename.startswith(pijit.__path__[0]) for frame in frames):
+                raise
+            lines = [(frame.name, frame.lineno) for frame in frames if frame.filename == FILE]
+            raised = type(error).__name__, str(error), lines
+    state = tuple(namespace[name] for name in ("G", "H", "LOG", "TABLE"))
+    return {
+        "raised": raised,
+        "result": copy.deepcopy(result),
+        "arguments": copy.deepcopy(arguments),
+        "globals": copy.deepcopy(state),
+        "output": output.getvalue(),
+        **_sharing((result, arguments, state)),
+        "warnings": sorted(set(map(_kind, warned))),
+    }
+
+
+def _compared(wanted, got, call):
+    with np.errstate(all="ignore"):
+        found = (difference(wanted[key], got[key], at=key) for key in wanted)
+        sentence = next(filter(None, found), None)
+    if sentence and sentence.startswith(("raised", "warnings")):
+        key = "raised" if sentence.startswith("raised") else "warnings"
+        sentence = f"{key}: {got[key]}, wanted {wanted[key]}"
+    return sentence and f"{sentence} (call {call})"
+
+
+def _run(namespace, function, wanted, counts):
+    for call, arguments in enumerate(namespace["calls"]()):
+        before = function.stats()
+        found = _compared(wanted[call], observe(namespace, function, arguments), call)
+        after = function.stats()
+        stayed = (after.graph_breaks, after.side_exits) == (before.graph_breaks, before.side_exits)
+        counts["calls"] += 1
+        counts["calls that began in compiled code"] += not function.plain
+        counts["calls that never left it"] += stayed and not function.plain
+        if found:
+            return found
+    return None
+
+
+def _force(namespace, function, wanted, evaluation, counts):
+    """Take each exit on the first and the last time that it is passed, one exit a run."""
+
+    def run(position):
+        evaluation.passed, evaluation.forced = [], position
+        return _run(namespace, function, wanted, collections.Counter())
+
+    if found := run(None):
+        return found
+    numbered = [(op, position) for position, op in enumerate(evaluation.passed)]
+    positions = sorted({*dict(numbered).values(), *dict(numbered[::-1]).values()})
+    for position in positions[:: len(positions) // MOST_FORCED + 1]:
+        counts["forced exits"] += 1
+        if found := run(position):
+            op = numbered[position][0]
+            return f"{found}, after forcing the exit of {op.name} at {op.exit.where}"
+    return None
+
+
+def judge(source, mode):
+    """The first difference, or None. The mode is "native", "evaluated" or "forced"."""
+    plain, namespace, counts = load(source), load(source), tally[mode]
+    wanted = [observe(plain, plain["f"], arguments) for arguments in plain["calls"]()]
+    for each in wanted if mode != "native" else ():
+        del each["array identities"]  # The evaluator has one ndarray for two equal views.
+    counts["programs"] += 1
+    counts["calls that raise"] += sum(bool(each["raised"]) for each in wanted)
+    function, evaluation = pijit.jit(namespace["f"]), Evaluation()
+    with eager(), contextlib.nullcontext() if mode == "native" else evaluation.installed():
+        found = _run(namespace, function, wanted, counts)
+        if mode == "forced" and not found:
+            return _force(namespace, function, wanted, evaluation, counts)
+    return found

@@ -1,0 +1,68 @@
+"""The classes and helpers that every generated program starts with."""
+
+PRELUDE = """\
+import bisect, collections, functools, heapq, itertools, math, random
+import numpy as np
+
+Pair = collections.namedtuple("Pair", "n x")
+LOG, TABLE, RANDOM = [], np.zeros(4), random.Random()
+
+class Point:
+    scale = 2
+    def __init__(self, n, x, values):
+        self.n, self.x, self.values, self.table = n, x, values, {1: 4}
+    def bump(self, step):
+        self.n += step
+        return self.n
+    @property
+    def twice(self):
+        return 2 * self.n
+    def __add__(self, other):
+        return Point(self.n + other.n, self.x, other.values)
+
+class Scope:
+    def __init__(self, n):
+        self.n = n
+    def __enter__(self):
+        LOG.append("enter")
+        return self.n + 1
+    def __exit__(self, kind, error, trace):
+        LOG.append(kind and kind.__name__)
+        return self.n % 2 == 0
+
+def descend(depth, total):
+    if depth <= 0:
+        return total
+    return descend(depth - 1, total + depth) - descend(depth - 2, 1)
+
+def steps(count, log):
+    for step in range(count):
+        log.append(step)
+        yield step * 2
+
+def spread(first, *rest, scale=1):
+    return first + rest[0] * scale + len(rest)
+
+# A call that passes through C cannot be inlined.
+hidden = functools.lru_cache(maxsize=0)
+
+@hidden
+def opaque(value):
+    return value
+
+@hidden
+def meddle(point, array, items):
+    global G
+    G += 1
+    point.n -= 1
+    array[:1] = 3
+    items.insert(0, 4)
+    return 2
+
+def line(n, dtype, seed, edges=False):
+    values = np.random.default_rng(seed).integers(-8, 12, n)
+    if np.dtype(dtype).kind != "f":
+        return (values * (2**61 - 37 if edges else 1)).astype(dtype)
+    odd = np.array([np.nan, np.inf, -np.inf, -0.0, np.finfo(dtype).max, 1.0, 2.0, 0.0])
+    return (odd[values % 8] if edges else values / 4).astype(dtype)
+"""

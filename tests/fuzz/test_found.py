@@ -1,0 +1,44 @@
+"""Programs on which pijit once went wrong, each run in every mode."""
+
+from textwrap import dedent, indent
+
+import pytest
+
+from .judge import judge
+from .programs import PARAMETERS
+
+CALLS = """
+def calls():
+    global G, H
+    G, H = 1, 0.5
+    LOG.clear(), TABLE.fill(1.5)
+    for i in (2, 0):
+        a, b = line(4, "float64", 1), line(4, "int64", 2)
+        yield a, b, line(16, "float64", 3).reshape(4, 4), i, 1.5, [3, 1], Point(2, 0.25, b)
+"""
+
+PROGRAMS = {
+    "an array boxed in one version of a loop is boxed again in another": """
+        y, c = 0, a * 2
+        for n in range(3):
+            if i:
+                y = 0.5 if n else None
+            meddle(p, c, xs)
+        return y, c
+    """,
+    "a recursion is entered with an integer on one turn and a float on the next": """
+        def total(n, y):
+            return y if n <= 0 else total(n - 1, y + y) + 1
+        y = 1
+        for _ in range(len(a) + i):
+            y = total(i, y) * 0.5
+        return y
+    """,
+}
+
+
+@pytest.mark.parametrize("mode", ["native", "forced"])
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_found(name, mode):
+    body = indent("global G, H" + dedent(PROGRAMS[name]), "    ")
+    assert judge(f"def f({PARAMETERS}):\n{body}{CALLS}", mode) is None
