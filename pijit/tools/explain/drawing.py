@@ -33,7 +33,7 @@ def _label(op: Op, numbers: dict[Op, int]) -> str:
         return f"kernel {numbers[op]}: {count}" + ", threaded" * kernel.is_threaded
     if op.name == "leave" and op.exit:
         return f"to CPython: {op.exit.detail or op.exit.reason.cause}"
-    return (op.exit and op.exit.detail) or op.name
+    return op.exit.detail if op.exit and op.exit.detail else op.name
 
 
 def _items(block: Block, numbers: dict[Op, int]) -> Iterator[_Item]:

@@ -108,7 +108,8 @@ class _Writer:
         yield from self._stages()
 
     def article(self) -> str:
-        tabs, panels = [], []
+        tabs: list[str] = []
+        panels: list[str] = []
         for name, body in self._panels():
             if body:
                 is_same = body.startswith('<p class="same"')
