@@ -18,6 +18,7 @@ from pijit.capture import resume
 from pijit.capture.decode import decode
 from pijit.capture.feedback import Expectation, Feedback
 from pijit.capture.graphs import Capture, Start, capture
+from pijit.capture.instructions import Opcode
 from pijit.capture.snapshots import rebuild
 from pijit.capture.tracer import Declined
 from pijit.errors import CompilerError, Error, GradientError, GraphBreakError, Reason
@@ -260,7 +261,10 @@ class Compiler:
     def _after_break(self, variant: Variant, frame: resume.Frame, count: int) -> None:
         """Capture what follows the break, or stop coming this way if nothing gains by it."""
         instructions = decode(frame.code).instructions
-        if instructions[frame.index].target is None and frame.index + 1 < len(instructions):
+        step = instructions[frame.index]
+        # What was loaded may look at this frame when it is called, or be written through.
+        is_needed_later = step.opcode is Opcode.LOAD_ATTRIBUTE
+        if step.target is None and not is_needed_later and frame.index + 1 < len(instructions):
             frame.reenter_at = frame.index + 1
         others_gain = any(v.saving > _COST_OF_AN_EXIT for v in self.variants if v.executable)
         if count >= HOT_EXITS and not others_gain:

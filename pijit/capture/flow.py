@@ -15,6 +15,8 @@ _WRITES = frozenset({Opcode.STORE_LOCAL, Opcode.DELETE_LOCAL, Opcode.TAKE_LOCAL,
 _KILLS = frozenset({Opcode.STORE_LOCAL, Opcode.TAKE_LOCAL})
 _READS = _WRITES - _KILLS | {Opcode.LOAD_LOCAL, Opcode.LOAD_CELL, Opcode.STORE_CELL}
 _FRAME_BUILTINS = frozenset({"locals", "vars", "dir", "eval", "exec", "breakpoint"})
+# Libraries such as pandas and numexpr look up the names in a string in their caller's frame.
+EVALUATORS = frozenset({"eval", "query", "evaluate"})
 _FRAME_NAMES = frozenset({"_getframe", "currentframe", "f_locals", "f_back", "set_trace"})
 
 
@@ -224,11 +226,13 @@ def _analyse(decoded: Decoded) -> Flow:
         for start, span in blocks.items()
     }
     looks = any(map(_looks_at_frame, instructions))
+    evaluates = any(i.opcode is Opcode.LOAD_ATTRIBUTE and i.arg in EVALUATORS for i in instructions)
+    all_live = (frozenset(decoded.slots),) * len(instructions)
     return Flow(
         starts=frozenset(blocks),
         body=_region(order, loops, stores),
         looks_at_frame=looks,
         irreducible=irreducible,
         block_of={index: start for start, span in blocks.items() for index in span},
-        liveness=(frozenset(decoded.slots),) * len(instructions) if looks else _liveness(decoded),
+        liveness=all_live if looks or evaluates else _liveness(decoded),
     )

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pijit.capture.decode import Decoded, DecodeError, decode
-from pijit.capture.flow import flow
+from pijit.capture.flow import EVALUATORS, flow
 from pijit.capture.foreign import Arguments, Keywords
 from pijit.capture.inputs import Source
 from pijit.capture.instructions import Opcode
@@ -34,6 +34,7 @@ from pijit.library.protocol import Unsupported, WillRaise
 
 DEEPEST_INLINING = 48
 _MOST_PEELED_CALLS = 2
+EVALUATING_PACKAGES = ("pandas", "numexpr", "xarray")
 _LIBRARY_PACKAGES = ("numpy", "scipy")
 
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
@@ -133,8 +134,10 @@ def _is_users(t: Tracer, function: Any) -> bool:
     return is_ours or not (file.startswith(_library_folders()) or theirs == "pijit")
 
 
-def _reads_callers_locals(code: types.CodeType) -> bool:
-    return "f_locals" in code.co_names
+def _reads_callers_locals(function: Any) -> bool:
+    package = str(function.__module__).partition(".")[0]
+    is_evaluator = function.__name__ in EVALUATORS and package in EVALUATING_PACKAGES
+    return is_evaluator or "f_locals" in function.__code__.co_names
 
 
 def function_of(t: Tracer, callee: ValueNode) -> Function:
@@ -145,7 +148,7 @@ def function_of(t: Tracer, callee: ValueNode) -> Function:
     source = t.inputs.source_of(callee) if t.state.class_of(callee) is types.FunctionType else None
     if source and source.example.__globals__.get("__name__") in PRELUDES:
         return _own_function(source.example)
-    if source and _reads_callers_locals(source.example.__code__):
+    if source and _reads_callers_locals(source.example):
         detail = f"{source.example.__name__} reads its caller's variables"
         raise Declined(Reason.FRAME, detail, t.where())
     if source is None or not _is_users(t, source.example):

@@ -1,5 +1,6 @@
 """Python that pijit cannot see into: breaks, calls made from native code, and what they may change."""
 
+import inspect
 import logging
 import traceback
 import warnings
@@ -216,3 +217,16 @@ def test_a_loop_that_lives_on_exceptions_stops_coming_back(agrees):
         return counts
 
     assert agrees(program, (np.arange(20_000),), whole=False).side_exits < 5000
+
+
+def test_a_library_method_can_read_its_callers_variables(agrees):
+    def query(self, name):
+        return inspect.stack()[1].frame.f_locals[name]
+
+    table = type("Table", (), {"query": query, "__module__": "pandas.core"})()
+
+    def program(x):
+        limit = np.sin(x).max()  # noqa: F841
+        return table.query("limit")
+
+    agrees(program, (X,), whole=False, rounds=2)

@@ -24,8 +24,9 @@ from pijit.capture.classes import (
     stored_attribute,
 )
 from pijit.capture.facts import UNKNOWN
+from pijit.capture.flow import EVALUATORS
 from pijit.capture.hints import remember
-from pijit.capture.inlining import Invoke, Result, function_of, invoke
+from pijit.capture.inlining import EVALUATING_PACKAGES, Invoke, Result, function_of, invoke
 from pijit.capture.inputs import Source
 from pijit.capture.kinds import INSTANCE, METHOD, RANGE, SUPER
 from pijit.capture.nodes import (
@@ -45,7 +46,7 @@ from pijit.capture.nodes import (
 from pijit.capture.operands import call_rule, from_operand, to_operand
 from pijit.capture.reading import as_constant, class_member, class_source, read
 from pijit.capture.sequences import item_at
-from pijit.capture.tracer import Declined, Leave, Tracer
+from pijit.capture.tracer import Leave, Tracer
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
@@ -60,9 +61,6 @@ _KEEPING_OPS = ("box", "list_", "dict_")
 _SHAPE_IS_SET_QUIETLY = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"
 _BOUNDS = ("start", "stop", "step")
 _RESHAPING_IN_PLACE = ("resize", "setflags", "flags", "__setstate__")
-# Libraries such as pandas and numexpr look up the names in a string in their caller's frame.
-_EVALUATORS = ("eval", "query", "evaluate")
-_EVALUATING_PACKAGES = ("pandas", "numexpr", "xarray")
 
 
 def exact_class(t: Tracer, node: ValueNode) -> type:
@@ -243,11 +241,11 @@ def _from_instance(t: Tracer, owner: ValueNode, name: str) -> Result | None:
 def _refuse_frame_readers(t: Tracer, owner: ValueNode, name: str) -> None:
     if name == "__dict__" or (name in _RESHAPING_IN_PLACE and isinstance(owner, ArrayNode)):
         raise Leave(Reason.UNSUPPORTED, f"the attribute {name}")
-    if name in _EVALUATORS:
+    if name in EVALUATORS:
         cls, example = t.state.class_of(owner), t.inputs.example_of(owner)
         home = example.__name__ if cls is types.ModuleType else getattr(cls, "__module__", None)
-        if home is None or home.partition(".")[0] in _EVALUATING_PACKAGES:
-            raise Declined(Reason.FRAME, f"{name} may read its caller's variables", t.where())
+        if home is None or home.partition(".")[0] in EVALUATING_PACKAGES:
+            raise Leave(Reason.FRAME, f"{name} may read its caller's variables")
 
 
 def _find(t: Tracer, owner: ValueNode, name: str) -> Result | None:

@@ -188,7 +188,7 @@ def _end(t: Tracer, region: ValueNode, value: ValueNode, is_scalar: ValueNode = 
     if constant_value(is_scalar):
         if (
             tree is not marks.LEAF
-            or getattr(outputs[0].type, "ndim", 0)
+            or getattr(outputs[0].type, "shape", None)
             or outputs[0].dtype.kind == "c"
         ):
             raise WillRaise
