@@ -18,6 +18,7 @@ class Memory:
     def __init__(self, block: Block, aliases: Aliases) -> None:
         self.aliases = aliases
         self.position = {op: n for n, op in enumerate(block.ops)}
+        self._answers: dict[tuple[Value, Value], bool] = {}
         self._writers = [(n, op) for n, op in enumerate(block.ops) if has_effect(op)]
 
     def new_array(self, type: Array) -> Value:
@@ -35,8 +36,11 @@ class Memory:
         return op in self.position and Effect.FRESH in OPS[op.name].effect
 
     def may_alias(self, a: Value, b: Value) -> bool:
-        a, b = sorted((viewed(a), viewed(b)), key=self._born)
-        return a is b or (not self._is_new(b) and self.aliases.may_alias(a, b))
+        if (answer := self._answers.get((a, b))) is None:
+            older, newer = sorted((viewed(a), viewed(b)), key=self._born)
+            may_meet = not self._is_new(newer) and self.aliases.may_alias(older, newer)
+            answer = self._answers[a, b] = older is newer or may_meet
+        return answer
 
     def places(self, value: Value) -> frozenset[Hashable]:
         return self.aliases.places(value)

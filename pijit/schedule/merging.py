@@ -12,7 +12,7 @@ from pijit.schedule.overlap import are_apart, extents_of, hazards
 from pijit.schedule.views import Sizes
 
 # Past these, registers run out and LLVM slows down.
-_MOST_NODES, _MOST_SINKS = 400, 32
+_MOST_NODES, _MOST_SINKS = 400, 48
 _TILED_WORK = THREADED_WORK // 4
 
 
@@ -76,7 +76,7 @@ def _fused(
         list(map(sizes.find, first.extents)) != list(map(sizes.find, second.extents))
         or (first.is_scalar, first.split) != (second.is_scalar, second.split)
         or len(first.nodes) + len(second.nodes) > _MOST_NODES
-        or len(first.sinks) + len(second.sinks) > _MOST_SINKS * (1 if first.extents else 4)
+        or len(first.sinks) + len(second.sinks) > _MOST_SINKS
         or _skips_rows(first) != _skips_rows(second)
     ):
         return None

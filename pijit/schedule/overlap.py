@@ -32,6 +32,8 @@ def _gaps(ours: Node, theirs: Node, extents: Extents) -> list[Node]:
 
 
 def _never_equal(ours: Node, theirs: Node, extents: Extents) -> bool:
+    if ours is theirs or ours.kind is theirs.kind is Kind.CONSTANT:
+        return ours is not theirs
     if any((gap.number or 0) > 0 for gap in _gaps(ours, theirs, extents)):
         return True
     moving = [c for index in (ours, theirs) for a, c in nodes.terms(index)[0].items() if a.axes]
@@ -76,11 +78,10 @@ def hazards(
     for sink in sinks:
         if sink.target is not None and isinstance(sink.target.type, Array):
             targets.setdefault(sink.target, []).append(sink)
-    may_alias = functools.cache(memory.may_alias)
     for read in reads:
         source = read.array
         assert source is not None
-        for target in (target for target in targets if may_alias(source, target)):
+        for target in (target for target in targets if memory.may_alias(source, target)):
             if source is not target:
                 found[Hazard(source, target)] = None
                 continue
