@@ -8,6 +8,7 @@ import argparse
 import itertools
 import math
 import statistics
+import sys
 import time
 
 import dask
@@ -118,12 +119,6 @@ def shard_speed(function, args, repeats):
     return max(a.nbytes for a in local) * repeats / (time.process_time() - start)
 
 
-def count_tasks(client, action):
-    with distributed.get_task_stream(client) as stream:
-        action()
-    return len(stream.data)
-
-
 def size(nbytes):
     power = min(max(int(math.log10(max(nbytes, 1))) // 3, 0), 4)
     return f"{nbytes / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
@@ -131,15 +126,19 @@ def size(nbytes):
 
 def race(client, function, args, shards, repeats):
     sharded = pijit.jit(function, parallel=pijit.Parallel(client=client))
-    agree(finished(client, sharded, args), finished(client, function, args))
+    with distributed.get_task_stream(client) as stream:
+        result = finished(client, sharded, args)
+    agree(result, finished(client, function, args))
+    del result
     ours, theirs = (
         median_time(lambda f=f: finished(client, f, args), repeats) for f in (sharded, function)
     )
+    print(f"{function.__name__}: {theirs:.2f} s against {ours:.2f} s", file=sys.stderr)
     return {
         "name": function.__name__,
         "ours": ours,
         "theirs": theirs,
-        "tasks": count_tasks(client, lambda: finished(client, sharded, args)) / shards,
+        "tasks": len(stream.data) / shards,
         "moved": sum(exchange.nbytes for exchange in describe(sharded, args)) / shards,
         "speed": shard_speed(function, args, repeats),
     }
@@ -172,7 +171,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, default=4_000_000)
     parser.add_argument("--chunks", type=int, default=4)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=2)
     options = parser.parse_args()
     with (
         distributed.LocalCluster(

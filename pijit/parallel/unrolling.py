@@ -189,7 +189,7 @@ class Unroller:
             attrs = {**attrs, "order": type.order} if OPS[op.name].elementwise else attrs
         if op.name == "load":
             self._count_access(operands[0])
-        node = self.trace.run(op.name, operands, attrs, op.exit and op.exit.reason)
+        node = self.trace.run(op.name, operands, attrs, op.exit.reason if op.exit else None)
         if node.failure:
             self.obligations.append(node)
         return node

@@ -45,14 +45,14 @@ def _finished(*results: Any) -> None:
     """A task that only waits, so that its inputs stay where they are."""
 
 
-def _last_steps(goals: Sequence[Task]) -> dict[Task, Work]:
+def _last_steps(goals: Sequence[Task]) -> dict[Task, tuple[Work, list[Task]]]:
     """The closing tasks that touch only a few bytes: the caller does those faster than Dask."""
     needed, found = set(goals), {}
     for task in reversed(in_order(goals)):
         is_light = all(each.is_light for each in (task, *task.inputs))
         if task in needed and is_light and task.work and task.held is None and task.name != "shard":
             needed.update(task.inputs)
-            found[task] = task.work
+            found[task] = task.work, task.inputs
     return dict(reversed(found.items()))
 
 
@@ -70,6 +70,8 @@ class Cluster:
         self.client, self.stages = client, stages
         self.workers: dict[str, int] = dict(sorted(client.nthreads().items())) if client else {}
         self.devices = sum(self.workers.values()) if client else settings.thread_count()
+        if client and not self.workers:
+            raise ShardingError("the cluster has no workers; try client.wait_for_workers(1) first")
         self._token, self._numbers = uuid.uuid4().hex, itertools.count()
         self._keys: dict[Task, Hashable] = {}
         self._graphs: list[Any] = []
@@ -120,7 +122,7 @@ class Cluster:
 
     def _placement(self, stage: int) -> dict[str, Any] | None:
         workers = list(self.workers)
-        if not stage < self.stages > 1 or not workers:
+        if self.stages == 1 or stage == self.stages or not workers:
             return None
         first, end = (len(workers) * n // self.stages for n in (stage, stage + 1))
         return {"workers": workers[first : max(end, first + 1)], "allow_other_workers": True}
@@ -130,12 +132,12 @@ class Cluster:
     ) -> list[Any]:
         """Give the results of `wanted`, wait for `done`, and hold on to those in `kept`."""
         last = _last_steps([*wanted, *done])
-        needed = [each for task in last for each in task.inputs]
+        needed = [each for _, inputs in last.values() for each in inputs]
         fetched = [task for task in dict.fromkeys([*wanted, *needed]) if task not in last]
         results = self._submit(fetched, [task for task in done if task not in last], kept)
         values = dict(zip(fetched, results, strict=True))
-        for task, work in last.items():
-            values[task] = perform(work, [values[each] for each in task.inputs])
+        for task, (work, inputs) in last.items():
+            values[task] = perform(work, [values[each] for each in inputs])
         for task in last.keys() & kept:
             task.held, task.inputs = task_spec.DataNode(self._key(task), values[task]), []
         return [values[task] for task in wanted]
