@@ -58,6 +58,8 @@ class Plans:
     assigned: set[Hashable] = field(default_factory=set)
     loops: dict[Hashable, LoopPlan] = field(default_factory=dict)
     recursions: dict[Hashable, RecursionPlan] = field(default_factory=dict)
+    # Set when `is` could tell two ndarrays of one view apart: each view then gets one at once.
+    views_are_real: bool = False
     _groups: dict[Hashable, set[Hashable]] = field(default_factory=dict)
 
     def unite(self, a: Hashable, b: Hashable) -> None:

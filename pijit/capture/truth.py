@@ -23,10 +23,12 @@ from pijit.capture.nodes import (
     constant_value,
     parts_of,
 )
+from pijit.capture.plans import RestartCapture
 from pijit.capture.tracer import Leave, Tracer
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
+from pijit.ir.ops import OPS, Effect
 from pijit.ir.types import BOOL
 from pijit.library.protocol import Unsupported
 from pijit.library.values import Flavour
@@ -102,7 +104,29 @@ def identical(t: Tracer, a: ValueNode, b: ValueNode) -> Value:
             return constant(False)
     elif not all(_keeps_identity(node) for node in (left, right)):
         raise Leave(Reason.UNSUPPORTED, "the identity of a number, string or tuple")
+    if not t.plans.views_are_real and _may_be_view(t, left) and _may_be_view(t, right):
+        t.plans.views_are_real = isinstance(left, ArrayNode) or isinstance(right, ArrayNode)
+        if t.plans.views_are_real:
+            raise RestartCapture
     return t.value("same", box(t, a), box(t, b))
+
+
+def _may_be_view(t: Tracer, node: ValueNode) -> bool:
+    """Whether it may be a view that native code made, and not an array of its own or an input."""
+    if not isinstance(node, ArrayNode):
+        return isinstance(node, ObjectNode) and node.source is None
+    if node.value.op is None:
+        return node.value not in t.inputs.sources
+    return Effect.FRESH not in OPS[node.value.op.name].effect
+
+
+def with_identity(t: Tracer, node: ValueNode) -> ValueNode:
+    """A view as an array that has an ndarray; any other node as it is."""
+    op = node.value.op if isinstance(node, ArrayNode) else None
+    if op is None or Effect.VIEW not in OPS[op.name].effect:
+        return node
+    exit = t.exit(Reason.TYPE)
+    return ArrayNode(t.value("unbox", box(t, node), type=op.result.type, exit=exit))
 
 
 def _keeps_identity(node: ValueNode) -> bool:

@@ -21,6 +21,7 @@ from pijit.capture.profit import promise_of, saving_of
 from pijit.capture.recursion import Finished, Recursion
 from pijit.capture.state import Frame, State, suspend
 from pijit.capture.tracer import Declined, Fact, Leave, Tracer
+from pijit.capture.truth import with_identity
 from pijit.errors import Reason
 from pijit.ir.ops import OPS, Effect
 from pijit.library.protocol import Unsupported
@@ -149,6 +150,8 @@ class _Walk:
             except Unsupported as error:
                 detail = str(error)
                 raise
+            if t.plans.views_are_real:
+                t.frame.stack[:] = [with_identity(t, node) for node in t.frame.stack]
             self._record(step.opcode, before)
             return outcome
         raise Leave(Reason.UNSUPPORTED, detail or f"this use of {step.opcode.name}")

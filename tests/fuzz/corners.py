@@ -111,9 +111,10 @@ CORNERS = {
         """),
         "test": forms("<number> ¦ <number> == <number> ¦ isinstance(z, (int, np.floating))"),
         "statement": forms("""
-            z = <number> ¦ z = <number> ¦ z <ring>= <number> ¦ <A>[<at>] = <number> ¦ z = int(z.real)
-            c = <A> <ring> <number> ¦ bag.append(<number>) ¦ <A> += <number> ¦ z = sum([z, <number>])
+            z = <number> ¦ z = <number> ¦ z <ring>= <number> ¦ <A>[<at>] = <number>
+            c = <A> <ring> <number> ¦ bag.append(<number>) ¦ <A> += <number>
             c = np.array([<number>] * len(a)) ¦ z = np.add(<number>, <number>) ¦ z = bool(z)
+            z = int(z.real) ¦ z = sum([z, <number>])
         """),
         "result": forms("(z, bag) ¦ (z, <A>) ¦ <number>"),
     },

@@ -34,6 +34,14 @@ PROGRAMS = {
             y = total(i, y) * 0.5
         return y
     """,
+    "a view is itself, whichever way it came": """
+        first, second = m[0], m[1]
+        now, other, kept = first, second, []
+        for _ in range(len(xs) + i // 2):
+            now, other = other, now
+            kept.append(now)
+        return now is first, now is second, now is m[0], kept[0] is second, kept
+    """,
 }
 
 

@@ -3,6 +3,8 @@
 import pytest
 from hypothesis import settings
 
+from pijit.ir.traits import has_effect
+
 from .judge import judge
 from .programs import program
 
@@ -18,15 +20,15 @@ BUGS = {
         lambda ranges, op, emit: emit("fmod", *op.operands) if op.name == "remainder" else None,
         ("evaluated", ["integers"]),
     ),
-    "dead code cannot warn": (
-        "pijit.passes.dead.can_warn",
-        lambda op: False,
-        ("evaluated", ["scalars"]),
+    "dead code includes stores": (
+        "pijit.passes.dead.has_effect",
+        lambda op: has_effect(op) and op.name != "store",
+        ("evaluated", ["elements"]),
     ),
     "an exit may go back to before a write": (
         "pijit.capture.tracer.Tracer._is_visible",
         lambda tracer, op: False,
-        ("forced", ["elements"]),
+        ("forced", ["objects"]),
     ),
 }
 
