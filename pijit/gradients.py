@@ -68,7 +68,7 @@ def jvp(
     function: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> Any:
     """Forward mode: (the result at `primals`, its derivative along `tangents`), then any aux."""
-    if not (isinstance(primals, (tuple, list)) and isinstance(tangents, (tuple, list))):  # noqa: UP038
+    if not (isinstance(primals, (tuple, list)) and isinstance(tangents, (tuple, list))):
         raise TypeError("the primals and tangents of jvp must be tuples or lists")
     return natively(launch, _jvp, function, bool(has_aux), tuple(tangents), *primals)
 
@@ -86,7 +86,7 @@ def stop_gradient(value: Any) -> Any:
     return cut(value)
 
 
-class custom_vjp:  # noqa: N801
+class custom_vjp:
     """Decorates a function whose reverse-mode derivative is then given with `defvjp`."""
 
     def __init__(self, function: Function) -> None:
@@ -116,7 +116,7 @@ def _undefined(function: custom_vjp) -> Any:
 def _numbers(argnums: Any) -> Any:
     if isinstance(argnums, int):
         return argnums
-    if not (isinstance(argnums, (tuple, list)) and all(isinstance(n, int) for n in argnums)):  # noqa: UP038
+    if not (isinstance(argnums, (tuple, list)) and all(isinstance(n, int) for n in argnums)):
         raise TypeError("argnums must be an integer or a tuple of integers")
     return tuple(argnums)
 
@@ -124,7 +124,7 @@ def _numbers(argnums: Any) -> Any:
 def _split(result: Any, has_aux: bool) -> Any:
     if not has_aux:
         return result, None
-    if not isinstance(result, (tuple, list)) or len(result) != 2:  # noqa: UP038
+    if not isinstance(result, (tuple, list)) or len(result) != 2:
         raise GradientError("with has_aux, the function must return a pair")
     return result[0], result[1]
 

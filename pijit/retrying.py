@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
+import threading
 import weakref
 from typing import Any
 
-from pijit.autodiff.families import Families
 from pijit.capture import resume
 from pijit.capture.feedback import Expectation
 from pijit.capture.graphs import Capture, Start
@@ -15,37 +15,26 @@ from pijit.capture.snapshots import rebuild
 from pijit.compiler import HOT_EXITS, MOST_VARIANTS, Compiler, Variant
 from pijit.errors import GradientError, Reason
 from pijit.ir.evaluator import exited
-from pijit.ir.graph import Graph
-from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.derivatives import raise_if_underivable
 from pijit.journal import Event
 from pijit.runtime import _native
-
-
-def _changes_numbers(graph: Graph) -> bool:
-    """Whether a run writes to the caller's arrays or moves a random stream."""
-    families = Families(graph.blocks())
-    watched = [op.result for op in graph.ops() if op.name == "watch"]
-    draws = any(op.name in ("draw", "draw_into") for op in graph.ops())
-    return draws or any(map(families.is_written, [*graph.inputs, *watched]))
-
-
-def _changes_objects(graph: Graph) -> bool:
-    changes = Effect.WRITES_HEAP | Effect.WORLD
-    return any(OPS[op.name].effect & changes for op in graph.ops() if op.name != "env_get")
+from pijit.undoing import Undo, prepare_undo
 
 
 class RetryingCompiler(Compiler):
-    """A call starts afresh only if that cannot be seen, or else to learn what opaque Python gives.
+    """A call starts afresh if it has changed nothing, or is the first and can be taken back.
 
-    After any other exit CPython goes on, so that the function can raise its own exception.
+    Opaque Python is repeated only to learn a type. After any other exit CPython goes on, so that
+    the function can raise its own exception.
     """
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.feedback.calls_opaque = self.feedback.calls_derivatives = True
-        self._changes: weakref.WeakKeyDictionary[Variant, tuple[bool, bool]]
-        self._changes = weakref.WeakKeyDictionary()
+        # For each thread whose present call compiled a variant, how to take its run back.
+        self.undos: dict[int, tuple[Variant, list[Undo]]] = {}
+        self._harmless: weakref.WeakSet[Variant] = weakref.WeakSet()
+        self._calling: weakref.WeakSet[Variant] = weakref.WeakSet()
         self._observes = False
 
     def _repays(self, captured: Capture, start: Start) -> bool:
@@ -72,7 +61,12 @@ class RetryingCompiler(Compiler):
 
     def _build(self, variant: Variant, captured: Capture) -> None:
         self._observes = captured.observes
-        self._changes[variant] = _changes_numbers(captured.graph), _changes_objects(captured.graph)
+        if (steps := prepare_undo(captured)) is not None:
+            self.undos[threading.get_ident()] = variant, steps
+        if steps == []:
+            self._harmless.add(variant)
+        if any(op.name == "call" for op in captured.graph.ops()):
+            self._calling.add(variant)
         super()._build(variant, captured)
 
     def _on_exit(self, variant: Variant, raw: _native.Exit, arguments: Any) -> _native.Continue:
@@ -82,11 +76,16 @@ class RetryingCompiler(Compiler):
         self.journal.note(event := Event(exit.reason, exit.where, exit.detail))
         if raw.error is None and self._learn(variant, exit, values, HOT_EXITS):
             self._drop(variant, str(event))
-            changes_numbers, changes_objects = self._changes[variant]
             is_learning = exit.reason is Reason.LEARNED or isinstance(exit.site, Expectation)
-            if not changes_numbers and (is_learning or not changes_objects):
+            if (is_learning or variant not in self._calling) and self._take_back(variant):
                 return self._afresh(variant, arguments)
         return resume.resume(rebuild(exit.snapshot.state, values), raw.error, None)
+
+    def _take_back(self, variant: Variant) -> bool:
+        compiled, steps = self.undos.pop(threading.get_ident(), (None, []))
+        for step in steps if compiled is variant else ():
+            step()
+        return compiled is variant or variant in self._harmless
 
     def _afresh(self, variant: Variant, arguments: tuple[Any, ...]) -> _native.Continue:
         count, flags = self.function.__code__.co_argcount, self.function.__code__.co_flags

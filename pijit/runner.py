@@ -1,4 +1,4 @@
-"""Runs the bodies of `pijit.gradients`, which unlike other functions cannot fall back on CPython."""
+"""Runs the bodies of `pijit.gradients`, which cannot fall back on CPython as others do."""
 
 from __future__ import annotations
 
@@ -24,21 +24,27 @@ _lock = threading.Lock()
 
 
 class _Body(Jit[..., Any]):
+    undos: dict[int, Any] | None = None
+
     def _miss(self, arguments: tuple[Any, ...]) -> bool:
         from pijit.capture.graphs import Start
         from pijit.retrying import RetryingCompiler
 
         if self._compiler is None:
             self._compiler = RetryingCompiler(self.__wrapped__, self._options, self._journal)
+            self.undos = self._compiler.undos
         return self._compiler.miss(self, Start.of(self.__wrapped__), arguments)
 
 
 class Runner:
-    """The native code of one body for one function. Neither a debugger nor PIJIT_DISABLE stops it."""
+    """The native code of one body for one function. No debugger or setting turns it off."""
 
     def __init__(self, body: Any) -> None:
         self._body = _Body(body, Options())
         self._body.plain, self._body.strict = False, True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Runner, (self._body.__wrapped__,)
 
     def stats(self) -> Stats:
         return self._body.stats()
@@ -55,6 +61,9 @@ class Runner:
                 raise
             detail = f" ({event.detail})" if event.detail else ""
             raise GradientError(f"{event.where}: {event.reason.cause}{detail}: {error}") from None
+        finally:
+            if self._body.undos:
+                self._body.undos.pop(threading.get_ident(), None)
 
 
 def _identity(function: Any) -> tuple[Any, ...]:
@@ -69,7 +78,7 @@ def runner_for(body: Any, function: Any) -> Runner:
     key = body, _identity(function)
     with _lock:
         # The function is kept too, so that no other can take its identity.
-        _, runner = _kept[key] = _kept.pop(key, None) or (function, Runner(body))
+        _, runner = _kept[key] = _kept.pop(key) if key in _kept else (function, Runner(body))
         if len(_kept) > _MOST_KEPT:
             _kept.popitem(last=False)
     return runner

@@ -25,6 +25,7 @@ from pijit.autodiff.regions import Region, may_follow, passed_along, reach
 from pijit.autodiff.terms import is_array, is_inexact
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.types import OBJECT
+from pijit.passes.editing import made_by
 
 Node = Hashable
 
@@ -63,6 +64,7 @@ class Activity:
     def __init__(self, region: Region, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
         self.families = Families(region.blocks)
         self._region, self._inputs = region, set(inputs)
+        self._homes = region.homes()
         self._after_opaque = may_follow(region.blocks, is_opaque)
         onward: dict[Node, list[Node]] = defaultdict(list)
         backward: dict[Node, list[Node]] = defaultdict(list)
@@ -89,17 +91,19 @@ class Activity:
         return [n for n in positions if self._field(container, n) in self._active]
 
     def _node(self, value: Value) -> Node:
+        if isinstance(value, Const):
+            return "constant", id(value.value)
         is_one = value.type == OBJECT or self.families.is_written(value)
         return self.families.of(value) if is_one else value
 
     def _field(self, container: Value, position: int) -> Node:
         return "field", self.families.of(container), position
 
-    def _nodes(self, values: Iterable[Value]) -> Iterator[Node]:
+    def _nodes(self, values: Iterable[Value], is_owner: bool = False) -> Iterator[Node]:
         for value in values:
             if is_container(value):
                 yield from (self._field(value, n) for n in range(len(field_types(value))))
-            elif _carries(value):
+            elif _carries(value) or (value.type == OBJECT and is_owner):
                 yield self._node(value)
 
     def _links(self) -> Iterator[tuple[Node, Node]]:
@@ -135,12 +139,14 @@ class Activity:
         elif op.name == "unbox" and is_array(op.result) and is_from_heap(op.result):
             sources.append(_HEAP_ARRAYS)
         elif op.name in HEAP_READERS:
-            targets += self._nodes(op.operands[:1])
-            # An input is told apart from other objects at run time.
-            if op.operands[0] not in self._region.graph.inputs:
+            sources = list(self._nodes(op.operands[-1:]))
+            targets += self._nodes(op.operands[:1], is_owner=True)
+            # An older object is told apart from the others at run time.
+            if op.operands[0] in self._homes:
                 targets.append(heap_place(op))
         elif op.name in HEAP_READERS.values():
-            sources.append(heap_place(op))
+            owner = list(self._nodes(op.operands[:1], is_owner=True))
+            sources = [heap_place(op)] + ([] if op in self._region.followed else owner)
             if self._after_opaque(op):
                 sources.append(_ANYWHERE)
         elif is_opaque(op):
@@ -154,9 +160,10 @@ def is_from_heap(array: Value) -> bool:
     op = root_of(array).op
     if op is None or op.name != "unbox":
         return False
-    while (op := op.operands[0].op) and op.name == "object_item":
-        pass
-    return op is None or op.name not in ("call", "call_pure")
+    source = op.operands[0]
+    while item := made_by(source, "object_item"):
+        source = item.operands[0]
+    return not made_by(source, "call", "call_pure")
 
 
 def _read_by(op: Op) -> Sequence[Value]:

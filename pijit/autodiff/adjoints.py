@@ -218,7 +218,7 @@ class Adjoints:
 
     def _clear(self, root: Value) -> None:
         view, old = self._cleared.pop(root)
-        new = self._pending.get(root, {}).pop(view, self.emitter.number(0, root.dtype))
+        new = self._pending.get(root, {}).pop(view, self.emitter.number(0, view.dtype))
         if new.value is not old.value:
             self.emitter.do("assign", self._viewed(self._buffers[root], views_of(view)), new)
 

@@ -23,7 +23,8 @@ from pijit.ir.types import INT, Array, List
 from pijit.passes.counters import counter_of, turns
 from pijit.passes.editing import make
 
-SEGMENT_BYTES = 1 << 26
+SEGMENT_BYTES = 1 << 24
+_MOST_UNCUT_SEGMENTS = 8
 _LEAST_BYTES_PER_TURN = 1 << 11
 _GUESSED_SIZE = 1 << 14
 _GUESSED_INNER_TURNS = 16
@@ -48,10 +49,10 @@ def checkpoint(recall: Recall, lifetimes: Lifetimes, loop: Loop, turn_end: Block
         for value in tape.values
     )
     counter = counter_of(loop)
-    count = counter and turns(counter)
+    count = turns(counter) if counter else None
     if per_turn < min(_LEAST_BYTES_PER_TURN, SEGMENT_BYTES):
         return
-    if count is not None and count * per_turn <= 2 * SEGMENT_BYTES:
+    if count is not None and count * per_turn <= _MOST_UNCUT_SEGMENTS * SEGMENT_BYTES:
         return
     replay = _Replay(recall, lifetimes, loop, tapes)
     if replay.is_safe():
@@ -133,7 +134,7 @@ class _Replay:
         return not any(is_container(v) or self.lifetimes.is_shared(v) for v in self.values)
 
     def emit(self, turn_end: Block, length: int) -> None:
-        # The loop may be on a path that is not always taken, so a cut holds all that a replay reads.
+        # The loop may be on a path that is not always taken, so a cut holds all a replay reads.
         held = {value: value for value in (*self.carried, *self.fixed, *self.changed)}
         held |= self._copy_before_loop()
         new = make("list_new", type=List(record_of([value.type for value in held.values()])))

@@ -130,7 +130,7 @@ class _Handles:
         self.graph.replace(found)
 
     def _retype(self) -> None:
-        """Make an integer of every value, and every field of a container, that is an environment."""
+        """Make an integer of each value, and each field of a list, that is an environment."""
         blocks = self.graph.blocks()
         families, ops = Families(blocks), list(self.graph.ops())
         handles = {families.of(op.result) for op in ops if op.name == "env_new"}

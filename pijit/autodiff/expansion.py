@@ -9,14 +9,14 @@ from pijit.autodiff.activity import Activity
 from pijit.autodiff.environments import convert_environments
 from pijit.autodiff.forward import Linearizer
 from pijit.autodiff.preparation import prepare
-from pijit.autodiff.regions import Region, blocks_between, copy_graph, split_before
+from pijit.autodiff.regions import Region, block_of, blocks_between, copy_graph, split_before
 from pijit.autodiff.reverse import Backward, transpose
 from pijit.autodiff.suspension import suspend
 from pijit.autodiff.terms import Emitter, Term, is_array, refusal
 from pijit.autodiff.weights import watch_weights
 from pijit.ir.builder import constant
 from pijit.ir.dominance import ControlFlow
-from pijit.ir.graph import Block, Graph, Op, Value
+from pijit.ir.graph import Graph, Op, Value
 from pijit.passes.parameters import remove_trivial_parameters
 
 Optimise = Callable[[Graph], None]
@@ -60,10 +60,6 @@ def _replace(emitter: Emitter, op: Op, values: Sequence[Value]) -> None:
     emitter.graph.replace(dict(zip(op.results, values, strict=False)))
 
 
-def _block_of(graph: Graph, op: Op) -> Block:
-    return next(block for block in graph.blocks() if op in block.ops)
-
-
 def _closing_of(user: Op) -> Op:
     closing = user.operands[0].op
     if closing is None or closing.name != "derived":
@@ -87,7 +83,7 @@ def _expand_jacobian(graph: Graph, op: Op) -> None:
         units = [unit if n == number else emitter.zeros(v) for n, v in enumerate(outputs)]
         return emitter.do("pull", token, *inputs, *units, count=len(inputs))[:-1]
 
-    with emitter.before(_block_of(graph, op), op):
+    with emitter.before(block_of(graph, op), op):
         for number, output in enumerate(map(emitter.wrap, outputs)):
             if not is_array(output.value):
                 rows = pull(number, emitter.number(1, output.dtype))
@@ -116,7 +112,7 @@ def _gather_weights(graph: Graph, opening: Op, watched: list[Value]) -> None:
     for op in (op for closing in closings for op in _using(graph, closing.result, ["pull"])):
         split = 1 + op.attrs["count"]
         operands = *op.operands[:split], *watched, *op.operands[split:]
-        with emitter.before(_block_of(graph, op), op):
+        with emitter.before(block_of(graph, op), op):
             *found, _ = emitter.emit("pull", *operands, count=split - 1 + len(watched))
             environment = emitter.value("env_new")
             for weight, g in zip(watched, found[split - 1 :], strict=True):
@@ -163,7 +159,7 @@ def _expand(graph: Graph, opening: Op, compile: Compile) -> None:
 
 def _remove_token(graph: Graph, op: Op) -> None:
     """Snapshots may still name it, for CPython, which cannot go on with it."""
-    _block_of(graph, op).ops.remove(op)
+    block_of(graph, op).ops.remove(op)
     graph.replace({op.result: constant(0)})
 
 
@@ -189,7 +185,7 @@ def _pull(graph: Graph, opening: Op, closing: Op, users: list[Op], compile: Comp
     backward = transpose(region, inputs, users)
     emitter = Emitter(graph)
     for user in users:
-        with emitter.before(_block_of(graph, user), user):
+        with emitter.before(block_of(graph, user), user):
             if user.name == "suspend":
                 results = [suspend(emitter, backward, compile)]
             else:
@@ -212,6 +208,6 @@ def _remove_cuts(graph: Graph) -> None:
     emitter = Emitter(graph)
     for op in _named(graph, "stop_gradient", "custom"):
         sources = op.operands[2 : 2 + op.attrs["count"]] if op.name == "custom" else op.operands
-        with emitter.before(_block_of(graph, op), op):
+        with emitter.before(block_of(graph, op), op):
             copies = [emitter.conform(emitter.wrap(v), v, copy=True).value for v in sources]
         _replace(emitter, op, copies)

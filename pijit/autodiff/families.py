@@ -134,7 +134,7 @@ class Lifetimes:
                 doomed |= {root_of(op.operands[0])}
             elif not doomed.isdisjoint(op.results):
                 doomed = doomed.difference(op.results)
-        changed = (live, doomed) != (self._live[block], self._doomed[block])
+        changed = live != self._live[block] or doomed != self._doomed[block]
         self._live[block], self._doomed[block] = live, set(doomed)
         return changed
 

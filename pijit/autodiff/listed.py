@@ -22,7 +22,7 @@ from pijit.autodiff.terms import Term, is_array, is_inexact, where
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.types import INT, Array, fresh
-from pijit.passes.editing import made_by
+from pijit.passes.editing import made_by, number
 
 if TYPE_CHECKING:
     from pijit.autodiff.forward import Linearizer
@@ -67,10 +67,11 @@ def _name(function: Any) -> str:
 
 def listed_call(op: Op) -> ListedCall | None:
     """The call whose result this op unboxes, if there is a rule for it."""
-    source, position = op.operands[0].op if op.name == "unbox" else None, None
-    if source and source.name == "object_item" and isinstance(source.operands[1], Const):
-        source, position = source.operands[0].op, int(source.operands[1].value)
-    if source is None or source.name != "call_pure":
+    if op.name != "unbox":
+        return None
+    item = made_by(op.operands[0], "object_item")
+    source, position = made_by((item or op).operands[0], "call_pure"), None
+    if source is None or (item and (position := number(item.operands[1])) is None):
         return None
     function, operands = callee_of(source)
     if not isinstance(function, LinearMap) and _name(function) not in _RULES:
@@ -107,7 +108,7 @@ def _real_matrix(f: Linearizer, call: ListedCall) -> Term:
 
 
 def _gamma(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
-    slope = special.psi(f.wrap(call.array).astype(y.dtype))
+    slope: Term = special.psi(f.wrap(call.array).astype(y.dtype))
     return t.astype(y.dtype) * (slope * y if call.function is math.gamma else slope)
 
 
@@ -162,7 +163,7 @@ def _gathered(f: Linearizer, sources: Value, t: Term, y: Term) -> Term:
         raise NotImplementedError
     numbers = f.unboxed(sources, fresh(INT.dtype, y.value.array.shape))
     count = functools.reduce(lambda total, size: total * size, t.sizes, f.wrap(constant(1)))
-    picked = f.term("gather", t.reshape([count.value]), np.maximum(numbers - 1, 0))
+    picked = f.term("gather", t.reshape([count.value]), f.apply("maximum", numbers - 1, 0))
     return where(numbers > 0, picked, 0)
 
 
@@ -174,11 +175,11 @@ def _sources_of_order(function: Any, array: Any, result: Any, *args: Any, **kwar
     """Sorting lines the elements of the array up with those of the result."""
     axis = inspect.signature(function).bind(array, *args, **kwargs).arguments.get("axis", -1)
     array, axis = (array.ravel(), -1) if axis is None else (array, axis)
-    ranked = np.take_along_axis(_numbered(array), np.argsort(array, axis, kind="stable"), axis)
+    ranked = np.take_along_axis(_numbered(array), np.argsort(array, axis), axis)
     if function is np.sort:
         return np.ascontiguousarray(ranked)
     sources = np.empty(array.shape, np.int64)
-    np.put_along_axis(sources, np.argsort(result, axis, kind="stable"), ranked, axis)
+    np.put_along_axis(sources, np.argsort(result, axis), ranked, axis)
     return sources
 
 

@@ -106,11 +106,13 @@ def _chosen(t: Term, y: Term, mine: Term, other: Term) -> Term:
 
 
 def _bessel(name: str) -> Partial:
-    function = lambda order, x: getattr(special, name)(order, x)  # noqa: E731
-    sign = {"jv": (1, -1), "yv": (1, -1), "iv": (1, 1), "kv": (-1, -1)}[name]
-    return lambda t, y, v, x: (
-        t * ((sign[0] * function(v - 1, x) + sign[1] * function(v + 1, x)) / 2)
-    )
+    below, above = {"jv": (1, -1), "yv": (1, -1), "iv": (1, 1), "kv": (-1, -1)}[name]
+
+    def partial(t: Term, y: Term, order: Term, x: Term) -> Any:
+        function = getattr(special, name)
+        return t * ((below * function(order - 1, x) + above * function(order + 1, x)) / 2)
+
+    return partial
 
 
 def _gamma_density(a: Term, x: Term) -> Any:

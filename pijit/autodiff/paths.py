@@ -1,4 +1,4 @@
-"""Makes a region's forward run say which way it went, in values that the backward run can ask for."""
+"""Makes a region's forward run say which way it went, in values for the backward run."""
 
 from __future__ import annotations
 

@@ -11,6 +11,7 @@ import numpy as np
 from pijit.autodiff.activity import HEAP_READERS, Activity, heap_place, is_from_heap
 from pijit.autodiff.calls import boxed_arrays, describe, is_opaque
 from pijit.autodiff.families import ARRAY_WRITES, Families, root_of
+from pijit.autodiff.objects import follow_objects, skip_boxes
 from pijit.autodiff.regions import Region
 from pijit.autodiff.tangents import EXTREMES
 from pijit.autodiff.terms import Emitter, Term, is_array
@@ -20,7 +21,11 @@ from pijit.ir.types import INT, List, Record
 
 
 def prepare(region: Region, inputs: Sequence[Value]) -> None:
+    skip_boxes(region)
     activity = Activity(region, inputs, region.closing.operands[1:])
+    if any(op.name in HEAP_READERS for op in region.ops()):
+        follow_objects(region, activity)
+        activity = Activity(region, inputs, region.closing.operands[1:])
     emitter = Emitter(region.graph)
     _check_objects(region, activity, emitter)
     _check_overlap(region, emitter)
@@ -41,7 +46,7 @@ def _after(block: Block, op: Op) -> tuple[Block, Op]:
 
 
 def _check_unchanged(emitter: Emitter, call: Op) -> None:
-    """Opaque Python may look at differentiated arrays, but what it wrote would have no derivative."""
+    """Opaque Python may read differentiated arrays, but what it wrote would have no derivative."""
     with emitter.before(emitter.block, call):
         arrays = [emitter.wrap(array) for array in boxed_arrays(call) if array.dtype.kind in "fc"]
         copies = [array.copy() for array in arrays]
@@ -55,18 +60,14 @@ def _check_unchanged(emitter: Emitter, call: Op) -> None:
 
 def _check_objects(region: Region, activity: Activity, emitter: Emitter) -> None:
     """A differentiated value may be logged in an object, if nothing reads it by another name."""
-    writes = [
-        op
-        for op in region.ops()
-        if op.name in HEAP_READERS
-        and op.operands[0] in region.graph.inputs
-        and activity.is_varied(op.operands[-1])
-    ]
+    homes = region.homes()
+    writes = [op for op in region.ops() if op.name in HEAP_READERS and op.operands[0] not in homes]
+    writes = [op for op in writes if activity.is_varied(op.operands[-1])]
     for block in region.blocks if writes else ():
         for op in [op for op in block.ops if op.name in HEAP_READERS.values()]:
-            owners = {write.operands[0] for write in writes if heap_place(write) == heap_place(op)}
+            owners = [write.operands[0] for write in writes if heap_place(write) == heap_place(op)]
             with emitter.before(block, op):
-                for owner in sorted(owners - {op.operands[0]}, key=region.graph.inputs.index):
+                for owner in dict.fromkeys(v for v in owners if v is not op.operands[0]):
                     differs = np.logical_not(emitter.term("same", owner, op.operands[0]))
                     emitter.check(differs, "a differentiated value is read back from an object")
 

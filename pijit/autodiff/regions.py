@@ -11,9 +11,13 @@ from pijit.ir.graph import Block, Const, Edge, Graph, Op, Value
 Node = TypeVar("Node")
 
 
+def block_of(graph: Graph, op: Op) -> Block:
+    return next(block for block in graph.blocks() if op in block.ops)
+
+
 def split_before(graph: Graph, op: Op) -> Block:
     """Make the op the first of a block that has no parameters and one way in."""
-    block = next(block for block in graph.blocks() if op in block.ops)
+    block = block_of(graph, op)
     position = block.ops.index(op)
     rest = Block([], block.ops[position:], block.edges)
     block.ops[position:], block.edges = [Op("jump", (), where=op.where)], [Edge(rest)]
@@ -94,6 +98,7 @@ class Region:
         self.graph, self.opening, self.closing = graph, opening, closing
         self.first, self.last = split_before(graph, opening), split_before(graph, closing)
         split_before(graph, self.last.ops[1])
+        self.followed: set[Op] = set()
         self.refresh()
 
     def refresh(self) -> None:
@@ -113,8 +118,13 @@ class Region:
         return {value: block for block in self.blocks for value in defined_in(block)}
 
     def outside_values(self) -> list[Value]:
-        """The older values that the region uses other than through `watch`."""
-        used = [v for op in self.ops() if op.name not in ("watch", "weight") for v in op.operands]
+        """The older values whose contents the region uses, other than through `watch`."""
+        used = [
+            v
+            for op in self.ops()
+            if op.name not in ("watch", "size", "recheck")
+            for v in op.operands
+        ]
         used += [v for block in self.blocks for e in self.edges(block) for v in e.arguments]
         homes = self.homes()
         return [v for v in dict.fromkeys(used) if v not in homes and not isinstance(v, Const)]

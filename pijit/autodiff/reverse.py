@@ -213,7 +213,7 @@ class _Reverser:
             emitter.emit("return", *(self.found[value] for value in self.inputs))
             return
         selector = self.paths.turns.get(block) or self.paths.ways.get(block)
-        way = selector and recall(selector)
+        way = recall(selector) if selector else None
         for loop in self.paths.loops_around(self.region.flow.predecessors(block)[0]):
             if block not in loop:
                 turn = self.paths.turns[loop.header]

@@ -1,6 +1,6 @@
 """Reverse mode for containers.
 
-Every item that is ever put in a container gets a slot in a list that only grows, where its cotangent
+Each item that is put in a container gets a slot in a list that only grows, where its cotangent
 gathers. The container's mirror holds slot numbers, so no op on it has to be undone.
 """
 
@@ -107,10 +107,10 @@ class Slots:
         access, recall, emitter = self._accesses[op], adjoints.recall, adjoints.emitter
         if op.name == "list_stack":
             if g := adjoints.take(op.result):
-                slots, store = recall(access.slot), recall(access.stores[0])
+                slots, first = recall(access.slot), recall(access.stores[0])
                 with emitter.repeat(0, slots.sizes[0]) as position:
                     share = g.at(0, position) if is_array(g.value) else g
-                    _accumulate(store, slots.at(0, position), share)
+                    _accumulate(first, slots.at(0, position), share)
             return
         for store, value in zip(access.stores, access.item, strict=True):
             if self._lifetimes.is_shared(value):

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from pijit.autodiff.listed import listed_call, tangent_of
 from pijit.autodiff.partials import PARTIALS, name_of
 from pijit.autodiff.terms import Term, total, where

@@ -70,7 +70,7 @@ class Tape:
 
 
 class Recall:
-    """`residuals` maps each forward value that is used as it is to an input of the backward graph."""
+    """`residuals` maps the forward values that are used as they are to the backward inputs."""
 
     def __init__(
         self,

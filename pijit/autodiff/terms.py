@@ -77,7 +77,8 @@ class Term:
 
     @property
     def dtype(self) -> DType:
-        return np.dtype(self.value.dtype)
+        dtype: DType = self.value.dtype
+        return dtype
 
     @property
     def ndim(self) -> int:
@@ -93,7 +94,7 @@ class Term:
         return self.value.value if isinstance(self.value, Const) else None
 
     @property
-    def T(self) -> Term:  # noqa: N802
+    def T(self) -> Term:
         """The last two axes swapped."""
         *leading, rows, columns = range(self.ndim)
         return self.transpose([*leading, columns, rows])

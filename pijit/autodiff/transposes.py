@@ -25,7 +25,7 @@ _SINGULAR = {"divide", "reciprocal", "power", "sqrt", "log", "log2", "log10", "l
 
 @dataclass(frozen=True)
 class Step:
-    """One linear op, about to be transposed. With `selects`, scalar cotangents may be exact zeros."""
+    """A linear op to transpose. With `selects`, scalar cotangents may be exact zeros."""
 
     op: Op
     adjoints: Adjoints
@@ -192,7 +192,7 @@ def _fourier(step: Step, g: Term) -> None:
         share = where(
             twice > count, 0, where(twice.equals(0) | twice.equals(count), share, 2 * share)
         )
-    kept = np.minimum(count, emitter.wrap(size))
+    kept = emitter.apply("minimum", count, size)
     with step.adjoints.target(vector) as place:
         part = place.slice(0, 0, kept)
         emitter.do("assign", part, part + _cast(share.slice(0, 0, kept), vector.dtype))

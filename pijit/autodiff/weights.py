@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from pijit.autodiff.activity import is_from_heap
 from pijit.autodiff.forward import record_of
-from pijit.autodiff.regions import blocks_between
+from pijit.autodiff.objects import assumed, may_be
+from pijit.autodiff.regions import block_of, blocks_between
 from pijit.autodiff.terms import Emitter, is_array, where
 from pijit.ir.builder import constant
 from pijit.ir.dominance import ControlFlow
 from pijit.ir.graph import Block, Edge, Graph, Op, Value
-from pijit.ir.types import Array, List, fits
+from pijit.ir.types import List
 from pijit.passes.editing import make
 
 
@@ -53,22 +54,22 @@ def watch_weights(graph: Graph, opening: Op) -> list[Value]:
 
 
 def _recognise(graph: Graph, unbox: Op, watched: Sequence[Value]) -> None:
-    """An array that is found at run time may be a weight, and then the watched one stands for it."""
+    """An array that is found at run time may be a weight, for which the watched one stands."""
     type = unbox.result.array
     by_key = {value.op.attrs["key"]: value for value in watched if value.op}
-    candidates = [value for value in by_key.values() if _may_be(value.array, type)]
+    candidates = [value for value in by_key.values() if may_be(value.array, type)]
     if not candidates:
         return
     emitter = Emitter(graph)
     last = max(candidates, key=watched.index).op
-    block = next(block for block in graph.blocks() if last in block.ops)
     assert last
+    block = block_of(graph, last)
     with emitter.before(block, block.ops[block.ops.index(last) + 1]):
         table = emitter.value("list_new", type=List(record_of([type])))
         for value in candidates:
-            emitter.emit("list_append", table, _as(emitter, value, type))
+            emitter.emit("list_append", table, assumed(emitter, value, type))
         objects = [emitter.value("box", value.op.operands[0]) for value in candidates if value.op]
-    block = next(block for block in graph.blocks() if unbox in block.ops)
+    block = block_of(graph, unbox)
     found, after = Block(), Block([chosen := Value(type)])
     graph.replace({unbox.result: chosen})
     with emitter.before(block, block.ops[block.ops.index(unbox) + 1]):
@@ -78,19 +79,3 @@ def _recognise(graph: Graph, unbox: Op, watched: Sequence[Value]) -> None:
         emitter.branch((position >= 0).value, Edge(found), Edge(after, (unbox.result,)))
         emitter.block = found
         emitter.go_on_in(after, emitter.term("list_get", table, position).value)
-
-
-def _may_be(weight: Array, found: Array) -> bool:
-    if (weight.dtype, weight.ndim) != (found.dtype, found.ndim):
-        return False
-    pairs = zip(weight.shape, found.shape, strict=True)
-    return all(m is None or n is None or m == n for m, n in pairs)
-
-
-def _as(emitter: Emitter, weight: Value, type: Array) -> Value:
-    """A weight is chosen only if it unboxed as this type, whatever less is known of it here."""
-    if fits(weight.type, type):
-        return weight
-    same = emitter.value("transpose", weight, axes=tuple(range(type.ndim)))
-    same.type = type
-    return same

@@ -10,7 +10,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -141,7 +141,7 @@ def _outline(value: Any) -> Any:
     return np.shape(value) if children is None else {k: _outline(v) for k, v in children.items()}
 
 
-def end(region: Any, value: Any, is_scalar: bool = False) -> NoReturn:
+def end(region: Any, value: Any, is_scalar: bool = False) -> Any:
     """Close a region for reverse mode. Gives a handle for `pull`, `rows` or `suspend`."""
     is_number = isinstance(value, int | float | np.number | np.ndarray)
     if is_scalar and not (is_number and np.ndim(value) == 0 and np.isrealobj(value)):
@@ -151,7 +151,7 @@ def end(region: Any, value: Any, is_scalar: bool = False) -> NoReturn:
     push(region, value)
 
 
-def push(region: Any, value: Any) -> NoReturn:
+def push(region: Any, value: Any) -> Any:
     """Close a region for forward mode. Gives the value's tangent."""
     raise Abandoned("native code was left inside the function, so its derivative is lost")
 
@@ -170,12 +170,12 @@ def pull(handle: Any, cotangent: Any, suspended: Any = None) -> Any:
     return inputs.build(iter(suspended(*given)), like), None
 
 
-def rows(handle: Any) -> NoReturn:
+def rows(handle: Any) -> Any:
     """The Jacobian: for each leaf of the value, the structure of the watched arguments."""
     push(handle, None)
 
 
-def suspend(handle: Any) -> NoReturn:
+def suspend(handle: Any) -> Any:
     """An object with which `pull` works after native code has returned."""
     push(handle, None)
 
@@ -212,7 +212,7 @@ def call_rule(
     if not isinstance(found, tuple | list) or len(found) != len(arguments.children):
         count = len(arguments.children)
         raise GradientTypeError(f"{rule!r} must return a tuple of {count} cotangents")
-    leaves = []
+    leaves: list[Any] = []
     for tree, g in zip(arguments.children, found, strict=True):
         leaves += [None] * _count(tree) if g is None else tree.leaves(g)
     for g, shape in zip(leaves, shapes, strict=True):

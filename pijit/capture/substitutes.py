@@ -147,7 +147,7 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
 
 
 def _scipy_eigh(a: Any, *, lower: bool = True, eigvals_only: bool = False) -> Any:
-    triangle = "L" if lower else "U"
+    triangle: Any = "L" if lower else "U"
     return np.linalg.eigvalsh(a, triangle) if eigvals_only else np.linalg.eigh(a, triangle)
 
 
@@ -221,7 +221,7 @@ def _nansum(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return np.where(np.isnan(a), 0, a).sum(axis, keepdims=keepdims)
 
 
-def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:  # noqa: N803
+def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     powers = np.arange(len(x) if N is None else N)
     return x[:, None] ** (powers if increasing else powers[::-1]).astype(x.dtype)
 

@@ -1,4 +1,4 @@
-"""Takes nested tuples, lists, dicts and dataclasses apart into their floats and arrays, as nodes."""
+"""Takes the nodes of nested tuples, lists, dicts and dataclasses apart into floats and arrays."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from pijit.capture.nodes import (
     ArrayNode,
     Compound,
     Constant,
+    Kind,
     ValueNode,
     as_number,
     number_node,
@@ -40,7 +41,7 @@ def _numeric(node: ValueNode) -> Value | None:
     if isinstance(node, ArrayNode):
         return node.value
     number = as_number(node)
-    return number and number.value
+    return number.value if number else None
 
 
 def leaf_node(value: Value) -> ValueNode:
@@ -129,6 +130,6 @@ def rebuild(t: Tracer, tree: Tree, leaves: Iterator[ValueNode], like: ValueNode)
     parts = tuple(rebuild(t, c, leaves, children.get(key, Constant(None))) for key, c in pairs)
     if issubclass(tree.cls, tuple):
         return tuple_node(parts, tree.cls)
-    forms = {list: (LIST, None), dict: (DICT, tree.keys)}
+    forms: dict[type, tuple[Kind, Any]] = {list: (LIST, None), dict: (DICT, tree.keys)}
     kind, data = forms.get(tree.cls, (INSTANCE, (tree.cls, tree.keys)))
     return t.state.allocate((t.context(), t.next_site()), Compound(kind, parts, data))

@@ -202,6 +202,33 @@ def test_weights_found_at_run_time():
     assert_allclose(by_weights, [by_x * X / weight for weight in chosen])
 
 
+TOTALS = {"loss": 0.0}
+
+
+def test_state_in_older_objects():
+    class Cell:
+        def __init__(self):
+            self.weight, self.state = np.cos(X), np.zeros(3)
+
+        def step(self, x):
+            self.state = np.tanh(self.weight * self.state + x)
+
+    cell, scale = Cell(), 1.0
+
+    def f(x):
+        nonlocal scale
+        cell.state, TOTALS["loss"], scale = np.zeros(3), 0.0, 1.0
+        for _ in range(20):
+            cell.step(x)
+            scale = scale * 0.9 + 0.1 * x[0]
+            TOTALS["loss"] += cell.state.sum() * scale
+        return TOTALS["loss"]
+
+    assert_allclose(pijit.grad(f)(X), scipy.optimize.approx_fprime(X, f), rtol=1e-4)
+    wanted = scipy.optimize.approx_fprime(X, pijit.grad(f))
+    assert_allclose(pijit.hessian(f)(X), wanted, atol=1e-3)
+
+
 def test_a_view_of_a_weight_is_refused():
     weight = np.ones(6)
     half = weight[:3]
@@ -236,6 +263,21 @@ def test_opaque_calls_on_constants_are_fine():
     assert_allclose(outer(X), 2 * scipy.stats.norm.pdf(X + 1))
 
 
+def test_a_run_made_to_learn_a_type_is_taken_back():
+    count, seen, generator = 0, [], np.random.default_rng(0)
+
+    def f(x):
+        nonlocal count
+        count += 1
+        seen.append(count)
+        x *= 2
+        return np.sum(x * generator.random() * scipy.stats.norm.pdf(count))
+
+    x, draw = X.copy(), np.random.default_rng(0).random()
+    assert_allclose(pijit.grad(f)(x), 2 * draw * scipy.stats.norm.pdf(1))
+    assert (count, seen, list(x)) == (1, [1], list(2 * X))
+
+
 def through_opaque_call(x):
     y = x * 2
     return scipy.stats.norm.pdf(y).sum()
@@ -259,13 +301,13 @@ def through_write_by_call(x):
     return y[0]
 
 
-BOX = {"kept": np.zeros(3)}
+HISTORY = [np.zeros(3)]
 
 
-def through_global(x):
+def through_older_list(x):
     for _ in range(50):
-        BOX["kept"] = BOX["kept"] + x
-    return BOX["kept"].sum()
+        HISTORY.append(HISTORY[-1] + x)
+    return HISTORY[-1].sum()
 
 
 @pytest.mark.parametrize(
@@ -276,7 +318,7 @@ def through_global(x):
         (through_listed_call, "qr"),
         (through_text, "float"),
         (through_write_by_call, "shuffle"),
-        (through_global, "+ x"),
+        (through_older_list, "+ x"),
     ],
 )
 def test_never_a_silent_zero(function, text):
@@ -358,7 +400,7 @@ def test_the_functions_own_exception_is_raised():
     assert_allclose(pijit.grad(f)(X, 2), [0, 0, 0.5 / math.sqrt(2)])
     with pytest.raises(IndexError):
         pijit.grad(f)(X, 3)
-    with pytest.raises(ValueError, match="domain|nonnegative"):
+    with pytest.raises(ValueError, match=r"domain|nonnegative"):
         pijit.grad(f)(X, 1)
     assert calls == [2, 3, 1]
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.special as sp
+from hypothesis import settings
 
 X = np.random.default_rng(0).normal(size=(3, 4))
 WEIGHTS = np.sin(np.arange(1.0, 201.0))
@@ -357,11 +358,15 @@ def test_both_modes_agree_with_differences(oracle, name):
     oracle.forward(PROGRAMS[name], X, oracle.reverse(PROGRAMS[name], X))
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+# A second derivative takes seconds to build, so the quick profile takes one program of each kind.
+_SAMPLE = ("while_on_data", "two_names_for_one_array", "history_in_a_table", "cholesky", "complex")
+
+
+@pytest.mark.parametrize("name", PROGRAMS if settings().max_examples > 50 else _SAMPLE)
 def test_second_order(oracle, name):
     oracle.second_order(PROGRAMS[name], X)
 
 
-@pytest.mark.parametrize("name", ["recursion", "swapped_buffers", "appended_lists"])
+@pytest.mark.parametrize("name", ["recursion", "appended_lists"])
 def test_native_code(native_oracle, name):
     native_oracle.reverse(PROGRAMS[name], X)

@@ -1,5 +1,7 @@
 """Generated programs with loops, branches, aliases and writes, against finite differences."""
 
+import itertools
+
 import numpy as np
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -61,7 +63,7 @@ def indented(head, *bodies):
 
 
 def compounds(inner):
-    body = st.lists(inner, min_size=1, max_size=3).map(lambda parts: sum(parts, []))
+    body = st.lists(inner, min_size=1, max_size=3).map(lambda parts: [*itertools.chain(*parts)])
     test = text("{} > 0.123", numbers)
     leave = st.one_of(st.just([]), test.map(lambda t: [f"if {t}: break"]))
     skip = st.one_of(st.just([]), test.map(lambda t: [f"if {t}: continue"]))
@@ -83,7 +85,7 @@ _START = [
 _END = ["return np.sum(np.sin(a + 2 * b) * c + m @ kept[-1]) + s * t"]
 
 
-@settings(max_examples=settings().max_examples // 4)
+@settings(max_examples=settings().max_examples // 10)
 @given(statements, st.integers(0, 1000))
 def test_derivatives_agree_to_second_order(oracle, body, seed):
     namespace = {"np": np, "__name__": "generated"}

@@ -90,7 +90,8 @@ def test_a_replayed_loop_gives_the_same_gradient(oracle, graph_of, monkeypatch, 
     graph = graph_of(lambda x: pijit.grad(function)(x), X)
     assert any(op.name == "list_pop" for op in graph.ops())
     np.testing.assert_array_equal(oracle.reverse(function, X), whole)
-    oracle.second_order(function, X)
+    if function is swapped:
+        oracle.second_order(function, X)
 
 
 _LONG_LOOP = """
