@@ -190,7 +190,7 @@ def main():
     print('Written by scripts/fit_polynomials.py. Errors are those of exact arithmetic.\n"""')
     for name, fit in FITS.items():
         show(name, fit.form, {bits: solve(fit, bits) for bits in fit.degrees})
-    ratios = {32: solve_erfc(4, 10), 64: solve_erfc(9, 27)}
+    ratios = {32: solve_erfc(4, 10)}
     for part, (name, letter) in enumerate((("ERFC_ABOVE", "P"), ("ERFC_BELOW", "Q"))):
         form = f"{letter} of erfc(x) = exp(-x**2) P(x) / Q(x), from 0 until that underflows"
         show(name, form, {bits: (ratio[part], ratio[2]) for bits, ratio in ratios.items()})

@@ -12,8 +12,7 @@ from pijit.codegen.math import routines
 SAMPLES = int(os.environ.get("PIJIT_TEST_SAMPLES", 8000))
 NAMES = sorted(routines._REAL)
 REALS = [np.dtype("float32"), np.dtype("float64")]
-# SciPy's own float64 results are up to 10 ULP from the true ones.
-LIMITS = {("scipy.special.erfc", 8): 16, ("scipy.special.ndtr", 8): 16}
+ULPS = 4
 
 
 def ufunc_of(name):
@@ -67,7 +66,7 @@ def test_accuracy(bench, name, dtype):
         mixed = np.random.default_rng(2).permutation(arrays[1])
         arrays = [np.tile(arrays[0], 2), np.append(arrays[1], mixed)]
     got, _ = compiled(bench, name, [dtype] * ufunc.nin, dtype, 64)(*arrays)
-    check(bench, got, ufunc(*arrays), arrays, LIMITS.get((name, dtype.itemsize), 4))
+    check(bench, got, ufunc(*arrays), arrays, ULPS)
 
 
 @pytest.mark.parametrize("lanes", [None, 8])
@@ -85,7 +84,7 @@ def test_special_values_and_kinds(bench, name, dtype, lanes):
         for operands in zip(*arrays, strict=True)
     ]
     wanted = np.array([np.ravel(value)[0] for value, _ in rows])
-    check(bench, got, wanted, arrays, LIMITS.get((name, dtype.itemsize), 4) if lanes else 0)
+    check(bench, got, wanted, arrays, ULPS if lanes else 0)
     wrong = np.not_equal(kinds, [kinds for _, kinds in rows])
     assert not [[x[n] for x in (*arrays, kinds)] for n in np.flatnonzero(wrong)]
 
