@@ -2,15 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+import mmap
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from pijit.ir.ops import OPS
+from pijit.ir.types import DType
 from pijit.parallel.nodes import Node
 from pijit.parallel.trace import Indivisible, Trace
+
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+
+
+def phantom(dtype: DType, shape: Sequence[int], order: Sequence[int]) -> np.ndarray[Any, Any]:
+    """A packed array of any size, for its layout alone. Pages that are never touched are free."""
+    nbytes = math.prod(shape) * dtype.itemsize
+    memory = mmap.mmap(-1, nbytes or 1, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
+    array = np.ndarray([shape[axis] for axis in order], dtype, memory)
+    return array.transpose(np.argsort(order))
 
 
 @dataclass(eq=False)

@@ -20,7 +20,7 @@ from pijit.ir.ops.containers import ListValue
 from pijit.ir.ops.table import Failed
 from pijit.ir.traits import uses_in
 from pijit.ir.types import BOOL, INT, OBJECT, Array, Dict, Scalar
-from pijit.parallel.memory import Buffer, Window
+from pijit.parallel.memory import Buffer, Window, phantom
 from pijit.parallel.nodes import LONGEST_CHAIN, Node, known
 from pijit.parallel.trace import Indivisible, Trace
 
@@ -211,9 +211,12 @@ class Unroller:
 
     def _stride(self, op: Op) -> Sequence[Held]:
         window = self._window(self._hold(op.operands[0]))
-        if not window.buffer.first.is_known:
-            raise Indivisible("it depends on the strides of an array")
-        strides = window.of(window.buffer.first.value).strides
+        first = window.buffer.first
+        if first.name == "unbox":
+            raise Indivisible("it depends on the strides of an array that a NumPy function made")
+        is_given = first.is_known and not first.name
+        array = first.value if is_given else phantom(first.dtype, first.shape, first.order)
+        strides = window.of(array).strides
         return [known(np.int64(strides[op.attrs["axis"]]), INT)]
 
     def _overlaps(self, op: Op) -> Sequence[Held]:

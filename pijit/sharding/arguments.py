@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import mmap
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -29,19 +28,12 @@ from pijit.parallel.splits import (
 from pijit.symbolic.declared import Symbol
 
 Rule = Symbol | int | None
-_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
 _MOST_SUGGESTIONS = 12
 
 
 def is_chunked(value: Any) -> bool:
     module = sys.modules.get("dask.array")
     return module is not None and isinstance(value, module.Array)
-
-
-def stand_in(array: Any) -> np.ndarray[Any, Any]:
-    """An ndarray like the dask.array, for capture and guards. Its pages are never touched."""
-    memory = mmap.mmap(-1, int(array.nbytes) or 1, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
-    return np.ndarray(array.shape, array.dtype, memory)
 
 
 @dataclass

@@ -18,12 +18,13 @@ from pijit.errors import CompilerError, Error, GraphBreakError, Location, Reason
 from pijit.journal import Event
 from pijit.options import Options
 from pijit.parallel.exchanges import Exchange
+from pijit.parallel.memory import phantom
 from pijit.parallel.nodes import Node
 from pijit.parallel.plans import Plan
 from pijit.parallel.trace import Indivisible
 from pijit.parallel.unrolling import Left
 from pijit.runtime import _native
-from pijit.sharding.arguments import is_chunked, split_arguments, stand_in
+from pijit.sharding.arguments import is_chunked, split_arguments
 from pijit.sharding.calls import Call, Driver, Undriven, input_nodes
 from pijit.sharding.parallel import Parallel
 from pijit.sharding.performing import CheckFailed
@@ -112,7 +113,7 @@ class _Request:
         nameless = given.keys() - set(map(id, named.values()))
         named |= {f"*{n}": array for n, array in enumerate(given.values()) if id(array) in nameless}
         self.splits = split_arguments(owner._options, named, devices // parallel.stages)
-        stand_ins = {key: stand_in(array) for key, array in given.items()}
+        stand_ins = {key: phantom(a.dtype, a.shape, range(a.ndim)) for key, a in given.items()}
         self.chunked = {id(stand_ins[key]): array for key, array in given.items()}
         frame = _bound(
             inspect.signature(self.function, follow_wrapped=False),
