@@ -63,7 +63,7 @@ def _compile_pullback(graph: Graph) -> Callable[..., Sequence[Any]]:
         result = built.executable(*inputs)
         if isinstance(result, _native.Exit):
             raise_if_underivable(built.program.exits[result.number], result.error)
-        return (result,) if count == 1 else result or ()  # type: ignore[return-value]
+        return (result,) if count == 1 else result or ()
 
     return run
 

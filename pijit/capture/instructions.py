@@ -23,8 +23,8 @@ class Opcode(enum.Enum):
     STORE_LOCAL = enum.auto()  # name: value -- ; storing NULL unbinds
     DELETE_LOCAL = enum.auto()  # name
     TAKE_LOCAL = enum.auto()  # name: -- value or NULL, and unbinds it
-    # A cell variable is a local that holds the cell; LOAD_LOCAL pushes the cell itself. On entry the
-    # locals are the parameters and the cells of the free variables.
+    # A cell variable is a local that holds the cell; LOAD_LOCAL pushes the cell itself. On entry
+    # the locals are the parameters and the cells of the free variables.
     MAKE_CELL = enum.auto()  # name: wraps the local, bound or not, in a new cell
     LOAD_CELL = enum.auto()  # name: -- contents
     STORE_CELL = enum.auto()  # name: value --
@@ -61,7 +61,7 @@ class Opcode(enum.Enum):
     # Of the two slots under a call's arguments, either one is NULL and the other is the callee, or
     # the lower is the callee and the upper its first argument.
     CALL = enum.auto()  # (n, keywords): slot slot arguments -- result; the last ones are named
-    CALL_STAR = enum.auto()  # slot slot sequence (dict or NULL) -- result, or with arg False no dict
+    CALL_STAR = enum.auto()  # slot slot sequence (dict or NULL) -- result; no dict if arg is False
     # parts: values code -- function, where parts names each value, lowest first, as one of
     # "defaults", "kwdefaults", "annotations", "annotate" and "closure"
     MAKE_FUNCTION = enum.auto()

@@ -1,4 +1,4 @@
-"""Python that pijit cannot see into: breaks, calls made from native code, and what they may change."""
+"""Opaque Python: breaks, calls made from native code, and what those may change."""
 
 import inspect
 import logging
