@@ -41,7 +41,7 @@ def _with_iterators(stack: list[Any]) -> list[Any]:
 
 
 def rest_of(frame: FrameType, header: int, compiled: Jit[..., Any]) -> _native.Continue | None:
-    """A tail call that goes on with a traced frame from a loop's header, unless in a handler."""
+    """A tail call that goes on with a traced frame from a loop's header, if it can be decoded."""
     from pijit.capture.decode import DecodeError, decode, index_of
 
     try:
@@ -49,8 +49,6 @@ def rest_of(frame: FrameType, header: int, compiled: Jit[..., Any]) -> _native.C
     except DecodeError:
         return None
     index = index_of(frame.f_code, header)
-    if decoded.steps[index].handler or decoded.steps[index_of(frame.f_code, frame.f_lasti)].handler:
-        return None
     slots = _native.frame_slots(frame, -1, _UNBOUND)
     stack = _with_iterators(slots[len(decoded.slots) :])
     pairs = zip(decoded.slots, slots, strict=False)

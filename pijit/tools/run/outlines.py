@@ -44,7 +44,8 @@ class Loop:
 
 @dataclass(frozen=True)
 class Outline:
-    """`loops` are outermost first. `turns` maps each place where a turn starts to its header.
+    """`loops` are outermost first. `turns` maps each place where a turn starts to its header,
+    leaving out those under a handler, which would see the frame being ended.
 
     The counts are of the instructions in loops, or of all if there is no loop.
     """
@@ -115,6 +116,9 @@ def outline(code: CodeType) -> Outline:
     loops = _loops(listing, jumps)
     headers = {loop.header: loop.header for loop in loops}
     turns = {j.offset: j.argval for j in jumps if j.opname == "JUMP_BACKWARD"} | headers
+    for entry in vars(dis.Bytecode(code))["exception_entries"]:
+        handled = range(entry.start, entry.end)
+        turns = {at: to for at, to in turns.items() if at not in handled and to not in handled}
     hot = [each for each in listing if not loops or any(each.offset in loop for loop in loops)]
     return Outline(
         tuple(loops),

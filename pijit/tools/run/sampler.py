@@ -15,7 +15,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import FrameType, FunctionType
+from types import FrameType, FunctionType, GeneratorType, NoneType
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,7 @@ _WAIT_FOR_OUTER, _LONGEST_WAIT = 0.02, 0.3
 # How much of the other time is remembered after each tick, as a function may turn to arithmetic.
 _MEMORY = 0.95
 _MOST_FRAMES, _LARGE_ARRAY = 40, 10_000
+_SIZED = (type(iter(range(0))), type(iter([])))
 
 
 @dataclass
@@ -75,15 +76,25 @@ class _Running:
         values = _native.frame_slots(self.frame, 0, None) if self.outline.calls_libraries else ()
         return any(type(value) is np.ndarray and value.size > _LARGE_ARRAY for value in values)
 
-    def turns_left(self) -> tuple[int, int] | None:
-        """The identity of the outermost loop's iterator, and its length, if that is known."""
+    def _iterator(self) -> Any:
+        """That of the outermost loop, or None."""
         loop = self.outline.outermost_loop(self.frame.f_lasti)
         if loop is None or not loop.is_for or self.frame.f_lasti == loop.header:
             return None
-        iterator = _native.frame_slots(self.frame, 1, None)[-1]
-        is_counted = type(iterator).__name__ in ("range_iterator", "list_iterator")
-        is_builtin = type(iterator).__module__ == "builtins"
-        return (id(iterator), operator.length_hint(iterator)) if is_counted and is_builtin else None
+        return _native.frame_slots(self.frame, 1, None)[-1]
+
+    @property
+    def can_be_taken_over(self) -> bool:
+        """A generator that has started stays in CPython, and leaves its loop little to gain."""
+        loop = self.outline.outermost_loop(self.frame.f_lasti)
+        if loop is None or (loop.is_for and type(self._iterator()) in (NoneType, GeneratorType)):
+            return False
+        return any(offset in loop for offset, _ in self.outline.turns)
+
+    def turns_left(self) -> tuple[int, int] | None:
+        """The identity of the outermost loop's iterator, and its length, if that is known."""
+        iterator = self._iterator()
+        return (id(iterator), operator.length_hint(iterator)) if type(iterator) in _SIZED else None
 
 
 class Sampler:
@@ -190,8 +201,8 @@ class Sampler:
             profile = self._profiles[id(running.frame.f_code)]
             is_new = running.function not in self._targets
             if is_new and running.outline.may_be_compiled and profile.is_hot(needed):
-                is_looping = running.outline.outermost_loop(running.frame.f_lasti) is not None
-                if has_lasted and is_looping and running.function not in self._handed_over:
+                is_untried = running.function not in self._handed_over
+                if has_lasted and is_untried and running.can_be_taken_over:
                     self._start_tracing(running, now)
                     return
                 if profile.is_repeated and not (choice and has_lasted):

@@ -125,11 +125,19 @@ def test_a_script_with_nothing_to_gain_never_loads_the_compiler(write):
         def shout(n):
             return len({f"{i}!".upper()[-3:] for i in range(n)})
 
+        def guarded(n, total=0):
+            try:
+                while n := n - 1:
+                    total += n % 2
+            finally:
+                print(total)
+
+        guarded(4_000_000)
         sys.setrecursionlimit(200_000)
         print(shout(700_000), depth(100_000), "pijit.compiler" in sys.modules)
         """,
     )
-    assert run("script.py") == (0, "110 0 False\n", "")
+    assert run("script.py") == (0, "2000000\n110 0 False\n", "")
 
 
 def test_an_iterator_is_only_read_where_the_loop_can_go_on():
