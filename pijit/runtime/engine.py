@@ -130,14 +130,17 @@ def _optimise(llvm: str) -> Any:
     # code as fast as its second, in much less time. Even its late loop passes are seldom needed.
     options = binding.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = options.loop_interleaving = True
-    builder = binding.create_pass_builder(machine, options)
+    # A run leaves its builder with callbacks into a stack frame that is gone, so none is reused.
+    new_builder = functools.partial(binding.create_pass_builder, machine, options)
     if llvm.startswith(abi.LOOP_PASSES):
+        builder = new_builder()
         builder.getModulePassManager().run(module, builder)
         return module
     inliner = binding.create_new_module_pass_manager()
     inliner.add_always_inliner_pass()
-    inliner.run(module, builder)
+    inliner.run(module, new_builder())
     for function in module.functions:
         if not function.is_declaration:
+            builder = new_builder()
             builder.getFunctionPassManager().run(function, builder)
     return module
