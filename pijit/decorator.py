@@ -40,6 +40,7 @@ class Jit(_native.Dispatcher, Generic[P, R]):
         options.check_names(function)
         super().__init__(function, self._miss)
         functools.update_wrapper(self, function)
+        vars(self).pop("_twin", None)  # that of a decorated function which this one wraps
         self._options, self._journal = options, Journal()
         self._compiler: Compiler | None = None
         code = function.__code__
@@ -78,15 +79,25 @@ class Jit(_native.Dispatcher, Generic[P, R]):
     def __repr__(self) -> str:
         return f"<pijit.jit of {self.__wrapped__!r}>"
 
+    @functools.cached_property
+    def _twin(self) -> types.FunctionType:
+        """A copy of the plain function, which `pickle` can find by its name."""
+        plain = self.__wrapped__
+        twin = types.FunctionType(plain.__code__, plain.__globals__, closure=plain.__closure__)
+        twin.__defaults__, twin.__kwdefaults__ = plain.__defaults__, plain.__kwdefaults__
+        twin.__module__, twin.__qualname__ = self.__module__, f"{self.__qualname__}._twin"
+        return twin
+
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name, as a function pickles, or else as the plain function and the options."""
-        found: Any = sys.modules.get(self.__module__)
-        for name in self.__qualname__.split("."):
-            found = getattr(found, name, None)
+        if _named(self.__module__, self.__qualname__) is self:
+            # The workers of joblib and Dask have no script, and are sent its functions by value.
+            is_in_script = self.__module__ == "__main__"
+            return (_from_twin, (self._twin, self._options)) if is_in_script else self.__qualname__
         # A callable that is no function has been wrapped in one of this module's.
         is_wrapped = self.__wrapped__.__globals__ is globals()
         target = self.__wrapped__.__wrapped__ if is_wrapped else self.__wrapped__
-        return self.__qualname__ if found is self else (_decorate, (target, self._options))
+        return _decorate, (target, self._options)
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
@@ -105,6 +116,21 @@ class Jit(_native.Dispatcher, Generic[P, R]):
             self: Jit[Concatenate[S, Q], R], instance: S, owner: type | None = None
         ) -> Jit[Q, R]: ...
         def __get__(self, instance: Any, owner: type | None = None) -> Any: ...
+
+
+def _named(module: str, qualified_name: str) -> Any:
+    found: Any = sys.modules.get(module)
+    for name in qualified_name.split("."):
+        found = getattr(found, name, None)
+    return found
+
+
+def _from_twin(twin: types.FunctionType, options: Options) -> Any:
+    name = twin.__qualname__.removesuffix("._twin")
+    if _named(twin.__module__, f"{name}._twin") is twin:
+        return _named(twin.__module__, name)
+    twin.__qualname__ = name
+    return _decorated(twin, options)
 
 
 def _forward(name: str) -> property:

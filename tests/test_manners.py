@@ -65,18 +65,24 @@ def test_pickling_keeps_the_options():
 def test_pools_of_processes_and_joblib(tmp_path):
     pytest.importorskip("joblib")
     script = """
-        import multiprocessing, joblib, numpy as np, pijit
+        import multiprocessing, pickle, joblib, numpy as np, pijit
 
         @pijit.jit(fullgraph=True)
         def total(n):
             return np.sqrt(np.arange(n) * 1.0).sum()
 
+        @pijit.jit
+        def factorial(n, one=1):
+            return n * factorial(n - 1) if n else one
+
         if __name__ == "__main__":
+            assert pickle.loads(pickle.dumps(total)) is total
             wanted = [total(10**6)]
             for method in ("fork", "spawn"):
                 with multiprocessing.get_context(method).Pool(1) as pool:
                     assert pool.map(total, [10**6]) == wanted
-            assert joblib.Parallel(2)(joblib.delayed(total)(n) for n in [10**6]) == wanted
+            tasks = [joblib.delayed(total)(10**6), joblib.delayed(factorial)(5)]
+            assert joblib.Parallel(2)(tasks) == [*wanted, 120]
     """
     (tmp_path / "script.py").write_text(textwrap.dedent(script))
     python("script.py", cwd=tmp_path)

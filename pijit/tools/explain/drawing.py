@@ -30,7 +30,7 @@ def _label(op: Op, numbers: dict[Op, int]) -> str:
     if op.name == "kernel":
         kernel = op.attrs["kernel"]
         count = f"{kernel.operations} operation{'s' * (kernel.operations != 1)}"
-        return f"kernel {numbers[op]}: {count}" + ", threaded" * kernel.is_threaded
+        return f"kernel {numbers[op]}: {count}" + (", threaded" if kernel.is_threaded else "")
     if op.name == "leave" and op.exit:
         return f"to CPython: {op.exit.detail or op.exit.reason.cause}"
     return op.exit.detail if op.exit and op.exit.detail else op.name

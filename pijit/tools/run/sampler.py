@@ -38,7 +38,7 @@ _WAIT_FOR_OUTER, _LONGEST_WAIT = 0.02, 0.3
 # How much of the other time is remembered after each tick, as a function may turn to arithmetic.
 _MEMORY = 0.95
 _MOST_FRAMES, _LARGE_ARRAY = 40, 10_000
-_SIZED = (type(iter(range(0))), type(iter([])))
+_SIZED: tuple[type, ...] = (type(iter(range(0))), type(iter([])))
 
 
 @dataclass
