@@ -130,17 +130,23 @@ def _optimise(llvm: str) -> Any:
     # code as fast as its second, in much less time. Even its late loop passes are seldom needed.
     options = binding.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = options.loop_interleaving = True
-    # A run leaves its builder with callbacks into a stack frame that is gone, so none is reused.
-    new_builder = functools.partial(binding.create_pass_builder, machine, options)
+
+    def run(passes: Callable[[Any], Any], target: Any) -> None:
+        # A run leaves its builder with callbacks into a stack frame that is gone: none is reused.
+        builder = binding.create_pass_builder(machine, options)
+        manager = passes(builder)
+        manager.run(target, builder)
+        # llvmlite's own `close` misses this method, and leaks the passes.
+        binding.NewPassManager._dispose(manager)
+        manager.detach()
+
     if llvm.startswith(abi.LOOP_PASSES):
-        builder = new_builder()
-        builder.getModulePassManager().run(module, builder)
+        run(binding.PassBuilder.getModulePassManager, module)
         return module
     inliner = binding.create_new_module_pass_manager()
     inliner.add_always_inliner_pass()
-    inliner.run(module, new_builder())
+    run(lambda _: inliner, module)
     for function in module.functions:
         if not function.is_declaration:
-            builder = new_builder()
-            builder.getFunctionPassManager().run(function, builder)
+            run(binding.PassBuilder.getFunctionPassManager, function)
     return module
