@@ -5,19 +5,20 @@ cluster of each size needs. The output is the Markdown between the markers in do
 """
 
 import argparse
+import importlib
 import itertools
 import math
 import statistics
 import sys
 import time
 
-import dask
 import dask.array as da
 import distributed
 import numpy as np
 
 import pijit
 from pijit.sharding.function import describe
+from pijit.tools import machine
 
 COLUMNS, CENTRES, WORKERS = 16, 8, 2
 CLUSTERS = 10, 1000
@@ -151,7 +152,8 @@ def break_even(row, workers, task, rate):
 
 def report(rows, x, latency, task, rate):
     print(f"Input: float64{list(x.shape)}, {size(x.nbytes)} in {x.npartitions} chunks, in the")
-    print(f"memory of {WORKERS} workers of one thread. Dask {dask.__version__}.")
+    print(f"memory of {WORKERS} workers of one thread.")
+    print(", ".join(map(" ".join, machine.describe(["numpy", "dask"]).items())) + ".")
     print(f"One task alone takes {latency * 1e3:.1f} ms, and each of many {task * 1e3:.2f} ms (t).")
     print(f"Workers exchange {size(rate)}/s (B, taken as at most {size(NETWORK)}/s).\n")
     heads = ["Program", "dask.array", "pijit", "Speed-up", "s", "k", "b"]
@@ -167,11 +169,16 @@ def report(rows, x, latency, task, rate):
     print(f"| Geomean | | | **{mean:.1f}x** |" + " |" * (len(heads) - 4))
 
 
+def import_all():
+    for name in ("dask.array", "pijit.sharding.cluster", "pijit.pipeline"):
+        importlib.import_module(name)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rows", type=int, default=4_000_000)
-    parser.add_argument("--chunks", type=int, default=4)
-    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--rows", type=int, default=2_000_000)
+    parser.add_argument("--chunks", type=int, default=8)
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     with (
         distributed.LocalCluster(
@@ -184,6 +191,8 @@ def main():
         ) as cluster,
         distributed.Client(cluster) as client,
     ):
+        # A worker that is still importing would be given fewer chunks than the other.
+        client.run(import_all)
         random, length = da.random.default_rng(0), -(-options.rows // options.chunks)
         x = random.normal(size=(options.rows, COLUMNS), chunks=(length, COLUMNS))
         y = (random.random(options.rows, chunks=length) > 0.5).astype(float)

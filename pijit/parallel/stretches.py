@@ -15,10 +15,14 @@ from typing import Any
 from pijit.errors import Location, Reason
 from pijit.ir.builder import Builder, constant
 from pijit.ir.graph import Exit, Graph, Snapshot, Value
+from pijit.ir.ops import OPS
 from pijit.ir.types import INT, Array, Scalar, count_dense
 from pijit.parallel.nodes import VIEWS, Node, identity
 from pijit.parallel.signatures import Read
 from pijit.parallel.splits import Grid, Region, Span, whole_region
+from pijit.parallel.trace import SMALL
+
+_MOST_FINISHING_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -113,7 +117,7 @@ class Stretcher:
         if node.name in VIEWS or any(span.dimension is not None for span in region):
             return True
         # What every shard needs whole is computed once, and what is split is computed in shards.
-        return not (self.grid or node.is_split) or node.name == "full"
+        return not (self.grid or node.is_split) or node.name == "full" or _finishes_a_fold(node)
 
     def _reads(self, node: Node, region: Region) -> list[tuple[Node, Region]] | None:
         """What this region needs of each operand, or None if it cannot be computed here."""
@@ -229,6 +233,18 @@ class Stretcher:
         return self.builder.value(
             "maximum", self.builder.value("minimum", index, last), constant(0)
         )
+
+
+def _finishes_a_fold(node: Node) -> bool:
+    """Whether this is a few steps on one small array, as in a mean: less work than a task."""
+    for _ in range(_MOST_FINISHING_STEPS):
+        is_simple = node.name in VIEWS or (node.name in OPS and OPS[node.name].elementwise)
+        arrays = [operand for operand in node.operands if isinstance(operand.type, Array)]
+        if node.is_split or node.nbytes > SMALL or not is_simple or len(arrays) != 1:
+            return False
+        if (node := arrays[0]).stands_alone:
+            return not node.is_split and node.nbytes <= SMALL
+    return False
 
 
 def _uncropped(node: Node, region: Region) -> dict[int, Span]:

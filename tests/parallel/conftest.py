@@ -22,7 +22,7 @@ def stencil(x):
 
 def relax(x):
     y = x.copy()
-    for _ in range(5):
+    for _ in range(3):
         y[1:-1, 1:-1] = stencil(y)
     return y
 
@@ -66,7 +66,7 @@ def logistic_loss(w, x, y):
 
 
 def descend(w, x, y):
-    while np.abs(step := logistic_gradient(w, x, y)).max() > 0.02:
+    while np.abs(step := logistic_gradient(w, x, y)).max() > 0.04:
         w = w - step
     return w
 
