@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
@@ -83,6 +84,8 @@ class Observer:
         reports = list(self._workloads)
         for function, recording in self._recordings:
             where = location_of(function)
+            if function.__module__ == "pijit.gradients":
+                where = replace(where, function=where.function.lstrip("_"))
             if (recording.graphs or recording.journal.events) and self._word in where.function:
                 reports.append(Report(where, recording, function._options.parallel is not None))
         return reports
