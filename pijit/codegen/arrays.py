@@ -72,12 +72,8 @@ def _store(emitter: Emitter, op: Op, array: ArrayRef, value: Any, *indices: Llvm
 
 @rule("kernel", yields=True)
 def _kernel(emitter: Emitter, op: Op, *operands: Any) -> Any:
-    if emitter.in_loop:
-        shapes = dict.fromkeys(v.sizes for v in operands if isinstance(v, ArrayRef))
-        for sizes in shapes:
-            emitter.spend(emitter.function.product(sizes))
     kernels = importlib.import_module("pijit.codegen.kernels")
-    results = kernels.emit_kernel(emitter.function, op, list(operands))
+    results = kernels.emit_kernel(emitter.function, op, list(operands), emitter.spend)
     return results[0] if len(op.results) == 1 else results
 
 

@@ -158,7 +158,8 @@ def _is_candidate(node, tree, kind):
     if not isinstance(node, kind) or isinstance(node, ast.Global) or node in tree.body:
         return False
     if node in ast.walk(tree.body[-1]):
-        return isinstance(node, ast.Expr) and isinstance(node.value, ast.Yield)
+        yields = [each for each in tree.body[-1].body if ast.unparse(each).startswith("yield")]
+        return node in yields and len(yields) > 1
     return True
 
 

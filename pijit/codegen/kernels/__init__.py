@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from pijit.codegen.context import NULL, ArrayRef, Function
+from pijit.codegen.context import NULL, ArrayRef, Function, Int
 from pijit.codegen.kernels.flatten import flatten
 from pijit.codegen.kernels.lagging import launch_lagging
-from pijit.codegen.kernels.launch import launch
+from pijit.codegen.kernels.launch import launch, measure
 from pijit.codegen.kernels.nest import Nest, deliver
 from pijit.codegen.kernels.scope import Operands, Scope
 from pijit.codegen.kernels.stash import protected
@@ -17,8 +17,10 @@ from pijit.ir.graph import Op, Value
 from pijit.ir.kernel import Kernel
 
 
-def emit_kernel(function: Function, op: Op, operands: Sequence[Any]) -> list[Any]:
-    """Emit a kernel, and give its scalar results."""
+def emit_kernel(
+    function: Function, op: Op, operands: Sequence[Any], spend: Callable[[Int], None]
+) -> list[Any]:
+    """Emit a kernel, tell `spend` of its work, and give its scalar results."""
     kernel: Kernel = op.attrs["kernel"]
     given = dict(zip(kernel.inputs, operands, strict=True))
     arrays = {key: value for key, value in given.items() if isinstance(value, ArrayRef)}
@@ -27,6 +29,7 @@ def emit_kernel(function: Function, op: Op, operands: Sequence[Any]) -> list[Any
     flats = flatten(kernel, arrays)
     hazards = [hazard for sweep in kernel.sweeps for hazard in sweep.hazards]
     with protected(function, Operands(scalars, arrays, arrays), hazards) as safe:
+        spend(function.multiply(*measure(Scope(function, safe), flats)))
         results: dict[Value, Any] = {}
         if kernel.lag:
             launch_lagging(function, flats, safe, kernel.lag)

@@ -78,7 +78,7 @@ class Outlined:
         self._ours = parent.alloca(I8, _SLOT * len(self._passed) + _SLOT, align=_SLOT)
         for position, (value, _) in enumerate(self._passed.values()):
             parent.store(value, moved(parent, self._ours, _SLOT * position))
-        sizes = *_measure(Scope(parent, self._outside), flats), unit, most, scratch_bytes
+        sizes = *measure(Scope(parent, self._outside), flats), unit, most, scratch_bytes
         chunks = parent.invoke(
             "pijit_run_kernel", I64, parent.call, self.child.llvm, self._ours, *sizes
         )
@@ -119,7 +119,7 @@ def launch(
     with ExitStack() as stack:
         spares = {}
         for sink, target in tallies.items():
-            nbytes = spare_bytes(function, operands.arrays[target], _measure(scope, flats)[0])
+            nbytes = spare_bytes(function, operands.arrays[target], measure(scope, flats)[0])
             spares[sink] = stack.enter_context(function.scratch(nbytes))
             own = own_total(child, arrays[target], outlined.passed(spares[sink]), outlined.chunk)
             arrays[target] = replace(arrays[target], data=own, region="")
@@ -160,7 +160,7 @@ def _chunking(flats: Sequence[Flat], has_totals: bool) -> tuple[int, int]:
     return MOST_LANES, MOST_CHUNKS if is_whole else ONE_PER_THREAD
 
 
-def _measure(scope: Scope, flats: Sequence[Flat]) -> tuple[Int, Int]:
+def measure(scope: Scope, flats: Sequence[Flat]) -> tuple[Int, Int]:
     """The turns of the loop that is split, and the work of each."""
     function, rows, work = scope.function, 1, 0
     for flat in flats:
