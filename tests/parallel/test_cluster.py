@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import pijit
 from pijit.sharding import function as sharding
 
+dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
 
@@ -18,6 +20,8 @@ MEMORY_LIMIT = 400 << 20
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     with (
+        # On a busy machine an idle worker would steal from another stage.
+        dask.config.set({"distributed.scheduler.work-stealing": False}),
         distributed.LocalCluster(
             n_workers=2,
             threads_per_worker=1,
@@ -73,8 +77,6 @@ def test_chunks_of_any_layout_and_size(client, programs, matches):
 
 
 def test_dask_arrays_need_no_client(programs, matches):
-    import dask
-
     with dask.config.set(scheduler="threads"):
         sharded = pijit.jit(programs.standardise, parallel=pijit.Parallel())
         matches(sharded(chunked(programs.x)), programs.standardise(programs.x))
@@ -108,6 +110,9 @@ def test_each_stage_has_its_own_workers(client, programs, matches):
     def layers(x):
         return np.tanh(np.tanh(x) + 1)
 
+    # The stream would also show what earlier calls have started and not waited for.
+    while any(client.processing().values()):
+        time.sleep(0.05)
     with distributed.get_task_stream(client) as stream:
         result = on(client, layers, stages=2)(chunked(programs.x))
         matches(result, layers(programs.x))
@@ -115,7 +120,7 @@ def test_each_stage_has_its_own_workers(client, programs, matches):
     for task in stream.data:
         if "pijit" in str(task["key"]):
             places.setdefault(task["key"][0], []).append(task["worker"])
-    assert sorted(map(len, places.values())) == [4, 4]
+    assert sorted(map(len, places.values())) == [4, 4], places
     assert [len(set(workers)) for workers in places.values()] == [1, 1]
     assert len({workers[0] for workers in places.values()}) == 2
 
