@@ -15,17 +15,21 @@ from pijit.capture.snapshots import rebuild
 from pijit.compiler import HOT_EXITS, MOST_VARIANTS, Compiler, Variant
 from pijit.errors import GradientError, Reason
 from pijit.ir.evaluator import exited
+from pijit.ir.graph import Exit
 from pijit.ir.ops.derivatives import raise_if_underivable
 from pijit.journal import Event
 from pijit.runtime import _native
 from pijit.undoing import Undo, prepare_undo
 
+# Exits that a function with no error in it takes, until it has been compiled again.
+_LESSONS = (Reason.LEARNED, Reason.TYPE, Reason.BOUNDS)
+
 
 class RetryingCompiler(Compiler):
     """A call starts afresh if it has changed nothing, or is the first and can be taken back.
 
-    Opaque Python is repeated only to learn a type. After any other exit CPython goes on, so that
-    the function can raise its own exception.
+    Opaque Python is repeated only to learn a type or a size. After any other exit CPython goes on,
+    so that the function can raise its own exception.
     """
 
     def __init__(self, *args: Any) -> None:
@@ -76,10 +80,17 @@ class RetryingCompiler(Compiler):
         self.journal.note(event := Event(exit.reason, exit.where, exit.detail))
         if raw.error is None and self._learn(variant, exit, values, HOT_EXITS):
             self._drop(variant, str(event))
-            is_learning = exit.reason is Reason.LEARNED or isinstance(exit.site, Expectation)
+            is_learning = exit.reason in _LESSONS or isinstance(exit.site, Expectation)
             if (is_learning or variant not in self._calling) and self._take_back(variant):
                 return self._afresh(variant, arguments)
         return resume.resume(rebuild(exit.snapshot.state, values), raw.error, None)
+
+    def _learn(self, variant: Variant, exit: Exit, values: tuple[Any, ...], count: int) -> bool:
+        """A slice that is cut short by the end of its array is no error, so it must be compiled."""
+        if exit.reason is not Reason.BOUNDS:
+            return super()._learn(variant, exit, values, count)
+        self.feedback.failed.add((exit.site, exit.reason))
+        return (exit.site, exit.reason) in variant.assumed
 
     def _take_back(self, variant: Variant) -> bool:
         compiled, steps = self.undos.pop(threading.get_ident(), (None, []))

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import pijit
+from pijit import grad
 from pijit.capture.feedback import Feedback
 from pijit.capture.graphs import Start, capture
 from pijit.ir.evaluator import evaluate
@@ -73,11 +74,11 @@ class Oracle:
 
     def second_order(self, function, x):
         """Forward over reverse, and reverse over reverse, against differences of the gradient."""
-        gradient, direction = pijit.grad(function), normal(*x.shape, seed=9)
+        gradient, direction = grad(function), normal(*x.shape, seed=9)
         wanted = slope(self.compile(lambda x: gradient(x)), x, direction)
         pushed = self.compile(lambda x: pijit.jvp(gradient, (x,), (direction,))[1])(x.copy("K"))
         assert_close(pushed, wanted, 1e-4)
-        along = pijit.grad(lambda x: np.sum(gradient(x) * direction))
+        along = grad(lambda x: np.sum(gradient(x) * direction))
         assert_close(self.compile(lambda x: along(x))(x.copy("K")), pushed, 1e-8)
 
 

@@ -98,6 +98,17 @@ def test_sizes_may_change_and_code_is_shared():
     assert pijit.grad(f).stats().compiles == 2
 
 
+def test_slices_that_the_end_cuts_short():
+    def f(x):
+        total = 0.0
+        for i in range(len(x)):
+            total += np.sum(x[i : i + 3])
+        return total
+
+    for gradient in (pijit.grad(f), pijit.jit(pijit.grad(f))):
+        assert_array_equal(gradient(np.ones(20)), np.minimum(np.arange(1, 21), 3))
+
+
 def test_jvp_and_vjp():
     def f(x, scale):
         return {"wave": np.sin(x) * scale, "total": x.sum()}

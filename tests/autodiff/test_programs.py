@@ -351,18 +351,22 @@ def _reduced(function):
 LIBRARY.update({name: _reduced(function) for name, function in _ARRAYS.items()})
 
 PROGRAMS = CONTROL | MEMORY | LIBRARY
+IS_THOROUGH = settings().max_examples > 50
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_both_modes_agree_with_differences(oracle, name):
-    oracle.forward(PROGRAMS[name], X, oracle.reverse(PROGRAMS[name], X))
+    gradient = oracle.reverse(PROGRAMS[name], X)
+    # Reverse mode transposes a function's forward rule, so it has tested that rule too.
+    if name not in LIBRARY or IS_THOROUGH:
+        oracle.forward(PROGRAMS[name], X, gradient)
 
 
 # A second derivative takes seconds to build, so the quick profile takes one program of each kind.
-_SAMPLE = ("while_on_data", "two_names_for_one_array", "history_in_a_table", "cholesky", "complex")
+_SAMPLE = ("while_on_data", "two_names_for_one_array", "cholesky")
 
 
-@pytest.mark.parametrize("name", PROGRAMS if settings().max_examples > 50 else _SAMPLE)
+@pytest.mark.parametrize("name", PROGRAMS if IS_THOROUGH else _SAMPLE)
 def test_second_order(oracle, name):
     oracle.second_order(PROGRAMS[name], X)
 

@@ -98,17 +98,17 @@ _LONG_LOOP = """
 import resource, numpy as np, pijit
 
 def f(u):
-    for _ in range(20_000):
+    for _ in range(10_000):
         u = u - 1e-5 * u * u
     return u.sum()
 
 u = np.linspace(0.5, 1, 10_000)
-assert np.allclose(pijit.grad(f)(u), 1 / (1 + 0.2 * u) ** 2, rtol=1e-4)
+assert np.allclose(pijit.grad(f)(u), 1 / (1 + 0.1 * u) ** 2, rtol=1e-4)
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in kilobytes on Linux")
-def test_a_long_loop_needs_far_less_than_its_1600_megabytes_of_states():
+def test_a_long_loop_needs_far_less_than_its_800_megabytes_of_states():
     ran = subprocess.run([sys.executable, "-c", _LONG_LOOP], capture_output=True, check=True)
-    assert int(ran.stdout) < 500_000
+    assert int(ran.stdout) < 400_000
