@@ -162,8 +162,7 @@ def _next_in_sequence(t: Tracer, iterator: Compound) -> tuple[ValueNode, ValueNo
 def _next_in_dict(t: Tracer, iterator: Compound) -> tuple[ValueNode, ValueNode] | None:
     table = iterator.parts[0]
     position, count = map(t.integer, iterator.parts[1:])
-    if isinstance(t.state.view(table), NativeNode | Compound):
-        t.check(t.value("equal", mappings.size(t, table), count), Reason.RAISE)
+    t.check(t.value("equal", mappings.size(t, table), count), Reason.RAISE)
     if not t.decide(t.value("less", position, count)):
         return None
     entry = mappings.entry_at(t, table, position, str(iterator.data))

@@ -62,8 +62,18 @@ def _positioned(iterator: Any, position: int) -> Any:
     return iterator
 
 
-def _make_dict_iterator(view: str, table: Any, position: int, _length: int) -> Any:
-    return _positioned(iter(getattr(table, view)()), position)
+def _make_dict_iterator(view: str, table: Any, position: int, length: int) -> Any:
+    """A dict that has changed size may change back before the next item is asked for."""
+
+    def rest(table: Any) -> Any:
+        if len(table) == length:
+            return _positioned(iter(getattr(table, view)()), position)
+        spoiled = iter(grown := {0: 0})
+        grown[1] = 1
+        return spoiled
+
+    later = map(rest, [table])
+    return next(later) if len(table) == length else itertools.chain.from_iterable(later)
 
 
 def _unknown(_: Any) -> None:

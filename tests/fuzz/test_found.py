@@ -42,6 +42,18 @@ PROGRAMS = {
             kept.append(now)
         return now is first, now is second, now is m[0], kept[0] is second, kept
     """,
+    "a dict that grows once while it is iterated raises": """
+        d = {n: n for n in range(len(xs) + i)}
+        for k in d:
+            d[9] = k
+    """,
+    "a dict may grow and shrink within one turn": """
+        d = {n: n for n in range(len(xs) + i)}
+        for k in d:
+            d[9] = k
+            x += a[i] + d.pop(9)
+        return x
+    """,
 }
 
 
