@@ -212,10 +212,6 @@ class Tracer:
         return self.inputs.specialise(number)
 
     def has_failed(self, reason: Reason) -> bool:
-        # A derivative that is part of another function cannot start again to drop a speculation.
-        if reason is Reason.BOUNDS and not self.feedback.calls_derivatives:
-            if self.state.is_differentiating:
-                return True
         if (speculation := (self.site(), reason)) not in self.feedback.failed:
             self.assumed.add(speculation)
         return speculation in self.feedback.failed

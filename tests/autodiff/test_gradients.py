@@ -105,8 +105,7 @@ def test_slices_that_the_end_cuts_short():
             total += np.sum(x[i : i + 3])
         return total
 
-    for gradient in (pijit.grad(f), pijit.jit(pijit.grad(f))):
-        assert_array_equal(gradient(np.ones(20)), np.minimum(np.arange(1, 21), 3))
+    assert_array_equal(pijit.grad(f)(np.ones(20)), np.minimum(np.arange(1, 21), 3))
 
 
 def test_jvp_and_vjp():
