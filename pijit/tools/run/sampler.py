@@ -28,8 +28,8 @@ from pijit.tools.run.outlines import Outline, outline
 
 # A program that has no handler for this signal ignores it.
 _SIGNAL, _TICK_NANOSECONDS = signal.SIGURG, 10_000_000
-# Frames that the hook may slow at first, and in each tick: about 0.05 s, and 2% of the time.
-_FIRST_ALLOWANCE, _ALLOWANCE = 700_000, 2_500
+# Frames that the hook may slow at first, and in each tick: each costs about 0.1 microseconds.
+_FIRST_ALLOWANCE, _ALLOWANCE = 400_000, 700
 # In seconds. A compile takes about _COMPILE, and a hot function is compiled once that much is known
 # to lie ahead or has been spent. Where what lies ahead cannot be told, it waits until _BLIND.
 _HOT, _BLIND, _COMPILE = 0.03, 0.15, 0.7
