@@ -86,7 +86,7 @@ class Reader:
         box, work, trimmed = self._needs[chunk], chunk.task.work, storage_of(node).trimmed
         is_given = isinstance(work, Given)
         share = math.prod(shape_of(box)) / math.prod(shape_of(chunk.box))
-        if share == 1 or (share > 0.5 and not is_given):
+        if share == 1 or chunk.task.is_light or (share > 0.5 and not is_given):
             return chunk
         if (chunk, box) not in trimmed:
             inner = within(box, chunk.box)

@@ -27,6 +27,7 @@ from pijit.sharding.performing import perform
 
 # Arguments travel inside the graph, where the scheduler can give them out again if a worker dies.
 _SETTINGS = {"distributed.admin.large-graph-warning-threshold": 1 << 62}
+_HELD = "pijit-held-"
 
 
 def on_worker(version: str, modes: dict[str, Any], work: Work, *inputs: Any) -> Any:
@@ -61,6 +62,16 @@ def find_client(given: Any) -> Any:
     scheduler = get_scheduler() if given is None else None
     found = getattr(scheduler, "__self__", given)
     return found if hasattr(found, "nthreads") else None
+
+
+class _Held(da.Array):  # type: ignore[misc]
+    """A result that is in the caller's memory, and need not visit a worker to be computed."""
+
+    __slots__ = ()
+
+    def compute(self, **options: Any) -> Any:
+        is_unchanged = self.name.startswith(_HELD)
+        return super().compute(**({"scheduler": "sync"} if is_unchanged else {}) | options)
 
 
 class Cluster:
@@ -213,7 +224,8 @@ class Cluster:
 
     def wrap(self, value: Any) -> Any:
         """A small result that the caller already holds, as a dask.array like the others."""
-        return da.from_array(np.asarray(value), chunks=-1, name=False)
+        array = da.from_array(np.asarray(value), chunks=-1, name=f"{_HELD}{uuid.uuid4().hex}")
+        return _Held(array.dask, array.name, array.chunks, meta=array._meta)
 
     def in_one_task(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         call = dask.delayed(function, pure=False)(*args, **kwargs)
