@@ -30,15 +30,25 @@ _FORWARDED = ("__code__", "__defaults__", "__kwdefaults__", "__globals__", "__cl
 on_decorated: list[Callable[[Jit[..., Any]], None]] = []
 
 
+def _forward(name: str) -> property:
+    return property(
+        lambda self: getattr(self.__wrapped__, name),
+        lambda self, value: setattr(self.__wrapped__, name, value),
+    )
+
+
 class Jit(_native.Dispatcher, Generic[P, R]):
     """A decorated function. The call itself is the base class's, in C."""
 
     __wrapped__: Any
     __qualname__: str
+    # Newer Pythons evaluate annotations on demand, so `update_wrapper` does not copy them.
+    locals()["__annotations__"] = _forward("__annotations__")
 
     def __init__(self, function: types.FunctionType, options: Options) -> None:
         options.check_names(function)
         super().__init__(function, self._miss)
+        self.__wrapped__ = function
         functools.update_wrapper(self, function)
         vars(self).pop("_twin", None)  # that of a decorated function which this one wraps
         self._options, self._journal = options, Journal()
@@ -131,13 +141,6 @@ def _from_twin(twin: types.FunctionType, options: Options) -> Any:
         return _named(twin.__module__, name)
     twin.__qualname__ = name
     return _decorated(twin, options)
-
-
-def _forward(name: str) -> property:
-    return property(
-        lambda self: getattr(self.__wrapped__, name),
-        lambda self, value: setattr(self.__wrapped__, name, value),
-    )
 
 
 for _name in _FORWARDED:
