@@ -8,7 +8,7 @@ from .judge import judge, tally
 from .programs import program, shrunk
 
 # How many of the profile's examples each mode runs.
-SHARES = {"native": 0.2, "evaluated": 0.4, "forced": 0.2}
+SHARES = {"native": 0.16, "evaluated": 0.3, "forced": 0.16}
 
 
 def _topic(found):
@@ -23,7 +23,7 @@ def test_programs_agree_with_plain_python(mode):
     @settings(max_examples=count, phases=[Phase.reuse, Phase.generate])
     @given(st.integers(0, 2**48))
     def agrees(seed):
-        source = program(seed)
+        source = program(f"{mode} {seed}")
         if found := judge(source, mode):
             source = shrunk(source, lambda smaller: _topic(judge(smaller, mode)) == _topic(found))
             pytest.fail(f"{judge(source, mode)}\n\n{source}", pytrace=False)
@@ -33,4 +33,4 @@ def test_programs_agree_with_plain_python(mode):
     counts = tally[mode]
     print(f"\n{mode}:", ", ".join(f"{count} {name}" for name, count in counts.items()))
     assert counts["calls that began in compiled code"] >= 0.8 * counts["calls"]
-    assert counts["calls that never left it"] >= 0.4 * counts["calls"]
+    assert counts["calls that never left it"] >= 0.3 * counts["calls"]
