@@ -72,10 +72,6 @@ class Sharded(Jit[..., Any]):
             request = None
         return request.run() if request else self.__wrapped__(*args, **kwargs)
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        reduced = super().__reduce__()
-        return reduced if isinstance(reduced, str) else (Sharded, reduced[1])
-
 
 def plan(function: Sharded, /, *args: Any, **kwargs: Any) -> Plan:
     """The exchanges and stretches of this call. Only what its control flow needs is computed."""

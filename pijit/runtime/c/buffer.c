@@ -10,6 +10,8 @@
 #define MOST_FREE_BYTES (4 << 20)
 #define HUGE_BYTES (4 << 20)
 #define PAGE_BYTES 4096
+#define KEPT_BUFFERS 16
+#define MOST_KEPT_BYTES (16 << 20)
 
 _Static_assert(sizeof(Buffer) == 128, "abi.BUFFER_DATA");
 
@@ -18,6 +20,12 @@ PyTypeObject pijit_BufferTag = {PyVarObject_HEAD_INIT(NULL, 0).tp_name = "buffer
 /* Small buffers are recycled by size. Once the lists are full, each may still hold one. */
 static Buffer *free_lists[SMALL_BYTES / SIZE_STEP + 1];
 static int64_t free_bytes;
+
+/* A few larger ones outlive their call, oldest first. Given back, their pages would be unmapped,
+   and faulting them in again can cost the next call more than its work. */
+static Buffer *kept[KEPT_BUFFERS];
+static int kept_count;
+static int64_t kept_bytes;
 
 static PyObject *handler_capsule;
 
@@ -48,6 +56,24 @@ static Buffer *obtain(int64_t nbytes, int zeroed) {
     return buffer;
 }
 
+static Buffer *unkeep(int at) {
+    Buffer *buffer = kept[at];
+    kept_bytes -= buffer->capacity;
+    memmove(kept + at, kept + at + 1, (--kept_count - at) * sizeof(Buffer *));
+    return buffer;
+}
+
+static int suits(Buffer *buffer, int64_t nbytes) {
+    return buffer->capacity >= nbytes && buffer->capacity - nbytes <= nbytes / 8 + ALIGNMENT;
+}
+
+static Buffer *take_kept(int64_t nbytes) {
+    for (int at = kept_count - 1; at >= 0; at--)
+        if (suits(kept[at], nbytes))
+            return unkeep(at);
+    return NULL;
+}
+
 static void recycle(Buffer *buffer) {
     if (buffer->capacity <= SMALL_BYTES) {
         Buffer **list = &free_lists[(uint64_t)buffer->capacity / SIZE_STEP];
@@ -57,6 +83,12 @@ static void recycle(Buffer *buffer) {
             *list = buffer;
             return;
         }
+    } else if (buffer->capacity <= MOST_KEPT_BYTES / 2) {
+        while (kept_count == KEPT_BUFFERS || kept_bytes + buffer->capacity > MOST_KEPT_BYTES)
+            free(*block_of(unkeep(0)));
+        kept_bytes += buffer->capacity;
+        kept[kept_count++] = buffer;
+        return;
     }
     free(buffer->capacity > TINY_BYTES ? *block_of(buffer) : buffer);
 }
@@ -75,7 +107,7 @@ void pijit_drop_spares(Call *call, int64_t allowed) {
 static Buffer *take_spare(Call *call, int64_t nbytes) {
     for (int at = call->spare_count - 1; at >= 0; at--) {
         Buffer *spare = call->spares[at];
-        if (spare->capacity >= nbytes && spare->capacity - nbytes <= nbytes / 8 + ALIGNMENT) {
+        if (suits(spare, nbytes)) {
             memmove(call->spares + at, call->spares + at + 1,
                     (--call->spare_count - at) * sizeof(Buffer *));
             return spare;
@@ -87,6 +119,8 @@ static Buffer *take_spare(Call *call, int64_t nbytes) {
 
 static __attribute__((noinline)) Buffer *allocate_slowly(Call *call, int64_t nbytes) {
     Buffer *buffer = call && nbytes > SMALL_BYTES ? take_spare(call, nbytes) : NULL;
+    if (!buffer && nbytes > SMALL_BYTES)
+        buffer = take_kept(nbytes);
     return buffer ? buffer : obtain(nbytes, 0);
 }
 
