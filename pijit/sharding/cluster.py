@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any
 
+import cloudpickle
 import dask
 import dask.array as da
 import numpy as np
@@ -72,6 +73,11 @@ class _Held(da.Array):  # type: ignore[misc]
     def compute(self, **options: Any) -> Any:
         is_unchanged = self.name.startswith(_HELD)
         return super().compute(**({"scheduler": "sync"} if is_unchanged else {}) | options)
+
+
+def _call_pickled(pickled: bytes, /, *args: Any, **kwargs: Any) -> Any:
+    """Loaded in the task, a function whose module is missing raises, and the worker lives on."""
+    return cloudpickle.loads(pickled)(*args, **kwargs)
 
 
 class Cluster:
@@ -228,5 +234,5 @@ class Cluster:
         return _Held(array.dask, array.name, array.chunks, meta=array._meta)
 
     def in_one_task(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        call = dask.delayed(function, pure=False)(*args, **kwargs)
+        call = dask.delayed(_call_pickled, pure=False)(cloudpickle.dumps(function), *args, **kwargs)
         return call.compute(scheduler=self.client or get_scheduler(cls=da.Array))

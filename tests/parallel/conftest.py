@@ -118,7 +118,7 @@ def program(request):
     return PROGRAMS[request.param]
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def programs():
     return types.SimpleNamespace(x=_X, **{name: each[0] for name, each in PROGRAMS.items()})
 

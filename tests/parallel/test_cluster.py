@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import pijit
 from pijit.sharding import function as sharding
 
+cloudpickle = pytest.importorskip("cloudpickle")
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -18,7 +20,10 @@ MEMORY_LIMIT = 400 << 20
 
 
 @pytest.fixture(scope="module")
-def client(tmp_path_factory):
+def client(tmp_path_factory, programs):
+    # The workers cannot import the tests' modules.
+    for module in (programs.gram.__module__, __name__):
+        cloudpickle.register_pickle_by_value(sys.modules[module])
     with (
         # On a busy machine an idle worker would steal from another stage.
         dask.config.set({"distributed.scheduler.work-stealing": False}),
