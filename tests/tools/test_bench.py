@@ -156,7 +156,8 @@ def test_report_shows_changes_and_scores_a_failure_as_one(capsys):
 
 
 @pytest.mark.parametrize("path", sorted(BENCHMARKS.rglob("*.py")), ids=lambda path: path.stem)
-def test_our_workloads_build(path):
+def test_our_workloads_build(path, monkeypatch):
+    monkeypatch.syspath_prepend(path.parent)
     if path.stem == "sharding":
         pytest.importorskip("distributed")
     for name in workloads.load(path):
