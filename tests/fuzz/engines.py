@@ -89,3 +89,4 @@ class Evaluation:
         variant.executable = _native.Executable(address, ctypes.addressof(count), (), entry)
         variant.exits, variant.observes = tuple(exits), captured.observes
         variant.assumed = captured.assumed
+        owner.journal.stats.native_builds += 1

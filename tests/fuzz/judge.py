@@ -15,15 +15,19 @@ from pijit.tools.compare import difference
 
 from .engines import Evaluation, eager
 from .prelude import PRELUDE
+from .programs import shrunk
 
 FILE = "program.py"
+MODES = "native", "evaluated", "forced"
 MOST_FORCED = 24
+_PRELUDE_CODE = compile(PRELUDE, FILE, "exec")
 tally = collections.defaultdict(collections.Counter)
 
 
 def load(source):
     namespace = {"__name__": "program"}
-    exec(compile(PRELUDE + source, FILE, "exec"), namespace)
+    exec(_PRELUDE_CODE, namespace)
+    exec(compile("\n" * PRELUDE.count("\n") + source, FILE, "exec"), namespace)
     return namespace
 
 
@@ -127,6 +131,12 @@ def _force(namespace, function, wanted, evaluation, counts):
     return None
 
 
+def _has_code(function):
+    """A variant is built for the call at hand, which then runs it."""
+    stats = function.stats()
+    return stats.native_builds + stats.disk_hits > 0
+
+
 def judge(source, mode):
     """The first difference, or None. The mode is "native", "evaluated" or "forced"."""
     plain, namespace, counts = load(source), load(source), tally[mode]
@@ -138,6 +148,19 @@ def judge(source, mode):
     function, evaluation = pijit.jit(namespace["f"]), Evaluation()
     with eager(), contextlib.nullcontext() if mode == "native" else evaluation.installed():
         found = _run(namespace, function, wanted, counts)
+        counts["programs that ran compiled code"] += _has_code(function)
         if mode == "forced" and not found:
             return _force(namespace, function, wanted, evaluation, counts)
     return found
+
+
+def shrunk_finding(source, find):
+    """What `find` says of a smaller program on which it says the like, and that program."""
+
+    def topic(found):
+        return found and found.replace("[", ":").split(":")[0]
+
+    if not (found := find(source)):
+        return None
+    source = shrunk(source, lambda smaller: topic(find(smaller)) == topic(found))
+    return f"{find(source)}\n\n{source}"

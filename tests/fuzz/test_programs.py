@@ -4,15 +4,11 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from .judge import judge, tally
-from .programs import program, shrunk
+from .judge import judge, shrunk_finding, tally
+from .programs import program
 
 # How many of the profile's examples each mode runs.
 SHARES = {"native": 0.16, "evaluated": 0.3, "forced": 0.16}
-
-
-def _topic(found):
-    return found and found.replace("[", ":").split(":")[0]
 
 
 @pytest.mark.parametrize("mode", SHARES)
@@ -23,10 +19,8 @@ def test_programs_agree_with_plain_python(mode):
     @settings(max_examples=count, phases=[Phase.reuse, Phase.generate])
     @given(st.integers(0, 2**48))
     def agrees(seed):
-        source = program(f"{mode} {seed}")
-        if found := judge(source, mode):
-            source = shrunk(source, lambda smaller: _topic(judge(smaller, mode)) == _topic(found))
-            pytest.fail(f"{judge(source, mode)}\n\n{source}", pytrace=False)
+        if found := shrunk_finding(program(f"{mode} {seed}"), lambda text: judge(text, mode)):
+            pytest.fail(found, pytrace=False)
 
     tally.pop(mode, None)
     agrees()

@@ -1,0 +1,125 @@
+"""Judges a range of seeds, outliving crashes: `python -m tests.fuzz.campaign FIRST STOP`.
+
+Each difference, fault, crash or overlong program is printed with its source, and makes the exit
+status 1. So does a run in which under 80% of the programs reached compiled code.
+"""
+
+import argparse
+import collections
+import faulthandler
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import time
+import traceback
+from multiprocessing.connection import wait
+
+from .judge import MODES, judge, shrunk_finding, tally
+from .programs import program
+
+LEAST_SHARE = 0.8
+
+
+def _finding(source, mode):
+    try:
+        return judge(source, mode)
+    except Exception:
+        return traceback.format_exc(limit=-4)
+
+
+def _work(seeds, mode, seconds, pipe):
+    faulthandler.enable()
+    faulthandler.register(signal.SIGPROF, chain=True)
+    for seed in seeds:
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+        began = time.process_time()
+        found = _finding(program(seed), mode)
+        pipe.send((found, tally.pop(mode, {}), time.process_time() - began))
+
+
+class Campaign:
+    """Each worker judges its seeds in order, so one that dies was on the first unanswered."""
+
+    def __init__(self, mode, seconds):
+        self.mode, self.seconds = mode, seconds
+        self.counts, self.failed, self.workers = collections.Counter(), [], {}
+        self.judged, self.spent, self.slowest = 0, 0.0, (0.0, None)
+
+    def _start(self, seeds):
+        if seeds:
+            context = multiprocessing.get_context("fork")
+            ours, theirs = context.Pipe(duplex=False)
+            arguments = seeds, self.mode, self.seconds, theirs
+            (worker := context.Process(target=_work, args=arguments, daemon=True)).start()
+            theirs.close()
+            self.workers[ours] = worker, seeds
+
+    def _hear(self, pipe):
+        worker, seeds = self.workers.pop(pipe)
+        try:
+            found, counts, spent = pipe.recv()
+        except EOFError:
+            worker.join()
+            is_slow = worker.exitcode == -signal.SIGPROF
+            found = f"over {self.seconds} s" if is_slow else f"crash, status {worker.exitcode}"
+            counts, spent = {}, self.seconds * is_slow
+            self._start(seeds[1:])
+        else:
+            if seeds[1:]:
+                self.workers[pipe] = worker, seeds[1:]
+            else:
+                worker.join()
+        self.counts.update(counts)
+        self.judged, self.spent = self.judged + 1, self.spent + spent
+        self.slowest = max(self.slowest, (spent, seeds[0]), key=lambda pair: pair[0])
+        if found:
+            self.failed.append(seeds[0])
+            print(f"FAILED seed {seeds[0]}: {found}\n\n{program(seeds[0])}", flush=True)
+
+    @property
+    def share(self):
+        return self.counts["programs that ran compiled code"] / max(self.judged, 1)
+
+    def report(self):
+        counts = ", ".join(f"{count} {name}" for name, count in self.counts.items())
+        print(
+            f"{self.mode}: {self.judged} judged, {len(self.failed)} failed {self.failed}, "
+            f"{self.share:.1%} ran compiled code, {self.spent / self.judged:.2f} CPU s each, "
+            f"{self.slowest[0]:.1f} s for seed {self.slowest[1]}; {counts}",
+            flush=True,
+        )
+
+    def run(self, seeds, jobs=1, every=200):
+        for job in range(jobs):
+            self._start(seeds[job::jobs])
+        while self.workers:
+            for pipe in wait(list(self.workers)):
+                self._hear(pipe)
+                if self.judged % every == 0 or not self.workers:
+                    self.report()
+        return not self.failed and self.share >= LEAST_SHARE
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("first", type=int)
+    parser.add_argument("stop", type=int, nargs="?", help="left out, FIRST is judged and shrunk")
+    parser.add_argument("--mode", choices=MODES, default="native")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--seconds", type=float, default=60, help="CPU time allowed a program")
+    asked = parser.parse_args(arguments)
+    with tempfile.TemporaryDirectory(prefix="pijit-fuzz-") as cache:
+        os.environ.update(PIJIT_STRICT="1", PIJIT_CACHE_DIR=cache)
+        if asked.stop is None:
+            found = shrunk_finding(program(asked.first), lambda text: _finding(text, asked.mode))
+            print(found or "no difference")
+            return bool(found)
+        return not Campaign(asked.mode, asked.seconds).run(
+            range(asked.first, asked.stop), asked.jobs
+        )
+
+
+if __name__ == "__main__":
+    sys.exit(main())
