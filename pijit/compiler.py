@@ -23,7 +23,7 @@ from pijit.capture.snapshots import rebuild
 from pijit.capture.tracer import Declined
 from pijit.errors import CompilerError, Error, GradientError, GraphBreakError, Reason
 from pijit.ir.evaluator import exited
-from pijit.ir.graph import Exit
+from pijit.ir.graph import Exit, Value
 from pijit.ir.ops.derivatives import raise_if_underivable
 from pijit.journal import Event, Journal
 from pijit.options import Options
@@ -77,6 +77,7 @@ class Variant:
     observes: bool = False
     is_volatile: bool = False
     assumed: set[tuple[Hashable, Reason]] = field(default_factory=set)
+    floats: dict[Value, int] = field(default_factory=dict)
     taken: collections.Counter[int] = field(default_factory=collections.Counter)
 
 
@@ -175,6 +176,7 @@ class Compiler:
             self.journal.stats.compiles += 1
             guards = captured.inputs.guards
             variant = Variant(table, guards.finish(), guards.describe(), saving=captured.saving)
+            variant.floats = captured.floats
             if self._repays(captured, start):
                 self._build(variant, captured)
             else:
@@ -229,7 +231,8 @@ class Compiler:
         variant.taken[raw.number] += 1
         if self._learn(variant, exit, values, variant.taken[raw.number]):
             self._drop(variant, str(event))
-        frames = rebuild(exit.snapshot.state, values)
+        given = {value: arguments[position] for value, position in variant.floats.items()}
+        frames = rebuild(exit.snapshot.state, values, given)
         if exit.reason.is_break and variant in self.variants:
             self._after_break(variant, frames[-1], variant.taken[raw.number])
         return resume.resume(frames, error, self.reenter)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 class Error(Exception):
@@ -37,6 +37,7 @@ class Location:
     file: str
     line: int
     function: str = ""
+    module: str = field(default="", compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
@@ -48,6 +49,10 @@ class OpaqueCall:
 
     where: Location
     detail: str
+
+
+# The detail of an overflow that no mask excuses.
+MEETS_NUMPY = "it meets a NumPy integer"
 
 
 class Reason(enum.Enum):
@@ -71,6 +76,7 @@ class Reason(enum.Enum):
     LEARNED = "the types of opaque results are now known", "nothing: the loop is compiled again"
     INTERRUPT = "a signal or another thread needs the interpreter", "nothing"
     DEPTH = "recursion is too deep for the native stack", "nothing: CPython goes on"
+    MEMORY = "an array or list may not fit in memory", "nothing: CPython tries to make it"
     DERIVATIVE = "a derivative cannot be finished", "see the GradientError"
     INDIVISIBLE = "the call cannot be sharded, and runs in one piece", "use whole-array operations"
 

@@ -34,6 +34,7 @@ from pijit.capture.tracer import Leave, Tracer
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Const, Value
+from pijit.ir.ops import OPS, Effect
 from pijit.ir.types import Array
 from pijit.library.values import Flavour, Pattern
 
@@ -70,6 +71,18 @@ def box(t: Tracer, node: ValueNode, *, final: bool = False) -> Value:
         return _escape(t, node, final)
     if isinstance(node, NativeNode) and not final:
         raise t.plans.restart_as_real(node.site)
+    if isinstance(node, ArrayNode) and is_view(t, node) and not final:
+        t.state.shown += (node.value,)
+    return _boxed_once(t, node, final)
+
+
+def is_view(t: Tracer, node: ArrayNode) -> bool:
+    """Whether it is known that native code, on some way here, made it as a view."""
+    op = node.value.op
+    return Effect.VIEW in OPS[op.name].effect if op else node.value in t.merged_views
+
+
+def _boxed_once(t: Tracer, node: ValueNode, final: bool) -> Value:
     key = node.value if isinstance(node, ArrayNode | NativeNode) else node
     if key not in t.state.boxes:
         boxed = _make(t, node, final)
@@ -140,6 +153,8 @@ def box_copy(t: Tracer, node: ValueNode) -> Value:
     contents = t.state.view(node)
     if isinstance(contents, NativeNode):
         return _convert(t, contents, t.value("box", contents.value, copy=True))
+    if isinstance(contents, ArrayNode):
+        return _boxed_once(t, contents, False)
     is_sequence = isinstance(contents, Compound) and t.state.class_of(node) in (list, tuple)
     if isinstance(contents, Compound) and is_sequence and constant_value(node) is UNKNOWN:
         parts = [box_copy(t, part) for part in contents.parts]

@@ -21,7 +21,7 @@ from pijit.capture.state import NULL, Frame, State
 from pijit.capture.tracer import Declined, Fact, Tracer
 from pijit.capture.walker import run_frame
 from pijit.errors import Location, Reason
-from pijit.ir.graph import Exit, Graph
+from pijit.ir.graph import Exit, Graph, Value
 
 MOST_RESTARTS = 100
 
@@ -57,7 +57,8 @@ class Start:
 class Capture:
     """`observes` is set when the graph meets objects of unknown type, and notes what they are.
 
-    `assumed` holds the speculations for which capture has another way, should they fail.
+    `assumed` holds the speculations for which capture has another way, should they fail. `floats`
+    gives the position of each argument that is one.
     """
 
     graph: Graph
@@ -65,6 +66,7 @@ class Capture:
     facts: list[Fact]
     observes: bool
     assumed: set[tuple[Hashable, Reason]]
+    floats: dict[Value, int]
 
     @property
     def returns(self) -> bool:
@@ -121,6 +123,15 @@ def _first_state(start: Start, arguments: Sequence[Any], inputs: Inputs) -> Stat
     return state
 
 
+def _float_arguments(inputs: Inputs, arguments: Sequence[Any]) -> dict[Value, int]:
+    registers = {inputs.guards.argument(n, ""): n for n in range(len(arguments))}
+    return {
+        value: registers[source.register]
+        for value, source in inputs.sources.items()
+        if source.register in registers and isinstance(source.example, float)
+    }
+
+
 def _return(t: Tracer) -> None:
     t.emit("return", box(t, t.frame.stack[-1], final=True))
 
@@ -139,7 +150,7 @@ def capture(
         graph = Graph(start.code.co_name, speculative=speculative)
         configure(inputs := Inputs(graph, feedback))
         t = Tracer(inputs, plans, _first_state(start, arguments, inputs), whole)
-        t.steps = steps
+        t.steps, floats = steps, _float_arguments(inputs, arguments)
         try:
             for state, _finish in run_frame(t, t.state):
                 list(t.explore(state, functools.partial(_return, t)))
@@ -151,5 +162,5 @@ def capture(
             inputs.release()
             raise
         graph.replace(inputs.fixed)
-        return Capture(graph, inputs, t.facts, t.observes, t.assumed)
+        return Capture(graph, inputs, t.facts, t.observes, t.assumed, floats)
     raise Declined(Reason.LIMIT, f"more than {MOST_RESTARTS} containers to plan", start.where)

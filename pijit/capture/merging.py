@@ -9,12 +9,13 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pijit.capture.boxing import box
+from pijit.capture.boxing import box, is_view
 from pijit.capture.classes import PLAIN_CLASSES
 from pijit.capture.decode import Decoded
 from pijit.capture.instructions import Opcode
 from pijit.capture.nodes import (
     TUPLE,
+    ArrayNode,
     Compound,
     Constant,
     NativeNode,
@@ -177,6 +178,8 @@ def connect(t: Tracer, flat: Flat, model: Flat, slots: Sequence[Slot | None], bl
     """Jump to the block that was made from the model."""
     arguments: list[Value] = []
     for leaf, first, slot in zip(flat.leaves, model.leaves, slots, strict=True):
+        if slot and isinstance(leaf.node, ArrayNode) and is_view(t, leaf.node):
+            t.merged_views.add(block.parameters[len(arguments)])
         arguments += slot.values(leaf.node) if slot else ()
         if isinstance(leaf.node, NativeNode) and isinstance(first.node, NativeNode):
             t.plans.unite(leaf.node.site, first.node.site)

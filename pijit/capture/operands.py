@@ -30,12 +30,14 @@ from pijit.capture.plain import holds_containers
 from pijit.capture.reading import as_constant
 from pijit.capture.sequences import known_items
 from pijit.capture.tracer import Tracer
-from pijit.errors import Reason
-from pijit.ir.graph import Const
+from pijit.errors import MEETS_NUMPY, Reason
+from pijit.ir.graph import Const, Value
 from pijit.library.protocol import Unsupported
 from pijit.library.values import Boxed, Flavour, Items, Number, Tensor
 
 _DEEPEST_NEST = 8
+_MOST_TRACED = 32
+_BITWISE = ("bitwise_or", "bitwise_xor", "invert", "cast")
 
 
 def to_operand(t: Tracer, node: ValueNode, depth: int = 0) -> Any:
@@ -108,7 +110,23 @@ def _is_tuple(node: ValueNode) -> bool:
 def call_rule(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> ValueNode:
     if not library.has_rule(function) or _is_builtin_on_containers(t, function, args):
         raise Unsupported
-    return from_operand(t, library.call(t, function, *_operands(t, args, kwargs)))
+    result = library.call(t, function, *_operands(t, args, kwargs))
+    if isinstance(result, Number) and result.flavour is not Flavour.PYTHON:
+        _forbid_wrapping(result.value)
+    return from_operand(t, result)
+
+
+def _forbid_wrapping(value: Value) -> None:
+    """NumPy raises or warns where an integer overflows, even if the result is masked later."""
+    is_masked = value.op and value.op.name == "bitwise_and"
+    seen = set(waiting := [*value.op.operands] if value.op and is_masked else [value])
+    while waiting:
+        op = waiting.pop().op
+        if op and op.exit and op.exit.reason is Reason.OVERFLOW:
+            op.exit = replace(op.exit, detail=MEETS_NUMPY)
+        elif op and op.name.startswith(_BITWISE) and len(seen) < _MOST_TRACED:
+            waiting += (fresh := set(op.operands) - seen)
+            seen |= fresh
 
 
 def call_listed(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> ValueNode:

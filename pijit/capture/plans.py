@@ -60,6 +60,8 @@ class Plans:
     recursions: dict[Hashable, RecursionPlan] = field(default_factory=dict)
     # Set when `is` could tell two ndarrays of one view apart: each view then gets one at once.
     views_are_real: bool = False
+    # The sites of lists in which a float is sought. A NaN in one would be found by its identity.
+    _searched: set[Hashable] = field(default_factory=set)
     _groups: dict[Hashable, set[Hashable]] = field(default_factory=dict)
 
     def unite(self, a: Hashable, b: Hashable) -> None:
@@ -73,6 +75,14 @@ class Plans:
 
     def _group(self, site: Hashable) -> set[Hashable]:
         return self._groups.get(site, {site})
+
+    def is_searched(self, site: Hashable) -> bool:
+        return not self._searched.isdisjoint(self._group(site))
+
+    def note_search(self, site: Hashable) -> None:
+        if not self._group(site) <= self._searched:
+            self._searched |= self._group(site)
+            raise RestartCapture
 
     def admit(self, site: Hashable, layout: Layout | None) -> None:
         """Widen the site's plan so that it can hold such an item."""

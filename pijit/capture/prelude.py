@@ -9,6 +9,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
+# The trampoline looks for this name, and takes these functions out of tracebacks.
+HIDES_ITS_FRAMES = True
+
 NOTHING = type("Nothing", (), {})
 
 # Newer interpreters keep the rounding error of each float that `sum` adds, and then of each int.
@@ -115,7 +118,7 @@ def index_of(items: Any, wanted: Any) -> int:
     for index, item in enumerate(items):
         if item == wanted:
             return index
-    return [].index(wanted)
+    return ().index(wanted) if isinstance(items, tuple) else [].index(wanted)
 
 
 def count_of(items: Any, wanted: Any) -> int:

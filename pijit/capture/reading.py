@@ -58,7 +58,10 @@ def load_global(t: Tracer, name: str) -> ValueNode:
     source = t.inputs.global_(table, _builtins_of(table), name)
     if t.frame.in_prelude:
         return node_of(source.example)
+    return read_global(t, source, table, name)
 
+
+def read_global(t: Tracer, source: Source, table: dict[str, Any], name: str) -> ValueNode:
     def load() -> Value:
         operands = constant_object(table), constant_object(name)
         return t.value("object_lookup", *operands, exit=t.exit(Reason.MISSING))

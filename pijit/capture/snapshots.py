@@ -99,7 +99,10 @@ class _Rebuilder:
             return node.value
         if isinstance(node, NumberNode):
             is_numpy = self.read(node.tag) if node.tag else node.flavour is Flavour.NUMPY
-            return self.read(node.value) if is_numpy else self.read(node.value).item()
+            number = self.read(node.value)
+            # A container finds a NaN by identity, so one value becomes one object.
+            key = node.value, bool(is_numpy)
+            return self.made.setdefault(key, number if is_numpy else number.item())
         if isinstance(node, NativeNode) and not node.species.is_boxed_as_it_is:
             boxed = self.read(node.value)
             if id(boxed) not in self.made:
@@ -148,9 +151,13 @@ def _waiting_frames(stack: CallStack, shared: _Rebuilder) -> Iterator[resume.Fra
         yield from (_real(frame, own) for frame in call.frames)
 
 
-def rebuild(plan: Plan, values: Sequence[Any]) -> list[resume.Frame]:
-    """The real frames, outermost first."""
+def rebuild(
+    plan: Plan, values: Sequence[Any], given: Mapping[Value, Any] | None = None
+) -> list[resume.Frame]:
+    """The real frames, outermost first. `given` holds the objects that some floats came from."""
     rebuilder = _Rebuilder(plan.heap, dict(zip(plan.values, values, strict=False)))
+    for value, number in (given or {}).items():
+        rebuilder.made[value, type(number) is not float] = number
     frames: list[resume.Frame] = []
     for frame in plan.frames:
         frames += _waiting_frames(frame.calls, rebuilder) if frame.calls else ()

@@ -171,7 +171,7 @@ class State:
 
     The heap holds a compound for each ref, or else the real or native object that it has become.
     `written` says which of the values read by the guards may since have changed. `weight` guesses
-    how often this point runs in one call.
+    how often this point runs in one call. `shown` are the views that an instruction gave away.
     """
 
     frames: list[Frame]
@@ -183,6 +183,7 @@ class State:
     checkpoint: Checkpoint | None = None
     weight: float = 1.0
     needs_recheck: bool = False
+    shown: tuple[Value, ...] = ()
 
     @property
     def frame(self) -> Frame:

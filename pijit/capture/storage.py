@@ -3,29 +3,34 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from pijit.capture.boxing import box
 from pijit.capture.kinds import DICT, EMPTY, LIST
 from pijit.capture.nodes import (
+    TUPLE,
     Compound,
     Constant,
     NativeNode,
     Ref,
     Species,
     ValueNode,
+    as_number,
+    parts_of,
     tuple_node,
 )
 from pijit.capture.plans import RestartCapture
 from pijit.capture.slots import Layout, Nested, Slot, fields_of, layout_of, record_of, slots_in
 from pijit.capture.tracer import Tracer
+from pijit.errors import Reason
 from pijit.ir.graph import Value
 from pijit.ir.types import INT, Dict, List, Scalar
 from pijit.library.values import Flavour
 
 CONTAINERS = (LIST, DICT, EMPTY)
 SEQUENCES = (list, collections.deque)
+REAL_LISTS = "the site of every real list"
 _DEEPEST_NEST = 4
 # Stands for the items of a container to which none has been added yet.
 _NUMBER = Slot(INT, Flavour.PYTHON)
@@ -104,6 +109,19 @@ def admit(t: Tracer, ref: Ref, contents: ValueNode, depth: int = 0) -> None:
             t.plans.admit(ref.site, _layout_for(t, item, depth))
 
 
+def floats_in(item: ValueNode) -> list[Value]:
+    if (parts := parts_of(item, TUPLE)) is not None:
+        return [value for part in parts for value in floats_in(part)]
+    number = as_number(item)
+    return [number.value] if number and number.value.dtype.kind in "fc" else []
+
+
+def _keep_out_nan(t: Tracer, site: Hashable, items: Sequence[ValueNode]) -> None:
+    if t.plans.is_searched(site) and t.can_exit:
+        for value in (value for item in items for value in floats_in(item)):
+            t.emit("check", t.value("equal", value, value), exit=t.exit(Reason.DOMAIN))
+
+
 def lower(t: Tracer, node: ValueNode, *coming: ValueNode) -> ValueNode:
     """The container as a native or real one, able to take the items that are coming."""
     contents = t.state.view(node)
@@ -111,6 +129,9 @@ def lower(t: Tracer, node: ValueNode, *coming: ValueNode) -> ValueNode:
         for item in coming:
             t.plans.admit(contents.site, _layout_for(t, item, 0))
         layout_in(t, contents)
+        _keep_out_nan(t, contents.site, coming)
+    elif not isinstance(contents, Compound):
+        _keep_out_nan(t, REAL_LISTS, coming)
     if not (isinstance(node, Ref) and isinstance(contents, Compound)):
         return contents
     if species := species_of(contents):
@@ -122,6 +143,7 @@ def lower(t: Tracer, node: ValueNode, *coming: ValueNode) -> ValueNode:
         t.plans.admit(node.site, None)
         box(t, node)
         return t.state.view(node)
+    _keep_out_nan(t, node.site, (*contents.parts, *coming))
     is_list = isinstance(type, List)
     made = t.value("list_new" if is_list else "dict_new", type=type)
     t.state.update(node, native := NativeNode(made, species, node.site))

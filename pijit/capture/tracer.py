@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from pijit.capture import room
 from pijit.capture.facts import ConstantInfo
 from pijit.capture.feedback import Feedback
 from pijit.capture.inputs import Inputs
@@ -64,8 +65,9 @@ class _ReplayingBuilder(Builder):
     """An instruction that forks is interpreted again on each side, from its start. The ops that it
     had emitted before the fork are then handed back in turn, not emitted twice."""
 
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(graph)
+    def __init__(self, t: Tracer) -> None:
+        super().__init__(t.graph)
+        self.t = t
         self.log: list[tuple[str, tuple[Value, ...], Op | None]] = []
         self.position = 0
         self.born: dict[Op, int] = {}
@@ -73,6 +75,8 @@ class _ReplayingBuilder(Builder):
     def emit(
         self, name: str, /, *operands: Value, exit: Exit | None = None, **attrs: Any
     ) -> tuple[Value, ...]:
+        if name in room.ENLARGING:
+            room.check_result(self.t, name, operands, attrs)
         if self.position == len(self.log):
             count = len(self.block.ops)
             results = super().emit(name, *operands, exit=exit, **attrs)
@@ -94,9 +98,10 @@ class Tracer:
         self.inputs, self.plans, self.state, self.whole = inputs, plans, state, whole
         self.graph: Graph = inputs.graph
         self.feedback: Feedback = inputs.feedback
-        self._builder = _ReplayingBuilder(self.graph)
+        self._builder = _ReplayingBuilder(self)
         self.facts: list[Fact] = []
         self.escaped: set[Ref] = set()
+        self.merged_views: set[Value] = set()
         self.observes = False
         self.steps = 0
         self.hints: dict[Hashable, Pattern] = {}
@@ -129,7 +134,8 @@ class Tracer:
 
     def where(self) -> Location:
         frame = next(f for f in reversed(self.state.frames) if not f.in_prelude or f is self.root)
-        return Location(frame.code.co_filename, frame.instruction.line, frame.code.co_name)
+        code, module = frame.code, str(frame.globals.get("__name__"))
+        return Location(code.co_filename, frame.instruction.line, code.co_name, module)
 
     @property
     def root(self) -> Frame:
@@ -161,6 +167,10 @@ class Tracer:
         builder.log, builder.position = [], 0
         if state.checkpoint is None and state.frame.instruction.resumable:
             state.checkpoint = checkpoint_of(state, self.serial)
+
+    @property
+    def can_exit(self) -> bool:
+        return self.state.checkpoint is not None and not any(map(self._is_visible, self.emitted()))
 
     def exit(
         self, reason: Reason, detail: str = "", site: Any = None, learns: Value | None = None
@@ -210,6 +220,10 @@ class Tracer:
 
     def specialise(self, number: Value) -> Any | None:
         return self.inputs.specialise(number)
+
+    def require(self, node: ValueNode, *classes: type) -> None:
+        if self.state.class_of(node) not in classes:
+            raise Unsupported
 
     def has_failed(self, reason: Reason) -> bool:
         if (speculation := (self.site(), reason)) not in self.feedback.failed:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 
-from pijit.capture.boxing import Pending, box, is_object
+from pijit.capture.boxing import Pending, box, box_copy, is_object, is_view
 from pijit.capture.calls import apply_now
 from pijit.capture.classes import is_immutable, is_known_by_identity
 from pijit.capture.facts import UNKNOWN
@@ -122,11 +122,22 @@ def _may_be_view(t: Tracer, node: ValueNode) -> bool:
 
 def with_identity(t: Tracer, node: ValueNode) -> ValueNode:
     """A view as an array that has an ndarray; any other node as it is."""
-    op = node.value.op if isinstance(node, ArrayNode) else None
-    if op is None or Effect.VIEW not in OPS[op.name].effect:
+    if not (isinstance(node, ArrayNode) and is_view(t, node)):
         return node
     exit = t.exit(Reason.TYPE)
-    return ArrayNode(t.value("unbox", box(t, node), type=op.result.type, exit=exit))
+    return ArrayNode(t.value("unbox", box_copy(t, node), type=node.value.type, exit=exit))
+
+
+def keep_identities(t: Tracer) -> None:
+    """A view that Python has been given goes on as that ndarray, through merges and exits too."""
+    state = t.state
+    shown, state.shown = set(state.shown), ()
+    if state.is_differentiating or not t.can_exit:
+        return
+    held = {n.value: n for n in state.reachable() if isinstance(n, ArrayNode) and n.value in shown}
+    if real := {value: with_identity(t, node) for value, node in held.items()}:
+        state.rewrite(lambda n: real.get(n.value, n) if isinstance(n, ArrayNode) else n)
+        state.checkpoint = None
 
 
 def _keeps_identity(node: ValueNode) -> bool:

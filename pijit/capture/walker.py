@@ -21,7 +21,7 @@ from pijit.capture.profit import promise_of, saving_of
 from pijit.capture.recursion import Finished, Recursion
 from pijit.capture.state import Frame, State, suspend
 from pijit.capture.tracer import Declined, Fact, Leave, Tracer
-from pijit.capture.truth import with_identity
+from pijit.capture.truth import keep_identities, with_identity
 from pijit.errors import Reason
 from pijit.ir.ops import OPS, Effect
 from pijit.library.protocol import Unsupported
@@ -188,7 +188,8 @@ class _Walk:
     def _settle(self, state: State) -> list[State]:
         """After an opaque call, check what it may have changed and learn what it gave."""
         t, frame = self.t, state.frame
-        if not state.needs_recheck and not any(isinstance(n, Pending) for n in frame.stack):
+        is_pending = any(isinstance(node, Pending) for node in frame.stack)
+        if not (state.needs_recheck or state.shown or is_pending):
             return [state]
         opcode = frame.instruction.opcode
         is_result = opcode is Opcode.RETURN and len(state.frames) == 1 and not frame.calls
@@ -206,6 +207,8 @@ class _Walk:
             for index, node in enumerate(stack):
                 if isinstance(node, Pending) and not (is_unused and index == len(stack) - 1):
                     stack[index] = expect(t, node.value, (), node.pattern, node.site)
+            if t.state.shown:
+                keep_identities(t)
 
         settled = [after for after, _ in t.explore(state, settle)]
         for after in settled:

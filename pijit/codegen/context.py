@@ -15,6 +15,7 @@ from typing import Any
 from llvmlite import ir
 
 from pijit import abi
+from pijit.codegen.places import Places
 from pijit.ir.graph import Exit
 from pijit.ir.types import Array, DType
 
@@ -84,7 +85,8 @@ class Function:
         self.llvm = ir.Function(module, ir.FunctionType(result, [PTR, *parameters]), name)
         self.llvm.attributes.add("nounwind")
         self.call, *self.arguments = self.llvm.args
-        self.objects: list[Any] = parent.objects if parent else []
+        self.places: Places = parent.places if parent else Places()
+        self.objects: list[Any] = parent.objects if parent else [self.places]
         self._positions: dict[int, int] = parent._positions if parent else {}
         self._tags: dict[str, Any] = parent._tags if parent else {}
         self._unlikely = module.add_metadata(["branch_weights", I32(1), I32(1 << 20)])
@@ -160,6 +162,9 @@ class Function:
     def note_fp(self, kinds: Any) -> None:
         """Record floating-point errors (FPE_* bits: an int or an i32), to be reported later."""
         kinds = ir.Constant(I32, kinds) if isinstance(kinds, int) else kinds
+        if place := self.places.current:
+            is_clean = self.builder.icmp_unsigned("==", kinds, I32(0))
+            kinds = self.builder.select(is_clean, kinds, self.builder.or_(kinds, I32(place)))
         self.store(self.builder.or_(self.load(I32, self.call, "call"), kinds), self.call, "call")
 
     # Memory

@@ -121,6 +121,8 @@ class _Writer:
         if op.exit and not self.untested:
             self.older.add(op.exit.snapshot)
         self.untested |= can_warn(op)
+        if op.where and (can_warn(op) or op.name == "kernel"):
+            self.function.places.move_to(op.where)
         for root in map(emitter.ownership.root, op.operands if rule.keeps else ()):
             if root and root in emitter.placement.local:
                 emitter.spill(root, set(uses_in(block)))

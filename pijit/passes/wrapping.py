@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from pijit.errors import Reason
+from pijit.errors import MEETS_NUMPY, Reason
 from pijit.ir.dominance import control_flow
 from pijit.ir.graph import Graph, Op, Value
 from pijit.passes.editing import is_integer, made_by, number, stop_failing
@@ -46,7 +46,7 @@ def _read_for_low_bits(op: Op, is_masked: bool) -> Sequence[Value]:
     if op.exit is None:
         is_quiet = op.attrs.get("errors", "ignore") == "ignore"
         return op.operands if is_quiet and op.name in (*_BITWISE, "cast") else ()
-    if op.exit.reason is not Reason.OVERFLOW:
+    if op.exit.reason is not Reason.OVERFLOW or op.exit.detail == MEETS_NUMPY:
         return ()
     return op.operands[:1] if op.name == "left_shift" else op.operands
 

@@ -44,7 +44,7 @@ from pijit.capture.nodes import (
     parts_of,
 )
 from pijit.capture.operands import call_rule, from_operand, to_operand
-from pijit.capture.reading import as_constant, class_member, class_source, read
+from pijit.capture.reading import as_constant, class_member, class_source, read, read_global
 from pijit.capture.sequences import item_at
 from pijit.capture.tracer import Leave, Tracer
 from pijit.errors import Reason
@@ -99,6 +99,20 @@ def _is_descriptor(member: Any, protocol: str = "__get__") -> bool:
     return member is not UNKNOWN and class_lookup(type(member), protocol) is not UNKNOWN
 
 
+def _is_slot(member: Any) -> bool:
+    return type(member) is types.MemberDescriptorType and is_mutable_class(member.__objclass__)
+
+
+def _guarded_member(t: Tracer, cls: type, name: str) -> Any:
+    """What the class holds. Plain data may change, so only its class is guarded."""
+    member = class_lookup(cls, name)
+    if member is UNKNOWN or _is_descriptor(member):
+        class_member(t, cls, name)
+    elif is_mutable_class(cls):
+        t.inputs.guards.has_class(class_source(t, cls, name).register, type(member), t.stable)
+    return member
+
+
 def _from_module(t: Tracer, module: types.ModuleType, name: str) -> ValueNode:
     table = vars(module)
     if name not in table and module is np:
@@ -108,16 +122,11 @@ def _from_module(t: Tracer, module: types.ModuleType, name: str) -> ValueNode:
         raise Unsupported
     path = f"{table.get('__name__')}.{name}"
     owner = Source(t.inputs.guards.constant(table), table, path)
-
-    def load() -> Value:
-        operands = constant_object(table), constant_object(name)
-        return t.value("object_lookup", *operands, exit=t.exit(Reason.MISSING))
-
     source = t.inputs.lookup(owner, name, path)
     is_number = type(source.example) in (float, complex) and module in _MODULES_OF_CONSTANTS
     if is_number and t.is_unwritten(name) and t.inputs.fix_value(source, t.stable):
         return Constant(source.example)
-    return read(t, source, (name,), load)
+    return read_global(t, source, table, name)
 
 
 def _class_data(t: Tracer, cls: type, name: str) -> ValueNode:
@@ -215,16 +224,12 @@ def _from_instance(t: Tracer, owner: ValueNode, name: str) -> Result | None:
         raise Unsupported
     if is_mutable_class(cls) and getter.__objclass__ not in (object, tuple, list, dict):
         raise Unsupported
-    member = class_lookup(cls, name)
-    if member is UNKNOWN or _is_descriptor(member):
-        class_member(t, cls, name)
-    elif is_mutable_class(cls):
-        t.inputs.guards.has_class(class_source(t, cls, name).register, type(member), t.stable)
+    member = _guarded_member(t, cls, name)
     if type(member) is property:
         return invoke(t, function_of(t, Constant(member.fget)), [owner], {})
     if type(member) is _TUPLE_FIELD:
         return item_at(t, owner, constant(member.__reduce__()[1][0]))
-    is_slot = type(member) is types.MemberDescriptorType and is_mutable_class(member.__objclass__)
+    is_slot = _is_slot(member)
     if not is_slot and _is_descriptor(member, "__set__"):
         raise Unsupported
     if not (is_mutable_class(cls) or cls is types.SimpleNamespace) and member is UNKNOWN:
@@ -287,16 +292,12 @@ def _has(t: Tracer, owner: ValueNode, name: ValueNode, /) -> Result:
 @intrinsic(object.__setattr__)
 def _store_plainly(t: Tracer, owner: ValueNode, key: ValueNode, value: ValueNode, /) -> Result:
     cls, name = exact_class(t, owner), _name(t, key)
-    member = class_lookup(cls, name)
-    if member is UNKNOWN or _is_descriptor(member):
-        class_member(t, cls, name)
-    elif is_mutable_class(cls):
-        t.inputs.guards.has_class(class_source(t, cls, name).register, type(member), t.stable)
+    member = _guarded_member(t, cls, name)
     if type(member) is property and member.fset:
         running = invoke(t, function_of(t, Constant(member.fset)), [owner, value], {})
         if isinstance(running, Invoke):
             return replace(running, gives=NONE, discards=True)
-    is_slot = type(member) is types.MemberDescriptorType and is_mutable_class(member.__objclass__)
+    is_slot = _is_slot(member)
     if not is_slot and (_is_descriptor(member, "__set__") or not has_dict(cls)):
         raise Unsupported
     builtin_bases = {base for base in cls.__mro__ if not is_mutable_class(base)}

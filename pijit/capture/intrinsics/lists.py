@@ -18,7 +18,7 @@ from pijit.capture.foreign import Trust, call_function, call_python
 from pijit.capture.hints import place_of, remember
 from pijit.capture.inlining import Result, invoke_prelude
 from pijit.capture.intrinsics.iteration import iterable
-from pijit.capture.kinds import EMPTY, LIST
+from pijit.capture.kinds import EMPTY, FORWARD, LIST, RANGE
 from pijit.capture.nodes import (
     LONGEST_TUPLE,
     NONE,
@@ -37,29 +37,27 @@ from pijit.capture.nodes import (
     tuple_node,
 )
 from pijit.capture.plain import holds_containers, is_plain
+from pijit.capture.room import check_room
 from pijit.capture.sequences import is_sequence, item_at, known_items, length, position_in
 from pijit.capture.slots import item_of
 from pijit.capture.state import ITEMS
-from pijit.capture.storage import layout_in, lower, stored_fields
+from pijit.capture.storage import REAL_LISTS, floats_in, layout_in, lower, stored_fields
 from pijit.capture.tracer import Tracer
 from pijit.capture.truth import require_comparable
+from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value
-from pijit.library.protocol import Unsupported
+from pijit.library.protocol import Unsupported, WillRaise
 
 deque = collections.deque
 _LAST, _FIRST, _FALSE = Constant(-1), Constant(0), Constant(False)
 _EMPTY = tuple_node(())
 _LONGEST_REPEAT = 8
+_POINTER = 8
 
 
 def new_list(t: Tracer, items: Sequence[ValueNode]) -> ValueNode:
     return t.state.allocate(t.context(), Compound(LIST, tuple(items)))
-
-
-def _require(t: Tracer, node: ValueNode, *classes: type) -> None:
-    if t.state.class_of(node) not in classes:
-        raise Unsupported
 
 
 def _known_integer(t: Tracer, node: ValueNode) -> Any:
@@ -73,12 +71,14 @@ def _known_integer(t: Tracer, node: ValueNode) -> Any:
 def _list(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
     if (known := known_items(t, items)) is not None:
         return new_list(t, known)
+    if parts_of(items, RANGE):
+        check_room(t, _POINTER, [length(t, items)])
     return invoke_prelude(t, prelude.to_list, iterable(t, items))
 
 
 @intrinsic(list.copy)
 def _copy(t: Tracer, items: ValueNode, /) -> Result:
-    _require(t, items, list)
+    t.require(items, list)
     return _list(t, items)
 
 
@@ -113,8 +113,19 @@ def _deque(t: Tracer, items: ValueNode = _EMPTY, /, maxlen: ValueNode = NONE) ->
     return invoke_prelude(t, prelude.extended, empty, iterable(t, items))
 
 
+def _refuse_if_iterated(t: Tracer, stored: NativeNode) -> None:
+    """Only a real deque's iterator notices that its deque has changed."""
+    for node in t.state.reachable() if stored.cls is deque else ():
+        other = t.state.view(parts[0]) if (parts := parts_of(node, FORWARD)) else None
+        if isinstance(other, NativeNode) and other.value.type == stored.value.type:
+            t.check(
+                t.value("logical_not", t.value("same", other.value, stored.value)), Reason.RAISE
+            )
+
+
 def _make_room(t: Tracer, stored: NativeNode, at_start: bool) -> None:
     """A full deque drops an item at the other end."""
+    _refuse_if_iterated(t, stored)
     if most := stored.species.parameter:
         if t.decide(t.value("equal", length(t, stored), constant(most))):
             t.emit("list_pop", stored.value, constant(most - 1 if at_start else 0))
@@ -154,7 +165,7 @@ def _get(t: Tracer, sequence: ValueNode, key: ValueNode, /) -> Result:
 
 @intrinsic(operator.setitem)
 def _set(t: Tracer, target: ValueNode, key: ValueNode, value: ValueNode, /) -> Result:
-    _require(t, target, list, deque)
+    t.require(target, list, deque)
     if not is_sequence(t, target):
         raise Unsupported
     position = position_in(t, target, key)
@@ -165,7 +176,7 @@ def _set(t: Tracer, target: ValueNode, key: ValueNode, value: ValueNode, /) -> R
     elif isinstance(stored := lower(t, target, value), NativeNode):
         t.emit("list_set", stored.value, position, *stored_fields(t, stored, value))
     else:
-        _require(t, stored, list)
+        t.require(stored, list)
         t.emit("object_set_item", box(t, stored), position, box(t, value))
         remember(t, place_of(t, stored), value)
         t.mark_written(ITEMS)
@@ -174,7 +185,7 @@ def _set(t: Tracer, target: ValueNode, key: ValueNode, value: ValueNode, /) -> R
 
 @intrinsic(list.append, deque.append)
 def append(t: Tracer, target: ValueNode, value: ValueNode, /) -> Result:
-    _require(t, target, list, deque)
+    t.require(target, list, deque)
     items = parts_of(t.state.view(target), LIST)
     if items is not None and len(items) < LONGEST_TUPLE:
         t.state.update(target, Compound(LIST, (*items, value)))
@@ -193,7 +204,7 @@ def append(t: Tracer, target: ValueNode, value: ValueNode, /) -> Result:
 
 @intrinsic(list.extend, deque.extend)
 def _extend(t: Tracer, target: ValueNode, items: ValueNode, /) -> Result:
-    _require(t, target, list, deque)
+    t.require(target, list, deque)
     ours, theirs = parts_of(t.state.view(target), LIST), known_items(t, items)
     if ours is not None and theirs is not None and len(ours) + len(theirs) <= LONGEST_TUPLE:
         t.state.update(target, Compound(LIST, (*ours, *theirs)))
@@ -212,8 +223,8 @@ def _apart(t: Tracer, items: ValueNode) -> ValueNode:
 def _add_in_place(t: Tracer, target: ValueNode, items: ValueNode, /) -> Result:
     if t.state.class_of(target) is tuple:
         return _add(t, target, items)
-    _require(t, target, list)
-    _require(t, items, list, tuple)
+    t.require(target, list)
+    t.require(items, list, tuple)
     ours, theirs = parts_of(t.state.view(target), LIST), known_items(t, items)
     if ours is not None and theirs is not None and len(ours) + len(theirs) <= LONGEST_TUPLE:
         _extend(t, target, items)
@@ -227,8 +238,8 @@ def _add(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
         second := parts_of(right, TUPLE)
     ) is not None:
         return tuple_node((*first, *second))
-    _require(t, left, list)
-    _require(t, right, list)
+    t.require(left, list)
+    t.require(right, list)
     first, second = known_items(t, left), known_items(t, right)
     if first is not None and second is not None and len(first) + len(second) <= LONGEST_TUPLE:
         return new_list(t, (*first, *second))
@@ -238,8 +249,8 @@ def _add(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
 @intrinsic(operator.mul)
 def _repeat(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
     sequence, times = (right, left) if as_number(left) else (left, right)
-    _require(t, sequence, list, tuple)
-    _require(t, times, int)
+    t.require(sequence, list, tuple)
+    t.require(times, int)
     if (items := known_items(t, sequence)) is None:
         raise Unsupported
     is_list = t.state.class_of(sequence) is list
@@ -250,6 +261,7 @@ def _repeat(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
         return new_list(t, [*items] * count) if is_list else tuple_node([*items] * count)
     if not (is_list and len(items) == 1):
         raise Unsupported
+    check_room(t, _POINTER, [t.integer(times)])
     return invoke_prelude(t, prelude.repeated, items[0], times)
 
 
@@ -259,7 +271,7 @@ def taken(t: Tracer, stored: NativeNode, name: str, *operands: Value) -> ValueNo
 
 @intrinsic(list.pop, deque.pop)
 def _pop(t: Tracer, target: ValueNode, index: ValueNode = _LAST, /) -> Result:
-    _require(t, target, *([list, deque] if index is _LAST or index is _FIRST else [list]))
+    t.require(target, *([list, deque] if index is _LAST or index is _FIRST else [list]))
     if not isinstance(t.state.view(target), Compound | NativeNode):
         raise Unsupported
     position = position_in(t, target, index)
@@ -270,6 +282,7 @@ def _pop(t: Tracer, target: ValueNode, index: ValueNode = _LAST, /) -> Result:
         return items[int(position.value)]
     if not isinstance(stored := lower(t, target), NativeNode):
         raise Unsupported
+    _refuse_if_iterated(t, stored)
     return taken(t, stored, "list_pop", position)
 
 
@@ -280,7 +293,7 @@ def _pop_left(t: Tracer, target: ValueNode, /) -> Result:
 
 @intrinsic(list.insert)
 def _insert(t: Tracer, target: ValueNode, index: ValueNode, value: ValueNode, /) -> Result:
-    _require(t, target, list, deque)
+    t.require(target, list, deque)
     at, items = t.integer(index), parts_of(t.state.view(target), LIST)
     if items is not None and isinstance(at, Const):
         t.state.update(target, Compound(LIST, (*items[: at.value], value, *items[at.value :])))
@@ -321,6 +334,8 @@ def _search(body: Any, t: Tracer, items: ValueNode, wanted: ValueNode) -> Result
     if t.state.class_of(items) not in (list, tuple, deque) or not is_sequence(t, items):
         raise Unsupported
     require_comparable(t, wanted)
+    if floats_in(wanted) and not isinstance(stored := t.state.view(items), Compound):
+        t.plans.note_search(stored.site if isinstance(stored, NativeNode) else REAL_LISTS)
     return invoke_prelude(t, body, items, wanted)
 
 
@@ -335,6 +350,8 @@ def _contains(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
 
 @intrinsic(list.index, tuple.index)
 def _index(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
+    if known_items(t, items) in ((), []):
+        raise WillRaise
     return _search(prelude.index_of, t, items, wanted)
 
 
@@ -346,7 +363,7 @@ def _count(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
 def _on_real_container(function: Any) -> None:
     @intrinsic(function)
     def handle(t: Tracer, target: ValueNode, /, *args: ValueNode) -> Result:
-        _require(t, target, list, deque)
+        t.require(target, list, deque)
         counts = args[:1] if function in (list.pop, list.insert) else ()
         if not all(map(as_number, counts)):
             raise Unsupported

@@ -36,11 +36,6 @@ _EMPTY = tuple_node(())
 _FACTORIES = (int, float, list, dict, set)
 
 
-def _require(t: Tracer, node: ValueNode, *classes: type) -> None:
-    if t.state.class_of(node) not in classes:
-        raise Unsupported
-
-
 def _pairs(t: Tracer, source: ValueNode) -> ValueNode:
     if t.state.class_of(source) in DICTS:
         return Compound(VIEW, (source,), "items")
@@ -48,7 +43,7 @@ def _pairs(t: Tracer, source: ValueNode) -> ValueNode:
 
 
 def known_entries(t: Tracer, table: ValueNode) -> dict[Any, ValueNode]:
-    _require(t, table, dict)
+    t.require(table, dict)
     if (keys := mappings.known_keys(t, table)) is None:
         raise Unsupported
     return {key: find(t, table, Constant(key)) or NONE for key in keys}
@@ -66,7 +61,7 @@ def _dict(t: Tracer, source: ValueNode | None = None, /, **named: ValueNode) -> 
 
 @intrinsic(dict.copy)
 def _copy(t: Tracer, table: ValueNode, /) -> Result:
-    _require(t, table, dict)
+    t.require(table, dict)
     return _dict(t, table)
 
 
@@ -74,7 +69,7 @@ def _copy(t: Tracer, table: ValueNode, /) -> Result:
 def _update(
     t: Tracer, table: ValueNode, source: ValueNode | None = None, /, **named: Any
 ) -> Result:
-    _require(t, table, *DICTS)
+    t.require(table, *DICTS)
     if source and named:
         raise Unsupported
     pairs = [tuple_node((Constant(name), value)) for name, value in named.items()]
@@ -91,14 +86,14 @@ def _set(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
 
 @intrinsic(set.add)
 def _add(t: Tracer, table: ValueNode, key: ValueNode, /) -> Result:
-    _require(t, table, set)
+    t.require(table, set)
     put(t, table, key, NO_VALUE)
     return NONE
 
 
 @intrinsic(operator.getitem)
 def _get_item(t: Tracer, table: ValueNode, key: ValueNode, /) -> Result:
-    _require(t, table, *DICTS)
+    t.require(table, *DICTS)
     if (value := find(t, table, key)) is not None:
         return value
     if (cls := t.state.class_of(table)) is Counter:
@@ -141,20 +136,20 @@ def _counter(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
 
 @intrinsic(dict.get)
 def _get(t: Tracer, table: ValueNode, key: ValueNode, default: ValueNode = NONE, /) -> Result:
-    _require(t, table, *DICTS)
+    t.require(table, *DICTS)
     return find(t, table, key) or default
 
 
 @intrinsic(operator.setitem, dict.__setitem__)
 def _set_item(t: Tracer, table: ValueNode, key: ValueNode, value: ValueNode, /) -> Result:
-    _require(t, table, *DICTS)
+    t.require(table, *DICTS)
     put(t, table, key, value)
     return NONE
 
 
 @intrinsic(dict.setdefault)
 def _set_default(t: Tracer, table: ValueNode, key: ValueNode, default: Any = NONE, /) -> Result:
-    _require(t, table, *DICTS)
+    t.require(table, *DICTS)
     if (value := find(t, table, key)) is None:
         put(t, table, key, default)
     return value or default
@@ -164,7 +159,7 @@ def _set_default(t: Tracer, table: ValueNode, key: ValueNode, default: Any = NON
 def _contains(t: Tracer, table: ValueNode, key: ValueNode, /) -> Result:
     if isinstance(table, Compound) and (table.kind, table.data) == (VIEW, "keys"):
         table = table.parts[0]
-    _require(t, table, *DICTS, set)
+    t.require(table, *DICTS, set)
     return Constant(find(t, table, key, wants_value=False) is not None)
 
 
@@ -180,12 +175,12 @@ def _pop(t: Tracer, table: ValueNode, key: ValueNode, default: Any = None, /) ->
 
 
 def _view(name: str, t: Tracer, table: ValueNode, /) -> Result:
-    _require(t, table, *DICTS)
+    t.require(table, *DICTS)
     return Compound(VIEW, (table,), name)
 
 
 def _on_real_table(function: Any, t: Tracer, table: ValueNode, /, *args: ValueNode) -> Result:
-    _require(t, table, *DICTS, set, *([list] * (function is operator.delitem)))
+    t.require(table, *DICTS, set, *([list] * (function is operator.delitem)))
     if not all(is_plain(t, key) for key in args[:1]):
         raise Unsupported
     if isinstance(contents := t.state.view(table), NativeNode):

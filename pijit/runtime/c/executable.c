@@ -24,12 +24,7 @@ typedef struct {
     PyObject *weak_references;
 } Executable;
 
-/* Reports what native code has put off, before anything else can be seen to happen. */
-static int settle(Call *call) {
-    if (call->stream_count)
-        pijit_drop_streams(call);
-    int kinds = call->fp_kinds;
-    call->fp_kinds = 0;
+static int give_errors(int kinds) {
     static const struct {
         int kind;
         const char *operation;
@@ -41,6 +36,29 @@ static int settle(Call *call) {
             PyUFunc_GiveFloatingpointErrors(reports[at].operation, reports[at].kind) < 0)
             return -1;
     return 0;
+}
+
+static PyObject *give(PyObject *self, PyObject *kinds) {
+    return give_errors((int)PyLong_AsLong(kinds)) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+static PyMethodDef give_definition = {"give", give, METH_O, NULL};
+
+/* Reports what native code has put off, before anything else can be seen to happen. The bits above
+   NumPy's say which lines had errors, and the first of the objects makes a frame for one. */
+static int settle(Call *call) {
+    if (call->stream_count)
+        pijit_drop_streams(call);
+    int kinds = call->fp_kinds;
+    call->fp_kinds = 0;
+    if (kinds < 2 * NPY_FPE_INVALID)
+        return give_errors(kinds);
+    PyObject *giver = PyCFunction_New(&give_definition, NULL);
+    PyObject *result = giver ? PyObject_CallFunction(call->objects[0], "Oi", giver, kinds) : NULL;
+    int status = result ? 0 : -1;
+    Py_XDECREF(giver);
+    Py_XDECREF(result);
+    return status;
 }
 
 PyObject *pijit_run(PyObject *self, Call *call, PyObject *const *inputs) {

@@ -3,6 +3,8 @@
 
 #include <structmember.h>
 
+#define NEAREST_ENTRIES 16
+
 typedef struct {
     PyObject_HEAD
     PyObject *callable, *arguments;
@@ -62,11 +64,40 @@ static PyObject *call(PyObject *callable, PyObject *const *args, size_t count) {
     return PyObject_Vectorcall(callable, args, count, NULL);
 }
 
+static int is_hidden(PyTracebackObject *entry) {
+    PyObject *globals = PyFrame_GetGlobals(entry->tb_frame);
+    int hides = PyDict_GetItemString(globals, "HIDES_ITS_FRAMES") != NULL;
+    Py_DECREF(globals);
+    return hides;
+}
+
+/* Takes the Python versions of builtins out of the traceback, as the real ones have no frames.
+   Entries further in have been through an inner trampoline. */
+static void hide_frames(void) {
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyTracebackObject **link = (PyTracebackObject **)&traceback;
+    for (int count = 0; traceback && *link && count < NEAREST_ENTRIES; count++) {
+        PyTracebackObject *entry = *link;
+        if (is_hidden(entry)) {
+            *link = (PyTracebackObject *)Py_XNewRef(entry->tb_next);
+            Py_DECREF(entry);
+        } else {
+            link = &entry->tb_next;
+        }
+    }
+    if (error && PyExceptionInstance_Check(error))
+        PyException_SetTraceback(error, traceback ? traceback : Py_None);
+    PyErr_Restore(type, error, traceback);
+}
+
 PyObject *pijit_finish(PyObject *result) {
     while (result && Py_IS_TYPE(result, &pijit_ContinueType)) {
         Continue *next = (Continue *)result;
         result = call(next->callable, pijit_items(next->arguments), Py_SIZE(next->arguments));
         Py_DECREF(next);
+        if (!result)
+            hide_frames();
     }
     return result;
 }
@@ -74,7 +105,10 @@ PyObject *pijit_finish(PyObject *result) {
 static PyObject *trampoline(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     if (count < 1)
         return PyErr_Format(PyExc_TypeError, "trampoline() needs something to call");
-    return pijit_finish(call(args[0], args + 1, count - 1));
+    PyObject *result = call(args[0], args + 1, count - 1);
+    if (!result)
+        hide_frames();
+    return pijit_finish(result);
 }
 
 static PyObject *throw(PyObject *module, PyObject *error) {
