@@ -73,7 +73,7 @@ def _store(emitter: Emitter, op: Op, array: ArrayRef, value: Any, *indices: Llvm
 @rule("kernel", yields=True)
 def _kernel(emitter: Emitter, op: Op, *operands: Any) -> Any:
     kernels = importlib.import_module("pijit.codegen.kernels")
-    results = kernels.emit_kernel(emitter.function, op, list(operands), emitter.spend)
+    results = kernels.emit_kernel(emitter.function, op, operands, emitter.spend, emitter.in_loop)
     return results[0] if len(op.results) == 1 else results
 
 

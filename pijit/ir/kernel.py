@@ -6,7 +6,7 @@ import enum
 import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from pijit.errors import Location
@@ -236,6 +236,8 @@ class Kernel:
 
     With a `lag` there are two sweeps instead. The first fills an array that only the second reads,
     and reads the second's target no further than that many rows from the one it is computing.
+
+    `sizes` has the unknown sizes of arrays that equal the extent of a loop, by array and axis.
     """
 
     sweeps: tuple[Sweep, ...]
@@ -245,6 +247,13 @@ class Kernel:
     lines: frozenset[Location] = frozenset()
     operations: int = 0
     lag: int = 0
+    sizes: Mapping[tuple[Value, int], Node] = field(default_factory=dict)
+
+    def shape_of(self, array: Value) -> list[Node | None]:
+        return [
+            self.sizes.get((array, axis)) if size is None else nodes.constant(size)
+            for axis, size in enumerate(array.array.shape)
+        ]
 
     @property
     def is_large(self) -> bool:

@@ -50,7 +50,7 @@ class BlockScheduler:
         order: list[Step] = []
         for step in self._steps.in_order():
             if order and step.sweeps and (*order[-1].sweeps, *step.sweeps) in self._lags:
-                step.sweeps[:0] = order.pop().sweeps
+                step.sweeps[:0], step.sizes = order[-1].sweeps, order.pop().sizes
             order.append(step)
         users: dict[Value, set[Step]] = defaultdict(set)
         for step in order:
@@ -73,6 +73,8 @@ class BlockScheduler:
             return
         if OPS[op.name].elementwise or op.name == "assign":
             self._sweeps.sizes.equate([v for v in op.operands if isinstance(v.type, Array)])
+        elif op.name == "matmul":
+            self._sweeps.sizes.equate_terms(*op.operands)
         if op in self._choices.inlined:
             return
         self._sweeps.used = {op}
@@ -144,7 +146,7 @@ class BlockScheduler:
     def _new_array(self, dtype: DType, sizes: Sizes, order: Sequence[int] | None = None) -> Value:
         shape = [array.array.shape[axis] for array, axis in sizes]
         spare = self._memory.new_array(fresh(dtype, shape, order))
-        self._new_arrays[spare] = sizes
+        self._new_arrays[spare] = self._sweeps.sizes.spares[spare] = sizes
         return spare
 
     def _emit_kernel(self, step: Step, unshared: set[Value]) -> None:
@@ -152,7 +154,7 @@ class BlockScheduler:
         private = set() if lag else (unshared & self._new_arrays.keys()) - self._choices.stored
         sweeps = _without_stores(step.sweeps, private)
         arrays = dict.fromkeys(array for sweep in sweeps for array in sweep.accesses)
-        scratch = [array for array in arrays if array in private and _is_rowwise(array, sweeps)]
+        scratch = [a for a in arrays if a in private and _is_rowwise(a, sweeps, step.sizes)]
         sources = sorted(step.sources, key=self._memory.position.__getitem__)
         self._builder.where = sources[-1].where
         for array in arrays:
@@ -163,7 +165,14 @@ class BlockScheduler:
         outputs = tuple(target for target in targets if not isinstance(target.type, Array))
         lines = frozenset(op.where for op in sources if op.where)
         kernel = Kernel(
-            tuple(sweeps), tuple(operands), outputs, tuple(scratch), lines, len(sources), lag
+            tuple(sweeps),
+            tuple(operands),
+            outputs,
+            tuple(scratch),
+            lines,
+            len(sources),
+            lag,
+            step.sizes,
         )
         op = Op("kernel", kernel.inputs, {"kernel": kernel}, outputs, where=self._builder.where)
         for output in outputs:
@@ -216,10 +225,12 @@ def _without_stores(sweeps: list[Sweep], private: set[Value]) -> list[Sweep]:
     return [replace(s, sinks=tuple(dropped.get(sink, sink) for sink in s.sinks)) for s in sweeps]
 
 
-def _is_rowwise(array: Value, sweeps: list[Sweep]) -> bool:
+def _is_rowwise(array: Value, sweeps: list[Sweep], named: Collection[tuple[Value, int]]) -> bool:
     """Whether each turn of the outermost loop touches only its own row, of a known size."""
-    axes = moving_axes(array.array)
-    if len(sweeps) == 1 or not axes or any(array.array.shape[axis] is None for axis in axes[1:]):
+    axes, shape = moving_axes(array.array), array.array.shape
+    if len(sweeps) == 1 or not axes:
+        return False
+    if any(shape[axis] is None and (array, axis) not in named for axis in axes[1:]):
         return False
     accesses = [access for sweep in sweeps for access in sweep.accesses.get(array, ())]
     return all(access.indices[axes[0] : axes[0] + 1] == (AXES[0],) for access in accesses)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
 from pijit.ir.aliases import viewed
-from pijit.ir.builder import Builder, constant, known_size
+from pijit.ir.builder import Builder, known_size
 from pijit.ir.graph import Block, Graph, Op, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import SizeOf
 from pijit.ir.traits import uses, uses_in
 from pijit.ir.types import Array
-from pijit.schedule.forms import Form, count, form_of
+from pijit.schedule.forms import Form, form_of
 
 _ONLY_LOOK = ("size", "load", "store", "matmul", "linalg", "draw_into")
 
@@ -58,26 +59,27 @@ def flatten_stacks(graph: Graph, block: Block) -> None:
             and (right := _shared_matrix(op))
         ):
             left, result, builder.where = op.operands[0], op.result, op.where
-            *outer, inner = map(constant, left.array.shape)
-            tall = builder.value("reshape", left, constant(count(left.array.shape[:-1])), inner)
+            *outer, inner = builder.sizes(left)
+            rows = functools.reduce(functools.partial(builder.value, "multiply"), outer)
+            tall = builder.value("reshape", left, rows, inner)
             errors = op.attrs.get("errors", "ignore")
             product = builder.value("matmul", tall, right, errors=errors)
-            stack = builder.value("reshape", product, *outer, constant(right.array.shape[1]))
+            stack = builder.value("reshape", product, *outer, builder.size(right, 1))
             op.name, op.operands = "cast", (stack,)
             op.attrs = {"dtype": result.dtype, "order": result.array.order}
         block.ops.append(op)
 
 
 def _shared_matrix(op: Op) -> Value | None:
-    """The matrix that a product applies to a whole contiguous stack, all of known sizes."""
+    """The matrix that a product applies to a whole contiguous stack."""
     left, right = op.operands
     rank = left.array.ndim
     if right.op and right.op.name == "broadcast" and right.op.attrs["axes"] == (rank - 2, rank - 1):
         is_whole = right.op.operands[0].array.shape == right.array.shape[-2:]
         right = right.op.operands[0] if is_whole else right
-    is_known = all(left.array.shape + right.array.shape)
+    is_filled = 0 not in left.array.shape + right.array.shape
     is_stack = rank > 2 and left.array.is_packed_as(range(rank))
-    return right if is_known and is_stack and right.array.ndim == 2 else None
+    return right if is_filled and is_stack and right.array.ndim == 2 else None
 
 
 def _rename(op: Op, old: Value, new: Value) -> None:

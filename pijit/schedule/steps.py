@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pijit.ir.graph import Op, Value
 from pijit.ir.kernel import Sweep
+from pijit.ir.kernel_nodes import Node
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.traits import uses
 from pijit.schedule.memory import Memory
@@ -30,6 +31,7 @@ class Step:
     op: Op | None = None
     sweeps: list[Sweep] = field(default_factory=list)
     sources: set[Op] = field(default_factory=set)
+    sizes: dict[tuple[Value, int], Node] = field(default_factory=dict)  # as in a Kernel
     needs: set[Step] = field(default_factory=set)
     ancestors: int = 0  # a bit for each step that must run first
 
@@ -85,9 +87,31 @@ class Steps:
             step.sweeps = [sweep]
             self._kernels += [] if alone else [step]
         step.sources.update(sources)
+        self._name_sizes(step)
         self._record(step, made, reads, writes)
         if targets:
             self._effects.append(step)
+
+    def _name_sizes(self, step: Step) -> None:
+        """Give equal sizes one name. What later checks will show does not hold for this step."""
+        find = self._sizes.find
+        names: dict[Node, Node] = {}
+        for extent in (extent for sweep in step.sweeps for extent in sweep.extents):
+            if extent.number is None:
+                names.setdefault(find(extent), extent)
+        if not names:
+            return
+        step.sizes = {
+            (array, axis): names[size]
+            for sweep in step.sweeps
+            for array in sweep.accesses
+            for axis, known in enumerate(array.array.shape)
+            if known is None and (size := self._sizes.of(array, axis)) in names
+        }
+        for place, sweep in enumerate(step.sweeps):
+            extents = tuple(n if n.number is not None else names[find(n)] for n in sweep.extents)
+            if extents != sweep.extents:
+                step.sweeps[place] = replace(sweep, extents=extents)
 
     def _needs(
         self, operands: Iterable[Value], reads: Iterable[Hashable], writes: Iterable[Hashable]

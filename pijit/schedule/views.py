@@ -125,6 +125,8 @@ class Sizes:
 
     def __init__(self) -> None:
         self._parent: dict[Node, Node] = {}
+        # Where each array that no op made has its sizes from.
+        self.spares: dict[Value, Sequence[SizeOf]] = {}
 
     def find(self, size: Node) -> Node:
         while size in self._parent:
@@ -132,11 +134,19 @@ class Sizes:
         return size
 
     def of(self, array: Value, axis: int) -> Node:
+        if array in self.spares:
+            array, axis = self.spares[array][axis]
         return self.find(size_node(array, axis))
 
     def equate(self, arrays: Sequence[Value]) -> None:
         for other in arrays[1:]:
             for axis in range(other.array.ndim):
-                ours, theirs = self.of(arrays[0], axis), self.of(other, axis)
-                if ours is not theirs and theirs.number is None:
-                    self._parent[theirs] = ours
+                self._join(self.of(arrays[0], axis), self.of(other, axis))
+
+    def equate_terms(self, left: Value, right: Value) -> None:
+        """The axes that a matrix product sums over."""
+        self._join(self.of(left, left.array.ndim - 1), self.of(right, max(right.array.ndim - 2, 0)))
+
+    def _join(self, ours: Node, theirs: Node) -> None:
+        if ours is not theirs and theirs.number is None:
+            self._parent[theirs] = ours

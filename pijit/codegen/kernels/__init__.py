@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pijit.codegen.context import NULL, ArrayRef, Function, Int
-from pijit.codegen.kernels.flatten import flatten
+from pijit.codegen.context import NULL, ArrayRef, Function, Int, i64
+from pijit.codegen.kernels.flatten import Flat, flatten
+from pijit.codegen.kernels.folds import Variable
 from pijit.codegen.kernels.lagging import launch_lagging
 from pijit.codegen.kernels.launch import launch, measure
 from pijit.codegen.kernels.nest import Nest, deliver
@@ -14,41 +15,74 @@ from pijit.codegen.kernels.scope import Operands, Scope
 from pijit.codegen.kernels.stash import protected
 from pijit.codegen.kernels.tallies import clear, tallies_of
 from pijit.ir.graph import Op, Value
-from pijit.ir.kernel import Kernel
+from pijit.ir.kernel import THREADED_WORK, Kernel
+from pijit.ir.kernel_nodes import ONE
+
+# A body of so few nodes costs little to compile twice, and much to call through the pool.
+_COPIED_NODES = 48
 
 
 def emit_kernel(
-    function: Function, op: Op, operands: Sequence[Any], spend: Callable[[Int], None]
+    function: Function,
+    op: Op,
+    operands: Sequence[Any],
+    spend: Callable[[Int], None],
+    in_loop: bool = False,
 ) -> list[Any]:
     """Emit a kernel, tell `spend` of its work, and give its scalar results."""
     kernel: Kernel = op.attrs["kernel"]
     given = dict(zip(kernel.inputs, operands, strict=True))
     arrays = {key: value for key, value in given.items() if isinstance(value, ArrayRef)}
     scalars = {key: value for key, value in given.items() if key not in arrays}
-    arrays.update((value, _unplaced(function, value)) for value in kernel.scratch)
+    arrays.update((value, _unplaced(value)) for value in kernel.scratch)
     flats = flatten(kernel, arrays)
     hazards = [hazard for sweep in kernel.sweeps for hazard in sweep.hazards]
     with protected(function, Operands(scalars, arrays, arrays), hazards) as safe:
-        spend(function.multiply(*measure(Scope(function, safe), flats)))
+        work = function.multiply(*measure(Scope(function, safe), flats))
+        spend(work)
         results: dict[Value, Any] = {}
         if kernel.lag:
             launch_lagging(function, flats, safe, kernel.lag)
-        elif len(flats) > 1 or kernel.is_large:
-            results = launch(function, flats, safe, kernel.scratch)
+        elif len(flats) == 1 and not kernel.is_large:
+            results = _inline(function, flats[0], safe)
+        elif in_loop and len(flats) == 1 and _may_be_short(flats[0]):
+            results = _inline_if_short(function, flats[0], safe, work)
         else:
-            nest = Nest(function, flats[0])
-            for target in tallies_of(flats).values():
-                clear(function, arrays[target])
-            nest.run(safe)
-            results = nest.results
-            for sink, accumulator in nest.totals.items():
-                deliver(Scope(function, safe), sink, accumulator, results)
+            results = launch(function, flats, safe, kernel.scratch)
     return [results[output] for output in kernel.outputs]
 
 
-def _unplaced(function: Function, scratch: Value) -> ArrayRef:
-    """A scratch array's layout. Only its outermost size may be unknown, and no stride needs it."""
-    array = scratch.array
-    sizes = tuple(size or 0 for size in array.shape)
-    strides = function.packed_strides(array, sizes)
-    return ArrayRef(array, None, NULL, sizes, tuple(map(strides.get, range(array.ndim))), region="")
+def _inline(function: Function, flat: Flat, operands: Operands) -> dict[Value, Any]:
+    nest = Nest(function, flat)
+    for target in tallies_of([flat]).values():
+        clear(function, operands.arrays[target])
+    nest.run(operands)
+    for sink, accumulator in nest.totals.items():
+        deliver(Scope(function, operands), sink, accumulator, nest.results)
+    return nest.results
+
+
+def _may_be_short(flat: Flat) -> bool:
+    is_vector = sum(extent is not ONE for extent in flat.sweep.extents) == 1
+    return is_vector and not flat.likely_length and len(flat.source.nodes) <= _COPIED_NODES
+
+
+def _inline_if_short(
+    function: Function, flat: Flat, operands: Operands, work: Int
+) -> dict[Value, Any]:
+    builder = function.builder
+    is_large = builder.icmp_signed(">=", i64(work), i64(THREADED_WORK))
+    with builder.if_else(is_large, likely=False) as (large, small):
+        with large:
+            results = launch(function, [flat], operands, ())
+            variables = {key: Variable(function, value) for key, value in results.items()}
+        with small:
+            for key, value in _inline(function, flat, operands).items():
+                variables[key].set(value)
+    return {key: variable.get() for key, variable in variables.items()}
+
+
+def _unplaced(scratch: Value) -> ArrayRef:
+    """A scratch array with no memory yet. `flatten` works out its strides from the extents."""
+    unknown = (0,) * scratch.array.ndim
+    return ArrayRef(scratch.array, None, NULL, unknown, unknown, region="")

@@ -39,9 +39,9 @@ def greatest(function: Function, a: Int, b: Int) -> Int:
 
 
 @contextmanager
-def loop(function: Function, start: Int, stop: Int, step: int = 1) -> Iterator[Int]:
+def loop(function: Function, start: Int, stop: Int, step: Int = 1) -> Iterator[Int]:
     """Emit the body for each of `range(start, stop, step)`."""
-    is_static = isinstance(start, int) and isinstance(stop, int)
+    is_static = all(isinstance(bound, int) for bound in (start, stop, step))
     turns = len(range(start, stop, step)) if is_static else None
     if turns == 1:
         yield start

@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 
 from pijit.codegen.context import ArrayRef
 from pijit.ir import kernel_nodes as nodes
-from pijit.ir.graph import Value
+from pijit.ir.graph import Const, Value
 from pijit.ir.kernel import Kernel, Mode, Sink, Sweep
 from pijit.ir.kernel_nodes import AXES, ONE, ZERO, Kind, Node
+from pijit.ir.ops import OPS
 from pijit.ir.types import Array
 
 POLYNOMIALS = (Kind.SUM, Kind.PRODUCT, Kind.AXIS)
+_OPEN_ARRAY, _OPEN_ROW = 1 << 20, 1 << 9
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,31 @@ class Flat:
         loops = zip(self.sweep.extents, self.source.extents, self.source.limits, strict=True)
         return [limit if ours is theirs else ours.number for ours, theirs, limit in loops]
 
+    @property
+    def likely_length(self) -> int:
+        """The turns of the innermost loop, or 0 if they may well be few. A size that was left
+        open is taken to be large, unlike one that a loop's counter or some data decide."""
+        length = self.sweep.extents[-1]
+        if length.number is not None:
+            return length.number
+        scalars = [node.data for node in nodes.walk([length]) if node.kind is Kind.SCALAR]
+        if self.limits[-1] is not None or not all(map(_follows_from_sizes, scalars)):
+            return 0
+        is_flat = all(extent is ONE for extent in self.sweep.extents[:-1])
+        return _OPEN_ARRAY if is_flat else _OPEN_ROW
+
+
+def _follows_from_sizes(value: Value, depth: int = 6) -> bool:
+    if value.op is None:
+        return isinstance(value, Const)
+    if not (depth and OPS[value.op.name].elementwise):
+        return value.op.name == "size"
+    return all(_follows_from_sizes(operand, depth - 1) for operand in value.op.operands)
+
 
 def flatten(kernel: Kernel, arrays: Mapping[Value, ArrayRef]) -> list[Flat]:
-    flats = [Flat(_in_bytes(sweep, arrays), sweep, sweep.split) for sweep in kernel.sweeps]
+    strides = {array: _strides(kernel, array, reference) for array, reference in arrays.items()}
+    flats = [Flat(_in_bytes(sweep, strides), sweep, sweep.split) for sweep in kernel.sweeps]
     # The sweeps of a kernel share their outer loop, so all join it to the next or none does.
     level = 0
     while len(flats) > 1 and not kernel.lag and all(_can_join(flat.sweep, level) for flat in flats):
@@ -47,15 +71,24 @@ def flatten(kernel: Kernel, arrays: Mapping[Value, ArrayRef]) -> list[Flat]:
     return flats
 
 
-def stride_node(array: Value, reference: ArrayRef, axis: int) -> Node:
-    stride = reference.strides[axis]
-    return nodes.constant(stride) if isinstance(stride, int) else nodes.stride(array, axis)
+def _strides(kernel: Kernel, array: Value, reference: ArrayRef) -> list[Node]:
+    """Where it can be, a stride is a product of extents, which shows that two loops can join."""
+    strides = [
+        nodes.constant(stride) if isinstance(stride, int) else nodes.stride(array, axis)
+        for axis, stride in enumerate(reference.strides)
+    ]
+    shape, stride = kernel.shape_of(array), nodes.constant(array.dtype.itemsize)
+    for axis in reversed(array.array.packed_axes):
+        strides[axis] = stride
+        if (size := shape[axis]) is None:
+            break
+        stride = nodes.multiply(stride, size)
+    return strides
 
 
-def _in_bytes(sweep: Sweep, arrays: Mapping[Value, ArrayRef]) -> Sweep:
+def _in_bytes(sweep: Sweep, strides: Mapping[Value, Sequence[Node]]) -> Sweep:
     def offset(array: Value, indices: Sequence[Node]) -> tuple[Node]:
-        strides = [stride_node(array, arrays[array], axis) for axis in range(len(indices))]
-        return (nodes.add(*map(nodes.multiply, indices, strides)),)
+        return (nodes.add(*map(nodes.multiply, indices, strides[array])),)
 
     def change(node: Node) -> Node:
         if node.kind is not Kind.LOAD:

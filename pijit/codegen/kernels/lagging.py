@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pijit.codegen.context import I8, I64, NULL, Function, Int, Llvm
+from pijit.codegen.context import I8, I64, NULL, Function, Int, Llvm, i64
 from pijit.codegen.kernels.control import greatest, least, loop, moved, subtract
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.launch import (
@@ -18,44 +18,42 @@ from pijit.codegen.kernels.launch import (
     ONE_PER_THREAD,
     Outlined,
     partial_places,
-    tile_rows,
 )
 from pijit.codegen.kernels.nest import Nest
 from pijit.codegen.kernels.scope import Operands, Scope
-from pijit.ir import kernel_nodes as nodes
+from pijit.codegen.kernels.tiles import row_bytes, tile_rows
+from pijit.ir.graph import Value
 
 # In place of a chunk's number: only copy these rows from the spare array.
 _FINISHING = -1
 
 
 def launch_lagging(function: Function, flats: Sequence[Flat], operands: Operands, lag: int) -> None:
-    tile = max(tile_rows(flats), 1 << (lag - 1).bit_length())
+    scope, spare = Scope(function, operands), flats[0].sweep.sinks[0].target
+    assert spare is not None
+    tile = greatest(function, tile_rows(scope, flats), 1 << (lag - 1).bit_length())
+    row = row_bytes(scope, spare, flats)
     outlined = Outlined(function, operands)
     ranges = function.alloca(I8, 16 * MOST_CHUNKS, align=8)
-    _emit_chunk(outlined, flats, tile, outlined.passed(ranges))
-    scratch = function.multiply(_row_bytes(Scope(function, operands), flats[0]), 2 * tile)
-    chunks = outlined.run(flats, tile, ONE_PER_THREAD, scratch)
+    _emit_chunk(outlined, flats, spare, *outlined.passed((tile, row, ranges)))
+    chunks = outlined.run(flats, tile, ONE_PER_THREAD, function.product([row, tile, 2]))
     with loop(function, 0, chunks) as chunk:
         start, stop = (function.load(I64, p) for p in partial_places(function, ranges, chunk))
-        last = function.builder.and_(function.add(stop, -1), I64(-tile))
+        last = function.builder.and_(function.add(stop, -1), i64(subtract(function, 0, tile)))
         first = start, least(function, function.add(start, tile), stop)
         for bounds in (first, (greatest(function, last, start), stop)):
             outlined.call(*bounds, I64(_FINISHING), NULL)
 
 
-def _row_bytes(scope: Scope, flat: Flat) -> Int:
-    return scope.integer(nodes.slope(flat.sweep.sinks[0].indices[0], nodes.AXES[0]) or nodes.ZERO)
-
-
-def _emit_chunk(outlined: Outlined, flats: Sequence[Flat], tile: int, ranges: Llvm) -> None:
+def _emit_chunk(
+    outlined: Outlined, flats: Sequence[Flat], spare: Value, tile: Int, row: Int, ranges: Llvm
+) -> None:
     function, operands, (low, high) = outlined.child, outlined.operands, outlined.bounds
-    builder, spare = function.builder, flats[0].sweep.sinks[0].target
-    assert spare is not None
-    row = _row_bytes(Scope(function, operands), flats[0])
+    builder = function.builder
     is_running = builder.icmp_signed("!=", outlined.chunk, I64(_FINISHING))
 
     def run(flat: Flat, start: Llvm, stop: Llvm, is_buffered: Llvm) -> None:
-        rows = subtract(function, builder.and_(start, I64(tile)), start)
+        rows = subtract(function, builder.and_(start, i64(tile)), start)
         buffer = moved(function, outlined.scratch, function.multiply(rows, row))
         data = builder.select(is_buffered, buffer, operands.arrays[spare].data)
         placed = {spare: replace(operands.arrays[spare], data=data, region="")}
@@ -76,7 +74,7 @@ def _emit_chunk(outlined: Outlined, flats: Sequence[Flat], tile: int, ranges: Ll
                 builder.icmp_signed(">", start, low), builder.icmp_signed("<", stop, high)
             )
             run(flats[0], start, stop, is_inner)
-        before = function.add(start, -tile)
+        before = subtract(function, start, tile)
         with builder.if_then(
             builder.or_(builder.not_(is_running), builder.icmp_signed(">", before, low))
         ):

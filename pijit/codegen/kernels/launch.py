@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -11,10 +10,10 @@ from typing import Any
 from llvmlite import ir
 
 from pijit.codegen.context import I8, I64, PTR, VOID, ArrayRef, Function, Int, Llvm
-from pijit.codegen.kernels.control import least, loop, moved
+from pijit.codegen.kernels.control import greatest, loop, moved
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.folds import Accumulator
-from pijit.codegen.kernels.nest import BLOCK_ROWS, Nest, deliver
+from pijit.codegen.kernels.nest import Nest, deliver
 from pijit.codegen.kernels.scope import Operands, Scope
 from pijit.codegen.kernels.tallies import (
     MOST_TALLIES,
@@ -25,17 +24,15 @@ from pijit.codegen.kernels.tallies import (
     spare_bytes,
     tallies_of,
 )
+from pijit.codegen.kernels.tiles import Tiles
 from pijit.codegen.kernels.turns import MOST_LANES
 from pijit.codegen.math import ErrorWatch
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
 from pijit.ir.kernel import Sink
-from pijit.ir.kernel_nodes import AXES, Kind
 
 MOST_CHUNKS = 128
 _SLOT, _PARTIAL = 8, 16
-_TILE_ELEMENTS = 4096
-_UNKNOWN_ROW = 256
 ONE_PER_THREAD = 0
 
 
@@ -72,7 +69,7 @@ class Outlined:
             passed[key] = ArrayRef(array.type, None, data, sizes, strides, region=array.region)
         return passed
 
-    def run(self, flats: Sequence[Flat], unit: int, most: int, scratch_bytes: Int) -> Llvm:
+    def run(self, flats: Sequence[Flat], unit: Int, most: int, scratch_bytes: Int) -> Llvm:
         """Have the pool run the finished child, as pool.c describes. Gives the number of chunks."""
         parent = self._parent
         self._ours = parent.alloca(I8, _SLOT * len(self._passed) + _SLOT, align=_SLOT)
@@ -92,24 +89,6 @@ class Outlined:
         )
 
 
-def tile_rows(flats: Sequence[Flat]) -> int:
-    """How many turns of the shared loop keep what the sweeps pass to each other in the cache."""
-    row = max(
-        math.prod(limit or _UNKNOWN_ROW for limit in flat.limits[(flat.split or 0) + 1 :])
-        for flat in flats
-    )
-    fewest = BLOCK_ROWS if tallies_of(flats) and row <= 2 * _TILE_ELEMENTS else 1
-    return 1 << max(_TILE_ELEMENTS // row, fewest).bit_length() - 1
-
-
-def _row_bytes(array: Value, flats: Sequence[Flat]) -> int:
-    """The bytes of a scratch array that one turn of the shared loop uses."""
-    flat = next(flat for flat in flats if array in flat.sweep.accesses)
-    step = nodes.slope(flat.sweep.accesses[array][0].indices[0], AXES[flat.split or 0])
-    assert step is not None and step.kind is Kind.CONSTANT
-    return int(step.data)
-
-
 def launch(
     function: Function, flats: Sequence[Flat], operands: Operands, scratch: Sequence[Value]
 ) -> dict[Value, Any]:
@@ -126,13 +105,18 @@ def launch(
             clear(child, arrays[target])
         inside = replace(outlined.operands, arrays=arrays)
         nests = [Nest(child, flat, is_tiled=len(flats) > 1) for flat in flats]
-        scratch_bytes = _run_tiles(nests, inside, scratch, outlined.bounds, outlined.scratch)
+        tiles = Tiles(scope, flats, scratch) if len(flats) > 1 else None
+        if tiles:
+            tiles.run(nests, inside, outlined.bounds, outlined.scratch, outlined.passed)
+        else:
+            nests[0].run(inside, outlined.bounds)
         totals = {sink: total for nest in nests for sink, total in nest.totals.items()}
         partials = {
             sink: _leave_partial(function, outlined, total) for sink, total in totals.items()
         }
         child.builder.ret_void()
-        chunks = outlined.run(flats, *_chunking(flats, bool(totals)), scratch_bytes)
+        unit, most = _chunking(function, flats, tiles.rows if tiles else 1, bool(totals))
+        chunks = outlined.run(flats, unit, most, tiles.nbytes if tiles else 0)
         for sink, target in tallies.items():
             add_totals(function, sink, operands.arrays[target], spares[sink], chunks)
     return _add_partials(scope, totals, partials, chunks)
@@ -147,11 +131,12 @@ def _leave_partial(function: Function, outlined: Outlined, total: Accumulator) -
     return partials
 
 
-def _chunking(flats: Sequence[Flat], has_totals: bool) -> tuple[int, int]:
+def _chunking(
+    function: Function, flats: Sequence[Flat], unit: Int, has_totals: bool
+) -> tuple[Int, int]:
     """The number of turns of which a chunk is a multiple, and the most chunks there may be."""
-    unit = tile_rows(flats) if len(flats) > 1 else 1
     if tallies_of(flats):
-        return max(unit, 1 << TALLY_BITS), MOST_TALLIES
+        return greatest(function, unit, 1 << TALLY_BITS), MOST_TALLIES
     *outer, _ = flats[0].sweep.extents or [nodes.ONE]
     if len(flats) > 1 or flats[0].split != len(outer):
         return unit, MOST_CHUNKS
@@ -169,33 +154,6 @@ def measure(scope: Scope, flats: Sequence[Flat]) -> tuple[Int, Int]:
             rows = extents.pop(flat.split)
         work = function.add(work, function.product([*extents, flat.source.weight]))
     return rows, work
-
-
-def _run_tiles(
-    nests: Sequence[Nest],
-    operands: Operands,
-    scratch: Sequence[Value],
-    bounds: tuple[Llvm, Llvm],
-    memory: Llvm,
-) -> int:
-    """Run each sweep in turn over a few rows at a time. Gives the scratch bytes that this needs."""
-    if len(nests) == 1:
-        nests[0].run(operands, bounds)
-        return 0
-    function, used = nests[0].function, 0
-    rows = tile_rows([nest.flat for nest in nests])
-    with loop(function, *bounds, rows) as start:
-        stop = least(function, function.add(start, rows), bounds[1])
-        tiles = {}
-        for array in scratch:
-            row = _row_bytes(array, [nest.flat for nest in nests])
-            data = moved(function, memory, function.add(function.multiply(start, -row), used))
-            tiles[array] = replace(operands.arrays[array], data=data)
-            used += -(-row * rows // 64) * 64
-        arrays, sources = {**operands.arrays, **tiles}, {**operands.sources, **tiles}
-        for nest in nests:
-            nest.run(Operands(operands.scalars, arrays, sources), (start, stop))
-    return used
 
 
 def partial_places(function: Function, partials: Llvm, chunk: Int) -> tuple[Llvm, Llvm]:

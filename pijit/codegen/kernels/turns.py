@@ -62,21 +62,21 @@ def choose_lanes(flat: Flat) -> int | None:
 def _registers(flat: Flat, lanes: int, size: int) -> int:
     sweep, weight = flat.sweep, flat.source.weight
     folds = [sink for sink in sweep.sinks if sink.mode is Mode.FOLD]
-    length = sweep.extents[-1].number
-    is_long = (length or 0) >= 16 * lanes
+    length = flat.likely_length
+    is_long = length >= 16 * lanes
     if sweep.folds:
         return 4 if size <= 6 else 1
     if weight <= _LIGHT_WEIGHT and sweep.sinks[-1].mode in (Mode.UPDATE, Mode.TALLY) and not folds:
-        return 4 if (flat.limits[-1] or 0) >= 16 * lanes else 2
+        return 4 if (flat.limits[-1] or length) >= 16 * lanes else 2
     if folds and len(folds) <= 2 and weight <= _LIGHT_WEIGHT:
         return 4 if is_long and not any(map(is_pairwise, folds)) else 2
     is_flat = all(extent is ONE for extent in sweep.extents[:-1])
-    is_likely_long = is_flat if length is None else length >= 8 * lanes
+    is_likely_long = length >= 8 * lanes if length else is_flat
     if not is_likely_long or len(folds) > 6:
         return 1
     if weight <= _HEAVY_WEIGHT:  # only the loop's own cost is saved
         return 2 if is_long and weight <= _LIGHT_WEIGHT else 1
-    return 4 if weight <= _VAST_WEIGHT and (length or 0) >= _VAST_LENGTH else 2
+    return 4 if weight <= _VAST_WEIGHT and length >= _VAST_LENGTH else 2
 
 
 def can_repeat(flat: Flat) -> bool:

@@ -128,7 +128,8 @@ def _run(*operands: Any, kernel: Kernel) -> Any:
             grid.value(root)
         for sink in sweep.sinks:
             if sink.target in kernel.scratch and sink.target not in memory:
-                shape = [grid.shape[0] if n is None else n for n in sink.target.array.shape]
+                sizes = kernel.shape_of(sink.target)
+                shape = [grid.value(n).item() if n else grid.shape[0] for n in sizes]
                 memory[sink.target] = np.zeros(shape, sink.target.dtype)
             if sink.mode is not Mode.DROP:
                 with _obeying(sink.errors):

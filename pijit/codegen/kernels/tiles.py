@@ -1,0 +1,97 @@
+"""Runs a kernel's sweeps in turn over a few rows at a time, so that they meet in the cache."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pijit.codegen.context import I1, I64, Int, Llvm
+from pijit.codegen.kernels.control import greatest, least, loop, moved, subtract
+from pijit.codegen.kernels.flatten import Flat
+from pijit.codegen.kernels.nest import BLOCK_ROWS, Nest
+from pijit.codegen.kernels.scope import Operands, Scope
+from pijit.codegen.kernels.tallies import tallies_of
+from pijit.ir import kernel_nodes as nodes
+from pijit.ir.graph import Value
+from pijit.ir.kernel_nodes import AXES
+
+_TILE_BITS = 12
+_LINE = 64
+
+
+def tile_rows(scope: Scope, flats: Sequence[Flat]) -> Int:
+    """How many turns of the shared loop make a tile. It is a power of two."""
+    function, builder = scope.function, scope.builder
+    row = functools.reduce(
+        functools.partial(greatest, function), (_row_length(scope, flat) for flat in flats), 1
+    )
+    bits = (row - 1).bit_length() if isinstance(row, int) else _bit_length(scope, row)
+    spare = subtract(function, _TILE_BITS, bits)
+    if tallies_of(flats):
+        # Rows are added up a block at a time, unless they are far longer than a tile.
+        block = BLOCK_ROWS.bit_length() - 1
+        spare = greatest(function, spare, least(function, function.add(spare, block + 1), block))
+    spare = greatest(function, spare, 0)
+    return 1 << spare if isinstance(spare, int) else builder.shl(I64(1), spare)
+
+
+def _bit_length(scope: Scope, row: Llvm) -> Llvm:
+    return scope.builder.sub(I64(64), scope.builder.ctlz(scope.function.add(row, -1), I1(0)))
+
+
+def _row_length(scope: Scope, flat: Flat) -> Int:
+    inner = slice((flat.split or 0) + 1, None)
+    limits = [limit for limit in flat.limits[inner] if limit is not None]
+    if len(limits) == len(flat.limits[inner]):
+        return math.prod(limits)
+    return scope.function.product([scope.integer(n) for n in flat.sweep.extents[inner]])
+
+
+def row_bytes(scope: Scope, array: Value, flats: Sequence[Flat]) -> Int:
+    """The bytes of an array that one turn of the shared loop uses."""
+    flat = next(flat for flat in flats if array in flat.sweep.accesses)
+    step = nodes.slope(flat.sweep.accesses[array][0].indices[0], AXES[flat.split or 0])
+    assert step is not None
+    return scope.integer(step)
+
+
+class Tiles:
+    """The size of a tile, and where its rows of each scratch array lie in `nbytes` of memory."""
+
+    def __init__(self, scope: Scope, flats: Sequence[Flat], scratch: Sequence[Value]) -> None:
+        function = scope.function
+        self.rows = tile_rows(scope, flats)
+        self.nbytes: Int = 0
+        self._places: dict[Value, tuple[Int, Int]] = {}
+        for array in scratch:
+            row = row_bytes(scope, array, flats)
+            self._places[array] = self.nbytes, row
+            end = function.add(self.nbytes, function.multiply(row, self.rows))
+            end = function.add(end, _LINE - 1)
+            self.nbytes = (
+                end & -_LINE if isinstance(end, int) else scope.builder.and_(end, I64(-_LINE))
+            )
+
+    def run(
+        self,
+        nests: Sequence[Nest],
+        operands: Operands,
+        bounds: tuple[Llvm, Llvm],
+        memory: Llvm,
+        passed: Callable[[Any], Any],
+    ) -> None:
+        """Emit the loop over tiles in the nests' function, to which `passed` brings values."""
+        function, rows = nests[0].function, passed(self.rows)
+        places = {array: passed(place) for array, place in self._places.items()}
+        with loop(function, *bounds, rows) as start:
+            stop = least(function, function.add(start, rows), bounds[1])
+            tiles = {}
+            for array, (first, row) in places.items():
+                offset = subtract(function, first, function.multiply(start, row))
+                tiles[array] = replace(operands.arrays[array], data=moved(function, memory, offset))
+            arrays, sources = {**operands.arrays, **tiles}, {**operands.sources, **tiles}
+            for nest in nests:
+                nest.run(Operands(operands.scalars, arrays, sources), (start, stop))
