@@ -64,6 +64,7 @@ class Reason(enum.Enum):
     ZERO_DIVISION = "a divisor is zero", "nothing: CPython raises the error"
     DOMAIN = "a value is outside an operation's domain", "nothing: CPython decides what happens"
     SHAPE = "sizes do not match", "nothing, unless a size of 1 is meant to broadcast"
+    ALIASING = "two arguments share memory", "nothing: the code is compiled again"
     TYPE = "a value has another type than before", "keep each variable to one type"
     MISSING = "a key, item or attribute is missing", "nothing: CPython raises the error"
     RAISE = "an exception is raised", "nothing: CPython raises and handles it"
