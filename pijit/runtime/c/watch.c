@@ -27,6 +27,8 @@ static int pauses;
 static Activation active[DEEPEST];
 static int depth;
 static uint64_t serials;
+/* The code of the main thread's frame that ended last. */
+static PyObject *returned;
 
 static PyObject *watch_frame(PyThreadState *, struct _PyInterpreterFrame *, int);
 
@@ -104,6 +106,7 @@ static PyObject *watch_frame(PyThreadState *thread, struct _PyInterpreterFrame *
     PyObject *result, *target = is_call ? target_of(thread, FRAME_FUNCTION(frame)) : NULL;
     int is_compiled = target && PyTuple_CheckExact(target) && !thread->tracing &&
                       PyTuple_GET_ITEM(target, 0) == (PyObject *)FRAME_CODE(frame);
+    PyObject *code = is_main && !is_compiled ? Py_NewRef(FRAME_CODE(frame)) : NULL;
     if (is_main)
         active[depth++] = (Activation){is_compiled ? NULL : frame, ++serials};
     if (is_compiled) {
@@ -119,8 +122,10 @@ static PyObject *watch_frame(PyThreadState *thread, struct _PyInterpreterFrame *
         if (UNLIKELY(!result && is_main && PyErr_Occurred() == Handover))
             result = go_on(frame, &active[outer]);
     }
-    if (is_main)
+    if (is_main) {
         depth = outer;
+        Py_XSETREF(returned, code);
+    }
     install(thread);
     return result;
 }
@@ -149,6 +154,10 @@ static PyObject *watch_more(PyObject *module, PyObject *args) {
     struct _PyInterpreterFrame *own = PyEval_GetFrame()->f_frame;
     int top = depth - (depth && active[depth - 1].frame == own);
     return PyBool_FromLong(!pauses && !(top && !active[top - 1].frame));
+}
+
+static PyObject *last_returned(PyObject *module, PyObject *unused) {
+    return Py_NewRef(returned ? returned : Py_None);
 }
 
 static PyObject *frame_owner(PyObject *module, PyObject *args) {
@@ -210,6 +219,8 @@ static PyMethodDef functions[] = {
     {"watch", watch, METH_VARARGS, "Installs the hook for these targets, or with None lifts it."},
     {"watch_more", watch_more, METH_VARARGS,
      "Adds to the allowance. False if the main thread is in compiled code or in the compiler."},
+    {"last_returned", last_returned, METH_NOARGS,
+     "The code that the main thread last ran to its end in CPython under the hook, or None."},
     {"signal_every", signal_every, METH_VARARGS,
      "Raises a signal each time that this thread has computed for so long. 0 stops it."},
     {"frame_owner", frame_owner, METH_VARARGS,
