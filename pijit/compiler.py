@@ -23,7 +23,7 @@ from pijit.capture.snapshots import rebuild
 from pijit.capture.tracer import Declined
 from pijit.errors import CompilerError, Error, GradientError, GraphBreakError, Reason
 from pijit.ir.evaluator import exited
-from pijit.ir.graph import Exit, Value
+from pijit.ir.graph import Exit, Graph, Value
 from pijit.ir.ops.derivatives import raise_if_underivable
 from pijit.journal import Event, Journal
 from pijit.options import Options
@@ -192,9 +192,12 @@ class Compiler:
             return True
         return captured.saving + captured.promise > (_COST_OF_AN_EXIT / 10 if start.index else 0)
 
+    def _optimise(self, variant: Variant, graph: Graph, watch: pipeline.Watcher | None) -> None:
+        pipeline.optimise(graph, watch)
+
     def _build(self, variant: Variant, captured: Capture) -> None:
         watch = self.journal.on_capture(captured)
-        pipeline.optimise(captured.graph, watch)
+        self._optimise(variant, captured.graph, watch)
         built = pipeline.build(captured.graph, watch)
         self.journal.on_build(built)
         self.journal.stats.disk_hits += built.is_from_disk

@@ -4,42 +4,34 @@ from __future__ import annotations
 
 import functools
 import inspect
-import threading
 import weakref
 from typing import Any
 
 from pijit.capture import resume
-from pijit.capture.feedback import Expectation
 from pijit.capture.graphs import Capture, Start
 from pijit.capture.snapshots import rebuild
 from pijit.compiler import HOT_EXITS, MOST_VARIANTS, Compiler, Variant
-from pijit.errors import GradientError, Reason
+from pijit.errors import Reason
 from pijit.ir.evaluator import exited
-from pijit.ir.graph import Exit
+from pijit.ir.graph import Exit, Graph
 from pijit.ir.ops.derivatives import raise_if_underivable
 from pijit.journal import Event
+from pijit.pipeline import Watcher
+from pijit.recording import record_effects
 from pijit.runtime import _native
-from pijit.undoing import Undo, prepare_undo
-
-# Exits that a function with no error in it takes, until it has been compiled again.
-_LESSONS = (Reason.LEARNED, Reason.TYPE, Reason.BOUNDS)
+from pijit.undoing import running
 
 
 class RetryingCompiler(Compiler):
-    """A call starts afresh if it has changed nothing, or is the first and can be taken back.
-
-    Opaque Python is repeated only to learn a type or a size. After any other exit CPython goes on,
-    so that the function can raise its own exception.
-    """
+    """An exit that teaches nothing is left to CPython, so that the function can raise its error."""
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
+        # A run must do just what the one before it did, up to that one's exit. It would not if it
+        # went on past an object of unknown type, whose methods the next compile may inline.
         self.feedback.calls_opaque = self.feedback.calls_derivatives = True
-        # For each thread whose present call compiled a variant, how to take its run back.
-        self.undos: dict[int, tuple[Variant, list[Undo]]] = {}
-        self._harmless: weakref.WeakSet[Variant] = weakref.WeakSet()
-        self._calling: weakref.WeakSet[Variant] = weakref.WeakSet()
-        self._observes = False
+        self.feedback.learns_first = True
+        self._recording: weakref.WeakSet[Variant] = weakref.WeakSet()
 
     def _repays(self, captured: Capture, start: Start) -> bool:
         return True
@@ -50,28 +42,12 @@ class RetryingCompiler(Compiler):
     def _compile(self, table: Any, start: Start, arguments: tuple[Any, ...]) -> None:
         if len(self.variants) == MOST_VARIANTS:
             self._drop(self.variants[0], Reason.LIMIT.cause)
-        self._observes = False
-        try:
-            super()._compile(table, start, arguments)
-        except GradientError:
-            if not self._observes:
-                raise
-            # What looks opaque may be arithmetic on a result whose type is not known yet.
-            self.feedback.learns_first = True
-            try:
-                super()._compile(table, start, arguments)
-            finally:
-                self.feedback.learns_first = False
+        super()._compile(table, start, arguments)
 
-    def _build(self, variant: Variant, captured: Capture) -> None:
-        self._observes = captured.observes
-        if (steps := prepare_undo(captured)) is not None:
-            self.undos[threading.get_ident()] = variant, steps
-        if steps == []:
-            self._harmless.add(variant)
-        if any(op.name == "call" for op in captured.graph.ops()):
-            self._calling.add(variant)
-        super()._build(variant, captured)
+    def _optimise(self, variant: Variant, graph: Graph, watch: Watcher | None) -> None:
+        super()._optimise(variant, graph, watch)
+        if record_effects(graph):
+            self._recording.add(variant)
 
     def _on_exit(self, variant: Variant, raw: _native.Exit, arguments: Any) -> _native.Continue:
         exit = variant.exits[raw.number]
@@ -80,8 +56,7 @@ class RetryingCompiler(Compiler):
         self.journal.note(event := Event(exit.reason, exit.where, exit.detail))
         if raw.error is None and self._learn(variant, exit, values, HOT_EXITS):
             self._drop(variant, str(event))
-            is_learning = exit.reason in _LESSONS or isinstance(exit.site, Expectation)
-            if (is_learning or variant not in self._calling) and self._take_back(variant):
+            if self._take_back(variant):
                 return self._afresh(variant, arguments)
         return resume.resume(rebuild(exit.snapshot.state, values), raw.error, None)
 
@@ -93,10 +68,9 @@ class RetryingCompiler(Compiler):
         return (exit.site, exit.reason) in variant.assumed
 
     def _take_back(self, variant: Variant) -> bool:
-        compiled, steps = self.undos.pop(threading.get_ident(), (None, []))
-        for step in steps if compiled is variant else ():
-            step()
-        return compiled is variant or variant in self._harmless
+        if variant not in self._recording:
+            return True
+        return running.record is not None and running.record.rewind()
 
     def _afresh(self, variant: Variant, arguments: tuple[Any, ...]) -> _native.Continue:
         count, flags = self.function.__code__.co_argcount, self.function.__code__.co_flags

@@ -15,6 +15,7 @@ from pijit.errors import GradientError
 from pijit.journal import Stats
 from pijit.options import Options
 from pijit.runtime import _native
+from pijit.undoing import running
 
 # `pijit.grad(f)(x)` in a loop compiles once, as the runners of so many functions are kept.
 _MOST_KEPT = 32
@@ -24,15 +25,12 @@ _lock = threading.Lock()
 
 
 class _Body(Jit[..., Any]):
-    undos: dict[int, Any] | None = None
-
     def _miss(self, arguments: tuple[Any, ...]) -> bool:
         from pijit.capture.graphs import Start
         from pijit.retrying import RetryingCompiler
 
         if self._compiler is None:
             self._compiler = RetryingCompiler(self.__wrapped__, self._options, self._journal)
-            self.undos = self._compiler.undos
         return self._compiler.miss(self, Start.of(self.__wrapped__), arguments)
 
 
@@ -62,8 +60,7 @@ class Runner:
             detail = f" ({event.detail})" if event.detail else ""
             raise GradientError(f"{event.where}: {event.reason.cause}{detail}: {error}") from None
         finally:
-            if self._body.undos:
-                self._body.undos.pop(threading.get_ident(), None)
+            running.record = None
 
 
 def _identity(function: Any) -> tuple[Any, ...]:

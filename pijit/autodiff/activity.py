@@ -20,10 +20,10 @@ from pijit.autodiff.families import (
     root_of,
 )
 from pijit.autodiff.listed import listed_call
-from pijit.autodiff.partials import STEPS, name_of
 from pijit.autodiff.regions import Region, may_follow, passed_along, reach
-from pijit.autodiff.terms import is_array, is_inexact
 from pijit.ir.graph import Const, Op, Value
+from pijit.ir.ops.partials import STEPS, name_of
+from pijit.ir.terms import is_array, is_inexact
 from pijit.ir.types import OBJECT
 from pijit.passes.editing import made_by
 

@@ -14,10 +14,10 @@ import numpy as np
 
 from pijit.autodiff.families import Lifetimes, is_view, root_of
 from pijit.autodiff.tape import Recall
-from pijit.autodiff.terms import Term, is_array, total
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.derivatives import packed
+from pijit.ir.terms import Term, is_array, total
 from pijit.ir.types import fits
 
 

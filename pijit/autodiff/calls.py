@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from pijit.autodiff.terms import is_array
 from pijit.ir.graph import Const, Op, Value
+from pijit.ir.terms import is_array
 
 _REPORTING_MODULES = ("logging", "warnings", "_warnings", "time", "_io", "pprint")
 _REPORTING_BUILTINS = (print, format, repr, str, ascii)

@@ -14,11 +14,11 @@ from pijit.autodiff.families import ARRAY_WRITES, Lifetimes, is_container, is_vi
 from pijit.autodiff.forward import record_of
 from pijit.autodiff.regions import defined_in, passed_along
 from pijit.autodiff.tape import Recall, Tape, repeat_op
-from pijit.autodiff.terms import Emitter, Term, is_array
 from pijit.ir.builder import constant
 from pijit.ir.dominance import Loop
 from pijit.ir.graph import Block, Const, Edge, Op, Value
 from pijit.ir.ops import OPS, Effect
+from pijit.ir.terms import Emitter, Term, is_array
 from pijit.ir.types import INT, Array, List
 from pijit.passes.counters import counter_of, turns
 from pijit.passes.editing import make

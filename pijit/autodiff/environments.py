@@ -13,9 +13,9 @@ from collections.abc import Hashable
 
 from pijit.autodiff.families import Families, item_of
 from pijit.autodiff.forward import record_of
-from pijit.autodiff.terms import Emitter, is_array
 from pijit.errors import CompilerError
 from pijit.ir.graph import Block, Edge, Graph, Op, Value
+from pijit.ir.terms import Emitter, is_array
 from pijit.ir.types import INT, OBJECT, Dict, List, Type, join
 from pijit.passes.dead import remove_dead_code
 from pijit.passes.editing import made_by, number

@@ -12,11 +12,11 @@ from pijit.autodiff.preparation import prepare
 from pijit.autodiff.regions import Region, block_of, blocks_between, copy_graph, split_before
 from pijit.autodiff.reverse import Backward, transpose
 from pijit.autodiff.suspension import suspend
-from pijit.autodiff.terms import Emitter, Term, is_array, refusal
 from pijit.autodiff.weights import watch_weights
 from pijit.ir.builder import constant
 from pijit.ir.dominance import ControlFlow
 from pijit.ir.graph import Graph, Op, Value
+from pijit.ir.terms import Emitter, Term, is_array, refusal
 from pijit.passes.parameters import remove_trivial_parameters
 
 Optimise = Callable[[Graph], None]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 
 from pijit.autodiff.regions import passed_along
-from pijit.autodiff.terms import is_array
 from pijit.ir.graph import Block, Edge, Op, Value
 from pijit.ir.ops import OPS, Effect
+from pijit.ir.terms import is_array
 from pijit.ir.types import Dict, List, Scalar, Type
 
 ARRAY_WRITES = ("store", "assign", "scatter", "draw_into", "copy_into")

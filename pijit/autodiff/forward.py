@@ -21,15 +21,15 @@ from pijit.autodiff.families import (
     is_view,
     item_of,
 )
-from pijit.autodiff.listed import listed_call
+from pijit.autodiff.listed import listed_call, tangent_of
 from pijit.autodiff.maps import LinearMap
 from pijit.autodiff.regions import Region
-from pijit.autodiff.tangents import RULES
-from pijit.autodiff.terms import Emitter, Term, is_array, is_inexact, refusal
 from pijit.ir.builder import known_size
 from pijit.ir.graph import Block, Exit, Op, Value
+from pijit.ir.ops import OPS
 from pijit.ir.ops.derivatives import packed
-from pijit.ir.ops.table import SizeOf
+from pijit.ir.ops.table import NoRule, SizeOf
+from pijit.ir.terms import Tangents, Term, is_array, is_inexact, refusal
 from pijit.ir.types import OBJECT, Array, Dict, List, Record, Type
 
 _ADVICE = "give it a rule with pijit.custom_vjp, or cut it off with pijit.stop_gradient"
@@ -50,7 +50,7 @@ def _writeable(type: Type) -> Type:
     return replace(type, writeable=True) if isinstance(type, Array) else type
 
 
-class Linearizer(Emitter):
+class Linearizer(Tangents):
     """`linear` holds the tangents, and `linear_ops` the ops that make or write them.
 
     `helpers` are the other ops that rules made. With `symbolic`, the linear ops are never run, but
@@ -117,6 +117,9 @@ class Linearizer(Emitter):
         if zero.value.op:
             self.mark(zero.value.op)
         return zero
+
+    def may_overlap(self, first: Value, second: Value) -> bool:
+        return self.activity.families.of(first) == self.activity.families.of(second)
 
     def apply_linear(self, linear: LinearMap, tangent: Term, like: Term) -> Term:
         if self.symbolic:
@@ -206,12 +209,11 @@ class Linearizer(Emitter):
                 self._pair(result, self.tangent_or_zero(result).value)
 
     def _apply_rule(self, op: Op) -> Term | None:
-        if op.name == "draw_into" and not any(map(self.tangent, op.operands[1:])):
-            self.do("assign", self.tangents[op.operands[0]], self.number(0, op.operands[0].dtype))
-            return None
-        if op.name not in RULES:
+        if call := listed_call(op):
+            return tangent_of(self, call, op.result)
+        if isinstance(rule := OPS[op.name].derivative, NoRule):
             raise NotImplementedError
-        return RULES[op.name](self, op)
+        return rule(self, op)
 
     def _linearize_value(self, op: Op) -> None:
         call = listed_call(op)

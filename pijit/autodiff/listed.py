@@ -17,10 +17,10 @@ import numpy as np
 
 from pijit.autodiff.calls import callee_of
 from pijit.autodiff.maps import LinearMap, fourier_map
-from pijit.autodiff.partials import special
-from pijit.autodiff.terms import Term, is_array, is_inexact, where
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Op, Value
+from pijit.ir.ops.partials import special
+from pijit.ir.terms import Term, is_array, is_inexact, where
 from pijit.ir.types import INT, Array, fresh
 from pijit.passes.editing import made_by, number
 

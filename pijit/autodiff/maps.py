@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from pijit.autodiff.terms import Emitter, Term
 from pijit.ir.graph import Value
 from pijit.ir.ops.table import static
+from pijit.ir.terms import Emitter, Term
 from pijit.ir.types import DType, fresh
 
 Shape = tuple[int, ...]

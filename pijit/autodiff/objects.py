@@ -12,8 +12,8 @@ from collections.abc import Hashable
 from pijit.autodiff.activity import HEAP_READERS, Activity
 from pijit.autodiff.forward import record_of
 from pijit.autodiff.regions import Region, block_of
-from pijit.autodiff.terms import Emitter, is_inexact
 from pijit.ir.graph import Block, Const, Edge, Op, Value
+from pijit.ir.terms import Emitter, is_inexact
 from pijit.ir.types import OBJECT, Array, List, Type, fits
 from pijit.passes.editing import made_by
 

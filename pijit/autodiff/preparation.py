@@ -13,10 +13,10 @@ from pijit.autodiff.calls import boxed_arrays, describe, is_opaque
 from pijit.autodiff.families import ARRAY_WRITES, Families, root_of
 from pijit.autodiff.objects import follow_objects, skip_boxes
 from pijit.autodiff.regions import Region
-from pijit.autodiff.tangents import EXTREMES
-from pijit.autodiff.terms import Emitter, Term, is_array
 from pijit.ir.aliases import Aliases
 from pijit.ir.graph import Block, Op, Value
+from pijit.ir.ops.arrays import EXTREMES
+from pijit.ir.terms import Emitter, Term, is_array
 from pijit.ir.types import INT, List, Record
 
 

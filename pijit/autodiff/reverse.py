@@ -19,12 +19,12 @@ from pijit.autodiff.paths import Paths
 from pijit.autodiff.regions import Region, blocks_between, may_precede, passed_along
 from pijit.autodiff.slots import Slots
 from pijit.autodiff.tape import Recall
-from pijit.autodiff.terms import Emitter, Term, is_array, refusal
 from pijit.autodiff.transposes import EFFECTS, RULES, Step
 from pijit.ir.dominance import Incoming
 from pijit.ir.graph import Block, Edge, Graph, Op, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.derivatives import packed
+from pijit.ir.terms import Emitter, Term, is_array, refusal
 from pijit.ir.types import BOOL
 from pijit.passes.parameters import keep_parameters
 

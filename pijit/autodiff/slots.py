@@ -18,9 +18,9 @@ from pijit.autodiff.families import (
     item_of,
 )
 from pijit.autodiff.forward import Linearizer, container_of, record_of
-from pijit.autodiff.terms import Emitter, Term, is_array
 from pijit.ir.graph import Op, Value
 from pijit.ir.ops.derivatives import packed
+from pijit.ir.terms import Emitter, Term, is_array
 from pijit.ir.types import INT, List
 from pijit.passes.editing import make
 

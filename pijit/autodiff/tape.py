@@ -14,11 +14,10 @@ from pijit.autodiff.families import is_container, is_view
 from pijit.autodiff.forward import Linearizer, record_of
 from pijit.autodiff.paths import Paths
 from pijit.autodiff.regions import Variables
-from pijit.autodiff.tangents import quiet
-from pijit.autodiff.terms import Emitter, Term, is_array, where
 from pijit.ir.builder import constant
 from pijit.ir.graph import Block, Const, Op, Value
-from pijit.ir.ops.table import SizeOf
+from pijit.ir.ops.table import SizeOf, quiet
+from pijit.ir.terms import Emitter, Term, is_array, where
 from pijit.ir.types import INT, OBJECT, Array, List, Scalar
 from pijit.passes.editing import make
 

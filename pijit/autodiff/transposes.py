@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from pijit.autodiff.adjoints import Adjoints
-from pijit.autodiff.partials import name_of
-from pijit.autodiff.terms import Term, is_array, where
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.ops.derivatives import packed
+from pijit.ir.ops.partials import name_of
+from pijit.ir.terms import Term, is_array, where
 from pijit.ir.types import COMPLEX, INT, Array, Type
 
 # These give infinity or NaN for ordinary numbers.

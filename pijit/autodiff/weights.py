@@ -8,10 +8,10 @@ from pijit.autodiff.activity import is_from_heap
 from pijit.autodiff.forward import record_of
 from pijit.autodiff.objects import assumed, may_be
 from pijit.autodiff.regions import block_of, blocks_between
-from pijit.autodiff.terms import Emitter, is_array, where
 from pijit.ir.builder import constant
 from pijit.ir.dominance import ControlFlow
 from pijit.ir.graph import Block, Edge, Graph, Op, Value
+from pijit.ir.terms import Emitter, is_array, where
 from pijit.ir.types import List
 from pijit.passes.editing import make
 

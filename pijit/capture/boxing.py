@@ -199,7 +199,7 @@ def expect(
 
 
 def _observe(t: Tracer, value: Value, expectation: Expectation) -> ValueNode:
-    if t.whole:
+    if t.whole or t.feedback.learns_first:
         raise Leave(Reason.LEARNED, site=expectation, learns=value)
     if t.feedback.observes:
         t.observes = True

@@ -39,7 +39,7 @@ class Feedback:
     patterns: dict[Hashable, tuple[Pattern, ...]] = field(default_factory=dict)
     reached: set[OpaqueCall] = field(default_factory=set)
     calls_opaque: bool = False
-    # Derivatives are called rather than inlined; or one is put off until result types are learned.
+    # Derivatives are called rather than inlined; and a run stops at a type still to be learned.
     calls_derivatives: bool = False
     learns_first: bool = False
     volatile: bool = False

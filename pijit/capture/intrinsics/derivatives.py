@@ -141,12 +141,12 @@ def _begin(
 
 
 def _outputs(t: Tracer, value: ValueNode) -> tuple[Tree, list[Value]]:
-    if t.observes and (t.feedback.learns_first or not t.feedback.calls_derivatives):
+    if t.observes:
         raise Leave(Reason.LEARNED)
     try:
         tree, nodes = flatten(t, value, _NUMERIC, lenient=False)
     except WillRaise:
-        raise Leave(Reason.LEARNED if t.observes else Reason.RAISE) from None
+        raise Leave(Reason.RAISE) from None
     values = map(leaf_value, nodes)
     return tree, [
         v if v.dtype.kind in _INEXACT else t.value("cast", v, dtype=FLOAT.dtype) for v in values

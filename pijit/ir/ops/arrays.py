@@ -3,31 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pijit.ir.graph import Op
 from pijit.ir.ops.table import (
+    LINEAR,
     Attrs,
     Effect,
+    NoRule,
     Operands,
     Row,
+    Rule,
     Size,
     define,
     gives,
-    require,
+    linear_in,
     sizes_of,
     static,
 )
 from pijit.ir.types import FLOAT, INT, DType, Scalar, Type, fresh
 
+if TYPE_CHECKING:
+    from pijit.ir.terms import Tangents, Term
+
 NDArray = np.ndarray[Any, Any]
 
+EXTREMES = ("maximum", "minimum", "fmax", "fmin")
 
-def _maker(
+
+def maker(
     name: str,
     sizes: Callable[[Operands, Attrs], Sequence[Size]],
     evaluate: Callable[..., Any],
+    derivative: Rule | NoRule,
     dtype: Callable[[Operands, Attrs], DType] = lambda operands, _: operands[0].dtype,
     *,
     collapses: bool = False,
@@ -44,7 +54,7 @@ def _maker(
         with np.errstate(all=None if errors == "warn" else "ignore"):
             return evaluate(*values, **attrs)
 
-    return Row(name, infer, obeying, Effect.READS | Effect.FRESH, sizes)
+    return Row(name, infer, obeying, Effect.READS | Effect.FRESH, sizes, derivative=derivative)
 
 
 def _integers(operands: Operands, attrs: Attrs) -> DType:
@@ -61,17 +71,31 @@ def _concatenated(operands: Operands, attrs: Attrs) -> list[Size]:
     return sizes
 
 
-def _product_sizes(operands: Operands, attrs: Attrs) -> list[Size]:
-    left, right = map(sizes_of, operands)
-    return left[:-1] + right[-1:] if len(right) > 1 else left[:-1]
-
-
 def _reduce(array: NDArray, *, kind: str, axes: tuple[int, ...]) -> Any:
     return getattr(np, kind).reduce(array, axis=axes, dtype=array.dtype)
 
 
+def _reduce_tangent(f: Tangents, op: Op) -> Term | None:
+    if op.attrs["kind"] == "add":
+        return LINEAR(f, op)
+    if op.attrs["kind"] not in EXTREMES:
+        raise NotImplementedError
+    array, axes = f.wrap(op.operands[0]), op.attrs["axes"]
+    kept = [axis for axis in range(array.ndim) if axis not in axes]
+    # Elements that tie share the derivative.
+    is_chosen = array.equals(f.wrap(op.result).spread(array.sizes, kept))
+    chosen = f.select(is_chosen, f.tangent_or_zero(array.value), 0)
+    return chosen.sum(axes) * (1 / is_chosen.astype(array.dtype).sum(axes))
+
+
 def _scan(array: NDArray, *, kind: str, axis: int) -> Any:
     return getattr(np, kind).accumulate(array, axis=axis, dtype=array.dtype)
+
+
+def _scan_tangent(f: Tangents, op: Op) -> Term | None:
+    if op.attrs["kind"] != "add":
+        raise NotImplementedError
+    return LINEAR(f, op)
 
 
 def _store(array: NDArray, value: Any, *indices: Any) -> None:
@@ -93,15 +117,16 @@ def _scatter(
             target[copies] = source.copy()
 
 
-def _linalg(*arrays: NDArray, name: str) -> Any:
-    try:
-        return getattr(np.linalg, name)(*arrays)
-    except np.linalg.LinAlgError:
-        return require(False)
-
-
-def _linalg_sizes(operands: Operands, attrs: Attrs) -> list[Size]:
-    return [] if attrs["name"] == "det" else sizes_of(operands[-1])
+def _write_tangent(f: Tangents, op: Op) -> None:
+    target, source, *indices = op.operands
+    kind, change = op.attrs.get("kind", ""), f.tangent(source)
+    if kind not in ("", "add", "subtract"):
+        raise NotImplementedError
+    if kind and change:
+        signed = change if kind == "add" else -change
+        f.do("scatter", f.tangent_or_zero(target), signed, *indices, kind="add")
+    elif not kind:
+        f.do(op.name, f.tangent_or_zero(target), change or f.number(0, target.dtype), *indices)
 
 
 def _draw(generator: Any, *parameters: Any, name: str) -> Any:
@@ -112,78 +137,105 @@ def _draw_into(target: NDArray, generator: Any, *parameters: Any, name: str) -> 
     target[...] = getattr(generator, name)(*parameters, size=target.shape)
 
 
+def _draw_tangent(f: Tangents, op: Op) -> None:
+    """Drawn elements are constants, unless the distribution's parameters vary."""
+    if any(map(f.tangent, op.operands[1:])):
+        raise NotImplementedError
+    if op.name == "draw_into":
+        f.do("assign", f.tangent_or_zero(op.operands[0]), f.number(0, op.operands[0].dtype))
+
+
 _UPDATES = Effect.READS | Effect.WRITES
 
 define(
     # empty(*sizes) and full(value, *sizes)
-    _maker(
+    maker(
         "empty",
         lambda operands, _: operands,
         lambda *sizes, dtype: np.zeros(sizes, dtype),
+        NoRule.DISCRETE,
         lambda _, attrs: attrs["dtype"],
     ),
-    _maker("full", lambda operands, _: operands[1:], lambda value, *sizes: np.full(sizes, value)),
+    maker(
+        "full",
+        lambda operands, _: operands[1:],
+        lambda value, *sizes: np.full(sizes, value),
+        LINEAR,
+    ),
     # iota(length) counts from zero.
-    _maker("iota", lambda operands, _: operands, np.arange),
+    maker("iota", lambda operands, _: operands, np.arange, NoRule.DISCRETE),
     # pack(*scalars) fills an array of the given `shape` in C order.
-    _maker("pack", lambda _, attrs: attrs["shape"], lambda *items, shape: np.reshape(items, shape)),
+    maker(
+        "pack",
+        lambda _, attrs: attrs["shape"],
+        lambda *items, shape: np.reshape(items, shape),
+        linear_in(slice(None)),
+    ),
     # concatenate(total length, *arrays)
-    _maker(
+    maker(
         "concatenate",
         _concatenated,
         lambda _, *arrays, axis: np.concatenate(arrays, axis),
+        linear_in(slice(1, None)),
         lambda operands, _: operands[1].dtype,
     ),
     # `kind` names a ufunc: add, multiply, maximum, minimum, fmax, fmin, logical_and, logical_or or
     # a bitwise one. The result keeps the dtype. A kind with no identity never meets an empty axis.
-    _maker("reduce", lambda v, attrs: _without(v, attrs["axes"]), _reduce, collapses=True),
+    maker(
+        "reduce",
+        lambda v, attrs: _without(v, attrs["axes"]),
+        _reduce,
+        _reduce_tangent,
+        collapses=True,
+    ),
     # `kind` is argmax or argmin, over an axis that is not empty.
-    _maker(
+    maker(
         "argreduce",
         lambda operands, attrs: _without(operands, [attrs["axis"]]),
         lambda array, *, kind, axis: getattr(np, kind)(array, axis),
+        NoRule.DISCRETE,
         _integers,
         collapses=True,
     ),
-    _maker("scan", lambda operands, _: sizes_of(operands[0]), _scan),
+    maker("scan", lambda operands, _: sizes_of(operands[0]), _scan, _scan_tangent),
     # gather(array, *indices): index arrays of one shape pick along the leading axes.
-    _maker(
+    maker(
         "gather",
         lambda v, _: sizes_of(v[1]) + sizes_of(v[0])[len(v) - 1 :],
         lambda array, *indices: array[indices],
+        LINEAR,
     ),
     # compress(array, mask, count) keeps the `count` rows at which the one-dimensional mask is true.
-    _maker(
+    maker(
         "compress",
         lambda operands, _: [operands[2], *sizes_of(operands[0])[1:]],
         lambda array, mask, count: array[mask],
+        LINEAR,
     ),
     # searchsorted(table, keys), with `side`; the keys may be one scalar.
-    _maker(
+    maker(
         "searchsorted",
         lambda v, _: [] if isinstance(v[1].type, Scalar) else sizes_of(v[1]),
         np.searchsorted,
+        NoRule.DISCRETE,
         _integers,
         collapses=True,
     ),
-    # Operands of one dtype: vectors, matrices, or stacks of matrices with equal leading sizes.
-    _maker("matmul", _product_sizes, np.matmul, collapses=True),
-    # `name` is solve, inv, det or cholesky, of one square matrix. It exits where NumPy would raise.
-    _maker("linalg", _linalg_sizes, _linalg, collapses=True),
     # load(array, *indices) and store(array, value, *indices)
     Row(
         "load",
         lambda operands, _: (Scalar(operands[0].dtype),),
         lambda array, *indices: array[indices],
         Effect.READS,
+        derivative=LINEAR,
     ),
-    Row("store", gives(), _store, Effect.WRITES),
+    Row("store", gives(), _store, Effect.WRITES, derivative=_write_tangent),
     # assign(target, source) reads all of the source, a scalar or an array of the target's shape and
     # dtype, before it writes.
-    Row("assign", gives(), _assign, _UPDATES),
+    Row("assign", gives(), _assign, _UPDATES, derivative=_write_tangent),
     # scatter(target, source, *indices) is gather's opposite, in C order of the indices. With a
     # `kind` it combines each value with the element already there.
-    Row("scatter", gives(), _scatter, _UPDATES),
+    Row("scatter", gives(), _scatter, _UPDATES, derivative=_write_tangent),
     # draw(generator, *parameters) is one value from the np.random.Generator method `name`, whose
     # parameters are valid. draw_into(target, generator, *parameters) fills a C-contiguous array.
     Row(
@@ -191,6 +243,13 @@ define(
         lambda _, attrs: (INT if attrs["name"] in ("integers", "poisson") else FLOAT,),
         _draw,
         Effect.WRITES_HEAP,
+        derivative=_draw_tangent,
     ),
-    Row("draw_into", gives(), _draw_into, Effect.WRITES | Effect.WRITES_HEAP),
+    Row(
+        "draw_into",
+        gives(),
+        _draw_into,
+        Effect.WRITES | Effect.WRITES_HEAP,
+        derivative=_draw_tangent,
+    ),
 )

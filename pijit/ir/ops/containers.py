@@ -9,7 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from pijit.ir.ops.table import Attrs, Effect, Operands, Row, Size, define, gives, require, static
+from pijit.ir.ops.table import (
+    Attrs,
+    Effect,
+    NoRule,
+    Operands,
+    Row,
+    Size,
+    define,
+    gives,
+    require,
+    static,
+)
 from pijit.ir.types import BOOL, INT, Dict, List, Record, Type, fresh
 
 Item = tuple[Any, ...]
@@ -143,4 +154,5 @@ define(
     Row("dict_put", gives(), _put, _UPDATES),
     # Whether two lists, dicts or objects are one.
     Row("same", gives(BOOL), lambda a, b: np.bool_(a is b)),
+    derivative=NoRule.FOLLOWED,
 )

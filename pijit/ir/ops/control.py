@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pijit.ir.ops.table import Effect, Row, define, gives, require
+from pijit.ir.ops.table import Effect, NoRule, Row, define, gives, require
 from pijit.ir.types import INT
 
 TERMINATORS = ("jump", "branch", "return", "leave")
@@ -34,4 +34,5 @@ define(
     # Follows opaque Python: exits if a guarded function, class or module changed, if floating-point
     # errors can now raise, or if the ndarray behind an operand has other data, sizes or flags.
     Row("recheck", gives(), _nothing, Effect.READS_HEAP | Effect.PINNED),
+    derivative=NoRule.DISCRETE,
 )

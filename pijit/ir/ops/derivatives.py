@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from pijit.errors import CompilerError, GradientError, Reason
 from pijit.ir.graph import Exit, Value
-from pijit.ir.ops.table import Attrs, Effect, Operands, Row, Size, define, gives, sizes_of
+from pijit.ir.ops.table import Attrs, Effect, NoRule, Operands, Row, Size, define, gives, sizes_of
 from pijit.ir.types import INT, OBJECT, Array, Type, fresh
 
 # A graph that has none of these has no derivative to expand.
@@ -97,4 +97,5 @@ define(
         unexpanded,
         _MARKS,
     ),
+    derivative=NoRule.FOLLOWED,
 )

@@ -19,13 +19,16 @@ import importlib
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pijit.ir.graph import Op
 from pijit.ir.ops.table import Attrs, Effect, Failed, Operands, Row, Size, define, require, sizes_of
 from pijit.ir.types import Array, DType, Scalar, Type, fresh
+
+if TYPE_CHECKING:
+    from pijit.ir.terms import Tangents, Term
 
 UFUNCS = {
     ufunc.__name__: ufunc
@@ -113,12 +116,21 @@ def _obeying(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
 _WARNING_SCALAR_OPS = ("add", "subtract", "multiply", "negative", "absolute")
 
 
+def _tangent(f: Tangents, op: Op) -> Term | None:
+    """Each function has its row in `partials`, which only a derivative pays to import."""
+    from pijit.ir.ops.partials import tangent_of
+
+    return tangent_of(f, op)
+
+
 def _row(name: str, dtype: Callable[[Operands, Attrs], DType], function: Callable[..., Any]) -> Row:
     def infer(operands: Operands, attrs: Attrs) -> tuple[Type, ...]:
         return (_result(dtype(operands, attrs), operands, attrs),)
 
     effect = Effect.READS | Effect.FRESH
-    return Row(name, infer, _obeying(name, function), effect, _sizes, elementwise=True)
+    return Row(
+        name, infer, _obeying(name, function), effect, _sizes, elementwise=True, derivative=_tangent
+    )
 
 
 def _ufunc_row(name: str, ufunc: np.ufunc) -> Row:
@@ -171,5 +183,5 @@ define(
     _row("imag", _part_dtype, lambda value: value.imag.copy()),
     _row("complex", lambda operands, _: np.result_type(operands[0].dtype, np.complex64), _complex),
     # The C library's routine `name` on real scalars. The rows above give NumPy's own routine.
-    Row("libm", lambda operands, _: (operands[0].type,), _libm),
+    Row("libm", lambda operands, _: (operands[0].type,), _libm, derivative=_tangent),
 )

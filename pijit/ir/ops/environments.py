@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
-from pijit.ir.ops.table import Effect, Row, define, gives
+from pijit.ir.ops.table import Effect, NoRule, Row, define, gives
 from pijit.ir.types import OBJECT
 
 Environment = dict[Hashable, Any]
@@ -38,4 +38,5 @@ define(
         lambda environment, default, *, key: environment.get(key, default),
         Effect.READS_HEAP,
     ),
+    derivative=NoRule.FOLLOWED,
 )

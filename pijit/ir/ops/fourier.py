@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit.ir.ops.table import Attrs, Effect, Operands, Row, define, static
+from pijit.ir.ops.table import LINEAR, Attrs, Effect, Operands, Row, define, static
 from pijit.ir.types import COMPLEX, FLOAT, Array, fresh
 
 
@@ -29,4 +29,13 @@ def _transform(vector: Any, factor: Any, length: Any, *, name: str, errors: str 
 
 # fourier(vector, factor, length) is in double precision. `name` is fft, ifft, irfft, rfft_n_even or
 # rfft_n_odd. The vector is cut or padded with zeros to suit the length.
-define(Row("fourier", _infer, _transform, Effect.READS | Effect.FRESH, lambda v, _: v[2:]))
+define(
+    Row(
+        "fourier",
+        _infer,
+        _transform,
+        Effect.READS | Effect.FRESH,
+        lambda v, _: v[2:],
+        derivative=LINEAR,
+    )
+)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pijit.ir.ops.table import Effect, Row, define, gives
+from pijit.ir.ops.table import Effect, NoRule, Row, define, gives
 from pijit.ir.types import BOOL
 
 define(
@@ -13,4 +13,5 @@ define(
     # numpy_if(result, tag) does nothing. It says that the op which gives the result, and exits on a
     # floating-point error, may instead warn if the tag is true and ignore the error if it is not.
     Row("numpy_if", gives(), lambda result, tag: None, Effect.PINNED),
+    derivative=NoRule.DISCRETE,
 )

@@ -11,7 +11,7 @@ from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
 from pijit.ir.kernel import Kernel, Mode, Sink, Sweep
 from pijit.ir.kernel_nodes import TURN, Kind, Node
-from pijit.ir.ops.table import OPS, Attrs, Effect, Operands, Row, define, sizes_of
+from pijit.ir.ops.table import OPS, Attrs, Effect, NoRule, Operands, Row, define, sizes_of
 from pijit.ir.types import Scalar, Type
 
 NDArray = np.ndarray[Any, Any]
@@ -167,4 +167,5 @@ define(
         lambda operands, _: sizes_of(operands[0]),
         elementwise=True,
     ),
+    derivative=NoRule.LATE,
 )

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pijit.ir.ops.containers import DictValue, ListValue, read_record
-from pijit.ir.ops.table import Effect, Failed, Row, define, gives, require
+from pijit.ir.ops.table import Effect, Failed, NoRule, Row, define, gives, require
 from pijit.ir.types import BOOL, INT, OBJECT, Array, Scalar, Type, is_native
 
 _PYTHON_CLASSES = {
@@ -145,4 +145,5 @@ define(
     Row("object_put", gives(), dict.__setitem__, _WRITES),
     Row("object_set_attribute", gives(), object.__setattr__, _WRITES),
     Row("object_set_cell", gives(), lambda c, value: setattr(c, "cell_contents", value), _WRITES),
+    derivative=NoRule.FOLLOWED,
 )

@@ -4,14 +4,48 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pijit.ir.graph import Const, Value
+from pijit.ir.graph import Const, Op, Value
 from pijit.ir.types import Type
+
+if TYPE_CHECKING:
+    from pijit.ir.terms import Tangents, Term
 
 Attrs = Mapping[str, Any]
 Operands = Sequence[Value]
+# Gives the result's tangent, or None for zero, by ops that are linear in the operands' tangents.
+# Reverse mode transposes those ops. It raises NotImplementedError for a form with no derivative.
+Rule = Callable[["Tangents", Op], "Term | None"]
+
+
+class NoRule(enum.Enum):
+    """Why an op has no derivative rule. A tangent that needs one raises GradientError."""
+
+    UNSAID = enum.auto()  # a test fails for such a row
+    DISCRETE = enum.auto()  # it gives and writes no real number, or one that no operand moves
+    FOLLOWED = enum.auto()  # it only moves values about, and `pijit.autodiff` follows them itself
+    LATE = enum.auto()  # it is made only after derivatives have been taken
+
+
+def quiet(op: Op) -> dict[str, Any]:
+    """The op's attributes, for a copy that reports no errors."""
+    return {key: value for key, value in op.attrs.items() if key != "errors"}
+
+
+def linear_in(positions: slice) -> Rule:
+    """The rule of an op that is linear in these operands together."""
+
+    def rule(f: Tangents, op: Op) -> Term | None:
+        operands = list(op.operands)
+        operands[positions] = [f.tangent_or_zero(value).value for value in operands[positions]]
+        return f.term(op.name, *operands, **quiet(op))
+
+    return rule
+
+
+LINEAR = linear_in(slice(1))
 
 
 class Effect(enum.Flag):
@@ -59,15 +93,18 @@ class Row:
     effect: Effect = Effect.NONE
     sizes: Callable[[Operands, Attrs], Sequence[Size]] | None = None
     elementwise: bool = False
+    derivative: Rule | NoRule = NoRule.UNSAID
 
 
 OPS: dict[str, Row] = {}
 
 
-def define(*rows: Row) -> None:
+def define(*rows: Row, derivative: NoRule = NoRule.UNSAID) -> None:
+    """`derivative` speaks for the rows that say nothing themselves."""
     for row in rows:
         assert row.name not in OPS, row.name
-        OPS[row.name] = row
+        is_said = row.derivative is not NoRule.UNSAID
+        OPS[row.name] = row if is_said else replace(row, derivative=derivative)
 
 
 def gives(*types: Type) -> Callable[[Operands, Attrs], tuple[Type, ...]]:

@@ -9,7 +9,19 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from pijit.ir.ops.table import Attrs, Effect, Operands, Row, Size, define, gives, sizes_of, static
+from pijit.ir.ops.table import (
+    LINEAR,
+    Attrs,
+    Effect,
+    NoRule,
+    Operands,
+    Row,
+    Size,
+    define,
+    gives,
+    sizes_of,
+    static,
+)
 from pijit.ir.types import INT, Array, Shape, count_dense
 
 NDArray = np.ndarray[Any, Any]
@@ -25,7 +37,7 @@ def _view(
         shape = tuple(map(static, sizes(operands, attrs)))
         return (layout(operands[0].array, shape, operands, attrs),)
 
-    return Row(name, infer, evaluate, Effect.VIEW, sizes)
+    return Row(name, infer, evaluate, Effect.VIEW, sizes, derivative=LINEAR)
 
 
 def _laid_out(source: Array, shape: Shape, order: Sequence[int], packed: Sequence[int]) -> Array:
@@ -105,7 +117,12 @@ def _given(operands: Operands, attrs: Attrs) -> Sequence[Size]:
 
 
 define(
-    Row("size", gives(INT), lambda array, *, axis: np.int64(array.shape[axis])),
+    Row(
+        "size",
+        gives(INT),
+        lambda array, *, axis: np.int64(array.shape[axis]),
+        derivative=NoRule.DISCRETE,
+    ),
     # slice(array, start, length, step)
     _view("slice", _slice_sizes, _slice_layout, _slice),
     # index(array, position) drops the axis.

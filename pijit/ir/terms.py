@@ -293,3 +293,19 @@ class Emitter(Builder):
         yield
         self.block.ops += rest
         self.block.edges = edges
+
+
+class Tangents(Emitter):
+    """What an op's derivative rule is given. Rows reach this module only through it, so that a
+    program which takes no derivative never imports it."""
+
+    select, total = staticmethod(where), staticmethod(total)
+
+    def tangent(self, value: Value) -> Term | None:
+        raise NotImplementedError
+
+    def tangent_or_zero(self, value: Value) -> Term:
+        raise NotImplementedError
+
+    def may_overlap(self, first: Value, second: Value) -> bool:
+        raise NotImplementedError

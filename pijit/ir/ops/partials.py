@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from pijit.autodiff.terms import Term, where
 from pijit.errors import GradientError
 from pijit.ir.graph import Op, Value
+from pijit.ir.terms import Tangents, Term, total, where
 
 Partial = Callable[..., Any]
 
@@ -259,3 +259,25 @@ def name_of(op: Op) -> str:
     """The function that an elementwise op computes, whichever library's routine it uses."""
     name: str = op.attrs["name"] if op.name in ("libm", "ufunc") else op.name
     return _ALIASES.get(name, name)
+
+
+def tangent_of(f: Tangents, op: Op) -> Term | None:
+    if name_of(op) not in PARTIALS:
+        raise NotImplementedError
+    operands, result = [*map(f.wrap, op.operands)], f.wrap(op.result)
+    tangents = [*map(f.tangent, op.operands)]
+    if op.name == "subtract" and all(tangents):
+        return f.term("subtract", *tangents)
+    if op.name == "where" and all(tangents[1:]):
+        return f.term("where", operands[0], *tangents[1:])
+    if op.name == "multiply" and op.operands[0] is op.operands[1] and tangents[0]:
+        return tangents[0] * (operands[0] + operands[0])
+    f.uses_libm = op.name == "libm"
+    shares = []
+    for tangent, partial in zip(tangents, PARTIALS[name_of(op)], strict=True):
+        if tangent and not partial:
+            raise NotImplementedError
+        if tangent and partial:
+            shares.append(partial(tangent, result, *operands))
+    f.uses_libm = False
+    return total(shares)
