@@ -61,6 +61,8 @@ def choose(
             is_idle = Effect.VIEW in OPS[op.name].effect or op.name == "empty"
             if is_idle and not is_stored and not demands[op.result]:
                 choices.dead.add(op)
+                # A kernel that sees through the view still reads its positions.
+                choices.stored.update(v for v in op.operands if not isinstance(v.type, Array))
             else:
                 choices.stored.update(op.operands)
             continue
