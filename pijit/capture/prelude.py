@@ -107,6 +107,13 @@ def sliced(items: Any, start: int, stop: int) -> list[Any]:
     return made
 
 
+def backwards(items: Any) -> list[Any]:
+    made = []
+    for index in range(len(items) - 1, -1, -1):
+        made.append(items[index])
+    return made
+
+
 def contains(items: Any, wanted: Any) -> bool:
     for item in items:  # noqa: SIM110
         if item == wanted:

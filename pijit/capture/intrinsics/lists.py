@@ -142,7 +142,11 @@ def _slice_of(t: Tracer, sequence: ValueNode, bounds: Sequence[ValueNode]) -> Re
             return new_list(t, cut) if cls is list else tuple_node(cut)
     if cls is not list:
         raise Unsupported
-    if isinstance(t.state.view(sequence), NativeNode) and constant_value(bounds[2]) is None:
+    is_native = isinstance(t.state.view(sequence), NativeNode)
+    *ends, step = map(constant_value, bounds)
+    if is_native and all(end is None for end in ends) and type(step) is int and step == -1:
+        return invoke_prelude(t, prelude.backwards, sequence)
+    if is_native and step is None:
         start, stop = (
             Constant(default) if constant_value(bound) is None else number_node(t.integer(bound))
             for bound, default in zip(bounds, (0, 2**62), strict=False)
