@@ -38,7 +38,14 @@ _MOST_OBSERVING_COMPILES = 10
 HOT_EXITS = 3
 # The nanoseconds that native code must save to repay leaving it and coming back.
 _COST_OF_AN_EXIT = 20_000
-_SPECULATIONS = (Reason.OVERFLOW, Reason.SHAPE, Reason.MISSING, Reason.TYPE, Reason.DOMAIN)
+_SPECULATIONS = (
+    Reason.OVERFLOW,
+    Reason.SHAPE,
+    Reason.MISSING,
+    Reason.TYPE,
+    Reason.DOMAIN,
+    Reason.ALIASING,
+)
 
 _lock = threading.RLock()
 
