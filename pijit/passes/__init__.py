@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from pijit.ir.graph import Graph
+from pijit.passes.batching import batch_products
 from pijit.passes.checks import remove_checks
 from pijit.passes.induction import merge_counters
 from pijit.passes.motion import hoist_invariants
@@ -22,6 +23,7 @@ PASSES: tuple[Callable[[Graph], None], ...] = (
     drop_polls,
     then_simplify(remove_checks),
     then_simplify(hoist_invariants),
+    then_simplify(batch_products),
     then_simplify(vectorise_loops),
     drop_anchors,
 )

@@ -235,3 +235,58 @@ def test_declared_sizes_give_tight_shapes(compiled, function, expected):
     n = pijit.Symbol("n", min=15, divisor=12, remainder=3)
     arrays, shapes = (np.ones((18, 6)), np.ones((15, 6))), {"x": (m, 6), "y": (n, 6)}
     assert compiled(function, *arrays, look=first_size, shapes=shapes) == expected
+
+
+def products_in_loops(graph):
+    blocks = {block for loop in ControlFlow(graph).loops for block in loop.blocks}
+    return sum(op.name == "matmul" for block in blocks for op in block.ops)
+
+
+def whole_numbers(*shape):
+    """Products of these are exact in any order."""
+    return np.random.default_rng(0).integers(-9, 9, shape).astype(float)
+
+
+def upper_gram(x, first, last):
+    out = np.zeros((x.shape[1], x.shape[1]))
+    for i in range(first, last):
+        out[i, i + 1 :] = x[:, i] @ x[:, i + 1 :]
+    return out
+
+
+def layer(samples, weights):
+    state, kept = np.zeros(len(weights)), []
+    for sample in samples:
+        hidden = weights @ sample
+        hidden += state
+        state = np.clip(hidden, -5, 5)
+        kept.append(hidden)
+    return kept
+
+
+def learning_layer(samples, weights):
+    for sample in samples:
+        weights[:, 0] = np.sign(weights @ sample)
+
+
+@pytest.mark.parametrize("turns", [(0, 70), (20, 45), (9, 3)], ids=str)
+def test_products_with_the_rows_of_a_matrix_are_made_at_once(compiled, turns):
+    def banded(x):
+        return upper_gram(x, *turns)
+
+    assert compiled(banded, whole_numbers(90, 70), look=products_in_loops) == 0
+
+
+def test_a_matrix_is_applied_at_once_only_if_the_loop_leaves_it_alone(compiled):
+    arguments = whole_numbers(40, 64), whole_numbers(80, 64)
+    assert compiled(layer, *arguments, look=products_in_loops) == 0
+    assert compiled(learning_layer, *arguments, look=products_in_loops) == 1
+
+
+def test_products_made_at_once_warn_only_of_results_that_are_used():
+    x = whole_numbers(90, 70)
+    x[0, 5] = 1e300  # only its square overflows, and that is on the diagonal
+    np.testing.assert_equal(pijit.jit(upper_gram)(x, 0, 70), upper_gram(x, 0, 70))
+    x[0, 6] = 1e300
+    with pytest.warns(RuntimeWarning, match="overflow"):
+        pijit.jit(upper_gram)(x, 0, 70)

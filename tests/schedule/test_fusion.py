@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from pijit.codegen.kernels.turns import vector_bytes
+from pijit.codegen.math.host import host
 from pijit.ir.evaluator import Exited
 from pijit.schedule import describe
 
@@ -29,7 +29,7 @@ def test_a_chain_is_one_threaded_vector_kernel_that_allocates_only_its_result(fu
     assert kernel.operations == 10
     assert len(fused.allocations) == 1
     widths = re.findall(r"fmul <(\d+) x double>", fused.program.llvm)
-    assert widths and min(map(int, widths)) >= vector_bytes() // 8
+    assert widths and min(map(int, widths)) >= host().vector_bytes // 8
     assert "pijit_run_kernel" in fused.program.llvm
 
 
@@ -67,6 +67,30 @@ def test_row_wise_work_runs_in_tiles(checked, function, shape):
     fused = checked(function, np.random.default_rng(0).normal(size=shape), ulps=16)
     assert len(fused.kernels) == 1
     assert fused.allocations == [shape]
+
+
+def test_tiles_need_no_known_size(fuse):
+    rng = np.random.default_rng(0)
+    fused = fuse(softmax, blank(2, 2, 2), dynamic=True)
+    assert fused.allocations == [(None, None, None)]
+    for shape in [(7, 90, 130), (3, 1, 9000), (400, 50, 3), (2, 2, 2), (0, 4, 5)]:
+        fused.check(rng.normal(size=shape), ulps=16)
+
+
+def test_loops_of_unknown_extents_join_where_all_arrays_are_packed(fuse):
+    def count_loops(*arrays):
+        llvm = fuse(lambda x, y: x * y + 1, *arrays, dynamic=True).program.llvm
+        return llvm.count("!llvm.loop")
+
+    assert count_loops(blank(5, 6, 7), blank(5, 6, 7)) == count_loops(blank(5), blank(5))
+    assert count_loops(blank(5, 6, 7), blank(5, 6, 9)[..., :7]) > count_loops(blank(5), blank(5))
+
+
+def test_products_with_one_matrix_of_unknown_size_share_a_pass(fuse):
+    rng = np.random.default_rng(0)
+    arguments = rng.random((700, 300)), rng.random(300), rng.random(700)
+    fused = fuse(lambda a, p, q: (q @ a, a @ p), *arguments, dynamic=True)
+    assert len(fused.check(*arguments, ulps=16).kernels) == 1
 
 
 def test_pairwise_distances_need_no_matrix(fuse):

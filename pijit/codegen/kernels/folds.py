@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from pijit.codegen.context import FPE_INVALID, FPE_OVERFLOW, I32, Function, Llvm
+from pijit.codegen.context import FPE_INVALID, FPE_OVERFLOW, I1, I32, Function, Llvm
 from pijit.codegen.math import ErrorWatch, emit
 from pijit.codegen.math import lanes as simd
 from pijit.ir.kernel_nodes import identity
 from pijit.ir.types import BOOL, DTYPES, INT, DType
 
 _WIDER = {DTYPES["float32"]: DTYPES["float64"], DTYPES["complex64"]: DTYPES["complex128"]}
+_RUN_TERMS = 12
 
 
 def parts(value: Any) -> tuple[Llvm, ...]:
@@ -40,9 +44,36 @@ class Variable:
             self._function.store(part, slot)
 
 
+@contextmanager
+def tested_afterwards(
+    function: Function, variables: Sequence[Variable], sums: list[Any]
+) -> Iterator[Llvm]:
+    """The body adds up floats without looking for errors, and puts its results in `sums`. If one is
+    not finite, the variables are put back and the body runs again, told that this is a retry."""
+    builder, starts = function.builder, [variable.get() for variable in variables]
+    before, head = builder.block, function.block()
+    builder.branch(head)
+    builder.position_at_end(head)
+    is_retry = builder.phi(I1)
+    is_retry.add_incoming(I1(0), before)
+    for variable, start in zip(variables, starts, strict=True):
+        variable.set(start)
+    yield is_retry
+    totals: dict[str, Llvm] = {}
+    for part in (part for value in sums for part in parts(value)):
+        kind = str(part.type)
+        totals[kind] = builder.fadd(totals[kind], part) if kind in totals else part
+    zeros = [builder.fsub(total, total) for total in totals.values()]
+    faults = [simd.any_lane(builder, builder.fcmp_unordered("uno", x, x)) for x in zeros]
+    again = builder.and_(functools.reduce(builder.or_, faults), builder.not_(is_retry))
+    is_retry.add_incoming(I1(1), builder.block)
+    function.leave_if(again, head)
+
+
 class Accumulator:
     """Combines values with a ufunc. A `precise` sum is better than a pairwise one: single precision
-    is added in double, and double precision keeps the error of each addition.
+    is added in double, and double precision keeps the error of each addition. Vectors are first
+    added plainly in runs that are shorter than NumPy's, since that is several times as quick.
 
     `total()` gives values of the dtypes `carried`, which another accumulator can take in turn.
     """
@@ -68,13 +99,68 @@ class Accumulator:
         self._has_nan = None
         if kind in ("maximum", "minimum") and dtype.kind == "f":
             self._has_nan = Variable(function, simd.constant(BOOL.dtype, 0, lanes))
+        self._run = None
+        if precise and lanes:
+            self._nothing = simd.constant(dtype, 0, lanes)
+            self._run, self._run_length = (
+                Variable(function, self._nothing),
+                Variable(function, I32(0)),
+            )
         self._position = None
+        self.is_retry: Llvm = None  # set while errors are left to `tested_afterwards`
         self.carried: tuple[DType, ...] = (self._dtype,)
         if kind.startswith("arg"):
             self._position = Variable(function, simd.constant(INT.dtype, 0, lanes))
             self.carried += (INT.dtype,)
 
     def take(self, watch: ErrorWatch, value: Any, position: Llvm = None, mask: Llvm = None) -> None:
+        if self._run is None:
+            self._defer(watch, value, self._take(watch, value, position, mask))
+            return
+        builder, dtypes = self._builder, [self._given] * 2
+        term = value if mask is None else simd.select(builder, mask, value, self._nothing)
+        self._run.set(after := watch.emit("add", self._attrs, [self._run.get(), term], dtypes))
+        self._defer(watch, value, after)
+        watch.flush()
+        self._run_length.set(builder.add(self._run_length.get(), I32(1)))
+        is_full = builder.icmp_signed("==", self._run_length.get(), I32(_RUN_TERMS))
+        with builder.if_then(is_full, likely=False):
+            self._end_run()
+
+    def take_product(self, watch: ErrorWatch, factors: list[Any], mask: Llvm = None) -> None:
+        """Add a product of two reals to a sum that is not precise."""
+        before = self._value.get()
+        after = watch.emit("multiply_add", self._attrs, [*factors, before], [self._dtype] * 3)
+        self._value.set(after if mask is None else simd.select(self._builder, mask, after, before))
+        self._defer(watch, after)
+
+    @property
+    def may_warn(self) -> bool:
+        """Whether this is a sum of floats that reports errors. Once not finite, it stays so."""
+        return self._kind == "add" and self._attrs["errors"] == "warn"
+
+    @property
+    def variables(self) -> list[Variable]:
+        run = [self._run, self._run_length] if self._run else []
+        return [v for v in (self._value, self._error, self._has_nan, self._position, *run) if v]
+
+    @property
+    def sums(self) -> list[Any]:
+        return [variable.get() for variable in (self._value, self._run) if variable]
+
+    def _defer(self, watch: ErrorWatch, *values: Any) -> None:
+        for value in values if self.is_retry is not None else ():
+            watch.defer(value, self.is_retry)
+
+    def _end_run(self) -> None:
+        if self._run:
+            watch = ErrorWatch(self._function, self._lanes)
+            self._take(watch, self._run.get())
+            watch.flush()
+            self._run.set(self._nothing)
+            self._run_length.set(I32(0))
+
+    def _take(self, watch: ErrorWatch, value: Any, position: Llvm = None, mask: Llvm = None) -> Any:
         if self._dtype != self._given:
             value = watch.emit("cast", {"dtype": self._dtype}, [value], [self._given])
         if mask is not None:
@@ -82,19 +168,19 @@ class Accumulator:
         before = self._value.get()
         if self._position:
             is_better = self._beats(value, before)
-            self._value.set(self._builder.select(is_better, value, before))
+            after = self._builder.select(is_better, value, before)
             self._position.set(self._builder.select(is_better, position, self._position.get()))
-            return
-        if self._has_nan:
+        elif self._has_nan:
             is_nan = self._builder.fcmp_unordered("uno", value, value)
             self._has_nan.set(self._builder.or_(self._has_nan.get(), is_nan))
-            self._value.set(self._extreme(before, value))
-            return
-        after = watch.emit(self._kind, self._attrs, [before, value], [self._dtype] * 2)
+            after = self._extreme(before, value)
+        else:
+            after = watch.emit(self._kind, self._attrs, [before, value], [self._dtype] * 2)
         self._value.set(after)
         if self._error:
             columns = map(parts, (self._error.get(), before, value, after))
             self._error.set(_whole(map(self._two_sum, *columns)))
+        return after
 
     def _extreme(self, best: Llvm, value: Llvm) -> Llvm:
         is_better = self._builder.fcmp_ordered(">" if self._kind == "maximum" else "<", value, best)
@@ -150,6 +236,7 @@ class Accumulator:
             return self._position.get()
         if self._has_nan:
             return self._or_nan(self._value.get(), self._has_nan.get())
+        self._end_run()
         if self._error is None:
             return self._value.get()
         builder, settled = self._builder, []

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 from pijit.codegen.context import I64, Function, Int, i64
 from pijit.codegen.kernels.control import least, loop, moved
 from pijit.codegen.kernels.flatten import Flat
-from pijit.codegen.kernels.folds import Accumulator, Variable
+from pijit.codegen.kernels.folds import Accumulator, Variable, tested_afterwards
 from pijit.codegen.kernels.scope import COMPUTED, Operands, Scope
 from pijit.codegen.kernels.turns import (
     can_repeat,
@@ -24,7 +24,7 @@ from pijit.codegen.kernels.turns import (
 from pijit.codegen.math import lanes as simd
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
-from pijit.ir.kernel import Mode, Sink
+from pijit.ir.kernel import Mode, Sink, Sweep
 from pijit.ir.kernel_nodes import AXES, TURN, ZERO, Kind, Node
 from pijit.ir.types import Array, DType
 
@@ -47,8 +47,9 @@ class Nest:
         self._may_repeat = can_repeat(flat) and not (is_tiled and flat.split == self._depth - 1)
         # The nodes to compute after entering each number of loops.
         self._levels: dict[int, list[Node]] = defaultdict(list)
+        self._products = _fused_products(flat.sweep) if self.lanes else set()
         for node in flat.sweep.nodes:
-            if node.kind in COMPUTED and not node.axes & TURN.axes:
+            if node.kind in COMPUTED and not node.axes & TURN.axes and node not in self._products:
                 self._levels[node.axes.bit_length()].append(node)
         self._accumulators: dict[Sink, Accumulator] = {}
         self._variables: dict[Sink, Variable] = {}
@@ -116,11 +117,31 @@ class Nest:
         for sink in self._of(Mode.SCAN):
             if sink.level == level == self._depth - 1:
                 self._variables[sink] = Variable(self.function, _scan_start(sink, None))
-        with self._only_kept_rows(scope, level):
-            for inner in self._turns(scope, level):
-                self._enter(inner, level + 1)
-        for sink, accumulator in folds.items():
-            deliver(scope, sink, accumulator, self.results)
+        with self._untested_sums(level) as sums:
+            with self._only_kept_rows(scope, level):
+                for inner in self._turns(scope, level):
+                    self._enter(inner, level + 1)
+            for sink, accumulator in folds.items():
+                result = deliver(scope, sink, accumulator, self.results)
+                sums += [result] * accumulator.may_warn
+
+    @contextmanager
+    def _untested_sums(self, level: int) -> Iterator[list[Any]]:
+        """Test the sums over the loops from here inwards once, if those loops can run twice."""
+        sums: list[Any] = []
+        is_outermost = {sink.level for sink in self._of(Mode.FOLD)} == {level}
+        accumulators = list(self._accumulators.values()) if is_outermost else []
+        deferred = [accumulator for accumulator in accumulators if accumulator.may_warn]
+        if not (deferred and self.lanes and can_repeat(self.flat)):
+            yield sums
+            return
+        variables = [variable for each in accumulators for variable in each.variables]
+        with tested_afterwards(self.function, variables, sums) as is_retry:
+            for accumulator in deferred:
+                accumulator.is_retry = is_retry
+            yield sums
+            if not level:
+                sums += [value for accumulator in deferred for value in accumulator.sums]
 
     @contextmanager
     def _only_kept_rows(self, scope: Scope, level: int) -> Iterator[None]:
@@ -170,14 +191,27 @@ class Nest:
             for columns in self._turns(scope, level + 1):
                 for sink, place in zip(sinks, places, strict=True):
                     self._variables[sink] = Variable(function, columns.load(*place))
-                with loop(function, first, last) as row:
-                    inner = columns.inner(AXES[level], row)
-                    inner.compute(self._levels[level + 1] + self._levels[level + 2])
-                    for sink in sinks:
-                        self._combined(inner, sink, inner.vector(sink.value))
-                    inner.flush()
+                self._add_up_block(columns, sinks, level, (first, last))
                 for sink, place in zip(sinks, places, strict=True):
                     columns.store(self._variables[sink].get(), *place)
+
+    def _add_up_block(
+        self, columns: Scope, sinks: list[Sink], level: int, rows: tuple[Int, Int]
+    ) -> None:
+        deferred = [s for s in sinks if s.kind == "add" and s.value.dtype.kind in "fc"]
+        sums: list[Any] = []
+        variables = [self._variables[sink] for sink in sinks]
+        testing = tested_afterwards(self.function, variables, sums) if deferred else nullcontext()
+        with testing as is_retry:
+            with loop(self.function, *rows) as row:
+                inner = columns.inner(AXES[level], row)
+                inner.compute(self._levels[level + 1] + self._levels[level + 2])
+                for sink in sinks:
+                    after = self._combined(inner, sink)
+                    if sink in deferred:
+                        inner.watch(True).defer(after, is_retry)
+                inner.flush()
+            sums += [self._variables[sink].get() for sink in deferred]
 
     # Sinks
 
@@ -186,22 +220,25 @@ class Nest:
         for sink in self._sinks:
             if sink.mode is Mode.DROP or sink in interleaved:
                 continue
-            value = scope.vector(sink.value)
             if sink.mode is Mode.FOLD:
-                is_arg = sink.kind.startswith("arg")
-                position = scope.vector(AXES[self._depth - 1]) if is_arg else None
-                watch = scope.watch(scope.window is not None)
-                self._accumulators[sink].take(
-                    watch, value, position, scope.window and scope.window.unseen
-                )
+                self._fold(scope, sink)
             elif sink.mode is Mode.KEEP:
-                self._keep(scope, sink, value)
+                self._keep(scope, sink, scope.vector(sink.value))
+            elif sink.mode is Mode.STORE:
+                _put(scope, sink, scope.vector(sink.value), self.results)
             else:
-                if sink.mode is not Mode.STORE:
-                    value = self._combined(scope, sink, value)
-                _put(scope, sink, value, self.results)
+                _put(scope, sink, self._combined(scope, sink), self.results)
 
-    def _combined(self, scope: Scope, sink: Sink, value: Any) -> Any:
+    def _fold(self, scope: Scope, sink: Sink) -> None:
+        accumulator, watch = self._accumulators[sink], scope.watch(scope.window is not None)
+        unseen = scope.window and scope.window.unseen
+        if sink.value in self._products:
+            accumulator.take_product(watch, list(map(scope.vector, sink.value.args)), unseen)
+            return
+        position = scope.vector(AXES[self._depth - 1]) if sink.kind.startswith("arg") else None
+        accumulator.take(watch, scope.vector(sink.value), position, unseen)
+
+    def _combined(self, scope: Scope, sink: Sink) -> Any:
         """The value that an UPDATE, TALLY or SCAN writes."""
         assert sink.target is not None
         array, (offset,), dtype = scope.operands.arrays[sink.target], sink.indices, sink.value.dtype
@@ -220,7 +257,11 @@ class Nest:
             before = simd.select(scope.builder, scope.scalar(is_later), above, start)
         attrs = {"errors": sink.errors if _can_warn(sink.kind, dtype) else "ignore"}
         watch = scope.watch(scope.window is not None)
-        value = watch.emit(sink.kind, attrs, [before, value], [dtype, dtype])
+        if sink.value in self._products:
+            factors = map(scope.vector, sink.value.args)
+            value = watch.emit("multiply_add", attrs, [*factors, before], [dtype] * 3)
+        else:
+            value = watch.emit(sink.kind, attrs, [before, scope.vector(sink.value)], [dtype] * 2)
         if sink in self._variables:
             self._variables[sink].set(value)
         return value
@@ -265,6 +306,18 @@ class Nest:
         return done
 
 
+def _fused_products(sweep: Sweep) -> set[Node]:
+    """The products of reals that only go into dot products, and so need not be rounded."""
+    products = {
+        sink.value
+        for sink in sweep.sinks
+        if sink.loose and sink.value.dtype.kind == "f" and sink.value.kind is Kind.APPLY
+        if sink.value.data[0] == "multiply"
+    }
+    products -= {child for node in sweep.nodes for child in node.children}
+    return products - {root for sink in sweep.sinks if not sink.loose for root in sink.roots}
+
+
 def _decides(scope: Scope, sink: Sink) -> Any:
     value = scope.vector(sink.value)
     found = value if _DECIDED_BY[sink.kind] else scope.builder.not_(value)
@@ -292,7 +345,8 @@ def _put(scope: Scope, sink: Sink, value: Any, results: dict[Value, Any]) -> Non
         results[sink.target] = value
 
 
-def deliver(scope: Scope, sink: Sink, accumulator: Accumulator, results: dict[Value, Any]) -> None:
+def deliver(scope: Scope, sink: Sink, accumulator: Accumulator, results: dict[Value, Any]) -> Any:
     """Write a finished reduction to its target, which may be one of the kernel's results."""
     assert sink.target is not None
-    _put(scope, sink, accumulator.result(sink.target.dtype), results)
+    _put(scope, sink, value := accumulator.result(sink.target.dtype), results)
+    return value

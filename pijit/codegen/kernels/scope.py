@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 from pijit.codegen.context import I8, I64, ArrayRef, Function, Int, Llvm, i64, scalar_constant
 from pijit.codegen.kernels.control import loop, moved
 from pijit.codegen.kernels.flatten import POLYNOMIALS
-from pijit.codegen.kernels.folds import Accumulator, Variable
+from pijit.codegen.kernels.folds import Accumulator, Variable, tested_afterwards
 from pijit.codegen.kernels.window import WIDEST_SHUFFLE, Window
 from pijit.codegen.math import ErrorWatch
 from pijit.codegen.math import lanes as simd
@@ -233,14 +234,21 @@ class Scope:
         lanes = self.lanes if is_vector else None
         accumulator = Accumulator(self.function, kind, term.dtype, lanes, errors)
         inside = nodes.walk([term], stop=lambda child: not child.axes & TURN.axes)
-        with loop(self.function, 0, self.integer(count)) as turn:
-            scope = self.inner(TURN, turn)
-            scope.compute(child for child in inside if child.kind not in POLYNOMIALS)
-            value = scope.vector if is_vector else scope.scalar
-            position = value(TURN) if kind.startswith("arg") else None
-            accumulator.take(scope.watch(is_vector, node.guard), value(term), position)
-            scope.flush()
-        return accumulator.lanewise()
+        turns = self.integer(count)
+        sums: list[Any] = []
+        testing = tested_afterwards(self.function, accumulator.variables, sums)
+        # Lanes that are off may hold anything, and would make every sum run twice.
+        is_deferred = accumulator.may_warn and node.guard is None
+        with testing if is_deferred else nullcontext() as accumulator.is_retry:
+            with loop(self.function, 0, turns) as turn:
+                scope = self.inner(TURN, turn)
+                scope.compute(child for child in inside if child.kind not in POLYNOMIALS)
+                value = scope.vector if is_vector else scope.scalar
+                position = value(TURN) if kind.startswith("arg") else None
+                accumulator.take(scope.watch(is_vector, node.guard), value(term), position)
+                scope.flush()
+            sums.append(accumulator.lanewise())
+        return sums[0]
 
     def _search(self, node: Node, is_vector: bool) -> Llvm:
         """A binary search with no branch on the data, so that every lane takes the same turns."""

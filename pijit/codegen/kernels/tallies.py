@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pijit.codegen.context import I1, I8, VOID, ArrayRef, Function, Int, Llvm, i64
 from pijit.codegen.kernels.control import least, loop, moved, subtract
 from pijit.codegen.kernels.flatten import Flat
-from pijit.codegen.kernels.turns import vector_bytes
 from pijit.codegen.kernels.window import Window
 from pijit.codegen.math import ErrorWatch
+from pijit.codegen.math.host import host
 from pijit.ir.graph import Value
 from pijit.ir.kernel import Mode, Sink
 
@@ -52,7 +52,7 @@ def own_total(function: Function, array: ArrayRef, spare: Llvm, chunk: Llvm) -> 
 def add_totals(function: Function, sink: Sink, array: ArrayRef, spare: Llvm, chunks: Llvm) -> None:
     dtype = array.type.dtype
     attrs = {"errors": sink.errors if dtype.kind in "fc" else "ignore"}
-    length, lanes = function.product(array.sizes), vector_bytes() // dtype.itemsize
+    length, lanes = function.product(array.sizes), host().vector_bytes // dtype.itemsize
     with loop(function, 1, chunks) as chunk:
         theirs = own_total(function, array, spare, chunk)
         with loop(function, 0, length, lanes) as first:

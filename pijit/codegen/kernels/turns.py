@@ -26,10 +26,6 @@ _VAST_WEIGHT, _VAST_LENGTH = 320, 1 << 19
 _UNCACHED_BYTES, _AHEAD, _LINE = 4 << 20, 4096, 64
 
 
-def vector_bytes() -> int:
-    return 64 if host().avx512 else 32 if host().x86 else 16
-
-
 def is_pairwise(sink: Sink) -> bool:
     """Whether a sum must be as accurate as NumPy's pairwise one."""
     return sink.kind == "add" and sink.value.dtype.kind in "fc" and not sink.loose
@@ -47,7 +43,9 @@ def choose_lanes(flat: Flat) -> int | None:
         return None
     varying = [n for n in sweep.nodes if n.kind in COMPUTED and n.axes >> level & 1]
     dtypes = [node.dtype for node in (*varying, *(sink.value for sink in sweep.sinks))]
-    lanes = vector_bytes() // max(dtype.itemsize // (1 + (dtype.kind == "c")) for dtype in dtypes)
+    lanes = host().vector_bytes // max(
+        dtype.itemsize // (1 + (dtype.kind == "c")) for dtype in dtypes
+    )
     gathers = any(n.kind is Kind.LOAD and _is_gathered(n, AXES[level]) for n in varying)
     if any(sink.mode is Mode.KEEP for sink in sweep.sinks) and level == 0:
         lanes = min(lanes, _KEPT_LANES)

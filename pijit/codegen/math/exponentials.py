@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pijit.codegen.context import FPE_DIVIDEBYZERO, FPE_INVALID
 from pijit.codegen.math import coefficients
 from pijit.codegen.math.terms import Pair, Term
 
@@ -160,6 +161,13 @@ def log1p_excess(f: Term, bits: int = 0) -> Term:
 def _natural(exponent: Term, f: Term) -> Term:
     high, low = split(f, LN2)
     return exponent.fma(high, f + exponent.fma(low, log1p_excess(f)))
+
+
+def log_edges(x: Term) -> tuple[Term, Term, dict[int, Term]]:
+    """Every logarithm of zero, a negative number or NaN: its value, its lanes and its errors."""
+    zero, negative = x.eq(0), x < 0
+    value = zero.pick(-math.inf, negative.pick(math.nan, x))
+    return value, ~(x > 0), {FPE_DIVIDEBYZERO: zero, FPE_INVALID: negative}
 
 
 def log(x: Term) -> Pair:

@@ -10,8 +10,8 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,6 +73,7 @@ class Ledger:
         self._steps: list[Step] = []
         self._untested: dict[int, Term] = {}
         self._carried: dict[int, tuple[Term, Sequence[Term]]] = {}
+        self._is_retry: Value = None
 
     @property
     def wanted(self) -> bool:
@@ -82,6 +83,11 @@ class Ledger:
         """The op has an error of this kind where the condition holds."""
         if self.wanted:
             self.faults.append((kind, condition))
+
+    def note_faults(self, faults: Iterable[tuple[int, Term]]) -> None:
+        """As `fault` for each kind and condition, but at once, for code that is rarely reached."""
+        if self.wanted:
+            self.note(either(list(self._kinds(list(faults)))).value)
 
     def carry(self, result: Term, *operands: Term) -> Term:
         """An op that has no errors, and whose result is not finite unless the operands are."""
@@ -97,13 +103,20 @@ class Ledger:
             return self.carry(result, *carried)
         varying = [x for x in operands if x.number is None or not math.isfinite(x.number)]
         self._steps.append(Step(result, tuple(varying or operands), pole))
-        covered = list(carried)
-        while covered:
-            key = id(covered.pop().value)
-            self._untested.pop(key, None)
-            covered += self._carried.pop(key, (None, ()))[1]
+        self._cover([term.value for term in carried])
         self._untested[id(result.value)] = result
         return result
+
+    def defer(self, values: Sequence[Value], is_retry: Value) -> None:
+        """Leave these untested. If one is not finite, this code will run again with `is_retry`."""
+        self._cover(list(values))
+        self._is_retry = is_retry
+
+    def _cover(self, values: list[Value]) -> None:
+        while values:
+            key = id(values.pop())
+            self._untested.pop(key, None)
+            values += [term.value for term in self._carried.pop(key, (None, ()))[1]]
 
     @property
     def is_full(self) -> bool:
@@ -115,17 +128,21 @@ class Ledger:
         if not steps and not faults:
             return
         suspects = [condition for _, condition in faults]
-        tables = []
         sizes = sorted({step.result.dtype.itemsize for step in steps})
-        for size in sizes:
+        tables = [[step for step in steps if step.result.dtype.itemsize == n] for n in sizes]
+        for size in sorted({term.bits for term in untested}):
             # A sum that overflows only raises a false alarm.
-            total = functools.reduce(operator.add, (x for x in untested if x.bits == 8 * size))
+            total = functools.reduce(operator.add, (x for x in untested if x.bits == size))
             if not (faults or self.mask or len(sizes) > 1):
                 total = _in_one_register(total)
             suspects.append((total - total).is_nan())
-            tables.append([step for step in steps if step.result.dtype.itemsize == size])
-        with self.rarely(self._any(either(suspects))):
+        alarms = [self._any(either(suspects))] if suspects else []
+        if self._is_retry is not None:
+            alarms.append(Term(self.function.builder, self._is_retry, BOOL))
+        with self.rarely(either(alarms)), ExitStack() as stack:
             if len(steps) <= _MOST_INLINE:
+                if self.lanes and not faults:
+                    stack.enter_context(self.rarely(self._any(either(list(map(_worsens, steps))))))
                 faults += [fault for step in steps for fault in _faults_of(step)]
                 tables = []
             self.note(either([*self._kinds(faults), *map(self._classified, tables)]).value)
@@ -182,19 +199,25 @@ class Ledger:
             place = function.offset(memory, position * lanes * size)
             simd.store(function.builder, term.value, place, term.dtype)
         arguments = table, len(steps), memory, lanes, self.spill(self.mask) if self.mask else NULL
-        return self.invoke(f"pijit_classify_float{8 * size}", *arguments)
+        width = max(math.gcd(lanes * size, host().vector_bytes), 16)
+        return self.invoke(f"pijit_classify_float{8 * size}x{width}", *arguments)
 
 
 def _in_one_register(total: Term) -> Term:
     """Add up the halves of a wide vector, which is cheaper than testing each."""
     builder, value = total.builder, total.value
-    while (half := (simd.lanes_of(value) or 0) // 2) * total.bits >= (
-        512 if host().avx512 else 256
-    ):
+    while (half := (simd.lanes_of(value) or 0) // 2) * total.bits >= 8 * host().vector_bytes:
         value = builder.fadd(
             *(simd.shuffle(builder, value, value, range(n, n + half)) for n in (0, half))
         )
     return Term(builder, value, total.dtype)
+
+
+def _worsens(step: Step) -> Term:
+    """The bits of a magnitude rise from finite through infinite to NaN."""
+    largest = step.result.like(np.finfo(step.result.dtype).max)
+    result, *sizes = (abs(x).view("i") for x in (step.result, largest, *step.operands))
+    return result > functools.reduce(Term.at_least, sizes)
 
 
 def _faults_of(step: Step) -> list[tuple[int, Term]]:

@@ -150,5 +150,9 @@ class ErrorWatch:
         self._ledger.errors = attrs.get("errors", "ignore")
         return _compute(self._ledger, name, attrs, operands, dtypes)
 
+    def defer(self, value: Value, is_retry: Value) -> None:
+        """The caller will notice if this is not finite, and then comes again with `is_retry`."""
+        self._ledger.defer(value if isinstance(value, tuple) else (value,), is_retry)
+
     def flush(self) -> None:
         self._ledger.flush()

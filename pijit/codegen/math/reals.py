@@ -36,6 +36,13 @@ def multiply(ledger: Ledger, a: Term, b: Term) -> Term:
     return ledger.observe(a * b, a, b)
 
 
+def multiply_add(ledger: Ledger, a: Term, b: Term, addend: Term) -> Term:
+    """A step of a dot product, which BLAS too rounds only once."""
+    if not host().fma:
+        return add(ledger, addend, multiply(ledger, a, b))
+    return ledger.observe(a.fma(b, addend), addend, a, b, carries=3)
+
+
 def divide(ledger: Ledger, a: Term, b: Term) -> Term:
     if b.number is not None and 1 <= abs(b.number) < math.inf:
         return ledger.carry(a / b, a)
@@ -115,6 +122,7 @@ REAL_OPS: dict[str, Callable[..., Term]] = {
     "add": add,
     "subtract": subtract,
     "multiply": multiply,
+    "multiply_add": multiply_add,
     "divide": divide,
     "sqrt": sqrt,
     "square": lambda ledger, x: ledger.observe(x * x, x),

@@ -51,6 +51,8 @@ _REAL: dict[str, Formula] = {
     "scipy.special.ndtr": error_functions.ndtr,
 }
 
+_LOGARITHMS = (exponentials.log, exponentials.log2, exponentials.log10)
+
 _COMPLEX: dict[str, Formula] = {
     "absolute": lambda z: powers.hypot(*z),
     "exp": trigonometry.complex_exp,
@@ -77,7 +79,18 @@ def vector_routine(ledger: Ledger, name: str, ufunc: np.ufunc, *operands: Any) -
 
 def _applied(ledger: Ledger, ufunc: np.ufunc, formula: Formula, operands: Any) -> Any:
     value, hard = formula(*operands)
-    return value if hard is None else patched(ledger, value, hard, ufunc, *operands)
+    if hard is None:
+        return value
+    if formula not in _LOGARITHMS:
+        return patched(ledger, value, hard, ufunc, *operands)
+    # Real data is full of zeros, so those must not cost a call each.
+    before = ledger.function.builder.block
+    with ledger.rarely(hard.any()):
+        edge, is_edge, faults = exponentials.log_edges(*operands)
+        ledger.note_faults(faults.items())
+        mended = patched(ledger, is_edge.pick(edge, value), hard & ~is_edge, ufunc, *operands)
+        after = ledger.function.builder.block
+    return joined([(value, before), (mended, after)])
 
 
 def _called(ledger: Ledger, name: str, ufunc: np.ufunc, formula: Formula, operands: Any) -> Any:

@@ -65,7 +65,7 @@ class _Grid:
                 array = self.memory[node.data]
                 if node.guard is not None:
                     args = [np.where(self.known[node.guard], index, 0) for index in args]
-                return array[tuple(args)] if array.size else 0
+                return array[tuple(args)] if array.size else np.zeros(np.broadcast(0, *args).shape)
         evaluate, attrs = OPS[node.data[0]].evaluate, dict(node.data[1])
         if node.guard is not None:
             guard, *spread = np.broadcast_arrays(self.known[node.guard], *args)

@@ -73,15 +73,28 @@ typedef struct {
 
 #define NO_POLE 255
 
-/* A slot holds `lanes` values, and 16 bytes past the last one may be read. */
-#define DEFINE_CLASSIFY(name, Real, Integer)                                                       \
-    static int name(const Step *steps, int64_t count, const Real *slots, int64_t lanes,            \
-                    const char *active) {                                                          \
-        typedef Real Reals __attribute__((vector_size(16), aligned(sizeof(Real))));                \
-        typedef Integer Flags __attribute__((vector_size(16)));                                    \
+/* A slot holds `lanes` values, and 16 bytes past the last one may be read. Data with gaps in it
+   comes here on every turn, so the first loop only asks whether some step made a value worse than
+   its operands: the bits of a magnitude rise from finite through infinite to NaN. */
+#define DEFINE_CLASSIFY(name, Real, Integer, BYTES, TARGET)                                        \
+    static TARGET int name(const Step *steps, int64_t count, const Real *slots, int64_t lanes,     \
+                           const char *active) {                                                   \
+        typedef Real Reals __attribute__((vector_size(BYTES), aligned(sizeof(Real))));             \
+        typedef Integer Flags __attribute__((vector_size(BYTES)));                                 \
         enum { WIDTH = sizeof(Reals) / sizeof(Real) };                                             \
+        const Flags magnitude = ~(Flags)(-(Reals){0}), infinity = (Flags)((Reals){0} + INFINITY);  \
+        Flags worse = {0};                                                                         \
+        for (const Step *step = steps; step < steps + count; step++)                               \
+            for (int64_t first = 0; first < lanes; first += WIDTH) {                               \
+                Flags result = SIZE(step->result);                                                 \
+                worse |= ~(result - infinity) & (SIZE(step->operands[0]) - result) &               \
+                         (SIZE(step->operands[1]) - result) & (SIZE(step->operands[2]) - result);  \
+            }                                                                                      \
+        Integer any = 0;                                                                           \
+        for (int lane = 0; lane < WIDTH; lane++)                                                   \
+            any |= worse[lane];                                                                    \
         int kinds = 0;                                                                             \
-        for (int64_t first = 0; first < lanes; first += WIDTH) {                                   \
+        for (int64_t first = 0; any < 0 && first < lanes; first += WIDTH) {                        \
             Flags found = {0};                                                                     \
             for (const Step *step = steps; step < steps + count; step++) {                         \
                 Reals result = SLOT(step->result), a = SLOT(step->operands[0]);                    \
@@ -99,9 +112,16 @@ typedef struct {
         return kinds;                                                                              \
     }
 #define SLOT(number) (*(const Reals *)(slots + (number) * lanes + first))
+#define SIZE(number) ((Flags)SLOT(number) & magnitude)
 
-DEFINE_CLASSIFY(classify_float32, float, int32_t)
-DEFINE_CLASSIFY(classify_float64, double, int64_t)
+DEFINE_CLASSIFY(classify_float32x16, float, int32_t, 16, )
+DEFINE_CLASSIFY(classify_float64x16, double, int64_t, 16, )
+#ifdef __x86_64__
+DEFINE_CLASSIFY(classify_float32x32, float, int32_t, 32, __attribute__((target("avx2"))))
+DEFINE_CLASSIFY(classify_float64x32, double, int64_t, 32, __attribute__((target("avx2"))))
+DEFINE_CLASSIFY(classify_float32x64, float, int32_t, 64, __attribute__((target("avx512dq"))))
+DEFINE_CLASSIFY(classify_float64x64, double, int64_t, 64, __attribute__((target("avx512dq"))))
+#endif
 
 /* The slots of scalars come as arguments. A float32 has the same class as a double. */
 static int classify_scalars(const Step *steps, int64_t count, int64_t slot_count, ...) {
@@ -145,14 +165,21 @@ static uint64_t gcd(uint64_t a, uint64_t b) {
     return a << twos;
 }
 
+/* Generated code names the widest that its processor has. */
+#define EXPORT_CLASSIFY(bytes)                                                                     \
+    (pijit_export("pijit_classify_float32x" #bytes, classify_float32x##bytes) ||                   \
+     pijit_export("pijit_classify_float64x" #bytes, classify_float64x##bytes))
+
 int pijit_math_init(PyObject *Py_UNUSED(module)) {
     int failed = pijit_export("pijit_run_loop", run_loop) ||
                  pijit_export("pijit_apply_float32", apply_float32) ||
                  pijit_export("pijit_apply_float64", apply_float64) ||
                  pijit_export("pijit_run_lanes", run_lanes) ||
                  pijit_export("pijit_classify_scalars", classify_scalars) ||
-                 pijit_export("pijit_classify_float32", classify_float32) ||
-                 pijit_export("pijit_classify_float64", classify_float64) ||
+#ifdef __x86_64__
+                 EXPORT_CLASSIFY(32) || EXPORT_CLASSIFY(64) ||
+#endif
+                 EXPORT_CLASSIFY(16) ||
                  pijit_export("pijit_multiplier", multiplier) || pijit_export("pijit_gcd", gcd);
     return failed ? -1 : 0;
 }

@@ -1,0 +1,128 @@
+"""Multiplies a matrix by all the rows that a loop will bring to it, at once, before the loop.
+
+A product with one vector reads the whole matrix for little arithmetic. BLAS does many together
+several times as fast.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from pijit.ir.builder import constant
+from pijit.ir.dominance import Loop, control_flow
+from pijit.ir.graph import Block, Graph, Op, Value
+from pijit.passes.counters import Counter, counter_of, has_one_exit, runs_every_turn
+from pijit.passes.editing import made_by, make, split_offset
+from pijit.passes.memory import Memory
+from pijit.passes.preheader import Preheader
+from pijit.passes.ranges import Ranges
+
+_FEWEST_ROWS, _FEWEST_ELEMENTS = 16, 4096
+# All the products may take this many elements, or as many as their operands do.
+_SPARE_ELEMENTS = 1 << 21
+
+
+class _Product(NamedTuple):
+    """`row` takes a vector from one matrix, and `cut`, if any, a triangle's part of the other."""
+
+    row: Op
+    matrix: Value
+    cut: Op | None
+    kept_axis: int
+
+
+def batch_products(graph: Graph) -> bool:
+    flow = control_flow(graph)
+    found = [
+        (loop, block, op, product)
+        for loop in flow.loops
+        if loop.preheader and (counter := counter_of(loop)) and counter.step == 1
+        for block in loop.blocks
+        for op in block.ops
+        if op.name == "matmul" and (product := _match(op, counter))
+        if flow.loop_of[block] is loop and _runs_throughout(graph, loop, block)
+    ]
+    if not found:
+        return False
+    ranges, memory, homes = Ranges(graph, flow), Memory(graph, flow), flow.homes()
+    changed = False
+    for loop, block, op, product in found:
+        preheader = Preheader(graph, loop, ranges, homes)
+        counter = preheader.counter
+        assert counter is not None
+        needed = product.row.operands[0], product.matrix, counter.limit
+        is_steady = memory.written_in(loop.blocks).isdisjoint(memory.reads(op))
+        if preheader.anchor and is_steady and all(map(preheader.is_invariant, needed)):
+            _look_up(block, op, product, *_multiply_all(preheader, counter, op, product))
+            changed = True
+    return changed
+
+
+def _runs_throughout(graph: Graph, loop: Loop, block: Block) -> bool:
+    return has_one_exit(loop) and runs_every_turn(control_flow(graph), loop, block)
+
+
+def _match(op: Op, counter: Counter) -> _Product | None:
+    place = int(op.operands[0].array.ndim != 1)
+    row, matrix = made_by(op.operands[place], "index"), op.operands[1 - place]
+    if not row or (row.result.array.ndim, matrix.array.ndim) != (1, 2):
+        return None
+    if op.result.dtype.kind not in "fc" or split_offset(row.operands[1])[0] is not counter.index:
+        return None
+    cut = made_by(matrix, "slice")
+    if cut and cut.attrs["axis"] == 1 - place and _follows(cut.operands[2], counter.index):
+        matrix = cut.operands[0]
+    else:
+        cut = None
+    sizes = [size or 0 for size in (*row.operands[0].array.shape, *matrix.array.shape)]
+    rows, columns = sizes[row.attrs["axis"]], sizes[3 - place]
+    is_worthwhile = rows >= _FEWEST_ROWS and math.prod(sizes[2:]) >= _FEWEST_ELEMENTS
+    room = max(_SPARE_ELEMENTS, math.prod(sizes[:2]) + math.prod(sizes[2:]))
+    is_wanted = all(sizes) and is_worthwhile and rows * columns <= room
+    return _Product(row, matrix, cut, 1 - place) if is_wanted else None
+
+
+def _follows(length: Value, index: Value) -> bool:
+    """Whether a length grows or shrinks by one with each turn."""
+    base = split_offset(length)[0]
+    if base and (op := made_by(base, "subtract")) and split_offset(op.operands[0])[0] is None:
+        base = split_offset(op.operands[1])[0]
+    return base is index
+
+
+def _multiply_all(
+    preheader: Preheader, counter: Counter, op: Op, product: _Product
+) -> tuple[Value, Value]:
+    """A row of results for each turn, and the position of the first turn's vector."""
+    emit, (vectors, position) = preheader.emit, product.row.operands
+    if product.row.attrs["axis"] == 1:
+        vectors = emit("transpose", vectors, axes=(1, 0))
+    size, offset = vectors.array.shape[0] or 0, split_offset(position)[1]
+
+    def clamped(turn: Value, least: Value) -> Value:
+        moved = emit("add", emit("minimum", turn, constant(size - offset)), constant(offset))
+        return emit("maximum", moved, least)
+
+    first = clamped(counter.start, constant(0))
+    count = emit("subtract", clamped(counter.limit, first), first)
+    count = emit("add", count, constant(1)) if counter.inclusive else count
+    count = emit("minimum", count, emit("subtract", constant(size), first))
+    vectors = emit("slice", vectors, first, count, constant(1), axis=0)
+    matrix = product.matrix
+    matrix = matrix if product.kept_axis == 1 else emit("transpose", matrix, axes=(1, 0))
+    results = emit("matmul", vectors, matrix)
+    # The loop may not need every result, so those that could have warned are left to it.
+    is_finite = emit("reduce", emit("isfinite", results), axes=(0, 1), kind="logical_and")
+    preheader.check(is_finite, op.where)
+    return results, first
+
+
+def _look_up(block: Block, op: Op, product: _Product, results: Value, first: Value) -> None:
+    ops = [make("subtract", product.row.operands[1], first, where=op.where)]
+    ops.append(make("index", results, ops[-1].result, axis=0, where=op.where))
+    if product.cut:
+        ops.append(make("slice", ops[-1].result, *product.cut.operands[1:], axis=0, where=op.where))
+    place = block.ops.index(op)
+    block.ops[place:place] = ops
+    op.name, op.operands, op.attrs = "cast", (ops[-1].result,), {"dtype": op.result.dtype}
