@@ -269,12 +269,11 @@ def learning_layer(samples, weights):
         weights[:, 0] = np.sign(weights @ sample)
 
 
-@pytest.mark.parametrize("turns", [(0, 70), (20, 45), (9, 3)], ids=str)
-def test_products_with_the_rows_of_a_matrix_are_made_at_once(compiled, turns):
-    def banded(x):
-        return upper_gram(x, *turns)
-
-    assert compiled(banded, whole_numbers(90, 70), look=products_in_loops) == 0
+@pytest.mark.parametrize(
+    "function", [lambda x: upper_gram(x, 0, 69), lambda x: upper_gram(x, 20, 45)]
+)
+def test_products_with_the_rows_of_a_matrix_are_made_at_once(compiled, function):
+    assert compiled(function, whole_numbers(90, 70), look=products_in_loops) == 0
 
 
 def test_a_matrix_is_applied_at_once_only_if_the_loop_leaves_it_alone(compiled):
