@@ -70,10 +70,23 @@ def box(t: Tracer, node: ValueNode, *, final: bool = False) -> Value:
     if isinstance(node, Ref):
         return _escape(t, node, final)
     if isinstance(node, NativeNode) and not final:
-        raise t.plans.restart_as_real(node.site)
+        t.plans.admit(node.site, None)
+        t.plans.restart_soon()
+        real = ObjectNode(t.value("box", node.value), node.cls)
+        stand_in(t, node, real)
+        return real.value
     if isinstance(node, ArrayNode) and is_view(t, node) and not final:
         t.state.shown += (node.value,)
     return _boxed_once(t, node, final)
+
+
+def stand_in(t: Tracer, old: NativeNode, new: ValueNode) -> None:
+    """Lets a capture that will be thrown away go on, with the container stored as now planned."""
+    frame = t.frame
+    t.state.rewrite(lambda node: new if node is old else node)
+    # The instruction's handler may be holding on to the frame.
+    frame.locals, frame.stack[:] = t.frame.locals, t.frame.stack
+    t.state.frames[-1] = frame
 
 
 def is_view(t: Tracer, node: ArrayNode) -> bool:
@@ -172,10 +185,10 @@ def expect(
     t: Tracer,
     value: Value,
     examples: Sequence[Any] = (),
-    pattern: Pattern | None = None,
+    likely: Sequence[Pattern | None] = (),
     site: Any = None,
 ) -> ValueNode:
-    """Unbox an object as what has been seen here before, or else as its examples or pattern say."""
+    """Unbox an object as what has been seen here before, or else as its examples or `likely`."""
     site = site or t.next_site()
     example = examples[0] if examples else UNKNOWN
     patterns = t.feedback.patterns.get(site)
@@ -184,7 +197,7 @@ def expect(
         t.emit("check", is_object(t, value, example), exit=exit)
         return Constant(example)
     if patterns is None:
-        patterns = (pattern,) if pattern and pattern.cls else ()
+        patterns = tuple(pattern for pattern in likely if pattern and pattern.cls)
         for each in examples:
             found = library.pattern_of(each)
             is_exact = len(examples) == 1 and not t.feedback.sizes_change and found.cls is not list

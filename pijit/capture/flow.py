@@ -25,13 +25,15 @@ class Region:
     """The function or a natural loop. Blocks go by the index of their first instruction.
 
     `parts` are its own blocks and its inner loops in topological order, back edges ignored and
-    the header first. `blocks` and `stored` take in the inner loops too.
+    the header first. `blocks` and `stored` take in the inner loops too, as does
+    `builds`, which says that it yields or adds to a comprehension's result.
     """
 
     header: int
     parts: tuple[int | Region, ...]
     blocks: frozenset[int]
     stored: frozenset[str]
+    builds: bool
 
     def loops(self) -> Iterator[Region]:
         """Every loop inside, outer ones first."""
@@ -141,7 +143,9 @@ def _natural_loops(
     return loops, irreducible
 
 
-def _region(order: list[int], loops: dict[int, set[int]], stores: dict[int, set[str]]) -> Region:
+def _region(
+    order: list[int], loops: dict[int, set[int]], steps: dict[int, Sequence[Instruction]]
+) -> Region:
     parts: list[int | Region] = [order[0]]
     nested: set[int] = set()
     for block in order[1:]:
@@ -149,11 +153,13 @@ def _region(order: list[int], loops: dict[int, set[int]], stores: dict[int, set[
             continue
         if block in loops:
             nested |= loops[block]
-            parts.append(_region([each for each in order if each in loops[block]], loops, stores))
+            parts.append(_region([each for each in order if each in loops[block]], loops, steps))
         else:
             parts.append(block)
-    stored = frozenset(name for block in order for name in stores[block])
-    return Region(order[0], tuple(parts), frozenset(order), stored)
+    inside = [step for block in order for step in steps[block]]
+    stored = frozenset(step.arg for step in inside if step.opcode in _WRITES)
+    builds = any(step.opcode in (Opcode.ADD_TO, Opcode.YIELD) for step in inside)
+    return Region(order[0], tuple(parts), frozenset(order), stored, builds)
 
 
 def _looks_at_frame(instruction: Instruction) -> bool:
@@ -202,7 +208,10 @@ def _liveness(decoded: Decoded) -> tuple[frozenset[str], ...]:
     while changed:
         changed = False
         for index in reversed(range(len(instructions))):
-            names = reads[index].union(*(live[each] for each in successors(instructions, index)))
+            # Most instructions change nothing, and then share their successor's set.
+            names = frozenset[str]()
+            for more in (*(live[each] for each in successors(instructions, index)), reads[index]):
+                names = more if not names else names if more <= names else names | more
             if instructions[index].opcode in _KILLS:
                 name = instructions[index].arg
                 # A local that is put aside is needed only if it is read once it is back.
@@ -221,16 +230,15 @@ def _analyse(decoded: Decoded) -> Flow:
     edges = {start: successors(instructions, span[-1]) for start, span in blocks.items()}
     order = _reverse_postorder(edges)
     loops, irreducible = _natural_loops(edges, order)
-    stores = {
-        start: {instructions[i].arg for i in span if instructions[i].opcode in _WRITES}
-        for start, span in blocks.items()
+    steps: dict[int, Sequence[Instruction]] = {
+        start: instructions[start : span.stop] for start, span in blocks.items()
     }
     looks = any(map(_looks_at_frame, instructions))
     evaluates = any(i.opcode is Opcode.LOAD_ATTRIBUTE and i.arg in EVALUATORS for i in instructions)
     all_live = (frozenset(decoded.slots),) * len(instructions)
     return Flow(
         starts=frozenset(blocks),
-        body=_region(order, loops, stores),
+        body=_region(order, loops, steps),
         looks_at_frame=looks,
         irreducible=irreducible,
         block_of={index: start for start, span in blocks.items() for index in span},

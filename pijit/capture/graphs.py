@@ -10,6 +10,7 @@ from typing import Any
 
 from pijit.capture.boxing import box
 from pijit.capture.decode import Decoded, DecodeError, decode
+from pijit.capture.effort import MOST_INSTRUCTIONS, MOST_RESTARTS, Effort
 from pijit.capture.feedback import Feedback
 from pijit.capture.flow import flow
 from pijit.capture.handover import adopt
@@ -23,7 +24,7 @@ from pijit.capture.walker import run_frame
 from pijit.errors import Location, Reason
 from pijit.ir.graph import Exit, Graph, Value
 
-MOST_RESTARTS = 100
+_EAGER_RESTARTS = 3
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,8 @@ def _decoded(start: Start) -> Decoded:
         raise Declined(Reason.UNSUPPORTED, str(error), start.where) from None
     if decoded.suspends:
         raise Declined(Reason.UNSUPPORTED, "a generator or coroutine function", start.where)
+    if len(decoded.instructions) > MOST_INSTRUCTIONS:
+        raise Declined(Reason.LIMIT, f"more than {MOST_INSTRUCTIONS} instructions", start.where)
     if flow(decoded).irreducible:
         raise Declined(Reason.UNSUPPORTED, "a loop with two ways in", start.where)
     return decoded
@@ -144,22 +147,24 @@ def capture(
     configure: Callable[[Inputs], None] = lambda inputs: None,
 ) -> Capture:
     """Raises Declined if none of the frame can be compiled."""
-    plans, steps = Plans(), 0
-    for _ in range(MOST_RESTARTS):
+    plans, effort = Plans(), Effort()
+    for restarts in range(MOST_RESTARTS):
+        plans.is_patient, plans.is_stale = restarts >= _EAGER_RESTARTS, False
         speculative = feedback.resumes_speculatively if start.index else feedback.speculative
         graph = Graph(start.code.co_name, speculative=speculative)
         configure(inputs := Inputs(graph, feedback))
-        t = Tracer(inputs, plans, _first_state(start, arguments, inputs), whole)
-        t.steps, floats = steps, _float_arguments(inputs, arguments)
+        t = Tracer(inputs, plans, effort, _first_state(start, arguments, inputs), whole)
+        floats = _float_arguments(inputs, arguments)
         try:
             for state, _finish in run_frame(t, t.state):
                 list(t.explore(state, functools.partial(_return, t)))
-        except RestartCapture:
-            steps = t.steps
+            if plans.is_stale:
+                raise RestartCapture
+        except BaseException as error:
             inputs.release()
-            continue
-        except BaseException:
-            inputs.release()
+            # What goes wrong under a stale plan may not go wrong under the new one.
+            if isinstance(error, Exception if plans.is_stale else RestartCapture):
+                continue
             raise
         graph.replace(inputs.fixed)
         return Capture(graph, inputs, t.facts, t.observes, t.assumed, floats)

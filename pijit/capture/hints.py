@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from pijit.capture.feedback import loosened
+from pijit.capture.feedback import including, loosened
 from pijit.capture.nodes import (
     PYTHON_CLASSES,
     TUPLE,
@@ -35,7 +35,9 @@ def place_of(t: Tracer, container: ValueNode) -> Hashable:
     return real.value if isinstance(real, ObjectNode) else None
 
 
-def remember(t: Tracer, place: Hashable, stored: ValueNode) -> None:
+def remember(t: Tracer, place: Hashable, stored: ValueNode, is_item: bool = False) -> None:
     pattern = _pattern_for(t, stored)
     if place is not None and pattern.cls and all(item.cls for item in pattern.items or ()):
-        t.hints[place] = pattern
+        # An attribute holds what was stored last, but a list holds all that was.
+        before = t.hints.get(place, ()) if is_item else ()
+        t.hints[place] = including(before, pattern)

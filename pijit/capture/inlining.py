@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pijit.capture.decode import Decoded, DecodeError, decode
+from pijit.capture.effort import MOST_INSTRUCTIONS
 from pijit.capture.flow import EVALUATORS, flow
 from pijit.capture.foreign import Arguments, Keywords
 from pijit.capture.inputs import Source
@@ -208,6 +209,9 @@ def invoke(t: Tracer, function: Function, args: Arguments, kwargs: Keywords) -> 
         raise Unsupported
     if flow(decoded).looks_at_frame or flow(decoded).irreducible:
         raise Unsupported
+    if function.globals.get("__name__") not in PRELUDES:
+        if len(decoded.instructions) > MOST_INSTRUCTIONS or not t.effort.may_inline:
+            raise Unsupported
     frame = Frame(decoded, function.globals, bind(t, function, args, kwargs))
     if function.code.co_flags & inspect.CO_GENERATOR:
         if t.context() in t.plans.real or not _is_simple_generator(decoded):
@@ -228,7 +232,7 @@ def _recurs(t: Tracer, callee: Frame) -> bool:
             return True
         if context not in t.plans.recursions:
             t.plans.recursions[context] = RecursionPlan()
-            raise RestartCapture
+            raise RestartCapture(context)
     if len(alike) > _MOST_PEELED_CALLS:
         raise Unsupported
     return False

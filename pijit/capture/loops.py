@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from pijit.capture.effort import MOST_VERSIONS
 from pijit.capture.flow import Region
 from pijit.capture.instructions import Opcode
 from pijit.capture.merging import (
-    MOST_VERSIONS,
     Flat,
     Leaf,
     box_variables,
@@ -74,7 +74,7 @@ class LoopCapture:
             flat = flatten(t, state)
             if flat.structure in self.versions:
                 self._close(flat, self.versions[flat.structure], is_back_edge=source is not None)
-            elif source and self._found_growth(source, flat):
+            elif (source and self._found_growth(source, flat)) or self._gives_up_types(flat):
                 self.is_stale = True
             elif len(self.versions) < MOST_VERSIONS:
                 version, inside = self._open(flat)
@@ -82,7 +82,8 @@ class LoopCapture:
                 self.is_stale |= len(t.plans.kept) > kept
                 waiting[:0] = [(end, version) for end in ends]
             else:
-                self._give_up_types(flat)
+                t.enter(state)
+                t.leave(Leave(Reason.LIMIT, f"more than {MOST_VERSIONS} versions of one loop"))
         return not self.is_stale
 
     def _prepare(self, state: State) -> None:
@@ -174,14 +175,14 @@ class LoopCapture:
         self.plan.lowered |= grown
         return is_news
 
-    def _give_up_types(self, flat: Flat) -> None:
+    def _gives_up_types(self, flat: Flat) -> bool:
+        """Plan to box the variables that differ, if there are too many versions."""
+        if len(self.versions) < self.t.effort.versions:
+            return False
         paths = differing_variables([flat, *(version.entry for version in self.versions.values())])
-        if paths <= self.plan.boxed:
-            self.t.enter(flat.state)
-            self.t.leave(Leave(Reason.LIMIT, f"more than {MOST_VERSIONS} versions of one loop"))
-        else:
-            self.plan.boxed |= paths
-            self.is_stale = True
+        is_news = not paths <= self.plan.boxed
+        self.plan.boxed |= paths
+        return is_news
 
 
 def _marker(name: str, exit: Exit) -> Op:

@@ -168,7 +168,7 @@ def _find_in_object(
         return expect(t, value, [example[known]])
     values = example.values() if type(example) in DICTS else ()
     samples = [each for each, _ in zip(values, range(_SAMPLED_VALUES), strict=False)]
-    return expect(t, value, samples * 2, t.hints.get(place_of(t, table)))
+    return expect(t, value, samples * 2, t.hints.get(place_of(t, table), ()))
 
 
 def put(t: Tracer, table: ValueNode, key: ValueNode, value: ValueNode) -> None:

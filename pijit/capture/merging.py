@@ -7,11 +7,12 @@ import itertools
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pijit.capture.boxing import box, is_view
 from pijit.capture.classes import PLAIN_CLASSES
 from pijit.capture.decode import Decoded
+from pijit.capture.effort import MOST_VERSIONS
 from pijit.capture.instructions import Opcode
 from pijit.capture.nodes import (
     TUPLE,
@@ -32,14 +33,10 @@ from pijit.errors import Reason
 from pijit.ir.builder import constant_object
 from pijit.ir.graph import Block, Const, Edge, Op, Value
 
-# The most versions that one point is compiled in, for states whose types have no join.
-MOST_VERSIONS = 8
-
 Path = tuple[Hashable, ...]
 
 
-@dataclass(frozen=True)
-class Leaf:
+class Leaf(NamedTuple):
     path: Path
     node: ValueNode
     slot: Slot
@@ -91,7 +88,7 @@ class _Walk:
         if frame.generator:
             self.numbers[frame.generator] = len(self.numbers)
             self.heap[frame.generator] = self.state.heap[frame.generator]
-        return replace(frame, locals=variables, stack=stack)
+        return frame.holding(variables, stack)
 
     def _variable(self, path: Path, node: ValueNode) -> ValueNode:
         node, self.variables[path] = self._node(path, node, False)
@@ -165,7 +162,8 @@ def with_parameters(t: Tracer, flat: Flat, slots: Sequence[Slot | None]) -> Stat
         if (slot := next(remaining)) is None:
             return leaf.node
         block.parameters += (values := [Value(type) for type in slot.types])
-        node = replace(slot, site=leaf.slot.site).node(iter(values))
+        site = leaf.slot.site
+        node = (slot if slot.site is site else replace(slot, site=site)).node(iter(values))
         if isinstance(leaf.node, ObjectNode) and leaf.node.value in t.inputs.examples:
             t.inputs.examples[values[0]] = t.inputs.examples[leaf.node.value]
         return node
@@ -243,7 +241,7 @@ def merge(t: Tracer, states: Sequence[State]) -> list[State]:
         return list(states)
     groups = _grouped(t, states)
     for coarsen in (_lower_containers, _box_variables):
-        if len(groups) > MOST_VERSIONS:
+        if len(groups) > t.effort.versions:
             flats = [flat for group in groups for flat in group]
             coarsen(t, flats, differing_variables(flats))
             groups = _grouped(t, states)

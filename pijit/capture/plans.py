@@ -11,7 +11,13 @@ from pijit.ir.types import Record
 
 
 class RestartCapture(Exception):  # noqa: N818
-    """A plan that emitted ops rely on has changed."""
+    """A plan that emitted ops rely on has changed.
+
+    If only the ops of one call do, then `scope` is its context, and only it is captured again.
+    """
+
+    def __init__(self, scope: Hashable = None) -> None:
+        self.scope = scope
 
 
 @dataclass
@@ -60,6 +66,10 @@ class Plans:
     recursions: dict[Hashable, RecursionPlan] = field(default_factory=dict)
     # Set when `is` could tell two ndarrays of one view apart: each view then gets one at once.
     views_are_real: bool = False
+    # After a few restarts, a capture goes on past a change of plan to find all the others, and is
+    # thrown away at its end. Else each container would cost a walk through all that precedes it.
+    is_patient: bool = False
+    is_stale: bool = False
     # The sites of lists in which a float is sought. A NaN in one would be found by its identity.
     _searched: set[Hashable] = field(default_factory=set)
     _groups: dict[Hashable, set[Hashable]] = field(default_factory=dict)
@@ -82,7 +92,12 @@ class Plans:
     def note_search(self, site: Hashable) -> None:
         if not self._group(site) <= self._searched:
             self._searched |= self._group(site)
+            self.restart_soon()
+
+    def restart_soon(self) -> None:
+        if not self.is_patient:
             raise RestartCapture
+        self.is_stale = True
 
     def admit(self, site: Hashable, layout: Layout | None) -> None:
         """Widen the site's plan so that it can hold such an item."""

@@ -45,7 +45,7 @@ def read(
             raise WillRaise
         return t.inputs.wrap(source, t.stable)
     example = source.example if source else example
-    return expect(t, load(), () if example is UNKNOWN else (example,), t.hints.get(place))
+    return expect(t, load(), () if example is UNKNOWN else (example,), t.hints.get(place, ()))
 
 
 def _builtins_of(table: dict[str, Any]) -> dict[str, Any]:

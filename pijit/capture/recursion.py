@@ -6,7 +6,7 @@ exit rebuilds one Python frame for each call that is waiting.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from pijit.capture.boxing import call_helper
@@ -50,8 +50,8 @@ class _Call:
 class Recursion:
     """One recursive function, from its outermost call."""
 
-    def __init__(self, t: Tracer, plan: RecursionPlan) -> None:
-        self.t, self.plan = t, plan
+    def __init__(self, t: Tracer, plan: RecursionPlan, context: Hashable) -> None:
+        self.t, self.plan, self.context = t, plan, context
         self.calls: list[_Call] = []
 
     def run(self, state: State, run_frame: Callable[[State], list[Finished]]) -> list[Finished]:
@@ -101,7 +101,7 @@ class Recursion:
 
     def _restart_unless(self, condition: bool) -> None:
         if not condition:
-            raise RestartCapture
+            raise RestartCapture(self.context)
 
     def _leave_outside_alone(self, state: State, nodes: Sequence[ValueNode]) -> None:
         """What the calls share must be alike at every depth, and what they pass must exist."""
@@ -137,7 +137,7 @@ class Recursion:
         going = flatten(t, replace(state, frames=[*self.outer.frames, callee]))
         if (going.structure, going.refs) != (self.entry.structure, self.entry.refs):
             plan.is_uniform = False
-            raise RestartCapture
+            raise RestartCapture(self.context)
         self._widen(going, len(state.frames) - self.depth)
         here = flatten(t, state)
         slots = [None if self._is_fixed(f.slot, f.node) else f.slot for f in here.leaves]
@@ -146,7 +146,7 @@ class Recursion:
         record = _record_of(values) if values else None
         if record and record not in self.stack.lists:
             plan.records.append(record)
-            raise RestartCapture
+            raise RestartCapture(self.context)
         saved = self.stack.lists[record] if record else None
         if saved:
             t.emit("list_append", saved, *values)
@@ -211,14 +211,14 @@ class Recursion:
         planned = plan.results.get(result.structure)
         if result.refs or (planned is None and len(plan.results) == _MOST_RESULT_FORMS):
             plan.is_uniform = False
-            raise RestartCapture
+            raise RestartCapture(self.context)
         firsts = (planned or result).leaves
         leaves = [
-            replace(a, slot=a.slot.join(b.slot)) for a, b in zip(firsts, result.leaves, strict=True)
+            a._replace(slot=a.slot.join(b.slot)) for a, b in zip(firsts, result.leaves, strict=True)
         ]
         if planned is None or [a.slot for a in leaves] != [a.slot for a in firsts]:
             plan.results[result.structure] = replace(planned or result, leaves=leaves)
-            raise RestartCapture
+            raise RestartCapture(self.context)
         count = self._waiting_count()
         last = state.fork()
         last.block, last.frame.calls, last.weight = Block(), None, state.weight / _CALLS

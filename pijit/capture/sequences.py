@@ -162,7 +162,7 @@ def item_at(t: Tracer, node: ValueNode, position: Value) -> ValueNode:
         else t.inputs.example_of(contents)
     )
     item = t.value("object_item", box(t, contents), position)
-    return expect(t, item, _examples(example, position), t.hints.get(place_of(t, contents)))
+    return expect(t, item, _examples(example, position), t.hints.get(place_of(t, contents), ()))
 
 
 def unpack(t: Tracer, node: ValueNode, count: int) -> list[ValueNode]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -39,14 +40,16 @@ class Slot:
     def types(self) -> tuple[Type, ...]:
         return (self.type, BOOL) if self.flavour is Flavour.EITHER else (self.type,)
 
-    @property
+    @functools.cached_property
     def family(self) -> Hashable:
         """Slots of one family always have a join."""
         if isinstance(self.type, Array):
             return self.type.dtype, self.type.order
-        return self.type if self.type in _SHARED_BY_FLAVOURS else self
+        return self.type if self.type in _SHARED_BY_FLAVOURS else replace(self)
 
     def join(self, other: Slot) -> Slot:
+        if self is other:
+            return self
         joined = join(self.type, other.type)
         assert joined is not None
         flavour = self.flavour if self.flavour is other.flavour else Flavour.EITHER
@@ -76,10 +79,17 @@ class Slot:
         return NativeNode(value, self.species, self.site)
 
 
+@functools.cache
+def _number_slot(type: Type, flavour: Flavour) -> Slot:
+    return Slot(type, flavour)
+
+
 def slot_of(node: ValueNode) -> Slot | None:
     """None for what is not a leaf: a compound, or a constant that is worth a version of its own."""
+    if isinstance(node, Constant) and type(node.value) is int and abs(node.value) < 2**63:
+        return _number_slot(INT, Flavour.PYTHON)
     if number := as_number(node):
-        return Slot(number.value.type, number.flavour)
+        return _number_slot(number.value.type, number.flavour)
     if isinstance(node, Constant):
         return Slot(OBJECT, cls=type(node.value)) if type(node.value) in (str, int) else None
     if isinstance(node, NativeNode):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from pijit.capture import resume
@@ -60,7 +60,7 @@ def _pruned(frame: Frame, heap: Mapping[Ref, ValueNode]) -> Frame:
         for name, node in frame.locals.items()
         if name in live or isinstance(heap[node] if isinstance(node, Ref) else node, ObjectNode)
     }
-    return replace(frame, locals=kept)
+    return frame.holding(kept, frame.stack)
 
 
 def _leaves(frames: Sequence[Frame], heap: Mapping[Ref, ValueNode]) -> tuple[Value, ...]:

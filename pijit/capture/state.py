@@ -102,7 +102,13 @@ class Frame:
         return self.globals.get("__name__") in PRELUDES
 
     def copy(self) -> Frame:
-        return replace(self, locals=dict(self.locals), stack=list(self.stack))
+        return self.holding(dict(self.locals), list(self.stack))
+
+    def holding(self, variables: dict[str, ValueNode], stack: list[ValueNode]) -> Frame:
+        """As `dataclasses.replace`, which is several times slower."""
+        made = object.__new__(Frame)
+        vars(made).update(vars(self), locals=variables, stack=stack)
+        return made
 
     def returns_only_none(self) -> bool:
         steps = [step for step in self.decoded.instructions if step.opcode is not Opcode.NOP]
@@ -188,6 +194,11 @@ class State:
     @property
     def frame(self) -> Frame:
         return self.frames[-1]
+
+    @property
+    def context(self) -> Hashable:
+        """This instruction, as reached through these calls."""
+        return tuple([(id(frame.decoded.code), frame.index) for frame in self.frames])
 
     @property
     def is_differentiating(self) -> bool:

@@ -6,7 +6,7 @@ import collections
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from pijit.capture.boxing import box
+from pijit.capture.boxing import box, stand_in
 from pijit.capture.kinds import DICT, EMPTY, LIST
 from pijit.capture.nodes import (
     TUPLE,
@@ -128,7 +128,11 @@ def lower(t: Tracer, node: ValueNode, *coming: ValueNode) -> ValueNode:
     if isinstance(contents, NativeNode):
         for item in coming:
             t.plans.admit(contents.site, _layout_for(t, item, 0))
-        layout_in(t, contents)
+        if _current_layout(t, contents) is None:
+            t.plans.restart_soon()
+            empty = t.state.allocate(contents.site, Compound(EMPTY, (), contents.species))
+            stand_in(t, contents, replacement := lower(t, empty))
+            return replacement
         _keep_out_nan(t, contents.site, coming)
     elif not isinstance(contents, Compound):
         _keep_out_nan(t, REAL_LISTS, coming)
@@ -153,9 +157,15 @@ def lower(t: Tracer, node: ValueNode, *coming: ValueNode) -> ValueNode:
     return native
 
 
-def layout_in(t: Tracer, container: NativeNode) -> Layout:
+def _current_layout(t: Tracer, container: NativeNode) -> Layout | None:
+    """None if the plan has changed since the container was made."""
     layout = _planned(t, container.site, container.species)
-    if layout is None or _type_for(container.species, layout) != container.value.type:
+    is_current = layout is not None and _type_for(container.species, layout) == container.value.type
+    return layout if is_current else None
+
+
+def layout_in(t: Tracer, container: NativeNode) -> Layout:
+    if (layout := _current_layout(t, container)) is None:
         raise RestartCapture
     return layout
 

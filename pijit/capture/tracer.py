@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pijit.capture import room
+from pijit.capture.effort import Effort
 from pijit.capture.facts import ConstantInfo
 from pijit.capture.feedback import Feedback
 from pijit.capture.inputs import Inputs
@@ -94,7 +95,10 @@ class _ReplayingBuilder(Builder):
 class Tracer:
     """Implements the library's `Context`. With `whole`, opaque Python is a graph break."""
 
-    def __init__(self, inputs: Inputs, plans: Plans, state: State, whole: bool) -> None:
+    def __init__(
+        self, inputs: Inputs, plans: Plans, effort: Effort, state: State, whole: bool
+    ) -> None:
+        self.effort = effort
         self.inputs, self.plans, self.state, self.whole = inputs, plans, state, whole
         self.graph: Graph = inputs.graph
         self.feedback: Feedback = inputs.feedback
@@ -103,8 +107,7 @@ class Tracer:
         self.escaped: set[Ref] = set()
         self.merged_views: set[Value] = set()
         self.observes = False
-        self.steps = 0
-        self.hints: dict[Hashable, Pattern] = {}
+        self.hints: dict[Hashable, tuple[Pattern, ...]] = {}
         self.assumed: set[tuple[Hashable, Reason]] = set()
         self.recursions: list[Any] = []
         self._ordinal = 0
@@ -156,8 +159,7 @@ class Tracer:
         return self.site(), self._ordinal
 
     def context(self) -> Hashable:
-        """This instruction, as reached through these calls."""
-        return tuple((id(frame.code), frame.index) for frame in self.state.frames)
+        return self.state.context
 
     def enter(self, state: State) -> None:
         """Make this the current state, at the start of an instruction."""
@@ -249,7 +251,7 @@ class Tracer:
         self.state.written |= frozenset(marks)
         if watched := self._watched.intersection(marks):
             self.plans.assigned |= watched
-            raise RestartCapture
+            self.plans.restart_soon()
 
     def is_unwritten(self, *marks: Hashable) -> bool:
         """Whether what the guards read under these marks still holds.
@@ -285,6 +287,21 @@ class Tracer:
             del state.block.ops[count:]
             undone = slice(position, self._builder.position)
             log[undone] = [(name, results, None) for name, results, _ in log[undone]]
+
+    def mark(self, states: Sequence[State]) -> Callable[[], None]:
+        """Gives a function that throws away whatever is emitted from these states on."""
+        facts, ops = len(self.facts), [(s.block, len(s.block.ops)) for s in states]
+        calls = [(recursion.calls, len(recursion.calls)) for recursion in self.recursions]
+
+        def undo() -> None:
+            del self.facts[facts:]
+            for made, count in calls:
+                del made[count:]
+            for block, count in ops:
+                del block.ops[count:]
+                block.edges = []
+
+        return undo
 
     def explore(self, state: State, action: Callable[[], T]) -> Iterator[tuple[State, T]]:
         """Run the action on each way through it. Paths that leave native code give nothing."""

@@ -16,7 +16,7 @@ from pijit.capture.kinds import EXHAUSTED
 from pijit.capture.loops import LoopCapture
 from pijit.capture.merging import merge, note_lifetime
 from pijit.capture.nodes import NONE, ArrayNode, Compound, ValueNode
-from pijit.capture.plans import LoopPlan
+from pijit.capture.plans import LoopPlan, RestartCapture
 from pijit.capture.profit import promise_of, saving_of
 from pijit.capture.recursion import Finished, Recursion
 from pijit.capture.state import Frame, State, suspend
@@ -25,9 +25,6 @@ from pijit.capture.truth import keep_identities, with_identity
 from pijit.errors import Reason
 from pijit.ir.ops import OPS, Effect
 from pijit.library.protocol import Unsupported
-
-# The most instructions that one capture interprets, tries that are thrown away included.
-MOST_STEPS = 200_000
 
 
 def run_frame(t: Tracer, state: State) -> list[Finished]:
@@ -39,10 +36,18 @@ def run_frame(t: Tracer, state: State) -> list[Finished]:
         walk.run_parts(walk.flow.body)
         return walk.finished
 
-    plan = t.plans.recursions.get(call_context(state.frames)) if t.plans.recursions else None
-    if plan and plan.is_uniform and not state.frame.index:
-        return Recursion(t, plan).run(state, walk_from)
-    return walk_from(state)
+    if state.frame.index or state.frame.in_prelude:
+        return walk_from(state)
+    context, undo = call_context(state.frames), t.mark([state])
+    while True:
+        try:
+            if (plan := t.plans.recursions.get(context)) and plan.is_uniform:
+                return Recursion(t, plan, context).run(state.fork(), walk_from)
+            return walk_from(state.fork())
+        except RestartCapture as restart:
+            if restart.scope != context:
+                raise
+            undo()
 
 
 class _Walk:
@@ -81,9 +86,7 @@ class _Walk:
         step = state.frame.instruction
         if step.opcode is not Opcode.FOR_ITER:
             return False
-        body = (self.instructions[i] for i, b in self.flow.block_of.items() if b in region.blocks)
-        builds = any(each.opcode in (Opcode.ADD_TO, Opcode.YIELD) for each in body)
-        builds = (builds or state.frame.in_prelude) and next(region.loops(), None) is None
+        builds = (region.builds or state.frame.in_prelude) and next(region.loops(), None) is None
         self.t.enter(state)
         return is_worth_unrolling(self.t, state.frame.stack[-step.arg[0]], builds)
 
@@ -92,21 +95,15 @@ class _Walk:
         t.enter(arrivals[0])
         plan = t.plans.loops.setdefault(t.context(), LoopPlan())
         pending = {index: list(states) for index, states in self.pending.items()}
-        facts, finished = len(t.facts), len(self.finished)
-        calls = [len(recursion.calls) for recursion in t.recursions]
-        lengths = [len(state.block.ops) for state in arrivals]
+        undo, finished = t.mark(arrivals), len(self.finished)
         while True:
             attempt = LoopCapture(t, region, plan, lambda inside: self.run_turn(region, [inside]))
             if attempt.run([state.fork() for state in arrivals]):
                 break
             self.pending.clear()
             self.pending.update({index: list(states) for index, states in pending.items()})
-            del t.facts[facts:], self.finished[finished:]
-            for recursion, count in zip(t.recursions, calls, strict=True):
-                del recursion.calls[count:]
-            for state, count in zip(arrivals, lengths, strict=True):
-                del state.block.ops[count:]
-                state.block.edges = []
+            del self.finished[finished:]
+            undo()
         most = sum(state.weight for state in arrivals)
         for state in (
             *(s for states in self.pending.values() for s in states),
@@ -170,9 +167,8 @@ class _Walk:
 
     def _step(self, state: State) -> list[State]:
         t, step = self.t, state.frame.instruction
-        t.steps += 1
-        if t.steps > MOST_STEPS:
-            raise Declined(Reason.LIMIT, f"more than {MOST_STEPS} instructions to interpret")
+        if limit := t.effort.spend(state.context):
+            raise Declined(Reason.LIMIT, limit)
         following = []
         for after, outcome in t.explore(state, self._interpret):
             if isinstance(outcome, Finish):
@@ -206,7 +202,7 @@ class _Walk:
                 t.emit("recheck", *dict.fromkeys(shared), exit=t.exit(Reason.CHANGED))
             for index, node in enumerate(stack):
                 if isinstance(node, Pending) and not (is_unused and index == len(stack) - 1):
-                    stack[index] = expect(t, node.value, (), node.pattern, node.site)
+                    stack[index] = expect(t, node.value, (), [node.pattern], node.site)
             if t.state.shown:
                 keep_identities(t)
 

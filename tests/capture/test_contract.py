@@ -156,7 +156,7 @@ def inverse(x):
         lambda xs: sum(map(inverse, xs)),
         lambda xs: sorted(xs, key=inverse),
         lambda xs: max(inverse(x) for x in xs),
-        lambda xs: [x for x in xs].index(99),  # noqa: C416
+        lambda xs: [x for x in xs].index(99),
     ],
 )
 def test_a_traceback_has_no_frame_of_a_builtin(function):

@@ -5,6 +5,7 @@ import contextlib
 import copy
 import io
 import itertools
+import sys
 import traceback
 import warnings
 
@@ -75,6 +76,8 @@ def observe(namespace, function, arguments):
             if any(frame.filename.startswith(pijit.__path__[0]) for frame in frames):
                 raise
             lines = [(frame.name, frame.lineno) for frame in frames if frame.filename == FILE]
+            if isinstance(error, UnboundLocalError) and sys.version_info < (3, 12):
+                lines.pop()  # Once warm, CPython may name the line of the instruction before.
             raised = type(error).__name__, str(error), lines
     state = tuple(namespace[name] for name in ("G", "H", "LOG", "TABLE"))
     return {

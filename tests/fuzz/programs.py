@@ -4,6 +4,7 @@ import ast
 import copy
 import random
 import re
+import warnings
 from textwrap import indent
 
 from . import grammar
@@ -125,7 +126,8 @@ def program(seed, themes=None):
 
 def _compiles(source):
     try:
-        return bool(compile(source, "program", "exec"))
+        with warnings.catch_warnings(action="error"):
+            return bool(compile(source, "program", "exec"))
     except (SyntaxError, SyntaxWarning):
         return False
 

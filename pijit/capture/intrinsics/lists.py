@@ -199,7 +199,7 @@ def append(t: Tracer, target: ValueNode, value: ValueNode, /) -> Result:
         t.emit("list_append", stored.value, *fields)
     elif t.state.class_of(stored) is list:
         t.emit("object_append", box(t, stored), box(t, value))
-        remember(t, place_of(t, stored), value)
+        remember(t, place_of(t, stored), value, is_item=True)
         t.mark_written(ITEMS)
     else:
         call_function(t, deque.append, stored, value, trust=Trust.WRITES)
