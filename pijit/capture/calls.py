@@ -81,7 +81,8 @@ def call_special(
 
 
 def _call_known(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Result:
-    if issubclass(type(function), _native.Dispatcher) and function.inlinable:
+    is_decorated = issubclass(type(function), _native.Dispatcher)
+    if is_decorated and (function.inlinable or t.state.is_differentiating):
         return invoke(t, function_of(t, Constant(function.__wrapped__)), args, kwargs)
     for handler, signature in _INTRINSICS.get(Same(function), ()):
         try:
