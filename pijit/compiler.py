@@ -38,6 +38,8 @@ _MOST_OBSERVING_COMPILES = 10
 HOT_EXITS = 3
 # The nanoseconds that native code must save to repay leaving it and coming back.
 _COST_OF_AN_EXIT = 20_000
+# After each so many times through one exit, it is asked whether the variant is worth its exits.
+_EXITS_PER_REVIEW = 1000
 _SPECULATIONS = (
     Reason.OVERFLOW,
     Reason.SHAPE,
@@ -245,7 +247,21 @@ class Compiler:
         frames = rebuild(exit.snapshot.state, values, given)
         if exit.reason.is_break and variant in self.variants:
             self._after_break(variant, frames[-1], variant.taken[raw.number])
+        elif variant.taken[raw.number] % _EXITS_PER_REVIEW == 0 and self._mostly_exits(variant):
+            self._retire_unless_others_gain(variant)
+            if variant.executable is None:
+                self.journal.note(Event(Reason.UNPROFITABLE, exit.where, "most calls leave here"))
         return resume.resume(frames, error, self.reenter)
+
+    def _mostly_exits(self, variant: Variant) -> bool:
+        if self.options.fullgraph or variant.executable is None or variant not in self.variants:
+            return False
+        return 2 * variant.taken.total() > variant.executable.runs
+
+    def _retire_unless_others_gain(self, variant: Variant) -> None:
+        if not any(v.saving > _COST_OF_AN_EXIT for v in self.variants if v.executable):
+            variant.executable = None
+            self._install(variant)
 
     def _learn(self, variant: Variant, exit: Exit, values: tuple[Any, ...], count: int) -> bool:
         """Take note of a failed speculation. True if the code should now be compiled without it."""
@@ -279,10 +295,8 @@ class Compiler:
         is_needed_later = step.opcode is Opcode.LOAD_ATTRIBUTE
         if step.target is None and not is_needed_later and frame.index + 1 < len(instructions):
             frame.reenter_at = frame.index + 1
-        others_gain = any(v.saving > _COST_OF_AN_EXIT for v in self.variants if v.executable)
-        if count >= HOT_EXITS and not others_gain:
-            variant.executable = None
-            self._install(variant)
+        if count >= HOT_EXITS:
+            self._retire_unless_others_gain(variant)
 
     def reenter(
         self,

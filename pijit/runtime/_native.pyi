@@ -10,6 +10,7 @@ symbols: dict[str, int]
 GuardStep: TypeAlias = tuple[str, int, tuple[int, ...], tuple[Any, ...], tuple[int, ...]]
 
 class Executable:
+    runs: int
     def __init__(
         self, entry: int, input_count: int, objects: tuple[Any, ...], code: object, /
     ) -> None: ...

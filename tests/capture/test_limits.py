@@ -85,3 +85,18 @@ def test_calls_that_multiply_stop_being_inlined(monkeypatch):
     function = defined("x = g12(x)", helpers=helpers)
     assert steps_to_capture(function, monkeypatch) < 400
     assert pijit.jit(function)(0.5, 3) == function(0.5, 3)
+
+
+def item_or_default(a, i):
+    try:
+        return a[i] * 2
+    except IndexError:
+        return -1.0
+
+
+@pytest.mark.parametrize(("period", "exits"), [(1, 1000), (3, 1200)])
+def test_a_small_function_that_mostly_exits_is_left_to_cpython(period, exits):
+    compiled, a = pijit.jit(item_or_default), np.arange(3.0)
+    for turn in range(1200 * period):
+        assert compiled(a, 1 if turn % period else 7) == (2 if turn % period else -1)
+    assert compiled.stats().side_exits == exits

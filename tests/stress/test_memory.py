@@ -71,7 +71,8 @@ def breaks(a, holder, i):
 
 @pytest.mark.parametrize("function", [returns, handles, raises, breaks])
 def test_calls_and_exits_leave_nothing_behind(function, is_long):
-    compiled, a, holder = pijit.jit(function), np.arange(600.0), Holder()
+    compiled = pijit.jit(function, fullgraph=function is not breaks)
+    a, holder, count = np.arange(600.0), Holder(), 1_000_000 if is_long else 3000
 
     def call():
         try:
@@ -81,9 +82,10 @@ def test_calls_and_exits_leave_nothing_behind(function, is_long):
 
     call()
     references = sys.getrefcount(a), sys.getrefcount(holder)
-    assert_no_growth(call, 1_000_000 if is_long else 3000)
+    assert_no_growth(call, count)
     assert (sys.getrefcount(a), sys.getrefcount(holder)) == references
     assert compiled.stats().compiles < 5
+    assert (compiled.stats().side_exits > count) == (function in (handles, raises))
 
 
 def mapped_code():
@@ -113,13 +115,13 @@ def test_short_lived_functions_are_freed_with_their_code(is_long):
     live_briefly()
     gc.collect()
     before = mapped_code()
-    for _ in range(10_000 if is_long else 30):
+    if is_long:
+        assert_no_growth(live_briefly, 10_000)
+    for _ in range(30):
         live_briefly()
     gc.collect()
     assert not watched
     assert mapped_code() <= before
-    if is_long:
-        assert_no_growth(live_briefly, 3000)
 
 
 def far(a):

@@ -18,7 +18,7 @@ typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
     Entry entry;
-    Py_ssize_t input_count;
+    Py_ssize_t input_count, runs;
     PyObject *objects; /* a tuple */
     PyObject *code;    /* whatever keeps the machine code in memory */
     PyObject *weak_references;
@@ -65,6 +65,7 @@ PyObject *pijit_run(PyObject *self, Call *call, PyObject *const *inputs) {
     Executable *executable = (Executable *)Py_NewRef(self);
     call->fp_kinds = call->spare_count = call->stream_count = 0;
     call->polled_at = 0;
+    executable->runs++;
     call->streams[0] = (Stream){0};
     call->objects = &PyTuple_GET_ITEM(executable->objects, 0);
     call->inputs = inputs;
@@ -153,6 +154,9 @@ static void executable_dealloc(Executable *self) {
     Py_TYPE(self)->tp_free(self);
 }
 
+static PyMemberDef executable_members[] = {
+    {"runs", T_PYSSIZET, offsetof(Executable, runs), READONLY}, {0}};
+
 PyTypeObject pijit_ExecutableType = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "pijit.runtime._native.Executable",
     .tp_doc = "Executable(entry, input_count, objects, code): the first two are addresses.",
@@ -162,6 +166,7 @@ PyTypeObject pijit_ExecutableType = {
     .tp_dealloc = (destructor)executable_dealloc,
     .tp_traverse = (traverseproc)executable_traverse,
     .tp_call = PyVectorcall_Call,
+    .tp_members = executable_members,
     .tp_vectorcall_offset = offsetof(Executable, vectorcall),
     .tp_weaklistoffset = offsetof(Executable, weak_references),
 };
