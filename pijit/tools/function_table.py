@@ -27,7 +27,7 @@ _INTRODUCTION = """\
 # Functions
 
 This page says what pijit does with a call to each public function of NumPy, of `math` and `cmath`,
-and of the parts of SciPy that it knows. It is written by
+and of the parts of SciPy that it knows; the rest of SciPy is opaque. It is written by
 `python -m pijit.tools.function_table > docs/functions.md`, here for {versions}.
 
 | Form | What happens | Fuses | Allowed by `fullgraph=True` |
@@ -47,7 +47,10 @@ and of the parts of SciPy that it knows. It is written by
 - Functions are known by identity. One that has been replaced, as by `np.tanh = my_tanh`, is
   compiled like any function of yours.
 - `np.mgrid`, `np.ogrid`, `np.r_` and `np.c_` are generated, as are the `reduce`, `accumulate`,
-  `outer` and `at` methods of the common ufuncs.
+  `outer` and `at` methods of the common ufuncs, and `pdf`, `logpdf`, `cdf` and `sf` of
+  `scipy.stats.norm`.
+- The constructors of `Generator`, `RandomState` and the bit generators are listed, as are the
+  densities, tails and quantiles of the distributions in `scipy.stats`.
 """
 
 _OTHER_OWNERS = {
@@ -79,9 +82,14 @@ def public_functions(owner: Any) -> Iterator[tuple[str, Any]]:
 
 def forms() -> dict[str, dict[str, str]]:
     """The form of each function, by the name of its module or class and then by its own."""
-    owners = {n: importlib.import_module(n) for n in MODULES if MODULES[n].only is None}
+    titles = [n for n in MODULES if MODULES[n].only is None or n.startswith("scipy.")]
+    owners = {title: importlib.import_module(title) for title in titles}
     return {
-        title: {name: form_of(function) for name, function in public_functions(owner)}
+        title: {
+            name: form_of(function)
+            for name, function in public_functions(owner)
+            if title not in titles or name in (MODULES[title].only or [name])
+        }
         for title, owner in sorted({**owners, **_OTHER_OWNERS}.items())
     }
 

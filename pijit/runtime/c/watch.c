@@ -239,3 +239,16 @@ int pijit_watch_init(PyObject *module) {
         return -1;
     return PyModule_AddFunctions(module, functions);
 }
+
+/* The same functions as a module of their own, for use before NumPy is imported. */
+PyMODINIT_FUNC PyInit__watch(void) {
+    static struct PyModuleDef definition = {
+        PyModuleDef_HEAD_INIT,
+        .m_name = "pijit.runtime._watch",
+        .m_size = -1,
+    };
+    PyObject *module = PyModule_Create(&definition);
+    if (module && pijit_watch_init(module) < 0)
+        Py_CLEAR(module);
+    return module;
+}

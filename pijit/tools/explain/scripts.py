@@ -15,7 +15,8 @@ from pijit.tools.bench.workloads import PREFIX
 from pijit.tools.explain.calls import explain, location_of
 from pijit.tools.explain.recording import Recording
 from pijit.tools.explain.report import Report
-from pijit.tools.run.adoption import adopt, is_plain
+from pijit.tools.run.adoption import adopt
+from pijit.tools.run.frames import is_plain
 from pijit.tools.run.outlines import outline
 from pijit.tools.run.program import Program
 

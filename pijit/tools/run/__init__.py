@@ -9,9 +9,9 @@ from collections.abc import Callable
 from pijit import settings
 from pijit.tools.run import program
 
-EPILOG = """Arguments, output, exit status and tracebacks are python's. Only functions in your own
-files are compiled, not installed packages, nor loops outside any function. PIJIT_LOG=info tells
-which were."""
+EPILOG = """Arguments, output, exit status and tracebacks are python's. Functions in your own
+files are compiled, and loops at the script's top level, but not installed packages. PIJIT_LOG=info
+tells which were."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -9,14 +9,10 @@ from typing import Any
 from pijit.decorator import Jit
 from pijit.options import Options
 from pijit.runtime import _native
+from pijit.tools.run.outlines import slot_names
 
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _UNBOUND = object()
-
-
-def is_plain(function: FunctionType) -> bool:
-    """Whether it is the user's as written, and not the rest of a frame that left native code."""
-    return "tail_calls" not in vars(function)
 
 
 def adopt(function: FunctionType, targets: _native.Targets) -> Jit[..., Any]:
@@ -40,19 +36,31 @@ def _with_iterators(stack: list[Any]) -> list[Any]:
     return stack
 
 
-def rest_of(frame: FrameType, header: int, compiled: Jit[..., Any]) -> _native.Continue | None:
-    """A tail call that goes on with a traced frame from a loop's header, if it can be decoded."""
+def state_of(frame: FrameType) -> tuple[dict[str, Any], list[Any]]:
+    """The bound locals and the stack of a traced frame."""
+    names, slots = slot_names(frame.f_code), _native.frame_slots(frame, -1, _UNBOUND)
+    pairs = zip(names, slots, strict=False)
+    bound = {name: value for name, value in pairs if value is not _UNBOUND}
+    return bound, _with_iterators(slots[len(names) :])
+
+
+def rest_of(
+    function: FunctionType,
+    header: int,
+    variables: dict[str, Any],
+    stack: list[Any],
+    compiled: Jit[..., Any],
+) -> _native.Continue | None:
+    """A tail call that runs a function from a loop's header, if it can be decoded."""
     from pijit.capture.decode import DecodeError, decode, index_of
 
+    code = function.__code__
     try:
-        decoded = decode(frame.f_code)
+        decode(code)
     except DecodeError:
         return None
-    index = index_of(frame.f_code, header)
-    slots = _native.frame_slots(frame, -1, _UNBOUND)
-    stack = _with_iterators(slots[len(decoded.slots) :])
-    pairs = zip(decoded.slots, slots, strict=False)
-    bound = {name: value for name, value in pairs if value is not _UNBOUND}
-    nulls = tuple(slot is _UNBOUND for slot in stack)
-    enter = compiled._get_compiler().reenter(frame.f_code, frame.f_globals, index, (*bound,), nulls)
-    return _native.Continue(enter, (*bound.values(), *(s for s in stack if s is not _UNBOUND)))
+    index, nulls = index_of(code, header), tuple(slot is _UNBOUND for slot in stack)
+    enter = compiled._get_compiler().reenter(
+        code, function.__globals__, index, (*variables,), nulls
+    )
+    return _native.Continue(enter, (*variables.values(), *(s for s in stack if s is not _UNBOUND)))

@@ -8,42 +8,45 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import operator
 import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from types import FrameType, FunctionType, GeneratorType, NoneType
-from typing import Any
-
-import numpy as np
+from types import CodeType, FrameType, FunctionType
+from typing import TYPE_CHECKING, Any
 
 from pijit import settings
-from pijit.decorator import Jit
-from pijit.runtime import _native
-from pijit.tools.run.adoption import adopt, is_plain, rest_of
-from pijit.tools.run.outlines import Outline, outline
+from pijit.tools.run.budget import Bet, Budget
+from pijit.tools.run.evidence import IsUsers, is_worth_compiling
+from pijit.tools.run.frames import Place, Running, is_plain
+from pijit.tools.run.hook import hook
+from pijit.tools.run.outlines import outline
+
+if TYPE_CHECKING:
+    from pijit.decorator import Jit
+    from pijit.runtime import _native
+    from pijit.tools.run.metering import MeteredCompiler
+    from pijit.tools.run.toplevel import Script
 
 # A program that has no handler for this signal ignores it.
 _SIGNAL, _TICK_NANOSECONDS = signal.SIGURG, 10_000_000
 # Frames that the hook may slow at first, and in each tick: each costs about 0.1 microseconds.
 _FIRST_ALLOWANCE, _ALLOWANCE = 400_000, 700
-# In seconds. A compile takes about _COMPILE, and a hot function is compiled once that much is known
-# to lie ahead or has been spent. Where what lies ahead cannot be told, it waits until _BLIND.
-_HOT, _BLIND, _COMPILE = 0.03, 0.15, 0.7
+# In seconds. A hot function is compiled once the cost of that is known to lie ahead or has been
+# spent. Where what lies ahead cannot be told, it waits until _BLIND, or a share of the time so far.
+_HOT, _BLIND, _BLIND_SHARE = 0.03, 0.1, 0.3
 # Entering at an outer loop makes less code, so an inner one is taken only after a wait.
 _WAIT_FOR_OUTER, _LONGEST_WAIT = 0.02, 0.3
 # How much of the other time is remembered after each tick, as a function may turn to arithmetic.
 _MEMORY = 0.95
-_MOST_FRAMES, _LARGE_ARRAY = 40, 10_000
-_SIZED: tuple[type, ...] = (type(iter(range(0))), type(iter([])))
+_MOST_FRAMES = 40
 
 
 @dataclass
 class _Profile:
-    """The time under one code object that compiling would and would not shorten."""
+    """The time under one code object or loop that compiling would and would not shorten."""
 
     numeric: float = 0.0
     other: float = 0.0
@@ -62,51 +65,19 @@ class _Profile:
         return self.numeric >= needed and self.other < recent / 2
 
 
-@dataclass
-class _Running:
-    """One of the user's frames. It is not kept from one tick to the next, as that would be seen."""
-
-    frame: FrameType
-    function: FunctionType
-    serial: int
-    outline: Outline
-
-    @property
-    def is_in_large_routines(self) -> bool:
-        values = _native.frame_slots(self.frame, 0, None) if self.outline.calls_libraries else ()
-        return any(type(value) is np.ndarray and value.size > _LARGE_ARRAY for value in values)
-
-    def _iterator(self) -> Any:
-        """That of the outermost loop, or None."""
-        loop = self.outline.outermost_loop(self.frame.f_lasti)
-        if loop is None or not loop.is_for or self.frame.f_lasti == loop.header:
-            return None
-        return _native.frame_slots(self.frame, 1, None)[-1]
-
-    @property
-    def can_be_taken_over(self) -> bool:
-        """A generator that has started stays in CPython, and leaves its loop little to gain."""
-        loop = self.outline.outermost_loop(self.frame.f_lasti)
-        if loop is None or (loop.is_for and type(self._iterator()) in (NoneType, GeneratorType)):
-            return False
-        return any(offset in loop for offset, _ in self.outline.turns)
-
-    def turns_left(self) -> tuple[int, int] | None:
-        """The identity of the outermost loop's iterator, and its length, if that is known."""
-        iterator = self._iterator()
-        return (id(iterator), operator.length_hint(iterator)) if type(iterator) in _SIZED else None
-
-
 class Sampler:
-    def __init__(self, is_users: Callable[[dict[str, Any], str], bool]) -> None:
+    def __init__(self, is_users: IsUsers) -> None:
         self._is_users = is_users
         self._targets: _native.Targets = {}
-        self._adopted: dict[FunctionType, Jit[..., Any]] = {}
-        self._handed_over: set[FunctionType] = set()
-        self._profiles: dict[int, _Profile] = collections.defaultdict(_Profile)
+        self._adopted: dict[FunctionType, MeteredCompiler] = {}
+        self._budget, self._ahead = Budget(), 0.0
+        self._script: Script | None = None
+        self._handed_over: set[tuple[FunctionType, Place]] = set()
+        self._profiles: dict[Place, _Profile] = collections.defaultdict(_Profile)
+        self._places: dict[Place, int] = {}
         self._births: dict[int, float] = {}
         self._loops: dict[int, tuple[int, float]] = {}
-        self._last_tick = time.thread_time()
+        self._started = self._last_tick = time.thread_time()
         self._traced: tuple[FrameType, float] | None = None
         self._is_busy, self._process = False, 0
 
@@ -114,18 +85,18 @@ class Sampler:
         signal.signal(_SIGNAL, self._on_tick)
         signal.siginterrupt(_SIGNAL, False)
         try:
-            _native.signal_every(_SIGNAL, _TICK_NANOSECONDS)
+            hook.signal_every(_SIGNAL, _TICK_NANOSECONDS)
         except OSError as error:
             settings.log.warning("nothing will be compiled: %s", error)
             return
         self._process = os.getpid()
-        _native.watch(self._targets, _FIRST_ALLOWANCE)
+        hook.watch(self._targets, _FIRST_ALLOWANCE)
 
     def stop(self) -> None:
         if self._process:
             self._is_busy = True
-            _native.signal_every(_SIGNAL, 0)
-            _native.watch(None, 0)
+            hook.signal_every(_SIGNAL, 0)
+            hook.watch(None, 0)
             self._stop_tracing()
 
     @contextlib.contextmanager
@@ -143,7 +114,8 @@ class Sampler:
             self._is_busy, self._last_tick = False, time.thread_time()
 
     def _on_tick(self, number: int, frame: FrameType | None) -> None:
-        is_in_cpython, now = _native.watch_more(_ALLOWANCE), time.thread_time()
+        returned = hook.last_returned()
+        is_in_cpython, now = hook.watch_more(_ALLOWANCE), time.thread_time()
         if self._is_busy or (frame and frame.f_code.co_filename == __file__):
             return
         with self._unseen():
@@ -151,62 +123,79 @@ class Sampler:
                 if now - self._traced[1] > _LONGEST_WAIT:
                     self._stop_tracing()
             elif is_in_cpython and frame and sys.gettrace() is None:
-                self._sample(frame, now)
+                self._sample(frame, returned, now)
             self._drop_failures()
 
-    def _running(self, frame: FrameType | None) -> Iterator[_Running]:
+    def _running(self, frame: FrameType | None) -> Iterator[Running]:
         """Innermost first."""
         for _ in range(_MOST_FRAMES):
             if frame is None:
                 return
             if self._is_users(frame.f_globals, frame.f_code.co_filename):
-                function, serial = _native.frame_owner(frame)
+                function, serial = hook.frame_owner(frame)
                 if is_plain(function):
-                    yield _Running(frame, function, serial, outline(frame.f_code))
+                    yield Running(frame, function, serial, outline(frame.f_code))
             frame = frame.f_back
 
-    def _sample(self, top: FrameType, now: float) -> None:
+    def _sample(self, top: FrameType, returned: CodeType | None, now: float) -> None:
         stack = list(self._running(top))
         self._births = {r.serial: self._births.get(r.serial, now) for r in stack if r.serial}
         ahead = self._time_ahead(stack, now)
         is_in_numpy = str(top.f_globals.get("__name__")).startswith("numpy.")
+        is_in_numpy &= top.f_code.co_name != "<module>"
+        if returned and not self._is_users({}, returned.co_filename):
+            returned = None
         is_numeric = any(
-            (r.frame is top or is_in_numpy) and r.outline.is_numeric and not r.is_in_large_routines
+            (r.frame is top or is_in_numpy)
+            and is_worth_compiling(r.frame, returned, self._is_users)
             for r in stack[:1]
         )
-        for code, serial in {id(r.frame.f_code): r.serial for r in reversed(stack)}.items():
-            self._profiles[code].add(now - self._last_tick, is_numeric, serial)
-        if is_numeric:
-            needed = _BLIND if ahead is None else _HOT if ahead > _COMPILE else _COMPILE
-            self._choose(stack, needed, now)
+        self._places = {at: r.serial for r in reversed(stack) for at in (r.place, r.loop_place)}
+        for place, serial in self._places.items():
+            self._profiles[place].add(now - self._last_tick, is_numeric, serial)
+        if is_numeric and self._budget.allows_bet(now, ahead or 0):
+            self._ahead = ahead or 0
+            self._choose(stack, ahead, now)
 
-    def _time_ahead(self, stack: list[_Running], now: float) -> float | None:
+    def _time_needed(self, ahead: float | None, now: float) -> float:
+        """How long a function must have computed to be worth a bet."""
+        cost = self._budget.next_cost
+        if ahead is None:
+            so_far = self._budget.program_time(now) - self._started
+            return min(cost, max(_BLIND, _BLIND_SHARE * so_far))
+        return _HOT if ahead > cost else cost
+
+    def _time_ahead(self, stack: list[Running], now: float) -> float | None:
         """How long the running loops will take at their pace so far. None if it may be long."""
         before, self._loops, longest, is_blind = self._loops, {}, 0.0, False
         for running in stack:
             if (found := running.turns_left()) is None:
-                is_blind |= running.outline.outermost_loop(running.frame.f_lasti) is not None
+                is_blind |= running.loop is not None
                 continue
             key, left = found
             first, since = before.get(key, (left, now))
             first, since = self._loops[key] = (first, since) if left <= first else (left, now)
             longest = max(longest, left * (now - since) / (first - left + 1))
-        return None if longest <= _COMPILE and (is_blind or not self._loops) else longest
+        is_short = longest <= self._budget.next_cost
+        return None if is_short and (is_blind or not self._loops) else longest
 
-    def _choose(self, stack: list[_Running], needed: float, now: float) -> None:
+    def _choose(self, stack: list[Running], ahead: float | None, now: float) -> None:
         """The innermost frame that has lasted, if it can be handed over, or else its callee."""
-        choice = None
-        for running in stack:
+        choice, needed = None, self._time_needed(ahead, now)
+        has_future = ahead is None or ahead > self._budget.next_cost
+        for depth, running in enumerate(stack):
             has_lasted = now - self._births.get(running.serial, now) >= _HOT
-            profile = self._profiles[id(running.frame.f_code)]
-            is_new = running.function not in self._targets
-            if is_new and running.outline.may_be_compiled and profile.is_hot(needed):
-                is_untried = running.function not in self._handed_over
-                if has_lasted and is_untried and running.can_be_taken_over:
+            profile, loop = self._profiles[running.place], self._profiles[running.loop_place]
+            is_in_long_loop = has_future and ahead and any(r.loop for r in stack[depth + 1 :])
+            if running.may_be_compiled and running.function not in self._targets:
+                is_untried = (running.function, running.loop_place) not in self._handed_over
+                will_gain = loop.is_hot(needed) and (has_future or profile.is_repeated)
+                if has_lasted and will_gain and is_untried and running.can_be_taken_over:
                     self._start_tracing(running, now)
                     return
-                if profile.is_repeated and not (choice and has_lasted):
-                    choice = running
+                if running.outline.is_function and (profile.is_repeated or is_in_long_loop):
+                    if profile.is_hot(needed) and not (choice and has_lasted):
+                        choice = running
             if has_lasted:
                 break
         if choice:
@@ -215,26 +204,35 @@ class Sampler:
     def _adopt(self, function: FunctionType) -> Jit[..., Any]:
         settings.log.info("%s is hot, and will be compiled", function.__qualname__)
         # The compiler's own calls, and its imports, are many and of no interest.
-        _native.watch(None, 0)
+        hook.watch(None, 0)
+        self._targets[function], before = None, time.thread_time()
+        # What has been measured of its callers no longer holds.
+        for place in self._places:
+            self._profiles.pop(place, None)
+        self._loops = {}
         try:
-            from pijit.compiler import Compiler
+            from pijit.tools.run.adoption import adopt
+            from pijit.tools.run.metering import MeteredCompiler
 
-            self._targets[vars(Compiler)["miss"]] = True
-            self._adopted[function] = adopt(function, self._targets)
+            self._targets[vars(MeteredCompiler)["miss"]] = True
+            compiled, bet = adopt(function, self._targets), Bet(self._ahead)
+            self._budget.loading += time.thread_time() - before
+            self._budget.bets.append(bet)
+            compiler = MeteredCompiler(compiled, self._budget, bet)
+            compiled._compiler = self._adopted[function] = compiler
+            return compiled
         finally:
-            _native.watch(self._targets, _FIRST_ALLOWANCE)
-        return self._adopted[function]
+            hook.watch(self._targets, _FIRST_ALLOWANCE)
 
     def _drop_failures(self) -> None:
         """A function that runs in CPython after all does so sooner if the hook lets it."""
-        for function, compiled in list(self._adopted.items()):
-            variants = compiled._compiler.variants if compiled._compiler else ()
-            if compiled.plain or (variants and not any(each.executable for each in variants)):
-                self._targets[function] = None
+        for function, compiler in list(self._adopted.items()):
+            if compiler.has_failed:
+                self._targets[function], compiler.bet.is_lost = None, True
                 del self._adopted[function]
 
-    def _start_tracing(self, running: _Running, now: float) -> None:
-        self._handed_over.add(running.function)
+    def _start_tracing(self, running: Running, now: float) -> None:
+        self._handed_over.add((running.function, running.loop_place))
         self._traced = running.frame, now
         running.frame.f_trace = self._on_line
         sys.settrace(_trace_nothing)
@@ -256,13 +254,41 @@ class Sampler:
         is_inner = outermost and outermost.header != header
         if is_inner and time.thread_time() - self._traced[1] < _WAIT_FOR_OUTER:
             return None
-        (function, serial), rest = _native.frame_owner(frame), None
+        (function, serial), rest = hook.frame_owner(frame), None
         with self._unseen():
             self._stop_tracing()
-            rest = rest_of(frame, header, self._adopt(function))
+            if shape.is_function:
+                rest = self._rest_of_call(frame, header, function)
+            else:
+                rest = self._rest_of_script(frame, header)
         if rest:
-            raise _native.Handover(serial, rest)
+            raise hook.Handover(serial, rest)
         return None
+
+    def _rest_of_call(
+        self, frame: FrameType, header: int, function: FunctionType
+    ) -> _native.Continue | None:
+        compiled = self._adopt(function)
+        from pijit.tools.run.adoption import rest_of, state_of
+
+        return rest_of(function, header, *state_of(frame), compiled)
+
+    def _rest_of_script(self, frame: FrameType, header: int) -> _native.Continue | None:
+        from pijit.tools.run.toplevel import function_of, read_script
+
+        script = self._script
+        if script is None or script.code is not frame.f_code:
+            script = read_script(frame.f_code)
+        if script is None or (loop := function_of(frame, header, script)) is None:
+            return None
+        compiled = self._adopt(loop.function)
+        from pijit.tools.run.adoption import rest_of, state_of
+
+        _, stack = state_of(frame)
+        if rest := rest_of(loop.function, loop.header, loop.variables, stack, compiled):
+            loop.take_variables()
+            self._script = loop.rest
+        return rest
 
 
 def _trace_nothing(frame: FrameType, event: str, argument: object) -> None:

@@ -4,10 +4,15 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 
 import pytest
 
+import pijit
+from pijit.tools.run.budget import Bet, Budget
+from pijit.tools.run.metering import MeteredCompiler
 from pijit.tools.run.outlines import outline
+from pijit.tools.run.toplevel import read_script
 
 
 @pytest.fixture
@@ -102,9 +107,7 @@ def test_a_function_called_often_is_compiled_from_its_next_call(write):
         "script.py",
         """
         import types, library
-        total = 0
-        for _ in range(20_000):
-            total += library.Summer().odd(n=10_000, colour="red")
+        total = sum(library.Summer().odd(n=10_000, colour="red") for _ in range(20_000))
         print(total, type(library.Summer.odd) is types.FunctionType)
         """,
     )
@@ -113,11 +116,89 @@ def test_a_function_called_often_is_compiled_from_its_next_call(write):
     assert errors == "pijit: Summer.odd is hot, and will be compiled\n"
 
 
+def test_a_function_of_operators_alone_is_seen_from_its_caller(write):
+    write(
+        "script.py",
+        """
+        import sys, numpy as np
+
+        def step(u):
+            u[1:-1] = 0.5 * (u[2:] + u[:-2])
+
+        def main(u):
+            for _ in range(100_000):
+                step(u)
+                if "pijit.compiler" in sys.modules:
+                    return u.sum()
+
+        print(main(np.ones(200_000)))
+        """,
+    )
+    assert run("script.py") == (0, "200000.0\n", "")
+
+
+TOP_LEVEL = """
+    "The docstring."
+    import sys
+
+    def peek():
+        return seen
+
+    N = int(sys.argv[1])
+    if __name__ == "__main__":
+        total = seen = 0
+        for weight in (1, 2):
+            for i in range(N):
+                total += (i & 1) * weight + (i >> 40)
+                if i < 0:
+                    never = 1
+            seen = [weight * k for k in (1, 2)]
+            print(peek(), (lambda: 0).__qualname__)
+        else:
+            print("else")
+        "Not the docstring."
+        print(total == 3 * N // 2, i - N, weight, __doc__)
+    try:
+        never
+    except NameError as error:
+        print(error)
+    import farewell
+    left = 0
+    while True:
+        left += 1
+        total += 1 // (N - left) + (left & 2)
+"""
+FAREWELL = """
+    import atexit, sys
+    atexit.register(lambda: print(sys.modules["__main__"].left == int(sys.argv[1])))
+"""
+
+
+def test_loops_at_the_top_level_are_taken_over(write):
+    write("script.py", TOP_LEVEL)
+    write("farewell.py", FAREWELL)
+    status, output, errors = run("script.py", str(3 * 10**7), PIJIT_LOG="1")
+    assert errors.count("pijit: <module> is hot") == 2
+    traceback = "".join(line for line in errors.splitlines(True) if not line.startswith("pijit:"))
+    assert (status, output, traceback) == python("script.py", "10")
+
+
+def test_a_script_that_has_changed_or_reflects_is_left_as_it_is(write):
+    write("script.py", "for i in range(9):\n    x = i")
+    code = compile("for i in range(9):\n    x = i", "script.py", "exec")
+    assert read_script(code)
+    write("script.py", "for i in range(9):\n    x = -i")
+    assert read_script(code) is None
+    write("script.py", text := "for i in range(9):\n    x = globals()['i']")
+    assert read_script(compile(text, "script.py", "exec")) is None
+
+
 def test_a_script_with_nothing_to_gain_never_loads_the_compiler(write):
     write(
         "script.py",
         """
-        import sys
+        import sys, zlib
+        from random import random
 
         def depth(n):
             return n and depth(n - 1)
@@ -132,12 +213,43 @@ def test_a_script_with_nothing_to_gain_never_loads_the_compiler(write):
             finally:
                 print(total)
 
-        guarded(4_000_000)
+        def huge(a=0, b=1):
+            while a.bit_length() < 80_000:
+                a, b = b, a + b
+
+        def checksum(data, total=0):
+            while total < 4000:
+                total = total + 1 + zlib.adler32(data) * 0
+
+        def darts(hits=0):
+            while hits < 400_000:
+                x, y = random(), random()
+                hits += x * x + y * y < 1
+
+        huge(), checksum(bytes(100_000)), darts()
+        guarded(2_000_000)
         sys.setrecursionlimit(200_000)
-        print(shout(700_000), depth(100_000), "pijit.compiler" in sys.modules)
+        print(shout(700_000), depth(100_000), {"pijit.compiler", "numpy"} & {*sys.modules})
         """,
     )
-    assert run("script.py") == (0, "2000000\n110 0 False\n", "")
+    assert run("script.py") == (0, "1000000\n110 0 set()\n", "")
+
+
+def test_a_lost_bet_must_be_earned_back_before_the_next():
+    budget = Budget()
+    assert budget.allows_bet(now=0.1, ahead=0)
+    budget.bets.append(Bet(ahead=1, spent=0.3, is_lost=True))
+    budget.loading = 0.4
+    assert not budget.allows_bet(now=1, ahead=2)
+    assert budget.allows_bet(now=11, ahead=0) and budget.allows_bet(now=1, ahead=10)
+
+
+def test_variants_stop_when_they_have_cost_too_much():
+    compiled, bet = pijit.jit(lambda x: x * x + x), Bet(ahead=0)
+    compiled._compiler = MeteredCompiler(compiled, Budget([bet]), bet)
+    assert compiled(2) == 6 and bet.spent > 0 and not compiled._compiler.has_failed
+    bet.spent += time.thread_time() + 2
+    assert compiled(0.5) == 0.75 and compiled.stats().compiles == 1
 
 
 def test_an_iterator_is_only_read_where_the_loop_can_go_on():

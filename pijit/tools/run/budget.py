@@ -1,0 +1,52 @@
+"""Bounds the time that `pijit run` spends on compiles which have not paid for themselves."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+# In seconds: what loading the compiler and a typical compile take.
+_IMPORT, _COMPILE = 0.35, 0.25
+# What may be lost in all: so many seconds, and this share of the program's time.
+_SLACK, _SHARE = 0.2, 0.05
+# What one function's variants may cost: so many seconds, and this share of the program's time.
+_FIRST_VARIANTS, _SHARE_FOR_VARIANTS = 1.0, 0.5
+
+
+@dataclass
+class Bet:
+    """The decision to compile one function, taken with `ahead` seconds of work in sight."""
+
+    ahead: float
+    spent: float = 0.0
+    is_lost: bool = False
+
+
+@dataclass
+class Budget:
+    """The first bet is free, as no guess can be checked without the compiler.
+
+    After a lost one, the next waits until the program is long enough to hide the loss.
+    """
+
+    bets: list[Bet] = field(default_factory=list)
+    loading: float = 0.0
+
+    @property
+    def next_cost(self) -> float:
+        return _COMPILE + _IMPORT * (not self.bets)
+
+    @property
+    def lost(self) -> float:
+        """The compiler's import is lost too, until one bet stands."""
+        lost = [bet.spent for bet in self.bets if bet.is_lost]
+        return sum(lost) + self.loading * (len(lost) == len(self.bets))
+
+    def program_time(self, now: float) -> float:
+        return now - self.loading - sum(bet.spent for bet in self.bets)
+
+    def allows_bet(self, now: float, ahead: float) -> bool:
+        return self.lost <= _SLACK + _SHARE * (self.program_time(now) + ahead)
+
+    def allows_variant(self, now: float, bet: Bet) -> bool:
+        length = self.program_time(now) + bet.ahead
+        return bet.spent <= _FIRST_VARIANTS + _SHARE_FOR_VARIANTS * length

@@ -1,0 +1,107 @@
+"""Tells from a running frame's values whether compiled code would do its work any faster.
+
+Bytecode cannot: `a + b` may join strings or add huge integers. No code of the user's is run here.
+"""
+
+from __future__ import annotations
+
+import builtins
+import sys
+from collections.abc import Callable
+from types import BuiltinFunctionType, CellType, CodeType, FrameType, ModuleType, NoneType
+from typing import Any
+
+from pijit.tools.run.hook import hook
+from pijit.tools.run.outlines import outline, slot_names
+
+# Given a module's globals and a file's name.
+IsUsers = Callable[[dict[str, Any], str], bool]
+
+_LARGE = 10_000
+# A call that leaves native code costs as much as this many operations on other objects.
+_CALL_WEIGHT = 2
+# Their routines are compiled, or so quick that the code around them matters more.
+_QUICK_PACKAGES = frozenset(
+    "builtins numpy math cmath collections heapq _heapq bisect _bisect".split()  # noqa: SIM905
+)
+_SLOW_BUILTINS = frozenset({"sorted", "print", "hash", "repr", "str", "bytes", "pow", "eval"})
+
+
+def _variables(frame: FrameType) -> dict[str, Any]:
+    """Unlike `f_locals`, this keeps nothing alive. An unbound variable is None."""
+    values = map(_contents, hook.frame_slots(frame, 0, None))
+    return dict(zip(slot_names(frame.f_code), values, strict=True))
+
+
+def _contents(value: Any) -> Any:
+    try:
+        return value.cell_contents if type(value) is CellType else value
+    except ValueError:
+        return None
+
+
+def _package(value: Any, is_users: IsUsers) -> str:
+    """Where a value comes from, unless that is the user's own code, which has no package."""
+    kind = type(value)
+    if kind is ModuleType:
+        name = vars(value).get("__name__")
+    elif kind is type or kind is BuiltinFunctionType:
+        name = value.__module__ or type(getattr(value, "__self__", None)).__module__
+    else:
+        name = vars(type)["__module__"].__get__(kind)
+    module = sys.modules.get(str(name))
+    file = vars(module).get("__file__") if type(module) is ModuleType else None
+    return "" if file and is_users(vars(module), file) else str(name).partition(".")[0]
+
+
+def _numpy_class(name: str) -> Any:
+    """None until the script has imported NumPy."""
+    return vars(sys.modules["numpy"]).get(name) if sys.modules.get("numpy") else None
+
+
+def _is_machine_number(value: Any) -> bool:
+    kind = type(value)
+    if kind is int:
+        return int.bit_length(value) <= 64
+    if kind is _numpy_class("ndarray") or _numpy_class("generic") in kind.__mro__:
+        return value.dtype.kind in "biufc"
+    return kind in (bool, float, complex, NoneType)
+
+
+def _is_slow_call(name: str, callee: Any, is_users: IsUsers) -> bool:
+    if name in _SLOW_BUILTINS and callee is vars(builtins).get(name):
+        return True
+    return type(callee) in (str, bytes) or _package(callee, is_users) not in (*_QUICK_PACKAGES, "")
+
+
+def is_worth_compiling(frame: FrameType, returned: CodeType | None, is_users: IsUsers) -> bool:
+    """Whether the time that this frame has just spent went to work that native code shortens.
+
+    Operators look for no signal, so a function made only of them is seen once it has `returned`.
+    """
+    mix = work = outline(frame.f_code).mix_at(frame.f_lasti)
+    # A signal is seen as a call returns, so a frame that stands at one has been waiting for it.
+    called = mix.callees.get(frame.f_lasti)
+    if called and returned and not (mix.is_numeric or outline(returned).loops):
+        work = outline(returned).mix
+    if not work.is_numeric:
+        return False
+    variables, scope = _variables(frame), frame.f_globals
+
+    def value_of(name: str) -> Any:
+        return variables[name] if name in variables else scope.get(name, vars(builtins).get(name))
+
+    values = list(map(value_of, mix.names))
+    arrays = (value for value in values if type(value) is _numpy_class("ndarray"))
+    if work.calls_libraries and any(array.size > _LARGE for array in arrays):
+        return False
+    if called and _is_slow_call(called, value_of(called), is_users):
+        return False
+    if work is not mix:
+        return all(_is_machine_number(value) for value in values if type(value) is int)
+    # The operators of the user's own classes are sampled in their own frames.
+    others = [value for value in map(value_of, mix.operands) if not _is_machine_number(value)]
+    slow_calls = sum(_is_slow_call(name, value_of(name), is_users) for name in mix.always_called)
+    return mix.outweighs(
+        _CALL_WEIGHT * slow_calls + sum(bool(_package(v, is_users)) for v in others)
+    )
