@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import sysconfig
@@ -86,11 +87,22 @@ def _made_function(t: Tracer, function: Compound) -> Function:
     return Function(code, table, cells, [*map(given, defaults)], keyword_defaults)
 
 
+def _holds_itself(function: types.FunctionType) -> bool:
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):
+            if cell.cell_contents is function:
+                return True
+    return False
+
+
 def _existing_function(t: Tracer, source: Source, by_identity: bool) -> Function:
     real, inputs, guards, stable = source.example, t.inputs, t.inputs.guards, t.stable
     guards.is_(inputs.field(source, "__code__").register, real.__code__, stable)
     cells: list[ValueNode] = [Constant(cell) for cell in real.__closure__ or ()]
-    if not by_identity:
+    if not by_identity and _holds_itself(real):
+        # Each depth of its recursion would otherwise reach the same cells by a longer path.
+        guards.is_(source.register, real, stable)
+    elif not by_identity:
         guards.is_(inputs.field(source, "__globals__").register, real.__globals__)
         closure = inputs.field(source, "__closure__")
         cells = [inputs.wrap(inputs.item(closure, index)) for index in range(len(cells))]

@@ -38,7 +38,10 @@ from pijit.ir.types import Record
 from pijit.library.values import Flavour
 
 NULL = Constant(resume.NULL)
-PRELUDES = ("pijit.capture.prelude", "pijit.capture.substitutes", "pijit.gradients")
+PRELUDES = (
+    *("pijit.capture.prelude", "pijit.capture.substitutes", "pijit.capture.scipy_substitutes"),
+    "pijit.gradients",
+)
 
 # Besides the names of attributes, globals and cells, `State.written` holds these marks.
 ITEMS = "<the items of a list>"
