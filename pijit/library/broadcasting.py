@@ -1,4 +1,4 @@
-"""Brings arrays to one shape, and lays out results as NumPy would.
+"""Brings arrays to one shape.
 
 Only a size whose type says 1 stretches. Any other pair of sizes is checked to be equal.
 """
@@ -14,6 +14,7 @@ from pijit.ir.graph import Value
 from pijit.ir.ops.table import SizeOf, static
 from pijit.ir.types import Array
 from pijit.library.casts import ordered
+from pijit.library.layouts import result_order
 from pijit.library.operands import same_size, speculate
 from pijit.library.protocol import Context, WillRaise
 
@@ -33,6 +34,11 @@ def _identity(extent: Extent) -> Any:
     if isinstance(extent, Value) and extent.op and extent.op.name == "size":
         return SizeOf(extent.op.operands[0], extent.op.attrs["axis"])
     return extent if static(extent) is None else static(extent)
+
+
+def are_one_size(a: Extent, b: Extent) -> bool:
+    """Whether two sizes are known to be equal without a check."""
+    return bool(_identity(a) == _identity(b))
 
 
 def agree(context: Context, sizes: Sequence[Extent]) -> Extent:
@@ -77,52 +83,6 @@ def stretched(context: Context, value: Value, shape: Sequence[Extent]) -> Value:
     return context.builder.value("broadcast", value, *sizes, axes=tuple(range(first, len(shape))))
 
 
-def repeating_axes(array: Value) -> list[int]:
-    """The axes along which a result of `np.broadcast_to` stays on one element."""
-    view = array.op.operands[0] if array.op and array.op.name == "read_only" else array
-    if view is array or view.op is None or view.op.name != "broadcast":
-        return []
-    source = zip(view.op.attrs["axes"], view.op.operands[0].array.shape, strict=True)
-    moving = [axis for axis, size in source if size != 1]
-    return [axis for axis in range(array.array.ndim) if axis not in moving]
-
-
-def _depths(array: Value, ndim: int) -> dict[int, int]:
-    """How far inside each axis lies in memory, for the axes along which the array moves."""
-    layout, still = array.array, repeating_axes(array)
-    moving = [axis for axis in layout.order if layout.shape[axis] != 1 and axis not in still]
-    return {axis + ndim - layout.ndim: depth for depth, axis in enumerate(moving)}
-
-
-def _sorted_axes(axes: Sequence[int], ranks: Sequence[dict[int, int]]) -> list[int]:
-    """An insertion sort in which an axis passes another only if no operand objects."""
-    result: list[int] = []
-    for axis in axes:
-        place = len(result)
-        for position in reversed(range(len(result))):
-            other = result[position]
-            votes = [rank[axis] < rank[other] for rank in ranks if axis in rank and other in rank]
-            if not all(votes):
-                break
-            if votes:
-                place = position
-        result.insert(place, axis)
-    return result
-
-
-def result_order(values: Sequence[Value], ndim: int) -> tuple[int, ...]:
-    """The order in which NumPy's iterator walks these operands, and so lays out a result."""
-    depths = [_depths(value, ndim) for value in values if isinstance(value.type, Array)]
-    heights = [{axis: -depth for axis, depth in each.items()} for each in depths]
-    return tuple(reversed(_sorted_axes(range(ndim - 1, -1, -1), heights)))
-
-
-def joined_order(arrays: Sequence[Value]) -> tuple[int, ...]:
-    """The order of a concatenation, for which NumPy sorts from the outermost axis."""
-    ndim = arrays[0].array.ndim
-    return tuple(_sorted_axes(range(ndim), [_depths(array, ndim) for array in arrays]))
-
-
 def shape_of(context: Context, values: Sequence[Value]) -> list[Extent]:
     """The shape to which these scalars and arrays broadcast."""
     return common_shape(context, [extents(v) for v in values if isinstance(v.type, Array)])
@@ -141,5 +101,5 @@ def elementwise(
         return context.builder.value(name, *values, **attrs)
     shape = shape_of(context, values) if shape is None else shape
     operands = [stretched(context, value, shape) for value in values]
-    layout = ordered(result_order(values, len(shape)))
+    layout = ordered(result_order(context, values, len(shape)))
     return context.builder.value(name, *operands, **attrs, **layout)

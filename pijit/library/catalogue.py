@@ -76,7 +76,9 @@ MODULES: dict[str, Namespace] = {
     **{f"numpy.polynomial.{kind}": Namespace(names("chebinterpolate")) for kind in _POLYNOMIALS},
     "numpy.polynomial.polyutils": Namespace(only=names("trimcoef")),
     "scipy.special": Namespace(names("seterr geterr test")),
-    "scipy.linalg": Namespace(names("funm get_blas_funcs get_lapack_funcs test")),
+    "scipy.linalg": Namespace(
+        names("funm get_blas_funcs get_lapack_funcs test"), names("clarkson_woodruff_transform")
+    ),
     "scipy.fft": Namespace(
         names(
             """set_workers get_workers set_backend set_global_backend register_backend skip_backend
@@ -91,6 +93,16 @@ MODULES: dict[str, Namespace] = {
         ),
         names("distance_transform_bf distance_transform_cdt distance_transform_edt"),
     ),
+    "scipy.spatial.distance": Namespace(names("test")),
+    "scipy.integrate": Namespace(
+        only=names("trapezoid cumulative_trapezoid simpson cumulative_simpson romb")
+    ),
+    "scipy.stats": Namespace(
+        only=names(
+            """rankdata zscore skew kurtosis moment sem iqr entropy gmean hmean trim_mean
+            median_abs_deviation"""
+        )
+    ),
     "math": Namespace(),
     "cmath": Namespace(),
     "operator": Namespace(writing=_IN_PLACE, only=_OPERATORS),
@@ -100,10 +112,11 @@ MODULES: dict[str, Namespace] = {
 }
 
 ARRAY_METHODS = Namespace(
-    names("resize setflags tofile dump"), names("sort partition fill put setfield")
+    names("resize setflags tofile dump"), names("sort partition fill put setfield byteswap")
 )
 UFUNC_METHODS = Namespace(writing=names("at"), only=names("at reduce accumulate reduceat outer"))
 RANDOM_METHODS = Namespace(names("spawn get_state set_state"))
+DISTRIBUTION_METHODS = Namespace(only=names("pdf logpdf pmf logpmf cdf logcdf sf logsf ppf isf"))
 
 SCALAR_CLASSES = frozenset(np.sctypeDict.values()) - {np.object_, np.void}
 NUMBER_CLASSES = frozenset({bool, int, float, complex})
@@ -115,6 +128,7 @@ _DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 # The classes of Cython's functions and of SciPy's own wrappers, none of which can be imported here.
 _WRAPPERS = ("cython_function_or_method", "fused_cython_function", "_Function", "MultiUFunc")
 _PACKAGES = ("numpy", "scipy")
+_DISTRIBUTION_MODULES = ("scipy.stats._continuous_distns", "scipy.stats._discrete_distns")
 
 
 def random_classes() -> tuple[type, ...]:
@@ -122,9 +136,23 @@ def random_classes() -> tuple[type, ...]:
     return (np.random.Generator, np.random.RandomState) if "numpy.random" in sys.modules else ()
 
 
+def bit_generator_classes() -> tuple[type, ...]:
+    if "numpy.random" not in sys.modules:
+        return ()
+    return tuple(getattr(np.random, name) for name in names("PCG64 PCG64DXSM MT19937 Philox SFC64"))
+
+
+def is_distribution(cls: type) -> bool:
+    """Whether this is the class of one of SciPy's own distributions, such as `stats.norm`."""
+    home = sys.modules.get(cls.__module__) if cls.__module__ in _DISTRIBUTION_MODULES else None
+    return cls.__name__.endswith("_gen") and getattr(home, cls.__name__, None) is cls
+
+
 def look_up(function: Any) -> Known | None:
     """What the catalogue says about a function, method or class."""
     kind = type(function)
+    if kind is type and function in (*random_classes(), *bit_generator_classes()):
+        return Known("stream", function.__name__, False)
     if kind is type or function is np.dtype:
         return Known("class", function.__name__, False) if function in _CONSTRUCTORS else None
     if kind in _DESCRIPTORS:
@@ -142,6 +170,10 @@ def look_up(function: Any) -> Known | None:
     for module, namespace in MODULES.items():
         if module in sys.modules and vars(sys.modules[module]).get(name) is function:
             return _member(module, namespace, name)
+    for kind_name in ("rv_continuous", "rv_discrete"):
+        base = getattr(sys.modules.get("scipy.stats"), kind_name, None)
+        if base and vars(base).get(name) is function:
+            return _member("distribution", DISTRIBUTION_METHODS, name)
     owner = next((cls for cls in random_classes() if vars(cls).get(name) is function), None)
     return None if owner is None else _descriptor(owner, name)
 

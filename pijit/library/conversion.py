@@ -10,8 +10,9 @@ from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value
 from pijit.ir.types import FLOAT, Array, DType, List, Scalar
-from pijit.library.broadcasting import agree, extents, joined_order, repeating_axes
+from pijit.library.broadcasting import agree, extents
 from pijit.library.casts import cast, converted, copy_as, ordered, stored
+from pijit.library.layouts import joined_order, memory_order
 from pijit.library.operands import (
     UINT64,
     as_array,
@@ -27,26 +28,12 @@ from pijit.library.operands import (
 from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import apply, rule
+from pijit.library.reshaping import packed_as
 from pijit.library.values import Flavour, Items, Tensor
-from pijit.library.views import alias, ensure_c_packed, is_c_packed, merged, permuted, with_new_axes
+from pijit.library.views import alias, merged, permuted, with_new_axes
 
 # A longer display is quicker to convert in NumPy than to compile.
 _MOST_LEAVES = 1024
-
-
-def memory_order(order: Any, ndim: int, model: Value | None = None) -> tuple[int, ...]:
-    """The axes from the outermost, for "C", "F" or the "K" that keeps a model's order."""
-    letter = order.upper() if type(order) is str else None
-    if letter == "K" and model is not None and model.array.ndim == ndim:
-        # NumPy sorts by stride, which puts an axis with none innermost.
-        still = repeating_axes(model)
-        by_stride = (*(axis for axis in model.array.order if axis not in still), *still)
-        return tuple(range(ndim)) if is_c_packed(model) else by_stride
-    if letter == "C" or (letter == "K" and model is not None):
-        return tuple(range(ndim))
-    if letter == "F":
-        return tuple(range(ndim))[::-1]
-    raise Unsupported("this memory order")
 
 
 def natural_dtype(context: Context, operand: Any) -> DType:
@@ -168,14 +155,11 @@ def _from_other(context: Context, source: Any, dtype: DType | None) -> Value:
 
 def _in_order(context: Context, array: Value, dtype: DType, order: Any, copy: bool) -> Value:
     """The array itself if it will do, and otherwise a copy."""
-    axes = memory_order(order, array.array.ndim, array)
-    if copy or dtype != array.dtype:
-        return copy_as(context, array, dtype, axes)
-    if order.upper() == "K" or array.array.is_packed_as(axes):
+    must_copy = copy or dtype != array.dtype
+    if not must_copy and type(order) is str and order.upper() == "K":
         return array
-    if order.upper() == "C":
-        return ensure_c_packed(context, array)
-    return permuted(context, ensure_c_packed(context, permuted(context, array, axes)), axes)
+    axes = memory_order(context, order, array.array.ndim, array)
+    return copy_as(context, array, dtype, axes) if must_copy else packed_as(context, array, axes)
 
 
 @rule(np.array)

@@ -14,7 +14,8 @@ from pijit.ir.ops.table import static
 from pijit.ir.types import FLOAT, INT, DType
 from pijit.library.broadcasting import check_stretches, extents, stretched
 from pijit.library.casts import cast, converted, copy_as, ordered
-from pijit.library.conversion import memory_order, natural_dtype
+from pijit.library.conversion import natural_dtype
+from pijit.library.layouts import memory_order
 from pijit.library.operands import (
     as_array,
     as_dtype,
@@ -58,22 +59,10 @@ def _filled(
     return Tensor(context, copy_as(context, stretched(context, source, sizes), dtype, order))
 
 
-def _check_possible(context: Context, sizes: Sequence[Value]) -> None:
-    """Native code cannot raise inside a `try`, so CPython is left to ask for an absurd size."""
-    if all(isinstance(size, Const) or (size.op and size.op.name == "size") for size in sizes):
-        return
-    value = context.builder.value
-    if len(sizes) > 1:
-        sizes = [value("cast", size, dtype=FLOAT.dtype) for size in sizes]
-    count = functools.reduce(functools.partial(value, "multiply"), sizes)
-    check(context, value("less_equal", count, constant(_MOST_ELEMENTS, count.dtype)))
-
-
 def _new(fill: Any, context: Context, shape: Any, dtype: Any = None, order: Any = "C") -> Tensor:
     sizes = as_shape(context, shape)
-    _check_possible(context, sizes)
     wanted = FLOAT.dtype if dtype is None else as_dtype(dtype)
-    return _filled(context, fill, sizes, wanted, memory_order(order, len(sizes)))
+    return _filled(context, fill, sizes, wanted, memory_order(context, order, len(sizes)))
 
 
 def _like(
@@ -82,7 +71,7 @@ def _like(
     model = as_array(context, a).value
     sizes = context.builder.sizes(model) if shape is None else as_shape(context, shape)
     wanted = model.dtype if dtype is None else as_dtype(dtype)
-    return _filled(context, fill, sizes, wanted, memory_order(order, len(sizes), model))
+    return _filled(context, fill, sizes, wanted, memory_order(context, order, len(sizes), model))
 
 
 for _fill, _function, _like_function in (

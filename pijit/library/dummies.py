@@ -11,7 +11,7 @@ from typing import Any
 from pijit.ir.graph import Const
 from pijit.ir.ops.containers import read_record
 from pijit.ir.types import Array, DType, List, Scalar, Type, type_of_array
-from pijit.library.catalogue import random_classes
+from pijit.library.catalogue import is_distribution, random_classes
 from pijit.library.pristine import np
 from pijit.library.values import Boxed, Flavour, Items, Number, Tensor
 
@@ -95,6 +95,8 @@ class Trial:
             return self._array(Array(example.dtype, (None,) * example.ndim, layout.order, 0))
         if boxed.cls in (list, tuple) and example and isinstance(example[0], float | int):
             return boxed.cls([self.dummy(example[0])] * self.sizes[None])
+        if boxed.cls and is_distribution(boxed.cls) and example is not None:
+            return example
         if isinstance(example, np.number):
             return self._scalar(example.dtype)
         raise NoDummy

@@ -6,21 +6,16 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from pijit.errors import Reason
 from pijit.ir.graph import Const, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import static
 from pijit.ir.types import Array, DType
 from pijit.library import keys
-from pijit.library.broadcasting import (
-    Extent,
-    check_stretches,
-    elementwise,
-    extents,
-    result_order,
-    stretched,
-)
+from pijit.library.broadcasting import Extent, check_stretches, elementwise, extents, stretched
 from pijit.library.casts import cast, converted, ordered, stored
-from pijit.library.operands import as_array, as_number, is_number, require_writeable, wrap
+from pijit.library.layouts import comes_from_outside, result_order
+from pijit.library.operands import as_array, as_number, check, is_number, require_writeable, wrap
 from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import apply, rule
@@ -33,11 +28,13 @@ def _picked_first(ndim: int, count: int, place: int) -> list[int]:
     return [*range(place, place + count), *range(place), *range(place + count, ndim)]
 
 
-def _gathered_order(view: Value, indices: Sequence[Value], count: int, width: int) -> list[int]:
+def _gathered_order(
+    context: Context, view: Value, indices: Sequence[Value], count: int, width: int
+) -> list[int]:
     """Picked axes lie outermost. They follow the indices' layout only if nothing lies inside."""
     rest = [axis for axis in view.array.order if axis >= width]
     is_elements = all(view.array.shape[axis] == 1 for axis in rest)
-    outer = result_order(indices, count) if is_elements else range(count)
+    outer = result_order(context, indices, count) if is_elements else range(count)
     return [*outer, *(axis - width + count for axis in rest)]
 
 
@@ -46,7 +43,7 @@ def _gather(context: Context, selection: keys.Selection) -> Value:
     if mask := selection.mask:
         keys.check_mask(context, mask, view)
         count, width = 1, mask.array.ndim
-        layout = ordered(_gathered_order(view, (), count, width))
+        layout = ordered(_gathered_order(context, view, (), count, width))
         flat = merged(context, mask)
         rows = merged(context, view, width)
         result = emit("compress", rows, flat, keys.count_true(context, flat), **layout)
@@ -54,7 +51,7 @@ def _gather(context: Context, selection: keys.Selection) -> Value:
         found = keys.positions(context, selection)
         indices, shape = keys.broadcast_together(context, found)
         count = len(shape)
-        layout = ordered(_gathered_order(view, found, count, len(found)))
+        layout = ordered(_gathered_order(context, view, found, count, len(found)))
         result = emit("gather", view, *indices, **layout)
     if not selection.place:
         return result
@@ -106,12 +103,22 @@ def _walk(vector: Value) -> tuple[Value, int, int | None]:
     return vector, axis, step if known else None
 
 
-def _may_read_own_writes(target: Value, source: Value) -> bool:
-    """NumPy buffers every overlap but that of vectors that run one way at different paces."""
+def _may_read_own_writes(context: Context, target: Value, source: Value) -> bool:
+    """NumPy buffers every overlap but that of vectors that run one way at different paces.
+
+    Two arrays from outside are assumed to be apart, by a check that a loop makes only once.
+    """
     if (target.array.ndim, source.array.ndim) != (1, 1) or source.array.shape == (1,):
         return False
     (base, axis, step), (other, other_axis, other_step) = _walk(target), _walk(source)
     if base is not other:
+        is_one_pace = target.array.is_packed and source.array.is_packed
+        if is_one_pace or not all(comes_from_outside(context, v) for v in (base, other)):
+            return False
+        if context.has_failed(Reason.ALIASING):
+            return True
+        emit = context.builder.value
+        check(context, emit("logical_not", emit("overlaps", base, other)), Reason.ALIASING)
         return False
     if step is None or other_step is None:
         return True
@@ -149,7 +156,7 @@ def assign(context: Context, target: Value, value: Any) -> None:
     source = _source(context, value, target.dtype, target.array.ndim)
     fitted = _fitted(context, source, target.dtype, extents(target))
     name = "assign" if target.array.ndim else "store"
-    if isinstance(source.type, Array) and _may_read_own_writes(target, source):
+    if isinstance(source.type, Array) and _may_read_own_writes(context, target, source):
         name = "copy_into"
     context.builder.emit(name, target, fitted)
 

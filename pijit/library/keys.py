@@ -150,7 +150,7 @@ def true_positions(context: Context, mask: Value) -> list[Value]:
     return [rest, *inner]
 
 
-def _in_range(context: Context, indices: Value, size: Value) -> Value:
+def in_range(context: Context, indices: Value, size: Value) -> Value:
     """An array of indices as positions along an axis.
 
     The check reads the indices as given, so that the positions have one use and need no memory.
@@ -178,7 +178,7 @@ def positions(context: Context, selection: Selection) -> list[Value]:
             found += true_positions(context, picker.array)
         elif picker.largest is None:
             size = context.builder.size(selection.view, len(found))
-            found.append(_in_range(context, picker.array, size))
+            found.append(in_range(context, picker.array, size))
         else:
             bounded(context, selection.view, len(found), picker.largest)
             found.append(picker.array)

@@ -14,6 +14,8 @@ from pijit.library.catalogue import (
     NUMBER_CLASSES,
     SCALAR_CLASSES,
     Known,
+    bit_generator_classes,
+    is_distribution,
     look_up,
     names,
     random_classes,
@@ -84,6 +86,8 @@ def listed(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Lis
         return Listed(Pattern(), writes)
     if known.name == "default_rng":
         return Listed(Pattern(np.random.Generator))
+    if known.owner == "stream":
+        return Listed(Pattern(function))
     if known.owner == "numpy.random":
         function = getattr(np.random.RandomState(0), known.name, np.random.RandomState(0).random)
     if type(stream := getattr(function, "__self__", None)) in random_classes():
@@ -114,7 +118,9 @@ def _is_inert(operand: Any) -> bool:
     example = operand.example if isinstance(operand, Boxed) else operand
     if cls is None or type(cls) not in (type, type(np.dtype)):
         return False
-    if cls in _PLAIN_CLASSES or cls in random_classes() or issubclass(cls, np.dtype):
+    if cls in _PLAIN_CLASSES or issubclass(cls, np.dtype) or is_distribution(cls):
+        return True
+    if cls in random_classes() or cls in bit_generator_classes():
         return True
     if cls is np.ndarray:
         return _is_listed_result(operand.value) if example is None else not example.dtype.hasobject

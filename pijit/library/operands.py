@@ -127,6 +127,25 @@ def speculate(context: Context, reason: Reason) -> None:
         raise Unsupported(reason.cause)
 
 
+def only_if(condition: object, what: str) -> None:
+    """Decline a form of call that has no generated code."""
+    if not condition:
+        raise Unsupported(what)
+
+
+def expect(context: Context, condition: Any, reason: Reason = Reason.DOMAIN) -> None:
+    """Speculate that a condition holds everywhere. Where it does not, NumPy is called."""
+    if isinstance(condition, Tensor):
+        condition = condition.all()
+    elif isinstance(condition, Value):
+        condition = wrap(context, condition)
+    if isinstance(condition, Number):
+        speculate(context, reason)
+        check(context, condition, reason)
+    else:
+        only_if(condition, reason.cause)
+
+
 def as_array(context: Context, operand: Any, dtype: Any = None) -> Tensor:
     """What `np.asarray` gives."""
     if isinstance(operand, Tensor) and dtype is None:
@@ -216,11 +235,16 @@ def as_size(context: Context, operand: Any) -> Value:
     return as_index(context, specialised(context, operand))
 
 
+def is_length(value: Value) -> bool:
+    """Whether an integer measures something that exists."""
+    return value.op is not None and value.op.name in ("size", "list_length", "object_length")
+
+
 def as_shape(context: Context, operand: Any) -> list[Value]:
     """A size or a sequence of sizes, checked not to be negative."""
     sizes = [as_size(context, n) for n in (operand if is_sequence(operand) else (operand,))]
     for size in sizes:
-        if size.op is None or size.op.name not in ("size", "list_length", "object_length"):
+        if not is_length(size):
             check(context, context.builder.value("greater_equal", size, constant(0)))
     return sizes
 

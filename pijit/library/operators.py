@@ -18,6 +18,7 @@ from pijit.library.folding import folded
 from pijit.library.operands import (
     UINT64,
     as_number,
+    expect,
     is_number,
     is_sequence,
     number,
@@ -28,7 +29,13 @@ from pijit.library.operands import (
 from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import rule
-from pijit.library.ufuncs import COMPARISONS, call_ufunc, loop_of, specialised_integer
+from pijit.library.ufuncs import (
+    COMPARISONS,
+    POWER_TAKES_ROOTS,
+    call_ufunc,
+    loop_of,
+    specialised_integer,
+)
 from pijit.library.values import Boxed, Flavour, Items, Number, Tensor
 
 # Each ufunc's operator, and the one that works in place.
@@ -67,11 +74,23 @@ _LARGEST_WIDENED = 2**512
 _MASKED = ("add", "subtract", "multiply", "left_shift", "bitwise_or", "bitwise_xor", "invert")
 
 
+def _expect_no_short_cut(context: Context, base: Tensor, exponent: Number) -> None:
+    """NumPy 2.2 looks at the value of any scalar exponent, and may then keep the base's dtype."""
+    if exponent.dtype.kind not in "iuf":
+        return
+    keeps_dtype = loop_of(context, np.power, (base, exponent))[-1] == base.dtype
+    values = (0.5,) * (exponent.dtype.kind == "f") if keeps_dtype else (-1, 0, 0.5, 1, 2)
+    for value in values:
+        expect(context, exponent != value)
+
+
 def _array_binary(context: Context, name: str, a: Any, b: Any, out: Tensor | None) -> Any:
     if not all(isinstance(x, Tensor | Items) or is_number(x) or is_sequence(x) for x in (a, b)):
         raise Unsupported("an operand that may have its own operators")
     if name == "power" and isinstance(a, Tensor) and is_number(b):
         b = specialised_integer(context, b)
+        if not POWER_TAKES_ROOTS and type(b) not in (int, float):
+            _expect_no_short_cut(context, a, as_number(context, b))
         if isinstance(b, Number):
             if a.dtype.kind == "b" and b.value.type == INT and b.flavour is not Flavour.NUMPY:
                 raise Unsupported("a dtype that depends on an exponent")

@@ -7,14 +7,14 @@ import operator
 from typing import Any
 
 from pijit.ir.graph import Value
-from pijit.ir.types import Array
-from pijit.library.broadcasting import agree, common_shape, extents, result_order, stretched
+from pijit.library.broadcasting import agree, common_shape, extents, stretched
 from pijit.library.casts import cast
+from pijit.library.layouts import result_order
 from pijit.library.operands import as_array, as_dtype, quietly
 from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import rule
-from pijit.library.ufuncs import call_ufunc, check_output_cast, deliver, single_out
+from pijit.library.ufuncs import call_ufunc, check_output_cast, deliver_unstretched, single_out
 from pijit.library.values import Tensor
 from pijit.library.views import with_new_axes, without_axes
 
@@ -32,7 +32,9 @@ def _product(context: Context, left: Value, right: Value) -> Value:
         columns = _product(context, left, with_new_axes(context, right, (1,)))
         return without_axes(context, columns, (columns.array.ndim - 1,))
     stack = common_shape(context, [extents(side)[:-2] for side in (left, right)])
-    order = [axis for axis in result_order([left, right], len(stack) + 2) if axis < len(stack)]
+    order = [
+        axis for axis in result_order(context, [left, right], len(stack) + 2) if axis < len(stack)
+    ]
     if order != sorted(order):
         raise Unsupported("stacks of matrices that are not in C order")
     sides = (stretched(context, side, stack + extents(side)[-2:]) for side in (left, right))
@@ -48,13 +50,7 @@ def matmul(context: Context, x1: Any, x2: Any, /, out: Any = None) -> Any:
     check_output_cast(dtype, target)
     agree(context, [extents(left.value)[-1], extents(right.value)[-min(right.ndim, 2)]])
     result = _product(context, *(cast(context, side.value, dtype) for side in (left, right)))
-    if target is not None:
-        shape = extents(result) if isinstance(result.type, Array) else []
-        if len(shape) != target.ndim:
-            raise Unsupported("an output of another rank")
-        for pair in zip(extents(target.value), shape, strict=True):
-            agree(context, pair)
-    return deliver(context, result, target)
+    return deliver_unstretched(context, result, target)
 
 
 @rule(operator.imatmul)

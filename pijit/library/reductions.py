@@ -8,10 +8,10 @@ from typing import Any
 
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
-from pijit.ir.ops.table import static
 from pijit.ir.types import BOOL, FLOAT, INT, Array, DType
-from pijit.library.broadcasting import agree, check_stretches, elementwise, extents, result_order
-from pijit.library.casts import cast, ordered
+from pijit.library.broadcasting import check_stretches, elementwise, extents
+from pijit.library.casts import cast, copy_as, ordered
+from pijit.library.layouts import result_order
 from pijit.library.operands import (
     UINT64,
     as_array,
@@ -20,13 +20,16 @@ from pijit.library.operands import (
     as_dtype,
     check,
     product,
+    python_number,
     static_bool,
+    value_of,
     wrap,
 )
 from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported
-from pijit.library.registry import rule
-from pijit.library.ufuncs import call_ufunc, deliver, single_out
+from pijit.library.registry import apply, rule
+from pijit.library.ufuncs import call_ufunc, deliver_unstretched, single_out
+from pijit.library.values import Tensor
 from pijit.library.views import merged, with_new_axes
 
 _ARITHMETIC = ("add", "multiply")
@@ -76,7 +79,8 @@ def _reduced(context: Context, kind: str, array: Value, axes: Sequence[int], dty
     if kind in _EXTREMES:
         _check_not_empty(context, array, axes)
     kept = [axis for axis in range(array.array.ndim) if axis not in axes]
-    order = [kept.index(axis) for axis in result_order([array], array.array.ndim) if axis in kept]
+    walked = result_order(context, [array], array.array.ndim) if len(kept) > 1 else kept
+    order = [kept.index(axis) for axis in walked if axis in kept]
     attrs = {**_attributes(kind, dtype), **ordered(order)}
     return context.builder.value(
         "reduce", cast(context, array, dtype), axes=tuple(sorted(axes)), **attrs
@@ -98,17 +102,14 @@ def _masked(context: Context, kind: str, array: Value, where: Any, dtype: DType)
 def _finish(context: Context, result: Value, axes: Sequence[int], keepdims: Any, out: Any) -> Any:
     if static_bool(context, keepdims) and axes:
         if isinstance(result.type, Array):
-            result = with_new_axes(context, result, axes)
+            # NumPy's result owns its memory. The copy fuses with the reduction or its readers.
+            result = copy_as(context, with_new_axes(context, result, axes), result.dtype, None)
         else:
             result = context.builder.value("full", result, *[constant(1)] * len(axes))
     target = single_out(out)
-    if target is not None:
-        shape = extents(result) if isinstance(result.type, Array) else []
-        if target.dtype != result.dtype or target.ndim != len(shape):
-            raise Unsupported("an output of another dtype or rank")
-        for pair in zip(extents(target.value), shape, strict=True):
-            agree(context, pair)
-    return deliver(context, result, target)
+    if target is not None and target.dtype != result.dtype:
+        raise Unsupported("an output of another dtype")
+    return deliver_unstretched(context, result, target)
 
 
 def reduce(
@@ -155,6 +156,16 @@ def _kind_of(ufunc: np.ufunc) -> str:
     return str(ufunc.__name__)
 
 
+def averaged(context: Context, total: Any, count: Any) -> Any:
+    """A sum over a count, rounded as if in double precision, and given in the sum's own dtype."""
+    dtype = total.dtype
+    if not isinstance(count, Tensor):
+        is_exact = dtype.kind == "f" and type(count) is int and count < _EXACT_COUNT
+        count = apply(context, dtype.type if is_exact else np.float64, count)
+    quotient = value_of(context, call_ufunc(context, np.divide, total, count))
+    return wrap(context, cast(context, quotient, dtype))
+
+
 @rule(np.mean, np.ndarray.mean)
 def mean(
     context: Context,
@@ -173,9 +184,7 @@ def mean(
     count = product(context, [context.builder.size(array.value, axis) for axis in axes])
     check(context, context.builder.value("greater", count, constant(0)))
     total = wrap(context, _reduced(context, "add", array.value, axes, wanted))
-    is_exact = wanted.kind == "f" and (static(count) or _EXACT_COUNT) < _EXACT_COUNT
-    divisor = wrap(context, cast(context, count, wanted if is_exact else FLOAT.dtype))
-    result = cast(context, call_ufunc(context, np.divide, total, divisor).value, wanted)
+    result = value_of(context, averaged(context, total, python_number(context, count)))
     return _finish(context, result, axes, keepdims, out)
 
 
@@ -206,7 +215,10 @@ def scan(
 ) -> Any:
     array, along = _along(context, a, axis)
     wanted = _accumulator(kind, array.dtype, dtype)
-    attrs = {**_attributes(kind, wanted), **ordered(result_order([array], array.array.ndim))}
+    attrs = {
+        **_attributes(kind, wanted),
+        **ordered(result_order(context, [array], array.array.ndim)),
+    }
     result = context.builder.value("scan", cast(context, array, wanted), axis=along, **attrs)
     return _finish(context, result, (), False, out)
 

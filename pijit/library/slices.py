@@ -12,10 +12,9 @@ from typing import Any
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value
-from pijit.library.operands import as_index, as_size, check, decide
+from pijit.library.operands import as_index, as_size, check, decide, is_length
 from pijit.library.protocol import Context
 
-_LENGTHS = ("size", "list_length", "object_length")
 _DEEPEST_SUM = 6
 _LARGEST_TERM = 2**60
 
@@ -69,7 +68,7 @@ def _as_value(context: Context, total: Sum) -> Value:
 
 def _is_steady(context: Context, value: Value) -> bool:
     """Whether a value is of the kind that sizes are made of, unlike a loop's counter."""
-    return value.op.name in _LENGTHS if value.op else value in context.builder.graph.inputs
+    return is_length(value) if value.op else value in context.builder.graph.inputs
 
 
 def _unclamped(

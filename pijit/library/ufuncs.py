@@ -11,7 +11,14 @@ from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value
 from pijit.ir.ops.elementwise import UFUNCS
 from pijit.ir.types import BOOL, INT, Array, DType
-from pijit.library.broadcasting import Extent, check_stretches, elementwise, extents, shape_of
+from pijit.library.broadcasting import (
+    Extent,
+    agree,
+    check_stretches,
+    elementwise,
+    extents,
+    shape_of,
+)
 from pijit.library.casts import cast, converted, promotion_kind
 from pijit.library.folding import folded
 from pijit.library.operands import (
@@ -51,6 +58,8 @@ _SAFE_AT_ONE = (
     *("sqrt", "exp", "log", "log2", "log10", "log1p"),
 )
 _QUIET_ON_COMPLEX = _QUIET - {*COMPARISONS[:4], "sign", "absolute"}
+# In NumPy 2.2 only the operator takes a square root for an exponent of 0.5, and the ufunc does not.
+POWER_TAKES_ROOTS = bool(np.signbit(np.power(np.array([-0.0]), 0.5))[0])
 
 
 def as_input(context: Context, operand: Any) -> Input:
@@ -153,6 +162,8 @@ def _power(context: Context, base: Value, exponent: Value, shape: Sequence[Exten
             0.5: ("sqrt", [base]),
             -1: ("divide", [constant(1, dtype), base]),
         }
+        if not POWER_TAKES_ROOTS:
+            del short_cuts[0.5]
         name, values = short_cuts.get(exponent.value.item(), (name, values))
     errors = {"errors": "warn"} if _can_warn(name, dtype) else {}
     return elementwise(context, name, *values, shape=shape, **errors)
@@ -218,6 +229,17 @@ def deliver(context: Context, result: Value, out: Tensor | None) -> Any:
     name = "assign" if out.ndim else "store"
     context.builder.emit(name, out.value, cast(context, result, out.dtype))
     return out
+
+
+def deliver_unstretched(context: Context, result: Value, out: Tensor | None) -> Any:
+    """`deliver`, after checking that the output has the result's very shape."""
+    if out is not None:
+        shape = extents(result) if isinstance(result.type, Array) else []
+        if len(shape) != out.ndim:
+            raise Unsupported("an output of another rank")
+        for pair in zip(extents(out.value), shape, strict=True):
+            agree(context, pair)
+    return deliver(context, result, out)
 
 
 def _call_where(

@@ -1,15 +1,13 @@
-"""Functions that rearrange an array's axes: as a view where NumPy gives one, else as a copy."""
+"""Views that move, add, drop or stretch an array's axes."""
 
 from __future__ import annotations
 
-import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from pijit.errors import Reason
 from pijit.ir.builder import constant
-from pijit.ir.graph import Const, Value
+from pijit.ir.graph import Value
 from pijit.ir.ops.table import static
 from pijit.library.broadcasting import check_stretches, extents, stretched
 from pijit.library.casts import copy_as
@@ -18,7 +16,6 @@ from pijit.library.operands import (
     as_axes,
     as_axis,
     as_shape,
-    as_size,
     check,
     is_sequence,
     product,
@@ -73,148 +70,6 @@ def merged(context: Context, array: Value, count: int | None = None) -> Value:
     sizes = context.builder.sizes(array)
     packed = array if is_c_packed(array) else c_copy(context, array)
     return context.builder.value("reshape", packed, product(context, sizes[:count]), *sizes[count:])
-
-
-def _long_axes(array: Value) -> list[int]:
-    return [axis for axis, size in enumerate(array.array.shape) if size != 1]
-
-
-def stride_of(context: Context, array: Value, axis: int) -> Value:
-    layout = array.array
-    if axis not in layout.packed_axes:
-        return context.builder.value("stride", array, axis=axis)
-    inner = layout.order[layout.order.index(axis) + 1 :]
-    sizes = [context.builder.size(array, each) for each in inner]
-    return product(context, [*sizes, constant(layout.dtype.itemsize)])
-
-
-def _check_has_gaps(context: Context, array: Value, *, unit_stride: bool) -> None:
-    """Check that no one stride reaches all the elements in C order, so that NumPy must copy.
-
-    With `unit_stride`, a single stride other than the size of an element also forces a copy.
-    """
-    speculate(context, Reason.TYPE)
-    emit, axes = context.builder.value, _long_axes(array)
-    sizes = {axis: context.builder.size(array, axis) for axis in axes}
-    strides = {axis: stride_of(context, array, axis) for axis in axes}
-    for size in sizes.values():
-        if static(size) == 0:
-            raise Unsupported("reshaping an empty array that is not contiguous")
-        check(context, emit("greater", size, constant(1)), Reason.TYPE)
-    steps = [
-        (strides[outer], emit("multiply", strides[inner], sizes[inner]))
-        for outer, inner in itertools.pairwise(axes)
-    ]
-    if unit_stride:
-        steps.append((strides[axes[-1]], constant(array.dtype.itemsize)))
-    gaps = [emit("not_equal", *pair) for pair in steps]
-    if not any(isinstance(gap, Const) and gap.value for gap in gaps):
-        found = gaps[0]
-        for gap in gaps[1:]:
-            found = emit("logical_or", found, gap)
-        check(context, found, Reason.TYPE)
-
-
-def ensure_c_packed(context: Context, array: Value) -> Value:
-    """The array itself if it is C-contiguous, and otherwise a copy that is."""
-    if is_c_packed(array):
-        return array
-    _check_has_gaps(context, array, unit_stride=True)
-    return c_copy(context, array)
-
-
-def _new_shape(context: Context, array: Value, shape: Any) -> list[Value]:
-    """The sizes that a reshape asks for, with -1 worked out and their product checked."""
-    emit = context.builder.value
-    sizes = [as_size(context, size) for size in (shape if is_sequence(shape) else (shape,))]
-    total = product(context, context.builder.sizes(array))
-    free = next((n for n, size in enumerate(sizes) if static(size) == -1), None)
-    given = as_shape(context, [size for n, size in enumerate(sizes) if n != free])
-    count: Value = given[0] if given else constant(1)
-    for size in given[1:]:
-        count = emit("multiply", count, size, errors="exit", exit=context.exit(Reason.SHAPE))
-    if free is None:
-        same_size(context, total, count)
-        return sizes
-    if static(count) != 1:
-        check(context, emit("greater", count, constant(0)), Reason.SHAPE)
-        same_size(context, emit("remainder", total, count), 0)
-    sizes[free] = total if static(count) == 1 else emit("floor_divide", total, count)
-    return sizes
-
-
-def _same_but_for_ones(context: Context, array: Value, sizes: Sequence[Value]) -> Value | None:
-    """The reshape as a view, if it only adds and removes axes of size 1."""
-    have, want = _long_axes(array), [size for size in sizes if static(size) != 1]
-    old = [context.builder.size(array, axis) for axis in have]
-    if len(old) != len(want):
-        return None
-    pairs = zip(old[1:], want[1:], strict=True)
-    if not all(a is b or (static(a) is not None and static(a) == static(b)) for a, b in pairs):
-        return None
-    ones = [axis for axis in range(array.array.ndim) if axis not in have]
-    new = [axis for axis, size in enumerate(sizes) if static(size) == 1]
-    return with_new_axes(context, without_axes(context, array, ones), new)
-
-
-def _must_copy(array: Value, sizes: Sequence[Value]) -> bool:
-    """Whether a packed array of known shape has to be copied to take the new one."""
-    layout, shape = array.array, [static(size) for size in sizes]
-    if not layout.is_packed or None in (*layout.shape, *shape):
-        return False
-    known: Any = layout.shape
-    after = {axis: layout.order[n + 1 :] for n, axis in enumerate(layout.order)}
-    strides = [math.prod(known[inner] for inner in after[axis]) for axis in range(layout.ndim)]
-    # Only the model's strides are looked at, never its memory.
-    model: Any = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), known, strides)
-    try:
-        model.reshape(shape, copy=False)
-    except ValueError:
-        return True
-    return False
-
-
-def _only_c_order(order: Any) -> None:
-    if order is not None and (type(order) is not str or order != "C"):
-        raise Unsupported("an order other than C")
-
-
-@rule(np.reshape)
-def reshape(context: Context, a: Any, /, shape: Any, order: Any = "C") -> Tensor:
-    _only_c_order(order)
-    array = as_array(context, a).value
-    sizes = _new_shape(context, array, shape)
-    if not is_c_packed(array):
-        if view := _same_but_for_ones(context, array, sizes):
-            return Tensor(context, view)
-        if sum(static(size) != 1 for size in sizes) == 1:
-            _check_has_gaps(context, array, unit_stride=False)
-        elif not _must_copy(array, sizes):
-            raise Unsupported("a reshape that may be a view of an array that is not contiguous")
-        array = c_copy(context, array)
-    return Tensor(context, context.builder.value("reshape", array, *sizes))
-
-
-@rule(np.ndarray.reshape)
-def _reshape_method(context: Context, a: Any, first: Any, /, *rest: Any, order: Any = "C") -> Any:
-    return reshape(context, a, (first, *rest) if rest else first, order)
-
-
-@rule(np.ravel, np.ndarray.ravel)
-def ravel(context: Context, a: Any, order: Any = "C") -> Tensor:
-    _only_c_order(order)
-    return reshape(
-        context, Tensor(context, ensure_c_packed(context, as_array(context, a).value)), -1
-    )
-
-
-@rule(np.ndarray.flatten)
-def flatten(context: Context, a: Any, /, order: Any = "C") -> Tensor:
-    _only_c_order(order)
-    array = as_array(context, a).value
-    if is_c_packed(array):
-        return Tensor(context, c_copy(context, merged(context, array)))
-    return Tensor(context, merged(context, c_copy(context, array)))
 
 
 @rule(np.transpose)

@@ -1,5 +1,6 @@
 """Runs one rule through the evaluator, and compares everything visible with the real call."""
 
+import operator
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any
@@ -190,6 +191,14 @@ def sharing(result, arguments):
     return [(a is b, np.shares_memory(a, b)) for a in results for b in given]
 
 
+def owning(result, arguments):
+    """Which of the new arrays own their memory."""
+    arrays = [
+        x for x in leaves(result) if isinstance(x, np.ndarray) and x.size and x.flags.writeable
+    ]
+    return [x.flags.owndata for x in arrays if not any(x is given for given in leaves(arguments))]
+
+
 def kinds(caught):
     return {str(warning.message).split(" encountered")[0] for warning in caught}
 
@@ -207,6 +216,7 @@ def agree(function, args, kwargs, mode, ulps):
     assert_same(outcome[0], expected, ulps)
     assert_same(ours, theirs, ulps)
     assert sharing(outcome[0], ours) == sharing(expected, theirs)
+    assert all(map(operator.ge, owning(outcome[0], ours), owning(expected, theirs)))
     assert kinds(our_warnings) == kinds(their_warnings)
     return True
 

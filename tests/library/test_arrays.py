@@ -1,5 +1,6 @@
 """Indexing, views, creation, joining and reductions, over layouts and sizes."""
 
+import itertools
 import math
 import operator
 
@@ -119,6 +120,27 @@ def test_reshape(agrees, array, shape):
     agrees(np.broadcast_to, array, (*shape[:1], *array.shape))
 
 
+@st.composite
+def regroupings(draw):
+    """An array, and a shape made of the same factors."""
+    array = draw(arrays(draw(st.lists(SIZE | st.just(6), min_size=1, max_size=4)), st.just("f8")))
+    factors = [n for size in array.shape for n in {4: (2, 2), 6: (2, 3)}.get(size, (size,))]
+    factors = draw(st.just(factors) | st.permutations(factors))
+    cuts = [0, *sorted(draw(st.lists(st.integers(0, len(factors)), max_size=3))), len(factors)]
+    return array, tuple(math.prod(factors[a:b]) for a, b in itertools.pairwise(cuts))
+
+
+@MANY
+@given(regroupings(), st.sampled_from("CF"))
+def test_a_reshape_is_a_view_just_where_numpys_is(agrees, regrouping, order):
+    array, shape = regrouping
+    modes = ("constants", "dynamic", "failed")
+    whole = agrees(np.reshape, array, shape, order=order, modes=modes)
+    assert "constants" in whole or not (array.size and type_of_array(array).is_packed)
+    agrees(np.ravel, array, order, modes=modes)
+    assert agrees(np.ndarray.flatten, array, order, modes=("dynamic",))
+
+
 @given(arrays(), st.integers(-3, 3), st.integers(-3, 3))
 def test_moving_axes(agrees, array, first, second):
     agrees(np.swapaxes, array, first, second)
@@ -234,7 +256,7 @@ def test_keywords_run_whole(agrees):
 @pytest.mark.parametrize("use", [np.copy, np.zeros_like, np.negative])
 def test_a_stretched_axis_is_laid_out_as_numpy_does(emitted, use):
     def body(row):
-        return use(np.broadcast_to(row, (3, 4)))
+        return use(np.broadcast_to(row, (2, 3, 4))[1, 1:])
 
     result, _ = emitted(body, GRID[0])
     assert result.value.array.order == type_of_array(body(GRID[0])).order

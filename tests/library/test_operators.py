@@ -181,6 +181,12 @@ def test_arrays_of_one_shape_need_no_broadcast(emitted):
     assert ops == ["multiply", "add"]
 
 
+@pytest.mark.parametrize("function", [operator.pow, np.power])
+@pytest.mark.parametrize("exponent", [0.5, np.float64(0.5), np.float32(0.5), np.int64(2)])
+def test_the_short_cuts_of_power_are_those_of_this_numpy(agrees, function, exponent):
+    agrees(function, np.array([-0.0, -np.inf, 4.0], np.float32), exponent)
+
+
 def test_a_power_of_two_modulus_is_a_mask(emitted):
     _, ops = emitted(lambda n: n * 31 % 2**64, 5)
     assert ops == ["multiply", "cast", "bitwise_and"]

@@ -12,6 +12,7 @@ from pijit.library.composite import (
     joining,
     linalg,
     matrices,
+    normal,
     numerics,
     polynomials,
     quantiles,
@@ -47,5 +48,6 @@ DEFERRED.update(
         "numpy.fft": fourier.register,
         "numpy.random": draws.register,
         "scipy.special": special.register,
+        "scipy.stats": normal.register,
     }
 )

@@ -15,15 +15,22 @@ from pijit.library.composite.shared import (
     common_size,
     count_of,
     flat,
-    laid_out,
-    only_if,
+    owned,
     placed,
     promoted,
     reshaped,
     transposed,
     with_axes,
 )
-from pijit.library.operands import as_array, as_axes, emit, is_sequence, quietly, static_int
+from pijit.library.operands import (
+    as_array,
+    as_axes,
+    emit,
+    is_sequence,
+    only_if,
+    quietly,
+    static_int,
+)
 from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import apply, rule
@@ -165,7 +172,7 @@ def einsum(context: Context, subscripts: Any, /, *operands: Any, optimize: Any =
             rest.remove(other)
             term = _contract(context, term, other, result + "".join(t.labels for t in rest))
         term = _summed(context, term, _among(term.labels, result, wanted=False))
-    return laid_out(term.arranged(result), type_of_array(np.asarray(model)).order)
+    return owned(term.arranged(result), type_of_array(np.asarray(model)).order)
 
 
 @rule(np.tensordot)

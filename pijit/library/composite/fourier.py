@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 from pijit.library.catalogue import look_up
-from pijit.library.composite.shared import cast, floating, is_real, of_rank, only_if
-from pijit.library.operands import as_axis, emit, static_int
+from pijit.library.composite.shared import cast, floating, is_real, of_rank
+from pijit.library.operands import as_axis, emit, only_if, static_int
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import Rule, rule

@@ -8,16 +8,8 @@ from typing import Any
 
 from pijit.errors import Reason
 from pijit.ir.types import Array, List
-from pijit.library.composite.shared import (
-    along,
-    at_least,
-    expect,
-    flat,
-    only_if,
-    placed,
-    with_axes,
-)
-from pijit.library.operands import as_array, is_sequence, static_int
+from pijit.library.composite.shared import along, at_least, flat, laid_out, placed, with_axes
+from pijit.library.operands import as_array, expect, is_sequence, only_if, static_int
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import Rule, apply, rule
@@ -85,6 +77,19 @@ def column_stack(context: Context, tup: Any) -> Any:
 @rule(np.dstack)
 def dstack(context: Context, tup: Any) -> Any:
     return _join(context, tup, _as_volume, 2)
+
+
+@rule(np.block)
+def block(context: Context, arrays: Any) -> Any:
+    is_nested = type(arrays) is list and all(type(row) is list and row for row in arrays)
+    only_if(is_nested and arrays, "blocks that are not a list of rows")
+    only_if(not any(is_sequence(part) for row in arrays for part in row), "deeper blocks")
+    rows = [[at_least(as_array(context, part), 2) for part in row] for row in arrays]
+    parts = [part for row in rows for part in row]
+    # NumPy has one way for small results and another for large ones, which agree only on these.
+    only_if(all(part.value.array.order == (0, 1) for part in parts), "blocks not in C order")
+    only_if(len({part.dtype for part in parts}) <= 2, "blocks of many dtypes")
+    return laid_out(np.concatenate([np.concatenate(row, 1) for row in rows], 0))
 
 
 @rule(np.append)

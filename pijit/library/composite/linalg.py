@@ -12,17 +12,24 @@ from pijit.library.composite.shared import (
     as_tuple,
     cast,
     common_size,
-    expect,
     flat,
     floating,
     is_real,
     of_rank,
-    only_if,
     promoted,
     transposed,
     with_axes,
 )
-from pijit.library.operands import as_axes, emit, specialised, speculate, static_bool, static_int
+from pijit.library.operands import (
+    as_axes,
+    emit,
+    expect,
+    only_if,
+    specialised,
+    speculate,
+    static_bool,
+    static_int,
+)
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule

@@ -12,13 +12,12 @@ from pijit.library.composite.shared import (
     flat,
     laid_out,
     of_rank,
-    only_if,
     placed,
     promoted,
     reshaped,
     with_axes,
 )
-from pijit.library.operands import as_array, as_axis, as_dtype, as_shape, emit, static_int
+from pijit.library.operands import as_array, as_axis, as_dtype, as_shape, emit, only_if, static_int
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule

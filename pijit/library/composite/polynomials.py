@@ -5,15 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from pijit.ir.types import FLOAT, fresh
-from pijit.library.composite.shared import (
-    common_size,
-    computed_by,
-    expect,
-    floating,
-    of_rank,
-    only_if,
-)
-from pijit.library.operands import as_array, emit, static_int
+from pijit.library.composite.shared import common_size, computed_by, floating, of_rank
+from pijit.library.operands import as_array, emit, expect, only_if, static_int
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule

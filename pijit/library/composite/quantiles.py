@@ -5,17 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from pijit.ir.types import FLOAT, fresh
-from pijit.library.composite.shared import (
-    along,
-    cast,
-    computed_by,
-    cut,
-    expect,
-    is_real,
-    laid_out,
-    only_if,
-)
-from pijit.library.operands import as_array, emit
+from pijit.library.composite.shared import along, cast, computed_by, cut, is_real, laid_out
+from pijit.library.operands import as_array, emit, expect, only_if
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule

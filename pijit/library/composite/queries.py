@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from pijit.library.composite.shared import only_if, promoted
-from pijit.library.operands import as_array, as_dtype, is_number, is_sequence
+from pijit.library.composite.shared import promoted
+from pijit.library.operands import as_array, as_dtype, is_number, is_sequence, only_if
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import rule

@@ -11,12 +11,11 @@ from pijit.library.composite.shared import (
     at_least,
     copied,
     cut,
-    expect,
     flat,
     indices_in,
     integer,
     laid_out,
-    only_if,
+    owned,
     placed,
     replaced,
     reshaped,
@@ -28,14 +27,18 @@ from pijit.library.operands import (
     as_axes,
     as_axis,
     emit,
+    expect,
     is_number,
     is_sequence,
+    only_if,
     specialised,
     static_int,
+    value_of,
 )
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
+from pijit.library.reshaping import copy_in_shape
 from pijit.library.values import Tensor
 
 
@@ -90,7 +93,7 @@ def roll(context: Context, a: Any, shift: Any, axis: Any = None) -> Any:
 
 
 def _repeated(context: Context, array: Tensor, counts: list[Any], *, whole: bool) -> Any:
-    """Each axis repeated by its count, either as a whole or element by element."""
+    """A view that repeats each axis, as a whole or element by element, and the sizes to give it."""
     counts = [integer(context, specialised(context, count)) for count in counts]
     sizes: list[Any] = []
     axes, totals = [], []
@@ -100,7 +103,7 @@ def _repeated(context: Context, array: Tensor, counts: list[Any], *, whole: bool
         axes.append(len(sizes) + (len(pair) - 1 if whole else 0))
         sizes += pair if whole else pair[::-1]
         totals.append(size * count)
-    return reshaped(copied(spread(array, sizes, axes)), totals)
+    return spread(array, sizes, axes), totals
 
 
 @rule(np.tile)
@@ -111,13 +114,16 @@ def tile(context: Context, A: Any, reps: Any) -> Any:
     repeats = any(isinstance(count, int) and count != 1 for count in counts)
     in_c_order = list(array.value.array.order) == sorted(array.value.array.order)
     only_if(counts and (repeats or in_c_order), "a tiling that may be a plain copy")
-    return _repeated(context, array, [1] * (array.ndim - len(counts)) + counts, whole=True)
+    view, sizes = _repeated(context, array, [1] * (array.ndim - len(counts)) + counts, whole=True)
+    return reshaped(copied(view), sizes)
 
 
 @rule(np.repeat, np.ndarray.repeat)
 def repeat(context: Context, a: Any, repeats: Any, axis: Any = None) -> Any:
     array, axis = along(context, a, axis)
-    return _repeated(context, array, replaced([1] * array.ndim, axis, repeats), whole=False)
+    view, sizes = _repeated(context, array, replaced([1] * array.ndim, axis, repeats), whole=False)
+    shape = [value_of(context, size) for size in sizes]
+    return Tensor(context, copy_in_shape(context, view.value, shape))
 
 
 @rule(np.take, np.ndarray.take)
@@ -129,9 +135,7 @@ def take(context: Context, a: Any, indices: Any, axis: Any = None, *, mode: Any 
         size = array.shape[axis]
         expect(context, size > 0, Reason.BOUNDS)
         chosen = chosen % size if mode == "wrap" else apply(context, np.clip, chosen, 0, size - 1)
-    taken = array[(*[slice(None)] * axis, chosen)]
-    is_view = isinstance(taken, Tensor) and not (isinstance(chosen, Tensor) and chosen.ndim)
-    return copied(taken) if is_view else laid_out(taken)
+    return owned(array[(*[slice(None)] * axis, chosen)])
 
 
 def key_along_axis(context: Context, array: Any, indices: Any, axis: Any) -> tuple[Any, ...]:

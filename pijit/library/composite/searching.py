@@ -11,19 +11,26 @@ from pijit.library.composite.shared import (
     common_size,
     copied,
     cut,
-    expect,
     flat,
     indices_in,
     integer,
     is_real,
     laid_out,
     of_rank,
-    only_if,
     promoted,
     with_axes,
 )
 from pijit.library.keys import true_positions
-from pijit.library.operands import as_array, emit, is_number, is_sequence, quietly, specialised
+from pijit.library.operands import (
+    as_array,
+    emit,
+    expect,
+    is_number,
+    is_sequence,
+    only_if,
+    quietly,
+    specialised,
+)
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pijit.errors import Reason
+from pijit.ir.aliases import viewed
 from pijit.ir.builder import constant_object
 from pijit.ir.graph import Value
 from pijit.ir.types import INT, Array, DType, is_native
@@ -14,9 +15,9 @@ from pijit.library.operands import (
     as_array,
     as_axis,
     as_number,
-    check,
     emit,
     is_sequence,
+    only_if,
     product,
     python_number,
     same_size,
@@ -25,29 +26,13 @@ from pijit.library.operands import (
     value_of,
 )
 from pijit.library.pristine import np
-from pijit.library.protocol import Context, Unsupported
+from pijit.library.protocol import Context
 from pijit.library.registry import apply
 from pijit.library.values import Flavour, Number, Tensor
+from pijit.library.views import merged
 
 # Stands for an argument that was not given, where None would mean something else.
 ABSENT: Any = object()
-
-
-def only_if(condition: object, what: str) -> None:
-    """Decline a form of call that has no generated code."""
-    if not condition:
-        raise Unsupported(what)
-
-
-def expect(context: Context, condition: Any, reason: Reason = Reason.DOMAIN) -> None:
-    """Speculate that a condition holds everywhere. Where it does not, NumPy is called."""
-    if isinstance(condition, Tensor):
-        condition = condition.all()
-    if isinstance(condition, Number):
-        speculate(context, reason)
-        check(context, condition, reason)
-    else:
-        only_if(condition, reason.cause)
 
 
 def common_size(context: Context, *sizes: Any) -> Any:
@@ -104,6 +89,12 @@ def laid_out(array: Any, order: Sequence[int] | None = None) -> Any:
     return array if packed else copied(array, order)
 
 
+def owned(array: Any, order: Sequence[int] | None = None) -> Any:
+    """As `laid_out`, but never a view. A copy costs nothing where it fuses with its readers."""
+    is_view = isinstance(array, Tensor) and viewed(array.value) is not array.value
+    return copied(array, order) if is_view else laid_out(array, order)
+
+
 def reshaped(array: Tensor, sizes: Sequence[Any]) -> Any:
     """The elements in C order under sizes that are known to fit, as a view or as a copy."""
     return emit(array.context, "reshape", laid_out(array), *sizes)
@@ -111,8 +102,7 @@ def reshaped(array: Tensor, sizes: Sequence[Any]) -> Any:
 
 def flat(context: Context, operand: Any) -> Any:
     """The elements in C order along one axis, for reading."""
-    array = as_array(context, operand)
-    return array if array.ndim == 1 else reshaped(array, [array.size])
+    return Tensor(context, merged(context, as_array(context, operand).value))
 
 
 def along(context: Context, operand: Any, axis: Any) -> tuple[Any, int]:
@@ -188,13 +178,6 @@ def indices_in(context: Context, operand: Any) -> Any:
     array = as_array(context, operand)
     only_if(array.dtype.kind in "iu" and np.can_cast(array.dtype, INT.dtype), "odd indices")
     return cast(array, INT.dtype)
-
-
-def positions(context: Context, operand: Any, size: Any) -> Any:
-    """Indices into an axis of this size, checked and counted from its start."""
-    indices = indices_in(context, operand)
-    expect(context, (indices >= -size) & (indices < size), Reason.BOUNDS)
-    return np.where(indices < 0, indices + size, indices)
 
 
 def promoted(context: Context, *operands: Any) -> DType:

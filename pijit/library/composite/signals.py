@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from pijit.errors import Reason
-from pijit.library.composite.shared import cast, cut, expect, of_rank, only_if, promoted
-from pijit.library.operands import emit, quietly
+from pijit.library.composite.shared import cast, cut, of_rank, promoted
+from pijit.library.operands import emit, expect, only_if, quietly
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule

@@ -6,8 +6,8 @@ import sys
 from typing import Any
 
 from pijit.library.catalogue import look_up
-from pijit.library.composite.shared import cast, expect, only_if, with_axes
-from pijit.library.operands import as_axes, static_bool
+from pijit.library.composite.shared import cast, with_axes
+from pijit.library.operands import as_axes, expect, only_if, static_bool
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import rule

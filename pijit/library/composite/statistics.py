@@ -11,30 +11,22 @@ from pijit.library.composite.shared import (
     cast,
     common_size,
     count_of,
-    expect,
     floating,
     is_real,
-    only_if,
     placed,
     promoted,
     reshaped,
     with_axes,
 )
-from pijit.library.operands import as_axes, as_number, static_bool
+from pijit.library.operands import as_axes, as_number, expect, only_if, static_bool
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
+from pijit.library.reductions import averaged
 from pijit.library.registry import Rule, apply, rule
 from pijit.library.values import Tensor
 
 # NumPy 2.3 changed a count over the whole array from `int` to `np.intp`.
 _WHOLE_COUNT = type(np.count_nonzero([1]))
-
-
-def _divided(context: Context, total: Any, count: Any) -> Any:
-    """A sum over a count, worked out in double precision and given in the sum's own dtype."""
-    if not isinstance(count, Tensor):
-        count = apply(context, np.float64, count)
-    return cast(apply(context, np.divide, total, count), total.dtype)
 
 
 def _degrees_of_freedom(context: Context, count: Any, ddof: Any) -> Any:
@@ -50,8 +42,8 @@ def var(context: Context, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: 
     axes = as_axes(context, axis, array.ndim)
     count = count_of(context, [array.shape[k] for k in axes])
     freedom = _degrees_of_freedom(context, count, ddof)
-    mean = _divided(context, array.sum(axes, keepdims=len(axes) < array.ndim), count)
-    return _divided(context, squared_magnitude(array - mean).sum(axes, keepdims=keepdims), freedom)
+    mean = averaged(context, array.sum(axes, keepdims=len(axes) < array.ndim), count)
+    return averaged(context, squared_magnitude(array - mean).sum(axes, keepdims=keepdims), freedom)
 
 
 @rule(np.std, np.ndarray.std)
@@ -195,7 +187,7 @@ def nanmean(context: Context, a: Any, axis: Any = None, *, keepdims: Any = False
         return array.mean(axis, keepdims=keepdims)
     count = (~np.isnan(array)).sum(axis, keepdims=keepdims)
     expect(context, count > 0)
-    return _divided(context, _without_nans(array, 0).sum(axis, keepdims=keepdims), count)
+    return averaged(context, _without_nans(array, 0).sum(axis, keepdims=keepdims), count)
 
 
 @rule(np.nanvar)
@@ -209,7 +201,7 @@ def nanvar(
     freedom = _degrees_of_freedom(context, (~missing).sum(axis, keepdims=keepdims), ddof)
     centred = _without_nans(array, 0) - nanmean(context, array, axis, keepdims=True)
     squares = squared_magnitude(np.where(missing, 0, centred))
-    return _divided(context, squares.sum(axis, keepdims=keepdims), freedom)
+    return averaged(context, squares.sum(axis, keepdims=keepdims), freedom)
 
 
 @rule(np.nanstd)

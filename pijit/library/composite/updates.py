@@ -8,14 +8,15 @@ from pijit.ir.ops import OPS, Effect
 from pijit.library.composite.matrices import diagonal_view
 from pijit.library.composite.rearranging import key_along_axis
 from pijit.library.composite.shared import (
+    at_least,
     cast,
     common_size,
-    only_if,
-    positions,
+    indices_in,
     promoted,
     stretched,
 )
-from pijit.library.operands import as_array, emit, is_number, require_writeable
+from pijit.library.keys import in_range
+from pijit.library.operands import as_array, emit, is_number, only_if, require_writeable, value_of
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
@@ -42,9 +43,14 @@ def at(context: Context, ufunc: np.ufunc, a: Any, indices: Any, b: Any, /) -> An
     only_if(common == target.dtype or (common.kind in "iu" and ufunc in _WRAPPING), "a wider dtype")
     keys = indices if type(indices) is tuple else (indices,)
     only_if(0 < len(keys) <= target.ndim, "this many indices")
-    chosen = [positions(context, key, size) for key, size in zip(keys, target.shape, strict=False)]
+    given = [indices_in(context, key) for key in keys]
+    only_if(any(index.ndim for index in given), "indices with no axes")
+    given = [at_least(index, 1) for index in given]
+    chosen = [
+        Tensor(context, in_range(context, index.value, value_of(context, size)))
+        for index, size in zip(given, target.shape, strict=False)
+    ]
     sizes = list(max(chosen, key=lambda index: index.ndim).shape)
-    only_if(sizes, "indices with no axes")
     chosen = [stretched(context, index, sizes) for index in chosen]
     amounts = stretched(context, cast(amounts, target.dtype), [*sizes, *target.shape[len(keys) :]])
     emit(context, "scatter", target, amounts, *chosen, kind=ufunc.__name__, errors="warn")

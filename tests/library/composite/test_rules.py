@@ -142,6 +142,7 @@ def assert_alike(ours, theirs):
             assert type_of_array(ours).writeable == type_of_array(theirs).writeable
             for flag in ("C", "F"):
                 assert ours.flags[flag] == theirs.flags[flag]
+            assert ours.flags.owndata or not theirs.flags.owndata
         slack = 200 * np.finfo(ours.dtype).eps if ours.dtype.kind in "fc" else 0
         np.testing.assert_allclose(ours, theirs, rtol=slack, atol=10 * slack)
     else:
