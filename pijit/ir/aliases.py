@@ -73,17 +73,14 @@ class Aliases:
         blocks = blocks or graph.blocks()
         self._roots: dict[Value, frozenset[Root]] = dict.fromkeys(graph.inputs, _ONLY_OUTSIDE)
         self._follow_edges(blocks)
-        self._escaped: set[Root] = {OUTSIDE}
         reachable: set[Root] = {OUTSIDE}
         for block in blocks:
             # What is boxed on the way out, with no op left to look at it, cannot come back.
             can_return = bool(block.edges)
             for op in reversed(block.ops):
                 can_return = can_return or op.name not in _PARTING
-                for roots in map(self.roots, given_away(op)):
-                    self._escaped |= roots
-                    if can_return:
-                        reachable |= roots
+                if can_return:
+                    reachable.update(*map(self.roots, given_away(op)))
         self._reachable: Places = frozenset(reachable)
         self._everywhere = self._reachable | _HEAP
 
@@ -122,13 +119,6 @@ class Aliases:
     def may_alias(self, a: Value, b: Value) -> bool:
         return not self.places(a).isdisjoint(self.places(b))
 
-    def escapes(self, value: Value) -> bool:
-        """Whether it may be from outside, or be boxed or put in a container anywhere in the graph.
-
-        Being returned or named in a snapshot does not count: no op runs after that.
-        """
-        return not self._escaped.isdisjoint(self.roots(value))
-
     def reads(self, op: Op) -> Places:
         effect = effect_bits(op)
         places = _NOWHERE
@@ -145,11 +135,6 @@ class Aliases:
             return self._everywhere
         places = self.places(op.operands[0]) if effect & _WRITES else _NOWHERE
         return places | self._heap_places(op, _HEAP) if effect & _WRITES_HEAP else places
-
-    def conflict(self, a: Op, b: Op) -> bool:
-        """Whether swapping the two could change what either reads, or what is left in memory."""
-        first, second = self.writes(a), self.writes(b)
-        return bool(first & second or first & self.reads(b) or second & self.reads(a))
 
     def _heap_places(self, op: Op, default: Places) -> Places:
         if op.name not in _BY_NAME:

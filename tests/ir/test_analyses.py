@@ -69,4 +69,4 @@ def test_only_what_has_escaped_can_come_back_from_python():
     )
     assert not any(aliases.may_alias(*p) for p in [(a, shared), (view, shared), (found, private)])
     assert aliases.writes(call) & aliases.places(shared)
-    assert not aliases.conflict(call, store)
+    assert not aliases.writes(store) & (aliases.reads(call) | aliases.writes(call))
