@@ -118,7 +118,7 @@ def call_rule(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Va
 
 def _forbid_wrapping(value: Value) -> None:
     """NumPy raises or warns where an integer overflows, even if the result is masked later."""
-    is_masked = value.op and value.op.name == "bitwise_and"
+    is_masked = value.op and value.op.name in ("bitwise_and", "remainder")
     seen = set(waiting := [*value.op.operands] if value.op and is_masked else [value])
     while waiting:
         op = waiting.pop().op

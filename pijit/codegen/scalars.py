@@ -22,6 +22,17 @@ def _arithmetic(emitter: Emitter, op: Op, *operands: Any) -> Any:
     return result
 
 
+@rule("multiply_modulo")
+def _multiply_modulo(emitter: Emitter, op: Op, a: Llvm, b: Llvm, modulus: Llvm) -> Llvm:
+    function, builder = emitter.function, emitter.builder
+    product = builder.smul_with_overflow(a, b)
+    return function.unless(
+        builder.extract_value(product, 1),
+        builder.extract_value(product, 0),
+        lambda: function.invoke("pijit_wide_remainder", I64, a, b, modulus, traits=["readnone"]),
+    )
+
+
 @rule("jump", "branch", "anchor")
 def _nothing(emitter: Emitter, op: Op, *operands: Any) -> None:
     """A block's edges are emitted after its ops."""

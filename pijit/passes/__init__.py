@@ -13,7 +13,7 @@ from pijit.passes.polls import drop_anchors, drop_polls
 from pijit.passes.signs import trust_square_roots
 from pijit.passes.simplify import simplify, then_simplify
 from pijit.passes.vectorise import vectorise_loops
-from pijit.passes.wrapping import wrap_masked_integers
+from pijit.passes.wrapping import reduce_wide_products, wrap_masked_integers
 
 PASSES: tuple[Callable[[Graph], None], ...] = (
     simplify,
@@ -26,4 +26,5 @@ PASSES: tuple[Callable[[Graph], None], ...] = (
     then_simplify(batch_products),
     then_simplify(vectorise_loops),
     drop_anchors,
+    reduce_wide_products,
 )

@@ -1,4 +1,4 @@
-"""Lets Python's integer arithmetic wrap where only the low bits of its result are ever read."""
+"""Keeps Python's integer arithmetic in 64 bits where only a remainder of its result is ever read."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from pijit.errors import MEETS_NUMPY, Reason
 from pijit.ir.dominance import control_flow
-from pijit.ir.graph import Graph, Op, Value
+from pijit.ir.graph import Block, Graph, Op, Value
+from pijit.ir.types import INT
 from pijit.passes.editing import is_integer, made_by, number, stop_failing
 
 # The low bits of these ops' results follow from the low bits of their operands.
@@ -20,10 +21,7 @@ def wrap_masked_integers(graph: Graph) -> None:
     ops = [op for block in blocks for op in block.ops]
     if not any(op.name == "bitwise_and" for op in ops):
         return
-    whole = Counter(value for op in ops for value in op.operands)
-    for snapshot in {op.exit.snapshot for op in ops if op.exit}:
-        whole.update(snapshot.values)
-    whole.update(value for block in blocks for edge in block.edges for value in edge.arguments)
+    whole = _count_uses(blocks)
     masked: set[Value] = set()
     for op in reversed(ops):
         low_only = _read_for_low_bits(op, op.results[0] in masked if op.results else False)
@@ -31,6 +29,40 @@ def wrap_masked_integers(graph: Graph) -> None:
             stop_failing(op)
         whole.subtract(low_only)
         masked.update(value for value in low_only if not whole[value])
+
+
+def reduce_wide_products(graph: Graph) -> None:
+    """In `(a * b + c) % m`, a product that overflows is replaced by its own remainder."""
+    blocks = control_flow(graph).blocks
+    busy = [block for block in blocks if any(op.name == "remainder" for op in block.ops)]
+    uses = _count_uses(blocks if busy else [])
+    for block in busy:
+        position = {op: n for n, op in enumerate(block.ops)}
+        for op in (op for op in block.ops if op.name == "remainder" and op.result.type == INT):
+            pending, modulus = [op.operands[0]], op.operands[1]
+            known_from = position.get(modulus.op, -1) if modulus.op else -1
+            while pending:
+                term = made_by(pending.pop(), "add", "subtract", "multiply")
+                if not term or term not in position or uses[term.result] > 1 or not _grows(term):
+                    continue
+                pending += term.operands
+                if term.name == "multiply" and known_from < position[term]:
+                    term.name, term.operands = "multiply_modulo", (*term.operands, modulus)
+                    stop_failing(term)
+
+
+def _count_uses(blocks: Sequence[Block]) -> Counter[Value]:
+    ops = [op for block in blocks for op in block.ops]
+    uses = Counter(value for op in ops for value in op.operands)
+    for snapshot in {op.exit.snapshot for op in ops if op.exit}:
+        uses.update(snapshot.values)
+    uses.update(value for block in blocks for edge in block.edges for value in edge.arguments)
+    return uses
+
+
+def _grows(op: Op) -> bool:
+    """Whether the op exits only so that CPython can make a longer integer."""
+    return bool(op.exit and op.exit.reason is Reason.OVERFLOW and op.exit.detail != MEETS_NUMPY)
 
 
 def _read_for_low_bits(op: Op, is_masked: bool) -> Sequence[Value]:
@@ -46,7 +78,7 @@ def _read_for_low_bits(op: Op, is_masked: bool) -> Sequence[Value]:
     if op.exit is None:
         is_quiet = op.attrs.get("errors", "ignore") == "ignore"
         return op.operands if is_quiet and op.name in (*_BITWISE, "cast") else ()
-    if op.exit.reason is not Reason.OVERFLOW or op.exit.detail == MEETS_NUMPY:
+    if not _grows(op):
         return ()
     return op.operands[:1] if op.name == "left_shift" else op.operands
 

@@ -289,3 +289,34 @@ def test_products_made_at_once_warn_only_of_results_that_are_used():
     x[0, 6] = 1e300
     with pytest.warns(RuntimeWarning, match="overflow"):
         pijit.jit(upper_gram)(x, 0, 70)
+
+
+def rolling_hash(values, base, modulus):
+    total = 1
+    for value in values:
+        total = (total * base - 3 * total * total + int(value)) % modulus
+    return total
+
+
+@pytest.mark.parametrize("modulus", [2**61 - 1, -(2**59) - 5, 1_000_000_007])
+def test_products_that_are_reduced_at_once_may_be_longer_than_a_word(modulus):
+    arguments = np.arange(50), 1_234_567_891_234_567, modulus
+    compiled = pijit.jit(rolling_hash, fullgraph=True)
+    assert compiled(*arguments) == rolling_hash(*arguments)
+    assert compiled.stats().side_exits == 0
+
+
+@pytest.mark.parametrize(
+    ("modulus", "error"), [(0, ZeroDivisionError), (np.int64(7), OverflowError)]
+)
+def test_a_long_product_fails_where_it_would_have(modulus, error):
+    with pytest.raises(error):
+        pijit.jit(lambda a, m: a * a % m)(2**40, modulus)
+
+
+def test_a_remembered_exponential_is_the_routines_own(compiled):
+    def weights(levels, betas):
+        return [math.exp(-beta * (2 * level)) for beta in betas for level in levels]
+
+    levels = np.random.default_rng(0).integers(-40, 40, 300)
+    compiled(weights, levels, np.array([0.4, 0.7, np.nan, 0.0]), look=loops)

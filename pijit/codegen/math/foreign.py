@@ -14,6 +14,7 @@ from pijit.codegen.context import I8, I64
 from pijit.codegen.math import lanes as simd
 from pijit.codegen.math.lanes import Value
 from pijit.codegen.math.ledger import Ledger, either
+from pijit.codegen.math.memo import remembered
 from pijit.codegen.math.terms import Pair, Term, dtype_of, joined, parts, unwrap, wrap
 from pijit.ir.types import DType
 
@@ -129,8 +130,9 @@ def libm(ledger: Ledger, name: str, *operands: Term) -> Term:
         return ledger.observe(first * first, first)
     if name in _INTRINSICS:
         return ledger.observe(first.apply(name, *operands[1:]), first)
-    values = map(unwrap, operands)
-    result = pure_call(ledger, name + "f" * (first.bits == 32), first.dtype, *values)
+    symbol = name + "f" * (first.bits == 32)
+    call = functools.partial(pure_call, ledger, symbol, first.dtype, *map(unwrap, operands))
+    result = remembered(ledger.function, first, call) if name == "exp" else call()
     pole = _POLES[name](first) if name in _POLES else None
     return ledger.observe(result, *operands, pole=pole, carries=0)
 

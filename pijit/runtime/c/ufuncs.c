@@ -150,6 +150,10 @@ static uint64_t multiplier(uint64_t divisor, uint64_t shift) {
     return divisor ? (uint64_t)((excess << 64) / divisor) + 1 : 0;
 }
 
+static int64_t wide_remainder(int64_t a, int64_t b, int64_t modulus) {
+    return modulus ? (int64_t)((__int128)a * b % modulus) : 0;
+}
+
 /* Stein's method, which needs no division. */
 static uint64_t gcd(uint64_t a, uint64_t b) {
     if (!a || !b)
@@ -180,6 +184,7 @@ int pijit_math_init(PyObject *Py_UNUSED(module)) {
                  EXPORT_CLASSIFY(32) || EXPORT_CLASSIFY(64) ||
 #endif
                  EXPORT_CLASSIFY(16) ||
+                 pijit_export("pijit_wide_remainder", wide_remainder) ||
                  pijit_export("pijit_multiplier", multiplier) || pijit_export("pijit_gcd", gcd);
     return failed ? -1 : 0;
 }
