@@ -106,7 +106,7 @@ class custom_vjp:
         if self.forward is None:
             return _undefined(self)
         value, residuals = self.forward(*args)
-        return attach(self.backward, residuals, value, args)
+        return attach(self.backward, residuals, value, args, vjp)
 
 
 def _undefined(function: custom_vjp) -> Any:

@@ -6,7 +6,7 @@ import collections
 import contextlib
 import gc
 import types
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +25,7 @@ class Place:
     owner: Any
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> tuple[Any, ...]:
         return type(self), id(self.owner)
 
     @property
@@ -66,7 +66,7 @@ class Stream(Place):
         self.owner.bit_generator.state = state
 
     def differ(self, first: Any, second: Any) -> bool:
-        return _flat(first) != _flat(second)
+        return bool(_flat(first) != _flat(second))
 
 
 def _flat(state: Any) -> Any:
@@ -106,7 +106,7 @@ class Items(_Many):
     start: int = 0
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> tuple[Any, ...]:
         return Items, id(self.owner), self.start > 0
 
     @property
@@ -125,7 +125,7 @@ class Attribute(Place):
     name: Any = "cell_contents"
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> tuple[Any, ...]:
         return type(self), id(self.owner), self.name
 
     def read(self) -> Any:

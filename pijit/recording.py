@@ -52,10 +52,10 @@ def record_effects(graph: Graph) -> bool:
     first, inputs, done = entry.ops[0], set(graph.inputs), set[Any]()
     with emitter.before(entry, first):
         emitter.call(Begin())
-    for op, kind, address in saves:
+    for before, kind, address in saves:
         # What is known on entry is saved there, and not on each turn of a loop.
-        if op is None or all(isinstance(v, Const) or v in inputs for v in address):
-            op = first
+        is_known = all(isinstance(v, Const) or v in inputs for v in address)
+        op = first if before is None or is_known else before
         key = op, kind, *(id(v.value) if isinstance(v, Const) else v for v in address)
         if key not in done:
             done.add(key)
@@ -77,5 +77,5 @@ def _saves(graph: Graph) -> Iterator[tuple[Op | None, Any, tuple[Value, ...]]]:
                 if not is_new or op.name.startswith("draw"):
                     yield op, _PLACES[op.name][1], address
             elif op.name == "unbox" and is_array(op.result) and families.is_written(op.result):
-                is_new = not is_from_heap(op.result) and made_by(op.operands[0], "call_pure")
-                yield following, _if_view if is_new else Elements, op.operands
+                is_listed = not is_from_heap(op.result) and made_by(op.operands[0], "call_pure")
+                yield following, _if_view if is_listed else Elements, op.operands

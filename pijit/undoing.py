@@ -96,7 +96,8 @@ class Record:
 
     def before(self, given: _Arguments) -> list[tuple[Place | int, Place, Any]]:
         """The states that a call which does more than report might change."""
-        places = [*((place, place) for place in self._written.values()), *enumerate(given.places)]
+        places: list[tuple[Place | int, Place]] = [(own, own) for own in self._written.values()]
+        places += enumerate(given.places)
         if not self._affords(sum(_BYTES_PER_ENTRY + place.size for _, place in places)):
             return []
         return [(which, place, place.read()) for which, place in places]

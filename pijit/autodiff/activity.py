@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-from pijit.autodiff.calls import is_opaque
+from pijit.autodiff.calls import callee_of, fills, is_opaque, may_keep, moves, number_boxed_by
 from pijit.autodiff.families import (
     ARRAY_WRITES,
     ITEM_READS,
@@ -22,9 +22,10 @@ from pijit.autodiff.families import (
 from pijit.autodiff.listed import listed_call
 from pijit.autodiff.regions import Region, may_follow, passed_along, reach
 from pijit.ir.graph import Const, Op, Value
+from pijit.ir.ops.derivatives import custom_parts
 from pijit.ir.ops.partials import STEPS, name_of
 from pijit.ir.terms import is_array, is_inexact
-from pijit.ir.types import OBJECT
+from pijit.ir.types import OBJECT, Dict, List, Type
 from pijit.passes.editing import made_by
 
 Node = Hashable
@@ -65,7 +66,7 @@ class Activity:
         self.families = Families(region.blocks)
         self._region, self._inputs = region, set(inputs)
         self._homes = region.homes()
-        self._after_opaque = may_follow(region.blocks, is_opaque)
+        self._after_opaque = may_follow(region.blocks, lambda op: is_opaque(op) and not moves(op))
         onward: dict[Node, list[Node]] = defaultdict(list)
         backward: dict[Node, list[Node]] = defaultdict(list)
         for source, target in self._links():
@@ -76,6 +77,9 @@ class Activity:
             starts.append(_WEIGHTS)
         self._varied = reach(starts, onward.__getitem__)
         self._active = self._varied & reach(map(self._node, outputs), backward.__getitem__)
+        flows = (self._flow(op) for op in region.ops() if _computes_objects(op))
+        made = [n for sources, targets in flows if self._varied & {*sources} for n in targets]
+        self._computed = reach(made, onward.__getitem__)
 
     def __contains__(self, value: Value) -> bool:
         if is_container(value):
@@ -85,10 +89,27 @@ class Activity:
     def is_varied(self, value: Value) -> bool:
         return _carries(value) and self._node(value) in self._varied
 
+    def is_computed(self, value: Value) -> bool:
+        """Whether the object may hold a number that Python made from a differentiated one."""
+        return self._node(value) in self._computed
+
     def fields(self, container: Value) -> list[int]:
-        """The positions of the container's active fields."""
-        positions = range(len(field_types(container)))
-        return [n for n in positions if self._field(container, n) in self._active]
+        """The positions of the container's active fields, and of those that hold such a one."""
+        return self.fields_of(self.families.of(container), container.type)
+
+    def fields_of(self, family: Hashable, type: Type) -> list[int]:
+        return [
+            n
+            for n, field in enumerate(field_types(type))
+            if not self._active.isdisjoint(self._in_field(family, n, field))
+        ]
+
+    def _in_field(self, family: Hashable, position: int, type: Type) -> Iterator[Node]:
+        if not isinstance(type, List | Dict):
+            yield "field", family, position
+            return
+        for n, field in enumerate(field_types(type)):
+            yield from self._in_field(self.families.field_of(family, position), n, field)
 
     def _node(self, value: Value) -> Node:
         if isinstance(value, Const):
@@ -102,7 +123,8 @@ class Activity:
     def _nodes(self, values: Iterable[Value], is_owner: bool = False) -> Iterator[Node]:
         for value in values:
             if is_container(value):
-                yield from (self._field(value, n) for n in range(len(field_types(value))))
+                for n, field in enumerate(field_types(value)):
+                    yield from self._in_field(self.families.of(value), n, field)
             elif _carries(value) or (value.type == OBJECT and is_owner):
                 yield self._node(value)
 
@@ -117,6 +139,17 @@ class Activity:
                 else:
                     sources, targets = self._flow(op)
                     yield from ((source, target) for source in sources for target in targets)
+                    yield from self._links_back(op)
+
+    def _links_back(self, op: Op) -> Iterator[tuple[Node, Node]]:
+        """What is put in a part of an object is in that object too."""
+        if op.name in HEAP_READERS.values() and op not in self._region.followed:
+            yield from ((self._node(op.result), node) for node in self._owners(op.operands[:1]))
+        elif moves(op):
+            yield from ((self._node(op.result), node) for node in self._owners(callee_of(op)[1]))
+
+    def _owners(self, values: Iterable[Value]) -> Iterator[Node]:
+        return self._nodes(v for v in values if v.type == OBJECT and not made_by(v, "box"))
 
     def _item_links(self, op: Op) -> Iterator[tuple[Node, Node]]:
         for position, value in enumerate(item_of(op)):
@@ -127,6 +160,8 @@ class Activity:
     def _flow(self, op: Op) -> tuple[list[Node], list[Node]]:
         """What the op reads, and what it gives or changes."""
         if is_step(op) or self._inputs.intersection(op.results):
+            return [], []
+        if op.name == "unbox" and op in self._region.followed:
             return [], []
         sources = list(self._nodes(_read_by(op)))
         if op.name == "watch" and op.result.type == OBJECT:
@@ -149,10 +184,23 @@ class Activity:
             sources = [heap_place(op)] + ([] if op in self._region.followed else owner)
             if self._after_opaque(op):
                 sources.append(_ANYWHERE)
-        elif is_opaque(op):
+        elif is_opaque(op) and not moves(op):
             sources.append(_WEIGHTS)
             targets.append(_ANYWHERE)
+        if fills(op):
+            targets += self._owners(op.operands[1:2])
+        elif may_keep(op) and not moves(op):
+            targets += self._owners(op.operands)
         return sources, targets
+
+
+def _computes_objects(op: Op) -> bool:
+    """Whether the op may make objects for numbers or arrays, other than by a `box` of each."""
+    if op.name in ("call", "call_pure"):
+        return not (moves(op) or number_boxed_by(op))
+    if op.name == "watch":
+        return op.result.type == OBJECT
+    return op.name == "box" and is_container(op.operands[0])
 
 
 def is_from_heap(array: Value) -> bool:
@@ -163,12 +211,13 @@ def is_from_heap(array: Value) -> bool:
     source = op.operands[0]
     while item := made_by(source, "object_item"):
         source = item.operands[0]
-    return not made_by(source, "call", "call_pure")
+    call = made_by(source, "call", "call_pure")
+    return not call or bool(moves(call))
 
 
 def _read_by(op: Op) -> Sequence[Value]:
     if op.name == "custom":
-        return op.operands[2 + op.attrs["count"] :]
+        return custom_parts(op)[1]
     if call := listed_call(op):
         return call.array, *call.others
     return op.operands

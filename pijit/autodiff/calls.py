@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import collections
+import enum
+import itertools
+import operator
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +15,26 @@ from pijit.ir.terms import is_array
 
 _REPORTING_MODULES = ("logging", "warnings", "_warnings", "time", "_io", "pprint")
 _REPORTING_BUILTINS = (print, format, repr, str, ascii)
+
+
+# These give, or store, the very items of the containers that they are given.
+_MOVERS = (
+    *(iter, next, zip, enumerate, reversed, list, tuple, sorted, min, max, len, bool),
+    *(operator.getitem, operator.setitem, operator.delitem, collections.deque),
+    *(itertools.combinations, itertools.combinations_with_replacement, itertools.permutations),
+    *(itertools.product, itertools.pairwise, itertools.islice, itertools.cycle),
+    itertools.zip_longest,
+)
+_STORING_METHODS = ("append", "appendleft", "insert", "setdefault", "get")
+# Where capture keeps the functions that make its tuples, lists, instances, cells and iterators.
+_MAKERS = ("pijit.capture.kinds", "pijit.capture.nodes")
+
+
+class Moves(enum.Enum):
+    """What a call that computes no number passes on."""
+
+    ARGUMENTS = enum.auto()
+    ITEMS = enum.auto()  # provided that its arguments are Python's own containers
 
 
 def callee_of(op: Op) -> tuple[Any, tuple[Value, ...]]:
@@ -31,6 +56,45 @@ def is_opaque(op: Op) -> bool:
     module = getattr(function, "__module__", None) or getattr(owner, "__module__", None)
     is_report = any(function is builtin for builtin in _REPORTING_BUILTINS)
     return not (is_report or module in _REPORTING_MODULES)
+
+
+def fills(op: Op) -> bool:
+    """Whether the op gives a new object, its first argument, the parts that capture kept of it."""
+    return op.name == "call_pure" and getattr(callee_of(op)[0], "__module__", "") == _MAKERS[0]
+
+
+def moves(op: Op) -> Moves | None:
+    """None unless the op is a call that only moves objects about."""
+    if op.name not in ("call", "call_pure"):
+        return None
+    function, arguments = callee_of(op)
+    maker = getattr(getattr(function, "func", None), "__module__", "")
+    is_method = getattr(function, "__objclass__", None) in (list, dict, collections.deque)
+    if fills(op) or maker == _MAKERS[1] or (is_method and function.__name__ in _STORING_METHODS):
+        return Moves.ARGUMENTS
+    if function is types.SimpleNamespace:
+        return Moves.ARGUMENTS
+    if any(v.op and v.op.name == "box" and is_array(v.op.operands[0]) for v in arguments):
+        return None
+    if maker == _MAKERS[0]:
+        return Moves.ARGUMENTS
+    return Moves.ITEMS if is_method or any(function is each for each in _MOVERS) else None
+
+
+def number_boxed_by(op: Op) -> Value | None:
+    """The number, if the op is the call that boxes one which may be Python's or NumPy's."""
+    function, arguments = callee_of(op) if op.name == "call_pure" else (None, ())
+    name = getattr(function, "__module__", ""), getattr(function, "__name__", "")
+    box = arguments[0].op if name == ("pijit.capture.boxing", "_either") else None
+    return box.operands[0] if box and box.name == "box" else None
+
+
+def may_keep(op: Op) -> bool:
+    """Whether the call may put one of its arguments, or what it computes, in another."""
+    if not is_opaque(op):
+        return False
+    module = str(getattr(callee_of(op)[0], "__module__", ""))
+    return module.partition(".")[0] not in ("numpy", "scipy")
 
 
 def describe(op: Op) -> str:

@@ -10,6 +10,7 @@ from pijit.autodiff.environments import convert_environments
 from pijit.autodiff.forward import Linearizer
 from pijit.autodiff.preparation import prepare
 from pijit.autodiff.regions import Region, block_of, blocks_between, copy_graph, split_before
+from pijit.autodiff.retreats import plan_retreats
 from pijit.autodiff.reverse import Backward, transpose
 from pijit.autodiff.suspension import suspend
 from pijit.autodiff.weights import watch_weights
@@ -32,6 +33,7 @@ def differentiate(graph: Graph, optimise: Optimise, compile: Compile) -> None:
     Raises GradientError for a value that needs a derivative and has none.
     """
     remove_trivial_parameters(graph)
+    plan_retreats(graph)
     # After a side exit nothing can finish the derivative, so no check may fail that need not.
     graph.speculative &= not _named(graph, "derive")
     for op in _named(graph, "jacobian"):

@@ -30,9 +30,9 @@ def is_container(value: Value) -> bool:
     return isinstance(value.type, List | Dict)
 
 
-def field_types(container: Value) -> tuple[Type, ...]:
+def field_types(container: Value | Type) -> tuple[Type, ...]:
     """The fields of a list's items, or of a dict's values."""
-    type = container.type
+    type = container.type if isinstance(container, Value) else container
     assert isinstance(type, List | Dict)
     return type.item.fields if isinstance(type, List) else type.value.fields
 
@@ -51,6 +51,7 @@ class Families:
 
     def __init__(self, blocks: Sequence[Block]) -> None:
         self._parents: dict[Hashable, Hashable] = {}
+        self._fields: dict[Hashable, dict[int, Hashable]] = {}
         members = set(blocks)
         edges = [edge for block in blocks for edge in block.edges if edge.target in members]
         for argument, parameter in (pair for edge in edges for pair in passed_along(edge)):
@@ -67,7 +68,11 @@ class Families:
         return self._find(root_of(value))
 
     def field(self, container: Value, position: int) -> Hashable:
-        return self._find((self.of(container), position))
+        return self.field_of(self.of(container), position)
+
+    def field_of(self, family: Hashable, position: int) -> Hashable:
+        fields = self._fields.setdefault(family, {})
+        return self._find(fields.setdefault(position, (family, position)))
 
     def is_written(self, value: Value) -> bool:
         return is_array(value) and self.of(value) in self.written
@@ -81,6 +86,9 @@ class Families:
     def _unite(self, first: Hashable, second: Hashable) -> None:
         if first != second:
             self._parents[second] = first
+            # Containers that may be one may hold the same things.
+            for position, field in self._fields.pop(second, {}).items():
+                self._unite(self.field_of(self._find(first), position), self._find(field))
 
 
 class Lifetimes:

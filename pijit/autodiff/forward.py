@@ -6,12 +6,12 @@ mirror that holds the tangents of its items. The result is also the first half o
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from pijit.autodiff.activity import HEAP_READERS, Activity, is_from_heap, is_step
-from pijit.autodiff.calls import describe
+from pijit.autodiff.calls import describe, moves, number_boxed_by
 from pijit.autodiff.families import (
     ARRAY_WRITES,
     ITEM_READS,
@@ -27,17 +27,19 @@ from pijit.autodiff.regions import Region
 from pijit.ir.builder import known_size
 from pijit.ir.graph import Block, Exit, Op, Value
 from pijit.ir.ops import OPS
-from pijit.ir.ops.derivatives import packed
+from pijit.ir.ops.derivatives import custom_parts, packed
 from pijit.ir.ops.table import NoRule, SizeOf
 from pijit.ir.terms import Tangents, Term, is_array, is_inexact, refusal
-from pijit.ir.types import OBJECT, Array, Dict, List, Record, Type
+from pijit.ir.types import OBJECT, Array, Dict, List, Record, Scalar, Type
 
 _ADVICE = "give it a rule with pijit.custom_vjp, or cut it off with pijit.stop_gradient"
 _REORDERING = ("list_sort", "heapify", "heap_push", "heap_pop")
 
 
 def record_of(fields: Sequence[Type]) -> Record:
-    letters = ["o" if f == OBJECT else "a" if isinstance(f, Array) else "n" for f in fields]
+    letters = [
+        "a" if isinstance(f, Array) else "n" if isinstance(f, Scalar) else "o" for f in fields
+    ]
     return Record(tuple(fields), f"({''.join(letters)})")
 
 
@@ -130,14 +132,19 @@ class Linearizer(Tangents):
         return value.type != OBJECT and value in self.activity
 
     def _tangent_type(self, value: Value) -> Type:
-        if not is_container(value):
-            return _writeable(value.type)
-        fields = [_writeable(field_types(value)[n]) for n in self._fields(value)]
-        return container_of(value.type, fields)
+        return self._mirror_type(self.activity.families.of(value), value.type)
+
+    def _mirror_type(self, family: Hashable, type: Type) -> Type:
+        if not isinstance(type, List | Dict):
+            return _writeable(type)
+        types, inner = field_types(type), self.activity.families.field_of
+        positions = [n for n in self.activity.fields_of(family, type) if types[n] != OBJECT]
+        return container_of(
+            type, [self._mirror_type(inner(family, n), types[n]) for n in positions]
+        )
 
     def _fields(self, container: Value) -> list[int]:
-        types = field_types(container)
-        return [n for n in self.activity.fields(container) if is_inexact(types[n])]
+        return [n for n in self.activity.fields(container) if field_types(container)[n] != OBJECT]
 
     def _pair(self, value: Value, tangent: Value) -> None:
         self.tangents[value] = tangent
@@ -148,7 +155,8 @@ class Linearizer(Tangents):
         """Name the first place where a value that is needed passes into Python."""
         activity = self.activity
         for op in self.region.ops():
-            if op.name in ("call", "call_pure") and op.result in activity:
+            is_call = op.name in ("call", "call_pure") and not (moves(op) or number_boxed_by(op))
+            if is_call and op.result in activity and activity.is_computed(op.result):
                 raise refusal(op, f"{describe(op)} has no derivative; {_ADVICE}")
         for op in self.region.ops():
             if op.name in HEAP_READERS and op.operands[-1] in activity:
@@ -218,6 +226,8 @@ class Linearizer(Tangents):
     def _linearize_value(self, op: Op) -> None:
         call = listed_call(op)
         sources = (call.array, *call.others) if call else op.operands
+        if op in self.region.followed:
+            return
         if op.name == "unbox" and is_array(op.result) and is_from_heap(op.result):
             raise NotImplementedError
         if is_step(op) or not any(v in self.tangents or self._is_lost(v) for v in sources):
@@ -251,15 +261,18 @@ class Linearizer(Tangents):
         self._pair(op.result, tangent)
 
     def _custom(self, op: Op) -> None:
-        split = 2 + op.attrs["count"]
+        results, given, kept = custom_parts(op)
         if not any(map(self._has_tangent, op.results)):
             return
-        arguments = [self.tangents.get(value, value) for value in op.operands[split:]]
+        arguments = [self.tangents.get(value, value) for value in given]
         if self.linear.isdisjoint(arguments):
             return
         if not self.symbolic:
             raise refusal(op, "a function with a custom_vjp has no forward-mode derivative")
-        tangents = self.emit("custom", *op.operands[:split], *arguments, **op.attrs)
+        copies = dict(zip(results, op.results, strict=True))
+        # The result may be written before the backward run, and a residual is not.
+        kept = [self.wrap(copies[v]).copy().value if v in copies else v for v in kept]
+        tangents = self.emit("custom", *op.operands[:2], *results, *arguments, *kept, **op.attrs)
         for result, tangent in zip(op.results, tangents, strict=True):
             self._pair(result, tangent)
 

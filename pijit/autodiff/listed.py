@@ -21,7 +21,7 @@ from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.ops.partials import special
 from pijit.ir.terms import Term, is_array, is_inexact, where
-from pijit.ir.types import INT, Array, fresh
+from pijit.ir.types import INT, Array, DType, Shape, fresh
 from pijit.passes.editing import made_by, number
 
 if TYPE_CHECKING:
@@ -117,30 +117,79 @@ def _slogdet(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term | None:
     return (t * f.inverse(matrix).T).sum() if call.position else None
 
 
+def _matrix(f: Linearizer, call: ListedCall) -> Term:
+    if call.array.array.ndim != 2:
+        raise NotImplementedError
+    return f.wrap(call.array)
+
+
+def _item(f: Linearizer, items: Value, position: int, dtype: DType, shape: Shape) -> Term:
+    return f.unboxed(f.value("object_item", items, constant(position)), fresh(dtype, shape))
+
+
 def _eigh(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
-    matrix = _real_matrix(f, call)
+    """A complex eigenvector's phase is LAPACK's choice, and is not followed."""
+    matrix = _matrix(f, call)
+    if call.position and matrix.dtype.kind == "c":
+        raise NotImplementedError
     offset, sizes = f.above_diagonal(matrix.sizes[0]), matrix.sizes
-    change = where(offset >= 0 if call.options().get("UPLO", "L") in "Uu" else offset <= 0, t, t.T)
+    is_read = offset >= 0 if call.options().get("UPLO", "L") in "Uu" else offset <= 0
+    change = where(is_read, t, t.T.conj())
     both = call.again(f, np.linalg.eigh, matrix) if call.position is None else call.op.result
-    pair = [f.value("object_item", both, constant(position)) for position in range(2)]
     shape = matrix.value.array.shape
-    vectors = f.unboxed(pair[1], fresh(matrix.dtype, shape))
+    vectors = _item(f, both, 1, matrix.dtype, shape)
     if not call.position:
-        return (vectors * (change @ vectors)).sum([0])
-    values = f.unboxed(pair[0], fresh(matrix.dtype, shape[:1]))
+        return (vectors.conj() * (change @ vectors)).real.sum([0])
+    values = _item(f, both, 0, matrix.dtype, shape[:1])
     gaps = where(offset.equals(0), math.inf, values.spread(sizes, [1]) - values.spread(sizes, [0]))
     return vectors @ (vectors.T @ change @ vectors / gaps)
 
 
-def _singular_values(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
-    matrix = _real_matrix(f, call)
-    if call.position is not None or call.options().get("hermitian"):
+def _svd(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+    matrix, options = _real_matrix(f, call), call.options()
+    rows, columns = matrix.value.array.shape
+    count = None if rows is None or columns is None else min(rows, columns)
+    if options.get("hermitian"):
         raise NotImplementedError
-    (rows, columns), (count,) = matrix.value.array.shape, y.value.array.shape
-    factors = f.call(np.linalg.svd, matrix, False)
-    left, _, right = (f.value("object_item", factors, constant(n)) for n in range(3))
-    projected = t @ f.unboxed(right, fresh(t.dtype, [count, columns])).T
-    return (f.unboxed(left, fresh(t.dtype, [rows, count])) * projected).sum([0])
+    if call.position in (0, 2) and options.get("full_matrices", True):
+        mine, other = matrix.sizes[:: 1 - call.position]
+        f.check(f.wrap(mine) <= other, "singular vectors need full_matrices=False for a derivative")
+    factors = f.call(np.linalg.svd, matrix, False) if call.position is None else call.op.result
+    shapes = (rows, count), (count,), (count, columns)
+    if call.position is not None and options.get("full_matrices", True):
+        factors = f.call(_thin, factors)
+    left, values, right = (_item(f, factors, n, t.dtype, shape) for n, shape in enumerate(shapes))
+    if call.position not in (0, 2):
+        return (left * (t @ right.T)).sum([0])
+    if call.position == 2:
+        left, right, t = right.T, left.T, t.T
+    moved, sizes = t @ right.T, values.sizes * 2
+    inner, across, down = left.T @ moved, values.spread(sizes, [1]), values.spread(sizes, [0])
+    is_diagonal = f.above_diagonal(sizes[0]).equals(0)
+    gaps = where(is_diagonal, math.inf, across * across - down * down)
+    outside = (moved - left @ inner) / values.spread(left.sizes, [1])
+    change = left @ ((inner * across + inner.T * down) / gaps) + outside
+    return change.T if call.position else change
+
+
+def _thin(factors: Any) -> Any:
+    left, values, right = factors
+    return left[:, : len(values)].copy(), values, right[: len(values)].copy()
+
+
+def _qr(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+    matrix = _real_matrix(f, call)
+    if call.options().get("mode", "reduced") != "reduced":
+        raise NotImplementedError
+    (rows, columns), shape = matrix.sizes, matrix.value.array.shape
+    f.check(f.wrap(rows) >= columns, "the QR factors of a wide matrix have no derivative")
+    q = _item(f, call.op.result, 0, t.dtype, shape)
+    r = _item(f, call.op.result, 1, t.dtype, (shape[1], shape[1]))
+    moved = t @ f.inverse(r)
+    inner = q.T @ moved
+    below = where(f.above_diagonal(columns) < 0, inner, 0)
+    upper = inner - below + below.T
+    return upper @ r if call.position else moved - q @ upper
 
 
 def _pinv(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
@@ -150,6 +199,11 @@ def _pinv(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
         raise NotImplementedError
     outside_columns, outside_rows = t.T - t.T @ a @ y, t.T - y @ a @ t.T
     return y @ y.T @ outside_columns + outside_rows @ y.T @ y - y @ t @ y
+
+
+def _unwrap(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+    """It only adds whole periods."""
+    return t.astype(y.dtype)
 
 
 def _fourier(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
@@ -222,8 +276,10 @@ _RULES: dict[str, Rule] = {
     **_names("math", "gamma lgamma", _gamma),
     **_names("numpy.linalg", "slogdet", _slogdet),
     **_names("numpy.linalg", "eigh eigvalsh", _eigh),
-    **_names("numpy.linalg", "svd svdvals", _singular_values),
+    **_names("numpy.linalg", "svd svdvals", _svd),
+    **_names("numpy.linalg", "qr", _qr),
     **_names("numpy.linalg", "pinv", _pinv),
+    **_names("numpy", "unwrap", _unwrap),
     **_names("numpy", "sort partition", _ordering),
     **_names(
         "numpy", "delete repeat pad resize take compress diagflat tile roll flatten", _copying

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from pijit.autodiff.activity import HEAP_READERS, Activity, heap_place, is_from_heap
-from pijit.autodiff.calls import boxed_arrays, describe, is_opaque
+from pijit.autodiff.calls import boxed_arrays, describe, is_opaque, moves
 from pijit.autodiff.families import ARRAY_WRITES, Families, root_of
+from pijit.autodiff.identities import follow_identities
 from pijit.autodiff.objects import follow_objects, skip_boxes
 from pijit.autodiff.regions import Region
 from pijit.ir.aliases import Aliases
@@ -28,15 +29,20 @@ def prepare(region: Region, inputs: Sequence[Value]) -> None:
         activity = Activity(region, inputs, region.closing.operands[1:])
     emitter = Emitter(region.graph)
     _check_objects(region, activity, emitter)
+    if follow_identities(region, activity):
+        activity = Activity(region, inputs, region.closing.operands[1:])
     _check_overlap(region, emitter)
+    # A rewrite gives later ops operands that the analysis has not seen.
+    varied = {op for op in region.ops() if any(map(activity.is_varied, op.operands))}
+    active = {op for op in region.ops() if any(value in activity for value in op.operands)}
     for block in region.blocks:
         emitter.block = block
         for op in list(block.ops):
-            if is_opaque(op) and any(map(activity.is_varied, op.operands)):
+            if is_opaque(op) and op in varied and not moves(op):
                 _check_unchanged(emitter, op)
             elif op.name == "list_sort" and op.operands[0] in activity:
                 _sort_by_moves(emitter, op)
-            elif _is_recurrence(op) and any(value in activity for value in op.operands):
+            elif _is_recurrence(op) and op in active:
                 _make_loop(emitter, op)
     region.refresh()
 

@@ -1,7 +1,8 @@
 """Reverse mode for containers.
 
 Each item that is put in a container gets a slot in a list that only grows, where its cotangent
-gathers. The container's mirror holds slot numbers, so no op on it has to be undone.
+gathers. The container's mirror holds slot numbers, so no op on it has to be undone. The mirror of
+a container of containers holds their mirrors, before its own slot number.
 """
 
 from __future__ import annotations
@@ -18,10 +19,11 @@ from pijit.autodiff.families import (
     item_of,
 )
 from pijit.autodiff.forward import Linearizer, container_of, record_of
+from pijit.ir.builder import constant
 from pijit.ir.graph import Op, Value
 from pijit.ir.ops.derivatives import packed
 from pijit.ir.terms import Emitter, Term, is_array
-from pijit.ir.types import INT, List
+from pijit.ir.types import INT, Dict, List, Type
 from pijit.passes.editing import make
 
 
@@ -50,9 +52,9 @@ class Slots:
             if op in forward.linear_ops and op.operands and is_container(op.operands[0])
         ]
         for mirror in mirrors:
-            mirror.type = container_of(mirror.type, [INT])
+            mirror.type = _numbered(mirror.type)
             forward.linear.remove(mirror)
-            if mirror.op:
+            if mirror.op and mirror.op.name in ("list_new", "dict_new"):
                 mirror.op.attrs["type"] = mirror.type
                 forward.linear_ops.remove(mirror.op)
         for block, op, item, stores in found:
@@ -67,6 +69,8 @@ class Slots:
         if families.of(mirror) not in self._stores:
             stores = self._stores[families.of(mirror)] = []
             for position, type in enumerate(field_types(mirror)):
+                if isinstance(type, List | Dict):
+                    continue
                 is_shared = families.field(mirror, position) in self._lifetimes.shared
                 op = make("list_new", type=List(record_of([type if is_shared else packed(type)])))
                 self._forward.region.first.ops.insert(1, op)
@@ -78,13 +82,19 @@ class Slots:
         if op.name == "list_stack":
             slots = emitter.value(op.name, mirror, rest[0], dtype=INT.dtype, exit=emitter.failure())
             return _Access(slots, stores, op.results)
+        address, inner = rest[: len(rest) - len(item)], [*filter(is_container, item)]
+        item = [value for value in item if not is_container(value)]
         if op.name in ITEM_WRITES:
-            slot = emitter.value("list_length", stores[0])
-            emitter.emit(op.name, mirror, *rest[: len(rest) - len(item)], slot)
+            slot = emitter.value("list_length", stores[0]) if stores else constant(0)
+            emitter.emit(op.name, mirror, *address, *inner, slot)
             for store, value in zip(stores, item, strict=True):
                 emitter.emit("list_append", store, self._first_contents(store, value))
         else:
-            slot = emitter.emit(op.name, mirror, *rest)[-1]
+            *read, slot = emitter.emit(op.name, mirror, *rest)
+            reader = emitter.block.ops[-1]
+            reader.results = (*read[: len(read) - len(inner)], *inner, slot)
+            for value in inner:
+                value.op = reader
             for store, value in zip(stores, item, strict=True):
                 if self._lifetimes.is_shared(value):
                     value.op = Op("list_get", (store, slot), results=(value,), where=op.where)
@@ -119,6 +129,11 @@ class Slots:
                 adjoints.add(value, _emptied(recall(store), recall(access.slot)))
             elif g := adjoints.take(value):
                 _accumulate(recall(store), recall(access.slot), g)
+
+
+def _numbered(mirror: Type) -> List | Dict:
+    inner = [_numbered(type) for type in field_types(mirror) if isinstance(type, List | Dict)]
+    return container_of(mirror, [*inner, INT])
 
 
 def _accumulate(store: Term, slot: Term, g: Term) -> None:

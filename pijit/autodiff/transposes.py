@@ -14,7 +14,7 @@ import numpy as np
 from pijit.autodiff.adjoints import Adjoints
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Op, Value
-from pijit.ir.ops.derivatives import packed
+from pijit.ir.ops.derivatives import custom_parts, packed
 from pijit.ir.ops.partials import name_of
 from pijit.ir.terms import Term, is_array, where
 from pijit.ir.types import COMPLEX, INT, Array, Type
@@ -306,7 +306,7 @@ class _Coerced:
 
 def _custom(step: Step) -> None:
     op, adjoints, recall = step.op, step.adjoints, step.adjoints.recall
-    emitter, arguments = adjoints.emitter, op.operands[2 + op.attrs["count"] :]
+    emitter, (_, arguments, kept) = adjoints.emitter, custom_parts(op)
     found = [adjoints.take(result) for result in op.results]
     if not any(found):
         return
@@ -319,12 +319,20 @@ def _custom(step: Step) -> None:
         for v in arguments
     ]
     types = tuple(packed(value.type) for value in arguments)
-    given = *map(step.primal, op.operands[:2]), *(g.conj() for g in cotangents), *shapes
-    shares = emitter.call(_Coerced(op.attrs["adapt"], types), *given, pure=False)
-    for position, (argument, type) in enumerate(zip(arguments, types, strict=True)):
-        if step.is_linear(argument):
-            share = emitter.unboxed(emitter.value("object_item", shares, constant(position)), type)
-            adjoints.add(argument, share.conj())
+    (rule, saved), adapt = map(step.primal, op.operands[:2]), op.attrs["adapt"]
+    cotangents = [g.conj() for g in cotangents]
+    called = emitter.call(_Coerced(adapt, types), rule, saved, *cotangents, *shapes, pure=False)
+    shares = [
+        emitter.unboxed(emitter.value("object_item", called, constant(position)), type)
+        for position, type in enumerate(types)
+    ]
+    is_nested = sum(other.name == "derive" for other in recall.forward.graph.ops()) > 1
+    if is_nested and getattr(adapt, "vjp", None):
+        everything = emitter.value("make_tuple", *map(emitter.boxed, (saved, *cotangents)))
+        operands = rule, everything, *shares, *map(step.primal, kept), *cotangents
+        shares = emitter.do("custom", *operands, count=len(shares), kept=0, adapt=adapt.pull_back)
+    for argument, share in zip(arguments, shares, strict=True):
+        adjoints.add(argument, share.conj())
 
 
 # Rules for the other ops, which take what they need themselves.

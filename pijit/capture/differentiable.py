@@ -6,9 +6,8 @@ from typing import Any
 
 from pijit.capture.foreign import Arguments, Keywords
 from pijit.capture.inlining import Result, invoke_prelude
-from pijit.capture.nodes import ArrayNode, Compound, Ref, ValueNode
+from pijit.capture.nodes import ArrayNode, Compound, Constant, NativeNode, Ref, ValueNode
 from pijit.capture.operands import call_rule
-from pijit.capture.substitutes import SUBSTITUTES
 from pijit.capture.tracer import Tracer
 from pijit.ir.aliases import viewed
 from pijit.ir.traits import has_effect
@@ -22,12 +21,19 @@ def call_substitute(t: Tracer, function: Any, args: Arguments, kwargs: Keywords)
     owner = known and (
         getattr(function, "__self__", function).__name__ if known.owner == "ufunc" else known.owner
     )
-    body = known and SUBSTITUTES.get((str(owner), known.name))
+    if known is None:
+        raise Unsupported
+    # Imported late, since most programs take no derivative.
+    from pijit.capture import scipy_substitutes, substitutes
+
+    name = str(owner), known.name
+    body = substitutes.SUBSTITUTES.get(name) or scipy_substitutes.SUBSTITUTES.get(name)
     if not body or any(frame.code is body.__code__ for frame in t.state.frames):
         raise Unsupported
-    if not any(isinstance(node, ArrayNode | Compound | Ref) for node in args):
+    if not any(isinstance(node, ArrayNode | Compound | NativeNode | Ref) for node in args):
         raise Unsupported
-    return invoke_prelude(t, body, *args, **kwargs)
+    own = [Constant(function)] * (name in scipy_substitutes.SUBSTITUTES)
+    return invoke_prelude(t, body, *own, *args, **kwargs)
 
 
 def call_on_copies(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Result:

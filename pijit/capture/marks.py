@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -193,34 +194,71 @@ def cut(value: Any) -> Any:
     return shallow.build(map(cut, children.values()), value)
 
 
-def attach(rule: Any, residuals: Any, value: Any, args: tuple[Any, ...]) -> Any:
-    """The value, whose cotangent reaches the arguments by `rule(residuals, cotangent)`."""
+def attach(rule: Any, residuals: Any, value: Any, args: tuple[Any, ...], vjp: Function) -> Any:
+    """The value, whose cotangent reaches the arguments by `rule(residuals, cotangent)`.
+
+    `vjp` is for the derivative of that rule.
+    """
     return value
 
 
-def call_rule(
-    arguments: Tree,
-    outputs: Tree,
-    rule: Any,
-    saved: tuple[Any, Any],
-    cotangents: Sequence[Any],
-    shapes: Sequence[tuple[int, ...]],
-) -> list[Any]:
-    """Call what `attach` was given, on leaves. A cotangent of None is zero."""
-    residuals, value = saved
-    found = rule(residuals, outputs.build(iter(cotangents), value))
-    if not isinstance(found, tuple | list) or len(found) != len(arguments.children):
-        count = len(arguments.children)
-        raise GradientTypeError(f"{rule!r} must return a tuple of {count} cotangents")
-    leaves: list[Any] = []
-    for tree, g in zip(arguments.children, found, strict=True):
-        leaves += [None] * _count(tree) if g is None else tree.leaves(g)
-    for g, shape in zip(leaves, shapes, strict=True):
-        if g is not None and np.shape(g) != shape:
-            raise GradientTypeError(
-                f"{rule!r} gave a cotangent of shape {np.shape(g)}, not {shape}"
-            )
-    return [np.zeros(shape) if g is None else g for g, shape in zip(leaves, shapes, strict=True)]
+@dataclass(frozen=True)
+class CustomRule:
+    """Calls what `attach` was given, on leaves. With `vjp`, that call has a derivative too."""
+
+    arguments: Tree
+    outputs: Tree
+    vjp: Function | None = None
+
+    def __call__(
+        self, rule: Any, saved: Any, cotangents: Sequence[Any], shapes: Sequence[tuple[int, ...]]
+    ) -> list[Any]:
+        residuals, value = saved
+        found = rule(residuals, self.outputs.build(iter(cotangents), value))
+        if not isinstance(found, tuple | list) or len(found) != len(self.arguments.children):
+            count = len(self.arguments.children)
+            raise GradientTypeError(f"{rule!r} must return a tuple of {count} cotangents")
+        leaves: list[Any] = []
+        for tree, g in zip(self.arguments.children, found, strict=True):
+            leaves += [None] * _count(tree) if g is None else tree.leaves(g)
+        for g, shape in zip(leaves, shapes, strict=True):
+            if g is not None and np.shape(g) != shape:
+                raise GradientTypeError(
+                    f"{rule!r} gave a cotangent of shape {np.shape(g)}, not {shape}"
+                )
+        return [np.zeros(n) if g is None else g for g, n in zip(leaves, shapes, strict=True)]
+
+    def pull_back(self, rule: Any, saved: Any, seeds: Sequence[Any], shapes: Any) -> list[Any]:
+        """From a cotangent for each result of the call, one for each residual and cotangent."""
+        assert self.vjp
+        (residuals, value), *cotangents = saved
+        given = _Given(residuals, self.outputs.build(iter(cotangents), value))
+        found, pullback = self.vjp(functools.partial(_apply, rule), given)
+        parts, rest = [], iter(seeds)
+        for tree, g in zip(self.arguments.children, found, strict=True):
+            own = [*itertools.islice(rest, _count(tree))]
+            parts.append(None if g is None else tree.build(iter(own), g))
+        (pulled,) = pullback(parts)
+        return [*_reals(pulled.residuals), *self.outputs.leaves(pulled.cotangent)]
+
+
+@dataclass(frozen=True)
+class _Given:
+    """In a dataclass, whatever is not real is passed through a derivative."""
+
+    residuals: Any
+    cotangent: Any
+
+
+def _apply(rule: Any, given: _Given) -> Any:
+    return rule(given.residuals, given.cotangent)
+
+
+def _reals(value: Any) -> list[Any]:
+    if isinstance(value, tuple):
+        return [leaf for part in value for leaf in _reals(part)]
+    is_number = isinstance(value, float | complex | np.ndarray | np.generic)
+    return [value] if is_number and np.asarray(value).dtype.kind in "fc" else []
 
 
 def _count(tree: Tree) -> int:

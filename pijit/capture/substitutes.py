@@ -196,6 +196,39 @@ def _logaddexp_reduce(a: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
     return _logsumexp(np.asarray(a), axis, 1.0, keepdims)
 
 
+def _logaddexp_accumulate(array: Any, axis: int = 0) -> Any:
+    sums = np.asarray(array) * 1.0
+    along = np.moveaxis(sums, axis, 0)
+    for k in range(1, len(along)):
+        along[k] = np.logaddexp(along[k - 1], along[k])
+    return sums
+
+
+def _array(object: Any, dtype: Any = None) -> Any:
+    """A list that is real, or holds lists, is first gathered into one that native code keeps."""
+    if type(object) is not list:
+        return np.array(object, dtype)
+    return np.array(
+        [np.array(item, dtype) if type(item) is list else item for item in object], dtype
+    )
+
+
+def _tolist(a: Any, /) -> Any:
+    if a.ndim != 1 or a.dtype.kind != "f":
+        return a.tolist()
+    return [float(a[k]) for k in range(len(a))]
+
+
+def _cond(x: Any) -> Any:
+    sizes = np.linalg.svdvals(x)
+    return sizes.max(-1) / sizes.min(-1)
+
+
+def _modf(x: Any, /) -> Any:
+    whole = np.trunc(x * 1.0)
+    return np.copysign(np.where(np.isinf(x), 0, x - whole), x), whole
+
+
 def _softplus(x: Any) -> Any:
     return np.logaddexp(0, x)
 
@@ -207,7 +240,7 @@ def _logsumexp(a: Any, axis: Any = None, b: Any = 1.0, keepdims: bool = False) -
     return total if keepdims else total.sum(axis)
 
 
-def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
+def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     long, short = (a, v) if len(a) >= len(v) else (v, a)
     full = np.zeros(len(a) + len(v) - 1, np.result_type(a.dtype, v.dtype))
     for shift in range(len(short)):
@@ -231,6 +264,11 @@ SUBSTITUTES: dict[tuple[str, str], Any] = {
     ("math", "fsum"): _fsum,
     ("math", "dist"): _dist,
     ("logaddexp", "reduce"): _logaddexp_reduce,
+    ("logaddexp", "accumulate"): _logaddexp_accumulate,
+    ("ndarray", "tolist"): _tolist,
+    ("numpy.linalg", "cond"): _cond,
+    ("numpy", "modf"): _modf,
+    ("numpy", "array"): _array,
     ("numpy", "einsum"): _einsum,
     ("numpy", "quantile"): _quantile,
     ("numpy", "percentile"): _percentile,
@@ -241,7 +279,7 @@ SUBSTITUTES: dict[tuple[str, str], Any] = {
     ("numpy.linalg", "lstsq"): _lstsq,
     ("scipy.linalg", "eigh"): _scipy_eigh,
     ("scipy.special", "softplus"): _softplus,
-    ("numpy", "convolve"): _convolve,
+    ("numpy", "convolve"): convolve,
     ("numpy", "nansum"): _nansum,
     ("numpy", "vander"): _vander,
     ("numpy.linalg", "multi_dot"): _multi_dot,

@@ -7,6 +7,7 @@ import pytest
 
 import pijit
 from pijit import pipeline
+from pijit.autodiff import environments
 from pijit.autodiff.environments import Holds, convert_environments, number_keys
 from pijit.errors import CompilerError
 from pijit.ir.evaluator import Exited, evaluate
@@ -102,3 +103,17 @@ def test_the_gradients_of_weights_pay_nothing_for_their_environment(graph_of):
     gradient = pijit.grad(lambda x: x @ weight, weights=[weight])
     names = {op.name for op in graph_of(lambda x: gradient(x), X).ops()}
     assert not any(name.startswith(("env_", "dict_", "list_")) for name in names)
+
+
+@pytest.mark.parametrize("dissolves", [True, False])
+def test_weights_in_a_recursion_by_values_and_by_handles(dissolves, monkeypatch):
+    """A recursion is one graph, so its environment is made a handle only if that is forced."""
+    if not dissolves:
+        monkeypatch.setattr(environments, "_dissolve", lambda graph: False)
+    weight, unused = X + 1, np.ones(2)
+
+    def power(x, n):
+        return x if n == 0 else weight * power(x, n - 1)
+
+    gradient = pijit.grad(lambda x, n: power(x, n).sum(), weights=(weight, unused))
+    np.testing.assert_equal(gradient(X, 4), (weight**4, (4 * weight**3 * X, np.zeros(2))))

@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import itertools
 import logging
 import math
+import queue
 import sys
 import warnings
 from typing import NamedTuple
@@ -184,6 +186,28 @@ def test_composes_with_jit():
     assert_allclose(pijit.jit(pijit.grad(loss))(X), 2 * (X - 1))
 
 
+def windows(x):
+    return sum(np.sum(x[i : i + 3] ** 2) for i in range(len(x)))
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_side_exit_inside_another_decorated_function(writes):
+    def f(x, calls):
+        if writes:
+            calls += 1
+        return windows(x)
+
+    def descend(x, calls):
+        for _ in range(20):
+            x -= 0.01 * pijit.grad(f)(x, calls)
+        return x
+
+    calls, counts = np.zeros(1), np.minimum(np.arange(1, 21), 3)
+    found = pijit.jit(descend, fullgraph=not writes)(np.ones(20), calls)
+    assert_allclose(found, (1 - 0.02 * counts) ** 20)
+    assert calls[0] == 20 * writes
+
+
 def test_weights():
     first, second, unused = X + 1, X * 2, np.ones((2, 2))
     holder = Line(0.0, first)
@@ -266,11 +290,11 @@ def test_side_effects_happen_once(capsys, caplog):
 
 def test_opaque_calls_on_constants_are_fine():
     def f(x, data):
-        return np.sum(x * scipy.stats.norm.pdf(data))
+        return np.sum(x * scipy.stats.logistic.pdf(data))
 
-    assert_allclose(pijit.grad(f)(X, X + 1), scipy.stats.norm.pdf(X + 1))
+    assert_allclose(pijit.grad(f)(X, X + 1), scipy.stats.logistic.pdf(X + 1))
     outer = pijit.jit(lambda x: 2 * pijit.grad(f)(x, x + 1))
-    assert_allclose(outer(X), 2 * scipy.stats.norm.pdf(X + 1))
+    assert_allclose(outer(X), 2 * scipy.stats.logistic.pdf(X + 1))
 
 
 def test_a_run_made_to_learn_a_type_is_taken_back():
@@ -281,16 +305,16 @@ def test_a_run_made_to_learn_a_type_is_taken_back():
         count += 1
         seen.append(count)
         x *= 2
-        return np.sum(x * generator.random() * scipy.stats.norm.pdf(count))
+        return np.sum(x * generator.random() * scipy.stats.logistic.pdf(count))
 
     x, draw = X.copy(), np.random.default_rng(0).random()
-    assert_allclose(pijit.grad(f)(x), 2 * draw * scipy.stats.norm.pdf(1))
+    assert_allclose(pijit.grad(f)(x), 2 * draw * scipy.stats.logistic.pdf(1))
     assert (count, seen, list(x)) == (1, [1], list(2 * X))
 
 
 def through_opaque_call(x):
     y = x * 2
-    return scipy.stats.norm.pdf(y).sum()
+    return scipy.stats.logistic.pdf(y).sum()
 
 
 def through_function_with_no_rule(x):
@@ -298,7 +322,7 @@ def through_function_with_no_rule(x):
 
 
 def through_listed_call(x):
-    return np.linalg.qr(np.outer(x, x))[1].sum()
+    return np.abs(np.linalg.eigvals(np.outer(x, x))).sum()
 
 
 def through_text(x):
@@ -311,13 +335,18 @@ def through_write_by_call(x):
     return y[0]
 
 
-HISTORY = [np.zeros(3)]
+def through_generator(x):
+    return sum(scipy.stats.logistic.pdf(x[k]) for k in range(3))
 
 
-def through_older_list(x):
-    for _ in range(50):
-        HISTORY.append(HISTORY[-1] + x)
-    return HISTORY[-1].sum()
+def through_queue(x):
+    waiting = queue.SimpleQueue()
+    waiting.put(x[0])
+    return waiting.get()
+
+
+def through_items_of_an_array(x):
+    return x[0] + next(itertools.cycle(x))
 
 
 @pytest.mark.parametrize(
@@ -325,10 +354,12 @@ def through_older_list(x):
     [
         (through_opaque_call, "pdf"),
         (through_function_with_no_rule, "struve"),
-        (through_listed_call, "qr"),
+        (through_listed_call, "eigvals"),
         (through_text, "float"),
         (through_write_by_call, "shuffle"),
-        (through_older_list, "+ x"),
+        (through_generator, "pdf"),
+        (through_queue, "waiting"),
+        (through_items_of_an_array, "cycle"),
     ],
 )
 def test_never_a_silent_zero(function, text):
@@ -349,9 +380,9 @@ def test_overlapping_arguments_are_refused_if_written():
 
 def test_stop_gradient():
     def f(x):
-        return np.sum(x * scipy.stats.norm.pdf(pijit.stop_gradient(x)))
+        return np.sum(x * scipy.stats.logistic.pdf(pijit.stop_gradient(x)))
 
-    assert_allclose(pijit.grad(f)(X), scipy.stats.norm.pdf(X))
+    assert_allclose(pijit.grad(f)(X), scipy.stats.logistic.pdf(X))
     assert pijit.grad(pijit.grad(lambda x: x * x * pijit.stop_gradient(x)))(3.0) == 6.0
     assert pijit.jit(pijit.stop_gradient)((1.0, "a")) == pijit.stop_gradient((1.0, "a"))
 
@@ -359,11 +390,11 @@ def test_stop_gradient():
 def test_custom_vjp():
     @pijit.custom_vjp
     def cdf(x, shift):
-        return scipy.stats.norm.cdf(x + shift)
+        return scipy.stats.logistic.cdf(x + shift)
 
     cdf.defvjp(
         lambda x, shift: (cdf(x, shift), x + shift),
-        lambda at, g: (g * scipy.stats.norm.pdf(at), None),
+        lambda at, g: (g * scipy.stats.logistic.pdf(at), None),
     )
 
     def f(x):
@@ -374,6 +405,20 @@ def test_custom_vjp():
     assert_allclose(pijit.grad(f)(X), scipy.optimize.approx_fprime(X, f), rtol=1e-4)
     with pytest.raises(pijit.GradientError, match="forward-mode"):
         pijit.jvp(f, (X,), (X,))
+
+
+def test_a_custom_rule_has_a_derivative_of_its_own():
+    @pijit.custom_vjp
+    def sigmoid(x, power):
+        return scipy.stats.logistic.cdf(x)
+
+    def forward(x, power):
+        y = sigmoid(x, power)
+        return y, (y, power)
+
+    sigmoid.defvjp(forward, lambda kept, g: (g * kept[0] * (1 - kept[0]) ** kept[1], None))
+    wanted = pijit.hessian(lambda x: np.sum(scipy.special.expit(2 * x)) ** 2)(X)
+    assert_allclose(pijit.hessian(lambda x: np.sum(sigmoid(2 * x, 1)) ** 2)(X), wanted)
 
 
 def test_a_custom_rule_replaces_the_true_one():

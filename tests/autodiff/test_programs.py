@@ -7,8 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.signal
 import scipy.special as sp
 from hypothesis import settings
+from scipy.integrate import cumulative_trapezoid, simpson
+from scipy.spatial.distance import cdist, pdist
 
 X = np.random.default_rng(0).normal(size=(3, 4))
 WEIGHTS = np.sin(np.arange(1.0, 201.0))
@@ -273,6 +276,31 @@ def _complex(x):
     return np.abs(z) + (z / (2 + z.conj() ** 2)).real * z.imag + np.angle(z)
 
 
+@dataclass
+class Particle:
+    position: np.ndarray
+    mass: float
+
+
+@program(MEMORY)
+def objects_in_a_list(x):
+    particles = []
+    for k in range(int(4 + abs(x[0, 0]))):
+        particles.append(Particle(x[:, k].copy(), x[0, k] ** 2))
+    for particle in particles:
+        particle.position *= particle.mass
+    return mixed(particles[1].position * particles[-1].position)
+
+
+@program(MEMORY)
+def a_table_of_lists(x):
+    table = [[1.0] * 5 for _ in range(20)]
+    for i in range(1, 20):
+        for j in range(1, 5):
+            table[i][j] = x[i % 3, j - 1] + min(table[i - 1][j], table[i][j - 1]) / 2
+    return table[-1][-1]
+
+
 _ARRAYS = {
     "arithmetic": lambda x: (x - x[0] / (3 + x[:, :1] ** 2)) ** 3 % 0.7 + abs(x) ** x[1],
     "trigonometry": lambda x: np.tan(x / 3) + np.arcsin(x / 3) * np.arccos(x / 3) + np.arctan(x),
@@ -327,6 +355,22 @@ _ARRAYS = {
     ),
     "odd_fft": lambda x: np.fft.irfft(np.fft.rfft(x.ravel(), 7) ** 2, 9),
     "fft2": lambda x: np.fft.irfft2(np.fft.rfft2(x) ** 2) + np.abs(np.fft.fft2(x)),
+    "qr": lambda x: np.linalg.qr(x.T)[0] @ np.linalg.qr(x.T)[1].T,
+    "singular_vectors": lambda x: (
+        np.linalg.svd(x)[0] ** 2 @ np.linalg.svd(x, full_matrices=False)[2] ** 2
+    ),
+    "hermitian": lambda x: np.linalg.eigvalsh(x[:, :3] + 1j * np.tril(x[:, 1:], -1)),
+    "drawdown": lambda x: np.maximum.accumulate(np.cumprod(x, 1), 1) + np.logaddexp.accumulate(x),
+    "draws": lambda x: np.random.default_rng(0).normal(x[0, 0], 3 + x[0, 1], 4),
+    "lu": lambda x: scipy.linalg.lu_solve(scipy.linalg.lu_factor(x[:, :3]), x[:, 3]),
+    "banded": lambda x: scipy.linalg.solve_banded((1, 1), x, x[0]),
+    "filters": lambda x: scipy.signal.lfilter(
+        x[0], [2, x[1, 0]], scipy.signal.convolve2d(x, x[:2, :2], "same").ravel()
+    ),
+    "distances": lambda x: scipy.linalg.block_diag(cdist(x, x + 1), pdist(x, "cityblock")),
+    "quadrature": lambda x: (
+        simpson(x[0], np.cumsum(3 + x[1])) * cumulative_trapezoid(x[2], initial=0)
+    ),
     "convolve": lambda x: np.convolve(x.ravel(), x[0], "same"),
     "interp": lambda x: np.interp(x[0], np.linspace(-3, 3, 12), x.ravel()) + np.polyval(x[1], x[2]),
     "gamma_functions": lambda x: (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from types import FunctionType
@@ -83,8 +82,10 @@ def _bind(t: Tracer, launch: ValueNode, find_runner: ValueNode, *bound: ValueNod
 def _natively(
     t: Tracer, runner: ValueNode, body: ValueNode, /, *args: ValueNode, **kwargs: ValueNode
 ) -> Result:
-    if t.feedback.calls_derivatives and not t.state.is_differentiating:
-        raise Unsupported
+    if not t.state.is_differentiating:
+        if t.feedback.calls_derivatives:
+            raise Unsupported
+        t.emit("anchor", exit=t.exit(Reason.DERIVATIVE), must=not t.whole)
     return call(t, body, args, kwargs)
 
 
@@ -304,9 +305,24 @@ def _copied(t: Tracer, node: ValueNode) -> ValueNode:
     return node
 
 
+def _numbers_in(t: Tracer, node: ValueNode) -> list[Value] | None:
+    """The real numbers and arrays of nested tuples, or None if some may be hidden in an object."""
+    if isinstance(node, Compound) and node.kind is TUPLE:
+        parts = [_numbers_in(t, part) for part in node.parts]
+        return None if None in parts else [value for part in parts for value in part or ()]
+    if isinstance(node, ArrayNode) or as_number(node):
+        return [leaf_value(node)] if leaf_value(node).dtype.kind in _INEXACT else []
+    return [] if isinstance(node, Constant) and not marks.children_of(node.value) else None
+
+
 @intrinsic(marks.attach)
 def _attach(
-    t: Tracer, rule: ValueNode, residuals: ValueNode, value: ValueNode, args: ValueNode
+    t: Tracer,
+    rule: ValueNode,
+    residuals: ValueNode,
+    value: ValueNode,
+    args: ValueNode,
+    vjp: ValueNode,
 ) -> ValueNode:
     try:
         outputs, results = flatten(t, value, _INEXACT, lenient=True)
@@ -315,8 +331,16 @@ def _attach(
         raise Unsupported from None
     # The rule needs only the static parts of the value.
     outline = rebuild(t, outputs, (NONE for _ in results), value)
-    saved = box(t, tuple_node((_copied(t, residuals), outline)))
+    copied = _copied(t, residuals)
+    saved = box(t, tuple_node((copied, outline)))
     operands = box(t, rule), saved, *map(leaf_value, (*results, *given))
-    adapt = functools.partial(marks.call_rule, arguments, outputs)
-    copies = t.emit("custom", *operands, count=len(results), adapt=adapt)
+    adapt = marks.CustomRule(arguments, outputs)
+    kept: list[Value] = []
+    # A rule that is made during the call could hold differentiated values unseen.
+    if t.inputs.source_of(rule) and (originals := _numbers_in(t, residuals)) is not None:
+        adapt = replace(adapt, vjp=constant_value(vjp))
+        # A residual that is the result itself is known by that, and takes the rule's derivative.
+        pairs = zip(originals, _numbers_in(t, copied) or (), strict=True)
+        kept = [old if old in operands[2 : 2 + len(results)] else new for old, new in pairs]
+    copies = t.emit("custom", *operands, *kept, count=len(results), kept=len(kept), adapt=adapt)
     return rebuild(t, outputs, map(_watched_node, copies, results), value)

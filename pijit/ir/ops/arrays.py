@@ -137,12 +137,28 @@ def _draw_into(target: NDArray, generator: Any, *parameters: Any, name: str) -> 
     target[...] = getattr(generator, name)(*parameters, size=target.shape)
 
 
-def _draw_tangent(f: Tangents, op: Op) -> None:
-    """Drawn elements are constants, unless the distribution's parameters vary."""
-    if any(map(f.tangent, op.operands[1:])):
+def _draw_tangent(f: Tangents, op: Op) -> Term | None:
+    """The stream is held fixed, so a draw moves with its distribution's location and scale."""
+    fills = op.name == "draw_into"
+    drawn, parameters = f.wrap(op.operands[0] if fills else op.result), op.operands[1 + fills :]
+    change = (
+        _moved(f, op.attrs["name"], drawn, parameters) if any(map(f.tangent, parameters)) else None
+    )
+    if fills:
+        f.do("assign", f.tangent_or_zero(drawn.value), change or f.number(0, drawn.dtype))
+    return None if fills else change
+
+
+def _moved(f: Tangents, name: str, drawn: Term, parameters: Operands) -> Term:
+    values, tangents = [*map(f.wrap, parameters)], [*map(f.tangent_or_zero, parameters)]
+    if name == "uniform":
+        values[1], tangents[1] = values[1] - values[0], tangents[1] - tangents[0]
+    elif name not in ("normal", "laplace", "logistic", "gumbel", "exponential", "rayleigh"):
         raise NotImplementedError
-    if op.name == "draw_into":
-        f.do("assign", f.tangent_or_zero(op.operands[0]), f.number(0, op.operands[0].dtype))
+    f.check(values[-1] > 0, "a random draw of scale zero has no derivative")
+    if len(values) == 1:
+        return tangents[0] * (drawn / values[0])
+    return tangents[0] + tangents[1] * ((drawn - values[0]) / values[1])
 
 
 _UPDATES = Effect.READS | Effect.WRITES

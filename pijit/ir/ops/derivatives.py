@@ -14,7 +14,7 @@ from __future__ import annotations
 from typing import Any, NoReturn
 
 from pijit.errors import CompilerError, GradientError, Reason
-from pijit.ir.graph import Exit, Value
+from pijit.ir.graph import Exit, Op, Value
 from pijit.ir.ops.table import Attrs, Effect, NoRule, Operands, Row, Size, define, gives, sizes_of
 from pijit.ir.types import INT, OBJECT, Array, Type, fresh
 
@@ -31,6 +31,12 @@ def raise_if_underivable(exit: Exit, error: BaseException | None) -> None:
 def packed(type: Type) -> Type:
     """The type of a new value that has this one's dtype, sizes and order."""
     return fresh(type.dtype, type.shape, type.order) if isinstance(type, Array) else type
+
+
+def custom_parts(op: Op) -> tuple[Operands, Operands, Operands]:
+    """The results, the arguments and the kept numbers among the operands of a `custom`."""
+    first, second = 2 + op.attrs["count"], len(op.operands) - op.attrs["kept"]
+    return op.operands[2:first], op.operands[first:second], op.operands[second:]
 
 
 def unexpanded(*operands: Any, **attrs: Any) -> NoReturn:
@@ -89,8 +95,9 @@ define(
         _COPIES,
         lambda operands, _: sizes_of(operands[1]),
     ),
-    # custom(rule, residuals, *results, *arguments) copies `count` results. Their cotangents go to
-    # the arguments as the Python call `adapt(rule, residuals, cotangents, shapes)` says.
+    # custom(rule, residuals, *results, *arguments, *numbers) copies `count` results. Their
+    # cotangents go to the arguments as the Python call `adapt(rule, residuals, cotangents, shapes)`
+    # says. The `kept` numbers are those in the residuals, which a second derivative needs.
     Row(
         "custom",
         lambda operands, attrs: tuple(packed(v.type) for v in operands[2 : 2 + attrs["count"]]),

@@ -51,11 +51,6 @@ _EXACT: dict[str, Callable[..., int]] = {
 }
 
 
-def ufunc_of(op: Op) -> Any:
-    """The ufunc whose inner loop computes this op, if there is one."""
-    return _named_ufunc(op.attrs) if op.name == "ufunc" else UFUNCS.get(op.name)
-
-
 def _named_ufunc(attrs: Attrs) -> Any:
     return getattr(importlib.import_module(attrs["module"]), attrs["name"])
 

@@ -255,10 +255,13 @@ PARTIALS: dict[str, tuple[Partial | None, ...]] = {
 }
 
 
+def function_named(name: str) -> str:
+    return _ALIASES.get(name, name)
+
+
 def name_of(op: Op) -> str:
     """The function that an elementwise op computes, whichever library's routine it uses."""
-    name: str = op.attrs["name"] if op.name in ("libm", "ufunc") else op.name
-    return _ALIASES.get(name, name)
+    return function_named(op.attrs["name"] if op.name in ("libm", "ufunc") else op.name)
 
 
 def tangent_of(f: Tangents, op: Op) -> Term | None:

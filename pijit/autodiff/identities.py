@@ -1,0 +1,138 @@
+"""Follows values through any Python objects that only hold them, such as a list of particles.
+
+A table maps the identity of each object that the region boxes to the value that it was made from,
+and what is unboxed is looked up there. An object that is not found is older than the region, so it
+counts as a constant. That is sound only if no call has computed it from a differentiated value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pijit.autodiff.activity import HEAP_READERS, Activity, is_from_heap
+from pijit.autodiff.calls import Moves, callee_of, describe, moves, number_boxed_by
+from pijit.autodiff.families import root_of
+from pijit.autodiff.forward import record_of
+from pijit.autodiff.objects import assumed, may_be
+from pijit.autodiff.regions import Region, block_of
+from pijit.ir.graph import Block, Const, Edge, Op, Value
+from pijit.ir.ops.objects import array_matches
+from pijit.ir.terms import Emitter, Term, is_array, is_inexact
+from pijit.ir.types import INT, OBJECT, Array, Dict, Type, fits
+
+_PLAIN_MODULES = ("builtins", "itertools", "collections")
+
+
+def follow_identities(region: Region, activity: Activity) -> bool:
+    """Afterwards the unboxings in `region.followed` give constants. False if there are none."""
+    unboxes = [op for op in region.ops() if _can_follow(op, activity)]
+    writes = any(activity.families.is_written(op.result) for op in unboxes)
+    if not (writes or any(op.result in activity for op in unboxes)):
+        return False
+    boxes, tables = [*_stored_boxes(region)], _Tables(region, unboxes)
+    for op in [op for op in region.ops() if moves(op) is Moves.ITEMS]:
+        if activity.is_varied(op.result):
+            tables.check_plain(op)
+    for op, value in boxes:
+        with tables.after(op):
+            tables.enter(op.result, value)
+    older = [root_of(v) for v in region.outside_values()] + [op.result for op in region.watches()]
+    for op in unboxes:
+        tables.look_up(op, [*filter(is_array, older)] if writes else None)
+    region.refresh()
+    return True
+
+
+def _can_follow(op: Op, activity: Activity) -> bool:
+    if op.name != "unbox" or not is_inexact(op.result.type):
+        return False
+    source = op.operands[0]
+    is_shared = is_from_heap(op.result) and activity.is_varied(op.result)
+    return (activity.is_varied(source) or is_shared) and not activity.is_computed(source)
+
+
+def _stored_boxes(region: Region) -> Iterator[tuple[Op, Value]]:
+    """Each op that makes an object which may be found again, and the value that it stands for."""
+    keepers = (*HEAP_READERS, "make_list", "make_tuple", "list_append", "list_set", "dict_put")
+    kept = {v for op in region.ops() if op.name in keepers or moves(op) for v in op.operands}
+    kept.update(v for block in region.blocks for edge in block.edges for v in edge.arguments)
+    for op in region.ops():
+        value = op.operands[0] if op.name == "box" else number_boxed_by(op)
+        if value and is_inexact(value.type) and op.result in kept:
+            yield op, value
+
+
+def _are_plain(*values: Any) -> bool:
+    return all(type(v).__module__ in _PLAIN_MODULES or isinstance(v, np.integer) for v in values)
+
+
+def _stands_alone(array: Any, *others: Any) -> bool:
+    return array.base is None and not any(np.shares_memory(array, other) for other in others)
+
+
+class _Tables(Emitter):
+    """One table for each type that is unboxed. It keeps its objects alive, and so distinct."""
+
+    def __init__(self, region: Region, unboxes: list[Op]) -> None:
+        super().__init__(region.graph)
+        self.region = region
+        with self.before(region.first, region.first.ops[1]):
+            self.tables = {
+                type: self.value("dict_new", type=Dict(record_of([INT]), record_of([OBJECT, type])))
+                for type in dict.fromkeys(op.result.type for op in unboxes)
+            }
+
+    def after(self, op: Op) -> Any:
+        block = block_of(self.graph, op)
+        return self.before(block, block.ops[block.ops.index(op) + 1])
+
+    def _holds(self, test: Any, *arguments: Any) -> Term:
+        return self.term("same", self.call(test, *arguments), self.boxed(True))
+
+    def _identity(self, boxed: Value) -> Value:
+        return self.value("unbox", self.call(id, boxed), type=INT, python=True, exit=self.failure())
+
+    def check_plain(self, call: Op) -> None:
+        """An array, or an object with methods of its own, would make new numbers for its items."""
+        if given := [value for value in callee_of(call)[1] if not isinstance(value, Const)]:
+            with self.before(block_of(self.graph, call), call):
+                self.check(self._holds(_are_plain, *given), f"{describe(call)} has no derivative")
+
+    def enter(self, boxed: Value, value: Value) -> None:
+        types = [type for type in self.tables if may_be(value.type, type)]
+        identity = self._identity(boxed) if types else boxed
+        for type in types:
+            if fits(value.type, type):
+                self.emit("dict_put", self.tables[type], identity, boxed, value)
+                continue
+            with self.only_if(self._holds(array_matches, boxed, type)):
+                self.emit(
+                    "dict_put", self.tables[type], identity, boxed, assumed(self, value, type)
+                )
+
+    def look_up(self, unbox: Op, others: list[Value] | None) -> None:
+        """The op stays, as the check of the type. `others` is given if some array is written."""
+        (boxed,), type = unbox.operands, unbox.result.type
+        found, new, after = Block(), Block(), Block([chosen := Value(type)])
+        self.graph.replace({unbox.result: chosen})
+        with self.after(unbox):
+            self.where = unbox.where
+            position = self.term("dict_find", self.tables[type], self._identity(boxed))
+            self.branch((position >= 0).value, Edge(found), Edge(new))
+            self.block = found
+            self.jump(after, self.do("dict_entry", self.tables[type], position)[-1].value)
+            self.block = new
+            self.go_on_in(after, self._older(unbox, type, others))
+
+    def _older(self, unbox: Op, type: Type, others: list[Value] | None) -> Value:
+        (boxed,) = unbox.operands
+        value = self.value("unbox", boxed, exit=self.failure(), **unbox.attrs)
+        self.region.followed |= {unbox, self.block.ops[-1]}
+        if isinstance(type, Array) and others is not None:
+            why = "the function writes to arrays in objects, and this one may overlap another"
+            self.check(self._holds(_stands_alone, boxed, *others), why)
+            self.enter(boxed, value)
+        return value

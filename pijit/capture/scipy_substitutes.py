@@ -1,0 +1,214 @@
+"""More of what `pijit.capture.substitutes` holds: solvers, filters, distances and quadrature.
+
+Each takes the library's own function first, and leaves to it the forms that it does not cover.
+Where only the values show an error, it is called just to raise that.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pijit.capture.substitutes import convolve
+
+
+def _floats(a: Any) -> Any:
+    """A copy that can be written."""
+    return np.asarray(a) * 1.0
+
+
+def _lu_factor(own: Any, a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    if a.ndim != 2 or a.dtype.kind == "c":
+        return own(a, overwrite_a, check_finite)
+    lu, pivots = _floats(a), np.zeros(min(a.shape), np.int32)
+    for k in range(len(pivots)):
+        pivots[k] = best = k + int(np.argmax(np.abs(lu[k:, k])))
+        _swap(lu, k, best)
+        if lu[k, k] != 0:
+            lu[k + 1 :, k] /= lu[k, k]
+        lu[k + 1 :, k + 1 :] -= np.outer(lu[k + 1 :, k], lu[k, k + 1 :])
+    return lu, pivots
+
+
+def _swap(rows: Any, first: Any, second: Any) -> None:
+    held = rows[first] * 1  # a copy, of a row or of a number
+    rows[first] = rows[second]
+    rows[second] = held
+
+
+def _lu_solve(own: Any, factors: Any, b: Any, *, check_finite: bool = True) -> Any:
+    lu, pivots = factors
+    if lu.ndim != 2:
+        return own(factors, b, check_finite=check_finite)
+    x = _floats(b).astype(np.result_type(lu.dtype, np.asarray(b).dtype))
+    for k in range(len(pivots)):
+        _swap(x, k, pivots[k])
+    for k in range(1, len(lu)):
+        x[k] -= lu[k, :k] @ x[:k]
+    for k in range(len(lu) - 1, -1, -1):
+        x[k] = (x[k] - lu[k, k + 1 :] @ x[k + 1 :]) / lu[k, k]
+    return x
+
+
+def _solve_banded(own: Any, l_and_u: Any, ab: Any, b: Any, *, check_finite: bool = True) -> Any:
+    """Elimination with row pivoting, which widens the upper band by the lower."""
+    (below, above), count = l_and_u, ab.shape[-1]
+    if ab.ndim != 2:
+        return own(l_and_u, ab, b, check_finite=check_finite)
+    if len(ab) != below + above + 1 or len(b) != count:
+        own(l_and_u, ab, b)
+    x, middle = _floats(b).astype(np.result_type(ab.dtype, b.dtype, 1.0)), below + above
+    band = np.zeros((middle + below + 1, count), x.dtype)
+    band[below:] = ab
+    for k in range(count):
+        last, best, end = min(below, count - 1 - k), 0, min(k + middle + 1, count)
+        for i in range(1, last + 1):
+            best = i if abs(band[middle + i, k]) > abs(band[middle + best, k]) else best
+        if band[middle + best, k] == 0:
+            raise np.linalg.LinAlgError("singular matrix")
+        _swap(x, k, k + best)
+        for j in range(k, end):
+            top = middle + k - j
+            band[top, j], band[top + best, j] = band[top + best, j], band[top, j]
+        for i in range(1, last + 1):
+            share = band[middle + i, k] / band[middle, k]
+            x[k + i] -= share * x[k]
+            for j in range(k + 1, end):
+                band[middle + k + i - j, j] -= share * band[middle + k - j, j]
+    for k in range(count - 1, -1, -1):
+        for j in range(k + 1, min(k + middle + 1, count)):
+            x[k] -= band[middle + k - j, j] * x[j]
+        x[k] /= band[middle, k]
+    return x
+
+
+def _block_diag(own: Any, *arrays: Any) -> Any:
+    rows, columns, dtype = 0, 0, np.asarray(arrays[0]).dtype
+    for array in arrays:
+        if np.ndim(array) > 2:
+            return own(*arrays)
+        block = np.atleast_2d(array)
+        rows, columns = rows + block.shape[0], columns + block.shape[1]
+        dtype = np.result_type(dtype, block.dtype)
+    result, row, column = np.zeros((rows, columns), dtype), 0, 0
+    for array in arrays:
+        block = np.atleast_2d(array)
+        result[row : row + block.shape[0], column : column + block.shape[1]] = block
+        row, column = row + block.shape[0], column + block.shape[1]
+    return result
+
+
+def _lfilter(own: Any, b: Any, a: Any, x: Any) -> Any:
+    forward, back, signal = np.atleast_1d(b), np.atleast_1d(a), np.asarray(x)
+    if signal.ndim != 1:
+        return own(b, a, x)
+    if back[0] == 0:
+        own(b, a, x)
+    y = np.zeros(len(signal), np.result_type(forward.dtype, back.dtype, signal.dtype, 1.0))
+    for n in range(len(y)):
+        for k in range(min(len(forward), n + 1)):
+            y[n] += forward[k] * signal[n - k]
+        for k in range(1, min(len(back), n + 1)):
+            y[n] -= back[k] * y[n - k]
+        y[n] /= back[0]
+    return y
+
+
+def _convolve(own: Any, in1: Any, in2: Any, mode: str = "full") -> Any:
+    first, second = np.asarray(in1), np.asarray(in2)
+    if first.ndim != second.ndim or first.ndim not in (1, 2) or mode not in _MODES:
+        return own(in1, in2, mode)
+    if first.ndim == 1:
+        return convolve(first, second)[_kept(len(first), len(second), mode)]
+    (rows, columns), (height, width) = first.shape, second.shape
+    full = np.zeros((rows + height - 1, columns + width - 1), np.result_type(first, second))
+    for i in range(height):
+        for j in range(width):
+            full[i : i + rows, j : j + columns] += second[i, j] * first
+    return full[_kept(rows, height, mode), _kept(columns, width, mode)]
+
+
+_MODES = ("full", "same", "valid")
+
+
+def _kept(first: int, second: int, mode: str) -> slice:
+    if mode == "same":
+        return slice((second - 1) // 2, (second - 1) // 2 + first)
+    if mode == "valid":
+        return slice(min(first, second) - 1, max(first, second))
+    return slice(0, first + second - 1)
+
+
+def _length(gaps: Any, metric: Any) -> Any:
+    if metric == "cityblock":
+        return np.abs(gaps).sum(-1)
+    return (gaps**2).sum(-1) if metric == "sqeuclidean" else np.sqrt((gaps**2).sum(-1))
+
+
+_METRICS = ("euclidean", "sqeuclidean", "cityblock")
+
+
+def _cdist(own: Any, XA: Any, XB: Any, metric: Any = "euclidean") -> Any:
+    first, second = np.asarray(XA, np.float64), np.asarray(XB, np.float64)
+    if metric not in _METRICS or first.ndim != 2 or second.ndim != 2:
+        return own(XA, XB, metric)
+    if first.shape[1] != second.shape[1]:
+        own(XA, XB, metric)
+    return _length(first[:, None] - second, metric)
+
+
+def _pdist(own: Any, X: Any, metric: Any = "euclidean") -> Any:
+    points = np.asarray(X, np.float64)
+    if metric not in _METRICS or points.ndim != 2:
+        return own(X, metric)
+    first, second = np.triu_indices(len(points), 1)
+    return _length(points[first] - points[second], metric)
+
+
+def _trapezoid(own: Any, y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    return np.trapezoid(y, x, dx, axis)
+
+
+def _cumulative_trapezoid(
+    own: Any, y: Any, x: Any = None, dx: Any = 1.0, *, initial: Any = None
+) -> Any:
+    if np.ndim(y) != 1 or not (initial is None or initial == 0):
+        return own(y, x, dx, initial=initial)
+    heights = np.asarray(y)
+    sums = np.cumsum((dx if x is None else np.diff(x)) * (heights[1:] + heights[:-1]) / 2.0)
+    return sums if initial is None else np.concatenate([np.zeros(1, sums.dtype), sums])
+
+
+def _simpson(own: Any, y: Any, x: Any = None, *, dx: Any = 1.0) -> Any:
+    """A parabola through each pair of intervals. An odd one out takes the last three points'."""
+    if np.ndim(y) != 1:
+        return own(y, x, dx=dx)
+    heights = np.asarray(y)
+    if len(heights) < 3:
+        return np.trapezoid(heights, x, dx)
+    widths, total = np.ones(len(heights) - 1) * dx if x is None else np.diff(x), np.float64(0)
+    for k in range(0, len(widths) - 1, 2):
+        a, b = widths[k], widths[k + 1]
+        ends = heights[k] * (2 - b / a) + heights[k + 2] * (2 - a / b)
+        total += (a + b) / 6 * (ends + heights[k + 1] * (a + b) ** 2 / (a * b))
+    if len(widths) % 2:
+        a, b = widths[-2], widths[-1]
+        total += (heights[-1] * (2 * b + 3 * a) - heights[-3] * b * b / a) * b / (6 * (a + b))
+        total += heights[-2] * b * (b + 3 * a) / (6 * a)
+    return total
+
+
+SUBSTITUTES: dict[tuple[str, str], Any] = {
+    ("scipy.linalg", "lu_factor"): _lu_factor,
+    ("scipy.linalg", "lu_solve"): _lu_solve,
+    ("scipy.linalg", "solve_banded"): _solve_banded,
+    ("scipy.linalg", "block_diag"): _block_diag,
+    ("scipy.signal", "lfilter"): _lfilter,
+    **{("scipy.signal", name): _convolve for name in ("convolve", "convolve2d", "fftconvolve")},
+    ("scipy.spatial.distance", "cdist"): _cdist,
+    ("scipy.spatial.distance", "pdist"): _pdist,
+    ("scipy.integrate", "trapezoid"): _trapezoid,
+    ("scipy.integrate", "cumulative_trapezoid"): _cumulative_trapezoid,
+    ("scipy.integrate", "simpson"): _simpson,
+}

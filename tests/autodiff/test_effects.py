@@ -1,0 +1,79 @@
+"""A derivative that starts afresh still has each side effect once, as the plain function does."""
+
+import itertools
+import queue
+import random
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_equal
+
+import pijit
+from pijit import undoing
+
+
+def world():
+    return SimpleNamespace(
+        count=0,
+        history=[],
+        total=np.zeros(2),
+        generator=np.random.default_rng(0),
+        stream=random.Random(0),
+        sent=queue.SimpleQueue(),
+    )
+
+
+def seen(w):
+    draws = w.generator.random(), w.stream.random()
+    return w.count, w.history, w.total, w.sent.qsize(), draws
+
+
+def busy(x, w, width):
+    w.count += 1
+    print("call", w.count)
+    w.total += w.generator.random(2)
+    scale = w.stream.random()
+    order = np.arange(3.0)
+    w.generator.shuffle(order)
+    w.history.append(w.generator.random())
+    w.sent.put(w.count)
+    with np.errstate(all="ignore"):
+        return np.sum(x[:width]) * (scale + order[0] + w.total[0])
+
+
+def test_learning_a_type_and_a_later_side_exit(capsys):
+    ours, plain, gradient, x = world(), world(), pijit.value_and_grad(busy), np.ones(20)
+    for width in (4, 5, 6, 30):
+        value, found = gradient(x, ours, width)
+        printed = capsys.readouterr().out
+        assert value == busy(x, plain, width)
+        assert printed == capsys.readouterr().out
+        assert_allclose(found, (np.arange(20) < width) * value / min(width, 20))
+    assert_equal(seen(ours), seen(plain))
+    assert np.geterr()["divide"] == "warn"
+
+
+def test_a_call_that_keeps_local_objects_is_given_the_new_ones():
+    def f(x):
+        parts = [x * 1, x * 2]
+        for first, second in itertools.combinations(parts, 2):
+            first *= second
+        return parts[0].sum()
+
+    assert_equal(pijit.value_and_grad(f)(np.arange(3.0)), (10, [0, 4, 8]))
+
+
+def test_a_call_that_outgrows_its_record_is_refused(monkeypatch):
+    monkeypatch.setattr(undoing, "USUAL_BUDGET", 1000)
+
+    def f(x, total, width):
+        total += 1
+        return np.sum(x[:width])
+
+    gradient, x, total = pijit.grad(f), np.ones(20), np.zeros(1000)
+    for width in (4, 5, 6):
+        gradient(x, total, width)
+    with pytest.raises(pijit.GradientError):
+        gradient(x, total, 30)
+    assert_equal((gradient(x, total, 30), total[0]), (x, 5))
