@@ -72,8 +72,8 @@ def containers(size):
 
 
 def opaque_calls(size):
-    form = "x = opaque(x) * 0.5 + (a * {}).sum()"
-    return function(map(form.format, range(size)))
+    form = "    x = opaque(x) * 0.5 + (a * {}).sum()"
+    return function(["for _ in range(n):", *map(form.format, range(size))])
 
 
 # Python itself allows no more than 20 loops in a nest.

@@ -17,9 +17,10 @@ import traceback
 from multiprocessing.connection import wait
 
 from .judge import MODES, judge, shrunk_finding, tally
-from .programs import program
+from .programs import THEMES, program
 
 LEAST_SHARE = 0.8
+_STDERR = 2
 
 
 def _finding(source, mode):
@@ -29,21 +30,21 @@ def _finding(source, mode):
         return traceback.format_exc(limit=-4)
 
 
-def _work(seeds, mode, seconds, pipe):
-    faulthandler.enable()
-    faulthandler.register(signal.SIGPROF, chain=True)
+def _work(seeds, mode, themes, seconds, pipe):
+    faulthandler.enable(_STDERR)
+    faulthandler.register(signal.SIGPROF, _STDERR, chain=True)
     for seed in seeds:
         signal.setitimer(signal.ITIMER_PROF, seconds)
         began = time.process_time()
-        found = _finding(program(seed), mode)
+        found = _finding(program(seed, themes), mode)
         pipe.send((found, tally.pop(mode, {}), time.process_time() - began))
 
 
 class Campaign:
     """Each worker judges its seeds in order, so one that dies was on the first unanswered."""
 
-    def __init__(self, mode, seconds):
-        self.mode, self.seconds = mode, seconds
+    def __init__(self, mode, seconds, themes=None):
+        self.mode, self.seconds, self.themes = mode, seconds, themes
         self.counts, self.failed, self.workers = collections.Counter(), [], {}
         self.judged, self.spent, self.slowest = 0, 0.0, (0.0, None)
 
@@ -51,7 +52,7 @@ class Campaign:
         if seeds:
             context = multiprocessing.get_context("fork")
             ours, theirs = context.Pipe(duplex=False)
-            arguments = seeds, self.mode, self.seconds, theirs
+            arguments = seeds, self.mode, self.themes, self.seconds, theirs
             (worker := context.Process(target=_work, args=arguments, daemon=True)).start()
             theirs.close()
             self.workers[ours] = worker, seeds
@@ -76,7 +77,8 @@ class Campaign:
         self.slowest = max(self.slowest, (spent, seeds[0]), key=lambda pair: pair[0])
         if found:
             self.failed.append(seeds[0])
-            print(f"FAILED seed {seeds[0]}: {found}\n\n{program(seeds[0])}", flush=True)
+            source = program(seeds[0], self.themes)
+            print(f"FAILED seed {seeds[0]}: {found}\n\n{source}", flush=True)
 
     @property
     def share(self):
@@ -107,16 +109,18 @@ def main(arguments=None):
     parser.add_argument("first", type=int)
     parser.add_argument("stop", type=int, nargs="?", help="left out, FIRST is judged and shrunk")
     parser.add_argument("--mode", choices=MODES, default="native")
+    parser.add_argument("--themes", choices=THEMES, nargs="+", help="else each seed picks some")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=60, help="CPU time allowed a program")
     asked = parser.parse_args(arguments)
     with tempfile.TemporaryDirectory(prefix="pijit-fuzz-") as cache:
         os.environ.update(PIJIT_STRICT="1", PIJIT_CACHE_DIR=cache)
         if asked.stop is None:
-            found = shrunk_finding(program(asked.first), lambda text: _finding(text, asked.mode))
+            source = program(asked.first, asked.themes)
+            found = shrunk_finding(source, lambda text: _finding(text, asked.mode))
             print(found or "no difference")
             return bool(found)
-        return not Campaign(asked.mode, asked.seconds).run(
+        return not Campaign(asked.mode, asked.seconds, asked.themes).run(
             range(asked.first, asked.stop), asked.jobs
         )
 

@@ -43,7 +43,8 @@ CORNERS = {
     "recursion": {
         "statement": forms("<L>.append(<int>) ¦ <A>[<at>] += <float>")
         + blocks("""
-            def down(n, i, x, ys, c):
+            def down(n, i, x, ys, c, k=2):
+                nonlocal j, y
                 if n <= 0:
                     return <result>
                 <I> = <int>
@@ -117,5 +118,73 @@ CORNERS = {
             z = int(z.real) ¦ z = sum([z, <number>])
         """),
         "result": forms("(z, bag) ¦ (z, <A>) ¦ <number>"),
+    },
+    "warnings": {
+        "risk": forms("""
+            <A> / (<A> // 2) ¦ np.sqrt(<A> - <small>) ¦ np.float64(<float>) / (<I> % 2) ¦ <A> % <A>
+            <A>[<at>] * 1e308 * 9 ¦ np.log(<float> - 2) ¦ np.int64(<I> % 9) * 2**62 ¦ <M> * 1e308
+            (<A> * 1e308).sum() ¦ np.int8(100) + np.int8(<I> % 99) ¦ np.int64(3) // (<I> % 2)
+            (<I> % 9 * 2**61 ^ np.int64(5)) & 255 ¦ np.float32(<float> * 1e39)
+        """),
+        "statement": forms("""
+            <risk> ¦ u = <risk> ¦ u = <risk> if <test> else 0 ¦ <I> = np.size(<risk>)
+            bag.append(<risk>) ¦ <I> += bool(np.isfinite(<risk>).all()) ¦ u = (<risk>) * 0
+        """),
+        "result": forms("bag"),
+    },
+    "queues": {
+        "int": forms("len(queue) ¦ sum(queue) ¦ (queue[<I> % 2 - 1] if queue else 0) ¦ len(s)"),
+        "test": forms("queue ¦ <int> in queue ¦ <X> in bag ¦ bag.count(<float>)"),
+        "statement": forms("""
+            queue.append(<int>) ¦ queue.appendleft(<int>) ¦ queue and queue.pop() ¦ queue.clear()
+            queue = collections.deque(<L>, maxlen=<small>) ¦ queue.extend(<L>[:2]) ¦ s.add(<I> % 9)
+            queue.rotate(<I> % 3) ¦ bag.append(<float>) ¦ bag.append(<X>) ¦ s |= {<I> % 4}
+            heapq.heappush(heap, (<int>, <int>)) ¦ <I>, <I> = heapq.heappop(heap) if heap else t
+            <I>, <I> = heapq.heappushpop(heap, (<int>, 0)) ¦ s = s - {<I> % 4} ¦ <L> = sorted(s)
+        """)
+        + blocks("""
+            for <I> in queue:
+                <loop>
+
+            for <I> in s:
+                <loop>
+
+            <counter> = 0
+            while queue and <counter> < 6:
+                <counter> += 1
+                <I> = queue.popleft()
+                <loop>
+        """),
+        "result": forms("list(queue) ¦ (s, heap) ¦ bag"),
+    },
+    "text": {
+        "text": forms("""
+            word ¦ word ¦ "ab" ¦ "" ¦ (<text> + <text>)[:9] ¦ <text>[<window>] ¦ str(<I> % 99)
+            <text>.upper() ¦ chr(97 + <I> % 26) ¦ (<text> or "z")[<I> % 2 - 1] ¦ f"{<I> % 99:3d}"
+            "".join(sorted(<text>)) ¦ (<text> if <test> else <text>) ¦ <text>.replace("a", "")
+            "".join(u for u in <text> if u != "b") ¦ max(<text>, default="") ¦ "%s" % (<I> % 9)
+        """),
+        "int": forms("""
+            len(<text>) ¦ ord((<text> + "é")[0]) ¦ <text>.count("a") ¦ <text>.find("b")
+            sum(u == v for u, v in zip(<text>, <text>)) ¦ store.get(<text>, 0)
+        """),
+        "test": forms("<text> <order> <text> ¦ <text> in <text> ¦ <text> ¦ <text>.isdigit()"),
+        "statement": forms("""
+            word = <text> ¦ word = <text> ¦ store[<text>] = <int> ¦ bag.append(<text>)
+            store[word] = store.get(word, 0) + 1
+        """)
+        + blocks("""
+            for letter in <text>:
+                if letter <order> "b" or letter in "xé":
+                    word = letter
+                <loop>
+
+            match <text>:
+                case "ab" | "":
+                    <block>
+                case word:
+                    <block>
+        """),
+        "result": forms("<text> ¦ (store, bag)"),
     },
 }

@@ -22,6 +22,7 @@ def eager():
     """Compile all that can be compiled, however little it would save."""
     with (
         mock.patch.object(compiler, "_COST_OF_AN_EXIT", -1e9),
+        mock.patch.object(compiler.Compiler, "_repays", lambda *_: True),
         mock.patch.object(reentry, "_HOT_SECONDS", 0),
     ):
         yield

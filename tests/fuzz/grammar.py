@@ -391,6 +391,7 @@ LOCALS = {
     "it": forms("iter(xs) ¦ iter(range(5)) ¦ steps(4, LOG) ¦ (n * n for n in xs)"),
     "bag": forms("[] ¦ [i] ¦ [x, i] ¦ [None]"),
     "store": forms("{} ¦ {1: x}"),
+    "word": forms('"abba" ¦ "bé" * len(xs) ¦ str(len(a))'),
     "view": forms("a[1:] ¦ m[:1] ¦ a"),
     "z": forms("np.int8(100) ¦ np.float32(x) ¦ 1j ¦ np.uint8(3) ¦ True ¦ i"),
 }

@@ -25,6 +25,11 @@ BUGS = {
         lambda op: has_effect(op) and op.name != "store",
         ("evaluated", ["elements"]),
     ),
+    "dead code cannot warn": (
+        "pijit.passes.dead.can_warn",
+        lambda op: False,
+        ("evaluated", ["warnings"]),
+    ),
     "an exit may go back to before a write": (
         "pijit.capture.tracer.Tracer._is_visible",
         lambda tracer, op: False,
