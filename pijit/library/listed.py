@@ -21,7 +21,7 @@ from pijit.library.catalogue import (
     random_classes,
 )
 from pijit.library.dummies import leaves, private_stream
-from pijit.library.patterns import GivesObjects, learn, pattern_of
+from pijit.library.patterns import GivesObjects, learn, of_reshape, pattern_of
 from pijit.library.pristine import np
 from pijit.library.values import Boxed, Items, Listed, Number, Pattern, Tensor
 
@@ -84,6 +84,8 @@ def listed(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Lis
     writes = known.writes or unguarded or _writes_argument(function, known, args, kwargs)
     if known.name in _TYPED_BY_DATA or known.owner == "numpy.lib.scimath":
         return Listed(Pattern(), writes)
+    if known.name == "reshape" and not kwargs and (pattern := of_reshape(args)):
+        return Listed(pattern)
     if known.name == "default_rng":
         return Listed(Pattern(np.random.Generator))
     if known.owner == "stream":

@@ -75,6 +75,22 @@ def _item_pattern(item: Any) -> Pattern:
     return Pattern(list) if type(item) is list else pattern_of(item)
 
 
+def of_reshape(args: Sequence[Any]) -> Pattern | None:
+    """A reshape of an array in C order, whose sizes no trial could guess if they are unknown."""
+    array, *given = leaves(list(args))
+    if not (isinstance(array, Tensor) and all(type(n) in (int, Number) for n in given)):
+        return None
+    source = array.value.array
+    is_unknown = None in source.shape or any(isinstance(n, Number) for n in given)
+    if not (is_unknown and given and source.order == tuple(range(source.ndim))):
+        return None
+    shape = tuple(n if type(n) is int and n >= 0 else None for n in given)
+    # Whether it is a view or a copy, its last axis is packed if the source's is.
+    is_packed = source.dense > 0 and (source.shape[-1] or 2) > 1
+    result = replace(source, shape=shape, order=tuple(range(len(shape))), dense=int(is_packed))
+    return Pattern(np.ndarray, result)
+
+
 def learn(
     function: Callable[..., Any],
     args: Sequence[Any],

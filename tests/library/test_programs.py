@@ -76,6 +76,17 @@ def test_a_transpose_with_a_size_of_one_is_reshaped_in_native_code():
     assert (compiled.stats().compiles, compiled.stats().side_exits) == (1, 0)
 
 
+def test_splitting_the_axes_of_a_crop_needs_no_learning():
+    def pool(x):
+        rows, columns = x.shape[0] // 2, x.shape[1] // 2
+        return x[: 2 * rows, : 2 * columns].reshape(rows, 2, columns, 2).max((1, 3))
+
+    compiled = pijit.jit(pool, fullgraph=True, dynamic=True)
+    for x in (GRID, GRID.T.copy(), np.eye(7), np.eye(12)):
+        assert_alike(compiled(x), pool(x))
+    assert (compiled.stats().compiles, compiled.stats().side_exits) == (1, 0)
+
+
 def test_overlapping_arguments_are_read_as_they_are_written():
     def copy(target, source):
         target[:] = source
