@@ -1,6 +1,7 @@
 """The manual's examples run, and the code keeps to its architecture page."""
 
 import ast
+import graphlib
 import re
 import subprocess
 import sys
@@ -35,9 +36,10 @@ def allowed_imports():
     return {package: set(re.findall(r"`(\w+)`", others)) for package, others in rows}
 
 
-def imported_by(path):
-    for node in ast.walk(ast.parse(path.read_bytes())):
+def imported_by(path, nodes=ast.walk):
+    for node in nodes(ast.parse(path.read_bytes())):
         if isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -51,3 +53,18 @@ def test_imports_follow_the_architecture_page():
         for path in (CHECKOUT / "pijit" / package).rglob("*.py"):
             used = {name.split(".")[1] for name in imported_by(path) if name.startswith("pijit.")}
             assert used <= {package, *others, *FOUNDATIONS}, path
+    for name in FOUNDATIONS - packages:
+        used = imported_by(CHECKOUT / "pijit" / f"{name}.py")
+        assert {n.split(".")[1] for n in used if n.startswith("pijit.")} <= FOUNDATIONS, name
+
+
+def test_no_modules_import_each_other():
+    paths = {
+        ".".join(path.relative_to(CHECKOUT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in (CHECKOUT / "pijit").rglob("*.py")
+    }
+    order = graphlib.TopologicalSorter()
+    for module, path in paths.items():
+        names = imported_by(path, ast.iter_child_nodes)
+        order.add(module, *(name if name in paths else name.rpartition(".")[0] for name in names))
+    assert set(order.static_order()) >= set(paths)
