@@ -10,7 +10,7 @@ from typing import Any
 from pijit.errors import Reason
 from pijit.ir.builder import constant_object
 from pijit.ir.graph import Value
-from pijit.ir.ops.elementwise import UFUNCS
+from pijit.ir.ops.elementwise import POWER_TAKES_ROOTS, UFUNCS
 from pijit.ir.types import BOOL, COMPLEX, FLOAT, INT, Scalar
 from pijit.library import arithmetic, complexes
 from pijit.library.casts import converted
@@ -31,7 +31,6 @@ from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import rule
 from pijit.library.ufuncs import (
     COMPARISONS,
-    POWER_TAKES_ROOTS,
     call_ufunc,
     loop_of,
     specialised_integer,

@@ -9,7 +9,7 @@ from typing import Any
 
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value
-from pijit.ir.ops.elementwise import UFUNCS
+from pijit.ir.ops.elementwise import POWER_TAKES_ROOTS, UFUNCS
 from pijit.ir.types import BOOL, INT, Array, DType
 from pijit.library.broadcasting import (
     Extent,
@@ -58,8 +58,6 @@ _SAFE_AT_ONE = (
     *("sqrt", "exp", "log", "log2", "log10", "log1p"),
 )
 _QUIET_ON_COMPLEX = _QUIET - {*COMPARISONS[:4], "sign", "absolute"}
-# In NumPy 2.2 only the operator takes a square root for an exponent of 0.5, and the ufunc does not.
-POWER_TAKES_ROOTS = bool(np.signbit(np.power(np.array([-0.0]), 0.5))[0])
 
 
 def as_input(context: Context, operand: Any) -> Input:

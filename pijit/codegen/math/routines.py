@@ -20,6 +20,7 @@ from pijit.codegen.math.foreign import patched
 from pijit.codegen.math.host import host
 from pijit.codegen.math.ledger import Ledger
 from pijit.codegen.math.terms import Pair, Term, dtype_of, joined, parts, unwrap
+from pijit.ir.ops.elementwise import POWER_TAKES_ROOTS
 
 Formula = Callable[..., tuple[Any, Term | None]]
 
@@ -142,7 +143,7 @@ def _packed(value: Pair, kind: ir.Type) -> Any:
 # NumPy's loop has these shortcuts for a scalar exponent. They differ from `pow` at -0 and -inf.
 _SHORTCUTS: dict[float, Callable[[Ledger, Term], Term]] = {
     2: reals.REAL_OPS["square"],
-    0.5: reals.sqrt,
+    **({0.5: reals.sqrt} if POWER_TAKES_ROOTS else {}),
     -1: reals.REAL_OPS["reciprocal"],
     1: lambda _, x: x,
     0: lambda _, x: x.like(1),
@@ -165,7 +166,7 @@ def _unknown_power(ledger: Ledger, x: Term, y: Term) -> Term:
     builder, scalar, found = x.builder, y.uniform, []
     assert scalar
     after = ledger.function.block()
-    for exponent in (2, 0.5):
+    for exponent in (2, 0.5) if POWER_TAKES_ROOTS else (2,):
         with builder.if_then(scalar.eq(exponent).value):
             value = x * x if exponent == 2 else x.sqrt()
             found.append(

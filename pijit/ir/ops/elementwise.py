@@ -35,6 +35,8 @@ UFUNCS = {
     for ufunc in vars(np).values()
     if isinstance(ufunc, np.ufunc) and ufunc.nout == 1 and ufunc.signature is None
 }
+# In NumPy 2.2 only the operator takes a square root for an exponent of 0.5, and the ufunc does not.
+POWER_TAKES_ROOTS = bool(np.signbit(np.power(np.array([-0.0]), 0.5))[0])
 
 _EXACT: dict[str, Callable[..., int]] = {
     "add": operator.add,
