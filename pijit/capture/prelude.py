@@ -97,12 +97,12 @@ def repeated(item: Any, count: int) -> list[Any]:
     return made
 
 
-def sliced(items: Any, start: int, stop: int) -> list[Any]:
+def sliced(items: Any, start: int, stop: int, step: int) -> list[Any]:
     size = len(items)
     start = max(start + size, 0) if start < 0 else start
     stop = stop + size if stop < 0 else min(stop, size)
     made = []
-    for index in range(start, stop):
+    for index in range(start, stop, step):
         made.append(items[index])
     return made
 

@@ -33,7 +33,7 @@ def traced_back(x):
     path = [0]
     for row in x:
         path.append(row.argmax())
-    return np.array(path[::-1])
+    return np.array(path[::-1]), np.array(path[1::2]), np.array(path[-4:-1:3])
 
 
 def seeded(x):

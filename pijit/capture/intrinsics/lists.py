@@ -146,12 +146,12 @@ def _slice_of(t: Tracer, sequence: ValueNode, bounds: Sequence[ValueNode]) -> Re
     *ends, step = map(constant_value, bounds)
     if is_native and all(end is None for end in ends) and type(step) is int and step == -1:
         return invoke_prelude(t, prelude.backwards, sequence)
-    if is_native and step is None:
+    if is_native and (step is None or (type(step) is int and 0 < step < 2**62)):
         start, stop = (
             Constant(default) if constant_value(bound) is None else number_node(t.integer(bound))
             for bound, default in zip(bounds, (0, 2**62), strict=False)
         )
-        return invoke_prelude(t, prelude.sliced, sequence, start, stop)
+        return invoke_prelude(t, prelude.sliced, sequence, start, stop, Constant(step or 1))
     if not all(as_number(bound) or constant_value(bound) is None for bound in bounds):
         raise Unsupported
     key = Compound(SLICE, tuple(bounds))
