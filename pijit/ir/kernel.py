@@ -181,6 +181,17 @@ class Sweep:
         )
 
     @functools.cached_property
+    def is_strided(self) -> bool:
+        """Whether the innermost loop walks some array across its rows."""
+        inner = 1 << len(self.extents) >> 1
+        for array, accesses in self.accesses.items():
+            shape = array.array.shape
+            for axis in [axis for axis in array.array.order if shape[axis] != 1][:-1]:
+                if any(a.indices and a.indices[axis].axes & inner for a in accesses):
+                    return True
+        return False
+
+    @functools.cached_property
     def weight(self) -> int:
         """The work of one turn of the innermost loop."""
         inner = 1 << max(len(self.extents) - 1, 0)
@@ -226,6 +237,16 @@ def _weight(node: Node) -> int:
     return 3 * LONG_OPERATION if node.kind is Kind.SEARCH else 0
 
 
+class Repeat(NamedTuple):
+    """The sweeps after the first `once` run `turns` times, with the operand `counter` moved on by
+    `step` each time."""
+
+    counter: Value
+    step: int
+    turns: Value
+    once: int
+
+
 @dataclass(frozen=True, eq=False)
 class Kernel:
     """Sweeps that run in order. Nodes name the op's operands as `inputs`, its results as `outputs`.
@@ -248,6 +269,7 @@ class Kernel:
     operations: int = 0
     lag: int = 0
     sizes: Mapping[tuple[Value, int], Node] = field(default_factory=dict)
+    repeat: Repeat | None = None
 
     def shape_of(self, array: Value) -> list[Node | None]:
         return [
@@ -258,7 +280,7 @@ class Kernel:
     @property
     def is_large(self) -> bool:
         """Whether the work may be enough to share, or to give up the GIL for."""
-        return sum(sweep.most_work for sweep in self.sweeps) >= THREADED_WORK
+        return bool(self.repeat) or sum(sweep.most_work for sweep in self.sweeps) >= THREADED_WORK
 
     @property
     def is_threaded(self) -> bool:

@@ -19,7 +19,12 @@ _LONGEST_INLINE = 60
 def format_kernel(kernel: Kernel) -> list[str]:
     groups = {"$": kernel.inputs, "r": kernel.outputs, "s": kernel.scratch}
     names = {v: f"{prefix}{n}" for prefix, values in groups.items() for n, v in enumerate(values)}
-    return [line for sweep in kernel.sweeps for line in _sweep(sweep, names)]
+    texts = [list(_sweep(sweep, names)) for sweep in kernel.sweeps]
+    if repeat := kernel.repeat:
+        counter, step, turns, once = repeat
+        repeated = ["    " + line for text in texts[once:] for line in text]
+        texts[once:] = [[f"{names[turns]} times, adding {step} to {names[counter]}:", *repeated]]
+    return [line for text in texts for line in text]
 
 
 def _sweep(sweep: Sweep, names: Mapping[Value, str]) -> Iterator[str]:

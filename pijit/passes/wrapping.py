@@ -1,4 +1,4 @@
-"""Keeps Python's integer arithmetic in 64 bits where only a remainder of its result is ever read."""
+"""Keeps Python's integer arithmetic in 64 bits where only a remainder of it is ever read."""
 
 from __future__ import annotations
 

@@ -15,6 +15,7 @@ from pijit.schedule.forms import form_of
 from pijit.schedule.masks import unpack_masks
 from pijit.schedule.memory import Memory
 from pijit.schedule.recipes import write_recipes
+from pijit.schedule.repeating import repeat_in_tiles
 from pijit.schedule.rewrites import drop_unused_views, flatten_stacks, forward_sizes, purify
 
 
@@ -50,6 +51,7 @@ def schedule(graph: Graph) -> None:
     for block in busy:
         BlockScheduler(graph, block, aliases, exported).run()
     drop_unused_views(graph)
+    repeat_in_tiles(graph, aliases)
 
 
 def _exported(blocks: list[Block]) -> set[Value]:

@@ -107,7 +107,9 @@ def _matmul_form(op: Op) -> Form | None:
     if rows * columns <= _SPREAD_ELEMENTS and terms > _REGISTER_ELEMENTS and not stacked:
         return Form.SPREAD
     if is_flat:
-        return _column_form(terms, rows * columns)
+        # Unlike a sum over an outer axis, a product may be added up in parts, by several threads.
+        is_long = terms > _LOOPED_TERMS and terms * rows * columns > _CACHED_ELEMENTS
+        return Form.COLUMNS if is_long else _column_form(terms, rows * columns)
     if left.dtype.kind in "iu":  # NumPy has no BLAS for integers
         return Form.ROWS if along_columns else Form.LOOPED
     return Form.LOOPED if steps <= _BLAS_TURNS and not along_columns else None

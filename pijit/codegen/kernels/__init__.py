@@ -39,16 +39,16 @@ def emit_kernel(
     hazards = [hazard for sweep in kernel.sweeps for hazard in sweep.hazards]
     with protected(function, Operands(scalars, arrays, arrays), hazards) as safe:
         work = function.multiply(*measure(Scope(function, safe), flats))
-        spend(work)
+        spend(function.multiply(work, scalars[kernel.repeat.turns]) if kernel.repeat else work)
         results: dict[Value, Any] = {}
         if kernel.lag:
             launch_lagging(function, flats, safe, kernel.lag)
         elif len(flats) == 1 and not kernel.is_large:
             results = _inline(function, flats[0], safe)
-        elif in_loop and len(flats) == 1 and _may_be_short(flats[0]):
+        elif in_loop and len(flats) == 1 and not kernel.repeat and _may_be_short(flats[0]):
             results = _inline_if_short(function, flats[0], safe, work)
         else:
-            results = launch(function, flats, safe, kernel.scratch)
+            results = launch(function, flats, safe, kernel.scratch, kernel.repeat)
     return [results[output] for output in kernel.outputs]
 
 
@@ -74,7 +74,7 @@ def _inline_if_short(
     is_large = builder.icmp_signed(">=", i64(work), i64(THREADED_WORK))
     with builder.if_else(is_large, likely=False) as (large, small):
         with large:
-            results = launch(function, [flat], operands, ())
+            results = launch(function, [flat], operands)
             variables = {key: Variable(function, value) for key, value in results.items()}
         with small:
             for key, value in _inline(function, flat, operands).items():

@@ -29,7 +29,7 @@ from pijit.codegen.kernels.turns import MOST_LANES
 from pijit.codegen.math import ErrorWatch
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
-from pijit.ir.kernel import Sink
+from pijit.ir.kernel import Repeat, Sink
 
 MOST_CHUNKS = 128
 _SLOT, _PARTIAL = 8, 16
@@ -69,13 +69,16 @@ class Outlined:
             passed[key] = ArrayRef(array.type, None, data, sizes, strides, region=array.region)
         return passed
 
-    def run(self, flats: Sequence[Flat], unit: Int, most: int, scratch_bytes: Int) -> Llvm:
+    def run(
+        self, flats: Sequence[Flat], unit: Int, most: int, scratch_bytes: Int, turns: Int = 1
+    ) -> Llvm:
         """Have the pool run the finished child, as pool.c describes. Gives the number of chunks."""
         parent = self._parent
         self._ours = parent.alloca(I8, _SLOT * len(self._passed) + _SLOT, align=_SLOT)
         for position, (value, _) in enumerate(self._passed.values()):
             parent.store(value, moved(parent, self._ours, _SLOT * position))
-        sizes = *measure(Scope(parent, self._outside), flats), unit, most, scratch_bytes
+        rows, work = measure(Scope(parent, self._outside), flats)
+        sizes = rows, parent.multiply(work, turns), unit, most, scratch_bytes
         chunks = parent.invoke(
             "pijit_run_kernel", I64, parent.call, self.child.llvm, self._ours, *sizes
         )
@@ -90,7 +93,11 @@ class Outlined:
 
 
 def launch(
-    function: Function, flats: Sequence[Flat], operands: Operands, scratch: Sequence[Value]
+    function: Function,
+    flats: Sequence[Flat],
+    operands: Operands,
+    scratch: Sequence[Value] = (),
+    repeat: Repeat | None = None,
 ) -> dict[Value, Any]:
     """Run the sweeps, and give their scalar results."""
     scope, outlined = Scope(function, operands), Outlined(function, operands)
@@ -104,8 +111,8 @@ def launch(
             arrays[target] = replace(arrays[target], data=own, region="")
             clear(child, arrays[target])
         inside = replace(outlined.operands, arrays=arrays)
-        nests = [Nest(child, flat, is_tiled=len(flats) > 1) for flat in flats]
-        tiles = Tiles(scope, flats, scratch) if len(flats) > 1 else None
+        tiles = Tiles(scope, flats, scratch, repeat) if len(flats) > 1 or repeat else None
+        nests = [Nest(child, flat, is_tiled=bool(tiles)) for flat in flats]
         if tiles:
             tiles.run(nests, inside, outlined.bounds, outlined.scratch, outlined.passed)
         else:
@@ -115,8 +122,9 @@ def launch(
             sink: _leave_partial(function, outlined, total) for sink, total in totals.items()
         }
         child.builder.ret_void()
-        unit, most = _chunking(function, flats, tiles.rows if tiles else 1, bool(totals))
-        chunks = outlined.run(flats, unit, most, tiles.nbytes if tiles else 0)
+        unit, most = _chunking(function, flats, tiles, bool(totals))
+        turns = operands.scalars[repeat.turns] if repeat else 1
+        chunks = outlined.run(flats, unit, most, tiles.nbytes if tiles else 0, turns)
         for sink, target in tallies.items():
             add_totals(function, sink, operands.arrays[target], spares[sink], chunks)
     return _add_partials(scope, totals, partials, chunks)
@@ -132,13 +140,14 @@ def _leave_partial(function: Function, outlined: Outlined, total: Accumulator) -
 
 
 def _chunking(
-    function: Function, flats: Sequence[Flat], unit: Int, has_totals: bool
+    function: Function, flats: Sequence[Flat], tiles: Tiles | None, has_totals: bool
 ) -> tuple[Int, int]:
     """The number of turns of which a chunk is a multiple, and the most chunks there may be."""
+    unit = tiles.rows if tiles else 1
     if tallies_of(flats):
         return greatest(function, unit, 1 << TALLY_BITS), MOST_TALLIES
     *outer, _ = flats[0].sweep.extents or [nodes.ONE]
-    if len(flats) > 1 or flats[0].split != len(outer):
+    if tiles or flats[0].split != len(outer):
         return unit, MOST_CHUNKS
     # Parts of rows stream well only if they are long, and with no totals any cut gives one result.
     is_whole = has_totals or all(extent is nodes.ONE for extent in outer)

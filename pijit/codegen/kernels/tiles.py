@@ -16,20 +16,23 @@ from pijit.codegen.kernels.scope import Operands, Scope
 from pijit.codegen.kernels.tallies import tallies_of
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
+from pijit.ir.kernel import Repeat
 from pijit.ir.kernel_nodes import AXES
 
 _TILE_BITS = 12
+# A tile that is swept many times should fit the first cache, where a strided element takes a line.
+_REPEATED_BITS, _STRIDED_BITS = 9, 6
 _LINE = 64
 
 
-def tile_rows(scope: Scope, flats: Sequence[Flat]) -> Int:
+def tile_rows(scope: Scope, flats: Sequence[Flat], tile_bits: int = _TILE_BITS) -> Int:
     """How many turns of the shared loop make a tile. It is a power of two."""
     function, builder = scope.function, scope.builder
     row = functools.reduce(
         functools.partial(greatest, function), (_row_length(scope, flat) for flat in flats), 1
     )
     bits = (row - 1).bit_length() if isinstance(row, int) else _bit_length(scope, row)
-    spare = subtract(function, _TILE_BITS, bits)
+    spare = subtract(function, tile_bits, bits)
     if tallies_of(flats):
         # Rows are added up a block at a time, unless they are far longer than a tile.
         block = BLOCK_ROWS.bit_length() - 1
@@ -61,9 +64,12 @@ def row_bytes(scope: Scope, array: Value, flats: Sequence[Flat]) -> Int:
 class Tiles:
     """The size of a tile, and where its rows of each scratch array lie in `nbytes` of memory."""
 
-    def __init__(self, scope: Scope, flats: Sequence[Flat], scratch: Sequence[Value]) -> None:
-        function = scope.function
-        self.rows = tile_rows(scope, flats)
+    def __init__(
+        self, scope: Scope, flats: Sequence[Flat], scratch: Sequence[Value], repeat: Repeat | None
+    ) -> None:
+        function, self._repeat = scope.function, repeat
+        bits = _STRIDED_BITS if any(flat.source.is_strided for flat in flats) else _REPEATED_BITS
+        self.rows = tile_rows(scope, flats, bits if repeat else _TILE_BITS)
         self.nbytes: Int = 0
         self._places: dict[Value, tuple[Int, Int]] = {}
         for array in scratch:
@@ -93,5 +99,12 @@ class Tiles:
                 offset = subtract(function, first, function.multiply(start, row))
                 tiles[array] = replace(operands.arrays[array], data=moved(function, memory, offset))
             arrays, sources = {**operands.arrays, **tiles}, {**operands.sources, **tiles}
-            for nest in nests:
-                nest.run(Operands(operands.scalars, arrays, sources), (start, stop))
+            scalars, repeat = operands.scalars, self._repeat
+            for nest in nests[: repeat.once if repeat else None]:
+                nest.run(Operands(scalars, arrays, sources), (start, stop))
+            if repeat:
+                with loop(function, 0, scalars[repeat.turns]) as turn:
+                    moves = function.multiply(turn, repeat.step)
+                    now = {**scalars, repeat.counter: function.add(scalars[repeat.counter], moves)}
+                    for nest in nests[repeat.once :]:
+                        nest.run(Operands(now, arrays, sources), (start, stop))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -120,9 +121,17 @@ def _send(sink: Sink, grid: _Grid, values: NDArray) -> None:
         grid.memory[sink.target][indices] = values
 
 
+def _in_turn(kernel: Kernel, memory: dict[Value, Any]) -> Iterator[Sweep]:
+    yield from kernel.sweeps
+    if repeat := kernel.repeat:
+        for _ in range(memory[repeat.turns] - 1):
+            memory[repeat.counter] += repeat.step
+            yield from kernel.sweeps[repeat.once :]
+
+
 def _run(*operands: Any, kernel: Kernel) -> Any:
     memory = dict(zip(kernel.inputs, operands, strict=True))
-    for sweep in kernel.sweeps:
+    for sweep in _in_turn(kernel, memory):
         grid = _Grid(sweep, memory)
         for root in (root for sink in sweep.sinks for root in sink.roots):
             grid.value(root)

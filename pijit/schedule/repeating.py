@@ -1,0 +1,250 @@
+"""Runs many turns of a loop on one tile of its arrays before going on to the next tile.
+
+That is right when the loop's body is only kernels, in which each row depends on itself alone. The
+tile then stays in the cache, and threads meet once in many turns. The loop remains, with its poll,
+but each trip round it takes as many turns as fill a few milliseconds.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from pijit.errors import Reason
+from pijit.ir import kernel_nodes as nodes
+from pijit.ir.aliases import Aliases, viewed
+from pijit.ir.builder import Builder, constant
+from pijit.ir.dominance import ControlFlow, Loop
+from pijit.ir.graph import Exit, Graph, Op, Value
+from pijit.ir.kernel import Kernel, Mode, Repeat, Sink, Sweep
+from pijit.ir.kernel_nodes import AXES, Node
+from pijit.ir.ops import OPS, Effect
+from pijit.ir.traits import can_warn
+from pijit.ir.types import INT, Scalar
+
+_FEWEST_ELEMENTS, _FEWEST_STRIDED_ELEMENTS = 4096, 256
+_TRIP_WORK = 1 << 28
+_FEWEST_TURNS, _UNKNOWN_TURNS = 8, 64
+_STEPS = {"less": 1, "greater": -1}
+
+Sizes = dict[tuple[Value, int], Node]
+
+
+class _Declined(Exception):  # noqa: N818
+    """The loop stays as it is."""
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise _Declined
+
+
+def repeat_in_tiles(graph: Graph, aliases: Aliases) -> None:
+    for loop in ControlFlow(graph).loops:
+        if len(loop.blocks) == 2 and any(op.name == "kernel" for op in loop.blocks[1].ops):
+            try:
+                _Repeater(graph, loop, aliases).run()
+            except _Declined:
+                continue
+
+
+class _Repeater:
+    """Nothing is changed until nothing more can be declined."""
+
+    def __init__(self, graph: Graph, loop: Loop, aliases: Aliases) -> None:
+        self.graph, self.aliases = graph, aliases
+        self.header, self.body = loop.blocks
+        _require([op.name for op in self.header.ops[:-2]] == ["poll"] and len(self.body.edges) == 1)
+        self.poll, test, branch = self.header.ops
+        _require(test.name in _STEPS and branch.operands == test.results)
+        _require(self.header.edges[0].target is self.body and not self.body.parameters)
+        (self.index, self.limit), self.step = test.operands, _STEPS[test.name]
+        self.following = dict(
+            zip(self.header.parameters, self.body.edges[0].arguments, strict=True)
+        )
+        _require(self.index in self.following and self.limit not in self.following)
+        _require(self.index.type == INT)
+        # What each scalar that changes with the counter is, in terms of the counter.
+        self.moving = {self.index: nodes.scalar(self.index)}
+        self.steady: list[Op] = []
+        self.kernels: list[Kernel] = []
+
+    def run(self) -> None:
+        for op in self.body.ops[:-1]:
+            self._sort(op)
+        advanced = nodes.add(self.moving[self.index], nodes.constant(self.step))
+        _require(self.moving.get(self.following[self.index]) is advanced)
+        sweeps = [self._in_counter(sweep) for kernel in self.kernels for sweep in kernel.sweeps]
+        _require(_is_worthwhile(sweeps) and self._keeps_warnings(sweeps))
+        sizes = {key: size for kernel in self.kernels for key, size in kernel.sizes.items()}
+        copies = self._carry_in_place(sweeps, sizes)
+        sweeps = [*copies, *sweeps]
+        written = {sink.target for sweep in sweeps for sink in sweep.sinks if sink.target}
+        _require(all(_keeps_to_its_rows(array, sweeps, self.index) for array in written))
+        self._emit(sweeps, len(copies), sizes, self._must_be_apart(sweeps, written))
+
+    def _carry_in_place(self, sweeps: list[Sweep], sizes: Sizes) -> list[Sweep]:
+        """Update in place each array that one turn makes for the next. Gives the first copies."""
+        carried = {a: b for a, b in self.following.items() if a is not b and a is not self.index}
+        _require(len(set(carried.values())) == len(carried))
+        measured = {viewed(value) for op in self.steady for value in op.operands}
+        measured.update(value for sweep in sweeps for value in sweep.operands)
+        copies = []
+        for before, after in carried.items():
+            _require(after.op and after.op.name == "empty" and after.op in self.steady)
+            _require(before not in measured or _has_same_shape(before, after, sizes))
+            copies += _in_place(sweeps, before, after)
+        arrays = [array for sweep in sweeps for array in sweep.accesses]
+        _require(carried.keys().isdisjoint(map(viewed, [*arrays, *self._loaded()])))
+        return copies
+
+    def _loaded(self) -> list[Value]:
+        """The arrays from which the loop reads single elements."""
+        return [op.operands[0] for op in self.body.ops if op.name == "load"]
+
+    def _sort(self, op: Op) -> None:
+        is_moving = any(value in self.moving for value in op.operands)
+        if op.name == "kernel":
+            self.kernels.append(kernel := op.attrs["kernel"])
+            _require(not (kernel.outputs or kernel.lag))
+        elif is_moving:
+            _require(not op.exit and len(op.results) == 1 and isinstance(op.result.type, Scalar))
+            self.moving[op.result] = self._node(op)
+        else:
+            is_scalar = OPS[op.name].elementwise and isinstance(op.result.type, Scalar)
+            is_plain = op.name in ("size", "empty", "load", "check", "bound")
+            _require(is_scalar or is_plain or Effect.VIEW in OPS[op.name].effect)
+            _require(not (op.exit and self.kernels))
+            self.steady.append(op)
+
+    def _node(self, op: Op) -> Node:
+        operands = op.operands[op.name == "load" :]
+        args = [self.moving.get(value) or nodes.scalar(value) for value in operands]
+        if op.name == "load":
+            return nodes.load(op.operands[0], args)
+        _require(OPS[op.name].elementwise and (op.result.dtype.kind == "f" or not can_warn(op)))
+        if op.result.type == INT and op.name in ("add", "subtract"):
+            return nodes.add(*args) if op.name == "add" else nodes.subtract(*args)
+        attrs = {key: item for key, item in op.attrs.items() if key != "dtype"}
+        return nodes.apply(op.name, op.result.dtype, *args, **attrs)
+
+    def _in_counter(self, sweep: Sweep) -> Sweep:
+        scalars = {nodes.scalar(value): node for value, node in self.moving.items()}
+        _require(sweep.split == 0 and sweep.extents[0] is self.kernels[0].sweeps[0].extents[0])
+        _require(scalars.keys().isdisjoint(nodes.walk(sweep.extents)))
+        _require(all(hazard.apart is None for hazard in sweep.hazards))
+        _require(not any(sink.mode is Mode.TALLY for sink in sweep.sinks))
+        done = nodes.substitute((root for sink in sweep.sinks for root in sink.roots), scalars)
+        return Sweep(sweep.extents, tuple(sink.mapped(done) for sink in sweep.sinks))
+
+    def _keeps_warnings(self, sweeps: Sequence[Sweep]) -> bool:
+        """A scalar that may warn must still be computed, which takes a row that uses it."""
+        used = {node for sweep in sweeps if sweep.extents[0].number for node in sweep.nodes}
+        return all(node in used for node in self.moving.values() if nodes.can_warn(node))
+
+    def _must_be_apart(
+        self, sweeps: Sequence[Sweep], written: set[Value]
+    ) -> list[tuple[Value, Value]]:
+        loaded = self._loaded()
+        _require(written.isdisjoint(loaded))
+        scratch = {array for kernel in self.kernels for array in kernel.scratch}
+        arrays = dict.fromkeys([*(array for sweep in sweeps for array in sweep.accesses), *loaded])
+        made = {op.result for op in self.steady if op.name == "empty"} | scratch
+        pairs = []
+        for a, b in itertools.combinations(arrays, 2):
+            if a in written or b in written:
+                _require(viewed(a) is not viewed(b))
+                if made.isdisjoint(map(viewed, (a, b))) and self.aliases.may_alias(a, b):
+                    pairs.append((a, b))
+        _require(self.graph.speculative or not pairs)
+        return pairs
+
+    def _emit(
+        self,
+        sweeps: Sequence[Sweep],
+        once: int,
+        sizes: Sizes,
+        apart: Iterable[tuple[Value, Value]],
+    ) -> None:
+        jump, builder = self.body.terminator, Builder(self.graph, self.body)
+        builder.where = next(op.where for op in self.body.ops if op.name == "kernel")
+        self.body.ops = list(self.steady)
+        assert self.poll.exit is not None
+        exit = Exit(self.poll.exit.snapshot, Reason.HOISTED, builder.where, self.poll.exit.site)
+        for pair in apart:
+            is_apart = builder.value("logical_not", builder.value("overlaps", *pair))
+            builder.emit("check", is_apart, exit=exit)
+        work = sum(sweep.most_work for sweep in sweeps)
+        most = _UNKNOWN_TURNS if work == math.inf else max(_TRIP_WORK // int(work), _FEWEST_TURNS)
+        left = builder.value("subtract", *(self.limit, self.index)[:: self.step])
+        count = builder.value(
+            "maximum", builder.value("minimum", left, constant(most)), constant(1)
+        )
+        scratch = tuple(array for kernel in self.kernels for array in kernel.scratch)
+        operands = [value for sweep in sweeps for value in sweep.operands if value not in scratch]
+        kernel = Kernel(
+            tuple(sweeps),
+            tuple(dict.fromkeys([*operands, self.index, count])),
+            scratch=scratch,
+            lines=frozenset().union(*(kernel.lines for kernel in self.kernels)),
+            operations=sum(kernel.operations for kernel in self.kernels),
+            sizes=sizes,
+            repeat=Repeat(self.index, self.step, count, once),
+        )
+        builder.emit("kernel", *kernel.inputs, kernel=kernel)
+        advanced = builder.value("add" if self.step > 0 else "subtract", self.index, count)
+        self.body.edges[0].arguments = tuple({**self.following, self.index: advanced}.values())
+        self.body.ops.append(jump)
+
+
+def _is_worthwhile(sweeps: Sequence[Sweep]) -> bool:
+    """Whether the arrays outgrow the first cache, in which a strided element takes a whole line."""
+    fewest = _FEWEST_STRIDED_ELEMENTS if any(s.is_strided for s in sweeps) else _FEWEST_ELEMENTS
+    return any(sweep.most_work >= fewest * sweep.weight for sweep in sweeps)
+
+
+def _keeps_to_its_rows(array: Value, sweeps: Sequence[Sweep], counter: Value) -> bool:
+    """Whether every access has, on one axis, the same index, which only the outer loop moves."""
+    accesses = [access.indices for sweep in sweeps for access in sweep.accesses.get(array, ())]
+    for first, *others in zip(*accesses, strict=False):
+        slope, parts = nodes.slope(first, AXES[0]), nodes.walk([first])
+        is_steady = nodes.scalar(counter) not in parts and not any(part.array for part in parts)
+        is_row = first.axes == AXES[0].axes and slope is not None and bool(slope.number)
+        if is_row and is_steady and all(index is first for index in others):
+            return True
+    return False
+
+
+def _has_same_shape(a: Value, b: Value, sizes: Sizes) -> bool:
+    pairs = enumerate(zip(a.array.shape, b.array.shape, strict=True))
+    return all(
+        m == n if m or n else sizes.get((a, k), a) is sizes.get((b, k)) for k, (m, n) in pairs
+    )
+
+
+def _in_place(sweeps: list[Sweep], before: Value, after: Value) -> list[Sweep]:
+    """Have the sweeps read `after` in place of `before`, its value from the turn before. Gives the
+    sweep, if one is needed, that first copies it there."""
+    readers = [n for n, sweep in enumerate(sweeps) if before in sweep.accesses]
+    if not readers:
+        return []
+    writers = [n for n, sweep in enumerate(sweeps) if any(s.target is after for s in sweep.sinks)]
+    _require(len(writers) == 1 and readers[-1] <= writers[0])
+    writer = sweeps[writers[0]]
+    sinks = [sink for sink in writer.sinks if sink.target is after]
+    places = {sink.indices for sink in sinks}
+    _require(all(sink.mode is Mode.STORE and not sink.scattered for sink in sinks))
+    for reader in (sweeps[n] for n in readers):
+        _require(reader.extents == writer.extents)
+        _require(all(a.indices in places and not a.sink for a in reader.accesses[before]))
+
+    def in_place(node: Node) -> Node:
+        return nodes.load(after, node.args, node.guard) if node.array is before else node
+
+    for n in readers:
+        done = nodes.rewrite((root for sink in sweeps[n].sinks for root in sink.roots), in_place)
+        sweeps[n] = replace(sweeps[n], sinks=tuple(sink.mapped(done) for sink in sweeps[n].sinks))
+    copies = [Sink(Mode.STORE, nodes.load(before, s.indices), after, s.indices) for s in sinks]
+    return [Sweep(writer.extents, tuple(copies))]
