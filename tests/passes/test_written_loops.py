@@ -13,8 +13,6 @@ from pijit import pipeline
 from pijit.ir.dominance import ControlFlow
 from pijit.passes.shapes import infer
 
-pytestmark = pytest.mark.filterwarnings("error")
-
 
 @pytest.fixture
 def compiled(monkeypatch):
@@ -29,7 +27,10 @@ def compiled(monkeypatch):
 
         monkeypatch.setattr(pipeline, "optimise", watching)
         theirs, ours = copy.deepcopy(arguments), copy.deepcopy(arguments)
-        result = pijit.jit(function, fullgraph=True, **options)(*ours)
+        # Warnings are recorded, since native code does not run while they would be errors.
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            result = pijit.jit(function, fullgraph=True, **options)(*ours)
+        assert not caught
         np.testing.assert_equal((result, ours), (function(*theirs), theirs))
         return seen[0]
 
@@ -285,10 +286,12 @@ def test_a_matrix_is_applied_at_once_only_if_the_loop_leaves_it_alone(compiled):
 def test_products_made_at_once_warn_only_of_results_that_are_used():
     x = whole_numbers(90, 70)
     x[0, 5] = 1e300  # only its square overflows, and that is on the diagonal
-    np.testing.assert_equal(pijit.jit(upper_gram)(x, 0, 70), upper_gram(x, 0, 70))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        np.testing.assert_equal(pijit.jit(lambda x: upper_gram(x, 0, 69))(x), upper_gram(x, 0, 69))
+    assert not caught
     x[0, 6] = 1e300
     with pytest.warns(RuntimeWarning, match="overflow"):
-        pijit.jit(upper_gram)(x, 0, 70)
+        pijit.jit(lambda x: upper_gram(x, 0, 69))(x)
 
 
 def rolling_hash(values, base, modulus):
