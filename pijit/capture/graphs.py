@@ -151,7 +151,7 @@ def capture(
     for restarts in range(MOST_RESTARTS):
         plans.is_patient, plans.is_stale = restarts >= _EAGER_RESTARTS, False
         speculative = feedback.resumes_speculatively if start.index else feedback.speculative
-        graph = Graph(start.code.co_name, speculative=speculative)
+        graph = Graph(start.code.co_name, speculative=speculative, has_handlers=False)
         configure(inputs := Inputs(graph, feedback))
         t = Tracer(inputs, plans, effort, _first_state(start, arguments, inputs), whole)
         floats = _float_arguments(inputs, arguments)

@@ -21,7 +21,7 @@ from pijit.errors import CompilerError, GradientError, Location, Reason
 from pijit.ir.builder import Builder, constant
 from pijit.ir.graph import Block, Const, Edge, Exit, Graph, Op, Snapshot, Value
 from pijit.ir.ops import OPS, Effect
-from pijit.ir.types import INT
+from pijit.ir.types import INT, Array
 from pijit.library.protocol import Undecided, Unsupported, WillRaise
 from pijit.library.values import Pattern
 
@@ -84,6 +84,9 @@ class _ReplayingBuilder(Builder):
             op = self.block.ops[-1] if len(self.block.ops) > count else None
             if op:
                 self.born[op] = len(self.born)
+                if any(isinstance(value.type, Array) for value in (*operands, *results)):
+                    frames = self.t.state.frames
+                    self.graph.has_handlers |= any(frame.instruction.handled for frame in frames)
             self.log.append((name, results, op))
         logged, results, _ = self.log[self.position]
         if logged != name:

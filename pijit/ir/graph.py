@@ -115,13 +115,15 @@ class Graph:
 
     `facts` holds what the guards promise about the inputs beyond their types: the symbol of an
     integer or the tuple of symbols of an array's sizes. `speculative` is cleared once a check that
-    was hoisted out of a loop has failed.
+    was hoisted out of a loop has failed. Unless it `has_handlers`, an exception may leave the
+    function from any op that reads an array, with no snapshot.
     """
 
     name: str
     entry: Block = field(default_factory=Block)
     facts: dict[Value, Any] = field(default_factory=dict)
     speculative: bool = True
+    has_handlers: bool = True
 
     @property
     def inputs(self) -> list[Value]:

@@ -259,6 +259,7 @@ class Kernel:
     and reads the second's target no further than that many rows from the one it is computing.
 
     `sizes` has the unknown sizes of arrays that equal the extent of a loop, by array and axis.
+    A kernel that `may_stop` for a signal's exception leaves nothing half done that could be seen.
     """
 
     sweeps: tuple[Sweep, ...]
@@ -270,6 +271,7 @@ class Kernel:
     lag: int = 0
     sizes: Mapping[tuple[Value, int], Node] = field(default_factory=dict)
     repeat: Repeat | None = None
+    may_stop: bool = False
 
     def shape_of(self, array: Value) -> list[Node | None]:
         return [

@@ -157,6 +157,10 @@ class BlockScheduler:
         scratch = [a for a in arrays if a in private and _is_rowwise(a, sweeps, step.sizes)]
         sources = sorted(step.sources, key=self._memory.position.__getitem__)
         self._builder.where = sources[-1].where
+        written = (
+            array for sweep in sweeps for array, uses in sweep.accesses.items() if uses[-1].sink
+        )
+        is_unseen = all(array in self._new_arrays for array in written)
         for array in arrays:
             if array not in scratch and array in self._new_arrays:
                 self._allocate(array, self._new_arrays.pop(array))
@@ -173,6 +177,7 @@ class BlockScheduler:
             len(sources),
             lag,
             step.sizes,
+            may_stop=is_unseen and not self._builder.graph.has_handlers,
         )
         op = Op("kernel", kernel.inputs, {"kernel": kernel}, outputs, where=self._builder.where)
         for output in outputs:

@@ -20,6 +20,8 @@ from pijit.ir.kernel_nodes import ONE
 
 # A body of so few nodes costs little to compile twice, and much to call through the pool.
 _COPIED_NODES = 48
+# LLVM's time grows faster than a function does, so a long one takes in only the smallest kernels.
+_CROWDED_BLOCKS, _SLIGHT_WORK = 1500, 512
 
 
 def emit_kernel(
@@ -42,14 +44,21 @@ def emit_kernel(
         spend(function.multiply(work, scalars[kernel.repeat.turns]) if kernel.repeat else work)
         results: dict[Value, Any] = {}
         if kernel.lag:
-            launch_lagging(function, flats, safe, kernel.lag)
+            launch_lagging(function, kernel, flats, safe)
+        elif _is_crowded(function, work):
+            results = launch(function, kernel, flats, safe)
         elif len(flats) == 1 and not kernel.is_large:
             results = _inline(function, flats[0], safe)
         elif in_loop and len(flats) == 1 and not kernel.repeat and _may_be_short(flats[0]):
-            results = _inline_if_short(function, flats[0], safe, work)
+            results = _inline_if_short(function, kernel, flats[0], safe, work)
         else:
-            results = launch(function, flats, safe, kernel.scratch, kernel.repeat)
+            results = launch(function, kernel, flats, safe)
     return [results[output] for output in kernel.outputs]
+
+
+def _is_crowded(function: Function, work: Int) -> bool:
+    is_slight = isinstance(work, int) and work < _SLIGHT_WORK
+    return len(function.llvm.blocks) > _CROWDED_BLOCKS and not is_slight
 
 
 def _inline(function: Function, flat: Flat, operands: Operands) -> dict[Value, Any]:
@@ -68,13 +77,13 @@ def _may_be_short(flat: Flat) -> bool:
 
 
 def _inline_if_short(
-    function: Function, flat: Flat, operands: Operands, work: Int
+    function: Function, kernel: Kernel, flat: Flat, operands: Operands, work: Int
 ) -> dict[Value, Any]:
     builder = function.builder
     is_large = builder.icmp_signed(">=", i64(work), i64(THREADED_WORK))
     with builder.if_else(is_large, likely=False) as (large, small):
         with large:
-            results = launch(function, [flat], operands)
+            results = launch(function, kernel, [flat], operands)
             variables = {key: Variable(function, value) for key, value in results.items()}
         with small:
             for key, value in _inline(function, flat, operands).items():

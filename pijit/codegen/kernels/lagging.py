@@ -23,17 +23,20 @@ from pijit.codegen.kernels.nest import Nest
 from pijit.codegen.kernels.scope import Operands, Scope
 from pijit.codegen.kernels.tiles import row_bytes, tile_rows
 from pijit.ir.graph import Value
+from pijit.ir.kernel import Kernel
 
 # In place of a chunk's number: only copy these rows from the spare array.
 _FINISHING = -1
 
 
-def launch_lagging(function: Function, flats: Sequence[Flat], operands: Operands, lag: int) -> None:
+def launch_lagging(
+    function: Function, kernel: Kernel, flats: Sequence[Flat], operands: Operands
+) -> None:
     scope, spare = Scope(function, operands), flats[0].sweep.sinks[0].target
     assert spare is not None
-    tile = greatest(function, tile_rows(scope, flats), 1 << (lag - 1).bit_length())
+    tile = greatest(function, tile_rows(scope, flats), 1 << (kernel.lag - 1).bit_length())
     row = row_bytes(scope, spare, flats)
-    outlined = Outlined(function, operands)
+    outlined = Outlined(function, kernel, operands)
     ranges = function.alloca(I8, 16 * MOST_CHUNKS, align=8)
     _emit_chunk(outlined, flats, spare, *outlined.passed((tile, row, ranges)))
     chunks = outlined.run(flats, tile, ONE_PER_THREAD, function.product([row, tile, 2]))

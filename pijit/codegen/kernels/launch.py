@@ -29,7 +29,7 @@ from pijit.codegen.kernels.turns import MOST_LANES
 from pijit.codegen.math import ErrorWatch
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
-from pijit.ir.kernel import Repeat, Sink
+from pijit.ir.kernel import Kernel, Sink
 
 MOST_CHUNKS = 128
 _SLOT, _PARTIAL = 8, 16
@@ -39,8 +39,8 @@ ONE_PER_THREAD = 0
 class Outlined:
     """A function that runs one chunk of a kernel, and the values that it gets through the stack."""
 
-    def __init__(self, parent: Function, operands: Operands) -> None:
-        self._parent, self._outside = parent, operands
+    def __init__(self, parent: Function, kernel: Kernel, operands: Operands) -> None:
+        self._parent, self._kernel, self._outside = parent, kernel, operands
         self.child = parent.child("kernel", VOID, [PTR, I64, I64, I64, PTR])
         self._theirs, start, stop, self.chunk, self.scratch = self.child.arguments
         self._ours: Llvm = None
@@ -69,16 +69,17 @@ class Outlined:
             passed[key] = ArrayRef(array.type, None, data, sizes, strides, region=array.region)
         return passed
 
-    def run(
-        self, flats: Sequence[Flat], unit: Int, most: int, scratch_bytes: Int, turns: Int = 1
-    ) -> Llvm:
+    def run(self, flats: Sequence[Flat], unit: Int, most: int, scratch_bytes: Int) -> Llvm:
         """Have the pool run the finished child, as pool.c describes. Gives the number of chunks."""
         parent = self._parent
         self._ours = parent.alloca(I8, _SLOT * len(self._passed) + _SLOT, align=_SLOT)
         for position, (value, _) in enumerate(self._passed.values()):
             parent.store(value, moved(parent, self._ours, _SLOT * position))
         rows, work = measure(Scope(parent, self._outside), flats)
-        sizes = rows, parent.multiply(work, turns), unit, most, scratch_bytes
+        if repeat := self._kernel.repeat:
+            work = parent.multiply(work, self._outside.scalars[repeat.turns])
+        may_stop = self._kernel.may_stop and not tallies_of(flats)  # their spares would leak
+        sizes = rows, work, unit, most, scratch_bytes, int(may_stop)
         chunks = parent.invoke(
             "pijit_run_kernel", I64, parent.call, self.child.llvm, self._ours, *sizes
         )
@@ -93,14 +94,10 @@ class Outlined:
 
 
 def launch(
-    function: Function,
-    flats: Sequence[Flat],
-    operands: Operands,
-    scratch: Sequence[Value] = (),
-    repeat: Repeat | None = None,
+    function: Function, kernel: Kernel, flats: Sequence[Flat], operands: Operands
 ) -> dict[Value, Any]:
     """Run the sweeps, and give their scalar results."""
-    scope, outlined = Scope(function, operands), Outlined(function, operands)
+    scope, outlined = Scope(function, operands), Outlined(function, kernel, operands)
     child, arrays, tallies = outlined.child, dict(outlined.operands.arrays), tallies_of(flats)
     with ExitStack() as stack:
         spares = {}
@@ -111,7 +108,7 @@ def launch(
             arrays[target] = replace(arrays[target], data=own, region="")
             clear(child, arrays[target])
         inside = replace(outlined.operands, arrays=arrays)
-        tiles = Tiles(scope, flats, scratch, repeat) if len(flats) > 1 or repeat else None
+        tiles = Tiles(scope, flats, kernel) if len(flats) > 1 or kernel.repeat else None
         nests = [Nest(child, flat, is_tiled=bool(tiles)) for flat in flats]
         if tiles:
             tiles.run(nests, inside, outlined.bounds, outlined.scratch, outlined.passed)
@@ -123,8 +120,7 @@ def launch(
         }
         child.builder.ret_void()
         unit, most = _chunking(function, flats, tiles, bool(totals))
-        turns = operands.scalars[repeat.turns] if repeat else 1
-        chunks = outlined.run(flats, unit, most, tiles.nbytes if tiles else 0, turns)
+        chunks = outlined.run(flats, unit, most, tiles.nbytes if tiles else 0)
         for sink, target in tallies.items():
             add_totals(function, sink, operands.arrays[target], spares[sink], chunks)
     return _add_partials(scope, totals, partials, chunks)

@@ -16,7 +16,7 @@ from pijit.codegen.kernels.scope import Operands, Scope
 from pijit.codegen.kernels.tallies import tallies_of
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
-from pijit.ir.kernel import Repeat
+from pijit.ir.kernel import Kernel
 from pijit.ir.kernel_nodes import AXES
 
 _TILE_BITS = 12
@@ -64,15 +64,13 @@ def row_bytes(scope: Scope, array: Value, flats: Sequence[Flat]) -> Int:
 class Tiles:
     """The size of a tile, and where its rows of each scratch array lie in `nbytes` of memory."""
 
-    def __init__(
-        self, scope: Scope, flats: Sequence[Flat], scratch: Sequence[Value], repeat: Repeat | None
-    ) -> None:
-        function, self._repeat = scope.function, repeat
+    def __init__(self, scope: Scope, flats: Sequence[Flat], kernel: Kernel) -> None:
+        function, self._repeat = scope.function, kernel.repeat
         bits = _STRIDED_BITS if any(flat.source.is_strided for flat in flats) else _REPEATED_BITS
-        self.rows = tile_rows(scope, flats, bits if repeat else _TILE_BITS)
+        self.rows = tile_rows(scope, flats, bits if kernel.repeat else _TILE_BITS)
         self.nbytes: Int = 0
         self._places: dict[Value, tuple[Int, Int]] = {}
-        for array in scratch:
+        for array in kernel.scratch:
             row = row_bytes(scope, array, flats)
             self._places[array] = self.nbytes, row
             end = function.add(self.nbytes, function.multiply(row, self.rows))

@@ -17,6 +17,8 @@
 #define MOST_CHUNKS 128
 #define WAKING_WORK (6 * THREADED_WORK)
 #define CHUNK_WORK (THREADED_WORK / 8)
+/* Each thread's work between two looks for signals: some tens of milliseconds. */
+#define ROUND_WORK (INT64_C(1) << 28)
 /* Long enough to span the gap between two kernels, and short enough to leave BLAS its cores. */
 #define SPIN_NANOSECONDS 100000
 #define LINE 64
@@ -29,6 +31,7 @@ typedef struct {
     void *environment;
     PyObject *const *objects;
     int64_t rows, grain, chunks;
+    int64_t first, last; /* the chunks of this round */
     char *scratch;
     int64_t scratch_bytes;
     int threads;
@@ -134,9 +137,10 @@ static void run_together(const Job *job, Call *call, int is_long) {
     if (pool.started < job->threads - 1)
         start_workers(job->threads - 1);
     pool.job = *job;
+    int64_t count = job->last - job->first;
     for (int n = 0; n < job->threads; n++) {
-        atomic_store(&pool.shares[n].next, job->chunks * n / job->threads);
-        pool.shares[n].end = job->chunks * (n + 1) / job->threads;
+        atomic_store(&pool.shares[n].next, job->first + count * n / job->threads);
+        pool.shares[n].end = job->first + count * (n + 1) / job->threads;
     }
     atomic_store(&pool.is_open, 1);
     atomic_fetch_add(&pool.generation, 1);
@@ -177,51 +181,68 @@ __attribute__((visibility("default"))) void pijit_forget_thread_count(void) { po
 
 static inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+static void run_round(Job *job, Call *call, int threads, int64_t work) {
+    /* A second caller finds the cores in use, and works alone. */
+    job->threads = pool.is_busy ? 1 : threads;
+    int is_shared = job->threads > 1;
+    pool.is_busy |= is_shared;
+    PyThreadState *state = work >= THREADED_WORK ? PyEval_SaveThread() : NULL;
+    if (is_shared)
+        run_together(job, call, work >= WAKING_WORK);
+    else
+        for (int64_t chunk = job->first; chunk < job->last; chunk++)
+            run_chunk(job, call, chunk, 0);
+    if (state)
+        PyEval_RestoreThread(state);
+    pool.is_busy &= !is_shared;
+}
+
 /* Runs `body` over `rows` turns of a loop, in at most `most` chunks, or one for each thread if that
-   is zero. A chunk is a multiple of `unit` turns, and has `scratch_bytes` of its own. Gives the
-   number of chunks, or -1 with an error set. */
+   is zero. A chunk is a multiple of `unit` turns, and has `scratch_bytes` of its own. If it
+   `may_stop`, signals are handled between rounds of chunks. Gives the number of chunks, or -1 with
+   an error set. */
 static int64_t pijit_run_kernel(Call *call, Body body, void *environment, int64_t rows,
-                                int64_t row_work, int64_t unit, int64_t most,
-                                int64_t scratch_bytes) {
+                                int64_t row_work, int64_t unit, int64_t most, int64_t scratch_bytes,
+                                int64_t may_stop) {
     int64_t work;
-    int is_large = __builtin_mul_overflow(rows, row_work, &work) || work >= THREADED_WORK;
-    if (!is_large && !scratch_bytes) {
+    if (__builtin_mul_overflow(rows, row_work, &work))
+        work = INT64_MAX;
+    if (work < THREADED_WORK && !scratch_bytes) {
         body(call, environment, 0, rows, 0, NULL);
         return 1;
     }
-    Job job = {body, environment, call->objects, rows, rows, 1, .threads = 1};
-    if (is_large) {
+    Job job = {body, environment, call->objects, rows, rows, 1};
+    int threads = 1;
+    if (work >= THREADED_WORK) {
         int wanted = thread_count();
         if (wanted < 0)
             return -1;
         int64_t least = divide_up(CHUNK_WORK, row_work), even = divide_up(rows, most ? most : wanted);
         job.grain = divide_up(least > even ? least : even, unit) * unit;
         job.chunks = divide_up(rows, job.grain);
-        /* A second caller finds the cores in use, and works alone. */
-        job.threads = pool.is_busy ? 1 : wanted < job.chunks ? wanted : (int)job.chunks;
+        threads = wanted < job.chunks ? wanted : (int)job.chunks;
     }
     char *memory = NULL;
     if (scratch_bytes) {
         job.scratch_bytes = divide_up(scratch_bytes, LINE) * LINE;
-        if (!(memory = PyMem_RawMalloc(job.scratch_bytes * job.threads + LINE))) {
+        if (!(memory = PyMem_RawMalloc(job.scratch_bytes * threads + LINE))) {
             PyErr_NoMemory();
             return -1;
         }
         job.scratch = memory + (-(uintptr_t)memory & (LINE - 1));
     }
-    int is_shared = job.threads > 1;
-    pool.is_busy |= is_shared;
-    PyThreadState *state = is_large ? PyEval_SaveThread() : NULL;
-    if (is_shared)
-        run_together(&job, call, row_work >= divide_up(WAKING_WORK, rows));
-    else
-        for (int64_t chunk = 0; chunk < job.chunks; chunk++)
-            run_chunk(&job, call, chunk, 0);
-    if (state)
-        PyEval_RestoreThread(state);
-    pool.is_busy &= !is_shared;
+    int64_t round = job.chunks;
+    if (may_stop && work > ROUND_WORK)
+        round = divide_up(ROUND_WORK, work / job.chunks) * threads;
+    int status = 0;
+    while (job.last < job.chunks && !status) {
+        job.first = job.last;
+        job.last = Py_MIN(job.first + round, job.chunks);
+        run_round(&job, call, threads, work);
+        status = job.last < job.chunks ? PyErr_CheckSignals() : 0;
+    }
     PyMem_RawFree(memory);
-    return job.chunks;
+    return status ? -1 : job.chunks;
 }
 
 /* A copy of memory that a kernel is about to overwrite, or NULL with an error set. */
