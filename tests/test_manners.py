@@ -17,10 +17,13 @@ import pytest
 import pijit
 
 
-def python(text, *, cwd=None, **variables):
+def python(text, *, cwd=None, typed="", **variables):
+    """Runs the lines of a program, or else takes the one line for the interpreter's arguments."""
     environment = {**os.environ, **variables}
-    command = [sys.executable, *(["-c", textwrap.dedent(text)] if "\n" in text else [text])]
-    done = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=cwd)
+    command = [sys.executable, *(["-c", textwrap.dedent(text)] if "\n" in text else text.split())]
+    done = subprocess.run(
+        command, input=typed, capture_output=True, text=True, env=environment, cwd=cwd
+    )
     assert done.returncode == 0, done.stderr
     return done
 
@@ -157,3 +160,80 @@ def test_threads_obey_affinity_and_threadpoolctl():
         print(threads_started())
     """
     assert python(text, PIJIT_NUM_THREADS="").stdout.split() == ["0", "1", "2"]
+
+
+BRANCHES = """\
+import numpy as np, pijit
+
+@pijit.jit
+def fold(x):
+    half = x / 2
+    if half.sum() < 0:
+        return -half
+    return half
+
+print(fold(np.ones(2)), fold.stats().compiles)
+"""
+
+
+@pytest.mark.parametrize("core", ["ctrace", "sysmon"][: 1 + hasattr(sys, "monitoring")])
+def test_coverage_sees_the_lines_that_ran(tmp_path, core):
+    coverage = pytest.importorskip("coverage")
+    (script := tmp_path / "script.py").write_text(BRANCHES)
+    done = python("-m coverage run script.py", cwd=tmp_path, PIJIT_STRICT="", COVERAGE_CORE=core)
+    assert done.stdout == "[0.5 0.5] 0\n"
+    (data := coverage.CoverageData(tmp_path / ".coverage")).read()
+    assert set(data.lines(str(script.resolve()))) & {5, 6, 7, 8} == {5, 6, 8}
+
+
+def test_pdb_stops_inside_a_decorated_function(tmp_path):
+    (tmp_path / "script.py").write_text(BRANCHES)
+    typed = "break 6\ncontinue\nhalf *= -4\ncontinue\nquit\n"
+    done = python("-m pdb script.py", cwd=tmp_path, typed=typed, PIJIT_STRICT="")
+    assert "script.py(6)fold()" in done.stdout and "[2. 2.] 0" in done.stdout
+
+
+CELLS = (
+    """
+import numpy as np, pijit
+scale = 2.0
+
+@pijit.jit(fullgraph=True)
+def pick(x, i):
+    return (np.sqrt(x) * scale)[i]
+
+print(pick(np.full(3, 4.0), 1), pick.stats().compiles)
+""",
+    "scale = 3.0\nprint(pick(np.full(3, 4.0), 1))",
+    "pijit.explain(pick, np.ones(3), 1)",
+    "pick(np.ones(3), 7)",
+)
+
+
+def test_a_jupyter_kernel(tmp_path, monkeypatch):
+    pytest.importorskip("ipykernel")
+    from jupyter_client import KernelManager
+
+    monkeypatch.setenv("PIJIT_STRICT", "")
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    manager, seen = KernelManager(connection_file=str(tmp_path / "kernel.json")), {}
+
+    def note(message):
+        seen.setdefault(message["msg_type"], []).append(message["content"])
+
+    manager.start_kernel()
+    client = manager.client()
+    try:
+        client.start_channels()
+        client.wait_for_ready(timeout=120)
+        for cell in CELLS:
+            client.execute_interactive(cell, output_hook=note, timeout=120)
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+    assert "".join(each["text"] for each in seen["stream"]) == "4.0 1\n6.0\n"
+    [shown], [error] = (each["data"] for each in seen["execute_result"]), seen["error"]
+    for form in ("text/html", "text/plain"):
+        assert "np.sqrt(x) * scale" in shown[form] and "fused" in shown[form]
+    assert error["evalue"] == "index 7 is out of bounds for axis 0 with size 3"
+    assert "pick" in error["traceback"][-2] and "sqrt" in error["traceback"][-2]

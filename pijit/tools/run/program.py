@@ -97,6 +97,13 @@ def _search_first(folder: str, always: bool = False) -> None:
         sys.path[0] = folder
     elif always:
         sys.path.insert(0, folder)
+    else:
+        return
+    # `python` would not have imported our modules yet, so a `signal.py` of the user's comes first.
+    for name in sys.stdlib_module_names & sys.modules.keys():
+        spec = getattr(sys.modules[name], "__spec__", None)
+        if spec and spec.has_location and os.path.isfile(os.path.join(folder, f"{name}.py")):
+            del sys.modules[name]
 
 
 def _report(hook: Any, kind: type, error: BaseException, traceback: TracebackType | None) -> None:

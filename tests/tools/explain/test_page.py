@@ -2,6 +2,7 @@
 
 import html
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -70,8 +71,9 @@ def test_names_are_escaped():
 def test_choosing_a_line_lights_what_came_of_it(page, tmp_path):
     probed = tmp_path / "probed.html"
     probed.write_text(page.read_text().replace("</body>", PROBE + "</body>"))
-    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
+    flags = ["--headless", "--disable-gpu", "--disable-background-networking"]
     flags += ["--no-first-run", "--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server"]
+    flags += ["--no-sandbox"] * (os.geteuid() == 0)
     command = [BROWSER, *flags, f"--user-data-dir={tmp_path}", "--dump-dom", probed.as_uri()]
     document = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
     seen = json.loads(html.unescape(re.search("<title>(.*?)</title>", document, re.DOTALL)[1]))

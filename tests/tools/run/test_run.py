@@ -62,6 +62,12 @@ def test_every_way_of_ending_is_pythons(write, text):
     assert run("script.py") == python("script.py")
 
 
+def test_a_neighbour_comes_before_a_module_that_pijit_has_imported(write):
+    write("folder/signal.py", "NAME = 'mine'")
+    write("folder/script.py", "import signal; print(signal.NAME)")
+    assert run("folder/script.py") == (0, "mine\n", "")
+
+
 @pytest.mark.parametrize("words", ["", "missing.py", "--fast script.py"])
 def test_a_mistake_gets_one_line(write, words):
     status, output, errors = run(*words.split())
