@@ -1,5 +1,6 @@
 """What every test shares: strict mode, a private cache, and seeded Hypothesis profiles."""
 
+import gc
 import os
 import sys
 import tempfile
@@ -45,6 +46,12 @@ def pytest_configure(config):
     os.environ.pop("PIJIT_DISABLE", None)
     if entries := os.environ.get("PYTHONPATH"):
         os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, entries.split(os.pathsep)))
+
+
+def pytest_collection_finish():
+    """The collector would otherwise walk every test and every library again and again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
