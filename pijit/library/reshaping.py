@@ -133,6 +133,9 @@ def _same_but_for_ones(context: Context, array: Value, sizes: Sequence[Value]) -
         return None
     if not all(map(are_one_size, old[1:], want[1:])):
         return None
+    # The totals are equal, so the first sizes are too, unless another size is zero.
+    if not all(map(static, old[1:])) and not are_one_size(old[0], want[0]):
+        expect(context, context.builder.value("equal", old[0], want[0]), Reason.SHAPE)
     ones = [axis for axis in range(array.array.ndim) if axis not in have]
     new = [axis for axis, size in enumerate(sizes) if static(size) == 1]
     return with_new_axes(context, without_axes(context, array, ones), new)

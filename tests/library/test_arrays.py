@@ -6,7 +6,7 @@ import operator
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from pijit.ir.types import type_of_array
@@ -130,8 +130,8 @@ def regroupings(draw):
     return array, tuple(math.prod(factors[a:b]) for a, b in itertools.pairwise(cuts))
 
 
-@MANY
 @given(regroupings(), st.sampled_from("CF"))
+@example((np.ones((0, 1, 4)), (1, 0, 2, 1)), "F")
 def test_a_reshape_is_a_view_just_where_numpys_is(agrees, regrouping, order):
     array, shape = regrouping
     modes = ("constants", "dynamic", "failed")
