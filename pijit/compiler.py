@@ -272,6 +272,11 @@ class Compiler:
         if reason in (Reason.OPAQUE, Reason.LEARNED):
             feedback.calls_opaque |= reason is Reason.OPAQUE
             return True
+        window = exit.where, Reason.BOUNDS
+        if reason in (Reason.BOUNDS, Reason.HOISTED) and window in variant.assumed:
+            # A slice that the end cuts short, as a last batch is, will be so in every call.
+            feedback.failed.add(window)
+            return True
         feedback.resumes_speculatively &= reason is not Reason.HOISTED
         if count != HOT_EXITS:
             return False

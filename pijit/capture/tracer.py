@@ -231,9 +231,12 @@ class Tracer:
             raise Unsupported
 
     def has_failed(self, reason: Reason) -> bool:
-        if (speculation := (self.site(), reason)) not in self.feedback.failed:
-            self.assumed.add(speculation)
-        return speculation in self.feedback.failed
+        speculations: set[tuple[Hashable, Reason]] = {(self.site(), reason)}
+        if reason is Reason.BOUNDS:  # once hoisted, such a check is known only by its line
+            speculations.add((self.where(), reason))
+        has_failed = not speculations.isdisjoint(self.feedback.failed)
+        self.assumed.update(() if has_failed else speculations)
+        return has_failed
 
     def integer(self, node: ValueNode) -> Value:
         """The node as an int64, as `__index__` would give it."""

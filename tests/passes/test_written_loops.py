@@ -323,3 +323,16 @@ def test_a_remembered_exponential_is_the_routines_own(compiled):
 
     levels = np.random.default_rng(0).integers(-40, 40, 300)
     compiled(weights, levels, np.array([0.4, 0.7, np.nan, 0.0]), look=loops)
+
+
+def test_a_short_last_batch_is_learned_at_once():
+    def totals(x, batch):
+        found = np.zeros(x.shape[1])
+        for start in range(0, len(x), batch):
+            found += x[start : start + batch].max(axis=0)
+        return found
+
+    compiled, x = pijit.jit(totals, fullgraph=True), whole_numbers(100, 3)
+    for _ in range(5):
+        np.testing.assert_array_equal(compiled(x, 16), totals(x, 16))
+    assert compiled.stats().side_exits == 1
