@@ -67,4 +67,7 @@ def run(options: argparse.Namespace) -> Callable[[], int]:
         raise Error(f"--html takes the name of a page to write, not the script {html}")
     if html and (html.is_dir() or not os.access(html if html.exists() else html.parent, os.W_OK)):
         raise Error(f"cannot write {html}")
+    if stray := {"--html", *(f"--{name}" for name in _EXTRAS)}.intersection(chosen.arguments):
+        advice = f"{min(stray)} is passed to {chosen.name}; pijit's own options go before that name"
+        print(f"pijit explain: {advice}", file=sys.stderr)
     return functools.partial(_explain, chosen, options, html and html.absolute())
