@@ -28,6 +28,7 @@ _REFLECTION = frozenset(
     """.split()  # noqa: SIM905
 )
 _GLOBAL_ACCESSES = ("_GLOBAL", "_NAME", "_OR_GLOBALS")
+_ALLOWANCE = 100_000
 _EAGER = ("<listcomp>", "<setcomp>", "<dictcomp>")
 _SCOPE, _REST, _NAME = ".scope", ".rest", "<module>"
 
@@ -170,6 +171,12 @@ def _is_imported(scope: dict[str, Any]) -> bool:
     return getattr(main, "__dict__", None) is not scope or any(holds_main)
 
 
+def _run_watched(code: CodeType, scope: dict[str, Any]) -> _native.Continue:
+    """The loop's calls may have lifted the hook, which must see a frame start to take it over."""
+    _native.watch_more(_ALLOWANCE)
+    return _native.Continue(exec, (code, scope))
+
+
 def function_of(frame: FrameType, header: int, script: Script) -> LoopFunction | None:
     """What goes on from a loop's header in a module's frame, or None if only the frame can."""
     code, scope, headers = frame.f_code, frame.f_globals, _headers(frame.f_code)
@@ -194,7 +201,7 @@ def function_of(frame: FrameType, header: int, script: Script) -> LoopFunction |
         return None
     variables = {name: scope[name] for name in private}
     variables |= {name: CellType(scope[name]) for name in made.co_cellvars if name in private}
-    variables |= {_SCOPE: scope, _REST: _native.Continue(exec, (rest, scope))}
+    variables |= {_SCOPE: scope, _REST: _native.Continue(_run_watched, (rest, scope))}
     start = dict(zip(own, new, strict=True))[header]
     function = FunctionType(made, scope)
     return LoopFunction(function, start, variables, Script(rest, after, script.shared))
