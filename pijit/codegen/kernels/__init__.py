@@ -45,6 +45,8 @@ def emit_kernel(
         results: dict[Value, Any] = {}
         if kernel.lag:
             launch_lagging(function, kernel, flats, safe)
+        elif len(flats) == 1 and not (flats[0].sweep.extents or kernel.repeat):
+            results = _inline(function, flats[0], safe)
         elif _is_crowded(function, work):
             results = launch(function, kernel, flats, safe)
         elif len(flats) == 1 and not kernel.is_large:
