@@ -119,6 +119,32 @@ CORNERS = {
         """),
         "result": forms("(z, bag) ¦ (z, <A>) ¦ <number>"),
     },
+    "sweeps": {
+        "row": forms("<A> ¦ <A> ¦ (<row> * 0.5 + <row>) ¦ abs(<row> - <float>) ¦ <M>[<at>]"),
+        "grid": forms("<M> ¦ <M> ¦ (<grid> * 0.5 - <row>) ¦ (<grid> + <grid>) ¦ <M>.T"),
+        "sweep": forms("""
+            <A> += <row> ¦ <A>[:] = <row> ¦ <A> = <row> * 0.25 ¦ <M> -= <grid> ¦ <M> = <grid> / 2
+            <A>[1:-1] = <row>[2:] + <row>[:-2] ¦ <M>[1:, 1:] = <grid>[:-1, 1:] + <grid>[1:, :-1]
+            <A> = np.floor(np.clip(<grid> * 1.0, -9, 9)).sum(1) ¦ <X> = (<row>).max() + 0
+            <A> = np.where(<row> > 1, <row>, 0.5) ¦ <M>[:, 0] += <row> ¦ <A> *= 0.5
+        """),
+        "statement": forms("<sweep>")
+        + blocks("""
+            for _ in range(<count>):
+                <sweep>
+
+            for _ in range(<count>):
+                <sweep>
+                <sweep>
+                <sweep>
+
+            w, u = np.floor(np.clip(<grid> * 1.0, -9, 9)), np.floor(np.clip(<grid> * 1.0, -9, 9))
+            for <counter> in range(len(a)):
+                <A>[<counter>] = (u @ w[<counter>])[-1] + 0
+                <loop>
+        """),
+        "result": forms("<A> ¦ <M>"),
+    },
     "warnings": {
         "risk": forms("""
             <A> / (<A> // 2) ¦ np.sqrt(<A> - <small>) ¦ np.float64(<float>) / (<I> % 2) ¦ <A> % <A>

@@ -28,6 +28,32 @@ def eager():
         yield
 
 
+# The least sizes at which each treatment of large arrays or long functions is tried.
+_THRESHOLDS = {
+    "pijit.ir.kernel.THREADED_WORK": 1,
+    "pijit.schedule.blocks.THREADED_WORK": 1,
+    "pijit.schedule.merging._TILED_WORK": 1,
+    "pijit.schedule.repeating._FEWEST_ELEMENTS": 2,
+    "pijit.schedule.repeating._FEWEST_STRIDED_ELEMENTS": 2,
+    "pijit.schedule.repeating._FEWEST_TURNS": 2,
+    "pijit.passes.batching._FEWEST_ROWS": 2,
+    "pijit.passes.batching._FEWEST_ELEMENTS": 2,
+    "pijit.codegen.kernels._CROWDED_BLOCKS": 50,
+    "pijit.codegen.kernels._SLIGHT_WORK": 0,
+    "pijit.capture.graphs._EAGER_RESTARTS": 0,
+    "pijit.capture.effort._BEFORE_THRIFT": (2, 100),
+}
+
+
+@contextlib.contextmanager
+def magnified():
+    """Compile small programs and arrays as large ones are."""
+    with contextlib.ExitStack() as stack:
+        for target, value in _THRESHOLDS.items():
+            stack.enter_context(mock.patch(target, value))
+        yield
+
+
 class Evaluation:
     """`passed` lists the ops that could have exited. The one at position `forced` does."""
 

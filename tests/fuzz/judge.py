@@ -14,12 +14,12 @@ import numpy as np
 import pijit
 from pijit.tools.compare import difference
 
-from .engines import Evaluation, eager
+from .engines import Evaluation, eager, magnified
 from .prelude import PRELUDE
 from .programs import shrunk
 
 FILE = "program.py"
-MODES = "native", "evaluated", "forced"
+MODES = "native", "magnified", "evaluated", "forced"
 MOST_FORCED = 24
 _PRELUDE_CODE = compile(PRELUDE, FILE, "exec")
 tally = collections.defaultdict(collections.Counter)
@@ -141,15 +141,16 @@ def _has_code(function):
 
 
 def judge(source, mode):
-    """The first difference, or None. The mode is "native", "evaluated" or "forced"."""
+    """The first difference, or None."""
     plain, namespace, counts = load(source), load(source), tally[mode]
     wanted = [observe(plain, plain["f"], arguments) for arguments in plain["calls"]()]
-    for each in wanted if mode != "native" else ():
+    for each in wanted if mode in ("evaluated", "forced") else ():
         del each["array identities"]  # The evaluator has one ndarray for two equal views.
     counts["programs"] += 1
     counts["calls that raise"] += sum(bool(each["raised"]) for each in wanted)
     function, evaluation = pijit.jit(namespace["f"]), Evaluation()
-    with eager(), contextlib.nullcontext() if mode == "native" else evaluation.installed():
+    engines = {"native": contextlib.nullcontext, "magnified": magnified}
+    with eager(), engines.get(mode, evaluation.installed)():
         found = _run(namespace, function, wanted, counts)
         counts["programs that ran compiled code"] += _has_code(function)
         if mode == "forced" and not found:
