@@ -50,7 +50,7 @@ from pijit.ir.graph import Const, Value
 from pijit.library.protocol import Unsupported, WillRaise
 
 deque = collections.deque
-_LAST, _FIRST, _FALSE = Constant(-1), Constant(0), Constant(False)
+_LAST, _FIRST = Constant(-1), Constant(0)
 _EMPTY = tuple_node(())
 _LONGEST_REPEAT = 8
 _POINTER = 8

@@ -86,7 +86,7 @@ static void hide_frames(void) {
             link = &entry->tb_next;
         }
     }
-    if (error && PyExceptionInstance_Check(error))
+    if (error && PyObject_TypeCheck(error, (PyTypeObject *)type))
         PyException_SetTraceback(error, traceback ? traceback : Py_None);
     PyErr_Restore(type, error, traceback);
 }
