@@ -5,6 +5,7 @@ cluster of each size needs. The output is the Markdown between the markers in do
 """
 
 import argparse
+import gc
 import importlib
 import itertools
 import math
@@ -71,13 +72,31 @@ def finished(client, function, args):
     return result
 
 
+def seconds(action):
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
 def median_time(action, repeats):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return statistics.median(seconds(action) for _ in range(repeats))
+
+
+def keys_held(client):
+    """The tasks that the scheduler knows, and those whose results a worker holds."""
+    known = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
+    return set(known).union(*client.run(lambda dask_worker: list(dask_worker.data)).values())
+
+
+def forget(client, inputs):
+    """Wait until only the inputs are left. Dask names a result by its expression, so one that
+    lingered would be found again, not computed; and freeing it would slow the next run."""
+    gc.collect()
+    deadline = time.monotonic() + 60
+    while not keys_held(client) <= inputs:
+        if time.monotonic() > deadline:
+            raise TimeoutError("the cluster still holds an earlier result")
+        time.sleep(0.05)
 
 
 def agree(ours, theirs):
@@ -125,15 +144,18 @@ def size(nbytes):
     return f"{nbytes / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
 
 
-def race(client, function, args, shards, repeats):
+def race(client, function, args, inputs, shards, repeats):
     sharded = pijit.jit(function, parallel=pijit.Parallel(client=client))
     with distributed.get_task_stream(client) as stream:
         result = finished(client, sharded, args)
     agree(result, finished(client, function, args))
     del result
-    ours, theirs = (
-        median_time(lambda f=f: finished(client, f, args), repeats) for f in (sharded, function)
-    )
+    times = {sharded: [], function: []}
+    for _ in range(repeats):
+        for each, taken in times.items():
+            forget(client, inputs)
+            taken.append(seconds(lambda each=each: finished(client, each, args)))
+    ours, theirs = map(statistics.median, times.values())
     print(f"{function.__name__}: {theirs:.2f} s against {ours:.2f} s", file=sys.stderr)
     return {
         "name": function.__name__,
@@ -169,6 +191,20 @@ def report(rows, x, latency, task, rate):
     print(f"| Geomean | | | **{mean:.1f}x** |" + " |" * (len(heads) - 4))
 
 
+def spread(client, array):
+    """The array in memory, each worker with an equal run of its chunks. Dask's own choice varies
+    from run to run, and may leave one worker with most of them."""
+    workers, count = sorted(client.nthreads()), array.npartitions
+    parts = [
+        client.persist(block, workers=[workers[n * len(workers) // count]], optimize_graph=True)
+        for n, block in enumerate(array.blocks)
+    ]
+    distributed.wait(parts)
+    whole = client.persist(da.concatenate(parts))
+    distributed.wait(whole)
+    return whole
+
+
 def import_all():
     for name in ("dask.array", "pijit.sharding.cluster", "pijit.pipeline"):
         importlib.import_module(name)
@@ -178,7 +214,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--chunks", type=int, default=8)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     with (
         distributed.LocalCluster(
@@ -191,15 +227,16 @@ def main():
         ) as cluster,
         distributed.Client(cluster) as client,
     ):
-        # A worker that is still importing would be given fewer chunks than the other.
         client.run(import_all)
         random, length = da.random.default_rng(0), -(-options.rows // options.chunks)
         x = random.normal(size=(options.rows, COLUMNS), chunks=(length, COLUMNS))
         y = (random.random(options.rows, chunks=length) > 0.5).astype(float)
-        x, y = client.persist([x, y])
-        distributed.wait([x, y])
+        x, y = spread(client, x), spread(client, y)
+        inputs = keys_held(client)
         costs = *task_costs(client), bandwidth(client)
-        rows = [race(client, *each, x.npartitions, options.repeats) for each in programs(x, y)]
+        rows = [
+            race(client, *each, inputs, x.npartitions, options.repeats) for each in programs(x, y)
+        ]
     report(rows, x, *costs)
 
 

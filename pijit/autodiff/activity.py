@@ -8,7 +8,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-from pijit.autodiff.calls import callee_of, fills, is_opaque, may_keep, moves, number_boxed_by
+from pijit.autodiff.calls import (
+    callee_of,
+    fills,
+    is_opaque,
+    may_keep,
+    may_remember,
+    moves,
+    number_boxed_by,
+)
 from pijit.autodiff.families import (
     ARRAY_WRITES,
     ITEM_READS,
@@ -39,6 +47,7 @@ HEAP_READERS = {
     "object_set_cell": "object_cell",
 }
 _ANYWHERE = "whatever opaque Python can reach"
+_REMEMBERED = "the globals of opaque Python"
 _HEAP_ARRAYS = "the arrays in Python objects"
 _WEIGHTS = "the captured weights"
 
@@ -67,6 +76,7 @@ class Activity:
         self._region, self._inputs = region, set(inputs)
         self._homes = region.homes()
         self._after_opaque = may_follow(region.blocks, lambda op: is_opaque(op) and not moves(op))
+        self._after_remembering = may_follow(region.blocks, may_remember)
         onward: dict[Node, list[Node]] = defaultdict(list)
         backward: dict[Node, list[Node]] = defaultdict(list)
         for source, target in self._links():
@@ -187,6 +197,9 @@ class Activity:
         elif is_opaque(op) and not moves(op):
             sources.append(_WEIGHTS)
             targets.append(_ANYWHERE)
+        if may_remember(op):
+            sources += [_REMEMBERED] * self._after_remembering(op)
+            targets.append(_REMEMBERED)
         if fills(op):
             targets += self._owners(op.operands[1:2])
         elif may_keep(op) and not moves(op):

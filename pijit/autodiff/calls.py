@@ -97,6 +97,12 @@ def may_keep(op: Op) -> bool:
     return module.partition(".")[0] not in ("numpy", "scipy")
 
 
+def may_remember(op: Op) -> bool:
+    """Whether the call runs Python that may keep a value by itself, and give it out later."""
+    compiled = (types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
+    return may_keep(op) and not moves(op) and not isinstance(callee_of(op)[0], compiled)
+
+
 def describe(op: Op) -> str:
     """What the user would call the op."""
     if op.name not in ("call", "call_pure"):

@@ -213,6 +213,10 @@ def _array(object: Any, dtype: Any = None) -> Any:
     )
 
 
+def _asarray(a: Any, dtype: Any = None) -> Any:
+    return _array(a, dtype) if type(a) is list else np.asarray(a, dtype)
+
+
 def _tolist(a: Any, /) -> Any:
     if a.ndim != 1 or a.dtype.kind != "f":
         return a.tolist()
@@ -269,6 +273,7 @@ SUBSTITUTES: dict[tuple[str, str], Any] = {
     ("numpy.linalg", "cond"): _cond,
     ("numpy", "modf"): _modf,
     ("numpy", "array"): _array,
+    ("numpy", "asarray"): _asarray,
     ("numpy", "einsum"): _einsum,
     ("numpy", "quantile"): _quantile,
     ("numpy", "percentile"): _percentile,

@@ -178,7 +178,8 @@ class Stretcher:
         if any(cut % scale.denominator for cut in self.grid[span.dimension]):
             return None
         self.units[span.dimension] = math.lcm(self.units[span.dimension], scale.denominator)
-        return Span(int(offset), int(length), span.dimension, scale)
+        # Each shard works out its box from this, and a Fraction is many times slower than an int.
+        return Span(int(offset), int(length), span.dimension, scale if scale % 1 else int(scale))
 
     def _static(self, span: Span) -> int | None:
         is_static = span.dimension is None and span.length in self.static_sizes

@@ -47,6 +47,10 @@ def _finished(*results: Any) -> None:
     """A task that only waits, so that its inputs stay where they are."""
 
 
+def _same(chunk: Any) -> Any:
+    return chunk
+
+
 def _last_steps(goals: Sequence[Task]) -> dict[Task, tuple[Work, list[Task]]]:
     """The closing tasks that touch only a few bytes: the caller does those faster than Dask."""
     needed, found = set(goals), {}
@@ -71,8 +75,10 @@ class _Held(da.Array):  # type: ignore[misc]
     __slots__ = ()
 
     def compute(self, **options: Any) -> Any:
-        is_unchanged = self.name.startswith(_HELD)
-        return super().compute(**({"scheduler": "sync"} if is_unchanged else {}) | options)
+        if not self.name.startswith(_HELD):
+            return super().compute(**options)
+        (value,) = self.dask.values()
+        return value.copy(order="K") if value.ndim else value[()]
 
 
 def _call_pickled(pickled: bytes, /, *args: Any, **kwargs: Any) -> Any:
@@ -96,7 +102,8 @@ class Cluster:
 
     def take(self, array: Any) -> Storage:
         """The chunks of a dask.array, which stay wherever they are or will be."""
-        (array,) = dask.optimize(array)
+        if len(array.__dask_graph__()) > array.npartitions:
+            (array,) = dask.optimize(array)
         self._graphs.append(array.__dask_graph__())
         grid = [tuple(itertools.accumulate(sizes, initial=0)) for sizes in array.chunks]
         chunks = []
@@ -209,7 +216,9 @@ class Cluster:
         if self.stages > 1 and self.client:
             self._start(list(blocks.values()))
         others = {key: own for key, task in blocks.items() if (own := self._key(task)) != key}
-        last = {key: task_spec.Alias(key, own) for key, own in others.items()}
+        last = {
+            key: task_spec.Task(key, _same, task_spec.TaskRef(own)) for key, own in others.items()
+        }
         graph = self._graph(in_order(list(blocks.values())), name, last)
         sizes = tuple(tuple(np.diff(cuts).tolist()) for cuts in node.grid)
         return self._array_class()(graph, name, sizes, meta=np.empty((0,) * len(sizes), node.dtype))
@@ -230,8 +239,9 @@ class Cluster:
 
     def wrap(self, value: Any) -> Any:
         """A small result that the caller already holds, as a dask.array like the others."""
-        array = da.from_array(np.asarray(value), chunks=-1, name=f"{_HELD}{uuid.uuid4().hex}")
-        return _Held(array.dask, array.name, array.chunks, meta=array._meta)
+        array, name = np.array(value), f"{_HELD}{uuid.uuid4().hex}"
+        graph, sizes = {(name, *[0] * array.ndim): array}, tuple((size,) for size in array.shape)
+        return _Held(graph, name, sizes, meta=np.empty((0,) * array.ndim, array.dtype))
 
     def in_one_task(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         call = dask.delayed(_call_pickled, pure=False)(cloudpickle.dumps(function), *args, **kwargs)

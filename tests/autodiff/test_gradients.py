@@ -7,6 +7,7 @@ import logging
 import math
 import queue
 import sys
+import sysconfig
 import warnings
 from typing import NamedTuple
 
@@ -345,6 +346,17 @@ def through_queue(x):
     return waiting.get()
 
 
+LIBRARY = {"__name__": "installed"}
+SOURCE = "def keep(value):\n global kept\n kept = value\ndef fetch():\n return kept"
+exec(compile(SOURCE, f"{sysconfig.get_path('purelib')}/installed.py", "exec"), LIBRARY)
+keep, fetch = LIBRARY["keep"], LIBRARY["fetch"]
+
+
+def through_globals_of_a_library(x):
+    keep(x[0])
+    return fetch()
+
+
 def through_items_of_an_array(x):
     return x[0] + next(itertools.cycle(x))
 
@@ -358,6 +370,7 @@ def through_items_of_an_array(x):
         (through_text, "float"),
         (through_write_by_call, "shuffle"),
         (through_generator, "pdf"),
+        (through_globals_of_a_library, "fetch"),
         (through_queue, "waiting"),
         (through_items_of_an_array, "cycle"),
     ],

@@ -298,7 +298,7 @@ def a_table_of_lists(x):
     for i in range(1, 20):
         for j in range(1, 5):
             table[i][j] = x[i % 3, j - 1] + min(table[i - 1][j], table[i][j - 1]) / 2
-    return table[-1][-1]
+    return table[-1][-1] + mixed(table)
 
 
 _ARRAYS = {

@@ -208,3 +208,12 @@ def test_a_worker_killed_mid_run_changes_nothing(client, programs, tmp_path):
     got = sharded(x.map_blocks(dies_once, meta=programs.x[:0])).compute()
     assert (tmp_path / "died").exists()
     np.testing.assert_array_equal(got, wanted)
+
+
+def test_chunks_that_already_have_a_name_are_returned(client):
+    values = np.arange(40.0)
+    sharded = pijit.jit(lambda x: (x, x.sum(keepdims=True)), parallel=pijit.Parallel(client=client))
+    same, total = sharded(da.from_array(values, chunks=10))
+    np.testing.assert_array_equal(same.compute(), values)
+    total.compute()[:] = 0
+    assert total.compute() == (total + 0).compute() == values.sum()

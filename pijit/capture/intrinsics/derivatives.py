@@ -12,6 +12,7 @@ import numpy as np
 from pijit.capture import marks
 from pijit.capture.boxing import box
 from pijit.capture.calls import call, intrinsic
+from pijit.capture.differentiable import call_substitute
 from pijit.capture.inlining import Result
 from pijit.capture.kinds import PARTIAL
 from pijit.capture.marks import Tree
@@ -21,6 +22,7 @@ from pijit.capture.nodes import (
     ArrayNode,
     Compound,
     Constant,
+    NativeNode,
     NumberNode,
     ObjectNode,
     ValueNode,
@@ -29,6 +31,7 @@ from pijit.capture.nodes import (
     parts_of,
     tuple_node,
 )
+from pijit.capture.plain import holds_containers
 from pijit.capture.tracer import Leave, Tracer
 from pijit.capture.trees import flatten, leaf_node, leaf_value, leaves_like, rebuild
 from pijit.errors import GradientError, Reason
@@ -87,6 +90,15 @@ def _natively(
             raise Unsupported
         t.emit("anchor", exit=t.exit(Reason.DERIVATIVE), must=not t.whole)
     return call(t, body, args, kwargs)
+
+
+@intrinsic(np.array, np.asarray)
+def _array_of_rows(t: Tracer, rows: ValueNode, /, **options: ValueNode) -> Result:
+    """Outside a derivative, NumPy is given a copy of nested lists."""
+    contents = t.state.view(rows)
+    if not (isinstance(contents, NativeNode) and holds_containers(contents)):
+        raise Unsupported
+    return call_substitute(t, np.array, [rows], options)
 
 
 @intrinsic(marks.is_differentiating)
