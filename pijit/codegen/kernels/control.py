@@ -39,7 +39,9 @@ def greatest(function: Function, a: Int, b: Int) -> Int:
 
 
 @contextmanager
-def loop(function: Function, start: Int, stop: Int, step: Int = 1) -> Iterator[Int]:
+def loop(
+    function: Function, start: Int, stop: Int, step: Int = 1, may_unroll: bool = True
+) -> Iterator[Int]:
     """Emit the body for each of `range(start, stop, step)`."""
     is_static = all(isinstance(bound, int) for bound in (start, stop, step))
     turns = len(range(start, stop, step)) if is_static else None
@@ -59,7 +61,8 @@ def loop(function: Function, start: Int, stop: Int, step: Int = 1) -> Iterator[I
     following = function.add(counter, step)
     counter.add_incoming(following, builder.block)
     back = builder.cbranch(builder.icmp_signed("<", following, i64(stop)), body, after)
-    back.set_metadata("llvm.loop", _left_alone(function, not turns or turns > _UNROLLED_TURNS))
+    is_long = not (may_unroll and turns) or turns > _UNROLLED_TURNS
+    back.set_metadata("llvm.loop", _left_alone(function, is_long))
     builder.position_at_end(after)
 
 

@@ -29,7 +29,7 @@ from pijit.codegen.kernels.turns import MOST_LANES
 from pijit.codegen.math import ErrorWatch
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
-from pijit.ir.kernel import Kernel, Sink
+from pijit.ir.kernel import Kernel, Mode, Sink
 
 MOST_CHUNKS = 128
 _SLOT, _PARTIAL = 8, 16
@@ -109,7 +109,9 @@ def launch(
             clear(child, arrays[target])
         inside = replace(outlined.operands, arrays=arrays)
         tiles = Tiles(scope, flats, kernel) if len(flats) > 1 or kernel.repeat else None
-        nests = [Nest(child, flat, is_tiled=bool(tiles)) for flat in flats]
+        has_totals = any(s.mode is Mode.FOLD and not s.level for f in flats for s in f.sweep.sinks)
+        unit, most = _chunking(function, flats, tiles, has_totals)
+        nests = [Nest(child, flat, bool(tiles), tiles.rows if tiles else unit) for flat in flats]
         if tiles:
             tiles.run(nests, inside, outlined.bounds, outlined.scratch, outlined.passed)
         else:
@@ -119,7 +121,6 @@ def launch(
             sink: _leave_partial(function, outlined, total) for sink, total in totals.items()
         }
         child.builder.ret_void()
-        unit, most = _chunking(function, flats, tiles, bool(totals))
         chunks = outlined.run(flats, unit, most, tiles.nbytes if tiles else 0)
         for sink, target in tallies.items():
             add_totals(function, sink, operands.arrays[target], spares[sink], chunks)

@@ -30,17 +30,20 @@ from pijit.ir.types import Array, DType
 
 # NumPy's pairwise sum adds this many terms in a row.
 _PLAIN_TERMS = 16
-BLOCK_ROWS = 8
+BLOCK_ROWS, _ALL_ROWS = 8, 1 << 60
 _DECIDED_BY = {"logical_or": True, "argmax": True, "logical_and": False, "argmin": False}
 _UPDATES = (Mode.UPDATE, Mode.TALLY)
 
 
 class Nest:
     """One sweep. The FOLD sinks over all of it are `totals`: they start when the nest is made, and
-    gather every `run`."""
+    gather every `run`. The loop that is split is cut only at multiples of `unit`."""
 
-    def __init__(self, function: Function, flat: Flat, is_tiled: bool = False) -> None:
+    def __init__(
+        self, function: Function, flat: Flat, is_tiled: bool = False, unit: Int = 1
+    ) -> None:
         self.function, self.flat = function, flat
+        self._unit = unit if isinstance(unit, int) else 1
         self._sinks, self._depth = flat.sweep.sinks, len(flat.sweep.extents)
         self.lanes = choose_lanes(flat) if self._depth else None
         # A tile holds no rows but its own to step back onto.
@@ -163,7 +166,9 @@ class Nest:
         """Open a loop, and give a scope for each copy of its body."""
         bounds = self._range(scope, level)
         if self.lanes and level == self._depth - 1:
-            yield from vector_turns(scope, self.flat, self.lanes, bounds, self._may_repeat)
+            yield from vector_turns(
+                scope, self.flat, self.lanes, bounds, self._may_repeat, self._unit
+            )
         else:
             with loop(self.function, *bounds) as counter:
                 yield scope.inner(AXES[level], counter)
@@ -186,8 +191,10 @@ class Nest:
         function, (start, stop) = self.function, self._range(scope, level)
         sinks = [sink for sink in self._sinks if sink.mode in _UPDATES]
         places = [(scope.operands.arrays[s.target], s.indices[0]) for s in sinks if s.target]
-        with loop(function, start, stop, BLOCK_ROWS) as first:
-            last = least(function, function.add(first, BLOCK_ROWS), stop)
+        # Rows no longer than a vector are read in order however many are taken.
+        rows = _ALL_ROWS if (self.flat.limits[-1] or math.inf) <= (self.lanes or 1) else BLOCK_ROWS
+        with loop(function, start, stop, rows) as first:
+            last = least(function, function.add(first, rows), stop)
             for columns in self._turns(scope, level + 1):
                 for sink, place in zip(sinks, places, strict=True):
                     self._variables[sink] = Variable(function, columns.load(*place))

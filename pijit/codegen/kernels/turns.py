@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from pijit.codegen.context import I32, I64, VOID, Int
+from pijit.codegen.context import I32, I64, VOID, Int, Llvm, i64
 from pijit.codegen.kernels.control import least, loop, moved, subtract
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.scope import COMPUTED, Scope
@@ -23,6 +23,9 @@ _LIGHT_WEIGHT = 32
 _HEAVY_WEIGHT = 64
 # Still more registers gain a tenth, and cost compile time that only a long run repays.
 _VAST_WEIGHT, _VAST_LENGTH = 320, 1 << 19
+_CACHED_LENGTH = 1 << 15
+# A vector that straddles two cache lines costs two stores, which rows as long as this notice.
+_ALIGNED_BYTES = 1024
 _UNCACHED_BYTES, _AHEAD, _LINE = 4 << 20, 4096, 64
 
 
@@ -72,8 +75,10 @@ def _registers(flat: Flat, lanes: int, size: int) -> int:
     is_likely_long = length >= 8 * lanes if length else is_flat
     if not is_likely_long or len(folds) > 6:
         return 1
-    if weight <= _HEAVY_WEIGHT:  # only the loop's own cost is saved
-        return 2 if is_long and weight <= _LIGHT_WEIGHT else 1
+    if weight <= _LIGHT_WEIGHT and is_long:  # only the loop's own cost is saved
+        return 4 if is_flat and length <= _CACHED_LENGTH else 2
+    if weight <= _HEAVY_WEIGHT:
+        return 1
     return 4 if weight <= _VAST_WEIGHT and length >= _VAST_LENGTH else 2
 
 
@@ -90,7 +95,7 @@ def can_repeat(flat: Flat) -> bool:
 
 
 def vector_turns(
-    scope: Scope, flat: Flat, lanes: int, bounds: tuple[Int, Int], may_repeat: bool
+    scope: Scope, flat: Flat, lanes: int, bounds: tuple[Int, Int], may_repeat: bool, unit: int
 ) -> Iterator[Scope]:
     """Open the innermost loop, and give a scope for each copy of its body. One copy compiles in
     half the time of two, so a separate tail is the last resort."""
@@ -100,6 +105,13 @@ def vector_turns(
     is_static, is_light = isinstance(count, int), flat.source.weight <= _LIGHT_WEIGHT
     exact = is_static and count <= _EXACT_ELEMENTS
     is_even = is_static and (count % lanes == 0 or count < lanes)
+    if not is_static and length is not None and length % lanes == unit % lanes == 0:
+        with loop(function, start, stop, lanes) as counter:
+            yield scope.inner(axis, counter, Window(function, lanes, lanes))
+        return
+    if is_light and (head := _turns_to_alignment(scope, flat, lanes, start)) is not None:
+        yield from _aligned_turns(scope, axis, lanes, bounds, head)
+        return
     if may_repeat and not is_light and not is_even and (length or 0) >= lanes:
         # The last vector steps back to fit, so nothing is masked.
         with loop(function, start, stop, lanes) as counter:
@@ -123,6 +135,42 @@ def vector_turns(
             yield scope.inner(axis, middle, Window(function, lanes, left))
     elif left:
         yield scope.inner(axis, middle, Window(function, lanes, left, exact))
+
+
+def _turns_to_alignment(scope: Scope, flat: Flat, lanes: int, start: Int) -> Llvm | None:
+    """How many elements come before the first store that is aligned, if long rows make that pay."""
+    sinks, axis = flat.sweep.sinks, AXES[len(flat.sweep.extents) - 1]
+    stores = [sink for sink in sinks if sink.mode is Mode.STORE]
+    if not stores or any(sink.mode not in (Mode.STORE, Mode.DROP) for sink in sinks):
+        return None
+    target, (offset,), size = stores[0].target, stores[0].indices, stores[0].value.dtype.itemsize
+    is_long = (flat.likely_length or flat.limits[-1] or 0) * size >= _ALIGNED_BYTES
+    if not (is_long and host().avx512 and nodes.slope(offset, axis) is nodes.constant(size)):
+        return None
+    first = scope.inner(axis, start)
+    if target is None or lanes * size < _LINE or not first.is_plain(offset):
+        return None
+    builder = scope.builder
+    address = builder.ptrtoint(first.address(scope.operands.arrays[target], offset), I64)
+    return builder.udiv(builder.and_(builder.neg(address), I64(_LINE - 1)), I64(size))
+
+
+def _aligned_turns(
+    scope: Scope, axis: Node, lanes: int, bounds: tuple[Int, Int], head: Llvm
+) -> Iterator[Scope]:
+    """One masked copy of the body takes first the head, and then the tail."""
+    function, builder, (start, stop) = scope.function, scope.builder, bounds
+    first = least(function, function.add(start, head), stop)
+    left = builder.and_(i64(subtract(function, stop, first)), I64(lanes - 1))
+    last = subtract(function, stop, left)
+    with loop(function, 0, 2, may_unroll=False) as part:
+        is_head = builder.icmp_signed("==", part, I64(0))
+        count = builder.select(is_head, subtract(function, first, start), left)
+        with builder.if_then(builder.icmp_signed(">", count, I64(0))):
+            place = builder.select(is_head, i64(start), last)
+            yield scope.inner(axis, place, Window(function, lanes, count))
+        with loop(function, first, builder.select(is_head, last, first), lanes) as counter:
+            yield scope.inner(axis, counter, Window(function, lanes, lanes))
 
 
 def prefetch(scope: Scope, flat: Flat) -> None:
