@@ -15,7 +15,6 @@ from pijit.errors import GradientError
 from pijit.journal import Stats
 from pijit.options import Options
 from pijit.runtime import _native
-from pijit.undoing import running
 
 # `pijit.grad(f)(x)` in a loop compiles once, as the runners of so many functions are kept.
 _MOST_KEPT = 32
@@ -25,10 +24,15 @@ _lock = threading.Lock()
 
 
 class _Body(Jit[..., Any]):
+    # Holds each thread's record of effects. Set late, since plain `jit` imports this module.
+    running: Any = None
+
     def _miss(self, arguments: tuple[Any, ...]) -> bool:
         from pijit.capture.graphs import Start
         from pijit.retrying import RetryingCompiler
+        from pijit.undoing import running
 
+        self.running = running
         if self._compiler is None:
             self._compiler = RetryingCompiler(self.__wrapped__, self._options, self._journal)
         return self._compiler.miss(self, Start.of(self.__wrapped__), arguments)
@@ -60,7 +64,8 @@ class Runner:
             detail = f" ({event.detail})" if event.detail else ""
             raise GradientError(f"{event.where}: {event.reason.cause}{detail}: {error}") from None
         finally:
-            running.record = None
+            if self._body.running:
+                self._body.running.record = None
 
 
 def _identity(function: Any) -> tuple[Any, ...]:

@@ -70,7 +70,7 @@ def _guarded_children(t: Tracer, source: Source, cls: type) -> dict[Any, Source]
     }
 
 
-def _children(t: Tracer, node: ValueNode) -> Children | None:
+def children_in(t: Tracer, node: ValueNode) -> Children | None:
     contents, cls = t.state.view(node), t.state.class_of(node)
     if isinstance(contents, Compound):
         data: Any = contents.data
@@ -95,7 +95,7 @@ def flatten(
     """
     if (value := _numeric(node)) is not None and value.dtype.kind in kinds:
         return LEAF, [node]
-    cls, children = t.state.class_of(node), None if value else _children(t, node)
+    cls, children = t.state.class_of(node), None if value else children_in(t, node)
     if cls is None or children is None:
         # An object whose parts cannot be read here may hold floats.
         may_hold = cls is None or cls in (list, dict) or issubclass(cls, tuple)
@@ -114,7 +114,7 @@ def leaves_like(t: Tracer, tree: Tree, node: ValueNode) -> list[Value]:
         return []
     if tree.cls is None and (value := _numeric(node)):
         return [value]
-    children = _children(t, node)
+    children = children_in(t, node)
     if tree.cls is None or children is None or set(children) != set(tree.keys):
         raise WillRaise
     pairs = zip(tree.keys, tree.children, strict=True)
@@ -125,7 +125,7 @@ def rebuild(t: Tracer, tree: Tree, leaves: Iterator[ValueNode], like: ValueNode)
     """A node of this structure, whose static parts are those of `like`."""
     if tree.cls is None:
         return like if tree.is_static else next(leaves)
-    children = _children(t, like) or {}
+    children = children_in(t, like) or {}
     pairs = zip(tree.keys, tree.children, strict=True)
     parts = tuple(rebuild(t, c, leaves, children.get(key, Constant(None))) for key, c in pairs)
     if issubclass(tree.cls, tuple):

@@ -1,8 +1,9 @@
 """Scalar functions of a 3 by 4 array, each leaning on one part of the differentiator."""
 
 import collections
+import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -286,7 +287,7 @@ class Particle:
 def objects_in_a_list(x):
     particles = []
     for k in range(int(4 + abs(x[0, 0]))):
-        particles.append(Particle(x[:, k].copy(), x[0, k] ** 2))
+        particles.append(replace(Particle(copy.copy(x[:, k]), 0.0), mass=x[0, k] ** 2))
     for particle in particles:
         particle.position *= particle.mass
     return mixed(particles[1].position * particles[-1].position)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from types import FunctionType
@@ -33,7 +35,7 @@ from pijit.capture.nodes import (
 )
 from pijit.capture.plain import holds_containers
 from pijit.capture.tracer import Leave, Tracer
-from pijit.capture.trees import flatten, leaf_node, leaf_value, leaves_like, rebuild
+from pijit.capture.trees import children_in, flatten, leaf_node, leaf_value, leaves_like, rebuild
 from pijit.errors import GradientError, Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
@@ -99,6 +101,26 @@ def _array_of_rows(t: Tracer, rows: ValueNode, /, **options: ValueNode) -> Resul
     if not (isinstance(contents, NativeNode) and holds_containers(contents)):
         raise Unsupported
     return call_substitute(t, np.array, [rows], options)
+
+
+@intrinsic(copy.copy, copy.deepcopy)
+def _copy(t: Tracer, array: ValueNode, /) -> ValueNode:
+    if not (t.state.is_differentiating and isinstance(array, ArrayNode)):
+        raise Unsupported
+    return _copied(t, array)
+
+
+@intrinsic(dataclasses.replace)
+def _replace(t: Tracer, instance: ValueNode, /, **changes: ValueNode) -> Result:
+    cls = t.state.class_of(instance)
+    if not (t.state.is_differentiating and cls and dataclasses.is_dataclass(cls)):
+        raise Unsupported
+    found = children_in(t, instance) or {}
+    names = [field.name for field in dataclasses.fields(cls) if field.init]
+    # Fields that are not plain arguments of the class are left to the library's own checks.
+    if names != list(cls.__dataclass_fields__) or not found.keys() >= set(names):
+        raise Unsupported
+    return call(t, Constant(cls), [], {name: found[name] for name in names} | changes)
 
 
 @intrinsic(marks.is_differentiating)
