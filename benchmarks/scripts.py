@@ -99,6 +99,14 @@ NOTHING_TO_GAIN = {
             return a
         print(fibonacci(400_000).bit_length())
         """,
+    "dictionaries": """
+        def tally(counts):
+            for i in range(10_000_000):
+                key = i % 1000
+                counts[key] = counts.get(key, 0) + 1
+            return counts
+        print(len(tally({})))
+        """,
     "library_calls": """
         import zlib
         def digest(data, total=0):

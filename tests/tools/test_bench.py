@@ -155,7 +155,11 @@ def test_report_shows_changes_and_scores_a_failure_as_one(capsys):
     assert "[bold]no[/bold]" in out
 
 
-@pytest.mark.parametrize("path", sorted(BENCHMARKS.rglob("*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    sorted(set(BENCHMARKS.rglob("*.py")) - set(BENCHMARKS.glob("peers/*"))),
+    ids=lambda path: path.stem,
+)
 def test_our_workloads_build(path, monkeypatch):
     monkeypatch.syspath_prepend(path.parent)
     if path.stem == "sharding":

@@ -1,11 +1,12 @@
-"""Bounds the time that `pijit run` spends on compiles which have not paid for themselves."""
+"""Bounds the time that `pijit run` spends on compiles which may not pay for themselves."""
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass, field
 
-# In seconds: what loading the compiler and a typical compile take.
-_IMPORT, _COMPILE = 0.35, 0.25
+# In seconds: what loading NumPy, loading the compiler and a typical compile take.
+_NUMPY, _IMPORT, _COMPILE = 0.15, 0.35, 0.25
 # What may be lost in all: so many seconds, and this share of the program's time.
 _SLACK, _SHARE = 0.2, 0.05
 # What one function's variants may cost: so many seconds, and this share of the program's time.
@@ -23,9 +24,9 @@ class Bet:
 
 @dataclass
 class Budget:
-    """The first bet is free, as no guess can be checked without the compiler.
+    """A doubtful bet is made only if losing it would fit, and counts as lost from the start.
 
-    After a lost one, the next waits until the program is long enough to hide the loss.
+    A sure one is made whenever the losses so far fit.
     """
 
     bets: list[Bet] = field(default_factory=list)
@@ -33,7 +34,7 @@ class Budget:
 
     @property
     def next_cost(self) -> float:
-        return _COMPILE + _IMPORT * (not self.bets)
+        return _COMPILE + _IMPORT * (not self.bets) + _NUMPY * ("numpy" not in sys.modules)
 
     @property
     def lost(self) -> float:
@@ -44,8 +45,9 @@ class Budget:
     def program_time(self, now: float) -> float:
         return now - self.loading - sum(bet.spent for bet in self.bets)
 
-    def allows_bet(self, now: float, ahead: float) -> bool:
-        return self.lost <= _SLACK + _SHARE * (self.program_time(now) + ahead)
+    def left(self, now: float, ahead: float) -> float:
+        """How much more may be lost."""
+        return _SLACK + _SHARE * (self.program_time(now) + ahead) - self.lost
 
     def allows_variant(self, now: float, bet: Bet) -> bool:
         length = self.program_time(now) + bet.ahead

@@ -12,14 +12,15 @@ from types import BuiltinFunctionType, CellType, CodeType, FrameType, ModuleType
 from typing import Any
 
 from pijit.tools.run.hook import hook
-from pijit.tools.run.outlines import outline, slot_names
+from pijit.tools.run.outlines import Mix, outline, slot_names
 
 # Given a module's globals and a file's name.
 IsUsers = Callable[[dict[str, Any], str], bool]
 
 _LARGE = 10_000
-# A call that leaves native code costs as much as this many operations on other objects.
-_CALL_WEIGHT = 2
+# Costs, where an operator on other things than machine numbers is 1: a call out of native code, a
+# use of text, a table or a changing object, and a use of a list. Native code gains little on them.
+_CALL, _OBJECT, _LIST = 2, 0.5, 0.2
 # Their routines are compiled, or so quick that the code around them matters more.
 _QUICK_PACKAGES = frozenset(
     "builtins numpy math cmath collections heapq _heapq bisect _bisect".split()  # noqa: SIM905
@@ -74,10 +75,22 @@ def _is_slow_call(name: str, callee: Any, is_users: IsUsers) -> bool:
     return type(callee) in (str, bytes) or _package(callee, is_users) not in (*_QUICK_PACKAGES, "")
 
 
-def is_worth_compiling(frame: FrameType, returned: CodeType | None, is_users: IsUsers) -> bool:
+def _cost_of_using(name: str, value: Any, mix: Mix) -> float:
+    """One object that is used again and again, such as `self`, costs nothing."""
+    if type(value) in (list, tuple):
+        return _OBJECT if name in mix.always_called else _LIST
+    if issubclass(type(value), (str, bytes, dict, set, frozenset)):
+        return _OBJECT
+    return _OBJECT * (name in mix.stored and not _is_machine_number(value))
+
+
+def is_worth_compiling(
+    frame: FrameType, returned: CodeType | None, is_users: IsUsers, must_be_sure: bool
+) -> bool:
     """Whether the time that this frame has just spent went to work that native code shortens.
 
     Operators look for no signal, so a function made only of them is seen once it has `returned`.
+    Arithmetic among many containers may or may not gain, which is not enough if it `must_be_sure`.
     """
     mix = work = outline(frame.f_code).mix_at(frame.f_lasti)
     # A signal is seen as a call returns, so a frame that stands at one has been waiting for it.
@@ -91,7 +104,7 @@ def is_worth_compiling(frame: FrameType, returned: CodeType | None, is_users: Is
     def value_of(name: str) -> Any:
         return variables[name] if name in variables else scope.get(name, vars(builtins).get(name))
 
-    values = list(map(value_of, mix.names))
+    values = list(map(value_of, mix.loaded))
     arrays = (value for value in values if type(value) is _numpy_class("ndarray"))
     if work.calls_libraries and any(array.size > _LARGE for array in arrays):
         return False
@@ -102,6 +115,7 @@ def is_worth_compiling(frame: FrameType, returned: CodeType | None, is_users: Is
     # The operators of the user's own classes are sampled in their own frames.
     others = [value for value in map(value_of, mix.operands) if not _is_machine_number(value)]
     slow_calls = sum(_is_slow_call(name, value_of(name), is_users) for name in mix.always_called)
-    return mix.outweighs(
-        _CALL_WEIGHT * slow_calls + sum(bool(_package(v, is_users)) for v in others)
-    )
+    cost: float = sum(bool(_package(value, is_users)) for value in others) + _CALL * slow_calls
+    if must_be_sure:
+        cost += sum(_cost_of_using(name, value_of(name), mix) for name in mix.loaded)
+    return mix.outweighs(cost)

@@ -23,12 +23,16 @@ def is_plain(function: FunctionType) -> bool:
 
 @dataclass
 class Running:
-    """It is not kept from one tick to the next, as that would be seen."""
+    """`ahead` is how long its loop will go on, if that is known.
+
+    It is not kept from one tick to the next, as that would be seen.
+    """
 
     frame: FrameType
     function: FunctionType
     serial: int
     outline: Outline
+    ahead: float = 0.0
 
     @property
     def loop(self) -> Loop | None:

@@ -35,20 +35,21 @@ _TEXT_WEIGHT = 3
 class Mix:
     """What some instructions do.
 
-    `operands` has a variable for each time that an operator reads or sets it. `callees` maps a
-    call's offset to the variable that its expression starts with, and `always_called` has those
-    of the calls that no branch skips.
+    `loaded` has a variable for each time that it is read, and `operands` for each time that an
+    operator reads or sets it. `callees` maps a call's offset to the variable that its expression
+    starts with, and `always_called` has those of the calls that no branch skips.
     """
 
     arithmetic: int = 0
     text: int = 0
     calls_libraries: bool = False
-    names: frozenset[str] = frozenset()
+    loaded: tuple[str, ...] = ()
+    stored: frozenset[str] = frozenset()
     operands: tuple[str, ...] = ()
     callees: dict[int, str] = field(default_factory=dict)
     always_called: tuple[str, ...] = ()
 
-    def outweighs(self, others: int) -> bool:
+    def outweighs(self, others: float) -> bool:
         """Whether the arithmetic counts for more than the text and so many other slow steps."""
         return self.arithmetic > _TEXT_WEIGHT * (self.text + others)
 
@@ -117,6 +118,12 @@ def _is_arithmetic(instruction: dis.Instruction) -> bool:
     return word != "[]" if instruction.opname == "BINARY_OP" else word in _NUMERIC_MODULES
 
 
+def _is_text(instruction: dis.Instruction) -> bool:
+    if instruction.opname == "LOAD_CONST":
+        return type(instruction.argval) is str and "%" in instruction.argval
+    return instruction.opname == "BUILD_STRING" or _word(instruction) in _TEXT_NAMES
+
+
 def _accesses(instruction: dis.Instruction) -> list[tuple[str, str]]:
     """LOAD or STORE, and the variable. From 3.13 one instruction may make two accesses."""
     kinds, value = _VARIABLE_ACCESS.findall(instruction.opname), instruction.argval
@@ -153,11 +160,13 @@ def _mix(listing: list[dis.Instruction]) -> Mix:
     leaps = [each.offset for each in listing[:-1] if each.opname == "JUMP_BACKWARD"]
     skipped += [range(offset, listing[-1].offset) for offset in leaps]
     calls = (each.offset for each in listing if each.offset in callees and each.opname != "PRECALL")
+    accesses = [access for each in listing for access in _accesses(each)]
     return Mix(
         sum(map(_is_arithmetic, listing)),
-        sum(each.opname == "BUILD_STRING" or _word(each) in _TEXT_NAMES for each in listing),
+        sum(map(_is_text, listing)),
         any(_word(each) in _LIBRARY_NAMES for each in listing),
-        frozenset(name for each in listing for _, name in _accesses(each)),
+        tuple(name for kind, name in accesses if kind == "LOAD"),
+        frozenset(name for kind, name in accesses if kind == "STORE"),
         tuple(_operands(listing)),
         callees,
         tuple(callees[at] for at in calls if not any(at in each for each in skipped)),

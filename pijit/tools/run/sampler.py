@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import os
 import signal
 import sys
@@ -65,12 +66,17 @@ class _Profile:
         return self.numeric >= needed and self.other < recent / 2
 
 
+def _is_in_numpy(frame: FrameType) -> bool:
+    is_importing = frame.f_code.co_name == "<module>"
+    return str(frame.f_globals.get("__name__")).startswith("numpy.") and not is_importing
+
+
 class Sampler:
     def __init__(self, is_users: IsUsers) -> None:
         self._is_users = is_users
         self._targets: _native.Targets = {}
         self._adopted: dict[FunctionType, MeteredCompiler] = {}
-        self._budget, self._ahead = Budget(), 0.0
+        self._budget, self._next_bet = Budget(), Bet(0)
         self._script: Script | None = None
         self._handed_over: set[tuple[FunctionType, Place]] = set()
         self._profiles: dict[Place, _Profile] = collections.defaultdict(_Profile)
@@ -141,20 +147,18 @@ class Sampler:
         stack = list(self._running(top))
         self._births = {r.serial: self._births.get(r.serial, now) for r in stack if r.serial}
         ahead = self._time_ahead(stack, now)
-        is_in_numpy = str(top.f_globals.get("__name__")).startswith("numpy.")
-        is_in_numpy &= top.f_code.co_name != "<module>"
         if returned and not self._is_users({}, returned.co_filename):
             returned = None
-        is_numeric = any(
-            (r.frame is top or is_in_numpy)
-            and is_worth_compiling(r.frame, returned, self._is_users)
-            for r in stack[:1]
-        )
+        left, is_sure, is_numeric = self._budget.left(now, ahead or 0), False, False
+        if stack and (stack[0].frame is top or _is_in_numpy(top)):
+            judge = functools.partial(is_worth_compiling, stack[0].frame, returned, self._is_users)
+            is_sure = judge(must_be_sure=True)
+            is_numeric = is_sure or (left > self._budget.next_cost and judge(must_be_sure=False))
         self._places = {at: r.serial for r in reversed(stack) for at in (r.place, r.loop_place)}
         for place, serial in self._places.items():
             self._profiles[place].add(now - self._last_tick, is_numeric, serial)
-        if is_numeric and self._budget.allows_bet(now, ahead or 0):
-            self._ahead = ahead or 0
+        if is_numeric and left >= 0:
+            self._next_bet = Bet(ahead or 0, is_lost=not is_sure)
             self._choose(stack, ahead, now)
 
     def _time_needed(self, ahead: float | None, now: float) -> float:
@@ -167,7 +171,7 @@ class Sampler:
 
     def _time_ahead(self, stack: list[Running], now: float) -> float | None:
         """How long the running loops will take at their pace so far. None if it may be long."""
-        before, self._loops, longest, is_blind = self._loops, {}, 0.0, False
+        before, self._loops, is_blind = self._loops, {}, False
         for running in stack:
             if (found := running.turns_left()) is None:
                 is_blind |= running.loop is not None
@@ -175,7 +179,8 @@ class Sampler:
             key, left = found
             first, since = before.get(key, (left, now))
             first, since = self._loops[key] = (first, since) if left <= first else (left, now)
-            longest = max(longest, left * (now - since) / (first - left + 1))
+            running.ahead = left * (now - since) / (first - left + 1)
+        longest = max((running.ahead for running in stack), default=0.0)
         is_short = longest <= self._budget.next_cost
         return None if is_short and (is_blind or not self._loops) else longest
 
@@ -186,7 +191,7 @@ class Sampler:
         for depth, running in enumerate(stack):
             has_lasted = now - self._births.get(running.serial, now) >= _HOT
             profile, loop = self._profiles[running.place], self._profiles[running.loop_place]
-            is_in_long_loop = has_future and ahead and any(r.loop for r in stack[depth + 1 :])
+            is_in_long_loop = any(r.ahead > self._budget.next_cost for r in stack[depth + 1 :])
             if running.may_be_compiled and running.function not in self._targets:
                 is_untried = (running.function, running.loop_place) not in self._handed_over
                 will_gain = loop.is_hot(needed) and (has_future or profile.is_repeated)
@@ -215,7 +220,7 @@ class Sampler:
             from pijit.tools.run.metering import MeteredCompiler
 
             self._targets[vars(MeteredCompiler)["miss"]] = True
-            compiled, bet = adopt(function, self._targets), Bet(self._ahead)
+            compiled, bet = adopt(function, self._targets), self._next_bet
             self._budget.loading += time.thread_time() - before
             self._budget.bets.append(bet)
             compiler = MeteredCompiler(compiled, self._budget, bet)

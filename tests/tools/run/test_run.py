@@ -232,7 +232,11 @@ def test_a_script_with_nothing_to_gain_never_loads_the_compiler(write):
                 x, y = random(), random()
                 hits += x * x + y * y < 1
 
-        huge(), checksum(bytes(100_000)), darts()
+        def tally(words, counts):
+            while word := words.pop():
+                counts[word] = counts.get(word, 0) + 1
+
+        huge(), checksum(bytes(100_000)), darts(), tally(["", *"ab" * 10**6], {})
         guarded(2_000_000)
         sys.setrecursionlimit(200_000)
         print(shout(700_000), depth(100_000), {"pijit.compiler", "numpy"} & {*sys.modules})
@@ -243,11 +247,11 @@ def test_a_script_with_nothing_to_gain_never_loads_the_compiler(write):
 
 def test_a_lost_bet_must_be_earned_back_before_the_next():
     budget = Budget()
-    assert budget.allows_bet(now=0.1, ahead=0)
+    assert 0 < budget.left(now=0.1, ahead=0) < budget.next_cost
     budget.bets.append(Bet(ahead=1, spent=0.3, is_lost=True))
     budget.loading = 0.4
-    assert not budget.allows_bet(now=1, ahead=2)
-    assert budget.allows_bet(now=11, ahead=0) and budget.allows_bet(now=1, ahead=10)
+    assert budget.left(now=1, ahead=2) < 0
+    assert budget.left(now=11, ahead=0) > 0 and budget.left(now=1, ahead=10) > 0
 
 
 def test_variants_stop_when_they_have_cost_too_much():
