@@ -19,7 +19,7 @@ from pijit.codegen.places import Places
 from pijit.ir.graph import Exit
 from pijit.ir.types import Array, DType
 
-I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
+I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 F32, F64, PTR, VOID = ir.FloatType(), ir.DoubleType(), ir.PointerType(), ir.VoidType()
 NULL = ir.Constant(PTR, None)
 

@@ -14,7 +14,7 @@ from pijit.library.pristine import np
 from pijit.library.protocol import Context, Undecided, Unsupported, WillRaise
 from pijit.library.registry import apply
 from pijit.library.values import Boxed, Flavour, Items, Number, Tensor
-from pijit.symbolic.shapes import normalise_axis
+from pijit.symbolic.axes import normalise_axis
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 UINT64 = DTYPES["uint64"]

@@ -10,7 +10,6 @@ from pijit.ir.types import INT
 from pijit.passes.editing import made_by
 from pijit.passes.knowledge import LONGEST_IN_MEMORY, Knowledge, limits_of
 from pijit.symbolic import arithmetic as ints
-from pijit.symbolic import shapes
 from pijit.symbolic.inequalities import Case
 from pijit.symbolic.integers import Int
 from pijit.symbolic.linear import Linear
@@ -249,6 +248,6 @@ def _count(known: Knowledge, op: Op) -> SumOf | None:
     if mask.dtype.kind != "b" or known.is_written(op.operands[0]):
         return None
     sizes = [known.size(mask, axis) for axis in range(mask.array.ndim)]
-    count = shapes.count_true(tuple(known.symbol(size, rough=True) for size in sizes))
-    form = known.unknown(count, limits_of(INT.dtype))
+    most = ints.limits(ints.product(*(known.symbol(size, rough=True) for size in sizes)))[1]
+    form = known.unknown(ints.between(0, most), limits_of(INT.dtype))
     return SumOf(form, (sizes[0] - form,) if len(sizes) == 1 else ())

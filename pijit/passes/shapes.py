@@ -1,4 +1,4 @@
-"""Gives the sizes of a graph's arrays, and its integers, as symbols."""
+"""Gives the sizes of a graph's arrays as symbols."""
 
 from __future__ import annotations
 
@@ -29,18 +29,15 @@ class Shapes:
 
     def shape_of(self, array: Value) -> tuple[Int, ...]:
         sizes = [self._ranges.size(array, axis) for axis in range(array.array.ndim)]
-        return tuple(self._symbol(size, array, least=0) for size in sizes)
+        return tuple(self._symbol(size, array) for size in sizes)
 
-    def symbol_of(self, integer: Value) -> Int:
-        return self._symbol(self._ranges.form(integer), integer, least=-_AS_GOOD_AS_INFINITE)
-
-    def _symbol(self, form: Linear, owner: Value, least: int) -> Int:
+    def _symbol(self, form: Linear, owner: Value) -> Int:
         if form in self._declared:
             return self._declared[form]
         found = self._ranges.after(self._homes.get(owner, self._entry)).symbol(form)
         if isinstance(found, int):
             return found
-        low = found.low if found.low > least else 0 if least == 0 else float("-inf")
+        low = max(found.low, 0)
         high = found.high if found.high < _AS_GOOD_AS_INFINITE else float("inf")
         symbol = ints.between(low, high, found.divisor, found.remainder, self._relation(form))
         return self._symbols.setdefault((form, (low, high)), symbol)

@@ -258,28 +258,10 @@ static Unboxed pijit_unbox_unsigned(PyObject *number) {
 
 /* The test of ir.ops.objects.array_matches. The form is the type number, the rank, the count of
    dense axes, whether it must be writeable, the order, and then the sizes, with -1 for any. */
-static int pijit_array_matches(PyObject *object, const int64_t *form) {
-    int ndim = form[1];
-    const int64_t *order = form + 4, *shape = order + ndim;
+static int pijit_array_matches(PyObject *object, const npy_intp *form) {
     PyArrayObject *array = (PyArrayObject *)object;
-    if (!pijit_is_array(object, form[0], ndim) || (form[3] && !PyArray_ISWRITEABLE(array)))
-        return 0;
-    int empty = 0, laid_out = 1;
-    npy_intp packed = PyArray_ITEMSIZE(array), inner = 0;
-    for (int rank = ndim - 1; rank >= 0; rank--) {
-        int axis = order[rank];
-        npy_intp size = PyArray_DIM(array, axis), stride = PyArray_STRIDE(array, axis);
-        if (shape[axis] >= 0 && shape[axis] != size)
-            return 0;
-        empty |= !size;
-        if (size != 1) {
-            laid_out &= rank < ndim - form[2] || stride == packed;
-            laid_out &= !stride || labs(stride) >= inner;
-            inner = stride ? labs(stride) : inner;
-        }
-        packed *= size;
-    }
-    return empty || laid_out;
+    return pijit_is_array(object, form[0], form[1]) && (!form[3] || PyArray_ISWRITEABLE(array)) &&
+           pijit_is_laid_out(array, form[2], form + 4 + form[1], form + 4);
 }
 
 static void extent(char *data, int ndim, const npy_intp *sizes, const npy_intp *strides,

@@ -186,31 +186,10 @@ static int fits_int64(PyObject *value) {
 /* `numbers` holds the rank, the count of dense axes, writeability, the sizes and the order. */
 static int array_matches(PyObject *value, PyArray_Descr *dtype, const Py_ssize_t *numbers) {
     PyArrayObject *array = (PyArrayObject *)value;
-    int ndim = (int)numbers[0], first_dense = ndim - (int)numbers[1], is_empty = 0;
-    const Py_ssize_t *shape = numbers + 3, *order = shape + ndim;
-    if (!pijit_is_array(value, dtype->type_num, ndim) || !PyArray_ISWRITEABLE(array) != !numbers[2])
-        return 0;
-    const npy_intp *sizes = PyArray_DIMS(array), *strides = PyArray_STRIDES(array);
-    for (int axis = 0; axis < ndim; axis++) {
-        if (shape[axis] >= 0 && shape[axis] != sizes[axis])
-            return 0;
-        is_empty |= sizes[axis] == 0;
-    }
-    if (is_empty)
-        return 1;
-    npy_intp packed = PyDataType_ELSIZE(dtype), inner = 0;
-    for (int position = ndim - 1; position >= 0; position--) {
-        npy_intp size = sizes[order[position]], stride = strides[order[position]];
-        if (size == 1)
-            continue;
-        if (position >= first_dense && stride != packed)
-            return 0;
-        packed *= size;
-        if (stride && Py_ABS(stride) < inner)
-            return 0;
-        inner = stride ? Py_ABS(stride) : inner;
-    }
-    return 1;
+    int ndim = (int)numbers[0];
+    return pijit_is_array(value, dtype->type_num, ndim) &&
+           !PyArray_ISWRITEABLE(array) == !numbers[2] &&
+           pijit_is_laid_out(array, numbers[1], numbers + 3, numbers + 3 + ndim);
 }
 
 static int is_foreign_array(PyObject *value, Py_ssize_t type_number) {

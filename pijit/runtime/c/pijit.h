@@ -77,6 +77,28 @@ static inline int pijit_is_array(PyObject *object, int type_number, int ndim) {
            !PyDataType_METADATA(descr);
 }
 
+/* Whether an array has these sizes, where -1 is any, and its axes in this order with the last
+   `dense` of them packed. */
+static inline int pijit_is_laid_out(PyArrayObject *array, npy_intp dense, const npy_intp *shape,
+                                    const npy_intp *order) {
+    int ndim = PyArray_NDIM(array), is_empty = 0, is_ordered = 1;
+    npy_intp packed = PyArray_ITEMSIZE(array), inner = 0;
+    for (int rank = ndim - 1; rank >= 0; rank--) {
+        int axis = (int)order[rank];
+        npy_intp size = PyArray_DIM(array, axis), stride = PyArray_STRIDE(array, axis);
+        if (shape[axis] >= 0 && shape[axis] != size)
+            return 0;
+        is_empty |= !size;
+        if (size != 1) {
+            is_ordered &= rank < ndim - dense || stride == packed;
+            is_ordered &= !stride || Py_ABS(stride) >= inner;
+            inner = stride ? Py_ABS(stride) : inner;
+        }
+        packed *= size;
+    }
+    return is_empty || is_ordered;
+}
+
 /* Where an instance with a managed dict keeps an attribute, or NULL if that is not found quickly.
    `hint` remembers the position. A value that `is_in_dict` may be read, but not replaced. */
 PyObject **pijit_instance_value(PyObject *owner, PyObject *name, int *hint, int *is_in_dict);
