@@ -43,6 +43,8 @@ _WAIT_FOR_OUTER, _LONGEST_WAIT = 0.02, 0.3
 # How much of the other time is remembered after each tick, as a function may turn to arithmetic.
 _MEMORY = 0.95
 _MOST_FRAMES = 40
+# A tick may import a module, which breaks Python's locks if it comes while one is being taken.
+_NOT_REENTRANT = (__file__, "<frozen importlib")
 
 
 @dataclass
@@ -122,7 +124,7 @@ class Sampler:
     def _on_tick(self, number: int, frame: FrameType | None) -> None:
         returned = hook.last_returned()
         is_in_cpython, now = hook.watch_more(_ALLOWANCE), time.thread_time()
-        if self._is_busy or (frame and frame.f_code.co_filename == __file__):
+        if self._is_busy or (frame and frame.f_code.co_filename.startswith(_NOT_REENTRANT)):
             return
         with self._unseen():
             if self._traced:

@@ -12,6 +12,7 @@ import pijit
 from pijit.tools.run.budget import Bet, Budget
 from pijit.tools.run.metering import MeteredCompiler
 from pijit.tools.run.outlines import outline
+from pijit.tools.run.sampler import Sampler
 from pijit.tools.run.toplevel import read_script
 
 
@@ -243,6 +244,16 @@ def test_a_script_with_nothing_to_gain_never_loads_the_compiler(write):
         """,
     )
     assert run("script.py") == (0, "1000000\n110 0 set()\n", "")
+
+
+@pytest.mark.parametrize("file", ["script.py", "<frozen importlib._bootstrap>"])
+def test_a_tick_does_nothing_inside_the_import_system(file):
+    asked = []
+    sampler = Sampler(lambda scope, name: asked.append(name))
+    exec(
+        compile("tick(0, here())", file, "exec"), {"tick": sampler._on_tick, "here": sys._getframe}
+    )
+    assert bool(asked) == (file == "script.py")
 
 
 def test_a_lost_bet_must_be_earned_back_before_the_next():
