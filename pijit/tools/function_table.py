@@ -49,6 +49,14 @@ and of the parts of SciPy that it knows; the rest of SciPy is opaque. It is writ
 - `np.mgrid`, `np.ogrid`, `np.r_` and `np.c_` are generated, as are the `reduce`, `accumulate`,
   `outer` and `at` methods of the common ufuncs, and `pdf`, `logpdf`, `cdf` and `sf` of
   `scipy.stats.norm`.
+- `convolve` and `correlate` are generated for up to 256 taps. Stacks in `solve`, `inv`, `det` and
+  `cholesky` are generated for real matrices of up to five or six rows.
+- A `RandomState`'s methods have the forms of the functions of `numpy.random`.
+- An existing `np.vectorize` object with one numeric result is compiled as a loop round your
+  function, for finite arguments and without `signature`, `excluded` or `cache`.
+- Of Python's `random` module and `random.Random`, `random`, `getrandbits` (1 to 63 bits),
+  `randint`, `randrange`, `choice`, `shuffle` and the real-valued distributions are native, and
+  `seed` is listed. `sample`, `choices` and the rest are opaque.
 - The constructors of `Generator`, `RandomState` and the bit generators are listed, as are the
   densities, tails and quantiles of the distributions in `scipy.stats`.
 """

@@ -38,8 +38,8 @@ _FIRST_ALLOWANCE, _ALLOWANCE = 400_000, 700
 # In seconds. A hot function is compiled once the cost of that is known to lie ahead or has been
 # spent. Where what lies ahead cannot be told, it waits until _BLIND, or a share of the time so far.
 _HOT, _BLIND, _BLIND_SHARE = 0.03, 0.1, 0.3
-# Entering at an outer loop makes less code, so an inner one is taken only after a wait.
-_WAIT_FOR_OUTER, _LONGEST_WAIT = 0.02, 0.3
+# Entering at an outer loop makes half the code, which is worth a wait if its turns are short.
+_SHORT_TURN, _WAIT_FOR_OUTER, _LONGEST_WAIT = 0.025, 0.15, 0.3
 # How much of the other time is remembered after each tick, as a function may turn to arithmetic.
 _MEMORY = 0.95
 _MOST_FRAMES = 40
@@ -87,6 +87,7 @@ class Sampler:
         self._loops: dict[int, tuple[int, float]] = {}
         self._started = self._last_tick = time.thread_time()
         self._traced: tuple[FrameType, float] | None = None
+        self._entrances: dict[int, int] = {}
         self._is_busy, self._process = False, 0
 
     def start(self) -> None:
@@ -124,15 +125,15 @@ class Sampler:
     def _on_tick(self, number: int, frame: FrameType | None) -> None:
         returned = hook.last_returned()
         is_in_cpython, now = hook.watch_more(_ALLOWANCE), time.thread_time()
-        if self._is_busy or (frame and frame.f_code.co_filename.startswith(_NOT_REENTRANT)):
+        if self._is_busy:
             return
-        with self._unseen():
-            if self._traced:
-                if now - self._traced[1] > _LONGEST_WAIT:
-                    self._stop_tracing()
-            elif is_in_cpython and frame and sys.gettrace() is None:
-                self._sample(frame, returned, now)
-            self._drop_failures()
+        if self._traced:
+            self._keep_waiting(*self._traced, now)
+        elif frame and not frame.f_code.co_filename.startswith(_NOT_REENTRANT):
+            with self._unseen():
+                if is_in_cpython and sys.gettrace() is None:
+                    self._sample(frame, returned, now)
+                self._drop_failures()
 
     def _running(self, frame: FrameType | None) -> Iterator[Running]:
         """Innermost first."""
@@ -239,10 +240,22 @@ class Sampler:
                 del self._adopted[function]
 
     def _start_tracing(self, running: Running, now: float) -> None:
+        """Only the outermost loop is entered at first, if its next turn should come soon."""
         self._handed_over.add((running.function, running.loop_place))
-        self._traced = running.frame, now
+        _, outermost = running.loop_place
+        self._entrances = {at: to for at, to in running.outline.turns if to == outermost}
+        known = running.turns_left()
+        is_near = known and 0 < running.ahead < _SHORT_TURN * known[1]
+        self._traced = running.frame, now + _WAIT_FOR_OUTER * bool(is_near)
         running.frame.f_trace = self._on_line
         sys.settrace(_trace_nothing)
+
+    def _keep_waiting(self, frame: FrameType, outer_only_until: float, now: float) -> None:
+        self._last_tick = now
+        if now > outer_only_until + _LONGEST_WAIT:
+            self._stop_tracing()
+        elif now > outer_only_until:
+            self._entrances = dict(outline(frame.f_code).turns)
 
     def _stop_tracing(self) -> None:
         if self._traced:
@@ -253,18 +266,12 @@ class Sampler:
     def _on_line(self, frame: FrameType, event: str, argument: object) -> Any:
         if event == "return" or self._traced is None:
             return self._stop_tracing()
-        shape = outline(frame.f_code)
-        header = dict(shape.turns).get(frame.f_lasti) if event == "line" else None
-        if header is None:
-            return None
-        outermost = shape.outermost_loop(header)
-        is_inner = outermost and outermost.header != header
-        if is_inner and time.thread_time() - self._traced[1] < _WAIT_FOR_OUTER:
+        if event != "line" or (header := self._entrances.get(frame.f_lasti)) is None:
             return None
         (function, serial), rest = hook.frame_owner(frame), None
         with self._unseen():
             self._stop_tracing()
-            if shape.is_function:
+            if outline(frame.f_code).is_function:
                 rest = self._rest_of_call(frame, header, function)
             else:
                 rest = self._rest_of_script(frame, header)
