@@ -57,7 +57,13 @@ def _reset_lock() -> None:
     _lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_reset_lock)
+# A fork waits for a compile in another thread, which may hold locks that the child would need:
+# those of imports and, on Python 3.11, of every `cached_property`.
+os.register_at_fork(
+    before=lambda: _lock.acquire(),
+    after_in_parent=lambda: _lock.release(),
+    after_in_child=_reset_lock,
+)
 
 
 @contextlib.contextmanager

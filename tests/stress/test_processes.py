@@ -29,7 +29,7 @@ def busy():
         compiled(a, 2)
         pijit.jit(lambda x: x * 2 + 1)(a)
 
-thread = threading.Thread(target=busy)
+thread = threading.Thread(target=busy, daemon=True)
 thread.start()
 for turn in range(int(sys.argv[1])):
     if not (child := os.fork()):
@@ -48,6 +48,32 @@ def test_fork_while_the_pool_and_the_compiler_are_busy(run, monkeypatch, is_long
     monkeypatch.setenv("PYTHONWARNINGS", "ignore::DeprecationWarning")
     count = 40 if is_long else 3
     assert run(WORK + FORK, str(count)) == ["1", "0"] * (count + 1)
+
+
+FORK_IN_A_COMPILE = """
+import time
+from pijit import pipeline
+
+build, held, inside = pipeline.build, threading.Lock(), threading.Event()
+
+def holding_a_lock(*arguments):
+    with held:
+        inside.set()
+        time.sleep(0.3)
+        return build(*arguments)
+
+pipeline.build = holding_a_lock
+(thread := threading.Thread(target=pijit.jit(norm), args=(np.ones(9), 2))).start()
+inside.wait()
+if not (child := os.fork()):
+    os._exit(held.locked())
+print(os.waitpid(child, 0)[1])
+"""
+
+
+def test_a_child_inherits_no_lock_from_a_compile(run, monkeypatch):
+    monkeypatch.setenv("PYTHONWARNINGS", "ignore::DeprecationWarning")
+    assert run(WORK + FORK_IN_A_COMPILE) == ["0"]
 
 
 # The system kills a process that writes past its limit, which leaves half of an entry behind.
