@@ -18,7 +18,7 @@ from pijit.capture.tracer import Tracer
 from pijit.errors import Reason
 from pijit.ir.builder import constant_object
 from pijit.ir.graph import Value
-from pijit.library.protocol import WillRaise
+from pijit.library.protocol import Unsupported, WillRaise
 
 
 def holds(t: Tracer, source: Source, *marks: Hashable) -> bool:
@@ -122,6 +122,13 @@ def class_member(t: Tracer, cls: type, name: str) -> Any:
     else:
         t.inputs.guards.is_(source.register, source.example, t.stable)
     return source.example
+
+
+def require_tuples_own(t: Tracer, node: ValueNode, *names: str) -> None:
+    """Decline a tuple whose class has a method of its own under one of these names."""
+    cls = t.state.class_of(node) or tuple
+    if any(class_member(t, cls, name) is not class_lookup(tuple, name) for name in names):
+        raise Unsupported
 
 
 def as_constant(t: Tracer, node: ValueNode) -> ValueNode:

@@ -139,7 +139,13 @@ def record_of(layout: Layout) -> Record:
         if isinstance(part, tuple):
             return f"({''.join(map(form, part))})"
         assert isinstance(part, Slot)
-        return str(part.flavour.value) if part.flavour else "o" if part.species else "a"
+        return (
+            str(part.flavour.value)
+            if part.flavour
+            else "a"
+            if isinstance(part.type, Array)
+            else "o"
+        )
 
     return Record(tuple(type for slot in slots_in(layout) for type in slot.types), form(layout))
 

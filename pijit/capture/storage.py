@@ -21,7 +21,16 @@ from pijit.capture.nodes import (
     tuple_node,
 )
 from pijit.capture.plans import RestartCapture
-from pijit.capture.slots import Layout, Nested, Slot, fields_of, layout_of, record_of, slots_in
+from pijit.capture.slots import (
+    Layout,
+    Nested,
+    Slot,
+    fields_of,
+    layout_of,
+    record_of,
+    slot_of,
+    slots_in,
+)
 from pijit.capture.tracer import Tracer
 from pijit.errors import Reason
 from pijit.ir.graph import Value
@@ -86,6 +95,12 @@ def _type_for(species: Species, layout: Layout) -> List | Dict | None:
     return Dict(record_of(key), record_of(value)) if slots_in(key) else None
 
 
+def _label(field: ValueNode) -> Slot | None:
+    """A string may be a tuple's field. A list of bare strings is quicker as a real one."""
+    slot = slot_of(field)
+    return slot if slot and slot.cls is str else None
+
+
 def _layout_for(t: Tracer, item: ValueNode, depth: int) -> Layout | None:
     contents = t.state.view(item)
     if (species := species_of(contents)) and depth < _DEEPEST_NEST:
@@ -97,7 +112,7 @@ def _layout_for(t: Tracer, item: ValueNode, depth: int) -> Layout | None:
         admit(t, item, contents, depth + 1)
         return Nested(species, item.site)
     if isinstance(item, Compound) and item.data is tuple:
-        parts = [_layout_for(t, part, depth) for part in item.parts]
+        parts = [_label(part) or _layout_for(t, part, depth) for part in item.parts]
         return None if None in parts else tuple(part for part in parts if part is not None)
     return layout_of(item)
 

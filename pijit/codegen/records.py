@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import zlib
 from collections.abc import Sequence
@@ -69,17 +70,23 @@ class Layout:
         return [function.load(PTR, owner, f"{self.region}.items") for owner in places]
 
     def less(self, function: Function, a: Sequence[Llvm], b: Sequence[Llvm]) -> Llvm:
-        """Compare two items as Python compares the numbers or tuples that they stand for."""
-        builder, result = function.builder, I1(0)
+        """Compare two items as Python compares the values that they stand for."""
+        builder, is_less, is_tied = function.builder, I1(0), I1(1)
         letters = self.records[0].form.replace("(", "").replace(")", "").replace("e", "e-")
-        for letter, field, x, y in reversed(list(zip(letters, self.fields, a, b, strict=True))):
-            assert isinstance(field, Scalar)
-            if letter != "-":
-                compare = {"f": builder.fcmp_ordered, "i": builder.icmp_signed}.get(
-                    field.dtype.kind, builder.icmp_unsigned
-                )
-                result = builder.or_(compare("<", x, y), builder.and_(compare("==", x, y), result))
-        return result
+        for letter, field, x, y in zip(letters, self.fields, a, b, strict=True):
+            if letter == "-":
+                continue
+            if isinstance(field, Scalar):
+                kind, sides = field.dtype.kind, (x, y)
+            else:
+                order = functools.partial(function.invoke, "PyUnicode_Compare", I32, x, y)
+                kind, sides = "i", (function.unless(is_tied, I32(0), order), I32(0))
+            compare = {"f": builder.fcmp_ordered, "i": builder.icmp_signed}.get(
+                kind, builder.icmp_unsigned
+            )
+            is_less = builder.or_(is_less, builder.and_(is_tied, compare("<", *sides)))
+            is_tied = builder.and_(is_tied, compare("==", *sides))
+        return is_less
 
     def routine(self, parent: Function, name: str) -> Any:
         """One of the functions below, made once for each kind of item."""
@@ -152,9 +159,9 @@ def _sink(
     child.set_metadata("unpredictable", function.module.add_metadata([]))
     chosen = layout.read(function, layout.at(function, items, child))
     layout.write(function, layout.at(function, items, hole), chosen)
-    builder.branch(test)
     hole.add_incoming(top, before)
-    hole.add_incoming(child, move)
+    hole.add_incoming(child, builder.block)
+    builder.branch(test)
     builder.position_at_end(done)
     _climb(layout, function, items, top, hole, item)
 

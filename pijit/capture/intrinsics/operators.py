@@ -31,12 +31,12 @@ from pijit.capture.nodes import (
     parts_of,
 )
 from pijit.capture.plain import BINARY, COMPARISONS
-from pijit.capture.reading import as_constant, class_member
+from pijit.capture.reading import as_constant, class_member, require_tuples_own
 from pijit.capture.sequences import code_point, is_sequence, length
 from pijit.capture.tracer import Tracer
 from pijit.capture.truth import condition_of, identical, is_true, require_comparable
 from pijit.errors import Reason
-from pijit.ir.builder import constant
+from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
 from pijit.ir.types import BOOL, INT
 from pijit.library.protocol import Unsupported
@@ -131,9 +131,18 @@ def _compare(function: Any, t: Tracer, left: ValueNode, right: ValueNode, /) -> 
             return apply_now(t, function, left, right)
     if (first := code_point(left)) and (second := code_point(right)):
         return apply_now(t, function, first, second)
+    for text, other in ((constant_value(left), right), (constant_value(right), left)):
+        if is_equality and type(text) is str and isinstance(other, ObjectNode) and other.cls is str:
+            is_equal = t.value("object_contains", constant_object((text,)), other.value)
+            return number_node(
+                is_equal if function is operator.eq else t.value("logical_not", is_equal)
+            )
     if (ours := parts_of(left, TUPLE)) is not None and (
         theirs := parts_of(right, TUPLE)
     ) is not None:
+        name = function.__name__
+        require_tuples_own(t, left, f"__{name}__")
+        require_tuples_own(t, right, f"__{_MIRRORED[name]}__")
         require_comparable(t, left)
         require_comparable(t, right)
         if not is_equality or len(ours) == len(theirs):

@@ -1,4 +1,4 @@
-"""Sorting, heaps and bisection, on native lists of numbers or of tuples of numbers."""
+"""Sorting, heaps and bisection, on native lists of numbers and strings, or of tuples of them."""
 
 from __future__ import annotations
 
@@ -29,14 +29,15 @@ _FALSE, _ZERO = Constant(False), Constant(0)
 
 
 def _ordered(t: Tracer, target: ValueNode, *coming: ValueNode) -> NativeNode:
-    """The list as a native one whose items are real numbers, or tuples of them."""
+    """The list as a native one whose items are real numbers or strings, or tuples of them."""
     if t.state.class_of(target) is not list:
         raise Unsupported
     stored = lower(t, target, *coming)
     if not isinstance(stored, NativeNode):
         raise Unsupported
     for slot in slots_in(layout_in(t, stored)):
-        if not isinstance(slot.type, Scalar) or slot.type.dtype.kind == "c":
+        is_real = isinstance(slot.type, Scalar) and slot.type.dtype.kind != "c"
+        if not (is_real or slot.cls is str):
             raise Unsupported
     return stored
 
