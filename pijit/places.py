@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _random
 import collections
 import contextlib
 import gc
@@ -15,6 +16,7 @@ import numpy as np
 _MISSING = object()
 _POINTER_BYTES, _MOST_HELD = 8, 256
 _METHODS = (types.MethodType, types.BuiltinMethodType)
+_NUMPY_STREAMS = (("numpy.random._generator", "Generator"), ("numpy.random.mtrand", "RandomState"))
 _FIXED = (type, types.ModuleType, types.NoneType, int, float, complex, str, bytes, np.generic)
 
 
@@ -60,10 +62,19 @@ class Elements(Place):
 
 class Stream(Place):
     def read(self) -> Any:
+        if issubclass(type(self.owner), _random.Random):
+            return _random.Random.getstate(self.owner)
+        if type(self.owner) is np.random.RandomState:
+            return self.owner.get_state(legacy=False)
         return self.owner.bit_generator.state
 
     def write(self, state: Any) -> None:
-        self.owner.bit_generator.state = state
+        if issubclass(type(self.owner), _random.Random):
+            _random.Random.setstate(self.owner, state)
+        elif type(self.owner) is np.random.RandomState:
+            self.owner.set_state(state)
+        else:
+            self.owner.bit_generator.state = state
 
     def differ(self, first: Any, second: Any) -> bool:
         return bool(_flat(first) != _flat(second))
@@ -177,7 +188,7 @@ def places_of(value: Any) -> list[Place]:
     cls = type(value)
     if cls is np.ndarray:
         return [Elements(value)] if value.flags.writeable else []
-    if (cls.__module__, cls.__name__) == ("numpy.random._generator", "Generator"):
+    if (cls.__module__, cls.__name__) in _NUMPY_STREAMS or issubclass(cls, _random.Random):
         return [Stream(value)]
     return [_KINDS[cls](value)] if cls in _KINDS else [Attribute(value, n) for n in _slots(cls)]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import random
 import sysconfig
 import types
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -38,6 +39,10 @@ DEEPEST_INLINING = 48
 _MOST_PEELED_CALLS = 2
 EVALUATING_PACKAGES = ("pandas", "numexpr", "xarray")
 _LIBRARY_PACKAGES = ("numpy", "scipy")
+# Inlining these methods of `random.Random` follows each Python's own algorithms, draw for draw.
+_DRAWS = """uniform triangular randint randrange _randbelow_with_getrandbits choice shuffle gauss
+    normalvariate lognormvariate expovariate gammavariate betavariate paretovariate weibullvariate
+    vonmisesvariate"""
 
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
@@ -139,6 +144,8 @@ def _library_folders() -> tuple[str, ...]:
 
 def _is_users(t: Tracer, function: Any) -> bool:
     """Installed libraries are opaque, apart from the package of the decorated function itself."""
+    if function.__globals__ is vars(random) and function.__name__ in _DRAWS.split():
+        return True
     first = next((frame.globals for frame in t.state.frames if not frame.in_prelude), None)
     tables = function.__globals__, first or function.__globals__
     theirs, ours = (str(table.get("__name__")).partition(".")[0] for table in tables)

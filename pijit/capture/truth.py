@@ -77,6 +77,12 @@ def _identical_on_entry(t: Tracer, a: ValueNode, b: ValueNode) -> bool | None:
     return is_same
 
 
+def _is_cached(t: Tracer, number: Value) -> bool:
+    """Whether CPython has only one `int` of this value."""
+    known = t.specialise(number)
+    return known is not None and -5 <= known <= 256
+
+
 def identical(t: Tracer, a: ValueNode, b: ValueNode) -> Value:
     left, right = t.state.view(a), t.state.view(b)
     classes = possible_classes(t, left), possible_classes(t, right)
@@ -98,6 +104,10 @@ def identical(t: Tracer, a: ValueNode, b: ValueNode) -> Value:
         tags = [n.tag or constant(n.flavour is Flavour.NUMPY) for n in numbers]
         equal = t.value("equal", numbers[0].value, numbers[1].value)
         return t.value("logical_and", equal, t.value("equal", *tags))
+    if len(numbers) == 2 and all(t.state.class_of(node) is int for node in (left, right)):
+        first, second = (number.value for number in numbers)
+        if first.type == second.type and any(_is_cached(t, value) for value in (second, first)):
+            return t.value("equal", first, second)
     if _is_singleton(left) or _is_singleton(right):
         other = right if _is_singleton(left) else left
         if isinstance(other, Compound):

@@ -1,4 +1,4 @@
-"""Rules that call NumPy's own compiled routines: matrix products, LAPACK and random draws."""
+"""Rules that call NumPy's own compiled routines: matrix products and LAPACK."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ import numpy as np
 
 from pijit import abi
 from pijit.codegen.arrays import has_buffer
-from pijit.codegen.context import F64, FPE_INVALID, I32, I64, PTR, VOID, ArrayRef, Int, Llvm, i64
+from pijit.codegen.context import FPE_INVALID, I32, ArrayRef, Int, Llvm, i64
 from pijit.codegen.emitter import Emitter
 from pijit.codegen.rules import Gives, rule
 from pijit.ir.graph import Op
-from pijit.ir.types import FLOAT, INT, OBJECT, Array, DType, Scalar, fresh
+from pijit.ir.types import OBJECT, Array, DType, fresh
 
 
 def _loop(ufunc: Any, dtype: DType) -> int:
@@ -75,14 +75,16 @@ def _matmul(emitter: Emitter, op: Op, left: ArrayRef, right: ArrayRef) -> Any:
     return _result(emitter, op, output)
 
 
-def _is_double(op: Op) -> bool:
+def _is_one_double(op: Op) -> bool:
     """NumPy computes in double precision whatever it is given, and converts."""
+    if op.operands[0].array.ndim > 2:
+        return False
     return all(value.dtype.char in "dD" for value in op.operands) and (
         len({value.dtype for value in op.operands}) == 1
     )
 
 
-@rule("linalg", gives=Gives.ALLOCATED, yields=True, accepts=_is_double)
+@rule("linalg", gives=Gives.ALLOCATED, yields=True, accepts=_is_one_double)
 def _linalg(emitter: Emitter, op: Op, *operands: ArrayRef) -> Any:
     function, builder, name = emitter.function, emitter.builder, op.attrs["name"]
     last = operands[-1]
@@ -105,93 +107,3 @@ def _linalg(emitter: Emitter, op: Op, *operands: ArrayRef) -> Any:
         )
     emitter.spend(function.product([64, *sizes[1:], sizes[1]]))
     return _result(emitter, op, output)
-
-
-# The parameters of each Generator method, as their defaults or None.
-DISTRIBUTIONS: dict[str, tuple[float | None, ...]] = {
-    **dict.fromkeys(("random", "standard_normal", "standard_exponential", "standard_cauchy"), ()),
-    **dict.fromkeys(
-        ("normal", "uniform", "lognormal", "laplace", "logistic", "gumbel"), (0.0, 1.0)
-    ),
-    **dict.fromkeys(("exponential", "rayleigh", "poisson"), (1.0,)),
-    **dict.fromkeys(("standard_gamma", "chisquare", "standard_t", "weibull"), (None,)),
-    **dict.fromkeys(("pareto", "power", "geometric"), (None,)),
-    **dict.fromkeys(("beta", "f", "vonmises", "wald"), (None, None)),
-    "gamma": (None, 1.0),
-    "triangular": (None, None, None),
-}
-_COUNTS = ("integers", "poisson", "geometric")
-_FILLED = ("random", "standard_normal", "standard_exponential")
-_UNMASKED = I32(0)  # a Generator rejects by multiplying, where RandomState masks
-
-
-def _symbol(name: str) -> str:
-    return "random_standard_uniform" if name == "random" else f"random_{name}"
-
-
-def _is_drawn(op: Op) -> bool:
-    name, fills = op.attrs["name"], op.name == "draw_into"
-    given = [value.type for value in op.operands[1 + fills :]]
-    drawn = Scalar((op.operands[0] if fills else op.result).dtype)
-    if drawn != (INT if name in _COUNTS else FLOAT):
-        return False
-    if name == "integers":
-        return given in ([INT], [INT, INT])
-    wanted = DISTRIBUTIONS.get(name)
-    if wanted is None or len(given) > len(wanted) or None in wanted[len(given) :]:
-        return False
-    return all(type in (INT, FLOAT) for type in given)
-
-
-def _limits(emitter: Emitter, parameters: Sequence[Llvm]) -> tuple[Llvm, Llvm]:
-    """The lowest integer that may be drawn, and how far above it the highest is."""
-    low, high = (i64(0), *parameters)[-2:]
-    return low, emitter.builder.sub(emitter.builder.sub(high, low), i64(1))
-
-
-def _sample(emitter: Emitter, name: str, state: Llvm, parameters: Sequence[Llvm]) -> Llvm:
-    function, builder = emitter.function, emitter.builder
-    if name == "integers":
-        arguments = state, *_limits(emitter, parameters), 0, _UNMASKED
-        return function.invoke("random_bounded_uint64", I64, *arguments, region="random")
-    given = [builder.sitofp(value, F64) if value.type == I64 else value for value in parameters]
-    given += map(F64, DISTRIBUTIONS[name][len(given) :])
-    if name == "uniform":
-        given[1] = builder.fsub(given[1], given[0])
-    result = I64 if name in _COUNTS else F64
-    return function.invoke(_symbol(name), result, state, *given, region="random")
-
-
-def _stream(emitter: Emitter, generator: Llvm) -> Llvm:
-    """The state of a generator, whose lock is then held."""
-    function, builder = emitter.function, emitter.builder
-    fields = (function.offset(function.call, at) for at in (abi.CALL_GENERATOR, abi.CALL_STREAM))
-    held, state = (function.load(PTR, field, "call.stream") for field in fields)
-    return function.unless(
-        builder.icmp_unsigned("!=", held, generator),
-        state,
-        lambda: emitter.checked(
-            function.invoke("pijit_stream", PTR, function.call, generator, region="shared")
-        ),
-    )
-
-
-@rule("draw", accepts=_is_drawn)
-def _draw(emitter: Emitter, op: Op, generator: Llvm, *parameters: Llvm) -> Llvm:
-    return _sample(emitter, op.attrs["name"], _stream(emitter, generator), parameters)
-
-
-@rule("draw_into", accepts=_is_drawn)
-def _draw_into(emitter: Emitter, op: Op, target: ArrayRef, generator: Llvm, *given: Llvm) -> None:
-    function, state = emitter.function, _stream(emitter, generator)
-    count = function.product(target.sizes)
-    emitter.spend(function.multiply(count, 16))
-    if (name := op.attrs["name"]) in _FILLED:
-        function.invoke(f"{_symbol(name)}_fill", VOID, state, count, target.data)
-    elif name == "integers":
-        arguments = state, *_limits(emitter, given), count, _UNMASKED, target.data
-        function.invoke("random_bounded_uint64_fill", VOID, *arguments)
-    else:
-        with function.repeat(count) as position:
-            place = function.offset(target.data, function.multiply(position, abi.WORD))
-            function.store(_sample(emitter, name, state, given), place, target.region)

@@ -15,10 +15,14 @@ from pijit.library.protocol import Context, Unsupported
 Rule = Callable[..., Any]
 R = TypeVar("R", bound=Rule)
 
+_METHODS = (types.MethodType, types.BuiltinMethodType)
+
 # Keyed by identity, since hashing an arbitrary callable could run the user's code.
 RULES: dict[int, tuple[Any, Rule]] = {}
 # What registers the rules for a module that pijit does not import, once the program has.
 DEFERRED: dict[str, Callable[[], None]] = {}
+# The classes, by identity, whose bound methods have the rules of their functions.
+OWNERS = {id(np.ufunc)}
 
 
 def rule(*functions: Any) -> Callable[[R], R]:
@@ -40,8 +44,9 @@ def _find(function: Any) -> tuple[Rule, tuple[Any, ...]] | None:
         return entry[1], ()
     if type(function) is np.ufunc:
         return RULES[id(np.ufunc.__call__)][1], (function,)
-    if type(function) is types.BuiltinMethodType and type(function.__self__) is np.ufunc:
-        entry = RULES.get(id(getattr(np.ufunc, function.__name__)))
+    if type(function) in _METHODS and id(owner := type(function.__self__)) in OWNERS:
+        unbound = getattr(function, "__func__", None) or getattr(owner, function.__name__, None)
+        entry = RULES.get(id(unbound))
         return entry and (entry[1], (function.__self__,))
     return None
 

@@ -5,7 +5,7 @@ import threading
 import numpy as np
 import pytest
 
-from pijit.codegen.numerics import DISTRIBUTIONS
+from pijit.codegen.draws import DISTRIBUTIONS
 from pijit.ir.text import format_type
 from pijit.ir.types import type_of_array
 

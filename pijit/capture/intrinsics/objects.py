@@ -41,6 +41,8 @@ from pijit.ir.types import FLOAT
 from pijit.library.protocol import Unsupported
 from pijit.library.values import Pattern
 
+_MAKERS = [(name, vars(random.Random)[name]) for name in ("__init__", "seed")]
+
 
 @intrinsic(type)
 def _type(t: Tracer, node: ValueNode, /) -> Result:
@@ -139,18 +141,34 @@ def _switch_errstate(method: Any, t: Tracer, state: ValueNode, /, *args: ValueNo
 
 
 def _read_float(function: Any, t: Tracer, /) -> Result:
-    """A clock or the standard random stream: outside the library, but known to run no Python."""
+    """A clock: outside the library, but known to run no Python."""
     if t.whole:
         raise Unsupported
     result = call_function(t, function, trust=Trust.WRITES)
     return replace(result, pattern=Pattern(float, FLOAT))
 
 
+@intrinsic(random.Random)
+def _new_stream(t: Tracer, seed: ValueNode = NONE, /) -> Result:
+    if not is_plain(t, seed) or any(class_member(t, random.Random, n) is not f for n, f in _MAKERS):
+        raise Unsupported
+    return call_function(t, random.Random, seed, trust=Trust.WRITES, cls=random.Random)
+
+
+@intrinsic(random.Random.seed)
+def _seed(t: Tracer, stream: ValueNode, /, a: ValueNode = NONE) -> Result:
+    if t.state.class_of(stream) is not random.Random or not is_plain(t, a):
+        raise Unsupported
+    call_function(t, dict(_MAKERS)["seed"], stream, a, trust=Trust.WRITES)
+    t.mark_written("gauss_next")
+    return NONE
+
+
 def _looks_at_frame(name: str, t: Tracer, /, *args: ValueNode, **named: ValueNode) -> Result:
     raise Leave(Reason.FRAME, f"a call to {name}")
 
 
-for _reader in (time.time, time.perf_counter, time.monotonic, time.process_time, random.random):
+for _reader in (time.time, time.perf_counter, time.monotonic, time.process_time):
     intrinsic(_reader)(functools.partial(_read_float, _reader))
 for _method in (np.errstate.__enter__, np.errstate.__exit__):
     intrinsic(_method)(functools.partial(_switch_errstate, _method))

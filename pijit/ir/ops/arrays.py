@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _random
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -129,12 +130,18 @@ def _write_tangent(f: Tangents, op: Op) -> None:
         f.do(op.name, f.tangent_or_zero(target), change or f.number(0, target.dtype), *indices)
 
 
-def _draw(generator: Any, *parameters: Any, name: str) -> Any:
-    return np.asarray(getattr(generator, name)(*parameters))[()]
+def _method(generator: Any, name: str, family: str = "") -> Any:
+    if family == "python":
+        return getattr(_random.Random, name).__get__(generator)
+    return getattr(generator, "randint" if (family, name) == ("legacy", "integers") else name)
 
 
-def _draw_into(target: NDArray, generator: Any, *parameters: Any, name: str) -> None:
-    target[...] = getattr(generator, name)(*parameters, size=target.shape)
+def _draw(generator: Any, *parameters: Any, **which: str) -> Any:
+    return np.asarray(_method(generator, **which)(*parameters))[()]
+
+
+def _draw_into(target: NDArray, generator: Any, *parameters: Any, **which: str) -> None:
+    target[...] = _method(generator, **which)(*parameters, size=target.shape)
 
 
 def _draw_tangent(f: Tangents, op: Op) -> Term | None:
@@ -254,9 +261,12 @@ define(
     Row("scatter", gives(), _scatter, _UPDATES, derivative=_write_tangent),
     # draw(generator, *parameters) is one value from the np.random.Generator method `name`, whose
     # parameters are valid. draw_into(target, generator, *parameters) fills a C-contiguous array.
+    # With a `family`, the generator is a "legacy" RandomState or a "python" random.Random.
     Row(
         "draw",
-        lambda _, attrs: (INT if attrs["name"] in ("integers", "poisson") else FLOAT,),
+        lambda _, attrs: (
+            INT if attrs["name"] in ("integers", "poisson", "getrandbits") else FLOAT,
+        ),
         _draw,
         Effect.WRITES_HEAP,
         derivative=_draw_tangent,

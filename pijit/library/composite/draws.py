@@ -1,15 +1,15 @@
-"""Draws from a `np.random.Generator`, which leave its stream exactly where NumPy would."""
+"""Draws from the random streams of NumPy and Python, which end up exactly where they would have."""
 
 from __future__ import annotations
 
+import _random
 import functools
 import inspect
+import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from pijit.ir.builder import constant_object
-from pijit.ir.graph import Value
 from pijit.ir.types import FLOAT, INT
 from pijit.library.composite.shared import (
     as_tuple,
@@ -22,6 +22,7 @@ from pijit.library.composite.shared import (
     stretched,
     with_axes,
 )
+from pijit.library.composite.streams import class_of, is_legacy, object_of, twister_is_known
 from pijit.library.operands import (
     as_number,
     as_shape,
@@ -35,8 +36,8 @@ from pijit.library.operands import (
 )
 from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported
-from pijit.library.registry import Rule, apply, rule
-from pijit.library.values import Boxed, Tensor
+from pijit.library.registry import OWNERS, Rule, apply, invoke, rule
+from pijit.library.values import Tensor
 
 # Well inside NumPy's own limits, so that anything doubtful is left to it.
 _LARGEST_RATE = 1e18
@@ -86,6 +87,13 @@ DISTRIBUTIONS = {
     "vonmises": Distribution({"mu": None, "kappa": None}, _last_unsigned),
 }
 
+_ALIKE = """random standard_normal standard_exponential normal laplace logistic gumbel exponential
+    lognormal poisson"""
+LEGACY_DISTRIBUTIONS = {
+    **{name: DISTRIBUTIONS[name] for name in _ALIKE.split()},
+    "uniform": replace(DISTRIBUTIONS["uniform"], valid=lambda low, high: np.isfinite(high - low)),
+}
+
 # With arrays for parameters, these are a standard draw that is then scaled and shifted. They use
 # bare ops, since no check may follow a draw.
 _RESCALED: dict[str, tuple[str, Callable[..., Any]]] = {
@@ -108,22 +116,16 @@ def _rescaling_is_exact() -> bool:
     return bool((ours == np.random.default_rng(0).normal(0.3, 0.7, 64)).all())
 
 
-def _stream(generator: Any) -> Value:
-    cls = generator.cls if isinstance(generator, Boxed) else type(generator)
-    only_if(cls is np.random.Generator, "a subclass of Generator")
-    return generator.value if isinstance(generator, Boxed) else constant_object(generator)
-
-
 def _draw(context: Context, generator: Any, name: str, size: Any, *parameters: Any) -> Any:
     """One NumPy scalar, or an array of this size."""
-    stream = _stream(generator)
+    stream, family = object_of(generator), {"family": "legacy"} if is_legacy(generator) else {}
     if size is None:
-        return emit(context, "draw", stream, *parameters, name=name)
+        return emit(context, "draw", stream, *parameters, name=name, **family)
     sizes = as_shape(context, size)
     only_if(sizes, "an array with no axes")
     dtype = (INT if name in ("integers", "poisson") else FLOAT).dtype
     result = emit(context, "empty", *sizes, dtype=dtype)
-    emit(context, "draw_into", result, stream, *parameters, name=name)
+    emit(context, "draw_into", result, stream, *parameters, name=name, **family)
     return result
 
 
@@ -194,6 +196,17 @@ def integers(
     return _draw(context, generator, "integers", size, low, high)
 
 
+def randint(context: Context, generator: Any, low: Any, high: Any = None, size: Any = None) -> Any:
+    return _as_python(context, integers(context, generator, low, high, size))
+
+
+def _by_sizes(name: str) -> Rule:
+    def draw(context: Context, generator: Any, /, *sizes: Any) -> Any:
+        return _as_python(context, _draw(context, generator, name, sizes or None))
+
+    return draw
+
+
 def _weighted(context: Context, generator: Any, count: Any, size: Any, p: Any) -> Any:
     """Positions drawn with these probabilities, by inverting their running total."""
     chances = of_rank(context, p, 1)
@@ -214,6 +227,7 @@ def choice(
     population = None if is_number(a) else with_axes(context, a)
     count = integer(context, a) if population is None else population.shape[0]
     only_if(population is None or population.ndim == 1 or size is not None, "one row as a view")
+    only_if(population is None or population.ndim == 1 or not is_legacy(generator), "many axes")
     only_if(as_number(context, count).dtype == INT.dtype, "a wide population")
     expect(context, count > 0)
     if p is None:
@@ -225,9 +239,49 @@ def choice(
     return emit(context, "load" if size is None else "gather", population, chosen)
 
 
+def _of_class(cls: type, body: Rule) -> Rule:
+    """The two kinds of stream share rules, but neither takes the other's methods."""
+
+    def checked(context: Context, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
+        only_if(class_of(generator) is cls, "a stream of another class")
+        return invoke(body, context, (generator, *args), kwargs)
+
+    return checked
+
+
 def register() -> None:
     """Add the rules, once the program has imported `numpy.random`."""
-    for name, distribution in DISTRIBUTIONS.items():
-        rule(getattr(np.random.Generator, name))(_distribution_rule(name, distribution))
-    rule(np.random.Generator.integers)(integers)
-    rule(np.random.Generator.choice)(choice)
+    modern, legacy = (
+        {name: _distribution_rule(name, distribution) for name, distribution in table.items()}
+        for table in (DISTRIBUTIONS, LEGACY_DISTRIBUTIONS)
+    )
+    modern |= {"integers": integers, "choice": choice}
+    legacy |= {"randint": randint, "choice": choice, "random_sample": legacy["random"]}
+    legacy |= {"rand": _by_sizes("random"), "randn": _by_sizes("standard_normal")}
+    for cls, bodies in ((np.random.Generator, modern), (np.random.RandomState, legacy)):
+        OWNERS.add(id(cls))
+        for name, body in bodies.items():
+            rule(getattr(cls, name))(_of_class(cls, body))
+
+
+def _python_draw(context: Context, generator: Any, name: str, *parameters: Any) -> Any:
+    only_if(issubclass(class_of(generator), _random.Random), "a stream of another class")
+    only_if(twister_is_known(), "this Python's Random")
+    drawn = emit(context, "draw", object_of(generator), *parameters, name=name, family="python")
+    return _as_python(context, drawn)
+
+
+@rule(_random.Random.random)
+def _python_random(context: Context, generator: Any, /) -> Any:
+    return _python_draw(context, generator, "random")
+
+
+@rule(_random.Random.getrandbits)
+def _python_bits(context: Context, generator: Any, k: Any, /) -> Any:
+    bits = integer(context, k)
+    only_if(as_number(context, bits).dtype == INT.dtype, "a wide count")
+    expect(context, (bits > 0) & (bits < 64))
+    return _python_draw(context, generator, "getrandbits", bits)
+
+
+OWNERS.add(id(random.Random))

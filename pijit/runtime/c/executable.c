@@ -194,7 +194,8 @@ PyTypeObject pijit_ExitType = {
 int pijit_native_init(PyObject *module) {
     const Export own[] = {EXPORT(pijit_call), EXPORT(pijit_pause), EXPORT(pijit_recheck), {0}};
     const Export *tables[] = {own, pijit_buffer_exports, pijit_box_exports, pijit_object_exports,
-                              pijit_container_exports, pijit_numeric_exports, NULL};
+                              pijit_container_exports, pijit_numeric_exports, pijit_draw_exports,
+                              NULL};
     for (const Export **table = tables; *table; table++)
         for (const Export *entry = *table; entry->name; entry++)
             if (pijit_export(entry->name, entry->address) < 0)

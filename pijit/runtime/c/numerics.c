@@ -1,4 +1,4 @@
-/* Calls into NumPy's own compiled routines: gufunc inner loops and random streams. */
+/* Calls into NumPy's own compiled routines: the inner loops of its gufuncs. */
 #include "support.h"
 
 #include <fenv.h>
@@ -106,56 +106,4 @@ static int pijit_linalg(PyUFuncObject *ufunc, int64_t loop, char **data, const n
     return run_loop(ufunc, loop, data, sizes, steps, (double)sizes[1] * sizes[1] * sizes[1]);
 }
 
-/* A generator's lock is taken at its first draw, and held until other Python code can run. */
-void pijit_drop_streams(Call *call) {
-    PyObject *kind, *error, *traceback;
-    PyErr_Fetch(&kind, &error, &traceback);
-    while (call->stream_count) {
-        Stream stream = call->streams[--call->stream_count];
-        call->streams[call->stream_count].generator = NULL;
-        Py_XDECREF(PyObject_CallMethod(stream.lock, "release", NULL));
-        Py_DECREF(stream.lock);
-        Py_DECREF(stream.generator);
-    }
-    PyErr_Restore(kind, error, traceback);
-}
-
-static int acquire(Call *call, PyObject *lock) {
-    /* Never wait for one lock while holding another. */
-    if (call->stream_count && call->stream_count < HELD_STREAMS) {
-        PyObject *taken = PyObject_CallMethod(lock, "acquire", "O", Py_False);
-        Py_XDECREF(taken);
-        if (taken != Py_False)
-            return taken ? 0 : -1;
-    }
-    pijit_drop_streams(call);
-    PyObject *taken = PyObject_CallMethod(lock, "acquire", NULL);
-    Py_XDECREF(taken);
-    return taken ? 0 : -1;
-}
-
-static __attribute__((noinline)) void *open_stream(Call *call, PyObject *generator) {
-    PyObject *bits = PyObject_GetAttrString(generator, "bit_generator");
-    PyObject *capsule = bits ? PyObject_GetAttrString(bits, "capsule") : NULL;
-    void *state = capsule ? PyCapsule_GetPointer(capsule, "BitGenerator") : NULL;
-    PyObject *lock = state ? PyObject_GetAttrString(bits, "lock") : NULL;
-    Py_XDECREF(bits);
-    Py_XDECREF(capsule);
-    if (!lock || acquire(call, lock) < 0) {
-        Py_XDECREF(lock);
-        return NULL;
-    }
-    call->streams[call->stream_count++] = (Stream){Py_NewRef(generator), lock, state};
-    return state;
-}
-
-/* The `bitgen_t` that NumPy's distributions take. Generated code tries the first stream itself. */
-static void *pijit_stream(Call *call, PyObject *generator) {
-    for (int at = 0; at < call->stream_count; at++)
-        if (LIKELY(call->streams[at].generator == generator))
-            return call->streams[at].state;
-    return open_stream(call, generator);
-}
-
-const Export pijit_numeric_exports[] = {
-    EXPORT(pijit_matmul), EXPORT(pijit_linalg), EXPORT(pijit_stream), {0}};
+const Export pijit_numeric_exports[] = {EXPORT(pijit_matmul), EXPORT(pijit_linalg), {0}};

@@ -92,7 +92,7 @@ typedef struct {
 
 /* Each table ends with an empty entry. */
 extern const Export pijit_buffer_exports[], pijit_box_exports[], pijit_object_exports[],
-    pijit_container_exports[], pijit_numeric_exports[];
+    pijit_container_exports[], pijit_numeric_exports[], pijit_draw_exports[];
 
 int pijit_buffer_init(void);
 
