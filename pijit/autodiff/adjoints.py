@@ -23,7 +23,7 @@ from pijit.ir.types import fits
 
 def stretches(op: Op) -> bool:
     """Whether the op is a view in which elements repeat."""
-    return op.name == "broadcast" and bool(_stretched_axes(op))
+    return op.name == "windows" or (op.name == "broadcast" and bool(_stretched_axes(op)))
 
 
 def _stretched_axes(op: Op) -> list[int]:
@@ -58,6 +58,18 @@ def _unbroadcast(recall: Recall, op: Op, g: Term) -> Term:
     return g.spread(recall.sizes(source), ranked)
 
 
+def _unwindow(recall: Recall, op: Op, g: Term) -> Term:
+    """Each element gathers the shares of all the windows that hold it."""
+    source, axis, emitter = op.operands[0], op.attrs["axis"], g.emitter
+    sizes, rank = recall.sizes(op.result), source.array.ndim
+    others, pair = [a for a in range(rank) if a != axis], [sizes[axis], sizes[rank]]
+    start, offset = (emitter.term("iota", size).spread(pair, [n]) for n, size in enumerate(pair))
+    sums = emitter.number(0, g.dtype).filled(recall.sizes(source), source.array.order)
+    shares = g.filled(sizes).transpose([axis, rank, *others])
+    emitter.do("scatter", sums.transpose([axis, *others]), shares, start + offset, kind="add")
+    return sums
+
+
 def _untranspose(recall: Recall, op: Op, g: Term) -> Term:
     return g.transpose(np.argsort(op.attrs["axes"]).tolist()) if is_array(g.value) else g
 
@@ -69,6 +81,7 @@ def _unreshape(recall: Recall, op: Op, g: Term) -> Term:
 # The views that cover their source, so that a cotangent goes back through them as a value.
 _INVERSES: dict[str, Callable[[Recall, Op, Term], Term]] = {
     "broadcast": _unbroadcast,
+    "windows": _unwindow,
     "transpose": _untranspose,
     "reshape": _unreshape,
 }

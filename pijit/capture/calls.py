@@ -56,6 +56,8 @@ def call(t: Tracer, callee: ValueNode, args: Arguments, kwargs: Keywords | None 
         return invoke(t, function_of(t, callee), args, kwargs)
     if (cls := t.state.class_of(callee)) and is_mutable_class(cls):
         with t.attempt():
+            if Same(method := class_member(t, cls, "__call__")) in _INTRINSICS:
+                return _call_known(t, method, [callee, *args], kwargs)
             return call_special(t, cls, "__call__", callee, *args, **kwargs)
     return call_python(t, callee, args, kwargs)
 

@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 # The trampoline looks for this name, and takes these functions out of tracebacks.
 HIDES_ITS_FRAMES = True
 
@@ -18,6 +20,9 @@ NOTHING = type("Nothing", (), {})
 SUM_COMPENSATES = sum([1.0, 1e100, 1.0, -1e100]) == 2.0
 SUM_COMPENSATES_INTS = sum([1e100, 1, -1e100]) == 1.0
 ISFINITE = math.isfinite
+
+FEW_ITEMS = 8
+NUMBERS = (int, float, complex, np.number, np.bool_)
 
 
 def in_cpython(function: Any, *args: Any) -> Any:
@@ -105,6 +110,55 @@ def sliced(items: Any, start: int, stop: int, step: int) -> list[Any]:
     for index in range(start, stop, step):
         made.append(items[index])
     return made
+
+
+def replace_slice(target: Any, start: int, stop: int, step: int, items: Any) -> None:
+    """The step is positive. The items are copied first, since they may be the target itself."""
+    new, size = to_list(items), len(target)
+    start = max(start + size, 0) if start < 0 else min(start, size)
+    stop = max(stop + size if stop < 0 else min(stop, size), start)
+    count = len(range(start, stop, step))
+    if count == len(new):
+        for index in range(count):
+            target[start + index * step] = new[index]
+    elif step != 1:
+        sizes = f"size {len(new)} to extended slice of size {count}"
+        raise ValueError("attempt to assign sequence of " + sizes)
+    elif count + len(new) <= FEW_ITEMS:
+        # Each of these moves the rest of the list as one block.
+        for _ in range(count):
+            target.pop(start)
+        for index in range(len(new)):
+            target.insert(start + index, new[index])
+    else:
+        for index in range(stop, size):
+            new.append(target[index])
+        for _ in range(start, size):
+            target.pop()
+        extend(target, new)
+
+
+def vectorized(owner: Any, function: Any, dtype: Any, args: Any, model: Any, columns: Any) -> Any:
+    """`columns` are the arguments, broadcast to the shape of `model` and flattened."""
+    if owner.cache or owner.signature is not None or len(owner.excluded):
+        return in_cpython(owner, *args)
+    if dtype is None:
+        first = function(*[column[0] for column in columns])
+        if not isinstance(first, NUMBERS):
+            return in_cpython(vectorized_after, function, first, args)
+        dtype = np.asarray(first).dtype
+    made = np.empty(model.shape, dtype)
+    flat = made.reshape(-1)
+    for index in range(len(flat)):
+        flat[index] = function(*[column[index].item() for column in columns])
+    return made
+
+
+def vectorized_after(function: Any, first: Any, args: Any) -> Any:
+    """The rest of the call, once the function has been tried for the types of its results."""
+    results = first if isinstance(first, tuple) else (first,)
+    kinds = "".join([np.asarray(result).dtype.char for result in results])
+    return np.vectorize(function, otypes=kinds)(*args)
 
 
 def backwards(items: Any) -> list[Any]:

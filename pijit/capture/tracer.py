@@ -223,6 +223,10 @@ class Tracer:
             raise Undecided(condition)
         return known
 
+    @property
+    def is_differentiating(self) -> bool:
+        return bool(self.state.is_differentiating)
+
     def specialise(self, number: Value) -> Any | None:
         return self.inputs.specialise(number)
 

@@ -138,6 +138,13 @@ def _broadcast(emitter: Emitter, op: Op, array: ArrayRef, *sizes: Llvm) -> Array
     return _view(emitter, op, array, sizes, strides)
 
 
+@rule("windows", gives=Gives.VIEW)
+def _windows(emitter: Emitter, op: Op, array: ArrayRef, count: Llvm, length: Llvm) -> ArrayRef:
+    axis, sizes = op.attrs["axis"], [*array.sizes, length]
+    sizes[axis] = count
+    return _view(emitter, op, array, sizes, [*array.strides, array.strides[axis]])
+
+
 @rule("reshape", gives=Gives.VIEW)
 def _reshape(emitter: Emitter, op: Op, array: ArrayRef, *sizes: Llvm) -> ArrayRef:
     packed = emitter.function.packed_strides(op.result.array, list(map(static, sizes)))

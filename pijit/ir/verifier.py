@@ -149,6 +149,7 @@ _OPERAND_RULES: dict[str, Callable[[Op], bool]] = {
     **dict.fromkeys(("branch", "check"), lambda op: [v.type for v in op.operands] == [BOOL]),
     **dict.fromkeys(("bound", "empty", "iota"), _integers_from(0)),
     **dict.fromkeys(("full", "slice", "index", "broadcast", "reshape"), _integers_from(1)),
+    "windows": _integers_from(1),
     "size": lambda op: 0 <= op.attrs["axis"] < op.operands[0].array.ndim,
     "load": lambda op: _is_element(op, 1),
     "store": lambda op: _is_element(op, 2) and op.operands[1].type == Scalar(op.operands[0].dtype),

@@ -33,6 +33,8 @@ def _origin(array: Value, axis: int) -> tuple[Value, int] | None:
             axis = op.attrs["axes"][axis]
         elif op.name == "index":
             axis += op.attrs["axis"] <= axis
+        elif op.name == "windows":
+            axis = op.attrs["axis"] if axis == source.array.ndim else axis
         elif op.name == "broadcast":
             pairs = zip(op.attrs["axes"], source.array.shape, strict=True)
             if axis not in [place for place, size in pairs if size != 1]:
@@ -70,7 +72,10 @@ def _expect_moving(context: Context, array: Value, axis: int) -> None:
 
 def _depths(array: Value, ndim: int, without: int | None = None) -> Depths:
     moving = [axis for axis in _moving_axes(array) if axis != without]
-    return {axis + ndim - array.array.ndim: depth for depth, axis in enumerate(moving)}
+    # An axis and the windows that slide along it have one stride, so neither lies inside the other.
+    origins = [axis if array.array.is_packed else _origin(array, axis) for axis in moving]
+    pairs = zip(moving, origins, strict=True)
+    return {axis + ndim - array.array.ndim: origins.index(origin) for axis, origin in pairs}
 
 
 def _sorted_axes(axes: Sequence[int], ranks: Sequence[Depths]) -> list[int]:

@@ -33,6 +33,10 @@ class Context(Protocol):
     @property
     def builder(self) -> Builder: ...
 
+    @property
+    def is_differentiating(self) -> bool:
+        """Whether a derivative will be taken of the ops."""
+
     def exit(self, reason: Reason) -> Exit:
         """An exit to before the call. A rule makes all its checks before it writes anything."""
 

@@ -82,7 +82,7 @@ class BlockScheduler:
         if op.name == "linalg":
             trusted = Value(BOOL)
             sweep = self._sweeps.linalg(op, trusted)
-            self._steps.add_sweep(sweep, self._sweeps.used, [op.result, trusted])
+            self._steps.add_sweep(sweep, self._sweeps.used, [op.result, trusted], _sizes(op.result))
             self._steps.add_op(Op("check", (trusted,), exit=op.exit, where=op.where))
         elif op.results:
             for sweep in self._sweeps.of(op, self._forms[op]):

@@ -10,8 +10,8 @@ from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Op, Value
 from pijit.ir.kernel_nodes import FALSE, TRUE, TURN, ZERO, Kind, Node
 from pijit.ir.ops import OPS
-from pijit.ir.types import BOOL, Array
-from pijit.schedule.forms import UNROLLED_TERMS, Form, moving_axes, reduced_axes
+from pijit.ir.types import BOOL, INT, Array
+from pijit.schedule.forms import UNROLLED_TERMS, Form, moving_axes, reduced_axes, sums_windows
 from pijit.schedule.views import Sizes, locate
 
 Indices = Sequence[Node]
@@ -162,8 +162,28 @@ class Elements:
         )
         return nodes.apply("multiply", left.dtype, *factors, guard=guard, errors=errors_of(op))
 
+    def _summed_in_groups(self, op: Op, count: Node, indices: Indices, guard: Node | None) -> Node:
+        """Each turn adds up several terms as a tree, so that few additions wait for one another."""
+
+        def term(turn: Node) -> Node:
+            return self.term(op, indices, [turn], guard)
+
+        if count.number is None:
+            turns = nodes.apply("floor_divide", INT.dtype, count, nodes.constant(UNROLLED_TERMS))
+        else:
+            turns = nodes.constant(count.number // UNROLLED_TERMS)
+        first, done = (nodes.linear([(n, UNROLLED_TERMS)]) for n in (TURN, turns))
+        group = [term(nodes.add(first, nodes.constant(n))) for n in range(UNROLLED_TERMS)]
+        sums = [nodes.fold("add", turns, combined(op, group, guard, True), errors_of(op), guard)]
+        if (left := nodes.subtract(count, done)).number is None:
+            sums.append(nodes.fold("add", left, term(nodes.add(done, TURN)), errors_of(op), guard))
+        sums += [term(nodes.add(done, nodes.constant(n))) for n in range(left.number or 0)]
+        return combined(op, sums, guard)
+
     def _reduced(self, op: Op, form: Form, indices: Indices, guard: Node | None) -> Node:
         source, axes = op.operands[0], reduced_axes(op)
+        if form is Form.LOOPED and kind_of(op) == "add" and sums_windows(op):
+            return self._summed_in_groups(op, self.sizes.of(source, axes[0]), indices, guard)
         if form is Form.LOOPED:
             term = self.term(op, indices, [TURN], guard)
             return nodes.fold(

@@ -6,8 +6,9 @@ import enum
 import math
 from collections.abc import Iterable
 
-from pijit.ir.graph import Op
+from pijit.ir.graph import Op, Value
 from pijit.ir.ops import OPS
+from pijit.ir.ops.linalg import is_small
 from pijit.ir.types import Array
 
 UNROLLED_TERMS = 8
@@ -18,7 +19,7 @@ _SPREAD_ELEMENTS = 16
 _LONGEST_PACK = 128
 # A call of BLAS costs about as much as this many vector multiplications, written out or in a loop.
 _BLAS_STEPS, _BLAS_TURNS = 256, 64
-_LINALG_STEPS = 260
+_LONGEST_WINDOW = 256
 
 
 class Form(enum.Enum):
@@ -58,6 +59,31 @@ def term_count(op: Op) -> float:
     return count(op.operands[0].array.shape[axis] for axis in reduced_axes(op))
 
 
+def _slides(value: Value, depth: int = 4) -> bool:
+    """Whether the last two axes both step through the same memory, as sliding windows do."""
+    op = value.op
+    if op is None or not depth or not isinstance(value.type, Array):
+        return False
+    if op.name == "windows":
+        return bool(moving_axes(value.type)[-2:] == [op.attrs["axis"], value.type.ndim - 1])
+    if op.name == "read_only":
+        return _slides(op.operands[0], depth)
+    arrays = [v for v in op.operands if isinstance(v.type, Array)]
+    whole = [v for v in arrays if not (v.op and v.op.name == "broadcast")]
+    is_map = OPS[op.name].elementwise and bool(whole)
+    return bool(is_map and all(_slides(array, depth - 1) for array in whole))
+
+
+def sums_windows(op: Op) -> bool:
+    """Whether a vector is best made of one element from each of several windows."""
+    source, terms = op.operands[0], term_count(op)
+    # Over a long window NumPy's pairwise sum is more accurate, and so is BLAS's in float32.
+    is_sum = op.attrs.get("kind") == "add" and source.dtype.kind in "fc"
+    may_be_long = not is_sum and (op.name != "matmul" or source.dtype.char not in "fF")
+    is_short = terms <= _LONGEST_WINDOW or (terms == math.inf and may_be_long)
+    return is_short and reduced_axes(op) == [source.array.ndim - 1] and _slides(source)
+
+
 def _reduction_form(op: Op) -> Form | None:
     source, kind = op.operands[0].array, op.attrs["kind"]
     if source.dtype.kind == "c" and kind not in ("add", "multiply"):
@@ -67,6 +93,8 @@ def _reduction_form(op: Op) -> Form | None:
     rounds = source.dtype.kind in "fc" and kind in ("add", "multiply")
     if terms <= UNROLLED_TERMS:
         return Form.UNROLLED
+    if kept >= UNROLLED_TERMS and terms > _LOOPED_TERMS and sums_windows(op):
+        return Form.LOOPED
     is_short = terms <= _LOOPED_TERMS and kept >= UNROLLED_TERMS
     if moving[-1] in reduced:
         if rounds and kind == "multiply":  # NumPy multiplies in order
@@ -95,10 +123,12 @@ def _matmul_form(op: Op) -> Form | None:
     stacked = count(left.shape[:-2]) > 1 or count(right.shape[:-2]) > 1
     vectors = columns if columns == math.inf else math.ceil(columns * left.dtype.itemsize / 64)
     steps = rows * terms * vectors * (4 if left.dtype.kind == "c" else 1)
-    is_small = steps <= _BLAS_STEPS
+    is_light = steps <= _BLAS_STEPS
     is_flat = rows == 1 or columns == 1
-    if terms <= 4 or (terms <= UNROLLED_TERMS and (is_small or is_flat or columns <= 8)):
+    if terms <= 4 or (terms <= UNROLLED_TERMS and (is_light or is_flat or columns <= 8)):
         return Form.UNROLLED
+    if columns == 1 and rows >= UNROLLED_TERMS and sums_windows(op):
+        return Form.LOOPED
     along_rows = moving_axes(left)[-1] == left.ndim - 1
     along_columns = moving_axes(right)[-1:] == [max(right.ndim - 2, 0)]
     if is_flat and (along_rows if rows != 1 else along_columns):
@@ -113,14 +143,6 @@ def _matmul_form(op: Op) -> Form | None:
     if left.dtype.kind in "iu":  # NumPy has no BLAS for integers
         return Form.ROWS if along_columns else Form.LOOPED
     return Form.LOOPED if steps <= _BLAS_TURNS and not along_columns else None
-
-
-def _linalg_form(op: Op) -> Form | None:
-    matrix = op.operands[0].array
-    side = count(matrix.shape[:1])
-    extra = {"solve": count(op.operands[-1].array.shape[1:]), "inv": side}.get(op.attrs["name"], 0)
-    is_small = side * side * (side + extra) <= _LINALG_STEPS
-    return Form.OTHER if is_small and matrix.dtype.kind == "f" else None
 
 
 def form_of(op: Op) -> Form | None:
@@ -146,5 +168,6 @@ def form_of(op: Op) -> Form | None:
         case "matmul":
             return _matmul_form(op)
         case "linalg":
-            return _linalg_form(op) if 0 not in arrays[0].shape else None
+            is_written_out = is_small(op.attrs["name"], arrays[0], op.operands[-1].array)
+            return Form.OTHER if is_written_out else None
     return None

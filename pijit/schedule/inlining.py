@@ -65,6 +65,9 @@ def choose(
                 choices.stored.update(v for v in op.operands if not isinstance(v.type, Array))
             else:
                 choices.stored.update(op.operands)
+            # Each window would otherwise choose between the pieces of a padded array again.
+            if op.name == "windows" and (base := reach(op.result).base).op:
+                choices.stored.update([base] * (base.op.name == "concatenate"))
             continue
         # Reading the target of a scatter inside it would need a copy of the whole target.
         own = Demand(position + (op.name == "scatter"))

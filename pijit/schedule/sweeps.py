@@ -190,24 +190,32 @@ class Sweeps:
         return [Sweep(extents, (sink,))]
 
     def linalg(self, op: Op, trusted: Value) -> Sweep:
-        """The op's result, and whether it stands. NumPy too always works in float64."""
-        build = Elements(self._inlined, self.sizes, {})
+        """The op's result, and whether it stands. The loops run over a stack, so that each lane
+        has a matrix of its own. NumPy too always works in float64."""
+        result, rank = op.result, op.operands[0].array.ndim - 2
+        shape = self._shape(result)[:rank]
+        looped = [axis for axis in range(rank) if shape[axis] is not ONE]
+        extents = tuple(shape[axis] for axis in looped)
+        stack = [AXES[looped.index(axis)] if axis in looped else ZERO for axis in range(rank)]
+        build = Elements(self._inlined, self.sizes, dict(zip(AXES, extents, strict=False)))
+
+        def places(value: Value) -> list[tuple[Node, ...]]:
+            sizes = value.type.shape[rank:] if isinstance(value.type, Array) else ()
+            return [(*stack, *at) for at in _constants(sizes)]
 
         def read(value: Value) -> linalg.Matrix:
-            places = _constants(value.array.shape)
-            flat = [nodes.apply("cast", FLOAT.dtype, build.at(value, at)) for at in places]
-            width = len(flat) // (value.array.shape[0] or 1)
-            return [flat[n * width : (n + 1) * width] for n in range(value.array.shape[0] or 0)]
+            flat = [nodes.apply("cast", FLOAT.dtype, build.at(value, at)) for at in places(value)]
+            width = len(flat) // (side := value.array.shape[rank] or 1)
+            return [flat[n * width : (n + 1) * width] for n in range(side)]
 
         rows, test = linalg.ROUTINES[op.attrs["name"]](*map(read, op.operands))
-        result = op.result
-        places = _constants(result.type.shape if isinstance(result.type, Array) else ())
         sinks = [
             Sink(Mode.STORE, nodes.apply("cast", result.dtype, value), result, at)
-            for value, at in zip(itertools.chain(*rows), places, strict=True)
+            for value, at in zip(itertools.chain(*rows), places(result), strict=True)
         ]
         self.used |= build.used
-        return Sweep((), (*sinks, Sink(Mode.STORE, test, trusted)))
+        verdict = Sink(Mode.FOLD, test, trusted, kind="logical_and")
+        return Sweep(extents, (*sinks, verdict if extents else Sink(Mode.STORE, test, trusted)))
 
 
 def _is_short(op: Op) -> bool:

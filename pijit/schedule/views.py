@@ -11,7 +11,8 @@ from pijit.ir.graph import Op, Value
 from pijit.ir.kernel_nodes import ZERO, Node
 from pijit.ir.ops.table import SizeOf, static
 
-_SEEN_THROUGH = ("slice", "index", "transpose", "broadcast", "diagonal", "reshape")
+_SEEN_THROUGH: tuple[str, ...] = ("slice", "index", "transpose", "broadcast", "diagonal", "reshape")
+_SEEN_THROUGH += ("windows", "read_only")
 _SIGNS = {"add": (1, 1), "subtract": (1, -1), "negative": (-1,)}
 
 
@@ -77,6 +78,8 @@ def reach(value: Value) -> Reach:
             before = source.shape[op.attrs["axis"]]
             after = static(op.operands[2]) if op.name == "slice" else 1
             whole &= before is not None and before == after
+        elif op.name == "windows":
+            repeats = True
         elif op.name == "diagonal":
             whole = False
         value = op.operands[0]
@@ -106,6 +109,9 @@ def _beneath(op: Op, indices: list[Node]) -> list[Node]:
         case "broadcast":
             pairs = zip(op.attrs["axes"], op.operands[0].array.shape, strict=True)
             return [ZERO if size == 1 else indices[axis] for axis, size in pairs]
+        case "windows":
+            offset = indices.pop()
+            indices[op.attrs["axis"]] = nodes.add(indices[op.attrs["axis"]], offset)
         case "diagonal":
             return indices * 2
         case "reshape":

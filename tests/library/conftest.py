@@ -77,6 +77,8 @@ def cloned(nest):
 class Trial:
     """A Context for one call. Once it `foresees`, it decides a bool by running the graph so far."""
 
+    is_differentiating = False
+
     def __init__(self, mode, foresees):
         self.mode, self.foresees = mode, foresees
         self.builder = Builder(Graph("trial"))

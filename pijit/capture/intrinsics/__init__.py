@@ -9,6 +9,7 @@ from pijit.capture.intrinsics import (
     operators,
     ordering,
     tables,
+    vectorized,
 )
 
 __all__ = [
@@ -20,4 +21,5 @@ __all__ = [
     "operators",
     "ordering",
     "tables",
+    "vectorized",
 ]

@@ -28,6 +28,7 @@ from pijit.capture.nodes import (
     Compound,
     Constant,
     NativeNode,
+    ObjectNode,
     Species,
     ValueNode,
     as_number,
@@ -47,6 +48,7 @@ from pijit.capture.truth import require_comparable
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value
+from pijit.library.operands import expect
 from pijit.library.protocol import Unsupported, WillRaise
 
 deque = collections.deque
@@ -167,11 +169,34 @@ def _get(t: Tracer, sequence: ValueNode, key: ValueNode, /) -> Result:
     return item_at(t, sequence, position_in(t, sequence, key))
 
 
+def _replace_slice(
+    t: Tracer, target: ValueNode, bounds: Sequence[ValueNode], items: ValueNode
+) -> Result:
+    t.require(target, list)
+    t.require(items, list, tuple, range)
+    if isinstance(t.state.view(target), ObjectNode):
+        if not all(as_number(bound) or constant_value(bound) is None for bound in bounds):
+            raise Unsupported
+        if is_plain(t, items, containers=True):  # a copy, so that the original may stay native
+            items = ObjectNode(call_function(t, list, items, trust=Trust.PURE).value, list)
+        key = Compound(SLICE, tuple(bounds))
+        call_function(t, operator.setitem, target, key, items, trust=Trust.WRITES)
+        return NONE
+    start, stop, step = (
+        Constant(default) if constant_value(bound) is None else number_node(t.integer(bound))
+        for bound, default in zip(bounds, (0, 2**62, 1), strict=True)
+    )
+    expect(t, t.value("greater", t.integer(step), constant(0)))
+    return invoke_prelude(t, prelude.replace_slice, target, start, stop, step, items)
+
+
 @intrinsic(operator.setitem)
 def _set(t: Tracer, target: ValueNode, key: ValueNode, value: ValueNode, /) -> Result:
     t.require(target, list, deque)
     if not is_sequence(t, target):
         raise Unsupported
+    if (bounds := parts_of(key, SLICE)) is not None:
+        return _replace_slice(t, target, bounds, value)
     position = position_in(t, target, key)
     items = parts_of(t.state.view(target), LIST)
     if items is not None and isinstance(position, Const):

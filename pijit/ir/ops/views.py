@@ -102,6 +102,25 @@ def _broadcast(array: NDArray, *sizes: Any, axes: Sequence[int]) -> NDArray:
     return as_strided(array, sizes, strides, writeable=array.flags.writeable)
 
 
+def _windows_sizes(operands: Operands, attrs: Attrs) -> list[Size]:
+    sizes = sizes_of(operands[0])
+    sizes[attrs["axis"]] = operands[1]
+    return [*sizes, operands[2]]
+
+
+def _windows_layout(source: Array, shape: Shape, operands: Operands, attrs: Attrs) -> Array:
+    axis, order = attrs["axis"], list(source.order)
+    order.insert(order.index(axis) + 1, source.ndim)
+    packed = _inside(source, axis) + [source.ndim] * (axis in source.packed_axes)
+    return _laid_out(source, shape, order, packed)
+
+
+def _windows(array: NDArray, count: Any, length: Any, *, axis: int) -> NDArray:
+    sizes = (*array.shape[:axis], count, *array.shape[axis + 1 :], length)
+    strides = (*array.strides, array.strides[axis])
+    return as_strided(array, sizes, strides, writeable=array.flags.writeable)
+
+
 def _reshape_layout(source: Array, shape: Shape, operands: Operands, attrs: Attrs) -> Array:
     if not source.is_packed_as(range(source.ndim)):
         raise TypeError("reshape needs a C-contiguous array")
@@ -141,6 +160,9 @@ define(
     # broadcast(array, *sizes) makes the source's axis k the result's axis axes[k]. New axes, and
     # those whose type says 1, stretch. Any other size is known to equal the one given.
     _view("broadcast", _given, _broadcast_layout, _broadcast),
+    # windows(array, count, length) has, at each of `count` places along the axis, the `length`
+    # elements from there on as a new last axis. They overlap, so nothing may write to it.
+    _view("windows", _windows_sizes, _windows_layout, _windows),
     # reshape(array, *sizes)
     _view("reshape", _given, _reshape_layout, lambda array, *sizes: array.reshape(sizes)),
     # The "real" or "imag" `part` of a complex array.

@@ -8,6 +8,8 @@ import operator
 from typing import Any
 
 from pijit.errors import Reason
+from pijit.ir.ops.linalg import is_small
+from pijit.library.broadcasting import common_shape, extents, stretched
 from pijit.library.composite.shared import (
     as_tuple,
     cast,
@@ -16,10 +18,13 @@ from pijit.library.composite.shared import (
     floating,
     is_real,
     of_rank,
+    owned,
+    placed,
     promoted,
     transposed,
     with_axes,
 )
+from pijit.library.layouts import result_order
 from pijit.library.operands import (
     as_axes,
     emit,
@@ -68,11 +73,25 @@ def norm(context: Context, x: Any, ord: Any = None, axis: Any = None, keepdims: 
     return (magnitude**power).sum(**over) ** np.reciprocal(power, dtype=magnitude.dtype)
 
 
+def _stacked(context: Context, name: str, arrays: list[Tensor]) -> list[Any]:
+    """Stacks of small matrices, broadcast to one length. NumPy is as quick with larger ones."""
+    values = [array.value for array in arrays]
+    only_if(is_real(*arrays) and is_small(name, values[0].array, values[-1].array), "this stack")
+    stack = common_shape(context, [extents(value)[:-2] for value in values])
+    order = [axis for axis in result_order(context, values, len(stack) + 2) if axis < len(stack)]
+    only_if(order == sorted(order), "stacks that are not in C order")
+    return [Tensor(context, stretched(context, v, stack + extents(v)[-2:])) for v in values]
+
+
 def _factorise(context: Context, name: str, a: Any, *others: Tensor) -> Any:
     """LAPACK works in double precision whatever the operands, and so does the op."""
-    arrays = [floating(array) for array in (of_rank(context, a, 2), *others)]
-    size = common_size(context, *arrays[0].shape, *(other.shape[0] for other in others))
+    arrays = [floating(array) for array in (with_axes(context, a), *others)]
+    only_if(arrays[0].ndim > 1, "a vector where a matrix was expected")
+    rows = (other.shape[-min(other.ndim, 2)] for other in others)
+    size = common_size(context, *arrays[0].shape[-2:], *rows)
     expect(context, size > 0, Reason.SHAPE)
+    if max(array.ndim for array in arrays) > 2:
+        arrays = _stacked(context, name, arrays)
     dtype = promoted(context, *arrays)
     doubles = [cast(array, np.promote_types(dtype, np.float64)) for array in arrays]
     speculate(context, Reason.DOMAIN)
@@ -84,9 +103,11 @@ def _factorise(context: Context, name: str, a: Any, *others: Tensor) -> Any:
 
 @rule(np.linalg.solve)
 def solve(context: Context, a: Any, b: Any) -> Any:
-    right = with_axes(context, b)
-    only_if(right.ndim <= 2, "a stack of systems")
-    return _factorise(context, "solve", a, right)
+    matrix, right = with_axes(context, a), with_axes(context, b)
+    if matrix.ndim > 2 and right.ndim == 1:
+        columns = _factorise(context, "solve", matrix, placed(right, 2, [0]))
+        return owned(emit(context, "index", columns, 0, axis=columns.ndim - 1))
+    return _factorise(context, "solve", matrix, right)
 
 
 @rule(np.linalg.inv)

@@ -52,6 +52,8 @@ class Varying:
 class Trace:
     """The least that a rule needs of capture."""
 
+    is_differentiating = False
+
     def __init__(self, dynamic):
         self.builder, self.dynamic, self.inputs = Builder(Graph("trace")), dynamic, []
         self.snapshot, self.outputs = Snapshot(()), []

@@ -1,0 +1,40 @@
+"""Calls to `np.vectorize` objects."""
+
+import math
+
+import numpy as np
+
+X = np.linspace(0, 1, 7)
+
+
+@np.vectorize
+def ramp(x, scale):
+    return 0 if x < 0.3 else math.sqrt(x) * scale
+
+
+def test_the_first_result_settles_the_dtype(agrees):
+    assert not agrees(lambda x: ramp(x, 3), (X,), (1 - X,)).side_exits
+
+
+def test_given_types_and_broadcasting(agrees):
+    exact = np.vectorize(lambda x, k: x * k + (type(x) is float), otypes=[np.float32])
+    agrees(lambda x, k: exact(x[:, None], k), (X, np.arange(3)))
+    lettered = np.vectorize(lambda x: 5 * x, otypes="i")
+    agrees(lambda x: lettered(x), (X,))
+
+
+def test_the_function_runs_as_often_as_in_numpy(agrees):
+    seen = []
+    noted = np.vectorize(lambda x: seen.append(x) or len(seen))
+
+    def run(x):
+        seen.clear()
+        return noted(x), seen[:]
+
+    agrees(run, (X,))
+
+
+def test_other_forms_are_left_to_numpy(agrees):
+    pair = np.vectorize(lambda x: (x, "low" if x < 0.5 else "higher"))
+    agrees(lambda x: pair(x), (X,), (X[:0],), whole=False)
+    agrees(lambda x: ramp(x, x[1]), (X,), (np.outer(X, X).T,), whole=False)
