@@ -28,12 +28,16 @@ def allocated():
 def assert_no_growth(action, count):
     for _ in range(count // 10):
         action()
-    blocks, size = allocated()
-    for _ in range(count):
-        action()
-    after = allocated()
-    assert after[0] - blocks < count / 10
-    assert after[1] - size < max(count * 4, 100_000)
+    totals = [allocated()]
+    for _ in range(4):
+        for _ in range(count // 4):
+            action()
+        totals.append(allocated())
+    blocks, sizes = np.diff(totals, axis=0).T
+    assert blocks.sum() < count / 10
+    # CPython's table of interned strings may double once, with no more strings in it.
+    assert sizes.sum() - sizes.max() < max(count * 3, 75_000)
+    assert sizes.max() < 2_000_000
 
 
 class Holder:
