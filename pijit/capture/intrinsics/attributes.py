@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _random
 import cmath
 import collections
 import contextlib
@@ -301,7 +302,7 @@ def _store_plainly(t: Tracer, owner: ValueNode, key: ValueNode, value: ValueNode
     if not is_slot and (_is_descriptor(member, "__set__") or not has_dict(cls)):
         raise Unsupported
     builtin_bases = {base for base in cls.__mro__ if not is_mutable_class(base)}
-    if not builtin_bases <= {object, types.SimpleNamespace}:
+    if not builtin_bases <= {object, types.SimpleNamespace, _random.Random}:
         raise Unsupported
     contents = t.state.view(owner)
     if isinstance(contents, Compound) and contents.kind is INSTANCE:
