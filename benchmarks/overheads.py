@@ -22,7 +22,7 @@ from pijit.tools import machine
 from pijit.tools.units import duration
 
 HERE = Path(__file__).resolve().parent
-PROCESSES = 5
+PROCESSES, ROUNDS = 5, 9
 
 log = logging.getLogger("overheads")
 
@@ -31,7 +31,13 @@ def best(function, *args, number=1):
     """The fastest time of one warm call."""
     names = {f"arg{i}": arg for i, arg in enumerate(args)}
     timer = timeit.Timer(f"function({', '.join(names)})", globals={"function": function, **names})
-    return min(timer.repeat(9, number)) / number
+    return min(timer.repeat(5, number)) / number
+
+
+def in_turns(functions, *args, number=1):
+    """The best time of each. They take turns, so that all meet the same noise."""
+    rounds = [[best(f, *args, number=number) for f in functions.values()] for _ in range(ROUNDS)]
+    return dict(zip(functions, map(min, zip(*rounds, strict=True)), strict=True))
 
 
 def in_new_process(script, **environment):
@@ -52,17 +58,16 @@ def warm_call():
     if importlib.util.find_spec("numba"):
         decorators = {"Numba": importlib.import_module("numba").njit, **decorators}
     for function, result in ((blend, "an array"), (inner, "a number")):
-        yield (
-            f"Warm call on 4-element arrays, giving {result}",
-            {name: best(jit(function), x, y, number=100_000) for name, jit in decorators.items()},
-        )
+        rivals = {name: jit(function) for name, jit in decorators.items()}
+        title = f"Warm call on 4-element arrays, giving {result}"
+        yield title, in_turns(rivals, x, y, number=20_000)
 
 
 FIRST_CALL = """
 import time, example, pijit
 function, args = example.{}()
-start = time.perf_counter()
 compiled = pijit.jit(function)
+start = time.perf_counter()
 compiled(*args)
 print(time.perf_counter() - start)
 assert compiled.stats().{}, compiled.stats()
@@ -121,17 +126,44 @@ def dynamic_sizes():
         centred = x - x.mean(axis=1, keepdims=True)
         return centred / np.sqrt((centred**2).mean(axis=1, keepdims=True) + 1e-6)
 
-    for shape in ((4, 4), (100_000, 3), (1000, 1000)):
+    def smooth(x):
+        return 0.25 * (x[2:, 1:-1] + x[:-2, 1:-1] + x[1:-1, 2:] + x[1:-1, :-2])
+
+    def log_likelihood(x):
+        return np.sum(np.log1p(x * x) - x)
+
+    def normal_product(x):
+        return (x @ x[0]) @ x
+
+    cases = [(function, (1000, 1000)) for function in (smooth, log_likelihood, normal_product)]
+    cases += [(standardise, shape) for shape in ((1000, 1000), (100_000, 3))]
+    for function, shape in cases:
+        options = {"specialised": {"dynamic": False}, "dynamic": {"dynamic": True}}
+        if shape[1] < 10:
+            options["short axis declared"] = {"shapes": {"x": (None, shape[1])}}
+        rivals = {name: pijit.jit(function, **given) for name, given in options.items()}
         x = np.random.default_rng(0).random(shape)
-        number = max(5, 200_000 // x.size)
-        yield (
-            f"Standardising the rows of a {shape} array",
-            {
-                "specialised": best(pijit.jit(standardise, dynamic=False), x, number=number),
-                "dynamic": best(pijit.jit(standardise, dynamic=True), x, number=number),
-                "plain NumPy": best(standardise, x, number=number),
-            },
-        )
+        yield f"{function.__name__} of a {shape} array", in_turns(rivals, x, number=5)
+
+
+def threads():
+    def blend(x):
+        return np.sqrt(x * x + 1) - x
+
+    compiled = pijit.jit(blend, dynamic=True)
+
+    def alone(x):
+        os.environ["PIJIT_NUM_THREADS"] = "1"
+        return compiled(x)
+
+    def shared(x):
+        os.environ["PIJIT_NUM_THREADS"] = str(len(os.sched_getaffinity(0)))
+        return compiled(x)
+
+    for size in (10_000, 20_000, 100_000):
+        rivals = {"one thread": alone, "all threads": shared}
+        yield f"A kernel of {size} elements", in_turns(rivals, np.ones(size), number=50)
+    del os.environ["PIJIT_NUM_THREADS"]
 
 
 IMPORT = "import time; {}; start = time.perf_counter(); import {}; print(time.perf_counter()-start)"
@@ -141,6 +173,7 @@ def import_time():
     scripts = {
         "numpy": IMPORT.format("pass", "numpy"),
         "pijit, after numpy": IMPORT.format("import numpy", "pijit"),
+        "the compiler, after both": IMPORT.format("import numpy, pijit", "pijit.compiler"),
     }
     yield (
         "Import in a new process",
@@ -150,7 +183,7 @@ def import_time():
 
 MEASUREMENTS = {
     measure.__name__: measure
-    for measure in (warm_call, first_call, logging_loop, dynamic_sizes, import_time)
+    for measure in (warm_call, first_call, logging_loop, dynamic_sizes, threads, import_time)
 }
 
 

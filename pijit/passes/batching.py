@@ -13,13 +13,13 @@ from pijit.ir.builder import constant
 from pijit.ir.dominance import Loop, control_flow
 from pijit.ir.graph import Block, Graph, Op, Value
 from pijit.passes.counters import Counter, counter_of, has_one_exit, runs_every_turn
-from pijit.passes.editing import made_by, make, split_offset
+from pijit.passes.editing import Emit, made_by, make, split_offset
 from pijit.passes.memory import Memory
 from pijit.passes.preheader import Preheader
 from pijit.passes.ranges import Ranges
 
 _FEWEST_ROWS, _FEWEST_ELEMENTS = 16, 4096
-# All the products may take this many elements, or as many as their operands do.
+# All the products may take this many more elements than their operands do.
 _SPARE_ELEMENTS = 1 << 21
 
 
@@ -41,7 +41,8 @@ def batch_products(graph: Graph) -> bool:
         for block in loop.blocks
         for op in block.ops
         if op.name == "matmul" and (product := _match(op, counter))
-        if flow.loop_of[block] is loop and _runs_throughout(graph, loop, block)
+        if flow.loop_of[block] is loop and _repays(product, loop)
+        if has_one_exit(loop) and runs_every_turn(flow, loop, block)
     ]
     if not found:
         return False
@@ -59,10 +60,6 @@ def batch_products(graph: Graph) -> bool:
     return changed
 
 
-def _runs_throughout(graph: Graph, loop: Loop, block: Block) -> bool:
-    return has_one_exit(loop) and runs_every_turn(control_flow(graph), loop, block)
-
-
 def _match(op: Op, counter: Counter) -> _Product | None:
     place = int(op.operands[0].array.ndim != 1)
     row, matrix = made_by(op.operands[place], "index"), op.operands[1 - place]
@@ -75,19 +72,28 @@ def _match(op: Op, counter: Counter) -> _Product | None:
         matrix = cut.operands[0]
     else:
         cut = None
-    sizes = [size or 0 for size in (*row.operands[0].array.shape, *matrix.array.shape)]
-    rows, columns = sizes[row.attrs["axis"]], sizes[3 - place]
-    is_worthwhile = rows >= _FEWEST_ROWS and math.prod(sizes[2:]) >= _FEWEST_ELEMENTS
-    room = max(_SPARE_ELEMENTS, math.prod(sizes[:2]) + math.prod(sizes[2:]))
-    is_wanted = all(sizes) and is_worthwhile and rows * columns <= room
-    return _Product(row, matrix, cut, 1 - place) if is_wanted else None
+    return _Product(row, matrix, cut, 1 - place)
+
+
+def _repays(product: _Product, loop: Loop) -> bool:
+    """Unknown sizes are taken to be large, unless the cost of being wrong would be paid often."""
+    vectors, matrix = product.row.operands[0].array.shape, product.matrix.array.shape
+    rows, columns = vectors[product.row.attrs["axis"]], matrix[product.kept_axis]
+    if rows is None or columns is None or None in vectors + matrix:
+        is_wide = all(size is None or size >= _FEWEST_ROWS for size in vectors + matrix)
+        return is_wide and loop.parent is None
+    elements = [math.prod(size or 0 for size in shape) for shape in (vectors, matrix)]
+    has_room = rows * columns <= _SPARE_ELEMENTS + sum(elements)
+    return rows >= _FEWEST_ROWS and elements[1] >= _FEWEST_ELEMENTS and has_room
 
 
 def _follows(length: Value, index: Value) -> bool:
     """Whether a length grows or shrinks by one with each turn."""
     base = split_offset(length)[0]
-    if base and (op := made_by(base, "subtract")) and split_offset(op.operands[0])[0] is None:
-        base = split_offset(op.operands[1])[0]
+    if base and (op := made_by(base, "subtract")):
+        whole = split_offset(op.operands[0])[0]
+        if whole is None or made_by(whole, "size"):
+            base = split_offset(op.operands[1])[0]
     return base is index
 
 
@@ -98,24 +104,34 @@ def _multiply_all(
     emit, (vectors, position) = preheader.emit, product.row.operands
     if product.row.attrs["axis"] == 1:
         vectors = emit("transpose", vectors, axes=(1, 0))
-    size, offset = vectors.array.shape[0] or 0, split_offset(position)[1]
+    matrix = product.matrix
+    matrix = matrix if product.kept_axis == 1 else emit("transpose", matrix, axes=(1, 0))
+    rows, terms, inner, columns = (_size(emit, a, k) for a in (vectors, matrix) for k in (0, 1))
+    preheader.check(emit("equal", terms, inner), op.where)
+    room = emit("multiply", emit("add", rows, columns), terms)
+    room = emit("add", room, constant(_SPARE_ELEMENTS))
+    preheader.check(emit("less_equal", emit("multiply", rows, columns), room), op.where)
+    offset = constant(split_offset(position)[1])
 
     def clamped(turn: Value, least: Value) -> Value:
-        moved = emit("add", emit("minimum", turn, constant(size - offset)), constant(offset))
+        moved = emit("add", emit("minimum", turn, emit("subtract", rows, offset)), offset)
         return emit("maximum", moved, least)
 
     first = clamped(counter.start, constant(0))
     count = emit("subtract", clamped(counter.limit, first), first)
     count = emit("add", count, constant(1)) if counter.inclusive else count
-    count = emit("minimum", count, emit("subtract", constant(size), first))
+    count = emit("minimum", count, emit("subtract", rows, first))
     vectors = emit("slice", vectors, first, count, constant(1), axis=0)
-    matrix = product.matrix
-    matrix = matrix if product.kept_axis == 1 else emit("transpose", matrix, axes=(1, 0))
     results = emit("matmul", vectors, matrix)
     # The loop may not need every result, so those that could have warned are left to it.
     is_finite = emit("reduce", emit("isfinite", results), axes=(0, 1), kind="logical_and")
     preheader.check(is_finite, op.where)
     return results, first
+
+
+def _size(emit: Emit, array: Value, axis: int) -> Value:
+    known = array.array.shape[axis]
+    return emit("size", array, axis=axis) if known is None else constant(known)
 
 
 def _look_up(block: Block, op: Op, product: _Product, results: Value, first: Value) -> None:

@@ -280,6 +280,7 @@ def test_products_with_the_rows_of_a_matrix_are_made_at_once(compiled, function)
 def test_a_matrix_is_applied_at_once_only_if_the_loop_leaves_it_alone(compiled):
     arguments = whole_numbers(40, 64), whole_numbers(80, 64)
     assert compiled(layer, *arguments, look=products_in_loops) == 0
+    assert compiled(layer, *arguments, look=products_in_loops, dynamic=True) == 0
     assert compiled(learning_layer, *arguments, look=products_in_loops) == 1
 
 

@@ -120,7 +120,7 @@ def vector_turns(
             window.skip(subtract(function, counter, place))
             yield scope.inner(axis, place, window)
         return
-    if host().avx512 and not is_light and not is_even:
+    if host().avx512 and not is_light and not is_even and flat.likely_length < _VAST_LENGTH:
         with loop(function, start, stop, lanes) as counter:
             left = least(function, subtract(function, stop, counter), lanes)
             yield scope.inner(axis, counter, Window(function, lanes, left))
