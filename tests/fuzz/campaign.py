@@ -31,6 +31,7 @@ def _finding(source, mode):
 
 
 def _work(seeds, mode, themes, seconds, pipe):
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     faulthandler.enable(_STDERR)
     faulthandler.register(signal.SIGPROF, _STDERR, chain=True)
     for seed in seeds:
@@ -85,10 +86,11 @@ class Campaign:
         return self.counts["programs that ran compiled code"] / max(self.judged, 1)
 
     def report(self):
+        each = self.spent / max(self.judged, 1)
         counts = ", ".join(f"{count} {name}" for name, count in self.counts.items())
         print(
             f"{self.mode}: {self.judged} judged, {len(self.failed)} failed {self.failed}, "
-            f"{self.share:.1%} ran compiled code, {self.spent / self.judged:.2f} CPU s each, "
+            f"{self.share:.1%} ran compiled code, {each:.2f} CPU s each, "
             f"{self.slowest[0]:.1f} s for seed {self.slowest[1]}; {counts}",
             flush=True,
         )
@@ -96,11 +98,14 @@ class Campaign:
     def run(self, seeds, jobs=1, every=200):
         for job in range(jobs):
             self._start(seeds[job::jobs])
-        while self.workers:
-            for pipe in wait(list(self.workers)):
-                self._hear(pipe)
-                if self.judged % every == 0 or not self.workers:
-                    self.report()
+        try:
+            while self.workers:
+                for pipe in wait(list(self.workers)):
+                    self._hear(pipe)
+                    if self.judged % every == 0 and self.workers:
+                        self.report()
+        finally:
+            self.report()
         return not self.failed and self.share >= LEAST_SHARE
 
 
@@ -113,6 +118,7 @@ def main(arguments=None):
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=60, help="CPU time allowed a program")
     asked = parser.parse_args(arguments)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with tempfile.TemporaryDirectory(prefix="pijit-fuzz-") as cache:
         os.environ.update(PIJIT_STRICT="1", PIJIT_CACHE_DIR=cache)
         if asked.stop is None:
