@@ -25,7 +25,7 @@ _DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 # What capture takes for granted in a tuple. A subclass may define its own arithmetic and order.
 _TUPLE_PROTOCOL = (
     *("__getitem__", "__iter__", "__reversed__", "__len__", "__contains__", "__eq__", "__hash__"),
-    *("__add__", "__radd__", "__array__", "__array_ufunc__", "__array_function__", "__index__"),
+    *("__array__", "__array_ufunc__", "__array_function__", "__index__"),
 )
 
 

@@ -147,6 +147,9 @@ class _Walk:
             except Unsupported as error:
                 detail = str(error)
                 raise
+            # A generator that holds itself could not be made from its parts.
+            if any(f.generator in t.frame.stack[-1:] for f in t.state.frames if f.generator):
+                raise t.outside_generators()
             if t.plans.views_are_real:
                 t.frame.stack[:] = [with_identity(t, node) for node in t.frame.stack]
             self._record(step.opcode, before)

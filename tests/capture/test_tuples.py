@@ -18,6 +18,31 @@ class Point(NamedTuple):
         return 7
 
 
+class Vector(NamedTuple):
+    x: float
+    y: float
+
+    def __add__(self, other):
+        return Vector(self.x + other[0], self.y + other[1])
+
+    def __radd__(self, other):
+        return self
+
+    def __mul__(self, factor):
+        return Vector(self.x * factor, self.y * factor)
+
+
+def test_a_named_tuple_may_be_a_vector(agrees):
+    def travel(start, steps):
+        for step in range(steps):
+            start = start + Vector(1.0, 0.5) * step
+            start += (0.25, 0.0)
+        return start
+
+    agrees(travel, (Vector(0.0, 1.0), 9))
+    agrees(lambda v: ((1.0,) + v, sum([v, v]), np.ones(2) + v), (Vector(0.0, 1.0),), whole=False)  # noqa: RUF005
+
+
 class Backwards(NamedTuple):
     x: float
 

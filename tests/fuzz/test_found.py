@@ -42,6 +42,14 @@ PROGRAMS = {
             kept.append(now)
         return now is first, now is second, now is m[0], kept[0] is second, kept
     """,
+    "a generator that reads itself raises": """
+        def numbers():
+            for k in range(len(a)):
+                if a[k] in (u for u, _ in enumerate(it, i)):
+                    yield k
+        it = numbers()
+        return list(it)
+    """,
     "a dict that grows once while it is iterated raises": """
         d = {n: n for n in range(len(xs) + i)}
         for k in d:

@@ -38,6 +38,7 @@ from pijit.capture.nodes import (
     tuple_node,
 )
 from pijit.capture.plain import holds_containers, is_plain
+from pijit.capture.reading import require_tuples_own
 from pijit.capture.room import check_room
 from pijit.capture.sequences import is_sequence, item_at, known_items, length, position_in
 from pijit.capture.slots import item_of
@@ -266,6 +267,8 @@ def _add(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
     if (first := parts_of(left, TUPLE)) is not None and (
         second := parts_of(right, TUPLE)
     ) is not None:
+        require_tuples_own(t, left, "__add__")
+        require_tuples_own(t, right, "__radd__")
         return tuple_node((*first, *second))
     t.require(left, list)
     t.require(right, list)
