@@ -39,6 +39,7 @@ def batch_products(graph: Graph) -> bool:
         for loop in flow.loops
         if loop.preheader and (counter := counter_of(loop)) and counter.step == 1
         for block in loop.blocks
+        if block is not loop.header  # which runs once more, with the counter past its range
         for op in block.ops
         if op.name == "matmul" and (product := _match(op, counter))
         if flow.loop_of[block] is loop and _repays(product, loop)
