@@ -60,13 +60,17 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Exit:
-    """Where to go when a check fails. `site` names the speculation, so that it can be dropped."""
+    """Where to go when a check fails. `site` names the speculation, so that it can be dropped.
+
+    An overflow that `may_be_excused` can yet be passed over, so its check proves nothing.
+    """
 
     snapshot: Snapshot
     reason: Reason
     where: Location | None = None
     site: Any = None
     detail: str = ""
+    may_be_excused: bool = False
 
 
 @dataclass(eq=False)

@@ -13,11 +13,12 @@ from pijit.passes.polls import drop_anchors, drop_polls
 from pijit.passes.signs import trust_square_roots
 from pijit.passes.simplify import simplify, then_simplify
 from pijit.passes.vectorise import vectorise_loops
-from pijit.passes.wrapping import reduce_wide_products, wrap_masked_integers
+from pijit.passes.wrapping import mark_wide_products, reduce_wide_products, wrap_masked_integers
 
 PASSES: tuple[Callable[[Graph], None], ...] = (
     simplify,
     wrap_masked_integers,
+    mark_wide_products,
     trust_square_roots,
     merge_counters,
     drop_polls,

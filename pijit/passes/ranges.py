@@ -73,7 +73,9 @@ class Ranges(Knowledge):
         elif op.exit is None:
             return ()
         self.forms[op.result] = found.form
-        return found.facts if fits else (*found.facts, found.form - low, -found.form + high)
+        if fits or (op.exit and op.exit.may_be_excused):
+            return found.facts
+        return *found.facts, found.form - low, -found.form + high
 
     def _declare(self, value: Value, told: Int | tuple[Int, ...] | None) -> None:
         """Give an integer or an array's sizes their unknowns, ahead of all that use them."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pijit.errors import MEETS_NUMPY, Reason
 from pijit.ir.dominance import control_flow
@@ -11,6 +12,7 @@ from pijit.ir.graph import Block, Graph, Op, Value
 from pijit.ir.types import INT
 from pijit.passes.editing import is_integer, made_by, number, stop_failing
 
+_RING = ("add", "subtract", "multiply")
 # The low bits of these ops' results follow from the low bits of their operands.
 _ARITHMETIC = ("add", "subtract", "multiply", "negative", "left_shift", "cast")
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert")
@@ -31,6 +33,20 @@ def wrap_masked_integers(graph: Graph) -> None:
         masked.update(value for value in low_only if not whole[value])
 
 
+def mark_wide_products(graph: Graph) -> None:
+    """Name the overflows that `reduce_wide_products` may excuse, before ranges rely on them."""
+    for op in (op for block in control_flow(graph).blocks for op in block.ops):
+        if op.name == "remainder" and op.result.type == INT:
+            pending, terms = [op.operands[0]], set()
+            while pending:
+                term = made_by(pending.pop(), *_RING)
+                if term and term not in terms and _grows(term):
+                    terms.add(term)
+                    pending += term.operands
+            for term in terms if any(term.name == "multiply" for term in terms) else ():
+                term.exit = term.exit and replace(term.exit, may_be_excused=True)
+
+
 def reduce_wide_products(graph: Graph) -> None:
     """In `(a * b + c) % m`, a product that overflows is replaced by its own remainder."""
     blocks = control_flow(graph).blocks
@@ -42,8 +58,10 @@ def reduce_wide_products(graph: Graph) -> None:
             pending, modulus = [op.operands[0]], op.operands[1]
             known_from = position.get(modulus.op, -1) if modulus.op else -1
             while pending:
-                term = made_by(pending.pop(), "add", "subtract", "multiply")
-                if not term or term not in position or uses[term.result] > 1 or not _grows(term):
+                term = made_by(pending.pop(), *_RING)
+                if not (term and term.exit and term.exit.may_be_excused):
+                    continue
+                if term not in position or uses[term.result] > 1:
                     continue
                 pending += term.operands
                 if term.name == "multiply" and known_from < position[term]:

@@ -284,6 +284,19 @@ def test_a_matrix_is_applied_at_once_only_if_the_loop_leaves_it_alone(compiled):
     assert compiled(learning_layer, *arguments, look=products_in_loops) == 1
 
 
+def test_a_product_before_the_test_of_its_loop_is_made_once_more():
+    def total(samples, weights):
+        turn, found = 0, 0.0
+        while True:
+            found += (weights @ samples[turn]).sum()
+            if turn >= 20:
+                return found
+            turn += 1
+
+    arguments = whole_numbers(40, 64), whole_numbers(80, 64)
+    assert pijit.jit(total, fullgraph=True)(*arguments) == total(*arguments)
+
+
 def test_products_made_at_once_warn_only_of_results_that_are_used():
     x = whole_numbers(90, 70)
     x[0, 5] = 1e300  # only its square overflows, and that is on the diagonal
@@ -293,6 +306,20 @@ def test_products_made_at_once_warn_only_of_results_that_are_used():
     x[0, 6] = 1e300
     with pytest.warns(RuntimeWarning, match="overflow"):
         pijit.jit(lambda x: upper_gram(x, 0, 69))(x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, m: (a * 3 % m, a * 2, a + 1),
+        lambda a, m: (a * 4 % m, abs(a), -a),
+        lambda a, m: ((a * 5 + 1) % m, -(2**62) < a < 2**62),
+    ],
+)
+def test_a_product_that_is_reduced_says_nothing_of_its_factors(function):
+    compiled = pijit.jit(function, fullgraph=True)
+    for arguments in (5, 7), (6, 11), (2**62 + 1, 1_000_003), (2**63 - 1, -13), (-(2**63), 13):
+        assert compiled(*arguments) == function(*arguments)
 
 
 def rolling_hash(values, base, modulus):
