@@ -273,6 +273,7 @@ def _lower_containers(t: Tracer, flats: Sequence[Flat], paths: set[Path]) -> Non
     for state, path in ((flat.state, path) for flat in flats for path in sorted(paths, key=str)):
         ref = _variable(state, path)
         if isinstance(ref, Ref) and getattr(state.heap[ref], "kind", None) in CONTAINERS:
+            t.enter(state)
             admit(t, ref, state.heap[ref])
             found.append((state, ref))
     for state, ref in found:

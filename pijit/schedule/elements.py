@@ -57,6 +57,8 @@ class Elements:
         if OPS[op.name].elementwise:
             args = [self.at(operand, indices, guard) for operand in op.operands]
             attrs = {key: item for key, item in op.attrs.items() if key not in ("order", "dtype")}
+            if 0 in op.result.array.shape:  # what no index moves is computed outside the loops
+                attrs.pop("errors", None)
             if op.name == "masked":
                 guard = nodes.both(guard, args.pop(0))
             return nodes.apply(

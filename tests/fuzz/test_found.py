@@ -62,6 +62,22 @@ PROGRAMS = {
             x += a[i] + d.pop(9)
         return x
     """,
+    "many versions of a list hold lists that only they have": """
+        rows = []
+        if i > 0:
+            rows.append([1.0])
+        if i > 1:
+            rows.append([2.0, x])
+        if x > 1:
+            rows.append([x] * 3)
+        if x > 2:
+            rows.append([x] * 4)
+        return rows
+    """,
+    "an empty slice of one infinite element is cast to integers": """
+        b[4:] = (a[:1] + np.inf)[1:]
+        b.reshape(4, 1)[1:, :-1] = np.outer(a[:1] + np.inf, a[:1])[:, 1:]
+    """,
 }
 
 
