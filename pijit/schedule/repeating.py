@@ -120,11 +120,12 @@ class _Repeater:
             self.steady.append(op)
 
     def _node(self, op: Op) -> Node:
+        _require(op.name == "load" or OPS[op.name].elementwise)
         operands = op.operands[op.name == "load" :]
         args = [self.moving.get(value) or nodes.scalar(value) for value in operands]
         if op.name == "load":
             return nodes.load(op.operands[0], args)
-        _require(OPS[op.name].elementwise and (op.result.dtype.kind == "f" or not can_warn(op)))
+        _require(op.result.dtype.kind == "f" or not can_warn(op))
         if op.result.type == INT and op.name in ("add", "subtract"):
             return nodes.add(*args) if op.name == "add" else nodes.subtract(*args)
         attrs = {key: item for key, item in op.attrs.items() if key != "dtype"}

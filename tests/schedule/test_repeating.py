@@ -79,6 +79,12 @@ def share_one_result(x, y):
     return x, y
 
 
+def read_a_list(x, y):
+    steps = [k % 3 for k in range(len(x) // 100)]
+    for k in range(45):
+        x += steps[k] * y
+
+
 def start_as_an_alias(x, y):
     total = x
     for _ in range(9):
@@ -113,6 +119,10 @@ def test_rows_that_keep_to_themselves_repeat_in_tiles(function, shapes, dynamic)
 @pytest.mark.parametrize("function", [smooth, chebyshev, feed_back, slide, share_one_result])
 def test_other_loops_keep_their_order(function):
     assert not check(function, *uniform(ROWS, ROWS))
+
+
+def test_a_loop_may_read_a_list():
+    check(read_a_list, *uniform(ROWS, ROWS))
 
 
 def test_a_reduction_within_each_row_may_repeat():
