@@ -33,6 +33,8 @@ from pijit.runtime.guards import Guards
 
 MOST_VARIANTS = 16
 MOST_COMPILES = 64
+# LLVM's time to allocate registers grows much faster than this count, and past it is minutes.
+MOST_HELD_VALUES = 40_000
 _MOST_OBSERVING_COMPILES = 10
 # An exit taken this often drops its speculation.
 HOT_EXITS = 3
@@ -209,6 +211,10 @@ class Compiler:
 
     def _optimise(self, variant: Variant, graph: Graph, watch: pipeline.Watcher | None) -> None:
         pipeline.optimise(graph, watch)
+        snapshots = {op.exit.snapshot for op in graph.ops() if op.exit}
+        held = sum(len(snapshot.values) for snapshot in snapshots)
+        if held > MOST_HELD_VALUES and not self.options.fullgraph:
+            raise Declined(Reason.LIMIT, f"more than {MOST_HELD_VALUES} values held for side exits")
 
     def _build(self, variant: Variant, captured: Capture) -> None:
         watch = self.journal.on_capture(captured)

@@ -16,7 +16,7 @@ from pijit.ir.evaluator import exited
 from pijit.ir.graph import Exit, Graph
 from pijit.ir.ops.derivatives import raise_if_underivable
 from pijit.journal import Event
-from pijit.pipeline import Watcher
+from pijit.pipeline import Watcher, optimise
 from pijit.recording import record_effects
 from pijit.runtime import _native
 from pijit.undoing import running
@@ -45,7 +45,7 @@ class RetryingCompiler(Compiler):
         super()._compile(table, start, arguments)
 
     def _optimise(self, variant: Variant, graph: Graph, watch: Watcher | None) -> None:
-        super()._optimise(variant, graph, watch)
+        optimise(graph, watch)  # whatever its size, since CPython cannot stand in
         if record_effects(graph):
             self._recording.add(variant)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import pijit
+from pijit import compiler
 from pijit.capture import effort, graphs
 from pijit.errors import Reason
 
@@ -100,3 +101,10 @@ def test_a_small_function_that_mostly_exits_is_left_to_cpython(period, exits):
     for turn in range(1200 * period):
         assert compiled(a, 1 if turn % period else 7) == (2 if turn % period else -1)
     assert compiled.stats().side_exits == exits
+
+
+def test_a_graph_that_holds_too_much_for_its_exits_is_left_to_cpython(monkeypatch):
+    monkeypatch.setattr(compiler, "MOST_HELD_VALUES", 1)
+    function = defined("for i in range(n):\n    x += 1 / (i + x)")
+    assert pijit.jit(function)(0.5, 3) == function(0.5, 3)
+    assert [each.reason for each in pijit.explain(function, 0.5, 3).breaks] == [Reason.LIMIT]
