@@ -51,7 +51,7 @@ def check_room(t: Tracer, itemsize: int, sizes: Sequence[Size]) -> None:
     numbers = [int(size.value) if isinstance(size, Const) else size for size in sizes]
     varying = [size for size in numbers if not isinstance(size, int)]
     fixed = math.prod((size for size in numbers if isinstance(size, int)), start=float(itemsize))
-    is_handled = any(frame.instruction.handled for frame in t.state.frames)
+    is_handled = t.state.is_handled
     if not t.can_exit or not fixed:
         return
     if varying and all(map(_is_measured, varying)) and not (is_handled and len(varying) > 1):
@@ -66,7 +66,7 @@ def check_room(t: Tracer, itemsize: int, sizes: Sequence[Size]) -> None:
 
 def check_result(t: Tracer, name: str, operands: Sequence[Value], attrs: dict[str, Any]) -> None:
     """Outside a `try` or `with`, fusion is left to make what it can of a huge intermediate."""
-    if name in _CONSTRUCTORS or any(frame.instruction.handled for frame in t.state.frames):
+    if name in _CONSTRUCTORS or t.state.is_handled:
         row = OPS[name]
         (result,) = row.infer(operands, attrs)
         if isinstance(result, Array) and row.sizes:

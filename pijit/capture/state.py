@@ -218,6 +218,11 @@ class State:
         assert isinstance(ref, Ref)
         self.heap = {**self.heap, ref: contents}
 
+    @property
+    def is_handled(self) -> bool:
+        """Whether an exception here would meet a `try` or `with` in some frame."""
+        return any(frame.instruction.handled for frame in self.frames)
+
     def view(self, node: ValueNode) -> ValueNode:
         """The node itself, or what a ref now holds."""
         return self.heap[node] if isinstance(node, Ref) else node

@@ -85,8 +85,7 @@ class _ReplayingBuilder(Builder):
             if op:
                 self.born[op] = len(self.born)
                 if any(isinstance(value.type, Array) for value in (*operands, *results)):
-                    frames = self.t.state.frames
-                    self.graph.has_handlers |= any(frame.instruction.handled for frame in frames)
+                    self.graph.has_handlers |= self.t.state.is_handled
             self.log.append((name, results, op))
         logged, results, _ = self.log[self.position]
         if logged != name:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -135,6 +135,11 @@ class Sweep:
         tests = [hazard.apart for hazard in self.hazards if hazard.apart]
         roots = [root for sink in self.sinks for root in sink.roots]
         return nodes.walk([*self.extents, *tests, *roots])
+
+    def rewritten(self, change: Callable[[Node], Node]) -> Sweep:
+        """The same loops, with `change` applied to every node of the sinks, and no hazards."""
+        done = nodes.rewrite((root for sink in self.sinks for root in sink.roots), change)
+        return Sweep(self.extents, tuple(sink.mapped(done) for sink in self.sinks))
 
     @functools.cached_property
     def reads(self) -> list[Node]:

@@ -139,9 +139,7 @@ class BlockScheduler:
                 copy = Sweep(tuple(sweep.extents[level] for level in levels), (sink,))
                 self._steps.add_sweep(copy, self._sweeps.used, [spare], _sizes(target))
                 copies[read] = nodes.load(spare, tuple(outer))
-        roots = (root for sink in sweep.sinks for root in sink.roots)
-        done = nodes.substitute(roots, copies)
-        return self._with_hazards(Sweep(sweep.extents, tuple(s.mapped(done) for s in sweep.sinks)))
+        return self._with_hazards(sweep.rewritten(lambda node: copies.get(node, node)))
 
     def _new_array(self, dtype: DType, sizes: Sizes, order: Sequence[int] | None = None) -> Value:
         shape = [array.array.shape[axis] for array, axis in sizes]

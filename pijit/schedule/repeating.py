@@ -10,7 +10,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from pijit.errors import Reason
 from pijit.ir import kernel_nodes as nodes
@@ -137,8 +136,7 @@ class _Repeater:
         _require(scalars.keys().isdisjoint(nodes.walk(sweep.extents)))
         _require(all(hazard.apart is None for hazard in sweep.hazards))
         _require(not any(sink.mode is Mode.TALLY for sink in sweep.sinks))
-        done = nodes.substitute((root for sink in sweep.sinks for root in sink.roots), scalars)
-        return Sweep(sweep.extents, tuple(sink.mapped(done) for sink in sweep.sinks))
+        return sweep.rewritten(lambda node: scalars.get(node, node))
 
     def _keeps_warnings(self, sweeps: Sequence[Sweep]) -> bool:
         """A scalar that may warn must still be computed, which takes a row that uses it."""
@@ -245,7 +243,6 @@ def _in_place(sweeps: list[Sweep], before: Value, after: Value) -> list[Sweep]:
         return nodes.load(after, node.args, node.guard) if node.array is before else node
 
     for n in readers:
-        done = nodes.rewrite((root for sink in sweeps[n].sinks for root in sink.roots), in_place)
-        sweeps[n] = replace(sweeps[n], sinks=tuple(sink.mapped(done) for sink in sweeps[n].sinks))
+        sweeps[n] = sweeps[n].rewritten(in_place)
     copies = [Sink(Mode.STORE, nodes.load(before, s.indices), after, s.indices) for s in sinks]
     return [Sweep(writer.extents, tuple(copies))]

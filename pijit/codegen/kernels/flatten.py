@@ -33,6 +33,11 @@ class Flat:
         return [limit if ours is theirs else ours.number for ours, theirs, limit in loops]
 
     @property
+    def is_one_loop(self) -> bool:
+        """Whether every loop but the innermost has one turn."""
+        return all(extent is ONE for extent in self.sweep.extents[:-1])
+
+    @property
     def likely_length(self) -> int:
         """The turns of the innermost loop, or 0 if they may well be few. A size that was left
         open is taken to be large, unlike one that a loop's counter or some data decide."""
@@ -42,8 +47,7 @@ class Flat:
         scalars = [node.data for node in nodes.walk([length]) if node.kind is Kind.SCALAR]
         if self.limits[-1] is not None or not all(map(_follows_from_sizes, scalars)):
             return 0
-        is_flat = all(extent is ONE for extent in self.sweep.extents[:-1])
-        return _OPEN_ARRAY if is_flat else _OPEN_ROW
+        return _OPEN_ARRAY if self.is_one_loop else _OPEN_ROW
 
 
 def _follows_from_sizes(value: Value, depth: int = 6) -> bool:
@@ -102,8 +106,7 @@ def _in_bytes(sweep: Sweep, strides: Mapping[Value, Sequence[Node]]) -> Sweep:
         indices = (ZERO, *sink.indices[1:]) if sink.mode is Mode.KEEP else sink.indices
         return replace(sink, indices=offset(sink.target, indices))
 
-    done = nodes.rewrite((root for sink in sweep.sinks for root in sink.roots), change)
-    return Sweep(sweep.extents, tuple(flat(sink.mapped(done)) for sink in sweep.sinks))
+    return Sweep(sweep.extents, tuple(map(flat, sweep.rewritten(change).sinks)))
 
 
 def _own_slope(node: Node, axis: Node) -> Node:

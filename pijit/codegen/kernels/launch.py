@@ -147,7 +147,7 @@ def _chunking(
     if tiles or flats[0].split != len(outer):
         return unit, MOST_CHUNKS
     # Parts of rows stream well only if they are long, and with no totals any cut gives one result.
-    is_whole = has_totals or all(extent is nodes.ONE for extent in outer)
+    is_whole = has_totals or flats[0].is_one_loop
     return MOST_LANES, MOST_CHUNKS if is_whole else ONE_PER_THREAD
 
 

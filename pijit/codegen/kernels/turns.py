@@ -71,12 +71,11 @@ def _registers(flat: Flat, lanes: int, size: int) -> int:
         return 4 if (flat.limits[-1] or length) >= 16 * lanes else 2
     if folds and len(folds) <= 2 and weight <= _LIGHT_WEIGHT:
         return 4 if is_long and not any(map(is_pairwise, folds)) else 2
-    is_flat = all(extent is ONE for extent in sweep.extents[:-1])
-    is_likely_long = length >= 8 * lanes if length else is_flat
+    is_likely_long = length >= 8 * lanes if length else flat.is_one_loop
     if not is_likely_long or len(folds) > 6:
         return 1
     if weight <= _LIGHT_WEIGHT and is_long:  # only the loop's own cost is saved
-        return 4 if is_flat and length <= _CACHED_LENGTH else 2
+        return 4 if flat.is_one_loop and length <= _CACHED_LENGTH else 2
     if weight <= _HEAVY_WEIGHT:
         return 1
     return 4 if weight <= _VAST_WEIGHT and length >= _VAST_LENGTH else 2
