@@ -6,8 +6,6 @@ import collections
 import contextlib
 import functools
 import gc
-import os
-import threading
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from types import CodeType, FunctionType
@@ -30,6 +28,7 @@ from pijit.options import Options
 from pijit.reentry import Reentry
 from pijit.runtime import _native
 from pijit.runtime.guards import Guards
+from pijit.runtime.locking import compile_lock
 
 MOST_VARIANTS = 16
 MOST_COMPILES = 64
@@ -51,27 +50,11 @@ _SPECULATIONS = (
     Reason.ALIASING,
 )
 
-_lock = threading.RLock()
-
-
-def _reset_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-# A fork waits for a compile in another thread, which may hold locks that the child would need:
-# those of imports and, on Python 3.11, of every `cached_property`.
-os.register_at_fork(
-    before=lambda: _lock.acquire(),
-    after_in_parent=lambda: _lock.release(),
-    after_in_child=_reset_lock,
-)
-
 
 @contextlib.contextmanager
 def _compiling() -> Iterator[None]:
     """One compile at a time, with the collector paused: it would only walk the growing graph."""
-    with _lock:
+    with compile_lock():
         was_enabled = gc.isenabled()
         gc.disable()
         try:
@@ -228,7 +211,7 @@ class Compiler:
         variant.observes, variant.assumed = captured.observes, captured.assumed
 
     def _drop(self, variant: Variant, cause: str) -> None:
-        with _lock:
+        with compile_lock():
             if variant in self.variants:
                 self.variants.remove(variant)
                 variant.table.remove(variant.guards)

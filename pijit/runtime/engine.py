@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import functools
-import os
 import platform
 import sys
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -14,21 +12,7 @@ import llvmlite
 
 from pijit import abi
 from pijit.runtime import _native, cache, linker
-
-_lock = threading.RLock()
-
-
-def _reset_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-# A fork waits for a compile in another thread, whose locks the child could never take.
-os.register_at_fork(
-    before=lambda: _lock.acquire(),
-    after_in_parent=lambda: _lock.release(),
-    after_in_child=_reset_lock,
-)
+from pijit.runtime.locking import compile_lock
 
 
 def load(
@@ -41,7 +25,7 @@ def load(
     key = cache.key(_toolchain(), llvm)
     image, report = cache.read(key), on_disk_hit
     if image is None:
-        with _lock:
+        with compile_lock():
             image, report = _emit(_optimise(llvm)), on_build
         cache.write(key, image)
     code = linker.link(image, (abi.ENTRY, abi.INPUT_COUNT))
@@ -52,12 +36,12 @@ def load(
 
 
 def optimised(llvm: str) -> str:
-    with _lock:
+    with compile_lock():
         return str(_optimise(llvm))
 
 
 def assembly(llvm: str) -> str:
-    with _lock:
+    with compile_lock():
         return str(_machine().emit_assembly(_optimise(llvm)))
 
 
