@@ -5,6 +5,7 @@ The word that holds the kinds of error has a bit, above those, for each line tha
 
 from __future__ import annotations
 
+import builtins
 import sys
 from collections.abc import Callable
 from types import FunctionType
@@ -38,6 +39,8 @@ class Places:
             code = _TEMPLATE.replace(
                 co_filename=where.file, co_firstlineno=where.line, co_name=where.function
             )
-            table = getattr(sys.modules.get(where.module), "__dict__", {"__name__": where.module})
+            # NumPy imports from C under this frame, which looks for the builtins in its globals.
+            bare = {"__name__": where.module, "__builtins__": builtins}
+            table = getattr(sys.modules.get(where.module), "__dict__", bare)
             self._frames[number] = FunctionType(code, table)
         self._frames[number](give, kinds)

@@ -74,6 +74,9 @@ PROGRAMS = {
             rows.append([x] * 4)
         return rows
     """,
+    "a warning is given in code that belongs to no imported module": """
+        return np.float64(x) / (i % 2)
+    """,
     "an empty slice of one infinite element is cast to integers": """
         b[4:] = (a[:1] + np.inf)[1:]
         b.reshape(4, 1)[1:, :-1] = np.outer(a[:1] + np.inf, a[:1])[:, 1:]
