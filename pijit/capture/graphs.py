@@ -20,6 +20,7 @@ from pijit.capture.plans import Plans, RestartCapture
 from pijit.capture.profit import LOST_BESIDE_OPAQUE_CALL
 from pijit.capture.state import NULL, Frame, State
 from pijit.capture.tracer import Declined, Fact, Tracer
+from pijit.capture.views import review_copies
 from pijit.capture.walker import run_frame
 from pijit.errors import Location, Reason
 from pijit.ir.graph import Exit, Graph, Value
@@ -158,6 +159,7 @@ def capture(
         try:
             for state, _finish in run_frame(t, t.state):
                 list(t.explore(state, functools.partial(_return, t)))
+            review_copies(t)
             if plans.is_stale:
                 raise RestartCapture
         except BaseException as error:

@@ -18,6 +18,7 @@ from pijit.capture.merging import (
     differing_variables,
     flatten,
     forget_origins,
+    keep_shared_views,
     merge,
     with_parameters,
 )
@@ -94,6 +95,7 @@ class LoopCapture:
                 lower(t, ref)
         if self.plan.boxed:
             box_variables(t, state, self.plan.boxed)
+        keep_shared_views(t, state)
 
     def _slot(self, leaf: Leaf, state: State) -> Slot | None:
         """What the loop stores, and the position of its own iterator, change without a doubt."""

@@ -29,6 +29,7 @@ from pijit.capture.slots import Slot, is_same_leaf, slot_of
 from pijit.capture.state import NULL, Frame, State
 from pijit.capture.storage import CONTAINERS, admit, lower
 from pijit.capture.tracer import Leave, Tracer
+from pijit.capture.views import held_twice, keep_identities
 from pijit.errors import Reason
 from pijit.ir.builder import constant_object
 from pijit.ir.graph import Block, Const, Edge, Op, Value
@@ -178,11 +179,20 @@ def connect(t: Tracer, flat: Flat, model: Flat, slots: Sequence[Slot | None], bl
     for leaf, first, slot in zip(flat.leaves, model.leaves, slots, strict=True):
         if slot and isinstance(leaf.node, ArrayNode) and is_view(t, leaf.node):
             t.merged_views.add(block.parameters[len(arguments)])
+            t.copies_views |= leaf.node.value in held_twice(t, (f.node for f in flat.leaves))
         arguments += slot.values(leaf.node) if slot else ()
         if isinstance(leaf.node, NativeNode) and isinstance(first.node, NativeNode):
             t.plans.unite(leaf.node.site, first.node.site)
     flat.state.block.ops.append(Op("jump", ()))
     flat.state.block.edges = [Edge(block, tuple(arguments))]
+
+
+def keep_shared_views(t: Tracer, state: State) -> None:
+    """A view in two places gets its ndarray before a merge can part them, if that is planned."""
+    if t.plans.copied_views_are_real:
+        t.enter(state)
+        state.shown += held_twice(t, (leaf.node for leaf in flatten(t, state).leaves))
+        keep_identities(t)
 
 
 def common(mappings: Sequence[Any]) -> dict[Any, Any]:
@@ -239,6 +249,8 @@ def merge(t: Tracer, states: Sequence[State]) -> list[State]:
     """One state for each structure among these, after making them more alike if there are many."""
     if len(states) < 2:
         return list(states)
+    for state in states:
+        keep_shared_views(t, state)
     groups = _grouped(t, states)
     for coarsen in (_lower_containers, _box_variables):
         if len(groups) > t.effort.versions:

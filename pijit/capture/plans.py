@@ -66,6 +66,8 @@ class Plans:
     recursions: dict[Hashable, RecursionPlan] = field(default_factory=dict)
     # Set when `is` could tell two ndarrays of one view apart: each view then gets one at once.
     views_are_real: bool = False
+    # Set when Python could be shown two copies of one view: it then gets one before it is copied.
+    copied_views_are_real: bool = False
     # After a few restarts, a capture goes on past a change of plan to find all the others, and is
     # thrown away at its end. Else each container would cost a walk through all that precedes it.
     is_patient: bool = False

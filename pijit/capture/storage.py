@@ -32,6 +32,7 @@ from pijit.capture.slots import (
     slots_in,
 )
 from pijit.capture.tracer import Tracer
+from pijit.capture.views import as_item
 from pijit.errors import Reason
 from pijit.ir.graph import Value
 from pijit.ir.types import INT, Dict, List, Scalar
@@ -189,6 +190,6 @@ def stored_fields(t: Tracer, container: NativeNode, item: ValueNode) -> list[Val
     def stored(part: ValueNode) -> ValueNode:
         if isinstance(part, Compound):
             return replace(part, parts=tuple(map(stored, part.parts)))
-        return lower(t, part)
+        return as_item(t, lower(t, part))
 
     return fields_of(layout_in(t, container), stored(item))

@@ -108,7 +108,7 @@ class Tracer:
         self.facts: list[Fact] = []
         self.escaped: set[Ref] = set()
         self.merged_views: set[Value] = set()
-        self.observes = False
+        self.copies_views = self.observes = False
         self.hints: dict[Hashable, tuple[Pattern, ...]] = {}
         self.assumed: set[tuple[Hashable, Reason]] = set()
         self.recursions: list[Any] = []

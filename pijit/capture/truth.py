@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 
-from pijit.capture.boxing import Pending, box, box_copy, is_object, is_view
+from pijit.capture.boxing import Pending, box, is_object
 from pijit.capture.calls import apply_now
 from pijit.capture.classes import is_immutable, is_known_by_identity
 from pijit.capture.facts import UNKNOWN
@@ -25,10 +25,10 @@ from pijit.capture.nodes import (
 )
 from pijit.capture.plans import RestartCapture
 from pijit.capture.tracer import Leave, Tracer
+from pijit.capture.views import may_be_view
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
-from pijit.ir.ops import OPS, Effect
 from pijit.ir.types import BOOL
 from pijit.library.protocol import Unsupported
 from pijit.library.values import Flavour
@@ -114,40 +114,11 @@ def identical(t: Tracer, a: ValueNode, b: ValueNode) -> Value:
             return constant(False)
     elif not all(_keeps_identity(node) for node in (left, right)):
         raise Leave(Reason.UNSUPPORTED, "the identity of a number, string or tuple")
-    if not t.plans.views_are_real and _may_be_view(t, left) and _may_be_view(t, right):
+    if not t.plans.views_are_real and may_be_view(t, left) and may_be_view(t, right):
         t.plans.views_are_real = isinstance(left, ArrayNode) or isinstance(right, ArrayNode)
         if t.plans.views_are_real:
             raise RestartCapture
     return t.value("same", box(t, a), box(t, b))
-
-
-def _may_be_view(t: Tracer, node: ValueNode) -> bool:
-    """Whether it may be a view that native code made, and not an array of its own or an input."""
-    if not isinstance(node, ArrayNode):
-        return isinstance(node, ObjectNode) and node.source is None
-    if node.value.op is None:
-        return node.value not in t.inputs.sources
-    return Effect.FRESH not in OPS[node.value.op.name].effect
-
-
-def with_identity(t: Tracer, node: ValueNode) -> ValueNode:
-    """A view as an array that has an ndarray; any other node as it is."""
-    if not (isinstance(node, ArrayNode) and is_view(t, node)):
-        return node
-    exit = t.exit(Reason.TYPE)
-    return ArrayNode(t.value("unbox", box_copy(t, node), type=node.value.type, exit=exit))
-
-
-def keep_identities(t: Tracer) -> None:
-    """A view that Python has been given goes on as that ndarray, through merges and exits too."""
-    state = t.state
-    shown, state.shown = set(state.shown), ()
-    if state.is_differentiating or not t.can_exit:
-        return
-    held = {n.value: n for n in state.reachable() if isinstance(n, ArrayNode) and n.value in shown}
-    if real := {value: with_identity(t, node) for value, node in held.items()}:
-        state.rewrite(lambda n: real.get(n.value, n) if isinstance(n, ArrayNode) else n)
-        state.checkpoint = None
 
 
 def _keeps_identity(node: ValueNode) -> bool:

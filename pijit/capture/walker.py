@@ -21,7 +21,7 @@ from pijit.capture.profit import promise_of, saving_of
 from pijit.capture.recursion import Finished, Recursion
 from pijit.capture.state import Frame, State, suspend
 from pijit.capture.tracer import Declined, Fact, Leave, Tracer
-from pijit.capture.truth import keep_identities, with_identity
+from pijit.capture.views import keep_identities, with_identity
 from pijit.errors import Reason
 from pijit.ir.ops import OPS, Effect
 from pijit.library.protocol import Unsupported

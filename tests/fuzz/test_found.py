@@ -42,6 +42,30 @@ PROGRAMS = {
             kept.append(now)
         return now is first, now is second, now is m[0], kept[0] is second, kept
     """,
+    "a view in a list is the one in a variable that a loop may change": """
+        view = a[1:]
+        bag = [x, view]
+        for _ in range(i):
+            view = m.ravel()
+        return view, bag
+    """,
+    "the best row may be the worst too": """
+        best = worst = m[0]
+        for row in m[: 1 + i]:
+            if row[0] >= best[0]:
+                best = row
+            if row[1] <= worst[1]:
+                worst = row
+        return best, worst
+    """,
+    "a view that is stored twice and read back is one array": """
+        rows = []
+        for k in range(len(xs) + i):
+            row = m[k]
+            rows.append(row)
+            rows.append(row)
+        return rows, rows[i], row
+    """,
     "a generator that reads itself raises": """
         def numbers():
             for k in range(len(a)):
