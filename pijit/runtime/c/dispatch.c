@@ -1,8 +1,5 @@
-/* The warm call: binds arguments, finds the variant whose guards hold and runs its native code.
-   A Dispatcher stands for a function, and an Entry for a loop that resumed code has come round. */
-#include "front.h"
-
-#include <structmember.h>
+/* The warm call: binds arguments, finds the variant whose guards hold and runs its native code. */
+#include "dispatch.h"
 
 /* Python frames that the compiler, and the handling of an exit, may need. */
 #define FRAMES_TO_COMPILE 200
@@ -10,26 +7,8 @@
 /* Another thread may change what a new variant rests on before it is tried, but not for ever. */
 #define MISSES_PER_CALL 8
 
-/* A variant is a tuple of these. The code is that of the function when the variant was added. */
-enum { GUARDS, EXECUTABLE, ON_EXIT, CODE };
-
-typedef struct {
-    PyObject_HEAD
-    vectorcallfunc vectorcall;
-    PyObject *function; /* NULL in an Entry */
-    PyObject *variants; /* a tuple, newest first, replaced and never changed */
-    PyObject *miss, *noisy, *fallback, *dict, *weakrefs;
-    char plain, strict;
-} Dispatcher;
-
 /* What `attempt` gives in place of a result. They are never counted or looked into. */
 static PyObject missed, declined;
-
-static inline PyObject *code_of(Dispatcher *self) {
-    return self->function ? PyFunction_GET_CODE(self->function) : Py_None;
-}
-
-static inline int is_set(PyObject *attribute) { return attribute && attribute != Py_None; }
 
 static inline int fits(Dispatcher *self, PyObject *const *variant, PyObject *const *arguments,
                        Py_ssize_t count, PyObject **registers) {
@@ -194,13 +173,8 @@ static Py_NO_INLINE PyObject *call_through_hook(Dispatcher *self, PyObject *cons
     return result;
 }
 
-static PyObject *uninitialised(PyObject *self, PyObject *const *args, size_t nargsf,
-                               PyObject *kwnames) {
-    return PyErr_Format(PyExc_TypeError, "this %s is not initialised", Py_TYPE(self)->tp_name);
-}
-
-static PyObject *dispatch(PyObject *object, PyObject *const *args, size_t nargsf,
-                          PyObject *kwnames) {
+PyObject *pijit_dispatch(PyObject *object, PyObject *const *args, size_t nargsf,
+                         PyObject *kwnames) {
     Dispatcher *self = (Dispatcher *)object;
     PyThreadState *thread = PyThreadState_Get();
     StackState stack = pijit_stack_state(thread);
@@ -223,7 +197,7 @@ static PyObject *dispatch(PyObject *object, PyObject *const *args, size_t nargsf
                                                                        : result;
 }
 
-static PyObject *enter(PyObject *object, PyObject *const *args, size_t nargsf, PyObject *kwnames) {
+PyObject *pijit_enter(PyObject *object, PyObject *const *args, size_t nargsf, PyObject *kwnames) {
     Dispatcher *self = (Dispatcher *)object;
     PyThreadState *thread = PyThreadState_Get();
     Py_ssize_t count = PyVectorcall_NARGS(nargsf);
@@ -241,189 +215,4 @@ static PyObject *enter(PyObject *object, PyObject *const *args, size_t nargsf, P
         result = pijit_continue(self->fallback ? self->fallback : Py_None, arguments);
     Py_DECREF(arguments);
     return result;
-}
-
-static PyObject *bind_method(PyObject *self, PyObject *instance, PyObject *owner) {
-    return is_set(instance) ? PyMethod_New(self, instance) : Py_NewRef(self);
-}
-
-static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
-    /* A class written in Python does not inherit these flags even when it inherits their slots. */
-    if (type->tp_call == PyVectorcall_Call) {
-        type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
-        if (type->tp_descr_get == bind_method)
-            type->tp_flags |= Py_TPFLAGS_METHOD_DESCRIPTOR;
-    }
-    Dispatcher *self = (Dispatcher *)type->tp_alloc(type, 0);
-    if (!self)
-        return NULL;
-    self->vectorcall = uninitialised;
-    if (!(self->variants = PyTuple_New(0)))
-        Py_CLEAR(self);
-    return (PyObject *)self;
-}
-
-static int initialise(Dispatcher *self, PyObject *function, PyObject *miss, vectorcallfunc call) {
-    if (self->miss) {
-        PyErr_Format(PyExc_TypeError, "this %s is already initialised", Py_TYPE(self)->tp_name);
-        return -1;
-    }
-    self->function = Py_XNewRef(function);
-    self->miss = Py_NewRef(miss);
-    self->vectorcall = call;
-    return 0;
-}
-
-static int dispatcher_init(Dispatcher *self, PyObject *args, PyObject *kwargs) {
-    PyObject *function, *miss;
-    if (!PyArg_ParseTuple(args, "O!O:Dispatcher", &PyFunction_Type, &function, &miss))
-        return -1;
-    return initialise(self, function, miss, dispatch);
-}
-
-static int entry_init(Dispatcher *self, PyObject *args, PyObject *kwargs) {
-    PyObject *miss;
-    return PyArg_ParseTuple(args, "O:Entry", &miss) ? initialise(self, NULL, miss, enter) : -1;
-}
-
-static int dispatcher_traverse(Dispatcher *self, visitproc visit, void *arg) {
-    Py_VISIT(self->function);
-    Py_VISIT(self->variants);
-    Py_VISIT(self->miss);
-    Py_VISIT(self->noisy);
-    Py_VISIT(self->fallback);
-    Py_VISIT(self->dict);
-    return 0;
-}
-
-static int dispatcher_clear(Dispatcher *self) {
-    self->vectorcall = uninitialised;
-    Py_CLEAR(self->function);
-    Py_CLEAR(self->variants);
-    Py_CLEAR(self->miss);
-    Py_CLEAR(self->noisy);
-    Py_CLEAR(self->fallback);
-    Py_CLEAR(self->dict);
-    return 0;
-}
-
-static void dispatcher_dealloc(Dispatcher *self) {
-    PyObject_GC_UnTrack(self);
-    if (self->weakrefs)
-        PyObject_ClearWeakRefs((PyObject *)self);
-    dispatcher_clear(self);
-    Py_TYPE(self)->tp_free(self);
-}
-
-/* Drops the variants with these guards, and puts `added` first if there is one. */
-static PyObject *replace_variants(Dispatcher *self, PyObject *guards, PyObject *added) {
-    PyObject *kept = PyList_New(0);
-    int status = !kept ? -1 : added ? PyList_Append(kept, added) : 0;
-    for (Py_ssize_t i = 0; status == 0 && i < PyTuple_GET_SIZE(self->variants); i++) {
-        PyObject *variant = PyTuple_GET_ITEM(self->variants, i);
-        if (PyTuple_GET_ITEM(variant, GUARDS) != guards)
-            status = PyList_Append(kept, variant);
-    }
-    PyObject *variants = status == 0 ? PyList_AsTuple(kept) : NULL;
-    Py_XDECREF(kept);
-    if (!variants)
-        return NULL;
-    Py_SETREF(self->variants, variants);
-    Py_RETURN_NONE;
-}
-
-static PyObject *dispatcher_add(Dispatcher *self, PyObject *args) {
-    PyObject *guards, *executable, *on_exit;
-    if (!PyArg_ParseTuple(args, "O!OO:add", &pijit_GuardsType, &guards, &executable, &on_exit))
-        return NULL;
-    if (executable != Py_None && !PyObject_TypeCheck(executable, &pijit_ExecutableType))
-        return PyErr_Format(PyExc_TypeError, "add() needs an Executable or None");
-    PyObject *variant = PyTuple_Pack(4, guards, executable, on_exit, code_of(self));
-    PyObject *result = variant ? replace_variants(self, guards, variant) : NULL;
-    Py_XDECREF(variant);
-    return result;
-}
-
-static PyObject *dispatcher_remove(Dispatcher *self, PyObject *guards) {
-    return replace_variants(self, guards, NULL);
-}
-
-static PyMethodDef methods[] = {
-    {"add", (PyCFunction)dispatcher_add, METH_VARARGS,
-     "Adds a variant, to be tried first. One without an executable runs in CPython."},
-    {"remove", (PyCFunction)dispatcher_remove, METH_O, "Drops the variant with these guards."},
-    {NULL},
-};
-
-#define SHARED_MEMBERS                                                                             \
-    {"plain", T_BOOL, offsetof(Dispatcher, plain)},                                                \
-    {"strict", T_BOOL, offsetof(Dispatcher, strict)},                                              \
-    {"noisy", T_OBJECT, offsetof(Dispatcher, noisy)}
-
-static PyMemberDef dispatcher_members[] = {SHARED_MEMBERS, {NULL}};
-static PyMemberDef entry_members[] = {
-    SHARED_MEMBERS, {"fallback", T_OBJECT, offsetof(Dispatcher, fallback)}, {NULL}};
-
-static PyGetSetDef properties[] = {
-    {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict},
-    {NULL},
-};
-
-#define SHARED_SLOTS                                                                               \
-    .tp_basicsize = sizeof(Dispatcher),                                                            \
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_BASETYPE |                    \
-                Py_TPFLAGS_HAVE_VECTORCALL,                                                        \
-    .tp_vectorcall_offset = offsetof(Dispatcher, vectorcall),                                      \
-    .tp_dictoffset = offsetof(Dispatcher, dict),                                                   \
-    .tp_weaklistoffset = offsetof(Dispatcher, weakrefs),                                           \
-    .tp_new = dispatcher_new,                                                                      \
-    .tp_traverse = (traverseproc)dispatcher_traverse,                                              \
-    .tp_clear = (inquiry)dispatcher_clear,                                                         \
-    .tp_dealloc = (destructor)dispatcher_dealloc,                                                  \
-    .tp_call = PyVectorcall_Call,                                                                  \
-    .tp_methods = methods,                                                                         \
-    .tp_getset = properties
-
-static PyTypeObject DispatcherType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "pijit.runtime._native.Dispatcher",
-    .tp_doc = "Calls a function's native code where guards allow, and else the function.",
-    .tp_init = (initproc)dispatcher_init,
-    .tp_descr_get = bind_method,
-    .tp_members = dispatcher_members,
-    SHARED_SLOTS,
-};
-
-static PyTypeObject EntryType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "pijit.runtime._native.Entry",
-    .tp_doc = "Runs a loop's native code where guards allow, and else continues with `fallback`.",
-    .tp_init = (initproc)entry_init,
-    .tp_members = entry_members,
-    SHARED_SLOTS,
-};
-
-static PyObject *fp_quiet(PyObject *module, PyObject *unused) {
-    return PyBool_FromLong(pijit_fp_quiet());
-}
-
-static PyObject *frames_left(PyObject *module, PyObject *unused) {
-    return PyLong_FromLong(pijit_frames_left(PyThreadState_Get()));
-}
-
-static PyMethodDef functions[] = {
-    {"frames_left", frames_left, METH_NOARGS, "How many more frames the recursion limit allows."},
-    {"fp_quiet", fp_quiet, METH_NOARGS,
-     "Whether floating-point errors can only be warned of or ignored."},
-    {NULL},
-};
-
-int pijit_front_init(PyObject *module) {
-    int failed = pijit_quiet_init() < 0 || pijit_trampoline_init(module) < 0 ||
-                 pijit_watch_init(module) < 0 ||
-                 PyModule_AddType(module, &pijit_GuardsType) < 0 ||
-                 PyModule_AddType(module, &DispatcherType) < 0 ||
-                 PyModule_AddType(module, &EntryType) < 0 ||
-                 PyModule_AddFunctions(module, functions) < 0;
-    return failed ? -1 : 0;
 }

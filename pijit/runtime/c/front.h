@@ -27,28 +27,6 @@ static inline PyObject *pijit_lookup(PyObject *dict, PyObject *key, LookupCache 
     return value;
 }
 
-/* guards.c */
-
-typedef struct {
-    struct GuardStep *steps;
-    Py_ssize_t length;
-} GuardProgram;
-
-typedef struct {
-    PyObject_HEAD
-    PyObject *source; /* the constructor's arguments, which own every object that a step names */
-    GuardProgram all, stable;
-    Py_ssize_t register_count, argument_count, input_count;
-    Py_ssize_t *inputs; /* the register of each input */
-    Py_ssize_t *pinned; /* for each input, whether a recheck must find the same object again */
-} Guards;
-
-extern PyTypeObject pijit_GuardsType;
-
-/* Fills the registers with borrowed references. Gives the first test that fails, or -1. */
-Py_ssize_t pijit_first_failure(const GuardProgram *program, PyObject *const *arguments,
-                               PyObject **registers);
-
 /* quiet.c */
 
 int pijit_quiet_init(void);
@@ -64,6 +42,8 @@ typedef int (*FrameDecision)(PyObject *context, PyObject *arguments);
 PyObject *pijit_intercept(PyObject *function, PyObject *const *args, size_t nargsf,
                           PyObject *kwnames, FrameDecision decide, PyObject *context,
                           PyObject **taken);
+
+/* interpreter.c */
 
 /* Whether a debugger, a coverage tool or a trace function expects to see every line. */
 int pijit_is_traced(PyThreadState *thread);

@@ -1,0 +1,48 @@
+/* A program of guards, which guards_type.c reads from Python and guards.c runs. */
+#ifndef PIJIT_GUARDS_H
+#define PIJIT_GUARDS_H
+
+#include "front.h"
+
+/* A load gives NULL, never an error, when its operand is not what it needs. */
+#define LOADS(X)                                                                                   \
+    X(argument) X(constant) X(lookup) X(global) X(cell) X(item) X(attribute) X(class_attribute)    \
+    X(member) X(code) X(defaults) X(kwdefaults) X(self)
+#define TESTS(X)                                                                                   \
+    X(is) X(has_class) X(missing) X(present) X(equals) X(length) X(keys) X(fits_int64)             \
+    X(not_int64) X(same) X(array) X(foreign_array) X(size_rule) X(same_size)
+
+#define AS_ENUM(name) GUARD_##name,
+typedef enum { LOADS(AS_ENUM) TESTS(AS_ENUM) GUARD_END } GuardKind;
+
+typedef struct {
+    GuardKind kind;
+    int target; /* negative for a test */
+    int tests_before;
+    int operands[2];
+    PyObject *objects[3];
+    Py_ssize_t *numbers;
+    LookupCache caches[2];
+} GuardStep;
+
+typedef struct {
+    GuardStep *steps;
+    Py_ssize_t length;
+} GuardProgram;
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *source; /* the constructor's arguments, which own every object that a step names */
+    GuardProgram all, stable;
+    Py_ssize_t register_count, argument_count, input_count;
+    Py_ssize_t *inputs; /* the register of each input */
+    Py_ssize_t *pinned; /* for each input, whether a recheck must find the same object again */
+} Guards;
+
+extern PyTypeObject pijit_GuardsType;
+
+/* Fills the registers with borrowed references. Gives the first test that fails, or -1. */
+Py_ssize_t pijit_first_failure(const GuardProgram *program, PyObject *const *arguments,
+                               PyObject **registers);
+
+#endif

@@ -1,0 +1,96 @@
+/* What a call needs of CPython's instances and thread states, as each version lays them out. */
+#include "internals.h"
+
+#define MOST_SCANNED 64
+
+PyObject **pijit_instance_value(PyObject *owner, PyObject *name, int *hint, int *is_in_dict) {
+#if SINCE(13)
+    PyDictObject *dict = _PyObject_GetManagedDict(owner);
+    int is_inline = Py_TYPE(owner)->tp_flags & Py_TPFLAGS_INLINE_VALUES &&
+                    _PyObject_InlineValues(owner)->valid;
+    PyDictValues *values = is_inline ? _PyObject_InlineValues(owner) : NULL;
+#elif SINCE(12)
+    PyDictOrValues either = *_PyObject_DictOrValuesPointer(owner);
+    PyDictValues *values = _PyDictOrValues_IsValues(either) ? _PyDictOrValues_GetValues(either) : 0;
+    PyDictObject *dict = values ? NULL : (PyDictObject *)_PyDictOrValues_GetDict(either);
+#else
+    PyDictValues *values = *_PyObject_ValuesPointer(owner);
+    PyDictObject *dict = (PyDictObject *)*_PyObject_ManagedDictPointer(owner);
+#endif
+    if (!dict && !values)
+        return NULL;
+    *is_in_dict = dict != NULL;
+    values = dict ? dict->ma_values : values;
+    PyDictKeysObject *keys =
+        dict ? dict->ma_keys : ((PyHeapTypeObject *)Py_TYPE(owner))->ht_cached_keys;
+    if (!DK_IS_UNICODE(keys))
+        return NULL;
+    PyDictUnicodeEntry *entries = DK_UNICODE_ENTRIES(keys);
+    int at = *hint;
+    if (UNLIKELY(at >= keys->dk_nentries || entries[at].me_key != name)) {
+        int count = keys->dk_nentries <= MOST_SCANNED ? keys->dk_nentries : 0;
+        for (at = 0; at < count && entries[at].me_key != name;)
+            at++;
+        if (at == count)
+            return NULL;
+        *hint = at;
+    }
+    return values ? &values->values[at] : &entries[at].me_value;
+}
+
+int pijit_is_traced(PyThreadState *thread) {
+#if SINCE(12)
+    PyObject **tools = thread->interp->monitoring_tool_names;
+    if (tools[PY_MONITORING_DEBUGGER_ID] || tools[PY_MONITORING_COVERAGE_ID])
+        return 1;
+#endif
+    return thread->c_tracefunc != NULL;
+}
+
+int pijit_frames_left(PyThreadState *thread) {
+#if SINCE(12)
+    return thread->py_recursion_remaining;
+#else
+    return thread->recursion_remaining;
+#endif
+}
+
+/* The smallest budget of C calls that any release starts a thread with is about 1,500. */
+#define LOW_BUDGET 400
+#define SEGMENT_BUDGET 5000
+#define SEGMENT_MARGIN (128 << 10)
+
+int pijit_stack_budget_is_low(PyThreadState *thread) {
+#if SINCE(12) && !SINCE(14)
+    return thread->c_recursion_remaining < LOW_BUDGET;
+#else
+    return 0;
+#endif
+}
+
+StackLimits pijit_move_stack_limits(PyThreadState *thread, char *low, size_t size) {
+    StackLimits before = {0};
+#if SINCE(14)
+    _PyThreadStateImpl *state = (_PyThreadStateImpl *)thread;
+    before = (StackLimits){0, state->c_stack_top, state->c_stack_soft_limit,
+                           state->c_stack_hard_limit};
+#elif SINCE(12)
+    before.budget = thread->c_recursion_remaining;
+#endif
+    uintptr_t base = (uintptr_t)low;
+    pijit_restore_stack_limits(thread, (StackLimits){SEGMENT_BUDGET, base + size,
+                                                     base + 2 * SEGMENT_MARGIN,
+                                                     base + SEGMENT_MARGIN});
+    return before;
+}
+
+void pijit_restore_stack_limits(PyThreadState *thread, StackLimits limits) {
+#if SINCE(14)
+    _PyThreadStateImpl *state = (_PyThreadStateImpl *)thread;
+    state->c_stack_top = limits.top;
+    state->c_stack_soft_limit = limits.soft_limit;
+    state->c_stack_hard_limit = limits.hard_limit;
+#elif SINCE(12)
+    thread->c_recursion_remaining = limits.budget;
+#endif
+}
