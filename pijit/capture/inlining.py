@@ -30,7 +30,7 @@ from pijit.capture.nodes import (
     tuple_node,
 )
 from pijit.capture.plans import RecursionPlan, RestartCapture
-from pijit.capture.state import PRELUDES, Frame, suspend
+from pijit.capture.state import Frame, is_prelude, suspend
 from pijit.capture.tracer import Declined, Tracer
 from pijit.errors import Reason
 from pijit.library.protocol import Unsupported, WillRaise
@@ -166,7 +166,7 @@ def function_of(t: Tracer, callee: ValueNode) -> Function:
     if isinstance(callee, Compound) and callee.kind is FUNCTION:
         return _made_function(t, callee)
     source = t.inputs.source_of(callee) if t.state.class_of(callee) is types.FunctionType else None
-    if source and source.example.__globals__.get("__name__") in PRELUDES:
+    if source and is_prelude(source.example.__globals__):
         return _own_function(source.example)
     if source and _reads_callers_locals(source.example):
         detail = f"{source.example.__name__} reads its caller's variables"
@@ -228,7 +228,7 @@ def invoke(t: Tracer, function: Function, args: Arguments, kwargs: Keywords) -> 
         raise Unsupported
     if flow(decoded).looks_at_frame or flow(decoded).irreducible:
         raise Unsupported
-    if function.globals.get("__name__") not in PRELUDES:
+    if not is_prelude(function.globals):
         if len(decoded.instructions) > MOST_INSTRUCTIONS or not t.effort.may_inline:
             raise Unsupported
     frame = Frame(decoded, function.globals, bind(t, function, args, kwargs))

@@ -38,8 +38,8 @@ from pijit.ir.types import Record
 from pijit.library.values import Flavour
 
 NULL = Constant(resume.NULL)
-PRELUDES = (
-    *("pijit.capture.prelude", "pijit.capture.substitutes", "pijit.capture.scipy_substitutes"),
+_PRELUDES = (
+    *("pijit.capture.prelude.", "pijit.capture.substitutes", "pijit.capture.scipy_substitutes"),
     "pijit.gradients",
 )
 
@@ -47,6 +47,12 @@ PRELUDES = (
 ITEMS = "<the items of a list>"
 ENTRIES = "<the entries of a dict or set>"
 WORLD = "<anything>"
+
+
+def is_prelude(table: dict[str, Any]) -> bool:
+    """Whether these are the globals of code that pijit inlines in place of something else."""
+    name = table.get("__name__")
+    return type(name) is str and name.startswith(_PRELUDES)
 
 
 @dataclass(frozen=True)
@@ -102,7 +108,7 @@ class Frame:
 
     @property
     def in_prelude(self) -> bool:
-        return self.globals.get("__name__") in PRELUDES
+        return is_prelude(self.globals)
 
     def copy(self) -> Frame:
         return self.holding(dict(self.locals), list(self.stack))

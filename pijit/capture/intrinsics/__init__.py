@@ -3,6 +3,7 @@
 from pijit.capture.intrinsics import (
     attributes,
     derivatives,
+    growing,
     iteration,
     lists,
     objects,
@@ -15,6 +16,7 @@ from pijit.capture.intrinsics import (
 __all__ = [
     "attributes",
     "derivatives",
+    "growing",
     "iteration",
     "lists",
     "objects",

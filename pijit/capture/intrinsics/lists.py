@@ -1,4 +1,4 @@
-"""Tuples, lists, deques and heaps: making them, subscripts, and their methods."""
+"""Tuples, lists and deques: making, subscripting, joining and searching them."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from pijit.capture.foreign import Trust, call_function, call_python
 from pijit.capture.hints import place_of, remember
 from pijit.capture.inlining import Result, invoke_prelude
 from pijit.capture.intrinsics.iteration import iterable
-from pijit.capture.kinds import EMPTY, FORWARD, LIST, RANGE
+from pijit.capture.kinds import EMPTY, LIST, RANGE
 from pijit.capture.nodes import (
     LONGEST_TUPLE,
     NONE,
@@ -41,19 +41,16 @@ from pijit.capture.plain import holds_containers, is_plain
 from pijit.capture.reading import require_tuples_own
 from pijit.capture.room import check_room
 from pijit.capture.sequences import is_sequence, item_at, known_items, length, position_in
-from pijit.capture.slots import item_of
 from pijit.capture.state import ITEMS
-from pijit.capture.storage import REAL_LISTS, floats_in, layout_in, lower, stored_fields
+from pijit.capture.storage import REAL_LISTS, floats_in, lower, stored_fields
 from pijit.capture.tracer import Tracer
 from pijit.capture.truth import require_comparable
-from pijit.errors import Reason
 from pijit.ir.builder import constant
-from pijit.ir.graph import Const, Value
+from pijit.ir.graph import Const
 from pijit.library.operands import expect
 from pijit.library.protocol import Unsupported, WillRaise
 
 deque = collections.deque
-_LAST, _FIRST = Constant(-1), Constant(0)
 _EMPTY = tuple_node(())
 _LONGEST_REPEAT = 8
 _POINTER = 8
@@ -76,7 +73,7 @@ def _list(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
         return new_list(t, known)
     if parts_of(items, RANGE):
         check_room(t, _POINTER, [length(t, items)])
-    return invoke_prelude(t, prelude.to_list, iterable(t, items))
+    return invoke_prelude(t, prelude.containers.to_list, iterable(t, items))
 
 
 @intrinsic(list.copy)
@@ -96,7 +93,7 @@ def _tuple(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
     count = t.state.info(items).len
     if isinstance(items, ArrayNode) and count is not None and count <= _LONGEST_REPEAT:
         return tuple_node([item_at(t, items, constant(index)) for index in range(count)])
-    return invoke_prelude(t, prelude.to_tuple, iterable(t, items))
+    return invoke_prelude(t, prelude.containers.to_tuple, iterable(t, items))
 
 
 @intrinsic(tuple.__new__)
@@ -113,25 +110,7 @@ def _deque(t: Tracer, items: ValueNode = _EMPTY, /, maxlen: ValueNode = NONE) ->
     if most is UNKNOWN or (most is not None and most < 1):
         raise Unsupported
     empty = t.state.allocate(t.context(), Compound(EMPTY, (), Species(deque, most and int(most))))
-    return invoke_prelude(t, prelude.extended, empty, iterable(t, items))
-
-
-def _refuse_if_iterated(t: Tracer, stored: NativeNode) -> None:
-    """Only a real deque's iterator notices that its deque has changed."""
-    for node in t.state.reachable() if stored.cls is deque else ():
-        other = t.state.view(parts[0]) if (parts := parts_of(node, FORWARD)) else None
-        if isinstance(other, NativeNode) and other.value.type == stored.value.type:
-            t.check(
-                t.value("logical_not", t.value("same", other.value, stored.value)), Reason.RAISE
-            )
-
-
-def _make_room(t: Tracer, stored: NativeNode, at_start: bool) -> None:
-    """A full deque drops an item at the other end."""
-    _refuse_if_iterated(t, stored)
-    if most := stored.species.parameter:
-        if t.decide(t.value("equal", length(t, stored), constant(most))):
-            t.emit("list_pop", stored.value, constant(most - 1 if at_start else 0))
+    return invoke_prelude(t, prelude.containers.extended, empty, iterable(t, items))
 
 
 def _slice_of(t: Tracer, sequence: ValueNode, bounds: Sequence[ValueNode]) -> Result:
@@ -148,13 +127,15 @@ def _slice_of(t: Tracer, sequence: ValueNode, bounds: Sequence[ValueNode]) -> Re
     is_native = isinstance(t.state.view(sequence), NativeNode)
     *ends, step = map(constant_value, bounds)
     if is_native and all(end is None for end in ends) and type(step) is int and step == -1:
-        return invoke_prelude(t, prelude.backwards, sequence)
+        return invoke_prelude(t, prelude.containers.backwards, sequence)
     if is_native and (step is None or (type(step) is int and 0 < step < 2**62)):
         start, stop = (
             Constant(default) if constant_value(bound) is None else number_node(t.integer(bound))
             for bound, default in zip(bounds, (0, 2**62), strict=False)
         )
-        return invoke_prelude(t, prelude.sliced, sequence, start, stop, Constant(step or 1))
+        return invoke_prelude(
+            t, prelude.containers.sliced, sequence, start, stop, Constant(step or 1)
+        )
     if not all(as_number(bound) or constant_value(bound) is None for bound in bounds):
         raise Unsupported
     key = Compound(SLICE, tuple(bounds))
@@ -188,7 +169,7 @@ def _replace_slice(
         for bound, default in zip(bounds, (0, 2**62, 1), strict=True)
     )
     expect(t, t.value("greater", t.integer(step), constant(0)))
-    return invoke_prelude(t, prelude.replace_slice, target, start, stop, step, items)
+    return invoke_prelude(t, prelude.containers.replace_slice, target, start, stop, step, items)
 
 
 @intrinsic(operator.setitem)
@@ -213,55 +194,6 @@ def _set(t: Tracer, target: ValueNode, key: ValueNode, value: ValueNode, /) -> R
     return NONE
 
 
-@intrinsic(list.append, deque.append)
-def append(t: Tracer, target: ValueNode, value: ValueNode, /) -> Result:
-    t.require(target, list, deque)
-    items = parts_of(t.state.view(target), LIST)
-    if items is not None and len(items) < LONGEST_TUPLE:
-        t.state.update(target, Compound(LIST, (*items, value)))
-    elif isinstance(stored := lower(t, target, value), NativeNode):
-        fields = stored_fields(t, stored, value)
-        _make_room(t, stored, at_start=False)
-        t.emit("list_append", stored.value, *fields)
-    elif t.state.class_of(stored) is list:
-        t.emit("object_append", box(t, stored), box(t, value))
-        remember(t, place_of(t, stored), value, is_item=True)
-        t.mark_written(ITEMS)
-    else:
-        call_function(t, deque.append, stored, value, trust=Trust.WRITES)
-    return NONE
-
-
-@intrinsic(list.extend, deque.extend)
-def _extend(t: Tracer, target: ValueNode, items: ValueNode, /) -> Result:
-    t.require(target, list, deque)
-    ours, theirs = parts_of(t.state.view(target), LIST), known_items(t, items)
-    if ours is not None and theirs is not None and len(ours) + len(theirs) <= LONGEST_TUPLE:
-        t.state.update(target, Compound(LIST, (*ours, *theirs)))
-        return NONE
-    return invoke_prelude(t, prelude.extend, target, _apart(t, items))
-
-
-def _apart(t: Tracer, items: ValueNode) -> ValueNode:
-    """Items to add to a list. They may be that very list, so a list is given with its length."""
-    if t.state.class_of(items) not in (list, deque) or not is_sequence(t, items):
-        return iterable(t, items)
-    return invoke_prelude(t, prelude.first_items, items, number_node(length(t, items)))  # type: ignore[return-value]
-
-
-@intrinsic(operator.iadd)
-def _add_in_place(t: Tracer, target: ValueNode, items: ValueNode, /) -> Result:
-    if t.state.class_of(target) is tuple:
-        return _add(t, target, items)
-    t.require(target, list)
-    t.require(items, list, tuple)
-    ours, theirs = parts_of(t.state.view(target), LIST), known_items(t, items)
-    if ours is not None and theirs is not None and len(ours) + len(theirs) <= LONGEST_TUPLE:
-        _extend(t, target, items)
-        return target
-    return invoke_prelude(t, prelude.extended, target, _apart(t, items))
-
-
 @intrinsic(operator.add)
 def _add(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
     if (first := parts_of(left, TUPLE)) is not None and (
@@ -275,7 +207,13 @@ def _add(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
     first, second = known_items(t, left), known_items(t, right)
     if first is not None and second is not None and len(first) + len(second) <= LONGEST_TUPLE:
         return new_list(t, (*first, *second))
-    return invoke_prelude(t, prelude.concatenated, left, right)
+    return invoke_prelude(t, prelude.containers.concatenated, left, right)
+
+
+@intrinsic(operator.iadd)
+def _add_to_tuple(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
+    t.require(left, tuple)
+    return _add(t, left, right)
 
 
 @intrinsic(operator.mul)
@@ -294,63 +232,7 @@ def _repeat(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
     if not (is_list and len(items) == 1):
         raise Unsupported
     check_room(t, _POINTER, [t.integer(times)])
-    return invoke_prelude(t, prelude.repeated, items[0], times)
-
-
-def taken(t: Tracer, stored: NativeNode, name: str, *operands: Value) -> ValueNode:
-    return item_of(layout_in(t, stored), iter(t.emit(name, stored.value, *operands)))
-
-
-@intrinsic(list.pop, deque.pop)
-def _pop(t: Tracer, target: ValueNode, index: ValueNode = _LAST, /) -> Result:
-    t.require(target, *([list, deque] if index is _LAST or index is _FIRST else [list]))
-    if not isinstance(t.state.view(target), Compound | NativeNode):
-        raise Unsupported
-    position = position_in(t, target, index)
-    items = parts_of(t.state.view(target), LIST)
-    if items is not None and isinstance(position, Const):
-        kept = (*items[: position.value], *items[position.value + 1 :])
-        t.state.update(target, Compound(LIST, kept))
-        return items[int(position.value)]
-    if not isinstance(stored := lower(t, target), NativeNode):
-        raise Unsupported
-    _refuse_if_iterated(t, stored)
-    return taken(t, stored, "list_pop", position)
-
-
-@intrinsic(deque.popleft)
-def _pop_left(t: Tracer, target: ValueNode, /) -> Result:
-    return _pop(t, target, _FIRST)
-
-
-@intrinsic(list.insert)
-def _insert(t: Tracer, target: ValueNode, index: ValueNode, value: ValueNode, /) -> Result:
-    t.require(target, list, deque)
-    at, items = t.integer(index), parts_of(t.state.view(target), LIST)
-    if items is not None and isinstance(at, Const):
-        t.state.update(target, Compound(LIST, (*items[: at.value], value, *items[at.value :])))
-        return NONE
-    if not isinstance(stored := lower(t, target, value), NativeNode):
-        raise Unsupported
-    fields = stored_fields(t, stored, value)
-    _make_room(t, stored, at_start=True)
-    count, zero = length(t, stored), constant(0)
-    from_end = t.value("maximum", t.value("add", at, count), zero)
-    at = t.value("where", t.value("less", at, zero), from_end, t.value("minimum", at, count))
-    t.emit("list_insert", stored.value, at, *fields)
-    return NONE
-
-
-@intrinsic(deque.appendleft)
-def _append_left(t: Tracer, target: ValueNode, value: ValueNode, /) -> Result:
-    return _insert(t, target, _FIRST, value)
-
-
-@intrinsic(list.reverse)
-def _reverse(t: Tracer, target: ValueNode, /) -> Result:
-    if not isinstance(t.state.view(target), NativeNode | Compound):
-        raise Unsupported
-    return invoke_prelude(t, prelude.reverse, target)
+    return invoke_prelude(t, prelude.containers.repeated, items[0], times)
 
 
 @intrinsic(np.array, np.asarray)
@@ -377,32 +259,16 @@ def _contains(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
         with t.attempt():
             require_comparable(t, items)
             return Constant(constant_value(wanted) in constant_value(items))
-    return _search(prelude.contains, t, items, wanted)
+    return _search(prelude.containers.contains, t, items, wanted)
 
 
 @intrinsic(list.index, tuple.index)
 def _index(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
     if known_items(t, items) in ((), []):
         raise WillRaise
-    return _search(prelude.index_of, t, items, wanted)
+    return _search(prelude.containers.index_of, t, items, wanted)
 
 
 @intrinsic(list.count, tuple.count)
 def _count(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
-    return _search(prelude.count_of, t, items, wanted)
-
-
-def _on_real_container(function: Any) -> None:
-    @intrinsic(function)
-    def handle(t: Tracer, target: ValueNode, /, *args: ValueNode) -> Result:
-        t.require(target, list, deque)
-        counts = args[:1] if function in (list.pop, list.insert) else ()
-        if not all(map(as_number, counts)):
-            raise Unsupported
-        return call_function(t, function, target, *args, trust=Trust.WRITES)
-
-
-for _name in ("pop", "insert", "clear", "reverse"):
-    _on_real_container(getattr(list, _name))
-for _name in ("pop", "popleft", "appendleft", "clear"):
-    _on_real_container(getattr(deque, _name))
+    return _search(prelude.containers.count_of, t, items, wanted)

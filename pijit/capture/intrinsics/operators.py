@@ -181,7 +181,7 @@ def _binary(
     method = class_member(t, cls, name)
     if type(method) is types.FunctionType and "NotImplemented" in method.__code__.co_names:
         arguments = Constant(method), *operands, Constant(function), a, b
-        return invoke_prelude(t, prelude.binary, *arguments)
+        return invoke_prelude(t, prelude.protocols.binary, *arguments)
     return call_special(t, cls, name, *operands)
 
 
@@ -219,5 +219,7 @@ for _name in BINARY:
 for _name in ("neg", "pos", "invert", "getitem", "setitem"):
     intrinsic(getattr(operator, _name))(functools.partial(_special, f"__{_name}__"))
 intrinsic(abs)(functools.partial(_special, "__abs__"))
-intrinsic(len)(functools.partial(_converted, "__len__", prelude.checked_length))
-intrinsic(operator.contains)(functools.partial(_converted, "__contains__", prelude.truth_of))
+intrinsic(len)(functools.partial(_converted, "__len__", prelude.protocols.checked_length))
+intrinsic(operator.contains)(
+    functools.partial(_converted, "__contains__", prelude.protocols.truth_of)
+)

@@ -11,8 +11,8 @@ from pijit.capture import prelude
 from pijit.capture.calls import intrinsic
 from pijit.capture.foreign import Trust, call_function
 from pijit.capture.inlining import Result, invoke_prelude
+from pijit.capture.intrinsics.growing import taken
 from pijit.capture.intrinsics.iteration import iterable
-from pijit.capture.intrinsics.lists import taken
 from pijit.capture.nodes import NONE, Constant, NativeNode, ValueNode, constant_value, number_node
 from pijit.capture.plain import is_plain
 from pijit.capture.sequences import is_sequence, length
@@ -63,25 +63,25 @@ def _heapify(t: Tracer, heap: ValueNode, /) -> Result:
     return NONE
 
 
-@intrinsic(prelude.sort_natively)
+@intrinsic(prelude.ordering.sort_natively)
 def _sort_natively(t: Tracer, target: ValueNode, reverse: ValueNode, /) -> Result:
     t.emit("list_sort", _ordered(t, target).value, reverse=constant_value(reverse))
     return NONE
 
 
-@intrinsic(prelude.check_order)
+@intrinsic(prelude.ordering.check_order)
 def _check_order(t: Tracer, item: ValueNode, /) -> Result:
     require_comparable(t, item)
     return NONE
 
 
-@intrinsic(prelude.order_of)
+@intrinsic(prelude.ordering.order_of)
 def _order_of(t: Tracer, keys: ValueNode, reverse: ValueNode, /) -> Result:
     with t.attempt():
         _ordered(t, keys)
-        return invoke_prelude(t, prelude.native_order, keys, reverse)
+        return invoke_prelude(t, prelude.ordering.native_order, keys, reverse)
     trust = Trust.PURE if is_plain(t, keys, containers=True) else Trust.OPAQUE
-    return call_function(t, prelude.order_of, keys, reverse, trust=trust, cls=list)
+    return call_function(t, prelude.ordering.order_of, keys, reverse, trust=trust, cls=list)
 
 
 @intrinsic(list.sort)
@@ -91,18 +91,18 @@ def _sort(
     if type(constant_value(reverse)) is not bool or t.state.class_of(target) is not list:
         raise Unsupported
     if constant_value(key) is not None:
-        return invoke_prelude(t, prelude.sort_by, target, key, reverse)
+        return invoke_prelude(t, prelude.ordering.sort_by, target, key, reverse)
     if t.state.info(target).len in (0, 1):
         return NONE
     _ordered(t, target)
-    return invoke_prelude(t, prelude.sort, target, reverse)
+    return invoke_prelude(t, prelude.ordering.sort, target, reverse)
 
 
 @intrinsic(sorted)
 def _sorted(
     t: Tracer, items: ValueNode, /, *, key: ValueNode = NONE, reverse: ValueNode = _FALSE
 ) -> Result:
-    return invoke_prelude(t, prelude.sorted_, iterable(t, items), key, reverse)
+    return invoke_prelude(t, prelude.ordering.sorted_, iterable(t, items), key, reverse)
 
 
 def _bisect(
@@ -116,5 +116,5 @@ def _bisect(
     return invoke_prelude(t, body, a, x, number_node(low), number_node(high))
 
 
-intrinsic(bisect.bisect_left)(functools.partial(_bisect, prelude.bisect_left))
-intrinsic(bisect.bisect_right)(functools.partial(_bisect, prelude.bisect_right))
+intrinsic(bisect.bisect_left)(functools.partial(_bisect, prelude.ordering.bisect_left))
+intrinsic(bisect.bisect_right)(functools.partial(_bisect, prelude.ordering.bisect_right))

@@ -56,7 +56,7 @@ def _dict(t: Tracer, source: ValueNode | None = None, /, **named: ValueNode) -> 
         return t.state.allocate(t.context(), Compound(DICT, tuple(held.values()), tuple(held)))
     if named or source is None:
         raise Unsupported
-    return invoke_prelude(t, prelude.updated, new_table(t, dict), _pairs(t, source))
+    return invoke_prelude(t, prelude.containers.updated, new_table(t, dict), _pairs(t, source))
 
 
 @intrinsic(dict.copy)
@@ -73,7 +73,9 @@ def _update(
     if source and named:
         raise Unsupported
     pairs = [tuple_node((Constant(name), value)) for name, value in named.items()]
-    return invoke_prelude(t, prelude.update, table, _pairs(t, source or tuple_node(pairs)))
+    return invoke_prelude(
+        t, prelude.containers.update, table, _pairs(t, source or tuple_node(pairs))
+    )
 
 
 @intrinsic(set)
@@ -81,7 +83,7 @@ def _set(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
     # A set made from a set or dict is sized for it first, which changes the order of its items.
     if mappings.is_table(t, items) or t.state.class_of(items) is frozenset:
         raise Unsupported
-    return invoke_prelude(t, prelude.added, new_table(t, set), iterable(t, items))
+    return invoke_prelude(t, prelude.containers.added, new_table(t, set), iterable(t, items))
 
 
 @intrinsic(set.add)
@@ -131,7 +133,7 @@ def _default_dict(t: Tracer, factory: ValueNode, /) -> Result:
 def _counter(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
     if mappings.is_table(t, items):
         raise Unsupported
-    return invoke_prelude(t, prelude.counted, new_table(t, Counter), iterable(t, items))
+    return invoke_prelude(t, prelude.containers.counted, new_table(t, Counter), iterable(t, items))
 
 
 @intrinsic(dict.get)

@@ -53,4 +53,4 @@ def _call(t: Tracer, owner: ValueNode, /, *args: ValueNode) -> Result:
     expect(t, Tensor(t, whole[0]).size > 0, Reason.SHAPE)
     columns = tuple_node([ArrayNode(merged(t, value)) for value in whole])
     given = owner, function, _given_dtype(t, owner), tuple_node(args), ArrayNode(whole[0]), columns
-    return invoke_prelude(t, prelude.vectorized, *given)
+    return invoke_prelude(t, prelude.vectorizing.vectorized, *given)

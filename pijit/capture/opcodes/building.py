@@ -137,7 +137,7 @@ def _list_to_tuple(t: Tracer, _: None) -> Outcome:
 
 def listed_first(t: Tracer, items: ValueNode) -> Invoke:
     """Turn the iterable that was on top of the stack into a list, and run the instruction again."""
-    running = invoke_prelude(t, prelude.to_list, items)
+    running = invoke_prelude(t, prelude.containers.to_list, items)
     assert isinstance(running, Invoke)
     return replace(running, repeats=True)
 
@@ -149,7 +149,7 @@ def _unpack(t: Tracer, count: int) -> Outcome:
         t.frame.stack += unpack(t, sequence, count)[::-1]
     elif is_iterable(t, sequence):
         # One item too many is all that CPython takes before it raises.
-        running = invoke_prelude(t, prelude.at_most, sequence, Constant(count + 1))
+        running = invoke_prelude(t, prelude.containers.at_most, sequence, Constant(count + 1))
         assert isinstance(running, Invoke)
         return replace(running, repeats=True)
     else:

@@ -1,0 +1,149 @@
+"""The methods of lists, dicts and sets that loop."""
+
+from __future__ import annotations
+
+from typing import Any
+
+HIDES_ITS_FRAMES = True
+
+_FEW_ITEMS = 8
+
+
+def extend(target: Any, items: Any) -> None:
+    for item in items:
+        target.append(item)
+
+
+def extended(target: Any, items: Any) -> Any:
+    for item in items:
+        target.append(item)
+    return target
+
+
+def to_list(items: Any) -> list[Any]:
+    made = []
+    for item in items:
+        made.append(item)
+    return made
+
+
+def at_most(items: Any, count: int) -> list[Any]:
+    made = []
+    for item in items:
+        made.append(item)
+        if len(made) == count:
+            break
+    return made
+
+
+def to_tuple(items: Any) -> tuple[Any, ...]:
+    return tuple(to_list(items))
+
+
+def added(target: Any, items: Any) -> Any:
+    for item in items:
+        target.add(item)
+    return target
+
+
+def updated(target: Any, pairs: Any) -> Any:
+    for key, value in pairs:
+        target[key] = value
+    return target
+
+
+def update(target: Any, pairs: Any) -> None:
+    updated(target, pairs)
+
+
+def concatenated(first: Any, second: Any) -> Any:
+    return extended(to_list(first), second)
+
+
+def repeated(item: Any, count: int) -> list[Any]:
+    made = []
+    for _ in range(count):
+        made.append(item)
+    return made
+
+
+def sliced(items: Any, start: int, stop: int, step: int) -> list[Any]:
+    size = len(items)
+    start = max(start + size, 0) if start < 0 else start
+    stop = stop + size if stop < 0 else min(stop, size)
+    made = []
+    for index in range(start, stop, step):
+        made.append(items[index])
+    return made
+
+
+def replace_slice(target: Any, start: int, stop: int, step: int, items: Any) -> None:
+    """The step is positive. The items are copied first, since they may be the target itself."""
+    new, size = to_list(items), len(target)
+    start = max(start + size, 0) if start < 0 else min(start, size)
+    stop = max(stop + size if stop < 0 else min(stop, size), start)
+    count = len(range(start, stop, step))
+    if count == len(new):
+        for index in range(count):
+            target[start + index * step] = new[index]
+    elif step != 1:
+        sizes = f"size {len(new)} to extended slice of size {count}"
+        raise ValueError("attempt to assign sequence of " + sizes)
+    elif count + len(new) <= _FEW_ITEMS:
+        # Each of these moves the rest of the list as one block.
+        for _ in range(count):
+            target.pop(start)
+        for index in range(len(new)):
+            target.insert(start + index, new[index])
+    else:
+        for index in range(stop, size):
+            new.append(target[index])
+        for _ in range(start, size):
+            target.pop()
+        extend(target, new)
+
+
+def backwards(items: Any) -> list[Any]:
+    made = []
+    for index in range(len(items) - 1, -1, -1):
+        made.append(items[index])
+    return made
+
+
+def contains(items: Any, wanted: Any) -> bool:
+    for item in items:  # noqa: SIM110
+        if item == wanted:
+            return True
+    return False
+
+
+def index_of(items: Any, wanted: Any) -> int:
+    for index, item in enumerate(items):
+        if item == wanted:
+            return index
+    return ().index(wanted) if isinstance(items, tuple) else [].index(wanted)
+
+
+def count_of(items: Any, wanted: Any) -> int:
+    count = 0
+    for item in items:
+        if item == wanted:
+            count += 1
+    return count
+
+
+def reverse(items: Any) -> None:
+    last = len(items) - 1
+    for index in range(len(items) // 2):
+        items[index], items[last - index] = items[last - index], items[index]
+
+
+def first_items(items: Any, count: int) -> Any:
+    for index in range(count):
+        yield items[index]
+
+
+def counted(counts: Any, items: Any) -> Any:
+    for item in items:
+        counts[item] = counts.get(item, 0) + 1
+    return counts

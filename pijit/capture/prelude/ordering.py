@@ -1,0 +1,76 @@
+"""Sorting and bisection."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pijit.capture.prelude.containers import to_list
+
+HIDES_ITS_FRAMES = True
+
+
+def check_order(item: Any) -> None:
+    """Capture leaves native code here if the item holds a NaN, which only CPython sorts rightly."""
+
+
+def sort_natively(items: Any, reverse: bool) -> None:
+    items.sort(reverse=reverse)
+
+
+def sort(items: Any, reverse: bool) -> None:
+    for item in items:
+        check_order(item)
+    sort_natively(items, reverse)
+
+
+def sorted_(items: Any, key: Any, reverse: Any) -> list[Any]:
+    made = to_list(items)
+    made.sort(key=key, reverse=reverse)
+    return made
+
+
+def order_of(keys: list[Any], reverse: bool) -> list[int]:
+    return sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)
+
+
+def native_order(keys: list[Any], reverse: bool) -> list[int]:
+    """Equal keys keep their order either way, so the position that breaks a tie follows suit."""
+    for key in keys:
+        check_order(key)
+    pairs = []
+    for index, key in enumerate(keys):
+        pairs.append((key, -index if reverse else index))
+    sort_natively(pairs, reverse)
+    order = []
+    for _, index in pairs:
+        order.append(abs(index))
+    return order
+
+
+def sort_by(items: list[Any], key: Any, reverse: bool) -> None:
+    before = to_list(items)
+    keys = []
+    for item in before:
+        keys.append(key(item))
+    for index, source in enumerate(order_of(keys, reverse)):
+        items[index] = before[source]
+
+
+def bisect_left(items: Any, wanted: Any, low: int, high: int) -> int:
+    while low < high:
+        middle = low + (high - low) // 2
+        if items[middle] < wanted:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+def bisect_right(items: Any, wanted: Any, low: int, high: int) -> int:
+    while low < high:
+        middle = low + (high - low) // 2
+        if wanted < items[middle]:
+            high = middle
+        else:
+            low = middle + 1
+    return low
