@@ -43,11 +43,12 @@ static inline Py_ssize_t saved_stack_depth(struct _PyInterpreterFrame *frame) {
 #endif
 }
 
-/* A new reference to a local or a stack slot, or to `empty`. */
+/* A new reference to a local or a stack slot, or to `empty`. A loop's position in its sequence
+   is no object, and comes as `(empty, position)`, which no value of the program's can be. */
 static inline PyObject *slot_of(struct _PyInterpreterFrame *frame, Py_ssize_t i, PyObject *empty) {
 #if SINCE(15)
     if (PyStackRef_IsTaggedInt(frame->localsplus[i]))
-        return PyLong_FromSsize_t(PyStackRef_UntagInt(frame->localsplus[i]));
+        return Py_BuildValue("On", empty, (Py_ssize_t)PyStackRef_UntagInt(frame->localsplus[i]));
 #endif
     PyObject *value = FRAME_LOCAL(frame, i);
     return Py_NewRef(value ? value : empty);

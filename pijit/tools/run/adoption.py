@@ -30,9 +30,9 @@ def adopt(function: FunctionType, targets: _native.Targets) -> Jit[..., Any]:
 def _with_iterators(stack: list[Any]) -> list[Any]:
     """From 3.15 a loop may keep a sequence and a position, where resumed code has an iterator."""
     for position, slot in enumerate(stack):
-        if type(slot) is int:
+        if type(slot) is tuple and slot and slot[0] is _UNBOUND:
             stack[position - 1], stack[position] = iter(stack[position - 1]), _UNBOUND
-            stack[position - 1].__setstate__(slot)
+            stack[position - 1].__setstate__(slot[1])
     return stack
 
 

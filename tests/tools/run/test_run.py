@@ -97,6 +97,27 @@ def test_a_function_called_once_is_taken_over_in_its_loop(write):
     assert places == ["line 10, in <module>", "line 8, in count"]
 
 
+@pytest.mark.parametrize("items", ["range(2)", "[0, 1]"])
+def test_a_number_that_waits_on_the_stack_is_not_taken_for_a_position(write, items):
+    write(
+        "script.py",
+        f"""
+        def count(n, answer):
+            total, items = 0, {items}
+            try:
+                return answer
+            finally:
+                for weight in items:
+                    for i in range(n):
+                        total += (i & 1) + weight
+                print(total)
+
+        print(count(10**8, 7))
+        """,
+    )
+    assert run("script.py", PIJIT_LOG="1")[:2] == (0, f"{2 * 10**8}\n7\n")
+
+
 def test_a_function_called_often_is_compiled_from_its_next_call(write):
     write(
         "library.py",
