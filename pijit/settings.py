@@ -14,8 +14,13 @@ log = logging.getLogger("pijit")
 thread_limit: int | None = None
 
 
+def setting(name: str) -> str:
+    """Without the white space that a file of variables may leave, such as a carriage return."""
+    return os.environ.get(name, "").strip()
+
+
 def _flag(name: str) -> bool:
-    return os.environ.get(name, "").lower() not in ("", "0", "false", "no", "off")
+    return setting(name).lower() not in ("", "0", "false", "no", "off")
 
 
 def disabled() -> bool:
@@ -38,7 +43,7 @@ def _log_to_stderr() -> None:
 def start_logging() -> None:
     if not _flag("PIJIT_LOG"):
         return
-    text = os.environ["PIJIT_LOG"]
+    text = setting("PIJIT_LOG")
     name = "INFO" if text.lower() in ("1", "true", "yes", "on") else text.upper()
     if name not in logging.getLevelNamesMapping():
         raise Error(f"PIJIT_LOG must be 1 or a level such as info or debug, not {text!r}")
@@ -51,7 +56,7 @@ def thread_count() -> int:
 
 
 def default_thread_count() -> int:
-    text = os.environ.get("PIJIT_NUM_THREADS")
+    text = setting("PIJIT_NUM_THREADS")
     if not text:
         affinity = getattr(os, "sched_getaffinity", None)
         return len(affinity(0)) if affinity else os.cpu_count() or 1

@@ -157,7 +157,8 @@ def test_threads_obey_affinity_and_threadpoolctl():
         os.environ["PIJIT_NUM_THREADS"] = "4"
         with threadpoolctl.threadpool_limits(2):
             print(threads_started())
-        print(threads_started())
+        with threadpoolctl.threadpool_limits(-1, "pijit"):
+            print(threads_started())
     """
     assert python(text, PIJIT_NUM_THREADS="").stdout.split() == ["0", "1", "2"]
 
@@ -237,3 +238,12 @@ def test_a_jupyter_kernel(tmp_path, monkeypatch):
         assert "np.sqrt(x) * scale" in shown[form] and "fused" in shown[form]
     assert error["evalue"] == "index 7 is out of bounds for axis 0 with size 3"
     assert "pick" in error["traceback"][-2] and "sqrt" in error["traceback"][-2]
+
+
+def test_settings_may_come_from_a_file_with_crlf(monkeypatch, tmp_path):
+    values = {"DISABLE": 0, "LOG": 0, "NUM_THREADS": 3, "CACHE_DIR": tmp_path}
+    for name, value in values.items():
+        monkeypatch.setenv(f"PIJIT_{name}", f"{value}\r")
+    fast, x = pijit.jit(energy), np.ones(10**6)
+    assert (fast(x), fast.stats().compiles) == (energy(x), 1)
+    assert list(tmp_path.iterdir())

@@ -16,7 +16,7 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from pijit.settings import log
+from pijit.settings import log, setting
 
 MOST_BYTES = 256 << 20
 
@@ -31,11 +31,16 @@ class Summary:
 
 
 def directory() -> Path:
-    if chosen := os.environ.get("PIJIT_CACHE_DIR"):
-        return Path(chosen).expanduser()
-    import platformdirs
+    """Raises OSError if it is to be under a home folder that cannot be found."""
+    try:
+        if chosen := setting("PIJIT_CACHE_DIR"):
+            return Path(chosen).expanduser()
+        import platformdirs
 
-    return platformdirs.user_cache_path("pijit")
+        # Where there is no home, older versions leave the `~` in place.
+        return platformdirs.user_cache_path("pijit").expanduser()
+    except RuntimeError:
+        raise OSError("its home folder cannot be found; set PIJIT_CACHE_DIR to a path") from None
 
 
 def summary() -> Summary:
@@ -44,9 +49,10 @@ def summary() -> Summary:
 
 
 def clear() -> None:
-    """Remove every entry, and nothing else that the folder holds."""
+    """Remove every entry that can be, and nothing else that the folder holds."""
     for path, _ in _files():
-        path.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            path.unlink()
 
 
 def key(*parts: str) -> str:
@@ -68,20 +74,24 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, content: bytes) -> None:
-    folder = directory()
-    draft = folder / f"{key}.pijit.{os.getpid()}-{threading.get_ident()}"
     try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        if not _is_private(folder.stat()):
-            raise PermissionError("other users can write to it")
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(_digest(key, content) + content)
-        draft.replace(folder / f"{key}.pijit")
+        _replace(directory() / f"{key}.pijit", _digest(key, content) + content)
         _trim(len(content))
     except OSError as error:
-        log.info("code is not cached in %s: %s", folder, error)
-        with contextlib.suppress(OSError):
-            draft.unlink()
+        log.info("code is not cached: %s", error)
+
+
+def _replace(path: Path, content: bytes) -> None:
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    if not _is_private(path.parent.stat()):
+        raise PermissionError(f"other users can write to {path.parent}")
+    draft = path.with_name(f"{path.name}.{os.getpid()}-{threading.get_ident()}")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _digest(key: str, content: bytes) -> bytes:

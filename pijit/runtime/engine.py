@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import platform
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import llvmlite
@@ -16,33 +18,29 @@ from pijit.runtime.locking import compile_lock
 
 
 def load(
-    llvm: str,
-    objects: tuple[Any, ...],
-    on_build: Callable[[], object] | None = None,
-    on_disk_hit: Callable[[], object] | None = None,
+    llvm: str, objects: tuple[Any, ...], on_disk_hit: Callable[[], object] | None = None
 ) -> _native.Executable:
     """The code is freed when the executable dies."""
     key = cache.key(_toolchain(), llvm)
-    image, report = cache.read(key), on_disk_hit
-    if image is None:
-        with compile_lock():
-            image, report = _emit(_optimise(llvm)), on_build
+    if (image := cache.read(key)) is None:
+        with _optimised(llvm) as module:
+            image = _emit(module)
         cache.write(key, image)
+    elif on_disk_hit:
+        on_disk_hit()
     code = linker.link(image, (abi.ENTRY, abi.INPUT_COUNT))
-    if report:
-        report()
     entry, input_count = code.addresses
     return _native.Executable(entry, input_count, objects, code)
 
 
 def optimised(llvm: str) -> str:
-    with compile_lock():
-        return str(_optimise(llvm))
+    with _optimised(llvm) as module:
+        return str(module)
 
 
 def assembly(llvm: str) -> str:
-    with compile_lock():
-        return str(_machine().emit_assembly(_optimise(llvm)))
+    with _optimised(llvm) as module:
+        return str(_machine().emit_assembly(module))
 
 
 def _binding() -> Any:
@@ -55,8 +53,7 @@ def _binding() -> Any:
 @functools.cache
 def _toolchain() -> str:
     """All that decides the machine code, beside the LLVM text."""
-    with open(__file__, "rb") as source:
-        settings = cache.key(source.read().decode())
+    settings = cache.key(Path(__file__).read_bytes().hex())
     return repr((settings, llvmlite.__version__, sys.platform, platform.machine(), _processor()))
 
 
@@ -101,36 +98,46 @@ def _emit(module: Any) -> bytes:
         binding.set_option("pijit", "-x86-branches-within-32B-boundaries=false")
 
 
-def _optimise(llvm: str) -> Any:
-    binding, machine = _binding(), _machine()
-    # A context of its own frees the module's constants and metadata with it.
-    header = f'target datalayout = "{machine.target_data}"\n'
-    module = binding.parse_assembly(
-        llvm.replace('target datalayout = ""\n', header, 1), binding.create_context()
-    )
-    module.triple = machine.triple
-    module.verify()
-    # Kernels arrive vectorised and the graph's own passes have run, so LLVM's first level gives
-    # code as fast as its second, in much less time. Even its late loop passes are seldom needed.
+@contextlib.contextmanager
+def _optimised(llvm: str) -> Iterator[Any]:
+    """A module, for as long as this thread has LLVM to itself.
+
+    A context of its own frees the module's constants and metadata with it. The module must go
+    first, and the collector, which a traceback would leave them to, keeps no order.
+    """
+    with compile_lock(), _binding().create_context() as context:
+        machine = _machine()
+        header = f'target datalayout = "{machine.target_data}"\n'
+        text = llvm.replace('target datalayout = ""\n', header, 1)
+        with _binding().parse_assembly(text, context) as module:
+            module.triple = machine.triple
+            module.verify()
+            _run_passes(module, has_loop_work=llvm.startswith(abi.LOOP_PASSES))
+            yield module
+
+
+def _run_passes(module: Any, has_loop_work: bool) -> None:
+    """Kernels arrive vectorised and the graph's own passes have run, so LLVM's first level gives
+    code as fast as its second, in much less time. Even its late loop passes are seldom needed."""
+    binding = _binding()
     options = binding.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = options.loop_interleaving = True
 
     def run(passes: Callable[[Any], Any], target: Any) -> None:
         # A run leaves its builder with callbacks into a stack frame that is gone: none is reused.
-        builder = binding.create_pass_builder(machine, options)
-        manager = passes(builder)
-        manager.run(target, builder)
-        # llvmlite's own `close` misses this method, and leaks the passes.
-        binding.NewPassManager._dispose(manager)
-        manager.detach()
+        with binding.create_pass_builder(_machine(), options) as builder:
+            manager = passes(builder)
+            manager.run(target, builder)
+            # llvmlite's own `close` misses this method, and leaks the passes.
+            binding.NewPassManager._dispose(manager)
+            manager.detach()
 
-    if llvm.startswith(abi.LOOP_PASSES):
+    if has_loop_work:
         run(binding.PassBuilder.getModulePassManager, module)
-        return module
+        return
     inliner = binding.create_new_module_pass_manager()
     inliner.add_always_inliner_pass()
     run(lambda _: inliner, module)
     for function in module.functions:
         if not function.is_declaration:
             run(binding.PassBuilder.getFunctionPassManager, function)
-    return module

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 
 from pijit.errors import CompilerError
 from pijit.runtime import _native
+from pijit.runtime.locking import compile_lock
 
 LINKS_ALONE = sys.platform == "linux" and platform.machine() == "x86_64"
 
@@ -36,7 +37,8 @@ class Code:
 def link(image: bytes, names: Sequence[str]) -> Code:
     if LINKS_ALONE:
         return link_elf(image, names)
-    return link_with_llvm(image, names)
+    with compile_lock():
+        return link_with_llvm(image, names)
 
 
 @functools.cache

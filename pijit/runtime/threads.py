@@ -27,7 +27,8 @@ def join_threadpoolctl() -> None:
 
         def set_num_threads(self, count: int) -> None:
             # Putting the default back lets the environment decide again.
-            settings.thread_limit = None if count == settings.default_thread_count() else count
+            is_default = count < 1 or count == settings.default_thread_count()
+            settings.thread_limit = None if is_default else count
             self.dynlib.pijit_forget_thread_count()
 
         def get_version(self) -> Any:

@@ -20,7 +20,10 @@ def _contents(entries: int, total: int) -> str:
 def run(options: argparse.Namespace) -> int:
     from pijit.runtime import cache
 
-    folder, found = cache.directory(), cache.summary()
+    try:
+        folder, found = cache.directory(), cache.summary()
+    except OSError as error:
+        raise Error(f"there is no cache: {error}") from None
     if options.action != "clear":
         print(f"{folder}: {_contents(found.entries, found.size)}")
         return 0

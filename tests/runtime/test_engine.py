@@ -22,13 +22,10 @@ def adder(number):
 
 def load(number):
     """How the code was got."""
-    program, events = adder(number), []
-    executable = engine.load(
-        program.llvm, program.objects, lambda: events.append("built"), lambda: events.append("hit")
-    )
+    program, hits = adder(number), []
+    executable = engine.load(program.llvm, program.objects, lambda: hits.append(True))
     assert executable(1) == number + 1
-    (event,) = events
-    return event
+    return "hit" if hits else "built"
 
 
 @pytest.fixture(autouse=True)
@@ -71,6 +68,11 @@ def test_a_folder_that_others_can_write_is_not_trusted(folder):
 def test_a_folder_that_cannot_be_made_costs_a_compile(folder):
     folder.write_text("a file")
     assert [load(1), load(1)] == ["built", "built"]
+
+
+def test_a_home_that_cannot_be_found_costs_a_compile(monkeypatch):
+    monkeypatch.setenv("PIJIT_CACHE_DIR", "~nobody-of-that-name/cache")
+    assert [load(1), load(1), cache.summary().entries] == ["built", "built", 0]
 
 
 def test_the_entries_used_longest_ago_go_first(folder, monkeypatch):
@@ -142,3 +144,21 @@ def test_an_executable_counts_its_inputs():
 def test_code_can_be_shown():
     llvm = adder(41).llvm
     assert "41" in engine.optimised(llvm) and "pijit_entry" in engine.assembly(llvm)
+
+
+def test_a_failed_build_leaves_llvm_nothing_to_free_twice():
+    """The error is left in a cycle, as a notebook or a test runner leaves it."""
+    script = """if True:
+        import gc
+        from pijit.runtime import engine
+        def fail():
+            try:
+                engine.load("define void @f() {\\n %x = add i32 %x, 1\\n ret void }", ())
+            except RuntimeError as error:
+                kept = error
+                print("refused")
+        for _ in range(5):
+            fail(), gc.collect()
+    """
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.split()) == (0, ["refused"] * 5)

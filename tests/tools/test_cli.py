@@ -47,3 +47,9 @@ def test_cache_is_shown_and_cleared(tmp_path, monkeypatch):
 def test_units():
     assert [duration(s) for s in (4.2e-8, 0.0009996, 1500)] == ["42 ns", "1 ms", "1500 s"]
     assert [size(count) for count in (0, 12_345_678)] == ["0 B", "12.3 MB"]
+
+
+def test_a_cache_under_no_home_gets_one_line(monkeypatch):
+    monkeypatch.setenv("PIJIT_CACHE_DIR", "~nobody-of-that-name/cache")
+    done = pijit("cache")
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
