@@ -53,8 +53,7 @@ class Jit(_native.Dispatcher, Generic[P, R]):
         vars(self).pop("_twin", None)  # that of a decorated function which this one wraps
         self._options, self._journal = options, Journal()
         self._compiler: Compiler | None = None
-        code = function.__code__
-        where = Location(code.co_filename, code.co_firstlineno, code.co_name)
+        where = Location.at_start_of(function.__code__)
         self.noisy = functools.partial(self._journal.note_errstate, where)
         if not settings.disabled():
             # A decorated function will be called, and its first call should not wait for imports.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass, field
+from types import CodeType
 
 
 class Error(Exception):
@@ -38,6 +39,10 @@ class Location:
     line: int
     function: str = ""
     module: str = field(default="", compare=False, repr=False)
+
+    @classmethod
+    def at_start_of(cls, code: CodeType) -> Location:
+        return cls(code.co_filename, code.co_firstlineno, code.co_name)
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"

@@ -54,11 +54,14 @@ class Journal:
 
     @property
     def events(self) -> collections.Counter[Event]:
-        """An opaque call that native code makes counts once, however often it runs."""
+        """A copy, since other threads may be adding to them.
+
+        An opaque call that native code makes counts once, however often it runs.
+        """
         for call in list(self.reached):
             if (event := Event(Reason.OPAQUE, call.where, call.detail)) not in self._events:
                 self.note(event)
-        return self._events
+        return self._events.copy()
 
     def note(self, event: Event) -> None:
         self.last = event

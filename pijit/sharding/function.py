@@ -93,7 +93,7 @@ class _Request:
         self.owner, self.args, self.kwargs = owner, args, kwargs
         self.function, self.journal = owner.__wrapped__, owner._journal
         code, parallel = self.function.__code__, owner._options.parallel
-        self.where = Location(code.co_filename, code.co_firstlineno, code.co_name)
+        self.where = Location.at_start_of(code)
         given = {id(value): value for value in (*args, *kwargs.values()) if is_chunked(value)}
         self.cluster: Cluster | None = None
         if given or parallel.client is not None:

@@ -168,3 +168,14 @@ except RecursionError:
 
 def test_recursion_as_deep_as_the_limit_allows(run):
     assert run(WORK + DEEP) == ["25000", "2", "25000", "2", "refused"]
+
+
+SMALL_STACK = """
+threading.stack_size(1 << 15 if sys.version_info < (3, 14) else 1 << 17)
+(thread := threading.Thread(target=check)).start()
+thread.join()
+"""
+
+
+def test_a_thread_with_the_least_stack_can_compile(run):
+    assert run(WORK + "pijit.jit(norm)" + SMALL_STACK) == ["1", "0"]

@@ -204,7 +204,7 @@ static PyObject *pijit_exit(Call *call, int64_t number, Form table, ...) {
     va_start(arguments, table);
     PyObject *values = box_arguments(call, table, arguments);
     va_end(arguments);
-    Exit *exit = values ? PyObject_New(Exit, &pijit_ExitType) : NULL;
+    Exit *exit = values ? PyObject_GC_New(Exit, &pijit_ExitType) : NULL;
     if (!exit) {
         Py_XDECREF(values);
         Py_XDECREF(error);
@@ -213,6 +213,7 @@ static PyObject *pijit_exit(Call *call, int64_t number, Form table, ...) {
     exit->number = number;
     exit->values = values;
     exit->error = error ? error : Py_NewRef(Py_None);
+    PyObject_GC_Track(exit);
     return (PyObject *)exit;
 }
 

@@ -88,7 +88,7 @@ static int prepare(PyObject *context, PyObject *arguments) {
         }
         if (misses == MISSES_PER_CALL || pijit_frames_left(PyThreadState_Get()) < FRAMES_TO_COMPILE)
             return 0;
-        PyObject *answer = PyObject_CallOneArg(self->miss, arguments);
+        PyObject *answer = pijit_call_with_room(self->miss, arguments);
         int again = answer ? PyObject_IsTrue(answer) : -1;
         Py_XDECREF(answer);
         if (again <= 0)

@@ -95,11 +95,15 @@ static PyObject *pijit_call(Call *call, PyObject **arguments, int64_t positional
     return result;
 }
 
+static int64_t coarse_clock(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
 /* Called when a loop has used up its allowance of work. Gives 1 if native code must exit. */
 static int pijit_pause(Call *call) {
-    struct timespec clock;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &clock);
-    int64_t now = clock.tv_sec * (int64_t)1000000000 + clock.tv_nsec;
+    int64_t now = coarse_clock();
     if (!call->polled_at)
         call->polled_at = now;
     if (now - call->polled_at < POLL_NANOSECONDS)
@@ -108,8 +112,7 @@ static int pijit_pause(Call *call) {
         pijit_drop_streams(call);
     int status = pijit_poll(call);
     /* Time spent waiting for the GIL is not this thread's turn. */
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &clock);
-    call->polled_at = clock.tv_sec * (int64_t)1000000000 + clock.tv_nsec;
+    call->polled_at = coarse_clock();
     return status != 0;
 }
 
@@ -171,10 +174,18 @@ PyTypeObject pijit_ExecutableType = {
     .tp_weaklistoffset = offsetof(Executable, weak_references),
 };
 
+/* An error's traceback may lead to a frame that holds its exit. */
+static int exit_traverse(Exit *self, visitproc visit, void *arg) {
+    Py_VISIT(self->values);
+    Py_VISIT(self->error);
+    return 0;
+}
+
 static void exit_dealloc(Exit *self) {
+    PyObject_GC_UnTrack(self);
     Py_DECREF(self->values);
     Py_DECREF(self->error);
-    PyObject_Free(self);
+    PyObject_GC_Del(self);
 }
 
 static PyMemberDef exit_members[] = {{"number", T_PYSSIZET, offsetof(Exit, number), READONLY},
@@ -186,7 +197,8 @@ PyTypeObject pijit_ExitType = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "pijit.runtime._native.Exit",
     .tp_doc = "A run that handed over to CPython.",
     .tp_basicsize = sizeof(Exit),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_traverse = (traverseproc)exit_traverse,
     .tp_dealloc = (destructor)exit_dealloc,
     .tp_members = exit_members,
 };

@@ -65,13 +65,15 @@ void pijit_restore_stack_limits(PyThreadState *thread, StackLimits limits);
 
 typedef enum {
     STACK_ROOMY,
-    STACK_BORROWED, /* on an extra segment, where native code cannot tell how much room it has */
+    STACK_BORROWED, /* on an extra segment, where a deep recursion goes on in CPython */
     STACK_FULL,
 } StackState;
 
 StackState pijit_stack_state(PyThreadState *thread);
 PyObject *pijit_call_on_new_stack(PyObject *callable, PyObject *const *args, size_t nargsf,
                                   PyObject *kwnames);
+/* Makes the call on a new stack if the thread's own is too small for the compiler. */
+PyObject *pijit_call_with_room(PyObject *callable, PyObject *argument);
 
 /* watch.c */
 

@@ -278,7 +278,7 @@ int pijit_poll(Call *call) {
     if (guards)
         observe(guards, call->arguments, before);
     PyEval_RestoreThread(PyEval_SaveThread());
-    int status = PyErr_CheckSignals();
+    int status = pijit_take_interrupts();
     if (status == 0 && guards) {
         status = !pijit_fp_quiet();
         observe(guards, call->arguments, after);

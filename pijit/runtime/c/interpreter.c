@@ -94,3 +94,25 @@ void pijit_restore_stack_limits(PyThreadState *thread, StackLimits limits) {
     thread->c_recursion_remaining = limits.budget;
 #endif
 }
+
+/* Only the interpreter's own loop can both raise such an exception and note that it has. */
+static int raise_async_exception(void) {
+    PyObject *scope = PyDict_New();
+    PyObject *result = scope ? PyRun_String("None", Py_eval_input, scope, scope) : NULL;
+    Py_XDECREF(scope);
+    if (result) {
+        Py_DECREF(result);
+        return 0;
+    }
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    Py_XDECREF(traceback);
+    PyErr_Restore(type, error, NULL);
+    return -1;
+}
+
+int pijit_take_interrupts(void) {
+    if (PyErr_CheckSignals() < 0 || Py_MakePendingCalls() < 0)
+        return -1;
+    return PyThreadState_Get()->async_exc ? raise_async_exception() : 0;
+}

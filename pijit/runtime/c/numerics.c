@@ -1,26 +1,20 @@
 /* Calls into NumPy's own compiled routines: the inner loops of its gufuncs. */
 #include "support.h"
 
-#include <fenv.h>
-
-#define REPORTED (FE_DIVBYZERO | FE_OVERFLOW | FE_INVALID)
 #define WORK_WITHOUT_GIL (1 << 16)
 #define WORK_WORTH_A_COPY 512
 
-/* Runs an inner loop, and gives the floating-point errors that it raised. */
+/* Runs an inner loop, and gives the floating-point errors that it raised. Gives -1 if it set an
+   error, as it does when there is no memory for its workspace. */
 static int run_loop(PyUFuncObject *ufunc, int64_t loop, char **data, const npy_intp *sizes,
                     const npy_intp *steps, double work) {
-    /* Clearing the flags is much slower than reading them. */
-    if (fetestexcept(REPORTED))
-        feclearexcept(REPORTED);
+    clear_fp_flags();
     PyThreadState *state = work >= WORK_WITHOUT_GIL ? PyEval_SaveThread() : NULL;
     ufunc->functions[loop](data, sizes, steps, ufunc->data ? ufunc->data[loop] : NULL);
-    int raised = fetestexcept(REPORTED);
+    int kinds = fp_kinds_raised();
     if (state)
         PyEval_RestoreThread(state);
-    return (raised & FE_DIVBYZERO ? NPY_FPE_DIVIDEBYZERO : 0) |
-           (raised & FE_OVERFLOW ? NPY_FPE_OVERFLOW : 0) |
-           (raised & FE_INVALID ? NPY_FPE_INVALID : 0);
+    return PyErr_Occurred() ? -1 : kinds;
 }
 
 /* A stack of matrices, `step` apart. A vector is a matrix with one row or column. */

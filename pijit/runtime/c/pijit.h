@@ -106,6 +106,9 @@ PyObject **pijit_instance_value(PyObject *owner, PyObject *name, int *hint, int 
 int pijit_fp_quiet(void);
 int pijit_recheck(Call *call);
 int pijit_poll(Call *call);
+/* Runs signal handlers and pending calls, and raises what another thread has asked this one to.
+   Gives -1 with an error set, or 0. */
+int pijit_take_interrupts(void);
 
 /* Each adds its types and exports, and gives -1 with an error set on failure. */
 int pijit_native_init(PyObject *module);

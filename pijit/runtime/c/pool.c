@@ -239,7 +239,7 @@ static int64_t pijit_run_kernel(Call *call, Body body, void *environment, int64_
         job.first = job.last;
         job.last = Py_MIN(job.first + round, job.chunks);
         run_round(&job, call, threads, work);
-        status = job.last < job.chunks ? PyErr_CheckSignals() : 0;
+        status = job.last < job.chunks ? pijit_take_interrupts() : 0;
     }
     PyMem_RawFree(memory);
     return status ? -1 : job.chunks;

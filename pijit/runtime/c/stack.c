@@ -130,3 +130,11 @@ PyObject *pijit_call_on_new_stack(PyObject *callable, PyObject *const *args, siz
 }
 
 #endif
+
+PyObject *pijit_call_with_room(PyObject *callable, PyObject *argument) {
+#ifdef __GLIBC__
+    if (current.margin < MARGIN)
+        return pijit_call_on_new_stack(callable, &argument, 1, NULL);
+#endif
+    return PyObject_CallOneArg(callable, argument);
+}

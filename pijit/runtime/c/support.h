@@ -4,6 +4,8 @@
 
 #include "pijit.h"
 
+#include <fenv.h>
+
 #define BUFFER_RANK 10
 /* The most that spare buffers may add to the peak when other memory is needed. */
 #define MOST_IDLE_BYTES (32 << 20)
@@ -82,6 +84,21 @@ void pijit_copy_strided(char *target, const char *source, int ndim, const npy_in
 
 /* The ndarray of a buffer, borrowed. */
 PyObject *pijit_buffer_array(Buffer *buffer);
+
+/* The status flags that NumPy reports. Clearing them is much slower than reading them. */
+#define FP_FLAGS (FE_DIVBYZERO | FE_OVERFLOW | FE_INVALID)
+
+static inline void clear_fp_flags(void) {
+    if (fetestexcept(FP_FLAGS))
+        feclearexcept(FP_FLAGS);
+}
+
+static inline int fp_kinds_raised(void) {
+    int raised = fetestexcept(FP_FLAGS);
+    return (raised & FE_DIVBYZERO ? NPY_FPE_DIVIDEBYZERO : 0) |
+           (raised & FE_OVERFLOW ? NPY_FPE_OVERFLOW : 0) |
+           (raised & FE_INVALID ? NPY_FPE_INVALID : 0);
+}
 
 typedef struct {
     const char *name;

@@ -1,8 +1,7 @@
 /* What generated arithmetic calls: ufuncs' inner loops, the cold path that works out the kinds of
    floating-point errors, and integer helpers. Nothing here needs the GIL. */
-#include "pijit.h"
+#include "support.h"
 
-#include <fenv.h>
 #include <stdarg.h>
 
 /* How to call one inner loop. Operand n, and the result last, lie at n * pitch in one buffer. */
@@ -44,25 +43,20 @@ static int run_loop(PyUFuncObject *ufunc, const LoopPlan *plan, char *memory) {
 DEFINE_APPLY(apply_float32, float)
 DEFINE_APPLY(apply_float64, double)
 
-#define ERRORS (FE_DIVBYZERO | FE_OVERFLOW | FE_INVALID)
-
 /* Runs the active lanes as NumPy does, between clearing the status flags and reading them. Some
    loops clear the flags themselves, so they are read after every call. */
 static int run_lanes(PyUFuncObject *ufunc, const LoopPlan *plan, char *memory, const char *active) {
-    int raised = 0;
-    if (fetestexcept(ERRORS))
-        feclearexcept(ERRORS);
+    int kinds = 0;
+    clear_fp_flags();
     for (npy_intp first = 0, end; first < plan->count; first = end + 1) {
         for (end = first; end < plan->count && active[end]; end++)
             ;
         if (end == first)
             continue;
         run_span(ufunc, plan, memory, first, end - first);
-        raised |= fetestexcept(ERRORS);
+        kinds |= fp_kinds_raised();
     }
-    return (raised & FE_DIVBYZERO ? NPY_FPE_DIVIDEBYZERO : 0) |
-           (raised & FE_OVERFLOW ? NPY_FPE_OVERFLOW : 0) |
-           (raised & FE_INVALID ? NPY_FPE_INVALID : 0);
+    return kinds;
 }
 
 /* One real op, as the slots that hold its values. Infinity from finite operands is a division by

@@ -52,7 +52,9 @@ static PyObject *target_of(PyThreadState *thread, PyObject *function) {
         return target;
     pauses++;
     lift(thread);
-    Py_XDECREF(PyObject_GetItem(targets, function));
+    PyObject *asked = Py_NewRef(targets);
+    Py_XDECREF(PyObject_GetItem(asked, function));
+    Py_DECREF(asked);
     PyErr_Clear();
     pauses--;
     install(thread);
@@ -117,7 +119,7 @@ static PyObject *watch_frame(PyThreadState *thread, struct _PyInterpreterFrame *
         result = _PyEval_EvalFrameDefault(thread, frame, throwing);
         pauses--;
     } else {
-        allowance -= PyDict_CheckExact(targets);
+        allowance -= targets && PyDict_CheckExact(targets);
         result = _PyEval_EvalFrameDefault(thread, frame, throwing);
         if (UNLIKELY(!result && is_main && PyErr_Occurred() == Handover))
             result = go_on(frame, &active[outer]);

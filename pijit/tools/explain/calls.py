@@ -65,7 +65,7 @@ def _private_copy(function: Any) -> tuple[Jit[..., Any], tuple[Any, ...], Jit[..
 
 def location_of(function: Jit[..., Any]) -> Location:
     code = getattr(inspect.unwrap(function), "__code__", function.__wrapped__.__code__)
-    return Location(code.co_filename, code.co_firstlineno, code.co_name)
+    return Location.at_start_of(code)
 
 
 def _history(journal: Journal) -> list[Finding | Recompile]:
