@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import sys
 import weakref
 
@@ -9,6 +10,9 @@ import numpy as np
 import pytest
 
 import pijit
+from pijit.codegen import generate
+from pijit.ir.parser import parse_graph
+from pijit.runtime import engine
 
 
 def allocated():
@@ -25,19 +29,24 @@ def allocated():
     return sys.getallocatedblocks(), sizes[4] + sizes[7]
 
 
+@pytest.fixture(scope="module", autouse=True)
+def interned_strings_have_room():
+    """As strings come and go, CPython rebuilds its table of interned ones at three times their
+    number. The first time, that adds a megabyte, which would pass for a leak."""
+    pijit.jit(lambda a: a * 2)(np.ones(3))
+    for number in range(500_000):
+        sys.intern(f"passing{number}")
+
+
 def assert_no_growth(action, count):
     for _ in range(count // 10):
         action()
-    totals = [allocated()]
-    for _ in range(4):
-        for _ in range(count // 4):
-            action()
-        totals.append(allocated())
-    blocks, sizes = np.diff(totals, axis=0).T
-    assert blocks.sum() < count / 10
-    # CPython's table of interned strings may double once, with no more strings in it.
-    assert sizes.sum() - sizes.max() < max(count * 3, 75_000)
-    assert sizes.max() < 2_000_000
+    before = allocated()
+    for _ in range(count):
+        action()
+    blocks, size = np.subtract(allocated(), before)
+    assert blocks < count / 10
+    assert size < 100_000
 
 
 class Holder:
@@ -126,6 +135,18 @@ def test_short_lived_functions_are_freed_with_their_code(is_long):
     gc.collect()
     assert not watched
     assert mapped_code() <= before
+
+
+def test_a_build_leaves_only_what_llvmlite_cannot_free(monkeypatch, is_long):
+    """It keeps the callbacks of each pass builder, about 1.4 kB, and this build uses two."""
+    monkeypatch.setenv("PIJIT_CACHE_DIR", os.devnull)
+    program = generate(parse_graph("b0(%x: int64):\n%y = add %x, 1\nreturn %y"))
+    count, sizes = 1000 if is_long else 20, []
+    for _ in range(2):
+        for _ in range(count):
+            assert engine.load(program.llvm, program.objects)(1) == 2
+        sizes.append(allocated()[1])
+    assert sizes[1] - sizes[0] < 4000 * count
 
 
 def far(a):
