@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -13,6 +12,7 @@ from typing import Any, NoReturn
 from pijit.errors import Error
 from pijit.tools import bench, cache, run
 from pijit.tools.explain import command as explain
+from pijit.tools.output import discard_output
 
 USAGE_ERROR = 2
 
@@ -79,7 +79,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:
-        # The reader has gone, as in `pijit bench ... | head`. Keep the last flush quiet too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_output()
         return 128 + signal.SIGPIPE
     return status() if callable(status) else status

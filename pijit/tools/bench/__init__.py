@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import argparse
 import math
-import os
 from pathlib import Path
 
 from pijit.errors import Error
 from pijit.tools.bench.engines import ENGINES, choose
+from pijit.tools.output import check_writable
 
 EPILOG = """A workload is a function `work_NAME()` that returns `(function, args)`, seeded, with an
 optional third item, the relative tolerance (1e-9). Only `function` is decorated. A time counts only
@@ -39,14 +39,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--compare", type=Path, metavar="JSON", help="show the change from saved results")
 
 
-def _check_writable(path: Path) -> None:
-    """Asked before the race, so that minutes of results are not lost to a slip of the hand."""
-    if path.suffix == ".py":
-        raise Error(f"--save takes the name of a JSON file to write, not the script {path}")
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise Error(f"cannot write {path}")
-
-
 def run(options: argparse.Namespace) -> int:
     # Imported late, since every subcommand and every measuring process imports this module.
     from pijit.tools.bench import race, report, results
@@ -56,7 +48,7 @@ def run(options: argparse.Namespace) -> int:
         raise Error("--compare adds to the table, so it does not go with --json; use --save")
     saved = results.read(options.compare) if options.compare else None
     if options.save:
-        _check_writable(options.save)
+        check_writable(options.save, "--save", "a JSON file")
     workloads = race.discover(options.files, options.k)
     found = race.race(workloads, engines, options.seconds, options.timeout)
     if options.json:

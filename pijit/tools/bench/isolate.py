@@ -18,6 +18,8 @@ from pijit.tools.bench.results import Failure
 T = TypeVar("T")
 CACHE_VARIABLES = ("PIJIT_CACHE_DIR", "NUMBA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
 SECONDS_TO_EXIT = 2
+# In seconds: `poll` takes its milliseconds as 32 bits.
+LONGEST_WAIT = 2_000_000
 
 
 def isolated(job: Callable[[Path], T], path: Path, timeout: float) -> T | Failure:
@@ -30,7 +32,7 @@ def isolated(job: Callable[[Path], T], path: Path, timeout: float) -> T | Failur
         child.start()
         child_end.close()
         try:
-            if not answers.poll(timeout):
+            if not answers.poll(min(timeout, LONGEST_WAIT)):
                 return Failure("timeout", f"no answer in {timeout:g} s")
             answer: T | Failure = answers.recv()
             child.join(SECONDS_TO_EXIT)

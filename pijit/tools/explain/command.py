@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from pijit.errors import Error
+from pijit.tools.output import check_writable, discard_output
 from pijit.tools.run import program
 
 EPILOG = """The script runs once. The report covers its decorated functions or, if it has none, each
@@ -53,7 +53,7 @@ def _explain(chosen: program.Program, options: argparse.Namespace, html: Path | 
                 terminal.show(report, extras)
             sys.stdout.flush()
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            discard_output()
     if reports == []:
         which = f"whose name holds {options.k!r}" if options.k else "that pijit could report on"
         print(f"pijit explain: {chosen.name} called no function {which}", file=sys.stderr)
@@ -63,10 +63,8 @@ def _explain(chosen: program.Program, options: argparse.Namespace, html: Path | 
 
 def run(options: argparse.Namespace) -> Callable[[], int]:
     chosen, html = program.Program.of(options), options.html
-    if html and html.suffix == ".py":
-        raise Error(f"--html takes the name of a page to write, not the script {html}")
-    if html and (html.is_dir() or not os.access(html if html.exists() else html.parent, os.W_OK)):
-        raise Error(f"cannot write {html}")
+    if html:
+        check_writable(html, "--html", "a page")
     if stray := {"--html", *(f"--{name}" for name in _EXTRAS)}.intersection(chosen.arguments):
         advice = f"{min(stray)} is passed to {chosen.name}; pijit's own options go before that name"
         print(f"pijit explain: {advice}", file=sys.stderr)

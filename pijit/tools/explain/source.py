@@ -5,17 +5,15 @@ from __future__ import annotations
 import ast
 import functools
 import linecache
-import os
 import textwrap
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import pijit
 from pijit.errors import Location
 from pijit.tools.explain.marks import Mark, Marks, ordered
+from pijit.tools.run.program import OWN_FOLDER
 
-_OWN_FOLDER = os.path.dirname(pijit.__file__) + os.sep
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
@@ -81,7 +79,7 @@ def listings(marks: Marks, uncaptured: Mark) -> list[Listing]:
     by_line: dict[tuple[str, int], set[Mark]] = {}
     functions: dict[tuple[str, object], tuple[_Definition | None, list[Location]]] = {}
     for where, found in marks.items():
-        if where.line and not where.file.startswith(_OWN_FOLDER):
+        if where.line and not where.file.startswith(OWN_FOLDER):
             by_line.setdefault((where.file, where.line), set()).update(found)
             node = _enclosing(where)
             functions.setdefault((where.file, node or where.function), (node, []))[1].append(where)

@@ -18,7 +18,7 @@ from typing import Any
 import pijit
 from pijit.errors import Error
 
-_OWN_FOLDER = os.path.dirname(pijit.__file__) + os.sep
+OWN_FOLDER = os.path.dirname(pijit.__file__) + os.sep
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 
 
@@ -53,7 +53,7 @@ class Program:
 
     def is_users(self, scope: dict[str, Any], file: str) -> bool:
         """Whether code is the program's own: its main package, or anything not installed."""
-        if file.startswith(_OWN_FOLDER):
+        if file.startswith(OWN_FOLDER):
             return False
         package = str(scope.get("__name__")).partition(".")[0]
         if package == "__main__" or (self.is_module and package == self.name.partition(".")[0]):
@@ -66,6 +66,9 @@ class Program:
         vars(self.main).update(__builtins__=builtins)
         # The old module must outlive the call that its code is making.
         self._launcher, sys.modules["__main__"] = sys.modules["__main__"], self.main
+        # Only some versions give a main module these, and then the launcher has them too.
+        given: dict[str, Any] = {"__annotations__": {}, "__cached__": None}
+        vars(self.main).update({name: given[name] for name in given.keys() & vars(self._launcher)})
         sys.argv[:] = ["-m" if self.is_module else self.name, *self.arguments]
         try:
             self._run()
@@ -88,7 +91,7 @@ class Program:
         else:
             _search_first(os.path.dirname(os.path.realpath(path)))
             loader = importlib.machinery.SourceFileLoader("__main__", path)
-            vars(self.main).update(__file__=path, __cached__=None, __loader__=loader)
+            vars(self.main).update(__file__=path, __loader__=loader)
             exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(self.main))
 
 

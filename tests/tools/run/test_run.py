@@ -40,7 +40,7 @@ def run(*words, **settings):
 LOOKS_AROUND = """
     import sys, beside
     print(sys.argv, sys.path[0], __name__, __file__, __spec__ and __spec__.name)
-    print(sys.modules["__main__"].__dict__ is globals(), beside.NAME)
+    print(sys.modules["__main__"].__dict__ is globals(), beside.NAME, sorted(globals()))
     def fail():
         raise KeyError("lost")
     fail()
