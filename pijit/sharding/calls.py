@@ -19,7 +19,7 @@ from pijit.parallel.trace import Indivisible
 from pijit.parallel.unrolling import Unroller
 from pijit.parallel.work import Task
 from pijit.sharding.arguments import Splits
-from pijit.sharding.performing import allocate
+from pijit.sharding.performing import allocate, lost_write
 from pijit.sharding.variants import Variant
 
 if TYPE_CHECKING:
@@ -163,10 +163,7 @@ class Call:
         buffers = self.unroller.arguments.values()
         written = [buffer for buffer in buffers if buffer.contents is not buffer.first]
         if written and not self.shares_memory:
-            raise ShardingError(
-                f"{self.name} cannot be sharded on Dask: it writes to an argument, of which"
-                " workers have only copies; return a new array instead"
-            )
+            raise lost_write(self.name)
         for buffer in written:
             others = (other.first.value for other in buffers if other is not buffer)
             if any(np.may_share_memory(buffer.first.value, other) for other in others):
@@ -231,11 +228,12 @@ class Call:
 def _laid_out(node: Node) -> Any:
     """The node's value in memory that is the caller's own, whichever way it has travelled."""
     array = node.value
-    if array.flags.writeable and array.transpose(node.order).flags.c_contiguous:
+    is_ready = array.flags.writeable and array.transpose(node.order).flags.c_contiguous
+    if is_ready or node.name == "unbox":
         return array
     copy = allocate(fresh(node.dtype, node.shape, node.order))
     copy[...] = array
-    return array if node.name == "unbox" else copy
+    return copy
 
 
 def _tasks(nodes: Sequence[Node]) -> list[Task]:

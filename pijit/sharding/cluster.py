@@ -24,7 +24,7 @@ from pijit.parallel.nodes import Node
 from pijit.parallel.splits import cells
 from pijit.parallel.storage import Chunk, Storage, task_for
 from pijit.parallel.work import Given, Task, Work, in_order
-from pijit.sharding.performing import perform
+from pijit.sharding.performing import lost_write, perform
 
 # Arguments travel inside the graph, where the scheduler can give them out again if a worker dies.
 _SETTINGS = {"distributed.admin.large-graph-warning-threshold": 1 << 62}
@@ -81,9 +81,28 @@ class _Held(da.Array):  # type: ignore[misc]
         return value.copy(order="K") if value.ndim else value[()]
 
 
-def _call_pickled(pickled: bytes, /, *args: Any, **kwargs: Any) -> Any:
+def _read_only(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value
+
+
+def _call_whole(
+    pickled: bytes, modes: dict[str, Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
     """Loaded in the task, a function whose module is missing raises, and the worker lives on."""
-    return cloudpickle.loads(pickled)(*args, **kwargs)
+    function = cloudpickle.loads(pickled)
+    # A write would be lost with the worker's copy, or else spoil a chunk that others read.
+    views = {id(value): _read_only(value) for value in (*args, *kwargs.values())}
+    named = {name: views[id(value)] for name, value in kwargs.items()}
+    try:
+        with np.errstate(**modes):
+            return function(*(views[id(value)] for value in args), **named)
+    except ValueError as error:
+        if str(error).endswith("is read-only"):
+            raise lost_write(function.__name__) from error
+        raise
 
 
 class Cluster:
@@ -243,6 +262,10 @@ class Cluster:
         graph, sizes = {(name, *[0] * array.ndim): array}, tuple((size,) for size in array.shape)
         return _Held(graph, name, sizes, meta=np.empty((0,) * array.ndim, array.dtype))
 
-    def in_one_task(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        call = dask.delayed(_call_pickled, pure=False)(cloudpickle.dumps(function), *args, **kwargs)
+    def in_one_task(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        # Passed as keywords, some names would be taken for options of Dask's own.
+        parts = cloudpickle.dumps(function), self._modes, args, kwargs
+        call = dask.delayed(_call_whole, pure=False)(*parts)
         return call.compute(scheduler=self.client or get_scheduler(cls=da.Array))

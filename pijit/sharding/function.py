@@ -57,7 +57,7 @@ class Sharded(Jit[..., Any]):
         self._whole: Jit[..., Any] = Jit(
             function, Options(options.fullgraph, None, options.dynamic)
         )
-        names = inspect.signature(function).parameters
+        names = _signature(function).parameters
         for name in parallel.strategy or ():
             if name not in names:
                 raise ShardingError(
@@ -77,7 +77,7 @@ def plan(function: Sharded, /, *args: Any, **kwargs: Any) -> Plan:
     """The exchanges and stretches of this call. Only what its control flow needs is computed."""
     request = _Request.of(function, args, kwargs)
     if request is None:
-        inspect.signature(function.__wrapped__).bind(*args, **kwargs)
+        _signature(function.__wrapped__).bind(*args, **kwargs)
     assert request
     return request.describe()
 
@@ -105,7 +105,7 @@ class _Request:
         if devices < parallel.stages:
             raise ShardingError(f"{parallel.stages} stages need more devices than {devices}")
         self.driver: Driver = self.cluster or Threads(devices, parallel.stages, self.journal)
-        named = _bound(inspect.signature(self.function), args, kwargs)
+        named = _bound(_signature(self.function), args, kwargs)
         nameless = given.keys() - set(map(id, named.values()))
         named |= {f"*{n}": array for n, array in enumerate(given.values()) if id(array) in nameless}
         self.splits = split_arguments(owner._options, named, devices // parallel.stages)
@@ -122,7 +122,7 @@ class _Request:
     def of(cls, owner: Sharded, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Request | None:
         """None if the arguments do not fit, which the function itself will report."""
         try:
-            inspect.signature(owner.__wrapped__).bind(*args, **kwargs)
+            _signature(owner.__wrapped__).bind(*args, **kwargs)
         except TypeError:
             return None
         return cls(owner, args, kwargs)
@@ -249,13 +249,25 @@ class _Request:
                 f"{event.where}: {event.reason.cause}{detail}, and {nbytes:,} bytes of chunks are"
                 f" too many to run {self.where.function} again in one piece"
             )
-        return self._wrapped(self.cluster.in_one_task(function, *self.args, **self.kwargs))
+        return self._wrapped(self.cluster.in_one_task(function, self.args, self.kwargs))
 
     def _wrapped(self, result: Any) -> Any:
         if type(result) in (tuple, list):
             return type(result)(map(self._wrapped, result))
+        if type(result) is dict:
+            return {key: self._wrapped(value) for key, value in result.items()}
+        if isinstance(result, tuple) and hasattr(result, "_make"):
+            return result._make(map(self._wrapped, result))
         assert self.cluster
         return self.cluster.wrap(result) if isinstance(result, np.ndarray | np.generic) else result
+
+
+def _signature(function: FunctionType) -> inspect.Signature:
+    """A wrapper that takes starred arguments goes by the parameters of what it wraps."""
+    if function.__code__.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+        with contextlib.suppress(ValueError):  # some builtins tell of none
+            return inspect.signature(function)
+    return inspect.signature(function, follow_wrapped=False)
 
 
 def _bound(signature: inspect.Signature, args: Any, kwargs: Any) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from pijit.parallel.nodes import identity
 from pijit.parallel.storage import slices
 from pijit.parallel.work import Combine, Fold, Given, Into, Part, Pick, Run, Source, Stretch, Work
 from pijit.runtime import _native
+from pijit.runtime.locking import compile_lock
 from pijit.symbolic.integers import IntSymbol
 
 NDArray = np.ndarray[Any, Any]
@@ -33,11 +34,17 @@ class CheckFailed(Exception):  # noqa: N818
     """A task took an exit. Its arguments are the reason's name, the line and the op's name."""
 
 
+def lost_write(name: str) -> ShardingError:
+    return ShardingError(
+        f"{name} cannot be sharded on Dask: it writes to an argument, of which workers have only"
+        " copies; return a new array instead"
+    )
+
+
 @dataclass(eq=False)
 class _Loaded:
     graph: Graph
     executable: _native.Executable | None = None
-    lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 _loaded: collections.OrderedDict[Stretch, _Loaded] = collections.OrderedDict()
@@ -78,7 +85,7 @@ def graph_of(stretch: Stretch) -> Graph:
 def _compiled(stretch: Stretch, loaded: _Loaded, journal: Journal | None) -> _native.Executable:
     from pijit import pipeline  # a worker that only moves data never needs LLVM
 
-    with loaded.lock:
+    with compile_lock():
         if loaded.executable is None:
             pipeline.optimise(graph := graph_of(stretch))
             built = pipeline.build(graph)
@@ -131,8 +138,9 @@ def _fitted(value: Any, type: Any) -> Any:
 def _caller(stretch: Stretch, journal: Journal | None) -> Callable[[list[Any]], Sequence[Any]]:
     loaded = _load(stretch)
     graph = loaded.graph
-    is_native = stretch.is_native and _native.fp_quiet()
-    executable = _compiled(stretch, loaded, journal) if is_native else None
+    executable = None
+    if stretch.is_native and _native.fp_quiet():
+        executable = loaded.executable or _compiled(stretch, loaded, journal)
 
     def call(arguments: list[Any]) -> Sequence[Any]:
         fitted = [_fitted(a, value.type) for a, value in zip(arguments, graph.inputs, strict=True)]
@@ -158,16 +166,14 @@ def _joined(fold: Fold, first: Any, second: Any) -> Any:
         return tuple(np.where(wins, b, a)[()] for a, b in zip(first, second, strict=True))
 
 
+def _destination(result: Fold | Array | Given | None) -> Any:
+    if isinstance(result, Array):
+        return allocate(result)
+    return result.value if isinstance(result, Given) else None
+
+
 def _run(work: Run, inputs: Sequence[Any], journal: Journal | None) -> Any:
-    call = _caller(work.stretch, journal)
-    results: list[Any] = [
-        allocate(each)
-        if isinstance(each, Array)
-        else each.value
-        if isinstance(each, Given)
-        else None
-        for each in work.results
-    ]
+    call, results = _caller(work.stretch, journal), list(map(_destination, work.results))
     for arguments in work.arguments:
         given = [
             results[a.result][(*slices(a.box), ...)] if isinstance(a, Into) else _read(a, inputs)

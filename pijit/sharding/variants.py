@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
@@ -18,10 +17,12 @@ from pijit.ir.graph import Const, Graph
 from pijit.ir.types import Array
 from pijit.journal import Event, Journal
 from pijit.options import Options
+from pijit.parallel.trace import Indivisible
 from pijit.parallel.unrolling import refuse_effects
 from pijit.runtime import _native
+from pijit.runtime.locking import compile_lock
 
-_MOST_VARIANTS = 64
+_MOST_VARIANTS, _MOST_MISSES = 64, 8
 
 
 @dataclass(eq=False)
@@ -42,29 +43,38 @@ class Variants:
         self.feedback = Feedback()
         self._variants: list[Variant] = []
         self._code = function.__code__
-        self._lock = threading.RLock()
 
     def find(self, options: Options, arguments: tuple[Any, ...]) -> tuple[Variant, tuple[Any, ...]]:
         """A variant for the arguments, and the objects that are its graph's inputs."""
-        with self._lock:
-            if self._code is not self.function.__code__:
-                self._code, self._variants = self.function.__code__, []
-            for variant in self._variants:
-                if (inputs := variant.guards.inputs(arguments)) is not None:
-                    return variant, inputs
-            if self._variants:
-                newest = self._variants[0]
-                failure = newest.guards.first_failure(arguments)
-                self.journal.note_recompile(f"no longer true: {newest.tests[failure or 0]}")
-            variant = self._capture(options, arguments)
-            self._variants = [variant, *self._variants[:_MOST_VARIANTS]]
-            inputs = variant.guards.inputs(arguments)
-            assert inputs is not None
-            return variant, inputs
+        if found := self._fitting(arguments):
+            return found
+        with compile_lock():
+            # Another thread may add a variant meanwhile, or change what a new one rests on.
+            for _ in range(_MOST_MISSES):
+                if found := self._fitting(arguments):
+                    return found
+                self._add(options, arguments)
+        raise Indivisible("what it reads keeps changing")
 
     def drop(self, variant: Variant) -> None:
-        with self._lock:
+        with compile_lock():
             self._variants = [each for each in self._variants if each is not variant]
+
+    def _fitting(self, arguments: tuple[Any, ...]) -> tuple[Variant, tuple[Any, ...]] | None:
+        """The list is replaced and never changed, so it is read without the lock."""
+        for variant in self._variants if self._code is self.function.__code__ else ():
+            if (inputs := variant.guards.inputs(arguments)) is not None:
+                return variant, inputs
+        return None
+
+    def _add(self, options: Options, arguments: tuple[Any, ...]) -> None:
+        if self._code is not self.function.__code__:
+            self._variants, self._code = [], self.function.__code__
+        if self._variants:
+            newest = self._variants[0]
+            failure = newest.guards.first_failure(arguments)
+            self.journal.note_recompile(f"no longer true: {newest.tests[failure or 0]}")
+        self._variants = [self._capture(options, arguments), *self._variants[:_MOST_VARIANTS]]
 
     def _capture(self, options: Options, arguments: tuple[Any, ...]) -> Variant:
         start = Start.of(self.function)

@@ -217,3 +217,23 @@ def test_chunks_that_already_have_a_name_are_returned(client):
     np.testing.assert_array_equal(same.compute(), values)
     total.compute()[:] = 0
     assert total.compute() == (total + 0).compute() == values.sum()
+
+
+def smooth(x, pure=1.0, out=None):
+    level = 0.0
+    for i in range(len(x)):
+        level = level / 2 + x[i] / pure
+    if out is not None:
+        out[0] = level
+    return {"level": level, "rest": x - level}
+
+
+def test_a_call_in_one_piece_keeps_the_rules_of_a_sharded_one(client, matches):
+    sharded, x = on(client, smooth), np.arange(2000.0)
+    found = sharded(chunked(x, 500), pure=4.0)
+    assert all(isinstance(value, da.Array) for value in found.values())
+    matches(found, smooth(x, pure=4.0))
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        sharded(chunked(x + 1, 500), pure=0.0)
+    with pytest.raises(pijit.ShardingError, match="writes to an argument"):
+        sharded(chunked(x, 500), out=np.zeros(1))

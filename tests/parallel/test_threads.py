@@ -1,15 +1,18 @@
 """Sharded calls on threads give what NumPy gives."""
 
+import functools
 import pickle
 import statistics
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import pijit
+from pijit.runtime.locking import compile_lock
 from pijit.sharding.function import Sharded, describe, plan
 
 
@@ -213,3 +216,27 @@ def test_nothing_is_imported_without_the_option():
     code = "import sys, pijit; pijit.jit(lambda x: x)(1); print(*sys.modules)"
     names = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not [n for n in names if n.startswith(("pijit.parallel", "pijit.sharding", "dask"))]
+
+
+def test_a_wrapper_goes_by_its_own_parameters(programs, matches):
+    @functools.wraps(programs.kmeans)
+    def first_step(points):
+        return programs.kmeans(points, points[:3].copy())
+
+    sharded = on_threads(first_step, strategy={"points": (4, 1)})
+    matches(sharded(programs.x), first_step(programs.x))
+    assert (sharded.stats().compiles, sharded.stats().side_exits) == (1, 0)
+    assert on_threads(max)(1.5, 2.5) == 2.5
+
+
+def test_a_capture_keeps_other_compiles_and_forks_waiting(programs):
+    def is_free():
+        if is_taken := compile_lock().acquire(blocking=False):
+            compile_lock().release()
+        return is_taken
+
+    sharded, seen = on_threads(programs.gram), []
+    with ThreadPoolExecutor(1) as other:
+        sharded._journal.on_capture = lambda capture: seen.append(other.submit(is_free).result())
+        sharded(programs.x)
+        assert [*seen, other.submit(is_free).result()] == [False, True]
