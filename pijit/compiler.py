@@ -136,13 +136,14 @@ class Compiler:
         """Whatever no variant admits now runs in CPython, with no more misses."""
         kept = [variant for variant in self.variants if variant.table is table]
         table.plain = not any(variant.executable for variant in kept)
-        table.add(Guards().finish(), None, None)
+        type(table).add(table, Guards().finish(), None, None)
         for variant in kept:
             self._install(variant)
 
     def _install(self, variant: Variant) -> None:
+        """A table's methods are taken from its class, since users set attributes on functions."""
         on_exit = functools.partial(self._on_exit, variant)
-        variant.table.add(variant.guards, variant.executable, on_exit)
+        type(variant.table).add(variant.table, variant.guards, variant.executable, on_exit)
 
     def _note_cause(self, rivals: list[Variant], arguments: tuple[Any, ...]) -> None:
         failure = rivals[-1].guards.first_failure(arguments) if rivals else None
@@ -203,7 +204,6 @@ class Compiler:
         watch = self.journal.on_capture(captured)
         self._optimise(variant, captured.graph, watch)
         built = pipeline.build(captured.graph, watch)
-        self.journal.on_build(built)
         self.journal.stats.disk_hits += built.is_from_disk
         self.journal.stats.native_builds += not built.is_from_disk
         variant.executable, variant.exits = built.executable, built.program.exits
@@ -214,7 +214,7 @@ class Compiler:
         with compile_lock():
             if variant in self.variants:
                 self.variants.remove(variant)
-                variant.table.remove(variant.guards)
+                type(variant.table).remove(variant.table, variant.guards)
                 self._cause = cause
 
     def _drop_observers(self) -> None:

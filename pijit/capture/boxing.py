@@ -16,7 +16,7 @@ from pijit.capture.facts import UNKNOWN
 from pijit.capture.feedback import Expectation, Observer, including, loosened
 from pijit.capture.hints import remember
 from pijit.capture.inputs import LONGEST_GUARDED
-from pijit.capture.kinds import INSTANCE, LIST
+from pijit.capture.kinds import EXHAUSTED, INSTANCE, LIST, Spent
 from pijit.capture.nodes import (
     TUPLE,
     ArrayNode,
@@ -29,7 +29,7 @@ from pijit.capture.nodes import (
     ValueNode,
     constant_value,
 )
-from pijit.capture.state import GENERATOR, Suspended
+from pijit.capture.state import Suspended, is_prelude
 from pijit.capture.tracer import Leave, Tracer
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
@@ -132,12 +132,20 @@ def _convert(t: Tracer, node: NativeNode, boxed: Value) -> Value:
     return boxed if node.species.is_boxed_as_it_is else call_helper(t, node.species.make, boxed)
 
 
+def _cannot_be_made(contents: Compound) -> bool:
+    """Whether it is a generator that has begun, or that only stands in for another iterator."""
+    data = contents.data
+    if isinstance(data, Suspended):
+        return bool(data.index) or is_prelude(data.globals.target)
+    return contents.kind is EXHAUSTED and data in (Spent.STAND_IN, Spent.ZIP)
+
+
 def _escape(t: Tracer, ref: Ref, final: bool) -> Value:
     contents = t.state.heap[ref]
     if not isinstance(contents, Compound):
         return box(t, contents, final=final)
     kind, data = contents.kind, contents.data
-    if kind is GENERATOR and isinstance(data, Suspended) and data.index:
+    if _cannot_be_made(contents):
         raise t.plans.restart_as_real(ref.site)
 
     def become(value: Value) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import enum
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,6 +19,8 @@ from pijit.library.values import Pattern
 
 Arguments = Sequence[ValueNode]
 Keywords = Mapping[str, ValueNode]
+
+_TABLES = (dict, collections.defaultdict, collections.Counter, set)
 
 
 class Trust(enum.Flag):
@@ -84,7 +87,7 @@ def call_python(
         result = t.value("call", *operands, exit=exit, **attrs)
         written = {t.state.class_of(node) for node in args}
         t.mark_written(*([WORLD] * is_opaque), *([ITEMS] * (list in written)))
-        t.mark_written(*([ENTRIES] * (dict in written or set in written)))
+        t.mark_written(*([ENTRIES] * (not written.isdisjoint(_TABLES))))
         t.state.needs_recheck |= bool(trust & (Trust.RUNS_ANYTHING | Trust.SETS_ERRSTATE))
     return Pending(result, pattern=pattern, site=t.next_site())
 

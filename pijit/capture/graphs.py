@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
@@ -136,6 +136,13 @@ def _float_arguments(inputs: Inputs, arguments: Sequence[Any]) -> dict[Value, in
     }
 
 
+def _refuse_nan(t: Tracer, floats: Iterable[Value]) -> None:
+    """CPython may have put this very NaN in a list, where only its object would find it."""
+    t.enter(t.state)
+    for value in floats:
+        t.check(t.value("equal", value, value), Reason.DOMAIN)
+
+
 def _return(t: Tracer) -> None:
     t.emit("return", box(t, t.frame.stack[-1], final=True))
 
@@ -157,6 +164,8 @@ def capture(
         t = Tracer(inputs, plans, effort, _first_state(start, arguments, inputs), whole)
         floats = _float_arguments(inputs, arguments)
         try:
+            if start.index and plans.has_searches:
+                _refuse_nan(t, floats)
             for state, _finish in run_frame(t, t.state):
                 list(t.explore(state, functools.partial(_return, t)))
             review_copies(t)

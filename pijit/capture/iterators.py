@@ -25,8 +25,10 @@ from pijit.capture.kinds import (
     LIST,
     RANGE,
     RANGE_ITERATOR,
+    SET_ITERATOR,
     VIEW,
     ZIP,
+    Spent,
 )
 from pijit.capture.nodes import (
     TUPLE,
@@ -119,8 +121,12 @@ def iterate(t: Tracer, node: ValueNode) -> ValueNode:
         return generator
     if cls not in _REAL_ITERATORS:
         raise Unsupported
-    # Only a real set knows the order in which CPython would give its items.
-    result = call_function(t, iter, ObjectNode(box_copy(t, node), cls), trust=Trust.PURE)
+    real = ObjectNode(box_copy(t, node), cls)
+    if cls is set and isinstance(contents, NativeNode):
+        # Only a real set knows the order in which CPython would give its items.
+        order = ObjectNode(call_function(t, tuple, real, trust=Trust.PURE).value, tuple)
+        return new(t, Compound(SET_ITERATOR, (node, Constant(0), order)))
+    result = call_function(t, iter, real, trust=Trust.PURE)
     return ObjectNode(result.value, _REAL_ITERATORS[cls])
 
 
@@ -169,6 +175,15 @@ def _next_in_dict(t: Tracer, iterator: Compound) -> tuple[ValueNode, ValueNode] 
     return entry, number_node(t.offset(position, 1))
 
 
+def _next_in_set(t: Tracer, iterator: Compound) -> tuple[ValueNode, ValueNode] | None:
+    table, at, order = iterator.parts
+    position, count = t.integer(at), length(t, order)
+    t.check(t.value("equal", mappings.size(t, table), count), Reason.RAISE)
+    if not t.decide(t.value("less", position, count)):
+        return None
+    return item_at(t, order, position), number_node(t.offset(position, 1))
+
+
 def _next_numbered(t: Tracer, iterator: Compound) -> tuple[ValueNode, ValueNode] | None:
     inner, count = iterator.parts
     if (item := advance(t, inner)) is None:
@@ -192,6 +207,7 @@ _STEPS = {
     FORWARD: _next_in_sequence,
     BACKWARD: _next_in_sequence,
     DICT_ITERATOR: _next_in_dict,
+    SET_ITERATOR: _next_in_set,
     ENUMERATE: _next_numbered,
 }
 
@@ -203,9 +219,12 @@ def advance(t: Tracer, ref: ValueNode) -> ValueNode | None:
         raise Leave(Reason.UNSUPPORTED, "an iterator that escaped while another was reading it")
     if iterator.kind is ZIP:
         return _next_zipped(t, iterator)
-    step = None if iterator.kind is EXHAUSTED else _STEPS[iterator.kind](t, iterator)
-    if step is None:
-        t.state.update(ref, Compound(EXHAUSTED, ()))
+    if iterator.kind is EXHAUSTED:
+        if iterator.data is Spent.ZIP and isinstance(ref, Ref):
+            raise t.plans.restart_as_real(ref.site)
+        return None
+    if (step := _STEPS[iterator.kind](t, iterator)) is None:
+        t.state.update(ref, Compound(EXHAUSTED, (), Spent.ITERATOR))
         return None
     parts = list(iterator.parts)
     item, parts[iterator.kind.moving[0]] = step

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import itertools
 import types
@@ -68,12 +69,34 @@ def _make_dict_iterator(view: str, table: Any, position: int, length: int) -> An
     def rest(table: Any) -> Any:
         if len(table) == length:
             return _positioned(iter(getattr(table, view)()), position)
-        spoiled = iter(grown := {0: 0})
-        grown[1] = 1
+        grown: Any = {0} if isinstance(table, set) else {0: 0}
+        spoiled = iter(grown)
+        grown.update({1: 1})
         return spoiled
 
     later = map(rest, [table])
     return next(later) if len(table) == length else itertools.chain.from_iterable(later)
+
+
+def _make_set_iterator(_: None, table: Any, position: int, order: tuple[Any, ...]) -> Any:
+    return _make_dict_iterator("__iter__", table, position, len(order))
+
+
+class Spent(enum.Enum):
+    """What an exhausted iterator was. A real `zip` would go on taking from its first argument."""
+
+    ITERATOR = enum.auto()
+    GENERATOR = enum.auto()
+    STAND_IN = enum.auto()
+    ZIP = enum.auto()
+
+
+def _make_exhausted(spent: Spent) -> Any:
+    if spent is not Spent.GENERATOR:
+        return iter(())
+    generator = (item for item in range(0))
+    generator.close()
+    return generator
 
 
 def _unknown(_: Any) -> None:
@@ -108,6 +131,17 @@ BACKWARD = Kind("reversed", _unknown, lambda _, v, at: _positioned(reversed(v), 
 DICT_ITERATOR = Kind("dict iterator", _unknown, _make_dict_iterator, moving=(1,))
 ENUMERATE = Kind("enumerate", lambda _: enumerate, lambda _, it, n: enumerate(it, n), moving=(1,))
 ZIP = Kind("zip", lambda _: zip, lambda strict, *iterators: zip(*iterators, strict=strict))
-EXHAUSTED = Kind("exhausted", _unknown, lambda _: iter(()))
+# The parts are the set, the position, and a tuple of the items in CPython's order.
+SET_ITERATOR = Kind("set iterator", _unknown, _make_set_iterator, moving=(1,))
+EXHAUSTED = Kind("exhausted", _unknown, _make_exhausted)
 
-ITERATORS = (RANGE_ITERATOR, FORWARD, BACKWARD, DICT_ITERATOR, ENUMERATE, ZIP, EXHAUSTED)
+ITERATORS = (
+    RANGE_ITERATOR,
+    FORWARD,
+    BACKWARD,
+    DICT_ITERATOR,
+    SET_ITERATOR,
+    ENUMERATE,
+    ZIP,
+    EXHAUSTED,
+)

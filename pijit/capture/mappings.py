@@ -39,6 +39,7 @@ DICTS = (dict, collections.defaultdict, collections.Counter)
 LARGEST_UNBUILT = 32
 NO_VALUE = tuple_node(())
 _SAMPLED_VALUES = 4
+_LARGEST_NAMESPACE = 2000
 
 
 def constant_key(t: Tracer, key: ValueNode) -> Any:
@@ -197,6 +198,18 @@ def put(t: Tracer, table: ValueNode, key: ValueNode, value: ValueNode) -> None:
     t.emit("object_put", box(t, contents), box(t, key), box(t, value))
     remember(t, place_of(t, contents), value)
     t.mark_written(*([known] if is_replaced else _marks(known)))
+    mark_names_written(t, contents, key)
+
+
+def mark_names_written(t: Tracer, table: ValueNode, key: ValueNode | None) -> None:
+    """A dict whose keys are all names may hold a module's globals or an object's attributes."""
+    example = t.inputs.example_of(table)
+    if type(example) is not dict or (key and t.state.class_of(key) is not str):
+        return
+    if key and type(name := constant_value(key)) is str:
+        t.mark_written(name)
+    elif len(example) <= _LARGEST_NAMESPACE and all(type(name) is str for name in example):
+        t.mark_written(*filter(str.isidentifier, example))
 
 
 def is_table(t: Tracer, node: ValueNode) -> bool:

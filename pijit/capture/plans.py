@@ -88,6 +88,10 @@ class Plans:
     def _group(self, site: Hashable) -> set[Hashable]:
         return self._groups.get(site, {site})
 
+    @property
+    def has_searches(self) -> bool:
+        return bool(self._searched)
+
     def is_searched(self, site: Hashable) -> bool:
         return not self._searched.isdisjoint(self._group(site))
 

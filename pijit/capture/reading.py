@@ -55,7 +55,9 @@ def _builtins_of(table: dict[str, Any]) -> dict[str, Any]:
 
 def load_global(t: Tracer, name: str) -> ValueNode:
     table = t.frame.globals
-    source = t.inputs.global_(table, _builtins_of(table), name)
+    if type(table) is not dict or type(found := _builtins_of(table)) is not dict:
+        raise Unsupported("globals or builtins that are not a plain dict")
+    source = t.inputs.global_(table, found, name)
     if t.frame.in_prelude:
         return node_of(source.example)
     return read_global(t, source, table, name)

@@ -33,6 +33,7 @@ from pijit.capture.nodes import (
     ValueNode,
     constant_value,
 )
+from pijit.capture.prelude.generators import REAL
 from pijit.ir.graph import Block, Snapshot, Value
 from pijit.ir.types import Record
 from pijit.library.values import Flavour
@@ -130,6 +131,8 @@ class Frame:
     def live(self) -> frozenset[str]:
         """The locals that may still be read. `super()` reads the first one without naming it."""
         names: frozenset[str] = flow(self.decoded).live(self.index)
+        if self.code in REAL:
+            return names.union(self.decoded.parameters)
         if "__class__" in self.code.co_freevars:
             return names | {"__class__", *self.decoded.parameters[:1]}
         return names
@@ -145,9 +148,15 @@ class Suspended:
     names: tuple[str, ...]
 
 
+def _is_between_items(decoded: Decoded, index: int) -> bool:
+    return not index or decoded.instructions[index - 1].opcode is Opcode.YIELD
+
+
 def _make_generator(data: Suspended, *values: Any) -> Any:
     code, split = data.code.target, len(data.names)
     variables = dict(zip(data.names, values, strict=False))
+    if code in REAL and _is_between_items(decode(code), data.index):
+        return REAL[code](*(variables[name] for name in decode(code).parameters))
     if data.index:
         stack = list(values[split:])
         frame = resume.Frame(code, data.globals.target, data.index, variables, stack)

@@ -12,11 +12,12 @@ from pijit.capture.handlers import HANDLERS, Finish, Jump, Outcome
 from pijit.capture.inlining import Invoke, call_context
 from pijit.capture.instructions import Opcode
 from pijit.capture.iterators import LONGEST_UNROLLED, is_worth_unrolling
-from pijit.capture.kinds import EXHAUSTED
+from pijit.capture.kinds import EXHAUSTED, Spent
 from pijit.capture.loops import LoopCapture
 from pijit.capture.merging import merge, note_lifetime
 from pijit.capture.nodes import NONE, ArrayNode, Compound, ValueNode
 from pijit.capture.plans import LoopPlan, RestartCapture
+from pijit.capture.prelude.generators import zip_
 from pijit.capture.profit import promise_of, saving_of
 from pijit.capture.recursion import Finished, Recursion
 from pijit.capture.state import Frame, State, suspend
@@ -236,11 +237,17 @@ def _returned(state: State, frames: list[Frame], call: Invoke, result: ValueNode
     return state
 
 
+def _spent(generator: Frame) -> Spent:
+    if generator.code is zip_.__code__:
+        return Spent.ZIP
+    return Spent.STAND_IN if generator.in_prelude else Spent.GENERATOR
+
+
 def _finished(state: State, call: Invoke, finish: Finish) -> State:
     *frames, callee = state.frames
     result = callee.stack.pop()
     if callee.generator and not finish.yields:
-        state.update(callee.generator, Compound(EXHAUSTED, ()))
+        state.update(callee.generator, Compound(EXHAUSTED, (), _spent(callee)))
         state.frames = [*frames[:-1], consumer := frames[-1].copy()]
         step = consumer.instruction
         assert step.target is not None

@@ -7,6 +7,7 @@ import cmath
 import collections
 import contextlib
 import enum
+import functools
 import math
 import types
 from dataclasses import replace
@@ -27,7 +28,14 @@ from pijit.capture.classes import (
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.flow import EVALUATORS
 from pijit.capture.hints import remember
-from pijit.capture.inlining import EVALUATING_PACKAGES, Invoke, Result, function_of, invoke
+from pijit.capture.inlining import (
+    EVALUATING_PACKAGES,
+    Invoke,
+    Result,
+    function_of,
+    invoke,
+    invoke_prelude,
+)
 from pijit.capture.inputs import Source
 from pijit.capture.kinds import INSTANCE, METHOD, RANGE, SUPER
 from pijit.capture.nodes import (
@@ -45,6 +53,7 @@ from pijit.capture.nodes import (
     parts_of,
 )
 from pijit.capture.operands import call_rule, from_operand, to_operand
+from pijit.capture.prelude import protocols
 from pijit.capture.reading import as_constant, class_member, class_source, read, read_global
 from pijit.capture.sequences import item_at
 from pijit.capture.tracer import Leave, Tracer
@@ -61,7 +70,11 @@ _KEEPING_OPS = ("box", "list_", "dict_")
 # Later versions of NumPy deprecate it, and only CPython gives that warning.
 _SHAPE_IS_SET_QUIETLY = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"
 _BOUNDS = ("start", "stop", "step")
-_RESHAPING_IN_PLACE = ("resize", "setflags", "flags", "__setstate__")
+# Through these a program can change what capture takes to be fixed in such an object.
+_OPENINGS: dict[type | None, tuple[str, ...]] = {
+    np.ndarray: ("resize", "setflags", "flags", "__setstate__"),
+    functools.partial: ("keywords", "__setstate__"),
+}
 
 
 def exact_class(t: Tracer, node: ValueNode) -> type:
@@ -216,6 +229,18 @@ def _stored(t: Tracer, owner: ValueNode, name: str, member: Any) -> ValueNode | 
     return read(t, source, (name,), load, held, place)
 
 
+def _from_property(t: Tracer, owner: ValueNode, name: str, getter: ValueNode) -> Result:
+    function = function_of(t, getter)
+    fallback = class_member(t, exact_class(t, owner), "__getattr__")
+    if fallback is UNKNOWN:
+        return invoke(t, function, [owner], {})
+    if type(fallback) is not types.FunctionType:
+        raise Unsupported
+    return invoke_prelude(
+        t, protocols.property_or_fallback, getter, Constant(fallback), owner, Constant(name)
+    )
+
+
 def _from_instance(t: Tracer, owner: ValueNode, name: str) -> Result | None:
     """None if the attribute is known to be missing."""
     cls = exact_class(t, owner)
@@ -227,7 +252,7 @@ def _from_instance(t: Tracer, owner: ValueNode, name: str) -> Result | None:
         raise Unsupported
     member = _guarded_member(t, cls, name)
     if type(member) is property:
-        return invoke(t, function_of(t, Constant(member.fget)), [owner], {})
+        return _from_property(t, owner, name, Constant(member.fget))
     if type(member) is _TUPLE_FIELD:
         return item_at(t, owner, constant(member.__reduce__()[1][0]))
     is_slot = _is_slot(member)
@@ -245,7 +270,7 @@ def _from_instance(t: Tracer, owner: ValueNode, name: str) -> Result | None:
 
 
 def _refuse_frame_readers(t: Tracer, owner: ValueNode, name: str) -> None:
-    if name == "__dict__" or (name in _RESHAPING_IN_PLACE and isinstance(owner, ArrayNode)):
+    if name == "__dict__" or name in _OPENINGS.get(t.state.class_of(owner), ()):
         raise Leave(Reason.UNSUPPORTED, f"the attribute {name}")
     if name in EVALUATORS:
         cls, example = t.state.class_of(owner), t.inputs.example_of(owner)
@@ -339,6 +364,8 @@ def store(t: Tracer, owner: ValueNode, name: ValueNode, value: ValueNode, /) -> 
             return _reshape_in_place(t, owner.value, value)
     if isinstance(owner, ArrayNode) and _name(t, name) not in ("real", "imag", "flat"):
         raise Leave(Reason.UNSUPPORTED, f"setting an array's {_name(t, name)}")
+    if constant_value(name) in ("__class__", "__dict__", "__bases__"):
+        raise Leave(Reason.UNSUPPORTED, f"setting {_name(t, name)}")
     setter = class_member(t, cls := exact_class(t, owner), "__setattr__")
     if setter is object.__setattr__ or cls is types.SimpleNamespace:
         return _store_plainly(t, owner, name, value)

@@ -6,7 +6,6 @@ import collections
 import operator
 from typing import Any
 
-from pijit.capture import prelude
 from pijit.capture.boxing import box
 from pijit.capture.calls import intrinsic
 from pijit.capture.foreign import Trust, call_function
@@ -25,6 +24,7 @@ from pijit.capture.nodes import (
     number_node,
     parts_of,
 )
+from pijit.capture.prelude import containers
 from pijit.capture.sequences import is_sequence, known_items, length, position_in
 from pijit.capture.slots import item_of
 from pijit.capture.state import ITEMS
@@ -83,14 +83,16 @@ def _extend(t: Tracer, target: ValueNode, items: ValueNode, /) -> Result:
     if ours is not None and theirs is not None and len(ours) + len(theirs) <= LONGEST_TUPLE:
         t.state.update(target, Compound(LIST, (*ours, *theirs)))
         return NONE
-    return invoke_prelude(t, prelude.containers.extend, target, _apart(t, items))
+    if t.state.class_of(target) is t.state.class_of(items) is deque:
+        return invoke_prelude(t, containers.extend_by_copy, target, items)
+    return invoke_prelude(t, containers.extend, target, _apart(t, items))
 
 
 def _apart(t: Tracer, items: ValueNode) -> ValueNode:
     """Items to add to a list. They may be that very list, so a list is given with its length."""
     if t.state.class_of(items) not in (list, deque) or not is_sequence(t, items):
         return iterable(t, items)
-    return invoke_prelude(t, prelude.containers.first_items, items, number_node(length(t, items)))  # type: ignore[return-value]
+    return invoke_prelude(t, containers.first_items, items, number_node(length(t, items)))  # type: ignore[return-value]
 
 
 @intrinsic(operator.iadd)
@@ -101,7 +103,7 @@ def _add_in_place(t: Tracer, target: ValueNode, items: ValueNode, /) -> Result:
     if ours is not None and theirs is not None and len(ours) + len(theirs) <= LONGEST_TUPLE:
         _extend(t, target, items)
         return target
-    return invoke_prelude(t, prelude.containers.extended, target, _apart(t, items))
+    return invoke_prelude(t, containers.extended, target, _apart(t, items))
 
 
 def taken(t: Tracer, stored: NativeNode, name: str, *operands: Value) -> ValueNode:
@@ -153,11 +155,22 @@ def _append_left(t: Tracer, target: ValueNode, value: ValueNode, /) -> Result:
     return _insert(t, target, _FIRST, value)
 
 
+@intrinsic(list.clear)
+def _clear(t: Tracer, target: ValueNode, /) -> Result:
+    t.require(target, list)
+    if parts_of(t.state.view(target), LIST) is not None:
+        t.state.update(target, Compound(LIST, ()))
+        return NONE
+    if not isinstance(t.state.view(target), NativeNode):
+        raise Unsupported
+    return invoke_prelude(t, containers.clear, target)
+
+
 @intrinsic(list.reverse)
 def _reverse(t: Tracer, target: ValueNode, /) -> Result:
     if not isinstance(t.state.view(target), NativeNode | Compound):
         raise Unsupported
-    return invoke_prelude(t, prelude.containers.reverse, target)
+    return invoke_prelude(t, containers.reverse, target)
 
 
 def _on_real_container(function: Any) -> None:

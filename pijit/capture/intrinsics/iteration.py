@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from pijit.capture import prelude
 from pijit.capture.calls import intrinsic
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.foreign import call_python
@@ -38,6 +37,7 @@ from pijit.capture.nodes import (
     parts_of,
     tuple_node,
 )
+from pijit.capture.prelude import generators, protocols, reductions
 from pijit.capture.sequences import is_sequence, length
 from pijit.capture.tracer import Tracer
 from pijit.errors import Reason
@@ -45,7 +45,7 @@ from pijit.ir.builder import constant
 from pijit.library.protocol import Unsupported, WillRaise
 
 _NOTHING, _ZERO, _ONE, _FALSE = (
-    Constant(prelude.reductions.NOTHING),
+    Constant(reductions.NOTHING),
     Constant(0),
     Constant(1),
     Constant(False),
@@ -65,7 +65,7 @@ def _tracked_iterator(t: Tracer, node: ValueNode) -> ValueNode:
     return iterator
 
 
-@intrinsic(prelude.protocols.in_cpython)
+@intrinsic(protocols.in_cpython)
 def _in_cpython(t: Tracer, function: ValueNode, *args: ValueNode) -> Result:
     return call_python(t, function, args)
 
@@ -86,7 +86,7 @@ def _iter(t: Tracer, node: ValueNode, /) -> Result:
 @intrinsic(next)
 def _next(t: Tracer, iterator: ValueNode, default: ValueNode = _NOTHING, /) -> Result:
     if is_generator(t, iterator):
-        return invoke_prelude(t, prelude.reductions.next_, iterator, default)
+        return invoke_prelude(t, reductions.next_, iterator, default)
     if not is_iterator(t, iterator):
         raise Unsupported
     if (item := advance(t, iterator)) is None and default is _NOTHING:
@@ -114,7 +114,7 @@ def _enumerate(t: Tracer, iterable: ValueNode, start: ValueNode = _ZERO) -> Resu
     t.check(t.value("less", count, constant(2**62)), Reason.OVERFLOW)
     inner = _tracked_iterator(t, iterable)
     if is_generator(t, inner):
-        return invoke_prelude(t, prelude.generators.enumerate_, inner, number_node(count))
+        return invoke_prelude(t, generators.enumerate_, inner, number_node(count))
     return new(t, Compound(ENUMERATE, (inner, number_node(count))))
 
 
@@ -126,21 +126,21 @@ def _zip(t: Tracer, *iterables: ValueNode, strict: ValueNode = _FALSE) -> Result
         return new(t, Compound(ZIP, inner, is_strict))
     if is_strict is not False or len(inner) != 2:
         raise Unsupported
-    return invoke_prelude(t, prelude.generators.zip_, *inner)
+    return invoke_prelude(t, generators.zip_, *inner)
 
 
 @intrinsic(map)
 def _map(t: Tracer, function: ValueNode, first: ValueNode, /, *others: ValueNode) -> Result:
     if not others:
-        return invoke_prelude(t, prelude.generators.map_, function, _tracked_iterator(t, first))
+        return invoke_prelude(t, generators.map_, function, _tracked_iterator(t, first))
     zipped = _zip(t, first, *others)
     assert isinstance(zipped, ValueNode)
-    return invoke_prelude(t, prelude.generators.starmap, function, zipped)
+    return invoke_prelude(t, generators.starmap, function, zipped)
 
 
 @intrinsic(filter)
 def _filter(t: Tracer, function: ValueNode, items: ValueNode, /) -> Result:
-    return invoke_prelude(t, prelude.generators.filter_, function, _tracked_iterator(t, items))
+    return invoke_prelude(t, generators.filter_, function, _tracked_iterator(t, items))
 
 
 @intrinsic(itertools.product)
@@ -148,9 +148,7 @@ def _product(t: Tracer, *sequences: ValueNode, repeat: ValueNode = _ONE) -> Resu
     """Only of what cannot change, since the real one copies its arguments first."""
     count = constant_value(repeat)
     factors = sequences * count if type(count) is int and count < 4 else ()
-    body = {2: prelude.generators.product_of_two, 3: prelude.generators.product_of_three}.get(
-        len(factors)
-    )
+    body = generators.PRODUCTS.get(len(factors))
     if body is None or any(t.state.class_of(node) not in (range, tuple, str) for node in factors):
         raise Unsupported
     return invoke_prelude(t, body, *factors)
@@ -163,7 +161,7 @@ def _ndindex(t: Tracer, *sizes: ValueNode) -> Result:
     for bound in bounds:
         t.check(t.value("greater_equal", bound, constant(0)), Reason.RAISE)
     ranges = [Compound(RANGE, (_ZERO, number_node(bound), _ONE)) for bound in bounds]
-    return _zip(t, *ranges) if len(ranges) == 1 else _product(t, *ranges)
+    return _product(t, *ranges)
 
 
 @intrinsic(np.ndenumerate)
@@ -172,48 +170,46 @@ def _ndenumerate(t: Tracer, array: ValueNode, /) -> Result:
         raise Unsupported
     indices = _ndindex(t, *map(number_node, t.builder.sizes(array.value)))
     assert isinstance(indices, ValueNode)
-    return invoke_prelude(t, prelude.generators.indexed, indices, array)
+    return invoke_prelude(t, generators.indexed, indices, array)
 
 
 @intrinsic(itertools.combinations)
 def _combinations(t: Tracer, items: ValueNode, size: ValueNode, /) -> Result:
-    if constant_value(size) != 2 or t.state.class_of(items) not in (range, tuple, str):
+    t.require(size, int)
+    t.require(items, range, tuple, str)
+    if constant_value(size) != 2:
         raise Unsupported
-    return invoke_prelude(t, prelude.generators.pairs_of, items)
+    return invoke_prelude(t, generators.pairs_of, items)
 
 
 @intrinsic(itertools.pairwise)
 def _pairwise(t: Tracer, items: ValueNode, /) -> Result:
-    return invoke_prelude(t, prelude.generators.pairwise, _tracked_iterator(t, items))
+    return invoke_prelude(t, generators.pairwise, _tracked_iterator(t, items))
 
 
 @intrinsic(itertools.chain)
 def _chain(t: Tracer, *iterables: ValueNode) -> Result:
-    return invoke_prelude(t, prelude.generators.chain, *(iterable(t, items) for items in iterables))
+    return invoke_prelude(t, generators.chain, *(iterable(t, items) for items in iterables))
 
 
 @intrinsic(itertools.count)
 def _count(t: Tracer, start: ValueNode = _ZERO, step: ValueNode = _ONE) -> Result:
     if {t.state.class_of(start), t.state.class_of(step)} != {int}:
         raise Unsupported
-    return invoke_prelude(t, prelude.generators.count, start, step)
+    return invoke_prelude(t, generators.count, start, step)
 
 
 @intrinsic(sum)
 def _sum(t: Tracer, items: ValueNode, /, start: ValueNode = _ZERO) -> Result:
     if t.state.class_of(start) in (None, str, bytes, bytearray) and not as_number(start):
         raise Unsupported
-    body = (
-        prelude.reductions.compensated_sum
-        if prelude.reductions.SUM_COMPENSATES
-        else prelude.reductions.sum_
-    )
+    body = reductions.compensated_sum if reductions.SUM_COMPENSATES else reductions.sum_
     return invoke_prelude(t, body, iterate(t, iterable(t, items)), start)
 
 
 @intrinsic(math.prod)
 def _prod(t: Tracer, items: ValueNode, /, *, start: ValueNode = _ONE) -> Result:
-    return invoke_prelude(t, prelude.reductions.product, iterable(t, items), start)
+    return invoke_prelude(t, reductions.product, iterable(t, items), start)
 
 
 @intrinsic(functools.reduce)
@@ -223,17 +219,17 @@ def _reduce(t: Tracer, function: ValueNode, items: ValueNode, initial: Any = Non
         raise Unsupported
     if (initial := initial or advance(t, iterator)) is None:
         raise WillRaise
-    return invoke_prelude(t, prelude.reductions.reduce, function, iterator, initial)
+    return invoke_prelude(t, reductions.reduce, function, iterator, initial)
 
 
 @intrinsic(any)
 def _any(t: Tracer, items: ValueNode, /) -> Result:
-    return invoke_prelude(t, prelude.reductions.any_, iterable(t, items))
+    return invoke_prelude(t, reductions.any_, iterable(t, items))
 
 
 @intrinsic(all)
 def _all(t: Tracer, items: ValueNode, /) -> Result:
-    return invoke_prelude(t, prelude.reductions.all_, iterable(t, items))
+    return invoke_prelude(t, reductions.all_, iterable(t, items))
 
 
 def _extreme(
@@ -244,9 +240,7 @@ def _extreme(
         raise Unsupported
     items = iterable(t, args[0]) if len(args) == 1 else tuple_node(args)
     beats = Constant(operator.lt if builtin is min else operator.gt)
-    return invoke_prelude(
-        t, prelude.reductions.extreme, Constant(builtin), beats, items, key, default
-    )
+    return invoke_prelude(t, reductions.extreme, Constant(builtin), beats, items, key, default)
 
 
 for _builtin in (min, max):

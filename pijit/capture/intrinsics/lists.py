@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from pijit.capture import prelude
 from pijit.capture.boxing import box
 from pijit.capture.calls import intrinsic
 from pijit.capture.classes import is_plain_tuple
@@ -38,6 +37,7 @@ from pijit.capture.nodes import (
     tuple_node,
 )
 from pijit.capture.plain import holds_containers, is_plain
+from pijit.capture.prelude import containers
 from pijit.capture.reading import require_tuples_own
 from pijit.capture.room import check_room
 from pijit.capture.sequences import is_sequence, item_at, known_items, length, position_in
@@ -73,7 +73,7 @@ def _list(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
         return new_list(t, known)
     if parts_of(items, RANGE):
         check_room(t, _POINTER, [length(t, items)])
-    return invoke_prelude(t, prelude.containers.to_list, iterable(t, items))
+    return invoke_prelude(t, containers.to_list, iterable(t, items))
 
 
 @intrinsic(list.copy)
@@ -93,7 +93,7 @@ def _tuple(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
     count = t.state.info(items).len
     if isinstance(items, ArrayNode) and count is not None and count <= _LONGEST_REPEAT:
         return tuple_node([item_at(t, items, constant(index)) for index in range(count)])
-    return invoke_prelude(t, prelude.containers.to_tuple, iterable(t, items))
+    return invoke_prelude(t, containers.to_tuple, iterable(t, items))
 
 
 @intrinsic(tuple.__new__)
@@ -110,7 +110,7 @@ def _deque(t: Tracer, items: ValueNode = _EMPTY, /, maxlen: ValueNode = NONE) ->
     if most is UNKNOWN or (most is not None and most < 1):
         raise Unsupported
     empty = t.state.allocate(t.context(), Compound(EMPTY, (), Species(deque, most and int(most))))
-    return invoke_prelude(t, prelude.containers.extended, empty, iterable(t, items))
+    return invoke_prelude(t, containers.extended, empty, iterable(t, items))
 
 
 def _slice_of(t: Tracer, sequence: ValueNode, bounds: Sequence[ValueNode]) -> Result:
@@ -127,15 +127,13 @@ def _slice_of(t: Tracer, sequence: ValueNode, bounds: Sequence[ValueNode]) -> Re
     is_native = isinstance(t.state.view(sequence), NativeNode)
     *ends, step = map(constant_value, bounds)
     if is_native and all(end is None for end in ends) and type(step) is int and step == -1:
-        return invoke_prelude(t, prelude.containers.backwards, sequence)
+        return invoke_prelude(t, containers.backwards, sequence)
     if is_native and (step is None or (type(step) is int and 0 < step < 2**62)):
         start, stop = (
             Constant(default) if constant_value(bound) is None else number_node(t.integer(bound))
             for bound, default in zip(bounds, (0, 2**62), strict=False)
         )
-        return invoke_prelude(
-            t, prelude.containers.sliced, sequence, start, stop, Constant(step or 1)
-        )
+        return invoke_prelude(t, containers.sliced, sequence, start, stop, Constant(step or 1))
     if not all(as_number(bound) or constant_value(bound) is None for bound in bounds):
         raise Unsupported
     key = Compound(SLICE, tuple(bounds))
@@ -169,7 +167,7 @@ def _replace_slice(
         for bound, default in zip(bounds, (0, 2**62, 1), strict=True)
     )
     expect(t, t.value("greater", t.integer(step), constant(0)))
-    return invoke_prelude(t, prelude.containers.replace_slice, target, start, stop, step, items)
+    return invoke_prelude(t, containers.replace_slice, target, start, stop, step, items)
 
 
 @intrinsic(operator.setitem)
@@ -207,7 +205,7 @@ def _add(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
     first, second = known_items(t, left), known_items(t, right)
     if first is not None and second is not None and len(first) + len(second) <= LONGEST_TUPLE:
         return new_list(t, (*first, *second))
-    return invoke_prelude(t, prelude.containers.concatenated, left, right)
+    return invoke_prelude(t, containers.concatenated, left, right)
 
 
 @intrinsic(operator.iadd)
@@ -232,7 +230,7 @@ def _repeat(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
     if not (is_list and len(items) == 1):
         raise Unsupported
     check_room(t, _POINTER, [t.integer(times)])
-    return invoke_prelude(t, prelude.containers.repeated, items[0], times)
+    return invoke_prelude(t, containers.repeated, items[0], times)
 
 
 @intrinsic(np.array, np.asarray)
@@ -259,16 +257,16 @@ def _contains(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
         with t.attempt():
             require_comparable(t, items)
             return Constant(constant_value(wanted) in constant_value(items))
-    return _search(prelude.containers.contains, t, items, wanted)
+    return _search(containers.contains, t, items, wanted)
 
 
 @intrinsic(list.index, tuple.index)
 def _index(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
     if known_items(t, items) in ((), []):
         raise WillRaise
-    return _search(prelude.containers.index_of, t, items, wanted)
+    return _search(containers.index_of, t, items, wanted)
 
 
 @intrinsic(list.count, tuple.count)
 def _count(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
-    return _search(prelude.containers.count_of, t, items, wanted)
+    return _search(containers.count_of, t, items, wanted)

@@ -10,12 +10,12 @@ import types
 from dataclasses import replace
 from typing import Any
 
-from pijit.capture import mappings, prelude
+from pijit.capture import mappings
 from pijit.capture.boxing import call_helper
 from pijit.capture.calls import apply_now, call_special, intrinsic
 from pijit.capture.classes import is_immutable, is_mutable_class
 from pijit.capture.facts import UNKNOWN
-from pijit.capture.inlining import Invoke, Result, invoke_prelude
+from pijit.capture.inlining import Invoke, Result, function_of, invoke_prelude
 from pijit.capture.kinds import CHARACTER, VIEW
 from pijit.capture.nodes import (
     NONE,
@@ -31,6 +31,7 @@ from pijit.capture.nodes import (
     parts_of,
 )
 from pijit.capture.plain import BINARY, COMPARISONS
+from pijit.capture.prelude import protocols
 from pijit.capture.reading import as_constant, class_member, require_tuples_own
 from pijit.capture.sequences import code_point, is_sequence, length
 from pijit.capture.tracer import Tracer
@@ -172,17 +173,25 @@ def _binary(
     if ours and (t.state.class_of(b) or as_number(b)):
         if theirs and theirs is not ours and issubclass(theirs, ours):
             raise Unsupported
-        name = next((n for n in names if class_member(t, ours, n) is not UNKNOWN), names[0])
-        cls, operands = ours, (a, b)
+        defined = [name for name in names if class_member(t, ours, name) is not UNKNOWN]
+        cls, name, operands = ours, (defined or names)[0], (a, b)
+        is_reflected = theirs is not ours or function.__name__ in COMPARISONS
+        unasked = tuple(defined[1:]), (reflected,) * is_reflected
     elif theirs and t.state.class_of(a) in (int, float, complex) and theirs.__base__ is object:
-        cls, name, operands = theirs, reflected, (b, a)
+        cls, name, operands, unasked = theirs, reflected, (b, a), ((), ())
     else:
         raise Unsupported
-    method = class_member(t, cls, name)
-    if type(method) is types.FunctionType and "NotImplemented" in method.__code__.co_names:
-        arguments = Constant(method), *operands, Constant(function), a, b
-        return invoke_prelude(t, prelude.protocols.binary, *arguments)
-    return call_special(t, cls, name, *operands)
+    operation = Constant((function, *unasked))
+    return invoke_prelude(t, protocols.binary, _method(t, cls, name), *operands, operation, a, b)
+
+
+def _method(t: Tracer, cls: type | None, name: str) -> ValueNode:
+    """A method of a user's class that can be inlined."""
+    method = class_member(t, cls, name) if cls else None
+    if type(method) is not types.FunctionType:
+        raise Unsupported
+    function_of(t, node := Constant(method))
+    return node
 
 
 def _special(name: str, t: Tracer, owner: ValueNode, /, *args: ValueNode) -> Result:
@@ -196,10 +205,7 @@ def _special(name: str, t: Tracer, owner: ValueNode, /, *args: ValueNode) -> Res
 
 def _converted(name: str, check: Any, t: Tracer, owner: ValueNode, /, *args: ValueNode) -> Result:
     """A special method whose result Python goes on to check or convert."""
-    method = class_member(t, cls, name) if (cls := _users_class(t, owner)) else None
-    if type(method) is not types.FunctionType:
-        raise Unsupported
-    return invoke_prelude(t, check, Constant(method), owner, *args)
+    return invoke_prelude(t, check, _method(t, _users_class(t, owner), name), owner, *args)
 
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -219,7 +225,5 @@ for _name in BINARY:
 for _name in ("neg", "pos", "invert", "getitem", "setitem"):
     intrinsic(getattr(operator, _name))(functools.partial(_special, f"__{_name}__"))
 intrinsic(abs)(functools.partial(_special, "__abs__"))
-intrinsic(len)(functools.partial(_converted, "__len__", prelude.protocols.checked_length))
-intrinsic(operator.contains)(
-    functools.partial(_converted, "__contains__", prelude.protocols.truth_of)
-)
+intrinsic(len)(functools.partial(_converted, "__len__", protocols.checked_length))
+intrinsic(operator.contains)(functools.partial(_converted, "__contains__", protocols.truth_of))

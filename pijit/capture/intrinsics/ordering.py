@@ -7,7 +7,6 @@ import functools
 import heapq
 from typing import Any
 
-from pijit.capture import prelude
 from pijit.capture.calls import intrinsic
 from pijit.capture.foreign import Trust, call_function
 from pijit.capture.inlining import Result, invoke_prelude
@@ -15,6 +14,7 @@ from pijit.capture.intrinsics.growing import taken
 from pijit.capture.intrinsics.iteration import iterable
 from pijit.capture.nodes import NONE, Constant, NativeNode, ValueNode, constant_value, number_node
 from pijit.capture.plain import is_plain
+from pijit.capture.prelude import ordering
 from pijit.capture.sequences import is_sequence, length
 from pijit.capture.slots import slots_in
 from pijit.capture.storage import layout_in, lower, stored_fields
@@ -22,7 +22,7 @@ from pijit.capture.tracer import Tracer
 from pijit.capture.truth import require_comparable
 from pijit.errors import Reason
 from pijit.ir.builder import constant
-from pijit.ir.types import Scalar
+from pijit.ir.types import FLOAT, Scalar
 from pijit.library.protocol import Unsupported
 
 _FALSE, _ZERO = Constant(False), Constant(0)
@@ -59,29 +59,33 @@ def _pop_least(t: Tracer, heap: ValueNode, /) -> Result:
 
 @intrinsic(heapq.heapify)
 def _heapify(t: Tracer, heap: ValueNode, /) -> Result:
-    t.emit("heapify", _ordered(t, heap).value)
+    stored = _ordered(t, heap)
+    layout = layout_in(t, stored)
+    if isinstance(layout, tuple) and any(slot.type == FLOAT for slot in slots_in(layout)):
+        t.plans.note_search(stored.site)  # tuples take one NaN object as equal to itself
+    t.emit("heapify", stored.value)
     return NONE
 
 
-@intrinsic(prelude.ordering.sort_natively)
+@intrinsic(ordering.sort_natively)
 def _sort_natively(t: Tracer, target: ValueNode, reverse: ValueNode, /) -> Result:
     t.emit("list_sort", _ordered(t, target).value, reverse=constant_value(reverse))
     return NONE
 
 
-@intrinsic(prelude.ordering.check_order)
+@intrinsic(ordering.check_order)
 def _check_order(t: Tracer, item: ValueNode, /) -> Result:
     require_comparable(t, item)
     return NONE
 
 
-@intrinsic(prelude.ordering.order_of)
+@intrinsic(ordering.order_of)
 def _order_of(t: Tracer, keys: ValueNode, reverse: ValueNode, /) -> Result:
     with t.attempt():
         _ordered(t, keys)
-        return invoke_prelude(t, prelude.ordering.native_order, keys, reverse)
+        return invoke_prelude(t, ordering.native_order, keys, reverse)
     trust = Trust.PURE if is_plain(t, keys, containers=True) else Trust.OPAQUE
-    return call_function(t, prelude.ordering.order_of, keys, reverse, trust=trust, cls=list)
+    return call_function(t, ordering.order_of, keys, reverse, trust=trust, cls=list)
 
 
 @intrinsic(list.sort)
@@ -91,18 +95,20 @@ def _sort(
     if type(constant_value(reverse)) is not bool or t.state.class_of(target) is not list:
         raise Unsupported
     if constant_value(key) is not None:
-        return invoke_prelude(t, prelude.ordering.sort_by, target, key, reverse)
+        return invoke_prelude(t, ordering.sort_by, target, key, reverse)
     if t.state.info(target).len in (0, 1):
         return NONE
     _ordered(t, target)
-    return invoke_prelude(t, prelude.ordering.sort, target, reverse)
+    return invoke_prelude(t, ordering.sort, target, reverse)
 
 
 @intrinsic(sorted)
 def _sorted(
     t: Tracer, items: ValueNode, /, *, key: ValueNode = NONE, reverse: ValueNode = _FALSE
 ) -> Result:
-    return invoke_prelude(t, prelude.ordering.sorted_, iterable(t, items), key, reverse)
+    is_keyed = constant_value(key) is not None and type(constant_value(reverse)) is bool
+    body = ordering.sorted_by if is_keyed else ordering.sorted_
+    return invoke_prelude(t, body, iterable(t, items), key, reverse)
 
 
 def _bisect(
@@ -116,5 +122,5 @@ def _bisect(
     return invoke_prelude(t, body, a, x, number_node(low), number_node(high))
 
 
-intrinsic(bisect.bisect_left)(functools.partial(_bisect, prelude.ordering.bisect_left))
-intrinsic(bisect.bisect_right)(functools.partial(_bisect, prelude.ordering.bisect_right))
+intrinsic(bisect.bisect_left)(functools.partial(_bisect, ordering.bisect_left))
+intrinsic(bisect.bisect_right)(functools.partial(_bisect, ordering.bisect_right))

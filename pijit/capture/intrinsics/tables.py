@@ -7,14 +7,14 @@ import operator
 from collections import Counter, defaultdict
 from typing import Any
 
-from pijit.capture import mappings, prelude
+from pijit.capture import mappings
 from pijit.capture.boxing import box, call_helper, is_object
 from pijit.capture.calls import apply_now, intrinsic
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.foreign import Trust, call_function
 from pijit.capture.inlining import Result, invoke_prelude
 from pijit.capture.intrinsics.iteration import iterable
-from pijit.capture.kinds import DICT, VIEW
+from pijit.capture.kinds import DICT, DICT_ITERATOR, VIEW
 from pijit.capture.mappings import DICTS, NO_VALUE, constant_key, find, new_table, put
 from pijit.capture.nodes import (
     NONE,
@@ -23,9 +23,12 @@ from pijit.capture.nodes import (
     NativeNode,
     ValueNode,
     constant_value,
+    parts_of,
     tuple_node,
 )
 from pijit.capture.plain import is_plain
+from pijit.capture.prelude import containers
+from pijit.capture.reading import class_member
 from pijit.capture.storage import species_of
 from pijit.capture.tracer import Leave, Tracer
 from pijit.errors import Reason
@@ -39,6 +42,8 @@ _FACTORIES = (int, float, list, dict, set)
 def _pairs(t: Tracer, source: ValueNode) -> ValueNode:
     if t.state.class_of(source) in DICTS:
         return Compound(VIEW, (source,), "items")
+    if (cls := t.state.class_of(source)) and class_member(t, cls, "keys") is not UNKNOWN:
+        raise Unsupported
     return iterable(t, source)
 
 
@@ -56,7 +61,7 @@ def _dict(t: Tracer, source: ValueNode | None = None, /, **named: ValueNode) -> 
         return t.state.allocate(t.context(), Compound(DICT, tuple(held.values()), tuple(held)))
     if named or source is None:
         raise Unsupported
-    return invoke_prelude(t, prelude.containers.updated, new_table(t, dict), _pairs(t, source))
+    return invoke_prelude(t, containers.updated, new_table(t, dict), _pairs(t, source))
 
 
 @intrinsic(dict.copy)
@@ -73,9 +78,7 @@ def _update(
     if source and named:
         raise Unsupported
     pairs = [tuple_node((Constant(name), value)) for name, value in named.items()]
-    return invoke_prelude(
-        t, prelude.containers.update, table, _pairs(t, source or tuple_node(pairs))
-    )
+    return invoke_prelude(t, containers.update, table, _pairs(t, source or tuple_node(pairs)))
 
 
 @intrinsic(set)
@@ -83,7 +86,7 @@ def _set(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
     # A set made from a set or dict is sized for it first, which changes the order of its items.
     if mappings.is_table(t, items) or t.state.class_of(items) is frozenset:
         raise Unsupported
-    return invoke_prelude(t, prelude.containers.added, new_table(t, set), iterable(t, items))
+    return invoke_prelude(t, containers.added, new_table(t, set), iterable(t, items))
 
 
 @intrinsic(set.add)
@@ -133,7 +136,7 @@ def _default_dict(t: Tracer, factory: ValueNode, /) -> Result:
 def _counter(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
     if mappings.is_table(t, items):
         raise Unsupported
-    return invoke_prelude(t, prelude.containers.counted, new_table(t, Counter), iterable(t, items))
+    return invoke_prelude(t, containers.counted, new_table(t, Counter), iterable(t, items))
 
 
 @intrinsic(dict.get)
@@ -169,6 +172,8 @@ def _contains(t: Tracer, table: ValueNode, key: ValueNode, /) -> Result:
 def _pop(t: Tracer, table: ValueNode, key: ValueNode, default: Any = None, /) -> Result:
     if not isinstance(t.state.view(table), Compound) or constant_key(t, key) is UNKNOWN:
         raise Unsupported
+    if any(table in (parts_of(node, DICT_ITERATOR) or ()) for node in t.state.reachable()):
+        raise Leave(Reason.RAISE)  # only a real iterator knows where the removal leaves it
     held = known_entries(t, table)
     if (value := held.pop(constant_key(t, key), default)) is None:
         raise Leave(Reason.MISSING)
@@ -187,7 +192,9 @@ def _on_real_table(function: Any, t: Tracer, table: ValueNode, /, *args: ValueNo
         raise Unsupported
     if isinstance(contents := t.state.view(table), NativeNode):
         raise t.plans.restart_as_real(contents.site)
-    return call_function(t, function, table, *args, trust=Trust.WRITES)
+    result = call_function(t, function, table, *args, trust=Trust.WRITES)
+    mappings.mark_names_written(t, contents, args[0] if args else None)
+    return result
 
 
 for _name in ("keys", "values", "items"):

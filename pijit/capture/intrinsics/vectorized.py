@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from pijit.capture import prelude
 from pijit.capture.calls import intrinsic
 from pijit.capture.inlining import Result, function_of, invoke_prelude
 from pijit.capture.intrinsics.attributes import load
 from pijit.capture.nodes import ArrayNode, Constant, ValueNode, tuple_node
 from pijit.capture.operands import to_operand
+from pijit.capture.prelude import vectorizing
 from pijit.capture.reading import as_constant
 from pijit.capture.tracer import Tracer
 from pijit.errors import Reason
@@ -53,4 +53,4 @@ def _call(t: Tracer, owner: ValueNode, /, *args: ValueNode) -> Result:
     expect(t, Tensor(t, whole[0]).size > 0, Reason.SHAPE)
     columns = tuple_node([ArrayNode(merged(t, value)) for value in whole])
     given = owner, function, _given_dtype(t, owner), tuple_node(args), ArrayNode(whole[0]), columns
-    return invoke_prelude(t, prelude.vectorizing.vectorized, *given)
+    return invoke_prelude(t, vectorizing.vectorized, *given)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from pijit.capture import prelude
 from pijit.capture.boxing import Pending, box
 from pijit.capture.calls import apply, apply_now
+from pijit.capture.classes import PLAIN_CLASSES
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.foreign import Trust, call_function
 from pijit.capture.handlers import Outcome, drop, handles, pop, push
@@ -26,11 +26,13 @@ from pijit.capture.nodes import (
     ObjectNode,
     Same,
     ValueNode,
+    as_number,
     constant_value,
     parts_of,
     tuple_node,
 )
 from pijit.capture.plain import is_plain
+from pijit.capture.prelude import containers
 from pijit.capture.sequences import is_sequence, known_items, unpack
 from pijit.capture.tracer import Tracer
 from pijit.ir.builder import constant
@@ -137,7 +139,7 @@ def _list_to_tuple(t: Tracer, _: None) -> Outcome:
 
 def listed_first(t: Tracer, items: ValueNode) -> Invoke:
     """Turn the iterable that was on top of the stack into a list, and run the instruction again."""
-    running = invoke_prelude(t, prelude.containers.to_list, items)
+    running = invoke_prelude(t, containers.to_list, items)
     assert isinstance(running, Invoke)
     return replace(running, repeats=True)
 
@@ -149,9 +151,11 @@ def _unpack(t: Tracer, count: int) -> Outcome:
         t.frame.stack += unpack(t, sequence, count)[::-1]
     elif is_iterable(t, sequence):
         # One item too many is all that CPython takes before it raises.
-        running = invoke_prelude(t, prelude.containers.at_most, sequence, Constant(count + 1))
+        running = invoke_prelude(t, containers.at_most, sequence, Constant(count + 1))
         assert isinstance(running, Invoke)
         return replace(running, repeats=True)
+    elif t.state.class_of(sequence) in PLAIN_CLASSES or as_number(sequence):
+        raise WillRaise
     else:
         items = call_function(t, _unpacker(count), sequence).value
         values = [t.value("object_item", items, constant(index)) for index in range(count)]
@@ -162,7 +166,7 @@ def _unpack(t: Tracer, count: int) -> Outcome:
 def _unpacker(count: int) -> Any:
     """A function that unpacks as the instruction does, with the same errors."""
     names = "".join(f"item{index}, " for index in range(count))
-    scope: dict[str, Any] = {}
+    scope: dict[str, Any] = {"HIDES_ITS_FRAMES": True}
     exec(f"def unpack(items):\n    ({names}) = items\n    return ({names})", scope)
     return scope["unpack"]
 

@@ -4,14 +4,3 @@ Where the builtin would raise, these call it, so that the error is its own. Afte
 also run in CPython, and the trampoline takes them out of tracebacks: it looks for the name
 `HIDES_ITS_FRAMES` in each module.
 """
-
-from pijit.capture.prelude import (
-    containers,
-    generators,
-    ordering,
-    protocols,
-    reductions,
-    vectorizing,
-)
-
-__all__ = ["containers", "generators", "ordering", "protocols", "reductions", "vectorizing"]

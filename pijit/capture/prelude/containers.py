@@ -14,6 +14,15 @@ def extend(target: Any, items: Any) -> None:
         target.append(item)
 
 
+def extend_by_copy(target: Any, items: Any) -> None:
+    extend(target, to_list(items))
+
+
+def clear(items: Any) -> None:
+    while items:
+        items.pop()
+
+
 def extended(target: Any, items: Any) -> Any:
     for item in items:
         target.append(item)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 HIDES_ITS_FRAMES = True
@@ -36,6 +37,11 @@ def zip_(first: Any, second: Any) -> Any:
             break
         else:
             return
+
+
+def product_of_one(items: Any) -> Any:
+    for item in items:
+        yield (item,)
 
 
 def product_of_two(first: Any, second: Any) -> Any:
@@ -79,3 +85,10 @@ def count(value: int, step: int) -> Any:
     while True:
         yield value
         value += step
+
+
+PRODUCTS = {1: product_of_one, 2: product_of_two, 3: product_of_three}
+
+# Unlike a generator, these go on after their function raises, and end if it raises StopIteration.
+# Between two items, each is the real iterator of its stand-in's arguments.
+REAL = {map_.__code__: map, starmap.__code__: itertools.starmap, filter_.__code__: filter}

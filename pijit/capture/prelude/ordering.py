@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pijit.capture.prelude.containers import to_list
+from pijit.capture.prelude.containers import extend, to_list
 
 HIDES_ITS_FRAMES = True
 
@@ -29,6 +29,15 @@ def sorted_(items: Any, key: Any, reverse: Any) -> list[Any]:
     return made
 
 
+def sorted_by(items: Any, key: Any, reverse: bool) -> list[Any]:
+    before, keys, made = to_list(items), [], []
+    for item in before:
+        keys.append(key(item))
+    for source in order_of(keys, reverse):
+        made.append(before[source])
+    return made
+
+
 def order_of(keys: list[Any], reverse: bool) -> list[int]:
     return sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)
 
@@ -48,12 +57,17 @@ def native_order(keys: list[Any], reverse: bool) -> list[int]:
 
 
 def sort_by(items: list[Any], key: Any, reverse: bool) -> None:
-    before = to_list(items)
-    keys = []
-    for item in before:
-        keys.append(key(item))
-    for index, source in enumerate(order_of(keys, reverse)):
-        items[index] = before[source]
+    """As in CPython, the key function finds the list empty, and must leave it so."""
+    ordered = to_list(items)
+    items.clear()
+    try:
+        ordered = sorted_by(ordered, key, reverse)
+    finally:
+        added = len(items)
+        items.clear()
+        extend(items, ordered)
+    if added:
+        raise ValueError("list modified during sort")
 
 
 def bisect_left(items: Any, wanted: Any, low: int, high: int) -> int:

@@ -1,0 +1,282 @@
+"""Python's protocols hold in full where capture inlines a special method or a builtin."""
+
+import collections
+import functools
+import heapq
+import itertools
+import math
+import traceback
+
+import numpy as np
+import pytest
+
+import pijit
+
+
+class Wrapper:
+    def __init__(self, value):
+        self.value = value
+
+    def __eq__(self, other):
+        return self.value.__eq__(other)
+
+    def __mul__(self, other):
+        return self.value.__mul__(other)
+
+    __hash__ = None
+
+
+class Declining:
+    def __iadd__(self, other):
+        print("in place")
+        return NotImplemented
+
+    def __add__(self, other):
+        print("plain")
+        return NotImplemented
+
+    def __len__(self):
+        print("measured")
+        return -1
+
+
+class Willing:
+    def __radd__(self, other):
+        return type(other).__name__
+
+
+class Fallback:
+    def __init__(self, n):
+        self.n = n
+
+    @property
+    def value(self):
+        if self.n > 3:
+            raise AttributeError("too large")
+        return self.n
+
+    def __getattr__(self, name):
+        return len(name)
+
+
+class Keyed:
+    def keys(self):
+        return ["a"]
+
+    def __getitem__(self, key):
+        return 5
+
+    def __iter__(self):
+        yield 1, 2
+
+
+def a_method_passes_on_not_implemented(n):
+    return Wrapper(n) == 2.5, Wrapper(n) == 3, Wrapper(n) * 2, Wrapper(n) * (n / 2 if n > 3 else 1)
+
+
+def each_declining_method_is_asked_once(n):
+    value = Declining()
+    value += Willing() if n > 3 else [n]
+    return value
+
+
+def a_bad_length_is_asked_for_once(n):
+    return len(Declining())
+
+
+def a_failing_property_falls_back(n):
+    return Fallback(n).value
+
+
+def a_dict_is_made_through_keys(n):
+    table = {0: n}
+    table.update(Keyed())
+    return table, dict(Keyed())
+
+
+def a_dict_is_made_of_what_is_no_pair(n):
+    return dict([(1, 2), n])
+
+
+def map_ends_on_stop_iteration(n):
+    total = 0
+    for value in map(lambda v: next(iter(range(v, 2))), range(n)):
+        total += value + 1
+    return total
+
+
+def map_goes_on_after_an_error(n):
+    values, seen = map(lambda v: 6 // (v - 1), range(n + 2)), []
+    for _ in range(4):
+        try:
+            seen.append(next(values))
+        except ZeroDivisionError:
+            seen.append(None)
+    return seen
+
+
+def iterators_keep_their_classes(n):
+    made = map(abs, range(n)), filter(None, [n]), itertools.chain([n]), np.ndindex(n)
+    return [type(each).__name__ for each in made], str(itertools.count(n, 2))
+
+
+def zip_takes_from_its_first_argument_again(n):
+    values = (v for v in range(n + 3))
+    pairs = zip(values, [1], strict=False)
+    return list(pairs), list(pairs), list(values)
+
+
+def a_finished_generator_is_a_generator(n):
+    values = (v for v in range(n))
+    return sum(values), values.close()
+
+
+def a_sort_key_finds_the_list_empty(n):
+    values = [n, 1, 2]
+    values.sort(key=lambda v: v * len(values) - v)
+    return values
+
+
+def a_sort_key_may_not_change_the_list(n):
+    values = [n, 1, 2]
+    values.sort(key=lambda v: values.append(v) or v)
+
+
+def a_failed_sort_leaves_the_items(n):
+    values = [n, 1, 2]
+    try:
+        values.sort(key=lambda v: 1 / (v - 2))
+    except ZeroDivisionError:
+        return values
+
+
+def a_heap_takes_one_nan_as_equal_to_itself(n):
+    missing = math.nan * n
+    heap = [(missing, 9 - k) for k in range(n + 3)]
+    heapq.heapify(heap)
+    return [entry[1] for entry in heap]
+
+
+def a_partial_follows_its_keywords(n):
+    make = functools.partial(dict, a=n)
+    make.keywords["a"] = 9
+    return make()
+
+
+def a_bounded_deque_is_extended_by_itself(n):
+    queue = collections.deque(range(n), 4)
+    queue.extend(queue)
+    return list(queue)
+
+
+def a_key_is_swapped_during_iteration(n):
+    table = {"a": 1, "b": 2}
+    for key in table:
+        if key == "a":
+            table.pop("a")
+            table["c"] = n
+
+
+def a_set_grows_during_iteration(n):
+    values = {n}
+    for value in values:
+        values.add(value + 10)
+
+
+def combinations_need_an_integer(n):
+    return list(itertools.combinations(range(n), 2.0))
+
+
+def an_object_changes_its_class(n):
+    value = Willing()
+    value.__class__ = Keyed
+    return isinstance(value, Keyed)
+
+
+def taken(table):
+    if "k" in table:
+        return table.pop("k"), "k" in table
+
+
+def bumped(owner, table, names):
+    before = owner.value
+    for name in names:
+        table[name] += 1
+    return owner.value - before
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        a_method_passes_on_not_implemented,
+        each_declining_method_is_asked_once,
+        a_bad_length_is_asked_for_once,
+        a_dict_is_made_through_keys,
+        iterators_keep_their_classes,
+        zip_takes_from_its_first_argument_again,
+        a_finished_generator_is_a_generator,
+        a_partial_follows_its_keywords,
+        combinations_need_an_integer,
+        an_object_changes_its_class,
+    ],
+)
+def test_with_help_from_cpython(function, agrees):
+    agrees(function, (3,), (4,), whole=False, rounds=2)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        a_failing_property_falls_back,
+        a_dict_is_made_of_what_is_no_pair,
+        map_ends_on_stop_iteration,
+        map_goes_on_after_an_error,
+        a_sort_key_finds_the_list_empty,
+        a_sort_key_may_not_change_the_list,
+        a_failed_sort_leaves_the_items,
+        a_heap_takes_one_nan_as_equal_to_itself,
+        a_bounded_deque_is_extended_by_itself,
+        a_key_is_swapped_during_iteration,
+        a_set_grows_during_iteration,
+    ],
+)
+def test_in_one_graph(function, agrees):
+    agrees(function, (3,), (4,), rounds=2)
+
+
+@pytest.mark.parametrize("make", [dict, collections.Counter, collections.defaultdict])
+def test_a_popped_key_is_gone(make):
+    assert pijit.jit(taken, fullgraph=True)(make(k=3)) == (3, False)
+
+
+def test_attributes_follow_the_instances_dict():
+    owner = Wrapper(1)
+    assert pijit.jit(bumped, fullgraph=True)(owner, vars(owner), ["value"] * 20) == 20
+
+
+def test_globals_may_be_a_dict_with_methods_of_its_own():
+    class Scope(dict):
+        def __missing__(self, name):
+            return lambda x: 42
+
+    exec("def twice(x): return abs(x) * 2", scope := Scope())
+    assert pijit.jit(scope["twice"])(3.0) == 84
+
+
+def test_a_decorated_function_may_be_given_any_attribute():
+    fast = pijit.jit(lambda x: x * 2, fullgraph=True)
+    fast.add = fast.remove = None
+    assert fast(1.5) == 3
+
+
+def test_a_failed_unpacking_adds_no_frame():
+    def first(pair):
+        for _ in range(9):
+            left, _ = pair
+        return left
+
+    fast = pijit.jit(first)
+    for _ in range(2):
+        with pytest.raises(TypeError) as caught:
+            fast(Willing())
+        assert traceback.extract_tb(caught.tb)[-1].name == "first"
