@@ -106,8 +106,12 @@ class Members(_Many):
         self.owner.clear()
         if isinstance(self.owner, dict):
             count = len(state) // 2
-            state = zip(state[:count], state[count:], strict=True)
-        (self.owner.extend if type(self.owner) is collections.deque else self.owner.update)(state)
+            for key, value in zip(state[:count], state[count:], strict=True):
+                self.owner[key] = value
+        elif isinstance(self.owner, set):
+            self.owner.update(state)
+        else:
+            self.owner.extend(state)
 
 
 @dataclass(eq=False)
@@ -190,7 +194,12 @@ def places_of(value: Any) -> list[Place]:
         return [Elements(value)] if value.flags.writeable else []
     if (cls.__module__, cls.__name__) in _NUMPY_STREAMS or issubclass(cls, _random.Random):
         return [Stream(value)]
-    return [_KINDS[cls](value)] if cls in _KINDS else [Attribute(value, n) for n in _slots(cls)]
+    return contents_of(value) or [Attribute(value, name) for name in _slots(cls)]
+
+
+def contents_of(value: Any) -> list[Place]:
+    """The place of all that one of Python's own containers holds. Other objects have none."""
+    return [_KINDS[type(value)](value)] if type(value) in _KINDS else []
 
 
 def held_by(value: Any) -> set[int]:
@@ -211,6 +220,7 @@ _KINDS: dict[type, type[Place]] = {
     list: Items,
     types.CellType: Attribute,
     **dict.fromkeys((dict, set, collections.deque, collections.defaultdict), Members),
+    **dict.fromkeys((collections.OrderedDict, collections.Counter), Members),
 }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pijit.autodiff.activity import is_from_heap
-from pijit.autodiff.calls import is_opaque
+from pijit.autodiff.calls import carries, is_opaque
 from pijit.autodiff.families import Families
 from pijit.errors import Reason
 from pijit.ir.builder import constant_object
@@ -46,7 +46,8 @@ def record_effects(graph: Graph) -> bool:
         return False
     for op in calls:
         assert op.exit
-        op.operands = constant_object(Once(op.exit.site, not is_opaque(op))), *op.operands
+        once = Once(op.exit.site, only_reports=not is_opaque(op), carries=carries(op))
+        op.operands = constant_object(once), *op.operands
     emitter, entry = Emitter(graph), graph.entry
     homes = {op: block for block in graph.blocks() for op in block.ops}
     first, inputs, done = entry.ops[0], set(graph.inputs), set[Any]()

@@ -3,7 +3,8 @@
 What native code writes is taken back, and written again by the next run. A call to Python cannot be
 taken back, so the next run skips it, and is handed what it gave and what it was seen to change.
 The exception is a call whose result holds an object that the earlier run made, such as an iterator
-over a local list. The next run needs one that holds its own, so it makes that call again.
+over a local list. The next run needs one that holds its own, so it makes that call again. For the
+same reason, a call that only moves differentiated values between containers counts as a write.
 """
 
 from __future__ import annotations
@@ -17,11 +18,15 @@ from typing import Any
 
 import numpy as np
 
-from pijit.places import Place, held_by, objects_in, places_of
+from pijit.places import Place, contents_of, held_by, objects_in, places_of
 
 # The bytes that one call may spend on its record. A run of new code is likely to need it.
 NEW_CODE_BUDGET, USUAL_BUDGET = 1 << 29, 1 << 24
 _BYTES_PER_ENTRY, _MOST_OBJECTS = 256, 256
+
+
+def _is_iterator(value: Any) -> bool:
+    return hasattr(type(value), "__next__")
 
 
 class _Arguments:
@@ -119,7 +124,7 @@ class Record:
         needed = {
             number: each
             for number, each in enumerate(given.objects)
-            if id(each) in held or hasattr(type(each), "__next__")
+            if id(each) in held or _is_iterator(each)
         }
         outcomes.append(_Outcome(result, position, changes, needed))
 
@@ -155,9 +160,15 @@ class Once:
 
     site: Hashable
     only_reports: bool
+    carries: bool
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         record = running.record if running.record and running.record.budget >= 0 else None
+        # No iterator can be put back.
+        if record and self.carries and not any(map(_is_iterator, args)):
+            for place in (place for value in args for place in contents_of(value)):
+                record.save(place)
+            record = None
         if record:
             given = _Arguments([*args, *kwargs.values()], self.only_reports)
             if done := record.skip(self.site, given):

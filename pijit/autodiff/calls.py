@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import enum
+import functools
 import itertools
 import operator
 import types
@@ -29,6 +30,9 @@ _STORING_METHODS = ("append", "appendleft", "insert", "setdefault", "get")
 # Where capture keeps the functions that make its tuples, lists, instances, cells and iterators.
 _MAKERS = ("pijit.capture.kinds", "pijit.capture.nodes")
 
+# Goes before the callee of a call that moves differentiated objects, and only passes the call on.
+CARRY = functools.partial(operator.call)
+
 
 class Moves(enum.Enum):
     """What a call that computes no number passes on."""
@@ -37,9 +41,14 @@ class Moves(enum.Enum):
     ITEMS = enum.auto()  # provided that its arguments are Python's own containers
 
 
+def carries(op: Op) -> bool:
+    """Whether the call moves objects that a derivative follows by their identity."""
+    return getattr(op.operands[0], "value", None) is CARRY
+
+
 def callee_of(op: Op) -> tuple[Any, tuple[Value, ...]]:
     """The function, if it is known, and its arguments. A stand-in for the caller is looked past."""
-    first, *rest = op.operands
+    first, *rest = op.operands[carries(op) :]
     code = getattr(getattr(first, "value", None), "__code__", None)
     if code and code.co_varnames in (("callee", "args", "kwargs"), ("args", "kwargs")):
         if code.co_consts and type(code.co_consts[-1]) is object:

@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from pijit.autodiff.activity import HEAP_READERS, Activity, is_from_heap
-from pijit.autodiff.calls import Moves, callee_of, describe, moves, number_boxed_by
+from pijit.autodiff.calls import CARRY, Moves, callee_of, carries, describe, moves, number_boxed_by
 from pijit.autodiff.families import root_of
 from pijit.autodiff.forward import record_of
 from pijit.autodiff.objects import assumed, may_be
 from pijit.autodiff.regions import Region, block_of
+from pijit.ir.builder import constant_object
 from pijit.ir.graph import Block, Const, Edge, Op, Value
 from pijit.ir.ops.objects import array_matches
 from pijit.ir.terms import Emitter, Term, is_array, is_inexact
@@ -33,9 +34,11 @@ def follow_identities(region: Region, activity: Activity) -> bool:
     if not (writes or any(op.result in activity for op in unboxes)):
         return False
     boxes, tables = [*_stored_boxes(region)], _Tables(region, unboxes)
-    for op in [op for op in region.ops() if moves(op) is Moves.ITEMS]:
-        if activity.is_varied(op.result):
+    for op in [op for op in region.ops() if moves(op) and activity.is_varied(op.result)]:
+        if moves(op) is Moves.ITEMS:
             tables.check_plain(op)
+        if op.name == "call" and not carries(op):
+            op.operands = constant_object(CARRY), *op.operands
     for op, value in boxes:
         with tables.after(op):
             tables.enter(op.result, value)

@@ -1,5 +1,6 @@
 """A derivative that starts afresh still has each side effect once, as the plain function does."""
 
+import collections
 import itertools
 import queue
 import random
@@ -62,6 +63,38 @@ def test_a_call_that_keeps_local_objects_is_given_the_new_ones():
         return parts[0].sum()
 
     assert_equal(pijit.value_and_grad(f)(np.arange(3.0)), (10, [0, 4, 8]))
+
+
+def through_a_deque(x, older):
+    recent, total = collections.deque(maxlen=3), 0.0
+    for value in x:
+        recent.append(value)
+        recent.rotate(1)
+        total += recent[0] + 2 * recent[-1]
+    return total
+
+
+def through_a_dict(x, older):
+    table = {}
+    for turn in range(12):
+        table[turn % 5] = 3 * x[turn % 4]
+    table.popitem()
+    return sum([key * value for key, value in table.items()])
+
+
+def through_an_older_deque(x, older):
+    older.append(x[0] * 2)
+    older.rotate(1)
+    return older[0] + older[1] * x[1]
+
+
+@pytest.mark.parametrize("function", [through_a_deque, through_a_dict, through_an_older_deque])
+def test_values_in_containers_are_followed_after_starting_afresh(function):
+    ours, plain = collections.deque([5.0]), collections.deque([5.0])
+    wanted = [function(unit, plain.copy()) for unit in np.eye(4)]
+    assert_equal(pijit.grad(function)(np.ones(4), ours), wanted)
+    function(np.ones(4), plain)
+    assert ours == plain
 
 
 def test_a_call_that_outgrows_its_record_is_refused(monkeypatch):
