@@ -216,6 +216,12 @@ def held_by(value: Any) -> set[int]:
     return found
 
 
+def may_hide(holder: Any, value: Any) -> bool:
+    """Whether an object that `held_by` cannot see into, such as an `nditer`, may hold an array."""
+    is_plain = isinstance(holder, (*_FIXED, np.ndarray, tuple, dict))
+    return type(value) is np.ndarray and not (is_plain or gc.is_tracked(holder))
+
+
 _KINDS: dict[type, type[Place]] = {
     list: Items,
     types.CellType: Attribute,

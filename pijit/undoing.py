@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit.places import Place, contents_of, held_by, objects_in, places_of
+from pijit.places import Place, contents_of, held_by, may_hide, objects_in, places_of
 
 # The bytes that one call may spend on its record. A run of new code is likely to need it.
 NEW_CODE_BUDGET, USUAL_BUDGET = 1 << 29, 1 << 24
@@ -124,7 +124,7 @@ class Record:
         needed = {
             number: each
             for number, each in enumerate(given.objects)
-            if id(each) in held or _is_iterator(each)
+            if id(each) in held or _is_iterator(each) or may_hide(result, each)
         }
         outcomes.append(_Outcome(result, position, changes, needed))
 

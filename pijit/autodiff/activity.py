@@ -184,7 +184,7 @@ class Activity:
         elif op.name == "unbox" and is_array(op.result) and is_from_heap(op.result):
             sources.append(_HEAP_ARRAYS)
         elif op.name in HEAP_READERS:
-            sources = list(self._nodes(op.operands[-1:]))
+            sources = list(self._nodes(op.operands[1:]))
             targets += self._nodes(op.operands[:1], is_owner=True)
             # An older object is told apart from the others at run time.
             if op.operands[0] in self._homes:

@@ -8,15 +8,14 @@ import functools
 import itertools
 import operator
 import types
-from collections.abc import Iterator
 from typing import Any
 
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.terms import is_array
+from pijit.passes.editing import made_by
 
 _REPORTING_MODULES = ("logging", "warnings", "_warnings", "time", "_io", "pprint")
 _REPORTING_BUILTINS = (print, format, repr, str, ascii)
-
 
 # These give, or store, the very items of the containers that they are given.
 _MOVERS = (
@@ -56,6 +55,17 @@ def callee_of(op: Op) -> tuple[Any, tuple[Value, ...]]:
     return first.value if isinstance(first, Const) else None, tuple(rest)
 
 
+def qualified_name(function: Any) -> str:
+    """The name by which tables know a library's function or method, such as `numpy.linalg.qr`."""
+    owner = getattr(function, "__objclass__", None)
+    module = ".".join(str(getattr(owner or function, "__module__", "")).split(".")[:2])
+    return f"{owner.__name__ if owner else module}.{getattr(function, '__name__', '')}"
+
+
+def qualified(prefix: str, names: str) -> list[str]:
+    return [f"{prefix}.{name}" for name in names.split()]
+
+
 def is_opaque(op: Op) -> bool:
     """Whether the op is a call that may keep or change what it is given. Logging does neither."""
     if op.name != "call":
@@ -83,7 +93,7 @@ def moves(op: Op) -> Moves | None:
         return Moves.ARGUMENTS
     if function is types.SimpleNamespace:
         return Moves.ARGUMENTS
-    if any(v.op and v.op.name == "box" and is_array(v.op.operands[0]) for v in arguments):
+    if any(map(array_in, arguments)):
         return None
     if maker == _MAKERS[0]:
         return Moves.ARGUMENTS
@@ -120,10 +130,7 @@ def describe(op: Op) -> str:
     return f"a call to {name}" if name else "a call"
 
 
-def boxed_arrays(op: Op) -> Iterator[Value]:
-    """The arrays that a call is given, directly or in tuples and lists."""
-    for operand in op.operands:
-        if operand.op and operand.op.name in ("make_tuple", "make_list"):
-            yield from boxed_arrays(operand.op)
-        elif operand.op and operand.op.name == "box" and is_array(operand.op.operands[0]):
-            yield operand.op.operands[0]
+def array_in(boxed: Value) -> Value | None:
+    """The array that an object was made from, if it was."""
+    box = made_by(boxed, "box")
+    return box.operands[0] if box and is_array(box.operands[0]) else None

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pijit.autodiff.calls import callee_of
+from pijit.autodiff.calls import callee_of, qualified, qualified_name
 from pijit.autodiff.maps import LinearMap, fourier_map
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Op, Value
@@ -42,15 +42,19 @@ class ListedCall:
     def keywords(self) -> tuple[str, ...]:
         return tuple(self.op.attrs.get("keywords", ()))
 
-    def options(self) -> dict[str, Any]:
-        """The other arguments by name, which must be constants."""
-        given = [value.value for value in self.others if isinstance(value, Const)]
-        if len(given) < len(self.others):
-            raise NotImplementedError
-        split = len(given) - len(self.keywords)
-        named = dict(zip(self.keywords, given[split:], strict=True))
-        bound = inspect.signature(self.function).bind(None, *given[:split], **named)
+    def arguments(self) -> dict[str, Any]:
+        """The other arguments by name."""
+        split = len(self.others) - len(self.keywords)
+        named = dict(zip(self.keywords, self.others[split:], strict=True))
+        bound = inspect.signature(self.function).bind(None, *self.others[:split], **named)
         return dict(list(bound.arguments.items())[1:])
+
+    def option(self, name: str, default: Any) -> Any:
+        """One of the other arguments, which must be a constant."""
+        return _constant(given) if (given := self.arguments().get(name)) else default
+
+    def options(self) -> dict[str, Any]:
+        return {name: _constant(value) for name, value in self.arguments().items()}
 
     def again(self, f: Linearizer, function: Any, *first: Any) -> Value:
         """Call another function, with these arguments in place of the array."""
@@ -59,10 +63,10 @@ class ListedCall:
         return f.value("call_pure", *operands, exit=f.failure(why), keywords=self.keywords)
 
 
-def _name(function: Any) -> str:
-    owner = getattr(function, "__objclass__", function)
-    module = ".".join(str(getattr(owner, "__module__", "")).split(".")[:2])
-    return f"{module}.{getattr(function, '__name__', '')}"
+def _constant(value: Value) -> Any:
+    if not isinstance(value, Const):
+        raise NotImplementedError
+    return value.value
 
 
 def listed_call(op: Op) -> ListedCall | None:
@@ -74,7 +78,7 @@ def listed_call(op: Op) -> ListedCall | None:
     if source is None or (item and (position := number(item.operands[1])) is None):
         return None
     function, operands = callee_of(source)
-    if not isinstance(function, LinearMap) and _name(function) not in _RULES:
+    if not isinstance(function, LinearMap) and qualified_name(function) not in _RULES:
         return None
     box = (
         made_by(operands[0], "box")
@@ -83,7 +87,7 @@ def listed_call(op: Op) -> ListedCall | None:
     )
     if box is None or not is_inexact(box.operands[0].type):
         return None
-    if not (is_array(box.operands[0]) or _name(function).startswith("math.")):
+    if not (is_array(box.operands[0]) or qualified_name(function).startswith("math.")):
         return None
     return ListedCall(source, function, box.operands[0], operands[1:], position)
 
@@ -94,7 +98,7 @@ def tangent_of(f: Linearizer, call: ListedCall, result: Value) -> Term | None:
     tangent, y = f.tangent_or_zero(call.array), f.wrap(result)
     if isinstance(call.function, LinearMap):
         return f.apply_linear(call.function, tangent, y)
-    return _RULES[_name(call.function)](f, call, tangent, y)
+    return _RULES[qualified_name(call.function)](f, call, tangent, y)
 
 
 Rule = Callable[["Linearizer", ListedCall, Term, Term], Term | None]
@@ -133,7 +137,7 @@ def _eigh(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     if call.position and matrix.dtype.kind == "c":
         raise NotImplementedError
     offset, sizes = f.above_diagonal(matrix.sizes[0]), matrix.sizes
-    is_read = offset >= 0 if call.options().get("UPLO", "L") in "Uu" else offset <= 0
+    is_read = offset >= 0 if call.option("UPLO", "L") in "Uu" else offset <= 0
     change = where(is_read, t, t.T.conj())
     both = call.again(f, np.linalg.eigh, matrix) if call.position is None else call.op.result
     shape = matrix.value.array.shape
@@ -179,7 +183,7 @@ def _thin(factors: Any) -> Any:
 
 def _qr(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     matrix = _real_matrix(f, call)
-    if call.options().get("mode", "reduced") != "reduced":
+    if call.option("mode", "reduced") != "reduced":
         raise NotImplementedError
     (rows, columns), shape = matrix.sizes, matrix.value.array.shape
     f.check(f.wrap(rows) >= columns, "the QR factors of a wide matrix have no derivative")
@@ -195,7 +199,7 @@ def _qr(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
 def _pinv(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     """Right wherever the rank does not change."""
     a = _real_matrix(f, call)
-    if call.options().get("hermitian"):
+    if call.option("hermitian", False):
         raise NotImplementedError
     outside_columns, outside_rows = t.T - t.T @ a @ y, t.T - y @ a @ t.T
     return y @ y.T @ outside_columns + outside_rows @ y.T @ y - y @ t @ y
@@ -257,6 +261,16 @@ def _copying(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     return _gathered(f, call.again(f, _sources_of_copy, call.function, call.array), t, y)
 
 
+_COPYING_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+
+
+def _pad(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+    """The other modes choose by value, which no trial on numbered elements would show."""
+    if call.option("mode", "constant") not in _COPYING_MODES:
+        raise NotImplementedError
+    return _copying(f, call, t, y)
+
+
 def _rearranging(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     # The result may be a view, which no tangent would follow.
     if call.position is not None or any(map(f.activity.families.is_written, (call.array, y.value))):
@@ -265,7 +279,7 @@ def _rearranging(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
 
 
 def _names(module: str, names: str, rule: Rule) -> dict[str, Rule]:
-    return {f"{module}.{name}": rule for name in names.split()}
+    return dict.fromkeys(qualified(module, names), rule)
 
 
 _TRANSFORMS = " ".join(
@@ -281,9 +295,10 @@ _RULES: dict[str, Rule] = {
     **_names("numpy.linalg", "pinv", _pinv),
     **_names("numpy", "unwrap", _unwrap),
     **_names("numpy", "sort partition", _ordering),
-    **_names(
-        "numpy", "delete repeat pad resize take compress diagflat tile roll flatten", _copying
-    ),
+    **_names("numpy", "delete repeat resize take compress diagflat tile roll", _copying),
+    **_names("ndarray", "repeat take compress flatten", _copying),
+    **_names("numpy", "pad", _pad),
+    **_names("ndarray", "reshape ravel diagonal", _rearranging),
     **_names("numpy", "reshape ravel rot90 rollaxis diagonal flip tril triu", _rearranging),
     **_names("numpy", "atleast_1d atleast_2d atleast_3d", _rearranging),
     **_names("numpy.lib", "sliding_window_view", _rearranging),

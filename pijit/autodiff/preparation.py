@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from pijit.autodiff.activity import HEAP_READERS, Activity, heap_place, is_from_heap
-from pijit.autodiff.calls import boxed_arrays, describe, is_opaque, moves
+from pijit.autodiff.calls import callee_of, describe, is_opaque, moves
 from pijit.autodiff.families import ARRAY_WRITES, Families, root_of
 from pijit.autodiff.identities import follow_identities
+from pijit.autodiff.lending import arrays_behind, is_known_to_write
 from pijit.autodiff.objects import follow_objects, skip_boxes
 from pijit.autodiff.regions import Region
 from pijit.ir.aliases import Aliases
-from pijit.ir.graph import Block, Op, Value
+from pijit.ir.graph import Block, Const, Op, Value
 from pijit.ir.ops.arrays import EXTREMES
-from pijit.ir.terms import Emitter, Term, is_array
-from pijit.ir.types import INT, List, Record
+from pijit.ir.terms import Emitter, Term, is_array, refusal
+from pijit.ir.types import INT, OBJECT, List, Record
+from pijit.passes.editing import made_by
 
 
 def prepare(region: Region, inputs: Sequence[Value]) -> None:
@@ -35,11 +37,14 @@ def prepare(region: Region, inputs: Sequence[Value]) -> None:
     # A rewrite gives later ops operands that the analysis has not seen.
     varied = {op for op in region.ops() if any(map(activity.is_varied, op.operands))}
     active = {op for op in region.ops() if any(value in activity for value in op.operands)}
+    borrowed = {op for op in region.ops() if _is_written_result(op, activity)}
     for block in region.blocks:
         emitter.block = block
         for op in list(block.ops):
-            if is_opaque(op) and op in varied and not moves(op):
+            if is_opaque(op) and op in varied:
                 _check_unchanged(emitter, op)
+            elif op in borrowed:
+                _check_own_memory(emitter, op)
             elif op.name == "list_sort" and op.operands[0] in activity:
                 _sort_by_moves(emitter, op)
             elif _is_recurrence(op) and op in active:
@@ -53,15 +58,41 @@ def _after(block: Block, op: Op) -> tuple[Block, Op]:
 
 def _check_unchanged(emitter: Emitter, call: Op) -> None:
     """Opaque Python may read differentiated arrays, but what it wrote would have no derivative."""
+    why = f"{describe(call)} wrote to an array, and has no derivative"
+    # A write may leave the values as they were, as all do at zero.
+    if is_known_to_write(call):
+        raise refusal(call, why)
+    if moves(call):
+        return
     with emitter.before(emitter.block, call):
-        arrays = [emitter.wrap(array) for array in boxed_arrays(call) if array.dtype.kind in "fc"]
+        arrays = [emitter.wrap(array) for array in arrays_behind(call) if array.dtype.kind in "fc"]
         copies = [array.copy() for array in arrays]
     with emitter.before(*_after(emitter.block, call)):
         emitter.where = call.where
         for new, old in zip(arrays, copies, strict=True):
             is_same = new.equals(old) | (np.isnan(new) & np.isnan(old))
             holds = emitter.term("reduce", is_same, kind="logical_and", axes=tuple(range(new.ndim)))
-            emitter.check(holds, f"{describe(call)} wrote to an array, and has no derivative")
+            emitter.check(holds, why)
+
+
+def _is_written_result(op: Op, activity: Activity) -> bool:
+    """Whether the op takes an array from Python, which is written and may have a derivative."""
+    if op.name != "unbox" or not activity.families.is_written(op.result):
+        return False
+    return activity.is_varied(op.result) and bool(arrays_behind(op))
+
+
+def _check_own_memory(emitter: Emitter, unbox: Op) -> None:
+    """No tangent would follow a write through a view that a call has made."""
+    with emitter.before(*_after(emitter.block, unbox)):
+        emitter.where = unbox.where
+        why = "the function writes through a view that has no derivative"
+        _check_apart(emitter, [unbox.result], arrays_behind(unbox), why)
+
+
+def _check_apart(emitter: Emitter, firsts: list[Value], others: list[Value], why: str) -> None:
+    apart = emitter.call(_are_apart, len(firsts), *firsts, *others)
+    emitter.check(emitter.term("same", apart, emitter.boxed(True)), why)
 
 
 def _check_objects(region: Region, activity: Activity, emitter: Emitter) -> None:
@@ -69,13 +100,30 @@ def _check_objects(region: Region, activity: Activity, emitter: Emitter) -> None
     homes = region.homes()
     writes = [op for op in region.ops() if op.name in HEAP_READERS and op.operands[0] not in homes]
     writes = [op for op in writes if activity.is_varied(op.operands[-1])]
-    for block in region.blocks if writes else ():
-        for op in [op for op in block.ops if op.name in HEAP_READERS.values()]:
-            owners = [write.operands[0] for write in writes if heap_place(write) == heap_place(op)]
-            with emitter.before(block, op):
-                for owner in dict.fromkeys(v for v in owners if v is not op.operands[0]):
-                    differs = np.logical_not(emitter.term("same", owner, op.operands[0]))
+    given = [v for op in region.ops() if moves(op) and is_opaque(op) for v in callee_of(op)[1][:1]]
+    holders = [op.operands[0] for op in writes]
+    holders += [value for value in given if value not in homes and activity.is_varied(value)]
+    for block in region.blocks if holders else ():
+        for op in list(block.ops):
+            pairs = [(a, b) for b in _opened_by(op) if not activity.is_varied(b) for a in holders]
+            if op.name in HEAP_READERS.values():
+                same_place = (write for write in writes if heap_place(write) == heap_place(op))
+                pairs += [(write.operands[0], op.operands[0]) for write in same_place]
+            for holder, read in dict.fromkeys(pair for pair in pairs if pair[0] is not pair[1]):
+                with emitter.before(block, op):
+                    differs = np.logical_not(emitter.term("same", holder, read))
                     emitter.check(differs, "a differentiated value is read back from an object")
+
+
+def _opened_by(op: Op) -> Iterator[Value]:
+    """The objects whose items the op may read."""
+    if op.name == "call_pure" or is_opaque(op):
+        objects = callee_of(op)[1]
+    else:
+        objects = op.operands[:1] if op.name in ("object_item", "object_lookup") else ()
+    for value in objects:
+        if value.type == OBJECT and not (isinstance(value, Const) or made_by(value, "box")):
+            yield value
 
 
 def _are_apart(count: int, *arrays: Any) -> bool:
@@ -104,10 +152,8 @@ def _check_overlap(region: Region, emitter: Emitter) -> None:
             if any(w is not v and aliases.may_alias(v, w) for w in firsts)
         ]
         if near:
-            kept = firsts + [value for value in near if value not in firsts]
-            apart = emitter.call(_are_apart, len(firsts), *kept)
-            holds = emitter.term("same", apart, emitter.boxed(True))
-            emitter.check(holds, "the function writes to an array that overlaps another")
+            why = "the function writes to an array that overlaps another"
+            _check_apart(emitter, firsts, [value for value in near if value not in firsts], why)
 
     last = (region.watches() or [region.opening])[-1]
     writes = (op for op in region.ops() if op.name in ARRAY_WRITES)

@@ -11,18 +11,17 @@ from dataclasses import dataclass
 
 from pijit.autodiff.activity import Activity
 from pijit.autodiff.adjoints import Adjoints, stretches, views_of
-from pijit.autodiff.calls import boxed_arrays, is_opaque
 from pijit.autodiff.checkpoints import checkpoint
-from pijit.autodiff.families import Lifetimes, is_view, item_of, root_of
+from pijit.autodiff.families import is_view, item_of, root_of
 from pijit.autodiff.forward import Linearizer
 from pijit.autodiff.paths import Paths
-from pijit.autodiff.regions import Region, blocks_between, may_precede, passed_along
+from pijit.autodiff.regions import Region, passed_along
 from pijit.autodiff.slots import Slots
+from pijit.autodiff.stability import Stability
 from pijit.autodiff.tape import Recall
-from pijit.autodiff.transposes import EFFECTS, RULES, Step
+from pijit.autodiff.transposes import EFFECTS, RULES, Step, Unused
 from pijit.ir.dominance import Incoming
 from pijit.ir.graph import Block, Edge, Graph, Op, Value
-from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.derivatives import packed
 from pijit.ir.terms import Emitter, Term, is_array, refusal
 from pijit.ir.types import BOOL
@@ -53,50 +52,13 @@ def transpose(region: Region, inputs: Sequence[Value], users: Sequence[Op]) -> B
     return _Reverser(forward, paths, inputs, users).run()
 
 
-class _Stability:
-    """Says whether an array still holds, when the backward run starts, what it held after an op."""
-
-    def __init__(self, region: Region, users: Sequence[Op]) -> None:
-        ends = [block for block in region.flow.blocks if block.ops[0] in users]
-        blocks = blocks_between(region.flow, region.first, ends)
-        self.lifetimes = Lifetimes(blocks)
-        families, ops = self.lifetimes.families, [op for block in blocks for op in block.ops]
-        made = {value for op in ops if Effect.FRESH in OPS[op.name].effect for value in op.results}
-        used = [value for op in ops for value in op.operands]
-        used += [value for block in blocks for edge in block.edges for value in edge.arguments]
-        own = made.union(*(block.parameters for block in blocks), *map(_taken_by, ops))
-        foreign = [v for v in used if is_array(v) and root_of(v) not in own]
-        self.foreign = {families.of(value) for value in foreign}
-        self._boxed = {families.of(value) for op in ops for value in boxed_arrays(op)}
-        self._unboxed = {families.of(op.result) for op in ops if op.name == "unbox"}
-        self._before_opaque = may_precede(region.flow, blocks, is_opaque)
-        # The region's inputs were checked not to overlap, but arrays found in objects were not.
-        self._tainted = self._unboxed if families.written & self.foreign else set()
-        if families.written & self._unboxed:
-            self._tainted = self.foreign
-        self._ops = set(ops)
-
-    def __call__(self, op: Op, array: Value) -> bool:
-        family = self.lifetimes.families.of(array)
-        if op not in self._ops or family in self._tainted:
-            return False
-        if self._before_opaque(op) and (family in self.foreign or family in self._boxed):
-            return False
-        return not self.lifetimes.is_written_after(op, array)
-
-
-def _taken_by(op: Op) -> list[Value]:
-    """Arrays that come from a container, whose families say where they were made."""
-    return [value for value in item_of(op) if value.op is op]
-
-
 class _Reverser:
     def __init__(
         self, forward: Linearizer, paths: Paths, inputs: Sequence[Value], users: Sequence[Op]
     ) -> None:
         self.forward, self.paths, self.inputs, self.users = forward, paths, inputs, users
         self.region = forward.region
-        self.is_stable = _Stability(self.region, users)
+        self.is_stable = Stability(self.region, users)
         self.lifetimes = self.is_stable.lifetimes
         self._refuse_stretched_shadows()
         self.live = self._find_live()
@@ -104,9 +66,7 @@ class _Reverser:
         self.slots = Slots(forward, self.lifetimes)
         self.emitter = Emitter(Graph(f"{forward.graph.name}.backward"))
         self.recall = Recall(forward, paths, self.emitter, self.is_stable)
-        self.selects = any(
-            op.name == "where" for op in self.region.ops() if op in forward.linear_ops
-        )
+        self.unused = Unused.among(forward.linear_ops)
         self.cotangents = [
             self.emitter.input(packed(v.type)) for v in self.region.closing.operands[1:]
         ]
@@ -224,7 +184,7 @@ class _Reverser:
         self._reverse_edges(block, way, adjoints)
 
     def _reverse_op(self, op: Op, adjoints: Adjoints) -> None:
-        step = Step(op, adjoints, self.selects)
+        step = Step(op, adjoints, self.unused)
         if op in self.slots:
             self.slots.transpose(op, adjoints)
         elif op.name == "derived":

@@ -5,31 +5,60 @@ Complex numbers count as pairs of reals, so a product's transpose takes the conj
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pijit.autodiff.adjoints import Adjoints
+from pijit.autodiff.families import root_of
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.ops.derivatives import custom_parts, packed
 from pijit.ir.ops.partials import name_of
 from pijit.ir.terms import Term, is_array, where
 from pijit.ir.types import COMPLEX, INT, Array, Type
+from pijit.passes.editing import made_by
 
 # These give infinity or NaN for ordinary numbers.
 _SINGULAR = {"divide", "reciprocal", "power", "sqrt", "log", "log2", "log10", "log1p", "exp"}
 
 
+# These may read only some of an array's elements, or keep the others from being read.
+_PARTIAL = (
+    "compress",
+    "gather",
+    "slice",
+    "index",
+    "load",
+    "diagonal",
+    "store",
+    "assign",
+    "scatter",
+)
+
+
+class Unused(NamedTuple):
+    """Whether a region may compute scalars, and elements of arrays, that its result never uses."""
+
+    scalars: bool
+    elements: bool
+
+    @classmethod
+    def among(cls, linear_ops: Collection[Op]) -> Unused:
+        selects = any(op.name == "where" for op in linear_ops)
+        parts = (root_of(op.operands[0]) for op in linear_ops if op.name in _PARTIAL)
+        return cls(selects, selects or not all(made_by(root, "watch") for root in parts))
+
+
 @dataclass(frozen=True)
 class Step:
-    """A linear op to transpose. With `selects`, scalar cotangents may be exact zeros."""
+    """A linear op to transpose."""
 
     op: Op
     adjoints: Adjoints
-    selects: bool
+    unused: Unused
 
     def primal(self, value: Value) -> Term:
         return self.adjoints.recall(value)
@@ -66,7 +95,9 @@ def _may_be_singular(value: Value, depth: int = 3) -> bool:
 
 def _kept_zero(step: Step, g: Term, scaled: Term) -> Term:
     """An element that is not used has no derivative, even where its own is infinite or NaN."""
-    if is_array(g.value) or (step.selects and not is_array(scaled.value) and g.number is None):
+    if is_array(g.value) or (
+        step.unused.scalars and not is_array(scaled.value) and g.number is None
+    ):
         return where(np.isnan(scaled) & g.equals(0), 0, scaled)
     return scaled
 
@@ -75,7 +106,10 @@ def _multiply(step: Step, g: Term) -> None:
     tangent, factor = step.op.operands[:: 1 if step.is_linear(step.op.operands[0]) else -1]
     known = step.primal(factor).conj()
     scaled = known.copy() if g.number == 1 else g * known
-    step.add(tangent, _kept_zero(step, g, scaled) if _may_be_singular(factor) else scaled)
+    # Where elements go unused, the reason is often that they are NaN, as missing data are.
+    may_be_missing = step.unused.elements and is_array(factor)
+    is_guarded = may_be_missing or _may_be_singular(factor)
+    step.add(tangent, _kept_zero(step, g, scaled) if is_guarded else scaled)
 
 
 def _divide(step: Step, g: Term) -> None:

@@ -1,0 +1,128 @@
+"""Programs whose gradient could be silently wrong: each is either right or refused."""
+
+import collections
+import math
+
+import numpy as np
+import pytest
+import scipy.fft
+import scipy.ndimage
+from numpy.lib.stride_tricks import as_strided
+from numpy.testing import assert_allclose
+
+import pijit
+
+X = np.array([0.3, -0.7, 1.1, 0.5, -1.3, 0.9])
+DATA = np.array([0.5, 1.0, np.nan, -2.0, 0.25, 3.0])
+SHARES = np.sin(np.arange(1.0, 40.0))
+
+
+def weighted(function):
+    def total(x):
+        flat = np.ravel(function(x))
+        return np.sum(flat * SHARES[: flat.size])
+
+    return total
+
+
+def constant_written_through_a_view(x):
+    factor = np.arange(6.0)
+    product = factor * x
+    factor.ravel("K")[:] = 1
+    return product
+
+
+def view_of_a_constant_written_later(x):
+    factor = np.arange(6.0)
+    product = factor.ravel("K") * x
+    factor += 1
+    return product
+
+
+def keys_of_a_dict(x):
+    table = {}
+    for value in x:
+        table[2 * value] = 1
+    return sum([key * key for key in table])
+
+
+RIGHT = {
+    "nansum": lambda x: np.nansum((x - DATA) ** 2),
+    "nanstd": lambda x: np.nanstd(x * DATA),
+    "masked": lambda x: ((x[0] * DATA) ** 2)[~np.isnan(DATA)],
+    "sliced": lambda x: ((x - DATA) ** 2)[3:],
+    "far_from_the_log": lambda x: np.where(x > 0, np.tanh(2 * np.log(x) + 1) ** 2, 0),
+    "one_axis": lambda x: scipy.fft.fftn(x.reshape(2, 3), axes=0).real,
+    "one_length": lambda x: scipy.fft.fftn(x.reshape(2, 3), s=4, axes=1).imag,
+    **{
+        function.__name__: function
+        for function in (
+            constant_written_through_a_view,
+            view_of_a_constant_written_later,
+            keys_of_a_dict,
+        )
+    },
+}
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("name", RIGHT)
+def test_agrees_with_differences(name):
+    function = weighted(RIGHT[name])
+    wanted = [(function(X + step) - function(X - step)) / 2e-6 for step in np.eye(6) * 1e-6]
+    assert_allclose(pijit.grad(function)(X), wanted, atol=1e-7, equal_nan=False)
+
+
+def through_flat(y, x):
+    y += x
+    y.flat[::2] = 0.0
+
+
+def through_nditer(y, x):
+    y += x
+    for element in np.nditer(y, op_flags=["readwrite"]):
+        element *= 2
+
+
+WRITES = {
+    "output": lambda y, x: scipy.ndimage.convolve1d(x, np.ones(3), output=y),
+    "place": lambda y, x: np.place(y, DATA > 0, x),
+    "shuffle": lambda y, x: np.random.default_rng(0).shuffle(np.add(x, y, out=y)),
+    "as_strided": lambda y, x: np.add(x, 1, out=as_strided(y, (6,), (8,))),
+    "flat": through_flat,
+    "nditer": through_nditer,
+}
+
+
+@pytest.mark.parametrize("name", WRITES)
+def test_a_write_with_no_derivative_is_refused_even_if_it_changes_no_value(name):
+    write = WRITES[name]
+
+    def function(x):
+        y = np.zeros(6)
+        write(y, x)
+        return y @ X
+
+    with pytest.raises(pijit.GradientError, match=r"wrote to an array|through a view"):
+        pijit.grad(function)(np.zeros(6))
+
+
+def test_padding_by_value_is_refused():
+    with pytest.raises(pijit.GradientError, match="this form of pad"):
+        pijit.grad(lambda x: np.pad(x, 2, mode="maximum").sum())(X)
+
+
+def test_an_older_container_read_by_another_name_is_refused():
+    def by_a_method(x, first, second):
+        first.append(2 * x)
+        return second[-1]
+
+    def by_a_call(x, first, second):
+        first[0] = 2 * x
+        return math.fsum(second)
+
+    for function, kind in ((by_a_method, collections.deque), (by_a_call, list)):
+        gradient, shared = pijit.grad(function), kind([1.0])
+        assert gradient(1.0, kind([1.0]), kind([1.0])) == 0
+        with pytest.raises(pijit.GradientError, match="read back"):
+            gradient(1.0, shared, shared)
