@@ -13,8 +13,9 @@ from pijit.library import (
     selection,
 )
 from pijit.library.attributes import attribute
+from pijit.library.calls import call
 from pijit.library.listed import foldable, is_listed, listed, pattern_of
-from pijit.library.registry import call, has_rule
+from pijit.library.registry import has_rule
 
 __all__ = [
     "attribute",

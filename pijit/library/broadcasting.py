@@ -15,7 +15,7 @@ from pijit.ir.ops.table import SizeOf, static
 from pijit.ir.types import Array
 from pijit.library.casts import ordered
 from pijit.library.layouts import result_order
-from pijit.library.operands import same_size, speculate
+from pijit.library.operands import only_if, same_size, speculate
 from pijit.library.protocol import Context, WillRaise
 
 # A size that has not been read from its array yet costs no op.
@@ -83,6 +83,14 @@ def stretched(context: Context, value: Value, shape: Sequence[Extent]) -> Value:
     return context.builder.value("broadcast", value, *sizes, axes=tuple(range(first, len(shape))))
 
 
+def stacked_alike(context: Context, matrices: Sequence[Value]) -> list[Value]:
+    """Stacks of matrices, broadcast along all but their last two axes."""
+    stack = common_shape(context, [extents(each)[:-2] for each in matrices])
+    order = result_order(context, matrices, len(stack), core=2)
+    only_if(list(order) == sorted(order), "stacks of matrices that are not in C order")
+    return [stretched(context, each, stack + extents(each)[-2:]) for each in matrices]
+
+
 def shape_of(context: Context, values: Sequence[Value]) -> list[Extent]:
     """The shape to which these scalars and arrays broadcast."""
     return common_shape(context, [extents(v) for v in values if isinstance(v.type, Array)])
@@ -94,12 +102,16 @@ def elementwise(
     /,
     *values: Value,
     shape: Sequence[Extent] | None = None,
+    like: Sequence[Value] = (),
     **attrs: Any,
 ) -> Value:
-    """An elementwise op on values of the right dtypes. A `shape` given has been checked."""
+    """An elementwise op on values of the right dtypes. A `shape` given has been checked.
+
+    If the values were computed on the way, `like` gives the operands whose strides NumPy sees.
+    """
     if not any(isinstance(value.type, Array) for value in values):
         return context.builder.value(name, *values, **attrs)
     shape = shape_of(context, values) if shape is None else shape
     operands = [stretched(context, value, shape) for value in values]
-    layout = ordered(result_order(context, values, len(shape)))
+    layout = ordered(result_order(context, like or values, len(shape)))
     return context.builder.value(name, *operands, **attrs, **layout)

@@ -8,7 +8,7 @@ from typing import Any
 
 from pijit.errors import Reason
 from pijit.ir.builder import constant
-from pijit.ir.graph import Const, Value
+from pijit.ir.graph import Value
 from pijit.ir.types import FLOAT, Array, DType, List, Scalar
 from pijit.library.broadcasting import agree, extents
 from pijit.library.casts import cast, converted, copy_as, ordered, stored
@@ -41,8 +41,7 @@ def natural_dtype(context: Context, operand: Any) -> DType:
     if isinstance(operand, Tensor):
         return operand.dtype
     scalar = as_number(context, operand)
-    is_wide = scalar.dtype == UINT64 and scalar.flavour is Flavour.PYTHON
-    if is_wide and not isinstance(scalar.value, Const):
+    if scalar.dtype == UINT64 and scalar.flavour is Flavour.PYTHON:
         raise Unsupported("a dtype that depends on the size of an integer")
     return scalar.dtype
 
@@ -173,7 +172,9 @@ def array_(
     value = object.value if is_array else _from_other(context, object, wanted)
     wanted = value.dtype if wanted is None else wanted
     must_copy = is_array and copy is not None
-    return Tensor(context, _in_order(context, value, wanted, order or "K", must_copy))
+    return Tensor(
+        context, _in_order(context, value, wanted, "K" if order is None else order, must_copy)
+    )
 
 
 @rule(np.asarray, np.asanyarray)
@@ -197,7 +198,7 @@ def copy(context: Context, a: Any, order: Any = "K") -> Tensor:
 
 @rule(np.ndarray.copy)
 def _copy_method(context: Context, a: Any, /, order: Any = "C") -> Any:
-    return array_(context, a, order=order) if isinstance(a, Tensor) else a
+    return array_(context, a, order="C" if order is None else order) if isinstance(a, Tensor) else a
 
 
 @rule(np.ndarray.astype, np.generic.astype)
@@ -220,38 +221,42 @@ def view(context: Context, a: Tensor, /) -> Tensor:
     return Tensor(context, alias(context, a.value))
 
 
-def _parts(context: Context, arrays: Any, dtype: Any) -> list[Value]:
-    """The arrays to be joined, in their common dtype."""
+def _parts(context: Context, arrays: Any, dtype: Any) -> tuple[list[Value], DType]:
+    """The arrays to be joined, and the dtype of the result."""
     if not is_sequence(arrays) or not arrays:
         raise Unsupported("joining a number of arrays that is not known")
     parts = [as_array(context, each).value for each in arrays]
     wanted = as_dtype(np.result_type(*(part.dtype for part in parts)) if dtype is None else dtype)
     if not all(np.can_cast(part.dtype, wanted, "same_kind") for part in parts):
         raise WillRaise("an array cannot be cast to the dtype given")
-    return [cast(context, part, wanted) for part in parts]
+    return parts, wanted
+
+
+def _concatenated(context: Context, parts: Sequence[Value], axis: int, dtype: DType) -> Tensor:
+    order = joined_order(context, parts)
+    return Tensor(context, _joined(context, [cast(context, v, dtype) for v in parts], axis, order))
 
 
 @rule(np.concatenate)
 def concatenate(context: Context, arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Tensor:
-    parts = _parts(context, arrays, dtype)
+    parts, wanted = _parts(context, arrays, dtype)
     if axis is None:
         if any(map(is_number, arrays)):
             raise Unsupported("joining scalars, which are promoted differently")
         parts, axis = [merged(context, part) for part in parts], 0
-    along = as_axis(context, axis, _common_ndim(parts))
-    return Tensor(context, _joined(context, parts, along, joined_order(parts)))
+    return _concatenated(context, parts, as_axis(context, axis, _common_ndim(parts)), wanted)
 
 
 @rule(np.stack)
 def stack(context: Context, arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Tensor:
     if isinstance(arrays, Items) and dtype is None:
         return _stack_items(context, arrays.value, axis)
-    parts = _parts(context, arrays, dtype)
+    parts, wanted = _parts(context, arrays, dtype)
     along = as_axis(context, axis, _common_ndim(parts) + 1)
     if not parts[0].array.ndim:
-        return as_array(context, arrays, parts[0].dtype)
-    parts = [with_new_axes(context, part, (along,)) for part in parts]
-    return Tensor(context, _joined(context, parts, along, joined_order(parts)))
+        return as_array(context, arrays, wanted)
+    layers = [with_new_axes(context, part, (along,)) for part in parts]
+    return _concatenated(context, layers, along, wanted)
 
 
 def _stack_items(context: Context, items: Value, axis: Any) -> Tensor:

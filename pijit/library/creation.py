@@ -17,6 +17,7 @@ from pijit.library.casts import cast, converted, copy_as, ordered
 from pijit.library.conversion import natural_dtype
 from pijit.library.layouts import memory_order
 from pijit.library.operands import (
+    ABSENT,
     as_array,
     as_dtype,
     as_index,
@@ -37,7 +38,6 @@ from pijit.library.values import Tensor
 
 # NumPy is left to refuse anything larger.
 _MOST_ELEMENTS = 2**33
-_UNSET = object()
 
 
 def _filled(
@@ -45,7 +45,7 @@ def _filled(
 ) -> Tensor:
     if math.prod(static(size) or 1 for size in sizes) > _MOST_ELEMENTS:
         raise Unsupported("an array that is too large")
-    if fill is _UNSET:
+    if fill is ABSENT:
         return Tensor(
             context, context.builder.value("empty", *sizes, dtype=dtype, **ordered(order))
         )
@@ -75,7 +75,7 @@ def _like(
 
 
 for _fill, _function, _like_function in (
-    (_UNSET, np.empty, np.empty_like),
+    (ABSENT, np.empty, np.empty_like),
     (0, np.zeros, np.zeros_like),
     (1, np.ones, np.ones_like),
 ):
@@ -152,14 +152,14 @@ def _float_range(context: Context, bounds: Sequence[Any]) -> Tensor:
 
 @rule(np.arange)
 def arange(
-    context: Context, start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None
+    context: Context, start: Any = ABSENT, stop: Any = None, step: Any = None, dtype: Any = None
 ) -> Tensor:
     if stop is None:
-        start, stop = None, start
-    bounds = (0 if start is None else start, stop, 1 if step is None else step)
+        start, stop = ABSENT, start
+    bounds = (0 if start is ABSENT else start, stop, 1 if step is None else step)
     scalars = [as_number(context, bound) for bound in bounds]
     # NumPy computes with the bounds as they are, which is exact only from the default start.
-    is_count = start is None and step is None and np.can_cast(scalars[1].dtype, INT.dtype)
+    is_count = start is ABSENT and step is None and np.can_cast(scalars[1].dtype, INT.dtype)
     if any(x.value.type not in (INT, FLOAT) for x in scalars) and not is_count:
         raise Unsupported("a range of narrow numbers")
     is_integral = all(x.value.type != FLOAT for x in scalars)

@@ -14,7 +14,7 @@ from pijit.ir.types import Array, DType
 from pijit.library import keys
 from pijit.library.broadcasting import Extent, check_stretches, elementwise, extents, stretched
 from pijit.library.casts import cast, converted, ordered, stored
-from pijit.library.layouts import comes_from_outside, result_order
+from pijit.library.layouts import comes_from_outside, kept_order, result_order
 from pijit.library.operands import as_array, as_number, check, is_number, require_writeable, wrap
 from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported, WillRaise
@@ -32,7 +32,8 @@ def _gathered_order(
     context: Context, view: Value, indices: Sequence[Value], count: int, width: int
 ) -> list[int]:
     """Picked axes lie outermost. They follow the indices' layout only if nothing lies inside."""
-    rest = [axis for axis in view.array.order if axis >= width]
+    order = kept_order(context, view) if view.array.ndim > width + 1 else view.array.order
+    rest = [axis for axis in order if axis >= width]
     is_elements = all(view.array.shape[axis] == 1 for axis in rest)
     outer = result_order(context, indices, count) if is_elements else range(count)
     return [*outer, *(axis - width + count for axis in rest)]

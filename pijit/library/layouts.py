@@ -1,81 +1,107 @@
 """The order in memory that NumPy gives to a result, from those of the operands.
 
-An axis with a stride of zero has no say in it. A type does not tell whether a strided array from
-outside has one, so that is checked wherever it would change the outcome.
+NumPy goes by strides. An axis with a stride of zero has no say in the order of a ufunc's result,
+and lies innermost in a copy or a concatenation. A type does not tell whether a strided array from
+outside has one, so that is checked wherever it could change the outcome.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import itertools
+import math
+from collections.abc import Container, Sequence
+from typing import Any, NamedTuple
 
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
+from pijit.ir.ops.table import static
 from pijit.ir.types import Array
-from pijit.library.operands import expect
+from pijit.library.operands import expect, only_if
+from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported
 
-# For each axis along which an array moves, how far inside it lies in memory.
+# For each axis along which an array moves, how far inside it lies in memory. Equal strides tie.
 Depths = dict[int, int]
+
+
+class Origin(NamedTuple):
+    """The array and axis that lie under an axis of a view, and the view's step along them.
+
+    A step that is known only at run time counts as infinite.
+    """
+
+    array: Value
+    axis: int
+    pace: float = 1
 
 
 def comes_from_outside(context: Context, array: Value) -> bool:
     return array.op.name == "unbox" if array.op else array in context.builder.graph.inputs
 
 
-def _origin(array: Value, axis: int) -> tuple[Value, int] | None:
-    """The array and axis that lie under views, or None if `np.broadcast_to` made the axis."""
-    is_read_only = False
+def _origin(array: Value, axis: int) -> Origin | None:
+    """Gives None if `np.broadcast_to` made the axis."""
+    is_read_only, pace = False, 1.0
     while op := array.op:
         source = op.operands[0] if op.operands else array
         if op.name == "transpose":
             axis = op.attrs["axes"][axis]
         elif op.name == "index":
             axis += op.attrs["axis"] <= axis
+        elif op.name == "slice":
+            pace *= abs(static(op.operands[3]) or math.inf) if op.attrs["axis"] == axis else 1
         elif op.name == "windows":
             axis = op.attrs["axis"] if axis == source.array.ndim else axis
         elif op.name == "broadcast":
             pairs = zip(op.attrs["axes"], source.array.shape, strict=True)
             if axis not in [place for place, size in pairs if size != 1]:
                 # Otherwise a rule has stretched it, and says for itself how its result lies.
-                return None if is_read_only else (array, axis)
+                return None if is_read_only else Origin(array, axis, pace)
             axis = op.attrs["axes"].index(axis)
-        elif op.name not in ("slice", "read_only"):
+        elif op.name not in ("component", "read_only"):
             break
         array, is_read_only = source, is_read_only or op.name == "read_only"
-    return array, axis
+    return Origin(array, axis, pace)
 
 
-def _moving_axes(array: Value) -> list[int]:
-    layout = array.array
-    long = [axis for axis in layout.order if layout.shape[axis] != 1]
-    return long if layout.is_packed else [axis for axis in long if _origin(array, axis)]
+def _long_axes(array: Value) -> list[int]:
+    return [axis for axis in array.array.order if array.array.shape[axis] != 1]
 
 
-def _doubtful_axes(context: Context, array: Value) -> list[tuple[int, Value, int]]:
-    """The axes whose stride may be zero, each with its origin."""
+def _origins(array: Value) -> dict[int, Origin]:
+    """The origins of the axes along which an array moves, from the outermost."""
     if array.array.is_packed:
-        return []
-    origins = ((axis, *found) for axis in _moving_axes(array) if (found := _origin(array, axis)))
-    return [
-        (axis, root, along)
-        for axis, root, along in origins
-        if along not in root.array.packed_axes and comes_from_outside(context, root)
-    ]
+        return {axis: Origin(array, axis) for axis in _long_axes(array)}
+    return {axis: origin for axis in _long_axes(array) if (origin := _origin(array, axis))}
 
 
-def _expect_moving(context: Context, array: Value, axis: int) -> None:
-    stride = context.builder.value("stride", array, axis=axis)
+def _depths(array: Value) -> Depths:
+    """An axis and the windows that slide along it have one stride, until either is given a step."""
+    origins = _origins(array)
+    for (_, first), (_, second) in itertools.combinations(sorted(origins.items()), 2):
+        # A step of 1 would make a tie, in which the first axis goes outside.
+        is_open = math.inf in (first.pace, second.pace) and second.pace != 1
+        only_if(first[:2] != second[:2] or not is_open, "windows with a step that varies")
+    roots = [origin[:2] for origin in origins.values()]
+    keys = {axis: (roots.index(origin[:2]), -origin.pace) for axis, origin in origins.items()}
+    return {axis: sorted(keys.values()).index(key) for axis, key in keys.items()}
+
+
+def _doubtful_axes(context: Context, array: Value) -> dict[int, Origin]:
+    """The axes whose stride may be zero. A derivative is not refused for the sake of an order."""
+    return {
+        axis: origin
+        for axis, origin in _origins(array).items()
+        if origin.axis not in origin.array.array.packed_axes
+        and comes_from_outside(context, origin.array)
+        and not context.is_differentiating
+    }
+
+
+def _expect_moving(context: Context, origin: Origin) -> None:
+    stride = context.builder.value("stride", origin.array, axis=origin.axis)
     expect(context, context.builder.value("not_equal", stride, constant(0)), Reason.TYPE)
-
-
-def _depths(array: Value, ndim: int, without: int | None = None) -> Depths:
-    moving = [axis for axis in _moving_axes(array) if axis != without]
-    # An axis and the windows that slide along it have one stride, so neither lies inside the other.
-    origins = [axis if array.array.is_packed else _origin(array, axis) for axis in moving]
-    pairs = zip(moving, origins, strict=True)
-    return {axis + ndim - array.array.ndim: origins.index(origin) for axis, origin in pairs}
 
 
 def _sorted_axes(axes: Sequence[int], ranks: Sequence[Depths]) -> list[int]:
@@ -94,41 +120,65 @@ def _sorted_axes(axes: Sequence[int], ranks: Sequence[Depths]) -> list[int]:
     return result
 
 
-def _walked(depths: Sequence[Depths], ndim: int) -> tuple[int, ...]:
-    heights = [{axis: -depth for axis, depth in each.items()} for each in depths]
-    return tuple(reversed(_sorted_axes(range(ndim - 1, -1, -1), heights)))
+def result_order(
+    context: Context, values: Sequence[Value], ndim: int, core: int = 0
+) -> tuple[int, ...]:
+    """The order in which NumPy's iterator walks `ndim` axes, and so lays out a result.
 
-
-def result_order(context: Context, values: Sequence[Value], ndim: int) -> tuple[int, ...]:
-    """The order in which NumPy's iterator walks these operands, and so lays out a result."""
+    Each operand has `core` more axes at its end, which the iterator leaves to the inner loop.
+    """
     if ndim < 2:
         return tuple(range(ndim))
     arrays = [value for value in values if isinstance(value.type, Array)]
-    depths = [_depths(array, ndim) for array in arrays]
-    order = _walked(depths, ndim)
-    for n, array in enumerate(arrays):
-        for axis, root, along in _doubtful_axes(context, array):
-            if _walked([*depths[:n], _depths(array, ndim, axis), *depths[n + 1 :]], ndim) != order:
-                _expect_moving(context, root, along)
+    depths = [_depths(array) for array in arrays]
+
+    def walked(silent: Container[tuple[int, int]]) -> tuple[int, ...]:
+        """The order if these axes of these operands had a stride of zero."""
+        heights = [
+            {
+                axis + ndim + core - array.array.ndim: -depth
+                for axis, depth in depths[n].items()
+                if (n, axis) not in silent
+            }
+            for n, array in enumerate(arrays)
+        ]
+        return tuple(reversed(_sorted_axes(range(ndim - 1, -1, -1), heights)))
+
+    doubts = {
+        (n, axis): origin
+        for n, array in enumerate(arrays)
+        for axis, origin in _doubtful_axes(context, array).items()
+    }
+    order = walked(())
+    if any(walked(silent) != order for silent in (doubts, *([key] for key in doubts))):
+        for origin in doubts.values():
+            _expect_moving(context, origin)
     return order
 
 
-def joined_order(arrays: Sequence[Value]) -> tuple[int, ...]:
+def _depths_by_stride(context: Context, array: Value) -> Depths:
+    """The depths of all the long axes, where one that does not move lies innermost."""
+    depths = _depths(array)
+    for axis, origin in _doubtful_axes(context, array).items():
+        if depths[axis] != max(depths.values()):
+            _expect_moving(context, origin)
+    return {axis: depths.get(axis, len(depths)) for axis in _long_axes(array)}
+
+
+def joined_order(context: Context, arrays: Sequence[Value]) -> tuple[int, ...]:
     """The order of a concatenation, for which NumPy sorts from the outermost axis."""
-    ndim = arrays[0].array.ndim
-    return tuple(_sorted_axes(range(ndim), [_depths(array, ndim) for array in arrays]))
+    depths = [_depths_by_stride(context, array) for array in arrays]
+    return tuple(_sorted_axes(range(arrays[0].array.ndim), depths))
 
 
-def _kept_order(context: Context, model: Value) -> tuple[int, ...]:
-    """NumPy sorts by stride, which puts an axis with none innermost."""
-    layout, moving = model.array, _moving_axes(model)
+def kept_order(context: Context, model: Value) -> tuple[int, ...]:
+    """The order of `np.empty_like(model)`."""
+    layout = model.array
     if layout.is_packed_as(range(layout.ndim)):
         return tuple(range(layout.ndim))
-    for axis, root, along in _doubtful_axes(context, model):
-        if axis != moving[-1]:
-            _expect_moving(context, root, along)
-    still = [axis for axis, size in enumerate(layout.shape) if size != 1 and axis not in moving]
-    return (*(axis for axis in layout.order if axis not in still), *still)
+    depths = _depths_by_stride(context, model)
+    ranked = iter(sorted(depths, key=lambda axis: (depths[axis], axis)))
+    return tuple(next(ranked) if axis in depths else axis for axis in layout.order)
 
 
 def memory_order(
@@ -137,9 +187,20 @@ def memory_order(
     """The axes from the outermost, for "C", "F" or the "K" that keeps a model's order."""
     letter = order.upper() if type(order) is str else None
     if letter == "K" and model is not None and model.array.ndim == ndim:
-        return _kept_order(context, model)
+        return kept_order(context, model)
     if letter == "C" or (letter == "K" and model is not None):
         return tuple(range(ndim))
     if letter == "F":
         return tuple(range(ndim))[::-1]
     raise Unsupported("this memory order")
+
+
+def miniature(context: Context, array: Value) -> Any:
+    """A real array with at most two elements along each axis, whose strides rank like these."""
+    layout, depths = array.array, _depths(array)
+    for origin in _doubtful_axes(context, array).values() if len(depths) > 1 else ():
+        _expect_moving(context, origin)
+    steps = [layout.ndim - depths[axis] if axis in depths else 0 for axis in range(layout.ndim)]
+    memory = np.zeros(sum(steps) + 1, layout.dtype)
+    sizes = [1 if size == 1 else 2 for size in layout.shape]
+    return np.ndarray(sizes, layout.dtype, memory, strides=[n * memory.itemsize for n in steps])

@@ -15,7 +15,7 @@ from pijit.library import arithmetic, complexes
 from pijit.library.arithmetic import against_zero, exiting
 from pijit.library.casts import cast, exact_cast
 from pijit.library.folding import scalar_rule
-from pijit.library.operands import check, is_sequence, python_number, speculate
+from pijit.library.operands import check, is_number, is_sequence, python_number, speculate
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import rule
 from pijit.library.scalars import real_of, scalar_of, truncated
@@ -72,8 +72,9 @@ def _scaled(factor: float, context: Context, x: Any) -> Any:
 
 def _rounded(name: str, context: Context, x: Any) -> Any:
     scalar = scalar_of(context, x)
-    if name == "trunc" and scalar.flavour is not Flavour.PYTHON and scalar.value.type != FLOAT:
-        raise Unsupported("a NumPy scalar that has no __trunc__")
+    is_pythons = scalar.flavour is Flavour.PYTHON or (is_number(x) and scalar.value.type == FLOAT)
+    if name == "trunc" and not is_pythons:
+        raise Unsupported("an object of NumPy's that has no __trunc__")
     if scalar.dtype.kind in "biu" and scalar.flavour is Flavour.PYTHON:
         return truncated(context, scalar.value)
     if scalar.dtype.kind in "iu" and scalar.flavour is Flavour.EITHER:

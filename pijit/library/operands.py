@@ -16,6 +16,8 @@ from pijit.library.registry import apply
 from pijit.library.values import Boxed, Flavour, Items, Number, Tensor
 from pijit.symbolic.axes import normalise_axis
 
+# Stands for an argument that was not given, where None would mean something else.
+ABSENT: Any = object()
 PYTHON_NUMBERS = (bool, int, float, complex)
 UINT64 = DTYPES["uint64"]
 _NUMPY_NUMBERS = frozenset(dtype.type for dtype in DTYPES.values())
@@ -205,9 +207,10 @@ def static_int(context: Context, operand: Any) -> int:
 
 
 def static_bool(context: Context, operand: Any) -> bool:
-    """A flag such as `keepdims`."""
-    if not is_number(operand) or as_number(context, operand).dtype.kind not in "bi":
-        raise Unsupported("a flag that is not a bool")
+    """A flag such as `keepdims`. Some are read as integers, which NumPy's own bool is not."""
+    flag = as_number(context, operand)
+    if flag.dtype.kind not in "bi" or settled(context, flag).flavour is Flavour.NUMPY:
+        raise Unsupported("a flag that is not Python's bool")
     return bool(specialised(context, operand))
 
 

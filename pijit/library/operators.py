@@ -83,6 +83,17 @@ def _expect_no_short_cut(context: Context, base: Tensor, exponent: Number) -> No
         expect(context, exponent != value)
 
 
+def _expect_no_other_ufunc(context: Context, base: Tensor, exponent: Number) -> None:
+    """For a few Python numbers `**` calls another ufunc, which on real bases is the same thing."""
+    if exponent.flavour is Flavour.NUMPY:
+        return
+    if base.dtype.kind == "b" and exponent.value.type == INT:
+        raise Unsupported("a dtype that depends on an exponent")
+    for cls, value in _POWER_UFUNCS if base.dtype.kind == "c" else ():
+        if exponent.dtype == cls:
+            expect(context, exponent != value)
+
+
 def _array_binary(context: Context, name: str, a: Any, b: Any, out: Tensor | None) -> Any:
     if not all(isinstance(x, Tensor | Items) or is_number(x) or is_sequence(x) for x in (a, b)):
         raise Unsupported("an operand that may have its own operators")
@@ -91,8 +102,7 @@ def _array_binary(context: Context, name: str, a: Any, b: Any, out: Tensor | Non
         if not POWER_TAKES_ROOTS and type(b) not in (int, float):
             _expect_no_short_cut(context, a, as_number(context, b))
         if isinstance(b, Number):
-            if a.dtype.kind == "b" and b.value.type == INT and b.flavour is not Flavour.NUMPY:
-                raise Unsupported("a dtype that depends on an exponent")
+            _expect_no_other_ufunc(context, a, b)
         elif (ufunc := _POWER_UFUNCS.get((type(b), b))) and (
             a.dtype.kind in "fc" or ufunc is np.square
         ):

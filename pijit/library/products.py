@@ -7,18 +7,17 @@ import operator
 from typing import Any
 
 from pijit.ir.graph import Value
-from pijit.library.broadcasting import agree, common_shape, extents, stretched
+from pijit.library.broadcasting import agree, extents, stacked_alike
 from pijit.library.casts import cast
-from pijit.library.layouts import result_order
-from pijit.library.operands import as_array, as_dtype, quietly
-from pijit.library.pristine import np
+from pijit.library.operands import as_array, as_dtype, only_if, quietly
+from pijit.library.pristine import NUMPY_VERSION, np
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import rule
 from pijit.library.ufuncs import call_ufunc, check_output_cast, deliver_unstretched, single_out
 from pijit.library.values import Tensor
 from pijit.library.views import with_new_axes, without_axes
 
-_DOT_WARNS = np.lib.NumpyVersion(np.__version__) >= "2.3.0"
+_DOT_WARNS = NUMPY_VERSION >= "2.3.0"
 
 
 def _product(context: Context, left: Value, right: Value) -> Value:
@@ -31,17 +30,10 @@ def _product(context: Context, left: Value, right: Value) -> Value:
     if right.array.ndim == 1:
         columns = _product(context, left, with_new_axes(context, right, (1,)))
         return without_axes(context, columns, (columns.array.ndim - 1,))
-    stack = common_shape(context, [extents(side)[:-2] for side in (left, right)])
-    order = [
-        axis for axis in result_order(context, [left, right], len(stack) + 2) if axis < len(stack)
-    ]
-    if order != sorted(order):
-        raise Unsupported("stacks of matrices that are not in C order")
-    sides = (stretched(context, side, stack + extents(side)[-2:]) for side in (left, right))
-    return context.builder.value("matmul", *sides, **errors)
+    return context.builder.value("matmul", *stacked_alike(context, [left, right]), **errors)
 
 
-@rule(np.matmul, operator.matmul)
+@rule(np.matmul)
 def matmul(context: Context, x1: Any, x2: Any, /, out: Any = None) -> Any:
     left, right = as_array(context, x1), as_array(context, x2)
     if not (left.ndim and right.ndim):
@@ -51,6 +43,12 @@ def matmul(context: Context, x1: Any, x2: Any, /, out: Any = None) -> Any:
     agree(context, [extents(left.value)[-1], extents(right.value)[-min(right.ndim, 2)]])
     result = _product(context, *(cast(context, side.value, dtype) for side in (left, right)))
     return deliver_unstretched(context, result, target)
+
+
+@rule(operator.matmul)
+def _operator(context: Context, a: Any, b: Any, /) -> Any:
+    only_if(isinstance(a, Tensor) or isinstance(b, Tensor), "operands that have no `@`")
+    return matmul(context, a, b)
 
 
 @rule(operator.imatmul)

@@ -73,7 +73,7 @@ def _check_not_empty(context: Context, array: Value, axes: Sequence[int]) -> Non
 
 def _reduced(context: Context, kind: str, array: Value, axes: Sequence[int], dtype: DType) -> Value:
     if not array.array.ndim:
-        return cast(context, context.builder.value("load", array), dtype)
+        array, axes = merged(context, array), (0,)
     if not axes:
         raise Unsupported("a reduction over no axis")
     if kind in _EXTREMES:

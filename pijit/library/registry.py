@@ -71,15 +71,10 @@ def invoke(body: Rule, context: Context, args: Sequence[Any], kwargs: Mapping[st
     return body(context, *args, **kwargs)
 
 
-def call(context: Context, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Emit a call's ops and give its result. Raises Unsupported, WillRaise or Undecided."""
+def apply(context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Run a function's rule. This reaches functions such as `np.zeros` that no operand can."""
     found = _find(function)
     if found is None:
         raise Unsupported("the function has no generated form")
     body, first = found
     return invoke(body, context, (*first, *args), kwargs)
-
-
-def apply(context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """`call`, spelled as a call. It reaches functions such as `np.zeros` that no operand can."""
-    return call(context, function, args, kwargs)

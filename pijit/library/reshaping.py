@@ -105,6 +105,18 @@ def packed_as(context: Context, array: Value, axes: Sequence[int]) -> Value:
     return copy_as(context, array, array.dtype, axes)
 
 
+def f_or_c(context: Context, array: Value) -> tuple[int, ...]:
+    """Fortran order if the array is contiguous in that order alone, and otherwise C order."""
+    layout, axes = array.array, tuple(range(array.array.ndim))
+    long = _long_axes(array)
+    if len(long) < 2 or [axis for axis in layout.order if axis in long] != long[::-1]:
+        return axes
+    if not layout.is_packed:
+        _expect_copy(context, _reversed(context, array), None)
+        return axes
+    return axes if _is_in_c_order(context, array) else axes[::-1]
+
+
 def _new_shape(context: Context, array: Value, shape: Any) -> list[Value]:
     """The sizes that a reshape asks for, with -1 worked out and their product checked."""
     emit = context.builder.value

@@ -16,6 +16,7 @@ from pijit.library.arithmetic import against_zero
 from pijit.library.casts import cast, converted, exact_cast
 from pijit.library.folding import folded
 from pijit.library.operands import (
+    ABSENT,
     UINT64,
     as_number,
     decide,
@@ -113,8 +114,8 @@ def float_(context: Context, x: Any = 0.0, /) -> Any:
 
 
 @rule(complex)
-def complex_(context: Context, real: Any = 0, imag: Any = None) -> Any:
-    if imag is None:
+def complex_(context: Context, real: Any = 0, imag: Any = ABSENT) -> Any:
+    if imag is ABSENT:
         pair = tuple(complexes.parts(context, scalar_of(context, real).value))
     else:
         pair = tuple(cast(context, real_of(context, part), FLOAT.dtype) for part in (real, imag))

@@ -6,11 +6,12 @@ from typing import Any
 
 from pijit.ir.types import BOOL, Array
 from pijit.library.broadcasting import elementwise
-from pijit.library.casts import cast, common_dtype, converted
+from pijit.library.casts import cast, common_dtype, converted, copy_as
 from pijit.library.operands import static_int
 from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import apply, invoke, rule
+from pijit.library.reshaping import f_or_c
 from pijit.library.ufuncs import (
     as_input,
     call_ufunc,
@@ -31,10 +32,10 @@ def where(context: Context, condition: Any, /, *choices: Any) -> Any:
         return apply(context, np.nonzero, condition)
     if len(choices) != 2:
         raise Unsupported("these arguments have no generated form")
-    test = cast(context, as_input(context, condition).value, BOOL.dtype)
-    inputs = [as_input(context, choice) for choice in choices]
+    test, *inputs = (as_input(context, operand) for operand in (condition, *choices))
     dtype = common_dtype(context, inputs)
-    result = elementwise(context, "where", test, *(converted(context, x, dtype) for x in inputs))
+    values = cast(context, test.value, BOOL.dtype), *(converted(context, x, dtype) for x in inputs)
+    result = elementwise(context, "where", *values, like=[x.value for x in (test, *inputs)])
     is_array = isinstance(result.type, Array)
     return Tensor(context, result if is_array else context.builder.value("full", result))
 
@@ -72,13 +73,14 @@ def clip(context: Context, a: Any, /, min: Any = None, max: Any = None, out: Any
     if dtype.kind == "c":
         raise Unsupported("ordering complex numbers")
     check_output_cast(dtype, target)
-    shape = output_shape(context, [each.value for each in inputs], target)
+    given = [each.value for each in inputs]
+    shape = output_shape(context, given, target)
     result, *bounds = (converted(context, each, dtype) for each in inputs)
     # Between zeros of two signs the second operand wins: the element, if the bounds are scalars.
     are_scalars = not any(isinstance(bound.type, Array) for bound in bounds)
     for name, bound in zip(("maximum", "minimum"), bounds, strict=True):
         pair = (bound, result) if are_scalars else (result, bound)
-        result = elementwise(context, name, *pair, shape=shape)
+        result = elementwise(context, name, *pair, shape=shape, like=given)
     return deliver(context, result, target)
 
 
@@ -104,4 +106,7 @@ def round_(context: Context, a: Any, decimals: Any = 0) -> Any:
     scale = x.dtype.type(10 ** abs(digits))
     there, back = (np.multiply, np.divide) if digits > 0 else (np.divide, np.multiply)
     scaled = call_ufunc(context, there, x, scale)
-    return call_ufunc(context, back, call_ufunc(context, np.rint, scaled), scale)
+    result = call_ufunc(context, back, call_ufunc(context, np.rint, scaled), scale)
+    if isinstance(x, Number) or result.value.array.is_packed_as(order := f_or_c(context, x.value)):
+        return result
+    return Tensor(context, copy_as(context, result.value, x.dtype, order))

@@ -29,12 +29,13 @@ from pijit.library.operands import (
     check,
     is_constant_number,
     is_number,
+    only_if,
     require_writeable,
     settled,
     specialised,
     wrap,
 )
-from pijit.library.pristine import np
+from pijit.library.pristine import NUMPY_VERSION, np
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import rule
 from pijit.library.values import Flavour, Number, Tensor
@@ -57,6 +58,7 @@ _SAFE_AT_ONE = (
     *("add", "subtract", "multiply", "divide", "reciprocal", "negative", "maximum", "minimum"),
     *("sqrt", "exp", "log", "log2", "log10", "log1p"),
 )
+_WANT_OUT_BY_NAME = (np.maximum, np.minimum) if NUMPY_VERSION >= "2.4.0" else ()
 _QUIET_ON_COMPLEX = _QUIET - {*COMPARISONS[:4], "sign", "absolute"}
 
 
@@ -86,10 +88,12 @@ def loop_of(
     context: Context, ufunc: np.ufunc, inputs: Sequence[Input], dtype: DType | None = None
 ) -> tuple[DType, ...]:
     """The dtypes of the inputs and the result in the loop that NumPy chooses."""
-    if ufunc.__name__ in _LOGICAL and dtype is None:
-        return (BOOL.dtype,) * ufunc.nargs
-    if all(_is_python(x) for x in inputs) and any(x.dtype == UINT64 for x in inputs):
+    is_logical = ufunc.__name__ in _LOGICAL
+    has_wide = any(_is_python(x) and x.dtype == UINT64 for x in inputs)
+    if has_wide and (is_logical or all(map(_is_python, inputs))):
         raise Unsupported("a dtype that depends on the size of an integer")
+    if is_logical and dtype is None:
+        return (BOOL.dtype,) * ufunc.nargs
 
     def resolve(weak: bool) -> tuple[DType, ...]:
         kinds = tuple(promotion_kind(x, either_is_weak=weak) for x in inputs)
@@ -143,7 +147,7 @@ def _fitted(operand: Input, dtype: DType) -> Value:
     return value
 
 
-def _power(context: Context, base: Value, exponent: Value, shape: Sequence[Extent]) -> Value:
+def _power(context: Context, base: Value, exponent: Value, **options: Any) -> Value:
     """`np.power`, with the short cuts that its loops take for a scalar exponent."""
     dtype = base.dtype
     if dtype.kind == "i":
@@ -164,7 +168,7 @@ def _power(context: Context, base: Value, exponent: Value, shape: Sequence[Exten
             del short_cuts[0.5]
         name, values = short_cuts.get(exponent.value.item(), (name, values))
     errors = {"errors": "warn"} if _can_warn(name, dtype) else {}
-    return elementwise(context, name, *values, shape=shape, **errors)
+    return elementwise(context, name, *values, **options, **errors)
 
 
 def _compute(
@@ -175,19 +179,20 @@ def _compute(
     shape: Sequence[Extent],
 ) -> Value:
     name, attrs = _op_of(ufunc)
+    attrs |= {"shape": shape, "like": [x.value for x in inputs]}
     if name in COMPARISONS and all(x.dtype.kind in "iu" for x in inputs):
         a, b = (_fitted(x, dtype) for x, dtype in zip(inputs, loop, strict=False))
-        return compare_integers(context, name, a, b, shape=shape)
+        return compare_integers(context, name, a, b, **attrs)
     if name in COMPARISONS[:4] and loop[0].kind == "c":
         raise Unsupported("ordering complex numbers")
     values = [converted(context, x, dtype) for x, dtype in zip(inputs, loop, strict=False)]
     if name == "power":
-        return _power(context, values[0], values[1], shape)
+        return _power(context, values[0], values[1], **attrs)
     divisor = values[-1]
     is_safe = name in _DIVISIONS and isinstance(divisor, Const) and divisor.value.real > 0
     if _can_warn(name, loop[0]) and not (is_safe and loop[0].kind in "iu"):
         attrs["errors"] = "warn"
-    return elementwise(context, name, *values, shape=shape, **attrs)
+    return elementwise(context, name, *values, **attrs)
 
 
 def single_out(out: Any) -> Tensor | None:
@@ -279,6 +284,7 @@ def call_ufunc(
     where: Any = True,
 ) -> Any:
     if len(args) == ufunc.nin + 1 and out is None:
+        only_if(ufunc not in _WANT_OUT_BY_NAME, "a positional output, which NumPy deprecates")
         args, out = args[:-1], args[-1]
     if len(args) != ufunc.nin:
         raise Unsupported("these arguments have no generated form")

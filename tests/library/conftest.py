@@ -156,9 +156,13 @@ class Trial:
 
 
 def generated(function, arguments, mode, foresees=False):
+    """A lambda is traced, and any other function goes by its rule."""
     trial = Trial(mode, foresees)
+    args, kwargs = walk(arguments, trial.lift)
     try:
-        return trial.lower(library.call(trial, function, *walk(arguments, trial.lift)))
+        if getattr(function, "__name__", None) == "<lambda>":
+            return trial.lower(function(*args, **kwargs))
+        return trial.lower(library.call(trial, function, args, kwargs))
     except Undecided:
         assert not foresees
         return generated(function, arguments, mode, foresees=True)

@@ -15,6 +15,7 @@ from pijit.library.composite.shared import (
     common_size,
     count_of,
     flat,
+    laid_out,
     owned,
     placed,
     promoted,
@@ -22,6 +23,7 @@ from pijit.library.composite.shared import (
     transposed,
     with_axes,
 )
+from pijit.library.layouts import miniature, result_order
 from pijit.library.operands import (
     as_array,
     as_axes,
@@ -132,13 +134,6 @@ def _parse(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
     return inputs, result.replace("...", dots)
 
 
-def _miniature(array: Tensor) -> Any:
-    """An array laid out like this one, with at most two elements along each axis."""
-    layout = array.value.array
-    small = np.zeros([1 if layout.shape[axis] == 1 else 2 for axis in layout.order], layout.dtype)
-    return small.transpose(np.argsort(layout.order)) if array.ndim else small
-
-
 def _term(context: Context, array: Tensor, labels: str) -> Term:
     if not labels:
         return Term(emit(context, "load", array), labels)
@@ -157,7 +152,7 @@ def einsum(context: Context, subscripts: Any, /, *operands: Any, optimize: Any =
     only_if(dtype.kind != "b", "booleans")
     # NumPy itself validates the subscripts and shows how it lays the result out.
     try:
-        model = np.einsum(subscripts, *map(_miniature, arrays))
+        model = np.einsum(subscripts, *(miniature(context, array.value) for array in arrays))
     except ValueError as error:
         raise Unsupported(str(error)) from None
     inputs, result = _parse(subscripts, [array.ndim for array in arrays])
@@ -172,6 +167,9 @@ def einsum(context: Context, subscripts: Any, /, *operands: Any, optimize: Any =
             rest.remove(other)
             term = _contract(context, term, other, result + "".join(t.labels for t in rest))
         term = _summed(context, term, _among(term.labels, result, wanted=False))
+        if dtype.kind in "fc" and term.array.value.op.name == "multiply":
+            # Even a lone term is added to a positive zero.
+            term = Term(term.array + 0, term.labels)
     return owned(term.arranged(result), type_of_array(np.asarray(model)).order)
 
 
@@ -211,4 +209,5 @@ def vecdot(context: Context, x1: Any, x2: Any, /) -> Any:
     left, right = with_axes(context, x1), with_axes(context, x2)
     only_if(promoted(context, left, right).kind == "f", "numbers that are not real floats")
     common_size(context, left.shape[-1], right.shape[-1])
-    return (left * right).sum(-1)
+    total = (left * right).sum(-1)
+    return laid_out(total, result_order(context, [left.value, right.value], total.ndim, core=1))

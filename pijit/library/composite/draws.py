@@ -191,7 +191,7 @@ def integers(
 ) -> Any:
     low, high = (integer(context, bound) for bound in ((0, low) if high is None else (low, high)))
     high = high + 1 if static_bool(context, endpoint) else high
-    only_if(all(as_number(context, n).dtype == INT.dtype for n in (low, high)), "wide bounds")
+    only_if(as_number(context, high).dtype == INT.dtype, "a bound past int64")
     expect(context, low < high)
     return _draw(context, generator, "integers", size, low, high)
 
@@ -228,7 +228,6 @@ def choice(
     count = integer(context, a) if population is None else population.shape[0]
     only_if(population is None or population.ndim == 1 or size is not None, "one row as a view")
     only_if(population is None or population.ndim == 1 or not is_legacy(generator), "many axes")
-    only_if(as_number(context, count).dtype == INT.dtype, "a wide population")
     expect(context, count > 0)
     if p is None:
         chosen = _draw(context, generator, "integers", size, 0, count)
@@ -279,7 +278,6 @@ def _python_random(context: Context, generator: Any, /) -> Any:
 @rule(_random.Random.getrandbits)
 def _python_bits(context: Context, generator: Any, k: Any, /) -> Any:
     bits = integer(context, k)
-    only_if(as_number(context, bits).dtype == INT.dtype, "a wide count")
     expect(context, (bits > 0) & (bits < 64))
     return _python_draw(context, generator, "getrandbits", bits)
 

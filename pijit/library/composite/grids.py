@@ -101,7 +101,8 @@ def _axis(context: Context, start: Any, stop: Any, step: Any, dtype: Any) -> Any
         count = int(abs(step))
         step = 1 if count == 1 else (stop - start) / float(count - 1)
     else:
-        count = apply(context, math.ceil, (stop - start) / step)
+        expect(context, step != 0)
+        count = integer(context, apply(context, math.ceil, (stop - start) / step))
         expect(context, count >= 0)
     return cast(cast(emit(context, "iota", count), dtype) * step + start, dtype)
 

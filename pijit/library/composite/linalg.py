@@ -9,7 +9,7 @@ from typing import Any
 
 from pijit.errors import Reason
 from pijit.ir.ops.linalg import is_small
-from pijit.library.broadcasting import common_shape, extents, stretched
+from pijit.library.broadcasting import stacked_alike
 from pijit.library.composite.shared import (
     as_tuple,
     cast,
@@ -24,7 +24,6 @@ from pijit.library.composite.shared import (
     transposed,
     with_axes,
 )
-from pijit.library.layouts import result_order
 from pijit.library.operands import (
     as_axes,
     emit,
@@ -77,10 +76,7 @@ def _stacked(context: Context, name: str, arrays: list[Tensor]) -> list[Any]:
     """Stacks of small matrices, broadcast to one length. NumPy is as quick with larger ones."""
     values = [array.value for array in arrays]
     only_if(is_real(*arrays) and is_small(name, values[0].array, values[-1].array), "this stack")
-    stack = common_shape(context, [extents(value)[:-2] for value in values])
-    order = [axis for axis in result_order(context, values, len(stack) + 2) if axis < len(stack)]
-    only_if(order == sorted(order), "stacks that are not in C order")
-    return [Tensor(context, stretched(context, v, stack + extents(v)[-2:])) for v in values]
+    return [Tensor(context, value) for value in stacked_alike(context, values)]
 
 
 def _factorise(context: Context, name: str, a: Any, *others: Tensor) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from pijit.ir.types import INT
 from pijit.library.composite.shared import (
     at_least,
     cast,
@@ -17,7 +18,16 @@ from pijit.library.composite.shared import (
     reshaped,
     with_axes,
 )
-from pijit.library.operands import as_array, as_axis, as_dtype, as_shape, emit, only_if, static_int
+from pijit.library.operands import (
+    as_array,
+    as_axis,
+    as_dtype,
+    as_number,
+    as_shape,
+    emit,
+    only_if,
+    static_int,
+)
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
@@ -63,16 +73,24 @@ def diag(context: Context, v: Any, k: Any = 0) -> Any:
     return result
 
 
+def _full_width(context: Context, operand: Any) -> Any:
+    """A size or offset of a triangle. NumPy computes with it as it is, so a narrow one may wrap."""
+    only_if(as_number(context, operand).value.type == INT, "a number that is not int64")
+    return operand
+
+
 @rule(np.tri)
 def tri(context: Context, N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
-    sizes = as_shape(context, (N, N if M is None else M))
-    return cast(_steps_right(context, *sizes) <= static_int(context, k), as_dtype(dtype))
+    *sizes, offset = (_full_width(context, n) for n in (N, N if M is None else M, k))
+    steps = _steps_right(context, *as_shape(context, sizes))
+    return cast(steps <= static_int(context, offset), as_dtype(dtype))
 
 
 def _triangle(context: Context, m: Any, k: Any, keep: np.ufunc) -> Any:
     array = as_array(context, m)
     only_if(array.ndim > 1, "a vector")
-    kept = keep(_steps_right(context, *array.shape[-2:]), static_int(context, k))
+    offset = static_int(context, _full_width(context, k))
+    kept = keep(_steps_right(context, *array.shape[-2:]), offset)
     return np.where(kept, array, array.dtype.type(0))
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from pijit.library.catalogue import look_up
-from pijit.library.composite.shared import cast, is_real, laid_out
-from pijit.library.operands import as_array, emit, expect, only_if
+from pijit.library.composite.shared import cast, is_real, laid_out, unwrapped
+from pijit.library.operands import as_array, expect, only_if
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import Rule, apply, rule
@@ -37,7 +37,7 @@ def _method(formula: Callable[[Context, Any, Any], Any]) -> Rule:
         # SciPy makes arrays of Python's numbers, so they are not weak.
         arrays = [as_array(context, operand) for operand in (x, loc, scale)]
         only_if(is_real(*arrays) and all(a.dtype.itemsize >= 4 for a in arrays), "these dtypes")
-        x, loc, scale = (a if a.ndim else emit(context, "load", a) for a in arrays)
+        x, loc, scale = map(unwrapped, arrays)
         expect(context, scale > 0)
         z = cast(apply(context, np.subtract, x, loc) / scale, np.float64)
         return laid_out(formula(context, z, scale))

@@ -7,7 +7,6 @@ from typing import Any
 
 from pijit.errors import Reason
 from pijit.library.composite.shared import (
-    ABSENT,
     along,
     cast,
     common_size,
@@ -19,9 +18,12 @@ from pijit.library.composite.shared import (
     promoted,
     replaced,
     spread,
+    unwrapped,
     with_axes,
 )
+from pijit.library.layouts import kept_order
 from pijit.library.operands import (
+    ABSENT,
     as_array,
     as_axes,
     emit,
@@ -51,10 +53,6 @@ def _plain(context: Context, operand: Any) -> Any:
     return operand if is_number(operand) else as_array(context, operand)
 
 
-def _scalar_if_bare(array: Any) -> Any:
-    return array[()] if isinstance(array, Tensor) and not array.ndim else array
-
-
 @rule(np.diff)
 def diff(
     context: Context,
@@ -80,6 +78,7 @@ def diff(
 def gradient(context: Context, f: Any, *varargs: Any, axis: Any = None) -> Any:
     array = with_axes(context, f)
     only_if(array.dtype.kind != "b" and all(map(is_number, varargs)), "an uneven spacing")
+    order = kept_order(context, array.value)
     array, axes = floating(array), as_axes(context, axis, array.ndim)
     steps = varargs * len(axes) if len(varargs) == 1 else varargs or (1.0,) * len(axes)
     only_if(len(steps) == len(axes), "spacings that do not match the axes")
@@ -91,7 +90,6 @@ def gradient(context: Context, f: Any, *varargs: Any, axis: Any = None) -> Any:
         middle = (cut(array, k, 2, size - 2) - cut(array, k, 0, size - 2)) / (2.0 * step)
         last = (cut(array, k, size - 1, 1) - cut(array, k, size - 2, 1)) / step
         pieces = [cast(piece, array.dtype) for piece in (first, middle, last)]
-        order = array.value.array.order
         results.append(emit(context, "concatenate", size, *pieces, axis=k, order=order))
     return results[0] if len(results) == 1 else tuple(results)
 
@@ -160,6 +158,9 @@ def select(context: Context, condlist: Any, choicelist: Any, default: Any = 0) -
     only_if(all(condition.dtype == bool for condition in conditions), "conditions of another type")
     choices = [_plain(context, choice) for choice in (*choicelist, default)]
     dtype = promoted(context, *choices)
+    # NumPy goes on to copy Python's integers as int64, which it will not cast to an unsigned dtype.
+    is_typed = all(isinstance(choice, Tensor) for choice in choices[:-1])
+    only_if(is_typed or dtype.kind != "u", "numbers among unsigned choices")
     *chosen, result = (
         cast(x, dtype) if isinstance(x, Tensor) else apply(context, dtype.type, x) for x in choices
     )
@@ -198,7 +199,7 @@ def nan_to_num(
     ):
         only_if(is_number(value), "a replacement that is an array")
         result = np.where(found, apply(context, array.dtype.type, value), result)
-    return _scalar_if_bare(result)
+    return unwrapped(result)
 
 
 def _is_infinity(context: Context, x: Any, infinity: float) -> Any:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from pijit.ir.types import FLOAT, fresh
-from pijit.library.composite.shared import common_size, computed_by, floating, of_rank
+from pijit.library.composite.shared import common_size, computed_by, floating, laid_out, of_rank
+from pijit.library.layouts import kept_order
 from pijit.library.operands import as_array, emit, expect, only_if, static_int
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
@@ -24,7 +25,7 @@ def polyval(context: Context, p: Any, x: Any) -> Any:
     result = points.dtype.type(0)
     for k in range(count):
         result = apply(context, np.multiply, result, points) + coefficients[k]
-    return result
+    return laid_out(result, kept_order(context, points.value))
 
 
 def _least_squares(design: Any, targets: Any) -> Any:

@@ -5,7 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from pijit.ir.types import FLOAT, fresh
-from pijit.library.composite.shared import along, cast, computed_by, cut, is_real, laid_out
+from pijit.library.composite.shared import (
+    along,
+    cast,
+    computed_by,
+    cut,
+    is_real,
+    laid_out,
+    unwrapped,
+)
 from pijit.library.operands import as_array, emit, expect, only_if
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
@@ -30,9 +38,9 @@ def median(context: Context, a: Any, axis: Any = None) -> Any:
     dtype = array.dtype if array.dtype.kind == "f" else FLOAT.dtype
     upper = cast(cut(parts, last, size // 2, 1).max(-1), dtype)
     lower = cast(cut(parts, last, 0, (size + 1) // 2).max(-1), dtype)
-    # With an odd count there is nothing to add, and so nothing that could overflow.
+    # NumPy's sum starts from a positive zero. With an odd count it has one term, and no overflow.
     is_even = size % 2 == 0
-    total = upper + emit(context, "where", is_even, lower, dtype.type(0))
+    total = upper + 0 + emit(context, "where", is_even, lower, dtype.type(0))
     middle = total / apply(context, dtype.type, 1 + is_even)
     if array.dtype.kind != "f":
         return middle
@@ -46,9 +54,8 @@ def quantile(context: Context, a: Any, q: Any, axis: Any = None) -> Any:
     fractions = as_array(context, q)
     doubles = array.dtype == fractions.dtype == FLOAT.dtype
     only_if(doubles and array.ndim == 1 and fractions.ndim <= 1, "these quantiles")
-    fractions = fractions if fractions.ndim else fractions[()]
-    last = array.shape[0] - 1
-    expect(context, (fractions >= 0) & (fractions <= 1) & (last >= 0))
+    fractions, last = unwrapped(fractions), array.shape[0] - 1
+    expect(context, (fractions >= 0) & (fractions <= 1) & (last > 0))
     ordered = _ordered(context, np.sort, array)
     expect(context, np.isfinite(ordered[0]) & np.isfinite(ordered[last]))
     position = last * fractions

@@ -23,9 +23,12 @@ from pijit.library.composite.shared import (
     spread,
     with_axes,
 )
+from pijit.library.layouts import kept_order
 from pijit.library.operands import (
+    ABSENT,
     as_axes,
     as_axis,
+    as_number,
     emit,
     expect,
     is_number,
@@ -38,7 +41,7 @@ from pijit.library.operands import (
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
-from pijit.library.reshaping import copy_in_shape
+from pijit.library.reshaping import copy_in_shape, f_or_c
 from pijit.library.values import Tensor
 
 
@@ -82,7 +85,7 @@ def roll(context: Context, a: Any, shift: Any, axis: Any = None) -> Any:
     shifts *= len(axes) if len(shifts) == 1 else 1
     axes *= len(shifts) if len(axes) == 1 else 1
     only_if(len(shifts) == len(axes) > 0, "shifts that do not match the axes")
-    order = array.value.array.order
+    order = kept_order(context, array.value)
     for amount, given in zip(shifts, axes, strict=True):
         axis = as_axis(context, given, array.ndim)
         size = array.shape[axis]
@@ -110,10 +113,14 @@ def _repeated(context: Context, array: Tensor, counts: list[Any], *, whole: bool
 def tile(context: Context, A: Any, reps: Any) -> Any:
     counts = list(as_tuple(reps))
     array = at_least(apply(context, np.asarray, A), max(len(counts), 1))
-    # With nothing to repeat NumPy keeps the layout, so some count must be known not to be 1.
-    repeats = any(isinstance(count, int) and count != 1 for count in counts)
-    in_c_order = list(array.value.array.order) == sorted(array.value.array.order)
-    only_if(counts and (repeats or in_c_order), "a tiling that may be a plain copy")
+    only_if(counts, "no counts")
+    # With nothing to repeat NumPy makes a plain copy, which keeps the layout.
+    known = [count for count in counts if type(count) is int]
+    if known == [1] * len(counts):
+        return np.copy(array)
+    if set(known) <= {1}:
+        order = kept_order(context, array.value)
+        only_if(list(order) == sorted(order), "a tiling that may be a plain copy")
     view, sizes = _repeated(context, array, [1] * (array.ndim - len(counts)) + counts, whole=True)
     return reshaped(copied(view), sizes)
 
@@ -203,29 +210,21 @@ def pad(
     pad_width: Any,
     mode: Any = "constant",
     *,
-    constant_values: Any = 0,
+    constant_values: Any = ABSENT,
 ) -> Any:
     source = with_axes(context, array)
-    is_zero = type(constant_values) is int and constant_values == 0
     only_if(type(mode) is str, "a mode that is a function")
-    only_if(mode == "constant" or (is_zero and mode in ("edge", *_MIRRORS)), "this mode")
-    widths = [
-        [integer(context, specialised(context, width)) for width in pair]
-        for pair in _pairs(pad_width, source.ndim)
-    ]
+    is_bare = constant_values is ABSENT
+    only_if(mode == "constant" or (is_bare and mode in ("edge", *_MIRRORS)), "this mode")
+    widths = [[_width(context, n) for n in pair] for pair in _pairs(pad_width, source.ndim)]
     for before, after in widths:
         expect(context, (before >= 0) & (after >= 0))
-    fills = [
-        [_fill(context, x, source) for x in pair] for pair in _pairs(constant_values, source.ndim)
-    ]
-    layout, axes = source.value.array, tuple(range(source.ndim))
-    # NumPy keeps Fortran order only for a contiguous array, which a strided type cannot rule out.
-    only_if(layout.is_packed or layout.order != axes[::-1] or source.ndim == 1, "this layout")
-    fortran = layout.is_packed_as(axes[::-1]) and not layout.is_packed_as(axes)
-    order, result = axes[:: -1 if fortran else 1], source
+    values = _pairs(0 if is_bare else constant_values, source.ndim)
+    fills = [[_fill(context, x, source) for x in pair] for pair in values]
+    order, result = f_or_c(context, source.value), source
     # Only constants make the corners depend on which axis comes last. Otherwise the innermost does,
     # which lets a kernel that reads the result choose among rows without masks.
-    for axis in axes if mode == "constant" else order:
+    for axis in sorted(order) if mode == "constant" else order:
         pieces = [result]
         for end, width in enumerate(widths[axis]):
             if isinstance(width, int) and width == 0:
@@ -239,6 +238,11 @@ def pad(
         size = widths[axis][0] + result.shape[axis] + widths[axis][1]
         result = emit(context, "concatenate", size, *pieces, axis=axis, order=order)
     return result
+
+
+def _width(context: Context, width: Any) -> Any:
+    only_if(as_number(context, width).dtype.kind == "i", "a width that is not a signed integer")
+    return integer(context, specialised(context, width))
 
 
 def _fill(context: Context, value: Any, source: Tensor) -> Any:

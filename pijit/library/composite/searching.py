@@ -18,6 +18,7 @@ from pijit.library.composite.shared import (
     laid_out,
     of_rank,
     promoted,
+    unwrapped,
     with_axes,
 )
 from pijit.library.keys import true_positions
@@ -70,8 +71,7 @@ def _keys(context: Context, operand: Any) -> Any:
     """An array, or a NumPy scalar where it would have no axes."""
     if is_number(operand):
         return apply(context, promoted(context, operand).type, operand)
-    array = as_array(context, operand)
-    return array if array.ndim else emit(context, "load", array)
+    return unwrapped(as_array(context, operand))
 
 
 @rule(np.searchsorted, np.ndarray.searchsorted)

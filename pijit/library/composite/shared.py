@@ -12,6 +12,7 @@ from pijit.ir.graph import Value
 from pijit.ir.types import INT, Array, DType, is_native
 from pijit.library.operands import (
     PYTHON_NUMBERS,
+    UINT64,
     as_array,
     as_axis,
     as_number,
@@ -30,9 +31,6 @@ from pijit.library.protocol import Context
 from pijit.library.registry import apply
 from pijit.library.values import Flavour, Number, Tensor
 from pijit.library.views import merged
-
-# Stands for an argument that was not given, where None would mean something else.
-ABSENT: Any = object()
 
 
 def common_size(context: Context, *sizes: Any) -> Any:
@@ -64,6 +62,11 @@ def of_rank(context: Context, operand: Any, ndim: int) -> Tensor:
     array = as_array(context, operand)
     only_if(array.ndim == ndim, f"an array of {array.ndim} dimensions")
     return array
+
+
+def unwrapped(array: Tensor) -> Any:
+    """The array, or its element if it has no axes."""
+    return array if array.ndim else emit(array.context, "load", array)
 
 
 def cast(operand: Any, dtype: Any) -> Any:
@@ -169,7 +172,8 @@ def as_tuple(operand: Any) -> tuple[Any, ...]:
 
 def integer(context: Context, operand: Any) -> Any:
     """An integer as a Python `int`, whose arithmetic cannot wrap."""
-    only_if(as_number(context, operand).dtype.kind in "iu", "a number that is not an integer")
+    dtype = as_number(context, operand).dtype
+    only_if(dtype.kind in "iu" and dtype != UINT64, "a number that int64 may not hold")
     return apply(context, int, operand)
 
 

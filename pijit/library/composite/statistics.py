@@ -18,7 +18,7 @@ from pijit.library.composite.shared import (
     reshaped,
     with_axes,
 )
-from pijit.library.operands import as_axes, as_number, expect, only_if, static_bool
+from pijit.library.operands import as_axes, as_number, expect, only_if, quietly, static_bool
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.reductions import averaged
@@ -187,7 +187,9 @@ def nanmean(context: Context, a: Any, axis: Any = None, *, keepdims: Any = False
         return array.mean(axis, keepdims=keepdims)
     count = (~np.isnan(array)).sum(axis, keepdims=keepdims)
     expect(context, count > 0)
-    return averaged(context, _without_nans(array, 0).sum(axis, keepdims=keepdims), count)
+    total = _without_nans(array, 0).sum(axis, keepdims=keepdims)
+    with quietly(context):
+        return averaged(context, total, count)
 
 
 @rule(np.nanvar)
