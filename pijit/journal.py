@@ -12,7 +12,7 @@ from pijit.settings import log
 
 if TYPE_CHECKING:
     from pijit.capture.graphs import Capture
-    from pijit.pipeline import Built, Watcher
+    from pijit.pipeline import Watcher
 
 
 @dataclass
@@ -50,7 +50,6 @@ class Journal:
     recompiles: list[str] = field(default_factory=list)
     last: Event | None = None
     on_capture: Callable[[Capture], Watcher | None] = lambda capture: None
-    on_build: Callable[[Built], None] = lambda built: None
 
     @property
     def events(self) -> collections.Counter[Event]:

@@ -22,6 +22,8 @@ _FIELD_LOADS = {
     **dict.fromkeys(("__globals__", "__closure__", "__func__"), "member"),
     **dict.fromkeys(("func", "args", "keywords", "start", "stop", "step"), "member"),
 }
+_KEYED_LOADS = ("global", "attribute", "class_attribute", "lookup")
+_OF_CONTAINERS = ("item", "lookup", "length", "keys")
 
 
 @dataclass
@@ -73,6 +75,8 @@ class Guards:
         self._inputs: list[Register] = []
         self._tested: set[Register] = set()
         self._pinned: set[Register] = set()
+        self._written: set[Hashable] = set()
+        self._has_polls = self._changes_containers = False
 
     def argument(self, index: int, name: str | None = None) -> Register:
         return self._load("argument", name or f"argument {index}", numbers=(index,))
@@ -199,6 +203,13 @@ class Guards:
         """Makes a recheck fail if the load gives another object than it did on entry."""
         self._pinned.add(register)
 
+    def note_poll(self, written: Collection[Hashable], changes_containers: bool) -> None:
+        """The code will poll, having perhaps assigned these names and keys, or changed some list
+        or dict. A change to anything else is another thread's or a signal handler's."""
+        self._has_polls = True
+        self._written.update(written)
+        self._changes_containers |= changes_containers
+
     def describe(self) -> list[str]:
         """One line for each test, in the order that `first_failure` counts them."""
         return [step.text for step in self._complete() if step.target is None]
@@ -208,13 +219,30 @@ class Guards:
         stable = [step for step in steps if step.stable]
         # The call holds a pinned object as an input, after those that the native code reads.
         inputs = (*self._inputs, *sorted(self._pinned.difference(self._inputs)))
-        pinned = tuple(int(register in self._pinned) for register in inputs)
+        watched = self._unwritten(steps) if self._has_polls else []
+        unwritten = {step.target for step in watched}.intersection(inputs)
         return _native.Guards(
             _encode(steps, steps, inputs),
-            _encode(steps, stable, self._pinned),
             inputs,
-            pinned,
+            _encode(steps, stable, self._pinned),
+            tuple(register in self._pinned for register in inputs),
+            _encode(steps, watched, [register for register in inputs if register in unwritten]),
+            tuple(register in unwritten for register in inputs),
         )
+
+    def _unwritten(self, steps: list[_Step]) -> list[_Step]:
+        """The steps whose answers the code itself cannot have changed by the time of a poll."""
+        found: list[_Step] = []
+        unsure: set[Register | None] = set()
+        for step in steps:
+            keys = step.objects[:1] if step.kind in _KEYED_LOADS else ()
+            is_written = not self._written.isdisjoint([step.text] if step.kind == "cell" else keys)
+            is_changed = self._changes_containers and step.kind in _OF_CONTAINERS
+            if is_written or is_changed or not unsure.isdisjoint(step.operands):
+                unsure.add(step.target)
+            else:
+                found.append(step)
+        return found
 
     def _complete(self) -> list[_Step]:
         for register in (*self._inputs, *self._pinned):

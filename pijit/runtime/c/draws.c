@@ -27,6 +27,7 @@ static int acquire(Call *call, PyObject *lock) {
             return taken ? 0 : -1;
     }
     pijit_drop_streams(call);
+    pijit_yields++;
     PyObject *taken = PyObject_CallMethod(lock, "acquire", NULL);
     Py_XDECREF(taken);
     return taken ? 0 : -1;

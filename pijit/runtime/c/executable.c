@@ -12,6 +12,8 @@
 _Static_assert(offsetof(Call, objects) == 8, "abi.CALL_OBJECTS");
 _Static_assert(offsetof(Call, streams) == 56, "abi.CALL_GENERATOR");
 
+unsigned pijit_yields;
+
 typedef PyObject *(*Entry)(Call *, PyObject *const *);
 
 typedef struct {
@@ -65,6 +67,7 @@ PyObject *pijit_run(PyObject *self, Call *call, PyObject *const *inputs) {
     Executable *executable = (Executable *)Py_NewRef(self);
     call->fp_kinds = call->spare_count = call->stream_count = 0;
     call->polled_at = 0;
+    call->yields = pijit_yields;
     executable->runs++;
     call->streams[0] = (Stream){0};
     call->objects = &PyTuple_GET_ITEM(executable->objects, 0);
@@ -88,6 +91,7 @@ static PyObject *pijit_call(Call *call, PyObject **arguments, int64_t positional
         return NULL;
     if (call->spare_count)
         pijit_drop_spares(call, MOST_IDLE_BYTES);
+    pijit_yields++;
     PyObject *result = PyObject_Vectorcall(arguments[-1], arguments,
                                            positional | PY_VECTORCALL_ARGUMENTS_OFFSET, keywords);
     if (!result && is_pure && PyErr_ExceptionMatches(PyExc_Exception))

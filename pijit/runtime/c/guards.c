@@ -241,23 +241,22 @@ passed:
     return -1;
 }
 
-int pijit_recheck(Call *call) {
-    Guards *guards = (Guards *)call->guards;
-    if (!pijit_fp_quiet())
-        return 0;
-    if (!guards)
-        return 1;
+static inline int still_holds(const Guards *guards, const Recheck *recheck, const Call *call) {
     PyObject *registers[guards->register_count + 1];
-    if (pijit_first_failure(&guards->stable, call->arguments, registers) >= 0)
+    if (pijit_first_failure(&recheck->program, call->arguments, registers) >= 0)
         return 0;
     for (Py_ssize_t i = 0; i < guards->input_count; i++)
-        if (guards->pinned[i] && registers[guards->inputs[i]] != call->inputs[i])
+        if (recheck->pinned[i] && registers[guards->inputs[i]] != call->inputs[i])
             return 0;
     return 1;
 }
 
-/* Notes what every step gives now, as new references. The running code may itself have made a
-   guard false, so a poll compares two of these and does not ask whether the guards hold. */
+int pijit_recheck(Call *call) {
+    Guards *guards = (Guards *)call->guards;
+    return pijit_fp_quiet() && (!guards || still_holds(guards, &guards->stable, call));
+}
+
+/* Notes what every step gives now, as new references. */
 static void observe(Guards *guards, PyObject *const *arguments, PyObject **seen) {
     PyObject *registers[guards->register_count + 1];
     for (Py_ssize_t i = 0; i < guards->all.length; i++) {
@@ -271,8 +270,11 @@ static void observe(Guards *guards, PyObject *const *arguments, PyObject **seen)
     }
 }
 
+/* The running code may itself have made a guard false, so a poll looks for any change across its
+   own pause. If Python has run at other times too, what the code never writes must be as it was. */
 int pijit_poll(Call *call) {
     Guards *guards = (Guards *)call->guards;
+    int has_yielded = call->yields != pijit_yields;
     Py_ssize_t length = guards ? guards->all.length : 0;
     PyObject *before[length + 1], *after[length + 1];
     if (guards)
@@ -280,7 +282,7 @@ int pijit_poll(Call *call) {
     PyEval_RestoreThread(PyEval_SaveThread());
     int status = pijit_take_interrupts();
     if (status == 0 && guards) {
-        status = !pijit_fp_quiet();
+        status = !pijit_fp_quiet() || (has_yielded && !still_holds(guards, &guards->watched, call));
         observe(guards, call->arguments, after);
         for (Py_ssize_t i = 0; i < length; i++) {
             status |= before[i] != after[i];
@@ -289,5 +291,6 @@ int pijit_poll(Call *call) {
     }
     for (Py_ssize_t i = 0; i < length; i++)
         Py_XDECREF(before[i]);
+    call->yields = pijit_yields;
     return status;
 }

@@ -30,13 +30,20 @@ typedef struct {
     Py_ssize_t length;
 } GuardProgram;
 
+/* The part of the guards that is run again during a call. */
+typedef struct {
+    GuardProgram program;
+    Py_ssize_t *pinned; /* for each input, whether the same object must be found again */
+} Recheck;
+
 typedef struct {
     PyObject_HEAD
     PyObject *source; /* the constructor's arguments, which own every object that a step names */
-    GuardProgram all, stable;
+    GuardProgram all;
+    Recheck stable;  /* after opaque Python */
+    Recheck watched; /* at a poll */
     Py_ssize_t register_count, argument_count, input_count;
     Py_ssize_t *inputs; /* the register of each input */
-    Py_ssize_t *pinned; /* for each input, whether a recheck must find the same object again */
 } Guards;
 
 extern PyTypeObject pijit_GuardsType;

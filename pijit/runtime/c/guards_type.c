@@ -55,6 +55,12 @@ static int read_program(Guards *guards, GuardProgram *program, PyObject *steps) 
     return 0;
 }
 
+static int read_recheck(Guards *guards, Recheck *recheck, PyObject *steps, PyObject *pinned) {
+    if (read_program(guards, &recheck->program, steps) < 0)
+        return -1;
+    return (recheck->pinned = read_numbers(pinned)) ? 0 : -1;
+}
+
 static void free_program(GuardProgram *program) {
     for (Py_ssize_t i = 0; i < program->length; i++)
         PyMem_Free(program->steps[i].numbers);
@@ -62,17 +68,19 @@ static void free_program(GuardProgram *program) {
 }
 
 static PyObject *guards_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
-    PyObject *all, *stable, *inputs, *pinned;
-    if (!PyArg_ParseTuple(args, "O!O!O!O!", &PyTuple_Type, &all, &PyTuple_Type, &stable,
-                          &PyTuple_Type, &inputs, &PyTuple_Type, &pinned))
+    PyObject *all, *inputs, *stable, *pinned, *watched, *unwritten;
+    PyTypeObject *tuple = &PyTuple_Type;
+    if (!PyArg_ParseTuple(args, "O!O!O!O!O!O!", tuple, &all, tuple, &inputs, tuple, &stable, tuple,
+                          &pinned, tuple, &watched, tuple, &unwritten))
         return NULL;
     Guards *self = (Guards *)type->tp_alloc(type, 0);
     if (!self)
         return NULL;
     self->source = Py_NewRef(args);
     self->input_count = PyTuple_GET_SIZE(inputs);
-    if (read_program(self, &self->all, all) < 0 || read_program(self, &self->stable, stable) < 0 ||
-        !(self->inputs = read_numbers(inputs)) || !(self->pinned = read_numbers(pinned)))
+    if (read_program(self, &self->all, all) < 0 || !(self->inputs = read_numbers(inputs)) ||
+        read_recheck(self, &self->stable, stable, pinned) < 0 ||
+        read_recheck(self, &self->watched, watched, unwritten) < 0)
         Py_CLEAR(self);
     return (PyObject *)self;
 }
@@ -85,9 +93,11 @@ static int guards_traverse(Guards *self, visitproc visit, void *arg) {
 static void guards_dealloc(Guards *self) {
     PyObject_GC_UnTrack(self);
     free_program(&self->all);
-    free_program(&self->stable);
+    free_program(&self->stable.program);
+    free_program(&self->watched.program);
     PyMem_Free(self->inputs);
-    PyMem_Free(self->pinned);
+    PyMem_Free(self->stable.pinned);
+    PyMem_Free(self->watched.pinned);
     Py_XDECREF(self->source);
     Py_TYPE(self)->tp_free(self);
 }

@@ -112,6 +112,7 @@ static int raise_async_exception(void) {
 }
 
 int pijit_take_interrupts(void) {
+    pijit_yields++;
     if (PyErr_CheckSignals() < 0 || Py_MakePendingCalls() < 0)
         return -1;
     return PyThreadState_Get()->async_exc ? raise_async_exception() : 0;

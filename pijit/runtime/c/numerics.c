@@ -13,7 +13,7 @@ static int run_loop(PyUFuncObject *ufunc, int64_t loop, char **data, const npy_i
     ufunc->functions[loop](data, sizes, steps, ufunc->data ? ufunc->data[loop] : NULL);
     int kinds = fp_kinds_raised();
     if (state)
-        PyEval_RestoreThread(state);
+        pijit_retake_gil(state);
     return PyErr_Occurred() ? -1 : kinds;
 }
 

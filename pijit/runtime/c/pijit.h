@@ -47,6 +47,7 @@ typedef struct Call {
     PyObject *const *inputs;    /* borrowed: the caller keeps them alive for the whole run */
     int64_t polled_at;          /* the clock at the last poll, or 0 */
     int stream_count;
+    unsigned yields;            /* pijit_yields on entry, or after the last poll */
     Stream streams[HELD_STREAMS];
     struct Buffer *spares[SPARE_BUFFERS]; /* big buffers kept for reuse until the run ends */
 } Call;
@@ -102,6 +103,15 @@ static inline int pijit_is_laid_out(PyArrayObject *array, npy_intp dense, const 
 /* Where an instance with a managed dict keeps an attribute, or NULL if that is not found quickly.
    `hint` remembers the position. A value that `is_in_dict` may be read, but not replaced. */
 PyObject **pijit_instance_value(PyObject *owner, PyObject *name, int *hint, int *is_in_dict);
+
+/* Counts the times that native code has let Python run: in a call, a signal handler or another
+   thread. The GIL protects it. */
+extern unsigned pijit_yields;
+
+static inline void pijit_retake_gil(PyThreadState *state) {
+    PyEval_RestoreThread(state);
+    pijit_yields++;
+}
 
 int pijit_fp_quiet(void);
 int pijit_recheck(Call *call);

@@ -193,7 +193,7 @@ static void run_round(Job *job, Call *call, int threads, int64_t work) {
         for (int64_t chunk = job->first; chunk < job->last; chunk++)
             run_chunk(job, call, chunk, 0);
     if (state)
-        PyEval_RestoreThread(state);
+        pijit_retake_gil(state);
     pool.is_busy &= !is_shared;
 }
 
