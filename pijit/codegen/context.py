@@ -30,6 +30,7 @@ FPE_DIVIDEBYZERO, FPE_OVERFLOW, FPE_INVALID = 1, 2, 8
 
 # What other threads and signal handlers may change lies inside the region "shared".
 _SHARED = ("data", "object", "count", "call")
+_MOST_STACK_SCRATCH = 4096
 
 
 def i64(number: Int) -> Llvm:
@@ -94,9 +95,10 @@ class Function:
         self.builder = ir.IRBuilder(self.block())
         self.prologue.position_before(self.prologue.branch(self.builder.block))
         # Only a graph's own function has these: the block that returns with a Python error set,
-        # and the block that takes an exit.
+        # the block that takes an exit, and slots for references.
         self.failure: Any = None
         self.exit_block: Callable[[Exit], Any] | None = None
+        self.hold: Callable[[object, Llvm], None] | None = None
 
     def child(self, name: str, result: Any = VOID, parameters: Sequence[Any] = ()) -> Function:
         """A private function of the same module. Callers pass `call` first."""
@@ -280,9 +282,12 @@ class Function:
         assert self.exit_block
         self.leave_if(condition, self.exit_block(exit))
 
-    def fail_if(self, condition: Llvm) -> None:
-        """Return from the graph's function if a call has set a Python error."""
-        self.leave_if(condition, self.failure)
+    def fail_if(self, condition: Llvm, exit: Exit | None = None) -> None:
+        """If a call has set a Python error, throw it at the exit, or else just return."""
+        if exit:
+            self.exit_if(condition, exit)
+        else:
+            self.leave_if(condition, self.failure)
 
     @contextmanager
     def rarely(self, condition: Llvm) -> Iterator[None]:
@@ -327,11 +332,23 @@ class Function:
 
     @contextmanager
     def scratch(self, nbytes: Int) -> Iterator[Llvm]:
-        """Memory for the body, which must not exit. Only the graph's own function may ask."""
-        if isinstance(nbytes, int) and nbytes <= 4096:
+        """Memory for the body. Only the graph's own function may ask."""
+        if isinstance(nbytes, int) and nbytes <= _MOST_STACK_SCRATCH:
             yield self.alloca(I8, max(nbytes, 2), align=64)
             return
+        owner = self.borrow(key := object(), nbytes)
+        yield self.offset(owner, abi.BUFFER_DATA)
+        self.give_back(key, owner)
+
+    def borrow(self, key: object, nbytes: Int) -> Llvm:
+        """A buffer, which the frame holds in case the run ends before it is given back."""
+        assert self.hold
         owner = self.invoke("pijit_allocate", PTR, self.call, nbytes)
         self.fail_if(self.is_null(owner))
-        yield self.offset(owner, abi.BUFFER_DATA)
+        self.hold(key, owner)
+        return owner
+
+    def give_back(self, key: object, owner: Llvm) -> None:
+        assert self.hold
+        self.hold(key, NULL)
         self.invoke("pijit_release", VOID, self.call, owner)

@@ -72,7 +72,7 @@ class Emitter:
         self._spilled: dict[Value, Any] = {}
         self._epilogue, function.failure = function.block(), function.block()
         self._result = ir.IRBuilder(self._epilogue).phi(PTR)
-        function.exit_block = self._exit_block
+        function.exit_block, function.hold = self._exit_block, self.hold
         with self.builder.goto_block(function.failure):
             self.finish(NULL)
 

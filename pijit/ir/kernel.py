@@ -242,6 +242,14 @@ def _weight(node: Node) -> int:
     return 3 * LONG_OPERATION if node.kind is Kind.SEARCH else 0
 
 
+class Stops(enum.IntEnum):
+    """When a signal's exception may end a kernel."""
+
+    NEVER = 0
+    AT_START = 1
+    ANYWHERE = 2
+
+
 class Repeat(NamedTuple):
     """The sweeps after the first `once` run `turns` times, with the operand `counter` moved on by
     `step` each time."""
@@ -264,7 +272,9 @@ class Kernel:
     and reads the second's target no further than that many rows from the one it is computing.
 
     `sizes` has the unknown sizes of arrays that equal the extent of a loop, by array and axis.
-    A kernel that `may_stop` for a signal's exception leaves nothing half done that could be seen.
+
+    A kernel that `stops` throws at its op's exit, or with none leaves the function. It first puts
+    back what it has written to the arrays that are `visible`.
     """
 
     sweeps: tuple[Sweep, ...]
@@ -276,7 +286,8 @@ class Kernel:
     lag: int = 0
     sizes: Mapping[tuple[Value, int], Node] = field(default_factory=dict)
     repeat: Repeat | None = None
-    may_stop: bool = False
+    stops: Stops = Stops.NEVER
+    visible: tuple[Value, ...] = ()
 
     def shape_of(self, array: Value) -> list[Node | None]:
         return [
@@ -285,9 +296,13 @@ class Kernel:
         ]
 
     @property
+    def most_work(self) -> float:
+        return sum(sweep.most_work for sweep in self.sweeps)
+
+    @property
     def is_large(self) -> bool:
         """Whether the work may be enough to share, or to give up the GIL for."""
-        return bool(self.repeat) or sum(sweep.most_work for sweep in self.sweeps) >= THREADED_WORK
+        return bool(self.repeat) or self.most_work >= THREADED_WORK
 
     @property
     def is_threaded(self) -> bool:

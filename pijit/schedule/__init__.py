@@ -12,6 +12,7 @@ from pijit.ir.kernel_text import format_kernel
 from pijit.ir.traits import uses
 from pijit.schedule.blocks import BlockScheduler
 from pijit.schedule.forms import form_of
+from pijit.schedule.interrupts import is_mark
 from pijit.schedule.masks import unpack_masks
 from pijit.schedule.memory import Memory
 from pijit.schedule.recipes import write_recipes
@@ -35,6 +36,8 @@ def schedule(graph: Graph) -> None:
     busy = [
         block for block in blocks if any(form_of(op) or op.name == "matmul" for op in block.ops)
     ]
+    for block in set(blocks).difference(busy):
+        block.ops = [op for op in block.ops if not is_mark(op)]
     if not busy:
         return
     forward_sizes(graph)

@@ -10,13 +10,14 @@ from pijit.ir import kernel_nodes as nodes
 from pijit.ir.aliases import Aliases
 from pijit.ir.builder import Builder, known_size
 from pijit.ir.graph import Block, Const, Graph, Op, Value
-from pijit.ir.kernel import THREADED_WORK, Kernel, Mode, Sink, Sweep
+from pijit.ir.kernel import THREADED_WORK, Kernel, Mode, Sink, Stops, Sweep
 from pijit.ir.kernel_nodes import AXES, FALSE, TURN, Node
 from pijit.ir.ops import OPS
 from pijit.ir.ops.table import SizeOf
 from pijit.ir.types import BOOL, Array, DType, fresh
 from pijit.schedule import inlining
 from pijit.schedule.forms import Form, count, form_of, moving_axes
+from pijit.schedule.interrupts import Stop, is_mark, stops_of
 from pijit.schedule.memory import Memory
 from pijit.schedule.overlap import extents_of, hazards, lag_of
 from pijit.schedule.steps import Step, Steps
@@ -45,7 +46,7 @@ class BlockScheduler:
     def run(self) -> None:
         *ops, terminator = self._block.ops
         for op in ops:
-            if op not in self._choices.dead:
+            if op not in self._choices.dead and not is_mark(op):
                 self._add(op)
         order: list[Step] = []
         for step in self._steps.in_order():
@@ -58,11 +59,12 @@ class BlockScheduler:
                 for array in sweep.accesses:
                     users[array].add(step)
         self._block.ops = []
-        for step in order:
+        marks, has_handlers = list(filter(is_mark, ops)), self._builder.graph.has_handlers
+        for step, stop in zip(
+            order, stops_of(order, marks, self._memory, has_handlers), strict=True
+        ):
             if step.op is None:
-                self._emit_kernel(
-                    step, {array for array in _arrays(step) if users[array] == {step}}
-                )
+                self._emit_kernel(step, {a for a in _arrays(step) if users[a] == {step}}, stop)
             else:
                 self._block.ops.append(step.op)
         self._block.ops.append(terminator)
@@ -147,7 +149,7 @@ class BlockScheduler:
         self._new_arrays[spare] = self._sweeps.sizes.spares[spare] = sizes
         return spare
 
-    def _emit_kernel(self, step: Step, unshared: set[Value]) -> None:
+    def _emit_kernel(self, step: Step, unshared: set[Value], stop: Stop) -> None:
         lag = self._lags.get(tuple(step.sweeps), 0)
         private = set() if lag else (unshared & self._new_arrays.keys()) - self._choices.stored
         sweeps = _without_stores(step.sweeps, private)
@@ -155,10 +157,6 @@ class BlockScheduler:
         scratch = [a for a in arrays if a in private and _is_rowwise(a, sweeps, step.sizes)]
         sources = sorted(step.sources, key=self._memory.position.__getitem__)
         self._builder.where = sources[-1].where
-        written = (
-            array for sweep in sweeps for array, uses in sweep.accesses.items() if uses[-1].sink
-        )
-        is_unseen = all(array in self._new_arrays for array in written)
         for array in arrays:
             if array not in scratch and array in self._new_arrays:
                 self._allocate(array, self._new_arrays.pop(array))
@@ -175,9 +173,12 @@ class BlockScheduler:
             len(sources),
             lag,
             step.sizes,
-            may_stop=is_unseen and not self._builder.graph.has_handlers,
+            stops=min(stop.stops, Stops.AT_START) if lag else stop.stops,
+            visible=() if lag else stop.visible,
         )
-        op = Op("kernel", kernel.inputs, {"kernel": kernel}, outputs, where=self._builder.where)
+        op = Op(
+            "kernel", kernel.inputs, {"kernel": kernel}, outputs, stop.exit, self._builder.where
+        )
         for output in outputs:
             output.op = op
         self._block.ops.append(op)

@@ -7,6 +7,7 @@ but each trip round it takes as many turns as fill a few milliseconds.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
@@ -18,14 +19,16 @@ from pijit.ir.builder import Builder, constant
 from pijit.ir.dominance import ControlFlow, Loop
 from pijit.ir.graph import Exit, Graph, Op, Value
 from pijit.ir.kernel import Kernel, Mode, Repeat, Sink, Sweep
-from pijit.ir.kernel_nodes import AXES, Node
+from pijit.ir.kernel_nodes import AXES, Kind, Node
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.traits import can_warn
 from pijit.ir.types import INT, Scalar
 
 _FEWEST_ELEMENTS, _FEWEST_STRIDED_ELEMENTS = 4096, 256
-_TRIP_WORK = 1 << 28
+# A trip is cut to this much work, if its sizes are known now and if they are not.
+_TRIP_WORK, _LONGEST_TRIP_WORK = 1 << 28, 1 << 30
 _FEWEST_TURNS, _UNKNOWN_TURNS = 8, 64
+_MEMORY_WEIGHT = 512
 _STEPS = {"less": 1, "greater": -1}
 
 Sizes = dict[tuple[Value, int], Node]
@@ -175,11 +178,9 @@ class _Repeater:
         for pair in apart:
             is_apart = builder.value("logical_not", builder.value("overlaps", *pair))
             builder.emit("check", is_apart, exit=exit)
-        work = sum(sweep.most_work for sweep in sweeps)
-        most = _UNKNOWN_TURNS if work == math.inf else max(_TRIP_WORK // int(work), _FEWEST_TURNS)
         left = builder.value("subtract", *(self.limit, self.index)[:: self.step])
         count = builder.value(
-            "maximum", builder.value("minimum", left, constant(most)), constant(1)
+            "maximum", builder.value("minimum", left, _most_turns(builder, sweeps)), constant(1)
         )
         scratch = tuple(array for kernel in self.kernels for array in kernel.scratch)
         operands = [value for sweep in sweeps for value in sweep.operands if value not in scratch]
@@ -196,6 +197,31 @@ class _Repeater:
         advanced = builder.value("add" if self.step > 0 else "subtract", self.index, count)
         self.body.edges[0].arguments = tuple({**self.following, self.index: advanced}.values())
         self.body.ops.append(jump)
+
+
+def _most_turns(builder: Builder, sweeps: Sequence[Sweep]) -> Value:
+    """The turns of one trip. Heavy sweeps need few to hide the time that memory takes."""
+    fewest = max(min(_MEMORY_WEIGHT // sum(sweep.weight for sweep in sweeps), _FEWEST_TURNS), 1)
+    if (most_work := sum(sweep.most_work for sweep in sweeps)) < math.inf:
+        return constant(max(_TRIP_WORK // int(most_work), fewest))
+    parts = ((functools.reduce(nodes.multiply, s.extents), s.weight) for s in sweeps)
+    work = builder.value("maximum", _value_of(builder, nodes.linear(parts)), constant(1))
+    turns = builder.value("floor_divide", constant(_LONGEST_TRIP_WORK), work)
+    turns = builder.value("minimum", turns, constant(_UNKNOWN_TURNS))
+    return builder.value("maximum", turns, constant(fewest))
+
+
+def _value_of(builder: Builder, size: Node) -> Value:
+    """Compute a polynomial in sizes and scalars outside any kernel."""
+    atoms, offset = nodes.terms(size)
+    total: Value = constant(offset)
+    for atom, coefficient in atoms.items():
+        term: Value = constant(coefficient)
+        for factor in nodes.factors(atom):
+            value = builder.size(*factor.data) if factor.kind is Kind.SIZE else factor.data
+            term = builder.value("multiply", term, value)
+        total = builder.value("add", total, term)
+    return total
 
 
 def _is_worthwhile(sweeps: Sequence[Sweep]) -> bool:

@@ -25,12 +25,15 @@ _CANDIDATES = 8
 
 @dataclass(eq=False)
 class Step:
-    """An `op`, or else the `sweeps` that do the work of some `sources`."""
+    """An `op`, or else the `sweeps` that do the work of some `sources`. Those fill in the values
+    `made`, and write to the `targets`, which exist already."""
 
     number: int
     op: Op | None = None
     sweeps: list[Sweep] = field(default_factory=list)
     sources: set[Op] = field(default_factory=set)
+    made: list[Value] = field(default_factory=list)
+    targets: dict[Value, None] = field(default_factory=dict)
     sizes: dict[tuple[Value, int], Node] = field(default_factory=dict)  # as in a Kernel
     needs: set[Step] = field(default_factory=set)
     ancestors: int = 0  # a bit for each step that must run first
@@ -87,6 +90,8 @@ class Steps:
             step.sweeps = [sweep]
             self._kernels += [] if alone else [step]
         step.sources.update(sources)
+        step.made += made
+        step.targets.update(dict.fromkeys(targets))
         self._name_sizes(step)
         self._record(step, made, reads, writes)
         if targets:

@@ -179,9 +179,9 @@ def test_only_a_write_that_may_overlap_its_source_is_tested(fuse):
     def other(x, y):
         x[...] = y * 2
 
-    assert "pijit_stash" not in (fused := fuse(own, blank(100))).program.llvm
+    assert "llvm.memcpy" not in (fused := fuse(own, blank(100))).program.llvm
     assert not fused.allocations
-    assert "pijit_stash" in fuse(other, blank(100), blank(100)).program.llvm
+    assert "llvm.memcpy" in fuse(other, blank(100), blank(100)).program.llvm
 
 
 def test_a_snapshot_keeps_a_recipe_and_not_the_array(fuse):

@@ -1,17 +1,14 @@
 """The thread pool changes no result, and survives other callers and a fork."""
 
 import os
-import signal
 import subprocess
 import sys
-import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-import pijit
 from pijit.errors import Error
 
 
@@ -87,36 +84,3 @@ def test_threads_start_with_the_first_large_kernel():
     """
     settings = {**os.environ, "PIJIT_NUM_THREADS": "3"}
     subprocess.run([sys.executable, "-c", script], env=settings, check=True)
-
-
-def pair_energy(x, seen):
-    seen[0] += 1
-    return np.sin(x[:, None] - x).sum()
-
-
-def careful_pair_energy(x, seen):
-    try:
-        return pair_energy(x, seen)
-    finally:
-        seen[1] += 1
-
-
-@pytest.mark.parametrize(
-    ("function", "count", "wanted"),
-    [(pair_energy, 100_000, [2, 0]), (careful_pair_energy, 12_000, [2, 2])],
-)
-def test_a_signal_stops_a_long_kernel_unless_that_would_skip_a_handler(function, count, wanted):
-    compiled, seen = pijit.jit(function, fullgraph=True, dynamic=True), np.zeros(2)
-    compiled(np.ones(9), seen)
-    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
-    began = time.process_time()
-    try:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
-        with pytest.raises(KeyboardInterrupt):
-            compiled(np.ones(count), seen)
-            time.sleep(1)
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, previous)
-    assert seen.tolist() == wanted
-    assert time.process_time() - began < 5  # to finish the first would take far longer

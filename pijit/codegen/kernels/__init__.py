@@ -42,20 +42,25 @@ def emit_kernel(
     with protected(function, Operands(scalars, arrays, arrays), hazards) as safe:
         work = function.multiply(*measure(Scope(function, safe), flats))
         spend(function.multiply(work, scalars[kernel.repeat.turns]) if kernel.repeat else work)
-        results: dict[Value, Any] = {}
-        if kernel.lag:
-            launch_lagging(function, kernel, flats, safe)
-        elif len(flats) == 1 and not (flats[0].sweep.extents or kernel.repeat):
-            results = _inline(function, flats[0], safe)
-        elif _is_crowded(function, work):
-            results = launch(function, kernel, flats, safe)
-        elif len(flats) == 1 and not kernel.is_large:
-            results = _inline(function, flats[0], safe)
-        elif in_loop and len(flats) == 1 and not kernel.repeat and _may_be_short(flats[0]):
-            results = _inline_if_short(function, kernel, flats[0], safe, work)
-        else:
-            results = launch(function, kernel, flats, safe)
+        results = _run(function, op, flats, safe, work, in_loop)
     return [results[output] for output in kernel.outputs]
+
+
+def _run(
+    function: Function, op: Op, flats: list[Flat], operands: Operands, work: Int, in_loop: bool
+) -> dict[Value, Any]:
+    kernel: Kernel = op.attrs["kernel"]
+    if kernel.lag:
+        launch_lagging(function, op, flats, operands)
+        return {}
+    flat, *others = flats
+    if others or kernel.repeat or (flat.sweep.extents and _is_crowded(function, work)):
+        return launch(function, op, flats, operands)
+    if not (flat.sweep.extents and kernel.is_large):
+        return _inline(function, flat, operands)
+    if in_loop and _may_be_short(flat):
+        return _inline_if_short(function, op, flat, operands, work)
+    return launch(function, op, flats, operands)
 
 
 def _is_crowded(function: Function, work: Int) -> bool:
@@ -79,13 +84,13 @@ def _may_be_short(flat: Flat) -> bool:
 
 
 def _inline_if_short(
-    function: Function, kernel: Kernel, flat: Flat, operands: Operands, work: Int
+    function: Function, op: Op, flat: Flat, operands: Operands, work: Int
 ) -> dict[Value, Any]:
     builder = function.builder
     is_large = builder.icmp_signed(">=", i64(work), i64(THREADED_WORK))
     with builder.if_else(is_large, likely=False) as (large, small):
         with large:
-            results = launch(function, kernel, [flat], operands)
+            results = launch(function, op, [flat], operands)
             variables = {key: Variable(function, value) for key, value in results.items()}
         with small:
             for key, value in _inline(function, flat, operands).items():

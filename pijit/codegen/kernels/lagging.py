@@ -10,38 +10,32 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pijit.codegen.context import I8, I64, NULL, Function, Int, Llvm, i64
+from pijit.codegen.context import I64, NULL, Function, Int, Llvm, i64
 from pijit.codegen.kernels.control import greatest, least, loop, moved, subtract
 from pijit.codegen.kernels.flatten import Flat
-from pijit.codegen.kernels.launch import (
-    MOST_CHUNKS,
-    ONE_PER_THREAD,
-    Outlined,
-    partial_places,
-)
+from pijit.codegen.kernels.launch import ONE_PER_THREAD, Outlined
 from pijit.codegen.kernels.nest import Nest
 from pijit.codegen.kernels.scope import Operands, Scope
 from pijit.codegen.kernels.tiles import row_bytes, tile_rows
-from pijit.ir.graph import Value
-from pijit.ir.kernel import Kernel
+from pijit.ir.graph import Op, Value
 
 # In place of a chunk's number: only copy these rows from the spare array.
 _FINISHING = -1
 
 
-def launch_lagging(
-    function: Function, kernel: Kernel, flats: Sequence[Flat], operands: Operands
-) -> None:
+def launch_lagging(function: Function, op: Op, flats: Sequence[Flat], operands: Operands) -> None:
     scope, spare = Scope(function, operands), flats[0].sweep.sinks[0].target
     assert spare is not None
-    tile = greatest(function, tile_rows(scope, flats), 1 << (kernel.lag - 1).bit_length())
+    lag = op.attrs["kernel"].lag
+    tile = greatest(function, tile_rows(scope, flats), 1 << (lag - 1).bit_length())
     row = row_bytes(scope, spare, flats)
-    outlined = Outlined(function, kernel, operands)
-    ranges = function.alloca(I8, 16 * MOST_CHUNKS, align=8)
-    _emit_chunk(outlined, flats, spare, *outlined.passed((tile, row, ranges)))
-    chunks = outlined.run(flats, tile, ONE_PER_THREAD, function.product([row, tile, 2]))
-    with loop(function, 0, chunks) as chunk:
-        start, stop = (function.load(I64, p) for p in partial_places(function, ranges, chunk))
+    outlined = Outlined(function, op, operands)
+    _emit_chunk(outlined, flats, spare, *outlined.passed((tile, row)))
+    with (
+        outlined.run(flats, tile, ONE_PER_THREAD, function.product([row, tile, 2])) as chunks,
+        loop(function, 0, chunks) as chunk,
+    ):
+        start, stop = (function.load(I64, place) for place in outlined.partials(chunk)[0])
         last = function.builder.and_(function.add(stop, -1), i64(subtract(function, 0, tile)))
         first = start, least(function, function.add(start, tile), stop)
         for bounds in (first, (greatest(function, last, start), stop)):
@@ -49,7 +43,7 @@ def launch_lagging(
 
 
 def _emit_chunk(
-    outlined: Outlined, flats: Sequence[Flat], spare: Value, tile: Int, row: Int, ranges: Llvm
+    outlined: Outlined, flats: Sequence[Flat], spare: Value, tile: Int, row: Int
 ) -> None:
     function, operands, (low, high) = outlined.child, outlined.operands, outlined.bounds
     builder = function.builder
@@ -66,9 +60,7 @@ def _emit_chunk(
         Nest(function, flat, is_tiled=True).run(seen, (start, stop))
 
     with builder.if_then(is_running):
-        for bound, place in zip(
-            (low, high), partial_places(function, ranges, outlined.chunk), strict=True
-        ):
+        for bound, place in zip((low, high), outlined.leave_partials(1)[0], strict=True):
             function.store(bound, place)
     with loop(function, low, high, tile) as start:
         stop = least(function, function.add(start, tile), high)

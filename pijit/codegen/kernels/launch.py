@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
 from llvmlite import ir
 
+from pijit import abi
 from pijit.codegen.context import I8, I64, PTR, VOID, ArrayRef, Function, Int, Llvm
 from pijit.codegen.kernels.control import greatest, loop, moved
 from pijit.codegen.kernels.flatten import Flat
@@ -19,31 +21,38 @@ from pijit.codegen.kernels.tallies import (
     MOST_TALLIES,
     TALLY_BITS,
     add_totals,
-    clear,
-    own_total,
     spare_bytes,
+    start_total,
     tallies_of,
 )
 from pijit.codegen.kernels.tiles import Tiles
 from pijit.codegen.kernels.turns import MOST_LANES
+from pijit.codegen.kernels.undoing import regions
 from pijit.codegen.math import ErrorWatch
 from pijit.ir import kernel_nodes as nodes
-from pijit.ir.graph import Value
-from pijit.ir.kernel import Kernel, Mode, Sink
+from pijit.ir.graph import Op, Value
+from pijit.ir.kernel import Kernel, Mode, Sink, Stops
 
 MOST_CHUNKS = 128
-_SLOT, _PARTIAL = 8, 16
 ONE_PER_THREAD = 0
+_SLOT = 8
+# Each total has two words, such as a greatest value and its position.
+_PARTIAL = 2 * _SLOT
 
 
 class Outlined:
-    """A function that runs one chunk of a kernel, and the values that it gets through the stack."""
+    """A function that runs one chunk of a kernel, and the values that it gets through the stack.
 
-    def __init__(self, parent: Function, kernel: Kernel, operands: Operands) -> None:
-        self._parent, self._kernel, self._outside = parent, kernel, operands
+    The first of those points to where the chunks leave their partial results.
+    """
+
+    def __init__(self, parent: Function, op: Op, operands: Operands) -> None:
+        self._parent, self._exit, self._outside = parent, op.exit, operands
+        self._kernel: Kernel = op.attrs["kernel"]
         self.child = parent.child("kernel", VOID, [PTR, I64, I64, I64, PTR])
         self._theirs, start, stop, self.chunk, self.scratch = self.child.arguments
         self._ours: Llvm = None
+        self._partial_bytes = 0
         self.bounds = start, stop
         self._passed: dict[int, tuple[Llvm, Llvm]] = {}
         scalars = {key: self.passed(value) for key, value in operands.scalars.items()}
@@ -58,7 +67,7 @@ class Outlined:
         if isinstance(value, int | ir.Constant):
             return value
         if id(value) not in self._passed:
-            slot = moved(self.child, self._theirs, _SLOT * len(self._passed))
+            slot = moved(self.child, self._theirs, _SLOT * (1 + len(self._passed)))
             self._passed[id(value)] = value, self.child.load(value.type, slot)
         return self._passed[id(value)][1]
 
@@ -69,22 +78,48 @@ class Outlined:
             passed[key] = ArrayRef(array.type, None, data, sizes, strides, region=array.region)
         return passed
 
-    def run(self, flats: Sequence[Flat], unit: Int, most: int, scratch_bytes: Int) -> Llvm:
-        """Have the pool run the finished child, as pool.c describes. Gives the number of chunks."""
-        parent = self._parent
-        self._ours = parent.alloca(I8, _SLOT * len(self._passed) + _SLOT, align=_SLOT)
-        for position, (value, _) in enumerate(self._passed.values()):
+    def leave_partials(self, count: int) -> list[tuple[Llvm, Llvm]]:
+        """Where the child may leave so many pairs of words for `partials`."""
+        self._partial_bytes = _PARTIAL * count
+        return self._places(self.child, self._theirs, self.chunk) if count else []
+
+    def partials(self, chunk: Int) -> list[tuple[Llvm, Llvm]]:
+        return self._places(self._parent, self._ours, chunk)
+
+    def _places(self, function: Function, environment: Llvm, chunk: Int) -> list[tuple[Llvm, Llvm]]:
+        size = self._partial_bytes
+        first = moved(function, function.load(PTR, environment), function.multiply(chunk, size))
+        words = [moved(function, first, offset) for offset in range(0, size, _SLOT)]
+        return list(zip(words[::2], words[1::2], strict=True))
+
+    @contextmanager
+    def run(
+        self, flats: Sequence[Flat], unit: Int, most: int, scratch_bytes: Int
+    ) -> Iterator[Llvm]:
+        """Have the pool run the finished child, as pool.c describes. The body is given the number
+        of chunks, and may read their partial results."""
+        parent, kernel, builder = self._parent, self._kernel, self._parent.builder
+        self._ours = parent.alloca(I8, _SLOT * (1 + len(self._passed)), align=_SLOT)
+        if self._partial_bytes:
+            partials = parent.alloca(I8, self._partial_bytes * MOST_CHUNKS, align=_SLOT)
+            parent.store(partials, self._ours)
+        for position, (value, _) in enumerate(self._passed.values(), 1):
             parent.store(value, moved(parent, self._ours, _SLOT * position))
-        rows, work = measure(Scope(parent, self._outside), flats)
-        if repeat := self._kernel.repeat:
-            work = parent.multiply(work, self._outside.scalars[repeat.turns])
-        may_stop = self._kernel.may_stop and not tallies_of(flats)  # their spares would leak
-        sizes = rows, work, unit, most, scratch_bytes, int(may_stop)
+        scope = Scope(parent, self._outside)
+        rows, work = measure(scope, flats)
+        if kernel.repeat:
+            work = parent.multiply(work, self._outside.scalars[kernel.repeat.turns])
+        traits = parent.table(struct.pack("3q", most, self._partial_bytes, kernel.stops))
+        job = self.child.llvm, self._ours, traits, rows, work, unit, scratch_bytes
         chunks = parent.invoke(
-            "pijit_run_kernel", I64, parent.call, self.child.llvm, self._ours, *sizes
+            "pijit_run_kernel", I64, parent.call, *job, regions(scope, flats, kernel.visible)
         )
-        parent.fail_if(parent.builder.icmp_signed("<", chunks, I64(0)))
-        return chunks
+        parent.fail_if(builder.icmp_signed("<", chunks, I64(0)), self._exit)
+        yield chunks
+        if self._partial_bytes and kernel.stops is Stops.ANYWHERE:
+            with parent.rarely(builder.icmp_signed(">", chunks, I64(MOST_CHUNKS))):
+                owner = moved(parent, parent.load(PTR, self._ours), -abi.BUFFER_DATA)
+                parent.invoke("pijit_release", VOID, parent.call, owner)
 
     def call(self, *arguments: Llvm) -> None:
         """Run the child once more, in this thread."""
@@ -94,19 +129,19 @@ class Outlined:
 
 
 def launch(
-    function: Function, kernel: Kernel, flats: Sequence[Flat], operands: Operands
+    function: Function, op: Op, flats: Sequence[Flat], operands: Operands
 ) -> dict[Value, Any]:
     """Run the sweeps, and give their scalar results."""
-    scope, outlined = Scope(function, operands), Outlined(function, kernel, operands)
+    kernel: Kernel = op.attrs["kernel"]
+    scope, outlined = Scope(function, operands), Outlined(function, op, operands)
     child, arrays, tallies = outlined.child, dict(outlined.operands.arrays), tallies_of(flats)
     with ExitStack() as stack:
         spares = {}
         for sink, target in tallies.items():
             nbytes = spare_bytes(function, operands.arrays[target], measure(scope, flats)[0])
             spares[sink] = stack.enter_context(function.scratch(nbytes))
-            own = own_total(child, arrays[target], outlined.passed(spares[sink]), outlined.chunk)
-            arrays[target] = replace(arrays[target], data=own, region="")
-            clear(child, arrays[target])
+            spare = outlined.passed(spares[sink])
+            arrays[target] = start_total(child, arrays[target], spare, outlined.chunk)
         inside = replace(outlined.operands, arrays=arrays)
         tiles = Tiles(scope, flats, kernel) if len(flats) > 1 or kernel.repeat else None
         has_totals = any(s.mode is Mode.FOLD and not s.level for f in flats for s in f.sweep.sinks)
@@ -117,23 +152,16 @@ def launch(
         else:
             nests[0].run(inside, outlined.bounds)
         totals = {sink: total for nest in nests for sink, total in nest.totals.items()}
-        partials = {
-            sink: _leave_partial(function, outlined, total) for sink, total in totals.items()
-        }
+        for total, places in zip(
+            totals.values(), outlined.leave_partials(len(totals)), strict=True
+        ):
+            for value, dtype, place in zip(total.total(), total.carried, places, strict=False):
+                child.store_scalar(dtype, value, place)
         child.builder.ret_void()
-        chunks = outlined.run(flats, unit, most, tiles.nbytes if tiles else 0)
+        chunks = stack.enter_context(outlined.run(flats, unit, most, tiles.nbytes if tiles else 0))
         for sink, target in tallies.items():
             add_totals(function, sink, operands.arrays[target], spares[sink], chunks)
-    return _add_partials(scope, totals, partials, chunks)
-
-
-def _leave_partial(function: Function, outlined: Outlined, total: Accumulator) -> Llvm:
-    """Have each chunk store its total. Gives where."""
-    partials = function.alloca(I8, _PARTIAL * MOST_CHUNKS, align=_SLOT)
-    places = partial_places(outlined.child, outlined.passed(partials), outlined.chunk)
-    for value, dtype, place in zip(total.total(), total.carried, places, strict=False):
-        outlined.child.store_scalar(dtype, value, place)
-    return partials
+        return _add_partials(scope, totals, outlined, chunks)
 
 
 def _chunking(
@@ -162,24 +190,23 @@ def measure(scope: Scope, flats: Sequence[Flat]) -> tuple[Int, Int]:
     return rows, work
 
 
-def partial_places(function: Function, partials: Llvm, chunk: Int) -> tuple[Llvm, Llvm]:
-    """Where a chunk leaves two words, such as its greatest value and the position of that."""
-    first = moved(function, partials, function.multiply(chunk, _PARTIAL))
-    return first, moved(function, first, _SLOT)
-
-
 def _add_partials(
-    scope: Scope, totals: Mapping[Sink, Accumulator], partials: Mapping[Sink, Llvm], chunks: Llvm
+    scope: Scope, totals: Mapping[Sink, Accumulator], outlined: Outlined, chunks: Llvm
 ) -> dict[Value, Any]:
     """Combine the chunks' totals, always in the same order."""
     function = scope.function
     results: dict[Value, Any] = {}
-    for sink, theirs in totals.items():
-        dtype = theirs.carried[0]
-        ours = Accumulator(function, sink.kind, dtype, None, sink.errors, precise=True)
-        with loop(function, 0, chunks) as chunk:
-            places, watch = partial_places(function, partials[sink], chunk), ErrorWatch(function)
-            ours.take(watch, *map(function.load_scalar, theirs.carried, places))
-            watch.flush()
+    if not totals:
+        return results
+    combined = {
+        sink: Accumulator(function, sink.kind, theirs.carried[0], None, sink.errors, precise=True)
+        for sink, theirs in totals.items()
+    }
+    with loop(function, 0, chunks) as chunk:
+        watch = ErrorWatch(function)
+        for (sink, theirs), places in zip(totals.items(), outlined.partials(chunk), strict=True):
+            combined[sink].take(watch, *map(function.load_scalar, theirs.carried, places))
+        watch.flush()
+    for sink, ours in combined.items():
         deliver(scope, sink, ours, results)
     return results

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from pijit.codegen.context import I1, I64, NULL, PTR, VOID, ArrayRef, Function, Int, Llvm, i64
+from pijit import abi
+from pijit.codegen.context import I64, NULL, ArrayRef, Function, Int, Llvm, i64
 from pijit.codegen.kernels.control import greatest, least, moved, subtract
 from pijit.codegen.kernels.folds import Variable
 from pijit.codegen.kernels.scope import COMPUTED, Operands, Scope
@@ -56,14 +57,15 @@ def protected(
         tests = [_may_meet(scope, hazard) for hazard in hazards if hazard.source is source]
         array = operands.arrays[source]
         copy, data = Variable(function, NULL), Variable(function, array.data)
-        with function.rarely(functools.reduce(builder.or_, tests, I1(0))):
+        with function.rarely(functools.reduce(builder.or_, tests)):
             low, length = _extent(function, array)
-            copy.set(function.invoke("pijit_stash", PTR, moved(function, array.data, low), length))
-            function.fail_if(function.is_null(copy.get()))
-            data.set(moved(function, copy.get(), subtract(function, 0, low)))
+            copy.set(owner := function.borrow(copy, length))
+            start = function.offset(owner, abi.BUFFER_DATA)
+            function.copy(start, moved(function, array.data, low), length)
+            data.set(moved(function, start, subtract(function, 0, low)))
         sources[source] = replace(array, data=data.get(), region="")
         copies.append(copy)
     yield replace(operands, sources=sources)
     for copy in copies:
-        with function.rarely(builder.not_(function.is_null(copy.get()))):
-            function.invoke("pijit_unstash", VOID, copy.get())
+        with function.rarely(builder.not_(function.is_null(owner := copy.get()))):
+            function.give_back(copy, owner)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pijit.codegen.context import I1, I8, VOID, ArrayRef, Function, Int, Llvm, i64
 from pijit.codegen.kernels.control import least, loop, moved, subtract
@@ -42,19 +43,29 @@ def clear(function: Function, array: ArrayRef) -> None:
     function.invoke("llvm.memset.p0.i64", VOID, array.data, I8(0), nbytes, I1(0))
 
 
-def own_total(function: Function, array: ArrayRef, spare: Llvm, chunk: Llvm) -> Llvm:
-    """Where a chunk adds up its rows: the first in the array itself, and the others in `spare`."""
-    offset = function.multiply(function.add(chunk, -1), byte_count(function, array))
-    is_first = function.builder.icmp_signed("==", chunk, i64(0))
+def _total(function: Function, array: ArrayRef, spare: Llvm, number: Llvm) -> Llvm:
+    """The first total is in the array itself, and the others are in `spare`."""
+    offset = function.multiply(function.add(number, -1), byte_count(function, array))
+    is_first = function.builder.icmp_signed("==", number, i64(0))
     return function.builder.select(is_first, array.data, moved(function, spare, offset))
+
+
+def start_total(function: Function, array: ArrayRef, spare: Llvm, chunk: Llvm) -> ArrayRef:
+    """Where a chunk adds up its rows. In a long kernel, it goes on from an earlier chunk."""
+    builder = function.builder
+    number = builder.and_(chunk, i64(MOST_TALLIES - 1))
+    own = replace(array, data=_total(function, array, spare, number), region="")
+    with builder.if_then(builder.icmp_signed("==", number, chunk)):
+        clear(function, own)
+    return own
 
 
 def add_totals(function: Function, sink: Sink, array: ArrayRef, spare: Llvm, chunks: Llvm) -> None:
     dtype = array.type.dtype
     attrs = {"errors": sink.errors if dtype.kind in "fc" else "ignore"}
     length, lanes = function.product(array.sizes), host().vector_bytes // dtype.itemsize
-    with loop(function, 1, chunks) as chunk:
-        theirs = own_total(function, array, spare, chunk)
+    with loop(function, 1, least(function, chunks, MOST_TALLIES)) as number:
+        theirs = _total(function, array, spare, number)
         with loop(function, 0, length, lanes) as first:
             window = Window(
                 function, lanes, least(function, subtract(function, length, first), lanes)

@@ -4,7 +4,7 @@
    threads there are. Each thread starts on a share of its own, which keeps the same rows in the same
    cache from one kernel to the next, and then takes what is left of the others'. The caller works
    too, and never waits for a thread that has not started. */
-#include "pijit.h"
+#include "undo.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -17,14 +17,34 @@
 #define MOST_CHUNKS 128
 #define WAKING_WORK (6 * THREADED_WORK)
 #define CHUNK_WORK (THREADED_WORK / 8)
-/* Each thread's work between two looks for signals: some tens of milliseconds. */
-#define ROUND_WORK (INT64_C(1) << 28)
+/* A kernel that may stop runs in rounds, with a look for signals after each. Work is a poor guide
+   to time, so it sizes only the first round. */
+#define FIRST_ROUND_WORK (INT64_C(1) << 27)
+#define ROUND_NANOSECONDS 40000000
+/* A long one has more chunks than it asks for. Those that are parts of rows are kept wider. */
+#define LONGEST_CHUNK (INT64_C(1) << 25)
+#define LONGEST_STRIP (INT64_C(1) << 29)
+#define MOST_SHORTENED_CHUNKS (1 << 18)
+/* What is overwritten is saved only if each thread has so much work, in all and for each byte. With
+   less, the kernel is soon over or the copy would be noticed. */
+#define WORK_WORTH_SAVING (INT64_C(1) << 30)
+#define WORK_PER_SAVED_BYTE 128
 /* Long enough to span the gap between two kernels, and short enough to leave BLAS its cores. */
 #define SPIN_NANOSECONDS 100000
 #define LINE 64
 
 typedef void (*Body)(Call *, void *environment, int64_t from, int64_t to, int64_t chunk,
                      char *scratch);
+
+/* When a signal's exception may end a kernel, as `Stops` in pijit/ir/kernel.py. */
+enum { NEVER, AT_START, ANYWHERE };
+
+/* What is known of a kernel when it is compiled. */
+typedef struct {
+    int64_t most;          /* chunks, or 0 for one to each thread */
+    int64_t partial_bytes; /* what each chunk leaves where the environment's first word points */
+    int64_t stops;
+} Traits;
 
 typedef struct {
     Body body;
@@ -179,7 +199,7 @@ static int thread_count(void) {
 /* Called through ctypes when settings.thread_count() changes for another reason. */
 __attribute__((visibility("default"))) void pijit_forget_thread_count(void) { pool.wanted = 0; }
 
-static inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static inline int64_t divide_up(int64_t a, int64_t b) { return a / b + (a % b > 0); }
 
 static void run_round(Job *job, Call *call, int threads, int64_t work) {
     /* A second caller finds the cores in use, and works alone. */
@@ -197,13 +217,99 @@ static void run_round(Job *job, Call *call, int threads, int64_t work) {
     pool.is_busy &= !is_shared;
 }
 
-/* Runs `body` over `rows` turns of a loop, in at most `most` chunks, or one for each thread if that
-   is zero. A chunk is a multiple of `unit` turns, and has `scratch_bytes` of its own. If it
-   `may_stop`, signals are handled between rounds of chunks. Gives the number of chunks, or -1 with
-   an error set. */
-static int64_t pijit_run_kernel(Call *call, Body body, void *environment, int64_t rows,
-                                int64_t row_work, int64_t unit, int64_t most, int64_t scratch_bytes,
-                                int64_t may_stop) {
+/* A handler may draw from a generator whose lock the run holds. */
+static int look_for_signals(Call *call) {
+    if (call->stream_count)
+        pijit_drop_streams(call);
+    return pijit_take_interrupts();
+}
+
+/* Only Ctrl-C can be asked for without running its handler, which must see no array half written.
+   Other signals wait until the kernel has ended. */
+static int look_for_interrupt(Call *call, Undo *undo) {
+    if (!PyOS_InterruptOccurred())
+        return 0;
+    if (call->stream_count)
+        pijit_drop_streams(call);
+    pijit_undo(undo);
+    PyObject *module = PyImport_ImportModule("_signal");
+    PyObject *handler = module ? PyObject_CallMethod(module, "getsignal", "i", SIGINT) : NULL;
+    PyObject *frame = PyEval_GetFrame() ? (PyObject *)PyEval_GetFrame() : Py_None;
+    PyObject *result = handler && PyCallable_Check(handler)
+                           ? PyObject_CallFunction(handler, "iO", SIGINT, frame)
+                           : Py_XNewRef(handler);
+    Py_XDECREF(module);
+    Py_XDECREF(handler);
+    if (!result)
+        return -1;
+    Py_DECREF(result);
+    pijit_redo(undo);
+    return 0;
+}
+
+/* Chunks whose numbers are `most` apart may share memory, and so are never in one round. */
+static int run_rounds(Job *job, Call *call, int threads, int64_t work, int64_t most, Undo *undo,
+                      int may_stop) {
+    int64_t round = job->chunks;
+    if (may_stop)
+        round = divide_up(FIRST_ROUND_WORK, work / job->chunks) * threads;
+    for (;;) {
+        round = most ? Py_MIN(round, most) : round;
+        job->first = job->last;
+        job->last = Py_MIN(job->first + round, job->chunks);
+        int64_t began = job->last < job->chunks ? now() : 0;
+        run_round(job, call, threads, work);
+        if (job->last == job->chunks)
+            return 0;
+        if (may_stop) {
+            round = divide_up(round * ROUND_NANOSECONDS / (now() - began + 1) + 1, threads) * threads;
+            round = Py_MIN(round, job->chunks);
+            if ((undo ? look_for_interrupt(call, undo) : look_for_signals(call)) < 0)
+                return -1;
+        }
+    }
+}
+
+/* The turns in a chunk. Only a kernel that asks for one chunk to a thread depends on `threads`. */
+static int64_t grain_of(const Traits *traits, int64_t rows, int64_t row_work, int threads) {
+    int64_t grain = divide_up(rows, traits->most ? traits->most : threads);
+    if (traits->stops == ANYWHERE) {
+        int64_t longest = divide_up(traits->most ? LONGEST_CHUNK : LONGEST_STRIP, row_work);
+        grain = Py_MIN(grain, Py_MAX(longest, divide_up(rows, MOST_SHORTENED_CHUNKS)));
+    }
+    return Py_MAX(grain, divide_up(CHUNK_WORK, row_work));
+}
+
+static __attribute__((noinline)) int run_job(Job *job, Call *call, const Traits *traits,
+                                             int threads, int64_t work, const Word *overwritten) {
+    char *memory = NULL;
+    if (job->scratch_bytes) {
+        if (!(memory = PyMem_RawMalloc(job->scratch_bytes * threads + LINE))) {
+            PyErr_NoMemory();
+            return -1;
+        }
+        job->scratch = memory + (-(uintptr_t)memory & (LINE - 1));
+    }
+    int may_stop = traits->stops == ANYWHERE && work / threads > FIRST_ROUND_WORK && job->chunks > 1;
+    Undo undo = {overwritten};
+    if (may_stop && overwritten)
+        may_stop = work / threads >= WORK_WORTH_SAVING &&
+                   pijit_save(call, &undo, work / threads / WORK_PER_SAVED_BYTE);
+    int64_t most = traits->most < MOST_CHUNKS ? traits->most : 0;
+    int status = run_rounds(job, call, threads, work, most, overwritten ? &undo : NULL, may_stop);
+    pijit_release(call, (PyObject *)undo.saved);
+    PyMem_RawFree(memory);
+    return status;
+}
+
+/* Runs `body` over `rows` turns of a loop. A chunk is a multiple of `unit` turns, and has
+   `scratch_bytes` of its own. `overwritten`, if given, is what must be put back if the kernel stops.
+
+   Gives the number of chunks, or -1 with an error set. If there are more than MOST_CHUNKS, their
+   partial results are in a new buffer, which the caller releases. */
+static int64_t pijit_run_kernel(Call *call, Body body, void **environment, const Traits *traits,
+                                int64_t rows, int64_t row_work, int64_t unit, int64_t scratch_bytes,
+                                const Word *overwritten) {
     int64_t work;
     if (__builtin_mul_overflow(rows, row_work, &work))
         work = INT64_MAX;
@@ -211,44 +317,28 @@ static int64_t pijit_run_kernel(Call *call, Body body, void *environment, int64_
         body(call, environment, 0, rows, 0, NULL);
         return 1;
     }
+    if (traits->stops != NEVER && work >= WAKING_WORK && look_for_signals(call) < 0)
+        return -1;
     Job job = {body, environment, call->objects, rows, rows, 1};
+    job.scratch_bytes = divide_up(scratch_bytes, LINE) * LINE;
     int threads = 1;
     if (work >= THREADED_WORK) {
-        int wanted = thread_count();
-        if (wanted < 0)
+        if ((threads = thread_count()) < 0)
             return -1;
-        int64_t least = divide_up(CHUNK_WORK, row_work), even = divide_up(rows, most ? most : wanted);
-        job.grain = divide_up(least > even ? least : even, unit) * unit;
+        job.grain = divide_up(grain_of(traits, rows, row_work, threads), unit) * unit;
         job.chunks = divide_up(rows, job.grain);
-        threads = wanted < job.chunks ? wanted : (int)job.chunks;
+        threads = (int)Py_MIN(threads, job.chunks);
     }
-    char *memory = NULL;
-    if (scratch_bytes) {
-        job.scratch_bytes = divide_up(scratch_bytes, LINE) * LINE;
-        if (!(memory = PyMem_RawMalloc(job.scratch_bytes * threads + LINE))) {
-            PyErr_NoMemory();
+    Buffer *partials = NULL;
+    if (job.chunks > MOST_CHUNKS && traits->partial_bytes) {
+        if (!(partials = pijit_allocate(call, job.chunks * traits->partial_bytes)))
             return -1;
-        }
-        job.scratch = memory + (-(uintptr_t)memory & (LINE - 1));
+        environment[0] = buffer_data(partials);
     }
-    int64_t round = job.chunks;
-    if (may_stop && work > ROUND_WORK)
-        round = divide_up(ROUND_WORK, work / job.chunks) * threads;
-    int status = 0;
-    while (job.last < job.chunks && !status) {
-        job.first = job.last;
-        job.last = Py_MIN(job.first + round, job.chunks);
-        run_round(&job, call, threads, work);
-        status = job.last < job.chunks ? pijit_take_interrupts() : 0;
-    }
-    PyMem_RawFree(memory);
-    return status ? -1 : job.chunks;
-}
-
-/* A copy of memory that a kernel is about to overwrite, or NULL with an error set. */
-static void *pijit_stash(const void *source, int64_t nbytes) {
-    void *copy = PyMem_RawMalloc(nbytes);
-    return copy ? memcpy(copy, source, nbytes) : PyErr_NoMemory();
+    if (run_job(&job, call, traits, threads, work, overwritten) == 0)
+        return job.chunks;
+    pijit_release(call, (PyObject *)partials);
+    return -1;
 }
 
 /* The child of a fork has none of the threads, and perhaps a lock that one of them held. */
@@ -263,8 +353,5 @@ int pijit_pool_init(PyObject *module) {
         PyErr_NoMemory();
         return -1;
     }
-    int failed = pijit_export("pijit_run_kernel", pijit_run_kernel) ||
-                 pijit_export("pijit_stash", pijit_stash) ||
-                 pijit_export("pijit_unstash", PyMem_RawFree);
-    return failed ? -1 : 0;
+    return pijit_export("pijit_run_kernel", pijit_run_kernel);
 }

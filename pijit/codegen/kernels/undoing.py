@@ -1,0 +1,38 @@
+"""Tells the pool what a kernel will overwrite, so that it can be put back (see undo.h)."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from pijit.codegen import words
+from pijit.codegen.context import I64, NULL, Int, Llvm
+from pijit.codegen.kernels.flatten import Flat
+from pijit.codegen.kernels.scope import Scope
+from pijit.ir import kernel_nodes as nodes
+from pijit.ir.graph import Value
+from pijit.ir.kernel import Sink, Sweep
+from pijit.ir.kernel_nodes import AXES, ZERO
+
+
+def regions(scope: Scope, flats: Sequence[Flat], visible: Collection[Value]) -> Llvm:
+    sinks = [(f.sweep, sink) for f in flats for sink in f.sweep.sinks if sink.target in visible]
+    if not sinks:
+        return NULL
+    table = [len(sinks), *(word for pair in sinks for word in _region(scope, *pair))]
+    memory = scope.function.alloca(I64, len(table))
+    words.write_words(scope.function, table, memory)
+    return memory
+
+
+def _region(scope: Scope, sweep: Sweep, sink: Sink) -> list[Int]:
+    """Just the elements that are written, unless the data decide which those are."""
+    assert sink.target is not None
+    array, (offset,) = scope.operands.arrays[sink.target], sink.indices
+    data, sizes, strides = array.data, array.sizes, array.strides
+    loops = {a: n for a, n in zip(AXES, sweep.extents, strict=False) if offset.axes & a.axes}
+    steps = [step for axis in loops if (step := nodes.slope(offset, axis))]
+    first = nodes.substitute([offset], dict.fromkeys(loops, ZERO))[offset]
+    if len(steps) == len(loops) and all(map(scope.is_plain, (first, *steps))):
+        data = scope.address(array, first)
+        sizes, strides = (tuple(map(scope.integer, each)) for each in (loops.values(), steps))
+    return [len(sizes), sink.target.dtype.itemsize, data, *sizes, *strides]

@@ -1,0 +1,100 @@
+"""Decides which kernels a signal may stop, and where its exception is then thrown.
+
+In a function with no handlers it just leaves. In one that has some, capture marks with a `poll` the
+places at which it may be thrown. A mark keeps no ops from fusing, and costs nothing at run time: it
+is dropped, and a kernel takes over its exit if just the effects before the mark have been done.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from pijit.ir.graph import Exit, Op, Value
+from pijit.ir.kernel import Mode, Stops
+from pijit.ir.traits import has_effect
+from pijit.ir.types import OBJECT
+from pijit.schedule.memory import Memory
+from pijit.schedule.steps import Step
+
+# Less than this is over before anyone could press a key.
+_NOTICED_WORK = 1 << 21
+# A turn of less work than this takes too little longer than saving the element that it overwrites.
+_WORK_PER_SAVED_ELEMENT = 512
+# Cooking these at an exit may take longer than the kernel that was stopped.
+_SLOW_INGREDIENTS = ("broadcast", "windows", "matmul")
+_ANY_OBJECT = Value(OBJECT)
+
+
+@dataclass(frozen=True)
+class Stop:
+    """As in a Kernel and its op."""
+
+    stops: Stops = Stops.NEVER
+    visible: tuple[Value, ...] = ()
+    exit: Exit | None = None
+
+
+def is_mark(op: Op) -> bool:
+    return op.name == "poll" and "for_kernels" in op.attrs
+
+
+def stops_of(
+    order: Sequence[Step], marks: Sequence[Op], memory: Memory, has_handlers: bool
+) -> Iterator[Stop]:
+    """How each of a block's steps may be stopped, given the order in which they run."""
+    position = memory.position
+    effects = [[position[op] for op in _effects(step)] for step in order]
+    firsts = (min(own, default=math.inf) for own in reversed(effects))
+    first_pending = [*itertools.accumulate(firsts, min)][::-1]
+    last_done = itertools.accumulate((max(own, default=-1) for own in effects), max, initial=-1)
+    finished = {value: number for number, step in enumerate(order) for value in _results(step)}
+    for number, (step, done) in enumerate(zip(order, last_done, strict=False)):
+        pending = first_pending[number]
+        if done > pending or sum(sweep.most_work for sweep in step.sweeps) <= _NOTICED_WORK:
+            yield Stop()
+        elif not has_handlers:
+            # An array that Python has been given is one that may be any object's.
+            yield _stop(step, [a for a in step.targets if memory.aliases.may_alias(a, _ANY_OBJECT)])
+        else:
+            exits = [
+                mark.exit
+                for mark in _marks_over(step, marks, memory)
+                if mark.exit and done < position[mark] < pending and _is_quick(mark.exit)
+                if all(finished.get(value, -1) < number for value in mark.exit.snapshot.values)
+            ]
+            yield _stop(step, step.targets, exits[-1]) if exits else Stop()
+
+
+def _effects(step: Step) -> list[Op]:
+    ops = [step.op] if step.op else step.sources if step.targets else ()
+    return [op for op in ops if has_effect(op)]
+
+
+def _results(step: Step) -> Collection[Value]:
+    return step.op.results if step.op else step.made
+
+
+def _marks_over(step: Step, marks: Sequence[Op], memory: Memory) -> Sequence[Op]:
+    """The marks under whose handlers some of a kernel's work is."""
+    places = [memory.position[op] for op in step.sources]
+    before = [mark for mark in marks if memory.position[mark] < min(places)]
+    return before[-1:] + [m for m in marks if min(places) < memory.position[m] < max(places)]
+
+
+def _is_quick(exit: Exit) -> bool:
+    recipe = exit.snapshot.recipe
+    return not (recipe and any(op.name in _SLOW_INGREDIENTS for op in recipe.ops()))
+
+
+def _stop(step: Step, visible: Collection[Value], exit: Exit | None = None) -> Stop:
+    has_loops_inside = any(
+        sweep.folds or any(sink.mode not in (Mode.STORE, Mode.DROP) for sink in sweep.sinks)
+        for sweep in step.sweeps
+    )
+    is_heavy = has_loops_inside or sum(s.weight for s in step.sweeps) >= _WORK_PER_SAVED_ELEMENT
+    if visible and not is_heavy:
+        return Stop(Stops.AT_START, exit=exit)
+    return Stop(Stops.ANYWHERE, tuple(visible), exit)

@@ -1,0 +1,149 @@
+"""A signal stops a long kernel soon, and leaves only what plain NumPy could have left.
+
+The timers count this thread's own time, so a busy machine does not matter.
+"""
+
+import contextlib
+import signal
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import pijit
+from pijit.runtime import _native
+
+DELAY = 0.01
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs a timer of processor time")
+
+
+@contextlib.contextmanager
+def ctrl_c(handler=signal.default_int_handler):
+    """Sends the real signal, again and again."""
+    previous = signal.signal(signal.SIGINT, handler)
+    try:
+        _native.signal_every(signal.SIGINT, int(DELAY * 1e9))
+        yield
+    finally:
+        _native.signal_every(signal.SIGINT, 0)
+        signal.signal(signal.SIGINT, previous)
+
+
+def once(signum, frame):
+    _native.signal_every(signal.SIGINT, 0)
+    raise KeyboardInterrupt
+
+
+def ones(*shape):
+    return np.ones(shape, np.float32)
+
+
+def warmed(function):
+    compiled = pijit.jit(function, fullgraph=True, dynamic=True)
+    compiled(ones(9), ones(3, 9), [])
+    return compiled
+
+
+def pairs(x):
+    return np.exp(x[:, None] - x)
+
+
+def total(x, out, log):
+    return pairs(x).sum()
+
+
+def greatest(x, out, log):
+    return pairs(x).max()
+
+
+def rows(x, out, log):
+    return pairs(x).sum(axis=1)
+
+
+def columns(x, out, log):
+    return pairs(x).sum(axis=0)
+
+
+def weighted(x, out, log):
+    return x @ pairs(x)
+
+
+def in_place(x, out, log):
+    out[1] += pairs(x).sum(axis=1)
+    return out[1]
+
+
+KERNELS = [total, greatest, rows, columns, weighted, in_place]
+
+
+@pytest.mark.parametrize("function", KERNELS)
+def test_ctrl_c_stops_a_kernel_that_would_take_minutes(function):
+    compiled, x, out = warmed(function), ones(400_000), ones(3, 400_000)
+    began = time.thread_time()
+    with pytest.raises(KeyboardInterrupt), ctrl_c(once):
+        compiled(x, out, [])
+    assert time.thread_time() - began < DELAY + 0.2
+    assert (out == 1).all()
+
+
+@pytest.mark.parametrize("function", KERNELS)
+def test_neither_threads_nor_a_handler_that_returns_change_a_result(function, monkeypatch):
+    """The elements repeat, so the oracle needs no huge array."""
+    few, copies, calls = np.float32([0.5, 0.25, 2.0]), 4000, []
+    compiled, x = warmed(function), np.tile(few, copies)
+    with ctrl_c(lambda *_: calls.append(None)):
+        found = compiled(x, 0 * ones(3, len(x)), [])
+    monkeypatch.setenv("PIJIT_NUM_THREADS", "3")
+    assert calls
+    assert found.tobytes() == compiled(x, 0 * ones(3, len(x)), []).tobytes()
+    wanted = function(few, 0 * ones(3, 3), [])
+    if function is not greatest:
+        wanted = wanted * copies**2 if function is total else np.tile(wanted, copies) * copies
+    np.testing.assert_allclose(found, wanted, rtol=1e-3)
+
+
+def squashed(x):
+    return np.exp(-np.exp(-np.exp(-np.exp(-np.exp(-np.exp(-np.exp(-x)))))))
+
+
+def overwrites(x, out, log):
+    out[1, ::2] = squashed(squashed(out[1, ::2]))
+
+
+def test_a_long_kernel_puts_back_what_it_overwrote(monkeypatch):
+    monkeypatch.setenv("PIJIT_NUM_THREADS", "1")
+    compiled, out = warmed(overwrites), ones(3, 8_000_000)
+    with pytest.raises(KeyboardInterrupt), ctrl_c(once):
+        compiled(ones(9), out, [])
+    assert (out == 1).all()
+
+
+def test_a_handler_sees_no_array_half_written(monkeypatch):
+    monkeypatch.setenv("PIJIT_NUM_THREADS", "1")
+    compiled, out, seen = warmed(overwrites), ones(3, 8_000_000), []
+
+    def look(signum, frame):
+        _native.signal_every(signal.SIGINT, 0)
+        seen.append((out == 1).all())
+
+    with ctrl_c(look):
+        compiled(ones(9), out, [])
+    overwrites(None, wanted := ones(3, 2), [])
+    assert seen and all(seen)
+    assert np.abs(out.reshape(3, -1, 2) - wanted[:, None]).max() < 1e-6
+
+
+def decays(x, out, log):
+    for _ in range(len(x)):
+        x[:] = squashed(x)
+
+
+def test_a_loop_that_runs_in_tiles_takes_fewer_turns_at_once_on_larger_arrays():
+    compiled, x = warmed(decays), ones(8_000_000)
+    began = time.thread_time()
+    with pytest.raises(KeyboardInterrupt), ctrl_c(once):
+        compiled(x, ones(3, 9), [])
+    assert time.thread_time() - began < DELAY + 0.2
+    assert np.ptp(x) == 0
