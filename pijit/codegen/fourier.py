@@ -24,6 +24,7 @@ def _fourier(emitter: Emitter, op: Op, vector: ArrayRef, factor: Llvm, length: L
     staged = emitter.stage([(OBJECT, i64(word)) for word in (*data, *sizes, *steps)])
     tables = (function.offset(staged, abi.WORD * at) for at in (0, 3, 6))
     kinds = function.invoke("pijit_linalg", I32, function.object(ufunc), loop, *tables)
+    emitter.check_status(kinds)
     if op.attrs.get("errors") == "warn":
         function.note_fp(kinds)
     emitter.spend(function.multiply(length, 16))

@@ -98,6 +98,7 @@ def _linalg(emitter: Emitter, op: Op, *operands: ArrayRef) -> Any:
     tables = (function.offset(staged, abi.WORD * at) for at in (0, len(arrays), len(arrays) + 3))
     loop = _loop(ufunc, last.type.dtype)
     kinds = function.invoke("pijit_linalg", I32, function.object(ufunc), loop, *tables)
+    emitter.check_status(kinds)
     if name == "det":
         _note(emitter, op, kinds)
     else:
