@@ -109,6 +109,10 @@ class Cluster:
     """With no client, tasks go to the scheduler that `dask.array` would use."""
 
     def __init__(self, client: Any, stages: int) -> None:
+        if getattr(client, "status", None) in ("closing", "closed"):
+            raise ShardingError("the client has been closed; decorate again with one that is open")
+        if getattr(client, "asynchronous", False):
+            raise ShardingError("a sharded call waits, so its client cannot be asynchronous")
         self.client, self.stages = client, stages
         self.workers: dict[str, int] = dict(sorted(client.nthreads().items())) if client else {}
         self.devices = sum(self.workers.values()) if client else settings.thread_count()

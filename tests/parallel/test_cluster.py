@@ -1,5 +1,6 @@
 """Sharded calls on a real cluster of two worker processes."""
 
+import asyncio
 import os
 import signal
 import sys
@@ -237,3 +238,17 @@ def test_a_call_in_one_piece_keeps_the_rules_of_a_sharded_one(client, matches):
         sharded(chunked(x + 1, 500), pure=0.0)
     with pytest.raises(pijit.ShardingError, match="writes to an argument"):
         sharded(chunked(x, 500), out=np.zeros(1))
+
+
+def test_a_client_that_cannot_be_used_is_a_clear_error(client, programs):
+    async def call():
+        async with distributed.Client(address, asynchronous=True, set_as_default=False) as other:
+            on(other, programs.gram)(programs.x)
+
+    address = client.scheduler.address
+    with pytest.raises(pijit.ShardingError, match="asynchronous"):
+        asyncio.run(call())
+    with distributed.Client(address, set_as_default=False) as other:
+        sharded = on(other, programs.gram)
+    with pytest.raises(pijit.ShardingError, match="closed"):
+        sharded(programs.x)

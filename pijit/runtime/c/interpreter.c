@@ -106,7 +106,9 @@ static int raise_async_exception(void) {
     }
     PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
-    Py_XDECREF(traceback);
+    Py_XDECREF(traceback); /* which names only the expression above */
+    if (error && PyExceptionInstance_Check(error))
+        PyException_SetTraceback(error, Py_None);
     PyErr_Restore(type, error, NULL);
     return -1;
 }
