@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from pathlib import Path
@@ -20,6 +21,19 @@ def check_writable(path: Path, option: str, what: str) -> None:
         raise Error(f"cannot write {path}: {error.strerror}") from None
     if not (is_in_place and os.access(path.parent if is_new else path, os.W_OK)):
         raise Error(f"cannot write {path}")
+
+
+def write(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from None
+
+
+def escape_output() -> None:
+    """The user's names and source may hold characters that the output's encoding lacks."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def discard_output() -> None:

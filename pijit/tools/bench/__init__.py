@@ -7,8 +7,8 @@ import math
 from pathlib import Path
 
 from pijit.errors import Error
+from pijit.tools import output
 from pijit.tools.bench.engines import ENGINES, choose
-from pijit.tools.output import check_writable
 
 EPILOG = """A workload is a function `work_NAME()` that returns `(function, args)`, seeded, with an
 optional third item, the relative tolerance (1e-9). Only `function` is decorated. A time counts only
@@ -48,17 +48,15 @@ def run(options: argparse.Namespace) -> int:
         raise Error("--compare adds to the table, so it does not go with --json; use --save")
     saved = results.read(options.compare) if options.compare else None
     if options.save:
-        check_writable(options.save, "--save", "a JSON file")
+        output.check_writable(options.save, "--save", "a JSON file")
     workloads = race.discover(options.files, options.k)
     found = race.race(workloads, engines, options.seconds, options.timeout)
     if options.json:
         print(results.to_json(found))
     else:
+        output.escape_output()
         report.show(found, engines, saved)
     if options.save:
-        try:
-            options.save.write_text(results.to_json(found) + "\n")
-        except OSError as error:
-            raise Error(f"cannot write {options.save}: {error.strerror}") from None
+        output.write(options.save, results.to_json(found) + "\n")
     judged = [engine for engine in engines if not ENGINES[engine].is_peer]
     return 0 if all(row.timing(engine) for row in found.rows for engine in judged) else 1

@@ -9,7 +9,8 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from pijit.tools.output import check_writable, discard_output
+from pijit.errors import Error
+from pijit.tools import output
 from pijit.tools.run import program
 
 EPILOG = """The script runs once. The report covers its decorated functions or, if it has none, each
@@ -35,36 +36,41 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _explain(chosen: program.Program, options: argparse.Namespace, html: Path | None) -> int:
+    # Imported before the script runs, whose folder may hold modules of the names that they need.
     from pijit.tools.explain import page, terminal
     from pijit.tools.explain.scripts import Observer
 
-    observer, process = Observer(chosen, options.k), os.getpid()
+    observer, process, status = Observer(chosen, options.k), os.getpid(), 0
     try:
         observer.run()
     finally:
         # A child that the script forked comes this way too.
         reports = observer.reports() if os.getpid() == process else None
-        if reports and html:
-            html.write_text(page.page(reports), encoding="utf-8", errors="backslashreplace")
-        extras = terminal.Extras(*(getattr(options, name) for name in _EXTRAS))
         try:
+            output.escape_output()
             for report in reports or ():
                 print()
-                terminal.show(report, extras)
+                terminal.show(report, terminal.Extras(*(getattr(options, n) for n in _EXTRAS)))
             sys.stdout.flush()
         except BrokenPipeError:
-            discard_output()
+            output.discard_output()
+        try:
+            if reports and html:
+                output.write(html, page.page(reports))
+        except Error as error:
+            print(f"pijit explain: {error}", file=sys.stderr)
+            status = 1
     if reports == []:
         which = f"whose name holds {options.k!r}" if options.k else "that pijit could report on"
         print(f"pijit explain: {chosen.name} called no function {which}", file=sys.stderr)
         return 1
-    return 0
+    return status
 
 
 def run(options: argparse.Namespace) -> Callable[[], int]:
     chosen, html = program.Program.of(options), options.html
     if html:
-        check_writable(html, "--html", "a page")
+        output.check_writable(html, "--html", "a page")
     if stray := {"--html", *(f"--{name}" for name in _EXTRAS)}.intersection(chosen.arguments):
         advice = f"{min(stray)} is passed to {chosen.name}; pijit's own options go before that name"
         print(f"pijit explain: {advice}", file=sys.stderr)

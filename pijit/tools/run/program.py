@@ -90,9 +90,15 @@ class Program:
             run_module("__main__", alter_argv=False)
         else:
             _search_first(os.path.dirname(os.path.realpath(path)))
-            loader = importlib.machinery.SourceFileLoader("__main__", path)
+            loader: Any
+            if path.endswith(".pyc"):
+                loader = importlib.machinery.SourcelessFileLoader("__main__", path)
+                code = loader.get_code("__main__")
+            else:
+                loader = importlib.machinery.SourceFileLoader("__main__", path)
+                code = compile(loader.get_data(path), path, "exec", dont_inherit=True)
             vars(self.main).update(__file__=path, __loader__=loader)
-            exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(self.main))
+            exec(code, vars(self.main))
 
 
 def _search_first(folder: str, always: bool = False) -> None:

@@ -52,3 +52,12 @@ def test_workloads_are_reported(tmp_path):
 def test_a_mistake_gets_one_line(tmp_path, words):
     done = explain(tmp_path, *words.split())
     assert done.returncode and (done.stdout, done.stderr.count("\n")) == ("", 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="writes to /dev/full")
+def test_odd_text_and_a_full_disk_spoil_no_report(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    text = "\ufeffdef f(x):\r\n\treturn x * x + len('\xe9')\r\nf(1.5)\r\n"
+    done = explain(tmp_path, "--html", "/dev/full", "script.py", text=text)
+    assert "return x * x + len('\\xe9')\n" in done.stdout
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1) and "cannot write" in done.stderr

@@ -1,6 +1,7 @@
 """`pijit run`, with `python` as the oracle for all that a user can see."""
 
 import os
+import py_compile
 import subprocess
 import sys
 import textwrap
@@ -61,6 +62,12 @@ def test_arguments_and_tracebacks_are_pythons(write, words):
 def test_every_way_of_ending_is_pythons(write, text):
     write("script.py", text)
     assert run("script.py") == python("script.py")
+
+
+def test_a_script_may_be_bytecode(write):
+    write("script.py", "print(__file__, type(__loader__))\nraise KeyError")
+    py_compile.compile("script.py", "script.pyc")
+    assert run("script.pyc") == python("script.pyc")
 
 
 def test_a_neighbour_comes_before_a_module_that_pijit_has_imported(write):
