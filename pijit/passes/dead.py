@@ -6,7 +6,7 @@ from pijit.ir.dominance import control_flow
 from pijit.ir.graph import Graph, Op, Snapshot, Value
 from pijit.ir.ops.control import TERMINATORS
 from pijit.ir.traits import can_warn, has_effect
-from pijit.passes.parameters import keep_parameters
+from pijit.passes.parameters import arguments_of, keep_parameters
 
 _PINNED = (*TERMINATORS, "numpy_if")
 
@@ -16,7 +16,7 @@ def remove_dead_code(graph: Graph) -> None:
     needed: set[Op] = set()
     snapshots: set[Snapshot] = set()
     pending: list[Value] = []
-    places = {p: (block, n) for block in flow.blocks for n, p in enumerate(block.parameters)}
+    arguments = arguments_of(flow)
     for block in flow.blocks:
         for op in block.ops:
             if op.exit or op.name in _PINNED or can_warn(op) or has_effect(op):
@@ -32,10 +32,10 @@ def remove_dead_code(graph: Graph) -> None:
             if value.op not in needed:
                 needed.add(value.op)
                 pending += value.op.operands
-        elif value in places and value not in live:
+        elif value in arguments and value not in live:
             live.add(value)
-            block, n = places[value]
-            pending += (edge.arguments[n] for _, edge in flow.incoming[block])
+            pending += arguments[value]
     for block in flow.blocks:
         block.ops = [op for op in block.ops if op in needed]
-    keep_parameters(flow, live.__contains__)
+    if len(live) < len(arguments):
+        keep_parameters(flow, live.__contains__)

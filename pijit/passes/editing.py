@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from pijit.errors import Location
@@ -33,6 +34,14 @@ MIRRORED = {
 
 # The truth that these ops on bools have only when both operands have it.
 CONJUNCTIONS = {"logical_and": True, "bitwise_and": True, "logical_or": False, "bitwise_or": False}
+
+
+def conjoined(name: str, parts: Sequence[bool | None]) -> bool | None:
+    """The truth of one of the `CONJUNCTIONS`, given what is known of its operands'."""
+    neutral = CONJUNCTIONS[name]
+    if (not neutral) in parts:
+        return not neutral
+    return None if None in parts else neutral
 
 
 class Emit(Protocol):

@@ -193,7 +193,7 @@ class _Hoister:
             self._check(self.emit(demand.name, *sides), demand.excuses, demand.where)
 
     def _check(self, condition: Value, excuses: tuple[Value, ...], where: Location | None) -> None:
-        if self.ranges.after(self.preheader.block).decide(condition):
+        if self.ranges.after(self.preheader.block).is_sure(condition):
             return
         for excuse in excuses if self.preheader.is_entered else (*excuses, self._is_empty):
             condition = self.emit("logical_or", excuse, condition)

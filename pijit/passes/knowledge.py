@@ -13,7 +13,7 @@ from pijit.ir.dominance import ControlFlow
 from pijit.ir.graph import Block, Const, Op, Value
 from pijit.ir.ops.table import SizeOf
 from pijit.ir.types import BOOL, DType
-from pijit.passes.editing import CONJUNCTIONS, OPPOSITE, is_integer, made_by
+from pijit.passes.editing import CONJUNCTIONS, OPPOSITE, conjoined, is_integer, made_by
 from pijit.passes.sizes import Sizes
 from pijit.symbolic import arithmetic as ints
 from pijit.symbolic.inequalities import Case, Inequalities
@@ -124,7 +124,9 @@ class Knowledge:
     def compare(self, name: str, left: Value, right: Value) -> bool | None:
         if name in _ORDERINGS:
             margin = self.margin(name, left, right)
-            return True if self.proves(margin) else False if self.proves(-margin - 1) else None
+            if self.proves(margin):
+                return True
+            return False if self.proves(-margin - 1) else None
         gap = self.form(left) - self.form(right)
         if self.are_equal(gap, Linear()):
             return name == "equal"
@@ -144,8 +146,13 @@ class Knowledge:
         parts = [self.decide(operand, depth - 1) for operand in op.operands]
         if op.name == "logical_not":
             return None if parts[0] is None else not parts[0]
-        neutral = CONJUNCTIONS[op.name]
-        return not neutral if (not neutral) in parts else None if None in parts else neutral
+        return conjoined(op.name, parts)
+
+    def is_sure(self, condition: Value) -> bool:
+        """Whether the condition holds. For an ordering, that is half the work of `decide`."""
+        if (test := made_by(condition, *_ORDERINGS)) and _is_comparison(test):
+            return self.proves(self.margin(test.name, *test.operands))
+        return self.decide(condition) is True
 
     def settled(self, condition: Value) -> Value:
         """The condition, or the one that it is sure to choose."""

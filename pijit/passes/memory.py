@@ -47,31 +47,33 @@ class Memory:
     def __init__(self, graph: Graph, flow: ControlFlow) -> None:
         self.aliases = Aliases(graph, flow.blocks)
         self._blocks = flow.blocks
-        self._waiting = {
-            loop.header for loop in flow.loops if not (counter_of(loop) and has_one_exit(loop))
-        }
         self._writes: dict[Op, Places] = {}
         self._block_writes: dict[Block, Places] = {}
         shown: set[Value] = set()
         kept: set[Value] = set()
         snapshots: set[Snapshot] = set()
         for block in flow.blocks:
+            written = NOWHERE
             for op in block.ops:
                 if op.exit:
                     snapshots.add(op.exit.snapshot)
                 if has_effect(op):
-                    self._writes[op] = self.aliases.writes(op)
-                elif op.name == "poll" and block in self._waiting:
-                    self._writes[op] = _AWAITED
+                    self._writes[op] = places = self.aliases.writes(op)
+                    written = written if places <= written else written | places
+                elif op.name == "poll" and _may_wait(flow, block):
+                    self._writes[op], written = _AWAITED, written | _AWAITED
                 elif op.name == "return":
                     shown.update(op.operands)
-                kept.update(given_away(op))
-            self._block_writes[block] = NOWHERE.union(*set(map(self.writes, block.ops)))
-            kept.update(*(edge.arguments for edge in block.edges))
+                if op.name == "box" or op in self._writes:
+                    kept.update(given_away(op))
+            self._block_writes[block] = written
+            for edge in block.edges:
+                kept.update(edge.arguments)
         shown.update(*(snapshot.values for snapshot in snapshots))
+        self.written = self.written_in(flow.blocks)
         self._exposed = shown | kept
         self._shown = self._roots(shown)
-        self._distinct = self.written_in(flow.blocks) | self._roots(kept)
+        self._distinct = self.written | self._roots(kept)
 
     def _roots(self, values: Iterable[Value]) -> set[Root]:
         return {root for v in values if has_contents(v) for root in self.aliases.roots(v)}
@@ -137,6 +139,13 @@ class Memory:
                 return False
             return _unite(self._shown, first, second)
         return Effect.VIEW not in OPS[later.name].effect or _unite(self._exposed, first, second)
+
+
+def _may_wait(flow: ControlFlow, header: Block) -> bool:
+    loop = flow.loop_of.get(header)
+    if loop is None or loop.header is not header:
+        return False
+    return not (counter_of(loop) and has_one_exit(loop))
 
 
 def _are_other_elements(store: Op, load: Op) -> bool:

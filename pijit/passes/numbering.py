@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pijit.errors import Location
-from pijit.ir.aliases import Place
+from pijit.ir.aliases import Place, Places
 from pijit.ir.builder import constant, fold
 from pijit.ir.dominance import control_flow
 from pijit.ir.graph import Block, Const, Edge, Graph, Op, Snapshot, Value
@@ -36,6 +36,7 @@ _READ_BACK = {
     "object_set_cell": ("object_cell", (slice(0, 1),), slice(1, None)),
 }
 _IDENTITIES = frozenset({Place.CLASSES})
+_TRUTHS = {truth: constant(truth) for truth in (False, True)}
 
 
 class Known(NamedTuple):
@@ -81,7 +82,7 @@ class _Walk:
             return
         self._refine_parameters(block)
         if len(ways) > 1:
-            self.log.add(self.memory.written_in(self._between(block)))
+            self.log.add(self._written_before(block))
         elif live and len(live[0].source.edges) == 2:
             source, edge = live[0]
             self._assume(source.terminator.operands[0], edge is source.edges[0])
@@ -93,7 +94,8 @@ class _Walk:
                 self.ops.append(Op("leave", (), exit=op.exit, where=op.where))
                 block.edges = []
                 break
-            self.replaced.update(zip(op.results, self._add(op) or (), strict=False))
+            if values := self._add(op):
+                self.replaced.update(zip(op.results, values, strict=True))
         block.ops = self.ops
         self._update_edges(block)
 
@@ -101,18 +103,20 @@ class _Walk:
         for scoped in (self.equal, self.known, self.log):
             scoped.leave()
 
-    def _between(self, merge: Block) -> set[Block]:
-        """The blocks that may run between the merge's dominator and the merge."""
+    def _written_before(self, merge: Block) -> Places:
+        """What may be written between the merge's dominator and the merge."""
         top = self.flow.dominator[merge]
         found: set[Block] = set()
-        pending = self.flow.predecessors(merge)
+        pending = self.flow.predecessors(merge) if self.memory.written else []
         while pending:
             if (block := pending.pop()) is not top and block not in found:
                 found.add(block)
                 pending += self.flow.predecessors(block)
-        return found
+        return self.memory.written_in(found)
 
     def _refine_parameters(self, block: Block) -> None:
+        if not block.parameters:
+            return
         ways, number = self.flow.incoming[block], self.flow.number
         is_forward = self.flow.is_reducible and all(number[s] < number[block] for s, _ in ways)
         live = [edge for _, edge in ways if edge in self.taken]
@@ -269,7 +273,7 @@ class _Walk:
         while pending:
             value = pending.pop()
             if value.type == BOOL and not self.equal.get(value) and not isinstance(value, Const):
-                self.equal[value] = self.intern(constant(truth))
+                self.equal[value] = self._current(_TRUTHS[truth])
                 if value.op is not None and CONJUNCTIONS.get(value.op.name) is truth:
                     pending += value.op.operands
 

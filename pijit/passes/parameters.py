@@ -32,6 +32,8 @@ def collapse(merges: Mapping[Node, Sequence[Node]]) -> dict[Node, Node]:
 
     def final(node: Node) -> Node:
         while node in found:
+            # Each look shortens the chain for the next.
+            found[node] = found.get(found[node], found[node])
             node = found[node]
         return node
 
@@ -43,9 +45,19 @@ def collapse(merges: Mapping[Node, Sequence[Node]]) -> dict[Node, Node]:
                 found[merge] = sources.pop()
         remaining = [merge for merge in pending if merge not in found]
         if len(remaining) == len(pending):
-            return {merge: final(merge) for merge in found}
+            return {merge: final(merge) for merge in list(found)}
         # Sweeping both ways settles nested loops from the inside as fast as from the outside.
         pending = remaining[::-1]
+
+
+def arguments_of(flow: ControlFlow) -> dict[Value, Sequence[Value]]:
+    """For each parameter but the graph's inputs, what the edges into its block pass for it."""
+    found: dict[Value, Sequence[Value]] = {}
+    for block in flow.blocks[1:]:
+        if block.parameters:
+            columns = zip(*(edge.arguments for _, edge in flow.incoming[block]), strict=True)
+            found.update(zip(block.parameters, columns, strict=True))
+    return found
 
 
 def keep_parameters(flow: ControlFlow, is_kept: Callable[[Value], bool]) -> None:
@@ -60,13 +72,9 @@ def keep_parameters(flow: ControlFlow, is_kept: Callable[[Value], bool]) -> None
 
 def remove_trivial_parameters(graph: Graph) -> bool:
     flow, intern = control_flow(graph), Constants()
-    merges = {
-        parameter: [intern(edge.arguments[n]) for _, edge in flow.incoming[block]]
-        for block in flow.blocks[1:]
-        for n, parameter in enumerate(block.parameters)
-    }
+    merges = {parameter: [*map(intern, given)] for parameter, given in arguments_of(flow).items()}
     same = collapse(merges)
-    for block in flow.blocks[1:]:
+    for block in (block for block in flow.blocks[1:] if len(block.parameters) > 1):
         seen: dict[Hashable, Value] = {}
         for parameter in (p for p in block.parameters if p not in same):
             sources = tuple(same.get(source, source) for source in merges[parameter])

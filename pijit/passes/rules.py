@@ -13,7 +13,17 @@ from collections.abc import Callable
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.types import BOOL, INT, Scalar
-from pijit.passes.editing import MIRRORED, OPPOSITE, Emit, is_integer, made_by, number, split_offset
+from pijit.passes.editing import (
+    CONJUNCTIONS,
+    MIRRORED,
+    OPPOSITE,
+    ORDERINGS,
+    Emit,
+    is_integer,
+    made_by,
+    number,
+    split_offset,
+)
 
 Rule = Callable[[Op, Emit], Value | None]
 RULES: dict[str, list[Rule]] = defaultdict(list)
@@ -37,14 +47,6 @@ _OF_TWINS = {
     **dict.fromkeys(("subtract", "bitwise_xor", "less", "greater", "not_equal"), 0),
     **dict.fromkeys(("equal", "less_equal", "greater_equal"), 1),
     **dict.fromkeys(("minimum", "maximum", "bitwise_and", "bitwise_or"), None),
-}
-
-# The bool operand that decides the result alone.
-_SHORT_CIRCUIT = {
-    "logical_and": False,
-    "bitwise_and": False,
-    "logical_or": True,
-    "bitwise_or": True,
 }
 
 
@@ -89,13 +91,13 @@ def _twin_operands(op: Op, emit: Emit) -> Value | None:
     return left if result is None else constant(result, op.result.dtype)
 
 
-@_rule(*_SHORT_CIRCUIT)
+@_rule(*CONJUNCTIONS)
 def _short_circuit(op: Op, emit: Emit) -> Value | None:
     left, right = op.operands
     if left.type != BOOL:
         return None
     if isinstance(right, Const):
-        return right if right.value == _SHORT_CIRCUIT[op.name] else left
+        return left if right.value == CONJUNCTIONS[op.name] else right
     return left if left is right else None
 
 
@@ -165,7 +167,7 @@ def _choice_of_bools(op: Op, emit: Emit) -> Value | None:
 @_rule("where")
 def _extremum(op: Op, emit: Emit) -> Value | None:
     condition, chosen, other = op.operands
-    test = made_by(condition, "less", "less_equal", "greater", "greater_equal")
+    test = made_by(condition, *ORDERINGS)
     if test is None or not is_integer(chosen) or {*test.operands} != {chosen, other}:
         return None
     name = test.name if test.operands[0] is chosen else MIRRORED[test.name]

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
 from pijit.ir.dominance import control_flow
 from pijit.ir.graph import Const, Graph, Value
 from pijit.ir.types import Scalar
 from pijit.passes.editing import stop_failing
+from pijit.passes.parameters import arguments_of
 
 _MOST_VALUES = 64
 
@@ -20,11 +23,7 @@ def trust_square_roots(graph: Graph) -> None:
     roots = [op for op in ops if "errors" in op.attrs and _is_real(op.result)]
     if not roots:
         return
-    passed = {
-        parameter: [edge.arguments[n] for _, edge in flow.incoming[block]]
-        for block in flow.blocks[1:]
-        for n, parameter in enumerate(block.parameters)
-    }
+    passed = arguments_of(flow)
     for op in roots:
         if _is_never_negative(op.operands[0], passed):
             stop_failing(op)
@@ -34,7 +33,7 @@ def _is_real(value: Value) -> bool:
     return isinstance(value.type, Scalar) and value.dtype.kind == "f"
 
 
-def _is_never_negative(root: Value, passed: dict[Value, list[Value]]) -> bool:
+def _is_never_negative(root: Value, passed: Mapping[Value, Sequence[Value]]) -> bool:
     seen, pending = {root}, [root]
     while pending:
         value = pending.pop()

@@ -15,6 +15,7 @@ _MOST_ROUNDS = 4
 
 
 def simplify(graph: Graph) -> None:
+    merge_blocks(graph)  # cheap, and it leaves the rest far fewer parameters to look at
     _tidy(graph)
     for _ in range(_MOST_ROUNDS):
         number_values(graph)

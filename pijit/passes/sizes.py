@@ -7,7 +7,7 @@ from pijit.ir.graph import Const, Value
 from pijit.ir.ops import OPS
 from pijit.ir.ops.table import Size, SizeOf
 from pijit.ir.types import Array
-from pijit.passes.parameters import collapse
+from pijit.passes.parameters import arguments_of, collapse
 
 
 class Sizes:
@@ -19,11 +19,8 @@ class Sizes:
     def __init__(self, flow: ControlFlow) -> None:
         self._traced: dict[Size, Size] = {}
         merges: dict[Size, list[Size]] = {
-            SizeOf(parameter, axis): [
-                self._trace(SizeOf(edge.arguments[n], axis)) for _, edge in flow.incoming[block]
-            ]
-            for block in flow.blocks[1:]
-            for n, parameter in enumerate(block.parameters)
+            SizeOf(parameter, axis): [self._trace(SizeOf(array, axis)) for array in arguments]
+            for parameter, arguments in arguments_of(flow).items()
             if isinstance(parameter.type, Array)
             for axis, size in enumerate(parameter.type.shape)
             if size is None

@@ -6,10 +6,10 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from pijit.ir.aliases import Places, viewed
+from pijit.ir.aliases import viewed
 from pijit.ir.graph import Graph, Op, Value
 from pijit.ir.types import Scalar
-from pijit.passes.editing import CONJUNCTIONS, MIRRORED, made_by, number
+from pijit.passes.editing import CONJUNCTIONS, MIRRORED, ORDERINGS, conjoined, made_by, number
 from pijit.passes.knowledge import Knowledge, limits_of
 from pijit.passes.memory import Memory
 from pijit.symbolic.linear import Linear
@@ -35,13 +35,9 @@ class Spans:
     def _memory(self) -> Memory:
         return Memory(self.graph, self.known.flow)
 
-    @functools.cached_property
-    def _written(self) -> Places:
-        return self._memory.written_in(self.known.flow.blocks)
-
     def is_kept(self, array: Value) -> bool:
         """Whether nothing in the graph can write to the array."""
-        return self._written.isdisjoint(self._memory.aliases.places(array))
+        return self._memory.written.isdisjoint(self._memory.aliases.places(array))
 
     def decide(self, mask: Value) -> bool | None:
         """The truth that all the elements of a bool array have."""
@@ -49,7 +45,7 @@ class Spans:
         return self._truth(mask, _DEEPEST)
 
     def _truth(self, mask: Value, depth: int) -> bool | None:
-        op = made_by(mask, *CONJUNCTIONS, "less", "less_equal", "greater", "greater_equal")
+        op = made_by(mask, *CONJUNCTIONS, *ORDERINGS)
         if op is None or not depth or op.operands[0].dtype.kind not in "biu":
             return None
         if isinstance(mask.type, Scalar) or not self.is_kept(mask):
@@ -57,8 +53,7 @@ class Spans:
         if op.name in CONJUNCTIONS:
             if op.operands[0].dtype.kind != "b":
                 return None
-            parts, neutral = [self._truth(v, depth - 1) for v in op.operands], CONJUNCTIONS[op.name]
-            return not neutral if (not neutral) in parts else None if None in parts else neutral
+            return conjoined(op.name, [self._truth(value, depth - 1) for value in op.operands])
         name, (a, b) = op.name, (self.span(value, depth) for value in op.operands)
         if name.startswith("greater"):
             name, a, b = MIRRORED[name], b, a

@@ -13,6 +13,7 @@ from pijit.ir.graph import Value
 from pijit.ir.types import INT
 from pijit.passes.counters import step_range
 from pijit.passes.editing import made_by, number
+from pijit.passes.parameters import arguments_of
 
 TALLY_LIMITS = (-(1 << 62), 1 << 62)
 
@@ -24,12 +25,11 @@ def find_tallies(flow: ControlFlow) -> set[Value]:
     """The block parameters that are tallies."""
     tallies: set[Value] = set()
     readers: dict[Value, list[Value]] = defaultdict(list)
-    for block in flow.blocks[1:]:
-        for n, parameter in enumerate(block.parameters):
-            if parameter.type == INT:
-                tallies.add(parameter)
-                for source in _sources([edge.arguments[n] for _, edge in flow.incoming[block]]):
-                    readers[source].append(parameter)
+    for parameter, arguments in arguments_of(flow).items():
+        if parameter.type == INT:
+            tallies.add(parameter)
+            for source in _sources(list(arguments)):
+                readers[source].append(parameter)
     failed = [source for source in readers if source not in tallies]
     while failed:
         for reader in readers.pop(failed.pop(), ()):

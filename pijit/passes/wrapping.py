@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from pijit.errors import MEETS_NUMPY, Reason
@@ -21,7 +21,7 @@ _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert")
 def wrap_masked_integers(graph: Graph) -> None:
     blocks = control_flow(graph).blocks
     ops = [op for block in blocks for op in block.ops]
-    if not any(op.name == "bitwise_and" for op in ops):
+    if not any(op.name == "bitwise_and" and _is_wide(op.result) for op in ops):
         return
     whole = _count_uses(blocks)
     masked: set[Value] = set()
@@ -35,14 +35,9 @@ def wrap_masked_integers(graph: Graph) -> None:
 
 def mark_wide_products(graph: Graph) -> None:
     """Name the overflows that `reduce_wide_products` may excuse, before ranges rely on them."""
-    for op in (op for block in control_flow(graph).blocks for op in block.ops):
-        if op.name == "remainder" and op.result.type == INT:
-            pending, terms = [op.operands[0]], set()
-            while pending:
-                term = made_by(pending.pop(), *_RING)
-                if term and term not in terms and _grows(term):
-                    terms.add(term)
-                    pending += term.operands
+    for block in control_flow(graph).blocks:
+        for remainder in _remainders(block):
+            terms = _terms(remainder, _grows)
             for term in terms if any(term.name == "multiply" for term in terms) else ():
                 term.exit = term.exit and replace(term.exit, may_be_excused=True)
 
@@ -50,23 +45,44 @@ def mark_wide_products(graph: Graph) -> None:
 def reduce_wide_products(graph: Graph) -> None:
     """In `(a * b + c) % m`, a product that overflows is replaced by its own remainder."""
     blocks = control_flow(graph).blocks
-    busy = [block for block in blocks if any(op.name == "remainder" for op in block.ops)]
+    busy = [block for block in blocks if any(map(_is_excusable, block.ops))]
     uses = _count_uses(blocks if busy else [])
     for block in busy:
-        position = {op: n for n, op in enumerate(block.ops)}
-        for op in (op for op in block.ops if op.name == "remainder" and op.result.type == INT):
-            pending, modulus = [op.operands[0]], op.operands[1]
-            known_from = position.get(modulus.op, -1) if modulus.op else -1
-            while pending:
-                term = made_by(pending.pop(), *_RING)
-                if not (term and term.exit and term.exit.may_be_excused):
-                    continue
-                if term not in position or uses[term.result] > 1:
-                    continue
-                pending += term.operands
-                if term.name == "multiply" and known_from < position[term]:
-                    term.name, term.operands = "multiply_modulo", (*term.operands, modulus)
-                    stop_failing(term)
+        _reduce_products(block, uses)
+
+
+def _reduce_products(block: Block, uses: Counter[Value]) -> None:
+    position = {op: n for n, op in enumerate(block.ops)}
+
+    def is_only_a_term(op: Op) -> bool:
+        return _is_excusable(op) and op in position and uses[op.result] == 1
+
+    for remainder in _remainders(block):
+        modulus = remainder.operands[1]
+        known_from = position.get(modulus.op, -1) if modulus.op else -1
+        for term in _terms(remainder, is_only_a_term):
+            if term.name == "multiply" and known_from < position[term]:
+                term.name, term.operands = "multiply_modulo", (*term.operands, modulus)
+                stop_failing(term)
+
+
+def _remainders(block: Block) -> list[Op]:
+    return [op for op in block.ops if op.name == "remainder" and op.result.type == INT]
+
+
+def _terms(remainder: Op, admits: Callable[[Op], bool]) -> set[Op]:
+    """The sums and products from which the dividend is made, as far back as they are admitted."""
+    pending, terms = [remainder.operands[0]], set[Op]()
+    while pending:
+        term = made_by(pending.pop(), *_RING)
+        if term and term not in terms and admits(term):
+            terms.add(term)
+            pending += term.operands
+    return terms
+
+
+def _is_excusable(op: Op) -> bool:
+    return op.exit is not None and op.exit.may_be_excused
 
 
 def _count_uses(blocks: Sequence[Block]) -> Counter[Value]:
