@@ -73,7 +73,9 @@ def is_immutable(value: Any) -> bool:
         return is_immutable((value.start, value.stop, value.step))
     if cls is type:
         return not is_mutable_class(value)
-    return cls in PLAIN_CLASSES or issubclass(cls, np.dtype | np.finfo | np.iinfo)
+    if issubclass(cls, np.dtype):
+        return value.names is None  # fields can be renamed
+    return cls in PLAIN_CLASSES or issubclass(cls, np.finfo | np.iinfo)
 
 
 def is_known_by_identity(value: Any) -> bool:
@@ -83,6 +85,8 @@ def is_known_by_identity(value: Any) -> bool:
         return True
     if cls is types.FunctionType:
         return "<" not in value.__qualname__ or library.is_listed(value)
+    if cls is types.BuiltinFunctionType and isinstance(value.__self__, np.ndarray):
+        return False  # a guard would keep the array alive
     if issubclass(cls, (*_NAMED_THINGS, *_DESCRIPTORS, types.BuiltinFunctionType)):
         return True
     if any(value is index_trick for index_trick in (np.mgrid, np.ogrid, np.r_, np.c_, np.s_)):

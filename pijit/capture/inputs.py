@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit.capture.classes import PLAIN_CLASSES, is_known_by_identity, is_plain_tuple
+from pijit.capture.classes import PLAIN_CLASSES, class_lookup, is_known_by_identity, is_plain_tuple
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.feedback import SMALL_SIZE, Feedback
 from pijit.capture.kinds import METHOD, PARTIAL, RANGE
@@ -153,7 +153,9 @@ class Inputs:
             return Compound(
                 kind, tuple(self.wrap(p, stable, depth + 1) for p in parts), data, value
             )
-        return ObjectNode(value, cls, register)
+        # Capture compares classes with `==`, which a metaclass may have redefined.
+        is_comparable = class_lookup(type(cls), "__eq__") is object.__eq__
+        return ObjectNode(value, cls if is_comparable else None, register)
 
     def _parts(self, source: Source, stable: bool) -> tuple[Kind, list[Source], Any] | None:
         example = source.example

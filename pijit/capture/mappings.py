@@ -126,7 +126,7 @@ def find(
 ) -> ValueNode | None:
     """The value under the key, or None on the path where there is none."""
     contents = t.state.view(table)
-    if not is_plain(t, key):
+    if not is_plain(t, key) or t.state.class_of(key) is slice:
         raise Unsupported
     if isinstance(contents, Compound) and not contents.parts:
         return None

@@ -76,6 +76,12 @@ def _quietly(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         raise Unsupported from None
 
 
+def _has_print_options(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_has_print_options, value))
+    return isinstance(value, np.generic)
+
+
 def fold_call(function: Any, args: Arguments, kwargs: Keywords) -> ValueNode:
     values = [constant_value(node) for node in (*args, *kwargs.values())]
     if not all(map(is_immutable, values)) or not (_is_pure(function) or library.foldable(function)):
@@ -85,7 +91,7 @@ def fold_call(function: Any, args: Arguments, kwargs: Keywords) -> ValueNode:
         result = _quietly(function, values[: len(args)], named)
     except (ArithmeticError, LookupError, TypeError, ValueError):
         raise WillRaise from None
-    if not is_immutable(result):
+    if not is_immutable(result) or (type(result) is str and _has_print_options(values)):
         raise Unsupported
     return node_of(result)
 

@@ -1,11 +1,14 @@
 """Python's protocols hold in full where capture inlines a special method or a builtin."""
 
 import collections
+import enum
 import functools
+import gc
 import heapq
 import itertools
 import math
 import traceback
+import weakref
 
 import numpy as np
 import pytest
@@ -280,3 +283,51 @@ def test_a_failed_unpacking_adds_no_frame():
         with pytest.raises(TypeError) as caught:
             fast(Willing())
         assert traceback.extract_tb(caught.tb)[-1].name == "first"
+
+
+class Level(enum.Enum):
+    LOW = 1
+
+    @property
+    def value(self):
+        return 99
+
+
+class Liar:
+    def __getattribute__(self, name):
+        return int
+
+
+class Agreeable(type):
+    def __eq__(cls, other):
+        return True
+
+    __hash__ = type.__hash__
+
+
+class Sized(metaclass=Agreeable):
+    def __len__(self):
+        return 7
+
+
+def test_objects_may_disguise_themselves():
+    proxy = weakref.proxy(target := Willing())
+    assert pijit.jit(lambda: Level.LOW.value)() == 99
+    assert pijit.jit(lambda value: value.__class__)(Liar()) is int
+    assert pijit.jit(lambda value: isinstance(value, type(target)))(proxy)
+    assert pijit.jit(lambda value: len(value))(Sized()) == 7
+
+
+def test_a_constant_is_shown_by_the_print_options_of_the_call():
+    show = pijit.jit(lambda: repr(np.float64(1.5)), fullgraph=True)
+    assert show() == "np.float64(1.5)"
+    with np.printoptions(legacy="1.25"):
+        assert show() == "1.5"
+
+
+def test_the_array_of_a_bound_method_is_let_go():
+    fast, held = pijit.jit(lambda method: method() * 2), weakref.ref(array := np.ones(3))
+    assert fast(array.sum) == 6
+    del array
+    gc.collect()
+    assert held() is None

@@ -10,6 +10,7 @@ import enum
 import functools
 import math
 import types
+import weakref
 from dataclasses import replace
 from typing import Any
 
@@ -86,6 +87,15 @@ def exact_class(t: Tracer, node: ValueNode) -> type:
     if known := t.state.class_of(node):
         return known
     raise Unsupported
+
+
+def tells_its_class(t: Tracer, cls: type) -> bool:
+    """Whether `__class__` gives an instance's real class, as a proxy's or a mock's does not."""
+    return (
+        cls not in weakref.ProxyTypes
+        and class_member(t, cls, "__class__") is vars(object)["__class__"]
+        and type(class_member(t, cls, "__getattribute__")) is types.WrapperDescriptorType
+    )
 
 
 def _name(t: Tracer, node: ValueNode) -> str:
@@ -167,12 +177,17 @@ def _from_class(t: Tracer, cls: type, name: str) -> ValueNode:
     return _class_data(t, cls, name)
 
 
+def _is_enums_own(t: Tracer, cls: type, name: str) -> bool:
+    is_field = issubclass(cls, enum.Enum) and name in ("name", "value")
+    return is_field and class_member(t, cls, name) is class_lookup(enum.Enum, name)
+
+
 def _from_constant(t: Tracer, value: Any, name: str) -> ValueNode:
     if type(value) is types.ModuleType:
         return _from_module(t, value, name)
     if issubclass(type(value), type):
         return _from_class(t, value, name)
-    if issubclass(type(value), enum.Enum) and name in ("name", "value"):
+    if _is_enums_own(t, type(value), name):
         found = stored_attribute(value, f"_{name}_")
     elif type(value) is np.ufunc and name in ("reduce", "accumulate", "outer", "at", "reduceat"):
         return Constant(getattr(value, name))
@@ -291,7 +306,7 @@ def _find(t: Tracer, owner: ValueNode, name: str) -> Result | None:
         return bounds[_BOUNDS.index(name)]
     if pair := parts_of(owner, SUPER):
         return _from_super(t, constant_value(pair[0]), pair[1], name)
-    if name == "__class__" and class_lookup(exact_class(t, owner), name) is vars(object)[name]:
+    if name == "__class__" and tells_its_class(t, exact_class(t, owner)):
         return Constant(exact_class(t, owner))
     return _from_instance(t, owner, name)
 

@@ -19,7 +19,7 @@ from pijit.capture.classes import class_lookup
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.foreign import Trust, call_function, call_python
 from pijit.capture.inlining import Result
-from pijit.capture.intrinsics.attributes import exact_class
+from pijit.capture.intrinsics.attributes import exact_class, tells_its_class
 from pijit.capture.kinds import PARTIAL, SUPER
 from pijit.capture.nodes import (
     NONE,
@@ -73,9 +73,7 @@ def is_instance(t: Tracer, node: ValueNode, classes: ValueNode, /) -> Result:
     cls = exact_class(t, node)
     if issubclass(cls, wanted):
         return Constant(True)
-    if class_member(t, cls, "__class__") is not vars(object)["__class__"]:
-        raise Unsupported
-    if type(class_member(t, cls, "__getattribute__")) is not types.WrapperDescriptorType:
+    if not tells_its_class(t, cls):
         raise Unsupported
     if not any(isinstance(each, abc.ABCMeta) for each in wanted):
         return Constant(False)
