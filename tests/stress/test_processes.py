@@ -139,6 +139,29 @@ def test_a_failed_allocation_is_a_memory_error(run):
     assert run(WORK + LITTLE_MEMORY) == ["array", "True", "items", "True"]
 
 
+NO_WORKSPACE = """
+def singular(a):
+    return np.linalg.det(a) == 0
+
+compiled, a = pijit.jit(singular, dynamic=True), np.zeros((6000, 6000))
+assert not compiled(np.eye(300))
+with open("/proc/self/statm") as sizes:
+    used = int(sizes.read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + (100 << 20), -1))
+for function in (singular, compiled):
+    try:
+        function(a)
+        print("returned")
+    except MemoryError:
+        print("refused")
+"""
+
+
+def test_lapack_without_its_workspace_fails_as_in_numpy(run):
+    plain, compiled = run(WORK + NO_WORKSPACE)
+    assert compiled == plain
+
+
 DEEP = """
 @pijit.jit
 def depth(n):
