@@ -68,6 +68,8 @@ class Plans:
     views_are_real: bool = False
     # Set when Python could be shown two copies of one view: it then gets one before it is copied.
     copied_views_are_real: bool = False
+    # Set when the function has both handlers and work on large arrays.
+    marks_kernels: bool = False
     # After a few restarts, a capture goes on past a change of plan to find all the others, and is
     # thrown away at its end. Else each container would cost a walk through all that precedes it.
     is_patient: bool = False

@@ -17,6 +17,7 @@ from pijit.capture.nodes import Ref, ValueNode, as_number
 from pijit.capture.plans import Plans, RestartCapture
 from pijit.capture.snapshots import checkpoint_of, snapshot_of
 from pijit.capture.state import ENTRIES, ITEMS, WORLD, Frame, State
+from pijit.capture.stopping import Marks
 from pijit.errors import CompilerError, GradientError, Location, Reason
 from pijit.ir.builder import Builder, constant
 from pijit.ir.graph import Block, Const, Edge, Exit, Graph, Op, Snapshot, Value
@@ -72,6 +73,7 @@ class _ReplayingBuilder(Builder):
         self.log: list[tuple[str, tuple[Value, ...], Op | None]] = []
         self.position = 0
         self.born: dict[Op, int] = {}
+        self.marks = Marks(t)
 
     def emit(
         self, name: str, /, *operands: Value, exit: Exit | None = None, **attrs: Any
@@ -86,6 +88,7 @@ class _ReplayingBuilder(Builder):
                 self.born[op] = len(self.born)
                 if any(isinstance(value.type, Array) for value in (*operands, *results)):
                     self.graph.has_handlers |= self.t.state.is_handled
+                self.block.ops[-1:-1] = self.marks.before(op)
             self.log.append((name, results, op))
         logged, results, _ = self.log[self.position]
         if logged != name:
@@ -169,6 +172,7 @@ class Tracer:
         builder = self._builder
         builder.block, builder.where = state.block, self.where()
         builder.log, builder.position = [], 0
+        builder.marks.enter()
         if state.checkpoint is None and state.frame.instruction.resumable:
             state.checkpoint = checkpoint_of(state, self.serial)
 

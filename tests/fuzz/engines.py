@@ -36,6 +36,8 @@ _THRESHOLDS = {
     "pijit.schedule.repeating._FEWEST_ELEMENTS": 2,
     "pijit.schedule.repeating._FEWEST_STRIDED_ELEMENTS": 2,
     "pijit.schedule.repeating._FEWEST_TURNS": 2,
+    "pijit.schedule.interrupts._NOTICED_WORK": 0,
+    "pijit.capture.stopping._FEW_ELEMENTS": 0,
     "pijit.passes.batching._FEWEST_ROWS": 2,
     "pijit.passes.batching._FEWEST_ELEMENTS": 2,
     "pijit.codegen.kernels._CROWDED_BLOCKS": 50,

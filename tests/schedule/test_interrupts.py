@@ -147,3 +147,64 @@ def test_a_loop_that_runs_in_tiles_takes_fewer_turns_at_once_on_larger_arrays():
         compiled(x, ones(3, 9), [])
     assert time.thread_time() - began < DELAY + 0.2
     assert np.ptp(x) == 0
+
+
+class Noted:
+    def __init__(self, log):
+        self.log = log
+
+    def __enter__(self):
+        self.log.append("enter")
+
+    def __exit__(self, kind, error, traceback):
+        self.log.append(kind)
+
+
+def caught(x, out, log):
+    step = x * 2
+    try:
+        out[0] = 1
+        out[1] += squashed(pairs(step)).sum(axis=1)
+    except KeyboardInterrupt:
+        log.append(step.sum() / len(x))
+        raise
+
+
+def managed(x, out, log):
+    out[0] = 1
+    with Noted(log):
+        return squashed(pairs(x)).sum()
+
+
+def before_a_handler(x, out, log):
+    out[0] = 1
+    out[1] = squashed(pairs(x)).sum(axis=1)
+    return managed(x, out, log)
+
+
+def after_a_handler(x, out, log):
+    try:
+        out[0] = x
+    except KeyboardInterrupt:
+        log.append("caught")
+    return squashed(pairs(x)).sum()
+
+
+@pytest.mark.parametrize(
+    ("function", "wanted"),
+    [
+        (caught, [2.0]),
+        (managed, ["enter", KeyboardInterrupt]),
+        (before_a_handler, []),
+        (after_a_handler, []),
+    ],
+)
+def test_just_the_handlers_around_a_stopped_kernel_run(function, wanted):
+    compiled, x, out, log = warmed(function), ones(16_000), 0 * ones(3, 16_000), []
+    began = time.thread_time()
+    with pytest.raises(KeyboardInterrupt) as raised, ctrl_c(once):
+        compiled(x, out, log)
+    assert time.thread_time() - began < DELAY + 0.2
+    assert function.__name__ in [entry.name for entry in raised.traceback]
+    assert log == wanted
+    assert out.sum(axis=1).tolist() == [len(x), 0, 0]

@@ -15,7 +15,7 @@ def _bound(index: np.int64, size: np.int64, *, wraps: bool = True) -> np.int64:
     return index + size if index < 0 else index
 
 
-def _nothing(*operands: object) -> None:
+def _nothing(*operands: object, **attrs: object) -> None:
     return None
 
 
@@ -29,7 +29,8 @@ define(
     # Stands just before a loop and never fails: checks hoisted out of the loop use its snapshot.
     Row("anchor", gives(), _nothing, Effect.PINNED),
     # Stands at the head of a loop. Now and then it lets signals and other threads run, and exits if
-    # a handler raised or a guarded value changed meanwhile.
+    # a handler raised or a guarded value changed meanwhile. One that is `for_kernels` only lends
+    # its exit to the kernels after it.
     Row("poll", gives(), _nothing, Effect.PINNED),
     # Follows opaque Python: exits if a guarded function, class or module changed, if floating-point
     # errors can now raise, or if the ndarray behind an operand has other data, sizes or flags.
