@@ -157,6 +157,7 @@ class LoopCapture:
                 version.entry.state.block.ops.insert(-1, _marker("anchor", version.anchor))
             if version.poll:
                 version.block.ops.insert(0, _marker("poll", version.poll))
+                self.t.note_poll(version.written)
 
     def _found_growth(self, source: _Version, flat: Flat) -> bool:
         """Look for objects that a turn made real, and containers whose length it changed."""

@@ -92,6 +92,7 @@ class Recursion:
         inside.weight *= _CALLS
         t.enter(inside)
         t.emit("poll", exit=t.exit(Reason.INTERRUPT))
+        t.note_poll(inside.written)
         frames = t.value("multiply", self._waiting_count(), constant(self.plan.frames_per_call))
         t.check(t.value("less", t.offset(frames, _SPARE_FRAMES), room), Reason.DEPTH)
         return inside

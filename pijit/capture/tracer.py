@@ -260,6 +260,9 @@ class Tracer:
         """A position or count, moved by an amount too small to overflow it."""
         return self.value("add", value, constant(amount))
 
+    def note_poll(self, written: frozenset[Hashable]) -> None:
+        self.inputs.guards.note_poll(written, not written.isdisjoint((ITEMS, ENTRIES)))
+
     def mark_written(self, *marks: Hashable) -> None:
         self.state.written |= frozenset(marks)
         if watched := self._watched.intersection(marks):

@@ -42,6 +42,62 @@ def test_another_thread_can_raise_in_a_loop(function):
     assert names == ["work", "spin"]
 
 
+STOP = False
+
+
+def in_a_kernel(a, turns):
+    while not STOP and turns[1]:
+        a[:] = np.sqrt(a) + 1
+        turns[0] += 1
+
+
+def in_blas(a, turns):
+    b = a[:40_000].reshape(200, 200)
+    while not STOP and turns[1]:
+        a[-1] = (b @ b)[5, 5]
+        turns[0] += 1
+
+
+def in_a_call(a, turns):
+    while not STOP and turns[1]:
+        a[0] = np.median(a)
+        turns[0] += 1
+
+
+@pytest.mark.parametrize("function", [in_a_kernel, in_blas, in_a_call])
+def test_a_loop_sees_a_change_made_while_it_had_let_go_of_the_gil(function, monkeypatch):
+    turns, compiled = np.array([0, 1]), pijit.jit(function, fullgraph=True)
+    (thread := threading.Thread(target=compiled, args=(np.ones(10**6), turns))).start()
+    try:
+        while thread.is_alive() and not turns[0]:
+            thread.join(0.001)
+        monkeypatch.setitem(globals(), "STOP", True)
+        thread.join(30)
+        assert turns[0] and not thread.is_alive()
+    finally:
+        turns[1] = 0
+
+
+class Simulation:
+    def __init__(self):
+        self.a, self.time, self.steps, self.is_stopped = np.ones(10**6), 0.0, [0], False
+
+    def run(self, turns):
+        self.time += 1
+        self.steps.append(len(self.steps))
+        while turns and not self.is_stopped:
+            self.a = np.sqrt(self.a) + self.steps[0]
+            self.time, turns = self.time + 0.5, turns - 1
+        self.is_stopped = False
+        return self.time
+
+
+def test_what_a_function_itself_changes_does_not_end_its_loop():
+    compiled = pijit.jit(Simulation.run, fullgraph=True)
+    assert compiled(Simulation(), 60) == Simulation().run(60)
+    assert compiled.stats().side_exits == 0
+
+
 def test_an_exit_in_a_cycle_is_collected(monkeypatch):
     """One gets there through the traceback of an error that is raised while it is handled."""
 
