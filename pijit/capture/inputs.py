@@ -137,6 +137,9 @@ class Inputs:
         if cls is np.ndarray and is_native(example.dtype) and example.flags.aligned:
             return self._array(source, stable)
         self.guards.has_class(register, cls, stable)
+        if class_lookup(type(cls), "__eq__") is not object.__eq__:
+            # Capture compares classes with `==`, which this metaclass has redefined.
+            return ObjectNode(self._input(source, OBJECT, stable))
         if cls is np.ndarray:
             self.guards.foreign_array(register, example.dtype, stable)
         number = as_number(Constant(example)) if cls in PLAIN_CLASSES else None
@@ -153,9 +156,7 @@ class Inputs:
             return Compound(
                 kind, tuple(self.wrap(p, stable, depth + 1) for p in parts), data, value
             )
-        # Capture compares classes with `==`, which a metaclass may have redefined.
-        is_comparable = class_lookup(type(cls), "__eq__") is object.__eq__
-        return ObjectNode(value, cls if is_comparable else None, register)
+        return ObjectNode(value, cls, register)
 
     def _parts(self, source: Source, stable: bool) -> tuple[Kind, list[Source], Any] | None:
         example = source.example

@@ -234,6 +234,9 @@ def advance(t: Tracer, ref: ValueNode) -> ValueNode | None:
 
 def advance_real(t: Tracer, iterator: ValueNode) -> Pending | None:
     trust = Trust.WRITES if t.state.class_of(iterator) in _HARMLESS else Trust.OPAQUE
+    if trust is Trust.OPAQUE and t.whole and t.root.resumed:
+        # It may be one that a side exit made real, which is no fault of the function's.
+        raise Leave(Reason.TYPE, "an iterator that CPython has taken over")
     item = call_function(t, next, iterator, Constant(_END), trust=trust)
     return None if t.decide(is_object(t, box(t, item), _END)) else item
 

@@ -6,6 +6,7 @@ import enum
 import functools
 import itertools
 import types
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +61,17 @@ def _positioned(iterator: Any, position: int) -> Any:
         iterator.__setstate__(position)
     else:
         next(itertools.islice(iterator, position, position), None)
+    return iterator
+
+
+def _over(make: Callable[[Any], Any], _: None, items: Any, position: int) -> Any:
+    """A list that has shrunk from under its iterator may grow again before the next item."""
+    missing = position + (make is reversed) - len(items) if type(items) is list else 0
+    if missing <= 0:
+        return _positioned(make(items), position)
+    items += [None] * missing
+    iterator = _positioned(make(items), position)
+    del items[-missing:]
     return iterator
 
 
@@ -126,8 +138,8 @@ CHARACTER = Kind("character", lambda _: str, lambda _, code: chr(code))
 VIEW = Kind("view", lambda name: type(getattr({}, name)()), lambda name, d: getattr(d, name)())
 
 RANGE_ITERATOR = Kind("range iterator", _unknown, lambda _, *b: iter(range(*b)), moving=(0,))
-FORWARD = Kind("iterator", _unknown, lambda _, items, at: _positioned(iter(items), at), moving=(1,))
-BACKWARD = Kind("reversed", _unknown, lambda _, v, at: _positioned(reversed(v), at), moving=(1,))
+FORWARD = Kind("iterator", _unknown, functools.partial(_over, iter), moving=(1,))
+BACKWARD = Kind("reversed", _unknown, functools.partial(_over, reversed), moving=(1,))
 DICT_ITERATOR = Kind("dict iterator", _unknown, _make_dict_iterator, moving=(1,))
 ENUMERATE = Kind("enumerate", lambda _: enumerate, lambda _, it, n: enumerate(it, n), moving=(1,))
 ZIP = Kind("zip", lambda _: zip, lambda strict, *iterators: zip(*iterators, strict=strict))

@@ -107,6 +107,7 @@ class Recursion:
     def _leave_outside_alone(self, state: State, nodes: Sequence[ValueNode]) -> None:
         """What the calls share must be alike at every depth, and what they pass must exist."""
         t, plan, known = self.t, self.plan, len(self.plan.lowered)
+        t.enter(state)
         for ref in self.entry.refs:
             now = state.heap.get(ref, before := self.outer.heap[ref])
             if ref in t.escaped or not _is_unchanged(before, now):
@@ -115,7 +116,6 @@ class Recursion:
         is_covered = state.written <= self.outer.written
         plan.written |= state.written
         self._restart_unless(is_covered and len(plan.lowered) == known)
-        t.enter(state)
         waiting = list(nodes)
         while waiting:
             if isinstance(node := waiting.pop(), Compound):

@@ -331,3 +331,14 @@ def test_the_array_of_a_bound_method_is_let_go():
     del array
     gc.collect()
     assert held() is None
+
+
+def test_a_generator_that_an_exit_made_real_is_no_graph_break(agrees, monkeypatch):
+    def total(n):
+        result = 0
+        for value in (2 ** (k % 70) for k in range(n)):
+            result += value % 7
+        return result
+
+    monkeypatch.setattr("pijit.reentry._HOT_SECONDS", 0)
+    assert agrees(total, (200,)).side_exits

@@ -66,6 +66,27 @@ PROGRAMS = {
             rows.append(row)
         return rows, rows[i], row
     """,
+    "a list shrinks from under its iterator and grows again": """
+        ys, seen = list(range(len(a) + i)), []
+        forward = iter(ys)
+        next(forward), next(forward)
+        for v in reversed(ys):
+            ys.clear()
+            seen.append(v * 2 ** (60 + i))
+            ys.extend(range(6))
+        return seen, list(forward)
+    """,
+    "a recursion puts a list of its own in one that all its calls share": """
+        def down(n, into):
+            if n == 0:
+                return i
+            own = [n]
+            own.append(down(n - 1, into))
+            into.append(own)
+            return n
+        rows = []
+        return down(len(a) + i, rows), rows
+    """,
     "a generator that reads itself raises": """
         def numbers():
             for k in range(len(a)):
