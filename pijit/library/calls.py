@@ -12,6 +12,7 @@ from pijit.library.protocol import Context
 from pijit.library.registry import apply
 from pijit.library.values import Flavour, Number, Tensor
 
+_MOST_AXES = 64
 _METHOD_OWNERS = (np.ndarray, np.generic, *PYTHON_NUMBERS)
 
 
@@ -29,4 +30,6 @@ def call(context: Context, function: Any, args: Sequence[Any], kwargs: Mapping[s
         if issubclass(owner, _METHOD_OWNERS):
             fits = args and issubclass(_class_of(settled(context, args[0])), owner)
             only_if(fits, "a method of another class")
-    return apply(context, function, *args, **kwargs)
+    result = apply(context, function, *args, **kwargs)
+    only_if(not isinstance(result, Tensor) or result.ndim <= _MOST_AXES, "too many axes")
+    return result

@@ -6,16 +6,19 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from pijit.errors import Reason
-from pijit.ir.graph import Const, Value
-from pijit.ir.ops import OPS, Effect
-from pijit.ir.ops.table import static
+from pijit.ir.graph import Value
 from pijit.ir.types import Array, DType
 from pijit.library import keys
 from pijit.library.broadcasting import Extent, check_stretches, elementwise, extents, stretched
 from pijit.library.casts import cast, converted, ordered, stored
-from pijit.library.layouts import comes_from_outside, kept_order, result_order
-from pijit.library.operands import as_array, as_number, check, is_number, require_writeable, wrap
+from pijit.library.layouts import kept_order, result_order
+from pijit.library.operands import as_array, as_number, is_number, require_writeable, wrap
+from pijit.library.overlaps import (
+    are_same_view,
+    expect_apart,
+    expect_mask_apart,
+    may_read_own_writes,
+)
 from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import apply, rule
@@ -75,57 +78,6 @@ def getitem(context: Context, a: Any, key: Any, /) -> Any:
     return Tensor(context, alias(context, a.value) if selection.view is a.value else selection.view)
 
 
-def _are_same_view(a: Value, b: Value) -> bool:
-    if a is b:
-        return True
-    if isinstance(a, Const) and isinstance(b, Const):
-        return a.type == b.type and bool(a.value == b.value)
-    if a.op is None or b.op is None or (a.op.name, a.op.attrs) != (b.op.name, b.op.attrs):
-        return False
-    row = OPS[a.op.name]
-    is_arithmetic = row.elementwise and not isinstance(a.type, Array)
-    is_pure = is_arithmetic or row.effect is Effect.VIEW or a.op.name in ("size", "bound")
-    return is_pure and all(map(_are_same_view, a.op.operands, b.op.operands))
-
-
-def _walk(vector: Value) -> tuple[Value, int, int | None]:
-    """The array that a vector views, the axis along which it runs there, and its step if known."""
-    axis, step = 0, 1
-    known = True
-    while (op := vector.op) and op.name in ("slice", "index", "transpose"):
-        if op.name == "transpose":
-            axis = op.attrs["axes"][axis]
-        elif op.name == "index":
-            axis += op.attrs["axis"] <= axis
-        elif op.attrs["axis"] == axis:
-            factor = static(op.operands[3])
-            known, step = known and factor is not None, step * (factor or 1)
-        vector = op.operands[0]
-    return vector, axis, step if known else None
-
-
-def _may_read_own_writes(context: Context, target: Value, source: Value) -> bool:
-    """NumPy buffers every overlap but that of vectors that run one way at different paces.
-
-    Two arrays from outside are assumed to be apart, by a check that a loop makes only once.
-    """
-    if (target.array.ndim, source.array.ndim) != (1, 1) or source.array.shape == (1,):
-        return False
-    (base, axis, step), (other, other_axis, other_step) = _walk(target), _walk(source)
-    if base is not other:
-        is_one_pace = target.array.is_packed and source.array.is_packed
-        if is_one_pace or not all(comes_from_outside(context, v) for v in (base, other)):
-            return False
-        if context.has_failed(Reason.ALIASING):
-            return True
-        emit = context.builder.value
-        check(context, emit("logical_not", emit("overlaps", base, other)), Reason.ALIASING)
-        return False
-    if step is None or other_step is None:
-        return True
-    return axis != other_axis or (step != other_step and step * other_step > 0)
-
-
 def _source(context: Context, value: Any, dtype: DType, ndim: int) -> Value:
     """What is assigned to `ndim` axes: a scalar, or an array of no more axes, not yet cast."""
     if is_number(value):
@@ -152,12 +104,12 @@ def _fitted(context: Context, source: Value, dtype: DType, shape: Sequence[Exten
 def assign(context: Context, target: Value, value: Any) -> None:
     """`target[...] = value`"""
     # This is the second half of `x[key] += y`.
-    if isinstance(value, Tensor) and _are_same_view(target, value.value):
+    if isinstance(value, Tensor) and are_same_view(target, value.value):
         return
     source = _source(context, value, target.dtype, target.array.ndim)
     fitted = _fitted(context, source, target.dtype, extents(target))
     name = "assign" if target.array.ndim else "store"
-    if isinstance(source.type, Array) and _may_read_own_writes(context, target, source):
+    if isinstance(source.type, Array) and may_read_own_writes(context, target, source):
         name = "copy_into"
     context.builder.emit(name, target, fitted)
 
@@ -186,6 +138,10 @@ def _scatter(context: Context, selection: keys.Selection, value: Any) -> None:
     else:
         source = _source(context, value, view.dtype, ndim)
     source_ndim = source.type.ndim if isinstance(source.type, Array) else 0
+    if mask and width == view.array.ndim:
+        # For such a mask NumPy has a loop of its own, which buffers nothing.
+        expect_mask_apart(context, view, mask)
+        expect_apart(context, view, source)
     if mask and source_ndim < ndim - place:
         _assign_where(context, view, mask, source)
         return

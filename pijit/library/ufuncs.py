@@ -167,8 +167,8 @@ def _power(context: Context, base: Value, exponent: Value, **options: Any) -> Va
         if not POWER_TAKES_ROOTS:
             del short_cuts[0.5]
         name, values = short_cuts.get(exponent.value.item(), (name, values))
-    errors = {"errors": "warn"} if _can_warn(name, dtype) else {}
-    return elementwise(context, name, *values, **options, **errors)
+    options |= {"errors": "warn"} if _can_warn(name, dtype) else {}
+    return elementwise(context, name, *values, **options)
 
 
 def _compute(

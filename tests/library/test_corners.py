@@ -61,7 +61,12 @@ def test_an_order_of_none_is_the_function_s_default(agrees):
         (np.tril, (GRID, np.uint8(2)), {}),
         (np.sum, (GRID,), {"keepdims": np.True_}),
         (np.array, ([2**63],), {}),
-        (np.tile, (GRID, np.uint64(2)), {}),
+        (np.tile, (GRID, np.int8(100)), {}),
+        (np.repeat, (GRID, np.uint64(2)), {}),
+        (np.diag, (BYTES, np.int8(-128)), {}),
+        (np.tensordot, (GRID, GRID.T, np.uint8(1)), {}),
+        (np.var, (GRID,), {"ddof": np.float32(0.1)}),
+        (operator.getitem, (GRID, (None,) * 63), {}),
         (type(np.mgrid).__getitem__, (np.mgrid, np.s_[0:3:0, 0:3]), {}),
     ],
 )

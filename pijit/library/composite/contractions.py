@@ -15,6 +15,7 @@ from pijit.library.composite.shared import (
     common_size,
     count_of,
     flat,
+    full_width,
     laid_out,
     owned,
     placed,
@@ -177,7 +178,7 @@ def einsum(context: Context, subscripts: Any, /, *operands: Any, optimize: Any =
 def tensordot(context: Context, a: Any, b: Any, axes: Any = 2) -> Any:
     left, right = with_axes(context, a), with_axes(context, b)
     if not is_sequence(axes):
-        count = static_int(context, axes)
+        count = static_int(context, full_width(context, axes))
         only_if(0 <= count <= min(left.ndim, right.ndim), "this number of axes")
         axes = tuple(range(-count, 0)), tuple(range(count))
     only_if(len(axes) == 2, "axes that are not a pair")

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from pijit.ir.types import INT
 from pijit.library.composite.shared import (
     at_least,
     cast,
     common_size,
     cut,
     flat,
+    full_width,
     laid_out,
     of_rank,
     placed,
@@ -22,7 +22,6 @@ from pijit.library.operands import (
     as_array,
     as_axis,
     as_dtype,
-    as_number,
     as_shape,
     emit,
     only_if,
@@ -63,7 +62,7 @@ def _steps_right(context: Context, rows: Any, columns: Any) -> Any:
 
 @rule(np.diag)
 def diag(context: Context, v: Any, k: Any = 0) -> Any:
-    array, offset = with_axes(context, v), static_int(context, k)
+    array, offset = with_axes(context, v), static_int(context, full_width(context, k))
     if array.ndim != 1:
         return diagonal(context, array, offset)
     size = array.shape[0] + abs(offset)
@@ -73,15 +72,9 @@ def diag(context: Context, v: Any, k: Any = 0) -> Any:
     return result
 
 
-def _full_width(context: Context, operand: Any) -> Any:
-    """A size or offset of a triangle. NumPy computes with it as it is, so a narrow one may wrap."""
-    only_if(as_number(context, operand).value.type == INT, "a number that is not int64")
-    return operand
-
-
 @rule(np.tri)
 def tri(context: Context, N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
-    *sizes, offset = (_full_width(context, n) for n in (N, N if M is None else M, k))
+    *sizes, offset = (full_width(context, n) for n in (N, N if M is None else M, k))
     steps = _steps_right(context, *as_shape(context, sizes))
     return cast(steps <= static_int(context, offset), as_dtype(dtype))
 
@@ -89,7 +82,7 @@ def tri(context: Context, N: Any, M: Any = None, k: Any = 0, dtype: Any = float)
 def _triangle(context: Context, m: Any, k: Any, keep: np.ufunc) -> Any:
     array = as_array(context, m)
     only_if(array.ndim > 1, "a vector")
-    offset = static_int(context, _full_width(context, k))
+    offset = static_int(context, full_width(context, k))
     kept = keep(_steps_right(context, *array.shape[-2:]), offset)
     return np.where(kept, array, array.dtype.type(0))
 

@@ -12,6 +12,7 @@ from pijit.library.composite.shared import (
     copied,
     cut,
     flat,
+    full_width,
     indices_in,
     integer,
     laid_out,
@@ -111,7 +112,7 @@ def _repeated(context: Context, array: Tensor, counts: list[Any], *, whole: bool
 
 @rule(np.tile)
 def tile(context: Context, A: Any, reps: Any) -> Any:
-    counts = list(as_tuple(reps))
+    counts = [full_width(context, count) for count in as_tuple(reps)]
     array = at_least(apply(context, np.asarray, A), max(len(counts), 1))
     only_if(counts, "no counts")
     # With nothing to repeat NumPy makes a plain copy, which keeps the layout.

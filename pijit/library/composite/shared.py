@@ -177,6 +177,12 @@ def integer(context: Context, operand: Any) -> Any:
     return apply(context, int, operand)
 
 
+def full_width(context: Context, operand: Any) -> Any:
+    """An integer with which NumPy's Python code computes, so that a narrow one could wrap."""
+    only_if(as_number(context, operand).value.type == INT, "a number that is not int64")
+    return operand
+
+
 def indices_in(context: Context, operand: Any) -> Any:
     """An array of integers as int64."""
     array = as_array(context, operand)

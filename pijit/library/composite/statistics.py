@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pijit.errors import Reason
+from pijit.ir.types import FLOAT, INT
 from pijit.library.composite.linalg import squared_magnitude
 from pijit.library.composite.shared import (
     at_least,
@@ -31,7 +32,7 @@ _WHOLE_COUNT = type(np.count_nonzero([1]))
 
 def _degrees_of_freedom(context: Context, count: Any, ddof: Any) -> Any:
     """NumPy warns in words of its own when there are none, so that case is left to it."""
-    only_if(as_number(context, ddof).dtype.kind in "if", "this ddof")
+    only_if(as_number(context, ddof).value.type in (INT, FLOAT), "this ddof")
     expect(context, (count > 0) & (count > ddof))
     return count - ddof
 

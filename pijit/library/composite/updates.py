@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from pijit.ir.ops import OPS, Effect
 from pijit.library.composite.matrices import diagonal_view
 from pijit.library.composite.rearranging import key_along_axis
 from pijit.library.composite.shared import (
@@ -17,6 +16,7 @@ from pijit.library.composite.shared import (
 )
 from pijit.library.keys import in_range
 from pijit.library.operands import as_array, emit, is_number, only_if, require_writeable, value_of
+from pijit.library.overlaps import expect_apart, expect_mask_apart, may_read_own_writes
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
@@ -62,11 +62,14 @@ def copyto(context: Context, dst: Any, src: Any, *, where: Any = True) -> Any:
     source = src if is_number(src) else as_array(context, src)
     only_if(promoted(context, target, source) == target.dtype, "a cast that may lose")
     if where is not True:
-        mask = stretched(context, as_array(context, where), list(target.shape))
+        mask = as_array(context, where)
         only_if(mask.dtype == bool, "a mask that is not boolean")
+        expect_mask_apart(context, target.value, mask.value)
         if is_number(source):
             source = apply(context, target.dtype.type, source)
-        source = np.where(mask, source, target)
+        elif may_read_own_writes(context, target.value, source.value):
+            expect_apart(context, target.value, source.value)
+        source = np.where(stretched(context, mask, list(target.shape)), source, target)
         only_if(source.ndim == target.ndim, "too many axes")
     target[...] = source
 
@@ -93,13 +96,8 @@ def fill_diagonal(context: Context, a: Any, val: Any) -> Any:
     view = diagonal_view(context, target)
     if not is_number(val):
         # NumPy reads and writes element by element, so a view of the target would see new values.
-        is_new = isinstance(val, Tensor) and val.ndim == 1 and _is_computed(val)
-        only_if(is_new, "values that may overlap the target")
+        only_if(isinstance(val, Tensor) and val.ndim == 1, "values that are not a vector")
+        expect_apart(context, target.value, val.value)
         common_size(context, val.shape[0], view.shape[0])
     only_if(promoted(context, target, val) == target.dtype, "a cast that may lose")
     view[...] = val
-
-
-def _is_computed(vector: Tensor) -> bool:
-    op = vector.value.op
-    return op is not None and Effect.FRESH in OPS[op.name].effect

@@ -1,0 +1,103 @@
+"""Finds the assignments in which NumPy may read what it has just written.
+
+The IR's writes read all of their source first. So do most of NumPy's, but not all.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pijit.errors import Reason
+from pijit.ir.aliases import viewed
+from pijit.ir.graph import Const, Value
+from pijit.ir.ops import OPS, Effect
+from pijit.ir.ops.table import static
+from pijit.ir.types import Array
+from pijit.library.layouts import comes_from_outside
+from pijit.library.operands import expect
+from pijit.library.protocol import Context
+
+
+def is_new(array: Value) -> bool:
+    """Whether an array is the very one that an op has allocated."""
+    return array.op is not None and Effect.FRESH in OPS[array.op.name].effect
+
+
+def are_same_view(a: Value, b: Value) -> bool:
+    if a is b:
+        return True
+    if isinstance(a, Const) and isinstance(b, Const):
+        return a.type == b.type and bool(a.value == b.value)
+    if a.op is None or b.op is None or (a.op.name, a.op.attrs) != (b.op.name, b.op.attrs):
+        return False
+    row = OPS[a.op.name]
+    is_arithmetic = row.elementwise and not isinstance(a.type, Array)
+    is_pure = is_arithmetic or row.effect is Effect.VIEW or a.op.name in ("size", "bound")
+    return is_pure and all(map(are_same_view, a.op.operands, b.op.operands))
+
+
+class Walk(NamedTuple):
+    """The array that a vector views, the axis along which it runs there, and its step if known."""
+
+    base: Value
+    axis: int
+    step: int | None
+
+
+def _walk(vector: Value) -> Walk:
+    axis, step = 0, 1
+    known = True
+    while (op := vector.op) and op.name in ("slice", "index", "transpose"):
+        if op.name == "transpose":
+            axis = op.attrs["axes"][axis]
+        elif op.name == "index":
+            axis += op.attrs["axis"] <= axis
+        elif op.attrs["axis"] == axis:
+            factor = static(op.operands[3])
+            known, step = known and factor is not None, step * (factor or 1)
+        vector = op.operands[0]
+    return Walk(vector, axis, step if known else None)
+
+
+def expect_apart(context: Context, target: Value, source: Value) -> None:
+    """Speculate that a source, if it is an array, shares no memory with the target."""
+    if not isinstance(source.type, Array):
+        return
+    base, other = viewed(target), viewed(source)
+    if base is not other:
+        if is_new(other) or (is_new(base) and comes_from_outside(context, other)):
+            return
+        # Whole arrays are compared, so that a loop makes the check only once.
+        target, source = base, other
+    emit = context.builder.value
+    expect(context, emit("logical_not", emit("overlaps", target, source)), Reason.ALIASING)
+
+
+def expect_mask_apart(context: Context, target: Value, mask: Value) -> None:
+    """A target may be its own mask, since each element is then read before it is written."""
+    if target.dtype == mask.dtype and not are_same_view(target, mask):
+        expect_apart(context, target, mask)
+
+
+def may_read_own_writes(context: Context, target: Value, source: Value) -> bool:
+    """A plain assignment buffers every overlap but that of vectors that run one way at two paces.
+
+    Two arrays from outside are assumed to be apart.
+    """
+    if (target.array.ndim, source.array.ndim) != (1, 1) or source.array.shape == (1,):
+        return False
+    mine, theirs = _walk(target), _walk(source)
+    if are_same_view(mine.base, theirs.base):
+        if mine.step is None or theirs.step is None or mine.axis != theirs.axis:
+            return True
+        return mine.step != theirs.step and mine.step * theirs.step > 0
+    if target.array.is_packed and source.array.is_packed:
+        return False
+    if viewed(target) is viewed(source):
+        return True
+    if not all(comes_from_outside(context, viewed(array)) for array in (target, source)):
+        return False
+    if context.has_failed(Reason.ALIASING):
+        return True
+    expect_apart(context, target, source)
+    return False

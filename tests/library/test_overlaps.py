@@ -1,0 +1,58 @@
+"""Assignments in which NumPy reads what it has just written."""
+
+from operator import setitem
+
+import numpy as np
+import pytest
+
+import pijit
+
+NUMBERS = np.arange(12.0)
+FLAGS = np.arange(6) == 0
+
+
+@pytest.mark.parametrize(
+    ("function", "array"),
+    [
+        (lambda x: setitem(x, x >= 0, x[::-1]), NUMBERS),
+        (lambda x: setitem(x, x >= 2, x[:10]), NUMBERS),
+        (lambda x: setitem(x[1:], x[:-1], True), FLAGS),
+        (lambda x: np.copyto(x[1:], True, where=x[:-1]), FLAGS),
+        (lambda x: np.copyto(x[1:7], x[::2], where=x[1:7] > 0), NUMBERS),
+        (lambda x: setitem(x.ravel(), slice(1, 7), x.ravel()[::2]), NUMBERS.reshape(3, 4)),
+        (lambda x: setitem(x[0], slice(1, 4), x.ravel()[:6:2]), NUMBERS.reshape(2, 6)),
+        (lambda x: np.fill_diagonal(x, x[0, ::-1]), NUMBERS[:9].reshape(3, 3)),
+    ],
+)
+def test_the_writes_are_numpy_s(function, array):
+    compiled = pijit.jit(function, fullgraph=True)
+    for _ in range(5):
+        ours, theirs = array.copy(), array.copy()
+        compiled(ours)
+        function(theirs)
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def test_arguments_are_checked_when_the_call_is_made():
+    def put(x, values):
+        x[x >= 0] = values
+
+    compiled = pijit.jit(put, fullgraph=True)
+    compiled(NUMBERS.copy(), NUMBERS.copy()[::-1])
+    assert compiled.stats().side_exits == 0
+    ours, theirs = NUMBERS.copy(), NUMBERS.copy()
+    compiled(ours, ours[::-1])
+    put(theirs, theirs[::-1])
+    np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: setitem(x, x > 3, x[x > 3] * 2),
+        lambda x: setitem(flags := x > 3, flags, False),
+        lambda x: np.copyto(x, x + 1, where=x > 3),
+    ],
+)
+def test_new_arrays_need_no_check(emitted, function):
+    assert "overlaps" not in emitted(function, NUMBERS)[1]
