@@ -1,7 +1,9 @@
 """What NumPy, `math` and the builtins mean in IR ops. Importing the package fills the registry."""
 
 from pijit.library import (
+    complex_maths,
     composite,
+    concatenation,
     conversion,
     creation,
     indexing,
@@ -20,7 +22,9 @@ from pijit.library.registry import has_rule
 __all__ = [
     "attribute",
     "call",
+    "complex_maths",
     "composite",
+    "concatenation",
     "conversion",
     "creation",
     "foldable",

@@ -14,7 +14,7 @@ from pijit.ir.ops.table import static
 from pijit.ir.types import FLOAT, INT, DType
 from pijit.library.broadcasting import check_stretches, extents, stretched
 from pijit.library.casts import cast, converted, copy_as, ordered
-from pijit.library.conversion import natural_dtype
+from pijit.library.displays import natural_dtype
 from pijit.library.layouts import memory_order
 from pijit.library.operands import (
     ABSENT,

@@ -1,8 +1,7 @@
-"""The `math` and `cmath` modules. Each op exits where the function would raise."""
+"""The `math` module. Each op exits where the function would raise."""
 
 from __future__ import annotations
 
-import cmath
 import functools
 import math
 from typing import Any
@@ -11,14 +10,14 @@ from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
 from pijit.ir.types import FLOAT, INT
-from pijit.library import arithmetic, complexes
+from pijit.library import arithmetic
 from pijit.library.arithmetic import against_zero, exiting
 from pijit.library.casts import cast, exact_cast
 from pijit.library.folding import scalar_rule
 from pijit.library.operands import check, is_number, is_sequence, python_number, speculate
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import rule
-from pijit.library.scalars import real_of, scalar_of, truncated
+from pijit.library.scalars import float_of, real_of, scalar_of, truncated
 from pijit.library.values import Flavour
 
 # The functions for which Python calls the C library's routine, by their number of arguments.
@@ -31,15 +30,10 @@ _PLAIN = {"fabs": "absolute", "isnan": "isnan", "isinf": "isinf", "isfinite": "i
 # Multiplying by this splits a float into halves whose products are exact.
 _SPLITTER = 2.0**27 + 1
 _SAFE_NORM = 1e140
-_LARGEST_SAFE_EXPONENT = 700.0
-
-
-def _float(context: Context, operand: Any) -> Value:
-    return cast(context, real_of(context, operand), FLOAT.dtype)
 
 
 def _real(context: Context, operand: Any) -> Any:
-    return python_number(context, _float(context, operand))
+    return python_number(context, float_of(context, operand))
 
 
 def _integer(context: Context, operand: Any) -> Value:
@@ -49,21 +43,17 @@ def _integer(context: Context, operand: Any) -> Value:
     return exact_cast(context, value, INT.dtype, Reason.DOMAIN)
 
 
-def _routine(context: Context, name: str, *values: Value) -> Value:
-    return exiting(context, Reason.DOMAIN, "libm", *values, name=name)
-
-
 def _libm(name: str, count: int, context: Context, *args: Any) -> Any:
     if len(args) != count:
         raise Unsupported("these arguments have no generated form")
-    values = [_float(context, arg) for arg in args]
+    values = [float_of(context, arg) for arg in args]
     if name == "pow" and arithmetic.known(values[1]) == 2:
         return python_number(context, arithmetic.binary(context, "power", *values))
-    return python_number(context, _routine(context, name, *values))
+    return python_number(context, exiting(context, Reason.DOMAIN, "libm", *values, name=name))
 
 
 def _plain(name: str, context: Context, x: Any) -> Any:
-    return python_number(context, context.builder.value(name, _float(context, x)))
+    return python_number(context, context.builder.value(name, float_of(context, x)))
 
 
 def _scaled(factor: float, context: Context, x: Any) -> Any:
@@ -79,11 +69,11 @@ def _rounded(name: str, context: Context, x: Any) -> Any:
         return truncated(context, scalar.value)
     if scalar.dtype.kind in "iu" and scalar.flavour is Flavour.EITHER:
         arithmetic.exact_float(context, scalar.value)
-    return truncated(context, context.builder.value(name, _float(context, scalar)))
+    return truncated(context, context.builder.value(name, float_of(context, scalar)))
 
 
 def _sqrt(context: Context, x: Any) -> Any:
-    return python_number(context, exiting(context, Reason.DOMAIN, "sqrt", _float(context, x)))
+    return python_number(context, exiting(context, Reason.DOMAIN, "sqrt", float_of(context, x)))
 
 
 def _log(context: Context, x: Any, *base: Any) -> Any:
@@ -92,7 +82,7 @@ def _log(context: Context, x: Any, *base: Any) -> Any:
 
 
 def _copysign(context: Context, x: Any, y: Any) -> Any:
-    value = context.builder.value("copysign", _float(context, x), _float(context, y))
+    value = context.builder.value("copysign", float_of(context, x), float_of(context, y))
     return python_number(context, value)
 
 
@@ -116,18 +106,18 @@ def _hypot(context: Context, first: Any, *others: Any) -> Any:
     reach = sum(map(abs, sides[1:]), abs(sides[0]))
     check(context, (reach < _SAFE_NORM) & ((reach > 1 / _SAFE_NORM) | (reach == 0.0)))
     emit = context.builder.value
-    root = python_number(context, emit("sqrt", _float(context, total)))
+    root = python_number(context, emit("sqrt", float_of(context, total)))
     square, lost = _exact_square(root)
     residue = (total - square) + (error - lost)
-    slope = emit("maximum", _float(context, 2.0 * root), constant(1 / _SAFE_NORM))
-    return root + python_number(context, emit("divide", _float(context, residue), slope))
+    slope = emit("maximum", float_of(context, 2.0 * root), constant(1 / _SAFE_NORM))
+    return root + python_number(context, emit("divide", float_of(context, residue), slope))
 
 
 @rule(math.dist)
 def _dist(context: Context, p: Any, q: Any, /) -> Any:
     if not (is_sequence(p) and is_sequence(q) and len(p) == len(q) > 0):
         raise Unsupported("points whose length is not known")
-    pairs = ([_float(context, x) for x in pair] for pair in zip(p, q, strict=True))
+    pairs = ([float_of(context, x) for x in pair] for pair in zip(p, q, strict=True))
     gaps = (context.builder.value("subtract", *pair) for pair in pairs)
     return _hypot(context, *(python_number(context, gap) for gap in gaps))
 
@@ -171,73 +161,3 @@ scalar_rule(math.copysign, _copysign)
 scalar_rule(math.hypot, _hypot)
 scalar_rule(math.gcd, _gcd)
 scalar_rule(math.isqrt, _isqrt)
-
-
-def _finite_parts(context: Context, z: Any) -> complexes.Parts:
-    """`cmath` looks infinities and NaNs up in tables, which is left to it."""
-    speculate(context, Reason.DOMAIN)
-    parts = complexes.parts(context, scalar_of(context, z).value)
-    for part in parts:
-        check(context, context.builder.value("isfinite", part))
-    return parts
-
-
-def _from_polar(context: Context, length: Value, angle: Value) -> Any:
-    emit = context.builder.value
-    parts = (emit("multiply", length, emit("libm", angle, name=name)) for name in ("cos", "sin"))
-    return python_number(context, emit("complex", *parts))
-
-
-def _complex_exp(context: Context, z: Any) -> Any:
-    real, imag = _finite_parts(context, z)
-    check(context, context.builder.value("less", real, constant(_LARGEST_SAFE_EXPONENT)))
-    return _from_polar(context, context.builder.value("libm", real, name="exp"), imag)
-
-
-def _rect(context: Context, r: Any, phi: Any) -> Any:
-    length, angle = (_finite_parts(context, _real(context, x)).real for x in (r, phi))
-    return _from_polar(context, length, angle)
-
-
-def _phase(context: Context, z: Any) -> Any:
-    real, imag = _finite_parts(context, z)
-    angle = context.builder.value("libm", imag, real, name="atan2")
-    # An angle that underflows is an error here.
-    tests = against_zero(context, "equal", imag), against_zero(context, "not_equal", angle)
-    check(context, context.builder.value("logical_or", *tests))
-    return python_number(context, angle)
-
-
-def _polar(context: Context, z: Any) -> tuple[Any, Any]:
-    length = _routine(context, "hypot", *complexes.parts(context, scalar_of(context, z).value))
-    return python_number(context, length), _phase(context, z)
-
-
-def _complex_sqrt(context: Context, z: Any) -> Any:
-    emit = context.builder.value
-    real, imag = _finite_parts(context, z)
-    x, y = (emit("absolute", part) for part in (real, imag))
-    check(context, emit("greater", emit("maximum", x, y), constant(1 / _SAFE_NORM)))
-    x, scaled = (emit("divide", part, constant(8.0)) for part in (x, y))
-    half = emit("sqrt", emit("add", x, emit("libm", x, scaled, name="hypot")))
-    large = emit("multiply", constant(2.0), half)
-    small = emit("divide", y, emit("multiply", constant(2.0), large))
-    is_right = against_zero(context, "greater_equal", real)
-    other = emit("copysign", emit("where", is_right, small, large), imag)
-    return python_number(context, emit("complex", emit("where", is_right, large, small), other))
-
-
-def _complex_test(name: str, context: Context, z: Any) -> Any:
-    parts = complexes.parts(context, scalar_of(context, z).value)
-    join = "logical_and" if name == "isfinite" else "logical_or"
-    emit = context.builder.value
-    return python_number(context, emit(join, *(emit(name, part) for part in parts)))
-
-
-for _name in ("isnan", "isinf", "isfinite"):
-    scalar_rule(getattr(cmath, _name), functools.partial(_complex_test, _name))
-scalar_rule(cmath.exp, _complex_exp)
-scalar_rule(cmath.sqrt, _complex_sqrt)
-scalar_rule(cmath.rect, _rect)
-scalar_rule(cmath.phase, _phase)
-scalar_rule(cmath.polar, _polar)

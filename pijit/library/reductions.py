@@ -8,6 +8,7 @@ from typing import Any
 
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
+from pijit.ir.ops.arrays import EXTREMES
 from pijit.ir.types import BOOL, FLOAT, INT, Array, DType
 from pijit.library.broadcasting import check_stretches, elementwise, extents
 from pijit.library.casts import cast, copy_as, ordered
@@ -33,7 +34,6 @@ from pijit.library.values import Tensor
 from pijit.library.views import merged, with_new_axes
 
 _ARITHMETIC = ("add", "multiply")
-_EXTREMES = ("maximum", "minimum", "fmax", "fmin")
 _LOGICAL = ("logical_and", "logical_or")
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
 _ON_BOOLS = {
@@ -52,7 +52,7 @@ def _accumulator(kind: str, source: DType, dtype: Any) -> DType:
     wanted = source if dtype is None else as_dtype(dtype)
     if kind in _ARITHMETIC:
         return _WIDENED.get(source.kind, source) if dtype is None else wanted
-    if (kind in _EXTREMES and wanted.kind != "c") or (kind in _BITWISE and wanted.kind in "biu"):
+    if (kind in EXTREMES and wanted.kind != "c") or (kind in _BITWISE and wanted.kind in "biu"):
         return wanted
     raise Unsupported(f"a reduction by {kind} of {wanted}")
 
@@ -65,10 +65,8 @@ def _attributes(kind: str, dtype: DType) -> dict[str, Any]:
 
 def _check_not_empty(context: Context, array: Value, axes: Sequence[int]) -> None:
     for axis in axes:
-        check(
-            context,
-            context.builder.value("greater", context.builder.size(array, axis), constant(0)),
-        )
+        size = context.builder.size(array, axis)
+        check(context, context.builder.value("greater", size, constant(0)))
 
 
 def _reduced(context: Context, kind: str, array: Value, axes: Sequence[int], dtype: DType) -> Value:
@@ -76,7 +74,7 @@ def _reduced(context: Context, kind: str, array: Value, axes: Sequence[int], dty
         array, axes = merged(context, array), (0,)
     if not axes:
         raise Unsupported("a reduction over no axis")
-    if kind in _EXTREMES:
+    if kind in EXTREMES:
         _check_not_empty(context, array, axes)
     kept = [axis for axis in range(array.array.ndim) if axis not in axes]
     walked = result_order(context, [array], array.array.ndim) if len(kept) > 1 else kept

@@ -49,6 +49,10 @@ def real_of(context: Context, operand: Any) -> Value:
     return value
 
 
+def float_of(context: Context, operand: Any) -> Value:
+    return cast(context, real_of(context, operand), FLOAT.dtype)
+
+
 def _only_element(context: Context, operand: Any) -> Value:
     if not isinstance(operand, Tensor):
         return as_number(context, operand).value
@@ -110,7 +114,7 @@ def float_(context: Context, x: Any = 0.0, /) -> Any:
             return float(x)
         except (OverflowError, ValueError) as error:
             raise WillRaise(str(error)) from None
-    return python_number(context, cast(context, real_of(context, x), FLOAT.dtype))
+    return python_number(context, float_of(context, x))
 
 
 @rule(complex)
@@ -118,7 +122,7 @@ def complex_(context: Context, real: Any = 0, imag: Any = ABSENT) -> Any:
     if imag is ABSENT:
         pair = tuple(complexes.parts(context, scalar_of(context, real).value))
     else:
-        pair = tuple(cast(context, real_of(context, part), FLOAT.dtype) for part in (real, imag))
+        pair = float_of(context, real), float_of(context, imag)
     return python_number(context, context.builder.value("complex", *pair))
 
 

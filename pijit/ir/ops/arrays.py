@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _random
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +23,7 @@ from pijit.ir.ops.table import (
     sizes_of,
     static,
 )
-from pijit.ir.types import FLOAT, INT, DType, Scalar, Type, fresh
+from pijit.ir.types import INT, DType, Scalar, Type, fresh
 
 if TYPE_CHECKING:
     from pijit.ir.terms import Tangents, Term
@@ -130,44 +129,6 @@ def _write_tangent(f: Tangents, op: Op) -> None:
         f.do(op.name, f.tangent_or_zero(target), change or f.number(0, target.dtype), *indices)
 
 
-def _method(generator: Any, name: str, family: str = "") -> Any:
-    if family == "python":
-        return getattr(_random.Random, name).__get__(generator)
-    return getattr(generator, "randint" if (family, name) == ("legacy", "integers") else name)
-
-
-def _draw(generator: Any, *parameters: Any, **which: str) -> Any:
-    return np.asarray(_method(generator, **which)(*parameters))[()]
-
-
-def _draw_into(target: NDArray, generator: Any, *parameters: Any, **which: str) -> None:
-    target[...] = _method(generator, **which)(*parameters, size=target.shape)
-
-
-def _draw_tangent(f: Tangents, op: Op) -> Term | None:
-    """The stream is held fixed, so a draw moves with its distribution's location and scale."""
-    fills = op.name == "draw_into"
-    drawn, parameters = f.wrap(op.operands[0] if fills else op.result), op.operands[1 + fills :]
-    change = (
-        _moved(f, op.attrs["name"], drawn, parameters) if any(map(f.tangent, parameters)) else None
-    )
-    if fills:
-        f.do("assign", f.tangent_or_zero(drawn.value), change or f.number(0, drawn.dtype))
-    return None if fills else change
-
-
-def _moved(f: Tangents, name: str, drawn: Term, parameters: Operands) -> Term:
-    values, tangents = [*map(f.wrap, parameters)], [*map(f.tangent_or_zero, parameters)]
-    if name == "uniform":
-        values[1], tangents[1] = values[1] - values[0], tangents[1] - tangents[0]
-    elif name not in ("normal", "laplace", "logistic", "gumbel", "exponential", "rayleigh"):
-        raise NotImplementedError
-    f.check(values[-1] > 0, "a random draw of scale zero has no derivative")
-    if len(values) == 1:
-        return tangents[0] * (drawn / values[0])
-    return tangents[0] + tangents[1] * ((drawn - values[0]) / values[1])
-
-
 _UPDATES = Effect.READS | Effect.WRITES
 
 define(
@@ -259,23 +220,4 @@ define(
     # scatter(target, source, *indices) is gather's opposite, in C order of the indices. With a
     # `kind` it combines each value with the element already there.
     Row("scatter", gives(), _scatter, _UPDATES, derivative=_write_tangent),
-    # draw(generator, *parameters) is one value from the np.random.Generator method `name`, whose
-    # parameters are valid. draw_into(target, generator, *parameters) fills a C-contiguous array.
-    # With a `family`, the generator is a "legacy" RandomState or a "python" random.Random.
-    Row(
-        "draw",
-        lambda _, attrs: (
-            INT if attrs["name"] in ("integers", "poisson", "getrandbits") else FLOAT,
-        ),
-        _draw,
-        Effect.WRITES_HEAP,
-        derivative=_draw_tangent,
-    ),
-    Row(
-        "draw_into",
-        gives(),
-        _draw_into,
-        Effect.WRITES | Effect.WRITES_HEAP,
-        derivative=_draw_tangent,
-    ),
 )

@@ -1,0 +1,83 @@
+"""Ops that draw from a random stream."""
+
+from __future__ import annotations
+
+import _random
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pijit.ir.graph import Op
+from pijit.ir.ops.arrays import NDArray
+from pijit.ir.ops.table import (
+    Effect,
+    Operands,
+    Row,
+    define,
+    gives,
+)
+from pijit.ir.types import FLOAT, INT
+
+if TYPE_CHECKING:
+    from pijit.ir.terms import Tangents, Term
+
+
+def _method(generator: Any, name: str, family: str = "") -> Any:
+    if family == "python":
+        return getattr(_random.Random, name).__get__(generator)
+    return getattr(generator, "randint" if (family, name) == ("legacy", "integers") else name)
+
+
+def _draw(generator: Any, *parameters: Any, **which: str) -> Any:
+    return np.asarray(_method(generator, **which)(*parameters))[()]
+
+
+def _draw_into(target: NDArray, generator: Any, *parameters: Any, **which: str) -> None:
+    target[...] = _method(generator, **which)(*parameters, size=target.shape)
+
+
+def _draw_tangent(f: Tangents, op: Op) -> Term | None:
+    """The stream is held fixed, so a draw moves with its distribution's location and scale."""
+    fills = op.name == "draw_into"
+    drawn, parameters = f.wrap(op.operands[0] if fills else op.result), op.operands[1 + fills :]
+    change = (
+        _moved(f, op.attrs["name"], drawn, parameters) if any(map(f.tangent, parameters)) else None
+    )
+    if fills:
+        f.do("assign", f.tangent_or_zero(drawn.value), change or f.number(0, drawn.dtype))
+    return None if fills else change
+
+
+def _moved(f: Tangents, name: str, drawn: Term, parameters: Operands) -> Term:
+    values, tangents = [*map(f.wrap, parameters)], [*map(f.tangent_or_zero, parameters)]
+    if name == "uniform":
+        values[1], tangents[1] = values[1] - values[0], tangents[1] - tangents[0]
+    elif name not in ("normal", "laplace", "logistic", "gumbel", "exponential", "rayleigh"):
+        raise NotImplementedError
+    f.check(values[-1] > 0, "a random draw of scale zero has no derivative")
+    if len(values) == 1:
+        return tangents[0] * (drawn / values[0])
+    return tangents[0] + tangents[1] * ((drawn - values[0]) / values[1])
+
+
+define(
+    # draw(generator, *parameters) is one value from the np.random.Generator method `name`, whose
+    # parameters are valid. draw_into(target, generator, *parameters) fills a C-contiguous array.
+    # With a `family`, the generator is a "legacy" RandomState or a "python" random.Random.
+    Row(
+        "draw",
+        lambda _, attrs: (
+            INT if attrs["name"] in ("integers", "poisson", "getrandbits") else FLOAT,
+        ),
+        _draw,
+        Effect.WRITES_HEAP,
+        derivative=_draw_tangent,
+    ),
+    Row(
+        "draw_into",
+        gives(),
+        _draw_into,
+        Effect.WRITES | Effect.WRITES_HEAP,
+        derivative=_draw_tangent,
+    ),
+)
