@@ -10,6 +10,7 @@ import operator
 import types
 from typing import Any
 
+from pijit.autodiff.sparse import USES, Use
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.terms import is_array
 from pijit.passes.editing import made_by
@@ -66,9 +67,20 @@ def qualified(prefix: str, names: str) -> list[str]:
     return [f"{prefix}.{name}" for name in names.split()]
 
 
+def sparse_use(op: Op) -> tuple[Use, Value, Value] | None:
+    """What a call does with an array and an object, if the object is a sparse matrix."""
+    function, arguments = callee_of(op)
+    arrays = [*map(array_in, arguments)]
+    if len(arguments) != 2 or "keywords" in op.attrs or all(arrays):
+        return None
+    position = int(arrays[0] is None)
+    use, array = USES.get((qualified_name(function), position)), arrays[position]
+    return (use, array, arguments[1 - position]) if use and array else None
+
+
 def is_opaque(op: Op) -> bool:
     """Whether the op is a call that may keep or change what it is given. Logging does neither."""
-    if op.name != "call":
+    if op.name != "call" or sparse_use(op):
         return False
     function, _ = callee_of(op)
     owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)

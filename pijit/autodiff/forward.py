@@ -123,10 +123,10 @@ class Linearizer(Tangents):
     def may_overlap(self, first: Value, second: Value) -> bool:
         return self.activity.families.of(first) == self.activity.families.of(second)
 
-    def apply_linear(self, linear: LinearMap, tangent: Term, like: Term) -> Term:
+    def apply_linear(self, linear: LinearMap, tangent: Term, like: Term, *given: Value) -> Term:
         if self.symbolic:
-            return self.term("linear", tangent, like, map=linear)
-        return linear.emit(self, tangent, like.sizes)
+            return self.term("linear", tangent, like, *given, map=linear)
+        return linear.emit(self, tangent, like.sizes, given)
 
     def _has_tangent(self, value: Value) -> bool:
         return value.type != OBJECT and value in self.activity

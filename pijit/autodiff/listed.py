@@ -15,8 +15,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pijit.autodiff.calls import callee_of, qualified, qualified_name
-from pijit.autodiff.maps import LinearMap, fourier_map
+from pijit.autodiff.calls import callee_of, qualified, qualified_name, sparse_use
+from pijit.autodiff.filters import Filter, apply_adjoint, apply_filter
+from pijit.autodiff.fourier import fourier_map
+from pijit.autodiff.maps import LinearMap
+from pijit.autodiff.sparse import Held
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.ops.partials import special
@@ -73,6 +76,10 @@ def listed_call(op: Op) -> ListedCall | None:
     """The call whose result this op unboxes, if there is a rule for it."""
     if op.name != "unbox":
         return None
+    if (call := made_by(op.operands[0], "call")) and (found := sparse_use(call)):
+        _, array, matrix = found
+        is_linear = is_array(op.result) and is_inexact(array.type)
+        return ListedCall(call, callee_of(call)[0], array, (matrix,), None) if is_linear else None
     item = made_by(op.operands[0], "object_item")
     source, position = made_by((item or op).operands[0], "call_pure"), None
     if source is None or (item and (position := number(item.operands[1])) is None):
@@ -97,7 +104,10 @@ def tangent_of(f: Linearizer, call: ListedCall, result: Value) -> Term | None:
         raise NotImplementedError
     tangent, y = f.tangent_or_zero(call.array), f.wrap(result)
     if isinstance(call.function, LinearMap):
-        return f.apply_linear(call.function, tangent, y)
+        return f.apply_linear(call.function, tangent, y, *call.others[: call.function.given])
+    if found := sparse_use(call.op):
+        held = call.again(f, Held)
+        return f.apply_linear(found[0].as_map(y.dtype, tangent.dtype), tangent, y, held)
     return _RULES[qualified_name(call.function)](f, call, tangent, y)
 
 
@@ -215,6 +225,11 @@ def _fourier(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     return f.apply_linear(linear, t, y)
 
 
+def _filter(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+    linear = LinearMap(apply_filter, apply_adjoint, y.dtype, t.dtype, given=1)
+    return f.apply_linear(linear, t, y, call.again(f, Filter, call.function))
+
+
 def _gathered(f: Linearizer, sources: Value, t: Term, y: Term) -> Term:
     """`sources` numbers from one the element that each of the result's is. Zero stands for none."""
     if not isinstance(y.value.type, Array):
@@ -304,6 +319,9 @@ _RULES: dict[str, Rule] = {
     **_names("numpy.lib", "sliding_window_view", _rearranging),
     **_names("_operator", "getitem", _rearranging),
     **_names("scipy.linalg", "toeplitz circulant hankel", _copying),
+    **_names("scipy.ndimage", "convolve convolve1d correlate correlate1d sobel prewitt", _filter),
+    **_names("scipy.ndimage", "gaussian_filter gaussian_filter1d gaussian_laplace", _filter),
+    **_names("scipy.ndimage", "uniform_filter uniform_filter1d laplace", _filter),
     **_names("numpy.fft", "fftshift ifftshift", _copying),
     **_names("numpy.fft", _TRANSFORMS, _fourier),
     **_names("scipy.fft", _TRANSFORMS, _fourier),

@@ -233,9 +233,9 @@ def _fourier(step: Step, g: Term) -> None:
 
 
 def _linear(step: Step, g: Term) -> None:
-    array = step.op.operands[0]
+    array, given = step.op.operands[0], [step.primal(v).value for v in step.op.operands[2:]]
     adjoint, sizes = step.op.attrs["map"].transposed(), step.adjoints.recall.sizes(array)
-    step.adjoints.add(array, adjoint.emit(g.emitter, step.dense(g), sizes))
+    step.adjoints.add(array, adjoint.emit(g.emitter, step.dense(g), sizes, given))
 
 
 # Rules for ops that give one value. Each takes that value's cotangent, which is not zero.
