@@ -8,8 +8,9 @@ from typing import Any
 from pijit import abi
 from pijit.codegen import words
 from pijit.codegen.arrays import has_buffer
-from pijit.codegen.context import I32, I64, PTR, VOID, ArrayRef, Llvm, i64
+from pijit.codegen.context import ArrayRef, Llvm, i64
 from pijit.codegen.emitter import Emitter, owner_of, static
+from pijit.codegen.llvm import I32, I64, PTR, VOID
 from pijit.codegen.records import Layout
 from pijit.codegen.rules import Gives, rule
 from pijit.ir.graph import Op
@@ -43,8 +44,9 @@ def _put(
 def _new(emitter: Emitter, op: Op) -> Llvm:
     function = emitter.function
     form = words.form_table(function, Layout(op.result.type).form())
-    made = function.invoke("pijit_container_new", PTR, function.call, form, region="container")
-    made.callee.return_value.attributes.add("noalias")
+    made = function.invoke(
+        "pijit_container_new", PTR, function.call, form, region="container", traits=["noalias"]
+    )
     return emitter.checked(made)
 
 
@@ -70,7 +72,9 @@ def _append(emitter: Emitter, op: Op, values: Llvm, *fields: Any) -> None:
     function, layout = emitter.function, _layout(op)
     length, capacity = (layout.header(function, values, field) for field in (_LENGTH, _CAPACITY))
     with function.rarely(emitter.builder.icmp_signed("==", length, capacity)):
-        grown = function.invoke("pijit_list_grow", I32, values, cold=True, region=layout.region)
+        grown = function.invoke(
+            "pijit_list_grow", I32, values, traits=["cold"], region=layout.region
+        )
         emitter.check_status(grown)
     items = layout.header(function, values, _ITEMS)
     _put(emitter, layout, layout.at(function, items, length), fields, over=False)

@@ -12,18 +12,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from llvmlite import ir
-
 from pijit import abi
+from pijit.codegen import llvm
+from pijit.codegen.llvm import F32, F64, I1, I8, I32, I64, NULL, PTR, VOID
 from pijit.codegen.places import Places
 from pijit.ir.graph import Exit
 from pijit.ir.types import Array, DType
 
-I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
-F32, F64, PTR, VOID = ir.FloatType(), ir.DoubleType(), ir.PointerType(), ir.VoidType()
-NULL = ir.Constant(PTR, None)
-
-Llvm = Any  # an llvmlite value
+Llvm = Any  # an `llvm.Value`, of whichever kind
 Int = Any  # a Python int where the number is static, and otherwise an i64 value
 
 FPE_DIVIDEBYZERO, FPE_OVERFLOW, FPE_INVALID = 1, 2, 8
@@ -34,22 +30,22 @@ _MOST_STACK_SCRATCH = 4096
 
 
 def i64(number: Int) -> Llvm:
-    return ir.Constant(I64, number) if isinstance(number, int) else number
+    return llvm.Constant(I64, str(number), number) if isinstance(number, int) else number
 
 
-def part_type(dtype: DType) -> Any:
+def part_type(dtype: DType) -> llvm.Type:
     """The register type of a scalar, or of each half of a complex one."""
     if dtype.kind in "fc":
         return F32 if dtype.char in "fF" else F64
-    return I1 if dtype.kind == "b" else ir.IntType(8 * dtype.itemsize)
+    return I1 if dtype.kind == "b" else llvm.integer(8 * dtype.itemsize)
 
 
 def scalar_constant(value: Any) -> Any:
     """A NumPy scalar as it is held in registers."""
     kind = part_type(value.dtype)
     if value.dtype.kind == "c":
-        return ir.Constant(kind, float(value.real)), ir.Constant(kind, float(value.imag))
-    return ir.Constant(kind, float(value) if value.dtype.kind == "f" else int(value))
+        return kind(float(value.real)), kind(float(value.imag))
+    return kind(float(value) if value.dtype.kind == "f" else int(value))
 
 
 @dataclass(frozen=True)
@@ -76,24 +72,22 @@ class Function:
 
     def __init__(
         self,
-        module: ir.Module,
+        module: llvm.Module,
         name: str,
         result: Any = VOID,
         parameters: Sequence[Any] = (),
         parent: Function | None = None,
     ) -> None:
         self.module = module
-        self.llvm = ir.Function(module, ir.FunctionType(result, [PTR, *parameters]), name)
-        self.llvm.attributes.add("nounwind")
-        self.call, *self.arguments = self.llvm.args
+        self.llvm = module.define(name, result, [PTR, *parameters])
+        self.call, *self.arguments = self.llvm.arguments
         self.places: Places = parent.places if parent else Places()
         self.objects: list[Any] = parent.objects if parent else [self.places]
         self._positions: dict[int, int] = parent._positions if parent else {}
-        self._tags: dict[str, Any] = parent._tags if parent else {}
-        self._unlikely = module.add_metadata(["branch_weights", I32(1), I32(1 << 20)])
-        self.prologue = ir.IRBuilder(self.block())
-        self.builder = ir.IRBuilder(self.block())
-        self.prologue.position_before(self.prologue.branch(self.builder.block))
+        self._tags: dict[str, str] = parent._tags if parent else {}
+        self.prologue = llvm.Builder(module, self.llvm, self.block())
+        self.builder = llvm.Builder(module, self.llvm, self.block())
+        self.prologue.branch(self.builder.block)
         # Only a graph's own function has these: the block that returns with a Python error set,
         # the block that takes an exit, and slots for references.
         self.failure: Any = None
@@ -102,38 +96,25 @@ class Function:
 
     def child(self, name: str, result: Any = VOID, parameters: Sequence[Any] = ()) -> Function:
         """A private function of the same module. Callers pass `call` first."""
-        made = Function(self.module, self.module.get_unique_name(name), result, parameters, self)
-        made.llvm.linkage = "internal"
+        made = Function(self.module, name, result, parameters, self)
+        made.llvm.prefix = "internal "
         return made
 
-    def block(self) -> Any:
-        return self.llvm.append_basic_block("b")
-
-    def runtime(self, name: str, signature: Any, *attributes: str) -> Any:
-        """Declare an intrinsic, a function of the C library, or one that the extension exports."""
-        if (found := self.module.globals.get(name)) is None:
-            found = ir.Function(self.module, signature, name)
-            for attribute in ("nounwind", *attributes):
-                set.add(found.attributes, attribute)  # llvmlite's list of them is out of date
-        return found
+    def block(self) -> llvm.Block:
+        return self.llvm.block()
 
     def invoke(
         self,
         name: str,
-        result: Any,
+        result: llvm.Type,
         *arguments: Any,
-        cold: bool = False,
         region: str = "",
         traits: Sequence[str] = (),
     ) -> Llvm:
-        """Call such a function, which may touch only `region` if one is given.
-
-        A Python int is passed as an i64.
-        """
+        """Call an intrinsic, a function of the C library, or one that the extension exports. It may
+        touch only `region` if one is given. A Python int is passed as an i64."""
         values = [i64(argument) for argument in arguments]
-        signature = ir.FunctionType(result, [PTR if v.type.is_pointer else v.type for v in values])
-        callee = self.runtime(name, signature, *traits, *["cold"] * cold)
-        return self.within(region, self.builder.call(callee, values))
+        return self.within(region, self.builder.invoke(name, result, values, traits))
 
     def position_of(self, value: Any) -> int:
         """A Python object's place in the executable's table, which keeps it alive."""
@@ -148,22 +129,14 @@ class Function:
         table = self.load(PTR, self.offset(self.call, abi.CALL_OBJECTS))
         found = self.load(PTR, self.offset(table, abi.WORD * position))
         for loaded in (table, found):
-            loaded.set_metadata("invariant.load", self.module.add_metadata([]))
-        table.set_metadata("dereferenceable", self.module.add_metadata([i64(8 * position + 8)]))
-        table.set_metadata("align", self.module.add_metadata([i64(abi.WORD)]))
+            loaded.annotate("invariant.load", self.module.node())
+        table.annotate("dereferenceable", self.module.node(i64(abi.WORD * (position + 1))))
+        table.annotate("align", self.module.node(i64(abi.WORD)))
         return found
-
-    def table(self, content: bytes) -> Llvm:
-        """A pointer to constant bytes, aligned to 8."""
-        kind = ir.ArrayType(I8, len(content))
-        made = ir.GlobalVariable(self.module, kind, self.module.get_unique_name("table"))
-        made.initializer = ir.Constant(kind, bytearray(content))
-        made.linkage, made.global_constant, made.align, made.type = "private", True, 8, PTR
-        return made
 
     def note_fp(self, kinds: Any) -> None:
         """Record floating-point errors (FPE_* bits: an int or an i32), to be reported later."""
-        kinds = ir.Constant(I32, kinds) if isinstance(kinds, int) else kinds
+        kinds = I32(kinds) if isinstance(kinds, int) else kinds
         if place := self.places.current:
             is_clean = self.builder.icmp_unsigned("==", kinds, I32(0))
             kinds = self.builder.select(is_clean, kinds, self.builder.or_(kinds, I32(place)))
@@ -173,42 +146,46 @@ class Function:
 
     def alloca(self, type: Any, count: int = 1, align: int | None = None) -> Llvm:
         """Stack memory that lasts for the whole call."""
-        slot = self.prologue.alloca(type if count == 1 else ir.ArrayType(type, count))
-        slot.type, slot.align = PTR, align
-        return slot
+        return self.prologue.alloca(type if count == 1 else llvm.array(type, count), align)
 
     def offset(self, pointer: Llvm, nbytes: Int) -> Llvm:
         if isinstance(nbytes, int) and nbytes == 0:
             return pointer
-        return self.builder.gep(pointer, [i64(nbytes)], inbounds=True, source_etype=I8)
-
-    def tag(self, region: str) -> Any:
-        """The `tbaa` metadata of a region. Two regions overlap only if one's dotted name extends
-        the other's, so "data" covers every array, and "data.3" is one buffer."""
-        if region not in self._tags:
-            node = self._region_node(region)
-            self._tags[region] = self.module.add_metadata([node, node, i64(0)])
-        return self._tags[region]
-
-    def _region_node(self, region: str) -> Any:
-        if not region:
-            return self.module.add_metadata(["pijit"])
-        outer = self._region_node("shared" if region in _SHARED else region.rpartition(".")[0])
-        return self.module.add_metadata([region, outer, i64(0)])
+        return self.builder.gep(pointer, i64(nbytes), inbounds=True)
 
     def within(self, region: str, instruction: Llvm) -> Llvm:
+        """Say which memory an instruction may touch. Two regions overlap only if one's dotted name
+        extends the other's, so "data" covers every array, and "data.3" is one buffer."""
         if region:
-            instruction.set_metadata("tbaa", self.tag(region))
+            if region not in self._tags:
+                node = self._region_node(region)
+                self._tags[region] = self.module.node(node, node, i64(0))
+            instruction.annotate("tbaa", self._tags[region])
         return instruction
 
-    def load(self, type: Any, pointer: Llvm, region: str = "", align: int | None = None) -> Llvm:
-        return self.within(region, self.builder.load(pointer, typ=type, align=align))
+    def _region_node(self, region: str) -> str:
+        if not region:
+            return self.module.node('!"pijit"')
+        outer = self._region_node("shared" if region in _SHARED else region.rpartition(".")[0])
+        return self.module.node(f'!"{region}"', outer, i64(0))
 
-    def store(self, value: Llvm, pointer: Llvm, region: str = "", align: int | None = None) -> None:
-        self.within(region, self.builder.store(value, pointer, align))
+    def load(self, type: Any, pointer: Llvm, region: str = "", align: int | None = None) -> Llvm:
+        return self.within(region, self.builder.load(type, pointer, align))
+
+    def store(self, value: Llvm, pointer: Llvm, region: str = "") -> None:
+        self.within(region, self.builder.store(value, pointer))
+
+    def bounded(self, loaded: Llvm, bits: int) -> Llvm:
+        """Say that a word which was loaded is not negative, and has at most so many bits."""
+        loaded.annotate("range", self.module.node(i64(0), i64(1 << bits)))
+        return loaded
 
     def copy(self, target: Llvm, source: Llvm, nbytes: Int) -> None:
         self.invoke("llvm.memcpy.p0.p0.i64", VOID, target, source, nbytes, I1(0))
+
+    def fill(self, target: Llvm, nbytes: Int, byte: int = 0, *, on_entry: bool = False) -> None:
+        builder = self.prologue if on_entry else self.builder
+        builder.invoke("llvm.memset.p0.i64", VOID, [target, I8(byte), i64(nbytes), I1(0)])
 
     def load_scalar(self, dtype: DType, pointer: Llvm, region: str = "") -> Any:
         if dtype.kind == "b":
@@ -235,7 +212,7 @@ class Function:
             a, b = b, a
         if isinstance(a, int):
             return a + b
-        return a if isinstance(b, int) and b == 0 else self.builder.add(a, i64(b), flags=["nsw"])
+        return a if isinstance(b, int) and b == 0 else self.builder.add_nsw(a, i64(b))
 
     def multiply(self, a: Int, b: Int) -> Int:
         if isinstance(a, int):
@@ -244,7 +221,7 @@ class Function:
             return a * b
         if isinstance(b, int) and b in (0, 1):
             return a if b else 0
-        return self.builder.mul(a, i64(b), flags=["nsw"])
+        return self.builder.mul_nsw(a, i64(b))
 
     def product(self, numbers: Sequence[Int]) -> Int:
         total: Int = 1
@@ -275,8 +252,8 @@ class Function:
     def leave_if(self, condition: Llvm, target: Any) -> None:
         """Branch to a block that is rarely reached, or else go on."""
         rest = self.block()
-        self.builder.cbranch(condition, target, rest).set_metadata("prof", self._unlikely)
-        self.builder.position_at_end(rest)
+        self.builder.weigh(self.builder.cbranch(condition, target, rest), 1, 1 << 20)
+        self.builder.block = rest
 
     def exit_if(self, condition: Llvm, exit: Exit) -> None:
         assert self.exit_block
@@ -294,12 +271,8 @@ class Function:
         """The body runs if the condition holds, which it seldom does."""
         body = self.block()
         self.leave_if(condition, body)
-        rest = self.builder.block
-        self.builder.position_at_end(body)
-        yield
-        if not self.builder.block.is_terminated:
-            self.builder.branch(rest)
-        self.builder.position_at_end(rest)
+        with self.builder.inside(body, then=self.builder.block):
+            yield
 
     def unless(self, condition: Llvm, usual: Llvm, otherwise: Callable[[], Llvm]) -> Llvm:
         """The usual value, or else one that is computed in the rare case that a condition holds."""
@@ -320,15 +293,15 @@ class Function:
         builder = self.builder
         before, test, body, rest = builder.block, self.block(), self.block(), self.block()
         builder.branch(test)
-        builder.position_at_end(test)
+        builder.block = test
         number = builder.phi(I64)
         builder.cbranch(builder.icmp_signed("<", number, i64(count)), body, rest)
-        builder.position_at_end(body)
+        builder.block = body
         yield number
         number.add_incoming(i64(0), before)
         number.add_incoming(self.add(number, 1), builder.block)
         builder.branch(test)
-        builder.position_at_end(rest)
+        builder.block = rest
 
     @contextmanager
     def scratch(self, nbytes: Int) -> Iterator[Llvm]:

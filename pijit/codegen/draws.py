@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pijit import abi
-from pijit.codegen.context import F64, I32, I64, PTR, VOID, ArrayRef, Llvm, i64
+from pijit.codegen.context import ArrayRef, Llvm, i64
 from pijit.codegen.emitter import Emitter
+from pijit.codegen.llvm import F64, I32, I64, PTR, VOID
 from pijit.codegen.rules import rule
 from pijit.ir.graph import Op
 from pijit.ir.types import FLOAT, INT, Scalar

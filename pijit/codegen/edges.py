@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from pijit import abi
-from pijit.codegen.context import I64, NULL, PTR, ArrayRef, Llvm, i64, part_type
+from pijit.codegen.context import ArrayRef, Llvm, i64, part_type
 from pijit.codegen.emitter import Emitter, owner_of
+from pijit.codegen.llvm import I64, NULL, PTR
 from pijit.codegen.placement import element_count
 from pijit.ir.graph import Block, Edge, Value
 from pijit.ir.types import Array, Scalar
@@ -23,7 +24,7 @@ class Edges:
 
     def enter(self, block: Block) -> None:
         """Start a block. Edges to it from later blocks are added to its phis as they come."""
-        self.builder.position_at_end(self._starts[block])
+        self.builder.block = self._starts[block]
         phis = self._phis[block] = [self.builder.phi(kind) for kind in self._kinds(block)]
         for source, parts in self._arriving.pop(block):
             self._arrive(block, source, parts)
@@ -37,7 +38,7 @@ class Edges:
         ways = [self.function.block() for _ in block.edges]
         self.builder.cbranch(self.emitter.get(block.terminator.operands[0]), *ways)
         for way, edge in zip(ways, block.edges, strict=True):
-            self.builder.position_at_end(way)
+            self.builder.block = way
             self._take(block, edge)
 
     def _kinds(self, block: Block) -> list[Any]:

@@ -10,26 +10,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from llvmlite import ir
-
 from pijit import abi
-from pijit.codegen import words
-from pijit.codegen.context import (
-    I1,
-    I8,
-    I32,
-    I64,
-    NULL,
-    PTR,
-    VOID,
-    ArrayRef,
-    Function,
-    Int,
-    Llvm,
-    i64,
-    part_type,
-    scalar_constant,
-)
+from pijit.codegen import llvm, words
+from pijit.codegen.context import ArrayRef, Function, Int, Llvm, i64, part_type, scalar_constant
+from pijit.codegen.llvm import I1, I8, I32, I64, NULL, PTR, VOID
 from pijit.codegen.math import ErrorWatch
 from pijit.codegen.ownership import Ownership
 from pijit.codegen.placement import Placement, element_count
@@ -49,7 +33,7 @@ def owner_of(value: Any) -> Llvm:
 
 
 def static(number: Llvm) -> Int:
-    return number.constant if isinstance(number, ir.Constant) else number
+    return number if number.number is None else number.number
 
 
 class Emitter:
@@ -63,17 +47,19 @@ class Emitter:
         self.in_loop = False
         self.allowance = function.alloca(I64)
         function.prologue.store(i64(ALLOWANCE), self.allowance)
-        self._frame, self._words = function.alloca(PTR), function.alloca(I64)
+        # Their sizes are known only at the end.
+        self._frame, self._words = llvm.Value(PTR, "%frame"), llvm.Value(PTR, "%words")
         self._slots: dict[object, int] = {}
         self._word_count = 1
         self._homes: dict[Value, Llvm] = {}
         self._exit_blocks: dict[int, Any] = {}
-        self._snapshot_blocks: dict[Snapshot, Llvm] = {}
+        self._snapshot_blocks: dict[Snapshot, tuple[llvm.Block, llvm.Phi]] = {}
         self._spilled: dict[Value, Any] = {}
         self._epilogue, function.failure = function.block(), function.block()
-        self._result = ir.IRBuilder(self._epilogue).phi(PTR)
+        with self.builder.inside(self._epilogue):
+            self._result = self.builder.phi(PTR)
         function.exit_block, function.hold = self._exit_block, self.hold
-        with self.builder.goto_block(function.failure):
+        with self.builder.inside(function.failure):
             self.finish(NULL)
 
     def get(self, value: Value) -> Any:
@@ -90,22 +76,13 @@ class Emitter:
 
     def close(self) -> None:
         function, count = self.function, len(self._slots)
-        self._frame.allocated_type = ir.ArrayType(PTR, count)
-        self._words.allocated_type = ir.ArrayType(I64, self._word_count)
-        self.builder.position_at_end(self._epilogue)
+        function.prologue.allocate_first(self._words, llvm.array(I64, self._word_count))
+        function.prologue.allocate_first(self._frame, llvm.array(PTR, count))
+        self.builder.block = self._epilogue
         if count:
             function.invoke("pijit_release_all", VOID, function.call, self._frame, count)
-            self._clear_on_entry(self._frame, abi.WORD * count)
+            function.fill(self._frame, abi.WORD * count, on_entry=True)
         self.builder.ret(self._result)
-
-    def _clear(self, memory: Llvm, nbytes: int) -> None:
-        self.function.invoke("llvm.memset.p0.i64", VOID, memory, I8(0), nbytes, I1(0))
-
-    def _clear_on_entry(self, memory: Llvm, nbytes: int) -> None:
-        prologue = self.function.prologue
-        with self.builder.goto_block(prologue.block):
-            self._clear(memory, nbytes)
-        prologue.position_before(prologue.block.terminator)
 
     def spend(self, work: Int = ALLOWANCE) -> None:
         """Count work towards the next poll."""
@@ -162,7 +139,7 @@ class Emitter:
             home = self._homes[root] = self.stack_memory(root.array)
             # LLVM may delete code that branches on a register which was never written.
             if root.op and (count := element_count(root.array)) <= _MOST_IN_REGISTERS:
-                self._clear_on_entry(home, count * root.dtype.itemsize)
+                self.function.fill(home, count * root.dtype.itemsize, on_entry=True)
         return self._homes[root]
 
     def allocate(self, result: Value, sizes: Sequence[Int], *, zeroed: bool = False) -> ArrayRef:
@@ -175,12 +152,13 @@ class Emitter:
         nbytes = self._byte_count(array, sizes)
         if result in self.placement.local:
             if zeroed:
-                self._clear(self.home(result), nbytes)
+                function.fill(self.home(result), nbytes)
             return ArrayRef(array, None, self.home(result), sizes, strides, abi.WHOLE, region, 0)
         # Zeroing writes the data, so it has no narrow region.
         name, touched = ("pijit_allocate_zeroed", "") if zeroed else ("pijit_allocate", "count")
-        owner = function.invoke(name, PTR, function.call, nbytes, region=touched)
-        owner.callee.return_value.attributes.add("noalias")
+        owner = function.invoke(
+            name, PTR, function.call, nbytes, region=touched, traits=["noalias"]
+        )
         self.hold(result, self.checked(owner))
         order = sum(axis << 4 * rank for rank, axis in enumerate(array.order))
         layout = array.dtype.num | array.ndim << 8 | order << 16
@@ -191,7 +169,7 @@ class Emitter:
 
     def _byte_count(self, array: Array, sizes: Sequence[Int]) -> Int:
         """It is negative if it overflows."""
-        builder, pair = self.builder, ir.LiteralStructType([I64, I1])
+        builder, pair = self.builder, llvm.struct(I64, I1)
         total = self.function.product([array.dtype.itemsize, *filter(None, array.shape)])
         if 0 in array.shape or total >= 1 << 63:
             return 0 if 0 in array.shape else -1
@@ -300,13 +278,14 @@ class Emitter:
         function, builder = self.function, self.builder
         if id(exit) not in self._exit_blocks:
             if exit.snapshot not in self._snapshot_blocks:
-                with builder.goto_block(function.block()):
-                    number = self._snapshot_blocks[exit.snapshot] = builder.phi(I64)
+                with builder.inside(shared := function.block()):
+                    self._snapshot_blocks[exit.snapshot] = shared, (number := builder.phi(I64))
                     described = self._describe(exit.snapshot.values)
                     self.finish(words.pass_words(function, "pijit_exit", [number], *described))
-            number = self._snapshot_blocks[exit.snapshot]
+            shared, number = self._snapshot_blocks[exit.snapshot]
             block = self._exit_blocks[id(exit)] = function.block()
-            ir.IRBuilder(block).branch(number.parent)
+            with builder.inside(block):
+                builder.branch(shared)
             number.add_incoming(i64(len(self.exits)), block)
             self.exits.append(exit)
         return self._exit_blocks[id(exit)]

@@ -8,8 +8,8 @@ import numpy as np
 
 from pijit import abi
 from pijit.codegen import words
-from pijit.codegen.context import NULL, PTR
 from pijit.codegen.emitter import Emitter, owner_of
+from pijit.codegen.llvm import NULL, PTR
 from pijit.codegen.ownership import refers
 from pijit.codegen.rules import Rule
 from pijit.errors import CompilerError

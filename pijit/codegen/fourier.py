@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from pijit import abi
-from pijit.codegen.context import I32, ArrayRef, Llvm, i64
+from pijit.codegen.context import ArrayRef, Llvm, i64
 from pijit.codegen.emitter import Emitter
+from pijit.codegen.llvm import I32
 from pijit.codegen.rules import Gives, rule
 from pijit.ir.graph import Op
 from pijit.ir.ops.fourier import routine

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from pijit.codegen.context import I64, ArrayRef, Function, Llvm, i64
+from pijit.codegen.context import ArrayRef, Function, Llvm, i64
 from pijit.codegen.emitter import Emitter
+from pijit.codegen.llvm import I64
 from pijit.codegen.rules import rule
 from pijit.ir.graph import Op
 

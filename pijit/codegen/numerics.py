@@ -11,8 +11,9 @@ import numpy as np
 
 from pijit import abi
 from pijit.codegen.arrays import has_buffer
-from pijit.codegen.context import FPE_INVALID, I32, ArrayRef, Int, Llvm, i64
+from pijit.codegen.context import FPE_INVALID, ArrayRef, Int, Llvm, i64
 from pijit.codegen.emitter import Emitter
+from pijit.codegen.llvm import I32
 from pijit.codegen.rules import Gives, rule
 from pijit.ir.graph import Op
 from pijit.ir.types import OBJECT, Array, DType, fresh

@@ -5,12 +5,11 @@ from __future__ import annotations
 import struct
 from typing import Any
 
-from llvmlite import ir
-
 from pijit import abi
-from pijit.codegen import words
-from pijit.codegen.context import I8, I32, I64, NULL, PTR, Llvm, i64
+from pijit.codegen import llvm, words
+from pijit.codegen.context import Llvm, i64
 from pijit.codegen.emitter import Emitter
+from pijit.codegen.llvm import I32, I64, NULL, PTR
 from pijit.codegen.rules import Gives, rule
 from pijit.ir.graph import Op
 from pijit.ir.types import OBJECT, Array, Dict, List, Scalar
@@ -63,7 +62,7 @@ def _unbox(emitter: Emitter, op: Op, value: Llvm) -> Any:
     if isinstance(type, Array):
         shape = [-1 if size is None else size for size in type.shape]
         form = type.dtype.num, type.ndim, type.dense, type.writeable, *type.order, *shape
-        table = function.table(struct.pack(f"{len(form)}q", *form))
+        table = function.module.table(struct.pack(f"{len(form)}q", *form))
         fits = function.invoke(
             "pijit_array_matches", I32, value, table, region="object", traits=_PURE
         )
@@ -71,7 +70,7 @@ def _unbox(emitter: Emitter, op: Op, value: Llvm) -> Any:
         return words.read_ndarray(function, type, value)
     dtype, python = op.result.dtype, op.attrs.get("python")
     if python and (unboxer := _INTEGER_UNBOXERS.get(dtype.name)):
-        pair = ir.LiteralStructType([I64, I64])
+        pair = llvm.struct(I64, I64)
         given = function.invoke(unboxer, pair, value, region="object.value", traits=_PURE)
         emitter.exit_if(builder.icmp_signed("!=", builder.extract_value(given, 1), i64(0)), op)
         return builder.extract_value(given, 0)
@@ -144,11 +143,11 @@ def _set_item(emitter: Emitter, op: Op, values: Llvm, position: Llvm, value: Llv
 def _character(emitter: Emitter, op: Op, text: Llvm, position: Llvm) -> Llvm:
     function, builder = emitter.function, emitter.builder
     traits = "readnone", "willreturn", "speculatable"
-    layout = function.invoke("pijit_text", ir.LiteralStructType([PTR, I64]), text, traits=traits)
+    layout = function.invoke("pijit_text", llvm.struct(PTR, I64), text, traits=traits)
     data, width = (builder.extract_value(layout, part) for part in (0, 1))
     # The four bytes that end with the character are read, whatever its width: a header comes first.
-    last = builder.gep(data, [builder.sub(width, i64(4))], source_etype=I8)
-    place = builder.gep(last, [function.multiply(position, width)], source_etype=I8)
+    last = builder.gep(data, builder.sub(width, i64(4)))
+    place = builder.gep(last, function.multiply(position, width))
     bits = builder.zext(function.load(I32, place, "text", align=1), I64)
     return builder.lshr(bits, builder.sub(i64(32), builder.shl(width, i64(3))))
 

@@ -6,14 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from llvmlite import ir
-
 from pijit import abi
-from pijit.codegen import words
-from pijit.codegen.context import I64, PTR, Function, i64
+from pijit.codegen import llvm, words
+from pijit.codegen.context import Function, i64
 from pijit.codegen.edges import Edges
 from pijit.codegen.emitter import Emitter, owner_of
 from pijit.codegen.fallback import FALLBACK
+from pijit.codegen.llvm import PTR
 from pijit.codegen.rules import RULES, Gives, Rule
 from pijit.ir.dominance import ControlFlow, Loop
 from pijit.ir.graph import Block, Exit, Graph, Op, Snapshot
@@ -24,7 +23,7 @@ _ACCESSES = ("load", "store")
 _PLAIN = (*_ACCESSES, "jump", "branch", "size", "index", "slice")
 
 # Shown the module after each op has been written, and with no op once it is complete.
-OpWatcher = Callable[[Any, Op | None], None]
+OpWatcher = Callable[[llvm.Module, Op | None], None]
 
 
 @dataclass(frozen=True)
@@ -37,9 +36,8 @@ class Program:
 
 
 def generate(graph: Graph, watch: OpWatcher = lambda module, op: None) -> Program:
-    module = ir.Module()
-    count = ir.GlobalVariable(module, I64, abi.INPUT_COUNT)
-    count.initializer, count.global_constant = i64(len(graph.inputs)), True
+    module = llvm.Module()
+    module.preamble.append(f"@{abi.INPUT_COUNT} = constant {i64(len(graph.inputs))}")
     function = Function(module, abi.ENTRY, PTR, [PTR])
     writer = _Writer(function, graph, watch)
     exits = writer.write()

@@ -10,7 +10,8 @@ from typing import Any
 
 from pijit import abi
 from pijit.codegen import words
-from pijit.codegen.context import I1, I32, I64, PTR, VOID, Function, Int, Llvm, i64
+from pijit.codegen.context import Function, Int, Llvm, i64
+from pijit.codegen.llvm import I1, I32, I64, PTR, VOID
 from pijit.ir.types import Dict, List, Scalar, Type
 
 
@@ -40,9 +41,7 @@ class Layout:
     def header(self, function: Function, container: Llvm, offset: int) -> Llvm:
         kind = PTR if offset == abi.CONTAINER_ITEMS else I64
         value = function.load(kind, function.offset(container, offset), f"{self.region}.{offset}")
-        if kind is I64:
-            value.set_metadata("range", function.module.add_metadata([i64(0), i64(1 << 58)]))
-        return value
+        return function.bounded(value, 58) if kind is I64 else value
 
     def set_header(self, function: Function, container: Llvm, offset: int, value: Llvm) -> None:
         function.store(value, function.offset(container, offset), f"{self.region}.{offset}")
@@ -91,12 +90,12 @@ class Layout:
     def routine(self, parent: Function, name: str) -> Any:
         """One of the functions below, made once for each kind of item."""
         full_name = f"{name}.{self.name}"
-        if full_name not in parent.module.globals:
+        if full_name not in parent.module.functions:
             write, result, parameters = _ROUTINES[name]
             function = parent.child(full_name, result, parameters)
             function.llvm.attributes.add("noinline")
             write(self, function, *function.arguments)
-        return parent.module.globals[full_name]
+        return parent.module.functions[full_name]
 
     def call(self, function: Function, name: str, *arguments: Int) -> None:
         given = [function.call, *map(i64, arguments)]
@@ -114,22 +113,22 @@ def _climb(layout: Layout, function: Function, items: Llvm, top: Llvm, at: Llvm,
     builder = function.builder
     before, (test, compare, move, done) = builder.block, (function.block() for _ in range(4))
     builder.branch(test)
-    builder.position_at_end(test)
+    builder.block = test
     hole = builder.phi(I64)
     place = layout.at(function, items, hole)
     builder.cbranch(builder.icmp_signed(">", hole, top), compare, done)
-    builder.position_at_end(compare)
+    builder.block = compare
     above = builder.lshr(builder.sub(hole, i64(1)), i64(1))
     parent = layout.read(function, layout.at(function, items, above))
     builder.cbranch(layout.less(function, item, parent), move, done)
-    builder.position_at_end(move)
+    builder.block = move
     layout.write(function, place, parent)
     builder.branch(test)
     hole.add_incoming(at, before)
     hole.add_incoming(above, move)
-    builder.position_at_end(done)
+    builder.block = done
     layout.write(function, place, item)
-    builder.ret_void()
+    builder.ret()
 
 
 def _rise(layout: Layout, function: Function, items: Llvm, position: Llvm) -> None:
@@ -146,23 +145,23 @@ def _sink(
     item = layout.read(function, layout.at(function, items, source))
     before, (test, move, done) = builder.block, (function.block() for _ in range(3))
     builder.branch(test)
-    builder.position_at_end(test)
+    builder.block = test
     hole = builder.phi(I64)
     left = function.add(function.multiply(hole, 2), 1)
     builder.cbranch(builder.icmp_signed("<", left, length), move, done)
-    builder.position_at_end(move)
+    builder.block = move
     right = builder.add(
         left, builder.zext(builder.icmp_signed("<", function.add(left, 1), length), I64)
     )
     children = [layout.read(function, layout.at(function, items, at)) for at in (left, right)]
     child = builder.select(layout.less(function, *children), left, right)
-    child.set_metadata("unpredictable", function.module.add_metadata([]))
+    child.annotate("unpredictable", function.module.node())
     chosen = layout.read(function, layout.at(function, items, child))
     layout.write(function, layout.at(function, items, hole), chosen)
     hole.add_incoming(top, before)
     hole.add_incoming(child, builder.block)
     builder.branch(test)
-    builder.position_at_end(done)
+    builder.block = done
     _climb(layout, function, items, top, hole, item)
 
 

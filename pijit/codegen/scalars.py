@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from pijit.codegen import math
-from pijit.codegen.context import I32, I64, ArrayRef, Llvm, i64
+from pijit.codegen import llvm, math
+from pijit.codegen.context import ArrayRef, Llvm, i64
 from pijit.codegen.emitter import ALLOWANCE, Emitter, static
+from pijit.codegen.llvm import I1, I32, I64
 from pijit.codegen.rules import rule
 from pijit.ir.graph import Op
 from pijit.ir.types import OBJECT, Scalar
@@ -25,7 +26,7 @@ def _arithmetic(emitter: Emitter, op: Op, *operands: Any) -> Any:
 @rule("multiply_modulo")
 def _multiply_modulo(emitter: Emitter, op: Op, a: Llvm, b: Llvm, modulus: Llvm) -> Llvm:
     function, builder = emitter.function, emitter.builder
-    product = builder.smul_with_overflow(a, b)
+    product = function.invoke("llvm.smul.with.overflow.i64", llvm.struct(I64, I1), a, b)
     return function.unless(
         builder.extract_value(product, 1),
         builder.extract_value(product, 0),
@@ -80,7 +81,9 @@ def _poll(emitter: Emitter, op: Op, *operands: Any) -> None:
     function, builder = emitter.function, emitter.builder
     with function.rarely(builder.icmp_signed("<", function.load(I64, emitter.allowance), i64(0))):
         function.store(i64(ALLOWANCE), emitter.allowance)
-        status = function.invoke("pijit_pause", I32, function.call, cold=True, region="shared")
+        status = function.invoke(
+            "pijit_pause", I32, function.call, traits=["cold"], region="shared"
+        )
         emitter.exit_if(builder.icmp_signed("!=", status, I32(0)), op)
 
 

@@ -6,22 +6,9 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-from llvmlite import ir
-
 from pijit import abi
-from pijit.codegen.context import (
-    F64,
-    I32,
-    I64,
-    PTR,
-    VOID,
-    ArrayRef,
-    Function,
-    Int,
-    Llvm,
-    i64,
-    part_type,
-)
+from pijit.codegen.context import ArrayRef, Function, Int, Llvm, i64, part_type
+from pijit.codegen.llvm import F64, I32, I64, PTR, VOID
 from pijit.ir.types import Array, DType, Record, Scalar, Type
 
 OWNER, ARRAY, VIEW, REPEAT, CONSTANT, TUPLE = map(ord, "oav=k(")
@@ -36,7 +23,7 @@ def width(type: Type) -> int:
 
 
 def form_table(function: Function, form: Sequence[int]) -> Llvm:
-    return function.table(struct.pack(f"{len(form)}i", *form))
+    return function.module.table(struct.pack(f"{len(form)}i", *form))
 
 
 def form_of(type: Type, letter: str = "n") -> list[int]:
@@ -101,9 +88,7 @@ def pass_words(
             given.append(i64(word))
             template.append(_NEXT_DOUBLE if given[-1].type == F64 else _NEXT_WORD)
     fixed = [function.call, *leading, form_table(function, [*template, *form])]
-    signature = ir.FunctionType(PTR, [value.type for value in fixed], var_arg=True)
-    callee = function.runtime(name, signature, *["cold"] * bool(leading))
-    return function.builder.call(callee, fixed + given)
+    return function.builder.invoke(name, PTR, fixed + given, ["cold"] * bool(leading), len(fixed))
 
 
 def write_words(function: Function, words: Sequence[Int], pointer: Llvm, region: str = "") -> None:
@@ -148,7 +133,7 @@ def read_ndarray(function: Function, type: Array, owner: Llvm, region: str = "da
     axes = range(type.ndim)
     loaded = numbers(abi.ARRAY_SIZES, [axis for axis in axes if type.shape[axis] is None])
     for size in loaded.values():
-        size.set_metadata("range", function.module.add_metadata([i64(0), i64(1 << 60)]))
+        function.bounded(size, 60)
     sizes = tuple(loaded.get(axis, type.shape[axis]) for axis in axes)
     strides = function.packed_strides(type, sizes)
     strides |= numbers(abi.ARRAY_STRIDES, [axis for axis in axes if axis not in strides])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pijit.codegen.context import NULL, ArrayRef, Function, Int, i64
+from pijit.codegen.context import ArrayRef, Function, Int, i64
 from pijit.codegen.kernels.flatten import Flat, flatten
 from pijit.codegen.kernels.folds import Variable
 from pijit.codegen.kernels.lagging import launch_lagging
@@ -14,6 +14,7 @@ from pijit.codegen.kernels.nest import Nest, deliver
 from pijit.codegen.kernels.scope import Operands, Scope
 from pijit.codegen.kernels.stash import protected
 from pijit.codegen.kernels.tallies import clear, tallies_of
+from pijit.codegen.llvm import NULL
 from pijit.ir.graph import Op, Value
 from pijit.ir.kernel import THREADED_WORK, Kernel
 from pijit.ir.kernel_nodes import ONE
@@ -88,13 +89,15 @@ def _inline_if_short(
 ) -> dict[Value, Any]:
     builder = function.builder
     is_large = builder.icmp_signed(">=", i64(work), i64(THREADED_WORK))
-    with builder.if_else(is_large, likely=False) as (large, small):
-        with large:
-            results = launch(function, op, [flat], operands)
-            variables = {key: Variable(function, value) for key, value in results.items()}
-        with small:
-            for key, value in _inline(function, flat, operands).items():
-                variables[key].set(value)
+    large, small, after = (function.block() for _ in range(3))
+    builder.weigh(builder.cbranch(is_large, large, small), 1, 99)
+    builder.block = after
+    with builder.inside(large, after):
+        results = launch(function, op, [flat], operands)
+        variables = {key: Variable(function, value) for key, value in results.items()}
+    with builder.inside(small, after):
+        for key, value in _inline(function, flat, operands).items():
+            variables[key].set(value)
     return {key: variable.get() for key, variable in variables.items()}
 
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from llvmlite import ir
-
-from pijit.codegen.context import I8, I32, I64, Function, Int, Llvm, i64
+from pijit.codegen.context import Function, Int, Llvm, i64
+from pijit.codegen.llvm import I1, I32, I64
 
 # Up to here LLVM may write a loop out, which lets a small array on the stack live in registers.
 _UNROLLED_TURNS = 8
@@ -17,7 +16,7 @@ def moved(function: Function, pointer: Llvm, nbytes: Int) -> Llvm:
     """Unlike `Function.offset`, this may leave the array, as a masked or partial address does."""
     if isinstance(nbytes, int) and nbytes == 0:
         return pointer
-    return function.builder.gep(pointer, [i64(nbytes)], source_etype=I8)
+    return function.builder.gep(pointer, i64(nbytes))
 
 
 def subtract(function: Function, a: Int, b: Int) -> Int:
@@ -54,7 +53,7 @@ def loop(
         builder.branch(body)
     else:
         builder.cbranch(builder.icmp_signed("<", i64(start), i64(stop)), body, after)
-    builder.position_at_end(body)
+    builder.block = body
     counter = builder.phi(I64)
     counter.add_incoming(i64(start), before)
     yield counter
@@ -62,16 +61,20 @@ def loop(
     counter.add_incoming(following, builder.block)
     back = builder.cbranch(builder.icmp_signed("<", following, i64(stop)), body, after)
     is_long = not (may_unroll and turns) or turns > _UNROLLED_TURNS
-    back.set_metadata("llvm.loop", _left_alone(function, is_long))
-    builder.position_at_end(after)
+    back.annotate("llvm.loop", _left_alone(function, is_long))
+    builder.block = after
 
 
-def _left_alone(function: Function, is_long: bool) -> Llvm:
+def _left_alone(function: Function, is_long: bool) -> str:
     """Loop metadata that spares LLVM the work of vectorising, and perhaps of unrolling."""
     module = function.module
-    hints = [module.add_metadata(["llvm.loop.isvectorized", I32(1)])]
+    hints = [module.node('!"llvm.loop.isvectorized"', I32(1))]
     if is_long:
-        hints.append(module.add_metadata(["llvm.loop.unroll.disable"]))
-    made = ir.MDValue(module, hints, name=str(len(module.metadata)))
-    made.operands = (made, *hints)
-    return made
+        hints.append(module.node('!"llvm.loop.unroll.disable"'))
+    return module.node("{self}", *hints)
+
+
+def bit_length(function: Function, number: Int) -> Int:
+    if isinstance(number, int):
+        return number.bit_length()
+    return subtract(function, 64, function.invoke("llvm.ctlz.i64", I64, number, I1(0)))

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from pijit.codegen.context import FPE_INVALID, FPE_OVERFLOW, I1, I32, Function, Llvm
+from pijit.codegen import llvm
+from pijit.codegen.context import FPE_INVALID, FPE_OVERFLOW, Function, Llvm
+from pijit.codegen.llvm import I1, I32
 from pijit.codegen.math import ErrorWatch, emit
 from pijit.codegen.math import lanes as simd
 from pijit.ir.kernel_nodes import identity
@@ -53,15 +55,15 @@ def tested_afterwards(
     builder, starts = function.builder, [variable.get() for variable in variables]
     before, head = builder.block, function.block()
     builder.branch(head)
-    builder.position_at_end(head)
+    builder.block = head
     is_retry = builder.phi(I1)
     is_retry.add_incoming(I1(0), before)
     for variable, start in zip(variables, starts, strict=True):
         variable.set(start)
     yield is_retry
-    totals: dict[str, Llvm] = {}
+    totals: dict[llvm.Type, Llvm] = {}
     for part in (part for value in sums for part in parts(value)):
-        kind = str(part.type)
+        kind = part.type
         totals[kind] = builder.fadd(totals[kind], part) if kind in totals else part
     zeros = [builder.fsub(total, total) for total in totals.values()]
     faults = [simd.any_lane(builder, builder.fcmp_unordered("uno", x, x)) for x in zeros]
@@ -214,7 +216,7 @@ class Accumulator:
             while best.type.count > 1:
                 best = self._extreme(*self._halves(best))
             is_nan = simd.any_lane(self._builder, self._has_nan.get())
-            return (self._or_nan(self._builder.extract_element(best, I32(0)), is_nan),)
+            return (self._or_nan(self._builder.extract_element(best, 0), is_nan),)
         value = self.lanewise()
         if self._lanes is None:
             return (value,)
@@ -224,7 +226,7 @@ class Accumulator:
             total = emit(
                 self._function, self._kind, {}, self._halves(total), [self._dtype] * 2, lanes
             )
-        total = _whole(self._builder.extract_element(part, I32(0)) for part in parts(total))
+        total = _whole(self._builder.extract_element(part, 0) for part in parts(total))
         if self._attrs["errors"] == "warn" and self._kind == "add":
             for part, result in zip(parts(value), parts(total), strict=True):
                 self._watch_sum(part, result)
@@ -249,9 +251,7 @@ class Accumulator:
     def _halves(self, value: Any) -> list[Any]:
         half = parts(value)[0].type.count // 2
         return [
-            _whole(
-                simd.shuffle(self._builder, p, p, range(start, start + half)) for p in parts(value)
-            )
+            _whole(self._builder.shuffle(p, p, range(start, start + half)) for p in parts(value))
             for start in (0, half)
         ]
 
@@ -265,7 +265,7 @@ class Accumulator:
             wins_tie = builder.and_(builder.not_(self._beats(ours, theirs)), is_earlier)
             wins = builder.or_(self._beats(theirs, ours), wins_tie)
             value, position = builder.select(wins, theirs, ours), builder.select(wins, there, here)
-        return builder.extract_element(value, I32(0)), builder.extract_element(position, I32(0))
+        return builder.extract_element(value, 0), builder.extract_element(position, 0)
 
     def _watch_sum(self, lanes: Llvm, total: Llvm) -> None:
         """Note the errors of adding up the lanes."""

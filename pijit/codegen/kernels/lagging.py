@@ -10,13 +10,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pijit.codegen.context import I64, NULL, Function, Int, Llvm, i64
+from pijit.codegen.context import Function, Int, Llvm, i64
 from pijit.codegen.kernels.control import greatest, least, loop, moved, subtract
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.launch import ONE_PER_THREAD, Outlined
 from pijit.codegen.kernels.nest import Nest
 from pijit.codegen.kernels.scope import Operands, Scope
 from pijit.codegen.kernels.tiles import row_bytes, tile_rows
+from pijit.codegen.llvm import I64, NULL
 from pijit.ir.graph import Op, Value
 
 # In place of a chunk's number: only copy these rows from the spare array.
@@ -78,4 +79,4 @@ def _emit_chunk(
                 builder.select(is_running, start, stop),
             )
             run(flats[1], *bounds, is_running)
-    builder.ret_void()
+    builder.ret()

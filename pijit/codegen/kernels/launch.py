@@ -8,10 +8,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from llvmlite import ir
-
 from pijit import abi
-from pijit.codegen.context import I8, I64, PTR, VOID, ArrayRef, Function, Int, Llvm
+from pijit.codegen import llvm
+from pijit.codegen.context import ArrayRef, Function, Int, Llvm
 from pijit.codegen.kernels.control import greatest, loop, moved
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.folds import Accumulator
@@ -28,6 +27,7 @@ from pijit.codegen.kernels.tallies import (
 from pijit.codegen.kernels.tiles import Tiles
 from pijit.codegen.kernels.turns import MOST_LANES
 from pijit.codegen.kernels.undoing import regions
+from pijit.codegen.llvm import I8, I64, PTR, VOID
 from pijit.codegen.math import ErrorWatch
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Op, Value
@@ -64,7 +64,7 @@ class Outlined:
         """What the child has for a value of the parent's."""
         if isinstance(value, tuple):
             return tuple(map(self.passed, value))
-        if isinstance(value, int | ir.Constant):
+        if isinstance(value, int | llvm.Constant):
             return value
         if id(value) not in self._passed:
             slot = moved(self.child, self._theirs, _SLOT * (1 + len(self._passed)))
@@ -109,7 +109,7 @@ class Outlined:
         rows, work = measure(scope, flats)
         if kernel.repeat:
             work = parent.multiply(work, self._outside.scalars[kernel.repeat.turns])
-        traits = parent.table(struct.pack("3q", most, self._partial_bytes, kernel.stops))
+        traits = parent.module.table(struct.pack("3q", most, self._partial_bytes, kernel.stops))
         job = self.child.llvm, self._ours, traits, rows, work, unit, scratch_bytes
         chunks = parent.invoke(
             "pijit_run_kernel", I64, parent.call, *job, regions(scope, flats, kernel.visible)
@@ -124,7 +124,7 @@ class Outlined:
     def call(self, *arguments: Llvm) -> None:
         """Run the child once more, in this thread."""
         self._parent.builder.call(
-            self.child.llvm, [self._parent.call, self._ours, *arguments], attrs=["noinline"]
+            self.child.llvm, [self._parent.call, self._ours, *arguments], "noinline"
         )
 
 
@@ -157,7 +157,7 @@ def launch(
         ):
             for value, dtype, place in zip(total.total(), total.carried, places, strict=False):
                 child.store_scalar(dtype, value, place)
-        child.builder.ret_void()
+        child.builder.ret()
         chunks = stack.enter_context(outlined.run(flats, unit, most, tiles.nbytes if tiles else 0))
         for sink, target in tallies.items():
             add_totals(function, sink, operands.arrays[target], spares[sink], chunks)

@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
-from pijit.codegen.context import I64, Function, Int, i64
+from pijit.codegen.context import Function, Int, i64
 from pijit.codegen.kernels.control import least, loop, moved
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.folds import Accumulator, Variable, tested_afterwards
@@ -21,6 +21,7 @@ from pijit.codegen.kernels.turns import (
     prefetch,
     vector_turns,
 )
+from pijit.codegen.llvm import I64
 from pijit.codegen.math import lanes as simd
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
@@ -69,7 +70,7 @@ class Nest:
         self._enter(Scope(self.function, operands), 0)
         if self._finished:
             self.function.builder.branch(self._finished)
-            self.function.builder.position_at_end(self._finished)
+            self.function.builder.block = self._finished
 
     def _stops_early(self) -> bool:
         """Whether the sweep is only a long search for one bool, which nothing after can change."""

@@ -8,11 +8,12 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from pijit.codegen.context import I8, I64, ArrayRef, Function, Int, Llvm, i64, scalar_constant
-from pijit.codegen.kernels.control import loop, moved
+from pijit.codegen.context import ArrayRef, Function, Int, Llvm, i64, scalar_constant
+from pijit.codegen.kernels.control import bit_length, loop, moved
 from pijit.codegen.kernels.flatten import POLYNOMIALS
 from pijit.codegen.kernels.folds import Accumulator, Variable, tested_afterwards
 from pijit.codegen.kernels.window import WIDEST_SHUFFLE, Window
+from pijit.codegen.llvm import I8, I64
 from pijit.codegen.math import ErrorWatch
 from pijit.codegen.math import lanes as simd
 from pijit.ir import kernel_nodes as nodes
@@ -259,12 +260,7 @@ class Scope:
         candidates = Variable(function, i64(function.add(table.sizes[0], 1)))
         stride = simd.splat(builder, i64(table.strides[0]), lanes)
         before_first = moved(function, table.data, function.multiply(table.strides[0], -1))
-        size = table.sizes[0]
-        if isinstance(size, int):
-            turns = size.bit_length()
-        else:
-            turns = builder.sub(I64(64), builder.ctlz(size, simd.constant(nodes.TRUE.dtype, 0)))
-        with loop(function, 0, turns):
+        with loop(function, 0, bit_length(function, table.sizes[0])):
             half = builder.lshr(candidates.get(), I64(1))
             candidates.set(builder.sub(candidates.get(), half))
             probe = builder.add(found.get(), simd.splat(builder, half, lanes))

@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from pijit import abi
-from pijit.codegen.context import I64, NULL, ArrayRef, Function, Int, Llvm, i64
+from pijit.codegen.context import ArrayRef, Function, Int, Llvm, i64
 from pijit.codegen.kernels.control import greatest, least, moved, subtract
 from pijit.codegen.kernels.folds import Variable
 from pijit.codegen.kernels.scope import COMPUTED, Operands, Scope
+from pijit.codegen.llvm import I64, NULL
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.kernel import Hazard
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pijit.codegen.context import I1, I8, VOID, ArrayRef, Function, Int, Llvm, i64
+from pijit.codegen.context import ArrayRef, Function, Int, Llvm, i64
 from pijit.codegen.kernels.control import least, loop, moved, subtract
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.window import Window
@@ -39,8 +39,7 @@ def spare_bytes(function: Function, array: ArrayRef, rows: Int) -> Int:
 
 
 def clear(function: Function, array: ArrayRef) -> None:
-    nbytes = i64(byte_count(function, array))
-    function.invoke("llvm.memset.p0.i64", VOID, array.data, I8(0), nbytes, I1(0))
+    function.fill(array.data, byte_count(function, array))
 
 
 def _total(function: Function, array: ArrayRef, spare: Llvm, number: Llvm) -> Llvm:

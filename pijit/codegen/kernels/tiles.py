@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pijit.codegen.context import I1, I64, Int, Llvm
-from pijit.codegen.kernels.control import greatest, least, loop, moved, subtract
+from pijit.codegen.context import Int, Llvm
+from pijit.codegen.kernels.control import bit_length, greatest, least, loop, moved, subtract
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.nest import BLOCK_ROWS, Nest
 from pijit.codegen.kernels.scope import Operands, Scope
 from pijit.codegen.kernels.tallies import tallies_of
+from pijit.codegen.llvm import I64
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
 from pijit.ir.kernel import Kernel
@@ -31,7 +32,7 @@ def tile_rows(scope: Scope, flats: Sequence[Flat], tile_bits: int = _TILE_BITS) 
     row = functools.reduce(
         functools.partial(greatest, function), (_row_length(scope, flat) for flat in flats), 1
     )
-    bits = (row - 1).bit_length() if isinstance(row, int) else _bit_length(scope, row)
+    bits = bit_length(function, function.add(row, -1))
     spare = subtract(function, tile_bits, bits)
     if tallies_of(flats):
         # Rows are added up a block at a time, unless they are far longer than a tile.
@@ -39,10 +40,6 @@ def tile_rows(scope: Scope, flats: Sequence[Flat], tile_bits: int = _TILE_BITS) 
         spare = greatest(function, spare, least(function, function.add(spare, block + 1), block))
     spare = greatest(function, spare, 0)
     return 1 << spare if isinstance(spare, int) else builder.shl(I64(1), spare)
-
-
-def _bit_length(scope: Scope, row: Llvm) -> Llvm:
-    return scope.builder.sub(I64(64), scope.builder.ctlz(scope.function.add(row, -1), I1(0)))
 
 
 def _row_length(scope: Scope, flat: Flat) -> Int:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from pijit.codegen.context import I32, I64, VOID, Int, Llvm, i64
+from pijit.codegen.context import Int, Llvm, i64
 from pijit.codegen.kernels.control import least, loop, moved, subtract
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.scope import COMPUTED, Scope
 from pijit.codegen.kernels.window import WIDEST_SHUFFLE, Window
+from pijit.codegen.llvm import I32, I64, VOID
 from pijit.codegen.math.host import host
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.kernel import Mode, Sink
@@ -151,7 +152,7 @@ def _turns_to_alignment(scope: Scope, flat: Flat, lanes: int, start: Int) -> Llv
         return None
     builder = scope.builder
     address = builder.ptrtoint(first.address(scope.operands.arrays[target], offset), I64)
-    return builder.udiv(builder.and_(builder.neg(address), I64(_LINE - 1)), I64(size))
+    return builder.udiv(builder.and_(builder.sub(I64(0), address), I64(_LINE - 1)), I64(size))
 
 
 def _aligned_turns(

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from pijit.codegen import words
-from pijit.codegen.context import I64, NULL, Int, Llvm
+from pijit.codegen.context import Int, Llvm
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.scope import Scope
+from pijit.codegen.llvm import I64, NULL
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
 from pijit.ir.kernel import Sink, Sweep

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from llvmlite import ir
 
-from pijit.codegen.context import I1, I8, I32, I64, PTR, Function, Int, Llvm, i64
+from pijit.codegen import llvm
+from pijit.codegen.context import Function, Int, Llvm, i64
 from pijit.codegen.kernels.control import least, moved
+from pijit.codegen.llvm import I1, I8, I32, I64, PTR, VOID
 from pijit.codegen.math import lanes as simd
 from pijit.codegen.math.host import host
 from pijit.ir.types import DType
@@ -19,8 +20,8 @@ _ONE_BY_ONE = 8
 _BYTE = np.dtype(np.uint8)
 
 
-def counting(element: ir.Type, lanes: int, step: int = 1) -> Llvm:
-    return ir.VectorType(element, lanes)([n * step for n in range(lanes)])
+def counting(element: llvm.Type, lanes: int, step: int = 1) -> Llvm:
+    return llvm.vector(element, lanes).of([n * step for n in range(lanes)])
 
 
 class Window:
@@ -48,7 +49,7 @@ class Window:
         """A mask of the first `count` lanes, which may be fewer than none or more than all."""
         if isinstance(count, int):
             flags = [int(lane < count) for lane in range(self.lanes)]
-            return None if all(flags) else ir.VectorType(I1, self.lanes)(flags)
+            return None if all(flags) else llvm.vector(I1, self.lanes).of(flags)
         limit = simd.splat(self.builder, self.builder.trunc(count, I32), self.lanes)
         return self.builder.icmp_signed("<", counting(I32, self.lanes), limit)
 
@@ -62,13 +63,13 @@ class Window:
         if isinstance(value, tuple):
             return tuple(map(self._reversed, value))
         picks = range(self.lanes)[::-1]
-        return None if value is None else simd.shuffle(self.builder, value, value, picks)
+        return None if value is None else self.builder.shuffle(value, value, picks)
 
     def _resized(self, value: Llvm, lanes: int) -> Llvm:
         if isinstance(value, tuple):
             return tuple(self._resized(part, lanes) for part in value)
         picks = [min(lane, value.type.count) for lane in range(lanes)]
-        return simd.shuffle(self.builder, value, simd.filled(value.type, 0), picks)
+        return self.builder.shuffle(value, simd.filled(value.type, 0), picks)
 
     def _steps(self, stride: Int) -> Llvm:
         if isinstance(stride, int):
@@ -118,7 +119,7 @@ class Window:
             )
             offsets = builder.select(mask, offsets, simd.splat(builder, harmless, self.lanes))
         lanes = range(self.count if isinstance(self.count, int) else self.lanes)
-        numbers = [builder.extract_element(offsets, I32(lane)) for lane in lanes]
+        numbers = [builder.extract_element(offsets, lane) for lane in lanes]
         if mask is not None:
             return self._one_by_one([builder.inttoptr(n, PTR) for n in numbers], dtype)
         return self._one_by_one([moved(function, pointer, n) for n in numbers], dtype)
@@ -132,7 +133,7 @@ class Window:
         vector = simd.constant(stored, 0, self.lanes)
         for lane, place in enumerate(places):
             element = simd.load(self.builder, place, stored)
-            vector = self.builder.insert_element(vector, element, I32(lane))
+            vector = self.builder.insert_element(vector, element, lane)
         return simd.from_memory(self.builder, vector, dtype)
 
     def store(self, value: Llvm, pointer: Llvm, stride: Int, dtype: DType, region: str) -> None:
@@ -144,7 +145,7 @@ class Window:
             self.function.within(region, simd.store(builder, value, pointer, dtype, self.mask))
         elif self.exact and self.count <= _ONE_BY_ONE and dtype.kind != "c":
             for lane, place in enumerate(self._places(pointer, stride)):
-                simd.store(builder, builder.extract_element(value, I32(lane)), place, dtype)
+                simd.store(builder, builder.extract_element(value, lane), place, dtype)
         elif step == -1:
             last = moved(self.function, pointer, stride * (self.lanes - 1))
             simd.store(builder, self._reversed(value), last, dtype, self._reversed(self.mask))
@@ -160,7 +161,7 @@ class Window:
                 self.lanes + lane if source == other else place
                 for (source, lane), place in zip(picks, places, strict=True)
             ]
-            vector = simd.shuffle(self.builder, vector, sources[other], chosen)
+            vector = self.builder.shuffle(vector, sources[other], chosen)
             places = list(range(self.lanes))
         return vector
 
@@ -207,17 +208,18 @@ class Window:
         stored = simd.to_memory(builder, value, dtype)
         width = stored.type.count // self.lanes
         if host().avx512 and dtype.itemsize >= 4:
-            wide = simd.shuffle(builder, mask, mask, [n // width for n in range(stored.type.count)])
-            name = f"llvm.masked.compressstore.{simd.mangled(stored.type)}"
-            simd.call(builder, name, ir.VoidType(), stored, pointer, wide)
-            return builder.ctpop(builder.zext(builder.bitcast(mask, ir.IntType(self.lanes)), I64))
+            wide = builder.shuffle(mask, mask, [n // width for n in range(stored.type.count)])
+            name = f"llvm.masked.compressstore.{stored.type.tag}"
+            self.function.invoke(name, VOID, stored, pointer, wide)
+            bits = builder.bitcast(mask, llvm.integer(self.lanes))
+            return self.function.invoke("llvm.ctpop.i64", I64, builder.zext(bits, I64))
         # No branch depends on the mask: a lane that is off is written to the stack.
-        bits, kept = builder.bitcast(mask, ir.IntType(self.lanes)), I64(0)
+        bits, kept = builder.bitcast(mask, llvm.integer(self.lanes)), I64(0)
         harmless = self.function.alloca(I8, 16, align=16)
         for lane in range(self.lanes):
             is_on = builder.trunc(builder.lshr(bits, bits.type(lane)), I1)
             place = moved(self.function, pointer, self.function.multiply(kept, dtype.itemsize))
-            element = simd.shuffle(builder, stored, stored, range(lane * width, (lane + 1) * width))
+            element = builder.shuffle(stored, stored, range(lane * width, (lane + 1) * width))
             builder.store(element, builder.select(is_on, place, harmless), align=dtype.alignment)
             kept = builder.add(kept, builder.zext(is_on, I64))
         return kept

@@ -56,8 +56,8 @@ def _truncated(ledger: Ledger, x: Term, dtype: DType) -> Term:
         ledger.fault(FPE_INVALID, ~_fits(x, wide))
         kind = simd.register_type(wide, x.lanes)
         name = f"llvm.fpto{'s' if wide.kind == 'i' else 'u'}i.sat"
-        name = ".".join((name, simd.mangled(kind), simd.mangled(x.value.type)))
-        return Term(x.builder, simd.call(x.builder, name, kind, x.value), wide).to(dtype)
+        name = ".".join((name, kind.tag, x.value.type.tag))
+        return Term(x.builder, x.builder.invoke(name, kind, [x.value]), wide).to(dtype)
     if wide.kind == "i":
         return _x86_truncated(ledger, x, wide).to(dtype)
     if wide.itemsize == 4 and not x.lanes:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import numpy as np
-from llvmlite import ir
 
-from pijit.codegen.context import FPE_DIVIDEBYZERO, FPE_OVERFLOW, I1, I64
-from pijit.codegen.math import lanes as simd
+from pijit.codegen import llvm
+from pijit.codegen.context import FPE_DIVIDEBYZERO, FPE_OVERFLOW
+from pijit.codegen.llvm import I1, I64
 from pijit.codegen.math.foreign import patched, pure_call
 from pijit.codegen.math.lanes import Value
 from pijit.codegen.math.ledger import Ledger
@@ -19,7 +19,7 @@ _ARITHMETIC = ("add", "sub", "mul", "shl", "sext", "zext", "icmp", "select", "ex
 def _high_product(a: Term, b: Term) -> Term:
     """The upper half of a product of uint64. Vector units multiply only 32 bits at a time."""
     if not a.lanes:
-        builder, wide = a.builder, ir.IntType(128)
+        builder, wide = a.builder, llvm.integer(128)
         product = builder.mul(builder.zext(a.value, wide), builder.zext(b.value, wide))
         return Term(builder, builder.trunc(builder.lshr(product, wide(64)), I64), _UINT64)
     low = 0xFFFFFFFF
@@ -36,7 +36,7 @@ def _quotient_by_uniform(ledger: Ledger, n: Term, divisor: Term) -> Term:
             return n >> bits
         high = _high_product(n, n.like((((1 << bits) - int(known)) << 64) // int(known) + 1))
         return (high + (n - high >> 1)) >> bits - 1
-    leading = simd.call(n.builder, "llvm.ctlz.i64", I64, (divisor - 1).value, I1(0))
+    leading = ledger.function.invoke("llvm.ctlz.i64", I64, (divisor - 1).value, I1(0))
     shift = 64 - Term(n.builder, leading, _UINT64)
     first = shift.at_most(1)
     multiplier = pure_call(ledger, "pijit_multiplier", _UINT64, divisor.value, shift.value)
@@ -104,10 +104,10 @@ def _floor_and_rest(ledger: Ledger, a: Term, b: Term) -> Pair:
 
 def _is_fixed(ledger: Ledger, value: Value, depth: int = 6) -> bool:
     """Whether a value follows from what the function starts with, so that no loop changes it."""
-    if not isinstance(value, ir.Instruction) or value.parent in ledger.function.llvm.blocks[:2]:
+    if not isinstance(value, llvm.Instruction) or value.block in ledger.function.llvm.blocks[:2]:
         return True
-    is_pure = value.opname in _ARITHMETIC or (
-        value.opname == "call" and ".with.overflow." in value.callee.name
+    is_pure = value.opcode.removesuffix(" nsw") in _ARITHMETIC or (
+        value.opcode == "call" and ".with.overflow." in value.operands[0].name
     )
     return is_pure and depth > 0 and all(_is_fixed(ledger, x, depth - 1) for x in value.operands)
 
@@ -133,7 +133,7 @@ def _scalar_floor_and_rest(ledger: Ledger, a: Term, b: Term) -> Pair:
             over = n >= divisor
             give((over.to(_UINT64), over.pick(n - divisor, n)))
         give(_floor_by_division(n, divisor))
-    builder.position_at_end(after)
+    builder.block = after
     quotient, rest = (joined([(terms[half], block) for terms, block in arms]) for half in (0, 1))
     return quotient.view(a.dtype.kind), rest.view(a.dtype.kind)
 

@@ -8,9 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 
-from pijit.codegen.context import I8, I64
+from pijit.codegen.llvm import I8, I64
 from pijit.codegen.math import lanes as simd
 from pijit.codegen.math.lanes import Value
 from pijit.codegen.math.ledger import Ledger, either
@@ -34,12 +33,10 @@ def _loop(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> tuple[int, DType]:
 
 def pure_call(ledger: Ledger, name: str, result: DType, *arguments: Value) -> Term:
     """Call a C function in a way that LLVM may merge, drop or hoist out of a loop."""
-    builder = ledger.function.builder
-    signature = ir.FunctionType(simd.register_type(result), [x.type for x in arguments])
     # Knowing a routine by name, LLVM would swap it for another that rounds differently.
-    callee = ledger.function.runtime(name, signature, "readnone", "nobuiltin")
-    callee.attributes.update(("speculatable", "willreturn"))  # `add` does not know these
-    return Term(builder, builder.call(callee, arguments), result)
+    traits = "readnone", "nobuiltin", "speculatable", "willreturn"
+    value = ledger.function.invoke(name, simd.register_type(result), *arguments, traits=traits)
+    return Term(ledger.function.builder, value, result)
 
 
 class _LoopCall:
@@ -59,7 +56,7 @@ class _LoopCall:
         # NumPy passes a scalar with a step of zero, and `power` gives other answers for one.
         if len(operands) == 2 and parts(operands[1])[0].uniform:
             steps[1] = 0
-        plan = function.table(np.array([index, count, pitch, *steps], np.intp).tobytes())
+        plan = function.module.table(np.array([index, count, pitch, *steps], np.intp).tobytes())
         self.arguments = function.object(ufunc), plan, memory
 
     def run(self) -> None:

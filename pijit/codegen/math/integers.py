@@ -6,9 +6,10 @@ import operator
 from collections.abc import Callable
 
 import numpy as np
-from llvmlite import ir
 
-from pijit.codegen.context import FPE_DIVIDEBYZERO, FPE_INVALID, FPE_OVERFLOW, I1
+from pijit.codegen import llvm
+from pijit.codegen.context import FPE_DIVIDEBYZERO, FPE_INVALID, FPE_OVERFLOW
+from pijit.codegen.llvm import I1
 from pijit.codegen.math import division
 from pijit.codegen.math import lanes as simd
 from pijit.codegen.math.foreign import inner_loop, pure_call
@@ -21,7 +22,7 @@ _UINT64 = np.dtype(np.uint64)
 def _overflowing(name: str, a: Term, b: Term) -> Pair:
     kind, builder = a.value.type, a.builder
     intrinsic = f"llvm.{'s' if a.signed else 'u'}{name}.with.overflow.i{a.bits}"
-    both = simd.call(builder, intrinsic, ir.LiteralStructType([kind, I1]), a.value, b.value)
+    both = builder.invoke(intrinsic, llvm.struct(kind, I1), [a.value, b.value])
     result, overflow = (builder.extract_value(both, n) for n in (0, 1))
     return Term(builder, result, a.dtype), Term(builder, overflow, BOOL)
 
@@ -91,7 +92,7 @@ def _power(ledger: Ledger, base: Term, exponent: Term) -> Term:
     builder, before, loop = base.builder, base.builder.block, ledger.function.block()
     starts = base.like(1), base, exponent.at_least(0), exponent < 0
     builder.branch(loop)
-    builder.position_at_end(loop)
+    builder.block = loop
     phis = [Term(builder, builder.phi(start.value.type), start.dtype) for start in starts]
     result, square, rest, failed = phis
     odd, rest = (rest & 1).ne(0), rest >> 1
@@ -107,7 +108,7 @@ def _power(ledger: Ledger, base: Term, exponent: Term) -> Term:
         phi.value.add_incoming(again.value, loop)
     after = ledger.function.block()
     builder.cbranch(more.any().value, loop, after)
-    builder.position_at_end(after)
+    builder.block = after
     if exact:
         ledger.fault(FPE_OVERFLOW, failed)
     return result

@@ -15,20 +15,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
-from llvmlite import ir
 
-from pijit.codegen.context import (
-    FPE_DIVIDEBYZERO,
-    FPE_INVALID,
-    FPE_OVERFLOW,
-    I8,
-    I32,
-    I64,
-    NULL,
-    PTR,
-    Function,
-    i64,
-)
+from pijit.codegen.context import FPE_DIVIDEBYZERO, FPE_INVALID, FPE_OVERFLOW, Function, i64
+from pijit.codegen.llvm import I8, I32, NULL
 from pijit.codegen.math import lanes as simd
 from pijit.codegen.math.host import host
 from pijit.codegen.math.lanes import Lanes, Value
@@ -163,15 +152,14 @@ class Ledger:
 
     def invoke(self, name: str, *arguments: Value) -> Term:
         """Call a function of ufuncs.c, which gives kinds."""
-        kinds = self.function.invoke(name, I32, *arguments)
-        kinds.callee.attributes.add("argmemonly")
+        kinds = self.function.invoke(name, I32, *arguments, traits=["argmemonly"])
         return Term(self.function.builder, kinds, KINDS)
 
     def _any(self, condition: Term) -> Term:
         return self.active(condition).any()
 
     def _kinds(self, faults: list[tuple[int, Term]]) -> Iterator[Term]:
-        none = Term(self.function.builder, ir.Constant(I32, 0), KINDS)
+        none = Term(self.function.builder, I32(0), KINDS)
         for kind in sorted({kind for kind, _ in faults}):
             yield self._any(either([c for k, c in faults if k == kind])).pick(kind, none)
 
@@ -183,15 +171,13 @@ class Ledger:
             return values.setdefault(id(term.value), (len(values), term))[0] if term else _NO_POLE
 
         rows = [(step.result, *(step.operands * 3)[:3], step.pole) for step in steps]
-        table = function.table(bytes(slot(term) for row in rows for term in row))
+        table = function.module.table(bytes(slot(term) for row in rows for term in row))
         if self.lanes is None:
             # Variadic arguments cost LLVM far less time than stores do.
-            signature = ir.FunctionType(I32, [PTR, I64, I64], var_arg=True)
-            callee = function.runtime("pijit_classify_scalars", signature, "cold", "readnone")
             doubles = [term.to(np.dtype(np.float64)).value for _, term in values.values()]
-            kinds = function.builder.call(
-                callee, [table, i64(len(steps)), i64(len(values)), *doubles]
-            )
+            fixed, traits = [table, i64(len(steps)), i64(len(values))], ("cold", "readnone")
+            name = "pijit_classify_scalars"
+            kinds = function.builder.invoke(name, I32, fixed + doubles, traits, len(fixed))
             return Term(function.builder, kinds, KINDS)
         # C reads 16 bytes at a time, so the last slot is padded.
         memory = function.alloca(I8, len(values) * lanes * size + 16, align=16)
@@ -208,7 +194,7 @@ def _in_one_register(total: Term) -> Term:
     builder, value = total.builder, total.value
     while (half := (simd.lanes_of(value) or 0) // 2) * total.bits >= 8 * host().vector_bytes:
         value = builder.fadd(
-            *(simd.shuffle(builder, value, value, range(n, n + half)) for n in (0, half))
+            *(builder.shuffle(value, value, range(n, n + half)) for n in (0, half))
         )
     return Term(builder, value, total.dtype)
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from llvmlite import ir
-
-from pijit.codegen.context import I1, I8, I64, VOID, Function
+from pijit.codegen import llvm
+from pijit.codegen.context import Function
+from pijit.codegen.llvm import I8, I64
 from pijit.codegen.math.lanes import Value
 from pijit.codegen.math.terms import Term, joined
 
@@ -21,12 +21,12 @@ _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 
 def _scaled_integer(value: Value, depth: int = 3) -> Value | None:
     """The computed integer, if any, of which a float is a multiple. A loop's counter is none."""
-    if not isinstance(value, ir.Instruction):
+    if not isinstance(value, llvm.Instruction):
         return None
-    if value.opname == "sitofp":
+    if value.opcode == "sitofp":
         (integer,) = value.operands
-        return None if isinstance(integer, ir.PhiInstr | ir.Constant) else integer
-    operands = value.operands if depth and value.opname in _SCALINGS else ()
+        return None if isinstance(integer, llvm.Phi | llvm.Constant) else integer
+    operands = value.operands if depth and value.opcode in _SCALINGS else ()
     return next(filter(None, (_scaled_integer(operand, depth - 1) for operand in operands)), None)
 
 
@@ -38,9 +38,7 @@ def remembered(function: Function, x: Term, compute: Callable[[], Term]) -> Term
     builder, size = function.builder, _ENTRY_BYTES << _ENTRY_BITS
     table = function.alloca(I8, size, align=_ENTRY_BYTES)
     # With every bit set, each entry says that NaN gives NaN.
-    fill = ir.FunctionType(VOID, [table.type, I8, I64, I1])
-    memset = function.runtime("llvm.memset.p0.i64", fill)
-    function.prologue.call(memset, [table, I8(-1), I64(size), I1(0)])
+    function.fill(table, size, -1, on_entry=True)
     mixed = builder.mul(builder.sext(integer, I64), I64(_GOLDEN_RATIO))
     position = builder.lshr(mixed, I64(64 - _ENTRY_BITS))
     key = function.offset(table, function.multiply(position, _ENTRY_BYTES))

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pijit.codegen.context import I1, I32, Function
+from pijit.codegen.context import Function
+from pijit.codegen.llvm import I1, I32
 from pijit.codegen.math.casts import cast, truth
 from pijit.codegen.math.complexes import COMPLEX_OPS
 from pijit.codegen.math.foreign import inner_loop, libm, libm_name
@@ -120,7 +121,7 @@ def emit_checked(
         builder.store(I32(0), slot)
 
     def noted() -> Term:
-        return Term(builder, builder.load(slot, typ=I32), KINDS)
+        return Term(builder, builder.load(I32, slot), KINDS)
 
     def note(kinds: Value) -> None:
         builder.store(builder.or_(noted().value, kinds), slot)

@@ -12,8 +12,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from llvmlite import ir
 
+from pijit.codegen import llvm
 from pijit.codegen.context import Function
 from pijit.codegen.math import error_functions, exponentials, powers, reals, trigonometry
 from pijit.codegen.math.foreign import patched
@@ -103,10 +103,10 @@ def _called(ledger: Ledger, name: str, ufunc: np.ufunc, formula: Formula, operan
         flat = [ledger.mask.pick(part, 0.5) for part in flat]
     kind, dtype = flat[0].value.type, flat[0].dtype
     symbol = f"{name}.{dtype_of(operands[0])}x{ledger.lanes}.{ledger.errors}"
-    callee = function.module.globals.get(symbol)
+    callee = function.module.functions.get(symbol)
     if callee is None:
         paired = formula is trigonometry.complex_exp
-        result = ir.LiteralStructType([kind, kind]) if paired else kind
+        result = llvm.struct(kind, kind) if paired else kind
         child = function.child(symbol, result, [kind] * len(flat))
         inner = Ledger(child, ledger.lanes, None, child.note_fp)
         inner.errors = ledger.errors
@@ -116,7 +116,7 @@ def _called(ledger: Ledger, name: str, ufunc: np.ufunc, formula: Formula, operan
         )
         child.builder.ret(_packed(value, result) if paired else value.value)
         callee = child.llvm
-    value = builder.call(callee, [function.call, *map(unwrap, flat)], attrs=[_inlining(ledger)])
+    value = builder.call(callee, [function.call, *map(unwrap, flat)], _inlining(ledger))
     if value.type == kind:
         return Term(builder, value, dtype)
     return tuple(Term(builder, builder.extract_value(value, n), dtype) for n in (0, 1))
@@ -134,9 +134,9 @@ def _inlining(ledger: Ledger) -> str:
     return "alwaysinline"
 
 
-def _packed(value: Pair, kind: ir.Type) -> Any:
+def _packed(value: Pair, kind: llvm.Type) -> Any:
     builder = value[0].builder
-    first = builder.insert_value(ir.Constant(kind, ir.Undefined), value[0].value, 0)
+    first = builder.insert_value(kind.poison, value[0].value, 0)
     return builder.insert_value(first, value[1].value, 1)
 
 
@@ -175,5 +175,5 @@ def _unknown_power(ledger: Ledger, x: Term, y: Term) -> Term:
             builder.branch(after)
     found.append((_called(ledger, "power", np.power, powers.power, (x, y)), builder.block))
     builder.branch(after)
-    builder.position_at_end(after)
+    builder.block = after
     return joined(found)

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from llvmlite import ir
 
+from pijit.codegen import llvm
 from pijit.codegen.math import lanes as simd
 from pijit.codegen.math.lanes import Lanes, Value
 from pijit.ir.types import DType
@@ -24,7 +24,7 @@ class Term:
 
     __slots__ = ("builder", "dtype", "value")
 
-    def __init__(self, builder: ir.IRBuilder, value: Value, dtype: DType) -> None:
+    def __init__(self, builder: llvm.Builder, value: Value, dtype: DType) -> None:
         self.builder, self.value, self.dtype = builder, value, dtype
 
     @property
@@ -47,15 +47,14 @@ class Term:
     @property
     def uniform(self) -> Term | None:
         """The scalar that every lane is known to hold."""
-        scalar = self.value if self.lanes is None else getattr(self.value, "uniform", None)
+        scalar = self.value if self.lanes is None else self.value.uniform
         return None if scalar is None else self._same(scalar)
 
     @property
     def number(self) -> float | None:
         """The constant that every lane is known to hold."""
-        scalar = getattr(self.value, "uniform", self.value)
-        number = getattr(scalar, "constant", None)
-        if not isinstance(number, int | float):
+        number: float | None = (self.value.uniform or self.value).number
+        if number is None:
             return None
         return number % (1 << self.bits) if self.dtype.kind in "ub" else number
 
@@ -182,8 +181,8 @@ class Term:
     def apply(self, intrinsic: str, *others: Term | float) -> Term:
         kind = self.value.type
         values = [self.value, *(self.like(other).value for other in others)]
-        name = f"llvm.{intrinsic}.{simd.mangled(kind)}"
-        return self._same(simd.call(self.builder, name, kind, *values))
+        name = f"llvm.{intrinsic}.{kind.tag}"
+        return self._same(self.builder.invoke(name, kind, values))
 
     def fma(self, factor: Term | float, addend: Term | float) -> Term:
         """`self * factor + addend`, rounded once."""
@@ -225,7 +224,7 @@ class Term:
 Pair = tuple[Term, Term]
 
 
-def joined(arms: Sequence[tuple[Term, ir.Block]]) -> Term:
+def joined(arms: Sequence[tuple[Term, llvm.Block]]) -> Term:
     """The term of whichever block was left for the current one."""
     first = arms[0][0]
     phi = first.builder.phi(first.value.type)
@@ -234,7 +233,7 @@ def joined(arms: Sequence[tuple[Term, ir.Block]]) -> Term:
     return Term(first.builder, phi, first.dtype)
 
 
-def wrap(builder: ir.IRBuilder, value: Value, dtype: DType) -> Term | Pair:
+def wrap(builder: llvm.Builder, value: Value, dtype: DType) -> Term | Pair:
     if dtype.kind != "c":
         return Term(builder, value, dtype)
     part = simd.part_dtype(dtype)

@@ -6,11 +6,9 @@ The code is generated again with debug locations, whose "line" numbers a set of 
 from __future__ import annotations
 
 import re
-from typing import Any
 
-from llvmlite import ir
-
-from pijit.codegen import generate
+from pijit.codegen import generate, llvm
+from pijit.codegen.llvm import I32
 from pijit.errors import Location
 from pijit.ir.graph import Graph, Op
 from pijit.runtime import engine
@@ -29,39 +27,37 @@ class _Tagger:
 
     def __init__(self) -> None:
         self.numbers: dict[frozenset[Location], int] = {frozenset(): 0}
-        self._common: dict[str, Any] = {}
-        self._lengths: dict[int, int] = {}
+        self._scopes: dict[llvm.Function, str] = {}
+        self._lengths: dict[llvm.Block, tuple[int, bool]] = {}
 
-    def _scope(self, function: ir.Function) -> Any:
-        module = function.module
-        if not self._common:
-            file = module.add_debug_info("DIFile", {"filename": "graph", "directory": ""})
-            traits = {"language": ir.DIToken("DW_LANG_Python"), "file": file}
-            traits["emissionKind"] = ir.DIToken("LineTablesOnly")
-            unit = module.add_debug_info("DICompileUnit", traits, is_distinct=True)
-            kind = module.add_debug_info("DISubroutineType", {"types": module.add_metadata([])})
-            word = ir.IntType(32)
-            module.add_named_metadata("llvm.dbg.cu", unit)
-            flag = [word(2), "Debug Info Version", word(_DEBUG_VERSION)]
-            module.add_named_metadata("llvm.module.flags", flag)
-            self._common = {"file": file, "unit": unit, "type": kind}
-        if "dbg" not in function.metadata:
-            traits = {"name": function.name, "isDefinition": True, **self._common}
-            scope = module.add_debug_info("DISubprogram", traits, is_distinct=True)
-            function.set_metadata("dbg", scope)
-        return function.metadata["dbg"]
+    def _scope(self, module: llvm.Module, function: llvm.Function) -> str:
+        if function not in self._scopes:
+            file = module.metadata('!DIFile(filename: "graph", directory: "")')
+            traits = f"language: DW_LANG_Python, file: {file}, emissionKind: LineTablesOnly"
+            unit = module.metadata(f"distinct !DICompileUnit({traits})")
+            if not self._scopes:
+                flag = module.node(I32(2), '!"Debug Info Version"', I32(_DEBUG_VERSION))
+                module.preamble.append(f"!llvm.dbg.cu = !{{{unit}}}")
+                module.preamble.append(f"!llvm.module.flags = !{{{flag}}}")
+            kind = module.metadata(f"!DISubroutineType(types: {module.node()})")
+            traits = f"name: {function.name[1:]}, file: {file}, unit: {unit}, type: {kind}"
+            scope = module.metadata(f"distinct !DISubprogram({traits}, isDefinition: true)")
+            self._scopes[function], function.notes = scope, f" !dbg {scope}"
+        return self._scopes[function]
 
-    def __call__(self, module: ir.Module, op: Op | None) -> None:
+    def __call__(self, module: llvm.Module, op: Op | None) -> None:
         number = self.numbers.setdefault(lines_of(op) if op else frozenset(), len(self.numbers))
-        for block in (block for function in module.functions for block in function.blocks):
-            if op and self._lengths.get(id(block)) == len(block.instructions):
+        for function, block in ((f, b) for f in module.functions.values() for b in f.blocks):
+            if self._lengths.get(block) == (
+                length := (len(block.instructions), not block.terminator)
+            ):
                 continue
-            self._lengths[id(block)] = len(block.instructions)
-            traits = {"line": number, "scope": self._scope(block.function)}
-            location = module.add_debug_info("DILocation", traits)
-            for instruction in block.instructions:
-                if "dbg" not in instruction.metadata:
-                    instruction.set_metadata("dbg", location)
+            self._lengths[block] = length
+            scope = self._scope(module, function)
+            location = module.metadata(f"!DILocation(line: {number}, scope: {scope})")
+            for instruction in block:
+                if "!dbg" not in instruction.notes:
+                    instruction.annotate("dbg", location)
 
 
 def _llvm_rows(text: str, origins: list[frozenset[Location]]) -> list[Row]:
@@ -88,9 +84,9 @@ def _assembly_rows(text: str, origins: list[frozenset[Location]]) -> list[Row]:
 
 def machine_stages(graph: Graph) -> list[Stage]:
     tagger = _Tagger()
-    llvm = generate(graph, tagger).llvm
+    text = generate(graph, tagger).llvm
     origins = list(tagger.numbers)
     return [
-        Stage("LLVM", _llvm_rows(engine.optimised(llvm), origins)),
-        Stage("assembly", _assembly_rows(engine.assembly(llvm), origins)),
+        Stage("LLVM", _llvm_rows(engine.optimised(text), origins)),
+        Stage("assembly", _assembly_rows(engine.assembly(text), origins)),
     ]

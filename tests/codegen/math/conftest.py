@@ -5,9 +5,11 @@ import warnings
 
 import numpy as np
 import pytest
-from llvmlite import binding, ir
+from llvmlite import binding
 
-from pijit.codegen.context import I32, I64, PTR, Function
+from pijit.codegen import llvm
+from pijit.codegen.context import Function
+from pijit.codegen.llvm import I32, I64, PTR
 from pijit.codegen.math import ErrorWatch, emit_checked
 from pijit.codegen.math import lanes as simd
 from pijit.runtime import _native
@@ -37,13 +39,13 @@ class Loop:
 
     def __init__(self, body, inputs, result, lanes=None, errors="warn"):
         self.result, self.lanes = np.dtype(result), lanes
-        module = ir.Module()
+        module = llvm.Module()
         self.function = function = Function(module, "step", I32, [I64] + [PTR] * (len(inputs) + 1))
         builder = function.builder
         count, out, *pointers = function.arguments
         mask, failures = None, []
         if lanes:
-            numbers = ir.VectorType(I64, lanes)(list(range(lanes)))
+            numbers = llvm.vector(I64, lanes).of(range(lanes))
             mask = builder.icmp_signed("<", numbers, simd.splat(builder, count, lanes))
         watch = ErrorWatch(function, lanes, mask)
 

@@ -1,0 +1,138 @@
+"""A module, its functions, their blocks and instructions, and the text of them all."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from pijit.codegen.llvm.values import PTR, Constant, Type, Value
+
+_ESCAPES = [f"\\{byte:02x}" for byte in range(256)]
+
+
+class Instruction(Value):
+    """`text` is the whole line but for `notes`, its metadata. Only some list their `operands`."""
+
+    __slots__ = ("block", "notes", "opcode", "operands", "text")
+
+    def __init__(
+        self,
+        type: Type,
+        name: str,
+        text: str,
+        block: Block,
+        opcode: str,
+        operands: Sequence[Value] = (),
+    ) -> None:
+        self.type, self.name, self.number, self.uniform = type, name, None, None
+        self.text, self.notes, self.block = text, "", block
+        self.opcode, self.operands = opcode, operands
+
+    def annotate(self, kind: str, node: str) -> None:
+        self.notes += f", !{kind} {node}"
+
+
+class Phi(Instruction):
+    __slots__ = ()
+
+    def add_incoming(self, value: Value, block: Block) -> None:
+        assert value.type is self.type, (value, self)
+        self.text += f"{',' * self.text.endswith(']')} [{value.name}, %{block.name}]"
+
+
+class Block:
+    """Instructions may be added after the `terminator` has been, and come before it."""
+
+    __slots__ = ("instructions", "name", "terminator")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.instructions: list[Instruction] = []
+        self.terminator: Instruction | None = None
+
+    def __iter__(self) -> Iterator[Instruction]:
+        return iter([*self.instructions, self.terminator] if self.terminator else self.instructions)
+
+
+class Function(Constant):
+    """With no blocks it is only declared. The `prefix` has its linkage and its result's traits."""
+
+    def __init__(
+        self, name: str, result: Type, parameters: Sequence[Type], is_variadic: bool = False
+    ) -> None:
+        super().__init__(PTR, f'@"{name}"')
+        self.result, self.is_variadic = result, is_variadic
+        self.arguments = [Value(kind, f"%a{n}") for n, kind in enumerate(parameters)]
+        self.prefix = self.notes = ""
+        self.attributes = {"nounwind"}
+        self.blocks: list[Block] = []
+        self.numbers = itertools.count()
+
+    def block(self) -> Block:
+        self.blocks.append(made := Block(f"b{len(self.blocks)}"))
+        return made
+
+    @property
+    def signature(self) -> str:
+        """What a call says of its callee."""
+        if not self.is_variadic:
+            return self.result.text
+        return f"{self.result.text} ({''.join(f'{a.type.text}, ' for a in self.arguments)}...)"
+
+    def lines(self) -> list[str]:
+        parameters = ", ".join([*map(str, self.arguments), *["..."] * self.is_variadic])
+        attributes = " ".join(sorted(self.attributes))
+        head = f"{self.prefix}{self.result.text} {self.name}({parameters}) {attributes}"
+        if not self.blocks:
+            return [f"declare {head}"]
+        lines = [f"define {head}{self.notes} {{"]
+        for block in self.blocks:
+            lines.append(f"{block.name}:")
+            lines += [f"  {each.text}{each.notes}" for each in block]
+        return [*lines, "}"]
+
+
+class Module:
+    """`preamble` has the lines that come before the functions, such as those of its data."""
+
+    def __init__(self) -> None:
+        self.preamble = ['target datalayout = ""']
+        self.functions: dict[str, Function] = {}
+        self._tables: dict[bytes, Constant] = {}
+        self._nodes: dict[str, str] = {}
+        self._names: Counter[str] = Counter()
+
+    def define(self, name: str, result: Type, parameters: Sequence[Type]) -> Function:
+        """A new function, with a number after its name if that is taken."""
+        taken = self._names[name]
+        self._names[name] += 1
+        name = f"{name}.{taken}" if taken else name
+        made = self.functions[name] = Function(name, result, parameters)
+        return made
+
+    def table(self, content: bytes) -> Constant:
+        """A pointer to constant bytes, aligned to 8."""
+        if content not in self._tables:
+            made = self._tables[content] = Constant(PTR, f"@table.{len(self._tables)}")
+            data = f'[{len(content)} x i8] c"{"".join(map(_ESCAPES.__getitem__, content))}"'
+            self.preamble.append(f"{made.name} = private constant {data}, align 8")
+        return self._tables[content]
+
+    def metadata(self, text: str) -> str:
+        """The name of a node. `{self}` in its text stands for a new one's own name."""
+        if text not in self._nodes:
+            name = f"!{len(self._nodes)}"
+            self._nodes[text := text.replace("{self}", name)] = name
+        return self._nodes[text]
+
+    def node(self, *items: str | Value) -> str:
+        """A tuple of constants, other nodes, and strings written as `!"this"`."""
+        return self.metadata(f"!{{{', '.join(map(str, items))}}}")
+
+    def __str__(self) -> str:
+        lines = list(self.preamble)
+        for function in self.functions.values():
+            lines += function.lines()
+        lines += [f"{name} = {text}" for text, name in self._nodes.items()]
+        return "\n".join(lines) + "\n"
