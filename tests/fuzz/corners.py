@@ -40,6 +40,37 @@ CORNERS = {
         """),
         "result": forms("list(it) ¦ <L>"),
     },
+    "protocols": {
+        "int": forms("""
+            tally.n ¦ tally.half ¦ (<int> + tally) ¦ (tally + <int>).n ¦ tally(<int>) ¦ len(tally)
+            tally[<I> % 4] ¦ sum(tally) ¦ next(it, <int>) ¦ sum(map(tally, <L>[:4]))
+            seen[<I> % 3] ¦ seen.pop(<I> % 3, 0) ¦ max(<L>[:4], key=tally, default=0)
+        """),
+        "test": forms("""
+            tally == <int> ¦ <float> != tally ¦ <int> > tally ¦ tally ¦ <int> in tally
+            <I> % 3 in seen
+        """),
+        "statement": forms("""
+            tally -= <int> ¦ tally += <int> ¦ tally = Tally(<int>) ¦ LOG.append(tally + <float>)
+            it = map(tally, <L>[:4]) ¦ it = filter(lambda n: 1 // (n % 3), range(<count>))
+            it = map(lambda u, v: next(iter(range(u % 4, 3))) + v, <L>[:4], range(9))
+            <L>.sort(key=tally) ¦ <L>.sort(key=lambda n: n * len(<L>) - n) ¦ <L>.clear()
+            seen[<I> % 3] += 1 ¦ seen.clear() ¦ LOG.append(seen) ¦ <I>, <I>, <I> = tally
+        """)
+        + blocks("""
+            try:
+                <I> = next(it)
+            except (StopIteration, ZeroDivisionError):
+                <block>
+
+            for <I> in it:
+                <loop>
+
+            for <I> in seen:
+                <loop>
+        """),
+        "result": forms("tally.n ¦ dict(seen) ¦ list(it) ¦ <L>"),
+    },
     "recursion": {
         "statement": forms("<L>.append(<int>) ¦ <A>[<at>] += <float>")
         + blocks("""

@@ -389,6 +389,8 @@ LOCALS = {
     "heap": forms("[]"),
     "q": forms("p ¦ Point(i, x, a)"),
     "it": forms("iter(xs) ¦ iter(range(5)) ¦ steps(4, LOG) ¦ (n * n for n in xs)"),
+    "tally": forms("Tally(2) ¦ Tally(int(i))"),
+    "seen": forms("collections.Counter(xs) ¦ collections.defaultdict(int)"),
     "bag": forms("[] ¦ [i] ¦ [x, i] ¦ [None]"),
     "store": forms("{} ¦ {1: x}"),
     "word": forms('"abba" ¦ "bé" * len(xs) ¦ str(len(a))'),

@@ -30,6 +30,36 @@ class Scope:
         LOG.append(kind and kind.__name__)
         return self.n % 2 == 0
 
+class Tally:
+    def __init__(self, n):
+        self.n = n
+    def __add__(self, other):
+        LOG.append("add")
+        return Tally(self.n + other) if type(other) is int else NotImplemented
+    def __radd__(self, other):
+        return other - self.n
+    def __isub__(self, other):
+        self.n -= other
+        return self
+    def __eq__(self, other):
+        return self.n.__eq__(other)
+    def __lt__(self, other):
+        return self.n < other
+    def __len__(self):
+        return self.n % 4 - 1
+    def __getitem__(self, index):
+        return (self.n, 2, 3)[index]
+    def __call__(self, value):
+        self.n += 1
+        return value // (self.n % 5)
+    @property
+    def half(self):
+        return self.n // 2 if self.n % 3 else self.absent
+    def __getattr__(self, name):
+        if name == "half":
+            return -1
+        raise AttributeError(name)
+
 def descend(depth, total):
     if depth <= 0:
         return total
