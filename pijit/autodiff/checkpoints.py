@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from pijit.autodiff.families import ARRAY_WRITES, Lifetimes, is_container, is_view, root_of
 from pijit.autodiff.forward import record_of
+from pijit.autodiff.lending import lenders
 from pijit.autodiff.regions import defined_in, passed_along
 from pijit.autodiff.tape import Recall, Tape, repeat_op
 from pijit.ir.builder import constant
@@ -131,7 +132,19 @@ class _Replay:
     def is_safe(self) -> bool:
         if any(OPS[op.name].effect & _UNREPEATABLE for op in self.ops):
             return False
+        if self._has_hidden_writes():
+            return False
         return not any(is_container(v) or self.lifetimes.is_shared(v) for v in self.values)
+
+    def _has_hidden_writes(self) -> bool:
+        """Whether the loop may change an older array through a view that a call has made."""
+        family, ops = self.lifetimes.families.of, (op for b in self.loop.blocks for op in b.ops)
+        written = {op.operands[0] for op in ops if op.name in ARRAY_WRITES}
+        return any(
+            not set(map(family, others)).isdisjoint(map(family, lenders(view)))
+            for views, others in ((self.older, written), (written, self.older))
+            for view in views
+        )
 
     def emit(self, turn_end: Block, length: int) -> None:
         # The loop may be on a path that is not always taken, so a cut holds all a replay reads.

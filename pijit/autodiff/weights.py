@@ -2,55 +2,136 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from pijit.autodiff.activity import is_from_heap
+from pijit.autodiff.calls import sparse_use
 from pijit.autodiff.forward import record_of
 from pijit.autodiff.objects import assumed, may_be
 from pijit.autodiff.regions import block_of, blocks_between
 from pijit.ir.builder import constant
 from pijit.ir.dominance import ControlFlow
 from pijit.ir.graph import Block, Edge, Graph, Op, Value
-from pijit.ir.terms import Emitter, is_array, where
+from pijit.ir.terms import Emitter, is_array, is_inexact, where
 from pijit.ir.types import List
 from pijit.passes.editing import make
 
 
 def watch_weights(graph: Graph, opening: Op) -> list[Value]:
     """Replace the region's `weight` ops. This must come before any pass moves a use out of it."""
-    token, flow = opening.result, ControlFlow(graph)
+    token = opening.result
     marks = [op for op in graph.ops() if op.name == "weight" and op.operands[0] is token]
     if not marks:
         return []
-    first = next(block for block in flow.blocks if opening in block.ops)
-    closings = [op for op in graph.ops() if op.name == "derived" and op.operands[0] is token]
-    lasts = [block for block in flow.blocks if any(op in block.ops for op in closings)]
-    for block in flow.blocks:
+    for block in graph.blocks():
         block.ops = [op for op in block.ops if op not in marks]
     keys = {mark.operands[1]: mark.attrs["key"] for mark in reversed(marks)}
     watches = {value: make("watch", value, token, key=key) for value, key in keys.items()}
-    inside = []
-    for block in blocks_between(flow, first, lasts):
-        start = block.ops.index(opening) if block is first else 0
-        stop = next((n for n, op in enumerate(block.ops) if op in closings), None)
-        inside += block.ops[start : None if stop is None else stop + 1]
-        for edge in block.edges if stop is None else ():
-            edge.arguments = tuple(watches[v].result if v in watches else v for v in edge.arguments)
+    inside, edges = _extent(graph, opening)
+    inside = [op for op in inside if not (op.name == "watch" and op.operands[1] is token)]
+    older = _older_arrays(inside, edges, token)
+    for edge in edges:
+        edge.arguments = tuple(watches[v].result if v in watches else v for v in edge.arguments)
     for op in inside:
         # An object that holds weights matters only to a call, which reads them unseen.
         is_call = op.name in ("call", "call_pure", "make_tuple", "make_list")
-        if not (op.name == "watch" and op.operands[1] is token):
-            op.operands = tuple(
-                watches[v].result if v in watches and (is_call or is_array(v)) else v
-                for v in op.operands
-            )
+        op.operands = tuple(
+            watches[v].result if v in watches and (is_call or is_array(v)) else v
+            for v in op.operands
+        )
+    first = block_of(graph, opening)
     position = first.ops.index(opening) + 1
     first.ops[position:position] = watches.values()
     watched = [op.result for op in watches.values() if is_array(op.result)]
+    strangers = _Strangers(graph, opening, [*filter(is_array, watches)])
+    strangers.check_before(opening, [value for value in older if value not in watches])
     for op in inside:
-        if op.name == "unbox" and is_array(op.result) and is_from_heap(op.result):
+        if op.name == "unbox" and _is_inexact_array(op.result) and is_from_heap(op.result):
+            strangers.check_before(op, op.operands)
             _recognise(graph, op, watched)
+        elif op.name == "call" and (use := sparse_use(op)):
+            strangers.check_before(op, [use[2]])
     return watched
+
+
+def _is_inexact_array(value: Value) -> bool:
+    return is_array(value) and is_inexact(value.type)
+
+
+def _extent(graph: Graph, opening: Op) -> tuple[list[Op], list[Edge]]:
+    """The ops from the opening to any of its closings, and the edges among them."""
+    closings = [
+        op for op in graph.ops() if op.name == "derived" and op.operands[0] is opening.result
+    ]
+    first, lasts = block_of(graph, opening), [block_of(graph, op) for op in closings]
+    ops, edges = list[Op](), list[Edge]()
+    for block in blocks_between(ControlFlow(graph), first, lasts):
+        start = block.ops.index(opening) if block is first else 0
+        stop = next((n + 1 for n, op in enumerate(block.ops) if op in closings), None)
+        ops += block.ops[start:stop]
+        edges += block.edges if stop is None else ()
+    return ops, edges
+
+
+def _older_arrays(ops: Sequence[Op], edges: Sequence[Edge], token: Value) -> list[Value]:
+    """The arrays from before the region whose elements it may read."""
+    used = [v for op in ops if op.name not in ("size", "recheck") for v in op.operands]
+    used += [value for edge in edges for value in edge.arguments]
+    made = {value for op in ops for value in op.results}
+    made.update(parameter for edge in edges for parameter in edge.target.parameters)
+    older = (v for v in dict.fromkeys(used) if _is_inexact_array(v) and v not in made)
+    return [v for v in older if not (v.op and v.op.name == "watch" and v.op.operands[1] is token)]
+
+
+class _Owners:
+    """The weights of one call, by the objects that own their memory."""
+
+    def __init__(self, *weights: Any) -> None:
+        self._weights: dict[int, list[Any]] = {}
+        for weight in weights:
+            self._weights.setdefault(self._owner(weight), []).append(weight)
+
+    @staticmethod
+    def _owner(array: Any) -> int:
+        while (base := getattr(array, "base", None)) is not None:
+            array = base
+        return id(array)
+
+    def admit(self, *values: Any) -> bool:
+        """Whether each array is a weight or is apart from them. So must a sparse matrix's be."""
+        for value in values:
+            array = value if isinstance(value, np.ndarray) else getattr(value, "data", None)
+            near = self._weights.get(self._owner(array), ())
+            is_weight = any(value is weight for weight in near)
+            if not is_weight and any(np.shares_memory(array, weight) for weight in near):
+                return False
+        return True
+
+
+class _Strangers(Emitter):
+    """Checks that nothing which the region takes for a constant is part of a weight."""
+
+    def __init__(self, graph: Graph, opening: Op, weights: Sequence[Value]) -> None:
+        super().__init__(graph)
+        self._opening, self._weights = opening, weights
+
+    @functools.cached_property
+    def _owners(self) -> Value:
+        with self.before(block_of(self.graph, self._opening), self._opening):
+            return self.call(_Owners, *self._weights)
+
+    def check_before(self, op: Op, values: Sequence[Value]) -> None:
+        if values:
+            owners = self._owners
+            with self.before(block_of(self.graph, op), op):
+                holds = self.term(
+                    "same", self.call(_Owners.admit, owners, *values), self.boxed(True)
+                )
+                self.check(holds, "the function reads a view of a weight, and not the weight")
 
 
 def _recognise(graph: Graph, unbox: Op, watched: Sequence[Value]) -> None:

@@ -2,15 +2,18 @@
 
 import collections
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import scipy.fft
 import scipy.ndimage
+import scipy.sparse
 from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_allclose
 
 import pijit
+from pijit.autodiff import checkpoints
 
 X = np.array([0.3, -0.7, 1.1, 0.5, -1.3, 0.9])
 DATA = np.array([0.5, 1.0, np.nan, -2.0, 0.25, 3.0])
@@ -126,3 +129,50 @@ def test_an_older_container_read_by_another_name_is_refused():
         assert gradient(1.0, kind([1.0]), kind([1.0])) == 0
         with pytest.raises(pijit.GradientError, match="read back"):
             gradient(1.0, shared, shared)
+
+
+def test_a_replay_would_miss_a_write_through_a_view(monkeypatch):
+    monkeypatch.setattr(checkpoints, "SEGMENT_BYTES", 64)
+
+    def function(x):
+        y, decaying = x * 1, np.ones(6)
+        view = decaying.ravel("K")
+        for _ in range(20):
+            y = y * view
+            decaying *= 0.99
+        return y.sum()
+
+    assert_allclose(pijit.grad(function)(X), function(np.ones(6)) / 6)
+
+
+def test_a_view_of_a_weight_is_refused_whenever_it_is_met():
+    weight, holder = np.arange(4.0), SimpleNamespace(array=np.ones(2))
+    later = pijit.grad(lambda x: holder.array.sum() * weight.sum() * x, weights=weight)
+    assert_allclose(later(1.0)[1], 2)
+    holder.array, halves = weight[:2], [weight[:2], weight[2:]] * 10
+    in_a_list = pijit.grad(lambda x: sum([half.sum() * x for half in halves]), weights=weight)
+    matrix = scipy.sparse.eye_array(2, format="csr")
+    of_entries = pijit.grad(lambda x: (matrix @ np.full(2, x)).sum(), weights=matrix.data)
+    for gradient in (later, in_a_list, of_entries):
+        with pytest.raises(pijit.GradientError, match="view of a weight"):
+            gradient(1.0)
+
+
+@pytest.mark.parametrize("kind", [list, lambda arrays: dict(enumerate(arrays))])
+def test_weights_in_a_container_outlast_writes_to_other_containers(kind):
+    first, second, history, latest = np.ones(2), np.full(2, 3.0), [], {}
+
+    def function(x):
+        loss = first @ second * x
+        history.append(loss)
+        latest["loss"] = loss
+        return loss
+
+    _, found = pijit.grad(function, weights=kind([first, second]))(1.0)
+    assert_allclose([found[0], found[1]], [second, first])
+    assert history == [latest["loss"]] == [6]
+
+
+def test_an_argument_named_twice_is_refused():
+    with pytest.raises(pijit.GradientError, match="twice"):
+        pijit.grad(math.sin, (0, -1))(1.0)

@@ -152,6 +152,8 @@ def _begin(
     positions = numbers if isinstance(numbers, tuple) else (numbers,)
     if not all(-len(given) <= position < len(given) for position in positions):
         raise WillRaise
+    if len({position % len(given) for position in positions}) < len(positions):
+        raise GradientError("argnums names one argument twice")
     chosen = tuple_node(given[position] for position in positions)
     tree, nodes = flatten(t, chosen, _INEXACT, lenient=False)
     values = [*map(leaf_value, nodes)]
@@ -171,6 +173,7 @@ def _begin(
         tree, watched = tree.children[0], _items(t, watched)[0]
     # The function may rebind the items of what it is given, so the region keeps its own structure.
     like = rebuild(t, tree, map(leaf_node, watches), watched)
+    weights = rebuild(t, weight_tree, iter(weight_nodes), weights)
     region = NumberNode(token), Constant(tree), like, Constant(weight_tree), weights
     return tuple_node((tuple_node(region), tuple_node(given)))
 
