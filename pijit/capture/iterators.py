@@ -14,6 +14,7 @@ from pijit.capture.boxing import Pending, box, box_copy, is_object
 from pijit.capture.calls import call_special
 from pijit.capture.classes import class_lookup
 from pijit.capture.foreign import Trust, call_function
+from pijit.capture.hints import place_of, remember
 from pijit.capture.inputs import LONGEST_GUARDED
 from pijit.capture.kinds import (
     BACKWARD,
@@ -45,8 +46,9 @@ from pijit.capture.nodes import (
     tuple_node,
 )
 from pijit.capture.sequences import is_sequence, item_at, length, range_bounds
-from pijit.capture.slots import layout_of
+from pijit.capture.slots import item_of, layout_of, record_of
 from pijit.capture.state import GENERATOR, ITEMS
+from pijit.capture.storage import layout_in
 from pijit.capture.tracer import Leave, Tracer
 from pijit.errors import Reason
 from pijit.ir.builder import constant
@@ -125,6 +127,10 @@ def iterate(t: Tracer, node: ValueNode) -> ValueNode:
     if cls is set and isinstance(contents, NativeNode):
         # Only a real set knows the order in which CPython would give its items.
         order = ObjectNode(call_function(t, tuple, real, trust=Trust.PURE).value, tuple)
+        entry = layout_in(t, contents)
+        assert isinstance(entry, tuple)
+        key = item_of(entry[0], map(Value, record_of(entry[0]).fields))
+        remember(t, place_of(t, order), key)
         return new(t, Compound(SET_ITERATOR, (node, Constant(0), order)))
     result = call_function(t, iter, real, trust=Trust.PURE)
     return ObjectNode(result.value, _REAL_ITERATORS[cls])

@@ -17,7 +17,7 @@ from pijit.capture.loops import LoopCapture
 from pijit.capture.merging import merge, note_lifetime
 from pijit.capture.nodes import NONE, ArrayNode, Compound, ValueNode
 from pijit.capture.plans import LoopPlan, RestartCapture
-from pijit.capture.prelude.generators import zip_
+from pijit.capture.prelude.generators import ZIPS
 from pijit.capture.profit import promise_of, saving_of
 from pijit.capture.recursion import Finished, Recursion
 from pijit.capture.state import Frame, State, suspend
@@ -238,7 +238,7 @@ def _returned(state: State, frames: list[Frame], call: Invoke, result: ValueNode
 
 
 def _spent(generator: Frame) -> Spent:
-    if generator.code is zip_.__code__:
+    if any(generator.code is body.__code__ for body in ZIPS.values()):
         return Spent.ZIP
     return Spent.STAND_IN if generator.in_prelude else Spent.GENERATOR
 

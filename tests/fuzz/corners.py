@@ -10,6 +10,10 @@ CORNERS = {
             (u + v for u, v in zip(<source>, <source>)) ¦ (u for u, _ in enumerate(<source>, <I>))
             itertools.chain(<source>, <source>) ¦ itertools.islice(<source>, <small>)
             range(<int> % 7, <int> % 7, <I> % 3 - 1 or 2) ¦ itertools.accumulate(<source>)
+            itertools.islice(<source>, <I> % 3, <I> % 5) ¦ itertools.repeat(<int>, <I> % 4)
+            (u - v for u, v in itertools.combinations(<L>[:4], 2)) ¦ map(sum, zip(it, <source>, it))
+            (u * v for u, v in itertools.product(<L>[:3], range(2)))
+            itertools.islice(itertools.cycle((<I>, 1)), <small>)
         """),
         "int": forms("""
             next(it, <int>) ¦ next(it) ¦ sum(<source>) ¦ min(<source>, default=<int>)
@@ -198,6 +202,8 @@ CORNERS = {
             queue.rotate(<I> % 3) ¦ bag.append(<float>) ¦ bag.append(<X>) ¦ s |= {<I> % 4}
             heapq.heappush(heap, (<int>, <int>)) ¦ <I>, <I> = heapq.heappop(heap) if heap else t
             <I>, <I> = heapq.heappushpop(heap, (<int>, 0)) ¦ s = s - {<I> % 4} ¦ <L> = sorted(s)
+            <I>, <I> = heapq.heapreplace(heap, (<int>, 1)) ¦ bisect.insort_left(heap, (<int>, 2))
+            del <L>[<I> % 3 - 1] ¦ <L>.remove(<I> % 3)
         """)
         + blocks("""
             for <I> in queue:

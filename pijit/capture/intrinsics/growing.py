@@ -127,6 +127,13 @@ def _pop(t: Tracer, target: ValueNode, index: ValueNode = _LAST, /) -> Result:
     return taken(t, stored, "list_pop", position)
 
 
+@intrinsic(operator.delitem)
+def _delete(t: Tracer, target: ValueNode, index: ValueNode, /) -> Result:
+    t.require(target, list)
+    _pop(t, target, index)
+    return NONE
+
+
 @intrinsic(deque.popleft)
 def _pop_left(t: Tracer, target: ValueNode, /) -> Result:
     return _pop(t, target, _FIRST)

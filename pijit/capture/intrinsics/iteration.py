@@ -7,6 +7,7 @@ import functools
 import itertools
 import math
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from pijit.capture.calls import intrinsic
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.foreign import call_python
 from pijit.capture.inlining import Result, invoke_prelude
+from pijit.capture.instructions import Opcode
 from pijit.capture.iterators import (
     advance,
     is_generator,
@@ -50,6 +52,8 @@ _NOTHING, _ZERO, _ONE, _FALSE = (
     Constant(1),
     Constant(False),
 )
+_FOREVER = Constant(sys.maxsize)
+_UNCHANGING = (range, tuple, str)
 
 
 def iterable(t: Tracer, node: ValueNode) -> ValueNode:
@@ -124,9 +128,9 @@ def _zip(t: Tracer, *iterables: ValueNode, strict: ValueNode = _FALSE) -> Result
     inner = tuple(_tracked_iterator(t, node) for node in iterables)
     if type(is_strict) is bool and inner and all(is_iterator(t, node) for node in inner):
         return new(t, Compound(ZIP, inner, is_strict))
-    if is_strict is not False or len(inner) != 2:
+    if is_strict is not False or len(inner) not in generators.ZIPS:
         raise Unsupported
-    return invoke_prelude(t, generators.zip_, *inner)
+    return invoke_prelude(t, generators.ZIPS[len(inner)], *inner)
 
 
 @intrinsic(map)
@@ -143,15 +147,22 @@ def _filter(t: Tracer, function: ValueNode, items: ValueNode, /) -> Result:
     return invoke_prelude(t, generators.filter_, function, _tracked_iterator(t, items))
 
 
+def _over_fixed(t: Tracer, body: Any, *sequences: ValueNode) -> Result:
+    """For an iterator that copies its arguments first."""
+    if body and all(t.state.class_of(node) in _UNCHANGING for node in sequences):
+        return invoke_prelude(t, body, *sequences)
+    # Only a stand-in that this very call makes could give way to the real one, were it to escape.
+    is_looped_over = t.frame.decoded.instructions[t.frame.index + 1].opcode is Opcode.GET_ITER
+    if not (body and is_looped_over and all(is_sequence(t, node) for node in sequences)):
+        raise Unsupported
+    return invoke_prelude(t, generators.over_copies, Constant(body), *sequences)
+
+
 @intrinsic(itertools.product)
 def _product(t: Tracer, *sequences: ValueNode, repeat: ValueNode = _ONE) -> Result:
-    """Only of what cannot change, since the real one copies its arguments first."""
     count = constant_value(repeat)
     factors = sequences * count if type(count) is int and count < 4 else ()
-    body = generators.PRODUCTS.get(len(factors))
-    if body is None or any(t.state.class_of(node) not in (range, tuple, str) for node in factors):
-        raise Unsupported
-    return invoke_prelude(t, body, *factors)
+    return _over_fixed(t, generators.PRODUCTS.get(len(factors)), *factors)
 
 
 @intrinsic(np.ndindex)
@@ -176,10 +187,30 @@ def _ndenumerate(t: Tracer, array: ValueNode, /) -> Result:
 @intrinsic(itertools.combinations)
 def _combinations(t: Tracer, items: ValueNode, size: ValueNode, /) -> Result:
     t.require(size, int)
-    t.require(items, range, tuple, str)
-    if constant_value(size) != 2:
-        raise Unsupported
-    return invoke_prelude(t, generators.pairs_of, items)
+    return _over_fixed(t, generators.COMBINATIONS.get(constant_value(size)), items)
+
+
+@intrinsic(itertools.islice)
+def _islice(t: Tracer, items: ValueNode, first: ValueNode, second: Any = None, /) -> Result:
+    nodes = (_ZERO, first) if second is None else (first, second)
+    start, stop = (
+        constant(default) if constant_value(node) is None else t.integer(node)
+        for node, default in zip(nodes, (0, sys.maxsize), strict=True)
+    )
+    t.check(t.value("greater_equal", t.value("minimum", start, stop), constant(0)), Reason.RAISE)
+    bounds = number_node(start), number_node(stop)
+    return invoke_prelude(t, generators.islice, _tracked_iterator(t, items), *bounds)
+
+
+@intrinsic(itertools.repeat)
+def _repeat(t: Tracer, item: ValueNode, times: ValueNode = _FOREVER, /) -> Result:
+    return invoke_prelude(t, generators.repeat, item, number_node(t.integer(times)))
+
+
+@intrinsic(itertools.cycle)
+def _cycle(t: Tracer, items: ValueNode, /) -> Result:
+    t.require(items, *_UNCHANGING)
+    return invoke_prelude(t, generators.cycle, items)
 
 
 @intrinsic(itertools.pairwise)

@@ -267,6 +267,16 @@ def _index(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
     return _search(containers.index_of, t, items, wanted)
 
 
+@intrinsic(list.remove)
+def _remove(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
+    t.require(items, list)
+    if isinstance(t.state.view(items), ObjectNode):
+        raise Unsupported
+    if known_items(t, items) in ((), []):
+        raise WillRaise
+    return _search(containers.remove, t, items, wanted)
+
+
 @intrinsic(list.count, tuple.count)
 def _count(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
     return _search(containers.count_of, t, items, wanted)

@@ -112,15 +112,31 @@ def _sorted(
 
 
 def _bisect(
-    body: Any, t: Tracer, a: ValueNode, x: ValueNode, lo: Any = _ZERO, hi: Any = NONE
+    body: tuple[Any, ...], t: Tracer, a: ValueNode, x: ValueNode, lo: Any = _ZERO, hi: Any = NONE
 ) -> Result:
+    """`body` is a function of the prelude, and any arguments that it takes first."""
     if not is_sequence(t, a):
         raise Unsupported
+    if body[0] is ordering.insort:
+        t.require(a, list)
     low, high = t.integer(lo), length(t, a) if constant_value(hi) is None else t.integer(hi)
     for bound in (low, high):
         t.check(t.value("greater_equal", bound, constant(0)), Reason.RAISE)
-    return invoke_prelude(t, body, a, x, number_node(low), number_node(high))
+    bounds = number_node(low), number_node(high)
+    return invoke_prelude(t, body[0], *map(Constant, body[1:]), a, x, *bounds)
 
 
-intrinsic(bisect.bisect_left)(functools.partial(_bisect, ordering.bisect_left))
-intrinsic(bisect.bisect_right)(functools.partial(_bisect, ordering.bisect_right))
+def _exchange(body: Any, t: Tracer, heap: ValueNode, item: ValueNode, /) -> Result:
+    _ordered(t, heap, item)
+    return invoke_prelude(t, body, heap, item)
+
+
+for _function, _body in {
+    bisect.bisect_left: (ordering.bisect_left,),
+    bisect.bisect_right: (ordering.bisect_right,),
+    bisect.insort_left: (ordering.insort, ordering.bisect_left),
+    bisect.insort_right: (ordering.insort, ordering.bisect_right),
+}.items():
+    intrinsic(_function)(functools.partial(_bisect, _body))
+intrinsic(heapq.heapreplace)(functools.partial(_exchange, ordering.heap_replace))
+intrinsic(heapq.heappushpop)(functools.partial(_exchange, ordering.heap_push_pop))

@@ -133,6 +133,14 @@ def index_of(items: Any, wanted: Any) -> int:
     return ().index(wanted) if isinstance(items, tuple) else [].index(wanted)
 
 
+def remove(items: Any, wanted: Any) -> None:
+    for index, item in enumerate(items):
+        if item == wanted:
+            del items[index]
+            return
+    [].remove(wanted)
+
+
 def count_of(items: Any, wanted: Any) -> int:
     count = 0
     for item in items:

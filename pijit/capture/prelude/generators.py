@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
+from pijit.capture.prelude.containers import to_list
+
 HIDES_ITS_FRAMES = True
 
 
@@ -39,6 +41,38 @@ def zip_(first: Any, second: Any) -> Any:
             return
 
 
+def zip_three(first: Any, second: Any, third: Any) -> Any:
+    for (left, middle), right in zip_(zip_(first, second), third):
+        yield left, middle, right
+
+
+def islice(iterator: Any, start: int, stop: int) -> Any:
+    """The first `start` items are taken even if none is given."""
+    taken, most = 0, max(start, stop)
+    if most:
+        for item in iterator:
+            taken += 1
+            if taken > start:
+                yield item
+            if taken == most:
+                return
+
+
+def repeat(item: Any, times: int) -> Any:
+    for _ in range(times):
+        yield item
+
+
+def cycle(items: Any) -> Any:
+    while items:
+        for item in items:  # noqa: UP028
+            yield item
+
+
+def over_copies(body: Any, *sequences: Any) -> Any:
+    return body(*[to_list(items) for items in sequences])
+
+
 def product_of_one(items: Any) -> Any:
     for item in items:
         yield (item,)
@@ -68,6 +102,13 @@ def pairs_of(items: Any) -> Any:
             yield items[first], items[second]
 
 
+def triples_of(items: Any) -> Any:
+    for first in range(len(items)):
+        for second in range(first + 1, len(items)):
+            for third in range(second + 1, len(items)):
+                yield items[first], items[second], items[third]
+
+
 def pairwise(iterator: Any) -> Any:
     for previous in iterator:
         for item in iterator:
@@ -87,6 +128,8 @@ def count(value: int, step: int) -> Any:
         value += step
 
 
+ZIPS = {2: zip_, 3: zip_three}
+COMBINATIONS = {2: pairs_of, 3: triples_of}
 PRODUCTS = {1: product_of_one, 2: product_of_two, 3: product_of_three}
 
 # Unlike a generator, these go on after their function raises, and end if it raises StopIteration.

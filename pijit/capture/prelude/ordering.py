@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 from typing import Any
 
 from pijit.capture.prelude.containers import extend, to_list
@@ -88,3 +89,20 @@ def bisect_right(items: Any, wanted: Any, low: int, high: int) -> int:
         else:
             low = middle + 1
     return low
+
+
+def insort(search: Any, items: Any, item: Any, low: int, high: int) -> None:
+    items.insert(search(items, item, low, high), item)
+
+
+def heap_replace(heap: Any, item: Any) -> Any:
+    """`heappop` moves the last item to the top and sifts it, as `heapreplace` does a new one."""
+    check_order(item)
+    if not heap:
+        raise IndexError("index out of range")
+    heap.append(item)
+    return heapq.heappop(heap)
+
+
+def heap_push_pop(heap: Any, item: Any) -> Any:
+    return heap_replace(heap, item) if heap and heap[0] < item else item
