@@ -2,6 +2,9 @@
 
 import ctypes
 import gc
+import os
+import subprocess
+import sys
 import threading
 import traceback
 import weakref
@@ -122,3 +125,32 @@ def test_an_exit_in_a_cycle_is_collected(monkeypatch):
     del holder
     gc.collect()
     assert watched() is None
+
+
+AT_SHUTDOWN = """
+import numpy as np, pijit
+
+@pijit.jit
+def pick(a, i):
+    try:
+        return (a * 2 + 1)[i]
+    except IndexError:
+        return "none"
+
+class Farewell:
+    def __del__(self, small=np.ones(3), large=np.ones(10**6), whole=np.arange(3), pick=pick):
+        print(pick(small, 1), pick(small, 7), pick(large, 1), pick(whole, 1))
+
+pick(np.ones(3), 1), pick(np.ones(40), 1)
+farewell = Farewell()
+"""
+
+
+def test_a_finaliser_may_call_it_while_python_shuts_down():
+    def output(is_disabled):
+        environment = {**os.environ, "PIJIT_DISABLE": is_disabled, "PIJIT_STRICT": ""}
+        command = [sys.executable, "-c", AT_SHUTDOWN]
+        done = subprocess.run(command, capture_output=True, text=True, env=environment)
+        return done.stdout, done.stderr
+
+    assert output("0") == output("1") == ("3.0 none 3.0 3\n", "")

@@ -1,9 +1,8 @@
 /* The warm call: binds arguments, finds the variant whose guards hold and runs its native code. */
 #include "dispatch.h"
 
-/* Python frames that the compiler, and the handling of an exit, may need. */
+/* Python frames that the compiler may need. */
 #define FRAMES_TO_COMPILE 200
-#define FRAMES_TO_EXIT 40
 /* Another thread may change what a new variant rests on before it is tried, but not for ever. */
 #define MISSES_PER_CALL 8
 
@@ -98,8 +97,7 @@ static int prepare(PyObject *context, PyObject *arguments) {
 }
 
 static inline int must_run_plain(Dispatcher *self, PyThreadState *thread, StackState stack) {
-    return self->plain || stack != STACK_ROOMY || pijit_frames_left(thread) < FRAMES_TO_EXIT ||
-           (pijit_is_traced(thread) && !self->strict);
+    return self->plain || stack != STACK_ROOMY || pijit_needs_interpreter(thread, self->strict);
 }
 
 static Py_ssize_t find_parameter(PyCodeObject *code, PyObject *name) {

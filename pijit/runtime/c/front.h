@@ -45,8 +45,9 @@ PyObject *pijit_intercept(PyObject *function, PyObject *const *args, size_t narg
 
 /* interpreter.c */
 
-/* Whether a debugger, a coverage tool or a trace function expects to see every line. */
-int pijit_is_traced(PyThreadState *thread);
+/* Whether a call is better left to CPython: the recursion limit is too near for an exit, or, unless
+   it is `strict`, something expects to see every line or Python is shutting down. */
+int pijit_needs_interpreter(PyThreadState *thread, int strict);
 
 /* How many more Python frames the recursion limit allows. */
 int pijit_frames_left(PyThreadState *thread);

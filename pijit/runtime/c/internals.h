@@ -34,6 +34,7 @@
 
 #include <internal/pycore_dict.h>
 #include <internal/pycore_object.h>
+#include <internal/pycore_runtime.h>
 
 static inline Py_ssize_t saved_stack_depth(struct _PyInterpreterFrame *frame) {
 #if SINCE(14)

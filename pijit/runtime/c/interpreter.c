@@ -38,7 +38,7 @@ PyObject **pijit_instance_value(PyObject *owner, PyObject *name, int *hint, int 
     return values ? &values->values[at] : &entries[at].me_value;
 }
 
-int pijit_is_traced(PyThreadState *thread) {
+static inline int is_traced(PyThreadState *thread) {
 #if SINCE(12)
     PyObject **tools = thread->interp->monitoring_tool_names;
     if (tools[PY_MONITORING_DEBUGGER_ID] || tools[PY_MONITORING_COVERAGE_ID])
@@ -53,6 +53,16 @@ int pijit_frames_left(PyThreadState *thread) {
 #else
     return thread->recursion_remaining;
 #endif
+}
+
+/* Python frames that the handling of an exit may need. */
+#define FRAMES_TO_EXIT 40
+
+int pijit_needs_interpreter(PyThreadState *thread, int strict) {
+    if (pijit_frames_left(thread) < FRAMES_TO_EXIT)
+        return 1;
+    /* In a shutdown, a compile or an exit could import nothing that it needs. */
+    return (is_traced(thread) || _PyRuntimeState_GetFinalizing(&_PyRuntime)) && !strict;
 }
 
 /* The smallest budget of C calls that any release starts a thread with is about 1,500. */
