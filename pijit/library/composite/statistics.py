@@ -118,7 +118,7 @@ def cov(
     only_if(type(ddof) is int, "this ddof")
     freedom = _degrees_of_freedom(context, rows.shape[1], ddof)
     centred = rows - rows.mean(1, keepdims=True)
-    result = (centred @ centred.T) * (1 / freedom)
+    result = centred.dot(centred.T) * (1 / freedom)
     if isinstance(rows.shape[0], int) and rows.shape[0] == 1:
         return reshaped(result, [])
     expect(context, rows.shape[0] > 1, Reason.SHAPE)
