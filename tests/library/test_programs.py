@@ -114,3 +114,22 @@ def test_an_argument_with_a_stride_of_zero_has_no_say_in_the_order():
     repeated = np.broadcast_to(GRID[0], GRID.shape)
     for _ in range(5):
         assert_alike(compiled(repeated, turned), combine(repeated, turned))
+
+
+def test_a_write_through_einsum_s_view_reaches_the_gradient():
+    def scaled_diagonal(x):
+        a = np.outer(x, x)
+        diagonal = np.einsum("ii->i", a)
+        diagonal *= x
+        return a.sum()
+
+    x = np.array([2.0, 3.0])
+    value, gradient = pijit.value_and_grad(scaled_diagonal)(x)
+    assert value == scaled_diagonal(x)
+    np.testing.assert_allclose(gradient, 3 * x**2 + 2 * x[::-1])
+
+
+@pytest.mark.parametrize("add", [np.logaddexp, np.logaddexp2])
+def test_an_impossible_term_in_log_space_has_no_gradient(add):
+    gradient = pijit.grad(lambda a: add(add(a[0] - np.inf, -np.inf), a[1]))(np.ones(2))
+    np.testing.assert_array_equal(gradient, [0, 1])

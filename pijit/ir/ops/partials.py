@@ -105,6 +105,15 @@ def _chosen(t: Term, y: Term, mine: Term, other: Term) -> Term:
     return where(mine.equals(y), t * where(other.equals(y), half, 1), 0)
 
 
+def _shares(exp: np.ufunc) -> tuple[Partial, Partial]:
+    """The partials of a sum in log space. An operand that equals an infinite sum has it all."""
+
+    def share(t: Term, y: Term, x: Term) -> Any:
+        return t * exp(where(x.equals(y), 0, x - y))
+
+    return lambda t, y, a, b: share(t, y, a), lambda t, y, a, b: share(t, y, b)
+
+
 def _bessel(name: str) -> Partial:
     below, above = {"jv": (1, -1), "yv": (1, -1), "iv": (1, 1), "kv": (-1, -1)}[name]
 
@@ -170,8 +179,8 @@ PARTIALS: dict[str, tuple[Partial | None, ...]] = {
     "log2": (lambda t, y, x: t / (x * _LN2),),
     "log10": (lambda t, y, x: t / (x * _LN10),),
     "log1p": (lambda t, y, x: t / (x + 1),),
-    "logaddexp": (lambda t, y, a, b: t * np.exp(a - y), lambda t, y, a, b: t * np.exp(b - y)),
-    "logaddexp2": (lambda t, y, a, b: t * np.exp2(a - y), lambda t, y, a, b: t * np.exp2(b - y)),
+    "logaddexp": _shares(np.exp),
+    "logaddexp2": _shares(np.exp2),
     "sin": (lambda t, y, x: t * np.cos(x),),
     "cos": (lambda t, y, x: t * -np.sin(x),),
     "tan": (lambda t, y, x: t * (1 + y * y),),

@@ -157,7 +157,11 @@ def einsum(context: Context, subscripts: Any, /, *operands: Any, optimize: Any =
     except ValueError as error:
         raise Unsupported(str(error)) from None
     inputs, result = _parse(subscripts, [array.ndim for array in arrays])
-    only_if(len(arrays) > 1 or set(inputs[0]) != set(result), "an einsum that gives a view")
+    if len(arrays) == 1 and set(inputs[0]) == set(result):
+        # With nothing to multiply or add, NumPy gives a view.
+        only_if(result, "an array with no axes")
+        term = _term(context, arrays[0], inputs[0])
+        return term.array.transpose([term.labels.index(label) for label in result])
     with quietly(context):
         term, *rest = (
             _term(context, cast(array, dtype), labels)
