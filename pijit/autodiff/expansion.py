@@ -9,7 +9,14 @@ from pijit.autodiff.activity import Activity
 from pijit.autodiff.environments import convert_environments
 from pijit.autodiff.forward import Linearizer
 from pijit.autodiff.preparation import prepare
-from pijit.autodiff.regions import Region, block_of, blocks_between, copy_graph, split_before
+from pijit.autodiff.regions import (
+    Region,
+    block_of,
+    blocks_between,
+    copy_graph,
+    element_count,
+    split_before,
+)
 from pijit.autodiff.retreats import plan_retreats
 from pijit.autodiff.reverse import Backward, transpose
 from pijit.autodiff.suspension import suspend
@@ -17,6 +24,7 @@ from pijit.autodiff.weights import watch_weights
 from pijit.ir.builder import constant
 from pijit.ir.dominance import ControlFlow
 from pijit.ir.graph import Graph, Op, Value
+from pijit.ir.ops.derivatives import custom_parts
 from pijit.ir.terms import Emitter, Term, is_array, refusal
 from pijit.passes.parameters import remove_trivial_parameters
 
@@ -69,13 +77,6 @@ def _closing_of(user: Op) -> Op:
     return closing
 
 
-def _product(emitter: Emitter, sizes: Sequence[Value]) -> Term:
-    count = emitter.wrap(constant(1))
-    for size in sizes:
-        count = count * size
-    return count
-
-
 def _expand_jacobian(graph: Graph, op: Op) -> None:
     """Each row is the pullback of one element of one output."""
     emitter, (token, *inputs) = Emitter(graph), op.operands[: 1 + op.attrs["count"]]
@@ -91,7 +92,10 @@ def _expand_jacobian(graph: Graph, op: Op) -> None:
                 rows = pull(number, emitter.number(1, output.dtype))
                 blocks += [row.copy(range(row.ndim)).value for row in rows]
                 continue
-            count, sizes = _product(emitter, output.sizes), [emitter.wrap(v).sizes for v in inputs]
+            count, sizes = (
+                element_count(emitter, output.sizes),
+                [emitter.wrap(v).sizes for v in inputs],
+            )
             tables = [
                 emitter.term("empty", count, *shape, dtype=value.dtype)
                 for value, shape in zip(inputs, sizes, strict=True)
@@ -152,7 +156,7 @@ def _expand(graph: Graph, opening: Op, compile: Compile) -> None:
             if users := _using(graph, closing.result, _USERS):
                 _pull(graph, opening, closing, users, compile)
             _remove_token(graph, closing)
-    watches = [op for op in _named(graph, "watch") if op.operands[1] is opening.result]
+    watches = {op for op in _named(graph, "watch") if op.operands[1] is opening.result}
     for block in graph.blocks():
         block.ops = [op for op in block.ops if op not in watches]
     graph.replace({op.result: op.operands[0] for op in watches})
@@ -207,9 +211,13 @@ def _splice(emitter: Emitter, backward: Backward, user: Op) -> list[Value]:
 
 def _remove_cuts(graph: Graph) -> None:
     """With no derivative left to take, `stop_gradient` and `custom` only copy."""
-    emitter = Emitter(graph)
-    for op in _named(graph, "stop_gradient", "custom"):
-        sources = op.operands[2 : 2 + op.attrs["count"]] if op.name == "custom" else op.operands
-        with emitter.before(block_of(graph, op), op):
-            copies = [emitter.conform(emitter.wrap(v), v, copy=True).value for v in sources]
-        _replace(emitter, op, copies)
+    emitter, copies = Emitter(graph), dict[Value, Value]()
+    for block in graph.blocks():
+        for op in [op for op in block.ops if op.name in ("stop_gradient", "custom")]:
+            sources = custom_parts(op)[0] if op.name == "custom" else op.operands
+            with emitter.before(block, op):
+                for result, source in zip(op.results, sources, strict=True):
+                    copies[result] = emitter.conform(emitter.wrap(source), source, copy=True).value
+            block.ops.remove(op)
+    if copies:
+        graph.replace(copies)

@@ -17,7 +17,7 @@ from pijit.autodiff.calls import CARRY, Moves, callee_of, carries, describe, mov
 from pijit.autodiff.families import root_of
 from pijit.autodiff.forward import record_of
 from pijit.autodiff.objects import assumed, may_be
-from pijit.autodiff.regions import Region, block_of
+from pijit.autodiff.regions import Region, after, block_of
 from pijit.ir.builder import constant_object
 from pijit.ir.graph import Block, Const, Edge, Op, Value
 from pijit.ir.ops.objects import array_matches
@@ -40,7 +40,7 @@ def follow_identities(region: Region, activity: Activity) -> bool:
         if op.name == "call" and not carries(op):
             op.operands = constant_object(CARRY), *op.operands
     for op, value in boxes:
-        with tables.after(op):
+        with after(tables, op):
             tables.enter(op.result, value)
     older = [root_of(v) for v in region.outside_values()] + [op.result for op in region.watches()]
     for op in unboxes:
@@ -88,10 +88,6 @@ class _Tables(Emitter):
                 for type in dict.fromkeys(op.result.type for op in unboxes)
             }
 
-    def after(self, op: Op) -> Any:
-        block = block_of(self.graph, op)
-        return self.before(block, block.ops[block.ops.index(op) + 1])
-
     def _holds(self, test: Any, *arguments: Any) -> Term:
         return self.term("same", self.call(test, *arguments), self.boxed(True))
 
@@ -119,16 +115,16 @@ class _Tables(Emitter):
     def look_up(self, unbox: Op, others: list[Value] | None) -> None:
         """The op stays, as the check of the type. `others` is given if some array is written."""
         (boxed,), type = unbox.operands, unbox.result.type
-        found, new, after = Block(), Block(), Block([chosen := Value(type)])
+        found, new, rest = Block(), Block(), Block([chosen := Value(type)])
         self.graph.replace({unbox.result: chosen})
-        with self.after(unbox):
+        with after(self, unbox):
             self.where = unbox.where
             position = self.term("dict_find", self.tables[type], self._identity(boxed))
             self.branch((position >= 0).value, Edge(found), Edge(new))
             self.block = found
-            self.jump(after, self.do("dict_entry", self.tables[type], position)[-1].value)
+            self.jump(rest, self.do("dict_entry", self.tables[type], position)[-1].value)
             self.block = new
-            self.go_on_in(after, self._older(unbox, type, others))
+            self.go_on_in(rest, self._older(unbox, type, others))
 
     def _older(self, unbox: Op, type: Type, others: list[Value] | None) -> Value:
         (boxed,) = unbox.operands

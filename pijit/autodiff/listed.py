@@ -6,7 +6,6 @@ array's tangent and the result. It raises NotImplementedError for a form that it
 
 from __future__ import annotations
 
-import functools
 import inspect
 import math
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from pijit.autodiff.calls import callee_of, qualified, qualified_name, sparse_us
 from pijit.autodiff.filters import Filter, apply_adjoint, apply_filter
 from pijit.autodiff.fourier import fourier_map
 from pijit.autodiff.maps import LinearMap
+from pijit.autodiff.regions import element_count
 from pijit.autodiff.sparse import Held
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Op, Value
@@ -235,7 +235,7 @@ def _gathered(f: Linearizer, sources: Value, t: Term, y: Term) -> Term:
     if not isinstance(y.value.type, Array):
         raise NotImplementedError
     numbers = f.unboxed(sources, fresh(INT.dtype, y.value.array.shape))
-    count = functools.reduce(lambda total, size: total * size, t.sizes, f.wrap(constant(1)))
+    count = element_count(f, t.sizes)
     picked = f.term("gather", t.reshape([count.value]), f.apply("maximum", numbers - 1, 0))
     return where(numbers > 0, picked, 0)
 

@@ -11,7 +11,7 @@ from collections.abc import Hashable
 
 from pijit.autodiff.activity import HEAP_READERS, Activity
 from pijit.autodiff.forward import record_of
-from pijit.autodiff.regions import Region, block_of
+from pijit.autodiff.regions import Region, after, block_of
 from pijit.ir.graph import Block, Const, Edge, Op, Value
 from pijit.ir.terms import Emitter, is_inexact
 from pijit.ir.types import OBJECT, Array, List, Type, fits
@@ -61,14 +61,15 @@ def assumed(emitter: Emitter, value: Value, type: Type) -> Value:
 
 def skip_boxes(region: Region) -> None:
     """What is unboxed from a box made here is the value itself, once its type is checked."""
-    emitter = Emitter(region.graph)
+    emitter, same = Emitter(region.graph), dict[Value, Value]()
     for block in region.blocks:
         for op in [op for op in block.ops if op.name == "unbox" and is_inexact(op.result.type)]:
             box = made_by(op.operands[0], "box")
             if box and may_be(box.operands[0].type, op.result.type):
                 with emitter.before(block, op):
-                    same = assumed(emitter, box.operands[0], op.result.type)
-                region.graph.replace({op.result: same})
+                    same[op.result] = assumed(emitter, box.operands[0], op.result.type)
+    if same:
+        region.graph.replace(same)
 
 
 def follow_objects(region: Region, activity: Activity) -> None:
@@ -111,13 +112,13 @@ def _mirror(region: Region, type: Type, writes: list[Op], unboxes: list[Op]) -> 
                     emitter.do("list_pop", held, 0)
                 emitter.do("list_append", held, write.operands[-1], assumed(emitter, value, type))
     for unbox in unboxes:
-        block, look, after = block_of(graph, unbox), Block(), Block([chosen := Value(type)])
+        look, rest = Block(), Block([chosen := Value(type)])
         graph.replace({unbox.result: chosen})
-        with emitter.before(block, block.ops[block.ops.index(unbox) + 1]):
+        with after(emitter, unbox):
             is_held = emitter.term("list_length", held) > 0
-            emitter.branch(is_held.value, Edge(look), Edge(after, (unbox.result,)))
+            emitter.branch(is_held.value, Edge(look), Edge(rest, (unbox.result,)))
             emitter.block = look
             stored, value = emitter.emit("list_get", held, emitter.plain(0))
             is_same = emitter.value("same", stored, unbox.operands[0])
-            emitter.branch(is_same, Edge(after, (value,)), Edge(after, (unbox.result,)))
-            emitter.block = after
+            emitter.branch(is_same, Edge(rest, (value,)), Edge(rest, (unbox.result,)))
+            emitter.block = rest

@@ -3,16 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
+from pijit.ir.builder import constant
 from pijit.ir.dominance import ControlFlow, Incoming
 from pijit.ir.graph import Block, Const, Edge, Graph, Op, Value
+from pijit.ir.terms import Emitter, Term
 
 Node = TypeVar("Node")
 
 
 def block_of(graph: Graph, op: Op) -> Block:
     return next(block for block in graph.blocks() if op in block.ops)
+
+
+def after(emitter: Emitter, op: Op, block: Block | None = None) -> AbstractContextManager[None]:
+    """Emit just after an op, whose block is looked for unless it is given."""
+    block = block or block_of(emitter.graph, op)
+    return emitter.before(block, block.ops[block.ops.index(op) + 1])
+
+
+def element_count(emitter: Emitter, sizes: Iterable[Value]) -> Term:
+    count = emitter.wrap(constant(1))
+    for size in sizes:
+        count = count * size
+    return count
 
 
 def split_before(graph: Graph, op: Op) -> Block:

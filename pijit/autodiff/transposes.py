@@ -13,6 +13,7 @@ import numpy as np
 
 from pijit.autodiff.adjoints import Adjoints
 from pijit.autodiff.families import root_of
+from pijit.autodiff.regions import element_count
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.ops.derivatives import custom_parts, packed
@@ -294,10 +295,7 @@ def _are_distinct(indices: list[Value]) -> bool:
 def _last_writers(place: Term, at: list[Term]) -> Term:
     """For each write of a scatter, whether no later one goes to the same element."""
     emitter, sizes = place.emitter, at[0].sizes
-    count = emitter.wrap(constant(1))
-    for size in sizes:
-        count = count * size
-    numbers = emitter.term("iota", count).reshape(sizes)
+    numbers = emitter.term("iota", element_count(emitter, sizes)).reshape(sizes)
     writers = emitter.term("empty", *place.sizes[: len(at)], dtype=INT.dtype)
     emitter.do("scatter", writers, numbers, *at)
     return emitter.term("gather", writers, *at).equals(numbers)

@@ -12,7 +12,7 @@ from pijit.autodiff.activity import is_from_heap
 from pijit.autodiff.calls import sparse_use
 from pijit.autodiff.forward import record_of
 from pijit.autodiff.objects import assumed, may_be
-from pijit.autodiff.regions import block_of, blocks_between
+from pijit.autodiff.regions import after, block_of, blocks_between
 from pijit.ir.builder import constant
 from pijit.ir.dominance import ControlFlow
 from pijit.ir.graph import Block, Edge, Graph, Op, Value
@@ -144,19 +144,17 @@ def _recognise(graph: Graph, unbox: Op, watched: Sequence[Value]) -> None:
     emitter = Emitter(graph)
     last = max(candidates, key=watched.index).op
     assert last
-    block = block_of(graph, last)
-    with emitter.before(block, block.ops[block.ops.index(last) + 1]):
+    with after(emitter, last):
         table = emitter.value("list_new", type=List(record_of([type])))
         for value in candidates:
             emitter.emit("list_append", table, assumed(emitter, value, type))
         objects = [emitter.value("box", value.op.operands[0]) for value in candidates if value.op]
-    block = block_of(graph, unbox)
-    found, after = Block(), Block([chosen := Value(type)])
+    found, rest = Block(), Block([chosen := Value(type)])
     graph.replace({unbox.result: chosen})
-    with emitter.before(block, block.ops[block.ops.index(unbox) + 1]):
+    with after(emitter, unbox):
         position = emitter.wrap(constant(-1))
         for number, known in enumerate(objects):
             position = where(emitter.term("same", unbox.operands[0], known), number, position)
-        emitter.branch((position >= 0).value, Edge(found), Edge(after, (unbox.result,)))
+        emitter.branch((position >= 0).value, Edge(found), Edge(rest, (unbox.result,)))
         emitter.block = found
-        emitter.go_on_in(after, emitter.term("list_get", table, position).value)
+        emitter.go_on_in(rest, emitter.term("list_get", table, position).value)

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from pijit.ir.builder import constant, fold
+from pijit.ir.builder import constant
 from pijit.ir.dominance import control_flow
 from pijit.ir.graph import Const, Graph, Op, Value
 from pijit.ir.types import INT, Array, Scalar
-from pijit.passes.editing import CONJUNCTIONS, Emit, is_integer, make, stop_failing
+from pijit.passes.editing import CONJUNCTIONS, Emit, emit_into, is_integer, stop_failing
 from pijit.passes.knowledge import limits_of
 from pijit.passes.ranges import Ranges
 from pijit.passes.spans import Spans
@@ -38,7 +37,7 @@ def remove_checks(graph: Graph) -> bool:
             if op.name in ("where", "reduce") and isinstance(op.operands[0].type, Array):
                 value = _rewrite_masked(spans, op)
             else:
-                value = _rewrite(ranges, op, functools.partial(_emit, ops, op))
+                value = _rewrite(ranges, op, functools.partial(emit_into, ops, op.where))
             if value is None:
                 ops.append(op)
                 changed = changed or before != (op.operands, op.attrs)
@@ -48,13 +47,6 @@ def remove_checks(graph: Graph) -> bool:
     if replaced:
         graph.replace(replaced)
     return changed or bool(replaced)
-
-
-def _emit(ops: list[Op], model: Op, name: str, /, *operands: Value, **attrs: Any) -> Value:
-    if folded := fold(name, operands, attrs):
-        return folded
-    ops.append(make(name, *operands, where=model.where, **attrs))
-    return ops[-1].result
 
 
 def _rewrite(ranges: Ranges, op: Op, emit: Emit) -> Value | None:

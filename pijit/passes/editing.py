@@ -66,11 +66,20 @@ def make(
 
 def append(block: Block, name: str, /, *operands: Value, **attrs: Any) -> Value:
     """Add an op just before the block's terminator, unless it folds, and give its result."""
-    op = make(name, *operands, **{"where": block.terminator.where, **attrs})
-    if folded := fold(name, operands, op.attrs):
+    ops: list[Op] = []
+    result = emit_into(ops, block.terminator.where, name, *operands, **attrs)
+    block.ops[-1:-1] = ops
+    return result
+
+
+def emit_into(
+    ops: list[Op], where: Location | None, name: str, /, *operands: Value, **attrs: Any
+) -> Value:
+    """Add an op to the end of a list, unless it folds, and give its result."""
+    if folded := fold(name, operands, attrs):
         return folded
-    block.ops.insert(-1, op)
-    return op.result
+    ops.append(make(name, *operands, where=where, **attrs))
+    return ops[-1].result
 
 
 def set_jump(block: Block, edge: Edge) -> None:

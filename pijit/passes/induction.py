@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from pijit.ir.builder import constant
 from pijit.ir.dominance import control_flow
-from pijit.ir.graph import Graph, Value
+from pijit.ir.graph import Block, Graph, Op, Value
 from pijit.ir.types import INT
 from pijit.passes.counters import counter_of, step_of
 from pijit.passes.dead import remove_dead_code
-from pijit.passes.editing import make, number
+from pijit.passes.editing import emit_into, number
 
 _LARGEST = 1 << 31
 
@@ -27,17 +27,19 @@ def merge_counters(graph: Graph) -> None:
                 continue
             scale = step // counter.step
             if max(abs(scale), abs(first), abs(begin)) < _LARGEST:
-                value, ops = counter.index, []
-                for name, operand, neutral in (
-                    ("multiply", scale, 1),
-                    ("add", begin - first * scale, 0),
-                ):
-                    if operand != neutral:
-                        ops.append(
-                            make(name, value, constant(operand), where=header.terminator.where)
-                        )
-                        value = ops[-1].result
-                header.ops[:0], replaced[parameter] = ops, value
+                replaced[parameter] = _scaled(header, counter.index, scale, begin - first * scale)
     if replaced:
         graph.replace(replaced)
         remove_dead_code(graph)
+
+
+def _scaled(header: Block, index: Value, scale: int, offset: int) -> Value:
+    """`index * scale + offset`, at the start of the header."""
+    ops: list[Op] = []
+    value, where = index, header.terminator.where
+    if scale != 1:
+        value = emit_into(ops, where, "multiply", value, constant(scale))
+    if offset:
+        value = emit_into(ops, where, "add", value, constant(offset))
+    header.ops[:0] = ops
+    return value
