@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 from pijit.ir.dominance import ControlFlow, Loop
 from pijit.ir.graph import Block, Edge, Op, Value
 from pijit.ir.traits import can_warn, has_effect
-from pijit.ir.types import BOOL, INT
+from pijit.ir.types import INT
 from pijit.passes.editing import MIRRORED, OPPOSITE, made_by, number, split_offset
 
 _LARGEST_STEP = 1 << 31
-_DEEPEST_TRAIL = 12
 
 # For each test that keeps a loop going: the sign of the step, and whether the limit is reached.
 _TESTS = {
@@ -100,57 +98,6 @@ def anchor_of(loop: Loop) -> Op | None:
         if has_effect(op):
             break
     return None
-
-
-def drift(flow: ControlFlow, loop: Loop, parameter: Value) -> tuple[float, float] | None:
-    """The least and the most that one turn adds to a parameter, if it only has constants added.
-
-    Every addition on the way exits on overflow, so the parameter never wraps.
-    """
-    places = {p: (block, n) for block in loop.blocks for n, p in enumerate(block.parameters)}
-    known: dict[Value, tuple[float, float] | None] = {parameter: (0, 0)}
-
-    def across(merge: Value, ways: list[Edge], depth: int) -> tuple[float, float] | None:
-        spans = [trace(edge.arguments[places[merge][1]], depth + 1) for edge in ways]
-        found = [span for span in spans if span is not None]
-        if len(found) < len(spans):
-            return None
-        return min(low for low, _ in found), max(high for _, high in found)
-
-    def trace(value: Value, depth: int) -> tuple[float, float] | None:
-        if value not in known:
-            known[value] = None
-            known[value] = follow(value, depth) if depth < _DEEPEST_TRAIL else None
-        return known[value]
-
-    def follow(value: Value, depth: int) -> tuple[float, float] | None:
-        if value.op is not None:
-            if not (value.op.exit and (step := step_range(value.op))):
-                return None
-            span = trace(value.op.operands[0], depth + 1)
-            return span and (span[0] + step[0], span[1] + step[1])
-        if value not in places or (block := places[value][0]) is loop.header:
-            return None
-        inner = flow.loop_of[block]
-        if inner.header is not block:
-            return across(value, [edge for _, edge in flow.incoming[block]], depth)
-        span = across(value, [edge for _, edge in inner.entries], depth)
-        turn = span and drift(flow, inner, value)
-        if not (span and turn):
-            return None
-        return span[0] if turn[0] >= 0 else -math.inf, span[1] if turn[1] <= 0 else math.inf
-
-    return across(parameter, [edge for _, edge in loop.back_edges], 0)
-
-
-def step_range(op: Op) -> tuple[int, int] | None:
-    """What an op adds to its first operand, if that is a constant or a bool."""
-    if op.name not in ("add", "subtract"):
-        return None
-    sign, step = 1 if op.name == "add" else -1, op.operands[1]
-    if (widened := made_by(step, "cast")) and widened.operands[0].type == BOOL:
-        return min(sign, 0), max(sign, 0)
-    return None if (known := number(step)) is None else (sign * known, sign * known)
 
 
 def turns(counter: Counter) -> int | None:

@@ -11,7 +11,8 @@ from pijit.ir.graph import Block, Const, Graph, Op, Value
 from pijit.ir.ops.table import SizeOf
 from pijit.ir.traits import can_warn
 from pijit.ir.types import INT, Array
-from pijit.passes.counters import Counter, counter_of, drift
+from pijit.passes.counters import Counter, counter_of
+from pijit.passes.drifts import Drifts
 from pijit.passes.editing import OPPOSITE, ORDERINGS, is_integer, made_by
 from pijit.passes.forms import FORMS, SumOf
 from pijit.passes.knowledge import LONGEST_IN_MEMORY, Knowledge, Point, largest_size, limits_of
@@ -30,6 +31,7 @@ class Ranges(Knowledge):
         self.points: dict[Op, Point] = {}
         self._time = 0
         self._tallies = find_tallies(flow) if flow.loops else set()
+        self._drifts = Drifts(flow)
         for value in graph.inputs:
             self._declare(value, graph.facts.get(value))
         for block in flow.blocks:
@@ -198,7 +200,7 @@ class Ranges(Knowledge):
         return form
 
     def _follow(self, loop: Loop, parameter: Value, start: Linear, turns: Linear | None) -> None:
-        low, high = drift(self.flow, loop, parameter) or self._stride(loop, parameter)
+        low, high = self._drifts.of(parameter) or self._stride(loop, parameter)
         if low >= 0 or high <= 0:
             self._rising(parameter, start, 1 if low >= 0 else -1)
         else:
