@@ -131,7 +131,18 @@ def type_of_array(array: np.ndarray[Any, Any]) -> Array:
         if array.shape[axis] != 1 and array.strides[axis] != stride:
             break
         dense, stride = dense + 1, stride * array.shape[axis]
-    return Array(array.dtype, array.shape, order, dense, array.flags.writeable)
+    return Array(array.dtype, array.shape, order, dense, may_write(array))
+
+
+def may_write(array: np.ndarray[Any, Any]) -> bool:
+    """Whether an array is `writeable`. Compiled code takes different indices for different
+    elements, so it leaves to NumPy the writes to an array that may overlap itself."""
+    reach = array.itemsize
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if array.size and size > 1 and stride < reach:
+            return False
+        reach += stride * (size - 1)
+    return array.flags.writeable
 
 
 def join(a: Type, b: Type) -> Type | None:

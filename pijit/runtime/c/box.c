@@ -261,7 +261,8 @@ static Unboxed pijit_unbox_unsigned(PyObject *number) {
    dense axes, whether it must be writeable, the order, and then the sizes, with -1 for any. */
 static int pijit_array_matches(PyObject *object, const npy_intp *form) {
     PyArrayObject *array = (PyArrayObject *)object;
-    return pijit_is_array(object, form[0], form[1]) && (!form[3] || PyArray_ISWRITEABLE(array)) &&
+    return pijit_is_array(object, form[0], form[1]) &&
+           (!form[3] || pijit_may_write(array, form[2], form + 4)) &&
            pijit_is_laid_out(array, form[2], form + 4 + form[1], form + 4);
 }
 

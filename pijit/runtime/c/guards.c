@@ -165,7 +165,7 @@ static int array_matches(PyObject *value, PyArray_Descr *dtype, const Py_ssize_t
     PyArrayObject *array = (PyArrayObject *)value;
     int ndim = (int)numbers[0];
     return pijit_is_array(value, dtype->type_num, ndim) &&
-           !PyArray_ISWRITEABLE(array) == !numbers[2] &&
+           pijit_may_write(array, numbers[1], numbers + 3 + ndim) == numbers[2] &&
            pijit_is_laid_out(array, numbers[1], numbers + 3, numbers + 3 + ndim);
 }
 

@@ -100,6 +100,20 @@ static inline int pijit_is_laid_out(PyArrayObject *array, npy_intp dense, const 
     return is_empty || is_ordered;
 }
 
+/* As ir.types.may_write, for an array that is laid out in this order. */
+static inline int pijit_may_write(PyArrayObject *array, npy_intp dense, const npy_intp *order) {
+    int ndim = PyArray_NDIM(array), is_empty = 0, is_apart = 1;
+    npy_intp reach = PyArray_ITEMSIZE(array);
+    for (int rank = dense == ndim ? -1 : ndim - 1; rank >= 0; rank--) {
+        npy_intp size = PyArray_DIM(array, order[rank]);
+        npy_intp stride = Py_ABS(PyArray_STRIDE(array, order[rank]));
+        is_empty |= !size;
+        is_apart &= size == 1 || stride >= reach;
+        reach += stride * (size - 1);
+    }
+    return PyArray_ISWRITEABLE(array) && (is_empty || is_apart);
+}
+
 /* Where an instance with a managed dict keeps an attribute, or NULL if that is not found quickly.
    `hint` remembers the position. A value that `is_in_dict` may be read, but not replaced. */
 PyObject **pijit_instance_value(PyObject *owner, PyObject *name, int *hint, int *is_in_dict);
