@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Mapping, Sequence
 
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Op, Value
 from pijit.ir.kernel_nodes import FALSE, TRUE, TURN, ZERO, Kind, Node
 from pijit.ir.ops import OPS
+from pijit.ir.traits import can_warn
 from pijit.ir.types import BOOL, INT, Array
 from pijit.schedule.forms import UNROLLED_TERMS, Form, moving_axes, reduced_axes, sums_windows
 from pijit.schedule.views import Sizes, locate
@@ -57,10 +59,10 @@ class Elements:
         if OPS[op.name].elementwise:
             args = [self.at(operand, indices, guard) for operand in op.operands]
             attrs = {key: item for key, item in op.attrs.items() if key not in ("order", "dtype")}
-            if 0 in op.result.array.shape:  # what no index moves is computed outside the loops
-                attrs.pop("errors", None)
             if op.name == "masked":
                 guard = nodes.both(guard, args.pop(0))
+            if can_warn(op):
+                guard = self._if_filled(op.result, indices, args, guard)
             return nodes.apply(
                 attrs.pop("op", op.name), op.result.dtype, *args, guard=guard, **attrs
             )
@@ -80,6 +82,16 @@ class Elements:
                 picks = [self.at(index, indices[:rank], guard) for index in op.operands[1:]]
                 return self.at(first, [*picks, *indices[rank:]], guard)
         return self._concatenated(op, list(indices), guard)
+
+    def _if_filled(
+        self, array: Value, indices: Indices, args: Sequence[Node], guard: Node | None
+    ) -> Node | None:
+        """What an index does not move is computed outside its loop, which may have no turns."""
+        moved = functools.reduce(operator.or_, (arg.axes for arg in args))
+        for axis, (index, size) in enumerate(zip(indices, array.array.shape, strict=True)):
+            if size == 0 or (size is None and index.axes and not index.axes & moved):
+                guard = nodes.both(guard, self._less(ZERO, self.sizes.of(array, axis)))
+        return guard
 
     def _less(self, left: Node, right: Node) -> Node:
         """Whether one index is below another, as a constant where the loops' extents settle it."""

@@ -74,6 +74,7 @@ def reach(value: Value) -> Reach:
                 axis for axis, n in zip(op.attrs["axes"], source.shape, strict=True) if n != 1
             ]
             repeats |= any(n != 1 for a, n in enumerate(value.array.shape) if a not in moving)
+            whole &= 0 not in value.array.shape
         elif op.name in ("slice", "index"):
             before = source.shape[op.attrs["axis"]]
             after = static(op.operands[2]) if op.name == "slice" else 1

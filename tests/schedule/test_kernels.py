@@ -305,3 +305,15 @@ def test_a_search_for_one_bool_may_stop_early(fuse, dynamic):
             mask = np.zeros(300_007, bool)
             mask[places] = True
             fused.check(mask)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_an_array_with_no_elements_gives_no_warning(checked, dynamic):
+    def spread(column, empty):
+        return np.log(column[:, None] * np.ones_like(empty))
+
+    checked(spread, np.zeros(3), np.zeros(0), dynamic=dynamic)
+
+
+def test_an_array_warns_though_it_is_then_broadcast_over_nothing(checked):
+    checked(lambda row, empty: empty[:, None] + row * 10, np.full(3, 1e308), np.zeros(0))
