@@ -1,6 +1,6 @@
 """Turns a graph into LLVM IR. Importing the package fills the table of rules."""
 
-from pijit.codegen import arrays, containers, draws, fourier, hints, numerics, objects, scalars
+from pijit.codegen import arrays, containers, draws, numerics, objects, scalars
 from pijit.codegen.program import Program, generate
 
 __all__ = [
@@ -8,9 +8,7 @@ __all__ = [
     "arrays",
     "containers",
     "draws",
-    "fourier",
     "generate",
-    "hints",
     "numerics",
     "objects",
     "scalars",

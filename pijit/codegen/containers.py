@@ -9,6 +9,7 @@ from pijit import abi
 from pijit.codegen import words
 from pijit.codegen.arrays import has_buffer
 from pijit.codegen.context import ArrayRef, Llvm, i64
+from pijit.codegen.control import loop
 from pijit.codegen.emitter import Emitter, owner_of, static
 from pijit.codegen.llvm import I32, I64, PTR, VOID
 from pijit.codegen.records import Layout
@@ -123,7 +124,7 @@ def _heapify(emitter: Emitter, op: Op, values: Llvm) -> None:
     function, builder, layout = emitter.function, emitter.builder, _layout(op)
     items, length = (layout.header(function, values, field) for field in (_ITEMS, _LENGTH))
     parents = builder.lshr(length, i64(1))
-    with function.repeat(parents) as done:
+    with loop(function, 0, parents) as done:
         position = builder.sub(function.add(parents, -1), done)
         layout.call(function, "sink", items, length, position, position)
     emitter.spend(length)

@@ -7,7 +7,7 @@ into code: C functions are named, and Python objects are loaded from the executa
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +27,7 @@ FPE_DIVIDEBYZERO, FPE_OVERFLOW, FPE_INVALID = 1, 2, 8
 # What other threads and signal handlers may change lies inside the region "shared".
 _SHARED = ("data", "object", "count", "call")
 _MOST_STACK_SCRATCH = 4096
+_CROWDED_BLOCKS = 400
 
 
 def i64(number: Int) -> Llvm:
@@ -85,6 +86,9 @@ class Function:
         self.objects: list[Any] = parent.objects if parent else [self.places]
         self._positions: dict[int, int] = parent._positions if parent else {}
         self._tags: dict[str, str] = parent._tags if parent else {}
+        self._spares: dict[tuple[int, str], Llvm] = {}
+        # Whether what is being emitted may run many times in one call.
+        self.is_hot = True
         self.prologue = llvm.Builder(module, self.llvm, self.block())
         self.builder = llvm.Builder(module, self.llvm, self.block())
         self.prologue.branch(self.builder.block)
@@ -92,13 +96,18 @@ class Function:
         # the block that takes an exit, and slots for references.
         self.failure: Any = None
         self.exit_block: Callable[[Exit], Any] | None = None
-        self.hold: Callable[[object, Llvm], None] | None = None
+        self.hold: Callable[[Hashable, Llvm], None] | None = None
 
     def child(self, name: str, result: Any = VOID, parameters: Sequence[Any] = ()) -> Function:
         """A private function of the same module. Callers pass `call` first."""
         made = Function(self.module, name, result, parameters, self)
         made.llvm.prefix = "internal "
         return made
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether the module is so long that a rare path's speed is worth less than LLVM's time."""
+        return sum(len(each.blocks) for each in self.module.functions.values()) > _CROWDED_BLOCKS
 
     def block(self) -> llvm.Block:
         return self.llvm.block()
@@ -147,6 +156,12 @@ class Function:
     def alloca(self, type: Any, count: int = 1, align: int | None = None) -> Llvm:
         """Stack memory that lasts for the whole call."""
         return self.prologue.alloca(type if count == 1 else llvm.array(type, count), align)
+
+    def spare(self, nbytes: int, purpose: str) -> Llvm:
+        """Stack memory that is needed for a moment, and so shared by all with one purpose."""
+        if (nbytes, purpose) not in self._spares:
+            self._spares[nbytes, purpose] = self.alloca(I8, nbytes, align=16)
+        return self._spares[nbytes, purpose]
 
     def offset(self, pointer: Llvm, nbytes: Int) -> Llvm:
         if isinstance(nbytes, int) and nbytes == 0:
@@ -288,22 +303,6 @@ class Function:
         return self.builder.icmp_unsigned("==", pointer, NULL)
 
     @contextmanager
-    def repeat(self, count: Int) -> Iterator[Llvm]:
-        """The body runs for each number from zero up to `count`."""
-        builder = self.builder
-        before, test, body, rest = builder.block, self.block(), self.block(), self.block()
-        builder.branch(test)
-        builder.block = test
-        number = builder.phi(I64)
-        builder.cbranch(builder.icmp_signed("<", number, i64(count)), body, rest)
-        builder.block = body
-        yield number
-        number.add_incoming(i64(0), before)
-        number.add_incoming(self.add(number, 1), builder.block)
-        builder.branch(test)
-        builder.block = rest
-
-    @contextmanager
     def scratch(self, nbytes: Int) -> Iterator[Llvm]:
         """Memory for the body. Only the graph's own function may ask."""
         if isinstance(nbytes, int) and nbytes <= _MOST_STACK_SCRATCH:
@@ -313,7 +312,7 @@ class Function:
         yield self.offset(owner, abi.BUFFER_DATA)
         self.give_back(key, owner)
 
-    def borrow(self, key: object, nbytes: Int) -> Llvm:
+    def borrow(self, key: Hashable, nbytes: Int) -> Llvm:
         """A buffer, which the frame holds in case the run ends before it is given back."""
         assert self.hold
         owner = self.invoke("pijit_allocate", PTR, self.call, nbytes)
@@ -321,7 +320,7 @@ class Function:
         self.hold(key, owner)
         return owner
 
-    def give_back(self, key: object, owner: Llvm) -> None:
+    def give_back(self, key: Hashable, owner: Llvm) -> None:
         assert self.hold
         self.hold(key, NULL)
         self.invoke("pijit_release", VOID, self.call, owner)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from pijit import abi
 from pijit.codegen.context import ArrayRef, Llvm, i64
+from pijit.codegen.control import loop
 from pijit.codegen.emitter import Emitter
 from pijit.codegen.llvm import F64, I32, I64, PTR, VOID
 from pijit.codegen.rules import rule
@@ -92,7 +93,7 @@ def _sample(emitter: Emitter, op: Op, state: Llvm, parameters: Sequence[Llvm]) -
         arguments = state, low, span, mask, I32(int(_is_legacy(op)))
         return function.invoke("random_bounded_uint64", I64, *arguments, region="random")
     given = [builder.sitofp(value, F64) if value.type == I64 else value for value in parameters]
-    given += map(F64, DISTRIBUTIONS[name][len(given) :])
+    given += [F64(default or 0.0) for default in DISTRIBUTIONS[name][len(given) :]]
     if _is_legacy(op) and name in _LEGACY:
         return _legacy_sample(emitter, name, state, given)
     if name == "uniform":
@@ -134,6 +135,6 @@ def _draw_into(emitter: Emitter, op: Op, target: ArrayRef, generator: Llvm, *giv
         arguments = state, *_limits(emitter, given), count, I32(int(_is_legacy(op))), target.data
         function.invoke("random_bounded_uint64_fill", VOID, *arguments)
     else:
-        with function.repeat(count) as position:
+        with loop(function, 0, count) as position:
             place = function.offset(target.data, function.multiply(position, abi.WORD))
             function.store(_sample(emitter, op, state, given), place, target.region)

@@ -52,6 +52,8 @@ class Emitter:
         self._slots: dict[object, int] = {}
         self._word_count = 1
         self._homes: dict[Value, Llvm] = {}
+        self._made_once_in: dict[Value, llvm.Block] = {}
+        self._spans: dict[Value, Llvm] = {}
         self._exit_blocks: dict[int, Any] = {}
         self._snapshot_blocks: dict[Snapshot, tuple[llvm.Block, llvm.Phi]] = {}
         self._spilled: dict[Value, Any] = {}
@@ -223,6 +225,21 @@ class Emitter:
             position += words.width(type)
         self._word_count = max(self._word_count, position)
         return self._words
+
+    def define(self, value: Value, held: Any) -> None:
+        self.values[value] = held
+        if not self.in_loop:
+            self._made_once_in[value] = self.builder.block
+
+    def span(self, array: Value) -> Llvm:
+        """An array as words, for the next call. If it is made once, they are written once."""
+        if array not in self._made_once_in or array in self._spilled:
+            return self.stage([(array.type, self.get(array))])
+        if array not in self._spans:
+            self._spans[array] = self.function.alloca(I64, words.width(array.type))
+            with self.builder.inside(self._made_once_in[array]):
+                words.write(self.function, array.type, self.values[array], self._spans[array])
+        return self._spans[array]
 
     def box(self, type: Type, value: Any, letter: str = "n") -> Llvm:
         """A new reference to the object that a value stands for."""

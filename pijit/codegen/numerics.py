@@ -1,4 +1,4 @@
-"""Rules that call NumPy's own compiled routines: matrix products and LAPACK."""
+"""Rules that call NumPy's own routines: matrix products, LAPACK and Fourier transforms."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from pijit import abi
+from pijit.codegen import control
 from pijit.codegen.arrays import has_buffer
 from pijit.codegen.context import FPE_INVALID, ArrayRef, Int, Llvm, i64
 from pijit.codegen.emitter import Emitter
 from pijit.codegen.llvm import I32
 from pijit.codegen.rules import Gives, rule
 from pijit.ir.graph import Op
+from pijit.ir.ops import fourier
 from pijit.ir.types import OBJECT, Array, DType, fresh
 
 
@@ -51,7 +53,10 @@ def _matmul(emitter: Emitter, op: Op, left: ArrayRef, right: ArrayRef) -> Any:
     *looped, count = left.sizes[:-2] or (1,)
     output = _output(emitter, op, left.sizes[:-1] + right.sizes[-1:] * has_columns)
     with contextlib.ExitStack() as loops:
-        indices = [loops.enter_context(function.repeat(size)) for size in looped]
+        indices = [
+            loops.enter_context(control.loop(function, 0, size, may_unroll=False))
+            for size in looped
+        ]
         matrices = []
         for array, rows, columns in (
             (left, has_rows, True),
@@ -76,6 +81,23 @@ def _matmul(emitter: Emitter, op: Op, left: ArrayRef, right: ArrayRef) -> Any:
     return _result(emitter, op, output)
 
 
+def _run_once(
+    emitter: Emitter,
+    ufunc: Any,
+    loop: int,
+    data: Sequence[Llvm],
+    sizes: Sequence[Int],
+    strides: Sequence[Int],
+) -> Llvm:
+    """Run a generalised ufunc's loop on one set of operands. Gives its floating-point errors."""
+    function, steps = emitter.function, [*[0] * len(data), *strides]
+    staged = emitter.stage([(OBJECT, i64(word)) for word in (*data, 1, *sizes, *steps)])
+    starts = 0, len(data), len(data) + 1 + len(sizes)
+    tables = (function.offset(staged, abi.WORD * start) for start in starts)
+    kinds = function.invoke("pijit_linalg", I32, function.object(ufunc), loop, *tables)
+    return emitter.check_status(kinds)
+
+
 def _is_one_double(op: Op) -> bool:
     """NumPy computes in double precision whatever it is given, and converts."""
     if op.operands[0].array.ndim > 2:
@@ -93,13 +115,10 @@ def _linalg(emitter: Emitter, op: Op, *operands: ArrayRef) -> Any:
     ufunc = getattr(importlib.import_module("numpy.linalg._umath_linalg"), routine.get(name, name))
     output = _output(emitter, op, last.sizes)
     arrays = (*operands, output)
-    sizes = [1, last.sizes[0], last.sizes[-1]]
-    steps = [0] * len(arrays) + [stride for array in arrays for stride in array.strides]
-    staged = emitter.stage([(OBJECT, i64(w)) for w in (*(a.data for a in arrays), *sizes, *steps)])
-    tables = (function.offset(staged, abi.WORD * at) for at in (0, len(arrays), len(arrays) + 3))
-    loop = _loop(ufunc, last.type.dtype)
-    kinds = function.invoke("pijit_linalg", I32, function.object(ufunc), loop, *tables)
-    emitter.check_status(kinds)
+    side, columns = last.sizes[0], last.sizes[-1]
+    strides = [stride for array in arrays for stride in array.strides]
+    data, loop = [array.data for array in arrays], _loop(ufunc, last.type.dtype)
+    kinds = _run_once(emitter, ufunc, loop, data, [side, columns], strides)
     if name == "det":
         _note(emitter, op, kinds)
     else:
@@ -107,5 +126,18 @@ def _linalg(emitter: Emitter, op: Op, *operands: ArrayRef) -> Any:
         emitter.exit_if(
             builder.icmp_signed("!=", builder.and_(kinds, I32(FPE_INVALID)), I32(0)), op
         )
-    emitter.spend(function.product([64, *sizes[1:], sizes[1]]))
+    emitter.spend(function.product([64, side, side, columns]))
     return _result(emitter, op, output)
+
+
+@rule("fourier", gives=Gives.ALLOCATED, yields=True)
+def _fourier(emitter: Emitter, op: Op, vector: ArrayRef, factor: Llvm, length: Llvm) -> ArrayRef:
+    function, ufunc = emitter.function, fourier.routine(op.attrs["name"])
+    output = emitter.allocate(op.result, [length])
+    loop = ufunc.types.index(f"{vector.type.dtype.char}d->{op.result.dtype.char}")
+    function.store(factor, scale := function.alloca(factor.type))
+    data, sizes = [vector.data, scale, output.data], [*vector.sizes, *output.sizes]
+    kinds = _run_once(emitter, ufunc, loop, data, sizes, [*vector.strides, *output.strides])
+    _note(emitter, op, kinds)
+    emitter.spend(function.multiply(length, 16))
+    return output

@@ -77,7 +77,7 @@ class _Writer:
         function, emitter = self.function, self.emitter
         for position, value in enumerate(self.graph.inputs):
             given = function.load(PTR, function.offset(function.arguments[0], abi.WORD * position))
-            emitter.values[value] = words.read_object(function, value.type, given, "data.input")
+            emitter.define(value, words.read_object(function, value.type, given, "data.input"))
         for block in self.flow.blocks:
             if block is not self.graph.entry:
                 self.edges.enter(block)
@@ -124,10 +124,11 @@ class _Writer:
         for root in map(emitter.ownership.root, op.operands if rule.keeps else ()):
             if root and root in emitter.placement.local:
                 emitter.spill(root, set(uses_in(block)))
+        self.function.is_hot = emitter.in_loop
         given = rule.emit(emitter, op, *map(emitter.get, op.operands))
         results = [given] if len(op.results) == 1 else given or ()
         for value, result in zip(op.results, results, strict=True):
-            emitter.values[value] = result
+            emitter.define(value, result)
             if emitter.ownership.owns(value) and rule.gives is not Gives.ALLOCATED:
                 owner = owner_of(result)
                 emitter.hold(value, emitter.retain(owner) if rule.gives is Gives.LENT else owner)

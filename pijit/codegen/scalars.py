@@ -34,9 +34,9 @@ def _multiply_modulo(emitter: Emitter, op: Op, a: Llvm, b: Llvm, modulus: Llvm) 
     )
 
 
-@rule("jump", "branch", "anchor")
+@rule("jump", "branch", "anchor", "numpy_if")
 def _nothing(emitter: Emitter, op: Op, *operands: Any) -> None:
-    """A block's edges are emitted after its ops."""
+    """A block's edges are emitted after its ops, and the other two only serve the passes."""
 
 
 @rule("check")
@@ -91,9 +91,9 @@ def _poll(emitter: Emitter, op: Op, *operands: Any) -> None:
 def _recheck(emitter: Emitter, op: Op, *operands: Any) -> None:
     function, builder = emitter.function, emitter.builder
     holds = function.invoke("pijit_recheck", I32, function.call)
-    for array in operands:
+    for value, array in zip(op.operands, operands, strict=True):
         if isinstance(array, ArrayRef) and array.owner:
             kind = array.type
-            facts = emitter.stage([(kind, array)]), kind.dtype.num, kind.ndim, int(kind.writeable)
+            facts = emitter.span(value), kind.dtype.num, kind.ndim, int(kind.writeable)
             holds = builder.and_(holds, function.invoke("pijit_unchanged", I32, *facts))
     emitter.exit_if(builder.icmp_signed("==", holds, I32(0)), op)

@@ -23,6 +23,7 @@ from pijit.ir.kernel_nodes import ONE
 _COPIED_NODES = 48
 # LLVM's time grows faster than a function does, so a long one takes in only the smallest kernels.
 _CROWDED_BLOCKS, _SLIGHT_WORK = 1500, 512
+_HOT_WORK = 1024
 
 
 def emit_kernel(
@@ -43,6 +44,7 @@ def emit_kernel(
     with protected(function, Operands(scalars, arrays, arrays), hazards) as safe:
         work = function.multiply(*measure(Scope(function, safe), flats))
         spend(function.multiply(work, scalars[kernel.repeat.turns]) if kernel.repeat else work)
+        function.is_hot |= kernel.most_work >= _HOT_WORK
         results = _run(function, op, flats, safe, work, in_loop)
     return [results[output] for output in kernel.outputs]
 

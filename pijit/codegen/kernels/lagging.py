@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pijit.codegen.context import Function, Int, Llvm, i64
-from pijit.codegen.kernels.control import greatest, least, loop, moved, subtract
+from pijit.codegen.control import greatest, least, loop, moved, subtract
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.launch import ONE_PER_THREAD, Outlined
 from pijit.codegen.kernels.nest import Nest

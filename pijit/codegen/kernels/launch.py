@@ -11,7 +11,7 @@ from typing import Any
 from pijit import abi
 from pijit.codegen import llvm
 from pijit.codegen.context import ArrayRef, Function, Int, Llvm
-from pijit.codegen.kernels.control import greatest, loop, moved
+from pijit.codegen.control import greatest, loop, moved
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.folds import Accumulator
 from pijit.codegen.kernels.nest import Nest, deliver
@@ -27,7 +27,7 @@ from pijit.codegen.kernels.tallies import (
 from pijit.codegen.kernels.tiles import Tiles
 from pijit.codegen.kernels.turns import MOST_LANES
 from pijit.codegen.kernels.undoing import regions
-from pijit.codegen.llvm import I8, I64, PTR, VOID
+from pijit.codegen.llvm import I64, PTR, VOID
 from pijit.codegen.math import ErrorWatch
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Op, Value
@@ -99,9 +99,9 @@ class Outlined:
         """Have the pool run the finished child, as pool.c describes. The body is given the number
         of chunks, and may read their partial results."""
         parent, kernel, builder = self._parent, self._kernel, self._parent.builder
-        self._ours = parent.alloca(I8, _SLOT * (1 + len(self._passed)), align=_SLOT)
+        self._ours = parent.spare(_SLOT * (1 + len(self._passed)), "environment")
         if self._partial_bytes:
-            partials = parent.alloca(I8, self._partial_bytes * MOST_CHUNKS, align=_SLOT)
+            partials = parent.spare(self._partial_bytes * MOST_CHUNKS, "partials")
             parent.store(partials, self._ours)
         for position, (value, _) in enumerate(self._passed.values(), 1):
             parent.store(value, moved(parent, self._ours, _SLOT * position))
@@ -203,7 +203,7 @@ def _add_partials(
         for sink, theirs in totals.items()
     }
     with loop(function, 0, chunks) as chunk:
-        watch = ErrorWatch(function)
+        watch = ErrorWatch(function, is_hot=False)
         for (sink, theirs), places in zip(totals.items(), outlined.partials(chunk), strict=True):
             combined[sink].take(watch, *map(function.load_scalar, theirs.carried, places))
         watch.flush()

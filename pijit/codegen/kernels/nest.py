@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from pijit.codegen.context import Function, Int, i64
-from pijit.codegen.kernels.control import least, loop, moved
+from pijit.codegen.control import least, loop, moved
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.folds import Accumulator, Variable, tested_afterwards
 from pijit.codegen.kernels.scope import COMPUTED, Operands, Scope

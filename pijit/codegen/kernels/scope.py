@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pijit.codegen.context import ArrayRef, Function, Int, Llvm, i64, scalar_constant
-from pijit.codegen.kernels.control import bit_length, loop, moved
+from pijit.codegen.control import bit_length, loop, moved
 from pijit.codegen.kernels.flatten import POLYNOMIALS
 from pijit.codegen.kernels.folds import Accumulator, Variable, tested_afterwards
 from pijit.codegen.kernels.window import WIDEST_SHUFFLE, Window

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pijit.codegen.context import ArrayRef, Function, Int, Llvm, i64
-from pijit.codegen.kernels.control import least, loop, moved, subtract
+from pijit.codegen.control import least, loop, moved, subtract
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.window import Window
 from pijit.codegen.math import ErrorWatch
@@ -71,7 +71,7 @@ def add_totals(function: Function, sink: Sink, array: ArrayRef, spare: Llvm, chu
             )
             offset, watch = (
                 function.multiply(first, dtype.itemsize),
-                ErrorWatch(function, lanes, window.mask),
+                ErrorWatch(function, lanes, window.mask, is_hot=False),
             )
             places = [moved(function, start, offset) for start in (array.data, theirs)]
             values = [window.load(place, dtype.itemsize, dtype) for place in places]

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from pijit.codegen.context import Int, Llvm
-from pijit.codegen.kernels.control import bit_length, greatest, least, loop, moved, subtract
+from pijit.codegen.control import bit_length, greatest, least, loop, moved, subtract
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.nest import BLOCK_ROWS, Nest
 from pijit.codegen.kernels.scope import Operands, Scope

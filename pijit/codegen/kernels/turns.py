@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 
 from pijit.codegen.context import Int, Llvm, i64
-from pijit.codegen.kernels.control import least, loop, moved, subtract
+from pijit.codegen.control import least, loop, moved, subtract
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.scope import COMPUTED, Scope
 from pijit.codegen.kernels.window import WIDEST_SHUFFLE, Window

@@ -8,7 +8,7 @@ import numpy as np
 
 from pijit.codegen import llvm
 from pijit.codegen.context import Function, Int, Llvm, i64
-from pijit.codegen.kernels.control import least, moved
+from pijit.codegen.control import least, moved
 from pijit.codegen.llvm import I1, I8, I32, I64, PTR, VOID
 from pijit.codegen.math import lanes as simd
 from pijit.codegen.math.host import host
@@ -205,6 +205,7 @@ class Window:
     def store_kept(self, value: Llvm, pointer: Llvm, dtype: DType, guard: Llvm) -> Llvm:
         """Write the lanes in which the guard holds, next to each other, and give their number."""
         builder, mask = self.builder, self.within(guard)
+        assert mask is not None
         stored = simd.to_memory(builder, value, dtype)
         width = stored.type.count // self.lanes
         if host().avx512 and dtype.itemsize >= 4:

@@ -13,7 +13,7 @@ _RELATIONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "g
 
 
 def _arithmetic(opcode: str) -> Callable[[Builder, Value, Value], Any]:
-    def emit(self: Builder, a: Value, b: Value) -> Instruction:
+    def emit(self: Builder, a: Value, b: Value) -> Any:
         assert a.type is b.type, (a, b)
         return self._value(a.type, opcode, f"{a.type.text} {a.name}, {b.name}", (a, b))
 
@@ -21,7 +21,7 @@ def _arithmetic(opcode: str) -> Callable[[Builder, Value, Value], Any]:
 
 
 def _conversion(opcode: str) -> Callable[[Builder, Value, Type], Any]:
-    def emit(self: Builder, value: Value, type: Type) -> Value:
+    def emit(self: Builder, value: Value, type: Type) -> Any:
         if value.type is type:
             return value
         return self._value(type, opcode, f"{value.type.text} {value.name} to {type.text}", (value,))
@@ -34,7 +34,7 @@ def _comparison(opcode: str, prefix: str) -> Callable[[Builder, str, Value, Valu
     predicates = {sign: prefix + name for sign, name in _RELATIONS.items()}
     predicates |= {"==": "eq", "!=": "ne"} if opcode == "icmp" else {"ord": "ord", "uno": "uno"}
 
-    def emit(self: Builder, relation: str, a: Value, b: Value) -> Instruction:
+    def emit(self: Builder, relation: str, a: Value, b: Value) -> Any:
         assert a.type is b.type, (a, b)
         type = vector(I1, a.type.count) if a.type.count else I1
         rest = f"{predicates[relation]} {a.type.text} {a.name}, {b.name}"

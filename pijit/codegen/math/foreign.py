@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit.codegen.llvm import I8, I64
+from pijit.codegen.llvm import I64
 from pijit.codegen.math import lanes as simd
 from pijit.codegen.math.lanes import Value
 from pijit.codegen.math.ledger import Ledger, either
@@ -49,7 +49,7 @@ class _LoopCall:
         index, self.dtype = _loop(ufunc, inputs)
         steps = [dtype.itemsize for dtype in (*inputs, self.dtype)]
         pitch = _GAP + max(16, count * max(steps))
-        memory = function.alloca(I8, pitch * len(steps), align=16)
+        memory = function.spare(pitch * len(steps), "loop")
         *places, self.output = (function.offset(memory, n * pitch) for n in range(len(steps)))
         for operand, place, dtype in zip(operands, places, inputs, strict=True):
             simd.store(function.builder, unwrap(operand), place, dtype)

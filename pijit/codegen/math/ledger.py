@@ -17,7 +17,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pijit.codegen.context import FPE_DIVIDEBYZERO, FPE_INVALID, FPE_OVERFLOW, Function, i64
-from pijit.codegen.llvm import I8, I32, NULL
+from pijit.codegen.llvm import I32, NULL
 from pijit.codegen.math import lanes as simd
 from pijit.codegen.math.host import host
 from pijit.codegen.math.lanes import Lanes, Value
@@ -27,8 +27,8 @@ KINDS = np.dtype(np.int32)
 
 # The cold path needs every pending value, so a long expression would run out of registers.
 _MOST_PENDING = 12
-# Up to here the cold path is inline, and quick on data full of NaN or infinity. Beyond, it is a
-# table for C to read, which costs LLVM at most a store for each value.
+# Up to here the cold path of hot code is inline, and quick on data full of NaN or infinity. Any
+# other is a table for C to read, which costs LLVM at most a store for each value.
 _MOST_INLINE = 2
 _NO_POLE = 255
 
@@ -57,7 +57,7 @@ class Ledger:
     ) -> None:
         self.function, self.lanes, self.note = function, lanes, note
         self.mask = None if mask is None else Term(function.builder, mask, BOOL)
-        self.errors = "ignore"
+        self.errors, self.is_hot = "ignore", True
         self.faults: list[tuple[int, Term]] = []
         self._steps: list[Step] = []
         self._untested: dict[int, Term] = {}
@@ -129,9 +129,12 @@ class Ledger:
         if self._is_retry is not None:
             alarms.append(Term(self.function.builder, self._is_retry, BOOL))
         with self.rarely(either(alarms)), ExitStack() as stack:
-            if len(steps) <= _MOST_INLINE:
-                if self.lanes and not faults:
-                    stack.enter_context(self.rarely(self._any(either(list(map(_worsens, steps))))))
+            is_quick = self.is_hot and self.function.is_hot and len(steps) <= _MOST_INLINE
+            if is_quick and self.lanes and not faults:
+                stack.enter_context(self.rarely(self._any(either(list(map(_worsens, steps))))))
+                # Only true errors come this far, and where lanes are masked those are seldom many.
+                is_quick = not (self.mask or self.function.is_crowded)
+            if is_quick:
                 faults += [fault for step in steps for fault in _faults_of(step)]
                 tables = []
             self.note(either([*self._kinds(faults), *map(self._classified, tables)]).value)
@@ -146,7 +149,7 @@ class Ledger:
 
     def spill(self, flags: Term) -> Value:
         """A pointer to a bool's lanes, as bytes."""
-        memory = self.function.alloca(I8, self.lanes or 1)
+        memory = self.function.spare(self.lanes or 1, "flags")
         simd.store(self.function.builder, flags.value, memory, BOOL)
         return memory
 
@@ -180,7 +183,7 @@ class Ledger:
             kinds = function.builder.invoke(name, I32, fixed + doubles, traits, len(fixed))
             return Term(function.builder, kinds, KINDS)
         # C reads 16 bytes at a time, so the last slot is padded.
-        memory = function.alloca(I8, len(values) * lanes * size + 16, align=16)
+        memory = function.spare(len(values) * lanes * size + 16, "steps")
         for position, term in values.values():
             place = function.offset(memory, position * lanes * size)
             simd.store(function.builder, term.value, place, term.dtype)

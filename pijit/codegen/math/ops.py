@@ -114,7 +114,8 @@ def emit_checked(
     function: Function, name: str, attrs: Attrs, operands: Sequence[Value], dtypes: Sequence[DType]
 ) -> tuple[Value, Value]:
     """The value of a scalar op with errors="exit", and whether it failed and must not be used."""
-    builder, slot = function.builder, None
+    builder = function.builder
+    slot: Value = None
     # Only an op with a cold path needs somewhere for it to leave the kinds.
     if name == "ufunc" or (dtypes[0].kind in "fc" and name != "cast"):
         slot = function.alloca(I32)
@@ -140,8 +141,11 @@ def emit_checked(
 class ErrorWatch:
     """Emits a run of ops, and one test for the errors of all those with errors="warn"."""
 
-    def __init__(self, function: Function, lanes: Lanes = None, mask: Value = None) -> None:
+    def __init__(
+        self, function: Function, lanes: Lanes = None, mask: Value = None, *, is_hot: bool = True
+    ) -> None:
         self._ledger = Ledger(function, lanes, mask, function.note_fp)
+        self._ledger.is_hot = is_hot
 
     def emit(
         self, name: str, attrs: Attrs, operands: Sequence[Value], dtypes: Sequence[DType]
