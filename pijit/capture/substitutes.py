@@ -263,6 +263,73 @@ def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     return x[:, None] ** (powers if increasing else powers[::-1]).astype(x.dtype)
 
 
+def _fill_diagonal(a: Any, val: Any) -> None:
+    if a.ndim != 2:
+        return np.fill_diagonal(a, val)
+    places, values = np.arange(min(a.shape)), np.ravel(val)
+    if len(values):
+        a[places, places] = values[places % len(values)]
+
+
+def _dot(a: Any, b: Any, out: Any) -> Any:
+    product = np.dot(a, b)
+    if out is None:
+        return product
+    if out.shape != product.shape or out.dtype != product.dtype:
+        raise ValueError("output array is not acceptable")
+    out[...] = product
+    return out
+
+
+def _gradient(f: Any, x: Any, /) -> Any:
+    """Each side's slope counts in proportion to the width of the other side."""
+    if np.ndim(f) != 1 or np.ndim(x) != 1:
+        return np.gradient(f, x)
+    widths = np.diff(x)
+    slopes = np.diff(f) / widths
+    inner = (slopes[:-1] * widths[1:] + slopes[1:] * widths[:-1]) / (widths[:-1] + widths[1:])
+    return np.concatenate([slopes[:1], inner, slopes[-1:]])
+
+
+def _chebval(x: Any, c: Any) -> Any:
+    if np.ndim(c) != 1:
+        return np.polynomial.chebyshev.chebval(x, c)
+    at = np.asarray(x) * 1.0
+    last = later = at * 0 * c[0]
+    for k in range(len(c) - 1, 0, -1):
+        last, later = c[k] + 2 * at * last - later, last
+    return c[0] + at * last - later
+
+
+def _legval(x: Any, c: Any) -> Any:
+    if np.ndim(c) != 1:
+        return np.polynomial.legendre.legval(x, c)
+    at = np.asarray(x) * 1.0
+    last = later = at * 0 * c[0]
+    for k in range(len(c) - 1, -1, -1):
+        last, later = c[k] + ((2 * k + 1) * at * last) / (k + 1) - (k + 1) * later / (k + 2), last
+    return last
+
+
+def _scipy_svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    if not compute_uv:
+        return np.linalg.svdvals(a)
+    left, sizes, right = np.linalg.svd(a, full_matrices)
+    return left, sizes, right
+
+
+def _scipy_svdvals(a: Any) -> Any:
+    return np.linalg.svdvals(a)
+
+
+def _scipy_pinv(a: Any) -> Any:
+    return np.linalg.pinv(a, np.finfo(np.result_type(a.dtype, np.float32)).eps * max(a.shape))
+
+
+def _scipy_eigvalsh(a: Any, *, lower: bool = True) -> Any:
+    return _scipy_eigh(a, lower=lower, eigvals_only=True)
+
+
 SUBSTITUTES: dict[tuple[str, str], Any] = {
     ("ndarray", "sort"): _sort_in_place,
     ("math", "fsum"): _fsum,
@@ -287,6 +354,15 @@ SUBSTITUTES: dict[tuple[str, str], Any] = {
     ("numpy", "convolve"): convolve,
     ("numpy", "nansum"): _nansum,
     ("numpy", "vander"): _vander,
+    ("numpy", "fill_diagonal"): _fill_diagonal,
+    ("numpy", "dot"): _dot,
+    ("numpy", "gradient"): _gradient,
+    ("numpy.polynomial.chebyshev", "chebval"): _chebval,
+    ("numpy.polynomial.legendre", "legval"): _legval,
+    ("scipy.linalg", "svd"): _scipy_svd,
+    ("scipy.linalg", "svdvals"): _scipy_svdvals,
+    ("scipy.linalg", "pinv"): _scipy_pinv,
+    ("scipy.linalg", "eigvalsh"): _scipy_eigvalsh,
     ("numpy.linalg", "multi_dot"): _multi_dot,
     ("numpy.linalg", "inv"): _inv,
     ("numpy.linalg", "det"): _det,

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import scipy.fft
+import scipy.linalg
 import scipy.ndimage
 import scipy.sparse
 from numpy.lib.stride_tricks import as_strided
@@ -49,7 +50,22 @@ def keys_of_a_dict(x):
     return sum([key * key for key in table])
 
 
+def into_buffers(x):
+    matrix, product = np.ones((6, 6)), np.zeros(6)
+    np.fill_diagonal(matrix, x)
+    np.dot(matrix, x, out=product)
+    return product
+
+
 RIGHT = {
+    "into_buffers": into_buffers,
+    "uneven_gradient": lambda x: np.gradient(x, np.cumsum(x * x)),
+    "chebval": lambda x: np.polynomial.chebyshev.chebval(x, x[:4]),
+    "legval": lambda x: np.polynomial.legendre.legval(x, x[:4]),
+    "svd": lambda x: scipy.linalg.svd(x.reshape(2, 3), full_matrices=False)[1],
+    "svdvals": lambda x: scipy.linalg.svdvals(x.reshape(2, 3)),
+    "pinv": lambda x: scipy.linalg.pinv(x.reshape(2, 3)),
+    "eigvalsh": lambda x: scipy.linalg.eigvalsh(np.outer(x, x) + np.diag(x)),
     "nansum": lambda x: np.nansum((x - DATA) ** 2),
     "nanstd": lambda x: np.nanstd(x * DATA),
     "masked": lambda x: ((x[0] * DATA) ** 2)[~np.isnan(DATA)],
