@@ -101,7 +101,8 @@ class Evaluation:
                 result.error.__traceback__ = result.error.__traceback__.tb_next
             taken = SimpleNamespace(number=numbers[id(result.exit)], **vars(result))
             with mock.patch.object(compiler, "exited", lambda *_: result):
-                return owner._on_exit(variant, taken, inputs)
+                floats = {at: inputs[graph.inputs.index(v)] for v, at in variant.floats.items()}
+                return owner._on_exit(variant, taken, floats)
 
         @_ENTRY
         def entry(call, inputs):

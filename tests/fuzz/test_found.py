@@ -87,6 +87,9 @@ PROGRAMS = {
         rows = []
         return down(len(a) + i, rows), rows
     """,
+    "a generator or a dict has too many items to unpack": """
+        j, k = (v for v in range(len(a))) if i else {v: v for v in range(len(a))}
+    """,
     "a generator that reads itself raises": """
         def numbers():
             for k in range(len(a)):

@@ -150,25 +150,16 @@ def _unpack(t: Tracer, count: int) -> Outcome:
     if is_sequence(t, sequence):
         t.frame.stack += unpack(t, sequence, count)[::-1]
     elif is_iterable(t, sequence):
-        # One item too many is all that CPython takes before it raises.
-        running = invoke_prelude(t, containers.at_most, sequence, Constant(count + 1))
+        running = invoke_prelude(t, containers.at_most, sequence, Constant(count))
         assert isinstance(running, Invoke)
         return replace(running, repeats=True)
     elif t.state.class_of(sequence) in PLAIN_CLASSES or as_number(sequence):
         raise WillRaise
     else:
-        items = call_function(t, _unpacker(count), sequence).value
+        items = call_function(t, containers.unpacker(count), sequence).value
         values = [t.value("object_item", items, constant(index)) for index in range(count)]
         t.frame.stack += [Pending(value, site=t.next_site()) for value in reversed(values)]
     return None
-
-
-def _unpacker(count: int) -> Any:
-    """A function that unpacks as the instruction does, with the same errors."""
-    names = "".join(f"item{index}, " for index in range(count))
-    scope: dict[str, Any] = {"HIDES_ITS_FRAMES": True}
-    exec(f"def unpack(items):\n    ({names}) = items\n    return ({names})", scope)
-    return scope["unpack"]
 
 
 @handles(Opcode.UNPACK_STAR)

@@ -37,12 +37,29 @@ def to_list(items: Any) -> list[Any]:
 
 
 def at_most(items: Any, count: int) -> list[Any]:
-    made = []
+    """The items to unpack. One too many is all that CPython takes before it raises."""
+    made: list[Any] = []
     for item in items:
-        made.append(item)
         if len(made) == count:
-            break
+            raise _too_many(items, count)
+        made.append(item)
     return made
+
+
+def _too_many(items: Any, count: int) -> Exception:
+    try:
+        unpacker(count)(items if type(items) is dict else iter(range(count + 1)))
+    except ValueError as error:
+        return ValueError(*error.args)
+    raise AssertionError
+
+
+def unpacker(count: int) -> Any:
+    """A function that unpacks as the instruction does, with the same errors."""
+    names = "".join(f"item{index}, " for index in range(count))
+    scope: dict[str, Any] = {"HIDES_ITS_FRAMES": True}
+    exec(f"def unpack(items):\n    ({names}) = items\n    return ({names})", scope)
+    return scope["unpack"]
 
 
 def to_tuple(items: Any) -> tuple[Any, ...]:
