@@ -27,11 +27,11 @@ FPE_DIVIDEBYZERO, FPE_OVERFLOW, FPE_INVALID = 1, 2, 8
 # What other threads and signal handlers may change lies inside the region "shared".
 _SHARED = ("data", "object", "count", "call")
 _MOST_STACK_SCRATCH = 4096
-_CROWDED_BLOCKS = 400
+_CROWDED_BLOCKS = 800
 
 
 def i64(number: Int) -> Llvm:
-    return llvm.Constant(I64, str(number), number) if isinstance(number, int) else number
+    return I64(number) if isinstance(number, int) else number
 
 
 def part_type(dtype: DType) -> llvm.Type:

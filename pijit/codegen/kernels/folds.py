@@ -156,7 +156,7 @@ class Accumulator:
 
     def _end_run(self) -> None:
         if self._run:
-            watch = ErrorWatch(self._function, self._lanes, is_hot=False)
+            watch = ErrorWatch(self._function, self._lanes, is_hot=not self._function.is_crowded)
             self._take(watch, self._run.get())
             watch.flush()
             self._run.set(self._nothing)

@@ -24,15 +24,18 @@ class Type:
         return self.text
 
     def __call__(self, number: float) -> Constant:
-        """The number, in every lane of a vector. A float must be exact in this type."""
+        """The number, in every lane of a vector. A float must be exact in this type. An integer
+        is wrapped and held as a signed one, since the type does not say how it will be read."""
         if self.count:
             scalar = self.element(number)
             made = Constant(self, f"splat ({scalar})")
             made.uniform = scalar
             return made
-        return Constant(
-            self, str(number) if self.width else "0x" + pack(">d", number).hex(), number
-        )
+        if not self.width:
+            return Constant(self, "0x" + pack(">d", number).hex(), number)
+        half = 1 << self.width - 1
+        number = (int(number) + half) % (2 * half) - half
+        return Constant(self, str(number), number)
 
     def of(self, numbers: Sequence[int]) -> Constant:
         """A vector of integers."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from pijit.codegen import llvm
 from pijit.codegen.context import part_type
-from pijit.codegen.llvm import F64, I1, I8, I32, I64, VOID
+from pijit.codegen.llvm import F32, F64, I1, I8, I32, I64, VOID
 from pijit.ir.types import DType
 
 Value = Any
@@ -42,11 +42,8 @@ def lanes_of(value: Value) -> Lanes:
 
 def filled(kind: llvm.Type, number: float) -> Value:
     """The constant of a real or integer LLVM type that has `number` in every lane."""
-    if width := kind.element.width:
-        half = 1 << (width - 1)
-        return kind((int(number) + half) % (2 * half) - half)
-    if kind.element is F64:
-        return kind(float(number))
+    if kind.element is not F32:
+        return kind(float(number) if kind.element is F64 else number)
     with np.errstate(over="ignore"):
         return kind(float(np.float32(number)))
 

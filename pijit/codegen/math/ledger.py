@@ -132,8 +132,7 @@ class Ledger:
             is_quick = self.is_hot and self.function.is_hot and len(steps) <= _MOST_INLINE
             if is_quick and self.lanes and not faults:
                 stack.enter_context(self.rarely(self._any(either(list(map(_worsens, steps))))))
-                # Only true errors come this far, and where lanes are masked those are seldom many.
-                is_quick = not (self.mask or self.function.is_crowded)
+                is_quick = not self.function.is_crowded  # only true errors come this far
             if is_quick:
                 faults += [fault for step in steps for fault in _faults_of(step)]
                 tables = []

@@ -56,7 +56,7 @@ class Term:
         number: float | None = (self.value.uniform or self.value).number
         if number is None:
             return None
-        return number % (1 << self.bits) if self.dtype.kind in "ub" else number
+        return number % (1 << self.value.type.element.width) if self.dtype.kind in "ub" else number
 
     def like(self, other: Term | float) -> Term:
         if isinstance(other, Term):

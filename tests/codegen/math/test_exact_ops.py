@@ -176,3 +176,14 @@ def test_kinds_of_an_expression(bench, dtype, lanes):
     for found, *operands in zip(kinds, *arrays, strict=True):
         _, wanted = bench.watched(formula, lambda name, *xs: getattr(np, name)(*xs), *operands)
         assert found == wanted, operands
+
+
+@pytest.mark.parametrize("lanes", [None, 8])
+def test_a_constant_that_changes_sign_in_a_cast_is_known_by_its_new_value(bench, lanes):
+    def body(emit, x, large):
+        negative = emit("cast", large, attrs={"dtype": x[1]})
+        return emit("floor_divide", x, (negative, x[1]))
+
+    x = np.arange(-8, 8)
+    found, _ = bench.Loop(body, [x.dtype, np.uint64(2**64 - 4)], x.dtype, lanes)(x, x)
+    assert found.tolist() == (x // -4).tolist()
