@@ -6,19 +6,11 @@ from dataclasses import dataclass
 
 from pijit.ir.dominance import ControlFlow, Loop
 from pijit.ir.graph import Block, Edge, Op, Value
+from pijit.ir.limits import limit_of
 from pijit.ir.traits import can_warn, has_effect
-from pijit.ir.types import INT
-from pijit.passes.editing import MIRRORED, OPPOSITE, made_by, number, split_offset
+from pijit.passes.editing import number, split_offset
 
 _LARGEST_STEP = 1 << 31
-
-# For each test that keeps a loop going: the sign of the step, and whether the limit is reached.
-_TESTS = {
-    "less": (1, False),
-    "less_equal": (1, True),
-    "greater": (-1, False),
-    "greater_equal": (-1, True),
-}
 
 
 @dataclass(frozen=True)
@@ -44,30 +36,18 @@ class Counter:
 
 
 def counter_of(loop: Loop) -> Counter | None:
-    header = loop.header
-    if len(header.edges) != 2 or len(loop.entries) != 1:
+    if len(loop.entries) != 1 or (limit := limit_of(loop)) is None:
         return None
-    test = made_by(header.terminator.operands[0], *_TESTS)
-    inside, outside = header.edges
-    if test is None or (inside.target in loop) == (outside.target in loop):
-        return None
-    name, (index, limit) = test.name, test.operands
-    if outside.target in loop:
-        name, inside, outside = OPPOSITE[name], outside, inside
-    if index not in header.parameters:
-        name, index, limit = MIRRORED[name], limit, index
-    if index not in header.parameters or index.type != INT or limit.type != INT:
-        return None
-    sign, inclusive = _TESTS[name]
+    header, index, inclusive = loop.header, limit.index, limit.inclusive
     step = step_of(loop, index)
-    if step is None or not 0 < step * sign < _LARGEST_STEP:
+    if step is None or not 0 < step * limit.direction < _LARGEST_STEP:
         return None
     start = loop.entries[0].edge.arguments[header.parameters.index(index)]
     nexts = [edge.arguments[header.parameters.index(index)].op for _, edge in loop.back_edges]
     # A NumPy integer wraps, but not while it moves by one towards a limit that it never meets.
     if any(op and can_warn(op) for op in nexts) and (inclusive or abs(step) != 1):
         return None
-    return Counter(index, start, limit, step, inclusive, inside, outside)
+    return Counter(index, start, limit.value, step, inclusive, limit.inside, limit.outside)
 
 
 def step_of(loop: Loop, parameter: Value) -> int | None:

@@ -20,6 +20,7 @@ from pijit.ir.dominance import ControlFlow, Loop
 from pijit.ir.graph import Exit, Graph, Op, Value
 from pijit.ir.kernel import Kernel, Mode, Repeat, Sink, Sweep
 from pijit.ir.kernel_nodes import AXES, Kind, Node
+from pijit.ir.limits import limit_of
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.traits import can_warn
 from pijit.ir.types import INT, Scalar
@@ -29,7 +30,6 @@ _FEWEST_ELEMENTS, _FEWEST_STRIDED_ELEMENTS = 4096, 256
 _TRIP_WORK, _LONGEST_TRIP_WORK = 1 << 28, 1 << 30
 _FEWEST_TURNS, _UNKNOWN_TURNS = 8, 64
 _MEMORY_WEIGHT = 512
-_STEPS = {"less": 1, "greater": -1}
 
 Sizes = dict[tuple[Value, int], Node]
 
@@ -59,15 +59,15 @@ class _Repeater:
         self.graph, self.aliases = graph, aliases
         self.header, self.body = loop.blocks
         _require([op.name for op in self.header.ops[:-2]] == ["poll"] and len(self.body.edges) == 1)
-        self.poll, test, branch = self.header.ops
-        _require(test.name in _STEPS and branch.operands == test.results)
-        _require(self.header.edges[0].target is self.body and not self.body.parameters)
-        (self.index, self.limit), self.step = test.operands, _STEPS[test.name]
+        self.poll, limit = self.header.ops[0], limit_of(loop)
+        if limit is None or limit.inclusive or self.body.parameters:
+            raise _Declined
+        self.index, self.limit, self.step = limit.index, limit.value, limit.direction
         self.following = dict(
             zip(self.header.parameters, self.body.edges[0].arguments, strict=True)
         )
-        _require(self.index in self.following and self.limit not in self.following)
-        _require(self.index.type == INT)
+        _require(self.limit not in self.following)
+        _require(self.header.ops[1].results == self.header.terminator.operands)
         # What each scalar that changes with the counter is, in terms of the counter.
         self.moving = {self.index: nodes.scalar(self.index)}
         self.steady: list[Op] = []
