@@ -135,7 +135,7 @@ class Compiler:
     def _stop_compiling(self, table: Any) -> None:
         """Whatever no variant admits now runs in CPython, with no more misses."""
         kept = [variant for variant in self.variants if variant.table is table]
-        table.plain = not any(variant.executable for variant in kept)
+        table.runs_in_cpython = not any(variant.executable for variant in kept)
         type(table).add(table, Guards().finish(), None, None)
         for variant in kept:
             self._install(variant)

@@ -54,11 +54,11 @@ class Jit(_native.Dispatcher, Generic[P, R]):
         self._options, self._journal = options, Journal()
         self._compiler: Compiler | None = None
         where = Location.at_start_of(function.__code__)
-        self.noisy = functools.partial(self._journal.note_errstate, where)
+        self.on_noisy_call = functools.partial(self._journal.note_errstate, where)
         if not settings.disabled():
             # A decorated function will be called, and its first call should not wait for imports.
             importlib.import_module("pijit.compiler")
-        self.plain, self.strict = settings.disabled(), settings.strict()
+        self.runs_in_cpython, self.runs_under_tracers = settings.disabled(), settings.strict()
         settings.start_logging()
         threads.join_threadpoolctl()
         for listener in on_decorated:

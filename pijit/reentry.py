@@ -29,7 +29,7 @@ class Reentry:
         self._spent, self._entered, self._brief_visits = 0.0, time.perf_counter(), 0
         self._last_miss = self._entered
         self.table = _native.Entry(self._miss)
-        self.table.fallback, self.table.strict = self._in_cpython, settings.strict()
+        self.table.fallback, self.table.runs_under_tracers = self._in_cpython, settings.strict()
         self.enter = handover.taking_apart(self._visit, self._count)
 
     def _visit(self, *values: Any) -> Any:
@@ -40,7 +40,7 @@ class Reentry:
         """A loop that keeps leaving at once, as one that lives on exceptions, stays in CPython."""
         is_brief = time.perf_counter() - self._entered < _BRIEF_SECONDS
         self._brief_visits = self._brief_visits + 1 if is_brief else self._brief_visits // 2
-        self.table.plain |= self._is_loop and self._brief_visits > _MOST_BRIEF_VISITS
+        self.table.runs_in_cpython |= self._is_loop and self._brief_visits > _MOST_BRIEF_VISITS
 
     @property
     def _is_warming(self) -> bool:

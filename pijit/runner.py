@@ -43,7 +43,7 @@ class Runner:
 
     def __init__(self, body: Any) -> None:
         self._body = _Body(body, Options())
-        self._body.plain, self._body.strict = False, True
+        self._body.runs_in_cpython, self._body.runs_under_tracers = False, True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Runner, (self._body.__wrapped__,)

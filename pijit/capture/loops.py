@@ -34,11 +34,16 @@ from pijit.ir.graph import Block, Exit, Op, Value
 # How many times its surroundings a loop's body is guessed to run: enough that a loop which gains
 # outweighs any opaque calls around it.
 _TURNS = 1000
+# So many turns that each add an object are taken for a chain, such as `node = Node(node)`.
+_ENDLESS_GROWTH = 3
 
 
 @dataclass
 class _Version:
-    """The loop as compiled for one structure. `entry` is the state that it was made from."""
+    """The loop as compiled for one structure. `entry` is the state that it was made from.
+
+    `growth` counts the turns in a row, up to this version, that each left more objects than it met.
+    """
 
     entry: Flat
     slots: list[Slot | None]
@@ -48,6 +53,7 @@ class _Version:
     anchor: Exit | None
     poll: Exit | None
     is_closed: bool = False
+    growth: int = 0
 
 
 class LoopCapture:
@@ -73,12 +79,17 @@ class LoopCapture:
             state, source = waiting.pop(0)
             self._prepare(state)
             flat = flatten(t, state)
+            grows = source is not None and len(flat.refs) > len(source.entry.refs)
+            growth = source.growth + 1 if source and grows else 0
             if flat.structure in self.versions:
                 self._close(flat, self.versions[flat.structure], is_back_edge=source is not None)
-            elif (source and self._found_growth(source, flat)) or self._gives_up_types(flat):
+            elif (source and self._found_growth(source, flat)) or self._gives_up_types(
+                flat, growth
+            ):
                 self.is_stale = True
             elif len(self.versions) < MOST_VERSIONS:
                 version, inside = self._open(flat)
+                version.growth = growth
                 ends = merge(t, self.run_turn(inside))
                 self.is_stale |= len(t.plans.kept) > kept
                 waiting[:0] = [(end, version) for end in ends]
@@ -178,9 +189,9 @@ class LoopCapture:
         self.plan.lowered |= grown
         return is_news
 
-    def _gives_up_types(self, flat: Flat) -> bool:
-        """Plan to box the variables that differ, if there are too many versions."""
-        if len(self.versions) < self.t.effort.versions:
+    def _gives_up_types(self, flat: Flat, growth: int) -> bool:
+        """Plan to box the variables that differ, if there are or will be too many versions."""
+        if len(self.versions) < self.t.effort.versions and growth < _ENDLESS_GROWTH:
             return False
         paths = differing_variables([flat, *(version.entry for version in self.versions.values())])
         is_news = not paths <= self.plan.boxed

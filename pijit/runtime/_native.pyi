@@ -32,9 +32,9 @@ class Continue:
     def __init__(self, callable: Callable[..., Any], args: tuple[Any, ...], /) -> None: ...
 
 class _Variants:
-    plain: bool
-    strict: bool
-    noisy: Callable[[], object] | None
+    runs_in_cpython: bool
+    runs_under_tracers: bool
+    on_noisy_call: Callable[[], object] | None
     def add(
         self, guards: Guards, executable: Executable | None, on_exit: Callable[..., Any] | None, /
     ) -> None: ...

@@ -66,7 +66,7 @@ class Sharded(Jit[..., Any]):
                 )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        request = None if self.plain else _Request.of(self, args, kwargs)
+        request = None if self.runs_in_cpython else _Request.of(self, args, kwargs)
         if request and not (request.chunked or _native.fp_quiet()):
             self._journal.note_errstate(request.where)
             request = None

@@ -108,3 +108,11 @@ def test_a_graph_that_holds_too_much_for_its_exits_is_left_to_cpython(monkeypatc
     function = defined("for i in range(n):\n    x += 1 / (i + x)")
     assert pijit.jit(function)(0.5, 3) == function(0.5, 3)
     assert [each.reason for each in pijit.explain(function, 0.5, 3).breaks] == [Reason.LIMIT]
+
+
+def test_a_chain_that_grows_each_turn_is_soon_made_real(monkeypatch, agrees):
+    turn = "    v = map(sum, zip(v, (k for k in range(n)), v))"
+    function = defined("v = iter(range(9))", "for i in range(n):", turn, "x += sum(v)")
+    assert steps_to_capture(function, monkeypatch) < 2000
+    monkeypatch.undo()
+    agrees(function, (0.5, 2), whole=False)

@@ -268,8 +268,8 @@ def test_globals_may_be_a_dict_with_methods_of_its_own():
 
 def test_a_decorated_function_may_be_given_any_attribute():
     fast = pijit.jit(lambda x: x * 2, fullgraph=True)
-    fast.add = fast.remove = None
-    assert fast(1.5) == 3
+    fast.add = fast.remove = fast.plain = fast.strict = "mine"
+    assert fast(1.5) == 3 and fast.stats().compiles
 
 
 def test_a_failed_unpacking_adds_no_frame():

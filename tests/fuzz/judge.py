@@ -108,8 +108,8 @@ def _run(namespace, function, wanted, counts):
         after = function.stats()
         stayed = (after.graph_breaks, after.side_exits) == (before.graph_breaks, before.side_exits)
         counts["calls"] += 1
-        counts["calls that began in compiled code"] += not function.plain
-        counts["calls that never left it"] += stayed and not function.plain
+        counts["calls that began in compiled code"] += not function.runs_in_cpython
+        counts["calls that never left it"] += stayed and not function.runs_in_cpython
         if found:
             return found
     return None

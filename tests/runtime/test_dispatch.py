@@ -30,7 +30,7 @@ class Echo(_native.Dispatcher):
 
     def __init__(self, function):
         super().__init__(function, self.compile)
-        self.misses, self.strict = 0, True
+        self.misses, self.runs_under_tracers = 0, True
 
     def compile(self, arguments):
         self.misses += 1
@@ -90,7 +90,7 @@ def test_variants_are_chosen_by_their_guards():
     for _ in range(2):
         assert [dispatcher(x)[0] for x in (1, 1.0, None)] == ["native", "native", "plain"]
     assert dispatcher.misses == 3
-    dispatcher.plain = True
+    dispatcher.runs_in_cpython = True
     assert dispatcher(1) == ("plain", 1)
 
 
@@ -103,7 +103,7 @@ def test_a_miss_that_adds_nothing_lets_the_frame_run(answer):
 
 def test_an_error_in_a_miss_reaches_the_caller():
     dispatcher = _native.Dispatcher(plain, lambda arguments: 1 / 0)
-    dispatcher.strict = True
+    dispatcher.runs_under_tracers = True
     with pytest.raises(ZeroDivisionError):
         dispatcher(1)
 
@@ -131,7 +131,7 @@ def test_the_hook_is_gone_before_any_python_code_runs():
         seen.append(evaluator(interpreter()))
 
     dispatcher = _native.Dispatcher(look, look)
-    dispatcher.strict = True
+    dispatcher.runs_under_tracers = True
     dispatcher()
     with pytest.raises(TypeError):
         dispatcher(unknown=1)
@@ -165,7 +165,7 @@ def test_it_binds_as_a_method_and_is_collected():
 )
 def test_native_code_runs_only_while_errors_are_quiet(errors, action, is_quiet):
     dispatcher, noises = Echo(plain), []
-    dispatcher.noisy = lambda: noises.append(1)
+    dispatcher.on_noisy_call = lambda: noises.append(1)
     with np.errstate(**errors), warnings.catch_warnings():
         warnings.simplefilter(action, RuntimeWarning)
         warnings.simplefilter("error", UserWarning)
@@ -178,7 +178,7 @@ def test_a_trace_function_sees_plain_python_unless_strict():
     dispatcher, previous = Echo(plain), sys.gettrace()
     sys.settrace(lambda *event: None)
     try:
-        kinds = [dispatcher(1)[0] for dispatcher.strict in (False, True)]
+        kinds = [dispatcher(1)[0] for dispatcher.runs_under_tracers in (False, True)]
     finally:
         sys.settrace(previous)
     assert kinds == ["plain", "native"]
@@ -214,7 +214,7 @@ def test_an_entry_gives_tail_calls_that_the_trampoline_makes():
         return arguments != ("end",)
 
     entry = _native.Entry(miss)
-    entry.fallback, entry.strict = plain, True
+    entry.fallback, entry.runs_under_tracers = plain, True
     assert entry(5).args == (4,)
     assert _native.trampoline(entry, 5000) == ("plain", "end")
 

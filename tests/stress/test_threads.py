@@ -36,7 +36,7 @@ def test_sixteen_threads_compile_and_call_one_function(is_long):
 
     with ThreadPoolExecutor(16) as pool:
         list(pool.map(work, range(16)))
-    assert not compiled.plain
+    assert not compiled.runs_in_cpython
     assert compiled.stats().compiles < 16
 
 

@@ -123,9 +123,9 @@ static PyMethodDef methods[] = {
 };
 
 #define SHARED_MEMBERS                                                                             \
-    {"plain", T_BOOL, offsetof(Dispatcher, plain)},                                                \
-    {"strict", T_BOOL, offsetof(Dispatcher, strict)},                                              \
-    {"noisy", T_OBJECT, offsetof(Dispatcher, noisy)}
+    {"runs_in_cpython", T_BOOL, offsetof(Dispatcher, plain)},                                      \
+    {"runs_under_tracers", T_BOOL, offsetof(Dispatcher, strict)},                                  \
+    {"on_noisy_call", T_OBJECT, offsetof(Dispatcher, noisy)}
 
 static PyMemberDef dispatcher_members[] = {SHARED_MEMBERS, {NULL}};
 static PyMemberDef entry_members[] = {

@@ -43,7 +43,9 @@ class _Explaining(Compiler):
     def settle(self) -> None:
         """Compile, but do not run, what a second call would, with what the first has taught."""
         first, self._first = self._first, None
-        if first and not (first[0].plain or any(v.table is first[0] for v in self.variants)):
+        if first and not (
+            first[0].runs_in_cpython or any(v.table is first[0] for v in self.variants)
+        ):
             # The call may have changed its arguments, so that they break their declarations.
             with contextlib.suppress(Error):
                 super().miss(*first)
@@ -83,11 +85,11 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
     private, bound, own = _private_copy(function)
     args, options, plan, compiler = (*bound, *args), private._options, None, None
     # A report is wanted even under a debugger or a coverage tool.
-    private.strict = True
+    private.runs_under_tracers = True
     recording = Recording(private._journal)
     if options.parallel is None:
         compiler = private._compiler = _Explaining(private.__wrapped__, options, private._journal)
-    elif not private.plain:
+    elif not private.runs_in_cpython:
         from pijit.sharding import function as sharding
 
         assert isinstance(private, sharding.Sharded)
