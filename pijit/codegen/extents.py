@@ -28,7 +28,8 @@ def overlap(function: Function, a: ArrayRef, b: ArrayRef) -> Llvm:
 
     def ends(array: ArrayRef) -> tuple[Llvm, Llvm]:
         low, length = extent(function, array)
-        start = builder.ptrtoint(moved(function, array.data, low), I64)
+        # An empty view may start outside its array, and LLVM may then take its address for poison.
+        start = builder.freeze(builder.ptrtoint(moved(function, array.data, low), I64))
         return start, builder.add(start, i64(length))
 
     (a_low, a_high), (b_low, b_high) = ends(a), ends(b)

@@ -91,6 +91,9 @@ class Builder:
     def fneg(self, value: Value) -> Any:
         return self._value(value.type, "fneg", str(value), (value,))
 
+    def freeze(self, value: Value) -> Any:
+        return self._value(value.type, "freeze", str(value))
+
     def select(self, condition: Value, chosen: Value, other: Value) -> Any:
         assert chosen.type is other.type, (chosen, other)
         operands = condition, chosen, other
