@@ -53,3 +53,17 @@ def test_an_impossible_array_raises_inside_the_function():
     compiled = pijit.jit(corner)
     for n in (3, 4, 10**8, 10**12):
         assert str(compiled(n)) == str(corner(n))
+
+
+def test_copies_of_a_large_kernel_share_their_code(programs):
+    def root(x):
+        return np.sqrt(x * 0.5 + 1)
+
+    def both(x, y):
+        return root(x), root(y)
+
+    arrays = np.arange(5.0), np.arange(7.0)
+    found = pijit.jit(both, fullgraph=True, dynamic=True)(*arrays)
+    assert all(map(np.array_equal, found, both(*arrays)))
+    assert programs[0].llvm.count('define internal void @"kernel') == 1
+    assert programs[0].llvm.count('call i64 @"pijit_run_kernel"') == 2

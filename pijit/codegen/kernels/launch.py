@@ -52,7 +52,9 @@ class Outlined:
         self.child = parent.child("kernel", VOID, [PTR, I64, I64, I64, PTR])
         self._theirs, start, stop, self.chunk, self.scratch = self.child.arguments
         self._ours: Llvm = None
+        self._body: Llvm = None
         self._partial_bytes = 0
+        self._buffers: dict[str, int] = {}
         self.bounds = start, stop
         self._passed: dict[int, tuple[Llvm, Llvm]] = {}
         scalars = {key: self.passed(value) for key, value in operands.scalars.items()}
@@ -75,8 +77,17 @@ class Outlined:
         passed = {}
         for key, array in arrays.items():
             data, sizes, strides = self.passed((array.data, array.sizes, array.strides))
-            passed[key] = ArrayRef(array.type, None, data, sizes, strides, region=array.region)
+            passed[key] = ArrayRef(
+                array.type, None, data, sizes, strides, region=self._region(array)
+            )
         return passed
+
+    def _region(self, array: ArrayRef) -> str:
+        """Buffers are numbered afresh, so that copies of one kernel come out alike."""
+        outer, _, last = array.region.rpartition(".")
+        if not last.isdigit():
+            return array.region
+        return f"{outer}.{self._buffers.setdefault(last, len(self._buffers))}"
 
     def leave_partials(self, count: int) -> list[tuple[Llvm, Llvm]]:
         """Where the child may leave so many pairs of words for `partials`."""
@@ -110,7 +121,8 @@ class Outlined:
         if kernel.repeat:
             work = parent.multiply(work, self._outside.scalars[kernel.repeat.turns])
         traits = parent.module.table(struct.pack("3q", most, self._partial_bytes, kernel.stops))
-        job = self.child.llvm, self._ours, traits, rows, work, unit, scratch_bytes
+        self._body = parent.module.without_twin(self.child.llvm)
+        job = self._body, self._ours, traits, rows, work, unit, scratch_bytes
         chunks = parent.invoke(
             "pijit_run_kernel", I64, parent.call, *job, regions(scope, flats, kernel.visible)
         )
@@ -124,7 +136,7 @@ class Outlined:
     def call(self, *arguments: Llvm) -> None:
         """Run the child once more, in this thread."""
         self._parent.builder.call(
-            self.child.llvm, [self._parent.call, self._ours, *arguments], "noinline"
+            self._body, [self._parent.call, self._ours, *arguments], "noinline"
         )
 
 

@@ -100,6 +100,7 @@ class Module:
         self.preamble = ['target datalayout = ""']
         self.functions: dict[str, Function] = {}
         self._tables: dict[bytes, Constant] = {}
+        self._finished: dict[str, Function] = {}
         self._nodes: dict[str, str] = {}
         self._names: Counter[str] = Counter()
 
@@ -111,6 +112,13 @@ class Module:
         made = self.functions[name] = Function(name, result, parameters)
         return made
 
+    def without_twin(self, function: Function) -> Function:
+        """A finished function that nothing calls yet, or in its place an earlier one like it."""
+        text = "\n".join(function.lines()).replace(function.name, "", 1)
+        if (first := self._finished.setdefault(text, function)) is not function:
+            del self.functions[function.name[2:-1]]
+        return first
+
     def table(self, content: bytes) -> Constant:
         """A pointer to constant bytes, aligned to 8."""
         if content not in self._tables:
@@ -120,11 +128,8 @@ class Module:
         return self._tables[content]
 
     def metadata(self, text: str) -> str:
-        """The name of a node. `{self}` in its text stands for a new one's own name."""
-        if text not in self._nodes:
-            name = f"!{len(self._nodes)}"
-            self._nodes[text := text.replace("{self}", name)] = name
-        return self._nodes[text]
+        """The name of a node, for which `{self}` in its text stands."""
+        return self._nodes.setdefault(text, f"!{len(self._nodes)}")
 
     def node(self, *items: str | Value) -> str:
         """A tuple of constants, other nodes, and strings written as `!"this"`."""
@@ -134,5 +139,5 @@ class Module:
         lines = list(self.preamble)
         for function in self.functions.values():
             lines += function.lines()
-        lines += [f"{name} = {text}" for text, name in self._nodes.items()]
+        lines += [f"{name} = {text.replace('{self}', name)}" for text, name in self._nodes.items()]
         return "\n".join(lines) + "\n"
