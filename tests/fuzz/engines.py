@@ -41,6 +41,7 @@ _THRESHOLDS = {
     "pijit.passes.batching._FEWEST_ROWS": 2,
     "pijit.passes.batching._FEWEST_ELEMENTS": 2,
     "pijit.codegen.kernels._CROWDED_BLOCKS": 50,
+    "pijit.codegen.context._CROWDED_BLOCKS": 20,
     "pijit.codegen.kernels._SLIGHT_WORK": 0,
     "pijit.capture.graphs._EAGER_RESTARTS": 0,
     "pijit.capture.effort._BEFORE_THRIFT": (2, 100),
