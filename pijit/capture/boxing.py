@@ -137,7 +137,7 @@ def _cannot_be_made(contents: Compound) -> bool:
     data = contents.data
     if isinstance(data, Suspended):
         return bool(data.index) or is_prelude(data.globals.target)
-    return contents.kind is EXHAUSTED and data in (Spent.STAND_IN, Spent.ZIP)
+    return contents.kind is EXHAUSTED and data is Spent.STAND_IN
 
 
 def _escape(t: Tracer, ref: Ref, final: bool) -> Value:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import enum
+import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -35,12 +36,9 @@ class Trust(enum.Flag):
 
 
 def describe(t: Tracer, callee: ValueNode) -> str:
-    name = (
-        getattr(t.inputs.example_of(callee), "__name__", None)
-        if isinstance(callee, Constant)
-        else None
-    )
     cls = t.state.class_of(callee)
+    is_named = isinstance(callee, Constant) or cls is types.BuiltinFunctionType
+    name = getattr(t.inputs.example_of(callee), "__name__", None) if is_named else None
     return f"a call to {name or (f'a {cls.__name__}' if cls else 'an unknown object')}"
 
 

@@ -226,8 +226,6 @@ def advance(t: Tracer, ref: ValueNode) -> ValueNode | None:
     if iterator.kind is ZIP:
         return _next_zipped(t, iterator)
     if iterator.kind is EXHAUSTED:
-        if iterator.data is Spent.ZIP and isinstance(ref, Ref):
-            raise t.plans.restart_as_real(ref.site)
         return None
     if (step := _STEPS[iterator.kind](t, iterator)) is None:
         t.state.update(ref, Compound(EXHAUSTED, (), Spent.ITERATOR))

@@ -95,12 +95,11 @@ def _make_set_iterator(_: None, table: Any, position: int, order: tuple[Any, ...
 
 
 class Spent(enum.Enum):
-    """What an exhausted iterator was. A real `zip` would go on taking from its first argument."""
+    """What an exhausted iterator was."""
 
     ITERATOR = enum.auto()
     GENERATOR = enum.auto()
     STAND_IN = enum.auto()
-    ZIP = enum.auto()
 
 
 def _make_exhausted(spent: Spent) -> Any:

@@ -34,7 +34,7 @@ from pijit.ir.graph import Block, Exit, Op, Value
 # How many times its surroundings a loop's body is guessed to run: enough that a loop which gains
 # outweighs any opaque calls around it.
 _TURNS = 1000
-# So many turns that each add an object are taken for a chain, such as `node = Node(node)`.
+# So many turns that each nest objects deeper are taken for a chain, such as `node = Node(node)`.
 _ENDLESS_GROWTH = 3
 
 
@@ -42,7 +42,7 @@ _ENDLESS_GROWTH = 3
 class _Version:
     """The loop as compiled for one structure. `entry` is the state that it was made from.
 
-    `growth` counts the turns in a row, up to this version, that each left more objects than it met.
+    `growth` counts the turns in a row, up to this version, that each left objects nested deeper.
     """
 
     entry: Flat
@@ -79,7 +79,7 @@ class LoopCapture:
             state, source = waiting.pop(0)
             self._prepare(state)
             flat = flatten(t, state)
-            grows = source is not None and len(flat.refs) > len(source.entry.refs)
+            grows = source is not None and flat.depth > source.entry.depth
             growth = source.growth + 1 if source and grows else 0
             if flat.structure in self.versions:
                 self._close(flat, self.versions[flat.structure], is_back_edge=source is not None)

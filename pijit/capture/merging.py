@@ -53,6 +53,7 @@ class Flat:
     variables: dict[Path, Hashable]
     leaves: list[Leaf]
     refs: list[Ref]
+    depth: int  # the length of the longest path to an object
 
 
 class _Walk:
@@ -66,6 +67,7 @@ class _Walk:
         self.heap: dict[Ref, ValueNode] = {}
         self.variables: dict[Path, Hashable] = {}
         self.tuples: dict[Compound, tuple[int, tuple[ValueNode, Hashable]]] = {}
+        self.depth = 0
         self.compares_identity = _compares_identity(state.frame.decoded)
 
     def frames(self) -> list[Frame]:
@@ -99,7 +101,7 @@ class _Walk:
         if isinstance(node, Ref) and isinstance(self.state.heap[node], Compound):
             if node in self.numbers:
                 return node, self.numbers[node]
-            self.numbers[node] = len(self.numbers)
+            self.numbers[node], self.depth = len(self.numbers), max(self.depth, len(path))
             self.heap[node], structure = self._node(path, self.state.heap[node], False)
             return node, ("new", structure)
         node = self.state.view(node)
@@ -145,7 +147,7 @@ def flatten(t: Tracer, state: State) -> Flat:
     walk = _Walk(state, t.plans.kept, note)
     walk.frames()
     structure = state.frame.index, *walk.variables.items()
-    return Flat(state, structure, walk.variables, leaves, list(walk.numbers))
+    return Flat(state, structure, walk.variables, leaves, list(walk.numbers), walk.depth)
 
 
 def note_lifetime(t: Tracer, name: str, node: ValueNode) -> None:

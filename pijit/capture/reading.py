@@ -60,13 +60,20 @@ def load_global(t: Tracer, name: str) -> ValueNode:
     source = t.inputs.global_(table, found, name)
     if t.frame.in_prelude:
         return node_of(source.example)
-    return read_global(t, source, table, name)
+    is_builtin = name in found and name not in table
+    return read_global(t, source, table, name, found if is_builtin else None)
 
 
-def read_global(t: Tracer, source: Source, table: dict[str, Any], name: str) -> ValueNode:
+def read_global(
+    t: Tracer, source: Source, table: dict[str, Any], name: str, fallback: Any = None
+) -> ValueNode:
+    """`fallback` is the dict of builtins, if that is where the name has been found."""
+
     def load() -> Value:
-        operands = constant_object(table), constant_object(name)
-        return t.value("object_lookup", *operands, exit=t.exit(Reason.MISSING))
+        holder, key = constant_object(table), constant_object(name)
+        if fallback is not None and not t.decide(t.value("object_contains", holder, key)):
+            holder = constant_object(fallback)
+        return t.value("object_lookup", holder, key, exit=t.exit(Reason.MISSING))
 
     return read(t, source, (name,), load)
 

@@ -262,6 +262,8 @@ class Tracer:
 
     def note_poll(self, written: frozenset[Hashable]) -> None:
         self.inputs.guards.note_poll(written, not written.isdisjoint((ITEMS, ENTRIES)))
+        if WORLD in written and self.is_differentiating:
+            self.inputs.guards.watch_only_stable()  # a needless exit would lose the derivative
 
     def mark_written(self, *marks: Hashable) -> None:
         self.state.written |= frozenset(marks)

@@ -17,7 +17,7 @@ from pijit.capture.loops import LoopCapture
 from pijit.capture.merging import merge, note_lifetime
 from pijit.capture.nodes import NONE, ArrayNode, Compound, ValueNode
 from pijit.capture.plans import LoopPlan, RestartCapture
-from pijit.capture.prelude.generators import ZIPS
+from pijit.capture.prelude.generators import REAL
 from pijit.capture.profit import promise_of, saving_of
 from pijit.capture.recursion import Finished, Recursion
 from pijit.capture.state import Frame, State, suspend
@@ -237,17 +237,19 @@ def _returned(state: State, frames: list[Frame], call: Invoke, result: ValueNode
     return state
 
 
-def _spent(generator: Frame) -> Spent:
-    if any(generator.code is body.__code__ for body in ZIPS.values()):
-        return Spent.ZIP
-    return Spent.STAND_IN if generator.in_prelude else Spent.GENERATOR
+def _spent(generator: Frame) -> Compound:
+    """A finished generator. `zip` and its kin keep no state, and ask their arguments again."""
+    if generator.code in REAL:
+        arguments = {name: generator.locals[name] for name in generator.decoded.parameters}
+        return suspend(Frame(generator.decoded, generator.globals, arguments))
+    return Compound(EXHAUSTED, (), Spent.STAND_IN if generator.in_prelude else Spent.GENERATOR)
 
 
 def _finished(state: State, call: Invoke, finish: Finish) -> State:
     *frames, callee = state.frames
     result = callee.stack.pop()
     if callee.generator and not finish.yields:
-        state.update(callee.generator, Compound(EXHAUSTED, (), _spent(callee)))
+        state.update(callee.generator, _spent(callee))
         state.frames = [*frames[:-1], consumer := frames[-1].copy()]
         step = consumer.instruction
         assert step.target is not None

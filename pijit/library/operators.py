@@ -18,12 +18,14 @@ from pijit.library.folding import folded
 from pijit.library.operands import (
     UINT64,
     as_number,
+    decide,
     expect,
     is_number,
     is_sequence,
     number,
     python_number,
     settled,
+    value_of,
     wrap,
 )
 from pijit.library.pristine import np
@@ -83,15 +85,19 @@ def _expect_no_short_cut(context: Context, base: Tensor, exponent: Number) -> No
         expect(context, exponent != value)
 
 
-def _expect_no_other_ufunc(context: Context, base: Tensor, exponent: Number) -> None:
-    """For a few Python numbers `**` calls another ufunc, which on real bases is the same thing."""
+def _as_short_cut(context: Context, base: Tensor, exponent: Number) -> Any:
+    """The exponent, as a constant on a path where `**` calls another ufunc for it.
+
+    On real bases that ufunc is the same thing.
+    """
     if exponent.flavour is Flavour.NUMPY:
-        return
+        return exponent
     if base.dtype.kind == "b" and exponent.value.type == INT:
         raise Unsupported("a dtype that depends on an exponent")
     for cls, value in _POWER_UFUNCS if base.dtype.kind == "c" else ():
-        if exponent.dtype == cls:
-            expect(context, exponent != value)
+        if exponent.dtype == cls and decide(context, value_of(context, exponent == value)):
+            return value if settled(context, exponent).flavour is Flavour.PYTHON else exponent
+    return exponent
 
 
 def _array_binary(context: Context, name: str, a: Any, b: Any, out: Tensor | None) -> Any:
@@ -102,10 +108,9 @@ def _array_binary(context: Context, name: str, a: Any, b: Any, out: Tensor | Non
         if not POWER_TAKES_ROOTS and type(b) not in (int, float):
             _expect_no_short_cut(context, a, as_number(context, b))
         if isinstance(b, Number):
-            _expect_no_other_ufunc(context, a, b)
-        elif (ufunc := _POWER_UFUNCS.get((type(b), b))) and (
-            a.dtype.kind in "fc" or ufunc is np.square
-        ):
+            b = _as_short_cut(context, a, b)
+        ufunc = None if isinstance(b, Number) else _POWER_UFUNCS.get((type(b), b))
+        if ufunc and (a.dtype.kind in "fc" or ufunc is np.square):
             return call_ufunc(context, ufunc, a, out=out)
     return call_ufunc(context, UFUNCS[name], a, b, out=out)
 

@@ -284,7 +284,9 @@ def call_ufunc(
     where: Any = True,
 ) -> Any:
     if len(args) == ufunc.nin + 1 and out is None:
-        only_if(ufunc not in _WANT_OUT_BY_NAME, "a positional output, which NumPy deprecates")
+        # A derivative is not refused for the sake of the warning.
+        is_quiet = ufunc not in _WANT_OUT_BY_NAME or context.is_differentiating
+        only_if(is_quiet, "a positional output, which NumPy deprecates")
         args, out = args[:-1], args[-1]
     if len(args) != ufunc.nin:
         raise Unsupported("these arguments have no generated form")

@@ -76,7 +76,7 @@ class Guards:
         self._tested: set[Register] = set()
         self._pinned: set[Register] = set()
         self._written: set[Hashable] = set()
-        self._has_polls = self._changes_containers = False
+        self._has_polls = self._changes_containers = self._watches_only_stable = False
 
     def argument(self, index: int, name: str | None = None) -> Register:
         return self._load("argument", name or f"argument {index}", numbers=(index,))
@@ -210,6 +210,10 @@ class Guards:
         self._written.update(written)
         self._changes_containers |= changes_containers
 
+    def watch_only_stable(self) -> None:
+        """A poll is not to exit for a change that the code's own opaque calls may have made."""
+        self._watches_only_stable = True
+
     def describe(self) -> list[str]:
         """One line for each test, in the order that `first_failure` counts them."""
         return [step.text for step in self._complete() if step.target is None]
@@ -240,7 +244,7 @@ class Guards:
             is_changed = self._changes_containers and step.kind in _OF_CONTAINERS
             if is_written or is_changed or not unsure.isdisjoint(step.operands):
                 unsure.add(step.target)
-            else:
+            elif step.stable or step.target in self._pinned or not self._watches_only_stable:
                 found.append(step)
         return found
 

@@ -1,6 +1,7 @@
 """A derivative that starts afresh still has each side effect once, as the plain function does."""
 
 import collections
+import functools
 import itertools
 import queue
 import random
@@ -110,3 +111,18 @@ def test_a_call_that_outgrows_its_record_is_refused(monkeypatch):
     with pytest.raises(pijit.GradientError):
         gradient(x, total, 30)
     assert_equal((gradient(x, total, 30), total[0]), (x, 5))
+
+
+def test_a_long_loop_is_not_left_for_what_an_earlier_call_changed():
+    state = SimpleNamespace(scale=3.0)
+    change = functools.lru_cache(0)(lambda: setattr(state, "scale", state.scale + 1))
+
+    def loss(x):
+        scaled = x * state.scale
+        change()
+        limit = 0.0
+        for _ in range(20_000_000):
+            limit = limit * 0.5 + 1
+        return scaled * limit
+
+    assert (pijit.grad(loss)(1.0), state.scale) == (6.0, 4.0)

@@ -192,3 +192,29 @@ def test_weights_in_a_container_outlast_writes_to_other_containers(kind):
 def test_an_argument_named_twice_is_refused():
     with pytest.raises(pijit.GradientError, match="twice"):
         pijit.grad(math.sin, (0, -1))(1.0)
+
+
+def complex_powers(x):
+    total = 0.0
+    for k in range(len(x)):
+        total += abs((x + 1j) ** (k - 1)).sum() + abs((x + 1j) ** (k / 2)).sum()
+    return total
+
+
+def clipped_into_itself(x):
+    doubled = x * 2
+    return np.maximum(doubled, 0.5, doubled)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    "function",
+    [
+        complex_powers,
+        clipped_into_itself,
+        lambda x: np.diag(x[:3], np.int32(1)),
+        lambda x: np.var(x, ddof=np.int8(1)),
+    ],
+)
+def test_an_argument_that_numpy_treats_specially_keeps_its_gradient(oracle, function):
+    oracle.reverse(weighted(function), X)

@@ -116,3 +116,20 @@ def test_a_chain_that_grows_each_turn_is_soon_made_real(monkeypatch, agrees):
     assert steps_to_capture(function, monkeypatch) < 2000
     monkeypatch.undo()
     agrees(function, (0.5, 2), whole=False)
+
+
+def test_a_window_of_objects_is_no_chain(agrees):
+    def lagged(n):
+        a = b = c = d = None
+        total = 0
+        for i in range(n):
+            a, b, c, d = Held(i), a, b, c
+            if d is not None:
+                total += d.value * a.value
+        return total
+
+    class Held:
+        def __init__(self, value):
+            self.value = value
+
+    agrees(lagged, (9,), (2,))

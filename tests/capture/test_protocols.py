@@ -8,6 +8,7 @@ import heapq
 import itertools
 import math
 import traceback
+import typing
 import weakref
 
 import numpy as np
@@ -129,6 +130,47 @@ def zip_takes_from_its_first_argument_again(n):
     return list(pairs), list(pairs), list(values)
 
 
+def map_takes_from_its_first_argument_again(n):
+    values = (v for v in range(n + 3))
+    sums = map(lambda a, b: a + b, values, [1])
+    return list(sums), list(sums), list(values)
+
+
+def pairwise_asks_no_more_once_it_has_ended(n):
+    values = (v for v in range(n + 3))
+    pairs = itertools.pairwise(zip(values, [1, 2], strict=False))
+    return list(pairs), list(pairs), list(values)
+
+
+def zip_goes_on_after_a_break(n):
+    pairs = zip(map(abs, range(n)), range(n), strict=False)
+    for left, _ in pairs:
+        if left == 2:
+            break
+    return list(pairs), next(pairs, None)
+
+
+class Point(typing.NamedTuple):
+    x: int
+
+    def __mul__(self, other):
+        return NotImplemented
+
+    def __eq__(self, other):
+        return NotImplemented
+
+
+class Scale(typing.NamedTuple):
+    factor: int
+
+    def __rmul__(self, other):
+        return other.x * self.factor
+
+
+def a_tuple_is_asked_after_a_method_declines(n):
+    return Point(n) * Scale(2), Point(n) == (3,)
+
+
 def a_finished_generator_is_a_generator(n):
     values = (v for v in range(n))
     return sum(values), values.close()
@@ -216,7 +258,7 @@ def bumped(owner, table, names):
         a_bad_length_is_asked_for_once,
         a_dict_is_made_through_keys,
         iterators_keep_their_classes,
-        zip_takes_from_its_first_argument_again,
+        a_tuple_is_asked_after_a_method_declines,
         a_finished_generator_is_a_generator,
         a_partial_follows_its_keywords,
         combinations_need_an_integer,
@@ -234,6 +276,10 @@ def test_with_help_from_cpython(function, agrees):
         a_dict_is_made_of_what_is_no_pair,
         map_ends_on_stop_iteration,
         map_goes_on_after_an_error,
+        zip_takes_from_its_first_argument_again,
+        map_takes_from_its_first_argument_again,
+        pairwise_asks_no_more_once_it_has_ended,
+        zip_goes_on_after_a_break,
         a_sort_key_finds_the_list_empty,
         a_sort_key_may_not_change_the_list,
         a_failed_sort_leaves_the_items,
@@ -255,6 +301,24 @@ def test_a_popped_key_is_gone(make):
 def test_attributes_follow_the_instances_dict():
     owner = Wrapper(1)
     assert pijit.jit(bumped, fullgraph=True)(owner, vars(owner), ["value"] * 20) == 20
+
+
+def test_keys_that_are_also_the_names_of_builtins_cause_no_exit(agrees):
+    def longest(counts, words):
+        most = 0
+        for word in words:
+            counts[word] += 1
+            most = max(most, len(word))
+        return most
+
+    words = ["the", "max", "len", "of"] * 20
+    assert not agrees(longest, (dict.fromkeys(words, 0), words), rounds=2).side_exits
+
+
+def test_a_builtin_may_be_hidden_by_a_write_to_the_globals():
+    scope = {}
+    exec("def hidden(table, name):\n    table['abs'] = name\n    return abs", scope)
+    assert pijit.jit(scope["hidden"])(scope, 7) == 7
 
 
 def test_globals_may_be_a_dict_with_methods_of_its_own():

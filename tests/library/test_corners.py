@@ -78,3 +78,7 @@ def test_a_positional_output_warns_where_numpy_s_does(agrees):
     agrees(np.maximum, GRID, 2, GRID.copy())
     assert agrees(np.maximum, GRID, 2, out=GRID.copy())
     assert agrees(np.add, GRID, 2, GRID.copy())
+
+
+def test_a_narrow_ddof_does_not_wrap(agrees):
+    assert agrees(np.var, np.arange(300, dtype=np.float32), ddof=np.int8(1))

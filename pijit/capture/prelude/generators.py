@@ -114,6 +114,7 @@ def pairwise(iterator: Any) -> Any:
         for item in iterator:
             yield previous, item
             previous = item
+        return
 
 
 def chain(*iterables: Any) -> Any:
@@ -134,4 +135,9 @@ PRODUCTS = {1: product_of_one, 2: product_of_two, 3: product_of_three}
 
 # Unlike a generator, these go on after their function raises, and end if it raises StopIteration.
 # Between two items, each is the real iterator of its stand-in's arguments.
-REAL = {map_.__code__: map, starmap.__code__: itertools.starmap, filter_.__code__: filter}
+REAL = {
+    map_.__code__: map,
+    starmap.__code__: itertools.starmap,
+    filter_.__code__: filter,
+    **{body.__code__: zip for body in ZIPS.values()},
+}

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import collections
 import operator
 from typing import Any
 
-from pijit.capture.classes import is_mutable_class
+from pijit.capture.classes import class_lookup, is_mutable_class
+from pijit.capture.facts import UNKNOWN
 
 HIDES_ITS_FRAMES = True
 
-# Their `+` and `*` are tried only after every other method, and raise errors of their own.
-_SEQUENCES = (str, bytes, list, tuple)
+# These are tried only after every other method, and raise errors of their own.
+_SEQUENCE_METHODS = [
+    class_lookup(cls, name)
+    for cls in (str, bytes, bytearray, list, tuple, collections.deque)
+    for name in ("__add__", "__mul__", "__rmul__", "__iadd__", "__imul__")
+]
 
 
 def in_cpython(function: Any, *args: Any) -> Any:
@@ -30,7 +36,8 @@ def _after_declining(operation: Any, left: Any, right: Any) -> Any:
     function, ours, theirs = operation
     turns = [(name, left, right) for name in ours] + [(name, right, left) for name in theirs]
     for name, owner, other in turns:
-        if hasattr(type(owner), name) and not isinstance(owner, _SEQUENCES):
+        method = class_lookup(type(owner), name)
+        if not any(method is each for each in (UNKNOWN, *_SEQUENCE_METHODS)):
             if (result := getattr(type(owner), name)(owner, other)) is not NotImplemented:
                 return result
     if function in (operator.eq, operator.ne):

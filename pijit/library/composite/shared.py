@@ -178,8 +178,13 @@ def integer(context: Context, operand: Any) -> Any:
 
 
 def full_width(context: Context, operand: Any) -> Any:
-    """An integer with which NumPy's Python code computes, so that a narrow one could wrap."""
-    only_if(as_number(context, operand).value.type == INT, "a number that is not int64")
+    """An integer with which NumPy's Python code computes, so that a narrow one could wrap.
+
+    A derivative is not refused for the sake of sizes beyond int32.
+    """
+    dtype = as_number(context, operand).dtype
+    is_wide = dtype == INT.dtype or (dtype == np.int32 and context.is_differentiating)
+    only_if(is_wide, "a number that is not int64")
     return operand
 
 

@@ -13,6 +13,7 @@ from pijit.library.composite.shared import (
     common_size,
     count_of,
     floating,
+    integer,
     is_real,
     placed,
     promoted,
@@ -32,6 +33,8 @@ _WHOLE_COUNT = type(np.count_nonzero([1]))
 
 def _degrees_of_freedom(context: Context, count: Any, ddof: Any) -> Any:
     """NumPy warns in words of its own when there are none, so that case is left to it."""
+    if as_number(context, ddof).dtype.kind == "i":
+        ddof = integer(context, ddof)
     only_if(as_number(context, ddof).value.type in (INT, FLOAT), "this ddof")
     expect(context, (count > 0) & (count > ddof))
     return count - ddof
