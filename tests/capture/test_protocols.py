@@ -202,6 +202,16 @@ def a_heap_takes_one_nan_as_equal_to_itself(n):
     return [entry[1] for entry in heap]
 
 
+def a_heap_goes_on_after_an_exit(n):
+    missing, heap, order = math.nan * n, [], []
+    for k in range(n + 3):
+        heap.append((missing, 9 - k))
+    heapq.heapify(heap)
+    while heap:
+        order.append(heapq.heappop(heap)[1])
+    return order
+
+
 def a_partial_follows_its_keywords(n):
     make = functools.partial(dict, a=n)
     make.keywords["a"] = 9
@@ -284,6 +294,7 @@ def test_with_help_from_cpython(function, agrees):
         a_sort_key_may_not_change_the_list,
         a_failed_sort_leaves_the_items,
         a_heap_takes_one_nan_as_equal_to_itself,
+        a_heap_goes_on_after_an_exit,
         a_bounded_deque_is_extended_by_itself,
         a_key_is_swapped_during_iteration,
         a_set_grows_during_iteration,
