@@ -59,9 +59,30 @@ def _walk(vector: Value) -> Walk:
     return Walk(vector, axis, step if known else None)
 
 
+def _unsliced(view: Value, but: int | None = None) -> Value:
+    """The array under any slices, down to one along the axis `but`."""
+    while (op := view.op) and op.name == "slice" and op.attrs["axis"] != but:
+        view = op.operands[0]
+    return view
+
+
+def _positions(target: Value, source: Value) -> tuple[Value, Value] | None:
+    """Where two views lie along one axis of an array, as two of its columns do."""
+    mine, theirs = _unsliced(target).op, _unsliced(source).op
+    if not (mine and theirs and mine.name == theirs.name == "index" and mine.attrs == theirs.attrs):
+        return None
+    arrays = (_unsliced(op.operands[0], but=op.attrs["axis"]) for op in (mine, theirs))
+    return (mine.operands[1], theirs.operands[1]) if are_same_view(*arrays) else None
+
+
 def expect_apart(context: Context, target: Value, source: Value) -> None:
     """Speculate that a source, if it is an array, shares no memory with the target."""
     if not isinstance(source.type, Array):
+        return
+    emit = context.builder.value
+    if positions := _positions(target, source):
+        # Columns are interleaved, so their bounds would always overlap.
+        expect(context, emit("not_equal", *positions), Reason.ALIASING)
         return
     base, other = viewed(target), viewed(source)
     if base is not other:
@@ -69,7 +90,6 @@ def expect_apart(context: Context, target: Value, source: Value) -> None:
             return
         # Whole arrays are compared, so that a loop makes the check only once.
         target, source = base, other
-    emit = context.builder.value
     expect(context, emit("logical_not", emit("overlaps", target, source)), Reason.ALIASING)
 
 

@@ -201,6 +201,12 @@ def complex_powers(x):
     return total
 
 
+def one_column_into_another(x):
+    table = np.stack([x, x * x], 1)
+    table[:, 0][x < 0] = table[:2, 1]
+    return table
+
+
 def clipped_into_itself(x):
     doubled = x * 2
     return np.maximum(doubled, 0.5, doubled)
@@ -212,6 +218,7 @@ def clipped_into_itself(x):
     [
         complex_powers,
         clipped_into_itself,
+        one_column_into_another,
         lambda x: np.diag(x[:3], np.int32(1)),
         lambda x: np.var(x, ddof=np.int8(1)),
     ],

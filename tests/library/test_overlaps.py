@@ -22,6 +22,9 @@ FLAGS = np.arange(6) == 0
         (lambda x: setitem(x.ravel(), slice(1, 7), x.ravel()[::2]), NUMBERS.reshape(3, 4)),
         (lambda x: setitem(x[0], slice(1, 4), x.ravel()[:6:2]), NUMBERS.reshape(2, 6)),
         (lambda x: np.fill_diagonal(x, x[0, ::-1]), NUMBERS[:9].reshape(3, 3)),
+        (lambda x: setitem(x[:, 1], x[:, 1] >= 0, x[::-1, -1]), NUMBERS.reshape(6, 2)),
+        (lambda x: setitem(x[:, 0], x[:, 0] >= 0, x[:, 1][::-1]), NUMBERS.reshape(6, 2)),
+        (lambda x: setitem(x[:, 1], x[:, 1] >= 0, x[:, -1][::-1]), NUMBERS.reshape(6, 2)),
     ],
 )
 def test_the_writes_are_numpy_s(function, array):
