@@ -19,7 +19,7 @@ from pijit.capture.graphs import Capture, Start, capture
 from pijit.capture.instructions import Opcode
 from pijit.capture.snapshots import rebuild
 from pijit.capture.tracer import Declined
-from pijit.errors import CompilerError, Error, GradientError, GraphBreakError, Reason
+from pijit.errors import NAN_IS_SOUGHT, CompilerError, Error, GradientError, GraphBreakError, Reason
 from pijit.ir.evaluator import exited
 from pijit.ir.graph import Exit, Graph, Value
 from pijit.ir.ops.derivatives import raise_if_underivable
@@ -246,7 +246,7 @@ class Compiler:
             self._retire_unless_others_gain(variant)
             if variant.executable is None:
                 self.journal.note(Event(Reason.UNPROFITABLE, exit.where, "most calls leave here"))
-        return resume.resume(frames, error, self.reenter)
+        return resume.resume(frames, error, None if exit.detail == NAN_IS_SOUGHT else self.reenter)
 
     def _mostly_exits(self, variant: Variant) -> bool:
         if self.options.fullgraph or variant.executable is None or variant not in self.variants:

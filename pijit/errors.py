@@ -58,6 +58,8 @@ class OpaqueCall:
 
 # The detail of an overflow that no mask excuses.
 MEETS_NUMPY = "it meets a NumPy integer"
+# The detail of an exit after which CPython keeps the call: native code would copy that NaN.
+NAN_IS_SOUGHT = "a NaN goes where it would be found by its identity"
 
 
 class Reason(enum.Enum):

@@ -22,6 +22,7 @@ from pijit.capture.kinds import (
     ENUMERATE,
     EXHAUSTED,
     FORWARD,
+    INDICES,
     ITERATORS,
     LIST,
     RANGE,
@@ -190,6 +191,13 @@ def _next_in_set(t: Tracer, iterator: Compound) -> tuple[ValueNode, ValueNode] |
     return item_at(t, order, position), number_node(t.offset(position, 1))
 
 
+def _next_index(t: Tracer, iterator: Compound) -> tuple[ValueNode, ValueNode] | None:
+    position, size = map(t.integer, iterator.parts)
+    if not t.decide(t.value("less", position, size)):
+        return None
+    return tuple_node(iterator.parts[:1]), number_node(t.offset(position, 1))
+
+
 def _next_numbered(t: Tracer, iterator: Compound) -> tuple[ValueNode, ValueNode] | None:
     inner, count = iterator.parts
     if (item := advance(t, inner)) is None:
@@ -214,6 +222,7 @@ _STEPS = {
     BACKWARD: _next_in_sequence,
     DICT_ITERATOR: _next_in_dict,
     SET_ITERATOR: _next_in_set,
+    INDICES: _next_index,
     ENUMERATE: _next_numbered,
 }
 
@@ -238,9 +247,6 @@ def advance(t: Tracer, ref: ValueNode) -> ValueNode | None:
 
 def advance_real(t: Tracer, iterator: ValueNode) -> Pending | None:
     trust = Trust.WRITES if t.state.class_of(iterator) in _HARMLESS else Trust.OPAQUE
-    if trust is Trust.OPAQUE and t.whole and t.root.resumed:
-        # It may be one that a side exit made real, which is no fault of the function's.
-        raise Leave(Reason.TYPE, "an iterator that CPython has taken over")
     item = call_function(t, next, iterator, Constant(_END), trust=trust)
     return None if t.decide(is_object(t, box(t, item), _END)) else item
 

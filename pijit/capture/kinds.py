@@ -10,6 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from pijit.capture.nodes import Kind, Same
 
 
@@ -144,6 +146,8 @@ ENUMERATE = Kind("enumerate", lambda _: enumerate, lambda _, it, n: enumerate(it
 ZIP = Kind("zip", lambda _: zip, lambda strict, *iterators: zip(*iterators, strict=strict))
 # The parts are the set, the position, and a tuple of the items in CPython's order.
 SET_ITERATOR = Kind("set iterator", _unknown, _make_set_iterator, moving=(1,))
+# `np.ndindex` of one size. The parts are the position and the size.
+INDICES = Kind("indices", _unknown, lambda _, at, n: _positioned(np.ndindex(n), at), moving=(0,))
 EXHAUSTED = Kind("exhausted", _unknown, _make_exhausted)
 
 ITERATORS = (
@@ -154,5 +158,6 @@ ITERATORS = (
     SET_ITERATOR,
     ENUMERATE,
     ZIP,
+    INDICES,
     EXHAUSTED,
 )

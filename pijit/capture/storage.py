@@ -33,7 +33,7 @@ from pijit.capture.slots import (
 )
 from pijit.capture.tracer import Tracer
 from pijit.capture.views import as_item
-from pijit.errors import Reason
+from pijit.errors import NAN_IS_SOUGHT, Reason
 from pijit.ir.graph import Value
 from pijit.ir.types import INT, Dict, List, Scalar
 from pijit.library.values import Flavour
@@ -135,7 +135,8 @@ def floats_in(item: ValueNode) -> list[Value]:
 def _keep_out_nan(t: Tracer, site: Hashable, items: Sequence[ValueNode]) -> None:
     if t.plans.is_searched(site) and t.can_exit:
         for value in (value for item in items for value in floats_in(item)):
-            t.emit("check", t.value("equal", value, value), exit=t.exit(Reason.DOMAIN))
+            exit = t.exit(Reason.DOMAIN, NAN_IS_SOUGHT)
+            t.emit("check", t.value("equal", value, value), exit=exit)
 
 
 def lower(t: Tracer, node: ValueNode, *coming: ValueNode) -> ValueNode:

@@ -352,6 +352,9 @@ class Tracer:
         is_inlined = self.state.is_differentiating and not self.feedback.calls_derivatives
         if is_inlined and not self.whole and (why.reason.is_break or why.reason is Reason.LEARNED):
             raise GradientError("this derivative must be compiled by itself")
+        if self.whole and self.root.resumed and why.reason.is_break:
+            # A side exit makes iterators and heaps real, which is no fault of the function's.
+            why = Leave(Reason.TYPE, "an object that CPython has taken over")
         exit = self.exit(why.reason, why.detail, why.site, why.learns)
         self.state.block.ops.append(Op("leave", (), exit=exit, where=exit.where))
 

@@ -95,7 +95,7 @@ def test_a_replayed_loop_gives_the_same_gradient(oracle, graph_of, monkeypatch, 
 
 
 _LONG_LOOP = """
-import resource, numpy as np, pijit
+import pathlib, numpy as np, pijit
 
 def f(u):
     for _ in range(10_000):
@@ -104,11 +104,12 @@ def f(u):
 
 u = np.linspace(0.5, 1, 10_000)
 assert np.allclose(pijit.grad(f)(u), 1 / (1 + 0.1 * u) ** 2, rtol=1e-4)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in kilobytes on Linux")
+@pytest.mark.skipif(sys.platform != "linux", reason="the peak is read from /proc")
 def test_a_long_loop_needs_far_less_than_its_800_megabytes_of_states():
+    """`getrusage` would not do: a child starts from its parent's peak."""
     ran = subprocess.run([sys.executable, "-c", _LONG_LOOP], capture_output=True, check=True)
     assert int(ran.stdout) < 400_000

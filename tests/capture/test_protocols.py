@@ -300,7 +300,8 @@ def test_with_help_from_cpython(function, agrees):
         a_set_grows_during_iteration,
     ],
 )
-def test_in_one_graph(function, agrees):
+def test_in_one_graph(function, agrees, monkeypatch):
+    monkeypatch.setattr("pijit.reentry._HOT_SECONDS", 0)
     agrees(function, (3,), (4,), rounds=2)
 
 

@@ -73,7 +73,16 @@ def searches_breadth_first(values, count):
     return order
 
 
+def zips_indices_strictly(values, count):
+    indices = np.ndindex(len(values))
+    total = sum(values[at] * count for at, _ in zip(indices, values, strict=True))
+    rest = np.ndindex(count + 1)
+    next(rest)
+    return total, list(rest)
+
+
 PROGRAMS = [
+    zips_indices_strictly,
     keeps_the_largest,
     slides_a_sorted_window,
     removes_the_first_match,

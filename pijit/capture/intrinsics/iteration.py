@@ -25,7 +25,7 @@ from pijit.capture.iterators import (
     iterate,
     new,
 )
-from pijit.capture.kinds import BACKWARD, ENUMERATE, RANGE, ZIP
+from pijit.capture.kinds import BACKWARD, ENUMERATE, INDICES, RANGE, ZIP
 from pijit.capture.nodes import (
     NONE,
     TUPLE,
@@ -171,6 +171,8 @@ def _ndindex(t: Tracer, *sizes: ValueNode) -> Result:
     bounds = [t.integer(size) for size in shape or sizes]
     for bound in bounds:
         t.check(t.value("greater_equal", bound, constant(0)), Reason.RAISE)
+    if len(bounds) == 1:
+        return new(t, Compound(INDICES, (_ZERO, number_node(bounds[0]))))
     ranges = [Compound(RANGE, (_ZERO, number_node(bound), _ONE)) for bound in bounds]
     return _product(t, *ranges)
 

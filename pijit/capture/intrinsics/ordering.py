@@ -26,7 +26,7 @@ from pijit.capture.prelude import ordering
 from pijit.capture.sequences import is_sequence, length
 from pijit.capture.slots import slots_in
 from pijit.capture.storage import REAL_LISTS, layout_in, lower, stored_fields
-from pijit.capture.tracer import Leave, Tracer
+from pijit.capture.tracer import Tracer
 from pijit.capture.truth import require_comparable
 from pijit.errors import Reason
 from pijit.ir.builder import constant
@@ -50,16 +50,9 @@ def _ordered(t: Tracer, target: ValueNode, *coming: ValueNode) -> NativeNode:
     return stored
 
 
-def _heap(t: Tracer, heap: ValueNode, *coming: ValueNode) -> NativeNode:
-    if t.whole and t.root.resumed and isinstance(t.state.view(heap), ObjectNode):
-        # It may be one that a side exit made real, which is no fault of the function's.
-        raise Leave(Reason.TYPE, "a heap that CPython has taken over")
-    return _ordered(t, heap, *coming)
-
-
 @intrinsic(heapq.heappush)
 def _push(t: Tracer, heap: ValueNode, item: ValueNode, /) -> Result:
-    stored = _heap(t, heap, item)
+    stored = _ordered(t, heap, item)
     require_comparable(t, item)
     t.emit("heap_push", stored.value, *stored_fields(t, stored, item))
     return NONE
@@ -67,7 +60,7 @@ def _push(t: Tracer, heap: ValueNode, item: ValueNode, /) -> Result:
 
 @intrinsic(heapq.heappop)
 def _pop_least(t: Tracer, heap: ValueNode, /) -> Result:
-    stored = _heap(t, heap)
+    stored = _ordered(t, heap)
     t.check(t.value("greater", length(t, stored), constant(0)), Reason.RAISE)
     return taken(t, stored, "heap_pop")
 
@@ -76,7 +69,7 @@ def _pop_least(t: Tracer, heap: ValueNode, /) -> Result:
 def _heapify(t: Tracer, heap: ValueNode, /) -> Result:
     if t.root.resumed and isinstance(t.state.view(heap), ObjectNode):
         t.plans.note_search(REAL_LISTS)  # the exit may have been for a NaN
-    stored = _heap(t, heap)
+    stored = _ordered(t, heap)
     layout = layout_in(t, stored)
     if isinstance(layout, tuple) and any(slot.type == FLOAT for slot in slots_in(layout)):
         t.plans.note_search(stored.site)  # tuples take one NaN object as equal to itself
@@ -144,7 +137,7 @@ def _bisect(
 
 
 def _exchange(body: Any, t: Tracer, heap: ValueNode, item: ValueNode, /) -> Result:
-    _heap(t, heap, item)
+    _ordered(t, heap, item)
     return invoke_prelude(t, body, heap, item)
 
 

@@ -73,11 +73,6 @@ def over_copies(body: Any, *sequences: Any) -> Any:
     return body(*[to_list(items) for items in sequences])
 
 
-def product_of_one(items: Any) -> Any:
-    for item in items:
-        yield (item,)
-
-
 def product_of_two(first: Any, second: Any) -> Any:
     for left in first:
         for right in second:
@@ -131,7 +126,7 @@ def count(value: int, step: int) -> Any:
 
 ZIPS = {2: zip_, 3: zip_three}
 COMBINATIONS = {2: pairs_of, 3: triples_of}
-PRODUCTS = {1: product_of_one, 2: product_of_two, 3: product_of_three}
+PRODUCTS = {2: product_of_two, 3: product_of_three}
 
 # Unlike a generator, these go on after their function raises, and end if it raises StopIteration.
 # Between two items, each is the real iterator of its stand-in's arguments.

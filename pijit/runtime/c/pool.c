@@ -1,9 +1,9 @@
 /* The thread pool that runs large kernels.
 
    A kernel's outer loop is cut into chunks by its size alone, so results do not depend on how many
-   threads there are. Each thread starts on a share of its own, which keeps the same rows in the same
-   cache from one kernel to the next, and then takes what is left of the others'. The caller works
-   too, and never waits for a thread that has not started. */
+   threads there are. Each thread starts on a share of its own, which keeps the same rows in the
+   same cache from one kernel to the next, and then takes what is left of the others'. The caller
+   works too, and never waits for a thread that has not started. */
 #include "undo.h"
 
 #include <pthread.h>
@@ -262,8 +262,8 @@ static int run_rounds(Job *job, Call *call, int threads, int64_t work, int64_t m
         if (job->last == job->chunks)
             return 0;
         if (may_stop) {
-            round = divide_up(round * ROUND_NANOSECONDS / (now() - began + 1) + 1, threads) * threads;
-            round = Py_MIN(round, job->chunks);
+            round = round * ROUND_NANOSECONDS / (now() - began + 1) + 1;
+            round = Py_MIN(divide_up(round, threads) * threads, job->chunks);
             if ((undo ? look_for_interrupt(call, undo) : look_for_signals(call)) < 0)
                 return -1;
         }
@@ -290,7 +290,8 @@ static __attribute__((noinline)) int run_job(Job *job, Call *call, const Traits 
         }
         job->scratch = memory + (-(uintptr_t)memory & (LINE - 1));
     }
-    int may_stop = traits->stops == ANYWHERE && work / threads > FIRST_ROUND_WORK && job->chunks > 1;
+    int may_stop = traits->stops == ANYWHERE && job->chunks > 1;
+    may_stop &= work / threads > FIRST_ROUND_WORK;
     Undo undo = {overwritten};
     if (may_stop && overwritten)
         may_stop = work / threads >= WORK_WORTH_SAVING &&
@@ -303,7 +304,7 @@ static __attribute__((noinline)) int run_job(Job *job, Call *call, const Traits 
 }
 
 /* Runs `body` over `rows` turns of a loop. A chunk is a multiple of `unit` turns, and has
-   `scratch_bytes` of its own. `overwritten`, if given, is what must be put back if the kernel stops.
+   `scratch_bytes` of its own. `overwritten`, if given, must be put back if the kernel stops.
 
    Gives the number of chunks, or -1 with an error set. If there are more than MOST_CHUNKS, their
    partial results are in a new buffer, which the caller releases. */
