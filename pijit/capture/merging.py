@@ -90,7 +90,7 @@ class _Walk:
         stack = [self._variable((depth, index), node) for index, node in enumerate(frame.stack)]
         if frame.generator:
             self.numbers[frame.generator] = len(self.numbers)
-            self.heap[frame.generator] = self.state.heap[frame.generator]
+            self.heap.setdefault(frame.generator, self.state.heap[frame.generator])
         return frame.holding(variables, stack)
 
     def _variable(self, path: Path, node: ValueNode) -> ValueNode:

@@ -7,6 +7,8 @@ status 1. So does a run in which under 80% of the programs reached compiled code
 import argparse
 import collections
 import faulthandler
+import functools
+import math
 import multiprocessing
 import os
 import signal
@@ -20,7 +22,7 @@ from .judge import MODES, judge, shrunk_finding, tally
 from .programs import THEMES, program
 
 LEAST_SHARE = 0.8
-_STDERR = 2
+_SHORTEST, _STDERR = 300, 2
 
 
 def _finding(source, mode):
@@ -30,22 +32,22 @@ def _finding(source, mode):
         return traceback.format_exc(limit=-4)
 
 
-def _work(seeds, mode, themes, seconds, pipe):
+def _work(seeds, mode, write, seconds, pipe):
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     faulthandler.enable(_STDERR)
     faulthandler.register(signal.SIGPROF, _STDERR, chain=True)
     for seed in seeds:
         signal.setitimer(signal.ITIMER_PROF, seconds)
         began = time.process_time()
-        found = _finding(program(seed, themes), mode)
+        found = _finding(write(seed), mode)
         pipe.send((found, tally.pop(mode, {}), time.process_time() - began))
 
 
 class Campaign:
     """Each worker judges its seeds in order, so one that dies was on the first unanswered."""
 
-    def __init__(self, mode, seconds, themes=None):
-        self.mode, self.seconds, self.themes = mode, seconds, themes
+    def __init__(self, mode, seconds, write=program):
+        self.mode, self.seconds, self.write = mode, seconds, write
         self.counts, self.failed, self.workers = collections.Counter(), [], {}
         self.judged, self.spent, self.slowest = 0, 0.0, (0.0, None)
 
@@ -53,7 +55,7 @@ class Campaign:
         if seeds:
             context = multiprocessing.get_context("fork")
             ours, theirs = context.Pipe(duplex=False)
-            arguments = seeds, self.mode, self.themes, self.seconds, theirs
+            arguments = seeds, self.mode, self.write, self.seconds, theirs
             (worker := context.Process(target=_work, args=arguments, daemon=True)).start()
             theirs.close()
             self.workers[ours] = worker, seeds
@@ -78,7 +80,7 @@ class Campaign:
         self.slowest = max(self.slowest, (spent, seeds[0]), key=lambda pair: pair[0])
         if found:
             self.failed.append(seeds[0])
-            source = program(seeds[0], self.themes)
+            source = self.write(seeds[0])
             print(f"FAILED seed {seeds[0]}: {found}\n\n{source}", flush=True)
 
     @property
@@ -116,17 +118,21 @@ def main(arguments=None):
     parser.add_argument("--mode", choices=MODES, default="native")
     parser.add_argument("--themes", choices=THEMES, nargs="+", help="else each seed picks some")
     parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument("--seconds", type=float, default=60, help="CPU time allowed a program")
+    parser.add_argument("--seconds", type=float, default=180, help="CPU time taken for a hang")
+    parser.add_argument("--longest", type=int, default=math.inf, help="characters in a function")
     asked = parser.parse_args(arguments)
+    if asked.longest < _SHORTEST:
+        parser.error(f"few functions have under {_SHORTEST} characters")
+    write = functools.partial(program, themes=asked.themes, longest=asked.longest)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with tempfile.TemporaryDirectory(prefix="pijit-fuzz-") as cache:
         os.environ.update(PIJIT_STRICT="1", PIJIT_CACHE_DIR=cache)
         if asked.stop is None:
-            source = program(asked.first, asked.themes)
+            source = write(asked.first)
             found = shrunk_finding(source, lambda text: _finding(text, asked.mode))
             print(found or "no difference")
             return bool(found)
-        return not Campaign(asked.mode, asked.seconds, asked.themes).run(
+        return not Campaign(asked.mode, asked.seconds, write).run(
             range(asked.first, asked.stop), asked.jobs
         )
 

@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import math
 import random
 import re
 import warnings
@@ -107,8 +108,11 @@ def _calls(chance, sizes):
     return "def calls():\n" + indent("\n".join(lines), "    ") + "\n"
 
 
-def program(seed, themes=None):
-    """Source that, after the prelude, defines `f` and `calls`, which yields arguments for it."""
+def program(seed, themes=None, longest=math.inf):
+    """Source that, after the prelude, defines `f` and `calls`, which yields arguments for it.
+
+    No function has more than `longest` characters.
+    """
     chance = random.Random(seed)
     themes = themes or chance.sample(sorted(THEMES), chance.randint(1, 3))
     while True:
@@ -120,7 +124,7 @@ def program(seed, themes=None):
         functions.append(writer.function("f", chance.randint(2, 5), nesting, result))
         sizes = _SIZES + _LONG_SIZES * (nesting == 1)
         source = "\n".join([*functions, _calls(chance, sizes)])
-        if _compiles(source):
+        if max(map(len, functions)) <= longest and _compiles(source):
             return source
 
 

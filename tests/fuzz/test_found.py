@@ -90,6 +90,15 @@ PROGRAMS = {
     "a generator or a dict has too many items to unpack": """
         j, k = (v for v in range(len(a))) if i else {v: v for v in range(len(a))}
     """,
+    "a running generator holds an iterator that has escaped": """
+        def numbers(it):
+            for k in range(len(a) + i):
+                LOG.append(it)
+                j = 1 if k % 2 else 2
+                k = 3 if a[0] > k else 4
+                yield j + k
+        return sum(numbers(iter(range(len(a))))), LOG.clear()
+    """,
     "a generator that reads itself raises": """
         def numbers():
             for k in range(len(a)):
