@@ -21,12 +21,16 @@ from .programs import shrunk
 FILE = "program.py"
 MODES = "native", "magnified", "evaluated", "forced"
 MOST_FORCED = 24
+# The forms whose last bits the contract leaves open: a sum of fractions, and complex products.
+_MAY_ROUND_OTHERWISE = "* 1e308).sum()", "1j"
 _PRELUDE_CODE = compile(PRELUDE, FILE, "exec")
 tally = collections.defaultdict(collections.Counter)
 
 
 def load(source):
-    namespace = {"__name__": "program"}
+    # The default tolerance sees the signs of zeros, and none at all sees the last bit.
+    tolerances = (None,) if any(text in source for text in _MAY_ROUND_OTHERWISE) else (None, 0.0)
+    namespace = {"__name__": "program", "TOLERANCES": tolerances}
     exec(_PRELUDE_CODE, namespace)
     exec(compile("\n" * PRELUDE.count("\n") + source, FILE, "exec"), namespace)
     return namespace
@@ -91,9 +95,9 @@ def observe(namespace, function, arguments):
     }
 
 
-def _compared(wanted, got, call):
+def _compared(wanted, got, call, tolerances):
     with np.errstate(all="ignore"):
-        found = (difference(wanted[key], got[key], at=key) for key in wanted)
+        found = (difference(wanted[k], got[k], rtol, k) for rtol in tolerances for k in wanted)
         sentence = next(filter(None, found), None)
     if sentence and sentence.startswith(("raised", "warnings")):
         key = "raised" if sentence.startswith("raised") else "warnings"
@@ -104,7 +108,8 @@ def _compared(wanted, got, call):
 def _run(namespace, function, wanted, counts):
     for call, arguments in enumerate(namespace["calls"]()):
         before = function.stats()
-        found = _compared(wanted[call], observe(namespace, function, arguments), call)
+        got = observe(namespace, function, arguments)
+        found = _compared(wanted[call], got, call, namespace["TOLERANCES"])
         after = function.stats()
         stayed = (after.graph_breaks, after.side_exits) == (before.graph_breaks, before.side_exits)
         counts["calls"] += 1
