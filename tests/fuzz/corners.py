@@ -55,7 +55,7 @@ CORNERS = {
             <I> % 3 in seen
         """),
         "statement": forms("""
-            tally -= <int> ¦ tally += <int> ¦ tally = Tally(<int>) ¦ LOG.append(tally + <float>)
+            tally -= <int> ¦ tally += <int> ¦ tally = Tally(<int>) ¦ j = (tally + <float>).n
             it = map(tally, <L>[:4]) ¦ it = filter(lambda n: 1 // (n % 3), range(<count>))
             it = map(lambda u, v: next(iter(range(u % 4, 3))) + v, <L>[:4], range(9))
             <L>.sort(key=tally) ¦ <L>.sort(key=lambda n: n * len(<L>) - n) ¦ <L>.clear()

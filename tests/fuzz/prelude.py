@@ -42,7 +42,7 @@ class Tally:
         self.n -= other
         return self
     def __eq__(self, other):
-        return self.n.__eq__(other.n if type(other) is Tally else other)
+        return self.n.__eq__(other)
     def __lt__(self, other):
         return self.n < other
     def __len__(self):
