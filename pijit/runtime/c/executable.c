@@ -68,6 +68,7 @@ PyObject *pijit_run(PyObject *self, Call *call, PyObject *const *inputs) {
     call->fp_kinds = call->spare_count = call->stream_count = 0;
     call->polled_at = 0;
     call->yields = pijit_yields;
+    call->unpolled_work = 0;
     executable->runs++;
     call->streams[0] = (Stream){0};
     call->objects = &PyTuple_GET_ITEM(executable->objects, 0);
@@ -108,6 +109,7 @@ static int64_t coarse_clock(void) {
 /* Called when a loop has used up its allowance of work. Gives 1 if native code must exit. */
 static int pijit_pause(Call *call) {
     int64_t now = coarse_clock();
+    call->unpolled_work = 0;
     if (!call->polled_at)
         call->polled_at = now;
     if (now - call->polled_at < POLL_NANOSECONDS)

@@ -50,6 +50,7 @@ typedef struct Call {
     unsigned yields;            /* pijit_yields on entry, or after the last poll */
     Stream streams[HELD_STREAMS];
     struct Buffer *spares[SPARE_BUFFERS]; /* big buffers kept for reuse until the run ends */
+    int64_t unpolled_work;                /* of the kernels since a loop last paused */
 } Call;
 
 /* What an executable gives when it hands over to CPython. */

@@ -303,6 +303,16 @@ static __attribute__((noinline)) int run_job(Job *job, Call *call, const Traits 
     return status;
 }
 
+/* Whether kernels have done a round's work, this one included, with no loop's poll among them.
+   Until then that poll is the better place to look, as its traceback has the function's frame. */
+static int is_look_overdue(Call *call, int64_t work) {
+    call->unpolled_work += Py_MIN(work, FIRST_ROUND_WORK);
+    if (call->unpolled_work < FIRST_ROUND_WORK)
+        return 0;
+    call->unpolled_work = 0;
+    return 1;
+}
+
 /* Runs `body` over `rows` turns of a loop. A chunk is a multiple of `unit` turns, and has
    `scratch_bytes` of its own. `overwritten`, if given, must be put back if the kernel stops.
 
@@ -318,7 +328,7 @@ static int64_t pijit_run_kernel(Call *call, Body body, void **environment, const
         body(call, environment, 0, rows, 0, NULL);
         return 1;
     }
-    if (traits->stops != NEVER && work >= WAKING_WORK && look_for_signals(call) < 0)
+    if (traits->stops != NEVER && is_look_overdue(call, work) && look_for_signals(call) < 0)
         return -1;
     Job job = {body, environment, call->objects, rows, rows, 1};
     job.scratch_bytes = divide_up(scratch_bytes, LINE) * LINE;
