@@ -178,13 +178,16 @@ def with_parameters(t: Tracer, flat: Flat, slots: Sequence[Slot | None]) -> Stat
 def connect(t: Tracer, flat: Flat, model: Flat, slots: Sequence[Slot | None], block: Block) -> None:
     """Jump to the block that was made from the model."""
     arguments: list[Value] = []
+    views: set[Value] = set()
     for leaf, first, slot in zip(flat.leaves, model.leaves, slots, strict=True):
         if slot and isinstance(leaf.node, ArrayNode) and is_view(t, leaf.node):
             t.merged_views.add(block.parameters[len(arguments)])
-            t.copies_views |= leaf.node.value in held_twice(t, (f.node for f in flat.leaves))
+            views.add(leaf.node.value)
         arguments += slot.values(leaf.node) if slot else ()
         if isinstance(leaf.node, NativeNode) and isinstance(first.node, NativeNode):
             t.plans.unite(leaf.node.site, first.node.site)
+    if views:
+        t.copies_views |= not views.isdisjoint(held_twice(t, (leaf.node for leaf in flat.leaves)))
     flat.state.block.ops.append(Op("jump", ()))
     flat.state.block.edges = [Edge(block, tuple(arguments))]
 

@@ -260,11 +260,16 @@ def _contains(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
     return _search(containers.contains, t, items, wanted)
 
 
-@intrinsic(list.index, tuple.index)
-def _index(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
+def _find(body: Any, t: Tracer, items: ValueNode, wanted: ValueNode) -> Result:
+    """A search that raises unless it finds the item."""
     if known_items(t, items) in ((), []):
         raise WillRaise
-    return _search(containers.index_of, t, items, wanted)
+    return _search(body, t, items, wanted)
+
+
+@intrinsic(list.index, tuple.index)
+def _index(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
+    return _find(containers.index_of, t, items, wanted)
 
 
 @intrinsic(list.remove)
@@ -272,9 +277,7 @@ def _remove(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
     t.require(items, list)
     if isinstance(t.state.view(items), ObjectNode):
         raise Unsupported
-    if known_items(t, items) in ((), []):
-        raise WillRaise
-    return _search(containers.remove, t, items, wanted)
+    return _find(containers.remove, t, items, wanted)
 
 
 @intrinsic(list.count, tuple.count)

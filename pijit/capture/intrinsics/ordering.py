@@ -121,19 +121,26 @@ def _sorted(
     return invoke_prelude(t, body, iterable(t, items), key, reverse)
 
 
-def _bisect(
-    body: tuple[Any, ...], t: Tracer, a: ValueNode, x: ValueNode, lo: Any = _ZERO, hi: Any = NONE
-) -> Result:
-    """`body` is a function of the prelude, and any arguments that it takes first."""
-    if not is_sequence(t, a):
+def _bounds(t: Tracer, items: ValueNode, lo: ValueNode, hi: ValueNode) -> list[ValueNode]:
+    if not is_sequence(t, items):
         raise Unsupported
-    if body[0] is ordering.insort:
-        t.require(a, list)
-    low, high = t.integer(lo), length(t, a) if constant_value(hi) is None else t.integer(hi)
-    for bound in (low, high):
+    bounds = t.integer(lo), length(t, items) if constant_value(hi) is None else t.integer(hi)
+    for bound in bounds:
         t.check(t.value("greater_equal", bound, constant(0)), Reason.RAISE)
-    bounds = number_node(low), number_node(high)
-    return invoke_prelude(t, body[0], *map(Constant, body[1:]), a, x, *bounds)
+    return [number_node(bound) for bound in bounds]
+
+
+def _bisect(
+    search: Any, t: Tracer, a: ValueNode, x: ValueNode, lo: ValueNode = _ZERO, hi: ValueNode = NONE
+) -> Result:
+    return invoke_prelude(t, search, a, x, *_bounds(t, a, lo, hi))
+
+
+def _insort(
+    search: Any, t: Tracer, a: ValueNode, x: ValueNode, lo: ValueNode = _ZERO, hi: ValueNode = NONE
+) -> Result:
+    t.require(a, list)
+    return invoke_prelude(t, ordering.insort, Constant(search), a, x, *_bounds(t, a, lo, hi))
 
 
 def _exchange(body: Any, t: Tracer, heap: ValueNode, item: ValueNode, /) -> Result:
@@ -141,12 +148,9 @@ def _exchange(body: Any, t: Tracer, heap: ValueNode, item: ValueNode, /) -> Resu
     return invoke_prelude(t, body, heap, item)
 
 
-for _function, _body in {
-    bisect.bisect_left: (ordering.bisect_left,),
-    bisect.bisect_right: (ordering.bisect_right,),
-    bisect.insort_left: (ordering.insort, ordering.bisect_left),
-    bisect.insort_right: (ordering.insort, ordering.bisect_right),
-}.items():
-    intrinsic(_function)(functools.partial(_bisect, _body))
+intrinsic(bisect.bisect_left)(functools.partial(_bisect, ordering.bisect_left))
+intrinsic(bisect.bisect_right)(functools.partial(_bisect, ordering.bisect_right))
+intrinsic(bisect.insort_left)(functools.partial(_insort, ordering.bisect_left))
+intrinsic(bisect.insort_right)(functools.partial(_insort, ordering.bisect_right))
 intrinsic(heapq.heapreplace)(functools.partial(_exchange, ordering.heap_replace))
 intrinsic(heapq.heappushpop)(functools.partial(_exchange, ordering.heap_push_pop))
