@@ -17,12 +17,14 @@ import tempfile
 import time
 import traceback
 from multiprocessing.connection import wait
+from unittest import mock
 
 from .judge import MODES, judge, shrunk_finding, tally
 from .programs import THEMES, program
 
 LEAST_SHARE = 0.8
 _SHORTEST, _STDERR = 300, 2
+_MOST_CACHED_BYTES = 4 << 30  # 100,000 programs leave one or two gigabytes
 
 
 def _finding(source, mode):
@@ -107,6 +109,9 @@ class Campaign:
                     if self.judged % every == 0 and self.workers:
                         self.report()
         finally:
+            for worker, _ in self.workers.values():
+                worker.kill()  # It would go on writing to a cache that is being removed.
+                worker.join()
             self.report()
         return not self.failed and self.share >= LEAST_SHARE
 
@@ -120,13 +125,17 @@ def main(arguments=None):
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=180, help="CPU time taken for a hang")
     parser.add_argument("--longest", type=int, default=math.inf, help="characters in a function")
+    parser.add_argument("--cache", help="a folder that keeps machine code for the next campaign")
     asked = parser.parse_args(arguments)
     if asked.longest < _SHORTEST:
         parser.error(f"few functions have under {_SHORTEST} characters")
     write = functools.partial(program, themes=asked.themes, longest=asked.longest)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    with tempfile.TemporaryDirectory(prefix="pijit-fuzz-") as cache:
-        os.environ.update(PIJIT_STRICT="1", PIJIT_CACHE_DIR=cache)
+    with (
+        tempfile.TemporaryDirectory(prefix="pijit-fuzz-") as scratch,
+        mock.patch("pijit.runtime.cache.MOST_BYTES", _MOST_CACHED_BYTES),
+    ):
+        os.environ.update(PIJIT_STRICT="1", PIJIT_CACHE_DIR=asked.cache or scratch)
         if asked.stop is None:
             source = write(asked.first)
             found = shrunk_finding(source, lambda text: _finding(text, asked.mode))
