@@ -184,7 +184,7 @@ CORNERS = {
         "risk": forms("""
             <A> / (<A> // 2) ¦ np.sqrt(<A> - <small>) ¦ np.float64(<float>) / (<I> % 2) ¦ <A> % <A>
             <A>[<at>] * 1e308 * 9 ¦ np.log(<float> - 2) ¦ np.int64(<I> % 9) * 2**62 ¦ <M> * 1e308
-            (<A> * 1e308).sum() ¦ np.int8(100) + np.int8(<I> % 99) ¦ np.int64(3) // (<I> % 2)
+            (abs(<A>) * 1e308).sum() ¦ np.int8(100) + np.int8(<I> % 99) ¦ np.int64(3) // (<I> % 2)
             (<I> % 9 * 2**61 ^ np.int64(5)) & 255 ¦ np.float32(<float> * 1e39)
         """),
         "statement": forms("""
