@@ -48,8 +48,10 @@ def hoist_invariants(graph: Graph) -> bool:
     for loop in flow.loops:
         if loop.preheader and _is_acyclic_inside(flow, loop):
             preheader = Preheader(graph, loop, ranges, homes)
-            _Motion(preheader, memory).run()
+            (motion := _Motion(preheader, memory)).run()
             hoist_checks(preheader, replaced)
+            if motion.is_warning_left:  # The checks that held it back may now be gone.
+                _Motion(preheader, memory).run()
             changed = changed or preheader.has_new_ops
     if replaced:
         graph.replace(replaced)
@@ -72,7 +74,7 @@ class _Motion:
         # Invariant arrays that move only if something worth moving needs them.
         self.deferred: dict[Value, Op] = {}
         self.moved: set[Op] = set()
-        self.is_check_left = self.is_invariant_check_left = False
+        self.is_check_left = self.is_invariant_check_left = self.is_warning_left = False
 
     def run(self) -> None:
         blocks = [block for block in self.loop.blocks if self.flow.loop_of[block] is self.loop]
@@ -129,6 +131,9 @@ class _Motion:
             return False
         if is_sure and not self.is_check_left:
             return True
+        if can_warn(op):  # If that check fails in the first turn, CPython may never get here.
+            self.is_warning_left = True
+            return False
         if op.name in _HEAP_READS:
             return is_likely and not self.is_invariant_check_left and self._is_guarded_outside()
         return is_safe(self.preheader.ranges.after(self.preheader.block), op)

@@ -117,6 +117,17 @@ def test_an_invariant_moves_only_where_that_is_safe(rewritten, body, limit, name
     assert (name not in inside(lines)) == moves
 
 
+@pytest.mark.parametrize(("index", "moves"), [("add %i, 0", True), ("multiply %i, %i", False)])
+def test_an_invariant_that_may_warn_never_passes_a_check(rewritten, index, moves):
+    body = f"""{read(index).replace("%term", "%item")}
+      %whole = reduce %b {{kind='add', axes=(0), errors='warn'}}
+      %term = add %item, %whole"""
+    lines = rewritten(PASSES, loop(body, limit="3"), [VECTOR, VECTOR, 2])
+    names = [line.split(" = ")[-1].split()[0] for line in lines]
+    assert ("reduce" not in inside(lines)) == moves
+    assert names.index("check" if moves else "bound") < names.index("reduce")
+
+
 def test_a_loop_that_may_be_waiting_looks_at_memory_again(rewritten):
     text = """
     b0(%flag: bool[1]):
