@@ -138,6 +138,12 @@ PROGRAMS = {
         b[4:] = (a[:1] + np.inf)[1:]
         b.reshape(4, 1)[1:, :-1] = np.outer(a[:1] + np.inf, a[:1])[:, 1:]
     """,
+    "the first turn raises before it gets to an invariant that would warn": """
+        for _ in range(3):
+            i = xs[i * i + 5]
+            x += np.sqrt(a - 9)[0]
+        return x
+    """,
 }
 
 
