@@ -85,17 +85,22 @@ def _machine() -> Any:
     )
 
 
-def _emit(module: Any) -> bytes:
-    """On these processors a jump that crosses a 32-byte line can halve a loop's speed. The option
-    that pads them is global, so it is put back for LLVM's other users."""
-    binding = _binding()
-    if binding.get_host_cpu_name() not in ("skylake", "skylake-avx512", "cascadelake"):
-        return bytes(_machine().emit_object(module))
-    binding.set_option("pijit", "-x86-branches-within-32B-boundaries=true")
+@contextlib.contextmanager
+def _switched_on(option: str) -> Iterator[None]:
+    """LLVM's options are global, so each is put back for its other users."""
+    _binding().set_option("pijit", f"-{option}=true")
     try:
-        return bytes(_machine().emit_object(module))
+        yield
     finally:
-        binding.set_option("pijit", "-x86-branches-within-32B-boundaries=false")
+        _binding().set_option("pijit", f"-{option}=false")
+
+
+def _emit(module: Any) -> bytes:
+    if _binding().get_host_cpu_name() not in ("skylake", "skylake-avx512", "cascadelake"):
+        return bytes(_machine().emit_object(module))
+    # On these processors a jump that crosses a 32-byte line can halve a loop's speed.
+    with _switched_on("x86-branches-within-32B-boundaries"):
+        return bytes(_machine().emit_object(module))
 
 
 @contextlib.contextmanager
@@ -133,7 +138,9 @@ def _run_passes(module: Any, has_loop_work: bool) -> None:
             manager.detach()
 
     if has_loop_work:
-        run(binding.PassBuilder.getModulePassManager, module)
+        # In LLVM 22.1.0 that pass can abort on a vector of one lane, such as a kernel's tail.
+        with _switched_on("disable-vector-combine"):
+            run(binding.PassBuilder.getModulePassManager, module)
         return
     inliner = binding.create_new_module_pass_manager()
     inliner.add_always_inliner_pass()

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from pijit.abi import LOOP_PASSES
 from pijit.codegen import generate
 from pijit.errors import CompilerError
 from pijit.ir.parser import parse_graph
@@ -162,3 +163,23 @@ def test_a_failed_build_leaves_llvm_nothing_to_free_twice():
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stdout.split()) == (0, ["refused"] * 5)
+
+
+def test_a_kernel_s_tail_of_one_lane_survives_the_late_passes():
+    """A fault here aborts the process."""
+    llvm = """target datalayout = ""
+        define void @f(<8 x i1> %mask, <8 x double> %terms, ptr %place) {
+          %old = load <1 x double>, ptr %place
+          %wide = shufflevector <1 x double> %old, <1 x double> zeroinitializer,
+              <8 x i32> <i32 0, i32 1, i32 1, i32 1, i32 1, i32 1, i32 1, i32 1>
+          %kept = select <8 x i1> %mask, <8 x double> zeroinitializer, <8 x double> %terms
+          %sums = fadd <8 x double> %wide, %kept
+          %new = shufflevector <8 x double> %sums, <8 x double> zeroinitializer, <1 x i32> <i32 0>
+          store <1 x double> %new, ptr %place
+          ret void
+        }"""
+    script = "import sys, pijit.runtime.engine as e; print(e.optimised(sys.stdin.read()))"
+    done = subprocess.run(
+        [sys.executable, "-c", script], input=LOOP_PASSES + llvm, capture_output=True, text=True
+    )
+    assert done.returncode == 0 and "fadd" in done.stdout, done.stderr
