@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import inspect
 import weakref
+from collections.abc import Hashable
 from typing import Any
 
 from pijit.capture import resume
 from pijit.capture.graphs import Capture, Start
 from pijit.capture.snapshots import rebuild
 from pijit.compiler import HOT_EXITS, MOST_VARIANTS, Compiler, Variant
-from pijit.errors import Reason
+from pijit.errors import GradientError, Reason
 from pijit.ir.evaluator import exited
 from pijit.ir.graph import Exit, Graph
 from pijit.ir.ops.derivatives import raise_if_underivable
@@ -32,6 +33,9 @@ class RetryingCompiler(Compiler):
         self.feedback.calls_opaque = self.feedback.calls_derivatives = True
         self.feedback.learns_first = True
         self._recording: weakref.WeakSet[Variant] = weakref.WeakSet()
+        # Failed speculations: those new since the last compile, and those that a derivative needs.
+        self._doubted: set[tuple[Hashable, Reason]] = set()
+        self._needed: set[tuple[Hashable, Reason]] = set()
 
     def _repays(self, captured: Capture, start: Start) -> bool:
         return True
@@ -42,7 +46,16 @@ class RetryingCompiler(Compiler):
     def _compile(self, table: Any, start: Start, arguments: tuple[Any, ...]) -> None:
         if len(self.variants) == MOST_VARIANTS:
             self._drop(self.variants[0], Reason.LIMIT.cause)
-        super()._compile(table, start, arguments)
+        doubted, self._doubted = self._doubted, set()
+        try:
+            super()._compile(table, start, arguments)
+        except GradientError:
+            if not doubted:
+                raise
+            # One bad input, such as a singular matrix, must not cost the others their derivative.
+            self.feedback.failed -= doubted
+            self._needed |= doubted
+            self._compile(table, start, arguments)
 
     def _optimise(self, variant: Variant, graph: Graph, watch: Watcher | None) -> None:
         optimise(graph, watch)  # whatever its size, since CPython cannot stand in
@@ -61,11 +74,20 @@ class RetryingCompiler(Compiler):
         return resume.resume(rebuild(exit.snapshot.state, values), raw.error, None)
 
     def _learn(self, variant: Variant, exit: Exit, values: tuple[Any, ...], count: int) -> bool:
-        """A slice that is cut short by the end of its array is no error, so it must be compiled."""
-        if exit.reason is not Reason.BOUNDS:
-            return super()._learn(variant, exit, values, count)
-        self.feedback.failed.add((exit.site, exit.reason))
-        return (exit.site, exit.reason) in variant.assumed
+        before = set(self.feedback.failed)
+        if exit.reason is Reason.BOUNDS:
+            # A slice that is cut short by the end of its array is no error, so it must be compiled.
+            self.feedback.failed.add((exit.site, exit.reason))
+            is_stale = (exit.site, exit.reason) in variant.assumed
+        else:
+            is_stale = super()._learn(variant, exit, values, count)
+        doubted = self.feedback.failed - before
+        if doubted & self._needed:
+            self.feedback.failed -= doubted
+            return False
+        if is_stale:
+            self._doubted |= doubted
+        return is_stale
 
     def _take_back(self, variant: Variant) -> bool:
         if variant not in self._recording:

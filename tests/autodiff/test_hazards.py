@@ -225,3 +225,19 @@ def clipped_into_itself(x):
 )
 def test_an_argument_that_numpy_treats_specially_keeps_its_gradient(oracle, function):
     oracle.reverse(weighted(function), X)
+
+
+@pytest.mark.parametrize(
+    ("function", "bad", "error", "wanted"),
+    [
+        (lambda a: np.linalg.inv(a).sum(), 0.0, np.linalg.LinAlgError, -np.ones((2, 2))),
+        (lambda a: np.linalg.cholesky(a)[0, 0], -1.0, np.linalg.LinAlgError, [[0.5, 0], [0, 0]]),
+        (lambda a: float(a[0, 0]) ** 3.0, 1e200, OverflowError, [[3, 0], [0, 0]]),
+    ],
+)
+def test_a_bad_input_raises_its_own_error_and_spoils_no_later_call(function, bad, error, wanted):
+    gradient = pijit.grad(function)
+    for _ in range(2):
+        with pytest.raises(error):
+            gradient(bad * np.eye(2))
+        assert_allclose(gradient(np.eye(2)), wanted)
