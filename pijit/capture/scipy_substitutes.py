@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit.capture.substitutes import convolve
+from pijit.capture.substitutes import MODES, convolve
 
 
 def _floats(a: Any) -> Any:
@@ -39,7 +39,7 @@ def _swap(rows: Any, first: Any, second: Any) -> None:
 
 def _lu_solve(own: Any, factors: Any, b: Any, *, check_finite: bool = True) -> Any:
     lu, pivots = factors
-    if lu.ndim != 2:
+    if lu.ndim != 2 or np.ndim(b) > 2:
         return own(factors, b, check_finite=check_finite)
     x = _floats(b).astype(np.result_type(lu.dtype, np.asarray(b).dtype))
     for k in range(len(pivots)):
@@ -54,7 +54,7 @@ def _lu_solve(own: Any, factors: Any, b: Any, *, check_finite: bool = True) -> A
 def _solve_banded(own: Any, l_and_u: Any, ab: Any, b: Any, *, check_finite: bool = True) -> Any:
     """Elimination with row pivoting, which widens the upper band by the lower."""
     (below, above), count = l_and_u, ab.shape[-1]
-    if ab.ndim != 2:
+    if ab.ndim != 2 or np.ndim(b) > 2:
         return own(l_and_u, ab, b, check_finite=check_finite)
     if len(ab) != below + above + 1 or len(b) != count:
         own(l_and_u, ab, b)
@@ -117,11 +117,13 @@ def _lfilter(own: Any, b: Any, a: Any, x: Any) -> Any:
 
 def _convolve(own: Any, in1: Any, in2: Any, mode: str = "full") -> Any:
     first, second = np.asarray(in1), np.asarray(in2)
-    if first.ndim != second.ndim or first.ndim not in (1, 2) or mode not in _MODES:
+    if first.ndim != second.ndim or first.ndim not in (1, 2) or mode not in MODES:
         return own(in1, in2, mode)
     if first.ndim == 1:
         return convolve(first, second)[_kept(len(first), len(second), mode)]
     (rows, columns), (height, width) = first.shape, second.shape
+    if mode == "valid" and (rows - height) * (columns - width) < 0:
+        own(in1, in2, mode)
     full = np.zeros((rows + height - 1, columns + width - 1), np.result_type(first, second))
     for i in range(height):
         for j in range(width):
@@ -129,7 +131,8 @@ def _convolve(own: Any, in1: Any, in2: Any, mode: str = "full") -> Any:
     return full[_kept(rows, height, mode), _kept(columns, width, mode)]
 
 
-_MODES = ("full", "same", "valid")
+def _convolve2d(own: Any, in1: Any, in2: Any, mode: str = "full") -> Any:
+    return _convolve(own, in1, in2, mode) if np.ndim(in1) == 2 else own(in1, in2, mode)
 
 
 def _kept(first: int, second: int, mode: str) -> slice:
@@ -176,8 +179,15 @@ def _cumulative_trapezoid(
     if np.ndim(y) != 1 or not (initial is None or initial == 0):
         return own(y, x, dx, initial=initial)
     heights = np.asarray(y)
+    if x is not None and np.shape(x) != heights.shape:
+        own(y, x, dx, initial=initial)
     sums = np.cumsum((dx if x is None else np.diff(x)) * (heights[1:] + heights[:-1]) / 2.0)
     return sums if initial is None else np.concatenate([np.zeros(1, sums.dtype), sums])
+
+
+def _quotient(top: Any, bottom: Any) -> Any:
+    """Where points repeat, SciPy leaves out the terms that would divide by zero."""
+    return top / bottom if bottom != 0 else np.float64(0)
 
 
 def _simpson(own: Any, y: Any, x: Any = None, *, dx: Any = 1.0) -> Any:
@@ -185,17 +195,21 @@ def _simpson(own: Any, y: Any, x: Any = None, *, dx: Any = 1.0) -> Any:
     if np.ndim(y) != 1:
         return own(y, x, dx=dx)
     heights = np.asarray(y)
+    if x is not None and np.shape(x) != heights.shape:
+        own(y, x, dx=dx)
     if len(heights) < 3:
         return np.trapezoid(heights, x, dx)
     widths, total = np.ones(len(heights) - 1) * dx if x is None else np.diff(x), np.float64(0)
     for k in range(0, len(widths) - 1, 2):
         a, b = widths[k], widths[k + 1]
-        ends = heights[k] * (2 - b / a) + heights[k + 2] * (2 - a / b)
-        total += (a + b) / 6 * (ends + heights[k + 1] * (a + b) ** 2 / (a * b))
+        ratio = _quotient(a, b)
+        ends = heights[k] * (2 - _quotient(1.0, ratio)) + heights[k + 2] * (2 - ratio)
+        total += (a + b) / 6 * (ends + heights[k + 1] * _quotient((a + b) ** 2, a * b))
     if len(widths) % 2:
         a, b = widths[-2], widths[-1]
-        total += (heights[-1] * (2 * b + 3 * a) - heights[-3] * b * b / a) * b / (6 * (a + b))
-        total += heights[-2] * b * (b + 3 * a) / (6 * a)
+        total += heights[-1] * _quotient(b * (2 * b + 3 * a), 6 * (a + b))
+        total += heights[-2] * _quotient(b * (b + 3 * a), 6 * a)
+        total -= heights[-3] * _quotient(b**3, 6 * a * (a + b))
     return total
 
 
@@ -205,7 +219,9 @@ SUBSTITUTES: dict[tuple[str, str], Any] = {
     ("scipy.linalg", "solve_banded"): _solve_banded,
     ("scipy.linalg", "block_diag"): _block_diag,
     ("scipy.signal", "lfilter"): _lfilter,
-    **{("scipy.signal", name): _convolve for name in ("convolve", "convolve2d", "fftconvolve")},
+    ("scipy.signal", "convolve"): _convolve,
+    ("scipy.signal", "convolve2d"): _convolve2d,
+    ("scipy.signal", "fftconvolve"): _convolve,
     ("scipy.spatial.distance", "cdist"): _cdist,
     ("scipy.spatial.distance", "pdist"): _pdist,
     ("scipy.integrate", "trapezoid"): _trapezoid,

@@ -1,16 +1,19 @@
 """Library functions that have no derivative of their own, written in terms of ones that do.
 
 Capture inlines one of these in place of a listed call, inside a derivative only, and only if the
-call's arguments fit its parameters. Results agree with the library's to rounding.
+call's arguments fit its parameters. Results agree with the library's to rounding, and are views
+where the library's are. A form that one does not cover goes to the library, as does a mistake.
 """
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 _TAYLOR_TERMS = 18
+MODES = ("full", "same", "valid")
 
 
 def _sort_in_place(a: Any, axis: int = -1, kind: Any = None) -> None:
@@ -18,12 +21,15 @@ def _sort_in_place(a: Any, axis: int = -1, kind: Any = None) -> None:
 
 
 def _einsum(subscripts: Any, /, *operands: Any, optimize: Any = False) -> Any:
-    if not isinstance(subscripts, str):
-        return np.einsum(subscripts, *operands)
-    return np.einsum("," + subscripts, np.ones((), operands[0].dtype), *operands)
+    if len(operands) == 1 and isinstance(subscripts, str) and np.ndim(operands[0]) == 0:
+        return np.einsum("," + subscripts, np.ones((), operands[0].dtype), *operands)
+    return np.einsum(subscripts, *operands)
 
 
 def _multi_dot(arrays: Any) -> Any:
+    ranks = [np.ndim(array) for array in arrays]
+    if len(ranks) < 2 or min(ranks) < 1 or max(ranks) > 2 or 1 in ranks[1:-1]:
+        return np.linalg.multi_dot(arrays)
     product = arrays[0]
     for array in arrays[1:]:
         product = product @ array
@@ -111,6 +117,10 @@ def _scipy_solve(
     if assume_a in ("diagonal", "tridiagonal", "banded"):
         width = {"diagonal": 0, "tridiagonal": 1, "banded": len(a)}[assume_a]
         return np.linalg.solve(np.tril(np.triu(a, -width), width), b)
+    if assume_a in ("pos", "positive definite"):
+        return _cho_solve(_cho_factor(a, lower), b)
+    if assume_a not in ("sym", "symmetric", "her", "hermitian"):
+        raise ValueError(f"{assume_a} is not a recognized matrix structure")
     half = np.tril(a, -1) if lower else np.triu(a, 1)
     mirror = half.T if assume_a in ("sym", "symmetric") else half.T.conj()
     return np.linalg.solve(half + mirror + np.diag(np.diag(a)), b)
@@ -129,7 +139,7 @@ def _expm(a: Any) -> Any:
 
 
 def _norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    if a.ndim != 2 or axis is not None or ord is None or ord == "fro":
+    if a.ndim != 2 or axis is not None or ord not in (1, -1, 2, -2, np.inf, -np.inf, "nuc"):
         return np.linalg.norm(a, ord, axis, keepdims)
     if ord in (2, -2, "nuc"):
         sizes = np.linalg.svdvals(a)
@@ -141,7 +151,8 @@ def _norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
 
 def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     _, residuals, rank, singular = np.linalg.lstsq(a, b, rcond)
-    cutoff = np.finfo(singular.dtype).eps * max(a.shape) if rcond is None else rcond
+    eps = np.finfo(singular.dtype).eps
+    cutoff = eps * max(a.shape) if rcond is None else rcond if 0 < rcond < 1 else eps
     solution = np.linalg.pinv(a, cutoff) @ b
     return solution, residuals, rank, singular
 
@@ -152,12 +163,15 @@ def _scipy_eigh(a: Any, *, lower: bool = True, eigvals_only: bool = False) -> An
 
 
 def _quantile(a: Any, q: Any, axis: Any = None) -> Any:
+    if np.any(np.asarray(q) < 0) or np.any(np.asarray(q) > 1):
+        np.quantile(a, q, axis)
     ordered = np.sort(a.ravel()) if axis is None else np.moveaxis(np.sort(a, axis), axis, 0)
     position = (len(ordered) - 1) * np.asarray(q, np.float64)
     below = np.floor(position).astype(np.int64)
     before, after = ordered[below], ordered[np.minimum(below + 1, len(ordered) - 1)]
     share = np.reshape(position - below, np.shape(q) + (1,) * (ordered.ndim - 1))
-    return before + (after - before) * share.astype(np.result_type(a.dtype, np.float32))
+    found = before + (after - before) * share.astype(np.result_type(a.dtype, np.float32))
+    return found + np.where(np.isnan(ordered[-1]), ordered[-1], 0)
 
 
 def _percentile(a: Any, q: Any, axis: Any = None) -> Any:
@@ -171,9 +185,15 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     return np.concatenate([arr.ravel(), new.ravel()])[np.insert(olds, obj, news + arr.size, axis)]
 
 
+def _is_row(blocks: Any) -> bool:
+    return isinstance(blocks, list) and not any(isinstance(b, (list, tuple)) for b in blocks)
+
+
 def _block(arrays: Any) -> Any:
-    if not isinstance(arrays[0], list):
+    if _is_row(arrays):
         return np.concatenate([np.atleast_1d(array) for array in arrays], -1)
+    if not isinstance(arrays, list) or not all(_is_row(row) for row in arrays):
+        return np.block(arrays)
     rows = [np.concatenate([np.atleast_2d(array) for array in row], -1) for row in arrays]
     return np.concatenate(rows, -2)
 
@@ -185,15 +205,19 @@ def _polyval(x: Any, c: Any) -> Any:
 
 
 def _fsum(values: Any, /) -> Any:
+    if isinstance(values, np.ndarray) and values.ndim != 1:
+        return math.fsum(values)
     return float(np.sum(values))
 
 
 def _dist(p: Any, q: Any, /) -> Any:
+    if np.ndim(p) != 1 or np.shape(p) != np.shape(q):
+        return math.dist(p, q)
     return float(np.linalg.norm(np.subtract(p, q)))
 
 
 def _logaddexp_reduce(a: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
-    return _logsumexp(np.asarray(a), axis, 1.0, keepdims)
+    return _logsumexp(np.asarray(a), axis, None, keepdims)
 
 
 def _logaddexp_accumulate(array: Any, axis: int = 0) -> Any:
@@ -237,14 +261,23 @@ def _softplus(x: Any) -> Any:
     return np.logaddexp(0, x)
 
 
-def _logsumexp(a: Any, axis: Any = None, b: Any = 1.0, keepdims: bool = False) -> Any:
-    peak = np.max(a, axis, keepdims=True)
+def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Any:
+    """A term whose weight is zero counts for nothing, however large it is."""
+    peak = np.max(a if b is None else np.where(np.equal(b, 0), -np.inf, a), axis, keepdims=True)
     peak = np.where(np.isfinite(peak), peak, 0)
-    total = np.log(np.sum(b * np.exp(a - peak), axis, keepdims=True)) + peak
+    powers = a - peak
+    if b is None:
+        terms = np.exp(powers)
+    else:
+        fits = np.real(powers) < np.log(np.finfo(powers.dtype).max)
+        terms = b * np.exp(np.where(np.equal(b, 0) & ~fits, -np.inf, powers))
+    total = np.log(np.sum(terms, axis, keepdims=True)) + peak
     return total if keepdims else total.sum(axis)
 
 
-def convolve(a: Any, v: Any, mode: str = "full") -> Any:
+def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
+    if mode not in MODES:
+        return np.convolve(a, v, mode)
     long, short = (a, v) if len(a) >= len(v) else (v, a)
     full = np.zeros(len(a) + len(v) - 1, np.result_type(a.dtype, v.dtype))
     for shift in range(len(short)):
@@ -285,8 +318,8 @@ def _gradient(f: Any, x: Any, /) -> Any:
     """Each side's slope counts in proportion to the width of the other side."""
     if np.ndim(f) != 1 or np.ndim(x) != 1:
         return np.gradient(f, x)
-    widths = np.diff(x)
-    slopes = np.diff(f) / widths
+    widths = np.diff(np.asarray(x) * 1.0)
+    slopes = np.diff(np.asarray(f) * 1.0) / widths
     inner = (slopes[:-1] * widths[1:] + slopes[1:] * widths[:-1]) / (widths[:-1] + widths[1:])
     return np.concatenate([slopes[:1], inner, slopes[-1:]])
 
