@@ -221,6 +221,8 @@ def _unwrap(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
 
 
 def _fourier(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+    if any(np.size(call.option(name, None)) == 0 for name in ("s", "axes")):
+        return _rearranging(f, call, t, y)  # with no axis to transform, the result is the array
     linear = fourier_map(call.function, call.options(), t.ndim, y.dtype, t.dtype)
     return f.apply_linear(linear, t, y)
 
@@ -264,7 +266,7 @@ def _sources_of_copy(function: Any, array: Any, *args: Any, **kwargs: Any) -> An
     sources = np.array(function(_numbered(array), *args, **kwargs), order="C")
     # Some forms compute elements, or depend on the layout: a trial shows whether this one does.
     trial = np.empty_like(array)
-    trial[...] = np.sqrt(_numbered(array) + 1)
+    trial[...] = np.sqrt(_numbered(array) + 1) * (1 + 1j if array.dtype.kind == "c" else 1)
     wanted = function(trial, *args, **kwargs)
     found = np.append(trial.dtype.type(0), trial.ravel())[sources]
     if not np.array_equal(found, wanted):

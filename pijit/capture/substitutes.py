@@ -122,8 +122,9 @@ def _scipy_solve(
     if assume_a not in ("sym", "symmetric", "her", "hermitian"):
         raise ValueError(f"{assume_a} is not a recognized matrix structure")
     half = np.tril(a, -1) if lower else np.triu(a, 1)
-    mirror = half.T if assume_a in ("sym", "symmetric") else half.T.conj()
-    return np.linalg.solve(half + mirror + np.diag(np.diag(a)), b)
+    if assume_a in ("sym", "symmetric"):
+        return np.linalg.solve(half + half.T + np.diag(np.diag(a)), b)
+    return np.linalg.solve(half + half.T.conj() + np.diag(np.diag(a).real), b)
 
 
 def _expm(a: Any) -> Any:
@@ -205,9 +206,9 @@ def _polyval(x: Any, c: Any) -> Any:
 
 
 def _fsum(values: Any, /) -> Any:
-    if isinstance(values, np.ndarray) and values.ndim != 1:
-        return math.fsum(values)
-    return float(np.sum(values))
+    if not isinstance(values, np.ndarray):
+        return float(sum(values))
+    return float(np.sum(values)) if values.ndim == 1 else math.fsum(values)
 
 
 def _dist(p: Any, q: Any, /) -> Any:

@@ -1,4 +1,4 @@
-"""A library function's stand-in gives what the library gives, raises its error, or is refused."""
+"""Inside a derivative, a library function gives its own result, raises its error, or is refused."""
 
 import math
 
@@ -39,6 +39,13 @@ def viewed_before_a_write(x):
     return view
 
 
+def transformed_along_no_axis(x):
+    array = x * 1
+    same = np.fft.fftn(array, axes=())
+    array *= 3
+    return same
+
+
 RIGHT = {
     "write to a diagonal": lambda x: tripled_through("ii->i", x[:, :3] * 1),
     "write under a view": viewed_before_a_write,
@@ -53,9 +60,13 @@ RIGHT = {
     "unsigned coordinates": lambda x: np.gradient(x[0], FALLING),
     "a cutoff past one": lambda x: np.linalg.lstsq(x.T, x[0] ** 2, 2.0)[0],
     "repeated points": lambda x: integrate.simpson(x[0], np.array([0, 1, 1, 3.0])),
+    "a Hermitian diagonal": lambda x: linalg.solve(x[:, :3] * (1 + 1j), x, assume_a="her").imag,
     "a definite matrix": lambda x: linalg.solve(x @ x.T + np.eye(3), x, assume_a="pos"),
 }
 REFUSED = {
+    "an exact sum of a generator": lambda x: math.fsum(v * v for v in x[0]),
+    "a conjugated copy": lambda x: linalg.toeplitz(x[0] + 1j * x[1]).imag,
+    "a transform that is a view": transformed_along_no_axis,
     "write to a stack's diagonal": lambda x: tripled_through("iij->ij", stack(x)),
     "blocks three deep": lambda x: np.block([[[x, x]]]),
     "a product of stacks": lambda x: np.linalg.multi_dot([stack(x), stack(x)]),
