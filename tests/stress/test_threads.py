@@ -114,15 +114,17 @@ def test_ctrl_c_is_answered_soon(function):
     assert np.allclose(compiled(np.ones(400_000), 5), function(np.ones(400_000), 5))
 
 
-def test_ctrl_c_between_short_kernels_always_names_the_function():
-    compiled, a = warmed(sweeps)
+@pytest.mark.parametrize("function", [sweeps, all_pairs])
+def test_ctrl_c_among_kernels_always_names_the_function_once(function):
+    compiled, a = warmed(function)
     previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     try:
         for _ in range(20):
             signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
             with pytest.raises(KeyboardInterrupt) as raised:
                 compiled(a, 4 * 10**9)
-            assert "sweeps" in [frame.name for frame in traceback.extract_tb(raised.tb)]
+            names = [frame.name for frame in traceback.extract_tb(raised.tb)]
+            assert names.count(function.__name__) == 1
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)

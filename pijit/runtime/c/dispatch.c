@@ -1,6 +1,8 @@
 /* The warm call: binds arguments, finds the variant whose guards hold and runs its native code. */
 #include "dispatch.h"
 
+#include <frameobject.h>
+
 /* Python frames that the compiler may need. */
 #define FRAMES_TO_COMPILE 200
 /* Another thread may change what a new variant rests on before it is tried, but not for ever. */
@@ -25,6 +27,24 @@ static Py_NO_INLINE PyObject *leave(PyObject *on_exit, PyObject *exit, PyObject 
     return result;
 }
 
+/* An error that leaves with no exit, as Ctrl-C in a kernel does, has met no frame of the function.
+   One is made up for the traceback, at the function's first line. */
+static Py_NO_INLINE void name_in_traceback(PyCodeObject *code) {
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    const char *file = PyUnicode_AsUTF8(code->co_filename);
+    const char *name = file ? PyUnicode_AsUTF8(code->co_name) : NULL;
+    PyCodeObject *empty = name ? PyCode_NewEmpty(file, name, code->co_firstlineno) : NULL;
+    PyObject *globals = empty ? PyDict_New() : NULL;
+    PyFrameObject *frame = globals ? PyFrame_New(PyThreadState_Get(), empty, globals, NULL) : NULL;
+    PyErr_Restore(type, error, traceback); /* which drops any error of the lines above */
+    if (frame)
+        PyTraceBack_Here(frame);
+    Py_XDECREF(frame);
+    Py_XDECREF(globals);
+    Py_XDECREF(empty);
+}
+
 static inline PyObject *run(PyObject *const *variant, PyObject *const *arguments, Py_ssize_t count,
                             PyObject *const *registers) {
     Guards *guards = (Guards *)variant[GUARDS];
@@ -41,6 +61,8 @@ static inline PyObject *run(PyObject *const *variant, PyObject *const *arguments
         Py_DECREF(inputs[i]);
     if (UNLIKELY(result && Py_IS_TYPE(result, &pijit_ExitType)))
         return leave(variant[ON_EXIT], result, arguments, count);
+    if (UNLIKELY(!result) && PyCode_Check(variant[CODE]))
+        name_in_traceback((PyCodeObject *)variant[CODE]);
     return result;
 }
 

@@ -304,7 +304,7 @@ static __attribute__((noinline)) int run_job(Job *job, Call *call, const Traits 
 }
 
 /* Whether kernels have done a round's work, this one included, with no loop's poll among them.
-   Until then that poll is the better place to look, as its traceback has the function's frame. */
+   Until then that poll is the better place to look, as its traceback has the loop's own line. */
 static int is_look_overdue(Call *call, int64_t work) {
     call->unpolled_work += Py_MIN(work, FIRST_ROUND_WORK);
     if (call->unpolled_work < FIRST_ROUND_WORK)
