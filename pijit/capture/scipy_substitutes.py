@@ -10,18 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from pijit.capture.substitutes import MODES, convolve
-
-
-def _floats(a: Any) -> Any:
-    """A copy that can be written."""
-    return np.asarray(a) * 1.0
+from pijit.capture.substitutes import MODES, convolve, floats
 
 
 def _lu_factor(own: Any, a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     if a.ndim != 2 or a.dtype.kind == "c":
         return own(a, overwrite_a, check_finite)
-    lu, pivots = _floats(a), np.zeros(min(a.shape), np.int32)
+    lu, pivots = floats(a), np.zeros(min(a.shape), np.int32)
     for k in range(len(pivots)):
         pivots[k] = best = k + int(np.argmax(np.abs(lu[k:, k])))
         _swap(lu, k, best)
@@ -41,7 +36,7 @@ def _lu_solve(own: Any, factors: Any, b: Any, *, check_finite: bool = True) -> A
     lu, pivots = factors
     if lu.ndim != 2 or np.ndim(b) > 2:
         return own(factors, b, check_finite=check_finite)
-    x = _floats(b).astype(np.result_type(lu.dtype, np.asarray(b).dtype))
+    x = floats(b).astype(np.result_type(lu.dtype, np.asarray(b).dtype))
     for k in range(len(pivots)):
         _swap(x, k, pivots[k])
     for k in range(1, len(lu)):
@@ -58,7 +53,7 @@ def _solve_banded(own: Any, l_and_u: Any, ab: Any, b: Any, *, check_finite: bool
         return own(l_and_u, ab, b, check_finite=check_finite)
     if len(ab) != below + above + 1 or len(b) != count:
         own(l_and_u, ab, b)
-    x, middle = _floats(b).astype(np.result_type(ab.dtype, b.dtype, 1.0)), below + above
+    x, middle = floats(b).astype(np.result_type(ab.dtype, b.dtype, 1.0)), below + above
     band = np.zeros((middle + below + 1, count), x.dtype)
     band[below:] = ab
     for k in range(count):

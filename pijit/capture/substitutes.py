@@ -16,6 +16,11 @@ _TAYLOR_TERMS = 18
 MODES = ("full", "same", "valid")
 
 
+def floats(a: Any) -> Any:
+    """A copy that can be written, in which integers have become floats."""
+    return np.asarray(a) * 1.0
+
+
 def _sort_in_place(a: Any, axis: int = -1, kind: Any = None) -> None:
     a[...] = np.sort(a, axis)
 
@@ -222,7 +227,7 @@ def _logaddexp_reduce(a: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
 
 
 def _logaddexp_accumulate(array: Any, axis: int = 0) -> Any:
-    sums = np.asarray(array) * 1.0
+    sums = floats(array)
     along = np.moveaxis(sums, axis, 0)
     for k in range(1, len(along)):
         along[k] = np.logaddexp(along[k - 1], along[k])
@@ -319,8 +324,8 @@ def _gradient(f: Any, x: Any, /) -> Any:
     """Each side's slope counts in proportion to the width of the other side."""
     if np.ndim(f) != 1 or np.ndim(x) != 1:
         return np.gradient(f, x)
-    widths = np.diff(np.asarray(x) * 1.0)
-    slopes = np.diff(np.asarray(f) * 1.0) / widths
+    widths = np.diff(floats(x))
+    slopes = np.diff(floats(f)) / widths
     inner = (slopes[:-1] * widths[1:] + slopes[1:] * widths[:-1]) / (widths[:-1] + widths[1:])
     return np.concatenate([slopes[:1], inner, slopes[-1:]])
 
@@ -328,7 +333,7 @@ def _gradient(f: Any, x: Any, /) -> Any:
 def _chebval(x: Any, c: Any) -> Any:
     if np.ndim(c) != 1:
         return np.polynomial.chebyshev.chebval(x, c)
-    at = np.asarray(x) * 1.0
+    at = floats(x)
     last = later = at * 0 * c[0]
     for k in range(len(c) - 1, 0, -1):
         last, later = c[k] + 2 * at * last - later, last
@@ -338,7 +343,7 @@ def _chebval(x: Any, c: Any) -> Any:
 def _legval(x: Any, c: Any) -> Any:
     if np.ndim(c) != 1:
         return np.polynomial.legendre.legval(x, c)
-    at = np.asarray(x) * 1.0
+    at = floats(x)
     last = later = at * 0 * c[0]
     for k in range(len(c) - 1, -1, -1):
         last, later = c[k] + ((2 * k + 1) * at * last) / (k + 1) - (k + 1) * later / (k + 2), last
