@@ -31,6 +31,10 @@ def strict() -> bool:
     return _flag("PIJIT_STRICT")
 
 
+def trusts_numpy() -> bool:
+    return _flag("PIJIT_TRUST_NUMPY")
+
+
 @functools.cache
 def _log_to_stderr() -> None:
     handler = logging.StreamHandler()

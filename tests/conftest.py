@@ -42,7 +42,7 @@ def pytest_configure(config):
     prefer_installed_package()
     cache = tempfile.TemporaryDirectory(prefix="pijit-tests-")
     config.add_cleanup(cache.cleanup)
-    os.environ.update(PIJIT_STRICT="1", PIJIT_CACHE_DIR=cache.name)
+    os.environ.update(PIJIT_STRICT="1", PIJIT_TRUST_NUMPY="1", PIJIT_CACHE_DIR=cache.name)
     os.environ.pop("PIJIT_DISABLE", None)
     if entries := os.environ.get("PYTHONPATH"):
         os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, entries.split(os.pathsep)))

@@ -27,14 +27,16 @@ from pijit.library.operands import (
     check,
     emit,
     is_number,
+    only_if,
     python_number,
     speculate,
     static_bool,
 )
 from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported
-from pijit.library.registry import apply, rule
+from pijit.library.registry import apply, invoke, rule
 from pijit.library.values import Tensor
+from pijit.library.versions import NUMPY_RELEASE
 
 # NumPy is left to refuse anything larger.
 _MOST_ELEMENTS = 2**33
@@ -66,7 +68,14 @@ def _new(fill: Any, context: Context, shape: Any, dtype: Any = None, order: Any 
 
 
 def _like(
-    fill: Any, context: Context, a: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None
+    fill: Any,
+    context: Context,
+    a: Any,
+    /,
+    dtype: Any = None,
+    order: Any = "K",
+    *,
+    shape: Any = None,
 ) -> Tensor:
     model = as_array(context, a).value
     sizes = context.builder.sizes(model) if shape is None else as_shape(context, shape)
@@ -151,7 +160,12 @@ def _float_range(context: Context, bounds: Sequence[Any]) -> Tensor:
 
 
 @rule(np.arange)
-def arange(
+def arange(context: Context, *args: Any, **kwargs: Any) -> Any:
+    only_if(args or "stop" in kwargs, "a range with no stop")
+    return invoke(_range, context, args, kwargs)
+
+
+def _range(
     context: Context, start: Any = ABSENT, stop: Any = None, step: Any = None, dtype: Any = None
 ) -> Tensor:
     if stop is None:
@@ -188,7 +202,12 @@ def linspace(
     count, is_closed = python_number(context, as_size(context, num)), static_bool(context, endpoint)
     intervals = count - 1 if is_closed else count
     check(context, intervals > 0)
-    span = apply(context, np.subtract, last, first)
+    if NUMPY_RELEASE >= (2, 6):
+        # Equal ends are a positive zero apart, even if they are infinite.
+        ends = [emit(context, "where", first == last, 0.0, end) for end in (last, first)]
+    else:
+        ends = [last, first]
+    span = apply(context, np.subtract, *ends)
     step = apply(context, np.divide, span, intervals)
     check(context, (step != 0) | (span == 0))
     steps = emit(context, "iota", count)

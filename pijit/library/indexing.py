@@ -12,7 +12,7 @@ from pijit.library import keys
 from pijit.library.broadcasting import Extent, check_stretches, elementwise, extents, stretched
 from pijit.library.casts import cast, converted, ordered, stored
 from pijit.library.layouts import kept_order, result_order
-from pijit.library.operands import as_array, as_number, is_number, require_writeable, wrap
+from pijit.library.operands import as_array, as_number, is_number, only_if, require_writeable, wrap
 from pijit.library.overlaps import (
     are_same_view,
     expect_apart,
@@ -23,6 +23,7 @@ from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import apply, rule
 from pijit.library.values import Boxed, Items, Number, Tensor
+from pijit.library.versions import may_generate_functions
 from pijit.library.views import alias, is_c_packed, merged, permuted, with_new_axes, without_axes
 
 
@@ -68,6 +69,7 @@ def getitem(context: Context, a: Any, key: Any, /) -> Any:
     if not isinstance(a, Tensor):
         if isinstance(a, Number | Items):
             raise Unsupported("a subscript of something other than an array")
+        only_if(may_generate_functions(context), "an index trick of an untested NumPy")
         owner = a.cls if isinstance(a, Boxed) else type(a)
         return apply(context, getattr(owner, "__getitem__", None), a, key)
     if (position := keys.element_position(context, a, key)) is not None:

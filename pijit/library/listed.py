@@ -23,7 +23,9 @@ from pijit.library.catalogue import (
 from pijit.library.dummies import leaves, private_stream
 from pijit.library.patterns import GivesObjects, learn, of_reshape, pattern_of
 from pijit.library.pristine import np
+from pijit.library.registry import has_rule
 from pijit.library.values import Boxed, Items, Listed, Number, Pattern, Tensor
+from pijit.library.versions import is_tested
 
 __all__ = ["foldable", "is_listed", "listed", "pattern_of"]
 
@@ -79,6 +81,9 @@ def listed(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Lis
     indexes_flat = known.name in ("getitem", "setitem") and _class_of(args[0]) is np.flatiter
     if not all(map(_is_inert, operands[indexes_flat:])):
         return None
+    if not is_tested() and known.owner.startswith(("numpy", "ndarray")) and not has_rule(function):
+        # It may be new, and have effects, so it is neither tried on dummies nor called twice.
+        return Listed(Pattern(), writes=True)
     # Nothing guards the items of a list on the heap, so such a call is ordered like a write.
     unguarded = any(isinstance(v, Boxed) and v.cls in (list, tuple) for v in operands)
     writes = known.writes or unguarded or _writes_argument(function, known, args, kwargs)

@@ -12,9 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
-__all__ = ["NUMPY_VERSION", "np"]
-
-NUMPY_VERSION = numpy.lib.NumpyVersion(numpy.__version__)
+__all__ = ["np"]
 
 _TOPICS = """arraypad function_base histograms index_tricks nanfunctions polynomial shape_base
     stride_tricks twodim_base type_check ufunclike"""

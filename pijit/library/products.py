@@ -10,14 +10,15 @@ from pijit.ir.graph import Value
 from pijit.library.broadcasting import agree, extents, stacked_alike
 from pijit.library.casts import cast
 from pijit.library.operands import as_array, as_dtype, only_if, quietly
-from pijit.library.pristine import NUMPY_VERSION, np
+from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import rule
 from pijit.library.ufuncs import call_ufunc, check_output_cast, deliver_unstretched, single_out
 from pijit.library.values import Tensor
+from pijit.library.versions import NUMPY_RELEASE
 from pijit.library.views import with_new_axes, without_axes
 
-_DOT_WARNS = NUMPY_VERSION >= "2.3.0"
+_DOT_WARNS = NUMPY_RELEASE >= (2, 3)
 
 
 def _product(context: Context, left: Value, right: Value) -> Value:

@@ -135,6 +135,13 @@ def _reduce_in_own_dtype(
     return reduce(kind, context, a, axis, None, out, keepdims)
 
 
+def _any_or_all(
+    kind: str, context: Context, a: Any, axis: Any = None, *, out: Any = None, keepdims: Any = False
+) -> Any:
+    """Before NumPy 2.6 the methods take a dtype after the axis, so `out` must be named."""
+    return reduce(kind, context, a, axis, None, out, keepdims)
+
+
 @rule(np.ufunc.reduce)
 def _ufunc_reduce(
     context: Context,
@@ -236,7 +243,7 @@ _FAMILIES: tuple[tuple[Any, dict[str, str]], ...] = (
         _reduce_in_own_dtype,
         {"max": "maximum", "amax": "maximum", "min": "minimum", "amin": "minimum"},
     ),
-    (_reduce_in_own_dtype, {"any": "logical_or", "all": "logical_and"}),
+    (_any_or_all, {"any": "logical_or", "all": "logical_and"}),
     (_position, {"argmax": "argmax", "argmin": "argmin"}),
     (scan, {"cumsum": "add", "cumprod": "multiply"}),
 )

@@ -78,7 +78,7 @@ def truncated(context: Context, value: Value) -> Any:
 
 
 @rule(operator.truth, bool)
-def truth(context: Context, a: Any = False, /) -> Any:
+def truth(context: Context, a: Any, /) -> Any:
     if (result := folded(bool, (a,))) is not None:
         return result
     value = _only_element(context, a)

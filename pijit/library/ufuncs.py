@@ -35,10 +35,11 @@ from pijit.library.operands import (
     specialised,
     wrap,
 )
-from pijit.library.pristine import NUMPY_VERSION, np
+from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import rule
 from pijit.library.values import Flavour, Number, Tensor
+from pijit.library.versions import NUMPY_RELEASE
 
 Input = Number | Tensor
 
@@ -58,7 +59,7 @@ _SAFE_AT_ONE = (
     *("add", "subtract", "multiply", "divide", "reciprocal", "negative", "maximum", "minimum"),
     *("sqrt", "exp", "log", "log2", "log10", "log1p"),
 )
-_WANT_OUT_BY_NAME = (np.maximum, np.minimum) if NUMPY_VERSION >= "2.4.0" else ()
+_WANT_OUT_BY_NAME = (np.maximum, np.minimum) if NUMPY_RELEASE >= (2, 4) else ()
 _QUIET_ON_COMPLEX = _QUIET - {*COMPARISONS[:4], "sign", "absolute"}
 
 

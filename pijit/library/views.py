@@ -90,7 +90,12 @@ def _transpose_method(context: Context, a: Any, /, *axes: Any) -> Tensor:
     return transpose(context, a, axes[0] if len(axes) == 1 else axes or None)
 
 
-@rule(np.swapaxes, np.ndarray.swapaxes)
+@rule(np.ndarray.swapaxes)
+def _swapaxes_method(context: Context, a: Any, axis1: Any, axis2: Any, /) -> Tensor:
+    return swapaxes(context, a, axis1, axis2)
+
+
+@rule(np.swapaxes)
 def swapaxes(context: Context, a: Any, axis1: Any, axis2: Any) -> Tensor:
     array = as_array(context, a)
     axes = list(range(array.ndim))

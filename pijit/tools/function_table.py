@@ -44,6 +44,9 @@ and of the parts of SciPy that it knows; the rest of SciPy is opaque. It is writ
 - A listed call that is given `out=`, or an option such as `overwrite_input`, writes.
 - A call is opaque if an argument could run Python code: an object array, a subclass of `ndarray`,
   a function, or an instance of one of your classes.
+- Under a NumPy newer than 2.6, the newest tested, every function and method is listed, so that it
+  does whatever that release does. Operators, subscripts, ufuncs and loops are still generated, as
+  is everything inside a derivative. `PIJIT_TRUST_NUMPY=1` generates the rest too.
 - Functions are known by identity. One that has been replaced, as by `np.tanh = my_tanh`, is
   compiled like any function of yours.
 - `np.mgrid`, `np.ogrid`, `np.r_` and `np.c_` are generated, as are the `reduce`, `accumulate`,

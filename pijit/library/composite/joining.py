@@ -8,12 +8,21 @@ from typing import Any
 
 from pijit.errors import Reason
 from pijit.ir.types import Array, List
-from pijit.library.composite.shared import along, at_least, flat, laid_out, placed, with_axes
-from pijit.library.operands import as_array, expect, is_sequence, only_if, static_int
+from pijit.library.composite.shared import (
+    along,
+    at_least,
+    flat,
+    laid_out,
+    placed,
+    promoted,
+    with_axes,
+)
+from pijit.library.operands import as_array, expect, is_number, is_sequence, only_if, static_int
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import Rule, apply, rule
 from pijit.library.values import Items, Tensor
+from pijit.library.versions import NUMPY_RELEASE
 
 _MOST_PIECES = 32
 
@@ -94,9 +103,14 @@ def block(context: Context, arrays: Any) -> Any:
 
 @rule(np.append)
 def append(context: Context, arr: Any, values: Any, axis: Any = None) -> Any:
-    if axis is None:
-        return apply(context, np.concatenate, [flat(context, arr), flat(context, values)])
-    return apply(context, np.concatenate, [arr, values], axis)
+    if axis is not None:
+        return apply(context, np.concatenate, [arr, values], axis)
+    vectors = [flat(context, arr), flat(context, values)]
+    result = apply(context, np.concatenate, vectors)
+    if NUMPY_RELEASE >= (2, 6) and not context.is_differentiating:
+        given = [x if is_number(x) else v for x, v in zip((arr, values), vectors, strict=True)]
+        only_if(promoted(context, *given) == result.dtype, "a dtype that NumPy warns will change")
+    return result
 
 
 @rule(np.array_split)

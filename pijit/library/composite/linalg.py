@@ -38,6 +38,7 @@ from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
 from pijit.library.values import Tensor
+from pijit.library.versions import NUMPY_RELEASE
 
 
 def squared_magnitude(array: Any) -> Any:
@@ -69,6 +70,9 @@ def norm(context: Context, x: Any, ord: Any = None, axis: Any = None, keepdims: 
         return magnitude.max(**over) if power > 0 else magnitude.min(**over)
     if power == 1:
         return magnitude.sum(**over)
+    if power < 0 and NUMPY_RELEASE >= (2, 6):
+        # NumPy hides the division by zero, but no other error.
+        expect(context, magnitude != 0)
     return (magnitude**power).sum(**over) ** np.reciprocal(power, dtype=magnitude.dtype)
 
 

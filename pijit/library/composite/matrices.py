@@ -24,6 +24,7 @@ from pijit.library.operands import (
     as_dtype,
     as_shape,
     emit,
+    is_number,
     only_if,
     static_int,
 )
@@ -31,6 +32,7 @@ from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
 from pijit.library.values import Tensor
+from pijit.library.versions import NUMPY_RELEASE
 
 
 def diagonal_view(context: Context, matrix: Tensor, offset: int = 0) -> Any:
@@ -116,6 +118,8 @@ def outer(context: Context, a: Any, b: Any) -> Any:
 @rule(np.ufunc.outer)
 def ufunc_outer(context: Context, ufunc: np.ufunc, A: Any, B: Any, /) -> Any:
     only_if(ufunc.nin == 2 and ufunc.signature is None, "a ufunc that is not binary")
+    if NUMPY_RELEASE >= (2, 6) and (is_number(A) or is_number(B)):
+        return apply(context, ufunc, A, B)
     left, right = as_array(context, A), as_array(context, B)
     return apply(context, ufunc, placed(left, left.ndim + right.ndim, range(left.ndim)), right)
 

@@ -21,6 +21,7 @@ from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
 from pijit.library.values import Tensor
+from pijit.library.versions import NUMPY_RELEASE
 
 _WRAPPING = (np.add, np.subtract, np.multiply)
 _COMBINING = (*_WRAPPING, np.maximum, np.minimum, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
@@ -35,7 +36,10 @@ def _target(operand: Any) -> Tensor:
 
 @rule(np.ufunc.at)
 def at(context: Context, ufunc: np.ufunc, a: Any, indices: Any, b: Any, /) -> Any:
-    target, amounts = _target(a), as_array(context, b)
+    target = _target(a)
+    if NUMPY_RELEASE >= (2, 6) and is_number(b):
+        b = apply(context, promoted(context, target, b).type, b)
+    amounts = as_array(context, b)
     only_if(ufunc in _COMBINING and target.dtype.kind in "iuf", "this ufunc or dtype")
     only_if(target.dtype.kind != "f" or "bitwise" not in ufunc.__name__, "bits of floats")
     # NumPy combines in the promoted dtype, which is the same thing where integers only wrap.
