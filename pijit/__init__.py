@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from pijit.errors import Error, GradientError, GraphBreakError, ShapeError, ShardingError
+from pijit.runtime import llvm_lock as _llvm_lock  # noqa: F401  (for its fork handlers)
 
 if TYPE_CHECKING:
     from pijit.decorator import jit
@@ -59,12 +60,31 @@ __all__ = [
 ]
 
 
+def _imported(homes: dict[str, str]) -> dict[str, Any]:
+    return {name: getattr(importlib.import_module(home), name) for name, home in homes.items()}
+
+
+def _core() -> dict[str, Any]:
+    from pijit import settings
+
+    try:
+        if not settings.disabled():
+            importlib.import_module("pijit.compiler")
+        return _imported(_CORE)
+    except Exception as error:
+        from pijit.unavailable import stand_ins
+
+        return stand_ins(error)
+
+
 def _import_late(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'pijit' has no attribute {name!r}")
-    for each, module in (_CORE | _LAZY).items():
-        if each in _CORE or each == name:
-            globals().setdefault(each, getattr(importlib.import_module(module), each))
+    if not _CORE.keys() <= globals().keys():
+        for each, value in _core().items():
+            globals().setdefault(each, value)
+    if name not in globals():
+        globals().update(_imported({name: _LAZY[name]}))
     return globals()[name]
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import sys
 import types
 from collections.abc import Callable, Mapping
@@ -24,7 +23,13 @@ R = TypeVar("R")
 S = TypeVar("S")
 
 # With these, `inspect` takes the callable for the function: a coroutine function stays one.
-_FORWARDED = ("__code__", "__defaults__", "__kwdefaults__", "__globals__", "__closure__")
+_FORWARDED = "__code__ __defaults__ __kwdefaults__ __globals__ __closure__ __builtins__"
+# A class statement wraps these by itself, but only if they are real functions.
+_IMPLICIT_WRAPPERS: dict[str, Callable[[Any], Any]] = {
+    "__init_subclass__": classmethod,
+    "__class_getitem__": classmethod,
+    "__new__": staticmethod,
+}
 
 # Each is shown every function as it is decorated, so that a whole script can be explained.
 on_decorated: list[Callable[[Jit[..., Any]], None]] = []
@@ -39,6 +44,9 @@ def _forward(name: str) -> property:
 
 class Jit(_native.Dispatcher, Generic[P, R]):
     """A decorated function. The call itself is the base class's, in C."""
+
+    # Kept out of `__dict__`, which `functools.wraps` copies.
+    __slots__ = ("_compiler", "_journal", "_options")
 
     __wrapped__: Any
     __qualname__: str
@@ -55,14 +63,26 @@ class Jit(_native.Dispatcher, Generic[P, R]):
         self._compiler: Compiler | None = None
         where = Location.at_start_of(function.__code__)
         self.on_noisy_call = functools.partial(self._journal.note_errstate, where)
-        if not settings.disabled():
-            # A decorated function will be called, and its first call should not wait for imports.
-            importlib.import_module("pijit.compiler")
         self.runs_in_cpython, self.runs_under_tracers = settings.disabled(), settings.strict()
         settings.start_logging()
         threads.join_threadpoolctl()
         for listener in on_decorated:
             listener(self)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Makes `inspect.isfunction` true, which is how mocks and class decorators find methods.
+
+        Cloudpickle and its vendored copies are told the truth: they would rebuild a function from
+        its code, undecorated, without asking `__reduce__`.
+        """
+        asker = sys._getframe().f_back
+        is_pickler = asker and "cloudpickle" in str(asker.f_globals.get("__name__"))
+        return type(self) if is_pickler else types.FunctionType
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        if name in _IMPLICIT_WRAPPERS and vars(owner).get(name) is self:
+            type.__setattr__(owner, name, _IMPLICIT_WRAPPERS[name](self))
 
     @property
     def inlinable(self) -> bool:
@@ -73,7 +93,7 @@ class Jit(_native.Dispatcher, Generic[P, R]):
         return self._journal.snapshot()
 
     def _get_compiler(self) -> Compiler:
-        # Imported late, so that `import pijit` costs next to nothing.
+        # Imported late, so that PIJIT_DISABLE spares the time.
         from pijit.compiler import Compiler
 
         if self._compiler is None:
@@ -142,7 +162,7 @@ def _from_twin(twin: types.FunctionType, options: Options) -> Any:
     return _decorated(twin, options)
 
 
-for _name in _FORWARDED:
+for _name in _FORWARDED.split():
     setattr(Jit, _name, _forward(_name))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 import os
+import warnings
 
 from pijit.errors import Error
 
@@ -53,6 +54,14 @@ def start_logging() -> None:
         raise Error(f"PIJIT_LOG must be 1 or a level such as info or debug, not {text!r}")
     log.setLevel(name)
     _log_to_stderr()
+
+
+@functools.cache
+def warn_of_no_compiler(cause: str) -> None:
+    """Once for each cause, whatever the filters."""
+    if not disabled():
+        text = f"pijit cannot load its compiler, so functions run as plain Python: {cause}"
+        warnings.warn(text, RuntimeWarning, stacklevel=1)
 
 
 def thread_count() -> int:

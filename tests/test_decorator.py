@@ -2,7 +2,10 @@
 
 import asyncio
 import dataclasses
+import functools
 import inspect
+import types
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -155,3 +158,44 @@ def test_a_decorated_callee_is_compiled_into_its_caller():
     outer = pijit.jit(lambda x: inner(x) * 2, fullgraph=True)
     assert outer(np.arange(3.0)).tolist() == [-2, 0, 2]
     assert inner.stats().compiles == 0
+
+
+def test_a_class_statement_wraps_special_methods_as_it_wraps_functions():
+    class Model:
+        @pijit.jit
+        def __new__(cls, *sizes):
+            return super().__new__(cls)
+
+        @pijit.jit
+        def __init_subclass__(cls, count=3):
+            cls.weights = np.ones(count) / count
+
+        @pijit.jit
+        def __class_getitem__(cls, count):
+            return cls, np.arange(count).sum()
+
+    class Linear(Model, count=2):
+        pass
+
+    assert Linear.weights.tolist() == [0.5, 0.5]
+    assert Linear[4] == (Linear, 6) and Linear.__class_getitem__.stats().compiles == 1
+    assert type(Linear().__new__(Model)) is Model
+
+
+def test_what_looks_for_functions_finds_a_decorated_one():
+    class Shape:
+        @pijit.jit
+        def area(self, scale):
+            return scale * 2.0
+
+    assert inspect.getmembers(Shape, inspect.isfunction) == [("area", Shape.area)]
+    (double := mock.create_autospec(Shape)()).area(3)
+    double.area.assert_called_once_with(3)
+    assert all(name.startswith("__") for name in vars(functools.wraps(Shape.area)(lambda: 0)))
+    assert pijit.jit(lambda f, x: x + isinstance(f, types.FunctionType))(Shape.area, 1) == 2
+
+
+def test_cloudpickle_keeps_the_decorator():
+    cloudpickle = pytest.importorskip("cloudpickle")
+    copy = cloudpickle.loads(cloudpickle.dumps(pijit.jit(lambda x: x * 2.5)))
+    assert copy(2) == 5 and copy.stats().compiles == 1

@@ -39,6 +39,54 @@ def test_importing_loads_nothing_heavy():
     assert not heavy.intersection(loaded)
 
 
+@pytest.mark.parametrize(
+    ("damage", "word"),
+    [
+        ("del np._core.umath._extobj_contextvar", "_extobj_contextvar"),
+        ("sys.modules['numpy.lib._arraypad_impl'] = None", "_arraypad_impl"),
+        ("sys.modules['llvmlite.binding'] = None", "llvmlite.binding"),
+    ],
+)
+def test_without_a_compiler_functions_run_plain_after_one_warning(tmp_path, damage, word):
+    text = f"""
+        import sys, warnings, numpy as np
+        {damage}
+        import pijit
+        warnings.simplefilter("always")
+        cube = pijit.custom_vjp(lambda x: x**3)
+        print(pijit.jit(lambda x: x * 2)(2), pijit.jit(dynamic=True)(lambda x: x + 1)(2), cube(2))
+        try:
+            pijit.grad(lambda x: x * x)(2.0)
+        except pijit.GradientError as error:
+            print(error)
+    """
+    done = python(text, PIJIT_STRICT="", PIJIT_CACHE_DIR=str(tmp_path))
+    results, refusal = done.stdout.splitlines()
+    assert results == "4 3 8" and word in refusal
+    assert done.stderr.count("RuntimeWarning: pijit cannot load") == 1 and word in done.stderr
+
+
+def test_a_fork_waits_for_another_user_of_llvm(tmp_path):
+    text = """
+        import os, signal, threading, time, pijit
+        from llvmlite.binding import ffi
+
+        def compile_elsewhere():
+            with ffi.lib._lock:
+                began.set(), time.sleep(0.3)
+
+        began = threading.Event()
+        threading.Thread(target=compile_elsewhere).start()
+        began.wait()
+        if not os.fork():
+            signal.alarm(60)
+            print((double := pijit.jit(lambda x: x * 2))(4), double.stats().native_builds)
+        else:
+            os.wait()
+    """
+    assert python(text, PIJIT_CACHE_DIR=str(tmp_path)).stdout == "8 1\n"
+
+
 def test_the_function_still_describes_itself():
     fast = pijit.jit(energy)
     assert inspect.signature(fast) == inspect.signature(energy)

@@ -1,8 +1,8 @@
 """The disk cache of machine code. Whatever goes wrong with it costs only a compile.
 
 An entry is named by a digest of all that its code depends on, so it is never stale, and starts with
-a digest of its name and content, so damage is seen. Only a folder that no one else can write to is
-trusted.
+a digest of its name and content, so damage is seen. Only what no one but this user or root can
+write to is trusted.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from pijit.settings import log, setting
 MOST_BYTES = 256 << 20
 
 _NAME = re.compile(r"[0-9a-f]{40}\.pijit(\.\d+-\d+)?")
+_ROOT = 0
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
@@ -43,6 +44,27 @@ def directory() -> Path:
         raise OSError("its home folder cannot be found; set PIJIT_CACHE_DIR to a path") from None
 
 
+def own_directory() -> Path:
+    """Where this user's entries go: the folder itself, or a private one inside if it is shared."""
+    folder = directory()
+    if os.path.isdir(folder) and not _is_private(folder.stat(), os.geteuid()):
+        return folder / f"user-{os.geteuid()}"
+    return folder
+
+
+def obstacle() -> str | None:
+    """Why no entry can be written, if that is so."""
+    folder = own_directory()
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    if not nearest.is_dir():
+        return f"{nearest} is not a folder"
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        return f"this user cannot write to {nearest}"
+    if nearest == folder and not _is_private(folder.stat(), os.geteuid()):
+        return f"other users can write to {folder}"
+    return None
+
+
 def summary() -> Summary:
     files = _files()
     return Summary(len(files), sum(status.st_size for _, status in files))
@@ -60,12 +82,19 @@ def key(*parts: str) -> str:
 
 
 def read(key: str) -> bytes | None:
+    """From this user's own entries, or else from root's, as in an image that was warmed."""
     with contextlib.suppress(OSError):
-        path = directory() / f"{key}.pijit"
-        if not (_is_private(path.parent.stat()) and stat.S_ISREG(path.stat().st_mode)):
+        return _read(own_directory(), key, os.geteuid()) or _read(directory(), key, _ROOT)
+    return None
+
+
+def _read(folder: Path, key: str, owner: int) -> bytes | None:
+    with contextlib.suppress(OSError):
+        path = folder / f"{key}.pijit"
+        if not (_is_private(folder.stat(), owner) and stat.S_ISREG(path.stat().st_mode)):
             return None
         with path.open("rb") as file:
-            stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
+            stored = file.read() if _is_private(os.fstat(file.fileno()), owner) else b""
         if stored[:_DIGEST_SIZE] == _digest(key, content := stored[_DIGEST_SIZE:]):
             with contextlib.suppress(OSError):
                 os.utime(path)
@@ -75,7 +104,7 @@ def read(key: str) -> bytes | None:
 
 def write(key: str, content: bytes) -> None:
     try:
-        _replace(directory() / f"{key}.pijit", _digest(key, content) + content)
+        _replace(own_directory() / f"{key}.pijit", _digest(key, content) + content)
         _trim(len(content))
     except OSError as error:
         log.info("code is not cached: %s", error)
@@ -83,11 +112,14 @@ def write(key: str, content: bytes) -> None:
 
 def _replace(path: Path, content: bytes) -> None:
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    if not _is_private(path.parent.stat()):
+    if not _is_private(folder := path.parent.stat(), os.geteuid()):
         raise PermissionError(f"other users can write to {path.parent}")
+    mode = 0o600
+    if os.geteuid() == _ROOT:
+        mode |= folder.st_mode & (stat.S_IRGRP | stat.S_IROTH)
     draft = path.with_name(f"{path.name}.{os.getpid()}-{threading.get_ident()}")
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(content)
         draft.replace(path)
     finally:
@@ -98,14 +130,14 @@ def _digest(key: str, content: bytes) -> bytes:
     return hashlib.sha256(key.encode() + content).digest()
 
 
-def _is_private(status: os.stat_result) -> bool:
-    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+def _is_private(status: os.stat_result, owner: int) -> bool:
+    return status.st_uid == owner and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
 def _files() -> list[tuple[Path, os.stat_result]]:
     found = []
     with contextlib.suppress(OSError):
-        for path in directory().iterdir():
+        for path in own_directory().iterdir():
             with contextlib.suppress(OSError):
                 if _NAME.fullmatch(path.name) and stat.S_ISREG((status := path.lstat()).st_mode):
                     found.append((path, status))

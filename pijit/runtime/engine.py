@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import platform
 import sys
 from collections.abc import Callable, Iterator
@@ -12,8 +13,9 @@ from typing import Any
 
 import llvmlite
 
-from pijit import abi
+from pijit import abi, settings
 from pijit.runtime import _native, cache, linker
+from pijit.runtime.llvm_lock import llvm_lock
 from pijit.runtime.locking import compile_lock
 
 
@@ -45,16 +47,26 @@ def assembly(llvm: str) -> str:
 
 def _binding() -> Any:
     """LLVM itself takes a long time to load, and a disk hit does not need it."""
-    from llvmlite import binding
-
+    try:
+        from llvmlite import binding
+    except (ImportError, OSError) as error:
+        settings.warn_of_no_compiler(repr(error))
+        raise
     return binding
 
 
 @functools.cache
 def _toolchain() -> str:
     """All that decides the machine code, beside the LLVM text."""
-    settings = cache.key(Path(__file__).read_bytes().hex())
-    return repr((settings, llvmlite.__version__, sys.platform, platform.machine(), _processor()))
+    options = cache.key(Path(__file__).read_bytes().hex())
+    machine = sys.platform, platform.machine(), _processor(), _instruction_sets()
+    return repr((options, llvmlite.__version__, *machine))
+
+
+def _instruction_sets() -> list[str]:
+    """NumPy asks the processor, as LLVM does. Under an emulator, /proc describes another one."""
+    features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    return sorted(name for name, is_present in features.items() if is_present)
 
 
 def _processor() -> list[str]:
@@ -87,12 +99,13 @@ def _machine() -> Any:
 
 @contextlib.contextmanager
 def _switched_on(option: str) -> Iterator[None]:
-    """LLVM's options are global, so each is put back for its other users."""
-    _binding().set_option("pijit", f"-{option}=true")
-    try:
-        yield
-    finally:
-        _binding().set_option("pijit", f"-{option}=false")
+    """LLVM's options are global, so its other users wait until this one has been put back."""
+    with llvm_lock():
+        _binding().set_option("pijit", f"-{option}=true")
+        try:
+            yield
+        finally:
+            _binding().set_option("pijit", f"-{option}=false")
 
 
 def _emit(module: Any) -> bytes:

@@ -21,11 +21,13 @@ def run(options: argparse.Namespace) -> int:
     from pijit.runtime import cache
 
     try:
-        folder, found = cache.directory(), cache.summary()
+        folder, found = cache.own_directory(), cache.summary()
     except OSError as error:
         raise Error(f"there is no cache: {error}") from None
     if options.action != "clear":
         print(f"{folder}: {_contents(found.entries, found.size)}")
+        if obstacle := cache.obstacle():
+            print(f"No new code is cached: {obstacle}. PIJIT_CACHE_DIR sets the folder.")
         return 0
     cache.clear()
     if (left := cache.summary()).entries:

@@ -4,6 +4,7 @@ import gc
 import os
 import subprocess
 import sys
+import tempfile
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,6 +16,7 @@ from pijit.codegen import generate
 from pijit.errors import CompilerError
 from pijit.ir.parser import parse_graph
 from pijit.runtime import cache, engine, linker
+from pijit.tools import cli
 
 
 def adder(number):
@@ -63,12 +65,37 @@ def test_an_entry_under_another_name_is_refused(folder):
 def test_a_folder_that_others_can_write_is_not_trusted(folder):
     load(1)
     folder.chmod(0o777)
-    assert [load(1), load(2), cache.summary().entries] == ["built", "built", 1]
+    assert [load(1), load(1), cache.obstacle()] == ["built", "hit", None]
+    assert cache.own_directory().parent == folder
+    cache.own_directory().chmod(0o777)
+    assert load(1) == "built" and "other users can write" in cache.obstacle()
 
 
-def test_a_folder_that_cannot_be_made_costs_a_compile(folder):
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs to be two users")
+def test_what_root_has_warmed_serves_other_users(monkeypatch):
+    with tempfile.TemporaryDirectory() as shared:
+        os.chmod(shared, 0o755)
+        monkeypatch.setenv("PIJIT_CACHE_DIR", shared)
+        cache.write(key := cache.key("warm"), b"code")
+        os.seteuid(54321)
+        try:
+            assert cache.read(key) == b"code"
+        finally:
+            os.seteuid(0)
+
+
+def test_a_folder_that_cannot_be_made_costs_a_compile(folder, capsys):
     folder.write_text("a file")
     assert [load(1), load(1)] == ["built", "built"]
+    assert cli.main(["cache"]) == 0 and f"{folder} is not a folder" in capsys.readouterr().out
+
+
+def test_code_for_other_instruction_sets_is_not_loaded(monkeypatch):
+    load(1)
+    features = np._core._multiarray_umath.__cpu_features__
+    monkeypatch.setitem(features, "AVX2", not features["AVX2"])
+    monkeypatch.setattr(engine, "_toolchain", engine._toolchain.__wrapped__)
+    assert [load(1), load(1)] == ["built", "hit"]
 
 
 def test_a_home_that_cannot_be_found_costs_a_compile(monkeypatch):
