@@ -214,6 +214,10 @@ class Guards:
         """A poll is not to exit for a change that the code's own opaque calls may have made."""
         self._watches_only_stable = True
 
+    def steps(self) -> list[tuple[str, tuple[Register, ...], tuple[object, ...]]]:
+        """The kind, the operands and the objects of each step: what the guards look at."""
+        return [(step.kind, step.operands, step.objects) for step in self._steps.values()]
+
     def describe(self) -> list[str]:
         """One line for each test, in the order that `first_failure` counts them."""
         return [step.text for step in self._complete() if step.target is None]

@@ -87,7 +87,7 @@ static inline Py_ALWAYS_INLINE PyObject *attempt(Dispatcher *self, PyObject *con
             continue;
         if (variant[EXECUTABLE] == Py_None)
             result = &declined;
-        else if (UNLIKELY(!is_quiet))
+        else if (UNLIKELY(!is_quiet) && !((Guards *)variant[GUARDS])->any_errstate)
             result = report_noise(self);
         else
             result = dry ? Py_NewRef(Py_None) : run(variant, arguments, count, registers);

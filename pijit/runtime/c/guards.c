@@ -251,9 +251,13 @@ static inline int still_holds(const Guards *guards, const Recheck *recheck, cons
     return 1;
 }
 
+static inline int admits_errstate(const Guards *guards) {
+    return pijit_fp_quiet() || (guards && guards->any_errstate);
+}
+
 int pijit_recheck(Call *call) {
     Guards *guards = (Guards *)call->guards;
-    return pijit_fp_quiet() && (!guards || still_holds(guards, &guards->stable, call));
+    return admits_errstate(guards) && (!guards || still_holds(guards, &guards->stable, call));
 }
 
 /* Notes what every step gives now, as new references. */
@@ -282,7 +286,8 @@ int pijit_poll(Call *call) {
     PyEval_RestoreThread(PyEval_SaveThread());
     int status = pijit_take_interrupts();
     if (status == 0 && guards) {
-        status = !pijit_fp_quiet() || (has_yielded && !still_holds(guards, &guards->watched, call));
+        status = !admits_errstate(guards) ||
+                 (has_yielded && !still_holds(guards, &guards->watched, call));
         observe(guards, call->arguments, after);
         for (Py_ssize_t i = 0; i < length; i++) {
             status |= before[i] != after[i];

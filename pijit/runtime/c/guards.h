@@ -44,6 +44,7 @@ typedef struct {
     Recheck watched; /* at a poll */
     Py_ssize_t register_count, argument_count, input_count;
     Py_ssize_t *inputs; /* the register of each input */
+    char any_errstate;  /* whether the code obeys np.errstate itself, and may run under any */
 } Guards;
 
 extern PyTypeObject pijit_GuardsType;

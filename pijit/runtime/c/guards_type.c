@@ -1,6 +1,8 @@
 /* The Python type that holds a program of guards. */
 #include "guards.h"
 
+#include <structmember.h>
+
 #define AS_TEXT(name) #name,
 static const char *const kind_names[] = {LOADS(AS_TEXT) TESTS(AS_TEXT)};
 
@@ -133,6 +135,12 @@ static PyMethodDef guards_methods[] = {
     {NULL},
 };
 
+static PyMemberDef guards_members[] = {
+    {"any_errstate", T_BOOL, offsetof(Guards, any_errstate), 0,
+     "Whether the code obeys np.errstate itself, and so may run where an error could raise."},
+    {NULL},
+};
+
 PyTypeObject pijit_GuardsType = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "pijit.runtime._native.Guards",
@@ -143,4 +151,5 @@ PyTypeObject pijit_GuardsType = {
     .tp_traverse = (traverseproc)guards_traverse,
     .tp_dealloc = (destructor)guards_dealloc,
     .tp_methods = guards_methods,
+    .tp_members = guards_members,
 };
