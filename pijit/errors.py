@@ -77,7 +77,7 @@ class Reason(enum.Enum):
     RAISE = "an exception is raised", "nothing: CPython raises and handles it"
     CHANGED = "a function, class or array changed during the call", "change it between calls"
     ERRSTATE = (
-        "a floating-point error could raise or call back",
+        "a floating-point error could raise or call back, or rounding is not to nearest",
         "set np.errstate to warn or ignore, and do not turn RuntimeWarning into an error",
     )
     HOISTED = "a check moved out of a loop failed", "nothing: the loop is compiled again"

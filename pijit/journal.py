@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from pijit.errors import Location, OpaqueCall, Reason
+from pijit.runtime import conditions
 from pijit.settings import log
 
 if TYPE_CHECKING:
@@ -73,7 +74,8 @@ class Journal:
         self.recompiles.append(cause)
 
     def note_errstate(self, where: Location) -> None:
-        self.note(Event(Reason.ERRSTATE, where))
+        reason, detail = conditions.obstacle()
+        self.note(Event(reason, where, detail))
 
     def snapshot(self) -> Stats:
         counts = [(event.reason.is_break, count) for event, count in self.events.items()]

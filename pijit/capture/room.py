@@ -1,6 +1,9 @@
 """Leaves to CPython an allocation that cannot succeed, so that the MemoryError is the real one.
 
 Native code could only raise it past the function's handlers, and might have fused the array away.
+With no limit on the process, an allocation fails only if it is about as large as the machine's
+memory, which a check of its size finds. Under a limit any may fail, so code that allocates inside a
+`try` or `with` does not run natively at all.
 """
 
 from __future__ import annotations
@@ -14,16 +17,18 @@ from typing import TYPE_CHECKING, Any
 from pijit.errors import Reason
 from pijit.ir.builder import constant, known_size
 from pijit.ir.graph import Const, Value
-from pijit.ir.ops import OPS
+from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import Size, SizeOf
 from pijit.ir.types import FLOAT, Array
+from pijit.runtime.conditions import Condition
 
 if TYPE_CHECKING:
     from pijit.capture.tracer import Tracer
 
 _CONSTRUCTORS = ("empty", "full", "iota")
-# The ops whose results may be far larger than their operands.
-ENLARGING = (*_CONSTRUCTORS, "broadcast", "gather", "matmul")
+_ALLOCATING = Effect.FRESH | Effect.WRITES | Effect.WRITES_HEAP
+# These have such an effect, and need no memory of native code's own.
+_IN_PLACE = ("store", "list_set", "list_pop", "draw", "call_pure")
 _MEASURES = ("size", "list_length", "object_length")
 _MODEST = ("add", "subtract", "minimum", "maximum", "floor_divide", "where")
 
@@ -51,10 +56,10 @@ def check_room(t: Tracer, itemsize: int, sizes: Sequence[Size]) -> None:
     numbers = [int(size.value) if isinstance(size, Const) else size for size in sizes]
     varying = [size for size in numbers if not isinstance(size, int)]
     fixed = math.prod((size for size in numbers if isinstance(size, int)), start=float(itemsize))
-    is_handled = t.state.is_handled
     if not t.can_exit or not fixed:
         return
-    if varying and all(map(_is_measured, varying)) and not (is_handled and len(varying) > 1):
+    # An array that exists may be a broadcast one, or a mapped file, of any size.
+    if varying and all(map(_is_measured, varying)) and not t.state.is_handled:
         return
     # In floats, the product cannot overflow.
     total: Value = constant(fixed)
@@ -64,10 +69,21 @@ def check_room(t: Tracer, itemsize: int, sizes: Sequence[Size]) -> None:
     t.check(t.value("less", total, constant(_most_bytes())), Reason.MEMORY)
 
 
+def _may_allocate(name: str, operands: Sequence[Value]) -> bool:
+    row = OPS[name]
+    if row.elementwise:
+        return any(isinstance(value.type, Array) for value in operands)
+    return name not in _IN_PLACE and bool(row.effect & _ALLOCATING)
+
+
 def check_result(t: Tracer, name: str, operands: Sequence[Value], attrs: dict[str, Any]) -> None:
     """Outside a `try` or `with`, fusion is left to make what it can of a huge intermediate."""
-    if name in _CONSTRUCTORS or t.state.is_handled:
-        row = OPS[name]
-        (result,) = row.infer(operands, attrs)
-        if isinstance(result, Array) and row.sizes:
+    is_handled = _may_allocate(name, operands) and t.state.is_handled
+    # A derivative has no other way to run.
+    if is_handled and not t.is_differentiating:
+        t.inputs.guards.require(Condition.MEMORY_UNLIMITED)
+    row = OPS[name]
+    if row.sizes and (is_handled or name in _CONSTRUCTORS):
+        result = row.infer(operands, attrs)[0]
+        if isinstance(result, Array):
             check_room(t, result.dtype.itemsize, row.sizes(operands, attrs))

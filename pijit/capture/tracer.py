@@ -25,6 +25,7 @@ from pijit.ir.ops import OPS, Effect
 from pijit.ir.types import INT, Array
 from pijit.library.protocol import Undecided, Unsupported, WillRaise
 from pijit.library.values import Pattern
+from pijit.runtime.conditions import Condition
 
 T = TypeVar("T")
 
@@ -78,8 +79,9 @@ class _ReplayingBuilder(Builder):
     def emit(
         self, name: str, /, *operands: Value, exit: Exit | None = None, **attrs: Any
     ) -> tuple[Value, ...]:
-        if name in room.ENLARGING:
-            room.check_result(self.t, name, operands, attrs)
+        room.check_result(self.t, name, operands, attrs)
+        if name == "ufunc":
+            self.t.inputs.guards.require(Condition.SPECIAL_ERRORS_IGNORED)
         if self.position == len(self.log):
             count = len(self.block.ops)
             results = super().emit(name, *operands, exit=exit, **attrs)

@@ -22,11 +22,16 @@ def names(text: str) -> frozenset[str]:
 
 @dataclass(frozen=True)
 class Namespace:
-    """The public functions of a module or class: all but `excluded`, or else just `only`."""
+    """The public functions of a module or class: all but `excluded`, or else just `only`.
+
+    Those that are `writing` may change an argument. Those that are `impure` may also print or draw
+    from a random stream, so no call is repeated, and none is tried on dummies.
+    """
 
     excluded: frozenset[str] = frozenset()
     writing: frozenset[str] = frozenset()
     only: frozenset[str] | None = None
+    impure: frozenset[str] = frozenset()
 
     def admits(self, name: str) -> bool:
         if self.only is not None:
@@ -41,6 +46,7 @@ class Known:
     owner: str
     name: str
     writes: bool
+    is_impure: bool = False
 
 
 _IN_PLACE = names(
@@ -75,9 +81,12 @@ MODULES: dict[str, Namespace] = {
     "numpy.random": Namespace(writing=_STREAM_FUNCTIONS, only=_STREAM_FUNCTIONS | {"default_rng"}),
     **{f"numpy.polynomial.{kind}": Namespace(names("chebinterpolate")) for kind in _POLYNOMIALS},
     "numpy.polynomial.polyutils": Namespace(only=names("trimcoef")),
-    "scipy.special": Namespace(names("seterr geterr test")),
+    "scipy.special": Namespace(
+        names("seterr geterr test"), impure=names("ellip_harm_2 ellip_normal")
+    ),
     "scipy.linalg": Namespace(
-        names("funm get_blas_funcs get_lapack_funcs test"), names("clarkson_woodruff_transform")
+        names("funm get_blas_funcs get_lapack_funcs test"),
+        impure=names("clarkson_woodruff_transform fractional_matrix_power logm signm"),
     ),
     "scipy.fft": Namespace(
         names(
@@ -85,7 +94,9 @@ MODULES: dict[str, Namespace] = {
             test"""
         )
     ),
-    "scipy.signal": Namespace(names("choose_conv_method test")),
+    "scipy.signal": Namespace(
+        names("choose_conv_method test"), names("coherence csd periodogram sweep_poly welch")
+    ),
     "scipy.ndimage": Namespace(
         names(
             """generic_filter generic_filter1d generic_laplace generic_gradient_magnitude
@@ -93,9 +104,10 @@ MODULES: dict[str, Namespace] = {
         ),
         names("distance_transform_bf distance_transform_cdt distance_transform_edt"),
     ),
-    "scipy.spatial.distance": Namespace(names("test")),
+    "scipy.spatial.distance": Namespace(names("test"), impure=names("directed_hausdorff")),
     "scipy.integrate": Namespace(
-        only=names("trapezoid cumulative_trapezoid simpson cumulative_simpson romb")
+        only=names("trapezoid cumulative_trapezoid simpson cumulative_simpson romb"),
+        impure=names("romb"),
     ),
     "scipy.stats": Namespace(
         only=names(
@@ -110,6 +122,24 @@ MODULES: dict[str, Namespace] = {
         only=names("abs all any divmod getattr len max min pow round sorted sum")
     ),
 }
+
+# The ufuncs of `scipy.special` whose loops report nothing while its `errstate` ignores errors. Some
+# others warn of a truncated argument, or raise when Boost overflows or memory runs out.
+_SILENT_LOOPS = names(
+    """agm bei beip ber berp besselpoly beta betainc betaincc betainccinv betaincinv betaln binom
+    boxcox boxcox1p cbrt chdtr chdtrc chdtri cosdg cosm1 cotdg dawsn ellipe ellipeinc ellipk
+    ellipkinc ellipkm1 elliprc elliprd elliprf elliprg elliprj entr erf erfc erfcinv erfcx erfi
+    erfinv eval_chebyc eval_chebys eval_chebyt eval_chebyu eval_gegenbauer eval_genlaguerre
+    eval_hermite eval_hermitenorm eval_jacobi eval_laguerre eval_legendre eval_sh_chebyt
+    eval_sh_chebyu eval_sh_jacobi eval_sh_legendre exp1 exp10 exp2 expi expit expm1 exprel gamma
+    gammainc gammaincc gammainccinv gammaincinv gammaln gammasgn gdtr gdtrc hankel1 hankel1e
+    hankel2 hankel2e huber hyp1f1 hyp2f1 hyperu i0 i0e i1 i1e inv_boxcox inv_boxcox1p it2struve0
+    itmodstruve0 itstruve0 iv ive j0 j1 jv jve k0 k0e k1 k1e kei keip ker kerp kl_div kolmogi
+    kolmogorov kv kve log1p log_expit log_ndtr log_wright_bessel loggamma logit lpmv modstruve ndtr
+    ndtri ndtri_exp owens_t pdtr pdtrc poch powm1 pseudo_huber psi radian rel_entr rgamma round
+    sindg spence struve tandg tklmbda voigt_profile wofz wright_bessel wrightomega xlog1py xlogy y0
+    y1 yv yve zetac"""
+)
 
 ARRAY_METHODS = Namespace(
     names("resize setflags tofile dump"), names("sort partition fill put setfield byteswap")
@@ -148,6 +178,12 @@ def is_distribution(cls: type) -> bool:
     return cls.__name__.endswith("_gen") and getattr(home, cls.__name__, None) is cls
 
 
+def has_silent_loop(ufunc: np.ufunc) -> bool:
+    """Whether this is a ufunc of `scipy.special` whose inner loop a kernel may call."""
+    name = ufunc.__name__
+    return name in _SILENT_LOOPS and getattr(sys.modules.get("scipy.special"), name, None) is ufunc
+
+
 def look_up(function: Any) -> Known | None:
     """What the catalogue says about a function, method or class."""
     kind = type(function)
@@ -179,7 +215,10 @@ def look_up(function: Any) -> Known | None:
 
 
 def _member(owner: str, namespace: Namespace, name: str) -> Known | None:
-    return Known(owner, name, name in namespace.writing) if namespace.admits(name) else None
+    if not namespace.admits(name):
+        return None
+    is_impure = name in namespace.impure
+    return Known(owner, name, is_impure or name in namespace.writing, is_impure)
 
 
 def _descriptor(owner: type, name: str) -> Known | None:

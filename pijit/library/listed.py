@@ -53,7 +53,7 @@ _SIZED_BY_DATA = names(
 )
 # The dtype, layout or structure of these results follows the data, so only a real call can tell.
 _TYPED_BY_DATA = names(
-    """eig eigvals roots poly real_if_close as_strided sqrtm logm schur fractional_matrix_power
+    """eig eigvals roots poly real_if_close as_strided sqrtm schur
     polyroots chebroots legroots hermroots hermeroots lagroots find_objects"""
 )
 
@@ -87,7 +87,7 @@ def listed(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Lis
     # Nothing guards the items of a list on the heap, so such a call is ordered like a write.
     unguarded = any(isinstance(v, Boxed) and v.cls in (list, tuple) for v in operands)
     writes = known.writes or unguarded or _writes_argument(function, known, args, kwargs)
-    if known.name in _TYPED_BY_DATA or known.owner == "numpy.lib.scimath":
+    if known.is_impure or known.name in _TYPED_BY_DATA or known.owner == "numpy.lib.scimath":
         return Listed(Pattern(), writes)
     if known.name == "reshape" and not kwargs and (pattern := of_reshape(args)):
         return Listed(pattern)

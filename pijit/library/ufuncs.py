@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +19,7 @@ from pijit.library.broadcasting import (
     shape_of,
 )
 from pijit.library.casts import cast, converted, promotion_kind
+from pijit.library.catalogue import has_silent_loop
 from pijit.library.folding import folded
 from pijit.library.operands import (
     UINT64,
@@ -114,8 +114,7 @@ def _op_of(ufunc: np.ufunc) -> tuple[str, dict[str, Any]]:
     name = ufunc.__name__
     if UFUNCS.get(name) is ufunc:
         return name, {}
-    is_special = getattr(sys.modules.get("scipy.special"), name, None) is ufunc
-    if not is_special or ufunc.nout != 1 or ufunc.signature:
+    if not has_silent_loop(ufunc):
         raise Unsupported(f"the ufunc {name}")
     return "ufunc", {"module": "scipy.special", "name": name}
 
@@ -294,7 +293,9 @@ def call_ufunc(
     name, _ = _op_of(ufunc)
     if where is not True:
         return _call_where(context, ufunc, args, single_out(out), dtype, where)
-    if out is None and dtype is None and is_constant_number(result := folded(ufunc, args)):
+    # SciPy's error state may differ in a later call, so capture has to see its ufuncs emitted.
+    may_fold = out is None and dtype is None and name != "ufunc"
+    if may_fold and is_constant_number(result := folded(ufunc, args)):
         return result
     if name == "power" or (name in _DIVISIONS and isinstance(args[0], Tensor)):
         args = (args[0], specialised_integer(context, args[1]))

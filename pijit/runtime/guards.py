@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pijit.runtime import _native
+from pijit.runtime.conditions import Condition
 
 Register = int
 
@@ -76,6 +77,7 @@ class Guards:
         self._tested: set[Register] = set()
         self._pinned: set[Register] = set()
         self._written: set[Hashable] = set()
+        self._conditions = Condition(0)
         self._has_polls = self._changes_containers = self._watches_only_stable = False
 
     def argument(self, index: int, name: str | None = None) -> Register:
@@ -203,6 +205,9 @@ class Guards:
         """Makes a recheck fail if the load gives another object than it did on entry."""
         self._pinned.add(register)
 
+    def require(self, condition: Condition) -> None:
+        self._conditions |= condition
+
     def note_poll(self, written: Collection[Hashable], changes_containers: bool) -> None:
         """The code will poll, having perhaps assigned these names and keys, or changed some list
         or dict. A change to anything else is another thread's or a signal handler's."""
@@ -236,6 +241,7 @@ class Guards:
             tuple(register in self._pinned for register in inputs),
             _encode(steps, watched, [register for register in inputs if register in unwritten]),
             tuple(register in unwritten for register in inputs),
+            self._conditions,
         )
 
     def _unwritten(self, steps: list[_Step]) -> list[_Step]:

@@ -24,6 +24,7 @@ from pijit.parallel.plans import Plan
 from pijit.parallel.trace import Indivisible
 from pijit.parallel.unrolling import Left
 from pijit.runtime import _native
+from pijit.runtime.conditions import Condition
 from pijit.sharding.arguments import is_chunked, split_arguments
 from pijit.sharding.calls import Call, Driver, Undriven, input_nodes
 from pijit.sharding.parallel import Parallel
@@ -67,10 +68,14 @@ class Sharded(Jit[..., Any]):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         request = None if self.runs_in_cpython else _Request.of(self, args, kwargs)
-        if request and not (request.chunked or _native.fp_quiet()):
+        if request and not (request.chunked or _is_quiet()):
             self._journal.note_errstate(request.where)
             request = None
         return request.run() if request else self.__wrapped__(*args, **kwargs)
+
+
+def _is_quiet() -> bool:
+    return _native.fp_quiet() and Condition.SPECIAL_ERRORS_IGNORED.holds()
 
 
 def plan(function: Sharded, /, *args: Any, **kwargs: Any) -> Plan:

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from pijit import library
-from pijit.library.catalogue import MODULES, look_up
+from pijit.ir.ops.elementwise import UFUNCS
+from pijit.library.catalogue import MODULES, has_silent_loop, look_up
 from pijit.library.registry import RULES
 
 GENERATED, UFUNC, LISTED, WRITING, OPAQUE = (
@@ -74,7 +75,8 @@ _OTHER_OWNERS = {
 def form_of(function: Any) -> str:
     if isinstance(function, np.ufunc) and function.signature is None:
         has_loop = any(set(loop[: function.nin]) <= set("?lifd") for loop in function.types)
-        return UFUNC if has_loop and function.nout == 1 else LISTED
+        is_known = function in UFUNCS.values() or has_silent_loop(function)
+        return UFUNC if has_loop and is_known else LISTED
     if id(function) in RULES if isinstance(function, np.ufunc) else library.has_rule(function):
         return GENERATED
     known = look_up(function)

@@ -32,6 +32,19 @@ def all_pairs(n):
         return None
 
 
+def doubled(x):
+    try:
+        return (x * 2)[:2]
+    except MemoryError:
+        return None
+
+
+def test_an_array_may_be_too_large_to_copy():
+    compiled = pijit.jit(doubled, fullgraph=True, dynamic=True)
+    assert compiled(np.broadcast_to(1.0, 20)).tolist() == [2, 2]
+    assert compiled(np.broadcast_to(1.0, HUGE)) is None and compiled.stats().side_exits == 1
+
+
 def repeats(n):
     try:
         return len([0.5] * n)

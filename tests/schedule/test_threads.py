@@ -1,6 +1,9 @@
 """The thread pool changes no result, and survives other callers and a fork."""
 
+import contextlib
+import ctypes
 import os
+import platform
 import subprocess
 import sys
 import warnings
@@ -9,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import pijit
 from pijit.errors import Error
 
 
@@ -84,3 +88,27 @@ def test_threads_start_with_the_first_large_kernel():
     """
     settings = {**os.environ, "PIJIT_NUM_THREADS": "3"}
     subprocess.run([sys.executable, "-c", script], env=settings, check=True)
+
+
+@contextlib.contextmanager
+def control_bits(bits):
+    """Sets bits of this thread's MXCSR, which is the last word of glibc's `fenv_t`."""
+    library, words = ctypes.CDLL(None), (ctypes.c_uint32 * 8)()
+    library.fegetenv(words)
+    library.fesetenv((ctypes.c_uint32 * 8)(*words[:7], words[7] | bits))
+    try:
+        yield
+    finally:
+        library.fesetenv(words)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="sets MXCSR")
+@pytest.mark.parametrize(("bits", "exits"), [(0x8000, 0), (0x6000, 5)], ids=["flush", "truncate"])
+def test_every_thread_follows_the_caller_s_floating_point_mode(monkeypatch, bits, exits):
+    monkeypatch.setenv("PIJIT_NUM_THREADS", "4")
+    third, x = pijit.jit(lambda x: x / 3.0), np.linspace(3e-308, 4e-308, 4_000_000)
+    before = third(x)
+    with control_bits(bits):
+        expected = (x / 3.0).tobytes()
+        assert all(third(x).tobytes() == expected for _ in range(5))
+    assert expected != before.tobytes() and third.stats().side_exits == exits

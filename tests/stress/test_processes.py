@@ -139,6 +139,45 @@ def test_a_failed_allocation_is_a_memory_error(run):
     assert run(WORK + LITTLE_MEMORY) == ["array", "True", "items", "True"]
 
 
+HANDLERS = """
+def limit(more):
+    with open("/proc/self/statm") as sizes:
+        used = int(sizes.read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + more if more else -1, -1))
+
+def caught(n):
+    try:
+        return (np.ones(n) + 1)[:1]
+    except MemoryError:
+        return "caught"
+
+def grown(n):
+    rows = []
+    try:
+        for _ in range(n // 10**6):
+            rows.append(np.zeros(10**6))
+    except MemoryError:
+        return "grown"
+    return len(rows)
+
+def limited_inside(n):
+    limit(100 << 20 if n > 10**6 else 0)
+    return caught(n)
+
+for function in (caught, grown, limited_inside):
+    compiled = pijit.jit(function, dynamic=True)
+    compiled(10**6), compiled(10**6)
+    assert compiled.stats().compiles and not compiled.stats().side_exits
+    limit(0 if function is limited_inside else 100 << 20)
+    print(compiled(10**8))
+    limit(0)
+"""
+
+
+def test_a_failed_allocation_runs_the_function_s_handlers(run):
+    assert run(WORK + HANDLERS) == ["caught", "grown", "caught"]
+
+
 NO_WORKSPACE = """
 def singular(a):
     return np.linalg.det(a) == 0

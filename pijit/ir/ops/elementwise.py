@@ -161,6 +161,12 @@ def _libm(*values: Any, name: str, errors: str = "ignore") -> Any:
     return values[0].dtype.type(result)
 
 
+def _quiet_ufunc(*values: Any, **attrs: Any) -> Any:
+    """Native code runs only while SciPy ignores errors, but a fold or an exit may come later."""
+    with importlib.import_module("scipy.special").errstate(all="ignore"):
+        return _named_ufunc(attrs)(*values)
+
+
 def _part_dtype(operands: Operands, attrs: Attrs) -> DType:
     return np.finfo(operands[0].dtype).dtype
 
@@ -171,7 +177,7 @@ define(
     _row(
         "ufunc",
         lambda operands, attrs: _loop_result(_named_ufunc(attrs), _dtypes(operands)),
-        lambda *values, **attrs: _named_ufunc(attrs)(*values),
+        _quiet_ufunc,
     ),
     # A cast to the operand's own dtype is a copy.
     _row("cast", lambda _, attrs: attrs["dtype"], _cast),

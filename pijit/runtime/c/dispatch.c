@@ -83,11 +83,12 @@ static inline Py_ALWAYS_INLINE PyObject *attempt(Dispatcher *self, PyObject *con
     for (Py_ssize_t i = 0; result == &missed && i < PyTuple_GET_SIZE(variants); i++) {
         PyObject **variant = pijit_items(PyTuple_GET_ITEM(variants, i));
         PyObject *registers[((Guards *)variant[GUARDS])->register_count + 1];
+        int is_met = meets_conditions((Guards *)variant[GUARDS]); /* before registers borrow */
         if (!fits(self, variant, arguments, count, registers))
             continue;
         if (variant[EXECUTABLE] == Py_None)
             result = &declined;
-        else if (UNLIKELY(!is_quiet) && !((Guards *)variant[GUARDS])->any_errstate)
+        else if (UNLIKELY(!is_met || (!is_quiet && !((Guards *)variant[GUARDS])->any_errstate)))
             result = report_noise(self);
         else
             result = dry ? Py_NewRef(Py_None) : run(variant, arguments, count, registers);

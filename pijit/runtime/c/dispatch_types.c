@@ -174,6 +174,13 @@ static PyObject *fp_quiet(PyObject *module, PyObject *unused) {
     return PyBool_FromLong(pijit_fp_quiet());
 }
 
+static PyObject *conditions_hold(PyObject *module, PyObject *args) {
+    int conditions;
+    if (!PyArg_ParseTuple(args, "i:conditions_hold", &conditions))
+        return NULL;
+    return PyBool_FromLong(pijit_conditions_hold(conditions));
+}
+
 static PyObject *frames_left(PyObject *module, PyObject *unused) {
     return PyLong_FromLong(pijit_frames_left(PyThreadState_Get()));
 }
@@ -181,7 +188,8 @@ static PyObject *frames_left(PyObject *module, PyObject *unused) {
 static PyMethodDef functions[] = {
     {"frames_left", frames_left, METH_NOARGS, "How many more frames the recursion limit allows."},
     {"fp_quiet", fp_quiet, METH_NOARGS,
-     "Whether floating-point errors can only be warned of or ignored."},
+     "Whether rounding is to nearest, and floating-point errors can only be warned of or ignored."},
+    {"conditions_hold", conditions_hold, METH_VARARGS, "Whether these conditions are all true."},
     {NULL},
 };
 

@@ -31,6 +31,17 @@ static inline PyObject *pijit_lookup(PyObject *dict, PyObject *key, LookupCache 
 
 int pijit_quiet_init(void);
 
+static inline int pijit_is_text(PyObject *value, const char *text) {
+    return value && PyUnicode_Check(value) && !PyUnicode_CompareWithASCIIString(value, text);
+}
+
+/* conditions.c */
+
+enum { SPECIAL_ERRORS_IGNORED = 1, MEMORY_UNLIMITED = 2 };
+
+/* It may run the collector, so no borrowed reference outlasts it. */
+int pijit_conditions_hold(int conditions);
+
 /* hook.c */
 
 /* Is shown a frame's arguments before it starts. Gives 0 to let CPython run the frame, 1 to take

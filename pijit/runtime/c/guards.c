@@ -257,7 +257,9 @@ static inline int admits_errstate(const Guards *guards) {
 
 int pijit_recheck(Call *call) {
     Guards *guards = (Guards *)call->guards;
-    return admits_errstate(guards) && (!guards || still_holds(guards, &guards->stable, call));
+    if (!admits_errstate(guards))
+        return 0;
+    return !guards || (meets_conditions(guards) && still_holds(guards, &guards->stable, call));
 }
 
 /* Notes what every step gives now, as new references. */
@@ -286,7 +288,7 @@ int pijit_poll(Call *call) {
     PyEval_RestoreThread(PyEval_SaveThread());
     int status = pijit_take_interrupts();
     if (status == 0 && guards) {
-        status = !admits_errstate(guards) ||
+        status = !admits_errstate(guards) || !meets_conditions(guards) ||
                  (has_yielded && !still_holds(guards, &guards->watched, call));
         observe(guards, call->arguments, after);
         for (Py_ssize_t i = 0; i < length; i++) {

@@ -44,8 +44,13 @@ typedef struct {
     Recheck watched; /* at a poll */
     Py_ssize_t register_count, argument_count, input_count;
     Py_ssize_t *inputs; /* the register of each input */
+    int conditions;
     char any_errstate;  /* whether the code obeys np.errstate itself, and may run under any */
 } Guards;
+
+static inline int meets_conditions(const Guards *guards) {
+    return LIKELY(!guards->conditions) || pijit_conditions_hold(guards->conditions);
+}
 
 extern PyTypeObject pijit_GuardsType;
 

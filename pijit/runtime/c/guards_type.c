@@ -72,13 +72,15 @@ static void free_program(GuardProgram *program) {
 static PyObject *guards_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     PyObject *all, *inputs, *stable, *pinned, *watched, *unwritten;
     PyTypeObject *tuple = &PyTuple_Type;
-    if (!PyArg_ParseTuple(args, "O!O!O!O!O!O!", tuple, &all, tuple, &inputs, tuple, &stable, tuple,
-                          &pinned, tuple, &watched, tuple, &unwritten))
+    int conditions;
+    if (!PyArg_ParseTuple(args, "O!O!O!O!O!O!i", tuple, &all, tuple, &inputs, tuple, &stable, tuple,
+                          &pinned, tuple, &watched, tuple, &unwritten, &conditions))
         return NULL;
     Guards *self = (Guards *)type->tp_alloc(type, 0);
     if (!self)
         return NULL;
     self->source = Py_NewRef(args);
+    self->conditions = conditions;
     self->input_count = PyTuple_GET_SIZE(inputs);
     if (read_program(self, &self->all, all) < 0 || !(self->inputs = read_numbers(inputs)) ||
         read_recheck(self, &self->stable, stable, pinned) < 0 ||

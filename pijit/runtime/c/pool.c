@@ -70,6 +70,7 @@ static struct {
     int started;
     int64_t finished_at;
     Job job;
+    fenv_t environment; /* the caller's, which may flush subnormal numbers to zero */
     pthread_mutex_t mutex;
     pthread_cond_t wake;
     /* A worker may look at the job only after counting itself `inside` and finding it open. */
@@ -132,6 +133,7 @@ static void *worker(void *argument) {
         atomic_fetch_add(&pool.inside, 1);
         if (atomic_load(&pool.is_open) && thread < pool.job.threads) {
             Call call = {.objects = pool.job.objects};
+            fesetenv(&pool.environment);
             run_shares(&call, thread);
             atomic_fetch_or(&pool.fp_kinds, call.fp_kinds);
         }
@@ -157,6 +159,7 @@ static void run_together(const Job *job, Call *call, int is_long) {
     if (pool.started < job->threads - 1)
         start_workers(job->threads - 1);
     pool.job = *job;
+    fegetenv(&pool.environment);
     int64_t count = job->last - job->first;
     for (int n = 0; n < job->threads; n++) {
         atomic_store(&pool.shares[n].next, job->first + count * n / job->threads);

@@ -1,5 +1,6 @@
-/* Decides whether floating-point errors can only be warned of or ignored, as native code needs.
-   Both answers it rests on are cached, so asking again takes a few comparisons of pointers. */
+/* Decides whether floating-point arithmetic is as native code needs it: rounded to nearest, with
+   errors that can only be warned of or ignored. The answers of NumPy and of the warnings filters
+   are cached, so asking again takes a few comparisons of pointers. */
 #include "front.h"
 
 typedef enum { ERRORS_LOUD, ERRORS_WARNED, ERRORS_IGNORED } ErrorState;
@@ -12,10 +13,6 @@ static LookupCache filters_cache;
 static ErrorState known_state;
 static int known_filters_raise;
 
-static int is_text(PyObject *value, const char *text) {
-    return value && PyUnicode_Check(value) && !PyUnicode_CompareWithASCIIString(value, text);
-}
-
 static Py_NO_INLINE ErrorState read_errstate(void) {
     static const char *const tracked[] = {"divide", "over", "invalid"};
     PyObject *modes = PyObject_CallNoArgs(geterr);
@@ -23,11 +20,11 @@ static Py_NO_INLINE ErrorState read_errstate(void) {
         PyErr_Clear();
         return ERRORS_LOUD;
     }
-    int is_quiet = is_text(PyDict_GetItemString(modes, "under"), "ignore"), warns = 0;
+    int is_quiet = pijit_is_text(PyDict_GetItemString(modes, "under"), "ignore"), warns = 0;
     for (size_t i = 0; i < Py_ARRAY_LENGTH(tracked); i++) {
         PyObject *mode = PyDict_GetItemString(modes, tracked[i]);
-        warns |= is_text(mode, "warn");
-        is_quiet &= is_text(mode, "warn") || is_text(mode, "ignore");
+        warns |= pijit_is_text(mode, "warn");
+        is_quiet &= pijit_is_text(mode, "warn") || pijit_is_text(mode, "ignore");
     }
     Py_DECREF(modes);
     return !is_quiet ? ERRORS_LOUD : warns ? ERRORS_WARNED : ERRORS_IGNORED;
@@ -62,13 +59,13 @@ static Py_NO_INLINE int may_raise(PyObject *filters) {
             PyErr_Clear();
         if (!applies)
             continue;
-        if (is_text(parts[0], "error"))
+        if (pijit_is_text(parts[0], "error"))
             return 1;
         if (parts[1] == Py_None && parts[3] == Py_None && PyLong_CheckExact(parts[4]) &&
             PyObject_Not(parts[4]))
             return 0;
     }
-    return is_text(PyDict_GetItemString(warnings_dict, "defaultaction"), "error");
+    return pijit_is_text(PyDict_GetItemString(warnings_dict, "defaultaction"), "error");
 }
 
 static int filters_raise(PyObject *filters) {
@@ -92,7 +89,15 @@ static int filters_raise(PyObject *filters) {
     return raises;
 }
 
+/* Folded constants and inlined routines assume it. Any other direction moves one of these sums. */
+static inline int rounds_to_nearest(void) {
+    static const volatile double one = 1, tiny = 0x1p-60;
+    return one + tiny == one - tiny;
+}
+
 int pijit_fp_quiet(void) {
+    if (UNLIKELY(!rounds_to_nearest()))
+        return 0;
     ErrorState state = error_state();
     if (state != ERRORS_WARNED)
         return state == ERRORS_IGNORED;
