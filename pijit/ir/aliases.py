@@ -119,6 +119,10 @@ class Aliases:
     def may_alias(self, a: Value, b: Value) -> bool:
         return not self.places(a).isdisjoint(self.places(b))
 
+    def is_visible(self, value: Value) -> bool:
+        """Whether Python, and so another thread, may have it while the graph runs."""
+        return not self.places(value).isdisjoint(self._reachable)
+
     def reads(self, op: Op) -> Places:
         effect = effect_bits(op)
         places = _NOWHERE

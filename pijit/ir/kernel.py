@@ -50,7 +50,7 @@ def weight_of_op(op: Op) -> int:
 class Mode(enum.Enum):
     """What a sink does with the value of each turn."""
 
-    STORE = enum.auto()  # target[indices] = value
+    STORE = enum.auto()  # target[indices] = value; where a `guard` fails it is so, and not stored
     UPDATE = enum.auto()  # target[indices] = kind(target[indices], value), in the loops' order
     TALLY = enum.auto()  # a packed vector takes the sum over loop 0 of two, in any order
     FOLD = enum.auto()  # the target takes the reduction over the loops from `level` inwards

@@ -139,10 +139,10 @@ def _is_element(op: Op, first_index: int) -> bool:
 
 
 def _is_assignable(op: Op) -> bool:
-    target, source = op.operands
-    if isinstance(source.type, Array) and source.type.ndim != target.array.ndim:
+    target, source, *masks = op.operands
+    if any(isinstance(v.type, Array) and v.type.ndim != target.array.ndim for v in op.operands):
         return False
-    return bool(source.dtype == target.dtype)
+    return bool(source.dtype == target.dtype) and all(mask.dtype == BOOL.dtype for mask in masks)
 
 
 _OPERAND_RULES: dict[str, Callable[[Op], bool]] = {

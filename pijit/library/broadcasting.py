@@ -115,3 +115,11 @@ def elementwise(
     operands = [stretched(context, value, shape) for value in values]
     layout = ordered(result_order(context, like or values, len(shape)))
     return context.builder.value(name, *operands, **attrs, **layout)
+
+
+def store_where(context: Context, target: Value, mask: Value, value: Value) -> None:
+    """Store a value in the elements that a mask picks. Both are known to broadcast."""
+    shape = extents(target)
+    mask, value = stretched(context, mask, shape), stretched(context, value, shape)
+    merged = context.builder.value("where", mask, value, target, **ordered(target.array.order))
+    context.builder.emit("assign", target, merged, mask)

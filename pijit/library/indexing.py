@@ -9,7 +9,7 @@ from typing import Any
 from pijit.ir.graph import Value
 from pijit.ir.types import Array, DType
 from pijit.library import keys
-from pijit.library.broadcasting import Extent, check_stretches, elementwise, extents, stretched
+from pijit.library.broadcasting import Extent, check_stretches, extents, store_where, stretched
 from pijit.library.casts import cast, converted, ordered, stored
 from pijit.library.layouts import kept_order, result_order
 from pijit.library.operands import as_array, as_number, is_number, only_if, require_writeable, wrap
@@ -124,8 +124,7 @@ def _assign_where(context: Context, view: Value, mask: Value, source: Value) -> 
         check_stretches(context, extents(source), shape[width:])
     if width < len(shape):
         mask = with_new_axes(context, mask, range(width, len(shape)))
-    choices = mask, cast(context, source, view.dtype), view
-    context.builder.emit("assign", view, elementwise(context, "where", *choices, shape=shape))
+    store_where(context, view, mask, cast(context, source, view.dtype))
 
 
 def _scatter(context: Context, selection: keys.Selection, value: Any) -> None:

@@ -17,6 +17,7 @@ from pijit.library.broadcasting import (
     elementwise,
     extents,
     shape_of,
+    store_where,
 )
 from pijit.library.casts import cast, converted, promotion_kind
 from pijit.library.catalogue import has_silent_loop
@@ -268,10 +269,8 @@ def _call_where(
         for x, own in zip(inputs, loop, strict=False)
     ]
     inputs = [as_input(context, wrap(context, value)) for value in kept]
-    result = _compute(context, ufunc, inputs, loop, shape)
-    return deliver(
-        context, elementwise(context, "where", mask, result, out.value, shape=shape), out
-    )
+    store_where(context, out.value, mask, _compute(context, ufunc, inputs, loop, shape))
+    return out
 
 
 @rule(np.ufunc.__call__)

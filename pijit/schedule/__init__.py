@@ -17,7 +17,13 @@ from pijit.schedule.masks import unpack_masks
 from pijit.schedule.memory import Memory
 from pijit.schedule.recipes import write_recipes
 from pijit.schedule.repeating import repeat_in_tiles
-from pijit.schedule.rewrites import drop_unused_views, flatten_stacks, forward_sizes, purify
+from pijit.schedule.rewrites import (
+    drop_private_masks,
+    drop_unused_views,
+    flatten_stacks,
+    forward_sizes,
+    purify,
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,8 @@ def schedule(graph: Graph) -> None:
     for block in busy:
         flatten_stacks(graph, block)
         unpack_masks(graph, block)
+    drop_private_masks(graph, busy)
+    for block in busy:
         purify(graph, block, exported)
     aliases = Aliases(graph)
     exits = Counter(s for b in blocks for s in {op.exit.snapshot for op in b.ops if op.exit})

@@ -106,10 +106,13 @@ class BlockScheduler:
 
     def _add_buffered(self, op: Op, direct: Sweep) -> None:
         """An assignment that surely overlaps its source goes through a spare array."""
-        target, source = op.operands
+        target, source, *masks = op.operands
         spare = self._new_array(target.dtype, _axes(target), target.array.order)
-        fill, copy = self._sweeps.copy(spare, source, like=target), self._sweeps.copy(target, spare)
-        lag = lag_of(direct) if fill.most_work >= THREADED_WORK and copy.extents else None
+        masks = [self._set_aside(mask, target) for mask in masks]
+        fill = self._sweeps.copy(spare, source, like=target)
+        copy = self._sweeps.copy(target, spare, *masks)
+        may_lag = fill.most_work >= THREADED_WORK and copy.extents and not masks
+        lag = lag_of(direct) if may_lag else None
         lags = lag is not None and lag <= _LONGEST_LAG
         if lag and lags:
             others = tuple(hazard for hazard in direct.hazards if hazard.apart is None)
@@ -117,6 +120,13 @@ class BlockScheduler:
             self._lags[fill, copy] = lag
         self._steps.add_sweep(fill, self._sweeps.used, [spare], _sizes(target), alone=lags)
         self._steps.add_sweep(copy, self._sweeps.used, alone=lags)
+
+    def _set_aside(self, value: Value, like: Value) -> Value:
+        """A copy that later writes cannot reach."""
+        spare = self._new_array(value.dtype, _axes(like), like.array.order)
+        fill = self._sweeps.copy(spare, value, like=like)
+        self._steps.add_sweep(fill, self._sweeps.used, [spare], _sizes(like))
+        return spare
 
     def _with_hazards(self, sweep: Sweep) -> Sweep:
         found = hazards(sweep.reads, sweep.sinks, extents_of(sweep), self._memory)

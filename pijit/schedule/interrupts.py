@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from pijit.ir.graph import Exit, Op, Value
 from pijit.ir.kernel import Mode, Stops
 from pijit.ir.traits import has_effect
-from pijit.ir.types import OBJECT
 from pijit.schedule.memory import Memory
 from pijit.schedule.steps import Step
 
@@ -25,7 +24,6 @@ _NOTICED_WORK = 1 << 21
 _WORK_PER_SAVED_ELEMENT = 512
 # Cooking these at an exit may take longer than the kernel that was stopped.
 _SLOW_INGREDIENTS = ("broadcast", "windows", "matmul")
-_ANY_OBJECT = Value(OBJECT)
 
 
 @dataclass(frozen=True)
@@ -56,8 +54,7 @@ def stops_of(
         if done > pending or sum(sweep.most_work for sweep in step.sweeps) <= _NOTICED_WORK:
             yield Stop()
         elif not has_handlers:
-            # An array that Python has been given is one that may be any object's.
-            yield _stop(step, [a for a in step.targets if memory.aliases.may_alias(a, _ANY_OBJECT)])
+            yield _stop(step, list(filter(memory.aliases.is_visible, step.targets)))
         else:
             exits = [
                 mark.exit
@@ -95,6 +92,12 @@ def _stop(step: Step, visible: Collection[Value], exit: Exit | None = None) -> S
         for sweep in step.sweeps
     )
     is_heavy = has_loops_inside or sum(s.weight for s in step.sweeps) >= _WORK_PER_SAVED_ELEMENT
-    if visible and not is_heavy:
+    if visible and not (is_heavy and _can_undo(step, visible)):
         return Stop(Stops.AT_START, exit=exit)
     return Stop(Stops.ANYWHERE, tuple(visible), exit)
+
+
+def _can_undo(step: Step, visible: Collection[Value]) -> bool:
+    """Undoing puts back whole regions, so the kernel must store every element of them."""
+    sinks = [sink for sweep in step.sweeps for sink in sweep.sinks if sink.target in visible]
+    return not any(sink.guard or sink.scattered for sink in sinks)

@@ -129,7 +129,7 @@ def _assignment(builder: Builder, op: Op, memory: Memory) -> Op | None:
         return None
     target = _unflattened(target)
     mask, value = _unpacked(builder, ops, target)
-    return Op("assign", (target, builder.value("where", mask, value, target)), where=op.where)
+    return Op("assign", (target, builder.value("where", mask, value, target), mask), where=op.where)
 
 
 def _flat_positions(picks: Sequence[Value], target: Value) -> Op | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.kernel import THREADED_WORK, Access, Mode, Sink, Sweep
@@ -82,7 +83,7 @@ def _fused(
         return None
     extents = dict(zip(AXES, first.extents, strict=False))
     stored: dict[tuple[object, ...], Node] = {}
-    overwritten: dict[Sink, Sink] = {}
+    overwritten: dict[Sink, Sink] = {}  # each store, and the later one to the same element
     for ours, theirs in conflicts:
         if ours.sink is None:
             continue
@@ -94,7 +95,7 @@ def _fused(
             if theirs.sink is None:
                 stored[ours.array, ours.indices] = ours.sink.value
             elif theirs.sink.mode is Mode.STORE and not theirs.sink.scattered:
-                overwritten[ours.sink] = Sink(Mode.DROP, ours.sink.value)
+                overwritten[ours.sink] = theirs.sink
             else:
                 return None
         elif not are_apart(ours.indices, theirs.indices, extents):
@@ -110,12 +111,22 @@ def _fused(
 
         done = nodes.rewrite((root for sink in sinks for root in sink.roots), forward)
         sinks = tuple(sink.mapped(done) for sink in sinks)
+    later = dict(zip(second.sinks, sinks, strict=True))
+    for sink, last in overwritten.items():
+        later[last] = _covering(later[last], sink)
     tests = dict.fromkeys([*first.hazards, *second.hazards, *crossed])
-    earlier = tuple(overwritten.get(sink, sink) for sink in first.sinks)
-    return Sweep(first.extents, earlier + sinks, tuple(tests))
+    earlier = (Sink(Mode.DROP, s.value) if s in overwritten else s for s in first.sinks)
+    return Sweep(first.extents, (*earlier, *later.values()), tuple(tests))
+
+
+def _covering(store: Sink, earlier: Sink) -> Sink:
+    """A store that also stands for an earlier one. Outside its guard it has the earlier's value."""
+    if store.guard is None or earlier.guard is None:
+        return replace(store, guard=None)
+    return replace(store, guard=nodes.compare("logical_or", earlier.guard, store.guard))
 
 
 def _skips_rows(sweep: Sweep) -> Node | None:
     """The mask by which a sweep leaves out whole rows, and so all the work of its inner loops."""
     sink = sweep.sinks[0]
-    return sink.guard if len(sink.indices) > 1 else None
+    return sink.guard if sink.mode is Mode.KEEP and len(sink.indices) > 1 else None

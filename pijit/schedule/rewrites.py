@@ -6,7 +6,7 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
-from pijit.ir.aliases import viewed
+from pijit.ir.aliases import Aliases, viewed
 from pijit.ir.builder import Builder, known_size
 from pijit.ir.graph import Block, Graph, Op, Value
 from pijit.ir.ops import OPS, Effect
@@ -82,6 +82,17 @@ def _shared_matrix(op: Op) -> Value | None:
     return right if is_filled and is_stack and right.array.ndim == 2 else None
 
 
+def drop_private_masks(graph: Graph, blocks: Collection[Block]) -> None:
+    """Store every element of an array that nothing else can see, which is quicker than some."""
+    masked = [op for b in blocks for op in b.ops if op.name == "assign" and len(op.operands) > 2]
+    if not masked:
+        return
+    aliases = Aliases(graph)
+    for op in masked:
+        if not aliases.is_visible(op.operands[0]):
+            op.operands = op.operands[:2]
+
+
 def _rename(op: Op, old: Value, new: Value) -> None:
     op.operands = tuple(new if value is old else value for value in op.operands)
     if op.exit:
@@ -117,7 +128,7 @@ def purify(graph: Graph, block: Block, exported: Collection[Value]) -> None:
 
 
 def _as_new_array(builder: Builder, op: Op, users: dict[Value, list[Op]]) -> Op | None:
-    target, source = op.operands
+    target, source = op.operands[:2]
     builder.where, order = op.where, target.array.order
     if isinstance(source.type, Array):
         made = Op("cast", (source,), {"dtype": target.dtype, "order": order}, where=op.where)

@@ -56,19 +56,26 @@ class Sweeps:
         }
         return rules[op.name if form is Form.OTHER else form](op)
 
-    def copy(self, target: Value, source: Value, like: Value | None = None) -> Sweep:
-        """Copy one array to another, whose sizes are its own or those of `like`."""
-        return self._store(target, lambda build, at: build.at(source, at), like)
+    def copy(
+        self, target: Value, source: Value, mask: Value | None = None, like: Value | None = None
+    ) -> Sweep:
+        """Do an `assign`, to an array whose sizes are its own or those of `like`."""
+        return self._store(target, lambda build, at: build.at(source, at), mask, like)
 
     def _shape(self, value: Value) -> list[Node]:
         return [self.sizes.of(value, axis) for axis in sorted(_order(value))]
 
     def _store(
-        self, target: Value, element: Callable[[Elements, Indices], Node], like: Value | None = None
+        self,
+        target: Value,
+        element: Callable[[Elements, Indices], Node],
+        mask: Value | None = None,
+        like: Value | None = None,
     ) -> Sweep:
         def body(build: Elements, at: list[Node]) -> Sink:
             place = locate(target, at) if isinstance(target.type, Array) else (target, ())
-            return Sink(Mode.STORE, element(build, at), *place)
+            guard = None if mask is None else build.at(mask, at)
+            return Sink(Mode.STORE, element(build, at), *place, guard=guard)
 
         return self._elementwise(self._shape(like or target), _order(target), body)
 

@@ -299,7 +299,7 @@ class Nest:
         groups: dict[tuple[Value, Node, int], dict[int, Sink]] = defaultdict(dict)
         for sink in self._of(Mode.STORE):
             assert sink.target is not None
-            if not sink.scattered and (
+            if not (sink.scattered or sink.guard) and (
                 field := scope.record_field(sink.indices[0], sink.value.dtype)
             ):
                 groups[sink.target, *field[:2]][field[2]] = sink
@@ -348,7 +348,7 @@ def _scan_start(sink: Sink, lanes: int | None) -> Any:
 def _put(scope: Scope, sink: Sink, value: Any, results: dict[Value, Any]) -> None:
     assert sink.target is not None
     if isinstance(sink.target.type, Array):
-        scope.store(value, scope.operands.arrays[sink.target], sink.indices[0])
+        scope.store(value, scope.operands.arrays[sink.target], sink.indices[0], sink.guard)
     else:
         results[sink.target] = value
 

@@ -187,15 +187,22 @@ class Scope:
         pointer = self.address(array, offset)
         return window.load(pointer, self.integer(stride), dtype, guard and self.vector(guard))
 
-    def store(self, value: Any, array: ArrayRef, offset: Node) -> None:
-        dtype = array.type.dtype
-        if self.window is None:
-            self.function.store_scalar(dtype, value, self.address(array, offset), array.region)
+    def store(self, value: Any, array: ArrayRef, offset: Node, guard: Node | None = None) -> None:
+        dtype, window = array.type.dtype, self.window
+        if window is None:
+            pointer, region = self.address(array, offset), array.region
+            if guard is not None:
+                pointer, region = self.guarded(pointer, self.scalar(guard)), ""
+            self.function.store_scalar(dtype, value, pointer, region)
         elif (stride := nodes.slope(offset, self.axis)) is None:
-            simd.scatter(self.builder, value, array.data, self.vector(offset), dtype, self.mask())
+            offsets = self.vector(offset)
+            simd.scatter(self.builder, value, array.data, offsets, dtype, self.mask(guard))
+        elif guard is None:
+            pointer = self.address(array, offset)
+            window.store(value, pointer, self.integer(stride), dtype, array.region)
         else:
             pointer = self.address(array, offset)
-            self.window.store(value, pointer, self.integer(stride), dtype, array.region)
+            window.store_where(value, pointer, self.integer(stride), dtype, self.vector(guard))
 
     def record_field(self, offset: Node, dtype: DType) -> tuple[Node, int, int] | None:
         """If an access steps through small records: their base, their size and its place in one."""

@@ -26,14 +26,12 @@ def regions(scope: Scope, flats: Sequence[Flat], visible: Collection[Value]) -> 
 
 
 def _region(scope: Scope, sweep: Sweep, sink: Sink) -> list[Int]:
-    """Just the elements that are written, unless the data decide which those are."""
+    """Just the elements that are written, which are evenly spaced along each loop."""
     assert sink.target is not None
     array, (offset,) = scope.operands.arrays[sink.target], sink.indices
-    data, sizes, strides = array.data, array.sizes, array.strides
     loops = {a: n for a, n in zip(AXES, sweep.extents, strict=False) if offset.axes & a.axes}
     steps = [step for axis in loops if (step := nodes.slope(offset, axis))]
+    assert len(steps) == len(loops)
     first = nodes.substitute([offset], dict.fromkeys(loops, ZERO))[offset]
-    if len(steps) == len(loops) and all(map(scope.is_plain, (first, *steps))):
-        data = scope.address(array, first)
-        sizes, strides = (tuple(map(scope.integer, each)) for each in (loops.values(), steps))
-    return [len(sizes), sink.target.dtype.itemsize, data, *sizes, *strides]
+    sizes_and_strides = map(scope.integer, (*loops.values(), *steps))
+    return [len(loops), sink.target.dtype.itemsize, scope.address(array, first), *sizes_and_strides]

@@ -8,7 +8,8 @@ import numpy as np
 
 from pijit.codegen import llvm
 from pijit.codegen.context import Function, Int, Llvm, i64
-from pijit.codegen.control import least, moved
+from pijit.codegen.control import least, loop, moved
+from pijit.codegen.kernels.folds import Variable
 from pijit.codegen.llvm import I1, I8, I32, I64, PTR, VOID
 from pijit.codegen.math import lanes as simd
 from pijit.codegen.math.host import host
@@ -22,6 +23,11 @@ _BYTE = np.dtype(np.uint8)
 
 def counting(element: llvm.Type, lanes: int, step: int = 1) -> Llvm:
     return llvm.vector(element, lanes).of([n * step for n in range(lanes)])
+
+
+def _has_masked_store(dtype: DType) -> bool:
+    """Whether one instruction stores some lanes of a vector of these."""
+    return host().avx512 or (host().vector_bytes >= 32 and dtype.itemsize >= 4)
 
 
 class Window:
@@ -151,6 +157,41 @@ class Window:
             simd.store(builder, self._reversed(value), last, dtype, self._reversed(self.mask))
         else:
             simd.scatter(builder, value, pointer, self._steps(stride), dtype, self.mask)
+
+    def store_where(
+        self, value: Llvm, pointer: Llvm, stride: Int, dtype: DType, guard: Llvm
+    ) -> None:
+        """Write only the lanes in which the guard holds."""
+        builder, mask = self.builder, self.within(guard)
+        assert mask is not None
+        is_packed = isinstance(stride, int) and stride == dtype.itemsize
+        if is_packed and _has_masked_store(dtype):
+            simd.store(builder, value, pointer, dtype, mask)
+            return
+        bits = builder.bitcast(mask, llvm.integer(self.lanes))
+        if is_packed:
+            is_whole = builder.icmp_signed("==", bits, bits.type(-1))
+            with builder.if_then(is_whole):
+                simd.store(builder, value, pointer, dtype)
+            bits = builder.select(is_whole, bits.type(0), bits)
+        self._store_lanes(value, pointer, stride, dtype, bits)
+
+    def _store_lanes(
+        self, value: Llvm, pointer: Llvm, stride: Int, dtype: DType, bits: Llvm
+    ) -> None:
+        """A loop over the bits that are set. LLVM's own form has a branch for every lane."""
+        function, builder = self.function, self.builder
+        bits = bits if bits.type == I64 else builder.zext(bits, I64)
+        staged = function.spare(self.lanes * dtype.itemsize, "lanes")
+        simd.store(builder, value, staged, dtype)
+        left = Variable(function, bits)
+        with loop(function, 0, function.invoke("llvm.ctpop.i64", I64, bits), may_unroll=False):
+            bits = left.get()
+            lane = function.invoke("llvm.cttz.i64", I64, bits, I1(1))
+            left.set(builder.and_(bits, builder.add(bits, I64(-1))))
+            element = moved(function, staged, function.multiply(lane, dtype.itemsize))
+            place = moved(function, pointer, function.multiply(lane, stride))
+            function.copy(place, element, dtype.itemsize)
 
     def _picked(self, sources: Sequence[Llvm], picks: Sequence[tuple[int, int]]) -> Llvm:
         """A vector that has, in each lane, the given lane of the given source."""

@@ -102,8 +102,8 @@ def _store(array: NDArray, value: Any, *indices: Any) -> None:
     array[indices] = value
 
 
-def _assign(target: NDArray, source: Any) -> None:
-    target[...] = source.copy()
+def _assign(target: NDArray, source: Any, mask: Any = np.True_) -> None:
+    np.copyto(target, source.copy(), where=mask.copy())
 
 
 def _scatter(
@@ -118,7 +118,7 @@ def _scatter(
 
 
 def _write_tangent(f: Tangents, op: Op) -> None:
-    target, source, *indices = op.operands
+    target, source, *indices = op.operands[:2] if op.name == "assign" else op.operands
     kind, change = op.attrs.get("kind", ""), f.tangent(source)
     if kind not in ("", "add", "subtract"):
         raise NotImplementedError
@@ -215,7 +215,9 @@ define(
     ),
     Row("store", gives(), _store, Effect.WRITES, derivative=_write_tangent),
     # assign(target, source) reads all of the source, a scalar or an array of the target's shape and
-    # dtype, before it writes.
+    # dtype, before it writes. assign(target, source, mask) is for a source that equals the target
+    # wherever the mask is false. It does not store those elements, which another thread or process
+    # may be writing. So a stage that cares only for values can ignore the mask.
     Row("assign", gives(), _assign, _UPDATES, derivative=_write_tangent),
     # scatter(target, source, *indices) is gather's opposite, in C order of the indices. With a
     # `kind` it combines each value with the element already there.

@@ -111,6 +111,9 @@ def _send(sink: Sink, grid: _Grid, values: NDArray) -> None:
         kept = grid.whole(sink.guard)
         indices = tuple(index[kept] for index in (kept.cumsum(0) - 1, *indices[1:]))
         values = values[kept]
+    elif sink.guard is not None:
+        kept = grid.whole(sink.guard)
+        indices, values = tuple(index[kept] for index in indices), values[kept]
     if isinstance(sink.target.type, Scalar):
         grid.memory[sink.target] = values[()]
     elif sink.mode in (Mode.UPDATE, Mode.TALLY):

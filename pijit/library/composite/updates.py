@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from pijit.library.broadcasting import store_where
 from pijit.library.composite.matrices import diagonal_view
 from pijit.library.composite.rearranging import key_along_axis
 from pijit.library.composite.shared import (
@@ -65,17 +66,20 @@ def copyto(context: Context, dst: Any, src: Any, *, where: Any = True) -> Any:
     target = _target(dst)
     source = src if is_number(src) else as_array(context, src)
     only_if(promoted(context, target, source) == target.dtype, "a cast that may lose")
-    if where is not True:
-        mask = as_array(context, where)
-        only_if(mask.dtype == bool, "a mask that is not boolean")
-        expect_mask_apart(context, target.value, mask.value)
-        if is_number(source):
-            source = apply(context, target.dtype.type, source)
-        elif may_read_own_writes(context, target.value, source.value):
+    if where is True:
+        target[...] = source
+        return
+    mask, shape = as_array(context, where), list(target.shape)
+    only_if(mask.dtype == bool, "a mask that is not boolean")
+    expect_mask_apart(context, target.value, mask.value)
+    if is_number(source):
+        source = apply(context, target.dtype.type, source)
+    else:
+        if may_read_own_writes(context, target.value, source.value):
             expect_apart(context, target.value, source.value)
-        source = np.where(stretched(context, mask, list(target.shape)), source, target)
-        only_if(source.ndim == target.ndim, "too many axes")
-    target[...] = source
+        source = stretched(context, cast(source, target.dtype), shape)
+    mask = stretched(context, mask, shape)
+    store_where(context, target.value, mask.value, value_of(context, source))
 
 
 @rule(np.putmask)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pijit.ir.builder import constant
 from pijit.ir.dominance import ControlFlow, Incoming, Loop
@@ -40,6 +41,14 @@ class _Exceeds:
 
 
 Wide = Value | Total | _Exceeds
+_ALL, _NONE = constant(True), constant(False)
+
+
+class _Store(NamedTuple):
+    """What an element holds on each turn of a path, and which of those turns stored it."""
+
+    value: Value
+    mask: Value
 
 
 @dataclass
@@ -47,7 +56,7 @@ class _Path:
     """The turns that come this way, or None for all, and their stores that are still to be made."""
 
     taken: Value | None = None
-    stored: dict[Access, Value] = field(default_factory=dict)
+    stored: dict[Access, _Store] = field(default_factory=dict)
 
 
 class Widener:
@@ -166,13 +175,16 @@ class Widener:
         return self.space.spread(value)
 
     def _flush(self, path: _Path) -> None:
-        for access, source in path.stored.items():
+        for access, (source, mask) in path.stored.items():
             target = self.space.view(access)
             assert target is not None
-            self.space.add("assign", target, source)
+            if mask is _ALL:
+                self.space.add("assign", target, source)
+            else:
+                self.space.add("assign", target, source, mask)
         path.stored = {}
 
-    def _must_follow(self, access: Access, stored: dict[Access, Value]) -> bool:
+    def _must_follow(self, access: Access, stored: dict[Access, _Store]) -> bool:
         return any(frozenset({access, store}) in self.dependences.ordered for store in stored)
 
     def _merge(self, ways: list[Incoming]) -> tuple[_Path, list[Wide]]:
@@ -184,14 +196,26 @@ class Widener:
             if other.taken is None or taken is None:
                 raise Declined
             for access in {**stored, **other.stored}:
-                sides = (side.get(access) or self._read(access) for side in (other.stored, stored))
-                stored[access] = self._select(other.taken, *sides)
+                theirs, ours = self._held(access, other.stored), self._held(access, stored)
+                value = self._select(other.taken, theirs.value, ours.value)
+                stored[access] = _Store(value, self._either(other.taken, theirs, taken, ours))
             if any(self._must_follow(access, stored) for access in stored):
                 raise Declined
             pairs = zip(map(self._wide, edge.arguments), arguments, strict=True)
             arguments = [self._choose(other.taken, a, b) for a, b in pairs]
             taken = self.space.apply("logical_or", taken, other.taken)
         return _Path(taken, stored), arguments
+
+    def _held(self, access: Access, stored: dict[Access, _Store]) -> _Store:
+        return stored.get(access) or _Store(self._read(access), _NONE)
+
+    def _either(self, first: Value, a: _Store, second: Value, b: _Store) -> Value:
+        """The turns that store an element, given the turns of two paths and the stores of each."""
+        if a.mask is _ALL and b.mask is _NONE:
+            return first
+        if a.mask is _NONE and b.mask is _ALL:
+            return second
+        return self._select(first, a.mask, b.mask)
 
     def _select(self, condition: Value, a: Value, b: Value) -> Value:
         return a if a is b else self.space.apply("where", condition, a, b)
@@ -211,9 +235,9 @@ class Widener:
                     raise Declined
                 self._flush(path)
             if op.name == "store":
-                path.stored[Access.of(op)] = self._plain(op.operands[1])
+                path.stored[Access.of(op)] = _Store(self._plain(op.operands[1]), _ALL)
             elif op.name == "load":
-                self.values[op.result] = path.stored.get(Access.of(op)) or self._read(Access.of(op))
+                self.values[op.result] = self._held(Access.of(op), path.stored).value
             elif op.name not in IDLE_OPS:
                 self.values[op.result] = self._compute(op, path.taken)
         if len(block.edges) == 1 or self.flow.loop_of[block].header is block:
