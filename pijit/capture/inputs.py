@@ -205,7 +205,7 @@ class Inputs:
         packed = [a for a in exact.packed_axes if exact.is_packed or exact.shape[a] != 1]
         array = replace(array, dense=count_dense(array.shape, array.order, packed))
         layout = array.shape, array.order, array.dense, array.writeable
-        self.guards.array(source.register, array.dtype, *layout, stable)
+        self.guards.array(source.register, array.dtype, *layout, stable, array.mapped)
         return ArrayNode(self._input(source, array, stable))
 
     def _input(self, source: Source, type: Type, stable: bool) -> Value:

@@ -12,7 +12,7 @@ import numpy as np
 from pijit import abi
 from pijit.codegen.context import ArrayRef, Int, Llvm, i64
 from pijit.codegen.emitter import Emitter, static
-from pijit.codegen.extents import overlap
+from pijit.codegen.extents import are_mirrors, overlap
 from pijit.codegen.rules import Gives, rule
 from pijit.ir.graph import Const, Op
 from pijit.ir.types import Array
@@ -62,6 +62,11 @@ def _stride(emitter: Emitter, op: Op, array: ArrayRef) -> Llvm:
 @rule("overlaps")
 def _overlaps(emitter: Emitter, op: Op, a: ArrayRef, b: ArrayRef) -> Llvm:
     return overlap(emitter.function, a, b)
+
+
+@rule("mirrors")
+def _mirrors(emitter: Emitter, op: Op, a: ArrayRef, b: ArrayRef) -> Llvm:
+    return are_mirrors(emitter.function, a, b)
 
 
 @rule("load")

@@ -1,4 +1,4 @@
-"""The bytes that an array spans, and whether two arrays' spans meet."""
+"""The bytes that an array spans, and whether two arrays may share memory."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import functools
 
 from pijit.codegen.context import ArrayRef, Function, Int, Llvm, i64
 from pijit.codegen.control import greatest, least, moved, subtract
-from pijit.codegen.llvm import I64
+from pijit.codegen.llvm import I32, I64, NULL
 
 
 def extent(function: Function, array: ArrayRef) -> tuple[Int, Int]:
@@ -24,6 +24,20 @@ def extent(function: Function, array: ArrayRef) -> tuple[Int, Int]:
 
 
 def overlap(function: Function, a: ArrayRef, b: ArrayRef) -> Llvm:
+    meet = _spans_meet(function, a, b)
+    if a.type.mapped and b.type.mapped:
+        return function.builder.or_(meet, are_mirrors(function, a, b))
+    return meet
+
+
+def are_mirrors(function: Function, a: ArrayRef, b: ArrayRef) -> Llvm:
+    """Whether they may be the same memory at different addresses."""
+    owners = a.owner or NULL, b.owner or NULL
+    answer = function.invoke("pijit_are_mirrors", I32, *owners, region="count")
+    return function.builder.icmp_signed("!=", answer, I32(0))
+
+
+def _spans_meet(function: Function, a: ArrayRef, b: ArrayRef) -> Llvm:
     builder = function.builder
 
     def ends(array: ArrayRef) -> tuple[Llvm, Llvm]:

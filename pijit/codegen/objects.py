@@ -61,7 +61,15 @@ def _unbox(emitter: Emitter, op: Op, value: Llvm) -> Any:
     function, builder, type = emitter.function, emitter.builder, op.result.type
     if isinstance(type, Array):
         shape = [-1 if size is None else size for size in type.shape]
-        form = type.dtype.num, type.ndim, type.dense, type.writeable, *type.order, *shape
+        form = (
+            type.dtype.num,
+            type.ndim,
+            type.dense,
+            type.writeable,
+            type.mapped,
+            *type.order,
+            *shape,
+        )
         table = function.module.table(struct.pack(f"{len(form)}q", *form))
         fits = function.invoke(
             "pijit_array_matches", I32, value, table, region="object", traits=_PURE

@@ -14,10 +14,12 @@ from pijit.codegen.emitter import Emitter, owner_of
 from pijit.codegen.fallback import FALLBACK
 from pijit.codegen.llvm import PTR
 from pijit.codegen.rules import RULES, Gives, Rule
+from pijit.ir.aliases import viewed
 from pijit.ir.dominance import ControlFlow, Loop
 from pijit.ir.graph import Block, Exit, Graph, Op, Snapshot
 from pijit.ir.ops import OPS
 from pijit.ir.traits import can_warn, uses_in
+from pijit.ir.types import Array
 
 _ACCESSES = ("load", "store")
 _PLAIN = (*_ACCESSES, "jump", "branch", "size", "index", "slice")
@@ -42,8 +44,16 @@ def generate(graph: Graph, watch: OpWatcher = lambda module, op: None) -> Progra
     writer = _Writer(function, graph, watch)
     exits = writer.write()
     watch(module, None)
-    request = abi.LOOP_PASSES if any(map(_is_plain_sweep, writer.flow.loops)) else ""
+    has_loop_work = any(map(_is_plain_sweep, writer.flow.loops)) and not _may_have_mirrors(graph)
+    request = abi.LOOP_PASSES if has_loop_work else ""
     return Program(request + str(module), tuple(function.objects), tuple(exits))
+
+
+def _may_have_mirrors(graph: Graph) -> bool:
+    """LLVM's loop passes take arrays at different addresses for different memory."""
+    arrays = {viewed(v) for op in graph.ops() for v in op.operands if isinstance(v.type, Array)}
+    mapped = [value.array for value in arrays if value.array.mapped]
+    return len(mapped) > 1 and any(array.writeable for array in mapped)
 
 
 def _is_plain_sweep(loop: Loop) -> bool:

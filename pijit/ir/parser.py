@@ -178,9 +178,10 @@ class _Parser:
         order = tuple(options.pop("order", range(len(shape))))
         (dense,) = options.pop("dense", [len(shape)])
         writeable = options.pop("readonly", None) is None
+        mapped = options.pop("mapped", None) is not None
         if options:
             raise SyntaxError(f"an array has no {', '.join(options)}")
-        return Array(DTYPES[dtype], tuple(shape), order, dense, writeable)
+        return Array(DTYPES[dtype], tuple(shape), order, dense, writeable, mapped)
 
 
 def _literal(text: str) -> Any:

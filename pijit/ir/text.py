@@ -38,6 +38,8 @@ def format_type(type: Type | Record) -> str:
                 parts.append(f"dense={type.dense}")
             if not type.writeable:
                 parts.append("readonly")
+            if type.mapped:
+                parts.append("mapped")
             return f"{type.dtype.name}[{'; '.join(parts)}]"
         case Record():
             return f"{type.form!r}({', '.join(map(format_type, type.fields))})"

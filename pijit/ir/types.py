@@ -19,6 +19,8 @@ DTYPES = {
     )
 }
 
+_base_of, _flags_of = (vars(np.ndarray)[name].__get__ for name in ("base", "flags"))
+
 
 def is_native(dtype: DType) -> bool:
     """Whether IR values may have this dtype. `longlong` equals `int64` but is another class."""
@@ -39,6 +41,8 @@ class Array:
     to the innermost. The last `dense` axes of `order` are packed without gaps, so their strides
     follow from their sizes; the other strides may be anything, and for those `order` only says how
     results are laid out. The stride of an axis of size 1 never matters.
+
+    An array that may be `mapped` can share memory with another such array at other addresses.
     """
 
     dtype: DType
@@ -46,6 +50,7 @@ class Array:
     order: tuple[int, ...]
     dense: int
     writeable: bool = True
+    mapped: bool = False
 
     @property
     def ndim(self) -> int:
@@ -121,7 +126,8 @@ def type_of_array(array: np.ndarray[Any, Any]) -> Array:
     axes = range(array.ndim)
     if array.flags.c_contiguous or array.flags.f_contiguous:
         order = tuple(axes if array.flags.c_contiguous else reversed(axes))
-        return Array(array.dtype, array.shape, order, array.ndim, array.flags.writeable)
+        writeable = array.flags.writeable
+        return Array(array.dtype, array.shape, order, array.ndim, writeable, is_mapped(array))
     # An axis that does not move through memory has no say in the order, and keeps its place.
     moving = [axis for axis in axes if array.shape[axis] != 1 and array.strides[axis]]
     ranked = iter(sorted(moving, key=lambda axis: -abs(array.strides[axis])))
@@ -131,7 +137,20 @@ def type_of_array(array: np.ndarray[Any, Any]) -> Array:
         if array.shape[axis] != 1 and array.strides[axis] != stride:
             break
         dense, stride = dense + 1, stride * array.shape[axis]
-    return Array(array.dtype, array.shape, order, dense, may_write(array))
+    return Array(array.dtype, array.shape, order, dense, may_write(array), is_mapped(array))
+
+
+def root_array(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """The last ndarray in an array's chain of bases. No property of a subclass is run."""
+    while issubclass(type(base := _base_of(array)), np.ndarray):
+        array = base
+    return array
+
+
+def is_mapped(array: np.ndarray[Any, Any]) -> bool:
+    """Whether an array's memory comes from somewhere other than NumPy, and so may be a file's."""
+    root = root_array(array)
+    return not _flags_of(root).owndata and type(_base_of(root)) is not bytes
 
 
 def may_write(array: np.ndarray[Any, Any]) -> bool:
@@ -156,7 +175,8 @@ def join(a: Type, b: Type) -> Type | None:
     if a.order != b.order and not b.is_packed_as(a.order):
         return join(b, a) if a.is_packed_as(b.order) else None
     shape = tuple(m if m == n else None for m, n in zip(a.shape, b.shape, strict=True))
-    return Array(a.dtype, shape, a.order, min(a.dense, b.dense), a.writeable and b.writeable)
+    dense, writeable = min(a.dense, b.dense), a.writeable and b.writeable
+    return Array(a.dtype, shape, a.order, dense, writeable, a.mapped or b.mapped)
 
 
 def fits(actual: Type, wanted: Type) -> bool:

@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pijit.library.catalogue import look_up
+from pijit.library.dummies import leaves
 from pijit.library.operands import PYTHON_NUMBERS, only_if, settled
+from pijit.library.overlaps import expect_no_mirrors
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import apply
@@ -41,6 +43,8 @@ def call(context: Context, function: Any, args: Sequence[Any], kwargs: Mapping[s
         if issubclass(owner, _METHOD_OWNERS):
             fits = args and issubclass(_class_of(settled(context, args[0])), owner)
             only_if(fits, "a method of another class")
+    operands = leaves([*args, *kwargs.values()])
+    expect_no_mirrors(context, (x.value for x in operands if isinstance(x, Tensor)))
     result = apply(context, function, *args, **kwargs)
     only_if(not isinstance(result, Tensor) or result.ndim <= _MOST_AXES, "too many axes")
     return result

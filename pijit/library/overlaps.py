@@ -5,6 +5,8 @@ The IR's writes read all of their source first. So do most of NumPy's, but not a
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from pijit.errors import Reason
@@ -121,3 +123,13 @@ def may_read_own_writes(context: Context, target: Value, source: Value) -> bool:
         return True
     expect_apart(context, target, source)
     return False
+
+
+def expect_no_mirrors(context: Context, arrays: Iterable[Value]) -> None:
+    """NumPy finds overlap from addresses, so with two maps of a file it buffers nothing, and what
+    it writes depends on its loop."""
+    mapped = dict.fromkeys(viewed(array) for array in arrays if array.array.mapped)
+    for a, b in itertools.combinations(mapped, 2):
+        if a.array.writeable or b.array.writeable:
+            emit = context.builder.value
+            expect(context, emit("logical_not", emit("mirrors", a, b)), Reason.ALIASING)

@@ -354,6 +354,7 @@ _RULES: dict[str, Callable[[Unroller, Op], Sequence[Held]]] = {
     "size": Unroller._size,
     "stride": Unroller._stride,
     "overlaps": Unroller._overlaps,
+    "mirrors": lambda unroller, op: [known(np.False_, BOOL)],
     "compress": Unroller._compress,
     "reduce": Unroller._reduce,
     "store": Unroller._store,

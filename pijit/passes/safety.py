@@ -12,7 +12,7 @@ from pijit.passes.knowledge import Knowledge
 
 _ALWAYS_SAFE = (
     *("size", "transpose", "component", "pack", "libm", "scan", "searchsorted", "same"),
-    *("list_length", "dict_length", "dict_find", "has_class", "overlaps"),
+    *("list_length", "dict_length", "dict_find", "has_class", "overlaps", "mirrors"),
 )
 
 

@@ -156,6 +156,7 @@ class Guards:
         dense: int,
         writeable: bool,
         stable: bool = False,
+        mapped: bool = False,
     ) -> None:
         """An exact ndarray that the IR type with these fields describes."""
         axes = tuple(range(len(shape)))
@@ -164,9 +165,10 @@ class Guards:
             f"is {dtype}[{', '.join('?' if size is None else str(size) for size in shape)}]"
             f" in {layout or f'axis order {tuple(order)}'}"
             f"{', strided' * (dense < len(shape))}{', read-only' * (not writeable)}"
+            f"{', perhaps mapped' * mapped}"
         )
         sizes = (-1 if size is None else size for size in shape)
-        numbers = (len(shape), dense, writeable, *sizes, *order)
+        numbers = (len(shape), dense, writeable, mapped, *sizes, *order)
         self._test("array", text, stable, (register,), (np.dtype(dtype),), numbers)
 
     def foreign_array(self, register: Register, dtype: np.dtype[Any], stable: bool = False) -> None:

@@ -98,6 +98,9 @@ def _stop(step: Step, visible: Collection[Value], exit: Exit | None = None) -> S
 
 
 def _can_undo(step: Step, visible: Collection[Value]) -> bool:
-    """Undoing puts back whole regions, so the kernel must store every element of them."""
+    """Undoing puts back whole regions, so the kernel must store every element of them. And no
+    other process may be watching, for it would see values come and go."""
+    if any(array.array.mapped for array in visible):
+        return False
     sinks = [sink for sweep in step.sweeps for sink in sweep.sinks if sink.target in visible]
     return not any(sink.guard or sink.scattered for sink in sinks)

@@ -135,6 +135,24 @@ def test_a_handler_sees_no_array_half_written(monkeypatch):
     assert np.abs(out.reshape(3, -1, 2) - wanted[:, None]).max() < 1e-6
 
 
+def overwrites_some(x, out, log):
+    np.copyto(out[1], squashed(squashed(out[1])), where=out[0] > 0)
+
+
+@pytest.mark.parametrize("function", [overwrites, overwrites_some])
+def test_nothing_is_put_back_that_someone_else_may_be_using(function, monkeypatch):
+    monkeypatch.setenv("PIJIT_NUM_THREADS", "1")
+    out = ones(2, 8_000_000)
+    if function is overwrites:
+        out = np.frombuffer(bytearray(out), np.float32).reshape(2, -1)
+    compiled = pijit.jit(function, fullgraph=True)
+    compiled(ones(9), out, [])
+    out[1] = 1
+    with pytest.raises(KeyboardInterrupt), ctrl_c(once):
+        compiled(ones(9), out, [])
+    assert (out[1, ::2] < 1).all()
+
+
 def decays(x, out, log):
     for _ in range(len(x)):
         x[:] = squashed(x)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from pijit.ir.ops.table import Effect, NoRule, Row, define, gives
-from pijit.ir.types import BOOL, INT
+from pijit.ir.types import BOOL, INT, is_mapped, root_array
 
 
 def _multiply_modulo(a: np.int64, b: np.int64, modulus: np.int64) -> np.int64:
@@ -16,9 +18,15 @@ def _multiply_modulo(a: np.int64, b: np.int64, modulus: np.int64) -> np.int64:
     return np.int64(rest if product > 0 else -rest)
 
 
+def _mirrors(a: np.ndarray[Any, Any], b: np.ndarray[Any, Any]) -> np.bool_:
+    return np.bool_(is_mapped(a) and is_mapped(b) and root_array(a) is not root_array(b))
+
+
 define(
-    # Whether the spans of memory of two arrays meet. It may be true of an empty array.
-    Row("overlaps", gives(BOOL), lambda a, b: np.bool_(np.may_share_memory(a, b))),
+    # Whether two arrays may be the same memory at different addresses, as two maps of a file are.
+    Row("mirrors", gives(BOOL), _mirrors),
+    # Whether their spans of memory meet, or they are mirrors. It may be true of an empty array.
+    Row("overlaps", gives(BOOL), lambda a, b: _mirrors(a, b) | np.may_share_memory(a, b)),
     # multiply_modulo(a, b, m) is a * b if that fits, and otherwise what C leaves of it over m.
     Row("multiply_modulo", gives(INT), _multiply_modulo),
     # numpy_if(result, tag) does nothing. It says that the op which gives the result, and exits on a

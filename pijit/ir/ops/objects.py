@@ -12,7 +12,7 @@ import numpy as np
 
 from pijit.ir.ops.containers import DictValue, ListValue, read_record
 from pijit.ir.ops.table import Effect, Failed, NoRule, Row, define, gives, require
-from pijit.ir.types import BOOL, INT, OBJECT, Array, Scalar, Type, is_native, may_write
+from pijit.ir.types import BOOL, INT, OBJECT, Array, Scalar, Type, is_mapped, is_native, may_write
 
 _PYTHON_CLASSES = {
     "bool": bool,
@@ -48,7 +48,7 @@ def array_matches(value: Any, wanted: Array) -> bool:
         return False
     if any(want not in (None, size) for want, size in zip(wanted.shape, value.shape, strict=True)):
         return False
-    if wanted.writeable and not may_write(value):
+    if (wanted.writeable and not may_write(value)) or (is_mapped(value) and not wanted.mapped):
         return False
     stride = value.itemsize
     for axis in reversed(wanted.packed_axes):

@@ -296,4 +296,4 @@ int pijit_buffer_init(void) {
 
 const Export pijit_buffer_exports[] = {
     EXPORT(pijit_allocate), EXPORT(pijit_allocate_zeroed), EXPORT(pijit_release),
-    EXPORT(pijit_release_all), {0}};
+    EXPORT(pijit_release_all), EXPORT(pijit_are_mirrors), {0}};

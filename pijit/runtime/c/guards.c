@@ -160,13 +160,15 @@ static int fits_int64(PyObject *value) {
     return !overflow;
 }
 
-/* `numbers` holds the rank, the count of dense axes, writeability, the sizes and the order. */
+/* `numbers` holds the rank, the count of dense axes, writeability, whether the array may be mapped,
+   the sizes and the order. */
 static int array_matches(PyObject *value, PyArray_Descr *dtype, const Py_ssize_t *numbers) {
     PyArrayObject *array = (PyArrayObject *)value;
     int ndim = (int)numbers[0];
     return pijit_is_array(value, dtype->type_num, ndim) &&
-           pijit_may_write(array, numbers[1], numbers + 3 + ndim) == numbers[2] &&
-           pijit_is_laid_out(array, numbers[1], numbers + 3, numbers + 3 + ndim);
+           pijit_may_write(array, numbers[1], numbers + 4 + ndim) == numbers[2] &&
+           (numbers[3] || !pijit_is_mapped(array)) &&
+           pijit_is_laid_out(array, numbers[1], numbers + 4, numbers + 4 + ndim);
 }
 
 static int is_foreign_array(PyObject *value, Py_ssize_t type_number) {

@@ -115,6 +115,21 @@ static inline int pijit_may_write(PyArrayObject *array, npy_intp dense, const np
     return PyArray_ISWRITEABLE(array) && (is_empty || is_apart);
 }
 
+/* The last ndarray in an array's chain of bases. */
+static inline PyArrayObject *pijit_root_array(PyArrayObject *array) {
+    while (PyArray_BASE(array) && PyArray_Check(PyArray_BASE(array)))
+        array = (PyArrayObject *)PyArray_BASE(array);
+    return array;
+}
+
+/* As ir.types.is_mapped. */
+static inline int pijit_is_mapped(PyArrayObject *array) {
+    PyArrayObject *root = pijit_root_array(array);
+    if (PyArray_CHKFLAGS(root, NPY_ARRAY_OWNDATA))
+        return 0;
+    return !PyArray_BASE(root) || !PyBytes_CheckExact(PyArray_BASE(root));
+}
+
 /* Where an instance with a managed dict keeps an attribute, or NULL if that is not found quickly.
    `hint` remembers the position. A value that `is_in_dict` may be read, but not replaced. */
 PyObject **pijit_instance_value(PyObject *owner, PyObject *name, int *hint, int *is_in_dict);

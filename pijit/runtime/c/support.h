@@ -82,6 +82,9 @@ void pijit_drop_streams(Call *call);
 void pijit_copy_strided(char *target, const char *source, int ndim, const npy_intp *sizes,
                         const npy_intp *strides, int64_t itemsize);
 
+/* Whether the owners of two arrays may hold the same memory at different addresses. */
+int pijit_are_mirrors(PyObject *owner, PyObject *other);
+
 /* The ndarray of a buffer, borrowed. */
 PyObject *pijit_buffer_array(Buffer *buffer);
 
