@@ -144,7 +144,9 @@ class Trial:
 
         def read(operand):
             if isinstance(operand, Tensor):
-                assert array_matches(known[operand.value], operand.value.array)
+                # The evaluator's views come from `as_strided`, whose base is no ndarray.
+                wanted = replace(operand.value.array, mapped=True)
+                assert array_matches(known[operand.value], wanted)
                 return known[operand.value]
             if not isinstance(operand, Number):
                 return operand
