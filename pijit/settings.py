@@ -65,10 +65,24 @@ def warn_of_no_compiler(cause: str) -> None:
 
 
 def thread_count() -> int:
+    """The threads that run a large kernel."""
     return thread_limit or default_thread_count()
 
 
 def default_thread_count() -> int:
+    """Dask and joblib set OMP_NUM_THREADS in workers that share a machine."""
+    outermost = setting("OMP_NUM_THREADS").partition(",")[0]
+    if outermost.isdecimal() and int(outermost) and not setting("PIJIT_NUM_THREADS"):
+        return min(int(outermost), _core_count())
+    return _core_count()
+
+
+def device_count() -> int:
+    """The shards that this machine runs at once."""
+    return thread_limit or _core_count()
+
+
+def _core_count() -> int:
     text = setting("PIJIT_NUM_THREADS")
     if not text:
         affinity = getattr(os, "sched_getaffinity", None)

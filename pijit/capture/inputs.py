@@ -61,6 +61,7 @@ class Inputs:
         self.graph, self.feedback, self.guards = graph, feedback, Guards()
         self.shape_of: Callable[[Source], tuple[int | None, ...]] = self._settled_shape
         self.fixes_integers = True
+        self.is_in_one_memory = True
         self.sources: dict[Value, Source] = {}
         self.examples: dict[Value, Any] = {}
         self.fixed: dict[Value, Value] = {}

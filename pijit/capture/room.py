@@ -51,12 +51,18 @@ def _is_measured(size: Size, depth: int = 6) -> bool:
     return size.op.name in _MEASURES
 
 
+def _may_check(t: Tracer) -> bool:
+    """A check in a generator's callee makes the generator real, which only a handler is worth."""
+    in_generator = any(frame.generator for frame in t.state.frames)
+    return t.can_exit or (in_generator and t.state.checkpoint is None and t.state.is_handled)
+
+
 def check_room(t: Tracer, itemsize: int, sizes: Sequence[Size]) -> None:
     sizes = [known_size(*size) if isinstance(size, SizeOf) else size for size in sizes]
     numbers = [int(size.value) if isinstance(size, Const) else size for size in sizes]
     varying = [size for size in numbers if not isinstance(size, int)]
     fixed = math.prod((size for size in numbers if isinstance(size, int)), start=float(itemsize))
-    if not t.can_exit or not fixed:
+    if not (fixed and t.inputs.is_in_one_memory and _may_check(t)):
         return
     # An array that exists may be a broadcast one, or a mapped file, of any size.
     if varying and all(map(_is_measured, varying)) and not t.state.is_handled:

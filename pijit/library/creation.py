@@ -39,7 +39,7 @@ from pijit.library.values import Tensor
 from pijit.library.versions import NUMPY_RELEASE
 
 # NumPy is left to refuse anything larger.
-_MOST_ELEMENTS = 2**33
+_MOST_ELEMENTS = 2**48
 
 
 def _filled(

@@ -19,12 +19,26 @@ from pijit.parallel.trace import Indivisible, Trace
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
 
 
-def phantom(dtype: DType, shape: Sequence[int], order: Sequence[int]) -> np.ndarray[Any, Any]:
-    """A packed array of any size, for its layout alone. Pages that are never touched are free."""
+def phantom(dtype: DType, shape: Sequence[int]) -> np.ndarray[Any, Any]:
+    """An array of any size, for capture to take the type of. Pages never touched are free."""
     nbytes = math.prod(shape) * dtype.itemsize
-    memory = mmap.mmap(-1, nbytes or 1, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
-    array = np.ndarray([shape[axis] for axis in order], dtype, memory)
-    return array.transpose(np.argsort(order))
+    try:
+        memory = mmap.mmap(-1, nbytes or 1, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
+    except OSError:
+        # Address space is limited. Capture then assumes less of the strides.
+        return np.broadcast_to(np.zeros((), dtype), shape)
+    return np.ndarray(shape, dtype, memory)
+
+
+def packed_strides(window: Window) -> tuple[int, ...]:
+    """The window's strides, were its buffer packed. The array made here must never be read."""
+    first = window.buffer.first
+    strides, step = [0] * len(first.shape), first.dtype.itemsize
+    for axis in reversed(first.order):
+        strides[axis] = step
+        step *= first.shape[axis] or 1
+    whole = np.lib.stride_tricks.as_strided(np.empty(1, first.dtype), first.shape, strides)
+    return window.of(whole).strides
 
 
 @dataclass(eq=False)

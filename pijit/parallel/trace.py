@@ -19,6 +19,8 @@ from pijit.parallel.splits import Cuts, cuts_at
 # The caller computes with arrays of up to this many bytes itself.
 SMALL = 1 << 15
 _MOST_NODES = 50_000
+# A larger new array is made in shards, even if it never meets a split one.
+_MOST_MADE_WHOLE = 1 << 26
 
 
 class Indivisible(Exception):  # noqa: N818
@@ -28,8 +30,9 @@ class Indivisible(Exception):  # noqa: N818
 class Trace:
     """`resolve(nodes)` runs tasks until the caller holds each node's value."""
 
-    def __init__(self, resolve: Callable[[Sequence[Node]], None]) -> None:
+    def __init__(self, resolve: Callable[[Sequence[Node]], None], inputs: Sequence[Node]) -> None:
         self._resolve, self.rounds = resolve, 0
+        self._splits = [(node.shape, dict(node.domain)) for node in inputs if node.is_split]
         self.where: Location | None = None
         self._count = 0
 
@@ -65,7 +68,17 @@ class Trace:
         node.is_kept |= failure is not None
         if name == "concatenate":
             _keep_parts_in_place(node)
+        if name in ("empty", "full", "iota") and node.nbytes > _MOST_MADE_WHOLE:
+            node.domain = self._split_like_inputs(node.shape)
         return node
+
+    def _split_like_inputs(self, shape: tuple[int, ...]) -> dict[int, Cuts]:
+        """The split of an input of this shape, or else of one with an axis of the same size."""
+        for other, domain in self._splits:
+            if other == shape:
+                return dict(domain)
+        by_size = {cuts[-1]: cuts for _, domain in self._splits for cuts in domain.values()}
+        return next(({a: by_size[size]} for a, size in enumerate(shape) if size in by_size), {})
 
     def node(self, name: str, operands: Sequence[Node], attrs: dict[str, Any], type: Type) -> Node:
         self._count += 1

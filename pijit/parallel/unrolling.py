@@ -20,7 +20,7 @@ from pijit.ir.ops.containers import ListValue
 from pijit.ir.ops.table import Failed
 from pijit.ir.traits import uses_in
 from pijit.ir.types import BOOL, INT, OBJECT, Array, Dict, Scalar
-from pijit.parallel.memory import Buffer, Window, phantom
+from pijit.parallel.memory import Buffer, Window, packed_strides
 from pijit.parallel.nodes import LONGEST_CHAIN, Node, known
 from pijit.parallel.trace import Indivisible, Trace
 
@@ -75,7 +75,7 @@ class Unroller:
     def __init__(
         self, graph: Graph, inputs: Sequence[Node], resolve: Callable[[Sequence[Node]], None]
     ) -> None:
-        self.graph, self.trace = graph, Trace(resolve)
+        self.graph, self.trace = graph, Trace(resolve, inputs)
         self.obligations: list[Node] = []
         self.packing: list[Node] = []
         self.boxes: dict[Node, Window] = {}
@@ -215,8 +215,7 @@ class Unroller:
         if first.name == "unbox":
             raise Indivisible("it depends on the strides of an array that a NumPy function made")
         is_given = first.is_known and not first.name
-        array = first.value if is_given else phantom(first.dtype, first.shape, first.order)
-        strides = window.of(array).strides
+        strides = window.of(first.value).strides if is_given else packed_strides(window)
         return [known(np.int64(strides[op.attrs["axis"]]), INT)]
 
     def _overlaps(self, op: Op) -> Sequence[Held]:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import operator
 import pickle
+import pkgutil
+import threading
 import uuid
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any
@@ -24,31 +27,30 @@ from pijit.parallel.nodes import Node
 from pijit.parallel.splits import cells
 from pijit.parallel.storage import Chunk, Storage, task_for
 from pijit.parallel.work import Given, Task, Work, in_order
+from pijit.sharding import dask_arrays
 from pijit.sharding.performing import lost_write, perform
 
 # Arguments travel inside the graph, where the scheduler can give them out again if a worker dies.
 _SETTINGS = {"distributed.admin.large-graph-warning-threshold": 1 << 62}
-_HELD = "pijit-held-"
+# Dask's settings are global, and each change restores what it saw, so changes must not overlap.
+_settings_lock = threading.Lock()
 
 
-def on_worker(version: str, modes: dict[str, Any], work: Work, *inputs: Any) -> Any:
+def on_worker(version: str, modes: dict[str, Any], pickled_work: bytes, *inputs: Any) -> Any:
     """Every version of pijit must keep this name, and its first parameter."""
     if pijit.__version__ != version:
         raise ShardingError(_mismatch(pijit.__version__, version))
     with np.errstate(**modes):
-        return perform(work, inputs)
+        return perform(pickle.loads(pickled_work), inputs)
+
+
+def _by_name(function: Callable[..., Any]) -> str:
+    """The scheduler unpickles the graph and may have no pijit, so workers look functions up."""
+    return f"{function.__module__}:{function.__name__}"
 
 
 def _mismatch(theirs: str, ours: str) -> str:
     return f"a worker has pijit {theirs} and the caller has {ours}; install one version on both"
-
-
-def _finished(*results: Any) -> None:
-    """A task that only waits, so that its inputs stay where they are."""
-
-
-def _same(chunk: Any) -> Any:
-    return chunk
 
 
 def _last_steps(goals: Sequence[Task]) -> dict[Task, tuple[Work, list[Task]]]:
@@ -67,18 +69,6 @@ def find_client(given: Any) -> Any:
     scheduler = get_scheduler() if given is None else None
     found = getattr(scheduler, "__self__", given)
     return found if hasattr(found, "nthreads") else None
-
-
-class _Held(da.Array):  # type: ignore[misc]
-    """A result that is in the caller's memory, and need not visit a worker to be computed."""
-
-    __slots__ = ()
-
-    def compute(self, **options: Any) -> Any:
-        if not self.name.startswith(_HELD):
-            return super().compute(**options)
-        (value,) = self.dask.values()
-        return value.copy(order="K") if value.ndim else value[()]
 
 
 def _read_only(value: Any) -> Any:
@@ -115,25 +105,24 @@ class Cluster:
             raise ShardingError("a sharded call waits, so its client cannot be asynchronous")
         self.client, self.stages = client, stages
         self.workers: dict[str, int] = dict(sorted(client.nthreads().items())) if client else {}
-        self.devices = sum(self.workers.values()) if client else settings.thread_count()
+        # An adaptive cluster has no workers until it is sent tasks.
+        self.devices = sum(self.workers.values()) or settings.device_count()
         if client and not self.workers:
-            raise ShardingError("the cluster has no workers; try client.wait_for_workers(1) first")
+            self.devices = max(self.devices, stages)
         self._token, self._numbers = uuid.uuid4().hex, itertools.count()
         self._keys: dict[Task, Hashable] = {}
-        self._graphs: list[Any] = []
+        self._sources: dict[Task, Any] = {}  # the graph behind each chunk of an argument
         self._modes = {k: "raise" if v in ("call", "log") else v for k, v in np.geterr().items()}
 
     def take(self, array: Any) -> Storage:
         """The chunks of a dask.array, which stay wherever they are or will be."""
-        if len(array.__dask_graph__()) > array.npartitions:
-            (array,) = dask.optimize(array)
-        self._graphs.append(array.__dask_graph__())
+        array = dask_arrays.optimised(array)
         grid = [tuple(itertools.accumulate(sizes, initial=0)) for sizes in array.chunks]
         chunks = []
         for (_, box), key in zip(cells(grid), flatten(array.__dask_keys__()), strict=True):
             if array.size == 0 or all(start < stop for start, stop in box):
                 chunks.append(Chunk(box, task := Task("chunk")))
-                self._keys[task] = key
+                self._keys[task], self._sources[task] = key, array.__dask_graph__()
         return Storage(chunks)
 
     def _key(self, task: Task) -> Hashable:
@@ -149,17 +138,23 @@ class Cluster:
         if isinstance(task.work, Given):
             return task_spec.DataNode(key, task.work.value)
         inputs = [task_spec.TaskRef(self._key(each)) for each in task.inputs]
-        return task_spec.Task(key, on_worker, pijit.__version__, self._modes, task.work, *inputs)
+        function = task_spec.Task(None, pkgutil.resolve_name, _by_name(on_worker))
+        given = pijit.__version__, self._modes, cloudpickle.dumps(task.work)
+        return task_spec.Task(key, operator.call, function, *given, *inputs)
 
     def _graph(self, tasks: Iterable[Task], name: str, last: dict[Any, Any]) -> Any:
         """One layer for each stage, with the workers that it prefers. Any other may step in."""
         stages: list[dict[Hashable, Any]] = [{} for _ in range(self.stages)]
+        # Dask's own culling may keep an argument's graph that nothing reads, and then fail on it.
+        sources = {}
         for task in tasks:
-            if task.work is not None:
+            if task.work is None:
+                sources[id(self._sources[task])] = self._sources[task]
+            else:
                 key = self._key(task)
                 is_last = isinstance(key, tuple) and key[0] == name
                 (last if is_last else stages[task.stage])[key] = self._entry(task)
-        graph = HighLevelGraph.merge(*self._graphs)
+        graph = HighLevelGraph.merge(*sources.values())
         layers, needs = dict(graph.layers), dict(graph.dependencies)
         for stage, entries in enumerate([*stages, last]):
             label = name if entries is last else f"{name}-stage-{stage}"
@@ -197,7 +192,8 @@ class Cluster:
         held = [task for task in tasks if task in kept and task.held is None and task.work]
         name = f"pijit-wait-{self._token}-{next(self._numbers)}"
         waited = [task_spec.TaskRef(self._key(task)) for task in done]
-        last = {name: task_spec.Task(name, _finished, *waited)} if done else {}
+        # A task that only waits, so that its inputs stay where they are.
+        last = {name: task_spec.Task(name, len, task_spec.List(*waited))} if done else {}
         graph, keys = self._graph(tasks, name, last), [*map(self._key, wanted), *last]
         results, handles = self._get(graph, keys, list(map(self._key, held)))
         for task, handle in zip(held, handles, strict=True):
@@ -209,7 +205,7 @@ class Cluster:
         if self.client is None:
             values = list(get_scheduler(cls=da.Array)(graph, [*keys, *held]))
             return values[: len(keys)], list(map(task_spec.DataNode, held, values[len(keys) :]))
-        with dask.config.set(_SETTINGS):
+        with _settings_lock, dask.config.set(_SETTINGS):
             futures = self.client.get(graph, [*keys, *held], sync=False)
         try:
             return list(self.client.gather(futures[: len(keys)])), futures[len(keys) :]
@@ -239,12 +235,12 @@ class Cluster:
         if self.stages > 1 and self.client:
             self._start(list(blocks.values()))
         others = {key: own for key, task in blocks.items() if (own := self._key(task)) != key}
-        last = {
-            key: task_spec.Task(key, _same, task_spec.TaskRef(own)) for key, own in others.items()
-        }
+        last = {key: dask_arrays.same_as(key, own) for key, own in others.items()}
         graph = self._graph(in_order(list(blocks.values())), name, last)
         sizes = tuple(tuple(np.diff(cuts).tolist()) for cuts in node.grid)
-        return self._array_class()(graph, name, sizes, meta=np.empty((0,) * len(sizes), node.dtype))
+        # Dask would otherwise compute the result on the caller's own threads.
+        scheduler = None if self.client is find_client(None) else self.client.get
+        return dask_arrays.from_graph(graph, name, sizes, node.dtype, scheduler)
 
     def _start(self, tasks: list[Task]) -> None:
         tasks = [task for task in tasks if task.held is None and task.work]
@@ -253,23 +249,15 @@ class Cluster:
         for task, future in zip(tasks, futures, strict=True):
             task.held, task.inputs = future, []
 
-    def _array_class(self) -> Any:
-        if self.client is find_client(None):
-            return da.Array
-        # Dask would otherwise compute the result on the caller's own threads.
-        members = {"__slots__": (), "__dask_scheduler__": staticmethod(self.client.get)}
-        return type("Array", (da.Array,), members)
-
     def wrap(self, value: Any) -> Any:
         """A small result that the caller already holds, as a dask.array like the others."""
-        array, name = np.array(value), f"{_HELD}{uuid.uuid4().hex}"
-        graph, sizes = {(name, *[0] * array.ndim): array}, tuple((size,) for size in array.shape)
-        return _Held(graph, name, sizes, meta=np.empty((0,) * array.ndim, array.dtype))
+        return dask_arrays.from_value(np.array(value))
 
     def in_one_task(
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         # Passed as keywords, some names would be taken for options of Dask's own.
         parts = cloudpickle.dumps(function), self._modes, args, kwargs
-        call = dask.delayed(_call_whole, pure=False)(*parts)
+        found = dask.delayed(pkgutil.resolve_name)(_by_name(_call_whole))
+        call = dask.delayed(operator.call, pure=False)(found, *parts)
         return call.compute(scheduler=self.client or get_scheduler(cls=da.Array))

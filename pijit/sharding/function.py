@@ -54,7 +54,8 @@ class Sharded(Jit[..., Any]):
         if not isinstance(parallel, Parallel):
             raise TypeError(f"parallel must be a pijit.Parallel or None, not {parallel!r}")
         super().__init__(function, options)
-        self._variants = Variants(function, self._journal)
+        self._variants = Variants(function, self._journal, is_chunked=False)
+        self._chunked_variants = Variants(function, self._journal, is_chunked=True)
         self._whole: Jit[..., Any] = Jit(
             function, Options(options.fullgraph, None, options.dynamic)
         )
@@ -100,12 +101,13 @@ class _Request:
         code, parallel = self.function.__code__, owner._options.parallel
         self.where = Location.at_start_of(code)
         given = {id(value): value for value in (*args, *kwargs.values()) if is_chunked(value)}
+        self.variants = owner._chunked_variants if given else owner._variants
         self.cluster: Cluster | None = None
         if given or parallel.client is not None:
             from pijit.sharding import cluster
 
             self.cluster = cluster.Cluster(cluster.find_client(parallel.client), parallel.stages)
-        available = self.cluster.devices if self.cluster else settings.thread_count()
+        available = self.cluster.devices if self.cluster else settings.device_count()
         devices = parallel.devices or available
         if devices < parallel.stages:
             raise ShardingError(f"{parallel.stages} stages need more devices than {devices}")
@@ -114,7 +116,7 @@ class _Request:
         nameless = given.keys() - set(map(id, named.values()))
         named |= {f"*{n}": array for n, array in enumerate(given.values()) if id(array) in nameless}
         self.splits = split_arguments(owner._options, named, devices // parallel.stages)
-        stand_ins = {key: phantom(a.dtype, a.shape, range(a.ndim)) for key, a in given.items()}
+        stand_ins = {key: phantom(a.dtype, a.shape) for key, a in given.items()}
         self.chunked = {id(stand_ins[key]): array for key, array in given.items()}
         frame = _bound(
             inspect.signature(self.function, follow_wrapped=False),
@@ -162,7 +164,7 @@ class _Request:
 
     def _prepared(self) -> tuple[Call, Node]:
         for _ in range(_MOST_ATTEMPTS):
-            variant, inputs = self.owner._variants.find(self.splits.options, self.frame)
+            variant, inputs = self.variants.find(self.splits.options, self.frame)
             if variant.indivisible:
                 raise Indivisible(variant.indivisible)
             if variant.axis is None:
@@ -177,12 +179,12 @@ class _Request:
                 call.resolve([])
                 if not self._learn(left, call):
                     raise
-                self.owner._variants.drop(variant)
+                self.variants.drop(variant)
         raise Indivisible("the types of its values keep changing")
 
     def _learn(self, left: Left, call: Call) -> bool:
         """Whether the exit was a speculation, which the next capture will do without."""
-        exit, feedback = left.op.exit, self.owner._variants.feedback
+        exit, feedback = left.op.exit, self.variants.feedback
         assert exit
         if isinstance(exit.site, Expectation) and isinstance(left.last, Node):
             call.resolve([left.last])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
@@ -11,6 +10,7 @@ from pijit import declarations, pipeline
 from pijit.capture.callsite import is_call_site
 from pijit.capture.feedback import Feedback
 from pijit.capture.graphs import Start, capture
+from pijit.capture.inputs import Inputs
 from pijit.capture.tracer import Declined
 from pijit.errors import ShardingError
 from pijit.ir.graph import Const, Graph
@@ -38,8 +38,10 @@ class Variant:
 
 
 class Variants:
-    def __init__(self, function: FunctionType, journal: Journal) -> None:
-        self.function, self.journal = function, journal
+    """With `is_chunked`, they serve calls whose arrays need not fit this machine's memory."""
+
+    def __init__(self, function: FunctionType, journal: Journal, is_chunked: bool) -> None:
+        self.function, self.journal, self.is_chunked = function, journal, is_chunked
         self.feedback = Feedback()
         self._variants: list[Variant] = []
         self._code = function.__code__
@@ -78,9 +80,13 @@ class Variants:
 
     def _capture(self, options: Options, arguments: tuple[Any, ...]) -> Variant:
         start = Start.of(self.function)
-        choose_sizes = functools.partial(declarations.choose_sizes, options)
+
+        def configure(inputs: Inputs) -> None:
+            declarations.choose_sizes(options, inputs)
+            inputs.is_in_one_memory = not self.is_chunked
+
         try:
-            captured = capture(start, arguments, self.feedback, True, choose_sizes)
+            captured = capture(start, arguments, self.feedback, True, configure)
         except Declined as declined:
             event = Event(declined.reason, declined.where or start.where, declined.detail)
             raise refusal(start.code.co_name, event) from None

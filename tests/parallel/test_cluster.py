@@ -1,15 +1,23 @@
 """Sharded calls on a real cluster of two worker processes."""
 
 import asyncio
+import io
+import itertools
 import os
+import pickle
 import signal
+import subprocess
 import sys
 import time
+import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import pijit
+from pijit import settings
+from pijit.parallel import memory
 from pijit.sharding import function as sharding
 
 cloudpickle = pytest.importorskip("cloudpickle")
@@ -129,6 +137,10 @@ def test_each_stage_has_its_own_workers(client, programs, matches):
     assert sorted(map(len, places.values())) == [4, 4], places
     assert [len(set(workers)) for workers in places.values()] == [1, 1]
     assert len({workers[0] for workers in places.values()}) == 2
+
+
+def test_stages_take_an_input_that_is_itself_computed(client, programs, matches):
+    matches(on(client, lambda x: x + 1, stages=2)(chunked(programs.x) * 2), programs.x * 2 + 1)
 
 
 def test_a_workers_exception_keeps_its_type(client, programs):
@@ -252,3 +264,108 @@ def test_a_client_that_cannot_be_used_is_a_clear_error(client, programs):
         sharded = on(other, programs.gram)
     with pytest.raises(pijit.ShardingError, match="closed"):
         sharded(programs.x)
+
+
+@pytest.mark.parametrize("length", [1 << 31, 1 << 35])
+def test_new_arrays_may_be_larger_than_the_callers_memory(length):
+    def made(x):
+        return np.zeros_like(x) + x * 2, np.ones(x.shape), np.arange(len(x))
+
+    x = da.ones(length, chunks=(1 << 10, *[length // 4 - (1 << 8)] * 4))
+    with dask.config.set(scheduler="threads"):
+        results = pijit.jit(made, parallel=pijit.Parallel())(x)
+        assert all(result.chunks == x.chunks for result in results)
+        firsts = [result.blocks[0].compute().sum() for result in results]
+    assert firsts == [2048, 1024, sum(range(1024))]
+
+
+def test_chunks_need_no_address_space_in_the_caller(program, matches, monkeypatch):
+    def refuse(*args, **kwargs):
+        raise OSError("Cannot allocate memory")
+
+    monkeypatch.setattr(memory, "mmap", types.SimpleNamespace(mmap=refuse, MAP_PRIVATE=0))
+    function, args, plain = program
+    sharded = pijit.jit(function, parallel=pijit.Parallel())
+    with dask.config.set(scheduler="sync"):
+        matches(sharded(*map(chunked, args)), plain(*args))
+    assert sharded.stats().side_exits == 0
+
+
+def test_the_scheduler_needs_no_pijit(programs, matches):
+    class Refusing(pickle.Unpickler):
+        def find_class(self, module, name):
+            assert not module.startswith("pijit"), name
+            return super().find_class(module, name)
+
+    graphs = []
+
+    def get(graph, keys, **options):
+        graph = graph.__dask_graph__() if hasattr(graph, "__dask_graph__") else graph
+        graphs.append(Refusing(io.BytesIO(cloudpickle.dumps(dict(graph)))).load())
+        return dask.get(graphs[-1], keys)
+
+    x = np.arange(2000.0)
+    with dask.config.set(scheduler=get):
+        for function, given in ((programs.standardise, programs.x), (smooth, x)):
+            sharded = pijit.jit(function, parallel=pijit.Parallel())
+            matches(sharded(chunked(given, len(given) // 4)), function(given))
+    assert len(graphs) >= 2
+
+
+def test_an_adaptive_cluster_starts_its_first_worker(programs, matches, tmp_path):
+    local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(tmp_path)}
+    local["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(n_workers=0, processes=False, protocol="tcp", **local) as cluster,
+        distributed.Client(cluster, set_as_default=False) as other,
+    ):
+        cluster.adapt(minimum=0, maximum=1, interval="100ms")
+        matches(on(other, programs.gram)(chunked(programs.x)), programs.gram(programs.x))
+
+
+PLANNED = """
+import numpy as np, dask.array as da, pijit
+assert hasattr(da.ones(1), "expr")
+x = np.arange(40.0).reshape(20, 2)
+centre = pijit.jit(lambda x: (x - x.mean(axis=0), x.sum()), parallel=pijit.Parallel())
+rest, total = centre(da.from_array(x, chunks=(5, 2)) * 2)
+assert type(rest) is type(total) is da.Array and rest.chunks == ((5,) * 4, (2,))
+assert (total + 1).compute() == 1561 and np.array_equal((rest / 2).compute(), x - x.mean(axis=0))
+"""
+
+
+def test_arrays_with_query_planning():
+    environment = {**os.environ, "DASK_ARRAY__QUERY_PLANNING": "True"}
+    subprocess.run([sys.executable, "-c", PLANNED], env=environment, check=True)
+
+
+def test_calls_from_several_threads_leave_dasks_settings_alone(client, programs, monkeypatch):
+    name, get = "distributed.admin.large-graph-warning-threshold", client.get
+    before, pauses = dask.config.get(name), itertools.count(1)
+
+    def slow_get(*args, **kwargs):
+        time.sleep(0.1 * next(pauses))
+        return get(*args, **kwargs)
+
+    sharded = on(client, programs.gram)
+    sharded(programs.x)
+    monkeypatch.setattr(client, "get", slow_get)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(sharded, [programs.x] * 2))
+    assert dask.config.get(name) == before
+
+
+def test_an_inputs_retries_are_kept(client, programs, matches, tmp_path):
+    def fails_once(block, block_id=None):
+        if not (mark := tmp_path / str(block_id)).exists():
+            mark.touch()
+            raise OSError("try again")
+        return block
+
+    with dask.annotate(retries=3):
+        x = chunked(programs.x).map_blocks(fails_once, meta=programs.x[:0])
+    matches(on(client, programs.gram)(x), programs.gram(programs.x))
+
+
+def test_a_worker_takes_the_one_thread_that_dask_allows(client):
+    assert set(client.run(settings.thread_count).values()) == {1}
