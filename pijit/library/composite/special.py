@@ -27,9 +27,10 @@ def _shifted(context: Context, a: Any, axis: Any) -> tuple[Any, Any, tuple[int, 
 def logsumexp(context: Context, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     shifted, peak, axes = _shifted(context, a, axis)
     # As in SciPy, one largest term is kept out of the sum so that log1p keeps the small ones. The
-    # maxima count as exp(x) - 1 = x, which is 0, and keeps the derivative right.
+    # maxima count as exp(x) - 1, which is 0, and keeps the derivatives right.
     is_peak = shifted == 0
-    others = np.where(is_peak, shifted, np.exp(shifted)).sum(axes, keepdims=True)
+    near_peak = np.expm1(shifted) if context.is_differentiating else shifted
+    others = np.where(is_peak, near_peak, np.exp(shifted)).sum(axes, keepdims=True)
     ties = cast(is_peak, shifted.dtype).sum(axes, keepdims=True)
     result = np.log1p(others + (ties - 1)) + peak
     if static_bool(context, keepdims):
