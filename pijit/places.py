@@ -5,17 +5,20 @@ from __future__ import annotations
 import _random
 import collections
 import contextlib
+import functools
 import gc
+import operator
 import types
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from pijit.autodiff.reachability import hidden_in, is_trusted
+
 _MISSING = object()
-_POINTER_BYTES, _MOST_HELD = 8, 256
-_METHODS = (types.MethodType, types.BuiltinMethodType)
+_POINTER_BYTES = 8
 _NUMPY_STREAMS = (("numpy.random._generator", "Generator"), ("numpy.random.mtrand", "RandomState"))
 _FIXED = (type, types.ModuleType, types.NoneType, int, float, complex, str, bytes, np.generic)
 
@@ -43,6 +46,10 @@ class Place:
 
     def differ(self, first: Any, second: Any) -> bool:
         return first is not second
+
+    def with_objects(self, state: Any, change: Callable[[Any], Any]) -> Any:
+        """The state, with each object that it holds replaced."""
+        return state
 
 
 class Elements(Place):
@@ -92,7 +99,10 @@ class _Many(Place):
         return _POINTER_BYTES * len(self.owner)
 
     def differ(self, first: Any, second: Any) -> bool:
-        return [*map(id, first)] != [*map(id, second)]
+        return len(first) != len(second) or any(map(operator.is_not, first, second))
+
+    def with_objects(self, state: Any, change: Callable[[Any], Any]) -> Any:
+        return [*map(change, state)]
 
 
 class Members(_Many):
@@ -156,6 +166,9 @@ class Attribute(Place):
             with contextlib.suppress(AttributeError, ValueError):
                 object.__delattr__(self.owner, self.name)
 
+    def with_objects(self, state: Any, change: Callable[[Any], Any]) -> Any:
+        return change(state)
+
 
 class Entry(Attribute):
     def read(self) -> Any:
@@ -168,66 +181,94 @@ class Entry(Attribute):
             dict.__setitem__(self.owner, self.name, state)
 
 
-def objects_in(value: Any, depth: int = 3) -> Iterator[Any]:
-    """What a call that is given the value is likely to change, in an order fixed by its form."""
-    cls, parts = type(value), list[Any]()
-    if cls in _METHODS:
-        yield from objects_in(value.__self__, depth)
-    elif cls is types.FunctionType:
-        yield from value.__closure__ or ()
-    elif issubclass(cls, tuple):
-        parts = value
-    elif not issubclass(cls, _FIXED):
-        yield value
-        if cls in (list, dict):
-            parts = value if cls is list else [*value.values()]
-        elif type(table := Attribute(value, "__dict__").read()) is dict:
-            yield from objects_in(table, depth)
-    for part in parts if depth > 1 else ():
-        yield from objects_in(part, depth - 1)
+class ClassAttribute(Attribute):
+    def read(self) -> Any:
+        return vars(self.owner).get(self.name, _MISSING)
+
+    def write(self, state: Any) -> None:
+        if state is not _MISSING:
+            type.__setattr__(self.owner, self.name, state)
+        elif self.name in vars(self.owner):
+            type.__delattr__(self.owner, self.name)
+
+
+class ErrorState(Place):
+    """What `np.errstate` sets."""
+
+    def read(self) -> Any:
+        return np.geterr()
+
+    def write(self, state: Any) -> None:
+        np.seterr(**state)
+
+    def differ(self, first: Any, second: Any) -> bool:
+        return bool(first != second)
+
+
+def is_fixed(value: Any) -> bool:
+    """Whether no call can change the object, or anything through it, that a run has made."""
+    return issubclass(type(value), _FIXED)
+
+
+def parts_of(value: Any) -> list[Any]:
+    """The objects that one holds, in an order fixed by its form."""
+    if type(value) is types.FunctionType:
+        return [value.__closure__, value.__defaults__, *(value.__kwdefaults__ or {}).values()]
+    if (table := _table_of(value)) is not None and not contents_of(value):
+        if not isinstance(value, functools.partial):
+            return [*table.values(), *(Attribute(value, n).read() for n in _slots(type(value)))]
+    return [*gc.get_referents(value), *hidden_in(value)]
 
 
 def places_of(value: Any) -> list[Place]:
-    """The places of one of the objects that `objects_in` gives."""
+    """All the places of one object."""
     cls = type(value)
-    if cls is np.ndarray:
-        return [Elements(value)] if value.flags.writeable else []
+    if issubclass(cls, np.ndarray):
+        return memory_of(value)
     if (cls.__module__, cls.__name__) in _NUMPY_STREAMS or issubclass(cls, _random.Random):
         return [Stream(value)]
-    return contents_of(value) or [Attribute(value, name) for name in _slots(cls)]
+    if is_fixed(value) or cls is types.FunctionType:
+        return []
+    slots: list[Place] = [Attribute(value, name) for name in _slots(cls)]
+    return contents_of(value) or slots + contents_of(_table_of(value))
+
+
+def memory_of(array: Any) -> list[Place]:
+    """A read-only view changes with its base."""
+    while isinstance(array, np.ndarray) and not array.flags.writeable:
+        array = array.base
+    return [Elements(np.asarray(array))] if isinstance(array, np.ndarray) else []
 
 
 def contents_of(value: Any) -> list[Place]:
     """The place of all that one of Python's own containers holds. Other objects have none."""
-    return [_KINDS[type(value)](value)] if type(value) in _KINDS else []
+    kind = Items if issubclass(type(value), list) else _KINDS.get(type(value))
+    return [kind(value)] if kind else []
 
 
-def held_by(value: Any) -> set[int]:
-    """The identities of the objects that are near at hand for one that is given the value."""
-    found, pending = set[int](), collections.deque([value])
-    while pending and len(found) < _MOST_HELD:
-        if id(value := pending.popleft()) in found or issubclass(type(value), _FIXED):
-            continue
-        found.add(id(value))
-        if type(value) is types.FunctionType:
-            pending += value.__closure__ or ()
-        else:
-            pending += [value.base] if type(value) is np.ndarray else gc.get_referents(value)
-    return found
-
-
-def may_hide(holder: Any, value: Any) -> bool:
-    """Whether an object that `held_by` cannot see into, such as an `nditer`, may hold an array."""
-    is_plain = isinstance(holder, (*_FIXED, np.ndarray, tuple, dict))
-    return type(value) is np.ndarray and not (is_plain or gc.is_tracked(holder))
+def attribute_places(owner: Any, name: str) -> list[Place]:
+    """Where an attribute is held as plain data: in a slot, a dictionary, or a class."""
+    if issubclass(type(owner), type):
+        is_special = name.startswith("__")
+        return [ClassAttribute(c, name) for c in owner.__mro__[:-1] if not is_special]
+    if name in _slots(type(owner)):
+        return [Attribute(owner, name)]
+    table = _table_of(owner)
+    if table is None or (type(owner) is types.ModuleType and is_trusted(owner)):
+        return []
+    return [Entry(table, name), *([] if name in table else attribute_places(type(owner), name))]
 
 
 _KINDS: dict[type, type[Place]] = {
-    list: Items,
     types.CellType: Attribute,
     **dict.fromkeys((dict, set, collections.deque, collections.defaultdict), Members),
     **dict.fromkeys((collections.OrderedDict, collections.Counter), Members),
 }
+
+
+def _table_of(value: Any) -> dict[str, Any] | None:
+    table = Attribute(value, "__dict__").read() if type(value).__dictoffset__ else None
+    return table if type(table) is dict else None
 
 
 def _slots(cls: type) -> list[str]:

@@ -13,12 +13,13 @@ from pijit.capture.graphs import Capture, Start
 from pijit.capture.snapshots import rebuild
 from pijit.compiler import HOT_EXITS, MOST_VARIANTS, Compiler, Variant
 from pijit.errors import GradientError, Reason
+from pijit.errstate import check_errors
 from pijit.ir.evaluator import exited
 from pijit.ir.graph import Exit, Graph
 from pijit.ir.ops.derivatives import raise_if_underivable
 from pijit.journal import Event
 from pijit.pipeline import Watcher, optimise
-from pijit.recording import record_effects
+from pijit.recording import Reading, guarded_readings, record_effects
 from pijit.runtime import _native
 from pijit.undoing import running
 
@@ -26,8 +27,10 @@ from pijit.undoing import running
 class RetryingCompiler(Compiler):
     """An exit that teaches nothing is left to CPython, so that the function can raise its error."""
 
-    def __init__(self, *args: Any) -> None:
+    def __init__(self, *args: Any, checks_errors: bool) -> None:
         super().__init__(*args)
+        self.feedback.checks_errors = checks_errors
+        self._guarded: list[Reading] = []
         # A run must do just what the one before it did, up to that one's exit. It would not if it
         # went on past an object of unknown type, whose methods the next compile may inline.
         self.feedback.calls_opaque = self.feedback.calls_derivatives = True
@@ -57,9 +60,18 @@ class RetryingCompiler(Compiler):
             self._needed |= doubted
             self._compile(table, start, arguments)
 
+    def _capture(self, start: Start, arguments: tuple[Any, ...]) -> Capture:
+        captured = super()._capture(start, arguments)
+        self._guarded = guarded_readings(captured)
+        return captured
+
     def _optimise(self, variant: Variant, graph: Graph, watch: Watcher | None) -> None:
+        checks_errors = variant.guards.any_errstate = self.feedback.checks_errors
+        if checks_errors:
+            check_errors(graph)
         optimise(graph, watch)  # whatever its size, since CPython cannot stand in
-        if record_effects(graph):
+        guarded, self._guarded = self._guarded, []
+        if record_effects(graph, guarded, reports_errors=checks_errors):
             self._recording.add(variant)
 
     def _on_exit(self, variant: Variant, raw: _native.Exit, arguments: Any) -> _native.Continue:
@@ -75,7 +87,10 @@ class RetryingCompiler(Compiler):
 
     def _learn(self, variant: Variant, exit: Exit, values: tuple[Any, ...], count: int) -> bool:
         before = set(self.feedback.failed)
-        if exit.reason is Reason.BOUNDS:
+        if not (variant.guards.any_errstate or _native.fp_quiet()):
+            # The function has itself made floating-point errors raise.
+            self.feedback.checks_errors = is_stale = True
+        elif exit.reason is Reason.BOUNDS:
             # A slice that is cut short by the end of its array is no error, so it must be compiled.
             self.feedback.failed.add((exit.site, exit.reason))
             is_stale = (exit.site, exit.reason) in variant.assumed

@@ -7,8 +7,6 @@ import functools
 import threading
 from typing import Any
 
-import numpy as np
-
 from pijit.capture.marks import Abandoned
 from pijit.decorator import Jit
 from pijit.errors import GradientError
@@ -26,6 +24,7 @@ _lock = threading.Lock()
 class _Body(Jit[..., Any]):
     # Holds each thread's record of effects. Set late, since plain `jit` imports this module.
     running: Any = None
+    checks_errors = False
 
     def _miss(self, arguments: tuple[Any, ...]) -> bool:
         from pijit.capture.graphs import Start
@@ -34,7 +33,9 @@ class _Body(Jit[..., Any]):
 
         self.running = running
         if self._compiler is None:
-            self._compiler = RetryingCompiler(self.__wrapped__, self._options, self._journal)
+            self._compiler = RetryingCompiler(
+                self.__wrapped__, self._options, self._journal, checks_errors=self.checks_errors
+            )
         return self._compiler.miss(self, Start.of(self.__wrapped__), arguments)
 
 
@@ -45,6 +46,13 @@ class Runner:
         self._body = _Body(body, Options())
         self._body.runs_in_cpython, self._body.runs_under_tracers = False, True
 
+    @functools.cached_property
+    def _checking_body(self) -> _Body:
+        """Slower code, for the calls in which a floating-point error may raise or call back."""
+        body = Runner(self._body.__wrapped__)._body
+        body.checks_errors, body._journal = True, self._body._journal
+        return body
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Runner, (self._body.__wrapped__,)
 
@@ -52,11 +60,12 @@ class Runner:
         return self._body.stats()
 
     def __call__(self, body: Any, /, *args: Any, **kwargs: Any) -> Any:
+        native: Any = self._body if _native.fp_quiet() else self._checking_body
         try:
-            if _native.fp_quiet():
-                return self._body(*args, **kwargs)
-            with np.errstate(all="ignore"):
-                return self._body(*args, **kwargs)
+            result = native(*args, **kwargs)
+            if native.running and native.running.record:
+                native.running.record.finish()
+            return result
         except Abandoned as error:
             event = self._body._journal.last
             if event is None:
@@ -64,8 +73,8 @@ class Runner:
             detail = f" ({event.detail})" if event.detail else ""
             raise GradientError(f"{event.where}: {event.reason.cause}{detail}: {error}") from None
         finally:
-            if self._body.running:
-                self._body.running.record = None
+            if native.running:
+                native.running.record = None
 
 
 def _identity(function: Any) -> tuple[Any, ...]:

@@ -5,17 +5,20 @@ Objects take part, so that a value which passes through Python is traced to the 
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from pijit.autodiff.calls import (
     callee_of,
     fills,
+    is_bookkeeping,
     is_opaque,
     may_keep,
     may_remember,
     moves,
     number_boxed_by,
+    prefix_of,
 )
 from pijit.autodiff.families import (
     ARRAY_WRITES,
@@ -85,8 +88,10 @@ class Activity:
         starts = [*map(self._node, inputs)]
         if any(watch.op and "key" in watch.op.attrs for watch in inputs):
             starts.append(_WEIGHTS)
+        self._onward, self._backward = onward, backward
         self._varied = reach(starts, onward.__getitem__)
-        self._active = self._varied & reach(map(self._node, outputs), backward.__getitem__)
+        self._useful = reach(map(self._node, outputs), backward.__getitem__)
+        self._active = self._varied & self._useful
         flows = (self._flow(op) for op in region.ops() if _computes_objects(op))
         made = [n for sources, targets in flows if self._varied & {*sources} for n in targets]
         self._computed = reach(made, onward.__getitem__)
@@ -98,6 +103,35 @@ class Activity:
 
     def is_varied(self, value: Value) -> bool:
         return _carries(value) and self._node(value) in self._varied
+
+    def is_useful(self, value: Value) -> bool:
+        """Whether an output may depend on the value."""
+        return _carries(value) and self._node(value) in self._useful
+
+    def is_result_used(self, call: Op) -> bool:
+        """As `is_useful`, and also for a call whose rule takes its arguments for the sources."""
+        return self.is_useful(call.result) or call in self._with_rules
+
+    @functools.cached_property
+    def _with_rules(self) -> set[Op]:
+        unboxes = (op for op in self._region.ops() if op.name == "unbox")
+        calls = (listed_call(op) for op in unboxes if self.is_useful(op.result))
+        return {call.op for call in calls if call}
+
+    @property
+    def reads_heap_after_calls(self) -> bool:
+        """Whether an output may depend on what opaque Python has left in an object."""
+        return _ANYWHERE in self._useful
+
+    def before(self, values: Iterable[Value]) -> Callable[[Value], bool]:
+        """Tells whether a value is one of these, or one that they may depend on."""
+        found = reach(self._nodes(values), self._backward.__getitem__)
+        return lambda value: self._node(value) in found
+
+    def after(self, values: Iterable[Value]) -> Callable[[Value], bool]:
+        """Tells whether a value is one of these, or may depend on one."""
+        found = reach(self._nodes(values), self._onward.__getitem__)
+        return lambda value: self._node(value) in found
 
     def is_computed(self, value: Value) -> bool:
         """Whether the object may hold a number that Python made from a differentiated one."""
@@ -169,7 +203,7 @@ class Activity:
 
     def _flow(self, op: Op) -> tuple[list[Node], list[Node]]:
         """What the op reads, and what it gives or changes."""
-        if is_step(op) or self._inputs.intersection(op.results):
+        if is_step(op) or is_bookkeeping(op) or self._inputs.intersection(op.results):
             return [], []
         if op.name == "unbox" and op in self._region.followed:
             return [], []
@@ -203,7 +237,7 @@ class Activity:
         if fills(op):
             targets += self._owners(op.operands[1:2])
         elif may_keep(op) and not moves(op):
-            targets += self._owners(op.operands)
+            targets += self._owners(op.operands[prefix_of(op) :])
         return sources, targets
 
 
@@ -231,6 +265,8 @@ def is_from_heap(array: Value) -> bool:
 def _read_by(op: Op) -> Sequence[Value]:
     if op.name == "custom":
         return custom_parts(op)[1]
+    if op.name == "derived_as":
+        return op.operands[1:]
     if call := listed_call(op):
         return call.array, *call.others
     return op.operands

@@ -9,41 +9,25 @@ from typing import Any
 import numpy as np
 
 from pijit.autodiff.activity import HEAP_READERS, Activity, heap_place, is_from_heap
-from pijit.autodiff.calls import callee_of, describe, is_opaque, moves
+from pijit.autodiff.calls import callee_of, is_opaque, moves
 from pijit.autodiff.families import ARRAY_WRITES, Families, root_of
-from pijit.autodiff.lending import arrays_behind, is_known_to_write
+from pijit.autodiff.lending import arrays_behind
 from pijit.autodiff.regions import Region, after
 from pijit.ir.aliases import Aliases
 from pijit.ir.graph import Const, Op, Value
-from pijit.ir.terms import Emitter, is_array, refusal
+from pijit.ir.terms import Emitter, is_array, is_inexact
 from pijit.ir.types import OBJECT
 from pijit.passes.editing import made_by
-
-
-def check_unchanged(emitter: Emitter, call: Op) -> None:
-    """Opaque Python may read differentiated arrays, but what it wrote would have no derivative."""
-    why = f"{describe(call)} wrote to an array, and has no derivative"
-    # A write may leave the values as they were, as all do at zero.
-    if is_known_to_write(call):
-        raise refusal(call, why)
-    if moves(call):
-        return
-    with emitter.before(emitter.block, call):
-        arrays = [emitter.wrap(array) for array in arrays_behind(call) if array.dtype.kind in "fc"]
-        copies = [array.copy() for array in arrays]
-    with after(emitter, call, emitter.block):
-        emitter.where = call.where
-        for new, old in zip(arrays, copies, strict=True):
-            is_same = new.equals(old) | (np.isnan(new) & np.isnan(old))
-            holds = emitter.term("reduce", is_same, kind="logical_and", axes=tuple(range(new.ndim)))
-            emitter.check(holds, why)
 
 
 def is_written_result(op: Op, activity: Activity) -> bool:
     """Whether the op takes an array from Python, which is written and may have a derivative."""
     if op.name != "unbox" or not activity.families.is_written(op.result):
         return False
-    return activity.is_varied(op.result) and bool(arrays_behind(op))
+    lenders = arrays_behind(op)
+    # Integers that are written may be the bits of a real array.
+    is_real = any(map(activity.is_useful, lenders)) and not is_inexact(op.result.type)
+    return bool(lenders) and (is_real or activity.is_varied(op.result))
 
 
 def check_own_memory(emitter: Emitter, unbox: Op) -> None:

@@ -10,12 +10,16 @@ import operator
 import types
 from typing import Any
 
+import numpy as np
+
 from pijit.autodiff.sparse import USES, Use
+from pijit.autodiff.taint import Taint, lend
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.terms import is_array
 from pijit.passes.editing import made_by
 
-_REPORTING_MODULES = ("logging", "warnings", "_warnings", "time", "_io", "pprint")
+_REPORTING_MODULES = ("logging", "warnings", "_warnings", "time", "pprint")
+_OUTPUT_METHODS = ("open", "write", "writelines", "flush", "close", "__enter__", "__exit__")
 _REPORTING_BUILTINS = (print, format, repr, str, ascii)
 
 # These give, or store, the very items of the containers that they are given.
@@ -26,12 +30,15 @@ _MOVERS = (
     *(itertools.product, itertools.pairwise, itertools.islice, itertools.cycle),
     itertools.zip_longest,
 )
+_PLAIN_MODULES = ("builtins", "itertools", "collections")
 _STORING_METHODS = ("append", "appendleft", "insert", "setdefault", "get")
 # Where capture keeps the functions that make its tuples, lists, instances, cells and iterators.
 _MAKERS = ("pijit.capture.kinds", "pijit.capture.nodes")
 
 # Goes before the callee of a call that moves differentiated objects, and only passes the call on.
 CARRY = functools.partial(operator.call)
+# Goes, with a loan, before the callee of a call that may reach a differentiated value.
+LEND = lend
 
 
 class Moves(enum.Enum):
@@ -43,12 +50,26 @@ class Moves(enum.Enum):
 
 def carries(op: Op) -> bool:
     """Whether the call moves objects that a derivative follows by their identity."""
-    return getattr(op.operands[0], "value", None) is CARRY
+    return any(getattr(value, "value", None) is CARRY for value in op.operands[: prefix_of(op)])
+
+
+def prefix_of(op: Op) -> int:
+    """How many of a call's first operands were put there for a derivative."""
+    count = 0
+    while (first := getattr(op.operands[count], "value", None)) is CARRY or first is LEND:
+        count += 1 if first is CARRY else 2
+    return count
+
+
+def is_bookkeeping(op: Op) -> bool:
+    """Whether the op only tells a `Taint` of something."""
+    function = callee_of(op)[0] if op.name == "call_pure" else None
+    return getattr(function, "__module__", None) == Taint.__module__
 
 
 def callee_of(op: Op) -> tuple[Any, tuple[Value, ...]]:
     """The function, if it is known, and its arguments. A stand-in for the caller is looked past."""
-    first, *rest = op.operands[carries(op) :]
+    first, *rest = op.operands[prefix_of(op) :]
     code = getattr(getattr(first, "value", None), "__code__", None)
     if code and code.co_varnames in (("callee", "args", "kwargs"), ("args", "kwargs")):
         if code.co_consts and type(code.co_consts[-1]) is object:
@@ -83,10 +104,22 @@ def is_opaque(op: Op) -> bool:
     if op.name != "call" or sparse_use(op):
         return False
     function, _ = callee_of(op)
-    owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
-    module = getattr(function, "__module__", None) or getattr(owner, "__module__", None)
     is_report = any(function is builtin for builtin in _REPORTING_BUILTINS)
-    return not (is_report or module in _REPORTING_MODULES)
+    return not (is_report or is_output(op) or _module_of(function) in _REPORTING_MODULES)
+
+
+def is_output(op: Op) -> bool:
+    """Whether the op is a call that opens or writes a file, and changes nothing else."""
+    function, _ = callee_of(op) if op.name == "call" else (None, ())
+    name = getattr(function, "__name__", "")
+    if function is print:
+        return "file" in op.attrs.get("keywords", ())
+    return _module_of(function) in ("io", "_io") and name in _OUTPUT_METHODS
+
+
+def _module_of(function: Any) -> Any:
+    owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
+    return getattr(function, "__module__", None) or getattr(owner, "__module__", None)
 
 
 def fills(op: Op) -> bool:
@@ -109,7 +142,14 @@ def moves(op: Op) -> Moves | None:
         return None
     if maker == _MAKERS[0]:
         return Moves.ARGUMENTS
+    if any(isinstance(v, Const) and not are_plain(v.value) for v in arguments[:1]):
+        return None
     return Moves.ITEMS if is_method or any(function is each for each in _MOVERS) else None
+
+
+def are_plain(*values: Any) -> bool:
+    """Whether indexing these objects, or iterating over them, makes no new numbers."""
+    return all(type(v).__module__ in _PLAIN_MODULES or isinstance(v, np.integer) for v in values)
 
 
 def number_boxed_by(op: Op) -> Value | None:

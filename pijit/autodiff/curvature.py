@@ -37,7 +37,7 @@ _DEPTH, _DEPTH_IF_NESTED = 3, 8
 class _Tip:
     """Where a magnitude is at its tip, and the tangent of its square. Both are made on demand.
 
-    `slopes` holds the derivative by the magnitude, and the distance from it, of what follows it.
+    `slopes` holds the derivative by the magnitude of what follows it, and `depths` how far on.
     """
 
     is_reached: Callable[[], Term]
@@ -93,10 +93,10 @@ class Curvature:
         for tip in tips.values():
             if share := self._share(tip, op):
                 tangent = tangent + share
-        if tip := self._tip_of(op):
-            tip.slopes[op.result] = self._forward.number(1, op.result.dtype)
-            tip.depths[op.result] = 0
-            self._tips.setdefault(op.result, []).append(tip)
+        if own := self._tip_of(op):
+            own.slopes[op.result] = self._forward.number(1, op.result.dtype)
+            own.depths[op.result] = 0
+            self._tips.setdefault(op.result, []).append(own)
         return tangent
 
     def _share(self, tip: _Tip, op: Op) -> Term | None:

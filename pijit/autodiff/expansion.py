@@ -10,6 +10,7 @@ from pijit.autodiff.environments import convert_environments
 from pijit.autodiff.forward import Linearizer
 from pijit.autodiff.preparation import prepare
 from pijit.autodiff.regions import (
+    CLOSINGS,
     Region,
     block_of,
     blocks_between,
@@ -19,6 +20,7 @@ from pijit.autodiff.regions import (
 )
 from pijit.autodiff.retreats import plan_retreats
 from pijit.autodiff.reverse import Backward, transpose
+from pijit.autodiff.singularities import Singularities, are_finite, refuse_nan
 from pijit.autodiff.suspension import suspend
 from pijit.autodiff.weights import watch_weights
 from pijit.ir.builder import constant
@@ -32,7 +34,8 @@ Optimise = Callable[[Graph], None]
 # Gives a function that runs a graph: it takes the inputs, and gives a tuple of the outputs.
 Compile = Callable[[Graph], Callable[..., Sequence[Any]]]
 
-_CLOSINGS, _USERS = ("derived", "push"), ("pull", "suspend")
+_USERS = ("pull", "suspend")
+_COPIES = ("stop_gradient", "derived_as", "custom")
 
 
 def differentiate(graph: Graph, optimise: Optimise, compile: Compile) -> None:
@@ -133,7 +136,7 @@ def _innermost(graph: Graph) -> list[Op]:
     homes = {op: block for block in flow.blocks for op in block.ops}
     openings = _named(graph, "derive")
     for opening in openings:
-        closings = _using(graph, opening.result, _CLOSINGS)
+        closings = _using(graph, opening.result, CLOSINGS)
         inside: list[Op] = []
         for block in blocks_between(flow, homes[opening], [homes[op] for op in closings]):
             start = block.ops.index(opening) + 1 if opening in block.ops else 0
@@ -149,7 +152,7 @@ def _innermost(graph: Graph) -> list[Op]:
 def _expand(graph: Graph, opening: Op, compile: Compile) -> None:
     for user in _named(graph, *_USERS):
         _closing_of(user)
-    for closing in _using(graph, opening.result, _CLOSINGS):
+    for closing in _using(graph, opening.result, CLOSINGS):
         if closing.name == "push":
             _push(Region(graph, opening, closing))
         else:
@@ -175,10 +178,13 @@ def _push(region: Region) -> None:
     outputs = region.closing.operands[1:]
     forward = Linearizer(region, Activity(region, list(given), outputs), symbolic=False)
     forward.run(given)
+    Singularities(forward).guard_tangents()
     with forward.before(region.last, region.closing):
         tangents = [
             forward.conform(forward.tangent_or_zero(v), v, copy=True).value for v in outputs
         ]
+        forward.where = region.last_line
+        refuse_nan(forward, tangents, are_finite(forward, [*outputs, *given.values()]))
     _replace(forward, region.closing, tangents)
 
 
@@ -210,11 +216,11 @@ def _splice(emitter: Emitter, backward: Backward, user: Op) -> list[Value]:
 
 
 def _remove_cuts(graph: Graph) -> None:
-    """With no derivative left to take, `stop_gradient` and `custom` only copy."""
+    """With no derivative left to take, these ops only copy."""
     emitter, copies = Emitter(graph), dict[Value, Value]()
     for block in graph.blocks():
-        for op in [op for op in block.ops if op.name in ("stop_gradient", "custom")]:
-            sources = custom_parts(op)[0] if op.name == "custom" else op.operands
+        for op in [op for op in block.ops if op.name in _COPIES]:
+            sources = custom_parts(op)[0] if op.name == "custom" else op.operands[:1]
             with emitter.before(block, op):
                 for result, source in zip(op.results, sources, strict=True):
                     copies[result] = emitter.conform(emitter.wrap(source), source, copy=True).value

@@ -12,6 +12,7 @@ from typing import Any
 
 from pijit.autodiff.activity import HEAP_READERS, Activity, is_from_heap, is_step
 from pijit.autodiff.calls import describe, moves, number_boxed_by
+from pijit.autodiff.curvature import Curvature
 from pijit.autodiff.families import (
     ARRAY_WRITES,
     ITEM_READS,
@@ -55,8 +56,8 @@ def _writeable(type: Type) -> Type:
 class Linearizer(Tangents):
     """`linear` holds the tangents, and `linear_ops` the ops that make or write them.
 
-    `helpers` are the other ops that rules made. With `symbolic`, the linear ops are never run, but
-    are to be transposed.
+    `helpers` are the other ops that rules made, and `origins` gives the op whose rule made a linear
+    one. With `symbolic`, the linear ops are never run, but are to be transposed.
     """
 
     def __init__(self, region: Region, activity: Activity, *, symbolic: bool) -> None:
@@ -65,7 +66,13 @@ class Linearizer(Tangents):
         self.linear: set[Value] = set()
         self.linear_ops: set[Op] = set()
         self.helpers: set[Op] = set()
+        self.origins: dict[Op, Op] = {}
+        self.corrections: set[Op] = set()
         self.tangents: dict[Value, Value] = {}
+        unboxes = (op for op in region.ops() if op.name == "unbox" and op.result in activity)
+        self.active_calls = [*filter(None, map(listed_call, unboxes))]
+        self._origin = region.opening
+        self._curvature = Curvature(self, is_nested=region.is_nested)
         self._twins: dict[Value, Value] = {}
         self._given: Mapping[Value, Value | None] = {}
         self._outside = region.outside_values()
@@ -96,6 +103,7 @@ class Linearizer(Tangents):
     def mark(self, op: Op) -> None:
         self.helpers.discard(op)
         self.linear_ops.add(op)
+        self.origins[op] = self._origin
         self.linear.update(value for value in op.results if _is_tangent_type(value))
 
     def primal_size(self, array: Value, axis: int) -> Value | SizeOf:
@@ -170,7 +178,7 @@ class Linearizer(Tangents):
         *ops, terminator = block.ops
         self.block, block.ops = block, []
         for op in ops:
-            self.where = op.where
+            self.where, self._origin = op.where, op
             block.ops.append(op)
             if op is self.region.opening:
                 for value in filter(self._has_tangent, self._outside):
@@ -234,6 +242,7 @@ class Linearizer(Tangents):
             return
         known = {self.tangents.get(value) for value in sources}
         if tangent := self._apply_rule(op):
+            tangent = self._curvature.corrected(op, tangent)
             if not is_view(op):
                 # A new array's tangent must be new too, if either is ever written.
                 is_written = self.activity.families.is_written

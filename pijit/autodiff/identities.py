@@ -13,7 +13,16 @@ from typing import Any
 import numpy as np
 
 from pijit.autodiff.activity import HEAP_READERS, Activity, is_from_heap
-from pijit.autodiff.calls import CARRY, Moves, callee_of, carries, describe, moves, number_boxed_by
+from pijit.autodiff.calls import (
+    CARRY,
+    Moves,
+    are_plain,
+    callee_of,
+    carries,
+    describe,
+    moves,
+    number_boxed_by,
+)
 from pijit.autodiff.families import root_of
 from pijit.autodiff.forward import record_of
 from pijit.autodiff.objects import assumed, may_be
@@ -23,8 +32,6 @@ from pijit.ir.graph import Block, Const, Edge, Op, Value
 from pijit.ir.ops.objects import array_matches
 from pijit.ir.terms import Emitter, Term, is_array, is_inexact
 from pijit.ir.types import INT, OBJECT, Array, Dict, Type, fits
-
-_PLAIN_MODULES = ("builtins", "itertools", "collections")
 
 
 def follow_identities(region: Region, activity: Activity) -> bool:
@@ -68,10 +75,6 @@ def _stored_boxes(region: Region) -> Iterator[tuple[Op, Value]]:
             yield op, value
 
 
-def _are_plain(*values: Any) -> bool:
-    return all(type(v).__module__ in _PLAIN_MODULES or isinstance(v, np.integer) for v in values)
-
-
 def _stands_alone(array: Any, *others: Any) -> bool:
     return array.base is None and not any(np.shares_memory(array, other) for other in others)
 
@@ -98,7 +101,7 @@ class _Tables(Emitter):
         """An array, or an object with methods of its own, would make new numbers for its items."""
         if given := [value for value in callee_of(call)[1] if not isinstance(value, Const)]:
             with self.before(block_of(self.graph, call), call):
-                self.check(self._holds(_are_plain, *given), f"{describe(call)} has no derivative")
+                self.check(self._holds(are_plain, *given), f"{describe(call)} has no derivative")
 
     def enter(self, boxed: Value, value: Value) -> None:
         types = [type for type in self.tables if may_be(value.type, type)]

@@ -4,7 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pijit.autodiff.calls import array_in, callee_of, moves, qualified, qualified_name
+from pijit.autodiff.calls import (
+    array_in,
+    callee_of,
+    is_bookkeeping,
+    moves,
+    qualified,
+    qualified_name,
+)
 from pijit.autodiff.families import root_of
 from pijit.ir.graph import Op, Value
 from pijit.ir.terms import is_inexact
@@ -41,7 +48,7 @@ def arrays_behind(op: Op) -> list[Value]:
         seen.add(value)
         if array := array_in(value):
             found[array] = None
-        elif source := made_by(value, *_PASSING_ON):
+        elif (source := made_by(value, *_PASSING_ON)) and not is_bookkeeping(source):
             pending += source.operands
     return list(found)
 

@@ -20,11 +20,12 @@ from pijit.autodiff.fourier import fourier_map
 from pijit.autodiff.maps import LinearMap
 from pijit.autodiff.regions import element_count
 from pijit.autodiff.sparse import Held
-from pijit.ir.builder import constant
+from pijit.autodiff.spectra import item, of_eigh, of_svd, packed_factors
+from pijit.autodiff.truncation import Truncation, apply_truncation, truncation_adjoint
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.ops.partials import special
 from pijit.ir.terms import Term, is_array, is_inexact, where
-from pijit.ir.types import INT, Array, DType, Shape, fresh
+from pijit.ir.types import INT, Array, fresh
 from pijit.passes.editing import made_by, number
 
 if TYPE_CHECKING:
@@ -80,9 +81,11 @@ def listed_call(op: Op) -> ListedCall | None:
         _, array, matrix = found
         is_linear = is_array(op.result) and is_inexact(array.type)
         return ListedCall(call, callee_of(call)[0], array, (matrix,), None) if is_linear else None
-    item = made_by(op.operands[0], "object_item")
-    source, position = made_by((item or op).operands[0], "call_pure"), None
-    if source is None or (item and (position := number(item.operands[1])) is None):
+    part = made_by(op.operands[0], "object_item")
+    source, position = made_by((part or op).operands[0], "call_pure"), None
+    if source and callee_of(source)[0] is packed_factors:
+        source = made_by(source.operands[1], "call_pure")
+    if source is None or (part and (position := number(part.operands[1])) is None):
         return None
     function, operands = callee_of(source)
     if not isinstance(function, LinearMap) and qualified_name(function) not in _RULES:
@@ -131,74 +134,14 @@ def _slogdet(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term | None:
     return (t * f.inverse(matrix).T).sum() if call.position else None
 
 
-def _matrix(f: Linearizer, call: ListedCall) -> Term:
-    if call.array.array.ndim != 2:
-        raise NotImplementedError
-    return f.wrap(call.array)
-
-
-def _item(f: Linearizer, items: Value, position: int, dtype: DType, shape: Shape) -> Term:
-    return f.unboxed(f.value("object_item", items, constant(position)), fresh(dtype, shape))
-
-
-def _eigh(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
-    """A complex eigenvector's phase is LAPACK's choice, and is not followed."""
-    matrix = _matrix(f, call)
-    if call.position and matrix.dtype.kind == "c":
-        raise NotImplementedError
-    offset, sizes = f.above_diagonal(matrix.sizes[0]), matrix.sizes
-    is_read = offset >= 0 if call.option("UPLO", "L") in "Uu" else offset <= 0
-    change = where(is_read, t, t.T.conj())
-    both = call.again(f, np.linalg.eigh, matrix) if call.position is None else call.op.result
-    shape = matrix.value.array.shape
-    vectors = _item(f, both, 1, matrix.dtype, shape)
-    if not call.position:
-        return (vectors.conj() * (change @ vectors)).real.sum([0])
-    values = _item(f, both, 0, matrix.dtype, shape[:1])
-    gaps = where(offset.equals(0), math.inf, values.spread(sizes, [1]) - values.spread(sizes, [0]))
-    return vectors @ (vectors.T @ change @ vectors / gaps)
-
-
-def _svd(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
-    matrix, options = _real_matrix(f, call), call.options()
-    rows, columns = matrix.value.array.shape
-    count = None if rows is None or columns is None else min(rows, columns)
-    if options.get("hermitian"):
-        raise NotImplementedError
-    if call.position in (0, 2) and options.get("full_matrices", True):
-        mine, other = matrix.sizes[:: 1 - call.position]
-        f.check(f.wrap(mine) <= other, "singular vectors need full_matrices=False for a derivative")
-    factors = f.call(np.linalg.svd, matrix, False) if call.position is None else call.op.result
-    shapes = (rows, count), (count,), (count, columns)
-    if call.position is not None and options.get("full_matrices", True):
-        factors = f.call(_thin, factors)
-    left, values, right = (_item(f, factors, n, t.dtype, shape) for n, shape in enumerate(shapes))
-    if call.position not in (0, 2):
-        return (left * (t @ right.T)).sum([0])
-    if call.position == 2:
-        left, right, t = right.T, left.T, t.T
-    moved, sizes = t @ right.T, values.sizes * 2
-    inner, across, down = left.T @ moved, values.spread(sizes, [1]), values.spread(sizes, [0])
-    is_diagonal = f.above_diagonal(sizes[0]).equals(0)
-    gaps = where(is_diagonal, math.inf, across * across - down * down)
-    outside = (moved - left @ inner) / values.spread(left.sizes, [1])
-    change = left @ ((inner * across + inner.T * down) / gaps) + outside
-    return change.T if call.position else change
-
-
-def _thin(factors: Any) -> Any:
-    left, values, right = factors
-    return left[:, : len(values)].copy(), values, right[: len(values)].copy()
-
-
 def _qr(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     matrix = _real_matrix(f, call)
     if call.option("mode", "reduced") != "reduced":
         raise NotImplementedError
     (rows, columns), shape = matrix.sizes, matrix.value.array.shape
     f.check(f.wrap(rows) >= columns, "the QR factors of a wide matrix have no derivative")
-    q = _item(f, call.op.result, 0, t.dtype, shape)
-    r = _item(f, call.op.result, 1, t.dtype, (shape[1], shape[1]))
+    q = item(f, call.op.result, 0, t.dtype, shape)
+    r = item(f, call.op.result, 1, t.dtype, (shape[1], shape[1]))
     moved = t @ f.inverse(r)
     inner = q.T @ moved
     below = where(f.above_diagonal(columns) < 0, inner, 0)
@@ -207,12 +150,19 @@ def _qr(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
 
 
 def _pinv(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
-    """Right wherever the rank does not change."""
+    """The formula for a constant rank, and what the singular values that were dropped add to it."""
     a = _real_matrix(f, call)
-    if call.option("hermitian", False):
+    if call.option("hermitian", False) or call.position is not None:
         raise NotImplementedError
     outside_columns, outside_rows = t.T - t.T @ a @ y, t.T - y @ a @ t.T
-    return y @ y.T @ outside_columns + outside_rows @ y.T @ y - y @ t @ y
+    change = y @ y.T @ outside_columns + outside_rows @ y.T @ y - y @ t @ y
+    truncation = f.call(Truncation, a, y)
+    if f.region.is_nested:
+        is_exact = f.term("same", f.call(Truncation.is_negligible, truncation), f.boxed(True))
+        f.check(is_exact, "pinv has no second derivative where it drops a large singular value")
+        return change
+    linear = LinearMap(apply_truncation, truncation_adjoint, y.dtype, t.dtype, given=1)
+    return change + f.apply_linear(linear, t, y, truncation)
 
 
 def _unwrap(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
@@ -306,8 +256,11 @@ _TRANSFORMS = " ".join(
 _RULES: dict[str, Rule] = {
     **_names("math", "gamma lgamma", _gamma),
     **_names("numpy.linalg", "slogdet", _slogdet),
-    **_names("numpy.linalg", "eigh eigvalsh", _eigh),
-    **_names("numpy.linalg", "svd svdvals", _svd),
+    **_names("numpy.linalg", "eigh eigvalsh", of_eigh),
+    **_names("scipy.linalg", "eigh eigvalsh", of_eigh),
+    **_names("numpy.linalg", "svd svdvals", of_svd),
+    **_names("scipy.linalg", "svd svdvals", of_svd),
+    **_names("scipy.linalg", "pinv", _pinv),
     **_names("numpy.linalg", "qr", _qr),
     **_names("numpy.linalg", "pinv", _pinv),
     **_names("numpy", "unwrap", _unwrap),

@@ -9,10 +9,10 @@ from pijit.autodiff.assumptions import (
     check_objects,
     check_overlap,
     check_own_memory,
-    check_unchanged,
     is_written_result,
 )
-from pijit.autodiff.calls import is_opaque
+from pijit.autodiff.bits import refuse_spelled_numbers
+from pijit.autodiff.escapes import watch_escapes
 from pijit.autodiff.identities import follow_identities
 from pijit.autodiff.objects import follow_objects, skip_boxes
 from pijit.autodiff.recurrences import is_recurrence, make_loop, sort_by_moves
@@ -28,20 +28,19 @@ def prepare(region: Region, inputs: Sequence[Value]) -> None:
         follow_objects(region, activity)
         activity = Activity(region, inputs, region.closing.operands[1:])
     emitter = Emitter(region.graph)
+    refuse_spelled_numbers(region, activity)
     check_objects(region, activity, emitter)
+    watch_escapes(region, activity)
     if follow_identities(region, activity):
         activity = Activity(region, inputs, region.closing.operands[1:])
     check_overlap(region, emitter)
     # A rewrite gives later ops operands that the analysis has not seen.
-    varied = {op for op in region.ops() if any(map(activity.is_varied, op.operands))}
     active = {op for op in region.ops() if any(value in activity for value in op.operands)}
     borrowed = {op for op in region.ops() if is_written_result(op, activity)}
     for block in region.blocks:
         emitter.block = block
         for op in list(block.ops):
-            if is_opaque(op) and op in varied:
-                check_unchanged(emitter, op)
-            elif op in borrowed:
+            if op in borrowed:
                 check_own_memory(emitter, op)
             elif op.name == "list_sort" and op.operands[0] in activity:
                 sort_by_moves(emitter, op)

@@ -6,12 +6,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
+from pijit.errors import Location
 from pijit.ir.builder import constant
 from pijit.ir.dominance import ControlFlow, Incoming
 from pijit.ir.graph import Block, Const, Edge, Graph, Op, Value
 from pijit.ir.terms import Emitter, Term
 
 Node = TypeVar("Node")
+
+CLOSINGS = ("derived", "push")
 
 
 def block_of(graph: Graph, op: Op) -> Block:
@@ -122,6 +125,25 @@ class Region:
         self.flow = ControlFlow(self.graph)
         self.blocks = blocks_between(self.flow, self.first, [self.last])
         self.members = set(self.blocks)
+
+    @property
+    def is_nested(self) -> bool:
+        """Whether another derivative will be taken of this one."""
+        homes = {op: block for block in self.flow.blocks for op in block.ops}
+        for closing in (op for op in homes if op.name in CLOSINGS):
+            opening = closing.operands[0].op
+            if opening in homes and opening is not self.opening:
+                first, last = homes[opening], homes[closing]
+                if self.last in blocks_between(self.flow, first, [last]):
+                    return True
+        return False
+
+    @property
+    def last_line(self) -> Location | None:
+        """Where the function makes its result. The marks themselves have no line of the user's."""
+        made = (value.op.where for value in self.closing.operands[1:] if value.op)
+        others = (op.where for op in reversed([*self.ops()]) if op.where != self.closing.where)
+        return next(filter(None, (*made, *others)), None)
 
     def ops(self) -> Iterator[Op]:
         return (op for block in self.blocks for op in block.ops)

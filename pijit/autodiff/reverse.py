@@ -16,10 +16,11 @@ from pijit.autodiff.families import is_view, item_of, root_of
 from pijit.autodiff.forward import Linearizer
 from pijit.autodiff.paths import Paths
 from pijit.autodiff.regions import Region, passed_along
+from pijit.autodiff.singularities import Singularities, are_finite, is_product, refuse_nan
 from pijit.autodiff.slots import Slots
 from pijit.autodiff.stability import Stability
 from pijit.autodiff.tape import Recall
-from pijit.autodiff.transposes import EFFECTS, RULES, Step, Unused
+from pijit.autodiff.transposes import EFFECTS, RULES, Step
 from pijit.ir.dominance import Incoming
 from pijit.ir.graph import Block, Edge, Graph, Op, Value
 from pijit.ir.ops.derivatives import packed
@@ -58,6 +59,11 @@ class _Reverser:
     ) -> None:
         self.forward, self.paths, self.inputs, self.users = forward, paths, inputs, users
         self.region = forward.region
+        singularities = Singularities(forward)
+        self.guards = {op: singularities.guard(op) for op in forward.origins if is_product(op)}
+        with forward.before(self.region.last, self.region.closing):
+            self.is_finite = are_finite(forward, self.region.closing.operands[1:]).value
+        forward.helpers.difference_update(self.region.last.ops)
         self.is_stable = Stability(self.region, users)
         self.lifetimes = self.is_stable.lifetimes
         self._refuse_stretched_shadows()
@@ -66,7 +72,6 @@ class _Reverser:
         self.slots = Slots(forward, self.lifetimes)
         self.emitter = Emitter(Graph(f"{forward.graph.name}.backward"))
         self.recall = Recall(forward, paths, self.emitter, self.is_stable)
-        self.unused = Unused.among(forward.linear_ops)
         self.cotangents = [
             self.emitter.input(packed(v.type)) for v in self.region.closing.operands[1:]
         ]
@@ -170,7 +175,7 @@ class _Reverser:
             self._reverse_op(op, adjoints)
         adjoints.end_block()
         if block is self.region.first:
-            emitter.emit("return", *(self.found[value] for value in self.inputs))
+            self._return([self.found[value] for value in self.inputs])
             return
         selector = self.paths.turns.get(block) or self.paths.ways.get(block)
         way = recall(selector) if selector else None
@@ -183,8 +188,14 @@ class _Reverser:
         emitter.go_on_in(Block())
         self._reverse_edges(block, way, adjoints)
 
+    def _return(self, found: list[Value]) -> None:
+        emitter, is_finite = self.emitter, self.recall.residual(self.is_finite)
+        emitter.where = self.region.last_line
+        refuse_nan(emitter, found, are_finite(emitter, self.cotangents) & is_finite)
+        emitter.emit("return", *found)
+
     def _reverse_op(self, op: Op, adjoints: Adjoints) -> None:
-        step = Step(op, adjoints, self.unused)
+        step = Step(op, adjoints, self.guards.get(op))
         if op in self.slots:
             self.slots.transpose(op, adjoints)
         elif op.name == "derived":

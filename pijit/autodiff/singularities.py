@@ -4,7 +4,7 @@ The product is zero wherever that is the true derivative:
 
 - The tangent or cotangent is zero: the element is not used, or the function has saturated, as
   `1 / (1 + exp(-x))` has where `exp` overflows.
-- The other factor is zero: nothing moves the operand of a singular op, as in `sqrt(d * t)` at t = 0.
+- The other factor is zero: nothing moves the operand of a singular op, as in `sqrt(d * 0)`.
 
 It is not zero where the function undoes a singularity, as `1 / (1 / x)` and `cbrt(x) ** 3` do at
 zero. There the factor is made NaN, and a NaN that reaches the derivative of a finite result raises
@@ -122,7 +122,7 @@ class Singularities:
 
     def __init__(self, forward: Linearizer) -> None:
         self._forward, activity = forward, forward.activity
-        self._ops = [*dict.fromkeys(forward.origins.values())]
+        self._ops = [value.op for value in forward.tangents if value.op]
         self._homes = {op: block for block in forward.region.blocks for op in block.ops}
         computing = [op for op in self._ops if OPS[op.name].elementwise or op.name == "libm"]
         steep = [*filter(_is_steep, computing)]
@@ -138,7 +138,7 @@ class Singularities:
         self._poison_what_is_undone()
 
     def guard(self, op: Op) -> Guard:
-        """For a linear `multiply` or `divide`, or a `matmul`, of which only a vector's is guarded."""
+        """For a linear `multiply` or `divide`, or a `matmul` of two vectors."""
         forward, origin = self._forward, self._forward.origins.get(op)
         if origin is None or op in forward.corrections:
             return Guard(by_change=True, by_factor=True)

@@ -5,52 +5,20 @@ Complex numbers count as pairs of reals, so a product's transpose takes the conj
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from pijit.autodiff.adjoints import Adjoints
-from pijit.autodiff.families import root_of
 from pijit.autodiff.regions import element_count
+from pijit.autodiff.singularities import Guard, guarded
 from pijit.ir.builder import constant
-from pijit.ir.graph import Const, Op, Value
+from pijit.ir.graph import Op, Value
 from pijit.ir.ops.derivatives import custom_parts, packed
-from pijit.ir.ops.partials import name_of
 from pijit.ir.terms import Term, is_array, where
 from pijit.ir.types import COMPLEX, INT, Array, Type
-from pijit.passes.editing import made_by
-
-# These give infinity or NaN for ordinary numbers.
-_SINGULAR = {"divide", "reciprocal", "power", "sqrt", "log", "log2", "log10", "log1p", "exp"}
-
-
-# These may read only some of an array's elements, or keep the others from being read.
-_PARTIAL = (
-    "compress",
-    "gather",
-    "slice",
-    "index",
-    "load",
-    "diagonal",
-    "store",
-    "assign",
-    "scatter",
-)
-
-
-class Unused(NamedTuple):
-    """Whether a region may compute scalars, and elements of arrays, that its result never uses."""
-
-    scalars: bool
-    elements: bool
-
-    @classmethod
-    def among(cls, linear_ops: Collection[Op]) -> Unused:
-        selects = any(op.name == "where" for op in linear_ops)
-        parts = (root_of(op.operands[0]) for op in linear_ops if op.name in _PARTIAL)
-        return cls(selects, selects or not all(made_by(root, "watch") for root in parts))
 
 
 @dataclass(frozen=True)
@@ -59,13 +27,17 @@ class Step:
 
     op: Op
     adjoints: Adjoints
-    unused: Unused
+    guard: Guard | None
 
     def primal(self, value: Value) -> Term:
         return self.adjoints.recall(value)
 
     def is_linear(self, value: Value) -> bool:
         return value in self.adjoints.recall.forward.linear
+
+    def guarded(self, product: Term, g: Term, factor: Term) -> Term:
+        assert self.guard
+        return guarded(self.op, self.guard, product, g, factor)
 
     def dense(self, g: Term) -> Term:
         """The result's cotangent as an array, if the result is one."""
@@ -83,40 +55,16 @@ class Step:
 Rule = Callable[[Step, Term], None]
 
 
-def _may_be_singular(value: Value, depth: int = 3) -> bool:
-    op = value.op
-    if op is None or not depth:
-        return False
-    if name_of(op) == "power" and isinstance(exponent := op.operands[1], Const):
-        return bool(exponent.value.real < 0 or exponent.value.real % 1)
-    if op.name == "divide" and isinstance(op.operands[1], Const):
-        return _may_be_singular(op.operands[0], depth - 1)
-    return name_of(op) in _SINGULAR or any(_may_be_singular(v, depth - 1) for v in op.operands)
-
-
-def _kept_zero(step: Step, g: Term, scaled: Term) -> Term:
-    """An element that is not used has no derivative, even where its own is infinite or NaN."""
-    if is_array(g.value) or (
-        step.unused.scalars and not is_array(scaled.value) and g.number is None
-    ):
-        return where(np.isnan(scaled) & g.equals(0), 0, scaled)
-    return scaled
-
-
 def _multiply(step: Step, g: Term) -> None:
     tangent, factor = step.op.operands[:: 1 if step.is_linear(step.op.operands[0]) else -1]
     known = step.primal(factor).conj()
-    scaled = known.copy() if g.number == 1 else g * known
-    # Where elements go unused, the reason is often that they are NaN, as missing data are.
-    may_be_missing = step.unused.elements and is_array(factor)
-    is_guarded = may_be_missing or _may_be_singular(factor)
-    step.add(tangent, _kept_zero(step, g, scaled) if is_guarded else scaled)
+    step.add(tangent, known.copy() if g.number == 1 else step.guarded(g * known, g, known))
 
 
 def _divide(step: Step, g: Term) -> None:
     tangent, divisor = step.op.operands
-    scaled = g / step.primal(divisor).conj()
-    step.add(tangent, scaled if isinstance(divisor, Const) else _kept_zero(step, g, scaled))
+    known = step.primal(divisor).conj()
+    step.add(tangent, step.guarded(g / known, g, known))
 
 
 def _add(step: Step, g: Term) -> None:
@@ -190,7 +138,7 @@ def _matmul(step: Step, g: Term) -> None:
     tangent, other = (left, right) if is_left else (right, left)
     known, g = step.primal(other).conj(), step.dense(g)
     if known.ndim == 1 and tangent.array.ndim == 1:
-        share = g * known
+        share = step.guarded(g * known, g, known)
     elif known.ndim == 1:
         share = emitter.outer(g, known) if is_left else emitter.outer(known, g)
         if not is_left and share.ndim > 2:

@@ -2,38 +2,76 @@
 
 from __future__ import annotations
 
+import inspect
+import itertools
 from typing import Any
 
+import numpy as np
+
+from pijit import library
 from pijit.capture.foreign import Arguments, Keywords
+from pijit.capture.fp_errors import is_in_stand_in
 from pijit.capture.inlining import Result, invoke_prelude
-from pijit.capture.nodes import ArrayNode, Compound, Constant, NativeNode, Ref, ValueNode
-from pijit.capture.operands import call_rule
+from pijit.capture.kinds import PARTIAL
+from pijit.capture.nodes import ArrayNode, Compound, Constant, ObjectNode, ValueNode
+from pijit.capture.operands import call_rule, to_operand
+from pijit.capture.prelude.surrogates import with_own_value
 from pijit.capture.tracer import Tracer
 from pijit.ir.aliases import viewed
 from pijit.ir.traits import has_effect
-from pijit.library.catalogue import look_up
+from pijit.library.catalogue import Known, look_up
 from pijit.library.protocol import Unsupported
 
 
 def call_substitute(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Result:
     """Inside a derivative, inline a library function's stand-in, which may call the function."""
     known = look_up(function) if t.state.is_differentiating else None
-    owner = known and (
-        getattr(function, "__self__", function).__name__ if known.owner == "ufunc" else known.owner
-    )
-    if known is None:
+    if known is None or t.frame.code is with_own_value.__code__:
         raise Unsupported
     # Imported late, since most programs take no derivative.
     from pijit.capture import scipy_substitutes, substitutes
 
-    name = str(owner), known.name
-    body = substitutes.SUBSTITUTES.get(name) or scipy_substitutes.SUBSTITUTES.get(name)
+    name = _name_of(t, function, known, args)
+    body = substitutes.EXACT.get(name) or substitutes.SUBSTITUTES.get(name)
+    body = body or scipy_substitutes.SUBSTITUTES.get(name)
     if not body or any(frame.code is body.__code__ for frame in t.state.frames):
         raise Unsupported
-    if not any(isinstance(node, ArrayNode | Compound | NativeNode | Ref) for node in args):
+    if all(isinstance(node, Constant | ObjectNode) for node in (*args, *kwargs.values())):
         raise Unsupported
-    own = [Constant(function)] * (name in scipy_substitutes.SUBSTITUTES)
-    return invoke_prelude(t, body, *own, *args, **kwargs)
+    own = [Constant(function)] if name in scipy_substitutes.SUBSTITUTES else []
+    if name in substitutes.EXACT or is_in_stand_in(t):
+        return invoke_prelude(t, body, *own, *args, **kwargs)
+    args, kwargs = _without_overwriting(body, own, args, kwargs)
+    operands = [to_operand(t, node) for node in args]
+    if not library.listed(function, operands, {k: to_operand(t, v) for k, v in kwargs.items()}):
+        raise Unsupported  # the call may run the user's code, which must not run twice
+    stand_in = Compound(PARTIAL, (Constant(body), *own), ())
+    return invoke_prelude(t, with_own_value, Constant(function), stand_in, *args, **kwargs)
+
+
+def _name_of(t: Tracer, function: Any, known: Known, args: Arguments) -> tuple[str, str]:
+    if known.owner == "ufunc":
+        return getattr(function, "__self__", function).__name__, known.name
+    if known.name == "getitem" and t.state.class_of(args[0]) in (type(np.r_), type(np.c_)):
+        return "numpy", "r_"
+    return known.owner, known.name
+
+
+def _without_overwriting(
+    body: Any, own: Arguments, args: Arguments, kwargs: Keywords
+) -> tuple[Arguments, Keywords]:
+    """The library is free to leave an input as it is, and the stand-in has yet to read it."""
+    signature = inspect.signature(body)
+    try:
+        signature.bind(*own, *args, **kwargs)
+    except TypeError:
+        raise Unsupported from None
+
+    def given(name: str, node: ValueNode) -> ValueNode:
+        return Constant(False) if name.startswith("overwrite") else node
+
+    names = itertools.chain([*signature.parameters][len(own) :], itertools.repeat(""))
+    return [*map(given, names, args)], {name: given(name, node) for name, node in kwargs.items()}
 
 
 def call_on_copies(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Result:

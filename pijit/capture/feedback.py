@@ -42,6 +42,8 @@ class Feedback:
     # Derivatives are called rather than inlined; and a run stops at a type still to be learned.
     calls_derivatives: bool = False
     learns_first: bool = False
+    # A derivative is compiled to run where a floating-point error may raise.
+    checks_errors: bool = False
     volatile: bool = False
     speculative: bool = True
     resumes_speculatively: bool = True

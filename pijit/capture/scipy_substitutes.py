@@ -1,7 +1,6 @@
 """More of what `pijit.capture.substitutes` holds: solvers, filters, distances and quadrature.
 
 Each takes the library's own function first, and leaves to it the forms that it does not cover.
-Where only the values show an error, it is called just to raise that.
 """
 
 from __future__ import annotations
@@ -10,16 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from pijit.capture.substitutes import MODES, convolve, floats
+from pijit.capture.marks import cut
+from pijit.capture.substitutes import MODES, cholesky, convolve, floats
+
+
+def _cho_factor(
+    own: Any, a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Any:
+    """The other triangle holds the matrix's own entries, or zeros: a trial shows which."""
+    is_kept = own(np.ones((2, 2)) + np.eye(2), True)[0][0, 1]
+    other = np.triu(a, 1) if lower else np.tril(a, -1)
+    return cholesky(a, upper=not lower) + is_kept * other, lower
 
 
 def _lu_factor(own: Any, a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     if a.ndim != 2 or a.dtype.kind == "c":
         return own(a, overwrite_a, check_finite)
-    lu, pivots = floats(a), np.zeros(min(a.shape), np.int32)
+    # Where two pivots nearly tie, only the library knows which it took.
+    lu, pivots = floats(a), own(cut(a), False, check_finite)[1]
     for k in range(len(pivots)):
-        pivots[k] = best = k + int(np.argmax(np.abs(lu[k:, k])))
-        _swap(lu, k, best)
+        _swap(lu, k, pivots[k])
         if lu[k, k] != 0:
             lu[k + 1 :, k] /= lu[k, k]
         lu[k + 1 :, k + 1 :] -= np.outer(lu[k + 1 :, k], lu[k, k + 1 :])
@@ -51,8 +60,6 @@ def _solve_banded(own: Any, l_and_u: Any, ab: Any, b: Any, *, check_finite: bool
     (below, above), count = l_and_u, ab.shape[-1]
     if ab.ndim != 2 or np.ndim(b) > 2:
         return own(l_and_u, ab, b, check_finite=check_finite)
-    if len(ab) != below + above + 1 or len(b) != count:
-        own(l_and_u, ab, b)
     x, middle = floats(b).astype(np.result_type(ab.dtype, b.dtype, 1.0)), below + above
     band = np.zeros((middle + below + 1, count), x.dtype)
     band[below:] = ab
@@ -60,8 +67,6 @@ def _solve_banded(own: Any, l_and_u: Any, ab: Any, b: Any, *, check_finite: bool
         last, best, end = min(below, count - 1 - k), 0, min(k + middle + 1, count)
         for i in range(1, last + 1):
             best = i if abs(band[middle + i, k]) > abs(band[middle + best, k]) else best
-        if band[middle + best, k] == 0:
-            raise np.linalg.LinAlgError("singular matrix")
         _swap(x, k, k + best)
         for j in range(k, end):
             top = middle + k - j
@@ -98,8 +103,6 @@ def _lfilter(own: Any, b: Any, a: Any, x: Any) -> Any:
     forward, back, signal = np.atleast_1d(b), np.atleast_1d(a), np.asarray(x)
     if signal.ndim != 1:
         return own(b, a, x)
-    if back[0] == 0:
-        own(b, a, x)
     y = np.zeros(len(signal), np.result_type(forward.dtype, back.dtype, signal.dtype, 1.0))
     for n in range(len(y)):
         for k in range(min(len(forward), n + 1)):
@@ -117,17 +120,11 @@ def _convolve(own: Any, in1: Any, in2: Any, mode: str = "full") -> Any:
     if first.ndim == 1:
         return convolve(first, second)[_kept(len(first), len(second), mode)]
     (rows, columns), (height, width) = first.shape, second.shape
-    if mode == "valid" and (rows - height) * (columns - width) < 0:
-        own(in1, in2, mode)
     full = np.zeros((rows + height - 1, columns + width - 1), np.result_type(first, second))
     for i in range(height):
         for j in range(width):
             full[i : i + rows, j : j + columns] += second[i, j] * first
     return full[_kept(rows, height, mode), _kept(columns, width, mode)]
-
-
-def _convolve2d(own: Any, in1: Any, in2: Any, mode: str = "full") -> Any:
-    return _convolve(own, in1, in2, mode) if np.ndim(in1) == 2 else own(in1, in2, mode)
 
 
 def _kept(first: int, second: int, mode: str) -> slice:
@@ -151,8 +148,6 @@ def _cdist(own: Any, XA: Any, XB: Any, metric: Any = "euclidean") -> Any:
     first, second = np.asarray(XA, np.float64), np.asarray(XB, np.float64)
     if metric not in _METRICS or first.ndim != 2 or second.ndim != 2:
         return own(XA, XB, metric)
-    if first.shape[1] != second.shape[1]:
-        own(XA, XB, metric)
     return _length(first[:, None] - second, metric)
 
 
@@ -174,8 +169,6 @@ def _cumulative_trapezoid(
     if np.ndim(y) != 1 or not (initial is None or initial == 0):
         return own(y, x, dx, initial=initial)
     heights = np.asarray(y)
-    if x is not None and np.shape(x) != heights.shape:
-        own(y, x, dx, initial=initial)
     sums = np.cumsum((dx if x is None else np.diff(x)) * (heights[1:] + heights[:-1]) / 2.0)
     return sums if initial is None else np.concatenate([np.zeros(1, sums.dtype), sums])
 
@@ -190,8 +183,6 @@ def _simpson(own: Any, y: Any, x: Any = None, *, dx: Any = 1.0) -> Any:
     if np.ndim(y) != 1:
         return own(y, x, dx=dx)
     heights = np.asarray(y)
-    if x is not None and np.shape(x) != heights.shape:
-        own(y, x, dx=dx)
     if len(heights) < 3:
         return np.trapezoid(heights, x, dx)
     widths, total = np.ones(len(heights) - 1) * dx if x is None else np.diff(x), np.float64(0)
@@ -209,13 +200,14 @@ def _simpson(own: Any, y: Any, x: Any = None, *, dx: Any = 1.0) -> Any:
 
 
 SUBSTITUTES: dict[tuple[str, str], Any] = {
+    ("scipy.linalg", "cho_factor"): _cho_factor,
     ("scipy.linalg", "lu_factor"): _lu_factor,
     ("scipy.linalg", "lu_solve"): _lu_solve,
     ("scipy.linalg", "solve_banded"): _solve_banded,
     ("scipy.linalg", "block_diag"): _block_diag,
     ("scipy.signal", "lfilter"): _lfilter,
     ("scipy.signal", "convolve"): _convolve,
-    ("scipy.signal", "convolve2d"): _convolve2d,
+    ("scipy.signal", "convolve2d"): _convolve,
     ("scipy.signal", "fftconvolve"): _convolve,
     ("scipy.spatial.distance", "cdist"): _cdist,
     ("scipy.spatial.distance", "pdist"): _pdist,

@@ -1,8 +1,10 @@
 """Library functions that have no derivative of their own, written in terms of ones that do.
 
-Capture inlines one of these in place of a listed call, inside a derivative only, and only if the
-call's arguments fit its parameters. Results agree with the library's to rounding, and are views
-where the library's are. A form that one does not cover goes to the library, as does a mistake.
+Capture inlines one of these for a listed call, inside a derivative only, and only if the call's
+arguments fit its parameters. The library is still called, and gives the result: a stand-in gives
+only the derivative, so it may round otherwise and need find no mistakes. Those in `EXACT` take the
+call's place instead, since they write, give views, or see to the value themselves.
+A form that a stand-in does not cover goes to the library, and so has no derivative.
 """
 
 from __future__ import annotations
@@ -11,6 +13,8 @@ import math
 from typing import Any
 
 import numpy as np
+
+from pijit.capture.marks import derived_as
 
 _TAYLOR_TERMS = 18
 MODES = ("full", "same", "valid")
@@ -33,7 +37,7 @@ def _einsum(subscripts: Any, /, *operands: Any, optimize: Any = False) -> Any:
 
 def _multi_dot(arrays: Any) -> Any:
     ranks = [np.ndim(array) for array in arrays]
-    if len(ranks) < 2 or min(ranks) < 1 or max(ranks) > 2 or 1 in ranks[1:-1]:
+    if min(ranks) < 1 or max(ranks) > 2:
         return np.linalg.multi_dot(arrays)
     product = arrays[0]
     for array in arrays[1:]:
@@ -67,7 +71,7 @@ def _slogdet(a: Any) -> Any:
     return found if a.ndim == 2 else type(found)(found[0], _each(_log_determinant, a, ()))
 
 
-def _cholesky(a: Any, *, upper: bool = False) -> Any:
+def cholesky(a: Any, *, upper: bool = False) -> Any:
     if a.ndim == 2:
         return np.linalg.cholesky(a.T.conj()).T.conj() if upper else np.linalg.cholesky(a)
     lower = _each(np.linalg.cholesky, a.swapaxes(-1, -2).conj() if upper else a, a.shape[-2:])
@@ -81,13 +85,7 @@ def _solve_stack(a: Any, b: Any) -> Any:
 def _scipy_cholesky(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
-    return _cholesky(a, upper=not lower)
-
-
-def _cho_factor(
-    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> Any:
-    return _cholesky(a, upper=not lower), lower
+    return cholesky(a, upper=not lower)
 
 
 def _cho_solve(factor: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True) -> Any:
@@ -123,9 +121,7 @@ def _scipy_solve(
         width = {"diagonal": 0, "tridiagonal": 1, "banded": len(a)}[assume_a]
         return np.linalg.solve(np.tril(np.triu(a, -width), width), b)
     if assume_a in ("pos", "positive definite"):
-        return _cho_solve(_cho_factor(a, lower), b)
-    if assume_a not in ("sym", "symmetric", "her", "hermitian"):
-        raise ValueError(f"{assume_a} is not a recognized matrix structure")
+        return _cho_solve((cholesky(a, upper=not lower), lower), b)
     half = np.tril(a, -1) if lower else np.triu(a, 1)
     if assume_a in ("sym", "symmetric"):
         return np.linalg.solve(half + half.T + np.diag(np.diag(a)), b)
@@ -156,21 +152,13 @@ def _norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
 
 
 def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
-    _, residuals, rank, singular = np.linalg.lstsq(a, b, rcond)
+    solution, residuals, rank, singular = np.linalg.lstsq(a, b, rcond)
     eps = np.finfo(singular.dtype).eps
     cutoff = eps * max(a.shape) if rcond is None else rcond if 0 < rcond < 1 else eps
-    solution = np.linalg.pinv(a, cutoff) @ b
-    return solution, residuals, rank, singular
-
-
-def _scipy_eigh(a: Any, *, lower: bool = True, eigvals_only: bool = False) -> Any:
-    triangle: Any = "L" if lower else "U"
-    return np.linalg.eigvalsh(a, triangle) if eigvals_only else np.linalg.eigh(a, triangle)
+    return derived_as(solution, np.linalg.pinv(a, cutoff) @ b), residuals, rank, singular
 
 
 def _quantile(a: Any, q: Any, axis: Any = None) -> Any:
-    if np.any(np.asarray(q) < 0) or np.any(np.asarray(q) > 1):
-        np.quantile(a, q, axis)
     ordered = np.sort(a.ravel()) if axis is None else np.moveaxis(np.sort(a, axis), axis, 0)
     position = (len(ordered) - 1) * np.asarray(q, np.float64)
     below = np.floor(position).astype(np.int64)
@@ -211,14 +199,13 @@ def _polyval(x: Any, c: Any) -> Any:
 
 
 def _fsum(values: Any, /) -> Any:
-    if not isinstance(values, np.ndarray):
-        return float(sum(values))
-    return float(np.sum(values)) if values.ndim == 1 else math.fsum(values)
+    if isinstance(values, np.ndarray):
+        return derived_as(math.fsum(values), np.sum(values))
+    items = [value for value in values]
+    return derived_as(math.fsum(items), sum(items))
 
 
 def _dist(p: Any, q: Any, /) -> Any:
-    if np.ndim(p) != 1 or np.shape(p) != np.shape(q):
-        return math.dist(p, q)
     return float(np.linalg.norm(np.subtract(p, q)))
 
 
@@ -350,68 +337,76 @@ def _legval(x: Any, c: Any) -> Any:
     return last
 
 
-def _scipy_svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
-    if not compute_uv:
-        return np.linalg.svdvals(a)
-    left, sizes, right = np.linalg.svd(a, full_matrices)
-    return left, sizes, right
+def _sinc(x: Any) -> Any:
+    angle = np.pi * np.asarray(x)
+    is_near = np.abs(angle) < 0.5
+    near, far = np.where(is_near, angle, 0), np.where(is_near, 1, angle)
+    series: Any = 1.0
+    for order in (16, 14, 12, 10, 8, 6, 4, 2):
+        series = 1 - series * near * near / (order * (order + 1))
+    return np.where(is_near, series, np.sin(far) / far)
 
 
-def _scipy_svdvals(a: Any) -> Any:
-    return np.linalg.svdvals(a)
+def _joined(indexed: Any, key: Any, /) -> Any:
+    """`np.r_` and `np.c_`, without directives."""
+    parts = key if isinstance(key, tuple) else (key,)
+    if any(isinstance(part, str) for part in parts):
+        return indexed[key]
+    arrays = [_range(part) if isinstance(part, slice) else np.atleast_1d(part) for part in parts]
+    if indexed is np.r_:
+        return np.concatenate(arrays)
+    return np.concatenate([a[:, None] if a.ndim == 1 else a for a in arrays], -1)
 
 
-def _scipy_pinv(a: Any) -> Any:
-    return np.linalg.pinv(a, np.finfo(np.result_type(a.dtype, np.float32)).eps * max(a.shape))
+def _range(cut: slice) -> Any:
+    start, step = 0 if cut.start is None else cut.start, 1 if cut.step is None else cut.step
+    if isinstance(step, complex):
+        return np.linspace(start, cut.stop, int(abs(step)))
+    return np.arange(start, cut.stop, step)
 
 
-def _scipy_eigvalsh(a: Any, *, lower: bool = True) -> Any:
-    return _scipy_eigh(a, lower=lower, eigvals_only=True)
-
+EXACT: dict[tuple[str, str], Any] = {
+    ("math", "fsum"): _fsum,
+    ("ndarray", "sort"): _sort_in_place,
+    ("ndarray", "tolist"): _tolist,
+    ("numpy", "array"): _array,
+    ("numpy", "asarray"): _asarray,
+    ("numpy", "dot"): _dot,
+    ("numpy", "einsum"): _einsum,
+    ("numpy", "fill_diagonal"): _fill_diagonal,
+    ("numpy.linalg", "lstsq"): _lstsq,
+}
 
 SUBSTITUTES: dict[tuple[str, str], Any] = {
-    ("ndarray", "sort"): _sort_in_place,
-    ("math", "fsum"): _fsum,
     ("math", "dist"): _dist,
     ("logaddexp", "reduce"): _logaddexp_reduce,
     ("logaddexp", "accumulate"): _logaddexp_accumulate,
-    ("ndarray", "tolist"): _tolist,
     ("numpy.linalg", "cond"): _cond,
+    ("numpy", "sinc"): _sinc,
+    ("numpy", "r_"): _joined,
     ("numpy", "modf"): _modf,
-    ("numpy", "array"): _array,
-    ("numpy", "asarray"): _asarray,
-    ("numpy", "einsum"): _einsum,
     ("numpy", "quantile"): _quantile,
     ("numpy", "percentile"): _percentile,
     ("numpy", "insert"): _insert,
     ("numpy", "block"): _block,
     ("numpy.polynomial.polynomial", "polyval"): _polyval,
     ("numpy.linalg", "norm"): _norm,
-    ("numpy.linalg", "lstsq"): _lstsq,
-    ("scipy.linalg", "eigh"): _scipy_eigh,
     ("scipy.special", "softplus"): _softplus,
     ("numpy", "convolve"): convolve,
     ("numpy", "nansum"): _nansum,
     ("numpy", "vander"): _vander,
-    ("numpy", "fill_diagonal"): _fill_diagonal,
-    ("numpy", "dot"): _dot,
     ("numpy", "gradient"): _gradient,
     ("numpy.polynomial.chebyshev", "chebval"): _chebval,
     ("numpy.polynomial.legendre", "legval"): _legval,
-    ("scipy.linalg", "svd"): _scipy_svd,
-    ("scipy.linalg", "svdvals"): _scipy_svdvals,
-    ("scipy.linalg", "pinv"): _scipy_pinv,
-    ("scipy.linalg", "eigvalsh"): _scipy_eigvalsh,
     ("numpy.linalg", "multi_dot"): _multi_dot,
     ("numpy.linalg", "inv"): _inv,
     ("numpy.linalg", "det"): _det,
     ("numpy.linalg", "slogdet"): _slogdet,
-    ("numpy.linalg", "cholesky"): _cholesky,
+    ("numpy.linalg", "cholesky"): cholesky,
     ("numpy.linalg", "solve"): _solve_stack,
     ("scipy.linalg", "inv"): _inv,
     ("scipy.linalg", "det"): _det,
     ("scipy.linalg", "cholesky"): _scipy_cholesky,
-    ("scipy.linalg", "cho_factor"): _cho_factor,
     ("scipy.linalg", "cho_solve"): _cho_solve,
     ("scipy.linalg", "solve"): _scipy_solve,
     ("scipy.linalg", "solve_triangular"): _solve_triangular,

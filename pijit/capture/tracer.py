@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from pijit.capture import room
+from pijit.capture import fp_errors, room
 from pijit.capture.effort import Effort
 from pijit.capture.facts import ConstantInfo
 from pijit.capture.feedback import Feedback
@@ -83,6 +83,8 @@ class _ReplayingBuilder(Builder):
         if name == "ufunc":
             self.t.inputs.guards.require(Condition.SPECIAL_ERRORS_IGNORED)
         if self.position == len(self.log):
+            if attrs.get("errors") == "warn" and self.t.is_differentiating:
+                exit, attrs = fp_errors.reporting(self.t, exit, attrs)
             count = len(self.block.ops)
             results = super().emit(name, *operands, exit=exit, **attrs)
             op = self.block.ops[-1] if len(self.block.ops) > count else None

@@ -146,6 +146,11 @@ class Term:
         over = tuple(range(self.ndim) if axes is None else axes)
         return self.emitter.term("reduce", self, kind="add", axes=over)
 
+    def all(self) -> Term:
+        if not self.ndim:
+            return self.sum()
+        return self.emitter.term("reduce", self, kind="logical_and", axes=tuple(range(self.ndim)))
+
     def spread(self, sizes: Sequence[Value], axes: Sequence[int]) -> Term:
         """Repeated along new axes, its own becoming `axes`. A scalar stands for that already."""
         if not is_array(self.value):

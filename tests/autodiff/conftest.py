@@ -1,6 +1,9 @@
 """Checks derivatives against central differences of the plain function, and against each other."""
 
 import copy
+import sysconfig
+import textwrap
+import types
 from dataclasses import dataclass
 from typing import Any
 
@@ -90,6 +93,32 @@ def oracle():
 @pytest.fixture(scope="session")
 def native_oracle():
     return Oracle(pijit.jit(fullgraph=True))
+
+
+@pytest.fixture(scope="session")
+def differences():
+    """Gives the central differences of a function by each element of its argument."""
+
+    def of(function, x):
+        units = np.eye(x.size).reshape(x.size, *x.shape)
+        with np.errstate(all="ignore"):
+            slopes = np.stack([slope(function, x, unit) for unit in units], -1)
+        return slopes.reshape(slopes.shape[:-1] + x.shape)
+
+    return of
+
+
+@pytest.fixture(scope="session")
+def installed():
+    """Makes a module from source as if it were an installed library, which is never inlined."""
+
+    def make(source):
+        module = types.ModuleType("installed")
+        path = f"{sysconfig.get_path('purelib')}/installed.py"
+        exec(compile(textwrap.dedent(source), path, "exec"), vars(module))
+        return module
+
+    return make
 
 
 @pytest.fixture(scope="session")

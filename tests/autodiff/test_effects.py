@@ -126,3 +126,87 @@ def test_a_long_loop_is_not_left_for_what_an_earlier_call_changed():
         return scaled * limit
 
     assert (pijit.grad(loss)(1.0), state.scale) == (6.0, 4.0)
+
+
+LIBRARY = """
+    import numpy as np
+    calls, kept = 0, []
+    class Counter:
+        made = 0
+        def __init__(self, values):
+            Counter.made += 1
+            self.values = values
+        def bump(self):
+            self.values[0] += 1
+            return 1.0
+    def count():
+        global calls
+        calls += 1
+        return 1.0
+    def keep(value):
+        kept.append(value)
+        return count()
+    def shift(table):
+        table["deep"][0][0][0][0] += 1
+        return count()
+    def take(items):
+        return next(items) * count()
+"""
+
+
+def counting_batches(w):
+    w.step = 0
+
+    def batches():
+        while True:
+            w.step += 1
+            w.table[0] += 1
+            yield np.ones(2)
+
+    source = batches()
+
+    def loss(x):
+        rate = 1 / (1 + w.step + w.table[0] + w.library.calls + w.library.Counter.made)
+        w.library.count()
+        w.library.Counter([])
+        return rate * np.sum(x * next(source)) * w.step
+
+    return loss
+
+
+def objects_that_python_keeps(w):
+    def loss(x):
+        values, later = [1.0], np.ones(2)
+        counter = w.library.Counter(values)
+        scale = counter.bump() + w.library.keep(later)
+        later *= 3
+        scale += counter.bump() + w.library.count()
+        later += values[0]
+        return np.sum(x * later) * scale
+
+    return loss
+
+
+def objects_that_python_changes(w):
+    def loss(x):
+        table, items = {"deep": [[[np.zeros(2)]]]}, iter([2.0, 3.0, 4.0])
+        w.stored = stored = np.zeros(2)
+        scale = w.library.shift(table) + w.library.take(items) + w.raise_stored()
+        scale += w.library.take(items)
+        return np.sum(x * (table["deep"][0][0][0] + stored)) * scale * next(items)
+
+    w.raise_stored = functools.lru_cache(0)(lambda: np.add(w.stored, 1, out=w.stored)[0])
+    return loss
+
+
+@pytest.mark.parametrize(
+    "make", [counting_batches, objects_that_python_keeps, objects_that_python_changes]
+)
+def test_what_python_changes_by_any_way_is_seen_once(make, installed):
+    worlds = [SimpleNamespace(library=installed(LIBRARY), table=np.zeros(9999)) for _ in range(2)]
+    gradient, plain = pijit.value_and_grad(make(worlds[0])), make(worlds[1])
+    for _ in range(2):
+        value, found = gradient(np.ones(2))
+        assert_allclose([value, found.sum()], plain(np.ones(2)), rtol=1e-14)
+        assert_equal(*((w.library.calls, w.library.Counter.made, w.library.kept) for w in worlds))
+    assert gradient.stats().compiles > 1

@@ -103,6 +103,12 @@ def _array_of_rows(t: Tracer, rows: ValueNode, /, **options: ValueNode) -> Resul
     return call_substitute(t, np.array, [rows], options)
 
 
+@intrinsic(np.sinc)
+def _sinc(t: Tracer, x: ValueNode, /) -> Result:
+    """Its rule's formula is good for the value, but its derivative would cancel near zero."""
+    return call_substitute(t, np.sinc, [x], {})
+
+
 @intrinsic(copy.copy, copy.deepcopy)
 def _copy(t: Tracer, array: ValueNode, /) -> ValueNode:
     if not (t.state.is_differentiating and isinstance(array, ArrayNode)):
@@ -331,6 +337,22 @@ def _cut(t: Tracer, value: ValueNode) -> ValueNode:
         raise Unsupported from None
     cuts = (_watched_node(t.value("stop_gradient", leaf_value(node)), node) for node in nodes)
     return rebuild(t, tree, cuts, value)
+
+
+@intrinsic(marks.derived_as)
+def _derived_as(t: Tracer, value: ValueNode, surrogate: ValueNode) -> ValueNode:
+    """Where the two do not match, the value keeps its own derivative, or its lack of one."""
+    parts, others = (parts_of(node, TUPLE) for node in (value, surrogate))
+    if isinstance(value, Compound) and parts and others and len(parts) == len(others):
+        pairs = zip(parts, others, strict=True)
+        return Compound(TUPLE, tuple(_derived_as(t, *pair) for pair in pairs), value.data)
+    if not all(isinstance(node, ArrayNode | NumberNode) for node in (value, surrogate)):
+        return value
+    own, other = leaf_value(value), leaf_value(surrogate)
+    ranks = {getattr(each.type, "ndim", 0) for each in (own, other)}
+    if own.dtype.kind not in _INEXACT or len(ranks) > 1:
+        return value
+    return _watched_node(t.value("derived_as", own, _cast_like(t, other, own)), value)
 
 
 def _copied(t: Tracer, node: ValueNode) -> ValueNode:

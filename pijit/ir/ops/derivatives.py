@@ -19,7 +19,7 @@ from pijit.ir.ops.table import Attrs, Effect, NoRule, Operands, Row, Size, defin
 from pijit.ir.types import INT, OBJECT, Array, Type, fresh
 
 # A graph that has none of these has no derivative to expand.
-MARKS = ("derive", "stop_gradient", "custom")
+MARKS = ("derive", "stop_gradient", "derived_as", "custom")
 
 
 def raise_if_underivable(exit: Exit, error: BaseException | None) -> None:
@@ -87,6 +87,15 @@ define(
     Row("suspend", gives(OBJECT), unexpanded, _MARKS),
     # A copy, through which no derivative flows.
     Row("stop_gradient", _copy_of_first, unexpanded, _COPIES, _first_sizes),
+    # derived_as(value, surrogate) is a copy of the value, with the surrogate's derivative.
+    Row(
+        "derived_as",
+        _copy_of_first,
+        unexpanded,
+        _COPIES,
+        _first_sizes,
+        derivative=lambda f, op: f.tangent(op.operands[1]),
+    ),
     # linear(array, like) applies the `map`, a Python function that has an adjoint.
     Row(
         "linear",

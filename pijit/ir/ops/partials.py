@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import importlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,8 @@ Partial = Callable[..., Any]
 STEPS = {"floor", "ceil", "trunc", "rint", "round", "floor_divide", "spacing", "nearbyint"}
 
 _LN2, _LN10, _ROOT_PI = math.log(2), math.log(10), math.sqrt(math.pi)
-_ROOT_TWO_PI = math.sqrt(2 * math.pi)
+_ROOT_TWO_PI, _ROOT_TWO = math.sqrt(2 * math.pi), math.sqrt(2)
+_FAR = 12
 
 _ALIASES = {
     **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
@@ -57,15 +58,17 @@ def _nothing(*_: Term) -> None:
     return None
 
 
-def _is_sum_of_squares(value: Value, depth: int = 6) -> bool:
+def is_sum_of_squares(value: Value, depth: int = 6) -> bool:
     op = value.op
     if op is None or not depth:
         return False
     if op.name == "add" or (op.name == "reduce" and op.attrs["kind"] == "add"):
-        return all(_is_sum_of_squares(operand, depth - 1) for operand in op.operands)
+        return all(is_sum_of_squares(operand, depth - 1) for operand in op.operands)
     if name_of(op) == "power":
         return bool(getattr(op.operands[1], "value", None) == 2)
-    return op.name == "square" or (op.name == "multiply" and op.operands[0] is op.operands[1])
+    if op.name == "multiply" or (op.name == "matmul" and op.operands[0].array.ndim == 1):
+        return op.operands[0] is op.operands[1]
+    return op.name == "square"
 
 
 def _nonzero(x: Term) -> Term:
@@ -74,7 +77,7 @@ def _nonzero(x: Term) -> Term:
 
 def _sqrt(t: Term, y: Term, x: Term) -> Term:
     # At the tip of a norm's cone, zero is a subgradient, and the formula gives NaN.
-    is_norm = x.dtype.kind == "f" and _is_sum_of_squares(x.value)
+    is_norm = x.dtype.kind == "f" and is_sum_of_squares(x.value)
     return t * (0.5 / (where(y.equals(0), math.inf, y) if is_norm else y))
 
 
@@ -106,12 +109,59 @@ def _chosen(t: Term, y: Term, mine: Term, other: Term) -> Term:
 
 
 def _shares(exp: np.ufunc) -> tuple[Partial, Partial]:
-    """The partials of a sum in log space. An operand that equals an infinite sum has it all."""
+    """The partials of a sum in log space, from its operands' gap: the sum itself is rounded."""
 
-    def share(t: Term, y: Term, x: Term) -> Any:
-        return t * exp(where(x.equals(y), 0, x - y))
+    def share(t: Term, mine: Term, other: Term) -> Any:
+        return t / (1 + exp(where(np.isinf(mine) & mine.equals(other), 0, other - mine)))
 
-    return lambda t, y, a, b: share(t, y, a), lambda t, y, a, b: share(t, y, b)
+    return lambda t, y, a, b: share(t, a, b), lambda t, y, a, b: share(t, b, a)
+
+
+def _series(x: Term, coefficients: Sequence[float]) -> Term:
+    """A polynomial, whose constant term comes first."""
+    found = x * coefficients[-1]
+    for coefficient in reversed(coefficients[1:-1]):
+        found = (found + coefficient) * x
+    return found + coefficients[0]
+
+
+def _with_tail(x: Term, is_far: Term, formula: Term, scale: float, sign: int) -> Term:
+    """The slope of `erfcx` or `dawsn`. Far out their formulas cancel, and a series does not."""
+    small = 0.5 / where(is_far, x * x, 1)
+    odd_factorials = [float(math.prod(range(1, 2 * k + 2, 2))) for k in range(11)]
+    return where(is_far, scale * small * _series(sign * small, odd_factorials), formula)
+
+
+def _erfcx(t: Term, y: Term, x: Term) -> Term:
+    formula = 2 * x * y - 2 / _ROOT_PI
+    return t * _with_tail(x, x.real > _FAR, formula, -2 / _ROOT_PI, -1)
+
+
+def _dawsn(t: Term, y: Term, x: Term) -> Term:
+    return t * _with_tail(x, (x * x).real > _FAR**2, 1 - 2 * x * y, -1, 1)
+
+
+def _rgamma(t: Term, y: Term, x: Term) -> Any:
+    """At the poles of gamma, the reflection formula has no infinite factor."""
+    is_left = x.real < 0.5
+    at, angle = where(is_left, 1 - x, x), math.pi * (x - 2 * np.rint(x.real / 2))
+    psi = special.psi(at)
+    left = special.gamma(at) * (np.cos(angle) - np.sin(angle) * psi / math.pi)
+    return t * where(is_left, left, -y * psi)
+
+
+def _psi_rise(x: Term, step: Term) -> Term:
+    """psi(x + step) - psi(x), which would cancel for a large x."""
+    end = x + step
+    share = step / x / end
+    expansion = np.log1p(step / x) + share / 2 + share * (1 / x + 1 / end) / 12
+    return where((x > 1e3) & (end > 1e3), expansion, special.psi(end) - special.psi(x))
+
+
+def _over_squares(top: Term, a: Term, b: Term) -> Any:
+    """top / (a * a + b * b), with no overflow or underflow on the way."""
+    length = a.emitter.apply("hypot", a, b)
+    return top / length / length
 
 
 def _bessel(name: str) -> Partial:
@@ -134,7 +184,10 @@ def _beta_density(a: Term, b: Term, x: Term) -> Any:
 
 def _boxcox_by_power(t: Term, y: Term, x: Term, power: Term) -> Term:
     log = np.log(x)
-    return t * where(power.equals(0), log * log / 2, (x**power * log - y) / _nonzero(power))
+    is_near = np.absolute(power * log) < 0.1
+    near = _series(power * log, [(k + 1) / math.factorial(k + 2) for k in range(10)])
+    far = (special.xlogy(x**power, x) - y) / _nonzero(power)
+    return t * where(is_near, log * log * near, far)
 
 
 def _ratio(x: Term, y: Term) -> Term:
@@ -184,12 +237,12 @@ PARTIALS: dict[str, tuple[Partial | None, ...]] = {
     "sin": (lambda t, y, x: t * np.cos(x),),
     "cos": (lambda t, y, x: t * -np.sin(x),),
     "tan": (lambda t, y, x: t * (1 + y * y),),
-    "arcsin": (lambda t, y, x: t / np.sqrt(1 - x * x),),
-    "arccos": (lambda t, y, x: t / -np.sqrt(1 - x * x),),
+    "arcsin": (lambda t, y, x: t / np.sqrt((1 - x) * (1 + x)),),
+    "arccos": (lambda t, y, x: t / -np.sqrt((1 - x) * (1 + x)),),
     "arctan": (lambda t, y, x: t / (1 + x * x),),
     "arctan2": (
-        lambda t, y, a, b: t * (b / (a * a + b * b)),
-        lambda t, y, a, b: t * (-a / (a * a + b * b)),
+        lambda t, y, a, b: t * _over_squares(b, a, b),
+        lambda t, y, a, b: t * _over_squares(-a, a, b),
     ),
     "hypot": (
         lambda t, y, a, b: t * (a / _nonzero(y)),
@@ -200,36 +253,36 @@ PARTIALS: dict[str, tuple[Partial | None, ...]] = {
     "tanh": (lambda t, y, x: t * (1 - y * y),),
     "arcsinh": (lambda t, y, x: t / np.cosh(y),),
     "arccosh": (lambda t, y, x: t / np.sinh(y),),
-    "arctanh": (lambda t, y, x: t / (1 - x * x),),
+    "arctanh": (lambda t, y, x: t / ((1 - x) * (1 + x)),),
     "deg2rad": (lambda t, *_: t * (math.pi / 180),),
     "rad2deg": (lambda t, *_: t * (180 / math.pi),),
     # From here on, the functions of scipy.special.
     "erf": (lambda t, y, x: t * (np.exp(-x * x) * (2 / _ROOT_PI)),),
     "erfc": (lambda t, y, x: t * (np.exp(-x * x) * (-2 / _ROOT_PI)),),
-    "erfcx": (lambda t, y, x: t * (2 * x * y - 2 / _ROOT_PI),),
+    "erfcx": (_erfcx,),
     "erfi": (lambda t, y, x: t * (np.exp(x * x) * (2 / _ROOT_PI)),),
     "erfinv": (lambda t, y, x: t * (np.exp(y * y) * (_ROOT_PI / 2)),),
     "erfcinv": (lambda t, y, x: t * (np.exp(y * y) * (-_ROOT_PI / 2)),),
-    "dawsn": (lambda t, y, x: t * (1 - 2 * x * y),),
+    "dawsn": (_dawsn,),
     "ndtr": (lambda t, y, x: t * (np.exp(-0.5 * x * x) / _ROOT_TWO_PI),),
-    "log_ndtr": (lambda t, y, x: t * (np.exp(-0.5 * x * x - y) / _ROOT_TWO_PI),),
+    "log_ndtr": (lambda t, y, x: t * (2 / _ROOT_TWO_PI / special.erfcx(-x / _ROOT_TWO)),),
     "ndtri": (lambda t, y, x: t * (np.exp(0.5 * y * y) * _ROOT_TWO_PI),),
     "expit": (lambda t, y, x: t * (y * (1 - y)),),
     "log_expit": (lambda t, y, x: t * -np.expm1(y),),
     "logit": (lambda t, y, x: t / (x * (1 - x)),),
     "gamma": (lambda t, y, x: t * (y * special.psi(x)),),
-    "rgamma": (lambda t, y, x: t * (-y * special.psi(x)),),
+    "rgamma": (_rgamma,),
     "gammaln": (lambda t, y, x: t * special.psi(x),),
     "gammasgn": (_nothing,),
     "psi": (lambda t, y, x: t * special._zeta(2, x),),
     "_zeta": (None, lambda t, y, s, x: t * (-s * special._zeta(s + 1, x))),
     "betaln": (
-        lambda t, y, a, b: t * (special.psi(a) - special.psi(a + b)),
-        lambda t, y, a, b: t * (special.psi(b) - special.psi(a + b)),
+        lambda t, y, a, b: t * -_psi_rise(a, b),
+        lambda t, y, a, b: t * -_psi_rise(b, a),
     ),
     "beta": (
-        lambda t, y, a, b: t * (y * (special.psi(a) - special.psi(a + b))),
-        lambda t, y, a, b: t * (y * (special.psi(b) - special.psi(a + b))),
+        lambda t, y, a, b: t * (y * -_psi_rise(a, b)),
+        lambda t, y, a, b: t * (y * -_psi_rise(b, a)),
     ),
     "gammainc": (None, lambda t, y, a, x: t * _gamma_density(a, x)),
     "gammaincc": (None, lambda t, y, a, x: t * -_gamma_density(a, x)),
@@ -244,7 +297,7 @@ PARTIALS: dict[str, tuple[Partial | None, ...]] = {
         lambda t, y, d, r: t * np.minimum(np.maximum(r, -d), d),
     ),
     "binom": (
-        lambda t, y, n, k: t * (y * (special.psi(n + 1) - special.psi(n - k + 1))),
+        lambda t, y, n, k: t * (y * _psi_rise(n - k + 1, k)),
         lambda t, y, n, k: t * (y * (special.psi(n - k + 1) - special.psi(k + 1))),
     ),
     "boxcox": (lambda t, y, x, power: t * x ** (power - 1), _boxcox_by_power),

@@ -1,0 +1,189 @@
+"""Has a region tell `pijit.autodiff.taint` where its differentiated values go, and what it calls.
+
+A region in which none can reach Python unseen is left as it is, so most pay nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from pijit.autodiff.activity import HEAP_READERS, Activity, is_from_heap
+from pijit.autodiff.calls import (
+    LEND,
+    callee_of,
+    describe,
+    fills,
+    is_opaque,
+    is_output,
+    moves,
+    number_boxed_by,
+    sparse_use,
+)
+from pijit.autodiff.families import ARRAY_WRITES, root_of
+from pijit.autodiff.lending import is_known_to_write
+from pijit.autodiff.regions import Region, after, may_follow
+from pijit.autodiff.taint import Taint
+from pijit.errors import Reason
+from pijit.ir.builder import constant_object
+from pijit.ir.graph import Const, Op, Value
+from pijit.ir.terms import Emitter, is_array, is_inexact, refusal
+from pijit.passes.editing import made_by
+
+_ADVICE = "give it a rule with pijit.custom_vjp, or cut the value off with pijit.stop_gradient"
+_ALIASED = "the function writes to an array that Python gives it under another name too"
+
+
+def watch_escapes(region: Region, activity: Activity) -> None:
+    escapes = _Escapes(region, activity)
+    if escapes.given or escapes.exposed or escapes.are_results_aliased:
+        escapes.instrument()
+        region.refresh()
+
+
+def _is_users_call(op: Op) -> bool:
+    """Whether it is a call that the function makes, and not one that the compiler does."""
+    if op.name not in ("call", "call_pure") or (op.exit and op.exit.reason is Reason.DERIVATIVE):
+        return False
+    return op.name == "call" or not (fills(op) or moves(op) or number_boxed_by(op))
+
+
+def _objects_given(values: tuple[Value, ...]) -> Iterator[Value]:
+    """The operands that are objects of Python's, and not made of native values for the call."""
+    for value in values:
+        if sequence := made_by(value, "make_tuple", "make_list"):
+            yield from _objects_given(sequence.operands)
+        elif not (isinstance(value, Const) or made_by(value, "box")):
+            yield value
+
+
+def _may_be_older(unbox: Op) -> bool:
+    """Whether the array may be one that Python has, and not just a view of a call's operands."""
+    source = unbox.operands[0]
+    while item := made_by(source, "object_item"):
+        source = item.operands[0]
+    call = made_by(source, "call_pure")
+    return call is None or any(_objects_given(callee_of(call)[1]))
+
+
+class _Escapes(Emitter):
+    """`given` are the calls that are handed a differentiated value, and `exposed` those that may
+    come after one was left where Python could find it."""
+
+    def __init__(self, region: Region, activity: Activity) -> None:
+        super().__init__(region.graph)
+        self.region, self.activity = region, activity
+        ops, family = [*region.ops()], activity.families.of
+        self.unboxes = [op for op in ops if op.name == "unbox" and is_array(op.result)]
+        self.unboxes = [op for op in self.unboxes if _may_be_older(op)]
+        older = [root_of(value) for value in region.outside_values()]
+        older += [op.result for op in region.watches()]
+        self.older = [*filter(is_array, dict.fromkeys(older))]
+        visible = set(map(family, [*self.older, *(op.result for op in self.unboxes)]))
+        writes = [op for op in ops if op.name in ARRAY_WRITES and family(op.operands[0]) in visible]
+        writes = [op for op in writes if activity.is_varied(op.operands[0])]
+        self.written = {family(op.operands[0]) for op in writes}
+        self.stores = [o for o in ops if o.name in HEAP_READERS and self._is_varied(o.operands[1:])]
+        calls = [op for op in ops if _is_users_call(op)]
+        self.given = {op for op in calls if self._is_given(op)}
+        follows = may_follow(region.blocks, {*writes, *self.stores, *self.given}.__contains__)
+        self.exposed = {op for op in calls if follows(op) and self._may_read(op)}
+        is_result = [not is_from_heap(op.result) for op in self.unboxes]
+        self.are_results_aliased = bool(self.written) and any(is_result)
+
+    def _is_varied(self, values: tuple[Value, ...]) -> bool:
+        return any(map(self.activity.is_varied, values))
+
+    def _is_given(self, op: Op) -> bool:
+        return (is_opaque(op) or is_output(op)) and self._is_varied(self._call_of(op))
+
+    def _may_read(self, op: Op) -> bool:
+        if is_opaque(op):
+            return True
+        return self._is_needed(op) and bool(self._constants_of(op) or op.name == "call")
+
+    def _is_needed(self, op: Op) -> bool:
+        if self.activity.is_result_used(op):
+            return True
+        return is_opaque(op) and not moves(op) and self.activity.reads_heap_after_calls
+
+    def _constants_of(self, op: Op) -> list[Value]:
+        objects = _objects_given(callee_of(op)[1])
+        return [value for value in objects if not self.activity.is_varied(value)]
+
+    def _call_of(self, op: Op) -> tuple[Value, ...]:
+        """The callee and its arguments."""
+        return op.operands[-1 - len(callee_of(op)[1]) :]
+
+    def instrument(self) -> None:
+        region = self.region
+        lent = [op for op in (*self.given, *self.exposed) if is_opaque(op)]
+        self.read_later = self._read_after(may_follow(region.blocks, set(lent).__contains__))
+        with after(self, (region.watches() or [region.opening])[-1], region.first):
+            self.taint = self.call(Taint)
+            for array in self.older:
+                self._use(array, is_result=False)
+        unboxes, stores = set(self.unboxes), set(self.stores)
+        for block in region.blocks:
+            for op in list(block.ops):
+                if op in unboxes:
+                    with after(self, op, block):
+                        self.where = op.where
+                        self._use(op.result, is_result=not is_from_heap(op.result))
+                elif op.name == "box" and is_array(op.operands[0]):
+                    with after(self, op, block):
+                        self._protect(op.operands[0], op.result)
+                elif op in stores:
+                    with after(self, op, block):
+                        self._store(op)
+                elif op in self.given or op in self.exposed:
+                    self.block = block
+                    self._watch_call(op)
+
+    def _read_after(self, follows: Any) -> set[Any]:
+        """The families of the arrays whose elements matter after a call that may write."""
+        region = self.region
+        ops = [op for op in region.ops() if follows(op) and op.name not in ("size", "recheck")]
+        used = [value for op in ops for value in op.operands]
+        used += [value for b in region.blocks for e in region.edges(b) for value in e.arguments]
+        arrays = (value for value in used if is_array(value) and is_inexact(value.type))
+        return {self.activity.families.of(v) for v in arrays if self.activity.is_useful(v)}
+
+    def _tell(self, method: Any, *arguments: Any, why: str = _ALIASED) -> Value:
+        operands = map(self.boxed, (method, self.taint, *arguments))
+        return self.value("call_pure", *operands, exit=self.failure(why))
+
+    def _use(self, array: Value, *, is_result: bool) -> None:
+        is_written = self.activity.families.of(array) in self.written
+        if self.written and (is_written or self.activity.is_useful(array)):
+            self._tell(Taint.use, array, is_written, is_result)
+        self._protect(array, array)
+
+    def _protect(self, array: Value, boxed: Value) -> None:
+        if self.activity.families.of(array) in self.read_later:
+            self._tell(Taint.protect, boxed)
+
+    def _store(self, op: Op) -> None:
+        box = made_by(op.operands[-1], "box")
+        is_number = box is not None and not is_array(box.operands[0])
+        key = op.operands[1] if op.name == "object_put" else None
+        self._tell(Taint.store, op.operands[0], key, is_number)
+
+    def _watch_call(self, op: Op) -> None:
+        name, block = describe(op), self.block
+        reads = f"{name} can reach a differentiated value, and has no derivative; {_ADVICE}"
+        writes = f"{name} wrote to an array, or asked to, and has no derivative"
+        if op in self.given and is_opaque(op) and is_known_to_write(op):
+            raise refusal(op, writes)
+        if op.name == "call_pure" or sparse_use(op):
+            with self.before(block, op):
+                self._tell(Taint.check, *self._constants_of(op), why=reads)
+            return
+        call = self._call_of(op)
+        with self.before(block, op):
+            method = Taint.before_move if moves(op) else Taint.before_call
+            facts = f"{op.where}: {writes}", op in self.given, self._is_needed(op)
+            loan = self._tell(method, *facts, *call, why=reads)
+        op.operands = constant_object(LEND), loan, *op.operands
+        with after(self, op, block):
+            self._tell(Taint.after_call, loan, op.result, call[0])
