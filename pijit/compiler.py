@@ -9,7 +9,7 @@ import gc
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from types import CodeType, FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pijit import declarations, pipeline, settings
 from pijit.capture import resume
@@ -29,6 +29,9 @@ from pijit.reentry import Reentry
 from pijit.runtime import _native
 from pijit.runtime.guards import Guards
 from pijit.runtime.locking import compile_lock
+
+if TYPE_CHECKING:
+    from pijit.capture.continuation import Reenter
 
 MOST_VARIANTS = 16
 MOST_COMPILES = 64
@@ -246,7 +249,12 @@ class Compiler:
             self._retire_unless_others_gain(variant)
             if variant.executable is None:
                 self.journal.note(Event(Reason.UNPROFITABLE, exit.where, "most calls leave here"))
-        return resume.resume(frames, error, None if exit.detail == NAN_IS_SOUGHT else self.reenter)
+        return self._resume(frames, error, None if exit.detail == NAN_IS_SOUGHT else self.reenter)
+
+    def _resume(
+        self, frames: list[resume.Frame], error: BaseException | None, reenter: Reenter | None
+    ) -> _native.Continue:
+        return resume.resume(frames, error, reenter)
 
     def _mostly_exits(self, variant: Variant) -> bool:
         if self.options.fullgraph or variant.executable is None or variant not in self.variants:
@@ -308,7 +316,7 @@ class Compiler:
     ) -> Callable[..., Any]:
         key = id(code), id(table), index, names, nulls
         if key not in self._entries:
-            self._entries[key] = Reentry(
-                Start(code, table, index, names, nulls), self.miss, self.reenter
-            )
+            fall_back = functools.partial(self._resume, error=None, reenter=self.reenter)
+            start = Start(code, table, index, names, nulls)
+            self._entries[key] = Reentry(start, self.miss, fall_back)
         return self._entries[key].enter

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pijit import settings
 from pijit.capture import handover, resume
 from pijit.capture.graphs import Start
 from pijit.runtime import _native
-
-if TYPE_CHECKING:
-    from pijit.capture.continuation import Reenter
 
 # A loop is compiled once CPython has spent this long on it, each turn counted within limits.
 _HOT_SECONDS, _SHORTEST_TURN, _LONGEST_TURN = 0.01, 0.0001, 0.004
@@ -20,11 +17,12 @@ _HOT_SECONDS, _SHORTEST_TURN, _LONGEST_TURN = 0.01, 0.0001, 0.004
 _BRIEF_SECONDS, _MOST_BRIEF_VISITS = 8e-6, 16
 
 Miss = Callable[[Any, Start, tuple[Any, ...]], bool]
+FallBack = Callable[[list[resume.Frame]], _native.Continue]
 
 
 class Reentry:
-    def __init__(self, start: Start, miss: Miss, reenter: Reenter) -> None:
-        self._start, self._compile, self._reenter = start, miss, reenter
+    def __init__(self, start: Start, miss: Miss, fall_back: FallBack) -> None:
+        self._start, self._compile, self._fall_back = start, miss, fall_back
         self._count, self._is_loop = len(start.names or ()), start.is_loop
         self._spent, self._entered, self._brief_visits = 0.0, time.perf_counter(), 0
         self._last_miss = self._entered
@@ -57,4 +55,4 @@ class Reentry:
         variables = dict(zip(start.names or (), values, strict=False))
         frame = resume.Frame(start.code, start.globals, start.index, variables, stack)
         frame.stays = self._is_loop and not (self._spent and self._is_warming)
-        return resume.resume([frame], None, self._reenter)
+        return self._fall_back([frame])

@@ -74,6 +74,11 @@ def decode(code: CodeType) -> Decoded:
     return decoded
 
 
+def register(decoded: Decoded) -> None:
+    """Make `decode` give this for its code, for as long as the caller keeps it."""
+    _DECODED[id(decoded.code)] = decoded
+
+
 def index_of(code: CodeType, offset: int) -> int:
     """The index of the instruction that a frame at this offset is about to run."""
     return _split(code)[1][offset]

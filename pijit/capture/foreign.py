@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import enum
+import inspect
 import types
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -53,7 +54,9 @@ def _admit_opaque(t: Tracer, operands: Arguments, detail: str) -> None:
     """A call that would slow the code around it is a graph break until a first one is reached."""
     following = t.frame.decoded.instructions[t.frame.index + 1]
     is_free = following.opcode is Opcode.POP and all(_is_harmless(t, node) for node in operands)
-    if t.whole or not (is_free or t.feedback.calls_opaque):
+    # The callee could look at a script's variables, which only an exit puts back in its module.
+    is_top_level = not t.root.code.co_flags & inspect.CO_OPTIMIZED
+    if t.whole or is_top_level or not (is_free or t.feedback.calls_opaque):
         raise Leave(Reason.OPAQUE, detail)
     call_helper(t, t.feedback.reached.add, constant_object(OpaqueCall(t.where(), detail)))
 
