@@ -19,9 +19,16 @@ from pijit.capture.graphs import Capture, Start, capture
 from pijit.capture.instructions import Opcode
 from pijit.capture.snapshots import rebuild
 from pijit.capture.tracer import Declined
-from pijit.errors import NAN_IS_SOUGHT, CompilerError, Error, GradientError, GraphBreakError, Reason
+from pijit.errors import (
+    CompilerError,
+    Error,
+    GradientError,
+    GraphBreakError,
+    OpaqueCall,
+    Reason,
+)
 from pijit.ir.evaluator import exited
-from pijit.ir.graph import Exit, Graph, Value
+from pijit.ir.graph import Exit, Graph
 from pijit.ir.ops.derivatives import raise_if_underivable
 from pijit.journal import Event, Journal
 from pijit.options import Options
@@ -80,7 +87,6 @@ class Variant:
     observes: bool = False
     is_volatile: bool = False
     assumed: set[tuple[Hashable, Reason]] = field(default_factory=set)
-    floats: dict[Value, int] = field(default_factory=dict)
     taken: collections.Counter[int] = field(default_factory=collections.Counter)
 
 
@@ -89,7 +95,7 @@ class Compiler:
 
     def __init__(self, function: FunctionType, options: Options, journal: Journal) -> None:
         self.function, self.options, self.journal = function, options, journal
-        self.feedback = Feedback(on_learned=self._drop_observers, reached=journal.reached)
+        self.feedback = Feedback(self._drop_observers, self._give_up, reached=journal.reached)
         self.variants: list[Variant] = []
         self._entries: dict[Any, Reentry] = {}
         self._cause: str | None = None
@@ -180,7 +186,6 @@ class Compiler:
             self.journal.stats.compiles += 1
             guards = captured.inputs.guards
             variant = Variant(table, guards.finish(), guards.describe(), saving=captured.saving)
-            variant.floats = captured.floats
             if self._repays(captured, start):
                 self._build(variant, captured)
             else:
@@ -224,6 +229,12 @@ class Compiler:
         for variant in [variant for variant in self.variants if variant.observes]:
             self._drop(variant, Reason.LEARNED.cause)
 
+    def _give_up(self, reader: OpaqueCall) -> None:
+        """Only real frames serve a callee that reads them in every way, so stop compiling."""
+        self.feedback.frame_reader = reader
+        for variant in list(self.variants):
+            self._drop(variant, Reason.FRAME.cause)
+
     def _on_exit(self, variant: Variant, raw: _native.Exit, arguments: Any) -> _native.Continue:
         for entry in list(self._entries.values()):
             if entry.table is variant.table:
@@ -241,15 +252,14 @@ class Compiler:
         variant.taken[raw.number] += 1
         if self._learn(variant, exit, values, variant.taken[raw.number]):
             self._drop(variant, str(event))
-        given = {value: arguments[position] for value, position in variant.floats.items()}
-        frames = rebuild(exit.snapshot.state, values, given)
+        frames = rebuild(exit.snapshot.state, values, raw.inspection and raw.inspection.rebuilder)
         if exit.reason.is_break and variant in self.variants:
             self._after_break(variant, frames[-1], variant.taken[raw.number])
         elif variant.taken[raw.number] % _EXITS_PER_REVIEW == 0 and self._mostly_exits(variant):
             self._retire_unless_others_gain(variant)
             if variant.executable is None:
                 self.journal.note(Event(Reason.UNPROFITABLE, exit.where, "most calls leave here"))
-        return self._resume(frames, error, None if exit.detail == NAN_IS_SOUGHT else self.reenter)
+        return self._resume(frames, error, None if raw.inspection else self.reenter)
 
     def _resume(
         self, frames: list[resume.Frame], error: BaseException | None, reenter: Reenter | None

@@ -58,8 +58,6 @@ class OpaqueCall:
 
 # The detail of an overflow that no mask excuses.
 MEETS_NUMPY = "it meets a NumPy integer"
-# The detail of an exit after which CPython keeps the call: native code would copy that NaN.
-NAN_IS_SOUGHT = "a NaN goes where it would be found by its identity"
 
 
 class Reason(enum.Enum):
@@ -85,6 +83,7 @@ class Reason(enum.Enum):
     INTERRUPT = "a signal or another thread needs the interpreter", "nothing"
     DEPTH = "recursion is too deep for the native stack", "nothing: CPython goes on"
     MEMORY = "an array or list may not fit in memory", "nothing: CPython tries to make it"
+    LIFETIME = "an object with a finaliser dies", "nothing: CPython runs the finaliser"
     DERIVATIVE = "a derivative cannot be finished", "see the GradientError"
     INDIVISIBLE = "the call cannot be sharded, and runs in one piece", "use whole-array operations"
 

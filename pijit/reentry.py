@@ -52,7 +52,8 @@ class Reentry:
     def _in_cpython(self, *values: Any) -> _native.Continue:
         start, slots = self._start, map(handover.put_together, values[self._count :])
         stack = [resume.NULL if is_null else next(slots) for is_null in start.nulls]
-        variables = dict(zip(start.names or (), values, strict=False))
+        named = zip(start.names or (), values, strict=False)
+        variables = {name: value for name, value in named if value is not resume.NULL}
         frame = resume.Frame(start.code, start.globals, start.index, variables, stack)
         frame.stays = self._is_loop and not (self._spent and self._is_warming)
         return self._fall_back([frame])

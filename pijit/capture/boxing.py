@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from pijit import library
-from pijit.capture.classes import is_known_by_identity, is_plain_tuple
+from pijit.capture.classes import is_known_by_identity
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.feedback import Expectation, Observer, including, loosened
 from pijit.capture.hints import remember
 from pijit.capture.inputs import LONGEST_GUARDED
-from pijit.capture.kinds import EXHAUSTED, INSTANCE, LIST, Spent
+from pijit.capture.kinds import INSTANCE, LIST, Spent
 from pijit.capture.nodes import (
     TUPLE,
     ArrayNode,
@@ -29,6 +29,7 @@ from pijit.capture.nodes import (
     ValueNode,
     constant_value,
 )
+from pijit.capture.origins import sort_of
 from pijit.capture.state import Suspended, is_prelude
 from pijit.capture.tracer import Leave, Tracer
 from pijit.errors import Reason
@@ -65,8 +66,8 @@ def box(t: Tracer, node: ValueNode, *, final: bool = False) -> Value:
         return constant_object(node.value)
     if isinstance(node, ObjectNode):
         return node.value
-    if isinstance(node, NumberNode):
-        return _box_number(t, node, final)
+    if isinstance(node, NumberNode | Compound):
+        return _box_value(t, node, final)
     if isinstance(node, Ref):
         return _escape(t, node, final)
     if isinstance(node, NativeNode) and not final:
@@ -75,9 +76,11 @@ def box(t: Tracer, node: ValueNode, *, final: bool = False) -> Value:
         real = ObjectNode(t.value("box", node.value), node.cls)
         stand_in(t, node, real)
         return real.value
-    if isinstance(node, ArrayNode) and is_view(t, node) and not final:
-        t.state.shown += (node.value,)
-    return _boxed_once(t, node, final)
+    if isinstance(node, ArrayNode) and not final:
+        t.retention.expose(node.value)
+        t.state.shown += (node.value,) if is_view(t, node) else ()
+    assert isinstance(node, ArrayNode | NativeNode)
+    return _boxed_once(t, node)
 
 
 def stand_in(t: Tracer, old: NativeNode, new: ValueNode) -> None:
@@ -95,12 +98,39 @@ def is_view(t: Tracer, node: ArrayNode) -> bool:
     return Effect.VIEW in OPS[op.name].effect if op else node.value in t.merged_views
 
 
-def _boxed_once(t: Tracer, node: ValueNode, final: bool) -> Value:
-    key = node.value if isinstance(node, ArrayNode | NativeNode) else node
-    if key not in t.state.boxes:
+def _boxed_once(t: Tracer, node: ArrayNode | NativeNode) -> Value:
+    if node.value not in t.state.boxes:
+        boxed = t.value("box", node.value)
+        if isinstance(node, NativeNode):
+            t.origins.show_items(node.site)
+            boxed = _convert(t, node, boxed)
+        t.state.boxes = {**t.state.boxes, node.value: boxed}
+    return t.state.boxes[node.value]
+
+
+def select_object(t: Tracer, test: Value, a: Value, b: Value) -> Value:
+    if isinstance(test, Const) or a is b:
+        return b if isinstance(test, Const) and not test.value else a
+    return t.value("select_object", test, a, b)
+
+
+def _box_value(t: Tracer, node: NumberNode | Compound, final: bool) -> Value:
+    """Its origin, or else a new object, which is its origin from now on."""
+    is_number = isinstance(node, NumberNode)
+    if is_number and t.is_differentiating:
+        return _make(t, node, final)  # a derivative follows the number into its box
+    if (boxed := node.origin or t.state.boxes.get(node)) is None:
+        t.origins.show(node)
+        t.origins.boxed |= set() if final else {sort_of(node)}
         boxed = _make(t, node, final)
-        t.state.boxes = {**t.state.boxes, key: boxed}
-    return t.state.boxes[key]
+        if node.maybe_origin and not t.is_differentiating:
+            t.origins.use(node.maybe_origin)
+            boxed = select_object(
+                t, is_object(t, node.maybe_origin, None), boxed, node.maybe_origin
+            )
+        t.state.boxes = {**t.state.boxes, node: boxed}
+    t.origins.use(boxed)
+    return boxed
 
 
 def _box_number(t: Tracer, node: NumberNode, final: bool) -> Value:
@@ -112,14 +142,9 @@ def _box_number(t: Tracer, node: NumberNode, final: bool) -> Value:
     return call_helper(t, _either, t.value("box", node.value), t.value("box", node.tag))
 
 
-def _make(t: Tracer, node: ValueNode, final: bool) -> Value:
-    if isinstance(node, ArrayNode):
-        return t.value("box", node.value)
-    if isinstance(node, NativeNode):
-        return _convert(t, node, t.value("box", node.value))
-    assert isinstance(node, Compound)
-    if node.origin:
-        return node.origin
+def _make(t: Tracer, node: NumberNode | Compound, final: bool) -> Value:
+    if isinstance(node, NumberNode):
+        return _box_number(t, node, final)
     if (value := constant_value(node)) is not UNKNOWN:
         return constant_object(value)
     parts = [box(t, part, final=final) for part in node.parts]
@@ -132,12 +157,17 @@ def _convert(t: Tracer, node: NativeNode, boxed: Value) -> Value:
     return boxed if node.species.is_boxed_as_it_is else call_helper(t, node.species.make, boxed)
 
 
-def _cannot_be_made(contents: Compound) -> bool:
-    """Whether it is a generator that has begun, or that only stands in for another iterator."""
+def is_stand_in(contents: Compound) -> bool:
+    """Whether it is a generator that only stands in for an iterator of another class."""
     data = contents.data
-    if isinstance(data, Suspended):
-        return bool(data.index) or is_prelude(data.globals.target)
-    return contents.kind is EXHAUSTED and data is Spent.STAND_IN
+    return (
+        is_prelude(data.globals.target) if isinstance(data, Suspended) else data is Spent.STAND_IN
+    )
+
+
+def _cannot_be_made(contents: Compound) -> bool:
+    has_begun = isinstance(contents.data, Suspended) and contents.data.index
+    return bool(has_begun) or is_stand_in(contents)
 
 
 def _escape(t: Tracer, ref: Ref, final: bool) -> Value:
@@ -175,7 +205,9 @@ def box_copy(t: Tracer, node: ValueNode) -> Value:
     if isinstance(contents, NativeNode):
         return _convert(t, contents, t.value("box", contents.value, copy=True))
     if isinstance(contents, ArrayNode):
-        return _boxed_once(t, contents, False)
+        return _boxed_once(t, contents)
+    if isinstance(contents, NumberNode) and not t.plans.seeks_floats:
+        return _box_number(t, contents, False)
     is_sequence = isinstance(contents, Compound) and t.state.class_of(node) in (list, tuple)
     if isinstance(contents, Compound) and is_sequence and constant_value(node) is UNKNOWN:
         parts = [box_copy(t, part) for part in contents.parts]
@@ -245,13 +277,13 @@ class _Unboxer:
             plain = t.value("unbox", value, type=pattern.type, python=is_python, exit=self.exit())
             if isinstance(pattern.type, Array):
                 return ArrayNode(plain)
-            return NumberNode(plain, Flavour.PYTHON if is_python else Flavour.NUMPY)
+            return NumberNode(plain, Flavour.PYTHON if is_python else Flavour.NUMPY, origin=value)
         t.emit("check", t.value("has_class", value, constant_object(cls)), exit=self.exit())
         if cls is type(None):
             return Constant(None)
         example = example if type(example) is cls else UNKNOWN
         items = pattern.items
-        if items is None or len(items) > LONGEST_GUARDED or not is_plain_tuple(cls):
+        if items is None or len(items) > LONGEST_GUARDED or not t.inputs.is_plain_tuple(cls):
             if example is not UNKNOWN:
                 t.inputs.examples[value] = example
             return ObjectNode(value, cls)

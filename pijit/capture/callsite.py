@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
 _MARK = object()
+ARGUMENT = ".call"
+Chain = Sequence[tuple[CodeType, dict[str, Any], int]]
 
 
 def _templates(inner: Callable[..., Any]) -> tuple[CodeType, CodeType]:
@@ -30,7 +33,14 @@ def _disguise(template: CodeType, code: CodeType, line: int) -> CodeType:
     )
 
 
-def call_site(chain: Sequence[tuple[CodeType, dict[str, Any], int]]) -> Callable[..., Any]:
+def code_with_locals(code: CodeType, line: int) -> CodeType:
+    """Code that calls its one argument, in a frame whose `f_locals` may be any mapping."""
+    template = (lambda call: call()).__code__
+    flags = template.co_flags & ~(inspect.CO_OPTIMIZED | inspect.CO_NEWLOCALS)
+    return _disguise(template.replace(co_flags=flags, co_varnames=(ARGUMENT,)), code, line)
+
+
+def call_site(chain: Chain) -> Callable[..., Any]:
     """Gives `site(callee, *args, **kwargs)`, which calls under one real frame for each link.
 
     The links are (code, globals, line), outermost first. Warnings and logging, which walk the

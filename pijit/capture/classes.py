@@ -23,7 +23,7 @@ PLAIN_CLASSES = frozenset(
 _NAMED_THINGS = (type, types.ModuleType, np.ufunc, np.dtype, enum.Enum, _native.Dispatcher)
 _DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 # What capture takes for granted in a tuple. A subclass may define its own arithmetic and order.
-_TUPLE_PROTOCOL = (
+TUPLE_PROTOCOL = (
     *("__getitem__", "__iter__", "__reversed__", "__len__", "__contains__", "__eq__", "__hash__"),
     *("__array__", "__array_ufunc__", "__array_function__", "__index__"),
 )
@@ -61,7 +61,7 @@ def is_plain_tuple(cls: type) -> bool:
     """Whether the class is `tuple`, or only adds names and methods to it, as a named tuple does."""
     if cls is tuple or not (issubclass(cls, tuple) and is_mutable_class(cls)) or has_dict(cls):
         return cls is tuple
-    return all(class_lookup(cls, name) is class_lookup(tuple, name) for name in _TUPLE_PROTOCOL)
+    return all(class_lookup(cls, name) is class_lookup(tuple, name) for name in TUPLE_PROTOCOL)
 
 
 def is_immutable(value: Any) -> bool:

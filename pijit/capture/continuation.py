@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -20,7 +21,7 @@ from pijit.capture.assemble import ARGUMENT, assemble
 from pijit.capture.decode import Decoded, Handler, Step
 from pijit.capture.dialect import Real
 from pijit.capture.flow import flow, successors
-from pijit.capture.instructions import Opcode
+from pijit.capture.instructions import NULL, Opcode
 from pijit.capture.presence import Edge, Presence, Slot, propagate
 from pijit.errors import CompilerError
 from pijit.runtime import _native
@@ -204,6 +205,16 @@ def _departure(
     return (*real, Real("RETURN_VALUE"))
 
 
+def _tail_call(entry: Callable[..., Any], doubtful: tuple[str, ...]) -> Callable[..., Any]:
+    """No instruction can load a local that may be unbound, so those are read from the frame."""
+
+    def with_doubtful(values: tuple[Any, ...]) -> _native.Continue:
+        variables = sys._getframe(1).f_locals
+        return _native.Continue(entry, (*(variables.get(name, NULL) for name in doubtful), *values))
+
+    return with_doubtful if doubtful else functools.partial(_native.Continue, entry)
+
+
 def continuation(point: Point, globals: dict[str, Any], reenter: Reenter | None) -> FunctionType:
     decoded, handler = point.decoded, _handler(point)
     steps, slots = list(decoded.steps), decoded.slots
@@ -215,9 +226,10 @@ def continuation(point: Point, globals: dict[str, Any], reenter: Reenter | None)
         for (source, target), state in _departures(point, handler).items():
             if (target, state) not in stubs:
                 names = tuple(name for name in slots if name in state.surely_bound)
+                doubtful = tuple(sorted(state.possibly_bound - state.surely_bound))
                 nulls = tuple(slot is Slot.NULL for slot in state.stack)
-                entry = reenter(decoded.code, globals, target, names, nulls)
-                tail_calls.append(functools.partial(_native.Continue, entry))
+                entry = reenter(decoded.code, globals, target, (*doubtful, *names), nulls)
+                tail_calls.append(_tail_call(entry, doubtful))
                 real = _departure(list(map(slots.index, names)), state.stack, tail_calls[-1])
                 stubs[target, state] = len(steps)
                 steps.append(replace(decoded.steps[target], real=real, jump=None))

@@ -31,10 +31,13 @@ class Expectation:
 class Feedback:
     """Opaque Python is a graph break until one is reached and `calls_opaque` is set, so that it
     costs nothing on paths never taken. `volatile` is set once it has changed what a guard read.
-    Native code adds each opaque call that it makes to `reached`.
+    Native code adds each opaque call that it makes to `reached`, and `frame_reader` is one that
+    has been seen to read its caller's variables.
     """
 
     on_learned: Callable[[], None] = lambda: None
+    on_frames_read: Callable[[OpaqueCall], None] = lambda call: None
+    frame_reader: OpaqueCall | None = None
     failed: set[tuple[Hashable, Reason]] = field(default_factory=set)
     patterns: dict[Hashable, tuple[Pattern, ...]] = field(default_factory=dict)
     reached: set[OpaqueCall] = field(default_factory=set)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from pijit.capture.decode import Decoded
@@ -198,9 +198,12 @@ def _restores(decoded: Decoded, take: int) -> list[int]:
     return restores
 
 
-def _liveness(decoded: Decoded) -> tuple[frozenset[str], ...]:
+def liveness(decoded: Decoded, inspected: Collection[int] = ()) -> tuple[frozenset[str], ...]:
+    """The live locals at each instruction, if those that are `inspected` read every local."""
     instructions = decoded.instructions
     reads = [_reads(decoded, instruction) for instruction in instructions]
+    for index in inspected:
+        reads[index] = frozenset(decoded.slots)
     takes = (index for index, each in enumerate(instructions) if each.opcode is Opcode.TAKE_LOCAL)
     restores = {take: _restores(decoded, take) for take in takes}
     live: list[frozenset[str]] = [frozenset()] * (len(instructions) + 1)
@@ -242,5 +245,5 @@ def _analyse(decoded: Decoded) -> Flow:
         looks_at_frame=looks,
         irreducible=irreducible,
         block_of={index: start for start, span in blocks.items() for index in span},
-        liveness=all_live if looks or evaluates else _liveness(decoded),
+        liveness=all_live if looks or evaluates else liveness(decoded),
     )

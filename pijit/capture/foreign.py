@@ -11,11 +11,22 @@ from typing import Any
 
 from pijit.capture.boxing import Pending, box, box_copy, call_helper
 from pijit.capture.callsite import call_site
+from pijit.capture.classes import is_mutable_class
+from pijit.capture.inspection import chain_of, expect_reader, site_of
 from pijit.capture.instructions import Opcode
-from pijit.capture.nodes import Compound, Constant, NativeNode, ObjectNode, Ref, ValueNode
-from pijit.capture.state import ENTRIES, ITEMS, WORLD
+from pijit.capture.nodes import (
+    ArrayNode,
+    Compound,
+    Constant,
+    NativeNode,
+    ObjectNode,
+    Ref,
+    ValueNode,
+)
+from pijit.capture.state import ENTRIES, ITEMS, OWNERS, WORLD
 from pijit.capture.tracer import Leave, Tracer
 from pijit.errors import OpaqueCall, Reason
+from pijit.ir.aliases import viewed
 from pijit.ir.builder import constant_object
 from pijit.library.values import Pattern
 
@@ -33,6 +44,8 @@ class Trust(enum.Flag):
     WRITES = enum.auto()  # may change the contents of its arguments
     SETS_ERRSTATE = enum.auto()
     RUNS_ANYTHING = enum.auto()
+    FINALISES = enum.auto()  # may drop the last reference to an object, which then runs anything
+    DISCARDS = WRITES | FINALISES
     OPAQUE = WARNS | WRITES | RUNS_ANYTHING
 
 
@@ -61,6 +74,21 @@ def _admit_opaque(t: Tracer, operands: Arguments, detail: str) -> None:
     call_helper(t, t.feedback.reached.add, constant_object(OpaqueCall(t.where(), detail)))
 
 
+def _note_writes(t: Tracer, args: Arguments, trust: Trust) -> None:
+    classes = {t.state.class_of(node) for node in args}
+    finalises = Trust.FINALISES in trust and not t.is_differentiating
+    if Trust.RUNS_ANYTHING in trust or finalises:
+        t.mark_written(WORLD, OWNERS)
+        t.state.needs_recheck = True
+    if list in classes:
+        t.mark_written(ITEMS, OWNERS)
+    if not classes.isdisjoint(_TABLES):
+        t.mark_written(ENTRIES, OWNERS)
+    if collections.deque in classes:
+        t.mark_written(OWNERS)
+    t.state.needs_recheck |= Trust.SETS_ERRSTATE in trust
+
+
 def call_python(
     t: Tracer,
     callee: ValueNode,
@@ -73,23 +101,21 @@ def call_python(
     kwargs = kwargs or {}
     if is_opaque:
         _admit_opaque(t, (callee, *args, *kwargs.values()), detail)
+        expect_reader(t, (callee, *args, *kwargs.values()))
     is_pure = not trust & (Trust.WRITES | Trust.SETS_ERRSTATE)
     boxer = box_copy if is_pure else box
     operands = [box(t, callee), *(boxer(t, node) for node in (*args, *kwargs.values()))]
-    if Trust.WARNS in trust:
-        frames = [frame for frame in t.state.frames if not frame.in_prelude]
-        chain = tuple((frame.code, frame.globals, frame.instruction.line) for frame in frames)
-        operands[:0] = [constant_object(call_site(chain))] if chain else []
     attrs: dict[str, Any] = {"keywords": tuple(kwargs)} if kwargs else {}
+    if Trust.WARNS in trust and (chain := chain_of(t.state)):
+        operands.insert(0, constant_object(call_site(chain)))
+        if is_opaque and not t.is_differentiating:
+            attrs["site"] = site_of(t, detail)
     if is_pure:
         result = t.value("call_pure", *operands, exit=t.exit(Reason.RAISE, detail), **attrs)
     else:
         exit = t.throwing_exit(Reason.OPAQUE if is_opaque else Reason.RAISE, detail)
         result = t.value("call", *operands, exit=exit, **attrs)
-        written = {t.state.class_of(node) for node in args}
-        t.mark_written(*([WORLD] * is_opaque), *([ITEMS] * (list in written)))
-        t.mark_written(*([ENTRIES] * (not written.isdisjoint(_TABLES))))
-        t.state.needs_recheck |= bool(trust & (Trust.RUNS_ANYTHING | Trust.SETS_ERRSTATE))
+        _note_writes(t, args, trust)
     return Pending(result, pattern=pattern, site=t.next_site())
 
 
@@ -98,3 +124,15 @@ def call_function(
 ) -> Pending:
     """Call a known function, whose result is expected to be of the class `cls`."""
     return call_python(t, Constant(function), args, None, trust, Pattern(cls) if cls else None)
+
+
+def recheck(t: Tracer) -> None:
+    """After opaque Python, leave if it has changed what native code takes for granted."""
+    nodes = list(t.state.reachable())
+    arrays = [node.value for node in nodes if isinstance(node, ArrayNode)]
+    whole = [value for value in arrays if viewed(value) is value]
+    shared = [v for v in whole if v in t.state.boxes or not v.op or v.op.name == "unbox"]
+    t.emit("recheck", *dict.fromkeys(shared), exit=t.exit(Reason.CHANGED))
+    for node in nodes if WORLD in t.state.written and not t.is_differentiating else ():
+        if isinstance(node, ObjectNode) and node.cls and is_mutable_class(node.cls):
+            t.check(t.value("has_class", node.value, constant_object(node.cls)), Reason.CHANGED)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
@@ -14,16 +14,17 @@ from pijit.capture.effort import MOST_INSTRUCTIONS, MOST_RESTARTS, Effort
 from pijit.capture.feedback import Feedback
 from pijit.capture.flow import flow
 from pijit.capture.handover import adopt
+from pijit.capture.identity import review_identities
 from pijit.capture.inputs import Inputs
+from pijit.capture.lifetimes import begin, cells_of, remains_of
 from pijit.capture.nodes import Constant
 from pijit.capture.plans import Plans, RestartCapture
 from pijit.capture.profit import LOST_BESIDE_OPAQUE_CALL
 from pijit.capture.state import NULL, Frame, State
 from pijit.capture.tracer import Declined, Fact, Tracer
-from pijit.capture.views import review_copies
 from pijit.capture.walker import run_frame
 from pijit.errors import Location, Reason
-from pijit.ir.graph import Exit, Graph, Value
+from pijit.ir.graph import Exit, Graph
 
 _EAGER_RESTARTS = 3
 
@@ -59,8 +60,7 @@ class Start:
 class Capture:
     """`observes` is set when the graph meets objects of unknown type, and notes what they are.
 
-    `assumed` holds the speculations for which capture has another way, should they fail. `floats`
-    gives the position of each argument that is one.
+    `assumed` holds the speculations for which capture has another way, should they fail.
     """
 
     graph: Graph
@@ -68,7 +68,6 @@ class Capture:
     facts: list[Fact]
     observes: bool
     assumed: set[tuple[Hashable, Reason]]
-    floats: dict[Value, int]
 
     @property
     def returns(self) -> bool:
@@ -88,7 +87,8 @@ class Capture:
         saved = sum(fact.saving for fact in self.facts)
         if any(op.name == "poll" for op in ops):
             return saved
-        return saved - LOST_BESIDE_OPAQUE_CALL * sum(op.name == "recheck" for op in ops)
+        calls = (op.exit for op in ops if op.name == "call" and op.exit)
+        return saved - LOST_BESIDE_OPAQUE_CALL * sum(exit.reason is Reason.OPAQUE for exit in calls)
 
 
 def _decoded(start: Start) -> Decoded:
@@ -116,31 +116,18 @@ def _first_state(start: Start, arguments: Sequence[Any], inputs: Inputs) -> Stat
         inputs.argument(number, prefix + name, arguments[number])
         for number, name in enumerate((*names, *slots))
     ]
+    dead = set(names) - frame.live() - cells_of(frame) if start.index else set()
     for source in sources:
         inputs.note(source)
-    frame.locals = dict(zip(names, map(inputs.wrap, sources), strict=False))
+    for name, source in zip(names, sources, strict=False):
+        is_dead = name in dead
+        frame.locals[name] = remains_of(inputs.dead(source)) if is_dead else inputs.wrap(source)
     frame.locals |= dict(zip(decoded.free, map(Constant, start.cells), strict=False))
     values = iter(sources[len(names) :])
     frame.stack = [
         NULL if is_null else adopt(inputs, state, next(values)) for is_null in start.nulls
     ]
     return state
-
-
-def _float_arguments(inputs: Inputs, arguments: Sequence[Any]) -> dict[Value, int]:
-    registers = {inputs.guards.argument(n, ""): n for n in range(len(arguments))}
-    return {
-        value: registers[source.register]
-        for value, source in inputs.sources.items()
-        if source.register in registers and isinstance(source.example, float)
-    }
-
-
-def _refuse_nan(t: Tracer, floats: Iterable[Value]) -> None:
-    """CPython may have put this very NaN in a list, where only its object would find it."""
-    t.enter(t.state)
-    for value in floats:
-        t.check(t.value("equal", value, value), Reason.DOMAIN)
 
 
 def _return(t: Tracer) -> None:
@@ -155,6 +142,8 @@ def capture(
     configure: Callable[[Inputs], None] = lambda inputs: None,
 ) -> Capture:
     """Raises Declined if none of the frame can be compiled."""
+    if reader := feedback.frame_reader:
+        raise Declined(Reason.FRAME, f"{reader.detail} reads its caller's variables", reader.where)
     plans, effort = Plans(), Effort()
     for restarts in range(MOST_RESTARTS):
         plans.is_patient, plans.is_stale = restarts >= _EAGER_RESTARTS, False
@@ -162,13 +151,12 @@ def capture(
         graph = Graph(start.code.co_name, speculative=speculative, has_handlers=False)
         configure(inputs := Inputs(graph, feedback))
         t = Tracer(inputs, plans, effort, _first_state(start, arguments, inputs), whole)
-        floats = _float_arguments(inputs, arguments)
         try:
-            if start.index and plans.has_searches:
-                _refuse_nan(t, floats)
+            begin(t)
             for state, _finish in run_frame(t, t.state):
                 list(t.explore(state, functools.partial(_return, t)))
-            review_copies(t)
+            t.retention.review()
+            review_identities(t)
             if plans.is_stale:
                 raise RestartCapture
         except BaseException as error:
@@ -178,5 +166,5 @@ def capture(
                 continue
             raise
         graph.replace(inputs.fixed)
-        return Capture(graph, inputs, t.facts, t.observes, t.assumed, floats)
+        return Capture(graph, inputs, t.facts, t.observes, t.assumed)
     raise Declined(Reason.LIMIT, f"more than {MOST_RESTARTS} containers to plan", start.where)

@@ -235,6 +235,7 @@ def invoke(t: Tracer, function: Function, args: Arguments, kwargs: Keywords) -> 
     if function.code.co_flags & inspect.CO_GENERATOR:
         if t.context() in t.plans.real or not _is_simple_generator(decoded):
             raise Unsupported
+        t.has_stand_ins |= frame.in_prelude
         return t.state.allocate(t.context(), suspend(frame))
     return Invoke(frame) if frame.in_prelude else Invoke(frame, recurs=_recurs(t, frame))
 

@@ -10,7 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from pijit.capture.classes import PLAIN_CLASSES, class_lookup, is_known_by_identity, is_plain_tuple
+from pijit.capture.classes import (
+    PLAIN_CLASSES,
+    TUPLE_PROTOCOL,
+    class_lookup,
+    is_known_by_identity,
+    is_plain_tuple,
+)
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.feedback import SMALL_SIZE, Feedback
 from pijit.capture.kinds import METHOD, PARTIAL, RANGE
@@ -32,6 +38,7 @@ from pijit.ir.graph import Const, Graph, Value
 from pijit.ir.ops import OPS
 from pijit.ir.types import OBJECT, Array, Scalar, Type, count_dense, is_native, type_of_array
 from pijit.library.values import Flavour
+from pijit.runtime import _native
 from pijit.runtime.guards import Guards
 
 # The longest tuple, list or dict whose items the guards read one by one.
@@ -65,12 +72,15 @@ class Inputs:
         self.sources: dict[Value, Source] = {}
         self.examples: dict[Value, Any] = {}
         self.fixed: dict[Value, Value] = {}
+        self.origins: set[Value] = set()
+        self.arguments: set[int] = set()
         self._by_register: dict[int, Source] = {}
         self._values: dict[tuple[int, Type], Value] = {}
         self._nodes: dict[tuple[int, bool], ValueNode] = {}
 
     def argument(self, index: int, name: str, example: Any) -> Source:
-        return Source(self.guards.argument(index, name), example, name)
+        self.arguments.add(register := self.guards.argument(index, name))
+        return Source(register, example, name)
 
     def note(self, source: Source) -> None:
         """Tell the feedback of an array's sizes, before any of this call's are assumed."""
@@ -87,6 +97,37 @@ class Inputs:
         """Let go of the call's objects now, not when the collector finds the capture's cycles."""
         for table in (self.sources, self.examples, self._by_register):
             table.clear()
+
+    def is_watched(self, value: Value) -> bool:
+        """Whether it could be seen if this input died late. A guard holds it to a false answer."""
+        source = self.sources[value]
+        if _native.is_watched(source.example):
+            return True
+        self.guards.unwatched(source.register)
+        return False
+
+    def drop(self, unused: set[Value]) -> None:
+        """Take out inputs that the graph does not use."""
+        for position, value in reversed(list(enumerate(self.graph.inputs))):
+            if value in unused:
+                del self.graph.inputs[position], self.sources[value]
+                self.guards.drop_input(position)
+
+    def is_plain_tuple(self, cls: type) -> bool:
+        """As the function of that name. If so, guards keep it true for the whole call."""
+        if not is_plain_tuple(cls):
+            return False
+        for name in TUPLE_PROTOCOL if cls is not tuple else ():
+            register, member = self.guards.class_attribute(cls, name), class_lookup(tuple, name)
+            if member is UNKNOWN:
+                self.guards.missing(register, stable=True)
+            else:
+                self.guards.is_(register, member, stable=True)
+        return True
+
+    def dead(self, source: Source) -> ValueNode:
+        """An object that is never read, so that its class need not be guarded."""
+        return ObjectNode(self._input(source, OBJECT, False))
 
     def source_of(self, node: ValueNode) -> Source | None:
         """Where the guards find this object, if they can."""
@@ -149,7 +190,9 @@ class Inputs:
         if cls is int:
             (self.guards.fits_int64 if number else self.guards.not_int64)(register, stable)
         if number:
-            return NumberNode(self._input(source, number.value.type, stable), number.flavour)
+            value = self._input(source, number.value.type, stable)
+            self.origins.add(origin := self._input(source, OBJECT, stable))
+            return NumberNode(value, number.flavour, origin=origin)
         value = self._input(source, OBJECT, stable)
         self.examples[value] = example
         if depth < _DEEPEST_TUPLE and (compound := self._parts(source, stable)):
@@ -162,7 +205,7 @@ class Inputs:
     def _parts(self, source: Source, stable: bool) -> tuple[Kind, list[Source], Any] | None:
         example = source.example
         cls = type(example)
-        if is_plain_tuple(cls) and self.fix_length(source, stable):
+        if self.is_plain_tuple(cls) and self.fix_length(source, stable):
             return TUPLE, [self.item(source, index) for index in range(len(example))], cls
         if cls in (slice, range):
             bounds = [self.field(source, name) for name in ("start", "stop", "step")]

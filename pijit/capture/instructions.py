@@ -11,6 +11,15 @@ from dataclasses import dataclass
 from typing import Any
 
 
+class Null(enum.Enum):
+    """CPython's empty stack slot, or the value of a variable that is unbound."""
+
+    NULL = enum.auto()
+
+
+NULL = Null.NULL
+
+
 class Opcode(enum.Enum):
     NOP = enum.auto()
     POP = enum.auto()  # a --

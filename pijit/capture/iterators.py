@@ -30,7 +30,7 @@ from pijit.capture.kinds import (
     SET_ITERATOR,
     VIEW,
     ZIP,
-    Spent,
+    Emptied,
 )
 from pijit.capture.nodes import (
     TUPLE,
@@ -227,6 +227,19 @@ _STEPS = {
 }
 
 
+def _exhausted(t: Tracer, iterator: Compound) -> Compound:
+    """An iterator lets go of a container that it has finished, and does not see it grow."""
+    cls = t.state.class_of(iterator.parts[0])
+    if iterator.kind in (RANGE_ITERATOR, ENUMERATE, INDICES) or cls in (str, bytes, range):
+        return iterator
+    make = reversed if iterator.kind is BACKWARD else iter
+    if iterator.kind is DICT_ITERATOR:
+        return Compound(EXHAUSTED, (), Emptied(getattr(dict, str(iterator.data)), dict))
+    return Compound(
+        EXHAUSTED, (), Emptied(make, tuple if not cls or issubclass(cls, tuple) else cls)
+    )
+
+
 def advance(t: Tracer, ref: ValueNode) -> ValueNode | None:
     """The next item, or None on the path where there is none."""
     iterator = t.state.view(ref)
@@ -237,7 +250,7 @@ def advance(t: Tracer, ref: ValueNode) -> ValueNode | None:
     if iterator.kind is EXHAUSTED:
         return None
     if (step := _STEPS[iterator.kind](t, iterator)) is None:
-        t.state.update(ref, Compound(EXHAUSTED, (), Spent.ITERATOR))
+        t.state.update(ref, _exhausted(t, iterator))
         return None
     parts = list(iterator.parts)
     item, parts[iterator.kind.moving[0]] = step

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit.capture.nodes import Kind, Same
+from pijit.capture.nodes import SLICE, TUPLE, Kind, Same
 
 
 def _fill_cell(cell: types.CellType, _: None, *contents: Any) -> None:
@@ -78,38 +78,63 @@ def _over(make: Callable[[Any], Any], _: None, items: Any, position: int) -> Any
 
 
 def _make_dict_iterator(view: str, table: Any, position: int, length: int) -> Any:
-    """A dict that has changed size may change back before the next item is asked for."""
-
-    def rest(table: Any) -> Any:
-        if len(table) == length:
-            return _positioned(iter(getattr(table, view)()), position)
-        grown: Any = {0} if isinstance(table, set) else {0: 0}
-        spoiled = iter(grown)
-        grown.update({1: 1})
-        return spoiled
-
-    later = map(rest, [table])
-    return next(later) if len(table) == length else itertools.chain.from_iterable(later)
+    """A dict that has changed size is given its old size while the iterator is made."""
+    removed = [table.popitem() for _ in range(len(table) - length)]
+    added = {object(): None for _ in range(length - len(table))}
+    dict.update(table, added)
+    iterator = _positioned(iter(getattr(table, view)()), position)
+    for key in added:
+        dict.__delitem__(table, key)
+    dict.update(table, reversed(removed))
+    return iterator
 
 
 def _make_set_iterator(_: None, table: Any, position: int, order: tuple[Any, ...]) -> Any:
-    return _make_dict_iterator("__iter__", table, position, len(order))
+    """A set that has changed size may change back before the next item is asked for."""
+
+    def rest(table: Any) -> Any:
+        if len(table) == len(order):
+            return _positioned(iter(table), position)
+        spoiled = iter(grown := {0})
+        grown.add(1)
+        return spoiled
+
+    later = map(rest, [table])
+    return next(later) if len(table) == len(order) else itertools.chain.from_iterable(later)
+
+
+@dataclass(frozen=True)
+class Emptied:
+    """An exhausted iterator that `make` gave, over a container of this class."""
+
+    make: Callable[[Any], Any]
+    cls: type
 
 
 class Spent(enum.Enum):
-    """What an exhausted iterator was."""
+    """What an exhausted generator was."""
 
-    ITERATOR = enum.auto()
     GENERATOR = enum.auto()
     STAND_IN = enum.auto()
 
 
-def _make_exhausted(spent: Spent) -> Any:
-    if spent is not Spent.GENERATOR:
-        return iter(())
+def _make_exhausted(spent: Spent | Emptied) -> Any:
+    if isinstance(spent, Emptied):
+        empty = np.empty(0) if spent.cls is np.ndarray else spent.cls()
+        next(iterator := iter(spent.make(empty)), None)
+        return iterator
     generator = (item for item in range(0))
     generator.close()
     return generator
+
+
+# The classes of the numbers that a dead variable holds unboxed, by their tags.
+DEAD_NUMBERS = (None, bool, np.bool_, int, np.int64, float, np.float64)
+
+
+def _make_remains(_: bool, held: Any, tag: int = 0, integer: int = 0, real: float = 0) -> Any:
+    cls: Any = DEAD_NUMBERS[tag]
+    return held if cls is None else cls(real if issubclass(cls, float) else integer)
 
 
 def _unknown(_: Any) -> None:
@@ -150,6 +175,12 @@ SET_ITERATOR = Kind("set iterator", _unknown, _make_set_iterator, moving=(1,))
 INDICES = Kind("indices", _unknown, lambda _, at, n: _positioned(np.ndindex(n), at), moving=(0,))
 EXHAUSTED = Kind("exhausted", _unknown, _make_exhausted)
 
+# What a dead variable holds: an object, or NULL if it is unbound. If the data is true, that is the
+# variable's very value, or else a tag, an integer and a float follow and give it. Otherwise the
+# object only keeps alive what the variable did.
+REMAINS = Kind("remains", _unknown, _make_remains)
+# The kinds that never change, and so are held by value and not through a ref.
+BY_VALUE = (TUPLE, SLICE, METHOD, PARTIAL, SUPER, RANGE, CHARACTER, VIEW)
 ITERATORS = (
     RANGE_ITERATOR,
     FORWARD,

@@ -9,6 +9,7 @@ from typing import Any
 from pijit.capture.effort import MOST_VERSIONS
 from pijit.capture.flow import Region
 from pijit.capture.instructions import Opcode
+from pijit.capture.lifetimes import cells_of, needs_remains, remains
 from pijit.capture.merging import (
     Flat,
     Leaf,
@@ -17,8 +18,7 @@ from pijit.capture.merging import (
     connect,
     differing_variables,
     flatten,
-    forget_origins,
-    keep_shared_views,
+    keep_shared_values,
     merge,
     with_parameters,
 )
@@ -70,7 +70,7 @@ class LoopCapture:
 
     def run(self, arrivals: list[State]) -> bool:
         """False if the plan had to be widened, so that all that was emitted must be thrown away."""
-        t, kept = self.t, len(self.t.plans.kept)
+        t = self.t
         waiting: list[tuple[State, _Version | None]] = [(s, None) for s in merge(t, arrivals)]
         # Any version may be entered from any other, so each knows only what every arrival knew.
         self.boxes = common([state.boxes for state, _ in waiting])
@@ -78,6 +78,8 @@ class LoopCapture:
         while waiting and not self.is_stale:
             state, source = waiting.pop(0)
             self._prepare(state)
+            if self.is_stale:
+                break
             flat = flatten(t, state)
             grows = source is not None and flat.depth > source.entry.depth
             growth = source.growth + 1 if source and grows else 0
@@ -91,7 +93,6 @@ class LoopCapture:
                 version, inside = self._open(flat)
                 version.growth = growth
                 ends = merge(t, self.run_turn(inside))
-                self.is_stale |= len(t.plans.kept) > kept
                 waiting[:0] = [(end, version) for end in ends]
             else:
                 t.enter(state)
@@ -101,12 +102,26 @@ class LoopCapture:
     def _prepare(self, state: State) -> None:
         t = self.t
         t.enter(state)
+        self._retire(state)
         for ref in flatten(t, state).refs if self.plan.lowered else ():
             if ref.site in self.plan.lowered:
                 lower(t, ref)
         if self.plan.boxed:
             box_variables(t, state, self.plan.boxed)
-        keep_shared_views(t, state)
+        keep_shared_values(t, state)
+
+    def _retire(self, state: State) -> None:
+        """Give one form to the dead variables that the loop assigns, or else drop them."""
+        t, frame = self.t, state.frame
+        dead = self.region.stored - frame.live() - cells_of(frame)
+        needed = {name for name in dead if needs_remains(t, state, frame, name)}
+        self.is_stale |= bool(self.versions) and not needed <= self.plan.retired
+        self.plan.retired |= needed
+        for name in sorted(dead):
+            if name in self.plan.retired:
+                frame.locals[name] = remains(t, frame, name)
+            else:
+                frame.locals.pop(name, None)
 
     def _slot(self, leaf: Leaf, state: State) -> Slot | None:
         """What the loop stores, and the position of its own iterator, change without a doubt."""
@@ -124,7 +139,6 @@ class LoopCapture:
         t, outside = self.t, flat.state
         slots = [self._slot(leaf, outside) for leaf in flat.leaves]
         inside = with_parameters(t, flat, slots)
-        forget_origins(inside, self._changing_origins(inside))
         inside.boxes, inside.decided = self.boxes, self.decided
         inside.written |= self.plan.written
         inside.weight *= _TURNS
@@ -141,10 +155,6 @@ class LoopCapture:
         version = _Version(flat, slots, inside.block, inside.written, kept, anchor, poll)
         self.versions[flat.structure] = version
         return version, inside
-
-    def _changing_origins(self, state: State) -> set[Value | None]:
-        stored = (state.frame.locals.get(name) for name in self.region.stored)
-        return {node.origin for node in stored if isinstance(node, Compound)}
 
     def _close(self, flat: Flat, version: _Version, is_back_edge: bool) -> None:
         plan, state = self.plan, flat.state

@@ -9,8 +9,9 @@ from typing import Any
 from pijit.capture.boxing import box, call_helper, expect, is_object
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.hints import place_of, remember
-from pijit.capture.inputs import LONGEST_GUARDED
+from pijit.capture.inputs import LONGEST_GUARDED, Source
 from pijit.capture.kinds import DICT, EMPTY
+from pijit.capture.lifetimes import overwrite
 from pijit.capture.nodes import (
     NONE,
     Compound,
@@ -22,24 +23,25 @@ from pijit.capture.nodes import (
     constant_value,
     tuple_node,
 )
+from pijit.capture.origins import numbers_in, sort_of
 from pijit.capture.plain import is_plain
 from pijit.capture.reading import as_constant
 from pijit.capture.sequences import choose
-from pijit.capture.slots import Layout, Slot, item_of
-from pijit.capture.state import ENTRIES
-from pijit.capture.storage import layout_in, lower, stored_fields
+from pijit.capture.slots import Layout, Slot
+from pijit.capture.state import ENTRIES, WORLD
+from pijit.capture.storage import layout_in, lower, read_item, stored_fields
 from pijit.capture.tracer import Tracer
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
 from pijit.ir.types import INT, Scalar
 from pijit.library.protocol import Unsupported
+from pijit.runtime import _native
 
 DICTS = (dict, collections.defaultdict, collections.Counter)
 LARGEST_UNBUILT = 32
 NO_VALUE = tuple_node(())
 _SAMPLED_VALUES = 4
-_LARGEST_NAMESPACE = 2000
 
 
 def constant_key(t: Tracer, key: ValueNode) -> Any:
@@ -101,9 +103,7 @@ def entry_at(t: Tracer, table: ValueNode, position: Value, view: str) -> ValueNo
     """What the "keys", "values" or "items" view gives at a position that is in range."""
     contents = t.state.view(table)
     if isinstance(contents, NativeNode):
-        entry = item_of(
-            layout_in(t, contents), iter(t.emit("dict_entry", contents.value, position))
-        )
+        entry = read_item(t, contents, "dict_entry", position)
         assert isinstance(entry, Compound)
         return {"keys": entry.parts[0], "values": entry.parts[1], "items": entry}[view]
     keys = known_keys(t, table)
@@ -146,22 +146,47 @@ def find(
     return _find_in_object(t, contents, key, known, wants_value)
 
 
+def _box_key(t: Tracer, key: ValueNode) -> Value:
+    if t.has_failed(Reason.DOMAIN) and not t.is_differentiating:
+        raise Unsupported("a key that compares in Python")
+    t.origins.seeks_floats |= any(sort_of(number) is float for number in numbers_in(key))
+    return box(t, key)
+
+
+def key_to_write(t: Tracer, table: ValueNode, key: ValueNode) -> Value:
+    """A key for a real dict or set, once it is checked that finding it will run no Python."""
+    boxed = _box_key(t, key)
+    if not t.is_differentiating:
+        t.check(t.value("is_plain_lookup", box(t, table), boxed), Reason.DOMAIN)
+    _note_key_written(t, table, key)
+    return boxed
+
+
+def _guards_can_find(t: Tracer, table: Source, key: Any) -> bool:
+    if key is UNKNOWN or not _native.is_plain_lookup(table.example, key):
+        return False
+    t.inputs.guards.plain_lookup(table.register, key)
+    return True
+
+
 def _find_in_object(
     t: Tracer, table: ValueNode, key: ValueNode, known: Any, wants_value: bool
 ) -> ValueNode | None:
     example = t.inputs.example_of(table)
     source = t.inputs.source_of(table) if type(example) in DICTS else None
-    if source and known is not UNKNOWN and t.is_unwritten(*_marks(known)):
+    if source and t.is_unwritten(*_marks(known)) and _guards_can_find(t, source, known):
         held = t.inputs.lookup(source, known)
         if held.example is UNKNOWN:
             t.inputs.guards.missing(held.register)
             return None
         return t.inputs.wrap(held)
-    operands = box(t, table), box(t, key)
-    has_example = type(example) in DICTS and known is not UNKNOWN and known in example
+    operands = box(t, table), _box_key(t, key)
+    is_known = type(example) in DICTS and known is not UNKNOWN
+    has_example = is_known and _native.is_plain_lookup(example, known) and known in example
     is_likely = has_example and wants_value and not t.has_failed(Reason.MISSING)
-    if not is_likely and not t.decide(t.value("object_contains", *operands)):
-        return None
+    if not is_likely:
+        if not t.decide(t.value("object_contains", *operands, exit=t.exit(Reason.DOMAIN))):
+            return None
     if not wants_value:
         return NONE
     value = t.value("object_lookup", *operands, exit=t.exit(Reason.MISSING))
@@ -192,24 +217,29 @@ def put(t: Tracer, table: ValueNode, key: ValueNode, value: ValueNode) -> None:
     if t.state.class_of(table) is set:
         raise Unsupported
     source = t.inputs.source_of(contents) if type(known) is str else None
-    is_replaced = source and known in source.example and t.is_unwritten(ENTRIES)
+    is_guarded = source and t.is_unwritten(ENTRIES) and _guards_can_find(t, source, known)
+    is_replaced = source and is_guarded and known in source.example
     if source and is_replaced:
         t.inputs.guards.present(t.inputs.lookup(source, known).register)
-    t.emit("object_put", box(t, contents), box(t, key), box(t, value))
+    overwrite(t, "object_put", box(t, contents), key_to_write(t, contents, key), box(t, value))
     remember(t, place_of(t, contents), value)
     t.mark_written(*([known] if is_replaced else _marks(known)))
-    mark_names_written(t, contents, key)
 
 
-def mark_names_written(t: Tracer, table: ValueNode, key: ValueNode | None) -> None:
-    """A dict whose keys are all names may hold a module's globals or an object's attributes."""
-    example = t.inputs.example_of(table)
-    if type(example) is not dict or (key and t.state.class_of(key) is not str):
+def _note_key_written(t: Tracer, table: ValueNode, key: ValueNode) -> None:
+    """A dict may hold a module's globals or an object's attributes, which the guards have read."""
+    if t.state.class_of(table) is not dict or t.state.class_of(key) is not str:
         return
-    if key and type(name := constant_value(key)) is str:
+    if type(name := constant_value(key)) is str:
         t.mark_written(name)
-    elif len(example) <= _LARGEST_NAMESPACE and all(type(name) is str for name in example):
-        t.mark_written(*filter(str.isidentifier, example))
+    elif t.has_failed(Reason.ALIASING):
+        t.mark_written(WORLD)
+        t.state.needs_recheck = True
+    else:
+        guards, boxed = t.inputs.guards, box(t, key)
+        if t.decide(t.value("object_contains", constant_object(guards.keys_loaded), boxed)):
+            is_loaded = call_helper(t, guards.has_loaded, box(t, table), boxed)
+            t.check(is_object(t, is_loaded, False), Reason.ALIASING)
 
 
 def is_table(t: Tracer, node: ValueNode) -> bool:

@@ -2,37 +2,34 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
-import operator
+import collections
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from pijit.capture.boxing import box, is_view
-from pijit.capture.classes import PLAIN_CLASSES
-from pijit.capture.decode import Decoded
 from pijit.capture.effort import MOST_VERSIONS
-from pijit.capture.instructions import Opcode
+from pijit.capture.kinds import BY_VALUE
+from pijit.capture.lifetimes import retire_differing
 from pijit.capture.nodes import (
-    TUPLE,
     ArrayNode,
     Compound,
     Constant,
     NativeNode,
+    NumberNode,
     ObjectNode,
     Ref,
     Same,
     ValueNode,
 )
-from pijit.capture.slots import Slot, is_same_leaf, slot_of
+from pijit.capture.origins import NO_ORIGIN, origin_of, sort_of, with_known_origin
+from pijit.capture.slots import ORIGIN, Slot, is_same_leaf, slot_of
 from pijit.capture.state import NULL, Frame, State
-from pijit.capture.storage import CONTAINERS, admit, lower
+from pijit.capture.storage import CONTAINERS, admit, keep_out_nan, lower
 from pijit.capture.tracer import Leave, Tracer
 from pijit.capture.views import held_twice, keep_identities
 from pijit.errors import Reason
-from pijit.ir.builder import constant_object
-from pijit.ir.graph import Block, Const, Edge, Op, Value
+from pijit.ir.graph import Block, Edge, Op, Value
 
 Path = tuple[Hashable, ...]
 
@@ -59,34 +56,20 @@ class Flat:
 class _Walk:
     """Visits all that a state's live variables reach, in an order that only structure decides."""
 
-    def __init__(
-        self, state: State, keeps: set[tuple[int, str]], change: Callable[[Leaf], ValueNode]
-    ) -> None:
-        self.state, self.keeps, self.change = state, keeps, change
+    def __init__(self, t: Tracer, state: State, change: Callable[[Leaf], ValueNode]) -> None:
+        self.state, self.change = state, change
+        self.retention, self.origins = t.retention, t.origins
         self.numbers: dict[Ref, int] = {}
         self.heap: dict[Ref, ValueNode] = {}
         self.variables: dict[Path, Hashable] = {}
-        self.tuples: dict[Compound, tuple[int, tuple[ValueNode, Hashable]]] = {}
         self.depth = 0
-        self.compares_identity = _compares_identity(state.frame.decoded)
 
     def frames(self) -> list[Frame]:
         return [self._frame(depth, frame) for depth, frame in enumerate(self.state.frames)]
 
     def _frame(self, depth: int, frame: Frame) -> Frame:
-        live, variables = frame.live(), {}
-        kept = {name for code, name in self.keeps if code == id(frame.code) and frame.index}
-        for name in sorted(frame.locals.keys() | kept):
-            node = frame.locals.get(name)
-            if name not in live:
-                if name not in kept:
-                    continue
-                held = node and self.state.view(node)
-                node = ObjectNode(
-                    held.value if isinstance(held, ObjectNode) else constant_object(None)
-                )
-            if node is not None:
-                variables[name] = self._variable((depth, name), node)
+        kept = self.retention.variables(frame, self.state.heap)
+        variables = {name: self._variable((depth, name), kept[name]) for name in sorted(kept)}
         stack = [self._variable((depth, index), node) for index, node in enumerate(frame.stack)]
         if frame.generator:
             self.numbers[frame.generator] = len(self.numbers)
@@ -105,36 +88,35 @@ class _Walk:
             self.heap[node], structure = self._node(path, self.state.heap[node], False)
             return node, ("new", structure)
         node = self.state.view(node)
-        if isinstance(node, Compound) and node.kind is TUPLE and self.compares_identity:
-            if node not in self.tuples:
-                self.tuples[node] = len(self.tuples), self._compound(path, node)
-            number, (changed, structure) = self.tuples[node]
-            origin = Same(node.origin.value) if isinstance(node.origin, Const) else node.origin
-            return changed, (number, origin, structure)
         if isinstance(node, Compound):
             return self._compound(path, node)
         if slot := slot_of(node):
-            return self.change(Leaf(path, node, slot, is_moving)), slot.family
+            return self._leaf(path, node, slot, is_moving), slot.family
         assert isinstance(node, Constant)
         return node, Same(node.value)
 
+    def _leaf(self, path: Path, node: ValueNode, slot: Slot, is_moving: bool) -> ValueNode:
+        known = node
+        if slot.flavour and self.origins.is_followed(node, self.state.boxes):
+            known, slot = with_known_origin(node, self.state.boxes), replace(slot, has_origin=True)
+        changed = self.change(Leaf(path, known, slot, is_moving))
+        return node if changed is known else changed
+
     def _compound(self, path: Path, node: Compound) -> tuple[ValueNode, Hashable]:
+        """The origin of one that is not on the heap is a leaf, after its parts."""
         moving = node.kind.moving
         pairs = [self._node((*path, n), part, n in moving) for n, part in enumerate(node.parts)]
         parts = tuple(part for part, _ in pairs)
         structure = node.kind, node.data, *(structure for _, structure in pairs)
-        return (node if parts == node.parts else Compound(node.kind, parts, node.data)), structure
-
-
-@functools.lru_cache(maxsize=256)
-def _compares_identity(decoded: Decoded) -> bool:
-    """Whether `is` stands between two variables, so that which tuples are one object matters."""
-    return any(
-        step.opcode is Opcode.APPLY
-        and step.arg[0] in (operator.is_, operator.is_not)
-        and before.opcode is Opcode.LOAD_LOCAL
-        for before, step in itertools.pairwise(decoded.instructions)
-    )
+        origin = origin_of(node, self.state.boxes)
+        if node.kind in BY_VALUE:
+            held = ObjectNode(origin or NO_ORIGIN)
+            changed = self.change(Leaf((*path, "origin"), held, ORIGIN))
+            if changed is not held and isinstance(changed, ObjectNode):
+                return Compound(node.kind, parts, node.data, None, changed.value), structure
+        return (
+            node if parts == node.parts else Compound(node.kind, parts, node.data, None, origin)
+        ), structure
 
 
 def flatten(t: Tracer, state: State) -> Flat:
@@ -144,17 +126,10 @@ def flatten(t: Tracer, state: State) -> Flat:
         leaves.append(leaf)
         return leaf.node
 
-    walk = _Walk(state, t.plans.kept, note)
+    walk = _Walk(t, state, note)
     walk.frames()
     structure = state.frame.index, *walk.variables.items()
     return Flat(state, structure, walk.variables, leaves, list(walk.numbers), walk.depth)
-
-
-def note_lifetime(t: Tracer, name: str, node: ValueNode) -> None:
-    """A variable that holds an unknown object keeps it alive, even when it is never read again."""
-    if isinstance(node, ObjectNode) and node.source is None and node.cls not in PLAIN_CLASSES:
-        if node.cls not in (list, dict, set, tuple):
-            t.plans.kept.add((id(t.frame.code), name))
 
 
 def with_parameters(t: Tracer, flat: Flat, slots: Sequence[Slot | None]) -> State:
@@ -171,7 +146,7 @@ def with_parameters(t: Tracer, flat: Flat, slots: Sequence[Slot | None]) -> Stat
             t.inputs.examples[values[0]] = t.inputs.examples[leaf.node.value]
         return node
 
-    walk = _Walk(flat.state, t.plans.kept, change)
+    walk = _Walk(t, flat.state, change)
     return replace(flat.state, frames=walk.frames(), heap=walk.heap, block=block)
 
 
@@ -188,16 +163,25 @@ def connect(t: Tracer, flat: Flat, model: Flat, slots: Sequence[Slot | None], bl
             t.plans.unite(leaf.node.site, first.node.site)
     if views:
         t.copies_views |= not views.isdisjoint(held_twice(t, (leaf.node for leaf in flat.leaves)))
+    t.origins.copies_floats = t.origins.copies_floats or bool(_floats_held_twice(flat.leaves))
     flat.state.block.ops.append(Op("jump", ()))
     flat.state.block.edges = [Edge(block, tuple(arguments))]
 
 
-def keep_shared_views(t: Tracer, state: State) -> None:
-    """A view in two places gets its ndarray before a merge can part them, if that is planned."""
-    if t.plans.copied_views_are_real:
+def _floats_held_twice(leaves: Sequence[Leaf]) -> list[ValueNode]:
+    counts = collections.Counter(leaf.node for leaf in leaves if isinstance(leaf.node, NumberNode))
+    return [node for node, count in counts.items() if count > 1 and sort_of(node) is float]
+
+
+def keep_shared_values(t: Tracer, state: State) -> None:
+    """A merge may part the two copies of a view or a NaN. Prevent that, if it is planned."""
+    if t.plans.copied_views_are_real or t.plans.seeks_floats:
         t.enter(state)
-        state.shown += held_twice(t, (leaf.node for leaf in flatten(t, state).leaves))
-        keep_identities(t)
+        leaves = flatten(t, state).leaves
+        keep_out_nan(t, _floats_held_twice(leaves))
+        if t.plans.copied_views_are_real:
+            state.shown += held_twice(t, (leaf.node for leaf in leaves))
+            keep_identities(t)
 
 
 def common(mappings: Sequence[Any]) -> dict[Any, Any]:
@@ -214,7 +198,6 @@ def _join(t: Tracer, flats: Sequence[Flat]) -> State:
         slots.append(None if all(is_same_leaf(first.node, o.node) for o in others) else slot)
     merged = with_parameters(t, flats[0], slots)
     states = [flat.state for flat in flats]
-    _forget_origins(merged, states)
     for flat in flats:
         connect(t, flat, flats[0], slots, merged.block)
     merged.written = frozenset().union(*(state.written for state in states))
@@ -224,22 +207,6 @@ def _join(t: Tracer, flats: Sequence[Flat]) -> State:
     if any(state.checkpoint is not merged.checkpoint for state in states):
         merged.checkpoint = None
     return merged
-
-
-def _forget_origins(merged: State, states: Sequence[State]) -> None:
-    """Equal compounds may have come from different real objects, on the different ways in."""
-    origins = [{n.origin for n in s.reachable() if isinstance(n, Compound)} for s in states]
-    forget_origins(merged, origins[0] - set.intersection(*origins))
-
-
-def forget_origins(state: State, lost: set[Value | None]) -> None:
-    def without(node: ValueNode) -> ValueNode:
-        if isinstance(node, Compound) and node.origin in lost:
-            return replace(node, origin=None)
-        return node
-
-    if lost := lost - {None}:
-        state.rewrite(without)
 
 
 def _grouped(t: Tracer, states: Sequence[State]) -> list[list[Flat]]:
@@ -254,8 +221,9 @@ def merge(t: Tracer, states: Sequence[State]) -> list[State]:
     """One state for each structure among these, after making them more alike if there are many."""
     if len(states) < 2:
         return list(states)
+    retire_differing(t, states)
     for state in states:
-        keep_shared_views(t, state)
+        keep_shared_values(t, state)
     groups = _grouped(t, states)
     for coarsen in (_lower_containers, _box_variables):
         if len(groups) > t.effort.versions:

@@ -29,11 +29,16 @@ class Constant(ValueNode):
 
 @dataclass(frozen=True, eq=False)
 class NumberNode(ValueNode):
-    """A machine scalar. When its flavour is EITHER, `tag` is true for NumPy's class."""
+    """A machine scalar. When its flavour is EITHER, `tag` is true for NumPy's class.
+
+    `origin` is its real object, if it has one. A `maybe_origin` is None at run time if it has not.
+    """
 
     value: Value
     flavour: Flavour = Flavour.PYTHON
     tag: Value | None = None
+    origin: Value | None = None
+    maybe_origin: Value | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,12 +110,13 @@ class Kind:
 
 @dataclass(frozen=True, eq=False)
 class Compound(ValueNode):
-    """An object kept as its parts. `origin` is the real object, if there already is one."""
+    """An object kept as its parts. Its origin is as a number's."""
 
     kind: Kind
     parts: tuple[ValueNode, ...]
     data: Hashable = None
     origin: Value | None = None
+    maybe_origin: Value | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,6 +169,12 @@ def number_node(
     if isinstance(value, Const) and flavour is not Flavour.EITHER:
         return Constant(value.value.item() if flavour is Flavour.PYTHON else value.value)
     return NumberNode(value, flavour, tag)
+
+
+def computed(value: Any) -> ValueNode:
+    """A result that is known at capture. Each NaN that is computed is an object of its own."""
+    number = as_number(node := node_of(value))
+    return number if number and value != value else node
 
 
 def as_number(node: ValueNode) -> NumberNode | None:

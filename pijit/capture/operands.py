@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pijit import library
-from pijit.capture.boxing import box_copy
+from pijit.capture.boxing import box_copy, select_object
 from pijit.capture.foreign import Arguments, Keywords, Trust, call_python
 from pijit.capture.kinds import CHARACTER, LIST, RANGE
 from pijit.capture.nodes import (
@@ -22,10 +22,13 @@ from pijit.capture.nodes import (
     NumberNode,
     ObjectNode,
     ValueNode,
+    as_number,
+    computed,
     constant_value,
     number_node,
     tuple_node,
 )
+from pijit.capture.origins import NO_ORIGIN, is_none, origin_of
 from pijit.capture.plain import holds_containers
 from pijit.capture.reading import as_constant
 from pijit.capture.sequences import known_items
@@ -37,6 +40,7 @@ from pijit.library.values import Boxed, Flavour, Items, Number, Tensor
 
 _DEEPEST_NEST = 8
 _MOST_TRACED = 32
+_PASSING = (min, max, float, int, operator.pos)
 _BITWISE = ("bitwise_or", "bitwise_xor", "invert", "cast")
 
 
@@ -77,6 +81,8 @@ def from_operand(t: Tracer, result: Any) -> ValueNode:
     if isinstance(result, Boxed):
         return ObjectNode(result.value, result.cls)
     if isinstance(result, tuple):
+        if not t.inputs.is_plain_tuple(type(result)):
+            raise Unsupported
         return tuple_node([from_operand(t, item) for item in result], type(result))
     if isinstance(result, list):
         items = tuple(from_operand(t, item) for item in result)
@@ -86,7 +92,7 @@ def from_operand(t: Tracer, result: Any) -> ValueNode:
         return Compound(SLICE, tuple(from_operand(t, bound) for bound in bounds))
     if isinstance(result, np.ndarray | Items):
         raise Unsupported
-    return Constant(result)
+    return computed(result) if isinstance(result, float | np.floating) else Constant(result)
 
 
 def _operands(t: Tracer, args: Arguments, kwargs: Keywords) -> tuple[Any, dict[str, Any]]:
@@ -113,7 +119,35 @@ def call_rule(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Va
     result = library.call(t, function, *_operands(t, args, kwargs))
     if isinstance(result, Number) and result.flavour is not Flavour.PYTHON:
         _forbid_wrapping(result.value)
-    return from_operand(t, result)
+    node = from_operand(t, result)
+    return _passed_on(t, function, args, node) if function in _PASSING and not kwargs else node
+
+
+def _passed_on(t: Tracer, function: Any, args: Arguments, result: ValueNode) -> ValueNode:
+    """The result of a builtin that gives back the very number that it was given."""
+    numbers = [(node, number) for node in args if (number := as_number(node))]
+    made = as_number(result)
+    if not (made and len(numbers) == len(args)) or t.is_differentiating:
+        return result
+    if len(args) == 1:
+        node, number = numbers[0]
+        is_same = number.value is made.value and number.flavour is made.flavour is Flavour.PYTHON
+        if is_same or not (number.value is made.value and number.tag and not made.tag):
+            return node if is_same else result
+        choices = [(t.value("logical_not", number.tag), node)]
+    else:
+        alike = [(node, n.value) for node, n in numbers if n.value.type == made.value.type]
+        if not any(t.origins.is_followed(node, t.state.boxes) for node, _ in alike):
+            return result
+        # The first of equal operands is chosen, and a NaN only if it is the first of all.
+        choices = [(t.value("equal", value, made.value), node) for node, value in alike]
+        if alike[0][0] is args[0]:
+            choices.insert(0, (t.value("not_equal", alike[0][1], alike[0][1]), args[0]))
+    origin: Value = NO_ORIGIN
+    for is_chosen, node in reversed(choices):
+        found = origin_of(node, t.state.boxes) or NO_ORIGIN
+        origin = select_object(t, is_chosen, found, origin)
+    return result if is_none(origin) else replace(made, maybe_origin=origin)
 
 
 def _forbid_wrapping(value: Value) -> None:

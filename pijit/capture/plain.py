@@ -25,12 +25,14 @@ from pijit.capture.nodes import (
     NumberNode,
     ObjectNode,
     ValueNode,
+    computed,
     constant_value,
     node_of,
 )
+from pijit.capture.origins import sort_of
 from pijit.capture.tracer import Tracer
 from pijit.errors import Reason
-from pijit.ir.types import Dict, List
+from pijit.ir.types import Dict, List, Record, Scalar
 from pijit.library.protocol import Unsupported, WillRaise
 from pijit.library.values import Pattern
 
@@ -48,6 +50,9 @@ _PURE_FUNCTIONS = frozenset(
 _GROWING = (operator.pow, operator.ipow, pow, operator.lshift, operator.ilshift)
 _GROWING += (operator.mul, operator.imul)  # type: ignore[assignment]
 _SHRINKING = (operator.mod, operator.imod, operator.and_, operator.iand, len, int.bit_length)
+# These take an item of a container as equal to itself.
+_SEEKING = (*(getattr(operator, name) for name in (*COMPARISONS, "contains")), hash, set, frozenset)
+_SEEKING += (tuple.index, tuple.count, min, max, sorted)
 _LARGEST_FOLDED_COUNT = 1024
 _SAMPLES = {str: "1", bytes: b"1", range: range(1), slice: slice(None)}
 
@@ -93,7 +98,8 @@ def fold_call(function: Any, args: Arguments, kwargs: Keywords) -> ValueNode:
         raise WillRaise from None
     if not is_immutable(result) or (type(result) is str and _has_print_options(values)):
         raise Unsupported
-    return node_of(result)
+    is_operand = any(result is value for value in values)
+    return node_of(result) if is_operand else computed(result)
 
 
 def is_plain(t: Tracer, node: ValueNode, *, containers: bool = False) -> bool:
@@ -113,10 +119,25 @@ def is_plain(t: Tracer, node: ValueNode, *, containers: bool = False) -> bool:
     return isinstance(node, NumberNode)
 
 
-def holds_containers(node: NativeNode) -> bool:
+def _record_of(node: NativeNode) -> Record:
     type = node.value.type
     assert isinstance(type, List | Dict)
-    return "o" in (type.item if isinstance(type, List) else type.value).form
+    return type.item if isinstance(type, List) else type.value
+
+
+def holds_containers(node: NativeNode) -> bool:
+    return "o" in _record_of(node).form
+
+
+def _holds_floats(t: Tracer, node: ValueNode) -> bool:
+    """Whether it is a container that may have one among its items."""
+    node = t.state.view(node)
+    if isinstance(node, Compound):
+        return any(sort_of(part) is float or _holds_floats(t, part) for part in node.parts)
+    if not isinstance(node, NativeNode):
+        return False
+    fields = _record_of(node).fields
+    return any(isinstance(field, Scalar) and field.dtype.kind in "fc" for field in fields)
 
 
 def _sample(t: Tracer, node: ValueNode) -> Any:
@@ -153,6 +174,8 @@ def call_plain(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> V
         is_shown_array = formats and isinstance(node, ArrayNode)
         if not (is_shown_array or is_plain(t, node, containers=function not in _IN_PLACE)):
             raise Unsupported
+    if function in _SEEKING and any(_holds_floats(t, node) for node in args):
+        t.origins.seeks_floats = True
     pattern = _result_pattern(t, function, args, kwargs)
     is_numpy = any(getattr(t.state.class_of(n), "__module__", "") != "builtins" for n in args)
     trust = Trust.WARNS if is_numpy and not formats else Trust.PURE

@@ -6,7 +6,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from pijit.capture.slots import Layout, Nested, Slot
+from pijit.capture.decode import Decoded
+from pijit.capture.slots import Identified, Layout, Nested, Slot
 from pijit.ir.types import Record
 
 
@@ -27,6 +28,7 @@ class LoopPlan:
     slots: dict[Hashable, Slot] = field(default_factory=dict)
     lowered: set[Hashable] = field(default_factory=set)
     boxed: set[tuple[Hashable, ...]] = field(default_factory=set)
+    retired: set[str] = field(default_factory=set)
     written: frozenset[Hashable] = frozenset()
     has_effects: bool = False
 
@@ -53,13 +55,17 @@ class Plans:
     """Sites that are `real` make Python objects; `layouts` holds the items of the native ones.
 
     Containers that meet in one variable may be aliases, so their sites share a fate. `kept`
-    names, by the id of their code, the variables that keep an object alive, and `assigned` the
-    attributes and globals that are written both by the captured code and around opaque calls.
+    names, by the id of their code, the variables whose arrays' deaths may be seen, and `assigned`
+    the attributes and globals that are written both by the captured code and around opaque calls.
+    At the `inspected` instructions a callee may read its caller's variables. `unheld` are the paths
+    of the objects that must not be inputs, since an input lives until the call ends.
     """
 
     real: set[Hashable] = field(default_factory=set)
     layouts: dict[Hashable, Layout] = field(default_factory=dict)
     kept: set[tuple[int, str]] = field(default_factory=set)
+    inspected: dict[Decoded, frozenset[int]] = field(default_factory=dict)
+    unheld: set[str] = field(default_factory=set)
     factories: list[Any] = field(default_factory=list)
     assigned: set[Hashable] = field(default_factory=set)
     loops: dict[Hashable, LoopPlan] = field(default_factory=dict)
@@ -68,39 +74,42 @@ class Plans:
     views_are_real: bool = False
     # Set when Python could be shown two copies of one view: it then gets one before it is copied.
     copied_views_are_real: bool = False
+    # Set when `is` or `id` meets a number or tuple. `real_values` are the sorts of them that get
+    # their real object at once, and the items of the `identified` sites keep theirs.
+    compares_values: bool = False
+    real_values: set[Hashable] = field(default_factory=set)
+    identified: set[Hashable] = field(default_factory=set)
+    # Set when a container is asked whether it holds a float. It finds a NaN by its identity.
+    seeks_floats: bool = False
     # Set when the function has both handlers and work on large arrays.
     marks_kernels: bool = False
     # After a few restarts, a capture goes on past a change of plan to find all the others, and is
     # thrown away at its end. Else each container would cost a walk through all that precedes it.
     is_patient: bool = False
     is_stale: bool = False
-    # The sites of lists in which a float is sought. A NaN in one would be found by its identity.
-    _searched: set[Hashable] = field(default_factory=set)
     _groups: dict[Hashable, set[Hashable]] = field(default_factory=dict)
 
     def unite(self, a: Hashable, b: Hashable) -> None:
-        if b in self._group(a):
+        if b in self.group(a):
             return
-        group = self._group(a) | self._group(b)
+        group = self.group(a) | self.group(b)
         self._groups.update(dict.fromkeys(group, group))
         for site in (a, b):
             if site in self.real or site in self.layouts:
                 self.admit(site, None if site in self.real else self.layouts[site])
 
-    def _group(self, site: Hashable) -> set[Hashable]:
+    def group(self, site: Hashable) -> set[Hashable]:
         return self._groups.get(site, {site})
 
-    @property
-    def has_searches(self) -> bool:
-        return bool(self._searched)
-
-    def is_searched(self, site: Hashable) -> bool:
-        return not self._searched.isdisjoint(self._group(site))
-
-    def note_search(self, site: Hashable) -> None:
-        if not self._group(site) <= self._searched:
-            self._searched |= self._group(site)
-            self.restart_soon()
+    def nested_in(self, site: Hashable) -> list[Hashable]:
+        """The sites of the containers that this one's items hold."""
+        waiting, found = [self.layouts.get(site, ())], []
+        while waiting:
+            if isinstance(layout := waiting.pop(), tuple):
+                waiting += layout
+            elif isinstance(layout, Nested):
+                found.append(layout.site)
+        return found
 
     def restart_soon(self) -> None:
         if not self.is_patient:
@@ -109,7 +118,7 @@ class Plans:
 
     def admit(self, site: Hashable, layout: Layout | None) -> None:
         """Widen the site's plan so that it can hold such an item."""
-        for member in self._group(site):
+        for member in self.group(site):
             joined = self._join(self.layouts.get(member, layout), layout)
             if joined is None:
                 self.real.add(member)
@@ -125,7 +134,9 @@ class Plans:
         if not (isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b)):
             return None
         parts = tuple(layout for layout in map(self._join, a, b) if layout is not None)
-        return parts if len(parts) == len(a) else None
+        if len(parts) < len(a):
+            return None
+        return Identified(parts) if Identified in (type(a), type(b)) else parts
 
     def restart_as_real(self, site: Hashable) -> RestartCapture:
         self.admit(site, None)

@@ -13,6 +13,7 @@ from pijit.capture.facts import UNKNOWN
 from pijit.capture.hints import place_of, remember
 from pijit.capture.inputs import Source
 from pijit.capture.kinds import CELL
+from pijit.capture.lifetimes import overwrite
 from pijit.capture.nodes import Compound, Constant, ObjectNode, ValueNode, node_of
 from pijit.capture.tracer import Tracer
 from pijit.errors import Reason
@@ -23,6 +24,8 @@ from pijit.library.protocol import Unsupported, WillRaise
 
 def holds(t: Tracer, source: Source, *marks: Hashable) -> bool:
     """Whether the guards' reading stands. Functions, classes and modules are seldom rebound."""
+    if source.path in t.plans.unheld:
+        return False
     if t.feedback.volatile and all(type(mark) is str and mark.isidentifier() for mark in marks):
         settled = source.example is not None and is_known_by_identity(source.example)
         if settled and t.state.written.isdisjoint(marks):
@@ -79,7 +82,9 @@ def read_global(
 
 
 def store_global(t: Tracer, name: str, value: ValueNode) -> None:
-    t.emit("object_put", constant_object(t.frame.globals), constant_object(name), box(t, value))
+    overwrite(
+        t, "object_put", constant_object(t.frame.globals), constant_object(name), box(t, value)
+    )
     t.mark_written(name)
 
 
@@ -111,7 +116,7 @@ def store_cell(t: Tracer, cell: ValueNode, name: str, value: ValueNode) -> None:
     if isinstance(t.state.view(cell), Compound):
         t.state.update(cell, Compound(CELL, (value,)))
     else:
-        t.emit("object_set_cell", box(t, cell), box(t, value))
+        overwrite(t, "object_set_cell", box(t, cell), box(t, value))
         remember(t, place_of(t, cell), value)
         t.mark_written(name)
 
@@ -131,6 +136,12 @@ def class_member(t: Tracer, cls: type, name: str) -> Any:
     else:
         t.inputs.guards.is_(source.register, source.example, t.stable)
     return source.example
+
+
+def guard_bases(t: Tracer, *classes: type) -> None:
+    """What is asked of these classes' ancestry stays true."""
+    for cls in filter(is_mutable_class, classes):
+        t.inputs.guards.same_bases(cls, t.stable)
 
 
 def require_tuples_own(t: Tracer, node: ValueNode, *names: str) -> None:

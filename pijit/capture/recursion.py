@@ -11,13 +11,14 @@ from dataclasses import dataclass, replace
 
 from pijit.capture.boxing import call_helper
 from pijit.capture.handlers import Finish
-from pijit.capture.merging import Flat, connect, flatten, forget_origins, with_parameters
+from pijit.capture.merging import Flat, connect, flatten, keep_shared_values, with_parameters
 from pijit.capture.nodes import Compound, Ref, ValueNode
 from pijit.capture.plans import RecursionPlan, RestartCapture
 from pijit.capture.slots import Slot, is_same_leaf
 from pijit.capture.state import CallStack, Frame, State, Waiting
 from pijit.capture.storage import admit, lower
 from pijit.capture.tracer import Tracer
+from pijit.capture.views import keep_views
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Block, Const, Edge, Op, Value
@@ -61,6 +62,7 @@ class Recursion:
         for ref in flatten(t, state).refs:
             if ref.site in plan.lowered:
                 lower(t, ref)
+        keep_views(t)
         room = call_helper(t, _native.frames_left)
         room = t.value("unbox", room, type=INT, python=True, exit=t.exit(Reason.TYPE))
         lists = {r: t.value("list_new", type=List(r)) for r in (_NUMBERS, *plan.records)}
@@ -72,6 +74,8 @@ class Recursion:
         fixed = [leaf for leaf, slot in zip(self.entry.leaves, self.slots, strict=True) if not slot]
         self.fixed = {value: None for leaf in fixed for value in leaf.slot.values(leaf.node)}
         passed = tuple(value for value in self.fixed if not isinstance(value, Const))
+        for value in passed:
+            t.origins.use(value)
         self.stack = CallStack(lists, passed, tuple(self.entry.refs), [])
         inside = self._open(room)
         self.header, self.outer = inside.block, replace(inside, frames=inside.frames[:-1])
@@ -86,7 +90,6 @@ class Recursion:
         t = self.t
         inside = with_parameters(t, self.entry, self.slots)
         connect(t, self.entry, self.entry, self.slots, inside.block)
-        forget_origins(inside, {n.origin for n in inside.reachable() if isinstance(n, Compound)})
         inside.frame.calls, inside.checkpoint = self.stack, None
         inside.written |= self.plan.written
         inside.weight *= _CALLS
@@ -134,7 +137,10 @@ class Recursion:
         # checkpoint.
         state.frames, state.checkpoint = [*state.frames, callee], None
         self._leave_outside_alone(state, list(callee.locals.values()))
-        state.frames = state.frames[:-1]
+        keep_shared_values(t, state)
+        keep_views(t)
+        t.retention.note_waiting(state.frames[self.depth : -1])
+        state.frames, callee = state.frames[:-1], state.frame
         going = flatten(t, replace(state, frames=[*self.outer.frames, callee]))
         if (going.structure, going.refs) != (self.entry.structure, self.entry.refs):
             plan.is_uniform = False
@@ -144,6 +150,8 @@ class Recursion:
         slots = [None if self._is_fixed(f.slot, f.node) else f.slot for f in here.leaves]
         pairs = zip(here.leaves, slots, strict=True)
         values = [value for leaf, slot in pairs if slot for value in slot.values(leaf.node)]
+        for value in values:
+            t.origins.use(value)
         record = _record_of(values) if values else None
         if record and record not in self.stack.lists:
             plan.records.append(record)
@@ -176,7 +184,6 @@ class Recursion:
 
     def _restored(self, here: Flat, slots: list[Slot | None]) -> State:
         after = with_parameters(self.t, here, slots)
-        forget_origins(after, {n.origin for n in after.reachable() if isinstance(n, Compound)})
         after.decided, after.boxes, after.checkpoint = {}, {}, None
         after.written = self.outer.written
         return after

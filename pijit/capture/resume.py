@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from types import CodeType, FunctionType
@@ -10,19 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from pijit.capture.callsite import strip_call_sites
 from pijit.capture.decode import Decoded, decode
+from pijit.capture.instructions import NULL as NULL
 from pijit.runtime import _native
 
 if TYPE_CHECKING:
     from pijit.capture.continuation import Reenter
-
-
-class Null(enum.Enum):
-    """CPython's empty stack slot."""
-
-    NULL = enum.auto()
-
-
-NULL = Null.NULL
 
 
 @dataclass

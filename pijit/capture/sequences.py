@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from pijit.capture.boxing import box, expect
-from pijit.capture.classes import is_plain_tuple
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.hints import place_of
 from pijit.capture.inputs import LONGEST_GUARDED
@@ -24,9 +23,9 @@ from pijit.capture.nodes import (
     number_node,
     parts_of,
 )
-from pijit.capture.slots import item_of, layout_of
+from pijit.capture.slots import layout_of
 from pijit.capture.state import ITEMS
-from pijit.capture.storage import SEQUENCES, layout_in, lower, species_of
+from pijit.capture.storage import SEQUENCES, lower, read_item, species_of
 from pijit.capture.tracer import Tracer
 from pijit.errors import Reason
 from pijit.ir.builder import constant
@@ -44,7 +43,7 @@ def is_sequence(t: Tracer, node: ValueNode) -> bool:
         return contents.value.array.ndim > 0
     if isinstance(contents, NativeNode | Compound):
         return cls in (*SEQUENCES, str, range) or parts_of(contents, TUPLE) is not None
-    return cls is not None and (cls in (list, str, bytes) or is_plain_tuple(cls))
+    return cls is not None and (cls in (list, str, bytes) or t.inputs.is_plain_tuple(cls))
 
 
 def range_bounds(t: Tracer, parts: Sequence[ValueNode]) -> tuple[Value, Value, Value]:
@@ -146,8 +145,7 @@ def item_at(t: Tracer, node: ValueNode, position: Value) -> ValueNode:
             return choose(t, contents.parts, position)
         contents = lower(t, node)
     if isinstance(contents, NativeNode):
-        layout = layout_in(t, contents)
-        return item_of(layout, iter(t.emit("list_get", contents.value, position)))
+        return read_item(t, contents, "list_get", position)
     if isinstance(contents, Constant) and isinstance(position, Const):
         return node_of(contents.value[position.value])
     if cls in (str, bytes):

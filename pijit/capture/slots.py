@@ -20,6 +20,7 @@ from pijit.capture.nodes import (
     number_node,
     tuple_node,
 )
+from pijit.capture.origins import NO_ORIGIN, origin_of
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
 from pijit.ir.types import BOOL, FLOAT, INT, OBJECT, Array, Record, Scalar, Type, join
@@ -35,17 +36,19 @@ class Slot:
     cls: builtins.type | None = None
     species: Species | None = None
     site: Hashable = field(default=None, compare=False)
+    has_origin: bool = False
 
     @property
     def types(self) -> tuple[Type, ...]:
-        return (self.type, BOOL) if self.flavour is Flavour.EITHER else (self.type,)
+        tag = (BOOL,) if self.flavour is Flavour.EITHER else ()
+        return (self.type, *tag, OBJECT) if self.has_origin else (self.type, *tag)
 
     @functools.cached_property
     def family(self) -> Hashable:
         """Slots of one family always have a join."""
         if isinstance(self.type, Array):
             return self.type.dtype, self.type.order
-        return self.type if self.type in _SHARED_BY_FLAVOURS else replace(self)
+        return self.type if self.type in _SHARED_BY_FLAVOURS else replace(self, has_origin=False)
 
     def join(self, other: Slot) -> Slot:
         if self is other:
@@ -53,14 +56,19 @@ class Slot:
         joined = join(self.type, other.type)
         assert joined is not None
         flavour = self.flavour if self.flavour is other.flavour else Flavour.EITHER
-        return replace(self, type=joined, flavour=flavour)
+        has_origin = self.has_origin or other.has_origin
+        return replace(self, type=joined, flavour=flavour, has_origin=has_origin)
 
     def values(self, node: ValueNode) -> tuple[Value, ...]:
         if isinstance(self.type, Scalar):
             number = as_number(node)
             assert number
-            tag = number.tag or constant(number.flavour is Flavour.NUMPY)
-            return (number.value, tag)[: len(self.types)]
+            values = [number.value]
+            if self.flavour is Flavour.EITHER:
+                values.append(number.tag or constant(number.flavour is Flavour.NUMPY))
+            if self.has_origin:
+                values.append(origin_of(node, {}) or NO_ORIGIN)
+            return tuple(values)
         if isinstance(node, Constant):
             return (constant_object(node.value),)
         assert isinstance(node, ArrayNode | ObjectNode | NativeNode)
@@ -70,6 +78,8 @@ class Slot:
         value = next(values)
         if self.flavour:
             tag = next(values) if self.flavour is Flavour.EITHER else None
+            if self.has_origin:
+                return NumberNode(value, self.flavour, tag, maybe_origin=next(values))
             return number_node(value, self.flavour, tag)
         if isinstance(self.type, Array):
             return ArrayNode(value)
@@ -77,6 +87,10 @@ class Slot:
             return ObjectNode(value, self.cls)
         assert self.species
         return NativeNode(value, self.species, self.site)
+
+
+# The origin of a tuple, which follows its parts.
+ORIGIN = Slot(OBJECT)
 
 
 @functools.cache
@@ -103,9 +117,13 @@ def is_same_leaf(a: ValueNode, b: ValueNode) -> bool:
     if isinstance(a, Constant) and isinstance(b, Constant):
         if type(a.value) in (str, int):
             return type(b.value) is type(a.value) and bool(a.value == b.value)
-        return repr(a.value) == repr(b.value)  # tells zeros, classes and NaN apart
+        # The text tells zeros and classes apart. Two NaNs are the same only as one object.
+        return a.value is b.value or (repr(a.value) == repr(b.value) and a.value == b.value)
     if isinstance(a, NumberNode) and isinstance(b, NumberNode):
-        return (a.value, a.flavour, a.tag) == (b.value, b.flavour, b.tag)
+        alike = (a.value, a.flavour, a.tag) == (b.value, b.flavour, b.tag)
+        return alike and origin_of(a, {}) is origin_of(b, {})
+    if isinstance(a, ObjectNode) and isinstance(b, ObjectNode) and a.cls is b.cls is None:
+        return a.value is b.value
     return a is b or (isinstance(a, ArrayNode) and isinstance(b, ArrayNode) and a.value is b.value)
 
 
@@ -115,6 +133,10 @@ class Nested:
 
     species: Species
     site: Hashable
+
+
+class Identified(tuple["Layout", ...]):
+    """The layout of a tuple that is stored with its origin."""
 
 
 # The layout of a native container's item: numbers, arrays and containers, in any nest of tuples.
@@ -131,21 +153,20 @@ def layout_of(node: ValueNode) -> Layout | None:
 
 def slots_in(layout: Layout) -> list[Slot]:
     assert not isinstance(layout, Nested)
-    return [layout] if isinstance(layout, Slot) else [s for part in layout for s in slots_in(part)]
+    if isinstance(layout, Slot):
+        return [layout]
+    slots = [slot for part in layout for slot in slots_in(part)]
+    return [*slots, ORIGIN] if isinstance(layout, Identified) else slots
 
 
 def record_of(layout: Layout) -> Record:
     def form(part: Layout) -> str:
         if isinstance(part, tuple):
-            return f"({''.join(map(form, part))})"
+            return f"({''.join(map(form, part))}){'i' if isinstance(part, Identified) else ''}"
         assert isinstance(part, Slot)
-        return (
-            str(part.flavour.value)
-            if part.flavour
-            else "a"
-            if isinstance(part.type, Array)
-            else "o"
-        )
+        if part.flavour:
+            return f"{part.flavour.value}{'i' if part.has_origin else ''}"
+        return "a" if isinstance(part.type, Array) else "o"
 
     return Record(tuple(type for slot in slots_in(layout) for type in slot.types), form(layout))
 
@@ -154,11 +175,15 @@ def fields_of(layout: Layout, node: ValueNode) -> list[Value]:
     if isinstance(layout, Slot):
         return list(layout.values(node))
     assert isinstance(node, Compound) and isinstance(layout, tuple)
-    return [value for pair in zip(layout, node.parts, strict=True) for value in fields_of(*pair)]
+    fields = [value for pair in zip(layout, node.parts, strict=True) for value in fields_of(*pair)]
+    if isinstance(layout, Identified):
+        fields.append(origin_of(node, {}) or NO_ORIGIN)
+    return fields
 
 
 def item_of(layout: Layout, fields: Iterator[Value]) -> ValueNode:
     if isinstance(layout, Slot):
         return layout.node(fields)
     assert isinstance(layout, tuple)
-    return tuple_node([item_of(part, fields) for part in layout])
+    item = tuple_node([item_of(part, fields) for part in layout])
+    return replace(item, maybe_origin=next(fields)) if isinstance(layout, Identified) else item

@@ -48,6 +48,7 @@ _PRELUDES = (
 ITEMS = "<the items of a list>"
 ENTRIES = "<the entries of a dict or set>"
 WORLD = "<anything>"
+OWNERS = "<who holds an object>"  # native code may now have the last reference to one
 
 
 def is_prelude(table: dict[str, Any]) -> bool:
@@ -185,6 +186,7 @@ class Checkpoint:
 
     frames: tuple[Frame, ...]
     heap: Mapping[Ref, ValueNode]
+    boxes: Mapping[Any, Value]
     serial: int
     snapshot: Snapshot | None = None
 
@@ -251,7 +253,7 @@ class State:
                 isinstance(node, Compound)
                 and (parts := tuple(map(visit, node.parts))) != node.parts
             ):
-                node = Compound(node.kind, parts, node.data)
+                node = replace(node, parts=parts)
             return change(node)
 
         self.frames = [frame.copy() for frame in self.frames]

@@ -59,7 +59,9 @@ class Marks:
             handlers = [frame.decoded.steps[frame.index].handler for frame in t.state.frames]
             if self._marked != (place := (t.builder.block, *filter(None, handlers))):
                 self._marked = place
-                exit = Exit(snapshot_of(self._start), Reason.INTERRUPT, op.where, t.site())
+                exit = Exit(
+                    snapshot_of(self._start, t.retention), Reason.INTERRUPT, op.where, t.site()
+                )
                 marks.append(Op("poll", (), {"for_kernels": True}, exit=exit, where=op.where))
         if has_effect(op):
             self._start = self._marked = None

@@ -3,29 +3,33 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
 from pijit.capture.boxing import box, stand_in
 from pijit.capture.kinds import DICT, EMPTY, LIST
 from pijit.capture.nodes import (
     TUPLE,
+    ArrayNode,
     Compound,
     Constant,
     NativeNode,
+    NumberNode,
     Ref,
     Species,
     ValueNode,
-    as_number,
     parts_of,
     tuple_node,
 )
+from pijit.capture.origins import numbers_in, sort_of, with_known_origin
 from pijit.capture.plans import RestartCapture
 from pijit.capture.slots import (
+    Identified,
     Layout,
     Nested,
     Slot,
     fields_of,
+    item_of,
     layout_of,
     record_of,
     slot_of,
@@ -33,14 +37,13 @@ from pijit.capture.slots import (
 )
 from pijit.capture.tracer import Tracer
 from pijit.capture.views import as_item
-from pijit.errors import NAN_IS_SOUGHT, Reason
+from pijit.errors import Reason
 from pijit.ir.graph import Value
 from pijit.ir.types import INT, Dict, List, Scalar
 from pijit.library.values import Flavour
 
 CONTAINERS = (LIST, DICT, EMPTY)
 SEQUENCES = (list, collections.deque)
-REAL_LISTS = "the site of every real list"
 _DEEPEST_NEST = 4
 # Stands for the items of a container to which none has been added yet.
 _NUMBER = Slot(INT, Flavour.PYTHON)
@@ -71,12 +74,12 @@ def _planned(t: Tracer, site: Hashable, species: Species, depth: int = 0) -> Lay
     def resolve(layout: Layout) -> Layout | None:
         if isinstance(layout, Nested):
             inner = _planned(t, layout.site, layout.species, depth + 1)
-            type = None if inner is None else _type_for(layout.species, inner)
-            return Slot(type, species=layout.species, site=layout.site) if type else None
+            held = None if inner is None else _type_for(layout.species, inner)
+            return Slot(held, species=layout.species, site=layout.site) if held else None
         if isinstance(layout, Slot):
             return layout
         parts = tuple(part for part in map(resolve, layout) if part is not None)
-        return parts if len(parts) == len(layout) else None
+        return type(layout)(parts) if len(parts) == len(layout) else None
 
     if site in t.plans.real or depth > _DEEPEST_NEST:
         return None
@@ -102,6 +105,32 @@ def _label(field: ValueNode) -> Slot | None:
     return slot if slot and slot.cls is str else None
 
 
+def _admit_item(t: Tracer, site: Hashable, species: Species, item: ValueNode, depth: int) -> None:
+    """An identified site keeps its items' origins. A native dict's keys have no room for any."""
+    is_table = species.cls not in SEQUENCES and isinstance(item, Compound)
+    layout = _layout_for(t, item, depth)
+    if layout is not None and not t.plans.identified.isdisjoint(t.plans.group(site)):
+        if is_table and isinstance(item, Compound) and isinstance(layout, tuple):
+            value = _with_origins(t, layout[1], item.parts[1])
+            layout = None if _has_origins(t, item.parts[0]) else (layout[0], value)
+        else:
+            layout = _with_origins(t, layout, item)
+    t.plans.admit(site, layout)
+
+
+def _has_origins(t: Tracer, item: ValueNode) -> bool:
+    parts = parts_of(item, TUPLE) or ()
+    return t.origins.is_followed(item, t.state.boxes) or any(_has_origins(t, p) for p in parts)
+
+
+def _with_origins(t: Tracer, layout: Layout, item: ValueNode) -> Layout:
+    is_followed = t.origins.is_followed(item, t.state.boxes)
+    if isinstance(layout, tuple) and isinstance(item, Compound):
+        parts = tuple(_with_origins(t, *pair) for pair in zip(layout, item.parts, strict=True))
+        return Identified(parts) if is_followed else parts
+    return replace(layout, has_origin=True) if is_followed and isinstance(layout, Slot) else layout
+
+
 def _layout_for(t: Tracer, item: ValueNode, depth: int) -> Layout | None:
     contents = t.state.view(item)
     if (species := species_of(contents)) and depth < _DEEPEST_NEST:
@@ -120,23 +149,18 @@ def _layout_for(t: Tracer, item: ValueNode, depth: int) -> Layout | None:
 
 def admit(t: Tracer, ref: Ref, contents: ValueNode, depth: int = 0) -> None:
     """Plan for the ref's site to hold such contents."""
-    if isinstance(contents, Compound) and contents.kind in CONTAINERS:
+    if isinstance(contents, Compound) and (species := species_of(contents)):
         for item in _entries_of(contents):
-            t.plans.admit(ref.site, _layout_for(t, item, depth))
+            _admit_item(t, ref.site, species, item, depth)
 
 
-def floats_in(item: ValueNode) -> list[Value]:
-    if (parts := parts_of(item, TUPLE)) is not None:
-        return [value for part in parts for value in floats_in(part)]
-    number = as_number(item)
-    return [number.value] if number and number.value.dtype.kind in "fc" else []
-
-
-def _keep_out_nan(t: Tracer, site: Hashable, items: Sequence[ValueNode]) -> None:
-    if t.plans.is_searched(site) and t.can_exit:
-        for value in (value for item in items for value in floats_in(item)):
-            exit = t.exit(Reason.DOMAIN, NAN_IS_SOUGHT)
-            t.emit("check", t.value("equal", value, value), exit=exit)
+def keep_out_nan(t: Tracer, nodes: Iterable[ValueNode]) -> None:
+    """Numbers are about to be copied. If NaNs are sought, one with no origin is left to CPython."""
+    for node in (number for each in nodes for number in numbers_in(each)):
+        if isinstance(node, NumberNode) and sort_of(node) is float and node.origin is None:
+            t.origins.copies_floats = True
+            if t.plans.seeks_floats and t.can_exit:
+                t.check(t.value("equal", node.value, node.value), Reason.DOMAIN)
 
 
 def lower(t: Tracer, node: ValueNode, *coming: ValueNode) -> ValueNode:
@@ -144,27 +168,25 @@ def lower(t: Tracer, node: ValueNode, *coming: ValueNode) -> ValueNode:
     contents = t.state.view(node)
     if isinstance(contents, NativeNode):
         for item in coming:
-            t.plans.admit(contents.site, _layout_for(t, item, 0))
+            _admit_item(t, contents.site, contents.species, item, 0)
         if _current_layout(t, contents) is None:
             t.plans.restart_soon()
             empty = t.state.allocate(contents.site, Compound(EMPTY, (), contents.species))
             stand_in(t, contents, replacement := lower(t, empty))
             return replacement
-        _keep_out_nan(t, contents.site, coming)
-    elif not isinstance(contents, Compound):
-        _keep_out_nan(t, REAL_LISTS, coming)
+        keep_out_nan(t, coming)
     if not (isinstance(node, Ref) and isinstance(contents, Compound)):
         return contents
     if species := species_of(contents):
         admit(t, node, contents)
         for item in coming:
-            t.plans.admit(node.site, _layout_for(t, item, 0))
+            _admit_item(t, node.site, species, item, 0)
     planned = _planned(t, node.site, species) if species else None
     if species is None or planned is None or (type := _type_for(species, planned)) is None:
         t.plans.admit(node.site, None)
         box(t, node)
         return t.state.view(node)
-    _keep_out_nan(t, node.site, (*contents.parts, *coming))
+    keep_out_nan(t, (*contents.parts, *coming))
     is_list = isinstance(type, List)
     made = t.value("list_new" if is_list else "dict_new", type=type)
     t.state.update(node, native := NativeNode(made, species, node.site))
@@ -189,8 +211,21 @@ def layout_in(t: Tracer, container: NativeNode) -> Layout:
 
 def stored_fields(t: Tracer, container: NativeNode, item: ValueNode) -> list[Value]:
     def stored(part: ValueNode) -> ValueNode:
+        part = with_known_origin(part, t.state.boxes)
         if isinstance(part, Compound):
             return replace(part, parts=tuple(map(stored, part.parts)))
+        if isinstance(part, ArrayNode):
+            t.retention.note_item(container.site, part.value)
         return as_item(t, lower(t, part))
 
-    return fields_of(layout_in(t, container), stored(item))
+    fields = fields_of(layout_in(t, container), stored(item))
+    t.origins.note_stored(container.site, fields, _has_origins(t, item))
+    return fields
+
+
+def read_item(t: Tracer, container: NativeNode, name: str, *operands: Value) -> ValueNode:
+    """The item that an op on the container gives."""
+    layout = layout_in(t, container)
+    fields = t.emit(name, container.value, *operands)
+    t.origins.note_read(container.site, fields)
+    return item_of(layout, iter(fields))

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pijit.capture import fp_errors, room
+from pijit.capture.decode import Decoded
 from pijit.capture.effort import Effort
 from pijit.capture.facts import ConstantInfo
 from pijit.capture.feedback import Feedback
 from pijit.capture.inputs import Inputs
 from pijit.capture.instructions import Opcode
 from pijit.capture.nodes import Ref, ValueNode, as_number
+from pijit.capture.origins import Origins
 from pijit.capture.plans import Plans, RestartCapture
+from pijit.capture.retention import Retention
 from pijit.capture.snapshots import checkpoint_of, snapshot_of
 from pijit.capture.state import ENTRIES, ITEMS, WORLD, Frame, State
 from pijit.capture.stopping import Marks
@@ -112,10 +116,13 @@ class Tracer:
         self.graph: Graph = inputs.graph
         self.feedback: Feedback = inputs.feedback
         self._builder = _ReplayingBuilder(self)
+        self.retention = Retention(inputs, plans)
+        self.origins = Origins(plans, inputs.origins)
+        self.interpreted: dict[Decoded, set[int]] = collections.defaultdict(set)
         self.facts: list[Fact] = []
         self.escaped: set[Ref] = set()
         self.merged_views: set[Value] = set()
-        self.copies_views = self.observes = False
+        self.copies_views = self.has_stand_ins = self.observes = False
         self.hints: dict[Hashable, tuple[Pattern, ...]] = {}
         self.assumed: set[tuple[Hashable, Reason]] = set()
         self.recursions: list[Any] = []
@@ -191,7 +198,7 @@ class Tracer:
             raise self.outside_generators()
         if any(map(self._is_visible, self.emitted())):
             raise Unsupported("a check follows a write in one instruction")
-        snapshot = snapshot_of(self.state.checkpoint)
+        snapshot = snapshot_of(self.state.checkpoint, self.retention)
         if learns:
             snapshot = Snapshot((*snapshot.values, learns), snapshot.state)
         return Exit(snapshot, reason, self._builder.where, site or self.site(), detail)
@@ -201,7 +208,8 @@ class Tracer:
         checkpoint = checkpoint_of(self.state, self.serial)
         if checkpoint is None or self.frame.generator:
             raise self.outside_generators()
-        return Exit(snapshot_of(checkpoint), reason, self._builder.where, self.site(), detail)
+        snapshot = snapshot_of(checkpoint, self.retention)
+        return Exit(snapshot, reason, self._builder.where, self.site(), detail)
 
     def outside_generators(self) -> Exception:
         """CPython cannot take over here, so the generators that are running must be real ones."""
@@ -359,6 +367,8 @@ class Tracer:
         if self.whole and self.root.resumed and why.reason.is_break:
             # A side exit makes iterators and heaps real, which is no fault of the function's.
             why = Leave(Reason.TYPE, "an object that CPython has taken over")
+        if why.reason.is_break or why.reason is Reason.LEARNED:
+            self.retention.expect_inspection(self.state.frames)  # what follows is not captured
         exit = self.exit(why.reason, why.detail, why.site, why.learns)
         self.state.block.ops.append(Op("leave", (), exit=exit, where=exit.where))
 

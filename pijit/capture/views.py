@@ -52,6 +52,16 @@ def keep_identities(t: Tracer) -> None:
         state.checkpoint = None
 
 
+def keep_views(t: Tracer) -> None:
+    """Every view is about to be copied, as the depths of a recursion share it."""
+    views = [n.value for n in t.state.reachable() if isinstance(n, ArrayNode) and is_view(t, n)]
+    t.copies_views |= bool(views)
+    if t.plans.copied_views_are_real:
+        t.state.shown += tuple(views)
+        keep_identities(t)
+        t.enter(t.state)
+
+
 def held_twice(t: Tracer, nodes: Iterable[ValueNode]) -> tuple[Value, ...]:
     counts = collections.Counter(
         node.value for node in nodes if isinstance(node, ArrayNode) and is_view(t, node)
@@ -76,12 +86,13 @@ def _holds_arrays(type: Type) -> bool:
     return isinstance(type, Array)
 
 
-def review_copies(t: Tracer) -> None:
+def review_copies(t: Tracer, *, shows_all: bool) -> None:
     """Once the graph is whole, plan again if Python could see two copies of one view."""
     if not t.copies_views or t.plans.copied_views_are_real:
         return
     boxed = [op for op in t.graph.ops() if op.name == "box" and not op.attrs.get("copy")]
     shown = [op.operands[0] for op in boxed if _holds_arrays(op.operands[0].type)]
     arrays = [value for value in shown if isinstance(value.type, Array)]
-    if len(shown) > len(arrays) or sum(may_be_view(t, ArrayNode(v)) for v in arrays) > 1:
+    views = sum(may_be_view(t, ArrayNode(value)) for value in arrays)
+    if shows_all or len(shown) > len(arrays) or views > (0 if t.plans.recursions else 1):
         t.plans.copied_views_are_real = t.plans.is_stale = True

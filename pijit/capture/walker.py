@@ -8,24 +8,29 @@ from dataclasses import replace
 from pijit.capture import intrinsics, opcodes  # noqa: F401
 from pijit.capture.boxing import Pending, expect
 from pijit.capture.flow import Region, flow
+from pijit.capture.foreign import recheck
 from pijit.capture.handlers import HANDLERS, Finish, Jump, Outcome
+from pijit.capture.identity import with_origin
 from pijit.capture.inlining import Invoke, call_context
+from pijit.capture.inspection import expect_readers_in_handlers
 from pijit.capture.instructions import Opcode
 from pijit.capture.iterators import LONGEST_UNROLLED, is_worth_unrolling
 from pijit.capture.kinds import EXHAUSTED, Spent
+from pijit.capture.lifetimes import Held
 from pijit.capture.loops import LoopCapture
-from pijit.capture.merging import merge, note_lifetime
-from pijit.capture.nodes import NONE, ArrayNode, Compound, ValueNode
+from pijit.capture.merging import merge
+from pijit.capture.nodes import NONE, Compound, ValueNode
 from pijit.capture.plans import LoopPlan, RestartCapture
 from pijit.capture.prelude.generators import REAL
 from pijit.capture.profit import promise_of, saving_of
 from pijit.capture.recursion import Finished, Recursion
 from pijit.capture.state import Frame, State, suspend
 from pijit.capture.tracer import Declined, Fact, Leave, Tracer
-from pijit.capture.views import keep_identities, with_identity
+from pijit.capture.views import keep_identities
 from pijit.errors import Reason
-from pijit.ir.ops import OPS, Effect
 from pijit.library.protocol import Unsupported
+
+_MOVES = (Opcode.LOAD_LOCAL, Opcode.TAKE_LOCAL)
 
 
 def run_frame(t: Tracer, state: State) -> list[Finished]:
@@ -37,6 +42,7 @@ def run_frame(t: Tracer, state: State) -> list[Finished]:
         walk.run_parts(walk.flow.body)
         return walk.finished
 
+    expect_readers_in_handlers(t, state)
     if state.frame.index or state.frame.in_prelude:
         return walk_from(state)
     context, undo = call_context(state.frames), t.mark([state])
@@ -139,8 +145,7 @@ class _Walk:
     def _interpret(self) -> Outcome:
         t = self.t
         step, before = t.frame.instruction, list(t.frame.stack)
-        if step.opcode is Opcode.STORE_LOCAL:
-            note_lifetime(t, step.arg, t.state.view(before[-1]))
+        held = Held(t, before)
         detail = ""
         with t.attempt():
             try:
@@ -151,8 +156,10 @@ class _Walk:
             # A generator that holds itself could not be made from its parts.
             if any(f.generator in t.frame.stack[-1:] for f in t.state.frames if f.generator):
                 raise t.outside_generators()
-            if t.plans.views_are_real:
-                t.frame.stack[:] = [with_identity(t, node) for node in t.frame.stack]
+            if (t.plans.views_are_real or t.plans.real_values) and step.opcode not in _MOVES:
+                stack = t.frame.stack
+                stack[:] = [node if node in before else with_origin(t, node) for node in stack]
+            held.release_dropped(_passed_on(outcome), step.opcode is Opcode.RETURN)
             self._record(step.opcode, before)
             return outcome
         raise Leave(Reason.UNSUPPORTED, detail or f"this use of {step.opcode.name}")
@@ -173,6 +180,7 @@ class _Walk:
         t, step = self.t, state.frame.instruction
         if limit := t.effort.spend(state.context):
             raise Declined(Reason.LIMIT, limit)
+        t.interpreted[state.frame.decoded].add(state.frame.index)
         following = []
         for after, outcome in t.explore(state, self._interpret):
             if isinstance(outcome, Finish):
@@ -198,12 +206,7 @@ class _Walk:
         def settle() -> None:
             stack = t.frame.stack
             if t.state.needs_recheck:
-                arrays = [n.value for n in t.state.reachable() if isinstance(n, ArrayNode)]
-                whole = [v for v in arrays if not (v.op and Effect.VIEW in OPS[v.op.name].effect)]
-                shared = [
-                    v for v in whole if v in t.state.boxes or not v.op or v.op.name == "unbox"
-                ]
-                t.emit("recheck", *dict.fromkeys(shared), exit=t.exit(Reason.CHANGED))
+                recheck(t)
             for index, node in enumerate(stack):
                 if isinstance(node, Pending) and not (is_unused and index == len(stack) - 1):
                     stack[index] = expect(t, node.value, (), [node.pattern], node.site)
@@ -228,6 +231,13 @@ class _Walk:
         if not call.repeats:
             return following
         return [after for state in merge(self.t, following) for after in self._step(state)]
+
+
+def _passed_on(outcome: Outcome) -> list[ValueNode]:
+    """What an instruction hands to the frame that it starts."""
+    if not isinstance(outcome, Invoke):
+        return []
+    return [*outcome.frame.locals.values(), *outcome.frame.stack, *filter(None, [outcome.gives])]
 
 
 def _returned(state: State, frames: list[Frame], call: Invoke, result: ValueNode) -> State:

@@ -51,6 +51,7 @@ class Emitter:
         self._frame, self._words = llvm.Value(PTR, "%frame"), llvm.Value(PTR, "%words")
         self._slots: dict[object, int] = {}
         self._word_count = 1
+        self._slot_count: Llvm | None = None
         self._homes: dict[Value, Llvm] = {}
         self._made_once_in: dict[Value, llvm.Block] = {}
         self._spans: dict[Value, Llvm] = {}
@@ -80,6 +81,8 @@ class Emitter:
         function, count = self.function, len(self._slots)
         function.prologue.allocate_first(self._words, llvm.array(I64, self._word_count))
         function.prologue.allocate_first(self._frame, llvm.array(PTR, count))
+        if self._slot_count:
+            function.prologue.store(i64(count), self._slot_count)
         self.builder.block = self._epilogue
         if count:
             function.invoke("pijit_release_all", VOID, function.call, self._frame, count)
@@ -98,6 +101,11 @@ class Emitter:
         """Put a reference in the frame, or null once it has been given away."""
         slot = self._slots.setdefault(key, len(self._slots))
         self.function.store(owner, self.function.offset(self._frame, abi.WORD * slot), "frame")
+
+    def references(self) -> tuple[Llvm, Llvm]:
+        """The address of the frame's slots, and their number."""
+        self._slot_count = self._slot_count or self.function.alloca(I64)
+        return self._frame, self.function.load(I64, self._slot_count)
 
     def retain(self, owner: Llvm) -> Llvm:
         count = self.function.load(I32, owner, "count")
@@ -267,7 +275,7 @@ class Emitter:
                 form += words.form_of(value.type)
                 typed.append((value.type, self._shown(value)))
             elif (root := self.ownership.root(value)) in hidden:
-                form += [words.VIEW, value.dtype.num, value.array.ndim, items[root]]
+                form += [words.VIEW, *words.form_of(value.type)[1:], items[root]]
                 view = self.get(value)
                 typed.append((value.type, replace(view, data=view.offset)))
             elif isinstance(value.type, Array) and (
@@ -289,6 +297,12 @@ class Emitter:
     def exit_if(self, condition: Llvm, op: Op) -> None:
         assert op.exit, f"{op.name} has no exit"
         self.function.exit_if(condition, op.exit)
+
+    def call_with_exit(self, name: str, arguments: Sequence[Llvm], exit: Exit) -> Llvm:
+        """Call a C function that is also given all that it needs to take an exit by itself."""
+        leading = [*arguments, self.function.object(exit), i64(len(self.exits))]
+        self.exits.append(exit)
+        return words.pass_words(self.function, name, leading, *self._describe(exit.snapshot.values))
 
     def _exit_block(self, exit: Exit) -> Any:
         """Exits that share a snapshot share the block that boxes it."""

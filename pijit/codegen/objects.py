@@ -8,9 +8,9 @@ from typing import Any
 from pijit import abi
 from pijit.codegen import llvm, words
 from pijit.codegen.context import Llvm, i64
-from pijit.codegen.emitter import Emitter
+from pijit.codegen.emitter import Emitter, owner_of
 from pijit.codegen.llvm import I32, I64, NULL, PTR
-from pijit.codegen.rules import Gives, rule
+from pijit.codegen.rules import RULES, Gives, rule
 from pijit.ir.graph import Op
 from pijit.ir.types import OBJECT, Array, Dict, List, Scalar
 
@@ -18,6 +18,7 @@ _PURE = ("readonly", "willreturn")
 _BOXERS = {"float64": "PyFloat_FromDouble", "int64": "PyLong_FromLongLong"}
 _INTEGER_UNBOXERS = {"int64": "pijit_unbox_int", "uint64": "pijit_unbox_unsigned"}
 _PYTHON_CLASSES = {"b": bool, "f": float, "c": complex}
+_RELEASE_FLAGS = {"displaced": 1, "owns_inputs": 2}  # as in support.h
 _SETTERS = {
     "object_append": "PyList_Append",
     "object_put": "PyDict_SetItem",
@@ -89,8 +90,26 @@ def _unbox(emitter: Emitter, op: Op, value: Llvm) -> Any:
     return function.load_scalar(dtype, function.offset(value, abi.OBJECT_PAYLOAD), "object.value")
 
 
+def _call_from_site(emitter: Emitter, op: Op, *operands: Llvm) -> Llvm:
+    """The callee can be shown the variables of the exit's snapshot."""
+    assert op.exit
+    function, keywords = emitter.function, tuple(op.attrs.get("keywords", ()))
+    site = function.object(op.attrs["site"])
+    staged = emitter.stage([(OBJECT, value) for value in (site, *operands)])
+    names = function.object(keywords) if keywords else NULL
+    given = function.offset(staged, 2 * abi.WORD), i64(len(operands) - 1 - len(keywords)), names
+    result = emitter.call_with_exit("pijit_call_from_site", given, op.exit)
+    function.leave_if(function.is_null(result), raised := function.block())
+    with emitter.builder.inside(raised):
+        emitter.finish(function.load(PTR, staged))
+    emitter.spend()
+    return result
+
+
 @rule("call", "call_pure", yields=True)
 def _call(emitter: Emitter, op: Op, *operands: Llvm) -> Llvm:
+    if "site" in op.attrs:
+        return _call_from_site(emitter, op, *operands[1:])
     function, keywords = emitter.function, tuple(op.attrs.get("keywords", ()))
     arguments = function.offset(emitter.stage([(OBJECT, value) for value in operands]), abi.WORD)
     names = function.object(keywords) if keywords else NULL
@@ -99,6 +118,22 @@ def _call(emitter: Emitter, op: Op, *operands: Llvm) -> Llvm:
     emitter.exit_if(function.is_null(result), op)
     emitter.spend()
     return result
+
+
+@rule("release")
+def _release(emitter: Emitter, op: Op, value: Any) -> None:
+    if (owner := owner_of(value)) is None:
+        return  # an array on the stack, which Python has never seen
+    function = emitter.function
+    flags = sum(bit for name, bit in _RELEASE_FLAGS.items() if op.attrs.get(name))
+    arguments = function.call, *emitter.references(), owner, flags
+    is_due = function.invoke("pijit_death_is_due", I32, *arguments, traits=_PURE)
+    emitter.exit_if(emitter.builder.icmp_signed("!=", is_due, I32(0)), op)
+
+
+@rule("keep_alive", yields=True)
+def _keep_alive(emitter: Emitter, op: Op, value: Any) -> None:
+    """Its operand is released after it, like that of any op that is its last use."""
 
 
 @rule("make_tuple", "make_list")
@@ -111,6 +146,11 @@ def _make_sequence(emitter: Emitter, op: Op, *items: Llvm) -> Llvm:
 @rule("same", keeps=True, accepts=lambda op: not isinstance(op.operands[0].type, Array | Scalar))
 def _same(emitter: Emitter, op: Op, a: Llvm, b: Llvm) -> Llvm:
     return emitter.builder.icmp_unsigned("==", a, b)
+
+
+@rule("select_object")
+def _select(emitter: Emitter, op: Op, test: Llvm, a: Llvm, b: Llvm) -> Llvm:
+    return emitter.retain(emitter.builder.select(test, a, b))
 
 
 @rule("has_class")
@@ -161,8 +201,16 @@ def _character(emitter: Emitter, op: Op, text: Llvm, position: Llvm) -> Llvm:
 
 
 def _found(emitter: Emitter, op: Op, value: Llvm) -> Llvm:
-    emitter.exit_if(emitter.function.is_null(value), op)
+    function = emitter.function
+    if op.attrs.get("or_none"):
+        return function.unless(function.is_null(value), value, lambda: _none(emitter, op))
+    emitter.exit_if(function.is_null(value), op)
     return value
+
+
+def _none(emitter: Emitter, op: Op) -> Llvm:
+    none = emitter.function.object(None)
+    return none if RULES[op.name].gives is Gives.LENT else emitter.retain(none)
 
 
 @rule("object_lookup", gives=Gives.LENT)
@@ -185,8 +233,21 @@ def _cell(emitter: Emitter, op: Op, cell: Llvm) -> Llvm:
 
 @rule("object_contains")
 def _contains(emitter: Emitter, op: Op, table: Llvm, key: Llvm) -> Llvm:
-    found = emitter.function.invoke("PySequence_Contains", I32, table, key, region="object")
-    return emitter.builder.icmp_signed("!=", emitter.check_status(found), I32(0))
+    found = emitter.function.invoke(
+        "pijit_contains", I32, table, key, region="object", traits=_PURE
+    )
+    if op.exit:
+        emitter.exit_if(emitter.builder.icmp_signed("<", found, I32(0)), op)
+    return emitter.builder.icmp_signed(">", found, I32(0))
+
+
+@rule("is_plain_lookup")
+def _is_plain_lookup(emitter: Emitter, op: Op, table: Llvm, key: Llvm) -> Llvm:
+    function = emitter.function
+    answer = function.invoke(
+        "pijit_is_plain_lookup", I32, table, key, region="object", traits=_PURE
+    )
+    return emitter.builder.icmp_signed("!=", answer, I32(0))
 
 
 @rule(*_SETTERS)

@@ -35,8 +35,9 @@ class Layout:
         self.region = f"container.{self.name}"
 
     def form(self) -> list[int]:
+        """It ends with a zero, since C looks past each value for its origin."""
         items = [code for record in self.records for code in words.record_form(record)]
-        return [self.width, self.key_width, len(self.owners), *self.owners, *items]
+        return [self.width, self.key_width, len(self.owners), *self.owners, *items, 0]
 
     def header(self, function: Function, container: Llvm, offset: int) -> Llvm:
         kind = PTR if offset == abi.CONTAINER_ITEMS else I64
@@ -73,7 +74,7 @@ class Layout:
         builder, is_less, is_tied = function.builder, I1(0), I1(1)
         letters = self.records[0].form.replace("(", "").replace(")", "").replace("e", "e-")
         for letter, field, x, y in zip(letters, self.fields, a, b, strict=True):
-            if letter == "-":
+            if letter in "-i":
                 continue
             if isinstance(field, Scalar):
                 kind, sides = field.dtype.kind, (x, y)

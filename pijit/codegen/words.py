@@ -11,7 +11,7 @@ from pijit.codegen.context import ArrayRef, Function, Int, Llvm, i64, part_type
 from pijit.codegen.llvm import F64, I32, I64, PTR, VOID
 from pijit.ir.types import Array, DType, Record, Scalar, Type
 
-OWNER, ARRAY, VIEW, REPEAT, CONSTANT, TUPLE = map(ord, "oav=k(")
+OWNER, ARRAY, VIEW, REPEAT, CONSTANT, TUPLE, ORIGIN = map(ord, "oav=k(i")
 _NEXT_WORD, _NEXT_DOUBLE = -(1 << 31), 1 - (1 << 31)
 
 
@@ -29,7 +29,9 @@ def form_table(function: Function, form: Sequence[int]) -> Llvm:
 def form_of(type: Type, letter: str = "n") -> list[int]:
     if isinstance(type, Scalar):
         return [ord(letter), type.dtype.num]
-    return [ARRAY, type.dtype.num, type.ndim] if isinstance(type, Array) else [OWNER]
+    if isinstance(type, Array):
+        return [ARRAY, type.dtype.num, type.ndim, int(type.writeable)]
+    return [OWNER]
 
 
 def record_form(record: Record) -> list[int]:
@@ -38,6 +40,10 @@ def record_form(record: Record) -> list[int]:
     for letter in record.form:
         if letter == ")":
             counters.pop()
+            continue
+        if letter == "i":
+            form.append(ORIGIN)
+            next(fields)
             continue
         form[counters[-1]] += 1
         if letter == "(":
@@ -88,7 +94,8 @@ def pass_words(
             given.append(i64(word))
             template.append(_NEXT_DOUBLE if given[-1].type == F64 else _NEXT_WORD)
     fixed = [function.call, *leading, form_table(function, [*template, *form])]
-    return function.builder.invoke(name, PTR, fixed + given, ["cold"] * bool(leading), len(fixed))
+    traits = ["cold"] if name == "pijit_exit" else []
+    return function.builder.invoke(name, PTR, fixed + given, traits, len(fixed))
 
 
 def write_words(function: Function, words: Sequence[Int], pointer: Llvm, region: str = "") -> None:

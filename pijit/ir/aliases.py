@@ -9,7 +9,7 @@ that one writes meet the places that the other reads or writes.
 from __future__ import annotations
 
 import enum
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from pijit.ir.graph import Block, Const, Graph, Op, Value
 from pijit.ir.ops import Effect
@@ -50,7 +50,7 @@ _HEAP_PLACES: dict[str, Places] = {
         ("unbox has_class", Place.CLASSES),
         ("object_length", Place.SEQUENCES, Place.DICTS, Place.ATTRIBUTES),
         ("object_item object_set_item object_append", Place.SEQUENCES),
-        ("object_lookup object_contains", Place.DICTS, Place.ATTRIBUTES),
+        ("object_lookup object_contains is_plain_lookup", Place.DICTS, Place.ATTRIBUTES),
         ("object_put object_attribute", Place.DICTS),
         ("object_set_attribute", Place.ATTRIBUTES),
         ("object_cell object_set_cell", Place.CELLS),
@@ -161,3 +161,13 @@ def given_away(op: Op) -> list[Value]:
     if len(op.operands) > 1 and isinstance(op.operands[0].type, (List, Dict)) and op.name != "same":
         return list(filter(has_contents, op.operands[1:]))
     return []
+
+
+def sources_of(value: Value, arguments: Mapping[Value, Sequence[Value]]) -> set[Value]:
+    """The values that this one may be or may view, given the arguments of each block parameter."""
+    seen, waiting = set(), [value]
+    while waiting:
+        if (value := viewed(waiting.pop())) not in seen:
+            seen.add(value)
+            waiting += arguments.get(value, ())
+    return {value for value in seen if value not in arguments}

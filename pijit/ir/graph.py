@@ -158,6 +158,14 @@ class Graph:
         for block in self.blocks():
             yield from block.ops
 
+    def arguments(self) -> dict[Value, list[Value]]:
+        """For each parameter but the graph's inputs, what the edges into its block pass for it."""
+        found: dict[Value, list[Value]] = {}
+        for edge in (edge for block in self.blocks() for edge in block.edges):
+            for parameter, argument in zip(edge.target.parameters, edge.arguments, strict=True):
+                found.setdefault(parameter, []).append(argument)
+        return found
+
     def replace(self, mapping: Mapping[Value, Value]) -> None:
         """Rewrite every use of each key, following chains, snapshots included."""
 

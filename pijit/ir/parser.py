@@ -31,7 +31,14 @@ def parse_graph(text: str, objects: Mapping[str, Any] | None = None) -> Graph:
         parser.tokens = [token for token in _TOKEN.findall(line) if token[0] != "#"][::-1]
         try:
             parser.line()
-        except (AssertionError, LookupError, SyntaxError, TypeError, ValueError) as error:
+        except (
+            AssertionError,
+            AttributeError,
+            LookupError,
+            SyntaxError,
+            TypeError,
+            ValueError,
+        ) as error:
             raise CompilerError(f"line {number}, `{line.strip()}`: {error!r}") from None
     for label, block in parser.blocks.items():
         if not block.ops:

@@ -9,7 +9,7 @@ from pijit.ir.ops import OPS, Effect
 
 _EXITING = {
     *("leave", "check", "bound", "anchor", "poll", "recheck", "linalg", "list_stack", "unbox"),
-    *("call", "call_pure", "object_lookup", "object_attribute", "object_cell"),
+    *("call", "call_pure", "object_lookup", "object_attribute", "object_cell", "release"),
 }
 _CHANGES = (Effect.WRITES | Effect.WRITES_HEAP | Effect.WORLD).value
 
@@ -21,6 +21,8 @@ def effect_bits(op: Op) -> int:
 
 def needs_exit(op: Op) -> bool:
     """Whether the op is ill-formed without an exit."""
+    if op.attrs.get("or_none"):
+        return False
     return op.name in _EXITING or op.attrs.get("errors") == "exit"
 
 

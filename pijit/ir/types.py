@@ -81,7 +81,8 @@ class Record:
 
     In `form`, `p` is a scalar seen as a Python number, `n` one seen as a NumPy scalar, `e` a scalar
     followed by a bool that is true for NumPy's, `a` an array and `o` an object or container.
-    Brackets make a tuple: `(p(pp))` is `(cost, (row, column))`.
+    Brackets make a tuple: `(p(pp))` is `(cost, (row, column))`. An `i` after a number or a tuple is
+    the real object that it stands for, or None if it has none.
     """
 
     fields: tuple[Type, ...]

@@ -86,10 +86,11 @@ def _from_items(context: Context, items: Value, dtype: DType | None) -> Value:
     assert isinstance(items.type, List)
     record, emit = items.type.item, context.builder.value
     field = record.fields[0]
-    if record.form not in ("p", "n", "e", "a") or not isinstance(field, Scalar | Array):
+    form = record.form.removesuffix("i")
+    if form not in ("p", "n", "e", "a") or not isinstance(field, Scalar | Array):
         raise Unsupported("an array of a list of tuples or objects")
     wanted = field.dtype if dtype is None else dtype
-    is_wide = record.form == "p" and field.dtype == UINT64 and dtype is None
+    is_wide = form == "p" and field.dtype == UINT64 and dtype is None
     if is_wide or not np.can_cast(
         field.dtype, wanted, "same_kind" if wanted.kind == "f" else "safe"
     ):
@@ -104,7 +105,7 @@ def _from_items(context: Context, items: Value, dtype: DType | None) -> Value:
         sizes = [constant(size) for size in field.shape]
     exit = context.exit(Reason.SHAPE)
     stacked = emit("list_stack", items, length, *sizes, dtype=field.dtype, exit=exit)
-    if record.form in ("p", "e") and field.dtype.kind in "iu" and wanted.kind == "f":
+    if form in ("p", "e") and field.dtype.kind in "iu" and wanted.kind == "f":
         stacked = cast(context, stacked, FLOAT.dtype)
     return cast(context, stacked, wanted)
 

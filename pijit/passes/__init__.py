@@ -10,6 +10,7 @@ from pijit.passes.checks import remove_checks
 from pijit.passes.induction import merge_counters
 from pijit.passes.motion import hoist_invariants
 from pijit.passes.polls import drop_anchors, drop_polls
+from pijit.passes.releases import drop_idle_releases
 from pijit.passes.signs import trust_square_roots
 from pijit.passes.simplify import simplify, then_simplify
 from pijit.passes.vectorise import vectorise_loops
@@ -17,6 +18,7 @@ from pijit.passes.wrapping import mark_wide_products, reduce_wide_products, wrap
 
 PASSES: tuple[Callable[[Graph], None], ...] = (
     simplify,
+    then_simplify(drop_idle_releases),
     wrap_masked_integers,
     mark_wide_products,
     trust_square_roots,

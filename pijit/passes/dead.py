@@ -8,7 +8,7 @@ from pijit.ir.ops.control import TERMINATORS
 from pijit.ir.traits import can_warn, has_effect
 from pijit.passes.parameters import arguments_of, keep_parameters
 
-_PINNED = (*TERMINATORS, "numpy_if")
+_PINNED = (*TERMINATORS, "numpy_if", "keep_alive")
 
 
 def remove_dead_code(graph: Graph) -> None:

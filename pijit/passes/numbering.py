@@ -35,6 +35,9 @@ _READ_BACK = {
     "object_set_attribute": ("object_attribute", (slice(0, 2),), slice(2, None)),
     "object_set_cell": ("object_cell", (slice(0, 1),), slice(1, None)),
 }
+# These do not change an op's result. A load `or_none` is followed by a store to the same place, so
+# it never stands in for a load that would have exited.
+_IMMATERIAL = (("errors", "ignore"), ("or_none", True))
 _IDENTITIES = frozenset({Place.CLASSES})
 _TRUTHS = {truth: constant(truth) for truth in (False, True)}
 
@@ -206,6 +209,10 @@ class _Walk:
     def _simplify(self, op: Op) -> Value | None:
         if op.name == "unbox":
             return self._unboxed(op)
+        if op.name == "same" and op.operands[0] is op.operands[1]:
+            return _TRUTHS[True]
+        if op.name == "select_object" and isinstance(test := op.operands[0], Const):
+            return op.operands[1 if test.value else 2]
         if isinstance(op.result.type, Array):
             _refine_type(op)
             return None
@@ -284,7 +291,7 @@ def _key(name: str, operands: Sequence[Value], attrs: dict[str, Any]) -> Hashabl
     if not attrs:
         return name, *operands
     pairs = [(key, tuple(v) if isinstance(v, list) else v) for key, v in sorted(attrs.items())]
-    return name, *operands, *[pair for pair in pairs if pair != ("errors", "ignore")]
+    return name, *operands, *[pair for pair in pairs if pair not in _IMMATERIAL]
 
 
 def _is_sure_to_fail(op: Op) -> bool:

@@ -24,7 +24,7 @@ _FIELD_LOADS = {
     **dict.fromkeys(("func", "args", "keywords", "start", "stop", "step"), "member"),
 }
 _KEYED_LOADS = ("global", "attribute", "class_attribute", "lookup")
-_OF_CONTAINERS = ("item", "lookup", "length", "keys")
+_OF_CONTAINERS = ("item", "lookup", "length", "keys", "plain_lookup")
 
 
 @dataclass
@@ -75,6 +75,8 @@ class Guards:
         self._names: list[str] = []
         self._inputs: list[Register] = []
         self._tested: set[Register] = set()
+        # The names of the globals, attributes and entries that are loaded, for `has_loaded`.
+        self.keys_loaded: set[object] = set()
         self._pinned: set[Register] = set()
         self._written: set[Hashable] = set()
         self._conditions = Condition(0)
@@ -143,6 +145,19 @@ class Guards:
     def not_int64(self, register: Register, stable: bool = False) -> None:
         self._test("not_int64", "does not fit in 64 bits", stable, (register,))
 
+    def plain_lookup(self, register: Register, key: object) -> None:
+        """No key of the dict has an `__eq__` of its own that a lookup of this one would run."""
+        self._test(
+            "plain_lookup", f"compares no object with {_show(key)}", False, (register,), (key,)
+        )
+
+    def same_bases(self, cls: type, stable: bool = False) -> None:
+        self._test("mro", "has the same bases", stable, (self.constant(cls),), (cls.__mro__,))
+
+    def unwatched(self, register: Register) -> None:
+        """No finaliser, weak reference or exported buffer would show that the object died late."""
+        self._test("unwatched", "can die unseen", False, (register,))
+
     def same(self, first: Register, second: Register, same: bool, stable: bool = False) -> None:
         text = f"{'is' if same else 'is not'} {self._names[second]}"
         self._test("same", text, stable, (first, second), numbers=(same,))
@@ -203,6 +218,9 @@ class Guards:
         """Passes the register's object as the next input of the native code."""
         self._inputs.append(register)
 
+    def drop_input(self, position: int) -> None:
+        del self._inputs[position]
+
     def pin(self, register: Register) -> None:
         """Makes a recheck fail if the load gives another object than it did on entry."""
         self._pinned.add(register)
@@ -224,6 +242,20 @@ class Guards:
     def steps(self) -> list[tuple[str, tuple[Register, ...], tuple[object, ...]]]:
         """The kind, the operands and the objects of each step: what the guards look at."""
         return [(step.kind, step.operands, step.objects) for step in self._steps.values()]
+
+    def has_loaded(self, table: object, key: str) -> bool:
+        """Whether a store under this key may change a global or an attribute that is loaded."""
+        constants = {s.target: s.objects[0] for s in self._steps.values() if s.kind == "constant"}
+        for step in self._steps.values():
+            if (
+                step.kind in _KEYED_LOADS
+                and type(step.objects[0]) is str
+                and step.objects[0] == key
+            ):
+                holders = (*step.objects[1:], *map(constants.get, step.operands))
+                if step.kind == "attribute" or any(table is holder for holder in holders):
+                    return True
+        return False
 
     def describe(self) -> list[str]:
         """One line for each test, in the order that `first_failure` counts them."""
@@ -280,6 +312,8 @@ class Guards:
     ) -> Register:
         register = self._add(_Step(kind, len(self._names), operands, objects, numbers, text)).target
         assert register is not None
+        if kind in _KEYED_LOADS:
+            self.keys_loaded.add(objects[0])
         if register == len(self._names):
             self._names.append(text)
         return register

@@ -26,7 +26,7 @@ def test_scalars_of_every_dtype_pass_through_memory_and_boxes(native, name):
 
 
 def test_views_have_numpy_s_strides_and_base(native):
-    run = native("""
+    text = """
         b0(%a: complex128[?, 4], %start: int64, %step: int64):
           %rows = slice %a, %start, 2, %step {axis=0}
           %column = index %rows, 3 {axis=1}
@@ -38,11 +38,13 @@ def test_views_have_numpy_s_strides_and_base(native):
           %diagonal = diagonal %a, 3
           %point = index %column, 1 {axis=0}
           return %rows, %column, %turned, %wide, %shaped, %part, %diagonal, %point
-    """)
+    """
+    run = native(text)
     array = (np.arange(20) * (1 + 2j)).reshape(5, 4).copy()
     run.agrees(array, 0, 2)
     run.agrees(array, 4, -3)
     array.flags.writeable = False
+    run = native(text.replace("[?, 4]", "[?, 4; readonly]"))
     assert all(view.base is array and not view.flags.writeable for view in run(array, 1, 1))
 
 

@@ -125,11 +125,14 @@ def main(arguments=None):
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=180, help="CPU time taken for a hang")
     parser.add_argument("--longest", type=int, default=math.inf, help="characters in a function")
+    parser.add_argument("--long", action="store_true", help="functions of 50 to 150 lines")
     parser.add_argument("--cache", help="a folder that keeps machine code for the next campaign")
     asked = parser.parse_args(arguments)
     if asked.longest < _SHORTEST:
         parser.error(f"few functions have under {_SHORTEST} characters")
-    write = functools.partial(program, themes=asked.themes, longest=asked.longest)
+    write = functools.partial(
+        program, themes=asked.themes, longest=asked.longest, mode=asked.mode, is_long=asked.long
+    )
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with (
         tempfile.TemporaryDirectory(prefix="pijit-fuzz-") as scratch,

@@ -100,10 +100,11 @@ class Evaluation:
                 return resume.resume(rebuild(result.exit.snapshot.state, result.values), None, None)
             if result.error:  # Native code would have left no frame of its own.
                 result.error.__traceback__ = result.error.__traceback__.tb_next
-            taken = SimpleNamespace(number=numbers[id(result.exit)], **vars(result))
+            taken = SimpleNamespace(
+                number=numbers[id(result.exit)], inspection=None, **vars(result)
+            )
             with mock.patch.object(compiler, "exited", lambda *_: result):
-                floats = {at: inputs[graph.inputs.index(v)] for v, at in variant.floats.items()}
-                return owner._on_exit(variant, taken, floats)
+                return owner._on_exit(variant, taken, ())
 
         @_ENTRY
         def entry(call, inputs):

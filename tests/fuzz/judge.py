@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import copy
+import gc
 import io
 import itertools
 import sys
@@ -31,6 +32,7 @@ def load(source):
     # The default tolerance sees the signs of zeros, and none at all sees the last bit.
     tolerances = (None,) if any(text in source for text in _MAY_ROUND_OTHERWISE) else (None, 0.0)
     namespace = {"__name__": "program", "TOLERANCES": tolerances}
+    namespace["READS_FRAMES"] = "peek(" in source or "relay(" in source
     exec(_PRELUDE_CODE, namespace)
     exec(compile("\n" * PRELUDE.count("\n") + source, FILE, "exec"), namespace)
     return namespace
@@ -61,6 +63,32 @@ def _sharing(values):
     }
 
 
+def _values_in(value):
+    """The floats and tuples that a value is or holds."""
+    if isinstance(value, float | tuple):
+        yield value
+    if isinstance(value, tuple | list) or hasattr(value, "table"):
+        parts = value if isinstance(value, tuple | list) else [value.x]
+        for part in itertools.islice(parts, 12):
+            yield from _values_in(part)
+
+
+def _origins(values, given):
+    """For each float and tuple, which of those that the call was given it is, if any."""
+    places = {id(value): place for place, value in enumerate(given)}
+    return [places.get(id(value)) for value in _values_in(values)]
+
+
+@contextlib.contextmanager
+def _no_collections():
+    """An object in a cycle dies when the collector happens to run."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 def _kind(warning):
     text = str(warning.message)
     return text.split()[0] if " encountered in " in text else text
@@ -68,7 +96,9 @@ def _kind(warning):
 
 def observe(namespace, function, arguments):
     result = raised = None
+    given = [namespace[name] for name in ("FILL", "NAN")] + [*_values_in(namespace["SPOTS"])]
     with (
+        _no_collections(),
         warnings.catch_warnings(record=True) as warned,
         contextlib.redirect_stdout(io.StringIO()) as output,
     ):
@@ -91,6 +121,7 @@ def observe(namespace, function, arguments):
         "globals": copy.deepcopy(state),
         "output": output.getvalue(),
         **_sharing((result, arguments, state)),
+        "origins": _origins((result, state), given),
         "warnings": sorted(set(map(_kind, warned))),
     }
 
@@ -112,9 +143,10 @@ def _run(namespace, function, wanted, counts):
         found = _compared(wanted[call], got, call, namespace["TOLERANCES"])
         after = function.stats()
         stayed = (after.graph_breaks, after.side_exits) == (before.graph_breaks, before.side_exits)
-        counts["calls"] += 1
-        counts["calls that began in compiled code"] += not function.runs_in_cpython
-        counts["calls that never left it"] += stayed and not function.runs_in_cpython
+        if not namespace["READS_FRAMES"]:  # such a function ends up in CPython
+            counts["calls"] += 1
+            counts["calls that began in compiled code"] += not function.runs_in_cpython
+            counts["calls that never left it"] += stayed and not function.runs_in_cpython
         if found:
             return found
     return None

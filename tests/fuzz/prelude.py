@@ -1,11 +1,12 @@
 """The classes and helpers that every generated program starts with."""
 
 PRELUDE = """\
-import bisect, collections, functools, heapq, itertools, math, random
+import bisect, collections, functools, heapq, itertools, math, random, sys, weakref
 import numpy as np
 
 Pair = collections.namedtuple("Pair", "n x")
 LOG, TABLE, RANDOM = [], np.zeros(4), random.Random()
+FILL, NAN, SPOTS = float(-999), float("nan"), [(n / 2, n / 4) for n in range(3)]
 
 class Point:
     scale = 2
@@ -60,6 +61,32 @@ class Tally:
             return -1
         raise AttributeError(name)
 
+class Lease:
+    def __init__(self, n):
+        self.n = n
+        TABLE[0] += 1
+
+    def __del__(self):
+        LOG.append(("returned", self.n))
+        TABLE[0] -= 1
+
+
+class Holder:
+    def __init__(self, held=None):
+        self.held = held
+
+
+def watched(value):
+    weakref.finalize(value, LOG.append, "finalised")
+    return value
+
+
+def last_use(lease, n):
+    for step in range(n % 3):
+        TABLE[1] += TABLE[0]
+    return n
+
+
 def descend(depth, total):
     if depth <= 0:
         return total
@@ -88,6 +115,20 @@ def meddle(point, array, items):
     array[:1] = 3
     items.insert(0, 4)
     return 2
+
+def variables(depth):
+    return sys._getframe(depth + 1).f_locals
+
+
+@hidden
+def peek(name, depth=0):
+    return variables(depth + 1).get(name, -7)
+
+
+def relay(name):
+    unread = name
+    return peek(name, 1), peek("unread")
+
 
 def line(n, dtype, seed, edges=False):
     values = np.random.default_rng(seed).integers(-8, 12, n)

@@ -11,8 +11,10 @@ from textwrap import indent
 from . import grammar
 from .corners import CORNERS
 from .grammar import CORE, LEAVES, LOCALS
+from .surroundings import ONLY_NATIVE, SURROUNDINGS
 
-THEMES = grammar.THEMES | CORNERS
+THEMES = grammar.THEMES | CORNERS | SURROUNDINGS
+NATIVE_MODES = "native", "magnified"
 PARAMETERS = "a, b, m, i, x, xs, p"
 _PART = re.compile(r"<(\w+)>")
 _ONLY_IN_LOOPS = ("if <test>:\n    break", "if <test>:\n    continue")
@@ -68,8 +70,16 @@ class _Writer:
     def block(self, length, nesting, in_loop=False):
         return "\n".join(self.statement(nesting, in_loop) for _ in range(length))
 
-    def function(self, name, length, nesting, result):
+    def _outlasting_errors(self, block):
+        """A long function would seldom get far, if any error ended it."""
+        if self.chance.random() < 0.5:
+            return block
+        return f"try:\n{indent(block, '    ')}\nexcept Exception:\n    LOG.append('caught')"
+
+    def function(self, name, length, nesting, result, lines=0):
         body = self.block(length, nesting)
+        while body.count("\n") < lines:
+            body += "\n" + self._outlasting_errors(self.block(length, nesting))
         if nesting > 1 and self.chance.random() < 0.4:
             body = "for n0 in range(len(xs)):\n" + indent(body, "    ")
         body += f"\nreturn {self.fill(result, 2)}"
@@ -108,20 +118,22 @@ def _calls(chance, sizes):
     return "def calls():\n" + indent("\n".join(lines), "    ") + "\n"
 
 
-def program(seed, themes=None, longest=math.inf):
+def program(seed, themes=None, longest=math.inf, mode="native", is_long=False):
     """Source that, after the prelude, defines `f` and `calls`, which yields arguments for it.
 
-    No function has more than `longest` characters.
+    No function has more than `longest` characters. If it `is_long`, `f` has 50 to 150 lines.
     """
     chance = random.Random(seed)
-    themes = themes or chance.sample(sorted(THEMES), chance.randint(1, 3))
+    choices = [each for each in THEMES if mode in NATIVE_MODES or each not in ONLY_NATIVE]
+    themes = themes or chance.sample(sorted(choices), chance.randint(1, 3))
     while True:
         writer, functions = _Writer(chance, themes), []
         for number in range(chance.randint(1, 2) if "calls" in themes else 0):
             functions.append(writer.function(f"g{number}", 2, 1, "<int>, <float>"))
             writer.helpers.append(f"g{number}")
         nesting, result = chance.randint(1, 2), "i, j, k, x, y, <result>, <result>"
-        functions.append(writer.function("f", chance.randint(2, 5), nesting, result))
+        lines = chance.randint(50, 130) if is_long else 0
+        functions.append(writer.function("f", chance.randint(2, 5), nesting, result, lines))
         sizes = _SIZES + _LONG_SIZES * (nesting == 1)
         source = "\n".join([*functions, _calls(chance, sizes)])
         if max(map(len, functions)) <= longest and _compiles(source):

@@ -19,7 +19,8 @@ def test_programs_agree_with_plain_python(mode):
     @settings(max_examples=count, phases=[Phase.reuse, Phase.generate])
     @given(st.integers(0, 2**48))
     def agrees(seed):
-        if found := shrunk_finding(program(f"{mode} {seed}"), lambda text: judge(text, mode)):
+        source = program(f"{mode} {seed}", mode=mode)
+        if found := shrunk_finding(source, lambda text: judge(text, mode)):
             pytest.fail(found, pytrace=False)
 
     tally.pop(mode, None)

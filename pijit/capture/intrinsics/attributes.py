@@ -39,6 +39,7 @@ from pijit.capture.inlining import (
 )
 from pijit.capture.inputs import Source
 from pijit.capture.kinds import INSTANCE, METHOD, RANGE, SUPER
+from pijit.capture.lifetimes import overwrite
 from pijit.capture.nodes import (
     NONE,
     PYTHON_CLASSES,
@@ -55,7 +56,14 @@ from pijit.capture.nodes import (
 )
 from pijit.capture.operands import call_rule, from_operand, to_operand
 from pijit.capture.prelude import protocols
-from pijit.capture.reading import as_constant, class_member, class_source, read, read_global
+from pijit.capture.reading import (
+    as_constant,
+    class_member,
+    class_source,
+    guard_bases,
+    read,
+    read_global,
+)
 from pijit.capture.sequences import item_at
 from pijit.capture.tracer import Leave, Tracer
 from pijit.errors import Reason
@@ -144,6 +152,8 @@ def _from_module(t: Tracer, module: types.ModuleType, name: str) -> ValueNode:
             getattr(np, name)  # NumPy imports its subpackages on first use
     if name not in table:
         raise Unsupported
+    if not t.frame.in_prelude:
+        t.inputs.guards.has_class(t.inputs.guards.constant(module), types.ModuleType, t.stable)
     path = f"{table.get('__name__')}.{name}"
     owner = Source(t.inputs.guards.constant(table), table, path)
     source = t.inputs.lookup(owner, name, path)
@@ -202,6 +212,7 @@ def _from_super(t: Tracer, start: Any, owner: ValueNode, name: str) -> ValueNode
     cls = exact_class(t, owner)
     if not issubclass(type(start), type) or start not in cls.__mro__:
         raise Unsupported
+    guard_bases(t, cls)
     member = class_lookup(cls, name, after=start)
     for base in cls.__mro__[cls.__mro__.index(start) + 1 :]:
         class_member(t, base, name)
@@ -350,7 +361,7 @@ def _store_plainly(t: Tracer, owner: ValueNode, key: ValueNode, value: ValueNode
         held = dict(zip(names, contents.parts, strict=True)) | {name: value}
         t.state.update(owner, Compound(INSTANCE, tuple(held.values()), (cls, tuple(held))))
     else:
-        t.emit("object_set_attribute", box(t, owner), constant_object(name), box(t, value))
+        overwrite(t, "object_set_attribute", box(t, owner), constant_object(name), box(t, value))
         remember(t, (cls, name), value)
         t.mark_written(name)
     return NONE

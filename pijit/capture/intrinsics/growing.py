@@ -26,13 +26,12 @@ from pijit.capture.nodes import (
 )
 from pijit.capture.prelude import containers
 from pijit.capture.sequences import is_sequence, known_items, length, position_in
-from pijit.capture.slots import item_of
 from pijit.capture.state import ITEMS
-from pijit.capture.storage import layout_in, lower, stored_fields
+from pijit.capture.storage import lower, read_item, stored_fields
 from pijit.capture.tracer import Tracer
 from pijit.errors import Reason
 from pijit.ir.builder import constant
-from pijit.ir.graph import Const, Value
+from pijit.ir.graph import Const
 from pijit.library.protocol import Unsupported
 
 deque = collections.deque
@@ -72,7 +71,7 @@ def append(t: Tracer, target: ValueNode, value: ValueNode, /) -> Result:
         remember(t, place_of(t, stored), value, is_item=True)
         t.mark_written(ITEMS)
     else:
-        call_function(t, deque.append, stored, value, trust=Trust.WRITES)
+        call_function(t, deque.append, stored, value, trust=Trust.DISCARDS)
     return NONE
 
 
@@ -106,10 +105,6 @@ def _add_in_place(t: Tracer, target: ValueNode, items: ValueNode, /) -> Result:
     return invoke_prelude(t, containers.extended, target, _apart(t, items))
 
 
-def taken(t: Tracer, stored: NativeNode, name: str, *operands: Value) -> ValueNode:
-    return item_of(layout_in(t, stored), iter(t.emit(name, stored.value, *operands)))
-
-
 @intrinsic(list.pop, deque.pop)
 def _pop(t: Tracer, target: ValueNode, index: ValueNode = _LAST, /) -> Result:
     t.require(target, *([list, deque] if index is _LAST or index is _FIRST else [list]))
@@ -124,7 +119,7 @@ def _pop(t: Tracer, target: ValueNode, index: ValueNode = _LAST, /) -> Result:
     if not isinstance(stored := lower(t, target), NativeNode):
         raise Unsupported
     _refuse_if_iterated(t, stored)
-    return taken(t, stored, "list_pop", position)
+    return read_item(t, stored, "list_pop", position)
 
 
 @intrinsic(operator.delitem)
@@ -187,7 +182,9 @@ def _on_real_container(function: Any) -> None:
         counts = args[:1] if function in (list.pop, list.insert) else ()
         if not all(map(as_number, counts)):
             raise Unsupported
-        return call_function(t, function, target, *args, trust=Trust.WRITES)
+        discards = function in (list.clear, deque.clear, deque.appendleft)
+        trust = Trust.DISCARDS if discards else Trust.WRITES
+        return call_function(t, function, target, *args, trust=trust)
 
 
 for _name in ("pop", "insert", "clear", "reverse"):

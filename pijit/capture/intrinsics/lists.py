@@ -11,13 +11,13 @@ import numpy as np
 
 from pijit.capture.boxing import box
 from pijit.capture.calls import intrinsic
-from pijit.capture.classes import is_plain_tuple
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.foreign import Trust, call_function, call_python
 from pijit.capture.hints import place_of, remember
 from pijit.capture.inlining import Result, invoke_prelude
 from pijit.capture.intrinsics.iteration import iterable
 from pijit.capture.kinds import EMPTY, LIST, RANGE
+from pijit.capture.lifetimes import overwrite
 from pijit.capture.nodes import (
     LONGEST_TUPLE,
     NONE,
@@ -42,7 +42,7 @@ from pijit.capture.reading import require_tuples_own
 from pijit.capture.room import check_room
 from pijit.capture.sequences import is_sequence, item_at, known_items, length, position_in
 from pijit.capture.state import ITEMS
-from pijit.capture.storage import REAL_LISTS, floats_in, lower, stored_fields
+from pijit.capture.storage import lower, stored_fields
 from pijit.capture.tracer import Tracer
 from pijit.capture.truth import require_comparable
 from pijit.ir.builder import constant
@@ -99,7 +99,7 @@ def _tuple(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
 @intrinsic(tuple.__new__)
 def _named_tuple(t: Tracer, cls: ValueNode, items: ValueNode, /) -> Result:
     kind, known = constant_value(cls), known_items(t, items)
-    if known is None or not (isinstance(kind, type) and is_plain_tuple(kind)):
+    if known is None or not (isinstance(kind, type) and t.inputs.is_plain_tuple(kind)):
         raise Unsupported
     return tuple_node(known, kind)
 
@@ -160,7 +160,7 @@ def _replace_slice(
         if is_plain(t, items, containers=True):  # a copy, so that the original may stay native
             items = ObjectNode(call_function(t, list, items, trust=Trust.PURE).value, list)
         key = Compound(SLICE, tuple(bounds))
-        call_function(t, operator.setitem, target, key, items, trust=Trust.WRITES)
+        call_function(t, operator.setitem, target, key, items, trust=Trust.DISCARDS)
         return NONE
     start, stop, step = (
         Constant(default) if constant_value(bound) is None else number_node(t.integer(bound))
@@ -186,7 +186,7 @@ def _set(t: Tracer, target: ValueNode, key: ValueNode, value: ValueNode, /) -> R
         t.emit("list_set", stored.value, position, *stored_fields(t, stored, value))
     else:
         t.require(stored, list)
-        t.emit("object_set_item", box(t, stored), position, box(t, value))
+        overwrite(t, "object_set_item", box(t, stored), position, box(t, value))
         remember(t, place_of(t, stored), value)
         t.mark_written(ITEMS)
     return NONE
@@ -246,8 +246,6 @@ def _search(body: Any, t: Tracer, items: ValueNode, wanted: ValueNode) -> Result
     if t.state.class_of(items) not in (list, tuple, deque) or not is_sequence(t, items):
         raise Unsupported
     require_comparable(t, wanted)
-    if floats_in(wanted) and not isinstance(stored := t.state.view(items), Compound):
-        t.plans.note_search(stored.site if isinstance(stored, NativeNode) else REAL_LISTS)
     return invoke_prelude(t, body, items, wanted)
 
 

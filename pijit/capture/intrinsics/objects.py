@@ -18,6 +18,7 @@ from pijit.capture.calls import intrinsic
 from pijit.capture.classes import class_lookup
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.foreign import Trust, call_function, call_python
+from pijit.capture.identity import possible_classes
 from pijit.capture.inlining import Result
 from pijit.capture.intrinsics.attributes import exact_class, tells_its_class
 from pijit.capture.kinds import PARTIAL, SUPER
@@ -33,9 +34,8 @@ from pijit.capture.nodes import (
     parts_of,
 )
 from pijit.capture.plain import is_plain
-from pijit.capture.reading import class_member, load_cell
+from pijit.capture.reading import class_member, guard_bases, load_cell
 from pijit.capture.tracer import Leave, Tracer
-from pijit.capture.truth import possible_classes
 from pijit.errors import Reason
 from pijit.ir.types import FLOAT
 from pijit.library.protocol import Unsupported
@@ -68,6 +68,7 @@ def _classes_in(wanted: Any) -> list[type]:
 def is_instance(t: Tracer, node: ValueNode, classes: ValueNode, /) -> Result:
     wanted = tuple(_classes_in(constant_value(classes)))
     possible = possible_classes(t, node) or ()
+    guard_bases(t, *possible)
     if possible and all(issubclass(cls, wanted) for cls in possible):
         return Constant(True)
     cls = exact_class(t, node)
@@ -115,6 +116,7 @@ def make_super(t: Tracer, *args: ValueNode) -> Result:
     start, cls = constant_value(args[0]), t.state.class_of(args[-1])
     if len(args) != 2 or cls is None or not any(base is start for base in cls.__mro__):
         return call_function(t, super, *args)
+    guard_bases(t, cls)
     return Compound(SUPER, args)
 
 

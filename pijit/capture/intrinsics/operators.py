@@ -15,6 +15,7 @@ from pijit.capture.boxing import call_helper
 from pijit.capture.calls import apply_now, call_special, intrinsic
 from pijit.capture.classes import is_immutable, is_mutable_class
 from pijit.capture.facts import UNKNOWN
+from pijit.capture.identity import address_of, identical
 from pijit.capture.inlining import Invoke, Result, function_of, invoke_prelude
 from pijit.capture.kinds import CHARACTER, VIEW
 from pijit.capture.nodes import (
@@ -32,10 +33,10 @@ from pijit.capture.nodes import (
 )
 from pijit.capture.plain import BINARY, COMPARISONS
 from pijit.capture.prelude import protocols
-from pijit.capture.reading import as_constant, class_member, require_tuples_own
+from pijit.capture.reading import as_constant, class_member, guard_bases, require_tuples_own
 from pijit.capture.sequences import code_point, is_sequence, length
 from pijit.capture.tracer import Tracer
-from pijit.capture.truth import condition_of, identical, is_true, require_comparable
+from pijit.capture.truth import condition_of, is_true, require_comparable
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
@@ -93,6 +94,12 @@ def _is(t: Tracer, a: ValueNode, b: ValueNode, /) -> Result:
 @intrinsic(operator.is_not)
 def _is_not(t: Tracer, a: ValueNode, b: ValueNode, /) -> Result:
     return number_node(t.value("logical_not", identical(t, a, b)))
+
+
+@intrinsic(id)
+def _id(t: Tracer, node: ValueNode, /) -> Result:
+    address = call_helper(t, id, address_of(t, node))
+    return number_node(t.value("unbox", address, type=INT, python=True, exit=t.exit(Reason.TYPE)))
 
 
 @intrinsic(ord)
@@ -170,6 +177,8 @@ def _binary(
 ) -> Result:
     """A Python number leaves every operator to the other side; NumPy's values do not."""
     ours, theirs = _users_class(t, a), _users_class(t, b)
+    if theirs and theirs is not ours:
+        guard_bases(t, theirs)
     if ours and (t.state.class_of(b) or as_number(b)):
         if theirs and theirs is not ours and issubclass(theirs, ours):
             raise Unsupported

@@ -10,13 +10,12 @@ from typing import Any
 from pijit.capture.calls import intrinsic
 from pijit.capture.foreign import Trust, call_function
 from pijit.capture.inlining import Result, invoke_prelude
-from pijit.capture.intrinsics.growing import taken
 from pijit.capture.intrinsics.iteration import iterable
 from pijit.capture.nodes import (
     NONE,
+    Compound,
     Constant,
     NativeNode,
-    ObjectNode,
     ValueNode,
     constant_value,
     number_node,
@@ -24,8 +23,8 @@ from pijit.capture.nodes import (
 from pijit.capture.plain import is_plain
 from pijit.capture.prelude import ordering
 from pijit.capture.sequences import is_sequence, length
-from pijit.capture.slots import slots_in
-from pijit.capture.storage import REAL_LISTS, layout_in, lower, stored_fields
+from pijit.capture.slots import ORIGIN, slots_in
+from pijit.capture.storage import layout_in, lower, read_item, stored_fields
 from pijit.capture.tracer import Tracer
 from pijit.capture.truth import require_comparable
 from pijit.errors import Reason
@@ -45,7 +44,7 @@ def _ordered(t: Tracer, target: ValueNode, *coming: ValueNode) -> NativeNode:
         raise Unsupported
     for slot in slots_in(layout_in(t, stored)):
         is_real = isinstance(slot.type, Scalar) and slot.type.dtype.kind != "c"
-        if not (is_real or slot.cls is str):
+        if not (is_real or slot.cls is str or slot is ORIGIN):
             raise Unsupported
     return stored
 
@@ -53,7 +52,7 @@ def _ordered(t: Tracer, target: ValueNode, *coming: ValueNode) -> NativeNode:
 @intrinsic(heapq.heappush)
 def _push(t: Tracer, heap: ValueNode, item: ValueNode, /) -> Result:
     stored = _ordered(t, heap, item)
-    require_comparable(t, item)
+    require_comparable(t, item, is_sought=False)
     t.emit("heap_push", stored.value, *stored_fields(t, stored, item))
     return NONE
 
@@ -62,17 +61,15 @@ def _push(t: Tracer, heap: ValueNode, item: ValueNode, /) -> Result:
 def _pop_least(t: Tracer, heap: ValueNode, /) -> Result:
     stored = _ordered(t, heap)
     t.check(t.value("greater", length(t, stored), constant(0)), Reason.RAISE)
-    return taken(t, stored, "heap_pop")
+    return read_item(t, stored, "heap_pop")
 
 
 @intrinsic(heapq.heapify)
 def _heapify(t: Tracer, heap: ValueNode, /) -> Result:
-    if t.root.resumed and isinstance(t.state.view(heap), ObjectNode):
-        t.plans.note_search(REAL_LISTS)  # the exit may have been for a NaN
     stored = _ordered(t, heap)
     layout = layout_in(t, stored)
     if isinstance(layout, tuple) and any(slot.type == FLOAT for slot in slots_in(layout)):
-        t.plans.note_search(stored.site)  # tuples take one NaN object as equal to itself
+        t.origins.seeks_floats = True  # tuples take one NaN object as equal to itself
     t.emit("heapify", stored.value)
     return NONE
 
@@ -85,7 +82,7 @@ def _sort_natively(t: Tracer, target: ValueNode, reverse: ValueNode, /) -> Resul
 
 @intrinsic(ordering.check_order)
 def _check_order(t: Tracer, item: ValueNode, /) -> Result:
-    require_comparable(t, item)
+    require_comparable(t, item, is_sought=isinstance(item, Compound))
     return NONE
 
 

@@ -192,9 +192,12 @@ def _on_real_table(function: Any, t: Tracer, table: ValueNode, /, *args: ValueNo
         raise Unsupported
     if isinstance(contents := t.state.view(table), NativeNode):
         raise t.plans.restart_as_real(contents.site)
-    result = call_function(t, function, table, *args, trust=Trust.WRITES)
-    mappings.mark_names_written(t, contents, args[0] if args else None)
-    return result
+    discards = function in (dict.clear, dict.popitem, set.clear, operator.delitem)
+    if args and t.state.class_of(table) is not list:
+        mappings.key_to_write(t, contents, args[0])
+    return call_function(
+        t, function, table, *args, trust=Trust.DISCARDS if discards else Trust.WRITES
+    )
 
 
 for _name in ("keys", "values", "items"):

@@ -31,6 +31,7 @@ from pijit.capture.nodes import (
     parts_of,
     tuple_node,
 )
+from pijit.capture.origins import numbers_in, sort_of
 from pijit.capture.plain import is_plain
 from pijit.capture.prelude import containers
 from pijit.capture.sequences import is_sequence, known_items, unpack
@@ -72,6 +73,7 @@ def _table(t: Tracer, cls: type, keys: Sequence[ValueNode], values: Sequence[Val
             return push(t, made)
     pairs = zip(keys, values, strict=True)
     parts = keys if cls is set else [part for pair in pairs for part in pair]
+    t.origins.seeks_floats |= any(sort_of(n) is float for key in keys for n in numbers_in(key))
     real = [ObjectNode(box(t, part)) for part in parts]
     trust = Trust.PURE if all(is_plain(t, key) for key in keys) else Trust.OPAQUE
     result = call_function(t, _make_set if cls is set else _make_dict, *real, trust=trust)

@@ -75,7 +75,6 @@ def _store_local(t: Tracer, name: str) -> None:
 def _delete_local(t: Tracer, name: str) -> None:
     _local(t, name)
     del t.frame.locals[name]
-    t.state.checkpoint = None  # an older one would keep the object alive
 
 
 @handles(Opcode.TAKE_LOCAL)

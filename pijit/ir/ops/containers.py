@@ -52,6 +52,10 @@ def read_record(record: Record, item: Item, inner: Callable[[Any], Any] = lambda
         if letter == "(":
             open_tuples.append([])
             continue
+        if letter == "i":
+            if (origin := next(fields)) is not None:
+                open_tuples[-1][-1] = origin
+            continue
         value = tuple(open_tuples.pop()) if letter == ")" else next(fields)
         if isinstance(value, ListValue | DictValue):
             value = inner(value)

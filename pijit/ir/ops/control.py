@@ -35,5 +35,12 @@ define(
     # Follows opaque Python: exits if a guarded function, class or module changed, if floating-point
     # errors can now raise, or if the ndarray behind an operand has other data, sizes or flags.
     Row("recheck", gives(), _nothing, Effect.READS_HEAP | Effect.PINNED),
+    # release(value) stands where CPython drops a reference to an object or array, which lives until
+    # then. It exits if nothing else holds it and its death could be seen, so that CPython does the
+    # dropping. A `displaced` one is about to be overwritten in the heap. With `owns_inputs`, no
+    # caller holds the graph's inputs.
+    Row("release", gives(), _nothing, Effect.PINNED),
+    # As release, where nothing follows that a finaliser could upset.
+    Row("keep_alive", gives(), _nothing, Effect.PINNED),
     derivative=NoRule.DISCRETE,
 )

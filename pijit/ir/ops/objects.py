@@ -77,7 +77,7 @@ def _class_of(value: Any) -> type:
 
 
 def _calling(throws: bool) -> Callable[..., Any]:
-    def call(function: Any, *args: Any, keywords: tuple[str, ...] = ()) -> Any:
+    def call(function: Any, *args: Any, keywords: tuple[str, ...] = (), site: Any = None) -> Any:
         split = len(args) - len(keywords)
         try:
             return function(*args[:split], **dict(zip(keywords, args[split:], strict=True)))
@@ -88,10 +88,12 @@ def _calling(throws: bool) -> Callable[..., Any]:
 
 
 def _failing(function: Callable[..., Any], *errors: type[Exception]) -> Callable[..., Any]:
-    def evaluate(*values: Any) -> Any:
+    def evaluate(*values: Any, or_none: bool = False) -> Any:
         try:
             return function(*values)
         except errors:
+            if or_none:
+                return None
             raise Failed from None
 
     return evaluate
@@ -105,6 +107,27 @@ def _attribute(owner: Any, name: str) -> Any:
 
 def _character(text: str | bytes, position: Any) -> Any:
     return np.int64(ord(text[position : position + 1]))
+
+
+def _compares_in_c(key: Any) -> bool:
+    if isinstance(key, tuple) and not all(map(_compares_in_c, key)):
+        return False
+    return isinstance(type(key).__eq__, types.WrapperDescriptorType)
+
+
+def _is_plain_lookup(table: Any, key: Any) -> Any:
+    return np.bool_(all(_compares_in_c(other) or hash(other) != hash(key) for other in table))
+
+
+def _contains(table: Any, key: Any) -> Any:
+    require(_is_plain_lookup(table, key))
+    return np.bool_(key in table)
+
+
+def _lookup(table: Any, key: Any) -> Any:
+    if not _is_plain_lookup(table, key):
+        raise KeyError(key)
+    return dict.__getitem__(table, key)
 
 
 def _stored_item(sequence: Any, position: Any) -> Any:
@@ -123,10 +146,12 @@ define(
     # call(function, *arguments), the last of which are named by `keywords`. An exception is handed
     # to the exit, which throws it. call_pure writes nothing that exists already, so its exit drops
     # an Exception and lets CPython make the call again. Either result may alias the arguments.
+    # Native code puts the frames of a call's `site` in place of those that its first operand makes.
     Row("call", gives(OBJECT), _calling(throws=True), Effect.WORLD),
     Row("call_pure", gives(OBJECT), _calling(throws=False), _READS | Effect.FRESH),
     Row("make_tuple", gives(OBJECT), lambda *items: items, Effect.FRESH),
     Row("make_list", gives(OBJECT), lambda *items: list(items), Effect.FRESH),
+    Row("select_object", gives(OBJECT), lambda test, a, b: a if test else b),
     # has_class(object, class) tests the exact class.
     Row("has_class", gives(BOOL), lambda value, kind: np.bool_(type(value) is kind), _READS),
     # The stored length of a list, tuple, dict, set, str or bytes, whatever a subclass overrides.
@@ -136,12 +161,16 @@ define(
     Row("object_set_item", gives(), list.__setitem__, _WRITES),
     Row("object_append", gives(), list.append, _WRITES),
     Row("character", gives(INT), _character),
-    # These exit when there is nothing to read. A key's hash and equality run no Python code, and an
-    # attribute is one that the instance's dict, a slot or the class holds as plain data.
-    Row("object_lookup", gives(OBJECT), _failing(dict.__getitem__, KeyError), _READS),
+    # These exit when there is nothing to read, or with `or_none` give None. So does a lookup
+    # that would run Python. An attribute is one that the instance's dict, a slot or the class holds
+    # as plain data.
+    Row("object_lookup", gives(OBJECT), _failing(_lookup, KeyError), _READS),
     Row("object_attribute", gives(OBJECT), _failing(_attribute, AttributeError), _READS),
     Row("object_cell", gives(OBJECT), _failing(lambda c: c.cell_contents, ValueError), _READS),
-    Row("object_contains", gives(BOOL), lambda table, key: np.bool_(key in table), _READS),
+    # It needs an exit if the table may have a key that compares in Python.
+    Row("object_contains", gives(BOOL), _contains, _READS),
+    # Whether a lookup of the key in a dict or set would meet no key that compares in Python.
+    Row("is_plain_lookup", gives(BOOL), _is_plain_lookup, _READS),
     Row("object_put", gives(), dict.__setitem__, _WRITES),
     Row("object_set_attribute", gives(), object.__setattr__, _WRITES),
     Row("object_set_cell", gives(), lambda c, value: setattr(c, "cell_contents", value), _WRITES),

@@ -13,6 +13,7 @@ typedef struct {
     Form form;
     const Word *words;
     PyObject *outer; /* the outermost tuple, whose earlier items may be referred to */
+    int has_origins;
 } Reader;
 
 static PyObject *read_value(Reader *reader);
@@ -70,7 +71,7 @@ static PyObject *read_scalar(Reader *reader, int kind) {
 static PyObject *pijit_box_copy(Call *call, Container *container) {
     PyObject *made = container->slots ? PyDict_New() : PyList_New(0);
     for (int64_t at = 0; made && at < container->length; at++) {
-        Reader reader = {call, container->form, container->items + at * container->width, NULL};
+        Reader reader = {call, container->form, container->items + at * container->width, NULL, 1};
         PyObject *item = read_value(&reader);
         PyObject *value = item && container->slots ? read_value(&reader) : Py_XNewRef(item);
         if (!value ||
@@ -93,11 +94,12 @@ static PyObject *pijit_box_owner(Call *call, PyObject *owner) {
     return Py_XNewRef(container->boxed);
 }
 
-/* Steals the reference to `base`. */
-static PyObject *view_of(PyObject *base, int type_number, int ndim, const Span *span, char *data) {
+/* Steals the reference to `base`. A view that was made writeable stays so if its base is locked. */
+static PyObject *view_of(PyObject *base, Form form, const Span *span, char *data) {
+    int type_number = form[0], ndim = form[1], writeable = form[2];
     if (!base)
         return NULL;
-    int writeable = span->marks != READ_ONLY && PyArray_ISWRITEABLE((PyArrayObject *)base);
+    writeable |= span->marks != READ_ONLY && PyArray_ISWRITEABLE((PyArrayObject *)base);
     int flags = writeable ? NPY_ARRAY_WRITEABLE : 0;
     PyObject *view = PyArray_NewFromDescr(&PyArray_Type, PyArray_DescrFromType(type_number), ndim,
                                           span->axes, span->axes + ndim, data, flags, NULL);
@@ -109,17 +111,19 @@ static PyObject *view_of(PyObject *base, int type_number, int ndim, const Span *
 }
 
 static PyObject *read_array(Reader *reader, int kind) {
-    int type_number = *reader->form++, ndim = *reader->form++;
+    Form form = reader->form;
+    int type_number = form[0], ndim = form[1];
+    reader->form += 3;
     const Span *span = (const Span *)reader->words;
     reader->words += SPAN_WORDS(ndim);
     if (kind == FORM_VIEW) {
         PyObject *base = Py_NewRef(PyTuple_GET_ITEM(reader->outer, *reader->form++));
         char *data = PyArray_BYTES((PyArrayObject *)base) + (intptr_t)span->data;
-        return view_of(base, type_number, ndim, span, data);
+        return view_of(base, form, span, data);
     }
     if (span->owner) {
         PyObject *owner = pijit_box_owner(reader->call, span->owner);
-        return span->marks == WHOLE ? owner : view_of(owner, type_number, ndim, span, span->data);
+        return span->marks == WHOLE ? owner : view_of(owner, form, span, span->data);
     }
     PyArrayObject *copy =
         (PyArrayObject *)PyArray_NewFromDescr(&PyArray_Type, PyArray_DescrFromType(type_number),
@@ -144,7 +148,7 @@ static PyObject *read_tuple(Reader *reader) {
     return tuple;
 }
 
-static PyObject *read_value(Reader *reader) {
+static PyObject *read_unboxed(Reader *reader) {
     int kind = *reader->form++;
     switch (kind) {
     case FORM_OWNER:
@@ -163,34 +167,49 @@ static PyObject *read_value(Reader *reader) {
     }
 }
 
+static PyObject *read_value(Reader *reader) {
+    PyObject *value = read_unboxed(reader);
+    if (!reader->has_origins || *reader->form != FORM_ORIGIN || !value)
+        return value;
+    PyObject *origin = (reader->words++)->object;
+    reader->form++;
+    if (origin != Py_None)
+        Py_SETREF(value, Py_NewRef(origin));
+    return value;
+}
+
 /* The table starts with a count and that many words, each given in place or by the next argument.
    Then comes how many of a tuple's first items are only there to be referred to, and the form. */
-static PyObject *box_arguments(Call *call, Form table, va_list arguments) {
+Form pijit_gather_words(Form table, va_list arguments, Word *words) {
     int count = *table++;
-    Word words[count + 1];
     for (int at = 0; at < count; at++) {
         if (table[at] == NEXT_DOUBLE)
             words[at].real = va_arg(arguments, double);
         else
             words[at].integer = table[at] == NEXT_WORD ? va_arg(arguments, int64_t) : table[at];
     }
-    int hidden = table[count];
-    PyObject *value = read_value(&(Reader){call, table + count + 1, words, NULL});
+    return table + count;
+}
+
+PyObject *pijit_box_words(Call *call, Form form, const Word *words) {
+    int hidden = *form;
+    PyObject *value = read_value(&(Reader){call, form + 1, words, NULL, 0});
     if (value && hidden)
         Py_SETREF(value, PyTuple_GetSlice(value, hidden, PY_SSIZE_T_MAX));
     return value;
 }
 
 static PyObject *pijit_box(Call *call, Form table, ...) {
+    Word words[*table + 1];
     va_list arguments;
     va_start(arguments, table);
-    PyObject *value = box_arguments(call, table, arguments);
+    Form form = pijit_gather_words(table, arguments, words);
     va_end(arguments);
-    return value;
+    return pijit_box_words(call, form, words);
 }
 
 /* An error that is set goes with the exit, to be thrown where CPython takes over. */
-static PyObject *pijit_exit(Call *call, int64_t number, Form table, ...) {
+PyObject *pijit_make_exit(Call *call, int64_t number, Form form, const Word *words) {
     PyObject *kind, *error, *traceback;
     PyErr_Fetch(&kind, &error, &traceback);
     if (kind) {
@@ -200,10 +219,7 @@ static PyObject *pijit_exit(Call *call, int64_t number, Form table, ...) {
         Py_DECREF(kind);
         Py_XDECREF(traceback);
     }
-    va_list arguments;
-    va_start(arguments, table);
-    PyObject *values = box_arguments(call, table, arguments);
-    va_end(arguments);
+    PyObject *values = pijit_box_words(call, form, words);
     Exit *exit = values ? PyObject_GC_New(Exit, &pijit_ExitType) : NULL;
     if (!exit) {
         Py_XDECREF(values);
@@ -213,8 +229,18 @@ static PyObject *pijit_exit(Call *call, int64_t number, Form table, ...) {
     exit->number = number;
     exit->values = values;
     exit->error = error ? error : Py_NewRef(Py_None);
+    exit->inspection = Py_NewRef(call->inspection ? call->inspection : Py_None);
     PyObject_GC_Track(exit);
     return (PyObject *)exit;
+}
+
+static PyObject *pijit_exit(Call *call, int64_t number, Form table, ...) {
+    Word words[*table + 1];
+    va_list arguments;
+    va_start(arguments, table);
+    Form form = pijit_gather_words(table, arguments, words);
+    va_end(arguments);
+    return pijit_make_exit(call, number, form, words);
 }
 
 /* Reads any number as the given type, which it is known to fit. */

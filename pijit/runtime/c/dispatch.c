@@ -56,6 +56,7 @@ static inline PyObject *run(PyObject *const *variant, PyObject *const *arguments
     Call call;
     call.guards = (PyObject *)guards;
     call.arguments = arguments;
+    call.input_count = input_count;
     PyObject *result = pijit_run(variant[EXECUTABLE], &call, inputs);
     for (Py_ssize_t i = 0; i < input_count; i++)
         Py_DECREF(inputs[i]);

@@ -73,7 +73,9 @@ PyObject *pijit_run(PyObject *self, Call *call, PyObject *const *inputs) {
     call->streams[0] = (Stream){0};
     call->objects = &PyTuple_GET_ITEM(executable->objects, 0);
     call->inputs = inputs;
+    call->inspection = NULL;
     PyObject *result = executable->entry(call, inputs);
+    Py_XDECREF(call->inspection);
     if (UNLIKELY(call->fp_kinds | call->spare_count | call->stream_count)) {
         pijit_drop_spares(call, 0);
         if (!result)
@@ -85,14 +87,20 @@ PyObject *pijit_run(PyObject *self, Call *call, PyObject *const *inputs) {
     return result;
 }
 
-/* `arguments[-1]` is the function. A pure call drops an Exception, as CPython will repeat it. */
-static PyObject *pijit_call(Call *call, PyObject **arguments, int64_t positional,
-                            PyObject *keywords, int64_t is_pure) {
+int pijit_prepare_to_yield(Call *call) {
     if (UNLIKELY(call->fp_kinds | call->stream_count) && settle(call) < 0)
-        return NULL;
+        return -1;
     if (call->spare_count)
         pijit_drop_spares(call, MOST_IDLE_BYTES);
     pijit_yields++;
+    return 0;
+}
+
+/* `arguments[-1]` is the function. A pure call drops an Exception, as CPython will repeat it. */
+static PyObject *pijit_call(Call *call, PyObject **arguments, int64_t positional,
+                            PyObject *keywords, int64_t is_pure) {
+    if (pijit_prepare_to_yield(call) < 0)
+        return NULL;
     PyObject *result = PyObject_Vectorcall(arguments[-1], arguments,
                                            positional | PY_VECTORCALL_ARGUMENTS_OFFSET, keywords);
     if (!result && is_pure && PyErr_ExceptionMatches(PyExc_Exception))
@@ -130,6 +138,7 @@ static PyObject *executable_call(PyObject *self, PyObject *const *inputs, size_t
     Call call;
     call.guards = NULL;
     call.arguments = NULL;
+    call.input_count = 0; /* its caller holds them */
     return pijit_run(self, &call, inputs);
 }
 
@@ -184,6 +193,7 @@ PyTypeObject pijit_ExecutableType = {
 static int exit_traverse(Exit *self, visitproc visit, void *arg) {
     Py_VISIT(self->values);
     Py_VISIT(self->error);
+    Py_VISIT(self->inspection);
     return 0;
 }
 
@@ -191,12 +201,14 @@ static void exit_dealloc(Exit *self) {
     PyObject_GC_UnTrack(self);
     Py_DECREF(self->values);
     Py_DECREF(self->error);
+    Py_DECREF(self->inspection);
     PyObject_GC_Del(self);
 }
 
 static PyMemberDef exit_members[] = {{"number", T_PYSSIZET, offsetof(Exit, number), READONLY},
                                      {"values", T_OBJECT, offsetof(Exit, values), READONLY},
                                      {"error", T_OBJECT, offsetof(Exit, error), READONLY},
+                                     {"inspection", T_OBJECT, offsetof(Exit, inspection), READONLY},
                                      {0}};
 
 PyTypeObject pijit_ExitType = {
@@ -213,12 +225,14 @@ int pijit_native_init(PyObject *module) {
     const Export own[] = {EXPORT(pijit_call), EXPORT(pijit_pause), EXPORT(pijit_recheck), {0}};
     const Export *tables[] = {own, pijit_buffer_exports, pijit_box_exports, pijit_object_exports,
                               pijit_container_exports, pijit_numeric_exports, pijit_draw_exports,
-                              NULL};
+                              pijit_lifetime_exports, pijit_caller_exports, NULL};
     for (const Export **table = tables; *table; table++)
         for (const Export *entry = *table; entry->name; entry++)
             if (pijit_export(entry->name, entry->address) < 0)
                 return -1;
-    if (pijit_buffer_init() < 0 || PyModule_AddType(module, &pijit_ExecutableType) < 0)
+    if (pijit_buffer_init() < 0 || pijit_lifetimes_init(module) < 0 ||
+        pijit_callers_init(module) < 0 || pijit_keys_init(module) < 0 ||
+        PyModule_AddType(module, &pijit_ExecutableType) < 0)
         return -1;
     return PyModule_AddType(module, &pijit_ExitType);
 }

@@ -218,6 +218,9 @@ static inline Py_ALWAYS_INLINE int holds(GuardKind kind, const GuardStep *step,
     case GUARD_same_size:
         size = size_on(value, numbers[0]);
         return size >= 0 && size == size_on(registers[step->operands[1]], numbers[1]);
+    case GUARD_plain_lookup: return pijit_is_plain_lookup(value, expected);
+    case GUARD_mro: return ((PyTypeObject *)value)->tp_mro == expected;
+    case GUARD_unwatched: return !pijit_is_watched(value);
     default: return 0;
     }
 }
@@ -259,7 +262,7 @@ static inline int admits_errstate(const Guards *guards) {
 
 int pijit_recheck(Call *call) {
     Guards *guards = (Guards *)call->guards;
-    if (!admits_errstate(guards))
+    if (call->inspection || !admits_errstate(guards) || pijit_holds_a_dead_input(call))
         return 0;
     return !guards || (meets_conditions(guards) && still_holds(guards, &guards->stable, call));
 }

@@ -36,8 +36,8 @@ typedef struct {
     void *state;
 } Stream;
 
-/* The state of one run of an executable. The caller sets `guards` and `arguments`, and pijit_run
-   sets the rest. */
+/* The state of one run of an executable. The caller sets `guards`, `arguments` and
+   `input_count`, and pijit_run sets the rest. */
 typedef struct Call {
     int fp_kinds; /* NPY_FPE_* errors seen and not yet reported */
     int spare_count;
@@ -51,6 +51,8 @@ typedef struct Call {
     Stream streams[HELD_STREAMS];
     struct Buffer *spares[SPARE_BUFFERS]; /* big buffers kept for reuse until the run ends */
     int64_t unpolled_work;                /* of the kernels since a loop last paused */
+    Py_ssize_t input_count;               /* with those that only the guards need */
+    PyObject *inspection;                 /* the frames, if a callee has had them rebuilt */
 } Call;
 
 /* What an executable gives when it hands over to CPython. */
@@ -59,6 +61,7 @@ typedef struct {
     Py_ssize_t number;
     PyObject *values; /* a tuple */
     PyObject *error;  /* an exception to throw, or None */
+    PyObject *inspection; /* that of the call, or None */
 } Exit;
 
 extern PyTypeObject pijit_ExitType, pijit_ExecutableType;
@@ -146,6 +149,13 @@ static inline void pijit_retake_gil(PyThreadState *state) {
 int pijit_fp_quiet(void);
 int pijit_recheck(Call *call);
 int pijit_poll(Call *call);
+/* Whether a program could tell if this object outlived its last reference. Only the first hundred
+   or so of the objects that would die with it are looked at. */
+int pijit_is_watched(PyObject *object);
+/* Whether such an object is now alive only because it is an input. */
+int pijit_holds_a_dead_input(Call *call);
+/* Whether looking the key up in a dict or set runs no Python. */
+int pijit_is_plain_lookup(PyObject *table, PyObject *key);
 /* Runs signal handlers and pending calls, and raises what another thread has asked this one to.
    Gives -1 with an error set, or 0. */
 int pijit_take_interrupts(void);

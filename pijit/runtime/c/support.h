@@ -35,10 +35,11 @@ enum {
     FORM_NUMPY = 'n',    /* type number; a scalar */
     FORM_EITHER = 'e',   /* type number; a scalar, and whether it is NumPy's */
     FORM_OWNER = 'o',    /* an object, or a whole buffer, list or dict */
-    FORM_ARRAY = 'a',    /* type number, rank; a Span, whose memory is copied if it has no owner */
-    FORM_VIEW = 'v',     /* type number, rank, item; a Span whose data is an offset into it */
+    FORM_ARRAY = 'a',    /* type number, rank, writeable; a Span, copied if it has no owner */
+    FORM_VIEW = 'v',     /* as an array, then an item; a Span whose data is an offset into it */
     FORM_REPEAT = '=',   /* item; no words */
     FORM_CONSTANT = 'k', /* position in the table of objects; no words */
+    FORM_ORIGIN = 'i',   /* after a value in a container; the object that it is, or None */
     FORM_TUPLE = '(',    /* length, then the forms of the items */
 };
 
@@ -85,6 +86,16 @@ void pijit_copy_strided(char *target, const char *source, int ndim, const npy_in
 /* Whether the owners of two arrays may hold the same memory at different addresses. */
 int pijit_are_mirrors(PyObject *owner, PyObject *other);
 
+/* Boxing in two steps, with a table as box.c describes it. `words` needs room for `*table` words. */
+Form pijit_gather_words(Form table, va_list arguments, Word *words);
+PyObject *pijit_box_words(Call *call, Form form, const Word *words);
+PyObject *pijit_make_exit(Call *call, int64_t number, Form form, const Word *words);
+/* Settles what native code has put off, before Python runs. Gives -1 with an error set, or 0. */
+int pijit_prepare_to_yield(Call *call);
+
+/* The flags of pijit_death_is_due. */
+enum { DISPLACED = 1, OWNS_INPUTS = 2 };
+
 /* The ndarray of a buffer, borrowed. */
 PyObject *pijit_buffer_array(Buffer *buffer);
 
@@ -112,8 +123,12 @@ typedef struct {
 
 /* Each table ends with an empty entry. */
 extern const Export pijit_buffer_exports[], pijit_box_exports[], pijit_object_exports[],
-    pijit_container_exports[], pijit_numeric_exports[], pijit_draw_exports[];
+    pijit_container_exports[], pijit_numeric_exports[], pijit_draw_exports[],
+    pijit_lifetime_exports[], pijit_caller_exports[];
 
 int pijit_buffer_init(void);
+int pijit_lifetimes_init(PyObject *module);
+int pijit_callers_init(PyObject *module);
+int pijit_keys_init(PyObject *module);
 
 #endif

@@ -1,0 +1,251 @@
+"""Answers `is` and `id`, at capture where it can and otherwise by comparing real objects.
+
+A value that native code holds unboxed has no identity but its origin (see `origins.py`). That is
+enough if the other side is a real object. If neither is, the capture starts again with a plan to
+give every float, tuple or view its real object as soon as it is made.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+import types
+from collections.abc import Collection, Hashable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from pijit.capture.boxing import box, box_copy, is_stand_in
+from pijit.capture.classes import is_known_by_identity
+from pijit.capture.decode import Decoded
+from pijit.capture.flow import flow
+from pijit.capture.instructions import Opcode
+from pijit.capture.nodes import (
+    PYTHON_CLASSES,
+    TUPLE,
+    ArrayNode,
+    Compound,
+    Constant,
+    NativeNode,
+    NumberNode,
+    ObjectNode,
+    Ref,
+    ValueNode,
+    as_number,
+)
+from pijit.capture.origins import USUAL_SORTS, sort_of
+from pijit.capture.plans import RestartCapture
+from pijit.capture.prelude.generators import REAL
+from pijit.capture.snapshots import Plan
+from pijit.capture.state import Frame, Suspended
+from pijit.capture.tracer import Tracer
+from pijit.capture.views import may_be_view, review_copies, with_identity
+from pijit.ir.builder import constant
+from pijit.ir.graph import Exit, Op, Value
+from pijit.ir.types import BOOL
+from pijit.library.values import Flavour
+
+
+def possible_classes(t: Tracer, node: ValueNode) -> set[type] | None:
+    if isinstance(node, NumberNode) and node.tag:
+        return {node.value.dtype.type, PYTHON_CLASSES[node.value.dtype.kind]}
+    cls = t.state.class_of(node)
+    return {cls} if cls else None
+
+
+def is_singleton(node: ValueNode) -> bool:
+    if not isinstance(node, Constant):
+        return False
+    return type(node.value) in (bool, np.bool_) or is_known_by_identity(node.value)
+
+
+def _is_made_here(node: ValueNode, contents: ValueNode) -> bool:
+    return isinstance(contents, NativeNode) or (isinstance(node, Ref) and contents is not node)
+
+
+def _identical_on_entry(t: Tracer, a: ValueNode, b: ValueNode) -> bool | None:
+    if isinstance(a, Constant) and isinstance(b, Constant):
+        return None
+    first, second = t.inputs.source_of(a), t.inputs.source_of(b)
+    if first is None or second is None:
+        return None
+    is_same = first.example is second.example
+    if not t.feedback.may_assume(f"{first.path} is {second.path}", is_same):
+        return None
+    t.inputs.guards.same(first.register, second.register, is_same)
+    return is_same
+
+
+def _is_cached(t: Tracer, number: Value) -> bool:
+    """Whether CPython has only one `int` of this value."""
+    known = t.specialise(number)
+    return known is not None and -5 <= known <= 256
+
+
+def _identical_by_value(t: Tracer, left: ValueNode, right: ValueNode) -> Value | None:
+    """For the numbers of which there is only ever one object."""
+    first, second = as_number(left), as_number(right)
+    if first is None or second is None or first.value.type != second.value.type:
+        return None
+    if first.value.type == BOOL:
+        tags = [n.tag or constant(n.flavour is Flavour.NUMPY) for n in (first, second)]
+        equal = t.value("equal", first.value, second.value)
+        return t.value("logical_and", equal, t.value("equal", *tags))
+    are_ints = all(t.state.class_of(node) is int for node in (left, right))
+    if are_ints and any(_is_cached(t, number.value) for number in (second, first)):
+        return t.value("equal", first.value, second.value)
+    return None
+
+
+def _lacks_origin(node: ValueNode) -> bool:
+    return isinstance(node, NumberNode | Compound) and node.origin is None
+
+
+def _plan(t: Tracer, real: Collection[Hashable] = (), *, views: bool = False) -> None:
+    """Start again, unless origins are followed and these sorts of value are real from the start."""
+    plans = t.plans
+    if not (plans.compares_values and plans.real_values.issuperset(real)) or (
+        views and not plans.views_are_real
+    ):
+        plans.compares_values = True
+        plans.real_values.update(real)
+        plans.views_are_real |= views
+        raise RestartCapture
+
+
+def _sorts_of(t: Tracer, node: ValueNode) -> set[Hashable]:
+    """The sorts of unboxed value that the node is, or that it may have been boxed from."""
+    if sort := sort_of(node):
+        return {sort}
+    cls = t.state.class_of(node)
+    return set(USUAL_SORTS) if cls is None else {TUPLE} if issubclass(cls, tuple) else set()
+
+
+def identical(t: Tracer, a: ValueNode, b: ValueNode) -> Value:
+    left, right = t.state.view(a), t.state.view(b)
+    classes = possible_classes(t, left), possible_classes(t, right)
+    if a is b or (classes[0] and classes[1] and classes[0].isdisjoint(classes[1])):
+        return constant(a is b)
+    if isinstance(left, Constant) and isinstance(right, Constant) and not as_number(left):
+        return constant(left.value is right.value)
+    if (guarded := _identical_on_entry(t, left, right)) is not None:
+        return constant(guarded)
+    if isinstance(left, NativeNode) and isinstance(right, NativeNode):
+        alike = left.value.type == right.value.type
+        return t.value("same", left.value, right.value) if alike else constant(False)
+    for node, contents in ((a, left), (b, right)):
+        if _is_made_here(node, contents) and not isinstance(contents, ObjectNode):
+            return constant(False)
+    if (answer := _identical_by_value(t, left, right)) is not None:
+        return answer
+    if is_singleton(left) or is_singleton(right):
+        if isinstance(left, Compound) or isinstance(right, Compound):
+            return constant(False)
+        return t.value("same", box_copy(t, a), box_copy(t, b))
+    if sorts := _sorts_of(t, left) & _sorts_of(t, right):
+        t.origins.compared |= sorts
+        _plan(t, sorts if _lacks_origin(left) and _lacks_origin(right) else ())
+    if may_be_view(t, left) and may_be_view(t, right):
+        if isinstance(left, ArrayNode) or isinstance(right, ArrayNode):
+            _plan(t, views=True)
+    before = set(t.origins.boxed)
+    operands = box(t, a), box(t, b)
+    t.origins.boxed = before  # these two go no further
+    return t.value("same", *operands)
+
+
+def address_of(t: Tracer, node: ValueNode) -> Value:
+    """The object whose `id` is asked for."""
+    contents = t.state.view(node)
+    is_view = isinstance(contents, ArrayNode) and may_be_view(t, contents)
+    if (sorts := _sorts_of(t, contents)) or is_view:
+        t.origins.compared |= sorts
+        _plan(t, sorts if _lacks_origin(contents) else (), views=is_view)
+    return box(t, node)
+
+
+def with_origin(t: Tracer, node: ValueNode) -> ValueNode:
+    """A value that has just been made, with its real object if it is planned to have one."""
+    if isinstance(node, ArrayNode):
+        return with_identity(t, node) if t.plans.views_are_real else node
+    if not (isinstance(node, NumberNode | Compound) and node.origin is None and t.can_exit):
+        return node
+    if isinstance(node, Compound) and node.kind is TUPLE:
+        if any(t.state.class_of(part) is types.CellType for part in node.parts):
+            return node  # a closure in the making
+        parts = tuple(with_origin(t, part) for part in node.parts)
+        node = node if parts == node.parts else replace(node, parts=parts)
+    if sort_of(node) not in t.plans.real_values or t.is_differentiating:
+        return node
+    return replace(node, origin=box(t, node), maybe_origin=None)
+
+
+@functools.lru_cache(maxsize=256)
+def identity_tests(decoded: Decoded) -> frozenset[int]:
+    """The instructions that load `id`, or apply `is` to anything but a constant."""
+    steps, found = decoded.instructions, set()
+    for index, step in enumerate(steps):
+        is_test = step.opcode is Opcode.APPLY and step.arg[0] in (operator.is_, operator.is_not)
+        if (is_test and steps[index - 1].opcode is not Opcode.LOAD_CONST) or (
+            step.opcode is Opcode.LOAD_GLOBAL and step.arg == "id"
+        ):
+            found.add(index)
+    return frozenset(found)
+
+
+def _unseen_variables(frame: Frame, *, is_break: bool) -> Iterator[ValueNode]:
+    """The variables that may be read after a break or in a handler, where capture has not been."""
+    seen = flow(frame.decoded).block_of
+    steps = (step for index, step in enumerate(frame.decoded.instructions) if index not in seen)
+    names = {step.arg for step in steps if step.opcode in (Opcode.LOAD_LOCAL, Opcode.LOAD_CELL)}
+    return (node for name, node in frame.locals.items() if is_break or name in names)
+
+
+def _is_of_another_class(contents: Compound) -> bool:
+    data = contents.data
+    return is_stand_in(contents) and not (isinstance(data, Suspended) and data.code.target in REAL)
+
+
+def _stand_ins_shown(exit: Exit, *, is_break: bool) -> Iterator[Ref]:
+    plan: Plan = exit.snapshot.state
+    frames = (frame for frame in plan.frames if not frame.in_prelude)
+    waiting = [node for frame in frames for node in _unseen_variables(frame, is_break=is_break)]
+    seen = set()
+    while waiting:
+        node = waiting.pop()
+        contents = plan.heap[node] if isinstance(node, Ref) else node
+        if node not in seen and isinstance(contents, Compound):
+            seen.add(node)
+            waiting += contents.parts
+            if isinstance(node, Ref) and _is_of_another_class(contents):
+                yield node
+
+
+def _review_stand_ins(t: Tracer) -> None:
+    """CPython is handed a stand-in as a generator, which will do only if it is just iterated."""
+    for op in t.graph.ops():
+        for ref in _stand_ins_shown(op.exit, is_break=_is_break(op)) if op.exit else ():
+            t.plans.is_stale |= ref.site not in t.plans.real
+            t.plans.real.add(ref.site)
+
+
+def _is_break(op: Op) -> bool:
+    return op.name == "leave" and op.exit is not None and op.exit.reason.is_break
+
+
+def review_identities(t: Tracer) -> None:
+    """Once the graph is whole, allow for what CPython may do in code that capture has not seen."""
+    plans = t.plans
+    breaks = any(map(_is_break, t.graph.ops()))
+    t.origins.all_matter = breaks
+    for decoded, indices in t.interpreted.items():
+        unseen = identity_tests(decoded) - indices
+        if unseen and (breaks or not flow(decoded).block_of.keys() >= unseen):
+            plans.is_stale |= not (plans.views_are_real and plans.real_values >= USUAL_SORTS)
+            plans.compares_values = plans.views_are_real = True
+            plans.real_values |= USUAL_SORTS
+    if t.has_stand_ins and not t.whole:
+        _review_stand_ins(t)
+    review_copies(t, shows_all=breaks)
+    t.origins.review(t.graph)
+    t.inputs.drop(t.origins.loose_inputs)

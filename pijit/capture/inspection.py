@@ -1,0 +1,208 @@
+"""Lets opaque Python read its callers' variables, as formulas and query strings do.
+
+Native code has no frames, so it calls such code under stand-ins (see `runtime/c/callers.c`). The
+`f_locals` of each is a `Locals`, which rebuilds the frames from the call's snapshot when it is
+first read. That is a lazy deoptimisation: native code leaves as soon as the callee returns, and
+CPython goes on with the very objects that the callee was shown.
+
+A snapshot holds only the variables that are still needed. So before a call of code that is not
+known to leave frames alone, every variable counts as needed.
+"""
+
+from __future__ import annotations
+
+import functools
+import io
+import types
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pijit.capture import resume
+from pijit.capture.callsite import ARGUMENT, Chain, code_with_locals
+from pijit.capture.decode import Decoded
+from pijit.capture.facts import UNKNOWN
+from pijit.capture.flow import flow
+from pijit.capture.instructions import Opcode
+from pijit.capture.kinds import FUNCTION, INSTANCE, REMAINS
+from pijit.capture.nodes import Compound, Constant, ObjectNode, ValueNode
+from pijit.capture.snapshots import Plan, Rebuilder
+from pijit.capture.state import GENERATOR, Frame, State
+from pijit.capture.tracer import Leave, Tracer
+from pijit.errors import OpaqueCall, Reason
+from pijit.ir.evaluator import exited
+from pijit.ir.graph import Exit
+from pijit.runtime import _native
+
+# These read no caller's variables. What they call back is judged by itself, as an argument.
+_INCURIOUS_PACKAGES = frozenset(
+    """builtins _operator _io _collections collections _heapq _bisect _random random math cmath time
+    datetime logging warnings _warnings os posix pathlib re json string numpy scipy pijit""".split()  # noqa: SIM905
+)
+_CURIOUS = (np.bmat, np.r_, np.c_, eval, exec, breakpoint)
+_CODE = (types.FunctionType, types.BuiltinFunctionType, types.MethodType, type, types.ModuleType)
+
+
+def _is_incurious_class(cls: type) -> bool:
+    """An iterator, a proxy or a callable of unknown content may run any code."""
+    if issubclass(cls, BaseException | io.IOBase):
+        return True
+    is_wrapper = any(hasattr(cls, name) for name in ("__next__", "__await__"))
+    is_wrapper |= issubclass(cls, (*_CODE, np.vectorize))
+    return not is_wrapper and str(cls.__module__).partition(".")[0] in _INCURIOUS_PACKAGES
+
+
+def is_incurious(value: Any) -> bool:
+    """Whether no use of the object is expected to read a caller's variables."""
+    cls = type(value)
+    if any(value is curious for curious in _CURIOUS):
+        return False
+    if cls is types.MethodType:
+        return is_incurious(value.__func__) and is_incurious(value.__self__)
+    if not issubclass(cls, _CODE):
+        return _is_incurious_class(cls)
+    if issubclass(cls, type) and issubclass(value, BaseException):
+        return True
+    home = vars(value).get("__name__") if cls is types.ModuleType else value.__module__
+    return str(home or "builtins").partition(".")[0] in _INCURIOUS_PACKAGES
+
+
+def _is_incurious_node(t: Tracer, node: ValueNode, seen: set[ValueNode]) -> bool:
+    if (node := t.state.view(node)) in seen:
+        return True
+    seen.add(node)
+    if isinstance(node, Compound):
+        is_code = node.kind in (INSTANCE, FUNCTION, GENERATOR)
+        return not is_code and all(_is_incurious_node(t, part, seen) for part in node.parts)
+    if not isinstance(node, Constant | ObjectNode):
+        return True
+    if (example := t.inputs.example_of(node)) is not UNKNOWN and isinstance(node, Constant):
+        return is_incurious(example)
+    cls = t.state.class_of(node)
+    return cls is types.BuiltinFunctionType or (cls is not None and _is_incurious_class(cls))
+
+
+def expect_reader(t: Tracer, operands: Iterable[ValueNode]) -> None:
+    """Note an opaque call of these operands, which may read the frames that it is called from."""
+    if t.is_differentiating:
+        return
+    t.retention.calls_opaque = True
+    if not all(_is_incurious_node(t, node, set()) for node in operands):
+        if any(frame.calls for frame in t.state.frames):
+            raise Leave(Reason.FRAME, "a call from a recursion, whose waiting frames it may read")
+        t.retention.expect_inspection(t.state.frames)
+
+
+@functools.lru_cache(maxsize=256)
+def _uncaptured_globals(decoded: Decoded) -> tuple[tuple[int, str], ...]:
+    """The globals that are loaded in a handler, or on the way to a `raise`."""
+    steps, block_of = decoded.instructions, flow(decoded).block_of
+    raising = {block_of.get(n) for n, step in enumerate(steps) if step.opcode is Opcode.RAISE}
+    loads = ((n, step.arg) for n, step in enumerate(steps) if step.opcode is Opcode.LOAD_GLOBAL)
+    return tuple((n, name) for n, name in loads if n not in block_of or block_of[n] in raising)
+
+
+def expect_readers_in_handlers(t: Tracer, state: State) -> None:
+    """Only CPython runs a handler, so what one calls is judged by the globals that it names."""
+    frame = state.frame
+    if frame.in_prelude or state.is_differentiating:
+        return
+    loads = _uncaptured_globals(frame.decoded)
+    if curious := [n for n, name in loads if not is_incurious(frame.globals.get(name))]:
+        t.retention.inspect_at(frame.decoded, curious)
+        t.retention.expect_inspection(state.frames[:-1])
+
+
+def chain_of(state: State) -> Chain:
+    frames = (frame for frame in state.frames if not frame.in_prelude)
+    return tuple((frame.code, frame.globals, frame.instruction.line) for frame in frames)
+
+
+class Inspection:
+    """The variables of each of the user's frames, outermost first, and what has made them."""
+
+    def __init__(self, plan: Plan, values: tuple[Any, ...]) -> None:
+        self.rebuilder = Rebuilder(plan, values)
+        self.variables = [self._variables(frame) for frame in plan.frames if not frame.in_prelude]
+
+    def _variables(self, frame: Frame) -> dict[str, Any]:
+        found = {}
+        for name in frame.decoded.slots:
+            node = frame.locals.get(name)
+            if node is None or (
+                isinstance(node, Compound) and node.kind is REMAINS and not node.data
+            ):
+                continue
+            value = self.rebuilder.build(node)
+            if name in (*frame.code.co_cellvars, *frame.code.co_freevars):
+                value = _contents(value)
+            if value is not resume.NULL:
+                found[name] = value
+        return found
+
+
+def _contents(cell: Any) -> Any:
+    """A cell variable is an ordinary one until its cell is made."""
+    try:
+        return cell.cell_contents if type(cell) is types.CellType else cell
+    except ValueError:
+        return resume.NULL
+
+
+class Locals(_native.Locals, MutableMapping[str, Any]):
+    """The `f_locals` of a stand-in frame."""
+
+    __slots__ = ()
+
+    @property
+    def _variables(self) -> dict[str, Any]:
+        self._site.on_read()
+        inspection = self._inspection()
+        return inspection.variables[self._depth] if inspection else {}
+
+    def __getitem__(self, name: str) -> Any:
+        return self._variables[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name != ARGUMENT:  # which older Pythons copy in from the stand-in
+            self._variables[name] = value
+
+    def __delitem__(self, name: str) -> None:
+        del self._variables[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._variables)
+
+    def __len__(self) -> int:
+        return len(self._variables)
+
+    def __repr__(self) -> str:
+        return repr(self._variables)
+
+    def __or__(self, other: Any) -> Any:
+        return self._variables | other
+
+    def __ror__(self, other: Any) -> Any:
+        return other | self._variables
+
+    def copy(self) -> dict[str, Any]:
+        return self._variables.copy()
+
+
+class Site(NamedTuple):
+    """A place where native code calls opaque Python. C reads the first two fields."""
+
+    links: tuple[tuple[types.CodeType, dict[str, Any]], ...]
+    locals_class: type[Locals]
+    on_read: Callable[[], None]
+
+    def inspect(self, exit: Exit, values: tuple[Any, ...]) -> Inspection:
+        return Inspection(exit.snapshot.state, exited(exit, values, None).values)
+
+
+def site_of(t: Tracer, detail: str) -> Site:
+    links = tuple((code_with_locals(code, line), table) for code, table, line in chain_of(t.state))
+    return Site(
+        links, Locals, functools.partial(t.feedback.on_frames_read, OpaqueCall(t.where(), detail))
+    )

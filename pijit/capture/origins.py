@@ -1,0 +1,177 @@
+"""Keeps the identity of numbers and tuples, which native code holds by value.
+
+The *origin* of such a value is the real object that it was unboxed from, or was first boxed as.
+Boxing it again gives that object. At a merge the origin becomes one more parameter of the block,
+which holds None on a way in where there is none, and an item of a native container may have one in
+a field of its own.
+
+Most origins are never asked for. So they are held loosely: `Origins.review` finds the ones that are
+boxed or compared, and takes the others out of the snapshots, after which they are dead code. A
+container gets its field only if an item that has an origin is seen to go in and come out.
+"""
+
+from __future__ import annotations
+
+import cmath
+import collections
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from pijit.capture.nodes import TUPLE, Compound, Constant, NumberNode, ValueNode, as_number
+from pijit.ir.aliases import sources_of
+from pijit.ir.builder import constant_object
+from pijit.ir.graph import Const, Graph, Value
+from pijit.ir.types import FLOAT, OBJECT
+
+if TYPE_CHECKING:
+    from pijit.capture.plans import Plans
+
+NO_ORIGIN = constant_object(None)
+USUAL_SORTS: frozenset[Hashable] = frozenset({int, float, TUPLE})
+
+
+def sort_of(node: ValueNode) -> Hashable | None:
+    """What sort of unboxed value the node is: `int`, `float`, or a compound's kind."""
+    if isinstance(node, Compound):
+        return node.kind
+    number = as_number(node)
+    return number and {"b": None, "i": int, "u": int}.get(number.value.dtype.kind, float)
+
+
+def origin_of(node: ValueNode, boxes: Mapping[Any, Value]) -> Value | None:
+    """The real object, if there may be one. It is None at run time where there is not."""
+    if isinstance(node, NumberNode | Compound):
+        return node.origin or boxes.get(node) or node.maybe_origin
+    return constant_object(node.value) if isinstance(node, Constant) else None
+
+
+def with_known_origin(node: ValueNode, boxes: Mapping[Any, Value]) -> ValueNode:
+    """The node with the origin that it has got by being boxed, if it has."""
+    if isinstance(node, NumberNode | Compound) and node in boxes:
+        return replace(node, origin=boxes[node], maybe_origin=None)
+    return node
+
+
+def is_none(value: Value) -> bool:
+    return isinstance(value, Const) and value.value is None
+
+
+def numbers_in(node: ValueNode) -> Iterator[ValueNode]:
+    """The node if it is a number, or the numbers in a nest of tuples."""
+    if isinstance(node, Compound) and node.kind is TUPLE:
+        for part in node.parts:
+            yield from numbers_in(part)
+    elif as_number(node):
+        yield node
+
+
+class Origins:
+    """What one capture has done with origins.
+
+    `all_matter` once CPython may take over and compare what capture has not seen. `copies_floats`
+    once a float that has no origin is held in two places, and `boxed` has the sorts of value
+    that were given an origin late, when they may have had copies already.
+    """
+
+    def __init__(self, plans: Plans, loose_inputs: set[Value]) -> None:
+        self._plans = plans
+        self.all_matter = self.copies_floats = self.seeks_floats = False
+        self.boxed: set[Hashable] = set()
+        self.compared: set[Hashable] = set()
+        self.loose_inputs: set[Value] = loose_inputs
+        self._used: set[Value] = set()
+        self._shown: set[Value] = set()
+        self._shown_sites: set[Hashable] = set()
+        self._reads: dict[Value, Hashable] = {}
+        self._stored: dict[Hashable, set[Value]] = collections.defaultdict(set)
+        self._given_origins: set[Hashable] = set()
+
+    def is_followed(self, node: ValueNode, boxes: Mapping[Any, Value]) -> bool:
+        """Whether a number or tuple has an origin that is worth taking along when it is copied.
+
+        No program relies on the identity of an integer or a literal that it does not compare.
+        """
+        if origin_of(node, boxes) is None:
+            return False
+        if isinstance(node, Compound):
+            return self._plans.compares_values or not isinstance(node.origin, Const)
+        if self._plans.compares_values:
+            return sort_of(node) is not None
+        return sort_of(node) is float and not (
+            isinstance(node, Constant) and cmath.isfinite(node.value)
+        )
+
+    def use(self, origin: Value) -> None:
+        self._used.add(origin)
+
+    def show(self, node: ValueNode) -> None:
+        """Python is given the number or tuple, which may have been an item of a container."""
+        self._shown.update(n.value for n in numbers_in(node) if isinstance(n, NumberNode))
+
+    def show_items(self, site: Hashable) -> None:
+        self._shown_sites.add(site)
+
+    def note_read(self, site: Hashable, fields: Iterable[Value]) -> None:
+        self._reads.update(dict.fromkeys(fields, site))
+
+    def note_stored(self, site: Hashable, fields: Sequence[Value], has_origin: bool) -> None:
+        self._stored[site].update(fields)
+        self._used.update(field for field in fields if field.type == OBJECT)
+        if has_origin:
+            self._given_origins.add(site)
+
+    def review(self, graph: Graph) -> None:
+        """Once the graph is whole, plan again if an identity was lost that could be seen."""
+        plans, arguments = self._plans, graph.arguments()
+        for op in graph.ops():
+            if op.name == "select_object" or (op.name == "where" and op.result.type == FLOAT):
+                arguments[op.result] = list(op.operands[1:])
+        if self.seeks_floats and not plans.seeks_floats:
+            plans.seeks_floats = True
+            plans.is_stale |= self.copies_floats
+        if late := (self.boxed & self.compared) - plans.real_values:
+            plans.real_values |= late
+            plans.is_stale = True
+        self.all_matter |= plans.compares_values or plans.seeks_floats
+        self._review_containers(arguments)
+        if not plans.is_stale:
+            self._loosen_snapshots(graph, arguments)
+
+    def _review_containers(self, arguments: Mapping[Value, list[Value]]) -> None:
+        if not self._given_origins:
+            return
+        plans = self._plans
+
+        def sites_of(values: Iterable[Value]) -> set[Hashable]:
+            sources = (source for value in values for source in sources_of(value, arguments))
+            return {self._reads[source] for source in sources if source in self._reads}
+
+        feeders = {site: sites_of(values) for site, values in self._stored.items()}
+        shown = set(self._stored) if self.all_matter else self._shown_sites | sites_of(self._shown)
+        waiting, needed = list(shown), set()
+        while waiting:
+            if (site := waiting.pop()) not in needed:
+                needed.add(site)
+                waiting += (*plans.group(site), *feeders.get(site, ()), *plans.nested_in(site))
+        if found := (needed & self._given_origins) - plans.identified:
+            # What is taken out of these has an origin, and may go into the others.
+            plans.identified |= needed if any(found & each for each in feeders.values()) else found
+            plans.is_stale = True
+
+    def _loosen_snapshots(self, graph: Graph, arguments: Mapping[Value, list[Value]]) -> None:
+        snapshots = {op.exit.snapshot for op in graph.ops() if op.exit}
+        used, waiting = set(), list(self._used)
+        if self.all_matter:
+            waiting += (origin for snapshot in snapshots for origin in snapshot.state.loose)
+        while waiting:
+            if (value := waiting.pop()) not in used:
+                used.add(value)
+                waiting += arguments.get(value, ())
+        for snapshot in snapshots:
+            if idle := snapshot.state.loose - used:
+                count = len(snapshot.state.values)  # an exit may have added one to learn from
+                held = (NO_ORIGIN if value in idle else value for value in snapshot.values[:count])
+                snapshot.values = (*held, *snapshot.values[count:])
+        graph.replace(dict.fromkeys(self.loose_inputs - used, NO_ORIGIN))
+        self.loose_inputs -= used

@@ -1,0 +1,140 @@
+"""Code that reads its callers' variables sees them, dead or alive, at any depth."""
+
+import functools
+import sys
+
+import numpy as np
+import pytest
+
+import pijit
+
+hidden = functools.lru_cache(maxsize=0)
+k = "a global"
+
+
+def frame_at(depth):
+    return sys._getframe(depth + 1)
+
+
+@hidden
+def evaluate(text, level=0):
+    frame = frame_at(level + 1)
+    return eval(text, frame.f_globals, frame.f_locals)
+
+
+def agrees(function, *args):
+    compiled, wanted = pijit.jit(function), repr(function(*args))
+    assert [repr(compiled(*args)) for _ in range(3)] == [wanted] * 3
+    assert compiled.stats().native_builds + compiled.stats().disk_hits
+    return compiled
+
+
+def test_variables_that_are_never_read_again_are_seen():
+    def f(x, n):
+        for k in range(n):
+            scaled, pair, half, items = x * k, (k, x[0]), x[k] / 2, [k]  # noqa: F841
+            if k > n:
+                never = 1  # noqa: F841
+        return evaluate("sorted(locals().items())")
+
+    agrees(f, np.arange(5.0), 4)
+
+
+def test_a_helper_may_ask_for_its_callers_variables():
+    def ask(text):
+        k = "the helper's"  # noqa: F841
+        return evaluate(text), evaluate(text, level=1)
+
+    def f(n):
+        found = []
+        for k in range(n):  # noqa: B007
+            found.append(ask("k"))
+        return found
+
+    agrees(f, 3)
+
+
+def test_what_the_reader_changes_stays_changed():
+    def f(n):
+        items, small = [], np.zeros(3)
+        for i in range(n):
+            items.append(i)
+            evaluate("items.append(-1), small.fill(i)")
+            items.append(int(small[0]))
+        return items
+
+    agrees(f, 4)
+
+
+def test_a_reader_that_seldom_looks_is_served_when_it_does():
+    @hidden
+    def rarely(now):
+        return evaluate("k", level=1) if now else None
+
+    def f(n, when):
+        total = 0
+        for k in range(n):
+            total += k * k
+        return total, rarely(when)
+
+    compiled = pijit.jit(f)
+    assert [compiled(9, when)[1] for when in (0, 0, 0, 1, 0, 1)] == [None, None, None, 8, None, 8]
+
+
+def test_a_frame_that_is_kept_can_be_read_later():
+    def f(n):
+        k = sum(i * i for i in range(n))  # noqa: F841
+        frame = hidden(frame_at)(0)
+        return hidden(lambda: frame.f_locals["k"])()
+
+    agrees(f, 9)
+
+
+def test_a_handler_sees_them_too():
+    def f(x, n):
+        for k in range(n):
+            x[0] += k
+        try:
+            return x[n]
+        except IndexError:
+            return evaluate("k")
+
+    assert pijit.jit(f)(np.ones(2), 5) == 4
+
+
+def test_a_recursion_shows_each_of_its_frames():
+    def down(k):
+        return down(k - 1) + 1 if k else evaluate("k", level=2)
+
+    agrees(lambda n: down(n), 6)
+
+
+def test_a_callee_that_never_looks_costs_no_exit():
+    double = hidden(lambda value: 2 * value)
+
+    def f(x, n):
+        total = 0.0
+        for i in range(n):
+            scaled = x * i
+            total += double(i) + scaled.sum()
+        return total
+
+    compiled = agrees(f, np.ones(9), 50)
+    before = compiled.stats().side_exits
+    compiled(np.ones(9), 50)
+    assert compiled.stats().side_exits == before and not compiled.runs_in_cpython
+
+
+def test_pandas_finds_a_variable_one_level_up():
+    pandas = pytest.importorskip("pandas")
+
+    def select(table, text):
+        return table.query(text, level=1)
+
+    def f(table, n):
+        sizes = []
+        for k in range(n):  # noqa: B007
+            sizes.append(len(select(table, "a > @k")))
+        return sizes
+
+    agrees(f, pandas.DataFrame({"a": range(5)}), 4)

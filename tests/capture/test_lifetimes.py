@@ -1,0 +1,209 @@
+"""No object dies sooner than in CPython, and one whose death can be seen dies when it would."""
+
+import ctypes
+import functools
+import gc
+import mmap
+import weakref
+
+import numpy as np
+import pytest
+
+import pijit
+
+hidden = functools.lru_cache(maxsize=0)
+EVENTS = []
+
+
+class Lease:
+    def __init__(self, name, counts=None):
+        self.name, self.counts = name, counts
+
+    def __del__(self):
+        EVENTS.append(f"{self.name} dies")
+        if self.counts is not None:
+            self.counts[0] += 1
+
+
+class Box:
+    def __init__(self, held=None):
+        self.held = held
+
+
+@pytest.fixture(autouse=True)
+def no_collections():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+def same_events(function, arguments=tuple, rounds=4, **options):
+    """Each call has arguments of its own. Gives the result, which plain Python agrees with."""
+
+    def run(callee):
+        EVENTS.clear()
+        result = callee(*(given := arguments()))
+        EVENTS.append("returned")
+        del given
+        return result, list(EVENTS)
+
+    compiled, wanted = pijit.jit(function, **options), run(function)
+    for _ in range(rounds):
+        assert run(compiled) == wanted
+    assert compiled.stats().native_builds + compiled.stats().disk_hits
+    return wanted[0]
+
+
+def spin(n):
+    total = 0.0
+    for i in range(n):
+        total += i * 0.5
+    return total
+
+
+def test_a_weakly_held_parent_outlives_the_loop():
+    def f():
+        parent = Box()
+        child = Box(weakref.ref(parent))
+        return spin(100), child.held() is not None
+
+    assert same_events(f) == (2475.0, True)
+
+
+@pytest.mark.parametrize("wrap", ["[{}]", "({}, 1)", "{{'k': {}}}", "Box([{}])", "lambda x={}: x"])
+def test_a_container_that_is_never_read_keeps_its_items(wrap):
+    source = f"lambda: (kept := {wrap.format('Lease(1)')}, 0)[1] + spin(9) + len(EVENTS)"
+    assert same_events(eval(source)) == 18.0
+
+
+def test_a_list_keeps_the_arrays_whose_addresses_are_taken():
+    def f(n):
+        kept, addresses = [], []
+        for i in range(n):
+            kept.append(np.full(600, float(i)))
+            addresses.append(kept[-1].ctypes.data)
+        for i in range(n):
+            spin(np.full(600, -1).cumsum().size + i)
+        return [ctypes.c_double.from_address(address).value for address in addresses]
+
+    assert same_events(f, lambda: (12,)) == list(range(12))
+
+
+def test_an_array_that_a_loop_carries_keeps_its_address_valid():
+    def f(x, n):
+        for _ in range(n):
+            x = x + 1
+        probe = weakref.ref(alias := x)
+        del alias
+        return spin(n), probe() is not None
+
+    assert same_events(f, lambda: (np.ones(900), 5)) == (5.0, True)
+
+
+def test_a_variable_assigned_in_a_loop_holds_its_last_value():
+    def f(n):
+        for i in range(n):
+            if i % 3 == 0:
+                unread = Lease(i)  # noqa: F841
+            EVENTS.append(spin(i))
+
+    same_events(f, lambda: (8,))
+
+
+def test_locals_die_in_order_when_a_helper_and_then_the_function_return():
+    def helper(first):
+        second, third = Lease("second"), Lease("third")  # noqa: F841
+        return spin(9)
+
+    def f():
+        outer, other = Lease("outer"), Lease("other")  # noqa: F841
+        EVENTS.append(helper(Lease("first")))
+        return spin(50)
+
+    same_events(f)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        *("box.held = None", "items[0] = 0", "table['k'] = 0", "items.clear()", "del items[0]"),
+        *("items[:] = []", "del table['k']", "table.clear()", "items.pop()", "table.pop('k')"),
+    ],
+)
+def test_a_finaliser_runs_where_its_object_is_overwritten(statement):
+    scope = {}
+    lines = "before = counts[0]", statement, "return int(before), int(counts[0])"
+    exec("def f(counts, box, items, table):\n    " + "\n    ".join(lines), scope)
+
+    def arguments():
+        counts = np.zeros(1, int)
+        return counts, Box(Lease(1, counts)), [Lease(2, counts)], {"k": Lease(3, counts)}
+
+    assert same_events(scope["f"], arguments) == (0, 1)
+
+
+def test_a_local_keeps_what_an_attribute_has_let_go():
+    def f(box):
+        held = box.held  # noqa: F841
+        total = spin(9)
+        box.held = None
+        EVENTS.append(total + spin(9))
+
+    same_events(f, lambda: (Box(Lease(1)),))
+
+
+def mapped_box():
+    box = Box()
+    box.map = mmap.mmap(-1, 64)
+    box.held = np.frombuffer(box.map, np.uint8)
+    return (box,)
+
+
+@hidden
+def close(box):
+    box.held = None
+    box.map.close()
+
+
+def test_an_attribute_that_is_cleared_lets_its_map_close():
+    def by_itself(box):
+        total = int(box.held.sum()) + spin(99)
+        box.held = None
+        box.map.close()
+        return total
+
+    def by_a_library(box):
+        total = int(box.held.sum()) + spin(99)
+        close(box)
+        return total
+
+    assert same_events(by_itself, mapped_box) == same_events(by_a_library, mapped_box) == 2425.5
+
+
+def test_a_loop_that_was_handed_back_lets_go_of_its_variables():
+    def f(n):
+        lease = Lease("outer")
+        if n > 0:
+            perhaps = Lease("perhaps")  # noqa: F841
+        total = 2**62
+        for i in range(n):
+            total = total * 2 % 7 + i  # the first turn overflows
+            if i == n - 5:
+                lease = None
+            if i == n - 2:
+                EVENTS.append(lease)
+        return total
+
+    same_events(f, lambda: (200_000,), rounds=2)
+
+
+def test_objects_that_die_unseen_cost_no_exit():
+    def f(box, n):
+        for i in range(n):
+            box.held = [Box(np.ones(3) * i)]
+        return float(box.held[0].held[0])
+
+    compiled = pijit.jit(f, fullgraph=True)
+    assert [compiled(Box(), 50) for _ in range(3)] == [49] * 3
+    learning = compiled.stats().side_exits
+    assert compiled(Box(), 50) == 49 and compiled.stats().side_exits == learning
