@@ -60,3 +60,21 @@ def outside_the_checkout(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("cwd"))
         yield
+
+
+@pytest.fixture
+def native_runs(monkeypatch):
+    """`native_runs()` counts the times that code compiled in this test has been entered.
+
+    A compile shows nothing by itself, since the call may still be left to CPython.
+    """
+    from pijit.runtime import engine
+
+    executables, load = [], engine.load
+
+    def load_and_keep(*args, **kwargs):
+        executables.append(executable := load(*args, **kwargs))
+        return executable
+
+    monkeypatch.setattr(engine, "load", load_and_keep)
+    return lambda: sum(executable.runs for executable in executables)

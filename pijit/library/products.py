@@ -8,7 +8,7 @@ from typing import Any
 
 from pijit.ir.graph import Value
 from pijit.library.broadcasting import agree, extents, stacked_alike
-from pijit.library.casts import cast
+from pijit.library.casts import cast, copy_as
 from pijit.library.operands import as_array, as_dtype, only_if, quietly
 from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported, WillRaise
@@ -21,16 +21,21 @@ from pijit.library.views import with_new_axes, without_axes
 _DOT_WARNS = NUMPY_RELEASE >= (2, 3)
 
 
+def _without_axis(context: Context, stack: Value, axis: int) -> Value:
+    """NumPy's result owns its memory. The copy fuses with the product or its readers."""
+    return copy_as(context, without_axes(context, stack, (axis,)), stack.dtype, None)
+
+
 def _product(context: Context, left: Value, right: Value) -> Value:
     errors: dict[str, Any] = {"errors": "warn"} if left.dtype.kind in "fc" else {}
     if max(left.array.ndim, right.array.ndim) <= 2:
         return context.builder.value("matmul", left, right, **errors)
     if left.array.ndim == 1:
         rows = _product(context, with_new_axes(context, left, (0,)), right)
-        return without_axes(context, rows, (rows.array.ndim - 2,))
+        return _without_axis(context, rows, rows.array.ndim - 2)
     if right.array.ndim == 1:
         columns = _product(context, left, with_new_axes(context, right, (1,)))
-        return without_axes(context, columns, (columns.array.ndim - 1,))
+        return _without_axis(context, columns, columns.array.ndim - 1)
     return context.builder.value("matmul", *stacked_alike(context, [left, right]), **errors)
 
 

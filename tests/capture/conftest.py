@@ -7,6 +7,7 @@ import io
 import pytest
 
 import pijit
+from pijit.compiler import Compiler
 from pijit.tools.compare import difference
 
 
@@ -23,14 +24,23 @@ def observe(function, args):
 
 
 @pytest.fixture
-def agrees():
-    """Calls a function plain and compiled on each tuple of arguments, and gives its stats."""
+def agrees(native_runs, monkeypatch):
+    """Calls a function plain and compiled on each tuple of arguments, and gives its stats.
 
-    def check(function, *calls, whole=True, rounds=1):
-        compiled = pijit.jit(function, fullgraph=whole)
+    Some call must run native code and take no side exit, or if it `always_exits`, run native code.
+    """
+    # These programs are so small that many would be left to CPython.
+    monkeypatch.setattr(Compiler, "_repays", lambda *_: True)
+
+    def check(function, *calls, whole=True, rounds=1, always_exits=False):
+        compiled, has_run = pijit.jit(function, fullgraph=whole), False
         for args in [*calls] * rounds:
-            assert difference(observe(function, args), observe(compiled, args)) is None
-        assert compiled.stats().compiles
+            wanted = observe(function, args)
+            runs, exits = native_runs(), compiled.stats().side_exits
+            assert difference(wanted, observe(compiled, args)) is None
+            has_stayed = compiled.stats().side_exits == exits
+            has_run |= native_runs() > runs and (has_stayed or always_exits)
+        assert has_run, "no call ran native code without a side exit"
         return compiled.stats()
 
     return check

@@ -268,7 +268,7 @@ def test_an_exit_hands_back_native_containers_with_their_aliases(agrees):
                 alias.append(np.float64(-1))
         return seen, counts, queue, values, values is alias
 
-    assert agrees(program, (K, X[:8])).side_exits
+    assert agrees(program, (K, X[:8]), always_exits=True).side_exits
 
 
 def test_a_list_that_escapes_keeps_its_identity(agrees):
@@ -306,7 +306,7 @@ def test_a_dict_that_grows_while_iterated_raises(agrees):
         for key in table:
             table[key + 100] = 1
 
-    agrees(program, (K,))
+    agrees(program, (K,), always_exits=True)
 
 
 def test_integers_outgrow_64_bits_and_stay_compiled(agrees):

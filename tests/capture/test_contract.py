@@ -76,7 +76,7 @@ def changes_a_deque(n, at):
 
 def test_a_deque_that_changes_under_its_iterator_raises(agrees):
     assert not agrees(changes_a_deque, (5, 9)).side_exits
-    agrees(changes_a_deque, (5, 2), (5, 4))
+    agrees(changes_a_deque, (5, 2), (5, 4), always_exits=True)
 
 
 def seeks(a, x):

@@ -113,8 +113,8 @@ def test_a_graph_that_holds_too_much_for_its_exits_is_left_to_cpython(monkeypatc
 def test_a_chain_that_grows_each_turn_is_soon_made_real(monkeypatch, agrees):
     turn = "    v = map(sum, zip(v, (k for k in range(n)), v))"
     function = defined("v = iter(range(9))", "for i in range(n):", turn, "x += sum(v)")
-    assert steps_to_capture(function, monkeypatch) < 2000
-    monkeypatch.undo()
+    with monkeypatch.context() as patch:
+        assert steps_to_capture(function, patch) < 2000
     agrees(function, (0.5, 2), whole=False)
 
 

@@ -151,7 +151,7 @@ def test_an_array_that_opaque_code_reshapes_is_seen_afresh(agrees):
         opaque(lambda _: holder[0].resize((50, 100), refcheck=False))(0)
         return np.sin(x) + x.shape[0]
 
-    agrees(program, (X,), whole=False, rounds=3)
+    agrees(program, (X,), whole=False, rounds=3, always_exits=True)
 
 
 def test_code_after_a_break_is_captured_in_turn(agrees):
@@ -216,7 +216,7 @@ def test_a_loop_that_lives_on_exceptions_stops_coming_back(agrees):
                 counts[int(key)] = 1
         return counts
 
-    assert agrees(program, (np.arange(20_000),), whole=False).side_exits < 5000
+    assert agrees(program, (np.arange(20_000),), whole=False, always_exits=True).side_exits < 5000
 
 
 def test_a_library_method_can_read_its_callers_variables(agrees):

@@ -265,13 +265,11 @@ def bumped(owner, table, names):
     [
         a_method_passes_on_not_implemented,
         each_declining_method_is_asked_once,
-        a_bad_length_is_asked_for_once,
         a_dict_is_made_through_keys,
         iterators_keep_their_classes,
         a_tuple_is_asked_after_a_method_declines,
         a_finished_generator_is_a_generator,
         a_partial_follows_its_keywords,
-        combinations_need_an_integer,
         an_object_changes_its_class,
     ],
 )
@@ -279,30 +277,45 @@ def test_with_help_from_cpython(function, agrees):
     agrees(function, (3,), (4,), whole=False, rounds=2)
 
 
+@pytest.mark.parametrize("function", [a_bad_length_is_asked_for_once, combinations_need_an_integer])
+def test_with_an_error_from_cpython(function, agrees):
+    agrees(function, (3,), (4,), whole=False, rounds=2, always_exits=True)
+
+
 @pytest.mark.parametrize(
     "function",
     [
         a_failing_property_falls_back,
-        a_dict_is_made_of_what_is_no_pair,
-        map_ends_on_stop_iteration,
-        map_goes_on_after_an_error,
         zip_takes_from_its_first_argument_again,
         map_takes_from_its_first_argument_again,
         pairwise_asks_no_more_once_it_has_ended,
         zip_goes_on_after_a_break,
         a_sort_key_finds_the_list_empty,
-        a_sort_key_may_not_change_the_list,
-        a_failed_sort_leaves_the_items,
-        a_heap_takes_one_nan_as_equal_to_itself,
-        a_heap_goes_on_after_an_exit,
         a_bounded_deque_is_extended_by_itself,
-        a_key_is_swapped_during_iteration,
-        a_set_grows_during_iteration,
     ],
 )
 def test_in_one_graph(function, agrees, monkeypatch):
     monkeypatch.setattr("pijit.reentry._HOT_SECONDS", 0)
     agrees(function, (3,), (4,), rounds=2)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        a_dict_is_made_of_what_is_no_pair,
+        map_ends_on_stop_iteration,
+        map_goes_on_after_an_error,
+        a_sort_key_may_not_change_the_list,
+        a_failed_sort_leaves_the_items,
+        a_heap_takes_one_nan_as_equal_to_itself,
+        a_heap_goes_on_after_an_exit,
+        a_key_is_swapped_during_iteration,
+        a_set_grows_during_iteration,
+    ],
+)
+def test_in_one_graph_until_a_side_exit(function, agrees, monkeypatch):
+    monkeypatch.setattr("pijit.reentry._HOT_SECONDS", 0)
+    agrees(function, (3,), (4,), rounds=2, always_exits=True)
 
 
 @pytest.mark.parametrize("make", [dict, collections.Counter, collections.defaultdict])
@@ -417,4 +430,4 @@ def test_a_generator_that_an_exit_made_real_is_no_graph_break(agrees, monkeypatc
         return result
 
     monkeypatch.setattr("pijit.reentry._HOT_SECONDS", 0)
-    assert agrees(total, (200,)).side_exits
+    assert agrees(total, (200,), always_exits=True).side_exits

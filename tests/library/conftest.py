@@ -1,5 +1,6 @@
 """Runs one rule through the evaluator, and compares everything visible with the real call."""
 
+import collections
 import operator
 import warnings
 from dataclasses import dataclass, replace
@@ -29,6 +30,9 @@ class Mode:
     either: bool = False
     failed: bool = False
 
+
+# Of so many calls of one function with random arguments, some must be generated.
+FAIR_TRIAL = 25
 
 MODES = {
     "inputs": Mode(),
@@ -77,7 +81,7 @@ def cloned(nest):
 class Trial:
     """A Context for one call. Once it `foresees`, it decides a bool by running the graph so far."""
 
-    is_differentiating = False
+    is_differentiating = is_vectorized = False
 
     def __init__(self, mode, foresees):
         self.mode, self.foresees = mode, foresees
@@ -229,23 +233,75 @@ def agree(function, args, kwargs, mode, ulps):
     return True
 
 
+def in_every_mode(function, /, *args, ulps=0, modes=tuple(MODES), **kwargs):
+    """Fail on any difference from the real call, and give the names of the modes in which the call
+    was generated and ran to its end."""
+    whole = set()
+    for name in modes:
+        try:
+            if agree(function, args, kwargs, MODES[name], ulps):
+                whole.add(name)
+        except Exception as error:
+            error.add_note(f"{name}: {function} of {args} {kwargs}")
+            raise
+    return whole
+
+
 @pytest.fixture(scope="session")
 def agrees():
-    """`agrees(function, *args, **kwargs)` fails on any difference from the real call, and gives
-    the names of the modes in which the call was generated and ran to its end."""
+    """As `in_every_mode`, for a call that some mode must generate."""
 
-    def in_every_mode(function, /, *args, ulps=0, modes=tuple(MODES), **kwargs):
-        whole = set()
-        for name in modes:
-            try:
-                if agree(function, args, kwargs, MODES[name], ulps):
-                    whole.add(name)
-            except Exception as error:
-                error.add_note(f"{name}: {function} of {args} {kwargs}")
-                raise
+    def check(function, /, *args, **kwargs):
+        whole = in_every_mode(function, *args, **kwargs)
+        assert whole, f"{function} was not generated"
         return whole
 
-    return in_every_mode
+    return check
+
+
+@pytest.fixture(scope="session")
+def declines():
+    """For a call that every mode must leave to the real function, having changed nothing."""
+
+    def check(function, /, *args, **kwargs):
+        assert not in_every_mode(function, *args, **kwargs)
+
+    return check
+
+
+class Sample:
+    """As `in_every_mode`, for many calls of which any may be declined, but not all."""
+
+    def __init__(self):
+        self.calls, self.generated = collections.Counter(), set()
+
+    def __call__(self, function, /, *args, **kwargs):
+        self.calls[function] += 1
+        if whole := in_every_mode(function, *args, **kwargs):
+            self.generated.add(function)
+        return whole
+
+    def finish(self):
+        """A test that draws its function from many has a companion that tries each of them."""
+        calls, generated = self.calls, self.generated
+        self.calls, self.generated = collections.Counter(), set()
+        assert generated or not calls, "no call was generated"
+        assert {function for function in calls if calls[function] >= FAIR_TRIAL} <= generated
+
+
+@pytest.fixture(scope="session")
+def may_decline():
+    return Sample()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    sample = getattr(item, "funcargs", {}).get("may_decline")
+    try:
+        return (yield)
+    finally:
+        if sample:
+            sample.finish()
 
 
 @pytest.fixture(scope="session")

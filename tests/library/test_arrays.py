@@ -52,13 +52,13 @@ def subscripts(draw):
 
 @MANY
 @given(subscripts())
-def test_getitem(agrees, subscript):
-    agrees(operator.getitem, *subscript)
+def test_getitem(may_decline, subscript):
+    may_decline(operator.getitem, *subscript)
 
 
 @MANY
 @given(subscripts(), st.data())
-def test_setitem(agrees, subscript, data):
+def test_setitem(may_decline, subscript, data):
     array, key = subscript
     try:
         shape = array[key].shape
@@ -68,12 +68,12 @@ def test_setitem(agrees, subscript, data):
     numbers = st.sampled_from(
         [5, -1, 2.5, 300, True, math.nan, np.int64(300), np.float32(2), [1, 2]]
     )
-    agrees(operator.setitem, array, key, data.draw(shapes.flatmap(arrays) | numbers))
+    may_decline(operator.setitem, array, key, data.draw(shapes.flatmap(arrays) | numbers))
 
 
 @given(st.integers(0, 6), SLICE)
-def test_slices_run_whole(agrees, size, key):
-    whole = agrees(operator.getitem, np.arange(size), key)
+def test_slices_run_whole(may_decline, size, key):
+    whole = may_decline(operator.getitem, np.arange(size), key)
     assert key.step == 0 or {"constants", "failed"} <= whole
 
 
@@ -109,15 +109,15 @@ OF_ONE_ARRAY = [
 
 @MANY
 @given(st.sampled_from(OF_ONE_ARRAY), arrays())
-def test_functions_of_one_array(agrees, function, array):
-    agrees(function, array, modes=("inputs", "dynamic"))
+def test_functions_of_one_array(may_decline, function, array):
+    may_decline(function, array, modes=("inputs", "dynamic"))
 
 
 @given(arrays(), st.lists(st.sampled_from([-1, -1, 1, 2, 3, 4, 6, 0]), max_size=3))
-def test_reshape(agrees, array, shape):
-    agrees(np.reshape, array, tuple(shape))
-    agrees(np.reshape, array, (-1, *array.shape[2:]))
-    agrees(np.broadcast_to, array, (*shape[:1], *array.shape))
+def test_reshape(may_decline, array, shape):
+    may_decline(np.reshape, array, tuple(shape))
+    may_decline(np.reshape, array, (-1, *array.shape[2:]))
+    may_decline(np.broadcast_to, array, (*shape[:1], *array.shape))
 
 
 @st.composite
@@ -132,28 +132,28 @@ def regroupings(draw):
 
 @given(regroupings(), st.sampled_from("CF"))
 @example((np.ones((0, 1, 4)), (1, 0, 2, 1)), "F")
-def test_a_reshape_is_a_view_just_where_numpys_is(agrees, regrouping, order):
+def test_a_reshape_is_a_view_just_where_numpys_is(may_decline, regrouping, order):
     array, shape = regrouping
     modes = ("constants", "dynamic", "failed")
-    whole = agrees(np.reshape, array, shape, order=order, modes=modes)
+    whole = may_decline(np.reshape, array, shape, order=order, modes=modes)
     assert "constants" in whole or not (array.size and type_of_array(array).is_packed)
-    agrees(np.ravel, array, order, modes=modes)
-    assert agrees(np.ndarray.flatten, array, order, modes=("dynamic",))
+    may_decline(np.ravel, array, order, modes=modes)
+    assert may_decline(np.ndarray.flatten, array, order, modes=("dynamic",))
 
 
 @given(arrays(), st.integers(-3, 3), st.integers(-3, 3))
-def test_moving_axes(agrees, array, first, second):
-    agrees(np.swapaxes, array, first, second)
-    agrees(np.moveaxis, array, first, second)
-    agrees(np.expand_dims, array, (first, second))
-    agrees(np.squeeze, array, first)
+def test_moving_axes(may_decline, array, first, second):
+    may_decline(np.swapaxes, array, first, second)
+    may_decline(np.moveaxis, array, first, second)
+    may_decline(np.expand_dims, array, (first, second))
+    may_decline(np.squeeze, array, first)
 
 
 @given(arrays(), DTYPE, st.sampled_from("CFK"), st.booleans())
-def test_conversion(agrees, array, dtype, order, copy):
-    agrees(np.ndarray.astype, array, dtype, order=order, copy=copy)
-    agrees(np.asarray, array, dtype, order)
-    agrees(np.full_like, array, 2.5, dtype, order)
+def test_conversion(may_decline, array, dtype, order, copy):
+    may_decline(np.ndarray.astype, array, dtype, order=order, copy=copy)
+    may_decline(np.asarray, array, dtype, order)
+    may_decline(np.full_like, array, 2.5, dtype, order)
 
 
 REDUCTIONS = "sum prod min max any all mean argmin argmax"
@@ -161,31 +161,32 @@ REDUCTIONS = "sum prod min max any all mean argmin argmax"
 
 @MANY
 @given(st.sampled_from(REDUCTIONS.split()), arrays(), AXIS | st.just((0, -1)), st.booleans())
-def test_reductions(agrees, name, array, axis, keepdims):
+def test_reductions(may_decline, name, array, axis, keepdims):
     modes = ("constants", "dynamic")
-    agrees(getattr(np, name), array, axis=axis, keepdims=keepdims, modes=modes, ulps=4)
+    may_decline(getattr(np, name), array, axis=axis, keepdims=keepdims, modes=modes, ulps=4)
 
 
-@given(
-    st.sampled_from([np.cumsum, np.cumprod, np.maximum.accumulate, np.add.reduce]), arrays(), AXIS
-)
-def test_scans(agrees, function, array, axis):
-    agrees(function, array, axis, ulps=4)
+SCANS = [np.cumsum, np.cumprod, np.maximum.accumulate, np.add.reduce]
+
+
+@given(st.sampled_from(SCANS), arrays(), AXIS)
+def test_scans(may_decline, function, array, axis):
+    may_decline(function, array, axis, ulps=4)
 
 
 @given(st.data(), st.sampled_from([np.matmul, np.dot]))
-def test_products(agrees, data, function):
+def test_products(may_decline, data, function):
     left = data.draw(st.sampled_from([(3,), (2, 3), (0, 3), (4, 2, 3), (2, 1, 2, 3), (2,)]))
     right = data.draw(st.sampled_from([(3,), (3, 2), (3, 1), (4, 3, 2), ()]))
-    agrees(function, data.draw(arrays(left)), data.draw(arrays(right)), ulps=4)
+    may_decline(function, data.draw(arrays(left)), data.draw(arrays(right)), ulps=4)
 
 
 @given(st.data(), st.lists(SIZE, max_size=3), AXIS)
-def test_joining(agrees, data, shape, axis):
+def test_joining(may_decline, data, shape, axis):
     parts = data.draw(st.lists(arrays(shape), min_size=1, max_size=3))
-    agrees(np.concatenate, parts, axis)
-    agrees(np.stack, parts, axis or 0)
-    agrees(np.array, parts)
+    may_decline(np.concatenate, parts, axis)
+    may_decline(np.stack, parts, axis or 0)
+    may_decline(np.array, parts)
 
 
 LEAF = st.sampled_from([1, -2, 300, 2.5, True, 1j, np.float32(1), np.int8(3), np.uint64(4), 2**63])
@@ -194,28 +195,28 @@ LEAF = st.sampled_from([1, -2, 300, 2.5, True, 1j, np.float32(1), np.int8(3), np
 @given(
     st.recursive(LEAF, lambda inner: st.lists(inner, max_size=3), max_leaves=5), st.none() | DTYPE
 )
-def test_displays(agrees, nest, dtype):
-    agrees(np.array, nest, dtype)
-    agrees(np.full, (2, 1), nest, dtype)
+def test_displays(may_decline, nest, dtype):
+    may_decline(np.array, nest, dtype)
+    may_decline(np.full, (2, 1), nest, dtype)
 
 
 END = st.integers(-6, 300) | st.sampled_from([0.1, 2.5, -1.3, -0.0, np.float64(7), np.int64(4)])
 
 
 @given(st.lists(END, min_size=1, max_size=3), st.none() | DTYPE)
-def test_arange(agrees, bounds, dtype):
-    agrees(np.arange, *bounds, dtype=dtype)
+def test_arange(may_decline, bounds, dtype):
+    may_decline(np.arange, *bounds, dtype=dtype)
 
 
 @given(END, END, st.integers(-1, 9), st.booleans(), st.none() | DTYPE)
-def test_linspace(agrees, start, stop, num, endpoint, dtype):
-    agrees(np.linspace, start, stop, num, endpoint, dtype=dtype)
+def test_linspace(may_decline, start, stop, num, endpoint, dtype):
+    may_decline(np.linspace, start, stop, num, endpoint, dtype=dtype)
 
 
 @given(st.integers(-1, 3), st.integers(0, 3), st.integers(-2, 2), DTYPE, st.sampled_from("CF"))
-def test_constant_arrays(agrees, rows, columns, k, dtype, order):
-    agrees(np.eye, rows, columns, k, dtype)
-    agrees(np.ones, (rows, columns), dtype, order)
+def test_constant_arrays(may_decline, rows, columns, k, dtype, order):
+    may_decline(np.eye, rows, columns, k, dtype)
+    may_decline(np.ones, (rows, columns), dtype, order)
 
 
 GRID = np.arange(12.0).reshape(3, 4)
@@ -235,6 +236,7 @@ GRID = np.arange(12.0).reshape(3, 4)
         (np.array, (range(1, 8, 2),)),
         (np.eye, (3,)),
         (np.dot, (GRID, GRID.T)),
+        (np.matmul, (GRID, GRID.T)),
         (np.array, ([GRID[0], [1, 2, 3, 4]],)),
         (np.concatenate, (([1.0], GRID[0]),)),
         (operator.getitem, (GRID, GRID > 4)),
@@ -244,6 +246,11 @@ GRID = np.arange(12.0).reshape(3, 4)
 )
 def test_common_calls_run_whole(agrees, function, args):
     assert {"inputs", "constants"} <= agrees(function, *args)
+
+
+def test_each_function_is_generated(agrees):
+    for function in (*OF_ONE_ARRAY, *SCANS, *(getattr(np, name) for name in REDUCTIONS.split())):
+        assert "inputs" in agrees(function, GRID[:1, :1] if function is np.ndarray.item else GRID)
 
 
 def test_keywords_run_whole(agrees):

@@ -1,10 +1,12 @@
-"""Calls at the edge of what a rule takes. `agrees` fails if one answers where NumPy raises."""
+"""Calls at the edge of what a rule takes. None may answer where NumPy raises."""
 
 import math
 import operator
 
 import numpy as np
 import pytest
+
+from pijit.library.versions import NUMPY_RELEASE
 
 GRID = np.arange(6.0).reshape(2, 3)
 BYTES = np.array([1, 2, 3], np.uint8)
@@ -24,8 +26,9 @@ def test_sums_start_from_a_positive_zero(agrees, function):
     assert agrees(function, np.full(2, -0.0), modes=("constants",))
 
 
-def test_a_quantile_of_one_element_is_that_element(agrees):
-    agrees(np.quantile, np.array([-0.0]), 0.3)
+def test_a_quantile_of_one_element_is_that_element(agrees, declines):
+    declines(np.quantile, np.array([-0.0]), 0.3)
+    agrees(np.quantile, np.array([-0.0, -0.0]), 0.3)
 
 
 @pytest.mark.parametrize("exponent", [0.5, -1, 2, 1.5, 3])
@@ -75,12 +78,12 @@ def test_an_order_of_none_is_the_function_s_default(agrees):
         (type(np.mgrid).__getitem__, (np.mgrid, np.s_[0:3:0, 0:3]), {}),
     ],
 )
-def test_odd_arguments_are_left_to_the_function(agrees, function, args, kwargs):
-    assert not agrees(function, *args, **kwargs)
+def test_odd_arguments_are_left_to_the_function(declines, function, args, kwargs):
+    declines(function, *args, **kwargs)
 
 
-def test_a_positional_output_warns_where_numpy_s_does(agrees):
-    agrees(np.maximum, GRID, 2, GRID.copy())
+def test_a_positional_output_warns_where_numpy_s_does(agrees, declines):
+    (agrees if NUMPY_RELEASE < (2, 4) else declines)(np.maximum, GRID, 2, GRID.copy())
     assert agrees(np.maximum, GRID, 2, out=GRID.copy())
     assert agrees(np.add, GRID, 2, GRID.copy())
 

@@ -51,26 +51,26 @@ def slack(function, *args):
 
 @MANY
 @given(st.sampled_from(OPERATORS), PYTHON, PYTHON)
-def test_python_numbers(agrees, function, a, b):
-    agrees(function, a, b)
+def test_python_numbers(may_decline, function, a, b):
+    may_decline(function, a, b)
 
 
 @MANY
 @given(st.sampled_from(OPERATORS), NUMPY, PYTHON | NUMPY, st.booleans())
-def test_numpy_scalars(agrees, function, a, b, swap):
-    agrees(function, *((b, a) if swap else (a, b)), ulps=slack(function, a, b))
+def test_numpy_scalars(may_decline, function, a, b, swap):
+    may_decline(function, *((b, a) if swap else (a, b)), ulps=slack(function, a, b))
 
 
 @MANY
 @given(st.sampled_from(OPERATORS), ARRAYS, ARRAYS | PYTHON | NUMPY, st.booleans())
-def test_arrays(agrees, function, a, b, swap):
-    agrees(function, *((b, a) if swap else (a, b)), ulps=slack(function, a, b))
+def test_arrays(may_decline, function, a, b, swap):
+    may_decline(function, *((b, a) if swap else (a, b)), ulps=slack(function, a, b))
 
 
 @given(st.sampled_from(BINARY), ARRAYS, ARRAYS | PYTHON | NUMPY)
-def test_in_place(agrees, name, a, b):
+def test_in_place(may_decline, name, a, b):
     function = getattr(operator, "i" + name.rstrip("_"))
-    agrees(function, a, b, ulps=slack(function, a, b))
+    may_decline(function, a, b, ulps=slack(function, a, b))
 
 
 UNARY = [
@@ -82,26 +82,26 @@ UNARY = [
 
 @MANY
 @given(st.sampled_from(UNARY), PYTHON | NUMPY | ARRAYS)
-def test_one_operand(agrees, function, a):
-    agrees(function, a)
+def test_one_operand(may_decline, function, a):
+    may_decline(function, a)
 
 
 @MANY
 @given(st.sampled_from(list(UFUNCS.values())), st.data())
-def test_ufuncs(agrees, ufunc, data):
+def test_ufuncs(may_decline, ufunc, data):
     args = [data.draw(ARRAYS | PYTHON | NUMPY) for _ in range(ufunc.nin)]
     options = data.draw(st.fixed_dictionaries({}, optional={"out": ARRAYS, "dtype": DTYPE}))
-    agrees(ufunc, *args, **options, ulps=slack(ufunc, *args))
+    may_decline(ufunc, *args, **options, ulps=slack(ufunc, *args))
 
 
 @given(ARRAYS | PYTHON, ARRAYS | PYTHON | NUMPY, ARRAYS | PYTHON | NUMPY)
-def test_where(agrees, condition, a, b):
-    agrees(np.where, condition, a, b)
+def test_where(may_decline, condition, a, b):
+    may_decline(np.where, condition, a, b)
 
 
 @given(ARRAYS | NUMPY, st.none() | PYTHON | NUMPY, st.none() | PYTHON)
-def test_clip(agrees, a, low, high):
-    agrees(np.clip, a, low, high)
+def test_clip(may_decline, a, low, high):
+    may_decline(np.clip, a, low, high)
 
 
 UNARY_MATH = """sqrt exp expm1 log log2 log10 log1p sin tan acos atanh cosh cbrt erf floor ceil
@@ -111,23 +111,46 @@ REALS = st.sampled_from([True, *INTEGERS, *FLOATS]) | st.floats(-9, 9) | NUMPY.f
 
 
 @pytest.mark.parametrize("name", UNARY_MATH.split())
-def test_math(agrees, name):
+def test_math(may_decline, name):
     scalars = (np.float32(0.1), np.float64(2.5), np.int64(2**62 + 1))
-    assert set.union(*(agrees(getattr(math, name), x) for x in (*INTEGERS, *FLOATS, *scalars)))
+    for x in (*INTEGERS, *FLOATS, *scalars):
+        may_decline(getattr(math, name), x)
 
 
 @MANY
 @given(st.sampled_from(BINARY_MATH.split()), REALS, REALS)
-def test_math_of_two(agrees, name, a, b):
-    agrees(getattr(math, name), a, b)
+def test_math_of_two(may_decline, name, a, b):
+    may_decline(getattr(math, name), a, b)
 
 
-@given(
-    st.sampled_from([cmath.exp, cmath.sqrt, cmath.phase, cmath.polar, cmath.isnan, abs]),
-    PYTHON | st.complex_numbers(max_magnitude=50),
-)
-def test_cmath(agrees, function, z):
-    agrees(function, z)
+COMPLEX_MATH = [cmath.exp, cmath.sqrt, cmath.phase, cmath.polar, cmath.isnan, abs]
+
+
+@given(st.sampled_from(COMPLEX_MATH), PYTHON | st.complex_numbers(max_magnitude=50))
+def test_cmath(may_decline, function, z):
+    may_decline(function, z)
+
+
+def test_each_operator_and_function_is_generated(agrees):
+    whole = np.array([7, 2])
+    for function in OPERATORS:
+        assert "inputs" in agrees(function, 7, 2) & agrees(function, *whole)
+    for function in OPERATORS[:-3]:
+        assert "inputs" in agrees(function, whole, whole)
+    for name in BINARY:
+        target = whole * 1.0 if name == "truediv" else whole
+        assert "inputs" in agrees(getattr(operator, "i" + name.rstrip("_")), target, whole)
+    for function in UNARY:
+        assert "inputs" in agrees(function, 2.5 if function is np.round else 7)
+    for name in BINARY_MATH.split():
+        assert "inputs" in agrees(getattr(math, name), 7, 2)
+    for function in COMPLEX_MATH:
+        assert "inputs" in agrees(function, 1 + 2j)
+
+
+def test_each_ufunc_is_generated(agrees):
+    for ufunc in set(UFUNCS.values()) - {np.isnat}:
+        assert "inputs" in agrees(ufunc, *[np.array([7, 2])] * ufunc.nin)
 
 
 @pytest.mark.parametrize("method", [int.bit_length, int.bit_count])
@@ -165,9 +188,9 @@ def test_elements_that_where_skips_do_not_warn(agrees, ufunc):
 
 
 @pytest.mark.parametrize("n", [5, 2**53 + 1, 2**64 - 1025, np.uint64(2**64 - 1), 0.3])
-def test_division_by_a_wide_power_of_two(agrees, n):
+def test_division_by_a_wide_power_of_two(may_decline, n):
     for divisor in (2**64, 2**63, 2**70 + 1):
-        agrees(operator.truediv, n, divisor)
+        may_decline(operator.truediv, n, divisor)
 
 
 def test_scipy_ufuncs(agrees):

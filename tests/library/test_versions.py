@@ -11,7 +11,12 @@ from pijit.library import versions
 from pijit.library.versions import NUMPY_RELEASE
 
 BYTES, SINGLES = np.array([200, 7], np.uint8), np.array([0.1, 3], np.float32)
-HAS_WEAK_OPERANDS = NUMPY_RELEASE >= (2, 6)
+
+
+@pytest.fixture
+def until_2_6(agrees, declines):
+    """For a call that is generated until NumPy 2.6, which raises or warns."""
+    return agrees if NUMPY_RELEASE < (2, 6) else declines
 
 
 @pytest.mark.parametrize("ufunc", [np.add, np.multiply, np.less])
@@ -22,22 +27,22 @@ def test_a_number_in_an_outer_product(agrees, ufunc, operands):
     assert {"inputs", "constants"} <= agrees(ufunc.outer, *operands)
 
 
-def test_an_outer_product_with_a_number_that_does_not_fit(agrees):
-    assert bool(agrees(np.add.outer, BYTES, 300)) is not HAS_WEAK_OPERANDS
+def test_an_outer_product_with_a_number_that_does_not_fit(until_2_6):
+    until_2_6(np.add.outer, BYTES, 300)
 
 
-def test_a_number_in_an_unbuffered_update(agrees):
+def test_a_number_in_an_unbuffered_update(agrees, declines, until_2_6):
     twice = np.array([0, 0])
     assert agrees(np.add.at, BYTES, twice, 100)
-    assert bool(agrees(np.add.at, BYTES, twice, -1)) is not HAS_WEAK_OPERANDS
-    assert bool(agrees(np.add.at, SINGLES, twice, 0.1)) is HAS_WEAK_OPERANDS
+    until_2_6(np.add.at, BYTES, twice, -1)
+    (agrees if NUMPY_RELEASE >= (2, 6) else declines)(np.add.at, SINGLES, twice, 0.1)
 
 
-def test_appending_a_number(agrees):
+def test_appending_a_number(agrees, until_2_6):
     assert agrees(np.append, np.ones(2), 1)
     assert agrees(np.append, BYTES, [300])
-    assert bool(agrees(np.append, BYTES, 300)) is not HAS_WEAK_OPERANDS
-    assert bool(agrees(np.append, 1.0, SINGLES)) is not HAS_WEAK_OPERANDS
+    until_2_6(np.append, BYTES, 300)
+    until_2_6(np.append, 1.0, SINGLES)
 
 
 def test_a_range_between_equal_ends(agrees):
@@ -45,9 +50,9 @@ def test_a_range_between_equal_ends(agrees):
     assert agrees(np.linspace, np.inf, np.inf, 3)
 
 
-def test_a_norm_of_negative_order(agrees):
+def test_a_norm_of_negative_order(agrees, until_2_6):
     assert agrees(np.linalg.norm, SINGLES, -2)
-    assert bool(agrees(np.linalg.norm, SINGLES * 0, -2)) is (NUMPY_RELEASE < (2, 6))
+    until_2_6(np.linalg.norm, SINGLES * 0, -2)
 
 
 @pytest.fixture
@@ -66,8 +71,8 @@ def untested(monkeypatch):
         (operator.getitem, np.r_, (SINGLES, SINGLES)),
     ],
 )
-def test_an_untested_numpy_runs_its_own_functions(agrees, untested, monkeypatch, call):
-    assert not agrees(*call)
+def test_an_untested_numpy_runs_its_own_functions(agrees, declines, untested, monkeypatch, call):
+    declines(*call)
     monkeypatch.setenv("PIJIT_TRUST_NUMPY", "1")
     assert agrees(*call)
 

@@ -29,12 +29,12 @@ def slope(function, x):
     return np.reshape([(function(x + h) - function(x - h)) / 2e-6 for h in steps], x.shape)
 
 
-def test_windows_have_numpy_s_strides(agrees):
+def test_windows_have_numpy_s_strides(agrees, declines):
     x = RANDOM.random((5, 6))
     for array, shape, axis in [(x[0], 3, None), (x, (2, 3), None), (x.T, 5, -1), (x[::-2], 1, 0)]:
         assert "inputs" in agrees(windows, array, shape, axis)
     for shape, axis in [(0, 0), (6, 0), (-1, 1), (2, None), ((2, 2), (0, 0))]:
-        assert not agrees(windows, x, shape, axis)
+        declines(windows, x, shape, axis)
 
 
 @pytest.mark.parametrize("dynamic", [None, True])

@@ -58,8 +58,8 @@ def test_behaves_as_plain_python(path, name):
 
 
 @pytest.mark.parametrize(("path", "name"), WHOLE_CASES)
-def test_compiles_whole(path, name):
+def test_compiles_whole(path, name, native_runs):
     want, _ = observe(path, name, "numpy")
     got, decorated = observe(path, name, "pijit-whole")
     assert difference(want, got) is None
-    assert any(function.stats().compiles for function in decorated)
+    assert native_runs() > sum(function.stats().side_exits for function in decorated)
