@@ -18,6 +18,7 @@ from pijit.capture.instructions import Opcode
 from pijit.capture.nodes import Ref, ValueNode, as_number
 from pijit.capture.origins import Origins
 from pijit.capture.plans import Plans, RestartCapture
+from pijit.capture.prelude.vectorizing import vectorized
 from pijit.capture.retention import Retention
 from pijit.capture.snapshots import checkpoint_of, snapshot_of
 from pijit.capture.state import ENTRIES, ITEMS, WORLD, Frame, State
@@ -241,6 +242,10 @@ class Tracer:
     @property
     def is_differentiating(self) -> bool:
         return bool(self.state.is_differentiating)
+
+    @property
+    def is_vectorized(self) -> bool:
+        return any(frame.code is vectorized.__code__ for frame in self.state.frames)
 
     def specialise(self, number: Value) -> Any | None:
         return self.inputs.specialise(number)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -83,8 +82,15 @@ def _store(emitter: Emitter, op: Op, array: ArrayRef, value: Any, *indices: Llvm
 
 @rule("kernel", yields=True)
 def _kernel(emitter: Emitter, op: Op, *operands: Any) -> Any:
-    kernels = importlib.import_module("pijit.codegen.kernels")
-    results = kernels.emit_kernel(emitter.function, op, operands, emitter.spend, emitter.in_loop)
+    # Imported late, since a program of scalars has no kernel.
+    from pijit.codegen.kernels import emit_kernel
+    from pijit.codegen.kernels.replay import emit_replayable
+
+    def emit() -> list[Any]:
+        return emit_kernel(emitter.function, op, operands, emitter.spend, emitter.in_loop)
+
+    has_signed_sums = any(sweep.signed_sums for sweep in op.attrs["kernel"].sweeps)
+    results = emit_replayable(emitter, op, emit) if has_signed_sums else emit()
     return results[0] if len(op.results) == 1 else results
 
 

@@ -208,6 +208,16 @@ class Sweep:
         return total * (SCALAR_PENALTY if self.is_scalar else 1)
 
     @functools.cached_property
+    def signed_sums(self) -> list[Sink]:
+        """The reassociated sums that report overflow, and for which it may depend on the order."""
+        return [
+            sink
+            for sink in self.sinks
+            if sink.mode in (Mode.FOLD, Mode.TALLY) and (sink.kind, sink.errors) == ("add", "warn")
+            if not (nodes.is_never_negative(sink.value) or _is_widened(sink.value))
+        ]
+
+    @functools.cached_property
     def folds(self) -> list[Node]:
         return [node for node in self.nodes if node.kind is Kind.FOLD]
 
@@ -231,6 +241,14 @@ class Sweep:
     @property
     def most_work(self) -> float:
         return self.weight * math.prod(math.inf if n is None else max(n, 1) for n in self.limits)
+
+
+def _is_widened(node: Node) -> bool:
+    """Whether a float comes from a dtype whose values are too small for their sum to overflow."""
+    if node.kind is not Kind.APPLY or node.data[0] != "cast":
+        return False
+    source = node.args[0].dtype
+    return source.kind in "biu" or (source.char in "fF" and node.dtype.char in "dD")
 
 
 def _weight(node: Node) -> int:

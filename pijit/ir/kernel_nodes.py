@@ -159,6 +159,23 @@ def can_warn(node: Node) -> bool:
     return node.kind is Kind.FOLD and node.data[1] == "warn"
 
 
+def is_never_negative(node: Node, depth: int = 6) -> bool:
+    if node.dtype.kind == "c":
+        return False
+    if node.kind is Kind.CONSTANT:
+        return bool(node.data >= 0)
+    if node.dtype.kind != "f" or node.kind is not Kind.APPLY or not depth:
+        return node.dtype.kind in "bu"
+    name, args = node.data[0], node.args
+    if name in _NEVER_NEGATIVE or (name == "multiply" and args[0] is args[1]):
+        return True
+    return name in _KEEPING_SIGNS and all(is_never_negative(arg, depth - 1) for arg in args)
+
+
+_NEVER_NEGATIVE = ("absolute", "fabs", "square", "sqrt", "exp", "hypot")
+_KEEPING_SIGNS = ("add", "multiply", "divide", "where", "cast")
+
+
 def choose(condition: Node, chosen: Node, other: Node) -> Node:
     if condition.kind is Kind.CONSTANT:
         return chosen if condition.data else other

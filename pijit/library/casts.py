@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pijit.errors import Reason
+from pijit.ir.builder import fold
 from pijit.ir.graph import Const, Value
 from pijit.ir.types import FLOAT, Array, DType
-from pijit.library.operands import as_dtype, as_number, settled
+from pijit.library.operands import as_dtype, as_number, expect, python_number, settled, wrap
 from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.values import Flavour, Number, Tensor
@@ -37,11 +38,25 @@ def copy_as(context: Context, value: Value, dtype: DType, order: Sequence[int] |
             item = cast(context, context.builder.value("load", value), dtype)
             return context.builder.value("full", item)
         attrs |= ordered(value.type.order if order is None else order)
+    if value.dtype.kind == "f" and dtype == np.uint32:
+        # What any other float becomes depends on where in NumPy's loop it comes.
+        real = wrap(context, value)
+        expect(context, (real > -1) & (real < 2.0**32))
     return context.builder.value("cast", value, dtype=dtype, **attrs)
 
 
 def cast(context: Context, value: Value, dtype: DType) -> Value:
     return value if value.dtype == dtype else copy_as(context, value, dtype, None)
+
+
+def expect_written(context: Context, value: Value, dtype: DType, counts: Iterable[Value]) -> None:
+    """NumPy casts a value as it writes it, and so does not warn if one of these counts is zero."""
+    if not _can_warn(value.dtype, dtype):
+        return
+    if isinstance(value, Const) and fold("cast", [value], {"dtype": dtype, "errors": "warn"}):
+        return
+    for count in counts:
+        expect(context, python_number(context, count) > 0, Reason.SHAPE)
 
 
 def exact_cast(context: Context, value: Value, dtype: DType, reason: Reason) -> Value:

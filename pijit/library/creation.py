@@ -13,7 +13,7 @@ from pijit.ir.graph import Const, Value
 from pijit.ir.ops.table import static
 from pijit.ir.types import FLOAT, INT, DType
 from pijit.library.broadcasting import check_stretches, extents, stretched
-from pijit.library.casts import cast, converted, copy_as, ordered
+from pijit.library.casts import cast, converted, copy_as, expect_written, ordered
 from pijit.library.displays import natural_dtype
 from pijit.library.layouts import memory_order
 from pijit.library.operands import (
@@ -53,6 +53,7 @@ def _filled(
         )
     if is_number(fill):
         scalar = as_number(context, fill)
+        expect_written(context, scalar.value, dtype, sizes)
         is_real = scalar.dtype.kind == "f"
         value = cast(context, scalar.value, dtype) if is_real else converted(context, scalar, dtype)
         return Tensor(context, context.builder.value("full", value, *sizes, **ordered(order)))

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pijit.ir.graph import Value
 from pijit.ir.types import Array, DType
 from pijit.library import keys
-from pijit.library.broadcasting import Extent, check_stretches, extents, store_where, stretched
-from pijit.library.casts import cast, converted, ordered, stored
+from pijit.library.broadcasting import (
+    Extent,
+    check_stretches,
+    extents,
+    read,
+    store_where,
+    stretched,
+)
+from pijit.library.casts import cast, converted, expect_written, ordered, stored
 from pijit.library.layouts import kept_order, result_order
 from pijit.library.operands import as_array, as_number, is_number, only_if, require_writeable, wrap
 from pijit.library.overlaps import (
@@ -100,6 +107,9 @@ def _source(context: Context, value: Any, dtype: DType, ndim: int) -> Value:
 def _fitted(context: Context, source: Value, dtype: DType, shape: Sequence[Extent]) -> Value:
     if isinstance(source.type, Array):
         check_stretches(context, extents(source), shape)
+    own = source.type.shape if isinstance(source.type, Array) else ()
+    if len(own) < len(shape) or 1 in own:
+        expect_written(context, source, dtype, (read(context, size) for size in shape))
     return stretched(context, cast(context, source, dtype), shape)
 
 
@@ -109,11 +119,17 @@ def assign(context: Context, target: Value, value: Any) -> None:
     if isinstance(value, Tensor) and are_same_view(target, value.value):
         return
     source = _source(context, value, target.dtype, target.array.ndim)
-    fitted = _fitted(context, source, target.dtype, extents(target))
     name = "assign" if target.array.ndim else "store"
     if isinstance(source.type, Array) and may_read_own_writes(context, target, source):
         name = "copy_into"
+    fitted = _fitted(context, source, target.dtype, extents(target))
     context.builder.emit(name, target, fitted)
+
+
+def _counts(context: Context, mask: Value, row: Sequence[Extent]) -> Iterator[Value]:
+    """The sizes of what a mask picks, each computed only if it is asked for."""
+    yield keys.count_true(context, merged(context, mask))
+    yield from (read(context, size) for size in row)
 
 
 def _assign_where(context: Context, view: Value, mask: Value, source: Value) -> None:
@@ -122,6 +138,7 @@ def _assign_where(context: Context, view: Value, mask: Value, source: Value) -> 
     width, shape = mask.array.ndim, extents(view)
     if isinstance(source.type, Array):
         check_stretches(context, extents(source), shape[width:])
+    expect_written(context, source, view.dtype, _counts(context, mask, shape[width:]))
     if width < len(shape):
         mask = with_new_axes(context, mask, range(width, len(shape)))
     store_where(context, view, mask, cast(context, source, view.dtype))

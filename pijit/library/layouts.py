@@ -1,8 +1,9 @@
 """The order in memory that NumPy gives to a result, from those of the operands.
 
 NumPy goes by strides. An axis with a stride of zero has no say in the order of a ufunc's result,
-and lies innermost in a copy or a concatenation. A type does not tell whether a strided array from
-outside has one, so that is checked wherever it could change the outcome.
+and lies innermost in a copy or a concatenation. A type does not tell whether a strided array has
+one, unless the ops that made it are in sight, so that is checked wherever it could change the
+outcome. If the check fails NumPy is called, but a derivative branches on the stride instead.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from pijit.ir.builder import constant
 from pijit.ir.graph import Value
 from pijit.ir.ops.table import static
 from pijit.ir.types import Array
-from pijit.library.operands import expect, only_if
+from pijit.library.operands import decide, expect, only_if
 from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported
 
@@ -34,10 +35,6 @@ class Origin(NamedTuple):
     array: Value
     axis: int
     pace: float = 1
-
-
-def comes_from_outside(context: Context, array: Value) -> bool:
-    return array.op.name == "unbox" if array.op else array in context.builder.graph.inputs
 
 
 def _origin(array: Value, axis: int) -> Origin | None:
@@ -69,16 +66,55 @@ def _long_axes(array: Value) -> list[int]:
     return [axis for axis in array.array.order if array.array.shape[axis] != 1]
 
 
-def _origins(array: Value) -> dict[int, Origin]:
+def _is_doubtful(origin: Origin) -> bool:
+    """Whether the stride may be anything, as in an argument, a list's item or a loop's variable."""
+    array = origin.array
+    is_in_sight = array.op is not None and array.op.name in ("broadcast", "diagonal")
+    return origin.axis not in array.array.packed_axes and not is_in_sight
+
+
+def _moves(context: Context, origin: Origin) -> Value:
+    stride = context.builder.value("stride", origin.array, axis=origin.axis)
+    return context.builder.value("not_equal", stride, constant(0))
+
+
+def _branches_on_strides(context: Context) -> bool:
+    return context.is_differentiating and context.has_failed(Reason.TYPE)
+
+
+def _origins(context: Context, array: Value) -> dict[int, Origin]:
     """The origins of the axes along which an array moves, from the outermost."""
     if array.array.is_packed:
         return {axis: Origin(array, axis) for axis in _long_axes(array)}
-    return {axis: origin for axis in _long_axes(array) if (origin := _origin(array, axis))}
+    origins = {axis: origin for axis in _long_axes(array) if (origin := _origin(array, axis))}
+    if not _branches_on_strides(context):
+        return origins
+    return {
+        axis: origin
+        for axis, origin in origins.items()
+        if not _is_doubtful(origin) or decide(context, _moves(context, origin))
+    }
 
 
-def _depths(array: Value) -> Depths:
+def _expect_ranked(context: Context, array: Value, origins: dict[int, Origin]) -> None:
+    """Windows that are out of sight have strides that tie, or that a step puts in another order."""
+    axes = [axis for axis, origin in origins.items() if _is_doubtful(origin)]
+    if array.array.writeable or not axes or _branches_on_strides(context):
+        return
+    emit = context.builder.value
+    for outer, inner in itertools.pairwise(origins):
+        if origins[outer][:2] == origins[inner][:2]:
+            continue
+        long, short = (emit("absolute", emit("stride", array, axis=a)) for a in (outer, inner))
+        is_ranked = emit("greater_equal" if outer < inner else "greater", long, short)
+        is_still = emit("equal", long, constant(0))
+        expect(context, emit("logical_or", is_ranked, is_still), Reason.TYPE)
+
+
+def _depths(context: Context, array: Value) -> Depths:
     """An axis and the windows that slide along it have one stride, until either is given a step."""
-    origins = _origins(array)
+    origins = _origins(context, array)
+    _expect_ranked(context, array, origins)
     for (_, first), (_, second) in itertools.combinations(sorted(origins.items()), 2):
         # A step of 1 would make a tie, in which the first axis goes outside.
         is_open = math.inf in (first.pace, second.pace) and second.pace != 1
@@ -89,19 +125,14 @@ def _depths(array: Value) -> Depths:
 
 
 def _doubtful_axes(context: Context, array: Value) -> dict[int, Origin]:
-    """The axes whose stride may be zero. A derivative is not refused for the sake of an order."""
-    return {
-        axis: origin
-        for axis, origin in _origins(array).items()
-        if origin.axis not in origin.array.array.packed_axes
-        and comes_from_outside(context, origin.array)
-        and not context.is_differentiating
-    }
+    """The axes whose stride may be zero."""
+    if _branches_on_strides(context):
+        return {}
+    return {axis: at for axis, at in _origins(context, array).items() if _is_doubtful(at)}
 
 
 def _expect_moving(context: Context, origin: Origin) -> None:
-    stride = context.builder.value("stride", origin.array, axis=origin.axis)
-    expect(context, context.builder.value("not_equal", stride, constant(0)), Reason.TYPE)
+    expect(context, _moves(context, origin), Reason.TYPE)
 
 
 def _sorted_axes(axes: Sequence[int], ranks: Sequence[Depths]) -> list[int]:
@@ -130,7 +161,7 @@ def result_order(
     if ndim < 2:
         return tuple(range(ndim))
     arrays = [value for value in values if isinstance(value.type, Array)]
-    depths = [_depths(array) for array in arrays]
+    depths = [_depths(context, array) for array in arrays]
 
     def walked(silent: Container[tuple[int, int]]) -> tuple[int, ...]:
         """The order if these axes of these operands had a stride of zero."""
@@ -158,7 +189,7 @@ def result_order(
 
 def _depths_by_stride(context: Context, array: Value) -> Depths:
     """The depths of all the long axes, where one that does not move lies innermost."""
-    depths = _depths(array)
+    depths = _depths(context, array)
     for axis, origin in _doubtful_axes(context, array).items():
         if depths[axis] != max(depths.values()):
             _expect_moving(context, origin)
@@ -197,7 +228,7 @@ def memory_order(
 
 def miniature(context: Context, array: Value) -> Any:
     """A real array with at most two elements along each axis, whose strides rank like these."""
-    layout, depths = array.array, _depths(array)
+    layout, depths = array.array, _depths(context, array)
     for origin in _doubtful_axes(context, array).values() if len(depths) > 1 else ():
         _expect_moving(context, origin)
     steps = [layout.ndim - depths[axis] if axis in depths else 0 for axis in range(layout.ndim)]

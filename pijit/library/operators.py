@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from pijit.errors import Reason
 from pijit.ir.builder import constant_object
-from pijit.ir.graph import Value
+from pijit.ir.graph import Op, Value
 from pijit.ir.ops.elementwise import POWER_TAKES_ROOTS, UFUNCS
 from pijit.ir.types import BOOL, COMPLEX, FLOAT, INT, Scalar
 from pijit.library import arithmetic, complexes
@@ -38,6 +38,8 @@ from pijit.library.ufuncs import (
     specialised_integer,
 )
 from pijit.library.values import Boxed, Flavour, Items, Number, Tensor
+
+_FLAGGING = ("add", "subtract", "multiply", "divide", "floor_divide", "remainder")
 
 # Each ufunc's operator, and the one that works in place.
 _BINARY: dict[str, tuple[Callable[..., Any], ...]] = {
@@ -167,7 +169,18 @@ def _scalar_binary(context: Context, name: str, a: Number, b: Number) -> Any:
             context.builder.emit("numpy_if", result, tag)
         return number(context, result, Flavour.EITHER, tag)
     rules = complexes if COMPLEX in (a.value.type, b.value.type) else arithmetic
-    return python_number(context, rules.binary(context, name, a.value, b.value))
+    start = len(context.builder.block.ops)
+    result = rules.binary(context, name, a.value, b.value)
+    if name not in COMPARISONS and context.is_vectorized:
+        _report_errors(context.builder.block.ops[start:])
+    return python_number(context, result)
+
+
+def _report_errors(ops: Iterable[Op]) -> None:
+    """Python ignores the status flags that its floats raise, but a ufunc round it reads them."""
+    for op in ops:
+        if op.name in _FLAGGING and op.result.type == FLOAT:
+            op.attrs.setdefault("errors", "warn")
 
 
 def _is_mask_modulus(a: Any, b: Any) -> bool:

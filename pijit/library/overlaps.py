@@ -15,7 +15,6 @@ from pijit.ir.graph import Const, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import static
 from pijit.ir.types import Array
-from pijit.library.layouts import comes_from_outside
 from pijit.library.operands import expect
 from pijit.library.protocol import Context
 
@@ -23,6 +22,18 @@ from pijit.library.protocol import Context
 def is_new(array: Value) -> bool:
     """Whether an array is the very one that an op has allocated."""
     return array.op is not None and Effect.FRESH in OPS[array.op.name].effect
+
+
+def _is_newer(context: Context, array: Value, other: Value) -> bool:
+    """Whether an array is surely allocated after another came to be, and so is not that one."""
+    if not is_new(array):
+        return False
+    if is_new(other) or other in context.builder.graph.inputs:
+        return True
+    for op in reversed(context.builder.block.ops):
+        if op is array.op or op is other.op:
+            return op is array.op
+    return False
 
 
 def are_same_view(a: Value, b: Value) -> bool:
@@ -88,7 +99,7 @@ def expect_apart(context: Context, target: Value, source: Value) -> None:
         return
     base, other = viewed(target), viewed(source)
     if base is not other:
-        if is_new(other) or (is_new(base) and comes_from_outside(context, other)):
+        if _is_newer(context, base, other) or _is_newer(context, other, base):
             return
         # Whole arrays are compared, so that a loop makes the check only once.
         target, source = base, other
@@ -104,9 +115,12 @@ def expect_mask_apart(context: Context, target: Value, mask: Value) -> None:
 def may_read_own_writes(context: Context, target: Value, source: Value) -> bool:
     """A plain assignment buffers every overlap but that of vectors that run one way at two paces.
 
-    Two arrays from outside are assumed to be apart.
+    Two arrays that are not known to be one are checked to be apart, until that check fails.
     """
     if (target.array.ndim, source.array.ndim) != (1, 1) or source.array.shape == (1,):
+        return False
+    if target.dtype != source.dtype:
+        expect_apart(context, target, source)
         return False
     mine, theirs = _walk(target), _walk(source)
     if are_same_view(mine.base, theirs.base):
@@ -115,11 +129,7 @@ def may_read_own_writes(context: Context, target: Value, source: Value) -> bool:
         return mine.step != theirs.step and mine.step * theirs.step > 0
     if target.array.is_packed and source.array.is_packed:
         return False
-    if viewed(target) is viewed(source):
-        return True
-    if not all(comes_from_outside(context, viewed(array)) for array in (target, source)):
-        return False
-    if context.has_failed(Reason.ALIASING):
+    if viewed(target) is viewed(source) or context.has_failed(Reason.ALIASING):
         return True
     expect_apart(context, target, source)
     return False

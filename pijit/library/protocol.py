@@ -37,6 +37,10 @@ class Context(Protocol):
     def is_differentiating(self) -> bool:
         """Whether a derivative will be taken of the ops."""
 
+    @property
+    def is_vectorized(self) -> bool:
+        """Whether the code runs under `np.vectorize`, which warns of Python's arithmetic too."""
+
     def exit(self, reason: Reason) -> Exit:
         """An exit to before the call. A rule makes all its checks before it writes anything."""
 

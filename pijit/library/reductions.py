@@ -20,6 +20,7 @@ from pijit.library.operands import (
     as_axis,
     as_dtype,
     check,
+    expect,
     product,
     python_number,
     static_bool,
@@ -69,6 +70,13 @@ def _check_not_empty(context: Context, array: Value, axes: Sequence[int]) -> Non
         check(context, context.builder.value("greater", size, constant(0)))
 
 
+def _expect_no_ties(context: Context, kind: str, array: Value) -> None:
+    """Which of two zeros `fmax` keeps depends on where in NumPy's loop they come."""
+    if kind in ("fmax", "fmin") and array.dtype.kind == "f" and not context.is_differentiating:
+        values = Tensor(context, array)
+        expect(context, (values != 0) | ~np.signbit(values))
+
+
 def _reduced(context: Context, kind: str, array: Value, axes: Sequence[int], dtype: DType) -> Value:
     if not array.array.ndim:
         array, axes = merged(context, array), (0,)
@@ -80,9 +88,9 @@ def _reduced(context: Context, kind: str, array: Value, axes: Sequence[int], dty
     walked = result_order(context, [array], array.array.ndim) if len(kept) > 1 else kept
     order = [kept.index(axis) for axis in walked if axis in kept]
     attrs = {**_attributes(kind, dtype), **ordered(order)}
-    return context.builder.value(
-        "reduce", cast(context, array, dtype), axes=tuple(sorted(axes)), **attrs
-    )
+    terms = cast(context, array, dtype)
+    _expect_no_ties(context, kind, terms)
+    return context.builder.value("reduce", terms, axes=tuple(sorted(axes)), **attrs)
 
 
 def _masked(context: Context, kind: str, array: Value, where: Any, dtype: DType) -> Value:
@@ -224,7 +232,9 @@ def scan(
         **_attributes(kind, wanted),
         **ordered(result_order(context, [array], array.array.ndim)),
     }
-    result = context.builder.value("scan", cast(context, array, wanted), axis=along, **attrs)
+    terms = cast(context, array, wanted)
+    _expect_no_ties(context, kind, terms)
+    result = context.builder.value("scan", terms, axis=along, **attrs)
     return _finish(context, result, (), False, out)
 
 

@@ -28,6 +28,7 @@ from pijit.library.operands import (
     as_dtype,
     as_number,
     check,
+    expect,
     is_constant_number,
     is_number,
     only_if,
@@ -172,6 +173,14 @@ def _power(context: Context, base: Value, exponent: Value, **options: Any) -> Va
     return elementwise(context, name, *values, **options)
 
 
+def _expect_no_tie(context: Context, a: Value, b: Value) -> None:
+    """Which of two zeros `fmax` gives depends on where in NumPy's loop they come."""
+    if context.is_differentiating or any(isinstance(v, Const) and v.value != 0 for v in (a, b)):
+        return
+    x, y = wrap(context, a), wrap(context, b)
+    expect(context, (x != y) | (np.signbit(x) == np.signbit(y)))
+
+
 def _compute(
     context: Context,
     ufunc: np.ufunc,
@@ -189,6 +198,8 @@ def _compute(
     values = [converted(context, x, dtype) for x, dtype in zip(inputs, loop, strict=False)]
     if name == "power":
         return _power(context, values[0], values[1], **attrs)
+    if name in ("fmax", "fmin") and loop[0].kind == "f":
+        _expect_no_tie(context, *values)
     divisor = values[-1]
     is_safe = name in _DIVISIONS and isinstance(divisor, Const) and divisor.value.real > 0
     if _can_warn(name, loop[0]) and not (is_safe and loop[0].kind in "iu"):

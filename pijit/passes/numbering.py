@@ -227,6 +227,8 @@ class _Walk:
                 return constant(size)
             op.operands, op.attrs = (array,), {"axis": origin.axis}
             return None
+        if op.name == "overlaps" and not self.memory.may_alias(*op.operands):
+            return constant(False)
         if op.name in ("load", "reduce"):
             return scalar_from_elements(op, self._elements, self._emit)
         if op.operands and isinstance(op.operands[0], Const):

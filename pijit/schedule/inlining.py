@@ -14,7 +14,7 @@ from pijit.ir.graph import Block, Op, Value
 from pijit.ir.kernel import LONG_OPERATION, weight_of_op
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.traits import can_warn
-from pijit.ir.types import Array
+from pijit.ir.types import Array, Shape
 from pijit.schedule.forms import EXPRESSIONS, Form, count, moving_axes, term_count
 from pijit.schedule.memory import Memory
 from pijit.schedule.views import reach
@@ -163,9 +163,19 @@ def _reads(op: Op, form: Form, own: Demand) -> Iterator[tuple[Value, Demand]]:
         if isinstance(operand.type, Array):
             base, whole, repeats = reach(operand)
             skips = op.name == "gather" or (op.name == "compress" and operand.type.ndim > 1)
-            whole &= own.whole and not (skips and place == 0)
+            whole &= own.whole and not (skips and place == 0) and all(_times_read(op, place))
             repeats |= own.repeats or _repeats(op, form, place, is_inlined=own.depth > 1)
             yield base, replace(own, whole=whole, repeats=repeats)
+
+
+def _times_read(op: Op, place: int) -> Shape:
+    """The sizes, of other operands, for each of whose positions an operand is read again."""
+    if op.name == "matmul":
+        other = op.operands[1 - place].array
+        return (other.shape[-1 - place],) if other.ndim > 1 else ()
+    if op.name in ("gather", "scatter", "compress") and place > (op.name == "scatter"):
+        return _row_shape(op)
+    return ()
 
 
 def _repeats(op: Op, form: Form, place: int, is_inlined: bool) -> bool:
@@ -188,5 +198,9 @@ def _repeats(op: Op, form: Form, place: int, is_inlined: bool) -> bool:
 
 def _has_rows(op: Op) -> bool:
     """Whether each index, or each bit of the mask, picks more than one element."""
+    return count(_row_shape(op)) != 1
+
+
+def _row_shape(op: Op) -> Shape:
     indexed = 1 if op.name == "compress" else len(op.operands) - 1 - (op.name == "scatter")
-    return count(op.operands[0].array.shape[indexed:]) != 1
+    return op.operands[0].array.shape[indexed:]

@@ -19,6 +19,25 @@ _TILED_WORK = THREADED_WORK // 4
 
 def merge(sweeps: Sequence[Sweep], new: Sweep, memory: Memory, sizes: Sizes) -> list[Sweep] | None:
     """A kernel's sweeps with one more that ran after them, if it can join them."""
+    merged = _merged(sweeps, new, memory, sizes)
+    if merged and any(sweep.signed_sums for sweep in merged) and not _can_run_twice(merged):
+        return None
+    return merged
+
+
+def _can_run_twice(sweeps: Sequence[Sweep]) -> bool:
+    """A kernel whose sum overflows is run again (see `codegen/kernels/replay.py`)."""
+    read = set()
+    for sweep in sweeps:
+        read |= {node.array for node in sweep.reads}
+        if sweep.hazards or any(s.target in read or s.mode is Mode.UPDATE for s in sweep.sinks):
+            return False
+    return True
+
+
+def _merged(
+    sweeps: Sequence[Sweep], new: Sweep, memory: Memory, sizes: Sizes
+) -> list[Sweep] | None:
     conflicts = [list(_conflicts(sweep, new, memory)) for sweep in sweeps]
     for place in reversed(range(len(sweeps))):
         if all(_share_row(*pair) for earlier in conflicts[:place] for pair in earlier):

@@ -139,6 +139,7 @@ class _Repeater:
         _require(scalars.keys().isdisjoint(nodes.walk(sweep.extents)))
         _require(all(hazard.apart is None for hazard in sweep.hazards))
         _require(not any(sink.mode is Mode.TALLY for sink in sweep.sinks))
+        _require(not sweep.signed_sums)
         return sweep.rewritten(lambda node: scalars.get(node, node))
 
     def _keeps_warnings(self, sweeps: Sequence[Sweep]) -> bool:

@@ -73,8 +73,9 @@ def reach(value: Value) -> Reach:
             moving = [
                 axis for axis, n in zip(op.attrs["axes"], source.shape, strict=True) if n != 1
             ]
-            repeats |= any(n != 1 for a, n in enumerate(value.array.shape) if a not in moving)
-            whole &= 0 not in value.array.shape
+            added = [n for axis, n in enumerate(value.array.shape) if axis not in moving]
+            repeats |= any(n != 1 for n in added)
+            whole &= all(added)  # a size that is not known may be zero
         elif op.name in ("slice", "index"):
             before = source.shape[op.attrs["axis"]]
             after = static(op.operands[2]) if op.name == "slice" else 1

@@ -3,6 +3,9 @@
 import math
 
 import numpy as np
+import pytest
+
+import pijit
 
 X = np.linspace(0, 1, 7)
 
@@ -38,3 +41,27 @@ def test_other_forms_are_left_to_numpy(agrees):
     pair = np.vectorize(lambda x: (x, "low" if x < 0.5 else "higher"))
     agrees(lambda x: pair(x), (X,), (X[:0],), whole=False)
     agrees(lambda x: ramp(x, x[1]), (X,), (np.outer(X, X).T,), whole=False)
+
+
+@pytest.mark.parametrize("misfit", [10**30, math.nan])
+def test_every_call_is_made_before_a_result_is_found_not_to_fit(agrees, misfit):
+    seen = []
+    weight = np.vectorize(lambda v: seen.append(v) or (1 if v < 2 else misfit))
+
+    def run(x):
+        seen.clear()
+        try:
+            return weight(x)
+        except (OverflowError, ValueError) as error:
+            return repr(error), error.__context__, seen[:]
+
+    agrees(run, (X,), (5 * X,), whole=False)
+
+
+def test_python_s_floats_warn_as_the_ufunc_round_them_does(native_runs):
+    inverse = np.vectorize(lambda x: 1 / (x * x))
+    compiled = pijit.jit(lambda x: inverse(x), fullgraph=True)
+    for function in (inverse, compiled):
+        with pytest.warns(RuntimeWarning, match="overflow"):
+            assert function(np.array([2, 1e200])).tolist() == [0.25, 0]
+    assert (native_runs(), compiled.stats().side_exits) == (1, 0)

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view as windows
 
+import pijit
+
 CUBE = np.arange(60.0).reshape(3, 4, 5) % 7
 TURNED = np.asfortranarray(CUBE)
 
@@ -45,9 +47,9 @@ def test_views_that_the_function_makes(agrees, view, use):
 
 
 @pytest.mark.parametrize("use", USES)
-def test_arguments(agrees, use):
+def test_arguments(may_decline, use):
     def runs(array):
-        return agrees(lambda x: USES[use](x), array, modes=("constants",))
+        return may_decline(lambda x: USES[use](x), array, modes=("constants",))
 
     assert runs(TURNED[::2])
     for source in (CUBE, TURNED):
@@ -56,8 +58,43 @@ def test_arguments(agrees, use):
 
 
 @pytest.mark.parametrize("hop", [1, 2])
-def test_windows_whose_step_varies(agrees, hop):
+def test_windows_whose_step_varies(agrees, may_decline, hop):
     signal = np.arange(12.0)
     assert "dynamic" in agrees(lambda x, hop: windows(x, 3)[::hop] * 2, signal, hop)
-    agrees(lambda x, hop: windows(x, 3)[::hop].T * 2, signal, hop)
-    agrees(lambda x, hop: windows(x, 3)[:, ::hop] * 2, signal, hop)
+    may_decline(lambda x, hop: windows(x, 3)[::hop].T * 2, signal, hop)
+    may_decline(lambda x, hop: windows(x, 3)[:, ::hop] * 2, signal, hop)
+
+
+def carried(view, turns):
+    for _ in range(turns):
+        view = view[:]
+    return view
+
+
+def kept_in_a_list(view, turns):
+    views = []
+    for _ in range(turns):
+        views.append(view)
+    return views[-1]
+
+
+@pytest.mark.parametrize("hide", [carried, kept_in_a_list])
+@pytest.mark.parametrize("view", ["repeated", "windows"])
+def test_views_whose_making_is_out_of_sight(hide, view, native_runs):
+    def function(x, turns):
+        hidden = hide(VIEWS[view](x), turns)
+        return (hidden * 2).strides, np.copy(hidden).strides
+
+    compiled = pijit.jit(function, fullgraph=True)
+    for turns in range(1, 7):
+        assert compiled(CUBE, turns) == function(CUBE, turns)
+    assert native_runs()
+
+
+def test_a_repeated_row_in_a_derivative():
+    def loss(w, view):
+        return w * 2, np.copy(view)
+
+    view = VIEWS["repeated"](CUBE)
+    slope, copy = pijit.grad(loss, has_aux=True)(1.0, view)
+    assert (slope, copy.strides) == (2, np.copy(view).strides)

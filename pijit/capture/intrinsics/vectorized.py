@@ -17,6 +17,7 @@ from pijit.library.broadcasting import common_shape, extents, stretched
 from pijit.library.layouts import result_order
 from pijit.library.operands import PYTHON_NUMBERS, as_array, as_dtype, expect, only_if
 from pijit.library.values import Tensor
+from pijit.library.versions import may_generate_functions
 from pijit.library.views import c_copy, merged
 
 
@@ -36,6 +37,7 @@ def _given_dtype(t: Tracer, owner: ValueNode) -> Constant:
 @intrinsic(np.vectorize.__call__)
 def _call(t: Tracer, owner: ValueNode, /, *args: ValueNode) -> Result:
     t.require(owner, np.vectorize)
+    only_if(may_generate_functions(t), "a function of an untested NumPy")
     function_of(t, function := _setting(t, owner, "pyfunc"))
     for node in args:
         # A NumPy scalar would reach the function as it is, unlike the elements of an array.

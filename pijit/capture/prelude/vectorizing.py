@@ -25,8 +25,24 @@ def vectorized(owner: Any, function: Any, dtype: Any, args: Any, model: Any, col
     made = np.empty(model.shape, dtype)
     flat = made.reshape(-1)
     for index in range(len(flat)):
-        flat[index] = function(*[column[index].item() for column in columns])
+        result = function(*[column[index].item() for column in columns])
+        try:
+            flat[index] = result
+            continue
+        except (ArithmeticError, TypeError, ValueError):
+            pass
+        return in_cpython(_finish, function, made, index, result, columns)
     return made
+
+
+def _finish(function: Any, made: Any, index: int, result: Any, columns: Any) -> Any:
+    """After a result that does not fit. NumPy converts none until it has made every call."""
+    results = np.empty(made.size, object)
+    results[:index] = made.reshape(-1)[:index]
+    results[index] = result
+    rest = [column[index + 1 :].astype(object) for column in columns]
+    results[index + 1 :] = np.frompyfunc(function, len(rest), 1)(*rest)
+    return np.asarray(results, made.dtype).reshape(made.shape)
 
 
 def vectorized_after(function: Any, first: Any, args: Any) -> Any:

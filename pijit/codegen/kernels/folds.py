@@ -277,7 +277,9 @@ class Accumulator:
         with self._function.rarely(is_nan(builder.fsub(total, total))):
             overflow = builder.select(is_nan(builder.fsub(lanes, lanes)), I32(0), I32(FPE_OVERFLOW))
             invalid = builder.and_(is_nan(total), builder.not_(is_nan(lanes)))
-            self._function.note_fp(builder.select(invalid, I32(FPE_INVALID), overflow))
+            self._function.note_fp(
+                builder.or_(builder.select(invalid, I32(FPE_INVALID), I32(0)), overflow)
+            )
 
     def result(self, dtype: DType) -> Any:
         """The reduction's value."""

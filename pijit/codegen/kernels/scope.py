@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from pijit.codegen.context import ArrayRef, Function, Int, Llvm, i64, scalar_constant
-from pijit.codegen.control import bit_length, loop, moved
+from pijit.codegen.control import loop, moved
 from pijit.codegen.kernels.flatten import POLYNOMIALS
-from pijit.codegen.kernels.folds import Accumulator, Variable, tested_afterwards
+from pijit.codegen.kernels.folds import Accumulator, tested_afterwards
+from pijit.codegen.kernels.searches import Search
 from pijit.codegen.kernels.window import WIDEST_SHUFFLE, Window
-from pijit.codegen.llvm import I8, I64
+from pijit.codegen.llvm import I8
 from pijit.codegen.math import ErrorWatch
 from pijit.codegen.math import lanes as simd
 from pijit.ir import kernel_nodes as nodes
@@ -259,33 +260,7 @@ class Scope:
         return sums[0]
 
     def _search(self, node: Node, is_vector: bool) -> Llvm:
-        """A binary search with no branch on the data, so that every lane takes the same turns."""
-        function, builder = self.function, self.builder
-        table, lanes = self.operands.sources[node.data[0]], self.lanes if is_vector else None
-        key, dtype = (self.vector if is_vector else self.scalar)(node.args[0]), table.type.dtype
-        found = Variable(function, simd.constant(node.dtype, 0, lanes))
-        candidates = Variable(function, i64(function.add(table.sizes[0], 1)))
-        stride = simd.splat(builder, i64(table.strides[0]), lanes)
-        before_first = moved(function, table.data, function.multiply(table.strides[0], -1))
-        with loop(function, 0, bit_length(function, table.sizes[0])):
-            half = builder.lshr(candidates.get(), I64(1))
-            candidates.set(builder.sub(candidates.get(), half))
-            probe = builder.add(found.get(), simd.splat(builder, half, lanes))
-            if lanes and self.window:
-                entry = self.window.gather(before_first, builder.mul(probe, stride), dtype)
-            else:
-                place = moved(function, before_first, builder.mul(probe, stride))
-                entry = function.load_scalar(dtype, place, table.region)
-            if node.data[1] == "left":
-                found.set(builder.select(self._sorts_before(entry, key, dtype), probe, found.get()))
-            else:
-                found.set(builder.select(self._sorts_before(key, entry, dtype), found.get(), probe))
-        return found.get()
-
-    def _sorts_before(self, a: Llvm, b: Llvm, dtype: DType) -> Llvm:
-        builder = self.builder
-        if dtype.kind == "f":  # NaN sorts last
-            return builder.and_(
-                builder.fcmp_unordered("<", a, b), builder.fcmp_ordered("ord", a, a)
-            )
-        return (builder.icmp_signed if dtype.kind == "i" else builder.icmp_unsigned)("<", a, b)
+        array, side = node.data
+        key = (self.vector if is_vector else self.scalar)(node.args[0])
+        search = Search(self.function, self.operands.sources[array], side, key)
+        return search.in_lanes(self.window) if self.window and is_vector else search.alone()

@@ -14,11 +14,13 @@ from pijit.codegen.math import lanes as simd
 from pijit.codegen.math.lanes import Value
 from pijit.codegen.math.ledger import Ledger, either
 from pijit.codegen.math.memo import remembered
-from pijit.codegen.math.terms import Pair, Term, dtype_of, joined, parts, unwrap, wrap
+from pijit.codegen.math.terms import BOOL, Pair, Term, dtype_of, joined, parts, unwrap, wrap
 from pijit.ir.types import DType
 
 # NumPy leaves its SIMD loops when operands lie closer together than a register's width.
 _GAP = 64
+# The difference of the operands may overflow, and the result still be finite.
+_SUBTRACTING = (np.logaddexp, np.logaddexp2)
 
 
 @functools.cache
@@ -75,10 +77,18 @@ class _LoopCall:
 
 
 def inner_loop(ledger: Ledger, ufunc: np.ufunc, *operands: Term | Pair) -> Any:
-    """Run the loop that NumPy would, and again for its errors if the result is not finite."""
+    """Run the loop that NumPy would, and again for its errors if they may have come.
+
+    A complex function has so many steps that an error need leave no trace, so it is always watched.
+    """
     first, inputs = operands[0], tuple(map(dtype_of, operands))
     index, dtype = _loop(ufunc, inputs)
     value: Term | Pair
+    if ledger.wanted and dtype.kind == "c":
+        call = _LoopCall(ledger, ufunc, operands)
+        every = Term(ledger.function.builder, simd.constant(BOOL, True, ledger.lanes), BOOL)
+        call.run_watched(ledger.active(every))
+        return call.result()
     if not ledger.lanes and dtype.kind == "f" and inputs in ((dtype,), (dtype, dtype)):
         arguments = ledger.function.object(ufunc), I64(index), unwrap(first), unwrap(operands[-1])
         value = pure_call(ledger, f"pijit_apply_{dtype}", dtype, *arguments)
@@ -86,8 +96,10 @@ def inner_loop(ledger: Ledger, ufunc: np.ufunc, *operands: Term | Pair) -> Any:
         call = _LoopCall(ledger, ufunc, operands)
         call.run()
         value = call.result()
-    if ledger.wanted and dtype.kind in "fc":
+    if ledger.wanted and dtype.kind == "f":
         tested = [*parts(value), *(first if isinstance(first, tuple) else ())]
+        if ufunc in _SUBTRACTING:
+            tested.append(parts(first)[0] - parts(operands[1])[0])
         suspect = ledger.active(either([~part.is_finite() for part in tested]))
         if len(operands) == 1 and isinstance(first, Term):
             suspect &= first.eq(first)

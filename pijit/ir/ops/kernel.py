@@ -91,10 +91,31 @@ class _Grid:
         return total
 
 
+def _summed_level(sink: Sink) -> int:
+    return 0 if sink.mode is Mode.TALLY else sink.level
+
+
+def _dot_products(sink: Sink, grid: _Grid) -> NDArray | None:
+    """A loose sum over a vector or a matrix, from the routine of BLAS that NumPy would call."""
+    value = sink.value
+    if not (sink.loose and value.kind is Kind.APPLY and value.data[0] == "multiply"):
+        return None
+    vector, other = sorted(value.args, key=lambda factor: factor.axes.bit_count())
+    summed, loops = _summed_level(sink), len(grid.shape)
+    is_one_axis = sink.mode is Mode.TALLY or (sink.mode is Mode.FOLD and summed == loops - 1)
+    if not is_one_axis or loops > 2 or 0 in grid.shape or vector.axes != nodes.AXES[summed].axes:
+        return None
+    terms, matrix = grid.value(vector).ravel(), np.ascontiguousarray(grid.whole(other))
+    return np.asarray(matrix @ terms if summed else terms @ matrix)
+
+
 def _send(sink: Sink, grid: _Grid, values: NDArray) -> None:
     assert sink.target is not None
     indices = tuple(grid.whole(index) for index in sink.indices)
-    if sink.mode is Mode.FOLD:
+    if (sums := _dot_products(sink, grid)) is not None:
+        values = sums
+        indices = tuple(index.take(0, _summed_level(sink)) for index in indices)
+    elif sink.mode is Mode.FOLD:
         outer = grid.shape[: sink.level]
         values = np.ascontiguousarray(values).reshape(*outer, math.prod(grid.shape[sink.level :]))
         if sink.kind.startswith("arg"):

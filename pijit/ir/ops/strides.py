@@ -38,7 +38,7 @@ def _copy_tangent(f: Tangents, op: Op) -> None:
 
 
 define(
-    # The step in bytes along an axis that is not packed.
+    # The step in bytes along an axis.
     Row(
         "stride",
         gives(INT),

@@ -29,6 +29,7 @@ from pijit.library.operands import (
     as_array,
     as_axes,
     emit,
+    expect,
     is_sequence,
     only_if,
     quietly,
@@ -41,6 +42,8 @@ from pijit.library.values import Tensor
 
 # BLAS wins once each of a product's three extents is at least this.
 _BLAS_EXTENT = 8
+# Testing a sum of so few terms would cost as much as making it.
+_FEW_TERMS = 4
 # The axes under an ellipsis get labels that no subscript can spell.
 _ELLIPSIS_LABELS = string.digits
 
@@ -145,6 +148,24 @@ def _term(context: Context, array: Tensor, labels: str) -> Term:
     return Term(diagonal_view(context, array), labels[0])
 
 
+def _term_count(arrays: list[Tensor], inputs: list[str], result: str) -> float:
+    """How many terms go into each element of the result, or infinity if that is not known."""
+    summed = {
+        label: math.inf if size is None else size
+        for array, labels in zip(arrays, inputs, strict=True)
+        for label, size in zip(labels, array.value.array.shape, strict=True)
+        if label not in result and size != 1
+    }
+    return math.prod(summed.values())
+
+
+def _expect_finite(context: Context, sums: Any) -> None:
+    """These sums report no overflow. Whether one is infinite or NaN may depend on the order of its
+    terms, and on whether a factor was taken out of it."""
+    if sums.dtype.kind in "fc" and not context.is_differentiating:
+        expect(context, np.isfinite(sums))
+
+
 @rule(np.einsum)
 def einsum(context: Context, subscripts: Any, /, *operands: Any, optimize: Any = False) -> Any:
     only_if(type(subscripts) is str and optimize is False and operands, "this form of einsum")
@@ -175,6 +196,8 @@ def einsum(context: Context, subscripts: Any, /, *operands: Any, optimize: Any =
         if dtype.kind in "fc" and term.array.value.op.name == "multiply":
             # Even a lone term is added to a positive zero.
             term = Term(term.array + 0, term.labels)
+    if len(arrays) > 2 or _term_count(arrays, inputs, result) > _FEW_TERMS:
+        _expect_finite(context, term.array)
     return owned(term.arranged(result), type_of_array(np.asarray(model)).order)
 
 
@@ -206,7 +229,10 @@ def tensordot(context: Context, a: Any, b: Any, axes: Any = 2) -> Any:
 def vdot(context: Context, a: Any, b: Any, /) -> Any:
     left, right = flat(context, a), flat(context, b)
     with quietly(context):
-        return apply(context, np.dot, np.conjugate(left) if left.dtype.kind == "c" else left, right)
+        left = np.conjugate(left) if left.dtype.kind == "c" else left
+        total = apply(context, np.dot, left, right)
+    _expect_finite(context, total)
+    return total
 
 
 @rule(np.vecdot, np.linalg.vecdot)

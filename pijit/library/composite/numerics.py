@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from pijit.errors import Reason
+from pijit.ir.types import DType
 from pijit.library.composite.shared import (
     along,
     cast,
@@ -26,11 +27,13 @@ from pijit.library.operands import (
     ABSENT,
     as_array,
     as_axes,
+    as_number,
     emit,
     expect,
     is_number,
     is_sequence,
     only_if,
+    quietly,
     static_bool,
     static_int,
 )
@@ -51,6 +54,15 @@ def _neighbours(array: Tensor, axis: int) -> tuple[Any, Any]:
 def _plain(context: Context, operand: Any) -> Any:
     """A number as it is, so that Python's stay weak, and anything else as an array."""
     return operand if is_number(operand) else as_array(context, operand)
+
+
+def _quietly_as(context: Context, dtype: DType, number: Any) -> Any:
+    """A number in a dtype. Whether an overflow warns depends on its use, so NumPy sees to that."""
+    with quietly(context):
+        result = apply(context, dtype.type, number)
+    if dtype.kind in "fc" and not np.can_cast(as_number(context, number).dtype, dtype):
+        expect(context, np.isfinite(result) | ~np.isfinite(number))
+    return result
 
 
 @rule(np.diff)
@@ -162,7 +174,7 @@ def select(context: Context, condlist: Any, choicelist: Any, default: Any = 0) -
     is_typed = all(isinstance(choice, Tensor) for choice in choices[:-1])
     only_if(is_typed or dtype.kind != "u", "numbers among unsigned choices")
     *chosen, result = (
-        cast(x, dtype) if isinstance(x, Tensor) else apply(context, dtype.type, x) for x in choices
+        cast(x, dtype) if isinstance(x, Tensor) else _quietly_as(context, dtype, x) for x in choices
     )
     for condition, choice in zip(conditions[::-1], chosen[::-1], strict=True):
         result = np.where(condition, choice, result)
@@ -198,7 +210,7 @@ def nan_to_num(
         (array == -np.inf, limits.min if neginf is None else neginf),
     ):
         only_if(is_number(value), "a replacement that is an array")
-        result = np.where(found, apply(context, array.dtype.type, value), result)
+        result = np.where(found, _quietly_as(context, array.dtype, value), result)
     return unwrapped(result)
 
 

@@ -41,6 +41,7 @@ from pijit.library.values import Tensor
 _HISTOGRAM_BLOCK = 65536
 # For one key, checking that a longer table is sorted would cost more than NumPy's call.
 _LONGEST_CHECKED_TABLE = 4096
+_ENTRIES_CHECKED_PER_KEY = 128
 
 
 def _coordinates(context: Context, array: Tensor) -> list[Tensor]:
@@ -74,12 +75,22 @@ def _keys(context: Context, operand: Any) -> Any:
     return unwrapped(as_array(context, operand))
 
 
-@rule(np.searchsorted, np.ndarray.searchsorted)
-def searchsorted(context: Context, a: Any, v: Any, side: Any = "left") -> Any:
-    table, keys = of_rank(context, a, 1), _keys(context, v)
+def _search(context: Context, table: Tensor, keys: Any, side: Any) -> Any:
+    """For an array of keys, the table must be sorted."""
     only_if(type(side) is str and side in ("left", "right") and is_real(table, keys), "this search")
     dtype = promoted(context, table, keys)
     return emit(context, "searchsorted", cast(table, dtype), cast(keys, dtype), side=side)
+
+
+@rule(np.searchsorted, np.ndarray.searchsorted)
+def searchsorted(context: Context, a: Any, v: Any, side: Any = "left") -> Any:
+    table, keys = of_rank(context, a, 1), _keys(context, v)
+    if isinstance(keys, Tensor) and is_real(table):
+        longest = _LONGEST_CHECKED_TABLE + keys.size * _ENTRIES_CHECKED_PER_KEY
+        expect(context, table.shape[0] <= longest, Reason.SHAPE)
+        following = table[1:]
+        expect(context, (table[:-1] <= following) | np.isnan(following))
+    return _search(context, table, keys, side)
 
 
 def _expect_sorted(context: Context, table: Tensor, keys: Any) -> None:
@@ -95,7 +106,7 @@ def digitize(context: Context, x: Any, bins: Any, right: Any = False) -> Any:
     table = of_rank(context, bins, 1)
     only_if(type(right) is bool and is_real(table), "these bins")
     _expect_sorted(context, table, x)
-    return searchsorted(context, table, x, "left" if right else "right")
+    return _search(context, table, _keys(context, x), "left" if right else "right")
 
 
 def _pick(context: Context, table: Tensor, position: Any) -> Any:
@@ -204,7 +215,7 @@ def histogram(
         only_if(weights is None and type(bins) is not str, "these bins")
         edges = of_rank(context, bins, 1)
         _expect_sorted(context, edges, data)
-        found = np.minimum(searchsorted(context, edges, data, "right") - 1, edges.shape[0] - 2)
+        found = np.minimum(_search(context, edges, data, "right") - 1, edges.shape[0] - 2)
     # Whatever lies outside the edges is counted in a spare bin at the end.
     count = edges.shape[0] - 1
     found = np.where((data >= edges[0]) & (data <= edges[count]), found, count)

@@ -12,7 +12,9 @@ COMMON = f"{ORDER} add multiply absolute isnan isinf isfinite logical_not"
 NUMBERS = f"{COMMON} subtract negative square sign reciprocal floor_divide remainder fmod fmax"
 INTEGERS = f"{NUMBERS} left_shift right_shift power gcd lcm invert bitwise_count bitwise_and"
 REALS = f"{NUMBERS} divide sqrt floor rint fmin copysign heaviside signbit degrees nextafter"
-COMPLEXES = "add subtract multiply divide square negative conjugate equal less isnan sqrt power"
+COMPLEXES = (
+    "add subtract multiply divide square negative conjugate equal less isnan sqrt power sign"
+)
 CASES = [
     (name, dtype, lanes)
     for names, dtypes in (
@@ -51,7 +53,7 @@ def test_ufunc(bench, name, dtype, lanes):
     if name == "power" and dtypes[0].kind == "i":
         arrays = [array[arrays[1] >= 0] for array in arrays]
     if name in ("fmax", "fmin"):
-        arrays = [array + 0 for array in arrays]  # NumPy's loops disagree about -0.0
+        arrays = [array + 0 for array in arrays]  # the library leaves a tie to NumPy
     if dtypes[0].kind == "c" and name in ("multiply", "square") and not lanes:
         # A scalar's operator does not fuse products, as the ufunc may.
         rows = [bench.watched(lambda *z: z[0] * z[-1], *z) for z in zip(*arrays, strict=True)]
@@ -60,8 +62,8 @@ def test_ufunc(bench, name, dtype, lanes):
         wanted = expected(bench, name, arrays, lanes)
     loop = bench.op(name, dtypes, wanted[0].dtype, lanes)
     got = loop(*arrays, chunk=1)
-    if name in ("less", "power") and dtypes[0].kind == "c":
-        # These loops can raise a flag that leaves no trace in the result.
+    if name == "less" and dtypes[0].kind == "c":
+        # This loop raises a flag for NaN, so the library leaves it to NumPy.
         got = got[0], wanted[1]
     agree(bench, arrays, got, wanted)
     assert not bench.differ(loop(*arrays)[0], wanted[0]).any()

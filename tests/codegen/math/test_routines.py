@@ -71,13 +71,10 @@ def test_accuracy(bench, name, dtype):
 
 @pytest.mark.parametrize("lanes", [None, 8])
 @pytest.mark.parametrize("dtype", REALS, ids=str)
-@pytest.mark.parametrize("name", [*NAMES, "arctanh", "scipy.special.gammaln"])
+@pytest.mark.parametrize("name", [*NAMES, "arctanh", "logaddexp2", "scipy.special.gammaln"])
 def test_special_values_and_kinds(bench, name, dtype, lanes):
     ufunc = ufunc_of(name)
     arrays = bench.grid(*[dtype] * ufunc.nin)
-    if name == "logaddexp" and not lanes:
-        # An overflow that leaves no trace in the result goes unseen.
-        arrays = [array.clip(-1e30, np.inf) for array in arrays]
     got, kinds = compiled(bench, name, [dtype] * ufunc.nin, dtype, lanes)(*arrays, chunk=1)
     rows = [
         bench.watched(ufunc, *(x.repeat(2) if lanes else x for x in operands))

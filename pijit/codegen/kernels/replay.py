@@ -1,0 +1,109 @@
+"""Has NumPy run a kernel again if one of its sums may have overflowed only because of its order.
+
+A sum of huge terms of both signs is finite in one order and not in another. The hot path has one
+test, of the kernel's floating-point errors. After an overflow the evaluator looks at the sums, and
+if one is not finite it repeats the kernel with NumPy's own sums and products. The scheduler sees to
+it that such a kernel overwrites nothing that it reads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pijit import abi
+from pijit.codegen import words
+from pijit.codegen.context import FPE_DIVIDEBYZERO, FPE_INVALID, FPE_OVERFLOW, Llvm
+from pijit.codegen.emitter import Emitter
+from pijit.codegen.kernels.folds import Variable
+from pijit.codegen.kernels.tallies import byte_count
+from pijit.codegen.llvm import I32, NULL, PTR
+from pijit.ir.graph import Op, Value
+from pijit.ir.kernel import Kernel
+from pijit.ir.ops import OPS
+from pijit.ir.types import OBJECT, Scalar
+
+_KINDS = FPE_DIVIDEBYZERO | FPE_OVERFLOW | FPE_INVALID
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Given the values of `names`, gives None if the sums stand. Otherwise it gives the kinds of
+    error, and then the values as they should be."""
+
+    kernel: Kernel
+    names: tuple[Value, ...]
+
+    def __call__(self, values: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        kernel, memory = self.kernel, dict(zip(self.names, values, strict=True))
+        sums = [sink.target for sweep in kernel.sweeps for sink in sweep.signed_sums]
+        if all(target in memory and np.isfinite(memory[target]).all() for target in sums):
+            return None
+        kinds: set[int] = set()
+        with np.errstate(all="call", under="ignore", call=lambda _, flags: kinds.add(flags)):
+            results = OPS["kernel"].evaluate(*map(memory.get, kernel.inputs), kernel=kernel)
+        results = [results] if len(kernel.outputs) == 1 else results
+        memory.update(zip(kernel.outputs, results, strict=True))
+        return np.int32(np.bitwise_or.reduce([0, *kinds]) & _KINDS), *memory.values()
+
+
+def emit_replayable(emitter: Emitter, op: Op, emit: Callable[[], Sequence[Any]]) -> list[Any]:
+    """The results of a kernel whose native code `emit` writes."""
+    before = _pending_errors(emitter)
+    return _replay_on_overflow(emitter, op, emit(), before)
+
+
+def _pending_errors(emitter: Emitter) -> Llvm:
+    return emitter.function.load(I32, emitter.function.call, "call")
+
+
+def _replay_on_overflow(
+    emitter: Emitter, op: Op, results: Sequence[Any], before: Llvm
+) -> list[Any]:
+    function, builder = emitter.function, emitter.builder
+    emitter.values.update(zip(op.results, results, strict=True))
+    variables = {value: Variable(function, emitter.get(value)) for value in op.results}
+    after = _pending_errors(emitter)
+    with function.rarely(builder.icmp_signed("!=", builder.and_(after, I32(FPE_OVERFLOW)), I32(0))):
+        # The call reports what is pending, and the kernel's own errors are still in doubt.
+        function.store(before, function.call, "call")
+        kinds = Variable(function, builder.and_(builder.not_(before), after))
+        on_stack = _written_on_stack(emitter, op.attrs["kernel"])
+        names = tuple(dict.fromkeys([*op.operands, *op.results, *on_stack]))
+        given = _call(emitter, Replay(op.attrs["kernel"], names), names)
+        with builder.if_then(builder.icmp_unsigned("!=", given, function.object(None))):
+            kinds.set(_item(emitter, given, 0, Scalar(np.dtype(np.int32))))
+            for value, variable in variables.items():
+                variable.set(_item(emitter, given, 1 + names.index(value), value.type))
+            for root in on_stack:
+                copy = _item(emitter, given, 1 + names.index(root), root.type)
+                function.copy(emitter.get(root).data, copy.data, byte_count(function, copy))
+        function.note_fp(builder.and_(kinds.get(), I32(_KINDS)))
+        function.give_back(Replay, given)
+    return [variable.get() for variable in variables.values()]
+
+
+def _written_on_stack(emitter: Emitter, kernel: Kernel) -> list[Value]:
+    """Python is given copies of these."""
+    targets = {sink.target for sweep in kernel.sweeps for sink in sweep.sinks}
+    roots = [emitter.ownership.root(value) for value in kernel.inputs if value in targets]
+    return [root for root in dict.fromkeys(roots) if root and root in emitter.placement.local]
+
+
+def _call(emitter: Emitter, replay: Replay, values: Sequence[Value]) -> Llvm:
+    function, boxed = emitter.function, emitter.box_all(values)
+    staged = emitter.stage([(OBJECT, function.object(replay)), (OBJECT, boxed)])
+    arguments = function.offset(staged, abi.WORD)
+    given = function.invoke("pijit_call", PTR, function.call, arguments, 1, NULL, 0)
+    emitter.release(boxed)
+    emitter.hold(Replay, emitter.checked(given))
+    return given
+
+
+def _item(emitter: Emitter, given: Llvm, position: int, type: Any) -> Any:
+    function = emitter.function
+    item = function.load(PTR, function.offset(given, abi.TUPLE_ITEMS + abi.WORD * position))
+    return words.read_object(function, type, item)
