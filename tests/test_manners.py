@@ -288,10 +288,10 @@ def test_a_jupyter_kernel(tmp_path, monkeypatch):
     assert "pick" in error["traceback"][-2] and "sqrt" in error["traceback"][-2]
 
 
-def test_settings_may_come_from_a_file_with_crlf(monkeypatch, tmp_path):
+def test_settings_may_come_from_a_file_with_crlf(monkeypatch, tmp_path, native_runs):
     values = {"DISABLE": 0, "LOG": 0, "NUM_THREADS": 3, "CACHE_DIR": tmp_path}
     for name, value in values.items():
         monkeypatch.setenv(f"PIJIT_{name}", f"{value}\r")
     fast, x = pijit.jit(energy), np.ones(10**6)
-    assert (fast(x), fast.stats().compiles) == (energy(x), 1)
+    assert (fast(x), native_runs()) == (energy(x), 1)
     assert list(tmp_path.iterdir())

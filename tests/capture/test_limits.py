@@ -115,7 +115,7 @@ def test_a_chain_that_grows_each_turn_is_soon_made_real(monkeypatch, agrees):
     function = defined("v = iter(range(9))", "for i in range(n):", turn, "x += sum(v)")
     with monkeypatch.context() as patch:
         assert steps_to_capture(function, patch) < 2000
-    agrees(function, (0.5, 2), whole=False)
+    agrees(function, (0.5, 2), whole=False, always_exits=True)
 
 
 def test_a_window_of_objects_is_no_chain(agrees):

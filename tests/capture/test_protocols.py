@@ -355,10 +355,10 @@ def test_globals_may_be_a_dict_with_methods_of_its_own():
     assert pijit.jit(scope["twice"])(3.0) == 84
 
 
-def test_a_decorated_function_may_be_given_any_attribute():
+def test_a_decorated_function_may_be_given_any_attribute(native_runs):
     fast = pijit.jit(lambda x: x * 2, fullgraph=True)
     fast.add = fast.remove = fast.plain = fast.strict = "mine"
-    assert fast(1.5) == 3 and fast.stats().compiles
+    assert fast(1.5) == 3 and native_runs() == 1
 
 
 def test_a_failed_unpacking_adds_no_frame():

@@ -121,7 +121,7 @@ def test_rearrangements_make_no_temporaries(fuse, function):
 def test_masked_work_makes_no_temporaries(fuse):
     def function(z, c):
         inside = np.abs(z) < 2
-        total = c[inside].sum()
+        total = np.abs(c[inside]).sum()
         z[inside] = z[inside] ** 2 + c[inside]
         return total
 
