@@ -53,6 +53,10 @@ and of the parts of SciPy that it knows; the rest of SciPy is opaque. It is writ
 - `np.mgrid`, `np.ogrid`, `np.r_` and `np.c_` are generated, as are the `reduce`, `accumulate`,
   `outer` and `at` methods of the common ufuncs, and `pdf`, `logpdf`, `cdf` and `sf` of
   `scipy.stats.norm`.
+- `searchsorted` is generated for one key in any table. For an array of keys the table must be
+  sorted, and have no more than 4,096 entries and 128 for each key.
+- NumPy itself is called where its answer depends on its loop: for `fmax` or `fmin` of zeros of both
+  signs, a float that `uint32` cannot hold, or an `einsum` or `vdot` whose result is not finite.
 - `convolve` and `correlate` are generated for up to 256 taps. Stacks in `solve`, `inv`, `det` and
   `cholesky` are generated for real matrices of up to five or six rows.
 - A `RandomState`'s methods have the forms of the functions of `numpy.random`.
