@@ -186,6 +186,7 @@ class Compiler:
             self.journal.stats.compiles += 1
             guards = captured.inputs.guards
             variant = Variant(table, guards.finish(), guards.describe(), saving=captured.saving)
+            captured.graph.counts_work = start.is_loop
             if self._repays(captured, start):
                 self._build(variant, captured)
             else:
@@ -238,7 +239,7 @@ class Compiler:
     def _on_exit(self, variant: Variant, raw: _native.Exit, arguments: Any) -> _native.Continue:
         for entry in list(self._entries.values()):
             if entry.table is variant.table:
-                entry.note_exit()
+                entry.note_exit(raw.work)
         exit, error = variant.exits[raw.number], raw.error
         raise_if_underivable(exit, error)
         values = exited(exit, raw.values, error).values

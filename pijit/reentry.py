@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from typing import Any
 
 from pijit import settings
 from pijit.capture import handover, resume
 from pijit.capture.graphs import Start
+from pijit.capture.turns import estimated_seconds
 from pijit.runtime import _native
 
-# A loop is compiled once CPython has spent this long on it, each turn counted within limits.
+# A loop is compiled once CPython has spent this long on it by estimate, each turn within limits.
 _HOT_SECONDS, _SHORTEST_TURN, _LONGEST_TURN = 0.01, 0.0001, 0.004
 # A visit to native code this short saves less than its exit costs. So many in a row end the visits.
-_BRIEF_SECONDS, _MOST_BRIEF_VISITS = 8e-6, 16
+_BRIEF_SECONDS, _MOST_BRIEF_VISITS = 4e-6, 16
+# What one simple op of native code is taken to cost.
+_WORK_SECONDS = 1e-9
 
 Miss = Callable[[Any, Start, tuple[Any, ...]], bool]
 FallBack = Callable[[list[resume.Frame]], _native.Continue]
@@ -24,19 +26,14 @@ class Reentry:
     def __init__(self, start: Start, miss: Miss, fall_back: FallBack) -> None:
         self._start, self._compile, self._fall_back = start, miss, fall_back
         self._count, self._is_loop = len(start.names or ()), start.is_loop
-        self._spent, self._entered, self._brief_visits = 0.0, time.perf_counter(), 0
-        self._last_miss = self._entered
+        self._spent, self._brief_visits = 0.0, 0
         self.table = _native.Entry(self._miss)
         self.table.fallback, self.table.runs_under_tracers = self._in_cpython, settings.strict()
-        self.enter = handover.taking_apart(self._visit, self._count)
+        self.enter = handover.taking_apart(self.table, self._count)
 
-    def _visit(self, *values: Any) -> Any:
-        self._entered = time.perf_counter()
-        return self.table(*values)
-
-    def note_exit(self) -> None:
+    def note_exit(self, work: int) -> None:
         """A loop that keeps leaving at once, as one that lives on exceptions, stays in CPython."""
-        is_brief = time.perf_counter() - self._entered < _BRIEF_SECONDS
+        is_brief = work * _WORK_SECONDS < _BRIEF_SECONDS
         self._brief_visits = self._brief_visits + 1 if is_brief else self._brief_visits // 2
         self.table.runs_in_cpython |= self._is_loop and self._brief_visits > _MOST_BRIEF_VISITS
 
@@ -45,8 +42,7 @@ class Reentry:
         return self._is_loop and self._spent < _HOT_SECONDS
 
     def _miss(self, arguments: tuple[Any, ...]) -> bool:
-        before, self._last_miss = self._last_miss, time.perf_counter()
-        self._spent += min(max(self._last_miss - before, _SHORTEST_TURN), _LONGEST_TURN)
+        self._spent += min(max(estimated_seconds(arguments), _SHORTEST_TURN), _LONGEST_TURN)
         return not self._is_warming and self._compile(self.table, self._start, arguments)
 
     def _in_cpython(self, *values: Any) -> _native.Continue:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pijit import library
+from pijit.capture.turns import estimated_seconds
 from pijit.errors import OpaqueCall, Reason
 from pijit.ir.types import Array, Shape, count_dense, join
 from pijit.library.values import Pattern
 
 MOST_PATTERNS = 3
 SMALL_SIZE = 8
-# A site that still runs this long after it was first seen has a hot loop around it, worth leaving.
+# A site that has run for this long, by estimate, has a hot loop around it, worth leaving.
 _OBSERVED_SECONDS = 0.02
 _ALWAYS_LEARNED, _THEN_ONE_IN = 8, 16
 
@@ -127,13 +127,13 @@ class Observer:
     feedback: Feedback
     expectation: Expectation
     count: int = 0
-    since: float = 0
+    seconds: float = 0
 
     def __call__(self, value: Any) -> bool:
         self.count += 1
+        self.seconds += estimated_seconds([value])
         if self.count > _ALWAYS_LEARNED and self.count % _THEN_ONE_IN:
             return True
         if self.feedback.learn(self.expectation, value) or self.count == 1:
             self.feedback.on_learned()
-            self.since = self.since or time.perf_counter()
-        return self.count < 3 or time.perf_counter() - self.since < _OBSERVED_SECONDS
+        return self.count < 3 or self.seconds < _OBSERVED_SECONDS

@@ -6,7 +6,7 @@ releases whatever the frame still holds. So an exit or a failure needs no clean-
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +24,8 @@ from pijit.ir.types import OBJECT, Array, Scalar, Type
 
 # Work, in simple ops, between two looks at the clock.
 ALLOWANCE = 1 << 21
+# What a call of Python adds to the work that an exit reports, and the most that it reports.
+_CALL_WORK, _MOST_WORK = 100, 1 << 30
 # An array this small may live in registers, so C is never shown its address.
 _MOST_IN_REGISTERS = 64
 
@@ -47,6 +49,7 @@ class Emitter:
         self.in_loop = False
         self.allowance = function.alloca(I64)
         function.prologue.store(i64(ALLOWANCE), self.allowance)
+        self._work: Llvm = None
         # Their sizes are known only at the end.
         self._frame, self._words = llvm.Value(PTR, "%frame"), llvm.Value(PTR, "%words")
         self._slots: dict[object, int] = {}
@@ -89,11 +92,28 @@ class Emitter:
             function.fill(self._frame, abi.WORD * count, on_entry=True)
         self.builder.ret(self._result)
 
-    def spend(self, work: Int = ALLOWANCE) -> None:
-        """Count work towards the next poll."""
-        if self.in_loop:
-            left = self.builder.sub(self.function.load(I64, self.allowance), i64(work))
-            self.function.store(left, self.allowance)
+    def spend(self, work: Int = None) -> None:
+        """Count work towards the next poll. A call of Python may take any time, and gives none."""
+        if not self.in_loop:
+            return
+        self._add(self.allowance, i64(ALLOWANCE if work is None else work), self.builder.sub)
+        if self._work:
+            self._add(self._work, i64(_CALL_WORK if work is None else work), self.builder.add)
+
+    def _add(self, counter: Llvm, amount: Llvm, operation: Callable[[Llvm, Llvm], Llvm]) -> None:
+        self.function.store(operation(self.function.load(I64, counter), amount), counter)
+
+    def count_work(self) -> None:
+        self._work = self.function.alloca(I64)
+        self.function.prologue.store(i64(0), self._work)
+
+    def _with_work(self, number: Llvm) -> Llvm:
+        """An exit's number, with the work done in its upper half."""
+        if not self._work:
+            return number
+        done = self.function.load(I64, self._work)
+        work = self.function.invoke("llvm.umin.i64", I64, done, _MOST_WORK)
+        return self.builder.or_(number, self.builder.shl(work, i64(32)))
 
     # References
 
@@ -300,7 +320,7 @@ class Emitter:
 
     def call_with_exit(self, name: str, arguments: Sequence[Llvm], exit: Exit) -> Llvm:
         """Call a C function that is also given all that it needs to take an exit by itself."""
-        leading = [*arguments, self.function.object(exit), i64(len(self.exits))]
+        leading = [*arguments, self.function.object(exit), self._with_work(i64(len(self.exits)))]
         self.exits.append(exit)
         return words.pass_words(self.function, name, leading, *self._describe(exit.snapshot.values))
 
@@ -312,7 +332,8 @@ class Emitter:
                 with builder.inside(shared := function.block()):
                     self._snapshot_blocks[exit.snapshot] = shared, (number := builder.phi(I64))
                     described = self._describe(exit.snapshot.values)
-                    self.finish(words.pass_words(function, "pijit_exit", [number], *described))
+                    leading = [self._with_work(number)]
+                    self.finish(words.pass_words(function, "pijit_exit", leading, *described))
             shared, number = self._snapshot_blocks[exit.snapshot]
             block = self._exit_blocks[id(exit)] = function.block()
             with builder.inside(block):

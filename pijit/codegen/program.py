@@ -78,6 +78,8 @@ class _Writer:
         self.flow = ControlFlow(graph)
         self.rules = {op: rule_for(op) for block in self.flow.blocks for op in block.ops}
         self.emitter = Emitter(function, self.flow, self.rules)
+        if graph.counts_work:
+            self.emitter.count_work()
         self.edges = Edges(self.emitter)
         # An exit to one of these goes back to before every op whose errors are still untested.
         self.older: set[Snapshot] = set()

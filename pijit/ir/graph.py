@@ -120,7 +120,8 @@ class Graph:
     `facts` holds what the guards promise about the inputs beyond their types: the symbol of an
     integer or the tuple of symbols of an array's sizes. `speculative` is cleared once a check that
     was hoisted out of a loop has failed. Unless it `has_handlers`, an exception may leave the
-    function from any op that reads an array, with no snapshot.
+    function from any op that reads an array, with no snapshot. If it `counts_work`, an exit says
+    how much was done before it.
     """
 
     name: str
@@ -128,6 +129,7 @@ class Graph:
     facts: dict[Value, Any] = field(default_factory=dict)
     speculative: bool = True
     has_handlers: bool = True
+    counts_work: bool = False
 
     @property
     def inputs(self) -> list[Value]:

@@ -18,6 +18,7 @@ class Executable:
 
 class Exit:
     number: int
+    work: int
     values: tuple[Any, ...]
     error: BaseException | None
     inspection: Any

@@ -101,7 +101,7 @@ class Evaluation:
             if result.error:  # Native code would have left no frame of its own.
                 result.error.__traceback__ = result.error.__traceback__.tb_next
             taken = SimpleNamespace(
-                number=numbers[id(result.exit)], inspection=None, **vars(result)
+                number=numbers[id(result.exit)], inspection=None, work=0, **vars(result)
             )
             with mock.patch.object(compiler, "exited", lambda *_: result):
                 return owner._on_exit(variant, taken, ())

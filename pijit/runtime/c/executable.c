@@ -205,8 +205,19 @@ static void exit_dealloc(Exit *self) {
     PyObject_GC_Del(self);
 }
 
-static PyMemberDef exit_members[] = {{"number", T_PYSSIZET, offsetof(Exit, number), READONLY},
-                                     {"values", T_OBJECT, offsetof(Exit, values), READONLY},
+/* The upper half of the number holds the work done, in code that counts it. */
+static PyObject *exit_number(Exit *self, void *closure) {
+    return PyLong_FromSsize_t(self->number & UINT32_MAX);
+}
+
+static PyObject *exit_work(Exit *self, void *closure) {
+    return PyLong_FromSsize_t(self->number >> 32);
+}
+
+static PyGetSetDef exit_getters[] = {
+    {"number", (getter)exit_number}, {"work", (getter)exit_work}, {0}};
+
+static PyMemberDef exit_members[] = {{"values", T_OBJECT, offsetof(Exit, values), READONLY},
                                      {"error", T_OBJECT, offsetof(Exit, error), READONLY},
                                      {"inspection", T_OBJECT, offsetof(Exit, inspection), READONLY},
                                      {0}};
@@ -219,6 +230,7 @@ PyTypeObject pijit_ExitType = {
     .tp_traverse = (traverseproc)exit_traverse,
     .tp_dealloc = (destructor)exit_dealloc,
     .tp_members = exit_members,
+    .tp_getset = exit_getters,
 };
 
 int pijit_native_init(PyObject *module) {
