@@ -14,7 +14,7 @@ from __future__ import annotations
 import functools
 import io
 import types
-from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,12 +83,19 @@ def _is_incurious_node(t: Tracer, node: ValueNode, seen: set[ValueNode]) -> bool
     return cls is types.BuiltinFunctionType or (cls is not None and _is_incurious_class(cls))
 
 
-def expect_reader(t: Tracer, operands: Iterable[ValueNode]) -> None:
+def _only_reports(callee: ValueNode) -> bool:
+    function = callee.value if isinstance(callee, Constant) else None
+    is_python = type(function) is types.FunctionType
+    return function is print or (is_python and function.__module__ == "logging")
+
+
+def expect_reader(t: Tracer, operands: Sequence[ValueNode]) -> None:
     """Note an opaque call of these operands, which may read the frames that it is called from."""
     if t.is_differentiating:
         return
-    t.retention.calls_opaque = True
-    if not all(_is_incurious_node(t, node, set()) for node in operands):
+    is_curious = not all(_is_incurious_node(t, node, set()) for node in operands)
+    t.retention.calls_opaque |= is_curious or not _only_reports(operands[0])
+    if is_curious:
         if any(frame.calls for frame in t.state.frames):
             raise Leave(Reason.FRAME, "a call from a recursion, whose waiting frames it may read")
         t.retention.expect_inspection(t.state.frames)

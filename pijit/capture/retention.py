@@ -57,11 +57,16 @@ def leaves_of(nodes: Iterable[ValueNode], heap: Heap) -> Iterator[Value]:
 
 
 class Retention:
-    """`owns_arguments` is set for a resumed frame, whose variables no caller holds."""
+    """`owns_arguments` is set for a resumed frame, whose variables no caller holds.
+
+    `calls_opaque` is set by any opaque call that does more than print or log. Without one, or a
+    graph break, nothing can keep the address of an array or a weak reference to it.
+    """
 
     def __init__(self, inputs: Inputs, plans: Plans) -> None:
         self._inputs, self._plans = inputs, plans
-        self.owns_arguments = self.calls_opaque = self._inspects_recursion = False
+        self.owns_arguments = self.calls_opaque = False
+        self._breaks = self._inspects_recursion = False
         self._waiting: list[Frame] = []
         self._exposed: set[Value] = set()
         self._ignored: dict[Variable, set[Value]] = collections.defaultdict(set)
@@ -82,7 +87,8 @@ class Retention:
             return False
         if not isinstance(value.type, Array):
             return True
-        return value in self._exposed or bool(value.op and self._is_from_python(value))
+        is_watched = value in self._exposed and (self.calls_opaque or self._breaks)
+        return is_watched or bool(value.op and self._is_from_python(value))
 
     def _is_from_python(self, value: Value) -> bool:
         """What a pure call makes of native code's own arrays is as unknown to Python as they."""
@@ -152,7 +158,11 @@ class Retention:
 
     def _review_arrays(self, graph: Graph) -> None:
         plans, arguments = self._plans, graph.arguments()
-        if not any(op.name in ("release", "call", "leave") for op in graph.ops()):
+        leaving = (op.exit for op in graph.ops() if op.name == "leave")
+        self._breaks = any(exit and exit.reason.is_break for exit in leaving)
+        if not (
+            self._breaks or self.calls_opaque or any(op.name == "release" for op in graph.ops())
+        ):
             return
         exposed = {each for value in self._exposed for each in sources_of(value, arguments)}
         self._exposed |= exposed

@@ -72,7 +72,7 @@ class _Writer:
 
     def _outlasting_errors(self, block):
         """A long function would seldom get far, if any error ended it."""
-        if self.chance.random() < 0.5:
+        if self.chance.random() < 0.25:
             return block
         return f"try:\n{indent(block, '    ')}\nexcept Exception:\n    LOG.append('caught')"
 
