@@ -72,6 +72,9 @@ def _compiling() -> Iterator[None]:
         finally:
             if was_enabled:
                 gc.enable()
+                # Collected later, a graph's weak references would run callbacks in the midst of
+                # the program, and those drop a signal's exception.
+                gc.collect(0)
 
 
 @dataclass(eq=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from pijit import settings
 from pijit.capture import handover, resume
@@ -19,7 +19,14 @@ _BRIEF_SECONDS, _MOST_BRIEF_VISITS = 4e-6, 16
 _WORK_SECONDS = 1e-9
 
 Miss = Callable[[Any, Start, tuple[Any, ...]], bool]
+F = TypeVar("F", bound=Callable[..., Any])
 FallBack = Callable[[list[resume.Frame]], _native.Continue]
+
+
+def holding_signals(step: F) -> F:
+    """Marks a tail call between CPython and native code, which no signal handler may interrupt."""
+    vars(step)["holds_signals"] = True
+    return step
 
 
 class Reentry:
@@ -29,7 +36,7 @@ class Reentry:
         self._spent, self._brief_visits = 0.0, 0
         self.table = _native.Entry(self._miss)
         self.table.fallback, self.table.runs_under_tracers = self._in_cpython, settings.strict()
-        self.enter = handover.taking_apart(self.table, self._count)
+        self.enter = holding_signals(handover.taking_apart(self.table, self._count))
 
     def note_exit(self, work: int) -> None:
         """A loop that keeps leaving at once, as one that lives on exceptions, stays in CPython."""
@@ -45,6 +52,7 @@ class Reentry:
         self._spent += min(max(estimated_seconds(arguments), _SHORTEST_TURN), _LONGEST_TURN)
         return not self._is_warming and self._compile(self.table, self._start, arguments)
 
+    @holding_signals
     def _in_cpython(self, *values: Any) -> _native.Continue:
         start, slots = self._start, map(handover.put_together, values[self._count :])
         stack = [resume.NULL if is_null else next(slots) for is_null in start.nulls]

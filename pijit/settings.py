@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import logging
 import os
 import warnings
+from collections.abc import Iterator
+from typing import Any
 
 from pijit.errors import Error
 
@@ -62,6 +65,17 @@ def warn_of_no_compiler(cause: str) -> None:
     if not disabled():
         text = f"pijit cannot load its compiler, so functions run as plain Python: {cause}"
         warnings.warn(text, RuntimeWarning, stacklevel=1)
+
+
+@contextlib.contextmanager
+def without_warnings() -> Iterator[None]:
+    """`catch_warnings` would make Python forget which warnings it has shown, and repeat them."""
+    filters: Any = getattr(warnings, "_get_filters", lambda: warnings.filters)()
+    filters.insert(0, entry := ("ignore", None, Warning, None, 0))
+    try:
+        yield
+    finally:
+        filters.remove(entry)
 
 
 def thread_count() -> int:

@@ -8,11 +8,11 @@ is known only at run time varies between trials.
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from pijit import settings
 from pijit.ir.graph import Const
 from pijit.ir.types import (
     BOOL,
@@ -109,8 +109,7 @@ def learn(
 
     sizes = {one.get(n, n) for operand in operands for n in _shape(operand) if n is not None}
     beyond = max([_LARGEST_KEPT_SIZE, *one.values()]) + 1
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
+    with settings.without_warnings(), np.errstate(all="ignore"):
         first = attempt(_trials(one, [beyond], [(3, 3)], 0))
         if first and not (dynamic or one or sized_by_data):
             return first

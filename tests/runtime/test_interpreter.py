@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import traceback
+import warnings
 import weakref
 
 import numpy as np
@@ -154,3 +155,79 @@ def test_a_finaliser_may_call_it_while_python_shuts_down():
         return done.stdout, done.stderr
 
     assert output("0") == output("1") == ("3.0 none 3.0 3\n", "")
+
+
+ALARMS = """
+import signal, numpy as np, pijit
+
+def ring(number, frame):
+    if armed:
+        counts[0] += armed.pop()
+        raise TimeoutError
+
+@pijit.jit
+def spin(x, total):
+    try:
+        armed.append(1)
+        while True:
+            for i in range(10_000):
+                total = (total + i * 3) % 7
+            x[0] = np.unwrap(x)[1]
+            try:
+                x[total + 9] = 0
+            except IndexError:
+                pass
+    except TimeoutError:
+        counts[1] += 1
+
+armed, counts = [], [0, 0]
+signal.signal(signal.SIGALRM, ring)
+signal.setitimer(signal.ITIMER_REAL, 0.002, 0.002)
+while counts[0] < 300:
+    spin(np.ones(3), 1)
+signal.setitimer(signal.ITIMER_REAL, 0)
+print(*counts, spin.stats().side_exits > 300)
+"""
+
+
+def test_a_signals_exception_is_never_lost_and_meets_the_handlers():
+    """The alarms come in compiles, in calls of NumPy, in exits and on the way back in."""
+    done = subprocess.run([sys.executable, "-c", ALARMS], capture_output=True, timeout=30)
+    assert done.stdout.split() == [b"300", b"300", b"True"], done.stderr
+
+
+def test_a_compile_does_not_repeat_a_warning_that_is_shown_once():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default")
+        for size in (3, 4):
+            warnings.warn("once", UserWarning, stacklevel=1)
+            pijit.jit(lambda x: np.unwrap(x) + 1, fullgraph=True)(np.ones(size))
+    assert len(caught) == 1
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="sys.monitoring is new in 3.12")
+def test_a_debugger_that_uses_monitoring_is_seen(monkeypatch):
+    monkeypatch.setenv("PIJIT_STRICT", "")
+    double = pijit.jit(lambda x: x * 2)
+    sys.monitoring.use_tool_id(sys.monitoring.DEBUGGER_ID, "debugger")
+    try:
+        assert (double(1), double.stats().compiles) == (2, 0)
+    finally:
+        sys.monitoring.free_tool_id(sys.monitoring.DEBUGGER_ID)
+    assert (double(1), double.stats().compiles) == (2, 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_a_fork_finds_no_idle_thread_to_warn_of():
+    script = """if True:
+        import os, numpy as np, pijit
+        total, x = pijit.jit(lambda x: np.exp(x).sum()), np.zeros(10**6)
+        total(x)
+        if not os.fork():
+            os._exit(0)
+        os.wait()
+        print(len(os.listdir("/proc/self/task")), total(x))
+    """
+    environment = {**os.environ, "PIJIT_NUM_THREADS": "3", "OPENBLAS_NUM_THREADS": "1"}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, env=environment)
+    assert (done.stdout.split(), done.stderr) == ([b"1", b"1000000.0"], b"")

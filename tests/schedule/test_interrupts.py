@@ -4,6 +4,8 @@ The timers count this thread's own time, so a busy machine does not matter.
 """
 
 import contextlib
+import ctypes
+import functools
 import signal
 import sys
 import time
@@ -12,11 +14,23 @@ import numpy as np
 import pytest
 
 import pijit
-from pijit.runtime import _native
 
 DELAY = 0.01
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs a timer of processor time")
+
+
+@functools.cache
+def timer():
+    """Unlike those of `signal.setitimer`, it can send SIGINT."""
+    made, event = ctypes.c_void_p(), (ctypes.c_int * 16)(0, 0, signal.SIGINT)
+    clock = time.CLOCK_THREAD_CPUTIME_ID
+    assert not ctypes.CDLL("librt.so.1").timer_create(clock, event, ctypes.byref(made))
+    return functools.partial(ctypes.CDLL("librt.so.1").timer_settime, made, 0)
+
+
+def interrupt_every(seconds):
+    assert not timer()((ctypes.c_long * 4)(0, int(seconds * 1e9), 0, int(seconds * 1e9)), None)
 
 
 @contextlib.contextmanager
@@ -24,15 +38,15 @@ def ctrl_c(handler=signal.default_int_handler):
     """Sends the real signal, again and again."""
     previous = signal.signal(signal.SIGINT, handler)
     try:
-        _native.signal_every(signal.SIGINT, int(DELAY * 1e9))
+        interrupt_every(DELAY)
         yield
     finally:
-        _native.signal_every(signal.SIGINT, 0)
+        interrupt_every(0)
         signal.signal(signal.SIGINT, previous)
 
 
 def once(signum, frame):
-    _native.signal_every(signal.SIGINT, 0)
+    interrupt_every(0)
     raise KeyboardInterrupt
 
 
@@ -125,7 +139,7 @@ def test_a_handler_sees_no_array_half_written(monkeypatch):
     compiled, out, seen = warmed(overwrites), ones(3, 8_000_000), []
 
     def look(signum, frame):
-        _native.signal_every(signal.SIGINT, 0)
+        interrupt_every(0)
         seen.append((out == 1).all())
 
     with ctrl_c(look):

@@ -21,7 +21,10 @@ static inline int fits(Dispatcher *self, PyObject *const *variant, PyObject *con
 static Py_NO_INLINE PyObject *leave(PyObject *on_exit, PyObject *exit, PyObject *const *arguments,
                                     Py_ssize_t count) {
     PyObject *tuple = pijit_tuple(arguments, count);
+    /* Until the frames are rebuilt, a signal's exception would miss their handlers. */
+    int is_held = pijit_hold_signals();
     PyObject *result = tuple ? PyObject_CallFunctionObjArgs(on_exit, exit, tuple, NULL) : NULL;
+    pijit_release_signals(is_held);
     Py_XDECREF(tuple);
     Py_DECREF(exit);
     return result;
@@ -111,7 +114,10 @@ static int prepare(PyObject *context, PyObject *arguments) {
         }
         if (misses == MISSES_PER_CALL || pijit_frames_left(PyThreadState_Get()) < FRAMES_TO_COMPILE)
             return 0;
+        /* The compiler would take a signal's exception for a fault of its own, and drop it. */
+        int is_held = pijit_hold_signals();
         PyObject *answer = pijit_call_with_room(self->miss, arguments);
+        pijit_release_signals(is_held);
         int again = answer ? PyObject_IsTrue(answer) : -1;
         Py_XDECREF(answer);
         if (again <= 0)
@@ -219,7 +225,7 @@ PyObject *pijit_dispatch(PyObject *object, PyObject *const *args, size_t nargsf,
                                                                        : result;
 }
 
-PyObject *pijit_enter(PyObject *object, PyObject *const *args, size_t nargsf, PyObject *kwnames) {
+static PyObject *enter(PyObject *object, PyObject *const *args, size_t nargsf) {
     Dispatcher *self = (Dispatcher *)object;
     PyThreadState *thread = PyThreadState_Get();
     Py_ssize_t count = PyVectorcall_NARGS(nargsf);
@@ -236,5 +242,15 @@ PyObject *pijit_enter(PyObject *object, PyObject *const *args, size_t nargsf, Py
     if (result == &missed || result == &declined)
         result = pijit_continue(self->fallback ? self->fallback : Py_None, arguments);
     Py_DECREF(arguments);
+    return result;
+}
+
+/* The steps on either side hold signals, and native code answers them. */
+PyObject *pijit_enter(PyObject *object, PyObject *const *args, size_t nargsf, PyObject *kwnames) {
+    int was_held = pijit_holds_signals();
+    pijit_release_signals(was_held);
+    PyObject *result = enter(object, args, nargsf);
+    if (was_held)
+        pijit_hold_signals();
     return result;
 }

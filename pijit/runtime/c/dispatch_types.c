@@ -194,8 +194,8 @@ static PyMethodDef functions[] = {
 };
 
 int pijit_front_init(PyObject *module) {
-    int failed = pijit_quiet_init() < 0 || pijit_trampoline_init(module) < 0 ||
-                 pijit_watch_init(module) < 0 ||
+    int failed = pijit_interpreter_init() < 0 || pijit_quiet_init() < 0 ||
+                 pijit_trampoline_init(module) < 0 || pijit_watch_init(module) < 0 ||
                  PyModule_AddType(module, &pijit_GuardsType) < 0 ||
                  PyModule_AddType(module, &DispatcherType) < 0 ||
                  PyModule_AddType(module, &EntryType) < 0 ||

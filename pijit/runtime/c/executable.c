@@ -96,14 +96,15 @@ int pijit_prepare_to_yield(Call *call) {
     return 0;
 }
 
-/* `arguments[-1]` is the function. A pure call drops an Exception, as CPython will repeat it. */
+/* `arguments[-1]` is the function. A pure call drops an Exception, as CPython will repeat it.
+   One that the program raised came from a signal handler, which will not run again. */
 static PyObject *pijit_call(Call *call, PyObject **arguments, int64_t positional,
                             PyObject *keywords, int64_t is_pure) {
     if (pijit_prepare_to_yield(call) < 0)
         return NULL;
     PyObject *result = PyObject_Vectorcall(arguments[-1], arguments,
                                            positional | PY_VECTORCALL_ARGUMENTS_OFFSET, keywords);
-    if (!result && is_pure && PyErr_ExceptionMatches(PyExc_Exception))
+    if (!result && is_pure && PyErr_ExceptionMatches(PyExc_Exception) && !pijit_error_is_programs())
         PyErr_Clear();
     return result;
 }

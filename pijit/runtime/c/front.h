@@ -4,6 +4,8 @@
 
 #include "pijit.h"
 
+#include <pthread.h>
+
 /* The last answer to the lookup of one key. */
 typedef struct {
     uint64_t version;
@@ -63,6 +65,21 @@ int pijit_needs_interpreter(PyThreadState *thread, int strict);
 /* How many more Python frames the recursion limit allows. */
 int pijit_frames_left(PyThreadState *thread);
 
+/* Finds the fields that move between patch releases. Gives -1 with an error set. */
+int pijit_interpreter_init(void);
+
+/* Between these, no signal handler or pending call runs. Those that came meanwhile run at the next
+   look for them, and so in the program's own code. The second is given what the first gave. */
+int pijit_hold_signals(void);
+void pijit_release_signals(int is_held);
+int pijit_holds_signals(void);
+
+/* For another thread to call, without the GIL, for as long as a call that it added is pending. */
+void pijit_wake(PyThreadState *main_thread, int is_computing);
+
+/* Makes a call as if the thread had no frames yet. */
+PyObject *pijit_call_first(PyObject *callable);
+
 /* What CPython believes about the C stack: a budget on 3.12 and 3.13, addresses from 3.14. */
 typedef struct {
     int budget;
@@ -86,6 +103,15 @@ PyObject *pijit_call_on_new_stack(PyObject *callable, PyObject *const *args, siz
                                   PyObject *kwnames);
 /* Makes the call on a new stack if the thread's own is too small for the compiler. */
 PyObject *pijit_call_with_room(PyObject *callable, PyObject *argument);
+
+/* pool.c */
+
+/* As pthread_create, for a thread that receives no signal. */
+int pijit_start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
+
+/* ticks.c */
+
+extern PyMethodDef pijit_tick_functions[];
 
 /* watch.c */
 

@@ -28,11 +28,29 @@
 #define FRAME_CODE(frame) ((frame)->f_code)
 #endif
 
-#if SINCE(12)
-#include <internal/pycore_interp.h>
+#if SINCE(13)
+#define CURRENT_FRAME(thread) ((thread)->current_frame)
+#define IS_FINALIZING Py_IsFinalizing
+#else
+#define CURRENT_FRAME(thread) ((thread)->cframe->current_frame)
+#define IS_FINALIZING _Py_IsFinalizing
 #endif
 
+#if SINCE(15)
+#define NO_FRAME(thread) ((thread)->base_frame)
+#else
+#define NO_FRAME(thread) NULL
+#endif
+
+#if SINCE(12)
+#define FRAMES_LEFT(thread) ((thread)->py_recursion_remaining)
+#else
+#define FRAMES_LEFT(thread) ((thread)->recursion_remaining)
+#endif
+
+#include <internal/pycore_ceval.h>
 #include <internal/pycore_dict.h>
+#include <internal/pycore_interp.h>
 #include <internal/pycore_object.h>
 #include <internal/pycore_runtime.h>
 

@@ -146,6 +146,9 @@ static inline void pijit_retake_gil(PyThreadState *state) {
     pijit_yields++;
 }
 
+/* Whether the error that is set has passed through a function of the program's own. */
+int pijit_error_is_programs(void);
+
 int pijit_fp_quiet(void);
 int pijit_recheck(Call *call);
 int pijit_poll(Call *call);

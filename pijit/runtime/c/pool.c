@@ -4,9 +4,9 @@
    threads there are. Each thread starts on a share of its own, which keeps the same rows in the
    same cache from one kernel to the next, and then takes what is left of the others'. The caller
    works too, and never waits for a thread that has not started. */
+#include "front.h"
 #include "undo.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -68,6 +68,7 @@ static struct {
     char setting[32];
 
     int started;
+    pthread_t workers[MOST_CHUNKS];
     int64_t finished_at;
     Job job;
     fenv_t environment; /* the caller's, which may flush subnormal numbers to zero */
@@ -75,7 +76,7 @@ static struct {
     pthread_cond_t wake;
     /* A worker may look at the job only after counting itself `inside` and finding it open. */
     _Alignas(LINE) atomic_uint generation;
-    atomic_int is_open, inside, sleepers, fp_kinds;
+    atomic_int is_open, is_ending, inside, sleepers, fp_kinds;
     Share shares[MOST_CHUNKS];
 } pool = {.mutex = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
 
@@ -130,6 +131,8 @@ static void *worker(void *argument) {
     int thread = (int)(intptr_t)argument;
     for (unsigned seen = 0;;) {
         seen = await_job(seen);
+        if (atomic_load(&pool.is_ending))
+            break;
         atomic_fetch_add(&pool.inside, 1);
         if (atomic_load(&pool.is_open) && thread < pool.job.threads) {
             Call call = {.objects = pool.job.objects};
@@ -142,17 +145,28 @@ static void *worker(void *argument) {
     return NULL;
 }
 
-/* If a thread cannot be started, the others take its share. */
-static void start_workers(int count) {
+int pijit_start_thread(pthread_t *thread, void *(*run)(void *), void *argument) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before); /* signals must go to Python's threads */
-    for (pthread_t thread; pool.started < count; pool.started++) {
-        if (pthread_create(&thread, NULL, worker, (void *)(intptr_t)(pool.started + 1)))
-            break;
-        pthread_detach(thread);
-    }
+    int error = pthread_create(thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return error;
+}
+
+/* If a thread cannot be started, the others take its share. */
+static void start_workers(int count) {
+    for (; pool.started < count; pool.started++) {
+        void *number = (void *)(intptr_t)(pool.started + 1);
+        if (pijit_start_thread(&pool.workers[pool.started], worker, number))
+            break;
+    }
+}
+
+static void wake_workers(void) {
+    pthread_mutex_lock(&pool.mutex);
+    pthread_mutex_unlock(&pool.mutex);
+    pthread_cond_broadcast(&pool.wake);
 }
 
 static void run_together(const Job *job, Call *call, int is_long) {
@@ -168,11 +182,8 @@ static void run_together(const Job *job, Call *call, int is_long) {
     atomic_store(&pool.is_open, 1);
     atomic_fetch_add(&pool.generation, 1);
     /* A short job is over before a sleeper wakes, so waking pays only if more will follow. */
-    if (atomic_load(&pool.sleepers) && (is_long || now() - pool.finished_at < SPIN_NANOSECONDS)) {
-        pthread_mutex_lock(&pool.mutex);
-        pthread_mutex_unlock(&pool.mutex);
-        pthread_cond_broadcast(&pool.wake);
-    }
+    if (atomic_load(&pool.sleepers) && (is_long || now() - pool.finished_at < SPIN_NANOSECONDS))
+        wake_workers();
     run_shares(call, 0);
     atomic_store(&pool.is_open, 0);
     for (int spin = 0; atomic_load(&pool.inside); spin++)
@@ -355,6 +366,18 @@ static int64_t pijit_run_kernel(Call *call, Body body, void **environment, const
     return -1;
 }
 
+/* From 3.12 a fork warns if the process has several threads, so idle workers are ended first. */
+static void end_workers(void) {
+    if (!pool.started || !Py_IsInitialized() || !PyGILState_Check() || pool.is_busy)
+        return;
+    atomic_store(&pool.is_ending, 1);
+    atomic_fetch_add(&pool.generation, 1);
+    wake_workers();
+    while (pool.started)
+        pthread_join(pool.workers[--pool.started], NULL);
+    atomic_store(&pool.is_ending, 0);
+}
+
 /* The child of a fork has none of the threads, and perhaps a lock that one of them held. */
 static void forget_workers(void) {
     memset(&pool, 0, sizeof pool);
@@ -363,7 +386,7 @@ static void forget_workers(void) {
 }
 
 int pijit_pool_init(PyObject *module) {
-    if (pthread_atfork(NULL, NULL, forget_workers)) {
+    if (pthread_atfork(end_workers, NULL, forget_workers)) {
         PyErr_NoMemory();
         return -1;
     }

@@ -15,7 +15,9 @@ static int known_filters_raise;
 
 static Py_NO_INLINE ErrorState read_errstate(void) {
     static const char *const tracked[] = {"divide", "over", "invalid"};
+    int is_held = pijit_hold_signals(); /* an error here is dropped */
     PyObject *modes = PyObject_CallNoArgs(geterr);
+    pijit_release_signals(is_held);
     if (!modes) {
         PyErr_Clear();
         return ERRORS_LOUD;

@@ -5,7 +5,6 @@
    recursion limit bounds the depth, as it did before the function was decorated. */
 #include "front.h"
 
-#include <pthread.h>
 #include <sys/mman.h>
 #ifdef __GLIBC__
 #include <ucontext.h>

@@ -91,14 +91,60 @@ static void hide_frames(void) {
     PyErr_Restore(type, error, traceback);
 }
 
+static int is_library_frame(PyFrameObject *frame) {
+    PyObject *globals = PyFrame_GetGlobals(frame);
+    PyObject *name = PyDict_GetItemString(globals, "__name__");
+    PyObject *parts = name ? PyObject_CallMethod(name, "partition", "s", ".") : NULL;
+    PyObject *package = parts && PyTuple_Check(parts) ? PyTuple_GET_ITEM(parts, 0) : NULL;
+    PyObject *standard = PySys_GetObject("stdlib_module_names");
+    int is_library = pijit_is_text(package, "numpy") || pijit_is_text(package, "scipy") ||
+                     pijit_is_text(package, "pijit") ||
+                     (package && standard && PySequence_Contains(standard, package) > 0);
+    Py_XDECREF(parts);
+    Py_DECREF(globals);
+    return is_library;
+}
+
+/* The last constant of one is a bare `object`, as capture/callsite.py makes it. */
+static int is_call_site(PyFrameObject *frame) {
+    PyCodeObject *code = PyFrame_GetCode(frame);
+    Py_ssize_t count = PyTuple_GET_SIZE(code->co_consts);
+    int is_site = count && Py_IS_TYPE(pijit_items(code->co_consts)[count - 1], &PyBaseObject_Type);
+    Py_DECREF(code);
+    return is_site;
+}
+
+int pijit_error_is_programs(void) {
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyTracebackObject *entry = (PyTracebackObject *)traceback;
+    while (entry && (is_call_site(entry->tb_frame) || is_library_frame(entry->tb_frame)))
+        entry = entry->tb_next;
+    int is_programs = entry != NULL;
+    PyErr_Restore(type, error, traceback);
+    return is_programs;
+}
+
+/* The name of the attribute that marks a step between two of the program's own. A signal's
+   exception in one would miss the handlers of the frame that is on its way. */
+static PyObject *holds_signals;
+
 PyObject *pijit_finish(PyObject *result) {
+    int is_held = 0;
     while (result && Py_IS_TYPE(result, &pijit_ContinueType)) {
         Continue *next = (Continue *)result;
+        if (PyObject_HasAttr(next->callable, holds_signals)) {
+            is_held |= pijit_hold_signals();
+        } else {
+            pijit_release_signals(is_held);
+            is_held = 0;
+        }
         result = call(next->callable, pijit_items(next->arguments), Py_SIZE(next->arguments));
         Py_DECREF(next);
         if (!result)
             hide_frames();
     }
+    pijit_release_signals(is_held);
     return result;
 }
 
@@ -126,7 +172,8 @@ static PyMethodDef functions[] = {
 };
 
 int pijit_trampoline_init(PyObject *module) {
-    if (PyModule_AddType(module, &pijit_ContinueType) < 0)
+    if (!(holds_signals = PyUnicode_InternFromString("holds_signals")) ||
+        PyModule_AddType(module, &pijit_ContinueType) < 0)
         return -1;
     return PyModule_AddFunctions(module, functions);
 }

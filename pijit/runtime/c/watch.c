@@ -6,9 +6,6 @@
    The GIL protects all the state here. */
 #include "internals.h"
 
-#include <signal.h>
-#include <time.h>
-
 #define MOST_ALLOWED 1000000
 #define ENOUGH_TO_RETURN 100000
 /* Each frame under the hook takes C stack, so deep recursion runs without it. */
@@ -195,26 +192,14 @@ static PyObject *frame_slots(PyObject *module, PyObject *args) {
     return slots;
 }
 
-/* Unlike an interval timer, this kind is the script's to use too, and does not outlive an exec. */
-static PyObject *signal_every(PyObject *module, PyObject *args) {
-    int number;
-    long nanoseconds;
-    if (!PyArg_ParseTuple(args, "il:signal_every", &number, &nanoseconds))
-        return NULL;
-#ifdef __linux__
-    static timer_t timer;
-    static pid_t owner;
-    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = number};
-    struct itimerspec period = {{0, nanoseconds}, {0, nanoseconds}};
-    if (owner != getpid() && timer_create(CLOCK_THREAD_CPUTIME_ID, &event, &timer) < 0)
-        return PyErr_SetFromErrno(PyExc_OSError);
-    owner = getpid();
-    if (timer_settime(timer, 0, &period, NULL) < 0)
-        return PyErr_SetFromErrno(PyExc_OSError);
-    Py_RETURN_NONE;
-#else
-    return PyErr_Format(PyExc_OSError, "timers of processor time need Linux");
-#endif
+static PyObject *call_first(PyObject *module, PyObject *callable) {
+    return pijit_call_first(callable);
+}
+
+/* Unlike `threading`, this counts the threads that `_thread` or a library has started. */
+static PyObject *is_only_thread(PyObject *module, PyObject *unused) {
+    PyThreadState *first = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
+    return PyBool_FromLong(!PyThreadState_Next(first));
 }
 
 static PyMethodDef functions[] = {
@@ -223,8 +208,8 @@ static PyMethodDef functions[] = {
      "Adds to the allowance. False if the main thread is in compiled code or in the compiler."},
     {"last_returned", last_returned, METH_NOARGS,
      "The code that the main thread last ran to its end in CPython under the hook, or None."},
-    {"signal_every", signal_every, METH_VARARGS,
-     "Raises a signal each time that this thread has computed for so long. 0 stops it."},
+    {"call_first", call_first, METH_O, "Makes a call as if this thread had no frames yet."},
+    {"is_only_thread", is_only_thread, METH_NOARGS, "Whether no other thread can run Python."},
     {"frame_owner", frame_owner, METH_VARARGS,
      "A running frame's function, and a number for this call if the hook can replace it, or 0."},
     {"frame_slots", frame_slots, METH_VARARGS,
@@ -237,7 +222,8 @@ int pijit_watch_init(PyObject *module) {
     if (!Handover && !(Handover = PyErr_NewExceptionWithDoc("pijit.runtime._native.Handover",
                                                             purpose, PyExc_BaseException, NULL)))
         return -1;
-    if (PyModule_AddObjectRef(module, "Handover", Handover) < 0)
+    if (PyModule_AddObjectRef(module, "Handover", Handover) < 0 ||
+        PyModule_AddFunctions(module, pijit_tick_functions) < 0)
         return -1;
     return PyModule_AddFunctions(module, functions);
 }

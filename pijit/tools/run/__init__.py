@@ -5,9 +5,13 @@ from __future__ import annotations
 import argparse
 import functools
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from pijit import settings
 from pijit.tools.run import program
+
+if TYPE_CHECKING:
+    from pijit.tools.run.sampler import Sampler
 
 EPILOG = """Arguments, output, exit status and tracebacks are python's. Functions in your own
 files are compiled, and loops at the script's top level, but not installed packages. PIJIT_LOG=info
@@ -19,16 +23,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
     program.add_arguments(parser)
 
 
-def _run(chosen: program.Program) -> int:
-    from pijit.tools.run.sampler import Sampler
-
+def _start_sampler(chosen: program.Program) -> Sampler | None:
+    try:
+        from pijit.tools.run.sampler import Sampler
+    except ImportError as error:
+        settings.warn_of_no_compiler(repr(error))
+        return None
     sampler = Sampler(chosen.is_users)
-    if not settings.disabled():
-        sampler.start()
+    sampler.start()
+    return sampler
+
+
+def _run(chosen: program.Program) -> int:
+    sampler = None if settings.disabled() else _start_sampler(chosen)
     try:
         chosen.run()
     finally:
-        sampler.stop()
+        if sampler:
+            sampler.stop()
     return 0
 
 

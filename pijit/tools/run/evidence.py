@@ -55,7 +55,7 @@ def _package(value: Any, is_users: IsUsers) -> str:
     return "" if file and is_users(vars(module), file) else str(name).partition(".")[0]
 
 
-def _numpy_class(name: str) -> Any:
+def numpy_class(name: str) -> Any:
     """None until the script has imported NumPy."""
     return vars(sys.modules["numpy"]).get(name) if sys.modules.get("numpy") else None
 
@@ -64,7 +64,7 @@ def _is_machine_number(value: Any) -> bool:
     kind = type(value)
     if kind is int:
         return int.bit_length(value) <= 64
-    if kind is _numpy_class("ndarray") or _numpy_class("generic") in kind.__mro__:
+    if kind is numpy_class("ndarray") or numpy_class("generic") in kind.__mro__:
         return value.dtype.kind in "biufc"
     return kind in (bool, float, complex, NoneType)
 
@@ -105,7 +105,7 @@ def is_worth_compiling(
         return variables[name] if name in variables else scope.get(name, vars(builtins).get(name))
 
     values = list(map(value_of, mix.loaded))
-    arrays = (value for value in values if type(value) is _numpy_class("ndarray"))
+    arrays = (value for value in values if type(value) is numpy_class("ndarray"))
     if work.calls_libraries and any(array.size > _LARGE for array in arrays):
         return False
     if called and _is_slow_call(called, value_of(called), is_users):

@@ -12,7 +12,7 @@ import runpy
 import sys
 import sysconfig
 from dataclasses import dataclass, field
-from types import ModuleType, TracebackType
+from types import FunctionType, ModuleType, TracebackType
 from typing import Any
 
 import pijit
@@ -84,10 +84,10 @@ class Program:
         run_module = vars(runpy)["_run_module_as_main"]
         if self.is_module:
             _search_first(os.getcwd())
-            run_module(self.name)
+            _call_first(run_module, self.name)
         elif pkgutil.get_importer(path) is not None:
             _search_first(path, always=True)
-            run_module("__main__", alter_argv=False)
+            _call_first(run_module, "__main__", False)
         else:
             _search_first(os.path.dirname(os.path.realpath(path)))
             loader: Any
@@ -98,7 +98,15 @@ class Program:
                 loader = importlib.machinery.SourceFileLoader("__main__", path)
                 code = compile(loader.get_data(path), path, "exec", dont_inherit=True)
             vars(self.main).update(__file__=path, __loader__=loader)
-            exec(code, vars(self.main))
+            _call_first(FunctionType(code, vars(self.main)))
+
+
+def _call_first(function: Any, *args: Any) -> None:
+    """The program finds no frame of ours beneath its own, and has the whole recursion limit."""
+    if loaded := sys.modules.get("pijit.tools.run.hook"):
+        loaded.hook.call_first(functools.partial(function, *args))
+    else:
+        function(*args)
 
 
 def _search_first(folder: str, always: bool = False) -> None:
@@ -118,7 +126,7 @@ def _search_first(folder: str, always: bool = False) -> None:
 def _report(hook: Any, kind: type, error: BaseException, traceback: TracebackType | None) -> None:
     entry = traceback
     while entry is not None:
-        if entry.tb_frame.f_code is Program._run.__code__:
+        if entry.tb_frame.f_code in (Program._run.__code__, _call_first.__code__):
             traceback = entry.tb_next
         entry = entry.tb_next
     sys.excepthook = hook

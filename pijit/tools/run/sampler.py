@@ -10,7 +10,6 @@ import collections
 import contextlib
 import functools
 import os
-import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -23,16 +22,16 @@ from pijit.tools.run.budget import Bet, Budget
 from pijit.tools.run.evidence import IsUsers, is_worth_compiling
 from pijit.tools.run.frames import Place, Running, is_plain
 from pijit.tools.run.hook import hook
+from pijit.tools.run.mortality import keeps_seen_objects
 from pijit.tools.run.outlines import outline
 
 if TYPE_CHECKING:
     from pijit.decorator import Jit
     from pijit.runtime import _native
     from pijit.tools.run.metering import MeteredCompiler
-    from pijit.tools.run.toplevel import Script
+    from pijit.tools.run.toplevel import LoopFunction, Script
 
-# A program that has no handler for this signal ignores it.
-_SIGNAL, _TICK_NANOSECONDS = signal.SIGURG, 10_000_000
+_TICK_NANOSECONDS = 10_000_000
 # Frames that the hook may slow at first, and in each tick: each costs about 0.1 microseconds.
 _FIRST_ALLOWANCE, _ALLOWANCE = 400_000, 700
 # In seconds. A hot function is compiled once the cost of that is known to lie ahead or has been
@@ -88,30 +87,24 @@ class Sampler:
         self._started = self._last_tick = time.thread_time()
         self._traced: tuple[FrameType, float] | None = None
         self._entrances: dict[int, int] = {}
-        self._is_busy, self._process = False, 0
 
     def start(self) -> None:
-        signal.signal(_SIGNAL, self._on_tick)
-        signal.siginterrupt(_SIGNAL, False)
         try:
-            hook.signal_every(_SIGNAL, _TICK_NANOSECONDS)
+            hook.start_ticks(self._on_tick, _TICK_NANOSECONDS)
         except OSError as error:
             settings.log.warning("nothing will be compiled: %s", error)
             return
-        self._process = os.getpid()
+        os.register_at_fork(before=hook.before_fork)
         hook.watch(self._targets, _FIRST_ALLOWANCE)
 
     def stop(self) -> None:
-        if self._process:
-            self._is_busy = True
-            hook.signal_every(_SIGNAL, 0)
-            hook.watch(None, 0)
-            self._stop_tracing()
+        hook.stop_ticks()
+        hook.watch(None, 0)
+        self._stop_tracing()
 
     @contextlib.contextmanager
     def _unseen(self) -> Iterator[None]:
         """The program must meet no fault of ours, and our own work is not sampled."""
-        self._is_busy = True
         try:
             yield
         except Exception:
@@ -120,16 +113,14 @@ class Sampler:
                 raise
             settings.log.debug("fault in the sampler", exc_info=True)
         finally:
-            self._is_busy, self._last_tick = False, time.thread_time()
+            self._last_tick = time.thread_time()
 
-    def _on_tick(self, number: int, frame: FrameType | None) -> None:
+    def _on_tick(self, frame: FrameType) -> None:
         returned = hook.last_returned()
         is_in_cpython, now = hook.watch_more(_ALLOWANCE), time.thread_time()
-        if self._is_busy:
-            return
         if self._traced:
             self._keep_waiting(*self._traced, now)
-        elif frame and not frame.f_code.co_filename.startswith(_NOT_REENTRANT):
+        elif not frame.f_code.co_filename.startswith(_NOT_REENTRANT):
             with self._unseen():
                 if is_in_cpython and sys.gettrace() is None:
                     self._sample(frame, returned, now)
@@ -195,21 +186,22 @@ class Sampler:
             has_lasted = now - self._births.get(running.serial, now) >= _HOT
             profile, loop = self._profiles[running.place], self._profiles[running.loop_place]
             is_in_long_loop = any(r.ahead > self._budget.next_cost for r in stack[depth + 1 :])
-            if running.may_be_compiled and running.function not in self._targets:
+            if running.function not in self._targets and running.may_be_compiled:
                 is_untried = (running.function, running.loop_place) not in self._handed_over
                 will_gain = loop.is_hot(needed) and (has_future or profile.is_repeated)
                 if has_lasted and will_gain and is_untried and running.can_be_taken_over:
-                    self._start_tracing(running, now)
+                    if not keeps_seen_objects(running.function):
+                        self._start_tracing(running, now)
                     return
                 if running.outline.is_function and (profile.is_repeated or is_in_long_loop):
                     if profile.is_hot(needed) and not (choice and has_lasted):
                         choice = running
             if has_lasted:
                 break
-        if choice:
+        if choice and not keeps_seen_objects(choice.function):
             self._adopt(choice.function)
 
-    def _adopt(self, function: FunctionType) -> Jit[..., Any]:
+    def _adopt(self, function: FunctionType, loop: LoopFunction | None = None) -> Jit[..., Any]:
         settings.log.info("%s is hot, and will be compiled", function.__qualname__)
         # The compiler's own calls, and its imports, are many and of no interest.
         hook.watch(None, 0)
@@ -221,12 +213,14 @@ class Sampler:
         try:
             from pijit.tools.run.adoption import adopt
             from pijit.tools.run.metering import MeteredCompiler
+            from pijit.tools.run.promotion import LoopCompiler
 
             self._targets[vars(MeteredCompiler)["miss"]] = True
             compiled, bet = adopt(function, self._targets), self._next_bet
             self._budget.loading += time.thread_time() - before
             self._budget.bets.append(bet)
-            compiler = MeteredCompiler(compiled, self._budget, bet)
+            kind = functools.partial(LoopCompiler, loop) if loop else MeteredCompiler
+            compiler = kind(compiled, self._budget, bet)
             compiled._compiler = self._adopted[function] = compiler
             return compiled
         finally:
@@ -247,8 +241,7 @@ class Sampler:
         known = running.turns_left()
         is_near = known and 0 < running.ahead < _SHORT_TURN * known[1]
         self._traced = running.frame, now + _WAIT_FOR_OUTER * bool(is_near)
-        running.frame.f_trace = self._on_line
-        sys.settrace(_trace_nothing)
+        hook.start_tracing(running.frame, self._on_line)
 
     def _keep_waiting(self, frame: FrameType, outer_only_until: float, now: float) -> None:
         self._last_tick = now
@@ -258,16 +251,14 @@ class Sampler:
             self._entrances = dict(outline(frame.f_code).turns)
 
     def _stop_tracing(self) -> None:
-        if self._traced:
-            self._traced[0].f_trace, self._traced = None, None
-            if sys.gettrace() is _trace_nothing:
-                sys.settrace(None)
+        self._traced = None
+        hook.stop_tracing()
 
-    def _on_line(self, frame: FrameType, event: str, argument: object) -> Any:
-        if event == "return" or self._traced is None:
-            return self._stop_tracing()
-        if event != "line" or (header := self._entrances.get(frame.f_lasti)) is None:
-            return None
+    def _on_line(self, frame: FrameType, is_returning: bool) -> None:
+        if is_returning:
+            self._stop_tracing()
+        if is_returning or (header := self._entrances.get(frame.f_lasti)) is None:
+            return
         (function, serial), rest = hook.frame_owner(frame), None
         with self._unseen():
             self._stop_tracing()
@@ -277,7 +268,6 @@ class Sampler:
                 rest = self._rest_of_script(frame, header)
         if rest:
             raise hook.Handover(serial, rest)
-        return None
 
     def _rest_of_call(
         self, frame: FrameType, header: int, function: FunctionType
@@ -295,15 +285,10 @@ class Sampler:
             script = read_script(frame.f_code)
         if script is None or (loop := function_of(frame, header, script)) is None:
             return None
-        compiled = self._adopt(loop.function)
+        compiled = self._adopt(loop.function, loop)
         from pijit.tools.run.adoption import rest_of, state_of
 
         _, stack = state_of(frame)
-        if rest := rest_of(loop.function, loop.header, loop.variables, stack, compiled):
-            loop.take_variables()
+        if rest := rest_of(loop.function, loop.header, {}, stack, compiled):
             self._script = loop.rest
         return rest
-
-
-def _trace_nothing(frame: FrameType, event: str, argument: object) -> None:
-    """A frame's own trace function is called only while the thread has one."""

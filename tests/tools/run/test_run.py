@@ -218,14 +218,12 @@ def test_loops_at_the_top_level_are_taken_over(write):
     assert (status, output, traceback) == python("script.py", "10")
 
 
-def test_a_script_that_has_changed_or_reflects_is_left_as_it_is(write):
+def test_a_script_that_has_changed_is_left_as_it_is(write):
     write("script.py", "for i in range(9):\n    x = i")
     code = compile("for i in range(9):\n    x = i", "script.py", "exec")
     assert read_script(code)
     write("script.py", "for i in range(9):\n    x = -i")
     assert read_script(code) is None
-    write("script.py", text := "for i in range(9):\n    x = globals()['i']")
-    assert read_script(compile(text, "script.py", "exec")) is None
 
 
 def test_a_script_with_nothing_to_gain_never_loads_the_compiler(write):
@@ -278,9 +276,7 @@ def test_a_script_with_nothing_to_gain_never_loads_the_compiler(write):
 def test_a_tick_does_nothing_inside_the_import_system(file):
     asked = []
     sampler = Sampler(lambda scope, name: asked.append(name))
-    exec(
-        compile("tick(0, here())", file, "exec"), {"tick": sampler._on_tick, "here": sys._getframe}
-    )
+    exec(compile("tick(here())", file, "exec"), {"tick": sampler._on_tick, "here": sys._getframe})
     assert bool(asked) == (file == "script.py")
 
 
