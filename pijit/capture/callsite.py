@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CellType, CodeType, FunctionType
-from typing import Any
+from typing import Any, NoReturn
+
+from pijit.errors import GradientError
 
 _MARK = object()
 ARGUMENT = ".call"
@@ -50,6 +53,44 @@ def call_site(chain: Chain) -> Callable[..., Any]:
     site = FunctionType(_disguise(_INNERMOST, code, line), globals)
     for code, globals, line in reversed(chain[:-1]):
         site = FunctionType(_disguise(_OUTER, code, line), globals, closure=(CellType(site),))
+    return site
+
+
+class _Withheld(Mapping[str, Any]):
+    """The `f_locals` of a frame inside a derivative. It only gives its stand-in what to call."""
+
+    def __init__(self, call: Callable[[], Any]) -> None:
+        self._call = call
+
+    def _refuse(self) -> NoReturn:
+        raise GradientError(
+            "a derivative cannot show its variables to code that reads its caller's"
+        )
+
+    def __getitem__(self, name: str) -> Any:
+        return self._call if name == ARGUMENT else self._refuse()
+
+    def __iter__(self) -> Iterator[str]:
+        self._refuse()
+
+    def __len__(self) -> int:
+        self._refuse()
+
+
+def withholding_site(chain: Chain) -> Callable[..., Any]:
+    """As `call_site`, but a callee that asks for the frames' variables gets a GradientError."""
+    template = compile("call()", "", "eval").replace(co_names=(ARGUMENT,))
+    links = [(_disguise(template, code, line), table) for code, table, line in reversed(chain)]
+
+    def nested(call: Callable[[], Any]) -> Callable[[], Any]:
+        for code, table in links:
+            call = functools.partial(eval, code, table, _Withheld(call))
+        return call
+
+    def site(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return nested(functools.partial(callee, *args, **kwargs))()
+
+    site.__code__ = site.__code__.replace(co_consts=(*site.__code__.co_consts, _MARK))
     return site
 
 

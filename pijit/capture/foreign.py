@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pijit.capture.boxing import Pending, box, box_copy, call_helper
-from pijit.capture.callsite import call_site
+from pijit.capture.callsite import call_site, withholding_site
 from pijit.capture.classes import is_mutable_class
 from pijit.capture.inspection import chain_of, expect_reader, site_of
 from pijit.capture.instructions import Opcode
@@ -101,13 +101,14 @@ def call_python(
     kwargs = kwargs or {}
     if is_opaque:
         _admit_opaque(t, (callee, *args, *kwargs.values()), detail)
-        expect_reader(t, (callee, *args, *kwargs.values()))
+    is_curious = is_opaque and expect_reader(t, (callee, *args, *kwargs.values()))
     is_pure = not trust & (Trust.WRITES | Trust.SETS_ERRSTATE)
     boxer = box_copy if is_pure else box
     operands = [box(t, callee), *(boxer(t, node) for node in (*args, *kwargs.values()))]
     attrs: dict[str, Any] = {"keywords": tuple(kwargs)} if kwargs else {}
     if Trust.WARNS in trust and (chain := chain_of(t.state)):
-        operands.insert(0, constant_object(call_site(chain)))
+        make_site = withholding_site if is_curious and t.is_differentiating else call_site
+        operands.insert(0, constant_object(make_site(chain)))
         if is_opaque and not t.is_differentiating:
             attrs["site"] = site_of(t, detail)
     if is_pure:

@@ -89,16 +89,17 @@ def _only_reports(callee: ValueNode) -> bool:
     return function is print or (is_python and function.__module__ == "logging")
 
 
-def expect_reader(t: Tracer, operands: Sequence[ValueNode]) -> None:
-    """Note an opaque call of these operands, which may read the frames that it is called from."""
-    if t.is_differentiating:
-        return
+def expect_reader(t: Tracer, operands: Sequence[ValueNode]) -> bool:
+    """Note an opaque call of these operands. True if it may read the frames of its callers."""
     is_curious = not all(_is_incurious_node(t, node, set()) for node in operands)
+    if t.is_differentiating:
+        return is_curious
     t.retention.calls_opaque |= is_curious or not _only_reports(operands[0])
     if is_curious:
         if any(frame.calls for frame in t.state.frames):
             raise Leave(Reason.FRAME, "a call from a recursion, whose waiting frames it may read")
         t.retention.expect_inspection(t.state.frames)
+    return is_curious
 
 
 @functools.lru_cache(maxsize=256)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from pijit.capture import resume
+from pijit.capture.classes import PLAIN_CLASSES
 from pijit.capture.decode import Decoded, decode
 from pijit.capture.facts import ConstantInfo
 from pijit.capture.flow import flow
@@ -34,7 +35,7 @@ from pijit.capture.nodes import (
     constant_value,
 )
 from pijit.capture.prelude.generators import REAL
-from pijit.ir.graph import Block, Snapshot, Value
+from pijit.ir.graph import Block, Const, Snapshot, Value
 from pijit.ir.types import Record
 from pijit.library.values import Flavour
 
@@ -155,7 +156,8 @@ def _is_between_items(decoded: Decoded, index: int) -> bool:
 
 def _make_generator(data: Suspended, *values: Any) -> Any:
     code, split = data.code.target, len(data.names)
-    variables = dict(zip(data.names, values, strict=False))
+    named = zip(data.names, values, strict=False)
+    variables = {name: value for name, value in named if value is not resume.NULL}
     if code in REAL and _is_between_items(decode(code), data.index):
         return REAL[code](*(variables[name] for name in decode(code).parameters))
     if data.index:
@@ -165,17 +167,30 @@ def _make_generator(data: Suspended, *values: Any) -> Any:
     cells = tuple(variables[name] for name in code.co_freevars)
     function = types.FunctionType(code, data.globals.target, closure=cells)
     names = list(decode(code).parameters)
-    named = variables[names.pop()] if code.co_flags & inspect.CO_VARKEYWORDS else {}
+    keywords = variables[names.pop()] if code.co_flags & inspect.CO_VARKEYWORDS else {}
     extra = variables[names.pop()] if code.co_flags & inspect.CO_VARARGS else ()
-    named |= {name: variables[name] for name in names[code.co_argcount :]}
-    return function(*(variables[name] for name in names[: code.co_argcount]), *extra, **named)
+    keywords |= {name: variables[name] for name in names[code.co_argcount :]}
+    return function(*(variables[name] for name in names[: code.co_argcount]), *extra, **keywords)
 
 
 GENERATOR = Kind("generator", lambda _: None, _make_generator)
 
 
+def _holds_objects(node: ValueNode) -> bool:
+    if isinstance(node, Compound):
+        return any(map(_holds_objects, node.parts))
+    if not isinstance(node, ObjectNode):
+        return False
+    return node.cls not in PLAIN_CLASSES and not isinstance(node.value, Const)
+
+
 def suspend(frame: Frame) -> Compound:
-    names = tuple(sorted(frame.live() & frame.locals.keys() if frame.index else frame.locals))
+    """A user's generator also keeps the variables that it is done with, if they keep anything."""
+    needed = frame.live() if frame.index else frozenset(frame.locals)
+    if not frame.in_prelude:
+        holding = (name for name, node in frame.locals.items() if _holds_objects(node))
+        needed = needed.union(frame.decoded.parameters, holding)
+    names = tuple(sorted(needed & frame.locals.keys()))
     data = Suspended(Same(frame.code), Same(frame.globals), frame.index, names)
     return Compound(GENERATOR, (*(frame.locals[name] for name in names), *frame.stack), data)
 

@@ -138,3 +138,12 @@ def test_pandas_finds_a_variable_one_level_up():
         return sizes
 
     agrees(f, pandas.DataFrame({"a": range(5)}), 4)
+
+
+def test_a_derivative_refuses_to_show_its_variables():
+    def f(x):
+        k = 3 * x  # noqa: F841
+        return x * len(str(evaluate("k")))
+
+    with pytest.raises(pijit.GradientError, match="variables"):
+        pijit.grad(f)(2.0)

@@ -207,3 +207,15 @@ def test_objects_that_die_unseen_cost_no_exit():
     assert [compiled(Box(), 50) for _ in range(3)] == [49] * 3
     learning = compiled.stats().side_exits
     assert compiled(Box(), 50) == 49 and compiled.stats().side_exits == learning
+
+
+def test_a_generator_keeps_the_argument_that_it_never_reads():
+    def steps(lease, n):
+        for i in range(n):
+            yield i * 0.5
+
+    def f(n):
+        for step in steps(Lease(1), n):
+            EVENTS.append(step + len(EVENTS))
+
+    same_events(f, lambda: (30,))
