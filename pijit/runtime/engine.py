@@ -15,6 +15,7 @@ import llvmlite
 
 from pijit import abi, settings
 from pijit.runtime import _native, cache, linker
+from pijit.runtime.inner_loops import check_ufuncs
 from pijit.runtime.llvm_lock import llvm_lock
 from pijit.runtime.locking import compile_lock
 
@@ -23,6 +24,7 @@ def load(
     llvm: str, objects: tuple[Any, ...], on_disk_hit: Callable[[], object] | None = None
 ) -> _native.Executable:
     """The code is freed when the executable dies."""
+    check_ufuncs(objects)
     key = cache.key(_toolchain(), llvm)
     if (image := cache.read(key)) is None:
         with _optimised(llvm) as module:

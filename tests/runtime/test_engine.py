@@ -1,6 +1,7 @@
 """Building, linking and caching machine code."""
 
 import gc
+import importlib
 import os
 import subprocess
 import sys
@@ -11,11 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import pijit
 from pijit.abi import LOOP_PASSES
 from pijit.codegen import generate
 from pijit.errors import CompilerError
 from pijit.ir.parser import parse_graph
-from pijit.runtime import cache, engine, linker
+from pijit.runtime import cache, engine, inner_loops, linker
 from pijit.tools import cli
 
 
@@ -162,6 +164,17 @@ def test_threads_compile_at_once():
     with ThreadPoolExecutor(4) as pool:
         assert "built" in list(pool.map(load, [1, 2, 3, 4] * 2))
     assert cache.summary().entries == 4
+
+
+def test_a_routine_with_other_core_dimensions_is_not_called(monkeypatch):
+    monkeypatch.setitem(inner_loops._SIGNATURES, "inv", "(m,n)->(n,m)")
+    with pytest.raises(CompilerError, match="ufunc inv"):
+        pijit.jit(lambda a: np.linalg.inv(a) + 1)(np.eye(20))
+
+
+def test_every_ufunc_of_numpy_has_its_inner_loops():
+    modules = np, np.linalg._umath_linalg, importlib.import_module("numpy.fft._pocketfft_umath")
+    inner_loops.check_ufuncs([value for module in modules for value in vars(module).values()])
 
 
 def test_an_executable_counts_its_inputs():

@@ -168,8 +168,30 @@ static uint64_t gcd(uint64_t a, uint64_t b) {
     (pijit_export("pijit_classify_float32x" #bytes, classify_float32x##bytes) ||                   \
      pijit_export("pijit_classify_float64x" #bytes, classify_float64x##bytes))
 
-int pijit_math_init(PyObject *Py_UNUSED(module)) {
-    int failed = pijit_export("pijit_run_loop", run_loop) ||
+/* NumPy may list a loop that exists only in its newer interface. */
+static PyObject *has_inner_loops(PyObject *module, PyObject *args) {
+    PyUFuncObject *ufunc;
+    if (!PyArg_ParseTuple(args, "O!:has_inner_loops", &PyUFunc_Type, &ufunc))
+        return NULL;
+    for (int loop = 0; loop < ufunc->ntypes; loop++) {
+        int is_numeric = 1;
+        for (int n = 0; n < ufunc->nargs; n++)
+            is_numeric &= PyTypeNum_ISNUMBER(ufunc->types[loop * ufunc->nargs + n]);
+        if (is_numeric && !(ufunc->functions && ufunc->functions[loop]))
+            Py_RETURN_FALSE;
+    }
+    Py_RETURN_TRUE;
+}
+
+static PyMethodDef functions[] = {
+    {"has_inner_loops", has_inner_loops, METH_VARARGS,
+     "Whether each loop that a ufunc lists for numbers can be called."},
+    {NULL},
+};
+
+int pijit_math_init(PyObject *module) {
+    int failed = PyModule_AddFunctions(module, functions) ||
+                 pijit_export("pijit_run_loop", run_loop) ||
                  pijit_export("pijit_apply_float32", apply_float32) ||
                  pijit_export("pijit_apply_float64", apply_float64) ||
                  pijit_export("pijit_run_lanes", run_lanes) ||

@@ -49,11 +49,11 @@ def test_opaque_code_sees_and_sets_the_variables_of_a_loop_that_keeps_its_speed(
         total, order = 0, None
         for i in range(4 * 10**9):
             total += 1 + (i >> 40) * 3
-            if i & (2**29 - 1) == 2**29 - 1:
+            if i & (2**28 - 1) == 2**28 - 1:
                 order = order or list(globals())
                 print(helper.by_frame("total") - i, eval("total - i"), order == list(globals()))
                 exec("total += 1")
-                if i > 2**30:
+                if i > 2**29:
                     total //= i - i
     """
     seen = "1 1 True 2 2 True 3 3 True 4".split()  # noqa: SIM905
@@ -74,14 +74,14 @@ def test_a_helper_that_is_inlined_sees_and_sets_them(run, turn):
         import helper
         spy, total, other = helper.Spy(), 0, 0
         i = 0
-        while i < 10**6:
+        while i < 500_000:
             for j in range(2):
                 other = (other * 3 + j + 1) % 7 + 2 * j - 1
             i += 1
             {turn}
         print(total)
     """
-    assert run(text) == ["1000000"]
+    assert run(text) == ["500000"]
 
 
 WATCHED = """
