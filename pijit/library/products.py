@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import operator
 from typing import Any
 
 from pijit.ir.graph import Value
 from pijit.library.broadcasting import agree, extents, stacked_alike
 from pijit.library.casts import cast, copy_as
-from pijit.library.operands import as_array, as_dtype, only_if, quietly
+from pijit.library.operands import as_array, as_dtype, expect, only_if, quietly
 from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import rule
@@ -71,5 +70,18 @@ def dot(context: Context, a: Any, b: Any) -> Any:
         return call_ufunc(context, np.multiply, left, right)
     if not left.ndim or not right.ndim or right.ndim > 2:
         raise Unsupported("a dot product that is not a matrix product")
-    with contextlib.nullcontext() if _DOT_WARNS else quietly(context):
+    if _DOT_WARNS:
         return matmul(context, left, right)
+    with quietly(context):
+        product = matmul(context, left, right)
+    is_of_squares = left.value is right.value and left.dtype.kind != "c"
+    if not (isinstance(product, Tensor) or is_of_squares):
+        expect_finite(context, product)
+    return product
+
+
+def expect_finite(context: Context, sums: Any) -> None:
+    """For sums that report no overflow. Whether one is infinite or NaN may depend on the order of
+    its terms, and on whether a factor was taken out of it."""
+    if sums.dtype.kind in "fc" and not context.is_differentiating:
+        expect(context, np.isfinite(sums))

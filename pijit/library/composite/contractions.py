@@ -29,13 +29,13 @@ from pijit.library.operands import (
     as_array,
     as_axes,
     emit,
-    expect,
     is_sequence,
     only_if,
     quietly,
     static_int,
 )
 from pijit.library.pristine import np
+from pijit.library.products import expect_finite
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import apply, rule
 from pijit.library.values import Tensor
@@ -159,13 +159,6 @@ def _term_count(arrays: list[Tensor], inputs: list[str], result: str) -> float:
     return math.prod(summed.values())
 
 
-def _expect_finite(context: Context, sums: Any) -> None:
-    """These sums report no overflow. Whether one is infinite or NaN may depend on the order of its
-    terms, and on whether a factor was taken out of it."""
-    if sums.dtype.kind in "fc" and not context.is_differentiating:
-        expect(context, np.isfinite(sums))
-
-
 @rule(np.einsum)
 def einsum(context: Context, subscripts: Any, /, *operands: Any, optimize: Any = False) -> Any:
     only_if(type(subscripts) is str and optimize is False and operands, "this form of einsum")
@@ -197,7 +190,7 @@ def einsum(context: Context, subscripts: Any, /, *operands: Any, optimize: Any =
             # Even a lone term is added to a positive zero.
             term = Term(term.array + 0, term.labels)
     if len(arrays) > 2 or _term_count(arrays, inputs, result) > _FEW_TERMS:
-        _expect_finite(context, term.array)
+        expect_finite(context, term.array)
     return owned(term.arranged(result), type_of_array(np.asarray(model)).order)
 
 
@@ -231,7 +224,7 @@ def vdot(context: Context, a: Any, b: Any, /) -> Any:
     with quietly(context):
         left = np.conjugate(left) if left.dtype.kind == "c" else left
         total = apply(context, np.dot, left, right)
-    _expect_finite(context, total)
+    expect_finite(context, total)
     return total
 
 
