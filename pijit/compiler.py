@@ -241,6 +241,7 @@ class Compiler:
 
     def _on_exit(self, variant: Variant, raw: _native.Exit, arguments: Any) -> _native.Continue:
         for entry in list(self._entries.values()):
+            entry.is_after_exit = True
             if entry.table is variant.table:
                 entry.note_exit(raw.work)
         exit, error = variant.exits[raw.number], raw.error

@@ -34,6 +34,8 @@ class Reentry:
         self._start, self._compile, self._fall_back = start, miss, fall_back
         self._count, self._is_loop = len(start.names or ()), start.is_loop
         self._spent, self._brief_visits = 0.0, 0
+        # Whether an exit has come since the last turn that was counted.
+        self.is_after_exit = True
         self.table = _native.Entry(self._miss)
         self.table.fallback, self.table.runs_under_tracers = self._in_cpython, settings.strict()
         self.enter = holding_signals(handover.taking_apart(self.table, self._count))
@@ -49,7 +51,10 @@ class Reentry:
         return self._is_loop and self._spent < _HOT_SECONDS
 
     def _miss(self, arguments: tuple[Any, ...]) -> bool:
-        self._spent += min(max(estimated_seconds(arguments), _SHORTEST_TURN), _LONGEST_TURN)
+        # A point that exits keep leading to is hot, even if CPython takes only one turn each time.
+        seconds = _LONGEST_TURN if self.is_after_exit else estimated_seconds(arguments)
+        self._spent += min(max(seconds, _SHORTEST_TURN), _LONGEST_TURN)
+        self.is_after_exit = False
         return not self._is_warming and self._compile(self.table, self._start, arguments)
 
     @holding_signals
