@@ -48,7 +48,7 @@ def test_a_sentinel_is_told_from_an_equal_reading():
 
 def test_large_integers_have_identities():
     def f(n):
-        items = [1000 + i // 2 for i in range(n)] + [7, 7]
+        items = [10_000 + i // 2 for i in range(n)] + [7, 7]
         return sum(a is b for a in items for b in items)
 
     assert compiled_whole(f, 10) == f(10) == 14
