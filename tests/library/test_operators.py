@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pijit.ir.ops.elementwise import UFUNCS
+from pijit.ir.ops.elementwise import POWER_TAKES_ROOTS, UFUNCS
 from pijit.ir.types import DTYPES
 
 MANY = settings(max_examples=3 * settings().max_examples)
@@ -206,8 +206,12 @@ def test_arrays_of_one_shape_need_no_broadcast(emitted):
 
 @pytest.mark.parametrize("function", [operator.pow, np.power])
 @pytest.mark.parametrize("exponent", [0.5, np.float64(0.5), np.float32(0.5), np.int64(2)])
-def test_the_short_cuts_of_power_are_those_of_this_numpy(agrees, function, exponent):
-    agrees(function, np.array([-0.0, -np.inf, 4.0], np.float32), exponent)
+def test_the_short_cuts_of_power_are_those_of_this_numpy(agrees, declines, function, exponent):
+    # In NumPy 2.2 the operator has short cuts of its own for NumPy's scalars.
+    is_left = not POWER_TAKES_ROOTS and function is operator.pow and type(exponent) is not float
+    (declines if is_left else agrees)(
+        function, np.array([-0.0, -np.inf, 4.0], np.float32), exponent
+    )
 
 
 def test_a_power_of_two_modulus_is_a_mask(emitted):
