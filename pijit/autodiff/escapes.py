@@ -5,6 +5,7 @@ A region in which none can reach Python unseen is left as it is, so most pay not
 
 from __future__ import annotations
 
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -36,7 +37,7 @@ _ALIASED = "the function writes to an array that Python gives it under another n
 
 def watch_escapes(region: Region, activity: Activity) -> None:
     escapes = _Escapes(region, activity)
-    if escapes.given or escapes.exposed or escapes.are_results_aliased:
+    if any(map(is_opaque, escapes.given)) or escapes.exposed or escapes.are_results_aliased:
         escapes.instrument()
         region.refresh()
 
@@ -45,7 +46,9 @@ def _is_users_call(op: Op) -> bool:
     """Whether it is a call that the function makes, and not one that the compiler does."""
     if op.name not in ("call", "call_pure") or (op.exit and op.exit.reason is Reason.DERIVATIVE):
         return False
-    return op.name == "call" or not (fills(op) or moves(op) or number_boxed_by(op))
+    if op.name == "call":
+        return callee_of(op)[0] is not types.SimpleNamespace  # a new object, made of its arguments
+    return not (fills(op) or moves(op) or number_boxed_by(op))
 
 
 def _objects_given(values: tuple[Value, ...]) -> Iterator[Value]:

@@ -158,8 +158,9 @@ def _pinv(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     change = y @ y.T @ outside_columns + outside_rows @ y.T @ y - y @ t @ y
     truncation = f.call(Truncation, a, y)
     if f.region.is_nested:
-        is_exact = f.term("same", f.call(Truncation.is_negligible, truncation), f.boxed(True))
-        f.check(is_exact, "pinv has no second derivative where it drops a large singular value")
+        answer = call.again(f, Truncation.is_negligible, truncation)
+        is_exact = f.term("same", answer, f.boxed(True))
+        f.check(is_exact, "pinv has no second derivative where a large cutoff drops a value")
         return change
     linear = LinearMap(apply_truncation, truncation_adjoint, y.dtype, t.dtype, given=1)
     return change + f.apply_linear(linear, t, y, truncation)

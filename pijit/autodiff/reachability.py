@@ -15,7 +15,7 @@ import types
 import weakref
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,11 +28,11 @@ def words(text: str) -> frozenset[str]:
 OUTSIDE = "whatever lies outside this process"
 
 _TRUSTED = frozenset({*sys.stdlib_module_names, "numpy", "scipy", "pandas", "pijit"})
-_OUTWARD_MODULES = (
-    *("io", "_io", "os", "posix", "nt", "pathlib", "shutil", "subprocess", "tempfile", "socket"),
-    *("_socket", "sqlite3", "_sqlite3", "shelve", "multiprocessing", "concurrent", "urllib"),
-    *("scipy.io", "pandas.io"),
+_OUTWARD_CLASSES = words(
+    """os posix nt pathlib shutil subprocess tempfile socket _socket sqlite3 _sqlite3 shelve
+    multiprocessing concurrent urllib"""
 )
+_OUTWARD_MODULES = ("io.", "_io.", "scipy.io.", "pandas.io.", *(f"{n}." for n in _OUTWARD_CLASSES))
 _OUTWARD_NAMES = words(
     """load save savez savez_compressed loadtxt savetxt genfromtxt fromfile fromregex tofile dump
     memmap open_memmap load_npz save_npz to_csv to_pickle to_json to_parquet to_hdf"""
@@ -43,7 +43,7 @@ _ATOMS = frozenset(
     {type(None), bool, int, float, complex, str, bytes, range, slice, object, types.CodeType}
     | {type(...), *np.sctypeDict.values()} - {np.void}
 )
-_HAS_GC, _EMPTY = 1 << 14, object.__basicsize__
+_HAS_GC = 1 << 14
 _CODE = (types.FunctionType, type, types.ModuleType)
 
 
@@ -118,8 +118,7 @@ def is_trusted_table(table: Any) -> bool:
 
 def _goes_outside(code: Any) -> bool:
     """For a trusted function or module."""
-    module = _module_of(code)
-    if any(module == name or module.startswith(f"{name}.") for name in _OUTWARD_MODULES):
+    if f"{_module_of(code)}.".startswith(_OUTWARD_MODULES):
         return True
     return package_of(code) not in sys.stdlib_module_names and code.__name__ in _OUTWARD_NAMES
 
@@ -213,24 +212,24 @@ class _Walk:
                 yield from self._entries(vars(value), names, seen)
 
     def _of(self, value: Any) -> list[Any]:
-        cls, package = type(value), package_of(type(value))
-        if package == "logging" or isinstance(value, np.dtype | np.ufunc):
-            return []
-        if any(value is stream for stream in (sys.stdout, sys.stderr)):
-            return []
-        if package == "pijit":
-            return [getattr(value, "__wrapped__", None)]
+        cls: Any = type(value)
+        nature = _nature_of(cls)
+        if nature.is_leaf or value is sys.stdout or value is sys.stderr:
+            return [getattr(value, "__wrapped__", None)] if package_of(cls) == "pijit" else []
         if cls is types.BuiltinFunctionType or cls is types.MethodDescriptorType:
             return self._of_compiled(value)
         if cls is not tuple:
             self.reach.objects[id(value)] = value
-        if isinstance(value, io.FileIO) or package in _OUTWARD_MODULES[2:]:
+        if nature.goes_outside:
             self.reach.entries.add(OUTSIDE)
-        if _holds_addresses(value):
+        if nature.holds_addresses:
             self.reach.is_blind = self.reach.has_unknown_code = True
         if isinstance(value, np.ndarray):
             self.reach.arrays.setdefault(id(owner_of(value)), []).append(value)
-        return [cls, *gc.get_referents(value), *hidden_in(value)]
+        parts = gc.get_referents(value)
+        if not nature.is_trusted:
+            parts.append(cls)
+        return parts + hidden_in(value) if nature.hides_parts else parts
 
     def _of_compiled(self, function: Any) -> list[Any]:
         owner = getattr(function, "__self__", None)
@@ -260,9 +259,27 @@ def _operands_of(iterator: Any) -> list[Any]:
         return []
 
 
-def _holds_addresses(value: Any) -> bool:
-    """Whether it is a foreign function or pointer, or of a compiled class that shows no parts."""
-    cls = type(value)
-    if any(base.__name__ in ("CFuncPtr", "_Pointer", "_CDataBase") for base in cls.__mro__):
-        return True
-    return not (is_trusted(cls) or cls.__flags__ & _HAS_GC or cls.__basicsize__ <= _EMPTY)
+class _Nature(NamedTuple):
+    """What the walk makes of a class's instances."""
+
+    is_leaf: bool
+    is_trusted: bool
+    goes_outside: bool
+    holds_addresses: bool
+    hides_parts: bool
+
+
+@functools.lru_cache(maxsize=1024)
+def _nature_of(cls: type) -> _Nature:
+    package, is_known = package_of(cls), is_trusted(cls)
+    is_foreign = any(
+        base.__name__ in ("CFuncPtr", "_Pointer", "_CDataBase") for base in cls.__mro__
+    )
+    shows_parts = cls.__flags__ & _HAS_GC or cls.__basicsize__ <= object.__basicsize__
+    return _Nature(
+        is_leaf=package in ("logging", "pijit") or issubclass(cls, np.dtype | np.ufunc),
+        is_trusted=is_known,
+        goes_outside=issubclass(cls, io.FileIO) or package in _OUTWARD_CLASSES,
+        holds_addresses=is_foreign or not (is_known or shows_parts),
+        hides_parts=package == "numpy" or issubclass(cls, np.ndarray | weakref.ref),
+    )

@@ -9,8 +9,10 @@ Each raises Leak to refuse the derivative.
 
 from __future__ import annotations
 
+import collections
 import gc
-from collections import defaultdict
+import operator
+import types
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,12 +30,18 @@ from pijit.autodiff.reachability import (
 )
 from pijit.errors import GradientError
 
-_CONTAINERS = ("builtins", "collections")
-# These iterators give the items of what they are made from, and run no code to do so.
-_PASSING_ITERATORS = words(
-    """zip enumerate reversed combinations combinations_with_replacement permutations product
-    pairwise islice cycle zip_longest"""
+_CONTAINERS = (list, dict, set, collections.deque, collections.OrderedDict, collections.Counter)
+# Keys, counts, functions to sort by, and what cannot have changed since it was made.
+_NOT_CONTAINERS = (
+    *(int, float, complex, str, bytes, np.number, np.bool_, slice, range, tuple, frozenset),
+    *(type(None), types.FunctionType, types.BuiltinFunctionType),
 )
+# Like iterators, these give the items of what they are made from, and run no code to do so.
+_PASSING = words(
+    """zip enumerate reversed combinations combinations_with_replacement permutations product
+    pairwise islice cycle zip_longest dict_values dict_keys dict_items"""
+)
+_SUBSCRIPTS = (operator.getitem, operator.setitem, operator.delitem)
 
 
 class Leak(Exception):  # noqa: N818
@@ -44,7 +52,7 @@ class _Memory:
     """A set of arrays, in which those that overlap another can be found."""
 
     def __init__(self) -> None:
-        self.by_owner: dict[int, dict[int, Any]] = defaultdict(dict)
+        self.by_owner: dict[int, dict[int, Any]] = collections.defaultdict(dict)
 
     def add(self, array: Any) -> None:
         self.by_owner[id(owner_of(array))][id(array)] = array
@@ -52,6 +60,13 @@ class _Memory:
     def overlapping(self, array: Any) -> Iterator[Any]:
         near = self.by_owner.get(id(owner_of(array)), {})
         return (other for other in near.values() if overlaps(array, other))
+
+    def within(self, reach: Reach) -> Iterator[Any]:
+        """Those of whose memory some is reached."""
+        known = self.by_owner.keys()
+        reached = (known & reach.objects.keys()) | (known & reach.arrays.keys())
+        owners = known if reach.is_blind else reached
+        return (a for owner in owners for a in self.by_owner[owner].values() if reach.includes(a))
 
     def meets(self, array: Any) -> bool:
         return next(self.overlapping(array), None) is not None
@@ -107,19 +122,25 @@ def _is_about_writing(error: Exception) -> bool:
     return any(word in str(error).lower() for word in ("read-only", "readonly", "writ"))
 
 
-def _only_moves(value: Any) -> bool:
-    """Whether iterating over the value, or indexing it, runs none but Python's own plain code."""
+def _containers_of(value: Any) -> list[Any] | None:
+    """The containers whose items are had from the value, or None if getting them may run code."""
     cls = type(value)
-    if not hasattr(cls, "__next__"):
-        return cls.__module__ in _CONTAINERS or isinstance(value, np.generic | tuple)
-    if cls.__name__ in _PASSING_ITERATORS:
-        return all(map(_only_moves, _iterators_in(value)))
-    return cls.__module__.lstrip("_") in _CONTAINERS and "iterator" in cls.__name__
-
-
-def _iterators_in(value: Any) -> Iterator[Any]:
-    for part in gc.get_referents(value):
-        yield from (p for p in (part if type(part) is tuple else [part]) if hasattr(p, "__next__"))
+    if cls in _CONTAINERS:
+        return [value]
+    if cls is collections.defaultdict:
+        return [value] if value.default_factory in (None, list, dict, set, int, float) else None
+    if issubclass(cls, _NOT_CONTAINERS):
+        return []
+    is_plain = cls.__module__.lstrip("_") in ("builtins", "collections", "itertools")
+    if not (is_plain and (cls.__name__ in _PASSING or cls.__name__.endswith("iterator"))):
+        return None
+    parts = [
+        p for part in gc.get_referents(value) for p in (part if type(part) is tuple else [part])
+    ]
+    inner = [_containers_of(p) for p in parts if type(p) in _CONTAINERS or hasattr(p, "__next__")]
+    if None in inner or cls.__name__ in ("iterator", "callable_iterator", "memory_iterator"):
+        return None
+    return [container for found in inner for container in found or ()]
 
 
 class Taint:
@@ -172,10 +193,20 @@ class Taint:
 
     def before_move(self, why: str, is_given: bool, is_needed: bool, *call: Any) -> Loan:
         """As `before_call`, for one that only moves items if its arguments are Python's own."""
-        if not all(map(_only_moves, call[1:])):
-            return self.before_call(why, is_given, is_needed, *call)
-        if is_given and len(call) > 1:
-            self.store(call[1], call[2] if len(call) > 2 else None, is_number=False)
+        # A method of a container reads or changes that alone, and so does a subscript.
+        is_of_first = call[0] in _SUBSCRIPTS or hasattr(call[0], "__objclass__")
+        found = [*map(_containers_of, call[1:2] if is_of_first else call[1:])]
+        if None in found:
+            loan = self.before_call(why, is_given, is_needed, *call)
+            # A buffer, unlike an array, cannot be locked.
+            if loan.locked and call[0] is operator.setitem:
+                raise Leak
+            return loan
+        containers = [container for each in found for container in each or ()]
+        if is_given and is_of_first and containers:
+            self.store(containers[0], call[2] if len(call) > 2 else None, is_number=False)
+        elif is_needed and not (is_given or self._objects.keys().isdisjoint(map(id, containers))):
+            raise Leak
         return Loan(why)
 
     def before_call(self, why: str, is_given: bool, is_needed: bool, *call: Any) -> Loan:
@@ -185,8 +216,10 @@ class Taint:
             return Loan(why)
         if is_needed and not is_given:
             raise Leak
-        arrays = {id(a): a for reach in reaches for views in reach.arrays.values() for a in views}
-        return Loan(why, reaches, [*filter(self._lendable.meets, arrays.values())])
+        arrays = {id(a): a for reach in reaches for a in self._lendable.within(reach)}
+        for views in (views for reach in reaches for views in reach.arrays.values()):
+            arrays |= {id(view): view for view in views if self._lendable.meets(view)}
+        return Loan(why, reaches, [*arrays.values()])
 
     def after_call(self, loan: Loan, result: Any, callee: Any) -> None:
         """All that the call could reach is tainted now, unless it is known only to compute."""
@@ -217,9 +250,7 @@ class Taint:
             return True
         if not self._objects.keys().isdisjoint(reach.objects.keys()):
             return True
-        written = self._written.by_owner
-        owners = (reach.objects.keys() & written.keys()) | (reach.arrays.keys() & written.keys())
-        return any(reach.includes(array) for owner in owners for array in written[owner].values())
+        return next(self._written.within(reach), None) is not None
 
 
 def _only_computes(reach: Reach, result: Any, callee: Any) -> bool:

@@ -20,11 +20,13 @@ class Truncation:
     def __init__(self, matrix: Any, inverse: Any) -> None:
         self.factors: tuple[Any, Any, Any, Any] | None = None
         trace = np.einsum("ij,ji", matrix, inverse)
-        if not np.isfinite(trace) or not 0 < (rank := round(trace)) < min(matrix.shape):
+        rank = round(trace) if np.isfinite(trace) else 0
+        self._drops, self._noise = 0 < rank < min(matrix.shape), np.finfo(matrix.dtype).eps ** 0.6
+        if not self._drops:
             return
         left, values, right = np.linalg.svd(matrix, full_matrices=False)
         kept, dropped = values[:rank, None], values[rank:]
-        if dropped[0] <= kept[-1, 0] * np.finfo(values.dtype).eps ** 0.6:
+        if dropped[0] <= kept[-1, 0] * self._noise:
             return
         direct, crossed = np.zeros((2, len(values), len(values)), values.dtype)
         with np.errstate(all="ignore"):
@@ -32,8 +34,10 @@ class Truncation:
             crossed[:rank, rank:] = direct[:rank, rank:] * dropped / kept
         self.factors = left, right, direct + direct.T, crossed + crossed.T
 
-    def is_negligible(self) -> bool:
-        return self.factors is None
+    def is_negligible(self, *args: Any, **kwargs: Any) -> bool:
+        """Whether the term vanishes nearby too, given the other arguments of `pinv`."""
+        cutoffs = [each for each in (*args, *kwargs.values()) if not isinstance(each, bool | None)]
+        return not self._drops or all(np.all(cutoff <= self._noise) for cutoff in cutoffs)
 
 
 def _weighted(inner: Any, direct: Any, crossed: Any) -> Any:

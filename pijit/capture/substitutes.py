@@ -105,6 +105,8 @@ def _solve_triangular(
     triangle = np.tril(a) if lower else np.triu(a)
     if unit_diagonal:
         np.fill_diagonal(triangle, 1)
+    if trans not in (0, 1, 2, "N", "T", "C"):
+        raise ValueError(trans)
     if trans in (0, "N"):
         return np.linalg.solve(triangle, b)
     return np.linalg.solve(triangle.T if trans in (1, "T") else triangle.T.conj(), b)
@@ -206,7 +208,7 @@ def _fsum(values: Any, /) -> Any:
 
 
 def _dist(p: Any, q: Any, /) -> Any:
-    return float(np.linalg.norm(np.subtract(p, q)))
+    return float(np.linalg.norm(np.subtract(p, q).real))
 
 
 def _logaddexp_reduce(a: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:

@@ -158,6 +158,11 @@ def _psi_rise(x: Term, step: Term) -> Term:
     return where((x > 1e3) & (end > 1e3), expansion, special.psi(end) - special.psi(x))
 
 
+def _other_side(x: Term, function: Any, angle: Term) -> Any:
+    """sqrt(1 - x * x). On a branch cut, only the angle knows which root is meant."""
+    return function(angle) if x.dtype.kind == "c" else np.sqrt((1 - x) * (1 + x))
+
+
 def _over_squares(top: Term, a: Term, b: Term) -> Any:
     """top / (a * a + b * b), with no overflow or underflow on the way."""
     length = a.emitter.apply("hypot", a, b)
@@ -237,8 +242,8 @@ PARTIALS: dict[str, tuple[Partial | None, ...]] = {
     "sin": (lambda t, y, x: t * np.cos(x),),
     "cos": (lambda t, y, x: t * -np.sin(x),),
     "tan": (lambda t, y, x: t * (1 + y * y),),
-    "arcsin": (lambda t, y, x: t / np.sqrt((1 - x) * (1 + x)),),
-    "arccos": (lambda t, y, x: t / -np.sqrt((1 - x) * (1 + x)),),
+    "arcsin": (lambda t, y, x: t / _other_side(x, np.cos, y),),
+    "arccos": (lambda t, y, x: t / -_other_side(x, np.sin, y),),
     "arctan": (lambda t, y, x: t / (1 + x * x),),
     "arctan2": (
         lambda t, y, a, b: t * _over_squares(b, a, b),
