@@ -113,6 +113,21 @@ def memory_behind_a_pointer(w, x):
     return w.pointer[0]
 
 
+def view_of_a_buffer(w, x):
+    w.buffer[:] = x
+    return w.view[0]
+
+
+def buffer_under_a_view(w, x):
+    w.view[0] = x[0]
+    return w.buffer[0]
+
+
+def values_of_a_dict(w, x):
+    w.table["a"] = x[0]
+    return sum(w.values)
+
+
 def file(w, x):
     np.save(w.path, x)
     return np.load(w.path).sum()
@@ -156,6 +171,8 @@ def world(installed, tmp_path):
     w.records, w.path, w.stream = np.zeros(4, "f8,i4"), str(tmp_path / "x.npy"), io.StringIO()
     w.records.dtype.names = "a", "b"
     w.pointer = ctypes.cast(w.buffer.ctypes.data, ctypes.POINTER(ctypes.c_double))
+    w.view, w.table = memoryview(w.buffer), {"a": 0.0}
+    w.values = w.table.values()
     return w
 
 
@@ -167,6 +184,7 @@ def world(installed, tmp_path):
         *(array_that_a_library_gives_twice, copied_by_a_library, written_by_a_library),
         *(write_that_changes_nothing, write_inside_a_container, field_of_records),
         *(memory_behind_a_pointer, file, text, bits_and_back, sign_bits_flipped),
+        *(view_of_a_buffer, buffer_under_a_view, values_of_a_dict),
         *(packed_and_unpacked, ratio, joined_by_a_directive),
     ],
 )

@@ -44,6 +44,7 @@ FIRST = {
     "square of a root": (lambda x: (np.sqrt(x) ** 2).sum(), ZERO, [1, 1]),
     "cosine of a root": (one_by_one(lambda v: math.cos(math.sqrt(v))), ZERO, [-0.5, -0.5]),
     "square of an angle": (lambda x: (np.arccos(x) ** 2).sum(), np.ones(2), [-2, -2]),
+    "on a branch cut": (lambda x: np.arcsin(x + 0j).imag.sum(), np.array([1.25]), [4 / 3]),
     "reciprocal gamma": (lambda x: sp.rgamma(x).sum(), np.array([0.0, -3]), [1, -6]),
     "large log sum": (lambda x: np.logaddexp(x, x).sum(), np.array([1e17, -1e300]), [1, 1]),
     "normal tail": (lambda x: sp.log_ndtr(x).sum(), np.array([-1e9, 40]), [1e9, 0]),
@@ -96,6 +97,11 @@ def test_a_singularity_that_is_undone_is_refused(function):
         pijit.grad(function)(ZERO)
     with pytest.raises(pijit.GradientError, match="NaN"):
         pijit.jvp(function, (ZERO,), (ZERO + 1,))
+
+
+def test_a_large_cutoff_has_no_second_derivative():
+    with pytest.raises(pijit.GradientError, match="second derivative"):
+        pijit.hessian(lambda a: np.linalg.pinv(a, 0.3).sum())(np.ones((2, 2)))
 
 
 def test_a_result_that_is_not_finite_may_have_any_derivative():

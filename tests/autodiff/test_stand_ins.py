@@ -61,6 +61,8 @@ RIGHT = {
     "a cutoff past one": lambda x: np.linalg.lstsq(x.T, x[0] ** 2, 2.0)[0],
     "repeated points": lambda x: integrate.simpson(x[0], np.array([0, 1, 1, 3.0])),
     "a Hermitian diagonal": lambda x: linalg.solve(x[:, :3] * (1 + 1j), x, assume_a="her").imag,
+    "the other triangle of a factor": lambda x: linalg.cho_factor(x @ x.T + np.eye(3))[0],
+    "a distance that drops a part": lambda x: math.dist(x[0] + 1j * x[1], x[2]),
     "a definite matrix": lambda x: linalg.solve(x @ x.T + np.eye(3), x, assume_a="pos"),
 }
 REFUSED = {
@@ -70,6 +72,7 @@ REFUSED = {
     "write to a stack's diagonal": lambda x: tripled_through("iij->ij", stack(x)),
     "blocks three deep": lambda x: np.block([[[x, x]]]),
     "a product of stacks": lambda x: np.linalg.multi_dot([stack(x), stack(x)]),
+    "no such transpose": lambda x: linalg.solve_triangular(x[::-1, :3], x, 4),
     "a mode by number": lambda x: np.convolve(x[0], x[1, :2], 0),
     "a stack of right sides": lambda x: linalg.solve_banded((1, 1), x[:, :3], stack(x)),
 }
@@ -84,13 +87,32 @@ MISTAKES = {
     "an indefinite matrix": lambda x: linalg.solve(x[:, :3] - 9, x, assume_a="pos"),
     "neither fits the other": lambda x: signal.convolve(x, x.T, "valid"),
     "images of one axis": lambda x: signal.convolve2d(x[0], x[1]),
+    "a matrix with NaN": lambda x: linalg.solve((x + GAPS)[:, :3], x),
+    "an infinite right side": lambda x: linalg.cho_solve((np.eye(3), True), x + np.inf),
     "too few points": lambda x: integrate.cumulative_trapezoid(x[0], x[1, :2]),
 }
 
 
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
 @pytest.mark.parametrize("name", RIGHT)
 def test_value_and_gradient_are_the_library_s(oracle, name):
     oracle.reverse(weighted(RIGHT[name]), X)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: math.fsum([1e17, x[0, 2], -1e17]),
+        lambda x: linalg.cho_factor(x @ x.T)[0],
+        lambda x: linalg.expm(x[:, :3]),
+        lambda x: linalg.eigh(x[:, :3])[1],
+    ],
+)
+def test_the_value_is_the_library_s_to_the_last_bit(function):
+    whole = np.rint(X * 3)
+    value, pullback = pijit.vjp(function, whole)
+    np.testing.assert_array_equal(value, function(whole))
+    assert pullback(value)[0].any()
 
 
 @pytest.mark.parametrize("name", REFUSED)
