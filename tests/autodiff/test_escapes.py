@@ -17,6 +17,7 @@ import pijit
 
 X, ONES = np.arange(1.0, 5), np.ones(4)
 LIBRARY = """
+    import sys
     import numpy as np
     STATE, COPY = np.zeros(4), np.zeros(4)
     def total(): return STATE.sum()
@@ -27,6 +28,8 @@ LIBRARY = """
     def double_first(box): box["y"] *= 2
     def look(*values): return None
     def constant(): return 2.0
+    def variable(name): return _variable(name, sys._getframe(1))
+    def _variable(name, frame): return frame.f_locals.get(name, frame.f_globals.get(name))
     class Column:
         def __init__(self, values): self.values = values
         def __setitem__(self, key, value): self.values[key] = value
@@ -128,6 +131,10 @@ def values_of_a_dict(w, x):
     return sum(w.values)
 
 
+def variable_of_a_caller(w, x):
+    return w.library.variable("x").sum()
+
+
 def file(w, x):
     np.save(w.path, x)
     return np.load(w.path).sum()
@@ -184,7 +191,7 @@ def world(installed, tmp_path):
         *(array_that_a_library_gives_twice, copied_by_a_library, written_by_a_library),
         *(write_that_changes_nothing, write_inside_a_container, field_of_records),
         *(memory_behind_a_pointer, file, text, bits_and_back, sign_bits_flipped),
-        *(view_of_a_buffer, buffer_under_a_view, values_of_a_dict),
+        *(view_of_a_buffer, buffer_under_a_view, values_of_a_dict, variable_of_a_caller),
         *(packed_and_unpacked, ratio, joined_by_a_directive),
     ],
 )
@@ -205,7 +212,7 @@ def test_calls_that_cannot_reach_the_value_are_constants(world):
         total = 0.0
         for _ in range(2):
             buffer[:] = x * next(batches)
-            model.cache = buffer * library.constant()
+            model.cache = buffer * library.constant() * library.variable("ONES")
             history.append(total)
             total += (world.matrix @ model.cache) @ spline(ONES)
         return total
