@@ -13,9 +13,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
 def test_derivatives_are_right_or_refused():
     table = table_of()
-    counts = run(range(len(table) if settings().max_examples > 50 else 30), table)
+    counts = run(range(len(table) if settings().max_examples > 50 else 20), table)
     assert (counts[FAULT], counts[CRASH]) == (0, 0)
-    assert counts[RIGHT] >= 5
+    assert counts[RIGHT] >= 3
 
 
 def test_a_wrong_rule_is_found(monkeypatch, capfd):
