@@ -59,16 +59,19 @@ def call_site(chain: Chain) -> Callable[..., Any]:
 class _Withheld(Mapping[str, Any]):
     """The `f_locals` of a frame inside a derivative. It only gives its stand-in what to call."""
 
-    def __init__(self, call: Callable[[], Any]) -> None:
-        self._call = call
+    def __init__(self, call: Callable[[], Any], code: CodeType, line: int) -> None:
+        self._call, self._code, self._line = call, code, line
 
     def _refuse(self) -> NoReturn:
-        raise GradientError(
-            "a derivative cannot show its variables to code that reads its caller's"
-        )
+        why = "a derivative cannot show its variables to code that reads its caller's"
+        raise GradientError(f"{self._code.co_filename}:{self._line}: {why}")
 
     def __getitem__(self, name: str) -> Any:
-        return self._call if name == ARGUMENT else self._refuse()
+        if name == ARGUMENT:
+            return self._call
+        if name in (*self._code.co_varnames, *self._code.co_cellvars, *self._code.co_freevars):
+            self._refuse()
+        raise KeyError(name)
 
     def __iter__(self) -> Iterator[str]:
         self._refuse()
@@ -80,11 +83,11 @@ class _Withheld(Mapping[str, Any]):
 def withholding_site(chain: Chain) -> Callable[..., Any]:
     """As `call_site`, but a callee that asks for the frames' variables gets a GradientError."""
     template = compile("call()", "", "eval").replace(co_names=(ARGUMENT,))
-    links = [(_disguise(template, code, line), table) for code, table, line in reversed(chain)]
+    links = [(_disguise(template, code, line), table, code, line) for code, table, line in chain]
 
     def nested(call: Callable[[], Any]) -> Callable[[], Any]:
-        for code, table in links:
-            call = functools.partial(eval, code, table, _Withheld(call))
+        for link, table, code, line in reversed(links):
+            call = functools.partial(eval, link, table, _Withheld(call, code, line))
         return call
 
     def site(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
