@@ -25,7 +25,7 @@ from pijit.capture.nodes import (
 from pijit.capture.origins import NO_ORIGIN, origin_of, sort_of, with_known_origin
 from pijit.capture.slots import ORIGIN, Slot, is_same_leaf, slot_of
 from pijit.capture.state import NULL, Frame, State
-from pijit.capture.storage import CONTAINERS, admit, keep_out_nan, lower
+from pijit.capture.storage import CONTAINERS, admit, keep_out_nan, keep_shared_tuples, lower
 from pijit.capture.tracer import Leave, Tracer
 from pijit.capture.views import held_twice, keep_identities
 from pijit.errors import Reason
@@ -174,7 +174,10 @@ def _floats_held_twice(leaves: Sequence[Leaf]) -> list[ValueNode]:
 
 
 def keep_shared_values(t: Tracer, state: State) -> None:
-    """A merge may part the two copies of a view or a NaN. Prevent that, if it is planned."""
+    """A merge may part two copies of a tuple, a view or a NaN. Prevent that, if it is planned."""
+    if t.plans.shared and not state.is_differentiating:
+        t.enter(state)
+        keep_shared_tuples(t)
     if t.plans.copied_views_are_real or t.plans.seeks_floats:
         t.enter(state)
         leaves = flatten(t, state).leaves

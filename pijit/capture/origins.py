@@ -86,17 +86,17 @@ class Origins:
         self._reads: dict[Value, Hashable] = {}
         self._stored: dict[Hashable, set[Value]] = collections.defaultdict(set)
         self._given_origins: set[Hashable] = set()
+        self._given_tuples: set[Hashable] = set()
+        self._given_copies: set[Hashable] = set()
 
     def is_followed(self, node: ValueNode, boxes: Mapping[Any, Value]) -> bool:
         """Whether a number or tuple has an origin that is worth taking along when it is copied.
 
-        No program relies on the identity of an integer or a literal that it does not compare.
+        No program relies on the identity of an integer or a literal float that it does not compare.
         """
         if origin_of(node, boxes) is None:
             return False
-        if isinstance(node, Compound):
-            return self._plans.compares_values or not isinstance(node.origin, Const)
-        if self._plans.compares_values:
+        if isinstance(node, Compound) or self._plans.compares_values:
             return sort_of(node) is not None
         return sort_of(node) is float and not (
             isinstance(node, Constant) and cmath.isfinite(node.value)
@@ -121,6 +121,12 @@ class Origins:
         if has_origin:
             self._given_origins.add(site)
 
+    def note_tuple(self, site: Hashable, *, is_copy: bool) -> None:
+        """A tuple goes into a container. If it `is_copy`, it is also still held elsewhere."""
+        self._given_tuples.add(site)
+        if is_copy:
+            self._given_copies.add(site)
+
     def review(self, graph: Graph) -> None:
         """Once the graph is whole, plan again if an identity was lost that could be seen."""
         plans, arguments = self._plans, graph.arguments()
@@ -139,7 +145,7 @@ class Origins:
             self._loosen_snapshots(graph, arguments)
 
     def _review_containers(self, arguments: Mapping[Value, list[Value]]) -> None:
-        if not self._given_origins:
+        if not (self._given_origins or self._given_tuples):
             return
         plans = self._plans
 
@@ -154,6 +160,12 @@ class Origins:
             if (site := waiting.pop()) not in needed:
                 needed.add(site)
                 waiting += (*plans.group(site), *feeders.get(site, ()), *plans.nested_in(site))
+        returned = {each for site in self._shown_sites for each in plans.group(site)}
+        copied = sites_of(self._shown).union(*(feeders.get(site, ()) for site in returned))
+        if shared := (returned & self._given_tuples & (self._given_copies | copied)) - plans.shared:
+            plans.shared |= shared
+            self._given_origins |= shared
+            plans.is_stale = True
         if found := (needed & self._given_origins) - plans.identified:
             # What is taken out of these has an origin, and may go into the others.
             plans.identified |= needed if any(found & each for each in feeders.values()) else found

@@ -79,6 +79,8 @@ class Plans:
     compares_values: bool = False
     real_values: set[Hashable] = field(default_factory=set)
     identified: set[Hashable] = field(default_factory=set)
+    # The identified sites whose tuples get their real object as they go in.
+    shared: set[Hashable] = field(default_factory=set)
     # Set when a container is asked whether it holds a float. It finds a NaN by its identity.
     seeks_floats: bool = False
     # Set when the function has both handlers and work on large arrays.

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
 from pijit.capture.boxing import box, stand_in
+from pijit.capture.facts import UNKNOWN
 from pijit.capture.kinds import DICT, EMPTY, LIST
 from pijit.capture.nodes import (
     TUPLE,
@@ -18,6 +19,8 @@ from pijit.capture.nodes import (
     Ref,
     Species,
     ValueNode,
+    as_number,
+    constant_value,
     parts_of,
     tuple_node,
 )
@@ -109,13 +112,55 @@ def _admit_item(t: Tracer, site: Hashable, species: Species, item: ValueNode, de
     """An identified site keeps its items' origins. A native dict's keys have no room for any."""
     is_table = species.cls not in SEQUENCES and isinstance(item, Compound)
     layout = _layout_for(t, item, depth)
+    item = _as_stored(t, site, species, item)
     if layout is not None and not t.plans.identified.isdisjoint(t.plans.group(site)):
         if is_table and isinstance(item, Compound) and isinstance(layout, tuple):
             value = _with_origins(t, layout[1], item.parts[1])
-            layout = None if _has_origins(t, item.parts[0]) else (layout[0], value)
+            key = item.parts[0]
+            is_literal = constant_value(key) is not UNKNOWN and not t.plans.compares_values
+            layout = None if _has_origins(t, key) and not is_literal else (layout[0], value)
         else:
             layout = _with_origins(t, layout, item)
     t.plans.admit(site, layout)
+
+
+def _value_of(species: Species, item: ValueNode) -> ValueNode:
+    """A list's item, or the value in a dict's entry."""
+    return item if species.cls in SEQUENCES or not isinstance(item, Compound) else item.parts[1]
+
+
+def _is_plain_tuple(node: ValueNode) -> bool:
+    parts = parts_of(node, TUPLE)
+    return bool(parts) and all(as_number(part) or _is_plain_tuple(part) for part in parts or ())
+
+
+def _as_stored(t: Tracer, site: Hashable, species: Species, item: ValueNode) -> ValueNode:
+    """A tuple that Python may be shown in two places has its real object before it is copied."""
+    value = _value_of(species, item)
+    if t.plans.shared.isdisjoint(t.plans.group(site)) or not _is_plain_tuple(value):
+        return item
+    assert isinstance(value, Compound) and isinstance(item, Compound)
+    if not t.can_exit or t.is_differentiating:
+        return item
+    real = replace(value, origin=None, maybe_origin=box(t, value))
+    return real if value is item else replace(item, parts=(item.parts[0], real))
+
+
+def keep_shared_tuples(t: Tracer) -> None:
+    """A merge would part two variables that hold one tuple, so it gets its real object first."""
+    frames = t.state.frames
+    counts = collections.Counter(f.locals.get(name) for f in frames for name in sorted(f.live()))
+    for node, count in counts.items():
+        if node and count > 1 and _is_plain_tuple(node) and t.can_exit:
+            box(t, node)
+
+
+def _is_held(t: Tracer, node: ValueNode) -> bool:
+    """Whether a variable that is still needed, or another object, holds the node."""
+    frames = t.state.frames
+    live = (frame.locals.get(name) for frame in frames for name in frame.live())
+    parts = (part for held in t.state.heap.values() for part in getattr(held, "parts", ()))
+    return node in live or node in parts
 
 
 def _has_origins(t: Tracer, item: ValueNode) -> bool:
@@ -160,7 +205,8 @@ def keep_out_nan(t: Tracer, nodes: Iterable[ValueNode]) -> None:
         if isinstance(node, NumberNode) and sort_of(node) is float and node.origin is None:
             t.origins.copies_floats = True
             if t.plans.seeks_floats and t.can_exit:
-                t.check(t.value("equal", node.value, node.value), Reason.DOMAIN)
+                is_number = t.value("equal", node.value, node.value)
+                t.emit("check", is_number, exit=t.exit(Reason.DOMAIN))
 
 
 def lower(t: Tracer, node: ValueNode, *coming: ValueNode) -> ValueNode:
@@ -191,6 +237,9 @@ def lower(t: Tracer, node: ValueNode, *coming: ValueNode) -> ValueNode:
     made = t.value("list_new" if is_list else "dict_new", type=type)
     t.state.update(node, native := NativeNode(made, species, node.site))
     t.escaped.add(node)
+    values = [_value_of(species, item) for item in _entries_of(contents)]
+    if len(set(values)) < len(values) and _is_plain_tuple(values[0]):
+        t.origins.note_tuple(node.site, is_copy=True)
     for item in _entries_of(contents):
         t.emit("list_append" if is_list else "dict_put", made, *stored_fields(t, native, item))
     return native
@@ -218,6 +267,10 @@ def stored_fields(t: Tracer, container: NativeNode, item: ValueNode) -> list[Val
             t.retention.note_item(container.site, part.value)
         return as_item(t, lower(t, part))
 
+    value = _value_of(container.species, item)
+    if _is_plain_tuple(value):
+        t.origins.note_tuple(container.site, is_copy=_is_held(t, value))
+    item = _as_stored(t, container.site, container.species, item)
     fields = fields_of(layout_in(t, container), stored(item))
     t.origins.note_stored(container.site, fields, _has_origins(t, item))
     return fields

@@ -35,9 +35,8 @@ class Layout:
         self.region = f"container.{self.name}"
 
     def form(self) -> list[int]:
-        """It ends with a zero, since C looks past each value for its origin."""
         items = [code for record in self.records for code in words.record_form(record)]
-        return [self.width, self.key_width, len(self.owners), *self.owners, *items, 0]
+        return [self.width, self.key_width, len(self.owners), *self.owners, *items]
 
     def header(self, function: Function, container: Llvm, offset: int) -> Llvm:
         kind = PTR if offset == abi.CONTAINER_ITEMS else I64

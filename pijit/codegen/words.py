@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -35,25 +36,21 @@ def form_of(type: Type, letter: str = "n") -> list[int]:
 
 
 def record_form(record: Record) -> list[int]:
-    form, fields = [0], iter(record.fields)
-    counters = [0]  # where each open tuple's length stands in the form
+    fields = iter(record.fields)
+    open_tuples: list[list[list[int]]] = [[]]  # the forms of each one's items so far
     for letter in record.form:
-        if letter == ")":
-            counters.pop()
-            continue
-        if letter == "i":
-            form.append(ORIGIN)
-            next(fields)
-            continue
-        form[counters[-1]] += 1
         if letter == "(":
-            form += [TUPLE, 0]
-            counters.append(len(form) - 1)
-            continue
-        form += form_of(next(fields), letter)
-        if letter == "e":
+            open_tuples.append([])
+        elif letter == ")":
+            items = open_tuples.pop()
+            open_tuples[-1].append([TUPLE, len(items), *itertools.chain(*items)])
+        elif letter == "i":
+            open_tuples[-1][-1].insert(0, ORIGIN)
+        else:
+            open_tuples[-1].append(form_of(next(fields), letter))
+        if letter in "ei":
             next(fields)
-    return form[1:]
+    return open_tuples[0][0]
 
 
 def widened(function: Function, dtype: DType, value: Llvm) -> Llvm:

@@ -167,3 +167,35 @@ def test_an_iterator_keeps_its_class(made, stops):
         return type(items), len(list(items))"""
     exec(source, scope)
     assert pijit.jit(scope["f"])(3, stops) == scope["f"](3, stops)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    ["points.append(points[0])", "points = [first] * n", "points.append(first)",
+     "points += [(0.0, 0.0) for _ in range(n)]", "first = points[n // 2]"],
+)  # fmt: skip
+def test_a_new_tuple_in_two_places_is_returned_as_one(ending):
+    scope = {}
+    source = f"""def f(n):
+    first, points = (n * 0.5, 1.0), []
+    for i in range(n):
+        points.append((i * 0.5, 1.0))
+    {ending}
+    return first, points"""
+    exec(source, scope)
+
+    def pattern(first, points):
+        places = [id(each) for each in (first, *points)]
+        return [places.index(place) for place in places]
+
+    assert pattern(*compiled_whole(scope["f"], 20)) == pattern(*scope["f"](20))
+
+
+def test_a_constant_nan_that_is_sought_and_held_twice():
+    def f(n, x):
+        level = other = float("nan")
+        for _ in range(n):
+            level = other if x else level
+        return [level] == [other]
+
+    assert pijit.jit(f)(5, 0.5) is True

@@ -13,7 +13,6 @@ typedef struct {
     Form form;
     const Word *words;
     PyObject *outer; /* the outermost tuple, whose earlier items may be referred to */
-    int has_origins;
 } Reader;
 
 static PyObject *read_value(Reader *reader);
@@ -71,7 +70,7 @@ static PyObject *read_scalar(Reader *reader, int kind) {
 static PyObject *pijit_box_copy(Call *call, Container *container) {
     PyObject *made = container->slots ? PyDict_New() : PyList_New(0);
     for (int64_t at = 0; made && at < container->length; at++) {
-        Reader reader = {call, container->form, container->items + at * container->width, NULL, 1};
+        Reader reader = {call, container->form, container->items + at * container->width, NULL};
         PyObject *item = read_value(&reader);
         PyObject *value = item && container->slots ? read_value(&reader) : Py_XNewRef(item);
         if (!value ||
@@ -148,7 +147,17 @@ static PyObject *read_tuple(Reader *reader) {
     return tuple;
 }
 
-static PyObject *read_unboxed(Reader *reader) {
+static PyObject *read_with_origin(Reader *reader) {
+    PyObject *value = read_value(reader);
+    if (!value)
+        return NULL;
+    PyObject *origin = (reader->words++)->object;
+    if (origin != Py_None)
+        Py_SETREF(value, Py_NewRef(origin));
+    return value;
+}
+
+static PyObject *read_value(Reader *reader) {
     int kind = *reader->form++;
     switch (kind) {
     case FORM_OWNER:
@@ -160,22 +169,13 @@ static PyObject *read_unboxed(Reader *reader) {
         return Py_NewRef(PyTuple_GET_ITEM(reader->outer, *reader->form++));
     case FORM_CONSTANT:
         return Py_NewRef(reader->call->objects[*reader->form++]);
+    case FORM_ORIGIN:
+        return read_with_origin(reader);
     case FORM_TUPLE:
         return read_tuple(reader);
     default:
         return read_scalar(reader, kind);
     }
-}
-
-static PyObject *read_value(Reader *reader) {
-    PyObject *value = read_unboxed(reader);
-    if (!reader->has_origins || *reader->form != FORM_ORIGIN || !value)
-        return value;
-    PyObject *origin = (reader->words++)->object;
-    reader->form++;
-    if (origin != Py_None)
-        Py_SETREF(value, Py_NewRef(origin));
-    return value;
 }
 
 /* The table starts with a count and that many words, each given in place or by the next argument.
@@ -193,7 +193,7 @@ Form pijit_gather_words(Form table, va_list arguments, Word *words) {
 
 PyObject *pijit_box_words(Call *call, Form form, const Word *words) {
     int hidden = *form;
-    PyObject *value = read_value(&(Reader){call, form + 1, words, NULL, 0});
+    PyObject *value = read_value(&(Reader){call, form + 1, words, NULL});
     if (value && hidden)
         Py_SETREF(value, PyTuple_GetSlice(value, hidden, PY_SSIZE_T_MAX));
     return value;

@@ -39,7 +39,7 @@ enum {
     FORM_VIEW = 'v',     /* as an array, then an item; a Span whose data is an offset into it */
     FORM_REPEAT = '=',   /* item; no words */
     FORM_CONSTANT = 'k', /* position in the table of objects; no words */
-    FORM_ORIGIN = 'i',   /* after a value in a container; the object that it is, or None */
+    FORM_ORIGIN = 'i',   /* a value's form; its words, then the object that it is, or None */
     FORM_TUPLE = '(',    /* length, then the forms of the items */
 };
 
