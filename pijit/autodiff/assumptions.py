@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +17,7 @@ from pijit.ir.graph import Const, Op, Value
 from pijit.ir.terms import Emitter, is_array, is_inexact
 from pijit.ir.types import OBJECT
 from pijit.passes.editing import made_by
+from pijit.runtime import _native
 
 
 def is_written_result(op: Op, activity: Activity) -> bool:
@@ -77,7 +77,7 @@ def _opened_by(op: Op) -> Iterator[Value]:
 def _are_apart(count: int, *arrays: Any) -> bool:
     """Whether none of the first `count` arrays shares memory with another."""
     pairs = ((a, b) for n, a in enumerate(arrays[:count]) for b in arrays[n + 1 :])
-    return not any(itertools.starmap(np.shares_memory, pairs))
+    return not any(np.shares_memory(a, b) or _native.are_mirrors(a, b) for a, b in pairs)
 
 
 def check_overlap(region: Region, emitter: Emitter) -> None:

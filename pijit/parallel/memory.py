@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,15 +43,27 @@ def packed_strides(window: Window) -> tuple[int, ...]:
 
 @dataclass(eq=False)
 class Buffer:
-    """An allocation. One that `is_lent` may share memory with an object, and cannot be followed."""
+    """An allocation. One that `is_lent` may share memory with an object, and cannot be followed.
+
+    An argument's `stores` say which of its elements have been written, by the view that was used.
+    """
 
     first: Node
     is_argument: bool = False
     is_lent: bool = False
+    stores: dict[Hashable, Store] = field(default_factory=dict)
     contents: Node = field(init=False)
 
     def __post_init__(self) -> None:
         self.contents = self.first
+
+
+@dataclass(frozen=True)
+class Store:
+    """The elements of a window that a mask picks, or all of them."""
+
+    window: Window
+    mask: Node | None
 
 
 @dataclass(eq=False)
@@ -84,6 +96,18 @@ class Window:
         else:
             whole = self.parent.read(trace)
             self.parent.write(trace, _INVERSES[self.name](trace, whole, contents, self))
+
+    def note_store(self, trace: Trace, mask: Node | None) -> None:
+        """No other element may be written back, since someone else may be writing it."""
+        if not self.buffer.is_argument:
+            return
+        if earlier := self.buffer.stores.get(key := self._key()):
+            mask = mask and earlier.mask and trace.apply("logical_or", earlier.mask, mask)
+        self.buffer.stores[key] = Store(self, mask)
+
+    def _key(self) -> Hashable:
+        numbers = tuple(int(node.value) for node in self.numbers)
+        return self.parent and (self.parent._key(), self.name, numbers, *self.attrs.items())
 
     def covers_splits(self, trace: Trace) -> bool:
         """Whether the window has all of every split axis of its buffer, in order."""

@@ -233,7 +233,9 @@ class Unroller:
             return [self._allocated(self.trace.masked_reduce(array, mask, op.attrs))]
         return [self._allocated(self._apply(op, [self._read(held)]))]
 
-    def _write(self, window: Window, contents: Node, is_in_place: bool = True) -> None:
+    def _write(
+        self, window: Window, contents: Node, mask: Node | None = None, is_in_place: bool = True
+    ) -> None:
         buffer = window.buffer
         is_split = buffer.is_argument and buffer.first.is_split
         if is_split and not (is_in_place and window.covers_splits(self.trace)):
@@ -242,13 +244,17 @@ class Unroller:
                 " argument across shards; return a new array instead"
             )
         window.write(self.trace, contents)
+        window.note_store(self.trace, mask)
         self._written.add(buffer)
 
     def _assign(self, op: Op) -> Sequence[Held]:
         target, source = self._window(self._hold(op.operands[0])), self._hold(op.operands[1])
         if op.name == "copy_into" and self._window(source).buffer is target.buffer:
             raise Indivisible("it copies between overlapping parts of one vector")
-        self._write(target, self.trace.spread(self._read(source), target.read(self.trace)))
+        old, mask = target.read(self.trace), None
+        if op.name == "assign" and op.operands[2:] and target.buffer.is_argument:
+            mask = self.trace.spread(self.node(op.operands[2]), old)
+        self._write(target, self.trace.spread(self._read(source), old), mask)
         return ()
 
     def _store(self, op: Op) -> Sequence[Held]:
@@ -262,7 +268,11 @@ class Unroller:
     def _scatter(self, op: Op) -> Sequence[Held]:
         target, source, *indices = map(self.node, op.operands)
         contents = self.trace.scattered(target, source, indices, **op.attrs)
-        self._write(self._window(self._hold(op.operands[0])), contents, is_in_place=False)
+        window, mask = self._window(self._hold(op.operands[0])), None
+        if window.buffer.is_argument:
+            nothing = self.trace.apply("full", known(np.False_, BOOL), *target.shape)
+            mask = self.trace.scattered(nothing, known(np.True_, BOOL), indices)
+        self._write(window, contents, mask, is_in_place=False)
         return ()
 
     def _boxed(self, held: Held, attrs: Mapping[str, Any]) -> Node:

@@ -18,6 +18,7 @@ from pijit.parallel.storage import task_for
 from pijit.parallel.trace import Indivisible
 from pijit.parallel.unrolling import Unroller
 from pijit.parallel.work import Task
+from pijit.runtime import _native
 from pijit.sharding.arguments import Splits
 from pijit.sharding.performing import allocate, lost_write
 from pijit.sharding.variants import Variant
@@ -140,6 +141,7 @@ class Call:
             self._collect(root)
         for buffer in self._written_arguments():
             self._final_contents(buffer)
+            self._finals |= {s.mask: s.mask for s in buffer.stores.values() if s.mask}
         self.plan.require([*self._finals.values(), *self.unroller.obligations])
         if self._written_arguments() and any(e.kind != "combine" for e in self.plan.exchanges):
             raise ShardingError(
@@ -151,7 +153,11 @@ class Call:
     def finish(self, returned: Node) -> Any:
         self.resolve([node for node in self._finals.values() if self._comes_back(node)], True)
         for buffer in self._written_arguments():
-            buffer.first.value[...] = self._finals[buffer].value
+            for store in buffer.stores.values():
+                target, source = map(
+                    store.window.of, (buffer.first.value, self._finals[buffer].value)
+                )
+                np.copyto(target, source, where=store.mask.value if store.mask else True)
         for filling in self.unroller.packing:
             self._object(filling)
         return self._object(returned)
@@ -166,7 +172,7 @@ class Call:
             raise lost_write(self.name)
         for buffer in written:
             others = (other.first.value for other in buffers if other is not buffer)
-            if any(np.may_share_memory(buffer.first.value, other) for other in others):
+            if any(_may_overlap(buffer.first.value, other) for other in others):
                 raise Indivisible("it writes to an argument that overlaps another")
         return written
 
@@ -223,6 +229,10 @@ class Call:
         if node.name == "box" and self.cluster and not node.attrs.get("python"):
             return self.cluster.wrap(operands[0])
         return OPS[node.name].evaluate(*operands, **node.attrs)
+
+
+def _may_overlap(first: Any, second: Any) -> bool:
+    return bool(np.may_share_memory(first, second)) or _native.are_mirrors(first, second)
 
 
 def _laid_out(node: Node) -> Any:

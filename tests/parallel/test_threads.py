@@ -13,6 +13,7 @@ import pytest
 
 import pijit
 from pijit.runtime.locking import compile_lock
+from pijit.sharding.calls import Call
 from pijit.sharding.function import Sharded, describe, plan
 
 
@@ -240,3 +241,50 @@ def test_a_capture_keeps_other_compiles_and_forks_waiting(programs):
         sharded._journal.on_capture = lambda capture: seen.append(other.submit(is_free).result())
         sharded(programs.x)
         assert [*seen, other.submit(is_free).result()] == [False, True]
+
+
+def by_mask(a, mask):
+    a[mask] = 1
+
+
+def by_two_masks(a, mask):
+    np.copyto(a, 5, where=mask & (a == 0))
+    np.add(a, 1, out=a, where=mask)
+
+
+def by_column(a, mask):
+    a[:, 0] = mask[:, 0]
+
+
+@pytest.mark.parametrize("write", [by_mask, by_two_masks, by_column])
+def test_elements_that_are_not_written_are_left_to_others(write, monkeypatch):
+    mask = np.tile([True, False], (40, 1))
+    wanted, found, resolve = np.zeros((40, 2)), np.zeros((40, 2)), Call.resolve
+
+    def resolve_then_write(call, nodes, is_last=False):
+        resolve(call, nodes, is_last)
+        found[:, 1] += is_last  # as another process might, before the results are copied back
+
+    monkeypatch.setattr(Call, "resolve", resolve_then_write)
+    on_threads(write)(found, mask)
+    write(wanted, mask)
+    np.testing.assert_array_equal(found, wanted + [0, 1])  # noqa: RUF005
+
+
+def test_a_scatter_writes_back_only_its_elements():
+    def tally(x, counts, places):
+        counts[places] = x.sum()
+
+    counts = np.arange(6.0)
+    on_threads(tally)(np.ones(40), counts, np.array([1, 4]))
+    assert counts.tolist() == [0, 40, 2, 3, 40, 5]
+
+
+def test_two_maps_of_one_file_overlap(tmp_path):
+    def write_then_sum(target, source):
+        target[:] = 1
+        return source.sum()
+
+    target = np.asarray(np.memmap(tmp_path / "data", float, "w+", shape=40))
+    source = np.asarray(np.memmap(tmp_path / "data", float, "r"))
+    assert on_threads(write_then_sum)(target, source) == 40

@@ -102,3 +102,18 @@ int pijit_are_mirrors(PyObject *owner, PyObject *other) {
     return a.inode && is_same_file(&a, &b) && a.shift != b.shift &&
            a.first < b.first + b.length && b.first < a.first + a.length;
 }
+
+static PyObject *are_mirrors(PyObject *module, PyObject *args) {
+    PyObject *first, *second;
+    if (!PyArg_ParseTuple(args, "O!O!:are_mirrors", &PyArray_Type, &first, &PyArray_Type, &second))
+        return NULL;
+    return PyBool_FromLong(pijit_are_mirrors(first, second));
+}
+
+static PyMethodDef functions[] = {
+    {"are_mirrors", are_mirrors, METH_VARARGS,
+     "Whether two arrays may be the same memory at different addresses."},
+    {NULL},
+};
+
+int pijit_mirrors_init(PyObject *module) { return PyModule_AddFunctions(module, functions); }
