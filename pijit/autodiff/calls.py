@@ -108,6 +108,11 @@ def is_opaque(op: Op) -> bool:
     return not (is_report or is_output(op) or _module_of(function) in _REPORTING_MODULES)
 
 
+def is_log(op: Op) -> bool:
+    """Whether the op is a call to `logging`, whose handlers may be the program's own."""
+    return op.name == "call" and _module_of(callee_of(op)[0]) == "logging"
+
+
 def is_output(op: Op) -> bool:
     """Whether the op is a call that opens or writes a file, and changes nothing else."""
     function, _ = callee_of(op) if op.name == "call" else (None, ())

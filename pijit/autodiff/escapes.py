@@ -15,6 +15,7 @@ from pijit.autodiff.calls import (
     callee_of,
     describe,
     fills,
+    is_log,
     is_opaque,
     is_output,
     moves,
@@ -27,17 +28,19 @@ from pijit.autodiff.regions import Region, after, may_follow
 from pijit.autodiff.taint import Taint
 from pijit.errors import Reason
 from pijit.ir.builder import constant_object
-from pijit.ir.graph import Const, Op, Value
+from pijit.ir.graph import Block, Const, Op, Value
 from pijit.ir.terms import Emitter, is_array, is_inexact, refusal
 from pijit.passes.editing import made_by
 
 _ADVICE = "give it a rule with pijit.custom_vjp, or cut the value off with pijit.stop_gradient"
+_LOGGED = "the function reads an object where a logging handler may keep a differentiated value"
 _ALIASED = "the function writes to an array that Python gives it under another name too"
 
 
 def watch_escapes(region: Region, activity: Activity) -> None:
     escapes = _Escapes(region, activity)
-    if any(map(is_opaque, escapes.given)) or escapes.exposed or escapes.are_results_aliased:
+    is_seen = escapes.exposed or escapes.logs or escapes.are_results_aliased
+    if is_seen or any(map(is_opaque, escapes.given)):
         escapes.instrument()
         region.refresh()
 
@@ -71,7 +74,7 @@ def _may_be_older(unbox: Op) -> bool:
 
 class _Escapes(Emitter):
     """`given` are the calls that are handed a differentiated value, and `exposed` those that may
-    come after one was left where Python could find it."""
+    come after one was left where Python could find it. `logs` hand one to `logging`."""
 
     def __init__(self, region: Region, activity: Activity) -> None:
         super().__init__(region.graph)
@@ -89,7 +92,9 @@ class _Escapes(Emitter):
         self.stores = [o for o in ops if o.name in HEAP_READERS and self._is_varied(o.operands[1:])]
         calls = [op for op in ops if _is_users_call(op)]
         self.given = {op for op in calls if self._is_given(op)}
-        follows = may_follow(region.blocks, {*writes, *self.stores, *self.given}.__contains__)
+        self.logs = {op for op in calls if is_log(op) and self._is_varied(self._call_of(op))}
+        leaks = {*writes, *self.stores, *self.given, *self.logs}
+        follows = may_follow(region.blocks, leaks.__contains__)
         self.exposed = {op for op in calls if follows(op) and self._may_read(op)}
         is_result = [not is_from_heap(op.result) for op in self.unboxes]
         self.are_results_aliased = bool(self.written) and any(is_result)
@@ -120,7 +125,8 @@ class _Escapes(Emitter):
 
     def instrument(self) -> None:
         region = self.region
-        lent = [op for op in (*self.given, *self.exposed) if is_opaque(op)]
+        lent = [op for op in (*self.given, *self.exposed) if is_opaque(op)] + [*self.logs]
+        follows_log = may_follow(region.blocks, self.logs.__contains__)
         self.read_later = self._read_after(may_follow(region.blocks, set(lent).__contains__))
         with after(self, (region.watches() or [region.opening])[-1], region.first):
             self.taint = self.call(Taint)
@@ -139,7 +145,9 @@ class _Escapes(Emitter):
                 elif op in stores:
                     with after(self, op, block):
                         self._store(op)
-                elif op in self.given or op in self.exposed:
+                elif op.name in HEAP_READERS.values() and follows_log(op):
+                    self._watch_read(block, op)
+                elif op in self.given or op in self.exposed or op in self.logs:
                     self.block = block
                     self._watch_call(op)
 
@@ -172,6 +180,12 @@ class _Escapes(Emitter):
         key = op.operands[1] if op.name == "object_put" else None
         self._tell(Taint.store, op.operands[0], key, is_number)
 
+    def _watch_read(self, block: Block, op: Op) -> None:
+        if self.activity.is_useful(op.result):
+            key = op.operands[1] if op.name == "object_lookup" else None
+            with self.before(block, op):
+                self._tell(Taint.check_unlogged, op.operands[0], key, why=_LOGGED)
+
     def _watch_call(self, op: Op) -> None:
         name, block = describe(op), self.block
         reads = f"{name} can reach a differentiated value, and has no derivative; {_ADVICE}"
@@ -185,6 +199,7 @@ class _Escapes(Emitter):
         call = self._call_of(op)
         with self.before(block, op):
             method = Taint.before_move if moves(op) else Taint.before_call
+            method = Taint.before_log if op in self.logs else method
             facts = f"{op.where}: {writes}", op in self.given, self._is_needed(op)
             loan = self._tell(method, *facts, *call, why=reads)
         op.operands = constant_object(LEND), loan, *op.operands

@@ -11,6 +11,8 @@ from __future__ import annotations
 
 import collections
 import gc
+import logging
+import logging.handlers
 import operator
 import types
 from collections.abc import Hashable, Iterator
@@ -143,6 +145,20 @@ def _containers_of(value: Any) -> list[Any] | None:
     return [container for found in inner for container in found or ()]
 
 
+def _keepers_of(logger: Any) -> list[Any]:
+    """The handlers and filters that a record may pass, apart from those that only write it out."""
+    while isinstance(logger, logging.LoggerAdapter):
+        logger = logger.logger
+    logger = logger if isinstance(logger, logging.Logger) else logging.root
+    found = [*logger.filters]
+    while logger:
+        for handler in logger.handlers:
+            found += (handler, *handler.filters)
+        logger = logger.propagate and logger.parent
+    keeping = (logging.handlers.BufferingHandler, logging.handlers.QueueHandler)
+    return [e for e in found if isinstance(e, keeping) or package_of(type(e)) != "logging"]
+
+
 class Taint:
     """The state of one run of a region. It keeps what it knows by identity alive."""
 
@@ -150,6 +166,7 @@ class Taint:
         self._walk = Walker()
         self._objects: dict[int, Any] = {}
         self._entries: set[Hashable] = set()
+        self._logged: set[Hashable] = set()
         self._spread: dict[int, Reach] = {}
         self._written, self._read, self._results = _Memory(), _Memory(), _Memory()
         self._lendable = _Memory()
@@ -216,6 +233,24 @@ class Taint:
             return Loan(why)
         if is_needed and not is_given:
             raise Leak
+        return self._loan(why, reaches)
+
+    def before_log(self, why: str, is_given: bool, is_needed: bool, *call: Any) -> Loan:
+        """`logging` is given a differentiated value, which a handler or a filter may keep."""
+        if not (keepers := _keepers_of(call[1] if len(call) > 1 else None)):
+            return Loan(why)
+        reaches = self._walk([*keepers, *(getattr(each, "__dict__", None) for each in keepers)])
+        reaches[0].objects |= {id(each): each for each in keepers}
+        for reach in reaches:
+            self._logged.update(reach.objects, reach.entries)
+        return self._loan(why, reaches)
+
+    def check_unlogged(self, owner: Any, key: Any) -> None:
+        """The result depends on an item or attribute of this object, or on this global."""
+        if id(owner) in self._logged or (type(key) is str and (id(owner), key) in self._logged):
+            raise Leak
+
+    def _loan(self, why: str, reaches: list[Reach]) -> Loan:
         arrays = {id(a): a for reach in reaches for a in self._lendable.within(reach)}
         for views in (views for reach in reaches for views in reach.arrays.values()):
             arrays |= {id(view): view for view in views if self._lendable.meets(view)}

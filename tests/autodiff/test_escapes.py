@@ -2,6 +2,8 @@
 
 import ctypes
 import io
+import logging.handlers
+import statistics
 import struct
 from types import SimpleNamespace
 
@@ -247,3 +249,62 @@ def test_python_may_look_at_differentiated_values(world):
 )
 def test_joining_by_index(oracle, function):
     oracle.reverse(lambda x: np.sum(np.cumsum(function(x)) ** 2), X.reshape(2, 2))
+
+
+def test_a_write_through_one_map_of_a_file_is_not_read_through_another(tmp_path):
+    target = np.asarray(np.memmap(tmp_path / "data", float, "w+", shape=4))
+    source = np.asarray(np.memmap(tmp_path / "data", float, "r"))
+
+    def f(w):
+        target[:] = w
+        return source.sum() + w[0]
+
+    with pytest.raises(pijit.GradientError, match="overlaps"):
+        pijit.grad(f)(X)
+
+
+class Keeper(logging.Handler):
+    def __init__(self):
+        super().__init__()
+        self.last, self.all, self.array = 0.0, [], np.zeros(1)
+
+    def emit(self, record):
+        self.last = record.args[0]
+        self.all.append(self.last)
+
+
+class Writer(Keeper):
+    def emit(self, record):
+        self.array[0] = record.args[0]
+
+
+@pytest.mark.parametrize(
+    ("make", "read"),
+    [
+        (Keeper, lambda handler: handler.last),
+        (Keeper, lambda handler: handler.all[-1]),
+        (Keeper, lambda handler: statistics.fmean(handler.all)),
+        (Writer, lambda handler: handler.array[0]),
+        (lambda: logging.handlers.BufferingHandler(99), lambda handler: handler.buffer[-1].args[0]),
+    ],
+)
+def test_a_value_does_not_come_back_through_a_logging_handler(make, read):
+    (logger := logging.Logger("fit")).addHandler(handler := make())
+
+    def f(w):
+        logger.warning("%s", 2 * w[0])
+        return read(handler) * w[1]
+
+    with pytest.raises(pijit.GradientError):
+        pijit.grad(f)(X)
+
+
+def test_a_handler_may_keep_what_the_result_does_not_need():
+    (logger := logging.Logger("fit")).addHandler(handler := Keeper())
+    scales = [2.0] * 20
+
+    def f(w):
+        logger.warning("%s", w @ w)
+        return sum(scales[i] * w[i] for i in range(len(w))) * statistics.fmean(scales)
+
+    assert pijit.grad(f)(X).tolist() == [4] * 4 and handler.all == [30]
