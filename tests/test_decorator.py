@@ -18,12 +18,16 @@ def centred(x):
     return x - x.mean()
 
 
-def compiles_over(function, calls, **options):
-    compiled = pijit.jit(function, fullgraph=True, **options)
-    for args in calls:
-        np.testing.assert_allclose(compiled(*args), function(*args), atol=1e-12)
-    assert compiled.stats().side_exits == 0
-    return compiled.stats().compiles
+@pytest.fixture
+def compiles_over(native_runs):
+    def count(function, calls, **options):
+        compiled, before = pijit.jit(function, fullgraph=True, **options), native_runs()
+        for args in calls:
+            np.testing.assert_allclose(compiled(*args), function(*args), atol=1e-12)
+        assert (native_runs() - before, compiled.stats().side_exits) == (len(calls), 0)
+        return compiled.stats().compiles
+
+    return count
 
 
 SIZES = [(np.arange(float(n)),) for n in range(1, 201)]
@@ -39,15 +43,15 @@ SIZES = [(np.arange(float(n)),) for n in range(1, 201)]
         ({"shapes": {"x": ...}}, 1),
     ],
 )
-def test_many_sizes_share_a_compile(options, count):
+def test_many_sizes_share_a_compile(options, count, compiles_over):
     assert compiles_over(centred, SIZES, **options) == count
 
 
-def test_each_size_has_its_own_compile_when_asked():
+def test_each_size_has_its_own_compile_when_asked(compiles_over):
     assert compiles_over(centred, SIZES[3:6] * 2, dynamic=False) == 3
 
 
-def test_a_changed_float_or_a_similar_object_does_not_recompile():
+def test_a_changed_float_or_a_similar_object_does_not_recompile(compiles_over):
     @dataclasses.dataclass
     class Settings:
         gain: float
@@ -69,13 +73,13 @@ def test_a_size_of_one_learns_to_broadcast():
     assert add.stats().side_exits <= compiler.HOT_EXITS
 
 
-def test_variants_are_capped(monkeypatch):
+def test_variants_are_capped(monkeypatch, native_runs):
     monkeypatch.setattr(compiler, "MOST_VARIANTS", 2)
     double = pijit.jit(lambda x: x * 2)
     for code in ("i1", "i2", "i4", "i8", "f4", "i1"):
         result = double(np.ones(3, code))
         assert (result.dtype, result.tolist()) == (code, [2, 2, 2])
-    assert double.stats().compiles == 2
+    assert (double.stats().compiles, native_runs()) == (2, 3)
 
 
 N = pijit.Symbol("n", min=10, max=90, divisor=8, remainder=2)
@@ -153,14 +157,14 @@ def test_generator_and_coroutine_functions_stay_what_they_are():
     assert (list(halves(3)), asyncio.run(later(1))) == ([1.5], 2)
 
 
-def test_a_decorated_callee_is_compiled_into_its_caller():
+def test_a_decorated_callee_is_compiled_into_its_caller(native_runs):
     inner = pijit.jit(centred)
     outer = pijit.jit(lambda x: inner(x) * 2, fullgraph=True)
     assert outer(np.arange(3.0)).tolist() == [-2, 0, 2]
-    assert inner.stats().compiles == 0
+    assert (inner.stats().compiles, native_runs()) == (0, 1)
 
 
-def test_a_class_statement_wraps_special_methods_as_it_wraps_functions():
+def test_a_class_statement_wraps_special_methods_as_it_wraps_functions(native_runs):
     class Model:
         @pijit.jit
         def __new__(cls, *sizes):
@@ -178,7 +182,8 @@ def test_a_class_statement_wraps_special_methods_as_it_wraps_functions():
         pass
 
     assert Linear.weights.tolist() == [0.5, 0.5]
-    assert Linear[4] == (Linear, 6) and Linear.__class_getitem__.stats().compiles == 1
+    before = native_runs()
+    assert Linear[4] == (Linear, 6) and native_runs() == before + 1
     assert type(Linear().__new__(Model)) is Model
 
 
@@ -195,7 +200,7 @@ def test_what_looks_for_functions_finds_a_decorated_one():
     assert pijit.jit(lambda f, x: x + isinstance(f, types.FunctionType))(Shape.area, 1) == 2
 
 
-def test_cloudpickle_keeps_the_decorator():
+def test_cloudpickle_keeps_the_decorator(native_runs):
     cloudpickle = pytest.importorskip("cloudpickle")
     copy = cloudpickle.loads(cloudpickle.dumps(pijit.jit(lambda x: x * 2.5)))
-    assert copy(2) == 5 and copy.stats().compiles == 1
+    assert copy(2) == 5 and native_runs() == 1

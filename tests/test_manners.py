@@ -139,14 +139,17 @@ def test_pools_of_processes_and_joblib(tmp_path):
     python("script.py", cwd=tmp_path)
 
 
-def test_scipy_calls_it_back():
+def test_scipy_calls_it_back(native_runs):
     optimize, integrate = map(pytest.importorskip, ("scipy.optimize", "scipy.integrate"))
     bowl = pijit.jit(lambda x: ((x - 1) ** 2).sum(), fullgraph=True)
     spring = pijit.jit(lambda t, y, k: np.array([y[1], -k * y[0]]), fullgraph=True)
-    assert optimize.minimize(bowl, np.zeros(3)).x == pytest.approx(1, abs=1e-5)
+    fit = optimize.minimize(bowl, np.zeros(3))
+    assert fit.x == pytest.approx(1, abs=1e-5)
     solve = functools.partial(integrate.solve_ivp, t_span=(0, 5), y0=[1.0, 0], args=(4.0,))
-    assert np.array_equal(solve(spring).y, solve(spring.__wrapped__).y)
-    assert all(1 <= each.stats().compiles <= 4 for each in (bowl, spring))
+    path = solve(spring)
+    assert np.array_equal(path.y, solve(spring.__wrapped__).y)
+    assert native_runs() == fit.nfev + path.nfev
+    assert all(each.stats().compiles <= 4 for each in (bowl, spring))
 
 
 @pytest.mark.parametrize("strict", ["", "1"])
@@ -251,7 +254,7 @@ scale = 2.0
 def pick(x, i):
     return (np.sqrt(x) * scale)[i]
 
-print(pick(np.full(3, 4.0), 1), pick.stats().compiles)
+print(pick(np.full(3, 4.0), 1), sum(v.executable.runs for v in pick._compiler.variants))
 """,
     "scale = 3.0\nprint(pick(np.full(3, 4.0), 1))",
     "pijit.explain(pick, np.ones(3), 1)",

@@ -11,6 +11,7 @@ import pytest
 
 import pijit
 from pijit.codegen import generate
+from pijit.compiler import Compiler
 from pijit.ir.parser import parse_graph
 from pijit.runtime import engine
 
@@ -83,7 +84,9 @@ def breaks(a, holder, i):
 
 
 @pytest.mark.parametrize("function", [returns, handles, raises, breaks])
-def test_calls_and_exits_leave_nothing_behind(function, is_long):
+def test_calls_and_exits_leave_nothing_behind(function, is_long, native_runs, monkeypatch):
+    # A function that gains so little beside its break would be left to CPython.
+    monkeypatch.setattr(Compiler, "_retire_unless_others_gain", lambda *_: None)
     compiled = pijit.jit(function, fullgraph=function is not breaks)
     a, holder, count = np.arange(600.0), Holder(), 1_000_000 if is_long else 3000
 
@@ -97,7 +100,7 @@ def test_calls_and_exits_leave_nothing_behind(function, is_long):
     references = sys.getrefcount(a), sys.getrefcount(holder)
     assert_no_growth(call, count)
     assert (sys.getrefcount(a), sys.getrefcount(holder)) == references
-    assert compiled.stats().compiles < 5
+    assert compiled.stats().compiles < 5 and native_runs() > count
     assert (compiled.stats().side_exits > count) == (function in (handles, raises))
 
 

@@ -164,10 +164,15 @@ def limited_inside(n):
     limit(100 << 20 if n > 10**6 else 0)
     return caught(n)
 
+from pijit.runtime import engine
+loaded, load = [], engine.load
+engine.load = lambda *args: loaded.append(load(*args)) or loaded[-1]
+
 for function in (caught, grown, limited_inside):
+    loaded.clear()
     compiled = pijit.jit(function, dynamic=True)
     compiled(10**6), compiled(10**6)
-    assert compiled.stats().compiles and not compiled.stats().side_exits
+    assert sum(executable.runs for executable in loaded) >= 2 and not compiled.stats().side_exits
     limit(0 if function is limited_inside else 100 << 20)
     print(compiled(10**8))
     limit(0)

@@ -23,7 +23,7 @@ def mixed(a, n):
         return seen, None, a
 
 
-def test_sixteen_threads_compile_and_call_one_function(is_long):
+def test_sixteen_threads_compile_and_call_one_function(is_long, native_runs):
     compiled, barrier = pijit.jit(mixed), threading.Barrier(16)
 
     def work(number):
@@ -36,7 +36,7 @@ def test_sixteen_threads_compile_and_call_one_function(is_long):
 
     with ThreadPoolExecutor(16) as pool:
         list(pool.map(work, range(16)))
-    assert not compiled.runs_in_cpython
+    assert native_runs() >= 16
     assert compiled.stats().compiles < 16
 
 

@@ -289,12 +289,12 @@ def test_a_lost_bet_must_be_earned_back_before_the_next():
     assert budget.left(now=11, ahead=0) > 0 and budget.left(now=1, ahead=10) > 0
 
 
-def test_variants_stop_when_they_have_cost_too_much():
+def test_variants_stop_when_they_have_cost_too_much(native_runs):
     compiled, bet = pijit.jit(lambda x: x * x + x), Bet(ahead=0)
     compiled._compiler = MeteredCompiler(compiled, Budget([bet]), bet)
     assert compiled(2) == 6 and bet.spent > 0 and not compiled._compiler.has_failed
     bet.spent += time.thread_time() + 2
-    assert compiled(0.5) == 0.75 and compiled.stats().compiles == 1
+    assert compiled(0.5) == 0.75 and (compiled.stats().compiles, native_runs()) == (1, 1)
 
 
 def test_an_iterator_is_only_read_where_the_loop_can_go_on():
