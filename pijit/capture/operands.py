@@ -35,8 +35,10 @@ from pijit.capture.sequences import known_items
 from pijit.capture.tracer import Tracer
 from pijit.errors import MEETS_NUMPY, Reason
 from pijit.ir.graph import Const, Value
+from pijit.library.catalogue import may_use_fft_backend
 from pijit.library.protocol import Unsupported
 from pijit.library.values import Boxed, Flavour, Items, Number, Tensor
+from pijit.runtime.conditions import Condition
 
 _DEEPEST_NEST = 8
 _MOST_TRACED = 32
@@ -166,6 +168,10 @@ def _forbid_wrapping(value: Value) -> None:
 def call_listed(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> ValueNode:
     if not library.is_listed(function) or _is_builtin_on_containers(t, function, args):
         raise Unsupported
+    if may_use_fft_backend(function) and not t.is_differentiating:
+        if not Condition.FFT_BACKEND_IS_OWN.holds():
+            raise Unsupported
+        t.inputs.guards.require(Condition.FFT_BACKEND_IS_OWN)
     listed = library.listed(function, *_operands(t, args, kwargs))
     if listed is None:
         raise Unsupported

@@ -141,6 +141,16 @@ _SILENT_LOOPS = names(
     y1 yv yve zetac"""
 )
 
+# The functions outside `scipy.fft` that may call it.
+_FFT_USERS = {
+    "scipy.signal": names(
+        """coherence convolve correlate csd czt envelope fftconvolve firwin2 freqz
+        freqz_sos get_window hilbert hilbert2 istft minimum_phase oaconvolve periodogram resample
+        sosfreqz spectrogram stft welch zoom_fft"""
+    ),
+    "scipy.linalg": names("matmul_toeplitz"),
+}
+
 ARRAY_METHODS = Namespace(
     names("resize setflags tofile dump"), names("sort partition fill put setfield byteswap")
 )
@@ -182,6 +192,13 @@ def has_silent_loop(ufunc: np.ufunc) -> bool:
     """Whether this is a ufunc of `scipy.special` whose inner loop a kernel may call."""
     name = ufunc.__name__
     return name in _SILENT_LOOPS and getattr(sys.modules.get("scipy.special"), name, None) is ufunc
+
+
+def may_use_fft_backend(function: Any) -> bool:
+    known = look_up(function)
+    if known is None:
+        return False
+    return known.owner == "scipy.fft" or known.name in _FFT_USERS.get(known.owner, ())
 
 
 def look_up(function: Any) -> Known | None:

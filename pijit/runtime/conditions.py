@@ -7,9 +7,12 @@ runs the code. `front.h` has the same numbers.
 from __future__ import annotations
 
 import enum
+import sys
 
 from pijit.errors import Reason
 from pijit.runtime import _native
+
+_FFT_DOMAIN = "numpy.scipy.fft"
 
 
 class Condition(enum.IntFlag):
@@ -19,9 +22,24 @@ class Condition(enum.IntFlag):
     # An allocation that fails in native code passes the function's handlers. With no limit on the
     # process, only a huge one can fail, and `capture/room.py` leaves those to CPython.
     MEMORY_UNLIMITED = 2
+    # Another backend of `scipy.fft` may run any code, so its calls cannot be repeated or dropped.
+    FFT_BACKEND_IS_OWN = 4
 
     def holds(self) -> bool:
         return _native.conditions_hold(self)
+
+
+def is_fft_backend_own() -> bool:
+    """Whether `scipy.fft` would compute by itself. A SciPy that will not say is taken not to."""
+    if "scipy.fft" not in sys.modules:
+        return True
+    try:
+        shared, local, _ = sys.modules["scipy._lib.uarray"].get_state()._pickle()
+        (backend, *_), registered, _ = shared[_FFT_DOMAIN]
+        is_own = backend is sys.modules["scipy.fft._backend"]._ScipyBackend
+        return is_own and not (registered or any(local.get(_FFT_DOMAIN, ())))
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return False
 
 
 def obstacle() -> tuple[Reason, str]:
@@ -30,4 +48,6 @@ def obstacle() -> tuple[Reason, str]:
         return Reason.ERRSTATE, ""
     if not Condition.SPECIAL_ERRORS_IGNORED.holds():
         return Reason.ERRSTATE, "scipy.special.errstate does not ignore every error"
+    if not is_fft_backend_own():
+        return Reason.OPAQUE, "scipy.fft has been given another backend"
     return Reason.MEMORY, "memory is limited, and the function allocates inside `try` or `with`"

@@ -117,3 +117,29 @@ def test_a_loop_that_warns_by_itself_is_not_run_by_a_kernel():
     orders[-1] = 1.5
     expected = outcome(truncated, orders)
     assert outcome(pijit.jit(truncated, fullgraph=True), orders) == expected and expected[1]
+
+
+def test_another_backend_of_scipys_transforms_is_called_as_often_as_in_python():
+    fft, calls = pytest.importorskip("scipy.fft"), []
+
+    class Counting:
+        __ua_domain__ = "numpy.scipy.fft"
+
+        @staticmethod
+        def __ua_function__(method, args, kwargs):
+            calls.append(method.__name__)
+            return np.fft.fft(args[0])
+
+    def f(x):
+        total = 0.0
+        for _ in range(3):
+            fft.fft(x)
+            total += abs(fft.fft(x)).sum()
+        return total
+
+    early, late = pijit.jit(f), pijit.jit(f)
+    assert early(np.ones(8)) == 24
+    with fft.set_backend(Counting):
+        assert [each(np.ones(8)) for each in (early, late, late)] == [24] * 3
+    assert calls == ["fft"] * 18
+    assert pijit.jit(f, fullgraph=True)(np.ones(8)) == 24

@@ -22,6 +22,23 @@ static int are_special_errors_ignored(void) {
     return is_ignored;
 }
 
+static int is_fft_backend_own(void) {
+    static PyObject *test;
+    if (!test) {
+        PyObject *module = PyImport_ImportModule("pijit.runtime.conditions");
+        test = module ? PyObject_GetAttrString(module, "is_fft_backend_own") : NULL;
+        Py_XDECREF(module);
+    }
+    /* A signal's exception could not be raised from here. */
+    int is_held = pijit_hold_signals();
+    PyObject *answer = test ? PyObject_CallNoArgs(test) : NULL;
+    pijit_release_signals(is_held);
+    int is_own = answer == Py_True;
+    Py_XDECREF(answer);
+    PyErr_Clear();
+    return is_own;
+}
+
 static int is_limited(int resource) {
     struct rlimit limit;
     return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
@@ -62,6 +79,8 @@ static int is_memory_unlimited(void) {
 
 int pijit_conditions_hold(int conditions) {
     if (conditions & SPECIAL_ERRORS_IGNORED && !are_special_errors_ignored())
+        return 0;
+    if (conditions & FFT_BACKEND_IS_OWN && !is_fft_backend_own())
         return 0;
     return !(conditions & MEMORY_UNLIMITED) || is_memory_unlimited();
 }

@@ -39,7 +39,7 @@ static inline int pijit_is_text(PyObject *value, const char *text) {
 
 /* conditions.c */
 
-enum { SPECIAL_ERRORS_IGNORED = 1, MEMORY_UNLIMITED = 2 };
+enum { SPECIAL_ERRORS_IGNORED = 1, MEMORY_UNLIMITED = 2, FFT_BACKEND_IS_OWN = 4 };
 
 /* It may run the collector, so no borrowed reference outlasts it. */
 int pijit_conditions_hold(int conditions);
