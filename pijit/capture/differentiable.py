@@ -17,10 +17,13 @@ from pijit.capture.nodes import ArrayNode, Compound, Constant, ObjectNode, Value
 from pijit.capture.operands import call_rule, to_operand
 from pijit.capture.prelude.surrogates import with_own_value
 from pijit.capture.tracer import Tracer
+from pijit.errors import Reason
 from pijit.ir.aliases import viewed
 from pijit.ir.traits import has_effect
-from pijit.library.catalogue import Known, look_up
+from pijit.library.catalogue import Known, look_up, names
 from pijit.library.protocol import Unsupported
+
+_ORDER_DEPENDENT = names("dot vdot tensordot einsum fmax fmin nanmax nanmin")
 
 
 def call_substitute(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Result:
@@ -32,6 +35,9 @@ def call_substitute(t: Tracer, function: Any, args: Arguments, kwargs: Keywords)
     from pijit.capture import scipy_substitutes, substitutes
 
     name = _name_of(t, function, known, args)
+    if _is_own_stand_in(t, name):
+        own_value = Constant(function), Constant(function)
+        return invoke_prelude(t, with_own_value, *own_value, *args, **kwargs)
     body = substitutes.EXACT.get(name) or substitutes.SUBSTITUTES.get(name)
     body = body or scipy_substitutes.SUBSTITUTES.get(name)
     if not body or any(frame.code is body.__code__ for frame in t.state.frames):
@@ -47,6 +53,13 @@ def call_substitute(t: Tracer, function: Any, args: Arguments, kwargs: Keywords)
         raise Unsupported  # the call may run the user's code, which must not run twice
     stand_in = Compound(PARTIAL, (Constant(body), *own), ())
     return invoke_prelude(t, with_own_value, Constant(function), stand_in, *args, **kwargs)
+
+
+def _is_own_stand_in(t: Tracer, name: tuple[str, str]) -> bool:
+    """Whether the rule has declined only because the library's order of work decides the value."""
+    if _ORDER_DEPENDENT.isdisjoint(name) or is_in_stand_in(t):
+        return False
+    return (t.site(), Reason.DOMAIN) in t.feedback.failed
 
 
 def _name_of(t: Tracer, function: Any, known: Known, args: Arguments) -> tuple[str, str]:
@@ -70,8 +83,8 @@ def _without_overwriting(
     def given(name: str, node: ValueNode) -> ValueNode:
         return Constant(False) if name.startswith("overwrite") else node
 
-    names = itertools.chain([*signature.parameters][len(own) :], itertools.repeat(""))
-    return [*map(given, names, args)], {name: given(name, node) for name, node in kwargs.items()}
+    rest = itertools.chain([*signature.parameters][len(own) :], itertools.repeat(""))
+    return [*map(given, rest, args)], {name: given(name, node) for name, node in kwargs.items()}
 
 
 def call_on_copies(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Result:

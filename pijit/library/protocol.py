@@ -38,6 +38,10 @@ class Context(Protocol):
         """Whether a derivative will be taken of the ops."""
 
     @property
+    def is_in_stand_in(self) -> bool:
+        """Whether the ops give only a derivative, for a value that the library itself computes."""
+
+    @property
     def is_vectorized(self) -> bool:
         """Whether the code runs under `np.vectorize`, which warns of Python's arithmetic too."""
 

@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.special
 from numpy.testing import assert_allclose, assert_equal
 
 import pijit
@@ -82,3 +83,12 @@ def test_an_error_that_the_function_catches_is_refused():
 
     with np.errstate(all="raise"), pytest.raises(pijit.GradientError, match="floating-point"):
         pijit.grad(function)(np.zeros(2))
+
+
+def test_a_derivative_is_refused_where_scipy_would_report_errors():
+    gradient, x = pijit.grad(lambda x: scipy.special.gamma(x).sum()), np.array([1.0, 2.0])
+    wanted = scipy.special.psi(x)
+    assert_allclose(gradient(x), wanted)
+    with scipy.special.errstate(all="raise"), pytest.raises(pijit.GradientError, match="errstate"):
+        gradient(x - 1)
+    assert_allclose(gradient(x), wanted)

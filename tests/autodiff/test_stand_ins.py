@@ -131,3 +131,26 @@ def test_a_mistake_raises_the_library_s_error(name):
     with pytest.raises(plain.type) as derived:
         pijit.grad(function)(X)
     assert derived.type is plain.type
+
+
+def test_a_contraction_with_an_infinity_has_numpys_value():
+    def f(w, v):
+        return np.einsum("i,ij,j->", w, np.ones((2, 2)), v)
+
+    both, w = pijit.value_and_grad(f), np.array([2.0, -1.0])
+    assert np.isnan(both(w, np.array([np.inf, 1.0]))[0])
+    value, gradient = both(w, np.array([3.0, 1.0]))
+    assert (value, gradient.tolist()) == (4, [4, 4])
+
+
+@pytest.mark.parametrize(
+    "largest", [np.fmax, np.fmin, lambda a, b: np.fmax.reduce(np.stack([a, b]), axis=0)]
+)
+def test_zeros_that_tie_have_numpys_signs(largest):
+    def f(w, zeros):
+        chosen = largest(zeros, -zeros)
+        return (np.copysign(1, chosen) * w).sum() + largest(w * zeros, -zeros).sum()
+
+    zeros = np.tile([0.0, -0.0, -0.0], 7)
+    gradient = pijit.grad(f)(np.ones(21), zeros)
+    np.testing.assert_array_equal(gradient, np.copysign(1, largest(zeros, -zeros)))

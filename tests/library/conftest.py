@@ -81,7 +81,7 @@ def cloned(nest):
 class Trial:
     """A Context for one call. Once it `foresees`, it decides a bool by running the graph so far."""
 
-    is_differentiating = is_vectorized = False
+    is_differentiating = is_in_stand_in = is_vectorized = False
 
     def __init__(self, mode, foresees):
         self.mode, self.foresees = mode, foresees

@@ -22,7 +22,7 @@ from pijit.schedule import schedule
 class Tracer:
     """The library's Context. A check hands back whatever was last given to `keep`."""
 
-    is_differentiating = is_vectorized = False
+    is_differentiating = is_in_stand_in = is_vectorized = False
 
     def __init__(self, dynamic):
         self.builder, self.dynamic = Builder(Graph("traced")), dynamic

@@ -52,7 +52,7 @@ class Varying:
 class Trace:
     """The least that a rule needs of capture."""
 
-    is_differentiating = is_vectorized = False
+    is_differentiating = is_in_stand_in = is_vectorized = False
 
     def __init__(self, dynamic):
         self.builder, self.dynamic, self.inputs = Builder(Graph("trace")), dynamic, []
