@@ -258,6 +258,8 @@ class Compiler:
         if self._learn(variant, exit, values, variant.taken[raw.number]):
             self._drop(variant, str(event))
         frames = rebuild(exit.snapshot.state, values, raw.inspection and raw.inspection.rebuilder)
+        if raw.inspection:
+            raw.inspection.write_back(frames)
         if exit.reason.is_break and variant in self.variants:
             self._after_break(variant, frames[-1], variant.taken[raw.number])
         elif variant.taken[raw.number] % _EXITS_PER_REVIEW == 0 and self._mostly_exits(variant):

@@ -118,6 +118,7 @@ def _box_value(t: Tracer, node: NumberNode | Compound, final: bool) -> Value:
     """Its origin, or else a new object, which is its origin from now on."""
     is_number = isinstance(node, NumberNode)
     if is_number and t.is_differentiating:
+        t.origins.loses_in_derivative |= not final and bool(node.origin or node.maybe_origin)
         return _make(t, node, final)  # a derivative follows the number into its box
     if (boxed := node.origin or t.state.boxes.get(node)) is None:
         t.origins.show(node)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import enum
 import os
 import types
@@ -14,6 +15,7 @@ from pijit.capture.facts import UNKNOWN
 from pijit.runtime import _native
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_HOLDERS = (np.ndarray, list, dict, set, collections.deque)
 
 # No operation on these can reach the user's code.
 PLAIN_CLASSES = frozenset(
@@ -78,15 +80,27 @@ def is_immutable(value: Any) -> bool:
     return cls in PLAIN_CLASSES or issubclass(cls, np.finfo | np.iinfo)
 
 
+def _is_bound_to_mortal(method: Any) -> bool:
+    """Whether a guard that held this method would keep alive an array, a container or a file."""
+    if type(method) not in (types.BuiltinFunctionType, types.MethodType):
+        return False
+    owner = method.__self__
+    if issubclass(type(owner), types.ModuleType | type):
+        return False
+    return issubclass(type(owner), _HOLDERS) or _native.is_watched(owner)
+
+
 def is_known_by_identity(value: Any) -> bool:
     """Whether a guard asks for this very object. Any other may be replaced by a similar one."""
     cls = type(value)
     if value is None or value is ... or value is NotImplemented or value is os.environ:
         return True
     if cls is types.FunctionType:
+        if _is_bound_to_mortal(vars(value).get("__wrapped__")):
+            return False  # it has only borrowed the method's name
         return "<" not in value.__qualname__ or library.is_listed(value)
-    if cls is types.BuiltinFunctionType and isinstance(value.__self__, np.ndarray):
-        return False  # a guard would keep the array alive
+    if _is_bound_to_mortal(value):
+        return False
     if issubclass(cls, (*_NAMED_THINGS, *_DESCRIPTORS, types.BuiltinFunctionType)):
         return True
     if any(value is index_trick for index_trick in (np.mgrid, np.ogrid, np.r_, np.c_, np.s_)):

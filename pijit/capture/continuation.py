@@ -20,7 +20,7 @@ from pijit.capture import dialect
 from pijit.capture.assemble import ARGUMENT, assemble
 from pijit.capture.decode import Decoded, Handler, Step
 from pijit.capture.dialect import Real
-from pijit.capture.flow import flow, successors
+from pijit.capture.flow import flow, shares_a_copy_of_locals, successors
 from pijit.capture.instructions import NULL, Opcode
 from pijit.capture.presence import Edge, Presence, Slot, propagate
 from pijit.errors import CompilerError
@@ -222,7 +222,7 @@ def continuation(point: Point, globals: dict[str, Any], reenter: Reenter | None)
 
     tail_calls = []
     stubs: dict[tuple[int, Presence], int] = {}
-    if reenter is not None and not decoded.suspends:
+    if reenter is not None and not (decoded.suspends or shares_a_copy_of_locals(decoded)):
         for (source, target), state in _departures(point, handler).items():
             if (target, state) not in stubs:
                 names = tuple(name for name in slots if name in state.surely_bound)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from types import CodeType
 
 from pijit.capture.decode import Decoded
 from pijit.capture.dialect import stack_effect
@@ -160,6 +162,22 @@ def _region(
     stored = frozenset(step.arg for step in inside if step.opcode in _WRITES)
     builds = any(step.opcode in (Opcode.ADD_TO, Opcode.YIELD) for step in inside)
     return Region(order[0], tuple(parts), frozenset(order), stored, builds)
+
+
+def shares_a_copy_of_locals(decoded: Decoded) -> bool:
+    """Whether the function may keep something in the dict that `locals()` gives, as `exec` does.
+
+    Before 3.13 each frame has one such dict, which would not follow it into native code.
+    """
+    loads = [step.arg for step in decoded.instructions if step.opcode is Opcode.LOAD_GLOBAL]
+    uses = [name for name in loads if name in _FRAME_BUILTINS]
+    return sys.version_info < (3, 13) and ("exec" in uses or len(uses) > 1)
+
+
+def reads_signatures(code: CodeType) -> bool:
+    """Whether it asks a frame for its parameters, which a stand-in or a resumed frame lacks."""
+    names = code.co_names
+    return "getargvalues" in names or ("f_code" in names and "co_varnames" in names)
 
 
 def _looks_at_frame(instruction: Instruction) -> bool:

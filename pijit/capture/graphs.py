@@ -12,7 +12,7 @@ from pijit.capture.boxing import box
 from pijit.capture.decode import Decoded, DecodeError, decode
 from pijit.capture.effort import MOST_INSTRUCTIONS, MOST_RESTARTS, Effort
 from pijit.capture.feedback import Feedback
-from pijit.capture.flow import flow
+from pijit.capture.flow import flow, reads_signatures
 from pijit.capture.handover import adopt
 from pijit.capture.identity import review_identities
 from pijit.capture.inputs import Inputs
@@ -100,6 +100,8 @@ def _decoded(start: Start) -> Decoded:
         raise Declined(Reason.UNSUPPORTED, "a generator or coroutine function", start.where)
     if len(decoded.instructions) > MOST_INSTRUCTIONS:
         raise Declined(Reason.LIMIT, f"more than {MOST_INSTRUCTIONS} instructions", start.where)
+    if reads_signatures(start.code):
+        raise Declined(Reason.FRAME, "it reads its own parameters from its frame", start.where)
     if flow(decoded).irreducible:
         raise Declined(Reason.UNSUPPORTED, "a loop with two ways in", start.where)
     return decoded

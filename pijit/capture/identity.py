@@ -19,6 +19,7 @@ from pijit.capture.boxing import box, box_copy, is_stand_in
 from pijit.capture.classes import is_known_by_identity
 from pijit.capture.decode import Decoded
 from pijit.capture.flow import flow
+from pijit.capture.inputs import CACHED_INTEGERS
 from pijit.capture.instructions import Opcode
 from pijit.capture.nodes import (
     PYTHON_CLASSES,
@@ -33,17 +34,22 @@ from pijit.capture.nodes import (
     ValueNode,
     as_number,
 )
-from pijit.capture.origins import USUAL_SORTS, sort_of
+from pijit.capture.origins import NO_ORIGIN, USUAL_SORTS, origin_of, sort_of
 from pijit.capture.plans import RestartCapture
 from pijit.capture.prelude.generators import REAL
+from pijit.capture.retention import is_from_container
 from pijit.capture.snapshots import Plan
 from pijit.capture.state import Frame, Suspended
-from pijit.capture.tracer import Tracer
+from pijit.capture.tracer import Declined, Leave, Tracer
 from pijit.capture.views import may_be_view, review_copies, with_identity
+from pijit.errors import Reason
+from pijit.ir.aliases import sources_of
 from pijit.ir.builder import constant
 from pijit.ir.graph import Exit, Op, Value
 from pijit.ir.types import BOOL
 from pijit.library.values import Flavour
+
+_IN_DERIVATIVE = "the identity of a number or tuple inside a derivative"
 
 
 def possible_classes(t: Tracer, node: ValueNode) -> set[type] | None:
@@ -79,7 +85,7 @@ def _identical_on_entry(t: Tracer, a: ValueNode, b: ValueNode) -> bool | None:
 def _is_cached(t: Tracer, number: Value) -> bool:
     """Whether CPython has only one `int` of this value."""
     known = t.specialise(number)
-    return known is not None and -5 <= known <= 256
+    return known is not None and known in CACHED_INTEGERS
 
 
 def _identical_by_value(t: Tracer, left: ValueNode, right: ValueNode) -> Value | None:
@@ -121,9 +127,29 @@ def _sorts_of(t: Tracer, node: ValueNode) -> set[Hashable]:
     return set(USUAL_SORTS) if cls is None else {TUPLE} if issubclass(cls, tuple) else set()
 
 
+def _identical_in_derivative(t: Tracer, left: ValueNode, right: ValueNode) -> Value:
+    """A derivative gives no new value an origin, so one side must be older than the call."""
+    origins = [_own_object(node) for node in (left, right)]
+    pairs = zip((left, right), origins, strict=True)
+    if not any(isinstance(node, Constant) or origin in t.inputs.sources for node, origin in pairs):
+        raise Leave(Reason.UNSUPPORTED, _IN_DERIVATIVE)
+    _plan(t)
+    t.origins.compares_in_derivative = True
+    for origin in origins:
+        t.origins.use(origin)
+    return t.value("same", *origins)
+
+
+def _own_object(node: ValueNode) -> Value:
+    return node.value if isinstance(node, ObjectNode) else origin_of(node, {}) or NO_ORIGIN
+
+
 def identical(t: Tracer, a: ValueNode, b: ValueNode) -> Value:
     left, right = t.state.view(a), t.state.view(b)
     classes = possible_classes(t, left), possible_classes(t, right)
+    if a is b and _lacks_origin(a) and sort_of(a) in USUAL_SORTS and not t.is_differentiating:
+        # A merge takes equal parts for one value, so only an origin shows that they are.
+        _plan(t, _sorts_of(t, a))
     if a is b or (classes[0] and classes[1] and classes[0].isdisjoint(classes[1])):
         return constant(a is b)
     if isinstance(left, Constant) and isinstance(right, Constant) and not as_number(left):
@@ -143,11 +169,17 @@ def identical(t: Tracer, a: ValueNode, b: ValueNode) -> Value:
             return constant(False)
         return t.value("same", box_copy(t, a), box_copy(t, b))
     if sorts := _sorts_of(t, left) & _sorts_of(t, right):
+        if t.is_differentiating and (sort_of(left) or sort_of(right)):
+            return _identical_in_derivative(t, left, right)
         t.origins.compared |= sorts
         _plan(t, sorts if _lacks_origin(left) and _lacks_origin(right) else ())
     if may_be_view(t, left) and may_be_view(t, right):
         if isinstance(left, ArrayNode) or isinstance(right, ArrayNode):
             _plan(t, views=True)
+            if t.is_differentiating:
+                t.origins.compared_arrays |= {
+                    node.value for node in (left, right) if isinstance(node, ArrayNode)
+                }
     before = set(t.origins.boxed)
     operands = box(t, a), box(t, b)
     t.origins.boxed = before  # these two go no further
@@ -158,6 +190,8 @@ def address_of(t: Tracer, node: ValueNode) -> Value:
     """The object whose `id` is asked for."""
     contents = t.state.view(node)
     is_view = isinstance(contents, ArrayNode) and may_be_view(t, contents)
+    if t.is_differentiating and sort_of(contents) and not isinstance(contents, Constant):
+        raise Leave(Reason.UNSUPPORTED, _IN_DERIVATIVE)
     if (sorts := _sorts_of(t, contents)) or is_view:
         t.origins.compared |= sorts
         _plan(t, sorts if _lacks_origin(contents) else (), views=is_view)
@@ -167,7 +201,9 @@ def address_of(t: Tracer, node: ValueNode) -> Value:
 def with_origin(t: Tracer, node: ValueNode) -> ValueNode:
     """A value that has just been made, with its real object if it is planned to have one."""
     if isinstance(node, ArrayNode):
-        return with_identity(t, node) if t.plans.views_are_real else node
+        # A derivative knows each of its inputs by the op that watches it.
+        is_input = node.value.op is not None and node.value.op.name == "watch"
+        return with_identity(t, node) if t.plans.views_are_real and not is_input else node
     if not (isinstance(node, NumberNode | Compound) and node.origin is None and t.can_exit):
         return node
     if isinstance(node, Compound) and node.kind is TUPLE:
@@ -233,9 +269,29 @@ def _is_break(op: Op) -> bool:
     return op.name == "leave" and op.exit is not None and op.exit.reason.is_break
 
 
+def _is_view_made_real(array: Value) -> bool:
+    boxed = array.op.operands[0].op if array.op and array.op.name == "unbox" else None
+    return boxed is not None and boxed.name == "box"
+
+
+def _review_derivatives(t: Tracer) -> None:
+    """A derivative sees through the ndarray of a view, which a merge or a container then loses."""
+    origins = t.origins
+    if origins.compares_in_derivative and origins.loses_in_derivative:
+        raise Declined(Reason.UNSUPPORTED, _IN_DERIVATIVE)
+    arguments = t.graph.arguments() if origins.compared_arrays else {}
+    for array in origins.compared_arrays:
+        sources = set(sources_of(array, arguments))
+        if any(map(is_from_container, sources)):
+            sources.update(*(sources_of(item, arguments) for item in t.retention.items()))
+        if any(map(_is_view_made_real, sources - {array})):
+            raise Declined(Reason.UNSUPPORTED, "the identity of a view inside a derivative")
+
+
 def review_identities(t: Tracer) -> None:
     """Once the graph is whole, allow for what CPython may do in code that capture has not seen."""
     plans = t.plans
+    _review_derivatives(t)
     breaks = any(map(_is_break, t.graph.ops()))
     t.origins.all_matter = breaks
     for decoded, indices in t.interpreted.items():

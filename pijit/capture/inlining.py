@@ -14,7 +14,7 @@ from typing import Any
 
 from pijit.capture.decode import Decoded, DecodeError, decode
 from pijit.capture.effort import MOST_INSTRUCTIONS
-from pijit.capture.flow import EVALUATORS, flow
+from pijit.capture.flow import EVALUATORS, flow, reads_signatures
 from pijit.capture.foreign import Arguments, Keywords
 from pijit.capture.inputs import Source
 from pijit.capture.instructions import Opcode
@@ -157,7 +157,8 @@ def _is_users(t: Tracer, function: Any) -> bool:
 def _reads_callers_locals(function: Any) -> bool:
     package = str(function.__module__).partition(".")[0]
     is_evaluator = function.__name__ in EVALUATORS and package in EVALUATING_PACKAGES
-    return is_evaluator or "f_locals" in function.__code__.co_names
+    code = function.__code__
+    return is_evaluator or "f_locals" in code.co_names or reads_signatures(code)
 
 
 def function_of(t: Tracer, callee: ValueNode) -> Function:

@@ -43,6 +43,7 @@ from pijit.runtime.guards import Guards
 
 # The longest tuple, list or dict whose items the guards read one by one.
 LONGEST_GUARDED = 16
+CACHED_INTEGERS = range(-5, 257)
 _MOST_IDENTITIES = 4
 _DEEPEST_TUPLE = 4
 _DEEPEST_EXPRESSION = 6
@@ -73,6 +74,8 @@ class Inputs:
         self.examples: dict[Value, Any] = {}
         self.fixed: dict[Value, Value] = {}
         self.origins: set[Value] = set()
+        # The origins of the globals that hold an integer which CPython does not cache.
+        self.sentinels: set[Value] = set()
         self.arguments: set[int] = set()
         self._by_register: dict[int, Source] = {}
         self._values: dict[tuple[int, Type], Value] = {}
@@ -192,6 +195,8 @@ class Inputs:
         if number:
             value = self._input(source, number.value.type, stable)
             self.origins.add(origin := self._input(source, OBJECT, stable))
+            if cls is int and source.is_variable and example not in CACHED_INTEGERS:
+                self.sentinels.add(origin)
             return NumberNode(value, number.flavour, origin=origin)
         value = self._input(source, OBJECT, stable)
         self.examples[value] = example

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import functools
 import io
+import sys
 import types
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from typing import Any, NamedTuple
@@ -28,7 +29,7 @@ from pijit.capture.instructions import Opcode
 from pijit.capture.kinds import FUNCTION, INSTANCE, REMAINS
 from pijit.capture.nodes import Compound, Constant, ObjectNode, ValueNode
 from pijit.capture.snapshots import Plan, Rebuilder
-from pijit.capture.state import GENERATOR, Frame, State
+from pijit.capture.state import GENERATOR, Frame, State, is_prelude
 from pijit.capture.tracer import Leave, Tracer
 from pijit.errors import OpaqueCall, Reason
 from pijit.ir.evaluator import exited
@@ -40,6 +41,8 @@ _INCURIOUS_PACKAGES = frozenset(
     """builtins _operator _io _collections collections _heapq _bisect _random random math cmath time
     datetime logging warnings _warnings os posix pathlib re json string numpy scipy pijit""".split()  # noqa: SIM905
 )
+# From 3.13 on, `f_locals` is a view of the variables and not a copy.
+_WRITES_THROUGH = sys.version_info >= (3, 13)
 _CURIOUS = (np.bmat, np.r_, np.c_, eval, exec, breakpoint)
 _CODE = (types.FunctionType, types.BuiltinFunctionType, types.MethodType, type, types.ModuleType)
 
@@ -68,18 +71,18 @@ def is_incurious(value: Any) -> bool:
     return str(home or "builtins").partition(".")[0] in _INCURIOUS_PACKAGES
 
 
-def _is_incurious_node(t: Tracer, node: ValueNode, seen: set[ValueNode]) -> bool:
-    if (node := t.state.view(node)) in seen:
+def _is_incurious_node(t: Tracer, state: State, node: ValueNode, seen: set[ValueNode]) -> bool:
+    if (node := state.view(node)) in seen:
         return True
     seen.add(node)
     if isinstance(node, Compound):
         is_code = node.kind in (INSTANCE, FUNCTION, GENERATOR)
-        return not is_code and all(_is_incurious_node(t, part, seen) for part in node.parts)
+        return not is_code and all(_is_incurious_node(t, state, part, seen) for part in node.parts)
     if not isinstance(node, Constant | ObjectNode):
         return True
     if (example := t.inputs.example_of(node)) is not UNKNOWN and isinstance(node, Constant):
         return is_incurious(example)
-    cls = t.state.class_of(node)
+    cls = state.class_of(node)
     return cls is types.BuiltinFunctionType or (cls is not None and _is_incurious_class(cls))
 
 
@@ -91,7 +94,7 @@ def _only_reports(callee: ValueNode) -> bool:
 
 def expect_reader(t: Tracer, operands: Sequence[ValueNode]) -> bool:
     """Note an opaque call of these operands. True if it may read the frames of its callers."""
-    is_curious = not all(_is_incurious_node(t, node, set()) for node in operands)
+    is_curious = not all(_is_incurious_node(t, t.state, node, set()) for node in operands)
     if t.is_differentiating:
         return is_curious
     t.retention.calls_opaque |= is_curious or not _only_reports(operands[0])
@@ -111,13 +114,42 @@ def _uncaptured_globals(decoded: Decoded) -> tuple[tuple[int, str], ...]:
     return tuple((n, name) for n, name in loads if n not in block_of or block_of[n] in raising)
 
 
+@functools.lru_cache(maxsize=256)
+def _handlers_loads(decoded: Decoded) -> tuple[tuple[int, str | None], ...]:
+    """The variables that are loaded in a handler, if one makes calls. None stands for what may be
+    any code: an import, or a variable that is called."""
+    steps, block_of = decoded.instructions, flow(decoded).block_of
+    unseen = [(n, step) for n, step in enumerate(steps) if n not in block_of]
+    if not any(step.opcode in (Opcode.CALL, Opcode.CALL_STAR) for _, step in unseen):
+        return ()
+    found: list[tuple[int, str | None]] = []
+    for n, step in unseen:
+        if step.opcode in (Opcode.LOAD_LOCAL, Opcode.LOAD_CELL):
+            is_called = any(near.opcode is Opcode.PUSH_NULL for near in steps[n - 1 : n + 2])
+            found.append((n, None if is_called else step.arg))
+        elif step.opcode is Opcode.IMPORT:
+            found.append((n, None))
+    return tuple(found)
+
+
+def _may_hold_a_reader(t: Tracer, state: State, name: str | None) -> bool:
+    """For a variable of a frame that is starting. A cell from outside is not looked into."""
+    if name is None or name in state.frame.code.co_freevars:
+        return True
+    node = state.frame.locals.get(name) if name in state.frame.live() else None
+    return node is not None and not _is_incurious_node(t, state, node, set())
+
+
 def expect_readers_in_handlers(t: Tracer, state: State) -> None:
-    """Only CPython runs a handler, so what one calls is judged by the globals that it names."""
+    """Only CPython runs a handler, so what one calls is judged by the variables that it names."""
     frame = state.frame
     if frame.in_prelude or state.is_differentiating:
         return
     loads = _uncaptured_globals(frame.decoded)
-    if curious := [n for n, name in loads if not is_incurious(frame.globals.get(name))]:
+    curious = [n for n, name in loads if not is_incurious(frame.globals.get(name))]
+    variables = _handlers_loads(frame.decoded)
+    curious += [n for n, name in variables if _may_hold_a_reader(t, state, name)]
+    if curious:
         t.retention.inspect_at(frame.decoded, curious)
         t.retention.expect_inspection(state.frames[:-1])
 
@@ -133,6 +165,19 @@ class Inspection:
     def __init__(self, plan: Plan, values: tuple[Any, ...]) -> None:
         self.rebuilder = Rebuilder(plan, values)
         self.variables = [self._variables(frame) for frame in plan.frames if not frame.in_prelude]
+        self.assigned: list[dict[str, Any]] = [{} for _ in self.variables]
+
+    def write_back(self, frames: Sequence[resume.Frame]) -> None:
+        """Give the rebuilt frames what the callee has assigned to their variables."""
+        users = (frame for frame in frames if not is_prelude(frame.globals))
+        for frame, assigned in zip(users, self.assigned, strict=False):
+            for name, value in assigned.items():
+                if name in (*frame.code.co_cellvars, *frame.code.co_freevars):
+                    cell = frame.locals.setdefault(name, types.CellType())
+                    assert isinstance(cell, types.CellType)
+                    cell.cell_contents = value
+                elif name in frame.code.co_varnames:
+                    frame.locals[name] = value
 
     def _variables(self, frame: Frame) -> dict[str, Any]:
         found = {}
@@ -161,7 +206,9 @@ def _contents(cell: Any) -> Any:
 class Locals(_native.Locals, MutableMapping[str, Any]):
     """The `f_locals` of a stand-in frame."""
 
-    __slots__ = ()
+    __slots__ = ("_removed",)
+
+    _removed: dict[str, Any]
 
     @property
     def _variables(self) -> dict[str, Any]:
@@ -173,11 +220,25 @@ class Locals(_native.Locals, MutableMapping[str, Any]):
         return self._variables[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
-        if name != ARGUMENT:  # which older Pythons copy in from the stand-in
-            self._variables[name] = value
+        if name == ARGUMENT:
+            # Older Pythons copy this in at each `f_locals`, when they refill a real frame's too.
+            if removed := getattr(self, "_removed", None):
+                self._variables.update(removed)
+                removed.clear()
+            return
+        self._variables[name] = value
+        if _WRITES_THROUGH and (inspection := self._inspection()):
+            inspection.assigned[self._depth][name] = value
 
     def __delitem__(self, name: str) -> None:
-        del self._variables[name]
+        if _WRITES_THROUGH:
+            raise ValueError("cannot remove local variables from FrameLocalsProxy")
+        self._removed = getattr(self, "_removed", {}) | {name: self._variables.pop(name)}
+
+    def clear(self) -> None:
+        """Numexpr empties a mapping that has this method, and then reads the frame again."""
+        if not _WRITES_THROUGH:
+            super().clear()
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._variables)

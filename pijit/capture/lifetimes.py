@@ -112,6 +112,15 @@ class Held:
                 _release(t, value)
             elif not isinstance(value.type, Array) or not t.is_differentiating:
                 t.emit("keep_alive", value)
+                if t.root.resumed and not t.is_differentiating:
+                    state.dropped += (value,)
+
+
+def release_late(t: Tracer) -> None:
+    """A resumed frame's input outlives its last use, so its death must be an exit, if only from
+    the next instruction."""
+    for value in t.state.dropped if t.can_exit else ():
+        _release(t, value)
 
 
 def cells_of(frame: Frame) -> set[str]:

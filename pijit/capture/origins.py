@@ -71,12 +71,15 @@ class Origins:
 
     `all_matter` once CPython may take over and compare what capture has not seen. `copies_floats`
     once a float that has no origin is held in two places, and `boxed` has the sorts of value
-    that were given an origin late, when they may have had copies already.
+    that were given an origin late, when they may have had copies already. A derivative boxes
+    every number afresh, so one that `compares_in_derivative` must not also lose an origin that way.
     """
 
-    def __init__(self, plans: Plans, loose_inputs: set[Value]) -> None:
-        self._plans = plans
+    def __init__(self, plans: Plans, loose_inputs: set[Value], sentinels: set[Value]) -> None:
+        self._plans, self._sentinels = plans, sentinels
         self.all_matter = self.copies_floats = self.seeks_floats = False
+        self.compares_in_derivative = self.loses_in_derivative = False
+        self.compared_arrays: set[Value] = set()  # by a derivative
         self.boxed: set[Hashable] = set()
         self.compared: set[Hashable] = set()
         self.loose_inputs: set[Value] = loose_inputs
@@ -92,12 +95,15 @@ class Origins:
     def is_followed(self, node: ValueNode, boxes: Mapping[Any, Value]) -> bool:
         """Whether a number or tuple has an origin that is worth taking along when it is copied.
 
-        No program relies on the identity of an integer or a literal float that it does not compare.
+        A function that compares nothing leaves only its caller to ask. That one cannot know a
+        literal float, and looks for an integer only if it is a global's, as a sentinel is.
         """
-        if origin_of(node, boxes) is None:
+        if (origin := origin_of(node, boxes)) is None:
             return False
         if isinstance(node, Compound) or self._plans.compares_values:
             return sort_of(node) is not None
+        if isinstance(node, NumberNode) and sort_of(node) is int:
+            return origin in self._sentinels or origin is node.maybe_origin
         return sort_of(node) is float and not (
             isinstance(node, Constant) and cmath.isfinite(node.value)
         )

@@ -80,6 +80,10 @@ class Retention:
     def note_item(self, site: Hashable, array: Value) -> None:
         self._items[site].add(array)
 
+    def items(self) -> set[Value]:
+        """The arrays that go into native containers."""
+        return set().union(*self._items.values())
+
     def is_mortal(self, value: Value) -> bool:
         if source := self._inputs.sources.get(value):
             return self.owns_arguments or source.register not in self._inputs.arguments
@@ -174,7 +178,7 @@ class Retention:
         kept = {variable for variable, held in self._ignored.items() if any_is_mortal(held)}
         plans.is_stale |= bool(kept)
         plans.kept |= kept
-        shows_items = any(_is_from_container(value) for value in exposed)
+        shows_items = any(is_from_container(value) for value in exposed)
         for site, items in self._items.items() if self.calls_opaque else ():
             if shows_items or any_is_mortal(items):
                 plans.admit(site, None)
@@ -192,7 +196,7 @@ class Retention:
                 plans.is_stale = True
 
 
-def _is_from_container(array: Value) -> bool:
+def is_from_container(array: Value) -> bool:
     if array.op is None or Effect.FRESH in OPS[array.op.name].effect:
         return False
     return isinstance(array.op.operands[0].type, List | Dict)

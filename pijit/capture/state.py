@@ -212,7 +212,8 @@ class State:
 
     The heap holds a compound for each ref, or else the real or native object that it has become.
     `written` says which of the values read by the guards may since have changed. `weight` guesses
-    how often this point runs in one call. `shown` are the views that an instruction gave away.
+    how often this point runs in one call. `shown` are the views that an instruction gave away,
+    and `dropped` the mortal values that it let go after a write, when it could no longer exit.
     """
 
     frames: list[Frame]
@@ -225,6 +226,7 @@ class State:
     weight: float = 1.0
     needs_recheck: bool = False
     shown: tuple[Value, ...] = ()
+    dropped: tuple[Value, ...] = ()
 
     @property
     def frame(self) -> Frame:

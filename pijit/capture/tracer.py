@@ -118,7 +118,7 @@ class Tracer:
         self.feedback: Feedback = inputs.feedback
         self._builder = _ReplayingBuilder(self)
         self.retention = Retention(inputs, plans)
-        self.origins = Origins(plans, inputs.origins)
+        self.origins = Origins(plans, inputs.origins, inputs.sentinels)
         self.interpreted: dict[Decoded, set[int]] = collections.defaultdict(set)
         self.facts: list[Fact] = []
         self.escaped: set[Ref] = set()
@@ -242,6 +242,10 @@ class Tracer:
     @property
     def is_differentiating(self) -> bool:
         return bool(self.state.is_differentiating)
+
+    @property
+    def is_in_stand_in(self) -> bool:
+        return fp_errors.is_in_stand_in(self)
 
     @property
     def is_vectorized(self) -> bool:

@@ -16,7 +16,7 @@ from pijit.capture.inspection import expect_readers_in_handlers
 from pijit.capture.instructions import Opcode
 from pijit.capture.iterators import LONGEST_UNROLLED, is_worth_unrolling
 from pijit.capture.kinds import EXHAUSTED, Spent
-from pijit.capture.lifetimes import Held
+from pijit.capture.lifetimes import Held, release_late
 from pijit.capture.loops import LoopCapture
 from pijit.capture.merging import merge
 from pijit.capture.nodes import NONE, Compound, ValueNode
@@ -183,6 +183,8 @@ class _Walk:
         t.interpreted[state.frame.decoded].add(state.frame.index)
         following = []
         for after, outcome in t.explore(state, self._interpret):
+            if isinstance(outcome, Finish | Invoke):
+                after.dropped = ()
             if isinstance(outcome, Finish):
                 self.finished.append((after, outcome))
             elif isinstance(outcome, Invoke):
@@ -197,7 +199,7 @@ class _Walk:
         """After an opaque call, check what it may have changed and learn what it gave."""
         t, frame = self.t, state.frame
         is_pending = any(isinstance(node, Pending) for node in frame.stack)
-        if not (state.needs_recheck or state.shown or is_pending):
+        if not (state.needs_recheck or state.shown or state.dropped or is_pending):
             return [state]
         opcode = frame.instruction.opcode
         is_result = opcode is Opcode.RETURN and len(state.frames) == 1 and not frame.calls
@@ -205,6 +207,7 @@ class _Walk:
 
         def settle() -> None:
             stack = t.frame.stack
+            release_late(t)
             if t.state.needs_recheck:
                 recheck(t)
             for index, node in enumerate(stack):
@@ -215,7 +218,7 @@ class _Walk:
 
         settled = [after for after, _ in t.explore(state, settle)]
         for after in settled:
-            after.needs_recheck = False
+            after.needs_recheck, after.dropped = False, ()
         return settled
 
     def _inline(self, state: State, call: Invoke) -> list[State]:

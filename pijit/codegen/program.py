@@ -106,13 +106,14 @@ class _Writer:
             emitter.spend(sum(len(b.ops) for b in loop.blocks if self.flow.loop_of[b] is loop))
         elif not self.flow.is_reducible:
             emitter.spend(len(block.ops))
-        # What dies after the last op that could notice is left to the epilogue.
+        # What dies after the last op that could notice is left to the epilogue, unless capture has
+        # said where it must die.
         noticing = (n for n, op in enumerate(block.ops) if self._notices(op))
         last = len(block.ops) if block.edges else max(noticing, default=0)
         for position, op in enumerate(block.ops):
             self._op(block, op)
             self.watch(self.function.module, op)
-            if position < last and op is not block.terminator:
+            if (position < last or op.name == "keep_alive") and op is not block.terminator:
                 for root in emitter.ownership.dying.get(op, ()):
                     emitter.drop(root)
         if block.edges:

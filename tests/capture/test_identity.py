@@ -10,7 +10,7 @@ import pytest
 
 import pijit
 
-FILL = float(-999)
+FILL, ABSENT = float(-999), 10**9
 Pair = collections.namedtuple("Pair", "x y")
 POINTS = [(n % 5 / 2, n / 4) for n in range(40)]
 
@@ -199,3 +199,74 @@ def test_a_constant_nan_that_is_sought_and_held_twice():
         return [level] == [other]
 
     assert pijit.jit(f)(5, 0.5) is True
+
+
+def test_equal_tuples_stay_apart_through_a_loop_a_branch_and_a_recursion():
+    def walk(point, depth, root):
+        if depth == 0:
+            return int(point is root)
+        return walk(point, depth - 1, root) + walk((point[0], point[1]), depth - 1, root)
+
+    def in_a_recursion(x, n):
+        root = (x, 1.0)
+        return walk(root, n // 4, root)
+
+    def in_a_loop(x, n):
+        root = point = (x, 1.0)
+        count = 0
+        for _ in range(n):
+            count += point is root
+            point = (root[0], root[1])
+        return count
+
+    assert compiled_whole(in_a_recursion, 1.5, 20) == compiled_whole(in_a_loop, 1.5, 20) == 1
+
+
+def test_an_integer_sentinel_comes_back_as_itself():
+    def f(xs):
+        first, places = ABSENT, [ABSENT] * len(xs)
+        for i in range(len(xs)):
+            if xs[i] < 0:
+                first = places[i] = i
+        return first, places
+
+    first, places = compiled_whole(f, np.ones(20))
+    assert first is ABSENT and all(place is ABSENT for place in places)
+    assert compiled_whole(f, np.array([1.0, -1.0] * 10)) == (19, f([1, -1] * 10)[1])
+
+
+def test_what_adds_nothing_gives_the_value_itself():
+    def f(x):
+        pair = (x * 2, 1.0)
+        return (pair + ()) is pair, pair[0].real is pair[0]  # noqa: RUF005
+
+    assert compiled_whole(f, 1.5) == f(1.5) == (True, True)
+
+
+def test_a_derivative_knows_a_sentinel():
+    def average(xs):
+        level = np.nan
+        for x in xs:
+            level = x if level is np.nan else 0.5 * level + 0.5 * x
+        return level
+
+    assert pijit.grad(average)(np.ones(20)).tolist() == [0.5**19, *(0.5 ** np.arange(19, 0, -1))]
+
+
+def pairs_of(make):
+    def energy(w):
+        items = [make(w, i) for i in range(len(w))]
+        return sum(p[0] * q[0] for p in items for q in items if p is not q)
+
+    return energy
+
+
+def test_a_derivative_tells_arrays_apart():
+    gradient = pijit.grad(pairs_of(lambda w, i: np.ones(1) * w[i]))
+    assert gradient(np.ones(20)).tolist() == [38] * 20
+
+
+@pytest.mark.parametrize("make", [lambda w, i: (w[i], 1.0), lambda w, i: w[i:]])
+def test_a_derivative_refuses_the_identities_that_it_cannot_follow(make):
+    with pytest.raises(pijit.GradientError, match="identity"):
+        pijit.grad(pairs_of(make))(np.ones(20))

@@ -1,6 +1,7 @@
 """Code that reads its callers' variables sees them, dead or alive, at any depth."""
 
 import functools
+import inspect
 import sys
 
 import numpy as np
@@ -147,3 +148,72 @@ def test_a_derivative_refuses_to_show_its_variables():
 
     with pytest.raises(pijit.GradientError, match="variables"):
         pijit.grad(f)(2.0)
+
+
+def busy(n):
+    total = 0.0
+    for i in range(n):
+        total += i * 0.5
+    return total
+
+
+def test_a_reader_may_empty_its_copy_and_read_again():
+    """As numexpr does."""
+
+    @hidden
+    def twice(name):
+        if hasattr(variables := frame_at(1).f_locals, "clear"):
+            variables.clear()
+        return frame_at(1).f_locals.get(name, k)
+
+    def f(n):
+        k = busy(n)  # noqa: F841
+        return twice("k")
+
+    agrees(f, 50)
+
+
+def test_a_write_to_the_variables_does_what_it_does_in_cpython():
+    @hidden
+    def assign(name):
+        frame_at(1).f_locals[name] = 7
+
+    def f(n):
+        k = busy(n)
+        assign("k")
+        return k
+
+    agrees(f, 50)
+
+
+def test_a_handler_may_call_a_reader_that_it_was_given():
+    def f(x, n, reader):
+        k = 2 * n  # noqa: F841
+        total = busy(n)
+        try:
+            return x[n] + total
+        except IndexError:
+            return reader("k")
+
+    agrees(f, np.ones(3), 50, evaluate)
+
+
+def parameters():
+    found = inspect.getargvalues(inspect.currentframe().f_back)
+    return {name: found.locals[name] for name in found.args}
+
+
+def test_a_callee_finds_the_names_of_the_parameters():
+    compiled = pijit.jit(lambda n, k=3: (busy(n), parameters()))
+    assert [compiled(5) for _ in range(3)] == [(5.0, {"n": 5, "k": 3})] * 3
+
+
+def test_what_exec_assigns_outlasts_a_loop():
+    def f(n):
+        exec("made = n + 1")
+        total = 0.0
+        for i in range(n):
+            total += i
+        return locals().get("made"), total
+
+    agrees(f, 5000)

@@ -219,3 +219,36 @@ def test_a_generator_keeps_the_argument_that_it_never_reads():
             EVENTS.append(step + len(EVENTS))
 
     same_events(f, lambda: (30,))
+
+
+def test_a_loop_closes_the_generator_that_it_is_done_with():
+    def steps(n):
+        try:
+            yield from range(n)
+        finally:
+            EVENTS.append("closed")
+
+    def f(events, n):
+        total = next(steps(n))
+        for _, step in zip(range(n // 2), steps(n)):  # noqa: B905
+            total += step
+        events.append("next")
+        return total
+
+    same_events(f, lambda: (EVENTS, 3000), rounds=5)
+
+
+@pytest.mark.parametrize("wraps", [False, True])
+def test_a_guard_does_not_keep_the_owner_of_a_method(wraps):
+    def method():
+        append = [Lease("held")].append
+        return functools.wraps(append)(lambda item: append(item)) if wraps else append
+
+    def f(put, n):
+        put(sum(i * 0.5 for i in range(n)))
+
+    compiled = pijit.jit(f)
+    for _ in range(3):
+        EVENTS.clear()
+        compiled(method(), 500)
+        assert EVENTS == ["held dies"]

@@ -307,6 +307,8 @@ def _refuse_frame_readers(t: Tracer, owner: ValueNode, name: str) -> None:
 
 def _find(t: Tracer, owner: ValueNode, name: str) -> Result | None:
     _refuse_frame_readers(t, owner, name)
+    if name == "real" and t.state.class_of(owner) in (int, float):
+        return owner
     if isinstance(owner, ArrayNode | NumberNode):
         with t.attempt():
             return from_operand(t, library.attribute(t, to_operand(t, owner), name))

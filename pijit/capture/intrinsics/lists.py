@@ -199,6 +199,9 @@ def _add(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
     ) is not None:
         require_tuples_own(t, left, "__add__")
         require_tuples_own(t, right, "__radd__")
+        # CPython gives back an exact tuple to which nothing is added.
+        if not (first and second) and t.state.class_of(kept := left if first else right) is tuple:
+            return kept
         return tuple_node((*first, *second))
     t.require(left, list)
     t.require(right, list)
