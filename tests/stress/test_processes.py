@@ -166,7 +166,7 @@ def limited_inside(n):
 
 from pijit.runtime import engine
 loaded, load = [], engine.load
-engine.load = lambda *args: loaded.append(load(*args)) or loaded[-1]
+engine.load = lambda *args, **named: loaded.append(load(*args, **named)) or loaded[-1]
 
 for function in (caught, grown, limited_inside):
     loaded.clear()
