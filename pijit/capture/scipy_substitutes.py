@@ -12,6 +12,8 @@ import numpy as np
 from pijit.capture.marks import cut
 from pijit.capture.substitutes import MODES, cholesky, convolve, floats
 
+__pijit_prelude__ = True
+
 
 def _cho_factor(
     own: Any, a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True

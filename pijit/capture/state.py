@@ -40,10 +40,6 @@ from pijit.ir.types import Record
 from pijit.library.values import Flavour
 
 NULL = Constant(resume.NULL)
-_PRELUDES = (
-    *("pijit.capture.prelude.", "pijit.capture.substitutes", "pijit.capture.scipy_substitutes"),
-    "pijit.gradients",
-)
 
 # Besides the names of attributes, globals and cells, `State.written` holds these marks.
 ITEMS = "<the items of a list>"
@@ -53,9 +49,11 @@ OWNERS = "<who holds an object>"  # native code may now have the last reference 
 
 
 def is_prelude(table: dict[str, Any]) -> bool:
-    """Whether these are the globals of code that pijit inlines in place of something else."""
-    name = table.get("__name__")
-    return type(name) is str and name.startswith(_PRELUDES)
+    """Whether these are the globals of pijit's own Python, which is inlined without guards.
+
+    A module says so of all its functions with `__pijit_prelude__ = True`.
+    """
+    return "__pijit_prelude__" in table or table.get("__name__") == "pijit.gradients"
 
 
 @dataclass(frozen=True)
@@ -87,7 +85,8 @@ class Frame:
 
     It then `discards` the result, or pushes it and goes on, or pushes it and `repeats` the
     instruction. `generator` is set in the frame of a generator that is running, and `calls` in that
-    of a recursive function. A `resumed` frame was handed over by CPython in mid-flight.
+    of a recursive function. A `resumed` frame was handed over by CPython in mid-flight. A frame
+    `differentiates` from the call that opens a derivative's region until it returns.
     """
 
     decoded: Decoded
@@ -100,6 +99,7 @@ class Frame:
     generator: Ref | None = None
     calls: CallStack | None = None
     resumed: bool = False
+    differentiates: bool = False
 
     @property
     def code(self) -> types.CodeType:
@@ -239,7 +239,7 @@ class State:
 
     @property
     def is_differentiating(self) -> bool:
-        return any(frame.in_prelude and "region" in frame.locals for frame in self.frames)
+        return any(frame.differentiates for frame in self.frames)
 
     def fork(self) -> State:
         return replace(self, frames=[*self.frames[:-1], self.frame.copy()])

@@ -16,6 +16,8 @@ import numpy as np
 
 from pijit.capture.marks import derived_as
 
+__pijit_prelude__ = True
+
 _TAYLOR_TERMS = 18
 MODES = ("full", "same", "valid")
 

@@ -181,6 +181,7 @@ def _begin(
     like = rebuild(t, tree, map(leaf_node, watches), watched)
     weights = rebuild(t, weight_tree, iter(weight_nodes), weights)
     region = NumberNode(token), Constant(tree), like, Constant(weight_tree), weights
+    t.frame.differentiates = True
     return tuple_node((tuple_node(region), tuple_node(given)))
 
 

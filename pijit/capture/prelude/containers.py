@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-HIDES_ITS_FRAMES = True
+__pijit_prelude__ = HIDES_ITS_FRAMES = True
 
 _FEW_ITEMS = 8
 

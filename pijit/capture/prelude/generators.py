@@ -7,7 +7,7 @@ from typing import Any
 
 from pijit.capture.prelude.containers import to_list
 
-HIDES_ITS_FRAMES = True
+__pijit_prelude__ = HIDES_ITS_FRAMES = True
 
 
 def map_(function: Any, iterator: Any) -> Any:

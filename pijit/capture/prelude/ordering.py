@@ -7,7 +7,7 @@ from typing import Any
 
 from pijit.capture.prelude.containers import extend, to_list
 
-HIDES_ITS_FRAMES = True
+__pijit_prelude__ = HIDES_ITS_FRAMES = True
 
 
 def check_order(item: Any) -> None:

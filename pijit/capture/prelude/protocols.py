@@ -9,7 +9,7 @@ from typing import Any
 from pijit.capture.classes import class_lookup, is_mutable_class
 from pijit.capture.facts import UNKNOWN
 
-HIDES_ITS_FRAMES = True
+__pijit_prelude__ = HIDES_ITS_FRAMES = True
 
 # These are tried only after every other method, and raise errors of their own.
 _SEQUENCE_METHODS = [

@@ -8,7 +8,7 @@ from typing import Any
 from pijit.capture.prelude.containers import extended
 from pijit.capture.prelude.protocols import in_cpython
 
-HIDES_ITS_FRAMES = True
+__pijit_prelude__ = HIDES_ITS_FRAMES = True
 
 NOTHING = type("Nothing", (), {})
 

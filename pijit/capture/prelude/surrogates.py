@@ -7,6 +7,8 @@ from typing import Any
 from pijit.capture.marks import derived_as
 from pijit.errors import GradientError
 
+__pijit_prelude__ = True
+
 
 def with_own_value(own: Any, stand_in: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The library gives the result, the exceptions and the warnings."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from pijit.capture.prelude.protocols import in_cpython
 
-HIDES_ITS_FRAMES = True
+__pijit_prelude__ = HIDES_ITS_FRAMES = True
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 

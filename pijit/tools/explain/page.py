@@ -126,7 +126,7 @@ class _Writer:
 
 
 def page(reports: Sequence[Report]) -> str:
-    folder = resources.files("pijit.tools.explain")
+    folder = resources.files(__package__)
     return _TEMPLATE.format(
         title=escape("pijit: " + ", ".join(report.name for report in reports)),
         style=(folder / "page.css").read_text(encoding="utf-8"),

@@ -8,6 +8,7 @@ from types import FunctionType
 from typing import Any
 
 from pijit import decorator, settings
+from pijit.capture.state import is_prelude
 from pijit.compiler import Compiler
 from pijit.decorator import Jit
 from pijit.runtime import _native
@@ -85,7 +86,7 @@ class Observer:
         reports = list(self._workloads)
         for function, recording in self._recordings:
             where = location_of(function)
-            if function.__module__ == "pijit.gradients":
+            if is_prelude(function.__wrapped__.__globals__):
                 where = replace(where, function=where.function.lstrip("_"))
             if (recording.graphs or recording.journal.events) and self._word in where.function:
                 reports.append(Report(where, recording, function._options.parallel is not None))
