@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import functools
 import logging
 import os
@@ -37,6 +38,64 @@ def strict() -> bool:
 
 def trusts_numpy() -> bool:
     return _flag("PIJIT_TRUST_NUMPY")
+
+
+class Optimisation(enum.Enum):
+    """An optional step of the compiler. `PIJIT_SKIP=licm,time_tiling` leaves those two out."""
+
+    # In `passes`
+    CHECK_ELIMINATION = enum.auto()
+    INDUCTION_MERGING = enum.auto()
+    LICM = enum.auto()
+    LOOP_PREDICATION = enum.auto()
+    MATVEC_BATCHING = enum.auto()
+    MODULAR_INTS = enum.auto()
+    MODULAR_PRODUCTS = enum.auto()
+    RELEASE_ELIMINATION = enum.auto()
+    SAFEPOINT_ELIMINATION = enum.auto()
+    SQRT_DOMAIN = enum.auto()
+    VECTORISER = enum.auto()
+
+    # In fusion
+    EDGE_COPIES = enum.auto()
+    FUNCTIONALISATION = enum.auto()
+    IN_PLACE_STENCILS = enum.auto()
+    LOOP_FUSION = enum.auto()
+    MASK_PREDICATION = enum.auto()
+    PRODUCER_FUSION = enum.auto()
+    REMATERIALISATION = enum.auto()
+    SHORT_AXIS_UNROLLING = enum.auto()
+    STACKED_MATMUL = enum.auto()
+    STORE_BLENDING = enum.auto()
+    TILE_FUSION = enum.auto()
+    TIME_TILING = enum.auto()
+
+    # In `codegen`
+    BORROWED_ITEMS = enum.auto()
+    EARLY_EXIT = enum.auto()
+    INTERLEAVED_ACCESSES = enum.auto()
+    LLVM_LOOP_PASSES = enum.auto()
+    LOOP_COLLAPSING = enum.auto()
+    PREFETCHING = enum.auto()
+    SHORT_KERNEL_VERSIONING = enum.auto()
+    STACK_ARRAYS = enum.auto()
+    STORE_ALIGNMENT = enum.auto()
+    UNROLL_AND_JAM = enum.auto()
+    VECTOR_UNROLLING = enum.auto()
+
+    @property
+    def is_on(self) -> bool:
+        return self not in _optimisations_in(setting("PIJIT_SKIP"))
+
+
+@functools.cache
+def _optimisations_in(text: str) -> frozenset[Optimisation]:
+    known = {member.name.lower(): member for member in Optimisation}
+    names = text.lower().replace(",", " ").split()
+    for name in names:
+        if name not in known:
+            raise Error(f"PIJIT_SKIP has {name!r}, which is none of: {', '.join(sorted(known))}")
+    return frozenset(known[name] for name in names)
 
 
 @functools.cache

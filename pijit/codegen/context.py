@@ -198,9 +198,9 @@ class Function:
     def copy(self, target: Llvm, source: Llvm, nbytes: Int) -> None:
         self.invoke("llvm.memcpy.p0.p0.i64", VOID, target, source, nbytes, I1(0))
 
-    def fill(self, target: Llvm, nbytes: Int, byte: int = 0, *, on_entry: bool = False) -> None:
+    def fill(self, target: Llvm, nbytes: Int, *, on_entry: bool = False) -> None:
         builder = self.prologue if on_entry else self.builder
-        builder.invoke("llvm.memset.p0.i64", VOID, [target, I8(byte), i64(nbytes), I1(0)])
+        builder.invoke("llvm.memset.p0.i64", VOID, [target, I8(0), i64(nbytes), I1(0)])
 
     def load_scalar(self, dtype: DType, pointer: Llvm, region: str = "") -> Any:
         if dtype.kind == "b":

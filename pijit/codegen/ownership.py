@@ -13,6 +13,7 @@ from pijit.ir.dominance import ControlFlow
 from pijit.ir.graph import Block, Const, Edge, Op, Snapshot, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.types import Dict, List, Object, Scalar
+from pijit.settings import Optimisation
 
 
 def refers(value: Value) -> bool:
@@ -30,7 +31,7 @@ class Ownership:
         self.borrowed: set[Value] = set()
         self._find_roots()
         self._analyse()
-        if loans := self._safe_loans():
+        if Optimisation.BORROWED_ITEMS.is_on and (loans := self._safe_loans()):
             for value, root in self.roots.items():
                 while root in loans:
                     assert root and root.op

@@ -17,6 +17,7 @@ from pijit.codegen.rules import Gives, Rule
 from pijit.ir.dominance import ControlFlow
 from pijit.ir.graph import Op, Value
 from pijit.ir.types import Array
+from pijit.settings import Optimisation
 
 _MOST_ELEMENTS = 512
 _MOST_CARRIED = 64  # beyond this, copying costs more than taking a buffer from a free list
@@ -44,7 +45,7 @@ class Placement:
             for position, parameter in enumerate(block.parameters)
             if isinstance(parameter.type, Array)
         }
-        self.local = self._candidates()
+        self.local = self._candidates() if Optimisation.STACK_ARRAYS.is_on else set()
         self._remove_escaping()
         self.mixed = self._find_mixed()
         self.regions = self._find_regions()

@@ -20,6 +20,7 @@ from pijit.ir.graph import Block, Exit, Graph, Op, Snapshot
 from pijit.ir.ops import OPS
 from pijit.ir.traits import can_warn, uses_in
 from pijit.ir.types import Array
+from pijit.settings import Optimisation
 
 _ACCESSES = ("load", "store")
 _PLAIN = (*_ACCESSES, "jump", "branch", "size", "index", "slice")
@@ -45,7 +46,7 @@ def generate(graph: Graph, watch: OpWatcher = lambda module, op: None) -> Progra
     exits = writer.write()
     watch(module, None)
     has_loop_work = any(map(_is_plain_sweep, writer.flow.loops)) and not _may_have_mirrors(graph)
-    request = abi.LOOP_PASSES if has_loop_work else ""
+    request = abi.LOOP_PASSES if has_loop_work and Optimisation.LLVM_LOOP_PASSES.is_on else ""
     return Program(request + str(module), tuple(function.objects), tuple(exits))
 
 

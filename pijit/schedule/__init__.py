@@ -24,6 +24,7 @@ from pijit.schedule.rewrites import (
     forward_sizes,
     purify,
 )
+from pijit.settings import Optimisation
 
 
 @dataclass(frozen=True)
@@ -49,20 +50,26 @@ def schedule(graph: Graph) -> None:
     forward_sizes(graph)
     exported = _exported(blocks)
     for block in busy:
-        flatten_stacks(graph, block)
-        unpack_masks(graph, block)
-    drop_private_masks(graph, busy)
-    for block in busy:
-        purify(graph, block, exported)
+        if Optimisation.STACKED_MATMUL.is_on:
+            flatten_stacks(graph, block)
+        if Optimisation.MASK_PREDICATION.is_on:
+            unpack_masks(graph, block)
+    if Optimisation.STORE_BLENDING.is_on:
+        drop_private_masks(graph, busy)
+    if Optimisation.FUNCTIONALISATION.is_on:
+        for block in busy:
+            purify(graph, block, exported)
     aliases = Aliases(graph)
     exits = Counter(s for b in blocks for s in {op.exit.snapshot for op in b.ops if op.exit})
     shared = {snapshot for snapshot, users in exits.items() if users > 1}
-    for block in busy:
-        write_recipes(block, Memory(block, aliases), shared)
+    if Optimisation.REMATERIALISATION.is_on:
+        for block in busy:
+            write_recipes(block, Memory(block, aliases), shared)
     for block in busy:
         BlockScheduler(graph, block, aliases, exported).run()
     drop_unused_views(graph)
-    repeat_in_tiles(graph, aliases)
+    if Optimisation.TIME_TILING.is_on:
+        repeat_in_tiles(graph, aliases)
 
 
 def _exported(blocks: list[Block]) -> set[Value]:

@@ -22,6 +22,7 @@ from pijit.schedule.memory import Memory
 from pijit.schedule.overlap import extents_of, hazards, lag_of
 from pijit.schedule.steps import Step, Steps
 from pijit.schedule.sweeps import Sweeps
+from pijit.settings import Optimisation
 
 _FILLED_ELEMENTS = 512
 _LONGEST_LAG = 8
@@ -97,7 +98,7 @@ class BlockScheduler:
         # With no loops, all the loads come before all the stores.
         if sweep.extents:
             sweep = self._with_hazards(sweep)
-        if op.name == "assign" and sweep.hazards:
+        if op.name == "assign" and sweep.hazards and Optimisation.EDGE_COPIES.is_on:
             sweep = self._with_edges_copied(sweep, op.operands[0])
         if op.name == "assign" and any(hazard.apart is FALSE for hazard in sweep.hazards):
             self._add_buffered(op, sweep)
@@ -112,7 +113,7 @@ class BlockScheduler:
         fill = self._sweeps.copy(spare, source, like=target)
         copy = self._sweeps.copy(target, spare, *masks)
         may_lag = fill.most_work >= THREADED_WORK and copy.extents and not masks
-        lag = lag_of(direct) if may_lag else None
+        lag = lag_of(direct) if may_lag and Optimisation.IN_PLACE_STENCILS.is_on else None
         lags = lag is not None and lag <= _LONGEST_LAG
         if lag and lags:
             others = tuple(hazard for hazard in direct.hazards if hazard.apart is None)

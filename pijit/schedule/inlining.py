@@ -18,6 +18,7 @@ from pijit.ir.types import Array, Shape
 from pijit.schedule.forms import EXPRESSIONS, Form, count, moving_axes, term_count
 from pijit.schedule.memory import Memory
 from pijit.schedule.views import reach
+from pijit.settings import Optimisation
 
 _CHEAP, _LOAD = 4, 2
 _FEW_PIECES = 4
@@ -147,6 +148,7 @@ def _may_inline(op: Op, form: Form, demands: list[Demand], is_cheap: bool, memor
         fits = _weight(op) < LONG_OPERATION or overall.copies <= _MOST_LONG_COPIES
     return (
         fits
+        and Optimisation.PRODUCER_FUSION.is_on
         and memory.is_repeatable(op, overall.position)
         and not memory.is_written(op.result, memory.position[op], len(memory.position))
     )

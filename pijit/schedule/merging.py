@@ -11,6 +11,7 @@ from pijit.ir.kernel_nodes import AXES, Kind, Node
 from pijit.schedule.memory import Memory
 from pijit.schedule.overlap import are_apart, extents_of, hazards
 from pijit.schedule.views import Sizes
+from pijit.settings import Optimisation
 
 # Past these, registers run out and LLVM slows down.
 _MOST_NODES, _MOST_SINKS = 400, 48
@@ -47,7 +48,8 @@ def _merged(
         if conflicts[place]:
             break
     if (
-        all(map(_can_tile, (*sweeps, new)))
+        Optimisation.TILE_FUSION.is_on
+        and all(map(_can_tile, (*sweeps, new)))
         and sizes.find(sweeps[0].extents[0]) is sizes.find(new.extents[0])
         and max(sweep.most_work for sweep in (*sweeps, new)) >= _TILED_WORK
         and (any(conflicts) or any(_read_same_rows(sweep, new) for sweep in sweeps))
@@ -98,6 +100,7 @@ def _fused(
         or len(first.nodes) + len(second.nodes) > _MOST_NODES
         or len(first.sinks) + len(second.sinks) > _MOST_SINKS
         or _skips_rows(first) != _skips_rows(second)
+        or not Optimisation.LOOP_FUSION.is_on
     ):
         return None
     extents = dict(zip(AXES, first.extents, strict=False))

@@ -15,6 +15,7 @@ from pijit.schedule import linalg
 from pijit.schedule.elements import Elements, Indices, combined, errors_of, kind_of
 from pijit.schedule.forms import EXPRESSIONS, Form, count, moving_axes, reduced_axes
 from pijit.schedule.views import Sizes, locate
+from pijit.settings import Optimisation
 
 _SCALAR_ELEMENTS = 8
 _SHORT_AXIS, _SHORT_LIGHT_AXIS = 4, 6
@@ -244,7 +245,7 @@ def _is_long(sweep: Sweep) -> bool:
 
 def _wastes_lanes(sweep: Sweep) -> bool:
     """Whether the innermost loop is short, and cannot be joined to the long one around it."""
-    if len(sweep.extents) < 2 or sweep.folds:
+    if len(sweep.extents) < 2 or sweep.folds or not Optimisation.SHORT_AXIS_UNROLLING.is_on:
         return False
     outer, inner = (count([extent.number]) for extent in sweep.extents[-2:])
     is_light = len(sweep.nodes) <= _LIGHT_NODES and not _is_long(sweep)

@@ -18,6 +18,7 @@ from pijit.codegen.llvm import NULL
 from pijit.ir.graph import Op, Value
 from pijit.ir.kernel import THREADED_WORK, Kernel
 from pijit.ir.kernel_nodes import ONE
+from pijit.settings import Optimisation
 
 # A body of so few nodes costs little to compile twice, and much to call through the pool.
 _COPIED_NODES = 48
@@ -61,7 +62,7 @@ def _run(
         return launch(function, op, flats, operands)
     if not (flat.sweep.extents and kernel.is_large):
         return _inline(function, flat, operands)
-    if in_loop and _may_be_short(flat):
+    if in_loop and _may_be_short(flat) and Optimisation.SHORT_KERNEL_VERSIONING.is_on:
         return _inline_if_short(function, op, flat, operands, work)
     return launch(function, op, flats, operands)
 

@@ -12,6 +12,7 @@ from pijit.ir.kernel import Kernel, Mode, Sink, Sweep
 from pijit.ir.kernel_nodes import AXES, ONE, ZERO, Kind, Node
 from pijit.ir.ops import OPS
 from pijit.ir.types import Array
+from pijit.settings import Optimisation
 
 POLYNOMIALS = (Kind.SUM, Kind.PRODUCT, Kind.AXIS)
 _OPEN_ARRAY, _OPEN_ROW = 1 << 20, 1 << 9
@@ -120,7 +121,7 @@ def _own_slope(node: Node, axis: Node) -> Node:
 
 
 def _can_join(sweep: Sweep, level: int) -> bool:
-    if level + 1 >= len(sweep.extents):
+    if level + 1 >= len(sweep.extents) or not Optimisation.LOOP_COLLAPSING.is_on:
         return False
     for sink in sweep.sinks:
         if (

@@ -28,6 +28,7 @@ from pijit.ir.graph import Value
 from pijit.ir.kernel import Mode, Sink, Sweep
 from pijit.ir.kernel_nodes import AXES, TURN, ZERO, Kind, Node
 from pijit.ir.types import Array, DType
+from pijit.settings import Optimisation
 
 # NumPy's pairwise sum adds this many terms in a row.
 _PLAIN_TERMS = 16
@@ -78,6 +79,7 @@ class Nest:
         return (
             sink in self.totals
             and not others
+            and Optimisation.EARLY_EXIT.is_on
             and sink.value.dtype.kind == "b"
             and sink.kind in _DECIDED_BY
             and self._most_terms(0) > _PLAIN_TERMS
@@ -179,6 +181,7 @@ class Nest:
         return (
             level == self._depth - 2
             and self.lanes is not None
+            and Optimisation.UNROLL_AND_JAM.is_on
             and all(node.kind is Kind.LOAD for node in self._levels[level + 1])
             and all(
                 sink.mode is Mode.DROP

@@ -21,6 +21,7 @@ from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
 from pijit.ir.kernel_nodes import TURN, ZERO, Kind, Node
 from pijit.ir.types import DType
+from pijit.settings import Optimisation
 
 # The other kinds are cheap enough to be emitted where they are first used.
 COMPUTED = (Kind.LOAD, Kind.APPLY, Kind.FOLD, Kind.SEARCH)
@@ -210,6 +211,8 @@ class Scope:
         stride, rest = nodes.slope(offset, self.axis), nodes.terms(offset)[1]
         step, odd = divmod((stride and stride.number) or 0, dtype.itemsize)
         if odd or rest % dtype.itemsize or dtype.kind == "c" or not 1 < step <= WIDEST_SHUFFLE:
+            return None
+        if not Optimisation.INTERLEAVED_ACCESSES.is_on:
             return None
         return nodes.linear([(offset, 1)], -rest), step, rest // dtype.itemsize
 

@@ -15,6 +15,7 @@ from pijit.codegen.math.host import host
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.kernel import Mode, Sink
 from pijit.ir.kernel_nodes import AXES, ONE, ZERO, Kind, Node
+from pijit.settings import Optimisation
 
 MOST_LANES, _KEPT_LANES = 64, 16
 _EXACT_ELEMENTS = 64
@@ -53,7 +54,7 @@ def choose_lanes(flat: Flat) -> int | None:
     gathers = any(n.kind is Kind.LOAD and _is_gathered(n, AXES[level]) for n in varying)
     if any(sink.mode is Mode.KEEP for sink in sweep.sinks) and level == 0:
         lanes = min(lanes, _KEPT_LANES)
-    elif not gathers:
+    elif not gathers and Optimisation.VECTOR_UNROLLING.is_on:
         lanes *= _registers(flat, lanes, len(varying))
     turns = flat.limits[level]
     return min(
@@ -141,6 +142,8 @@ def _turns_to_alignment(scope: Scope, flat: Flat, lanes: int, start: Int) -> Llv
     """How many elements come before the first store that is aligned, if long rows make that pay."""
     sinks, axis = flat.sweep.sinks, AXES[len(flat.sweep.extents) - 1]
     stores = [sink for sink in sinks if sink.mode is Mode.STORE]
+    if not Optimisation.STORE_ALIGNMENT.is_on:
+        return None
     if not stores or any(sink.mode not in (Mode.STORE, Mode.DROP) for sink in sinks):
         return None
     target, (offset,), size = stores[0].target, stores[0].indices, stores[0].value.dtype.itemsize
@@ -176,6 +179,8 @@ def _aligned_turns(
 def prefetch(scope: Scope, flat: Flat) -> None:
     """Ask early for the large arrays that a loop streams through. The processor's own prefetcher
     stops at every page."""
+    if not Optimisation.PREFETCHING.is_on:
+        return
     length = flat.limits[-1]
     for array, accesses in flat.sweep.accesses.items():
         reference = scope.operands.arrays[array]

@@ -13,7 +13,6 @@ from pijit.codegen.llvm import I64
 from pijit.codegen.math import lanes as simd
 from pijit.codegen.math.lanes import Value
 from pijit.codegen.math.ledger import Ledger, either
-from pijit.codegen.math.memo import remembered
 from pijit.codegen.math.terms import BOOL, Pair, Term, dtype_of, joined, parts, unwrap, wrap
 from pijit.ir.types import DType
 
@@ -140,8 +139,7 @@ def libm(ledger: Ledger, name: str, *operands: Term) -> Term:
     if name in _INTRINSICS:
         return ledger.observe(first.apply(name, *operands[1:]), first)
     symbol = name + "f" * (first.bits == 32)
-    call = functools.partial(pure_call, ledger, symbol, first.dtype, *map(unwrap, operands))
-    result = remembered(ledger.function, first, call) if name == "exp" else call()
+    result = pure_call(ledger, symbol, first.dtype, *map(unwrap, operands))
     pole = _POLES[name](first) if name in _POLES else None
     return ledger.observe(result, *operands, pole=pole, carries=0)
 
