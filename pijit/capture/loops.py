@@ -73,7 +73,8 @@ class LoopCapture:
         t = self.t
         waiting: list[tuple[State, _Version | None]] = [(s, None) for s in merge(t, arrivals)]
         # Any version may be entered from any other, so each knows only what every arrival knew.
-        self.boxes = common([state.boxes for state, _ in waiting])
+        # A recursive call in the loop would come back without them.
+        self.boxes = {} if self.t.recursions else common([state.boxes for state, _ in waiting])
         self.decided = common([state.decided for state, _ in waiting])
         while waiting and not self.is_stale:
             state, source = waiting.pop(0)

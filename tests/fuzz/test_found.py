@@ -34,6 +34,16 @@ PROGRAMS = {
             y = total(i, y) * 0.5
         return y
     """,
+    "an array is boxed before a loop that makes a recursive call": """
+        view = a[:2]
+        def total(n, i):
+            if n == 0 or view is a:
+                return view.size
+            for _ in range(2):
+                i += total(n - 1, i)
+            return i
+        return total(i, 1)
+    """,
     "a view is itself, whichever way it came": """
         first, second = m[0], m[1]
         now, other, kept = first, second, []
