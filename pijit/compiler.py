@@ -12,13 +12,14 @@ from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from pijit import declarations, pipeline, settings
-from pijit.capture import resume
-from pijit.capture.decode import decode
+from pijit.bytecode.decode import decode
+from pijit.bytecode.instructions import Opcode
+from pijit.bytecode.start import Start
 from pijit.capture.feedback import Expectation, Feedback
-from pijit.capture.graphs import Capture, Start, capture
-from pijit.capture.instructions import Opcode
+from pijit.capture.graphs import Capture, capture
 from pijit.capture.snapshots import rebuild
 from pijit.capture.tracer import Declined
+from pijit.deopt import resume
 from pijit.errors import (
     CompilerError,
     Error,
@@ -38,7 +39,7 @@ from pijit.runtime.guards import Guards
 from pijit.runtime.locking import compile_lock
 
 if TYPE_CHECKING:
-    from pijit.capture.continuation import Reenter
+    from pijit.deopt.resume_code import Reenter
 
 MOST_VARIANTS = 16
 MOST_COMPILES = 64

@@ -101,7 +101,7 @@ class Jit(_native.Dispatcher, Generic[P, R]):
         return self._compiler
 
     def _miss(self, arguments: tuple[Any, ...]) -> bool:
-        from pijit.capture.graphs import Start
+        from pijit.bytecode.start import Start
 
         return self._get_compiler().miss(self, Start.of(self.__wrapped__), arguments)
 

@@ -56,10 +56,6 @@ class OpaqueCall:
     detail: str
 
 
-# The detail of an overflow that no mask excuses.
-MEETS_NUMPY = "it meets a NumPy integer"
-
-
 class Reason(enum.Enum):
     """Why CPython takes over: the cause, what to try, and whether it counts as a graph break."""
 

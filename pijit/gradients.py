@@ -26,6 +26,8 @@ from pijit.capture.marks import (
 from pijit.errors import GradientError
 from pijit.runner import launch, runner_for
 
+__pijit_prelude__ = True
+
 Function = Callable[..., Any]
 ArgNums = int | Sequence[int]
 
@@ -127,9 +129,6 @@ def _split(result: Any, has_aux: bool) -> Any:
     if not isinstance(result, (tuple, list)) or len(result) != 2:
         raise GradientError("with has_aux, the function must return a pair")
     return result[0], result[1]
-
-
-# Capture knows that it is inside a region by the live variable `region` of one of these bodies.
 
 
 def _value_and_grad(

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from pijit import settings
-from pijit.capture import handover, resume
-from pijit.capture.graphs import Start
+from pijit.bytecode.start import Start
+from pijit.capture import handover
 from pijit.capture.turns import estimated_seconds
+from pijit.deopt import resume
 from pijit.runtime import _native
 
 # A loop is compiled once CPython has spent this long on it by estimate, each turn within limits.

@@ -8,10 +8,11 @@ import weakref
 from collections.abc import Hashable
 from typing import Any
 
-from pijit.capture import resume
-from pijit.capture.graphs import Capture, Start
+from pijit.bytecode.start import Start
+from pijit.capture.graphs import Capture
 from pijit.capture.snapshots import rebuild
 from pijit.compiler import HOT_EXITS, MOST_VARIANTS, Compiler, Variant
+from pijit.deopt import resume
 from pijit.errors import GradientError, Reason
 from pijit.errstate import check_errors
 from pijit.ir.evaluator import exited

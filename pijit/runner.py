@@ -27,7 +27,7 @@ class _Body(Jit[..., Any]):
     checks_errors = False
 
     def _miss(self, arguments: tuple[Any, ...]) -> bool:
-        from pijit.capture.graphs import Start
+        from pijit.bytecode.start import Start
         from pijit.retrying import RetryingCompiler
         from pijit.undoing import running
 

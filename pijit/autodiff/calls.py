@@ -15,6 +15,7 @@ import numpy as np
 from pijit.autodiff.sparse import USES, Use
 from pijit.autodiff.taint import Taint, lend
 from pijit.ir.graph import Const, Op, Value
+from pijit.ir.ops.objects import Role
 from pijit.ir.terms import is_array
 from pijit.passes.editing import made_by
 
@@ -32,8 +33,6 @@ _MOVERS = (
 )
 _PLAIN_MODULES = ("builtins", "itertools", "collections")
 _STORING_METHODS = ("append", "appendleft", "insert", "setdefault", "get")
-# Where capture keeps the functions that make its tuples, lists, instances, cells and iterators.
-_MAKERS = ("pijit.capture.kinds", "pijit.capture.nodes")
 
 # Goes before the callee of a call that moves differentiated objects, and only passes the call on.
 CARRY = functools.partial(operator.call)
@@ -68,12 +67,10 @@ def is_bookkeeping(op: Op) -> bool:
 
 
 def callee_of(op: Op) -> tuple[Any, tuple[Value, ...]]:
-    """The function, if it is known, and its arguments. A stand-in for the caller is looked past."""
+    """The function, if it is known, and its arguments. The maker of fake frames is skipped."""
     first, *rest = op.operands[prefix_of(op) :]
-    code = getattr(getattr(first, "value", None), "__code__", None)
-    if code and code.co_varnames in (("callee", "args", "kwargs"), ("args", "kwargs")):
-        if code.co_consts and type(code.co_consts[-1]) is object:
-            first, *rest = rest
+    if op.attrs.get("framed"):
+        first, *rest = rest
     return first.value if isinstance(first, Const) else None, tuple(rest)
 
 
@@ -129,7 +126,7 @@ def _module_of(function: Any) -> Any:
 
 def fills(op: Op) -> bool:
     """Whether the op gives a new object, its first argument, the parts that capture kept of it."""
-    return op.name == "call_pure" and getattr(callee_of(op)[0], "__module__", "") == _MAKERS[0]
+    return op.attrs.get("role") is Role.FILL
 
 
 def moves(op: Op) -> Moves | None:
@@ -137,15 +134,17 @@ def moves(op: Op) -> Moves | None:
     if op.name not in ("call", "call_pure"):
         return None
     function, arguments = callee_of(op)
-    maker = getattr(getattr(function, "func", None), "__module__", "")
+    role = op.attrs.get("role")
     is_method = getattr(function, "__objclass__", None) in (list, dict, collections.deque)
-    if fills(op) or maker == _MAKERS[1] or (is_method and function.__name__ in _STORING_METHODS):
+    if role in (Role.FILL, Role.MAKE_TUPLE) or (
+        is_method and function.__name__ in _STORING_METHODS
+    ):
         return Moves.ARGUMENTS
     if function is types.SimpleNamespace:
         return Moves.ARGUMENTS
     if any(map(array_in, arguments)):
         return None
-    if maker == _MAKERS[0]:
+    if role is Role.MAKE_OBJECT:
         return Moves.ARGUMENTS
     if any(isinstance(v, Const) and not are_plain(v.value) for v in arguments[:1]):
         return None
@@ -159,10 +158,10 @@ def are_plain(*values: Any) -> bool:
 
 def number_boxed_by(op: Op) -> Value | None:
     """The number, if the op is the call that boxes one which may be Python's or NumPy's."""
-    function, arguments = callee_of(op) if op.name == "call_pure" else (None, ())
-    name = getattr(function, "__module__", ""), getattr(function, "__name__", "")
-    box = arguments[0].op if name == ("pijit.capture.boxing", "_either") else None
-    return box.operands[0] if box and box.name == "box" else None
+    if op.attrs.get("role") is not Role.BOX_NUMBER:
+        return None
+    box = made_by(callee_of(op)[1][0], "box")
+    return box.operands[0] if box else None
 
 
 def may_keep(op: Op) -> bool:

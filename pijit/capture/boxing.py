@@ -16,9 +16,7 @@ from pijit.capture.facts import UNKNOWN
 from pijit.capture.feedback import Expectation, Observer, including, loosened
 from pijit.capture.hints import remember
 from pijit.capture.inputs import LONGEST_GUARDED
-from pijit.capture.kinds import INSTANCE, LIST, Spent
 from pijit.capture.nodes import (
-    TUPLE,
     ArrayNode,
     Compound,
     Constant,
@@ -30,16 +28,28 @@ from pijit.capture.nodes import (
     constant_value,
 )
 from pijit.capture.origins import sort_of
-from pijit.capture.state import Suspended, is_prelude
+from pijit.capture.state import is_prelude
 from pijit.capture.tracer import Leave, Tracer
+from pijit.deopt.kinds import (
+    GENERATOR,
+    INSTANCE,
+    LIST,
+    SLICE,
+    TUPLE,
+    Spent,
+    Suspended,
+    number_of_class,
+)
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Const, Value
 from pijit.ir.ops import OPS, Effect
+from pijit.ir.ops.objects import Role
 from pijit.ir.types import Array
 from pijit.library.values import Flavour, Pattern
 
 _MOST_FORKS_ON_RETURN = 2
+_ROLES = {TUPLE: Role.MAKE_TUPLE, SLICE: Role.MAKE_TUPLE, GENERATOR: Role.MAKE_GENERATOR}
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,14 +60,15 @@ class Pending(ObjectNode):
     site: Any = None
 
 
-def call_helper(t: Tracer, function: Callable[..., Any], *arguments: Value) -> Value:
+def call_helper(t: Tracer, function: Callable[..., Any], *arguments: Value, **attrs: Role) -> Value:
     """Call a function that writes nothing, and can fail only as the user's own code would."""
     exit = t.exit(Reason.RAISE)
-    return t.value("call_pure", constant_object(function), *arguments, exit=exit)
+    return t.value("call_pure", constant_object(function), *arguments, exit=exit, **attrs)
 
 
-def _either(number: Any, is_numpy: Any) -> Any:
-    return number if is_numpy else number.item()
+def _construct(t: Tracer, virtual: Compound, *parts: Value) -> Value:
+    make = functools.partial(virtual.kind.make, virtual.data)
+    return call_helper(t, make, *parts, role=_ROLES.get(virtual.kind, Role.MAKE_OBJECT))
 
 
 def box(t: Tracer, node: ValueNode, *, final: bool = False) -> Value:
@@ -140,7 +151,8 @@ def _box_number(t: Tracer, node: NumberNode, final: bool) -> Value:
     forks = sum(op.name == "box" for op in t.emitted())
     if t.decided(node.tag) is not None or (final and forks < _MOST_FORKS_ON_RETURN):
         return t.value("box", node.value, python=not t.decide(node.tag))
-    return call_helper(t, _either, t.value("box", node.value), t.value("box", node.tag))
+    number, tag = t.value("box", node.value), t.value("box", node.tag)
+    return call_helper(t, number_of_class, number, tag, role=Role.BOX_NUMBER)
 
 
 def _make(t: Tracer, node: NumberNode | Compound, final: bool) -> Value:
@@ -151,7 +163,7 @@ def _make(t: Tracer, node: NumberNode | Compound, final: bool) -> Value:
     parts = [box(t, part, final=final) for part in node.parts]
     if node.data is tuple:
         return t.value("make_tuple", *parts)
-    return call_helper(t, functools.partial(node.kind.make, node.data), *parts)
+    return _construct(t, node, *parts)
 
 
 def _convert(t: Tracer, node: NativeNode, boxed: Value) -> Value:
@@ -190,14 +202,14 @@ def _escape(t: Tracer, ref: Ref, final: bool) -> Value:
     if kind is LIST and not any(isinstance(part, Ref | Compound) for part in contents.parts):
         return become(t.value("make_list", *(box(t, p, final=final) for p in contents.parts)))
     if kind.fill:
-        made = become(call_helper(t, functools.partial(kind.make, data)))
+        made = become(_construct(t, contents))
         if parts := [box(t, part, final=final) for part in contents.parts]:
-            call_helper(t, kind.fill, made, constant_object(data), *parts)
+            call_helper(t, kind.fill, made, constant_object(data), *parts, role=Role.FILL)
         return made
     parts = [box(t, part, final=final) for part in contents.parts]
     if isinstance(now := t.state.heap[ref], ObjectNode):  # a closure reached itself by its cell
         return now.value
-    return become(call_helper(t, functools.partial(kind.make, data), *parts))
+    return become(_construct(t, contents, *parts))
 
 
 def box_copy(t: Tracer, node: ValueNode) -> Value:

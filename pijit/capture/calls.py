@@ -13,12 +13,12 @@ from pijit.capture.differentiable import call_on_copies, call_substitute
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.foreign import Arguments, Keywords, call_python
 from pijit.capture.inlining import Invoke, Result, function_of, invoke
-from pijit.capture.kinds import INSTANCE, METHOD, PARTIAL
-from pijit.capture.nodes import Compound, Constant, Same, ValueNode
+from pijit.capture.nodes import Compound, Constant, ValueNode
 from pijit.capture.operands import call_listed, call_rule
 from pijit.capture.plain import call_plain, fold_call
 from pijit.capture.reading import class_member
 from pijit.capture.tracer import Tracer
+from pijit.deopt.kinds import INSTANCE, METHOD, PARTIAL, Same
 from pijit.library.protocol import Unsupported
 from pijit.runtime import _native
 

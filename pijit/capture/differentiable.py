@@ -12,11 +12,11 @@ from pijit import library
 from pijit.capture.foreign import Arguments, Keywords
 from pijit.capture.fp_errors import is_in_stand_in
 from pijit.capture.inlining import Result, invoke_prelude
-from pijit.capture.kinds import PARTIAL
 from pijit.capture.nodes import ArrayNode, Compound, Constant, ObjectNode, ValueNode
 from pijit.capture.operands import call_rule, to_operand
 from pijit.capture.prelude.surrogates import with_own_value
 from pijit.capture.tracer import Tracer
+from pijit.deopt.kinds import PARTIAL
 from pijit.errors import Reason
 from pijit.ir.aliases import viewed
 from pijit.ir.traits import has_effect

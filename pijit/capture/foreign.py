@@ -9,11 +9,10 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pijit.bytecode.instructions import Opcode
 from pijit.capture.boxing import Pending, box, box_copy, call_helper
-from pijit.capture.callsite import call_site, withholding_site
 from pijit.capture.classes import is_mutable_class
 from pijit.capture.inspection import chain_of, expect_reader, site_of
-from pijit.capture.instructions import Opcode
 from pijit.capture.nodes import (
     ArrayNode,
     Compound,
@@ -25,9 +24,11 @@ from pijit.capture.nodes import (
 )
 from pijit.capture.state import ENTRIES, ITEMS, OWNERS, WORLD
 from pijit.capture.tracer import Leave, Tracer
+from pijit.deopt.fake_frames import call_site, withholding_site
 from pijit.errors import OpaqueCall, Reason
 from pijit.ir.aliases import viewed
 from pijit.ir.builder import constant_object
+from pijit.ir.ops.objects import Role
 from pijit.library.values import Pattern
 
 Arguments = Sequence[ValueNode]
@@ -105,10 +106,13 @@ def call_python(
     is_pure = not trust & (Trust.WRITES | Trust.SETS_ERRSTATE)
     boxer = box_copy if is_pure else box
     operands = [box(t, callee), *(boxer(t, node) for node in (*args, *kwargs.values()))]
-    attrs: dict[str, Any] = {"keywords": tuple(kwargs)} if kwargs else {}
+    attrs: dict[str, Any] = {"role": Role.PROGRAM}
+    if kwargs:
+        attrs["keywords"] = tuple(kwargs)
     if Trust.WARNS in trust and (chain := chain_of(t.state)):
         make_site = withholding_site if is_curious and t.is_differentiating else call_site
         operands.insert(0, constant_object(make_site(chain)))
+        attrs["framed"] = True
         if is_opaque and not t.is_differentiating:
             attrs["site"] = site_of(t, detail)
     if is_pure:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from types import CodeType, FunctionType
 from typing import Any
 
+from pijit.bytecode.cfg import flow, reads_signatures
+from pijit.bytecode.decode import Decoded, DecodeError, decode
+from pijit.bytecode.start import Start
 from pijit.capture.boxing import box
-from pijit.capture.decode import Decoded, DecodeError, decode
 from pijit.capture.effort import MOST_INSTRUCTIONS, MOST_RESTARTS, Effort
 from pijit.capture.feedback import Feedback
-from pijit.capture.flow import flow, reads_signatures
 from pijit.capture.handover import adopt
 from pijit.capture.identity import review_identities
 from pijit.capture.inputs import Inputs
@@ -23,37 +23,10 @@ from pijit.capture.profit import LOST_BESIDE_OPAQUE_CALL
 from pijit.capture.state import NULL, Frame, State
 from pijit.capture.tracer import Declined, Fact, Tracer
 from pijit.capture.walker import run_frame
-from pijit.errors import Location, Reason
+from pijit.errors import Reason
 from pijit.ir.graph import Exit, Graph
 
 _EAGER_RESTARTS = 3
-
-
-@dataclass(frozen=True)
-class Start:
-    """Where capture begins. The arguments are the locals `names`, then the stack's other slots.
-
-    A function's own cells are known by identity; those of a resumed frame are among its locals.
-    """
-
-    code: CodeType
-    globals: dict[str, Any]
-    index: int = 0
-    names: tuple[str, ...] | None = None
-    nulls: tuple[bool, ...] = ()
-    cells: tuple[Any, ...] = ()
-
-    @classmethod
-    def of(cls, function: FunctionType) -> Start:
-        return cls(function.__code__, function.__globals__, cells=function.__closure__ or ())
-
-    @property
-    def is_loop(self) -> bool:
-        return any(loop.header == self.index for loop in flow(decode(self.code)).body.loops())
-
-    @property
-    def where(self) -> Location:
-        return Location(self.code.co_filename, self.code.co_firstlineno, self.code.co_name)
 
 
 @dataclass(frozen=True)

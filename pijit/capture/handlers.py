@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pijit.bytecode.instructions import Opcode
 from pijit.capture.inlining import Invoke, Result
-from pijit.capture.instructions import Opcode
 from pijit.capture.nodes import ValueNode
 from pijit.capture.tracer import Tracer
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pijit.capture.inputs import Inputs, Source
-from pijit.capture.kinds import ENUMERATE, FORWARD, RANGE_ITERATOR, ZIP
-from pijit.capture.nodes import Compound, Constant, Kind, ValueNode
+from pijit.capture.nodes import Compound, Constant, ValueNode
 from pijit.capture.state import State
+from pijit.deopt.kinds import ENUMERATE, FORWARD, RANGE_ITERATOR, ZIP, Kind
 from pijit.runtime import _native
 
 _FORWARD_CLASSES = ("list_iterator", "tuple_iterator", "iterator", "str_ascii_iterator")

@@ -7,7 +7,6 @@ from collections.abc import Hashable
 from pijit.capture.feedback import including, loosened
 from pijit.capture.nodes import (
     PYTHON_CLASSES,
-    TUPLE,
     ArrayNode,
     ObjectNode,
     ValueNode,
@@ -15,6 +14,7 @@ from pijit.capture.nodes import (
     parts_of,
 )
 from pijit.capture.tracer import Tracer
+from pijit.deopt.kinds import TUPLE
 from pijit.library.values import Pattern
 
 

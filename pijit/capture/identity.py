@@ -15,15 +15,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from pijit.bytecode.cfg import flow
+from pijit.bytecode.decode import Decoded
+from pijit.bytecode.instructions import Opcode
 from pijit.capture.boxing import box, box_copy, is_stand_in
 from pijit.capture.classes import is_known_by_identity
-from pijit.capture.decode import Decoded
-from pijit.capture.flow import flow
 from pijit.capture.inputs import CACHED_INTEGERS
-from pijit.capture.instructions import Opcode
 from pijit.capture.nodes import (
     PYTHON_CLASSES,
-    TUPLE,
     ArrayNode,
     Compound,
     Constant,
@@ -39,9 +38,10 @@ from pijit.capture.plans import RestartCapture
 from pijit.capture.prelude.generators import REAL
 from pijit.capture.retention import is_from_container
 from pijit.capture.snapshots import Plan
-from pijit.capture.state import Frame, Suspended
+from pijit.capture.state import Frame
 from pijit.capture.tracer import Declined, Leave, Tracer
 from pijit.capture.views import may_be_view, review_copies, with_identity
+from pijit.deopt.kinds import TUPLE, Suspended
 from pijit.errors import Reason
 from pijit.ir.aliases import sources_of
 from pijit.ir.builder import constant

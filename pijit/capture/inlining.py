@@ -12,26 +12,17 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pijit.capture.decode import Decoded, DecodeError, decode
+from pijit.bytecode.cfg import EVALUATORS, flow, reads_signatures
+from pijit.bytecode.decode import Decoded, DecodeError, decode
+from pijit.bytecode.instructions import Opcode
 from pijit.capture.effort import MOST_INSTRUCTIONS
-from pijit.capture.flow import EVALUATORS, flow, reads_signatures
 from pijit.capture.foreign import Arguments, Keywords
 from pijit.capture.inputs import Source
-from pijit.capture.instructions import Opcode
-from pijit.capture.kinds import DICT, FUNCTION, FunctionData
-from pijit.capture.nodes import (
-    TUPLE,
-    Compound,
-    Constant,
-    Ref,
-    ValueNode,
-    node_of,
-    parts_of,
-    tuple_node,
-)
+from pijit.capture.nodes import Compound, Constant, Ref, ValueNode, node_of, parts_of, tuple_node
 from pijit.capture.plans import RecursionPlan, RestartCapture
 from pijit.capture.state import Frame, is_prelude, suspend
 from pijit.capture.tracer import Declined, Tracer
+from pijit.deopt.kinds import DICT, FUNCTION, TUPLE, FunctionData
 from pijit.errors import Reason
 from pijit.library.protocol import Unsupported, WillRaise
 
@@ -261,7 +252,7 @@ def _recurs(t: Tracer, callee: Frame) -> bool:
 
 def call_context(frames: Sequence[Frame]) -> Hashable:
     """The last frame, as reached through these calls."""
-    return *((id(frame.code), frame.index) for frame in frames[:-1]), id(frames[-1].code)
+    return *((frame.decoded.name, frame.index) for frame in frames[:-1]), frames[-1].decoded.name
 
 
 def invoke_prelude(t: Tracer, function: Any, *args: ValueNode, **kwargs: ValueNode) -> Invoke | Ref:

@@ -19,20 +19,16 @@ from pijit.capture.classes import (
 )
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.feedback import SMALL_SIZE, Feedback
-from pijit.capture.kinds import METHOD, PARTIAL, RANGE
 from pijit.capture.nodes import (
-    SLICE,
-    TUPLE,
     ArrayNode,
     Compound,
     Constant,
-    Kind,
     NumberNode,
     ObjectNode,
-    Same,
     ValueNode,
     as_number,
 )
+from pijit.deopt.kinds import METHOD, PARTIAL, RANGE, SLICE, TUPLE, Kind, Same
 from pijit.ir.builder import constant, fold
 from pijit.ir.graph import Const, Graph, Value
 from pijit.ir.ops import OPS

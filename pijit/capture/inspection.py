@@ -20,17 +20,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit.capture import resume
-from pijit.capture.callsite import ARGUMENT, Chain, code_with_locals
-from pijit.capture.decode import Decoded
+from pijit.bytecode.cfg import flow
+from pijit.bytecode.decode import Decoded
+from pijit.bytecode.instructions import Opcode
 from pijit.capture.facts import UNKNOWN
-from pijit.capture.flow import flow
-from pijit.capture.instructions import Opcode
-from pijit.capture.kinds import FUNCTION, INSTANCE, REMAINS
 from pijit.capture.nodes import Compound, Constant, ObjectNode, ValueNode
 from pijit.capture.snapshots import Plan, Rebuilder
-from pijit.capture.state import GENERATOR, Frame, State, is_prelude
+from pijit.capture.state import Frame, State, is_prelude
 from pijit.capture.tracer import Leave, Tracer
+from pijit.deopt import resume
+from pijit.deopt.fake_frames import ARGUMENT, Chain, code_with_locals
+from pijit.deopt.kinds import FUNCTION, GENERATOR, INSTANCE, REMAINS
 from pijit.errors import OpaqueCall, Reason
 from pijit.ir.evaluator import exited
 from pijit.ir.graph import Exit

@@ -16,24 +16,7 @@ from pijit.capture.classes import class_lookup
 from pijit.capture.foreign import Trust, call_function
 from pijit.capture.hints import place_of, remember
 from pijit.capture.inputs import LONGEST_GUARDED
-from pijit.capture.kinds import (
-    BACKWARD,
-    DICT_ITERATOR,
-    ENUMERATE,
-    EXHAUSTED,
-    FORWARD,
-    INDICES,
-    ITERATORS,
-    LIST,
-    RANGE,
-    RANGE_ITERATOR,
-    SET_ITERATOR,
-    VIEW,
-    ZIP,
-    Emptied,
-)
 from pijit.capture.nodes import (
-    TUPLE,
     ArrayNode,
     Compound,
     Constant,
@@ -48,9 +31,27 @@ from pijit.capture.nodes import (
 )
 from pijit.capture.sequences import is_sequence, item_at, length, range_bounds
 from pijit.capture.slots import item_of, layout_of, record_of
-from pijit.capture.state import GENERATOR, ITEMS
+from pijit.capture.state import ITEMS
 from pijit.capture.storage import layout_in
 from pijit.capture.tracer import Leave, Tracer
+from pijit.deopt.kinds import (
+    BACKWARD,
+    DICT_ITERATOR,
+    ENUMERATE,
+    EXHAUSTED,
+    FORWARD,
+    GENERATOR,
+    INDICES,
+    ITERATORS,
+    LIST,
+    RANGE,
+    RANGE_ITERATOR,
+    SET_ITERATOR,
+    TUPLE,
+    VIEW,
+    ZIP,
+    Emptied,
+)
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value

@@ -18,7 +18,6 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from pijit.capture.boxing import box
-from pijit.capture.kinds import DEAD_NUMBERS, REMAINS
 from pijit.capture.nodes import (
     PYTHON_CLASSES,
     ArrayNode,
@@ -33,6 +32,7 @@ from pijit.capture.nodes import (
 from pijit.capture.retention import leaves_of
 from pijit.capture.state import ENTRIES, ITEMS, NULL, OWNERS, Frame, State
 from pijit.capture.tracer import Tracer
+from pijit.deopt.kinds import DEAD_NUMBERS, REMAINS
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from pijit.bytecode.cfg import Region
+from pijit.bytecode.instructions import Opcode
 from pijit.capture.effort import MOST_VERSIONS
-from pijit.capture.flow import Region
-from pijit.capture.instructions import Opcode
 from pijit.capture.lifetimes import cells_of, needs_remains, remains
 from pijit.capture.merging import (
     Flat,

@@ -10,14 +10,12 @@ from pijit.capture.boxing import box, call_helper, expect, is_object
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.hints import place_of, remember
 from pijit.capture.inputs import LONGEST_GUARDED, Source
-from pijit.capture.kinds import DICT, EMPTY
 from pijit.capture.lifetimes import overwrite
 from pijit.capture.nodes import (
     NONE,
     Compound,
     Constant,
     NativeNode,
-    Species,
     ValueNode,
     as_number,
     constant_value,
@@ -31,6 +29,7 @@ from pijit.capture.slots import Layout, Slot
 from pijit.capture.state import ENTRIES, WORLD
 from pijit.capture.storage import layout_in, lower, read_item, stored_fields
 from pijit.capture.tracer import Tracer
+from pijit.deopt.kinds import DICT, EMPTY, Species
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value

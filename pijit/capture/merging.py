@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from pijit.capture.boxing import box, is_view
 from pijit.capture.effort import MOST_VERSIONS
-from pijit.capture.kinds import BY_VALUE
 from pijit.capture.lifetimes import retire_differing
 from pijit.capture.nodes import (
     ArrayNode,
@@ -19,7 +18,6 @@ from pijit.capture.nodes import (
     NumberNode,
     ObjectNode,
     Ref,
-    Same,
     ValueNode,
 )
 from pijit.capture.origins import NO_ORIGIN, origin_of, sort_of, with_known_origin
@@ -28,6 +26,7 @@ from pijit.capture.state import NULL, Frame, State
 from pijit.capture.storage import CONTAINERS, admit, keep_out_nan, keep_shared_tuples, lower
 from pijit.capture.tracer import Leave, Tracer
 from pijit.capture.views import held_twice, keep_identities
+from pijit.deopt.kinds import BY_VALUE, Same
 from pijit.errors import Reason
 from pijit.ir.graph import Block, Edge, Op, Value
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import collections
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pijit.capture.facts import UNKNOWN
+from pijit.deopt.kinds import SLICE, TUPLE, Kind, Species
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Const, Value
 from pijit.ir.types import DTYPES, is_native
@@ -55,30 +55,6 @@ class ObjectNode(ValueNode):
     source: int | None = None
 
 
-@dataclass(frozen=True)
-class Species:
-    """A class of container, with a defaultdict's factory or a deque's greatest length."""
-
-    cls: type
-    parameter: Any = None
-
-    @property
-    def is_boxed_as_it_is(self) -> bool:
-        return self.cls in (list, dict)
-
-    def make(self, boxed: Any = ()) -> Any:
-        """The real container, from the list or dict as which a native one is boxed.
-
-        A set's items are added in their first order, which gives the table, and so the order of
-        iteration, that CPython would have had.
-        """
-        if self.cls is collections.deque:
-            return collections.deque(boxed, self.parameter)
-        if self.cls is collections.defaultdict:
-            return collections.defaultdict(self.parameter, boxed)
-        return self.cls(list(boxed) if self.cls is set else boxed)
-
-
 @dataclass(frozen=True, eq=False)
 class NativeNode(ValueNode):
     """A container that lives in native code, and the place where it was made."""
@@ -90,22 +66,6 @@ class NativeNode(ValueNode):
     @property
     def cls(self) -> type:
         return self.species.cls
-
-
-@dataclass(frozen=True, eq=False)
-class Kind:
-    """A class of object that need not exist, and how to make it when it must.
-
-    `make(data, *parts)` gives the object. A kind that can contain itself is made with no parts,
-    and then `fill(object, data, *parts)` completes it. `moving` lists the parts that each turn of a
-    loop changes.
-    """
-
-    name: str
-    cls: Callable[[Any], type | None]
-    make: Callable[..., Any]
-    fill: Callable[..., Any] | None = None
-    moving: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,23 +86,8 @@ class Ref(ValueNode):
     site: Hashable
 
 
-@dataclass(frozen=True, eq=False)
-class Same:
-    """Makes any object hashable, by identity."""
-
-    target: Any
-
-    def __hash__(self) -> int:
-        return id(self.target)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Same) and other.target is self.target
-
-
 NONE = Constant(None)
 
-TUPLE = Kind("tuple", lambda cls: cls, lambda cls, *items: tuple.__new__(cls, items))
-SLICE = Kind("slice", lambda _: slice, lambda _, *bounds: slice(*bounds))
 
 PYTHON_CLASSES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 LONGEST_TUPLE = 64

@@ -11,10 +11,7 @@ import numpy as np
 from pijit import library
 from pijit.capture.boxing import box_copy, select_object
 from pijit.capture.foreign import Arguments, Keywords, Trust, call_python
-from pijit.capture.kinds import CHARACTER, LIST, RANGE
 from pijit.capture.nodes import (
-    SLICE,
-    TUPLE,
     ArrayNode,
     Compound,
     Constant,
@@ -33,7 +30,8 @@ from pijit.capture.plain import holds_containers
 from pijit.capture.reading import as_constant
 from pijit.capture.sequences import known_items
 from pijit.capture.tracer import Tracer
-from pijit.errors import MEETS_NUMPY, Reason
+from pijit.deopt.kinds import CHARACTER, LIST, RANGE, SLICE, TUPLE
+from pijit.errors import Reason
 from pijit.ir.graph import Const, Value
 from pijit.library.catalogue import may_use_fft_backend
 from pijit.library.protocol import Unsupported
@@ -159,7 +157,7 @@ def _forbid_wrapping(value: Value) -> None:
     while waiting:
         op = waiting.pop().op
         if op and op.exit and op.exit.reason is Reason.OVERFLOW:
-            op.exit = replace(op.exit, detail=MEETS_NUMPY)
+            op.exit = replace(op.exit, detail="it meets a NumPy integer", must_fit=True)
         elif op and op.name.startswith(_BITWISE) and len(seen) < _MOST_TRACED:
             waiting += (fresh := set(op.operands) - seen)
             seen |= fresh

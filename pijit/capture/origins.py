@@ -18,7 +18,8 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from pijit.capture.nodes import TUPLE, Compound, Constant, NumberNode, ValueNode, as_number
+from pijit.capture.nodes import Compound, Constant, NumberNode, ValueNode, as_number
+from pijit.deopt.kinds import TUPLE
 from pijit.ir.aliases import sources_of
 from pijit.ir.builder import constant_object
 from pijit.ir.graph import Const, Graph, Value

@@ -14,10 +14,7 @@ from pijit.capture.classes import PLAIN_CLASSES, is_immutable
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.feedback import loosened
 from pijit.capture.foreign import Arguments, Keywords, Trust, call_python
-from pijit.capture.kinds import CHARACTER, LIST, RANGE
 from pijit.capture.nodes import (
-    SLICE,
-    TUPLE,
     ArrayNode,
     Compound,
     Constant,
@@ -31,6 +28,7 @@ from pijit.capture.nodes import (
 )
 from pijit.capture.origins import sort_of
 from pijit.capture.tracer import Tracer
+from pijit.deopt.kinds import CHARACTER, LIST, RANGE, SLICE, TUPLE
 from pijit.errors import Reason
 from pijit.ir.types import Dict, List, Record, Scalar
 from pijit.library.protocol import Unsupported, WillRaise

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from pijit.capture.decode import Decoded
+from pijit.bytecode.decode import Decoded
 from pijit.capture.slots import Identified, Layout, Nested, Slot
 from pijit.ir.types import Record
 
@@ -55,7 +55,7 @@ class Plans:
     """Sites that are `real` make Python objects; `layouts` holds the items of the native ones.
 
     Containers that meet in one variable may be aliases, so their sites share a fate. `kept`
-    names, by the id of their code, the variables whose arrays' deaths may be seen, and `assigned`
+    names, by the name of their code, the variables whose arrays' deaths may be seen, and `assigned`
     the attributes and globals that are written both by the captured code and around opaque calls.
     At the `inspected` instructions a callee may read its caller's variables. `unheld` are the paths
     of the objects that must not be inputs, since an input lives until the call ends.
@@ -63,7 +63,7 @@ class Plans:
 
     real: set[Hashable] = field(default_factory=set)
     layouts: dict[Hashable, Layout] = field(default_factory=dict)
-    kept: set[tuple[int, str]] = field(default_factory=set)
+    kept: set[tuple[str, str]] = field(default_factory=set)
     inspected: dict[Decoded, frozenset[int]] = field(default_factory=dict)
     unheld: set[str] = field(default_factory=set)
     factories: list[Any] = field(default_factory=list)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pijit.capture.instructions import Opcode
+from pijit.bytecode.instructions import Opcode
 from pijit.capture.nodes import ArrayNode, NumberNode, ObjectNode, ValueNode
 from pijit.ir.graph import Op
 from pijit.ir.types import Array

@@ -12,10 +12,10 @@ from pijit.capture.classes import class_lookup, is_known_by_identity, is_mutable
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.hints import place_of, remember
 from pijit.capture.inputs import Source
-from pijit.capture.kinds import CELL
 from pijit.capture.lifetimes import overwrite
 from pijit.capture.nodes import Compound, Constant, ObjectNode, ValueNode, node_of
 from pijit.capture.tracer import Tracer
+from pijit.deopt.kinds import CELL
 from pijit.errors import Reason
 from pijit.ir.builder import constant_object
 from pijit.ir.graph import Value

@@ -15,21 +15,21 @@ import functools
 import types
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 
+from pijit.bytecode.cfg import liveness
+from pijit.bytecode.decode import Decoded
 from pijit.capture.classes import PLAIN_CLASSES
-from pijit.capture.decode import Decoded
-from pijit.capture.flow import liveness
 from pijit.capture.inputs import Inputs
-from pijit.capture.kinds import REMAINS
 from pijit.capture.nodes import ArrayNode, Compound, ObjectNode, Ref, ValueNode
 from pijit.capture.plans import Plans
 from pijit.capture.state import Frame
+from pijit.deopt.kinds import REMAINS
 from pijit.ir.aliases import sources_of, viewed
 from pijit.ir.graph import Const, Graph, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.types import Array, Dict, List, Scalar
 
 Heap = Mapping[Ref, ValueNode]
-Variable = tuple[int, str]
+Variable = tuple[str, str]
 
 _liveness = functools.lru_cache(maxsize=256)(liveness)
 
@@ -104,7 +104,7 @@ class Retention:
 
     def mortals(self, frame: Frame, name: str, heap: Heap) -> list[Value]:
         """The mortal values that a variable holds."""
-        variable = id(frame.code), name
+        variable = frame.decoded.name, name
         leaves = dict.fromkeys(leaves_of(filter(None, [frame.locals.get(name)]), heap))
         found = [value for value in leaves if self.is_mortal(value)]
         if variable in self._plans.kept:

@@ -9,9 +9,7 @@ from pijit.capture.boxing import box, expect
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.hints import place_of
 from pijit.capture.inputs import LONGEST_GUARDED
-from pijit.capture.kinds import CHARACTER, EMPTY, LIST, RANGE
 from pijit.capture.nodes import (
-    TUPLE,
     ArrayNode,
     Compound,
     Constant,
@@ -27,6 +25,7 @@ from pijit.capture.slots import layout_of
 from pijit.capture.state import ITEMS
 from pijit.capture.storage import SEQUENCES, lower, read_item, species_of
 from pijit.capture.tracer import Tracer
+from pijit.deopt.kinds import CHARACTER, EMPTY, LIST, RANGE, TUPLE
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value

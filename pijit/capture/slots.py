@@ -14,13 +14,13 @@ from pijit.capture.nodes import (
     NativeNode,
     NumberNode,
     ObjectNode,
-    Species,
     ValueNode,
     as_number,
     number_node,
     tuple_node,
 )
 from pijit.capture.origins import NO_ORIGIN, origin_of
+from pijit.deopt.kinds import Species
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
 from pijit.ir.types import BOOL, FLOAT, INT, OBJECT, Array, Record, Scalar, Type, join

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pijit.capture import resume
 from pijit.capture.nodes import (
     ArrayNode,
     Compound,
@@ -21,6 +20,7 @@ from pijit.capture.nodes import (
 from pijit.capture.origins import origin_of
 from pijit.capture.retention import Retention
 from pijit.capture.state import CallStack, Checkpoint, Frame, State, suspend
+from pijit.deopt import resume
 from pijit.ir.graph import Const, Snapshot, Value
 from pijit.library.values import Flavour
 

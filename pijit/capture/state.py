@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import itertools
 import types
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -12,29 +11,26 @@ from typing import Any
 
 import numpy as np
 
-from pijit.capture import resume
+from pijit.bytecode.cfg import flow
+from pijit.bytecode.decode import Decoded
+from pijit.bytecode.instructions import Instruction, Opcode
 from pijit.capture.classes import PLAIN_CLASSES
-from pijit.capture.decode import Decoded, decode
 from pijit.capture.facts import ConstantInfo
-from pijit.capture.flow import flow
-from pijit.capture.instructions import Instruction, Opcode
-from pijit.capture.kinds import CHARACTER, DICT, EMPTY, LIST
 from pijit.capture.nodes import (
     PYTHON_CLASSES,
-    TUPLE,
     ArrayNode,
     Compound,
     Constant,
-    Kind,
     NativeNode,
     NumberNode,
     ObjectNode,
     Ref,
-    Same,
     ValueNode,
     constant_value,
 )
 from pijit.capture.prelude.generators import REAL
+from pijit.deopt import resume
+from pijit.deopt.kinds import CHARACTER, DICT, EMPTY, GENERATOR, LIST, TUPLE, Same, Suspended
 from pijit.ir.graph import Block, Const, Snapshot, Value
 from pijit.ir.types import Record
 from pijit.library.values import Flavour
@@ -53,7 +49,7 @@ def is_prelude(table: dict[str, Any]) -> bool:
 
     A module says so of all its functions with `__pijit_prelude__ = True`.
     """
-    return "__pijit_prelude__" in table or table.get("__name__") == "pijit.gradients"
+    return "__pijit_prelude__" in table
 
 
 @dataclass(frozen=True)
@@ -140,40 +136,8 @@ class Frame:
         return names
 
 
-@dataclass(frozen=True)
-class Suspended:
-    """Where a generator stands. Its compound's parts are these locals, then its stack."""
-
-    code: Same
-    globals: Same
-    index: int
-    names: tuple[str, ...]
-
-
 def _is_between_items(decoded: Decoded, index: int) -> bool:
     return not index or decoded.instructions[index - 1].opcode is Opcode.YIELD
-
-
-def _make_generator(data: Suspended, *values: Any) -> Any:
-    code, split = data.code.target, len(data.names)
-    named = zip(data.names, values, strict=False)
-    variables = {name: value for name, value in named if value is not resume.NULL}
-    if code in REAL and _is_between_items(decode(code), data.index):
-        return REAL[code](*(variables[name] for name in decode(code).parameters))
-    if data.index:
-        stack = list(values[split:])
-        frame = resume.Frame(code, data.globals.target, data.index, variables, stack)
-        return resume.suspended_generator(frame)
-    cells = tuple(variables[name] for name in code.co_freevars)
-    function = types.FunctionType(code, data.globals.target, closure=cells)
-    names = list(decode(code).parameters)
-    keywords = variables[names.pop()] if code.co_flags & inspect.CO_VARKEYWORDS else {}
-    extra = variables[names.pop()] if code.co_flags & inspect.CO_VARARGS else ()
-    keywords |= {name: variables[name] for name in names[code.co_argcount :]}
-    return function(*(variables[name] for name in names[: code.co_argcount]), *extra, **keywords)
-
-
-GENERATOR = Kind("generator", lambda _: None, _make_generator)
 
 
 def _holds_objects(node: ValueNode) -> bool:
@@ -191,7 +155,8 @@ def suspend(frame: Frame) -> Compound:
         holding = (name for name, node in frame.locals.items() if _holds_objects(node))
         needed = needed.union(frame.decoded.parameters, holding)
     names = tuple(sorted(needed & frame.locals.keys()))
-    data = Suspended(Same(frame.code), Same(frame.globals), frame.index, names)
+    builtin = REAL.get(frame.code) if _is_between_items(frame.decoded, frame.index) else None
+    data = Suspended(Same(frame.code), Same(frame.globals), frame.index, names, builtin)
     return Compound(GENERATOR, (*(frame.locals[name] for name in names), *frame.stack), data)
 
 
@@ -235,7 +200,7 @@ class State:
     @property
     def context(self) -> Hashable:
         """This instruction, as reached through these calls."""
-        return tuple([(id(frame.decoded.code), frame.index) for frame in self.frames])
+        return tuple([(frame.decoded.name, frame.index) for frame in self.frames])
 
     @property
     def is_differentiating(self) -> bool:

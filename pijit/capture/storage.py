@@ -8,16 +8,13 @@ from dataclasses import replace
 
 from pijit.capture.boxing import box, stand_in
 from pijit.capture.facts import UNKNOWN
-from pijit.capture.kinds import DICT, EMPTY, LIST
 from pijit.capture.nodes import (
-    TUPLE,
     ArrayNode,
     Compound,
     Constant,
     NativeNode,
     NumberNode,
     Ref,
-    Species,
     ValueNode,
     as_number,
     constant_value,
@@ -40,6 +37,7 @@ from pijit.capture.slots import (
 )
 from pijit.capture.tracer import Tracer
 from pijit.capture.views import as_item
+from pijit.deopt.kinds import DICT, EMPTY, LIST, TUPLE, Species
 from pijit.errors import Reason
 from pijit.ir.graph import Value
 from pijit.ir.types import INT, Dict, List, Scalar

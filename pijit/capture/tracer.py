@@ -8,13 +8,13 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from pijit.bytecode.decode import Decoded
+from pijit.bytecode.instructions import Opcode
 from pijit.capture import fp_errors, room
-from pijit.capture.decode import Decoded
 from pijit.capture.effort import Effort
 from pijit.capture.facts import ConstantInfo
 from pijit.capture.feedback import Feedback
 from pijit.capture.inputs import Inputs
-from pijit.capture.instructions import Opcode
 from pijit.capture.nodes import Ref, ValueNode, as_number
 from pijit.capture.origins import Origins
 from pijit.capture.plans import Plans, RestartCapture
@@ -165,7 +165,7 @@ class Tracer:
         """This instruction, wherever its function is inlined. The prelude counts as its caller."""
         path = []
         for frame in reversed(self.state.frames):
-            path.append((id(frame.code), frame.index))
+            path.append((frame.decoded.name, frame.index))
             if not frame.in_prelude:
                 break
         return tuple(path)

@@ -8,14 +8,11 @@ from typing import Any
 
 from pijit.capture.classes import is_plain_tuple
 from pijit.capture.inputs import Source
-from pijit.capture.kinds import DICT, INSTANCE, LIST
 from pijit.capture.marks import LEAF, STATIC, Tree
 from pijit.capture.nodes import (
-    TUPLE,
     ArrayNode,
     Compound,
     Constant,
-    Kind,
     ValueNode,
     as_number,
     number_node,
@@ -23,6 +20,7 @@ from pijit.capture.nodes import (
 )
 from pijit.capture.state import ENTRIES, ITEMS
 from pijit.capture.tracer import Tracer
+from pijit.deopt.kinds import DICT, INSTANCE, LIST, TUPLE, Kind
 from pijit.ir.graph import Value
 from pijit.ir.types import Array
 from pijit.library.protocol import WillRaise

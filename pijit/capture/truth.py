@@ -9,14 +9,9 @@ from pijit.capture.calls import apply_now
 from pijit.capture.classes import is_immutable
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.identity import is_singleton
-from pijit.capture.nodes import (
-    TUPLE,
-    ValueNode,
-    as_number,
-    constant_value,
-    parts_of,
-)
+from pijit.capture.nodes import ValueNode, as_number, constant_value, parts_of
 from pijit.capture.tracer import Tracer
+from pijit.deopt.kinds import TUPLE
 from pijit.errors import Reason
 from pijit.ir.graph import Value
 from pijit.ir.types import BOOL

@@ -5,17 +5,16 @@ from __future__ import annotations
 import collections
 from dataclasses import replace
 
+from pijit.bytecode.cfg import Region, flow
+from pijit.bytecode.instructions import Opcode
 from pijit.capture import intrinsics, opcodes  # noqa: F401
 from pijit.capture.boxing import Pending, expect
-from pijit.capture.flow import Region, flow
 from pijit.capture.foreign import recheck
 from pijit.capture.handlers import HANDLERS, Finish, Jump, Outcome
 from pijit.capture.identity import with_origin
 from pijit.capture.inlining import Invoke, call_context
 from pijit.capture.inspection import expect_readers_in_handlers
-from pijit.capture.instructions import Opcode
 from pijit.capture.iterators import LONGEST_UNROLLED, is_worth_unrolling
-from pijit.capture.kinds import EXHAUSTED, Spent
 from pijit.capture.lifetimes import Held, release_late
 from pijit.capture.loops import LoopCapture
 from pijit.capture.merging import merge
@@ -27,6 +26,7 @@ from pijit.capture.recursion import Finished, Recursion
 from pijit.capture.state import Frame, State, suspend
 from pijit.capture.tracer import Declined, Fact, Leave, Tracer
 from pijit.capture.views import keep_identities
+from pijit.deopt.kinds import EXHAUSTED, Spent
 from pijit.errors import Reason
 from pijit.library.protocol import Unsupported
 

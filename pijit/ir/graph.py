@@ -62,7 +62,8 @@ class Snapshot:
 class Exit:
     """Where to go when a check fails. `site` names the speculation, so that it can be dropped.
 
-    An overflow that `may_be_excused` can yet be passed over, so its check proves nothing.
+    An overflow that `may_be_excused` can yet be passed over, so its check proves nothing. One that
+    `must_fit` may not, even if only the result's low bits are used.
     """
 
     snapshot: Snapshot
@@ -71,6 +72,7 @@ class Exit:
     site: Any = None
     detail: str = ""
     may_be_excused: bool = False
+    must_fit: bool = False
 
 
 @dataclass(eq=False)

@@ -6,7 +6,6 @@ branch, a size or an index needs its result.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -17,8 +16,8 @@ from pijit.errors import Reason, ShardingError
 from pijit.ir.graph import Block, Const, Graph, Op, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.containers import ListValue
+from pijit.ir.ops.objects import Role
 from pijit.ir.ops.table import Failed
-from pijit.ir.traits import uses_in
 from pijit.ir.types import BOOL, INT, OBJECT, Array, Dict, Scalar
 from pijit.parallel.memory import Buffer, Window, packed_strides
 from pijit.parallel.nodes import LONGEST_CHAIN, Node, known
@@ -81,7 +80,6 @@ class Unroller:
         self.boxes: dict[Node, Window] = {}
         self.arguments: dict[Node, Buffer] = {}
         self._held: dict[Value, Held] = {}
-        self._used = {value for block in graph.blocks() for value in uses_in(block)}
         self._accesses = 0
         blocks = graph.blocks()
         self._headers = {
@@ -303,14 +301,13 @@ class Unroller:
     def _call(self, op: Op) -> Sequence[Held]:
         """The calls with which capture builds a container are left for the caller to make."""
         operands = list(map(self.node, op.operands))
-        is_library = op.exit and op.exit.detail
-        is_filling = op.result not in self._used
-        if is_library or not (is_filling or isinstance(operands[0].value, functools.partial)):
+        role = op.attrs.get("role")
+        if role in (None, Role.PROGRAM, Role.BOX_NUMBER):
             for buffer in (buffer for node in operands for buffer in self._lent.get(node, ())):
                 buffer.is_lent = True
             return [self._apply(op, operands)]
         node = self._packed(op.name, operands, op.attrs)
-        if is_filling and not node.is_known:
+        if role is Role.FILL and not node.is_known:
             self.packing.append(node)
         return [node]
 

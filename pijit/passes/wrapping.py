@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from pijit.errors import MEETS_NUMPY, Reason
+from pijit.errors import Reason
 from pijit.ir.dominance import control_flow
 from pijit.ir.graph import Block, Graph, Op, Value
 from pijit.ir.types import INT
@@ -96,7 +96,7 @@ def _count_uses(blocks: Sequence[Block]) -> Counter[Value]:
 
 def _grows(op: Op) -> bool:
     """Whether the op exits only so that CPython can make a longer integer."""
-    return bool(op.exit and op.exit.reason is Reason.OVERFLOW and op.exit.detail != MEETS_NUMPY)
+    return bool(op.exit and op.exit.reason is Reason.OVERFLOW and not op.exit.must_fit)
 
 
 def _read_for_low_bits(op: Op, is_masked: bool) -> Sequence[Value]:

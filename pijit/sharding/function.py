@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pijit import settings
-from pijit.capture.decode import decode
+from pijit.bytecode.decode import decode
 from pijit.capture.feedback import Expectation
 from pijit.decorator import Jit
 from pijit.errors import CompilerError, Error, GraphBreakError, Location, Reason, ShardingError

@@ -7,13 +7,13 @@ from types import FunctionType
 from typing import Any
 
 from pijit import declarations, pipeline
-from pijit.capture.callsite import is_call_site
+from pijit.bytecode.start import Start
 from pijit.capture.feedback import Feedback
-from pijit.capture.graphs import Start, capture
+from pijit.capture.graphs import capture
 from pijit.capture.inputs import Inputs
 from pijit.capture.tracer import Declined
 from pijit.errors import ShardingError
-from pijit.ir.graph import Const, Graph
+from pijit.ir.graph import Graph
 from pijit.ir.types import Array
 from pijit.journal import Event, Journal
 from pijit.options import Options
@@ -110,8 +110,7 @@ def refusal(name: str, event: Event) -> ShardingError:
 def _drop_call_sites(graph: Graph) -> None:
     """They hold the user's globals, which must not travel to a worker."""
     for op in graph.ops():
-        first = op.operands[0] if op.name == "call_pure" else None
-        if isinstance(first, Const) and is_call_site(first.value):
+        if op.attrs.pop("framed", False):
             op.operands = op.operands[1:]
 
 

@@ -12,8 +12,9 @@ import pytest
 
 import pijit
 from pijit import grad
+from pijit.bytecode.start import Start
 from pijit.capture.feedback import Feedback
-from pijit.capture.graphs import Start, capture
+from pijit.capture.graphs import capture
 from pijit.ir.evaluator import evaluate
 from pijit.pipeline import optimise
 

@@ -6,10 +6,11 @@ import os
 import numpy as np
 import pytest
 
+from pijit.bytecode.instructions import Opcode
+from pijit.bytecode.start import Start
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.feedback import Feedback
-from pijit.capture.graphs import Start, capture
-from pijit.capture.instructions import Opcode
+from pijit.capture.graphs import capture
 
 X = np.ones((4, 6), dtype=np.float32)
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 from unittest import mock
 
 from pijit import compiler, pipeline, reentry
-from pijit.capture import resume
 from pijit.capture.snapshots import rebuild
+from pijit.deopt import resume
 from pijit.ir import evaluator
 from pijit.ir.ops.table import Failed
 from pijit.ir.verifier import verify

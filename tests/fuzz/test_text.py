@@ -6,8 +6,9 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pijit.bytecode.start import Start
 from pijit.capture.feedback import Feedback
-from pijit.capture.graphs import Start, capture
+from pijit.capture.graphs import capture
 from pijit.errors import CompilerError
 from pijit.ir.parser import parse_graph
 from pijit.ir.text import format_graph

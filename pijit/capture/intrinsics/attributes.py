@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from pijit import library
+from pijit.bytecode.cfg import EVALUATORS
 from pijit.capture.boxing import box, expect, is_object
 from pijit.capture.calls import call, call_special, intrinsic
 from pijit.capture.classes import (
@@ -27,7 +28,6 @@ from pijit.capture.classes import (
     stored_attribute,
 )
 from pijit.capture.facts import UNKNOWN
-from pijit.capture.flow import EVALUATORS
 from pijit.capture.hints import remember
 from pijit.capture.inlining import (
     EVALUATING_PACKAGES,
@@ -38,12 +38,10 @@ from pijit.capture.inlining import (
     invoke_prelude,
 )
 from pijit.capture.inputs import Source
-from pijit.capture.kinds import INSTANCE, METHOD, RANGE, SUPER
 from pijit.capture.lifetimes import overwrite
 from pijit.capture.nodes import (
     NONE,
     PYTHON_CLASSES,
-    SLICE,
     ArrayNode,
     Compound,
     Constant,
@@ -66,6 +64,7 @@ from pijit.capture.reading import (
 )
 from pijit.capture.sequences import item_at
 from pijit.capture.tracer import Leave, Tracer
+from pijit.deopt.kinds import INSTANCE, METHOD, RANGE, SLICE, SUPER
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value

@@ -16,11 +16,9 @@ from pijit.capture.boxing import box
 from pijit.capture.calls import call, intrinsic
 from pijit.capture.differentiable import call_substitute
 from pijit.capture.inlining import Result
-from pijit.capture.kinds import PARTIAL
 from pijit.capture.marks import Tree
 from pijit.capture.nodes import (
     NONE,
-    TUPLE,
     ArrayNode,
     Compound,
     Constant,
@@ -36,6 +34,7 @@ from pijit.capture.nodes import (
 from pijit.capture.plain import holds_containers
 from pijit.capture.tracer import Leave, Tracer
 from pijit.capture.trees import children_in, flatten, leaf_node, leaf_value, leaves_like, rebuild
+from pijit.deopt.kinds import PARTIAL, TUPLE
 from pijit.errors import GradientError, Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value

@@ -12,7 +12,6 @@ from pijit.capture.foreign import Trust, call_function
 from pijit.capture.hints import place_of, remember
 from pijit.capture.inlining import Result, invoke_prelude
 from pijit.capture.intrinsics.iteration import iterable
-from pijit.capture.kinds import FORWARD, LIST
 from pijit.capture.nodes import (
     LONGEST_TUPLE,
     NONE,
@@ -29,6 +28,7 @@ from pijit.capture.sequences import is_sequence, known_items, length, position_i
 from pijit.capture.state import ITEMS
 from pijit.capture.storage import lower, read_item, stored_fields
 from pijit.capture.tracer import Tracer
+from pijit.deopt.kinds import FORWARD, LIST
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from pijit.bytecode.instructions import Opcode
 from pijit.capture.calls import intrinsic
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.foreign import call_python
 from pijit.capture.inlining import Result, invoke_prelude
-from pijit.capture.instructions import Opcode
 from pijit.capture.iterators import (
     advance,
     is_generator,
@@ -25,10 +25,8 @@ from pijit.capture.iterators import (
     iterate,
     new,
 )
-from pijit.capture.kinds import BACKWARD, ENUMERATE, INDICES, RANGE, ZIP
 from pijit.capture.nodes import (
     NONE,
-    TUPLE,
     ArrayNode,
     Compound,
     Constant,
@@ -42,6 +40,7 @@ from pijit.capture.nodes import (
 from pijit.capture.prelude import generators, protocols, reductions
 from pijit.capture.sequences import is_sequence, length
 from pijit.capture.tracer import Tracer
+from pijit.deopt.kinds import BACKWARD, ENUMERATE, INDICES, RANGE, TUPLE, ZIP
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.library.protocol import Unsupported, WillRaise

@@ -16,19 +16,15 @@ from pijit.capture.foreign import Trust, call_function, call_python
 from pijit.capture.hints import place_of, remember
 from pijit.capture.inlining import Result, invoke_prelude
 from pijit.capture.intrinsics.iteration import iterable
-from pijit.capture.kinds import EMPTY, LIST, RANGE
 from pijit.capture.lifetimes import overwrite
 from pijit.capture.nodes import (
     LONGEST_TUPLE,
     NONE,
-    SLICE,
-    TUPLE,
     ArrayNode,
     Compound,
     Constant,
     NativeNode,
     ObjectNode,
-    Species,
     ValueNode,
     as_number,
     constant_value,
@@ -45,6 +41,7 @@ from pijit.capture.state import ITEMS
 from pijit.capture.storage import lower, stored_fields
 from pijit.capture.tracer import Tracer
 from pijit.capture.truth import require_comparable
+from pijit.deopt.kinds import EMPTY, LIST, RANGE, SLICE, TUPLE, Species
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const
 from pijit.library.operands import expect

@@ -21,10 +21,8 @@ from pijit.capture.foreign import Trust, call_function, call_python
 from pijit.capture.identity import possible_classes
 from pijit.capture.inlining import Result
 from pijit.capture.intrinsics.attributes import exact_class, tells_its_class
-from pijit.capture.kinds import PARTIAL, SUPER
 from pijit.capture.nodes import (
     NONE,
-    SLICE,
     Compound,
     Constant,
     ObjectNode,
@@ -36,6 +34,7 @@ from pijit.capture.nodes import (
 from pijit.capture.plain import is_plain
 from pijit.capture.reading import class_member, guard_bases, load_cell
 from pijit.capture.tracer import Leave, Tracer
+from pijit.deopt.kinds import PARTIAL, SLICE, SUPER
 from pijit.errors import Reason
 from pijit.ir.types import FLOAT
 from pijit.library.protocol import Unsupported

@@ -17,10 +17,8 @@ from pijit.capture.classes import is_immutable, is_mutable_class
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.identity import address_of, identical
 from pijit.capture.inlining import Invoke, Result, function_of, invoke_prelude
-from pijit.capture.kinds import CHARACTER, VIEW
 from pijit.capture.nodes import (
     NONE,
-    TUPLE,
     ArrayNode,
     Constant,
     NumberNode,
@@ -37,6 +35,7 @@ from pijit.capture.reading import as_constant, class_member, guard_bases, requir
 from pijit.capture.sequences import code_point, is_sequence, length
 from pijit.capture.tracer import Tracer
 from pijit.capture.truth import condition_of, is_true, require_comparable
+from pijit.deopt.kinds import CHARACTER, TUPLE, VIEW
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value

@@ -14,7 +14,6 @@ from pijit.capture.facts import UNKNOWN
 from pijit.capture.foreign import Trust, call_function
 from pijit.capture.inlining import Result, invoke_prelude
 from pijit.capture.intrinsics.iteration import iterable
-from pijit.capture.kinds import DICT, DICT_ITERATOR, VIEW
 from pijit.capture.mappings import DICTS, NO_VALUE, constant_key, find, new_table, put
 from pijit.capture.nodes import (
     NONE,
@@ -31,6 +30,7 @@ from pijit.capture.prelude import containers
 from pijit.capture.reading import class_member
 from pijit.capture.storage import species_of
 from pijit.capture.tracer import Leave, Tracer
+from pijit.deopt.kinds import DICT, DICT_ITERATOR, VIEW
 from pijit.errors import Reason
 from pijit.ir.builder import constant_object
 from pijit.library.protocol import Unsupported

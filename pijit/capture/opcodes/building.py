@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from pijit.bytecode.instructions import Opcode
 from pijit.capture.boxing import Pending, box
 from pijit.capture.calls import apply, apply_now
 from pijit.capture.classes import PLAIN_CLASSES
@@ -13,18 +14,14 @@ from pijit.capture.facts import UNKNOWN
 from pijit.capture.foreign import Trust, call_function
 from pijit.capture.handlers import Outcome, drop, handles, pop, push
 from pijit.capture.inlining import Invoke, invoke_prelude
-from pijit.capture.instructions import Opcode
 from pijit.capture.intrinsics.lists import new_list
 from pijit.capture.intrinsics.tables import known_entries
 from pijit.capture.iterators import is_generator, is_iterable
-from pijit.capture.kinds import DICT, FUNCTION, FunctionData
 from pijit.capture.mappings import LARGEST_UNBUILT, NO_VALUE, constant_key, new_table, put
 from pijit.capture.nodes import (
-    TUPLE,
     Compound,
     Constant,
     ObjectNode,
-    Same,
     ValueNode,
     as_number,
     constant_value,
@@ -36,6 +33,7 @@ from pijit.capture.plain import is_plain
 from pijit.capture.prelude import containers
 from pijit.capture.sequences import is_sequence, known_items, unpack
 from pijit.capture.tracer import Tracer
+from pijit.deopt.kinds import DICT, FUNCTION, TUPLE, FunctionData, Same
 from pijit.ir.builder import constant
 from pijit.library.protocol import Unsupported, WillRaise
 

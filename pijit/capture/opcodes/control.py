@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
+from pijit.bytecode.decode import decode
+from pijit.bytecode.instructions import Opcode
 from pijit.capture.calls import apply, call
-from pijit.capture.decode import decode
 from pijit.capture.handlers import Finish, Jump, Outcome, handles, pop, push
 from pijit.capture.inlining import Invoke
-from pijit.capture.instructions import Opcode
 from pijit.capture.intrinsics.tables import known_entries
 from pijit.capture.iterators import advance, advance_real, is_iterator
 from pijit.capture.mappings import LARGEST_UNBUILT
 from pijit.capture.nodes import Compound, Ref, ValueNode
 from pijit.capture.opcodes.variables import special_method
 from pijit.capture.sequences import is_sequence, known_items, unpack
-from pijit.capture.state import NULL, Frame, Suspended
+from pijit.capture.state import NULL, Frame
 from pijit.capture.tracer import Leave, Tracer
 from pijit.capture.truth import is_true
+from pijit.deopt.kinds import Suspended
 from pijit.errors import Reason
 from pijit.library.protocol import Unsupported, WillRaise
 

@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
+from pijit.bytecode.instructions import Opcode
 from pijit.capture import mappings
 from pijit.capture.calls import apply_now
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.handlers import Outcome, handles, pop, push
-from pijit.capture.instructions import Opcode
 from pijit.capture.intrinsics.attributes import exact_class, load
 from pijit.capture.intrinsics.objects import is_instance
-from pijit.capture.nodes import (
-    NONE,
-    TUPLE,
-    Constant,
-    ValueNode,
-    constant_value,
-    parts_of,
-    tuple_node,
-)
+from pijit.capture.nodes import NONE, Constant, ValueNode, constant_value, parts_of, tuple_node
 from pijit.capture.reading import class_member
 from pijit.capture.tracer import Tracer
 from pijit.capture.truth import is_true
+from pijit.deopt.kinds import TUPLE
 from pijit.library.protocol import Unsupported, WillRaise
 
 _SEQUENCE_FLAG, _MAPPING_FLAG, _MATCHES_SELF_FLAG = 1 << 5, 1 << 6, 1 << 22

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import inspect
 import types
@@ -76,8 +77,21 @@ def _class_of(value: Any) -> type:
     return type(value)
 
 
+class Role(enum.StrEnum):
+    """What a call is for. A call with no role is to one of pijit's other helpers."""
+
+    PROGRAM = enum.auto()  # the program's own call, to a library or to opaque Python
+    MAKE_TUPLE = enum.auto()  # materialises a named tuple or a slice from its items
+    MAKE_OBJECT = enum.auto()  # materialises another virtual object
+    MAKE_GENERATOR = enum.auto()
+    FILL = enum.auto()  # gives a new object, the first argument, its parts
+    BOX_NUMBER = enum.auto()  # chooses between Python's and NumPy's class for a boxed number
+
+    __repr__ = str.__repr__
+
+
 def _calling(throws: bool) -> Callable[..., Any]:
-    def call(function: Any, *args: Any, keywords: tuple[str, ...] = (), site: Any = None) -> Any:
+    def call(function: Any, *args: Any, keywords: tuple[str, ...] = (), **_: Any) -> Any:
         split = len(args) - len(keywords)
         try:
             return function(*args[:split], **dict(zip(keywords, args[split:], strict=True)))
@@ -146,7 +160,8 @@ define(
     # call(function, *arguments), the last of which are named by `keywords`. An exception is handed
     # to the exit, which throws it. call_pure writes nothing that exists already, so its exit drops
     # an Exception and lets CPython make the call again. Either result may alias the arguments.
-    # Native code puts the frames of a call's `site` in place of those that its first operand makes.
+    # If it is `framed`, the first operand calls the second under fake frames. Native code puts the
+    # frames of a call's `site` in place of those. Its `role` is a Role.
     Row("call", gives(OBJECT), _calling(throws=True), Effect.WORLD),
     Row("call_pure", gives(OBJECT), _calling(throws=False), _READS | Effect.FRESH),
     Row("make_tuple", gives(OBJECT), lambda *items: items, Effect.FRESH),

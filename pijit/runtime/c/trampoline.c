@@ -105,7 +105,7 @@ static int is_library_frame(PyFrameObject *frame) {
     return is_library;
 }
 
-/* The last constant of one is a bare `object`, as capture/callsite.py makes it. */
+/* The last constant of one is a bare `object`, as deopt/fake_frames.py makes it. */
 static int is_call_site(PyFrameObject *frame) {
     PyCodeObject *code = PyFrame_GetCode(frame);
     Py_ssize_t count = PyTuple_GET_SIZE(code->co_consts);

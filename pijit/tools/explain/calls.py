@@ -10,7 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 from pijit import pipeline, settings
-from pijit.capture.graphs import Capture, Start
+from pijit.bytecode.start import Start
+from pijit.capture.graphs import Capture
 from pijit.compiler import Compiler
 from pijit.decorator import Jit, jit
 from pijit.errors import Error, Location

@@ -7,12 +7,12 @@ import enum
 
 import numpy as np
 
-from pijit.capture.callsite import is_call_site
 from pijit.codegen.fallback import FALLBACK
 from pijit.codegen.program import rule_for
 from pijit.errors import Location, Reason
 from pijit.ir.dominance import ControlFlow
 from pijit.ir.graph import Const, Graph, Op
+from pijit.ir.ops.objects import Role
 from pijit.ir.types import Array
 
 _NUMPY_LOOPS = ("matmul", "linalg", "fourier", "draw", "draw_into")
@@ -47,11 +47,11 @@ def lines_of(op: Op) -> frozenset[Location]:
 
 def _is_numpys(op: Op) -> bool:
     """Whether the callee is from NumPy or SciPy, or is given an array."""
-    for value in op.operands:
+    for value in op.operands[1:] if op.attrs.get("framed") else op.operands:
         if not isinstance(value, Const):
             if value.op and value.op.name == "box" and isinstance(value.op.operands[0].type, Array):
                 return True
-        elif callable(value.value) and not is_call_site(value.value):
+        elif callable(value.value):
             owners = (value.value, *(getattr(value.value, n, None) for n in _OWNERS))
             modules = (str(getattr(owner, "__module__", "")) for owner in owners)
             if isinstance(value.value, np.ufunc) or any(m.startswith(_LIBRARIES) for m in modules):
@@ -68,10 +68,10 @@ def mark_of(op: Op) -> Mark | None:
         return Mark.THREADED if op.attrs["kernel"].is_threaded else Mark.FUSED
     if op.name == "leave" or (op.exit and op.exit.reason is Reason.OPAQUE):
         return Mark.PYTHON
+    if op.attrs.get("role") is Role.PROGRAM:
+        return Mark.NUMPY if _is_numpys(op) else Mark.BUILTIN
     if op.name in _CALLS:
-        # A call with no detail is one of capture's own helpers.
-        is_users = op.exit and op.exit.detail
-        return (Mark.NUMPY if _is_numpys(op) else Mark.BUILTIN) if is_users else None
+        return None
     return Mark.NUMPY if op.name in _NUMPY_LOOPS or rule_for(op) is FALLBACK else None
 
 

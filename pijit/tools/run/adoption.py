@@ -52,7 +52,7 @@ def rest_of(
     compiled: Jit[..., Any],
 ) -> _native.Continue | None:
     """A tail call that runs a function from a loop's header, if it can be decoded."""
-    from pijit.capture.decode import DecodeError, decode, index_of
+    from pijit.bytecode.decode import DecodeError, decode, index_of
 
     code = function.__code__
     try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from pijit.capture.graphs import Start
+from pijit.bytecode.start import Start
 from pijit.compiler import Compiler
 from pijit.decorator import Jit
 from pijit.tools.run.budget import Bet, Budget

@@ -25,15 +25,17 @@ from dataclasses import dataclass, field, replace
 from types import CodeType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from pijit.capture import handover, resume
-from pijit.capture.callsite import call_site
-from pijit.capture.decode import Decoded, Handler, Step, register
-from pijit.capture.graphs import Capture, Start
-from pijit.capture.instructions import Instruction, Opcode
+from pijit.bytecode.decode import Decoded, Handler, Step, register
+from pijit.bytecode.instructions import Instruction, Opcode
+from pijit.bytecode.start import Start
+from pijit.capture import handover
+from pijit.capture.graphs import Capture
 from pijit.capture.nodes import ObjectNode, ValueNode
 from pijit.capture.tracer import Declined
 from pijit.compiler import HOT_EXITS, Variant
 from pijit.decorator import Jit
+from pijit.deopt import resume
+from pijit.deopt.fake_frames import call_site
 from pijit.errors import Reason
 from pijit.ir.graph import Const, Exit
 from pijit.journal import Event
@@ -45,7 +47,7 @@ from pijit.tools.run.mortality import death_is_seen
 from pijit.tools.run.toplevel import LoopFunction
 
 if TYPE_CHECKING:
-    from pijit.capture.continuation import Reenter
+    from pijit.deopt.resume_code import Reenter
 
 _PROMOTED = {Opcode.LOAD_GLOBAL: Opcode.LOAD_LOCAL, Opcode.STORE_GLOBAL: Opcode.STORE_LOCAL}
 _END = "that ends the loop"

@@ -16,7 +16,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from pijit import settings
-from pijit.capture.decode import Decoded, DecodeError, decode
+from pijit.bytecode.decode import Decoded, DecodeError, decode
 from pijit.runtime import _native
 from pijit.tools.run.outlines import outline
 

@@ -97,11 +97,6 @@ def withholding_site(chain: Chain) -> Callable[..., Any]:
     return site
 
 
-def is_call_site(value: object) -> bool:
-    constants = value.__code__.co_consts if isinstance(value, FunctionType) else ()
-    return any(each is _MARK for each in constants[-1:])
-
-
 def strip_call_sites(error: BaseException) -> BaseException:
     """Drops the stand-ins from a traceback: the resumed frames are about to take their place."""
     entry = error.__traceback__

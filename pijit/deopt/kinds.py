@@ -1,9 +1,11 @@
-"""The kinds of object that capture keeps as parts, and how each is made when it must exist."""
+"""The kinds of object that can be virtual, and how each is materialised from its parts."""
 
 from __future__ import annotations
 
+import collections
 import enum
 import functools
+import inspect
 import itertools
 import types
 from collections.abc import Callable
@@ -12,7 +14,79 @@ from typing import Any
 
 import numpy as np
 
-from pijit.capture.nodes import SLICE, TUPLE, Kind, Same
+from pijit.bytecode.decode import decode
+from pijit.deopt import resume
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """A class of object that need not exist, and how to make it when it must.
+
+    `make(data, *parts)` gives the object. A kind that can contain itself is made with no parts,
+    and then `fill(object, data, *parts)` completes it. `moving` lists the parts that each
+    iteration of a loop changes.
+    """
+
+    name: str
+    cls: Callable[[Any], type | None]
+    make: Callable[..., Any]
+    fill: Callable[..., Any] | None = None
+    moving: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        _BY_NAME[self.name] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _kind_named, (self.name,)
+
+
+_BY_NAME: dict[str, Kind] = {}
+
+
+def _kind_named(name: str) -> Kind:
+    return _BY_NAME[name]
+
+
+@dataclass(frozen=True, eq=False)
+class Same:
+    """Makes any object hashable, by identity."""
+
+    target: Any
+
+    def __hash__(self) -> int:
+        return id(self.target)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and other.target is self.target
+
+
+@dataclass(frozen=True)
+class Species:
+    """A class of container, with a defaultdict's factory or a deque's greatest length."""
+
+    cls: type
+    parameter: Any = None
+
+    @property
+    def is_boxed_as_it_is(self) -> bool:
+        return self.cls in (list, dict)
+
+    def make(self, boxed: Any = ()) -> Any:
+        """The real container, from the list or dict as which a native one is boxed.
+
+        A set's items are added in their first order, which gives the table, and so the order of
+        iteration, that CPython would have had.
+        """
+        if self.cls is collections.deque:
+            return collections.deque(boxed, self.parameter)
+        if self.cls is collections.defaultdict:
+            return collections.defaultdict(self.parameter, boxed)
+        return self.cls(list(boxed) if self.cls is set else boxed)
+
+
+def number_of_class(number: Any, is_numpy: Any) -> Any:
+    """A NumPy scalar as it is, or as Python's number."""
+    return number if is_numpy else number.item()
 
 
 def _fill_cell(cell: types.CellType, _: None, *contents: Any) -> None:
@@ -137,10 +211,45 @@ def _make_remains(_: bool, held: Any, tag: int = 0, integer: int = 0, real: floa
     return held if cls is None else cls(real if issubclass(cls, float) else integer)
 
 
+@dataclass(frozen=True)
+class Suspended:
+    """Where a generator stands. Its compound's parts are these locals, then its stack.
+
+    One that stands in for a `builtin` iterator is made by calling that with its parameters.
+    """
+
+    code: Same
+    globals: Same
+    index: int
+    names: tuple[str, ...]
+    builtin: Callable[..., Any] | None
+
+
+def _make_generator(data: Suspended, *values: Any) -> Any:
+    code, split = data.code.target, len(data.names)
+    named = zip(data.names, values, strict=False)
+    variables = {name: value for name, value in named if value is not resume.NULL}
+    if data.builtin:
+        return data.builtin(*(variables[name] for name in decode(code).parameters))
+    if data.index:
+        stack = list(values[split:])
+        frame = resume.Frame(code, data.globals.target, data.index, variables, stack)
+        return resume.suspended_generator(frame)
+    cells = tuple(variables[name] for name in code.co_freevars)
+    function = types.FunctionType(code, data.globals.target, closure=cells)
+    names = list(decode(code).parameters)
+    keywords = variables[names.pop()] if code.co_flags & inspect.CO_VARKEYWORDS else {}
+    extra = variables[names.pop()] if code.co_flags & inspect.CO_VARARGS else ()
+    keywords |= {name: variables[name] for name in names[code.co_argcount :]}
+    return function(*(variables[name] for name in names[: code.co_argcount]), *extra, **keywords)
+
+
 def _unknown(_: Any) -> None:
     return None
 
 
+TUPLE = Kind("tuple", lambda cls: cls, lambda cls, *items: tuple.__new__(cls, items))
+SLICE = Kind("slice", lambda _: slice, lambda _, *bounds: slice(*bounds))
 LIST = Kind("list", lambda _: list, lambda _: [], lambda made, _, *items: made.extend(items))
 # The data is the tuple of keys, each an exact str or int.
 DICT = Kind(
@@ -173,6 +282,7 @@ ZIP = Kind("zip", lambda _: zip, lambda strict, *iterators: zip(*iterators, stri
 SET_ITERATOR = Kind("set iterator", _unknown, _make_set_iterator, moving=(1,))
 # `np.ndindex` of one size. The parts are the position and the size.
 INDICES = Kind("indices", _unknown, lambda _, at, n: _positioned(np.ndindex(n), at), moving=(0,))
+GENERATOR = Kind("generator", _unknown, _make_generator)
 EXHAUSTED = Kind("exhausted", _unknown, _make_exhausted)
 
 # What a dead variable holds: an object, or NULL if it is unbound. If the data is true, that is the

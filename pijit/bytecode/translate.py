@@ -15,9 +15,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pijit.capture import dialect
-from pijit.capture.dialect import VERSION, Real
-from pijit.capture.instructions import Opcode
+from pijit.bytecode import versions
+from pijit.bytecode.instructions import Opcode
+from pijit.bytecode.versions import VERSION, Real
 
 
 @dataclass(frozen=True)
@@ -62,13 +62,13 @@ class Source:
 
 Rule = Callable[[Source], list[Piece]]
 
-_NULL = Piece(Opcode.PUSH_NULL, None, (dialect.PUSH_NULL,))
+_NULL = Piece(Opcode.PUSH_NULL, None, (versions.PUSH_NULL,))
 _SWAP = Piece(Opcode.SWAP, 2, (Real("SWAP", 2),))
 _POP = Piece(Opcode.POP, None, (Real("POP_TOP"),))
-_NOT = Piece(Opcode.APPLY, (operator.not_, 1), (*dialect.TO_BOOL, Real("UNARY_NOT")))
-_TRUTH = Piece(Opcode.APPLY, (operator.truth, 1), dialect.TO_BOOL)
+_NOT = Piece(Opcode.APPLY, (operator.not_, 1), (*versions.TO_BOOL, Real("UNARY_NOT")))
+_TRUTH = Piece(Opcode.APPLY, (operator.truth, 1), versions.TO_BOOL)
 _SLICE = Piece(Opcode.APPLY, (slice, 2), (Real("BUILD_SLICE", 2),))
-_GET_ITEM = Piece(Opcode.APPLY, (operator.getitem, 2), (dialect.SUBSCRIPT,))
+_GET_ITEM = Piece(Opcode.APPLY, (operator.getitem, 2), (versions.SUBSCRIPT,))
 _STORE_ITEM = Piece(Opcode.STORE_ITEM, None, (Real("STORE_SUBSCR"),))
 _RETURN = Piece(Opcode.RETURN, None, (Real("RETURN_VALUE"),))
 
@@ -112,7 +112,7 @@ def _unsupported(source: Source) -> list[Piece]:
 
 
 def _load(name: str, slot: int) -> Piece:
-    return Piece(Opcode.LOAD_LOCAL, name, (dialect.load_local(slot),))
+    return Piece(Opcode.LOAD_LOCAL, name, (versions.load_local(slot),))
 
 
 def _store(name: str, slot: int) -> Piece:
@@ -124,7 +124,7 @@ def _pair(first: Callable[[str, int], Piece], second: Callable[[str, int], Piece
 
 
 def _as_callee(load: Piece) -> list[Piece]:
-    return [load, _NULL, _SWAP] if dialect.NULL_UNDER_CALLEE else [load, _NULL]
+    return [load, _NULL, _SWAP] if versions.NULL_UNDER_CALLEE else [load, _NULL]
 
 
 def _load_const(source: Source) -> list[Piece]:
@@ -146,7 +146,7 @@ def _load_global(source: Source) -> list[Piece]:
     load = Piece(Opcode.LOAD_GLOBAL, source.value, (Real("LOAD_GLOBAL", source.arg & ~1),))
     if not source.arg & 1:
         return [load]
-    return [_NULL, load] if dialect.NULL_UNDER_CALLEE else [load, _NULL]
+    return [_NULL, load] if versions.NULL_UNDER_CALLEE else [load, _NULL]
 
 
 def _load_attribute(source: Source) -> list[Piece]:
@@ -170,7 +170,7 @@ def _bind(*found: Any) -> Any:
 
 def _load_special(source: Source) -> list[Piece]:
     name = vars(opcode)["_special_method_names"][source.arg]
-    binding = (dialect.constant(_bind), Real("SWAP", 3), *dialect.call(1))
+    binding = (versions.constant(_bind), Real("SWAP", 3), *versions.call(1))
     return [Piece(Opcode.LOAD_SPECIAL, name, (Real(source.name, source.arg), *binding)), _NULL]
 
 
@@ -197,13 +197,13 @@ def _format_value(source: Source) -> list[Piece]:
     formatting = Piece(Opcode.APPLY, (format, 2 if has_spec else 1), (Real(source.name, has_spec),))
     if conversion is None:
         return [formatting]
-    convert = Piece(Opcode.APPLY, (conversion, 1), dialect.call_on_top(conversion))
+    convert = Piece(Opcode.APPLY, (conversion, 1), versions.call_on_top(conversion))
     return [_SWAP, convert, _SWAP, formatting] if has_spec else [convert, formatting]
 
 
 def _call(source: Source) -> list[Piece]:
-    names = source.beside(-2 if dialect.has("PRECALL") else -1)
-    real = (Real("CALL_KW", source.arg),) if source.name == "CALL_KW" else dialect.call(source.arg)
+    names = source.beside(-2 if versions.has("PRECALL") else -1)
+    real = (Real("CALL_KW", source.arg),) if source.name == "CALL_KW" else versions.call(source.arg)
     if source.name != "CALL_KW" and names.name != "KW_NAMES":
         return [Piece(Opcode.CALL, (source.arg, ()), real)]
     keywords = source.code.co_consts[names.arg]
@@ -221,12 +221,12 @@ def _intrinsic(source: Source) -> list[Piece]:
 
 
 def _branch_on(when: bool) -> Piece:
-    return Piece(Opcode.BRANCH, when, (*dialect.TO_BOOL, Real(dialect.branch(when))))
+    return Piece(Opcode.BRANCH, when, (*versions.TO_BOOL, Real(versions.branch(when))))
 
 
 def _branch(source: Source) -> list[Piece]:
     if source.name.endswith("NONE"):
-        none = Piece(Opcode.LOAD_CONST, None, (dialect.constant(None),))
+        none = Piece(Opcode.LOAD_CONST, None, (versions.constant(None),))
         test = Piece(Opcode.APPLY, (operator.is_, 2), (Real("IS_OP"),))
         return [none, test, _branch_on("NOT" not in source.name)]
     jump = _branch_on("TRUE" in source.name)
@@ -238,22 +238,22 @@ def _branch(source: Source) -> list[Piece]:
 def _get_iter(source: Source) -> list[Piece]:
     if source.arg:  # the start of a `yield from`
         return _unsupported(source)
-    if dialect.ITERATOR_SLOTS == 1:
+    if versions.ITERATOR_SLOTS == 1:
         return source.kept(Opcode.GET_ITER)
-    return [Piece(Opcode.GET_ITER, None, dialect.call_on_top(iter)), _NULL]
+    return [Piece(Opcode.GET_ITER, None, versions.call_on_top(iter)), _NULL]
 
 
 def _end_for(source: Source) -> list[Piece]:
     """Only CPython passes here: the neutral FOR_ITER pops the iterator and jumps beyond."""
-    tail = (source.beside(distance) for distance in range(dialect.LOOP_END_LENGTH))
+    tail = (source.beside(distance) for distance in range(versions.LOOP_END_LENGTH))
     return [Piece(Opcode.NOP, None, tuple(Real(each.name) for each in tail))]
 
 
 def _pop(source: Source) -> list[Piece]:
     before = source.beside(-1).name
-    if before == "RETURN_GENERATOR" or (before == "END_FOR" and dialect.LOOP_END_LENGTH == 2):
+    if before == "RETURN_GENERATOR" or (before == "END_FOR" and versions.LOOP_END_LENGTH == 2):
         return []
-    return [_POP] * (dialect.ITERATOR_SLOTS if source.name == "POP_ITER" else 1)
+    return [_POP] * (versions.ITERATOR_SLOTS if source.name == "POP_ITER" else 1)
 
 
 _RULES: dict[str, Rule] = {
@@ -337,9 +337,9 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(
         ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"), _fixed(Opcode.JUMP)
     ),
-    **{name: _branch for name in dialect.JUMPS if "_IF_" in name},
+    **{name: _branch for name in versions.JUMPS if "_IF_" in name},
     "GET_ITER": _get_iter,
-    "FOR_ITER": _fixed(Opcode.FOR_ITER, (dialect.ITERATOR_SLOTS, dialect.ITERATOR_SLOTS)),
+    "FOR_ITER": _fixed(Opcode.FOR_ITER, (versions.ITERATOR_SLOTS, versions.ITERATOR_SLOTS)),
     "END_FOR": _end_for,
     "BEFORE_WITH": _fixed(Opcode.ENTER_WITH),
     "GET_LEN": _fixed(Opcode.GET_LENGTH),

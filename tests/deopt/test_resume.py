@@ -14,10 +14,10 @@ import weakref
 
 import pytest
 
-from pijit.capture.decode import decode
-from pijit.capture.flow import flow
-from pijit.capture.instructions import Opcode
-from pijit.capture.resume import NULL, Frame, resume, suspended_generator
+from pijit.bytecode.cfg import flow
+from pijit.bytecode.decode import decode
+from pijit.bytecode.instructions import Opcode
+from pijit.deopt.resume import NULL, Frame, resume, suspended_generator
 from pijit.errors import CompilerError
 from pijit.runtime import _native
 

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import collections
 import dis
+import functools
 import inspect
 import weakref
+import zlib
 from dataclasses import dataclass
 from types import CodeType
 
-from pijit.capture import dialect
-from pijit.capture.dialect import Real
-from pijit.capture.instructions import Instruction, Opcode
-from pijit.capture.translate import Piece, Source, translate
+from pijit.bytecode import versions
+from pijit.bytecode.instructions import Instruction, Opcode
+from pijit.bytecode.translate import Piece, Source, translate
+from pijit.bytecode.versions import Real
 from pijit.errors import Error
 
 
@@ -48,6 +50,13 @@ class Decoded:
     steps: tuple[Step, ...]
     parameters: tuple[str, ...]
     free: tuple[str, ...]
+
+    @functools.cached_property
+    def name(self) -> str:
+        """The code's name in sites: the same in every process, and new if the code is edited."""
+        code = self.code
+        shape = code.co_code + code.co_linetable + ascii((code.co_names, self.slots)).encode()
+        return f"{code.co_filename}:{code.co_firstlineno}:{code.co_qualname}:{zlib.crc32(shape):x}"
 
     @property
     def slots(self) -> tuple[str, ...]:
@@ -141,7 +150,7 @@ def _decode(code: CodeType) -> Decoded:
     handlers = _handlers(code, index_at)
     steps = []
     for piece, origin in pieces:
-        jumps = any(real.name in dialect.JUMPS for real in piece.real)
+        jumps = any(real.name in versions.JUMPS for real in piece.real)
         jump = index_at[origin.argval] if jumps else None
         steps.append(Step(piece.real, origin.positions, handlers.get(origin.offset), jump))
     handled = {handler: _is_handled(steps, handler) for handler in {None, *handlers.values()}}
@@ -150,7 +159,7 @@ def _decode(code: CodeType) -> Decoded:
     for (piece, _), step in zip(pieces, steps, strict=True):
         line = (step.position and step.position.lineno) or line
         target = step.jump
-        if piece.opcode is Opcode.FOR_ITER and target is not None and dialect.has("END_FOR"):
+        if piece.opcode is Opcode.FOR_ITER and target is not None and versions.has("END_FOR"):
             target += 1
         instructions.append(
             Instruction(piece.opcode, piece.arg, line, target, handled=handled[step.handler])

@@ -14,9 +14,9 @@ from bytecode import ConcreteBytecode, ConcreteInstr
 from bytecode.concrete import ExceptionTableEntry
 from bytecode.instr import UNSET, InstrLocation
 
-from pijit.capture import dialect
-from pijit.capture.decode import Step
-from pijit.capture.dialect import Constant
+from pijit.bytecode import versions
+from pijit.bytecode.decode import Step
+from pijit.bytecode.versions import Constant
 
 ARGUMENT = -1
 
@@ -40,7 +40,7 @@ class _Placed:
 def _concrete(
     name: str, arg: int, location: InstrLocation | None = None, prefixes: int | None = None
 ) -> ConcreteInstr:
-    given = arg if dialect.takes_argument(name) else UNSET
+    given = arg if versions.takes_argument(name) else UNSET
     return ConcreteInstr(name, given, location=location, extended_args=prefixes)
 
 
@@ -73,9 +73,9 @@ def _place(
             if isinstance(arg, Constant):
                 constants.append(arg.value)
                 arg = len(constants) - 1
-            elif name in dialect.JUMPS and jump is not None:
-                name, arg = dialect.directed(name, backward=rank[jump] <= rank[index]), 0
-            elif name in dialect.LOCAL_ACCESSES:
+            elif name in versions.JUMPS and jump is not None:
+                name, arg = versions.directed(name, backward=rank[jump] <= rank[index]), 0
+            elif name in versions.LOCAL_ACCESSES:
                 arg = 0 if arg == ARGUMENT else arg + shift
             placed.append(_Placed(name, arg, index, _prefixes(arg)))
     return placed
@@ -92,7 +92,7 @@ def _link(steps: Sequence[Step], order: Sequence[int], placed: list[_Placed]) ->
         offset, widened = 0, False
         for each in placed:
             offset += each.words
-            if each.name in dialect.JUMPS and (jump := steps[each.step].jump) is not None:
+            if each.name in versions.JUMPS and (jump := steps[each.step].jump) is not None:
                 each.arg = abs(spans[jump].start - offset)
                 if _prefixes(each.arg) > each.prefixes:
                     each.prefixes, widened = _prefixes(each.arg), True

@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from types import CodeType
 
-from pijit.capture.decode import Decoded
-from pijit.capture.dialect import stack_effect
-from pijit.capture.instructions import Instruction, Opcode
+from pijit.bytecode.decode import Decoded
+from pijit.bytecode.instructions import Instruction, Opcode
+from pijit.bytecode.versions import stack_effect
 
 _ENDS = frozenset({Opcode.RETURN, Opcode.RAISE, Opcode.JUMP})
 _WRITES = frozenset({Opcode.STORE_LOCAL, Opcode.DELETE_LOCAL, Opcode.TAKE_LOCAL, Opcode.MAKE_CELL})

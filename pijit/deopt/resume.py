@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
-from pijit.capture.callsite import strip_call_sites
-from pijit.capture.decode import Decoded, decode
-from pijit.capture.instructions import NULL as NULL
+from pijit.bytecode.decode import Decoded, decode
+from pijit.bytecode.instructions import NULL as NULL
+from pijit.deopt.fake_frames import strip_call_sites
 from pijit.runtime import _native
 
 if TYPE_CHECKING:
-    from pijit.capture.continuation import Reenter
+    from pijit.deopt.resume_code import Reenter
 
 
 @dataclass
@@ -64,7 +64,7 @@ def _prepare(
     entry = cache.get(key)
     if entry is None:
         # Imported late: most calls never leave native code, and `bytecode` is slow to import.
-        from pijit.capture.continuation import Pending, Point, continuation
+        from pijit.deopt.resume_code import Pending, Point, continuation
 
         pending = Pending(len(call) - 1, returns, frame.discards) if call else None
         point = Point(decode(frame.code), frame.index, names, nulls, pending, *leaving)

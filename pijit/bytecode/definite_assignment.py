@@ -6,9 +6,9 @@ import enum
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from pijit.capture.decode import Decoded, Handler
-from pijit.capture.flow import stack_changes
-from pijit.capture.instructions import Opcode
+from pijit.bytecode.cfg import stack_changes
+from pijit.bytecode.decode import Decoded, Handler
+from pijit.bytecode.instructions import Opcode
 
 
 class Slot(enum.Enum):

@@ -10,11 +10,11 @@ import types
 
 import pytest
 
-from pijit.capture.continuation import Point, continuation
-from pijit.capture.decode import DecodeError, decode
-from pijit.capture.flow import Region, flow, successors
-from pijit.capture.instructions import Opcode
-from pijit.capture.presence import Presence, propagate
+from pijit.bytecode.cfg import Region, flow, successors
+from pijit.bytecode.decode import DecodeError, decode
+from pijit.bytecode.definite_assignment import Presence, propagate
+from pijit.bytecode.instructions import Opcode
+from pijit.deopt.resume_code import Point, continuation
 
 
 def functions_in(code):

@@ -6,7 +6,7 @@ import warnings
 
 import pytest
 
-from pijit.capture.callsite import call_site, strip_call_sites
+from pijit.deopt.fake_frames import call_site, strip_call_sites
 
 OUTER, INNER = (
     compile("pass", name, "exec").replace(co_name=name[:-3]) for name in ("a.py", "b.py")

@@ -16,13 +16,13 @@ from dataclasses import dataclass, replace
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from pijit.capture import dialect
-from pijit.capture.assemble import ARGUMENT, assemble
-from pijit.capture.decode import Decoded, Handler, Step
-from pijit.capture.dialect import Real
-from pijit.capture.flow import flow, shares_a_copy_of_locals, successors
-from pijit.capture.instructions import NULL, Opcode
-from pijit.capture.presence import Edge, Presence, Slot, propagate
+from pijit.bytecode import versions
+from pijit.bytecode.assemble import ARGUMENT, assemble
+from pijit.bytecode.cfg import flow, shares_a_copy_of_locals, successors
+from pijit.bytecode.decode import Decoded, Handler, Step
+from pijit.bytecode.definite_assignment import Edge, Presence, Slot, propagate
+from pijit.bytecode.instructions import NULL, Opcode
+from pijit.bytecode.versions import Real
 from pijit.errors import CompilerError
 from pijit.runtime import _native
 
@@ -110,7 +110,7 @@ def _prologue(point: Point) -> list[Real]:
     slots = point.decoded.slots
     call_slots = point.pending.arguments + 1 if point.pending else 0
     depth = len(point.nulls) + call_slots
-    state, none = Real("LOAD_FAST", ARGUMENT), dialect.constant(None)
+    state, none = Real("LOAD_FAST", ARGUMENT), versions.constant(None)
     real = [state, Real("UNPACK_SEQUENCE", len(point.names) + depth)]
     # Emptying the list lets each object die when it would have in the original frame.
     real += [state, none, none, Real("BUILD_SLICE", 2), Real("DELETE_SUBSCR")]
@@ -119,7 +119,7 @@ def _prologue(point: Point) -> list[Real]:
     real += [Real("MAKE_CELL", slots.index(name)) for name in _empty_cells(point)]
     for position, is_null in enumerate(point.nulls):
         if is_null:
-            real += [dialect.PUSH_NULL, Real("SWAP", depth - position + 1), Real("POP_TOP")]
+            real += [versions.PUSH_NULL, Real("SWAP", depth - position + 1), Real("POP_TOP")]
     if point.decoded.suspends:
         real += [Real("RETURN_GENERATOR"), Real("POP_TOP")]
     return [*real, _RESUME, _JUMP]
@@ -127,7 +127,7 @@ def _prologue(point: Point) -> list[Real]:
 
 def _pending_call(pending: Pending) -> tuple[Real, ...]:
     # The first argument stands where a method's `self` would.
-    call = dialect.call(pending.arguments - 1)
+    call = versions.call(pending.arguments - 1)
     if not pending.returns:
         return (*call, Real("RAISE_VARARGS", 1))
     return (*call, *(Real("POP_TOP"),) * pending.discards, _JUMP)
@@ -190,14 +190,14 @@ def _departure(
 ) -> tuple[Real, ...]:
     """Returns `tail_call(values)`. The stack stays whole for the handler until the calls end."""
     # The collector cannot see through a code object, so a strong reference here would leak.
-    real = [dialect.constant(weakref.ref(tail_call)), *dialect.call_on_top(operator.call)]
-    real += map(dialect.load_local, slots)
+    real = [versions.constant(weakref.ref(tail_call)), *versions.call_on_top(operator.call)]
+    real += map(versions.load_local, slots)
     count = len(slots)
     for position, slot in enumerate(stack):
         if slot is Slot.VALUE:
             real.append(Real("COPY", len(stack) - position + 1 + count))
             count += 1
-    real += [Real("BUILD_TUPLE", count), *dialect.call(0)]
+    real += [Real("BUILD_TUPLE", count), *versions.call(0)]
     for slot in reversed(stack):
         # Not every CPython can pop a NULL, but all can store one.
         drop = Real("POP_TOP") if slot is Slot.VALUE else Real("STORE_FAST", ARGUMENT)

@@ -1,0 +1,1 @@
+"""Deoptimisation: rebuilds the frames that native code was running, for CPython to go on with."""
