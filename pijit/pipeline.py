@@ -16,6 +16,7 @@ from pijit.ir.verifier import verify
 from pijit.passes import PASSES
 from pijit.runtime import _native, engine
 from pijit.schedule import schedule
+from pijit.target import Target
 
 # Told the name of each stage, and the graph as that stage left it.
 Watcher = Callable[[str, Graph], None]
@@ -68,10 +69,11 @@ def _compile_pullback(graph: Graph) -> Callable[..., Sequence[Any]]:
     return run
 
 
-def build(graph: Graph, watch: Watcher | None = None) -> Built:
-    """Native code for a graph that `optimise` has been through."""
-    schedule(graph)
+def build(graph: Graph, watch: Watcher | None = None, target: Target | None = None) -> Built:
+    """Native code for a graph that `optimise` has been through, by default for this processor."""
+    target = target or Target.host()
+    schedule(graph, target)
     _after("schedule", graph, watch)
-    program, hits = generate(graph), []
+    program, hits = generate(graph, target=target), []
     executable = engine.load(program.llvm, program.objects, on_disk_hit=lambda: hits.append(True))
     return Built(program, executable, bool(hits))

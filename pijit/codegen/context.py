@@ -18,6 +18,7 @@ from pijit.codegen.llvm import F32, F64, I1, I8, I32, I64, NULL, PTR, VOID
 from pijit.codegen.places import Places
 from pijit.ir.graph import Exit
 from pijit.ir.types import Array, DType
+from pijit.target import Target
 
 Llvm = Any  # an `llvm.Value`, of whichever kind
 Int = Any  # a Python int where the number is static, and otherwise an i64 value
@@ -74,12 +75,13 @@ class Function:
     def __init__(
         self,
         module: llvm.Module,
+        target: Target,
         name: str,
         result: Any = VOID,
         parameters: Sequence[Any] = (),
         parent: Function | None = None,
     ) -> None:
-        self.module = module
+        self.module, self.target = module, target
         self.llvm = module.define(name, result, [PTR, *parameters])
         self.call, *self.arguments = self.llvm.arguments
         self.places: Places = parent.places if parent else Places()
@@ -100,7 +102,7 @@ class Function:
 
     def child(self, name: str, result: Any = VOID, parameters: Sequence[Any] = ()) -> Function:
         """A private function of the same module. Callers pass `call` first."""
-        made = Function(self.module, name, result, parameters, self)
+        made = Function(self.module, self.target, name, result, parameters, self)
         made.llvm.prefix = "internal "
         return made
 

@@ -21,6 +21,7 @@ from pijit.ir.ops import OPS
 from pijit.ir.traits import can_warn, uses_in
 from pijit.ir.types import Array
 from pijit.settings import Optimisation
+from pijit.target import Target
 
 _ACCESSES = ("load", "store")
 _PLAIN = (*_ACCESSES, "jump", "branch", "size", "index", "slice")
@@ -38,10 +39,12 @@ class Program:
     exits: tuple[Exit, ...]
 
 
-def generate(graph: Graph, watch: OpWatcher = lambda module, op: None) -> Program:
+def generate(
+    graph: Graph, watch: OpWatcher = lambda module, op: None, target: Target | None = None
+) -> Program:
     module = llvm.Module()
     module.preamble.append(f"@{abi.INPUT_COUNT} = constant {i64(len(graph.inputs))}")
-    function = Function(module, abi.ENTRY, PTR, [PTR])
+    function = Function(module, target or Target.host(), abi.ENTRY, PTR, [PTR])
     writer = _Writer(function, graph, watch)
     exits = writer.write()
     watch(module, None)

@@ -4,47 +4,19 @@ from __future__ import annotations
 
 import enum
 import functools
-import math
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from pijit.errors import Location
 from pijit.ir import kernel_nodes as nodes
-from pijit.ir.graph import Op, Value
-from pijit.ir.kernel_nodes import AXES, Kind, Node
-from pijit.ir.types import Array, DType
+from pijit.ir.graph import Value
+from pijit.ir.kernel_nodes import AXES, TURN, Kind, Node
+from pijit.ir.types import Array
 
-# Work is counted in simple operations on one lane of a vector: about an eighth of a cycle.
-THREADED_WORK = 400_000
-SCALAR_PENALTY = 8
-_UNKNOWN_COUNT = 64
-
-_WEIGHTS = {
-    name: weight
-    for weight, names in (
-        (1, "add subtract multiply negative positive absolute fabs square cast where conjugate"),
-        (1, "equal not_equal less less_equal greater greater_equal isnan isinf isfinite signbit"),
-        (1, "logical_and logical_or logical_xor logical_not invert real imag complex copysign"),
-        (1, "bitwise_and bitwise_or bitwise_xor left_shift right_shift deg2rad rad2deg radians"),
-        (2, "maximum minimum fmax fmin floor ceil trunc rint sign degrees"),
-        (16, "divide reciprocal sqrt floor_divide remainder"),
-    )
-    for name in names.split()
-}
-LONG_OPERATION = 40
-
-
-def weight_of(name: str, dtype: DType) -> int:
-    """The work of an elementwise op on one element, given its first operand's dtype."""
-    weight = _WEIGHTS.get(name, LONG_OPERATION)
-    if dtype.kind != "c":
-        return weight
-    return LONG_OPERATION if name == "absolute" else 4 * weight
-
-
-def weight_of_op(op: Op) -> int:
-    return weight_of(op.attrs.get("op", op.name), op.operands[op.name == "masked"].dtype)
+_OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "less": "<"}
+_LONGEST_INLINE = 60
 
 
 class Mode(enum.Enum):
@@ -186,28 +158,6 @@ class Sweep:
         )
 
     @functools.cached_property
-    def is_strided(self) -> bool:
-        """Whether the innermost loop walks some array across its rows."""
-        inner = 1 << len(self.extents) >> 1
-        for array, accesses in self.accesses.items():
-            shape = array.array.shape
-            for axis in [axis for axis in array.array.order if shape[axis] != 1][:-1]:
-                if any(a.indices and a.indices[axis].axes & inner for a in accesses):
-                    return True
-        return False
-
-    @functools.cached_property
-    def weight(self) -> int:
-        """The work of one turn of the innermost loop."""
-        inner = 1 << max(len(self.extents) - 1, 0)
-        turns = max((n.args[0].number or _UNKNOWN_COUNT for n in self.folds), default=0)
-        total = 3 * len(self.sinks) + turns * len(self.folds)
-        for node in self.nodes:
-            if node.axes >= inner or not self.extents:
-                total += _weight(node) * (turns if node.axes & nodes.TURN.axes else 1)
-        return total * (SCALAR_PENALTY if self.is_scalar else 1)
-
-    @functools.cached_property
     def signed_sums(self) -> list[Sink]:
         """The reassociated sums that report overflow, and for which it may depend on the order."""
         return [
@@ -238,10 +188,6 @@ class Sweep:
             limits[level] = min(sizes, default=None) if extent.number is None else extent.number
         return tuple(limits)
 
-    @property
-    def most_work(self) -> float:
-        return self.weight * math.prod(math.inf if n is None else max(n, 1) for n in self.limits)
-
 
 def _is_widened(node: Node) -> bool:
     """Whether a float comes from a dtype whose values are too small for their sum to overflow."""
@@ -249,23 +195,6 @@ def _is_widened(node: Node) -> bool:
         return False
     source = node.args[0].dtype
     return source.kind in "biu" or (source.char in "fF" and node.dtype.char in "dD")
-
-
-def _weight(node: Node) -> int:
-    match node.kind:
-        case Kind.APPLY:
-            return weight_of(node.data[0], node.args[0].dtype)
-        case Kind.LOAD:
-            return 12 if any(index.kind in (Kind.LOAD, Kind.APPLY) for index in node.args) else 3
-    return 3 * LONG_OPERATION if node.kind is Kind.SEARCH else 0
-
-
-class Stops(enum.IntEnum):
-    """When a signal's exception may end a kernel."""
-
-    NEVER = 0
-    AT_START = 1
-    ANYWHERE = 2
 
 
 class Repeat(NamedTuple):
@@ -280,32 +209,27 @@ class Repeat(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """Sweeps that run in order. Nodes name the op's operands as `inputs`, its results as `outputs`.
+    """What to compute: loop nests that run in order. How is the op's `schedule` attribute.
 
-    Several sweeps have one outer extent, and each reads only the row that the others write in the
-    same turn of that loop. So they can run a few rows at a time, and `scratch` arrays, which
-    nothing else reads, need hold only those rows.
-
-    With a `lag` there are two sweeps instead. The first fills an array that only the second reads,
-    and reads the second's target no further than that many rows from the one it is computing.
-
-    `sizes` has the unknown sizes of arrays that equal the extent of a loop, by array and axis.
-
-    A kernel that `stops` throws at its op's exit, or with none leaves the function. It first puts
-    back what it has written to the arrays that are `visible`.
+    Nodes name the op's operands as `inputs`, and its results as `outputs`. `sizes` has the unknown
+    sizes of arrays that equal the extent of a loop, by array and axis.
     """
 
     sweeps: tuple[Sweep, ...]
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...] = ()
-    scratch: tuple[Value, ...] = ()
     lines: frozenset[Location] = frozenset()
     operations: int = 0
-    lag: int = 0
     sizes: Mapping[tuple[Value, int], Node] = field(default_factory=dict)
     repeat: Repeat | None = None
-    stops: Stops = Stops.NEVER
-    visible: tuple[Value, ...] = ()
+    is_threaded: bool = False
+
+    @functools.cached_property
+    def temporaries(self) -> list[Value]:
+        """The arrays that exist only inside the kernel. Each row of one is written and read in
+        the same iteration of the outermost loop, whose extent the nests then share."""
+        arrays = dict.fromkeys(array for sweep in self.sweeps for array in sweep.accesses)
+        return [array for array in arrays if array not in self.inputs]
 
     def shape_of(self, array: Value) -> list[Node | None]:
         return [
@@ -313,22 +237,78 @@ class Kernel:
             for axis, size in enumerate(array.array.shape)
         ]
 
-    @property
-    def most_work(self) -> float:
-        return sum(sweep.most_work for sweep in self.sweeps)
-
-    @property
-    def is_large(self) -> bool:
-        """Whether the work may be enough to share, or to give up the GIL for."""
-        return bool(self.repeat) or self.most_work >= THREADED_WORK
-
-    @property
-    def is_threaded(self) -> bool:
-        return self.is_large and all(sweep.split is not None for sweep in self.sweeps)
-
     def __str__(self) -> str:
-        from pijit.ir.kernel_text import format_kernel  # which imports this module
-
         return "{" + "; ".join(line.strip() for line in format_kernel(self)) + "}"
 
     __repr__ = __str__
+
+
+# Text
+
+
+def format_kernel(kernel: Kernel) -> list[str]:
+    """Operands are `$0`, `$1`..., results `r0`..., and temporary arrays `s0`..."""
+    groups = {"$": kernel.inputs, "r": kernel.outputs, "s": kernel.temporaries}
+    names = {v: f"{prefix}{n}" for prefix, values in groups.items() for n, v in enumerate(values)}
+    texts = [list(_format_sweep(sweep, names)) for sweep in kernel.sweeps]
+    if repeat := kernel.repeat:
+        counter, step, turns, once = repeat
+        repeated = ["    " + line for text in texts[once:] for line in text]
+        texts[once:] = [[f"{names[turns]} times, adding {step} to {names[counter]}:", *repeated]]
+    return [line for text in texts for line in text]
+
+
+def _format_sweep(sweep: Sweep, names: Mapping[Value, str]) -> Iterator[str]:
+    uses = Counter(child for node in sweep.nodes for child in node.children)
+    uses.update(root for sink in sweep.sinks for root in sink.roots)
+    texts: dict[Node, str] = {}
+    lines: list[str] = []
+    for node in sweep.nodes:
+        text = _format_expression(node, texts, names)
+        is_shared = uses[node] > 1 and node.kind in (Kind.APPLY, Kind.FOLD, Kind.SEARCH)
+        if is_shared or len(text) > _LONGEST_INLINE:
+            lines.append(f"t{len(lines)} = {text}")
+            text = f"t{len(lines) - 1}"
+        texts[node] = text
+    loops = ", ".join(f"i{n} < {texts[extent]}" for n, extent in enumerate(sweep.extents))
+    yield f"for {loops}:" if loops else "once:"
+    for line in lines + [_format_sink(sink, texts, names) for sink in sweep.sinks]:
+        yield "    " + line
+
+
+def _format_sink(sink: Sink, texts: Mapping[Node, str], names: Mapping[Value, str]) -> str:
+    words = [sink.mode.name.lower(), sink.kind]
+    if sink.target is not None:
+        indices = ", ".join(texts[index] for index in sink.indices)
+        words += [names[sink.target] + (f"[{indices}]" if indices else ""), "<-"]
+    words += [texts[sink.value], f"if {texts[sink.guard]}" if sink.guard else ""]
+    return " ".join(filter(None, words))
+
+
+def _format_expression(node: Node, texts: Mapping[Node, str], names: Mapping[Value, str]) -> str:
+    args = [texts[arg] for arg in node.args]
+    match node.kind:
+        case Kind.CONSTANT:
+            return str(node.data)
+        case Kind.SCALAR:
+            return names[node.data]
+        case Kind.SIZE:
+            return f"{names[node.data[0]]}.shape[{node.data[1]}]"
+        case Kind.AXIS:
+            return "k" if node is TURN else f"i{node.data}"
+        case Kind.SUM:
+            coefficients, offset = node.data
+            parts = [a if c == 1 else f"{c}*{a}" for a, c in zip(args, coefficients, strict=True)]
+            return f"({' + '.join(parts + [str(offset)] * bool(offset))})".replace("+ -", "- ")
+        case Kind.PRODUCT:
+            return "*".join(args)
+        case Kind.LOAD:
+            return f"{names[node.data]}[{', '.join(args)}]"
+        case Kind.FOLD:
+            return f"{node.data[0]}({args[1]} for k < {args[0]})"
+        case Kind.SEARCH:
+            return f"searchsorted({names[node.data[0]]}, {args[0]})"
+    name, attrs = node.data
+    if name in _OPERATORS:
+        return f"({args[0]} {_OPERATORS[name]} {args[1]})"
+    return f"{node.dtype if name == 'cast' else dict(attrs).get('name', name)}({', '.join(args)})"

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pijit.errors import Location
 from pijit.ir.aliases import Aliases
 from pijit.ir.graph import Block, Graph, Value
-from pijit.ir.kernel_text import format_kernel
+from pijit.ir.kernel import format_kernel
 from pijit.ir.traits import uses
 from pijit.schedule.blocks import BlockScheduler
+from pijit.schedule.cpu_schedule import is_threaded
 from pijit.schedule.forms import form_of
 from pijit.schedule.interrupts import is_mark
 from pijit.schedule.masks import unpack_masks
@@ -25,6 +26,7 @@ from pijit.schedule.rewrites import (
     purify,
 )
 from pijit.settings import Optimisation
+from pijit.target import Target
 
 
 @dataclass(frozen=True)
@@ -37,11 +39,14 @@ class KernelInfo:
     threaded: bool
 
 
-def schedule(graph: Graph) -> None:
+def schedule(graph: Graph, target: Target | None = None) -> None:
     """Fuse the array ops of each block, in place."""
+    target = target or Target.host()
     blocks = graph.blocks()
     busy = [
-        block for block in blocks if any(form_of(op) or op.name == "matmul" for op in block.ops)
+        block
+        for block in blocks
+        if any(form_of(op, target) or op.name == "matmul" for op in block.ops)
     ]
     for block in set(blocks).difference(busy):
         block.ops = [op for op in block.ops if not is_mark(op)]
@@ -51,25 +56,25 @@ def schedule(graph: Graph) -> None:
     exported = _exported(blocks)
     for block in busy:
         if Optimisation.STACKED_MATMUL.is_on:
-            flatten_stacks(graph, block)
+            flatten_stacks(graph, block, target)
         if Optimisation.MASK_PREDICATION.is_on:
             unpack_masks(graph, block)
     if Optimisation.STORE_BLENDING.is_on:
         drop_private_masks(graph, busy)
     if Optimisation.FUNCTIONALISATION.is_on:
         for block in busy:
-            purify(graph, block, exported)
+            purify(graph, block, exported, target)
     aliases = Aliases(graph)
     exits = Counter(s for b in blocks for s in {op.exit.snapshot for op in b.ops if op.exit})
     shared = {snapshot for snapshot, users in exits.items() if users > 1}
     if Optimisation.REMATERIALISATION.is_on:
         for block in busy:
-            write_recipes(block, Memory(block, aliases), shared)
+            write_recipes(block, Memory(block, aliases), shared, target)
     for block in busy:
-        BlockScheduler(graph, block, aliases, exported).run()
+        BlockScheduler(graph, block, aliases, exported, target).run()
     drop_unused_views(graph)
     if Optimisation.TIME_TILING.is_on:
-        repeat_in_tiles(graph, aliases)
+        repeat_in_tiles(graph, aliases, target)
 
 
 def _exported(blocks: list[Block]) -> set[Value]:
@@ -84,8 +89,8 @@ def _exported(blocks: list[Block]) -> set[Value]:
 
 def describe(graph: Graph) -> list[KernelInfo]:
     """The kernels of a scheduled graph, in order."""
-    kernels = [op.attrs["kernel"] for op in graph.ops() if op.name == "kernel"]
+    kernels = {op: op.attrs["kernel"] for op in graph.ops() if op.name == "kernel"}
     return [
-        KernelInfo("\n".join(format_kernel(k)), set(k.lines), k.operations, k.is_threaded)
-        for k in kernels
+        KernelInfo("\n".join(format_kernel(k)), set(k.lines), k.operations, is_threaded(op))
+        for op, k in kernels.items()
     ]

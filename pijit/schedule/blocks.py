@@ -9,37 +9,43 @@ from dataclasses import replace
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.aliases import Aliases
 from pijit.ir.builder import Builder, known_size
-from pijit.ir.graph import Block, Const, Graph, Op, Value
-from pijit.ir.kernel import THREADED_WORK, Kernel, Mode, Sink, Stops, Sweep
+from pijit.ir.graph import Block, Const, Exit, Graph, Op, Value
+from pijit.ir.kernel import Kernel, Mode, Sink, Sweep
 from pijit.ir.kernel_nodes import AXES, FALSE, TURN, Node
 from pijit.ir.ops import OPS
 from pijit.ir.ops.table import SizeOf
 from pijit.ir.types import BOOL, Array, DType, fresh
-from pijit.schedule import inlining
+from pijit.schedule import cost, inlining
+from pijit.schedule.cpu_schedule import CpuSchedule, Stops
 from pijit.schedule.forms import Form, count, form_of, moving_axes
-from pijit.schedule.interrupts import Stop, is_mark, stops_of
+from pijit.schedule.interrupts import is_mark, stops_of
 from pijit.schedule.memory import Memory
 from pijit.schedule.overlap import extents_of, hazards, lag_of
 from pijit.schedule.steps import Step, Steps
 from pijit.schedule.sweeps import Sweeps
 from pijit.settings import Optimisation
+from pijit.target import Target
 
 _FILLED_ELEMENTS = 512
-_LONGEST_LAG = 8
 
 Sizes = Sequence[SizeOf]
 
 
 class BlockScheduler:
     def __init__(
-        self, graph: Graph, block: Block, aliases: Aliases, exported: Collection[Value]
+        self,
+        graph: Graph,
+        block: Block,
+        aliases: Aliases,
+        exported: Collection[Value],
+        target: Target,
     ) -> None:
         self._block, self._builder = block, Builder(graph, block)
-        self._memory = Memory(block, aliases)
-        self._forms = {op: form for op in block.ops if (form := form_of(op))}
-        self._choices = inlining.choose(block, self._forms, self._memory, exported)
-        self._sweeps = Sweeps({op: self._forms[op] for op in self._choices.inlined})
-        self._steps = Steps(self._memory, self._sweeps.sizes)
+        self._memory, self._target = Memory(block, aliases), target
+        self._forms = {op: form for op in block.ops if (form := form_of(op, target))}
+        self._choices = inlining.choose(block, self._forms, self._memory, exported, target)
+        self._sweeps = Sweeps({op: self._forms[op] for op in self._choices.inlined}, target)
+        self._steps = Steps(self._memory, self._sweeps.sizes, target)
         # Each array that sweeps fill in, and the axes of other arrays that its sizes come from.
         self._new_arrays: dict[Value, Sizes] = {}
         self._lags: dict[tuple[Sweep, ...], int] = {}
@@ -61,11 +67,10 @@ class BlockScheduler:
                     users[array].add(step)
         self._block.ops = []
         marks, has_handlers = list(filter(is_mark, ops)), self._builder.graph.has_handlers
-        for step, stop in zip(
-            order, stops_of(order, marks, self._memory, has_handlers), strict=True
-        ):
+        stops = stops_of(order, marks, self._memory, has_handlers)
+        for step, stop in zip(order, stops, strict=True):
             if step.op is None:
-                self._emit_kernel(step, {a for a in _arrays(step) if users[a] == {step}}, stop)
+                self._emit_kernel(step, {a for a in _arrays(step) if users[a] == {step}}, *stop)
             else:
                 self._block.ops.append(step.op)
         self._block.ops.append(terminator)
@@ -112,9 +117,9 @@ class BlockScheduler:
         masks = [self._set_aside(mask, target) for mask in masks]
         fill = self._sweeps.copy(spare, source, like=target)
         copy = self._sweeps.copy(target, spare, *masks)
-        may_lag = fill.most_work >= THREADED_WORK and copy.extents and not masks
+        may_lag = cost.most_work(fill) >= self._target.threaded_work and copy.extents and not masks
         lag = lag_of(direct) if may_lag and Optimisation.IN_PLACE_STENCILS.is_on else None
-        lags = lag is not None and lag <= _LONGEST_LAG
+        lags = lag is not None and lag <= self._target.longest_lag
         if lag and lags:
             others = tuple(hazard for hazard in direct.hazards if hazard.apart is None)
             copy = replace(copy, hazards=others)
@@ -160,7 +165,9 @@ class BlockScheduler:
         self._new_arrays[spare] = self._sweeps.sizes.spares[spare] = sizes
         return spare
 
-    def _emit_kernel(self, step: Step, unshared: set[Value], stop: Stop) -> None:
+    def _emit_kernel(
+        self, step: Step, unshared: set[Value], schedule: CpuSchedule, exit: Exit | None
+    ) -> None:
         lag = self._lags.get(tuple(step.sweeps), 0)
         private = set() if lag else (unshared & self._new_arrays.keys()) - self._choices.stored
         sweeps = _without_stores(step.sweeps, private)
@@ -175,21 +182,13 @@ class BlockScheduler:
         targets = [sink.target for sweep in sweeps for sink in sweep.sinks if sink.target]
         outputs = tuple(target for target in targets if not isinstance(target.type, Array))
         lines = frozenset(op.where for op in sources if op.where)
-        kernel = Kernel(
-            tuple(sweeps),
-            tuple(operands),
-            outputs,
-            tuple(scratch),
-            lines,
-            len(sources),
-            lag,
-            step.sizes,
-            stops=min(stop.stops, Stops.AT_START) if lag else stop.stops,
-            visible=() if lag else stop.visible,
-        )
-        op = Op(
-            "kernel", kernel.inputs, {"kernel": kernel}, outputs, stop.exit, self._builder.where
-        )
+        is_large = cost.most_work(*sweeps) >= self._target.threaded_work
+        kernel = Kernel(tuple(sweeps), tuple(operands), outputs, lines, len(sources), step.sizes)
+        kernel = replace(kernel, is_threaded=is_large and all(s.split is not None for s in sweeps))
+        if lag:
+            schedule = CpuSchedule(lag=lag, stops=min(schedule.stops, Stops.AT_START))
+        attrs = {"kernel": kernel, "schedule": replace(schedule, is_large=is_large)}
+        op = Op("kernel", kernel.inputs, attrs, outputs, exit, self._builder.where)
         for output in outputs:
             output.op = op
         self._block.ops.append(op)

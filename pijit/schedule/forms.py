@@ -10,15 +10,10 @@ from pijit.ir.graph import Op, Value
 from pijit.ir.ops import OPS
 from pijit.ir.ops.linalg import is_small
 from pijit.ir.types import Array
+from pijit.target import Target
 
 UNROLLED_TERMS = 8
-_LOOPED_TERMS = 16
-_CACHED_ELEMENTS = 1 << 15
-_REGISTER_ELEMENTS = 32
-_SPREAD_ELEMENTS = 16
 _LONGEST_PACK = 128
-# A call of BLAS costs about as much as this many vector multiplications, written out or in a loop.
-_BLAS_STEPS, _BLAS_TURNS = 256, 64
 _LONGEST_WINDOW = 256
 
 
@@ -84,7 +79,7 @@ def sums_windows(op: Op) -> bool:
     return is_short and reduced_axes(op) == [source.array.ndim - 1] and _slides(source)
 
 
-def _reduction_form(op: Op) -> Form | None:
+def _reduction_form(op: Op, target: Target) -> Form | None:
     source, kind = op.operands[0].array, op.attrs["kind"]
     if source.dtype.kind == "c" and kind not in ("add", "multiply"):
         return None
@@ -93,9 +88,9 @@ def _reduction_form(op: Op) -> Form | None:
     rounds = source.dtype.kind in "fc" and kind in ("add", "multiply")
     if terms <= UNROLLED_TERMS:
         return Form.UNROLLED
-    if kept >= UNROLLED_TERMS and terms > _LOOPED_TERMS and sums_windows(op):
+    if kept >= UNROLLED_TERMS and terms > target.looped_terms and sums_windows(op):
         return Form.LOOPED
-    is_short = terms <= _LOOPED_TERMS and kept >= UNROLLED_TERMS
+    is_short = terms <= target.looped_terms and kept >= UNROLLED_TERMS
     if moving[-1] in reduced:
         if rounds and kind == "multiply":  # NumPy multiplies in order
             return Form.LOOPED if len(reduced) == 1 else None
@@ -104,15 +99,15 @@ def _reduction_form(op: Op) -> Form | None:
         return Form.ROWS
     if len(reduced) > 1:
         return Form.UNROLLED if is_short else Form.COLUMNS
-    return Form.LOOPED if op.name == "argreduce" else _column_form(terms, kept)
+    return Form.LOOPED if op.name == "argreduce" else _column_form(terms, kept, target)
 
 
-def _column_form(terms: float, kept: float) -> Form:
-    in_registers = terms <= _LOOPED_TERMS or kept <= _REGISTER_ELEMENTS
-    return Form.LOOPED if in_registers or terms * kept <= _CACHED_ELEMENTS else Form.COLUMNS
+def _column_form(terms: float, kept: float, target: Target) -> Form:
+    in_registers = terms <= target.looped_terms or kept <= target.register_elements
+    return Form.LOOPED if in_registers or terms * kept <= target.cached_elements else Form.COLUMNS
 
 
-def _matmul_form(op: Op) -> Form | None:
+def _matmul_form(op: Op, target: Target) -> Form | None:
     left, right = (operand.array for operand in op.operands)
     if left.dtype.kind == "b":
         return None
@@ -121,9 +116,10 @@ def _matmul_form(op: Op) -> Form | None:
         return None
     rows, columns = count(left.shape[-2:-1]), count(right.shape[-1:] if right.ndim > 1 else ())
     stacked = count(left.shape[:-2]) > 1 or count(right.shape[:-2]) > 1
-    vectors = columns if columns == math.inf else math.ceil(columns * left.dtype.itemsize / 64)
+    vectors = columns * left.dtype.itemsize / target.blas_vector_bytes
+    vectors = vectors if vectors == math.inf else math.ceil(vectors)
     steps = rows * terms * vectors * (4 if left.dtype.kind == "c" else 1)
-    is_light = steps <= _BLAS_STEPS
+    is_light = steps <= target.blas_unrolled_steps
     is_flat = rows == 1 or columns == 1
     if terms <= 4 or (terms <= UNROLLED_TERMS and (is_light or is_flat or columns <= 8)):
         return Form.UNROLLED
@@ -132,20 +128,24 @@ def _matmul_form(op: Op) -> Form | None:
     along_rows = moving_axes(left)[-1] == left.ndim - 1
     along_columns = moving_axes(right)[-1:] == [max(right.ndim - 2, 0)]
     if is_flat and (along_rows if rows != 1 else along_columns):
-        is_short = terms <= _LOOPED_TERMS and rows * columns >= UNROLLED_TERMS
+        is_short = terms <= target.looped_terms and rows * columns >= UNROLLED_TERMS
         return Form.UNROLLED if is_short else Form.ROWS
-    if rows * columns <= _SPREAD_ELEMENTS and terms > _REGISTER_ELEMENTS and not stacked:
+    if (
+        rows * columns <= target.spread_elements
+        and terms > target.register_elements
+        and not stacked
+    ):
         return Form.SPREAD
     if is_flat:
         # Unlike a sum over an outer axis, a product may be added up in parts, by several threads.
-        is_long = terms > _LOOPED_TERMS and terms * rows * columns > _CACHED_ELEMENTS
-        return Form.COLUMNS if is_long else _column_form(terms, rows * columns)
+        is_long = terms > target.looped_terms and terms * rows * columns > target.cached_elements
+        return Form.COLUMNS if is_long else _column_form(terms, rows * columns, target)
     if left.dtype.kind in "iu":  # NumPy has no BLAS for integers
         return Form.ROWS if along_columns else Form.LOOPED
-    return Form.LOOPED if steps <= _BLAS_TURNS and not along_columns else None
+    return Form.LOOPED if steps <= target.blas_looped_steps and not along_columns else None
 
 
-def form_of(op: Op) -> Form | None:
+def form_of(op: Op, target: Target) -> Form | None:
     """How an op is computed in a kernel, or None if it is not."""
     arrays = [v.type for v in (*op.operands, *op.results) if isinstance(v.type, Array)]
     if not arrays:
@@ -164,9 +164,9 @@ def form_of(op: Op) -> Form | None:
         case "scan":
             return None if arrays[0].dtype.kind == "c" and op.attrs["kind"] != "add" else Form.OTHER
         case "reduce" | "argreduce":
-            return _reduction_form(op)
+            return _reduction_form(op, target)
         case "matmul":
-            return _matmul_form(op)
+            return _matmul_form(op, target)
         case "linalg":
             is_written_out = is_small(op.attrs["name"], arrays[0], op.operands[-1].array)
             return Form.OTHER if is_written_out else None

@@ -11,18 +11,18 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from pijit.ir.graph import Block, Op, Value
-from pijit.ir.kernel import LONG_OPERATION, weight_of_op
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.traits import can_warn
 from pijit.ir.types import Array, Shape
+from pijit.schedule.cost import LONG_OPERATION, op_weight
 from pijit.schedule.forms import EXPRESSIONS, Form, count, moving_axes, term_count
 from pijit.schedule.memory import Memory
 from pijit.schedule.views import reach
 from pijit.settings import Optimisation
+from pijit.target import Target
 
-_CHEAP, _LOAD = 4, 2
+_LOAD = 2
 _FEW_PIECES = 4
-_MOST_COPIES, _MOST_LONG_COPIES = 64, 4
 # Building an element recurses through the ops inlined into it.
 _DEEPEST = 40
 
@@ -49,10 +49,14 @@ class Choices:
 
 
 def choose(
-    block: Block, forms: Mapping[Op, Form], memory: Memory, exported: Collection[Value]
+    block: Block,
+    forms: Mapping[Op, Form],
+    memory: Memory,
+    exported: Collection[Value],
+    target: Target,
 ) -> Choices:
     choices = Choices({v for op in block.ops for v in op.results if v in exported})
-    cheap = _cheap_ops(block, forms)
+    cheap = _cheap_ops(block, forms, target.recomputed_weight)
     demands: dict[Value, list[Demand]] = defaultdict(list)
     for position, op in reversed(list(enumerate(block.ops))):
         if op.exit:
@@ -77,7 +81,7 @@ def choose(
             if not wanted and not can_warn(op):
                 choices.dead.add(op)
                 continue
-            if wanted and _may_inline(op, forms[op], wanted, op in cheap, memory):
+            if wanted and _may_inline(op, forms[op], wanted, op in cheap, memory, target):
                 choices.inlined.add(op)
                 own = wanted[0] if len(wanted) == 1 else _overall(wanted)
         for base, demand in _reads(op, forms[op], own):
@@ -99,7 +103,7 @@ def _overall(demands: list[Demand]) -> Demand:
     )
 
 
-def _cheap_ops(block: Block, forms: Mapping[Op, Form]) -> set[Op]:
+def _cheap_ops(block: Block, forms: Mapping[Op, Form], most: int) -> set[Op]:
     """The ops whose elements cost less to compute again, from the start, than to store and load."""
     cheap: dict[Op, tuple[int, set[Value]]] = {}
     for op in block.ops:
@@ -113,15 +117,16 @@ def _cheap_ops(block: Block, forms: Mapping[Op, Form]) -> set[Op]:
                 leaves |= cheap[base.op][1]
             else:
                 # Inlining this op would put the costly one in memory in its place.
-                work += (_CHEAP + 1) * (base.op is not None and forms.get(base.op) in EXPRESSIONS)
+                if base.op and forms.get(base.op) in EXPRESSIONS:
+                    work += most + 1
                 leaves.add(base)
-        if work + _LOAD * (len(leaves) - 1) <= _CHEAP or work == 0:
+        if work + _LOAD * (len(leaves) - 1) <= most or work == 0:
             cheap[op] = work, leaves
     return set(cheap)
 
 
 def _weight(op: Op) -> int:
-    return weight_of_op(op) if OPS[op.name].elementwise else 0
+    return op_weight(op) if OPS[op.name].elementwise else 0
 
 
 def _is_interleaved(op: Op) -> bool:
@@ -130,7 +135,9 @@ def _is_interleaved(op: Op) -> bool:
     return moving_axes(result)[-1:] == [axis] and count([result.shape[axis]]) <= _FEW_PIECES
 
 
-def _may_inline(op: Op, form: Form, demands: list[Demand], is_cheap: bool, memory: Memory) -> bool:
+def _may_inline(
+    op: Op, form: Form, demands: list[Demand], is_cheap: bool, memory: Memory, target: Target
+) -> bool:
     if form not in EXPRESSIONS or not isinstance(op.result.type, Array):
         return False
     overall = _overall(demands)
@@ -141,11 +148,11 @@ def _may_inline(op: Op, form: Form, demands: list[Demand], is_cheap: bool, memor
     if form is Form.LOOPED:
         fits = overall.copies == 1 and not overall.looped
     elif form is Form.UNROLLED:
-        fits = overall.copies * term_count(op) <= _MOST_COPIES
+        fits = overall.copies * term_count(op) <= target.inlined_copies
     elif op.name in ("pack", "concatenate"):
         fits = len(op.operands) - (op.name == "concatenate") <= _FEW_PIECES
     else:
-        fits = _weight(op) < LONG_OPERATION or overall.copies <= _MOST_LONG_COPIES
+        fits = _weight(op) < LONG_OPERATION or overall.copies <= target.inlined_long_copies
     return (
         fits
         and Optimisation.PRODUCER_FUSION.is_on

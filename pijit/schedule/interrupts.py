@@ -10,11 +10,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 
 from pijit.ir.graph import Exit, Op, Value
-from pijit.ir.kernel import Mode, Stops
+from pijit.ir.kernel import Mode
 from pijit.ir.traits import has_effect
+from pijit.schedule import cost
+from pijit.schedule.cpu_schedule import CpuSchedule, Stops
 from pijit.schedule.memory import Memory
 from pijit.schedule.steps import Step
 
@@ -25,14 +26,9 @@ _WORK_PER_SAVED_ELEMENT = 512
 # Cooking these at an exit may take longer than the kernel that was stopped.
 _SLOW_INGREDIENTS = ("broadcast", "windows", "matmul")
 
-
-@dataclass(frozen=True)
-class Stop:
-    """As in a Kernel and its op."""
-
-    stops: Stops = Stops.NEVER
-    visible: tuple[Value, ...] = ()
-    exit: Exit | None = None
+# When a kernel may be stopped, and the exit at which it then throws.
+Stop = tuple[CpuSchedule, Exit | None]
+_NEVER: Stop = CpuSchedule(), None
 
 
 def is_mark(op: Op) -> bool:
@@ -51,8 +47,8 @@ def stops_of(
     finished = {value: number for number, step in enumerate(order) for value in _results(step)}
     for number, (step, done) in enumerate(zip(order, last_done, strict=False)):
         pending = first_pending[number]
-        if done > pending or sum(sweep.most_work for sweep in step.sweeps) <= _NOTICED_WORK:
-            yield Stop()
+        if done > pending or cost.most_work(*step.sweeps) <= _NOTICED_WORK:
+            yield _NEVER
         elif not has_handlers:
             yield _stop(step, list(filter(memory.aliases.is_visible, step.targets)))
         else:
@@ -62,7 +58,7 @@ def stops_of(
                 if mark.exit and done < position[mark] < pending and _is_quick(mark.exit)
                 if all(finished.get(value, -1) < number for value in mark.exit.snapshot.values)
             ]
-            yield _stop(step, step.targets, exits[-1]) if exits else Stop()
+            yield _stop(step, step.targets, exits[-1]) if exits else _NEVER
 
 
 def _effects(step: Step) -> list[Op]:
@@ -91,10 +87,10 @@ def _stop(step: Step, visible: Collection[Value], exit: Exit | None = None) -> S
         sweep.folds or any(sink.mode not in (Mode.STORE, Mode.DROP) for sink in sweep.sinks)
         for sweep in step.sweeps
     )
-    is_heavy = has_loops_inside or sum(s.weight for s in step.sweeps) >= _WORK_PER_SAVED_ELEMENT
+    is_heavy = has_loops_inside or sum(map(cost.weight, step.sweeps)) >= _WORK_PER_SAVED_ELEMENT
     if visible and not (is_heavy and _can_undo(step, visible)):
-        return Stop(Stops.AT_START, exit=exit)
-    return Stop(Stops.ANYWHERE, tuple(visible), exit)
+        return CpuSchedule(stops=Stops.AT_START), exit
+    return CpuSchedule(stops=Stops.ANYWHERE, visible=tuple(visible)), exit
 
 
 def _can_undo(step: Step, visible: Collection[Value]) -> bool:

@@ -12,10 +12,10 @@ from pijit.ir import kernel_nodes as nodes
 from pijit.ir.aliases import Aliases
 from pijit.ir.builder import Builder, constant
 from pijit.ir.graph import Block, Graph, Op, Value
-from pijit.ir.kernel import LONG_OPERATION, weight_of_op
 from pijit.ir.ops import OPS
 from pijit.ir.traits import can_warn
 from pijit.ir.types import Array
+from pijit.schedule.cost import LONG_OPERATION, op_weight
 from pijit.schedule.memory import Memory
 from pijit.schedule.views import integer, size_node
 
@@ -56,7 +56,7 @@ def _picked(value: Value, consumer: Op, memory: Memory) -> list[Op] | None:
             found.add(op)
             pending.extend(() if op.name == "compress" else op.operands)
     masks = {op.operands[1] for op in found if op.name == "compress"}
-    work = sum(weight_of_op(op) for op in found if op.name != "compress")
+    work = sum(op_weight(op) for op in found if op.name != "compress")
     is_worthwhile = len(masks) == 1 and work <= _MOST_WORK
     return sorted(found, key=memory.position.__getitem__) if is_worthwhile else None
 

@@ -6,21 +6,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pijit.ir import kernel_nodes as nodes
-from pijit.ir.kernel import THREADED_WORK, Access, Mode, Sink, Sweep
+from pijit.ir.kernel import Access, Mode, Sink, Sweep
 from pijit.ir.kernel_nodes import AXES, Kind, Node
+from pijit.schedule import cost
 from pijit.schedule.memory import Memory
 from pijit.schedule.overlap import are_apart, extents_of, hazards
 from pijit.schedule.views import Sizes
 from pijit.settings import Optimisation
-
-# Past these, registers run out and LLVM slows down.
-_MOST_NODES, _MOST_SINKS = 400, 48
-_TILED_WORK = THREADED_WORK // 4
+from pijit.target import Target
 
 
-def merge(sweeps: Sequence[Sweep], new: Sweep, memory: Memory, sizes: Sizes) -> list[Sweep] | None:
+def merge(
+    sweeps: Sequence[Sweep], new: Sweep, memory: Memory, sizes: Sizes, target: Target
+) -> list[Sweep] | None:
     """A kernel's sweeps with one more that ran after them, if it can join them."""
-    merged = _merged(sweeps, new, memory, sizes)
+    merged = _merged(sweeps, new, memory, sizes, target)
     if merged and any(sweep.signed_sums for sweep in merged) and not _can_run_twice(merged):
         return None
     return merged
@@ -37,12 +37,13 @@ def _can_run_twice(sweeps: Sequence[Sweep]) -> bool:
 
 
 def _merged(
-    sweeps: Sequence[Sweep], new: Sweep, memory: Memory, sizes: Sizes
+    sweeps: Sequence[Sweep], new: Sweep, memory: Memory, sizes: Sizes, target: Target
 ) -> list[Sweep] | None:
     conflicts = [list(_conflicts(sweep, new, memory)) for sweep in sweeps]
     for place in reversed(range(len(sweeps))):
-        if all(_share_row(*pair) for earlier in conflicts[:place] for pair in earlier):
-            fused = _fused(sweeps[place], new, conflicts[place], memory, sizes)
+        may_pass = all(_share_row(*pair) for earlier in conflicts[:place] for pair in earlier)
+        if may_pass and _are_alike(sweeps[place], new, sizes, target):
+            fused = _fused(sweeps[place], new, conflicts[place], memory)
             if fused is not None and (len(sweeps) == 1 or _can_tile(fused)):
                 return [*sweeps[:place], fused, *sweeps[place + 1 :]]
         if conflicts[place]:
@@ -51,7 +52,7 @@ def _merged(
         Optimisation.TILE_FUSION.is_on
         and all(map(_can_tile, (*sweeps, new)))
         and sizes.find(sweeps[0].extents[0]) is sizes.find(new.extents[0])
-        and max(sweep.most_work for sweep in (*sweeps, new)) >= _TILED_WORK
+        and max(map(cost.most_work, (*sweeps, new))) >= target.tiled_work
         and (any(conflicts) or any(_read_same_rows(sweep, new) for sweep in sweeps))
         and all(_share_row(*pair) for pairs in conflicts for pair in pairs)
     ):
@@ -86,23 +87,22 @@ def _read_same_rows(first: Sweep, second: Sweep) -> bool:
     )
 
 
+def _are_alike(first: Sweep, second: Sweep, sizes: Sizes, target: Target) -> bool:
+    """Whether two nests have the same loops, and one body could hold both of theirs."""
+    return (
+        Optimisation.LOOP_FUSION.is_on
+        and list(map(sizes.find, first.extents)) == list(map(sizes.find, second.extents))
+        and (first.is_scalar, first.split) == (second.is_scalar, second.split)
+        and len(first.nodes) + len(second.nodes) <= target.fused_nodes
+        and len(first.sinks) + len(second.sinks) <= target.fused_sinks
+        and _skips_rows(first) is _skips_rows(second)
+    )
+
+
 def _fused(
-    first: Sweep,
-    second: Sweep,
-    conflicts: list[tuple[Access, Access]],
-    memory: Memory,
-    sizes: Sizes,
+    first: Sweep, second: Sweep, conflicts: list[tuple[Access, Access]], memory: Memory
 ) -> Sweep | None:
     """One loop nest that does the work of two, with each stored value passed straight on."""
-    if (
-        list(map(sizes.find, first.extents)) != list(map(sizes.find, second.extents))
-        or (first.is_scalar, first.split) != (second.is_scalar, second.split)
-        or len(first.nodes) + len(second.nodes) > _MOST_NODES
-        or len(first.sinks) + len(second.sinks) > _MOST_SINKS
-        or _skips_rows(first) != _skips_rows(second)
-        or not Optimisation.LOOP_FUSION.is_on
-    ):
-        return None
     extents = dict(zip(AXES, first.extents, strict=False))
     stored: dict[tuple[object, ...], Node] = {}
     overwritten: dict[Sink, Sink] = {}  # each store, and the later one to the same element

@@ -10,30 +10,33 @@ from pijit.ir.ops import OPS, Effect
 from pijit.ir.types import Array
 from pijit.schedule.forms import count, form_of
 from pijit.schedule.memory import Memory
+from pijit.target import Target
 
 # Arrays this small live in registers, where they cost no more than their ingredients.
 _FREE_ELEMENTS = 16
 
 
-def write_recipes(block: Block, memory: Memory, shared: Collection[Snapshot]) -> None:
+def write_recipes(
+    block: Block, memory: Memory, shared: Collection[Snapshot], target: Target
+) -> None:
     """Give a recipe to each snapshot that only this block's side exits use."""
     last_exit: dict[Snapshot, int] = {}
     seen_at: dict[Value, int] = {}
     for position, op in enumerate(block.ops):
         if op.exit:
             last_exit[op.exit.snapshot] = position
-        if not (form_of(op) or Effect.VIEW in OPS[op.name].effect):
+        if not (form_of(op, target) or Effect.VIEW in OPS[op.name].effect):
             for operand in op.operands:
                 seen_at.setdefault(viewed(operand), position)
     if block.terminator.exit:  # always taken, so a recipe would only put the work off
         del last_exit[block.terminator.exit.snapshot]
     for snapshot, position in last_exit.items():
         if snapshot.recipe is None and snapshot not in shared:
-            _write_recipe(snapshot, position, memory, seen_at)
+            _write_recipe(snapshot, position, memory, seen_at, target)
 
 
 def _write_recipe(
-    snapshot: Snapshot, position: int, memory: Memory, seen_at: dict[Value, int]
+    snapshot: Snapshot, position: int, memory: Memory, seen_at: dict[Value, int], target: Target
 ) -> None:
     def is_cooked(value: Value) -> bool:
         base = viewed(value)
@@ -44,7 +47,7 @@ def _write_recipe(
         return (
             count(base.type.shape) > _FREE_ELEMENTS
             and seen_at.get(base, position + 1) > position
-            and form_of(op) is not None
+            and form_of(op, target) is not None
             and memory.is_repeatable(op, position + 1)
         )
 

@@ -24,11 +24,12 @@ from pijit.ir.limits import limit_of
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.traits import can_warn
 from pijit.ir.types import INT, Scalar
+from pijit.schedule import cost
+from pijit.schedule.cpu_schedule import CpuSchedule
+from pijit.target import Target
 
-_FEWEST_ELEMENTS, _FEWEST_STRIDED_ELEMENTS = 4096, 256
-# A trip is cut to this much work, if its sizes are known now and if they are not.
-_TRIP_WORK, _LONGEST_TRIP_WORK = 1 << 28, 1 << 30
-_FEWEST_TURNS, _UNKNOWN_TURNS = 8, 64
+# Bounds on one run of the kernel, if its sizes are not static.
+_MOST_WORK, _MOST_TURNS = 1 << 30, 64
 _MEMORY_WEIGHT = 512
 
 Sizes = dict[tuple[Value, int], Node]
@@ -43,11 +44,11 @@ def _require(condition: object) -> None:
         raise _Declined
 
 
-def repeat_in_tiles(graph: Graph, aliases: Aliases) -> None:
+def repeat_in_tiles(graph: Graph, aliases: Aliases, target: Target) -> None:
     for loop in ControlFlow(graph).loops:
         if len(loop.blocks) == 2 and any(op.name == "kernel" for op in loop.blocks[1].ops):
             try:
-                _Repeater(graph, loop, aliases).run()
+                _Repeater(graph, loop, aliases, target).run()
             except _Declined:
                 continue
 
@@ -55,8 +56,8 @@ def repeat_in_tiles(graph: Graph, aliases: Aliases) -> None:
 class _Repeater:
     """Nothing is changed until nothing more can be declined."""
 
-    def __init__(self, graph: Graph, loop: Loop, aliases: Aliases) -> None:
-        self.graph, self.aliases = graph, aliases
+    def __init__(self, graph: Graph, loop: Loop, aliases: Aliases, target: Target) -> None:
+        self.graph, self.aliases, self.target = graph, aliases, target
         self.header, self.body = loop.blocks
         _require([op.name for op in self.header.ops[:-2]] == ["poll"] and len(self.body.edges) == 1)
         self.poll, limit = self.header.ops[0], limit_of(loop)
@@ -79,7 +80,7 @@ class _Repeater:
         advanced = nodes.add(self.moving[self.index], nodes.constant(self.step))
         _require(self.moving.get(self.following[self.index]) is advanced)
         sweeps = [self._in_counter(sweep) for kernel in self.kernels for sweep in kernel.sweeps]
-        _require(_is_worthwhile(sweeps) and self._keeps_warnings(sweeps))
+        _require(_is_worthwhile(sweeps, self.target) and self._keeps_warnings(sweeps))
         sizes = {key: size for kernel in self.kernels for key, size in kernel.sizes.items()}
         copies = self._carry_in_place(sweeps, sizes)
         sweeps = [*copies, *sweeps]
@@ -110,7 +111,7 @@ class _Repeater:
         is_moving = any(value in self.moving for value in op.operands)
         if op.name == "kernel":
             self.kernels.append(kernel := op.attrs["kernel"])
-            _require(not (kernel.outputs or kernel.lag))
+            _require(not (kernel.outputs or op.attrs["schedule"].lag))
         elif is_moving:
             _require(not op.exit and len(op.results) == 1 and isinstance(op.result.type, Scalar))
             self.moving[op.result] = self._node(op)
@@ -152,7 +153,7 @@ class _Repeater:
     ) -> list[tuple[Value, Value]]:
         loaded = self._loaded()
         _require(written.isdisjoint(loaded))
-        scratch = {array for kernel in self.kernels for array in kernel.scratch}
+        scratch = {array for kernel in self.kernels for array in kernel.temporaries}
         arrays = dict.fromkeys([*(array for sweep in sweeps for array in sweep.accesses), *loaded])
         made = {op.result for op in self.steady if op.name == "empty"} | scratch
         pairs = []
@@ -181,34 +182,38 @@ class _Repeater:
             builder.emit("check", is_apart, exit=exit)
         left = builder.value("subtract", *(self.limit, self.index)[:: self.step])
         count = builder.value(
-            "maximum", builder.value("minimum", left, _most_turns(builder, sweeps)), constant(1)
+            "maximum",
+            builder.value("minimum", left, _most_turns(builder, sweeps, self.target)),
+            constant(1),
         )
-        scratch = tuple(array for kernel in self.kernels for array in kernel.scratch)
+        scratch = tuple(array for kernel in self.kernels for array in kernel.temporaries)
         operands = [value for sweep in sweeps for value in sweep.operands if value not in scratch]
         kernel = Kernel(
             tuple(sweeps),
             tuple(dict.fromkeys([*operands, self.index, count])),
-            scratch=scratch,
             lines=frozenset().union(*(kernel.lines for kernel in self.kernels)),
             operations=sum(kernel.operations for kernel in self.kernels),
             sizes=sizes,
             repeat=Repeat(self.index, self.step, count, once),
+            is_threaded=True,
         )
-        builder.emit("kernel", *kernel.inputs, kernel=kernel)
+        builder.emit("kernel", *kernel.inputs, kernel=kernel, schedule=CpuSchedule(is_large=True))
         advanced = builder.value("add" if self.step > 0 else "subtract", self.index, count)
         self.body.edges[0].arguments = tuple({**self.following, self.index: advanced}.values())
         self.body.ops.append(jump)
 
 
-def _most_turns(builder: Builder, sweeps: Sequence[Sweep]) -> Value:
+def _most_turns(builder: Builder, sweeps: Sequence[Sweep], target: Target) -> Value:
     """The turns of one trip. Heavy sweeps need few to hide the time that memory takes."""
-    fewest = max(min(_MEMORY_WEIGHT // sum(sweep.weight for sweep in sweeps), _FEWEST_TURNS), 1)
-    if (most_work := sum(sweep.most_work for sweep in sweeps)) < math.inf:
-        return constant(max(_TRIP_WORK // int(most_work), fewest))
-    parts = ((functools.reduce(nodes.multiply, s.extents), s.weight) for s in sweeps)
+    fewest = max(
+        min(_MEMORY_WEIGHT // sum(map(cost.weight, sweeps)), target.time_tile_iterations), 1
+    )
+    if (most_work := cost.most_work(*sweeps)) < math.inf:
+        return constant(max(target.time_tile_work // int(most_work), fewest))
+    parts = ((functools.reduce(nodes.multiply, s.extents), cost.weight(s)) for s in sweeps)
     work = builder.value("maximum", _value_of(builder, nodes.linear(parts)), constant(1))
-    turns = builder.value("floor_divide", constant(_LONGEST_TRIP_WORK), work)
-    turns = builder.value("minimum", turns, constant(_UNKNOWN_TURNS))
+    turns = builder.value("floor_divide", constant(_MOST_WORK), work)
+    turns = builder.value("minimum", turns, constant(_MOST_TURNS))
     return builder.value("maximum", turns, constant(fewest))
 
 
@@ -225,10 +230,11 @@ def _value_of(builder: Builder, size: Node) -> Value:
     return total
 
 
-def _is_worthwhile(sweeps: Sequence[Sweep]) -> bool:
+def _is_worthwhile(sweeps: Sequence[Sweep], target: Target) -> bool:
     """Whether the arrays outgrow the first cache, in which a strided element takes a whole line."""
-    fewest = _FEWEST_STRIDED_ELEMENTS if any(s.is_strided for s in sweeps) else _FEWEST_ELEMENTS
-    return any(sweep.most_work >= fewest * sweep.weight for sweep in sweeps)
+    is_strided = any(map(cost.is_strided, sweeps))
+    fewest = target.time_tiled_strided_elements if is_strided else target.time_tiled_elements
+    return any(cost.most_work(sweep) >= fewest * cost.weight(sweep) for sweep in sweeps)
 
 
 def _keeps_to_its_rows(array: Value, sweeps: Sequence[Sweep], counter: Value) -> bool:

@@ -14,6 +14,7 @@ from pijit.ir.ops.table import SizeOf
 from pijit.ir.traits import uses, uses_in
 from pijit.ir.types import Array
 from pijit.schedule.forms import Form, form_of
+from pijit.target import Target
 
 _ONLY_LOOK = ("size", "load", "store", "matmul", "linalg", "draw_into")
 
@@ -48,14 +49,14 @@ def drop_unused_views(graph: Graph) -> None:
         block.ops = kept[::-1]
 
 
-def flatten_stacks(graph: Graph, block: Block) -> None:
+def flatten_stacks(graph: Graph, block: Block, target: Target) -> None:
     """Multiply a stack of matrices by one matrix as a single tall product, which BLAS does best."""
     ops, block.ops = block.ops, []
     builder = Builder(graph, block)
     for op in ops:
         if (
             op.name == "matmul"
-            and form_of(op) is not Form.UNROLLED
+            and form_of(op, target) is not Form.UNROLLED
             and (right := _shared_matrix(op))
         ):
             left, result, builder.where = op.operands[0], op.result, op.where
@@ -100,7 +101,7 @@ def _rename(op: Op, old: Value, new: Value) -> None:
         snapshot.values = tuple(new if value is old else value for value in snapshot.values)
 
 
-def purify(graph: Graph, block: Block, exported: Collection[Value]) -> None:
+def purify(graph: Graph, block: Block, exported: Collection[Value], target: Target) -> None:
     """Turn an assignment to the whole of a new array, which nothing else can see, into a new array.
 
     The new op takes over the array's name, so only the uses before it change.
@@ -111,17 +112,19 @@ def purify(graph: Graph, block: Block, exported: Collection[Value]) -> None:
     ops, block.ops = block.ops, []
     builder = Builder(graph, block)
     for position, op in enumerate(ops):
-        if op.name == "assign" and (target := op.operands[0]) in private:
-            views = [user.result for user in users[target] if Effect.VIEW in OPS[user.name].effect]
+        if op.name == "assign" and (array := op.operands[0]) in private:
+            views = [user.result for user in users[array] if Effect.VIEW in OPS[user.name].effect]
             if not any(view in exported or last_use.get(view, 0) > position for view in views):
                 op = _as_new_array(builder, op, users) or op
         block.ops.append(op)
-        is_plain = form_of(op) or op.name in _ONLY_LOOK or Effect.VIEW in OPS[op.name].effect
+        is_plain = (
+            form_of(op, target) or op.name in _ONLY_LOOK or Effect.VIEW in OPS[op.name].effect
+        )
         for value in dict.fromkeys(viewed(value) for value in uses(op)):
             users[value].append(op)
         if not is_plain:
             private.difference_update(map(viewed, op.operands))
-        elif form_of(op):
+        elif form_of(op, target):
             private.update(op.results)
         if op.name == "empty":
             private.add(op.result)

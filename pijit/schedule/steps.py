@@ -18,6 +18,7 @@ from pijit.ir.traits import uses
 from pijit.schedule.memory import Memory
 from pijit.schedule.merging import merge
 from pijit.schedule.views import Sizes
+from pijit.target import Target
 
 _ORDERED = Effect.WRITES | Effect.WRITES_HEAP | Effect.READS_HEAP | Effect.WORLD | Effect.PINNED
 _CANDIDATES = 8
@@ -40,8 +41,8 @@ class Step:
 
 
 class Steps:
-    def __init__(self, memory: Memory, sizes: Sizes) -> None:
-        self._memory, self._sizes = memory, sizes
+    def __init__(self, memory: Memory, sizes: Sizes, target: Target) -> None:
+        self._memory, self._sizes, self._target = memory, sizes, target
         self._steps: list[Step] = []
         self._kernels: list[Step] = []
         self._makers: dict[Value, list[Step]] = defaultdict(list)
@@ -155,7 +156,7 @@ class Steps:
         for kernel in sorted(recent, key=lambda kernel: kernel not in needs):
             if indirect >> kernel.number & 1 or kernel in makers:
                 continue
-            if sweeps := merge(kernel.sweeps, sweep, self._memory, self._sizes):
+            if sweeps := merge(kernel.sweeps, sweep, self._memory, self._sizes, self._target):
                 kernel.sweeps = sweeps
                 kernel.needs |= needs - {kernel}
                 if gained := _closure(needs - {kernel}) & ~kernel.ancestors:

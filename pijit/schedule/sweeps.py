@@ -8,18 +8,15 @@ from dataclasses import replace
 
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Op, Value
-from pijit.ir.kernel import LONG_OPERATION, Mode, Sink, Sweep, weight_of
+from pijit.ir.kernel import Mode, Sink, Sweep
 from pijit.ir.kernel_nodes import AXES, ONE, ZERO, Kind, Node
 from pijit.ir.types import FLOAT, Array
-from pijit.schedule import linalg
+from pijit.schedule import cost, linalg
 from pijit.schedule.elements import Elements, Indices, combined, errors_of, kind_of
 from pijit.schedule.forms import EXPRESSIONS, Form, count, moving_axes, reduced_axes
 from pijit.schedule.views import Sizes, locate
 from pijit.settings import Optimisation
-
-_SCALAR_ELEMENTS = 8
-_SHORT_AXIS, _SHORT_LIGHT_AXIS = 4, 6
-_LIGHT_NODES = 24
+from pijit.target import Target
 
 Body = Callable[[Elements, list[Node]], Sink]
 
@@ -35,13 +32,13 @@ def _order(value: Value) -> list[int]:
 class Sweeps:
     """Makes a block's sweeps. `used` gathers the ops that went into them."""
 
-    def __init__(self, inlined: Mapping[Op, Form]) -> None:
+    def __init__(self, inlined: Mapping[Op, Form], target: Target) -> None:
         self.sizes = Sizes()
         self.used: set[Op] = set()
-        self._inlined = inlined
+        self._inlined, self._target = inlined, target
 
     def of(self, op: Op, form: Form) -> list[Sweep]:
-        if op.name == "concatenate" and not _is_short(op):
+        if op.name == "concatenate" and not _is_short(op, self._target):
             return self._concatenate(op)
         if form in EXPRESSIONS:
             target = op.result
@@ -100,9 +97,10 @@ class Sweeps:
         if not rolled.extents or rolled.folds:
             return rolled
         elements = count(extent.number for extent in rolled.extents)
-        if elements <= (_SHORT_AXIS if _is_long(rolled) else _SCALAR_ELEMENTS):
+        most = self._target.unrolled_axis if _is_long(rolled) else self._target.unrolled_elements
+        if elements <= most:
             return self._nest(shape, order, body, len(rolled.extents)) if elements else rolled
-        return self._nest(shape, order, body, 1) if _wastes_lanes(rolled) else rolled
+        return self._nest(shape, order, body, 1) if _wastes_lanes(rolled, self._target) else rolled
 
     def _concatenate(self, op: Op) -> list[Sweep]:
         axis, start, sweeps = op.attrs["axis"], ZERO, []
@@ -134,7 +132,7 @@ class Sweeps:
         order = _order(op.result)
         order += range(len(order), len(shape))
         rolled = self._nest(shape, order, body)
-        if len(reduced_axes(op)) == 1 or not _wastes_lanes(rolled):
+        if len(reduced_axes(op)) == 1 or not _wastes_lanes(rolled, self._target):
             return [rolled]
         unrolled = self._nest(shape, order, body, 1)
         value = combined(op, [sink.value for sink in unrolled.sinks])
@@ -226,11 +224,12 @@ class Sweeps:
         return Sweep(extents, (*sinks, verdict if extents else Sink(Mode.STORE, test, trusted)))
 
 
-def _is_short(op: Op) -> bool:
+def _is_short(op: Op, target: Target) -> bool:
     """Whether a concatenation's axis will be unrolled, so that one sweep can write it all."""
     result, axis = op.result.array, op.attrs["axis"]
-    is_inner = moving_axes(result)[-1:] == [axis] and count([result.shape[axis]]) <= _SHORT_AXIS
-    return is_inner or count(result.shape) <= _SCALAR_ELEMENTS
+    if moving_axes(result)[-1:] == [axis] and count([result.shape[axis]]) <= target.unrolled_axis:
+        return True
+    return count(result.shape) <= target.unrolled_elements
 
 
 def _is_long(sweep: Sweep) -> bool:
@@ -238,18 +237,19 @@ def _is_long(sweep: Sweep) -> bool:
     return any(
         node.kind is Kind.APPLY
         and node.axes & inner
-        and weight_of(node.data[0], node.args[0].dtype) >= LONG_OPERATION
+        and cost.node_weight(node) >= cost.LONG_OPERATION
         for node in sweep.nodes
     )
 
 
-def _wastes_lanes(sweep: Sweep) -> bool:
+def _wastes_lanes(sweep: Sweep, target: Target) -> bool:
     """Whether the innermost loop is short, and cannot be joined to the long one around it."""
     if len(sweep.extents) < 2 or sweep.folds or not Optimisation.SHORT_AXIS_UNROLLING.is_on:
         return False
     outer, inner = (count([extent.number]) for extent in sweep.extents[-2:])
-    is_light = len(sweep.nodes) <= _LIGHT_NODES and not _is_long(sweep)
-    if not 0 < inner <= (_SHORT_LIGHT_AXIS if is_light else _SHORT_AXIS) or outer < 4 * inner:
+    is_light = len(sweep.nodes) <= target.light_nodes and not _is_long(sweep)
+    longest = target.unrolled_light_axis if is_light else target.unrolled_axis
+    if not 0 < inner <= longest or outer < 4 * inner:
         return False
     pair = AXES[len(sweep.extents) - 2], AXES[len(sweep.extents) - 1]
     bits = pair[0].axes | pair[1].axes

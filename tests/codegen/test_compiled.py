@@ -11,8 +11,8 @@ from pijit import abi, pipeline
 def programs(monkeypatch):
     made, generate = [], pipeline.generate
 
-    def watched(graph):
-        made.append(generate(graph))
+    def watched(*args, **kwargs):
+        made.append(generate(*args, **kwargs))
         return made[-1]
 
     monkeypatch.setattr(pipeline, "generate", watched)

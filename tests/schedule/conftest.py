@@ -17,6 +17,7 @@ from pijit.library.values import Flavour, Number, Tensor
 from pijit.passes.simplify import simplify
 from pijit.runtime import _native, engine
 from pijit.schedule import schedule
+from pijit.target import Target
 
 
 class Tracer:
@@ -82,15 +83,16 @@ def observed(run, arguments):
 class Fused:
     """A function, traced for some arguments and scheduled."""
 
-    def __init__(self, function, *arguments, dynamic=False):
+    def __init__(self, function, *arguments, dynamic=False, target=None):
+        target = target or Target.host()
         tracer = Tracer(dynamic)
         results = as_tuple(function(*map(tracer.lift, arguments)))
         tracer.builder.emit("return", *(result.value for result in results))
         self.function, self.graph, self._count = function, tracer.builder.graph, len(results)
         simplify(self.graph)
-        schedule(self.graph)
+        schedule(self.graph, target)
         verify(self.graph)
-        self.program = generate(self.graph)
+        self.program = generate(self.graph, target=target)
         self._executable = None
 
     def named(self, name):
@@ -147,7 +149,7 @@ def fuse():
 def checked():
     """`checked(function, *arguments, ulps=0, dynamic=False)` also compares it with NumPy."""
 
-    def fuse_and_check(function, *arguments, ulps=0, dynamic=False):
-        return Fused(function, *arguments, dynamic=dynamic).check(*arguments, ulps=ulps)
+    def fuse_and_check(function, *arguments, ulps=0, **options):
+        return Fused(function, *arguments, **options).check(*arguments, ulps=ulps)
 
     return fuse_and_check

@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pytest
 
-from pijit.codegen.math.host import host
 from pijit.ir.evaluator import Exited
 from pijit.schedule import describe
+from pijit.target import Target
 
 BIG = 10_000_000
 
@@ -29,7 +29,7 @@ def test_a_chain_is_one_threaded_vector_kernel_that_allocates_only_its_result(fu
     assert kernel.operations == 10
     assert len(fused.allocations) == 1
     widths = re.findall(r"fmul <(\d+) x double>", fused.program.llvm)
-    assert widths and min(map(int, widths)) >= host().vector_bytes // 8
+    assert widths and min(map(int, widths)) >= Target.host().vector_bytes // 8
     assert "pijit_run_kernel" in fused.program.llvm
 
 

@@ -293,7 +293,7 @@ def test_a_stencil_in_place_is_written_back_a_tile_late(checked, shape, dynamic,
     monkeypatch.setenv("PIJIT_NUM_THREADS", "3")
     u = numbers(*shape)
     fused = checked(function, u, numbers(*shape, seed=1), dynamic=dynamic).check(u, u)
-    assert [kernel.lag for kernel in fused.kernels] == [2]
+    assert [op.attrs["schedule"].lag for op in fused.named("kernel")] == [2]
 
 
 @both_ways

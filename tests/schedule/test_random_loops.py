@@ -1,6 +1,7 @@
 """Random loops of slice assignments, with the thresholds for tiles lowered to suit tiny arrays."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,8 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pijit
-from pijit.codegen.kernels import tiles
-from pijit.schedule import merging, repeating
+from pijit.target import Target
 
 SIDE = 11
 NAMES = "abc"
@@ -37,14 +37,18 @@ def statements(draw):
 
 @pytest.fixture(scope="module", autouse=True)
 def small_tiles():
+    target = replace(
+        Target.host(),
+        tiled_work=0,
+        time_tiled_elements=0,
+        time_tiled_strided_elements=0,
+        time_tile_work=0,
+        time_tile_iterations=4,
+        time_tile_bits=2,
+        strided_time_tile_bits=2,
+    )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(repeating, "_FEWEST_ELEMENTS", 0)
-        patch.setattr(repeating, "_FEWEST_STRIDED_ELEMENTS", 0)
-        patch.setattr(repeating, "_TRIP_WORK", 0)
-        patch.setattr(repeating, "_FEWEST_TURNS", 4)
-        patch.setattr(merging, "_TILED_WORK", 0)
-        patch.setattr(tiles, "_REPEATED_BITS", 2)
-        patch.setattr(tiles, "_STRIDED_BITS", 2)
+        patch.setattr(Target, "host", lambda: target)
         yield
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import pijit
-from pijit.codegen.math.host import host
 from pijit.runtime import engine
 from pijit.settings import Optimisation
+from pijit.target import Target
 
 
 def numbers(*shape):
@@ -99,7 +99,7 @@ PROGRAMS = {
 
 @pytest.mark.parametrize("switch", PROGRAMS, ids=lambda switch: switch.name.lower())
 def test_a_switch_changes_the_code_and_not_the_result(switch, monkeypatch):
-    if switch is Optimisation.STORE_ALIGNMENT and not host().avx512:
+    if switch is Optimisation.STORE_ALIGNMENT and not Target.host().avx512:
         pytest.skip("only AVX-512 aligns its stores")
     function, *arguments = PROGRAMS[switch]
     texts, load = [], engine.load

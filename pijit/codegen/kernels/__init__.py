@@ -16,8 +16,9 @@ from pijit.codegen.kernels.stash import protected
 from pijit.codegen.kernels.tallies import clear, tallies_of
 from pijit.codegen.llvm import NULL
 from pijit.ir.graph import Op, Value
-from pijit.ir.kernel import THREADED_WORK, Kernel
+from pijit.ir.kernel import Kernel
 from pijit.ir.kernel_nodes import ONE
+from pijit.schedule import cost
 from pijit.settings import Optimisation
 
 # A body of so few nodes costs little to compile twice, and much to call through the pool.
@@ -39,13 +40,13 @@ def emit_kernel(
     given = dict(zip(kernel.inputs, operands, strict=True))
     arrays = {key: value for key, value in given.items() if isinstance(value, ArrayRef)}
     scalars = {key: value for key, value in given.items() if key not in arrays}
-    arrays.update((value, _unplaced(value)) for value in kernel.scratch)
-    flats = flatten(kernel, arrays)
+    arrays.update((value, _unplaced(value)) for value in kernel.temporaries)
+    flats = flatten(kernel, arrays, has_lag=bool(op.attrs["schedule"].lag))
     hazards = [hazard for sweep in kernel.sweeps for hazard in sweep.hazards]
     with protected(function, Operands(scalars, arrays, arrays), hazards) as safe:
         work = function.multiply(*measure(Scope(function, safe), flats))
         spend(function.multiply(work, scalars[kernel.repeat.turns]) if kernel.repeat else work)
-        function.is_hot |= kernel.most_work >= _HOT_WORK
+        function.is_hot |= cost.most_work(*kernel.sweeps) >= _HOT_WORK
         results = _run(function, op, flats, safe, work, in_loop)
     return [results[output] for output in kernel.outputs]
 
@@ -53,14 +54,14 @@ def emit_kernel(
 def _run(
     function: Function, op: Op, flats: list[Flat], operands: Operands, work: Int, in_loop: bool
 ) -> dict[Value, Any]:
-    kernel: Kernel = op.attrs["kernel"]
-    if kernel.lag:
+    kernel, schedule = op.attrs["kernel"], op.attrs["schedule"]
+    if schedule.lag:
         launch_lagging(function, op, flats, operands)
         return {}
     flat, *others = flats
     if others or kernel.repeat or (flat.sweep.extents and _is_crowded(function, work)):
         return launch(function, op, flats, operands)
-    if not (flat.sweep.extents and kernel.is_large):
+    if not (flat.sweep.extents and schedule.is_large):
         return _inline(function, flat, operands)
     if in_loop and _may_be_short(flat) and Optimisation.SHORT_KERNEL_VERSIONING.is_on:
         return _inline_if_short(function, op, flat, operands, work)
@@ -91,7 +92,7 @@ def _inline_if_short(
     function: Function, op: Op, flat: Flat, operands: Operands, work: Int
 ) -> dict[Value, Any]:
     builder = function.builder
-    is_large = builder.icmp_signed(">=", i64(work), i64(THREADED_WORK))
+    is_large = builder.icmp_signed(">=", i64(work), i64(function.target.threaded_work))
     large, small, after = (function.block() for _ in range(3))
     builder.weigh(builder.cbranch(is_large, large, small), 1, 99)
     builder.block = after

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,7 @@ from pijit.ir.kernel import Kernel, Mode, Sink, Sweep
 from pijit.ir.kernel_nodes import AXES, ONE, ZERO, Kind, Node
 from pijit.ir.ops import OPS
 from pijit.ir.types import Array
+from pijit.schedule import cost
 from pijit.settings import Optimisation
 
 POLYNOMIALS = (Kind.SUM, Kind.PRODUCT, Kind.AXIS)
@@ -26,6 +28,10 @@ class Flat:
     sweep: Sweep
     source: Sweep
     split: int | None
+
+    @functools.cached_property
+    def weight(self) -> int:
+        return cost.weight(self.source)
 
     @property
     def limits(self) -> list[int | None]:
@@ -59,12 +65,12 @@ def _follows_from_sizes(value: Value, depth: int = 6) -> bool:
     return all(_follows_from_sizes(operand, depth - 1) for operand in value.op.operands)
 
 
-def flatten(kernel: Kernel, arrays: Mapping[Value, ArrayRef]) -> list[Flat]:
+def flatten(kernel: Kernel, arrays: Mapping[Value, ArrayRef], has_lag: bool) -> list[Flat]:
     strides = {array: _strides(kernel, array, reference) for array, reference in arrays.items()}
     flats = [Flat(_in_bytes(sweep, strides), sweep, sweep.split) for sweep in kernel.sweeps]
     # The sweeps of a kernel share their outer loop, so all join it to the next or none does.
     level = 0
-    while len(flats) > 1 and not kernel.lag and all(_can_join(flat.sweep, level) for flat in flats):
+    while len(flats) > 1 and not has_lag and all(_can_join(flat.sweep, level) for flat in flats):
         if len({flat.sweep.extents[level + 1] for flat in flats}) > 1:
             break
         flats = [_joined(flat, level) for flat in flats]

@@ -27,8 +27,9 @@ _FINISHING = -1
 def launch_lagging(function: Function, op: Op, flats: Sequence[Flat], operands: Operands) -> None:
     scope, spare = Scope(function, operands), flats[0].sweep.sinks[0].target
     assert spare is not None
-    lag = op.attrs["kernel"].lag
-    tile = greatest(function, tile_rows(scope, flats), 1 << (lag - 1).bit_length())
+    lag = op.attrs["schedule"].lag
+    tile = tile_rows(scope, flats, function.target.tile_bits)
+    tile = greatest(function, tile, 1 << (lag - 1).bit_length())
     row = row_bytes(scope, spare, flats)
     outlined = Outlined(function, op, operands)
     _emit_chunk(outlined, flats, spare, *outlined.passed((tile, row)))

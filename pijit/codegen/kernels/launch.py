@@ -31,7 +31,8 @@ from pijit.codegen.llvm import I64, PTR, VOID
 from pijit.codegen.math import ErrorWatch
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Op, Value
-from pijit.ir.kernel import Kernel, Mode, Sink, Stops
+from pijit.ir.kernel import Kernel, Mode, Sink
+from pijit.schedule.cpu_schedule import CpuSchedule, Stops
 
 MOST_CHUNKS = 128
 ONE_PER_THREAD = 0
@@ -49,6 +50,7 @@ class Outlined:
     def __init__(self, parent: Function, op: Op, operands: Operands) -> None:
         self._parent, self._exit, self._outside = parent, op.exit, operands
         self._kernel: Kernel = op.attrs["kernel"]
+        self._schedule: CpuSchedule = op.attrs["schedule"]
         self.child = parent.child("kernel", VOID, [PTR, I64, I64, I64, PTR])
         self._theirs, start, stop, self.chunk, self.scratch = self.child.arguments
         self._ours: Llvm = None
@@ -109,7 +111,8 @@ class Outlined:
     ) -> Iterator[Llvm]:
         """Have the pool run the finished child, as pool.c describes. The body is given the number
         of chunks, and may read their partial results."""
-        parent, kernel, builder = self._parent, self._kernel, self._parent.builder
+        parent, builder = self._parent, self._parent.builder
+        kernel, schedule = self._kernel, self._schedule
         self._ours = parent.spare(_SLOT * (1 + len(self._passed)), "environment")
         if self._partial_bytes:
             partials = parent.spare(self._partial_bytes * MOST_CHUNKS, "partials")
@@ -120,15 +123,15 @@ class Outlined:
         rows, work = measure(scope, flats)
         if kernel.repeat:
             work = parent.multiply(work, self._outside.scalars[kernel.repeat.turns])
-        traits = parent.module.table(struct.pack("3q", most, self._partial_bytes, kernel.stops))
+        traits = parent.module.table(struct.pack("3q", most, self._partial_bytes, schedule.stops))
         self._body = parent.module.without_twin(self.child.llvm)
         job = self._body, self._ours, traits, rows, work, unit, scratch_bytes
         chunks = parent.invoke(
-            "pijit_run_kernel", I64, parent.call, *job, regions(scope, flats, kernel.visible)
+            "pijit_run_kernel", I64, parent.call, *job, regions(scope, flats, schedule.visible)
         )
         parent.fail_if(builder.icmp_signed("<", chunks, I64(0)), self._exit)
         yield chunks
-        if self._partial_bytes and kernel.stops is Stops.ANYWHERE:
+        if self._partial_bytes and schedule.stops is Stops.ANYWHERE:
             with parent.rarely(builder.icmp_signed(">", chunks, I64(MOST_CHUNKS))):
                 owner = moved(parent, parent.load(PTR, self._ours), -abi.BUFFER_DATA)
                 parent.invoke("pijit_release", VOID, parent.call, owner)
@@ -198,7 +201,7 @@ def measure(scope: Scope, flats: Sequence[Flat]) -> tuple[Int, Int]:
         extents = [scope.integer(extent) for extent in flat.sweep.extents]
         if flat.split is not None:
             rows = extents.pop(flat.split)
-        work = function.add(work, function.product([*extents, flat.source.weight]))
+        work = function.add(work, function.product([*extents, flat.weight]))
     return rows, work
 
 

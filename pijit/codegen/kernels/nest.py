@@ -47,7 +47,7 @@ class Nest:
         self.function, self.flat = function, flat
         self._unit = unit if isinstance(unit, int) else 1
         self._sinks, self._depth = flat.sweep.sinks, len(flat.sweep.extents)
-        self.lanes = choose_lanes(flat) if self._depth else None
+        self.lanes = choose_lanes(flat, function.target) if self._depth else None
         # A tile holds no rows but its own to step back onto.
         self._may_repeat = can_repeat(flat) and not (is_tiled and flat.split == self._depth - 1)
         # The nodes to compute after entering each number of loops.

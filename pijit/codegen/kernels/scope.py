@@ -13,7 +13,7 @@ from pijit.codegen.control import loop, moved
 from pijit.codegen.kernels.flatten import POLYNOMIALS
 from pijit.codegen.kernels.folds import Accumulator, tested_afterwards
 from pijit.codegen.kernels.searches import Search
-from pijit.codegen.kernels.window import WIDEST_SHUFFLE, Window
+from pijit.codegen.kernels.window import Window
 from pijit.codegen.llvm import I8
 from pijit.codegen.math import ErrorWatch
 from pijit.codegen.math import lanes as simd
@@ -210,9 +210,10 @@ class Scope:
         """If an access steps through small records: their base, their size and its place in one."""
         stride, rest = nodes.slope(offset, self.axis), nodes.terms(offset)[1]
         step, odd = divmod((stride and stride.number) or 0, dtype.itemsize)
-        if odd or rest % dtype.itemsize or dtype.kind == "c" or not 1 < step <= WIDEST_SHUFFLE:
+        if odd or rest % dtype.itemsize or dtype.kind == "c":
             return None
-        if not Optimisation.INTERLEAVED_ACCESSES.is_on:
+        is_near = 1 < step <= self.function.target.widest_shuffle
+        if not (is_near and Optimisation.INTERLEAVED_ACCESSES.is_on):
             return None
         return nodes.linear([(offset, 1)], -rest), step, rest // dtype.itemsize
 

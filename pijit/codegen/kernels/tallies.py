@@ -10,7 +10,6 @@ from pijit.codegen.control import least, loop, moved, subtract
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.window import Window
 from pijit.codegen.math import ErrorWatch
-from pijit.codegen.math.host import host
 from pijit.ir.graph import Value
 from pijit.ir.kernel import Mode, Sink
 
@@ -62,7 +61,7 @@ def start_total(function: Function, array: ArrayRef, spare: Llvm, chunk: Llvm) -
 def add_totals(function: Function, sink: Sink, array: ArrayRef, spare: Llvm, chunks: Llvm) -> None:
     dtype = array.type.dtype
     attrs = {"errors": sink.errors if dtype.kind in "fc" else "ignore"}
-    length, lanes = function.product(array.sizes), host().vector_bytes // dtype.itemsize
+    length, lanes = function.product(array.sizes), function.target.vector_bytes // dtype.itemsize
     with loop(function, 1, least(function, chunks, MOST_TALLIES)) as number:
         theirs = _total(function, array, spare, number)
         with loop(function, 0, length, lanes) as first:

@@ -19,14 +19,10 @@ from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
 from pijit.ir.kernel import Kernel
 from pijit.ir.kernel_nodes import AXES
-
-_TILE_BITS = 12
-# A tile that is swept many times should fit the first cache, where a strided element takes a line.
-_REPEATED_BITS, _STRIDED_BITS = 9, 6
-_LINE = 64
+from pijit.schedule import cost
 
 
-def tile_rows(scope: Scope, flats: Sequence[Flat], tile_bits: int = _TILE_BITS) -> Int:
+def tile_rows(scope: Scope, flats: Sequence[Flat], tile_bits: int) -> Int:
     """How many turns of the shared loop make a tile. It is a power of two."""
     function, builder = scope.function, scope.builder
     row = functools.reduce(
@@ -63,17 +59,23 @@ class Tiles:
 
     def __init__(self, scope: Scope, flats: Sequence[Flat], kernel: Kernel) -> None:
         function, self._repeat = scope.function, kernel.repeat
-        bits = _STRIDED_BITS if any(flat.source.is_strided for flat in flats) else _REPEATED_BITS
-        self.rows = tile_rows(scope, flats, bits if kernel.repeat else _TILE_BITS)
+        target, line = function.target, function.target.line_bytes
+        if not kernel.repeat:
+            bits = target.tile_bits
+        elif any(cost.is_strided(flat.source) for flat in flats):
+            bits = target.strided_time_tile_bits
+        else:
+            bits = target.time_tile_bits
+        self.rows = tile_rows(scope, flats, bits)
         self.nbytes: Int = 0
         self._places: dict[Value, tuple[Int, Int]] = {}
-        for array in kernel.scratch:
+        for array in kernel.temporaries:
             row = row_bytes(scope, array, flats)
             self._places[array] = self.nbytes, row
             end = function.add(self.nbytes, function.multiply(row, self.rows))
-            end = function.add(end, _LINE - 1)
+            end = function.add(end, line - 1)
             self.nbytes = (
-                end & -_LINE if isinstance(end, int) else scope.builder.and_(end, I64(-_LINE))
+                end & -line if isinstance(end, int) else scope.builder.and_(end, I64(-line))
             )
 
     def run(

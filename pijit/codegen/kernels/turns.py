@@ -9,26 +9,16 @@ from pijit.codegen.context import Int, Llvm, i64
 from pijit.codegen.control import least, loop, moved, subtract
 from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.scope import COMPUTED, Scope
-from pijit.codegen.kernels.window import WIDEST_SHUFFLE, Window
+from pijit.codegen.kernels.window import Window
 from pijit.codegen.llvm import I32, I64, VOID
-from pijit.codegen.math.host import host
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.kernel import Mode, Sink
 from pijit.ir.kernel_nodes import AXES, ONE, ZERO, Kind, Node
 from pijit.settings import Optimisation
+from pijit.target import Target
 
 MOST_LANES, _KEPT_LANES = 64, 16
 _EXACT_ELEMENTS = 64
-# A lighter body is limited by latency if it accumulates, and would notice a mask on every turn.
-_LIGHT_WEIGHT = 32
-# A heavier one is a chain too long for the processor to overlap with the next turn's.
-_HEAVY_WEIGHT = 64
-# Still more registers gain a tenth, and cost compile time that only a long run repays.
-_VAST_WEIGHT, _VAST_LENGTH = 320, 1 << 19
-_CACHED_LENGTH = 1 << 15
-# A vector that straddles two cache lines costs two stores, which rows as long as this notice.
-_ALIGNED_BYTES = 1024
-_UNCACHED_BYTES, _AHEAD, _LINE = 4 << 20, 4096, 64
 
 
 def is_pairwise(sink: Sink) -> bool:
@@ -36,51 +26,55 @@ def is_pairwise(sink: Sink) -> bool:
     return sink.kind == "add" and sink.value.dtype.kind in "fc" and not sink.loose
 
 
-def _is_gathered(load: Node, axis: Node) -> bool:
+def _is_gathered(load: Node, axis: Node, target: Target) -> bool:
     stride = nodes.slope(load.args[0], axis)
-    return not stride or stride.number is None or abs(stride.number) > WIDEST_SHUFFLE * 8
+    return not stride or stride.number is None or abs(stride.number) > target.widest_shuffle * 8
 
 
-def choose_lanes(flat: Flat) -> int | None:
+def choose_lanes(flat: Flat, target: Target) -> int | None:
     """The elements in each turn of the innermost loop: one register of them, or a few."""
     sweep, level = flat.sweep, len(flat.sweep.extents) - 1
     if flat.source.is_scalar or sweep.extents[level] is ONE:
         return None
     varying = [n for n in sweep.nodes if n.kind in COMPUTED and n.axes >> level & 1]
     dtypes = [node.dtype for node in (*varying, *(sink.value for sink in sweep.sinks))]
-    lanes = host().vector_bytes // max(
+    lanes = target.vector_bytes // max(
         dtype.itemsize // (1 + (dtype.kind == "c")) for dtype in dtypes
     )
-    gathers = any(n.kind is Kind.LOAD and _is_gathered(n, AXES[level]) for n in varying)
+    gathers = any(n.kind is Kind.LOAD and _is_gathered(n, AXES[level], target) for n in varying)
     if any(sink.mode is Mode.KEEP for sink in sweep.sinks) and level == 0:
         lanes = min(lanes, _KEPT_LANES)
     elif not gathers and Optimisation.VECTOR_UNROLLING.is_on:
-        lanes *= _registers(flat, lanes, len(varying))
+        lanes *= _registers(flat, lanes, len(varying), target)
     turns = flat.limits[level]
     return min(
         lanes, MOST_LANES if turns is None else 1 << max(turns - 1, 1).bit_length(), MOST_LANES
     )
 
 
-def _registers(flat: Flat, lanes: int, size: int) -> int:
-    sweep, weight = flat.sweep, flat.source.weight
+def _registers(flat: Flat, lanes: int, size: int, target: Target) -> int:
+    sweep, weight = flat.sweep, flat.weight
     folds = [sink for sink in sweep.sinks if sink.mode is Mode.FOLD]
     length = flat.likely_length
     is_long = length >= 16 * lanes
     if sweep.folds:
         return 4 if size <= 6 else 1
-    if weight <= _LIGHT_WEIGHT and sweep.sinks[-1].mode in (Mode.UPDATE, Mode.TALLY) and not folds:
+    if (
+        weight <= target.light_weight
+        and sweep.sinks[-1].mode in (Mode.UPDATE, Mode.TALLY)
+        and not folds
+    ):
         return 4 if (flat.limits[-1] or length) >= 16 * lanes else 2
-    if folds and len(folds) <= 2 and weight <= _LIGHT_WEIGHT:
+    if folds and len(folds) <= 2 and weight <= target.light_weight:
         return 4 if is_long and not any(map(is_pairwise, folds)) else 2
     is_likely_long = length >= 8 * lanes if length else flat.is_one_loop
     if not is_likely_long or len(folds) > 6:
         return 1
-    if weight <= _LIGHT_WEIGHT and is_long:  # only the loop's own cost is saved
-        return 4 if flat.is_one_loop and length <= _CACHED_LENGTH else 2
-    if weight <= _HEAVY_WEIGHT:
+    if weight <= target.light_weight and is_long:  # only the loop's own cost is saved
+        return 4 if flat.is_one_loop and length <= target.cached_elements else 2
+    if weight <= target.heavy_weight:
         return 1
-    return 4 if weight <= _VAST_WEIGHT and length >= _VAST_LENGTH else 2
+    return 4 if weight <= target.vast_weight and length >= target.vast_length else 2
 
 
 def can_repeat(flat: Flat) -> bool:
@@ -101,9 +95,9 @@ def vector_turns(
     """Open the innermost loop, and give a scope for each copy of its body. One copy compiles in
     half the time of two, so a separate tail is the last resort."""
     function, axis = scope.function, AXES[len(flat.sweep.extents) - 1]
-    (start, stop), length = bounds, flat.sweep.extents[-1].number
+    (start, stop), length, target = bounds, flat.sweep.extents[-1].number, function.target
     count = subtract(function, stop, start)
-    is_static, is_light = isinstance(count, int), flat.source.weight <= _LIGHT_WEIGHT
+    is_static, is_light = isinstance(count, int), flat.weight <= target.light_weight
     exact = is_static and count <= _EXACT_ELEMENTS
     is_even = is_static and (count % lanes == 0 or count < lanes)
     if not is_static and length is not None and length % lanes == unit % lanes == 0:
@@ -121,7 +115,7 @@ def vector_turns(
             window.skip(subtract(function, counter, place))
             yield scope.inner(axis, place, window)
         return
-    if host().avx512 and not is_light and not is_even and flat.likely_length < _VAST_LENGTH:
+    if target.avx512 and not is_light and not is_even and flat.likely_length < target.vast_length:
         with loop(function, start, stop, lanes) as counter:
             left = least(function, subtract(function, stop, counter), lanes)
             yield scope.inner(axis, counter, Window(function, lanes, left))
@@ -146,16 +140,17 @@ def _turns_to_alignment(scope: Scope, flat: Flat, lanes: int, start: Int) -> Llv
         return None
     if not stores or any(sink.mode not in (Mode.STORE, Mode.DROP) for sink in sinks):
         return None
-    target, (offset,), size = stores[0].target, stores[0].indices, stores[0].value.dtype.itemsize
-    is_long = (flat.likely_length or flat.limits[-1] or 0) * size >= _ALIGNED_BYTES
-    if not (is_long and host().avx512 and nodes.slope(offset, axis) is nodes.constant(size)):
+    target, line = scope.function.target, scope.function.target.line_bytes
+    array, (offset,), size = stores[0].target, stores[0].indices, stores[0].value.dtype.itemsize
+    is_long = (flat.likely_length or flat.limits[-1] or 0) * size >= target.aligned_row_bytes
+    if not (is_long and target.avx512 and nodes.slope(offset, axis) is nodes.constant(size)):
         return None
     first = scope.inner(axis, start)
-    if target is None or lanes * size < _LINE or not first.is_plain(offset):
+    if array is None or lanes * size < line or not first.is_plain(offset):
         return None
     builder = scope.builder
-    address = builder.ptrtoint(first.address(scope.operands.arrays[target], offset), I64)
-    return builder.udiv(builder.and_(builder.sub(I64(0), address), I64(_LINE - 1)), I64(size))
+    address = builder.ptrtoint(first.address(scope.operands.arrays[array], offset), I64)
+    return builder.udiv(builder.and_(builder.sub(I64(0), address), I64(line - 1)), I64(size))
 
 
 def _aligned_turns(
@@ -181,18 +176,19 @@ def prefetch(scope: Scope, flat: Flat) -> None:
     stops at every page."""
     if not Optimisation.PREFETCHING.is_on:
         return
-    length = flat.limits[-1]
+    target, length = scope.function.target, flat.limits[-1]
+    distance, line = target.prefetch_distance, target.line_bytes
     for array, accesses in flat.sweep.accesses.items():
         reference = scope.operands.arrays[array]
-        size = math.prod(n or _UNCACHED_BYTES for n in array.array.shape)
-        if size * array.dtype.itemsize < _UNCACHED_BYTES:
+        size = math.prod(n or target.prefetched_bytes for n in array.array.shape)
+        if size * array.dtype.itemsize < target.prefetched_bytes:
             continue
         offsets = [access.indices[0] for access in accesses if access.indices]
         leader = max(offsets, key=lambda offset: nodes.terms(offset)[1], default=ZERO)
         stride = (nodes.slope(leader, scope.axis) or ZERO).number or 0
-        is_long = length is None or length * stride >= _AHEAD // 2
-        if 0 < stride <= _LINE and is_long and reference.region and scope.is_plain(leader):
+        is_long = length is None or length * stride >= distance // 2
+        if 0 < stride <= line and is_long and reference.region and scope.is_plain(leader):
             pointer = scope.address(reference, leader)
-            for ahead in range(_AHEAD, _AHEAD + stride * (scope.lanes or 1), _LINE):
+            for ahead in range(distance, distance + stride * (scope.lanes or 1), line):
                 place = moved(scope.function, pointer, ahead)
                 scope.function.invoke("llvm.prefetch.p0", VOID, place, I32(0), I32(3), I32(1))

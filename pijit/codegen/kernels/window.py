@@ -12,11 +12,9 @@ from pijit.codegen.control import least, loop, moved
 from pijit.codegen.kernels.folds import Variable
 from pijit.codegen.llvm import I1, I8, I32, I64, PTR, VOID
 from pijit.codegen.math import lanes as simd
-from pijit.codegen.math.host import host
 from pijit.ir.types import DType
+from pijit.target import Target
 
-# Beyond this many elements apart, single loads beat loading everything and shuffling.
-WIDEST_SHUFFLE = 8
 _ONE_BY_ONE = 8
 _BYTE = np.dtype(np.uint8)
 
@@ -25,9 +23,9 @@ def counting(element: llvm.Type, lanes: int, step: int = 1) -> Llvm:
     return llvm.vector(element, lanes).of([n * step for n in range(lanes)])
 
 
-def _has_masked_store(dtype: DType) -> bool:
+def _has_masked_store(dtype: DType, target: Target) -> bool:
     """Whether one instruction stores some lanes of a vector of these."""
-    return host().avx512 or (host().vector_bytes >= 32 and dtype.itemsize >= 4)
+    return target.avx512 or (target.vector_bytes >= 32 and dtype.itemsize >= 4)
 
 
 class Window:
@@ -165,7 +163,7 @@ class Window:
         builder, mask = self.builder, self.within(guard)
         assert mask is not None
         is_packed = isinstance(stride, int) and stride == dtype.itemsize
-        if is_packed and _has_masked_store(dtype):
+        if is_packed and _has_masked_store(dtype, self.function.target):
             simd.store(builder, value, pointer, dtype, mask)
             return
         bits = builder.bitcast(mask, llvm.integer(self.lanes))
@@ -249,7 +247,7 @@ class Window:
         assert mask is not None
         stored = simd.to_memory(builder, value, dtype)
         width = stored.type.count // self.lanes
-        if host().avx512 and dtype.itemsize >= 4:
+        if self.function.target.avx512 and dtype.itemsize >= 4:
             wide = builder.shuffle(mask, mask, [n // width for n in range(stored.type.count)])
             name = f"llvm.masked.compressstore.{stored.type.tag}"
             self.function.invoke(name, VOID, stored, pointer, wide)

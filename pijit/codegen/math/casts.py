@@ -6,7 +6,6 @@ import numpy as np
 
 from pijit.codegen.context import FPE_INVALID, FPE_OVERFLOW
 from pijit.codegen.math import lanes as simd
-from pijit.codegen.math.host import host
 from pijit.codegen.math.ledger import Ledger, either
 from pijit.codegen.math.terms import Pair, Term, parts
 from pijit.ir.types import DType
@@ -52,7 +51,7 @@ def _truncated(ledger: Ledger, x: Term, dtype: DType) -> Term:
         ledger.fault(FPE_INVALID, ~_fits(x, dtype))
         return x.to(dtype)
     wide = dtype if dtype.itemsize >= 4 else np.dtype(np.int32)
-    if not host().x86:
+    if not ledger.function.target.x86:
         ledger.fault(FPE_INVALID, ~_fits(x, wide))
         kind = simd.register_type(wide, x.lanes)
         name = f"llvm.fpto{'s' if wide.kind == 'i' else 'u'}i.sat"

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from pijit.codegen.math.foreign import inner_loop, patched
-from pijit.codegen.math.host import host
 from pijit.codegen.math.ledger import Ledger
 from pijit.codegen.math.reals import add, multiply, subtract
 from pijit.codegen.math.terms import Pair, Term
@@ -20,7 +19,7 @@ def _product(ledger: Ledger, a: Pair, b: Pair) -> Pair:
 
 
 def _multiply(ledger: Ledger, a: Pair, b: Pair) -> Pair:
-    if not (ledger.lanes and host().fma):
+    if not (ledger.lanes and ledger.function.target.fma):
         return _product(ledger, a, b)
     # NumPy's loop over arrays fuses the products of the first real part.
     crossed = ledger.carry(-(product := multiply(ledger, a[1], b[1])), product)

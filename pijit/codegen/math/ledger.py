@@ -19,7 +19,6 @@ import numpy as np
 from pijit.codegen.context import FPE_DIVIDEBYZERO, FPE_INVALID, FPE_OVERFLOW, Function, i64
 from pijit.codegen.llvm import I32, NULL
 from pijit.codegen.math import lanes as simd
-from pijit.codegen.math.host import host
 from pijit.codegen.math.lanes import Lanes, Value
 from pijit.codegen.math.terms import BOOL, Term
 
@@ -123,7 +122,7 @@ class Ledger:
             # A sum that overflows only raises a false alarm.
             total = functools.reduce(operator.add, (x for x in untested if x.bits == size))
             if not (faults or self.mask or len(sizes) > 1):
-                total = _in_one_register(total)
+                total = _in_one_register(total, self.function.target.vector_bytes)
             suspects.append((total - total).is_nan())
         alarms = [self._any(either(suspects))] if suspects else []
         if self._is_retry is not None:
@@ -187,14 +186,14 @@ class Ledger:
             place = function.offset(memory, position * lanes * size)
             simd.store(function.builder, term.value, place, term.dtype)
         arguments = table, len(steps), memory, lanes, self.spill(self.mask) if self.mask else NULL
-        width = max(math.gcd(lanes * size, host().vector_bytes), 16)
+        width = max(math.gcd(lanes * size, function.target.vector_bytes), 16)
         return self.invoke(f"pijit_classify_float{8 * size}x{width}", *arguments)
 
 
-def _in_one_register(total: Term) -> Term:
+def _in_one_register(total: Term, vector_bytes: int) -> Term:
     """Add up the halves of a wide vector, which is cheaper than testing each."""
     builder, value = total.builder, total.value
-    while (half := (simd.lanes_of(value) or 0) // 2) * total.bits >= 8 * host().vector_bytes:
+    while (half := (simd.lanes_of(value) or 0) // 2) * total.bits >= 8 * vector_bytes:
         value = builder.fadd(
             *(builder.shuffle(value, value, range(n, n + half)) for n in (0, half))
         )

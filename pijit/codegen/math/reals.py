@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from pijit.codegen.math.foreign import inner_loop, patched
-from pijit.codegen.math.host import host
 from pijit.codegen.math.ledger import Ledger
 from pijit.codegen.math.terms import Term
 
@@ -38,7 +37,7 @@ def multiply(ledger: Ledger, a: Term, b: Term) -> Term:
 
 def multiply_add(ledger: Ledger, a: Term, b: Term, addend: Term) -> Term:
     """A step of a dot product, which BLAS too rounds only once."""
-    if not host().fma:
+    if not ledger.function.target.fma:
         return add(ledger, addend, multiply(ledger, a, b))
     return ledger.observe(a.fma(b, addend), addend, a, b, carries=3)
 
@@ -56,8 +55,8 @@ def sqrt(ledger: Ledger, x: Term) -> Term:
 def _extreme(name: str) -> Callable[[Ledger, Term, Term], Term]:
     """NaN wins. Between zeros, x86 gives the second, and other processors go by sign."""
 
-    def emit(_: Ledger, a: Term, b: Term) -> Term:
-        if not host().x86:
+    def emit(ledger: Ledger, a: Term, b: Term) -> Term:
+        if not ledger.function.target.x86:
             return a.apply(name, b)
         if a.number is not None and not math.isnan(a.number):
             return (a > b if name == "maximum" else a < b).pick(a, b)
@@ -71,8 +70,8 @@ def _extreme(name: str) -> Callable[[Ledger, Term, Term], Term]:
 def _extreme_number(name: str) -> Callable[[Ledger, Term, Term], Term]:
     """NaN loses. Which of two zeros wins differs between NumPy's own loops."""
 
-    def emit(_: Ledger, a: Term, b: Term) -> Term:
-        if not host().x86:
+    def emit(ledger: Ledger, a: Term, b: Term) -> Term:
+        if not ledger.function.target.x86:
             return a.apply(name, b)
         return b.is_nan().pick(a, (a > b if name == "maxnum" else a < b).pick(a, b))
 
@@ -83,7 +82,7 @@ def _dividing(ufunc: np.ufunc, finish: Callable[[Term, Term, Term], Term]) -> Ca
     """An op that is made from `fmod`, which one fused step gives exactly for a modest quotient."""
 
     def emit(ledger: Ledger, a: Term, b: Term) -> Any:
-        if not host().fma:
+        if not ledger.function.target.fma:
             return inner_loop(ledger, ufunc, a, b)
         size, step = abs(a), abs(b)
         quotient = (size / step).apply("trunc")

@@ -17,7 +17,6 @@ from pijit.codegen import llvm
 from pijit.codegen.context import Function
 from pijit.codegen.math import error_functions, exponentials, powers, reals, trigonometry
 from pijit.codegen.math.foreign import patched
-from pijit.codegen.math.host import host
 from pijit.codegen.math.ledger import Ledger
 from pijit.codegen.math.terms import Pair, Term, dtype_of, joined, parts, unwrap
 from pijit.ir.ops.elementwise import POWER_TAKES_ROOTS
@@ -68,10 +67,10 @@ _MOST_COPIES = 16
 def vector_routine(ledger: Ledger, name: str, ufunc: np.ufunc, *operands: Any) -> Any:
     """The op's value, or None if it has no vector code."""
     formula = (_COMPLEX if isinstance(operands[0], tuple) else _REAL).get(name)
-    if formula is None or not host().fma:
+    if formula is None or not ledger.function.target.fma:
         return None
     # There NumPy's routine is itself nearly 4 ULP out, which leaves no room for another's error.
-    if formula is trigonometry.tan and operands[0].bits == 32 and host().avx512:
+    if formula is trigonometry.tan and operands[0].bits == 32 and ledger.function.target.avx512:
         return None
     if formula is powers.power and operands[1].uniform:
         return _uniform_power(ledger, *operands)

@@ -153,14 +153,14 @@ def _in_turn(kernel: Kernel, memory: dict[Value, Any]) -> Iterator[Sweep]:
             yield from kernel.sweeps[repeat.once :]
 
 
-def _run(*operands: Any, kernel: Kernel) -> Any:
+def _run(*operands: Any, kernel: Kernel, schedule: object = None) -> Any:
     memory = dict(zip(kernel.inputs, operands, strict=True))
     for sweep in _in_turn(kernel, memory):
         grid = _Grid(sweep, memory)
         for root in (root for sink in sweep.sinks for root in sink.roots):
             grid.value(root)
         for sink in sweep.sinks:
-            if sink.target in kernel.scratch and sink.target not in memory:
+            if sink.target in kernel.temporaries and sink.target not in memory:
                 sizes = kernel.shape_of(sink.target)
                 shape = [grid.value(n).item() if n else grid.shape[0] for n in sizes]
                 memory[sink.target] = np.zeros(shape, sink.target.dtype)

@@ -13,6 +13,7 @@ from pijit.codegen.llvm import I32, I64, PTR
 from pijit.codegen.math import ErrorWatch, emit_checked
 from pijit.codegen.math import lanes as simd
 from pijit.runtime import _native
+from pijit.target import Target
 
 FAILED = 16
 KINDS = {"divide by zero": 1, "overflow": 2, "invalid value": 8}
@@ -40,7 +41,9 @@ class Loop:
     def __init__(self, body, inputs, result, lanes=None, errors="warn"):
         self.result, self.lanes = np.dtype(result), lanes
         module = llvm.Module()
-        self.function = function = Function(module, "step", I32, [I64] + [PTR] * (len(inputs) + 1))
+        self.function = function = Function(
+            module, Target.host(), "step", I32, [I64] + [PTR] * (len(inputs) + 1)
+        )
         builder = function.builder
         count, out, *pointers = function.arguments
         mask, failures = None, []

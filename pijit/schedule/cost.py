@@ -1,0 +1,83 @@
+"""The CPU's cost model. Its unit of work is a simple operation on one lane of a vector, which takes
+about an eighth of a cycle. Native code counts its work in the same unit on every processor."""
+
+from __future__ import annotations
+
+import math
+
+from pijit.ir.graph import Op
+from pijit.ir.kernel import Sweep
+from pijit.ir.kernel_nodes import TURN, Kind, Node
+from pijit.ir.types import DType
+from pijit.schedule.forms import moving_axes
+
+# The weight of every elementwise op that the table leaves out, such as `exp`.
+LONG_OPERATION = 40
+WEIGHTS = {
+    name: weight
+    for weight, names in (
+        (1, "add subtract multiply negative positive absolute fabs square cast where conjugate"),
+        (1, "equal not_equal less less_equal greater greater_equal isnan isinf isfinite signbit"),
+        (1, "logical_and logical_or logical_xor logical_not invert real imag complex copysign"),
+        (1, "bitwise_and bitwise_or bitwise_xor left_shift right_shift deg2rad rad2deg radians"),
+        (2, "maximum minimum fmax fmin floor ceil trunc rint sign degrees"),
+        (16, "divide reciprocal sqrt floor_divide remainder"),
+    )
+    for name in names.split()
+}
+_ACCESS, _GATHER, _SEARCH = 3, 12, 3 * LONG_OPERATION
+_SCALAR_PENALTY = 8
+_UNKNOWN_TERMS = 64
+
+
+def _weight_of(name: str, dtype: DType) -> int:
+    """The work of an elementwise op on one element, given its first operand's dtype."""
+    weight = WEIGHTS.get(name, LONG_OPERATION)
+    if dtype.kind != "c":
+        return weight
+    return LONG_OPERATION if name == "absolute" else 4 * weight
+
+
+def op_weight(op: Op) -> int:
+    if op.name == "masked":
+        return _weight_of(op.attrs["op"], op.operands[1].dtype)
+    return _weight_of(op.name, op.operands[0].dtype)
+
+
+def node_weight(node: Node) -> int:
+    match node.kind:
+        case Kind.APPLY:
+            return _weight_of(node.data[0], node.args[0].dtype)
+        case Kind.LOAD:
+            is_gather = any(index.kind in (Kind.LOAD, Kind.APPLY) for index in node.args)
+            return _GATHER if is_gather else _ACCESS
+    return _SEARCH if node.kind is Kind.SEARCH else 0
+
+
+def weight(sweep: Sweep) -> int:
+    """The work of one iteration of the innermost loop."""
+    inner = 1 << max(len(sweep.extents) - 1, 0)
+    terms = max((fold.args[0].number or _UNKNOWN_TERMS for fold in sweep.folds), default=0)
+    total = _ACCESS * len(sweep.sinks) + terms * len(sweep.folds)
+    for node in sweep.nodes:
+        if node.axes >= inner or not sweep.extents:
+            total += node_weight(node) * (terms if node.axes & TURN.axes else 1)
+    return total * (_SCALAR_PENALTY if sweep.is_scalar else 1)
+
+
+def most_work(*sweeps: Sweep) -> float:
+    """An upper bound on the work of some loop nests, which is infinite if a size is not known."""
+    return sum(
+        weight(sweep) * math.prod(math.inf if n is None else max(n, 1) for n in sweep.limits)
+        for sweep in sweeps
+    )
+
+
+def is_strided(sweep: Sweep) -> bool:
+    """Whether the innermost loop walks some array across its rows."""
+    inner = 1 << len(sweep.extents) >> 1
+    for array, accesses in sweep.accesses.items():
+        for axis in moving_axes(array.array)[:-1]:
+            if any(access.indices and access.indices[axis].axes & inner for access in accesses):
+                return True
+    return False
