@@ -21,9 +21,6 @@ from pijit.autodiff.calls import (
     prefix_of,
 )
 from pijit.autodiff.families import (
-    ARRAY_WRITES,
-    ITEM_READS,
-    ITEM_WRITES,
     Families,
     field_types,
     is_container,
@@ -33,11 +30,13 @@ from pijit.autodiff.families import (
 from pijit.autodiff.listed import listed_call
 from pijit.autodiff.regions import Region, may_follow, passed_along, reach
 from pijit.ir.graph import Const, Op, Value
+from pijit.ir.matching import made_by
 from pijit.ir.ops.derivatives import custom_parts
 from pijit.ir.ops.partials import STEPS, name_of
+from pijit.ir.ops.table import Place
 from pijit.ir.terms import is_array, is_inexact
+from pijit.ir.traits import loads_record, slot_loaded, slot_stored, stores_record, writes_elements
 from pijit.ir.types import OBJECT, Dict, List, Type
-from pijit.passes.editing import made_by
 
 Node = Hashable
 
@@ -66,9 +65,9 @@ def is_step(op: Op) -> bool:
 
 def heap_place(op: Op) -> Hashable:
     """The kind of place that a heap op reads or writes."""
-    reader = HEAP_READERS.get(op.name, op.name)
-    name = op.operands[1] if reader == "object_attribute" else None
-    return reader, name.value if isinstance(name, Const) else None
+    slot = slot_stored(op) or slot_loaded(op)
+    name = op.operands[1] if slot is Place.ATTRIBUTES else None
+    return slot, name.value if isinstance(name, Const) else None
 
 
 class Activity:
@@ -178,7 +177,7 @@ class Activity:
                 pairs = [(a, p) for a, p in passed_along(edge) if _carries(a)]
                 yield from ((self._node(a), self._node(p)) for a, p in pairs)
             for op in block.ops:
-                if op.name in ITEM_WRITES + ITEM_READS:
+                if stores_record(op) or loads_record(op):
                     yield from self._item_links(op)
                 else:
                     sources, targets = self._flow(op)
@@ -187,7 +186,7 @@ class Activity:
 
     def _links_back(self, op: Op) -> Iterator[tuple[Node, Node]]:
         """What is put in a part of an object is in that object too."""
-        if op.name in HEAP_READERS.values() and op not in self._region.followed:
+        if slot_loaded(op) and op not in self._region.followed:
             yield from ((self._node(op.result), node) for node in self._owners(op.operands[:1]))
         elif moves(op):
             yield from ((self._node(op.result), node) for node in self._owners(callee_of(op)[1]))
@@ -199,7 +198,7 @@ class Activity:
         for position, value in enumerate(item_of(op)):
             if _carries(value):
                 field, node = self._field(op.operands[0], position), self._node(value)
-                yield (node, field) if op.name in ITEM_WRITES else (field, node)
+                yield (node, field) if stores_record(op) else (field, node)
 
     def _flow(self, op: Op) -> tuple[list[Node], list[Node]]:
         """What the op reads, and what it gives or changes."""
@@ -211,19 +210,19 @@ class Activity:
         if op.name == "watch" and op.result.type == OBJECT:
             sources.append(_WEIGHTS)
         targets = list(self._nodes(value for value in op.results if not is_container(value)))
-        if op.name in ARRAY_WRITES:
+        if writes_elements(op):
             targets += self._nodes(op.operands[:1])
             if is_from_heap(op.operands[0]):
                 targets.append(_HEAP_ARRAYS)
         elif op.name == "unbox" and is_array(op.result) and is_from_heap(op.result):
             sources.append(_HEAP_ARRAYS)
-        elif op.name in HEAP_READERS:
+        elif slot_stored(op):
             sources = list(self._nodes(op.operands[1:]))
             targets += self._nodes(op.operands[:1], is_owner=True)
             # An older object is told apart from the others at run time.
             if op.operands[0] in self._homes:
                 targets.append(heap_place(op))
-        elif op.name in HEAP_READERS.values():
+        elif slot_loaded(op):
             owner = list(self._nodes(op.operands[:1], is_owner=True))
             sources = [heap_place(op)] + ([] if op in self._region.followed else owner)
             if self._after_opaque(op):

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from pijit.autodiff.activity import HEAP_READERS, Activity, heap_place, is_from_heap
+from pijit.autodiff.activity import Activity, heap_place, is_from_heap
 from pijit.autodiff.calls import callee_of, is_opaque, moves
-from pijit.autodiff.families import ARRAY_WRITES, Families, root_of
+from pijit.autodiff.families import Families, root_of
 from pijit.autodiff.lending import arrays_behind
 from pijit.autodiff.regions import Region, after
 from pijit.ir.aliases import Aliases
 from pijit.ir.graph import Const, Op, Value
+from pijit.ir.matching import made_by
 from pijit.ir.terms import Emitter, is_array, is_inexact
+from pijit.ir.traits import slot_loaded, slot_stored, writes_elements
 from pijit.ir.types import OBJECT
-from pijit.passes.editing import made_by
 from pijit.runtime import _native
 
 
@@ -46,7 +47,7 @@ def _check_apart(emitter: Emitter, firsts: list[Value], others: list[Value], why
 def check_objects(region: Region, activity: Activity, emitter: Emitter) -> None:
     """A differentiated value may be logged in an object, if nothing reads it by another name."""
     homes = region.homes()
-    writes = [op for op in region.ops() if op.name in HEAP_READERS and op.operands[0] not in homes]
+    writes = [op for op in region.ops() if slot_stored(op) and op.operands[0] not in homes]
     writes = [op for op in writes if activity.is_varied(op.operands[-1])]
     given = [v for op in region.ops() if moves(op) and is_opaque(op) for v in callee_of(op)[1][:1]]
     holders = [op.operands[0] for op in writes]
@@ -54,7 +55,7 @@ def check_objects(region: Region, activity: Activity, emitter: Emitter) -> None:
     for block in region.blocks if holders else ():
         for op in list(block.ops):
             pairs = [(a, b) for b in _opened_by(op) if not activity.is_varied(b) for a in holders]
-            if op.name in HEAP_READERS.values():
+            if slot_loaded(op):
                 same_place = (write for write in writes if heap_place(write) == heap_place(op))
                 pairs += [(write.operands[0], op.operands[0]) for write in same_place]
             for holder, read in dict.fromkeys(pair for pair in pairs if pair[0] is not pair[1]):
@@ -104,7 +105,7 @@ def check_overlap(region: Region, emitter: Emitter) -> None:
             _check_apart(emitter, firsts, [value for value in near if value not in firsts], why)
 
     last = (region.watches() or [region.opening])[-1]
-    writes = (op for op in region.ops() if op.name in ARRAY_WRITES)
+    writes = (op for op in region.ops() if writes_elements(op))
     where = next(
         op.where for op in writes if families.of(op.operands[0]) == families.of(written[0])
     )

@@ -10,14 +10,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
-from pijit.autodiff.activity import HEAP_READERS, Activity, heap_place
+from pijit.autodiff.activity import Activity, heap_place
 from pijit.autodiff.calls import callee_of, describe, is_opaque, moves
-from pijit.autodiff.families import ARRAY_WRITES, ITEM_READS, ITEM_WRITES, item_of
+from pijit.autodiff.families import item_of
 from pijit.autodiff.reachability import package_of, words
 from pijit.autodiff.regions import Region, passed_along, reach
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.ops import OPS
 from pijit.ir.terms import is_inexact, refusal
+from pijit.ir.traits import slot_loaded, slot_stored, stores_record, writes_elements
 from pijit.ir.types import Array, Scalar
 
 # The functions of the libraries below that give a number's representation, and not its value.
@@ -75,11 +76,11 @@ def _links(region: Region, activity: Activity) -> Iterator[tuple[Hashable, Hasha
         for op in block.ops:
             sources: list[Hashable] = [node(v) for v in _data_of(op) if _may_spell(v)]
             targets: list[Hashable] = [node(v) for v in op.results]
-            if op.name in ARRAY_WRITES + ITEM_WRITES:
+            if writes_elements(op) or stores_record(op):
                 targets.append(node(op.operands[0]))
-            elif op.name in HEAP_READERS:
+            elif slot_stored(op):
                 targets.append(heap_place(op))
-            elif op.name in HEAP_READERS.values():
+            elif slot_loaded(op):
                 sources.append(heap_place(op))
             yield from ((source, target) for source in sources for target in targets)
 
@@ -90,12 +91,12 @@ def _data_of(op: Op) -> Sequence[Value]:
         return ()
     if op.name in ("call", "call_pure"):
         return op.operands if _spells(op) else callee_of(op)[1][:1]
-    if op.name in ITEM_WRITES:
+    if stores_record(op):
         return item_of(op)
-    if op.name in ARRAY_WRITES:
+    if writes_elements(op):
         return op.operands[1:2]
-    if op.name in HEAP_READERS:
+    if slot_stored(op):
         return op.operands[-1:]
-    if op.name in _OF_ALL_OPERANDS or (op.name not in ITEM_READS and OPS[op.name].elementwise):
+    if op.name in _OF_ALL_OPERANDS or OPS[op.name].elementwise:
         return op.operands
     return op.operands[:1]

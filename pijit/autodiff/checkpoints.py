@@ -10,19 +10,20 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from pijit.autodiff.families import ARRAY_WRITES, Lifetimes, is_container, is_view, root_of
+from pijit.autodiff.families import Lifetimes, is_container, is_view, root_of
 from pijit.autodiff.forward import record_of
 from pijit.autodiff.lending import lenders
 from pijit.autodiff.regions import defined_in, passed_along
 from pijit.autodiff.tape import Recall, Tape, repeat_op
 from pijit.ir.builder import constant
 from pijit.ir.dominance import Loop
+from pijit.ir.edit import make
 from pijit.ir.graph import Block, Const, Edge, Op, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.terms import Emitter, Term, is_array
+from pijit.ir.traits import writes_elements
 from pijit.ir.types import INT, Array, List
 from pijit.passes.counters import counter_of, turns
-from pijit.passes.editing import make
 
 SEGMENT_BYTES = 1 << 24
 _MOST_UNCUT_SEGMENTS = 8
@@ -88,7 +89,7 @@ class _Replay:
         roots = dict.fromkeys(source for value in self.older for source in _sources(value))
         self.carried = [value for value in loop.header.parameters if value in self.values]
         # Older arrays that the loop changes are state too. Those changed later are copied once.
-        written = {root_of(op.operands[0]) for op in self.ops if op.name in ARRAY_WRITES}
+        written = {root_of(op.operands[0]) for op in self.ops if writes_elements(op)}
         self.changed = [root for root in roots if root in written]
         self.fixed = [root for root in roots if root not in written]
         self.copied = [root for root in self.fixed if not self._is_stable(root)]
@@ -109,7 +110,7 @@ class _Replay:
             for argument, parameter in passed_along(edge):
                 sources.setdefault(parameter, []).append(argument)
         writes: dict[object, list[Op]] = {}
-        for op in (op for op in ops if op.name in ARRAY_WRITES):
+        for op in (op for op in ops if writes_elements(op)):
             writes.setdefault(family(op.operands[0]), []).append(op)
         wanted = [op for op in ops if op.operands and op.operands[0] in self.filled]
         wanted += [block.terminator for block in loop.blocks if len(self._edges(block)) == 2]
@@ -139,7 +140,7 @@ class _Replay:
     def _has_hidden_writes(self) -> bool:
         """Whether the loop may change an older array through a view that a call has made."""
         family, ops = self.lifetimes.families.of, (op for b in self.loop.blocks for op in b.ops)
-        written = {op.operands[0] for op in ops if op.name in ARRAY_WRITES}
+        written = {op.operands[0] for op in ops if writes_elements(op)}
         return any(
             not set(map(family, others)).isdisjoint(map(family, lenders(view)))
             for views, others in ((self.older, written), (written, self.older))
@@ -151,7 +152,7 @@ class _Replay:
         held = {value: value for value in (*self.carried, *self.fixed, *self.changed)}
         held |= self._copy_before_loop()
         new = make("list_new", type=List(record_of([value.type for value in held.values()])))
-        self.recall.region.first.ops.insert(1, new)
+        self.recall.region.on_entry(new)
         self._emit_backward(turn_end, self.recall.residual(new.result), list(held))
         self._emit_cuts(new.result, list(held.values()), length)
 

@@ -14,11 +14,12 @@ from collections.abc import Hashable
 from pijit.autodiff.families import Families, item_of
 from pijit.autodiff.forward import record_of
 from pijit.errors import CompilerError
+from pijit.ir.edit import refill, remove
 from pijit.ir.graph import Block, Edge, Graph, Op, Value
+from pijit.ir.matching import made_by, number
 from pijit.ir.terms import Emitter, is_array
 from pijit.ir.types import INT, OBJECT, Dict, List, Type, join
 from pijit.passes.dead import remove_dead_code
-from pijit.passes.editing import made_by, number
 
 _ACCESSES = ("env_set", "env_add", "env_get")
 
@@ -43,8 +44,7 @@ def convert_environments(graph: Graph) -> None:
 
 def _drop_tokens(graph: Graph) -> None:
     """The ops of a block already run in order, so a set that carries no value says nothing more."""
-    for block in graph.blocks():
-        block.ops = [op for op in block.ops if not _is_token(op)]
+    remove(graph.blocks(), _is_token)
 
 
 def _is_token(op: Op) -> bool:
@@ -84,8 +84,7 @@ def _dissolve(graph: Graph) -> bool:
     found: dict[Value, Value] = {}
     for block in dict.fromkeys(homes.values()):
         emitter, held = Emitter(graph, block), dict[Hashable, Value]()
-        ops, block.ops = block.ops, []
-        for op in ops:
+        for op in refill(block):
             if op.name == "env_new" and op.result in homes:
                 continue
             if op.name not in _ACCESSES or op.operands[0] not in homes:

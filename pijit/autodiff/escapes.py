@@ -9,7 +9,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from pijit.autodiff.activity import HEAP_READERS, Activity, is_from_heap
+from pijit.autodiff.activity import Activity, is_from_heap
 from pijit.autodiff.calls import (
     LEND,
     callee_of,
@@ -22,15 +22,16 @@ from pijit.autodiff.calls import (
     number_boxed_by,
     sparse_use,
 )
-from pijit.autodiff.families import ARRAY_WRITES, root_of
+from pijit.autodiff.families import root_of
 from pijit.autodiff.lending import is_known_to_write
 from pijit.autodiff.regions import Region, after, may_follow
 from pijit.autodiff.taint import Taint
 from pijit.errors import Reason
 from pijit.ir.builder import constant_object
 from pijit.ir.graph import Block, Const, Op, Value
+from pijit.ir.matching import made_by
 from pijit.ir.terms import Emitter, is_array, is_inexact, refusal
-from pijit.passes.editing import made_by
+from pijit.ir.traits import slot_loaded, slot_stored, writes_elements
 
 _ADVICE = "give it a rule with pijit.custom_vjp, or cut the value off with pijit.stop_gradient"
 _LOGGED = "the function reads an object where a logging handler may keep a differentiated value"
@@ -86,10 +87,10 @@ class _Escapes(Emitter):
         older += [op.result for op in region.watches()]
         self.older = [*filter(is_array, dict.fromkeys(older))]
         visible = set(map(family, [*self.older, *(op.result for op in self.unboxes)]))
-        writes = [op for op in ops if op.name in ARRAY_WRITES and family(op.operands[0]) in visible]
+        writes = [op for op in ops if writes_elements(op) and family(op.operands[0]) in visible]
         writes = [op for op in writes if activity.is_varied(op.operands[0])]
         self.written = {family(op.operands[0]) for op in writes}
-        self.stores = [o for o in ops if o.name in HEAP_READERS and self._is_varied(o.operands[1:])]
+        self.stores = [o for o in ops if slot_stored(o) and self._is_varied(o.operands[1:])]
         calls = [op for op in ops if _is_users_call(op)]
         self.given = {op for op in calls if self._is_given(op)}
         self.logs = {op for op in calls if is_log(op) and self._is_varied(self._call_of(op))}
@@ -145,7 +146,7 @@ class _Escapes(Emitter):
                 elif op in stores:
                     with after(self, op, block):
                         self._store(op)
-                elif op.name in HEAP_READERS.values() and follows_log(op):
+                elif slot_loaded(op) and follows_log(op):
                     self._watch_read(block, op)
                 elif op in self.given or op in self.exposed or op in self.logs:
                     self.block = block

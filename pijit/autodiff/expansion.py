@@ -9,15 +9,7 @@ from pijit.autodiff.activity import Activity
 from pijit.autodiff.environments import convert_environments
 from pijit.autodiff.forward import Linearizer
 from pijit.autodiff.preparation import prepare
-from pijit.autodiff.regions import (
-    CLOSINGS,
-    Region,
-    block_of,
-    blocks_between,
-    copy_graph,
-    element_count,
-    split_before,
-)
+from pijit.autodiff.regions import CLOSINGS, Region, blocks_between, element_count
 from pijit.autodiff.retreats import plan_retreats
 from pijit.autodiff.reverse import Backward, transpose
 from pijit.autodiff.singularities import Singularities, are_finite, refuse_nan
@@ -25,6 +17,7 @@ from pijit.autodiff.suspension import suspend
 from pijit.autodiff.weights import watch_weights
 from pijit.ir.builder import constant
 from pijit.ir.dominance import ControlFlow
+from pijit.ir.edit import block_of, copy_graph, remove, replace_op, split_before
 from pijit.ir.graph import Graph, Op, Value
 from pijit.ir.ops.derivatives import custom_parts
 from pijit.ir.terms import Emitter, Term, is_array, refusal
@@ -67,12 +60,6 @@ def _using(graph: Graph, token: Value, names: Sequence[str]) -> list[Op]:
     return [op for op in _named(graph, *names) if op.operands[0] is token]
 
 
-def _replace(emitter: Emitter, op: Op, values: Sequence[Value]) -> None:
-    """Remove an op that is in the emitter's block."""
-    emitter.block.ops.remove(op)
-    emitter.graph.replace(dict(zip(op.results, values, strict=False)))
-
-
 def _closing_of(user: Op) -> Op:
     closing = user.operands[0].op
     if closing is None or closing.name != "derived":
@@ -111,7 +98,7 @@ def _expand_jacobian(graph: Graph, op: Op) -> None:
                     emitter.do("assign", emitter.term("index", table, at, axis=0), row)
             for table, shape in zip(tables, sizes, strict=True):
                 blocks.append(table.reshape([*output.sizes, *shape]).value)
-    _replace(emitter, op, blocks)
+    replace_op(graph, emitter.block, op, *blocks)
 
 
 def _gather_weights(graph: Graph, opening: Op, watched: list[Value]) -> None:
@@ -127,7 +114,7 @@ def _gather_weights(graph: Graph, opening: Op, watched: list[Value]) -> None:
             for weight, g in zip(watched, found[split - 1 :], strict=True):
                 assert weight.op
                 emitter.emit("env_add", environment, g, key=weight.op.attrs["key"])
-        _replace(emitter, op, [*found[: split - 1], environment])
+        replace_op(graph, emitter.block, op, *found[: split - 1], environment)
 
 
 def _innermost(graph: Graph) -> list[Op]:
@@ -160,16 +147,14 @@ def _expand(graph: Graph, opening: Op, compile: Compile) -> None:
                 _pull(graph, opening, closing, users, compile)
             _remove_token(graph, closing)
     watches = {op for op in _named(graph, "watch") if op.operands[1] is opening.result}
-    for block in graph.blocks():
-        block.ops = [op for op in block.ops if op not in watches]
+    remove(graph.blocks(), watches.__contains__)
     graph.replace({op.result: op.operands[0] for op in watches})
     _remove_token(graph, opening)
 
 
 def _remove_token(graph: Graph, op: Op) -> None:
     """Snapshots may still name it, for CPython, which cannot go on with it."""
-    block_of(graph, op).ops.remove(op)
-    graph.replace({op.result: constant(0)})
+    replace_op(graph, block_of(graph, op), op, constant(0))
 
 
 def _push(region: Region) -> None:
@@ -185,7 +170,7 @@ def _push(region: Region) -> None:
         ]
         forward.where = region.last_line
         refuse_nan(forward, tangents, are_finite(forward, [*outputs, *given.values()]))
-    _replace(forward, region.closing, tangents)
+    replace_op(region.graph, forward.block, region.closing, *tangents)
 
 
 def _pull(graph: Graph, opening: Op, closing: Op, users: list[Op], compile: Compile) -> None:
@@ -202,7 +187,7 @@ def _pull(graph: Graph, opening: Op, closing: Op, users: list[Op], compile: Comp
                 results = [suspend(emitter, backward, compile)]
             else:
                 results = _splice(emitter, backward, user)
-        _replace(emitter, user, results)
+        replace_op(graph, emitter.block, user, *results)
 
 
 def _splice(emitter: Emitter, backward: Backward, user: Op) -> list[Value]:
@@ -224,6 +209,5 @@ def _remove_cuts(graph: Graph) -> None:
             with emitter.before(block, op):
                 for result, source in zip(op.results, sources, strict=True):
                     copies[result] = emitter.conform(emitter.wrap(source), source, copy=True).value
-            block.ops.remove(op)
-    if copies:
-        graph.replace(copies)
+    remove(graph.blocks(), lambda op: op.name in _COPIES)
+    graph.replace(copies)

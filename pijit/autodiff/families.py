@@ -8,11 +8,8 @@ from pijit.autodiff.regions import passed_along
 from pijit.ir.graph import Block, Edge, Op, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.terms import is_array
+from pijit.ir.traits import loads_record, stores_record, writes_elements
 from pijit.ir.types import Dict, List, Scalar, Type
-
-ARRAY_WRITES = ("store", "assign", "scatter", "draw_into", "copy_into")
-ITEM_WRITES = ("list_append", "list_set", "list_insert", "heap_push", "dict_put")
-ITEM_READS = ("list_get", "list_pop", "heap_pop", "dict_entry")
 
 
 def is_view(op: Op | None) -> bool:
@@ -39,9 +36,9 @@ def field_types(container: Value | Type) -> tuple[Type, ...]:
 
 def item_of(op: Op) -> Sequence[Value]:
     """The fields that an op puts in a container or takes from it."""
-    if op.name not in ITEM_WRITES + ITEM_READS:
+    if not (stores_record(op) or loads_record(op)):
         return ()
-    values = op.operands if op.name in ITEM_WRITES else op.results
+    values = op.operands if stores_record(op) else op.results
     return values[len(values) - len(field_types(op.operands[0])) :]
 
 
@@ -62,7 +59,7 @@ class Families:
             for position, value in enumerate(item_of(op)):
                 if not isinstance(value.type, Scalar):
                     self._unite(self.field(op.operands[0], position), self.of(value))
-        self.written = {self.of(op.operands[0]) for op in ops if op.name in ARRAY_WRITES}
+        self.written = {self.of(op.operands[0]) for op in ops if writes_elements(op)}
 
     def of(self, value: Value) -> Hashable:
         return self._find(root_of(value))
@@ -138,7 +135,7 @@ class Lifetimes:
             self._doomed_after[op] = doomed
             live.difference_update(op.results)
             live.update(self._tracked(op.operands))
-            if op.name in ARRAY_WRITES:
+            if writes_elements(op):
                 doomed |= {root_of(op.operands[0])}
             elif not doomed.isdisjoint(op.results):
                 doomed = doomed.difference(op.results)

@@ -10,13 +10,10 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pijit.autodiff.activity import HEAP_READERS, Activity, is_from_heap, is_step
+from pijit.autodiff.activity import Activity, is_from_heap, is_step
 from pijit.autodiff.calls import describe, moves, number_boxed_by
 from pijit.autodiff.curvature import Curvature
 from pijit.autodiff.families import (
-    ARRAY_WRITES,
-    ITEM_READS,
-    ITEM_WRITES,
     field_types,
     is_container,
     is_view,
@@ -26,15 +23,16 @@ from pijit.autodiff.listed import listed_call, tangent_of
 from pijit.autodiff.maps import LinearMap
 from pijit.autodiff.regions import Region
 from pijit.ir.builder import known_size
+from pijit.ir.edit import refill
 from pijit.ir.graph import Block, Exit, Op, Value
 from pijit.ir.ops import OPS
 from pijit.ir.ops.derivatives import custom_parts, packed
-from pijit.ir.ops.table import NoRule, SizeOf
+from pijit.ir.ops.table import NoRule, Place, SizeOf
 from pijit.ir.terms import Tangents, Term, is_array, is_inexact, refusal
+from pijit.ir.traits import loads_record, slot_stored, stores_record, writes_elements
 from pijit.ir.types import OBJECT, Array, Dict, List, Record, Scalar, Type
 
 _ADVICE = "give it a rule with pijit.custom_vjp, or cut it off with pijit.stop_gradient"
-_REORDERING = ("list_sort", "heapify", "heap_push", "heap_pop")
 
 
 def record_of(fields: Sequence[Type]) -> Record:
@@ -167,7 +165,7 @@ class Linearizer(Tangents):
             if is_call and op.result in activity and activity.is_computed(op.result):
                 raise refusal(op, f"{describe(op)} has no derivative; {_ADVICE}")
         for op in self.region.ops():
-            if op.name in HEAP_READERS and op.operands[-1] in activity:
+            if slot_stored(op) and op.operands[-1] in activity:
                 why = "a differentiated value is stored in an object that outlives the call"
                 raise refusal(op, f"{why}, and is read back; keep it in a local variable")
         if any(is_container(value) and value in activity for value in self._outside):
@@ -175,8 +173,8 @@ class Linearizer(Tangents):
             raise refusal(self.region.opening, why)
 
     def _linearize_block(self, block: Block) -> None:
-        *ops, terminator = block.ops
-        self.block, block.ops = block, []
+        *ops, terminator = refill(block)
+        self.block = block
         for op in ops:
             self.where, self._origin = op.where, op
             block.ops.append(op)
@@ -216,7 +214,7 @@ class Linearizer(Tangents):
                 self._pair(op.result, mirror)
         elif op.operands and is_container(op.operands[0]) and op.operands[0] in self.tangents:
             self._mirror(op)
-        elif op.name in ARRAY_WRITES and op.operands[0] in self.activity:
+        elif writes_elements(op) and op.operands[0] in self.activity:
             self._apply_rule(op)
         elif len(op.results) == 1 and self._has_tangent(op.result):
             self._linearize_value(op)
@@ -229,7 +227,8 @@ class Linearizer(Tangents):
             return tangent_of(self, call, op.result)
         if isinstance(rule := OPS[op.name].derivative, NoRule):
             raise NotImplementedError
-        return rule(self, op)
+        tangent: Term | None = rule(self, op)
+        return tangent
 
     def _linearize_value(self, op: Op) -> None:
         call = listed_call(op)
@@ -288,12 +287,12 @@ class Linearizer(Tangents):
     def _mirror(self, op: Op) -> None:
         container, *rest = op.operands
         mirror, fields, item = self.tangents[container], self._fields(container), item_of(op)
-        if op.name in _REORDERING:
+        if Place.ORDER in OPS[op.name].writes:
             raise NotImplementedError
-        if op.name in ITEM_WRITES:
+        if stores_record(op):
             tangents = [self.tangent_or_zero(item[n]) for n in fields]
             self.do(op.name, mirror, *rest[: len(rest) - len(item)], *tangents)
-        elif op.name in ITEM_READS:
+        elif loads_record(op):
             results = self.emit(op.name, mirror, *rest)
             for n, tangent in zip(fields, results[len(results) - len(fields) :], strict=True):
                 self._pair(item[n], tangent)

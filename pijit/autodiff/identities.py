@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit.autodiff.activity import HEAP_READERS, Activity, is_from_heap
+from pijit.autodiff.activity import Activity, is_from_heap
 from pijit.autodiff.calls import (
     CARRY,
     Moves,
@@ -26,11 +26,13 @@ from pijit.autodiff.calls import (
 from pijit.autodiff.families import root_of
 from pijit.autodiff.forward import record_of
 from pijit.autodiff.objects import assumed, may_be
-from pijit.autodiff.regions import Region, after, block_of
+from pijit.autodiff.regions import Region, after
 from pijit.ir.builder import constant_object
+from pijit.ir.edit import block_of
 from pijit.ir.graph import Block, Const, Edge, Op, Value
 from pijit.ir.ops.objects import array_matches
 from pijit.ir.terms import Emitter, Term, is_array, is_inexact
+from pijit.ir.traits import holds_operands
 from pijit.ir.types import INT, OBJECT, Array, Dict, Type, fits
 
 
@@ -66,8 +68,7 @@ def _can_follow(op: Op, activity: Activity) -> bool:
 
 def _stored_boxes(region: Region) -> Iterator[tuple[Op, Value]]:
     """Each op that makes an object which may be found again, and the value that it stands for."""
-    keepers = (*HEAP_READERS, "make_list", "make_tuple", "list_append", "list_set", "dict_put")
-    kept = {v for op in region.ops() if op.name in keepers or moves(op) for v in op.operands}
+    kept = {v for op in region.ops() if holds_operands(op) or moves(op) for v in op.operands}
     kept.update(v for block in region.blocks for edge in block.edges for v in edge.arguments)
     for op in region.ops():
         value = op.operands[0] if op.name == "box" else number_boxed_by(op)

@@ -14,8 +14,8 @@ from pijit.autodiff.calls import (
 )
 from pijit.autodiff.families import root_of
 from pijit.ir.graph import Op, Value
+from pijit.ir.matching import made_by
 from pijit.ir.terms import is_inexact
-from pijit.passes.editing import made_by
 
 _PASSING_ON = ("call", "call_pure", "make_tuple", "make_list", "object_item")
 

@@ -9,15 +9,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable
 
-from pijit.autodiff.activity import HEAP_READERS, Activity
+from pijit.autodiff.activity import Activity
 from pijit.autodiff.forward import record_of
-from pijit.autodiff.regions import Region, after, block_of
+from pijit.autodiff.regions import Region, after
+from pijit.ir.edit import block_of
 from pijit.ir.graph import Block, Const, Edge, Op, Value
+from pijit.ir.matching import made_by
+from pijit.ir.ops.table import Place
 from pijit.ir.terms import Emitter, is_inexact
+from pijit.ir.traits import slot_loaded, slot_stored
 from pijit.ir.types import OBJECT, Array, List, Type, fits
-from pijit.passes.editing import made_by
 
-_READERS = ("object_attribute", "object_lookup", "object_cell")
 _INSPECTIONS = ("unbox", "has_class", "same")
 
 
@@ -29,11 +31,11 @@ def _identity(value: Value) -> Hashable:
 
 def _place(op: Op) -> Hashable | None:
     """The place that an op reads or writes, if its name is a constant."""
-    reader = HEAP_READERS.get(op.name, op.name)
-    address = op.operands[: 1 if reader == "object_cell" else 2]
-    if reader not in _READERS or not all(isinstance(key, Const) for key in address[1:]):
+    slot = slot_stored(op) or slot_loaded(op)
+    address = op.operands[: 1 if slot is Place.CELLS else 2]
+    if slot is Place.SEQUENCES or not all(isinstance(key, Const) for key in address[1:]):
         return None
-    return reader, *map(_identity, address)
+    return slot, *map(_identity, address)
 
 
 def _stored(write: Op) -> Value | None:
@@ -77,7 +79,7 @@ def follow_objects(region: Region, activity: Activity) -> None:
     writes: dict[Hashable, list[Op]] = defaultdict(list)
     users: dict[Value, list[Op]] = defaultdict(list)
     for op in region.ops():
-        if op.name in HEAP_READERS:
+        if slot_stored(op):
             writes[_place(op)].append(op)
         for operand in op.operands:
             users[operand].append(op)
@@ -85,7 +87,7 @@ def follow_objects(region: Region, activity: Activity) -> None:
     homes, unboxes = region.homes(), defaultdict[tuple[Hashable, Type], list[Op]](list)
     # A write under a name that varies could be to any of its owner's places.
     unsure = {_identity(op.operands[0]) for op in writes.pop(None, ())}
-    for read in [op for op in region.ops() if op.name in _READERS and _place(op) in writes]:
+    for read in [op for op in region.ops() if slot_loaded(op) and _place(op) in writes]:
         owner, stores = read.operands[0], writes[_place(read)]
         varied = [op for op in stores if activity.is_varied(op.operands[-1])]
         if not varied or not all(map(_stored, varied)) or owner in homes:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pijit.autodiff.regions import Region, blocks_between, funnel, reach, split_edge
+from pijit.autodiff.regions import Region, blocks_between, reach
 from pijit.ir.builder import constant
 from pijit.ir.dominance import Loop
+from pijit.ir.edit import emit_before, funnel, split_edge
 from pijit.ir.graph import Block, Value
 from pijit.ir.types import BOOL, INT
 from pijit.passes.counters import step_of
-from pijit.passes.editing import append
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Paths:
         loop.header.parameters.append(turn := Value(INT))
         loop.entries[0].edge.arguments += (constant(0),)
         latch, edge = loop.back_edges[0]
-        edge.arguments += (append(latch, "add", turn, constant(1)),)
+        edge.arguments += (emit_before(latch, latch.terminator)("add", turn, constant(1)),)
         self.inductions[turn] = Induction(loop.header, constant(0), 1)
         return turn
 

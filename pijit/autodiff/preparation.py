@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pijit.autodiff.activity import HEAP_READERS, Activity
+from pijit.autodiff.activity import Activity
 from pijit.autodiff.assumptions import (
     check_objects,
     check_overlap,
@@ -19,12 +19,13 @@ from pijit.autodiff.recurrences import is_recurrence, make_loop, sort_by_moves
 from pijit.autodiff.regions import Region
 from pijit.ir.graph import Value
 from pijit.ir.terms import Emitter
+from pijit.ir.traits import slot_stored
 
 
 def prepare(region: Region, inputs: Sequence[Value]) -> None:
     skip_boxes(region)
     activity = Activity(region, inputs, region.closing.operands[1:])
-    if any(op.name in HEAP_READERS for op in region.ops()):
+    if any(slot_stored(op) for op in region.ops()):
         follow_objects(region, activity)
         activity = Activity(region, inputs, region.closing.operands[1:])
     emitter = Emitter(region.graph)

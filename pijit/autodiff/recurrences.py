@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from pijit.ir.edit import replace_op
 from pijit.ir.graph import Op
 from pijit.ir.ops.arrays import EXTREMES
 from pijit.ir.terms import Emitter, Term, is_array
@@ -29,7 +30,7 @@ def sort_by_moves(emitter: Emitter, op: Op) -> None:
         with emitter.repeat(0, count) as at:
             source = emitter.do("list_get", keys, at)[-1]
             emitter.do("list_set", values, at, *emitter.do("list_get", old, source))
-    emitter.block.ops.remove(op)
+    replace_op(emitter.graph, emitter.block, op)
 
 
 def is_recurrence(op: Op) -> bool:
@@ -63,5 +64,4 @@ def make_loop(emitter: Emitter, op: Op) -> None:
         whole = (
             emitter.conform(result, op.result, copy=True) if is_array(op.result) else result.sum()
         )
-    emitter.block.ops.remove(op)
-    emitter.graph.replace({op.result: whole.value})
+    replace_op(emitter.graph, emitter.block, op, whole.value)

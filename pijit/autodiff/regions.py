@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
 from pijit.errors import Location
 from pijit.ir.builder import constant
-from pijit.ir.dominance import ControlFlow, Incoming
+from pijit.ir.dominance import ControlFlow
+from pijit.ir.edit import block_of as block_of
+from pijit.ir.edit import insert_after
+from pijit.ir.edit import split_before as split_before
 from pijit.ir.graph import Block, Const, Edge, Graph, Op, Value
 from pijit.ir.terms import Emitter, Term
 
 Node = TypeVar("Node")
 
 CLOSINGS = ("derived", "push")
-
-
-def block_of(graph: Graph, op: Op) -> Block:
-    return next(block for block in graph.blocks() if op in block.ops)
 
 
 def after(emitter: Emitter, op: Op, block: Block | None = None) -> AbstractContextManager[None]:
@@ -32,32 +31,6 @@ def element_count(emitter: Emitter, sizes: Iterable[Value]) -> Term:
     for size in sizes:
         count = count * size
     return count
-
-
-def split_before(graph: Graph, op: Op) -> Block:
-    """Make the op the first of a block that has no parameters and one way in."""
-    block = block_of(graph, op)
-    position = block.ops.index(op)
-    rest = Block([], block.ops[position:], block.edges)
-    block.ops[position:], block.edges = [Op("jump", (), where=op.where)], [Edge(rest)]
-    return rest
-
-
-def funnel(ways: Sequence[Incoming]) -> Block:
-    """Lead edges that have one target through a new block."""
-    target = ways[0].edge.target
-    parameters = [Value(parameter.type) for parameter in target.parameters]
-    block = Block(parameters, [Op("jump", ())], [Edge(target, tuple(parameters))])
-    for _, edge in ways:
-        edge.target = block
-    return block
-
-
-def split_edge(edge: Edge) -> Block:
-    """Put an empty block on the edge."""
-    block = Block([], [Op("jump", ())], [Edge(edge.target, edge.arguments)])
-    edge.target, edge.arguments = block, ()
-    return block
 
 
 def reach(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
@@ -145,6 +118,10 @@ class Region:
         others = (op.where for op in reversed([*self.ops()]) if op.where != self.closing.where)
         return next(filter(None, (*made, *others)), None)
 
+    def on_entry(self, op: Op) -> None:
+        """Put an op at the region's start."""
+        insert_after(self.first, self.opening, op)
+
     def ops(self) -> Iterator[Op]:
         return (op for block in self.blocks for op in block.ops)
 
@@ -181,29 +158,6 @@ def defined_in(block: Block) -> Iterator[Value]:
 def passed_along(edge: Edge) -> Iterator[tuple[Value, Value]]:
     """Each argument with its parameter."""
     return zip(edge.arguments, edge.target.parameters, strict=True)
-
-
-def copy_op(op: Op, operands: Iterable[Value]) -> Op:
-    copy = Op(op.name, tuple(operands), dict(op.attrs), exit=op.exit, where=op.where)
-    copy.results = tuple(Value(result.type, copy) for result in op.results)
-    return copy
-
-
-def copy_graph(graph: Graph, inputs: Mapping[Value, Value]) -> list[Block]:
-    """Copies of the blocks, entry first, that use other values in place of the inputs."""
-    values = dict(inputs)
-    copies = {block: Block() for block in graph.blocks()}
-    for block, copy in copies.items():
-        if block is not graph.entry:
-            copy.parameters = [values.setdefault(p, Value(p.type)) for p in block.parameters]
-        for op in block.ops:
-            copy.ops.append(copy_op(op, (values.get(value, value) for value in op.operands)))
-            values.update(zip(op.results, copy.ops[-1].results, strict=True))
-        copy.edges = [
-            Edge(copies[edge.target], tuple(values.get(value, value) for value in edge.arguments))
-            for edge in block.edges
-        ]
-    return list(copies.values())
 
 
 class Variables:

@@ -22,11 +22,11 @@ from pijit.autodiff.stability import Stability
 from pijit.autodiff.tape import Recall
 from pijit.autodiff.transposes import EFFECTS, RULES, Step
 from pijit.ir.dominance import Incoming
+from pijit.ir.edit import keep_parameters, refill
 from pijit.ir.graph import Block, Edge, Graph, Op, Value
 from pijit.ir.ops.derivatives import packed
 from pijit.ir.terms import Emitter, Term, is_array, refusal
 from pijit.ir.types import BOOL
-from pijit.passes.parameters import keep_parameters
 
 # Linear ops that look only at the sizes of their other array operands.
 _MARKS = ("watch", "custom", "linear")
@@ -153,9 +153,8 @@ class _Reverser:
     def _copy_unstable_operands(self) -> None:
         forward = self.forward
         for block in self.region.blocks:
-            ops, block.ops = block.ops, []
             forward.block = block
-            for op in ops:
+            for op in refill(block):
                 if op in forward.linear_ops and op.name not in (*_MARKS, "derived"):
                     forward.where = op.where
                     op.operands = tuple(self._stable(op, value) for value in op.operands)
@@ -271,9 +270,8 @@ class _Reverser:
         forward = self.forward
         shadows = set(filter(self.lifetimes.is_shared, forward.linear))
         for block in self.region.blocks:
-            ops, block.ops = block.ops, []
             forward.block = block
-            for op in ops:
+            for op in refill(block):
                 if op not in forward.linear_ops or (is_view(op) and op.result in shadows):
                     block.ops.append(op)
                     continue

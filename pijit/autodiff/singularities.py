@@ -23,10 +23,10 @@ import numpy as np
 
 from pijit.autodiff.families import root_of
 from pijit.ir.graph import Const, Op, Value
+from pijit.ir.matching import made_by
 from pijit.ir.ops import OPS
 from pijit.ir.ops.partials import name_of
 from pijit.ir.terms import Emitter, Term, is_array, where
-from pijit.passes.editing import made_by
 
 if TYPE_CHECKING:
     from pijit.autodiff.forward import Linearizer

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 from pijit.autodiff.adjoints import Adjoints
 from pijit.autodiff.families import (
-    ITEM_WRITES,
     Lifetimes,
     field_types,
     is_container,
@@ -20,11 +19,12 @@ from pijit.autodiff.families import (
 )
 from pijit.autodiff.forward import Linearizer, container_of, record_of
 from pijit.ir.builder import constant
+from pijit.ir.edit import make
 from pijit.ir.graph import Op, Value
 from pijit.ir.ops.derivatives import packed
 from pijit.ir.terms import Emitter, Term, is_array
+from pijit.ir.traits import stores_record
 from pijit.ir.types import INT, Dict, List, Type
-from pijit.passes.editing import make
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Slots:
                     continue
                 is_shared = families.field(mirror, position) in self._lifetimes.shared
                 op = make("list_new", type=List(record_of([type if is_shared else packed(type)])))
-                self._forward.region.first.ops.insert(1, op)
+                self._forward.region.on_entry(op)
                 stores.append(op.result)
         return self._stores[families.of(mirror)]
 
@@ -84,7 +84,7 @@ class Slots:
             return _Access(slots, stores, op.results)
         address, inner = rest[: len(rest) - len(item)], [*filter(is_container, item)]
         item = [value for value in item if not is_container(value)]
-        if op.name in ITEM_WRITES:
+        if stores_record(op):
             slot = emitter.value("list_length", stores[0]) if stores else constant(0)
             emitter.emit(op.name, mirror, *address, *inner, slot)
             for store, value in zip(stores, item, strict=True):
@@ -125,7 +125,7 @@ class Slots:
         for store, value in zip(access.stores, access.item, strict=True):
             if self._lifetimes.is_shared(value):
                 continue
-            if op.name in ITEM_WRITES:
+            if stores_record(op):
                 adjoints.add(value, _emptied(recall(store), recall(access.slot)))
             elif g := adjoints.take(value):
                 _accumulate(recall(store), recall(access.slot), g)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pijit.autodiff.families import field_types, is_container
-from pijit.autodiff.regions import copy_graph
 from pijit.autodiff.reverse import Backward
+from pijit.ir.edit import copy_graph
 from pijit.ir.graph import Graph, Value
 from pijit.ir.terms import Emitter, is_array
 from pijit.ir.types import OBJECT, Type

@@ -15,19 +15,15 @@ from pijit.autodiff.forward import Linearizer, record_of
 from pijit.autodiff.paths import Paths
 from pijit.autodiff.regions import Variables
 from pijit.ir.builder import constant
+from pijit.ir.edit import append, make
 from pijit.ir.graph import Block, Const, Op, Value
+from pijit.ir.ops import OPS
 from pijit.ir.ops.table import SizeOf, quiet
 from pijit.ir.terms import Emitter, Term, is_array, where
 from pijit.ir.types import INT, OBJECT, Array, List, Scalar
-from pijit.passes.editing import make
 
-_CHEAP = {
-    *("add", "subtract", "multiply", "negative", "absolute", "square", "minimum", "maximum"),
-    *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "where", "cast"),
-    *("logical_and", "logical_or", "logical_not", "bitwise_and", "bitwise_or", "bitwise_xor"),
-    *("invert", "left_shift", "right_shift", "real", "imag", "complex", "conjugate"),
-    *("bound", "size", "load", "full", "iota", "pack", "gather"),
-}
+# Beside the cheap elementwise ops, these cost less to repeat than to store.
+_CHEAP = ("bound", "size", "load", "full", "iota", "pack", "gather")
 _NEVER_REPEATED = ("box", "unbox", "call_pure", "object_item", "linalg")
 _DEEPEST_RECOMPUTATION = 10
 _USUAL_SIZE = 1000
@@ -117,7 +113,7 @@ class Recall:
         for tape in self.tapes.values():
             type = List(record_of([value.type for value in tape.values]))
             new = make("list_new", type=type, where=self.region.opening.where)
-            self.region.first.ops.insert(1, new)
+            self.region.on_entry(new)
             tape.written, tape.read.type = new.result, type
             with emitter.before(tape.block, tape.block.terminator):
                 item = [emitter.wrap(v).copy() if is_exposed(v) else v for v in tape.values]
@@ -141,7 +137,7 @@ class Recall:
         if size not in self._sizes:
             op, home = make("size", size.array, axis=size.axis), self._homes.get(size.array)
             self._sizes[size], self._homes[op.result] = op.result, home or self.region.first
-            self._homes[op.result].ops.insert(-1, op)
+            append(self._homes[op.result], op)
         return self._sizes[size]
 
     def _keeper(self, value: Value) -> Block | None:
@@ -172,7 +168,8 @@ class Recall:
             return True
         # Work that only the derivative needs costs the same in either run.
         is_extra = op in self.forward.helpers and op.name not in _NEVER_REPEATED
-        if not (op.name in _CHEAP or is_extra) or any(map(is_container, op.operands)):
+        is_cheap = OPS[op.name].is_cheap or op.name in _CHEAP
+        if not (is_cheap or is_extra) or any(map(is_container, op.operands)):
             return False
         if is_array(value) and self.forward.activity.families.is_written(value):
             return False

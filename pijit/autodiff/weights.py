@@ -12,13 +12,13 @@ from pijit.autodiff.activity import is_from_heap
 from pijit.autodiff.calls import sparse_use
 from pijit.autodiff.forward import record_of
 from pijit.autodiff.objects import assumed, may_be
-from pijit.autodiff.regions import after, block_of, blocks_between
+from pijit.autodiff.regions import after, blocks_between
 from pijit.ir.builder import constant
 from pijit.ir.dominance import ControlFlow
+from pijit.ir.edit import block_of, insert_after, make, remove
 from pijit.ir.graph import Block, Edge, Graph, Op, Value
 from pijit.ir.terms import Emitter, is_array, is_inexact, where
 from pijit.ir.types import List
-from pijit.passes.editing import make
 
 
 def watch_weights(graph: Graph, opening: Op) -> list[Value]:
@@ -27,8 +27,7 @@ def watch_weights(graph: Graph, opening: Op) -> list[Value]:
     marks = [op for op in graph.ops() if op.name == "weight" and op.operands[0] is token]
     if not marks:
         return []
-    for block in graph.blocks():
-        block.ops = [op for op in block.ops if op not in marks]
+    remove(graph.blocks(), marks.__contains__)
     keys = {mark.operands[1]: mark.attrs["key"] for mark in reversed(marks)}
     watches = {value: make("watch", value, token, key=key) for value, key in keys.items()}
     inside, edges = _extent(graph, opening)
@@ -43,9 +42,7 @@ def watch_weights(graph: Graph, opening: Op) -> list[Value]:
             watches[v].result if v in watches and (is_call or is_array(v)) else v
             for v in op.operands
         )
-    first = block_of(graph, opening)
-    position = first.ops.index(opening) + 1
-    first.ops[position:position] = watches.values()
+    insert_after(block_of(graph, opening), opening, *watches.values())
     watched = [op.result for op in watches.values() if is_array(op.result)]
     strangers = _Strangers(graph, opening, [*filter(is_array, watches)])
     strangers.check_before(opening, [value for value in older if value not in watches])

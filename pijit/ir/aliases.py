@@ -12,54 +12,32 @@ import enum
 from collections.abc import Hashable, Mapping, Sequence
 
 from pijit.ir.graph import Block, Const, Graph, Op, Value
-from pijit.ir.ops import Effect
-from pijit.ir.traits import effect_bits
+from pijit.ir.ops import OPS, Effect
+from pijit.ir.ops.table import HEAP, Place
+from pijit.ir.traits import effect_bits, is_fresh, slot_stored
 from pijit.ir.types import Array, Dict, List
 
 
-class Place(enum.IntEnum):
-    """Memory that the graph did not allocate. One attribute's place is its name."""
+class Foreign(enum.IntEnum):
+    """The roots of arrays and containers that the graph may not have allocated."""
 
-    OUTSIDE = enum.auto()  # the contents of arrays and native containers
-    ESCAPED = enum.auto()
-    CLASSES = enum.auto()  # classes, and the sizes and flags of ndarrays
-    SEQUENCES = enum.auto()
-    DICTS = enum.auto()
-    ATTRIBUTES = enum.auto()
-    CELLS = enum.auto()
-    RANDOM = enum.auto()
+    OUTSIDE = -1
+    ESCAPED = -2
 
 
-OUTSIDE = Place.OUTSIDE
-Root = Value | Place
+OUTSIDE, ESCAPED = Foreign
+Root = Value | Foreign
+# Roots, kinds of `Place` in the heap, and the names of attributes.
 Places = frozenset[Hashable]
 
-_READS, _WRITES, _FRESH = Effect.READS.value, Effect.WRITES.value, Effect.FRESH.value
+_READS, _WRITES = Effect.READS.value, Effect.WRITES.value
 _READS_HEAP, _WRITES_HEAP = Effect.READS_HEAP.value, Effect.WRITES_HEAP.value
 _VIEW, _WORLD = Effect.VIEW.value, Effect.WORLD.value
 
-_NOWHERE: Places = frozenset()
-_HEAP: Places = frozenset(Place) - {OUTSIDE, Place.ESCAPED}
+NOWHERE: Places = frozenset()
 _ONLY_OUTSIDE: frozenset[Root] = frozenset({OUTSIDE})
-_ANYTHING: frozenset[Root] = frozenset({OUTSIDE, Place.ESCAPED})
-
-# An instance's attributes and a module's globals are also the entries of a dict.
-_HEAP_PLACES: dict[str, Places] = {
-    name: frozenset(places)
-    for names, *places in (
-        ("unbox has_class", Place.CLASSES),
-        ("object_length", Place.SEQUENCES, Place.DICTS, Place.ATTRIBUTES),
-        ("object_item object_set_item object_append", Place.SEQUENCES),
-        ("object_lookup object_contains is_plain_lookup", Place.DICTS, Place.ATTRIBUTES),
-        ("object_put object_attribute", Place.DICTS),
-        ("object_set_attribute", Place.ATTRIBUTES),
-        ("object_cell object_set_cell", Place.CELLS),
-        ("draw draw_into", Place.RANDOM),
-    )
-    for name in names.split()
-}
+_ANYTHING: frozenset[Root] = frozenset(Foreign)
 _PARTING = ("box", "make_tuple", "make_list", "return", "leave")
-_BY_NAME = ("object_attribute", "object_set_attribute")
 
 
 def has_contents(value: Value) -> bool:
@@ -82,7 +60,7 @@ class Aliases:
                 if can_return:
                     reachable.update(*map(self.roots, given_away(op)))
         self._reachable: Places = frozenset(reachable)
-        self._everywhere = self._reachable | _HEAP
+        self._everywhere = self._reachable | HEAP
 
     def _follow_edges(self, blocks: Sequence[Block]) -> None:
         flows = [
@@ -105,14 +83,13 @@ class Aliases:
         """The allocations that an array or container may be, or be a view of."""
         value = viewed(value)
         if (roots := self._roots.get(value)) is None:
-            is_fresh = value.op is not None and effect_bits(value.op) & _FRESH
-            roots = self._roots[value] = frozenset({value}) if is_fresh else _ANYTHING
+            roots = self._roots[value] = frozenset({value}) if is_fresh(value.op) else _ANYTHING
         return roots
 
     def places(self, value: Value) -> Places:
         """The roots, with `ESCAPED` spelled out."""
         roots = self.roots(value)
-        if Place.ESCAPED not in roots:
+        if ESCAPED not in roots:
             return roots
         return self._reachable if roots is _ANYTHING else self._reachable | roots
 
@@ -124,10 +101,10 @@ class Aliases:
         return not self.places(value).isdisjoint(self._reachable)
 
     def reads(self, op: Op) -> Places:
-        effect = effect_bits(op)
-        places = _NOWHERE
+        effect, row = effect_bits(op), OPS[op.name]
+        places = NOWHERE
         if effect & (_READS_HEAP | _WORLD):
-            places = self._heap_places(op, self._everywhere)
+            places = _in_heap(op, row.reads, row.loads) if row.reads else self._everywhere
         if effect & _READS:
             for operand in filter(has_contents, op.operands):
                 places = places | self.places(operand) if places else self.places(operand)
@@ -137,14 +114,22 @@ class Aliases:
         effect = effect_bits(op)
         if effect & _WORLD:
             return self._everywhere
-        places = self.places(op.operands[0]) if effect & _WRITES else _NOWHERE
-        return places | self._heap_places(op, _HEAP) if effect & _WRITES_HEAP else places
+        places = self.places(op.operands[0]) if effect & _WRITES else NOWHERE
+        if effect & _WRITES_HEAP:
+            places |= _in_heap(op, OPS[op.name].writes, slot_stored(op))
+        return places
 
-    def _heap_places(self, op: Op, default: Places) -> Places:
-        if op.name not in _BY_NAME:
-            return _HEAP_PLACES.get(op.name, default)
-        name = op.operands[1]
-        return _HEAP_PLACES[op.name] | {name.value} if isinstance(name, Const) else _HEAP
+
+def _in_heap(op: Op, kinds: Sequence[Place], slot: Place | None) -> Places:
+    """An access to one attribute is told from others by its name, if that is a constant."""
+    if slot is not Place.ATTRIBUTES:
+        return HEAP.intersection(kinds)
+    name = op.operands[1]
+    if not isinstance(name, Const):
+        return HEAP
+    # A load does not meet the stores to other attributes. A store still meets lookups in dicts.
+    others = [kind for kind in kinds if kind is not slot] if OPS[op.name].loads else kinds
+    return frozenset({*others, name.value})
 
 
 def viewed(value: Value) -> Value:

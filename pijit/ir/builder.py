@@ -10,8 +10,7 @@ import numpy as np
 
 from pijit.errors import Location
 from pijit.ir.graph import Block, Const, Edge, Exit, Graph, Op, Value
-from pijit.ir.ops import OPS
-from pijit.ir.ops.table import Failed, SizeOf
+from pijit.ir.ops.table import OPS, Failed, SizeOf
 from pijit.ir.types import INT, OBJECT, DType, Scalar, Type
 
 

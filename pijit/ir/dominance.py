@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -165,17 +164,9 @@ class ControlFlow:
         return homes
 
 
-_flows: weakref.WeakKeyDictionary[Graph, ControlFlow] = weakref.WeakKeyDictionary()
-
-
 def control_flow(graph: Graph) -> ControlFlow:
-    """The graph's control flow. Most passes leave it alone, so the last one made is tried first."""
-    flow = _flows.get(graph)
-    if flow is None or not flow.is_current(graph):
-        flow = _flows[graph] = ControlFlow(graph)
+    """The graph's control flow, which is worked out again only if an edge has changed."""
+    flow = graph.cached_flow
+    if not (isinstance(flow, ControlFlow) and flow.is_current(graph)):
+        flow = graph.cached_flow = ControlFlow(graph)
     return flow
-
-
-def forget_control_flow(graph: Graph) -> None:
-    """Let go of the graph's blocks, which would keep it alive if anything in them refers to it."""
-    _flows.pop(graph, None)

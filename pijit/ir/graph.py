@@ -132,6 +132,7 @@ class Graph:
     speculative: bool = True
     has_handlers: bool = True
     counts_work: bool = False
+    cached_flow: object = field(default=None, init=False, repr=False)  # see `control_flow`
 
     @property
     def inputs(self) -> list[Value]:

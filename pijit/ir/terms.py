@@ -14,7 +14,6 @@ from pijit.errors import GradientError, Reason
 from pijit.ir.builder import Builder, constant, constant_object
 from pijit.ir.graph import Block, Const, Edge, Exit, Graph, Op, Snapshot, Value
 from pijit.ir.ops.derivatives import packed
-from pijit.ir.ops.elementwise import UFUNCS
 from pijit.ir.types import INT, Array, DType, Scalar, Type, fits
 
 # The C library's names for the ufuncs that rules apply to scalars.
@@ -69,7 +68,7 @@ class Term:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any) -> Term:
         name = ufunc.__name__
-        if UFUNCS.get(name) is ufunc:
+        if getattr(np, name, None) is ufunc:
             return self.emitter.apply(name, *operands)
         modules = ("scipy.special", "scipy.special._ufuncs")
         module = next(m for m in modules if getattr(sys.modules[m], name, None) is ufunc)

@@ -1,4 +1,4 @@
-"""What an op does beside giving its results: exit, warn, or change what outlives it."""
+"""Questions about an op that its row and its attributes answer."""
 
 from __future__ import annotations
 
@@ -6,11 +6,9 @@ from collections.abc import Iterator
 
 from pijit.ir.graph import Block, Op, Value
 from pijit.ir.ops import OPS, Effect
+from pijit.ir.ops.table import SLOTS, Place
 
-_EXITING = {
-    *("leave", "check", "bound", "anchor", "poll", "recheck", "linalg", "list_stack", "unbox"),
-    *("call", "call_pure", "object_lookup", "object_attribute", "object_cell", "release"),
-}
+_FRESH = Effect.FRESH.value
 _CHANGES = (Effect.WRITES | Effect.WRITES_HEAP | Effect.WORLD).value
 
 
@@ -23,7 +21,16 @@ def needs_exit(op: Op) -> bool:
     """Whether the op is ill-formed without an exit."""
     if op.attrs.get("or_none"):
         return False
-    return op.name in _EXITING or op.attrs.get("errors") == "exit"
+    return OPS[op.name].needs_exit or op.attrs.get("errors") == "exit"
+
+
+def is_terminator(op: Op) -> bool:
+    return OPS[op.name].edges is not None
+
+
+def is_quiet(op: Op) -> bool:
+    """Whether arithmetic errors neither warn nor exit."""
+    return bool(op.attrs.get("errors", "ignore") == "ignore")
 
 
 def can_warn(op: Op) -> bool:
@@ -33,6 +40,41 @@ def can_warn(op: Op) -> bool:
 def has_effect(op: Op) -> bool:
     """Whether the op writes to an array, a container or the world."""
     return bool(effect_bits(op) & _CHANGES)
+
+
+def is_fresh(op: Op | None) -> bool:
+    """Whether the op allocates the array, container or object that it gives."""
+    return op is not None and bool(effect_bits(op) & _FRESH)
+
+
+def writes_elements(op: Op) -> bool:
+    """Whether the op writes to the array that is its first operand."""
+    return Place.ELEMENTS in OPS[op.name].writes
+
+
+def stores_record(op: Op) -> bool:
+    """Whether the op puts its last operands in the native container that is its first."""
+    return Place.RECORDS in OPS[op.name].writes
+
+
+def loads_record(op: Op) -> bool:
+    return OPS[op.name].loads is Place.RECORDS
+
+
+def slot_stored(op: Op) -> Place | None:
+    """The kind of slot, if the op puts its last operand in the Python object that is its first."""
+    return next((place for place in OPS[op.name].writes if place in SLOTS), None)
+
+
+def slot_loaded(op: Op) -> Place | None:
+    """The kind of slot, if the op gives what the Python object that is its first operand holds."""
+    place = OPS[op.name].loads
+    return place if place in SLOTS else None
+
+
+def holds_operands(op: Op) -> bool:
+    """Whether the op leaves an operand in an object or a container, to be found again."""
+    return op.name in ("make_list", "make_tuple") or stores_record(op) or bool(slot_stored(op))
 
 
 def uses(op: Op) -> tuple[Value, ...]:

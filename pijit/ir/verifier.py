@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from pijit.errors import CompilerError
 from pijit.ir.dominance import ControlFlow
 from pijit.ir.graph import Block, Const, Graph, Op, Snapshot, Value
 from pijit.ir.ops import OPS, Effect
-from pijit.ir.ops.control import TERMINATORS
+from pijit.ir.ops.table import NoRule
 from pijit.ir.text import Printer, format_type
-from pijit.ir.traits import needs_exit
-from pijit.ir.types import BOOL, INT, Array, Scalar, Type, fits
-
-_EDGE_COUNTS = {"jump": 1, "branch": 2, "return": 0, "leave": 0}
+from pijit.ir.traits import is_terminator, needs_exit
+from pijit.ir.types import Array, Type, fits
 
 
 def verify(graph: Graph) -> None:
@@ -53,7 +51,7 @@ def _faults(graph: Graph) -> Iterator[tuple[Block, Op | None, str]]:
             if not (snapshot in sound and flow.dominates(sound[snapshot], block)):
                 yield from use(snapshot.values, "snapshot value")
                 sound[snapshot] = block
-        if (op.name in TERMINATORS) != (op is block.terminator):
+        if op.name in OPS and is_terminator(op) != (op is block.terminator):
             yield "a terminator comes last in its block, and only there"
         yield from _op_faults(op)
         yield from define(op.results, op)
@@ -72,7 +70,7 @@ def _faults(graph: Graph) -> Iterator[tuple[Block, Op | None, str]]:
 
 
 def _edge_faults(block: Block) -> Iterator[str]:
-    if len(block.edges) != _EDGE_COUNTS[block.terminator.name]:
+    if len(block.edges) != OPS[block.terminator.name].edges:
         yield f"`{block.terminator.name}` has {len(block.edges)} edges"
     for edge in block.edges:
         if len(edge.arguments) != len(edge.target.parameters):
@@ -88,10 +86,11 @@ def _op_faults(op: Op) -> Iterator[str]:
     row = OPS[op.name]
     if needs_exit(op) and op.exit is None:
         yield "the op can fail and has no exit"
+    if row.derivative is not NoRule.LATE and (unknown := op.attrs.keys() - row.attrs):
+        yield f"the op has no attribute {min(unknown)}"
     try:
         types = row.infer(op.operands, op.attrs)
-        rule = _same_shapes if row.elementwise else _OPERAND_RULES.get(op.name)
-        is_sound = rule is None or rule(op)
+        is_sound = row.accepts is None or row.accepts(op)
     except (AssertionError, LookupError, TypeError, ValueError) as error:
         yield f"the operands or attributes are wrong ({error!r})"
         return
@@ -115,43 +114,3 @@ def _alike(a: Type, b: Type) -> bool:
 def _fit(a: Array, b: Array) -> bool:
     pairs = zip(a.shape, b.shape, strict=False)
     return a.ndim == b.ndim and all(m is None or n is None or m == n for m, n in pairs)
-
-
-def _same_shapes(op: Op) -> bool:
-    arrays = [value.type for value in op.operands if isinstance(value.type, Array)]
-    if arrays and op.attrs.get("errors") == "exit":
-        return False
-    if op.name == "where":
-        condition, chosen, other = op.operands
-        if condition.dtype != BOOL.dtype or chosen.dtype != other.dtype:
-            return False
-    # Folding may give an op two different sizes below a check that is then sure to fail.
-    return all(array.ndim == arrays[0].ndim for array in arrays)
-
-
-def _integers_from(first: int) -> Callable[[Op], bool]:
-    return lambda op: all(value.type == INT for value in op.operands[first:])
-
-
-def _is_element(op: Op, first_index: int) -> bool:
-    ndim = op.operands[0].array.ndim
-    return len(op.operands) - first_index == ndim and _integers_from(first_index)(op)
-
-
-def _is_assignable(op: Op) -> bool:
-    target, source, *masks = op.operands
-    if any(isinstance(v.type, Array) and v.type.ndim != target.array.ndim for v in op.operands):
-        return False
-    return bool(source.dtype == target.dtype) and all(mask.dtype == BOOL.dtype for mask in masks)
-
-
-_OPERAND_RULES: dict[str, Callable[[Op], bool]] = {
-    **dict.fromkeys(("branch", "check"), lambda op: [v.type for v in op.operands] == [BOOL]),
-    **dict.fromkeys(("bound", "empty", "iota"), _integers_from(0)),
-    **dict.fromkeys(("full", "slice", "index", "broadcast", "reshape"), _integers_from(1)),
-    "windows": _integers_from(1),
-    "size": lambda op: 0 <= op.attrs["axis"] < op.operands[0].array.ndim,
-    "load": lambda op: _is_element(op, 1),
-    "store": lambda op: _is_element(op, 2) and op.operands[1].type == Scalar(op.operands[0].dtype),
-    "assign": _is_assignable,
-}

@@ -6,16 +6,11 @@ import math
 from collections.abc import Sequence
 
 from pijit.ir.ops import OPS
+from pijit.ir.ops.table import ROUTINE_WORK
 from pijit.parallel.nodes import VIEWS, Node
 
-# The time for one element, in additions. An elementwise op that is not named calls a routine.
+# The time for one element of an elementwise op that calls a routine, in additions.
 _ROUTINE = 8
-_CHEAP = {
-    *("add", "subtract", "multiply", "divide", "negative", "absolute", "square", "sqrt", "cast"),
-    *("maximum", "minimum", "where", "equal", "not_equal", "less", "less_equal", "greater"),
-    *("greater_equal", "bitwise_and", "bitwise_or", "bitwise_xor", "invert"),
-    *("logical_and", "logical_or", "logical_not"),
-}
 _PRODUCTS_PER_ADDITION = 4
 
 
@@ -26,7 +21,8 @@ def cost(node: Node) -> float:
     if node.name == "matmul":
         return math.prod(node.shape) * node.operands[0].shape[-1] / _PRODUCTS_PER_ADDITION
     elements = max(math.prod(each.shape) for each in (node, *node.operands))
-    is_routine = node.name in OPS and OPS[node.name].elementwise and node.name not in _CHEAP
+    row = OPS.get(node.name)
+    is_routine = row and row.elementwise and row.work >= ROUTINE_WORK
     return elements * (_ROUTINE if is_routine else 1)
 
 

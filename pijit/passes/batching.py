@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from pijit.ir.builder import constant
 from pijit.ir.dominance import Loop, control_flow
+from pijit.ir.edit import Emit, change, emit_before
 from pijit.ir.graph import Block, Graph, Op, Value
+from pijit.ir.matching import made_by, split_offset
 from pijit.passes.counters import Counter, counter_of, has_one_exit, runs_every_turn
-from pijit.passes.editing import Emit, made_by, make, split_offset
 from pijit.passes.memory import Memory
 from pijit.passes.preheader import Preheader
 from pijit.passes.ranges import Ranges
@@ -136,10 +137,8 @@ def _size(emit: Emit, array: Value, axis: int) -> Value:
 
 
 def _look_up(block: Block, op: Op, product: _Product, results: Value, first: Value) -> None:
-    ops = [make("subtract", product.row.operands[1], first, where=op.where)]
-    ops.append(make("index", results, ops[-1].result, axis=0, where=op.where))
+    emit = emit_before(block, op)
+    row = emit("index", results, emit("subtract", product.row.operands[1], first), axis=0)
     if product.cut:
-        ops.append(make("slice", ops[-1].result, *product.cut.operands[1:], axis=0, where=op.where))
-    place = block.ops.index(op)
-    block.ops[place:place] = ops
-    op.name, op.operands, op.attrs = "cast", (ops[-1].result,), {"dtype": op.result.dtype}
+        row = emit("slice", row, *product.cut.operands[1:], axis=0)
+    change(op, "cast", row, dtype=op.result.dtype)

@@ -5,19 +5,14 @@ from __future__ import annotations
 from collections import Counter
 
 from pijit.ir.dominance import control_flow
+from pijit.ir.edit import append, emit_before, set_jump
 from pijit.ir.graph import Block, Const, Edge, Graph, Op, Value
-from pijit.ir.traits import uses_in
+from pijit.ir.ops import OPS
+from pijit.ir.traits import is_quiet, uses_in
 from pijit.ir.types import Scalar
-from pijit.passes.editing import append, set_jump
 
 _LONGEST_ARM = 4
 _MOST_SELECTS = 4
-_CHEAP = {
-    *("add", "subtract", "multiply", "negative", "absolute", "minimum", "maximum", "cast", "where"),
-    *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "invert"),
-    *("logical_and", "logical_or", "logical_not", "bitwise_and", "bitwise_or", "bitwise_xor"),
-    *("left_shift", "right_shift"),
-}
 
 
 def merge_blocks(graph: Graph) -> bool:
@@ -92,8 +87,9 @@ def make_selects(graph: Graph) -> bool:
         if len(chosen) > _MOST_SELECTS or not all(isinstance(v.type, Scalar) for v in chosen):
             continue
         (condition,) = block.terminator.operands
-        block.ops[-1:-1] = first_ops + second_ops
-        arguments = [a if a is b else append(block, "where", condition, a, b) for a, b in pairs]
+        append(block, *first_ops, *second_ops)
+        emit = emit_before(block, block.terminator)
+        arguments = [a if a is b else emit("where", condition, a, b) for a, b in pairs]
         set_jump(block, Edge(first.target, tuple(arguments)))
         ways_in[first.target] -= 1
         changed = True
@@ -111,5 +107,4 @@ def _arm(edge: Edge, ways_in: Counter[Block]) -> tuple[list[Op], Edge]:
 
 
 def _is_cheap(op: Op) -> bool:
-    quiet = op.attrs.get("errors", "ignore") == "ignore"
-    return op.name in _CHEAP and quiet and isinstance(op.result.type, Scalar)
+    return OPS[op.name].is_cheap and is_quiet(op) and isinstance(op.result.type, Scalar)

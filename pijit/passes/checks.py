@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 
 import numpy as np
 
 from pijit.ir.builder import constant
 from pijit.ir.dominance import control_flow
+from pijit.ir.edit import Emit, change, emit_before, remove, stop_failing
 from pijit.ir.graph import Const, Graph, Op, Value
+from pijit.ir.matching import CONJUNCTIONS, is_integer
+from pijit.ir.traits import is_quiet
 from pijit.ir.types import INT, Array, Scalar
-from pijit.passes.editing import CONJUNCTIONS, Emit, emit_into, is_integer, stop_failing
 from pijit.passes.knowledge import limits_of
 from pijit.passes.ranges import Ranges
 from pijit.passes.spans import Spans
@@ -30,21 +31,19 @@ def remove_checks(graph: Graph) -> bool:
     replaced: dict[Value, Value] = {}
     changed = False
     for block in flow.blocks:
-        ops: list[Op] = []
-        for op in block.ops:
+        for op in list(block.ops):
             before = op.operands, op.attrs
             ranges.before(op)
             if op.name in ("where", "reduce") and isinstance(op.operands[0].type, Array):
                 value = _rewrite_masked(spans, op)
             else:
-                value = _rewrite(ranges, op, functools.partial(emit_into, ops, op.where))
+                value = _rewrite(ranges, op, emit_before(block, op))
             if value is None:
-                ops.append(op)
                 changed = changed or before != (op.operands, op.attrs)
             else:
                 replaced[op.result] = value
-        block.ops = ops
     if replaced:
+        remove(flow.blocks, {value.op for value in replaced}.__contains__)
         graph.replace(replaced)
     return changed or bool(replaced)
 
@@ -63,7 +62,7 @@ def _rewrite(ranges: Ranges, op: Op, emit: Emit) -> Value | None:
         return None if truth is None else constant(truth)
     if op not in ranges.exact:
         return None
-    if op.attrs.get("errors", "ignore") != "ignore":
+    if not is_quiet(op):
         stop_failing(op)
     form, (low, high) = ranges.form(op.result), limits_of(op.result.dtype)
     if form.number is not None and low <= form.number <= high:
@@ -87,8 +86,7 @@ def _rewrite_masked(spans: Spans, op: Op) -> Value | None:
         return constant(truth) if is_known else None
     chosen = op.operands[1 if truth else 2]
     if isinstance(chosen.type, Array):
-        op.name, op.operands = "cast", (chosen,)
-        op.attrs = {"dtype": chosen.dtype, "order": op.result.array.order}
+        change(op, "cast", chosen, dtype=chosen.dtype, order=op.result.array.order)
     return None
 
 

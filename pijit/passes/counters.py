@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pijit.ir.dominance import ControlFlow, Loop
 from pijit.ir.graph import Block, Edge, Op, Value
 from pijit.ir.limits import limit_of
+from pijit.ir.matching import number, split_offset
 from pijit.ir.traits import can_warn, has_effect
-from pijit.passes.editing import number, split_offset
 
 _LARGEST_STEP = 1 << 31
 

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from pijit.ir.dominance import control_flow
+from pijit.ir.edit import keep_parameters, remove
 from pijit.ir.graph import Graph, Op, Snapshot, Value
-from pijit.ir.ops.control import TERMINATORS
-from pijit.ir.traits import can_warn, has_effect
-from pijit.passes.parameters import arguments_of, keep_parameters
+from pijit.ir.ops import Effect
+from pijit.ir.traits import can_warn, effect_bits, has_effect
+from pijit.passes.parameters import arguments_of
 
-_PINNED = (*TERMINATORS, "numpy_if", "keep_alive")
+_PINNED = Effect.PINNED.value
+
+
+def _is_observable(op: Op) -> bool:
+    is_marker = effect_bits(op) == _PINNED and not op.results  # terminators are among these
+    return bool(op.exit) or is_marker or can_warn(op) or has_effect(op)
 
 
 def remove_dead_code(graph: Graph) -> None:
@@ -19,7 +25,7 @@ def remove_dead_code(graph: Graph) -> None:
     arguments = arguments_of(flow)
     for block in flow.blocks:
         for op in block.ops:
-            if op.exit or op.name in _PINNED or can_warn(op) or has_effect(op):
+            if _is_observable(op):
                 needed.add(op)
                 pending += op.operands
                 if op.exit and op.exit.snapshot not in snapshots:
@@ -35,7 +41,6 @@ def remove_dead_code(graph: Graph) -> None:
         elif value in arguments and value not in live:
             live.add(value)
             pending += arguments[value]
-    for block in flow.blocks:
-        block.ops = [op for op in block.ops if op in needed]
+    remove(flow.blocks, lambda op: op not in needed)
     if len(live) < len(arguments):
         keep_parameters(flow, live.__contains__)

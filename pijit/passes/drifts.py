@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from pijit.ir.dominance import ControlFlow, Incoming
 from pijit.ir.graph import Op, Value
+from pijit.ir.matching import made_by, number
 from pijit.ir.types import BOOL
-from pijit.passes.editing import made_by, number
 
 _DEEPEST_TRAIL = 12
 

@@ -6,10 +6,11 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
+from pijit.ir.edit import Emit
 from pijit.ir.graph import Op, Value
+from pijit.ir.matching import number
 from pijit.ir.ops import OPS
 from pijit.ir.types import Array, Scalar
-from pijit.passes.editing import Emit, number
 
 # Gives an array's elements in C order, if they are known and have not been overwritten.
 Lookup = Callable[[Value], Sequence[Value] | None]

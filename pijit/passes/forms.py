@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from pijit.ir.graph import Op
+from pijit.ir.matching import made_by
 from pijit.ir.types import INT
-from pijit.passes.editing import made_by
 from pijit.passes.knowledge import LONGEST_IN_MEMORY, Knowledge, limits_of
 from pijit.symbolic import arithmetic as ints
 from pijit.symbolic.inequalities import Case

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 from pijit.errors import Location
 from pijit.ir.builder import constant, fold
+from pijit.ir.edit import make, stop_failing
 from pijit.ir.graph import Block, Op, Value
+from pijit.ir.matching import OPPOSITE, ORDERINGS, made_by, number
 from pijit.ir.types import BOOL, INT
 from pijit.passes.checks import position
 from pijit.passes.counters import Counter, has_one_exit, runs_every_turn
-from pijit.passes.editing import OPPOSITE, ORDERINGS, made_by, make, number, stop_failing
 from pijit.passes.preheader import Preheader
 
 _ZERO, _ONE = constant(0), constant(1)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from pijit.ir.builder import constant
 from pijit.ir.dominance import control_flow
-from pijit.ir.graph import Block, Graph, Op, Value
+from pijit.ir.edit import emit_before
+from pijit.ir.graph import Block, Graph, Value
+from pijit.ir.matching import number
 from pijit.ir.types import INT
 from pijit.passes.counters import counter_of, step_of
 from pijit.passes.dead import remove_dead_code
-from pijit.passes.editing import emit_into, number
 
 _LARGEST = 1 << 31
 
@@ -35,11 +36,7 @@ def merge_counters(graph: Graph) -> None:
 
 def _scaled(header: Block, index: Value, scale: int, offset: int) -> Value:
     """`index * scale + offset`, at the start of the header."""
-    ops: list[Op] = []
-    value, where = index, header.terminator.where
+    emit, value = emit_before(header, header.ops[0]), index
     if scale != 1:
-        value = emit_into(ops, where, "multiply", value, constant(scale))
-    if offset:
-        value = emit_into(ops, where, "add", value, constant(offset))
-    header.ops[:0] = ops
-    return value
+        value = emit("multiply", value, constant(scale))
+    return emit("add", value, constant(offset)) if offset else value

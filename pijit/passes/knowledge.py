@@ -11,9 +11,9 @@ import numpy as np
 
 from pijit.ir.dominance import ControlFlow
 from pijit.ir.graph import Block, Const, Op, Value
+from pijit.ir.matching import CONJUNCTIONS, OPPOSITE, conjoined, is_integer, made_by
 from pijit.ir.ops.table import SizeOf
 from pijit.ir.types import BOOL, DType
-from pijit.passes.editing import CONJUNCTIONS, OPPOSITE, conjoined, is_integer, made_by
 from pijit.passes.sizes import Sizes
 from pijit.symbolic import arithmetic as ints
 from pijit.symbolic.inequalities import Case, Inequalities

@@ -5,16 +5,24 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 
-from pijit.ir.aliases import Aliases, Place, Places, Root, given_away, has_contents, viewed
+from pijit.ir.aliases import (
+    NOWHERE,
+    OUTSIDE,
+    Aliases,
+    Places,
+    Root,
+    given_away,
+    has_contents,
+    viewed,
+)
 from pijit.ir.dominance import ControlFlow
 from pijit.ir.graph import Block, Graph, Op, Snapshot, Value
+from pijit.ir.matching import split_offset
 from pijit.ir.ops import OPS, Effect
-from pijit.ir.traits import can_warn, effect_bits, has_effect
+from pijit.ir.ops.table import Place
+from pijit.ir.traits import can_warn, effect_bits, has_effect, is_fresh
 from pijit.ir.types import Array, Scalar
 from pijit.passes.counters import counter_of, has_one_exit
-from pijit.passes.editing import split_offset
-
-NOWHERE: Places = frozenset()
 
 # A loop that may be waiting for another thread or a signal handler must look again after a poll.
 _AWAITED: Places = frozenset({"what a loop may wait for"})
@@ -37,8 +45,7 @@ def is_repeatable(op: Op) -> bool:
 
 def is_fresh_array(value: Value) -> bool:
     """Whether the value is an array that its op allocates."""
-    op = value.op
-    return op is not None and isinstance(value.type, Array) and bool(effect_bits(op) & _FRESH)
+    return isinstance(value.type, Array) and is_fresh(value.op)
 
 
 class Memory:
@@ -80,7 +87,7 @@ class Memory:
 
     def reads(self, op: Op) -> Places:
         places = self.aliases.reads(op)
-        is_shared = places and (Place.OUTSIDE in places or not any(map(has_contents, op.operands)))
+        is_shared = places and (OUTSIDE in places or not any(map(has_contents, op.operands)))
         if is_shared and not any(isinstance(v.type, Array) for v in op.results):
             places |= _AWAITED
         return places | _FILTERS if can_warn(op) else places
@@ -110,7 +117,7 @@ class Memory:
         if first is second or first not in self._ages or second not in self._ages:
             return True
         younger = max(first, second, key=self._ages.__getitem__).op
-        return not (younger and effect_bits(younger) & _FRESH)
+        return not is_fresh(younger)
 
     @functools.cached_property
     def _ages(self) -> dict[Value, int]:

@@ -6,9 +6,10 @@ import functools
 
 from pijit.errors import Reason
 from pijit.ir.dominance import ControlFlow, Loop, control_flow
+from pijit.ir.edit import remove
 from pijit.ir.graph import Block, Graph, Op, Value
 from pijit.ir.ops import OPS, Effect
-from pijit.ir.ops.control import TERMINATORS
+from pijit.ir.ops.table import Needs
 from pijit.ir.traits import can_warn
 from pijit.ir.types import Array, Scalar
 from pijit.passes.counters import runs_every_turn
@@ -20,18 +21,9 @@ from pijit.passes.safety import is_safe
 
 _MOST_WRITERS = 32
 
-# Fused into the kernel that reads them, these cost less than an array of their results would.
-_FUSIBLE = {
-    *("full", "iota", "cast", "add", "subtract", "multiply", "negative", "absolute", "square"),
-    *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "where"),
-    *("minimum", "maximum", "logical_and", "logical_or", "logical_not", "invert", "conjugate"),
-    *("bitwise_and", "bitwise_or", "bitwise_xor", "real", "imag", "complex", "concatenate"),
-}
-
-# These need no more of their operand than its class, which only an invariant check can have shown.
-_HEAP_READS = (
-    *("object_attribute", "object_cell", "object_lookup", "object_contains", "object_length"),
-)
+# Fused into the kernel that reads them, these and the cheap elementwise ops cost less than an array
+# of their results would.
+_FUSIBLE = ("full", "iota", "concatenate")
 
 # Whether the loop is entered has no bearing on whether such a check fails.
 _UNRELATED_TO_ENTRY = (Reason.TYPE, Reason.OVERFLOW, Reason.MISSING)
@@ -77,7 +69,6 @@ class _Motion:
         self.is_check_left = self.is_invariant_check_left = self.is_warning_left = False
 
     def run(self) -> None:
-        blocks = [block for block in self.loop.blocks if self.flow.loop_of[block] is self.loop]
         for block in self.loop.blocks:
             if self.flow.loop_of[block] is not self.loop:
                 self.is_check_left = True
@@ -90,8 +81,7 @@ class _Motion:
                 elif op.exit and op.name not in ("poll", "anchor"):
                     self.is_check_left = True
                     self.is_invariant_check_left |= is_invariant
-        for block in blocks:
-            block.ops = [op for op in block.ops if op not in self.moved]
+        remove(self.loop.blocks, self.moved.__contains__)
 
     def _is_available(self, value: Value) -> bool:
         return value in self.deferred or self.preheader.is_invariant(value)
@@ -117,7 +107,7 @@ class _Motion:
         return self.flow.dominator[block] is self.loop.header
 
     def _may_move(self, op: Op, is_likely: bool, is_sure: bool) -> bool:
-        if op.name in TERMINATORS or not is_repeatable(op):
+        if not is_repeatable(op):
             return False
         if self.written and not self._is_undisturbed(op):
             return False
@@ -134,7 +124,7 @@ class _Motion:
         if can_warn(op):  # If that check fails in the first turn, CPython may never get here.
             self.is_warning_left = True
             return False
-        if op.name in _HEAP_READS:
+        if OPS[op.name].needs is Needs.CLASS:  # which only an invariant check can have shown
             return is_likely and not self.is_invariant_check_left and self._is_guarded_outside()
         return is_safe(self.preheader.ranges.after(self.preheader.block), op)
 
@@ -156,9 +146,9 @@ class _Motion:
         return not any(op.name == "has_class" for op in self.loop.header.ops)
 
     def _move_or_defer(self, op: Op) -> None:
-        is_cheap = op.name in _FUSIBLE or (
-            not _computes_on_arrays(op) and any(value in self.deferred for value in op.operands)
-        )
+        is_cheap = OPS[op.name].is_cheap or op.name in _FUSIBLE
+        if not _computes_on_arrays(op):
+            is_cheap |= any(value in self.deferred for value in op.operands)
         if is_cheap and len(op.results) == 1 and isinstance(op.result.type, Array):
             self.deferred[op.result] = op
             return

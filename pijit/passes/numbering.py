@@ -11,30 +11,22 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pijit.errors import Location
-from pijit.ir.aliases import Place, Places
+from pijit.ir.aliases import Places
 from pijit.ir.builder import constant, fold
 from pijit.ir.dominance import control_flow
+from pijit.ir.edit import change, make, set_jump
 from pijit.ir.graph import Block, Const, Edge, Graph, Op, Snapshot, Value
+from pijit.ir.matching import CONJUNCTIONS, is_integer, made_by
 from pijit.ir.ops import OPS
-from pijit.ir.ops.table import SizeOf
+from pijit.ir.ops.table import Place, SizeOf
 from pijit.ir.types import BOOL, Array, Scalar, fits
 from pijit.passes.available import Scoped, WriteLog
-from pijit.passes.editing import CONJUNCTIONS, is_integer, made_by, make, set_jump
 from pijit.passes.elements import elements_of, scalar_from_elements
 from pijit.passes.memory import Memory, is_fresh_array, is_repeatable
 from pijit.passes.parameters import Constants
-from pijit.passes.rules import COMMUTATIVE, look_through_views, simplified
+from pijit.passes.rules import look_through_views, simplified
 from pijit.passes.sizes import Sizes
 
-# For each write: the op that reads it back, and the slices of its operands that say where and what.
-_READ_BACK = {
-    "store": ("load", (slice(0, 1), slice(2, None)), slice(1, 2)),
-    "list_set": ("list_get", (slice(0, 2),), slice(2, None)),
-    "object_set_item": ("object_item", (slice(0, 2),), slice(2, None)),
-    "object_put": ("object_lookup", (slice(0, 2),), slice(2, None)),
-    "object_set_attribute": ("object_attribute", (slice(0, 2),), slice(2, None)),
-    "object_set_cell": ("object_cell", (slice(0, 1),), slice(1, None)),
-}
 # These do not change an op's result. A load `or_none` is followed by a store to the same place, so
 # it never stands in for a load that would have exited.
 _IMMATERIAL = (("errors", "ignore"), ("or_none", True))
@@ -225,7 +217,7 @@ class _Walk:
                 return self._emit("size", array, axis=origin.axis)
             if (size := array.array.shape[origin.axis]) is not None:
                 return constant(size)
-            op.operands, op.attrs = (array,), {"axis": origin.axis}
+            change(op, "size", array, axis=origin.axis)
             return None
         if op.name == "overlaps" and not self.memory.may_alias(*op.operands):
             return constant(False)
@@ -234,7 +226,7 @@ class _Walk:
         if op.operands and isinstance(op.operands[0], Const):
             if folded := fold(op.name, op.operands, op.attrs):
                 return folded
-            if op.name in COMMUTATIVE and op.operands[0].dtype.kind in "biu":
+            if OPS[op.name].commutative and op.operands[0].dtype.kind in "biu":
                 op.operands = op.operands[::-1]
         return simplified(op, self._emit)
 
@@ -255,10 +247,10 @@ class _Walk:
         self.log.add(self.memory.writes(op), op)
         if op.name == "box" and isinstance(op.operands[0].type, Scalar | Array):
             self.known[op.result] = Known(op.operands, self.log.now, op)
-        elif op.name in _READ_BACK:
-            reader, places, what = _READ_BACK[op.name]
-            address = [value for place in places for value in op.operands[place]]
-            self.known[_key(reader, address, {})] = Known(op.operands[what], self.log.now, op)
+        elif read_back := OPS[op.name].read_back:
+            address, stored = list(op.operands), op.operands[read_back.stored]
+            del address[read_back.stored]
+            self.known[_key(read_back.load, address, {})] = Known(stored, self.log.now, op)
 
     def _add_check(self, op: Op) -> None:
         (condition,) = op.operands
@@ -288,7 +280,7 @@ class _Walk:
 
 
 def _key(name: str, operands: Sequence[Value], attrs: dict[str, Any]) -> Hashable:
-    if name in COMMUTATIVE and operands[0].dtype.kind in "biu":
+    if OPS[name].commutative and operands[0].dtype.kind in "biu":
         operands = sorted(operands, key=id)
     if not attrs:
         return name, *operands

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TypeVar
 
 from pijit.ir.dominance import ControlFlow, control_flow
+from pijit.ir.edit import keep_parameters
 from pijit.ir.graph import Const, Graph, Value
 from pijit.ir.types import Scalar
 
@@ -58,16 +59,6 @@ def arguments_of(flow: ControlFlow) -> dict[Value, Sequence[Value]]:
             columns = zip(*(edge.arguments for _, edge in flow.incoming[block]), strict=True)
             found.update(zip(block.parameters, columns, strict=True))
     return found
-
-
-def keep_parameters(flow: ControlFlow, is_kept: Callable[[Value], bool]) -> None:
-    """Drop the other parameters, and their arguments. The graph's inputs stay."""
-    for block in flow.blocks[1:]:
-        kept = [n for n, parameter in enumerate(block.parameters) if is_kept(parameter)]
-        if len(kept) < len(block.parameters):
-            block.parameters = [block.parameters[n] for n in kept]
-            for _, edge in flow.incoming[block]:
-                edge.arguments = tuple(edge.arguments[n] for n in kept)
 
 
 def remove_trivial_parameters(graph: Graph) -> bool:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 
-from pijit.ir.dominance import ControlFlow, Loop, control_flow, forget_control_flow
+from pijit.ir.dominance import ControlFlow, Loop, control_flow
+from pijit.ir.edit import remove
 from pijit.ir.graph import Graph, Op, Value
+from pijit.ir.matching import made_by, number
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.types import Array
 from pijit.passes.counters import Counter, counter_of, runs_every_turn, turns
 from pijit.passes.dead import remove_dead_code
-from pijit.passes.editing import made_by, number
 
 _FEW_TURNS = 1 << 16
 _FEW_ELEMENTS = 64
@@ -27,15 +28,12 @@ def drop_polls(graph: Graph) -> None:
         if counter and is_short(flow, loop, counter):
             ops = [op for block in loop.blocks for op in block.ops]
             if all(map(_is_light, ops)):
-                for block in loop.blocks:
-                    block.ops = [op for op in block.ops if op.name != "poll"]
+                remove(loop.blocks, lambda op: op.name == "poll")
 
 
 def drop_anchors(graph: Graph) -> None:
-    for block in control_flow(graph).blocks:
-        block.ops = [op for op in block.ops if op.name not in ("anchor", "numpy_if")]
+    remove(control_flow(graph).blocks, lambda op: op.name in ("anchor", "numpy_if"))
     remove_dead_code(graph)
-    forget_control_flow(graph)
 
 
 def is_short(flow: ControlFlow, loop: Loop, counter: Counter) -> bool:

@@ -8,9 +8,9 @@ from typing import Any
 from pijit.errors import Location, Reason
 from pijit.ir.builder import fold
 from pijit.ir.dominance import Loop
+from pijit.ir.edit import append, make, stop_failing
 from pijit.ir.graph import Block, Exit, Graph, Op, Value
 from pijit.passes.counters import anchor_of, counter_of
-from pijit.passes.editing import make, stop_failing
 from pijit.passes.ranges import Ranges
 
 
@@ -46,7 +46,7 @@ class Preheader:
         """Put an op at the end of the block. Its exit, if it has one, becomes the anchor's."""
         if op.exit:
             op.exit = self.exit(op.exit.where or op.where)
-        self.block.ops.insert(-1, op)
+        append(self.block, op)
         self.note(op, self.block)
 
     def note(self, op: Op, block: Block) -> None:

@@ -8,12 +8,12 @@ from collections.abc import Callable
 
 from pijit.ir.dominance import ControlFlow, Loop
 from pijit.ir.graph import Block, Const, Graph, Op, Value
+from pijit.ir.matching import OPPOSITE, ORDERINGS, is_integer, made_by
 from pijit.ir.ops.table import SizeOf
 from pijit.ir.traits import can_warn
 from pijit.ir.types import INT, Array
 from pijit.passes.counters import Counter, counter_of
 from pijit.passes.drifts import Drifts
-from pijit.passes.editing import OPPOSITE, ORDERINGS, is_integer, made_by
 from pijit.passes.forms import FORMS, SumOf
 from pijit.passes.knowledge import LONGEST_IN_MEMORY, Knowledge, Point, largest_size, limits_of
 from pijit.passes.tallies import TALLY_LIMITS, find_tallies

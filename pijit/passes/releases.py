@@ -9,9 +9,10 @@ from __future__ import annotations
 
 from pijit.ir.aliases import sources_of
 from pijit.ir.dominance import control_flow
+from pijit.ir.edit import remove
 from pijit.ir.graph import Const, Graph, Op, Value
+from pijit.ir.matching import made_by
 from pijit.ir.types import Scalar
-from pijit.passes.editing import made_by
 from pijit.passes.parameters import arguments_of
 
 
@@ -41,7 +42,7 @@ def drop_idle_releases(graph: Graph) -> bool:
                 op.operands[0] in numbers or is_idle(op)
             ):
                 idle.add(op)
-        block.ops = [op for op in block.ops if op not in idle]
+    remove(flow.blocks, idle.__contains__)
     return bool(idle)
 
 

@@ -11,27 +11,23 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from pijit.ir.builder import constant
+from pijit.ir.edit import Emit
 from pijit.ir.graph import Const, Op, Value
-from pijit.ir.types import BOOL, INT, Scalar
-from pijit.passes.editing import (
+from pijit.ir.matching import (
     CONJUNCTIONS,
     MIRRORED,
     OPPOSITE,
     ORDERINGS,
-    Emit,
     is_integer,
     made_by,
     number,
     split_offset,
 )
+from pijit.ir.traits import is_quiet
+from pijit.ir.types import BOOL, INT, Scalar
 
 Rule = Callable[[Op, Emit], Value | None]
 RULES: dict[str, list[Rule]] = defaultdict(list)
-
-COMMUTATIVE = {
-    *("add", "multiply", "minimum", "maximum", "equal", "not_equal"),
-    *("bitwise_and", "bitwise_or", "bitwise_xor", "logical_and", "logical_or", "logical_xor"),
-}
 
 # The right operand that leaves an integer as it is, and the one that decides the result alone.
 _NEUTRAL = {
@@ -76,8 +72,9 @@ def _two_offsets(op: Op, emit: Emit) -> Value | None:
     if inner is None or inner is op.result or inner.op is None or op.result.type != INT:
         return None
     base, first = split_offset(inner)
-    is_quiet = all(step.attrs.get("errors", "ignore") == "ignore" for step in (op, inner.op))
-    if base is None or base is inner or not is_quiet or abs(first + second) >> 62:
+    if base is None or base is inner or abs(first + second) >= 1 << 62:
+        return None
+    if not (is_quiet(op) and is_quiet(inner.op)):
         return None
     return emit("add", base, constant(first + second))
 
@@ -136,8 +133,7 @@ def _needless_cast(op: Op, emit: Emit) -> Value | None:
     if source.type == BOOL:
         return source
     is_wider = is_integer(operand) and operand.dtype.itemsize >= source.dtype.itemsize
-    can_fail = op.attrs.get("errors", "ignore") != "ignore"
-    return source if is_integer(source) and is_wider and not can_fail else None
+    return source if is_integer(source) and is_wider and is_quiet(op) else None
 
 
 @_rule("where")

@@ -5,21 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from pijit.ir.graph import Op
+from pijit.ir.matching import number
 from pijit.ir.ops import OPS
+from pijit.ir.ops.table import Needs
 from pijit.ir.types import Array
-from pijit.passes.editing import number
 from pijit.passes.knowledge import Knowledge
-
-_ALWAYS_SAFE = (
-    *("size", "transpose", "component", "pack", "libm", "scan", "searchsorted", "same"),
-    *("list_length", "dict_length", "dict_find", "has_class", "overlaps", "mirrors"),
-)
 
 
 def is_safe(known: Knowledge, op: Op) -> bool:
     if OPS[op.name].elementwise:
         return _elementwise(known, op)
-    return op.name in _ALWAYS_SAFE or (op.name in _PROOFS and _PROOFS[op.name](known, op))
+    if OPS[op.name].needs is Needs.NOTHING:
+        return True
+    return op.name in _PROOFS and _PROOFS[op.name](known, op)
 
 
 def _elementwise(known: Knowledge, op: Op) -> bool:
@@ -94,6 +92,4 @@ _PROOFS: dict[str, Callable[[Knowledge, Op], bool]] = {
     "matmul": _matmul,
     **dict.fromkeys(("reduce", "argreduce"), _reduce),
     **dict.fromkeys(("reshape", "diagonal", "concatenate", "linalg"), _is_static),
-    # These check their own operands.
-    **dict.fromkeys(("check", "bound", "unbox"), lambda known, op: True),
 }

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from pijit.ir.dominance import control_flow
+from pijit.ir.edit import stop_failing
 from pijit.ir.graph import Const, Graph, Value
 from pijit.ir.types import Scalar
-from pijit.passes.editing import stop_failing
 from pijit.passes.parameters import arguments_of
 
 _MOST_VALUES = 64

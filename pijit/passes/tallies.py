@@ -10,9 +10,9 @@ from collections import defaultdict
 
 from pijit.ir.dominance import ControlFlow
 from pijit.ir.graph import Value
+from pijit.ir.matching import made_by, number
 from pijit.ir.types import INT
 from pijit.passes.drifts import step_range
-from pijit.passes.editing import made_by, number
 from pijit.passes.parameters import arguments_of
 
 TALLY_LIMITS = (-(1 << 62), 1 << 62)

@@ -8,9 +8,11 @@ from dataclasses import replace
 
 from pijit.errors import Reason
 from pijit.ir.dominance import control_flow
+from pijit.ir.edit import change, stop_failing
 from pijit.ir.graph import Block, Graph, Op, Value
+from pijit.ir.matching import is_integer, made_by, number
+from pijit.ir.traits import is_quiet
 from pijit.ir.types import INT
-from pijit.passes.editing import is_integer, made_by, number, stop_failing
 
 _RING = ("add", "subtract", "multiply")
 # The low bits of these ops' results follow from the low bits of their operands.
@@ -62,7 +64,7 @@ def _reduce_products(block: Block, uses: Counter[Value]) -> None:
         known_from = position.get(modulus.op, -1) if modulus.op else -1
         for term in _terms(remainder, is_only_a_term):
             if term.name == "multiply" and known_from < position[term]:
-                term.name, term.operands = "multiply_modulo", (*term.operands, modulus)
+                change(term, "multiply_modulo", *term.operands, modulus)
                 stop_failing(term)
 
 
@@ -110,8 +112,7 @@ def _read_for_low_bits(op: Op, is_masked: bool) -> Sequence[Value]:
                     return (value,)
         return ()
     if op.exit is None:
-        is_quiet = op.attrs.get("errors", "ignore") == "ignore"
-        return op.operands if is_quiet and op.name in (*_BITWISE, "cast") else ()
+        return op.operands if is_quiet(op) and op.name in (*_BITWISE, "cast") else ()
     if not _grows(op):
         return ()
     return op.operands[:1] if op.name == "left_shift" else op.operands

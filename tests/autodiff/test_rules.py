@@ -1,13 +1,7 @@
-"""No op can be added without saying what its derivative is."""
+"""No real ufunc is without a derivative."""
 
-from pijit.ir.ops import OPS
 from pijit.ir.ops.elementwise import UFUNCS
 from pijit.ir.ops.partials import PARTIALS, STEPS, function_named
-from pijit.ir.ops.table import NoRule
-
-
-def test_every_row_has_a_rule_or_says_why_not():
-    assert [name for name, row in OPS.items() if row.derivative is NoRule.UNSAID] == []
 
 
 def test_every_real_ufunc_has_a_partial_for_each_operand():

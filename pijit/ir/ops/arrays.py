@@ -7,23 +7,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pijit.ir.graph import Op
+from pijit.ir.graph import Op, Value
 from pijit.ir.ops.table import (
-    LINEAR,
     Attrs,
     Effect,
+    Needs,
     NoRule,
     Operands,
+    Place,
+    ReadBack,
     Row,
     Rule,
     Size,
     define,
     gives,
-    linear_in,
+    integers_from,
+    quiet,
     sizes_of,
     static,
 )
-from pijit.ir.types import INT, DType, Scalar, Type, fresh
+from pijit.ir.types import BOOL, INT, Array, DType, Scalar, Type, fresh
 
 if TYPE_CHECKING:
     from pijit.ir.terms import Tangents, Term
@@ -31,6 +34,20 @@ if TYPE_CHECKING:
 NDArray = np.ndarray[Any, Any]
 
 EXTREMES = ("maximum", "minimum", "fmax", "fmin")
+
+
+def linear_in(positions: slice) -> Callable[[Tangents, Op], Term | None]:
+    """The rule of an op that is linear in these operands together."""
+
+    def rule(f: Tangents, op: Op) -> Term | None:
+        operands = list(op.operands)
+        operands[positions] = [f.tangent_or_zero(value).value for value in operands[positions]]
+        return f.term(op.name, *operands, **quiet(op))
+
+    return rule
+
+
+LINEAR = linear_in(slice(1))
 
 
 def maker(
@@ -41,6 +58,8 @@ def maker(
     dtype: Callable[[Operands, Attrs], DType] = lambda operands, _: operands[0].dtype,
     *,
     collapses: bool = False,
+    attrs: tuple[str, ...] = (),
+    **properties: Any,
 ) -> Row:
     """A row for an op that gives a new array, or a scalar if it `collapses` and no axis is left."""
 
@@ -54,7 +73,8 @@ def maker(
         with np.errstate(all=None if errors == "warn" else "ignore"):
             return evaluate(*values, **attrs)
 
-    return Row(name, infer, obeying, Effect.READS | Effect.FRESH, sizes, derivative=derivative)
+    effect, keys = Effect.READS | Effect.FRESH, (*attrs, "errors", "order")
+    return Row(name, infer, obeying, effect, sizes, derivative, attrs=keys, **properties)
 
 
 def _integers(operands: Operands, attrs: Attrs) -> DType:
@@ -129,6 +149,27 @@ def _write_tangent(f: Tangents, op: Op) -> None:
         f.do(op.name, f.tangent_or_zero(target), change or f.number(0, target.dtype), *indices)
 
 
+def _is_element(array: Value, indices: Operands) -> bool:
+    return [index.type for index in indices] == [INT] * array.array.ndim
+
+
+def _is_storable(op: Op) -> bool:
+    array, value, *indices = op.operands
+    return _is_element(array, indices) and value.type == Scalar(array.dtype)
+
+
+def _is_assignable(op: Op) -> bool:
+    target, source, *masks = op.operands
+    if any(isinstance(v.type, Array) and v.type.ndim != target.array.ndim for v in op.operands):
+        return False
+    return bool(source.dtype == target.dtype) and all(mask.dtype == BOOL.dtype for mask in masks)
+
+
+def _writer(name: str, evaluate: Callable[..., None], effect: Effect, **properties: Any) -> Row:
+    writes = (Place.ELEMENTS,)
+    return Row(name, gives(), evaluate, effect, None, _write_tangent, writes=writes, **properties)
+
+
 _UPDATES = Effect.READS | Effect.WRITES
 
 define(
@@ -139,21 +180,28 @@ define(
         lambda *sizes, dtype: np.zeros(sizes, dtype),
         NoRule.DISCRETE,
         lambda _, attrs: attrs["dtype"],
+        attrs=("dtype",),
+        accepts=integers_from(0),
     ),
     maker(
         "full",
         lambda operands, _: operands[1:],
         lambda value, *sizes: np.full(sizes, value),
         LINEAR,
+        accepts=integers_from(1),
     ),
     # iota(length) counts from zero.
-    maker("iota", lambda operands, _: operands, np.arange, NoRule.DISCRETE),
+    maker(
+        "iota", lambda operands, _: operands, np.arange, NoRule.DISCRETE, accepts=integers_from(0)
+    ),
     # pack(*scalars) fills an array of the given `shape` in C order.
     maker(
         "pack",
         lambda _, attrs: attrs["shape"],
         lambda *items, shape: np.reshape(items, shape),
         linear_in(slice(None)),
+        attrs=("shape",),
+        needs=Needs.NOTHING,
     ),
     # concatenate(total length, *arrays)
     maker(
@@ -162,6 +210,7 @@ define(
         lambda _, *arrays, axis: np.concatenate(arrays, axis),
         linear_in(slice(1, None)),
         lambda operands, _: operands[1].dtype,
+        attrs=("axis",),
     ),
     # `kind` names a ufunc: add, multiply, maximum, minimum, fmax, fmin, logical_and, logical_or or
     # a bitwise one. The result keeps the dtype. A kind with no identity never meets an empty axis.
@@ -170,6 +219,7 @@ define(
         lambda v, attrs: _without(v, attrs["axes"]),
         _reduce,
         _reduce_tangent,
+        attrs=("kind", "axes"),
         collapses=True,
     ),
     # `kind` is argmax or argmin, over an axis that is not empty.
@@ -179,9 +229,17 @@ define(
         lambda array, *, kind, axis: getattr(np, kind)(array, axis),
         NoRule.DISCRETE,
         _integers,
+        attrs=("kind", "axis"),
         collapses=True,
     ),
-    maker("scan", lambda operands, _: sizes_of(operands[0]), _scan, _scan_tangent),
+    maker(
+        "scan",
+        lambda operands, _: sizes_of(operands[0]),
+        _scan,
+        _scan_tangent,
+        attrs=("kind", "axis"),
+        needs=Needs.NOTHING,
+    ),
     # gather(array, *indices): index arrays of one shape pick along the leading axes.
     maker(
         "gather",
@@ -203,6 +261,8 @@ define(
         np.searchsorted,
         NoRule.DISCRETE,
         _integers,
+        attrs=("side",),
+        needs=Needs.NOTHING,
         collapses=True,
     ),
     # load(array, *indices) and store(array, value, *indices)
@@ -212,14 +272,21 @@ define(
         lambda array, *indices: array[indices],
         Effect.READS,
         derivative=LINEAR,
+        accepts=lambda op: _is_element(op.operands[0], op.operands[1:]),
     ),
-    Row("store", gives(), _store, Effect.WRITES, derivative=_write_tangent),
+    _writer(
+        "store",
+        _store,
+        Effect.WRITES,
+        accepts=_is_storable,
+        read_back=ReadBack("load", slice(1, 2)),
+    ),
     # assign(target, source) reads all of the source, a scalar or an array of the target's shape and
     # dtype, before it writes. assign(target, source, mask) is for a source that equals the target
     # wherever the mask is false. It does not store those elements, which another thread or process
     # may be writing. So a stage that cares only for values can ignore the mask.
-    Row("assign", gives(), _assign, _UPDATES, derivative=_write_tangent),
+    _writer("assign", _assign, _UPDATES, accepts=_is_assignable),
     # scatter(target, source, *indices) is gather's opposite, in C order of the indices. With a
     # `kind` it combines each value with the element already there.
-    Row("scatter", gives(), _scatter, _UPDATES, derivative=_write_tangent),
+    _writer("scatter", _scatter, _UPDATES, attrs=("kind", "errors")),
 )

@@ -12,8 +12,11 @@ import numpy as np
 from pijit.ir.ops.table import (
     Attrs,
     Effect,
+    Needs,
     NoRule,
     Operands,
+    Place,
+    ReadBack,
     Row,
     Size,
     define,
@@ -122,41 +125,70 @@ def _put(table: DictValue, *fields: Any) -> None:
     table.entries[position : position + 1] = [(key, value)]
 
 
-_READS, _UPDATES = Effect.READS, Effect.READS | Effect.WRITES
+def _changing(name: str, evaluate: Callable[..., Any], *writes: Place, **properties: Any) -> Row:
+    """A row for an op that changes a container. One that removes a record gives its fields."""
+    effect = Effect.READS | Effect.WRITES
+    if Place.REMOVAL in writes:
+        return Row(name, _item_types, evaluate, effect, writes=writes, loads=Place.RECORDS)
+    return Row(name, gives(), evaluate, effect, writes=writes, **properties)
+
+
+def _new(name: str, evaluate: Callable[..., Any]) -> Row:
+    return Row(name, lambda _, attrs: (attrs["type"],), evaluate, Effect.FRESH, attrs=("type",))
+
+
+def _query(name: str, evaluate: Callable[..., int]) -> Row:
+    return Row(name, gives(INT), lambda *v: np.int64(evaluate(*v)), _READS, needs=Needs.NOTHING)
+
+
+_READS, _RECORDS = Effect.READS, Place.RECORDS
 
 define(
-    Row("list_new", lambda _, a: (a["type"],), lambda *, type: ListValue(type), Effect.FRESH),
-    Row("list_length", gives(INT), lambda values: np.int64(len(values.items)), _READS),
+    _new("list_new", lambda *, type: ListValue(type)),
+    _query("list_length", lambda values: len(values.items)),
     # Positions are in range. list_get(list, position) and list_set(list, position, *fields)
-    Row("list_get", _item_types, lambda values, at: _fields(values.items[at]), _READS),
-    Row(
-        "list_set", gives(), lambda values, at, *item: values.items.__setitem__(at, item), _UPDATES
+    Row("list_get", _item_types, lambda v, at: _fields(v.items[at]), _READS, loads=_RECORDS),
+    _changing(
+        "list_set",
+        lambda values, at, *item: values.items.__setitem__(at, item),
+        _RECORDS,
+        read_back=ReadBack("list_get", slice(2, None)),
     ),
-    Row("list_append", gives(), lambda values, *item: values.items.append(item), _UPDATES),
-    Row("list_insert", gives(), lambda values, at, *item: values.items.insert(at, item), _UPDATES),
-    Row("list_pop", _item_types, lambda values, at: _fields(values.items.pop(at)), _UPDATES),
+    _changing("list_append", lambda values, *item: values.items.append(item), _RECORDS),
+    _changing("list_insert", lambda values, at, *item: values.items.insert(at, item), _RECORDS),
+    _changing("list_pop", lambda values, at: _fields(values.items.pop(at)), Place.REMOVAL),
     # These order items of real scalars as Python orders the numbers or tuples that they stand for,
     # with the moves of heapq and a stable sort. list_sort never meets a NaN, nor heap_pop no item.
-    Row("list_sort", gives(), _sort, _UPDATES),
-    Row(
-        "heap_push", gives(), lambda values, *item: _as_heap(values, heapq.heappush, item), _UPDATES
-    ),
-    Row("heap_pop", _item_types, lambda values: _as_heap(values, heapq.heappop), _UPDATES),
-    Row("heapify", gives(), lambda values: _as_heap(values, heapq.heapify), _UPDATES),
+    _changing("list_sort", _sort, Place.ORDER, attrs=("reverse",)),
+    _changing("heap_push", lambda v, *x: _as_heap(v, heapq.heappush, x), _RECORDS, Place.ORDER),
+    _changing("heap_pop", lambda v: _as_heap(v, heapq.heappop), Place.REMOVAL, Place.ORDER),
+    _changing("heapify", lambda values: _as_heap(values, heapq.heapify), Place.ORDER),
     # list_stack(list, length, *item sizes) makes a C-order array of each item's first field, a
     # scalar or array of `dtype`. It exits if an item has other sizes.
-    Row("list_stack", _stack_type, _stack, _READS | Effect.READS_HEAP | Effect.FRESH, _stack_sizes),
+    Row(
+        "list_stack",
+        _stack_type,
+        _stack,
+        _READS | Effect.READS_HEAP | Effect.FRESH,
+        _stack_sizes,
+        attrs=("dtype",),
+        needs_exit=True,
+    ),
     # Entries are never removed, so they are numbered from zero in the order of insertion.
-    Row("dict_new", lambda _, a: (a["type"],), lambda *, type: DictValue(type), Effect.FRESH),
-    Row("dict_length", gives(INT), lambda table: np.int64(len(table.entries)), _READS),
+    _new("dict_new", lambda *, type: DictValue(type)),
+    _query("dict_length", lambda table: len(table.entries)),
     # dict_find(dict, *key) is the entry's number or -1; dict_entry(dict, number) is its key and
     # value.
+    _query("dict_find", lambda table, *key: table.positions.get(key, -1)),
     Row(
-        "dict_find", gives(INT), lambda table, *key: np.int64(table.positions.get(key, -1)), _READS
+        "dict_entry",
+        _entry_types,
+        lambda table, at: _fields(sum(table.entries[at], ())),
+        _READS,
+        loads=_RECORDS,
     ),
-    Row("dict_entry", _entry_types, lambda table, at: _fields(sum(table.entries[at], ())), _READS),
-    Row("dict_put", gives(), _put, _UPDATES),
+    _changing("dict_put", _put, _RECORDS),
     # Whether two lists, dicts or objects are one.
-    Row("same", gives(BOOL), lambda a, b: np.bool_(a is b)),
+    Row("same", gives(BOOL), lambda a, b: np.bool_(a is b), needs=Needs.NOTHING),
     derivative=NoRule.FOLLOWED,
 )

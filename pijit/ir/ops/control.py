@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from pijit.ir.ops.table import Effect, NoRule, Row, define, gives, require
-from pijit.ir.types import INT
-
-TERMINATORS = ("jump", "branch", "return", "leave")
+from pijit.ir.graph import Op
+from pijit.ir.ops.table import Effect, Needs, NoRule, Row, define, gives, integers_from, require
+from pijit.ir.types import BOOL, INT
 
 
 def _bound(index: np.int64, size: np.int64, *, wraps: bool = True) -> np.int64:
@@ -15,32 +16,48 @@ def _bound(index: np.int64, size: np.int64, *, wraps: bool = True) -> np.int64:
     return index + size if index < 0 else index
 
 
-def _nothing(*operands: object, **attrs: object) -> None:
-    return None
+def _pinned(name: str, effect: Effect = Effect.NONE, **properties: Any) -> Row:
+    return Row(name, gives(), lambda *_, **__: None, effect | Effect.PINNED, **properties)
+
+
+def _takes_a_bool(op: Op) -> bool:
+    return [value.type for value in op.operands] == [BOOL]
 
 
 define(
     # branch(condition) takes the block's first edge if true; leave always takes its exit.
-    *(Row(name, gives(), _nothing, Effect.PINNED) for name in TERMINATORS),
-    Row("check", gives(), require),
+    _pinned("jump", edges=1),
+    _pinned("branch", edges=2, accepts=_takes_a_bool),
+    _pinned("return", edges=0),
+    _pinned("leave", edges=0, needs_exit=True),
+    Row("check", gives(), require, accepts=_takes_a_bool, needs_exit=True, needs=Needs.NOTHING),
     # bound(index, size) is the index counted from the start; a negative one fails unless it
     # `wraps`.
-    Row("bound", gives(INT), _bound),
-    # Stands just before a loop and never fails: checks hoisted out of the loop use its snapshot.
-    Row("anchor", gives(), _nothing, Effect.PINNED),
-    # Stands at the head of a loop. Now and then it lets signals and other threads run, and exits if
-    # a handler raised or a guarded value changed meanwhile. One that is `for_kernels` only lends
-    # its exit to the kernels after it.
-    Row("poll", gives(), _nothing, Effect.PINNED),
+    Row(
+        "bound",
+        gives(INT),
+        _bound,
+        attrs=("wraps",),
+        accepts=integers_from(0),
+        needs_exit=True,
+        needs=Needs.NOTHING,
+    ),
+    # A deoptimisation point just before a loop. It never fails: checks that are hoisted out of the
+    # loop use its snapshot.
+    _pinned("anchor", attrs=("must",), needs_exit=True),
+    # A safepoint, at the head of a loop. Now and then it lets signals and other threads run, and
+    # exits if a handler raised or a guarded value changed meanwhile. One that is `for_kernels` only
+    # lends its exit to the kernels after it.
+    _pinned("poll", attrs=("for_kernels",), needs_exit=True),
     # Follows opaque Python: exits if a guarded function, class or module changed, if floating-point
     # errors can now raise, or if the ndarray behind an operand has other data, sizes or flags.
-    Row("recheck", gives(), _nothing, Effect.READS_HEAP | Effect.PINNED),
+    _pinned("recheck", Effect.READS_HEAP, needs_exit=True),
     # release(value) stands where CPython drops a reference to an object or array, which lives until
     # then. It exits if nothing else holds it and its death could be seen, so that CPython does the
     # dropping. A `displaced` one is about to be overwritten in the heap. With `owns_inputs`, no
     # caller holds the graph's inputs.
-    Row("release", gives(), _nothing, Effect.PINNED),
+    _pinned("release", attrs=("displaced", "owns_inputs"), needs_exit=True),
     # As release, where nothing follows that a finaliser could upset.
-    Row("keep_alive", gives(), _nothing, Effect.PINNED),
+    _pinned("keep_alive"),
     derivative=NoRule.DISCRETE,
 )

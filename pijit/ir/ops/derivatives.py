@@ -76,15 +76,22 @@ _MARKS = _COPIES | Effect.PINNED
 
 define(
     Row("derive", gives(INT), unexpanded, Effect.PINNED),
-    Row("watch", lambda v, _: (v[0].type,), unexpanded, Effect.VIEW | Effect.PINNED, _first_sizes),
+    Row(
+        "watch",
+        lambda v, _: (v[0].type,),
+        unexpanded,
+        Effect.VIEW | Effect.PINNED,
+        _first_sizes,
+        attrs=("key",),
+    ),
     # weight(region, array) says that a value is the captured array named `key`. With no key, it is
     # an object that holds some.
-    Row("weight", gives(), unexpanded, Effect.PINNED),
+    Row("weight", gives(), unexpanded, Effect.PINNED, attrs=("key",)),
     Row("push", _pushed, unexpanded, _MARKS),
     Row("derived", gives(INT), unexpanded, _MARKS),
-    Row("pull", _pulled, unexpanded, _MARKS),
-    Row("jacobian", _blocks, unexpanded, _MARKS),
-    Row("suspend", gives(OBJECT), unexpanded, _MARKS),
+    Row("pull", _pulled, unexpanded, _MARKS, attrs=("count",)),
+    Row("jacobian", _blocks, unexpanded, _MARKS, attrs=("count",)),
+    Row("suspend", gives(OBJECT), unexpanded, _MARKS, attrs=("count",)),
     # A copy, through which no derivative flows.
     Row("stop_gradient", _copy_of_first, unexpanded, _COPIES, _first_sizes),
     # derived_as(value, surrogate) is a copy of the value, with the surrogate's derivative.
@@ -103,6 +110,7 @@ define(
         unexpanded,
         _COPIES,
         lambda operands, _: sizes_of(operands[1]),
+        attrs=("map",),
     ),
     # custom(rule, residuals, *results, *arguments, *numbers) copies `count` results. Their
     # cotangents go to the arguments as the Python call `adapt(rule, residuals, cotangents, shapes)`
@@ -112,6 +120,7 @@ define(
         lambda operands, attrs: tuple(packed(v.type) for v in operands[2 : 2 + attrs["count"]]),
         unexpanded,
         _MARKS,
+        attrs=("count", "kept", "adapt"),
     ),
     derivative=NoRule.FOLLOWED,
 )

@@ -12,6 +12,7 @@ from pijit.ir.ops.arrays import NDArray
 from pijit.ir.ops.table import (
     Effect,
     Operands,
+    Place,
     Row,
     define,
     gives,
@@ -71,6 +72,8 @@ define(
         ),
         _draw,
         Effect.WRITES_HEAP,
+        attrs=("name", "family"),
+        writes=(Place.RANDOM,),
         derivative=_draw_tangent,
     ),
     Row(
@@ -78,6 +81,8 @@ define(
         gives(),
         _draw_into,
         Effect.WRITES | Effect.WRITES_HEAP,
+        attrs=("name", "family"),
+        writes=(Place.ELEMENTS, Place.RANDOM),
         derivative=_draw_tangent,
     ),
 )

@@ -24,7 +24,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pijit.ir.graph import Op
-from pijit.ir.ops.table import Attrs, Effect, Failed, Operands, Row, Size, define, require, sizes_of
+from pijit.ir.ops.table import (
+    ROUTINE_WORK,
+    Attrs,
+    Effect,
+    Failed,
+    Needs,
+    Operands,
+    Row,
+    Size,
+    define,
+    require,
+    sizes_of,
+)
 from pijit.ir.types import Array, DType, Scalar, Type, fresh
 
 if TYPE_CHECKING:
@@ -120,13 +132,52 @@ def _tangent(f: Tangents, op: Op) -> Term | None:
     return tangent_of(f, op)
 
 
-def _row(name: str, dtype: Callable[[Operands, Attrs], DType], function: Callable[..., Any]) -> Row:
-    def infer(operands: Operands, attrs: Attrs) -> tuple[Type, ...]:
-        return (_result(dtype(operands, attrs), operands, attrs),)
+def _is_well_formed(op: Op) -> bool:
+    arrays = _arrays(op.operands)
+    if arrays and op.attrs.get("errors") == "exit":
+        return False
+    if op.name == "where":
+        condition, chosen, other = op.operands
+        if condition.dtype.kind != "b" or chosen.dtype != other.dtype:
+            return False
+    # Folding may give an op two different sizes below a check that is then sure to fail.
+    return all(array.ndim == arrays[0].ndim for array in arrays)
 
-    effect = Effect.READS | Effect.FRESH
+
+# Most rows come from NumPy's list of ufuncs, so what differs among them is given by name.
+_WORK = {
+    name: work
+    for work, names in (
+        (1, "add subtract multiply negative positive absolute fabs square cast where conjugate"),
+        (1, "equal not_equal less less_equal greater greater_equal isnan isinf isfinite signbit"),
+        (1, "logical_and logical_or logical_xor logical_not invert real imag complex copysign"),
+        (1, "bitwise_and bitwise_or bitwise_xor left_shift right_shift deg2rad rad2deg radians"),
+        (2, "maximum minimum fmax fmin floor ceil trunc rint sign degrees"),
+        (16, "divide reciprocal sqrt floor_divide remainder"),
+    )
+    for name in names.split()
+}
+_COMMUTATIVE = {
+    *("add", "multiply", "minimum", "maximum", "equal", "not_equal"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "logical_and", "logical_or", "logical_xor"),
+}
+
+
+def _row(
+    name: str, dtype: Callable[[Operands, Attrs], DType], function: Callable[..., Any], *keys: str
+) -> Row:
     return Row(
-        name, infer, _obeying(name, function), effect, _sizes, elementwise=True, derivative=_tangent
+        name,
+        lambda operands, attrs: (_result(dtype(operands, attrs), operands, attrs),),
+        _obeying(name, function),
+        Effect.READS | Effect.FRESH,
+        _sizes,
+        _tangent,
+        elementwise=True,
+        commutative=name in _COMMUTATIVE,
+        attrs=("errors", "order", *keys),
+        accepts=_is_well_formed,
+        work=_WORK.get(name, ROUTINE_WORK),
     )
 
 
@@ -178,13 +229,22 @@ define(
         "ufunc",
         lambda operands, attrs: _loop_result(_named_ufunc(attrs), _dtypes(operands)),
         _quiet_ufunc,
+        "module",
+        "name",
     ),
     # A cast to the operand's own dtype is a copy.
-    _row("cast", lambda _, attrs: attrs["dtype"], _cast),
+    _row("cast", lambda _, attrs: attrs["dtype"], _cast, "dtype"),
     _row("where", lambda operands, _: operands[1].dtype, lambda *values: np.where(*values)[()]),
     _row("real", _part_dtype, lambda value: value.real.copy()),
     _row("imag", _part_dtype, lambda value: value.imag.copy()),
     _row("complex", lambda operands, _: np.result_type(operands[0].dtype, np.complex64), _complex),
     # The C library's routine `name` on real scalars. The rows above give NumPy's own routine.
-    Row("libm", lambda operands, _: (operands[0].type,), _libm, derivative=_tangent),
+    Row(
+        "libm",
+        lambda operands, _: (operands[0].type,),
+        _libm,
+        derivative=_tangent,
+        attrs=("name", "errors"),
+        needs=Needs.NOTHING,
+    ),
 )

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pijit.ir.ops.table import LINEAR, Attrs, Effect, Operands, Row, define, static
+from pijit.ir.ops.arrays import LINEAR
+from pijit.ir.ops.table import Attrs, Effect, Operands, Row, define, static
 from pijit.ir.types import COMPLEX, FLOAT, Array, fresh
 
 
@@ -37,5 +38,6 @@ define(
         Effect.READS | Effect.FRESH,
         lambda v, _: v[2:],
         derivative=LINEAR,
+        attrs=("name", "errors"),
     )
 )

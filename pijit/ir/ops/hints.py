@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit.ir.ops.table import Effect, NoRule, Row, define, gives
+from pijit.ir.ops.table import Effect, Needs, NoRule, Row, define, gives
 from pijit.ir.types import BOOL, INT, is_mapped, root_array
 
 
@@ -24,9 +24,14 @@ def _mirrors(a: np.ndarray[Any, Any], b: np.ndarray[Any, Any]) -> np.bool_:
 
 define(
     # Whether two arrays may be the same memory at different addresses, as two maps of a file are.
-    Row("mirrors", gives(BOOL), _mirrors),
+    Row("mirrors", gives(BOOL), _mirrors, needs=Needs.NOTHING),
     # Whether their spans of memory meet, or they are mirrors. It may be true of an empty array.
-    Row("overlaps", gives(BOOL), lambda a, b: _mirrors(a, b) | np.may_share_memory(a, b)),
+    Row(
+        "overlaps",
+        gives(BOOL),
+        lambda a, b: _mirrors(a, b) | np.may_share_memory(a, b),
+        needs=Needs.NOTHING,
+    ),
     # multiply_modulo(a, b, m) is a * b if that fits, and otherwise what C leaves of it over m.
     Row("multiply_modulo", gives(INT), _multiply_modulo),
     # numpy_if(result, tag) does nothing. It says that the op which gives the result, and exits on a

@@ -93,5 +93,7 @@ define(
         _linalg,
         lambda f, op: _TANGENTS[op.attrs["name"]](f, op),
         collapses=True,
+        attrs=("name",),
+        needs_exit=True,
     ),
 )

@@ -7,12 +7,24 @@ import functools
 import inspect
 import types
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from pijit.ir.ops.containers import DictValue, ListValue, read_record
-from pijit.ir.ops.table import Effect, Failed, NoRule, Row, define, gives, require
+from pijit.ir.ops.table import (
+    Effect,
+    Failed,
+    Needs,
+    NoRule,
+    Place,
+    ReadBack,
+    Row,
+    define,
+    gives,
+    require,
+)
 from pijit.ir.types import BOOL, INT, OBJECT, Array, Scalar, Type, is_mapped, is_native, may_write
 
 _PYTHON_CLASSES = {
@@ -144,50 +156,107 @@ def _lookup(table: Any, key: Any) -> Any:
     return dict.__getitem__(table, key)
 
 
+def _has_class(value: Any, kind: type) -> Any:
+    return np.bool_(type(value) is kind)
+
+
+def _length(value: Any) -> Any:
+    return np.int64(len(value))
+
+
+def _set_cell(cell: Any, value: Any) -> None:
+    cell.cell_contents = value
+
+
 def _stored_item(sequence: Any, position: Any) -> Any:
     return (list if isinstance(sequence, list) else tuple).__getitem__(sequence, position)
 
 
-_READS, _WRITES = Effect.READS_HEAP, Effect.WRITES_HEAP
+def _reader(name: str, type: Type, evaluate: Callable[..., Any], *reads: Place, **more: Any) -> Row:
+    return Row(name, gives(type), evaluate, Effect.READS_HEAP, reads=reads, **more)
+
+
+def _fetcher(name: str, evaluate: Callable[..., Any], loads: Place, *also: Place, cost: int) -> Row:
+    """A row for a load that may find nothing."""
+    row = _reader(name, OBJECT, evaluate, loads, *also, loads=loads, nanoseconds=cost)
+    return replace(row, attrs=("or_none",), needs_exit=True, needs=Needs.CLASS)
+
+
+def _setter(name: str, evaluate: Callable[..., Any], place: Place, load: str, cost: int = 0) -> Row:
+    """A row for an op that overwrites a slot with its last operand."""
+    row = Row(name, gives(), evaluate, Effect.WRITES_HEAP, writes=(place,), nanoseconds=cost)
+    return replace(row, read_back=ReadBack(load, slice(-1, None)))
+
+
+def _caller(name: str, effect: Effect, *, throws: bool, cost: int) -> Row:
+    row = Row(name, gives(OBJECT), _calling(throws), effect, nanoseconds=cost)
+    return replace(row, attrs=("keywords", "framed", "site", "role"), needs_exit=True)
+
+
+# An instance's attributes and a module's globals are also the entries of a dict.
+_ENTRIES = Place.DICTS, Place.ATTRIBUTES
 
 define(
     # A scalar becomes a NumPy scalar, or a `python` number. An array that is not a view made here
     # always gives the same ndarray, and a list or dict the same object unless `copy` is set; since
     # that object does not follow later changes, it is asked for only on the way out.
-    Row("box", gives(OBJECT), box, Effect.READS | Effect.FRESH),
+    Row(
+        "box",
+        gives(OBJECT),
+        box,
+        Effect.READS | Effect.FRESH,
+        attrs=("python", "copy"),
+        nanoseconds=25,
+    ),
     # Exits unless the object's exact class, and an array's layout, are those of `type`.
-    Row("unbox", lambda _, attrs: (attrs["type"],), _unbox, _READS),
+    Row(
+        "unbox",
+        lambda _, attrs: (attrs["type"],),
+        _unbox,
+        Effect.READS_HEAP,
+        attrs=("type", "python"),
+        needs_exit=True,
+        reads=(Place.CLASSES,),
+        needs=Needs.NOTHING,
+        nanoseconds=5,
+    ),
     # call(function, *arguments), the last of which are named by `keywords`. An exception is handed
     # to the exit, which throws it. call_pure writes nothing that exists already, so its exit drops
     # an Exception and lets CPython make the call again. Either result may alias the arguments.
     # If it is `framed`, the first operand calls the second under fake frames. Native code puts the
     # frames of a call's `site` in place of those. Its `role` is a Role.
-    Row("call", gives(OBJECT), _calling(throws=True), Effect.WORLD),
-    Row("call_pure", gives(OBJECT), _calling(throws=False), _READS | Effect.FRESH),
+    _caller("call", Effect.WORLD, throws=True, cost=100),
+    _caller("call_pure", Effect.READS_HEAP | Effect.FRESH, throws=False, cost=40),
     Row("make_tuple", gives(OBJECT), lambda *items: items, Effect.FRESH),
     Row("make_list", gives(OBJECT), lambda *items: list(items), Effect.FRESH),
     Row("select_object", gives(OBJECT), lambda test, a, b: a if test else b),
     # has_class(object, class) tests the exact class.
-    Row("has_class", gives(BOOL), lambda value, kind: np.bool_(type(value) is kind), _READS),
+    _reader("has_class", BOOL, _has_class, Place.CLASSES, needs=Needs.NOTHING),
     # The stored length of a list, tuple, dict, set, str or bytes, whatever a subclass overrides.
-    Row("object_length", gives(INT), lambda value: np.int64(len(value)), _READS),
+    _reader("object_length", INT, _length, Place.SEQUENCES, *_ENTRIES, needs=Needs.CLASS),
     # Positions in a list or tuple are in range. character(text, position) is a code point or byte.
-    Row("object_item", gives(OBJECT), _stored_item, _READS),
-    Row("object_set_item", gives(), list.__setitem__, _WRITES),
-    Row("object_append", gives(), list.append, _WRITES),
+    _reader("object_item", OBJECT, _stored_item, Place.SEQUENCES, loads=Place.SEQUENCES),
+    _setter("object_set_item", list.__setitem__, Place.SEQUENCES, "object_item"),
+    Row("object_append", gives(), list.append, Effect.WRITES_HEAP, writes=(Place.SEQUENCES,)),
     Row("character", gives(INT), _character),
     # These exit when there is nothing to read, or with `or_none` give None. So does a lookup
     # that would run Python. An attribute is one that the instance's dict, a slot or the class holds
     # as plain data.
-    Row("object_lookup", gives(OBJECT), _failing(_lookup, KeyError), _READS),
-    Row("object_attribute", gives(OBJECT), _failing(_attribute, AttributeError), _READS),
-    Row("object_cell", gives(OBJECT), _failing(lambda c: c.cell_contents, ValueError), _READS),
+    _fetcher("object_lookup", _failing(_lookup, KeyError), *_ENTRIES, cost=15),
+    _fetcher(
+        "object_attribute",
+        _failing(_attribute, AttributeError),
+        Place.ATTRIBUTES,
+        Place.DICTS,
+        cost=20,
+    ),
+    _fetcher("object_cell", _failing(lambda c: c.cell_contents, ValueError), Place.CELLS, cost=0),
     # It needs an exit if the table may have a key that compares in Python.
-    Row("object_contains", gives(BOOL), _contains, _READS),
+    _reader("object_contains", BOOL, _contains, *_ENTRIES, needs=Needs.CLASS, nanoseconds=15),
     # Whether a lookup of the key in a dict or set would meet no key that compares in Python.
-    Row("is_plain_lookup", gives(BOOL), _is_plain_lookup, _READS),
-    Row("object_put", gives(), dict.__setitem__, _WRITES),
-    Row("object_set_attribute", gives(), object.__setattr__, _WRITES),
-    Row("object_set_cell", gives(), lambda c, value: setattr(c, "cell_contents", value), _WRITES),
+    _reader("is_plain_lookup", BOOL, _is_plain_lookup, *_ENTRIES),
+    _setter("object_put", dict.__setitem__, Place.DICTS, "object_lookup", 20),
+    _setter("object_set_attribute", object.__setattr__, Place.ATTRIBUTES, "object_attribute", 25),
+    _setter("object_set_cell", _set_cell, Place.CELLS, "object_cell"),
     derivative=NoRule.FOLLOWED,
 )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pijit.ir.graph import Op
-from pijit.ir.ops.table import Effect, NoRule, Row, define, gives, sizes_of
+from pijit.ir.ops.table import Effect, NoRule, Place, Row, define, gives, sizes_of
 from pijit.ir.types import INT
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ define(
         gives(INT),
         lambda array, *, axis: np.int64(array.strides[axis]),
         derivative=NoRule.DISCRETE,
+        attrs=("axis",),
     ),
     Row(
         "read_only",
@@ -55,5 +56,12 @@ define(
     ),
     # copy_into(target, source) is NumPy's own assignment of vectors. Unlike `assign`, it may read
     # what it has just written, if the two overlap and their strides differ.
-    Row("copy_into", gives(), np.copyto, Effect.READS | Effect.WRITES, derivative=_copy_tangent),
+    Row(
+        "copy_into",
+        gives(),
+        np.copyto,
+        Effect.READS | Effect.WRITES,
+        derivative=_copy_tangent,
+        writes=(Place.ELEMENTS,),
+    ),
 )

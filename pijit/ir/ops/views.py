@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from pijit.ir.ops.arrays import LINEAR
 from pijit.ir.ops.table import (
-    LINEAR,
     Attrs,
     Effect,
+    Needs,
     NoRule,
     Operands,
     Row,
     Size,
     define,
     gives,
+    integers_from,
     sizes_of,
     static,
 )
@@ -32,12 +34,15 @@ def _view(
     sizes: Callable[[Operands, Attrs], Sequence[Size]],
     layout: Callable[[Array, Shape, Operands, Attrs], Array],
     evaluate: Callable[..., NDArray],
+    *keys: str,
+    needs: Needs = Needs.PROOF,
 ) -> Row:
     def infer(operands: Operands, attrs: Attrs) -> tuple[Array]:
         shape = tuple(map(static, sizes(operands, attrs)))
         return (layout(operands[0].array, shape, operands, attrs),)
 
-    return Row(name, infer, evaluate, Effect.VIEW, sizes, derivative=LINEAR)
+    row = Row(name, infer, evaluate, Effect.VIEW, sizes, LINEAR, accepts=integers_from(1))
+    return replace(row, attrs=keys, needs=needs)
 
 
 def _laid_out(source: Array, shape: Shape, order: Sequence[int], packed: Sequence[int]) -> Array:
@@ -141,28 +146,34 @@ define(
         gives(INT),
         lambda array, *, axis: np.int64(array.shape[axis]),
         derivative=NoRule.DISCRETE,
+        attrs=("axis",),
+        accepts=lambda op: 0 <= op.attrs["axis"] < op.operands[0].array.ndim,
+        needs=Needs.NOTHING,
     ),
     # slice(array, start, length, step)
-    _view("slice", _slice_sizes, _slice_layout, _slice),
+    _view("slice", _slice_sizes, _slice_layout, _slice, "axis"),
     # index(array, position) drops the axis.
     _view(
         "index",
         _index_sizes,
         _index_layout,
         lambda array, position, *, axis: array[(slice(None),) * axis + (position, ...)],
+        "axis",
     ),
     _view(
         "transpose",
         lambda operands, attrs: [sizes_of(operands[0])[axis] for axis in attrs["axes"]],
         _transpose_layout,
         lambda array, *, axes: array.transpose(axes),
+        "axes",
+        needs=Needs.NOTHING,
     ),
     # broadcast(array, *sizes) makes the source's axis k the result's axis axes[k]. New axes, and
     # those whose type says 1, stretch. Any other size is known to equal the one given.
-    _view("broadcast", _given, _broadcast_layout, _broadcast),
+    _view("broadcast", _given, _broadcast_layout, _broadcast, "axes"),
     # windows(array, count, length) has, at each of `count` places along the axis, the `length`
     # elements from there on as a new last axis. They overlap, so nothing may write to it.
-    _view("windows", _windows_sizes, _windows_layout, _windows),
+    _view("windows", _windows_sizes, _windows_layout, _windows, "axis"),
     # reshape(array, *sizes)
     _view("reshape", _given, _reshape_layout, lambda array, *sizes: array.reshape(sizes)),
     # The "real" or "imag" `part` of a complex array.
@@ -171,6 +182,8 @@ define(
         lambda operands, _: sizes_of(operands[0]),
         _component_layout,
         lambda array, *, part: getattr(array, part),
+        "part",
+        needs=Needs.NOTHING,
     ),
     # diagonal(matrix, length)
     _view(

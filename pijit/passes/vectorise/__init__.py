@@ -14,11 +14,12 @@ from functools import cached_property
 
 from pijit.errors import Reason
 from pijit.ir.dominance import ControlFlow, Loop, control_flow
+from pijit.ir.edit import emit_before, remove, set_branch, set_jump
 from pijit.ir.graph import Block, Edge, Exit, Graph, Op, Value
+from pijit.ir.matching import is_integer, made_by
 from pijit.ir.traits import can_warn, uses_in
 from pijit.ir.types import Scalar
 from pijit.passes.counters import Counter, anchor_of, runs_every_turn
-from pijit.passes.editing import append, is_integer, made_by, set_jump
 from pijit.passes.memory import Memory
 from pijit.passes.polls import is_short
 from pijit.passes.ranges import Ranges
@@ -198,10 +199,10 @@ def _install(nest: Nest, space: Space, results: list[Value]) -> None:
     """Put the ops in the nest's place. Its header stays, as the merge with the way round them."""
     header, (preheader, entry) = nest.outer.header, nest.outer.entries[0]
     space.end_block(Edge(header, tuple(results)))
-    entered, *others = (append(preheader, c.test, c.start, c.limit) for c in nest.counters)
+    emit = emit_before(preheader, preheader.terminator)
+    entered, *others = (emit(c.test, c.start, c.limit) for c in nest.counters)
     for other in others:
-        entered = append(preheader, "logical_and", entered, other)
-    preheader.ops[-1] = Op("branch", (entered,), where=preheader.terminator.where)
-    preheader.edges = [Edge(space.entry), entry]
-    del header.ops[:-1]
+        entered = emit("logical_and", entered, other)
+    set_branch(preheader, entered, Edge(space.entry), entry)
+    remove([header], lambda op: op is not header.terminator)
     set_jump(header, nest.counters[0].outside)

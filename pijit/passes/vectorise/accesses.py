@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field
 
 from pijit.ir.graph import Op, Value
-from pijit.passes.editing import made_by, number
+from pijit.ir.matching import made_by, number
 from pijit.passes.memory import Memory
 from pijit.passes.ranges import Ranges
 from pijit.passes.vectorise.nests import Declined, Nest

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from pijit.errors import Location
-from pijit.ir.builder import constant
+from pijit.ir.builder import constant, fold
+from pijit.ir.edit import make
 from pijit.ir.graph import Block, Edge, Op, Value
 from pijit.ir.types import Array
 from pijit.passes.counters import Counter
-from pijit.passes.editing import emit_into, make
 from pijit.passes.vectorise.accesses import Access, Slopes
 from pijit.passes.vectorise.nests import Nest
 
@@ -34,7 +34,7 @@ class Space:
         }
 
     def emit(self, name: str, /, *operands: Value, **attrs: Any) -> Value:
-        return emit_into(self.block.ops, self.where, name, *operands, **attrs)
+        return fold(name, operands, attrs) or self.add(name, *operands, **attrs).result
 
     def add(self, name: str, /, *operands: Value, **attrs: Any) -> Op:
         self.block.ops.append(op := make(name, *operands, where=self.where, **attrs))

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from pijit.ir.builder import constant
 from pijit.ir.dominance import ControlFlow, Incoming, Loop
 from pijit.ir.graph import Block, Const, Edge, Op, Value
+from pijit.ir.matching import OPPOSITE, made_by
 from pijit.ir.traits import can_warn
 from pijit.ir.types import BOOL, Array, Scalar
 from pijit.passes.counters import Counter, runs_every_turn, turns
-from pijit.passes.editing import OPPOSITE, made_by
 from pijit.passes.vectorise import totals
 from pijit.passes.vectorise.accesses import Access, Dependences
 from pijit.passes.vectorise.nests import Declined, Nest
