@@ -8,23 +8,26 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from pijit import library
 from pijit.capture.classes import is_mutable_class, is_plain_tuple
+from pijit.capture.collector import evaluate, fold_call
 from pijit.capture.differentiable import call_on_copies, call_substitute
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.foreign import Arguments, Keywords, call_python
 from pijit.capture.inlining import Invoke, Result, function_of, invoke
 from pijit.capture.nodes import Compound, Constant, ValueNode
 from pijit.capture.operands import call_listed, call_rule
-from pijit.capture.plain import call_plain, fold_call
+from pijit.capture.plain import call_plain, is_pure_builtin
 from pijit.capture.reading import class_member
 from pijit.capture.tracer import Tracer
 from pijit.deopt.kinds import INSTANCE, METHOD, PARTIAL, Same
 from pijit.library.protocol import Unsupported
+from pijit.library.registry import accepts
 from pijit.runtime import _native
 
 Handler = TypeVar("Handler", bound=Callable[..., Result])
 
-_INTRINSICS: dict[Same, list[tuple[Callable[..., Result], inspect.Signature]]] = {}
+_INTRINSICS: dict[Same, list[Callable[..., Result]]] = {}
 
 
 def intrinsic(*functions: Any) -> Callable[[Handler], Handler]:
@@ -32,7 +35,7 @@ def intrinsic(*functions: Any) -> Callable[[Handler], Handler]:
 
     def register(handler: Handler) -> Handler:
         for function in functions:
-            _INTRINSICS.setdefault(Same(function), []).append((handler, inspect.signature(handler)))
+            _INTRINSICS.setdefault(Same(function), []).append(handler)
         return handler
 
     return register
@@ -86,15 +89,15 @@ def _call_known(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> 
     is_decorated = issubclass(type(function), _native.Dispatcher)
     if is_decorated and (function.inlinable or t.state.is_differentiating):
         return invoke(t, function_of(t, Constant(function.__wrapped__)), args, kwargs)
-    for handler, signature in _INTRINSICS.get(Same(function), ()):
-        try:
-            signature.bind(t, *args, **kwargs)
-        except TypeError:
-            continue
+    if folded := fold_call(t, function, args, kwargs):
+        return folded
+    for handler in _INTRINSICS.get(Same(function), ()):
+        if accepts(handler, len(args), tuple(kwargs)):
+            with t.attempt():
+                return handler(t, *args, **kwargs)
+    if is_pure_builtin(function) or library.foldable(function):
         with t.attempt():
-            return handler(t, *args, **kwargs)
-    with t.attempt():
-        return fold_call(function, args, kwargs)
+            return evaluate(t, function, args, kwargs)
     for form in (call_rule, call_plain, call_substitute, call_on_copies, call_listed):
         with t.attempt():
             return form(t, function, args, kwargs)

@@ -4,15 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from pijit.capture.facts import PYTHON_CLASSES
 from pijit.capture.feedback import including, loosened
-from pijit.capture.nodes import (
-    PYTHON_CLASSES,
-    ArrayNode,
-    ObjectNode,
-    ValueNode,
-    as_number,
-    parts_of,
-)
+from pijit.capture.nodes import ArrayNode, ObjectNode, ValueNode, as_number, parts_of
 from pijit.capture.tracer import Tracer
 from pijit.deopt.kinds import TUPLE
 from pijit.library.values import Pattern

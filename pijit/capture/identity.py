@@ -22,7 +22,6 @@ from pijit.capture.boxing import box, box_copy, is_stand_in
 from pijit.capture.classes import is_known_by_identity
 from pijit.capture.inputs import CACHED_INTEGERS
 from pijit.capture.nodes import (
-    PYTHON_CLASSES,
     ArrayNode,
     Compound,
     Constant,
@@ -50,13 +49,6 @@ from pijit.ir.types import BOOL
 from pijit.library.values import Flavour
 
 _IN_DERIVATIVE = "the identity of a number or tuple inside a derivative"
-
-
-def possible_classes(t: Tracer, node: ValueNode) -> set[type] | None:
-    if isinstance(node, NumberNode) and node.tag:
-        return {node.value.dtype.type, PYTHON_CLASSES[node.value.dtype.kind]}
-    cls = t.state.class_of(node)
-    return {cls} if cls else None
 
 
 def is_singleton(node: ValueNode) -> bool:
@@ -145,15 +137,13 @@ def _own_object(node: ValueNode) -> Value:
 
 
 def identical(t: Tracer, a: ValueNode, b: ValueNode) -> Value:
+    """`a is b`, for nodes whose facts do not settle it."""
     left, right = t.state.view(a), t.state.view(b)
-    classes = possible_classes(t, left), possible_classes(t, right)
     if a is b and _lacks_origin(a) and sort_of(a) in USUAL_SORTS and not t.is_differentiating:
         # A merge takes equal parts for one value, so only an origin shows that they are.
         _plan(t, _sorts_of(t, a))
-    if a is b or (classes[0] and classes[1] and classes[0].isdisjoint(classes[1])):
-        return constant(a is b)
-    if isinstance(left, Constant) and isinstance(right, Constant) and not as_number(left):
-        return constant(left.value is right.value)
+    if a is b:
+        return constant(True)
     if (guarded := _identical_on_entry(t, left, right)) is not None:
         return constant(guarded)
     if isinstance(left, NativeNode) and isinstance(right, NativeNode):

@@ -18,8 +18,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from pijit.capture.boxing import box
+from pijit.capture.facts import PYTHON_CLASSES
 from pijit.capture.nodes import (
-    PYTHON_CLASSES,
     ArrayNode,
     Compound,
     Constant,

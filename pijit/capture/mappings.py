@@ -75,8 +75,8 @@ def known_keys(t: Tracer, table: ValueNode) -> tuple[Any, ...] | None:
 
 def size(t: Tracer, table: ValueNode) -> Value:
     table = t.state.view(table)
-    if isinstance(table, Compound):
-        return constant(len(table.parts))
+    if table.info.len is not None:
+        return constant(table.info.len)
     if isinstance(table, NativeNode):
         return t.value("dict_length", table.value)
     return t.value("object_length", box(t, table))

@@ -1,23 +1,69 @@
-"""ValueNodes: the abstract values that capture keeps in place of a frame's objects."""
+"""ValueNodes: the abstract values that capture keeps in place of a frame's objects.
+
+A node says how its value is held: as a constant, in IR values, or as the parts of a virtual object.
+Its `info` has the facts that follow from that, and its `opcode` and `inputs` say what made it.
+"""
 
 from __future__ import annotations
 
+import collections
+import functools
+import weakref
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from pijit.capture.facts import UNKNOWN
+from pijit.bytecode.instructions import Opcode
+from pijit.capture.facts import NO_INFO, UNKNOWN, ConstantInfo, info_of_scalar, info_of_value
 from pijit.deopt.kinds import SLICE, TUPLE, Kind, Species
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Const, Value
 from pijit.ir.types import DTYPES, is_native
 from pijit.library.values import Flavour
 
+# A virtual object of one of these classes has a part for each item.
+_SIZED_BY_PARTS = (tuple, list, dict, set, collections.deque, str)
+
+
+@dataclass(eq=False)
+class Definition:
+    """One instruction on one path: the nodes that it took, and those that it gave."""
+
+    opcode: Opcode
+    inputs: tuple[ValueNode, ...]
+    outputs: tuple[ValueNode, ...]
+
+    def __post_init__(self) -> None:
+        # Nodes refer to this weakly, since some, such as NONE, outlive the capture.
+        for node in self.outputs:
+            if node.definition is None:
+                vars(node)["_definition"] = weakref.ref(self)
+
 
 class ValueNode:
     """A value on the stack or in a variable. Nodes never change; a `Ref` names what does."""
+
+    _definition: weakref.ref[Definition] | None = None
+
+    @functools.cached_property
+    def info(self) -> ConstantInfo:
+        """A ref has no facts of its own: `State.info` gives those of its present contents."""
+        return NO_INFO
+
+    @property
+    def definition(self) -> Definition | None:
+        """The first instruction to give this node."""
+        return self._definition() if self._definition else None
+
+    @property
+    def opcode(self) -> Opcode | None:
+        return self.definition.opcode if self.definition else None
+
+    @property
+    def inputs(self) -> tuple[ValueNode, ...]:
+        return self.definition.inputs if self.definition else ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +71,10 @@ class Constant(ValueNode):
     """An immutable value, or an object known by identity."""
 
     value: Any
+
+    @functools.cached_property
+    def info(self) -> ConstantInfo:
+        return info_of_value(self.value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +90,21 @@ class NumberNode(ValueNode):
     origin: Value | None = None
     maybe_origin: Value | None = None
 
+    @functools.cached_property
+    def info(self) -> ConstantInfo:
+        if self.flavour is Flavour.EITHER:
+            return ConstantInfo(dtype=self.value.dtype, tag=self.tag)
+        return info_of_scalar(self.value.dtype, self.flavour is Flavour.NUMPY)
+
 
 @dataclass(frozen=True, eq=False)
 class ArrayNode(ValueNode):
     value: Value
+
+    @functools.cached_property
+    def info(self) -> ConstantInfo:
+        shape, dtype = self.value.array.shape, self.value.dtype
+        return ConstantInfo(np.ndarray, len=shape[0] if shape else None, shape=shape, dtype=dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +114,10 @@ class ObjectNode(ValueNode):
     value: Value
     cls: type | None = None
     source: int | None = None
+
+    @functools.cached_property
+    def info(self) -> ConstantInfo:
+        return ConstantInfo(self.cls)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +132,10 @@ class NativeNode(ValueNode):
     def cls(self) -> type:
         return self.species.cls
 
+    @functools.cached_property
+    def info(self) -> ConstantInfo:
+        return ConstantInfo(self.cls)
+
 
 @dataclass(frozen=True, eq=False)
 class Compound(ValueNode):
@@ -77,6 +146,16 @@ class Compound(ValueNode):
     data: Hashable = None
     origin: Value | None = None
     maybe_origin: Value | None = None
+
+    @functools.cached_property
+    def info(self) -> ConstantInfo:
+        cls, value = self.kind.cls(self.data), UNKNOWN
+        if cls is tuple or cls is slice:
+            items = [part.info.value for part in self.parts]
+            if all(item is not UNKNOWN for item in items):
+                value = tuple(items) if cls is tuple else slice(*items)
+        is_sized = cls is not None and issubclass(cls, _SIZED_BY_PARTS)
+        return ConstantInfo(cls, value, len(self.parts) if is_sized else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +168,6 @@ class Ref(ValueNode):
 NONE = Constant(None)
 
 
-PYTHON_CLASSES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 LONGEST_TUPLE = 64
 
 
@@ -138,13 +216,7 @@ def as_number(node: ValueNode) -> NumberNode | None:
 
 def constant_value(node: ValueNode) -> Any:
     """The value of a constant, or of a tuple or slice of constants; otherwise UNKNOWN."""
-    if isinstance(node, Constant):
-        return node.value
-    if isinstance(node, Compound) and (node.kind is SLICE or node.data is tuple):
-        parts = [constant_value(part) for part in node.parts]
-        if all(part is not UNKNOWN for part in parts):
-            return node.kind.make(node.data, *parts)
-    return UNKNOWN
+    return node.info.value
 
 
 def parts_of(node: ValueNode, *kinds: Kind) -> Sequence[ValueNode] | None:

@@ -22,16 +22,14 @@ from pijit.capture.nodes import (
     NumberNode,
     ObjectNode,
     ValueNode,
-    computed,
     constant_value,
-    node_of,
 )
 from pijit.capture.origins import sort_of
 from pijit.capture.tracer import Tracer
 from pijit.deopt.kinds import CHARACTER, LIST, RANGE, SLICE, TUPLE
 from pijit.errors import Reason
 from pijit.ir.types import Dict, List, Record, Scalar
-from pijit.library.protocol import Unsupported, WillRaise
+from pijit.library.protocol import Unsupported
 from pijit.library.values import Pattern
 
 BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "lshift", "rshift")
@@ -55,7 +53,7 @@ _LARGEST_FOLDED_COUNT = 1024
 _SAMPLES = {str: "1", bytes: b"1", range: range(1), slice: slice(None)}
 
 
-def _is_pure(function: Any) -> bool:
+def is_pure_builtin(function: Any) -> bool:
     if type(function) in (types.MethodDescriptorType, types.WrapperDescriptorType):
         return function.__objclass__ in (*PLAIN_CLASSES, tuple, frozenset, slice)
     if type(function) not in (types.BuiltinFunctionType, type):
@@ -63,7 +61,7 @@ def _is_pure(function: Any) -> bool:
     return function in _PURE_FUNCTIONS or function in _IN_PLACE
 
 
-def _quietly(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+def call_quietly(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
     """The result, unless the call would warn or build something huge."""
     counts = [abs(value) for value in args if type(value) is int]
     is_product = function in (operator.mul, operator.imul) and len(counts) == len(args)
@@ -77,27 +75,6 @@ def _quietly(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
             return function(*args, **kwargs)
     except FloatingPointError:
         raise Unsupported from None
-
-
-def _has_print_options(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(_has_print_options, value))
-    return isinstance(value, np.generic)
-
-
-def fold_call(function: Any, args: Arguments, kwargs: Keywords) -> ValueNode:
-    values = [constant_value(node) for node in (*args, *kwargs.values())]
-    if not all(map(is_immutable, values)) or not (_is_pure(function) or library.foldable(function)):
-        raise Unsupported
-    try:
-        named = dict(zip(kwargs, values[len(args) :], strict=True))
-        result = _quietly(function, values[: len(args)], named)
-    except (ArithmeticError, LookupError, TypeError, ValueError):
-        raise WillRaise from None
-    if not is_immutable(result) or (type(result) is str and _has_print_options(values)):
-        raise Unsupported
-    is_operand = any(result is value for value in values)
-    return node_of(result) if is_operand else computed(result)
 
 
 def is_plain(t: Tracer, node: ValueNode, *, containers: bool = False) -> bool:
@@ -154,7 +131,7 @@ def _result_pattern(t: Tracer, function: Any, args: Arguments, kwargs: Keywords)
         return Pattern(str)
     with contextlib.suppress(Exception):
         named = {name: _sample(t, node) for name, node in kwargs.items()}
-        result = _quietly(function, [_sample(t, node) for node in args], named)
+        result = call_quietly(function, [_sample(t, node) for node in args], named)
         is_big = t.has_failed(Reason.OVERFLOW) or any(
             isinstance(node, ObjectNode) and node.cls is int for node in args
         )
@@ -165,7 +142,7 @@ def _result_pattern(t: Tracer, function: Any, args: Arguments, kwargs: Keywords)
 
 
 def call_plain(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> ValueNode:
-    if not _is_pure(function):
+    if not is_pure_builtin(function):
         raise Unsupported
     formats = function in (str, repr, format, ascii, str.format)
     for node in (*args, *kwargs.values()):

@@ -9,31 +9,17 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from pijit.bytecode.cfg import flow
 from pijit.bytecode.decode import Decoded
 from pijit.bytecode.instructions import Instruction, Opcode
 from pijit.capture.classes import PLAIN_CLASSES
 from pijit.capture.facts import ConstantInfo
-from pijit.capture.nodes import (
-    PYTHON_CLASSES,
-    ArrayNode,
-    Compound,
-    Constant,
-    NativeNode,
-    NumberNode,
-    ObjectNode,
-    Ref,
-    ValueNode,
-    constant_value,
-)
+from pijit.capture.nodes import Compound, Constant, ObjectNode, Ref, ValueNode
 from pijit.capture.prelude.generators import REAL
 from pijit.deopt import resume
-from pijit.deopt.kinds import CHARACTER, DICT, EMPTY, GENERATOR, LIST, TUPLE, Same, Suspended
+from pijit.deopt.kinds import GENERATOR, Same, Suspended
 from pijit.ir.graph import Block, Const, Snapshot, Value
 from pijit.ir.types import Record
-from pijit.library.values import Flavour
 
 NULL = Constant(resume.NULL)
 
@@ -254,30 +240,9 @@ class State:
                 yield node
                 waiting.extend(node.parts if isinstance(node, Compound) else ())
 
+    def info(self, node: ValueNode) -> ConstantInfo:
+        return self.view(node).info
+
     def class_of(self, node: ValueNode) -> type | None:
         """The exact class, if it is known."""
-        node = self.view(node)
-        if isinstance(node, NumberNode):
-            dtype = node.value.dtype
-            classes = {Flavour.PYTHON: PYTHON_CLASSES[dtype.kind], Flavour.NUMPY: dtype.type}
-            return classes.get(node.flavour)
-        if isinstance(node, ObjectNode | NativeNode):
-            return node.cls
-        if isinstance(node, Compound):
-            return node.kind.cls(node.data)
-        return type(node.value) if isinstance(node, Constant) else np.ndarray
-
-    def info(self, node: ValueNode) -> ConstantInfo:
-        cls, node = self.class_of(node), self.view(node)
-        value, length, attrs = constant_value(node), None, {}
-        if isinstance(node, ArrayNode):
-            array = node.value.array
-            length = array.shape[0] if array.ndim else None
-            attrs = {"shape": array.shape, "dtype": array.dtype, "ndim": array.ndim}
-        elif isinstance(node, NumberNode) and node.flavour is Flavour.NUMPY:
-            attrs = {"shape": (), "dtype": node.value.dtype, "ndim": 0}
-        elif isinstance(node, Compound) and node.kind in (TUPLE, LIST, DICT, EMPTY, CHARACTER):
-            length = len(node.parts)
-        elif type(value) in (str, bytes, tuple, frozenset):
-            length = len(value)
-        return ConstantInfo(cls, value, length, attrs)
+        return self.view(node).info.type

@@ -9,13 +9,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pijit.bytecode.decode import Decoded
-from pijit.bytecode.instructions import Opcode
 from pijit.capture import fp_errors, room
 from pijit.capture.effort import Effort
 from pijit.capture.facts import ConstantInfo
 from pijit.capture.feedback import Feedback
 from pijit.capture.inputs import Inputs
-from pijit.capture.nodes import Ref, ValueNode, as_number
+from pijit.capture.nodes import Definition, Ref, ValueNode, as_number
 from pijit.capture.origins import Origins
 from pijit.capture.plans import Plans, RestartCapture
 from pijit.capture.prelude.vectorizing import vectorized
@@ -52,21 +51,25 @@ class Declined(Exception):  # noqa: N818
         self.reason, self.detail, self.where = reason, detail, where
 
 
-@dataclass(frozen=True, eq=False)
-class Fact:
-    """One opcode on one path: the nodes that it took and gave, and what is known of the result.
+@dataclass(eq=False)
+class Fact(Definition):
+    """A vertex of the ValueNode graph, with what is known of its last output, and its IR.
 
-    Together the facts are the ValueNode graph. `saving` guesses the nanoseconds gained per call,
-    and `promise` those to be gained once the classes of the operands are known.
+    `saving` guesses the nanoseconds gained per call, and `promise` those to be gained once the
+    classes of the inputs are known.
     """
 
+    arg: Any
     where: Location
-    opcode: Opcode
-    inputs: tuple[ValueNode, ...]
-    node: ValueNode | None
     info: ConstantInfo | None
+    ops: list[Op]
+    in_prelude: bool
     saving: float
     promise: float
+
+    @property
+    def node(self) -> ValueNode | None:
+        return self.outputs[-1] if self.outputs else None
 
 
 class _ReplayingBuilder(Builder):

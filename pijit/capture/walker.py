@@ -6,8 +6,11 @@ import collections
 from dataclasses import replace
 
 from pijit.bytecode.cfg import Region, flow
-from pijit.bytecode.instructions import Opcode
-from pijit.capture import intrinsics, opcodes  # noqa: F401
+from pijit.bytecode.instructions import Instruction, Opcode
+from pijit.capture import (
+    intrinsics,  # noqa: F401
+    opcodes,  # noqa: F401
+)
 from pijit.capture.boxing import Pending, expect
 from pijit.capture.foreign import recheck
 from pijit.capture.handlers import HANDLERS, Finish, Jump, Outcome
@@ -160,21 +163,29 @@ class _Walk:
                 stack = t.frame.stack
                 stack[:] = [node if node in before else with_origin(t, node) for node in stack]
             held.release_dropped(_passed_on(outcome), step.opcode is Opcode.RETURN)
-            self._record(step.opcode, before)
+            self._record(step, before)
             return outcome
         raise Leave(Reason.UNSUPPORTED, detail or f"this use of {step.opcode.name}")
 
-    def _record(self, opcode: Opcode, before: list[ValueNode]) -> None:
-        t = self.t
-        after = t.frame.stack
-        same = (n for n, (a, b) in enumerate(zip(before, after, strict=False)) if a is not b)
-        kept = next(same, min(len(before), len(after)))
-        node = after[-1] if len(after) > kept else None
-        info = t.state.info(node) if node and not t.frame.in_prelude else None
-        operands, weight = tuple(before[kept:]), t.state.weight
-        saving, promise = saving_of(opcode, operands, t.emitted()), promise_of(opcode, operands)
-        where = t.builder.where or t.where()
-        t.facts.append(Fact(where, opcode, operands, node, info, weight * saving, weight * promise))
+    def _record(self, step: Instruction, before: list[ValueNode]) -> None:
+        """Add the instruction to the ValueNode graph. Its inputs are the slots that it replaced."""
+        t, after = self.t, self.t.frame.stack
+        changed = (n for n, (a, b) in enumerate(zip(before, after, strict=False)) if a is not b)
+        kept = next(changed, min(len(before), len(after)))
+        inputs, outputs, ops = tuple(before[kept:]), tuple(after[kept:]), t.emitted()
+        fact = Fact(
+            step.opcode,
+            inputs,
+            outputs,
+            arg=step.arg,
+            where=t.builder.where or t.where(),
+            info=t.state.info(outputs[-1]) if outputs else None,
+            ops=ops,
+            in_prelude=t.frame.in_prelude,
+            saving=t.state.weight * saving_of(step.opcode, inputs, ops),
+            promise=t.state.weight * promise_of(step.opcode, inputs),
+        )
+        t.facts.append(fact)
 
     def _step(self, state: State) -> list[State]:
         t, step = self.t, state.frame.instruction

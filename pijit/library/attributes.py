@@ -21,7 +21,7 @@ from pijit.library.operands import (
 )
 from pijit.library.overloads import Overloads
 from pijit.library.pristine import np
-from pijit.library.protocol import Context, Unsupported, WillRaise
+from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import rule
 from pijit.library.values import Flavour, Number, Tensor
 from pijit.library.views import is_c_packed, swapaxes, transpose
@@ -61,8 +61,6 @@ def _number_part(part: str, context: Context, x: Number) -> Any:
 _OF_ARRAYS: dict[str, Callable[[Context, Tensor], Any]] = {
     "shape": _shape,
     "size": _size,
-    "ndim": lambda _, a: a.ndim,
-    "dtype": lambda _, a: a.dtype,
     "itemsize": lambda _, a: a.dtype.itemsize,
     "nbytes": lambda context, a: _size(context, a) * a.dtype.itemsize,
     "T": transpose,
@@ -73,8 +71,6 @@ _OF_ARRAYS: dict[str, Callable[[Context, Tensor], Any]] = {
 _OF_NUMPY_SCALARS: dict[str, Callable[[Number], Any]] = {
     "shape": lambda _: (),
     "size": lambda _: 1,
-    "ndim": lambda _: 0,
-    "dtype": lambda x: x.dtype,
     "itemsize": lambda x: x.dtype.itemsize,
     "nbytes": lambda x: x.dtype.itemsize,
     "T": lambda x: x,
@@ -83,7 +79,7 @@ _OF_NUMPY_SCALARS: dict[str, Callable[[Number], Any]] = {
 
 @rule(Overloads.__getattr__)
 def attribute(context: Context, operand: Any, name: str) -> Any:
-    """A data attribute. Raises Unsupported for a method or any other name."""
+    """A data attribute. Capture's facts answer `ndim` and `dtype`, so they never come here."""
     if isinstance(operand, Tensor) and name in _OF_ARRAYS:
         return _OF_ARRAYS[name](context, operand)
     if is_number(operand) and name in ("real", "imag"):
@@ -101,15 +97,6 @@ def _part_function(part: str, context: Context, val: Any) -> Any:
 
 rule(np.real)(functools.partial(_part_function, "real"))
 rule(np.imag)(functools.partial(_part_function, "imag"))
-
-
-@rule(len)
-def length(context: Context, a: Any, /) -> Any:
-    if not isinstance(a, Tensor):
-        raise Unsupported("the length of something other than an array")
-    if not a.ndim:
-        raise WillRaise("an array with no axes has no length")
-    return python_number(context, context.builder.size(a.value, 0))
 
 
 @rule(np.shape)

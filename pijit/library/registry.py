@@ -56,7 +56,8 @@ def has_rule(function: Any) -> bool:
 
 
 @functools.cache
-def _accepts(body: Rule, positional: int, keywords: tuple[str, ...]) -> bool:
+def accepts(body: Rule, positional: int, keywords: tuple[str, ...]) -> bool:
+    """Whether such arguments fit the parameters that follow the context."""
     try:
         inspect.signature(body).bind(None, *range(positional), **dict.fromkeys(keywords))
     except TypeError:
@@ -66,7 +67,7 @@ def _accepts(body: Rule, positional: int, keywords: tuple[str, ...]) -> bool:
 
 def invoke(body: Rule, context: Context, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Run a rule, declining arguments that do not fit its signature."""
-    if not _accepts(body, len(args), tuple(kwargs)):
+    if not accepts(body, len(args), tuple(kwargs)):
         raise Unsupported("these arguments have no generated form")
     return body(context, *args, **kwargs)
 

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from pijit import library
+from pijit.capture.collector import BY_LIBRARY_CALL
+from pijit.deopt.kinds import Same
 from pijit.ir.ops.elementwise import UFUNCS
 from pijit.library.catalogue import MODULES, has_silent_loop, look_up
 from pijit.library.registry import RULES
@@ -82,6 +84,8 @@ def form_of(function: Any) -> str:
         is_known = function in UFUNCS.values() or has_silent_loop(function)
         return UFUNC if has_loop and is_known else LISTED
     if id(function) in RULES if isinstance(function, np.ufunc) else library.has_rule(function):
+        return GENERATED
+    if Same(function) in BY_LIBRARY_CALL:
         return GENERATED
     known = look_up(function)
     return OPAQUE if known is None else WRITING if known.writes else LISTED

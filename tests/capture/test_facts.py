@@ -1,5 +1,6 @@
 """ConstantInfo at each opcode: what is folded, what is only partly known, and what is not known."""
 
+import gc
 import math
 import os
 
@@ -11,6 +12,7 @@ from pijit.bytecode.start import Start
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.feedback import Feedback
 from pijit.capture.graphs import capture
+from pijit.capture.nodes import NONE
 
 X = np.ones((4, 6), dtype=np.float32)
 
@@ -81,8 +83,8 @@ def test_a_display_has_a_type_and_only_a_sure_length(function, cls, length):
     ],
 )
 def test_a_call_gives_shape_and_dtype(function, shape, dtype):
-    attrs = result_of(function, X, 3).attrs
-    assert (attrs["shape"], attrs["dtype"]) == (shape, dtype)
+    info = result_of(function, X, 3)
+    assert (info.shape, info.dtype) == (shape, dtype)
 
 
 def test_an_open_shape_is_still_a_tuple_of_ints():
@@ -116,7 +118,17 @@ def test_each_fact_from_outside_has_a_guard():
 def test_facts_form_a_graph_of_nodes():
     facts = captured(lambda x: (x + 1) * 2, X).facts
     added, multiplied = (fact for fact in facts if fact.opcode is Opcode.APPLY)
-    assert multiplied.inputs[0] is added.node
+    assert multiplied.node.inputs[0] is added.node
+    assert [node.opcode for node in added.node.inputs] == [Opcode.LOAD_LOCAL, Opcode.LOAD_CONST]
+
+
+def test_a_shared_node_does_not_keep_its_capture_alive():
+    gc.collect()
+    facts = captured(lambda: [].append(1)).facts
+    assert NONE.definition in facts
+    del facts
+    gc.collect()
+    assert NONE.definition is None
 
 
 def test_a_loop_is_one_size_whatever_its_trip_count():

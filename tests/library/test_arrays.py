@@ -102,7 +102,7 @@ def test_results_are_laid_out_as_numpy_does(agrees, data):
 BROADCASTING = st.sampled_from([(2, 3, 4), (3, 4), (2, 1, 4), (3, 1), (5, 1, 1, 4)])
 OF_ONE_ARRAY = [
     *(np.ravel, np.ndarray.flatten, np.transpose, np.squeeze, np.copy, np.ndarray.copy, np.array),
-    *(np.asarray, np.ascontiguousarray, np.asfortranarray, np.zeros_like, np.ones_like, len),
+    *(np.asarray, np.ascontiguousarray, np.asfortranarray, np.zeros_like, np.ones_like),
     *(np.shape, np.size, np.ndim, np.real, np.imag, np.ndarray.conj, np.ndarray.item),
 ]
 

@@ -10,7 +10,6 @@ import enum
 import functools
 import math
 import types
-import weakref
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +26,7 @@ from pijit.capture.classes import (
     is_mutable_class,
     stored_attribute,
 )
+from pijit.capture.collector import exact_class, fold_attribute, tells_its_class
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.hints import remember
 from pijit.capture.inlining import (
@@ -41,7 +41,6 @@ from pijit.capture.inputs import Source
 from pijit.capture.lifetimes import overwrite
 from pijit.capture.nodes import (
     NONE,
-    PYTHON_CLASSES,
     ArrayNode,
     Compound,
     Constant,
@@ -83,26 +82,6 @@ _OPENINGS: dict[type | None, tuple[str, ...]] = {
     np.ndarray: ("resize", "setflags", "flags", "__setstate__"),
     functools.partial: ("keywords", "__setstate__"),
 }
-
-
-def exact_class(t: Tracer, node: ValueNode) -> type:
-    """Forks on the tag of a number that may be Python's or NumPy's."""
-    if isinstance(node, NumberNode) and node.tag:
-        dtype = node.value.dtype
-        cls: type = dtype.type if t.decide(node.tag) else PYTHON_CLASSES[dtype.kind]
-        return cls
-    if known := t.state.class_of(node):
-        return known
-    raise Unsupported
-
-
-def tells_its_class(t: Tracer, cls: type) -> bool:
-    """Whether `__class__` gives an instance's real class, as a proxy's or a mock's does not."""
-    return (
-        cls not in weakref.ProxyTypes
-        and class_member(t, cls, "__class__") is vars(object)["__class__"]
-        and type(class_member(t, cls, "__getattribute__")) is types.WrapperDescriptorType
-    )
 
 
 def _name(t: Tracer, node: ValueNode) -> str:
@@ -306,6 +285,8 @@ def _refuse_frame_readers(t: Tracer, owner: ValueNode, name: str) -> None:
 
 def _find(t: Tracer, owner: ValueNode, name: str) -> Result | None:
     _refuse_frame_readers(t, owner, name)
+    if folded := fold_attribute(t, owner, name):
+        return folded
     if name == "real" and t.state.class_of(owner) in (int, float):
         return owner
     if isinstance(owner, ArrayNode | NumberNode):

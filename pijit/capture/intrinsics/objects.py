@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import abc
 import functools
 import random
 import sys
 import time
-import types
 from dataclasses import replace
 from typing import Any
 
@@ -16,11 +14,10 @@ import numpy as np
 from pijit.capture.boxing import is_object
 from pijit.capture.calls import intrinsic
 from pijit.capture.classes import class_lookup
+from pijit.capture.collector import classes_in, exact_class, tells_its_class
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.foreign import Trust, call_function, call_python
-from pijit.capture.identity import possible_classes
 from pijit.capture.inlining import Result
-from pijit.capture.intrinsics.attributes import exact_class, tells_its_class
 from pijit.capture.nodes import (
     NONE,
     Compound,
@@ -43,41 +40,12 @@ from pijit.library.values import Pattern
 _MAKERS = [(name, vars(random.Random)[name]) for name in ("__init__", "seed")]
 
 
-@intrinsic(type)
-def _type(t: Tracer, node: ValueNode, /) -> Result:
-    return Constant(exact_class(t, node))
-
-
-@intrinsic(callable)
-def _callable(t: Tracer, node: ValueNode, /) -> Result:
-    return Constant(class_member(t, exact_class(t, node), "__call__") is not UNKNOWN)
-
-
-def _classes_in(wanted: Any) -> list[type]:
-    if type(wanted) in (tuple, types.UnionType):
-        members = wanted if type(wanted) is tuple else wanted.__args__
-        return [cls for member in members for cls in _classes_in(member)]
-    check = class_lookup(type(wanted), "__instancecheck__")
-    if check not in (vars(type)["__instancecheck__"], abc.ABCMeta.__instancecheck__):
-        raise Unsupported
-    return [wanted]
-
-
 @intrinsic(isinstance)
-def is_instance(t: Tracer, node: ValueNode, classes: ValueNode, /) -> Result:
-    wanted = tuple(_classes_in(constant_value(classes)))
-    possible = possible_classes(t, node) or ()
-    guard_bases(t, *possible)
-    if possible and all(issubclass(cls, wanted) for cls in possible):
-        return Constant(True)
-    cls = exact_class(t, node)
-    if issubclass(cls, wanted):
-        return Constant(True)
+def is_registered(t: Tracer, node: ValueNode, classes: ValueNode, /) -> ValueNode:
+    """What the facts leave open: whether the class has since been given an abstract base."""
+    wanted, cls = classes_in(constant_value(classes)), exact_class(t, node)
     if not tells_its_class(t, cls):
         raise Unsupported
-    if not any(isinstance(each, abc.ABCMeta) for each in wanted):
-        return Constant(False)
-    # A class can be registered with an abstract one at any time, though never taken off it.
     answer = call_function(t, issubclass, Constant(cls), Constant(wanted), trust=Trust.PURE)
     if not t.has_failed(Reason.TYPE):
         t.check(is_object(t, answer.value, False), Reason.TYPE)

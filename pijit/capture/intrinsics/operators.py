@@ -13,13 +13,12 @@ from typing import Any
 from pijit.capture import mappings
 from pijit.capture.boxing import call_helper
 from pijit.capture.calls import apply_now, call_special, intrinsic
-from pijit.capture.classes import is_immutable, is_mutable_class
+from pijit.capture.classes import is_mutable_class
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.identity import address_of, identical
 from pijit.capture.inlining import Invoke, Result, function_of, invoke_prelude
 from pijit.capture.nodes import (
     NONE,
-    ArrayNode,
     Constant,
     NumberNode,
     ObjectNode,
@@ -69,13 +68,7 @@ def _truth(t: Tracer, node: ValueNode, /) -> Result:
     if isinstance(node, NumberNode) and node.value.type == BOOL:
         return number_node(node.value)
     cls = t.state.class_of(node)
-    if isinstance(node, NumberNode | ArrayNode) or cls is None:
-        raise Unsupported
-    if isinstance(node, Constant) and is_immutable(node.value) and node.value is not NotImplemented:
-        return Constant(bool(node.value))
-    if all(class_member(t, cls, name) is UNKNOWN for name in ("__bool__", "__len__")):
-        return Constant(True)
-    if class_member(t, cls, "__bool__") is not UNKNOWN and cls is not range:
+    if cls is None or (class_member(t, cls, "__bool__") is not UNKNOWN and cls is not range):
         raise Unsupported
     return number_node(t.value("greater", _size(t, node), constant(0)))
 
@@ -162,7 +155,8 @@ def _compare(function: Any, t: Tracer, left: ValueNode, right: ValueNode, /) -> 
                     )
         return Constant(function(len(ours), len(theirs)))
     if is_equality and _compares_by_identity(t, left) and _compares_by_identity(t, right):
-        return (_is if function is operator.eq else _is_not)(t, left, right)
+        identity_test = operator.is_ if function is operator.eq else operator.is_not
+        return apply_now(t, identity_test, left, right)
     raise Unsupported
 
 

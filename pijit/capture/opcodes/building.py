@@ -10,6 +10,7 @@ from pijit.bytecode.instructions import Opcode
 from pijit.capture.boxing import Pending, box
 from pijit.capture.calls import apply, apply_now
 from pijit.capture.classes import PLAIN_CLASSES
+from pijit.capture.collector import collect
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.foreign import Trust, call_function
 from pijit.capture.handlers import Outcome, drop, handles, pop, push
@@ -75,7 +76,7 @@ def _table(t: Tracer, cls: type, keys: Sequence[ValueNode], values: Sequence[Val
     real = [ObjectNode(box(t, part)) for part in parts]
     trust = Trust.PURE if all(is_plain(t, key) for key in keys) else Trust.OPAQUE
     result = call_function(t, _make_set if cls is set else _make_dict, *real, trust=trust)
-    return push(t, ObjectNode(result.value, cls))
+    return push(t, ObjectNode(result.value, collect(t, *parts).type))
 
 
 @handles(Opcode.BUILD_SET)
@@ -102,9 +103,10 @@ def _concatenate(*pieces: str) -> str:
 @handles(Opcode.BUILD_STRING)
 def _build_string(t: Tracer, count: int) -> Outcome:
     pieces = pop(t, count)
-    if UNKNOWN not in (known := [constant_value(piece) for piece in pieces]):
-        return push(t, Constant("".join(known)))
-    return push(t, ObjectNode(call_function(t, _concatenate, *pieces, trust=Trust.PURE).value, str))
+    if (info := collect(t, *pieces)).value is not UNKNOWN:
+        return push(t, Constant(info.value))
+    text = call_function(t, _concatenate, *pieces, trust=Trust.PURE)
+    return push(t, ObjectNode(text.value, info.type))
 
 
 @handles(Opcode.ADD_TO)

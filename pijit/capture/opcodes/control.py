@@ -7,6 +7,8 @@ from typing import Any
 from pijit.bytecode.decode import decode
 from pijit.bytecode.instructions import Opcode
 from pijit.capture.calls import apply, call
+from pijit.capture.collector import collect
+from pijit.capture.facts import UNKNOWN
 from pijit.capture.handlers import Finish, Jump, Outcome, handles, pop, push
 from pijit.capture.inlining import Invoke
 from pijit.capture.intrinsics.tables import known_entries
@@ -77,7 +79,10 @@ def _jump(t: Tracer, _: None) -> Outcome:
 
 @handles(Opcode.BRANCH)
 def _branch(t: Tracer, when: bool) -> Outcome:
-    return Jump() if is_true(t, t.frame.stack.pop()) == when else None
+    condition = t.frame.stack.pop()
+    if (truth := collect(t, condition).value) is UNKNOWN:
+        truth = is_true(t, condition)
+    return Jump() if truth == when else None
 
 
 @handles(Opcode.GET_ITER)

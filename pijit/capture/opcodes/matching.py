@@ -5,10 +5,11 @@ from __future__ import annotations
 from pijit.bytecode.instructions import Opcode
 from pijit.capture import mappings
 from pijit.capture.calls import apply_now
+from pijit.capture.collector import collect, fold_call
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.handlers import Outcome, handles, pop, push
-from pijit.capture.intrinsics.attributes import exact_class, load
-from pijit.capture.intrinsics.objects import is_instance
+from pijit.capture.intrinsics.attributes import load
+from pijit.capture.intrinsics.objects import is_registered
 from pijit.capture.nodes import NONE, Constant, ValueNode, constant_value, parts_of, tuple_node
 from pijit.capture.reading import class_member
 from pijit.capture.tracer import Tracer
@@ -16,7 +17,7 @@ from pijit.capture.truth import is_true
 from pijit.deopt.kinds import TUPLE
 from pijit.library.protocol import Unsupported, WillRaise
 
-_SEQUENCE_FLAG, _MAPPING_FLAG, _MATCHES_SELF_FLAG = 1 << 5, 1 << 6, 1 << 22
+_MATCHES_SELF_FLAG = 1 << 22
 
 
 @handles(Opcode.GET_LENGTH)
@@ -24,18 +25,12 @@ def _get_length(t: Tracer, _: None) -> Outcome:
     return push(t, apply_now(t, len, t.frame.stack[-1]))
 
 
-def _has_flag(t: Tracer, flag: int) -> Outcome:
-    return push(t, Constant(bool(exact_class(t, t.frame.stack[-1]).__flags__ & flag)))
-
-
 @handles(Opcode.MATCH_SEQUENCE)
-def _match_sequence(t: Tracer, _: None) -> Outcome:
-    return _has_flag(t, _SEQUENCE_FLAG)
-
-
 @handles(Opcode.MATCH_MAPPING)
-def _match_mapping(t: Tracer, _: None) -> Outcome:
-    return _has_flag(t, _MAPPING_FLAG)
+def _match_kind(t: Tracer, _: None) -> Outcome:
+    if (matches := collect(t, t.frame.stack[-1]).value) is UNKNOWN:
+        raise Unsupported
+    return push(t, Constant(matches))
 
 
 @handles(Opcode.MATCH_KEYS)
@@ -58,8 +53,7 @@ def _match_class(t: Tracer, count: int) -> Outcome:
     cls = constant_value(pattern)
     if not isinstance(cls, type):
         raise Unsupported("a class pattern whose class is not known")
-    matches = is_instance(t, subject, pattern)
-    assert isinstance(matches, ValueNode)
+    matches = fold_call(t, isinstance, (subject, pattern), {}) or is_registered(t, subject, pattern)
     if not is_true(t, matches):
         return push(t, NONE)
     order, values = class_member(t, cls, "__match_args__") if count else (), []

@@ -8,10 +8,11 @@ from typing import Any
 
 from pijit.bytecode.instructions import Opcode
 from pijit.capture.calls import apply
+from pijit.capture.collector import exact_class
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.handlers import Outcome, drop, handles, pop, push
 from pijit.capture.inputs import Source
-from pijit.capture.intrinsics.attributes import bound, exact_class
+from pijit.capture.intrinsics.attributes import bound
 from pijit.capture.intrinsics.objects import make_super
 from pijit.capture.nodes import Compound, Constant, ValueNode, constant_value, node_of
 from pijit.capture.reading import class_member, load_cell, load_global, store_cell, store_global

@@ -5,18 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from pijit.library.composite.shared import promoted
-from pijit.library.operands import as_array, as_dtype, is_number, is_sequence, only_if
+from pijit.library.operands import as_array, as_dtype, is_number, only_if
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
 from pijit.library.registry import rule
-from pijit.library.values import Items, Tensor
-
-
-@rule(np.isscalar)
-def isscalar(context: Context, element: Any) -> bool:
-    is_container = isinstance(element, Tensor | Items) or is_sequence(element)
-    only_if(is_container or is_number(element), "an object of another class")
-    return not is_container
+from pijit.library.values import Tensor
 
 
 @rule(np.iscomplexobj)

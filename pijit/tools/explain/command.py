@@ -22,6 +22,7 @@ _EXTRAS = {
     "facts": "what is known of each opcode's result",
     "shapes": "the symbolic shape of each line's array",
     "ir": "the kernels and the final IR",
+    "nodes": "the ValueNode graph, beside the IR that it was lowered to",
 }
 
 

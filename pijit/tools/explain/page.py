@@ -76,6 +76,13 @@ class _Writer:
         lines = "".join(f"<div{self._at(row.origins)}>{escape(row.text)}</div>" for row in rows)
         return lines and f'<div class="code">{lines}</div>'
 
+    def _nodes(self) -> str:
+        rows = ""
+        for row in self.report.nodes:
+            cells = (escape(text) for text in (row.text, "\n".join(row.ir)))
+            rows += f"<tr{self._at([row.where])}><td>{'</td><td>'.join(cells)}</td></tr>"
+        return rows and f'<table class="code nodes">{rows}</table>'
+
     def _drawings(self) -> Iterator[str]:
         first = 1
         for compiled in self.report.graphs:
@@ -105,6 +112,7 @@ class _Writer:
         yield "guards", self._code(map(Row, report.guards))
         for name, pairs in (("facts", facts), ("shapes", list(report.shapes.items()))):
             yield name, self._code(Row(f"{place(w)}  {text}", frozenset([w])) for w, text in pairs)
+        yield "nodes", self._nodes()
         yield from self._stages()
 
     def article(self) -> str:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from pijit.errors import Location, Reason
-from pijit.ir.graph import Graph
+from pijit.ir.graph import Block, Graph, Op
 from pijit.ir.text import Printer
 from pijit.journal import Event, Journal
 from pijit.passes import PASSES
 from pijit.passes.shapes import infer
 from pijit.tools.explain.marks import Marks, lines_of, loop_marks
+from pijit.tools.explain.node_graph import NodeRow, node_rows
 from pijit.tools.explain.outputs import Shape, returned_shapes, shapes_by_line
 
 if TYPE_CHECKING:
@@ -48,13 +49,20 @@ class Known:
         return f"{self.where}: {self.opcode}: {self.info}"
 
 
-def _rows(graph: Graph) -> list[Row]:
-    printer, blocks, rows = Printer(), graph.blocks(), [Row(f"graph {graph.name}")]
-    for block, label in [(block, printer.label(block)) for block in blocks]:
-        rows.append(Row(f"{label}({printer.definitions(block.parameters)}):"))
+def _listing(graph: Graph) -> dict[Block | Op, str]:
+    """The line of text for each block's heading and each op, in order."""
+    printer, lines = Printer(), dict[Block | Op, str]()
+    for block, label in [(block, printer.label(block)) for block in graph.blocks()]:
+        lines[block] = f"{label}({printer.definitions(block.parameters)}):"
         for op in block.ops:
-            text = printer.op(op, block.edges if op is block.terminator else ())
-            rows.append(Row(f"  {text}", lines_of(op)))
+            lines[op] = printer.op(op, block.edges if op is block.terminator else ())
+    return lines
+
+
+def _rows(graph: Graph) -> list[Row]:
+    rows = [Row(f"graph {graph.name}")]
+    for item, text in _listing(graph).items():
+        rows.append(Row(f"  {text}", lines_of(item)) if isinstance(item, Op) else Row(text))
     return rows
 
 
@@ -65,6 +73,7 @@ class Compiled:
     graph: Graph
     guards: list[str]
     facts: list[Known]
+    nodes: list[NodeRow]
     lines: list[Location]
     loops: Marks
     stages: list[Stage] = field(default_factory=list)
@@ -104,12 +113,14 @@ class Recording:
         return list(self._newest.values())
 
     def _on_capture(self, capture: Capture) -> Watcher:
-        facts = [Known(f.where, f.opcode.name, str(f.info)) for f in capture.facts if f.info]
+        shown = [fact for fact in capture.facts if fact.info and not fact.in_prelude]
+        facts = [Known(fact.where, fact.opcode.name, str(fact.info)) for fact in shown]
         lines = list(dict.fromkeys(fact.where for fact in capture.facts))
         compiled = Compiled(
             capture.graph,
             capture.inputs.guards.describe(),
             list(dict.fromkeys(fact for fact in facts if fact.info)),
+            node_rows(capture.facts, _listing(capture.graph)),
             lines,
             loop_marks(capture.graph, lines),
         )

@@ -13,6 +13,7 @@ from pijit.journal import Event, Stats
 from pijit.schedule import KernelInfo, describe
 from pijit.tools.explain import source
 from pijit.tools.explain.marks import Mark, Marks, native_marks, sharded_marks
+from pijit.tools.explain.node_graph import NodeRow
 from pijit.tools.explain.outputs import Shape
 from pijit.tools.explain.recording import Compiled, Known, Recording
 
@@ -90,6 +91,7 @@ class Report:
         self.recompiles: list[Recompile] = list(map(Recompile, recording.journal.recompiles))
         self.guards: list[str] = [guard for each in self.graphs for guard in each.guards]
         self.facts: list[Known] = [fact for each in self.graphs for fact in each.facts]
+        self.nodes: list[NodeRow] = [row for each in self.graphs for row in each.nodes]
         self.shapes: dict[Location, str] = {
             place: shape for each in self.graphs for place, shape in each.shapes.items()
         }
@@ -147,12 +149,18 @@ class Report:
         return ", ".join(f"{n or 'no'} {noun}{'s' * (n != 1)}" for noun, n in counts.items())
 
     def show(
-        self, *, guards: bool = False, facts: bool = False, shapes: bool = False, ir: bool = False
+        self,
+        *,
+        guards: bool = False,
+        facts: bool = False,
+        shapes: bool = False,
+        ir: bool = False,
+        nodes: bool = False,
     ) -> None:
-        """Print in colour, with the guards, ConstantInfo, symbolic shapes or IR if asked."""
+        """Print in colour, with the guards, ConstantInfo, symbolic shapes, IR or nodes if asked."""
         from pijit.tools.explain import terminal
 
-        terminal.show(self, terminal.Extras(guards, facts, shapes, ir))
+        terminal.show(self, terminal.Extras(guards, facts, shapes, ir, nodes))
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
         """One page that needs no other file. It is also written to `path`, if that is given."""

@@ -30,6 +30,7 @@ class Extras:
     facts: bool = False
     shapes: bool = False
     ir: bool = False
+    nodes: bool = False
 
 
 def short(file: str) -> str:
@@ -88,6 +89,14 @@ def _kernels(report: Report, extras: Extras) -> Iterator[RenderableType]:
         yield Text(f"and {rest} more")
 
 
+def _nodes(report: Report) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(justify="right", style="dim", no_wrap=True)
+    for row in report.nodes:
+        table.add_row(str(row.where.line), Text(row.text), Text("\n".join(row.ir), "cyan"))
+    return table
+
+
 def rendered(report: Report, extras: Extras) -> Group:
     sections: list[tuple[str, Iterable[RenderableType]]] = [
         (f"{each.name}, in {short(each.file)}", [_source(report, each, extras)])
@@ -102,6 +111,7 @@ def rendered(report: Report, extras: Extras) -> Group:
         ("Exchanges between shards", [Text(str(each)) for each in report.exchanges]),
         ("Output shapes", [Text(str(shape)) for shape in report.output_shapes]),
         ("Guards", map(Text, report.guards if extras.guards else ())),
+        ("ValueNodes and their IR", [_nodes(report)] if extras.nodes and report.nodes else ()),
         ("IR", [Text(report.ir.rstrip())] if extras.ir and report.ir else ()),
     ]
     parts: list[RenderableType] = [Text.assemble((report.name, "bold"), ": ", report.summary)]

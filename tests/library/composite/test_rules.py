@@ -319,7 +319,7 @@ CASES = [
     Case(np.corrcoef, V, W),
     Case(np.corrcoef, N, rowvar=False),
     Case(np.vecdot, T, M),
-    *(Case(f, x) for f in (np.isscalar, np.iscomplexobj, np.isrealobj) for x in (V, Varying(1j))),
+    *(Case(f, x) for f in (np.iscomplexobj, np.isrealobj) for x in (V, Varying(1j))),
     Case(np.result_type, V, Varying(1.0), np.int8),
     *(Case(np.median, x, k) for x in (M, HOLES) for k in (None, 0, 1)),
     Case(np.median, ODD[1:]),

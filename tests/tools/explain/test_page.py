@@ -21,7 +21,7 @@ const named = (selector, text) => all(selector).find((each) => each.textContent.
 const lit = () => all("[role=tabpanel]:not([hidden]) .lit").map((each) => each.textContent);
 const seen = {};
 named("[data-line]", "np.sqrt").click();
-for (const tab of ["graph", "capture", "schedule", "LLVM", "assembly"]) {
+for (const tab of ["graph", "nodes", "capture", "schedule", "LLVM", "assembly"]) {
   named("[role=tab]", tab).click();
   seen[tab] = lit().join("\\n");
 }
@@ -56,7 +56,7 @@ def test_the_page_stands_alone_and_escapes_the_source(page):
     assert "http" not in text
     tabs = re.findall(r'role="tab" [^>]*>([^<]*)<', text)
     assert tabs[0] == "graph" and tabs[-3:] == ["schedule", "LLVM", "assembly"]
-    assert {"capture", "simplify", "kernels", "guards", "facts", "shapes"} <= set(tabs)
+    assert {"capture", "simplify", "kernels", "guards", "facts", "shapes", "nodes"} <= set(tabs)
 
 
 def test_names_are_escaped():
@@ -78,7 +78,7 @@ def test_choosing_a_line_lights_what_came_of_it(page, tmp_path):
     document = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
     seen = json.loads(html.unescape(re.search("<title>(.*?)</title>", document, re.DOTALL)[1]))
     assert "kernel 1" in seen["graph"] and "print" not in seen["graph"]
-    for stage in ("capture", "schedule", "LLVM", "assembly"):
+    for stage in ("nodes", "capture", "schedule", "LLVM", "assembly"):
         assert "sqrt" in seen[stage] and "12345" not in seen[stage], stage
     assert "print(" in seen["source"] and "np.sqrt" not in seen["source"]
     assert (seen["injected"], seen["fetched"]) == (0, 0)

@@ -73,6 +73,19 @@ def test_text_is_not_read_as_markup(report, capsys):
         assert part in shown
 
 
+def test_nodes_are_shown_beside_their_ir(capsys):
+    report = pijit.explain(lambda x: -x * x.ndim, np.ones(3))
+    assert [(row.text.split("  ")[0], len(row.ir)) for row in report.nodes] == [
+        ("v0 = LOAD_LOCAL x()", 0),
+        ("v1 = APPLY neg(v0)", 1),
+        ("v2 = LOAD_ATTRIBUTE ndim(v0)", 0),
+        ("v3 = APPLY mul(v1, v2)", 1),
+    ]
+    report.show(nodes=True)
+    [line] = [line for line in capsys.readouterr().out.splitlines() if "APPLY neg" in line]
+    assert "shape=(3,) dtype=float64" in line and "= negative %0" in line
+
+
 def test_a_function_that_compiles_whole_has_no_breaks():
     report = pijit.explain(lambda x, y: (x * y + 1).sum(), np.ones(5), np.ones(5))
     assert (report.breaks, report.side_exits, len(report.kernels)) == ([], [], 1)
