@@ -41,6 +41,11 @@ def is_mutable_class(cls: type) -> bool:
     return bool(cls.__flags__ & _HEAP_TYPE) and not cls.__flags__ & _IMMUTABLE_TYPE
 
 
+def redefines_class_equality(cls: type) -> bool:
+    """Capture compares classes with `==`, so it can take nothing for granted of such a class."""
+    return class_lookup(type(cls), "__eq__") is not object.__eq__
+
+
 def has_dict(cls: type) -> bool:
     return cls.__dictoffset__ != 0
 
@@ -93,6 +98,8 @@ def _is_bound_to_mortal(method: Any) -> bool:
 def is_known_by_identity(value: Any) -> bool:
     """Whether a guard asks for this very object. Any other may be replaced by a similar one."""
     cls = type(value)
+    if redefines_class_equality(cls):
+        return False
     if value is None or value is ... or value is NotImplemented or value is os.environ:
         return True
     if cls is types.FunctionType:

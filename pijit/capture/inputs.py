@@ -16,6 +16,7 @@ from pijit.capture.classes import (
     class_lookup,
     is_known_by_identity,
     is_plain_tuple,
+    redefines_class_equality,
 )
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.feedback import SMALL_SIZE, Feedback
@@ -178,8 +179,7 @@ class Inputs:
         if cls is np.ndarray and is_native(example.dtype) and example.flags.aligned:
             return self._array(source, stable)
         self.guards.has_class(register, cls, stable)
-        if class_lookup(type(cls), "__eq__") is not object.__eq__:
-            # Capture compares classes with `==`, which this metaclass has redefined.
+        if redefines_class_equality(cls):
             return ObjectNode(self._input(source, OBJECT, stable))
         if cls is np.ndarray:
             self.guards.foreign_array(register, example.dtype, stable)

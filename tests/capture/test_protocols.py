@@ -398,6 +398,9 @@ class Sized(metaclass=Agreeable):
     def __len__(self):
         return 7
 
+    def __call__(self):
+        return 8
+
 
 def test_objects_may_disguise_themselves():
     proxy = weakref.proxy(target := Willing())
@@ -405,6 +408,7 @@ def test_objects_may_disguise_themselves():
     assert pijit.jit(lambda value: value.__class__)(Liar()) is int
     assert pijit.jit(lambda value: isinstance(value, type(target)))(proxy)
     assert pijit.jit(lambda value: len(value))(Sized()) == 7
+    assert pijit.jit(lambda value: value())(Sized()) == 8
 
 
 def test_a_constant_is_shown_by_the_print_options_of_the_call():
