@@ -20,15 +20,10 @@ from pijit.autodiff.calls import (
     number_boxed_by,
     prefix_of,
 )
-from pijit.autodiff.families import (
-    Families,
-    field_types,
-    is_container,
-    item_of,
-    root_of,
-)
+from pijit.autodiff.families import Families, field_types, is_container, item_of, root_of
 from pijit.autodiff.listed import listed_call
-from pijit.autodiff.regions import Region, may_follow, passed_along, reach
+from pijit.autodiff.regions import Region, may_follow
+from pijit.ir.dominance import reach
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.matching import made_by
 from pijit.ir.ops.derivatives import custom_parts
@@ -174,7 +169,7 @@ class Activity:
     def _links(self) -> Iterator[tuple[Node, Node]]:
         for block in self._region.blocks:
             for edge in self._region.edges(block):
-                pairs = [(a, p) for a, p in passed_along(edge) if _carries(a)]
+                pairs = [(a, p) for a, p in edge.bindings() if _carries(a)]
                 yield from ((self._node(a), self._node(p)) for a, p in pairs)
             for op in block.ops:
                 if stores_record(op) or loads_record(op):

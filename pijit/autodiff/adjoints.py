@@ -12,7 +12,8 @@ from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
 
-from pijit.autodiff.families import Lifetimes, is_view, root_of
+from pijit.autodiff.families import is_view, root_of
+from pijit.autodiff.stability import Lifetimes
 from pijit.autodiff.tape import Recall
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.ops import OPS, Effect

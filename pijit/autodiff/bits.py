@@ -14,7 +14,8 @@ from pijit.autodiff.activity import Activity, heap_place
 from pijit.autodiff.calls import callee_of, describe, is_opaque, moves
 from pijit.autodiff.families import item_of
 from pijit.autodiff.reachability import package_of, words
-from pijit.autodiff.regions import Region, passed_along, reach
+from pijit.autodiff.regions import Region
+from pijit.ir.dominance import reach
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.ops import OPS
 from pijit.ir.terms import is_inexact, refusal
@@ -72,7 +73,7 @@ def _links(region: Region, activity: Activity) -> Iterator[tuple[Hashable, Hasha
     node = activity.families.of
     for block in region.blocks:
         for edge in region.edges(block):
-            yield from ((node(a), node(p)) for a, p in passed_along(edge) if _may_spell(a))
+            yield from ((node(a), node(p)) for a, p in edge.bindings() if _may_spell(a))
         for op in block.ops:
             sources: list[Hashable] = [node(v) for v in _data_of(op) if _may_spell(v)]
             targets: list[Hashable] = [node(v) for v in op.results]

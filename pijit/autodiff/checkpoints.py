@@ -10,20 +10,20 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from pijit.autodiff.families import Lifetimes, is_container, is_view, root_of
+from pijit.autodiff.families import is_container, is_view, root_of
 from pijit.autodiff.forward import record_of
 from pijit.autodiff.lending import lenders
-from pijit.autodiff.regions import defined_in, passed_along
+from pijit.autodiff.stability import Lifetimes
 from pijit.autodiff.tape import Recall, Tape, repeat_op
 from pijit.ir.builder import constant
 from pijit.ir.dominance import Loop
 from pijit.ir.edit import make
 from pijit.ir.graph import Block, Const, Edge, Op, Value
+from pijit.ir.induction import induction_of
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.terms import Emitter, Term, is_array
 from pijit.ir.traits import writes_elements
 from pijit.ir.types import INT, Array, List
-from pijit.passes.counters import counter_of, turns
 
 SEGMENT_BYTES = 1 << 24
 _MOST_UNCUT_SEGMENTS = 8
@@ -50,8 +50,8 @@ def checkpoint(recall: Recall, lifetimes: Lifetimes, loop: Loop, turn_end: Block
         for tape in tapes
         for value in tape.values
     )
-    counter = counter_of(loop)
-    count = turns(counter) if counter else None
+    induction = induction_of(loop)
+    count = induction.trip_count if induction else None
     if per_turn < min(_LEAST_BYTES_PER_TURN, SEGMENT_BYTES):
         return
     if count is not None and count * per_turn <= _MOST_UNCUT_SEGMENTS * SEGMENT_BYTES:
@@ -84,7 +84,7 @@ class _Replay:
         self.ops: set[Op] = set()
         self.values: dict[Value, None] = {}
         self._slice()
-        inside = {value for block in loop.blocks for value in defined_in(block)}
+        inside = {value for block in loop.blocks for value in block.definitions()}
         self.older = [value for value in self.values if value not in inside]
         roots = dict.fromkeys(source for value in self.older for source in _sources(value))
         self.carried = [value for value in loop.header.parameters if value in self.values]
@@ -107,7 +107,7 @@ class _Replay:
         members = set(ops)
         sources: dict[Value, list[Value]] = {}
         for edge in (edge for block in loop.blocks for edge in block.edges if edge.target in loop):
-            for argument, parameter in passed_along(edge):
+            for argument, parameter in edge.bindings():
                 sources.setdefault(parameter, []).append(argument)
         writes: dict[object, list[Op]] = {}
         for op in (op for op in ops if writes_elements(op)):
@@ -208,7 +208,7 @@ class _Replay:
             return repeat_op(emitter, value.op, [*map(older, value.op.operands)])[0]
 
         def onward(edge: Edge) -> Edge:
-            passed = [values.get(a, a) for a, p in passed_along(edge) if p in self.values]
+            passed = [values.get(a, a) for a, p in edge.bindings() if p in self.values]
             return Edge(copies[edge.target], tuple(passed))
 
         values |= {value: older(value) for value in self.older}

@@ -9,7 +9,7 @@ from pijit.autodiff.activity import Activity
 from pijit.autodiff.environments import convert_environments
 from pijit.autodiff.forward import Linearizer
 from pijit.autodiff.preparation import prepare
-from pijit.autodiff.regions import CLOSINGS, Region, blocks_between, element_count
+from pijit.autodiff.regions import CLOSINGS, Region, element_count
 from pijit.autodiff.retreats import plan_retreats
 from pijit.autodiff.reverse import Backward, transpose
 from pijit.autodiff.singularities import Singularities, are_finite, refuse_nan
@@ -125,7 +125,7 @@ def _innermost(graph: Graph) -> list[Op]:
     for opening in openings:
         closings = _using(graph, opening.result, CLOSINGS)
         inside: list[Op] = []
-        for block in blocks_between(flow, homes[opening], [homes[op] for op in closings]):
+        for block in flow.between(homes[opening], [homes[op] for op in closings]):
             start = block.ops.index(opening) + 1 if opening in block.ops else 0
             stop = next((n for n, op in enumerate(block.ops) if op in closings), None)
             inside += block.ops[start:stop]

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 
-from pijit.autodiff.regions import passed_along
-from pijit.ir.graph import Block, Edge, Op, Value
+from pijit.ir.graph import Block, Op, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.terms import is_array
 from pijit.ir.traits import loads_record, stores_record, writes_elements
@@ -51,7 +50,7 @@ class Families:
         self._fields: dict[Hashable, dict[int, Hashable]] = {}
         members = set(blocks)
         edges = [edge for block in blocks for edge in block.edges if edge.target in members]
-        for argument, parameter in (pair for edge in edges for pair in passed_along(edge)):
+        for argument, parameter in (pair for edge in edges for pair in edge.bindings()):
             if not isinstance(parameter.type, Scalar):
                 self._unite(self.of(argument), self.of(parameter))
         ops = [op for block in blocks for op in block.ops]
@@ -86,72 +85,3 @@ class Families:
             # Containers that may be one may hold the same things.
             for position, field in self._fields.pop(second, {}).items():
                 self._unite(self.field_of(self._find(first), position), self._find(field))
-
-
-class Lifetimes:
-    """Says whether an array will be written again, and which families are `shared`.
-
-    In a family that is not shared, an array that is written has one name at a time: it changes
-    name on an edge only as the old one dies. Each root can then be treated as a value of its own.
-    """
-
-    def __init__(self, blocks: Sequence[Block]) -> None:
-        self.families = Families(blocks)
-        self.shared: set[Hashable] = set()
-        self._members = set(blocks)
-        self._live: dict[Block, set[Value]] = {block: set() for block in blocks}
-        self._doomed: dict[Block, set[Value]] = {block: set() for block in blocks}
-        self._doomed_after: dict[Op, frozenset[Value]] = {}
-        while self.families.written and any([*map(self._update, reversed(blocks))]):
-            pass
-        for block in blocks if self.families.written else ():
-            self.shared.update(map(self.families.of, self._unsafe_aliases(block)))
-
-    def is_written_after(self, op: Op, array: Value) -> bool:
-        if not self.families.is_written(array):
-            return False
-        return self.families.of(array) in self.shared or root_of(array) in self._doomed_after[op]
-
-    def is_shared(self, value: Value) -> bool:
-        return is_array(value) and self.families.of(value) in self.shared
-
-    def _edges(self, block: Block) -> list[Edge]:
-        return [edge for edge in block.edges if edge.target in self._members]
-
-    def _tracked(self, values: Sequence[Value]) -> list[Value]:
-        return [root_of(value) for value in values if self.families.is_written(value)]
-
-    def _update(self, block: Block) -> bool:
-        """Find the roots that may be read, and those that may be written, from a block's start."""
-        live: set[Value] = set()
-        doomed: frozenset[Value] = frozenset()
-        for edge in self._edges(block):
-            ahead = self._doomed[edge.target]
-            live |= self._live[edge.target].difference(edge.target.parameters)
-            live.update(self._tracked(edge.arguments))
-            doomed |= ahead.difference(edge.target.parameters)
-            doomed |= {root_of(value) for value, name in passed_along(edge) if name in ahead}
-        for op in reversed(block.ops):
-            self._doomed_after[op] = doomed
-            live.difference_update(op.results)
-            live.update(self._tracked(op.operands))
-            if writes_elements(op):
-                doomed |= {root_of(op.operands[0])}
-            elif not doomed.isdisjoint(op.results):
-                doomed = doomed.difference(op.results)
-        changed = live != self._live[block] or doomed != self._doomed[block]
-        self._live[block], self._doomed[block] = live, set(doomed)
-        return changed
-
-    def _unsafe_aliases(self, block: Block) -> Iterator[Value]:
-        """The arrays that get a second name here, and are later written by either."""
-        for op in block.ops:
-            yield from self._doomed_after[op].intersection(self._tracked(item_of(op)))
-        for edge in self._edges(block):
-            doomed, names = self._doomed[edge.target], edge.target.parameters
-            kept, passed = self._live[edge.target].difference(names), self._tracked(edge.arguments)
-            for argument, name in passed_along(edge):
-                root = root_of(argument)
-                has_two_names = root in kept or passed.count(root) > 1
-                if has_two_names and (name in doomed or (root in kept and root in doomed)):
-                    yield root

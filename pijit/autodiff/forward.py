@@ -13,12 +13,7 @@ from typing import Any
 from pijit.autodiff.activity import Activity, is_from_heap, is_step
 from pijit.autodiff.calls import describe, moves, number_boxed_by
 from pijit.autodiff.curvature import Curvature
-from pijit.autodiff.families import (
-    field_types,
-    is_container,
-    is_view,
-    item_of,
-)
+from pijit.autodiff.families import field_types, is_container, is_view, item_of
 from pijit.autodiff.listed import listed_call, tangent_of
 from pijit.autodiff.maps import LinearMap
 from pijit.autodiff.regions import Region

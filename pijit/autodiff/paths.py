@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pijit.autodiff.regions import Region, blocks_between, reach
+from pijit.autodiff.regions import Region
 from pijit.ir.builder import constant
-from pijit.ir.dominance import Loop
+from pijit.ir.dominance import Loop, reach
 from pijit.ir.edit import emit_before, funnel, split_edge
 from pijit.ir.graph import Block, Value
+from pijit.ir.induction import step_of
 from pijit.ir.types import BOOL, INT
-from pijit.passes.counters import step_of
 
 
 @dataclass(frozen=True)
-class Induction:
+class Progression:
     """An integer that is `start + turn * step` in each turn of the loop with this header."""
 
     header: Block
@@ -41,10 +41,10 @@ class Paths:
         self.loops = self._loops()
         self.loop_of = {block: loop for loop in reversed(self.loops) for block in loop.blocks}
         self.tangled = self._find_tangled()
-        self.inductions = {
-            parameter: Induction(loop.header, loop.entries[0].edge.arguments[n], steps[parameter])
+        self.progressions = {
+            parameter: Progression(loop.header, loop.start_of(parameter), steps[parameter])
             for loop in self.loops
-            for n, parameter in enumerate(loop.header.parameters)
+            for parameter in loop.header.parameters
             if parameter in steps
         }
         self.turns = {loop.header: self._count_turns(loop) for loop in self.loops}
@@ -73,7 +73,7 @@ class Paths:
                     target, source
                 ):
                     ahead = reach([target], lambda block: [e.target for e in region.edges(block)])
-                    found |= ahead.intersection(blocks_between(flow, region.first, [source]))
+                    found |= ahead.intersection(flow.between(region.first, [source]))
         return found
 
     def _shape_loops(self) -> None:
@@ -93,7 +93,7 @@ class Paths:
         loop.entries[0].edge.arguments += (constant(0),)
         latch, edge = loop.back_edges[0]
         edge.arguments += (emit_before(latch, latch.terminator)("add", turn, constant(1)),)
-        self.inductions[turn] = Induction(loop.header, constant(0), 1)
+        self.progressions[turn] = Progression(loop.header, constant(0), 1)
         return turn
 
     def _number_ways(self, block: Block) -> Value:

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import TypeVar
 
 from pijit.errors import Location
 from pijit.ir.builder import constant
 from pijit.ir.dominance import ControlFlow
+from pijit.ir.dominance import reach as reach
 from pijit.ir.edit import block_of as block_of
 from pijit.ir.edit import insert_after
 from pijit.ir.edit import split_before as split_before
 from pijit.ir.graph import Block, Const, Edge, Graph, Op, Value
 from pijit.ir.terms import Emitter, Term
-
-Node = TypeVar("Node")
 
 CLOSINGS = ("derived", "push")
 
@@ -33,21 +31,6 @@ def element_count(emitter: Emitter, sizes: Iterable[Value]) -> Term:
     return count
 
 
-def reach(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
-    found, pending = set[Node](), list(starts)
-    while pending:
-        if (node := pending.pop()) not in found:
-            found.add(node)
-            pending += neighbours(node)
-    return found
-
-
-def blocks_between(flow: ControlFlow, first: Block, lasts: Iterable[Block]) -> list[Block]:
-    """The blocks on the paths from one block to others that it dominates, in reverse postorder."""
-    found = reach([first, *lasts], lambda block: [] if block is first else flow.predecessors(block))
-    return sorted(found, key=flow.number.__getitem__)
-
-
 def _ordered_by(
     blocks: Sequence[Block],
     is_marked: Callable[[Op], bool],
@@ -55,17 +38,14 @@ def _ordered_by(
     step: int,
 ) -> Callable[[Op], bool]:
     members, found = set(blocks), set[Op]()
-    pending: list[Block] = []
+    starts: list[Block] = []
     for block in blocks:
         ops = block.ops[::step]
         if (first := next((n for n, op in enumerate(ops) if is_marked(op)), None)) is not None:
             found.update(ops[first + 1 :])
-            pending += neighbours(block)
-    while pending:
-        if (block := pending.pop()) in members:
-            members.remove(block)
-            found.update(block.ops)
-            pending += neighbours(block)
+            starts += neighbours(block)
+    for block in reach(starts, lambda b: neighbours(b) if b in members else ()) & members:
+        found.update(block.ops)
     return found.__contains__
 
 
@@ -96,7 +76,7 @@ class Region:
     def refresh(self) -> None:
         """Take note of new blocks and edges."""
         self.flow = ControlFlow(self.graph)
-        self.blocks = blocks_between(self.flow, self.first, [self.last])
+        self.blocks = self.flow.between(self.first, [self.last])
         self.members = set(self.blocks)
 
     @property
@@ -107,7 +87,7 @@ class Region:
             opening = closing.operands[0].op
             if opening in homes and opening is not self.opening:
                 first, last = homes[opening], homes[closing]
-                if self.last in blocks_between(self.flow, first, [last]):
+                if self.last in self.flow.between(first, [last]):
                     return True
         return False
 
@@ -130,7 +110,7 @@ class Region:
         return [] if block is self.last else [e for e in block.edges if e.target in self.members]
 
     def homes(self) -> dict[Value, Block]:
-        return {value: block for block in self.blocks for value in defined_in(block)}
+        return {value: block for block in self.blocks for value in block.definitions()}
 
     def outside_values(self) -> list[Value]:
         """The older values whose contents the region uses, other than through `watch`."""
@@ -147,17 +127,6 @@ class Region:
     def watches(self) -> list[Op]:
         token = self.opening.result
         return [op for op in self.ops() if op.name == "watch" and op.operands[1] is token]
-
-
-def defined_in(block: Block) -> Iterator[Value]:
-    yield from block.parameters
-    for op in block.ops:
-        yield from op.results
-
-
-def passed_along(edge: Edge) -> Iterator[tuple[Value, Value]]:
-    """Each argument with its parameter."""
-    return zip(edge.arguments, edge.target.parameters, strict=True)
 
 
 class Variables:

@@ -15,7 +15,7 @@ from pijit.autodiff.checkpoints import checkpoint
 from pijit.autodiff.families import is_view, item_of, root_of
 from pijit.autodiff.forward import Linearizer
 from pijit.autodiff.paths import Paths
-from pijit.autodiff.regions import Region, passed_along
+from pijit.autodiff.regions import Region
 from pijit.autodiff.singularities import Singularities, are_finite, is_product, refuse_nan
 from pijit.autodiff.slots import Slots
 from pijit.autodiff.stability import Stability
@@ -131,7 +131,7 @@ class _Reverser:
                 live: set[Value] = set()
                 for edge in region.edges(block):
                     live |= before[edge.target]
-                    live.update(root_of(a) for a, p in passed_along(edge) if self._is_carried(p))
+                    live.update(root_of(a) for a, p in edge.bindings() if self._is_carried(p))
                 after[block] = set(filter(self._is_carried, live))
                 for op in (op for op in block.ops if op in self.forward.linear_ops):
                     live.update(map(root_of, op.operands))
@@ -235,7 +235,7 @@ class _Reverser:
     def _reverse_edge(self, arrival: Incoming, adjoints: Adjoints) -> None:
         (source, edge), emitter, recall = arrival, self.emitter, self.recall
         recall.enter(source)
-        carried = [(a, p) for a, p in passed_along(edge) if self._is_carried(p)]
+        carried = [(a, p) for a, p in edge.bindings() if self._is_carried(p)]
         for argument, g in [(a, adjoints.take(p)) for a, p in carried]:
             adjoints.add(argument, g)
         adjoints.next_op()

@@ -11,13 +11,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from pijit.autodiff.adjoints import Adjoints
-from pijit.autodiff.families import (
-    Lifetimes,
-    field_types,
-    is_container,
-    item_of,
-)
+from pijit.autodiff.families import field_types, is_container, item_of
 from pijit.autodiff.forward import Linearizer, container_of, record_of
+from pijit.autodiff.stability import Lifetimes
 from pijit.ir.builder import constant
 from pijit.ir.edit import make
 from pijit.ir.graph import Op, Value

@@ -5,12 +5,82 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 
 from pijit.autodiff.calls import is_opaque
-from pijit.autodiff.families import Families, Lifetimes, item_of, root_of
+from pijit.autodiff.families import Families, item_of, root_of
 from pijit.autodiff.lending import boxed_arrays, lenders
-from pijit.autodiff.regions import Region, blocks_between, may_precede
-from pijit.ir.graph import Op, Value
+from pijit.autodiff.regions import Region, may_precede
+from pijit.ir.graph import Block, Edge, Op, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.terms import is_array
+from pijit.ir.traits import writes_elements
+
+
+class Lifetimes:
+    """Says whether an array will be written again, and which families are `shared`.
+
+    In a family that is not shared, an array that is written has one name at a time: it changes
+    name on an edge only as the old one dies. Each root can then be treated as a value of its own.
+    """
+
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self.families = Families(blocks)
+        self.shared: set[Hashable] = set()
+        self._members = set(blocks)
+        self._live: dict[Block, set[Value]] = {block: set() for block in blocks}
+        self._doomed: dict[Block, set[Value]] = {block: set() for block in blocks}
+        self._doomed_after: dict[Op, frozenset[Value]] = {}
+        while self.families.written and any([*map(self._update, reversed(blocks))]):
+            pass
+        for block in blocks if self.families.written else ():
+            self.shared.update(map(self.families.of, self._unsafe_aliases(block)))
+
+    def is_written_after(self, op: Op, array: Value) -> bool:
+        if not self.families.is_written(array):
+            return False
+        return self.families.of(array) in self.shared or root_of(array) in self._doomed_after[op]
+
+    def is_shared(self, value: Value) -> bool:
+        return is_array(value) and self.families.of(value) in self.shared
+
+    def _edges(self, block: Block) -> list[Edge]:
+        return [edge for edge in block.edges if edge.target in self._members]
+
+    def _tracked(self, values: Sequence[Value]) -> list[Value]:
+        return [root_of(value) for value in values if self.families.is_written(value)]
+
+    def _update(self, block: Block) -> bool:
+        """Find the roots that may be read, and those that may be written, from a block's start."""
+        live: set[Value] = set()
+        doomed: frozenset[Value] = frozenset()
+        for edge in self._edges(block):
+            ahead = self._doomed[edge.target]
+            live |= self._live[edge.target].difference(edge.target.parameters)
+            live.update(self._tracked(edge.arguments))
+            doomed |= ahead.difference(edge.target.parameters)
+            doomed |= {root_of(value) for value, name in edge.bindings() if name in ahead}
+        for op in reversed(block.ops):
+            self._doomed_after[op] = doomed
+            live.difference_update(op.results)
+            live.update(self._tracked(op.operands))
+            if writes_elements(op):
+                doomed |= {root_of(op.operands[0])}
+            elif not doomed.isdisjoint(op.results):
+                doomed = doomed.difference(op.results)
+        changed = live != self._live[block] or doomed != self._doomed[block]
+        self._live[block], self._doomed[block] = live, set(doomed)
+        return changed
+
+    def _unsafe_aliases(self, block: Block) -> Iterator[Value]:
+        """The arrays that get a second name here, and are later written by either."""
+        for op in block.ops:
+            yield from self._doomed_after[op].intersection(self._tracked(item_of(op)))
+        for edge in self._edges(block):
+            doomed, names = self._doomed[edge.target], edge.target.parameters
+            kept, passed = self._live[edge.target].difference(names), self._tracked(edge.arguments)
+            for argument, name in edge.bindings():
+                root = root_of(argument)
+                has_two_names = root in kept or passed.count(root) > 1
+                if has_two_names and (name in doomed or (root in kept and root in doomed)):
+                    yield root
 
 
 class Stability:
@@ -18,7 +88,7 @@ class Stability:
 
     def __init__(self, region: Region, users: Sequence[Op]) -> None:
         ends = [block for block in region.flow.blocks if block.ops[0] in users]
-        blocks = blocks_between(region.flow, region.first, ends)
+        blocks = region.flow.between(region.first, ends)
         self.lifetimes = Lifetimes(blocks)
         families, ops = self.lifetimes.families, [op for block in blocks for op in block.ops]
         made = {value for op in ops if Effect.FRESH in OPS[op.name].effect for value in op.results}

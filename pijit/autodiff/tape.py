@@ -157,8 +157,8 @@ class Recall:
         return None if is_last else keeper
 
     def _is_counted(self, value: Value) -> bool:
-        induction = self.paths.inductions.get(value)
-        return induction is not None and self._block in self.paths.loop_of[induction.header]
+        progression = self.paths.progressions.get(value)
+        return progression is not None and self._block in self.paths.loop_of[progression.header]
 
     def _is_repeatable(self, value: Value) -> bool:
         op = value.op
@@ -182,7 +182,7 @@ class Recall:
         if keeper is None:
             return frozenset()
         if self._is_counted(value):
-            return self._to_store(self.paths.inductions[value].start, depth + 1)
+            return self._to_store(self.paths.progressions[value].start, depth + 1)
         tape = self.tapes.get((keeper, is_array(value)))
         if tape and value in tape.values:
             return frozenset()
@@ -199,11 +199,11 @@ class Recall:
         if keeper is None:
             return self.residual(value)
         if self._is_counted(value):
-            induction = self.paths.inductions[value]
-            variable = self.paths.turns[induction.header]
+            progression = self.paths.progressions[value]
+            variable = self.paths.turns[progression.header]
             if value is variable:
                 return self.variables.read(emitter.block, variable)
-            return (self(induction.start) + self(variable) * induction.step).value
+            return (self(progression.start) + self(variable) * progression.step).value
         tape = self.tapes.get((keeper, is_array(value)))
         if not (tape and value in tape.values) and value not in self._to_store(value):
             assert value.op

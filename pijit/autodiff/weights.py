@@ -12,7 +12,7 @@ from pijit.autodiff.activity import is_from_heap
 from pijit.autodiff.calls import sparse_use
 from pijit.autodiff.forward import record_of
 from pijit.autodiff.objects import assumed, may_be
-from pijit.autodiff.regions import after, blocks_between
+from pijit.autodiff.regions import after
 from pijit.ir.builder import constant
 from pijit.ir.dominance import ControlFlow
 from pijit.ir.edit import block_of, insert_after, make, remove
@@ -66,7 +66,7 @@ def _extent(graph: Graph, opening: Op) -> tuple[list[Op], list[Edge]]:
     ]
     first, lasts = block_of(graph, opening), [block_of(graph, op) for op in closings]
     ops, edges = list[Op](), list[Edge]()
-    for block in blocks_between(ControlFlow(graph), first, lasts):
+    for block in ControlFlow(graph).between(first, lasts):
         start = block.ops.index(opening) if block is first else 0
         stop = next((n + 1 for n, op in enumerate(block.ops) if op in closings), None)
         ops += block.ops[start:stop]

@@ -9,9 +9,10 @@ that one writes meet the places that the other reads or writes.
 from __future__ import annotations
 
 import enum
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
-from pijit.ir.graph import Block, Const, Graph, Op, Value
+from pijit.ir.dominance import reach
+from pijit.ir.graph import Block, Const, Graph, Op, Value, arguments_in
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import HEAP, Place
 from pijit.ir.traits import effect_bits, is_fresh, slot_stored
@@ -65,10 +66,9 @@ class Aliases:
     def _follow_edges(self, blocks: Sequence[Block]) -> None:
         flows = [
             (parameter, viewed(argument))
-            for block in blocks
-            for edge in block.edges
-            for parameter, argument in zip(edge.target.parameters, edge.arguments, strict=True)
+            for parameter, arguments in arguments_in(blocks).items()
             if has_contents(parameter)
+            for argument in arguments
         ]
         self._roots.update((parameter, frozenset()) for parameter, _ in flows)
         changed = True
@@ -95,6 +95,17 @@ class Aliases:
 
     def may_alias(self, a: Value, b: Value) -> bool:
         return not self.places(a).isdisjoint(self.places(b))
+
+    def may_alias_in_scope(self, a: Value, b: Value, birth: Callable[[Value], int | None]) -> bool:
+        """Sharper, for two values that are in scope at once: a new array is none of the older ones,
+        not even what the same op made in an earlier iteration. `birth` orders the definitions."""
+        if not self.may_alias(a, b):
+            return False
+        first, second = viewed(a), viewed(b)
+        first_birth, second_birth = birth(first), birth(second)
+        if first_birth is None or second_birth is None or first_birth == second_birth:
+            return True
+        return not is_fresh(first.op if first_birth > second_birth else second.op)
 
     def is_visible(self, value: Value) -> bool:
         """Whether Python, and so another thread, may have it while the graph runs."""
@@ -150,9 +161,5 @@ def given_away(op: Op) -> list[Value]:
 
 def sources_of(value: Value, arguments: Mapping[Value, Sequence[Value]]) -> set[Value]:
     """The values that this one may be or may view, given the arguments of each block parameter."""
-    seen, waiting = set(), [value]
-    while waiting:
-        if (value := viewed(waiting.pop())) not in seen:
-            seen.add(value)
-            waiting += arguments.get(value, ())
-    return {value for value in seen if value not in arguments}
+    found = reach([viewed(value)], lambda each: map(viewed, arguments.get(each, ())))
+    return {each for each in found if each not in arguments}

@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from pijit.ir.graph import Block, Edge, Graph, Value
+
+Node = TypeVar("Node")
+
+
+def reach(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    """The starts, and all that can be reached from them."""
+    found, pending = set[Node](), list(starts)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += neighbours(node)
+    return found
 
 
 class Incoming(NamedTuple):
@@ -23,7 +35,7 @@ class Loop:
     entries: list[Incoming]
     back_edges: list[Incoming]
     members: set[Block]
-    blocks: list[Block] = field(default_factory=list)
+    blocks: list[Block]
     parent: Loop | None = None
     children: list[Loop] = field(default_factory=list)
 
@@ -40,6 +52,23 @@ class Loop:
         """The one block that enters the loop, if it does nothing else."""
         source = self.entries[0].source
         return source if len(self.entries) == 1 == len(source.edges) else None
+
+    @property
+    def has_one_exit(self) -> bool:
+        """Whether only the header's test ends the loop, short of a deoptimisation."""
+        return all(
+            source is self.header or edge.target.terminator.name == "leave"
+            for source, edge in self.exits
+        )
+
+    def start_of(self, parameter: Value) -> Value:
+        """What the first entry passes for a parameter of the header."""
+        return self.entries[0].edge.arguments[self.header.parameters.index(parameter)]
+
+    def next_of(self, parameter: Value) -> list[Value]:
+        """What each back edge passes for a parameter of the header."""
+        position = self.header.parameters.index(parameter)
+        return [edge.arguments[position] for _, edge in self.back_edges]
 
 
 class ControlFlow:
@@ -113,6 +142,14 @@ class ControlFlow:
         entered, left = self._spans
         return entered[a] <= entered[b] < left[a]
 
+    def between(self, first: Block, lasts: Iterable[Block]) -> list[Block]:
+        """The blocks on the paths from one to others that it dominates, in reverse postorder."""
+        found = reach([first, *lasts], lambda b: [] if b is first else self.predecessors(b))
+        return sorted(found, key=self.number.__getitem__)
+
+    def runs_every_iteration(self, loop: Loop, block: Block) -> bool:
+        return all(self.dominates(block, latch) for latch, _ in loop.back_edges)
+
     @cached_property
     def loops(self) -> list[Loop]:
         """The natural loops, inner before outer. An irreducible cycle is not one."""
@@ -122,14 +159,10 @@ class ControlFlow:
             back = [w for w in ways if self._retreats(w) and self.dominates(header, w.source)]
             if not back:
                 continue
-            members, pending = {header}, [way.source for way in back]
-            while pending:
-                if (block := pending.pop()) not in members:
-                    members.add(block)
-                    pending.extend(self.predecessors(block))
-            loop = Loop(header, [w for w in ways if w.source not in members], back, members)
-            loop.blocks = sorted(members, key=self.number.__getitem__)
-            loops.append(loop)
+            blocks = self.between(header, [way.source for way in back])
+            members = set(blocks)
+            entries = [way for way in ways if way.source not in members]
+            loops.append(Loop(header, entries, back, members, blocks))
         innermost: dict[Block, Loop] = {}
         for loop in reversed(loops):
             if parent := innermost.get(loop.header):
@@ -154,14 +187,7 @@ class ControlFlow:
 
     def homes(self) -> dict[Value, Block]:
         """The block that defines each value. Constants have none."""
-        homes: dict[Value, Block] = {}
-        for block in self.blocks:
-            for parameter in block.parameters:
-                homes[parameter] = block
-            for op in block.ops:
-                for result in op.results:
-                    homes[result] = block
-        return homes
+        return {value: block for block in self.blocks for value in block.definitions()}
 
 
 def control_flow(graph: Graph) -> ControlFlow:

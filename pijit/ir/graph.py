@@ -6,7 +6,7 @@ pass can see what may move. Native code has no exceptions: an op that can fail c
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -92,10 +92,14 @@ class Op:
 
 @dataclass(eq=False)
 class Edge:
-    """A way into a block. Each argument's type `fits` its parameter's."""
+    """An edge of the control-flow graph. Each argument's type `fits` its parameter's."""
 
     target: Block
     arguments: tuple[Value, ...] = ()
+
+    def bindings(self) -> Iterator[tuple[Value, Value]]:
+        """Each argument with its parameter."""
+        return zip(self.arguments, self.target.parameters, strict=True)
 
 
 @dataclass(eq=False)
@@ -113,6 +117,19 @@ class Block:
     @property
     def successors(self) -> list[Block]:
         return [edge.target for edge in self.edges]
+
+    def definitions(self) -> list[Value]:
+        return [*self.parameters, *[value for op in self.ops for value in op.results]]
+
+
+def arguments_in(blocks: Iterable[Block]) -> dict[Value, list[Value]]:
+    """For each block parameter, what the edges out of these blocks pass for it."""
+    found: dict[Value, list[Value]] = {}
+    for block in blocks:
+        for edge in block.edges:
+            for argument, parameter in edge.bindings():
+                found.setdefault(parameter, []).append(argument)
+    return found
 
 
 @dataclass(eq=False)
@@ -164,12 +181,7 @@ class Graph:
             yield from block.ops
 
     def arguments(self) -> dict[Value, list[Value]]:
-        """For each parameter but the graph's inputs, what the edges into its block pass for it."""
-        found: dict[Value, list[Value]] = {}
-        for edge in (edge for block in self.blocks() for edge in block.edges):
-            for parameter, argument in zip(edge.target.parameters, edge.arguments, strict=True):
-                found.setdefault(parameter, []).append(argument)
-        return found
+        return arguments_in(self.blocks())
 
     def replace(self, mapping: Mapping[Value, Value]) -> None:
         """Rewrite every use of each key, following chains, snapshots included."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 from pijit.ir.graph import Block, Op, Value
 from pijit.ir.ops import OPS, Effect
@@ -80,6 +81,10 @@ def holds_operands(op: Op) -> bool:
 def uses(op: Op) -> tuple[Value, ...]:
     """The op's operands and the values of its snapshot."""
     return op.operands + op.exit.snapshot.values if op.exit else op.operands
+
+
+def use_counts(blocks: Iterable[Block]) -> Counter[Value]:
+    return Counter(value for block in blocks for value in uses_in(block))
 
 
 def uses_in(block: Block) -> Iterator[Value]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,25 @@ def is_native(dtype: DType) -> bool:
     """Whether IR values may have this dtype. `longlong` equals `int64` but is another class."""
     known = DTYPES.get(dtype.name)
     return known is not None and known.num == dtype.num and dtype.isnative and not dtype.metadata
+
+
+@functools.cache
+def limits_of(dtype: DType) -> tuple[int, int]:
+    return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+def identity(kind: str, dtype: DType) -> Any:
+    """The value that changes nothing when the ufunc combines it with another."""
+    if kind == "add":
+        return -np.zeros((), dtype)[()] if dtype.kind in "fc" else dtype.type(0)
+    if kind not in ("maximum", "minimum", "fmax", "fmin"):
+        return np.array(getattr(np, kind).identity).astype(dtype)[()]
+    is_greatest = "max" in kind
+    if dtype.kind in "biu":
+        low, high = limits_of(dtype)
+        return dtype.type(low if is_greatest else high)
+    end = np.nan if kind.startswith("f") else -np.inf if is_greatest else np.inf
+    return dtype.type(complex(end, end) if dtype.kind == "c" else end)
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from pijit.errors import Location, Reason
 from pijit.ir.types import INT, OBJECT, Array, DType, Scalar, Type, fresh, type_of_array
+from pijit.ir.types import identity as identity
 from pijit.parallel.signatures import Signature, signature
 from pijit.parallel.splits import Cuts, Grid, count_shards, cuts_at
 
@@ -173,18 +172,3 @@ def _carried(node: Node, position: int) -> dict[int, Cuts]:
         if len(moved := cuts_at(points, node.shape[read.label])) > 2:
             domain[read.label] = moved
     return domain
-
-
-def identity(kind: str, dtype: DType) -> Any:
-    """The value that changes nothing when the ufunc combines it with another."""
-    if kind == "add":
-        return -np.zeros((), dtype)[()] if dtype.kind in "fc" else dtype.type(0)
-    if kind not in ("maximum", "minimum", "fmax", "fmin"):
-        return np.array(getattr(np, kind).identity).astype(dtype)[()]
-    is_greatest = kind.endswith(("maximum", "max"))
-    if dtype.kind in "iu":
-        return dtype.type(np.iinfo(dtype).min if is_greatest else np.iinfo(dtype).max)
-    if dtype.kind == "b":
-        return np.bool_(not is_greatest)
-    end = np.nan if kind.startswith("f") else -np.inf if is_greatest else np.inf
-    return dtype.type(complex(end, end) if dtype.kind == "c" else end)

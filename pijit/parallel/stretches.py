@@ -16,8 +16,8 @@ from pijit.errors import Location, Reason
 from pijit.ir.builder import Builder, constant
 from pijit.ir.graph import Exit, Graph, Snapshot, Value
 from pijit.ir.ops import OPS
-from pijit.ir.types import INT, Array, Scalar, count_dense
-from pijit.parallel.nodes import VIEWS, Node, identity
+from pijit.ir.types import INT, Array, Scalar, count_dense, identity
+from pijit.parallel.nodes import VIEWS, Node
 from pijit.parallel.signatures import Read
 from pijit.parallel.splits import Grid, Region, Span, whole_region
 from pijit.parallel.trace import SMALL

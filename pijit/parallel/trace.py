@@ -12,8 +12,8 @@ from pijit.errors import Location, Reason
 from pijit.ir.evaluator import run_op
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.ops import OPS
-from pijit.ir.types import BOOL, INT, Array, Scalar, Type, fresh
-from pijit.parallel.nodes import VIEWS, Node, computed, domain_of, identity, known, literal
+from pijit.ir.types import BOOL, INT, Array, Scalar, Type, fresh, identity
+from pijit.parallel.nodes import VIEWS, Node, computed, domain_of, known, literal
 from pijit.parallel.splits import Cuts, cuts_at
 
 # The caller computes with arrays of up to this many bytes itself.

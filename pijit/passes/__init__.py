@@ -2,32 +2,48 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 from pijit.ir.graph import Graph
 from pijit.passes.batching import batch_products
 from pijit.passes.checks import remove_checks
-from pijit.passes.induction import merge_counters
+from pijit.passes.induction import merge_inductions
 from pijit.passes.motion import hoist_invariants
 from pijit.passes.polls import drop_anchors, drop_polls
 from pijit.passes.releases import drop_idle_releases
 from pijit.passes.signs import trust_square_roots
-from pijit.passes.simplify import simplify, then_simplify
+from pijit.passes.simplify import simplify
 from pijit.passes.vectorise import vectorise_loops
 from pijit.passes.wrapping import mark_wide_products, reduce_wide_products, wrap_masked_integers
+from pijit.settings import Optimisation
 
-PASSES: tuple[Callable[[Graph], None], ...] = (
+Pass = Callable[[Graph], None]
+
+
+def _optional(switch: Optimisation, rewrite: Callable[[Graph], bool | None]) -> Pass:
+    """A pass that can be switched off. If `rewrite` returns True, the graph is simplified again."""
+
+    @functools.wraps(rewrite)
+    def run(graph: Graph) -> None:
+        if switch.is_on and rewrite(graph):
+            simplify(graph)
+
+    return run
+
+
+PASSES: tuple[Pass, ...] = (
     simplify,
-    then_simplify(drop_idle_releases),
-    wrap_masked_integers,
-    mark_wide_products,
-    trust_square_roots,
-    merge_counters,
-    drop_polls,
-    then_simplify(remove_checks),
-    then_simplify(hoist_invariants),
-    then_simplify(batch_products),
-    then_simplify(vectorise_loops),
+    _optional(Optimisation.RELEASE_ELIMINATION, drop_idle_releases),
+    _optional(Optimisation.MODULAR_INTS, wrap_masked_integers),
+    _optional(Optimisation.MODULAR_PRODUCTS, mark_wide_products),
+    _optional(Optimisation.SQRT_DOMAIN, trust_square_roots),
+    _optional(Optimisation.INDUCTION_MERGING, merge_inductions),
+    _optional(Optimisation.SAFEPOINT_ELIMINATION, drop_polls),
+    _optional(Optimisation.CHECK_ELIMINATION, remove_checks),
+    _optional(Optimisation.LICM, hoist_invariants),
+    _optional(Optimisation.MATVEC_BATCHING, batch_products),
+    _optional(Optimisation.VECTORISER, vectorise_loops),
     drop_anchors,
-    reduce_wide_products,
+    _optional(Optimisation.MODULAR_PRODUCTS, reduce_wide_products),
 )

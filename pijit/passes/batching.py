@@ -13,8 +13,8 @@ from pijit.ir.builder import constant
 from pijit.ir.dominance import Loop, control_flow
 from pijit.ir.edit import Emit, change, emit_before
 from pijit.ir.graph import Block, Graph, Op, Value
+from pijit.ir.induction import Induction, induction_of
 from pijit.ir.matching import made_by, split_offset
-from pijit.passes.counters import Counter, counter_of, has_one_exit, runs_every_turn
 from pijit.passes.memory import Memory
 from pijit.passes.preheader import Preheader
 from pijit.passes.ranges import Ranges
@@ -38,13 +38,13 @@ def batch_products(graph: Graph) -> bool:
     found = [
         (loop, block, op, product)
         for loop in flow.loops
-        if loop.preheader and (counter := counter_of(loop)) and counter.step == 1
+        if loop.preheader and (induction := induction_of(loop)) and induction.step == 1
         for block in loop.blocks
         if block is not loop.header  # which runs once more, with the counter past its range
         for op in block.ops
-        if op.name == "matmul" and (product := _match(op, counter))
+        if op.name == "matmul" and (product := _match(op, induction))
         if flow.loop_of[block] is loop and _repays(product, loop)
-        if has_one_exit(loop) and runs_every_turn(flow, loop, block)
+        if loop.has_one_exit and flow.runs_every_iteration(loop, block)
     ]
     if not found:
         return False
@@ -52,25 +52,25 @@ def batch_products(graph: Graph) -> bool:
     changed = False
     for loop, block, op, product in found:
         preheader = Preheader(graph, loop, ranges, homes)
-        counter = preheader.counter
-        assert counter is not None
-        needed = product.row.operands[0], product.matrix, counter.limit
+        induction = preheader.induction
+        assert induction is not None
+        needed = product.row.operands[0], product.matrix, induction.limit
         is_steady = memory.written_in(loop.blocks).isdisjoint(memory.reads(op))
         if preheader.anchor and is_steady and all(map(preheader.is_invariant, needed)):
-            _look_up(block, op, product, *_multiply_all(preheader, counter, op, product))
+            _look_up(block, op, product, *_multiply_all(preheader, induction, op, product))
             changed = True
     return changed
 
 
-def _match(op: Op, counter: Counter) -> _Product | None:
+def _match(op: Op, induction: Induction) -> _Product | None:
     place = int(op.operands[0].array.ndim != 1)
     row, matrix = made_by(op.operands[place], "index"), op.operands[1 - place]
     if not row or (row.result.array.ndim, matrix.array.ndim) != (1, 2):
         return None
-    if op.result.dtype.kind not in "fc" or split_offset(row.operands[1])[0] is not counter.index:
+    if op.result.dtype.kind not in "fc" or split_offset(row.operands[1])[0] is not induction.index:
         return None
     cut = made_by(matrix, "slice")
-    if cut and cut.attrs["axis"] == 1 - place and _follows(cut.operands[2], counter.index):
+    if cut and cut.attrs["axis"] == 1 - place and _follows(cut.operands[2], induction.index):
         matrix = cut.operands[0]
     else:
         cut = None
@@ -100,7 +100,7 @@ def _follows(length: Value, index: Value) -> bool:
 
 
 def _multiply_all(
-    preheader: Preheader, counter: Counter, op: Op, product: _Product
+    preheader: Preheader, induction: Induction, op: Op, product: _Product
 ) -> tuple[Value, Value]:
     """A row of results for each turn, and the position of the first turn's vector."""
     emit, (vectors, position) = preheader.emit, product.row.operands
@@ -119,9 +119,9 @@ def _multiply_all(
         moved = emit("add", emit("minimum", turn, emit("subtract", rows, offset)), offset)
         return emit("maximum", moved, least)
 
-    first = clamped(counter.start, constant(0))
-    count = emit("subtract", clamped(counter.limit, first), first)
-    count = emit("add", count, constant(1)) if counter.inclusive else count
+    first = clamped(induction.start, constant(0))
+    count = emit("subtract", clamped(induction.limit, first), first)
+    count = emit("add", count, constant(1)) if induction.inclusive else count
     count = emit("minimum", count, emit("subtract", rows, first))
     vectors = emit("slice", vectors, first, count, constant(1), axis=0)
     results = emit("matmul", vectors, matrix)

@@ -12,8 +12,7 @@ from pijit.ir.edit import Emit, change, emit_before, remove, stop_failing
 from pijit.ir.graph import Const, Graph, Op, Value
 from pijit.ir.matching import CONJUNCTIONS, is_integer
 from pijit.ir.traits import is_quiet
-from pijit.ir.types import INT, Array, Scalar
-from pijit.passes.knowledge import limits_of
+from pijit.ir.types import INT, Array, Scalar, limits_of
 from pijit.passes.ranges import Ranges
 from pijit.passes.spans import Spans
 from pijit.symbolic.linear import Linear

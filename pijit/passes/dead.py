@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from pijit.ir.dominance import control_flow
 from pijit.ir.edit import keep_parameters, remove
-from pijit.ir.graph import Graph, Op, Snapshot, Value
+from pijit.ir.graph import Graph, Op, Snapshot, Value, arguments_in
 from pijit.ir.ops import Effect
 from pijit.ir.traits import can_warn, effect_bits, has_effect
-from pijit.passes.parameters import arguments_of
 
 _PINNED = Effect.PINNED.value
 
@@ -22,7 +21,7 @@ def remove_dead_code(graph: Graph) -> None:
     needed: set[Op] = set()
     snapshots: set[Snapshot] = set()
     pending: list[Value] = []
-    arguments = arguments_of(flow)
+    arguments = arguments_in(flow.blocks)
     for block in flow.blocks:
         for op in block.ops:
             if _is_observable(op):

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from pijit.ir.graph import Op
 from pijit.ir.matching import made_by
-from pijit.ir.types import INT
-from pijit.passes.knowledge import LONGEST_IN_MEMORY, Knowledge, limits_of
+from pijit.ir.types import INT, limits_of
+from pijit.passes.knowledge import LONGEST_IN_MEMORY, Knowledge
 from pijit.symbolic import arithmetic as ints
 from pijit.symbolic.inequalities import Case
 from pijit.symbolic.integers import Int

@@ -13,13 +13,15 @@ from pijit.errors import Location
 from pijit.ir.builder import constant, fold
 from pijit.ir.edit import make, stop_failing
 from pijit.ir.graph import Block, Op, Value
-from pijit.ir.matching import OPPOSITE, ORDERINGS, made_by, number
-from pijit.ir.types import BOOL, INT
+from pijit.ir.induction import Induction, Slopes
+from pijit.ir.matching import OPPOSITE, ORDERINGS, made_by
+from pijit.ir.types import BOOL
 from pijit.passes.checks import position
-from pijit.passes.counters import Counter, has_one_exit, runs_every_turn
 from pijit.passes.preheader import Preheader
 
 _ZERO, _ONE = constant(0), constant(1)
+# The iterations with the least and the greatest index.
+_LEAST, _GREATEST = 0, 1
 
 
 class Demand(NamedTuple):
@@ -34,29 +36,28 @@ class Demand(NamedTuple):
 
 def hoist_checks(preheader: Preheader, replaced: dict[Value, Value]) -> None:
     """The results of the `bound`s that go are put in `replaced`. Only the loop's body uses them."""
-    counter = preheader.counter
-    if preheader.anchor and counter and preheader.is_invariant(counter.limit):
-        _Hoister(preheader, counter, replaced).run()
+    induction = preheader.induction
+    if preheader.anchor and induction and preheader.is_invariant(induction.limit):
+        _Hoister(preheader, induction, replaced).run()
 
 
 class _Hoister:
     def __init__(
-        self, preheader: Preheader, counter: Counter, replaced: dict[Value, Value]
+        self, preheader: Preheader, induction: Induction, replaced: dict[Value, Value]
     ) -> None:
-        self.preheader, self.counter = preheader, counter
+        self.preheader, self.induction = preheader, induction
         self.loop, self.ranges, self.emit = preheader.loop, preheader.ranges, preheader.emit
-        # For each affine value, the sign of its slope in the index, or None if that is not known.
-        self.slopes: dict[Value, int | None] = {counter.index: 1}
+        self.slopes = Slopes([induction.index], preheader.is_invariant, self._current)
         self.clones: tuple[dict[Value, Value], ...] = ({}, {})
         self.demands: dict[Hashable, tuple[int, Demand]] = {}
         self.replaced = replaced
 
     def run(self) -> None:
         flow = self.ranges.flow
-        if not has_one_exit(self.loop):
+        if not self.loop.has_one_exit:
             return
         for block in self.loop.blocks[1:]:
-            if flow.loop_of[block] is self.loop and runs_every_turn(flow, self.loop, block):
+            if flow.loop_of[block] is self.loop and flow.runs_every_iteration(self.loop, block):
                 self._rewrite(block)
         for _, demand in self.demands.values():
             self._meet(demand)
@@ -80,8 +81,7 @@ class _Hoister:
             elif op.name == "check" and self._demand(op.operands[0], (), op.where):
                 continue
             elif op.exit and len(op.results) == 1 and self._is_stepping(op):
-                for end in (0, 1):
-                    self._at_end(op.result, end)
+                self._at_end(op.result, _LEAST)
             ops.append(op)
         block.ops = ops
 
@@ -93,40 +93,22 @@ class _Hoister:
     def _is_stepping(self, op: Op) -> bool:
         return self._is_affine(op.result) and not self.preheader.is_invariant(op.result)
 
-    def _is_affine(self, value: Value, depth: int = 12) -> bool:
-        value = self._current(value)
-        if value in self.slopes:
-            return True
-        if value.type != INT:
-            return False
-        if self.preheader.is_invariant(value):
-            self.slopes[value] = 0
-            return True
-        op = made_by(value, "add", "subtract", "negative", "multiply")
-        if not (op and depth and all(self._is_affine(v, depth - 1) for v in op.operands)):
-            return False
-        operands = [self._current(v) for v in op.operands]
-        slopes = [self.slopes[v] for v in operands]
-        if op.name != "multiply":
-            signs = (1, 1) if op.name == "add" else (1, -1)[-len(slopes) :]
-            self.slopes[value] = _sum_of(slopes, signs)
-        elif 0 in slopes:
-            factor, slope = number(operands[slopes.index(0)]), slopes[1 - slopes.index(0)]
-            self.slopes[value] = slope and (None if factor is None else slope * _sign(factor))
-        return value in self.slopes
+    def _is_affine(self, value: Value) -> bool:
+        return self.slopes.of(value) is not None
 
     def _at_end(self, value: Value, end: int) -> Value:
-        """The value on the turn with the least index (0) or the greatest (1)."""
+        """The value in one end's iteration. This takes over the overflow checks on its way."""
         value, clones = self._current(value), self.clones[end]
         if self.preheader.is_invariant(value):
             return value
-        if value is self.counter.index:
-            return self._last if (self.counter.step > 0) == end else self.counter.start
+        if value is self.induction.index:
+            is_last = (self.induction.step > 0) == (end == _GREATEST)
+            return self._last if is_last else self.induction.start
         if value not in clones:
             op = value.op
             assert op is not None
             # Exact at both ends, the op is exact in between.
-            for side in (0, 1):
+            for side in (_LEAST, _GREATEST):
                 operands = [self._at_end(operand, side) for operand in op.operands]
                 self.clones[side][value] = self.emit(op.name, *operands, errors="exit")
             if op not in self.loop.header.ops:  # which runs once more than the body
@@ -135,8 +117,8 @@ class _Hoister:
 
     @functools.cached_property
     def _last(self) -> Value:
-        start, limit, step = self.counter.start, self.counter.limit, self.counter.step
-        if not self.counter.inclusive:
+        start, limit, step = self.induction.start, self.induction.limit, self.induction.step
+        if not self.induction.inclusive:
             limit = self.emit("subtract" if step > 0 else "add", limit, _ONE, errors="exit")
         if abs(step) == 1:
             return limit
@@ -178,18 +160,21 @@ class _Hoister:
 
     def _add(self, demand: Demand) -> None:
         """Of demands that differ by a constant, only the strictest needs a check."""
-        self._is_affine(demand.right)
         for value in (demand.left, demand.right):
-            self._at_end(value, 0)
+            self._at_end(value, _LEAST)
         margin = self.ranges.margin(demand.name, demand.left, demand.right)
         key = margin - margin.constant, demand.excuses
         if key not in self.demands or margin.constant < self.demands[key][0]:
             self.demands[key] = margin.constant, demand
 
     def _meet(self, demand: Demand) -> None:
-        signs = (-1, 1) if demand.name.startswith("less") else (1, -1)
-        slope = _sum_of([self.slopes[demand.left], self.slopes[demand.right]], signs)
-        for end in (0, 1) if slope is None else (int(slope < 0),):
+        """Check the end at which the demand is hardest to meet, or both if that is not known."""
+        left, right = self.slopes.constant(demand.left), self.slopes.constant(demand.right)
+        ends = [_LEAST, _GREATEST]
+        if left and right:
+            slack = right - left if demand.name.startswith("less") else left - right
+            ends = [_GREATEST if slack.terms.get(0, 0) < 0 else _LEAST]
+        for end in ends:
             sides = self._at_end(demand.left, end), self._at_end(demand.right, end)
             self._check(self.emit(demand.name, *sides), demand.excuses, demand.where)
 
@@ -202,14 +187,4 @@ class _Hoister:
 
     @functools.cached_property
     def _is_empty(self) -> Value:
-        return self.emit(OPPOSITE[self.counter.test], self.counter.start, self.counter.limit)
-
-
-def _sign(number: int) -> int:
-    return (number > 0) - (number < 0)
-
-
-def _sum_of(slopes: list[int | None], signs: tuple[int, ...]) -> int | None:
-    """The sign of the slope of a sum, given those of its terms."""
-    moving = {slope and slope * sign for slope, sign in zip(slopes, signs, strict=True)} - {0}
-    return None if len(moving) > 1 else moving.pop() if moving else 0
+        return self.emit(OPPOSITE[self.induction.test], self.induction.start, self.induction.limit)

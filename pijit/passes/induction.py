@@ -6,29 +6,29 @@ from pijit.ir.builder import constant
 from pijit.ir.dominance import control_flow
 from pijit.ir.edit import emit_before
 from pijit.ir.graph import Block, Graph, Value
+from pijit.ir.induction import induction_of, step_of
 from pijit.ir.matching import number
 from pijit.ir.types import INT
-from pijit.passes.counters import counter_of, step_of
 from pijit.passes.dead import remove_dead_code
 
 _LARGEST = 1 << 31
 
 
-def merge_counters(graph: Graph) -> None:
+def merge_inductions(graph: Graph) -> None:
     replaced: dict[Value, Value] = {}
     for loop in control_flow(graph).loops:
-        counter, header = counter_of(loop), loop.header
-        if counter is None or (first := number(counter.start)) is None:
+        induction, header = induction_of(loop), loop.header
+        if induction is None or (first := number(induction.start)) is None:
             continue
         for parameter, start in zip(header.parameters, loop.entries[0].edge.arguments, strict=True):
-            if parameter is counter.index or parameter.type != INT:
+            if parameter is induction.index or parameter.type != INT:
                 continue
             step, begin = step_of(loop, parameter), number(start)
-            if step is None or begin is None or step % counter.step:
+            if step is None or begin is None or step % induction.step:
                 continue
-            scale = step // counter.step
+            scale = step // induction.step
             if max(abs(scale), abs(first), abs(begin)) < _LARGEST:
-                replaced[parameter] = _scaled(header, counter.index, scale, begin - first * scale)
+                replaced[parameter] = _scaled(header, induction.index, scale, begin - first * scale)
     if replaced:
         graph.replace(replaced)
         remove_dead_code(graph)

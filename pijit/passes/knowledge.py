@@ -7,13 +7,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from pijit.ir.dominance import ControlFlow
 from pijit.ir.graph import Block, Const, Op, Value
 from pijit.ir.matching import CONJUNCTIONS, OPPOSITE, conjoined, is_integer, made_by
 from pijit.ir.ops.table import SizeOf
-from pijit.ir.types import BOOL, DType
+from pijit.ir.types import BOOL, limits_of
 from pijit.passes.sizes import Sizes
 from pijit.symbolic import arithmetic as ints
 from pijit.symbolic.inequalities import Case, Inequalities
@@ -34,11 +32,6 @@ class Point(NamedTuple):
 
     block: Block
     time: float = math.inf
-
-
-@functools.cache
-def limits_of(dtype: DType) -> tuple[int, int]:
-    return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
 class Knowledge:

@@ -13,16 +13,15 @@ from pijit.ir.aliases import (
     Root,
     given_away,
     has_contents,
-    viewed,
 )
 from pijit.ir.dominance import ControlFlow
 from pijit.ir.graph import Block, Graph, Op, Snapshot, Value
+from pijit.ir.induction import induction_of
 from pijit.ir.matching import split_offset
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import Place
 from pijit.ir.traits import can_warn, effect_bits, has_effect, is_fresh
 from pijit.ir.types import Array, Scalar
-from pijit.passes.counters import counter_of, has_one_exit
 
 # A loop that may be waiting for another thread or a signal handler must look again after a poll.
 _AWAITED: Places = frozenset({"what a loop may wait for"})
@@ -110,24 +109,13 @@ class Memory:
         return not any(self.may_alias(writer.operands[0], source) for source in sources)
 
     def may_alias(self, a: Value, b: Value) -> bool:
-        """For two values that are both in scope. What is allocated differs from all older ones."""
-        if not self.aliases.may_alias(a, b):
-            return False
-        first, second = viewed(a), viewed(b)
-        if first is second or first not in self._ages or second not in self._ages:
-            return True
-        younger = max(first, second, key=self._ages.__getitem__).op
-        return not is_fresh(younger)
+        """For two values that are both in scope."""
+        return self.aliases.may_alias_in_scope(a, b, lambda value: self._births.get(value))
 
     @functools.cached_property
-    def _ages(self) -> dict[Value, int]:
-        defined = (
-            value
-            for block in self._blocks
-            for values in (block.parameters, *(op.results for op in block.ops))
-            for value in values
-        )
-        return {value: age for age, value in enumerate(defined)}
+    def _births(self) -> dict[Value, int]:
+        defined = (value for block in self._blocks for value in block.definitions())
+        return {value: time for time, value in enumerate(defined)}
 
     def is_constant(self, array: Value) -> bool:
         """Whether a new array is never written, stored or carried to another block's parameter.
@@ -152,7 +140,7 @@ def _may_wait(flow: ControlFlow, header: Block) -> bool:
     loop = flow.loop_of.get(header)
     if loop is None or loop.header is not header:
         return False
-    return not (counter_of(loop) and has_one_exit(loop))
+    return not (induction_of(loop) and loop.has_one_exit)
 
 
 def _are_other_elements(store: Op, load: Op) -> bool:

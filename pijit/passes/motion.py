@@ -12,12 +12,12 @@ from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import Needs
 from pijit.ir.traits import can_warn
 from pijit.ir.types import Array, Scalar
-from pijit.passes.counters import runs_every_turn
 from pijit.passes.hoisting import hoist_checks
 from pijit.passes.memory import Memory, is_fresh_array, is_repeatable
 from pijit.passes.preheader import Preheader
 from pijit.passes.ranges import Ranges
 from pijit.passes.safety import is_safe
+from pijit.settings import Optimisation
 
 _MOST_WRITERS = 32
 
@@ -41,7 +41,8 @@ def hoist_invariants(graph: Graph) -> bool:
         if loop.preheader and _is_acyclic_inside(flow, loop):
             preheader = Preheader(graph, loop, ranges, homes)
             (motion := _Motion(preheader, memory)).run()
-            hoist_checks(preheader, replaced)
+            if Optimisation.LOOP_PREDICATION.is_on:
+                hoist_checks(preheader, replaced)
             if motion.is_warning_left:  # The checks that held it back may now be gone.
                 _Motion(preheader, memory).run()
             changed = changed or preheader.has_new_ops
@@ -90,9 +91,9 @@ class _Motion:
         """Whether the block is likely to run if the loop is entered, and whether it is sure to."""
         if block is self.loop.header:
             return True, True
-        if not runs_every_turn(self.flow, self.loop, block):
+        if not self.flow.runs_every_iteration(self.loop, block):
             return False, False
-        is_counted = self.preheader.counter is not None
+        is_counted = self.preheader.induction is not None
         earlier = [
             edge.target.terminator.name
             for source, edge in self.loop.exits

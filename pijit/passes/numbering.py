@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pijit.errors import Location
-from pijit.ir.aliases import Places
+from pijit.ir.aliases import NOWHERE, Places
 from pijit.ir.builder import constant, fold
 from pijit.ir.dominance import control_flow
 from pijit.ir.edit import change, make, set_jump
@@ -100,14 +100,10 @@ class _Walk:
 
     def _written_before(self, merge: Block) -> Places:
         """What may be written between the merge's dominator and the merge."""
-        top = self.flow.dominator[merge]
-        found: set[Block] = set()
-        pending = self.flow.predecessors(merge) if self.memory.written else []
-        while pending:
-            if (block := pending.pop()) is not top and block not in found:
-                found.add(block)
-                pending += self.flow.predecessors(block)
-        return self.memory.written_in(found)
+        if not self.memory.written:
+            return NOWHERE
+        _, *others = self.flow.between(self.flow.dominator[merge], self.flow.predecessors(merge))
+        return self.memory.written_in(others)
 
     def _refine_parameters(self, block: Block) -> None:
         if not block.parameters:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TypeVar
 
-from pijit.ir.dominance import ControlFlow, control_flow
+from pijit.ir.dominance import control_flow
 from pijit.ir.edit import keep_parameters
-from pijit.ir.graph import Const, Graph, Value
+from pijit.ir.graph import Const, Graph, Value, arguments_in
 from pijit.ir.types import Scalar
 
 Node = TypeVar("Node", bound=Hashable)
@@ -51,19 +51,11 @@ def collapse(merges: Mapping[Node, Sequence[Node]]) -> dict[Node, Node]:
         pending = remaining[::-1]
 
 
-def arguments_of(flow: ControlFlow) -> dict[Value, Sequence[Value]]:
-    """For each parameter but the graph's inputs, what the edges into its block pass for it."""
-    found: dict[Value, Sequence[Value]] = {}
-    for block in flow.blocks[1:]:
-        if block.parameters:
-            columns = zip(*(edge.arguments for _, edge in flow.incoming[block]), strict=True)
-            found.update(zip(block.parameters, columns, strict=True))
-    return found
-
-
 def remove_trivial_parameters(graph: Graph) -> bool:
     flow, intern = control_flow(graph), Constants()
-    merges = {parameter: [*map(intern, given)] for parameter, given in arguments_of(flow).items()}
+    merges = {
+        parameter: [*map(intern, given)] for parameter, given in arguments_in(flow.blocks).items()
+    }
     same = collapse(merges)
     for block in (block for block in flow.blocks[1:] if len(block.parameters) > 1):
         seen: dict[Hashable, Value] = {}

@@ -7,10 +7,10 @@ import math
 from pijit.ir.dominance import ControlFlow, Loop, control_flow
 from pijit.ir.edit import remove
 from pijit.ir.graph import Graph, Op, Value
+from pijit.ir.induction import Induction, induction_of
 from pijit.ir.matching import made_by, number
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.types import Array
-from pijit.passes.counters import Counter, counter_of, runs_every_turn, turns
 from pijit.passes.dead import remove_dead_code
 
 _FEW_TURNS = 1 << 16
@@ -24,8 +24,8 @@ def drop_polls(graph: Graph) -> None:
     """An innermost loop of light work need not poll if it takes at most a turn per element."""
     flow = control_flow(graph)
     for loop in flow.loops:
-        counter = None if loop.children else counter_of(loop)
-        if counter and is_short(flow, loop, counter):
+        induction = None if loop.children else induction_of(loop)
+        if induction and is_short(flow, loop, induction):
             ops = [op for block in loop.blocks for op in block.ops]
             if all(map(_is_light, ops)):
                 remove(loop.blocks, lambda op: op.name == "poll")
@@ -36,14 +36,14 @@ def drop_anchors(graph: Graph) -> None:
     remove_dead_code(graph)
 
 
-def is_short(flow: ControlFlow, loop: Loop, counter: Counter) -> bool:
+def is_short(flow: ControlFlow, loop: Loop, induction: Induction) -> bool:
     """Whether the loop has few turns, or no more than some sequence has elements."""
-    if (count := turns(counter)) is not None and count <= _FEW_TURNS:
+    if (count := induction.trip_count) is not None and count <= _FEW_TURNS:
         return True
-    if _is_modest(counter.start) and _is_modest(counter.limit):
+    if _is_modest(induction.start) and _is_modest(induction.limit):
         return True
-    moving = {counter.index}
-    for block in (block for block in loop.blocks if runs_every_turn(flow, loop, block)):
+    moving = {induction.index}
+    for block in (block for block in loop.blocks if flow.runs_every_iteration(loop, block)):
         for op in block.ops:
             if op.name in ("add", "subtract", "multiply") and len(moving.intersection(op.operands)):
                 moving.add(op.result)

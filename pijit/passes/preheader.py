@@ -10,8 +10,19 @@ from pijit.ir.builder import fold
 from pijit.ir.dominance import Loop
 from pijit.ir.edit import append, make, stop_failing
 from pijit.ir.graph import Block, Exit, Graph, Op, Value
-from pijit.passes.counters import anchor_of, counter_of
+from pijit.ir.induction import induction_of
+from pijit.ir.traits import has_effect
 from pijit.passes.ranges import Ranges
+
+
+def anchor_of(loop: Loop) -> Op | None:
+    """The deoptimisation point whose snapshot still holds at the end of the loop's preheader."""
+    for op in reversed(loop.preheader.ops if loop.preheader else []):
+        if op.name == "anchor":
+            return op
+        if has_effect(op):
+            break
+    return None
 
 
 class Preheader:
@@ -21,7 +32,7 @@ class Preheader:
         assert loop.preheader is not None
         self.loop, self.block = loop, loop.preheader
         self.ranges, self._homes = ranges, homes
-        self.counter = counter_of(loop)
+        self.induction = induction_of(loop)
         self.anchor = anchor_of(loop) if graph.speculative else None
         self.has_new_ops = False
 
@@ -31,11 +42,11 @@ class Preheader:
     @cached_property
     def is_entered(self) -> bool:
         """Whether the header's test, if it is a counter's, is sure to pass the first time."""
-        if (counter := self.counter) is None:
+        if (induction := self.induction) is None:
             return True
-        if not self.is_invariant(counter.limit):
+        if not self.is_invariant(induction.limit):
             return False
-        margin = self.ranges.margin(counter.test, counter.start, counter.limit)
+        margin = self.ranges.margin(induction.test, induction.start, induction.limit)
         return self.ranges.after(self.block).proves(margin)
 
     def exit(self, where: Location | None) -> Exit:

@@ -8,15 +8,13 @@ from collections.abc import Callable
 
 from pijit.ir.dominance import ControlFlow, Loop
 from pijit.ir.graph import Block, Const, Graph, Op, Value
+from pijit.ir.induction import SLOW_LIMITS, Induction, StepBounds, induction_of, slow_variables
 from pijit.ir.matching import OPPOSITE, ORDERINGS, is_integer, made_by
 from pijit.ir.ops.table import SizeOf
 from pijit.ir.traits import can_warn
-from pijit.ir.types import INT, Array
-from pijit.passes.counters import Counter, counter_of
-from pijit.passes.drifts import Drifts
+from pijit.ir.types import INT, Array, limits_of
 from pijit.passes.forms import FORMS, SumOf
-from pijit.passes.knowledge import LONGEST_IN_MEMORY, Knowledge, Point, largest_size, limits_of
-from pijit.passes.tallies import TALLY_LIMITS, find_tallies
+from pijit.passes.knowledge import LONGEST_IN_MEMORY, Knowledge, Point, largest_size
 from pijit.symbolic import arithmetic as ints
 from pijit.symbolic.integers import Int, IntSymbol
 from pijit.symbolic.linear import Linear
@@ -30,8 +28,8 @@ class Ranges(Knowledge):
         self.exact: set[Op] = set()
         self.points: dict[Op, Point] = {}
         self._time = 0
-        self._tallies = find_tallies(flow) if flow.loops else set()
-        self._drifts = Drifts(flow)
+        self._slow = slow_variables(flow) if flow.loops else set()
+        self._steps = StepBounds(flow)
         for value in graph.inputs:
             self._declare(value, graph.facts.get(value))
         for block in flow.blocks:
@@ -132,29 +130,29 @@ class Ranges(Knowledge):
                         )
 
     def _enter_loop(self, loop: Loop) -> None:
-        header, counter = loop.header, counter_of(loop)
+        header, induction = loop.header, induction_of(loop)
         if len(loop.entries) != 1:
             return
         self.point = Point(header, 0)
         starts = dict(zip(header.parameters, loop.entries[0].edge.arguments, strict=True))
-        turns = None
-        if counter:
-            start, step = self.form(counter.start), counter.step
-            end = self._furthest(counter)
+        trips = None
+        if induction:
+            start, step = self.form(induction.start), induction.step
+            end = self._furthest(induction)
             if abs(step) == 1:
-                turns = (self._rising(counter.index, start, step, end) - start) * step
+                trips = (self._rising(induction.index, start, step, end) - start) * step
             else:
                 span = max((end - first) // step for first in self.facts.rough(start))
-                turns = self.facts.unknown(0, max(span, 0))
-                self.forms[counter.index] = start.plus(turns, step)
+                trips = self.facts.unknown(0, max(span, 0))
+                self.forms[induction.index] = start.plus(trips, step)
         for parameter, first in starts.items():
-            if parameter.type == INT and not (counter and parameter is counter.index):
-                self._follow(loop, parameter, self.form(first), turns)
-        if counter is None:
+            if parameter.type == INT and not (induction and parameter is induction.index):
+                self._follow(loop, parameter, self.form(first), trips)
+        if induction is None:
             self._assume_tests_at_the_end(loop, starts)
 
     def _extent(self, parameter: Value) -> tuple[int, int]:
-        return TALLY_LIMITS if parameter in self._tallies else limits_of(parameter.dtype)
+        return SLOW_LIMITS if parameter in self._slow else limits_of(parameter.dtype)
 
     def _assume_tests_at_the_end(self, loop: Loop, starts: dict[Value, Value]) -> None:
         """A `while` that is tested before the loop and after each turn holds at the header too."""
@@ -179,14 +177,14 @@ class Ranges(Knowledge):
                     self.point = Point(loop.header, 0)
                     self.assume(self.margin(name, *now))
 
-    def _furthest(self, counter: Counter) -> int:
+    def _furthest(self, induction: Induction) -> int:
         """A value that no step takes the index beyond."""
-        limit, ends = counter.limit, limits_of(INT.dtype)
+        limit, ends = induction.limit, limits_of(INT.dtype)
         if limit in self.forms or isinstance(limit, Const):
             ends = self.facts.rough(self.form(limit))
         elif made_by(limit, "list_length", "dict_length", "object_length"):
             ends = 0, LONGEST_IN_MEMORY
-        return ends[counter.step > 0] + counter.step
+        return ends[induction.step > 0] + induction.step
 
     def _rising(self, parameter: Value, start: Linear, sign: int, end: int | None = None) -> Linear:
         """Give a parameter an unknown that never goes back past its start, nor on past an end."""
@@ -199,21 +197,20 @@ class Ranges(Knowledge):
         self.assume((form - start) * sign)
         return form
 
-    def _follow(self, loop: Loop, parameter: Value, start: Linear, turns: Linear | None) -> None:
-        low, high = self._drifts.of(parameter) or self._stride(loop, parameter)
+    def _follow(self, loop: Loop, parameter: Value, start: Linear, trips: Linear | None) -> None:
+        low, high = self._steps.of(parameter) or self._stride(loop, parameter)
         if low >= 0 or high <= 0:
             self._rising(parameter, start, 1 if low >= 0 else -1)
         else:
             self.forms[parameter] = self.facts.unknown(*self._extent(parameter))
         moved = self.form(parameter) - start
         for sign, most in ((-1, -low), (1, high)):
-            if turns and most and isinstance(most, int):
-                self.assume((turns * most).plus(moved, -sign))
+            if trips and most and isinstance(most, int):
+                self.assume((trips * most).plus(moved, -sign))
 
     def _stride(self, loop: Loop, parameter: Value) -> tuple[float, float]:
         """The drift of a parameter to which each turn adds a value from before the loop."""
-        position, header = loop.header.parameters.index(parameter), loop.header
-        move, *others = {edge.arguments[position] for _, edge in loop.back_edges}
+        header, (move, *others) = loop.header, set(loop.next_of(parameter))
         op = made_by(move, "add")
         if op and not others and op.operands[0] is parameter and op.operands[1] in self.forms:
             # A `range` with any step is tested at the header, and its addition cannot wrap.

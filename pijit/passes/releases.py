@@ -10,17 +10,16 @@ from __future__ import annotations
 from pijit.ir.aliases import sources_of
 from pijit.ir.dominance import control_flow
 from pijit.ir.edit import remove
-from pijit.ir.graph import Const, Graph, Op, Value
+from pijit.ir.graph import Const, Graph, Op, Value, arguments_in
 from pijit.ir.matching import made_by
 from pijit.ir.types import Scalar
-from pijit.passes.parameters import arguments_of
 
 
 def drop_idle_releases(graph: Graph) -> bool:
     flow = control_flow(graph)
     if not any(op.name in ("release", "keep_alive") for block in flow.blocks for op in block.ops):
         return False
-    arguments, inputs, idle = arguments_of(flow), set(graph.inputs), set()
+    arguments, inputs, idle = arguments_in(flow.blocks), set(graph.inputs), set()
 
     def is_idle(op: Op) -> bool:
         (value,) = op.operands

@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from pijit.ir.dominance import control_flow
 from pijit.ir.edit import stop_failing
-from pijit.ir.graph import Const, Graph, Value
+from pijit.ir.graph import Const, Graph, Value, arguments_in
 from pijit.ir.types import Scalar
-from pijit.passes.parameters import arguments_of
 
 _MOST_VALUES = 64
 
@@ -23,7 +22,7 @@ def trust_square_roots(graph: Graph) -> None:
     roots = [op for op in ops if "errors" in op.attrs and _is_real(op.result)]
     if not roots:
         return
-    passed = arguments_of(flow)
+    passed = arguments_in(flow.blocks)
     for op in roots:
         if _is_never_negative(op.operands[0], passed):
             stop_failing(op)

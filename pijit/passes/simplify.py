@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
-
 from pijit.ir.graph import Graph
 from pijit.passes.blocks import make_selects, merge_blocks, thread_jumps
 from pijit.passes.dead import remove_dead_code
@@ -22,17 +19,6 @@ def simplify(graph: Graph) -> None:
         remove_dead_code(graph)
         if not _tidy(graph):
             break
-
-
-def then_simplify(rewrite: Callable[[Graph], bool]) -> Callable[[Graph], None]:
-    """A pass that runs `rewrite`, and cleans up after it if it says that it changed anything."""
-
-    @functools.wraps(rewrite)
-    def run(graph: Graph) -> None:
-        if rewrite(graph):
-            simplify(graph)
-
-    return run
 
 
 def _tidy(graph: Graph) -> bool:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from pijit.ir.dominance import ControlFlow
-from pijit.ir.graph import Const, Value
+from pijit.ir.graph import Const, Value, arguments_in
 from pijit.ir.ops import OPS
 from pijit.ir.ops.table import Size, SizeOf
 from pijit.ir.types import Array
-from pijit.passes.parameters import arguments_of, collapse
+from pijit.passes.parameters import collapse
 
 
 class Sizes:
@@ -20,7 +20,7 @@ class Sizes:
         self._traced: dict[Size, Size] = {}
         merges: dict[Size, list[Size]] = {
             SizeOf(parameter, axis): [self._trace(SizeOf(array, axis)) for array in arguments]
-            for parameter, arguments in arguments_of(flow).items()
+            for parameter, arguments in arguments_in(flow.blocks).items()
             if isinstance(parameter.type, Array)
             for axis, size in enumerate(parameter.type.shape)
             if size is None

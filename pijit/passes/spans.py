@@ -9,8 +9,8 @@ from typing import NamedTuple
 from pijit.ir.aliases import viewed
 from pijit.ir.graph import Graph, Op, Value
 from pijit.ir.matching import CONJUNCTIONS, MIRRORED, ORDERINGS, conjoined, made_by, number
-from pijit.ir.types import Scalar
-from pijit.passes.knowledge import Knowledge, limits_of
+from pijit.ir.types import Scalar, limits_of
+from pijit.passes.knowledge import Knowledge
 from pijit.passes.memory import Memory
 from pijit.symbolic.linear import Linear
 

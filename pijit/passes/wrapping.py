@@ -11,7 +11,7 @@ from pijit.ir.dominance import control_flow
 from pijit.ir.edit import change, stop_failing
 from pijit.ir.graph import Block, Graph, Op, Value
 from pijit.ir.matching import is_integer, made_by, number
-from pijit.ir.traits import is_quiet
+from pijit.ir.traits import is_quiet, use_counts
 from pijit.ir.types import INT
 
 _RING = ("add", "subtract", "multiply")
@@ -25,7 +25,7 @@ def wrap_masked_integers(graph: Graph) -> None:
     ops = [op for block in blocks for op in block.ops]
     if not any(op.name == "bitwise_and" and _is_wide(op.result) for op in ops):
         return
-    whole = _count_uses(blocks)
+    whole = use_counts(blocks)
     masked: set[Value] = set()
     for op in reversed(ops):
         low_only = _read_for_low_bits(op, op.results[0] in masked if op.results else False)
@@ -48,7 +48,7 @@ def reduce_wide_products(graph: Graph) -> None:
     """In `(a * b + c) % m`, a product that overflows is replaced by its own remainder."""
     blocks = control_flow(graph).blocks
     busy = [block for block in blocks if any(map(_is_excusable, block.ops))]
-    uses = _count_uses(blocks if busy else [])
+    uses = use_counts(blocks if busy else [])
     for block in busy:
         _reduce_products(block, uses)
 
@@ -85,15 +85,6 @@ def _terms(remainder: Op, admits: Callable[[Op], bool]) -> set[Op]:
 
 def _is_excusable(op: Op) -> bool:
     return op.exit is not None and op.exit.may_be_excused
-
-
-def _count_uses(blocks: Sequence[Block]) -> Counter[Value]:
-    ops = [op for block in blocks for op in block.ops]
-    uses = Counter(value for op in ops for value in op.operands)
-    for snapshot in {op.exit.snapshot for op in ops if op.exit}:
-        uses.update(snapshot.values)
-    uses.update(value for block in blocks for edge in block.edges for value in edge.arguments)
-    return uses
 
 
 def _grows(op: Op) -> bool:

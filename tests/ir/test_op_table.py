@@ -104,7 +104,7 @@ def test_the_search_finds_misspelt_names():
 
 
 def test_every_op_and_attribute_that_the_package_names_exists():
-    keys = {key for row in OPS.values() for key in row.attrs} | {"kernel", "op", "cuts"}
+    keys = {key for row in OPS.values() for key in row.attrs} | {"kernel", "schedule", "op", "cuts"}
     root, unknown = Path(pijit.__file__).parent, {}
     for path in root.rglob("*.py"):
         source = path.read_text()

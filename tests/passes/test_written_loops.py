@@ -345,14 +345,6 @@ def test_a_long_product_fails_where_it_would_have(modulus, error):
         pijit.jit(lambda a, m: a * a % m)(2**40, modulus)
 
 
-def test_a_remembered_exponential_is_the_routines_own(compiled):
-    def weights(levels, betas):
-        return [math.exp(-beta * (2 * level)) for beta in betas for level in levels]
-
-    levels = np.random.default_rng(0).integers(-40, 40, 300)
-    compiled(weights, levels, np.array([0.4, 0.7, np.nan, 0.0]), look=loops)
-
-
 def test_a_short_last_batch_is_learned_at_once():
     def totals(x, batch):
         found = np.zeros(x.shape[1])

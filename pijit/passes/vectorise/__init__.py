@@ -7,7 +7,6 @@ stays serial, while the turns of the loop around it run side by side. A loop tha
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import math
 from functools import cached_property
@@ -16,15 +15,16 @@ from pijit.errors import Reason
 from pijit.ir.dominance import ControlFlow, Loop, control_flow
 from pijit.ir.edit import emit_before, remove, set_branch, set_jump
 from pijit.ir.graph import Block, Edge, Exit, Graph, Op, Value
+from pijit.ir.induction import Induction
 from pijit.ir.matching import is_integer, made_by
-from pijit.ir.traits import can_warn, uses_in
+from pijit.ir.traits import can_warn, use_counts
 from pijit.ir.types import Scalar
-from pijit.passes.counters import Counter, anchor_of, runs_every_turn
 from pijit.passes.memory import Memory
 from pijit.passes.polls import is_short
+from pijit.passes.preheader import anchor_of
 from pijit.passes.ranges import Ranges
 from pijit.passes.safety import is_safe
-from pijit.passes.vectorise.accesses import Access, Slopes, find_dependences
+from pijit.passes.vectorise.accesses import Access, NestSlopes, find_dependences
 from pijit.passes.vectorise.nests import Declined, Nest, nests_around
 from pijit.passes.vectorise.overflow import OVERFLOWING_OPS
 from pijit.passes.vectorise.space import Space
@@ -105,13 +105,13 @@ class _Vectoriser:
         return Memory(self.graph, self.flow)
 
     @cached_property
-    def uses(self) -> collections.Counter[Value]:
-        return collections.Counter(value for block in self.flow.blocks for value in uses_in(block))
+    def uses(self) -> dict[Value, int]:
+        return use_counts(self.flow.blocks)
 
     def plan(self, nest: Nest) -> tuple[Space, list[Value]]:
         """The ops that do all the turns, and what the outer header's parameters hold after them."""
         memory = {op: b for b in nest.outer.blocks for op in b.ops if op.name in ("load", "store")}
-        slopes = Slopes(nest)
+        slopes = NestSlopes(nest)
         if not any(any(slopes.strides(Access.of(op)) or ()) for op in memory):
             raise Declined
         for op, block in memory.items():
@@ -122,7 +122,7 @@ class _Vectoriser:
             raise Declined
         self._require_many_turns(nest)
         self._require_index_unused_after(nest)
-        ranges = self._as_turn_begins(nest.counters[-1])
+        ranges = self._as_turn_begins(nest.inductions[-1])
         dependences = find_dependences(nest, slopes, list(memory), ranges, self.memory)
         safe = {Access.of(op) for op, block in memory.items() if self._is_safe(nest, op, block)}
         space = Space(nest, slopes, _levels_by_stride(nest, slopes, list(memory)))
@@ -131,15 +131,15 @@ class _Vectoriser:
             space.add("check", apart, exit=self._exit(nest))
         return space, Widener(space, self.flow, safe, dependences).run()
 
-    def _as_turn_begins(self, counter: Counter) -> Ranges:
+    def _as_turn_begins(self, induction: Induction) -> Ranges:
         """Here the loop's test has passed, and no branch has narrowed its index."""
-        return self.ranges.before(counter.inside.target.ops[0])
+        return self.ranges.before(induction.inside.target.ops[0])
 
     def _is_safe(self, nest: Nest, op: Op, block: Block) -> bool:
         loop = self.flow.loop_of[block]
-        if block not in nest.inner or runs_every_turn(self.flow, loop, block):
+        if block not in nest.inner or self.flow.runs_every_iteration(loop, block):
             return True
-        ranges = self._as_turn_begins(nest.serial.get(loop, nest.counters[-1]))
+        ranges = self._as_turn_begins(nest.serial.get(loop, nest.inductions[-1]))
         return is_safe(ranges, Op("load", (op.operands[0], *Access.of(op).indices)))
 
     def _exit(self, nest: Nest) -> Exit:
@@ -151,29 +151,29 @@ class _Vectoriser:
     def _require_many_turns(self, nest: Nest) -> None:
         assert nest.outer.preheader is not None
         ranges, most = self.ranges.after(nest.outer.preheader), []
-        for counter in nest.counters:
-            margin = ranges.margin(counter.test, counter.start, counter.limit)
-            fewest, largest = (end // abs(counter.step) + 1 for end in ranges.facts.limits(margin))
+        for induction in nest.inductions:
+            margin = ranges.margin(induction.test, induction.start, induction.limit)
+            fewest, largest = (
+                end // abs(induction.step) + 1 for end in ranges.facts.limits(margin)
+            )
             most.append(largest)
             if nest.stays_a_loop and fewest > _MOST_REVISITED_TURNS:
                 raise Declined
             # Ends that come from an array, like those of a sparse row, are seldom far apart.
-            if nest.outer.parent and made_by(counter.limit, "load"):
+            if nest.outer.parent and made_by(induction.limit, "load"):
                 raise Declined
         if max(most) < _FEWEST_INNER_TURNS or math.prod(most) < _FEWEST_TURNS or min(most) < 1:
             raise Declined
 
     def _require_index_unused_after(self, nest: Nest) -> None:
-        inside = collections.Counter(
-            value for block in nest.outer.blocks for value in uses_in(block)
-        )
-        inside.subtract(nest.counters[0].outside.arguments)
+        inside = use_counts(nest.outer.blocks)
+        inside.subtract(nest.inductions[0].outside.arguments)
         computed = [value for op in nest.outer.header.ops for value in op.results]
-        if any(self.uses[value] > inside[value] for value in (nest.counters[0].index, *computed)):
+        if any(self.uses[value] > inside[value] for value in (nest.inductions[0].index, *computed)):
             raise Declined
 
 
-def _levels_by_stride(nest: Nest, slopes: Slopes, memory: list[Op]) -> list[int]:
+def _levels_by_stride(nest: Nest, slopes: NestSlopes, memory: list[Op]) -> list[int]:
     """The levels in the order in which they move through the first array stored, or else loaded."""
     for op in sorted(memory, key=lambda op: op.name == "load"):
         moves = slopes.strides(Access.of(op)) or []
@@ -183,14 +183,14 @@ def _levels_by_stride(nest: Nest, slopes: Slopes, memory: list[Op]) -> list[int]
     return list(range(len(nest.loops)))
 
 
-def _gap(nest: Nest, slopes: Slopes, access: Access) -> float:
+def _gap(nest: Nest, slopes: NestSlopes, access: Access) -> float:
     """How many elements lie between those of neighbouring turns."""
     if (moves := slopes.strides(access)) is None:
         return math.inf
     array, stride, gap = access.array.array, 1.0, 0.0
     for axis in reversed(array.order):
         if move := moves[axis]:
-            gap += stride * abs(move[1] * nest.counters[move[0]].step)
+            gap += stride * abs(move[1] * nest.inductions[move[0]].step)
         stride *= array.shape[axis] or math.inf
     return gap
 
@@ -200,9 +200,9 @@ def _install(nest: Nest, space: Space, results: list[Value]) -> None:
     header, (preheader, entry) = nest.outer.header, nest.outer.entries[0]
     space.end_block(Edge(header, tuple(results)))
     emit = emit_before(preheader, preheader.terminator)
-    entered, *others = (emit(c.test, c.start, c.limit) for c in nest.counters)
+    entered, *others = (emit(c.test, c.start, c.limit) for c in nest.inductions)
     for other in others:
         entered = emit("logical_and", entered, other)
     set_branch(preheader, entered, Edge(space.entry), entry)
     remove([header], lambda op: op is not header.terminator)
-    set_jump(header, nest.counters[0].outside)
+    set_jump(header, nest.inductions[0].outside)

@@ -6,13 +6,10 @@ import math
 from dataclasses import dataclass, field
 
 from pijit.ir.graph import Op, Value
-from pijit.ir.matching import made_by, number
+from pijit.ir.induction import Slopes
 from pijit.passes.memory import Memory
 from pijit.passes.ranges import Ranges
 from pijit.passes.vectorise.nests import Declined, Nest
-from pijit.symbolic.linear import Linear
-
-_DEEPEST_INDEX = 12
 
 
 @dataclass(frozen=True)
@@ -27,48 +24,24 @@ class Access:
         return cls(op.operands[0], op.operands[1 if op.name == "load" else 2 :])
 
 
-class Slopes:
-    """How far an index moves when each of the nest's counters grows by one.
-
-    The counters of serial loops have the levels after those of the nest.
-    """
+class NestSlopes(Slopes):
+    """The indices of the nest's loops have the first levels, and those of serial loops the rest."""
 
     def __init__(self, nest: Nest) -> None:
+        indices = [induction.index for induction in (*nest.inductions, *nest.serial.values())]
+        super().__init__(indices, nest.is_invariant)
         self._nest = nest
-        counters = (*nest.counters, *nest.serial.values())
-        self._known: dict[Value, Linear | None] = {
-            counter.index: Linear(0, {level: 1}) for level, counter in enumerate(counters)
-        }
-
-    def of(self, value: Value, depth: int = _DEEPEST_INDEX) -> Linear | None:
-        """The slopes as a sum whose unknowns are the levels, or None if they are not constants."""
-        if self._nest.is_invariant(value):
-            return Linear()
-        if value not in self._known:
-            op = made_by(value, "add", "subtract", "negative", "multiply")
-            self._known[value] = self._derive(op, depth - 1) if op and depth else None
-        return self._known[value]
-
-    def _derive(self, op: Op, depth: int) -> Linear | None:
-        slopes = [slope for v in op.operands if (slope := self.of(v, depth)) is not None]
-        if len(slopes) < len(op.operands):
-            return None
-        if op.name == "multiply":
-            factor = number(op.operands[1])
-            return None if factor is None else slopes[0] * factor
-        first = slopes[0] if len(slopes) == 2 else Linear()
-        return first.plus(slopes[-1], 1 if op.name == "add" else -1)
 
     def is_serial(self, index: Value) -> bool:
         """Whether the index may change from one turn of a serial loop to the next."""
-        slope = self.of(index)
+        slope = self.constant(index)
         return slope is None or any(level >= len(self._nest.loops) for level in slope.terms)
 
     def strides(self, access: Access) -> list[tuple[int, int] | None] | None:
         """For each axis, the level that moves along it and how fast, if the access is a view."""
         moves = []
         for index in access.indices:
-            if (slope := self.of(index)) is None:
+            if (slope := self.constant(index)) is None:
                 return None
             terms = [term for term in slope.terms.items() if term[0] < len(self._nest.loops)]
             if len(terms) > 1:
@@ -90,7 +63,7 @@ class Dependences:
 
 
 def find_dependences(
-    nest: Nest, slopes: Slopes, ops: list[Op], ranges: Ranges, memory: Memory
+    nest: Nest, slopes: NestSlopes, ops: list[Op], ranges: Ranges, memory: Memory
 ) -> Dependences:
     accesses, found = dict.fromkeys(Access.of(op) for op in ops), Dependences()
     for store in dict.fromkeys(Access.of(op) for op in ops if op.name == "store"):
@@ -116,15 +89,15 @@ def find_dependences(
     return found
 
 
-def _never_meet(nest: Nest, slopes: Slopes, ranges: Ranges, a: Value, b: Value) -> bool:
+def _never_meet(nest: Nest, slopes: NestSlopes, ranges: Ranges, a: Value, b: Value) -> bool:
     """Whether two indices differ, whichever turns they are taken from."""
-    first, second = slopes.of(a), slopes.of(b)
+    first, second = slopes.constant(a), slopes.constant(b)
     if first is None or second is None or slopes.is_serial(a) or slopes.is_serial(b):
         return False
     if not (first.terms and second.terms):
         return ranges.compare("equal", a, b) is False
     steps = [
-        slope * nest.counters[level].step
+        slope * nest.inductions[level].step
         for s in (first, second)
         for level, slope in s.terms.items()
     ]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from pijit.ir.dominance import Loop
 from pijit.ir.graph import Block, Value
-from pijit.passes.counters import Counter, counter_of, turns
+from pijit.ir.induction import Induction, induction_of
 
 _MOST_UNROLLED_TURNS = 7
 _MOST_UNROLLED_OPS = 300
@@ -27,8 +27,8 @@ class Nest:
     """
 
     loops: tuple[Loop, ...]
-    counters: tuple[Counter, ...]
-    serial: dict[Loop, Counter]
+    inductions: tuple[Induction, ...]
+    serial: dict[Loop, Induction]
     unrolled: frozenset[Loop]
     homes: dict[Value, Block]
 
@@ -57,19 +57,19 @@ class Nest:
 def nests_around(inner: Loop, homes: dict[Value, Block]) -> Iterator[Nest]:
     """The nests whose innermost loop is this one, the deepest first."""
     descendants = list(_descendants(inner))
-    serial = {loop: c for loop in descendants if _is_plain(loop) and (c := counter_of(loop))}
+    serial = {loop: c for loop in descendants if _is_plain(loop) and (c := induction_of(loop))}
     if len(serial) < len(descendants):
         return iter(())
     unrolled = frozenset(loop for loop in serial if _unrolled_size(loop, serial) is not None)
     found: list[Nest] = []
     nest = Nest((), (), serial, unrolled, homes)
     loop: Loop | None = inner
-    while loop and (counter := counter_of(loop)) and _is_plain(loop):
+    while loop and (induction := induction_of(loop)) and _is_plain(loop):
         # A serial loop passes over its arrays again and again, so they should fit in the cache.
         if found and (nest.stays_a_loop or not _holds_only(loop, nest.outer)):
             break
-        nest = Nest((loop, *nest.loops), (counter, *nest.counters), serial, unrolled, homes)
-        if not all(nest.is_invariant(end) for c in nest.counters for end in (c.start, c.limit)):
+        nest = Nest((loop, *nest.loops), (induction, *nest.inductions), serial, unrolled, homes)
+        if not all(nest.is_invariant(end) for c in nest.inductions for end in (c.start, c.limit)):
             break
         found.append(nest)
         loop = loop.parent
@@ -92,13 +92,13 @@ def _holds_only(loop: Loop, child: Loop) -> bool:
     return is_straight and loop.children == [child]
 
 
-def _unrolled_size(loop: Loop, counters: dict[Loop, Counter]) -> int | None:
+def _unrolled_size(loop: Loop, inductions: dict[Loop, Induction]) -> int | None:
     """How many ops the loop would be with all its turns written out, if that is few."""
-    count, size = turns(counters[loop]), sum(len(block.ops) for block in loop.blocks)
+    count, size = inductions[loop].trip_count, sum(len(block.ops) for block in loop.blocks)
     if count is None or count > _MOST_UNROLLED_TURNS:
         return None
     for child in loop.children:
-        if (inside := _unrolled_size(child, counters)) is None:
+        if (inside := _unrolled_size(child, inductions)) is None:
             return None
         size += inside - sum(len(block.ops) for block in child.blocks)
     return size * count if size * count <= _MOST_UNROLLED_OPS else None

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
-from pijit.ir.types import FLOAT, INT, Array
-from pijit.passes.knowledge import limits_of
+from pijit.ir.types import FLOAT, INT, Array, limits_of
 from pijit.passes.vectorise.space import Space
 
 OVERFLOWING_OPS = ("add", "subtract", "multiply", "negative", "absolute")

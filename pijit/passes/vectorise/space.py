@@ -10,9 +10,9 @@ from pijit.errors import Location
 from pijit.ir.builder import constant, fold
 from pijit.ir.edit import make
 from pijit.ir.graph import Block, Edge, Op, Value
+from pijit.ir.induction import Induction
 from pijit.ir.types import Array
-from pijit.passes.counters import Counter
-from pijit.passes.vectorise.accesses import Access, Slopes
+from pijit.passes.vectorise.accesses import Access, NestSlopes
 from pijit.passes.vectorise.nests import Nest
 
 
@@ -22,15 +22,15 @@ class Space:
     Level `levels[k]` of the nest is axis k of every array, and its index always rises along it.
     """
 
-    def __init__(self, nest: Nest, slopes: Slopes, levels: list[int]) -> None:
+    def __init__(self, nest: Nest, slopes: NestSlopes, levels: list[int]) -> None:
         self.nest, self.slopes, self.levels = nest, slopes, levels
         self.entry = self.block = Block()
         self._views: dict[Access, Value | None] = {}
         self.where: Location | None = nest.outer.header.terminator.where
-        self.counts = [self._count(counter) for counter in nest.counters]
+        self.counts = [self._count(induction) for induction in nest.inductions]
         self._origins = {
-            counter.index: self._least(counter, count)
-            for counter, count in zip(nest.counters, self.counts, strict=True)
+            induction.index: self._least(induction, count)
+            for induction, count in zip(nest.inductions, self.counts, strict=True)
         }
 
     def emit(self, name: str, /, *operands: Value, **attrs: Any) -> Value:
@@ -61,23 +61,23 @@ class Space:
             attrs["order"] = tuple(range(len(self.levels)))
         return self.emit(name, *operands, **attrs)
 
-    def _count(self, counter: Counter) -> Value:
-        ends = (counter.limit, counter.start)[:: 1 if counter.step > 0 else -1]
+    def _count(self, induction: Induction) -> Value:
+        ends = (induction.limit, induction.start)[:: 1 if induction.step > 0 else -1]
         span = self.emit("subtract", *ends)
-        if abs(counter.step) == 1:
-            return self.emit("add", span, constant(int(counter.inclusive)))
-        last = self.emit("subtract", span, constant(int(not counter.inclusive)))
+        if abs(induction.step) == 1:
+            return self.emit("add", span, constant(int(induction.inclusive)))
+        last = self.emit("subtract", span, constant(int(not induction.inclusive)))
         return self.emit(
-            "add", self.emit("floor_divide", last, constant(abs(counter.step))), constant(1)
+            "add", self.emit("floor_divide", last, constant(abs(induction.step))), constant(1)
         )
 
-    def _least(self, counter: Counter, count: Value) -> Value:
-        if counter.step > 0:
-            return counter.start
+    def _least(self, induction: Induction, count: Value) -> Value:
+        if induction.step > 0:
+            return induction.start
         moved = self.emit(
-            "multiply", self.emit("subtract", count, constant(1)), constant(counter.step)
+            "multiply", self.emit("subtract", count, constant(1)), constant(induction.step)
         )
-        return self.emit("add", counter.start, moved)
+        return self.emit("add", induction.start, moved)
 
     def _at_origin(self, index: Value) -> Value:
         if self.nest.is_invariant(index):
@@ -104,12 +104,12 @@ class Space:
         places = tuple(sorted(map(self.levels.index, levels)))
         return self.emit("broadcast", value, *sizes, axes=places)
 
-    def counter(self, level: int) -> Value:
-        counter = self.nest.counters[level]
+    def indices(self, level: int) -> Value:
+        induction = self.nest.inductions[level]
         values = self.emit("iota", self.counts[level])
-        if abs(counter.step) > 1:
-            values = self.emit("multiply", values, constant(abs(counter.step)))
-        return self.spread(self.emit("add", values, self._origins[counter.index]), [level])
+        if abs(induction.step) > 1:
+            values = self.emit("multiply", values, constant(abs(induction.step)))
+        return self.spread(self.emit("add", values, self._origins[induction.index]), [level])
 
     def view(self, access: Access) -> Value | None:
         """The accessed elements, if they are evenly spaced. Those that never move are a scalar."""
@@ -129,6 +129,6 @@ class Space:
                 view = self.emit("index", view, origins[axis], axis=axis)
             else:
                 level, slope = move
-                step = constant(slope * abs(self.nest.counters[level].step))
+                step = constant(slope * abs(self.nest.inductions[level].step))
                 view = self.emit("slice", view, origins[axis], self.counts[level], step, axis=axis)
         return self.spread(view, [move[0] for move in moves if move])

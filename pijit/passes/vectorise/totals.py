@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
 
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
-from pijit.ir.types import Array, DType
-from pijit.passes.knowledge import limits_of
+from pijit.ir.types import Array, identity
 from pijit.passes.vectorise.nests import Declined
 from pijit.passes.vectorise.space import Space
 
@@ -30,16 +26,6 @@ class Total:
     term: Value | None = None
 
 
-def _identity(kind: str, dtype: DType) -> Value:
-    if kind == LARGEST_FLOAT:
-        return constant(-np.inf, dtype)
-    low, high = limits_of(dtype)
-    ones: Any = ~dtype.type(0)
-    return constant(
-        {"minimum": high, "maximum": low, "bitwise_and": ones, "logical_and": 1}.get(kind, 0), dtype
-    )
-
-
 def extend(space: Space, total: Total, kind: str, term: Value) -> Total:
     if kind == "subtract":
         kind, term = "add", space.apply("negative", term)
@@ -55,7 +41,8 @@ def choose(space: Space, condition: Value, a: Total, b: Total) -> Total:
         raise Declined
     if not kinds:
         return a
-    nothing = _identity(kind := kinds.pop(), a.parameter.dtype)
+    (kind,) = kinds
+    nothing = constant(identity("maximum" if kind == LARGEST_FLOAT else kind, a.parameter.dtype))
     return Total(
         a.parameter, kind, space.apply("where", condition, a.term or nothing, b.term or nothing)
     )

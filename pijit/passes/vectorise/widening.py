@@ -9,10 +9,10 @@ from typing import NamedTuple
 from pijit.ir.builder import constant
 from pijit.ir.dominance import ControlFlow, Incoming, Loop
 from pijit.ir.graph import Block, Const, Edge, Op, Value
+from pijit.ir.induction import Induction
 from pijit.ir.matching import OPPOSITE, made_by
 from pijit.ir.traits import can_warn
 from pijit.ir.types import BOOL, Array, Scalar
-from pijit.passes.counters import Counter, runs_every_turn, turns
 from pijit.passes.vectorise import totals
 from pijit.passes.vectorise.accesses import Access, Dependences
 from pijit.passes.vectorise.nests import Declined, Nest
@@ -77,7 +77,7 @@ class Widener:
         """Emit all the turns, and give what the outer header's parameters hold after them."""
         for level, loop in enumerate(self.nest.loops):
             self.values.update((p, Total(p)) for p in loop.header.parameters)
-            self.values[self.nest.counters[level].index] = self.space.counter(level)
+            self.values[self.nest.inductions[level].index] = self.space.indices(level)
         inner = self.nest.inner
         for block in self.nest.outer.blocks:
             if self.flow.number[block] <= self.flow.number[inner.header]:
@@ -90,7 +90,7 @@ class Widener:
                 raise Declined
         finals = iter([self._final(parameter, last[parameter]) for parameter in self.starts])
         self._flush(path)
-        outer = self.nest.counters[0]
+        outer = self.nest.inductions[0]
         return [
             outer.start if parameter is outer.index else next(finals)
             for parameter in self.nest.outer.header.parameters
@@ -114,7 +114,7 @@ class Widener:
         for block in loop.blocks[1:]:
             if (owner := self.flow.loop_of[block]) is loop:
                 path, arguments = self._merge(self.flow.incoming[block])
-                if runs_every_turn(self.flow, loop, block):
+                if self.flow.runs_every_iteration(loop, block):
                     path.taken = None
                 self.values.update(zip(block.parameters, arguments, strict=True))
                 self._run_block(block, path)
@@ -131,33 +131,33 @@ class Widener:
         self.values.update(zip(loop.header.parameters, values, strict=True))
         self._run_block(loop.header, _Path())
 
-    def _unroll(self, loop: Loop, counter: Counter, values: list[Value]) -> None:
-        for _ in range(turns(counter) or 0):
+    def _unroll(self, loop: Loop, induction: Induction, values: list[Value]) -> None:
+        for _ in range(induction.trip_count or 0):
             with self.space.turn(
-                counter.index, values[loop.header.parameters.index(counter.index)]
+                induction.index, values[loop.header.parameters.index(induction.index)]
             ):
                 self._run_header(loop, values)
                 path, arguments = self._run_body(loop)
                 self._flush(path)
             values = list(map(_as_value, arguments))
-        self.space.bind(counter.index, values[loop.header.parameters.index(counter.index)])
+        self.space.bind(induction.index, values[loop.header.parameters.index(induction.index)])
         self._run_header(loop, values)
 
-    def _repeat(self, loop: Loop, counter: Counter, starts: list[Value]) -> None:
+    def _repeat(self, loop: Loop, induction: Induction, starts: list[Value]) -> None:
         """Keep a serial loop. What it carries lives in arrays, unless all turns agree on it."""
         space, parameters = self.space, loop.header.parameters
-        shared = [n for n, start in enumerate(starts) if _is_shared(loop, counter, n, start)]
+        shared = [n for n, start in enumerate(starts) if _is_shared(loop, induction, n, start)]
         values = [Value(v.type) if n in shared else self._copy(v) for n, v in enumerate(starts)]
         header, body, after = Block([values[n] for n in shared]), Block(), Block()
-        index = _as_scalar(values[parameters.index(counter.index)])
+        index = _as_scalar(values[parameters.index(induction.index)])
         space.end_block(Edge(header, tuple(starts[n] for n in shared)))
         space.block = header
-        space.bind(counter.index, index)
+        space.bind(induction.index, index)
         self._run_header(loop, values)
-        test = space.emit(counter.test, index, _as_scalar(self._plain(counter.limit)))
+        test = space.emit(induction.test, index, _as_scalar(self._plain(induction.limit)))
         space.end_block(Edge(body), Edge(after), condition=test)
         space.block = body
-        with space.turn(counter.index, index):
+        with space.turn(induction.index, index):
             path, arguments = self._run_body(loop)
             ends = list(map(_as_value, arguments))
             changed = [n for n, end in enumerate(ends) if n not in shared and end is not values[n]]
@@ -165,7 +165,7 @@ class Widener:
             self._flush(path)
             for n, source in zip(changed, sources, strict=True):
                 space.add("assign", values[n], source)
-        ends[parameters.index(counter.index)] = space.emit("add", index, constant(counter.step))
+        ends[parameters.index(induction.index)] = space.emit("add", index, constant(induction.step))
         space.end_block(Edge(header, tuple(_as_scalar(ends[n]) for n in shared)))
         space.block = after
 
@@ -315,10 +315,10 @@ class Widener:
         return self.starts[total.parameter]
 
 
-def _is_shared(loop: Loop, counter: Counter, position: int, start: Value) -> bool:
+def _is_shared(loop: Loop, induction: Induction, position: int, start: Value) -> bool:
     """Whether a serial loop's parameter is its index, or a flag that every turn sets."""
     is_set = all(isinstance(edge.arguments[position], Const) for _, edge in loop.back_edges)
-    is_index = loop.header.parameters[position] is counter.index
+    is_index = loop.header.parameters[position] is induction.index
     return isinstance(start.type, Scalar) and (is_index or (is_set and len(loop.back_edges) == 1))
 
 
@@ -348,12 +348,11 @@ def _starts(nest: Nest) -> dict[Value, Value]:
     found = {}
     entry = nest.outer.entries[0].edge
     for parameter, start in zip(nest.outer.header.parameters, entry.arguments, strict=True):
-        if parameter is nest.counters[0].index:
+        if parameter is nest.inductions[0].index:
             continue
         for outer, inner in itertools.pairwise(nest.loops):
-            back = outer.back_edges[0].edge.arguments[outer.header.parameters.index(parameter)]
-            passed = zip(inner.header.parameters, inner.entries[0].edge.arguments, strict=True)
-            if dict(passed).get(back) is not parameter:
+            back = outer.next_of(parameter)[0]
+            if back not in inner.header.parameters or inner.start_of(back) is not parameter:
                 raise Declined
             parameter = back
         found[parameter] = start
