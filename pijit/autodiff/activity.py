@@ -68,7 +68,7 @@ def heap_place(op: Op) -> Hashable:
 class Activity:
     """All the members of a family that is written are one node, as is a field of a container."""
 
-    def __init__(self, region: Region, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+    def __init__(self, region: Region, inputs: Sequence[Value]) -> None:
         self.families = Families(region.blocks)
         self._region, self._inputs = region, set(inputs)
         self._homes = region.homes()
@@ -84,7 +84,7 @@ class Activity:
             starts.append(_WEIGHTS)
         self._onward, self._backward = onward, backward
         self._varied = reach(starts, onward.__getitem__)
-        self._useful = reach(map(self._node, outputs), backward.__getitem__)
+        self._useful = reach(map(self._node, region.outputs), backward.__getitem__)
         self._active = self._varied & self._useful
         flows = (self._flow(op) for op in region.ops() if _computes_objects(op))
         made = [n for sources, targets in flows if self._varied & {*sources} for n in targets]
@@ -226,7 +226,8 @@ class Activity:
             sources.append(_WEIGHTS)
             targets.append(_ANYWHERE)
         if may_remember(op):
-            sources += [_REMEMBERED] * self._after_remembering(op)
+            if self._after_remembering(op):
+                sources.append(_REMEMBERED)
             targets.append(_REMEMBERED)
         if fills(op):
             targets += self._owners(op.operands[1:2])
@@ -244,15 +245,19 @@ def _computes_objects(op: Op) -> bool:
     return op.name == "box" and is_container(op.operands[0])
 
 
+def container_of_item(value: Value) -> Value:
+    """The outermost list or tuple from which an object was taken, or else the object."""
+    while item := made_by(value, "object_item"):
+        value = item.operands[0]
+    return value
+
+
 def is_from_heap(array: Value) -> bool:
     """Whether the array was found in a Python object, where it may be found again."""
     op = root_of(array).op
     if op is None or op.name != "unbox":
         return False
-    source = op.operands[0]
-    while item := made_by(source, "object_item"):
-        source = item.operands[0]
-    call = made_by(source, "call", "call_pure")
+    call = made_by(container_of_item(op.operands[0]), "call", "call_pure")
     return not call or bool(moves(call))
 
 

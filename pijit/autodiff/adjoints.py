@@ -16,9 +16,9 @@ from pijit.autodiff.families import is_view, root_of
 from pijit.autodiff.stability import Lifetimes
 from pijit.autodiff.tape import Recall
 from pijit.ir.graph import Const, Op, Value
-from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.derivatives import packed
 from pijit.ir.terms import Term, is_array, total
+from pijit.ir.traits import is_fresh
 from pijit.ir.types import fits
 
 
@@ -238,8 +238,7 @@ class Adjoints:
 
     def _is_spare(self, array: Value, root: Value) -> bool:
         """Whether an array may become the root's buffer, since nothing else will read it."""
-        is_new = array.op is not None and Effect.FRESH in OPS[array.op.name].effect
-        if not (is_new or array in self._released):
+        if not (is_fresh(array.op) or array in self._released):
             return False
         others = [g for views in self._pending.values() for g in views.values()]
         others += [*self._held, *self._buffers.values(), *(g for _, g in self._cleared.values())]

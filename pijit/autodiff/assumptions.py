@@ -40,8 +40,7 @@ def check_own_memory(emitter: Emitter, unbox: Op) -> None:
 
 
 def _check_apart(emitter: Emitter, firsts: list[Value], others: list[Value], why: str) -> None:
-    apart = emitter.call(_are_apart, len(firsts), *firsts, *others)
-    emitter.check(emitter.term("same", apart, emitter.boxed(True)), why)
+    emitter.check(emitter.holds(_are_apart, len(firsts), *firsts, *others), why)
 
 
 def check_objects(region: Region, activity: Activity, emitter: Emitter) -> None:
@@ -104,12 +103,11 @@ def check_overlap(region: Region, emitter: Emitter) -> None:
             why = "the function writes to an array that overlaps another"
             _check_apart(emitter, firsts, [value for value in near if value not in firsts], why)
 
-    last = (region.watches() or [region.opening])[-1]
     writes = (op for op in region.ops() if writes_elements(op))
     where = next(
         op.where for op in writes if families.of(op.operands[0]) == families.of(written[0])
     )
-    with after(emitter, last, region.first):
+    with region.at_start(emitter):
         emitter.where = where
         check(written, [value for value in older if value not in written])
     for block in region.blocks:

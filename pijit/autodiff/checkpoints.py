@@ -18,7 +18,7 @@ from pijit.autodiff.tape import Recall, Tape, repeat_op
 from pijit.ir.builder import constant
 from pijit.ir.dominance import Loop
 from pijit.ir.edit import make
-from pijit.ir.graph import Block, Const, Edge, Op, Value
+from pijit.ir.graph import Block, Const, Edge, Op, Value, arguments_in
 from pijit.ir.induction import induction_of
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.terms import Emitter, Term, is_array
@@ -105,10 +105,8 @@ class _Replay:
         loop, family = self.loop, self.lifetimes.families.of
         ops = [op for block in loop.blocks for op in block.ops]
         members = set(ops)
-        sources: dict[Value, list[Value]] = {}
-        for edge in (edge for block in loop.blocks for edge in block.edges if edge.target in loop):
-            for argument, parameter in edge.bindings():
-                sources.setdefault(parameter, []).append(argument)
+        inside = {parameter for block in loop.blocks for parameter in block.parameters}
+        sources = {p: given for p, given in arguments_in(loop.blocks).items() if p in inside}
         writes: dict[object, list[Op]] = {}
         for op in (op for op in ops if writes_elements(op)):
             writes.setdefault(family(op.operands[0]), []).append(op)
@@ -184,9 +182,8 @@ class _Replay:
         with emitter.before(entry, entry.terminator):
             variables.write(entry, segment, (emitter.term("list_length", saved) - 1).value)
         with emitter.before(turn_end, turn_end.terminator):
-            turn, current = (
-                emitter.wrap(variables.read(turn_end, v)) for v in (self.turn, segment)
-            )
+            turn = emitter.wrap(variables.read(turn_end, self.turn))
+            current = emitter.wrap(variables.read(turn_end, segment))
             with emitter.only_if(turn.equals(emitter.do("list_get", saved, current)[at])):
                 for values in self.filled.values():
                     _empty(emitter, values)
@@ -214,9 +211,10 @@ class _Replay:
         values |= {value: older(value) for value in self.older}
         copies, done = {block: Block() for block in loop.blocks}, Block()
         emitter.jump(copies[loop.header], *(restored[value] for value in self.carried))
-        for block, emitter.block in copies.items():
+        for block, copy in copies.items():
+            emitter.block = copy
             kept = [parameter for parameter in block.parameters if parameter in self.values]
-            emitter.block.parameters = [values.setdefault(p, Value(p.type)) for p in kept]
+            copy.parameters = [values.setdefault(p, Value(p.type)) for p in kept]
             if block is loop.header:
                 goes_on = emitter.wrap(values[self.turn]) < stop
                 emitter.branch(goes_on.value, Edge(body := Block()), Edge(done))

@@ -15,7 +15,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -25,9 +24,6 @@ from pijit.ir.ops import OPS
 from pijit.ir.ops.arrays import EXTREMES
 from pijit.ir.ops.partials import STEPS, is_sum_of_squares, name_of, tangent_of
 from pijit.ir.terms import Tangents, Term, is_inexact, total, where
-
-if TYPE_CHECKING:
-    from pijit.autodiff.forward import Linearizer
 
 # How many ops a magnitude is followed through, in a first derivative and in a higher one.
 _DEPTH, _DEPTH_IF_NESTED = 3, 8
@@ -49,7 +45,7 @@ class _Tip:
 class _Along(Tangents):
     """Applies the rules of elementwise ops to slopes."""
 
-    def __init__(self, forward: Linearizer, slopes: dict[Value, Term]) -> None:
+    def __init__(self, forward: Tangents, slopes: dict[Value, Term]) -> None:
         super().__init__(forward.graph, forward.block)
         self.where, self._slopes = forward.where, dict(slopes)
 
@@ -80,10 +76,12 @@ def _is_positive(value: Value) -> bool:
 
 
 class Curvature:
-    """Is shown each op as it gets its tangent."""
+    """Is shown each op as it gets its tangent. The linear ops that it adds are its `corrections`,
+    and it puts the others among the `helpers`."""
 
-    def __init__(self, forward: Linearizer, *, is_nested: bool) -> None:
-        self._forward, self._is_nested = forward, is_nested
+    def __init__(self, forward: Tangents, helpers: set[Op], *, is_nested: bool) -> None:
+        self._forward, self._helpers, self._is_nested = forward, helpers, is_nested
+        self.corrections: set[Op] = set()
         self._tips: dict[Value, list[_Tip]] = {}
 
     def corrected(self, op: Op, tangent: Term) -> Term:
@@ -105,7 +103,7 @@ class Curvature:
             return None  # a pole, at which nothing is smooth
         start = len(f.block.ops)
         slope, curvature = self._derivatives(tip, op)
-        f.helpers.update(f.block.ops[start:])
+        self._helpers.update(f.block.ops[start:])
         depth = 1 + min(tip.depths[value] for value in op.operands if value in tip.depths)
         if slope and depth < (_DEPTH_IF_NESTED if self._is_nested else _DEPTH):
             tip.slopes[op.result], tip.depths[op.result] = slope, depth
@@ -116,7 +114,7 @@ class Curvature:
         half = where(tip.is_reached() & np.isfinite(curvature), curvature / 2, 0)
         share = change * (f.term("stop_gradient", half) if self._is_nested else half)
         assert share.value.op
-        f.corrections.add(share.value.op)
+        self.corrections.add(share.value.op)
         return share.astype(op.result.dtype)
 
     def _derivatives(self, tip: _Tip, op: Op) -> tuple[Term | None, Term | None]:

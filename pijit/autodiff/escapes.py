@@ -9,7 +9,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from pijit.autodiff.activity import Activity, is_from_heap
+from pijit.autodiff.activity import Activity, container_of_item, is_from_heap
 from pijit.autodiff.calls import (
     LEND,
     callee_of,
@@ -22,7 +22,6 @@ from pijit.autodiff.calls import (
     number_boxed_by,
     sparse_use,
 )
-from pijit.autodiff.families import root_of
 from pijit.autodiff.lending import is_known_to_write
 from pijit.autodiff.regions import Region, after, may_follow
 from pijit.autodiff.taint import Taint
@@ -66,10 +65,7 @@ def _objects_given(values: tuple[Value, ...]) -> Iterator[Value]:
 
 def _may_be_older(unbox: Op) -> bool:
     """Whether the array may be one that Python has, and not just a view of a call's operands."""
-    source = unbox.operands[0]
-    while item := made_by(source, "object_item"):
-        source = item.operands[0]
-    call = made_by(source, "call_pure")
+    call = made_by(container_of_item(unbox.operands[0]), "call_pure")
     return call is None or any(_objects_given(callee_of(call)[1]))
 
 
@@ -83,9 +79,7 @@ class _Escapes(Emitter):
         ops, family = [*region.ops()], activity.families.of
         self.unboxes = [op for op in ops if op.name == "unbox" and is_array(op.result)]
         self.unboxes = [op for op in self.unboxes if _may_be_older(op)]
-        older = [root_of(value) for value in region.outside_values()]
-        older += [op.result for op in region.watches()]
-        self.older = [*filter(is_array, dict.fromkeys(older))]
+        self.older = region.older_arrays()
         visible = set(map(family, [*self.older, *(op.result for op in self.unboxes)]))
         writes = [op for op in ops if writes_elements(op) and family(op.operands[0]) in visible]
         writes = [op for op in writes if activity.is_varied(op.operands[0])]
@@ -129,7 +123,7 @@ class _Escapes(Emitter):
         lent = [op for op in (*self.given, *self.exposed) if is_opaque(op)] + [*self.logs]
         follows_log = may_follow(region.blocks, self.logs.__contains__)
         self.read_later = self._read_after(may_follow(region.blocks, set(lent).__contains__))
-        with after(self, (region.watches() or [region.opening])[-1], region.first):
+        with region.at_start(self):
             self.taint = self.call(Taint)
             for array in self.older:
                 self._use(array, is_result=False)

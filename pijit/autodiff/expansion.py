@@ -9,14 +9,13 @@ from pijit.autodiff.activity import Activity
 from pijit.autodiff.environments import convert_environments
 from pijit.autodiff.forward import Linearizer
 from pijit.autodiff.preparation import prepare
-from pijit.autodiff.regions import CLOSINGS, Region, element_count
+from pijit.autodiff.regions import CLOSINGS, Region, element_count, extent, users_of
 from pijit.autodiff.retreats import plan_retreats
 from pijit.autodiff.reverse import Backward, transpose
 from pijit.autodiff.singularities import Singularities, are_finite, refuse_nan
 from pijit.autodiff.suspension import suspend
 from pijit.autodiff.weights import watch_weights
 from pijit.ir.builder import constant
-from pijit.ir.dominance import ControlFlow
 from pijit.ir.edit import block_of, copy_graph, remove, replace_op, split_before
 from pijit.ir.graph import Graph, Op, Value
 from pijit.ir.ops.derivatives import custom_parts
@@ -56,10 +55,6 @@ def _named(graph: Graph, *names: str) -> list[Op]:
     return [op for op in graph.ops() if op.name in names]
 
 
-def _using(graph: Graph, token: Value, names: Sequence[str]) -> list[Op]:
-    return [op for op in _named(graph, *names) if op.operands[0] is token]
-
-
 def _closing_of(user: Op) -> Op:
     closing = user.operands[0].op
     if closing is None or closing.name != "derived":
@@ -82,19 +77,16 @@ def _expand_jacobian(graph: Graph, op: Op) -> None:
                 rows = pull(number, emitter.number(1, output.dtype))
                 blocks += [row.copy(range(row.ndim)).value for row in rows]
                 continue
-            count, sizes = (
-                element_count(emitter, output.sizes),
-                [emitter.wrap(v).sizes for v in inputs],
-            )
+            count = element_count(emitter, output.sizes)
+            sizes = [emitter.wrap(value).sizes for value in inputs]
             tables = [
                 emitter.term("empty", count, *shape, dtype=value.dtype)
                 for value, shape in zip(inputs, sizes, strict=True)
             ]
             with emitter.repeat(0, count) as at:
                 unit = emitter.term("iota", count).equals(at).astype(output.dtype)
-                for table, row in zip(
-                    tables, pull(number, unit.reshape(output.sizes)), strict=True
-                ):
+                rows = pull(number, unit.reshape(output.sizes))
+                for table, row in zip(tables, rows, strict=True):
                     emitter.do("assign", emitter.term("index", table, at, axis=0), row)
             for table, shape in zip(tables, sizes, strict=True):
                 blocks.append(table.reshape([*output.sizes, *shape]).value)
@@ -104,8 +96,8 @@ def _expand_jacobian(graph: Graph, op: Op) -> None:
 def _gather_weights(graph: Graph, opening: Op, watched: list[Value]) -> None:
     """Have each pull give the weights' cotangents too, and add them up in its environment."""
     emitter = Emitter(graph)
-    closings = _using(graph, opening.result, ["derived"])
-    for op in (op for closing in closings for op in _using(graph, closing.result, ["pull"])):
+    closings = users_of(graph, opening.result, "derived")
+    for op in (op for closing in closings for op in users_of(graph, closing.result, "pull")):
         split = 1 + op.attrs["count"]
         operands = *op.operands[:split], *watched, *op.operands[split:]
         with emitter.before(block_of(graph, op), op):
@@ -119,17 +111,11 @@ def _gather_weights(graph: Graph, opening: Op, watched: list[Value]) -> None:
 
 def _innermost(graph: Graph) -> list[Op]:
     """The regions that hold no marks of another."""
-    flow, found = ControlFlow(graph), []
-    homes = {op: block for block in flow.blocks for op in block.ops}
-    openings = _named(graph, "derive")
+    openings, found = _named(graph, "derive"), []
     for opening in openings:
-        closings = _using(graph, opening.result, CLOSINGS)
-        inside: list[Op] = []
-        for block in flow.between(homes[opening], [homes[op] for op in closings]):
-            start = block.ops.index(opening) + 1 if opening in block.ops else 0
-            stop = next((n for n, op in enumerate(block.ops) if op in closings), None)
-            inside += block.ops[start:stop]
-        if not (closings and any(op.name in ("derive", *_USERS) for op in inside)):
+        closings = users_of(graph, opening.result, *CLOSINGS)
+        inside = extent(graph, opening, closings)[0][1:] if closings else []
+        if not any(op.name in ("derive", *_USERS) for op in inside):
             found.append(opening)
     if openings and not found:
         raise refusal(openings[0], "two derivatives each need the other")
@@ -139,11 +125,11 @@ def _innermost(graph: Graph) -> list[Op]:
 def _expand(graph: Graph, opening: Op, compile: Compile) -> None:
     for user in _named(graph, *_USERS):
         _closing_of(user)
-    for closing in _using(graph, opening.result, CLOSINGS):
+    for closing in users_of(graph, opening.result, *CLOSINGS):
         if closing.name == "push":
             _push(Region(graph, opening, closing))
         else:
-            if users := _using(graph, closing.result, _USERS):
+            if users := users_of(graph, closing.result, *_USERS):
                 _pull(graph, opening, closing, users, compile)
             _remove_token(graph, closing)
     watches = {op for op in _named(graph, "watch") if op.operands[1] is opening.result}
@@ -160,8 +146,8 @@ def _remove_token(graph: Graph, op: Op) -> None:
 def _push(region: Region) -> None:
     given = {op.result: op.operands[2] for op in region.watches() if len(op.operands) > 2}
     prepare(region, list(given))
-    outputs = region.closing.operands[1:]
-    forward = Linearizer(region, Activity(region, list(given), outputs), symbolic=False)
+    outputs = region.outputs
+    forward = Linearizer(region, Activity(region, list(given)), symbolic=False)
     forward.run(given)
     Singularities(forward).guard_tangents()
     with forward.before(region.last, region.closing):

@@ -60,12 +60,11 @@ class Linearizer(Tangents):
         self.linear_ops: set[Op] = set()
         self.helpers: set[Op] = set()
         self.origins: dict[Op, Op] = {}
-        self.corrections: set[Op] = set()
         self.tangents: dict[Value, Value] = {}
         unboxes = (op for op in region.ops() if op.name == "unbox" and op.result in activity)
         self.active_calls = [*filter(None, map(listed_call, unboxes))]
         self._origin = region.opening
-        self._curvature = Curvature(self, is_nested=region.is_nested)
+        self.curvature = Curvature(self, self.helpers, is_nested=region.is_nested)
         self._twins: dict[Value, Value] = {}
         self._given: Mapping[Value, Value | None] = {}
         self._outside = region.outside_values()
@@ -236,7 +235,7 @@ class Linearizer(Tangents):
             return
         known = {self.tangents.get(value) for value in sources}
         if tangent := self._apply_rule(op):
-            tangent = self._curvature.corrected(op, tangent)
+            tangent = self.curvature.corrected(op, tangent)
             if not is_view(op):
                 # A new array's tangent must be new too, if either is ever written.
                 is_written = self.activity.families.is_written

@@ -23,17 +23,16 @@ from pijit.autodiff.calls import (
     moves,
     number_boxed_by,
 )
-from pijit.autodiff.families import root_of
 from pijit.autodiff.forward import record_of
-from pijit.autodiff.objects import assumed, may_be
+from pijit.autodiff.objects import assumed
 from pijit.autodiff.regions import Region, after
 from pijit.ir.builder import constant_object
 from pijit.ir.edit import block_of
 from pijit.ir.graph import Block, Const, Edge, Op, Value
 from pijit.ir.ops.objects import array_matches
-from pijit.ir.terms import Emitter, Term, is_array, is_inexact
+from pijit.ir.terms import Emitter, is_inexact
 from pijit.ir.traits import holds_operands
-from pijit.ir.types import INT, OBJECT, Array, Dict, Type, fits
+from pijit.ir.types import INT, OBJECT, Array, Dict, Type, fits, may_be
 
 
 def follow_identities(region: Region, activity: Activity) -> bool:
@@ -51,9 +50,9 @@ def follow_identities(region: Region, activity: Activity) -> bool:
     for op, value in boxes:
         with after(tables, op):
             tables.enter(op.result, value)
-    older = [root_of(v) for v in region.outside_values()] + [op.result for op in region.watches()]
+    older = region.older_arrays() if writes else None
     for op in unboxes:
-        tables.look_up(op, [*filter(is_array, older)] if writes else None)
+        tables.look_up(op, older)
     region.refresh()
     return True
 
@@ -92,9 +91,6 @@ class _Tables(Emitter):
                 for type in dict.fromkeys(op.result.type for op in unboxes)
             }
 
-    def _holds(self, test: Any, *arguments: Any) -> Term:
-        return self.term("same", self.call(test, *arguments), self.boxed(True))
-
     def _identity(self, boxed: Value) -> Value:
         return self.value("unbox", self.call(id, boxed), type=INT, python=True, exit=self.failure())
 
@@ -102,7 +98,7 @@ class _Tables(Emitter):
         """An array, or an object with methods of its own, would make new numbers for its items."""
         if given := [value for value in callee_of(call)[1] if not isinstance(value, Const)]:
             with self.before(block_of(self.graph, call), call):
-                self.check(self._holds(are_plain, *given), f"{describe(call)} has no derivative")
+                self.check(self.holds(are_plain, *given), f"{describe(call)} has no derivative")
 
     def enter(self, boxed: Value, value: Value) -> None:
         types = [type for type in self.tables if may_be(value.type, type)]
@@ -111,10 +107,9 @@ class _Tables(Emitter):
             if fits(value.type, type):
                 self.emit("dict_put", self.tables[type], identity, boxed, value)
                 continue
-            with self.only_if(self._holds(array_matches, boxed, type)):
-                self.emit(
-                    "dict_put", self.tables[type], identity, boxed, assumed(self, value, type)
-                )
+            with self.only_if(self.holds(array_matches, boxed, type)):
+                exact = assumed(self, value, type)
+                self.emit("dict_put", self.tables[type], identity, boxed, exact)
 
     def look_up(self, unbox: Op, others: list[Value] | None) -> None:
         """The op stays, as the check of the type. `others` is given if some array is written."""
@@ -136,6 +131,6 @@ class _Tables(Emitter):
         self.region.followed |= {unbox, self.block.ops[-1]}
         if isinstance(type, Array) and others is not None:
             why = "the function writes to arrays in objects, and this one may overlap another"
-            self.check(self._holds(_stands_alone, boxed, *others), why)
+            self.check(self.holds(_stands_alone, boxed, *others), why)
             self.enter(boxed, value)
         return value

@@ -18,7 +18,7 @@ from pijit.ir.matching import made_by
 from pijit.ir.ops.table import Place
 from pijit.ir.terms import Emitter, is_inexact
 from pijit.ir.traits import slot_loaded, slot_stored
-from pijit.ir.types import OBJECT, Array, List, Type, fits
+from pijit.ir.types import OBJECT, List, Type, fits, may_be
 
 _INSPECTIONS = ("unbox", "has_class", "same")
 
@@ -41,15 +41,6 @@ def _place(op: Op) -> Hashable | None:
 def _stored(write: Op) -> Value | None:
     box = made_by(write.operands[-1], "box")
     return box.operands[0] if box and is_inexact(box.operands[0].type) else None
-
-
-def may_be(value: Type, wanted: Type) -> bool:
-    """Whether an object made from a value of one type may unbox as the other."""
-    if not (isinstance(value, Array) and isinstance(wanted, Array)):
-        return value == wanted
-    if (value.dtype, value.ndim) != (wanted.dtype, wanted.ndim):
-        return False
-    return all(None in (m, n) or m == n for m, n in zip(value.shape, wanted.shape, strict=True))
 
 
 def assumed(emitter: Emitter, value: Value, type: Type) -> Value:

@@ -69,9 +69,8 @@ class Paths:
         region, flow, found = self.region, self.region.flow, set[Block]()
         for source in () if flow.is_reducible else region.blocks:
             for target in (edge.target for edge in region.edges(source)):
-                if flow.number[target] <= flow.number[source] and not flow.dominates(
-                    target, source
-                ):
+                is_backward = flow.number[target] <= flow.number[source]
+                if is_backward and not flow.dominates(target, source):
                     ahead = reach([target], lambda block: [e.target for e in region.edges(block)])
                     found |= ahead.intersection(flow.between(region.first, [source]))
         return found

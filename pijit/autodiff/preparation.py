@@ -24,16 +24,16 @@ from pijit.ir.traits import slot_stored
 
 def prepare(region: Region, inputs: Sequence[Value]) -> None:
     skip_boxes(region)
-    activity = Activity(region, inputs, region.closing.operands[1:])
+    activity = Activity(region, inputs)
     if any(slot_stored(op) for op in region.ops()):
         follow_objects(region, activity)
-        activity = Activity(region, inputs, region.closing.operands[1:])
+        activity = Activity(region, inputs)
     emitter = Emitter(region.graph)
     refuse_spelled_numbers(region, activity)
     check_objects(region, activity, emitter)
     watch_escapes(region, activity)
     if follow_identities(region, activity):
-        activity = Activity(region, inputs, region.closing.operands[1:])
+        activity = Activity(region, inputs)
     check_overlap(region, emitter)
     # A rewrite gives later ops operands that the analysis has not seen.
     active = {op for op in region.ops() if any(value in activity for value in op.operands)}

@@ -18,10 +18,8 @@ def sort_by_moves(emitter: Emitter, op: Op) -> None:
     item = values.type.item
     with emitter.before(emitter.block, op):
         keys = emitter.value("list_new", type=List(Record((*item.fields, INT), f"({item.form}n)")))
-        old, count = (
-            emitter.value("list_new", type=values.type),
-            emitter.term("list_length", values),
-        )
+        old = emitter.value("list_new", type=values.type)
+        count = emitter.term("list_length", values)
         with emitter.repeat(0, count) as at:
             fields = emitter.do("list_get", values, at)
             emitter.do("list_append", old, *fields)
@@ -61,7 +59,8 @@ def make_loop(emitter: Emitter, op: Op) -> None:
             with emitter.repeat(0, sizes[axis]) as at:
                 _combine(product, axis, 0, kind, product.at(axis, 0), source.at(axis, at))
             result = product.at(axis, 0)
-        whole = (
-            emitter.conform(result, op.result, copy=True) if is_array(op.result) else result.sum()
-        )
+        if is_array(op.result):
+            whole = emitter.conform(result, op.result, copy=True)
+        else:
+            whole = result.sum()
     replace_op(emitter.graph, emitter.block, op, whole.value)

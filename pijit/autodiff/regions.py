@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
+from pijit.autodiff.families import root_of
 from pijit.errors import Location
 from pijit.ir.builder import constant
-from pijit.ir.dominance import ControlFlow
+from pijit.ir.dominance import ControlFlow, control_flow
 from pijit.ir.dominance import reach as reach
 from pijit.ir.edit import block_of as block_of
 from pijit.ir.edit import insert_after
 from pijit.ir.edit import split_before as split_before
 from pijit.ir.graph import Block, Const, Edge, Graph, Op, Value
-from pijit.ir.terms import Emitter, Term
+from pijit.ir.terms import Emitter, Term, is_array
 
 CLOSINGS = ("derived", "push")
 
@@ -29,6 +30,23 @@ def element_count(emitter: Emitter, sizes: Iterable[Value]) -> Term:
     for size in sizes:
         count = count * size
     return count
+
+
+def users_of(graph: Graph, token: Value, *names: str) -> list[Op]:
+    """The marks with these names that take a region's token."""
+    return [op for op in graph.ops() if op.name in names and op.operands[0] is token]
+
+
+def extent(graph: Graph, opening: Op, closings: Sequence[Op]) -> tuple[list[Op], list[Edge]]:
+    """The ops from an opening to any of its closings, both included, and the edges among them."""
+    first, lasts = block_of(graph, opening), [block_of(graph, op) for op in closings]
+    ops, edges = list[Op](), list[Edge]()
+    for block in control_flow(graph).between(first, lasts):
+        start = block.ops.index(opening) if block is first else 0
+        stop = next((n + 1 for n, op in enumerate(block.ops) if op in closings), None)
+        ops += block.ops[start:stop]
+        edges += block.edges if stop is None else ()
+    return ops, edges
 
 
 def _ordered_by(
@@ -80,6 +98,10 @@ class Region:
         self.members = set(self.blocks)
 
     @property
+    def outputs(self) -> Sequence[Value]:
+        return self.closing.operands[1:]
+
+    @property
     def is_nested(self) -> bool:
         """Whether another derivative will be taken of this one."""
         homes = {op: block for block in self.flow.blocks for op in block.ops}
@@ -94,7 +116,7 @@ class Region:
     @property
     def last_line(self) -> Location | None:
         """Where the function makes its result. The marks themselves have no line of the user's."""
-        made = (value.op.where for value in self.closing.operands[1:] if value.op)
+        made = (value.op.where for value in self.outputs if value.op)
         others = (op.where for op in reversed([*self.ops()]) if op.where != self.closing.where)
         return next(filter(None, (*made, *others)), None)
 
@@ -114,15 +136,20 @@ class Region:
 
     def outside_values(self) -> list[Value]:
         """The older values whose contents the region uses, other than through `watch`."""
-        used = [
-            v
-            for op in self.ops()
-            if op.name not in ("watch", "size", "recheck")
-            for v in op.operands
-        ]
+        readers = [op for op in self.ops() if op.name not in ("watch", "size", "recheck")]
+        used = [value for op in readers for value in op.operands]
         used += [v for block in self.blocks for e in self.edges(block) for v in e.arguments]
         homes = self.homes()
         return [v for v in dict.fromkeys(used) if v not in homes and not isinstance(v, Const)]
+
+    def older_arrays(self) -> list[Value]:
+        """The roots of the arrays from before the region that it uses or watches."""
+        older = [*map(root_of, self.outside_values()), *(op.result for op in self.watches())]
+        return [*filter(is_array, dict.fromkeys(older))]
+
+    def at_start(self, emitter: Emitter) -> AbstractContextManager[None]:
+        """Emit where the region's inputs have all been watched."""
+        return after(emitter, (self.watches() or [self.opening])[-1], self.first)
 
     def watches(self) -> list[Op]:
         token = self.opening.result
@@ -142,9 +169,8 @@ class Variables:
     def read(self, block: Block, variable: Value) -> Value:
         """What the variable holds at the present end of the block."""
         if (block, variable) not in self._values:
-            block.parameters.append(
-                self._values.setdefault((block, variable), Value(variable.type))
-            )
+            self._values[block, variable] = parameter = Value(variable.type)
+            block.parameters.append(parameter)
             self._unfilled.append((block, variable))
         return self._values[block, variable]
 

@@ -43,8 +43,8 @@ class Backward:
 
 def transpose(region: Region, inputs: Sequence[Value], users: Sequence[Op]) -> Backward:
     """`users` are the ops that will run the backward graph. Each must start a block of its own."""
-    paths, outputs = Paths(region), region.closing.operands[1:]
-    forward = Linearizer(region, Activity(region, inputs, outputs), symbolic=True)
+    paths, outputs = Paths(region), region.outputs
+    forward = Linearizer(region, Activity(region, inputs), symbolic=True)
     forward.run(dict.fromkeys(inputs))
     with forward.before(region.last, region.closing):
         tangents = [forward.tangents.get(output, output) for output in outputs]
@@ -62,7 +62,7 @@ class _Reverser:
         singularities = Singularities(forward)
         self.guards = {op: singularities.guard(op) for op in forward.origins if is_product(op)}
         with forward.before(self.region.last, self.region.closing):
-            self.is_finite = are_finite(forward, self.region.closing.operands[1:]).value
+            self.is_finite = are_finite(forward, self.region.outputs).value
         forward.helpers.difference_update(self.region.last.ops)
         self.is_stable = Stability(self.region, users)
         self.lifetimes = self.is_stable.lifetimes
@@ -72,9 +72,7 @@ class _Reverser:
         self.slots = Slots(forward, self.lifetimes)
         self.emitter = Emitter(Graph(f"{forward.graph.name}.backward"))
         self.recall = Recall(forward, paths, self.emitter, self.is_stable)
-        self.cotangents = [
-            self.emitter.input(packed(v.type)) for v in self.region.closing.operands[1:]
-        ]
+        self.cotangents = [self.emitter.input(packed(v.type)) for v in self.region.outputs]
         self.found: dict[Value, Value] = {}
         self.heads: dict[Block, Block] = {}
         # Empty blocks, filled in later: where a block's reverse ends, and where a turn's does.
@@ -87,7 +85,8 @@ class _Reverser:
         emitter.go_on_in(Block())
         self.waiting.append((self.region.last, emitter.block, Adjoints(recall, self.lifetimes)))
         while self.waiting:
-            block, emitter.block, adjoints = self.waiting.pop()
+            block, reverse, adjoints = self.waiting.pop()
+            emitter.block = reverse
             self._reverse_block(block, adjoints)
         shadows = self._remove_linear_ops()
         recall.write_tapes(self._is_exposed)
@@ -106,7 +105,7 @@ class _Reverser:
         if value in self.forward.linear or all(op.name != "suspend" for op in self.users):
             return False
         family = self.lifetimes.families.of
-        outputs = map(family, self.region.closing.operands[1:])
+        outputs = map(family, self.region.outputs)
         return family(value) in self.is_stable.foreign.union(outputs)
 
     def _runs_once(self, user: Op) -> bool:
@@ -258,9 +257,8 @@ class _Reverser:
             if self.paths.is_repeated(tape.block):
                 entry, tail = emitter.graph.entry, self.tails[tape.block]
                 with emitter.before(entry, entry.terminator):
-                    variables.write(
-                        entry, tape.top, (emitter.term("list_length", tape.read) - 1).value
-                    )
+                    last = emitter.term("list_length", tape.read) - 1
+                    variables.write(entry, tape.top, last.value)
                 with emitter.before(tail, tail.terminator):
                     top = emitter.wrap(variables.read(tail, tape.top))
                     variables.write(tail, tape.top, (top - 1).value)

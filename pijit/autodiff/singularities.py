@@ -17,19 +17,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from pijit.autodiff.families import root_of
+from pijit.autodiff.forward import Linearizer
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.matching import made_by
 from pijit.ir.ops import OPS
 from pijit.ir.ops.partials import name_of
 from pijit.ir.terms import Emitter, Term, is_array, where
-
-if TYPE_CHECKING:
-    from pijit.autodiff.forward import Linearizer
 
 # These are infinite at a finite operand, given by its position.
 _POLES = {"divide": 1, "reciprocal": 0, "log": 0, "log2": 0, "log10": 0, "log1p": 0}
@@ -140,7 +138,7 @@ class Singularities:
     def guard(self, op: Op) -> Guard:
         """For a linear `multiply` or `divide`, or a `matmul` of two vectors."""
         forward, origin = self._forward, self._forward.origins.get(op)
-        if origin is None or op in forward.corrections:
+        if origin is None or op in forward.curvature.corrections:
             return Guard(by_change=True, by_factor=True)
         factor = self._factor(op)
         is_singular = op in self._poisoned or _may_be_singular(factor)

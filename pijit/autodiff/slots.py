@@ -105,9 +105,8 @@ class Slots:
         if not is_array(value):
             return zero.value
         self._forward.block = self._emitter.block
-        return zero.filled(
-            self._forward.sizes(value), Value(field_types(store)[0]).array.order
-        ).value
+        order = Value(field_types(store)[0]).array.order
+        return zero.filled(self._forward.sizes(value), order).value
 
     def transpose(self, op: Op, adjoints: Adjoints) -> None:
         access, recall, emitter = self._accesses[op], adjoints.recall, adjoints.emitter

@@ -112,7 +112,8 @@ def of_svd(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     if options.get("hermitian") or t.dtype.kind == "c":
         raise NotImplementedError
     if call.position in (0, 2) and options.get("full_matrices", True):
-        mine, other = matrix.sizes[-2:][:: 1 - call.position]
+        height, width = matrix.sizes[-2:]
+        mine, other = (height, width) if call.position == 0 else (width, height)
         f.check(f.wrap(mine) <= other, "singular vectors need full_matrices=False for a derivative")
     *leading, rows, columns = matrix.value.array.shape
     count = None if rows is None or columns is None else min(rows, columns)

@@ -9,9 +9,8 @@ from pijit.autodiff.families import Families, item_of, root_of
 from pijit.autodiff.lending import boxed_arrays, lenders
 from pijit.autodiff.regions import Region, may_precede
 from pijit.ir.graph import Block, Edge, Op, Value
-from pijit.ir.ops import OPS, Effect
 from pijit.ir.terms import is_array
-from pijit.ir.traits import writes_elements
+from pijit.ir.traits import is_fresh, writes_elements
 
 
 class Lifetimes:
@@ -91,7 +90,7 @@ class Stability:
         blocks = region.flow.between(region.first, ends)
         self.lifetimes = Lifetimes(blocks)
         families, ops = self.lifetimes.families, [op for block in blocks for op in block.ops]
-        made = {value for op in ops if Effect.FRESH in OPS[op.name].effect for value in op.results}
+        made = {value for op in ops if is_fresh(op) for value in op.results}
         used = [value for op in ops for value in op.operands]
         used += [value for block in blocks for edge in block.edges for value in edge.arguments]
         own = made.union(*(block.parameters for block in blocks), *map(_taken_by, ops))

@@ -220,11 +220,8 @@ class Recall:
         if value not in tape.values:
             tape.values.append(value)
         if tape not in self._reads:
-            top = (
-                self.variables.read(block, tape.top)
-                if self.paths.is_repeated(keeper)
-                else constant(0)
-            )
+            is_repeated = self.paths.is_repeated(keeper)
+            top = self.variables.read(block, tape.top) if is_repeated else constant(0)
             self._reads[tape] = Op("list_get", (tape.read, top), where=self.emitter.where)
             block.ops.append(self._reads[tape])
         op = self._reads[tape]

@@ -56,7 +56,9 @@ Rule = Callable[[Step, Term], None]
 
 
 def _multiply(step: Step, g: Term) -> None:
-    tangent, factor = step.op.operands[:: 1 if step.is_linear(step.op.operands[0]) else -1]
+    tangent, factor = step.op.operands
+    if not step.is_linear(tangent):
+        tangent, factor = factor, tangent
     known = step.primal(factor).conj()
     step.add(tangent, known.copy() if g.number == 1 else step.guarded(g * known, g, known))
 

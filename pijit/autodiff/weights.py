@@ -11,26 +11,25 @@ import numpy as np
 from pijit.autodiff.activity import is_from_heap
 from pijit.autodiff.calls import sparse_use
 from pijit.autodiff.forward import record_of
-from pijit.autodiff.objects import assumed, may_be
-from pijit.autodiff.regions import after
+from pijit.autodiff.objects import assumed
+from pijit.autodiff.regions import after, extent, users_of
 from pijit.ir.builder import constant
-from pijit.ir.dominance import ControlFlow
 from pijit.ir.edit import block_of, insert_after, make, remove
 from pijit.ir.graph import Block, Edge, Graph, Op, Value
 from pijit.ir.terms import Emitter, is_array, is_inexact, where
-from pijit.ir.types import List
+from pijit.ir.types import List, may_be
 
 
 def watch_weights(graph: Graph, opening: Op) -> list[Value]:
     """Replace the region's `weight` ops. This must come before any pass moves a use out of it."""
     token = opening.result
-    marks = [op for op in graph.ops() if op.name == "weight" and op.operands[0] is token]
+    marks = users_of(graph, token, "weight")
     if not marks:
         return []
     remove(graph.blocks(), marks.__contains__)
     keys = {mark.operands[1]: mark.attrs["key"] for mark in reversed(marks)}
     watches = {value: make("watch", value, token, key=key) for value, key in keys.items()}
-    inside, edges = _extent(graph, opening)
+    inside, edges = extent(graph, opening, users_of(graph, token, "derived"))
     inside = [op for op in inside if not (op.name == "watch" and op.operands[1] is token)]
     older = _older_arrays(inside, edges, token)
     for edge in edges:
@@ -57,21 +56,6 @@ def watch_weights(graph: Graph, opening: Op) -> list[Value]:
 
 def _is_inexact_array(value: Value) -> bool:
     return is_array(value) and is_inexact(value.type)
-
-
-def _extent(graph: Graph, opening: Op) -> tuple[list[Op], list[Edge]]:
-    """The ops from the opening to any of its closings, and the edges among them."""
-    closings = [
-        op for op in graph.ops() if op.name == "derived" and op.operands[0] is opening.result
-    ]
-    first, lasts = block_of(graph, opening), [block_of(graph, op) for op in closings]
-    ops, edges = list[Op](), list[Edge]()
-    for block in ControlFlow(graph).between(first, lasts):
-        start = block.ops.index(opening) if block is first else 0
-        stop = next((n + 1 for n, op in enumerate(block.ops) if op in closings), None)
-        ops += block.ops[start:stop]
-        edges += block.edges if stop is None else ()
-    return ops, edges
 
 
 def _older_arrays(ops: Sequence[Op], edges: Sequence[Edge], token: Value) -> list[Value]:
@@ -125,9 +109,7 @@ class _Strangers(Emitter):
         if values:
             owners = self._owners
             with self.before(block_of(self.graph, op), op):
-                holds = self.term(
-                    "same", self.call(_Owners.admit, owners, *values), self.boxed(True)
-                )
+                holds = self.holds(_Owners.admit, owners, *values)
                 self.check(holds, "the function reads a view of a weight, and not the weight")
 
 

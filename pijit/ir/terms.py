@@ -261,6 +261,10 @@ class Emitter(Builder):
         operands = map(self.boxed, (function, *arguments))
         return self.value("call_pure" if pure else "call", *operands, exit=self.failure())
 
+    def holds(self, test: Any, *arguments: Any) -> Term:
+        """Whether a Python predicate gives True."""
+        return self.term("same", self.call(test, *arguments), self.boxed(True))
+
     def unboxed(self, value: Value, type: Type) -> Term:
         return self.term("unbox", value, type=type, python=False, exit=self.failure())
 

@@ -203,3 +203,12 @@ def join(a: Type, b: Type) -> Type | None:
 def fits(actual: Type, wanted: Type) -> bool:
     """Whether a value of the first type may be passed where the second is expected."""
     return join(wanted, actual) == wanted
+
+
+def may_be(a: Type, b: Type) -> bool:
+    """Whether two types may describe one value, leaving aside an array's layout."""
+    if not (isinstance(a, Array) and isinstance(b, Array)):
+        return a == b
+    if (a.dtype, a.ndim) != (b.dtype, b.ndim):
+        return False
+    return all(None in (m, n) or m == n for m, n in zip(a.shape, b.shape, strict=True))

@@ -11,7 +11,7 @@ from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import NoRule
 from pijit.ir.text import Printer, format_type
 from pijit.ir.traits import is_terminator, needs_exit
-from pijit.ir.types import Array, Type, fits
+from pijit.ir.types import Array, fits, may_be
 
 
 def verify(graph: Graph) -> None:
@@ -101,16 +101,6 @@ def _op_faults(op: Op) -> Iterator[str]:
     for inferred, result in zip(types, op.results, strict=True):
         # A layout is settled when the op is made, and stays as its operands' types get exacter.
         is_laid_out = isinstance(inferred, Array) and (row.elementwise or Effect.VIEW in row.effect)
-        agrees = _alike if is_laid_out else fits
+        agrees = may_be if is_laid_out else fits
         if not agrees(inferred, result.type):
             yield f"the op gives {format_type(inferred)}"
-
-
-def _alike(a: Type, b: Type) -> bool:
-    """Whether two arrays have one dtype and may have one shape."""
-    return isinstance(a, Array) and isinstance(b, Array) and a.dtype == b.dtype and _fit(a, b)
-
-
-def _fit(a: Array, b: Array) -> bool:
-    pairs = zip(a.shape, b.shape, strict=False)
-    return a.ndim == b.ndim and all(m is None or n is None or m == n for m, n in pairs)

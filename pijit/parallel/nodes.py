@@ -6,16 +6,14 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pijit.errors import Location, Reason
 from pijit.ir.types import INT, OBJECT, Array, DType, Scalar, Type, fresh, type_of_array
 from pijit.ir.types import identity as identity
 from pijit.parallel.signatures import Signature, signature
 from pijit.parallel.splits import Cuts, Grid, count_shards, cuts_at
-
-if TYPE_CHECKING:
-    from pijit.parallel.storage import Storage
+from pijit.parallel.work import Storage
 
 UNKNOWN: Any = type("Unknown", (), {})()
 VIEWS = frozenset({"slice", "index", "transpose", "broadcast", "reshape", "component", "read_only"})

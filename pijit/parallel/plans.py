@@ -11,15 +11,29 @@ from typing import Any
 
 import numpy as np
 
+from pijit.ir.dominance import reach
 from pijit.ir.text import format_graph
 from pijit.ir.types import Array, fresh
 from pijit.parallel import exchanges
 from pijit.parallel.nodes import VIEWS, Node
 from pijit.parallel.splits import Box, Cuts, cells, shape_of, within
 from pijit.parallel.stages import assign_stages
-from pijit.parallel.storage import Chunk, Reader, Storage, slices, storage_of
+from pijit.parallel.storage import Reader, slices, storage_of
 from pijit.parallel.stretches import Feed, Fetch, Measure, Stretcher, Target
-from pijit.parallel.work import Combine, Fact, Fold, Given, Into, Pick, Run, Source, Stretch, Task
+from pijit.parallel.work import (
+    Chunk,
+    Combine,
+    Fact,
+    Fold,
+    Given,
+    Into,
+    Pick,
+    Run,
+    Source,
+    Storage,
+    Stretch,
+    Task,
+)
 from pijit.symbolic.declared import Symbol
 
 # The most partial results that one task joins.
@@ -90,12 +104,8 @@ class Plan:
 
 
 def _unsettled(goals: Sequence[Node]) -> list[Node]:
-    found, pending = set[Node](), list(goals)
-    while pending:
-        if not (node := pending.pop()).is_leaf and node not in found:
-            found.add(node)
-            pending += node.operands
-    return sorted(found, key=lambda node: node.serial)
+    found = reach(goals, lambda node: () if node.is_leaf else node.operands)
+    return sorted((node for node in found if not node.is_leaf), key=lambda node: node.serial)
 
 
 class _Phase:
@@ -143,9 +153,7 @@ class _Phase:
 
     def _finish(self, shards: Sequence[tuple[tuple[int, ...], Box, list[Box]]]) -> Stretch:
         stretcher, returned = self.stretcher, []
-        is_native = bool(self.grid) and any(
-            op.name not in VIEWS for op in stretcher.graph.entry.ops
-        )
+        computes = any(op.name not in VIEWS for op in stretcher.graph.entry.ops)
         is_pieced = any(len(runs) > 1 for *_, runs in shards)
         for n, (node, values) in enumerate(zip(self.nodes, self.values, strict=True)):
             if n not in self.folds and (is_pieced or node in self.plan.destinations):
@@ -156,7 +164,7 @@ class _Phase:
                 returned += values
         stretcher.builder.emit("return", *returned)
         facts = () if is_pieced else self._facts()
-        stretch = Stretch(format_graph(stretcher.graph), is_native, facts)
+        stretch = Stretch(format_graph(stretcher.graph), computes and bool(self.grid), facts)
         self.plan.stretches[stretch] = None
         return stretch
 

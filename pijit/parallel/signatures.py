@@ -10,12 +10,20 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from pijit.ir.ops import OPS
+from pijit.ir.types import DType
 
-if TYPE_CHECKING:
-    from pijit.parallel.nodes import Node
+
+class Operand(Protocol):
+    """What a signature may ask of an operand. Only sizes and indices are sure to have a `value`."""
+
+    shape: tuple[int, ...]
+    value: Any
+
+    @property
+    def dtype(self) -> DType: ...
 
 
 @dataclass(frozen=True)
@@ -48,17 +56,17 @@ class Signature:
     fold: str | None = None
 
 
-Operands = Sequence["Node"]
+Operands = Sequence[Operand]
 Shape = tuple[int, ...]
 Attrs = Mapping[str, Any]
 
 
-def _along(node: Node, labels: Sequence[int | None]) -> Reads:
+def _along(node: Operand, labels: Sequence[int | None]) -> Reads:
     pairs = zip(node.shape, labels, strict=False)
     return tuple(Read(None, 0, size) if label is None else Read(label) for size, label in pairs)
 
 
-def _whole(node: Node) -> Reads:
+def _whole(node: Operand) -> Reads:
     return _along(node, [None] * len(node.shape))
 
 
@@ -128,7 +136,7 @@ def _reshape(operands: Operands, shape: Shape, attrs: Attrs) -> Signature:
     return Signature(_first(tuple(reads), operands), _sizes_from(1, shape), pinned)
 
 
-def _contracted(source: Node, axes: Sequence[int], first: int, rank: int) -> Reads:
+def _contracted(source: Operand, axes: Sequence[int], first: int, rank: int) -> Reads:
     kept = iter(range(first, rank))
     return tuple(Read(rank + a if a in axes else next(kept)) for a in range(len(source.shape)))
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,34 +11,8 @@ from pijit.parallel.nodes import Node
 from pijit.parallel.splits import Box, hull, meet, shape_of, whole_box, within
 from pijit.parallel.trace import SMALL
 from pijit.parallel.work import Assembly, Given, Part, Source, Task
-
-
-@dataclass(frozen=True, eq=False)
-class Chunk:
-    """A box of an array, which a task gives: bare, or at a position of a tuple."""
-
-    box: Box
-    task: Task
-    position: int | None = None
-
-
-class Storage:
-    """Chunks that cover an array and do not overlap."""
-
-    def __init__(self, chunks: Sequence[Chunk]) -> None:
-        self.chunks = list(chunks)
-        self._ends = np.array([c.box for c in chunks], np.int64).reshape(len(chunks), -1, 2)
-        self.trimmed: dict[tuple[Chunk, Box], Chunk] = {}
-
-    def meeting(self, box: Box) -> list[Chunk]:
-        if len(self.chunks) == 1:
-            return self.chunks
-        starts, stops = np.array(box).T
-        meets = ((self._ends[..., 0] < stops) & (self._ends[..., 1] > starts)).all(axis=1)
-        return [self.chunks[n] for n in np.flatnonzero(meets)]
-
-    def seams(self, axis: int) -> list[int]:
-        return sorted(set(self._ends[:, axis, 0].tolist()))
+from pijit.parallel.work import Chunk as Chunk
+from pijit.parallel.work import Storage as Storage
 
 
 def storage_of(node: Node) -> Storage:
@@ -71,10 +43,8 @@ class Reader:
         chunks = [self._trimmed(node, chunk) for chunk in storage_of(node).meeting(box)]
         parts = []
         for chunk in chunks:
-            part, number = (
-                meet(chunk.box, box),
-                self.inputs.setdefault(chunk.task, len(self.inputs)),
-            )
+            part = meet(chunk.box, box)
+            number = self.inputs.setdefault(chunk.task, len(self.inputs))
             inner = None if part == chunk.box else within(part, chunk.box)
             parts.append((within(part, box), _part(number, node, chunk, inner)))
         if len(parts) == 1:

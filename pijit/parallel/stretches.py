@@ -84,7 +84,8 @@ class Stretcher:
                 self._pieces[key] = self._compute(node, self.own_spans(node))
             return [self._pieces[key]]
         for dimension, label in enumerate(node.domain):
-            self.units[dimension] *= label >= len(node.shape)
+            if label < len(node.shape):
+                self.units[dimension] = 0
         if node.name == "argreduce":
             return _best_and_index(self, node, self.own_spans(node))
         return [self._compute(node, self.own_spans(node))]
@@ -231,9 +232,8 @@ class Stretcher:
     def clamped(self, index: Value, size: int) -> Value:
         """A check of the indices may run beside this stretch, not before it."""
         last = self.builder.value("subtract", self.length(Span(0, size)), constant(1))
-        return self.builder.value(
-            "maximum", self.builder.value("minimum", index, last), constant(0)
-        )
+        at_most_last = self.builder.value("minimum", index, last)
+        return self.builder.value("maximum", at_most_last, constant(0))
 
 
 def _finishes_a_fold(node: Node) -> bool:

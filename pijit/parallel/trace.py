@@ -164,11 +164,9 @@ class Trace:
             return self.node("update", [array, part, *bounds], {"axis": axis}, array.type)
         if length in (0, size):
             return part if length else array
-        ends = (0, start), (start + length, size - start - length)
-        before, after = (
-            [self.apply("slice", array, a, n, 1, axis=axis)] * (n > 0) for a, n in ends
-        )
-        parts = [*before, part, *after]
+        before = self.apply("slice", array, 0, start, 1, axis=axis)
+        after = self.apply("slice", array, start + length, size - start - length, 1, axis=axis)
+        parts = [each for each in (before, part, after) if each.shape[axis]]
         joined = self.apply("concatenate", size, *parts, axis=axis, order=array.order)
         if joined.name == "joined" and array.is_split:
             joined.domain = domain_of(array.grid)

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from pijit.errors import Reason, ShardingError
+from pijit.ir.dominance import control_flow
 from pijit.ir.graph import Block, Const, Graph, Op, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.containers import ListValue
@@ -81,10 +82,8 @@ class Unroller:
         self.arguments: dict[Node, Buffer] = {}
         self._held: dict[Value, Held] = {}
         self._accesses = 0
-        blocks = graph.blocks()
-        self._headers = {
-            s for n, b in enumerate(blocks) for s in b.successors if s in blocks[: n + 1]
-        }
+        number = control_flow(graph).number
+        self._headers = {s for b in number for s in b.successors if number[s] <= number[b]}
         self._rounds_at: dict[Block, int] = {}
         self._written: set[Buffer] = set()
         self._lent: dict[Node, list[Buffer]] = {}
@@ -196,7 +195,8 @@ class Unroller:
         return Window(Buffer(node)) if isinstance(node.type, Array) else node
 
     def _count_access(self, array: Node) -> None:
-        self._accesses += array.is_split or not array.is_known
+        if array.is_split or not array.is_known:
+            self._accesses += 1
         if self._accesses > _MOST_ELEMENT_ACCESSES:
             raise Indivisible("it loops over the elements of a large array one at a time")
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pijit.ir.types import Array
 from pijit.parallel.splits import Box
 
@@ -124,6 +126,34 @@ class Task:
     stage: int = 0
     is_light: bool = False
     held: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """A box of an array, which a task gives: bare, or at a position of a tuple."""
+
+    box: Box
+    task: Task
+    position: int | None = None
+
+
+class Storage:
+    """Chunks that cover an array and do not overlap."""
+
+    def __init__(self, chunks: Sequence[Chunk]) -> None:
+        self.chunks = list(chunks)
+        self._ends = np.array([c.box for c in chunks], np.int64).reshape(len(chunks), -1, 2)
+        self.trimmed: dict[tuple[Chunk, Box], Chunk] = {}
+
+    def meeting(self, box: Box) -> list[Chunk]:
+        if len(self.chunks) == 1:
+            return self.chunks
+        starts, stops = np.array(box).T
+        meets = ((self._ends[..., 0] < stops) & (self._ends[..., 1] > starts)).all(axis=1)
+        return [self.chunks[n] for n in np.flatnonzero(meets)]
+
+    def seams(self, axis: int) -> list[int]:
+        return sorted(set(self._ends[:, axis, 0].tolist()))
 
 
 def in_order(goals: Sequence[Task]) -> list[Task]:

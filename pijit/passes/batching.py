@@ -63,18 +63,20 @@ def batch_products(graph: Graph) -> bool:
 
 
 def _match(op: Op, induction: Induction) -> _Product | None:
-    place = int(op.operands[0].array.ndim != 1)
-    row, matrix = made_by(op.operands[place], "index"), op.operands[1 - place]
+    vector, matrix, kept_axis = op.operands[0], op.operands[1], 1
+    if vector.array.ndim != 1:
+        vector, matrix, kept_axis = matrix, vector, 0
+    row = made_by(vector, "index")
     if not row or (row.result.array.ndim, matrix.array.ndim) != (1, 2):
         return None
     if op.result.dtype.kind not in "fc" or split_offset(row.operands[1])[0] is not induction.index:
         return None
     cut = made_by(matrix, "slice")
-    if cut and cut.attrs["axis"] == 1 - place and _follows(cut.operands[2], induction.index):
+    if cut and cut.attrs["axis"] == kept_axis and _follows(cut.operands[2], induction.index):
         matrix = cut.operands[0]
     else:
         cut = None
-    return _Product(row, matrix, cut, 1 - place)
+    return _Product(row, matrix, cut, kept_axis)
 
 
 def _repays(product: _Product, loop: Loop) -> bool:

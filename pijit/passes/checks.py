@@ -79,10 +79,8 @@ def _rewrite_masked(spans: Spans, op: Op) -> Value | None:
     if mask.dtype.kind != "b" or (truth := spans.decide(mask)) is None:
         return None
     if op.name == "reduce":
-        is_known = (
-            isinstance(op.result.type, Scalar) and CONJUNCTIONS.get(op.attrs["kind"]) is truth
-        )
-        return constant(truth) if is_known else None
+        is_neutral = CONJUNCTIONS.get(op.attrs["kind"]) is truth
+        return constant(truth) if is_neutral and isinstance(op.result.type, Scalar) else None
     chosen = op.operands[1 if truth else 2]
     if isinstance(chosen.type, Array):
         change(op, "cast", chosen, dtype=chosen.dtype, order=op.result.array.order)

@@ -65,8 +65,8 @@ def scalar_from_elements(op: Op, lookup: Lookup, emit: Emit) -> Value | None:
 def _position(array: Array, indices: Sequence[Value]) -> int | None:
     shape = [size or 0 for size in array.shape]
     numbers = [n for n in map(number, indices) if n is not None]
-    if len(numbers) < len(shape) or not all(
-        0 <= n < s for n, s in zip(numbers, shape, strict=True)
-    ):
+    if len(numbers) < len(shape):
+        return None
+    if not all(0 <= n < size for n, size in zip(numbers, shape, strict=True)):
         return None
     return sum(n * math.prod(shape[axis + 1 :]) for axis, n in enumerate(numbers))

@@ -57,8 +57,8 @@ def _within(known: Knowledge, low: int, high: int) -> Linear:
 @_form("add", "subtract", "negative")
 def _sum(known: Knowledge, op: Op) -> SumOf:
     *first, last = _operands(known, op)
-    total = (first[0] if first else Linear()).plus(last, 1 if op.name == "add" else -1)
-    return SumOf(total, may_overflow=True)
+    start = first[0] if first else Linear()
+    return SumOf(start + last if op.name == "add" else start - last, may_overflow=True)
 
 
 @_form("multiply", "square")
@@ -69,11 +69,11 @@ def _product(known: Knowledge, op: Op) -> SumOf:
     left = known.symbol(a)
     right = left if a == b else known.symbol(b)
     form = _new(known, ints.multiply(left, right))
-    lows = ints.limits(left)[0], ints.limits(right)[0]
-    facts = tuple(
-        form - x for x, mine, other in ((a, *lows), (b, *lows[::-1])) if mine >= 0 < other
-    )
-    return SumOf(form, facts, may_overflow=True)
+    least_a, least_b = ints.limits(left)[0], ints.limits(right)[0]
+    # A product is no less than a factor that is not negative, if the other is at least one.
+    facts = (form - a,) if least_a >= 0 and least_b > 0 else ()
+    more = (form - b,) if least_b >= 0 and least_a > 0 else ()
+    return SumOf(form, facts + more, may_overflow=True)
 
 
 @_form("left_shift")

@@ -45,7 +45,7 @@ def is_short(flow: ControlFlow, loop: Loop, induction: Induction) -> bool:
     moving = {induction.index}
     for block in (block for block in loop.blocks if flow.runs_every_iteration(loop, block)):
         for op in block.ops:
-            if op.name in ("add", "subtract", "multiply") and len(moving.intersection(op.operands)):
+            if op.name in ("add", "subtract", "multiply") and moving.intersection(op.operands):
                 moving.add(op.result)
             elif op.name in _INDEXING and moving.intersection(_indices(op)):
                 return True
@@ -53,7 +53,9 @@ def is_short(flow: ControlFlow, loop: Loop, induction: Induction) -> bool:
 
 
 def _indices(op: Op) -> tuple[Value, ...]:
-    return op.operands[:1] if op.name == "bound" else op.operands[1 + (op.name == "store") :]
+    if op.name == "bound":
+        return op.operands[:1]
+    return op.operands[2:] if op.name == "store" else op.operands[1:]
 
 
 def _is_modest(value: Value, depth: int = 3) -> bool:

@@ -125,9 +125,8 @@ class Ranges(Knowledge):
                 for axis in range(parameter.type.ndim):
                     if (size := SizeOf(parameter, axis)) == self.sizes.origin(*size):
                         read = functools.partial(self.size, axis=axis)
-                        self.forms[SizeOf(parameter, axis)] = joined(
-                            n, read, (0, largest_size(parameter))
-                        )
+                        limits = 0, largest_size(parameter)
+                        self.forms[SizeOf(parameter, axis)] = joined(n, read, limits)
 
     def _enter_loop(self, loop: Loop) -> None:
         header, induction = loop.header, induction_of(loop)
@@ -151,6 +150,9 @@ class Ranges(Knowledge):
         if induction is None:
             self._assume_tests_at_the_end(loop, starts)
 
+    def _has_form(self, value: Value) -> bool:
+        return value in self.forms or isinstance(value, Const)
+
     def _extent(self, parameter: Value) -> tuple[int, int]:
         return SLOW_LIMITS if parameter in self._slow else limits_of(parameter.dtype)
 
@@ -165,9 +167,7 @@ class Ranges(Knowledge):
             test = made_by(source.terminator.operands[0], *ORDERINGS) if source.edges[1:] else None
             if merged or test is None or test.operands[0].type != INT:
                 continue
-            if not all(
-                v in carried or v in self.forms or isinstance(v, Const) for v in test.operands
-            ):
+            if not all(v in carried or self._has_form(v) for v in test.operands):
                 continue
             name = test.name if edge is source.edges[0] else OPPOSITE[test.name]
             now = [carried.get(v, v) for v in test.operands]
@@ -180,11 +180,11 @@ class Ranges(Knowledge):
     def _furthest(self, induction: Induction) -> int:
         """A value that no step takes the index beyond."""
         limit, ends = induction.limit, limits_of(INT.dtype)
-        if limit in self.forms or isinstance(limit, Const):
+        if self._has_form(limit):
             ends = self.facts.rough(self.form(limit))
         elif made_by(limit, "list_length", "dict_length", "object_length"):
             ends = 0, LONGEST_IN_MEMORY
-        return ends[induction.step > 0] + induction.step
+        return (ends[1] if induction.step > 0 else ends[0]) + induction.step
 
     def _rising(self, parameter: Value, start: Linear, sign: int, end: int | None = None) -> Linear:
         """Give a parameter an unknown that never goes back past its start, nor on past an end."""

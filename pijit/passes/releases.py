@@ -14,10 +14,12 @@ from pijit.ir.graph import Const, Graph, Op, Value, arguments_in
 from pijit.ir.matching import made_by
 from pijit.ir.types import Scalar
 
+_RELEASES = ("release", "keep_alive")
+
 
 def drop_idle_releases(graph: Graph) -> bool:
     flow = control_flow(graph)
-    if not any(op.name in ("release", "keep_alive") for block in flow.blocks for op in block.ops):
+    if not any(op.name in _RELEASES for block in flow.blocks for op in block.ops):
         return False
     arguments, inputs, idle = arguments_in(flow.blocks), set(graph.inputs), set()
 
@@ -37,9 +39,7 @@ def drop_idle_releases(graph: Graph) -> bool:
         for op in block.ops:
             if op.name == "unbox" and isinstance(op.result.type, Scalar):
                 numbers.add(op.operands[0])
-            elif op.name in ("release", "keep_alive") and (
-                op.operands[0] in numbers or is_idle(op)
-            ):
+            elif op.name in _RELEASES and (op.operands[0] in numbers or is_idle(op)):
                 idle.add(op)
     remove(flow.blocks, idle.__contains__)
     return bool(idle)

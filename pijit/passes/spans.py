@@ -68,11 +68,8 @@ class Spans:
         if value not in self._spans:
             low, high = limits_of(value.dtype)
             found = self._derive(value, depth - 1) if depth else None
-            if not (
-                found
-                and self.known.proves(found.low - low)
-                and self.known.proves(-found.high + high)
-            ):
+            proves = self.known.proves
+            if not (found and proves(found.low - low) and proves(-found.high + high)):
                 found = Span(Linear(low), Linear(high))
             self._spans[value] = found
         return self._spans[value]
@@ -122,7 +119,8 @@ def _sum(spans: Spans, op: Op, span: SpanOf) -> Span:
 def _scaled(spans: Spans, op: Op, span: SpanOf) -> Span | None:
     for value, factor in (op.operands, op.operands[::-1]):
         if (known := number(factor)) is not None:
-            return Span(*[end * known for end in span(value)][:: 1 if known >= 0 else -1])
+            low, high = (end * known for end in span(value))
+            return Span(low, high) if known >= 0 else Span(high, low)
     return None
 
 
@@ -136,8 +134,8 @@ def _extremum(spans: Spans, op: Op, span: SpanOf) -> Span:
 def _reduced(spans: Spans, op: Op, span: SpanOf) -> Span | None:
     """A remainder or a mask is below what it is taken by."""
     low, high = span(op.operands[1])
-    is_remainder = op.name == "remainder"
-    return Span(Linear(), high - is_remainder) if spans.known.proves(low - is_remainder) else None
+    gap = 1 if op.name == "remainder" else 0
+    return Span(Linear(), high - gap) if spans.known.proves(low - gap) else None
 
 
 def _choice(spans: Spans, op: Op, span: SpanOf) -> Span:

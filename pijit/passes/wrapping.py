@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from pijit.errors import Reason
-from pijit.ir.dominance import control_flow
+from pijit.ir.dominance import control_flow, reach
 from pijit.ir.edit import change, stop_failing
 from pijit.ir.graph import Block, Graph, Op, Value
-from pijit.ir.matching import is_integer, made_by, number
+from pijit.ir.matching import is_integer, made_by, number, split_offset
 from pijit.ir.traits import is_quiet, use_counts
 from pijit.ir.types import INT
 
@@ -40,8 +40,9 @@ def mark_wide_products(graph: Graph) -> None:
     for block in control_flow(graph).blocks:
         for remainder in _remainders(block):
             terms = _terms(remainder, _grows)
-            for term in terms if any(term.name == "multiply" for term in terms) else ():
-                term.exit = term.exit and replace(term.exit, may_be_excused=True)
+            if any(term.name == "multiply" for term in terms):
+                for term in terms:
+                    term.exit = term.exit and replace(term.exit, may_be_excused=True)
 
 
 def reduce_wide_products(graph: Graph) -> None:
@@ -74,13 +75,11 @@ def _remainders(block: Block) -> list[Op]:
 
 def _terms(remainder: Op, admits: Callable[[Op], bool]) -> set[Op]:
     """The sums and products from which the dividend is made, as far back as they are admitted."""
-    pending, terms = [remainder.operands[0]], set[Op]()
-    while pending:
-        term = made_by(pending.pop(), *_RING)
-        if term and term not in terms and admits(term):
-            terms.add(term)
-            pending += term.operands
-    return terms
+
+    def admitted(values: Sequence[Value]) -> list[Op]:
+        return [op for value in values if (op := made_by(value, *_RING)) and admits(op)]
+
+    return reach(admitted(remainder.operands[:1]), lambda term: admitted(term.operands))
 
 
 def _is_excusable(op: Op) -> bool:
@@ -117,10 +116,6 @@ def _is_mask(value: Value) -> bool:
     """Whether the value is a constant that is not negative, or `(1 << bits) - 1`."""
     if (known := number(value)) is not None:
         return known >= 0
-    less_one = made_by(value, "subtract")
-    power = (
-        less_one
-        and number(less_one.operands[1]) == 1
-        and made_by(less_one.operands[0], "left_shift")
-    )
+    base, offset = split_offset(value)
+    power = made_by(base, "left_shift") if base and offset == -1 else None
     return bool(power and power.exit and number(power.operands[0]) == 1)

@@ -9,14 +9,7 @@ import numpy as np
 
 from pijit.ir.graph import Op
 from pijit.ir.ops.arrays import NDArray
-from pijit.ir.ops.table import (
-    Effect,
-    Operands,
-    Place,
-    Row,
-    define,
-    gives,
-)
+from pijit.ir.ops.table import Effect, Operands, Place, Row, define, gives
 from pijit.ir.types import FLOAT, INT
 
 if TYPE_CHECKING:
@@ -39,17 +32,17 @@ def _draw_into(target: NDArray, generator: Any, *parameters: Any, **which: str) 
 
 def _draw_tangent(f: Tangents, op: Op) -> Term | None:
     """The stream is held fixed, so a draw moves with its distribution's location and scale."""
-    fills = op.name == "draw_into"
-    drawn, parameters = f.wrap(op.operands[0] if fills else op.result), op.operands[1 + fills :]
-    change = (
-        _moved(f, op.attrs["name"], drawn, parameters) if any(map(f.tangent, parameters)) else None
-    )
-    if fills:
-        f.do("assign", f.tangent_or_zero(drawn.value), change or f.number(0, drawn.dtype))
-    return None if fills else change
+    if op.name == "draw":
+        return _moved(f, op.attrs["name"], f.wrap(op.result), op.operands[1:])
+    target, _, *parameters = op.operands
+    change = _moved(f, op.attrs["name"], f.wrap(target), parameters)
+    f.do("assign", f.tangent_or_zero(target), change or f.number(0, target.dtype))
+    return None
 
 
-def _moved(f: Tangents, name: str, drawn: Term, parameters: Operands) -> Term:
+def _moved(f: Tangents, name: str, drawn: Term, parameters: Operands) -> Term | None:
+    if not any(map(f.tangent, parameters)):
+        return None
     values, tangents = [*map(f.wrap, parameters)], [*map(f.tangent_or_zero, parameters)]
     if name == "uniform":
         values[1], tangents[1] = values[1] - values[0], tangents[1] - tangents[0]

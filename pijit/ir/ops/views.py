@@ -116,7 +116,9 @@ def _windows_sizes(operands: Operands, attrs: Attrs) -> list[Size]:
 def _windows_layout(source: Array, shape: Shape, operands: Operands, attrs: Attrs) -> Array:
     axis, order = attrs["axis"], list(source.order)
     order.insert(order.index(axis) + 1, source.ndim)
-    packed = _inside(source, axis) + [source.ndim] * (axis in source.packed_axes)
+    packed = _inside(source, axis)
+    if axis in source.packed_axes:
+        packed.append(source.ndim)
     return _laid_out(source, shape, order, packed)
 
 

@@ -77,14 +77,12 @@ def _has_only_exact_ops(nest: Nest) -> bool:
 
 def _is_exact(nest: Nest, op: Op, *, may_warn: bool) -> bool:
     if op.name in ("floor_divide", "remainder"):
-        return (
-            is_integer(op.result) and "errors" not in op.attrs and nest.is_invariant(op.operands[1])
-        )
+        is_plain = is_integer(op.result) and "errors" not in op.attrs
+        return is_plain and nest.is_invariant(op.operands[1])
     if op.name not in EXACT_OPS or (op.exit and not (may_warn and op.result in nest.tags)):
         return False
-    if not all(
-        isinstance(v.type, Scalar) and v.dtype.kind != "c" for v in op.operands + op.results
-    ):
+    values = op.operands + op.results
+    if not all(isinstance(v.type, Scalar) and v.dtype.kind != "c" for v in values):
         return False
     if op.name in ("minimum", "maximum") and op.result.dtype.kind == "f":
         return not can_warn(op)

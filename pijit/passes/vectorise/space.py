@@ -62,21 +62,18 @@ class Space:
         return self.emit(name, *operands, **attrs)
 
     def _count(self, induction: Induction) -> Value:
-        ends = (induction.limit, induction.start)[:: 1 if induction.step > 0 else -1]
-        span = self.emit("subtract", *ends)
-        if abs(induction.step) == 1:
+        start, limit, step = induction.start, induction.limit, induction.step
+        span = self.emit("subtract", *((limit, start) if step > 0 else (start, limit)))
+        if abs(step) == 1:
             return self.emit("add", span, constant(int(induction.inclusive)))
         last = self.emit("subtract", span, constant(int(not induction.inclusive)))
-        return self.emit(
-            "add", self.emit("floor_divide", last, constant(abs(induction.step))), constant(1)
-        )
+        return self.emit("add", self.emit("floor_divide", last, constant(abs(step))), constant(1))
 
     def _least(self, induction: Induction, count: Value) -> Value:
         if induction.step > 0:
             return induction.start
-        moved = self.emit(
-            "multiply", self.emit("subtract", count, constant(1)), constant(induction.step)
-        )
+        steps = self.emit("subtract", count, constant(1))
+        moved = self.emit("multiply", steps, constant(induction.step))
         return self.emit("add", induction.start, moved)
 
     def _at_origin(self, index: Value) -> Value:
@@ -84,9 +81,8 @@ class Space:
             return index
         if index not in self._origins:
             assert index.op is not None
-            self._origins[index] = self.emit(
-                index.op.name, *map(self._at_origin, index.op.operands)
-            )
+            operands = map(self._at_origin, index.op.operands)
+            self._origins[index] = self.emit(index.op.name, *operands)
         return self._origins[index]
 
     def spread(self, value: Value, levels: list[int] | None = None) -> Value:

@@ -43,9 +43,8 @@ def choose(space: Space, condition: Value, a: Total, b: Total) -> Total:
         return a
     (kind,) = kinds
     nothing = constant(identity("maximum" if kind == LARGEST_FLOAT else kind, a.parameter.dtype))
-    return Total(
-        a.parameter, kind, space.apply("where", condition, a.term or nothing, b.term or nothing)
-    )
+    term = space.apply("where", condition, a.term or nothing, b.term or nothing)
+    return Total(a.parameter, kind, term)
 
 
 def finish(space: Space, total: Total, start: Value) -> Value:

@@ -132,15 +132,14 @@ class Widener:
         self._run_block(loop.header, _Path())
 
     def _unroll(self, loop: Loop, induction: Induction, values: list[Value]) -> None:
+        position = loop.header.parameters.index(induction.index)
         for _ in range(induction.trip_count or 0):
-            with self.space.turn(
-                induction.index, values[loop.header.parameters.index(induction.index)]
-            ):
+            with self.space.turn(induction.index, values[position]):
                 self._run_header(loop, values)
                 path, arguments = self._run_body(loop)
                 self._flush(path)
             values = list(map(_as_value, arguments))
-        self.space.bind(induction.index, values[loop.header.parameters.index(induction.index)])
+        self.space.bind(induction.index, values[position])
         self._run_header(loop, values)
 
     def _repeat(self, loop: Loop, induction: Induction, starts: list[Value]) -> None:
