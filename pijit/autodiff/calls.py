@@ -15,9 +15,9 @@ import numpy as np
 from pijit.autodiff.sparse import USES, Use
 from pijit.autodiff.taint import Taint, lend
 from pijit.ir.graph import Const, Op, Value
+from pijit.ir.matching import made_by
 from pijit.ir.ops.objects import Role
 from pijit.ir.terms import is_array
-from pijit.passes.editing import made_by
 
 _REPORTING_MODULES = ("logging", "warnings", "_warnings", "time", "pprint")
 _OUTPUT_METHODS = ("open", "write", "writelines", "flush", "close", "__enter__", "__exit__")

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pijit.autodiff.calls import callee_of, qualified, qualified_name, sparse_use
+from pijit.autodiff.calls import callee_of, sparse_use
 from pijit.autodiff.filters import Filter, apply_adjoint, apply_filter
 from pijit.autodiff.fourier import fourier_map
 from pijit.autodiff.maps import LinearMap
@@ -23,13 +23,16 @@ from pijit.autodiff.sparse import Held
 from pijit.autodiff.spectra import item, of_eigh, of_svd, packed_factors
 from pijit.autodiff.truncation import Truncation, apply_truncation, truncation_adjoint
 from pijit.ir.graph import Const, Op, Value
+from pijit.ir.matching import made_by, number
 from pijit.ir.ops.partials import special
 from pijit.ir.terms import Term, is_array, is_inexact, where
 from pijit.ir.types import INT, Array, fresh
-from pijit.passes.editing import made_by, number
+from pijit.library.registry import differentiates, look_up
 
 if TYPE_CHECKING:
     from pijit.autodiff.forward import Linearizer
+
+_TRANSFORMS = "fft fft2 fftn ifft ifft2 ifftn rfft rfft2 rfftn irfft irfft2 irfftn"
 
 
 @dataclass(frozen=True)
@@ -88,16 +91,14 @@ def listed_call(op: Op) -> ListedCall | None:
     if source is None or (part and (position := number(part.operands[1])) is None):
         return None
     function, operands = callee_of(source)
-    if not isinstance(function, LinearMap) and qualified_name(function) not in _RULES:
+    entry = look_up(function)
+    if not (entry.derivative or isinstance(function, LinearMap)):
         return None
-    box = (
-        made_by(operands[0], "box")
-        if len(operands) > len(source.attrs.get("keywords", ()))
-        else None
-    )
+    has_positional = len(operands) > len(source.attrs.get("keywords", ()))
+    box = made_by(operands[0], "box") if has_positional else None
     if box is None or not is_inexact(box.operands[0].type):
         return None
-    if not (is_array(box.operands[0]) or qualified_name(function).startswith("math.")):
+    if not (is_array(box.operands[0]) or entry.name.startswith("math.")):
         return None
     return ListedCall(source, function, box.operands[0], operands[1:], position)
 
@@ -111,10 +112,9 @@ def tangent_of(f: Linearizer, call: ListedCall, result: Value) -> Term | None:
     if found := sparse_use(call.op):
         held = call.again(f, Held)
         return f.apply_linear(found[0].as_map(y.dtype, tangent.dtype), tangent, y, held)
-    return _RULES[qualified_name(call.function)](f, call, tangent, y)
-
-
-Rule = Callable[["Linearizer", ListedCall, Term, Term], Term | None]
+    rule: Callable[..., Term | None] | None = look_up(call.function).derivative
+    assert rule
+    return rule(f, call, tangent, y)
 
 
 def _real_matrix(f: Linearizer, call: ListedCall) -> Term:
@@ -124,16 +124,19 @@ def _real_matrix(f: Linearizer, call: ListedCall) -> Term:
     return matrix
 
 
+@differentiates("math", "gamma lgamma")
 def _gamma(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     slope: Term = special.psi(f.wrap(call.array).astype(y.dtype))
     return t.astype(y.dtype) * (slope * y if call.function is math.gamma else slope)
 
 
+@differentiates("numpy.linalg", "slogdet")
 def _slogdet(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term | None:
     matrix = _real_matrix(f, call)
     return (t * f.inverse(matrix).T).sum() if call.position else None
 
 
+@differentiates("numpy.linalg", "qr")
 def _qr(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     matrix = _real_matrix(f, call)
     if call.option("mode", "reduced") != "reduced":
@@ -149,6 +152,8 @@ def _qr(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     return upper @ r if call.position else moved - q @ upper
 
 
+@differentiates("scipy.linalg", "pinv")
+@differentiates("numpy.linalg", "pinv")
 def _pinv(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     """The formula for a constant rank, and what the singular values that were dropped add to it."""
     a = _real_matrix(f, call)
@@ -166,11 +171,14 @@ def _pinv(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     return change + f.apply_linear(linear, t, y, truncation)
 
 
+@differentiates("numpy", "unwrap")
 def _unwrap(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     """It only adds whole periods."""
     return t.astype(y.dtype)
 
 
+@differentiates("numpy.fft", _TRANSFORMS)
+@differentiates("scipy.fft", _TRANSFORMS)
 def _fourier(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     if any(np.size(call.option(name, None)) == 0 for name in ("s", "axes")):
         return _rearranging(f, call, t, y)  # with no axis to transform, the result is the array
@@ -178,6 +186,9 @@ def _fourier(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     return f.apply_linear(linear, t, y)
 
 
+@differentiates("scipy.ndimage", "convolve convolve1d correlate correlate1d sobel prewitt")
+@differentiates("scipy.ndimage", "gaussian_filter gaussian_filter1d gaussian_laplace")
+@differentiates("scipy.ndimage", "uniform_filter uniform_filter1d laplace")
 def _filter(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     linear = LinearMap(apply_filter, apply_adjoint, y.dtype, t.dtype, given=1)
     return f.apply_linear(linear, t, y, call.again(f, Filter, call.function))
@@ -209,6 +220,7 @@ def _sources_of_order(function: Any, array: Any, result: Any, *args: Any, **kwar
     return sources
 
 
+@differentiates("numpy", "sort partition")
 def _ordering(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     return _gathered(f, call.again(f, _sources_of_order, call.function, call.array, y), t, y)
 
@@ -225,6 +237,10 @@ def _sources_of_copy(function: Any, array: Any, *args: Any, **kwargs: Any) -> An
     return sources
 
 
+@differentiates("numpy", "delete repeat resize take compress diagflat tile roll")
+@differentiates("ndarray", "repeat take compress flatten")
+@differentiates("scipy.linalg", "toeplitz circulant hankel")
+@differentiates("numpy.fft", "fftshift ifftshift")
 def _copying(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     return _gathered(f, call.again(f, _sources_of_copy, call.function, call.array), t, y)
 
@@ -232,6 +248,7 @@ def _copying(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
 _COPYING_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
+@differentiates("numpy", "pad")
 def _pad(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     """The other modes choose by value, which no trial on numbered elements would show."""
     if call.option("mode", "constant") not in _COPYING_MODES:
@@ -239,6 +256,11 @@ def _pad(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     return _copying(f, call, t, y)
 
 
+@differentiates("ndarray", "reshape ravel diagonal")
+@differentiates("numpy", "reshape ravel rot90 rollaxis diagonal flip tril triu")
+@differentiates("numpy", "atleast_1d atleast_2d atleast_3d")
+@differentiates("numpy.lib.stride_tricks", "sliding_window_view")
+@differentiates("operator", "getitem")
 def _rearranging(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     # The result may be a view, which no tangent would follow.
     if call.position is not None or any(map(f.activity.families.is_written, (call.array, y.value))):
@@ -246,39 +268,6 @@ def _rearranging(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     return _copying(f, call, t, y)
 
 
-def _names(module: str, names: str, rule: Rule) -> dict[str, Rule]:
-    return dict.fromkeys(qualified(module, names), rule)
-
-
-_TRANSFORMS = " ".join(
-    f"{kind}fft{rank}" for kind in ("", "i", "r", "ir") for rank in ("", "2", "n")
-)
-
-_RULES: dict[str, Rule] = {
-    **_names("math", "gamma lgamma", _gamma),
-    **_names("numpy.linalg", "slogdet", _slogdet),
-    **_names("numpy.linalg", "eigh eigvalsh", of_eigh),
-    **_names("scipy.linalg", "eigh eigvalsh", of_eigh),
-    **_names("numpy.linalg", "svd svdvals", of_svd),
-    **_names("scipy.linalg", "svd svdvals", of_svd),
-    **_names("scipy.linalg", "pinv", _pinv),
-    **_names("numpy.linalg", "qr", _qr),
-    **_names("numpy.linalg", "pinv", _pinv),
-    **_names("numpy", "unwrap", _unwrap),
-    **_names("numpy", "sort partition", _ordering),
-    **_names("numpy", "delete repeat resize take compress diagflat tile roll", _copying),
-    **_names("ndarray", "repeat take compress flatten", _copying),
-    **_names("numpy", "pad", _pad),
-    **_names("ndarray", "reshape ravel diagonal", _rearranging),
-    **_names("numpy", "reshape ravel rot90 rollaxis diagonal flip tril triu", _rearranging),
-    **_names("numpy", "atleast_1d atleast_2d atleast_3d", _rearranging),
-    **_names("numpy.lib", "sliding_window_view", _rearranging),
-    **_names("_operator", "getitem", _rearranging),
-    **_names("scipy.linalg", "toeplitz circulant hankel", _copying),
-    **_names("scipy.ndimage", "convolve convolve1d correlate correlate1d sobel prewitt", _filter),
-    **_names("scipy.ndimage", "gaussian_filter gaussian_filter1d gaussian_laplace", _filter),
-    **_names("scipy.ndimage", "uniform_filter uniform_filter1d laplace", _filter),
-    **_names("numpy.fft", "fftshift ifftshift", _copying),
-    **_names("numpy.fft", _TRANSFORMS, _fourier),
-    **_names("scipy.fft", _TRANSFORMS, _fourier),
-}
+for _owner in ("numpy.linalg", "scipy.linalg"):
+    differentiates(_owner, "eigh eigvalsh")(of_eigh)
+    differentiates(_owner, "svd svdvals")(of_svd)

@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import inspect
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from pijit import library
 from pijit.capture.classes import is_mutable_class, is_plain_tuple
 from pijit.capture.collector import evaluate, fold_call
-from pijit.capture.differentiable import call_on_copies, call_substitute
+from pijit.capture.differentiable import call_decomposition, call_on_copies
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.foreign import Arguments, Keywords, call_python
 from pijit.capture.inlining import Invoke, Result, function_of, invoke
 from pijit.capture.nodes import Compound, Constant, ValueNode
-from pijit.capture.operands import call_listed, call_rule
+from pijit.capture.operands import call_external, call_rule
 from pijit.capture.plain import call_plain, is_pure_builtin
 from pijit.capture.reading import class_member
 from pijit.capture.tracer import Tracer
 from pijit.deopt.kinds import INSTANCE, METHOD, PARTIAL, Same
 from pijit.library.protocol import Unsupported
-from pijit.library.registry import accepts
+from pijit.library.registry import Entry, accepts
 from pijit.runtime import _native
 
 Handler = TypeVar("Handler", bound=Callable[..., Result])
@@ -95,15 +95,28 @@ def _call_known(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> 
         if accepts(handler, len(args), tuple(kwargs)):
             with t.attempt():
                 return handler(t, *args, **kwargs)
-    if is_pure_builtin(function) or library.foldable(function):
+    entry = library.look_up(function)
+    for form in _forms(t, entry):
         with t.attempt():
-            return evaluate(t, function, args, kwargs)
-    for form in (call_rule, call_plain, call_substitute, call_on_copies, call_listed):
-        with t.attempt():
-            return form(t, function, args, kwargs)
+            return form(t, entry, args, kwargs)
     if issubclass(type(function), type):
         return _instantiate(t, function, args, kwargs)
     raise Unsupported
+
+
+def _forms(t: Tracer, entry: Entry) -> Iterator[Callable[..., Result]]:
+    """The lowerings that the function has, best first. Each may decline the call's arguments."""
+    is_builtin = is_pure_builtin(entry.function)
+    if is_builtin or (entry.purity and entry.purity.is_foldable):
+        yield evaluate
+    if entry.rule:
+        yield call_rule
+    if is_builtin:
+        yield call_plain
+    if entry.purity and t.is_differentiating:
+        yield from (call_decomposition, call_on_copies)
+    if entry.purity:
+        yield call_external
 
 
 def _instantiate(t: Tracer, cls: type, args: Arguments, kwargs: Keywords) -> Result:

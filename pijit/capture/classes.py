@@ -105,11 +105,12 @@ def is_known_by_identity(value: Any) -> bool:
     if cls is types.FunctionType:
         if _is_bound_to_mortal(vars(value).get("__wrapped__")):
             return False  # it has only borrowed the method's name
-        return "<" not in value.__qualname__ or library.is_listed(value)
+        return "<" not in value.__qualname__ or library.look_up(value).purity is not None
     if _is_bound_to_mortal(value):
         return False
     if issubclass(cls, (*_NAMED_THINGS, *_DESCRIPTORS, types.BuiltinFunctionType)):
         return True
     if any(value is index_trick for index_trick in (np.mgrid, np.ogrid, np.r_, np.c_, np.s_)):
         return True
-    return callable(value) and (library.has_rule(value) or library.is_listed(value))
+    entry = library.look_up(value) if callable(value) else None
+    return bool(entry and (entry.rule or entry.purity))

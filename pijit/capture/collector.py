@@ -38,7 +38,7 @@ from pijit.capture.tracer import Tracer
 from pijit.deopt.kinds import Same
 from pijit.library.pristine import np
 from pijit.library.protocol import Unsupported, WillRaise
-from pijit.library.registry import accepts
+from pijit.library.registry import Entry, accepts
 from pijit.library.versions import may_generate_functions
 
 Rule = Callable[..., ConstantInfo]
@@ -72,14 +72,14 @@ def fold_call(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Va
     return _folded(rule(t, *map(t.state.info, args)))
 
 
-def evaluate(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> ValueNode:
+def evaluate(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) -> ValueNode:
     """The rule for any pure function: if every argument is an immutable constant, call it now."""
     values = [t.state.info(node).value for node in (*args, *kwargs.values())]
     if not all(map(is_immutable, values)):
         raise Unsupported
     try:
         named = dict(zip(kwargs, values[len(args) :], strict=True))
-        result = call_quietly(function, values[: len(args)], named)
+        result = call_quietly(entry.function, values[: len(args)], named)
     except (ArithmeticError, LookupError, TypeError, ValueError):
         raise WillRaise from None
     if not is_immutable(result) or (type(result) is str and _has_print_options(values)):

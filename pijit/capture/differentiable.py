@@ -6,114 +6,92 @@ import inspect
 import itertools
 from typing import Any
 
-import numpy as np
-
-from pijit import library
+from pijit.capture import scipy_substitutes, substitutes  # noqa: F401
 from pijit.capture.foreign import Arguments, Keywords
-from pijit.capture.fp_errors import is_in_stand_in
 from pijit.capture.inlining import Result, invoke_prelude
 from pijit.capture.nodes import ArrayNode, Compound, Constant, ObjectNode, ValueNode
-from pijit.capture.operands import call_rule, to_operand
+from pijit.capture.operands import call_rule, to_operands
 from pijit.capture.prelude.surrogates import with_own_value
 from pijit.capture.tracer import Tracer
 from pijit.deopt.kinds import PARTIAL
 from pijit.errors import Reason
 from pijit.ir.aliases import viewed
 from pijit.ir.traits import has_effect
-from pijit.library.catalogue import Known, look_up, names
+from pijit.library.catalogue import names
+from pijit.library.listed import summarise
 from pijit.library.protocol import Unsupported
+from pijit.library.registry import Entry
 
 _ORDER_DEPENDENT = names("dot vdot tensordot einsum fmax fmin nanmax nanmin")
 
 
-def call_substitute(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Result:
-    """Inside a derivative, inline a library function's stand-in, which may call the function."""
-    known = look_up(function) if t.state.is_differentiating else None
-    if known is None or t.frame.code is with_own_value.__code__:
+def call_decomposition(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) -> Result:
+    """Inline the function's decomposition, which may itself call the function."""
+    if not t.is_differentiating or t.frame.code is with_own_value.__code__:
         raise Unsupported
-    # Imported late, since most programs take no derivative.
-    from pijit.capture import scipy_substitutes, substitutes
-
-    name = _name_of(t, function, known, args)
-    if _is_own_stand_in(t, name):
-        own_value = Constant(function), Constant(function)
-        return invoke_prelude(t, with_own_value, *own_value, *args, **kwargs)
-    body = substitutes.EXACT.get(name) or substitutes.SUBSTITUTES.get(name)
-    body = body or scipy_substitutes.SUBSTITUTES.get(name)
-    if not body or any(frame.code is body.__code__ for frame in t.state.frames):
+    original, found = Constant(entry.function), entry.decomposition
+    if _is_its_own_surrogate(t, entry):
+        return invoke_prelude(t, with_own_value, original, original, *args, **kwargs)
+    if found is None or any(frame.code is found.body.__code__ for frame in t.state.frames):
+        raise Unsupported
+    if found.first_classes and t.state.class_of(args[0]) not in found.first_classes:
         raise Unsupported
     if all(isinstance(node, Constant | ObjectNode) for node in (*args, *kwargs.values())):
         raise Unsupported
-    own = [Constant(function)] if name in scipy_substitutes.SUBSTITUTES else []
-    if name in substitutes.EXACT or is_in_stand_in(t):
-        return invoke_prelude(t, body, *own, *args, **kwargs)
-    args, kwargs = _without_overwriting(body, own, args, kwargs)
-    operands = [to_operand(t, node) for node in args]
-    if not library.listed(function, operands, {k: to_operand(t, v) for k, v in kwargs.items()}):
+    leading = [original] if found.takes_original else []
+    if found.is_exact or t.is_in_surrogate:
+        return invoke_prelude(t, found.body, *leading, *args, **kwargs)
+    args, kwargs = _without_overwriting(found.body, leading, args, kwargs)
+    if not summarise(entry, *to_operands(t, args, kwargs)):
         raise Unsupported  # the call may run the user's code, which must not run twice
-    stand_in = Compound(PARTIAL, (Constant(body), *own), ())
-    return invoke_prelude(t, with_own_value, Constant(function), stand_in, *args, **kwargs)
+    surrogate = Compound(PARTIAL, (Constant(found.body), *leading), ())
+    return invoke_prelude(t, with_own_value, original, surrogate, *args, **kwargs)
 
 
-def _is_own_stand_in(t: Tracer, name: tuple[str, str]) -> bool:
+def _is_its_own_surrogate(t: Tracer, entry: Entry) -> bool:
     """Whether the rule has declined only because the library's order of work decides the value."""
-    if _ORDER_DEPENDENT.isdisjoint(name) or is_in_stand_in(t):
+    if _ORDER_DEPENDENT.isdisjoint(entry.name.split(".")) or t.is_in_surrogate:
         return False
     return (t.site(), Reason.DOMAIN) in t.feedback.failed
 
 
-def _name_of(t: Tracer, function: Any, known: Known, args: Arguments) -> tuple[str, str]:
-    if known.owner == "ufunc":
-        return getattr(function, "__self__", function).__name__, known.name
-    if known.name == "getitem" and t.state.class_of(args[0]) in (type(np.r_), type(np.c_)):
-        return "numpy", "r_"
-    return known.owner, known.name
-
-
 def _without_overwriting(
-    body: Any, own: Arguments, args: Arguments, kwargs: Keywords
+    body: Any, leading: Arguments, args: Arguments, kwargs: Keywords
 ) -> tuple[Arguments, Keywords]:
-    """The library is free to leave an input as it is, and the stand-in has yet to read it."""
+    """The library is free to leave an input as it is, and the decomposition has yet to read it."""
     signature = inspect.signature(body)
     try:
-        signature.bind(*own, *args, **kwargs)
+        signature.bind(*leading, *args, **kwargs)
     except TypeError:
         raise Unsupported from None
 
     def given(name: str, node: ValueNode) -> ValueNode:
         return Constant(False) if name.startswith("overwrite") else node
 
-    rest = itertools.chain([*signature.parameters][len(own) :], itertools.repeat(""))
+    rest = itertools.chain([*signature.parameters][len(leading) :], itertools.repeat(""))
     return [*map(given, rest, args)], {name: given(name, node) for name, node in kwargs.items()}
 
 
-def call_on_copies(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Result:
+def call_on_copies(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) -> Result:
     """A rule may decline for its operands' layout, which matters less than having a derivative."""
-    known = look_up(function) if t.state.is_differentiating else None
-    if known is None or known.owner == "operator" or not any(map(_is_strided, args)):
+    strided = [node for node in args if isinstance(node, ArrayNode) and not _is_c_packed(node)]
+    if entry.name.startswith("operator.") or not strided:
         raise Unsupported
-    copies = {
-        node: ArrayNode(t.value("cast", node.value, dtype=node.value.dtype, order=_c_order(node)))
-        for node in args
-        if isinstance(node, ArrayNode) and _is_strided(node)
-    }
-    result = call_rule(t, function, [copies.get(node, node) for node in args], kwargs)  # type: ignore[call-overload]
-    originals = {copy.value for copy in copies.values()}
-    written = [op.operands[0] for op in t.emitted() if has_effect(op)]
+    copies: dict[ValueNode, ArrayNode] = {node: _c_copy(t, node) for node in strided}
+    result = call_rule(t, entry, [copies.get(node, node) for node in args], kwargs)
     # What is written or viewed must be the operand itself.
-    given = [
-        n.value
-        for n in getattr(t.state.view(result), "parts", [result])
-        if isinstance(n, ArrayNode)
-    ]
-    if not originals.isdisjoint(map(viewed, written + given)):
+    written = [op.operands[0] for op in t.emitted() if has_effect(op)]
+    results = getattr(t.state.view(result), "parts", [result])
+    given = [node.value for node in results if isinstance(node, ArrayNode)]
+    if not {copy.value for copy in copies.values()}.isdisjoint(map(viewed, written + given)):
         raise Unsupported
     return result
 
 
-def _c_order(node: ArrayNode) -> tuple[int, ...]:
-    return tuple(range(node.value.array.ndim))
+def _c_copy(t: Tracer, node: ArrayNode) -> ArrayNode:
+    order = tuple(range(node.value.array.ndim))
+    return ArrayNode(t.value("cast", node.value, dtype=node.value.dtype, order=order))
 
 
-def _is_strided(node: ValueNode) -> bool:
-    return isinstance(node, ArrayNode) and not node.value.array.is_packed_as(_c_order(node))
+def _is_c_packed(node: ArrayNode) -> bool:
+    return node.value.array.is_packed_as(range(node.value.array.ndim))

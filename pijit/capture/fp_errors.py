@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from pijit.capture.tracer import Tracer
 
 
-def is_in_stand_in(t: Tracer) -> bool:
+def is_in_surrogate(t: Tracer) -> bool:
     return any(frame.code is surrogate.__code__ for frame in t.state.frames)
 
 
@@ -21,7 +21,7 @@ def reporting(t: Tracer, exit: Exit | None, attrs: dict[str, Any]) -> tuple[Exit
 
     Where an error may raise, the op gets an exit, which `pijit.errstate` takes over.
     """
-    if is_in_stand_in(t):
+    if is_in_surrogate(t):
         return exit, {**attrs, "errors": "ignore"}
     if exit or not t.feedback.checks_errors:
         return exit, attrs

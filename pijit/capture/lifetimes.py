@@ -36,16 +36,10 @@ from pijit.deopt.kinds import DEAD_NUMBERS, REMAINS
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
+from pijit.ir.ops import OPS
 from pijit.ir.types import BOOL, FLOAT, INT, Array, Scalar
 from pijit.library.values import Flavour
 
-# For each op that overwrites a reference in the heap, the op that reads it.
-_READERS = {
-    "object_set_item": "object_item",
-    "object_put": "object_lookup",
-    "object_set_attribute": "object_attribute",
-    "object_set_cell": "object_cell",
-}
 _NO_NUMBER = Constant(0), Constant(0), Constant(0.0)
 
 
@@ -65,7 +59,9 @@ def overwrite(t: Tracer, name: str, *operands: Value) -> None:
     """Emit an op that stores its last operand in a real object, over what was there."""
     if t.can_exit and not t.is_differentiating:
         attrs = {} if name == "object_set_item" else {"or_none": True}
-        old = t.value(_READERS[name], *operands[:-1], **attrs)
+        read_back = OPS[name].read_back
+        assert read_back
+        old = t.value(read_back.load, *operands[:-1], **attrs)
         _release(t, old, displaced=True)
     t.emit(name, *operands)
 

@@ -20,15 +20,18 @@ from pijit.capture.merging import (
     flatten,
     keep_shared_values,
     merge,
+    planned_slot,
+    widen,
     with_parameters,
 )
 from pijit.capture.nodes import Compound
 from pijit.capture.plans import LoopPlan
-from pijit.capture.slots import Slot, is_same_leaf
+from pijit.capture.slots import Slot
 from pijit.capture.state import Checkpoint, State
 from pijit.capture.storage import CONTAINERS, admit, lower
 from pijit.capture.tracer import Leave, Tracer
 from pijit.errors import Reason
+from pijit.ir import edit
 from pijit.ir.graph import Block, Exit, Op, Value
 
 # How many times its surroundings a loop's body is guessed to run: enough that a loop which gains
@@ -126,9 +129,8 @@ class LoopCapture:
 
     def _slot(self, leaf: Leaf, state: State) -> Slot | None:
         """What the loop stores, and the position of its own iterator, change without a doubt."""
-        planned = self.plan.slots.get((leaf.path, leaf.slot.family))
-        if planned:
-            return planned.join(leaf.slot)
+        if planned := planned_slot(self.plan.slots, leaf):
+            return planned
         frame, (depth, name) = state.frame, leaf.path[:2]
         if depth != len(state.frames) - 1:
             return None
@@ -159,12 +161,7 @@ class LoopCapture:
 
     def _close(self, flat: Flat, version: _Version, is_back_edge: bool) -> None:
         plan, state = self.plan, flat.state
-        for leaf, first, slot in zip(flat.leaves, version.entry.leaves, version.slots, strict=True):
-            wanted = (slot or first.slot).join(leaf.slot)
-            if wanted != slot if slot else not is_same_leaf(leaf.node, first.node):
-                key = leaf.path, leaf.slot.family
-                plan.slots[key] = plan.slots.get(key, wanted).join(wanted)
-                self.is_stale = True
+        self.is_stale |= widen(plan.slots, version.entry, version.slots, flat)
         if not state.written <= version.written:
             plan.written |= state.written
             self.is_stale = True
@@ -176,7 +173,7 @@ class LoopCapture:
         if is_back_edge and not version.is_closed:
             version.is_closed = True
             if version.anchor:
-                version.entry.state.block.ops.insert(-1, _marker("anchor", version.anchor))
+                edit.append(version.entry.state.block, _marker("anchor", version.anchor))
             if version.poll:
                 version.block.ops.insert(0, _marker("poll", version.poll))
                 self.t.note_poll(version.written)

@@ -167,6 +167,29 @@ def connect(t: Tracer, flat: Flat, model: Flat, slots: Sequence[Slot | None], bl
     flat.state.block.edges = [Edge(block, tuple(arguments))]
 
 
+def planned_slot(plan: dict[Hashable, Slot], leaf: Leaf) -> Slot | None:
+    """The leaf's parameter at the header of a loop or a recursion, if it is known to need one."""
+    planned = plan.get((leaf.path, leaf.slot.family))
+    return planned.join(leaf.slot) if planned else None
+
+
+def widen(
+    plan: dict[Hashable, Slot], entry: Flat, slots: Sequence[Slot | None], back: Flat
+) -> bool:
+    """Plan a wider parameter for each leaf of a back edge that does not fit the header.
+
+    Gives whether there was one, in which case the header must be captured again.
+    """
+    is_wider = False
+    for leaf, first, slot in zip(back.leaves, entry.leaves, slots, strict=True):
+        wanted = (slot or first.slot).join(leaf.slot)
+        fits = wanted == slot if slot else is_same_leaf(leaf.node, first.node)
+        if not fits:
+            key, is_wider = (leaf.path, leaf.slot.family), True
+            plan[key] = plan.get(key, wanted).join(wanted)
+    return is_wider
+
+
 def _floats_held_twice(leaves: Sequence[Leaf]) -> list[ValueNode]:
     counts = collections.Counter(leaf.node for leaf in leaves if isinstance(leaf.node, NumberNode))
     return [node for node, count in counts.items() if count > 1 and sort_of(node) is float]

@@ -33,8 +33,9 @@ from pijit.capture.tracer import Tracer
 from pijit.deopt.kinds import CHARACTER, LIST, RANGE, SLICE, TUPLE
 from pijit.errors import Reason
 from pijit.ir.graph import Const, Value
-from pijit.library.catalogue import may_use_fft_backend
+from pijit.library.listed import summarise
 from pijit.library.protocol import Unsupported
+from pijit.library.registry import Entry
 from pijit.library.values import Boxed, Flavour, Items, Number, Tensor
 from pijit.runtime.conditions import Condition
 
@@ -95,7 +96,7 @@ def from_operand(t: Tracer, result: Any) -> ValueNode:
     return computed(result) if isinstance(result, float | np.floating) else Constant(result)
 
 
-def _operands(t: Tracer, args: Arguments, kwargs: Keywords) -> tuple[Any, dict[str, Any]]:
+def to_operands(t: Tracer, args: Arguments, kwargs: Keywords) -> tuple[Any, dict[str, Any]]:
     named = {name: to_operand(t, node) for name, node in kwargs.items()}
     return tuple(to_operand(t, node) for node in args), named
 
@@ -113,10 +114,11 @@ def _is_tuple(node: ValueNode) -> bool:
     return isinstance(node, Compound) and node.kind is TUPLE
 
 
-def call_rule(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> ValueNode:
-    if not library.has_rule(function) or _is_builtin_on_containers(t, function, args):
+def call_rule(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) -> ValueNode:
+    function = entry.function
+    if not entry.rule or _is_builtin_on_containers(t, function, args):
         raise Unsupported
-    result = library.call(t, function, *_operands(t, args, kwargs))
+    result = library.call(t, entry, *to_operands(t, args, kwargs))
     if isinstance(result, Number) and result.flavour is not Flavour.PYTHON:
         _forbid_wrapping(result.value)
     node = from_operand(t, result)
@@ -163,18 +165,20 @@ def _forbid_wrapping(value: Value) -> None:
             seen |= fresh
 
 
-def call_listed(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> ValueNode:
-    if not library.is_listed(function) or _is_builtin_on_containers(t, function, args):
+def call_external(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) -> ValueNode:
+    """Have native code call the real function, whose effects the catalogue knows."""
+    function = entry.function
+    if not entry.purity or _is_builtin_on_containers(t, function, args):
         raise Unsupported
-    if may_use_fft_backend(function) and not t.is_differentiating:
+    if entry.purity.may_use_fft_backend and not t.is_differentiating:
         if not Condition.FFT_BACKEND_IS_OWN.holds():
             raise Unsupported
         t.inputs.guards.require(Condition.FFT_BACKEND_IS_OWN)
-    listed = library.listed(function, *_operands(t, args, kwargs))
-    if listed is None:
+    summary = summarise(entry, *to_operands(t, args, kwargs))
+    if summary is None:
         raise Unsupported
-    pattern = listed.result
+    pattern = summary.result
     if pattern.cls is int and t.has_failed(Reason.OVERFLOW):
         pattern = replace(pattern, type=None)
-    trust = Trust.WARNS | Trust.WRITES if listed.writes else Trust.WARNS
+    trust = Trust.WARNS | Trust.WRITES if summary.writes else Trust.WARNS
     return call_python(t, Constant(function), args, kwargs, trust, pattern)

@@ -30,6 +30,7 @@ from pijit.deopt.kinds import CHARACTER, LIST, RANGE, SLICE, TUPLE
 from pijit.errors import Reason
 from pijit.ir.types import Dict, List, Record, Scalar
 from pijit.library.protocol import Unsupported
+from pijit.library.registry import Entry
 from pijit.library.values import Pattern
 
 BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "lshift", "rshift")
@@ -141,9 +142,9 @@ def _result_pattern(t: Tracer, function: Any, args: Arguments, kwargs: Keywords)
     return None
 
 
-def call_plain(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> ValueNode:
-    if not is_pure_builtin(function):
-        raise Unsupported
+def call_plain(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) -> ValueNode:
+    """Have native code call a pure builtin."""
+    function = entry.function
     formats = function in (str, repr, format, ascii, str.format)
     for node in (*args, *kwargs.values()):
         is_shown_array = formats and isinstance(node, ArrayNode)

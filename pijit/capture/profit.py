@@ -7,21 +7,20 @@ from collections.abc import Sequence
 from pijit.bytecode.instructions import Opcode
 from pijit.capture.nodes import ArrayNode, NumberNode, ObjectNode, ValueNode
 from pijit.ir.graph import Op
+from pijit.ir.ops import OPS
 from pijit.ir.types import Array
 from pijit.library.values import Flavour
 
 # Nanoseconds that CPython and NumPy take, and that native code takes instead.
 _INSTRUCTION, _OPERATION, _ON_NUMPY_SCALARS, _ON_ARRAYS = 3, 20, 70, 400
 _PER_ELEMENT, _UNKNOWN_SIZE = 0.2, 20_000
-_COSTS = {"call": 100, "call_pure": 40, "box": 25, "unbox": 5, "object_attribute": 20}
-_COSTS |= {"object_set_attribute": 25, "object_lookup": 15, "object_contains": 15, "object_put": 20}
 # With no loop, a saving smaller than this for each opaque call would never be noticed.
 LOST_BESIDE_OPAQUE_CALL = 1500
 _OPERATIONS = (Opcode.APPLY, Opcode.CALL, Opcode.STORE_ITEM, Opcode.FOR_ITER, Opcode.UNPACK)
 
 
 def saving_of(opcode: Opcode, operands: Sequence[ValueNode], ops: Sequence[Op]) -> float:
-    cost = sum(_COSTS.get(op.name, 0) for op in ops)
+    cost = sum(OPS[op.name].nanoseconds for op in ops)
     if opcode not in _OPERATIONS or any(op.name in ("call", "call_pure") for op in ops):
         return _INSTRUCTION - cost
     elements = [_elements(v.type) for op in ops for v in op.results if isinstance(v.type, Array)]

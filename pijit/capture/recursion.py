@@ -11,7 +11,15 @@ from dataclasses import dataclass, replace
 
 from pijit.capture.boxing import call_helper
 from pijit.capture.handlers import Finish
-from pijit.capture.merging import Flat, connect, flatten, keep_shared_values, with_parameters
+from pijit.capture.merging import (
+    Flat,
+    connect,
+    flatten,
+    keep_shared_values,
+    planned_slot,
+    widen,
+    with_parameters,
+)
 from pijit.capture.nodes import Compound, Ref, ValueNode
 from pijit.capture.plans import RecursionPlan, RestartCapture
 from pijit.capture.slots import Slot, is_same_leaf
@@ -67,10 +75,7 @@ class Recursion:
         room = t.value("unbox", room, type=INT, python=True, exit=t.exit(Reason.TYPE))
         lists = {r: t.value("list_new", type=List(r)) for r in (_NUMBERS, *plan.records)}
         self.entry = flatten(t, state)
-        self.slots = [plan.slots.get((f.path, f.slot.family)) for f in self.entry.leaves]
-        self.slots = [
-            s and s.join(f.slot) for s, f in zip(self.slots, self.entry.leaves, strict=True)
-        ]
+        self.slots = [planned_slot(plan.slots, leaf) for leaf in self.entry.leaves]
         fixed = [leaf for leaf, slot in zip(self.entry.leaves, self.slots, strict=True) if not slot]
         self.fixed = {value: None for leaf in fixed for value in leaf.slot.values(leaf.node)}
         passed = tuple(value for value in self.fixed if not isinstance(value, Const))
@@ -145,7 +150,10 @@ class Recursion:
         if (going.structure, going.refs) != (self.entry.structure, self.entry.refs):
             plan.is_uniform = False
             raise RestartCapture(self.context)
-        self._widen(going, len(state.frames) - self.depth)
+        is_wider = widen(plan.slots, self.entry, self.slots, going)
+        is_deeper = len(state.frames) - self.depth > plan.frames_per_call
+        plan.frames_per_call = max(plan.frames_per_call, len(state.frames) - self.depth)
+        self._restart_unless(not (is_wider or is_deeper))
         here = flatten(t, state)
         slots = [None if self._is_fixed(f.slot, f.node) else f.slot for f in here.leaves]
         pairs = zip(here.leaves, slots, strict=True)
@@ -171,16 +179,6 @@ class Recursion:
 
     def _is_fixed(self, slot: Slot, node: ValueNode) -> bool:
         return all(isinstance(v, Const) or v in self.fixed for v in slot.values(node))
-
-    def _widen(self, going: Flat, frames: int) -> None:
-        plan, fits = self.plan, frames <= self.plan.frames_per_call
-        plan.frames_per_call = max(plan.frames_per_call, frames)
-        for leaf, first, slot in zip(going.leaves, self.entry.leaves, self.slots, strict=True):
-            wanted = (slot or first.slot).join(leaf.slot)
-            if wanted != slot if slot else not is_same_leaf(leaf.node, first.node):
-                key, fits = (leaf.path, leaf.slot.family), False
-                plan.slots[key] = plan.slots.get(key, wanted).join(wanted)
-        self._restart_unless(fits)
 
     def _restored(self, here: Flat, slots: list[Slot | None]) -> State:
         after = with_parameters(self.t, here, slots)

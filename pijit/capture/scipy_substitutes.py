@@ -1,20 +1,25 @@
-"""More of what `pijit.capture.substitutes` holds: solvers, filters, distances and quadrature.
+"""Decompositions of SciPy's solvers, filters, distances and quadrature.
 
 Each takes the library's own function first, and leaves to it the forms that it does not cover.
 """
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from pijit.capture.marks import cut
 from pijit.capture.substitutes import MODES, cholesky, convolve, floats
+from pijit.library.registry import decomposes
 
 __pijit_prelude__ = True
 
+_decomposes = functools.partial(decomposes, takes_original=True)
 
+
+@_decomposes("scipy.linalg.cho_factor")
 def _cho_factor(
     own: Any, a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
@@ -24,6 +29,7 @@ def _cho_factor(
     return cholesky(a, upper=not lower) + is_kept * other, lower
 
 
+@_decomposes("scipy.linalg.lu_factor")
 def _lu_factor(own: Any, a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     if a.ndim != 2 or a.dtype.kind == "c":
         return own(a, overwrite_a, check_finite)
@@ -43,6 +49,7 @@ def _swap(rows: Any, first: Any, second: Any) -> None:
     rows[second] = held
 
 
+@_decomposes("scipy.linalg.lu_solve")
 def _lu_solve(own: Any, factors: Any, b: Any, *, check_finite: bool = True) -> Any:
     lu, pivots = factors
     if lu.ndim != 2 or np.ndim(b) > 2:
@@ -57,6 +64,7 @@ def _lu_solve(own: Any, factors: Any, b: Any, *, check_finite: bool = True) -> A
     return x
 
 
+@_decomposes("scipy.linalg.solve_banded")
 def _solve_banded(own: Any, l_and_u: Any, ab: Any, b: Any, *, check_finite: bool = True) -> Any:
     """Elimination with row pivoting, which widens the upper band by the lower."""
     (below, above), count = l_and_u, ab.shape[-1]
@@ -85,6 +93,7 @@ def _solve_banded(own: Any, l_and_u: Any, ab: Any, b: Any, *, check_finite: bool
     return x
 
 
+@_decomposes("scipy.linalg.block_diag")
 def _block_diag(own: Any, *arrays: Any) -> Any:
     rows, columns, dtype = 0, 0, np.asarray(arrays[0]).dtype
     for array in arrays:
@@ -101,6 +110,7 @@ def _block_diag(own: Any, *arrays: Any) -> Any:
     return result
 
 
+@_decomposes("scipy.signal.lfilter")
 def _lfilter(own: Any, b: Any, a: Any, x: Any) -> Any:
     forward, back, signal = np.atleast_1d(b), np.atleast_1d(a), np.asarray(x)
     if signal.ndim != 1:
@@ -115,6 +125,7 @@ def _lfilter(own: Any, b: Any, a: Any, x: Any) -> Any:
     return y
 
 
+@_decomposes("scipy.signal.convolve", "scipy.signal.convolve2d", "scipy.signal.fftconvolve")
 def _convolve(own: Any, in1: Any, in2: Any, mode: str = "full") -> Any:
     first, second = np.asarray(in1), np.asarray(in2)
     if first.ndim != second.ndim or first.ndim not in (1, 2) or mode not in MODES:
@@ -146,6 +157,7 @@ def _length(gaps: Any, metric: Any) -> Any:
 _METRICS = ("euclidean", "sqeuclidean", "cityblock")
 
 
+@_decomposes("scipy.spatial.distance.cdist")
 def _cdist(own: Any, XA: Any, XB: Any, metric: Any = "euclidean") -> Any:
     first, second = np.asarray(XA, np.float64), np.asarray(XB, np.float64)
     if metric not in _METRICS or first.ndim != 2 or second.ndim != 2:
@@ -153,6 +165,7 @@ def _cdist(own: Any, XA: Any, XB: Any, metric: Any = "euclidean") -> Any:
     return _length(first[:, None] - second, metric)
 
 
+@_decomposes("scipy.spatial.distance.pdist")
 def _pdist(own: Any, X: Any, metric: Any = "euclidean") -> Any:
     points = np.asarray(X, np.float64)
     if metric not in _METRICS or points.ndim != 2:
@@ -161,10 +174,12 @@ def _pdist(own: Any, X: Any, metric: Any = "euclidean") -> Any:
     return _length(points[first] - points[second], metric)
 
 
+@_decomposes("scipy.integrate.trapezoid")
 def _trapezoid(own: Any, y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     return np.trapezoid(y, x, dx, axis)
 
 
+@_decomposes("scipy.integrate.cumulative_trapezoid")
 def _cumulative_trapezoid(
     own: Any, y: Any, x: Any = None, dx: Any = 1.0, *, initial: Any = None
 ) -> Any:
@@ -180,6 +195,7 @@ def _quotient(top: Any, bottom: Any) -> Any:
     return top / bottom if bottom != 0 else np.float64(0)
 
 
+@_decomposes("scipy.integrate.simpson")
 def _simpson(own: Any, y: Any, x: Any = None, *, dx: Any = 1.0) -> Any:
     """A parabola through each pair of intervals. An odd one out takes the last three points'."""
     if np.ndim(y) != 1:
@@ -199,21 +215,3 @@ def _simpson(own: Any, y: Any, x: Any = None, *, dx: Any = 1.0) -> Any:
         total += heights[-2] * _quotient(b * (b + 3 * a), 6 * a)
         total -= heights[-3] * _quotient(b**3, 6 * a * (a + b))
     return total
-
-
-SUBSTITUTES: dict[tuple[str, str], Any] = {
-    ("scipy.linalg", "cho_factor"): _cho_factor,
-    ("scipy.linalg", "lu_factor"): _lu_factor,
-    ("scipy.linalg", "lu_solve"): _lu_solve,
-    ("scipy.linalg", "solve_banded"): _solve_banded,
-    ("scipy.linalg", "block_diag"): _block_diag,
-    ("scipy.signal", "lfilter"): _lfilter,
-    ("scipy.signal", "convolve"): _convolve,
-    ("scipy.signal", "convolve2d"): _convolve,
-    ("scipy.signal", "fftconvolve"): _convolve,
-    ("scipy.spatial.distance", "cdist"): _cdist,
-    ("scipy.spatial.distance", "pdist"): _pdist,
-    ("scipy.integrate", "trapezoid"): _trapezoid,
-    ("scipy.integrate", "cumulative_trapezoid"): _cumulative_trapezoid,
-    ("scipy.integrate", "simpson"): _simpson,
-}

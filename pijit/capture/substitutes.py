@@ -1,10 +1,10 @@
-"""Library functions that have no derivative of their own, written in terms of ones that do.
+"""Decompositions: functions with no derivative of their own, restated in ones that have one.
 
-Capture inlines one of these for a listed call, inside a derivative only, and only if the call's
-arguments fit its parameters. The library is still called, and gives the result: a stand-in gives
-only the derivative, so it may round otherwise and need find no mistakes. Those in `EXACT` take the
-call's place instead, since they write, give views, or see to the value themselves.
-A form that a stand-in does not cover goes to the library, and so has no derivative.
+Capture inlines one of these inside a derivative only, where the function has no rule or its rule
+declines. The library is still called, and gives the result: a decomposition gives only the
+derivative, so it may round otherwise and need find no mistakes. One that `is_exact` takes the
+call's place instead, since it writes, gives a view, or sees to the value itself.
+A form that a decomposition does not cover goes to the library, and so has no derivative.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from pijit.capture.marks import derived_as
+from pijit.library.registry import decomposes
 
 __pijit_prelude__ = True
 
@@ -27,16 +28,19 @@ def floats(a: Any) -> Any:
     return np.asarray(a) * 1.0
 
 
+@decomposes("ndarray.sort", is_exact=True)
 def _sort_in_place(a: Any, axis: int = -1, kind: Any = None) -> None:
     a[...] = np.sort(a, axis)
 
 
+@decomposes("numpy.einsum", is_exact=True)
 def _einsum(subscripts: Any, /, *operands: Any, optimize: Any = False) -> Any:
     if len(operands) == 1 and isinstance(subscripts, str) and np.ndim(operands[0]) == 0:
         return np.einsum("," + subscripts, np.ones((), operands[0].dtype), *operands)
     return np.einsum(subscripts, *operands)
 
 
+@decomposes("numpy.linalg.multi_dot")
 def _multi_dot(arrays: Any) -> Any:
     ranks = [np.ndim(array) for array in arrays]
     if min(ranks) < 1 or max(ranks) > 2:
@@ -56,10 +60,12 @@ def _each(function: Any, a: Any, result_shape: tuple[int, ...]) -> Any:
     return results.reshape(a.shape[:-2] + result_shape)
 
 
+@decomposes("numpy.linalg.inv", "scipy.linalg.inv")
 def _inv(a: Any, *, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     return np.linalg.inv(a) if a.ndim == 2 else _each(np.linalg.inv, a, a.shape[-2:])
 
 
+@decomposes("numpy.linalg.det", "scipy.linalg.det")
 def _det(a: Any, *, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     return np.linalg.det(a) if a.ndim == 2 else _each(np.linalg.det, a, ())
 
@@ -68,11 +74,13 @@ def _log_determinant(a: Any) -> Any:
     return np.linalg.slogdet(a)[1]
 
 
+@decomposes("numpy.linalg.slogdet")
 def _slogdet(a: Any) -> Any:
     found = np.linalg.slogdet(a)
     return found if a.ndim == 2 else type(found)(found[0], _each(_log_determinant, a, ()))
 
 
+@decomposes("numpy.linalg.cholesky")
 def cholesky(a: Any, *, upper: bool = False) -> Any:
     if a.ndim == 2:
         return np.linalg.cholesky(a.T.conj()).T.conj() if upper else np.linalg.cholesky(a)
@@ -80,21 +88,25 @@ def cholesky(a: Any, *, upper: bool = False) -> Any:
     return lower.swapaxes(-1, -2).conj() if upper else lower
 
 
+@decomposes("numpy.linalg.solve")
 def _solve_stack(a: Any, b: Any) -> Any:
     return _inv(a) @ b
 
 
+@decomposes("scipy.linalg.cholesky")
 def _scipy_cholesky(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
     return cholesky(a, upper=not lower)
 
 
+@decomposes("scipy.linalg.cho_solve")
 def _cho_solve(factor: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True) -> Any:
     lower = np.tril(factor[0]) if factor[1] else np.triu(factor[0]).T.conj()
     return np.linalg.solve(lower.T.conj(), np.linalg.solve(lower, b))
 
 
+@decomposes("scipy.linalg.solve_triangular")
 def _solve_triangular(
     a: Any,
     b: Any,
@@ -114,6 +126,7 @@ def _solve_triangular(
     return np.linalg.solve(triangle.T if trans in (1, "T") else triangle.T.conj(), b)
 
 
+@decomposes("scipy.linalg.solve")
 def _scipy_solve(
     a: Any, b: Any, lower: bool = False, *, check_finite: bool = True, assume_a: Any = None
 ) -> Any:
@@ -132,6 +145,7 @@ def _scipy_solve(
     return np.linalg.solve(half + half.T.conj() + np.diag(np.diag(a).real), b)
 
 
+@decomposes("scipy.linalg.expm")
 def _expm(a: Any) -> Any:
     """A Taylor series of the matrix scaled to a norm below one, squared back."""
     squarings = int(np.ceil(np.log2(max(np.abs(a).sum(0).max(), 1.0))))
@@ -144,6 +158,7 @@ def _expm(a: Any) -> Any:
     return result
 
 
+@decomposes("numpy.linalg.norm", "scipy.linalg.norm")
 def _norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     if a.ndim != 2 or axis is not None or ord not in (1, -1, 2, -2, np.inf, -np.inf, "nuc"):
         return np.linalg.norm(a, ord, axis, keepdims)
@@ -155,6 +170,7 @@ def _norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     return np.full((1, 1), norm) if keepdims else norm
 
 
+@decomposes("numpy.linalg.lstsq", is_exact=True)
 def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     solution, residuals, rank, singular = np.linalg.lstsq(a, b, rcond)
     eps = np.finfo(singular.dtype).eps
@@ -162,6 +178,7 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     return derived_as(solution, np.linalg.pinv(a, cutoff) @ b), residuals, rank, singular
 
 
+@decomposes("numpy.quantile")
 def _quantile(a: Any, q: Any, axis: Any = None) -> Any:
     ordered = np.sort(a.ravel()) if axis is None else np.moveaxis(np.sort(a, axis), axis, 0)
     position = (len(ordered) - 1) * np.asarray(q, np.float64)
@@ -172,10 +189,12 @@ def _quantile(a: Any, q: Any, axis: Any = None) -> Any:
     return found + np.where(np.isnan(ordered[-1]), ordered[-1], 0)
 
 
+@decomposes("numpy.percentile")
 def _percentile(a: Any, q: Any, axis: Any = None) -> Any:
     return _quantile(a, np.asarray(q) / 100, axis)
 
 
+@decomposes("numpy.insert")
 def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     """NumPy shows where each element goes, on arrays that number them."""
     new = np.asarray(values, arr.dtype)
@@ -187,6 +206,7 @@ def _is_row(blocks: Any) -> bool:
     return isinstance(blocks, list) and not any(isinstance(b, (list, tuple)) for b in blocks)
 
 
+@decomposes("numpy.block")
 def _block(arrays: Any) -> Any:
     if _is_row(arrays):
         return np.concatenate([np.atleast_1d(array) for array in arrays], -1)
@@ -196,12 +216,14 @@ def _block(arrays: Any) -> Any:
     return np.concatenate(rows, -2)
 
 
+@decomposes("numpy.polynomial.polynomial.polyval")
 def _polyval(x: Any, c: Any) -> Any:
     if np.ndim(c) != 1:
         return np.polynomial.polynomial.polyval(x, c)
     return np.polyval(np.asarray(c)[::-1], x)
 
 
+@decomposes("math.fsum", is_exact=True)
 def _fsum(values: Any, /) -> Any:
     if isinstance(values, np.ndarray):
         return derived_as(math.fsum(values), np.sum(values))
@@ -209,14 +231,17 @@ def _fsum(values: Any, /) -> Any:
     return derived_as(math.fsum(items), sum(items))
 
 
+@decomposes("math.dist")
 def _dist(p: Any, q: Any, /) -> Any:
     return float(np.linalg.norm(np.subtract(p, q).real))
 
 
+@decomposes("logaddexp.reduce")
 def _logaddexp_reduce(a: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
     return _logsumexp(np.asarray(a), axis, None, keepdims)
 
 
+@decomposes("logaddexp.accumulate")
 def _logaddexp_accumulate(array: Any, axis: int = 0) -> Any:
     sums = floats(array)
     along = np.moveaxis(sums, axis, 0)
@@ -225,6 +250,7 @@ def _logaddexp_accumulate(array: Any, axis: int = 0) -> Any:
     return sums
 
 
+@decomposes("numpy.array", is_exact=True)
 def _array(object: Any, dtype: Any = None) -> Any:
     """A list that is real, or holds lists, is first gathered into one that native code keeps."""
     if type(object) is not list:
@@ -234,30 +260,36 @@ def _array(object: Any, dtype: Any = None) -> Any:
     )
 
 
+@decomposes("numpy.asarray", is_exact=True)
 def _asarray(a: Any, dtype: Any = None) -> Any:
     return _array(a, dtype) if type(a) is list else np.asarray(a, dtype)
 
 
+@decomposes("ndarray.tolist", is_exact=True)
 def _tolist(a: Any, /) -> Any:
     if a.ndim != 1 or a.dtype.kind != "f":
         return a.tolist()
     return [float(a[k]) for k in range(len(a))]
 
 
+@decomposes("numpy.linalg.cond")
 def _cond(x: Any) -> Any:
     sizes = np.linalg.svdvals(x)
     return sizes.max(-1) / sizes.min(-1)
 
 
+@decomposes("numpy.modf")
 def _modf(x: Any, /) -> Any:
     whole = np.trunc(x * 1.0)
     return np.copysign(np.where(np.isinf(x), 0, x - whole), x), whole
 
 
+@decomposes("scipy.special.softplus")
 def _softplus(x: Any) -> Any:
     return np.logaddexp(0, x)
 
 
+@decomposes("scipy.special.logsumexp")
 def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Any:
     """A term whose weight is zero counts for nothing, however large it is."""
     peak = np.max(a if b is None else np.where(np.equal(b, 0), -np.inf, a), axis, keepdims=True)
@@ -272,6 +304,7 @@ def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) 
     return total if keepdims else total.sum(axis)
 
 
+@decomposes("numpy.convolve")
 def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
     if mode not in MODES:
         return np.convolve(a, v, mode)
@@ -284,15 +317,18 @@ def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
     return full[(len(short) - 1) // 2 :][: len(long)] if mode == "same" else full
 
 
+@decomposes("numpy.nansum")
 def _nansum(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return np.where(np.isnan(a), 0, a).sum(axis, keepdims=keepdims)
 
 
+@decomposes("numpy.vander")
 def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     powers = np.arange(len(x) if N is None else N)
     return x[:, None] ** (powers if increasing else powers[::-1]).astype(x.dtype)
 
 
+@decomposes("numpy.fill_diagonal", is_exact=True)
 def _fill_diagonal(a: Any, val: Any) -> None:
     if a.ndim != 2:
         return np.fill_diagonal(a, val)
@@ -301,6 +337,7 @@ def _fill_diagonal(a: Any, val: Any) -> None:
         a[places, places] = values[places % len(values)]
 
 
+@decomposes("numpy.dot", is_exact=True)
 def _dot(a: Any, b: Any, out: Any) -> Any:
     product = np.dot(a, b)
     if out is None:
@@ -311,6 +348,7 @@ def _dot(a: Any, b: Any, out: Any) -> Any:
     return out
 
 
+@decomposes("numpy.gradient")
 def _gradient(f: Any, x: Any, /) -> Any:
     """Each side's slope counts in proportion to the width of the other side."""
     if np.ndim(f) != 1 or np.ndim(x) != 1:
@@ -321,6 +359,7 @@ def _gradient(f: Any, x: Any, /) -> Any:
     return np.concatenate([slopes[:1], inner, slopes[-1:]])
 
 
+@decomposes("numpy.polynomial.chebyshev.chebval")
 def _chebval(x: Any, c: Any) -> Any:
     if np.ndim(c) != 1:
         return np.polynomial.chebyshev.chebval(x, c)
@@ -331,6 +370,7 @@ def _chebval(x: Any, c: Any) -> Any:
     return c[0] + at * last - later
 
 
+@decomposes("numpy.polynomial.legendre.legval")
 def _legval(x: Any, c: Any) -> Any:
     if np.ndim(c) != 1:
         return np.polynomial.legendre.legval(x, c)
@@ -341,6 +381,7 @@ def _legval(x: Any, c: Any) -> Any:
     return last
 
 
+@decomposes("numpy.sinc")
 def _sinc(x: Any) -> Any:
     angle = np.pi * np.asarray(x)
     is_near = np.abs(angle) < 0.5
@@ -351,6 +392,7 @@ def _sinc(x: Any) -> Any:
     return np.where(is_near, series, np.sin(far) / far)
 
 
+@decomposes("operator.getitem", first_classes=(type(np.r_), type(np.c_)))
 def _joined(indexed: Any, key: Any, /) -> Any:
     """`np.r_` and `np.c_`, without directives."""
     parts = key if isinstance(key, tuple) else (key,)
@@ -367,54 +409,3 @@ def _range(cut: slice) -> Any:
     if isinstance(step, complex):
         return np.linspace(start, cut.stop, int(abs(step)))
     return np.arange(start, cut.stop, step)
-
-
-EXACT: dict[tuple[str, str], Any] = {
-    ("math", "fsum"): _fsum,
-    ("ndarray", "sort"): _sort_in_place,
-    ("ndarray", "tolist"): _tolist,
-    ("numpy", "array"): _array,
-    ("numpy", "asarray"): _asarray,
-    ("numpy", "dot"): _dot,
-    ("numpy", "einsum"): _einsum,
-    ("numpy", "fill_diagonal"): _fill_diagonal,
-    ("numpy.linalg", "lstsq"): _lstsq,
-}
-
-SUBSTITUTES: dict[tuple[str, str], Any] = {
-    ("math", "dist"): _dist,
-    ("logaddexp", "reduce"): _logaddexp_reduce,
-    ("logaddexp", "accumulate"): _logaddexp_accumulate,
-    ("numpy.linalg", "cond"): _cond,
-    ("numpy", "sinc"): _sinc,
-    ("numpy", "r_"): _joined,
-    ("numpy", "modf"): _modf,
-    ("numpy", "quantile"): _quantile,
-    ("numpy", "percentile"): _percentile,
-    ("numpy", "insert"): _insert,
-    ("numpy", "block"): _block,
-    ("numpy.polynomial.polynomial", "polyval"): _polyval,
-    ("numpy.linalg", "norm"): _norm,
-    ("scipy.special", "softplus"): _softplus,
-    ("numpy", "convolve"): convolve,
-    ("numpy", "nansum"): _nansum,
-    ("numpy", "vander"): _vander,
-    ("numpy", "gradient"): _gradient,
-    ("numpy.polynomial.chebyshev", "chebval"): _chebval,
-    ("numpy.polynomial.legendre", "legval"): _legval,
-    ("numpy.linalg", "multi_dot"): _multi_dot,
-    ("numpy.linalg", "inv"): _inv,
-    ("numpy.linalg", "det"): _det,
-    ("numpy.linalg", "slogdet"): _slogdet,
-    ("numpy.linalg", "cholesky"): cholesky,
-    ("numpy.linalg", "solve"): _solve_stack,
-    ("scipy.linalg", "inv"): _inv,
-    ("scipy.linalg", "det"): _det,
-    ("scipy.linalg", "cholesky"): _scipy_cholesky,
-    ("scipy.linalg", "cho_solve"): _cho_solve,
-    ("scipy.linalg", "solve"): _scipy_solve,
-    ("scipy.linalg", "solve_triangular"): _solve_triangular,
-    ("scipy.linalg", "expm"): _expm,
-    ("scipy.linalg", "norm"): _norm,
-    ("scipy.special", "logsumexp"): _logsumexp,
-}

@@ -247,8 +247,8 @@ class Tracer:
         return bool(self.state.is_differentiating)
 
     @property
-    def is_in_stand_in(self) -> bool:
-        return fp_errors.is_in_stand_in(self)
+    def is_in_surrogate(self) -> bool:
+        return fp_errors.is_in_surrogate(self)
 
     @property
     def is_vectorized(self) -> bool:

@@ -16,8 +16,8 @@ from pijit.library import (
 )
 from pijit.library.attributes import attribute
 from pijit.library.calls import call
-from pijit.library.listed import foldable, is_listed, listed, pattern_of
-from pijit.library.registry import has_rule
+from pijit.library.patterns import pattern_of
+from pijit.library.registry import look_up
 
 __all__ = [
     "attribute",
@@ -27,11 +27,8 @@ __all__ = [
     "concatenation",
     "conversion",
     "creation",
-    "foldable",
-    "has_rule",
     "indexing",
-    "is_listed",
-    "listed",
+    "look_up",
     "maths",
     "operators",
     "pattern_of",

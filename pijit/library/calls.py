@@ -6,13 +6,12 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pijit.library.catalogue import look_up
 from pijit.library.dummies import leaves
 from pijit.library.operands import PYTHON_NUMBERS, only_if, settled
 from pijit.library.overlaps import expect_no_mirrors
 from pijit.library.pristine import np
 from pijit.library.protocol import Context
-from pijit.library.registry import apply
+from pijit.library.registry import Entry, apply
 from pijit.library.values import Flavour, Number, Tensor
 from pijit.library.versions import may_generate_functions
 
@@ -28,16 +27,17 @@ def _class_of(operand: Any) -> type:
     return type(zero.item() if operand.flavour is Flavour.PYTHON else zero)
 
 
-def _is_numpys_to_change(function: Any) -> bool:
+def _is_numpys_to_change(entry: Entry) -> bool:
     """Whether this is a function or method, as opposed to an operator, a ufunc or a class."""
-    known = look_up(function)
-    return known is not None and known.owner not in _SETTLED and type(function) is not np.ufunc
+    is_ufunc = type(entry.function) is np.ufunc
+    return entry.purity is not None and entry.purity.owner not in _SETTLED and not is_ufunc
 
 
-def call(context: Context, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def call(context: Context, entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Emit a call's ops and give its result. Raises Unsupported, WillRaise or Undecided."""
+    function = entry.function
     if not may_generate_functions(context):
-        only_if(not _is_numpys_to_change(function), "a function of an untested NumPy")
+        only_if(not _is_numpys_to_change(entry), "a function of an untested NumPy")
     if type(function) is types.MethodDescriptorType:
         owner = function.__objclass__
         if issubclass(owner, _METHOD_OWNERS):

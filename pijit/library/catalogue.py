@@ -40,15 +40,29 @@ class Namespace:
 
 
 @dataclass(frozen=True)
-class Known:
-    """A catalogued function. `owner` names its module or class."""
+class Purity:
+    """The effects of a catalogued function. `owner` names its module, class or ufunc."""
 
     owner: str
     name: str
     writes: bool
     is_impure: bool = False
 
+    @property
+    def is_foldable(self) -> bool:
+        """Whether a call on immutable constants may be made once, at capture."""
+        is_query = self.owner in ("numpy", "class") and self.name in _TYPE_QUERIES
+        return is_query or self.owner in ("math", "cmath")
 
+    @property
+    def may_use_fft_backend(self) -> bool:
+        return self.owner == "scipy.fft" or self.name in _FFT_USERS.get(self.owner, ())
+
+
+_TYPE_QUERIES = names(
+    """dtype finfo iinfo result_type promote_types can_cast issubdtype isdtype min_scalar_type
+    broadcast_shapes isscalar ndim shape size iscomplexobj isrealobj"""
+)
 _IN_PLACE = names(
     "setitem iadd isub imul imatmul itruediv ifloordiv imod ipow ilshift irshift iand ior ixor"
 )
@@ -194,29 +208,22 @@ def has_silent_loop(ufunc: np.ufunc) -> bool:
     return name in _SILENT_LOOPS and getattr(sys.modules.get("scipy.special"), name, None) is ufunc
 
 
-def may_use_fft_backend(function: Any) -> bool:
-    known = look_up(function)
-    if known is None:
-        return False
-    return known.owner == "scipy.fft" or known.name in _FFT_USERS.get(known.owner, ())
-
-
-def look_up(function: Any) -> Known | None:
+def purity_of(function: Any) -> Purity | None:
     """What the catalogue says about a function, method or class."""
     kind = type(function)
     if kind is type and function in (*random_classes(), *bit_generator_classes()):
-        return Known("stream", function.__name__, False)
+        return Purity("stream", function.__name__, False)
     if kind is type or function is np.dtype:
-        return Known("class", function.__name__, False) if function in _CONSTRUCTORS else None
+        return Purity("class", function.__name__, False) if function in _CONSTRUCTORS else None
     if kind in _DESCRIPTORS:
         return _descriptor(function.__objclass__, function.__name__)
     if kind is types.MethodType or kind is types.BuiltinMethodType:
         owner = function.__self__
         if type(owner) is np.ufunc:
-            return look_up(owner) and _member("ufunc", UFUNC_METHODS, function.__name__)
+            return purity_of(owner) and _member(owner.__name__, UFUNC_METHODS, function.__name__)
         if type(owner) in random_classes():
             unbound = getattr(function, "__func__", None)
-            return look_up(unbound or getattr(type(owner), function.__name__))
+            return purity_of(unbound or getattr(type(owner), function.__name__))
     if not _is_genuine(function):
         return None
     name = getattr(function, "__name__", "")
@@ -231,22 +238,22 @@ def look_up(function: Any) -> Known | None:
     return None if owner is None else _descriptor(owner, name)
 
 
-def _member(owner: str, namespace: Namespace, name: str) -> Known | None:
+def _member(owner: str, namespace: Namespace, name: str) -> Purity | None:
     if not namespace.admits(name):
         return None
     is_impure = name in namespace.impure
-    return Known(owner, name, is_impure or name in namespace.writing, is_impure)
+    return Purity(owner, name, is_impure or name in namespace.writing, is_impure)
 
 
-def _descriptor(owner: type, name: str) -> Known | None:
+def _descriptor(owner: type, name: str) -> Purity | None:
     if owner is np.ufunc:
         return _member("ufunc", UFUNC_METHODS, name)
     if owner in random_classes():
-        return Known("random", name, True) if RANDOM_METHODS.admits(name) else None
+        return Purity("random", name, True) if RANDOM_METHODS.admits(name) else None
     if type(owner) is not type or owner not in _METHOD_OWNERS:
         return None
     if name.startswith("__"):
-        return look_up(vars(operator).get(name))
+        return purity_of(vars(operator).get(name))
     return _member("ndarray", ARRAY_METHODS, name)
 
 

@@ -13,21 +13,19 @@ from pijit.ir.types import List, Object
 from pijit.library.catalogue import (
     NUMBER_CLASSES,
     SCALAR_CLASSES,
-    Known,
+    Purity,
     bit_generator_classes,
     is_distribution,
-    look_up,
     names,
+    purity_of,
     random_classes,
 )
 from pijit.library.dummies import leaves, private_stream
-from pijit.library.patterns import GivesObjects, learn, of_reshape, pattern_of
+from pijit.library.patterns import GivesObjects, learn, of_reshape
 from pijit.library.pristine import np
-from pijit.library.registry import has_rule
-from pijit.library.values import Boxed, Items, Listed, Number, Pattern, Tensor
+from pijit.library.registry import Entry
+from pijit.library.values import Boxed, CallSummary, Items, Number, Pattern, Tensor
 from pijit.library.versions import is_tested
-
-__all__ = ["foldable", "is_listed", "listed", "pattern_of"]
 
 _FLAGS = type(np.empty(0).flags)
 _INDEX_TRICKS = (np.mgrid, np.ogrid, np.r_, np.c_, np.s_, np.index_exp)
@@ -42,10 +40,6 @@ _OPEN_ATTRIBUTES = names("base data ctypes metadata")
 _DATA_DESCRIPTORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 
 _OUTPUTS = names("out output")
-_TYPE_QUERIES = names(
-    """dtype finfo iinfo result_type promote_types can_cast issubdtype isdtype min_scalar_type
-    broadcast_shapes isscalar ndim shape size iscomplexobj isrealobj"""
-)
 _SIZED_BY_DATA = names(
     """nonzero flatnonzero argwhere unique unique_all unique_counts unique_inverse unique_values
     extract compress bincount trim_zeros intersect1d union1d setdiff1d setxor1d lstsq polydiv
@@ -58,50 +52,36 @@ _TYPED_BY_DATA = names(
 )
 
 
-def is_listed(function: Any) -> bool:
-    """Whether calls to this function are listed, given operands that run no Python code."""
-    return look_up(function) is not None
-
-
-def foldable(function: Any) -> bool:
-    """Whether a call on immutable constants may be made once, at capture."""
-    known = look_up(function)
-    if known is None:
-        return False
-    is_query = known.owner in ("numpy", "class") and known.name in _TYPE_QUERIES
-    return is_query or known.owner in ("math", "cmath")
-
-
-def listed(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Listed | None:
+def summarise(entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any]) -> CallSummary | None:
     """What a call gives and whether it writes, or None if it must be treated as opaque Python."""
-    known = look_up(function)
-    if known is None or not _is_about_numbers(known, args):
+    function, purity = entry.function, entry.purity
+    if purity is None or not _is_about_numbers(purity, args):
         return None
     operands = list(leaves([*args, *kwargs.values()]))
-    indexes_flat = known.name in ("getitem", "setitem") and _class_of(args[0]) is np.flatiter
+    indexes_flat = purity.name in ("getitem", "setitem") and _class_of(args[0]) is np.flatiter
     if not all(map(_is_inert, operands[indexes_flat:])):
         return None
-    if not is_tested() and known.owner.startswith(("numpy", "ndarray")) and not has_rule(function):
+    if not is_tested() and purity.owner.startswith(("numpy", "ndarray")) and not entry.rule:
         # It may be new, and have effects, so it is neither tried on dummies nor called twice.
-        return Listed(Pattern(), writes=True)
+        return CallSummary(Pattern(), writes=True)
     # Nothing guards the items of a list on the heap, so such a call is ordered like a write.
     unguarded = any(isinstance(v, Boxed) and v.cls in (list, tuple) for v in operands)
-    writes = known.writes or unguarded or _writes_argument(function, known, args, kwargs)
-    if known.is_impure or known.name in _TYPED_BY_DATA or known.owner == "numpy.lib.scimath":
-        return Listed(Pattern(), writes)
-    if known.name == "reshape" and not kwargs and (pattern := of_reshape(args)):
-        return Listed(pattern)
-    if known.name == "default_rng":
-        return Listed(Pattern(np.random.Generator))
-    if known.owner == "stream":
-        return Listed(Pattern(function))
-    if known.owner == "numpy.random":
-        function = getattr(np.random.RandomState(0), known.name, np.random.RandomState(0).random)
+    writes = purity.writes or unguarded or _writes_argument(function, purity, args, kwargs)
+    if purity.is_impure or purity.name in _TYPED_BY_DATA or purity.owner == "numpy.lib.scimath":
+        return CallSummary(Pattern(), writes)
+    if purity.name == "reshape" and not kwargs and (pattern := of_reshape(args)):
+        return CallSummary(pattern)
+    if purity.name == "default_rng":
+        return CallSummary(Pattern(np.random.Generator))
+    if purity.owner == "stream":
+        return CallSummary(Pattern(function))
+    if purity.owner == "numpy.random":
+        function = getattr(np.random.RandomState(0), purity.name, np.random.RandomState(0).random)
     if type(stream := getattr(function, "__self__", None)) in random_classes():
-        function = getattr(private_stream(type(stream)), known.name)
-    sized_by_data = _is_sized_by_data(known, args, kwargs)
+        function = getattr(private_stream(type(stream)), purity.name)
+    sized_by_data = _is_sized_by_data(purity, args, kwargs)
     try:
-        return Listed(learn(function, args, kwargs, sized_by_data=sized_by_data), writes)
+        return CallSummary(learn(function, args, kwargs, sized_by_data=sized_by_data), writes)
     except GivesObjects:
         return None
 
@@ -130,7 +110,9 @@ def _is_inert(operand: Any) -> bool:
     if cls in random_classes() or cls in bit_generator_classes():
         return True
     if cls is np.ndarray:
-        return _is_listed_result(operand.value) if example is None else not example.dtype.hasobject
+        return (
+            _is_external_result(operand.value) if example is None else not example.dtype.hasobject
+        )
     if cls in (list, tuple):
         return example is not None and all(map(_is_inert_item, example))
     if cls is type and not isinstance(operand, Boxed):
@@ -138,19 +120,19 @@ def _is_inert(operand: Any) -> bool:
         is_numpys &= operand is not np.object_
         return is_numpys or operand in _DTYPE_SPELLINGS
     if cls is np.ufunc:
-        return is_listed(operand)
+        return purity_of(operand) is not None
     return any(example is known for known in (*_INDEX_TRICKS, vars(np)["_NoValue"]))
 
 
-def _is_listed_result(value: Value) -> bool:
+def _is_external_result(value: Value) -> bool:
     """Whether a listed call gave this object. A call that makes an object array is not listed."""
     op = value.op
     if op is not None and op.name == "object_item":
-        return _is_listed_result(op.operands[0])
+        return _is_external_result(op.operands[0])
     if op is None or op.name != "call_pure":
         return False
     # The function comes first, or second if a frame that names the user's line calls it.
-    return any(isinstance(callee, Const) and is_listed(callee.value) for callee in op.operands[:2])
+    return any(isinstance(callee, Const) and purity_of(callee.value) for callee in op.operands[:2])
 
 
 def _is_inert_item(item: Any) -> bool:
@@ -159,20 +141,20 @@ def _is_inert_item(item: Any) -> bool:
     return all(type(cell) not in (list, tuple) and _is_inert(cell) for cell in row)
 
 
-def _is_about_numbers(known: Known, args: Sequence[Any]) -> bool:
+def _is_about_numbers(purity: Purity, args: Sequence[Any]) -> bool:
     """Rules out the uses of general functions on containers, whose items capture keeps track of."""
     classes = [_class_of(operand) for operand in args]
-    if known.owner == "random":
-        return known.name != "shuffle" or list not in classes
-    if known.owner not in ("operator", "builtins"):
+    if purity.owner == "random":
+        return purity.name != "shuffle" or list not in classes
+    if purity.owner not in ("operator", "builtins"):
         return True
     if not args:
         return False
-    if known.name == "getattr":
+    if purity.name == "getattr":
         return len(args) == 2 and _is_data_attribute(classes[0], args[1])
-    if known.writes or known.name == "getitem":
+    if purity.writes or purity.name == "getitem":
         return classes[0] not in (list, tuple)
-    if known.name in ("all", "any", "max", "min", "sorted", "sum"):
+    if purity.name in ("all", "any", "max", "min", "sorted", "sum"):
         rows = (operand for operand in args if type(operand) in (list, tuple))
         return all(_class_of(item) is not list for row in rows for item in row)
     return np.ndarray in classes or not {list, tuple} & set(classes)
@@ -195,12 +177,12 @@ def _positional_names(function: Any) -> tuple[str, ...] | None:
 
 
 def _writes_argument(
-    function: Any, known: Known, args: Sequence[Any], kwargs: Mapping[str, Any]
+    function: Any, purity: Purity, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> bool:
     def holds_array(operand: Any) -> bool:
         return any(_class_of(leaf) is np.ndarray for leaf in leaves(operand))
 
-    if known.owner in ("operator", "builtins", "math", "cmath", "class"):
+    if purity.owner in ("operator", "builtins", "math", "cmath", "class"):
         return False
     if isinstance(function, np.ufunc):
         return holds_array([*args[function.nin :], kwargs.get("out")])
@@ -212,16 +194,16 @@ def _writes_argument(
             return True
         if name.startswith(("overwrite", "inplace")) and operand is not False:
             return True
-        if (known.name, name) == ("nan_to_num", "copy") and operand is not True:
+        if (purity.name, name) == ("nan_to_num", "copy") and operand is not True:
             return True
     return False
 
 
-def _is_sized_by_data(known: Known, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-    if known.name.startswith("histogram"):
+def _is_sized_by_data(purity: Purity, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    if purity.name.startswith("histogram"):
         return any(type(operand) is str for operand in (*args, *kwargs.values()))
-    if known.name in ("getitem", "delete", "repeat", "split", "array_split"):
-        kinds = "b" if known.name == "getitem" else "biu"
+    if purity.name in ("getitem", "delete", "repeat", "split", "array_split"):
+        kinds = "b" if purity.name == "getitem" else "biu"
         selectors = leaves([*args[1:], *kwargs.values()])
         return any(isinstance(v, Tensor) and v.value.dtype.kind in kinds for v in selectors)
-    return known.name in _SIZED_BY_DATA or (known.name == "where" and len(args) == 1)
+    return purity.name in _SIZED_BY_DATA or (purity.name == "where" and len(args) == 1)

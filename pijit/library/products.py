@@ -83,5 +83,5 @@ def dot(context: Context, a: Any, b: Any) -> Any:
 def expect_finite(context: Context, sums: Any) -> None:
     """For sums that report no overflow. Whether one is infinite or NaN may depend on the order of
     its terms, and on whether a factor was taken out of it."""
-    if sums.dtype.kind in "fc" and not context.is_in_stand_in:
+    if sums.dtype.kind in "fc" and not context.is_in_surrogate:
         expect(context, np.isfinite(sums))

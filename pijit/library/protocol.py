@@ -38,7 +38,7 @@ class Context(Protocol):
         """Whether a derivative will be taken of the ops."""
 
     @property
-    def is_in_stand_in(self) -> bool:
+    def is_in_surrogate(self) -> bool:
         """Whether the ops give only a derivative, for a value that the library itself computes."""
 
     @property

@@ -72,7 +72,7 @@ def _check_not_empty(context: Context, array: Value, axes: Sequence[int]) -> Non
 
 def _expect_no_ties(context: Context, kind: str, array: Value) -> None:
     """Which of two zeros `fmax` keeps depends on where in NumPy's loop they come."""
-    if kind in ("fmax", "fmin") and array.dtype.kind == "f" and not context.is_in_stand_in:
+    if kind in ("fmax", "fmin") and array.dtype.kind == "f" and not context.is_in_surrogate:
         values = Tensor(context, array)
         expect(context, (values != 0) | ~np.signbit(values))
 

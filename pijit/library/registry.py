@@ -1,4 +1,13 @@
-"""The table from real functions to their rules."""
+"""The one registry of library functions. `look_up` gives all that is known of a function:
+
+    rule            emits IR that fuses; it may decline a form of call
+    purity          lets native code call the real function, with no graph break (`catalogue.py`)
+    decomposition   restates it in functions that have derivatives, inside `grad` only
+    derivative      is the forward rule for a call of the real function
+
+Rules are registered by a function's identity. Decompositions and derivatives go by its name in the
+catalogue, such as `scipy.linalg.expm`, so that nothing here has to import SciPy.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +16,10 @@ import inspect
 import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from pijit.library.catalogue import Purity, purity_of
 from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported
 
@@ -17,6 +28,36 @@ R = TypeVar("R", bound=Rule)
 
 _METHODS = (types.MethodType, types.BuiltinMethodType)
 
+
+@dataclass(frozen=True)
+class Decomposition:
+    """Python for capture to inline, if the call's arguments fit its parameters.
+
+    Unless it `is_exact`, it gives only the derivative, and the library still gives the value. If it
+    `takes_original`, the library's function is its first argument. With `first_classes`, it covers
+    only the calls whose first argument has one of them.
+    """
+
+    body: Any
+    is_exact: bool = False
+    takes_original: bool = False
+    first_classes: tuple[type, ...] = ()
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What is known of one function. `name` is empty unless it is in the catalogue."""
+
+    function: Any
+    name: str
+    rule: Rule | None
+    purity: Purity | None
+    decomposition: Decomposition | None
+    derivative: Callable[..., Any] | None
+
+
+DECOMPOSITIONS: dict[str, Decomposition] = {}
+DERIVATIVES: dict[str, Callable[..., Any]] = {}
 # Keyed by identity, since hashing an arbitrary callable could run the user's code.
 RULES: dict[int, tuple[Any, Rule]] = {}
 # What registers the rules for a module that pijit does not import, once the program has.
@@ -36,23 +77,43 @@ def rule(*functions: Any) -> Callable[[R], R]:
     return register
 
 
-def _find(function: Any) -> tuple[Rule, tuple[Any, ...]] | None:
+def decomposes(*names: str, **options: Any) -> Callable[[R], R]:
+    def register(body: R) -> R:
+        DECOMPOSITIONS.update(dict.fromkeys(names, Decomposition(body, **options)))
+        return body
+
+    return register
+
+
+def differentiates(owner: str, names: str) -> Callable[[R], R]:
+    """Give a derivative to these functions of one module or class."""
+
+    def register(body: R) -> R:
+        DERIVATIVES.update({f"{owner}.{name}": body for name in names.split()})
+        return body
+
+    return register
+
+
+def look_up(function: Any) -> Entry:
+    purity, (body, _) = purity_of(function), _find(function)
+    name = f"{purity.owner}.{purity.name}" if purity else ""
+    return Entry(function, name, body, purity, DECOMPOSITIONS.get(name), DERIVATIVES.get(name))
+
+
+def _find(function: Any) -> tuple[Rule | None, tuple[Any, ...]]:
     """A function's rule, and the arguments that go before the caller's."""
     for name in [name for name in DEFERRED if name in sys.modules]:
         DEFERRED.pop(name)()
-    if entry := RULES.get(id(function)):
-        return entry[1], ()
+    if found := RULES.get(id(function)):
+        return found[1], ()
     if type(function) is np.ufunc:
         return RULES[id(np.ufunc.__call__)][1], (function,)
     if type(function) in _METHODS and id(owner := type(function.__self__)) in OWNERS:
         unbound = getattr(function, "__func__", None) or getattr(owner, function.__name__, None)
-        entry = RULES.get(id(unbound))
-        return entry and (entry[1], (function.__self__,))
-    return None
-
-
-def has_rule(function: Any) -> bool:
-    return _find(function) is not None
+        if found := RULES.get(id(unbound)):
+            return found[1], (function.__self__,)
+    return None, ()
 
 
 @functools.cache
@@ -74,8 +135,7 @@ def invoke(body: Rule, context: Context, args: Sequence[Any], kwargs: Mapping[st
 
 def apply(context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Run a function's rule. This reaches functions such as `np.zeros` that no operand can."""
-    found = _find(function)
-    if found is None:
+    body, first = _find(function)
+    if body is None:
         raise Unsupported("the function has no generated form")
-    body, first = found
     return invoke(body, context, (*first, *args), kwargs)

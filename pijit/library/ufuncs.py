@@ -175,7 +175,7 @@ def _power(context: Context, base: Value, exponent: Value, **options: Any) -> Va
 
 def _expect_no_tie(context: Context, a: Value, b: Value) -> None:
     """Which of two zeros `fmax` gives depends on where in NumPy's loop they come."""
-    if context.is_in_stand_in or any(isinstance(v, Const) and v.value != 0 for v in (a, b)):
+    if context.is_in_surrogate or any(isinstance(v, Const) and v.value != 0 for v in (a, b)):
         return
     x, y = wrap(context, a), wrap(context, b)
     expect(context, (x != y) | (np.signbit(x) == np.signbit(y)))

@@ -74,7 +74,7 @@ class Pattern:
 
 
 @dataclass(frozen=True)
-class Listed:
+class CallSummary:
     """A call that the library knows but does not generate. One that `writes` may change its
     arguments' contents or a random stream; none runs the user's code or rebinds anything."""
 

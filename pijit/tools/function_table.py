@@ -15,7 +15,7 @@ from pijit import library
 from pijit.capture.collector import BY_LIBRARY_CALL
 from pijit.deopt.kinds import Same
 from pijit.ir.ops.elementwise import UFUNCS
-from pijit.library.catalogue import MODULES, has_silent_loop, look_up
+from pijit.library.catalogue import MODULES, has_silent_loop
 from pijit.library.registry import RULES
 
 GENERATED, UFUNC, LISTED, WRITING, OPAQUE = (
@@ -83,12 +83,14 @@ def form_of(function: Any) -> str:
         has_loop = any(set(loop[: function.nin]) <= set("?lifd") for loop in function.types)
         is_known = function in UFUNCS.values() or has_silent_loop(function)
         return UFUNC if has_loop and is_known else LISTED
-    if id(function) in RULES if isinstance(function, np.ufunc) else library.has_rule(function):
+    entry = library.look_up(function)
+    # Every ufunc has the general rule, which declines one that has a core signature.
+    has_rule = id(function) in RULES if isinstance(function, np.ufunc) else entry.rule
+    if has_rule or Same(function) in BY_LIBRARY_CALL:
         return GENERATED
-    if Same(function) in BY_LIBRARY_CALL:
-        return GENERATED
-    known = look_up(function)
-    return OPAQUE if known is None else WRITING if known.writes else LISTED
+    if entry.purity is None:
+        return OPAQUE
+    return WRITING if entry.purity.writes else LISTED
 
 
 def public_functions(owner: Any) -> Iterator[tuple[str, Any]]:

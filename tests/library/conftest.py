@@ -81,7 +81,7 @@ def cloned(nest):
 class Trial:
     """A Context for one call. Once it `foresees`, it decides a bool by running the graph so far."""
 
-    is_differentiating = is_in_stand_in = is_vectorized = False
+    is_differentiating = is_in_surrogate = is_vectorized = False
 
     def __init__(self, mode, foresees):
         self.mode, self.foresees = mode, foresees
@@ -168,7 +168,7 @@ def generated(function, arguments, mode, foresees=False):
     try:
         if getattr(function, "__name__", None) == "<lambda>":
             return trial.lower(function(*args, **kwargs))
-        return trial.lower(library.call(trial, function, args, kwargs))
+        return trial.lower(library.call(trial, library.look_up(function), args, kwargs))
     except Undecided:
         assert not foresees
         return generated(function, arguments, mode, foresees=True)

@@ -14,7 +14,7 @@ import scipy.stats
 from scipy.spatial.distance import directed_hausdorff
 
 import pijit
-from pijit.library.catalogue import MODULES, look_up
+from pijit.library.catalogue import MODULES, purity_of
 
 MATRIX = np.random.default_rng(0).random((6, 6)) + 6 * np.eye(6)
 POLE = np.array([1.0, 0.0])
@@ -24,7 +24,7 @@ def test_no_pure_function_takes_a_seed_or_offers_to_print():
     suspects = set()
     for module in map(importlib.import_module, filter(lambda name: "scipy" in name, MODULES)):
         for name, function in vars(module).items():
-            known = look_up(function)
+            known = purity_of(function)
             if known and not known.is_impure and inspect.isfunction(function):
                 parameters = inspect.signature(function).parameters
                 if parameters.keys() & {"rng", "seed", "random_state", "show", "disp", "verbose"}:

@@ -14,7 +14,8 @@ import scipy.special
 from pijit.ir.graph import Value
 from pijit.ir.ops.objects import array_matches
 from pijit.ir.types import FLOAT, INT, OBJECT, List, Record, type_of_array
-from pijit.library.listed import foldable, is_listed, listed, pattern_of
+from pijit.library import look_up, pattern_of
+from pijit.library.listed import summarise
 from pijit.library.values import Boxed, Flavour, Items, Number, Pattern, Tensor
 
 RNG = np.random.default_rng(0)
@@ -87,13 +88,13 @@ CALLS = [
 @pytest.mark.parametrize("call", CALLS, ids=lambda call: call[0].__name__)
 def test_the_learned_pattern_holds(call, dynamic):
     function, *args = call
-    found = listed(function, operand(tuple(args), dynamic), {})
+    found = summarise(look_up(function), operand(tuple(args), dynamic), {})
     assert matches(function(*args), found.result)
 
 
 def test_sizes_are_static_only_when_shapes_fix_them():
     def shape(function, *args):
-        return listed(function, args, {}).result.type.shape
+        return summarise(look_up(function), args, {}).result.type.shape
 
     assert shape(np.sort, tensor(LONG)) == LONG.shape
     assert shape(np.fft.rfft, tensor(VECTOR)) == (4,)
@@ -107,16 +108,16 @@ def test_sizes_are_static_only_when_shapes_fix_them():
 
 def test_a_native_list_stands_for_any_length():
     values = Items(None, Value(List(Record((FLOAT,), "n"))))
-    assert listed(np.median, (values,), {}).result == Pattern(np.float64, FLOAT)
-    assert listed(np.sort, (values,), {}).result.type.shape == (None,)
+    assert summarise(look_up(np.median), (values,), {}).result == Pattern(np.float64, FLOAT)
+    assert summarise(look_up(np.sort), (values,), {}).result.type.shape == (None,)
 
 
 def test_learning_leaves_every_stream_alone():
     generator = np.random.default_rng(5)
     before = generator.bit_generator.state, np.random.get_state()[1].tolist()
-    assert listed(np.random.Generator.gamma, (boxed(generator), 2.0), {}).writes
-    assert listed(np.random.randn, (3,), {}).writes
-    assert listed(np.random.seed, (3,), {}).writes
+    assert summarise(look_up(np.random.Generator.gamma), (boxed(generator), 2.0), {}).writes
+    assert summarise(look_up(np.random.randn), (3,), {}).writes
+    assert summarise(look_up(np.random.seed), (3,), {}).writes
     assert (generator.bit_generator.state, np.random.get_state()[1].tolist()) == before
 
 
@@ -139,7 +140,7 @@ def test_learning_leaves_every_stream_alone():
 )
 def test_writes(function, args, kwargs, writes):
     keywords = {name: operand(value) for name, value in kwargs.items()}
-    assert listed(function, operand(args), keywords).writes is writes
+    assert summarise(look_up(function), operand(args), keywords).writes is writes
 
 
 @pytest.mark.parametrize(
@@ -159,13 +160,13 @@ def test_writes(function, args, kwargs, writes):
     ],
 )
 def test_functions_with_effects_are_not_listed(function):
-    assert not is_listed(function)
+    assert not look_up(function).purity
 
 
 def test_a_patched_function_is_not_listed(monkeypatch):
     original = np.median
     monkeypatch.setattr(np, "median", functools.wraps(original)(lambda x: original(x)))
-    assert not is_listed(np.median)
+    assert not look_up(np.median).purity
 
 
 def test_operands_that_could_run_python_are_refused():
@@ -174,13 +175,18 @@ def test_operands_that_could_run_python_are_refused():
 
     unknown = Boxed(None, Value(OBJECT))
     for value in (unknown, boxed(Mine()), [Mine()], boxed([Mine()]), boxed(np.array([None]))):
-        assert listed(np.sort, (value,), {}) is None
-    assert listed(np.full, (3, None), {}) is None
-    assert listed(np.pad, (tensor(VECTOR), 1, lambda *_: 0), {}) is None
-    assert listed(operator.iadd, ([1], tensor(VECTOR)), {}) is None
-    assert listed(np.sort, (boxed(np.ones(3, np.float16)),), {}).result == Pattern(np.ndarray)
+        assert summarise(look_up(np.sort), (value,), {}) is None
+    assert summarise(look_up(np.full), (3, None), {}) is None
+    assert summarise(look_up(np.pad), (tensor(VECTOR), 1, lambda *_: 0), {}) is None
+    assert summarise(look_up(operator.iadd), ([1], tensor(VECTOR)), {}) is None
+    assert summarise(look_up(np.sort), (boxed(np.ones(3, np.float16)),), {}).result == Pattern(
+        np.ndarray
+    )
 
 
 def test_foldable():
+    def foldable(function):
+        return (purity := look_up(function).purity) and purity.is_foldable
+
     assert all(map(foldable, (np.dtype, np.finfo, np.result_type, math.comb)))
     assert not any(map(foldable, (np.zeros, np.log, np.random.rand, print)))

@@ -46,7 +46,9 @@ def accepted(function):
 def calls():
     modules = [n for n in MODULES if n.startswith("numpy") and n != "numpy.random"]
     owners = [np.ndarray, *map(importlib.import_module, modules)]
-    functions = [f for owner in owners for _, f in public_functions(owner) if library.is_listed(f)]
+    functions = [
+        f for owner in owners for _, f in public_functions(owner) if library.look_up(f).purity
+    ]
     found = [(f, accepted(f)) for f in dict.fromkeys(functions) if f.__name__ not in UNDEFINED]
     return [(function, args) for function, args in found if args is not None]
 

@@ -100,6 +100,6 @@ def test_a_new_function_of_an_untested_numpy_is_not_taken_for_pure(untested, mon
     home = {"__name__": "numpy.new", "calls": (calls := [])}
     exec("def log_value(x): calls.append(x)", home)
     monkeypatch.setattr(np, "log_value", home["log_value"], raising=False)
-    assert library.is_listed(np.log_value)
+    assert library.look_up(np.log_value).purity
     pijit.jit(lambda x: np.log_value(x + 1))(1.5)
     assert calls == [2.5]

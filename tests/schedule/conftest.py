@@ -23,7 +23,7 @@ from pijit.target import Target
 class Tracer:
     """The library's Context. A check hands back whatever was last given to `keep`."""
 
-    is_differentiating = is_in_stand_in = is_vectorized = False
+    is_differentiating = is_in_surrogate = is_vectorized = False
 
     def __init__(self, dynamic):
         self.builder, self.dynamic = Builder(Graph("traced")), dynamic

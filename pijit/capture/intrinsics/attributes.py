@@ -98,7 +98,7 @@ def bound(member: Any, owner: ValueNode | None, cls: type) -> ValueNode:
     if type(member) is classmethod:
         return Compound(METHOD, (Constant(member.__func__), Constant(cls)))
     is_dispatcher = hasattr(type(member), "inlinable")
-    if type(member) in _METHODS or is_dispatcher or library.is_listed(member):
+    if type(member) in _METHODS or is_dispatcher or library.look_up(member).purity:
         if class_lookup(type(member), "__get__") is UNKNOWN or owner is None:
             return Constant(member)
         return Compound(METHOD, (Constant(member), owner))
@@ -356,7 +356,7 @@ def _reshape_in_place(t: Tracer, array: Value, shape: ValueNode) -> Result:
     is_kept = any(array in op.operands and op.name.startswith(_KEEPING_OPS) for op in ops)
     if not is_made or is_kept or not array.array.is_packed_as(range(array.array.ndim)):
         raise Unsupported
-    reshaped = call_rule(t, np.ndarray.reshape, [ArrayNode(array), shape], {})
+    reshaped = call_rule(t, library.look_up(np.ndarray.reshape), [ArrayNode(array), shape], {})
 
     def change(node: ValueNode) -> ValueNode:
         return reshaped if isinstance(node, ArrayNode) and node.value is array else node

@@ -14,7 +14,7 @@ import numpy as np
 from pijit.capture import marks
 from pijit.capture.boxing import box
 from pijit.capture.calls import call, intrinsic
-from pijit.capture.differentiable import call_substitute
+from pijit.capture.differentiable import call_decomposition
 from pijit.capture.inlining import Result
 from pijit.capture.marks import Tree
 from pijit.capture.nodes import (
@@ -40,6 +40,7 @@ from pijit.ir.builder import constant
 from pijit.ir.graph import Value
 from pijit.ir.types import FLOAT, OBJECT, Array
 from pijit.library.protocol import Unsupported, WillRaise
+from pijit.library.registry import look_up
 
 _INEXACT, _NUMERIC = "fc", "biufc"
 
@@ -99,13 +100,13 @@ def _array_of_rows(t: Tracer, rows: ValueNode, /, **options: ValueNode) -> Resul
     contents = t.state.view(rows)
     if not (isinstance(contents, NativeNode) and holds_containers(contents)):
         raise Unsupported
-    return call_substitute(t, np.array, [rows], options)
+    return call_decomposition(t, look_up(np.array), [rows], options)
 
 
 @intrinsic(np.sinc)
 def _sinc(t: Tracer, x: ValueNode, /) -> Result:
     """Its rule's formula is good for the value, but its derivative would cancel near zero."""
-    return call_substitute(t, np.sinc, [x], {})
+    return call_decomposition(t, look_up(np.sinc), [x], {})
 
 
 @intrinsic(copy.copy, copy.deepcopy)

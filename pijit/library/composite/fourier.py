@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from pijit.library.catalogue import look_up
+from pijit.library.catalogue import purity_of
 from pijit.library.composite.shared import cast, floating, is_real, of_rank
 from pijit.library.operands import as_axis, emit, only_if, static_int
 from pijit.library.pristine import np
@@ -44,5 +44,5 @@ def _transform(name: str) -> Rule:
 def register() -> None:
     """Add the rules, once the program has imported `numpy.fft`."""
     for name in ("fft", "ifft", "rfft", "irfft"):
-        if look_up(function := getattr(np.fft, name)):
+        if purity_of(function := getattr(np.fft, name)):
             rule(function)(_transform(name))

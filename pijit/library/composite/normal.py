@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from pijit.library.catalogue import look_up
+from pijit.library.catalogue import purity_of
 from pijit.library.composite.shared import cast, is_real, laid_out, unwrapped
 from pijit.library.operands import as_array, expect, only_if
 from pijit.library.pristine import np
@@ -49,5 +49,5 @@ def register() -> None:
     """Add the rules, once the program has imported `scipy.stats`."""
     for name, formula in _FORMULAS.items():
         function = vars(sys.modules["scipy.stats"].rv_continuous)[name]
-        if look_up(function):
+        if purity_of(function):
             rule(function)(_method(formula))

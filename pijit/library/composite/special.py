@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from pijit.library.catalogue import look_up
+from pijit.library.catalogue import purity_of
 from pijit.library.composite.shared import cast, with_axes
 from pijit.library.operands import as_axes, expect, only_if, static_bool
 from pijit.library.pristine import np
@@ -53,5 +53,5 @@ def register() -> None:
     """Add the rules, once the program has imported `scipy.special`."""
     for body in (logsumexp, softmax, log_softmax):
         function = getattr(sys.modules["scipy.special"], body.__name__, None)
-        if look_up(function):
+        if purity_of(function):
             rule(function)(body)

@@ -52,7 +52,7 @@ class Varying:
 class Trace:
     """The least that a rule needs of capture."""
 
-    is_differentiating = is_in_stand_in = is_vectorized = False
+    is_differentiating = is_in_surrogate = is_vectorized = False
 
     def __init__(self, dynamic):
         self.builder, self.dynamic, self.inputs = Builder(Graph("trace")), dynamic, []
@@ -105,7 +105,7 @@ def nested(change, value):
 
 def compiled(function, args, kwargs, dynamic):
     trace = Trace(dynamic)
-    result = library.call(trace, function, *nested(trace.operand, (args, kwargs)))
+    result = library.call(trace, library.look_up(function), *nested(trace.operand, (args, kwargs)))
     readers = nested(trace.output, result)
     trace.builder.emit("return", *trace.outputs)
     verify(trace.builder.graph)
