@@ -69,7 +69,7 @@ def _core() -> dict[str, Any]:
 
     try:
         if not settings.disabled():
-            importlib.import_module("pijit.compiler")
+            importlib.import_module("pijit.driver.dispatcher")
         return _imported(_CORE)
     except Exception as error:
         from pijit.unavailable import stand_ins

@@ -11,6 +11,7 @@ from pijit.capture.inputs import Inputs, Source
 from pijit.errors import ShapeError
 from pijit.ir.types import Shape, is_native
 from pijit.options import Options
+from pijit.profiling.profile import Speculation
 from pijit.symbolic.declared import Symbol
 from pijit.symbolic.integers import IntSymbol
 
@@ -52,7 +53,7 @@ def choose_sizes(options: Options, inputs: Inputs) -> None:
         else:
             return actual if options.dynamic is False else settled(source)
         # A size of 1 can broadcast only if it is known, so it is fixed once that has been needed.
-        fixes_ones = inputs.feedback.ones_broadcast
+        fixes_ones = not inputs.profile.holds(Speculation.NO_BROADCAST)
         pairs = zip(actual, left_open, strict=True)
         return tuple(None if is_open and not (n == 1 and fixes_ones) else n for n, is_open in pairs)
 

@@ -15,7 +15,7 @@ from pijit.options import DeclaredShape, Options
 from pijit.runtime import _native, threads
 
 if TYPE_CHECKING:
-    from pijit.compiler import Compiler
+    from pijit.driver.dispatcher import Dispatcher
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -42,11 +42,11 @@ def _forward(name: str) -> property:
     )
 
 
-class Jit(_native.Dispatcher, Generic[P, R]):
+class Jit(_native.CallTable, Generic[P, R]):
     """A decorated function. The call itself is the base class's, in C."""
 
     # Kept out of `__dict__`, which `functools.wraps` copies.
-    __slots__ = ("_compiler", "_journal", "_options")
+    __slots__ = ("_dispatcher", "_journal", "_options")
 
     __wrapped__: Any
     __qualname__: str
@@ -60,7 +60,7 @@ class Jit(_native.Dispatcher, Generic[P, R]):
         functools.update_wrapper(self, function)
         vars(self).pop("_twin", None)  # that of a decorated function which this one wraps
         self._options, self._journal = options, Journal()
-        self._compiler: Compiler | None = None
+        self._dispatcher: Dispatcher | None = None
         where = Location.at_start_of(function.__code__)
         self.on_noisy_call = functools.partial(self._journal.note_errstate, where)
         self.runs_in_cpython, self.runs_under_tracers = settings.disabled(), settings.strict()
@@ -92,18 +92,19 @@ class Jit(_native.Dispatcher, Generic[P, R]):
     def stats(self) -> Stats:
         return self._journal.snapshot()
 
-    def _get_compiler(self) -> Compiler:
+    def _get_dispatcher(self) -> Dispatcher:
         # Imported late, so that PIJIT_DISABLE spares the time.
-        from pijit.compiler import Compiler
+        from pijit.driver.dispatcher import Dispatcher
+        from pijit.driver.policy import Policy
 
-        if self._compiler is None:
-            self._compiler = Compiler(self.__wrapped__, self._options, self._journal)
-        return self._compiler
+        if self._dispatcher is None:
+            self._dispatcher = Dispatcher(Policy(self._options, self._journal))
+        return self._dispatcher
 
     def _miss(self, arguments: tuple[Any, ...]) -> bool:
         from pijit.bytecode.start import Start
 
-        return self._get_compiler().miss(self, Start.of(self.__wrapped__), arguments)
+        return self._get_dispatcher().miss(self, Start.of(self.__wrapped__), arguments)
 
     def __repr__(self) -> str:
         return f"<pijit.jit of {self.__wrapped__!r}>"

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from pijit import settings
-from pijit.codegen import Program, generate
+from pijit.codegen import generate
+from pijit.driver.pullback import Pullback
 from pijit.errors import CompilerError
-from pijit.ir.graph import Graph
-from pijit.ir.ops.derivatives import MARKS, raise_if_underivable
+from pijit.ir.graph import Exit, Graph
+from pijit.ir.ops.derivatives import MARKS
 from pijit.ir.verifier import verify
 from pijit.passes import PASSES
-from pijit.runtime import _native, engine
+from pijit.runtime import engine
 from pijit.schedule import schedule
 from pijit.target import Target
 
@@ -24,8 +25,8 @@ Watcher = Callable[[str, Graph], None]
 
 @dataclass(frozen=True)
 class Built:
-    program: Program
-    executable: _native.Executable
+    code: engine.MachineCode
+    exits: tuple[Exit, ...]
     is_from_disk: bool
 
 
@@ -59,14 +60,8 @@ def _compile_pullback(graph: Graph) -> Callable[..., Sequence[Any]]:
     optimise(graph)
     count = max(len(op.operands) for op in graph.ops() if op.name == "return")
     built = build(graph)
-
-    def run(*inputs: Any) -> Sequence[Any]:
-        result = built.executable(*inputs)
-        if isinstance(result, _native.Exit):
-            raise_if_underivable(built.program.exits[result.number], result.error)
-        return (result,) if count == 1 else result or ()
-
-    return run
+    failures = tuple((exit.reason, exit.where, exit.detail) for exit in built.exits)
+    return Pullback(built.code, count, failures)
 
 
 def build(graph: Graph, watch: Watcher | None = None, target: Target | None = None) -> Built:
@@ -75,5 +70,5 @@ def build(graph: Graph, watch: Watcher | None = None, target: Target | None = No
     schedule(graph, target)
     _after("schedule", graph, watch)
     program, hits = generate(graph, target=target), []
-    executable = engine.load(program.llvm, program.objects, on_disk_hit=lambda: hits.append(True))
-    return Built(program, executable, bool(hits))
+    code = engine.build(program.llvm, program.objects, on_disk_hit=lambda: hits.append(True))
+    return Built(code, program.exits, bool(hits))

@@ -11,7 +11,6 @@ from pijit.autodiff.activity import HEAP_READERS, is_from_heap
 from pijit.autodiff.calls import callee_of, carries, is_opaque, moves
 from pijit.autodiff.families import Families
 from pijit.autodiff.reachability import is_trusted, is_trusted_table
-from pijit.capture.graphs import Capture
 from pijit.errors import Reason
 from pijit.ir.builder import constant_object
 from pijit.ir.graph import Const, Graph, Op, Value
@@ -30,6 +29,7 @@ from pijit.places import (
     memory_of,
     places_of,
 )
+from pijit.runtime.guards import Guards
 
 # A function that gives the places of an object, and that object.
 Reading = tuple[Any, Value]
@@ -66,9 +66,8 @@ _HOLDERS = ("make_list", "make_tuple", "list_append", "list_set", "dict_put")
 _CONTAINER_READS = ("object_item", "object_length", "object_lookup", "object_contains")
 
 
-def guarded_readings(captured: Capture) -> list[Reading]:
+def guarded_readings(graph: Graph, guards: Guards) -> list[Reading]:
     """What the guards read for the code. The objects that they look into become its inputs."""
-    graph, guards = captured.graph, captured.inputs.guards
     if not any(map(is_opaque, graph.ops())):
         return []
 
@@ -92,11 +91,11 @@ def guarded_readings(captured: Capture) -> list[Reading]:
     return list(dict.fromkeys(readings))
 
 
-def record_effects(graph: Graph, guarded: list[Reading], *, reports_errors: bool) -> bool:
-    """For an optimised graph. False if it changes nothing that is older than its run."""
+def record_effects(graph: Graph, guarded: list[Reading], *, reports_errors: bool) -> None:
+    """For an optimised graph. One that changes nothing older than its run is left as it is."""
     saves, calls = [*_saves(graph)], [op for op in graph.ops() if _is_users(op, "call")]
     if not (saves or calls or reports_errors):
-        return False
+        return
     notes = _Notes(graph)
     if any(map(is_opaque, calls)):
         notes.watch([*guarded, *_readings(graph)])
@@ -108,7 +107,6 @@ def record_effects(graph: Graph, guarded: list[Reading], *, reports_errors: bool
         prefix = len(op.operands) - 1 - len(callee_of(op)[1])
         once = undoing.Once(op.exit.site, prefix, not is_opaque(op), bool(moves(op)), carries(op))
         op.operands = constant_object(once), *op.operands
-    return True
 
 
 def _is_users(op: Op, name: str) -> bool:

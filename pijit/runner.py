@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pijit.capture.marks import Abandoned
 from pijit.decorator import Jit
@@ -13,6 +13,9 @@ from pijit.errors import GradientError
 from pijit.journal import Stats
 from pijit.options import Options
 from pijit.runtime import _native
+
+if TYPE_CHECKING:
+    from pijit.driver.dispatcher import Dispatcher
 
 # `pijit.grad(f)(x)` in a loop compiles once, as the runners of so many functions are kept.
 _MOST_KEPT = 32
@@ -26,17 +29,17 @@ class _Body(Jit[..., Any]):
     running: Any = None
     checks_errors = False
 
-    def _miss(self, arguments: tuple[Any, ...]) -> bool:
-        from pijit.bytecode.start import Start
-        from pijit.retrying import RetryingCompiler
+    def _get_dispatcher(self) -> Dispatcher:
+        from pijit.driver.dispatcher import Dispatcher
+        from pijit.driver.grad_policy import GradPolicy
         from pijit.undoing import running
 
         self.running = running
-        if self._compiler is None:
-            self._compiler = RetryingCompiler(
-                self.__wrapped__, self._options, self._journal, checks_errors=self.checks_errors
+        if self._dispatcher is None:
+            self._dispatcher = Dispatcher(
+                GradPolicy(self._journal, checks_errors=self.checks_errors)
             )
-        return self._compiler.miss(self, Start.of(self.__wrapped__), arguments)
+        return self._dispatcher
 
 
 class Runner:

@@ -70,11 +70,11 @@ def native_runs(monkeypatch):
     """
     from pijit.runtime import engine
 
-    executables, load = [], engine.load
+    executables, load = [], engine.MachineCode.load
 
     def load_and_keep(*args, **kwargs):
         executables.append(executable := load(*args, **kwargs))
         return executable
 
-    monkeypatch.setattr(engine, "load", load_and_keep)
+    monkeypatch.setattr(engine.MachineCode, "load", load_and_keep)
     return lambda: sum(executable.runs for executable in executables)

@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 
 import pijit
-from pijit import compiler, pipeline
+from pijit import pipeline
+from pijit.driver import policy
+from pijit.profiling.learning import HOT_EXITS
 
 
 def centred(x):
@@ -70,11 +72,11 @@ def test_a_size_of_one_learns_to_broadcast():
     add = pijit.jit(lambda a, b: a + b, fullgraph=True, dynamic=True)
     for _ in range(10):
         np.testing.assert_array_equal(add(np.ones(1), np.arange(5.0)), np.arange(1.0, 6.0))
-    assert add.stats().side_exits <= compiler.HOT_EXITS
+    assert add.stats().side_exits <= HOT_EXITS
 
 
 def test_variants_are_capped(monkeypatch, native_runs):
-    monkeypatch.setattr(compiler, "MOST_VARIANTS", 2)
+    monkeypatch.setattr(policy, "MOST_VARIANTS", 2)
     double = pijit.jit(lambda x: x * 2)
     for code in ("i1", "i2", "i4", "i8", "f4", "i1"):
         result = double(np.ones(3, code))

@@ -254,7 +254,7 @@ scale = 2.0
 def pick(x, i):
     return (np.sqrt(x) * scale)[i]
 
-print(pick(np.full(3, 4.0), 1), sum(v.executable.runs for v in pick._compiler.variants))
+print(pick(np.full(3, 4.0), 1), sum(v.executable.runs for v in pick._dispatcher.variants))
 """,
     "scale = 3.0\nprint(pick(np.full(3, 4.0), 1))",
     "pijit.explain(pick, np.ones(3), 1)",

@@ -10,10 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from pijit import library
 from pijit.capture.classes import is_known_by_identity
 from pijit.capture.facts import UNKNOWN
-from pijit.capture.feedback import Expectation, Observer, including, loosened
 from pijit.capture.hints import remember
 from pijit.capture.inputs import LONGEST_GUARDED
 from pijit.capture.nodes import (
@@ -28,7 +26,6 @@ from pijit.capture.nodes import (
     constant_value,
 )
 from pijit.capture.origins import sort_of
-from pijit.capture.state import is_prelude
 from pijit.capture.tracer import Leave, Tracer
 from pijit.deopt.kinds import (
     GENERATOR,
@@ -40,13 +37,16 @@ from pijit.deopt.kinds import (
     Suspended,
     number_of_class,
 )
+from pijit.deopt.resume import is_prelude
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Const, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.objects import Role
 from pijit.ir.types import Array
-from pijit.library.values import Flavour, Pattern
+from pijit.library.values import Flavour
+from pijit.profiling.patterns import Pattern, including, loosened, pattern_of
+from pijit.profiling.profile import Expectation, Observer, Speculation, UnknownResults
 
 _MOST_FORKS_ON_RETURN = 2
 _ROLES = {TUPLE: Role.MAKE_TUPLE, SLICE: Role.MAKE_TUPLE, GENERATOR: Role.MAKE_GENERATOR}
@@ -244,7 +244,7 @@ def expect(
     """Unbox an object as what has been seen here before, or else as its examples or `likely`."""
     site = site or t.next_site()
     example = examples[0] if examples else UNKNOWN
-    patterns = t.feedback.patterns.get(site)
+    patterns = t.profile.patterns.get(site)
     if patterns is None and len(examples) == 1 and is_known_by_identity(example):
         exit = t.exit(Reason.TYPE, site=Expectation(site, ()), learns=value)
         t.emit("check", is_object(t, value, example), exit=exit)
@@ -252,8 +252,12 @@ def expect(
     if patterns is None:
         patterns = tuple(pattern for pattern in likely if pattern and pattern.cls)
         for each in examples:
-            found = library.pattern_of(each)
-            is_exact = len(examples) == 1 and not t.feedback.sizes_change and found.cls is not list
+            found = pattern_of(each)
+            is_exact = (
+                len(examples) == 1
+                and t.profile.holds(Speculation.FIXED_SIZES)
+                and found.cls is not list
+            )
             patterns = including(patterns, found if is_exact else loosened(found))
     expectation = Expectation(site, patterns)
     if not patterns:
@@ -265,11 +269,11 @@ def expect(
 
 
 def _observe(t: Tracer, value: Value, expectation: Expectation) -> ValueNode:
-    if t.whole or t.feedback.learns_first:
+    if t.whole or t.unknown_results is UnknownResults.EXIT:
         raise Leave(Reason.LEARNED, site=expectation, learns=value)
-    if t.feedback.observes:
+    if t.unknown_results is UnknownResults.OBSERVE:
         t.observes = True
-        goes_on = call_helper(t, Observer(t.feedback, expectation), value)
+        goes_on = call_helper(t, Observer(t.profile, expectation), value)
         t.check(is_object(t, goes_on, True), Reason.LEARNED)
     return ObjectNode(value)
 

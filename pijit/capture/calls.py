@@ -86,7 +86,7 @@ def call_special(
 
 
 def _call_known(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Result:
-    is_decorated = issubclass(type(function), _native.Dispatcher)
+    is_decorated = issubclass(type(function), _native.CallTable)
     if is_decorated and (function.inlinable or t.state.is_differentiating):
         return invoke(t, function_of(t, Constant(function.__wrapped__)), args, kwargs)
     if folded := fold_call(t, function, args, kwargs):

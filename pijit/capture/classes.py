@@ -22,7 +22,7 @@ PLAIN_CLASSES = frozenset(
     {bool, int, float, complex, str, bytes, range, type(None), type(...), type(NotImplemented)}
     | {cls for cls in np.sctypeDict.values() if cls not in (np.void, np.object_)}
 )
-_NAMED_THINGS = (type, types.ModuleType, np.ufunc, np.dtype, enum.Enum, _native.Dispatcher)
+_NAMED_THINGS = (type, types.ModuleType, np.ufunc, np.dtype, enum.Enum, _native.CallTable)
 _DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 # What capture takes for granted in a tuple. A subclass may define its own arithmetic and order.
 TUPLE_PROTOCOL = (

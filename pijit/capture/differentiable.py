@@ -52,7 +52,7 @@ def _is_its_own_surrogate(t: Tracer, entry: Entry) -> bool:
     """Whether the rule has declined only because the library's order of work decides the value."""
     if _ORDER_DEPENDENT.isdisjoint(entry.name.split(".")) or t.is_in_surrogate:
         return False
-    return (t.site(), Reason.DOMAIN) in t.feedback.failed
+    return not t.profile.holds(Reason.DOMAIN, t.site())
 
 
 def _without_overwriting(

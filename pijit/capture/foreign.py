@@ -29,7 +29,8 @@ from pijit.errors import OpaqueCall, Reason
 from pijit.ir.aliases import viewed
 from pijit.ir.builder import constant_object
 from pijit.ir.ops.objects import Role
-from pijit.library.values import Pattern
+from pijit.profiling.patterns import Pattern
+from pijit.profiling.profile import Speculation
 
 Arguments = Sequence[ValueNode]
 Keywords = Mapping[str, ValueNode]
@@ -70,9 +71,9 @@ def _admit_opaque(t: Tracer, operands: Arguments, detail: str) -> None:
     is_free = following.opcode is Opcode.POP and all(_is_harmless(t, node) for node in operands)
     # The callee could look at a script's variables, which only an exit puts back in its module.
     is_top_level = not t.root.code.co_flags & inspect.CO_OPTIMIZED
-    if t.whole or is_top_level or not (is_free or t.feedback.calls_opaque):
+    if t.whole or is_top_level or (not is_free and t.profile.holds(Speculation.NO_OPAQUE_CALL)):
         raise Leave(Reason.OPAQUE, detail)
-    call_helper(t, t.feedback.reached.add, constant_object(OpaqueCall(t.where(), detail)))
+    call_helper(t, t.profile.reached.add, constant_object(OpaqueCall(t.where(), detail)))
 
 
 def _note_writes(t: Tracer, args: Arguments, trust: Trust) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pijit.capture.prelude.surrogates import surrogate
 from pijit.errors import Reason
 from pijit.ir.graph import Exit, Snapshot
+from pijit.profiling.profile import Speculation
 
 if TYPE_CHECKING:
     from pijit.capture.tracer import Tracer
@@ -23,7 +24,7 @@ def reporting(t: Tracer, exit: Exit | None, attrs: dict[str, Any]) -> tuple[Exit
     """
     if is_in_surrogate(t):
         return exit, {**attrs, "errors": "ignore"}
-    if exit or not t.feedback.checks_errors:
+    if exit or t.profile.holds(Speculation.QUIET_ERRSTATE):
         return exit, attrs
     if t.can_exit:
         return t.exit(Reason.ERRSTATE), attrs

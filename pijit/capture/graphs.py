@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +12,11 @@ from pijit.bytecode.decode import Decoded, DecodeError, decode
 from pijit.bytecode.start import Start
 from pijit.capture.boxing import box
 from pijit.capture.effort import MOST_INSTRUCTIONS, MOST_RESTARTS, Effort
-from pijit.capture.feedback import Feedback
-from pijit.capture.handover import adopt
 from pijit.capture.identity import review_identities
 from pijit.capture.inputs import Inputs
 from pijit.capture.lifetimes import begin, cells_of, remains_of
 from pijit.capture.nodes import Constant
+from pijit.capture.osr_entry import adopt
 from pijit.capture.plans import Plans, RestartCapture
 from pijit.capture.profit import LOST_BESIDE_OPAQUE_CALL
 from pijit.capture.state import NULL, Frame, State
@@ -25,6 +24,7 @@ from pijit.capture.tracer import Declined, Fact, Tracer
 from pijit.capture.walker import run_frame
 from pijit.errors import Reason
 from pijit.ir.graph import Exit, Graph
+from pijit.profiling.profile import Assumption, Profile, Speculation, UnknownResults
 
 _EAGER_RESTARTS = 3
 
@@ -40,7 +40,7 @@ class Capture:
     inputs: Inputs
     facts: list[Fact]
     observes: bool
-    assumed: set[tuple[Hashable, Reason]]
+    assumed: set[Assumption]
 
     @property
     def returns(self) -> bool:
@@ -112,20 +112,25 @@ def _return(t: Tracer) -> None:
 def capture(
     start: Start,
     arguments: Sequence[Any],
-    feedback: Feedback,
+    profile: Profile,
     whole: bool = False,
     configure: Callable[[Inputs], None] = lambda inputs: None,
+    unknown_results: UnknownResults = UnknownResults.OBSERVE,
 ) -> Capture:
     """Raises Declined if none of the frame can be compiled."""
-    if reader := feedback.frame_reader:
+    if reader := profile.frame_reader:
         raise Declined(Reason.FRAME, f"{reader.detail} reads its caller's variables", reader.where)
     plans, effort = Plans(), Effort()
+    predication = Speculation.PREDICATION_AFTER_OSR if start.index else Speculation.PREDICATION
     for restarts in range(MOST_RESTARTS):
         plans.is_patient, plans.is_stale = restarts >= _EAGER_RESTARTS, False
-        speculative = feedback.resumes_speculatively if start.index else feedback.speculative
-        graph = Graph(start.code.co_name, speculative=speculative, has_handlers=False)
-        configure(inputs := Inputs(graph, feedback))
-        t = Tracer(inputs, plans, effort, _first_state(start, arguments, inputs), whole)
+        graph = Graph(
+            start.code.co_name, speculative=profile.holds(predication), has_handlers=False
+        )
+        configure(inputs := Inputs(graph, profile))
+        t = Tracer(
+            inputs, plans, effort, _first_state(start, arguments, inputs), whole, unknown_results
+        )
         try:
             begin(t)
             for state, _finish in run_frame(t, t.state):
@@ -135,7 +140,7 @@ def capture(
             if plans.is_stale:
                 raise RestartCapture
         except BaseException as error:
-            inputs.release()
+            inputs.close()
             # What goes wrong under a stale plan may not go wrong under the new one.
             if isinstance(error, Exception if plans.is_stale else RestartCapture):
                 continue

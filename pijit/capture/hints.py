@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from pijit.capture.facts import PYTHON_CLASSES
-from pijit.capture.feedback import including, loosened
 from pijit.capture.nodes import ArrayNode, ObjectNode, ValueNode, as_number, parts_of
 from pijit.capture.tracer import Tracer
 from pijit.deopt.kinds import TUPLE
-from pijit.library.values import Pattern
+from pijit.profiling.patterns import Pattern, including, loosened
 
 
 def _pattern_for(t: Tracer, node: ValueNode) -> Pattern:

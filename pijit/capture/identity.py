@@ -68,7 +68,7 @@ def _identical_on_entry(t: Tracer, a: ValueNode, b: ValueNode) -> bool | None:
     if first is None or second is None:
         return None
     is_same = first.example is second.example
-    if not t.feedback.may_assume(f"{first.path} is {second.path}", is_same):
+    if not t.profile.may_assume(f"{first.path} is {second.path}", is_same):
         return None
     t.inputs.guards.same(first.register, second.register, is_same)
     return is_same

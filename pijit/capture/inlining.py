@@ -20,9 +20,10 @@ from pijit.capture.foreign import Arguments, Keywords
 from pijit.capture.inputs import Source
 from pijit.capture.nodes import Compound, Constant, Ref, ValueNode, node_of, parts_of, tuple_node
 from pijit.capture.plans import RecursionPlan, RestartCapture
-from pijit.capture.state import Frame, is_prelude, suspend
+from pijit.capture.state import Frame, suspend
 from pijit.capture.tracer import Declined, Tracer
 from pijit.deopt.kinds import DICT, FUNCTION, TUPLE, FunctionData
+from pijit.deopt.resume import is_prelude
 from pijit.errors import Reason
 from pijit.library.protocol import Unsupported, WillRaise
 

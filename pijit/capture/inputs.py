@@ -19,7 +19,6 @@ from pijit.capture.classes import (
     redefines_class_equality,
 )
 from pijit.capture.facts import UNKNOWN
-from pijit.capture.feedback import SMALL_SIZE, Feedback
 from pijit.capture.nodes import (
     ArrayNode,
     Compound,
@@ -35,6 +34,8 @@ from pijit.ir.graph import Const, Graph, Value
 from pijit.ir.ops import OPS
 from pijit.ir.types import OBJECT, Array, Scalar, Type, count_dense, is_native, type_of_array
 from pijit.library.values import Flavour
+from pijit.profiling.patterns import SMALL_SIZE
+from pijit.profiling.profile import Profile
 from pijit.runtime import _native
 from pijit.runtime.guards import Guards
 
@@ -62,8 +63,8 @@ class Source:
 class Inputs:
     """`shape_of(source)` gives the sizes of an array that the compiled code may rely on."""
 
-    def __init__(self, graph: Graph, feedback: Feedback) -> None:
-        self.graph, self.feedback, self.guards = graph, feedback, Guards()
+    def __init__(self, graph: Graph, profile: Profile) -> None:
+        self.graph, self.profile, self.guards = graph, profile, Guards()
         self.shape_of: Callable[[Source], tuple[int | None, ...]] = self._settled_shape
         self.fixes_integers = True
         self.is_in_one_memory = True
@@ -83,9 +84,9 @@ class Inputs:
         return Source(register, example, name)
 
     def note(self, source: Source) -> None:
-        """Tell the feedback of an array's sizes, before any of this call's are assumed."""
+        """Tell the profile of an array's sizes, before any of this call's are assumed."""
         if type(source.example) is np.ndarray:
-            self.feedback.note_shape(source.path, source.example.shape)
+            self.profile.note_shape(source.path, source.example.shape)
 
     def example_of(self, node: ValueNode) -> Any:
         """The object that the node stood for in this call, or one like it, or UNKNOWN."""
@@ -93,7 +94,7 @@ class Inputs:
             return node.value
         return self.examples.get(node.value, UNKNOWN) if isinstance(node, ObjectNode) else UNKNOWN
 
-    def release(self) -> None:
+    def close(self) -> None:
         """Let go of the call's objects now, not when the collector finds the capture's cycles."""
         for table in (self.sources, self.examples, self._by_register):
             table.clear()
@@ -164,7 +165,7 @@ class Inputs:
         return self._nodes[key]
 
     def _wrap(self, source: Source, stable: bool, depth: int) -> ValueNode:
-        example, register, assume = source.example, source.register, self.feedback.may_assume
+        example, register, assume = source.example, source.register, self.profile.may_assume
         cls = type(example)
         is_function = cls is types.FunctionType and source.is_variable
         by_identity = is_function or is_known_by_identity(example)
@@ -225,9 +226,7 @@ class Inputs:
         """Guard the length of a short sequence, unless it has been seen to vary."""
         length = len(source.example)
         most = _MOST_IDENTITIES if isinstance(source.example, tuple) else 2
-        if length > LONGEST_GUARDED or not self.feedback.may_assume(
-            f"#{source.path}", length, most
-        ):
+        if length > LONGEST_GUARDED or not self.profile.may_assume(f"#{source.path}", length, most):
             return False
         self.guards.length(source.register, length, stable)
         return True
@@ -235,13 +234,13 @@ class Inputs:
     def fix_value(self, source: Source, stable: bool = False) -> bool:
         """Guard the value of a number or string, unless it has been seen to vary."""
         most = _MOST_IDENTITIES if type(source.example) is str else 1
-        if not self.feedback.may_assume(f"={source.path}", repr(source.example), most):
+        if not self.profile.may_assume(f"={source.path}", repr(source.example), most):
             return False
         self.guards.equals(source.register, source.example, stable)
         return True
 
     def _settled_shape(self, source: Source) -> tuple[int | None, ...]:
-        return self.feedback.shape_to_assume(source.path, source.example.shape)
+        return self.profile.shape_to_assume(source.path, source.example.shape)
 
     def _array(self, source: Source, stable: bool) -> ValueNode:
         exact = type_of_array(source.example)

@@ -1,22 +1,17 @@
-"""Lets opaque Python read its callers' variables, as formulas and query strings do.
+"""Finds the calls whose callees may read their callers' variables, as formulas and queries do.
 
-Native code has no frames, so it calls such code under stand-ins (see `runtime/c/callers.c`). The
-`f_locals` of each is a `Locals`, which rebuilds the frames from the call's snapshot when it is
-first read. That is a lazy deoptimisation: native code leaves as soon as the callee returns, and
-CPython goes on with the very objects that the callee was shown.
-
-A snapshot holds only the variables that are still needed. So before a call of code that is not
-known to leave frames alone, every variable counts as needed.
+`deopt/frame_locals.py` shows such a callee the variables in the call's snapshot. A snapshot holds
+only those that are still needed. So before a call of code that is not known to leave frames alone,
+every variable counts as needed.
 """
 
 from __future__ import annotations
 
 import functools
 import io
-import sys
 import types
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -25,24 +20,18 @@ from pijit.bytecode.decode import Decoded
 from pijit.bytecode.instructions import Opcode
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.nodes import Compound, Constant, ObjectNode, ValueNode
-from pijit.capture.snapshots import Plan, Rebuilder
-from pijit.capture.state import Frame, State, is_prelude
+from pijit.capture.state import State
 from pijit.capture.tracer import Leave, Tracer
-from pijit.deopt import resume
-from pijit.deopt.fake_frames import ARGUMENT, Chain, code_with_locals
-from pijit.deopt.kinds import FUNCTION, GENERATOR, INSTANCE, REMAINS
+from pijit.deopt.fake_frames import Chain, code_with_locals
+from pijit.deopt.frame_locals import Locals, Site
+from pijit.deopt.kinds import FUNCTION, GENERATOR, INSTANCE
 from pijit.errors import OpaqueCall, Reason
-from pijit.ir.evaluator import exited
-from pijit.ir.graph import Exit
-from pijit.runtime import _native
 
 # These read no caller's variables. What they call back is judged by itself, as an argument.
 _INCURIOUS_PACKAGES = frozenset(
     """builtins _operator _io _collections collections _heapq _bisect _random random math cmath time
     datetime logging warnings _warnings os posix pathlib re json string numpy scipy pijit""".split()  # noqa: SIM905
 )
-# From 3.13 on, `f_locals` is a view of the variables and not a copy.
-_WRITES_THROUGH = sys.version_info >= (3, 13)
 _CURIOUS = (np.bmat, np.r_, np.c_, eval, exec, breakpoint)
 _CODE = (types.FunctionType, types.BuiltinFunctionType, types.MethodType, type, types.ModuleType)
 
@@ -159,119 +148,8 @@ def chain_of(state: State) -> Chain:
     return tuple((frame.code, frame.globals, frame.instruction.line) for frame in frames)
 
 
-class Inspection:
-    """The variables of each of the user's frames, outermost first, and what has made them."""
-
-    def __init__(self, plan: Plan, values: tuple[Any, ...]) -> None:
-        self.rebuilder = Rebuilder(plan, values)
-        self.variables = [self._variables(frame) for frame in plan.frames if not frame.in_prelude]
-        self.assigned: list[dict[str, Any]] = [{} for _ in self.variables]
-
-    def write_back(self, frames: Sequence[resume.Frame]) -> None:
-        """Give the rebuilt frames what the callee has assigned to their variables."""
-        users = (frame for frame in frames if not is_prelude(frame.globals))
-        for frame, assigned in zip(users, self.assigned, strict=False):
-            for name, value in assigned.items():
-                if name in (*frame.code.co_cellvars, *frame.code.co_freevars):
-                    cell = frame.locals.setdefault(name, types.CellType())
-                    assert isinstance(cell, types.CellType)
-                    cell.cell_contents = value
-                elif name in frame.code.co_varnames:
-                    frame.locals[name] = value
-
-    def _variables(self, frame: Frame) -> dict[str, Any]:
-        found = {}
-        for name in frame.decoded.slots:
-            node = frame.locals.get(name)
-            if node is None or (
-                isinstance(node, Compound) and node.kind is REMAINS and not node.data
-            ):
-                continue
-            value = self.rebuilder.build(node)
-            if name in (*frame.code.co_cellvars, *frame.code.co_freevars):
-                value = _contents(value)
-            if value is not resume.NULL:
-                found[name] = value
-        return found
-
-
-def _contents(cell: Any) -> Any:
-    """A cell variable is an ordinary one until its cell is made."""
-    try:
-        return cell.cell_contents if type(cell) is types.CellType else cell
-    except ValueError:
-        return resume.NULL
-
-
-class Locals(_native.Locals, MutableMapping[str, Any]):
-    """The `f_locals` of a stand-in frame."""
-
-    __slots__ = ("_removed",)
-
-    _removed: dict[str, Any]
-
-    @property
-    def _variables(self) -> dict[str, Any]:
-        self._site.on_read()
-        inspection = self._inspection()
-        return inspection.variables[self._depth] if inspection else {}
-
-    def __getitem__(self, name: str) -> Any:
-        return self._variables[name]
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        if name == ARGUMENT:
-            # Older Pythons copy this in at each `f_locals`, when they refill a real frame's too.
-            if removed := getattr(self, "_removed", None):
-                self._variables.update(removed)
-                removed.clear()
-            return
-        self._variables[name] = value
-        if _WRITES_THROUGH and (inspection := self._inspection()):
-            inspection.assigned[self._depth][name] = value
-
-    def __delitem__(self, name: str) -> None:
-        if _WRITES_THROUGH:
-            raise ValueError("cannot remove local variables from FrameLocalsProxy")
-        self._removed = getattr(self, "_removed", {}) | {name: self._variables.pop(name)}
-
-    def clear(self) -> None:
-        """Numexpr empties a mapping that has this method, and then reads the frame again."""
-        if not _WRITES_THROUGH:
-            super().clear()
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._variables)
-
-    def __len__(self) -> int:
-        return len(self._variables)
-
-    def __repr__(self) -> str:
-        return repr(self._variables)
-
-    def __or__(self, other: Any) -> Any:
-        return self._variables | other
-
-    def __ror__(self, other: Any) -> Any:
-        return other | self._variables
-
-    def copy(self) -> dict[str, Any]:
-        return self._variables.copy()
-
-
-class Site(NamedTuple):
-    """A place where native code calls opaque Python. C reads the first two fields."""
-
-    links: tuple[tuple[types.CodeType, dict[str, Any]], ...]
-    locals_class: type[Locals]
-    on_read: Callable[[], None]
-
-    def inspect(self, exit: Exit, values: tuple[Any, ...]) -> Inspection:
-        return Inspection(exit.snapshot.state, exited(exit, values, None).values)
-
-
 def site_of(t: Tracer, detail: str) -> Site:
     links = tuple((code_with_locals(code, line), table) for code, table, line in chain_of(t.state))
     return Site(
-        links, Locals, functools.partial(t.feedback.on_frames_read, OpaqueCall(t.where(), detail))
+        links, Locals, functools.partial(t.profile.note_frame_reader, OpaqueCall(t.where(), detail))
     )

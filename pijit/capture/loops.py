@@ -33,6 +33,7 @@ from pijit.capture.tracer import Leave, Tracer
 from pijit.errors import Reason
 from pijit.ir import edit
 from pijit.ir.graph import Block, Exit, Op, Value
+from pijit.profiling.profile import Speculation
 
 # How many times its surroundings a loop's body is guessed to run: enough that a loop which gains
 # outweighs any opaque calls around it.
@@ -146,7 +147,8 @@ class LoopCapture:
         inside.written |= self.plan.written
         inside.weight *= _TURNS
         t.enter(outside)
-        anchor = t.exit(Reason.HOISTED) if outside.checkpoint else None
+        may_predicate = outside.checkpoint and t.profile.holds(Speculation.PREDICATION, t.site())
+        anchor = t.exit(Reason.HOISTED) if may_predicate else None
         connect(t, flat, flat, slots, inside.block)
         # Inside a builtin or a generator, going back to before the call gives the exact error.
         is_hidden = inside.frame.in_prelude or any(frame.generator for frame in inside.frames)

@@ -64,7 +64,7 @@ def known_keys(t: Tracer, table: ValueNode) -> tuple[Any, ...] | None:
     keys = tuple(example)
     if any(type(key) is not str for key in keys) or t.has_failed(Reason.MISSING):
         return None
-    if not t.feedback.may_assume(f"keys of {source.path}", keys, most=3):
+    if not t.profile.may_assume(f"keys of {source.path}", keys, most=3):
         return None
     t.inputs.guards.keys(source.register, keys)
     if not t.is_unwritten(ENTRIES):

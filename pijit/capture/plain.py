@@ -9,10 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from pijit import library
 from pijit.capture.classes import PLAIN_CLASSES, is_immutable
 from pijit.capture.facts import UNKNOWN
-from pijit.capture.feedback import loosened
 from pijit.capture.foreign import Arguments, Keywords, Trust, call_python
 from pijit.capture.nodes import (
     ArrayNode,
@@ -31,7 +29,7 @@ from pijit.errors import Reason
 from pijit.ir.types import Dict, List, Record, Scalar
 from pijit.library.protocol import Unsupported
 from pijit.library.registry import Entry
-from pijit.library.values import Pattern
+from pijit.profiling.patterns import Pattern, loosened, pattern_of
 
 BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "lshift", "rshift")
 BINARY += ("and", "or", "xor")  # type: ignore[assignment]
@@ -138,7 +136,7 @@ def _result_pattern(t: Tracer, function: Any, args: Arguments, kwargs: Keywords)
         )
         if type(result) is int and is_big and function not in _SHRINKING:
             return Pattern(int)
-        return loosened(library.pattern_of(result))
+        return loosened(pattern_of(result))
     return None
 
 

@@ -20,13 +20,16 @@ from pijit.errors import Reason
 from pijit.ir.builder import constant_object
 from pijit.ir.graph import Value
 from pijit.library.protocol import Unsupported, WillRaise
+from pijit.profiling.profile import Speculation
 
 
 def holds(t: Tracer, source: Source, *marks: Hashable) -> bool:
     """Whether the guards' reading stands. Functions, classes and modules are seldom rebound."""
     if source.path in t.plans.unheld:
         return False
-    if t.feedback.volatile and all(type(mark) is str and mark.isidentifier() for mark in marks):
+    if not t.profile.holds(Speculation.STABLE_GUARDS) and all(
+        type(mark) is str and mark.isidentifier() for mark in marks
+    ):
         settled = source.example is not None and is_known_by_identity(source.example)
         if settled and t.state.written.isdisjoint(marks):
             return True

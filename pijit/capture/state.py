@@ -18,6 +18,7 @@ from pijit.capture.nodes import Compound, Constant, ObjectNode, Ref, ValueNode
 from pijit.capture.prelude.generators import REAL
 from pijit.deopt import resume
 from pijit.deopt.kinds import GENERATOR, Same, Suspended
+from pijit.deopt.resume import is_prelude
 from pijit.ir.graph import Block, Const, Snapshot, Value
 from pijit.ir.types import Record
 
@@ -28,14 +29,6 @@ ITEMS = "<the items of a list>"
 ENTRIES = "<the entries of a dict or set>"
 WORLD = "<anything>"
 OWNERS = "<who holds an object>"  # native code may now have the last reference to one
-
-
-def is_prelude(table: dict[str, Any]) -> bool:
-    """Whether these are the globals of pijit's own Python, which is inlined without guards.
-
-    A module says so of all its functions with `__pijit_prelude__ = True`.
-    """
-    return "__pijit_prelude__" in table
 
 
 @dataclass(frozen=True)

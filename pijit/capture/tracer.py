@@ -12,7 +12,6 @@ from pijit.bytecode.decode import Decoded
 from pijit.capture import fp_errors, room
 from pijit.capture.effort import Effort
 from pijit.capture.facts import ConstantInfo
-from pijit.capture.feedback import Feedback
 from pijit.capture.inputs import Inputs
 from pijit.capture.nodes import Definition, Ref, ValueNode, as_number
 from pijit.capture.origins import Origins
@@ -28,7 +27,8 @@ from pijit.ir.graph import Block, Const, Edge, Exit, Graph, Op, Snapshot, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.types import INT, Array
 from pijit.library.protocol import Undecided, Unsupported, WillRaise
-from pijit.library.values import Pattern
+from pijit.profiling.patterns import Pattern
+from pijit.profiling.profile import Assumption, Profile, Speculation, UnknownResults
 from pijit.runtime.conditions import Condition
 
 T = TypeVar("T")
@@ -113,12 +113,18 @@ class Tracer:
     """Implements the library's `Context`. With `whole`, opaque Python is a graph break."""
 
     def __init__(
-        self, inputs: Inputs, plans: Plans, effort: Effort, state: State, whole: bool
+        self,
+        inputs: Inputs,
+        plans: Plans,
+        effort: Effort,
+        state: State,
+        whole: bool,
+        unknown_results: UnknownResults,
     ) -> None:
-        self.effort = effort
+        self.effort, self.unknown_results = effort, unknown_results
         self.inputs, self.plans, self.state, self.whole = inputs, plans, state, whole
         self.graph: Graph = inputs.graph
-        self.feedback: Feedback = inputs.feedback
+        self.profile: Profile = inputs.profile
         self._builder = _ReplayingBuilder(self)
         self.retention = Retention(inputs, plans)
         self.origins = Origins(plans, inputs.origins, inputs.sentinels)
@@ -128,7 +134,7 @@ class Tracer:
         self.merged_views: set[Value] = set()
         self.copies_views = self.has_stand_ins = self.observes = False
         self.hints: dict[Hashable, tuple[Pattern, ...]] = {}
-        self.assumed: set[tuple[Hashable, Reason]] = set()
+        self.assumed: set[Assumption] = set()
         self.recursions: list[Any] = []
         self._ordinal = 0
         self._watched: set[Hashable] = set()
@@ -262,10 +268,10 @@ class Tracer:
             raise Unsupported
 
     def has_failed(self, reason: Reason) -> bool:
-        speculations: set[tuple[Hashable, Reason]] = {(self.site(), reason)}
+        speculations: set[Assumption] = {(self.site(), reason)}
         if reason is Reason.BOUNDS:  # once hoisted, such a check is known only by its line
             speculations.add((self.where(), reason))
-        has_failed = not speculations.isdisjoint(self.feedback.failed)
+        has_failed = not speculations.isdisjoint(self.profile.failed)
         self.assumed.update(() if has_failed else speculations)
         return has_failed
 
@@ -305,9 +311,11 @@ class Tracer:
         if not written.isdisjoint(marks):
             return False
         if WORLD in written:
-            if self.feedback.volatile or not {ITEMS, ENTRIES, *self.plans.assigned}.isdisjoint(
-                marks
-            ):
+            if not self.profile.holds(Speculation.STABLE_GUARDS) or not {
+                ITEMS,
+                ENTRIES,
+                *self.plans.assigned,
+            }.isdisjoint(marks):
                 return False
             self._watched.update(marks)
         return True
@@ -373,7 +381,9 @@ class Tracer:
                 yield state, result
 
     def leave(self, why: Leave) -> None:
-        is_inlined = self.state.is_differentiating and not self.feedback.calls_derivatives
+        is_inlined = self.state.is_differentiating and self.profile.holds(
+            Speculation.INLINED_DERIVATIVE
+        )
         if is_inlined and not self.whole and (why.reason.is_break or why.reason is Reason.LEARNED):
             raise GradientError("this derivative must be compiled by itself")
         if self.whole and self.root.resumed and why.reason.is_break:

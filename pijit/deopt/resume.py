@@ -35,6 +35,14 @@ class Frame:
     stays: bool = False
 
 
+def is_prelude(table: dict[str, Any]) -> bool:
+    """Whether these are the globals of pijit's own Python, which is inlined without guards.
+
+    A module says so of all its functions with `__pijit_prelude__ = True`.
+    """
+    return "__pijit_prelude__" in table
+
+
 _Cache = dict[tuple[object, ...], tuple[FunctionType, Decoded]]
 _CACHE_ATTRIBUTE = "_continuations"
 _UNOWNED: _Cache = {}

@@ -54,12 +54,14 @@ def evaluate(graph: Graph, *arguments: Any) -> tuple[Any, ...] | Exited:
 
 
 def exited(exit: Exit, values: tuple[Any, ...], error: BaseException | None) -> Exited:
-    """Complete an exit from the values that its snapshot lists, cooking its recipe if any."""
-    if exit.snapshot.recipe:
-        cooked = evaluate(exit.snapshot.recipe, *values)
-        assert isinstance(cooked, tuple)
-        values = cooked
-    return Exited(exit, values, error)
+    """Complete an exit from the values that its snapshot lists."""
+    return Exited(exit, rematerialise(exit.snapshot.recipe, values), error)
+
+
+def rematerialise(recipe: Graph | None, values: tuple[Any, ...]) -> tuple[Any, ...]:
+    results = evaluate(recipe, *values) if recipe else values
+    assert isinstance(results, tuple)
+    return results
 
 
 def run_op(op: Op, operands: list[Any]) -> tuple[Any, ...]:

@@ -16,7 +16,6 @@ from pijit.library import (
 )
 from pijit.library.attributes import attribute
 from pijit.library.calls import call
-from pijit.library.patterns import pattern_of
 from pijit.library.registry import look_up
 
 __all__ = [
@@ -31,7 +30,6 @@ __all__ = [
     "look_up",
     "maths",
     "operators",
-    "pattern_of",
     "products",
     "reductions",
     "scalars",

@@ -24,8 +24,9 @@ from pijit.library.dummies import leaves, private_stream
 from pijit.library.patterns import GivesObjects, learn, of_reshape
 from pijit.library.pristine import np
 from pijit.library.registry import Entry
-from pijit.library.values import Boxed, CallSummary, Items, Number, Pattern, Tensor
+from pijit.library.values import Boxed, CallSummary, Items, Number, Tensor
 from pijit.library.versions import is_tested
+from pijit.profiling.patterns import Pattern
 
 _FLAGS = type(np.empty(0).flags)
 _INDEX_TRICKS = (np.mgrid, np.ogrid, np.r_, np.c_, np.s_, np.index_exp)

@@ -1,4 +1,4 @@
-"""Describes results as patterns, and learns a call's pattern by trying it on dummies.
+"""Learns the pattern of a call's result by trying it on dummies.
 
 Native code checks every result against its pattern, so a wrong guess costs a side exit and never a
 wrong answer. A size is static only if it stays the same, or follows a static size, while all that
@@ -15,25 +15,16 @@ from typing import Any
 from pijit import settings
 from pijit.ir.graph import Const
 from pijit.ir.types import (
-    BOOL,
-    COMPLEX,
-    FLOAT,
-    INT,
     Array,
     List,
-    Scalar,
     Shape,
-    is_native,
     join,
-    type_of_array,
 )
 from pijit.library.dummies import Trial, leaves
 from pijit.library.pristine import np
-from pijit.library.values import Boxed, Items, Number, Pattern, Tensor
+from pijit.library.values import Boxed, Items, Number, Tensor
+from pijit.profiling.patterns import Pattern, pattern_of
 
-_PYTHON_TYPES = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
-_WARNS_ON_WRITE = 1 << 31
-_LONGEST_SEQUENCE = 32
 _LARGEST_KEPT_SIZE = 8
 _LARGEST_DUMMY = 1 << 10
 _MOST_COMBINATIONS = 1 << 18
@@ -44,35 +35,6 @@ SizeRule = Callable[[int | None, int | None], int | None]
 
 class GivesObjects(Exception):  # noqa: N818
     """The call makes an object array, which could come to hold anything."""
-
-
-def pattern_of(obj: Any) -> Pattern:
-    """The most exact pattern that an object matches."""
-    cls = type(obj)
-    if cls is np.ndarray:
-        usable = is_native(obj.dtype) and obj.flags.aligned and not obj.flags.num & _WARNS_ON_WRITE
-        return Pattern(cls, type_of_array(obj) if usable else None)
-    if cls is int and not -(1 << 63) <= obj < 1 << 63:
-        return Pattern(cls)
-    if type(cls) is not type:
-        return Pattern(cls)
-    if cls in _PYTHON_TYPES:
-        return Pattern(cls, _PYTHON_TYPES[cls])
-    if issubclass(cls, np.generic) and cls.__module__ == "numpy" and is_native(obj.dtype):
-        return Pattern(cls, Scalar(obj.dtype))
-    is_sequence = cls in (tuple, list) or (issubclass(cls, tuple) and _is_numpys(cls))
-    if is_sequence and len(obj) <= _LONGEST_SEQUENCE:
-        return Pattern(cls, items=tuple(map(_item_pattern, obj)))
-    return Pattern(cls)
-
-
-def _is_numpys(cls: type) -> bool:
-    return cls.__module__.partition(".")[0] == "numpy"
-
-
-def _item_pattern(item: Any) -> Pattern:
-    # A list may hold itself, so lists inside sequences are not opened.
-    return Pattern(list) if type(item) is list else pattern_of(item)
 
 
 def of_reshape(args: Sequence[Any]) -> Pattern | None:

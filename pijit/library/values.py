@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from pijit.ir.graph import Value
-from pijit.ir.types import Type
 from pijit.library.overloads import Overloads
 from pijit.library.protocol import Context
+from pijit.profiling.patterns import Pattern
 
 
 class Flavour(enum.Enum):
@@ -61,16 +61,6 @@ class Boxed:
     value: Value
     cls: type | None = None
     example: Any = None
-
-
-@dataclass(frozen=True)
-class Pattern:
-    """What an object is expected to be: its exact class, its IR type if it can be unboxed, and the
-    patterns of its items if it is a tuple or list of known length."""
-
-    cls: type | None = None
-    type: Type | None = None
-    items: tuple[Pattern, ...] | None = None
 
 
 @dataclass(frozen=True)

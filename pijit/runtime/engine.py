@@ -8,6 +8,7 @@ import importlib
 import platform
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,23 @@ from pijit.runtime.llvm_lock import llvm_lock
 from pijit.runtime.locking import compile_lock
 
 
-def load(
+@dataclass(frozen=True)
+class MachineCode:
+    """An object file that holds no address, and the objects that its code names by position."""
+
+    image: bytes
+    objects: tuple[Any, ...]
+
+    def load(self) -> _native.Executable:
+        """The code is freed when the executable dies."""
+        code = linker.link(self.image, (abi.ENTRY, abi.INPUT_COUNT))
+        entry, input_count = code.addresses
+        return _native.Executable(entry, input_count, self.objects, code)
+
+
+def build(
     llvm: str, objects: tuple[Any, ...], on_disk_hit: Callable[[], object] | None = None
-) -> _native.Executable:
-    """The code is freed when the executable dies."""
+) -> MachineCode:
     check_ufuncs(objects)
     key = cache.key(_toolchain(), llvm)
     if (image := cache.read(key)) is None:
@@ -32,9 +46,7 @@ def load(
         cache.write(key, image)
     elif on_disk_hit:
         on_disk_hit()
-    code = linker.link(image, (abi.ENTRY, abi.INPUT_COUNT))
-    entry, input_count = code.addresses
-    return _native.Executable(entry, input_count, objects, code)
+    return MachineCode(image, objects)
 
 
 def optimised(llvm: str) -> str:

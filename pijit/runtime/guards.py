@@ -63,6 +63,21 @@ def _identity(value: object) -> Hashable:
     return value if type(value) is str else id(value)
 
 
+@dataclass(frozen=True)
+class GuardProgram:
+    """The `tables` that guards.c reads, and a line for each of the `tests`, in the order in which
+    `first_failure` counts them. With `any_errstate`, it admits calls whose errors may raise."""
+
+    tables: tuple[Any, ...]
+    tests: tuple[str, ...]
+    any_errstate: bool
+
+    def load(self) -> _native.Guards:
+        guards = _native.Guards(*self.tables)
+        guards.any_errstate = self.any_errstate
+        return guards
+
+
 class Guards:
     """A load gives a register, which holds a borrowed object, or nothing if there is none to load.
 
@@ -258,17 +273,16 @@ class Guards:
         return False
 
     def describe(self) -> list[str]:
-        """One line for each test, in the order that `first_failure` counts them."""
         return [step.text for step in self._complete() if step.target is None]
 
-    def finish(self) -> _native.Guards:
+    def finish(self, *, any_errstate: bool = False) -> GuardProgram:
         steps = self._complete()
         stable = [step for step in steps if step.stable]
         # The call holds a pinned object as an input, after those that the native code reads.
         inputs = (*self._inputs, *sorted(self._pinned.difference(self._inputs)))
         watched = self._unwritten(steps) if self._has_polls else []
         unwritten = {step.target for step in watched}.intersection(inputs)
-        return _native.Guards(
+        tables = (
             _encode(steps, steps, inputs),
             inputs,
             _encode(steps, stable, self._pinned),
@@ -277,6 +291,7 @@ class Guards:
             tuple(register in unwritten for register in inputs),
             self._conditions,
         )
+        return GuardProgram(tables, tuple(self.describe()), any_errstate)
 
     def _unwritten(self, steps: list[_Step]) -> list[_Step]:
         """The steps whose answers the code itself cannot have changed by the time of a poll."""

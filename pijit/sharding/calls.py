@@ -21,7 +21,7 @@ from pijit.parallel.work import Task
 from pijit.runtime import _native
 from pijit.sharding.arguments import Splits
 from pijit.sharding.performing import allocate, lost_write
-from pijit.sharding.variants import Variant
+from pijit.sharding.variants import Program
 
 if TYPE_CHECKING:
     from pijit.sharding.cluster import Cluster
@@ -43,7 +43,7 @@ class Undriven(Exception):  # noqa: N818
 
 
 def input_nodes(
-    variant: Variant,
+    program: Program,
     inputs: Sequence[Any],
     splits: Splits,
     chunked: Mapping[int, Any],
@@ -54,7 +54,7 @@ def input_nodes(
 
     If none has one, the largest is split on `axis`. `chunked` has each stand-in's dask.array.
     """
-    types = [value.type for value in variant.graph.inputs]
+    types = [value.type for value in program.graph.inputs]
     arrays = {id(a): a for a, type in zip(inputs, types, strict=False) if isinstance(type, Array)}
     keys = {key: id(chunked.get(key, array)) for key, array in arrays.items()}
     grids: dict[int, Grid] = {
@@ -88,17 +88,17 @@ class Call:
 
     def __init__(
         self,
-        variant: Variant,
+        program: Program,
         inputs: Sequence[Node],
         splits: Splits,
         driver: Driver | None,
         cluster: Cluster | None,
         shares_memory: bool,
     ) -> None:
-        self.name, self.driver, self.cluster = variant.graph.name, driver, cluster
+        self.name, self.driver, self.cluster = program.graph.name, driver, cluster
         self.shares_memory = shares_memory
-        self.plan = Plan(splits.options.parallel.stages, variant.static_sizes, splits.symbols)
-        self.unroller = Unroller(variant.graph, inputs, self.resolve)
+        self.plan = Plan(splits.options.parallel.stages, program.static_sizes, splits.symbols)
+        self.unroller = Unroller(program.graph, inputs, self.resolve)
         self._finals: dict[Buffer | Window | Node, Node] = {}
         self._made: dict[Node | Window, Any] = {}
         self._recipes: dict[Node, tuple[Node, ...]] = {}

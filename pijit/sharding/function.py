@@ -12,8 +12,8 @@ import numpy as np
 
 from pijit import settings
 from pijit.bytecode.decode import decode
-from pijit.capture.feedback import Expectation
 from pijit.decorator import Jit
+from pijit.driver.dispatcher import Variant
 from pijit.errors import CompilerError, Error, GraphBreakError, Location, Reason, ShardingError
 from pijit.journal import Event
 from pijit.options import Options
@@ -23,6 +23,8 @@ from pijit.parallel.nodes import Node
 from pijit.parallel.plans import Plan
 from pijit.parallel.trace import Indivisible
 from pijit.parallel.unrolling import Left
+from pijit.profiling.learning import HOT_EXITS
+from pijit.profiling.profile import Expectation
 from pijit.runtime import _native
 from pijit.runtime.conditions import Condition
 from pijit.sharding.arguments import is_chunked, split_arguments
@@ -30,7 +32,7 @@ from pijit.sharding.calls import Call, Driver, Undriven, input_nodes
 from pijit.sharding.parallel import Parallel
 from pijit.sharding.performing import CheckFailed
 from pijit.sharding.threads import Threads
-from pijit.sharding.variants import Variant, Variants, refusal
+from pijit.sharding.variants import Program, Variants
 
 if TYPE_CHECKING:
     from pijit.sharding.cluster import Cluster
@@ -134,12 +136,12 @@ class _Request:
             return None
         return cls(owner, args, kwargs)
 
-    def _call(self, variant: Variant, inputs: Any, axis: int, driver: Driver | None) -> Call:
-        nodes = input_nodes(variant, inputs, self.splits, self.chunked, self.cluster, axis)
+    def _call(self, program: Program, inputs: Any, axis: int, driver: Driver | None) -> Call:
+        nodes = input_nodes(program, inputs, self.splits, self.chunked, self.cluster, axis)
         results = self.cluster if self.chunked else None
-        return Call(variant, nodes, self.splits, driver, results, self.cluster is None)
+        return Call(program, nodes, self.splits, driver, results, self.cluster is None)
 
-    def _choose_axis(self, variant: Variant, inputs: Any) -> int:
+    def _choose_axis(self, program: Program, inputs: Any) -> int:
         """The axis of the largest array whose split moves the fewest bytes, outermost first."""
         arrays = [value for value in inputs if type(value) is np.ndarray]
         if self.splits.grids or not arrays:
@@ -149,7 +151,7 @@ class _Request:
         axes = [a for a in axes if largest.shape[a] >= self.splits.devices] or axes[:1] or [0]
         best, least = axes[0], float("inf")
         for axis in axes if len(axes) > 1 else ():
-            call = self._call(variant, inputs, axis, None)
+            call = self._call(program, inputs, axis, None)
             try:
                 with contextlib.suppress(Undriven, Left), np.errstate(all="ignore"):
                     call.prepare()
@@ -165,41 +167,37 @@ class _Request:
     def _prepared(self) -> tuple[Call, Node]:
         for _ in range(_MOST_ATTEMPTS):
             variant, inputs = self.variants.find(self.splits.options, self.frame)
-            if variant.indivisible:
-                raise Indivisible(variant.indivisible)
-            if variant.axis is None:
-                variant.axis = self._choose_axis(variant, inputs)
-            call = self._call(variant, inputs, variant.axis, self.driver)
+            program = variant.executable
+            if program.indivisible:
+                raise Indivisible(program.indivisible)
+            if program.axis is None:
+                program.axis = self._choose_axis(program, inputs)
+            call = self._call(program, inputs, program.axis, self.driver)
             try:
                 return call, call.prepare()
             except Indivisible as stop:
-                variant.indivisible = None if self.chunked else str(stop)
+                program.indivisible = None if self.chunked else str(stop)
                 raise
             except Left as left:
                 call.resolve([])
-                if not self._learn(left, call):
+                if not self._learn(variant, left, call):
                     raise
-                self.variants.drop(variant)
+                self.variants.dispatcher.drop(variant, None)
         raise Indivisible("the types of its values keep changing")
 
-    def _learn(self, left: Left, call: Call) -> bool:
+    def _learn(self, variant: Variant, left: Left, call: Call) -> bool:
         """Whether the exit was a speculation, which the next capture will do without."""
-        exit, feedback = left.op.exit, self.variants.feedback
+        exit, dispatcher = left.op.exit, self.variants.dispatcher
         assert exit
-        if isinstance(exit.site, Expectation) and isinstance(left.last, Node):
+        if isinstance(exit.site, Expectation):
+            if not isinstance(left.last, Node):
+                return False
             call.resolve([left.last])
-            return feedback.learn(exit.site, left.last.value)
-        if exit.reason is Reason.SHAPE and not feedback.ones_broadcast:
-            feedback.ones_broadcast = True
-            return True
-        if exit.reason is Reason.HOISTED and feedback.speculative:
-            feedback.speculative = False
-            return True
+            return dispatcher.learn(variant, exit, (left.last.value,), 1)
         if exit.reason.is_break:
-            raise refusal(
-                self.where.function, Event(exit.reason, exit.where, exit.detail)
-            ) from None
-        return False
+            dispatcher.policy.report(Event(exit.reason, exit.where, exit.detail))
+        is_speculation = exit.reason in (Reason.SHAPE, Reason.HOISTED)
+        return is_speculation and dispatcher.learn(variant, exit, (), HOT_EXITS)
 
     def run(self) -> Any:
         try:

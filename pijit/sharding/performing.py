@@ -89,7 +89,7 @@ def _compiled(stretch: Stretch, loaded: _Loaded, journal: Journal | None) -> _na
         if loaded.executable is None:
             pipeline.optimise(graph := graph_of(stretch))
             built = pipeline.build(graph)
-            loaded.executable = built.executable
+            loaded.executable = built.code.load()
             if journal:
                 journal.stats.disk_hits += built.is_from_disk
                 journal.stats.native_builds += not built.is_from_disk

@@ -13,10 +13,10 @@ import pytest
 import pijit
 from pijit import grad
 from pijit.bytecode.start import Start
-from pijit.capture.feedback import Feedback
 from pijit.capture.graphs import capture
 from pijit.ir.evaluator import evaluate
 from pijit.pipeline import optimise
+from pijit.profiling.profile import Profile
 
 STEP = 1e-6
 
@@ -37,7 +37,7 @@ def assert_close(found, wanted, tolerance=1e-5):
 
 def optimised(function, *args):
     """The function's graph with its derivatives expanded, and the graph's inputs."""
-    captured = capture(Start.of(function), args, Feedback(), whole=True)
+    captured = capture(Start.of(function), args, Profile(), whole=True)
     inputs = [captured.inputs.sources[value].example for value in captured.graph.inputs]
     optimise(captured.graph)
     return captured.graph, inputs

@@ -7,7 +7,7 @@ import io
 import pytest
 
 import pijit
-from pijit.compiler import Compiler
+from pijit.driver.policy import Policy
 from pijit.tools.compare import difference
 
 
@@ -30,7 +30,7 @@ def agrees(native_runs, monkeypatch):
     Some call must run native code and take no side exit, or if it `always_exits`, run native code.
     """
     # These programs are so small that many would be left to CPython.
-    monkeypatch.setattr(Compiler, "_repays", lambda *_: True)
+    monkeypatch.setattr(Policy, "repays", lambda *_: True)
 
     def check(function, *calls, whole=True, rounds=1, always_exits=False):
         compiled, has_run = pijit.jit(function, fullgraph=whole), False

@@ -10,8 +10,8 @@ import pijit
 from pijit.bytecode.instructions import Opcode
 from pijit.capture import collector
 from pijit.capture.facts import UNKNOWN, ConstantInfo, info_of_value
-from pijit.compiler import Compiler
 from pijit.deopt.kinds import Same
+from pijit.driver.policy import Policy
 
 OPCODES, ATTRIBUTES = collector.BY_OPCODE, collector.BY_ATTRIBUTE
 BUILTINS, LIBRARY = collector.BY_BUILTIN, collector.BY_LIBRARY_CALL
@@ -79,7 +79,7 @@ def test_every_rule_has_a_program():
 def test_a_planted_error_changes_the_result(table, key, program, monkeypatch):
     if key is Opcode.BUILD_KEYED_DICT and "BUILD_CONST_KEY_MAP" not in dis.opmap:
         pytest.skip("this Python has no such instruction")
-    monkeypatch.setattr(Compiler, "_repays", lambda *_: True)
+    monkeypatch.setattr(Policy, "repays", lambda *_: True)
     wanted = program(*ARGUMENTS)
     assert pijit.jit(program, fullgraph=True)(*ARGUMENTS) == wanted
     monkeypatch.setitem(table, key, wrong(table[key]))

@@ -10,9 +10,9 @@ import pytest
 from pijit.bytecode.instructions import Opcode
 from pijit.bytecode.start import Start
 from pijit.capture.facts import UNKNOWN
-from pijit.capture.feedback import Feedback
 from pijit.capture.graphs import capture
 from pijit.capture.nodes import NONE
+from pijit.profiling.profile import Profile, Speculation
 
 X = np.ones((4, 6), dtype=np.float32)
 
@@ -22,7 +22,8 @@ def captured(function, *args, open_sizes=False):
         if open_sizes:
             inputs.shape_of = lambda source: (None,) * source.example.ndim
 
-    return capture(Start.of(function), args, Feedback(calls_opaque=True), configure=configure)
+    (profile := Profile()).refute(Speculation.NO_OPAQUE_CALL)
+    return capture(Start.of(function), args, profile, configure=configure)
 
 
 def result_of(function, *args, **options):

@@ -3,12 +3,12 @@
 import pytest
 
 from pijit import library
-from pijit.compiler import Compiler
+from pijit.driver.policy import Policy
 from pijit.library.protocol import WillRaise
 
 
 def test_a_program_that_is_left_to_cpython(agrees, monkeypatch):
-    monkeypatch.setattr(Compiler, "_repays", lambda *_: False)
+    monkeypatch.setattr(Policy, "repays", lambda *_: False)
     with pytest.raises(AssertionError, match="no call ran native code"):
         agrees(lambda x: x * 2, (1.5,), whole=False)
 

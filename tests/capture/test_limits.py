@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import pijit
-from pijit import compiler
 from pijit.capture import effort, graphs
+from pijit.driver import policy
 from pijit.errors import Reason
 
 
@@ -17,7 +17,7 @@ def defined(*lines, helpers=""):
 
 def steps_to_capture(function, monkeypatch):
     monkeypatch.setattr(graphs, "Effort", lambda spent=effort.Effort(): spent)  # noqa: B008
-    graphs.capture(graphs.Start.of(function), (0.5, 3), graphs.Feedback())
+    graphs.capture(graphs.Start.of(function), (0.5, 3), graphs.Profile())
     return graphs.Effort().steps
 
 
@@ -104,7 +104,7 @@ def test_a_small_function_that_mostly_exits_is_left_to_cpython(period, exits):
 
 
 def test_a_graph_that_holds_too_much_for_its_exits_is_left_to_cpython(monkeypatch):
-    monkeypatch.setattr(compiler, "MOST_HELD_VALUES", 1)
+    monkeypatch.setattr(policy, "MOST_HELD_VALUES", 1)
     function = defined("for i in range(n):\n    x += 1 / (i + x)")
     assert pijit.jit(function)(0.5, 3) == function(0.5, 3)
     assert [each.reason for each in pijit.explain(function, 0.5, 3).breaks] == [Reason.LIMIT]

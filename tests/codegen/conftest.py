@@ -18,7 +18,7 @@ class Native:
     def __init__(self, graph, **objects):
         self.graph = parse_graph(graph, objects) if isinstance(graph, str) else graph
         self.program = generate(self.graph)
-        self.executable = engine.load(self.program.llvm, self.program.objects)
+        self.executable = engine.build(self.program.llvm, self.program.objects).load()
 
     def __call__(self, *inputs):
         result = self.executable(*inputs)

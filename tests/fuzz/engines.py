@@ -5,13 +5,17 @@ import ctypes
 from types import SimpleNamespace
 from unittest import mock
 
-from pijit import compiler, pipeline, reentry
-from pijit.capture.snapshots import rebuild
+from pijit import pipeline
+from pijit.capture.describe import Describer
 from pijit.deopt import resume
+from pijit.deopt.materialise import rebuild, values_of
+from pijit.driver import dispatcher, osr, policy
+from pijit.driver.serialisation import deserialise, serialise
 from pijit.ir import evaluator
 from pijit.ir.ops.table import Failed
 from pijit.ir.verifier import verify
 from pijit.runtime import _native
+from pijit.target import Target
 
 _ENTRY = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.POINTER(ctypes.py_object))
 _recheck = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(_native.symbols["pijit_recheck"])
@@ -21,11 +25,21 @@ _recheck = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(_native.symbols["pij
 def eager():
     """Compile all that can be compiled, however little it would save."""
     with (
-        mock.patch.object(compiler, "_COST_OF_AN_EXIT", -1e9),
-        mock.patch.object(compiler.Compiler, "_repays", lambda *_: True),
-        mock.patch.object(reentry, "_HOT_SECONDS", 0),
+        mock.patch.object(dispatcher, "COST_OF_AN_EXIT", -1e9),
+        mock.patch.object(policy.Policy, "repays", lambda *_: True),
+        mock.patch.object(osr, "_HOT_SECONDS", 0),
     ):
         yield
+
+
+def serialising():
+    """Run a copy of each artifact, which has been through bytes."""
+    compile = dispatcher.compile
+
+    def copied(start, arguments, profile, policy):
+        return deserialise(serialise(compile(start, arguments, profile, policy), profile), profile)
+
+    return mock.patch.object(dispatcher, "compile", copied)
 
 
 # The least sizes at which each treatment of large arrays or long functions is tried.
@@ -61,11 +75,15 @@ class Evaluation:
     """`passed` lists the ops that could have exited. The one at position `forced` does."""
 
     def __init__(self):
-        self.passed, self.forced, self.calls = [], None, []
+        self.passed, self.forced, self.calls, self.owners = [], None, [], {}
 
     @contextlib.contextmanager
     def installed(self):
-        run_op = evaluator.run_op
+        run_op, install = evaluator.run_op, dispatcher.Dispatcher._install
+
+        def noting(owner, variant):
+            self.owners[variant.artifact.code] = owner, variant
+            install(owner, variant)
 
         def watched(op, operands):
             # A call's exit throws what the call raised, so it cannot be taken for no reason.
@@ -79,46 +97,55 @@ class Evaluation:
 
         with (
             mock.patch.object(evaluator, "run_op", watched),
-            mock.patch.object(compiler.Compiler, "_build", lambda *args: self._build(*args)),
+            mock.patch.object(policy.Policy, "build", lambda *args: self._build(*args)),
+            mock.patch.object(dispatcher.Dispatcher, "_install", noting),
+            serialising(),
         ):
             yield self
 
-    def _build(self, owner, variant, captured):
+    def _build(self, owner, captured, profile):
         graph = captured.graph
         pipeline.optimise(graph)
-        pipeline.schedule(graph)
+        pipeline.schedule(graph, Target.host())
         verify(graph)
+        owner.journal.stats.native_builds += 1
         exits = [op.exit for op in graph.ops() if op.exit]
-        numbers = {id(exit): number for number, exit in enumerate(exits)}
+        return _Evaluated(self, graph, exits), tuple(map(Describer().exit, exits))
 
-        def run(inputs):
-            before = len(self.passed)
-            result = evaluator.evaluate(graph, *inputs)
-            if isinstance(result, tuple):
-                return result[0]
-            if self.forced in range(before, len(self.passed)):
-                return resume.resume(rebuild(result.exit.snapshot.state, result.values), None, None)
-            if result.error:  # Native code would have left no frame of its own.
-                result.error.__traceback__ = result.error.__traceback__.tb_next
-            taken = SimpleNamespace(
-                number=numbers[id(result.exit)], inspection=None, work=0, **vars(result)
-            )
-            with mock.patch.object(compiler, "exited", lambda *_: result):
-                return owner._on_exit(variant, taken, ())
 
+class _Evaluated:
+    """An artifact's code. It hands an exit's descriptor what native code would."""
+
+    def __init__(self, evaluation, graph, exits):
+        self.evaluation, self.graph = evaluation, graph
+        self.numbers = {id(exit): number for number, exit in enumerate(exits)}
+
+    def run(self, inputs):
+        evaluation, before = self.evaluation, len(self.evaluation.passed)
+        with mock.patch.object(evaluator, "exited", evaluator.Exited):
+            result = evaluator.evaluate(self.graph, *inputs)
+        if isinstance(result, tuple):
+            return result[0]
+        number, owner, variant = self.numbers[id(result.exit)], *evaluation.owners[self]
+        if evaluation.forced in range(before, len(evaluation.passed)):
+            exit = variant.artifact.exits[number]
+            return resume.resume(rebuild(exit.state, values_of(exit, result.values)), None, None)
+        if result.error:  # Native code would have left no frame of its own.
+            result.error.__traceback__ = result.error.__traceback__.tb_next
+        taken = SimpleNamespace(number=number, inspection=None, work=0, **vars(result))
+        return owner.on_exit(variant, taken, ())
+
+    def load(self):
         @_ENTRY
         def entry(call, inputs):
-            self.calls.append(call)
+            self.evaluation.calls.append(call)
             try:
-                return run(inputs[: len(graph.inputs)])
+                return self.run(inputs[: len(self.graph.inputs)])
             except BaseException as error:
                 return _native.Continue(_native.throw, (error,))
             finally:
-                self.calls.pop()
+                self.evaluation.calls.pop()
 
-        count = ctypes.c_int64(len(graph.inputs))
+        count = ctypes.c_int64(len(self.graph.inputs))
         address = ctypes.cast(entry, ctypes.c_void_p).value
-        variant.executable = _native.Executable(address, ctypes.addressof(count), (), entry)
-        variant.exits, variant.observes = tuple(exits), captured.observes
-        variant.assumed = captured.assumed
-        owner.journal.stats.native_builds += 1
+        return _native.Executable(address, ctypes.addressof(count), (), entry)

@@ -15,12 +15,12 @@ import numpy as np
 import pijit
 from pijit.tools.compare import difference
 
-from .engines import Evaluation, eager, magnified
+from .engines import Evaluation, eager, magnified, serialising
 from .prelude import PRELUDE
 from .programs import shrunk
 
 FILE = "program.py"
-MODES = "native", "magnified", "evaluated", "forced"
+MODES = "native", "magnified", "serialised", "evaluated", "forced"
 MOST_FORCED = 24
 # The forms whose last bits the contract leaves open: a sum of fractions, and complex products.
 _MAY_ROUND_OTHERWISE = "* 1e308).sum()", "1j"
@@ -186,7 +186,7 @@ def judge(source, mode):
     counts["programs"] += 1
     counts["calls that raise"] += sum(bool(each["raised"]) for each in wanted)
     function, evaluation = pijit.jit(namespace["f"]), Evaluation()
-    engines = {"native": contextlib.nullcontext, "magnified": magnified}
+    engines = {"native": contextlib.nullcontext, "magnified": magnified, "serialised": serialising}
     with eager(), engines.get(mode, evaluation.installed)():
         found = _run(namespace, function, wanted, counts)
         counts["programs that ran compiled code"] += _has_code(function)

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pijit.bytecode.start import Start
-from pijit.capture.feedback import Feedback
 from pijit.capture.graphs import capture
 from pijit.errors import CompilerError
 from pijit.ir.parser import parse_graph
 from pijit.ir.text import format_graph
+from pijit.profiling.profile import Profile
 
 from .judge import load
 from .programs import program
@@ -24,7 +24,7 @@ SEEDS = st.integers(0, 7)
 def printed(seed):
     namespace = load(program(seed, ["elements", "arrays", "integers"]))
     start, arguments = Start.of(namespace["f"]), next(namespace["calls"]())
-    text = format_graph(capture(start, arguments, Feedback()).graph)
+    text = format_graph(capture(start, arguments, Profile()).graph)
     # An object is printed by name, and read back from a table.
     return re.sub(r"(?<=[ (])<.*?>(?=[,) \n])", "<None>", text)
 

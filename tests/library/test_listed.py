@@ -16,7 +16,8 @@ from pijit.ir.ops.objects import array_matches
 from pijit.ir.types import FLOAT, INT, OBJECT, List, Record, type_of_array
 from pijit.library import look_up, pattern_of
 from pijit.library.listed import summarise
-from pijit.library.values import Boxed, Flavour, Items, Number, Pattern, Tensor
+from pijit.library.values import Boxed, Flavour, Items, Number, Tensor
+from pijit.profiling.patterns import Pattern
 
 RNG = np.random.default_rng(0)
 VECTOR, LONG, MATRIX = RNG.random(7), RNG.random(50_000), RNG.random((5, 4))

@@ -25,7 +25,7 @@ def executable(body, count=0):
     return _native.Executable(entry, ctypes.addressof(code[1]), (), code)
 
 
-class Echo(_native.Dispatcher):
+class Echo(_native.CallTable):
     """Compiles, for each class of first argument, code that gives back the bound arguments."""
 
     def __init__(self, function):
@@ -39,7 +39,7 @@ class Echo(_native.Dispatcher):
         for index in range(len(arguments)):
             guards.input(guards.argument(index))
         native = executable(lambda call, *inputs: ("native", *inputs), len(arguments))
-        self.add(guards.finish(), None if arguments[0] is None else native, None)
+        self.add(guards.finish().load(), None if arguments[0] is None else native, None)
         return True
 
 
@@ -96,13 +96,13 @@ def test_variants_are_chosen_by_their_guards():
 
 @pytest.mark.parametrize("answer", [False, True])
 def test_a_miss_that_adds_nothing_lets_the_frame_run(answer):
-    assert _native.Dispatcher(plain, lambda arguments: answer)(1) == ("plain", 1)
-    generator = _native.Dispatcher(lambda n: (yield from range(n)), lambda arguments: answer)
+    assert _native.CallTable(plain, lambda arguments: answer)(1) == ("plain", 1)
+    generator = _native.CallTable(lambda n: (yield from range(n)), lambda arguments: answer)
     assert list(generator(2)) == [0, 1]
 
 
 def test_an_error_in_a_miss_reaches_the_caller():
-    dispatcher = _native.Dispatcher(plain, lambda arguments: 1 / 0)
+    dispatcher = _native.CallTable(plain, lambda arguments: 1 / 0)
     dispatcher.runs_under_tracers = True
     with pytest.raises(ZeroDivisionError):
         dispatcher(1)
@@ -130,7 +130,7 @@ def test_the_hook_is_gone_before_any_python_code_runs():
     def look(*ignored):
         seen.append(evaluator(interpreter()))
 
-    dispatcher = _native.Dispatcher(look, look)
+    dispatcher = _native.CallTable(look, look)
     dispatcher.runs_under_tracers = True
     dispatcher()
     with pytest.raises(TypeError):
@@ -191,7 +191,7 @@ def test_a_recheck_looks_at_stable_and_pinned_loads(key, holds):
     guards.equals(guards.lookup(owner, "loose"), 1)
     guards.equals(guards.lookup(owner, "stable"), 1, stable=True)
     guards.pin(guards.lookup(owner, "pinned"))
-    program, dispatcher = guards.finish(), Echo(plain)
+    program, dispatcher = guards.finish().load(), Echo(plain)
 
     def body(call):
         dispatcher.remove(program)
@@ -210,7 +210,7 @@ def test_an_entry_gives_tail_calls_that_the_trampoline_makes():
         guards.has_class(guards.argument(0), int)
         guards.input(guards.argument(0))
         step = executable(lambda call, n: _native.Continue(entry, (n - 1 or "end",)), 1)
-        entry.add(guards.finish(), step, None)
+        entry.add(guards.finish().load(), step, None)
         return arguments != ("end",)
 
     entry = _native.Entry(miss)
@@ -231,7 +231,7 @@ def test_only_the_recursion_limit_bounds_recursion(in_thread):
         results.append(dispatcher(3))
 
     dispatcher, results, limit = (
-        _native.Dispatcher(count, lambda _: False),
+        _native.CallTable(count, lambda _: False),
         [],
         sys.getrecursionlimit(),
     )

@@ -28,7 +28,7 @@ def adder(number):
 def load(number):
     """How the code was got."""
     program, hits = adder(number), []
-    executable = engine.load(program.llvm, program.objects, lambda: hits.append(True))
+    executable = engine.build(program.llvm, program.objects, lambda: hits.append(True)).load()
     assert executable(1) == number + 1
     return "hit" if hits else "built"
 
@@ -120,7 +120,7 @@ def test_a_hit_in_a_new_process_does_not_load_llvm():
     load(1)
     script = (
         "import sys; from pijit.runtime import engine;"
-        "print(engine.load(sys.stdin.read(), ())(1), 'llvmlite.binding' in sys.modules)"
+        "print(engine.build(sys.stdin.read(), ()).load()(1), 'llvmlite.binding' in sys.modules)"
     )
     command = [sys.executable, "-c", script]
     done = subprocess.run(command, input=adder(1).llvm, capture_output=True, text=True, check=True)
@@ -131,14 +131,14 @@ def test_llvm_s_linker_runs_the_same_code(monkeypatch):
     monkeypatch.setattr(linker, "LINKS_ALONE", False)
     text = "b0(%g: object):\n%x = draw %g {name='random'}\n%y = libm %x {name='exp'}\nreturn %y"
     program = generate(parse_graph(text))
-    found = engine.load(program.llvm, program.objects)(np.random.default_rng(0))
+    found = engine.build(program.llvm, program.objects).load()(np.random.default_rng(0))
     assert found == pytest.approx(np.exp(np.random.default_rng(0).random()))
 
 
 @pytest.mark.skipif(not linker.LINKS_ALONE, reason="LLVM is the linker here")
 def test_a_missing_symbol_is_an_error():
     with pytest.raises(CompilerError, match="pijit_absent"):
-        engine.load(adder(1).llvm.replace("pijit_box", "pijit_absent"), ())
+        engine.build(adder(1).llvm.replace("pijit_box", "pijit_absent"), ()).load()
 
 
 def test_code_and_constants_die_with_the_executable(monkeypatch):
@@ -153,7 +153,7 @@ def test_code_and_constants_die_with_the_executable(monkeypatch):
 
     monkeypatch.setattr(linker, "link", watched)
     holder = Holder()
-    holder.executable = engine.load(adder(1).llvm, (holder,))
+    holder.executable = engine.build(adder(1).llvm, (holder,)).load()
     made.append(weakref.ref(holder))
     del holder
     gc.collect()
@@ -179,7 +179,7 @@ def test_every_ufunc_of_numpy_has_its_inner_loops():
 
 def test_an_executable_counts_its_inputs():
     with pytest.raises(TypeError):
-        engine.load(adder(1).llvm, ())()
+        engine.build(adder(1).llvm, ()).load()()
 
 
 def test_code_can_be_shown():
@@ -194,7 +194,7 @@ def test_a_failed_build_leaves_llvm_nothing_to_free_twice():
         from pijit.runtime import engine
         def fail():
             try:
-                engine.load("define void @f() {\\n %x = add i32 %x, 1\\n ret void }", ())
+                engine.build("define void @f() {\\n %x = add i32 %x, 1\\n ret void }", ()).load()
             except RuntimeError as error:
                 kept = error
                 print("refused")

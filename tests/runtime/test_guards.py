@@ -18,14 +18,14 @@ from pijit.runtime.guards import Guards
 def passes(test, value, *parameters):
     guards = Guards()
     getattr(guards, test)(guards.argument(0), *parameters)
-    return guards.finish().first_failure((value,)) is None
+    return guards.finish().load().first_failure((value,)) is None
 
 
 def loads(load, owner, *parameters, expected=None, nothing=False):
     guards = Guards()
     register = getattr(guards, load)(guards.argument(0), *parameters)
     guards.missing(register) if nothing else guards.is_(register, expected)
-    return guards.finish().first_failure((owner,)) is None
+    return guards.finish().load().first_failure((owner,)) is None
 
 
 class Slotted:
@@ -90,7 +90,7 @@ def test_a_global_shadows_a_builtin_and_a_class_shadows_its_base():
     scope, guards = {}, Guards()
     guards.is_(guards.global_(scope, vars(builtins), "len"), len)
     guards.equals(guards.class_attribute(Derived, "size"), 1)
-    program = guards.finish()
+    program = guards.finish().load()
     assert guards.describe() == ["len is len", "Derived.size == 1"]
     assert program.first_failure(()) is None
     Derived.size = 2
@@ -140,7 +140,7 @@ def test_tests_of_two_registers():
     first, second = guards.argument(0), guards.argument(1)
     guards.same(first, second, False)
     guards.same_size(first, 0, second, 1)
-    program, square = guards.finish(), np.zeros((2, 2))
+    program, square = guards.finish().load(), np.zeros((2, 2))
     assert program.first_failure((np.zeros(2), square)) is None
     assert program.first_failure((square, square)) == 0
     assert program.first_failure((np.zeros(3), square)) == 1
@@ -179,6 +179,6 @@ def test_repeats_are_made_once_and_an_input_must_be_there():
         guards.has_class(guards.argument(0, name="table"), dict)
     guards.input(guards.lookup(guards.argument(0), "key"))
     assert guards.describe() == ["table is of class dict", "table['key'] is defined"]
-    assert guards.finish().first_failure(({},)) == 1
+    assert guards.finish().load().first_failure(({},)) == 1
     with pytest.raises(TypeError):
-        guards.finish().first_failure(())
+        guards.finish().load().first_failure(())

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import pijit
-from pijit.compiler import Compiler
+from pijit.driver.dispatcher import Dispatcher
 
 
 def spin(started, goes_on):
@@ -118,8 +118,8 @@ def test_an_exit_in_a_cycle_is_collected(monkeypatch):
         arguments[1].exit = raw
         return real(compiler, variant, raw, arguments)
 
-    real, holder = Compiler._on_exit, Holder()
-    monkeypatch.setattr(Compiler, "_on_exit", on_exit)
+    real, holder = Dispatcher.on_exit, Holder()
+    monkeypatch.setattr(Dispatcher, "on_exit", on_exit)
     assert pijit.jit(pick, fullgraph=True)(np.ones(3), holder) is holder
     assert any(value is holder for value in holder.exit.values)
     watched = weakref.ref(holder)

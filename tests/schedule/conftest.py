@@ -109,7 +109,9 @@ class Fused:
         return [v.type.shape for op in made for v in op.results if isinstance(v.type, Array)]
 
     def __call__(self, *arguments):
-        self._executable = self._executable or engine.load(self.program.llvm, self.program.objects)
+        self._executable = (
+            self._executable or engine.build(self.program.llvm, self.program.objects).load()
+        )
         result = self._executable(*arguments)
         if isinstance(result, _native.Exit):
             return exited(self.program.exits[result.number], result.values, result.error)

@@ -102,13 +102,13 @@ def test_a_switch_changes_the_code_and_not_the_result(switch, monkeypatch):
     if switch is Optimisation.STORE_ALIGNMENT and not Target.host().avx512:
         pytest.skip("only AVX-512 aligns its stores")
     function, *arguments = PROGRAMS[switch]
-    texts, load = [], engine.load
+    texts, build = [], engine.build
 
-    def load_and_keep(text, *args, **kwargs):
+    def build_and_keep(text, *args, **kwargs):
         texts.append(text)
-        return load(text, *args, **kwargs)
+        return build(text, *args, **kwargs)
 
-    monkeypatch.setattr(engine, "load", load_and_keep)
+    monkeypatch.setattr(engine, "build", build_and_keep)
     wanted = function(*copy.deepcopy(arguments))
     dynamic = switch is Optimisation.SHORT_KERNEL_VERSIONING
     for skipped in ("", switch.name.lower()):

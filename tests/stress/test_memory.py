@@ -11,7 +11,7 @@ import pytest
 
 import pijit
 from pijit.codegen import generate
-from pijit.compiler import Compiler
+from pijit.driver.dispatcher import Dispatcher
 from pijit.ir.parser import parse_graph
 from pijit.runtime import engine
 
@@ -86,7 +86,7 @@ def breaks(a, holder, i):
 @pytest.mark.parametrize("function", [returns, handles, raises, breaks])
 def test_calls_and_exits_leave_nothing_behind(function, is_long, native_runs, monkeypatch):
     # A function that gains so little beside its break would be left to CPython.
-    monkeypatch.setattr(Compiler, "_retire_unless_others_gain", lambda *_: None)
+    monkeypatch.setattr(Dispatcher, "_retire_unless_others_gain", lambda *_: None)
     compiled = pijit.jit(function, fullgraph=function is not breaks)
     a, holder, count = np.arange(600.0), Holder(), 1_000_000 if is_long else 3000
 
@@ -126,7 +126,9 @@ def test_short_lived_functions_are_freed_with_their_code(is_long):
         exec(SHORT_LIVED, namespace := {})
         compiled = pijit.jit(namespace["scaled"])
         assert (compiled(a, 70), compiled(a, 700)) == (140, -1)
-        watched.update([compiled, compiled.__wrapped__, compiled._compiler.variants[0].executable])
+        watched.update(
+            [compiled, compiled.__wrapped__, compiled._dispatcher.variants[0].executable]
+        )
 
     live_briefly()
     gc.collect()
@@ -147,7 +149,7 @@ def test_a_build_leaves_only_what_llvmlite_cannot_free(monkeypatch, is_long):
     count, sizes = 1000 if is_long else 20, []
     for _ in range(2):
         for _ in range(count):
-            assert engine.load(program.llvm, program.objects)(1) == 2
+            assert engine.build(program.llvm, program.objects).load()(1) == 2
         sizes.append(allocated()[1])
     assert sizes[1] - sizes[0] < 4000 * count
 

@@ -165,8 +165,8 @@ def limited_inside(n):
     return caught(n)
 
 from pijit.runtime import engine
-loaded, load = [], engine.load
-engine.load = lambda *args, **named: loaded.append(load(*args, **named)) or loaded[-1]
+loaded, load = [], engine.MachineCode.load
+engine.MachineCode.load = lambda code: loaded.append(load(code)) or loaded[-1]
 
 for function in (caught, grown, limited_inside):
     loaded.clear()

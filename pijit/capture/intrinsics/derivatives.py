@@ -41,6 +41,7 @@ from pijit.ir.graph import Value
 from pijit.ir.types import FLOAT, OBJECT, Array
 from pijit.library.protocol import Unsupported, WillRaise
 from pijit.library.registry import look_up
+from pijit.profiling.profile import Speculation
 
 _INEXACT, _NUMERIC = "fc", "biufc"
 
@@ -88,7 +89,7 @@ def _natively(
     t: Tracer, runner: ValueNode, body: ValueNode, /, *args: ValueNode, **kwargs: ValueNode
 ) -> Result:
     if not t.state.is_differentiating:
-        if t.feedback.calls_derivatives:
+        if not t.profile.holds(Speculation.INLINED_DERIVATIVE):
             raise Unsupported
         t.emit("anchor", exit=t.exit(Reason.DERIVATIVE), must=not t.whole)
     return call(t, body, args, kwargs)

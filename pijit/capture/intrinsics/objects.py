@@ -35,7 +35,7 @@ from pijit.deopt.kinds import PARTIAL, SLICE, SUPER
 from pijit.errors import Reason
 from pijit.ir.types import FLOAT
 from pijit.library.protocol import Unsupported
-from pijit.library.values import Pattern
+from pijit.profiling.patterns import Pattern
 
 _MAKERS = [(name, vars(random.Random)[name]) for name in ("__init__", "seed")]
 

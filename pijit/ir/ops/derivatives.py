@@ -13,8 +13,8 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
-from pijit.errors import CompilerError, GradientError, Reason
-from pijit.ir.graph import Exit, Op, Value
+from pijit.errors import CompilerError, GradientError, Location, Reason
+from pijit.ir.graph import Op, Value
 from pijit.ir.ops.table import Attrs, Effect, NoRule, Operands, Row, Size, define, gives, sizes_of
 from pijit.ir.types import INT, OBJECT, Array, Type, fresh
 
@@ -22,10 +22,12 @@ from pijit.ir.types import INT, OBJECT, Array, Type, fresh
 MARKS = ("derive", "stop_gradient", "derived_as", "custom")
 
 
-def raise_if_underivable(exit: Exit, error: BaseException | None) -> None:
+def raise_if_underivable(
+    reason: Reason, where: Location | None, detail: str, error: BaseException | None
+) -> None:
     """CPython cannot take over from an op that was made for a derivative."""
-    if exit.reason is Reason.DERIVATIVE:
-        raise error or GradientError(f"{exit.where}: {exit.detail}")
+    if reason is Reason.DERIVATIVE:
+        raise error or GradientError(f"{where}: {detail}")
 
 
 def packed(type: Type) -> Type:

@@ -5,7 +5,7 @@
 
 #include <structmember.h>
 
-/* The first fields of capture.inspection.Site. Each link is the code and globals of a stand-in. */
+/* The first fields of deopt.frame_locals.Site. Each link is the code and globals of a stand-in. */
 enum { LINKS, LOCALS_CLASS };
 
 /* One call in progress. */
@@ -18,7 +18,7 @@ typedef struct {
     const Word *words;
 } Suspension;
 
-/* Calling it enters the next stand-in, or the callee. capture/inspection.py makes it a mapping. */
+/* Calling it enters the next stand-in, or the callee. deopt/frame_locals.py makes it a mapping. */
 typedef struct {
     PyObject_HEAD
     Suspension *suspension; /* NULL once its frame has returned */

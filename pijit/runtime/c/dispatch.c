@@ -11,7 +11,7 @@
 /* What `attempt` gives in place of a result. They are never counted or looked into. */
 static PyObject missed, declined;
 
-static inline int fits(Dispatcher *self, PyObject *const *variant, PyObject *const *arguments,
+static inline int fits(CallTable *self, PyObject *const *variant, PyObject *const *arguments,
                        Py_ssize_t count, PyObject **registers) {
     Guards *guards = (Guards *)variant[GUARDS];
     return variant[CODE] == code_of(self) && count >= guards->argument_count &&
@@ -70,7 +70,7 @@ static inline PyObject *run(PyObject *const *variant, PyObject *const *arguments
     return result;
 }
 
-static Py_NO_INLINE PyObject *report_noise(Dispatcher *self) {
+static Py_NO_INLINE PyObject *report_noise(CallTable *self) {
     if (!is_set(self->noisy))
         return &declined;
     PyObject *noisy = Py_NewRef(self->noisy), *result = PyObject_CallNoArgs(noisy);
@@ -80,7 +80,7 @@ static Py_NO_INLINE PyObject *report_noise(Dispatcher *self) {
 }
 
 /* Runs the newest variant that fits. With `dry` set it gives None in place of running it. */
-static inline Py_ALWAYS_INLINE PyObject *attempt(Dispatcher *self, PyObject *const *arguments,
+static inline Py_ALWAYS_INLINE PyObject *attempt(CallTable *self, PyObject *const *arguments,
                                                  Py_ssize_t count, int dry) {
     int is_quiet = pijit_fp_quiet(); /* first, since it may run Python code */
     PyObject *variants = Py_NewRef(self->variants), *result = &missed;
@@ -103,7 +103,7 @@ static inline Py_ALWAYS_INLINE PyObject *attempt(Dispatcher *self, PyObject *con
 
 /* Compiles until a variant fits. Gives 1 if native code can run, 0 if not, or -1 on an error. */
 static int prepare(PyObject *context, PyObject *arguments) {
-    Dispatcher *self = (Dispatcher *)context;
+    CallTable *self = (CallTable *)context;
     for (int misses = 0; !self->plain; misses++) {
         PyObject *found = attempt(self, pijit_items(arguments), PyTuple_GET_SIZE(arguments), 1);
         if (!found || found == &declined)
@@ -126,7 +126,7 @@ static int prepare(PyObject *context, PyObject *arguments) {
     return 0;
 }
 
-static inline int must_run_plain(Dispatcher *self, PyThreadState *thread, StackState stack) {
+static inline int must_run_plain(CallTable *self, PyThreadState *thread, StackState stack) {
     return self->plain || stack != STACK_ROOMY || pijit_needs_interpreter(thread, self->strict);
 }
 
@@ -149,7 +149,7 @@ static PyObject *default_of(PyObject *function, PyCodeObject *code, Py_ssize_t p
 }
 
 /* Binds keywords and defaults. Whatever is wrong or rare counts as a miss, and CPython binds it. */
-static Py_NO_INLINE PyObject *bind_and_attempt(Dispatcher *self, PyObject *const *args,
+static Py_NO_INLINE PyObject *bind_and_attempt(CallTable *self, PyObject *const *args,
                                                Py_ssize_t given, PyObject *kwnames) {
     PyCodeObject *code = (PyCodeObject *)code_of(self);
     Py_ssize_t named = code->co_argcount + code->co_kwonlyargcount, count = named;
@@ -189,7 +189,7 @@ done:
     return result;
 }
 
-static Py_NO_INLINE PyObject *call_through_hook(Dispatcher *self, PyObject *const *args,
+static Py_NO_INLINE PyObject *call_through_hook(CallTable *self, PyObject *const *args,
                                                 size_t nargsf, PyObject *kwnames) {
     PyObject *taken;
     PyObject *result =
@@ -203,7 +203,7 @@ static Py_NO_INLINE PyObject *call_through_hook(Dispatcher *self, PyObject *cons
 
 PyObject *pijit_dispatch(PyObject *object, PyObject *const *args, size_t nargsf,
                          PyObject *kwnames) {
-    Dispatcher *self = (Dispatcher *)object;
+    CallTable *self = (CallTable *)object;
     PyThreadState *thread = PyThreadState_Get();
     StackState stack = pijit_stack_state(thread);
     if (UNLIKELY(stack == STACK_FULL))
@@ -226,7 +226,7 @@ PyObject *pijit_dispatch(PyObject *object, PyObject *const *args, size_t nargsf,
 }
 
 static PyObject *enter(PyObject *object, PyObject *const *args, size_t nargsf) {
-    Dispatcher *self = (Dispatcher *)object;
+    CallTable *self = (CallTable *)object;
     PyThreadState *thread = PyThreadState_Get();
     Py_ssize_t count = PyVectorcall_NARGS(nargsf);
     int is_plain = must_run_plain(self, thread, pijit_stack_state(thread));

@@ -1,4 +1,4 @@
-/* A Dispatcher stands for a function, and an Entry for a loop that resumed code has come round.
+/* A CallTable stands for a function, and an Entry for a loop that resumed code has come round.
    Both have this layout. dispatch_types.c makes them, and dispatch.c serves their calls. */
 #ifndef PIJIT_DISPATCH_H
 #define PIJIT_DISPATCH_H
@@ -15,9 +15,9 @@ typedef struct {
     PyObject *variants; /* a tuple, newest first, replaced and never changed */
     PyObject *miss, *noisy, *fallback, *dict, *weakrefs;
     char plain, strict;
-} Dispatcher;
+} CallTable;
 
-static inline PyObject *code_of(Dispatcher *self) {
+static inline PyObject *code_of(CallTable *self) {
     return self->function ? PyFunction_GET_CODE(self->function) : Py_None;
 }
 

@@ -1,4 +1,4 @@
-/* The Python types Dispatcher and Entry, and their lists of variants. */
+/* The Python types CallTable and Entry, and their lists of variants. */
 #include "dispatch.h"
 
 #include <structmember.h>
@@ -19,7 +19,7 @@ static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *kw
         if (type->tp_descr_get == bind_method)
             type->tp_flags |= Py_TPFLAGS_METHOD_DESCRIPTOR;
     }
-    Dispatcher *self = (Dispatcher *)type->tp_alloc(type, 0);
+    CallTable *self = (CallTable *)type->tp_alloc(type, 0);
     if (!self)
         return NULL;
     self->vectorcall = uninitialised;
@@ -28,7 +28,7 @@ static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *kw
     return (PyObject *)self;
 }
 
-static int initialise(Dispatcher *self, PyObject *function, PyObject *miss, vectorcallfunc call) {
+static int initialise(CallTable *self, PyObject *function, PyObject *miss, vectorcallfunc call) {
     if (self->miss) {
         PyErr_Format(PyExc_TypeError, "this %s is already initialised", Py_TYPE(self)->tp_name);
         return -1;
@@ -39,21 +39,21 @@ static int initialise(Dispatcher *self, PyObject *function, PyObject *miss, vect
     return 0;
 }
 
-static int dispatcher_init(Dispatcher *self, PyObject *args, PyObject *kwargs) {
+static int dispatcher_init(CallTable *self, PyObject *args, PyObject *kwargs) {
     PyObject *function, *miss;
-    if (!PyArg_ParseTuple(args, "O!O:Dispatcher", &PyFunction_Type, &function, &miss))
+    if (!PyArg_ParseTuple(args, "O!O:CallTable", &PyFunction_Type, &function, &miss))
         return -1;
     return initialise(self, function, miss, pijit_dispatch);
 }
 
-static int entry_init(Dispatcher *self, PyObject *args, PyObject *kwargs) {
+static int entry_init(CallTable *self, PyObject *args, PyObject *kwargs) {
     PyObject *miss;
     if (!PyArg_ParseTuple(args, "O:Entry", &miss))
         return -1;
     return initialise(self, NULL, miss, pijit_enter);
 }
 
-static int dispatcher_traverse(Dispatcher *self, visitproc visit, void *arg) {
+static int dispatcher_traverse(CallTable *self, visitproc visit, void *arg) {
     Py_VISIT(self->function);
     Py_VISIT(self->variants);
     Py_VISIT(self->miss);
@@ -63,7 +63,7 @@ static int dispatcher_traverse(Dispatcher *self, visitproc visit, void *arg) {
     return 0;
 }
 
-static int dispatcher_clear(Dispatcher *self) {
+static int dispatcher_clear(CallTable *self) {
     self->vectorcall = uninitialised;
     Py_CLEAR(self->function);
     Py_CLEAR(self->variants);
@@ -74,7 +74,7 @@ static int dispatcher_clear(Dispatcher *self) {
     return 0;
 }
 
-static void dispatcher_dealloc(Dispatcher *self) {
+static void dispatcher_dealloc(CallTable *self) {
     PyObject_GC_UnTrack(self);
     if (self->weakrefs)
         PyObject_ClearWeakRefs((PyObject *)self);
@@ -83,7 +83,7 @@ static void dispatcher_dealloc(Dispatcher *self) {
 }
 
 /* Drops the variants with these guards, and puts `added` first if there is one. */
-static PyObject *replace_variants(Dispatcher *self, PyObject *guards, PyObject *added) {
+static PyObject *replace_variants(CallTable *self, PyObject *guards, PyObject *added) {
     PyObject *kept = PyList_New(0);
     int status = !kept ? -1 : added ? PyList_Append(kept, added) : 0;
     for (Py_ssize_t i = 0; status == 0 && i < PyTuple_GET_SIZE(self->variants); i++) {
@@ -99,7 +99,7 @@ static PyObject *replace_variants(Dispatcher *self, PyObject *guards, PyObject *
     Py_RETURN_NONE;
 }
 
-static PyObject *dispatcher_add(Dispatcher *self, PyObject *args) {
+static PyObject *dispatcher_add(CallTable *self, PyObject *args) {
     PyObject *guards, *executable, *on_exit;
     if (!PyArg_ParseTuple(args, "O!OO:add", &pijit_GuardsType, &guards, &executable, &on_exit))
         return NULL;
@@ -111,7 +111,7 @@ static PyObject *dispatcher_add(Dispatcher *self, PyObject *args) {
     return result;
 }
 
-static PyObject *dispatcher_remove(Dispatcher *self, PyObject *guards) {
+static PyObject *dispatcher_remove(CallTable *self, PyObject *guards) {
     return replace_variants(self, guards, NULL);
 }
 
@@ -123,13 +123,13 @@ static PyMethodDef methods[] = {
 };
 
 #define SHARED_MEMBERS                                                                             \
-    {"runs_in_cpython", T_BOOL, offsetof(Dispatcher, plain)},                                      \
-    {"runs_under_tracers", T_BOOL, offsetof(Dispatcher, strict)},                                  \
-    {"on_noisy_call", T_OBJECT, offsetof(Dispatcher, noisy)}
+    {"runs_in_cpython", T_BOOL, offsetof(CallTable, plain)},                                      \
+    {"runs_under_tracers", T_BOOL, offsetof(CallTable, strict)},                                  \
+    {"on_noisy_call", T_OBJECT, offsetof(CallTable, noisy)}
 
 static PyMemberDef dispatcher_members[] = {SHARED_MEMBERS, {NULL}};
 static PyMemberDef entry_members[] = {
-    SHARED_MEMBERS, {"fallback", T_OBJECT, offsetof(Dispatcher, fallback)}, {NULL}};
+    SHARED_MEMBERS, {"fallback", T_OBJECT, offsetof(CallTable, fallback)}, {NULL}};
 
 static PyGetSetDef properties[] = {
     {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict},
@@ -137,12 +137,12 @@ static PyGetSetDef properties[] = {
 };
 
 #define SHARED_SLOTS                                                                               \
-    .tp_basicsize = sizeof(Dispatcher),                                                            \
+    .tp_basicsize = sizeof(CallTable),                                                            \
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_BASETYPE |                    \
                 Py_TPFLAGS_HAVE_VECTORCALL,                                                        \
-    .tp_vectorcall_offset = offsetof(Dispatcher, vectorcall),                                      \
-    .tp_dictoffset = offsetof(Dispatcher, dict),                                                   \
-    .tp_weaklistoffset = offsetof(Dispatcher, weakrefs),                                           \
+    .tp_vectorcall_offset = offsetof(CallTable, vectorcall),                                      \
+    .tp_dictoffset = offsetof(CallTable, dict),                                                   \
+    .tp_weaklistoffset = offsetof(CallTable, weakrefs),                                           \
     .tp_new = dispatcher_new,                                                                      \
     .tp_traverse = (traverseproc)dispatcher_traverse,                                              \
     .tp_clear = (inquiry)dispatcher_clear,                                                         \
@@ -151,9 +151,9 @@ static PyGetSetDef properties[] = {
     .tp_methods = methods,                                                                         \
     .tp_getset = properties
 
-static PyTypeObject DispatcherType = {
+static PyTypeObject CallTableType = {
     PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "pijit.runtime._native.Dispatcher",
+    .tp_name = "pijit.runtime._native.CallTable",
     .tp_doc = "Calls a function's native code where guards allow, and else the function.",
     .tp_init = (initproc)dispatcher_init,
     .tp_descr_get = bind_method,
@@ -197,7 +197,7 @@ int pijit_front_init(PyObject *module) {
     int failed = pijit_interpreter_init() < 0 || pijit_quiet_init() < 0 ||
                  pijit_trampoline_init(module) < 0 || pijit_watch_init(module) < 0 ||
                  PyModule_AddType(module, &pijit_GuardsType) < 0 ||
-                 PyModule_AddType(module, &DispatcherType) < 0 ||
+                 PyModule_AddType(module, &CallTableType) < 0 ||
                  PyModule_AddType(module, &EntryType) < 0 ||
                  PyModule_AddFunctions(module, functions) < 0;
     return failed ? -1 : 0;

@@ -12,8 +12,9 @@ from typing import Any
 from pijit import pipeline, settings
 from pijit.bytecode.start import Start
 from pijit.capture.graphs import Capture
-from pijit.compiler import Compiler
 from pijit.decorator import Jit, jit
+from pijit.driver.dispatcher import Dispatcher
+from pijit.driver.policy import Policy
 from pijit.errors import Error, Location
 from pijit.journal import Journal
 from pijit.options import Options
@@ -23,33 +24,32 @@ from pijit.tools.explain.recording import Recording
 from pijit.tools.explain.report import Finding, Recompile, Report
 
 
-class _Explaining(Compiler):
+class _Explaining(Policy):
     """Goes on after a break where `fullgraph` would raise, so that every break is found."""
 
-    def __init__(self, function: types.FunctionType, options: Options, journal: Journal) -> None:
-        super().__init__(function, replace(options, fullgraph=False), journal)
+    def __init__(self, options: Options, journal: Journal) -> None:
+        super().__init__(replace(options, fullgraph=False), journal)
         self._always_builds = options.fullgraph
         self._first: tuple[Any, Start, tuple[Any, ...]] | None = None
 
-    def miss(self, table: Any, start: Start, arguments: tuple[Any, ...]) -> bool:
+    def admits(self, table: Any, start: Start, arguments: tuple[Any, ...]) -> bool:
         self._first = self._first or (table, start, arguments)
-        return super().miss(table, start, arguments)
+        return super().admits(table, start, arguments)
 
-    def _repays(self, captured: Capture, start: Start) -> bool:
-        if self._always_builds or super()._repays(captured, start):
+    def repays(self, captured: Capture, start: Start) -> bool:
+        if self._always_builds or super().repays(captured, start):
             return True
         pipeline.optimise(captured.graph, self.journal.on_capture(captured))
         return False
 
-    def settle(self) -> None:
+    def settle(self, dispatcher: Dispatcher) -> None:
         """Compile, but do not run, what a second call would, with what the first has taught."""
-        first, self._first = self._first, None
-        if first and not (
-            first[0].runs_in_cpython or any(v.table is first[0] for v in self.variants)
-        ):
+        first = self._first
+        if first and not (first[0].runs_in_cpython or dispatcher.variants_of(first[0])):
             # The call may have changed its arguments, so that they break their declarations.
             with contextlib.suppress(Error):
-                super().miss(*first)
+                dispatcher.miss(*first)
+        self._first = None
 
 
 def _private_copy(function: Any) -> tuple[Jit[..., Any], tuple[Any, ...], Jit[..., Any] | None]:
@@ -84,20 +84,20 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
     code and `stats()` are left as they were. An exception that the call raises is passed on.
     """
     private, bound, own = _private_copy(function)
-    args, options, plan, compiler = (*bound, *args), private._options, None, None
+    args, options, plan, policy = (*bound, *args), private._options, None, None
     # A report is wanted even under a debugger or a coverage tool.
     private.runs_under_tracers = True
     recording = Recording(private._journal)
     if options.parallel is None:
-        compiler = private._compiler = _Explaining(private.__wrapped__, options, private._journal)
+        private._dispatcher = Dispatcher(policy := _Explaining(options, private._journal))
     elif not private.runs_in_cpython:
         from pijit.sharding import function as sharding
 
         assert isinstance(private, sharding.Sharded)
         plan = sharding.plan(private, *args, **kwargs)
     actual = actual_shapes(private(*args, **kwargs))
-    if compiler:
-        compiler.settle()
+    if policy:
+        policy.settle(private._get_dispatcher())
     report = Report(location_of(private), recording, plan is not None)
     returns = [shapes for each in recording.graphs for shapes in each.returns]
     report.output_shapes = output_shapes(returns, actual)

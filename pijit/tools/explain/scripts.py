@@ -8,9 +8,9 @@ from types import FunctionType
 from typing import Any
 
 from pijit import decorator, settings
-from pijit.capture.state import is_prelude
-from pijit.compiler import Compiler
 from pijit.decorator import Jit
+from pijit.deopt.resume import is_prelude
+from pijit.driver.dispatcher import Dispatcher
 from pijit.runtime import _native
 from pijit.tools.bench.workloads import PREFIX
 from pijit.tools.explain.calls import explain, location_of
@@ -26,7 +26,7 @@ class _Targets(dict[FunctionType, Any]):
     """The hook asks this about each function that it has not met."""
 
     def __init__(self, meet: Callable[[FunctionType], None]) -> None:
-        super().__init__({vars(Compiler)["miss"]: True})
+        super().__init__({vars(Dispatcher)["miss"]: True})
         self._meet = meet
 
     def __missing__(self, function: FunctionType) -> None:

@@ -60,7 +60,7 @@ def rest_of(
     except DecodeError:
         return None
     index, nulls = index_of(code, header), tuple(slot is _UNBOUND for slot in stack)
-    enter = compiled._get_compiler().reenter(
+    enter = compiled._get_dispatcher().reenter(
         code, function.__globals__, index, (*variables,), nulls
     )
     return _native.Continue(enter, (*variables.values(), *(s for s in stack if s is not _UNBOUND)))

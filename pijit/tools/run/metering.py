@@ -1,34 +1,39 @@
-"""A compiler that charges its time to a bet, and adds no variant that the budget refuses."""
+"""A policy that charges its compiles to a bet, and adds no variant that the budget refuses."""
 
 from __future__ import annotations
 
+import contextlib
 import time
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pijit.bytecode.start import Start
-from pijit.compiler import Compiler
 from pijit.decorator import Jit
+from pijit.driver.dispatcher import Variant
+from pijit.driver.policy import Policy
 from pijit.tools.run.budget import Bet, Budget
 
 
-class MeteredCompiler(Compiler):
+class MeteredPolicy(Policy):
     def __init__(self, compiled: Jit[..., Any], budget: Budget, bet: Bet) -> None:
-        super().__init__(compiled.__wrapped__, compiled._options, compiled._journal)
+        super().__init__(compiled._options, compiled._journal)
         self._budget, self.bet, self._has_tried = budget, bet, False
 
-    def miss(self, table: Any, start: Start, arguments: tuple[Any, ...]) -> bool:
+    def admits(self, table: Any, start: Start, arguments: tuple[Any, ...]) -> bool:
         # A running loop that is refused would never ask again, but a function's next call does.
-        now, spent = time.thread_time(), self.bet.spent
-        if not (start.index or self._budget.allows_variant(now, self.bet)):
-            return False
-        try:
-            return super().miss(table, start, arguments)
-        finally:
-            self.bet.spent, self._has_tried = spent + time.thread_time() - now, True
+        return bool(start.index) or self._budget.allows_variant(time.thread_time(), self.bet)
 
-    @property
-    def has_failed(self) -> bool:
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        began = time.thread_time()
+        try:
+            yield
+        finally:
+            self.bet.spent += time.thread_time() - began
+            self._has_tried = True
+
+    def has_failed(self, variants: Sequence[Variant]) -> bool:
         """Whether compiling has left no native code. A loop may yet be compiled again."""
-        if self.variants:
-            return not any(variant.executable for variant in self.variants)
+        if variants:
+            return not any(variant.executable for variant in variants)
         return self._has_tried and not self.journal.stats.compiles

@@ -20,37 +20,34 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from types import CodeType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from pijit.bytecode.decode import Decoded, Handler, Step, register
+from pijit.bytecode.decode import Decoded, Handler, Step, decode, register
 from pijit.bytecode.instructions import Instruction, Opcode
 from pijit.bytecode.start import Start
-from pijit.capture import handover
 from pijit.capture.graphs import Capture
 from pijit.capture.nodes import ObjectNode, ValueNode
 from pijit.capture.tracer import Declined
-from pijit.compiler import HOT_EXITS, Variant
 from pijit.decorator import Jit
 from pijit.deopt import resume
-from pijit.deopt.fake_frames import call_site
+from pijit.driver.artifact import Artifact
+from pijit.driver.dispatcher import Variant
+from pijit.driver.osr import OsrEntry, holding_signals
 from pijit.errors import Reason
-from pijit.ir.graph import Const, Exit
+from pijit.ir.graph import Const
 from pijit.journal import Event
-from pijit.reentry import FallBack, Miss, Reentry, holding_signals
+from pijit.profiling.learning import HOT_EXITS, TakenExit
+from pijit.profiling.profile import Profile, Speculation
 from pijit.runtime import _native
 from pijit.tools.run.budget import Bet, Budget
-from pijit.tools.run.metering import MeteredCompiler
+from pijit.tools.run.metering import MeteredPolicy
 from pijit.tools.run.mortality import death_is_seen
 from pijit.tools.run.toplevel import LoopFunction
 
-if TYPE_CHECKING:
-    from pijit.deopt.resume_code import Reenter
-
 _PROMOTED = {Opcode.LOAD_GLOBAL: Opcode.LOAD_LOCAL, Opcode.STORE_GLOBAL: Opcode.STORE_LOCAL}
-_END = "that ends the loop"
 # What follows a graph break is compiled if CPython takes this long to finish the turn, and this
 # share of the time that native code took.
 _SLOW_SECONDS, _SLOW_SHARE = 150e-6, 0.25
@@ -62,6 +59,10 @@ def _local(name: str) -> str:
     return f"<{name}>"
 
 
+def _is_end(step: Instruction) -> bool:
+    return step.opcode is Opcode.LOAD_CONST and type(step.arg) is _native.Continue
+
+
 def promoted(plain: Decoded, names: tuple[str, ...]) -> Decoded:
     """The form in which these globals are locals. A handler that reads them all, as a `finally`
     would, keeps them in every snapshot. The way on to the rest of the script is an exit."""
@@ -69,8 +70,8 @@ def promoted(plain: Decoded, names: tuple[str, ...]) -> Decoded:
     for each in plain.instructions:
         if each.opcode in _PROMOTED and each.arg in names:
             each = replace(each, opcode=_PROMOTED[each.opcode], arg=_local(each.arg))
-        elif each.opcode is Opcode.LOAD_CONST and type(each.arg) is _native.Continue:
-            each = replace(each, opcode=Opcode.UNSUPPORTED, arg=_END)
+        elif _is_end(each):
+            each = replace(each, opcode=Opcode.UNSUPPORTED, arg="that ends the loop")
         instructions.append(replace(each, handled=True))
     handler, line = Handler(len(instructions), 0, False), plain.code.co_firstlineno
     reads = [Instruction(Opcode.LOAD_LOCAL, _local(name), line) for name in names]
@@ -115,16 +116,6 @@ def _sees_stale_values(captured: Capture, scope: dict[str, Any], names: tuple[st
     return any(map(_is_unknown_namespace, nodes))
 
 
-class _Visible(Reentry):
-    """An entry beneath a frame of the script's, for a signal handler or another thread to find."""
-
-    def __init__(self, start: Start, miss: Miss, fall_back: FallBack) -> None:
-        super().__init__(start, miss, fall_back)
-        site = call_site([(start.code, start.globals, start.code.co_firstlineno)])
-        table = functools.partial(site, self.table)
-        self.enter = holding_signals(handover.taking_apart(table, self._count))
-
-
 @dataclass
 class _Visits:
     """The time that the loop spends on each side of its entries and exits."""
@@ -156,20 +147,23 @@ class _Visits:
         return self.changed_at - before
 
 
-class LoopCompiler(MeteredCompiler):
+class LoopPolicy(MeteredPolicy):
     """Serves one top-level loop, in its plain form and in a promoted one for each set of names."""
+
+    # No capture is to be repeated in the hope of an opaque call.
+    refuted = (Speculation.NO_OPAQUE_CALL,)
 
     def __init__(
         self, loop: LoopFunction, compiled: Jit[..., Any], budget: Budget, bet: Bet
     ) -> None:
         super().__init__(compiled, budget, bet)
+        self.retires = False  # the visits are timed instead
         self._plain, self._scope = loop.decoded, loop.function.__globals__
         self._private = loop.private
         self._forms: dict[tuple[str, ...], Decoded] = {}
+        self._ends = [n for n, step in enumerate(self._plain.instructions) if _is_end(step)]
         self._visits = _Visits()
-        self._followed: set[tuple[int, int]] = set()
-        # No capture is to be repeated in the hope of an opaque call.
-        self.feedback.calls_opaque = True
+        self._followed: set[tuple[str, int]] = set()
         register(self._plain)
 
     def _promoted_in(self, code: CodeType) -> tuple[str, ...]:
@@ -182,86 +176,73 @@ class LoopCompiler(MeteredCompiler):
         bound = (name for name in self._private if name in self._scope)
         return tuple(name for name in bound if not death_is_seen(self._scope[name]))
 
-    def reenter(
-        self,
-        code: CodeType,
-        table: dict[str, Any],
-        index: int,
-        names: tuple[str, ...],
-        nulls: tuple[bool, ...],
-    ) -> Callable[..., Any]:
-        if code is not self._plain.code:
-            return super().reenter(code, table, index, names, nulls)
+    def osr_entry(self, start: Start, entry_at: Callable[..., OsrEntry]) -> Callable[..., Any]:
+        if start.code is not self._plain.code:
+            return super().osr_entry(start, entry_at)
+
+        @functools.cache
+        def entry_for(chosen: tuple[str, ...]) -> OsrEntry:
+            if not chosen:
+                return entry_at(start, is_framed=True)
+            if chosen not in self._forms:
+                register(self._forms.setdefault(chosen, promoted(self._plain, chosen)))
+            names = *map(_local, chosen), *(start.names or ())
+            return entry_at(replace(start, code=self._forms[chosen].code, names=names))
 
         @holding_signals
         def enter(*values: Any) -> _native.Continue:
             self._visits.note_entry()
-            chosen = self._promotable()
-            entry = self._entry(chosen, index, names, nulls)
-            return _native.Continue(entry.enter, (*(table[name] for name in chosen), *values))
+            self.uses_osr, chosen = self._visits.are_worthwhile, self._promotable()
+            variables = (self._scope[name] for name in chosen)
+            return _native.Continue(entry_for(chosen).enter, (*variables, *values))
 
         return enter
 
-    def _entry(
-        self, chosen: tuple[str, ...], index: int, names: tuple[str, ...], nulls: tuple[bool, ...]
-    ) -> Reentry:
-        if chosen and chosen not in self._forms:
-            register(self._forms.setdefault(chosen, promoted(self._plain, chosen)))
-        if (key := (chosen, index, names, nulls)) not in self._entries:
-            code = self._forms.get(chosen, self._plain).code
-            start = Start(code, self._scope, index, (*map(_local, chosen), *names), nulls)
-            kind = Reentry if chosen else _Visible
-            self._entries[key] = kind(start, self.miss, self._fall_back)
-        return self._entries[key]
-
-    def _fall_back(self, frames: list[resume.Frame]) -> _native.Continue:
-        if self._promoted_in(frames[0].code) and not self._private:
-            frames[0].stays = False  # promotion was refused, and the plain form has yet to be tried
-        return self._resume(frames, None, self.reenter)
-
-    def _resume(
-        self, frames: list[resume.Frame], error: BaseException | None, reenter: Reenter | None
-    ) -> _native.Continue:
-        if names := self._promoted_in(frames[0].code):
-            frames[0].code = self._plain.code
+    def before_resuming(self, frames: list[resume.Frame]) -> None:
+        top = frames[0]
+        if names := self._promoted_in(top.code):
+            top.code = self._plain.code
+            # If promotion was refused, the plain form has yet to be tried.
+            top.stays &= bool(self._private)
             for name in names:
-                self._scope[name] = frames[0].locals.pop(_local(name))
-        return super()._resume(frames, error, reenter if self._visits.are_worthwhile else None)
+                self._scope[name] = top.locals.pop(_local(name))
 
-    def _on_exit(self, variant: Variant, raw: _native.Exit, arguments: Any) -> _native.Continue:
+    def note_exit(self) -> None:
         self._visits.note_exit()
-        return super()._on_exit(variant, raw, arguments)
 
-    def _capture(self, start: Start, arguments: tuple[Any, ...]) -> Capture:
-        captured = super()._capture(start, arguments)
+    def review(self, captured: Capture, start: Start) -> None:
         names = self._promoted_in(start.code)
         if names and _sees_stale_values(captured, self._scope, names):
-            captured.inputs.release()
             self._private = ()
             raise Declined(Reason.FRAME, "the script's variables must stay in its module")
-        return captured
 
-    def _learn(self, variant: Variant, exit: Exit, values: tuple[Any, ...], count: int) -> bool:
+    def learn(
+        self,
+        profile: Profile,
+        artifact: Artifact[Any],
+        exit: TakenExit,
+        values: tuple[Any, ...],
+        count: int,
+    ) -> bool:
         """Compiled again, the top level would still exit for an opaque call."""
-        return exit.reason is not Reason.OPAQUE and super()._learn(variant, exit, values, count)
+        if exit.reason is Reason.OPAQUE:
+            return False
+        return super().learn(profile, artifact, exit, values, count)
 
-    def _after_break(self, variant: Variant, frame: resume.Frame, count: int) -> None:
+    def follows_break(self, frame: resume.Frame, count: int) -> bool:
+        place = decode(frame.code).name, frame.index
         if count >= HOT_EXITS and self._visits.cpython_is_slow:
-            self._followed.add((id(frame.code), frame.index))
-        if (id(frame.code), frame.index) in self._followed:
-            super()._after_break(variant, frame, count)
+            self._followed.add(place)
+        return place in self._followed
 
-    def _repays(self, captured: Capture, start: Start) -> bool:
+    def repays(self, captured: Capture, start: Start) -> bool:
         """A graph that soon breaks is still the way to the code after its break."""
-        return bool(captured.exits(Reason.OPAQUE)) or super()._repays(captured, start)
+        return bool(captured.exits(Reason.OPAQUE)) or super().repays(captured, start)
 
-    def _retire_unless_others_gain(self, variant: Variant) -> None:
-        """The visits are timed instead."""
+    def report(self, event: Event, site: object = None) -> None:
+        """The end of the loop is no graph break of the user's."""
+        if not any(site == ((form.name, n),) for form in self._forms.values() for n in self._ends):
+            super().report(event, site)
 
-    def _refuse(self, event: Event) -> None:
-        if not event.detail.endswith(_END):
-            super()._refuse(event)
-
-    @property
-    def has_failed(self) -> bool:
-        return not self._visits.are_worthwhile or super().has_failed
+    def has_failed(self, variants: Sequence[Variant]) -> bool:
+        return not self._visits.are_worthwhile or super().has_failed(variants)

@@ -27,8 +27,9 @@ from pijit.tools.run.outlines import outline
 
 if TYPE_CHECKING:
     from pijit.decorator import Jit
+    from pijit.driver.dispatcher import Dispatcher
     from pijit.runtime import _native
-    from pijit.tools.run.metering import MeteredCompiler
+    from pijit.tools.run.metering import MeteredPolicy
     from pijit.tools.run.toplevel import LoopFunction, Script
 
 _TICK_NANOSECONDS = 10_000_000
@@ -76,7 +77,7 @@ class Sampler:
     def __init__(self, is_users: IsUsers) -> None:
         self._is_users = is_users
         self._targets: _native.Targets = {}
-        self._adopted: dict[FunctionType, MeteredCompiler] = {}
+        self._adopted: dict[FunctionType, tuple[Dispatcher, MeteredPolicy]] = {}
         self._budget, self._next_bet = Budget(), Bet(0)
         self._script: Script | None = None
         self._handed_over: set[tuple[FunctionType, Place]] = set()
@@ -211,26 +212,27 @@ class Sampler:
             self._profiles.pop(place, None)
         self._loops = {}
         try:
+            from pijit.driver.dispatcher import Dispatcher
             from pijit.tools.run.adoption import adopt
-            from pijit.tools.run.metering import MeteredCompiler
-            from pijit.tools.run.promotion import LoopCompiler
+            from pijit.tools.run.metering import MeteredPolicy
+            from pijit.tools.run.promotion import LoopPolicy
 
-            self._targets[vars(MeteredCompiler)["miss"]] = True
+            self._targets[vars(Dispatcher)["miss"]] = True
             compiled, bet = adopt(function, self._targets), self._next_bet
             self._budget.loading += time.thread_time() - before
             self._budget.bets.append(bet)
-            kind = functools.partial(LoopCompiler, loop) if loop else MeteredCompiler
-            compiler = kind(compiled, self._budget, bet)
-            compiled._compiler = self._adopted[function] = compiler
+            kind = functools.partial(LoopPolicy, loop) if loop else MeteredPolicy
+            compiled._dispatcher = Dispatcher(policy := kind(compiled, self._budget, bet))
+            self._adopted[function] = compiled._dispatcher, policy
             return compiled
         finally:
             hook.watch(self._targets, _FIRST_ALLOWANCE)
 
     def _drop_failures(self) -> None:
         """A function that runs in CPython after all does so sooner if the hook lets it."""
-        for function, compiler in list(self._adopted.items()):
-            if compiler.has_failed:
-                self._targets[function], compiler.bet.is_lost = None, True
+        for function, (dispatcher, policy) in list(self._adopted.items()):
+            if policy.has_failed(dispatcher.variants):
+                self._targets[function], policy.bet.is_lost = None, True
                 del self._adopted[function]
 
     def _start_tracing(self, running: Running, now: float) -> None:

@@ -10,8 +10,9 @@ import time
 import pytest
 
 import pijit
+from pijit.driver.dispatcher import Dispatcher
 from pijit.tools.run.budget import Bet, Budget
-from pijit.tools.run.metering import MeteredCompiler
+from pijit.tools.run.metering import MeteredPolicy
 from pijit.tools.run.outlines import outline
 from pijit.tools.run.sampler import Sampler
 from pijit.tools.run.toplevel import read_script
@@ -163,7 +164,7 @@ def test_a_function_of_operators_alone_is_seen_from_its_caller(write):
         def main(u):
             for _ in range(100_000):
                 step(u)
-                if "pijit.compiler" in sys.modules:
+                if "pijit.driver.compiler" in sys.modules:
                     return u.sum()
 
         print(main(np.ones(200_000)))
@@ -266,7 +267,7 @@ def test_a_script_with_nothing_to_gain_never_loads_the_compiler(write):
         huge(), checksum(bytes(100_000)), darts(), tally(["", *"ab" * 10**6], {})
         guarded(2_000_000)
         sys.setrecursionlimit(200_000)
-        print(shout(700_000), depth(100_000), {"pijit.compiler", "numpy"} & {*sys.modules})
+        print(shout(700_000), depth(100_000), {"pijit.driver.compiler", "numpy"} & {*sys.modules})
         """,
     )
     assert run("script.py") == (0, "1000000\n110 0 set()\n", "")
@@ -291,8 +292,10 @@ def test_a_lost_bet_must_be_earned_back_before_the_next():
 
 def test_variants_stop_when_they_have_cost_too_much(native_runs):
     compiled, bet = pijit.jit(lambda x: x * x + x), Bet(ahead=0)
-    compiled._compiler = MeteredCompiler(compiled, Budget([bet]), bet)
-    assert compiled(2) == 6 and bet.spent > 0 and not compiled._compiler.has_failed
+    compiled._dispatcher = Dispatcher(policy := MeteredPolicy(compiled, Budget([bet]), bet))
+    assert (
+        compiled(2) == 6 and bet.spent > 0 and not policy.has_failed(compiled._dispatcher.variants)
+    )
     bet.spent += time.thread_time() + 2
     assert compiled(0.5) == 0.75 and (compiled.stats().compiles, native_runs()) == (1, 1)
 

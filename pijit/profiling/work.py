@@ -1,4 +1,4 @@
-"""Guesses how long CPython takes over one turn of a loop, from the values that the turn has.
+"""Guesses how long CPython takes over one iteration of a loop, from the values that it has.
 
 Whether a loop runs in native code can change the last bits of its sums. So that choice rests on
 counts and sizes, which are the same on every run, and never on a clock.
@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-_TURN_SECONDS, _ARRAY_SECONDS, _ELEMENT_SECONDS = 2e-6, 2e-5, 4e-9
+_ITERATION_SECONDS, _ARRAY_SECONDS, _ELEMENT_SECONDS = 2e-6, 2e-5, 4e-9
 
 
 def estimated_seconds(values: Iterable[Any]) -> float:
     sizes = [value.size for value in values if type(value) is np.ndarray]
-    return _TURN_SECONDS + _ARRAY_SECONDS * len(sizes) + _ELEMENT_SECONDS * sum(sizes)
+    return _ITERATION_SECONDS + _ARRAY_SECONDS * len(sizes) + _ELEMENT_SECONDS * sum(sizes)

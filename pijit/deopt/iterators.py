@@ -8,14 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit.capture.inputs import Inputs, Source
-from pijit.capture.nodes import Compound, Constant, ValueNode
-from pijit.capture.state import State
 from pijit.deopt.kinds import ENUMERATE, FORWARD, RANGE_ITERATOR, ZIP, Kind
 from pijit.runtime import _native
 
 _FORWARD_CLASSES = ("list_iterator", "tuple_iterator", "iterator", "str_ascii_iterator")
-_KINDS = {kind.name: kind for kind in (ENUMERATE, FORWARD, RANGE_ITERATOR, ZIP)}
+KINDS = {kind.name: kind for kind in (ENUMERATE, FORWARD, RANGE_ITERATOR, ZIP)}
 
 
 class Parts(NamedTuple):
@@ -70,27 +67,12 @@ def taking_apart(table: Callable[..., Any], first_slot: int) -> Callable[..., An
     return enter
 
 
-def _data(kind: Kind) -> Any:
+def data_of(kind: Kind) -> Any:
     return False if kind is ZIP else None
 
 
 def put_together(value: Any) -> Any:
     if type(value) is not Parts:
         return value
-    kind = _KINDS[value.kind]
-    return kind.make(_data(kind), *map(put_together, value.parts))
-
-
-def adopt(inputs: Inputs, state: State, source: Source) -> ValueNode:
-    if type(source.example) is not Parts:
-        return inputs.wrap(source)
-    guards, kind = inputs.guards, _KINDS[source.example.kind]
-    guards.has_class(source.register, Parts)
-    guards.equals(inputs.item(source, 0).register, kind.name)
-    held = inputs.item(source, 1)
-    guards.length(held.register, len(held.example))
-    parts = [adopt(inputs, state, inputs.item(held, index)) for index in range(len(held.example))]
-    if kind is RANGE_ITERATOR:
-        guards.equals(inputs.item(held, 2).register, held.example[2])
-        parts[2] = Constant(held.example[2])
-    return state.allocate(source.path, Compound(kind, tuple(parts), _data(kind)))
+    kind = KINDS[value.kind]
+    return kind.make(data_of(kind), *map(put_together, value.parts))

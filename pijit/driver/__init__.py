@@ -1,0 +1,1 @@
+"""Decides when to compile, keeps what was compiled, and handles its exits."""

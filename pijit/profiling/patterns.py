@@ -1,0 +1,95 @@
+"""Patterns, which describe the objects seen at a site, and how they widen."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pijit.ir.types import (
+    BOOL,
+    COMPLEX,
+    FLOAT,
+    INT,
+    Array,
+    Scalar,
+    Type,
+    count_dense,
+    is_native,
+    join,
+    type_of_array,
+)
+
+MOST_PATTERNS = 3
+SMALL_SIZE = 8
+_PYTHON_TYPES = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
+_WARNS_ON_WRITE = 1 << 31
+_LONGEST_SEQUENCE = 32
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """What an object is expected to be: its exact class, its IR type if it can be unboxed, and the
+    patterns of its items if it is a tuple or list of known length."""
+
+    cls: type | None = None
+    type: Type | None = None
+    items: tuple[Pattern, ...] | None = None
+
+
+def pattern_of(obj: Any) -> Pattern:
+    """The most exact pattern that an object matches."""
+    cls = type(obj)
+    if cls is np.ndarray:
+        usable = is_native(obj.dtype) and obj.flags.aligned and not obj.flags.num & _WARNS_ON_WRITE
+        return Pattern(cls, type_of_array(obj) if usable else None)
+    if cls is int and not -(1 << 63) <= obj < 1 << 63:
+        return Pattern(cls)
+    if type(cls) is not type:
+        return Pattern(cls)
+    if cls in _PYTHON_TYPES:
+        return Pattern(cls, _PYTHON_TYPES[cls])
+    if issubclass(cls, np.generic) and cls.__module__ == "numpy" and is_native(obj.dtype):
+        return Pattern(cls, Scalar(obj.dtype))
+    is_sequence = cls in (tuple, list) or (issubclass(cls, tuple) and _is_numpys(cls))
+    if is_sequence and len(obj) <= _LONGEST_SEQUENCE:
+        return Pattern(cls, items=tuple(map(_item_pattern, obj)))
+    return Pattern(cls)
+
+
+def _is_numpys(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] == "numpy"
+
+
+def _item_pattern(item: Any) -> Pattern:
+    # A list may hold itself, so lists inside sequences are not opened.
+    return Pattern(list) if type(item) is list else pattern_of(item)
+
+
+def loosened(pattern: Pattern) -> Pattern:
+    """Forget the sizes that are likely to depend on the data."""
+    if pattern.cls is list:
+        return Pattern(list)
+    if isinstance(array := pattern.type, Array):
+        shape = tuple(n if n is not None and 0 < n <= SMALL_SIZE else None for n in array.shape)
+        dense = count_dense(shape, array.order, array.packed_axes)
+        return replace(pattern, type=replace(array, shape=shape, dense=dense))
+    return replace(pattern, items=pattern.items and tuple(map(loosened, pattern.items)))
+
+
+def _joined(a: Pattern, b: Pattern) -> Pattern:
+    if a.cls is not b.cls:
+        return Pattern()
+    if a.items is not None and b.items is not None and len(a.items) == len(b.items):
+        return Pattern(a.cls, items=tuple(map(_joined, a.items, b.items)))
+    return Pattern(a.cls, a.type and b.type and join(a.type, b.type))
+
+
+def including(patterns: Sequence[Pattern], new: Pattern) -> tuple[Pattern, ...]:
+    if any(pattern.cls is new.cls for pattern in patterns):
+        return tuple(_joined(p, new) if p.cls is new.cls else p for p in patterns)
+    if len(patterns) == MOST_PATTERNS or Pattern() in patterns:
+        return (Pattern(),)
+    return (*patterns, new)

@@ -1,0 +1,162 @@
+"""One function's profile: the types that its sites have seen, and the speculations that failed.
+
+A site is an instruction, known by its code's name and its index, so it means the same in every
+compile and every process. A speculation that fails is dropped at its own site. Some kinds tend to
+fail at many sites together, and each failure costs a compile. So after a set number of failures
+such a kind is dropped everywhere in the function, as with HotSpot's trap limits.
+"""
+
+from __future__ import annotations
+
+import collections
+import enum
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+from pijit.errors import OpaqueCall, Reason
+from pijit.ir.types import Shape
+from pijit.profiling.patterns import SMALL_SIZE, Pattern, including, loosened, pattern_of
+from pijit.profiling.work import estimated_seconds
+
+# A site that has run for this long, by estimate, has a hot loop around it, worth leaving.
+_OBSERVED_SECONDS = 0.02
+_ALWAYS_LEARNED, _THEN_ONE_IN = 8, 16
+
+
+class Speculation(enum.Enum):
+    """What code may take for granted, beside the checks that a Reason names."""
+
+    # Opaque Python is a graph break, so that it costs nothing on a path that is never taken.
+    NO_OPAQUE_CALL = enum.auto()
+    # Opaque Python does not change what the guards have read.
+    STABLE_GUARDS = enum.auto()
+    # Each array has the sizes that it had before.
+    FIXED_SIZES = enum.auto()
+    # No size that is left open is a 1 that must broadcast.
+    NO_BROADCAST = enum.auto()
+    # A loop's checks can be made before it. Those of a resumed loop have often just failed.
+    PREDICATION = enum.auto()
+    PREDICATION_AFTER_OSR = enum.auto()
+    # A derivative can be compiled as part of its caller.
+    INLINED_DERIVATIVE = enum.auto()
+    # No floating-point error raises or calls back.
+    QUIET_ERRSTATE = enum.auto()
+
+
+Assumption = tuple[Hashable, Reason | Speculation]
+# The failures after which a speculation is dropped at every site.
+_MOST_FAILURES: dict[Reason | Speculation, int] = {
+    **dict.fromkeys(Speculation, 1),
+    Speculation.PREDICATION: 2,
+}
+
+
+class UnknownResults(enum.Enum):
+    """What native code does with an object whose type has not been learned."""
+
+    OBSERVE = enum.auto()  # tells the profile, and goes on
+    IGNORE = enum.auto()
+    EXIT = enum.auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Expectation:
+    """A place where an object is unboxed, and the patterns that the code there accepts."""
+
+    site: Hashable
+    patterns: tuple[Pattern, ...]
+
+
+@dataclass
+class Profile:
+    """Native code adds each opaque call that it makes to `reached`. `frame_reader` is one that has
+    been seen to read its caller's variables.
+    """
+
+    on_learned: Callable[[], None] = lambda: None
+    on_frames_read: Callable[[], None] = lambda: None
+    reached: set[OpaqueCall] = field(default_factory=set)
+    frame_reader: OpaqueCall | None = None
+    failed: set[Assumption] = field(default_factory=set)
+    patterns: dict[Hashable, tuple[Pattern, ...]] = field(default_factory=dict)
+    _failures: collections.Counter[Reason | Speculation] = field(
+        default_factory=collections.Counter
+    )
+    _assumed: dict[str, list[Any]] = field(default_factory=dict)
+    _shapes: dict[tuple[str, int], Shape] = field(default_factory=dict)
+
+    def holds(self, kind: Reason | Speculation, site: Hashable = None) -> bool:
+        """Whether the speculation may be made at this site, or with no site, anywhere at all."""
+        if kind in _MOST_FAILURES and self._failures[kind] >= _MOST_FAILURES[kind]:
+            return False
+        return (site, kind) not in self.failed
+
+    def refute(self, kind: Reason | Speculation, site: Hashable = None) -> None:
+        self.failed.add((site, kind))
+        self._failures[kind] += 1
+
+    def standing(self) -> set[Assumption]:
+        """The speculations that have not been dropped everywhere."""
+        return {(None, kind) for kind in Speculation if self.holds(kind)}
+
+    def note_frame_reader(self, reader: OpaqueCall) -> None:
+        """Only real frames serve a callee that reads them in every way, so compiling stops."""
+        self.frame_reader = reader
+        self.on_frames_read()
+
+    def may_assume(self, path: str, key: Hashable, most: int = 1) -> bool:
+        """Whether to specialise on an input, which is done for its first `most` values."""
+        keys = self._assumed.setdefault(path, [])
+        if key not in keys and len(keys) <= most:
+            keys.append(key)
+        return len(keys) <= most
+
+    def note_shape(self, path: str, shape: Shape) -> None:
+        before = self._shapes.get((path, len(shape)), shape)
+        joined = tuple(m if m == n else None for m, n in zip(before, shape, strict=True))
+        self._shapes[path, len(shape)] = joined
+        if joined != before:
+            self.refute(Speculation.FIXED_SIZES, path)
+
+    def shape_to_assume(self, path: str, shape: Shape) -> Shape:
+        """A size that has changed is unknown, and from then on so is every large one."""
+        self.note_shape(path, shape)
+        joined = self._shapes[path, len(shape)]
+        if not self.holds(Speculation.FIXED_SIZES):
+            joined = tuple(None if size is None or size > SMALL_SIZE else size for size in joined)
+        if not self.holds(Speculation.NO_BROADCAST):
+            return tuple(1 if n == 1 else size for n, size in zip(shape, joined, strict=True))
+        return joined
+
+    def learn(self, expectation: Expectation, value: Any) -> bool:
+        """Accept this value at the site from now on. Says whether that is news."""
+        before = self.patterns.get(expectation.site, expectation.patterns)
+        after = including(before, loosened(pattern_of(value)))
+        self.patterns[expectation.site] = after
+        return after != before
+
+    def stop_unboxing(self, expectation: Expectation) -> bool:
+        """For a site whose checks keep failing with nothing new to learn. True if code is stale."""
+        if self.patterns[expectation.site] == expectation.patterns:
+            self.patterns[expectation.site] = tuple(Pattern(p.cls) for p in expectation.patterns)
+        return self.patterns[expectation.site] != expectation.patterns
+
+
+@dataclass(eq=False)
+class Observer:
+    """Called by native code with each object of unknown type. False asks it to leave."""
+
+    profile: Profile
+    expectation: Expectation
+    count: int = 0
+    seconds: float = 0
+
+    def __call__(self, value: Any) -> bool:
+        self.count += 1
+        self.seconds += estimated_seconds([value])
+        if self.count > _ALWAYS_LEARNED and self.count % _THEN_ONE_IN:
+            return True
+        if self.profile.learn(self.expectation, value) or self.count == 1:
+            self.profile.on_learned()
+        return self.count < 3 or self.seconds < _OBSERVED_SECONDS

@@ -1,0 +1,52 @@
+"""A speculation belongs to its site, and a site has the same name in every compile."""
+
+import numpy as np
+import pytest
+
+import pijit
+from pijit.bytecode.decode import decode
+from pijit.errors import Reason
+from pijit.profiling.learning import HOT_EXITS
+from pijit.profiling.profile import Profile, Speculation
+
+SOURCE = "def f(x):\n    return (lambda: x + 1), (lambda: x + 1)\n"
+
+
+def test_a_site_is_named_by_its_code_and_not_by_its_address():
+    def names(source):
+        function = compile(source, "model.py", "exec").co_consts[0]
+        return [decode(each).name for each in function.co_consts if hasattr(each, "co_code")]
+
+    first, second = names(SOURCE)
+    assert first != second and names(SOURCE) == [first, second]
+    assert first not in names(SOURCE.replace("x + 1", "x * 1"))
+
+
+def test_a_kind_that_keeps_failing_is_dropped_everywhere():
+    profile = Profile()
+    profile.refute(Speculation.PREDICATION, "here")
+    assert not profile.holds(Speculation.PREDICATION, "here")
+    assert profile.holds(Speculation.PREDICATION, "there")
+    profile.refute(Speculation.PREDICATION, "elsewhere")
+    assert not profile.holds(Speculation.PREDICATION, "there")
+
+
+def test_a_loop_whose_hoisted_check_fails_leaves_the_others_theirs():
+    def smooth(x, n, m):
+        first = second = 0.0
+        for i in range(n):
+            first = 0.5 * first + x[i]
+        for i in range(m):
+            second = 0.5 * second + x[i]
+        return first, second
+
+    def hoisted_sites():
+        (variant,) = compiled._dispatcher.variants_of(compiled)
+        return {exit.site for exit in variant.artifact.exits if exit.reason is Reason.HOISTED}
+
+    compiled, x = pijit.jit(smooth), np.arange(50.0)
+    assert compiled(x, 40, 30) == smooth(x, 40, 30) and len(hoisted_sites()) == 2
+    for _ in range(HOT_EXITS):
+        with pytest.raises(IndexError):
+            compiled(x, 60, 30)
+    assert compiled(x, 40, 30) == smooth(x, 40, 30) and len(hoisted_sites()) == 1
