@@ -69,6 +69,6 @@ def build(graph: Graph, watch: Watcher | None = None, target: Target | None = No
     target = target or Target.host()
     schedule(graph, target)
     _after("schedule", graph, watch)
-    program, hits = generate(graph, target=target), []
+    program, hits = generate(graph, target), []
     code = engine.build(program.llvm, program.objects, on_disk_hit=lambda: hits.append(True))
     return Built(code, program.exits, bool(hits))

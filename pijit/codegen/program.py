@@ -39,12 +39,10 @@ class Program:
     exits: tuple[Exit, ...]
 
 
-def generate(
-    graph: Graph, watch: OpWatcher = lambda module, op: None, target: Target | None = None
-) -> Program:
+def generate(graph: Graph, target: Target, watch: OpWatcher = lambda module, op: None) -> Program:
     module = llvm.Module()
     module.preamble.append(f"@{abi.INPUT_COUNT} = constant {i64(len(graph.inputs))}")
-    function = Function(module, target or Target.host(), abi.ENTRY, PTR, [PTR])
+    function = Function(module, target, abi.ENTRY, PTR, [PTR])
     writer = _Writer(function, graph, watch)
     exits = writer.write()
     watch(module, None)

@@ -222,7 +222,6 @@ class Kernel:
     operations: int = 0
     sizes: Mapping[tuple[Value, int], Node] = field(default_factory=dict)
     repeat: Repeat | None = None
-    is_threaded: bool = False
 
     @functools.cached_property
     def temporaries(self) -> list[Value]:

@@ -39,9 +39,8 @@ class KernelInfo:
     threaded: bool
 
 
-def schedule(graph: Graph, target: Target | None = None) -> None:
+def schedule(graph: Graph, target: Target) -> None:
     """Fuse the array ops of each block, in place."""
-    target = target or Target.host()
     blocks = graph.blocks()
     busy = [
         block

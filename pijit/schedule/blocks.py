@@ -184,7 +184,6 @@ class BlockScheduler:
         lines = frozenset(op.where for op in sources if op.where)
         is_large = cost.most_work(*sweeps) >= self._target.threaded_work
         kernel = Kernel(tuple(sweeps), tuple(operands), outputs, lines, len(sources), step.sizes)
-        kernel = replace(kernel, is_threaded=is_large and all(s.split is not None for s in sweeps))
         if lag:
             schedule = CpuSchedule(lag=lag, stops=min(schedule.stops, Stops.AT_START))
         attrs = {"kernel": kernel, "schedule": replace(schedule, is_large=is_large)}

@@ -195,7 +195,6 @@ class _Repeater:
             operations=sum(kernel.operations for kernel in self.kernels),
             sizes=sizes,
             repeat=Repeat(self.index, self.step, count, once),
-            is_threaded=True,
         )
         builder.emit("kernel", *kernel.inputs, kernel=kernel, schedule=CpuSchedule(is_large=True))
         advanced = builder.value("add" if self.step > 0 else "subtract", self.index, count)

@@ -10,6 +10,7 @@ from pijit.codegen import generate
 from pijit.ir.evaluator import Exited, evaluate, exited
 from pijit.ir.parser import parse_graph
 from pijit.runtime import _native, engine
+from pijit.target import Target
 
 
 class Native:
@@ -17,7 +18,7 @@ class Native:
 
     def __init__(self, graph, **objects):
         self.graph = parse_graph(graph, objects) if isinstance(graph, str) else graph
-        self.program = generate(self.graph)
+        self.program = generate(self.graph, Target.host())
         self.executable = engine.build(self.program.llvm, self.program.objects).load()
 
     def __call__(self, *inputs):

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
 
@@ -43,13 +44,15 @@ def serialising():
 
 
 # The least sizes at which each treatment of large arrays or long functions is tried.
+_SMALL_MACHINE = replace(
+    Target.host(),
+    threaded_work=1,
+    tiled_work=1,
+    time_tiled_elements=2,
+    time_tiled_strided_elements=2,
+    time_tile_iterations=2,
+)
 _THRESHOLDS = {
-    "pijit.ir.kernel.THREADED_WORK": 1,
-    "pijit.schedule.blocks.THREADED_WORK": 1,
-    "pijit.schedule.merging._TILED_WORK": 1,
-    "pijit.schedule.repeating._FEWEST_ELEMENTS": 2,
-    "pijit.schedule.repeating._FEWEST_STRIDED_ELEMENTS": 2,
-    "pijit.schedule.repeating._FEWEST_TURNS": 2,
     "pijit.schedule.interrupts._NOTICED_WORK": 0,
     "pijit.capture.stopping._FEW_ELEMENTS": 0,
     "pijit.passes.batching._FEWEST_ROWS": 2,
@@ -66,6 +69,7 @@ _THRESHOLDS = {
 def magnified():
     """Compile small programs and arrays as large ones are."""
     with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(Target, "host", lambda: _SMALL_MACHINE))
         for target, value in _THRESHOLDS.items():
             stack.enter_context(mock.patch(target, value))
         yield

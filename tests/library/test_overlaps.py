@@ -113,6 +113,8 @@ def test_a_carried_array_that_is_another_needs_no_check(monkeypatch):
         return out
 
     graphs, schedule = [], pipeline.schedule
-    monkeypatch.setattr(pipeline, "schedule", lambda graph: graphs.append(graph) or schedule(graph))
+    monkeypatch.setattr(
+        pipeline, "schedule", lambda g, target: graphs.append(g) or schedule(g, target)
+    )
     assert (pijit.jit(spread, dynamic=True)(NUMBERS, 50) == spread(NUMBERS, 50)).all()
     assert graphs and "overlaps" not in [op.name for op in graphs[-1].ops()]

@@ -18,11 +18,12 @@ from pijit.codegen import generate
 from pijit.errors import CompilerError
 from pijit.ir.parser import parse_graph
 from pijit.runtime import cache, engine, inner_loops, linker
+from pijit.target import Target
 from pijit.tools import cli
 
 
 def adder(number):
-    return generate(parse_graph(f"b0(%x: int64):\n%y = add %x, {number}\nreturn %y"))
+    return generate(parse_graph(f"b0(%x: int64):\n%y = add %x, {number}\nreturn %y"), Target.host())
 
 
 def load(number):
@@ -130,7 +131,7 @@ def test_a_hit_in_a_new_process_does_not_load_llvm():
 def test_llvm_s_linker_runs_the_same_code(monkeypatch):
     monkeypatch.setattr(linker, "LINKS_ALONE", False)
     text = "b0(%g: object):\n%x = draw %g {name='random'}\n%y = libm %x {name='exp'}\nreturn %y"
-    program = generate(parse_graph(text))
+    program = generate(parse_graph(text), Target.host())
     found = engine.build(program.llvm, program.objects).load()(np.random.default_rng(0))
     assert found == pytest.approx(np.exp(np.random.default_rng(0).random()))
 

@@ -92,7 +92,7 @@ class Fused:
         simplify(self.graph)
         schedule(self.graph, target)
         verify(self.graph)
-        self.program = generate(self.graph, target=target)
+        self.program = generate(self.graph, target)
         self._executable = None
 
     def named(self, name):

@@ -14,6 +14,7 @@ from pijit.codegen import generate
 from pijit.driver.dispatcher import Dispatcher
 from pijit.ir.parser import parse_graph
 from pijit.runtime import engine
+from pijit.target import Target
 
 
 def allocated():
@@ -145,7 +146,7 @@ def test_short_lived_functions_are_freed_with_their_code(is_long):
 def test_a_build_leaves_only_what_llvmlite_cannot_free(monkeypatch, is_long):
     """It keeps the callbacks of each pass builder, about 1.4 kB, and this build uses two."""
     monkeypatch.setenv("PIJIT_CACHE_DIR", os.devnull)
-    program = generate(parse_graph("b0(%x: int64):\n%y = add %x, 1\nreturn %y"))
+    program = generate(parse_graph("b0(%x: int64):\n%y = add %x, 1\nreturn %y"), Target.host())
     count, sizes = 1000 if is_long else 20, []
     for _ in range(2):
         for _ in range(count):

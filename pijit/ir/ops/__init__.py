@@ -1,6 +1,6 @@
 """Every op of the IR. Importing the package fills the table."""
 
-from pijit.ir.ops import (
+from pijit.ir.ops import (  # noqa: F401
     arrays,
     containers,
     control,

@@ -9,6 +9,7 @@ from html import escape
 
 from pijit.errors import Location
 from pijit.ir.graph import Block, Graph, Op
+from pijit.schedule.cpu_schedule import is_threaded
 from pijit.tools.explain.marks import Mark, lines_of, mark_of
 
 _WIDTH, _ROW, _HEADING, _MARGIN, _GAP, _LANE = 330, 26, 22, 8, 24, 14
@@ -30,7 +31,7 @@ def _label(op: Op, numbers: dict[Op, int]) -> str:
     if op.name == "kernel":
         kernel = op.attrs["kernel"]
         count = f"{kernel.operations} operation{'s' * (kernel.operations != 1)}"
-        return f"kernel {numbers[op]}: {count}" + (", threaded" if kernel.is_threaded else "")
+        return f"kernel {numbers[op]}: {count}" + (", threaded" if is_threaded(op) else "")
     if op.name == "leave" and op.exit:
         return f"to CPython: {op.exit.detail or op.exit.reason.cause}"
     return op.exit.detail if op.exit and op.exit.detail else op.name

@@ -12,6 +12,7 @@ from pijit.codegen.llvm import I32
 from pijit.errors import Location
 from pijit.ir.graph import Graph, Op
 from pijit.runtime import engine
+from pijit.target import Target
 from pijit.tools.explain.marks import lines_of
 from pijit.tools.explain.recording import Row, Stage
 
@@ -84,7 +85,7 @@ def _assembly_rows(text: str, origins: list[frozenset[Location]]) -> list[Row]:
 
 def machine_stages(graph: Graph) -> list[Stage]:
     tagger = _Tagger()
-    text = generate(graph, tagger).llvm
+    text = generate(graph, Target.host(), tagger).llvm
     origins = list(tagger.numbers)
     return [
         Stage("LLVM", _llvm_rows(engine.optimised(text), origins)),

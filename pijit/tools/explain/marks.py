@@ -14,6 +14,7 @@ from pijit.ir.dominance import ControlFlow
 from pijit.ir.graph import Const, Graph, Op
 from pijit.ir.ops.objects import Role
 from pijit.ir.types import Array
+from pijit.schedule.cpu_schedule import is_threaded
 
 _NUMPY_LOOPS = ("matmul", "linalg", "fourier", "draw", "draw_into")
 _CALLS = ("call", "call_pure")
@@ -65,7 +66,7 @@ _OWNERS, _LIBRARIES = ("__self__", "__objclass__"), ("numpy", "scipy")
 def mark_of(op: Op) -> Mark | None:
     """What sets this op apart from plain native code."""
     if op.name == "kernel":
-        return Mark.THREADED if op.attrs["kernel"].is_threaded else Mark.FUSED
+        return Mark.THREADED if is_threaded(op) else Mark.FUSED
     if op.name == "leave" or (op.exit and op.exit.reason is Reason.OPAQUE):
         return Mark.PYTHON
     if op.attrs.get("role") is Role.PROGRAM:
