@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from pijit.bytecode.cfg import Region, flow
 from pijit.bytecode.instructions import Instruction, Opcode
+from pijit.capture import intrinsics, opcodes  # noqa: F401
 from pijit.capture.boxing import Pending, expect
 from pijit.capture.foreign import recheck
 from pijit.capture.handlers import HANDLERS, Finish, Jump, Outcome
