@@ -28,7 +28,7 @@ def known(value: Value) -> Any | None:
 
 
 def exiting(context: Context, reason: Reason, op: str, /, *values: Value, **attrs: Any) -> Value:
-    """An op that leaves native code in place of overflowing or making a floating-point error."""
+    """An op that deoptimises in place of overflowing or making a floating-point error."""
     return context.builder.value(op, *values, errors="exit", exit=context.exit(reason), **attrs)
 
 

@@ -1,4 +1,4 @@
-"""The way in for the program's own calls. Rules also use the methods of arrays on scalars."""
+"""The entry point for the program's own calls. Rules also use the methods of arrays on scalars."""
 
 from __future__ import annotations
 

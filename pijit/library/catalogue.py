@@ -25,7 +25,7 @@ class Namespace:
     """The public functions of a module or class: all but `excluded`, or else just `only`.
 
     Those that are `writing` may change an argument. Those that are `impure` may also print or draw
-    from a random stream, so no call is repeated, and none is tried on dummies.
+    from a random stream, so no call is repeated, and none is tried on probe inputs.
     """
 
     excluded: frozenset[str] = frozenset()

@@ -27,7 +27,7 @@ from pijit.library.registry import apply
 from pijit.library.values import Flavour, Items, Tensor
 from pijit.library.views import with_new_axes
 
-# A longer display is quicker to convert in NumPy than to compile.
+# A longer literal is quicker to convert in NumPy than to compile.
 _MOST_LEAVES = 1024
 
 
@@ -123,7 +123,7 @@ def new_array(context: Context, source: Any, dtype: DType | None) -> Value:
         return context.builder.value("full", converted(context, as_number(context, source), wanted))
     leaves = list(_leaves(source))
     if len(leaves) > _MOST_LEAVES:
-        raise Unsupported("a very long display")
+        raise Unsupported("a very long literal")
     if dtype is None:
         dtype = _promoted([natural_dtype(context, leaf) for leaf in leaves])
     return _from_display(context, source, dtype)

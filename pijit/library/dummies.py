@@ -1,4 +1,4 @@
-"""Small stand-ins for a call's operands, on which the call can be tried to see what it gives."""
+"""Probe inputs: small values like a call's operands, to try the call on and see what it gives."""
 
 from __future__ import annotations
 
@@ -18,15 +18,15 @@ from pijit.library.values import Boxed, Flavour, Items, Number, Tensor
 NDArray = np.ndarray[Any, Any]
 
 
-class NoDummy(Exception):  # noqa: N818
-    """Too little is known about an operand to stand in for it."""
+class NoProbe(Exception):  # noqa: N818
+    """Too little is known about an operand to make a probe input for it."""
 
 
 @dataclass
 class Trial:
     """One choice of everything that is known only at run time.
 
-    `sizes` stands in for large sizes, and for None. Run-time integers count from `first` by `step`.
+    `sizes` replaces large sizes, and None. Run-time integers count from `first` by `step`.
     The two values of `variant` give different data, so that a dependence on data shows.
     """
 
@@ -36,7 +36,7 @@ class Trial:
     variant: int
     _position: Iterator[int] = field(default_factory=itertools.count)
 
-    def dummy(self, operand: Any) -> Any:
+    def probe(self, operand: Any) -> Any:
         if isinstance(operand, Tensor):
             return self._array(operand.value.array)
         if isinstance(operand, Number):
@@ -48,9 +48,9 @@ class Trial:
         if type(operand) is np.ndarray:
             return self._array(type_of_array(operand))
         if type(operand) in (tuple, list):
-            return type(operand)(map(self.dummy, operand))
+            return type(operand)(map(self.probe, operand))
         if type(operand) is slice:
-            return slice(*map(self.dummy, (operand.start, operand.stop, operand.step)))
+            return slice(*map(self.probe, (operand.start, operand.stop, operand.step)))
         if type(operand) in random_classes():
             return private_stream(type(operand))
         if type(operand) is int and operand in self.sizes:
@@ -61,7 +61,7 @@ class Trial:
         value = number.value
         scalar = value.value if isinstance(value, Const) else self._scalar(value.dtype)
         if isinstance(value, Const) and value.dtype.kind in "iu":
-            scalar = value.dtype.type(self.dummy(int(scalar)))
+            scalar = value.dtype.type(self.probe(int(scalar)))
         python = number.flavour is Flavour.PYTHON
         return scalar.item() if python or (number.tag is not None and self.variant) else scalar
 
@@ -79,7 +79,7 @@ class Trial:
             return self._array(type)
         if isinstance(type, Scalar):
             return self._scalar(type.dtype)
-        raise NoDummy
+        raise NoProbe
 
     def _items(self, type: Type) -> list[Any]:
         assert isinstance(type, List)
@@ -94,12 +94,12 @@ class Trial:
             layout = type_of_array(example)
             return self._array(Array(example.dtype, (None,) * example.ndim, layout.order, 0))
         if boxed.cls in (list, tuple) and example and isinstance(example[0], float | int):
-            return boxed.cls([self.dummy(example[0])] * self.sizes[None])
+            return boxed.cls([self.probe(example[0])] * self.sizes[None])
         if boxed.cls and is_distribution(boxed.cls) and example is not None:
             return example
         if isinstance(example, np.number):
             return self._scalar(example.dtype)
-        raise NoDummy
+        raise NoProbe
 
     def _array(self, type: Array) -> NDArray:
         shape = [self.sizes[None] if n is None else self.sizes.get(n, n) for n in type.shape]

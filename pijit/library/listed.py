@@ -1,4 +1,14 @@
-"""Decides which calls native code may make through the C API without a graph break."""
+"""Known-pure external calls: which calls native code may make through the C API, with no break.
+
+A call qualifies if its function is in the catalogue and no operand could run the user's code, as
+an object array or a subclass could. Then it can change nothing but the arguments that it is given
+to write, so guards and virtual objects stay valid across it. The type of its result is only a
+guess, made on probe inputs (`patterns.py`), and native code checks it after each call:
+
+    np.sort(x)        %1 = box %0
+                      %2 = call_pure <sort>, %1
+                      %3: float64[?] = unbox %2  else TYPE
+"""
 
 from __future__ import annotations
 
@@ -63,7 +73,7 @@ def summarise(entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any]) -> C
     if not all(map(_is_inert, operands[indexes_flat:])):
         return None
     if not is_tested() and purity.owner.startswith(("numpy", "ndarray")) and not entry.rule:
-        # It may be new, and have effects, so it is neither tried on dummies nor called twice.
+        # It may be new, and have effects, so it is neither tried on probe inputs nor called twice.
         return CallSummary(Pattern(), writes=True)
     # Nothing guards the items of a list on the heap, so such a call is ordered like a write.
     unguarded = any(isinstance(v, Boxed) and v.cls in (list, tuple) for v in operands)
@@ -126,7 +136,7 @@ def _is_inert(operand: Any) -> bool:
 
 
 def _is_external_result(value: Value) -> bool:
-    """Whether a listed call gave this object. A call that makes an object array is not listed."""
+    """Whether a known-pure external call gave this object. No such call makes an object array."""
     op = value.op
     if op is not None and op.name == "object_item":
         return _is_external_result(op.operands[0])

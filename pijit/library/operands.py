@@ -103,7 +103,7 @@ def settled(context: Context, operand: Any) -> Any:
 
 
 def check(context: Context, condition: Any, reason: Reason = Reason.DOMAIN) -> None:
-    """Leave native code unless a bool is true."""
+    """Deoptimise unless a bool is true."""
     value = value_of(context, condition)
     assert value.type == BOOL
     if not isinstance(value, Const):

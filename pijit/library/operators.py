@@ -1,4 +1,4 @@
-"""Python's operators: which operand's rules apply, and the flavour of the result."""
+"""Python's operators: which operand's rules apply, and whose scalar class the result has."""
 
 from __future__ import annotations
 

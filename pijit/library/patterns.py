@@ -1,4 +1,4 @@
-"""Learns the pattern of a call's result by trying it on dummies.
+"""Learns the pattern of a call's result by trying it on probe inputs.
 
 Native code checks every result against its pattern, so a wrong guess costs a side exit and never a
 wrong answer. A size is static only if it stays the same, or follows a static size, while all that
@@ -26,7 +26,7 @@ from pijit.library.values import Boxed, Items, Number, Tensor
 from pijit.profiling.patterns import Pattern, pattern_of
 
 _LARGEST_KEPT_SIZE = 8
-_LARGEST_DUMMY = 1 << 10
+_LARGEST_PROBE = 1 << 10
 _MOST_COMBINATIONS = 1 << 18
 
 # Gives a result's size from its sizes in two trials.
@@ -78,7 +78,7 @@ def learn(
         second = first and attempt(_trials(other, [2, beyond + 1], [(1, 1), (2, 2)], 1))
         if first and second and not sized_by_data:
             followed: dict[Any, int] = {(one[n], other[n]): n for n in one}
-            # Ratios of large numbers are lost in their stand-ins, and may agree by chance.
+            # Ratios of large numbers are lost in their probes, and may agree by chance.
             if any(_integer(operand) in one for operand in operands):
                 followed |= {(n, n): n for n in sizes | {1} if n <= _LARGEST_KEPT_SIZE}
                 return _merge(first, second, lambda m, n: followed.get((m, n)))
@@ -103,8 +103,8 @@ def _try(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], trial: Trial
 ) -> Pattern | None:
     try:
-        positional = trial.dummy(list(args))
-        result = function(*positional, **{k: trial.dummy(v) for k, v in kwargs.items()})
+        positional = trial.probe(list(args))
+        result = function(*positional, **{k: trial.probe(v) for k, v in kwargs.items()})
     except Exception:
         return None
     if any(type(part) is np.ndarray and part.dtype.hasobject for part in leaves(result)):
@@ -136,12 +136,12 @@ def _integer(operand: Any) -> int:
 
 
 def _substitutes(operands: Sequence[Any]) -> tuple[dict[Any, int], dict[Any, int]]:
-    """Small stand-ins for large sizes in each of two trials, or none if the real call is cheap."""
+    """What replaces large sizes in each of two trials. Nothing does if the real call is cheap."""
     shapes = [[n or _LARGEST_KEPT_SIZE for n in _shape(operand)] for operand in operands]
     shapes += [[n] for n in map(_integer, operands) if n > 0]
     counts = [math.prod(shape) for shape in shapes]
     # A lone integer or vector can make a square matrix, as in `eye` and `vander`.
-    cheap = max(counts, default=0) <= _LARGEST_DUMMY and math.prod(counts) <= _MOST_COMBINATIONS
+    cheap = max(counts, default=0) <= _LARGEST_PROBE and math.prod(counts) <= _MOST_COMBINATIONS
     if cheap and not any(None in _shape(v) or isinstance(v, Items) for v in operands):
         return {}, {}
     large = sorted({n for shape in shapes for n in shape if n > _LARGEST_KEPT_SIZE})

@@ -65,8 +65,8 @@ class Boxed:
 
 @dataclass(frozen=True)
 class CallSummary:
-    """A call that the library knows but does not generate. One that `writes` may change its
-    arguments' contents or a random stream; none runs the user's code or rebinds anything."""
+    """What an external call gives and does. One that `writes` may change its arguments' contents
+    or a random stream; none runs the user's code or rebinds anything."""
 
     result: Pattern
     writes: bool = False

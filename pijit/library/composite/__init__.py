@@ -1,7 +1,7 @@
 """Rules for NumPy functions that are written in terms of the core rules, so that they fuse.
 
 Each gives NumPy's types, layouts and warnings, and declines any form of call for which it could
-not. The call is then made to NumPy itself, as a listed call.
+not. Native code then calls NumPy itself, as a known-pure external call.
 """
 
 from pijit.library.composite import (

@@ -9,9 +9,9 @@ from importlib import resources
 from pijit.errors import Location
 from pijit.schedule import describe
 from pijit.tools.explain.drawing import drawing
+from pijit.tools.explain.findings import Finding, Recompile, ReportData
 from pijit.tools.explain.machine_code import machine_stages
 from pijit.tools.explain.recording import Row, Stage
-from pijit.tools.explain.report import Finding, Recompile, Report
 from pijit.tools.explain.source import Line
 from pijit.tools.explain.terminal import kernel_title, place, short
 
@@ -32,7 +32,7 @@ def _section(title: str, items: Iterable[str]) -> str:
 class _Writer:
     """An element's `data-at` lists the keys of the source lines that it came of."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: ReportData) -> None:
         self.report = report
         self._files: dict[str, int] = {}
 
@@ -133,7 +133,7 @@ class _Writer:
         )
 
 
-def page(reports: Sequence[Report]) -> str:
+def page(reports: Sequence[ReportData]) -> str:
     folder = resources.files(__package__)
     return _TEMPLATE.format(
         title=escape("pijit: " + ", ".join(report.name for report in reports)),

@@ -91,7 +91,7 @@ class Compiled:
             self.shapes = shapes_by_line(graph, shapes)
             self.returns = returned_shapes(graph, shapes)
 
-    def ways_out(self) -> list[Event]:
+    def graph_breaks(self) -> list[Event]:
         """Where CPython is sure to run, if the path is taken."""
         return [
             Event(op.exit.reason, op.exit.where, op.exit.detail)

@@ -14,7 +14,7 @@ from rich.text import Text
 
 from pijit.errors import Location
 from pijit.schedule import KernelInfo
-from pijit.tools.explain.report import Finding, Recompile, Report
+from pijit.tools.explain.findings import Finding, Recompile, ReportData
 from pijit.tools.explain.source import Listing
 
 # Wide enough that printed text is never wrapped, and so can be searched.
@@ -49,7 +49,7 @@ def kernel_title(kernel: KernelInfo) -> str:
     return "; ".join(parts + ["threaded"] * kernel.threaded)
 
 
-def _source(report: Report, listing: Listing, extras: Extras) -> Table:
+def _source(report: ReportData, listing: Listing, extras: Extras) -> Table:
     table = Table.grid(padding=(0, 2))
     table.add_column(justify="right", style="dim", no_wrap=True)
     table.add_column(no_wrap=True)
@@ -79,7 +79,7 @@ def _entries(items: Iterable[Finding | Recompile]) -> Iterator[RenderableType]:
         yield Text.assemble(("  try: ", "green"), item.advice)
 
 
-def _kernels(report: Report, extras: Extras) -> Iterator[RenderableType]:
+def _kernels(report: ReportData, extras: Extras) -> Iterator[RenderableType]:
     shown = report.kernels if extras.ir else report.kernels[:_MOST_KERNELS]
     for number, kernel in enumerate(shown, 1):
         yield Text(f"{number}. {kernel_title(kernel)}")
@@ -89,7 +89,7 @@ def _kernels(report: Report, extras: Extras) -> Iterator[RenderableType]:
         yield Text(f"and {rest} more")
 
 
-def _nodes(report: Report) -> Table:
+def _nodes(report: ReportData) -> Table:
     table = Table.grid(padding=(0, 2))
     table.add_column(justify="right", style="dim", no_wrap=True)
     for row in report.nodes:
@@ -97,7 +97,7 @@ def _nodes(report: Report) -> Table:
     return table
 
 
-def rendered(report: Report, extras: Extras) -> Group:
+def rendered(report: ReportData, extras: Extras) -> Group:
     sections: list[tuple[str, Iterable[RenderableType]]] = [
         (f"{each.name}, in {short(each.file)}", [_source(report, each, extras)])
         for each in report.listings
@@ -123,20 +123,20 @@ def rendered(report: Report, extras: Extras) -> Group:
     return Group(*parts)
 
 
-def plain_text(report: Report, extras: Extras | None = None) -> str:
+def plain_text(report: ReportData, extras: Extras | None = None) -> str:
     file = io.StringIO()
     console = Console(file=file, width=_UNWRAPPED, color_system=None, force_jupyter=False)
     console.print(rendered(report, extras or Extras()))
     return "\n".join(line.rstrip() for line in file.getvalue().splitlines())
 
 
-def notebook_html(report: Report) -> str:
+def notebook_html(report: ReportData) -> str:
     console = Console(file=io.StringIO(), width=_NOTEBOOK_WIDTH, record=True, force_jupyter=False)
     console.print(rendered(report, Extras()))
     return console.export_html(inline_styles=True, code_format=_NOTEBOOK)
 
 
-def show(report: Report, extras: Extras) -> None:
+def show(report: ReportData, extras: Extras) -> None:
     console = Console()
     if console.is_terminal or console.is_jupyter:
         console.print(rendered(report, extras))
