@@ -1,6 +1,20 @@
-"""Finds the values that need a derivative: they depend on an input, and an output depends on them.
+"""Activity analysis: a value needs a derivative if it is both varied and useful.
 
-Objects take part, so that a value which passes through Python is traced to the op that lost it.
+It is varied if it may depend on an input of the region, and useful if an output may depend on it.
+Each is reachability in one dependence graph, forwards from the inputs or back from the outputs.
+
+    %x = watch %x0, %r                      active
+    %c = exp %k                             useful, but not varied
+    %y = multiply %x, %c                    active
+    %z = sin %x                             varied, but not useful
+    %e = derived %r, %y
+
+The graph ignores the order of ops, and has one node for a whole alias class that is written, so it
+can only find too much. That costs a tangent of zero or a refusal, never a wrong derivative. Objects
+take part, so that a value which passes through Python is traced to the op that lost it. What opaque
+Python can reach by itself is not seen here, and `pijit.autodiff.escapes` checks it at run time.
+
+Integers, bools and the results of step functions are never active.
 """
 
 from __future__ import annotations
@@ -66,10 +80,10 @@ def heap_place(op: Op) -> Hashable:
 
 
 class Activity:
-    """All the members of a family that is written are one node, as is a field of a container."""
+    """An alias class that is written is one node, and so is a field of a container."""
 
     def __init__(self, region: Region, inputs: Sequence[Value]) -> None:
-        self.families = Families(region.blocks)
+        self.classes = self.families = Families(region.blocks)
         self._region, self._inputs = region, set(inputs)
         self._homes = region.homes()
         self._after_opaque = may_follow(region.blocks, lambda op: is_opaque(op) and not moves(op))
@@ -133,36 +147,36 @@ class Activity:
 
     def fields(self, container: Value) -> list[int]:
         """The positions of the container's active fields, and of those that hold such a one."""
-        return self.fields_of(self.families.of(container), container.type)
+        return self.fields_of(self.classes.of(container), container.type)
 
-    def fields_of(self, family: Hashable, type: Type) -> list[int]:
+    def fields_of(self, alias_class: Hashable, type: Type) -> list[int]:
         return [
             n
             for n, field in enumerate(field_types(type))
-            if not self._active.isdisjoint(self._in_field(family, n, field))
+            if not self._active.isdisjoint(self._in_field(alias_class, n, field))
         ]
 
-    def _in_field(self, family: Hashable, position: int, type: Type) -> Iterator[Node]:
+    def _in_field(self, alias_class: Hashable, position: int, type: Type) -> Iterator[Node]:
         if not isinstance(type, List | Dict):
-            yield "field", family, position
+            yield "field", alias_class, position
             return
         for n, field in enumerate(field_types(type)):
-            yield from self._in_field(self.families.field_of(family, position), n, field)
+            yield from self._in_field(self.classes.field_of(alias_class, position), n, field)
 
     def _node(self, value: Value) -> Node:
         if isinstance(value, Const):
             return "constant", id(value.value)
-        is_one = value.type == OBJECT or self.families.is_written(value)
-        return self.families.of(value) if is_one else value
+        is_one = value.type == OBJECT or self.classes.is_written(value)
+        return self.classes.of(value) if is_one else value
 
     def _field(self, container: Value, position: int) -> Node:
-        return "field", self.families.of(container), position
+        return "field", self.classes.of(container), position
 
     def _nodes(self, values: Iterable[Value], is_owner: bool = False) -> Iterator[Node]:
         for value in values:
             if is_container(value):
                 for n, field in enumerate(field_types(value)):
-                    yield from self._in_field(self.families.of(value), n, field)
+                    yield from self._in_field(self.classes.of(value), n, field)
             elif _carries(value) or (value.type == OBJECT and is_owner):
                 yield self._node(value)
 

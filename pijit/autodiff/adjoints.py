@@ -1,8 +1,9 @@
-"""What the backward run has gathered so far for each tangent, at one point of one path.
+"""Cotangent accumulation: what each tangent has gathered, at one point of the backward run.
 
 A cotangent stays a plain value for as long as it can, so that the scheduler can fuse it. It moves
 into a buffer, which belongs to the root of its views, when only a part of the array is addressed.
-A shared family's buffers are the shadows that the forward run made in place of its tangents.
+An array that is written under two names at once has a shadow for its buffer: an array of zeros that
+the forward run makes and passes along in place of the tangent, so that it has both names too.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from collections.abc import Callable, Hashable, Iterator
 import numpy as np
 
 from pijit.autodiff.families import is_view, root_of
-from pijit.autodiff.stability import Lifetimes
+from pijit.autodiff.stability import Overwrites
 from pijit.autodiff.tape import Recall
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.ops.derivatives import packed
@@ -22,12 +23,12 @@ from pijit.ir.traits import is_fresh
 from pijit.ir.types import fits
 
 
-def stretches(op: Op) -> bool:
+def repeats_elements(op: Op) -> bool:
     """Whether the op is a view in which elements repeat."""
-    return op.name == "windows" or (op.name == "broadcast" and bool(_stretched_axes(op)))
+    return op.name == "windows" or (op.name == "broadcast" and bool(_repeated_axes(op)))
 
 
-def _stretched_axes(op: Op) -> list[int]:
+def _repeated_axes(op: Op) -> list[int]:
     moving = [
         a for a, n in zip(op.attrs["axes"], op.operands[0].array.shape, strict=True) if n != 1
     ]
@@ -45,10 +46,10 @@ def _unbroadcast(recall: Recall, op: Op, g: Term) -> Term:
     summed = [a for a in range(op.result.array.ndim) if a not in [axes[k] for k in moving]]
     if not is_array(g.value):
         sizes = recall.sizes(op.result)
-        for axis in _stretched_axes(op):
+        for axis in _repeated_axes(op):
             g = g * g.emitter.wrap(sizes[axis]).astype(g.dtype)
         return g
-    if not _stretched_axes(op):
+    if not _repeated_axes(op):
         for axis in reversed(summed):
             g = g.emitter.term("index", g, 0, axis=axis)
     else:
@@ -91,8 +92,8 @@ _INVERSES: dict[str, Callable[[Recall, Op, Term], Term]] = {
 class Adjoints:
     """An array's pending cotangent may be a scalar, which then stands for every element."""
 
-    def __init__(self, recall: Recall, lifetimes: Lifetimes) -> None:
-        self.recall, self.lifetimes, self.emitter = recall, lifetimes, recall.emitter
+    def __init__(self, recall: Recall, overwrites: Overwrites) -> None:
+        self.recall, self.overwrites, self.emitter = recall, overwrites, recall.emitter
         self._pending: dict[Value, dict[Value, Term]] = {}
         self._buffers: dict[Value, Term] = {}
         # A view whose elements count as zero, and the value that the buffer still holds there.
@@ -102,7 +103,7 @@ class Adjoints:
         self._held: list[Term] = []
 
     def fork(self) -> Adjoints:
-        other = Adjoints(self.recall, self.lifetimes)
+        other = Adjoints(self.recall, self.overwrites)
         other._pending = {root: dict(views) for root, views in self._pending.items()}
         other._buffers, other._cleared = dict(self._buffers), dict(self._cleared)
         other._canonical, other._released = dict(self._canonical), set(self._released)
@@ -126,7 +127,7 @@ class Adjoints:
 
     def take(self, root: Value) -> Term | None:
         """All of a root's cotangent, which is zero afterwards."""
-        if self.lifetimes.is_shared(root):
+        if self.overwrites.is_shared(root):
             return self.overwrite(root)
         self._settle_views(root)
         buffer = self._buffers.pop(root, None)
@@ -151,7 +152,7 @@ class Adjoints:
     def current(self, view: Value) -> Term | None:
         """The view of the buffer, with all that was gathered in it, unless nothing was."""
         root = root_of(view)
-        if self.lifetimes.is_shared(root):
+        if self.overwrites.is_shared(root):
             self._flush_shared()
         elif root not in self._buffers and not self._pending.get(root):
             return None
@@ -160,7 +161,7 @@ class Adjoints:
 
     def overwrite(self, view: Value) -> Term | None:
         """The cotangent of a view's elements, which is zero afterwards."""
-        is_shared, root = self.lifetimes.is_shared(view), root_of(view)
+        is_shared, root = self.overwrites.is_shared(view), root_of(view)
         if view is root and not is_shared:
             return self.take(root)
         if (place := self.current(view)) is None:
@@ -176,7 +177,7 @@ class Adjoints:
     def target(self, view: Value) -> Iterator[Term]:
         """A place to which the block adds a share of the view's cotangent."""
         ops = views_of(view)
-        last = max((n for n, op in enumerate(ops) if stretches(op)), default=None)
+        last = max((n for n, op in enumerate(ops) if repeats_elements(op)), default=None)
         if last is None:
             yield self._viewed(self._buffer(root_of(view)), ops)
         else:
@@ -192,7 +193,7 @@ class Adjoints:
         self._canonical.clear()
 
     def _flush_shared(self) -> None:
-        for root in [root for root in self._pending if self.lifetimes.is_shared(root)]:
+        for root in [root for root in self._pending if self.overwrites.is_shared(root)]:
             self._flush(root)
 
     def _first_like(self, value: Value) -> Value:
@@ -215,7 +216,7 @@ class Adjoints:
         return self.emitter.number(0, like.dtype).filled(self.recall.sizes(like), like.array.order)
 
     def _buffer(self, root: Value) -> Term:
-        if self.lifetimes.is_shared(root):
+        if self.overwrites.is_shared(root):
             return self.recall(root)
         if root in self._cleared:
             self._clear(root)

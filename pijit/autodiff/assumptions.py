@@ -23,7 +23,7 @@ from pijit.runtime import _native
 
 def is_written_result(op: Op, activity: Activity) -> bool:
     """Whether the op takes an array from Python, which is written and may have a derivative."""
-    if op.name != "unbox" or not activity.families.is_written(op.result):
+    if op.name != "unbox" or not activity.classes.is_written(op.result):
         return False
     lenders = arrays_behind(op)
     # Integers that are written may be the bits of a real array.
@@ -87,8 +87,8 @@ def check_overlap(region: Region, emitter: Emitter) -> None:
     older = [op.result for op in region.watches() if op.result in used]
     older += dict.fromkeys(map(root_of, region.outside_values()))
     older = [value for value in older if is_array(value)]
-    families = Families(region.blocks)
-    written = [value for value in older if families.is_written(value)]
+    classes = Families(region.blocks)
+    written = [value for value in older if classes.is_written(value)]
     if not written:
         return
     aliases = Aliases(region.graph)
@@ -104,9 +104,7 @@ def check_overlap(region: Region, emitter: Emitter) -> None:
             _check_apart(emitter, firsts, [value for value in near if value not in firsts], why)
 
     writes = (op for op in region.ops() if writes_elements(op))
-    where = next(
-        op.where for op in writes if families.of(op.operands[0]) == families.of(written[0])
-    )
+    where = next(op.where for op in writes if classes.of(op.operands[0]) == classes.of(written[0]))
     with region.at_start(emitter):
         emitter.where = where
         check(written, [value for value in older if value not in written])

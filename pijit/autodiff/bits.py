@@ -43,7 +43,7 @@ def refuse_spelled_numbers(region: Region, activity: Activity) -> None:
     onward: dict[Hashable, list[Hashable]] = defaultdict(list)
     for source, target in _links(region, activity):
         onward[source].append(target)
-    node, results = activity.families.of, [v for op in region.ops() for v in op.results]
+    node, results = activity.classes.of, [v for op in region.ops() for v in op.results]
     needed = {node(v) for v in results if is_inexact(v.type) and activity.is_useful(v)}
     integers = {node(v) for v in results if isinstance(v.type, Scalar | Array) and _may_spell(v)}
     for call in calls:
@@ -70,7 +70,7 @@ def _may_spell(value: Value) -> bool:
 
 
 def _links(region: Region, activity: Activity) -> Iterator[tuple[Hashable, Hashable]]:
-    node = activity.families.of
+    node = activity.classes.of
     for block in region.blocks:
         for edge in region.edges(block):
             yield from ((node(a), node(p)) for a, p in edge.bindings() if _may_spell(a))

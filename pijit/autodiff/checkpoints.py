@@ -1,8 +1,17 @@
-"""Bounds the memory that a long loop's tapes take, by running parts of the loop twice.
+"""Checkpointing: bounds the memory of a long loop's tapes, by running parts of the loop twice.
 
-The forward run cuts the loop into segments. At each cut it saves the loop's state and empties the
-tapes of arrays. The backward run, at the start of one segment, refills them by replaying the one
-before. Segments lengthen as they go, so memory grows with the square root of the number of turns.
+    forward, in each iteration:             backward, in each iteration:
+      if a segment begins:                    run the reverse of the body
+        empty the tapes of arrays             if a segment began here:
+        save the loop's state                   restore the state of the segment before
+      run the body, filling the tapes           replay that segment, filling the tapes
+
+Segments lengthen as they go, so memory grows with the square root of the number of iterations.
+
+The replay is the program slice of the loop that fills the tapes. It gives the same values as the
+first run, because all that it reads is saved with the state or is never written again. A loop is
+left with its whole tape if that slice touches Python's heap, a container or an array that is
+written under two names, or if the backward graph may run more than once.
 """
 
 from __future__ import annotations
@@ -13,7 +22,7 @@ from collections.abc import Sequence
 from pijit.autodiff.families import is_container, is_view, root_of
 from pijit.autodiff.forward import record_of
 from pijit.autodiff.lending import lenders
-from pijit.autodiff.stability import Lifetimes
+from pijit.autodiff.stability import Overwrites
 from pijit.autodiff.tape import Recall, Tape, repeat_op
 from pijit.ir.builder import constant
 from pijit.ir.dominance import Loop
@@ -27,9 +36,9 @@ from pijit.ir.types import INT, Array, List
 
 SEGMENT_BYTES = 1 << 24
 _MOST_UNCUT_SEGMENTS = 8
-_LEAST_BYTES_PER_TURN = 1 << 11
+_LEAST_BYTES_EACH = 1 << 11
 _GUESSED_SIZE = 1 << 14
-_GUESSED_INNER_TURNS = 16
+_GUESSED_INNER_TRIPS = 16
 _UNREPEATABLE = Effect.READS_HEAP | Effect.WRITES_HEAP | Effect.WORLD
 
 
@@ -38,27 +47,27 @@ def _bytes(type: Array) -> int:
     return known * (_GUESSED_SIZE if None in type.shape else 1) * type.dtype.itemsize
 
 
-def checkpoint(recall: Recall, lifetimes: Lifetimes, loop: Loop, turn_end: Block) -> None:
+def checkpoint(recall: Recall, overwrites: Overwrites, loop: Loop, latch: Block) -> None:
     """Cut an outermost loop, if that is worth while and replaying it is safe.
 
-    `turn_end` is the empty block by which the backward run goes from one turn to the one before.
+    `latch` is the empty block by which the backward run goes to the previous iteration.
     """
     tapes = [tape for tape in recall.tapes.values() if tape.holds_arrays and tape.block in loop]
-    per_turn = sum(
+    bytes_each = sum(
         _bytes(value.array)
-        * _GUESSED_INNER_TURNS ** (len(recall.paths.loops_around(tape.block)) - 1)
+        * _GUESSED_INNER_TRIPS ** (len(recall.paths.loops_around(tape.block)) - 1)
         for tape in tapes
         for value in tape.values
     )
     induction = induction_of(loop)
     count = induction.trip_count if induction else None
-    if per_turn < min(_LEAST_BYTES_PER_TURN, SEGMENT_BYTES):
+    if bytes_each < min(_LEAST_BYTES_EACH, SEGMENT_BYTES):
         return
-    if count is not None and count * per_turn <= _MOST_UNCUT_SEGMENTS * SEGMENT_BYTES:
+    if count is not None and count * bytes_each <= _MOST_UNCUT_SEGMENTS * SEGMENT_BYTES:
         return
-    replay = _Replay(recall, lifetimes, loop, tapes)
+    replay = _Replay(recall, overwrites, loop, tapes)
     if replay.is_safe():
-        replay.emit(turn_end, length=max(1, SEGMENT_BYTES // per_turn))
+        replay.emit(latch, length=max(1, SEGMENT_BYTES // bytes_each))
 
 
 def _empty(emitter: Emitter, values: Value) -> None:
@@ -77,9 +86,11 @@ def _sources(value: Value) -> list[Value]:
 class _Replay:
     """The part of a loop that fills some tapes, and the older values that it reads."""
 
-    def __init__(self, recall: Recall, lifetimes: Lifetimes, loop: Loop, tapes: list[Tape]) -> None:
-        self.recall, self.lifetimes, self.loop, self.tapes = recall, lifetimes, loop, tapes
-        self.turn = recall.paths.turns[loop.header]
+    def __init__(
+        self, recall: Recall, overwrites: Overwrites, loop: Loop, tapes: list[Tape]
+    ) -> None:
+        self.recall, self.overwrites, self.loop, self.tapes = recall, overwrites, loop, tapes
+        self.iteration = recall.paths.iterations[loop.header]
         self.filled = {tape.written: tape.read for tape in tapes}
         self.ops: set[Op] = set()
         self.values: dict[Value, None] = {}
@@ -98,21 +109,21 @@ class _Replay:
     def _is_stable(self, value: Value) -> bool:
         if not is_array(value):
             return True
-        is_written = value in self.carried and self.lifetimes.families.is_written(value)
+        is_written = value in self.carried and self.overwrites.classes.is_written(value)
         return not is_written and self.recall.is_stable(self.loop.header.terminator, value)
 
     def _slice(self) -> None:
-        loop, family = self.loop, self.lifetimes.families.of
+        loop, class_of = self.loop, self.overwrites.classes.of
         ops = [op for block in loop.blocks for op in block.ops]
         members = set(ops)
         inside = {parameter for block in loop.blocks for parameter in block.parameters}
         sources = {p: given for p, given in arguments_in(loop.blocks).items() if p in inside}
         writes: dict[object, list[Op]] = {}
         for op in (op for op in ops if writes_elements(op)):
-            writes.setdefault(family(op.operands[0]), []).append(op)
+            writes.setdefault(class_of(op.operands[0]), []).append(op)
         wanted = [op for op in ops if op.operands and op.operands[0] in self.filled]
         wanted += [block.terminator for block in loop.blocks if len(self._edges(block)) == 2]
-        pending = [self.turn]
+        pending = [self.iteration]
         while pending or wanted:
             while wanted:
                 if (op := wanted.pop()) not in self.ops:
@@ -123,7 +134,7 @@ class _Replay:
                     self.values[value] = None
                 pending += sources.get(value, ())
                 wanted += [value.op] if value.op in members else []
-                wanted += writes.pop(family(value), ())
+                wanted += writes.pop(class_of(value), ())
 
     def _edges(self, block: Block) -> list[Edge]:
         return [edge for edge in block.edges if edge.target in self.loop]
@@ -133,25 +144,25 @@ class _Replay:
             return False
         if self._has_hidden_writes():
             return False
-        return not any(is_container(v) or self.lifetimes.is_shared(v) for v in self.values)
+        return not any(is_container(v) or self.overwrites.is_shared(v) for v in self.values)
 
     def _has_hidden_writes(self) -> bool:
         """Whether the loop may change an older array through a view that a call has made."""
-        family, ops = self.lifetimes.families.of, (op for b in self.loop.blocks for op in b.ops)
+        class_of, ops = self.overwrites.classes.of, (op for b in self.loop.blocks for op in b.ops)
         written = {op.operands[0] for op in ops if writes_elements(op)}
         return any(
-            not set(map(family, others)).isdisjoint(map(family, lenders(view)))
+            not set(map(class_of, others)).isdisjoint(map(class_of, lenders(view)))
             for views, others in ((self.older, written), (written, self.older))
             for view in views
         )
 
-    def emit(self, turn_end: Block, length: int) -> None:
+    def emit(self, latch: Block, length: int) -> None:
         # The loop may be on a path that is not always taken, so a cut holds all a replay reads.
         held = {value: value for value in (*self.carried, *self.fixed, *self.changed)}
         held |= self._copy_before_loop()
         new = make("list_new", type=List(record_of([value.type for value in held.values()])))
         self.recall.region.on_entry(new)
-        self._emit_backward(turn_end, self.recall.residual(new.result), list(held))
+        self._emit_backward(latch, self.recall.residual(new.result), list(held))
         self._emit_cuts(new.result, list(held.values()), length)
 
     def _copy_before_loop(self) -> dict[Value, Value]:
@@ -165,7 +176,7 @@ class _Replay:
         self.loop.entries[0].edge.arguments += (constant(0),)
         at_cut, after = Block(), Block([following := Value(INT)])
         with emitter.before(header, header.ops[0]):
-            is_cut = emitter.wrap(self.turn).equals(cut)
+            is_cut = emitter.wrap(self.iteration).equals(cut)
             emitter.branch(is_cut.value, Edge(at_cut), Edge(after, (cut,)))
             emitter.block = at_cut
             for values in self.filled:
@@ -176,19 +187,19 @@ class _Replay:
             emitter.go_on_in(after, (grown + cut).value)
         self.loop.back_edges[0].edge.arguments += (following,)
 
-    def _emit_backward(self, turn_end: Block, saved: Value, state: list[Value]) -> None:
+    def _emit_backward(self, latch: Block, saved: Value, state: list[Value]) -> None:
         emitter, variables = self.recall.emitter, self.recall.variables
-        entry, segment, at = emitter.graph.entry, Value(INT), state.index(self.turn)
+        entry, segment, at = emitter.graph.entry, Value(INT), state.index(self.iteration)
         with emitter.before(entry, entry.terminator):
             variables.write(entry, segment, (emitter.term("list_length", saved) - 1).value)
-        with emitter.before(turn_end, turn_end.terminator):
-            turn = emitter.wrap(variables.read(turn_end, self.turn))
-            current = emitter.wrap(variables.read(turn_end, segment))
-            with emitter.only_if(turn.equals(emitter.do("list_get", saved, current)[at])):
+        with emitter.before(latch, latch.terminator):
+            iteration = emitter.wrap(variables.read(latch, self.iteration))
+            current = emitter.wrap(variables.read(latch, segment))
+            with emitter.only_if(iteration.equals(emitter.do("list_get", saved, current)[at])):
                 for values in self.filled.values():
                     _empty(emitter, values)
                 restored = emitter.emit("list_get", saved, (current - 1).value)
-                self._emit_loop(dict(zip(state, restored, strict=True)), turn)
+                self._emit_loop(dict(zip(state, restored, strict=True)), iteration)
                 variables.write(emitter.block, segment, (current - 1).value)
                 for tape in self.tapes:
                     top = emitter.term("list_length", tape.read) - 1
@@ -216,7 +227,7 @@ class _Replay:
             kept = [parameter for parameter in block.parameters if parameter in self.values]
             copy.parameters = [values.setdefault(p, Value(p.type)) for p in kept]
             if block is loop.header:
-                goes_on = emitter.wrap(values[self.turn]) < stop
+                goes_on = emitter.wrap(values[self.iteration]) < stop
                 emitter.branch(goes_on.value, Edge(body := Block()), Edge(done))
                 emitter.block = body
             for op in (op for op in block.ops[:-1] if op in self.ops):

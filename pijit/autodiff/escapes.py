@@ -76,14 +76,14 @@ class _Escapes(Emitter):
     def __init__(self, region: Region, activity: Activity) -> None:
         super().__init__(region.graph)
         self.region, self.activity = region, activity
-        ops, family = [*region.ops()], activity.families.of
+        ops, class_of = [*region.ops()], activity.classes.of
         self.unboxes = [op for op in ops if op.name == "unbox" and is_array(op.result)]
         self.unboxes = [op for op in self.unboxes if _may_be_older(op)]
         self.older = region.older_arrays()
-        visible = set(map(family, [*self.older, *(op.result for op in self.unboxes)]))
-        writes = [op for op in ops if writes_elements(op) and family(op.operands[0]) in visible]
+        visible = set(map(class_of, [*self.older, *(op.result for op in self.unboxes)]))
+        writes = [op for op in ops if writes_elements(op) and class_of(op.operands[0]) in visible]
         writes = [op for op in writes if activity.is_varied(op.operands[0])]
-        self.written = {family(op.operands[0]) for op in writes}
+        self.written = {class_of(op.operands[0]) for op in writes}
         self.stores = [o for o in ops if slot_stored(o) and self._is_varied(o.operands[1:])]
         calls = [op for op in ops if _is_users_call(op)]
         self.given = {op for op in calls if self._is_given(op)}
@@ -147,26 +147,26 @@ class _Escapes(Emitter):
                     self._watch_call(op)
 
     def _read_after(self, follows: Any) -> set[Any]:
-        """The families of the arrays whose elements matter after a call that may write."""
+        """The alias classes of the arrays whose elements matter after a call that may write."""
         region = self.region
         ops = [op for op in region.ops() if follows(op) and op.name not in ("size", "recheck")]
         used = [value for op in ops for value in op.operands]
         used += [value for b in region.blocks for e in region.edges(b) for value in e.arguments]
         arrays = (value for value in used if is_array(value) and is_inexact(value.type))
-        return {self.activity.families.of(v) for v in arrays if self.activity.is_useful(v)}
+        return {self.activity.classes.of(v) for v in arrays if self.activity.is_useful(v)}
 
     def _tell(self, method: Any, *arguments: Any, why: str = _ALIASED) -> Value:
         operands = map(self.boxed, (method, self.taint, *arguments))
         return self.value("call_pure", *operands, exit=self.failure(why))
 
     def _use(self, array: Value, *, is_result: bool) -> None:
-        is_written = self.activity.families.of(array) in self.written
+        is_written = self.activity.classes.of(array) in self.written
         if self.written and (is_written or self.activity.is_useful(array)):
             self._tell(Taint.use, array, is_written, is_result)
         self._protect(array, array)
 
     def _protect(self, array: Value, boxed: Value) -> None:
-        if self.activity.families.of(array) in self.read_later:
+        if self.activity.classes.of(array) in self.read_later:
             self._tell(Taint.protect, boxed)
 
     def _store(self, op: Op) -> None:

@@ -1,4 +1,10 @@
-"""Groups the arrays that may share memory, and finds which of them behave as plain values."""
+"""Alias classes: a partition of arrays and containers by the memory that they may share.
+
+This is alias analysis by unification, after Steensgaard, with a class for each field of a
+container. It is coarser than `pijit.ir.aliases`, but an equivalence, so a derivative can keep one
+fact for each class. It covers only the blocks that it is given, and takes the arrays from before
+them or from Python to be distinct. `pijit.autodiff.assumptions` checks that at run time.
+"""
 
 from __future__ import annotations
 
@@ -42,7 +48,7 @@ def item_of(op: Op) -> Sequence[Value]:
 
 
 class Families:
-    """Values are of one family if one is a view of the other, or may become it by way of an edge
+    """Values are of one class if one is a view of the other, or may become it by way of an edge
     or of a container's field."""
 
     def __init__(self, blocks: Sequence[Block]) -> None:
@@ -66,9 +72,9 @@ class Families:
     def field(self, container: Value, position: int) -> Hashable:
         return self.field_of(self.of(container), position)
 
-    def field_of(self, family: Hashable, position: int) -> Hashable:
-        fields = self._fields.setdefault(family, {})
-        return self._find(fields.setdefault(position, (family, position)))
+    def field_of(self, alias_class: Hashable, position: int) -> Hashable:
+        fields = self._fields.setdefault(alias_class, {})
+        return self._find(fields.setdefault(position, (alias_class, position)))
 
     def is_written(self, value: Value) -> bool:
         return is_array(value) and self.of(value) in self.written

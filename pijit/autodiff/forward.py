@@ -1,7 +1,17 @@
-"""Forward mode: gives each active value of a region a tangent, computed beside it.
+"""Forward mode (JVP, or linearisation): each active value gets a tangent, computed beside it.
 
-An array's tangent is written, viewed and passed on just as the array is, and a container has a
-mirror that holds the tangents of its items. The result is also the first half of reverse mode.
+    %y = sin %x                             %y = sin %x
+    %z = multiply %y, %x            ->      %c = cos %x
+                                            %dy = multiply %dx, %c
+                                            %z = multiply %y, %x
+                                            %dz = add (multiply %dy, %x), (multiply %dx, %y)
+
+This is the chain rule, by the rule on each op's row. An array's tangent is written, viewed and
+passed along edges just as the array is, so tangents alias exactly when their arrays do. A container
+has a mirror: another container that holds the tangents of its items.
+
+Control flow is left as it is, so the derivative is that of the path taken. Every op that takes a
+tangent is linear in it, which makes the result the first half of reverse mode too.
 """
 
 from __future__ import annotations
@@ -121,7 +131,7 @@ class Linearizer(Tangents):
         return zero
 
     def may_overlap(self, first: Value, second: Value) -> bool:
-        return self.activity.families.of(first) == self.activity.families.of(second)
+        return self.activity.classes.of(first) == self.activity.classes.of(second)
 
     def apply_linear(self, linear: LinearMap, tangent: Term, like: Term, *given: Value) -> Term:
         if self.symbolic:
@@ -132,15 +142,15 @@ class Linearizer(Tangents):
         return value.type != OBJECT and value in self.activity
 
     def _tangent_type(self, value: Value) -> Type:
-        return self._mirror_type(self.activity.families.of(value), value.type)
+        return self._mirror_type(self.activity.classes.of(value), value.type)
 
-    def _mirror_type(self, family: Hashable, type: Type) -> Type:
+    def _mirror_type(self, alias_class: Hashable, type: Type) -> Type:
         if not isinstance(type, List | Dict):
             return _writeable(type)
-        types, inner = field_types(type), self.activity.families.field_of
-        positions = [n for n in self.activity.fields_of(family, type) if types[n] != OBJECT]
+        types, inner = field_types(type), self.activity.classes.field_of
+        positions = [n for n in self.activity.fields_of(alias_class, type) if types[n] != OBJECT]
         return container_of(
-            type, [self._mirror_type(inner(family, n), types[n]) for n in positions]
+            type, [self._mirror_type(inner(alias_class, n), types[n]) for n in positions]
         )
 
     def _fields(self, container: Value) -> list[int]:
@@ -238,7 +248,7 @@ class Linearizer(Tangents):
             tangent = self.curvature.corrected(op, tangent)
             if not is_view(op):
                 # A new array's tangent must be new too, if either is ever written.
-                is_written = self.activity.families.is_written
+                is_written = self.activity.classes.is_written
                 is_reused = tangent.value in known or is_view(tangent.value.op)
                 copy = is_reused and any(map(is_written, (op.result, *sources)))
                 tangent = self.conform(tangent, op.result, copy=copy)
@@ -258,7 +268,7 @@ class Linearizer(Tangents):
             # This op is never folded, so even a constant tangent becomes a value of its own.
             tangent = self.value("watch", given, op.operands[1])
             self.linear.add(tangent)
-            copy = self.activity.families.is_written(op.result)
+            copy = self.activity.classes.is_written(op.result)
             tangent = self.conform(self.wrap(tangent), op.result, copy=copy).value
         self._pair(op.result, tangent)
 

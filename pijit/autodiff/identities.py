@@ -38,7 +38,7 @@ from pijit.ir.types import INT, OBJECT, Array, Dict, Type, fits, may_be
 def follow_identities(region: Region, activity: Activity) -> bool:
     """Afterwards the unboxings in `region.followed` give constants. False if there are none."""
     unboxes = [op for op in region.ops() if _can_follow(op, activity)]
-    writes = any(activity.families.is_written(op.result) for op in unboxes)
+    writes = any(activity.classes.is_written(op.result) for op in unboxes)
     if not (writes or any(op.result in activity for op in unboxes)):
         return False
     boxes, tables = [*_stored_boxes(region)], _Tables(region, unboxes)

@@ -1,4 +1,4 @@
-"""Says which arrays a call to Python may reach, write to, or give a view of."""
+"""Effects of calls: which arrays a call to Python may reach, write to, or give a view of."""
 
 from __future__ import annotations
 

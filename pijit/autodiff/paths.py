@@ -1,4 +1,4 @@
-"""Makes a region's forward run say which way it went, in values for the backward run."""
+"""Records the path that a region's forward run takes, for the backward run to retrace."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from pijit.ir.types import BOOL, INT
 
 @dataclass(frozen=True)
 class Progression:
-    """An integer that is `start + turn * step` in each turn of the loop with this header."""
+    """An integer that is `start + n * step` in iteration n of the loop with this header."""
 
     header: Block
     start: Value
@@ -23,10 +23,10 @@ class Progression:
 
 
 class Paths:
-    """Afterwards each loop has one way in and one way back, and a block on each way out.
+    """Afterwards each loop has one entry and one back edge, and a block on each exit.
 
-    A header's parameter in `turns` counts from zero. At any other merge, the parameter in `ways`
-    numbers the edge that was taken; between two edges, it is true for the first.
+    A header's parameter in `iterations` counts from zero. At any other merge, the one in
+    `selectors` numbers the edge that was taken; between two edges, it is true for the first.
     """
 
     def __init__(self, region: Region) -> None:
@@ -40,22 +40,22 @@ class Paths:
         self._shape_loops()
         self.loops = self._loops()
         self.loop_of = {block: loop for loop in reversed(self.loops) for block in loop.blocks}
-        self.tangled = self._find_tangled()
+        self.irreducible = self._find_irreducible()
         self.progressions = {
             parameter: Progression(loop.header, loop.start_of(parameter), steps[parameter])
             for loop in self.loops
             for parameter in loop.header.parameters
             if parameter in steps
         }
-        self.turns = {loop.header: self._count_turns(loop) for loop in self.loops}
-        self.ways = {
-            block: self._number_ways(block)
+        self.iterations = {loop.header: self._add_iteration_number(loop) for loop in self.loops}
+        self.selectors = {
+            block: self._add_selector(block)
             for block in region.blocks
-            if len(region.flow.incoming[block]) > 1 and block not in self.turns
+            if len(region.flow.incoming[block]) > 1 and block not in self.iterations
         }
 
     def is_repeated(self, block: Block) -> bool:
-        return block in self.loop_of or block in self.tangled
+        return block in self.loop_of or block in self.irreducible
 
     def loops_around(self, block: Block) -> list[Loop]:
         """The region's loops that hold the block, innermost first."""
@@ -64,8 +64,8 @@ class Paths:
     def _loops(self) -> list[Loop]:
         return [loop for loop in self.region.flow.loops if loop.header in self.region.members]
 
-    def _find_tangled(self) -> set[Block]:
-        """The blocks on cycles that have two ways in, and so no header to count their turns."""
+    def _find_irreducible(self) -> set[Block]:
+        """The blocks on cycles that have two entries, and so no header to count iterations."""
         region, flow, found = self.region, self.region.flow, set[Block]()
         for source in () if flow.is_reducible else region.blocks:
             for target in (edge.target for edge in region.edges(source)):
@@ -82,23 +82,23 @@ class Paths:
                 split_edge(edge)
         region.refresh()
         for loop in self._loops():
-            for ways in (loop.entries, loop.back_edges):
-                if len(ways) > 1 or len(ways[0].source.edges) > 1:
-                    funnel(ways)
+            for edges in (loop.entries, loop.back_edges):
+                if len(edges) > 1 or len(edges[0].source.edges) > 1:
+                    funnel(edges)
         region.refresh()
 
-    def _count_turns(self, loop: Loop) -> Value:
-        loop.header.parameters.append(turn := Value(INT))
+    def _add_iteration_number(self, loop: Loop) -> Value:
+        loop.header.parameters.append(iteration := Value(INT))
         loop.entries[0].edge.arguments += (constant(0),)
         latch, edge = loop.back_edges[0]
-        edge.arguments += (emit_before(latch, latch.terminator)("add", turn, constant(1)),)
-        self.progressions[turn] = Progression(loop.header, constant(0), 1)
-        return turn
+        edge.arguments += (emit_before(latch, latch.terminator)("add", iteration, constant(1)),)
+        self.progressions[iteration] = Progression(loop.header, constant(0), 1)
+        return iteration
 
-    def _number_ways(self, block: Block) -> Value:
+    def _add_selector(self, block: Block) -> Value:
         incoming = self.region.flow.incoming[block]
         is_either = len(incoming) == 2
-        block.parameters.append(way := Value(BOOL if is_either else INT))
+        block.parameters.append(selector := Value(BOOL if is_either else INT))
         for number, (_, edge) in enumerate(incoming):
             edge.arguments += (constant(not number if is_either else number),)
-        return way
+        return selector

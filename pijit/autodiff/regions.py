@@ -1,4 +1,4 @@
-"""The part of a graph between two marks, and the edits of control flow that derivatives need."""
+"""The region of a graph that is differentiated, and SSA construction for its backward graph."""
 
 from __future__ import annotations
 

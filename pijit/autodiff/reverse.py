@@ -1,7 +1,17 @@
-"""Reverse mode: turns a linearized region into a forward run that records, and a backward graph.
+"""Reverse mode (VJP), by transposition: a linearised region becomes a forward and a backward run.
 
-The backward graph has the region's control flow, reversed. It leaves everything that it is given as
-it found it, so it can run any number of times.
+    linearised:                     forward:            backward(%gz):
+      %c = cos %x                     %c = cos %x         %gy = multiply %gz, %w
+      %dy = multiply %dx, %c    ->                        %gx = multiply %gy, %c
+      %dz = multiply %dy, %w                              return %gx
+
+The linear ops make up a linear map, and the transpose of a composition is the composition of the
+transposes in the opposite order. So they are taken out of the forward run, and each is transposed,
+last first: a value that was used twice gets a sum, and a write takes the cotangent of what it wrote
+and leaves zero. The backward graph has the region's control flow reversed, and follows the path
+that the forward run recorded. `pijit.autodiff.tape` brings it the other values that it needs.
+
+The backward graph leaves all that it is given as it found it, so it can run any number of times.
 """
 
 from __future__ import annotations
@@ -10,7 +20,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pijit.autodiff.activity import Activity
-from pijit.autodiff.adjoints import Adjoints, stretches, views_of
+from pijit.autodiff.adjoints import Adjoints, repeats_elements, views_of
 from pijit.autodiff.checkpoints import checkpoint
 from pijit.autodiff.families import is_view, item_of, root_of
 from pijit.autodiff.forward import Linearizer
@@ -65,25 +75,25 @@ class _Reverser:
             self.is_finite = are_finite(forward, self.region.outputs).value
         forward.helpers.difference_update(self.region.last.ops)
         self.is_stable = Stability(self.region, users)
-        self.lifetimes = self.is_stable.lifetimes
-        self._refuse_stretched_shadows()
+        self.overwrites = self.is_stable.overwrites
+        self._refuse_broadcast_shadows()
         self.live = self._find_live()
         self._copy_unstable_operands()
-        self.slots = Slots(forward, self.lifetimes)
+        self.slots = Slots(forward, self.overwrites)
         self.emitter = Emitter(Graph(f"{forward.graph.name}.backward"))
         self.recall = Recall(forward, paths, self.emitter, self.is_stable)
         self.cotangents = [self.emitter.input(packed(v.type)) for v in self.region.outputs]
         self.found: dict[Value, Value] = {}
         self.heads: dict[Block, Block] = {}
-        # Empty blocks, filled in later: where a block's reverse ends, and where a turn's does.
+        # Empty blocks, filled in later: where the reverse of a block ends, and of an iteration.
         self.tails: dict[Block, Block] = {}
-        self.turn_ends: dict[Block, Block] = {}
+        self.latches: dict[Block, Block] = {}
         self.waiting: list[tuple[Block, Block, Adjoints]] = []
 
     def run(self) -> Backward:
         emitter, recall = self.emitter, self.recall
         emitter.go_on_in(Block())
-        self.waiting.append((self.region.last, emitter.block, Adjoints(recall, self.lifetimes)))
+        self.waiting.append((self.region.last, emitter.block, Adjoints(recall, self.overwrites)))
         while self.waiting:
             block, reverse, adjoints = self.waiting.pop()
             emitter.block = reverse
@@ -94,7 +104,7 @@ class _Reverser:
         if [op.name for op in self.users] == ["pull"] and self._runs_once(self.users[0]):
             for loop in self.paths.loops:
                 if not self.paths.is_repeated(loop.entries[0].source):
-                    checkpoint(recall, self.lifetimes, loop, self.turn_ends[loop.header])
+                    checkpoint(recall, self.overwrites, loop, self.latches[loop.header])
         recall.variables.finish(emitter.graph)
         by_input = {input: value for value, input in recall.residuals.items()}
         residuals = [by_input[input] for input in emitter.graph.inputs[len(self.cotangents) :]]
@@ -104,9 +114,9 @@ class _Reverser:
         """Whether the caller can write to the array before it calls a suspended pullback."""
         if value in self.forward.linear or all(op.name != "suspend" for op in self.users):
             return False
-        family = self.lifetimes.families.of
-        outputs = map(family, self.region.outputs)
-        return family(value) in self.is_stable.foreign.union(outputs)
+        class_of = self.overwrites.classes.of
+        outputs = map(class_of, self.region.outputs)
+        return class_of(value) in self.is_stable.foreign.union(outputs)
 
     def _runs_once(self, user: Op) -> bool:
         flow = self.region.flow
@@ -116,7 +126,7 @@ class _Reverser:
     def _is_carried(self, value: Value) -> bool:
         """Whether the backward run passes the value's cotangent from block to block."""
         is_number = value in self.forward.linear and hasattr(value.type, "dtype")
-        return is_number and not self.lifetimes.is_shared(value)
+        return is_number and not self.overwrites.is_shared(value)
 
     def _find_live(self) -> dict[Block, list[Value]]:
         """The roots that may be used after each block's end, in a fixed order."""
@@ -141,12 +151,12 @@ class _Reverser:
         rank = {value: number for number, value in enumerate(region.homes())}
         return {block: sorted(live, key=rank.__getitem__) for block, live in after.items()}
 
-    def _refuse_stretched_shadows(self) -> None:
+    def _refuse_broadcast_shadows(self) -> None:
         for block in self.region.blocks:
             kept = [value for op in block.ops for value in item_of(op)]
             for value in kept + [v for edge in self.region.edges(block) for v in edge.arguments]:
-                if value in self.forward.linear and self.lifetimes.is_shared(value):
-                    for op in filter(stretches, views_of(value)):
+                if value in self.forward.linear and self.overwrites.is_shared(value):
+                    for op in filter(repeats_elements, views_of(value)):
                         raise refusal(op, "a broadcast view is kept while its array is written")
 
     def _copy_unstable_operands(self) -> None:
@@ -175,16 +185,16 @@ class _Reverser:
         if block is self.region.first:
             self._return([self.found[value] for value in self.inputs])
             return
-        selector = self.paths.turns.get(block) or self.paths.ways.get(block)
-        way = recall(selector) if selector else None
+        selector = self.paths.iterations.get(block) or self.paths.selectors.get(block)
+        choice = recall(selector) if selector else None
         for loop in self.paths.loops_around(self.region.flow.predecessors(block)[0]):
             if block not in loop:
-                turn = self.paths.turns[loop.header]
-                last = recall(turn).value
-                recall.variables.write(emitter.block, turn, last)
+                iteration = self.paths.iterations[loop.header]
+                last = recall(iteration).value
+                recall.variables.write(emitter.block, iteration, last)
         emitter.go_on_in(self.tails.setdefault(block, Block()))
         emitter.go_on_in(Block())
-        self._reverse_edges(block, way, adjoints)
+        self._reverse_edges(block, choice, adjoints)
 
     def _return(self, found: list[Value]) -> None:
         emitter, is_finite = self.emitter, self.recall.residual(self.is_finite)
@@ -207,27 +217,29 @@ class _Reverser:
             RULES[op.name](step, g)
 
     def _finished(self, seed: Value, adjoints: Adjoints) -> Value:
-        is_shared = self.lifetimes.is_shared(seed)
+        is_shared = self.overwrites.is_shared(seed)
         g = adjoints.take(seed) if is_shared else self.emitter.wrap(adjoints.give_up(seed))
         assert g
         return self.emitter.conform(g.conj(), seed).value
 
-    def _reverse_edges(self, block: Block, way: Term | None, adjoints: Adjoints) -> None:
+    def _reverse_edges(self, block: Block, choice: Term | None, adjoints: Adjoints) -> None:
         emitter, incoming = self.emitter, self.region.flow.incoming[block]
-        if block in self.paths.turns:
+        if block in self.paths.iterations:
             loop = self.paths.loop_of[block]
             incoming = [*loop.back_edges, *loop.entries]
         for number, arrival in enumerate(incoming):
             rest = Block()
-            if way and number < len(incoming) - 1:
-                is_taken = way if way.value.type == BOOL else way.equals(number)
-                is_taken = way > 0 if block in self.paths.turns else is_taken
+            if choice and number < len(incoming) - 1:
+                is_taken = choice if choice.value.type == BOOL else choice.equals(number)
+                is_taken = choice > 0 if block in self.paths.iterations else is_taken
                 emitter.branch(is_taken.value, Edge(taken := Block()), Edge(rest))
                 emitter.block = taken
-            if way and block in self.paths.turns and not number:
-                emitter.go_on_in(self.turn_ends.setdefault(block, Block()))
+            if choice and block in self.paths.iterations and not number:
+                emitter.go_on_in(self.latches.setdefault(block, Block()))
                 emitter.go_on_in(Block())
-                self.recall.variables.write(emitter.block, self.paths.turns[block], (way - 1).value)
+                self.recall.variables.write(
+                    emitter.block, self.paths.iterations[block], (choice - 1).value
+                )
             self._reverse_edge(arrival, adjoints.fork())
             emitter.block = rest
 
@@ -244,7 +256,7 @@ class _Reverser:
         arguments = [adjoints.give_up(root) for root in self.live[source]]
         if source not in self.heads:
             head = self.heads[source] = Block([Value(packed(v.type)) for v in self.live[source]])
-            start = Adjoints(recall, self.lifetimes)
+            start = Adjoints(recall, self.overwrites)
             for root, parameter in zip(self.live[source], head.parameters, strict=True):
                 start.own(root, emitter.wrap(parameter))
             self.waiting.append((source, head, start))
@@ -264,9 +276,9 @@ class _Reverser:
                     variables.write(tail, tape.top, (top - 1).value)
 
     def _remove_linear_ops(self) -> set[Value]:
-        """Leave the forward run with no tangents but the shadows of shared families, all zero."""
+        """Leave the forward run with no tangents but the shadows of shared classes, all zero."""
         forward = self.forward
-        shadows = set(filter(self.lifetimes.is_shared, forward.linear))
+        shadows = set(filter(self.overwrites.is_shared, forward.linear))
         for block in self.region.blocks:
             forward.block = block
             for op in refill(block):

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pijit.autodiff.adjoints import Adjoints
 from pijit.autodiff.families import field_types, is_container, item_of
 from pijit.autodiff.forward import Linearizer, container_of, record_of
-from pijit.autodiff.stability import Lifetimes
+from pijit.autodiff.stability import Overwrites
 from pijit.ir.builder import constant
 from pijit.ir.edit import make
 from pijit.ir.graph import Op, Value
@@ -35,8 +35,8 @@ class _Access:
 class Slots:
     """Rewrites the forward run as it is made. The linear ops stay, to be transposed and removed."""
 
-    def __init__(self, forward: Linearizer, lifetimes: Lifetimes) -> None:
-        self._forward, self._lifetimes = forward, lifetimes
+    def __init__(self, forward: Linearizer, overwrites: Overwrites) -> None:
+        self._forward, self._overwrites = forward, overwrites
         self._emitter = Emitter(forward.graph)
         self._stores: dict[Hashable, list[Value]] = {}
         self._accesses: dict[Op, _Access] = {}
@@ -61,17 +61,17 @@ class Slots:
         return op in self._accesses
 
     def _stores_of(self, mirror: Value) -> list[Value]:
-        families = self._lifetimes.families
-        if families.of(mirror) not in self._stores:
-            stores = self._stores[families.of(mirror)] = []
+        classes = self._overwrites.classes
+        if classes.of(mirror) not in self._stores:
+            stores = self._stores[classes.of(mirror)] = []
             for position, type in enumerate(field_types(mirror)):
                 if isinstance(type, List | Dict):
                     continue
-                is_shared = families.field(mirror, position) in self._lifetimes.shared
+                is_shared = classes.field(mirror, position) in self._overwrites.shared
                 op = make("list_new", type=List(record_of([type if is_shared else packed(type)])))
                 self._forward.region.on_entry(op)
                 stores.append(op.result)
-        return self._stores[families.of(mirror)]
+        return self._stores[classes.of(mirror)]
 
     def _rewrite(self, op: Op, item: Sequence[Value], stores: list[Value]) -> _Access:
         emitter, (mirror, *rest) = self._emitter, op.operands
@@ -92,14 +92,14 @@ class Slots:
             for value in inner:
                 value.op = reader
             for store, value in zip(stores, item, strict=True):
-                if self._lifetimes.is_shared(value):
+                if self._overwrites.is_shared(value):
                     value.op = Op("list_get", (store, slot), results=(value,), where=op.where)
                     emitter.block.ops.append(value.op)
             op.results = tuple(value for value in op.results if value.op is op)
         return _Access(slot, stores, item)
 
     def _first_contents(self, store: Value, value: Value) -> Value:
-        if self._lifetimes.is_shared(value):
+        if self._overwrites.is_shared(value):
             return value
         zero = self._emitter.number(0, value.dtype)
         if not is_array(value):
@@ -118,7 +118,7 @@ class Slots:
                     _accumulate(first, slots.at(0, position), share)
             return
         for store, value in zip(access.stores, access.item, strict=True):
-            if self._lifetimes.is_shared(value):
+            if self._overwrites.is_shared(value):
                 continue
             if stores_record(op):
                 adjoints.add(value, _emptied(recall(store), recall(access.slot)))

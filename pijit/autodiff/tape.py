@@ -65,7 +65,10 @@ class Tape:
 
 
 class Recall:
-    """`residuals` maps the forward values that are used as they are to the backward inputs."""
+    """Called with a value of the forward run, it gives that value in the backward graph.
+
+    `residuals` maps the forward values that are used as they are to the backward inputs.
+    """
 
     def __init__(
         self,
@@ -171,7 +174,7 @@ class Recall:
         is_cheap = OPS[op.name].is_cheap or op.name in _CHEAP
         if not (is_cheap or is_extra) or any(map(is_container, op.operands)):
             return False
-        if is_array(value) and self.forward.activity.families.is_written(value):
+        if is_array(value) and self.forward.activity.classes.is_written(value):
             return False
         return all(self.is_stable(op, operand) for operand in op.operands if is_array(operand))
 
@@ -200,7 +203,7 @@ class Recall:
             return self.residual(value)
         if self._is_counted(value):
             progression = self.paths.progressions[value]
-            variable = self.paths.turns[progression.header]
+            variable = self.paths.iterations[progression.header]
             if value is variable:
                 return self.variables.read(emitter.block, variable)
             return (self(progression.start) + self(variable) * progression.step).value

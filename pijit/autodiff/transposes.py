@@ -1,4 +1,4 @@
-"""Reverse rules: the transpose of each linear op that a forward rule can emit.
+"""Transposition rules: one for each linear op that a JVP rule can emit.
 
 Complex numbers count as pairs of reals, so a product's transpose takes the conjugate.
 """

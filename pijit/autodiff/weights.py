@@ -43,14 +43,14 @@ def watch_weights(graph: Graph, opening: Op) -> list[Value]:
         )
     insert_after(block_of(graph, opening), opening, *watches.values())
     watched = [op.result for op in watches.values() if is_array(op.result)]
-    strangers = _Strangers(graph, opening, [*filter(is_array, watches)])
-    strangers.check_before(opening, [value for value in older if value not in watches])
+    view_checks = _ViewChecks(graph, opening, [*filter(is_array, watches)])
+    view_checks.check_before(opening, [value for value in older if value not in watches])
     for op in inside:
         if op.name == "unbox" and _is_inexact_array(op.result) and is_from_heap(op.result):
-            strangers.check_before(op, op.operands)
+            view_checks.check_before(op, op.operands)
             _recognise(graph, op, watched)
         elif op.name == "call" and (use := sparse_use(op)):
-            strangers.check_before(op, [use[2]])
+            view_checks.check_before(op, [use[2]])
     return watched
 
 
@@ -93,7 +93,7 @@ class _Owners:
         return True
 
 
-class _Strangers(Emitter):
+class _ViewChecks(Emitter):
     """Checks that nothing which the region takes for a constant is part of a weight."""
 
     def __init__(self, graph: Graph, opening: Op, weights: Sequence[Value]) -> None:

@@ -1,1 +1,5 @@
-"""The intermediate representation: types, ops, graphs, their text form and their meaning."""
+"""The intermediate representation: typed SSA with block parameters and deoptimisation exits.
+
+Read `pijit.ir.graph` for its structure, `pijit.ir.text` for how it is printed, and
+`pijit.ir.ops.table` for what is known of each op. `pijit.ir.evaluator` is its meaning.
+"""

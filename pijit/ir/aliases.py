@@ -1,9 +1,25 @@
-"""Which arrays and containers may share memory, and which places an op may read or write.
+"""Alias analysis: which arrays and containers may share memory, and what an op may read or write.
 
-A root is the result of an op that allocates, or `OUTSIDE` for all that was allocated elsewhere.
-What comes from a Python object or a container may also be any root that was put in one, and so has
-the root `ESCAPED`. An op in a loop is one root for all its turns. Two ops conflict when the places
-that one writes meet the places that the other reads or writes.
+This is a flow-insensitive, inclusion-based points-to analysis by allocation site. Each value has a
+set of roots: the ops that may have allocated its memory, or `OUTSIDE` for all that the graph did
+not allocate. A view has the roots of its base, and a block parameter those of all its arguments.
+
+    b0(%a: float64[4], %f: object):         %a        {OUTSIDE}
+      %t = full 0.0, 4                      %t        {%t}
+      %v = slice %t, 1, 2, 1 {axis=0}       %v        {%t}
+      %u = full 1.0, 4                      %u        {%u}
+      %boxed = box %u                                 %u has escaped
+      %r = call %f, %boxed else ...                   may write %a and %u, but not %t
+      %w = unbox %r {type=...} else ...     %w        {OUTSIDE, ESCAPED}, which includes %u
+
+It is sound because memory gets a second name in only three ways. Views and edges are followed. The
+third is to be put in an object or a container, and whatever is taken from one has the root
+`ESCAPED`, which stands for every root that was ever put in one. Python's heap is divided only by
+kind of `Place`, and attributes by name. Two ops conflict if the places that one writes meet those
+that the other reads or writes.
+
+It does not tell apart the graph's inputs, the parts of one array, or the arrays that one op makes
+in different iterations. Fusion and the vectoriser test for overlap at run time where that matters.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""The shape of a graph's control flow: predecessors, dominators and natural loops."""
+"""Control-flow analysis: predecessors, the dominator tree and natural loops.
+
+Dominators are found by the iterative algorithm of Cooper, Harvey and Kennedy. An irreducible cycle
+is not a loop here, so loop optimisations leave it alone.
+"""
 
 from __future__ import annotations
 
@@ -155,13 +159,14 @@ class ControlFlow:
         """The natural loops, inner before outer. An irreducible cycle is not one."""
         loops: list[Loop] = []
         for header in reversed(self.blocks):
-            ways = self.incoming[header]
-            back = [w for w in ways if self._retreats(w) and self.dominates(header, w.source)]
+            incoming = self.incoming[header]
+            retreating = filter(self._is_retreating, incoming)
+            back = [edge for edge in retreating if self.dominates(header, edge.source)]
             if not back:
                 continue
-            blocks = self.between(header, [way.source for way in back])
+            blocks = self.between(header, [edge.source for edge in back])
             members = set(blocks)
-            entries = [way for way in ways if way.source not in members]
+            entries = [edge for edge in incoming if edge.source not in members]
             loops.append(Loop(header, entries, back, members, blocks))
         innermost: dict[Block, Loop] = {}
         for loop in reversed(loops):
@@ -179,11 +184,12 @@ class ControlFlow:
     @cached_property
     def is_reducible(self) -> bool:
         """Whether every cycle is a natural loop."""
-        ways = (way for block in self.blocks for way in self.incoming[block])
-        return all(self.dominates(w.edge.target, w.source) for w in ways if self._retreats(w))
+        edges = (edge for block in self.blocks for edge in self.incoming[block])
+        retreating = filter(self._is_retreating, edges)
+        return all(self.dominates(edge.target, source) for source, edge in retreating)
 
-    def _retreats(self, way: Incoming) -> bool:
-        return self.number[way.edge.target] <= self.number[way.source]
+    def _is_retreating(self, incoming: Incoming) -> bool:
+        return self.number[incoming.edge.target] <= self.number[incoming.source]
 
     def homes(self) -> dict[Value, Block]:
         """The block that defines each value. Constants have none."""

@@ -1,9 +1,9 @@
 """Sharding: from one graph and the splits of its inputs to the graphs and exchanges of shards.
 
-unrolling   follows a graph's control flow for one call, and gives straight-line nodes
-memory      turns writes into new values
-nodes       carries splits from operands to results, as `signatures` says of each op
-stages      cuts the nodes into consecutive parts of similar cost
-stretches   writes the IR that one shard runs between two exchanges
-plans       makes the tasks, whose `work` a driver performs
+1. Partial evaluation follows the graph's control flow for one call, and gives straight-line nodes.
+2. On the way, writes to arrays become new values.
+3. Each op's signature carries the splits of its operands to its result.
+4. The nodes may be cut into pipeline stages of similar cost.
+5. SPMD lowering writes a segment: the IR that every shard runs between two exchanges.
+6. The plan makes tasks of the segments and exchanges, which a driver performs.
 """

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pijit.errors import Location
 from pijit.parallel.nodes import Node
 from pijit.parallel.splits import Cuts, cells, hull, shape_of
-from pijit.parallel.stretches import Fetch, Stretcher
+from pijit.parallel.stretches import Fetch, SegmentBuilder
 
 
 @dataclass(frozen=True)
@@ -42,23 +42,23 @@ def of_fold(node: Node) -> Exchange:
     return Exchange("combine", each * count, f"{count} {what} ({node.signature.fold})", node.where)
 
 
-def of_fetches(stretcher: Stretcher, stage: int) -> list[Exchange]:
+def of_fetches(lowering: SegmentBuilder, stage: int) -> list[Exchange]:
     """A shard is taken to run where most of what it reads lies. All the rest must come to it."""
     alike: dict[tuple[Node, tuple[int | None, ...]], list[Fetch]] = {}
-    for fetch in stretcher.readers:
+    for fetch in lowering.readers:
         if fetch.node.is_split:
             dimensions = tuple(span.dimension for span in fetch.region)
             alike.setdefault((fetch.node, dimensions), []).append(fetch)
     found = []
     for (node, dimensions), fetches in alike.items():
         read = moved = 0
-        for index, cell in cells(stretcher.grid):
+        for index, cell in cells(lowering.grid):
             boxes = (tuple(span.at(index, cell) for span in each.region) for each in fetches)
             box = functools.reduce(hull, boxes)
             elements = math.prod(shape_of(box))
             read += elements
             moved += elements - math.prod(map(_most_in_one_shard, box, node.grid))
-        where, size = stretcher.readers[fetches[0]], node.dtype.itemsize
+        where, size = lowering.readers[fetches[0]], node.dtype.itemsize
         if node.name and node.stage < stage:
             found.append(Exchange("stage", read * size, f"{_describe(node)} moves on", where))
         elif moved:

@@ -1,4 +1,4 @@
-"""Arrays that are written to, as a series of nodes that are not."""
+"""Functionalisation: an array that is written to becomes a series of nodes that are not."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ _serials = itertools.count()
 class Node:
     """An op on other nodes, or a leaf: a `value` that the caller holds, or `storage` elsewhere.
 
-    `domain` has the cuts of each label that is split. A node is computed anew by each stretch
+    `domain` has the cuts of each label that is split. A node is computed anew by each segment
     that reads it, unless it is a fold or is to be `kept`. `failure` is set if it may exit.
     """
 
@@ -118,7 +118,7 @@ def known(value: Any, type: Type) -> Node:
 
 
 def literal(value: Any, dtype: DType = INT.dtype) -> Node:
-    """A number that is the same in every call, and so may be compiled into a stretch."""
+    """A number that is the same in every call, and so may be compiled into a segment."""
     return Node(Scalar(dtype), value=dtype.type(value), is_literal=True)
 
 

@@ -1,4 +1,4 @@
-"""Turns nodes into tasks: one for each shard of each stretch, and those that join their results."""
+"""Makes tasks of nodes: one for each shard of each segment, and those that join their results."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from pijit.parallel.nodes import VIEWS, Node
 from pijit.parallel.splits import Box, Cuts, cells, shape_of, within
 from pijit.parallel.stages import assign_stages
 from pijit.parallel.storage import Reader, slices, storage_of
-from pijit.parallel.stretches import Feed, Fetch, Measure, Stretcher, Target
+from pijit.parallel.stretches import Feed, Fetch, Measure, SegmentBuilder, Target
 from pijit.parallel.work import (
     Chunk,
     Combine,
@@ -109,14 +109,14 @@ def _unsettled(goals: Sequence[Node]) -> list[Node]:
 
 
 class _Phase:
-    """Nodes with one grid that need nothing of each other: one stretch computes them all."""
+    """Nodes with one grid that need nothing of each other: one segment computes them all."""
 
     def __init__(self, plan: Plan, nodes: Sequence[Node]) -> None:
         self.plan, self.nodes, self.stage = plan, nodes, max(node.stage for node in nodes)
         self.grid = tuple(nodes[0].domain.values())
-        self.stretcher = Stretcher(self.grid, plan.static_sizes)
-        self.values = [self.stretcher.owed(node) for node in nodes]
-        self.regions = [self.stretcher.own_region(node) for node in nodes]
+        self.lowering = SegmentBuilder(self.grid, plan.static_sizes)
+        self.values = [self.lowering.owed(node) for node in nodes]
+        self.regions = [self.lowering.own_region(node) for node in nodes]
         self.folds = {n: _fold(node) for n, node in enumerate(nodes) if node.is_fold}
         self.is_bare = len(nodes) == 1 and not self.folds
         self.is_heavy = bool(self.grid) and len(self.folds) < len(nodes) and not self.is_bare
@@ -127,8 +127,8 @@ class _Phase:
         plan, nodes = self.plan, self.nodes
         folded = [exchanges.of_fold(nodes[n]) for n in self.folds]
         domains = [dict(node.domain) for node in nodes]
-        plan.store_each(fetch.node for fetch in self.stretcher.readers)
-        plan.exchanges += [*exchanges.of_fetches(self.stretcher, self.stage), *folded]
+        plan.store_each(fetch.node for fetch in self.lowering.readers)
+        plan.exchanges += [*exchanges.of_fetches(self.lowering, self.stage), *folded]
         seams = self._seams()
         shards = [(index, cell, _pieces(cell, seams)) for index, cell in cells(self.grid)]
         stretch = self._finish(shards)
@@ -143,34 +143,34 @@ class _Phase:
     def _seams(self) -> list[list[int]]:
         """Where a region passes from one chunk to the next: cutting there saves joining them."""
         found: list[set[int]] = [set() for _ in self.grid]
-        for fetch in self.stretcher.readers:
+        for fetch in self.lowering.readers:
             for axis, span in enumerate(fetch.region if fetch.node.storage else ()):
-                if span.dimension is not None and (unit := self.stretcher.units[span.dimension]):
+                if span.dimension is not None and (unit := self.lowering.units[span.dimension]):
                     seams = storage_of(fetch.node).seams(axis)
                     points = (-((span.offset - seam) // span.scale) for seam in seams)
                     found[span.dimension].update(point for point in points if point % unit == 0)
         return list(map(sorted, found))
 
     def _finish(self, shards: Sequence[tuple[tuple[int, ...], Box, list[Box]]]) -> Stretch:
-        stretcher, returned = self.stretcher, []
-        computes = any(op.name not in VIEWS for op in stretcher.graph.entry.ops)
+        lowering, returned = self.lowering, []
+        computes = any(op.name not in VIEWS for op in lowering.graph.entry.ops)
         is_pieced = any(len(runs) > 1 for *_, runs in shards)
         for n, (node, values) in enumerate(zip(self.nodes, self.values, strict=True)):
             if n not in self.folds and (is_pieced or node in self.plan.destinations):
                 is_packed = set(node.domain) <= set(node.order[:1])
-                stretcher.builder.emit("assign", stretcher.target(n, node, is_packed), *values)
+                lowering.builder.emit("assign", lowering.target(n, node, is_packed), *values)
                 self.written.add(n)
             else:
                 returned += values
-        stretcher.builder.emit("return", *returned)
+        lowering.builder.emit("return", *returned)
         facts = () if is_pieced else self._facts()
-        stretch = Stretch(format_graph(stretcher.graph), computes and bool(self.grid), facts)
+        stretch = Stretch(format_graph(lowering.graph), computes and bool(self.grid), facts)
         self.plan.stretches[stretch] = None
         return stretch
 
     def _facts(self) -> tuple[Fact, ...]:
         found = []
-        for number, feed in enumerate(self.stretcher.feeds):
+        for number, feed in enumerate(self.lowering.feeds):
             for axis, span in enumerate(() if isinstance(feed, Measure) else feed.region):
                 if span.dimension is None or span.table or (span.scale, span.length) != (1, 0):
                     continue
@@ -184,7 +184,7 @@ class _Phase:
 
     def _task(self, stretch: Stretch, index: tuple[int, ...], cell: Box, runs: list[Box]) -> Task:
         reader = Reader()
-        for fetch, run in itertools.product(self.stretcher.readers, runs):
+        for fetch, run in itertools.product(self.lowering.readers, runs):
             reader.announce(fetch.node, tuple(span.at(index, run) for span in fetch.region))
 
         def argument(feed: Feed, run: Box) -> Source | Into:
@@ -197,7 +197,7 @@ class _Phase:
             assert isinstance(feed, Fetch)
             return reader.source(feed.node, box)
 
-        arguments = tuple(tuple(argument(f, run) for f in self.stretcher.feeds) for run in runs)
+        arguments = tuple(tuple(argument(f, run) for f in self.lowering.feeds) for run in runs)
         results = tuple(self._result(n, index, cell) for n in range(len(self.nodes)))
         work = Run(stretch, arguments, results, self.is_bare)
         name = "shard" if self.grid else "whole"

@@ -1,4 +1,4 @@
-"""How each op's result follows from the axes of its operands.
+"""Sharding propagation: how each op's result follows from the axes of its operands.
 
 As in `einsum`, axes have labels. Those below the result's rank are its axes, and the others are
 contracted. One signature both carries splits forward and says what a part of the result reads.
@@ -212,7 +212,7 @@ def _searchsorted(operands: Operands, shape: Shape, attrs: Attrs) -> Signature:
     return Signature((_whole(operands[0]), _along(operands[1], range(len(shape)))))
 
 
-def _tally(operands: Operands, shape: Shape, attrs: Attrs) -> Signature:
+def _partial_scatter(operands: Operands, shape: Shape, attrs: Attrs) -> Signature:
     source, *indices = operands
     picks = [len(shape) + axis for axis in range(len(indices[0].shape))]
     reads = _along(source, [*picks, *range(len(indices), len(shape))])
@@ -236,11 +236,11 @@ _RULES: dict[str, Callable[[Operands, Shape, Attrs], Signature]] = {
     "matmul": _matmul,
     "gather": _gather,
     "searchsorted": _searchsorted,
-    # These exist only between `nodes` and `stretches`.
+    # These exist only between tracing and SPMD lowering.
     "prefix": _prefix,
     "carried_scan": _carried_scan,
     "filter": _filter,
-    "tally": _tally,
+    "partial_scatter": _partial_scatter,
     "row_gather": _row_gather,
     "row_scatter": _row_scatter,
 }

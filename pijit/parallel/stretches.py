@@ -1,8 +1,21 @@
-"""Writes the IR that every shard runs between two exchanges.
+"""SPMD lowering: writes a segment, the one graph that every shard runs between two exchanges.
 
-It works backwards from the part of each result that a shard owes. A shifted slice only moves the
-region that is asked of its operand, so halos need no rule. Sizes that differ between shards or
-calls are inputs, and one graph serves them all.
+It works backwards from the region of each result that a shard owes. Each op's signature says what
+region of its operands that needs, down to the nodes that are in memory, which become the inputs.
+
+    y = x[1:] - x[:-1], for a shard that owes y[low:high]
+
+    b0(%right: float64[?], %left: float64[?]):      fed x[low + 1 : high + 1] and x[low:high]
+      %y = subtract %right, %left
+      return %y
+
+Nodes never change, so a region may be computed by any number of shards, and each gets the elements
+of the whole result. A shifted slice only moves the region that is asked of its operand, so halos
+need no rule. A contracted axis gives partial results, which the plan combines. Sizes that differ
+between shards or calls are inputs, so one graph serves them all.
+
+An op that cannot be computed for the region that is asked, such as one with no signature, is not
+inlined. It is computed in a segment of its own, and fetched.
 """
 
 from __future__ import annotations
@@ -53,14 +66,14 @@ Feed = Fetch | Measure | Target
 Spans = Mapping[int, Span]
 
 
-class Stretcher:
+class SegmentBuilder:
     """`feeds` says what each input of the graph is. A shard may be run in several pieces, cut on
     each dimension of the grid at a multiple of its `unit`, or not at all where that is zero.
     """
 
     def __init__(self, grid: Grid, static_sizes: Collection[int]) -> None:
         self.grid, self.static_sizes = grid, static_sizes
-        self.graph = Graph("stretch")
+        self.graph = Graph("segment")
         self.builder = Builder(self.graph)
         self.feeds: dict[Feed, Value] = {}
         self.readers: dict[Fetch, Location | None] = {}
@@ -230,7 +243,7 @@ class Stretcher:
         return self.builder.value("cast", array, dtype=array.dtype, order=tuple(order))
 
     def clamped(self, index: Value, size: int) -> Value:
-        """A check of the indices may run beside this stretch, not before it."""
+        """A check of the indices may run beside this segment, not before it."""
         last = self.builder.value("subtract", self.length(Span(0, size)), constant(1))
         at_most_last = self.builder.value("minimum", index, last)
         return self.builder.value("maximum", at_most_last, constant(0))
@@ -253,11 +266,11 @@ def _uncropped(node: Node, region: Region) -> dict[int, Span]:
     return dict(enumerate(region)) | whole
 
 
-def _same_op(s: Stretcher, node: Node, spans: Spans) -> Value:
+def _same_op(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
     return s.emit(node, node.name, s.operands(node, spans), **node.attrs)
 
 
-def _slice(s: Stretcher, node: Node, spans: Spans) -> Value:
+def _slice(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
     if node.signature.pinned:
         return _same_op(s, node, spans)
     array, axis, step = s.operand(node, 0, spans), node.attrs["axis"], node.operands[3].value
@@ -267,40 +280,40 @@ def _slice(s: Stretcher, node: Node, spans: Spans) -> Value:
     return s.builder.value("slice", array, *bounds, axis=axis)
 
 
-def _index(s: Stretcher, node: Node, spans: Spans) -> Value:
+def _index(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
     return s.builder.value("index", s.operand(node, 0, spans), constant(0), **node.attrs)
 
 
-def _load(s: Stretcher, node: Node, spans: Spans) -> Value:
+def _load(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
     corner = [constant(0)] * (len(node.operands) - 1)
     return s.builder.value("load", s.operand(node, 0, spans), *corner)
 
 
-def _reshape(s: Stretcher, node: Node, spans: Spans) -> Value:
+def _reshape(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
     array, *sizes = s.operands(node, spans)
     if not array.array.is_packed_as(axes := range(array.array.ndim)):
         array = s.copy(array, axes)
     return s.builder.value("reshape", array, *sizes)
 
 
-def _iota(s: Stretcher, node: Node, spans: Spans) -> Value:
+def _iota(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
     return s.builder.value("add", _same_op(s, node, spans), s.start(spans[0]))
 
 
-def _gather(s: Stretcher, node: Node, spans: Spans) -> Value:
+def _gather(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
     table, *indices = s.operands(node, spans)
     clamped = map(s.clamped, indices, node.operands[0].shape)
     return s.builder.value("gather", table, *clamped, **node.attrs)
 
 
-def _row_gather(s: Stretcher, node: Node, spans: Spans) -> Value:
+def _row_gather(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
     table, *indices = s.operands(node, spans)
     rows = s.builder.value("iota", s.length(spans[0]))
     clamped = map(s.clamped, indices, node.operands[0].shape[1:])
     return s.builder.value("gather", table, rows, *clamped, **node.attrs)
 
 
-def _row_scatter(s: Stretcher, node: Node, spans: Spans) -> Value:
+def _row_scatter(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
     target, source, *indices = s.operands(node, spans)
     target, rows = s.copy(target, node.order), s.builder.value("iota", s.length(spans[0]))
     clamped = map(s.clamped, indices, node.shape[1:])
@@ -308,35 +321,35 @@ def _row_scatter(s: Stretcher, node: Node, spans: Spans) -> Value:
     return target
 
 
-def _scatter_into(s: Stretcher, node: Node, target: Value, operands: Sequence[Value]) -> Value:
+def _scatter_into(s: SegmentBuilder, node: Node, target: Value, operands: Sequence[Value]) -> Value:
     source, *indices = operands
     s.builder.emit("scatter", target, source, *map(s.clamped, indices, node.shape), **node.attrs)
     return target
 
 
-def _tally(s: Stretcher, node: Node, spans: Spans) -> Value:
+def _partial_scatter(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
     sizes = [s.length(spans[axis]) for axis in range(len(node.shape))]
     target = s.builder.value("full", constant(identity(node.attrs["kind"], node.dtype)), *sizes)
     return _scatter_into(s, node, target, s.operands(node, spans))
 
 
-def _scattered(s: Stretcher, node: Node, spans: Spans) -> Value:
+def _scattered(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
     target, *operands = s.operands(node, spans)
     return _scatter_into(s, node, s.copy(target, node.order), operands)
 
 
-def _update(s: Stretcher, node: Node, spans: Spans) -> Value:
+def _update(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
     array, part, *bounds = s.operands(node, spans)
     array = s.copy(array, node.order)
     s.builder.emit("assign", s.builder.value("slice", array, *bounds, **node.attrs), part)
     return array
 
 
-def _prefix(s: Stretcher, node: Node, spans: Spans) -> Value:
+def _prefix(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
     return s.builder.value("reduce", s.operand(node, 0, spans), **node.attrs)
 
 
-def _carried_scan(s: Stretcher, node: Node, spans: Spans) -> Value:
+def _carried_scan(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
     """The carry stands before the first row, so that the shard's own order is NumPy's."""
     (array, row), axis, b = s.operands(node, spans), node.attrs["axis"], s.builder
     others, sizes = tuple(a for a in range(len(node.shape)) if a != axis), b.sizes(array)
@@ -348,11 +361,11 @@ def _carried_scan(s: Stretcher, node: Node, spans: Spans) -> Value:
     return b.value("slice", scan, constant(1), sizes[axis], constant(1), axis=axis)
 
 
-def _filter(s: Stretcher, node: Node, spans: Spans) -> Value:
+def _filter(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
     return s.builder.value("compress", *s.operands(node, spans), order=node.order)
 
 
-def _best_and_index(s: Stretcher, node: Node, spans: Spans) -> list[Value]:
+def _best_and_index(s: SegmentBuilder, node: Node, spans: Spans) -> list[Value]:
     array, axis = s.operand(node, 0, spans), node.attrs["axis"]
     index = s.builder.value("argreduce", array, **node.attrs)
     if isinstance(index.type, Scalar) and node.operands[0].beneath_views().stands_alone:
@@ -363,7 +376,7 @@ def _best_and_index(s: Stretcher, node: Node, spans: Spans) -> list[Value]:
     return [best, s.builder.value("add", index, s.start(spans[len(node.shape) + axis]))]
 
 
-_EMITTERS: dict[str, Callable[[Stretcher, Node, Spans], Value]] = {
+_EMITTERS: dict[str, Callable[[SegmentBuilder, Node, Spans], Value]] = {
     "slice": _slice,
     "index": _index,
     "load": _load,
@@ -372,7 +385,7 @@ _EMITTERS: dict[str, Callable[[Stretcher, Node, Spans], Value]] = {
     "gather": _gather,
     "row_gather": _row_gather,
     "row_scatter": _row_scatter,
-    "tally": _tally,
+    "partial_scatter": _partial_scatter,
     "scattered": _scattered,
     "update": _update,
     "prefix": _prefix,

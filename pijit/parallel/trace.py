@@ -53,7 +53,7 @@ class Trace:
         failure: Reason | None = None,
     ) -> Node:
         """Raises `Failed` if the op is run at once and takes its exit."""
-        types = OPS[name].infer([_stand_in(node) for node in operands], attrs)
+        types = OPS[name].infer([_typed_value(node) for node in operands], attrs)
         type = types[0] if types else BOOL
         if self._is_immediate(name, operands, type):
             op = Op(name, (), attrs, tuple(map(Value, types)))
@@ -146,14 +146,15 @@ class Trace:
         return self.run("reduce", [chosen], attrs)
 
     def scattered(self, target: Node, source: Node, indices: Sequence[Node], **attrs: Any) -> Node:
-        """The target after a scatter. Shards whose values are combined each keep a tally."""
+        """The target after a scatter. Shards whose values are combined each scatter into a copy."""
         kind = attrs.get("kind")
         if _picks_in_each_row(target, indices):
             return self.node("row_scatter", [target, source, *indices[1:]], attrs, target.type)
-        if kind in _TALLIES and any(node.is_split for node in (source, *indices)):
-            tally = self.node("tally", [source, *indices], attrs, fresh(target.dtype, target.shape))
+        if kind in _COMBINABLE and any(node.is_split for node in (source, *indices)):
+            type = fresh(target.dtype, target.shape)
+            combined = self.node("partial_scatter", [source, *indices], attrs, type)
             errors = attrs.get("errors", "ignore")
-            return self.apply(kind, target, tally, errors=errors, order=target.order)
+            return self.apply(kind, target, combined, errors=errors, order=target.order)
         return self.node("scattered", [target, source, *indices], attrs, target.type)
 
     def replaced(self, array: Node, part: Node, axis: int, start: int, step: int) -> Node:
@@ -173,7 +174,7 @@ class Trace:
         return joined
 
 
-_TALLIES = ("add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor")
+_COMBINABLE = ("add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor")
 
 
 def _picks_in_each_row(table: Node, indices: Sequence[Node]) -> bool:
@@ -200,7 +201,7 @@ def _tests_for_negative(test: Node, index: Node) -> bool:
     return tested is index and zero.is_literal and bool(zero.value == 0)
 
 
-def _stand_in(node: Node) -> Value:
+def _typed_value(node: Node) -> Value:
     """A value from which a row can infer exact sizes."""
     if isinstance(node.type, Array):
         return Value(fresh(node.type.dtype, node.shape))

@@ -1,4 +1,4 @@
-"""Follows a graph's control flow for one call, and gives what it computes as nodes.
+"""Partial evaluation: follows a graph for one call, and gives what it computes as nodes.
 
 Sizes and counters are plain numbers here, so loops unroll. Work on arrays is only noted, until a
 branch, a size or an index needs its result.
@@ -119,7 +119,7 @@ class Unroller:
     def _enter(self, block: Block, passed: Sequence[Held]) -> None:
         """Keep the arrays that a loop carries, once it has waited for a value or grown long.
 
-        Every turn, or run of turns, then has the same graph, and repeats none of the last.
+        Every iteration, or run of them, then has the same graph, and repeats none of the last.
         """
         rounds = self._rounds_at.get(block)
         self._rounds_at[block] = self.trace.rounds

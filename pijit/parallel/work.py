@@ -85,7 +85,7 @@ class Fold:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """Runs a stretch on each list of arguments: a shard is run piece by piece at its halos.
+    """Runs a segment on each list of arguments: a shard is run piece by piece at its halos.
 
     A result is a fold, is written into a new array of a type or into a given one, or is returned.
     """

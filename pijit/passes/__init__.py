@@ -1,4 +1,8 @@
-"""Simplifications from IR to IR. Each changes a graph in place; `PASSES` is their order."""
+"""The optimisation passes. Each changes a graph in place, and `PASSES` is their order.
+
+A pass keeps every result, write, warning and deoptimisation that a program could see. It may add a
+check only where a failure resumes CPython before anything that the check stands for has happened.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,7 @@ from pijit.passes.batching import batch_products
 from pijit.passes.checks import remove_checks
 from pijit.passes.induction import merge_inductions
 from pijit.passes.motion import hoist_invariants
-from pijit.passes.polls import drop_anchors, drop_polls
+from pijit.passes.polls import drop_anchors, drop_safepoints
 from pijit.passes.releases import drop_idle_releases
 from pijit.passes.signs import trust_square_roots
 from pijit.passes.simplify import simplify
@@ -39,7 +43,7 @@ PASSES: tuple[Pass, ...] = (
     _optional(Optimisation.MODULAR_PRODUCTS, mark_wide_products),
     _optional(Optimisation.SQRT_DOMAIN, trust_square_roots),
     _optional(Optimisation.INDUCTION_MERGING, merge_inductions),
-    _optional(Optimisation.SAFEPOINT_ELIMINATION, drop_polls),
+    _optional(Optimisation.SAFEPOINT_ELIMINATION, drop_safepoints),
     _optional(Optimisation.CHECK_ELIMINATION, remove_checks),
     _optional(Optimisation.LICM, hoist_invariants),
     _optional(Optimisation.MATVEC_BATCHING, batch_products),

@@ -1,4 +1,4 @@
-"""Remembers, on the way down the dominator tree, what was computed and what was written since."""
+"""The scoped tables of value numbering: the available expressions, and the writes since each."""
 
 from __future__ import annotations
 

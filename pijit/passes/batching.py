@@ -1,7 +1,12 @@
-"""Multiplies a matrix by all the rows that a loop will bring to it, at once, before the loop.
+"""Batching: the matrix-vector products of a loop become one matrix product before it.
 
-A product with one vector reads the whole matrix for little arithmetic. BLAS does many together
-several times as fast.
+    loop %i in range(0, %n):                %all = matmul %rows[0:%n], transpose %m
+      %y = matmul %m, %rows[%i]     ->      loop %i in range(0, %n):
+                                              %y = copy of %all[%i]
+
+A product with one vector reads the whole matrix for little arithmetic, and BLAS does many together
+several times as fast. The loop must write neither operand. If the sizes do not suit, or a result is
+not finite and so might have warned, a check deoptimises to before the loop.
 """
 
 from __future__ import annotations
@@ -40,7 +45,7 @@ def batch_products(graph: Graph) -> bool:
         for loop in flow.loops
         if loop.preheader and (induction := induction_of(loop)) and induction.step == 1
         for block in loop.blocks
-        if block is not loop.header  # which runs once more, with the counter past its range
+        if block is not loop.header  # which runs once more, with the index past its range
         for op in block.ops
         if op.name == "matmul" and (product := _match(op, induction))
         if flow.loop_of[block] is loop and _repays(product, loop)
@@ -92,7 +97,7 @@ def _repays(product: _Product, loop: Loop) -> bool:
 
 
 def _follows(length: Value, index: Value) -> bool:
-    """Whether a length grows or shrinks by one with each turn."""
+    """Whether a length grows or shrinks by one with each iteration."""
     base = split_offset(length)[0]
     if base and (op := made_by(base, "subtract")):
         whole = split_offset(op.operands[0])[0]
@@ -104,7 +109,7 @@ def _follows(length: Value, index: Value) -> bool:
 def _multiply_all(
     preheader: Preheader, induction: Induction, op: Op, product: _Product
 ) -> tuple[Value, Value]:
-    """A row of results for each turn, and the position of the first turn's vector."""
+    """A row of results for each iteration, and the position of the first iteration's vector."""
     emit, (vectors, position) = preheader.emit, product.row.operands
     if product.row.attrs["axis"] == 1:
         vectors = emit("transpose", vectors, axes=(1, 0))
@@ -117,8 +122,8 @@ def _multiply_all(
     preheader.check(emit("less_equal", emit("multiply", rows, columns), room), op.where)
     offset = constant(split_offset(position)[1])
 
-    def clamped(turn: Value, least: Value) -> Value:
-        moved = emit("add", emit("minimum", turn, emit("subtract", rows, offset)), offset)
+    def clamped(index: Value, least: Value) -> Value:
+        moved = emit("add", emit("minimum", index, emit("subtract", rows, offset)), offset)
         return emit("maximum", moved, least)
 
     first = clamped(induction.start, constant(0))

@@ -1,4 +1,4 @@
-"""Straightens control flow: merges blocks, threads jumps, and turns small diamonds into selects."""
+"""Control-flow simplification: block merging, jump threading and if-conversion."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ _MOST_SELECTS = 4
 def merge_blocks(graph: Graph) -> bool:
     """Merge each block into its only predecessor, where that has no other way to go."""
     blocks = control_flow(graph).blocks
-    ways_in = Counter(edge.target for block in blocks for edge in block.edges)
+    in_degree = Counter(edge.target for block in blocks for edge in block.edges)
     passed: dict[Value, Value] = {}
     merged: set[Block] = set()
     for block in blocks:
-        while block not in merged and len(block.edges) == 1 == ways_in[block.edges[0].target]:
+        while block not in merged and len(block.edges) == 1 == in_degree[block.edges[0].target]:
             target = block.edges[0].target
             passed.update(zip(target.parameters, block.edges[0].arguments, strict=True))
             block.ops[-1:], block.edges = target.ops, target.edges
@@ -33,9 +33,9 @@ def merge_blocks(graph: Graph) -> bool:
 
 
 def thread_jumps(graph: Graph) -> bool:
-    """Skip the merges that only pass control on, or branch on what the way in has decided."""
+    """Skip the merges that only pass control on, or branch on what the incoming edge decides."""
     flow = control_flow(graph)
-    # Skipping the head of a cycle would give its loop a second way in.
+    # Skipping the head of a cycle would give its loop a second entry.
     bare = {
         block
         for block in flow.blocks[1:]
@@ -59,27 +59,27 @@ def thread_jumps(graph: Graph) -> bool:
 
 
 def _onward(edge: Edge) -> Edge | None:
-    """The way out of the edge's target, if the edge's arguments decide it."""
+    """The edge out of this edge's target, if the edge's arguments decide it."""
     block = edge.target
     passed = dict(zip(block.parameters, edge.arguments, strict=True))
-    way = block.edges[0]
+    onward = block.edges[0]
     if block.terminator.name == "branch":
         condition = passed.get(block.terminator.operands[0])
         if not isinstance(condition, Const):
             return None
-        way = block.edges[0 if condition.value else 1]
-    return Edge(way.target, tuple(passed.get(value, value) for value in way.arguments))
+        onward = block.edges[0 if condition.value else 1]
+    return Edge(onward.target, tuple(passed.get(value, value) for value in onward.arguments))
 
 
 def make_selects(graph: Graph) -> bool:
     """Run both short arms of a branch, and choose between their scalars with `where`."""
     blocks = control_flow(graph).blocks
-    ways_in = Counter(edge.target for block in blocks for edge in block.edges)
+    in_degree = Counter(edge.target for block in blocks for edge in block.edges)
     changed = False
     for block in reversed(blocks):
         if len(block.edges) != 2:
             continue
-        (first_ops, first), (second_ops, second) = (_arm(edge, ways_in) for edge in block.edges)
+        (first_ops, first), (second_ops, second) = (_arm(edge, in_degree) for edge in block.edges)
         if first.target is not second.target:
             continue
         pairs = list(zip(first.arguments, second.arguments, strict=True))
@@ -91,15 +91,15 @@ def make_selects(graph: Graph) -> bool:
         emit = emit_before(block, block.terminator)
         arguments = [a if a is b else emit("where", condition, a, b) for a, b in pairs]
         set_jump(block, Edge(first.target, tuple(arguments)))
-        ways_in[first.target] -= 1
+        in_degree[first.target] -= 1
         changed = True
     return changed
 
 
-def _arm(edge: Edge, ways_in: Counter[Block]) -> tuple[list[Op], Edge]:
+def _arm(edge: Edge, in_degree: Counter[Block]) -> tuple[list[Op], Edge]:
     """The harmless ops to which only this edge leads, and the edge that follows them."""
     block = edge.target
-    if ways_in[block] == 1 == len(block.edges) and not block.parameters:
+    if in_degree[block] == 1 == len(block.edges) and not block.parameters:
         ops = block.ops[:-1]
         if len(ops) <= _LONGEST_ARM and all(map(_is_cheap, ops)):
             return ops, block.edges[0]

@@ -1,4 +1,16 @@
-"""Removes the checks, clamps and branches that ranges decide, and cheapens divisions."""
+"""Bounds-check elimination, and the rest that ranges decide: overflow checks, branches and clamps.
+
+    loop %i in range(0, size %a):                   loop %i in range(0, size %a):
+      %j = bound %i, size %a else BOUNDS              %x = load %a, %i
+      %x = load %a, %j                      ->        %half = right_shift %i, 1
+      %half = floor_divide %i, 2 else ...
+
+Each op is judged by the facts that hold just before it. A check that is removed was implied by
+those, so later proofs that rest on it still stand. A division whose operands are not negative also
+becomes a shift, a mask or an unsigned division.
+
+Nothing here speculates. A check that cannot be proved stays, for loop predication to try.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +26,7 @@ from pijit.ir.matching import CONJUNCTIONS, is_integer
 from pijit.ir.traits import is_quiet
 from pijit.ir.types import INT, Array, Scalar, limits_of
 from pijit.passes.ranges import Ranges
-from pijit.passes.spans import Spans
+from pijit.passes.spans import ElementRanges
 from pijit.symbolic.linear import Linear
 
 _ZERO = constant(0)
@@ -26,7 +38,7 @@ _CHOICES = ("minimum", "maximum", "where", "absolute", "remainder", "bitwise_and
 def remove_checks(graph: Graph) -> bool:
     flow = control_flow(graph)
     ranges = Ranges(graph, flow)
-    spans = Spans(graph, ranges)
+    spans = ElementRanges(graph, ranges)
     replaced: dict[Value, Value] = {}
     changed = False
     for block in flow.blocks:
@@ -73,7 +85,7 @@ def _rewrite(ranges: Ranges, op: Op, emit: Emit) -> Value | None:
     return _DIVISIONS[op.name](ranges, op, emit) if op.name in _DIVISIONS else None
 
 
-def _rewrite_masked(spans: Spans, op: Op) -> Value | None:
+def _rewrite_masked(spans: ElementRanges, op: Op) -> Value | None:
     """Decide a `where`, `all` or `any` whose mask is the same everywhere."""
     mask = op.operands[0]
     if mask.dtype.kind != "b" or (truth := spans.decide(mask)) is None:

@@ -1,4 +1,4 @@
-"""Removes ops and parameters that nothing needs. What can write, exit or warn is needed."""
+"""Dead-code elimination, by mark and sweep. An op that can write, exit or warn is live."""
 
 from __future__ import annotations
 

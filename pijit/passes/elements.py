@@ -1,4 +1,4 @@
-"""Follows the elements of small arrays, so that a shape that passes through one is not lost."""
+"""Scalar replacement of small arrays, so that a shape that passes through one is not lost."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What each op that gives an integer means as a linear sum, with exact arithmetic."""
+"""The transfer functions of range analysis: each integer op as a linear form and some facts."""
 
 from __future__ import annotations
 

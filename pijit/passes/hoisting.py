@@ -1,6 +1,18 @@
-"""Replaces the checks that a counted loop makes every turn by checks of its first and last turns.
+"""Loop predication: a check in every iteration of a counted loop becomes checks before the loop.
 
-A value that is affine in the index is monotonic, so what holds at both ends holds in between.
+    loop %i in range(0, %n):                %last = subtract %n, 1
+      %k = add %i, 2                        %k_last = add %last, 2 else HOISTED
+      %j = bound %k, %size else ...   ->    check %n <= 0 or %k_last < %size else HOISTED
+      %x = load %a, %j                      loop %i in range(0, %n):
+                                              %k = add %i, 2
+                                              %x = load %a, %k
+
+A value that is affine in the loop's index is monotonic, so an ordering that holds in the first and
+the last iteration holds in between. The values at both ends are computed with overflow checks, so
+none in between wraps. A failure deoptimises to before the loop, as in LICM.
+
+It leaves alone loops with a `break` or a limit that changes, and checks that only some iterations
+make: there the new check could deoptimise a program in which the old one never fails.
 """
 
 from __future__ import annotations
@@ -24,24 +36,24 @@ _ZERO, _ONE = constant(0), constant(1)
 _LEAST, _GREATEST = 0, 1
 
 
-class Demand(NamedTuple):
-    """That `left` and `right` compare as `name` says on every turn, unless an excuse is true."""
+class Predicate(NamedTuple):
+    """`left <name> right` must hold in every iteration, unless an exemption is true."""
 
     name: str
     left: Value
     right: Value
-    excuses: tuple[Value, ...]
+    exemptions: tuple[Value, ...]
     where: Location | None
 
 
-def hoist_checks(preheader: Preheader, replaced: dict[Value, Value]) -> None:
+def predicate_loop(preheader: Preheader, replaced: dict[Value, Value]) -> None:
     """The results of the `bound`s that go are put in `replaced`. Only the loop's body uses them."""
     induction = preheader.induction
     if preheader.anchor and induction and preheader.is_invariant(induction.limit):
-        _Hoister(preheader, induction, replaced).run()
+        _Predication(preheader, induction, replaced).run()
 
 
-class _Hoister:
+class _Predication:
     def __init__(
         self, preheader: Preheader, induction: Induction, replaced: dict[Value, Value]
     ) -> None:
@@ -49,7 +61,7 @@ class _Hoister:
         self.loop, self.ranges, self.emit = preheader.loop, preheader.ranges, preheader.emit
         self.slopes = Slopes([induction.index], preheader.is_invariant, self._current)
         self.clones: tuple[dict[Value, Value], ...] = ({}, {})
-        self.demands: dict[Hashable, tuple[int, Demand]] = {}
+        self.predicates: dict[Hashable, tuple[int, Predicate]] = {}
         self.replaced = replaced
 
     def run(self) -> None:
@@ -59,8 +71,8 @@ class _Hoister:
         for block in self.loop.blocks[1:]:
             if flow.loop_of[block] is self.loop and flow.runs_every_iteration(self.loop, block):
                 self._rewrite(block)
-        for _, demand in self.demands.values():
-            self._meet(demand)
+        for _, predicate in self.predicates.values():
+            self._meet(predicate)
 
     def _rewrite(self, block: Block) -> None:
         ops: list[Op] = []
@@ -75,10 +87,10 @@ class _Hoister:
         for op in block.ops:
             if op.name == "bound" and self._is_affine(index := self._current(op.operands[0])):
                 if self.preheader.is_invariant(op.operands[1]):
-                    self._demand_in_range(op, index)
+                    self._take_over_bound(op, index)
                     self.replaced[op.result] = position(self.ranges.before(op), op, emit)
                     continue
-            elif op.name == "check" and self._demand(op.operands[0], (), op.where):
+            elif op.name == "check" and self._take_over(op.operands[0], (), op.where):
                 continue
             elif op.exit and len(op.results) == 1 and self._is_stepping(op):
                 self._at_end(op.result, _LEAST)
@@ -125,7 +137,7 @@ class _Hoister:
         span = self.emit("subtract", limit, start, errors="exit")
         return self.emit("subtract", limit, self.emit("remainder", span, constant(step)))
 
-    def _demand_in_range(self, bound: Op, index: Value) -> None:
+    def _take_over_bound(self, bound: Op, index: Value) -> None:
         size, ranges = bound.operands[1], self.ranges.before(bound)
         is_natural = ranges.proves(ranges.form(index))
         is_below_size = ranges.proves(ranges.margin("less", index, size))
@@ -137,52 +149,56 @@ class _Hoister:
         else:
             least = self.emit("negative", size)
         if least is not None:
-            self._add(Demand("greater_equal", index, least, (), bound.where))
+            self._add(Predicate("greater_equal", index, least, (), bound.where))
         if not is_below_size:
-            self._add(Demand("less", index, size, (), bound.where))
+            self._add(Predicate("less", index, size, (), bound.where))
 
-    def _demand(self, condition: Value, excuses: tuple[Value, ...], where: Location | None) -> bool:
-        """Take a condition over, if its truth on all turns can be told from before the loop."""
+    def _take_over(
+        self, condition: Value, exemptions: tuple[Value, ...], where: Location | None
+    ) -> bool:
+        """Take a condition over, if its truth throughout can be told from before the loop."""
         if self.preheader.is_invariant(condition):
-            self._check(condition, excuses, where)
+            self._check(condition, exemptions, where)
             return True
         if (either := made_by(condition, "logical_or")) and either.operands[0].type == BOOL:
-            for excuse, other in (either.operands, either.operands[::-1]):
-                if self.preheader.is_invariant(excuse):
-                    return self._demand(other, (*excuses, excuse), where)
+            for exemption, other in (either.operands, either.operands[::-1]):
+                if self.preheader.is_invariant(exemption):
+                    return self._take_over(other, (*exemptions, exemption), where)
         test = made_by(condition, *ORDERINGS, "equal")
         if test is None or not all(map(self._is_affine, test.operands)):
             return False
         left, right = map(self._current, test.operands)
         for name in ("less_equal", "greater_equal") if test.name == "equal" else (test.name,):
-            self._add(Demand(name, left, right, excuses, where))
+            self._add(Predicate(name, left, right, exemptions, where))
         return True
 
-    def _add(self, demand: Demand) -> None:
-        """Of demands that differ by a constant, only the strictest needs a check."""
-        for value in (demand.left, demand.right):
+    def _add(self, predicate: Predicate) -> None:
+        """Of predicates that differ by a constant, only the strictest needs a check."""
+        for value in (predicate.left, predicate.right):
             self._at_end(value, _LEAST)
-        margin = self.ranges.margin(demand.name, demand.left, demand.right)
-        key = margin - margin.constant, demand.excuses
-        if key not in self.demands or margin.constant < self.demands[key][0]:
-            self.demands[key] = margin.constant, demand
+        margin = self.ranges.margin(predicate.name, predicate.left, predicate.right)
+        key = margin - margin.constant, predicate.exemptions
+        if key not in self.predicates or margin.constant < self.predicates[key][0]:
+            self.predicates[key] = margin.constant, predicate
 
-    def _meet(self, demand: Demand) -> None:
-        """Check the end at which the demand is hardest to meet, or both if that is not known."""
-        left, right = self.slopes.constant(demand.left), self.slopes.constant(demand.right)
+    def _meet(self, predicate: Predicate) -> None:
+        """Check the end at which the predicate is hardest to meet, or both if that is not known."""
+        left, right = self.slopes.constant(predicate.left), self.slopes.constant(predicate.right)
         ends = [_LEAST, _GREATEST]
         if left and right:
-            slack = right - left if demand.name.startswith("less") else left - right
+            slack = right - left if predicate.name.startswith("less") else left - right
             ends = [_GREATEST if slack.terms.get(0, 0) < 0 else _LEAST]
         for end in ends:
-            sides = self._at_end(demand.left, end), self._at_end(demand.right, end)
-            self._check(self.emit(demand.name, *sides), demand.excuses, demand.where)
+            sides = self._at_end(predicate.left, end), self._at_end(predicate.right, end)
+            self._check(self.emit(predicate.name, *sides), predicate.exemptions, predicate.where)
 
-    def _check(self, condition: Value, excuses: tuple[Value, ...], where: Location | None) -> None:
+    def _check(
+        self, condition: Value, exemptions: tuple[Value, ...], where: Location | None
+    ) -> None:
         if self.ranges.after(self.preheader.block).is_sure(condition):
             return
-        for excuse in excuses if self.preheader.is_entered else (*excuses, self._is_empty):
-            condition = self.emit("logical_or", excuse, condition)
+        for exemption in exemptions if self.preheader.is_entered else (*exemptions, self._is_empty):
+            condition = self.emit("logical_or", exemption, condition)
         self.preheader.check(condition, where)
 
     @functools.cached_property

@@ -1,4 +1,12 @@
-"""Writes a loop's other counters, such as `enumerate`'s, in terms of its index."""
+"""Induction-variable elimination: a loop's other counters are computed from its index.
+
+    loop %i in range(0, %n), %rank = 1:             loop %i in range(0, %n):
+      ... %rank ...                         ->        %rank = add %i, 1
+      %next = add %rank, 1                            ... %rank ...
+
+Range analysis then knows how they are related. It needs constant starts, and a step that is a
+multiple of the index's.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What is known of a graph's integers at a place in it, and the questions that can be asked."""
+"""The queries of range analysis: what is known of a graph's integers at one point of it."""
 
 from __future__ import annotations
 

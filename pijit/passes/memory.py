@@ -1,4 +1,4 @@
-"""Says when a read may be repeated or moved, and when two arrays may become one."""
+"""Memory dependence for GVN and LICM: when a read may be reused or moved, or two arrays merged."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from pijit.ir.ops.table import Place
 from pijit.ir.traits import can_warn, effect_bits, has_effect, is_fresh
 from pijit.ir.types import Array, Scalar
 
-# A loop that may be waiting for another thread or a signal handler must look again after a poll.
+# A loop that may be waiting for another thread or a signal handler must reload after a safepoint.
 _AWAITED: Places = frozenset({"what a loop may wait for"})
 
 # Only code that may run anything writes this place, and such code may change the warning filters.
@@ -120,7 +120,7 @@ class Memory:
     def is_constant(self, array: Value) -> bool:
         """Whether a new array is never written, stored or carried to another block's parameter.
 
-        One such array can then stand for those of all the turns of a loop.
+        One such array can then stand for those of all the iterations of a loop.
         """
         return array not in self._distinct
 

@@ -1,4 +1,23 @@
-"""Moves what does not change out of loops, from the innermost outwards, and checks with it."""
+"""Loop-invariant code motion (LICM), from the innermost loops outwards.
+
+    anchor else s0                          anchor else s0
+    loop:                                   %j = bound %k, %n else HOISTED s0
+      %j = bound %k, %n else s1     ->      %x = load %a, %j
+      %x = load %a, %j                      loop:
+      ... %x ...                              ... %x ...
+
+An op moves to the preheader if its operands are invariant and the loop writes nothing that it
+reads. The difficulty is that an op may rely on the checks before it: a `load` on its `bound`. So an
+op moves only if it is sure to run in the first iteration and no check before it stays behind, or if
+range analysis proves its operands valid in the preheader.
+
+A check that moves takes the snapshot of the `anchor` before the loop. If it fails, CPython runs the
+whole loop and raises at the right iteration, if at all, so it is always safe to fail early. After
+such failures the function is compiled again without this speculation.
+
+Work on whole arrays and ops that may warn move only if they are sure to run. Cheap elementwise ops
+stay where they can be fused, unless something that moves needs them.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +31,7 @@ from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import Needs
 from pijit.ir.traits import can_warn
 from pijit.ir.types import Array, Scalar
-from pijit.passes.hoisting import hoist_checks
+from pijit.passes.hoisting import predicate_loop
 from pijit.passes.memory import Memory, is_fresh_array, is_repeatable
 from pijit.passes.preheader import Preheader
 from pijit.passes.ranges import Ranges
@@ -42,7 +61,7 @@ def hoist_invariants(graph: Graph) -> bool:
             preheader = Preheader(graph, loop, ranges, homes)
             (motion := _Motion(preheader, memory)).run()
             if Optimisation.LOOP_PREDICATION.is_on:
-                hoist_checks(preheader, replaced)
+                predicate_loop(preheader, replaced)
             if motion.is_warning_left:  # The checks that held it back may now be gone.
                 _Motion(preheader, memory).run()
             changed = changed or preheader.has_new_ops
@@ -67,6 +86,8 @@ class _Motion:
         # Invariant arrays that move only if something worth moving needs them.
         self.deferred: dict[Value, Op] = {}
         self.moved: set[Op] = set()
+        # What has been passed so far and stays in the loop: a check, on which later ops may rely,
+        # one whose operands are invariant, and an op that may warn and was held back by a check.
         self.is_check_left = self.is_invariant_check_left = self.is_warning_left = False
 
     def run(self) -> None:
@@ -74,7 +95,7 @@ class _Motion:
             if self.flow.loop_of[block] is not self.loop:
                 self.is_check_left = True
                 continue
-            is_likely, is_sure = self._runs_first_turn(block)
+            is_likely, is_sure = self._runs_first_iteration(block)
             for op in block.ops:
                 is_invariant = all(map(self._is_available, op.operands))
                 if is_invariant and self._may_move(op, is_likely, is_sure):
@@ -87,7 +108,7 @@ class _Motion:
     def _is_available(self, value: Value) -> bool:
         return value in self.deferred or self.preheader.is_invariant(value)
 
-    def _runs_first_turn(self, block: Block) -> tuple[bool, bool]:
+    def _runs_first_iteration(self, block: Block) -> tuple[bool, bool]:
         """Whether the block is likely to run if the loop is entered, and whether it is sure to."""
         if block is self.loop.header:
             return True, True
@@ -122,7 +143,7 @@ class _Motion:
             return False
         if is_sure and not self.is_check_left:
             return True
-        if can_warn(op):  # If that check fails in the first turn, CPython may never get here.
+        if can_warn(op):  # If that check fails in the first iteration, CPython may never get here.
             self.is_warning_left = True
             return False
         if OPS[op.name].needs is Needs.CLASS:  # which only an invariant check can have shown

@@ -1,6 +1,22 @@
-"""One walk down the dominator tree that folds, prunes, refines types and merges equal ops.
+"""Global value numbering (GVN), with constant folding, branch pruning and store-to-load forwarding.
 
-Each of these feeds the others, so a constant found at the top reaches the bottom in the same walk.
+One walk down the dominator tree keeps a scoped table of the ops that it has seen. An op whose name,
+operands and attributes are in the table is replaced by the earlier one. Folding happens on the way,
+so a constant that is found at the top reaches the bottom in the same walk.
+
+    %i = bound %k, %n else ...              %i = bound %k, %n else ...
+    store %a, %x, %i                        store %a, %x, %i
+    %j = bound %k, %n else ...      ->      return %x
+    %y = load %a, %j
+    return %y
+
+The earlier op dominates the later, so it has run and has not failed. An op that reads memory is
+reused only if no write since then may reach what it reads, and entering a merge or a loop counts as
+all the writes that may lie before it. Two new arrays become one only if neither is ever written and
+no program could see that they are the same object.
+
+It does not reorder floating-point arithmetic, move any op, or find values that are equal only
+around a loop or on some paths.
 """
 
 from __future__ import annotations
@@ -43,7 +59,7 @@ class Known(NamedTuple):
 
 
 def number_values(graph: Graph) -> None:
-    walk = _Walk(graph)
+    walk = _Numbering(graph)
     for block, entering in walk.flow.walk():
         if entering:
             walk.enter(block)
@@ -51,7 +67,7 @@ def number_values(graph: Graph) -> None:
             walk.leave()
 
 
-class _Walk:
+class _Numbering:
     def __init__(self, graph: Graph) -> None:
         self.flow = control_flow(graph)
         self.memory, self.sizes = Memory(graph, self.flow), Sizes(self.flow)
@@ -71,12 +87,12 @@ class _Walk:
     def enter(self, block: Block) -> None:
         for scoped in (self.equal, self.known, self.log):
             scoped.enter()
-        ways = self.flow.incoming[block]
-        live = [way for way in ways if way.edge in self.taken]
-        if ways and not live and self.flow.is_reducible:
+        incoming = self.flow.incoming[block]
+        live = [each for each in incoming if each.edge in self.taken]
+        if incoming and not live and self.flow.is_reducible:
             return
         self._refine_parameters(block)
-        if len(ways) > 1:
+        if len(incoming) > 1:
             self.log.add(self._written_before(block))
         elif live and len(live[0].source.edges) == 2:
             source, edge = live[0]
@@ -108,9 +124,9 @@ class _Walk:
     def _refine_parameters(self, block: Block) -> None:
         if not block.parameters:
             return
-        ways, number = self.flow.incoming[block], self.flow.number
-        is_forward = self.flow.is_reducible and all(number[s] < number[block] for s, _ in ways)
-        live = [edge for _, edge in ways if edge in self.taken]
+        incoming, number = self.flow.incoming[block], self.flow.number
+        is_forward = self.flow.is_reducible and all(number[s] < number[block] for s, _ in incoming)
+        live = [edge for _, edge in incoming if edge in self.taken]
         for n, parameter in enumerate(block.parameters):
             self.rank[parameter] = len(self.rank)
             if isinstance(parameter.type, Array) and None in parameter.type.shape:

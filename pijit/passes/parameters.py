@@ -1,4 +1,4 @@
-"""Removes block parameters that always hold one value, or the same value as a neighbour."""
+"""Trivial phi elimination: removes block parameters that hold one value, or equal a neighbour."""
 
 from __future__ import annotations
 

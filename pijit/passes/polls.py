@@ -1,4 +1,8 @@
-"""Drops the polls of loops that end soon enough, and what only the passes need."""
+"""Safepoint elimination: a loop that soon ends need not look for signals and other threads.
+
+A loop qualifies if it is innermost, does light work, and has few iterations or no more than some
+sequence has elements. The loops around it keep their safepoints, so an interrupt is only delayed.
+"""
 
 from __future__ import annotations
 
@@ -13,15 +17,15 @@ from pijit.ir.ops import OPS, Effect
 from pijit.ir.types import Array
 from pijit.passes.dead import remove_dead_code
 
-_FEW_TURNS = 1 << 16
+_FEW_TRIPS = 1 << 16
 _FEW_ELEMENTS = 64
 _LENGTHS = ("size", "list_length", "dict_length", "object_length")
 _INDEXING = ("bound", "load", "store", "index", "list_get", "object_item", "character")
 _ARITHMETIC = ("add", "subtract", "minimum", "maximum", "floor_divide", "right_shift")
 
 
-def drop_polls(graph: Graph) -> None:
-    """An innermost loop of light work need not poll if it takes at most a turn per element."""
+def drop_safepoints(graph: Graph) -> None:
+    """An innermost loop of light work needs no safepoint if it is short."""
     flow = control_flow(graph)
     for loop in flow.loops:
         induction = None if loop.children else induction_of(loop)
@@ -37,8 +41,8 @@ def drop_anchors(graph: Graph) -> None:
 
 
 def is_short(flow: ControlFlow, loop: Loop, induction: Induction) -> bool:
-    """Whether the loop has few turns, or no more than some sequence has elements."""
-    if (count := induction.trip_count) is not None and count <= _FEW_TURNS:
+    """Whether the loop has few iterations, or no more than some sequence has elements."""
+    if (count := induction.trip_count) is not None and count <= _FEW_TRIPS:
         return True
     if _is_modest(induction.start) and _is_modest(induction.limit):
         return True
@@ -61,7 +65,7 @@ def _indices(op: Op) -> tuple[Value, ...]:
 def _is_modest(value: Value, depth: int = 3) -> bool:
     """Whether an integer is made of small constants and lengths."""
     if (known := number(value)) is not None:
-        return abs(known) <= _FEW_TURNS
+        return abs(known) <= _FEW_TRIPS
     if op := made_by(value, *_ARITHMETIC):
         return depth > 0 and all(_is_modest(operand, depth - 1) for operand in op.operands)
     return made_by(value, *_LENGTHS) is not None

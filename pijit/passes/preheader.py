@@ -41,7 +41,7 @@ class Preheader:
 
     @cached_property
     def is_entered(self) -> bool:
-        """Whether the header's test, if it is a counter's, is sure to pass the first time."""
+        """Whether the header's test, if the loop is counted, is sure to pass the first time."""
         if (induction := self.induction) is None:
             return True
         if not self.is_invariant(induction.limit):

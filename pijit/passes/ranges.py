@@ -1,4 +1,19 @@
-"""Range analysis: learns the linear form of each integer and the facts that bind them."""
+"""Range analysis: the value of each integer as a linear form, and the inequalities that bind them.
+
+One walk in reverse postorder gives each integer a sum of multiples of unknowns. Branches and checks
+add inequalities, each of which holds only where its source dominates. `Knowledge` answers questions
+from them for any point of the graph.
+
+    %n = size %a {axis=0}                   n,  0 <= n
+    loop %i in range(1, %n):                i,  1 <= i,  and i <= n - 1 in the body
+      %k = subtract %i, 1 else OVERFLOW     i - 1, which cannot overflow: the op is `exact`
+
+Forms are those of exact arithmetic. An op has one only if it is proved not to wrap, or exits when
+it would; otherwise its result is a new unknown. There is no fixed point: a loop's variables get
+their bounds from induction-variable analysis, and a merge gets the hull of its arguments.
+
+It knows nothing of floats or of values in memory, and of a product of unknowns only its range.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +36,10 @@ from pijit.symbolic.linear import Linear
 
 
 class Ranges(Knowledge):
-    """`exact` holds the integer ops that are sure not to overflow, divide by zero or the like."""
+    """`exact` holds the integer ops that are sure not to overflow, divide by zero or the like.
+
+    This is a cursor: `before` and `after` move it, and give the same object.
+    """
 
     def __init__(self, graph: Graph, flow: ControlFlow) -> None:
         super().__init__(flow)
@@ -102,20 +120,20 @@ class Ranges(Knowledge):
         return self.forms[symbol]
 
     def _enter(self, block: Block) -> None:
-        ways, loop = self.flow.incoming[block], self.flow.loop_of.get(block)
-        if len(ways) == 1 and len(ways[0].source.edges) == 2:
-            source, edge = ways[0]
+        incoming, loop = self.flow.incoming[block], self.flow.loop_of.get(block)
+        if len(incoming) == 1 and len(incoming[0].source.edges) == 2:
+            source, edge = incoming[0]
             self.point = Point(block, 0)
             self.assume(*self.implied(source.terminator.operands[0], edge is source.edges[0]))
         if loop and loop.header is block:
             self._enter_loop(loop)
-        elif ways and all(self.flow.number[s] < self.flow.number[block] for s, _ in ways):
+        elif incoming and all(self.flow.number[s] < self.flow.number[block] for s, _ in incoming):
             self._merge(block)
 
     def _merge(self, block: Block) -> None:
         def joined(n: int, read: Callable[[Value], Linear], limits: tuple[int, int]) -> Linear:
-            ways = self.flow.incoming[block]
-            symbols = [self.after(s).symbol(read(edge.arguments[n])) for s, edge in ways]
+            incoming = self.flow.incoming[block]
+            symbols = [self.after(s).symbol(read(edge.arguments[n])) for s, edge in incoming]
             return self.unknown(functools.reduce(ints.join, symbols), limits)
 
         for n, parameter in enumerate(block.parameters):
@@ -157,7 +175,7 @@ class Ranges(Knowledge):
         return SLOW_LIMITS if parameter in self._slow else limits_of(parameter.dtype)
 
     def _assume_tests_at_the_end(self, loop: Loop, starts: dict[Value, Value]) -> None:
-        """A `while` that is tested before the loop and after each turn holds at the header too."""
+        """A condition that is tested before the loop and at its end holds at the header too."""
         (latch, back), *others = loop.back_edges
         carried = dict(zip(back.arguments, loop.header.parameters, strict=True))
         block = latch
@@ -209,7 +227,7 @@ class Ranges(Knowledge):
                 self.assume((trips * most).plus(moved, -sign))
 
     def _stride(self, loop: Loop, parameter: Value) -> tuple[float, float]:
-        """The drift of a parameter to which each turn adds a value from before the loop."""
+        """The step bounds of a parameter to which each iteration adds an invariant value."""
         header, (move, *others) = loop.header, set(loop.next_of(parameter))
         op = made_by(move, "add")
         if op and not others and op.operands[0] is parameter and op.operands[1] in self.forms:

@@ -1,4 +1,4 @@
-"""Algebraic rules for scalar ops, and for reaching an element through a view.
+"""Peephole rules for scalar ops, and for reaching an element through a view.
 
 A rule gives a value with the same bits as the op's result for every operand, or None. It applies
 only where the op can neither exit nor warn, so the op is dropped. Floating-point arithmetic has no

@@ -1,4 +1,4 @@
-"""Proves that an op's operands are in range at a place to which a pass would like to move it."""
+"""Speculation safety: proves that an op's operands are valid where a pass would like to run it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Lets a square root skip its test where its operand is a sum of squares or the like."""
+"""Sign analysis of floats: the square root of a sum of squares, or the like, needs no domain check.
+
+A NaN passes through a square root without an error, so it counts as not negative.
+"""
 
 from __future__ import annotations
 

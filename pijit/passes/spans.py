@@ -1,4 +1,4 @@
-"""Bounds the elements of integer arrays, so that index arrays need not be checked or wrapped."""
+"""Range analysis for the elements of integer arrays, so that index arrays need no checks."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Span(NamedTuple):
     high: Linear
 
 
-class Spans:
+class ElementRanges:
     """Answers for the place at which `known` stands."""
 
     def __init__(self, graph: Graph, known: Knowledge) -> None:
@@ -98,25 +98,25 @@ class Spans:
 SpanOf = Callable[[Value], Span]
 
 
-def _first(spans: Spans, op: Op, span: SpanOf) -> Span | None:
+def _first(spans: ElementRanges, op: Op, span: SpanOf) -> Span | None:
     return span(op.operands[0]) if op.operands[0].dtype.kind in "biu" else None
 
 
-def _counted(spans: Spans, op: Op, span: SpanOf) -> Span:
+def _counted(spans: ElementRanges, op: Op, span: SpanOf) -> Span:
     if op.name == "iota":
         return Span(Linear(), spans.known.form(op.operands[0]) - 1)
     size = spans.known.size(op.operands[0], op.attrs.get("axis", 0))
     return Span(Linear(), size - int(op.name == "argreduce"))
 
 
-def _sum(spans: Spans, op: Op, span: SpanOf) -> Span:
+def _sum(spans: ElementRanges, op: Op, span: SpanOf) -> Span:
     a, b = map(span, op.operands)
     if op.name == "subtract":
         return Span(a.low - b.high, a.high - b.low)
     return Span(a.low + b.low, a.high + b.high)
 
 
-def _scaled(spans: Spans, op: Op, span: SpanOf) -> Span | None:
+def _scaled(spans: ElementRanges, op: Op, span: SpanOf) -> Span | None:
     for value, factor in (op.operands, op.operands[::-1]):
         if (known := number(factor)) is not None:
             low, high = (end * known for end in span(value))
@@ -124,21 +124,21 @@ def _scaled(spans: Spans, op: Op, span: SpanOf) -> Span | None:
     return None
 
 
-def _extremum(spans: Spans, op: Op, span: SpanOf) -> Span:
+def _extremum(spans: ElementRanges, op: Op, span: SpanOf) -> Span:
     a, b = map(span, op.operands)
     is_least = op.name == "minimum"
     pick = spans.lesser if is_least else spans.greater
     return Span(pick(a.low, b.low, both=is_least), pick(a.high, b.high, both=not is_least))
 
 
-def _reduced(spans: Spans, op: Op, span: SpanOf) -> Span | None:
+def _reduced(spans: ElementRanges, op: Op, span: SpanOf) -> Span | None:
     """A remainder or a mask is below what it is taken by."""
     low, high = span(op.operands[1])
     gap = 1 if op.name == "remainder" else 0
     return Span(Linear(), high - gap) if spans.known.proves(low - gap) else None
 
 
-def _choice(spans: Spans, op: Op, span: SpanOf) -> Span:
+def _choice(spans: ElementRanges, op: Op, span: SpanOf) -> Span:
     condition, chosen, other = op.operands
     a, b = span(chosen), span(other)
     test, shift = made_by(condition, "less"), made_by(chosen, "add")
@@ -151,7 +151,7 @@ def _choice(spans: Spans, op: Op, span: SpanOf) -> Span:
     return Span(spans.lesser(a.low, b.low, both=True), spans.greater(a.high, b.high, both=True))
 
 
-_RULES: dict[str, Callable[[Spans, Op, SpanOf], Span | None]] = {
+_RULES: dict[str, Callable[[ElementRanges, Op, SpanOf], Span | None]] = {
     **dict.fromkeys(("cast", "full", "gather", "compress"), _first),
     **dict.fromkeys(("iota", "argreduce", "searchsorted"), _counted),
     **dict.fromkeys(("add", "subtract"), _sum),

@@ -1,4 +1,12 @@
-"""Keeps Python's integer arithmetic in 64 bits where only a remainder of it is ever read."""
+"""Modular arithmetic: Python's integers stay in 64 bits where only a remainder is ever read.
+
+    %p = multiply %h, 31 else OVERFLOW      ->      %p = multiply %h, 31
+    %m = bitwise_and %p, 255                        %m = bitwise_and %p, 255
+
+This is a demanded-bits analysis. The low bits of a sum or a product follow from those of its
+operands, so wrapping cannot be seen if every use, snapshots included, reads only low bits. In the
+same way a product that is only a term of a dividend may be reduced by the divisor first.
+"""
 
 from __future__ import annotations
 
@@ -36,7 +44,7 @@ def wrap_masked_integers(graph: Graph) -> None:
 
 
 def mark_wide_products(graph: Graph) -> None:
-    """Name the overflows that `reduce_wide_products` may excuse, before ranges rely on them."""
+    """Name the overflows that `reduce_wide_products` may remove, before ranges rely on them."""
     for block in control_flow(graph).blocks:
         for remainder in _remainders(block):
             terms = _terms(remainder, _grows)

@@ -19,7 +19,7 @@ MAKERS = {"Op", "make", "emit", "value", "term", "do"}
 MATCHERS = {"made_by", "_named"}
 # Sharding's nodes may also be steps that it lowers to ops, and code generation has two of its own.
 PSEUDO_OPS = {
-    *("joined", "prefix", "carried_scan", "filter", "tally", "scattered", "update"),
+    *("joined", "prefix", "carried_scan", "filter", "partial_scatter", "scattered", "update"),
     *("row_gather", "row_scatter", "multiply_add", "elementwise"),
 }
 # Variables whose `name` is not an op's.

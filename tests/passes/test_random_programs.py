@@ -393,7 +393,7 @@ def test_the_passes_keep_a_program_s_meaning(seed):
 
 @pytest.mark.parametrize("kind", [NestWriter, SerialWriter])
 def test_vectorising_keeps_a_nest_s_meaning(monkeypatch, kind):
-    monkeypatch.setattr(vectorise, "_FEWEST_TURNS", 1)
-    monkeypatch.setattr(vectorise, "_FEWEST_INNER_TURNS", 1)
+    monkeypatch.setattr(vectorise, "_FEWEST_TRIPS", 1)
+    monkeypatch.setattr(vectorise, "_FEWEST_INNER_TRIPS", 1)
     graphs = [check_program(seed, kind) for seed in range(25)]
     assert sum("assign" in format_graph(graph) for graph in graphs) >= 5

@@ -171,7 +171,7 @@ define(
         needs=Needs.NOTHING,
     ),
     # broadcast(array, *sizes) makes the source's axis k the result's axis axes[k]. New axes, and
-    # those whose type says 1, stretch. Any other size is known to equal the one given.
+    # those whose type says 1, repeat. Any other size is known to equal the one given.
     _view("broadcast", _given, _broadcast_layout, _broadcast, "axes"),
     # windows(array, count, length) has, at each of `count` places along the axis, the `length`
     # elements from there on as a new last axis. They overlap, so nothing may write to it.

@@ -1,8 +1,18 @@
-"""Turns written loops whose turns are independent into ops on views, which become kernels.
+"""Loop vectorisation: a nest of scalar loops becomes ops on whole views, ready to be fused.
 
-The loops must be counted and hold no check. No sum of floats is reordered: a loop that makes one
-stays serial, while the turns of the loop around it run side by side. A loop that calls
-`exp` or the like stays as it is, since a scalar's routine may round differently from an array's.
+    loop %i in range(0, %n):                check not overlaps %a, %b else HOISTED
+      %x = load %a, %i                      %xs = slice %a, 0, %n, 1
+      %y = multiply %x, 2.0         ->      %ys = multiply %xs, 2.0
+      store %b, %y, %i                      assign (slice %b, 0, %n, 1), %ys
+
+The iterations may run side by side if none touches an element that another writes. Within an array
+that is proved from the slopes of its indices, and between two that may alias it is checked before
+the nest. Branches are if-converted, and a store under one is masked. A value that is carried round
+the loop must be a reduction whose order cannot be seen, such as a sum of integers.
+
+No sum of floats is reordered: a loop that makes one stays serial, while the iterations of the loop
+around it run side by side. Loops that are not counted or still hold a check stay as they are. So do
+those that call `exp` or the like, since a scalar's routine may round differently from an array's.
 """
 
 from __future__ import annotations
@@ -30,12 +40,12 @@ from pijit.passes.vectorise.overflow import OVERFLOWING_OPS
 from pijit.passes.vectorise.space import Space
 from pijit.passes.vectorise.widening import EXACT_OPS, IDLE_OPS, Widener
 
-# With fewer turns than these, a kernel's set-up costs more than its vectors save.
-_FEWEST_INNER_TURNS = 8
-_FEWEST_TURNS = 32
+# With fewer trips than these, a kernel's set-up costs more than its vectors save.
+_FEWEST_INNER_TRIPS = 8
+_FEWEST_TRIPS = 32
 
-# A serial loop would fetch arrays of more turns than this from main memory every time round.
-_MOST_REVISITED_TURNS = 1 << 18
+# A serial loop would fetch longer arrays than this from main memory every time round.
+_MOST_REVISITED_TRIPS = 1 << 18
 
 # A serial loop that reads elements further apart than this wastes most of each cache line.
 _WIDEST_GAP = 4
@@ -107,7 +117,7 @@ class _Vectoriser:
         return use_counts(self.flow.blocks)
 
     def plan(self, nest: Nest) -> tuple[Space, list[Value]]:
-        """The ops that do all the turns, and what the outer header's parameters hold after them."""
+        """The ops for all the iterations, and what the outer header's parameters then hold."""
         memory = {op: b for b in nest.outer.blocks for op in b.ops if op.name in ("load", "store")}
         slopes = NestSlopes(nest)
         if not any(any(slopes.strides(Access.of(op)) or ()) for op in memory):
@@ -118,9 +128,9 @@ class _Vectoriser:
                 raise Declined
         if not all(is_short(self.flow, *serial) for serial in nest.serial.items()):
             raise Declined
-        self._require_many_turns(nest)
+        self._require_many_trips(nest)
         self._require_index_unused_after(nest)
-        ranges = self._as_turn_begins(nest.inductions[-1])
+        ranges = self._at_body_start(nest.inductions[-1])
         dependences = find_dependences(nest, slopes, list(memory), ranges, self.memory)
         safe = {Access.of(op) for op, block in memory.items() if self._is_safe(nest, op, block)}
         space = Space(nest, slopes, _levels_by_stride(nest, slopes, list(memory)))
@@ -129,7 +139,7 @@ class _Vectoriser:
             space.add("check", apart, exit=self._exit(nest))
         return space, Widener(space, self.flow, safe, dependences).run()
 
-    def _as_turn_begins(self, induction: Induction) -> Ranges:
+    def _at_body_start(self, induction: Induction) -> Ranges:
         """Here the loop's test has passed, and no branch has narrowed its index."""
         return self.ranges.before(induction.inside.target.ops[0])
 
@@ -137,7 +147,7 @@ class _Vectoriser:
         loop = self.flow.loop_of[block]
         if block not in nest.inner or self.flow.runs_every_iteration(loop, block):
             return True
-        ranges = self._as_turn_begins(nest.serial.get(loop, nest.inductions[-1]))
+        ranges = self._at_body_start(nest.serial.get(loop, nest.inductions[-1]))
         return is_safe(ranges, Op("load", (op.operands[0], *Access.of(op).indices)))
 
     def _exit(self, nest: Nest) -> Exit:
@@ -146,7 +156,7 @@ class _Vectoriser:
             raise Declined
         return Exit(anchor.exit.snapshot, Reason.HOISTED, anchor.where, anchor.exit.site)
 
-    def _require_many_turns(self, nest: Nest) -> None:
+    def _require_many_trips(self, nest: Nest) -> None:
         assert nest.outer.preheader is not None
         ranges, most = self.ranges.after(nest.outer.preheader), []
         for induction in nest.inductions:
@@ -155,12 +165,12 @@ class _Vectoriser:
                 end // abs(induction.step) + 1 for end in ranges.facts.limits(margin)
             )
             most.append(largest)
-            if nest.stays_a_loop and fewest > _MOST_REVISITED_TURNS:
+            if nest.stays_a_loop and fewest > _MOST_REVISITED_TRIPS:
                 raise Declined
             # Ends that come from an array, like those of a sparse row, are seldom far apart.
             if nest.outer.parent and made_by(induction.limit, "load"):
                 raise Declined
-        if max(most) < _FEWEST_INNER_TURNS or math.prod(most) < _FEWEST_TURNS or min(most) < 1:
+        if max(most) < _FEWEST_INNER_TRIPS or math.prod(most) < _FEWEST_TRIPS or min(most) < 1:
             raise Declined
 
     def _require_index_unused_after(self, nest: Nest) -> None:
@@ -182,7 +192,7 @@ def _levels_by_stride(nest: Nest, slopes: NestSlopes, memory: list[Op]) -> list[
 
 
 def _gap(nest: Nest, slopes: NestSlopes, access: Access) -> float:
-    """How many elements lie between those of neighbouring turns."""
+    """How many elements lie between those of neighbouring iterations."""
     if (moves := slopes.strides(access)) is None:
         return math.inf
     array, stride, gap = access.array.array, 1.0, 0.0
@@ -194,7 +204,7 @@ def _gap(nest: Nest, slopes: NestSlopes, access: Access) -> float:
 
 
 def _install(nest: Nest, space: Space, results: list[Value]) -> None:
-    """Put the ops in the nest's place. Its header stays, as the merge with the way round them."""
+    """Put the ops in the nest's place. Its header stays, to join the edge that skips them."""
     header, (preheader, entry) = nest.outer.header, nest.outer.entries[0]
     space.end_block(Edge(header, tuple(results)))
     emit = emit_before(preheader, preheader.terminator)

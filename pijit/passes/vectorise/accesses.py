@@ -1,4 +1,4 @@
-"""The elements that a nest loads and stores, and whether its turns are independent."""
+"""Dependence analysis: the elements that a nest accesses, and whether its iterations conflict."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from pijit.passes.vectorise.nests import Declined, Nest
 
 @dataclass(frozen=True)
 class Access:
-    """One element on each turn. Two ops that name it with the same values make equal accesses."""
+    """One element in each iteration. Ops that name it with the same values make equal accesses."""
 
     array: Value
     indices: tuple[Value, ...]
@@ -33,7 +33,7 @@ class NestSlopes(Slopes):
         self._nest = nest
 
     def is_serial(self, index: Value) -> bool:
-        """Whether the index may change from one turn of a serial loop to the next."""
+        """Whether the index may change from one iteration of a serial loop to the next."""
         slope = self.constant(index)
         return slope is None or any(level >= len(self._nest.loops) for level in slope.terms)
 
@@ -53,12 +53,12 @@ class NestSlopes(Slopes):
 
 @dataclass
 class Dependences:
-    """On what terms no turn of a nest touches an element that another one writes."""
+    """On what terms no iteration of a nest touches an element that another one writes."""
 
     written: set[Value] = field(default_factory=set)
     # Arrays that must not overlap.
     apart: list[tuple[Value, Value]] = field(default_factory=list)
-    # Accesses that may name one element, but only within a turn, where their order must be kept.
+    # Accesses that may meet, but only within an iteration, where their order must be kept.
     ordered: set[frozenset[Access]] = field(default_factory=set)
 
 
@@ -90,7 +90,7 @@ def find_dependences(
 
 
 def _never_meet(nest: Nest, slopes: NestSlopes, ranges: Ranges, a: Value, b: Value) -> bool:
-    """Whether two indices differ, whichever turns they are taken from."""
+    """Whether two indices differ, whichever iterations they are taken from."""
     first, second = slopes.constant(a), slopes.constant(b)
     if first is None or second is None or slopes.is_serial(a) or slopes.is_serial(b):
         return False

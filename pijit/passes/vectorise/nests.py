@@ -10,7 +10,7 @@ from pijit.ir.dominance import Loop
 from pijit.ir.graph import Block, Value
 from pijit.ir.induction import Induction, induction_of
 
-_MOST_UNROLLED_TURNS = 7
+_MOST_UNROLLED_TRIPS = 7
 _MOST_UNROLLED_OPS = 300
 
 
@@ -20,10 +20,10 @@ class Declined(Exception):  # noqa: N818
 
 @dataclass(frozen=True)
 class Nest:
-    """Loops from the outermost in. Each holds only the next, and no counter's ends move.
+    """Loops from the outermost in. Each holds only the next, and the nest changes no loop's bounds.
 
-    Their turns are to run side by side. The `serial` loops, inside them all, keep their order: they
-    stay loops, now of ops on arrays, unless they are short enough to be `unrolled`.
+    Their iterations are to run side by side. The `serial` loops, inside them all, keep their order:
+    they stay loops, now of ops on arrays, unless they are short enough to be `unrolled`.
     """
 
     loops: tuple[Loop, ...]
@@ -93,9 +93,9 @@ def _holds_only(loop: Loop, child: Loop) -> bool:
 
 
 def _unrolled_size(loop: Loop, inductions: dict[Loop, Induction]) -> int | None:
-    """How many ops the loop would be with all its turns written out, if that is few."""
+    """How many ops the loop would be with all its iterations written out, if that is few."""
     count, size = inductions[loop].trip_count, sum(len(block.ops) for block in loop.blocks)
-    if count is None or count > _MOST_UNROLLED_TURNS:
+    if count is None or count > _MOST_UNROLLED_TRIPS:
         return None
     for child in loop.children:
         if (inside := _unrolled_size(child, inductions)) is None:

@@ -11,7 +11,7 @@ OVERFLOWING_OPS = ("add", "subtract", "multiply", "negative", "absolute")
 
 
 def watch_overflow(space: Space, name: str, operands: list[Value], taken: Value | None) -> Value:
-    """The op's wrapped result. One scalar addition warns if any turn that is taken overflows."""
+    """The op's wrapped result. One scalar addition warns if any that is taken overflows."""
     result = space.apply(name, *operands)
     wrapped = _has_wrapped(space, name, operands, result)
     if taken:

@@ -1,4 +1,4 @@
-"""The turns of a nest as the elements of an array, and the views that hold an element for each."""
+"""A nest's iteration space as an array, and the views that hold an element for each iteration."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from pijit.passes.vectorise.nests import Nest
 
 
 class Space:
-    """Emits ops into the blocks from `entry` to `block`, which run only if the nest has a turn.
+    """Emits ops into the blocks from `entry` to `block`, which run only if the nest is entered.
 
     Level `levels[k]` of the nest is axis k of every array, and its index always rises along it.
     """
@@ -48,7 +48,7 @@ class Space:
         self._origins[index] = value
 
     @contextlib.contextmanager
-    def turn(self, index: Value, value: Value) -> Iterator[None]:
+    def iteration(self, index: Value, value: Value) -> Iterator[None]:
         """Give a serial loop's index its value, and afterwards forget all that followed from it."""
         origins, views = dict(self._origins), dict(self._views)
         self.bind(index, value)

@@ -1,4 +1,4 @@
-"""Running totals whose order does not matter: sums of integers, extremes, and `any` or `all`."""
+"""Reductions whose order does not matter: sums of integers, extremes, and `any` or `all`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ LARGEST_FLOAT = "fmax"
 
 
 @dataclass(frozen=True)
-class Total:
+class Reduction:
     """A header's parameter, combined by the ufunc `kind` with a term that does not depend on it."""
 
     parameter: Value
@@ -26,16 +26,20 @@ class Total:
     term: Value | None = None
 
 
-def extend(space: Space, total: Total, kind: str, term: Value) -> Total:
+def extend(space: Space, reduction: Reduction, kind: str, term: Value) -> Reduction:
     if kind == "subtract":
         kind, term = "add", space.apply("negative", term)
     allowed = {"b": _BOOL_KINDS, "i": _INTEGER_KINDS, "u": _INTEGER_KINDS, "f": (LARGEST_FLOAT,)}
-    if kind not in allowed.get(term.dtype.kind, ()) or total.kind not in ("", kind):
+    if kind not in allowed.get(term.dtype.kind, ()) or reduction.kind not in ("", kind):
         raise Declined
-    return Total(total.parameter, kind, space.apply(kind, total.term, term) if total.term else term)
+    return Reduction(
+        reduction.parameter,
+        kind,
+        space.apply(kind, reduction.term, term) if reduction.term else term,
+    )
 
 
-def choose(space: Space, condition: Value, a: Total, b: Total) -> Total:
+def choose(space: Space, condition: Value, a: Reduction, b: Reduction) -> Reduction:
     kinds = {a.kind, b.kind} - {""}
     if a.parameter is not b.parameter or len(kinds) > 1:
         raise Declined
@@ -44,15 +48,15 @@ def choose(space: Space, condition: Value, a: Total, b: Total) -> Total:
     (kind,) = kinds
     nothing = constant(identity("maximum" if kind == LARGEST_FLOAT else kind, a.parameter.dtype))
     term = space.apply("where", condition, a.term or nothing, b.term or nothing)
-    return Total(a.parameter, kind, term)
+    return Reduction(a.parameter, kind, term)
 
 
-def finish(space: Space, total: Total, start: Value) -> Value:
-    if total.term is None:
+def finish(space: Space, reduction: Reduction, start: Value) -> Value:
+    if reduction.term is None:
         return start
-    terms = space.spread(total.term)
+    terms = space.spread(reduction.term)
     assert isinstance(terms.type, Array)
-    found = space.emit("reduce", terms, kind=total.kind, axes=tuple(range(terms.type.ndim)))
-    if total.kind == LARGEST_FLOAT:
+    found = space.emit("reduce", terms, kind=reduction.kind, axes=tuple(range(terms.type.ndim)))
+    if reduction.kind == LARGEST_FLOAT:
         return space.emit("where", space.emit("greater", found, start), found, start)
-    return space.emit(total.kind, start, found)
+    return space.emit(reduction.kind, start, found)

@@ -1,4 +1,4 @@
-"""Runs a nest's body once on arrays. Both arms of a branch run, and `where` chooses."""
+"""Widening: runs a nest's body once on arrays. Both arms of a branch run, and `where` chooses."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from pijit.passes.vectorise.accesses import Access, Dependences
 from pijit.passes.vectorise.nests import Declined, Nest
 from pijit.passes.vectorise.overflow import watch_overflow
 from pijit.passes.vectorise.space import Space
-from pijit.passes.vectorise.totals import Total
+from pijit.passes.vectorise.totals import Reduction
 
 IDLE_OPS = ("poll", "anchor", "numpy_if")
 
@@ -37,15 +37,15 @@ class _Exceeds:
     """`term > total`, for a running total. It is good only for finding the largest term."""
 
     term: Value
-    total: Total
+    reduction: Reduction
 
 
-Wide = Value | Total | _Exceeds
+Wide = Value | Reduction | _Exceeds
 _ALL, _NONE = constant(True), constant(False)
 
 
 class _Store(NamedTuple):
-    """What an element holds on each turn of a path, and which of those turns stored it."""
+    """What an element holds in each iteration on a path, and which of those stored it."""
 
     value: Value
     mask: Value
@@ -53,14 +53,14 @@ class _Store(NamedTuple):
 
 @dataclass
 class _Path:
-    """The turns that come this way, or None for all, and their stores that are still to be made."""
+    """The iterations that come this way, or None for all, and their pending stores."""
 
     taken: Value | None = None
     stored: dict[Access, _Store] = field(default_factory=dict)
 
 
 class Widener:
-    """`safe` are the accesses that are in range on every turn, whatever branches it takes."""
+    """`safe` are the accesses that are in range in every iteration, whatever branches it takes."""
 
     def __init__(
         self, space: Space, flow: ControlFlow, safe: set[Access], dependences: Dependences
@@ -74,9 +74,9 @@ class Widener:
         self.records: list[_Exceeds] = []
 
     def run(self) -> list[Value]:
-        """Emit all the turns, and give what the outer header's parameters hold after them."""
+        """Emit all the iterations, and give what the outer header's parameters then hold."""
         for level, loop in enumerate(self.nest.loops):
-            self.values.update((p, Total(p)) for p in loop.header.parameters)
+            self.values.update((p, Reduction(p)) for p in loop.header.parameters)
             self.values[self.nest.inductions[level].index] = self.space.indices(level)
         inner = self.nest.inner
         for block in self.nest.outer.blocks:
@@ -85,8 +85,8 @@ class Widener:
         path, arguments = self._run_body(inner)
         last = dict(zip(inner.header.parameters, arguments, strict=True))
         for record in self.records:
-            final = last.get(record.total.parameter)
-            if not (isinstance(final, Total) and final.term is record.term):
+            final = last.get(record.reduction.parameter)
+            if not (isinstance(final, Reduction) and final.term is record.term):
                 raise Declined
         finals = iter([self._final(parameter, last[parameter]) for parameter in self.starts])
         self._flush(path)
@@ -97,7 +97,7 @@ class Widener:
         ]
 
     def _final(self, parameter: Value, last: Wide) -> Value:
-        if isinstance(last, Total) and last.parameter is parameter:
+        if isinstance(last, Reduction) and last.parameter is parameter:
             return totals.finish(self.space, last, self.starts[parameter])
         if isinstance(last, Value) and isinstance(last.type, Scalar):
             return last
@@ -110,7 +110,7 @@ class Widener:
         return _as_value(self._wide(value))
 
     def _run_body(self, loop: Loop) -> tuple[_Path, list[Wide]]:
-        """One turn after its header: the path to the back edges, and their arguments."""
+        """One iteration after its header: the path to the back edges, and their arguments."""
         for block in loop.blocks[1:]:
             if (owner := self.flow.loop_of[block]) is loop:
                 path, arguments = self._merge(self.flow.incoming[block])
@@ -134,7 +134,7 @@ class Widener:
     def _unroll(self, loop: Loop, induction: Induction, values: list[Value]) -> None:
         position = loop.header.parameters.index(induction.index)
         for _ in range(induction.trip_count or 0):
-            with self.space.turn(induction.index, values[position]):
+            with self.space.iteration(induction.index, values[position]):
                 self._run_header(loop, values)
                 path, arguments = self._run_body(loop)
                 self._flush(path)
@@ -143,7 +143,7 @@ class Widener:
         self._run_header(loop, values)
 
     def _repeat(self, loop: Loop, induction: Induction, starts: list[Value]) -> None:
-        """Keep a serial loop. What it carries lives in arrays, unless all turns agree on it."""
+        """Keep a serial loop. What it carries lives in arrays, unless all lanes agree on it."""
         space, parameters = self.space, loop.header.parameters
         shared = [n for n, start in enumerate(starts) if _is_shared(loop, induction, n, start)]
         values = [Value(v.type) if n in shared else self._copy(v) for n, v in enumerate(starts)]
@@ -156,7 +156,7 @@ class Widener:
         test = space.emit(induction.test, index, _as_scalar(self._plain(induction.limit)))
         space.end_block(Edge(body), Edge(after), condition=test)
         space.block = body
-        with space.turn(induction.index, index):
+        with space.iteration(induction.index, index):
             path, arguments = self._run_body(loop)
             ends = list(map(_as_value, arguments))
             changed = [n for n, end in enumerate(ends) if n not in shared and end is not values[n]]
@@ -186,8 +186,8 @@ class Widener:
     def _must_follow(self, access: Access, stored: dict[Access, _Store]) -> bool:
         return any(frozenset({access, store}) in self.dependences.ordered for store in stored)
 
-    def _merge(self, ways: list[Incoming]) -> tuple[_Path, list[Wide]]:
-        (_, first), *others = ways
+    def _merge(self, incoming: list[Incoming]) -> tuple[_Path, list[Wide]]:
+        (_, first), *others = incoming
         taken, stored = self.paths[first].taken, dict(self.paths[first].stored)
         arguments = [self._wide(value) for value in first.arguments]
         for _, edge in others:
@@ -209,7 +209,7 @@ class Widener:
         return stored.get(access) or _Store(self._read(access), _NONE)
 
     def _either(self, first: Value, a: _Store, second: Value, b: _Store) -> Value:
-        """The turns that store an element, given the turns of two paths and the stores of each."""
+        """The iterations that store an element, given those of two paths and their stores."""
         if a.mask is _ALL and b.mask is _NONE:
             return first
         if a.mask is _NONE and b.mask is _ALL:
@@ -220,8 +220,8 @@ class Widener:
         return a if a is b else self.space.apply("where", condition, a, b)
 
     def _choose(self, condition: Value, a: Wide, b: Wide) -> Wide:
-        if isinstance(a, Total) or isinstance(b, Total):
-            return totals.choose(self.space, condition, _as_total(a, b), _as_total(b, a))
+        if isinstance(a, Reduction) or isinstance(b, Reduction):
+            return totals.choose(self.space, condition, _as_reduction(a, b), _as_reduction(b, a))
         return self._select(condition, _as_value(a), _as_value(b))
 
     def _run_block(self, block: Block, path: _Path) -> None:
@@ -276,7 +276,7 @@ class Widener:
         return self.space.apply(op.name, *plain, **op.attrs)
 
     def _warning(self, op: Op, operands: list[Value], taken: Value | None) -> Value:
-        """The op, which warns only for the turns that are taken, and means nothing for the rest."""
+        """The op, which warns only in the iterations that are taken, and means nothing elsewhere."""
         if taken:
             operands = [self._select(taken, value, constant(1, value.dtype)) for value in operands]
         return self.space.apply(op.name, *operands, **{**op.attrs, "errors": "warn"})
@@ -288,34 +288,34 @@ class Widener:
                 return self._choose(_as_value(test), chosen, other)
             # Among other floats than magnitudes, it would matter whether -0.0 or 0.0 came first.
             is_magnitude = made_by(op.operands[1], "absolute") and chosen is test.term
-            if not (is_magnitude and other is test.total):
+            if not (is_magnitude and other is test.reduction):
                 raise Declined
-            return totals.extend(self.space, test.total, totals.LARGEST_FLOAT, test.term)
+            return totals.extend(self.space, test.reduction, totals.LARGEST_FLOAT, test.term)
         if len(operands) != 2 or op.exit or can_warn(op):
             raise Declined
-        total, term = operands
-        if is_swapped := not isinstance(total, Total):
-            total, term = term, total
-        if not isinstance(total, Total) or (is_swapped and op.name == "subtract"):
+        reduction, term = operands
+        if is_swapped := not isinstance(reduction, Reduction):
+            reduction, term = term, reduction
+        if not isinstance(reduction, Reduction) or (is_swapped and op.name == "subtract"):
             raise Declined
         if op.name == ("greater" if is_swapped else "less"):
-            return _Exceeds(_as_value(term), total)
+            return _Exceeds(_as_value(term), reduction)
         if isinstance(term, _Exceeds):
-            # Some turn sets a record if and only if some term exceeds the first value of the total.
-            if op.name != "logical_or" or taken or term.total.term:
+            # Some iteration sets a record if and only if some term exceeds the initial value.
+            if op.name != "logical_or" or taken or term.reduction.term:
                 raise Declined
             self.records.append(term)
-            term = self.space.apply("greater", term.term, self._start_of(term.total))
-        return totals.extend(self.space, total, op.name, _as_value(term))
+            term = self.space.apply("greater", term.term, self._start_of(term.reduction))
+        return totals.extend(self.space, reduction, op.name, _as_value(term))
 
-    def _start_of(self, total: Total) -> Value:
-        if total.parameter not in self.starts:
+    def _start_of(self, reduction: Reduction) -> Value:
+        if reduction.parameter not in self.starts:
             raise Declined
-        return self.starts[total.parameter]
+        return self.starts[reduction.parameter]
 
 
 def _is_shared(loop: Loop, induction: Induction, position: int, start: Value) -> bool:
-    """Whether a serial loop's parameter is its index, or a flag that every turn sets."""
+    """Whether a serial loop's parameter is its index, or a flag that every iteration sets."""
     is_set = all(isinstance(edge.arguments[position], Const) for _, edge in loop.back_edges)
     is_index = loop.header.parameters[position] is induction.index
     return isinstance(start.type, Scalar) and (is_index or (is_set and len(loop.back_edges) == 1))
@@ -333,13 +333,13 @@ def _as_scalar(value: Value) -> Value:
     return value
 
 
-def _as_total(wide: Wide, other: Wide) -> Total:
+def _as_reduction(wide: Wide, other: Wide) -> Reduction:
     """One side of a choice whose other side may be the total. To set a flag is to `or` it."""
-    if isinstance(wide, Total):
+    if isinstance(wide, Reduction):
         return wide
-    if not (isinstance(other, Total) and isinstance(wide, Const) and wide.type == BOOL):
+    if not (isinstance(other, Reduction) and isinstance(wide, Const) and wide.type == BOOL):
         raise Declined
-    return Total(other.parameter, "logical_or" if wide.value else "logical_and", wide)
+    return Reduction(other.parameter, "logical_or" if wide.value else "logical_and", wide)
 
 
 def _starts(nest: Nest) -> dict[Value, Value]:
