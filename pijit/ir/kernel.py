@@ -236,6 +236,20 @@ class Kernel:
             for axis, size in enumerate(array.array.shape)
         ]
 
+    def renamed(self, names: Mapping[Value, Value]) -> Kernel:
+        """The same computation on other values, with no hazards. It must not repeat."""
+        roots = [node for sweep in self.sweeps for node in sweep.nodes]
+        done = nodes.rewrite(roots, lambda node: nodes.renamed(node, names))
+        sweeps = []
+        for sweep in self.sweeps:
+            sinks = (
+                replace(s.mapped(done), target=s.target and names[s.target]) for s in sweep.sinks
+            )
+            sweeps.append(Sweep(tuple(done[extent] for extent in sweep.extents), tuple(sinks)))
+        inputs, outputs = (tuple(map(names.__getitem__, of)) for of in (self.inputs, self.outputs))
+        sizes = {(names[a], axis): done[n] for (a, axis), n in self.sizes.items() if a in names}
+        return Kernel(tuple(sweeps), inputs, outputs, sizes=sizes)
+
     def __str__(self) -> str:
         return "{" + "; ".join(line.strip() for line in format_kernel(self)) + "}"
 

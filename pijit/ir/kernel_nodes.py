@@ -7,6 +7,7 @@ polynomial in a normal form, so that two accesses can be compared and an address
 from __future__ import annotations
 
 import enum
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -30,9 +31,7 @@ class Kind(enum.Enum):
     PRODUCT = enum.auto()  # args: integer factors
     LOAD = enum.auto()  # data: an array; args: an index for each axis
     APPLY = enum.auto()  # data: (an elementwise op's name, its attributes as pairs)
-    FOLD = (
-        enum.auto()
-    )  # data: (a reduction's kind, errors); args: (count, a term for each value of TURN)
+    FOLD = enum.auto()  # data: (a reduction's kind, errors); args: (count, the term at TURN)
     SEARCH = enum.auto()  # data: (a sorted array, side); args: (key,)
 
 
@@ -67,6 +66,9 @@ class Node:
         if self.kind is Kind.SEARCH:
             return self.data[0]  # type: ignore[no-any-return]
         return self.data if self.kind is Kind.LOAD else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _make, (self.kind, self.dtype, self.data, self.args, self.guard)
 
 
 # Keys hold ids, which stay valid because the node holds the objects, and so keep no graph alive.
@@ -310,21 +312,39 @@ def walk(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> l
     return order
 
 
+def _make(kind: Kind, dtype: DType, data: Any, args: Sequence[Node], guard: Node | None) -> Node:
+    """The interned node that has these fields, in its normal form."""
+    match kind:
+        case Kind.CONSTANT:
+            return constant(data, dtype)
+        case Kind.SCALAR:
+            return scalar(data)
+        case Kind.SIZE:
+            return size(*data)
+        case Kind.SUM:
+            return linear(zip(args, data[0], strict=True), data[1])
+        case Kind.PRODUCT:
+            return functools.reduce(multiply, args)
+        case Kind.LOAD:
+            return load(data, args, guard)
+        case Kind.SEARCH:
+            return search(data[0], data[1], args[0])
+    return _node(kind, dtype, data, data, args, guard)
+
+
 def rebuilt(node: Node, args: Sequence[Node], guard: Node | None) -> Node:
     """The same operation on other children."""
-    match node.kind:
-        case Kind.SUM:
-            return linear(zip(args, node.data[0], strict=True), node.data[1])
-        case Kind.PRODUCT:
-            total = ONE
-            for factor in args:
-                total = multiply(total, factor)
-            return total
-        case Kind.LOAD:
-            return load(node.data, args, guard)
-        case Kind.SEARCH:
-            return search(node.data[0], node.data[1], args[0])
-    return _node(node.kind, node.dtype, node.data, node.data, args, guard)
+    return _make(node.kind, node.dtype, node.data, args, guard)
+
+
+def renamed(node: Node, names: Mapping[Value, Value]) -> Node:
+    """The same operation on another operand of the kernel."""
+    data = node.data
+    if node.kind in (Kind.SCALAR, Kind.LOAD):
+        data = names[data]
+    elif node.kind in (Kind.SIZE, Kind.SEARCH):
+        data = names[data[0]], data[1]
+    return _make(node.kind, node.dtype, data, node.args, node.guard)
 
 
 def rewrite(roots: Iterable[Node], change: Callable[[Node], Node]) -> dict[Node, Node]:

@@ -8,7 +8,6 @@ from pijit.errors import CompilerError
 from pijit.ir.dominance import ControlFlow
 from pijit.ir.graph import Block, Const, Graph, Op, Snapshot, Value
 from pijit.ir.ops import OPS, Effect
-from pijit.ir.ops.table import NoRule
 from pijit.ir.text import Printer, format_type
 from pijit.ir.traits import is_terminator, needs_exit
 from pijit.ir.types import Array, fits, may_be
@@ -86,7 +85,7 @@ def _op_faults(op: Op) -> Iterator[str]:
     row = OPS[op.name]
     if needs_exit(op) and op.exit is None:
         yield "the op can fail and has no exit"
-    if row.derivative is not NoRule.LATE and (unknown := op.attrs.keys() - row.attrs):
+    if unknown := op.attrs.keys() - row.attrs:
         yield f"the op has no attribute {min(unknown)}"
     try:
         types = row.infer(op.operands, op.attrs)

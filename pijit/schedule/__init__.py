@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from pijit.errors import Location
+from pijit.ir import edit
 from pijit.ir.aliases import Aliases
 from pijit.ir.graph import Block, Graph, Value
 from pijit.ir.kernel import format_kernel
@@ -42,13 +43,8 @@ class KernelInfo:
 def schedule(graph: Graph, target: Target) -> None:
     """Fuse the array ops of each block, in place."""
     blocks = graph.blocks()
-    busy = [
-        block
-        for block in blocks
-        if any(form_of(op, target) or op.name == "matmul" for op in block.ops)
-    ]
-    for block in set(blocks).difference(busy):
-        block.ops = [op for op in block.ops if not is_mark(op)]
+    busy = [b for b in blocks if any(form_of(op, target) or op.name == "matmul" for op in b.ops)]
+    edit.remove(set(blocks).difference(busy), is_mark)
     if not busy:
         return
     forward_sizes(graph)

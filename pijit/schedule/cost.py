@@ -8,34 +8,22 @@ import math
 from pijit.ir.graph import Op
 from pijit.ir.kernel import Sweep
 from pijit.ir.kernel_nodes import TURN, Kind, Node
+from pijit.ir.ops import OPS
+from pijit.ir.ops.table import ROUTINE_WORK
 from pijit.ir.types import DType
 from pijit.schedule.forms import moving_axes
 
-# The weight of every elementwise op that the table leaves out, such as `exp`.
-LONG_OPERATION = 40
-WEIGHTS = {
-    name: weight
-    for weight, names in (
-        (1, "add subtract multiply negative positive absolute fabs square cast where conjugate"),
-        (1, "equal not_equal less less_equal greater greater_equal isnan isinf isfinite signbit"),
-        (1, "logical_and logical_or logical_xor logical_not invert real imag complex copysign"),
-        (1, "bitwise_and bitwise_or bitwise_xor left_shift right_shift deg2rad rad2deg radians"),
-        (2, "maximum minimum fmax fmin floor ceil trunc rint sign degrees"),
-        (16, "divide reciprocal sqrt floor_divide remainder"),
-    )
-    for name in names.split()
-}
-_ACCESS, _GATHER, _SEARCH = 3, 12, 3 * LONG_OPERATION
+_ACCESS, _GATHER, _SEARCH = 3, 12, 3 * ROUTINE_WORK
 _SCALAR_PENALTY = 8
 _UNKNOWN_TERMS = 64
 
 
 def _weight_of(name: str, dtype: DType) -> int:
     """The work of an elementwise op on one element, given its first operand's dtype."""
-    weight = WEIGHTS.get(name, LONG_OPERATION)
+    weight = OPS[name].work
     if dtype.kind != "c":
         return weight
-    return LONG_OPERATION if name == "absolute" else 4 * weight
+    return ROUTINE_WORK if name == "absolute" else 4 * weight
 
 
 def op_weight(op: Op) -> int:

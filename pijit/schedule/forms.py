@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable
 
 from pijit.ir.graph import Op, Value
+from pijit.ir.matching import made_by
 from pijit.ir.ops import OPS
 from pijit.ir.ops.linalg import is_small
 from pijit.ir.types import Array
@@ -64,7 +65,7 @@ def _slides(value: Value, depth: int = 4) -> bool:
     if op.name == "read_only":
         return _slides(op.operands[0], depth)
     arrays = [v for v in op.operands if isinstance(v.type, Array)]
-    whole = [v for v in arrays if not (v.op and v.op.name == "broadcast")]
+    whole = [v for v in arrays if not made_by(v, "broadcast")]
     is_map = OPS[op.name].elementwise and bool(whole)
     return bool(is_map and all(_slides(array, depth - 1) for array in whole))
 

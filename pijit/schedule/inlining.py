@@ -11,10 +11,12 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from pijit.ir.graph import Block, Op, Value
+from pijit.ir.matching import made_by
 from pijit.ir.ops import OPS, Effect
+from pijit.ir.ops.table import ROUTINE_WORK
 from pijit.ir.traits import can_warn
 from pijit.ir.types import Array, Shape
-from pijit.schedule.cost import LONG_OPERATION, op_weight
+from pijit.schedule.cost import op_weight
 from pijit.schedule.forms import EXPRESSIONS, Form, count, moving_axes, term_count
 from pijit.schedule.memory import Memory
 from pijit.schedule.views import reach
@@ -25,6 +27,8 @@ _LOAD = 2
 _FEW_PIECES = 4
 # Building an element recurses through the ops inlined into it.
 _DEEPEST = 40
+# Where the indices, or the mask, begin among an op's operands.
+_FIRST_INDEX = {"gather": 1, "compress": 1, "scatter": 2}
 
 
 @dataclass(frozen=True)
@@ -71,11 +75,11 @@ def choose(
             else:
                 choices.stored.update(op.operands)
             # Each window would otherwise choose between the pieces of a padded array again.
-            if op.name == "windows" and (base := reach(op.result).base).op:
-                choices.stored.update([base] * (base.op.name == "concatenate"))
+            if op.name == "windows" and made_by(base := reach(op.result).base, "concatenate"):
+                choices.stored.add(base)
             continue
         # Reading the target of a scatter inside it would need a copy of the whole target.
-        own = Demand(position + (op.name == "scatter"))
+        own = Demand(position + 1 if op.name == "scatter" else position)
         if op.results and not is_stored and not op.exit:
             wanted = demands[op.result]
             if not wanted and not can_warn(op):
@@ -150,9 +154,10 @@ def _may_inline(
     elif form is Form.UNROLLED:
         fits = overall.copies * term_count(op) <= target.inlined_copies
     elif op.name in ("pack", "concatenate"):
-        fits = len(op.operands) - (op.name == "concatenate") <= _FEW_PIECES
+        pieces = op.operands if op.name == "pack" else op.operands[1:]
+        fits = len(pieces) <= _FEW_PIECES
     else:
-        fits = _weight(op) < LONG_OPERATION or overall.copies <= target.inlined_long_copies
+        fits = _weight(op) < ROUTINE_WORK or overall.copies <= target.inlined_long_copies
     return (
         fits
         and Optimisation.PRODUCER_FUSION.is_on
@@ -182,9 +187,7 @@ def _times_read(op: Op, place: int) -> Shape:
     if op.name == "matmul":
         other = op.operands[1 - place].array
         return (other.shape[-1 - place],) if other.ndim > 1 else ()
-    if op.name in ("gather", "scatter", "compress") and place > (op.name == "scatter"):
-        return _row_shape(op)
-    return ()
+    return _row_shape(op) if place >= _FIRST_INDEX.get(op.name, len(op.operands)) else ()
 
 
 def _repeats(op: Op, form: Form, place: int, is_inlined: bool) -> bool:
@@ -211,5 +214,5 @@ def _has_rows(op: Op) -> bool:
 
 
 def _row_shape(op: Op) -> Shape:
-    indexed = 1 if op.name == "compress" else len(op.operands) - 1 - (op.name == "scatter")
+    indexed = 1 if op.name == "compress" else len(op.operands) - _FIRST_INDEX[op.name]
     return op.operands[0].array.shape[indexed:]

@@ -8,28 +8,30 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+from pijit.ir import edit
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.aliases import Aliases
 from pijit.ir.builder import Builder, constant
 from pijit.ir.graph import Block, Graph, Op, Value
+from pijit.ir.matching import made_by
 from pijit.ir.ops import OPS
+from pijit.ir.ops.table import ROUTINE_WORK
 from pijit.ir.traits import can_warn
 from pijit.ir.types import Array
-from pijit.schedule.cost import LONG_OPERATION, op_weight
+from pijit.schedule.cost import op_weight
 from pijit.schedule.memory import Memory
 from pijit.schedule.views import integer, size_node
 
 # Every lane does the work, whatever the mask says, so it must not be much.
-_MOST_WORK = 3 * LONG_OPERATION
+_MOST_WORK = 3 * ROUTINE_WORK
 
 
 def unpack_masks(graph: Graph, block: Block) -> None:
     if not any(op.name == "compress" for op in block.ops):
         return
     memory = Memory(block, Aliases(graph))
-    ops, block.ops = block.ops, []
     builder = Builder(graph, block)
-    for op in ops:
+    for op in edit.refill(block):
         builder.where = op.where
         if op.name == "reduce":
             _add_reduction(builder, op, memory)
@@ -62,8 +64,8 @@ def _picked(value: Value, consumer: Op, memory: Memory) -> list[Op] | None:
 
 
 def _unflattened(array: Value) -> Value:
-    source = array.op.operands[0] if array.op and array.op.name == "reshape" else array
-    return source if source.array.ndim > array.array.ndim else array
+    op = made_by(array, "reshape")
+    return op.operands[0] if op and op.operands[0].array.ndim > array.array.ndim else array
 
 
 def _shaped(builder: Builder, flat: Value, like: Value) -> Value:
@@ -91,7 +93,7 @@ def _unpacked(builder: Builder, ops: Sequence[Op], like: Value) -> tuple[Value, 
             twins[op.result] = _shaped(builder, op.operands[0], like)
         elif can_warn(op):
             twins[op.result] = builder.value("masked", mask, *operands, op=op.name, **attrs)
-            op.attrs = {**op.attrs, "errors": "ignore"}  # its twin warns, so it may now be dead
+            edit.stop_failing(op)  # its twin warns, so it may now be dead
         else:
             twins[op.result] = builder.value(op.name, *operands, **attrs)
     return mask, twins[ops[-1].result]
@@ -109,8 +111,8 @@ def _add_reduction(builder: Builder, op: Op, memory: Memory) -> None:
     block.ops, later = block.ops[:place], block.ops[place:]
     mask, value = _unpacked(builder, ops, _unflattened(ops[0].operands[1]))
     neutral = constant(nodes.identity(kind, source.dtype).data)
-    op.operands = (builder.value("where", mask, value, neutral),)
-    op.attrs = {**op.attrs, "axes": tuple(range(mask.array.ndim))}
+    attrs = {**op.attrs, "axes": tuple(range(mask.array.ndim))}
+    edit.change(op, "reduce", builder.value("where", mask, value, neutral), **attrs)
     block.ops += [op, *later]
 
 
@@ -123,7 +125,7 @@ def _assignment(builder: Builder, op: Op, memory: Memory) -> Op | None:
         return None
     counter, mask, _ = positions.operands
     size = functools.reduce(nodes.multiply, _shape(target))
-    if mask is not ops[0].operands[1] or not counter.op or counter.op.name != "iota":
+    if mask is not ops[0].operands[1] or not made_by(counter, "iota"):
         return None
     if size_node(counter, 0) is not size:
         return None
@@ -143,4 +145,4 @@ def _flat_positions(picks: Sequence[Value], target: Value) -> Op | None:
             if division.name != name or integer(division.operands[1]) is not size:
                 return None
         rest = quotient.operands[0]
-    return rest.op if rest.op and rest.op.name == "compress" else None
+    return made_by(rest, "compress")

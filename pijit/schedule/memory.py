@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-
-from pijit.ir.aliases import Aliases, has_contents, viewed
+from pijit.ir.aliases import Aliases, has_contents
 from pijit.ir.graph import Block, Op, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.traits import has_effect
@@ -12,9 +10,6 @@ from pijit.ir.types import Array
 
 
 class Memory:
-    """Sharper than `Aliases` in one way: an array made in this block is none that existed before,
-    not even the one that the same op made on the last turn of a loop."""
-
     def __init__(self, block: Block, aliases: Aliases) -> None:
         self.aliases = aliases
         self.position = {op: n for n, op in enumerate(block.ops)}
@@ -31,19 +26,10 @@ class Memory:
     def _born(self, value: Value) -> int:
         return self.position.get(value.op, -1) if value.op else -1
 
-    def _is_new(self, value: Value) -> bool:
-        op = value.op
-        return op in self.position and Effect.FRESH in OPS[op.name].effect
-
     def may_alias(self, a: Value, b: Value) -> bool:
-        if (answer := self._answers.get((a, b))) is None:
-            older, newer = sorted((viewed(a), viewed(b)), key=self._born)
-            may_meet = not self._is_new(newer) and self.aliases.may_alias(older, newer)
-            answer = self._answers[a, b] = older is newer or may_meet
-        return answer
-
-    def places(self, value: Value) -> frozenset[Hashable]:
-        return self.aliases.places(value)
+        if (a, b) not in self._answers:
+            self._answers[a, b] = self.aliases.may_alias_in_scope(a, b, self._born)
+        return self._answers[a, b]
 
     def _writes(self, op: Op, array: Value) -> bool:
         if Effect.WORLD in OPS[op.name].effect:

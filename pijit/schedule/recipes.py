@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from pijit.ir import edit
 from pijit.ir.aliases import viewed
 from pijit.ir.graph import Block, Const, Graph, Op, Snapshot, Value
 from pijit.ir.ops import OPS, Effect
@@ -72,8 +73,7 @@ def _write_recipe(
         return renamed.get(value, value)
 
     for op in sorted(steps, key=memory.position.__getitem__):
-        copy = Op(op.name, tuple(map(rename, op.operands)), dict(op.attrs), where=op.where)
-        copy.results = (renamed.setdefault(op.result, Value(op.result.type, copy)),)
-        recipe.entry.ops.append(copy)
+        recipe.entry.ops.append(copy := edit.copy_op(op, map(rename, op.operands)))
+        renamed[op.result] = copy.result
     recipe.entry.ops.append(Op("return", tuple(map(rename, snapshot.values))))
     snapshot.values, snapshot.recipe = tuple(ingredients), recipe

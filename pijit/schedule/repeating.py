@@ -16,11 +16,12 @@ from pijit.errors import Reason
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.aliases import Aliases, viewed
 from pijit.ir.builder import Builder, constant
-from pijit.ir.dominance import ControlFlow, Loop
+from pijit.ir.dominance import Loop, control_flow
 from pijit.ir.graph import Exit, Graph, Op, Value
+from pijit.ir.induction import induction_of
 from pijit.ir.kernel import Kernel, Mode, Repeat, Sink, Sweep
 from pijit.ir.kernel_nodes import AXES, Kind, Node
-from pijit.ir.limits import limit_of
+from pijit.ir.matching import made_by
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.traits import can_warn
 from pijit.ir.types import INT, Scalar
@@ -45,7 +46,7 @@ def _require(condition: object) -> None:
 
 
 def repeat_in_tiles(graph: Graph, aliases: Aliases, target: Target) -> None:
-    for loop in ControlFlow(graph).loops:
+    for loop in control_flow(graph).loops:
         if len(loop.blocks) == 2 and any(op.name == "kernel" for op in loop.blocks[1].ops):
             try:
                 _Repeater(graph, loop, aliases, target).run()
@@ -60,13 +61,12 @@ class _Repeater:
         self.graph, self.aliases, self.target = graph, aliases, target
         self.header, self.body = loop.blocks
         _require([op.name for op in self.header.ops[:-2]] == ["poll"] and len(self.body.edges) == 1)
-        self.poll, limit = self.header.ops[0], limit_of(loop)
-        if limit is None or limit.inclusive or self.body.parameters:
+        self.poll, counter = self.header.ops[0], induction_of(loop)
+        if counter is None or counter.inclusive or abs(counter.step) != 1 or self.body.parameters:
             raise _Declined
-        self.index, self.limit, self.step = limit.index, limit.value, limit.direction
-        self.following = dict(
-            zip(self.header.parameters, self.body.edges[0].arguments, strict=True)
-        )
+        self.index, self.limit, self.step = counter.index, counter.limit, counter.step
+        arguments = self.body.edges[0].arguments
+        self.following = dict(zip(self.header.parameters, arguments, strict=True))
         _require(self.limit not in self.following)
         _require(self.header.ops[1].results == self.header.terminator.operands)
         # What each scalar that changes with the counter is, in terms of the counter.
@@ -77,8 +77,6 @@ class _Repeater:
     def run(self) -> None:
         for op in self.body.ops[:-1]:
             self._sort(op)
-        advanced = nodes.add(self.moving[self.index], nodes.constant(self.step))
-        _require(self.moving.get(self.following[self.index]) is advanced)
         sweeps = [self._in_counter(sweep) for kernel in self.kernels for sweep in kernel.sweeps]
         _require(_is_worthwhile(sweeps, self.target) and self._keeps_warnings(sweeps))
         sizes = {key: size for kernel in self.kernels for key, size in kernel.sizes.items()}
@@ -96,7 +94,7 @@ class _Repeater:
         measured.update(value for sweep in sweeps for value in sweep.operands)
         copies = []
         for before, after in carried.items():
-            _require(after.op and after.op.name == "empty" and after.op in self.steady)
+            _require(made_by(after, "empty") in self.steady)
             _require(before not in measured or _has_same_shape(before, after, sizes))
             copies += _in_place(sweeps, before, after)
         arrays = [array for sweep in sweeps for array in sweep.accesses]
@@ -124,7 +122,7 @@ class _Repeater:
 
     def _node(self, op: Op) -> Node:
         _require(op.name == "load" or OPS[op.name].elementwise)
-        operands = op.operands[op.name == "load" :]
+        operands = op.operands[1:] if op.name == "load" else op.operands
         args = [self.moving.get(value) or nodes.scalar(value) for value in operands]
         if op.name == "load":
             return nodes.load(op.operands[0], args)
@@ -180,12 +178,10 @@ class _Repeater:
         for pair in apart:
             is_apart = builder.value("logical_not", builder.value("overlaps", *pair))
             builder.emit("check", is_apart, exit=exit)
-        left = builder.value("subtract", *(self.limit, self.index)[:: self.step])
-        count = builder.value(
-            "maximum",
-            builder.value("minimum", left, _most_turns(builder, sweeps, self.target)),
-            constant(1),
-        )
+        low, high = (self.index, self.limit) if self.step > 0 else (self.limit, self.index)
+        left = builder.value("subtract", high, low)
+        count = builder.value("minimum", left, _most_turns(builder, sweeps, self.target))
+        count = builder.value("maximum", count, constant(1))
         scratch = tuple(array for kernel in self.kernels for array in kernel.temporaries)
         operands = [value for sweep in sweeps for value in sweep.operands if value not in scratch]
         kernel = Kernel(

@@ -6,9 +6,11 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
+from pijit.ir import edit
 from pijit.ir.aliases import Aliases, viewed
 from pijit.ir.builder import Builder, known_size
 from pijit.ir.graph import Block, Graph, Op, Value
+from pijit.ir.matching import made_by
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import SizeOf
 from pijit.ir.traits import uses, uses_in
@@ -27,11 +29,11 @@ def forward_sizes(graph: Graph) -> None:
             if op.name == "size":
                 size = known_size(op.operands[0], op.attrs["axis"])
                 if isinstance(size, SizeOf):
-                    op.operands, op.attrs = (size.array,), {"axis": size.axis}
+                    edit.change(op, "size", size.array, axis=size.axis)
                 else:
                     known[op.result] = size
-        block.ops = [op for op in block.ops if op.name != "size" or op.result not in known]
     if known:
+        edit.remove(graph.blocks(), lambda op: op.name == "size" and op.result in known)
         graph.replace(known)
 
 
@@ -51,14 +53,10 @@ def drop_unused_views(graph: Graph) -> None:
 
 def flatten_stacks(graph: Graph, block: Block, target: Target) -> None:
     """Multiply a stack of matrices by one matrix as a single tall product, which BLAS does best."""
-    ops, block.ops = block.ops, []
     builder = Builder(graph, block)
-    for op in ops:
-        if (
-            op.name == "matmul"
-            and form_of(op, target) is not Form.UNROLLED
-            and (right := _shared_matrix(op))
-        ):
+    for op in edit.refill(block):
+        is_product = op.name == "matmul" and form_of(op, target) is not Form.UNROLLED
+        if is_product and (right := _shared_matrix(op)):
             left, result, builder.where = op.operands[0], op.result, op.where
             *outer, inner = builder.sizes(left)
             rows = functools.reduce(functools.partial(builder.value, "multiply"), outer)
@@ -66,8 +64,7 @@ def flatten_stacks(graph: Graph, block: Block, target: Target) -> None:
             errors = op.attrs.get("errors", "ignore")
             product = builder.value("matmul", tall, right, errors=errors)
             stack = builder.value("reshape", product, *outer, builder.size(right, 1))
-            op.name, op.operands = "cast", (stack,)
-            op.attrs = {"dtype": result.dtype, "order": result.array.order}
+            edit.change(op, "cast", stack, dtype=result.dtype, order=result.array.order)
         block.ops.append(op)
 
 
@@ -75,9 +72,9 @@ def _shared_matrix(op: Op) -> Value | None:
     """The matrix that a product applies to a whole contiguous stack."""
     left, right = op.operands
     rank = left.array.ndim
-    if right.op and right.op.name == "broadcast" and right.op.attrs["axes"] == (rank - 2, rank - 1):
-        is_whole = right.op.operands[0].array.shape == right.array.shape[-2:]
-        right = right.op.operands[0] if is_whole else right
+    if (spread := made_by(right, "broadcast")) and spread.attrs["axes"] == (rank - 2, rank - 1):
+        source = spread.operands[0]
+        right = source if source.array.shape == right.array.shape[-2:] else right
     is_filled = 0 not in left.array.shape + right.array.shape
     is_stack = rank > 2 and left.array.is_packed_as(range(rank))
     return right if is_filled and is_stack and right.array.ndim == 2 else None
@@ -109,9 +106,8 @@ def purify(graph: Graph, block: Block, exported: Collection[Value], target: Targ
     last_use = {value: n for n, op in enumerate(block.ops) for value in uses(op)}
     users: dict[Value, list[Op]] = defaultdict(list)
     private: set[Value] = set()
-    ops, block.ops = block.ops, []
     builder = Builder(graph, block)
-    for position, op in enumerate(ops):
+    for position, op in enumerate(edit.refill(block)):
         if op.name == "assign" and (array := op.operands[0]) in private:
             views = [user.result for user in users[array] if Effect.VIEW in OPS[user.name].effect]
             if not any(view in exported or last_use.get(view, 0) > position for view in views):
@@ -134,10 +130,10 @@ def _as_new_array(builder: Builder, op: Op, users: dict[Value, list[Op]]) -> Op 
     target, source = op.operands[:2]
     builder.where, order = op.where, target.array.order
     if isinstance(source.type, Array):
-        made = Op("cast", (source,), {"dtype": target.dtype, "order": order}, where=op.where)
+        made = edit.make("cast", source, where=op.where, dtype=target.dtype, order=order)
     else:
-        made = Op("full", (source, *builder.sizes(target)), {"order": order}, where=op.where)
-    if OPS[made.name].infer(made.operands, made.attrs) != (target.type,):
+        made = edit.make("full", source, *builder.sizes(target), where=op.where, order=order)
+    if made.result.type != target.type:
         return None
     assert target.op is not None
     before = Value(target.type, target.op)

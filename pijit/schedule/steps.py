@@ -80,7 +80,7 @@ class Steps:
         """A sweep that writes to arrays that exist, or else fills in the values `made`, which can
         be allocated once `sizes` are known."""
         targets = [sink.target for sink in sweep.sinks if sink.target and not made]
-        places = self._memory.places
+        places = self._memory.aliases.places
         reads = {p for read in sweep.reads if read.array for p in places(read.array)}
         writes = {p for target in targets for p in places(target)}
         needs = self._needs([*sweep.operands, *made, *sizes], reads, writes)

@@ -10,6 +10,7 @@ from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Op, Value
 from pijit.ir.kernel import Mode, Sink, Sweep
 from pijit.ir.kernel_nodes import AXES, ONE, ZERO, Kind, Node
+from pijit.ir.ops.table import ROUTINE_WORK
 from pijit.ir.types import FLOAT, Array
 from pijit.schedule import cost, linalg
 from pijit.schedule.elements import Elements, Indices, combined, errors_of, kind_of
@@ -235,9 +236,7 @@ def _is_short(op: Op, target: Target) -> bool:
 def _is_long(sweep: Sweep) -> bool:
     inner = AXES[len(sweep.extents) - 1].axes
     return any(
-        node.kind is Kind.APPLY
-        and node.axes & inner
-        and cost.node_weight(node) >= cost.LONG_OPERATION
+        node.kind is Kind.APPLY and node.axes & inner and cost.node_weight(node) >= ROUTINE_WORK
         for node in sweep.nodes
     )
 

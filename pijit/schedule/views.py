@@ -9,10 +9,10 @@ from pijit.ir import kernel_nodes as nodes
 from pijit.ir.builder import known_size
 from pijit.ir.graph import Op, Value
 from pijit.ir.kernel_nodes import ZERO, Node
+from pijit.ir.matching import made_by
 from pijit.ir.ops.table import SizeOf, static
 
-_SEEN_THROUGH: tuple[str, ...] = ("slice", "index", "transpose", "broadcast", "diagonal", "reshape")
-_SEEN_THROUGH += ("windows", "read_only")
+_INDEX_MAPS = ("slice", "index", "transpose", "broadcast", "diagonal", "windows", "read_only")
 _SIGNS = {"add": (1, 1), "subtract": (1, -1), "negative": (-1,)}
 
 
@@ -26,9 +26,9 @@ class Reach(NamedTuple):
 
 def integer(value: Value, depth: int = 3) -> Node:
     """An int64 as a polynomial, so that `k + 1` is known to follow `k`."""
-    if depth and value.op is not None and value.op.name in _SIGNS:
-        parts = [integer(operand, depth - 1) for operand in value.op.operands]
-        return nodes.linear(zip(parts, _SIGNS[value.op.name], strict=True))
+    if depth and (op := made_by(value, *_SIGNS)):
+        parts = [integer(operand, depth - 1) for operand in op.operands]
+        return nodes.linear(zip(parts, _SIGNS[op.name], strict=True))
     return nodes.scalar(value)
 
 
@@ -36,8 +36,8 @@ def size_node(array: Value, axis: int) -> Node:
     size = known_size(array, axis)
     if isinstance(size, SizeOf):
         return nodes.size(*size)
-    if size.op is not None and size.op.name == "size":
-        return size_node(size.op.operands[0], size.op.attrs["axis"])
+    if op := made_by(size, "size"):
+        return size_node(op.operands[0], op.attrs["axis"])
     return integer(size)
 
 
@@ -59,16 +59,17 @@ def _split_axes(op: Op) -> list[list[int]] | None:
     return None if left else groups
 
 
-def is_seen_through(op: Op | None) -> bool:
-    if op is None or op.name not in _SEEN_THROUGH:
-        return False
-    return op.name != "reshape" or _split_axes(op) is not None
+def _mapped_view(value: Value) -> Op | None:
+    """The op that makes a view, if its indices are a polynomial map of its source's."""
+    if op := made_by(value, "reshape"):
+        return None if _split_axes(op) is None else op
+    return made_by(value, *_INDEX_MAPS)
 
 
 def reach(value: Value) -> Reach:
     whole, repeats = True, False
-    while value.op is not None and is_seen_through(value.op):
-        op, source = value.op, value.op.operands[0].array
+    while op := _mapped_view(value):
+        source = op.operands[0].array
         if op.name == "broadcast":
             moving = [
                 axis for axis, n in zip(op.attrs["axes"], source.shape, strict=True) if n != 1
@@ -90,9 +91,8 @@ def reach(value: Value) -> Reach:
 
 def locate(value: Value, indices: Sequence[Node]) -> tuple[Value, tuple[Node, ...]]:
     """The array beneath any views, and the indices in it of one of the value's elements."""
-    while value.op is not None and is_seen_through(value.op):
-        indices = _beneath(value.op, list(indices))
-        value = value.op.operands[0]
+    while op := _mapped_view(value):
+        value, indices = op.operands[0], _beneath(op, list(indices))
     pairs = zip(indices, value.array.shape, strict=True)
     return value, tuple(ZERO if size == 1 else index for index, size in pairs)
 

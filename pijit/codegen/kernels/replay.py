@@ -14,17 +14,16 @@ from typing import Any
 
 import numpy as np
 
-from pijit import abi
-from pijit.codegen import words
-from pijit.codegen.context import FPE_DIVIDEBYZERO, FPE_INVALID, FPE_OVERFLOW, Llvm
+from pijit.codegen.context import FPE_DIVIDEBYZERO, FPE_INVALID, FPE_OVERFLOW
 from pijit.codegen.emitter import Emitter
+from pijit.codegen.fallback import call_python, read_item
 from pijit.codegen.kernels.folds import Variable
 from pijit.codegen.kernels.tallies import byte_count
-from pijit.codegen.llvm import I32, NULL, PTR
+from pijit.codegen.llvm import I32
 from pijit.ir.graph import Op, Value
 from pijit.ir.kernel import Kernel
 from pijit.ir.ops import OPS
-from pijit.ir.types import OBJECT, Scalar
+from pijit.ir.types import Scalar
 
 _KINDS = FPE_DIVIDEBYZERO | FPE_OVERFLOW | FPE_INVALID
 
@@ -32,7 +31,7 @@ _KINDS = FPE_DIVIDEBYZERO | FPE_OVERFLOW | FPE_INVALID
 @dataclass(frozen=True)
 class Replay:
     """Given the values of `names`, gives None if the sums stand. Otherwise it gives the kinds of
-    error, and then the values as they should be."""
+    error, and then the values as they should be. Its values are copies that lead to no graph."""
 
     kernel: Kernel
     names: tuple[Value, ...]
@@ -52,34 +51,26 @@ class Replay:
 
 def emit_replayable(emitter: Emitter, op: Op, emit: Callable[[], Sequence[Any]]) -> list[Any]:
     """The results of a kernel whose native code `emit` writes."""
-    before = _pending_errors(emitter)
-    return _replay_on_overflow(emitter, op, emit(), before)
-
-
-def _pending_errors(emitter: Emitter) -> Llvm:
-    return emitter.function.load(I32, emitter.function.call, "call")
-
-
-def _replay_on_overflow(
-    emitter: Emitter, op: Op, results: Sequence[Any], before: Llvm
-) -> list[Any]:
-    function, builder = emitter.function, emitter.builder
-    emitter.values.update(zip(op.results, results, strict=True))
+    function, builder, kernel = emitter.function, emitter.builder, op.attrs["kernel"]
+    before = function.load(I32, function.call, "call")  # the errors that are pending
+    emitter.values.update(zip(op.results, emit(), strict=True))
     variables = {value: Variable(function, emitter.get(value)) for value in op.results}
-    after = _pending_errors(emitter)
+    after = function.load(I32, function.call, "call")
     with function.rarely(builder.icmp_signed("!=", builder.and_(after, I32(FPE_OVERFLOW)), I32(0))):
         # The call reports what is pending, and the kernel's own errors are still in doubt.
         function.store(before, function.call, "call")
         kinds = Variable(function, builder.and_(builder.not_(before), after))
-        on_stack = _written_on_stack(emitter, op.attrs["kernel"])
+        on_stack = _written_on_stack(emitter, kernel)
         names = tuple(dict.fromkeys([*op.operands, *op.results, *on_stack]))
-        given = _call(emitter, Replay(op.attrs["kernel"], names), names)
+        copies = {value: Value(value.type) for value in (*names, *kernel.temporaries)}
+        replay = Replay(kernel.renamed(copies), tuple(copies[name] for name in names))
+        given = call_python(emitter, replay, names)
         with builder.if_then(builder.icmp_unsigned("!=", given, function.object(None))):
-            kinds.set(_item(emitter, given, 0, Scalar(np.dtype(np.int32))))
+            kinds.set(read_item(emitter, given, 0, Scalar(np.dtype(np.int32))))
             for value, variable in variables.items():
-                variable.set(_item(emitter, given, 1 + names.index(value), value.type))
+                variable.set(read_item(emitter, given, 1 + names.index(value), value.type))
             for root in on_stack:
-                copy = _item(emitter, given, 1 + names.index(root), root.type)
+                copy = read_item(emitter, given, 1 + names.index(root), root.type)
                 function.copy(emitter.get(root).data, copy.data, byte_count(function, copy))
         function.note_fp(builder.and_(kinds.get(), I32(_KINDS)))
         function.give_back(Replay, given)
@@ -91,19 +82,3 @@ def _written_on_stack(emitter: Emitter, kernel: Kernel) -> list[Value]:
     targets = {sink.target for sweep in kernel.sweeps for sink in sweep.sinks}
     roots = [emitter.ownership.root(value) for value in kernel.inputs if value in targets]
     return [root for root in dict.fromkeys(roots) if root and root in emitter.placement.local]
-
-
-def _call(emitter: Emitter, replay: Replay, values: Sequence[Value]) -> Llvm:
-    function, boxed = emitter.function, emitter.box_all(values)
-    staged = emitter.stage([(OBJECT, function.object(replay)), (OBJECT, boxed)])
-    arguments = function.offset(staged, abi.WORD)
-    given = function.invoke("pijit_call", PTR, function.call, arguments, 1, NULL, 0)
-    emitter.release(boxed)
-    emitter.hold(Replay, emitter.checked(given))
-    return given
-
-
-def _item(emitter: Emitter, given: Llvm, position: int, type: Any) -> Any:
-    function = emitter.function
-    item = function.load(PTR, function.offset(given, abi.TUPLE_ITEMS + abi.WORD * position))
-    return words.read_object(function, type, item)

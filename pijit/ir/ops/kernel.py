@@ -12,7 +12,7 @@ from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
 from pijit.ir.kernel import Kernel, Mode, Sink, Sweep
 from pijit.ir.kernel_nodes import TURN, Kind, Node
-from pijit.ir.ops.table import OPS, Attrs, Effect, NoRule, Operands, Row, define, sizes_of
+from pijit.ir.ops.table import OPS, Attrs, Effect, NoRule, Operands, Place, Row, define, sizes_of
 from pijit.ir.types import Scalar, Type
 
 NDArray = np.ndarray[Any, Any]
@@ -189,6 +189,8 @@ define(
         lambda _, attrs: tuple(output.type for output in attrs["kernel"].outputs),
         _run,
         Effect.READS | Effect.WRITES,
+        attrs=("kernel", "schedule"),
+        writes=(Place.ELEMENTS,),
     ),
     # masked(mask, *operands) is the elementwise `op` where the mask is true. Elsewhere it does not
     # warn, and its result may be anything.
@@ -199,6 +201,7 @@ define(
         Effect.READS | Effect.FRESH,
         lambda operands, _: sizes_of(operands[0]),
         elementwise=True,
+        attrs=("op", "errors", "order", "dtype", "module", "name"),
     ),
     derivative=NoRule.LATE,
 )

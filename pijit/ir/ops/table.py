@@ -167,8 +167,6 @@ def _fault(row: Row) -> str | None:
         return "is defined twice"
     if row.derivative is NoRule.UNSAID:
         return "needs a derivative, or a NoRule that says why it has none"
-    if row.derivative is NoRule.LATE:
-        return None
     for effect, places in ((Effect.WRITES, CONTENTS), (Effect.WRITES_HEAP, HEAP)):
         if (effect in row.effect) == places.isdisjoint(row.writes):
             return f"must have {effect.name} exactly if `writes` names such a place"
