@@ -32,7 +32,7 @@ def work_laplace_2d():
 
 
 def work_laplace_2d_loops():
-    """Jacobi relaxation as written loops, whose turns are independent."""
+    """Jacobi relaxation as written loops, whose iterations are independent."""
 
     def relax(u, sweeps):
         rows, columns = u.shape

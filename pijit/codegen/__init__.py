@@ -1,4 +1,9 @@
-"""Turns a graph into LLVM IR. Importing the package fills the table of rules."""
+"""Turns a scheduled graph into LLVM text. Importing the package fills the table of rules.
+
+`program.generate` is the entry point. It has `refcounts` and `stack_allocation` analyse the graph,
+and then emits each op by its rule in `ops/`. `kernels/` writes loop nests, `math/` elementwise ops,
+and `llvm/` the text itself.
+"""
 
 from pijit.codegen import arrays, containers, draws, numerics, objects, scalars
 from pijit.codegen.program import Program, generate

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pijit.codegen.context import Function, Int, Llvm, i64
 from pijit.codegen.llvm import I1, I32, I64
 
-# Up to here LLVM may write a loop out, which lets a small array on the stack live in registers.
+# Up to here LLVM may unroll a loop, which lets a small array on the stack live in registers.
 _UNROLLED_TURNS = 8
 
 

@@ -51,7 +51,7 @@ def _is_drawn(op: Op) -> bool:
         return not fills
     if _is_legacy(op) and name not in (*_LEGACY, *_SHARED):
         return False
-    given = [value.type for value in op.operands[1 + fills :]]
+    given = [value.type for value in op.operands[2 if fills else 1 :]]
     drawn = Scalar((op.operands[0] if fills else op.result).dtype)
     if drawn != (INT if name in _COUNTS else FLOAT):
         return False

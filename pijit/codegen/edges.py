@@ -128,7 +128,8 @@ class Edges:
                 dropped.remove(root)
                 if root is parameter:
                     continue
-                moved += [root] * (not self._is_at_home(root))
+                if not self._is_at_home(root):
+                    moved.append(root)
             else:
                 emitter.retain(owner)
             held[parameter] = owner or NULL

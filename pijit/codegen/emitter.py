@@ -22,7 +22,7 @@ from pijit.ir.dominance import ControlFlow
 from pijit.ir.graph import Const, Exit, Op, Snapshot, Value
 from pijit.ir.types import OBJECT, Array, Scalar, Type
 
-# Work, in simple ops, between two looks at the clock.
+# The work between two safepoints that read the clock.
 ALLOWANCE = 1 << 21
 # What a call of Python adds to the work that an exit reports, and the most that it reports.
 _CALL_WORK, _MOST_WORK = 100, 1 << 30
@@ -93,7 +93,7 @@ class Emitter:
         self.builder.ret(self._result)
 
     def spend(self, work: Int = None) -> None:
-        """Count work towards the next poll. A call of Python may take any time, and gives none."""
+        """Count work towards the next safepoint. A call of Python may take any time, and gives none."""
         if not self.in_loop:
             return
         self._add(self.allowance, i64(ALLOWANCE if work is None else work), self.builder.sub)

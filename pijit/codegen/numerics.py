@@ -51,7 +51,7 @@ def _matmul(emitter: Emitter, op: Op, left: ArrayRef, right: ArrayRef) -> Any:
     has_rows, has_columns = left.type.ndim > 1, right.type.ndim > 1
     # NumPy's loop takes the last axis of the stack, and loops here take the others.
     *looped, count = left.sizes[:-2] or (1,)
-    output = _output(emitter, op, left.sizes[:-1] + right.sizes[-1:] * has_columns)
+    output = _output(emitter, op, left.sizes[:-1] + (right.sizes[-1:] if has_columns else ()))
     with contextlib.ExitStack() as loops:
         indices = [
             loops.enter_context(control.loop(function, 0, size, may_unroll=False))

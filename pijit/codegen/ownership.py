@@ -1,7 +1,19 @@
-"""Decides which values hold a reference, and where each is released.
+"""Reference counting by liveness: which values own a reference, and where each is released.
 
 Every value that refers to memory has a root: the value whose reference keeps it alive, or None if
-the caller's does. A use of a value, by an op, a snapshot or an edge, is a use of its root.
+the caller's does. A use of a value, by an op, a snapshot or an edge, is a use of its root. A
+backward liveness analysis of the roots then puts each release after the last use.
+
+    %a = empty %n                   %a owns a reference
+    %v = slice %a, 1, %m, 1         no count changes: the root of %v is %a
+    %x = load %v, %i                release %a
+    %o = list_get %rows, %k         borrowed: the root of %o is that of %rows
+
+An item of a container is borrowed, with no count of its own, if no op could remove it while it is
+live. A root that dies on an edge moves its reference to the block parameter.
+
+Exits and errors need no releases of their own: each owned reference is also in a slot of the frame,
+which the one epilogue clears. Cycles are not collected.
 """
 
 from __future__ import annotations

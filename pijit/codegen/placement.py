@@ -1,9 +1,9 @@
-"""Decides which arrays live on the stack, and which can never overlap.
+"""Escape analysis for small arrays, which go on the stack, and the alias regions that LLVM is told.
 
 A small array stays on the stack unless something may keep it. A block parameter has a home there
 too, into which an argument is copied when that argument dies on the edge, so nothing can tell the
 copy from the original. Such a parameter is `mixed` if it may also be given an array that has an
-owner: its owner is then null just when it is at home.
+owner: its owner is then null exactly when it is in its home.
 """
 
 from __future__ import annotations

@@ -59,7 +59,7 @@ def _may_have_mirrors(graph: Graph) -> bool:
 
 
 def _is_plain_sweep(loop: Loop) -> bool:
-    """Whether LLVM may vectorise a loop, or carry what one turn stores to the next turn's load."""
+    """Whether LLVM may vectorise a loop, or forward a store to the next iteration's load."""
     ops = [op for block in loop.blocks for op in block.ops]
     if loop.children or len(loop.exits) > 1:
         return False
@@ -103,7 +103,7 @@ class _Writer:
         emitter = self.emitter
         loop = self.flow.loop_of.get(block)
         emitter.in_loop = bool(loop) or not self.flow.is_reducible
-        # A turn is counted even if its loop has no poll, since an outer loop's may be waiting.
+        # Work is counted even in a loop with no safepoint, since an outer loop may have one.
         if loop and block is loop.header:
             emitter.spend(sum(len(b.ops) for b in loop.blocks if self.flow.loop_of[b] is loop))
         elif not self.flow.is_reducible:

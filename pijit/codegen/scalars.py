@@ -1,4 +1,4 @@
-"""Rules for scalar arithmetic, checks, polls and the ends of blocks."""
+"""Rules for scalar arithmetic, checks, safepoints and the ends of blocks."""
 
 from __future__ import annotations
 

@@ -1,4 +1,13 @@
-"""What a `kernel` op does: loop nests, called sweeps, whose bodies send expressions to sinks."""
+"""What a `kernel` op computes: loop nests, whose bodies send expressions to sinks.
+
+    for i0 < 300, i1 < 200:                   a loop nest, with its extents
+        t0 = ($0[i0, i1] - $1[i1])            an expression; $0 and $1 are the op's operands
+        store $2[i0, i1] <- t0                a sink
+        fold add $3[i0] <- (t0 * t0)          another, which sums over i1
+
+Nothing here speaks of vectors, threads or costs. Those belong to the op's `schedule` attribute and
+to code generation.
+"""
 
 from __future__ import annotations
 
@@ -20,14 +29,14 @@ _LONGEST_INLINE = 60
 
 
 class Mode(enum.Enum):
-    """What a sink does with the value of each turn."""
+    """What a sink does with the value of each iteration."""
 
-    STORE = enum.auto()  # target[indices] = value; where a `guard` fails it is so, and not stored
+    STORE = enum.auto()  # target[indices] = value, which it already is where a `guard` fails
     UPDATE = enum.auto()  # target[indices] = kind(target[indices], value), in the loops' order
-    TALLY = enum.auto()  # a packed vector takes the sum over loop 0 of two, in any order
+    TALLY = enum.auto()  # a vector takes the sum of a matrix's rows, in any order
     FOLD = enum.auto()  # the target takes the reduction over the loops from `level` inwards
-    SCAN = enum.auto()  # target[indices] = kind(the same one turn back at `level`, value)
-    KEEP = enum.auto()  # as STORE where `guard` holds; indices[0] counts such turns of loop 0
+    SCAN = enum.auto()  # target[indices] = kind(its predecessor along loop `level`, value)
+    KEEP = enum.auto()  # as STORE where `guard` holds; indices[0] counts the rows kept so far
     DROP = enum.auto()  # the value is computed only for its warnings
 
 
@@ -52,7 +61,7 @@ class Sink:
 
     @property
     def roots(self) -> tuple[Node, ...]:
-        return (self.value, *self.indices, *([self.guard] if self.guard else []))
+        return (self.value, *self.indices) + ((self.guard,) if self.guard else ())
 
     def mapped(self, done: Mapping[Node, Node]) -> Sink:
         indices = tuple(done[index] for index in self.indices)
@@ -142,13 +151,13 @@ class Sweep:
 
     @functools.cached_property
     def split(self) -> int | None:
-        """The outermost loop that threads may share."""
+        """The outermost parallel loop: its iterations may run in any order."""
         levels = range(len(self.extents))
         return next((n for n in levels if all(sink.may_split(n) for sink in self.sinks)), None)
 
     @functools.cached_property
     def is_scalar(self) -> bool:
-        """Whether each turn of the innermost loop waits for the last, so vectors are no use."""
+        """Whether the innermost loop carries a dependence, so that vectors are no use."""
         inner = len(self.extents) - 1
         return inner < 0 or any(
             (sink.mode is Mode.SCAN and sink.level == inner)
@@ -173,7 +182,7 @@ class Sweep:
 
     @functools.cached_property
     def limits(self) -> tuple[int | None, ...]:
-        """The most turns that each loop can take, since it indexes arrays of known sizes."""
+        """A bound on each loop's trip count, from the static sizes of the arrays that it indexes."""
         limits = [extent.number for extent in self.extents]
         if None not in limits:
             return tuple(limits)
@@ -198,8 +207,8 @@ def _is_widened(node: Node) -> bool:
 
 
 class Repeat(NamedTuple):
-    """The sweeps after the first `once` run `turns` times, with the operand `counter` moved on by
-    `step` each time."""
+    """The loop nests after the first `once` run `turns` times, and each time `step` is added to
+    the operand `counter`."""
 
     counter: Value
     step: int
@@ -312,7 +321,8 @@ def _format_expression(node: Node, texts: Mapping[Node, str], names: Mapping[Val
         case Kind.SUM:
             coefficients, offset = node.data
             parts = [a if c == 1 else f"{c}*{a}" for a, c in zip(args, coefficients, strict=True)]
-            return f"({' + '.join(parts + [str(offset)] * bool(offset))})".replace("+ -", "- ")
+            parts += [str(offset)] if offset else []
+            return f"({' + '.join(parts)})".replace("+ -", "- ")
         case Kind.PRODUCT:
             return "*".join(args)
         case Kind.LOAD:

@@ -1,6 +1,6 @@
 """The expressions inside a kernel: one element's value, as a function of the loop indices.
 
-Nodes are interned, so equal expressions are one object. Integer arithmetic on indices is kept as a
+Nodes are hash-consed, so equal expressions are one object. Integer arithmetic on indices is kept as a
 polynomial in a normal form, so that two accesses can be compared and an address's stride read off.
 """
 
@@ -146,7 +146,7 @@ _WRAPPING = ("add", "subtract", "multiply", "negative", "absolute")
 
 
 def fold(kind: str, count: Node, term: Node, errors: str, guard: Node | None = None) -> Node:
-    """The terms combined in order. For argmax and argmin, the turn at which the best one came."""
+    """The terms combined in order. For argmax and argmin, the index of the best one."""
     dtype = INT.dtype if kind.startswith("arg") else term.dtype
     return _node(Kind.FOLD, dtype, (kind, errors), (kind, errors), (count, term), guard)
 
@@ -206,7 +206,8 @@ def identity(kind: str, dtype: DType) -> Node:
     if dtype.kind == "b":
         return constant(not is_max, dtype)
     if dtype.kind == "f":
-        return constant(np.nan if kind[0] == "f" else -np.inf if is_max else np.inf, dtype)
+        limit = -np.inf if is_max else np.inf
+        return constant(np.nan if kind in ("fmax", "fmin") else limit, dtype)
     return constant(np.iinfo(dtype).min if is_max else np.iinfo(dtype).max, dtype)
 
 
@@ -288,8 +289,9 @@ def span(node: Node, extents: Mapping[Node, Node]) -> tuple[Node, Node] | None:
             if atom not in extents:
                 return None
             reach = linear([(extents[atom], coefficient)], -coefficient)
-            low = linear([(low, 1), (atom, -coefficient), (reach, coefficient < 0)])
-            high = linear([(high, 1), (atom, -coefficient), (reach, coefficient > 0)])
+            least, most = (reach, ZERO) if coefficient < 0 else (ZERO, reach)
+            low = linear([(low, 1), (atom, -coefficient), (least, 1)])
+            high = linear([(high, 1), (atom, -coefficient), (most, 1)])
     return low, high
 
 

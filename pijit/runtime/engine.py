@@ -89,7 +89,8 @@ def _processor() -> list[str]:
     try:
         with open("/proc/cpuinfo") as lines:
             while (line := lines.readline()).strip():
-                found += [line] * line.startswith(names)
+                if line.startswith(names):
+                    found.append(line)
     except OSError:
         pass
     return found or [_binding().get_host_cpu_name(), _binding().get_host_cpu_features().flatten()]

@@ -1,4 +1,17 @@
-"""Fusion: turns the ops that compute arrays into a few loop nests, each run by a `kernel` op."""
+"""Fusion: lowers the array ops of each block to a few loop nests, which `kernel` ops run.
+
+`schedule` is the entry point, and its stages come in this order:
+
+1. `rewrite/` changes array ops into others that leave fewer arrays in memory.
+2. `rematerialise` frees the arrays that only a side exit would need.
+3. `scheduler` takes one block at a time. `producer_fusion` chooses the ops to inline, `lower/`
+   builds a loop nest for each of the others, and `dependence_dag` orders the nests, while
+   `loop_fusion` merges those that it can.
+4. `rewrite/time_tiling` tiles loops whose bodies are now only kernels.
+
+Nothing fuses across the end of a block. No pass may run afterwards, since a `kernel` op may write
+to any of its operands.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Schedules one block: its array ops become `empty` and `kernel` ops."""
+"""Schedules one block: its array ops become `empty` and `kernel` ops.
+
+NumPy computes the whole right side of an assignment before it writes. So an assignment that may
+overlap its source gets a test at run time, and one that surely does goes through a temporary.
+"""
 
 from __future__ import annotations
 
@@ -111,7 +115,7 @@ class BlockScheduler:
             self._steps.add_sweep(sweep, self._sweeps.used)
 
     def _add_buffered(self, op: Op, direct: Sweep) -> None:
-        """An assignment that surely overlaps its source goes through a spare array."""
+        """An assignment that surely overlaps its source goes through a temporary."""
         target, source, *masks = op.operands
         spare = self._new_array(target.dtype, _axes(target), target.array.order)
         masks = [self._set_aside(mask, target) for mask in masks]

@@ -86,7 +86,7 @@ class Elements:
     def _if_filled(
         self, array: Value, indices: Indices, args: Sequence[Node], guard: Node | None
     ) -> Node | None:
-        """What an index does not move is computed outside its loop, which may have no turns."""
+        """A loop-invariant op is hoisted, and must not warn if that loop is empty."""
         moved = functools.reduce(operator.or_, (arg.axes for arg in args))
         for axis, (index, size) in enumerate(zip(indices, array.array.shape, strict=True)):
             if size == 0 or (size is None and index.axes and not index.axes & moved):
@@ -154,7 +154,7 @@ class Elements:
         )
 
     def term(self, op: Op, kept: Indices, turns: Indices, guard: Node | None = None) -> Node:
-        """What a reduction combines into one element, at `turns` of its reduced axes."""
+        """What a reduction combines into one element, at these indices of its reduced axes."""
         self.used.add(op)
         if op.name == "matmul":
             return self._product(op, list(kept), turns[0] if turns else ZERO, guard)

@@ -1,4 +1,4 @@
-"""Which ops become kernels, and the shape of the loops that each reduction gets."""
+"""Chooses each op's strategy: whether it becomes a kernel, and what loops a reduction gets."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from pijit.ir.ops.linalg import is_small
 from pijit.ir.types import Array
 from pijit.target import Target
 
-UNROLLED_TERMS = 8
+UNROLLED_TERMS = 8  # as in NumPy's pairwise sum
 _LONGEST_PACK = 128
 _LONGEST_WINDOW = 256
 
 
 class Form(enum.Enum):
     MAP = enum.auto()  # each element is an expression of its indices
-    UNROLLED = enum.auto()  # a reduction written out, and so an expression too
+    UNROLLED = enum.auto()  # a reduction with no loop, and so an expression too
     LOOPED = enum.auto()  # an expression with a loop in it; vectors run along a kept axis
     ROWS = enum.auto()  # vectors run along the reduced axes
     COLUMNS = enum.auto()  # partial results are kept in memory

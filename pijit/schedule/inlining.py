@@ -1,7 +1,18 @@
-"""Decides which arrays are computed inside the kernels that read them, and never stored.
+"""Producer fusion: computes an array inside the loop nests that read it, so that it is never stored.
 
-An array is inlined if that computes each element once, or if it is so cheap that repeats do not
-matter. Any other gets a sweep of its own, which `steps` may still merge with those of its readers.
+    %t = multiply %x, 2.0                for i0 < n:
+    %r = slice %t, n - 1, n, -1    =>        store y[i0] <- (x[n - 1 - i0] * 2.0) + 1.0
+    %y = add %r, 1.0
+
+One backward walk over the block gathers the `Demand`s on each array, and inlines its op if that
+computes each element once, or if the op is so cheap that repeats do not matter.
+
+Inlining moves the op down to its readers. That is sound if nothing in between writes to its
+operands, and nothing ever writes to its result. An op that may warn is inlined only if some reader
+needs every element, so no warning is lost.
+
+An array stays in memory if it leaves the block, is in a snapshot, or is used by an op that is no
+kernel. It then gets a loop nest of its own, which `loop_fusion` may still merge with its readers'.
 """
 
 from __future__ import annotations

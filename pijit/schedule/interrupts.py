@@ -1,8 +1,9 @@
-"""Decides which kernels a signal may stop, and where its exception is then thrown.
+"""Safepoints in kernels: which kernels a signal may stop, and where its exception is then thrown.
 
-In a function with no handlers it just leaves. In one that has some, capture marks with a `poll` the
-places at which it may be thrown. A mark keeps no ops from fusing, and costs nothing at run time: it
-is dropped, and a kernel takes over its exit if just the effects before the mark have been done.
+In a function with no handlers, the exception just leaves the function. In one that has some,
+capture puts a safepoint, a `poll` that is `for_kernels`, at each place where it may be thrown. Such
+a safepoint keeps no ops from fusing, and costs nothing at run time: it is dropped, and a kernel
+takes over its exit if exactly the effects before the safepoint have been done.
 """
 
 from __future__ import annotations
@@ -21,9 +22,9 @@ from pijit.schedule.steps import Step
 
 # Less than this is over before anyone could press a key.
 _NOTICED_WORK = 1 << 21
-# A turn of less work than this takes too little longer than saving the element that it overwrites.
+# An iteration with less work than this is not worth saving the element that it overwrites.
 _WORK_PER_SAVED_ELEMENT = 512
-# Cooking these at an exit may take longer than the kernel that was stopped.
+# Rematerialising these at an exit may take longer than the kernel that was stopped.
 _SLOW_INGREDIENTS = ("broadcast", "windows", "matmul")
 
 # When a kernel may be stopped, and the exit at which it then throws.
@@ -62,8 +63,9 @@ def stops_of(
 
 
 def _effects(step: Step) -> list[Op]:
-    ops = [step.op] if step.op else step.sources if step.targets else ()
-    return [op for op in ops if has_effect(op)]
+    if step.op:
+        return [step.op] if has_effect(step.op) else []
+    return [op for op in step.sources if has_effect(op)] if step.targets else []
 
 
 def _results(step: Step) -> Collection[Value]:
@@ -71,7 +73,7 @@ def _results(step: Step) -> Collection[Value]:
 
 
 def _marks_over(step: Step, marks: Sequence[Op], memory: Memory) -> Sequence[Op]:
-    """The marks under whose handlers some of a kernel's work is."""
+    """The safepoints under whose handlers some of a kernel's work is."""
     places = [memory.position[op] for op in step.sources]
     before = [mark for mark in marks if memory.position[mark] < min(places)]
     return before[-1:] + [m for m in marks if min(places) < memory.position[m] < max(places)]

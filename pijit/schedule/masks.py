@@ -1,6 +1,17 @@
-"""Does the work on `x[mask]` in place, lane by lane, where the picked elements need not be packed.
+"""Mask predication: works on `x[mask]` in place, lane by lane, without packing the elements.
 
-That holds when they end in a reduction, or are written back through the same mask.
+It applies when the picked elements go through elementwise ops into a reduction, or are written back
+through the same mask.
+
+    %p = compress %x, %mask, %count         %q = masked %mask, %x {op=sqrt}
+    %q = sqrt %p                      =>    %w = where %mask, %q, 0.0
+    %s = reduce %q {kind=add}               %s = reduce %w {kind=add}
+
+That is sound because the lanes that are off take the reduction's identity, or are not stored, and a
+`masked` op warns of nothing in them. Nothing may write to the operands between the ops.
+
+It leaves alone operands picked by different masks, products, complex reductions, and expressions
+that cost too much to compute in every lane.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Who writes what within one block."""
+"""Which ops of one block may write to an array, by their positions in the block."""
 
 from __future__ import annotations
 

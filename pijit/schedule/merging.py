@@ -1,4 +1,24 @@
-"""Adds a sweep to a kernel: into the loops of one of its sweeps, or after them, tile by tile."""
+"""Loop fusion: adds a loop nest to a kernel, in the loops of one of its nests or tile by tile.
+
+Nests with the same loops become one, and a load of what was just stored takes the stored value:
+
+    for i0 < n: store t[i0] <- sqrt(x[i0])        for i0 < n:
+    for i0 < n: fold add r <- t[i0] * t[i0]  =>       t0 = sqrt(x[i0])
+                                                      store t[i0] <- t0
+                                                      fold add r <- t0 * t0
+
+That is sound if no dependence between the two crosses iterations. Each write of the first nest must
+be to the very element that the second accesses, or provably to none that it does. Where the second
+writes an array that may alias one that the first reads, the nest gets a `Hazard` to test.
+
+Otherwise two nests may still share their outermost loop, if they meet only within one row:
+
+    for i0 < m, i1 < n: fold maximum top[i0] <- a[i0, i1]
+    for i0 < m, i1 < n: store b[i0, i1] <- a[i0, i1] - top[i0]
+
+Such a kernel runs all its nests on a tile of rows before the next tile, so that `a` is read from
+memory once. Loops are never shifted, interchanged or peeled to make them fuse.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +47,7 @@ def merge(
 
 
 def _can_run_twice(sweeps: Sequence[Sweep]) -> bool:
-    """A kernel whose sum overflows is run again (see `codegen/kernels/replay.py`)."""
+    """A kernel whose sum overflows is run again (see `codegen/kernels/overflow_replay.py`)."""
     read = set()
     for sweep in sweeps:
         read |= {node.array for node in sweep.reads}

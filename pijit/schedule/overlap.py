@@ -1,4 +1,18 @@
-"""Whether a sweep's writes can reach what its later turns read."""
+"""Dependence tests: whether a loop nest's writes can reach what its other iterations read.
+
+Two accesses to one array are independent if, on some axis, their indices never meet. Indices are
+polynomials, and three tests are tried: unequal constants, disjoint ranges (Banerjee's bounds), and
+the GCD test. Each may fail to prove independence, and none can claim it falsely.
+
+    a[i0]     <- a[i0] * 2          the same element, read before it is written: no hazard
+    a[2*i0]   <- a[2*i0 + 1]        independent by the GCD test
+    a[k, i0]  <- a[j, i0]           Hazard(a, a, apart=k > j or j > k), tested at run time
+    a[i0]     <- b[i0 + 1]          Hazard(b, a) if they may alias: their addresses are tested
+    a[i0 + 1] <- a[i0]              Hazard(a, a, apart=False): the caller must use a temporary
+
+There are no direction vectors, so a nest is never reversed to avoid a hazard. Nothing is known of
+an index that comes from data.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,18 @@
-"""Lets a snapshot name the ingredients of an array, so that the array need not be in memory."""
+"""Rematerialisation: recomputes an array on deoptimisation, so that it need not be in memory.
+
+An array in a snapshot would have to be stored, just in case the exit is taken. So the snapshot
+lists the array's inputs instead, with a recipe: a small graph that the evaluator runs at the exit.
+
+    %t = multiply %x, 2.0                   %t = multiply %x, 2.0        (now free to fuse)
+    %i = bound %k, n else BOUNDS s0(%t) =>  %i = bound %k, n else BOUNDS s0(%x)
+    %y = add %t, 1.0                        %y = add %t, 1.0
+                                            recipe of s0(%x): return multiply %x, 2.0
+
+That is sound if nothing writes to the array or its inputs before the snapshot's last exit, and no
+op outside a kernel has been given the array by then, which could tell it from a copy.
+
+It leaves alone small arrays, arrays of other blocks, and snapshots that several blocks share.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +27,7 @@ from pijit.schedule.forms import count, form_of
 from pijit.schedule.memory import Memory
 from pijit.target import Target
 
-# Arrays this small live in registers, where they cost no more than their ingredients.
+# Arrays this small live in registers, where they cost no more than their inputs.
 _FREE_ELEMENTS = 16
 
 

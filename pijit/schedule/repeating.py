@@ -1,8 +1,22 @@
-"""Runs many turns of a loop on one tile of its arrays before going on to the next tile.
+"""Time tiling: runs many iterations of a loop on one tile of its arrays before the next tile.
 
-That is right when the loop's body is only kernels, in which each row depends on itself alone. The
-tile then stays in the cache, and threads meet once in many turns. The loop remains, with its poll,
-but each trip round it takes as many turns as fill a few milliseconds.
+The tile then stays in the cache, and threads meet once in many iterations.
+
+    body():                                 body():
+      kernel {for i0 < n:                     %count = minimum (%steps - %k), 7669
+        store x[i0] <- x[i0] * 0.5}    =>     kernel {%count times, adding 1 to %k:
+      jump header(%k + 1)                       for i0 < n: store x[i0] <- x[i0] * 0.5}
+                                              jump header(%k + %count)
+
+The loop remains, with its safepoint, and `%count` fills a few milliseconds. Code generation puts
+the loop over tiles outside the repeats.
+
+That interchange is sound if each row depends on itself alone: every access to a written array has
+the same index on one axis, which only the nests' outermost loop moves. Arrays that may alias are
+tested first, with an exit. Checks must be loop-invariant and come before the first kernel.
+
+Only a counted loop with a step of one and a body of one block is tiled. There is no skewing, so a
+stencil that reads its neighbouring rows is left alone.
 """
 
 from __future__ import annotations
@@ -69,7 +83,7 @@ class _Repeater:
         self.following = dict(zip(self.header.parameters, arguments, strict=True))
         _require(self.limit not in self.following)
         _require(self.header.ops[1].results == self.header.terminator.operands)
-        # What each scalar that changes with the counter is, in terms of the counter.
+        # The scalars that follow from the induction variable, as expressions of it.
         self.moving = {self.index: nodes.scalar(self.index)}
         self.steady: list[Op] = []
         self.kernels: list[Kernel] = []
@@ -199,7 +213,7 @@ class _Repeater:
 
 
 def _most_turns(builder: Builder, sweeps: Sequence[Sweep], target: Target) -> Value:
-    """The turns of one trip. Heavy sweeps need few to hide the time that memory takes."""
+    """The iterations of one run of the kernel. Heavy nests need few to hide the time that memory takes."""
     fewest = max(
         min(_MEMORY_WEIGHT // sum(map(cost.weight, sweeps)), target.time_tile_iterations), 1
     )

@@ -1,4 +1,14 @@
-"""Rewrites of a block that keep its meaning and leave fewer arrays that must be in memory."""
+"""Rewrites of a block that keep its meaning and leave fewer arrays that must be in memory.
+
+The main one is functionalisation, which turns an update in place into a new array that can fuse:
+
+    %y = multiply %x, 2.0           %y0 = multiply %x, 2.0
+    %z = add %y, 1.0          =>    %z = add %y0, 1.0
+    assign %y, %z                   %y = cast %z
+
+That is sound while nothing can tell: `%y` was made in this block, no op has kept it, and no view of
+it is used later.
+"""
 
 from __future__ import annotations
 

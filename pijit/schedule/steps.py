@@ -1,7 +1,12 @@
-"""A block as a graph of steps, each an op or a kernel, that says what must run before what.
+"""The dependence DAG of a block: its steps, each an op or a kernel, and what must run before what.
 
-A sweep may join an earlier kernel unless some other step has to run between the two. So scalar
-arithmetic and checks split a kernel only when they use one of its results.
+A step depends on those that make its operands, and on earlier reads and writes of the same memory.
+It stays after the last op that may exit. Writes also stay on their own side of every exit, since
+CPython repeats all the work since the snapshot.
+
+A loop nest may join an earlier kernel unless a path through some other step leads from one to the
+other, which would make a cycle. So scalar arithmetic and checks split a kernel only when they use
+one of its results.
 """
 
 from __future__ import annotations
@@ -99,7 +104,7 @@ class Steps:
             self._effects.append(step)
 
     def _name_sizes(self, step: Step) -> None:
-        """Give equal sizes one name. What later checks will show does not hold for this step."""
+        """Give equal sizes one node. What later checks will show does not hold for this step."""
         find = self._sizes.find
         names: dict[Node, Node] = {}
         for extent in (extent for sweep in step.sweeps for extent in sweep.extents):

@@ -1,4 +1,4 @@
-"""The loops of each op that is not inlined: their order, what is unrolled, and what they write."""
+"""Builds the loop nest of each op that is not inlined: loop order, unrolling and sinks."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ class Sweeps:
     def _nest(
         self, shape: Sequence[Node], order: Sequence[int], body: Body, unrolled: int = 0
     ) -> Sweep:
-        """Loops over the axes in `order`, of which the last few are written out."""
+        """Loops over the axes in `order`, of which the last few are unrolled."""
         moving = [axis for axis in order if shape[axis] is not ONE]
         looped, written = moving[: len(moving) - unrolled], moving[len(moving) - unrolled :]
         extents = tuple(shape[axis] for axis in looped)

@@ -129,11 +129,11 @@ def _joined(array: Value, indices: Sequence[Node], axes: Sequence[int]) -> Node:
 
 
 class Sizes:
-    """The sizes that the ops seen so far in a block have shown to be equal."""
+    """Union-find over the sizes that the ops seen so far in a block have shown to be equal."""
 
     def __init__(self) -> None:
         self._parent: dict[Node, Node] = {}
-        # Where each array that no op made has its sizes from.
+        # Where each temporary has its sizes from.
         self.spares: dict[Value, Sequence[SizeOf]] = {}
 
     def find(self, size: Node) -> Node:

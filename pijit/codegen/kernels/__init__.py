@@ -1,4 +1,9 @@
-"""LLVM for the `kernel` op: explicit vector loops, inline when small and threaded when large."""
+"""LLVM for the `kernel` op: explicit vector loops, inline when small and threaded when large.
+
+`linearise` turns indices into byte offsets and collapses loops, and `copy_on_overlap` tests the
+hazards. A small kernel's loops are then written in place by `loop_nest`. A large one's go into a
+function of their own, which `outlining` gives to the thread pool.
+"""
 
 from __future__ import annotations
 

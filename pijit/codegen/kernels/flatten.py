@@ -1,4 +1,9 @@
-"""Turns a kernel's indices into byte offsets, and joins the loops that walk memory as one."""
+"""Linearises a kernel's indices into byte offsets, and collapses loops that walk memory as one.
+
+    for i0 < 20, i1 < 30: a[i0, i1]    =>    for i0 < 1, i1 < 600: a[8*i1]
+
+Two loops collapse if, in every offset, one step of the outer is a whole run of the inner.
+"""
 
 from __future__ import annotations
 
@@ -22,8 +27,8 @@ _OPEN_ARRAY, _OPEN_ROW = 1 << 20, 1 << 9
 
 @dataclass(frozen=True)
 class Flat:
-    """A sweep in which each access has one index, in bytes. A loop that was joined to the next has
-    one turn. `source` still answers questions about cost."""
+    """A sweep in which each access has one index, in bytes. A loop that was collapsed into the
+    next has one iteration. `source` is the nest as it was before."""
 
     sweep: Sweep
     source: Sweep
@@ -35,7 +40,7 @@ class Flat:
 
     @property
     def limits(self) -> list[int | None]:
-        """The most turns that each loop can take."""
+        """A bound on each loop's trip count."""
         loops = zip(self.sweep.extents, self.source.extents, self.source.limits, strict=True)
         return [limit if ours is theirs else ours.number for ours, theirs, limit in loops]
 
@@ -46,8 +51,8 @@ class Flat:
 
     @property
     def likely_length(self) -> int:
-        """The turns of the innermost loop, or 0 if they may well be few. A size that was left
-        open is taken to be large, unlike one that a loop's counter or some data decide."""
+        """The innermost loop's trip count, or 0 if it may well be small. A dynamic size is taken
+        to be large, unlike one that an induction variable or some data decide."""
         length = self.sweep.extents[-1]
         if length.number is not None:
             return length.number
@@ -68,22 +73,23 @@ def _follows_from_sizes(value: Value, depth: int = 6) -> bool:
 def flatten(kernel: Kernel, arrays: Mapping[Value, ArrayRef], has_lag: bool) -> list[Flat]:
     strides = {array: _strides(kernel, array, reference) for array, reference in arrays.items()}
     flats = [Flat(_in_bytes(sweep, strides), sweep, sweep.split) for sweep in kernel.sweeps]
-    # The sweeps of a kernel share their outer loop, so all join it to the next or none does.
+    # The sweeps of a kernel share their outer loop, so all collapse it or none does.
     level = 0
     while len(flats) > 1 and not has_lag and all(_can_join(flat.sweep, level) for flat in flats):
         if len({flat.sweep.extents[level + 1] for flat in flats}) > 1:
             break
         flats = [_joined(flat, level) for flat in flats]
         level += 1
+    first_own = level + 1 if len(flats) > 1 else level
     for place, flat in enumerate(flats):
-        for inner in range(level + (len(flats) > 1), len(flat.sweep.extents) - 1):
+        for inner in range(first_own, len(flat.sweep.extents) - 1):
             if _can_join(flats[place].sweep, inner):
                 flats[place] = _joined(flats[place], inner)
     return flats
 
 
 def _strides(kernel: Kernel, array: Value, reference: ArrayRef) -> list[Node]:
-    """Where it can be, a stride is a product of extents, which shows that two loops can join."""
+    """Where it can be, a stride is a product of extents, which shows that two loops can collapse."""
     strides = [
         nodes.constant(stride) if isinstance(stride, int) else nodes.stride(array, axis)
         for axis, stride in enumerate(reference.strides)

@@ -1,4 +1,21 @@
-"""The running result of a reduction, in each lane of a vector or in one scalar."""
+"""Vectorised reductions: one accumulator in each lane, and a tree over the lanes at the end.
+
+    fold add r <- x[i0]      =>     run = total = error = <0, 0, 0, 0>
+                                    for i0 in range(0, n, 4):
+                                        run += x[i0 : i0 + 4]
+                                        every 12 iterations: total, error += run; run = 0
+                                    r = the lanes of (total + error), added in pairs
+
+This reassociates, which is exact for integers, bools, minima and maxima. A sum of floats may round
+differently from NumPy's pairwise sum, so it is made at least as accurate: float32 is added up in
+float64, and float64 with Knuth's two-sum (compensated summation). Between equal values, `argmax`
+takes the earlier position, whichever lane it was in.
+
+A sum that is once not finite stays so. Its floating-point errors are therefore tested once, after
+the loop, which is repeated with a test at every step only if that fails.
+
+A product of floats is not reassociated: fusion gives it a loop within each lane.
+"""
 
 from __future__ import annotations
 
@@ -77,7 +94,7 @@ class Accumulator:
     is added in double, and double precision keeps the error of each addition. Vectors are first
     added plainly in runs that are shorter than NumPy's, since that is several times as quick.
 
-    `total()` gives values of the dtypes `carried`, which another accumulator can take in turn.
+    `total()` gives values of the dtypes `carried`, which another accumulator can take.
     """
 
     def __init__(
@@ -97,17 +114,15 @@ class Accumulator:
         self._start = simd.constant(self._dtype, identity(kind, self._dtype).data, lanes)
         self._value = Variable(function, self._start)
         self._error = Variable(function, self._start) if precise and dtype not in _WIDER else None
-        # Keeping NaN apart leaves one instruction on the path from each turn to the next.
+        # Keeping NaN apart leaves one instruction on the loop-carried path.
         self._has_nan = None
         if kind in ("maximum", "minimum") and dtype.kind == "f":
             self._has_nan = Variable(function, simd.constant(BOOL.dtype, 0, lanes))
         self._run = None
         if precise and lanes:
             self._nothing = simd.constant(dtype, 0, lanes)
-            self._run, self._run_length = (
-                Variable(function, self._nothing),
-                Variable(function, I32(0)),
-            )
+            self._run = Variable(function, self._nothing)
+            self._run_length = Variable(function, I32(0))
         self._position = None
         self.is_retry: Llvm = None  # set while errors are left to `tested_afterwards`
         self.carried: tuple[DType, ...] = (self._dtype,)
@@ -151,8 +166,9 @@ class Accumulator:
         return [variable.get() for variable in (self._value, self._run) if variable]
 
     def _defer(self, watch: ErrorWatch, *values: Any) -> None:
-        for value in values if self.is_retry is not None else ():
-            watch.defer(value, self.is_retry)
+        if self.is_retry is not None:
+            for value in values:
+                watch.defer(value, self.is_retry)
 
     def _end_run(self) -> None:
         if self._run:
@@ -223,9 +239,8 @@ class Accumulator:
         total, lanes = value, self._lanes
         while lanes > 1:
             lanes //= 2
-            total = emit(
-                self._function, self._kind, {}, self._halves(total), [self._dtype] * 2, lanes
-            )
+            halves = self._halves(total)
+            total = emit(self._function, self._kind, {}, halves, [self._dtype] * 2, lanes)
         total = _whole(self._builder.extract_element(part, 0) for part in parts(total))
         if self._attrs["errors"] == "warn" and self._kind == "add":
             for part, result in zip(parts(value), parts(total), strict=True):

@@ -1,8 +1,11 @@
 """Runs a stencil in place with one pass over memory: each tile is written back one tile late.
 
-The first sweep computes rows into a spare array, and the second copies them to the target. Only the
-first and last tile of a chunk, which the neighbouring chunks still read, really go to that array
-and wait for all threads. The others take turns in two buffers that stay in the cache.
+The first loop nest computes rows into a temporary, and the second copies them to the target. Only
+the first and last tile of a chunk, which the neighbouring chunks still read, really go to that
+temporary and wait for all threads. The others alternate between two buffers that stay in the cache.
+
+That is sound because a tile has at least `lag` rows: once the next tile has been computed, nothing
+reads this one's old values.
 """
 
 from __future__ import annotations
@@ -20,7 +23,7 @@ from pijit.codegen.kernels.tiles import row_bytes, tile_rows
 from pijit.codegen.llvm import I64, NULL
 from pijit.ir.graph import Op, Value
 
-# In place of a chunk's number: only copy these rows from the spare array.
+# In place of a chunk's number: only copy these rows from the temporary.
 _FINISHING = -1
 
 
@@ -56,10 +59,7 @@ def _emit_chunk(
         buffer = moved(function, outlined.scratch, function.multiply(rows, row))
         data = builder.select(is_buffered, buffer, operands.arrays[spare].data)
         placed = {spare: replace(operands.arrays[spare], data=data, region="")}
-        seen = replace(
-            operands, arrays={**operands.arrays, **placed}, sources={**operands.sources, **placed}
-        )
-        Nest(function, flat, is_tiled=True).run(seen, (start, stop))
+        Nest(function, flat, is_tiled=True).run(operands.with_arrays(placed), (start, stop))
 
     with builder.if_then(is_running):
         for bound, place in zip((low, high), outlined.leave_partials(1)[0], strict=True):
@@ -67,17 +67,11 @@ def _emit_chunk(
     with loop(function, low, high, tile) as start:
         stop = least(function, function.add(start, tile), high)
         with builder.if_then(is_running):
-            is_inner = builder.and_(
-                builder.icmp_signed(">", start, low), builder.icmp_signed("<", stop, high)
-            )
-            run(flats[0], start, stop, is_inner)
+            is_later = builder.icmp_signed(">", start, low)
+            run(flats[0], start, stop, builder.and_(is_later, builder.icmp_signed("<", stop, high)))
         before = subtract(function, start, tile)
-        with builder.if_then(
-            builder.or_(builder.not_(is_running), builder.icmp_signed(">", before, low))
-        ):
-            bounds = (
-                builder.select(is_running, before, start),
-                builder.select(is_running, start, stop),
-            )
-            run(flats[1], *bounds, is_running)
+        is_due = builder.or_(builder.not_(is_running), builder.icmp_signed(">", before, low))
+        with builder.if_then(is_due):
+            first = builder.select(is_running, before, start)
+            run(flats[1], first, builder.select(is_running, start, stop), is_running)
     builder.ret()

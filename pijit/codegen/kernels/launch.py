@@ -1,4 +1,9 @@
-"""Emits a large kernel as a function of its own, which the thread pool runs a chunk at a time."""
+"""Outlining: emits a large kernel as a function of its own, which the thread pool runs in chunks.
+
+A chunk is a range of the outermost parallel loop. Where the cut could change a result, the chunks
+depend only on the sizes, and their partial results are combined in order. So no result depends on
+the number of threads.
+"""
 
 from __future__ import annotations
 
@@ -79,9 +84,8 @@ class Outlined:
         passed = {}
         for key, array in arrays.items():
             data, sizes, strides = self.passed((array.data, array.sizes, array.strides))
-            passed[key] = ArrayRef(
-                array.type, None, data, sizes, strides, region=self._region(array)
-            )
+            region = self._region(array)
+            passed[key] = ArrayRef(array.type, None, data, sizes, strides, region=region)
         return passed
 
     def _region(self, array: ArrayRef) -> str:
@@ -167,9 +171,8 @@ def launch(
         else:
             nests[0].run(inside, outlined.bounds)
         totals = {sink: total for nest in nests for sink, total in nest.totals.items()}
-        for total, places in zip(
-            totals.values(), outlined.leave_partials(len(totals)), strict=True
-        ):
+        partials = outlined.leave_partials(len(totals))
+        for total, places in zip(totals.values(), partials, strict=True):
             for value, dtype, place in zip(total.total(), total.carried, places, strict=False):
                 child.store_scalar(dtype, value, place)
         child.builder.ret()

@@ -1,4 +1,9 @@
-"""Emits a sweep's loops and sinks. Each value is computed in the outermost loop that can be."""
+"""Emits a loop nest's loops and sinks.
+
+Each node records the loops that it depends on, so loop-invariant code motion needs no analysis: a
+value is computed in the outermost loop that can compute it. The innermost loop is vectorised by
+`vector_loops`. A sum of rows is unrolled and jammed, so that its totals stay in registers.
+"""
 
 from __future__ import annotations
 
@@ -129,7 +134,8 @@ class Nest:
                     self._enter(inner, level + 1)
             for sink, accumulator in folds.items():
                 result = deliver(scope, sink, accumulator, self.results)
-                sums += [result] * accumulator.may_warn
+                if accumulator.may_warn:
+                    sums.append(result)
 
     @contextmanager
     def _untested_sums(self, level: int) -> Iterator[list[Any]]:
@@ -250,7 +256,7 @@ class Nest:
         accumulator.take(watch, scope.vector(sink.value), position, unseen)
 
     def _combined(self, scope: Scope, sink: Sink) -> Any:
-        """The value that an UPDATE, TALLY or SCAN writes."""
+        """The value that an UPDATE, SUM_ROWS or SCAN writes."""
         assert sink.target is not None
         array, (offset,), dtype = scope.operands.arrays[sink.target], sink.indices, sink.value.dtype
         if sink in self._variables:
@@ -261,9 +267,8 @@ class Nest:
             axis = AXES[sink.level]
             is_later = nodes.compare("greater", axis, ZERO)
             scope.compute([is_later])
-            above = scope.load(
-                array, nodes.subtract(offset, nodes.slope(offset, axis) or ZERO), is_later
-            )
+            previous = nodes.subtract(offset, nodes.slope(offset, axis) or ZERO)
+            above = scope.load(array, previous, is_later)
             start = _scan_start(sink, scope.lanes)
             before = simd.select(scope.builder, scope.scalar(is_later), above, start)
         attrs = {"errors": sink.errors if _can_warn(sink.kind, dtype) else "ignore"}
@@ -279,11 +284,8 @@ class Nest:
 
     def _keep(self, scope: Scope, sink: Sink, value: Any) -> None:
         assert sink.target is not None and sink.guard is not None
-        function, array, row = (
-            self.function,
-            scope.operands.arrays[sink.target],
-            self._variables[sink],
-        )
+        function, row = self.function, self._variables[sink]
+        array = scope.operands.arrays[sink.target]
         pointer = moved(function, array.data, function.multiply(row.get(), array.strides[0]))
         if self._depth > 1:
             scope.store(value, replace(array, data=pointer), sink.indices[0])
@@ -302,9 +304,8 @@ class Nest:
         groups: dict[tuple[Value, Node, int], dict[int, Sink]] = defaultdict(dict)
         for sink in self._of(Mode.STORE):
             assert sink.target is not None
-            if not (sink.scattered or sink.guard) and (
-                field := scope.record_field(sink.indices[0], sink.value.dtype)
-            ):
+            is_plain = not (sink.scattered or sink.guard)
+            if is_plain and (field := scope.record_field(sink.indices[0], sink.value.dtype)):
                 groups[sink.target, *field[:2]][field[2]] = sink
         done: set[Sink] = set()
         for (target, _, step), fields in groups.items():
@@ -343,9 +344,8 @@ def _scan_start(sink: Sink, lanes: int | None) -> Any:
     """A value that leaves the first element as it is, even a negative zero."""
     dtype = sink.value.dtype
     start = nodes.identity(sink.kind, dtype).data
-    return simd.constant(
-        dtype, -start if sink.kind == "add" and dtype.kind in "fc" else start, lanes
-    )
+    is_float_sum = sink.kind == "add" and dtype.kind in "fc"
+    return simd.constant(dtype, -start if is_float_sum else start, lanes)
 
 
 def _put(scope: Scope, sink: Sink, value: Any, results: dict[Value, Any]) -> None:

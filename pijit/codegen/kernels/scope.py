@@ -1,4 +1,4 @@
-"""Emits a sweep's expressions, within one turn of its loops."""
+"""Emits a loop nest's expressions, within one iteration of its loops."""
 
 from __future__ import annotations
 
@@ -34,6 +34,9 @@ class Operands:
     scalars: Mapping[Value, Any]
     arrays: Mapping[Value, ArrayRef]
     sources: Mapping[Value, ArrayRef]
+
+    def with_arrays(self, arrays: Mapping[Value, ArrayRef]) -> Operands:
+        return Operands(self.scalars, {**self.arrays, **arrays}, {**self.sources, **arrays})
 
 
 class Scope:
@@ -108,7 +111,8 @@ class Scope:
             factors, offset = node.data
             pairs = zip(args, factors, strict=True)
             args = [a if c == 1 else builder.mul(a, simd.filled(kind, c)) for a, c in pairs]
-            args = [simd.filled(kind, offset)] * bool(offset) + args
+            if offset:
+                args.insert(0, simd.filled(kind, offset))
         total = args.pop()
         for arg in reversed(args):
             total = builder.add(total, arg) if node.kind is Kind.SUM else builder.mul(total, arg)
@@ -178,9 +182,8 @@ class Scope:
             pointer, is_spread = self.address(array, offset), guard and self.varies(guard)
             if guard is None:
                 return self.function.load_scalar(dtype, pointer, array.region)
-            is_used = (
-                simd.any_lane(self.builder, self.mask(guard)) if is_spread else self.scalar(guard)
-            )
+            holds = self.mask(guard) if is_spread else self.scalar(guard)
+            is_used = simd.any_lane(self.builder, holds)
             value = self.function.load_scalar(dtype, self.guarded(pointer, is_used))
             return simd.splat(self.builder, value, self.lanes) if is_spread else value
         stride = nodes.slope(offset, self.axis)
@@ -230,9 +233,8 @@ class Scope:
                 fields = sorted(place - first for place in loads if place < first + step)
                 pointer = self.address(self.operands.sources[array], loads[first].args[0])
                 vectors = window.load_fields(pointer, step, fields, array.dtype)
-                self._vectors.update(
-                    zip([loads.pop(first + f) for f in fields], vectors, strict=True)
-                )
+                for field_offset, vector in zip(fields, vectors, strict=True):
+                    self._vectors[loads.pop(first + field_offset)] = vector
 
     def is_plain(self, offset: Node) -> bool:
         """Whether an offset needs no value that is still to be computed."""

@@ -1,4 +1,4 @@
-"""Sums of rows in any order. Each chunk of rows has its own total, so threads can share them."""
+"""Partial sums of rows. Each chunk of rows has its own, so that threads can share the work."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from pijit.codegen.math import ErrorWatch
 from pijit.ir.graph import Value
 from pijit.ir.kernel import Mode, Sink
 
-# Every chunk costs a row of memory and the time to add it, so it has 2**TALLY_BITS rows or more.
+# Every chunk costs a row of memory and the time to add it, so it has at least 2**CHUNK_BITS rows.
 MOST_TALLIES, TALLY_BITS = 16, 6
 
 
 def tallies_of(flats: Sequence[Flat]) -> dict[Sink, Value]:
-    """Each TALLY sink, with its target."""
+    """Each SUM_ROWS sink, with its target."""
     sinks = [sink for flat in flats for sink in flat.sweep.sinks]
     return {sink: sink.target for sink in sinks if sink.mode is Mode.TALLY and sink.target}
 
@@ -29,11 +29,10 @@ def byte_count(function: Function, array: ArrayRef) -> Int:
 
 def spare_bytes(function: Function, array: ArrayRef, rows: Int) -> Int:
     """Room for the totals of every chunk but the first."""
-    extra = (
-        rows >> TALLY_BITS
-        if isinstance(rows, int)
-        else function.builder.lshr(rows, i64(TALLY_BITS))
-    )
+    if isinstance(rows, int):
+        extra = rows >> TALLY_BITS
+    else:
+        extra = function.builder.lshr(rows, i64(TALLY_BITS))
     return function.multiply(least(function, extra, MOST_TALLIES), byte_count(function, array))
 
 
@@ -65,13 +64,9 @@ def add_totals(function: Function, sink: Sink, array: ArrayRef, spare: Llvm, chu
     with loop(function, 1, least(function, chunks, MOST_TALLIES)) as number:
         theirs = _total(function, array, spare, number)
         with loop(function, 0, length, lanes) as first:
-            window = Window(
-                function, lanes, least(function, subtract(function, length, first), lanes)
-            )
-            offset, watch = (
-                function.multiply(first, dtype.itemsize),
-                ErrorWatch(function, lanes, window.mask, is_hot=False),
-            )
+            left = least(function, subtract(function, length, first), lanes)
+            window, offset = Window(function, lanes, left), function.multiply(first, dtype.itemsize)
+            watch = ErrorWatch(function, lanes, window.mask, is_hot=False)
             places = [moved(function, start, offset) for start in (array.data, theirs)]
             values = [window.load(place, dtype.itemsize, dtype) for place in places]
             total = watch.emit("add", attrs, values, [dtype] * 2)

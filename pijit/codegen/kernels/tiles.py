@@ -1,4 +1,4 @@
-"""Runs a kernel's sweeps in turn over a few rows at a time, so that they meet in the cache."""
+"""Loop tiling: runs all of a kernel's loop nests on a few rows at a time, while they are cached."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def row_bytes(scope: Scope, array: Value, flats: Sequence[Flat]) -> Int:
 
 
 class Tiles:
-    """The size of a tile, and where its rows of each scratch array lie in `nbytes` of memory."""
+    """The size of a tile, and where its rows of each temporary lie in `nbytes` of memory."""
 
     def __init__(self, scope: Scope, flats: Sequence[Flat], kernel: Kernel) -> None:
         function, self._repeat = scope.function, kernel.repeat
@@ -95,13 +95,13 @@ class Tiles:
             for array, (first, row) in places.items():
                 offset = subtract(function, first, function.multiply(start, row))
                 tiles[array] = replace(operands.arrays[array], data=moved(function, memory, offset))
-            arrays, sources = {**operands.arrays, **tiles}, {**operands.sources, **tiles}
+            tiled = operands.with_arrays(tiles)
             scalars, repeat = operands.scalars, self._repeat
             for nest in nests[: repeat.once if repeat else None]:
-                nest.run(Operands(scalars, arrays, sources), (start, stop))
+                nest.run(tiled, (start, stop))
             if repeat:
                 with loop(function, 0, scalars[repeat.turns]) as turn:
                     moves = function.multiply(turn, repeat.step)
                     now = {**scalars, repeat.counter: function.add(scalars[repeat.counter], moves)}
                     for nest in nests[repeat.once :]:
-                        nest.run(Operands(now, arrays, sources), (start, stop))
+                        nest.run(replace(tiled, scalars=now), (start, stop))

@@ -1,4 +1,17 @@
-"""How wide a sweep's vectors are, and how they cover a length that they do not divide."""
+"""Vector loop emission: strip-mines the innermost loop, and covers a length that lanes do not divide.
+
+    for i0 < 10:                  for i in range(0, 8, 4):
+        store y[i0] <- x[i0]  =>      y[i : i + 4] = x[i : i + 4]
+                                  y[8:12] = x[8:12], under the mask <1, 1, 0, 0>
+
+No dependence test is needed here. Fusion has made the iterations independent, or else marked the
+nest as scalar, and then it is left alone. Lanes that are masked off touch no memory and raise no
+warning.
+
+Each copy of the body costs compile time, so a separate remainder loop is the last resort. A heavy
+body has its last vector step back to overlap the one before, if working on an element twice changes
+nothing. With AVX-512 it may be masked in every iteration instead.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +24,7 @@ from pijit.codegen.kernels.flatten import Flat
 from pijit.codegen.kernels.scope import COMPUTED, Scope
 from pijit.codegen.kernels.window import Window
 from pijit.codegen.llvm import I32, I64, VOID
+from pijit.codegen.math import lanes as simd
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.kernel import Mode, Sink
 from pijit.ir.kernel_nodes import AXES, ONE, ZERO, Kind, Node
@@ -38,21 +52,20 @@ def choose_lanes(flat: Flat, target: Target) -> int | None:
         return None
     varying = [n for n in sweep.nodes if n.kind in COMPUTED and n.axes >> level & 1]
     dtypes = [node.dtype for node in (*varying, *(sink.value for sink in sweep.sinks))]
-    lanes = target.vector_bytes // max(
-        dtype.itemsize // (1 + (dtype.kind == "c")) for dtype in dtypes
-    )
+    parts = (simd.part_dtype(dtype) if dtype.kind == "c" else dtype for dtype in dtypes)
+    lanes = target.vector_bytes // max(part.itemsize for part in parts)
     gathers = any(n.kind is Kind.LOAD and _is_gathered(n, AXES[level], target) for n in varying)
     if any(sink.mode is Mode.KEEP for sink in sweep.sinks) and level == 0:
         lanes = min(lanes, _KEPT_LANES)
     elif not gathers and Optimisation.VECTOR_UNROLLING.is_on:
         lanes *= _registers(flat, lanes, len(varying), target)
-    turns = flat.limits[level]
-    return min(
-        lanes, MOST_LANES if turns is None else 1 << max(turns - 1, 1).bit_length(), MOST_LANES
-    )
+    if (longest := flat.limits[level]) is not None:
+        lanes = min(lanes, 1 << max(longest - 1, 1).bit_length())
+    return min(lanes, MOST_LANES)
 
 
 def _registers(flat: Flat, lanes: int, size: int, target: Target) -> int:
+    """The unroll factor: how many registers each of `size` values takes."""
     sweep, weight = flat.sweep, flat.weight
     folds = [sink for sink in sweep.sinks if sink.mode is Mode.FOLD]
     length = flat.likely_length
@@ -92,8 +105,7 @@ def can_repeat(flat: Flat) -> bool:
 def vector_turns(
     scope: Scope, flat: Flat, lanes: int, bounds: tuple[Int, Int], may_repeat: bool, unit: int
 ) -> Iterator[Scope]:
-    """Open the innermost loop, and give a scope for each copy of its body. One copy compiles in
-    half the time of two, so a separate tail is the last resort."""
+    """Open the innermost loop, and give a scope for each copy of its body."""
     function, axis = scope.function, AXES[len(flat.sweep.extents) - 1]
     (start, stop), length, target = bounds, flat.sweep.extents[-1].number, function.target
     count = subtract(function, stop, start)

@@ -1,4 +1,4 @@
-"""The elements that one turn of a vector loop covers, and how they move to and from memory."""
+"""A strip: the elements that one iteration of a vector loop covers, with its loads and stores."""
 
 from __future__ import annotations
 
@@ -118,9 +118,8 @@ class Window:
         builder, function = self.builder, self.function
         if mask is not None:
             harmless = builder.ptrtoint(function.alloca(I8, 16, align=16), I64)
-            offsets = builder.add(
-                offsets, simd.splat(builder, builder.ptrtoint(pointer, I64), self.lanes)
-            )
+            base = simd.splat(builder, builder.ptrtoint(pointer, I64), self.lanes)
+            offsets = builder.add(offsets, base)
             offsets = builder.select(mask, offsets, simd.splat(builder, harmless, self.lanes))
         lanes = range(self.count if isinstance(self.count, int) else self.lanes)
         numbers = [builder.extract_element(offsets, lane) for lane in lanes]
@@ -233,13 +232,11 @@ class Window:
         fields = [simd.to_memory(self.builder, field, dtype) for field in fields]
         stored, present = _BYTE if dtype.kind == "b" else dtype, function.multiply(self.count, step)
         for start in range(0, lanes * step, lanes):
-            piece = self._picked(
-                fields, [(n % step, n // step) for n in range(start, start + lanes)]
-            )
+            picks = [(n % step, n // step) for n in range(start, start + lanes)]
+            piece = self._picked(fields, picks)
             place = moved(function, pointer, start * dtype.itemsize)
-            simd.store(
-                self.builder, piece, place, stored, self._first(function.add(present, -start))
-            )
+            mask = self._first(function.add(present, -start))
+            simd.store(self.builder, piece, place, stored, mask)
 
     def store_kept(self, value: Llvm, pointer: Llvm, dtype: DType, guard: Llvm) -> Llvm:
         """Write the lanes in which the guard holds, next to each other, and give their number."""

@@ -138,7 +138,7 @@ def libm(ledger: Ledger, name: str, *operands: Term) -> Term:
         return ledger.observe(first * first, first)
     if name in _INTRINSICS:
         return ledger.observe(first.apply(name, *operands[1:]), first)
-    symbol = name + "f" * (first.bits == 32)
+    symbol = f"{name}f" if first.bits == 32 else name
     result = pure_call(ledger, symbol, first.dtype, *map(unwrap, operands))
     pole = _POLES[name](first) if name in _POLES else None
     return ledger.observe(result, *operands, pole=pole, carries=0)

@@ -1,8 +1,18 @@
-"""Finds floating-point errors from values, with one test for a whole expression.
+"""Floating-point error detection from values, with one test for a whole expression.
 
-An op is invalid if it makes NaN from operands that are not NaN, and overflows or divides by zero if
-it makes infinity from finite operands. So no op is at fault while every result is finite. Most ops
-carry a non-finite operand into their result, which leaves only the last results to be tested.
+LLVM moves and speculates operations around a read of the status flags, so those cannot be used.
+But an op is invalid if it makes NaN from operands that are not NaN, and overflows or divides by
+zero if it makes infinity from finite operands. So no op is at fault while every result is finite.
+
+    %a = multiply %x, %y {errors=warn}        %a = fmul %x, %y
+    %b = add %a, %z {errors=warn}       =>    %b = fadd %a, %z
+                                              if isnan(%b - %b): cold path(%x, %y, %z, %a, %b)
+
+Most ops carry an operand that is not finite into their result, which leaves only the last results
+to be tested. One that may hide it, as `1 / inf` does, leaves that operand to be tested too. The
+cold path works out which errors happened, if any, and notes them for NumPy to report.
+
+Underflow leaves no trace in a value, and is not detected.
 """
 
 from __future__ import annotations
