@@ -89,7 +89,7 @@ def _kernel(emitter: Emitter, op: Op, *operands: Any) -> Any:
     def emit() -> list[Any]:
         return emit_kernel(emitter.function, op, operands, emitter.spend, emitter.in_loop)
 
-    has_signed_sums = any(sweep.signed_sums for sweep in op.attrs["kernel"].sweeps)
+    has_signed_sums = any(nest.signed_sums for nest in op.attrs["kernel"].nests)
     results = emit_replayable(emitter, op, emit) if has_signed_sums else emit()
     return results[0] if len(op.results) == 1 else results
 

@@ -9,7 +9,7 @@ from pijit.codegen.context import Function, Int, Llvm, i64
 from pijit.codegen.llvm import I1, I32, I64
 
 # Up to here LLVM may unroll a loop, which lets a small array on the stack live in registers.
-_UNROLLED_TURNS = 8
+_UNROLLED_ITERATIONS = 8
 
 
 def moved(function: Function, pointer: Llvm, nbytes: Int) -> Llvm:
@@ -43,13 +43,13 @@ def loop(
 ) -> Iterator[Int]:
     """Emit the body for each of `range(start, stop, step)`."""
     is_static = all(isinstance(bound, int) for bound in (start, stop, step))
-    turns = len(range(start, stop, step)) if is_static else None
-    if turns == 1:
+    iterations = len(range(start, stop, step)) if is_static else None
+    if iterations == 1:
         yield start
         return
     builder = function.builder
     before, body, after = builder.block, function.block(), function.block()
-    if turns:
+    if iterations:
         builder.branch(body)
     else:
         builder.cbranch(builder.icmp_signed("<", i64(start), i64(stop)), body, after)
@@ -60,7 +60,7 @@ def loop(
     following = function.add(counter, step)
     counter.add_incoming(following, builder.block)
     back = builder.cbranch(builder.icmp_signed("<", following, i64(stop)), body, after)
-    is_long = not (may_unroll and turns) or turns > _UNROLLED_TURNS
+    is_long = not (may_unroll and iterations) or iterations > _UNROLLED_ITERATIONS
     back.annotate("llvm.loop", _left_alone(function, is_long))
     builder.block = after
 

@@ -93,7 +93,7 @@ class Emitter:
         self.builder.ret(self._result)
 
     def spend(self, work: Int = None) -> None:
-        """Count work towards the next safepoint. A call of Python may take any time, and gives none."""
+        """Count work towards the next safepoint. Give none for a call, which may take any time."""
         if not self.in_loop:
             return
         self._add(self.allowance, i64(ALLOWANCE if work is None else work), self.builder.sub)

@@ -46,7 +46,9 @@ def generate(graph: Graph, target: Target, watch: OpWatcher = lambda module, op:
     writer = _Writer(function, graph, watch)
     exits = writer.write()
     watch(module, None)
-    has_loop_work = any(map(_is_plain_sweep, writer.flow.loops)) and not _may_have_mirrors(graph)
+    has_loop_work = any(map(_suits_llvm_loop_passes, writer.flow.loops)) and not _may_have_mirrors(
+        graph
+    )
     request = abi.LOOP_PASSES if has_loop_work and Optimisation.LLVM_LOOP_PASSES.is_on else ""
     return Program(request + str(module), tuple(function.objects), tuple(exits))
 
@@ -58,7 +60,7 @@ def _may_have_mirrors(graph: Graph) -> bool:
     return len(mapped) > 1 and any(array.writeable for array in mapped)
 
 
-def _is_plain_sweep(loop: Loop) -> bool:
+def _suits_llvm_loop_passes(loop: Loop) -> bool:
     """Whether LLVM may vectorise a loop, or forward a store to the next iteration's load."""
     ops = [op for block in loop.blocks for op in block.ops]
     if loop.children or len(loop.exits) > 1:

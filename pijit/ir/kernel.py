@@ -21,7 +21,7 @@ from typing import NamedTuple
 from pijit.errors import Location
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
-from pijit.ir.kernel_nodes import AXES, TURN, Kind, Node
+from pijit.ir.kernel_nodes import AXES, FOLD_AXIS, Kind, Node
 from pijit.ir.types import Array
 
 _OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "less": "<"}
@@ -33,7 +33,7 @@ class Mode(enum.Enum):
 
     STORE = enum.auto()  # target[indices] = value, which it already is where a `guard` fails
     UPDATE = enum.auto()  # target[indices] = kind(target[indices], value), in the loops' order
-    TALLY = enum.auto()  # a vector takes the sum of a matrix's rows, in any order
+    SUM_ROWS = enum.auto()  # a vector takes the sum of a matrix's rows, in any order
     FOLD = enum.auto()  # the target takes the reduction over the loops from `level` inwards
     SCAN = enum.auto()  # target[indices] = kind(its predecessor along loop `level`, value)
     KEEP = enum.auto()  # as STORE where `guard` holds; indices[0] counts the rows kept so far
@@ -45,7 +45,7 @@ class Sink:
     """The target is an array, or a scalar if it is written once.
 
     A `loose` sum need only be as accurate as BLAS. Indices that are `scattered` come from data, so
-    two turns may write one element.
+    two iterations may write one element.
     """
 
     mode: Mode
@@ -73,7 +73,7 @@ class Sink:
         match self.mode:
             case Mode.UPDATE if not self.scattered:
                 return any(index.axes >> level & 1 for index in self.indices)
-            case Mode.TALLY:
+            case Mode.SUM_ROWS:
                 return level == 0
             case Mode.FOLD:
                 return level < self.level or self.level == 0
@@ -92,7 +92,7 @@ class Access(NamedTuple):
 
 @dataclass(frozen=True)
 class Hazard:
-    """A sweep may overwrite, in `target`, what a later turn reads from `source`.
+    """A loop nest may overwrite, in `target`, what a later iteration reads from `source`.
 
     If they are one array, `apart` is true when it does not. If not, their addresses tell.
     """
@@ -103,8 +103,8 @@ class Hazard:
 
 
 @dataclass(frozen=True, eq=False)
-class Sweep:
-    """Loops, outermost first, around sinks. Every load sees memory as it was before the sweep."""
+class LoopNest:
+    """Loops, outermost first, around sinks. Every load sees memory as it was before the nest."""
 
     extents: tuple[Node, ...]
     sinks: tuple[Sink, ...]
@@ -117,10 +117,10 @@ class Sweep:
         roots = [root for sink in self.sinks for root in sink.roots]
         return nodes.walk([*self.extents, *tests, *roots])
 
-    def rewritten(self, change: Callable[[Node], Node]) -> Sweep:
+    def rewritten(self, change: Callable[[Node], Node]) -> LoopNest:
         """The same loops, with `change` applied to every node of the sinks, and no hazards."""
         done = nodes.rewrite((root for sink in self.sinks for root in sink.roots), change)
-        return Sweep(self.extents, tuple(sink.mapped(done) for sink in self.sinks))
+        return LoopNest(self.extents, tuple(sink.mapped(done) for sink in self.sinks))
 
     @functools.cached_property
     def reads(self) -> list[Node]:
@@ -172,7 +172,8 @@ class Sweep:
         return [
             sink
             for sink in self.sinks
-            if sink.mode in (Mode.FOLD, Mode.TALLY) and (sink.kind, sink.errors) == ("add", "warn")
+            if sink.mode in (Mode.FOLD, Mode.SUM_ROWS)
+            and (sink.kind, sink.errors) == ("add", "warn")
             if not (nodes.is_never_negative(sink.value) or _is_widened(sink.value))
         ]
 
@@ -182,7 +183,7 @@ class Sweep:
 
     @functools.cached_property
     def limits(self) -> tuple[int | None, ...]:
-        """A bound on each loop's trip count, from the static sizes of the arrays that it indexes."""
+        """A bound on each loop's trip count, from the static sizes of the arrays it indexes."""
         limits = [extent.number for extent in self.extents]
         if None not in limits:
             return tuple(limits)
@@ -207,12 +208,12 @@ def _is_widened(node: Node) -> bool:
 
 
 class Repeat(NamedTuple):
-    """The loop nests after the first `once` run `turns` times, and each time `step` is added to
-    the operand `counter`."""
+    """The loop nests after the first `once` run `iterations` times, and each time `step` is added
+    to the operand `counter`."""
 
     counter: Value
     step: int
-    turns: Value
+    iterations: Value
     once: int
 
 
@@ -224,7 +225,7 @@ class Kernel:
     sizes of arrays that equal the extent of a loop, by array and axis.
     """
 
-    sweeps: tuple[Sweep, ...]
+    nests: tuple[LoopNest, ...]
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...] = ()
     lines: frozenset[Location] = frozenset()
@@ -236,7 +237,7 @@ class Kernel:
     def temporaries(self) -> list[Value]:
         """The arrays that exist only inside the kernel. Each row of one is written and read in
         the same iteration of the outermost loop, whose extent the nests then share."""
-        arrays = dict.fromkeys(array for sweep in self.sweeps for array in sweep.accesses)
+        arrays = dict.fromkeys(array for nest in self.nests for array in nest.accesses)
         return [array for array in arrays if array not in self.inputs]
 
     def shape_of(self, array: Value) -> list[Node | None]:
@@ -247,17 +248,17 @@ class Kernel:
 
     def renamed(self, names: Mapping[Value, Value]) -> Kernel:
         """The same computation on other values, with no hazards. It must not repeat."""
-        roots = [node for sweep in self.sweeps for node in sweep.nodes]
+        roots = [node for nest in self.nests for node in nest.nodes]
         done = nodes.rewrite(roots, lambda node: nodes.renamed(node, names))
-        sweeps = []
-        for sweep in self.sweeps:
+        nests = []
+        for nest in self.nests:
             sinks = (
-                replace(s.mapped(done), target=s.target and names[s.target]) for s in sweep.sinks
+                replace(s.mapped(done), target=s.target and names[s.target]) for s in nest.sinks
             )
-            sweeps.append(Sweep(tuple(done[extent] for extent in sweep.extents), tuple(sinks)))
+            nests.append(LoopNest(tuple(done[extent] for extent in nest.extents), tuple(sinks)))
         inputs, outputs = (tuple(map(names.__getitem__, of)) for of in (self.inputs, self.outputs))
         sizes = {(names[a], axis): done[n] for (a, axis), n in self.sizes.items() if a in names}
-        return Kernel(tuple(sweeps), inputs, outputs, sizes=sizes)
+        return Kernel(tuple(nests), inputs, outputs, sizes=sizes)
 
     def __str__(self) -> str:
         return "{" + "; ".join(line.strip() for line in format_kernel(self)) + "}"
@@ -272,29 +273,31 @@ def format_kernel(kernel: Kernel) -> list[str]:
     """Operands are `$0`, `$1`..., results `r0`..., and temporary arrays `s0`..."""
     groups = {"$": kernel.inputs, "r": kernel.outputs, "s": kernel.temporaries}
     names = {v: f"{prefix}{n}" for prefix, values in groups.items() for n, v in enumerate(values)}
-    texts = [list(_format_sweep(sweep, names)) for sweep in kernel.sweeps]
+    texts = [list(_format_nest(nest, names)) for nest in kernel.nests]
     if repeat := kernel.repeat:
-        counter, step, turns, once = repeat
+        counter, step, iterations, once = repeat
         repeated = ["    " + line for text in texts[once:] for line in text]
-        texts[once:] = [[f"{names[turns]} times, adding {step} to {names[counter]}:", *repeated]]
+        texts[once:] = [
+            [f"{names[iterations]} times, adding {step} to {names[counter]}:", *repeated]
+        ]
     return [line for text in texts for line in text]
 
 
-def _format_sweep(sweep: Sweep, names: Mapping[Value, str]) -> Iterator[str]:
-    uses = Counter(child for node in sweep.nodes for child in node.children)
-    uses.update(root for sink in sweep.sinks for root in sink.roots)
+def _format_nest(nest: LoopNest, names: Mapping[Value, str]) -> Iterator[str]:
+    uses = Counter(child for node in nest.nodes for child in node.children)
+    uses.update(root for sink in nest.sinks for root in sink.roots)
     texts: dict[Node, str] = {}
     lines: list[str] = []
-    for node in sweep.nodes:
+    for node in nest.nodes:
         text = _format_expression(node, texts, names)
         is_shared = uses[node] > 1 and node.kind in (Kind.APPLY, Kind.FOLD, Kind.SEARCH)
         if is_shared or len(text) > _LONGEST_INLINE:
             lines.append(f"t{len(lines)} = {text}")
             text = f"t{len(lines) - 1}"
         texts[node] = text
-    loops = ", ".join(f"i{n} < {texts[extent]}" for n, extent in enumerate(sweep.extents))
+    loops = ", ".join(f"i{n} < {texts[extent]}" for n, extent in enumerate(nest.extents))
     yield f"for {loops}:" if loops else "once:"
-    for line in lines + [_format_sink(sink, texts, names) for sink in sweep.sinks]:
+    for line in lines + [_format_sink(sink, texts, names) for sink in nest.sinks]:
         yield "    " + line
 
 
@@ -317,7 +320,7 @@ def _format_expression(node: Node, texts: Mapping[Node, str], names: Mapping[Val
         case Kind.SIZE:
             return f"{names[node.data[0]]}.shape[{node.data[1]}]"
         case Kind.AXIS:
-            return "k" if node is TURN else f"i{node.data}"
+            return "k" if node is FOLD_AXIS else f"i{node.data}"
         case Kind.SUM:
             coefficients, offset = node.data
             parts = [a if c == 1 else f"{c}*{a}" for a, c in zip(args, coefficients, strict=True)]

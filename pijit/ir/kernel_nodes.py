@@ -1,7 +1,8 @@
 """The expressions inside a kernel: one element's value, as a function of the loop indices.
 
-Nodes are hash-consed, so equal expressions are one object. Integer arithmetic on indices is kept as a
-polynomial in a normal form, so that two accesses can be compared and an address's stride read off.
+Nodes are hash-consed, so equal expressions are one object. Integer arithmetic on indices is kept as
+a polynomial in a normal form, so that two accesses can be compared and an address's stride read
+off.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ class Kind(enum.Enum):
     PRODUCT = enum.auto()  # args: integer factors
     LOAD = enum.auto()  # data: an array; args: an index for each axis
     APPLY = enum.auto()  # data: (an elementwise op's name, its attributes as pairs)
-    FOLD = enum.auto()  # data: (a reduction's kind, errors); args: (count, the term at TURN)
+    FOLD = enum.auto()  # data: (a reduction's kind, errors); args: (count, the term at FOLD_AXIS)
     SEARCH = enum.auto()  # data: (a sorted array, side); args: (key,)
 
 
@@ -93,13 +94,13 @@ def _node(
     for child in node.children:
         node.axes |= child.axes
     if kind is Kind.FOLD:
-        node.axes &= ~TURN.axes
+        node.axes &= ~FOLD_AXIS.axes
     _interned[key] = node
     return node
 
 
-# A sweep's loops, outermost first, and then the loop of a FOLD node. Those never nest.
-*AXES, TURN = (_node(Kind.AXIS, INT.dtype, level, level) for level in range(65))
+# A loop nest's loops, outermost first, and then the loop of a FOLD node. Those never nest.
+*AXES, FOLD_AXIS = (_node(Kind.AXIS, INT.dtype, level, level) for level in range(65))
 
 
 def constant(value: Any, dtype: DType = INT.dtype) -> Node:

@@ -27,17 +27,17 @@ from pijit.ir.traits import uses
 from pijit.schedule.blocks import BlockScheduler
 from pijit.schedule.cpu_schedule import is_threaded
 from pijit.schedule.forms import form_of
-from pijit.schedule.interrupts import is_mark
-from pijit.schedule.masks import unpack_masks
-from pijit.schedule.memory import Memory
-from pijit.schedule.recipes import write_recipes
-from pijit.schedule.repeating import repeat_in_tiles
+from pijit.schedule.interrupts import is_safepoint
+from pijit.schedule.masks import predicate_masks
+from pijit.schedule.memory import BlockMemory
+from pijit.schedule.recipes import rematerialise_arrays
+from pijit.schedule.repeating import tile_time_loops
 from pijit.schedule.rewrites import (
     drop_private_masks,
     drop_unused_views,
     flatten_stacks,
     forward_sizes,
-    purify,
+    functionalise,
 )
 from pijit.settings import Optimisation
 from pijit.target import Target
@@ -57,7 +57,7 @@ def schedule(graph: Graph, target: Target) -> None:
     """Fuse the array ops of each block, in place."""
     blocks = graph.blocks()
     busy = [b for b in blocks if any(form_of(op, target) or op.name == "matmul" for op in b.ops)]
-    edit.remove(set(blocks).difference(busy), is_mark)
+    edit.remove(set(blocks).difference(busy), is_safepoint)
     if not busy:
         return
     forward_sizes(graph)
@@ -66,23 +66,23 @@ def schedule(graph: Graph, target: Target) -> None:
         if Optimisation.STACKED_MATMUL.is_on:
             flatten_stacks(graph, block, target)
         if Optimisation.MASK_PREDICATION.is_on:
-            unpack_masks(graph, block)
+            predicate_masks(graph, block)
     if Optimisation.STORE_BLENDING.is_on:
         drop_private_masks(graph, busy)
     if Optimisation.FUNCTIONALISATION.is_on:
         for block in busy:
-            purify(graph, block, exported, target)
+            functionalise(graph, block, exported, target)
     aliases = Aliases(graph)
     exits = Counter(s for b in blocks for s in {op.exit.snapshot for op in b.ops if op.exit})
     shared = {snapshot for snapshot, users in exits.items() if users > 1}
     if Optimisation.REMATERIALISATION.is_on:
         for block in busy:
-            write_recipes(block, Memory(block, aliases), shared, target)
+            rematerialise_arrays(block, BlockMemory(block, aliases), shared, target)
     for block in busy:
         BlockScheduler(graph, block, aliases, exported, target).run()
     drop_unused_views(graph)
     if Optimisation.TIME_TILING.is_on:
-        repeat_in_tiles(graph, aliases, target)
+        tile_time_loops(graph, aliases, target)
 
 
 def _exported(blocks: list[Block]) -> set[Value]:

@@ -14,19 +14,19 @@ from pijit.ir import kernel_nodes as nodes
 from pijit.ir.aliases import Aliases
 from pijit.ir.builder import Builder, known_size
 from pijit.ir.graph import Block, Const, Exit, Graph, Op, Value
-from pijit.ir.kernel import Kernel, Mode, Sink, Sweep
-from pijit.ir.kernel_nodes import AXES, FALSE, TURN, Node
+from pijit.ir.kernel import Kernel, LoopNest, Mode, Sink
+from pijit.ir.kernel_nodes import AXES, FALSE, FOLD_AXIS, Node
 from pijit.ir.ops import OPS
 from pijit.ir.ops.table import SizeOf
 from pijit.ir.types import BOOL, Array, DType, fresh
 from pijit.schedule import cost, inlining
 from pijit.schedule.cpu_schedule import CpuSchedule, Stops
 from pijit.schedule.forms import Form, count, form_of, moving_axes
-from pijit.schedule.interrupts import is_mark, stops_of
-from pijit.schedule.memory import Memory
+from pijit.schedule.interrupts import is_safepoint, stops_of
+from pijit.schedule.memory import BlockMemory
 from pijit.schedule.overlap import extents_of, hazards, lag_of
-from pijit.schedule.steps import Step, Steps
-from pijit.schedule.sweeps import Sweeps
+from pijit.schedule.steps import DependenceDag, Step
+from pijit.schedule.sweeps import NestBuilder
 from pijit.settings import Optimisation
 from pijit.target import Target
 
@@ -45,33 +45,33 @@ class BlockScheduler:
         target: Target,
     ) -> None:
         self._block, self._builder = block, Builder(graph, block)
-        self._memory, self._target = Memory(block, aliases), target
+        self._memory, self._target = BlockMemory(block, aliases), target
         self._forms = {op: form for op in block.ops if (form := form_of(op, target))}
         self._choices = inlining.choose(block, self._forms, self._memory, exported, target)
-        self._sweeps = Sweeps({op: self._forms[op] for op in self._choices.inlined}, target)
-        self._steps = Steps(self._memory, self._sweeps.sizes, target)
-        # Each array that sweeps fill in, and the axes of other arrays that its sizes come from.
+        self._nests = NestBuilder({op: self._forms[op] for op in self._choices.inlined}, target)
+        self._steps = DependenceDag(self._memory, self._nests.sizes, target)
+        # Each array that loop nests fill in, and the axes of other arrays that its sizes come from.
         self._new_arrays: dict[Value, Sizes] = {}
-        self._lags: dict[tuple[Sweep, ...], int] = {}
+        self._lags: dict[tuple[LoopNest, ...], int] = {}
 
     def run(self) -> None:
         *ops, terminator = self._block.ops
         for op in ops:
-            if op not in self._choices.dead and not is_mark(op):
+            if op not in self._choices.dead and not is_safepoint(op):
                 self._add(op)
         order: list[Step] = []
         for step in self._steps.in_order():
-            if order and step.sweeps and (*order[-1].sweeps, *step.sweeps) in self._lags:
-                step.sweeps[:0], step.sizes = order[-1].sweeps, order.pop().sizes
+            if order and step.nests and (*order[-1].nests, *step.nests) in self._lags:
+                step.nests[:0], step.sizes = order[-1].nests, order.pop().sizes
             order.append(step)
         users: dict[Value, set[Step]] = defaultdict(set)
         for step in order:
-            for sweep in step.sweeps:
-                for array in sweep.accesses:
+            for nest in step.nests:
+                for array in nest.accesses:
                     users[array].add(step)
         self._block.ops = []
-        marks, has_handlers = list(filter(is_mark, ops)), self._builder.graph.has_handlers
-        stops = stops_of(order, marks, self._memory, has_handlers)
+        safepoints, has_handlers = list(filter(is_safepoint, ops)), self._builder.graph.has_handlers
+        stops = stops_of(order, safepoints, self._memory, has_handlers)
         for step, stop in zip(order, stops, strict=True):
             if step.op is None:
                 self._emit_kernel(step, {a for a in _arrays(step) if users[a] == {step}}, *stop)
@@ -84,43 +84,43 @@ class BlockScheduler:
             self._steps.add_op(op)
             return
         if OPS[op.name].elementwise or op.name == "assign":
-            self._sweeps.sizes.equate([v for v in op.operands if isinstance(v.type, Array)])
+            self._nests.sizes.equate([v for v in op.operands if isinstance(v.type, Array)])
         elif op.name == "matmul":
-            self._sweeps.sizes.equate_terms(*op.operands)
+            self._nests.sizes.equate_terms(*op.operands)
         if op in self._choices.inlined:
             return
-        self._sweeps.used = {op}
+        self._nests.used = {op}
         self._new_arrays.update((v, _axes(v)) for v in op.results if isinstance(v.type, Array))
         if op.name == "linalg":
             trusted = Value(BOOL)
-            sweep = self._sweeps.linalg(op, trusted)
-            self._steps.add_sweep(sweep, self._sweeps.used, [op.result, trusted], _sizes(op.result))
+            nest = self._nests.linalg(op, trusted)
+            self._steps.add_nest(nest, self._nests.used, [op.result, trusted], _sizes(op.result))
             self._steps.add_op(Op("check", (trusted,), exit=op.exit, where=op.where))
         elif op.results:
-            for sweep in self._sweeps.of(op, self._forms[op]):
-                self._steps.add_sweep(sweep, self._sweeps.used, op.results, _sizes(op.result))
+            for nest in self._nests.of(op, self._forms[op]):
+                self._steps.add_nest(nest, self._nests.used, op.results, _sizes(op.result))
         else:
             self._add_write(op)
 
     def _add_write(self, op: Op) -> None:
-        (sweep,) = self._sweeps.of(op, Form.OTHER)
+        (nest,) = self._nests.of(op, Form.OTHER)
         # With no loops, all the loads come before all the stores.
-        if sweep.extents:
-            sweep = self._with_hazards(sweep)
-        if op.name == "assign" and sweep.hazards and Optimisation.EDGE_COPIES.is_on:
-            sweep = self._with_edges_copied(sweep, op.operands[0])
-        if op.name == "assign" and any(hazard.apart is FALSE for hazard in sweep.hazards):
-            self._add_buffered(op, sweep)
+        if nest.extents:
+            nest = self._with_hazards(nest)
+        if op.name == "assign" and nest.hazards and Optimisation.EDGE_COPIES.is_on:
+            nest = self._with_edges_copied(nest, op.operands[0])
+        if op.name == "assign" and any(hazard.apart is FALSE for hazard in nest.hazards):
+            self._add_buffered(op, nest)
         else:
-            self._steps.add_sweep(sweep, self._sweeps.used)
+            self._steps.add_nest(nest, self._nests.used)
 
-    def _add_buffered(self, op: Op, direct: Sweep) -> None:
+    def _add_buffered(self, op: Op, direct: LoopNest) -> None:
         """An assignment that surely overlaps its source goes through a temporary."""
         target, source, *masks = op.operands
-        spare = self._new_array(target.dtype, _axes(target), target.array.order)
+        temporary = self._new_array(target.dtype, _axes(target), target.array.order)
         masks = [self._set_aside(mask, target) for mask in masks]
-        fill = self._sweeps.copy(spare, source, like=target)
-        copy = self._sweeps.copy(target, spare, *masks)
+        fill = self._nests.copy(temporary, source, like=target)
+        copy = self._nests.copy(target, temporary, *masks)
         may_lag = cost.most_work(fill) >= self._target.threaded_work and copy.extents and not masks
         lag = lag_of(direct) if may_lag and Optimisation.IN_PLACE_STENCILS.is_on else None
         lags = lag is not None and lag <= self._target.longest_lag
@@ -128,66 +128,66 @@ class BlockScheduler:
             others = tuple(hazard for hazard in direct.hazards if hazard.apart is None)
             copy = replace(copy, hazards=others)
             self._lags[fill, copy] = lag
-        self._steps.add_sweep(fill, self._sweeps.used, [spare], _sizes(target), alone=lags)
-        self._steps.add_sweep(copy, self._sweeps.used, alone=lags)
+        self._steps.add_nest(fill, self._nests.used, [temporary], _sizes(target), alone=lags)
+        self._steps.add_nest(copy, self._nests.used, alone=lags)
 
     def _set_aside(self, value: Value, like: Value) -> Value:
         """A copy that later writes cannot reach."""
-        spare = self._new_array(value.dtype, _axes(like), like.array.order)
-        fill = self._sweeps.copy(spare, value, like=like)
-        self._steps.add_sweep(fill, self._sweeps.used, [spare], _sizes(like))
-        return spare
+        temporary = self._new_array(value.dtype, _axes(like), like.array.order)
+        fill = self._nests.copy(temporary, value, like=like)
+        self._steps.add_nest(fill, self._nests.used, [temporary], _sizes(like))
+        return temporary
 
-    def _with_hazards(self, sweep: Sweep) -> Sweep:
-        found = hazards(sweep.reads, sweep.sinks, extents_of(sweep), self._memory)
-        return replace(sweep, hazards=tuple(found))
+    def _with_hazards(self, nest: LoopNest) -> LoopNest:
+        found = hazards(nest.reads, nest.sinks, extents_of(nest), self._memory)
+        return replace(nest, hazards=tuple(found))
 
-    def _with_edges_copied(self, sweep: Sweep, target: Value) -> Sweep:
+    def _with_edges_copied(self, nest: LoopNest, target: Value) -> LoopNest:
         """Read each row or column of the target that is broadcast over it from a copy of its own,
         which costs far less than a copy of the whole."""
-        axes, base = moving_axes(target.array), sweep.sinks[0].target
+        axes, base = moving_axes(target.array), nest.sinks[0].target
         copies: dict[Node, Node] = {}
-        for read in sweep.reads:
-            levels = [level for level in range(len(sweep.extents)) if read.axes >> level & 1]
-            is_edge = len(levels) < len(sweep.extents) and not read.axes & TURN.axes
+        for read in nest.reads:
+            levels = [level for level in range(len(nest.extents)) if read.axes >> level & 1]
+            is_edge = len(levels) < len(nest.extents) and not read.axes & FOLD_AXIS.axes
             if read.data is not base or not is_edge or not all(map(_is_index, read.children)):
                 continue
-            if hazards([read], sweep.sinks, extents_of(sweep), self._memory):
+            if hazards([read], nest.sinks, extents_of(nest), self._memory):
                 sizes = [SizeOf(target, axes[level]) for level in levels]
-                spare = self._new_array(read.dtype, sizes)
+                temporary = self._new_array(read.dtype, sizes)
                 outer = dict(zip((AXES[level] for level in levels), AXES, strict=False))
                 value = nodes.substitute([read], outer)[read]
-                sink = Sink(Mode.STORE, value, spare, tuple(outer.values()))
-                copy = Sweep(tuple(sweep.extents[level] for level in levels), (sink,))
-                self._steps.add_sweep(copy, self._sweeps.used, [spare], _sizes(target))
-                copies[read] = nodes.load(spare, tuple(outer))
-        return self._with_hazards(sweep.rewritten(lambda node: copies.get(node, node)))
+                sink = Sink(Mode.STORE, value, temporary, tuple(outer.values()))
+                copy = LoopNest(tuple(nest.extents[level] for level in levels), (sink,))
+                self._steps.add_nest(copy, self._nests.used, [temporary], _sizes(target))
+                copies[read] = nodes.load(temporary, tuple(outer))
+        return self._with_hazards(nest.rewritten(lambda node: copies.get(node, node)))
 
     def _new_array(self, dtype: DType, sizes: Sizes, order: Sequence[int] | None = None) -> Value:
         shape = [array.array.shape[axis] for array, axis in sizes]
-        spare = self._memory.new_array(fresh(dtype, shape, order))
-        self._new_arrays[spare] = self._sweeps.sizes.spares[spare] = sizes
-        return spare
+        temporary = self._memory.new_array(fresh(dtype, shape, order))
+        self._new_arrays[temporary] = self._nests.sizes.temporaries[temporary] = sizes
+        return temporary
 
     def _emit_kernel(
         self, step: Step, unshared: set[Value], schedule: CpuSchedule, exit: Exit | None
     ) -> None:
-        lag = self._lags.get(tuple(step.sweeps), 0)
+        lag = self._lags.get(tuple(step.nests), 0)
         private = set() if lag else (unshared & self._new_arrays.keys()) - self._choices.stored
-        sweeps = _without_stores(step.sweeps, private)
-        arrays = dict.fromkeys(array for sweep in sweeps for array in sweep.accesses)
-        scratch = [a for a in arrays if a in private and _is_rowwise(a, sweeps, step.sizes)]
+        nests = _without_stores(step.nests, private)
+        arrays = dict.fromkeys(array for nest in nests for array in nest.accesses)
+        scratch = [a for a in arrays if a in private and _is_rowwise(a, nests, step.sizes)]
         sources = sorted(step.sources, key=self._memory.position.__getitem__)
         self._builder.where = sources[-1].where
         for array in arrays:
             if array not in scratch and array in self._new_arrays:
                 self._allocate(array, self._new_arrays.pop(array))
-        operands = dict.fromkeys(v for sweep in sweeps for v in sweep.operands if v not in scratch)
-        targets = [sink.target for sweep in sweeps for sink in sweep.sinks if sink.target]
+        operands = dict.fromkeys(v for nest in nests for v in nest.operands if v not in scratch)
+        targets = [sink.target for nest in nests for sink in nest.sinks if sink.target]
         outputs = tuple(target for target in targets if not isinstance(target.type, Array))
         lines = frozenset(op.where for op in sources if op.where)
-        is_large = cost.most_work(*sweeps) >= self._target.threaded_work
-        kernel = Kernel(tuple(sweeps), tuple(operands), outputs, lines, len(sources), step.sizes)
+        is_large = cost.most_work(*nests) >= self._target.threaded_work
+        kernel = Kernel(tuple(nests), tuple(operands), outputs, lines, len(sources), step.sizes)
         if lag:
             schedule = CpuSchedule(lag=lag, stops=min(schedule.stops, Stops.AT_START))
         attrs = {"kernel": kernel, "schedule": replace(schedule, is_large=is_large)}
@@ -228,26 +228,26 @@ def _sizes(value: Value) -> list[Value]:
 
 
 def _arrays(step: Step) -> set[Value]:
-    return {array for sweep in step.sweeps for array in sweep.accesses}
+    return {array for nest in step.nests for array in nest.accesses}
 
 
-def _without_stores(sweeps: list[Sweep], private: set[Value]) -> list[Sweep]:
+def _without_stores(nests: list[LoopNest], private: set[Value]) -> list[LoopNest]:
     """Store nothing in arrays that are not read from memory."""
-    sinks = [sink for sweep in sweeps for sink in sweep.sinks]
-    unread = private - {read.array for sweep in sweeps for read in sweep.reads}
+    sinks = [sink for nest in nests for sink in nest.sinks]
+    unread = private - {read.array for nest in nests for read in nest.reads}
     unread -= {sink.target for sink in sinks if sink.mode is not Mode.STORE}
     if not unread:
-        return sweeps
+        return nests
     dropped = {sink: Sink(Mode.DROP, sink.value) for sink in sinks if sink.target in unread}
-    return [replace(s, sinks=tuple(dropped.get(sink, sink) for sink in s.sinks)) for s in sweeps]
+    return [replace(s, sinks=tuple(dropped.get(sink, sink) for sink in s.sinks)) for s in nests]
 
 
-def _is_rowwise(array: Value, sweeps: list[Sweep], named: Collection[tuple[Value, int]]) -> bool:
-    """Whether each turn of the outermost loop touches only its own row, of a known size."""
+def _is_rowwise(array: Value, nests: list[LoopNest], named: Collection[tuple[Value, int]]) -> bool:
+    """Whether each iteration of the outermost loop touches only its own row, of a known size."""
     axes, shape = moving_axes(array.array), array.array.shape
-    if len(sweeps) == 1 or not axes:
+    if len(nests) == 1 or not axes:
         return False
     if any(shape[axis] is None and (array, axis) not in named for axis in axes[1:]):
         return False
-    accesses = [access for sweep in sweeps for access in sweep.accesses.get(array, ())]
+    accesses = [access for nest in nests for access in nest.accesses.get(array, ())]
     return all(access.indices[axes[0] : axes[0] + 1] == (AXES[0],) for access in accesses)

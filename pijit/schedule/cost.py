@@ -6,8 +6,8 @@ from __future__ import annotations
 import math
 
 from pijit.ir.graph import Op
-from pijit.ir.kernel import Sweep
-from pijit.ir.kernel_nodes import TURN, Kind, Node
+from pijit.ir.kernel import LoopNest
+from pijit.ir.kernel_nodes import FOLD_AXIS, Kind, Node
 from pijit.ir.ops import OPS
 from pijit.ir.ops.table import ROUTINE_WORK
 from pijit.ir.types import DType
@@ -42,29 +42,29 @@ def node_weight(node: Node) -> int:
     return _SEARCH if node.kind is Kind.SEARCH else 0
 
 
-def weight(sweep: Sweep) -> int:
+def weight(nest: LoopNest) -> int:
     """The work of one iteration of the innermost loop."""
-    inner = 1 << max(len(sweep.extents) - 1, 0)
-    terms = max((fold.args[0].number or _UNKNOWN_TERMS for fold in sweep.folds), default=0)
-    total = _ACCESS * len(sweep.sinks) + terms * len(sweep.folds)
-    for node in sweep.nodes:
-        if node.axes >= inner or not sweep.extents:
-            total += node_weight(node) * (terms if node.axes & TURN.axes else 1)
-    return total * (_SCALAR_PENALTY if sweep.is_scalar else 1)
+    inner = 1 << max(len(nest.extents) - 1, 0)
+    terms = max((fold.args[0].number or _UNKNOWN_TERMS for fold in nest.folds), default=0)
+    total = _ACCESS * len(nest.sinks) + terms * len(nest.folds)
+    for node in nest.nodes:
+        if node.axes >= inner or not nest.extents:
+            total += node_weight(node) * (terms if node.axes & FOLD_AXIS.axes else 1)
+    return total * (_SCALAR_PENALTY if nest.is_scalar else 1)
 
 
-def most_work(*sweeps: Sweep) -> float:
+def most_work(*nests: LoopNest) -> float:
     """An upper bound on the work of some loop nests, which is infinite if a size is not known."""
     return sum(
-        weight(sweep) * math.prod(math.inf if n is None else max(n, 1) for n in sweep.limits)
-        for sweep in sweeps
+        weight(nest) * math.prod(math.inf if n is None else max(n, 1) for n in nest.limits)
+        for nest in nests
     )
 
 
-def is_strided(sweep: Sweep) -> bool:
+def is_strided(nest: LoopNest) -> bool:
     """Whether the innermost loop walks some array across its rows."""
-    inner = 1 << len(sweep.extents) >> 1
-    for array, accesses in sweep.accesses.items():
+    inner = 1 << len(nest.extents) >> 1
+    for array, accesses in nest.accesses.items():
         for axis in moving_axes(array.array)[:-1]:
             if any(access.indices and access.indices[axis].axes & inner for access in accesses):
                 return True

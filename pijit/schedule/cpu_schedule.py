@@ -37,5 +37,5 @@ class CpuSchedule:
 
 def is_threaded(op: Op) -> bool:
     """Whether threads share a `kernel` op. If its sizes vary, they do when it is large."""
-    sweeps = op.attrs["kernel"].sweeps
-    return op.attrs["schedule"].is_large and all(sweep.split is not None for sweep in sweeps)
+    nests = op.attrs["kernel"].nests
+    return op.attrs["schedule"].is_large and all(nest.split is not None for nest in nests)

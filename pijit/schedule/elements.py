@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Op, Value
-from pijit.ir.kernel_nodes import FALSE, TRUE, TURN, ZERO, Kind, Node
+from pijit.ir.kernel_nodes import FALSE, FOLD_AXIS, TRUE, ZERO, Kind, Node
 from pijit.ir.ops import OPS
 from pijit.ir.traits import can_warn
 from pijit.ir.types import BOOL, INT, Array
@@ -28,8 +28,8 @@ def kind_of(op: Op) -> str:
     return "add" if op.name == "matmul" else str(op.attrs["kind"])
 
 
-class Elements:
-    """Builds the expressions of one sweep, whose loops have the given extents."""
+class ElementBuilder:
+    """Builds the expressions of one loop nest, whose loops have the given extents."""
 
     def __init__(
         self, inlined: Mapping[Op, Form], sizes: Sizes, extents: Mapping[Node, Node]
@@ -95,7 +95,7 @@ class Elements:
 
     def _less(self, left: Node, right: Node) -> Node:
         """Whether one index is below another, as a constant where the loops' extents settle it."""
-        low, high = nodes.span(nodes.subtract(right, left), self._extents) or (TURN, TURN)
+        low, high = nodes.span(nodes.subtract(right, left), self._extents) or (FOLD_AXIS, FOLD_AXIS)
         if low.number is not None and low.number > 0:
             return TRUE
         if high.number is not None and high.number <= 0:
@@ -153,44 +153,50 @@ class Elements:
             and len(cases) > 1
         )
 
-    def term(self, op: Op, kept: Indices, turns: Indices, guard: Node | None = None) -> Node:
+    def term(self, op: Op, kept: Indices, iterations: Indices, guard: Node | None = None) -> Node:
         """What a reduction combines into one element, at these indices of its reduced axes."""
         self.used.add(op)
         if op.name == "matmul":
-            return self._product(op, list(kept), turns[0] if turns else ZERO, guard)
+            return self._product(op, list(kept), iterations[0] if iterations else ZERO, guard)
         source = op.operands[0]
         removed = op.attrs["axes"] if op.name == "reduce" else [op.attrs["axis"]]
-        moving, rest = dict(zip(reduced_axes(op), turns, strict=True)), iter(kept)
+        moving, rest = dict(zip(reduced_axes(op), iterations, strict=True)), iter(kept)
         axes = range(source.array.ndim)
         return self.at(
             source, [moving.get(a, ZERO) if a in removed else next(rest) for a in axes], guard
         )
 
-    def _product(self, op: Op, kept: list[Node], turn: Node, guard: Node | None) -> Node:
+    def _product(self, op: Op, kept: list[Node], iteration: Node, guard: Node | None) -> Node:
         left, right = op.operands
         column = [kept.pop()] if right.array.ndim > 1 else []
         stack = kept[: max(right.array.ndim - 2, 0)]
         factors = (
-            self.at(left, [*kept, turn], guard),
-            self.at(right, [*stack, turn, *column], guard),
+            self.at(left, [*kept, iteration], guard),
+            self.at(right, [*stack, iteration, *column], guard),
         )
         return nodes.apply("multiply", left.dtype, *factors, guard=guard, errors=errors_of(op))
 
     def _summed_in_groups(self, op: Op, count: Node, indices: Indices, guard: Node | None) -> Node:
-        """Each turn adds up several terms as a tree, so that few additions wait for one another."""
+        """Each iteration adds up several terms as a tree, which shortens the loop-carried path."""
 
-        def term(turn: Node) -> Node:
-            return self.term(op, indices, [turn], guard)
+        def term(iteration: Node) -> Node:
+            return self.term(op, indices, [iteration], guard)
 
         if count.number is None:
-            turns = nodes.apply("floor_divide", INT.dtype, count, nodes.constant(UNROLLED_TERMS))
+            iterations = nodes.apply(
+                "floor_divide", INT.dtype, count, nodes.constant(UNROLLED_TERMS)
+            )
         else:
-            turns = nodes.constant(count.number // UNROLLED_TERMS)
-        first, done = (nodes.linear([(n, UNROLLED_TERMS)]) for n in (TURN, turns))
+            iterations = nodes.constant(count.number // UNROLLED_TERMS)
+        first, done = (nodes.linear([(n, UNROLLED_TERMS)]) for n in (FOLD_AXIS, iterations))
         group = [term(nodes.add(first, nodes.constant(n))) for n in range(UNROLLED_TERMS)]
-        sums = [nodes.fold("add", turns, combined(op, group, guard, True), errors_of(op), guard)]
+        sums = [
+            nodes.fold("add", iterations, combined(op, group, guard, True), errors_of(op), guard)
+        ]
         if (left := nodes.subtract(count, done)).number is None:
-            sums.append(nodes.fold("add", left, term(nodes.add(done, TURN)), errors_of(op), guard))
+            sums.append(
+                nodes.fold("add", left, term(nodes.add(done, FOLD_AXIS)), errors_of(op), guard)
+            )
         sums += [term(nodes.add(done, nodes.constant(n))) for n in range(left.number or 0)]
         return combined(op, sums, guard)
 
@@ -199,12 +205,14 @@ class Elements:
         if form is Form.LOOPED and kind_of(op) == "add" and sums_windows(op):
             return self._summed_in_groups(op, self.sizes.of(source, axes[0]), indices, guard)
         if form is Form.LOOPED:
-            term = self.term(op, indices, [TURN], guard)
+            term = self.term(op, indices, [FOLD_AXIS], guard)
             return nodes.fold(
                 kind_of(op), self.sizes.of(source, axes[0]), term, errors_of(op), guard
             )
         ranges = [map(nodes.constant, range(source.array.shape[axis] or 0)) for axis in axes]
-        terms = [self.term(op, indices, turns, guard) for turns in itertools.product(*ranges)]
+        terms = [
+            self.term(op, indices, iterations, guard) for iterations in itertools.product(*ranges)
+        ]
         if op.name == "argreduce":
             return _best_position(terms, op.attrs["kind"])
         start = nodes.identity(kind_of(op), source.dtype)
@@ -243,10 +251,10 @@ def combined(op: Op, terms: list[Node], guard: Node | None = None, pairwise: boo
 def _best_position(terms: list[Node], kind: str) -> Node:
     """The first of the greatest or least terms, or the first NaN."""
     best, position = terms[0], ZERO
-    for turn, term in enumerate(terms[1:], start=1):
+    for iteration, term in enumerate(terms[1:], start=1):
         holds = nodes.compare("greater_equal" if kind == "argmax" else "less_equal", best, term)
         if term.dtype.kind == "f":
             holds = nodes.compare("logical_or", holds, nodes.apply("isnan", BOOL.dtype, best))
         best = nodes.choose(holds, best, term)
-        position = nodes.choose(holds, position, nodes.constant(turn))
+        position = nodes.choose(holds, position, nodes.constant(iteration))
     return position

@@ -1,4 +1,4 @@
-"""Chooses each op's strategy: whether it becomes a kernel, and what loops a reduction gets."""
+"""Chooses each op's form: whether it becomes a kernel, and what loops a reduction gets."""
 
 from __future__ import annotations
 

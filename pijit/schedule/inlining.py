@@ -1,4 +1,4 @@
-"""Producer fusion: computes an array inside the loop nests that read it, so that it is never stored.
+"""Producer fusion: computes an array inside the loop nests that read it, and never stores it.
 
     %t = multiply %x, 2.0                for i0 < n:
     %r = slice %t, n - 1, n, -1    =>        store y[i0] <- (x[n - 1 - i0] * 2.0) + 1.0
@@ -29,7 +29,7 @@ from pijit.ir.traits import can_warn
 from pijit.ir.types import Array, Shape
 from pijit.schedule.cost import op_weight
 from pijit.schedule.forms import EXPRESSIONS, Form, count, moving_axes, term_count
-from pijit.schedule.memory import Memory
+from pijit.schedule.memory import BlockMemory
 from pijit.schedule.views import reach
 from pijit.settings import Optimisation
 from pijit.target import Target
@@ -66,7 +66,7 @@ class Choices:
 def choose(
     block: Block,
     forms: Mapping[Op, Form],
-    memory: Memory,
+    memory: BlockMemory,
     exported: Collection[Value],
     target: Target,
 ) -> Choices:
@@ -151,7 +151,7 @@ def _is_interleaved(op: Op) -> bool:
 
 
 def _may_inline(
-    op: Op, form: Form, demands: list[Demand], is_cheap: bool, memory: Memory, target: Target
+    op: Op, form: Form, demands: list[Demand], is_cheap: bool, memory: BlockMemory, target: Target
 ) -> bool:
     if form not in EXPRESSIONS or not isinstance(op.result.type, Array):
         return False

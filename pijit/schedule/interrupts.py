@@ -17,7 +17,7 @@ from pijit.ir.kernel import Mode
 from pijit.ir.traits import has_effect
 from pijit.schedule import cost
 from pijit.schedule.cpu_schedule import CpuSchedule, Stops
-from pijit.schedule.memory import Memory
+from pijit.schedule.memory import BlockMemory
 from pijit.schedule.steps import Step
 
 # Less than this is over before anyone could press a key.
@@ -25,19 +25,19 @@ _NOTICED_WORK = 1 << 21
 # An iteration with less work than this is not worth saving the element that it overwrites.
 _WORK_PER_SAVED_ELEMENT = 512
 # Rematerialising these at an exit may take longer than the kernel that was stopped.
-_SLOW_INGREDIENTS = ("broadcast", "windows", "matmul")
+_SLOW_TO_RECOMPUTE = ("broadcast", "windows", "matmul")
 
 # When a kernel may be stopped, and the exit at which it then throws.
 Stop = tuple[CpuSchedule, Exit | None]
 _NEVER: Stop = CpuSchedule(), None
 
 
-def is_mark(op: Op) -> bool:
+def is_safepoint(op: Op) -> bool:
     return op.name == "poll" and "for_kernels" in op.attrs
 
 
 def stops_of(
-    order: Sequence[Step], marks: Sequence[Op], memory: Memory, has_handlers: bool
+    order: Sequence[Step], safepoints: Sequence[Op], memory: BlockMemory, has_handlers: bool
 ) -> Iterator[Stop]:
     """How each of a block's steps may be stopped, given the order in which they run."""
     position = memory.position
@@ -48,16 +48,18 @@ def stops_of(
     finished = {value: number for number, step in enumerate(order) for value in _results(step)}
     for number, (step, done) in enumerate(zip(order, last_done, strict=False)):
         pending = first_pending[number]
-        if done > pending or cost.most_work(*step.sweeps) <= _NOTICED_WORK:
+        if done > pending or cost.most_work(*step.nests) <= _NOTICED_WORK:
             yield _NEVER
         elif not has_handlers:
             yield _stop(step, list(filter(memory.aliases.is_visible, step.targets)))
         else:
             exits = [
-                mark.exit
-                for mark in _marks_over(step, marks, memory)
-                if mark.exit and done < position[mark] < pending and _is_quick(mark.exit)
-                if all(finished.get(value, -1) < number for value in mark.exit.snapshot.values)
+                safepoint.exit
+                for safepoint in _safepoints_over(step, safepoints, memory)
+                if safepoint.exit
+                and done < position[safepoint] < pending
+                and _is_quick(safepoint.exit)
+                if all(finished.get(value, -1) < number for value in safepoint.exit.snapshot.values)
             ]
             yield _stop(step, step.targets, exits[-1]) if exits else _NEVER
 
@@ -72,24 +74,24 @@ def _results(step: Step) -> Collection[Value]:
     return step.op.results if step.op else step.made
 
 
-def _marks_over(step: Step, marks: Sequence[Op], memory: Memory) -> Sequence[Op]:
+def _safepoints_over(step: Step, safepoints: Sequence[Op], memory: BlockMemory) -> Sequence[Op]:
     """The safepoints under whose handlers some of a kernel's work is."""
     places = [memory.position[op] for op in step.sources]
-    before = [mark for mark in marks if memory.position[mark] < min(places)]
-    return before[-1:] + [m for m in marks if min(places) < memory.position[m] < max(places)]
+    before = [safepoint for safepoint in safepoints if memory.position[safepoint] < min(places)]
+    return before[-1:] + [m for m in safepoints if min(places) < memory.position[m] < max(places)]
 
 
 def _is_quick(exit: Exit) -> bool:
     recipe = exit.snapshot.recipe
-    return not (recipe and any(op.name in _SLOW_INGREDIENTS for op in recipe.ops()))
+    return not (recipe and any(op.name in _SLOW_TO_RECOMPUTE for op in recipe.ops()))
 
 
 def _stop(step: Step, visible: Collection[Value], exit: Exit | None = None) -> Stop:
     has_loops_inside = any(
-        sweep.folds or any(sink.mode not in (Mode.STORE, Mode.DROP) for sink in sweep.sinks)
-        for sweep in step.sweeps
+        nest.folds or any(sink.mode not in (Mode.STORE, Mode.DROP) for sink in nest.sinks)
+        for nest in step.nests
     )
-    is_heavy = has_loops_inside or sum(map(cost.weight, step.sweeps)) >= _WORK_PER_SAVED_ELEMENT
+    is_heavy = has_loops_inside or sum(map(cost.weight, step.nests)) >= _WORK_PER_SAVED_ELEMENT
     if visible and not (is_heavy and _can_undo(step, visible)):
         return CpuSchedule(stops=Stops.AT_START), exit
     return CpuSchedule(stops=Stops.ANYWHERE, visible=tuple(visible)), exit
@@ -100,5 +102,5 @@ def _can_undo(step: Step, visible: Collection[Value]) -> bool:
     other process may be watching, for it would see values come and go."""
     if any(array.array.mapped for array in visible):
         return False
-    sinks = [sink for sweep in step.sweeps for sink in sweep.sinks if sink.target in visible]
+    sinks = [sink for nest in step.nests for sink in nest.sinks if sink.target in visible]
     return not any(sink.guard or sink.scattered for sink in sinks)

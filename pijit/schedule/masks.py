@@ -30,17 +30,17 @@ from pijit.ir.ops.table import ROUTINE_WORK
 from pijit.ir.traits import can_warn
 from pijit.ir.types import Array
 from pijit.schedule.cost import op_weight
-from pijit.schedule.memory import Memory
+from pijit.schedule.memory import BlockMemory
 from pijit.schedule.views import integer, size_node
 
 # Every lane does the work, whatever the mask says, so it must not be much.
 _MOST_WORK = 3 * ROUTINE_WORK
 
 
-def unpack_masks(graph: Graph, block: Block) -> None:
+def predicate_masks(graph: Graph, block: Block) -> None:
     if not any(op.name == "compress" for op in block.ops):
         return
-    memory = Memory(block, Aliases(graph))
+    memory = BlockMemory(block, Aliases(graph))
     builder = Builder(graph, block)
     for op in edit.refill(block):
         builder.where = op.where
@@ -52,7 +52,7 @@ def unpack_masks(graph: Graph, block: Block) -> None:
         block.ops.append(op)
 
 
-def _picked(value: Value, consumer: Op, memory: Memory) -> list[Op] | None:
+def _picked(value: Value, consumer: Op, memory: BlockMemory) -> list[Op] | None:
     """The ops, in order, that make a vector elementwise from others compressed by one mask."""
     found: set[Op] = set()
     pending = [value]
@@ -93,7 +93,7 @@ def _shape(array: Value) -> list[nodes.Node]:
     return [size_node(array, axis) for axis in range(array.array.ndim)]
 
 
-def _unpacked(builder: Builder, ops: Sequence[Op], like: Value) -> tuple[Value, Value]:
+def _predicated(builder: Builder, ops: Sequence[Op], like: Value) -> tuple[Value, Value]:
     """The mask, and the last op's result with an element for each of its bits."""
     mask = _shaped(builder, ops[0].operands[1], like)
     twins: dict[Value, Value] = {}
@@ -110,7 +110,7 @@ def _unpacked(builder: Builder, ops: Sequence[Op], like: Value) -> tuple[Value, 
     return mask, twins[ops[-1].result]
 
 
-def _add_reduction(builder: Builder, op: Op, memory: Memory) -> None:
+def _add_reduction(builder: Builder, op: Op, memory: BlockMemory) -> None:
     (source,), kind, block = op.operands, op.attrs["kind"], builder.block
     is_maskable = op.attrs["axes"] and source.dtype.kind != "c" and kind != "multiply"
     ops = _picked(source, op, memory) if is_maskable else None
@@ -120,14 +120,14 @@ def _add_reduction(builder: Builder, op: Op, memory: Memory) -> None:
     # Standing above any check on the count, a reduction can share its pass with the counting.
     place = block.ops.index(ops[0]) if len(ops) == 1 else len(block.ops)
     block.ops, later = block.ops[:place], block.ops[place:]
-    mask, value = _unpacked(builder, ops, _unflattened(ops[0].operands[1]))
+    mask, value = _predicated(builder, ops, _unflattened(ops[0].operands[1]))
     neutral = constant(nodes.identity(kind, source.dtype).data)
     attrs = {**op.attrs, "axes": tuple(range(mask.array.ndim))}
     edit.change(op, "reduce", builder.value("where", mask, value, neutral), **attrs)
     block.ops += [op, *later]
 
 
-def _assignment(builder: Builder, op: Op, memory: Memory) -> Op | None:
+def _assignment(builder: Builder, op: Op, memory: BlockMemory) -> Op | None:
     target, source, *picks = op.operands
     if len(picks) != target.array.ndim or not (ops := _picked(source, op, memory)):
         return None
@@ -141,7 +141,7 @@ def _assignment(builder: Builder, op: Op, memory: Memory) -> Op | None:
     if size_node(counter, 0) is not size:
         return None
     target = _unflattened(target)
-    mask, value = _unpacked(builder, ops, target)
+    mask, value = _predicated(builder, ops, target)
     return Op("assign", (target, builder.value("where", mask, value, target), mask), where=op.where)
 
 

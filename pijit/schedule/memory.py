@@ -9,7 +9,7 @@ from pijit.ir.traits import has_effect
 from pijit.ir.types import Array
 
 
-class Memory:
+class BlockMemory:
     def __init__(self, block: Block, aliases: Aliases) -> None:
         self.aliases = aliases
         self.position = {op: n for n, op in enumerate(block.ops)}

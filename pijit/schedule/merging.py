@@ -26,10 +26,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pijit.ir import kernel_nodes as nodes
-from pijit.ir.kernel import Access, Mode, Sink, Sweep
+from pijit.ir.kernel import Access, LoopNest, Mode, Sink
 from pijit.ir.kernel_nodes import AXES, Kind, Node
 from pijit.schedule import cost
-from pijit.schedule.memory import Memory
+from pijit.schedule.memory import BlockMemory
 from pijit.schedule.overlap import are_apart, extents_of, hazards
 from pijit.schedule.views import Sizes
 from pijit.settings import Optimisation
@@ -37,54 +37,56 @@ from pijit.target import Target
 
 
 def merge(
-    sweeps: Sequence[Sweep], new: Sweep, memory: Memory, sizes: Sizes, target: Target
-) -> list[Sweep] | None:
-    """A kernel's sweeps with one more that ran after them, if it can join them."""
-    merged = _merged(sweeps, new, memory, sizes, target)
-    if merged and any(sweep.signed_sums for sweep in merged) and not _can_run_twice(merged):
+    nests: Sequence[LoopNest], new: LoopNest, memory: BlockMemory, sizes: Sizes, target: Target
+) -> list[LoopNest] | None:
+    """A kernel's loop nests with one more that ran after them, if it can join them."""
+    merged = _merged(nests, new, memory, sizes, target)
+    if merged and any(nest.signed_sums for nest in merged) and not _can_run_twice(merged):
         return None
     return merged
 
 
-def _can_run_twice(sweeps: Sequence[Sweep]) -> bool:
+def _can_run_twice(nests: Sequence[LoopNest]) -> bool:
     """A kernel whose sum overflows is run again (see `codegen/kernels/overflow_replay.py`)."""
     read = set()
-    for sweep in sweeps:
-        read |= {node.array for node in sweep.reads}
-        if sweep.hazards or any(s.target in read or s.mode is Mode.UPDATE for s in sweep.sinks):
+    for nest in nests:
+        read |= {node.array for node in nest.reads}
+        if nest.hazards or any(s.target in read or s.mode is Mode.UPDATE for s in nest.sinks):
             return False
     return True
 
 
 def _merged(
-    sweeps: Sequence[Sweep], new: Sweep, memory: Memory, sizes: Sizes, target: Target
-) -> list[Sweep] | None:
-    conflicts = [list(_conflicts(sweep, new, memory)) for sweep in sweeps]
-    for place in reversed(range(len(sweeps))):
+    nests: Sequence[LoopNest], new: LoopNest, memory: BlockMemory, sizes: Sizes, target: Target
+) -> list[LoopNest] | None:
+    conflicts = [list(_conflicts(nest, new, memory)) for nest in nests]
+    for place in reversed(range(len(nests))):
         may_pass = all(_share_row(*pair) for earlier in conflicts[:place] for pair in earlier)
-        if may_pass and _are_alike(sweeps[place], new, sizes, target):
-            fused = _fused(sweeps[place], new, conflicts[place], memory)
-            if fused is not None and (len(sweeps) == 1 or _can_tile(fused)):
-                return [*sweeps[:place], fused, *sweeps[place + 1 :]]
+        if may_pass and _are_alike(nests[place], new, sizes, target):
+            fused = _fused(nests[place], new, conflicts[place], memory)
+            if fused is not None and (len(nests) == 1 or _can_tile(fused)):
+                return [*nests[:place], fused, *nests[place + 1 :]]
         if conflicts[place]:
             break
     if (
         Optimisation.TILE_FUSION.is_on
-        and all(map(_can_tile, (*sweeps, new)))
-        and sizes.find(sweeps[0].extents[0]) is sizes.find(new.extents[0])
-        and max(map(cost.most_work, (*sweeps, new))) >= target.tiled_work
-        and (any(conflicts) or any(_read_same_rows(sweep, new) for sweep in sweeps))
+        and all(map(_can_tile, (*nests, new)))
+        and sizes.find(nests[0].extents[0]) is sizes.find(new.extents[0])
+        and max(map(cost.most_work, (*nests, new))) >= target.tiled_work
+        and (any(conflicts) or any(_read_same_rows(nest, new) for nest in nests))
         and all(_share_row(*pair) for pairs in conflicts for pair in pairs)
     ):
-        return [*sweeps, new]
+        return [*nests, new]
     return None
 
 
-def _can_tile(sweep: Sweep) -> bool:
-    return sweep.split == 0 and not sweep.hazards
+def _can_tile(nest: LoopNest) -> bool:
+    return nest.split == 0 and not nest.hazards
 
 
-def _conflicts(first: Sweep, second: Sweep, memory: Memory) -> Iterator[tuple[Access, Access]]:
+def _conflicts(
+    first: LoopNest, second: LoopNest, memory: BlockMemory
+) -> Iterator[tuple[Access, Access]]:
     """The pairs of accesses that may meet in memory, of which at least one is a write."""
     for array, ours in first.accesses.items():
         for other, theirs in second.accesses.items():
@@ -93,12 +95,12 @@ def _conflicts(first: Sweep, second: Sweep, memory: Memory) -> Iterator[tuple[Ac
 
 
 def _share_row(ours: Access, theirs: Access) -> bool:
-    """Whether two accesses can meet only in one turn of the outermost loop."""
+    """Whether two accesses can meet only in one iteration of the outermost loop."""
     pairs = zip(ours.indices, theirs.indices, strict=False)
     return ours.array is theirs.array and any(a is b is AXES[0] for a, b in pairs)
 
 
-def _read_same_rows(first: Sweep, second: Sweep) -> bool:
+def _read_same_rows(first: LoopNest, second: LoopNest) -> bool:
     return any(
         _share_row(ours, theirs)
         for array, accesses in second.accesses.items()
@@ -107,7 +109,7 @@ def _read_same_rows(first: Sweep, second: Sweep) -> bool:
     )
 
 
-def _are_alike(first: Sweep, second: Sweep, sizes: Sizes, target: Target) -> bool:
+def _are_alike(first: LoopNest, second: LoopNest, sizes: Sizes, target: Target) -> bool:
     """Whether two nests have the same loops, and one body could hold both of theirs."""
     return (
         Optimisation.LOOP_FUSION.is_on
@@ -120,8 +122,8 @@ def _are_alike(first: Sweep, second: Sweep, sizes: Sizes, target: Target) -> boo
 
 
 def _fused(
-    first: Sweep, second: Sweep, conflicts: list[tuple[Access, Access]], memory: Memory
-) -> Sweep | None:
+    first: LoopNest, second: LoopNest, conflicts: list[tuple[Access, Access]], memory: BlockMemory
+) -> LoopNest | None:
     """One loop nest that does the work of two, with each stored value passed straight on."""
     extents = dict(zip(AXES, first.extents, strict=False))
     stored: dict[tuple[object, ...], Node] = {}
@@ -158,7 +160,7 @@ def _fused(
         later[last] = _covering(later[last], sink)
     tests = dict.fromkeys([*first.hazards, *second.hazards, *crossed])
     earlier = (Sink(Mode.DROP, s.value) if s in overwritten else s for s in first.sinks)
-    return Sweep(first.extents, (*earlier, *later.values()), tuple(tests))
+    return LoopNest(first.extents, (*earlier, *later.values()), tuple(tests))
 
 
 def _covering(store: Sink, earlier: Sink) -> Sink:
@@ -168,7 +170,7 @@ def _covering(store: Sink, earlier: Sink) -> Sink:
     return replace(store, guard=nodes.compare("logical_or", earlier.guard, store.guard))
 
 
-def _skips_rows(sweep: Sweep) -> Node | None:
-    """The mask by which a sweep leaves out whole rows, and so all the work of its inner loops."""
-    sink = sweep.sinks[0]
+def _skips_rows(nest: LoopNest) -> Node | None:
+    """The mask by which a nest leaves out whole rows, and so all the work of its inner loops."""
+    sink = nest.sinks[0]
     return sink.guard if sink.mode is Mode.KEEP and len(sink.indices) > 1 else None

@@ -22,23 +22,23 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
-from pijit.ir.kernel import Hazard, Mode, Sink, Sweep
-from pijit.ir.kernel_nodes import AXES, FALSE, TURN, Kind, Node
+from pijit.ir.kernel import Hazard, LoopNest, Mode, Sink
+from pijit.ir.kernel_nodes import AXES, FALSE, FOLD_AXIS, Kind, Node
 from pijit.ir.types import Array
-from pijit.schedule.memory import Memory
+from pijit.schedule.memory import BlockMemory
 
 Extents = Mapping[Node, Node]
 
 
-def extents_of(sweep: Sweep) -> Extents:
-    extents = dict(zip(AXES, sweep.extents, strict=False))
-    if len(counts := {fold.args[0] for fold in sweep.folds}) == 1:
-        extents[TURN] = counts.pop()
+def extents_of(nest: LoopNest) -> Extents:
+    extents = dict(zip(AXES, nest.extents, strict=False))
+    if len(counts := {fold.args[0] for fold in nest.folds}) == 1:
+        extents[FOLD_AXIS] = counts.pop()
     return extents
 
 
 def _gaps(ours: Node, theirs: Node, extents: Extents) -> list[Node]:
-    """Integers of which one is positive only if two indices never meet, whatever their turns."""
+    """Integers of which one is positive only if two indices never meet, in any iterations."""
     first, second = nodes.span(ours, extents), nodes.span(theirs, extents)
     if first is None or second is None:
         return []
@@ -84,7 +84,7 @@ def _apart_test(read: Node, sink: Sink, extents: Extents) -> Node:
 
 
 def hazards(
-    reads: Iterable[Node], sinks: Iterable[Sink], extents: Extents, memory: Memory
+    reads: Iterable[Node], sinks: Iterable[Sink], extents: Extents, memory: BlockMemory
 ) -> list[Hazard]:
     """What must be tested before the sinks may run in one loop with the reads."""
     found: dict[Hazard, None] = {}
@@ -105,17 +105,17 @@ def hazards(
     return list(found)
 
 
-def lag_of(sweep: Sweep) -> int | None:
+def lag_of(nest: LoopNest) -> int | None:
     """For a stencil in place: the most rows between one that is read and the one written."""
-    (target,) = {sink.target for sink in sweep.sinks}
+    (target,) = {sink.target for sink in nest.sinks}
     assert target is not None
-    written = sweep.sinks[0].indices
+    written = nest.sinks[0].indices
     axes = [axis for axis, index in enumerate(written) if index.axes == AXES[0].axes]
     step = nodes.slope(written[axes[0]], AXES[0]) if axes else None
-    if step is None or step.number is None or not all(a.indices for a in sweep.accesses[target]):
+    if step is None or step.number is None or not all(a.indices for a in nest.accesses[target]):
         return None
     gaps = [
-        nodes.subtract(a.indices[axes[0]], written[axes[0]]).number for a in sweep.accesses[target]
+        nodes.subtract(a.indices[axes[0]], written[axes[0]]).number for a in nest.accesses[target]
     ]
     return None if None in gaps else max(1, *(abs(gap or 0) for gap in gaps))
 

@@ -24,15 +24,15 @@ from pijit.ir.graph import Block, Const, Graph, Op, Snapshot, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.types import Array
 from pijit.schedule.forms import count, form_of
-from pijit.schedule.memory import Memory
+from pijit.schedule.memory import BlockMemory
 from pijit.target import Target
 
 # Arrays this small live in registers, where they cost no more than their inputs.
 _FREE_ELEMENTS = 16
 
 
-def write_recipes(
-    block: Block, memory: Memory, shared: Collection[Snapshot], target: Target
+def rematerialise_arrays(
+    block: Block, memory: BlockMemory, shared: Collection[Snapshot], target: Target
 ) -> None:
     """Give a recipe to each snapshot that only this block's side exits use."""
     last_exit: dict[Snapshot, int] = {}
@@ -51,9 +51,13 @@ def write_recipes(
 
 
 def _write_recipe(
-    snapshot: Snapshot, position: int, memory: Memory, seen_at: dict[Value, int], target: Target
+    snapshot: Snapshot,
+    position: int,
+    memory: BlockMemory,
+    seen_at: dict[Value, int],
+    target: Target,
 ) -> None:
-    def is_cooked(value: Value) -> bool:
+    def is_recomputed(value: Value) -> bool:
         base = viewed(value)
         op = base.op
         if not isinstance(base.type, Array) or op not in memory.position or op.exit:
@@ -70,7 +74,7 @@ def _write_recipe(
     pending, seen = list(snapshot.values), set()
     while pending:
         value = pending.pop()
-        if value not in seen and value.op is not None and is_cooked(value):
+        if value not in seen and value.op is not None and is_recomputed(value):
             steps.add(value.op)
             pending.extend(value.op.operands)
         seen.add(value)
@@ -78,11 +82,11 @@ def _write_recipe(
         return
     recipe = Graph("recipe")
     renamed: dict[Value, Value] = {}
-    ingredients: list[Value] = []
+    inputs: list[Value] = []
 
     def rename(value: Value) -> Value:
         if value not in renamed and not isinstance(value, Const):
-            ingredients.append(value)
+            inputs.append(value)
             recipe.inputs.append(renamed.setdefault(value, Value(value.type)))
         return renamed.get(value, value)
 
@@ -90,4 +94,4 @@ def _write_recipe(
         recipe.entry.ops.append(copy := edit.copy_op(op, map(rename, op.operands)))
         renamed[op.result] = copy.result
     recipe.entry.ops.append(Op("return", tuple(map(rename, snapshot.values))))
-    snapshot.values, snapshot.recipe = tuple(ingredients), recipe
+    snapshot.values, snapshot.recipe = tuple(inputs), recipe

@@ -108,7 +108,7 @@ def _rename(op: Op, old: Value, new: Value) -> None:
         snapshot.values = tuple(new if value is old else value for value in snapshot.values)
 
 
-def purify(graph: Graph, block: Block, exported: Collection[Value], target: Target) -> None:
+def functionalise(graph: Graph, block: Block, exported: Collection[Value], target: Target) -> None:
     """Turn an assignment to the whole of a new array, which nothing else can see, into a new array.
 
     The new op takes over the array's name, so only the uses before it change.

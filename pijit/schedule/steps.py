@@ -16,11 +16,11 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from pijit.ir.graph import Op, Value
-from pijit.ir.kernel import Sweep
+from pijit.ir.kernel import LoopNest
 from pijit.ir.kernel_nodes import Node
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.traits import uses
-from pijit.schedule.memory import Memory
+from pijit.schedule.memory import BlockMemory
 from pijit.schedule.merging import merge
 from pijit.schedule.views import Sizes
 from pijit.target import Target
@@ -31,12 +31,12 @@ _CANDIDATES = 8
 
 @dataclass(eq=False)
 class Step:
-    """An `op`, or else the `sweeps` that do the work of some `sources`. Those fill in the values
+    """An `op`, or else the `nests` that do the work of some `sources`. Those fill in the values
     `made`, and write to the `targets`, which exist already."""
 
     number: int
     op: Op | None = None
-    sweeps: list[Sweep] = field(default_factory=list)
+    nests: list[LoopNest] = field(default_factory=list)
     sources: set[Op] = field(default_factory=set)
     made: list[Value] = field(default_factory=list)
     targets: dict[Value, None] = field(default_factory=dict)
@@ -45,8 +45,8 @@ class Step:
     ancestors: int = 0  # a bit for each step that must run first
 
 
-class Steps:
-    def __init__(self, memory: Memory, sizes: Sizes, target: Target) -> None:
+class DependenceDag:
+    def __init__(self, memory: BlockMemory, sizes: Sizes, target: Target) -> None:
         self._memory, self._sizes, self._target = memory, sizes, target
         self._steps: list[Step] = []
         self._kernels: list[Step] = []
@@ -74,26 +74,26 @@ class Steps:
         if op.exit:
             self._exit = [step]
 
-    def add_sweep(
+    def add_nest(
         self,
-        sweep: Sweep,
+        nest: LoopNest,
         sources: Iterable[Op],
         made: Sequence[Value] = (),
         sizes: Sequence[Value] = (),
         alone: bool = False,
     ) -> None:
-        """A sweep that writes to arrays that exist, or else fills in the values `made`, which can
-        be allocated once `sizes` are known."""
-        targets = [sink.target for sink in sweep.sinks if sink.target and not made]
+        """A loop nest that writes to arrays that exist, or else fills in the values `made`, which
+        can be allocated once `sizes` are known."""
+        targets = [sink.target for sink in nest.sinks if sink.target and not made]
         places = self._memory.aliases.places
-        reads = {p for read in sweep.reads if read.array for p in places(read.array)}
+        reads = {p for read in nest.reads if read.array for p in places(read.array)}
         writes = {p for target in targets for p in places(target)}
-        needs = self._needs([*sweep.operands, *made, *sizes], reads, writes)
+        needs = self._needs([*nest.operands, *made, *sizes], reads, writes)
         needs.update(self._ordered if targets else ())
-        step = None if alone else self._join(sweep, needs, [*sweep.scalars, *sizes])
+        step = None if alone else self._join(nest, needs, [*nest.scalars, *sizes])
         if step is None:
             step = self._new(needs)
-            step.sweeps = [sweep]
+            step.nests = [nest]
             self._kernels += [] if alone else [step]
         step.sources.update(sources)
         step.made += made
@@ -107,22 +107,22 @@ class Steps:
         """Give equal sizes one node. What later checks will show does not hold for this step."""
         find = self._sizes.find
         names: dict[Node, Node] = {}
-        for extent in (extent for sweep in step.sweeps for extent in sweep.extents):
+        for extent in (extent for nest in step.nests for extent in nest.extents):
             if extent.number is None:
                 names.setdefault(find(extent), extent)
         if not names:
             return
         step.sizes = {
             (array, axis): names[size]
-            for sweep in step.sweeps
-            for array in sweep.accesses
+            for nest in step.nests
+            for array in nest.accesses
             for axis, known in enumerate(array.array.shape)
             if known is None and (size := self._sizes.of(array, axis)) in names
         }
-        for place, sweep in enumerate(step.sweeps):
-            extents = tuple(n if n.number is not None else names[find(n)] for n in sweep.extents)
-            if extents != sweep.extents:
-                step.sweeps[place] = replace(sweep, extents=extents)
+        for place, nest in enumerate(step.nests):
+            extents = tuple(n if n.number is not None else names[find(n)] for n in nest.extents)
+            if extents != nest.extents:
+                step.nests[place] = replace(nest, extents=extents)
 
     def _needs(
         self, operands: Iterable[Value], reads: Iterable[Hashable], writes: Iterable[Hashable]
@@ -151,8 +151,8 @@ class Steps:
         self._steps.append(Step(len(self._steps), op, needs=needs, ancestors=_closure(needs)))
         return self._steps[-1]
 
-    def _join(self, sweep: Sweep, needs: set[Step], early: list[Value]) -> Step | None:
-        """Add the sweep to a kernel that makes none of the values that it needs `early`."""
+    def _join(self, nest: LoopNest, needs: set[Step], early: list[Value]) -> Step | None:
+        """Add the loop nest to a kernel that makes none of the values that it needs `early`."""
         indirect = 0
         for step in needs:
             indirect |= step.ancestors
@@ -161,8 +161,8 @@ class Steps:
         for kernel in sorted(recent, key=lambda kernel: kernel not in needs):
             if indirect >> kernel.number & 1 or kernel in makers:
                 continue
-            if sweeps := merge(kernel.sweeps, sweep, self._memory, self._sizes, self._target):
-                kernel.sweeps = sweeps
+            if nests := merge(kernel.nests, nest, self._memory, self._sizes, self._target):
+                kernel.nests = nests
                 kernel.needs |= needs - {kernel}
                 if gained := _closure(needs - {kernel}) & ~kernel.ancestors:
                     for step in self._steps:

@@ -134,7 +134,7 @@ class Sizes:
     def __init__(self) -> None:
         self._parent: dict[Node, Node] = {}
         # Where each temporary has its sizes from.
-        self.spares: dict[Value, Sequence[SizeOf]] = {}
+        self.temporaries: dict[Value, Sequence[SizeOf]] = {}
 
     def find(self, size: Node) -> Node:
         while size in self._parent:
@@ -142,8 +142,8 @@ class Sizes:
         return size
 
     def of(self, array: Value, axis: int) -> Node:
-        if array in self.spares:
-            array, axis = self.spares[array][axis]
+        if array in self.temporaries:
+            array, axis = self.temporaries[array][axis]
         return self.find(size_node(array, axis))
 
     def equate(self, arrays: Sequence[Value]) -> None:

@@ -108,7 +108,7 @@ def test_an_impossible_array_raises_as_in_numpy(native, rows, error):
 
 
 @pytest.mark.parametrize("size", ["3", "%n"])
-def test_zeros_are_cleared_on_every_turn(native, size):
+def test_zeros_are_cleared_on_every_iteration(native, size):
     run = native(f"""
         b0(%n: int64):
           jump b1(0)

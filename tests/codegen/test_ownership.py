@@ -34,8 +34,8 @@ STEPPER = """
 def test_a_small_carried_array_needs_no_heap_and_keeps_its_identity(native):
     run, start = native(STEPPER), np.array([0.0, 1.0])
     assert not run.calls("pijit_allocate")
-    for turns, stop in ((0, -1), (1, -1), (9, -1), (9, 0), (9, 4)):
-        run.agrees(start, turns, stop)
+    for iterations, stop in ((0, -1), (1, -1), (9, -1), (9, 0), (9, 4)):
+        run.agrees(start, iterations, stop)
     assert run(start, 0, -1)[0] is start
     y, boxed, head = run(start, 3, -1)
     assert y is boxed is head.base and y.flags.owndata
@@ -154,13 +154,13 @@ class Program:
         self.emit(f"check {passes} else DOMAIN {self.name('s')}({part}, {', '.join(arrays[j:])})")
 
     def loop(self, arrays, i, j, depth):
-        head, body, after, turn = self.name("b"), self.name("b"), self.name("b"), self.name()
+        head, body, after, iteration = self.name("b"), self.name("b"), self.name("b"), self.name()
         self.emit(f"jump {head}({', '.join(arrays)}, 0)")
-        arrays[:] = self.block(head, 4, f"{turn}: int64")
-        self.emit(f"branch {self.value(f'less {turn}, {i}')}, {body}(), {after}()")
+        arrays[:] = self.block(head, 4, f"{iteration}: int64")
+        self.emit(f"branch {self.value(f'less {iteration}, {i}')}, {body}(), {after}()")
         self.block(body, 0)
         changed = self.statements(arrays, depth)
-        self.emit(f"jump {head}({', '.join(changed)}, {self.value(f'add {turn}, 1')})")
+        self.emit(f"jump {head}({', '.join(changed)}, {self.value(f'add {iteration}, 1')})")
         self.block(after, 0)
 
     def choice(self, arrays, i, j, depth):

@@ -37,7 +37,7 @@ def test_small_work_is_inline_and_tiny_work_has_no_loop(fuse):
     small, tiny = (fuse(chain, blank(n), blank(n)) for n in (400, 3))
     assert "pijit_run_kernel" not in small.program.llvm + tiny.program.llvm
     assert not describe(small.graph)[0].threaded
-    assert tiny.kernels[0].sweeps[0].extents == ()
+    assert tiny.kernels[0].nests[0].extents == ()
 
 
 def test_outputs_and_sums_share_one_pass_despite_the_scalar_work_between(fuse):
@@ -47,7 +47,7 @@ def test_outputs_and_sums_share_one_pass_despite_the_scalar_work_between(fuse):
         return e + 1, loss, np.max(e / w) * 3, np.argmin(e)
 
     fused = fuse(function, blank(BIG), blank(BIG))
-    assert [len(kernel.sweeps) for kernel in fused.kernels] == [1]
+    assert [len(kernel.nests) for kernel in fused.kernels] == [1]
     assert fused.allocations == [(BIG,)]
     assert describe(fused.graph)[0].text.count("exp(") == 1
 

@@ -172,7 +172,7 @@ def decays(x, out, log):
         x[:] = squashed(x)
 
 
-def test_a_loop_that_runs_in_tiles_takes_fewer_turns_at_once_on_larger_arrays():
+def test_a_loop_that_runs_in_tiles_takes_fewer_iterations_at_once_on_larger_arrays():
     compiled, x = warmed(decays), ones(8_000_000)
     began = time.thread_time()
     with pytest.raises(KeyboardInterrupt), ctrl_c(once):

@@ -90,7 +90,7 @@ def test_elements_outside_the_mask_are_not_stored(function, dtype, dynamic):
 
 
 def guards(fused):
-    return [sink.guard for k in fused.kernels for s in k.sweeps for sink in s.sinks if sink.target]
+    return [sink.guard for k in fused.kernels for s in k.nests for sink in s.sinks if sink.target]
 
 
 def test_writes_through_two_masks_are_one_store(checked):

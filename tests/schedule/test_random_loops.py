@@ -69,8 +69,8 @@ def outcome(function, sharing):
     st.sampled_from(["apart", "apart", "same", "transposed"]),
     st.booleans(),
 )
-def test_loops_agree_with_numpy(body, turns, start, sharing, dynamic):
-    lines = [start, f"for k in {turns}:", *(f"    {line}" for line in body), "return a, b, c"]
+def test_loops_agree_with_numpy(body, iterations, start, sharing, dynamic):
+    lines = [start, f"for k in {iterations}:", *(f"    {line}" for line in body), "return a, b, c"]
     names = {"__name__": "generated"}
     exec("def loop(a, b, c, s):\n" + "".join(f"    {line}\n" for line in lines), names)
     compiled = pijit.jit(names["loop"], fullgraph=True, dynamic=dynamic)

@@ -1,4 +1,4 @@
-"""Loops whose turns run tile by tile give what NumPy gives, and others are left alone."""
+"""Loops whose iterations run tile by tile give what NumPy gives, and others are left alone."""
 
 import copy
 
@@ -36,7 +36,7 @@ def horner(x, factors):
     return total
 
 
-def sweep_columns(a, b):
+def nest_columns(a, b):
     for k in range(1, a.shape[-1]):
         a[..., k] = 0.5 * a[..., k - 1] + b[..., k] * k
     for k in range(a.shape[-1] - 2, -1, -1):
@@ -109,7 +109,7 @@ def check(function, *arguments, **options):
         (oscillate_in_place, [ROWS, ROWS]),
         (oscillate, [(50, 90), (50, 90)]),
         (horner, [ROWS, 70]),
-        (sweep_columns, [(17, 19, 80), (17, 19, 80)]),
+        (nest_columns, [(17, 19, 80), (17, 19, 80)]),
     ],
 )
 def test_rows_that_keep_to_themselves_repeat_in_tiles(function, shapes, dynamic):
@@ -129,7 +129,7 @@ def test_a_reduction_within_each_row_may_repeat():
     check(normalise_rows, *uniform((100, 70), 70))
 
 
-def test_arrays_that_overlap_are_found_before_a_turn_is_taken():
+def test_arrays_that_overlap_are_found_before_a_iteration_is_taken():
     (ours,), (theirs,) = uniform(ROWS + 7), uniform(ROWS + 7)
     pijit.jit(oscillate_in_place)(ours[7:], ours[:-7])
     oscillate_in_place(theirs[7:], theirs[:-7])

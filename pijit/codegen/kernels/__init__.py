@@ -1,8 +1,8 @@
 """LLVM for the `kernel` op: explicit vector loops, inline when small and threaded when large.
 
-`linearise` turns indices into byte offsets and collapses loops, and `copy_on_overlap` tests the
-hazards. A small kernel's loops are then written in place by `loop_nest`. A large one's go into a
-function of their own, which `outlining` gives to the thread pool.
+`linearise` iterations indices into byte offsets and collapses loops, and `copy_on_overlap` tests
+the hazards. A small kernel's loops are then written in place by `loop_nest`. A large one's go into
+a function of their own, which `outlining` gives to the thread pool.
 """
 
 from __future__ import annotations
@@ -11,14 +11,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pijit.codegen.context import ArrayRef, Function, Int, i64
-from pijit.codegen.kernels.flatten import Flat, flatten
+from pijit.codegen.kernels.flatten import FlatNest, linearise
 from pijit.codegen.kernels.folds import Variable
 from pijit.codegen.kernels.lagging import launch_lagging
 from pijit.codegen.kernels.launch import launch, measure
-from pijit.codegen.kernels.nest import Nest, deliver
+from pijit.codegen.kernels.nest import NestWriter, deliver
 from pijit.codegen.kernels.scope import Operands, Scope
-from pijit.codegen.kernels.stash import protected
-from pijit.codegen.kernels.tallies import clear, tallies_of
+from pijit.codegen.kernels.stash import copied_on_overlap
+from pijit.codegen.kernels.tallies import clear, partial_sums_of
 from pijit.codegen.llvm import NULL
 from pijit.ir.graph import Op, Value
 from pijit.ir.kernel import Kernel
@@ -46,27 +46,27 @@ def emit_kernel(
     arrays = {key: value for key, value in given.items() if isinstance(value, ArrayRef)}
     scalars = {key: value for key, value in given.items() if key not in arrays}
     arrays.update((value, _unplaced(value)) for value in kernel.temporaries)
-    flats = flatten(kernel, arrays, has_lag=bool(op.attrs["schedule"].lag))
-    hazards = [hazard for sweep in kernel.sweeps for hazard in sweep.hazards]
-    with protected(function, Operands(scalars, arrays, arrays), hazards) as safe:
+    flats = linearise(kernel, arrays, has_lag=bool(op.attrs["schedule"].lag))
+    hazards = [hazard for nest in kernel.nests for hazard in nest.hazards]
+    with copied_on_overlap(function, Operands(scalars, arrays, arrays), hazards) as safe:
         work = function.multiply(*measure(Scope(function, safe), flats))
-        spend(function.multiply(work, scalars[kernel.repeat.turns]) if kernel.repeat else work)
-        function.is_hot |= cost.most_work(*kernel.sweeps) >= _HOT_WORK
+        spend(function.multiply(work, scalars[kernel.repeat.iterations]) if kernel.repeat else work)
+        function.is_hot |= cost.most_work(*kernel.nests) >= _HOT_WORK
         results = _run(function, op, flats, safe, work, in_loop)
     return [results[output] for output in kernel.outputs]
 
 
 def _run(
-    function: Function, op: Op, flats: list[Flat], operands: Operands, work: Int, in_loop: bool
+    function: Function, op: Op, flats: list[FlatNest], operands: Operands, work: Int, in_loop: bool
 ) -> dict[Value, Any]:
     kernel, schedule = op.attrs["kernel"], op.attrs["schedule"]
     if schedule.lag:
         launch_lagging(function, op, flats, operands)
         return {}
     flat, *others = flats
-    if others or kernel.repeat or (flat.sweep.extents and _is_crowded(function, work)):
+    if others or kernel.repeat or (flat.nest.extents and _is_crowded(function, work)):
         return launch(function, op, flats, operands)
-    if not (flat.sweep.extents and schedule.is_large):
+    if not (flat.nest.extents and schedule.is_large):
         return _inline(function, flat, operands)
     if in_loop and _may_be_short(flat) and Optimisation.SHORT_KERNEL_VERSIONING.is_on:
         return _inline_if_short(function, op, flat, operands, work)
@@ -78,23 +78,23 @@ def _is_crowded(function: Function, work: Int) -> bool:
     return len(function.llvm.blocks) > _CROWDED_BLOCKS and not is_slight
 
 
-def _inline(function: Function, flat: Flat, operands: Operands) -> dict[Value, Any]:
-    nest = Nest(function, flat)
-    for target in tallies_of([flat]).values():
+def _inline(function: Function, flat: FlatNest, operands: Operands) -> dict[Value, Any]:
+    writer = NestWriter(function, flat)
+    for target in partial_sums_of([flat]).values():
         clear(function, operands.arrays[target])
-    nest.run(operands)
-    for sink, accumulator in nest.totals.items():
-        deliver(Scope(function, operands), sink, accumulator, nest.results)
-    return nest.results
+    writer.run(operands)
+    for sink, accumulator in writer.totals.items():
+        deliver(Scope(function, operands), sink, accumulator, writer.results)
+    return writer.results
 
 
-def _may_be_short(flat: Flat) -> bool:
-    is_vector = sum(extent is not ONE for extent in flat.sweep.extents) == 1
+def _may_be_short(flat: FlatNest) -> bool:
+    is_vector = sum(extent is not ONE for extent in flat.nest.extents) == 1
     return is_vector and not flat.likely_length and len(flat.source.nodes) <= _COPIED_NODES
 
 
 def _inline_if_short(
-    function: Function, op: Op, flat: Flat, operands: Operands, work: Int
+    function: Function, op: Op, flat: FlatNest, operands: Operands, work: Int
 ) -> dict[Value, Any]:
     builder = function.builder
     is_large = builder.icmp_signed(">=", i64(work), i64(function.target.threaded_work))
@@ -111,6 +111,6 @@ def _inline_if_short(
 
 
 def _unplaced(scratch: Value) -> ArrayRef:
-    """A scratch array with no memory yet. `flatten` works out its strides from the extents."""
+    """A scratch array with no memory yet. `linearise` works out its strides from the extents."""
     unknown = (0,) * scratch.array.ndim
     return ArrayRef(scratch.array, None, NULL, unknown, unknown, region="")

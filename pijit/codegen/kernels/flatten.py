@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from pijit.codegen.context import ArrayRef
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Const, Value
-from pijit.ir.kernel import Kernel, Mode, Sink, Sweep
+from pijit.ir.kernel import Kernel, LoopNest, Mode, Sink
 from pijit.ir.kernel_nodes import AXES, ONE, ZERO, Kind, Node
 from pijit.ir.ops import OPS
 from pijit.ir.types import Array
@@ -26,12 +26,12 @@ _OPEN_ARRAY, _OPEN_ROW = 1 << 20, 1 << 9
 
 
 @dataclass(frozen=True)
-class Flat:
-    """A sweep in which each access has one index, in bytes. A loop that was collapsed into the
+class FlatNest:
+    """A loop nest in which each access has one index, in bytes. A loop that was collapsed into the
     next has one iteration. `source` is the nest as it was before."""
 
-    sweep: Sweep
-    source: Sweep
+    nest: LoopNest
+    source: LoopNest
     split: int | None
 
     @functools.cached_property
@@ -41,19 +41,19 @@ class Flat:
     @property
     def limits(self) -> list[int | None]:
         """A bound on each loop's trip count."""
-        loops = zip(self.sweep.extents, self.source.extents, self.source.limits, strict=True)
+        loops = zip(self.nest.extents, self.source.extents, self.source.limits, strict=True)
         return [limit if ours is theirs else ours.number for ours, theirs, limit in loops]
 
     @property
     def is_one_loop(self) -> bool:
-        """Whether every loop but the innermost has one turn."""
-        return all(extent is ONE for extent in self.sweep.extents[:-1])
+        """Whether every loop but the innermost has one iteration."""
+        return all(extent is ONE for extent in self.nest.extents[:-1])
 
     @property
     def likely_length(self) -> int:
         """The innermost loop's trip count, or 0 if it may well be small. A dynamic size is taken
         to be large, unlike one that an induction variable or some data decide."""
-        length = self.sweep.extents[-1]
+        length = self.nest.extents[-1]
         if length.number is not None:
             return length.number
         scalars = [node.data for node in nodes.walk([length]) if node.kind is Kind.SCALAR]
@@ -70,26 +70,26 @@ def _follows_from_sizes(value: Value, depth: int = 6) -> bool:
     return all(_follows_from_sizes(operand, depth - 1) for operand in value.op.operands)
 
 
-def flatten(kernel: Kernel, arrays: Mapping[Value, ArrayRef], has_lag: bool) -> list[Flat]:
+def linearise(kernel: Kernel, arrays: Mapping[Value, ArrayRef], has_lag: bool) -> list[FlatNest]:
     strides = {array: _strides(kernel, array, reference) for array, reference in arrays.items()}
-    flats = [Flat(_in_bytes(sweep, strides), sweep, sweep.split) for sweep in kernel.sweeps]
-    # The sweeps of a kernel share their outer loop, so all collapse it or none does.
+    flats = [FlatNest(_in_bytes(nest, strides), nest, nest.split) for nest in kernel.nests]
+    # The loop nests of a kernel share their outer loop, so all collapse it or none does.
     level = 0
-    while len(flats) > 1 and not has_lag and all(_can_join(flat.sweep, level) for flat in flats):
-        if len({flat.sweep.extents[level + 1] for flat in flats}) > 1:
+    while len(flats) > 1 and not has_lag and all(_can_collapse(flat.nest, level) for flat in flats):
+        if len({flat.nest.extents[level + 1] for flat in flats}) > 1:
             break
-        flats = [_joined(flat, level) for flat in flats]
+        flats = [_collapsed(flat, level) for flat in flats]
         level += 1
     first_own = level + 1 if len(flats) > 1 else level
     for place, flat in enumerate(flats):
-        for inner in range(first_own, len(flat.sweep.extents) - 1):
-            if _can_join(flats[place].sweep, inner):
-                flats[place] = _joined(flats[place], inner)
+        for inner in range(first_own, len(flat.nest.extents) - 1):
+            if _can_collapse(flats[place].nest, inner):
+                flats[place] = _collapsed(flats[place], inner)
     return flats
 
 
 def _strides(kernel: Kernel, array: Value, reference: ArrayRef) -> list[Node]:
-    """Where it can be, a stride is a product of extents, which shows that two loops can collapse."""
+    """Where it can be, a stride is a product of extents, so that two loops may collapse."""
     strides = [
         nodes.constant(stride) if isinstance(stride, int) else nodes.stride(array, axis)
         for axis, stride in enumerate(reference.strides)
@@ -103,7 +103,7 @@ def _strides(kernel: Kernel, array: Value, reference: ArrayRef) -> list[Node]:
     return strides
 
 
-def _in_bytes(sweep: Sweep, strides: Mapping[Value, Sequence[Node]]) -> Sweep:
+def _in_bytes(nest: LoopNest, strides: Mapping[Value, Sequence[Node]]) -> LoopNest:
     def offset(array: Value, indices: Sequence[Node]) -> tuple[Node]:
         return (nodes.add(*map(nodes.multiply, indices, strides[array])),)
 
@@ -119,7 +119,7 @@ def _in_bytes(sweep: Sweep, strides: Mapping[Value, Sequence[Node]]) -> Sweep:
         indices = (ZERO, *sink.indices[1:]) if sink.mode is Mode.KEEP else sink.indices
         return replace(sink, indices=offset(sink.target, indices))
 
-    return Sweep(sweep.extents, tuple(map(flat, sweep.rewritten(change).sinks)))
+    return LoopNest(nest.extents, tuple(map(flat, nest.rewritten(change).sinks)))
 
 
 def _own_slope(node: Node, axis: Node) -> Node:
@@ -132,19 +132,19 @@ def _own_slope(node: Node, axis: Node) -> Node:
     )
 
 
-def _can_join(sweep: Sweep, level: int) -> bool:
-    if level + 1 >= len(sweep.extents) or not Optimisation.LOOP_COLLAPSING.is_on:
+def _can_collapse(nest: LoopNest, level: int) -> bool:
+    if level + 1 >= len(nest.extents) or not Optimisation.LOOP_COLLAPSING.is_on:
         return False
-    for sink in sweep.sinks:
+    for sink in nest.sinks:
         if (
             (sink.mode is Mode.FOLD and sink.level == level + 1)
             or (sink.mode is Mode.SCAN and sink.level in (level, level + 1))
             or (sink.mode is Mode.KEEP and level == 0)
         ):
             return False
-    outer, inner, extent = AXES[level], AXES[level + 1], sweep.extents[level + 1]
-    used = {root for sink in sweep.sinks for root in sink.roots}
-    used.update(arg for node in sweep.nodes if node.kind not in POLYNOMIALS for arg in node.args)
+    outer, inner, extent = AXES[level], AXES[level + 1], nest.extents[level + 1]
+    used = {root for sink in nest.sinks for root in sink.roots}
+    used.update(arg for node in nest.nodes if node.kind not in POLYNOMIALS for arg in node.args)
     return all(
         _own_slope(node, outer) is nodes.multiply(_own_slope(node, inner), extent)
         for node in used
@@ -152,10 +152,10 @@ def _can_join(sweep: Sweep, level: int) -> bool:
     )
 
 
-def _joined(flat: Flat, level: int) -> Flat:
-    sinks, extents = flat.sweep.sinks, list(flat.sweep.extents)
+def _collapsed(flat: FlatNest, level: int) -> FlatNest:
+    sinks, extents = flat.nest.sinks, list(flat.nest.extents)
     roots = (root for sink in sinks for root in sink.roots)
     done = nodes.substitute(roots, {AXES[level]: ZERO})
     extents[level : level + 2] = ONE, nodes.multiply(extents[level], extents[level + 1])
-    sweep = Sweep(tuple(extents), tuple(sink.mapped(done) for sink in sinks))
-    return Flat(sweep, flat.source, level + 1 if flat.split == level else flat.split)
+    nest = LoopNest(tuple(extents), tuple(sink.mapped(done) for sink in sinks))
+    return FlatNest(nest, flat.source, level + 1 if flat.split == level else flat.split)

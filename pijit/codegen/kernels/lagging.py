@@ -15,9 +15,9 @@ from dataclasses import replace
 
 from pijit.codegen.context import Function, Int, Llvm, i64
 from pijit.codegen.control import greatest, least, loop, moved, subtract
-from pijit.codegen.kernels.flatten import Flat
+from pijit.codegen.kernels.flatten import FlatNest
 from pijit.codegen.kernels.launch import ONE_PER_THREAD, Outlined
-from pijit.codegen.kernels.nest import Nest
+from pijit.codegen.kernels.nest import NestWriter
 from pijit.codegen.kernels.scope import Operands, Scope
 from pijit.codegen.kernels.tiles import row_bytes, tile_rows
 from pijit.codegen.llvm import I64, NULL
@@ -27,15 +27,17 @@ from pijit.ir.graph import Op, Value
 _FINISHING = -1
 
 
-def launch_lagging(function: Function, op: Op, flats: Sequence[Flat], operands: Operands) -> None:
-    scope, spare = Scope(function, operands), flats[0].sweep.sinks[0].target
-    assert spare is not None
+def launch_lagging(
+    function: Function, op: Op, flats: Sequence[FlatNest], operands: Operands
+) -> None:
+    scope, temporary = Scope(function, operands), flats[0].nest.sinks[0].target
+    assert temporary is not None
     lag = op.attrs["schedule"].lag
     tile = tile_rows(scope, flats, function.target.tile_bits)
     tile = greatest(function, tile, 1 << (lag - 1).bit_length())
-    row = row_bytes(scope, spare, flats)
+    row = row_bytes(scope, temporary, flats)
     outlined = Outlined(function, op, operands)
-    _emit_chunk(outlined, flats, spare, *outlined.passed((tile, row)))
+    _emit_chunk(outlined, flats, temporary, *outlined.passed((tile, row)))
     with (
         outlined.run(flats, tile, ONE_PER_THREAD, function.product([row, tile, 2])) as chunks,
         loop(function, 0, chunks) as chunk,
@@ -48,18 +50,18 @@ def launch_lagging(function: Function, op: Op, flats: Sequence[Flat], operands: 
 
 
 def _emit_chunk(
-    outlined: Outlined, flats: Sequence[Flat], spare: Value, tile: Int, row: Int
+    outlined: Outlined, flats: Sequence[FlatNest], temporary: Value, tile: Int, row: Int
 ) -> None:
     function, operands, (low, high) = outlined.child, outlined.operands, outlined.bounds
     builder = function.builder
     is_running = builder.icmp_signed("!=", outlined.chunk, I64(_FINISHING))
 
-    def run(flat: Flat, start: Llvm, stop: Llvm, is_buffered: Llvm) -> None:
+    def run(flat: FlatNest, start: Llvm, stop: Llvm, is_buffered: Llvm) -> None:
         rows = subtract(function, builder.and_(start, i64(tile)), start)
         buffer = moved(function, outlined.scratch, function.multiply(rows, row))
-        data = builder.select(is_buffered, buffer, operands.arrays[spare].data)
-        placed = {spare: replace(operands.arrays[spare], data=data, region="")}
-        Nest(function, flat, is_tiled=True).run(operands.with_arrays(placed), (start, stop))
+        data = builder.select(is_buffered, buffer, operands.arrays[temporary].data)
+        placed = {temporary: replace(operands.arrays[temporary], data=data, region="")}
+        NestWriter(function, flat, is_tiled=True).run(operands.with_arrays(placed), (start, stop))
 
     with builder.if_then(is_running):
         for bound, place in zip((low, high), outlined.leave_partials(1)[0], strict=True):

@@ -17,17 +17,17 @@ from pijit import abi
 from pijit.codegen import llvm
 from pijit.codegen.context import ArrayRef, Function, Int, Llvm
 from pijit.codegen.control import greatest, loop, moved
-from pijit.codegen.kernels.flatten import Flat
+from pijit.codegen.kernels.flatten import FlatNest
 from pijit.codegen.kernels.folds import Accumulator
-from pijit.codegen.kernels.nest import Nest, deliver
+from pijit.codegen.kernels.nest import NestWriter, deliver
 from pijit.codegen.kernels.scope import Operands, Scope
 from pijit.codegen.kernels.tallies import (
-    MOST_TALLIES,
-    TALLY_BITS,
+    CHUNK_BITS,
+    MOST_PARTIAL_SUMS,
     add_totals,
+    partial_sums_of,
     spare_bytes,
     start_total,
-    tallies_of,
 )
 from pijit.codegen.kernels.tiles import Tiles
 from pijit.codegen.kernels.turns import MOST_LANES
@@ -111,7 +111,7 @@ class Outlined:
 
     @contextmanager
     def run(
-        self, flats: Sequence[Flat], unit: Int, most: int, scratch_bytes: Int
+        self, flats: Sequence[FlatNest], unit: Int, most: int, scratch_bytes: Int
     ) -> Iterator[Llvm]:
         """Have the pool run the finished child, as pool.c describes. The body is given the number
         of chunks, and may read their partial results."""
@@ -126,7 +126,7 @@ class Outlined:
         scope = Scope(parent, self._outside)
         rows, work = measure(scope, flats)
         if kernel.repeat:
-            work = parent.multiply(work, self._outside.scalars[kernel.repeat.turns])
+            work = parent.multiply(work, self._outside.scalars[kernel.repeat.iterations])
         traits = parent.module.table(struct.pack("3q", most, self._partial_bytes, schedule.stops))
         self._body = parent.module.without_twin(self.child.llvm)
         job = self._body, self._ours, traits, rows, work, unit, scratch_bytes
@@ -148,48 +148,54 @@ class Outlined:
 
 
 def launch(
-    function: Function, op: Op, flats: Sequence[Flat], operands: Operands
+    function: Function, op: Op, flats: Sequence[FlatNest], operands: Operands
 ) -> dict[Value, Any]:
-    """Run the sweeps, and give their scalar results."""
+    """Run the loop nests, and give their scalar results."""
     kernel: Kernel = op.attrs["kernel"]
     scope, outlined = Scope(function, operands), Outlined(function, op, operands)
-    child, arrays, tallies = outlined.child, dict(outlined.operands.arrays), tallies_of(flats)
+    child, arrays, partial_sums = (
+        outlined.child,
+        dict(outlined.operands.arrays),
+        partial_sums_of(flats),
+    )
     with ExitStack() as stack:
         spares = {}
-        for sink, target in tallies.items():
+        for sink, target in partial_sums.items():
             nbytes = spare_bytes(function, operands.arrays[target], measure(scope, flats)[0])
             spares[sink] = stack.enter_context(function.scratch(nbytes))
             spare = outlined.passed(spares[sink])
             arrays[target] = start_total(child, arrays[target], spare, outlined.chunk)
         inside = replace(outlined.operands, arrays=arrays)
         tiles = Tiles(scope, flats, kernel) if len(flats) > 1 or kernel.repeat else None
-        has_totals = any(s.mode is Mode.FOLD and not s.level for f in flats for s in f.sweep.sinks)
+        has_totals = any(s.mode is Mode.FOLD and not s.level for f in flats for s in f.nest.sinks)
         unit, most = _chunking(function, flats, tiles, has_totals)
-        nests = [Nest(child, flat, bool(tiles), tiles.rows if tiles else unit) for flat in flats]
+        writers = [
+            NestWriter(child, flat, bool(tiles), tiles.rows if tiles else unit) for flat in flats
+        ]
         if tiles:
-            tiles.run(nests, inside, outlined.bounds, outlined.scratch, outlined.passed)
+            tiles.run(writers, inside, outlined.bounds, outlined.scratch, outlined.passed)
         else:
-            nests[0].run(inside, outlined.bounds)
-        totals = {sink: total for nest in nests for sink, total in nest.totals.items()}
+            writers[0].run(inside, outlined.bounds)
+        totals = {sink: total for writer in writers for sink, total in writer.totals.items()}
         partials = outlined.leave_partials(len(totals))
         for total, places in zip(totals.values(), partials, strict=True):
             for value, dtype, place in zip(total.total(), total.carried, places, strict=False):
                 child.store_scalar(dtype, value, place)
         child.builder.ret()
         chunks = stack.enter_context(outlined.run(flats, unit, most, tiles.nbytes if tiles else 0))
-        for sink, target in tallies.items():
+        for sink, target in partial_sums.items():
             add_totals(function, sink, operands.arrays[target], spares[sink], chunks)
         return _add_partials(scope, totals, outlined, chunks)
 
 
 def _chunking(
-    function: Function, flats: Sequence[Flat], tiles: Tiles | None, has_totals: bool
+    function: Function, flats: Sequence[FlatNest], tiles: Tiles | None, has_totals: bool
 ) -> tuple[Int, int]:
-    """The number of turns of which a chunk is a multiple, and the most chunks there may be."""
+    """The number of iterations of which a chunk is a multiple, and the most chunks there may be."""
     unit = tiles.rows if tiles else 1
-    if tallies_of(flats):
-        return greatest(function, unit, 1 << TALLY_BITS), MOST_TALLIES
-    *outer, _ = flats[0].sweep.extents or [nodes.ONE]
+    if partial_sums_of(flats):
+        return greatest(function, unit, 1 << CHUNK_BITS), MOST_PARTIAL_SUMS
+    *outer, _ = flats[0].nest.extents or [nodes.ONE]
     if tiles or flats[0].split != len(outer):
         return unit, MOST_CHUNKS
     # Parts of rows stream well only if they are long, and with no totals any cut gives one result.
@@ -197,11 +203,11 @@ def _chunking(
     return MOST_LANES, MOST_CHUNKS if is_whole else ONE_PER_THREAD
 
 
-def measure(scope: Scope, flats: Sequence[Flat]) -> tuple[Int, Int]:
-    """The turns of the loop that is split, and the work of each."""
+def measure(scope: Scope, flats: Sequence[FlatNest]) -> tuple[Int, Int]:
+    """The iterations of the loop that is split, and the work of each."""
     function, rows, work = scope.function, 1, 0
     for flat in flats:
-        extents = [scope.integer(extent) for extent in flat.sweep.extents]
+        extents = [scope.integer(extent) for extent in flat.nest.extents]
         if flat.split is not None:
             rows = extents.pop(flat.split)
         work = function.add(work, function.product([*extents, flat.weight]))

@@ -16,7 +16,7 @@ from typing import Any
 
 from pijit.codegen.context import Function, Int, i64
 from pijit.codegen.control import least, loop, moved
-from pijit.codegen.kernels.flatten import Flat
+from pijit.codegen.kernels.flatten import FlatNest
 from pijit.codegen.kernels.folds import Accumulator, Variable, tested_afterwards
 from pijit.codegen.kernels.scope import COMPUTED, Operands, Scope
 from pijit.codegen.kernels.turns import (
@@ -24,14 +24,14 @@ from pijit.codegen.kernels.turns import (
     choose_lanes,
     is_pairwise,
     prefetch,
-    vector_turns,
+    vector_iterations,
 )
 from pijit.codegen.llvm import I64
 from pijit.codegen.math import lanes as simd
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
-from pijit.ir.kernel import Mode, Sink, Sweep
-from pijit.ir.kernel_nodes import AXES, TURN, ZERO, Kind, Node
+from pijit.ir.kernel import LoopNest, Mode, Sink
+from pijit.ir.kernel_nodes import AXES, FOLD_AXIS, ZERO, Kind, Node
 from pijit.ir.types import Array, DType
 from pijit.settings import Optimisation
 
@@ -39,27 +39,31 @@ from pijit.settings import Optimisation
 _PLAIN_TERMS = 16
 BLOCK_ROWS, _ALL_ROWS = 8, 1 << 60
 _DECIDED_BY = {"logical_or": True, "argmax": True, "logical_and": False, "argmin": False}
-_UPDATES = (Mode.UPDATE, Mode.TALLY)
+_UPDATES = (Mode.UPDATE, Mode.SUM_ROWS)
 
 
-class Nest:
-    """One sweep. The FOLD sinks over all of it are `totals`: they start when the nest is made, and
-    gather every `run`. The loop that is split is cut only at multiples of `unit`."""
+class NestWriter:
+    """One loop nest. The FOLD sinks over all of it are `totals`: they start when the nest is made,
+    and gather every `run`. The loop that is split is cut only at multiples of `unit`."""
 
     def __init__(
-        self, function: Function, flat: Flat, is_tiled: bool = False, unit: Int = 1
+        self, function: Function, flat: FlatNest, is_tiled: bool = False, unit: Int = 1
     ) -> None:
         self.function, self.flat = function, flat
         self._unit = unit if isinstance(unit, int) else 1
-        self._sinks, self._depth = flat.sweep.sinks, len(flat.sweep.extents)
+        self._sinks, self._depth = flat.nest.sinks, len(flat.nest.extents)
         self.lanes = choose_lanes(flat, function.target) if self._depth else None
         # A tile holds no rows but its own to step back onto.
         self._may_repeat = can_repeat(flat) and not (is_tiled and flat.split == self._depth - 1)
         # The nodes to compute after entering each number of loops.
         self._levels: dict[int, list[Node]] = defaultdict(list)
-        self._products = _fused_products(flat.sweep) if self.lanes else set()
-        for node in flat.sweep.nodes:
-            if node.kind in COMPUTED and not node.axes & TURN.axes and node not in self._products:
+        self._products = _fused_products(flat.nest) if self.lanes else set()
+        for node in flat.nest.nodes:
+            if (
+                node.kind in COMPUTED
+                and not node.axes & FOLD_AXIS.axes
+                and node not in self._products
+            ):
                 self._levels[node.axes.bit_length()].append(node)
         self._accumulators: dict[Sink, Accumulator] = {}
         self._variables: dict[Sink, Variable] = {}
@@ -69,7 +73,7 @@ class Nest:
         self.totals = self._start_folds(0)
 
     def run(self, operands: Operands, bounds: tuple[Int, Int] | None = None) -> None:
-        """Emit the loops, with only some turns of the one that may be split."""
+        """Emit the loops, with only some iterations of the one that may be split."""
         self._bounds = bounds
         self._variables = {s: Variable(self.function, I64(0)) for s in self._of(Mode.KEEP)}
         self._finished = self.function.block() if self._stops_early() else None
@@ -79,8 +83,8 @@ class Nest:
             self.function.builder.block = self._finished
 
     def _stops_early(self) -> bool:
-        """Whether the sweep is only a long search for one bool, which nothing after can change."""
-        (sink, *others), sweep = self._sinks, self.flat.sweep
+        """Whether the nest is only a long search for one bool, which nothing after can change."""
+        (sink, *others), nest = self._sinks, self.flat.nest
         return (
             sink in self.totals
             and not others
@@ -88,7 +92,7 @@ class Nest:
             and sink.value.dtype.kind == "b"
             and sink.kind in _DECIDED_BY
             and self._most_terms(0) > _PLAIN_TERMS
-            and not any(map(nodes.can_warn, sweep.nodes))
+            and not any(map(nodes.can_warn, nest.nodes))
         )
 
     def _of(self, mode: Mode) -> list[Sink]:
@@ -111,7 +115,7 @@ class Nest:
 
     def _enter(self, scope: Scope, level: int) -> None:
         """Emit all that lies inside the first `level` loops."""
-        if level == self._depth and scope.window and self._bounds:
+        if level == self._depth and scope.strip and self._bounds:
             prefetch(scope, self.flat)
         scope.compute(self._levels[level])
         if level == self._depth:
@@ -130,7 +134,7 @@ class Nest:
                 self._variables[sink] = Variable(self.function, _scan_start(sink, None))
         with self._untested_sums(level) as sums:
             with self._only_kept_rows(scope, level):
-                for inner in self._turns(scope, level):
+                for inner in self._iterations(scope, level):
                     self._enter(inner, level + 1)
             for sink, accumulator in folds.items():
                 result = deliver(scope, sink, accumulator, self.results)
@@ -169,13 +173,13 @@ class Nest:
     def _range(self, scope: Scope, level: int) -> tuple[Int, Int]:
         if self._bounds and level == self.flat.split:
             return self._bounds
-        return 0, scope.integer(self.flat.sweep.extents[level])
+        return 0, scope.integer(self.flat.nest.extents[level])
 
-    def _turns(self, scope: Scope, level: int) -> Iterator[Scope]:
+    def _iterations(self, scope: Scope, level: int) -> Iterator[Scope]:
         """Open a loop, and give a scope for each copy of its body."""
         bounds = self._range(scope, level)
         if self.lanes and level == self._depth - 1:
-            yield from vector_turns(
+            yield from vector_iterations(
                 scope, self.flat, self.lanes, bounds, self._may_repeat, self._unit
             )
         else:
@@ -205,7 +209,7 @@ class Nest:
         rows = _ALL_ROWS if (self.flat.limits[-1] or math.inf) <= (self.lanes or 1) else BLOCK_ROWS
         with loop(function, start, stop, rows) as first:
             last = least(function, function.add(first, rows), stop)
-            for columns in self._turns(scope, level + 1):
+            for columns in self._iterations(scope, level + 1):
                 for sink, place in zip(sinks, places, strict=True):
                     self._variables[sink] = Variable(function, columns.load(*place))
                 self._add_up_block(columns, sinks, level, (first, last))
@@ -233,7 +237,7 @@ class Nest:
     # Sinks
 
     def _send(self, scope: Scope) -> None:
-        interleaved = self._store_records(scope) if scope.window else set()
+        interleaved = self._store_records(scope) if scope.strip else set()
         for sink in self._sinks:
             if sink.mode is Mode.DROP or sink in interleaved:
                 continue
@@ -247,8 +251,8 @@ class Nest:
                 _put(scope, sink, self._combined(scope, sink), self.results)
 
     def _fold(self, scope: Scope, sink: Sink) -> None:
-        accumulator, watch = self._accumulators[sink], scope.watch(scope.window is not None)
-        unseen = scope.window and scope.window.unseen
+        accumulator, watch = self._accumulators[sink], scope.watch(scope.strip is not None)
+        unseen = scope.strip and scope.strip.unseen
         if sink.value in self._products:
             accumulator.take_product(watch, list(map(scope.vector, sink.value.args)), unseen)
             return
@@ -272,7 +276,7 @@ class Nest:
             start = _scan_start(sink, scope.lanes)
             before = simd.select(scope.builder, scope.scalar(is_later), above, start)
         attrs = {"errors": sink.errors if _can_warn(sink.kind, dtype) else "ignore"}
-        watch = scope.watch(scope.window is not None)
+        watch = scope.watch(scope.strip is not None)
         if sink.value in self._products:
             factors = map(scope.vector, sink.value.args)
             value = watch.emit("multiply_add", attrs, [*factors, before], [dtype] * 3)
@@ -291,8 +295,8 @@ class Nest:
             scope.store(value, replace(array, data=pointer), sink.indices[0])
             return
         guard = scope.vector(sink.guard)
-        if scope.window:
-            kept = scope.window.store_kept(value, pointer, array.type.dtype, guard)
+        if scope.strip:
+            kept = scope.strip.store_kept(value, pointer, array.type.dtype, guard)
         else:
             function.store_scalar(array.type.dtype, value, scope.guarded(pointer, guard))
             kept = function.builder.zext(guard, I64)
@@ -300,7 +304,7 @@ class Nest:
 
     def _store_records(self, scope: Scope) -> set[Sink]:
         """Emit the stores that together fill adjacent records, and give them."""
-        assert scope.window is not None
+        assert scope.strip is not None
         groups: dict[tuple[Value, Node, int], dict[int, Sink]] = defaultdict(dict)
         for sink in self._of(Mode.STORE):
             assert sink.target is not None
@@ -313,27 +317,27 @@ class Nest:
             if sorted(fields) == list(places):
                 pointer = scope.address(scope.operands.arrays[target], fields[places[0]].indices[0])
                 values = [scope.vector(fields[place].value) for place in places]
-                scope.window.store_records(values, pointer, target.dtype)
+                scope.strip.store_records(values, pointer, target.dtype)
                 done.update(fields.values())
         return done
 
 
-def _fused_products(sweep: Sweep) -> set[Node]:
+def _fused_products(nest: LoopNest) -> set[Node]:
     """The products of reals that only go into dot products, and so need not be rounded."""
     products = {
         sink.value
-        for sink in sweep.sinks
+        for sink in nest.sinks
         if sink.loose and sink.value.dtype.kind == "f" and sink.value.kind is Kind.APPLY
         if sink.value.data[0] == "multiply"
     }
-    products -= {child for node in sweep.nodes for child in node.children}
-    return products - {root for sink in sweep.sinks if not sink.loose for root in sink.roots}
+    products -= {child for node in nest.nodes for child in node.children}
+    return products - {root for sink in nest.sinks if not sink.loose for root in sink.roots}
 
 
 def _decides(scope: Scope, sink: Sink) -> Any:
     value = scope.vector(sink.value)
     found = value if _DECIDED_BY[sink.kind] else scope.builder.not_(value)
-    return simd.any_lane(scope.builder, scope.window.within(found) if scope.window else found)
+    return simd.any_lane(scope.builder, scope.strip.within(found) if scope.strip else found)
 
 
 def _can_warn(kind: str, dtype: DType) -> bool:

@@ -38,7 +38,7 @@ class Replay:
 
     def __call__(self, values: tuple[Any, ...]) -> tuple[Any, ...] | None:
         kernel, memory = self.kernel, dict(zip(self.names, values, strict=True))
-        sums = [sink.target for sweep in kernel.sweeps for sink in sweep.signed_sums]
+        sums = [sink.target for nest in kernel.nests for sink in nest.signed_sums]
         if all(target in memory and np.isfinite(memory[target]).all() for target in sums):
             return None
         kinds: set[int] = set()
@@ -79,6 +79,6 @@ def emit_replayable(emitter: Emitter, op: Op, emit: Callable[[], Sequence[Any]])
 
 def _written_on_stack(emitter: Emitter, kernel: Kernel) -> list[Value]:
     """Python is given copies of these."""
-    targets = {sink.target for sweep in kernel.sweeps for sink in sweep.sinks}
+    targets = {sink.target for nest in kernel.nests for sink in nest.sinks}
     roots = [emitter.ownership.root(value) for value in kernel.inputs if value in targets]
     return [root for root in dict.fromkeys(roots) if root and root in emitter.placement.local]

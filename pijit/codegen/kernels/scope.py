@@ -13,13 +13,13 @@ from pijit.codegen.control import loop, moved
 from pijit.codegen.kernels.flatten import POLYNOMIALS
 from pijit.codegen.kernels.folds import Accumulator, tested_afterwards
 from pijit.codegen.kernels.searches import Search
-from pijit.codegen.kernels.window import Window
+from pijit.codegen.kernels.window import Strip
 from pijit.codegen.llvm import I8
 from pijit.codegen.math import ErrorWatch
 from pijit.codegen.math import lanes as simd
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
-from pijit.ir.kernel_nodes import TURN, ZERO, Kind, Node
+from pijit.ir.kernel_nodes import FOLD_AXIS, ZERO, Kind, Node
 from pijit.ir.types import DType
 from pijit.settings import Optimisation
 
@@ -40,22 +40,22 @@ class Operands:
 
 
 class Scope:
-    """The values known in one loop body. With a `window`, those varying on `axis` are vectors."""
+    """The values known in one loop body. With a `strip`, those varying on `axis` are vectors."""
 
     def __init__(self, function: Function, operands: Operands, outer: Scope | None = None) -> None:
         self.function, self.builder, self.operands = function, function.builder, operands
-        self.window: Window | None = outer.window if outer else None
+        self.strip: Strip | None = outer.strip if outer else None
         self.axis: Node = outer.axis if outer else ZERO
         # Scalars, and lane zero of each polynomial.
         self._scalars: dict[Node, Any] = dict(outer._scalars) if outer else {}
         self._vectors: dict[Node, Any] = dict(outer._vectors) if outer else {}
         self._watches: dict[tuple[bool, Node | None], ErrorWatch] = {}
 
-    def inner(self, axis: Node, counter: Int, window: Window | None = None) -> Scope:
+    def inner(self, axis: Node, counter: Int, strip: Strip | None = None) -> Scope:
         scope = Scope(self.function, self.operands, self)
         scope._scalars[axis] = counter
-        if window:
-            scope.window, scope.axis = window, axis
+        if strip:
+            scope.strip, scope.axis = strip, axis
         return scope
 
     def varies(self, node: Node) -> bool:
@@ -63,7 +63,7 @@ class Scope:
 
     @property
     def lanes(self) -> int | None:
-        return self.window.lanes if self.window else None
+        return self.strip.lanes if self.strip else None
 
     def watch(self, is_vector: bool, guard: Node | None = None) -> ErrorWatch:
         if (is_vector, guard) not in self._watches:
@@ -77,7 +77,7 @@ class Scope:
             watch.flush()
 
     def mask(self, guard: Node | None = None) -> Llvm | None:
-        return self.window.within(guard and self.vector(guard)) if self.window else None
+        return self.strip.within(guard and self.vector(guard)) if self.strip else None
 
     # Values
 
@@ -124,8 +124,8 @@ class Scope:
         return i64(self.integer(node))
 
     def vector(self, node: Node) -> Any:
-        """A node's value in every lane, or its scalar value if there is no window."""
-        if self.window is None:
+        """A node's value in every lane, or its scalar value if there is no strip."""
+        if self.strip is None:
             return self.scalar(node)
         if node not in self._vectors:
             if node.kind is Kind.CONSTANT:
@@ -133,7 +133,7 @@ class Scope:
             elif not self.varies(node):
                 value = simd.splat(self.builder, self.scalar(node), self.lanes)
             elif node is self.axis:
-                value = self.window.positions(self.integer(node))
+                value = self.strip.positions(self.integer(node))
             else:
                 value = self._polynomial(node, [self.vector(arg) for arg in node.args])
             self._vectors[node] = value
@@ -142,8 +142,8 @@ class Scope:
     def compute(self, wanted: Iterable[Node]) -> None:
         """Emit some nodes of the COMPUTED kinds, which are given children first."""
         wanted = list(wanted)
-        if self.window and not self.window.exact:
-            self._load_records(wanted, self.window)
+        if self.strip and not self.strip.exact:
+            self._load_records(wanted, self.strip)
         for node in wanted:
             is_vector = self.varies(node)
             known = self._vectors if is_vector else self._scalars
@@ -177,8 +177,8 @@ class Scope:
 
     def load(self, array: ArrayRef, offset: Node, guard: Node | None = None) -> Any:
         """A vector if the offset or the guard varies, and otherwise a scalar."""
-        dtype, window = array.type.dtype, self.window
-        if window is None or not self.varies(offset):
+        dtype, strip = array.type.dtype, self.strip
+        if strip is None or not self.varies(offset):
             pointer, is_spread = self.address(array, offset), guard and self.varies(guard)
             if guard is None:
                 return self.function.load_scalar(dtype, pointer, array.region)
@@ -188,13 +188,13 @@ class Scope:
             return simd.splat(self.builder, value, self.lanes) if is_spread else value
         stride = nodes.slope(offset, self.axis)
         if stride is None:
-            return window.gather(array.data, self.vector(offset), dtype, self.mask(guard))
+            return strip.gather(array.data, self.vector(offset), dtype, self.mask(guard))
         pointer = self.address(array, offset)
-        return window.load(pointer, self.integer(stride), dtype, guard and self.vector(guard))
+        return strip.load(pointer, self.integer(stride), dtype, guard and self.vector(guard))
 
     def store(self, value: Any, array: ArrayRef, offset: Node, guard: Node | None = None) -> None:
-        dtype, window = array.type.dtype, self.window
-        if window is None:
+        dtype, strip = array.type.dtype, self.strip
+        if strip is None:
             pointer, region = self.address(array, offset), array.region
             if guard is not None:
                 pointer, region = self.guarded(pointer, self.scalar(guard)), ""
@@ -204,10 +204,10 @@ class Scope:
             simd.scatter(self.builder, value, array.data, offsets, dtype, self.mask(guard))
         elif guard is None:
             pointer = self.address(array, offset)
-            window.store(value, pointer, self.integer(stride), dtype, array.region)
+            strip.store(value, pointer, self.integer(stride), dtype, array.region)
         else:
             pointer = self.address(array, offset)
-            window.store_where(value, pointer, self.integer(stride), dtype, self.vector(guard))
+            strip.store_where(value, pointer, self.integer(stride), dtype, self.vector(guard))
 
     def record_field(self, offset: Node, dtype: DType) -> tuple[Node, int, int] | None:
         """If an access steps through small records: their base, their size and its place in one."""
@@ -220,7 +220,7 @@ class Scope:
             return None
         return nodes.linear([(offset, 1)], -rest), step, rest // dtype.itemsize
 
-    def _load_records(self, wanted: list[Node], window: Window) -> None:
+    def _load_records(self, wanted: list[Node], strip: Strip) -> None:
         """Loads of the fields of one record share the vectors that are read."""
         groups: dict[tuple[Value, Node, int], dict[int, Node]] = defaultdict(dict)
         for node in wanted:
@@ -232,7 +232,7 @@ class Scope:
                 first = min(loads)
                 fields = sorted(place - first for place in loads if place < first + step)
                 pointer = self.address(self.operands.sources[array], loads[first].args[0])
-                vectors = window.load_fields(pointer, step, fields, array.dtype)
+                vectors = strip.load_fields(pointer, step, fields, array.dtype)
                 for field_offset, vector in zip(fields, vectors, strict=True):
                     self._vectors[loads.pop(first + field_offset)] = vector
 
@@ -248,18 +248,18 @@ class Scope:
         (kind, errors), (count, term) = node.data, node.args
         lanes = self.lanes if is_vector else None
         accumulator = Accumulator(self.function, kind, term.dtype, lanes, errors)
-        inside = nodes.walk([term], stop=lambda child: not child.axes & TURN.axes)
-        turns = self.integer(count)
+        inside = nodes.walk([term], stop=lambda child: not child.axes & FOLD_AXIS.axes)
+        iterations = self.integer(count)
         sums: list[Any] = []
         testing = tested_afterwards(self.function, accumulator.variables, sums)
         # Lanes that are off may hold anything, and would make every sum run twice.
         is_deferred = accumulator.may_warn and node.guard is None
         with testing if is_deferred else nullcontext() as accumulator.is_retry:
-            with loop(self.function, 0, turns) as turn:
-                scope = self.inner(TURN, turn)
+            with loop(self.function, 0, iterations) as iteration:
+                scope = self.inner(FOLD_AXIS, iteration)
                 scope.compute(child for child in inside if child.kind not in POLYNOMIALS)
                 value = scope.vector if is_vector else scope.scalar
-                position = value(TURN) if kind.startswith("arg") else None
+                position = value(FOLD_AXIS) if kind.startswith("arg") else None
                 accumulator.take(scope.watch(is_vector, node.guard), value(term), position)
                 scope.flush()
             sums.append(accumulator.lanewise())
@@ -269,4 +269,4 @@ class Scope:
         array, side = node.data
         key = (self.vector if is_vector else self.scalar)(node.args[0])
         search = Search(self.function, self.operands.sources[array], side, key)
-        return search.in_lanes(self.window) if self.window and is_vector else search.alone()
+        return search.in_lanes(self.strip) if self.strip and is_vector else search.alone()

@@ -14,7 +14,7 @@ import numpy as np
 from pijit.codegen.context import ArrayRef, Function, Llvm, i64
 from pijit.codegen.control import bit_length, loop, moved
 from pijit.codegen.kernels.folds import Variable
-from pijit.codegen.kernels.window import Window
+from pijit.codegen.kernels.window import Strip
 from pijit.codegen.llvm import I64
 from pijit.codegen.math import lanes as simd
 from pijit.ir.types import INT
@@ -32,17 +32,17 @@ class Search:
     side: str
     key: Llvm
 
-    def in_lanes(self, window: Window) -> Llvm:
+    def in_lanes(self, strip: Strip) -> Llvm:
         function, builder, table = self.function, self.function.builder, self.table
-        found = Variable(function, simd.constant(INT.dtype, 0, window.lanes))
+        found = Variable(function, simd.constant(INT.dtype, 0, strip.lanes))
         candidates = Variable(function, i64(function.add(table.sizes[0], 1)))
-        stride = simd.splat(builder, i64(table.strides[0]), window.lanes)
+        stride = simd.splat(builder, i64(table.strides[0]), strip.lanes)
         before_first = moved(function, table.data, function.multiply(table.strides[0], -1))
         with loop(function, 0, bit_length(function, table.sizes[0])):
             half = builder.lshr(candidates.get(), I64(1))
             candidates.set(builder.sub(candidates.get(), half))
-            probe = builder.add(found.get(), simd.splat(builder, half, window.lanes))
-            entry = window.gather(before_first, builder.mul(probe, stride), table.type.dtype)
+            probe = builder.add(found.get(), simd.splat(builder, half, strip.lanes))
+            entry = strip.gather(before_first, builder.mul(probe, stride), table.type.dtype)
             found.set(self._choose(entry, probe, found.get()))
         return found.get()
 

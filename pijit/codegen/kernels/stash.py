@@ -27,7 +27,7 @@ def _may_meet(scope: Scope, hazard: Hazard) -> Llvm:
 
 
 @contextmanager
-def protected(
+def copied_on_overlap(
     function: Function, operands: Operands, hazards: Sequence[Hazard]
 ) -> Iterator[Operands]:
     """The operands, with each array that is in danger read from a copy while the body runs."""

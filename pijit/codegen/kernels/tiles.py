@@ -10,10 +10,10 @@ from typing import Any
 
 from pijit.codegen.context import Int, Llvm
 from pijit.codegen.control import bit_length, greatest, least, loop, moved, subtract
-from pijit.codegen.kernels.flatten import Flat
-from pijit.codegen.kernels.nest import BLOCK_ROWS, Nest
+from pijit.codegen.kernels.flatten import FlatNest
+from pijit.codegen.kernels.nest import BLOCK_ROWS, NestWriter
 from pijit.codegen.kernels.scope import Operands, Scope
-from pijit.codegen.kernels.tallies import tallies_of
+from pijit.codegen.kernels.tallies import partial_sums_of
 from pijit.codegen.llvm import I64
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
@@ -22,15 +22,15 @@ from pijit.ir.kernel_nodes import AXES
 from pijit.schedule import cost
 
 
-def tile_rows(scope: Scope, flats: Sequence[Flat], tile_bits: int) -> Int:
-    """How many turns of the shared loop make a tile. It is a power of two."""
+def tile_rows(scope: Scope, flats: Sequence[FlatNest], tile_bits: int) -> Int:
+    """How many iterations of the shared loop make a tile. It is a power of two."""
     function, builder = scope.function, scope.builder
     row = functools.reduce(
         functools.partial(greatest, function), (_row_length(scope, flat) for flat in flats), 1
     )
     bits = bit_length(function, function.add(row, -1))
     spare = subtract(function, tile_bits, bits)
-    if tallies_of(flats):
+    if partial_sums_of(flats):
         # Rows are added up a block at a time, unless they are far longer than a tile.
         block = BLOCK_ROWS.bit_length() - 1
         spare = greatest(function, spare, least(function, function.add(spare, block + 1), block))
@@ -38,18 +38,18 @@ def tile_rows(scope: Scope, flats: Sequence[Flat], tile_bits: int) -> Int:
     return 1 << spare if isinstance(spare, int) else builder.shl(I64(1), spare)
 
 
-def _row_length(scope: Scope, flat: Flat) -> Int:
+def _row_length(scope: Scope, flat: FlatNest) -> Int:
     inner = slice((flat.split or 0) + 1, None)
     limits = [limit for limit in flat.limits[inner] if limit is not None]
     if len(limits) == len(flat.limits[inner]):
         return math.prod(limits)
-    return scope.function.product([scope.integer(n) for n in flat.sweep.extents[inner]])
+    return scope.function.product([scope.integer(n) for n in flat.nest.extents[inner]])
 
 
-def row_bytes(scope: Scope, array: Value, flats: Sequence[Flat]) -> Int:
-    """The bytes of an array that one turn of the shared loop uses."""
-    flat = next(flat for flat in flats if array in flat.sweep.accesses)
-    step = nodes.slope(flat.sweep.accesses[array][0].indices[0], AXES[flat.split or 0])
+def row_bytes(scope: Scope, array: Value, flats: Sequence[FlatNest]) -> Int:
+    """The bytes of an array that one iteration of the shared loop uses."""
+    flat = next(flat for flat in flats if array in flat.nest.accesses)
+    step = nodes.slope(flat.nest.accesses[array][0].indices[0], AXES[flat.split or 0])
     assert step is not None
     return scope.integer(step)
 
@@ -57,7 +57,7 @@ def row_bytes(scope: Scope, array: Value, flats: Sequence[Flat]) -> Int:
 class Tiles:
     """The size of a tile, and where its rows of each temporary lie in `nbytes` of memory."""
 
-    def __init__(self, scope: Scope, flats: Sequence[Flat], kernel: Kernel) -> None:
+    def __init__(self, scope: Scope, flats: Sequence[FlatNest], kernel: Kernel) -> None:
         function, self._repeat = scope.function, kernel.repeat
         target, line = function.target, function.target.line_bytes
         if not kernel.repeat:
@@ -80,14 +80,14 @@ class Tiles:
 
     def run(
         self,
-        nests: Sequence[Nest],
+        writers: Sequence[NestWriter],
         operands: Operands,
         bounds: tuple[Llvm, Llvm],
         memory: Llvm,
         passed: Callable[[Any], Any],
     ) -> None:
         """Emit the loop over tiles in the nests' function, to which `passed` brings values."""
-        function, rows = nests[0].function, passed(self.rows)
+        function, rows = writers[0].function, passed(self.rows)
         places = {array: passed(place) for array, place in self._places.items()}
         with loop(function, *bounds, rows) as start:
             stop = least(function, function.add(start, rows), bounds[1])
@@ -97,11 +97,11 @@ class Tiles:
                 tiles[array] = replace(operands.arrays[array], data=moved(function, memory, offset))
             tiled = operands.with_arrays(tiles)
             scalars, repeat = operands.scalars, self._repeat
-            for nest in nests[: repeat.once if repeat else None]:
-                nest.run(tiled, (start, stop))
+            for writer in writers[: repeat.once if repeat else None]:
+                writer.run(tiled, (start, stop))
             if repeat:
-                with loop(function, 0, scalars[repeat.turns]) as turn:
-                    moves = function.multiply(turn, repeat.step)
+                with loop(function, 0, scalars[repeat.iterations]) as iteration:
+                    moves = function.multiply(iteration, repeat.step)
                     now = {**scalars, repeat.counter: function.add(scalars[repeat.counter], moves)}
-                    for nest in nests[repeat.once :]:
-                        nest.run(replace(tiled, scalars=now), (start, stop))
+                    for writer in writers[repeat.once :]:
+                        writer.run(replace(tiled, scalars=now), (start, stop))

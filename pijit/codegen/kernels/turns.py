@@ -1,4 +1,4 @@
-"""Vector loop emission: strip-mines the innermost loop, and covers a length that lanes do not divide.
+"""Vector loop emission: strip-mines the innermost loop, and covers what is left over.
 
     for i0 < 10:                  for i in range(0, 8, 4):
         store y[i0] <- x[i0]  =>      y[i : i + 4] = x[i : i + 4]
@@ -20,9 +20,9 @@ from collections.abc import Iterator
 
 from pijit.codegen.context import Int, Llvm, i64
 from pijit.codegen.control import least, loop, moved, subtract
-from pijit.codegen.kernels.flatten import Flat
+from pijit.codegen.kernels.flatten import FlatNest
 from pijit.codegen.kernels.scope import COMPUTED, Scope
-from pijit.codegen.kernels.window import Window
+from pijit.codegen.kernels.window import Strip
 from pijit.codegen.llvm import I32, I64, VOID
 from pijit.codegen.math import lanes as simd
 from pijit.ir import kernel_nodes as nodes
@@ -45,17 +45,17 @@ def _is_gathered(load: Node, axis: Node, target: Target) -> bool:
     return not stride or stride.number is None or abs(stride.number) > target.widest_shuffle * 8
 
 
-def choose_lanes(flat: Flat, target: Target) -> int | None:
-    """The elements in each turn of the innermost loop: one register of them, or a few."""
-    sweep, level = flat.sweep, len(flat.sweep.extents) - 1
-    if flat.source.is_scalar or sweep.extents[level] is ONE:
+def choose_lanes(flat: FlatNest, target: Target) -> int | None:
+    """The elements in each iteration of the innermost loop: one register of them, or a few."""
+    nest, level = flat.nest, len(flat.nest.extents) - 1
+    if flat.source.is_scalar or nest.extents[level] is ONE:
         return None
-    varying = [n for n in sweep.nodes if n.kind in COMPUTED and n.axes >> level & 1]
-    dtypes = [node.dtype for node in (*varying, *(sink.value for sink in sweep.sinks))]
+    varying = [n for n in nest.nodes if n.kind in COMPUTED and n.axes >> level & 1]
+    dtypes = [node.dtype for node in (*varying, *(sink.value for sink in nest.sinks))]
     parts = (simd.part_dtype(dtype) if dtype.kind == "c" else dtype for dtype in dtypes)
     lanes = target.vector_bytes // max(part.itemsize for part in parts)
     gathers = any(n.kind is Kind.LOAD and _is_gathered(n, AXES[level], target) for n in varying)
-    if any(sink.mode is Mode.KEEP for sink in sweep.sinks) and level == 0:
+    if any(sink.mode is Mode.KEEP for sink in nest.sinks) and level == 0:
         lanes = min(lanes, _KEPT_LANES)
     elif not gathers and Optimisation.VECTOR_UNROLLING.is_on:
         lanes *= _registers(flat, lanes, len(varying), target)
@@ -64,17 +64,17 @@ def choose_lanes(flat: Flat, target: Target) -> int | None:
     return min(lanes, MOST_LANES)
 
 
-def _registers(flat: Flat, lanes: int, size: int, target: Target) -> int:
+def _registers(flat: FlatNest, lanes: int, size: int, target: Target) -> int:
     """The unroll factor: how many registers each of `size` values takes."""
-    sweep, weight = flat.sweep, flat.weight
-    folds = [sink for sink in sweep.sinks if sink.mode is Mode.FOLD]
+    nest, weight = flat.nest, flat.weight
+    folds = [sink for sink in nest.sinks if sink.mode is Mode.FOLD]
     length = flat.likely_length
     is_long = length >= 16 * lanes
-    if sweep.folds:
+    if nest.folds:
         return 4 if size <= 6 else 1
     if (
         weight <= target.light_weight
-        and sweep.sinks[-1].mode in (Mode.UPDATE, Mode.TALLY)
+        and nest.sinks[-1].mode in (Mode.UPDATE, Mode.SUM_ROWS)
         and not folds
     ):
         return 4 if (flat.limits[-1] or length) >= 16 * lanes else 2
@@ -90,63 +90,63 @@ def _registers(flat: Flat, lanes: int, size: int, target: Target) -> int:
     return 4 if weight <= target.vast_weight and length >= target.vast_length else 2
 
 
-def can_repeat(flat: Flat) -> bool:
+def can_repeat(flat: FlatNest) -> bool:
     """Whether working on an element twice changes nothing, but for folds, which can mask it."""
-    sweep = flat.sweep
-    read = {node.array for node in sweep.reads}
+    nest = flat.nest
+    read = {node.array for node in nest.reads}
     return all(
         sink.mode in (Mode.STORE, Mode.DROP, Mode.FOLD)
         and not sink.scattered
         and sink.target not in read
-        for sink in sweep.sinks
+        for sink in nest.sinks
     )
 
 
-def vector_turns(
-    scope: Scope, flat: Flat, lanes: int, bounds: tuple[Int, Int], may_repeat: bool, unit: int
+def vector_iterations(
+    scope: Scope, flat: FlatNest, lanes: int, bounds: tuple[Int, Int], may_repeat: bool, unit: int
 ) -> Iterator[Scope]:
     """Open the innermost loop, and give a scope for each copy of its body."""
-    function, axis = scope.function, AXES[len(flat.sweep.extents) - 1]
-    (start, stop), length, target = bounds, flat.sweep.extents[-1].number, function.target
+    function, axis = scope.function, AXES[len(flat.nest.extents) - 1]
+    (start, stop), length, target = bounds, flat.nest.extents[-1].number, function.target
     count = subtract(function, stop, start)
     is_static, is_light = isinstance(count, int), flat.weight <= target.light_weight
     exact = is_static and count <= _EXACT_ELEMENTS
     is_even = is_static and (count % lanes == 0 or count < lanes)
     if not is_static and length is not None and length % lanes == unit % lanes == 0:
         with loop(function, start, stop, lanes) as counter:
-            yield scope.inner(axis, counter, Window(function, lanes, lanes))
+            yield scope.inner(axis, counter, Strip(function, lanes, lanes))
         return
-    if is_light and (head := _turns_to_alignment(scope, flat, lanes, start)) is not None:
-        yield from _aligned_turns(scope, axis, lanes, bounds, head)
+    if is_light and (head := _peeled_iterations(scope, flat, lanes, start)) is not None:
+        yield from _aligned_iterations(scope, axis, lanes, bounds, head)
         return
     if may_repeat and not is_light and not is_even and (length or 0) >= lanes:
         # The last vector steps back to fit, so nothing is masked.
         with loop(function, start, stop, lanes) as counter:
             place = least(function, counter, subtract(function, stop, lanes))
-            window = Window(function, lanes, lanes)
-            window.skip(subtract(function, counter, place))
-            yield scope.inner(axis, place, window)
+            strip = Strip(function, lanes, lanes)
+            strip.skip(subtract(function, counter, place))
+            yield scope.inner(axis, place, strip)
         return
     if target.avx512 and not is_light and not is_even and flat.likely_length < target.vast_length:
         with loop(function, start, stop, lanes) as counter:
             left = least(function, subtract(function, stop, counter), lanes)
-            yield scope.inner(axis, counter, Window(function, lanes, left))
+            yield scope.inner(axis, counter, Strip(function, lanes, left))
         return
     left = count % lanes if is_static else function.builder.and_(count, I64(lanes - 1))
     middle = subtract(function, stop, left)
     if not is_static or count >= lanes:
         with loop(function, start, middle, lanes) as counter:
-            yield scope.inner(axis, counter, Window(function, lanes, lanes, exact))
+            yield scope.inner(axis, counter, Strip(function, lanes, lanes, exact))
     if not is_static:
         with function.builder.if_then(function.builder.icmp_signed(">", left, I64(0))):
-            yield scope.inner(axis, middle, Window(function, lanes, left))
+            yield scope.inner(axis, middle, Strip(function, lanes, left))
     elif left:
-        yield scope.inner(axis, middle, Window(function, lanes, left, exact))
+        yield scope.inner(axis, middle, Strip(function, lanes, left, exact))
 
 
-def _turns_to_alignment(scope: Scope, flat: Flat, lanes: int, start: Int) -> Llvm | None:
+def _peeled_iterations(scope: Scope, flat: FlatNest, lanes: int, start: Int) -> Llvm | None:
     """How many elements come before the first store that is aligned, if long rows make that pay."""
-    sinks, axis = flat.sweep.sinks, AXES[len(flat.sweep.extents) - 1]
+    sinks, axis = flat.nest.sinks, AXES[len(flat.nest.extents) - 1]
     stores = [sink for sink in sinks if sink.mode is Mode.STORE]
     if not Optimisation.STORE_ALIGNMENT.is_on:
         return None
@@ -165,7 +165,7 @@ def _turns_to_alignment(scope: Scope, flat: Flat, lanes: int, start: Int) -> Llv
     return builder.udiv(builder.and_(builder.sub(I64(0), address), I64(line - 1)), I64(size))
 
 
-def _aligned_turns(
+def _aligned_iterations(
     scope: Scope, axis: Node, lanes: int, bounds: tuple[Int, Int], head: Llvm
 ) -> Iterator[Scope]:
     """One masked copy of the body takes first the head, and then the tail."""
@@ -178,19 +178,19 @@ def _aligned_turns(
         count = builder.select(is_head, subtract(function, first, start), left)
         with builder.if_then(builder.icmp_signed(">", count, I64(0))):
             place = builder.select(is_head, i64(start), last)
-            yield scope.inner(axis, place, Window(function, lanes, count))
+            yield scope.inner(axis, place, Strip(function, lanes, count))
         with loop(function, first, builder.select(is_head, last, first), lanes) as counter:
-            yield scope.inner(axis, counter, Window(function, lanes, lanes))
+            yield scope.inner(axis, counter, Strip(function, lanes, lanes))
 
 
-def prefetch(scope: Scope, flat: Flat) -> None:
+def prefetch(scope: Scope, flat: FlatNest) -> None:
     """Ask early for the large arrays that a loop streams through. The processor's own prefetcher
     stops at every page."""
     if not Optimisation.PREFETCHING.is_on:
         return
     target, length = scope.function.target, flat.limits[-1]
     distance, line = target.prefetch_distance, target.line_bytes
-    for array, accesses in flat.sweep.accesses.items():
+    for array, accesses in flat.nest.accesses.items():
         reference = scope.operands.arrays[array]
         size = math.prod(n or target.prefetched_bytes for n in array.array.shape)
         if size * array.dtype.itemsize < target.prefetched_bytes:

@@ -6,17 +6,17 @@ from collections.abc import Collection, Sequence
 
 from pijit.codegen import words
 from pijit.codegen.context import Int, Llvm
-from pijit.codegen.kernels.flatten import Flat
+from pijit.codegen.kernels.flatten import FlatNest
 from pijit.codegen.kernels.scope import Scope
 from pijit.codegen.llvm import I64, NULL
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
-from pijit.ir.kernel import Sink, Sweep
+from pijit.ir.kernel import LoopNest, Sink
 from pijit.ir.kernel_nodes import AXES, ZERO
 
 
-def regions(scope: Scope, flats: Sequence[Flat], visible: Collection[Value]) -> Llvm:
-    sinks = [(f.sweep, sink) for f in flats for sink in f.sweep.sinks if sink.target in visible]
+def regions(scope: Scope, flats: Sequence[FlatNest], visible: Collection[Value]) -> Llvm:
+    sinks = [(f.nest, sink) for f in flats for sink in f.nest.sinks if sink.target in visible]
     if not sinks:
         return NULL
     table = [len(sinks), *(word for pair in sinks for word in _region(scope, *pair))]
@@ -25,11 +25,11 @@ def regions(scope: Scope, flats: Sequence[Flat], visible: Collection[Value]) -> 
     return memory
 
 
-def _region(scope: Scope, sweep: Sweep, sink: Sink) -> list[Int]:
+def _region(scope: Scope, nest: LoopNest, sink: Sink) -> list[Int]:
     """Just the elements that are written, which are evenly spaced along each loop."""
     assert sink.target is not None
     array, (offset,) = scope.operands.arrays[sink.target], sink.indices
-    loops = {a: n for a, n in zip(AXES, sweep.extents, strict=False) if offset.axes & a.axes}
+    loops = {a: n for a, n in zip(AXES, nest.extents, strict=False) if offset.axes & a.axes}
     steps = [step for axis in loops if (step := nodes.slope(offset, axis))]
     assert len(steps) == len(loops)
     first = nodes.substitute([offset], dict.fromkeys(loops, ZERO))[offset]

@@ -28,10 +28,10 @@ def _has_masked_store(dtype: DType, target: Target) -> bool:
     return target.avx512 or (target.vector_bytes >= 32 and dtype.itemsize >= 4)
 
 
-class Window:
+class Strip:
     """`lanes` elements, of which the first `count` exist.
 
-    A window that is `exact` has a count that is known now, and moves just that many without masks.
+    A strip that is `exact` has a count that is known now, and moves just that many without masks.
     Those would keep a small array out of registers, and stall a load that follows the store.
     """
 
@@ -41,11 +41,11 @@ class Window:
         self.is_full = isinstance(count, int) and count == lanes
         self.exact = exact and isinstance(count, int)
         self.mask = self._first(count)
-        # The lanes that exist, and that no earlier turn has covered.
+        # The lanes that exist, and that no earlier iteration has covered.
         self.unseen = self.mask
 
     def skip(self, count: Int) -> None:
-        """Say that the first lanes of a full window were in the last one too."""
+        """Say that the first lanes of a full strip were in the last one too."""
         limit = simd.splat(self.builder, self.builder.trunc(i64(count), I32), self.lanes)
         self.unseen = self.builder.icmp_signed(">=", counting(I32, self.lanes), limit)
 

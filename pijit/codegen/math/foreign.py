@@ -12,7 +12,7 @@ import numpy as np
 from pijit.codegen.llvm import I64
 from pijit.codegen.math import lanes as simd
 from pijit.codegen.math.lanes import Value
-from pijit.codegen.math.ledger import Ledger, either
+from pijit.codegen.math.ledger import ErrorTracker, either
 from pijit.codegen.math.terms import BOOL, Pair, Term, dtype_of, joined, parts, unwrap, wrap
 from pijit.ir.types import DType
 
@@ -32,21 +32,23 @@ def _loop(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> tuple[int, DType]:
     raise TypeError(f"{ufunc.__name__} has no loop for {dtypes}")
 
 
-def pure_call(ledger: Ledger, name: str, result: DType, *arguments: Value) -> Term:
+def pure_call(tracker: ErrorTracker, name: str, result: DType, *arguments: Value) -> Term:
     """Call a C function in a way that LLVM may merge, drop or hoist out of a loop."""
     # Knowing a routine by name, LLVM would swap it for another that rounds differently.
     traits = "readnone", "nobuiltin", "speculatable", "willreturn"
-    value = ledger.function.invoke(name, simd.register_type(result), *arguments, traits=traits)
-    return Term(ledger.function.builder, value, result)
+    value = tracker.function.invoke(name, simd.register_type(result), *arguments, traits=traits)
+    return Term(tracker.function.builder, value, result)
 
 
 class _LoopCall:
     """The operands of an inner loop, stored where ufuncs.c expects them."""
 
-    def __init__(self, ledger: Ledger, ufunc: np.ufunc, operands: Sequence[Term | Pair]) -> None:
-        function, count = ledger.function, ledger.lanes or 1
+    def __init__(
+        self, tracker: ErrorTracker, ufunc: np.ufunc, operands: Sequence[Term | Pair]
+    ) -> None:
+        function, count = tracker.function, tracker.lanes or 1
         inputs = tuple(map(dtype_of, operands))
-        self.ledger = ledger
+        self.tracker = tracker
         index, self.dtype = _loop(ufunc, inputs)
         steps = [dtype.itemsize for dtype in (*inputs, self.dtype)]
         pitch = _GAP + max(16, count * max(steps))
@@ -61,21 +63,21 @@ class _LoopCall:
         self.arguments = function.object(ufunc), plan, memory
 
     def run(self) -> None:
-        self.ledger.invoke("pijit_run_loop", *self.arguments)
+        self.tracker.invoke("pijit_run_loop", *self.arguments)
 
     def run_watched(self, lanes: Term) -> None:
         """Run the chosen lanes only. Their errors are the status flags that the loop leaves."""
-        kinds = self.ledger.invoke("pijit_run_lanes", *self.arguments, self.ledger.spill(lanes))
-        if self.ledger.wanted:
-            self.ledger.note(kinds.value)
+        kinds = self.tracker.invoke("pijit_run_lanes", *self.arguments, self.tracker.spill(lanes))
+        if self.tracker.wanted:
+            self.tracker.note(kinds.value)
 
     def result(self) -> Term | Pair:
-        builder = self.ledger.function.builder
-        value = simd.load(builder, self.output, self.dtype, self.ledger.lanes)
+        builder = self.tracker.function.builder
+        value = simd.load(builder, self.output, self.dtype, self.tracker.lanes)
         return wrap(builder, value, self.dtype)
 
 
-def inner_loop(ledger: Ledger, ufunc: np.ufunc, *operands: Term | Pair) -> Any:
+def inner_loop(tracker: ErrorTracker, ufunc: np.ufunc, *operands: Term | Pair) -> Any:
     """Run the loop that NumPy would, and again for its errors if they may have come.
 
     A complex function has so many steps that an error need leave no trace, so it is always watched.
@@ -83,36 +85,38 @@ def inner_loop(ledger: Ledger, ufunc: np.ufunc, *operands: Term | Pair) -> Any:
     first, inputs = operands[0], tuple(map(dtype_of, operands))
     index, dtype = _loop(ufunc, inputs)
     value: Term | Pair
-    if ledger.wanted and dtype.kind == "c":
-        call = _LoopCall(ledger, ufunc, operands)
-        every = Term(ledger.function.builder, simd.constant(BOOL, True, ledger.lanes), BOOL)
-        call.run_watched(ledger.active(every))
+    if tracker.wanted and dtype.kind == "c":
+        call = _LoopCall(tracker, ufunc, operands)
+        every = Term(tracker.function.builder, simd.constant(BOOL, True, tracker.lanes), BOOL)
+        call.run_watched(tracker.active(every))
         return call.result()
-    if not ledger.lanes and dtype.kind == "f" and inputs in ((dtype,), (dtype, dtype)):
-        arguments = ledger.function.object(ufunc), I64(index), unwrap(first), unwrap(operands[-1])
-        value = pure_call(ledger, f"pijit_apply_{dtype}", dtype, *arguments)
+    if not tracker.lanes and dtype.kind == "f" and inputs in ((dtype,), (dtype, dtype)):
+        arguments = tracker.function.object(ufunc), I64(index), unwrap(first), unwrap(operands[-1])
+        value = pure_call(tracker, f"pijit_apply_{dtype}", dtype, *arguments)
     else:
-        call = _LoopCall(ledger, ufunc, operands)
+        call = _LoopCall(tracker, ufunc, operands)
         call.run()
         value = call.result()
-    if ledger.wanted and dtype.kind == "f":
+    if tracker.wanted and dtype.kind == "f":
         tested = [*parts(value), *(first if isinstance(first, tuple) else ())]
         if ufunc in _SUBTRACTING:
             tested.append(parts(first)[0] - parts(operands[1])[0])
-        suspect = ledger.active(either([~part.is_finite() for part in tested]))
+        suspect = tracker.active(either([~part.is_finite() for part in tested]))
         if len(operands) == 1 and isinstance(first, Term):
             suspect &= first.eq(first)
-        with ledger.rarely(suspect.any()):
-            _LoopCall(ledger, ufunc, operands).run_watched(suspect)
+        with tracker.rarely(suspect.any()):
+            _LoopCall(tracker, ufunc, operands).run_watched(suspect)
     return value
 
 
-def patched(ledger: Ledger, quick: Any, hard: Term, ufunc: np.ufunc, *operands: Term | Pair) -> Any:
+def patched(
+    tracker: ErrorTracker, quick: Any, hard: Term, ufunc: np.ufunc, *operands: Term | Pair
+) -> Any:
     """`quick`, except in the lanes that are `hard`, whose values and errors are the ufunc's."""
-    builder, hard = ledger.function.builder, ledger.active(hard)
+    builder, hard = tracker.function.builder, tracker.active(hard)
     before = builder.block
-    with ledger.rarely(hard.any()):
-        call = _LoopCall(ledger, ufunc, operands)
+    with tracker.rarely(hard.any()):
+        call = _LoopCall(tracker, ufunc, operands)
         call.run_watched(hard)
         mended = [hard.pick(a, b) for a, b in zip(parts(call.result()), parts(quick), strict=True)]
         after = builder.block
@@ -131,17 +135,17 @@ _POLES: dict[str, Callable[[Term], Term]] = {
 }
 
 
-def libm(ledger: Ledger, name: str, *operands: Term) -> Term:
+def libm(tracker: ErrorTracker, name: str, *operands: Term) -> Term:
     """The C library's routine on real scalars."""
     first = operands[0]
     if name == "pow" and operands[1].number == 2:
-        return ledger.observe(first * first, first)
+        return tracker.observe(first * first, first)
     if name in _INTRINSICS:
-        return ledger.observe(first.apply(name, *operands[1:]), first)
+        return tracker.observe(first.apply(name, *operands[1:]), first)
     symbol = f"{name}f" if first.bits == 32 else name
-    result = pure_call(ledger, symbol, first.dtype, *map(unwrap, operands))
+    result = pure_call(tracker, symbol, first.dtype, *map(unwrap, operands))
     pole = _POLES[name](first) if name in _POLES else None
-    return ledger.observe(result, *operands, pole=pole, carries=0)
+    return tracker.observe(result, *operands, pole=pole, carries=0)
 
 
 # Ufuncs that many builds of NumPy hand to the C library, and a range to compare the two on.

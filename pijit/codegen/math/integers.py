@@ -13,7 +13,7 @@ from pijit.codegen.llvm import I1
 from pijit.codegen.math import division
 from pijit.codegen.math import lanes as simd
 from pijit.codegen.math.foreign import inner_loop, pure_call
-from pijit.codegen.math.ledger import Ledger
+from pijit.codegen.math.ledger import ErrorTracker
 from pijit.codegen.math.terms import BOOL, Pair, Term
 
 _UINT64 = np.dtype(np.uint64)
@@ -27,14 +27,14 @@ def _overflowing(name: str, a: Term, b: Term) -> Pair:
     return Term(builder, result, a.dtype), Term(builder, overflow, BOOL)
 
 
-def _arithmetic(name: str) -> Callable[[Ledger, Term, Term], Term]:
-    def emit(ledger: Ledger, a: Term, b: Term) -> Term:
+def _arithmetic(name: str) -> Callable[[ErrorTracker, Term, Term], Term]:
+    def emit(tracker: ErrorTracker, a: Term, b: Term) -> Term:
         # NumPy reports overflow from scalars only.
-        if ledger.lanes or not ledger.wanted:
+        if tracker.lanes or not tracker.wanted:
             result: Term = getattr(operator, name)(a, b)
         else:
             result, overflow = _overflowing(name, a, b)
-            ledger.fault(FPE_OVERFLOW, overflow)
+            tracker.fault(FPE_OVERFLOW, overflow)
         return result
 
     return emit
@@ -43,30 +43,30 @@ def _arithmetic(name: str) -> Callable[[Ledger, Term, Term], Term]:
 _add, _subtract, _multiply = map(_arithmetic, ("add", "sub", "mul"))
 
 
-def _absolute(ledger: Ledger, x: Term) -> Term:
-    if x.signed and ledger.wanted and not ledger.lanes:
-        ledger.fault(FPE_OVERFLOW, x.eq(x.lowest))
+def _absolute(tracker: ErrorTracker, x: Term) -> Term:
+    if x.signed and tracker.wanted and not tracker.lanes:
+        tracker.fault(FPE_OVERFLOW, x.eq(x.lowest))
     return abs(x)
 
 
-def _reciprocal(ledger: Ledger, x: Term) -> Term:
+def _reciprocal(tracker: ErrorTracker, x: Term) -> Term:
     """NumPy casts `1.0 / x`, so what zero gives is up to its compiler."""
-    ledger.fault(FPE_DIVIDEBYZERO | FPE_INVALID, x.eq(0))
-    result: Term = inner_loop(ledger, np.reciprocal, x)
+    tracker.fault(FPE_DIVIDEBYZERO | FPE_INVALID, x.eq(0))
+    result: Term = inner_loop(tracker, np.reciprocal, x)
     return result
 
 
-def _left_shift(ledger: Ledger, x: Term, count: Term) -> Term:
+def _left_shift(tracker: ErrorTracker, x: Term, count: Term) -> Term:
     within = count.view("u") < x.bits
     result = within.pick(x << count, 0)
-    if ledger.errors == "exit":
-        ledger.fault(FPE_OVERFLOW, (count < 0) | _shifted_right(result, count).ne(x))
+    if tracker.errors == "exit":
+        tracker.fault(FPE_OVERFLOW, (count < 0) | _shifted_right(result, count).ne(x))
     return result
 
 
-def _right_shift(ledger: Ledger, x: Term, count: Term) -> Term:
-    if ledger.errors == "exit":
-        ledger.fault(FPE_OVERFLOW, count < 0)
+def _right_shift(tracker: ErrorTracker, x: Term, count: Term) -> Term:
+    if tracker.errors == "exit":
+        tracker.fault(FPE_OVERFLOW, count < 0)
     return _shifted_right(x, count)
 
 
@@ -76,12 +76,12 @@ def _shifted_right(x: Term, count: Term) -> Term:
     return (count < x.bits).pick(x >> count, 0)
 
 
-def _power(ledger: Ledger, base: Term, exponent: Term) -> Term:
+def _power(tracker: ErrorTracker, base: Term, exponent: Term) -> Term:
     """By squaring. NumPy raises on a negative exponent, so callers rule one out beforehand."""
-    exact = ledger.errors == "exit"
+    exact = tracker.errors == "exit"
 
     def times(a: Term, b: Term) -> Term:
-        return _multiply(ledger, a, b) if exact else a * b
+        return _multiply(tracker, a, b) if exact else a * b
 
     if exponent.number is not None and exponent.number >= 0:
         result = base if exponent.number else base.like(1)
@@ -89,7 +89,7 @@ def _power(ledger: Ledger, base: Term, exponent: Term) -> Term:
             result = times(result, result)
             result = times(result, base) if digit == "1" else result
         return result
-    builder, before, loop = base.builder, base.builder.block, ledger.function.block()
+    builder, before, loop = base.builder, base.builder.block, tracker.function.block()
     starts = base.like(1), base, exponent.at_least(0), exponent < 0
     builder.branch(loop)
     builder.block = loop
@@ -106,27 +106,27 @@ def _power(ledger: Ledger, base: Term, exponent: Term) -> Term:
     for phi, start, again in zip(phis, starts, (result, square, rest, failed), strict=True):
         phi.value.add_incoming(start.value, before)
         phi.value.add_incoming(again.value, loop)
-    after = ledger.function.block()
+    after = tracker.function.block()
     builder.cbranch(more.any().value, loop, after)
     builder.block = after
     if exact:
-        ledger.fault(FPE_OVERFLOW, failed)
+        tracker.fault(FPE_OVERFLOW, failed)
     return result
 
 
-def _gcd(ledger: Ledger, a: Term, b: Term) -> Term:
-    if ledger.lanes:
-        result: Term = inner_loop(ledger, np.gcd, a, b)
+def _gcd(tracker: ErrorTracker, a: Term, b: Term) -> Term:
+    if tracker.lanes:
+        result: Term = inner_loop(tracker, np.gcd, a, b)
         return result
     sizes = [abs(x).view("u").to(_UINT64).value for x in (a, b)]
-    return pure_call(ledger, "pijit_gcd", _UINT64, *sizes).to(a.dtype)
+    return pure_call(tracker, "pijit_gcd", _UINT64, *sizes).to(a.dtype)
 
 
-def _same(_: Ledger, x: Term) -> Term:
+def _same(_: ErrorTracker, x: Term) -> Term:
     return x
 
 
-def _never(_: Ledger, x: Term) -> Term:
+def _never(_: ErrorTracker, x: Term) -> Term:
     return Term(x.builder, simd.constant(BOOL, 0, x.lanes), BOOL)
 
 
@@ -139,7 +139,7 @@ _SHARED: dict[str, Callable[..., Term]] = {
     **dict.fromkeys(("minimum", "fmin"), lambda _, a, b: a.at_most(b)),
     **dict.fromkeys(("positive", "conjugate", "floor", "ceil", "trunc"), _same),
     **dict.fromkeys(("isnan", "isinf"), _never),
-    "isfinite": lambda ledger, x: ~_never(ledger, x),
+    "isfinite": lambda tracker, x: ~_never(tracker, x),
 }
 
 BOOL_OPS: dict[str, Callable[..., Term]] = {
@@ -154,7 +154,7 @@ INTEGER_OPS: dict[str, Callable[..., Term]] = {
     "add": _add,
     "subtract": _subtract,
     "multiply": _multiply,
-    "negative": lambda ledger, x: _subtract(ledger, x.like(0), x),
+    "negative": lambda tracker, x: _subtract(tracker, x.like(0), x),
     "absolute": _absolute,
     "square": lambda _, x: x * x,
     "sign": lambda _, x: x.at_most(1).at_least(-1) if x.signed else x.at_most(1),

@@ -43,7 +43,7 @@ _NO_POLE = 255
 
 
 @dataclass(frozen=True)
-class Step:
+class PendingOp:
     """One real op. An infinite result is a division by zero where `pole` is zero."""
 
     result: Term
@@ -55,7 +55,7 @@ def either(conditions: Sequence[Term]) -> Term:
     return functools.reduce(operator.or_, conditions)
 
 
-class Ledger:
+class ErrorTracker:
     """The possible errors of the ops emitted since the last flush.
 
     `errors` is the mode of the op being emitted, and `note` is given kinds, perhaps none.
@@ -68,7 +68,7 @@ class Ledger:
         self.mask = None if mask is None else Term(function.builder, mask, BOOL)
         self.errors, self.is_hot = "ignore", True
         self.faults: list[tuple[int, Term]] = []
-        self._steps: list[Step] = []
+        self._steps: list[PendingOp] = []
         self._untested: dict[int, Term] = {}
         self._carried: dict[int, tuple[Term, Sequence[Term]]] = {}
         self._is_retry: Value = None
@@ -100,7 +100,7 @@ class Ledger:
         if not self.wanted:
             return self.carry(result, *carried)
         varying = [x for x in operands if x.number is None or not math.isfinite(x.number)]
-        self._steps.append(Step(result, tuple(varying or operands), pole))
+        self._steps.append(PendingOp(result, tuple(varying or operands), pole))
         self._cover([term.value for term in carried])
         self._untested[id(result.value)] = result
         return result
@@ -174,7 +174,7 @@ class Ledger:
         for kind in sorted({kind for kind, _ in faults}):
             yield self._any(either([c for k, c in faults if k == kind])).pick(kind, none)
 
-    def _classified(self, steps: list[Step]) -> Term:
+    def _classified(self, steps: list[PendingOp]) -> Term:
         function, lanes, size = self.function, self.lanes or 1, steps[0].result.dtype.itemsize
         values: dict[int, tuple[int, Term]] = {}
 
@@ -210,14 +210,14 @@ def _in_one_register(total: Term, vector_bytes: int) -> Term:
     return Term(builder, value, total.dtype)
 
 
-def _worsens(step: Step) -> Term:
+def _worsens(step: PendingOp) -> Term:
     """The bits of a magnitude rise from finite through infinite to NaN."""
     largest = step.result.like(np.finfo(step.result.dtype).max)
     result, *sizes = (abs(x).view("i") for x in (step.result, largest, *step.operands))
     return result > functools.reduce(Term.at_least, sizes)
 
 
-def _faults_of(step: Step) -> list[tuple[int, Term]]:
+def _faults_of(step: PendingOp) -> list[tuple[int, Term]]:
     numbers = step.operands[0].ordered(step.operands[-1])
     if len(step.operands) == 3:
         numbers &= ~step.operands[1].is_nan()

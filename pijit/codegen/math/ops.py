@@ -15,7 +15,7 @@ from pijit.codegen.math.complexes import COMPLEX_OPS
 from pijit.codegen.math.foreign import inner_loop, libm, libm_name
 from pijit.codegen.math.integers import BOOL_OPS, INTEGER_OPS
 from pijit.codegen.math.lanes import Lanes, Value
-from pijit.codegen.math.ledger import KINDS, Ledger, either
+from pijit.codegen.math.ledger import KINDS, ErrorTracker, either
 from pijit.codegen.math.reals import REAL_OPS
 from pijit.codegen.math.routines import vector_routine
 from pijit.codegen.math.terms import Pair, Term, parts, unwrap, wrap
@@ -27,7 +27,7 @@ Rule = Callable[..., Any]
 
 
 def _comparison(compare: Callable[[Term, Term | float], Term]) -> Rule:
-    def emit(_: Ledger, a: Term, b: Term) -> Term:
+    def emit(_: ErrorTracker, a: Term, b: Term) -> Term:
         if a.dtype == b.dtype:
             return compare(a, b)
         # int64 with uint64: where the signed one is negative, it compares with zero as with both.
@@ -38,7 +38,7 @@ def _comparison(compare: Callable[[Term, Term | float], Term]) -> Rule:
     return emit
 
 
-def _where(_: Ledger, condition: Term | Pair, chosen: Term | Pair, other: Term | Pair) -> Any:
+def _where(_: ErrorTracker, condition: Term | Pair, chosen: Term | Pair, other: Term | Pair) -> Any:
     holds = truth(condition)
     picked = [holds.pick(a, b) for a, b in zip(parts(chosen), parts(other), strict=True)]
     return picked[0] if isinstance(chosen, Term) else tuple(picked)
@@ -76,26 +76,30 @@ _RULES: dict[str, dict[str, Rule]] = {
 
 
 def _compute(
-    ledger: Ledger, name: str, attrs: Attrs, operands: Sequence[Value], dtypes: Sequence[DType]
+    tracker: ErrorTracker,
+    name: str,
+    attrs: Attrs,
+    operands: Sequence[Value],
+    dtypes: Sequence[DType],
 ) -> Value:
-    builder = ledger.function.builder
+    builder = tracker.function.builder
     terms: list[Any] = [wrap(builder, x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
     if rule := _RULES[dtypes[0].kind].get(name):
-        return unwrap(rule(ledger, *terms))
+        return unwrap(rule(tracker, *terms))
     if name == "cast":
-        return unwrap(cast(ledger, terms[0], attrs["dtype"]))
+        return unwrap(cast(tracker, terms[0], attrs["dtype"]))
     if name == "libm":
-        return libm(ledger, attrs["name"], *terms).value
+        return libm(tracker, attrs["name"], *terms).value
     if name == "ufunc":
         ufunc = getattr(importlib.import_module(attrs["module"]), attrs["name"])
         name = f"{attrs['module']}.{attrs['name']}"
     else:
         ufunc = UFUNCS[name]
-    if ledger.lanes and (value := vector_routine(ledger, name, ufunc, *terms)):
+    if tracker.lanes and (value := vector_routine(tracker, name, ufunc, *terms)):
         return unwrap(value)
-    if not ledger.lanes and dtypes[0] == np.float64 and (routine := libm_name(name)):
-        return libm(ledger, routine, *terms).value
-    return unwrap(inner_loop(ledger, ufunc, *terms))
+    if not tracker.lanes and dtypes[0] == np.float64 and (routine := libm_name(name)):
+        return libm(tracker, routine, *terms).value
+    return unwrap(inner_loop(tracker, ufunc, *terms))
 
 
 def emit(
@@ -107,7 +111,9 @@ def emit(
     lanes: Lanes = None,
 ) -> Value:
     """The op's value, with its errors ignored."""
-    return _compute(Ledger(function, lanes, None, function.note_fp), name, attrs, operands, dtypes)
+    return _compute(
+        ErrorTracker(function, lanes, None, function.note_fp), name, attrs, operands, dtypes
+    )
 
 
 def emit_checked(
@@ -127,12 +133,12 @@ def emit_checked(
     def note(kinds: Value) -> None:
         builder.store(builder.or_(noted().value, kinds), slot)
 
-    ledger = Ledger(function, None, None, note)
-    ledger.errors = "exit"
-    value = _compute(ledger, name, attrs, operands, dtypes)
-    failures = [condition for _, condition in ledger.faults]
-    ledger.faults.clear()
-    ledger.flush()
+    tracker = ErrorTracker(function, None, None, note)
+    tracker.errors = "exit"
+    value = _compute(tracker, name, attrs, operands, dtypes)
+    failures = [condition for _, condition in tracker.faults]
+    tracker.faults.clear()
+    tracker.flush()
     if slot:
         failures.append(noted().ne(0))
     return value, either(failures).value if failures else I1(0)
@@ -144,7 +150,7 @@ class ErrorWatch:
     def __init__(
         self, function: Function, lanes: Lanes = None, mask: Value = None, *, is_hot: bool = True
     ) -> None:
-        self._ledger = Ledger(function, lanes, mask, function.note_fp)
+        self._ledger = ErrorTracker(function, lanes, mask, function.note_fp)
         self._ledger.is_hot = is_hot
 
     def emit(

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from pijit.codegen.math.foreign import inner_loop, patched
-from pijit.codegen.math.ledger import Ledger
+from pijit.codegen.math.ledger import ErrorTracker
 from pijit.codegen.math.terms import Term
 
 
-def _shifting(op: Callable[[Term, Term], Term]) -> Callable[[Ledger, Term, Term], Term]:
+def _shifting(op: Callable[[Term, Term], Term]) -> Callable[[ErrorTracker, Term, Term], Term]:
     """Adding a constant of ordinary size cannot overflow: the sum rounds back."""
 
-    def emit(ledger: Ledger, a: Term, b: Term) -> Term:
+    def emit(tracker: ErrorTracker, a: Term, b: Term) -> Term:
         for term, other in ((a, b), (b, a)):
             if term.number is not None and abs(term.number) < 1e30:
-                return ledger.carry(op(a, b), other)
-        return ledger.observe(op(a, b), a, b)
+                return tracker.carry(op(a, b), other)
+        return tracker.observe(op(a, b), a, b)
 
     return emit
 
@@ -28,35 +28,35 @@ def _shifting(op: Callable[[Term, Term], Term]) -> Callable[[Ledger, Term, Term]
 add, subtract = _shifting(Term.__add__), _shifting(Term.__sub__)
 
 
-def multiply(ledger: Ledger, a: Term, b: Term) -> Term:
+def multiply(tracker: ErrorTracker, a: Term, b: Term) -> Term:
     for factor, other in ((a, b), (b, a)):
         if factor.number is not None and 0 < abs(factor.number) <= 1:
-            return ledger.carry(a * b, other)
-    return ledger.observe(a * b, a, b)
+            return tracker.carry(a * b, other)
+    return tracker.observe(a * b, a, b)
 
 
-def multiply_add(ledger: Ledger, a: Term, b: Term, addend: Term) -> Term:
+def multiply_add(tracker: ErrorTracker, a: Term, b: Term, addend: Term) -> Term:
     """A step of a dot product, which BLAS too rounds only once."""
-    if not ledger.function.target.fma:
-        return add(ledger, addend, multiply(ledger, a, b))
-    return ledger.observe(a.fma(b, addend), addend, a, b, carries=3)
+    if not tracker.function.target.fma:
+        return add(tracker, addend, multiply(tracker, a, b))
+    return tracker.observe(a.fma(b, addend), addend, a, b, carries=3)
 
 
-def divide(ledger: Ledger, a: Term, b: Term) -> Term:
+def divide(tracker: ErrorTracker, a: Term, b: Term) -> Term:
     if b.number is not None and 1 <= abs(b.number) < math.inf:
-        return ledger.carry(a / b, a)
-    return ledger.observe(a / b, a, b, pole=b, carries=1)
+        return tracker.carry(a / b, a)
+    return tracker.observe(a / b, a, b, pole=b, carries=1)
 
 
-def sqrt(ledger: Ledger, x: Term) -> Term:
-    return ledger.observe(x.sqrt(), x)
+def sqrt(tracker: ErrorTracker, x: Term) -> Term:
+    return tracker.observe(x.sqrt(), x)
 
 
-def _extreme(name: str) -> Callable[[Ledger, Term, Term], Term]:
+def _extreme(name: str) -> Callable[[ErrorTracker, Term, Term], Term]:
     """NaN wins. Between zeros, x86 gives the second, and other processors go by sign."""
 
-    def emit(ledger: Ledger, a: Term, b: Term) -> Term:
-        if not ledger.function.target.x86:
+    def emit(tracker: ErrorTracker, a: Term, b: Term) -> Term:
+        if not tracker.function.target.x86:
             return a.apply(name, b)
         if a.number is not None and not math.isnan(a.number):
             return (a > b if name == "maximum" else a < b).pick(a, b)
@@ -67,11 +67,11 @@ def _extreme(name: str) -> Callable[[Ledger, Term, Term], Term]:
     return emit
 
 
-def _extreme_number(name: str) -> Callable[[Ledger, Term, Term], Term]:
+def _extreme_number(name: str) -> Callable[[ErrorTracker, Term, Term], Term]:
     """NaN loses. Which of two zeros wins differs between NumPy's own loops."""
 
-    def emit(ledger: Ledger, a: Term, b: Term) -> Term:
-        if not ledger.function.target.x86:
+    def emit(tracker: ErrorTracker, a: Term, b: Term) -> Term:
+        if not tracker.function.target.x86:
             return a.apply(name, b)
         return b.is_nan().pick(a, (a > b if name == "maxnum" else a < b).pick(a, b))
 
@@ -81,15 +81,15 @@ def _extreme_number(name: str) -> Callable[[Ledger, Term, Term], Term]:
 def _dividing(ufunc: np.ufunc, finish: Callable[[Term, Term, Term], Term]) -> Callable[..., Term]:
     """An op that is made from `fmod`, which one fused step gives exactly for a modest quotient."""
 
-    def emit(ledger: Ledger, a: Term, b: Term) -> Any:
-        if not ledger.function.target.fma:
-            return inner_loop(ledger, ufunc, a, b)
+    def emit(tracker: ErrorTracker, a: Term, b: Term) -> Any:
+        if not tracker.function.target.fma:
+            return inner_loop(tracker, ufunc, a, b)
         size, step = abs(a), abs(b)
         quotient = (size / step).apply("trunc")
         rest = (-quotient).fma(step, size)
         rest = (rest < 0).pick(rest + step, rest).copysign(a)
         hard = ~((quotient < 2 ** (np.finfo(a.dtype).nmant - 1)) & (step < math.inf))
-        return patched(ledger, finish(a, b, rest), hard, ufunc, a, b)
+        return patched(tracker, finish(a, b, rest), hard, ufunc, a, b)
 
     return emit
 
@@ -109,12 +109,12 @@ def _floor_divide(a: Term, b: Term, rest: Term) -> Term:
     return (near - floor > 0.5).pick(floor + 1, floor).copysign(a / b)
 
 
-def _scaling(factor: Callable[[np.floating], np.floating]) -> Callable[[Ledger, Term], Term]:
-    return lambda ledger, x: multiply(ledger, x, x.like(float(factor(x.dtype.type(1)))))
+def _scaling(factor: Callable[[np.floating], np.floating]) -> Callable[[ErrorTracker, Term], Term]:
+    return lambda tracker, x: multiply(tracker, x, x.like(float(factor(x.dtype.type(1)))))
 
 
-def _rounding(intrinsic: str) -> Callable[[Ledger, Term], Term]:
-    return lambda ledger, x: ledger.carry(x.apply(intrinsic), x)
+def _rounding(intrinsic: str) -> Callable[[ErrorTracker, Term], Term]:
+    return lambda tracker, x: tracker.carry(x.apply(intrinsic), x)
 
 
 REAL_OPS: dict[str, Callable[..., Term]] = {
@@ -124,9 +124,9 @@ REAL_OPS: dict[str, Callable[..., Term]] = {
     "multiply_add": multiply_add,
     "divide": divide,
     "sqrt": sqrt,
-    "square": lambda ledger, x: ledger.observe(x * x, x),
-    "reciprocal": lambda ledger, x: divide(ledger, x.like(1), x),
-    "negative": lambda ledger, x: ledger.carry(-x, x),
+    "square": lambda tracker, x: tracker.observe(x * x, x),
+    "reciprocal": lambda tracker, x: divide(tracker, x.like(1), x),
+    "negative": lambda tracker, x: tracker.carry(-x, x),
     **dict.fromkeys(("positive", "conjugate"), lambda _, x: x),
     **dict.fromkeys(("absolute", "fabs"), _rounding("fabs")),
     **{name: _rounding(name) for name in ("floor", "ceil", "trunc", "rint")},
@@ -139,7 +139,7 @@ REAL_OPS: dict[str, Callable[..., Term]] = {
     "fmod": _dividing(np.fmod, lambda a, b, rest: rest),
     "remainder": _dividing(np.remainder, _remainder),
     "floor_divide": _dividing(np.floor_divide, _floor_divide),
-    "copysign": lambda ledger, a, b: ledger.carry(a.copysign(b), a),
+    "copysign": lambda tracker, a, b: tracker.carry(a.copysign(b), a),
     "sign": lambda _, x: (x > 0).pick(1, (x < 0).pick(-1, abs(x))),
     "heaviside": lambda _, x, tie: x.eq(0).pick(tie, (x > 0).pick(1, (x < 0).pick(0, x))),
     "signbit": lambda _, x: x.view("i") < 0,

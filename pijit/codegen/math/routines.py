@@ -17,7 +17,7 @@ from pijit.codegen import llvm
 from pijit.codegen.context import Function
 from pijit.codegen.math import error_functions, exponentials, powers, reals, trigonometry
 from pijit.codegen.math.foreign import patched
-from pijit.codegen.math.ledger import Ledger
+from pijit.codegen.math.ledger import ErrorTracker
 from pijit.codegen.math.terms import Pair, Term, dtype_of, joined, parts, unwrap
 from pijit.ir.ops.elementwise import POWER_TAKES_ROOTS
 
@@ -64,72 +64,74 @@ _MASKED_COPIES: WeakKeyDictionary[Function, list[bool]] = WeakKeyDictionary()
 _MOST_COPIES = 16
 
 
-def vector_routine(ledger: Ledger, name: str, ufunc: np.ufunc, *operands: Any) -> Any:
+def vector_routine(tracker: ErrorTracker, name: str, ufunc: np.ufunc, *operands: Any) -> Any:
     """The op's value, or None if it has no vector code."""
     formula = (_COMPLEX if isinstance(operands[0], tuple) else _REAL).get(name)
-    if formula is None or not ledger.function.target.fma:
+    if formula is None or not tracker.function.target.fma:
         return None
     # There NumPy's routine is itself nearly 4 ULP out, which leaves no room for another's error.
-    if formula is trigonometry.tan and operands[0].bits == 32 and ledger.function.target.avx512:
+    if formula is trigonometry.tan and operands[0].bits == 32 and tracker.function.target.avx512:
         return None
     if formula is powers.power and operands[1].uniform:
-        return _uniform_power(ledger, *operands)
-    return _called(ledger, name, ufunc, formula, operands)
+        return _uniform_power(tracker, *operands)
+    return _called(tracker, name, ufunc, formula, operands)
 
 
-def _applied(ledger: Ledger, ufunc: np.ufunc, formula: Formula, operands: Any) -> Any:
+def _applied(tracker: ErrorTracker, ufunc: np.ufunc, formula: Formula, operands: Any) -> Any:
     value, hard = formula(*operands)
     if hard is None:
         return value
     if formula not in _LOGARITHMS:
-        return patched(ledger, value, hard, ufunc, *operands)
+        return patched(tracker, value, hard, ufunc, *operands)
     # Real data is full of zeros, so those must not cost a call each.
-    before = ledger.function.builder.block
-    with ledger.rarely(hard.any()):
+    before = tracker.function.builder.block
+    with tracker.rarely(hard.any()):
         edge, is_edge, faults = exponentials.log_edges(*operands)
-        ledger.note_faults(faults.items())
-        mended = patched(ledger, is_edge.pick(edge, value), hard & ~is_edge, ufunc, *operands)
-        after = ledger.function.builder.block
+        tracker.note_faults(faults.items())
+        mended = patched(tracker, is_edge.pick(edge, value), hard & ~is_edge, ufunc, *operands)
+        after = tracker.function.builder.block
     return joined([(value, before), (mended, after)])
 
 
-def _called(ledger: Ledger, name: str, ufunc: np.ufunc, formula: Formula, operands: Any) -> Any:
+def _called(
+    tracker: ErrorTracker, name: str, ufunc: np.ufunc, formula: Formula, operands: Any
+) -> Any:
     """Call the module's one copy of a formula."""
-    function, builder = ledger.function, ledger.function.builder
+    function, builder = tracker.function, tracker.function.builder
     flat = [part for operand in operands for part in parts(operand)]
-    if ledger.mask:
+    if tracker.mask:
         # Lanes that are off get an argument that is ordinary for every formula.
-        flat = [ledger.mask.pick(part, 0.5) for part in flat]
+        flat = [tracker.mask.pick(part, 0.5) for part in flat]
     kind, dtype = flat[0].value.type, flat[0].dtype
-    symbol = f"{name}.{dtype_of(operands[0])}x{ledger.lanes}.{ledger.errors}"
+    symbol = f"{name}.{dtype_of(operands[0])}x{tracker.lanes}.{tracker.errors}"
     callee = function.module.functions.get(symbol)
     if callee is None:
         paired = formula is trigonometry.complex_exp
         result = llvm.struct(kind, kind) if paired else kind
         child = function.child(symbol, result, [kind] * len(flat))
-        inner = Ledger(child, ledger.lanes, None, child.note_fp)
-        inner.errors = ledger.errors
+        inner = ErrorTracker(child, tracker.lanes, None, child.note_fp)
+        inner.errors = tracker.errors
         terms = [Term(child.builder, argument, dtype) for argument in child.arguments]
         value = _applied(
             inner, ufunc, formula, terms if len(operands) == len(flat) else [(*terms,)]
         )
         child.builder.ret(_packed(value, result) if paired else value.value)
         callee = child.llvm
-    value = builder.call(callee, [function.call, *map(unwrap, flat)], _inlining(ledger))
+    value = builder.call(callee, [function.call, *map(unwrap, flat)], _inlining(tracker))
     if value.type == kind:
         return Term(builder, value, dtype)
     return tuple(Term(builder, builder.extract_value(value, n), dtype) for n in (0, 1))
 
 
-def _inlining(ledger: Ledger) -> str:
+def _inlining(tracker: ErrorTracker) -> str:
     """A call reloads every constant and spills every register, but a copy takes time to compile.
 
     Masked code that follows unmasked code is a loop's tail, which can afford calls.
     """
-    earlier = _MASKED_COPIES.setdefault(ledger.function, [])
-    if len(earlier) >= _MOST_COPIES or (ledger.mask and not all(earlier)):
+    earlier = _MASKED_COPIES.setdefault(tracker.function, [])
+    if len(earlier) >= _MOST_COPIES or (tracker.mask and not all(earlier)):
         return "noinline"
-    earlier.append(ledger.mask is not None)
+    earlier.append(tracker.mask is not None)
     return "alwaysinline"
 
 
@@ -140,7 +142,7 @@ def _packed(value: Pair, kind: llvm.Type) -> Any:
 
 
 # NumPy's loop has these shortcuts for a scalar exponent. They differ from `pow` at -0 and -inf.
-_SHORTCUTS: dict[float, Callable[[Ledger, Term], Term]] = {
+_SHORTCUTS: dict[float, Callable[[ErrorTracker, Term], Term]] = {
     2: reals.REAL_OPS["square"],
     **({0.5: reals.sqrt} if POWER_TAKES_ROOTS else {}),
     -1: reals.REAL_OPS["reciprocal"],
@@ -149,30 +151,30 @@ _SHORTCUTS: dict[float, Callable[[Ledger, Term], Term]] = {
 }
 
 
-def _uniform_power(ledger: Ledger, x: Term, y: Term) -> Any:
+def _uniform_power(tracker: ErrorTracker, x: Term, y: Term) -> Any:
     known = y.number
     if known in _SHORTCUTS:
-        return _SHORTCUTS[known](ledger, x)
+        return _SHORTCUTS[known](tracker, x)
     if known is None:
-        return _unknown_power(ledger, x, y)
+        return _unknown_power(tracker, x, y)
     if powers.is_simple_exponent(known):
-        return patched(ledger, *powers.simple_power(x, known), np.power, x, y)
-    return _called(ledger, "power", np.power, powers.power, (x, y))
+        return patched(tracker, *powers.simple_power(x, known), np.power, x, y)
+    return _called(tracker, "power", np.power, powers.power, (x, y))
 
 
-def _unknown_power(ledger: Ledger, x: Term, y: Term) -> Term:
+def _unknown_power(tracker: ErrorTracker, x: Term, y: Term) -> Term:
     """A scalar exponent that is known only at run time, and is often 2 or a half."""
     builder, scalar, found = x.builder, y.uniform, []
     assert scalar
-    after = ledger.function.block()
+    after = tracker.function.block()
     for exponent in (2, 0.5) if POWER_TAKES_ROOTS else (2,):
         with builder.if_then(scalar.eq(exponent).value):
             value = x * x if exponent == 2 else x.sqrt()
             found.append(
-                (patched(ledger, value, ~value.is_finite(), np.power, x, y), builder.block)
+                (patched(tracker, value, ~value.is_finite(), np.power, x, y), builder.block)
             )
             builder.branch(after)
-    found.append((_called(ledger, "power", np.power, powers.power, (x, y)), builder.block))
+    found.append((_called(tracker, "power", np.power, powers.power, (x, y)), builder.block))
     builder.branch(after)
     builder.block = after
     return joined(found)

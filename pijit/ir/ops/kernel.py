@@ -10,8 +10,8 @@ import numpy as np
 
 from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
-from pijit.ir.kernel import Kernel, Mode, Sink, Sweep
-from pijit.ir.kernel_nodes import TURN, Kind, Node
+from pijit.ir.kernel import Kernel, LoopNest, Mode, Sink
+from pijit.ir.kernel_nodes import FOLD_AXIS, Kind, Node
 from pijit.ir.ops.table import OPS, Attrs, Effect, NoRule, Operands, Place, Row, define, sizes_of
 from pijit.ir.types import Scalar, Type
 
@@ -23,13 +23,13 @@ def _obeying(errors: str) -> Any:
 
 
 class _Grid:
-    """The values of a sweep's nodes, with an axis for each loop and a last one for TURN."""
+    """The values of a nest's nodes, with an axis for each loop and a last one for FOLD_AXIS."""
 
-    def __init__(self, sweep: Sweep, memory: dict[Value, Any]) -> None:
+    def __init__(self, nest: LoopNest, memory: dict[Value, Any]) -> None:
         self.memory = memory
-        self.rank = len(sweep.extents) + 1
+        self.rank = len(nest.extents) + 1
         self.known: dict[Node, NDArray] = {}
-        self.shape = tuple(int(self.value(extent).item()) for extent in sweep.extents)
+        self.shape = tuple(int(self.value(extent).item()) for extent in nest.extents)
         for level, count in enumerate(self.shape):
             self.known[nodes.AXES[level]] = self._counter(level, count)
 
@@ -38,7 +38,7 @@ class _Grid:
 
     def value(self, root: Node) -> NDArray:
         for node in nodes.walk([root], self.known.__contains__):
-            if not node.axes & TURN.axes or TURN in self.known:
+            if not node.axes & FOLD_AXIS.axes or FOLD_AXIS in self.known:
                 self.known[node] = np.array(self._compute(node), node.dtype, ndmin=self.rank)
         return self.known[root]
 
@@ -76,23 +76,25 @@ class _Grid:
 
     def _fold(self, node: Node) -> Any:
         (kind, errors), (count, term) = node.data, node.args
-        before, turns = dict(self.known), int(self.known[count].item())
-        self.known[TURN] = self._counter(self.rank - 1, turns)
+        before, iterations = dict(self.known), int(self.known[count].item())
+        self.known[FOLD_AXIS] = self._counter(self.rank - 1, iterations)
         values = self.value(term)
-        values = np.broadcast_to(values, (*values.shape[:-1], turns))
+        values = np.broadcast_to(values, (*values.shape[:-1], iterations))
         self.known = before
         if kind.startswith("arg"):
             return getattr(np, kind)(values, axis=-1, keepdims=True)
         total = np.full((*values.shape[:-1], 1), nodes.identity(kind, term.dtype).data)
         used = True if node.guard is None else self.known[node.guard]
         with _obeying(errors):
-            for turn in range(turns):
-                total = getattr(np, kind)(total, np.where(used, values[..., turn, None], total * 0))
+            for iteration in range(iterations):
+                total = getattr(np, kind)(
+                    total, np.where(used, values[..., iteration, None], total * 0)
+                )
         return total
 
 
 def _summed_level(sink: Sink) -> int:
-    return 0 if sink.mode is Mode.TALLY else sink.level
+    return 0 if sink.mode is Mode.SUM_ROWS else sink.level
 
 
 def _dot_products(sink: Sink, grid: _Grid) -> NDArray | None:
@@ -102,7 +104,7 @@ def _dot_products(sink: Sink, grid: _Grid) -> NDArray | None:
         return None
     vector, other = sorted(value.args, key=lambda factor: factor.axes.bit_count())
     summed, loops = _summed_level(sink), len(grid.shape)
-    is_one_axis = sink.mode is Mode.TALLY or (sink.mode is Mode.FOLD and summed == loops - 1)
+    is_one_axis = sink.mode is Mode.SUM_ROWS or (sink.mode is Mode.FOLD and summed == loops - 1)
     if not is_one_axis or loops > 2 or 0 in grid.shape or vector.axes != nodes.AXES[summed].axes:
         return None
     terms, matrix = grid.value(vector).ravel(), np.ascontiguousarray(grid.whole(other))
@@ -137,29 +139,29 @@ def _send(sink: Sink, grid: _Grid, values: NDArray) -> None:
         indices, values = tuple(index[kept] for index in indices), values[kept]
     if isinstance(sink.target.type, Scalar):
         grid.memory[sink.target] = values[()]
-    elif sink.mode in (Mode.UPDATE, Mode.TALLY):
-        if sink.mode is Mode.TALLY:
+    elif sink.mode in (Mode.UPDATE, Mode.SUM_ROWS):
+        if sink.mode is Mode.SUM_ROWS:
             grid.memory[sink.target][...] = 0
         getattr(np, sink.kind).at(grid.memory[sink.target], indices, values)
     else:
         grid.memory[sink.target][indices] = values
 
 
-def _in_turn(kernel: Kernel, memory: dict[Value, Any]) -> Iterator[Sweep]:
-    yield from kernel.sweeps
+def _in_order(kernel: Kernel, memory: dict[Value, Any]) -> Iterator[LoopNest]:
+    yield from kernel.nests
     if repeat := kernel.repeat:
-        for _ in range(memory[repeat.turns] - 1):
+        for _ in range(memory[repeat.iterations] - 1):
             memory[repeat.counter] += repeat.step
-            yield from kernel.sweeps[repeat.once :]
+            yield from kernel.nests[repeat.once :]
 
 
 def _run(*operands: Any, kernel: Kernel, schedule: object = None) -> Any:
     memory = dict(zip(kernel.inputs, operands, strict=True))
-    for sweep in _in_turn(kernel, memory):
-        grid = _Grid(sweep, memory)
-        for root in (root for sink in sweep.sinks for root in sink.roots):
+    for nest in _in_order(kernel, memory):
+        grid = _Grid(nest, memory)
+        for root in (root for sink in nest.sinks for root in sink.roots):
             grid.value(root)
-        for sink in sweep.sinks:
+        for sink in nest.sinks:
             if sink.target in kernel.temporaries and sink.target not in memory:
                 sizes = kernel.shape_of(sink.target)
                 shape = [grid.value(n).item() if n else grid.shape[0] for n in sizes]
