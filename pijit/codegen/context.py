@@ -15,9 +15,9 @@ from typing import Any
 from pijit import abi
 from pijit.codegen import llvm
 from pijit.codegen.llvm import F32, F64, I1, I8, I32, I64, NULL, PTR, VOID
-from pijit.codegen.places import Places
 from pijit.ir.graph import Exit
 from pijit.ir.types import Array, DType
+from pijit.runtime.warning_locations import WarningLocations
 from pijit.target import Target
 
 Llvm = Any  # an `llvm.Value`, of whichever kind
@@ -84,7 +84,7 @@ class Function:
         self.module, self.target = module, target
         self.llvm = module.define(name, result, [PTR, *parameters])
         self.call, *self.arguments = self.llvm.arguments
-        self.places: Places = parent.places if parent else Places()
+        self.places: WarningLocations = parent.places if parent else WarningLocations()
         self.objects: list[Any] = parent.objects if parent else [self.places]
         self._positions: dict[int, int] = parent._positions if parent else {}
         self._tags: dict[str, str] = parent._tags if parent else {}

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from pijit import abi
 from pijit.codegen import words
 from pijit.codegen.context import Llvm
@@ -15,37 +13,9 @@ from pijit.codegen.llvm import NULL, PTR
 from pijit.codegen.ownership import refers
 from pijit.codegen.rules import Rule
 from pijit.errors import CompilerError
-from pijit.ir.evaluator import run_op
+from pijit.ir.callbacks import Evaluated
 from pijit.ir.graph import Op, Value
-from pijit.ir.ops.table import Failed
-from pijit.ir.types import OBJECT, Array, Dict, List, Type
-
-
-class Evaluated:
-    """Gives an op's results, or None if it exits. It does not keep the op's graph alive."""
-
-    def __init__(self, op: Op) -> None:
-        self.op = Op(op.name, (), op.attrs, tuple(Value(result.type) for result in op.results))
-        self.exits = op.exit is not None
-
-    def __call__(self, operands: tuple[Any, ...]) -> tuple[Any, ...] | None:
-        try:
-            results = run_op(self.op, list(operands))
-        except Failed:
-            if self.exits:
-                return None
-            raise CompilerError(f"{self.op.name} failed and has no exit") from None
-        for result, value in zip(results, self.op.results, strict=True):
-            if isinstance(wanted := value.type, Array) and not _suits(result, wanted):
-                raise CompilerError(f"{self.op.name} gave an array that is not {wanted}")
-        return results
-
-
-def _suits(result: Any, wanted: Array) -> bool:
-    if not isinstance(result, np.ndarray) or result.dtype != wanted.dtype:
-        return False
-    sizes = zip(wanted.shape, result.shape, strict=False)
-    return result.ndim == wanted.ndim and all(n in (None, size) for n, size in sizes)
+from pijit.ir.types import OBJECT, Dict, List, Type
 
 
 def call_python(emitter: Emitter, callee: Callable[..., Any], values: Sequence[Value]) -> Llvm:

@@ -62,7 +62,8 @@ class BlockScheduler:
         order: list[Step] = []
         for step in self._steps.in_order():
             if order and step.nests and (*order[-1].nests, *step.nests) in self._lags:
-                step.nests[:0], step.sizes = order[-1].nests, order.pop().sizes
+                fill = order.pop()  # the two halves of a stencil in place make one kernel
+                step.nests, step.sizes = fill.nests + step.nests, fill.sizes
             order.append(step)
         users: dict[Value, set[Step]] = defaultdict(set)
         for step in order:

@@ -75,7 +75,7 @@ class _TimeTiler:
         self.graph, self.aliases, self.target = graph, aliases, target
         self.header, self.body = loop.blocks
         _require([op.name for op in self.header.ops[:-2]] == ["poll"] and len(self.body.edges) == 1)
-        self.safepoint, counter = self.header.ops[0], induction_of(loop)
+        counter = induction_of(loop)
         if counter is None or counter.inclusive or abs(counter.step) != 1 or self.body.parameters:
             raise _Declined
         self.index, self.limit, self.step = counter.index, counter.limit, counter.step
@@ -187,10 +187,9 @@ class _TimeTiler:
         jump, builder = self.body.terminator, Builder(self.graph, self.body)
         builder.where = next(op.where for op in self.body.ops if op.name == "kernel")
         self.body.ops = list(self.invariant)
-        assert self.safepoint.exit is not None
-        exit = Exit(
-            self.safepoint.exit.snapshot, Reason.HOISTED, builder.where, self.safepoint.exit.site
-        )
+        at_header = self.header.ops[0].exit
+        assert at_header is not None
+        exit = Exit(at_header.snapshot, Reason.HOISTED, builder.where, at_header.site)
         for pair in apart:
             is_apart = builder.value("logical_not", builder.value("overlaps", *pair))
             builder.emit("check", is_apart, exit=exit)
@@ -216,9 +215,8 @@ class _TimeTiler:
 
 def _most_iterations(builder: Builder, nests: Sequence[LoopNest], target: Target) -> Value:
     """The iterations of one run of the kernel. Heavy nests need few to hide memory's latency."""
-    fewest = max(
-        min(_MEMORY_WEIGHT // sum(map(cost.weight, nests)), target.time_tile_iterations), 1
-    )
+    weight = sum(map(cost.weight, nests))
+    fewest = max(min(_MEMORY_WEIGHT // weight, target.time_tile_iterations), 1)
     if (most_work := cost.most_work(*nests)) < math.inf:
         return constant(max(target.time_tile_work // int(most_work), fewest))
     parts = ((functools.reduce(nodes.multiply, s.extents), cost.weight(s)) for s in nests)

@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 
-from pijit.codegen.kernels.replay import Replay
+from pijit.ir.callbacks import Replay
 
 
 def test_it_leads_to_no_graph_and_survives_pickling(fuse):

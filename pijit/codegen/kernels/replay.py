@@ -9,7 +9,6 @@ it that such a kernel overwrites nothing that it reads.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,33 +19,12 @@ from pijit.codegen.fallback import call_python, read_item
 from pijit.codegen.kernels.folds import Variable
 from pijit.codegen.kernels.tallies import byte_count
 from pijit.codegen.llvm import I32
+from pijit.ir.callbacks import Replay
 from pijit.ir.graph import Op, Value
 from pijit.ir.kernel import Kernel
-from pijit.ir.ops import OPS
 from pijit.ir.types import Scalar
 
 _KINDS = FPE_DIVIDEBYZERO | FPE_OVERFLOW | FPE_INVALID
-
-
-@dataclass(frozen=True)
-class Replay:
-    """Given the values of `names`, gives None if the sums stand. Otherwise it gives the kinds of
-    error, and then the values as they should be. Its values are copies that lead to no graph."""
-
-    kernel: Kernel
-    names: tuple[Value, ...]
-
-    def __call__(self, values: tuple[Any, ...]) -> tuple[Any, ...] | None:
-        kernel, memory = self.kernel, dict(zip(self.names, values, strict=True))
-        sums = [sink.target for nest in kernel.nests for sink in nest.signed_sums]
-        if all(target in memory and np.isfinite(memory[target]).all() for target in sums):
-            return None
-        kinds: set[int] = set()
-        with np.errstate(all="call", under="ignore", call=lambda _, flags: kinds.add(flags)):
-            results = OPS["kernel"].evaluate(*map(memory.get, kernel.inputs), kernel=kernel)
-        results = [results] if len(kernel.outputs) == 1 else results
-        memory.update(zip(kernel.outputs, results, strict=True))
-        return np.int32(np.bitwise_or.reduce([0, *kinds]) & _KINDS), *memory.values()
 
 
 def emit_replayable(emitter: Emitter, op: Op, emit: Callable[[], Sequence[Any]]) -> list[Any]:

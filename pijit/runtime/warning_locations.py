@@ -16,7 +16,7 @@ _FIRST_BIT, _MOST_LINES = 4, 27
 _TEMPLATE = (lambda give, kinds: give(kinds)).__code__
 
 
-class Places:
+class WarningLocations:
     """The first of an executable's objects. `current` is the bit of the op being emitted."""
 
     def __init__(self) -> None:
