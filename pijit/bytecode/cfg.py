@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import weakref
 from collections.abc import Collection, Iterator, Sequence
@@ -167,8 +168,11 @@ def _region(
 def shares_a_copy_of_locals(decoded: Decoded) -> bool:
     """Whether the function may keep something in the dict that `locals()` gives, as `exec` does.
 
-    Before 3.13 each frame has one such dict, which would not follow it into native code.
+    Before 3.13 each frame has one such dict, which would not follow it into native code. At a
+    module's top level it is the module's own.
     """
+    if not decoded.code.co_flags & inspect.CO_OPTIMIZED:
+        return False
     loads = [step.arg for step in decoded.instructions if step.opcode is Opcode.LOAD_GLOBAL]
     uses = [name for name in loads if name in _FRAME_BUILTINS]
     return sys.version_info < (3, 13) and ("exec" in uses or len(uses) > 1)
