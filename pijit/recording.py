@@ -1,4 +1,4 @@
-"""Has a derivative's graph keep the record of its effects that `pijit.undoing` takes back."""
+"""Instruments a derivative's graph, so that it fills the undo log of `pijit.undoing`."""
 
 from __future__ import annotations
 
@@ -6,17 +6,21 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from pijit import undoing
-from pijit.autodiff.activity import HEAP_READERS, is_from_heap
+import pijit.undoing as undo_log
+from pijit.autodiff.activity import is_from_heap
 from pijit.autodiff.calls import callee_of, carries, is_opaque, moves
 from pijit.autodiff.families import Families
 from pijit.autodiff.reachability import is_trusted, is_trusted_table
 from pijit.errors import Reason
 from pijit.ir.builder import constant_object
 from pijit.ir.graph import Const, Graph, Op, Value
+from pijit.ir.matching import made_by
+from pijit.ir.ops import OPS
+from pijit.ir.ops.table import HEAP
+from pijit.ir.ops.table import Place as Kind
 from pijit.ir.terms import Emitter, is_array
+from pijit.ir.traits import holds_operands, slot_stored, writes_elements
 from pijit.ir.types import OBJECT, Scalar
-from pijit.passes.editing import made_by
 from pijit.places import (
     Attribute,
     Elements,
@@ -51,18 +55,14 @@ def _if_view(array: Any) -> list[Place]:
     return [] if array.base is None else [Elements(array)]
 
 
-_ENTRY, _CELL, _ELEMENTS = _one(Entry), _one(Attribute), _one(Elements)
-# For each op that changes an object: the operands that say what, and the kind of place.
-_PLACES: dict[str, tuple[slice, Any]] = {
-    "object_set_attribute": (slice(2), attribute_places),
-    "object_set_cell": (slice(1), _CELL),
-    "object_put": (slice(2), _ENTRY),
-    "object_set_item": (slice(1), _one(Items)),
-    "object_append": (slice(1), _new_items),
-    "draw": (slice(1), _one(Stream)),
-    "draw_into": (slice(1, 2), _one(Stream)),
+_ENTRY, _STREAM, _ELEMENTS = _one(Entry), _one(Stream), _one(Elements)
+# For each kind of slot: how many operands of a store say which it is, and what gives its places.
+_SLOTS: dict[Kind, tuple[int, Any]] = {
+    Kind.ATTRIBUTES: (2, attribute_places),
+    Kind.CELLS: (1, _one(Attribute)),
+    Kind.DICTS: (2, _ENTRY),
+    Kind.SEQUENCES: (1, _one(Items)),
 }
-_HOLDERS = ("make_list", "make_tuple", "list_append", "list_set", "dict_put")
 _CONTAINER_READS = ("object_item", "object_length", "object_lookup", "object_contains")
 
 
@@ -96,16 +96,16 @@ def record_effects(graph: Graph, guarded: list[Reading], *, reports_errors: bool
     saves, calls = [*_saves(graph)], [op for op in graph.ops() if _is_users(op, "call")]
     if not (saves or calls or reports_errors):
         return
-    notes = _Notes(graph)
+    instrumenter = _Instrumenter(graph)
     if any(map(is_opaque, calls)):
-        notes.watch([*guarded, *_readings(graph)])
-        notes.own(graph)
+        instrumenter.watch([*guarded, *_readings(graph)])
+        instrumenter.own(graph)
     for before, kind, address in saves:
-        notes.save(before, kind, address)
+        instrumenter.save(before, kind, address)
     for op in calls:
         assert op.exit
         prefix = len(op.operands) - 1 - len(callee_of(op)[1])
-        once = undoing.Once(op.exit.site, prefix, not is_opaque(op), bool(moves(op)), carries(op))
+        once = undo_log.Once(op.exit.site, prefix, not is_opaque(op), bool(moves(op)), carries(op))
         op.operands = constant_object(once), *op.operands
 
 
@@ -113,8 +113,8 @@ def _is_users(op: Op, name: str) -> bool:
     return op.name == name and op.exit is not None and op.exit.reason is not Reason.DERIVATIVE
 
 
-class _Notes(Emitter):
-    """Emits the calls that tell the record what native code does."""
+class _Instrumenter(Emitter):
+    """Emits the calls that tell the undo log what native code does."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
@@ -125,44 +125,45 @@ class _Notes(Emitter):
         for block in graph.blocks():
             for op, following in zip(block.ops, block.ops[1:], strict=False):
                 self._starts |= dict.fromkeys(op.results, following)
-        self._tell(self._first, undoing.Begin())
+        self._tell(self._first, undo_log.Begin())
 
     def _tell(self, op: Op, function: Any, *arguments: Any) -> None:
         with self.before(self._homes[op], op):
             self.call(function, *arguments)
 
     def watch(self, readings: list[Reading]) -> None:
-        """Each object is noted where it is had, and not on each turn of a loop that reads it."""
+        """An object is noted where it is had, and not in each iteration of a loop that reads it."""
         groups: dict[Op, list[Reading]] = {}
         for reading in dict.fromkeys(readings):
             groups.setdefault(self._starts.get(reading[1], self._first), []).append(reading)
         for op, group in groups.items():
             kinds, owners = zip(*group, strict=True)
-            self._tell(op, undoing.watch, kinds, *owners)
+            self._tell(op, undo_log.watch, kinds, *owners)
 
     def own(self, graph: Graph) -> None:
         ops = [*self._homes]
-        keepers = [op for op in ops if is_opaque(op) or op.name in (*HEAP_READERS, *_HOLDERS)]
+        keepers = [op for op in ops if is_opaque(op) or holds_operands(op)]
         keepers += [op for op in ops if op.name == "call_pure" and moves(op)]
         shown = {value for op in keepers for value in op.operands}
         shown.update(v for block in graph.blocks() for edge in block.edges for v in edge.arguments)
         for op in ops:
             if _makes_object(op) and op.result in shown:
-                self._tell(self._starts[op.result], undoing.own, op.result)
+                self._tell(self._starts[op.result], undo_log.own, op.result)
         for op in ops:
-            if op.name in HEAP_READERS and not _is_number(op.operands[-1]):
+            if slot_stored(op) and not _is_number(op.operands[-1]):
                 owner, *key, value = op.operands
-                name = key[0] if key else "" if op.name == "object_set_cell" else None
-                self._tell(op, undoing.share, owner, name, value)
+                unnamed = "" if slot_stored(op) is Kind.CELLS else None  # None is a list's end
+                name = key[0] if key else unnamed
+                self._tell(op, undo_log.share, owner, name, value)
 
     def save(self, before: Op | None, kind: Any, address: tuple[Value, ...]) -> None:
-        # What is known on entry is saved there, and not on each turn of a loop.
+        # What is known on entry is saved there, and not in each iteration of a loop.
         is_known = all(isinstance(v, Const) or v in self._inputs for v in address)
         op = self._first if before is None or is_known else before
         key = op, kind, *(id(v.value) if isinstance(v, Const) else v for v in address)
         if key not in self._done:
             self._done.add(key)
-            self._tell(op, undoing.save, kind, *address)
+            self._tell(op, undo_log.save, kind, *address)
 
 
 def _is_number(boxed: Value) -> bool:
@@ -205,16 +206,20 @@ def _is_new(value: Value) -> bool:
 
 def _saves(graph: Graph) -> Iterator[tuple[Op | None, Any, tuple[Value, ...]]]:
     """Each place that may be written, after the op before which it must be saved."""
-    families = Families(graph.blocks())
-    yield from ((None, _ELEMENTS, (v,)) for v in graph.inputs if families.is_written(v))
+    classes = Families(graph.blocks())
+    yield from ((None, _ELEMENTS, (v,)) for v in graph.inputs if classes.is_written(v))
     for block in graph.blocks():
         for op, following in zip(block.ops, block.ops[1:], strict=False):
-            if op.name in _PLACES:
-                address = op.operands[_PLACES[op.name][0]]
-                # A listed call may give back an older generator, but never an older container.
-                is_new = made_by(address[0], "call_pure", "make_list")
-                if not is_new or op.name.startswith("draw"):
-                    yield op, _PLACES[op.name][1], address
-            elif op.name == "unbox" and is_array(op.result) and families.is_written(op.result):
-                is_listed = not is_from_heap(op.result) and made_by(op.operands[0], "call_pure")
-                yield following, _if_view if is_listed else _ELEMENTS, op.operands
+            written = HEAP.intersection(OPS[op.name].writes)
+            if written == {Kind.RANDOM}:
+                generator = op.operands[1 if writes_elements(op) else 0]
+                yield op, _STREAM, (generator,)
+            elif written:
+                (kind,) = written
+                count, places = (1, _new_items) if op.name == "object_append" else _SLOTS[kind]
+                # A pure call may give back an older generator, but never an older container.
+                if not made_by(op.operands[0], "call_pure", "make_list"):
+                    yield op, places, op.operands[:count]
+            elif op.name == "unbox" and is_array(op.result) and classes.is_written(op.result):
+                is_result = not is_from_heap(op.result) and made_by(op.operands[0], "call_pure")
+                yield following, _if_view if is_result else _ELEMENTS, op.operands

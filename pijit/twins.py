@@ -38,12 +38,12 @@ class _Pair:
 
 
 class Twins:
-    """An iterator has no state that can be copied, so the old one stands in for the new."""
+    """An iterator has no state that can be copied, so the old one is a proxy for the new."""
 
     def __init__(self) -> None:
         self._pairs: list[_Pair] = []
         self._new: dict[int, tuple[Any, Any]] = {}
-        self._stand_ins: dict[int, Any] = {}
+        self._proxies: dict[int, Any] = {}
 
     def __bool__(self) -> bool:
         return bool(self._new)
@@ -53,16 +53,16 @@ class Twins:
             return
         self._new[id(old)] = old, new
         if hasattr(type(old), "__next__"):
-            self._stand_ins[id(new)] = old
+            self._proxies[id(new)] = old
         for first, second in zip(places_of(old), places_of(new), strict=False):
             first.write(state := second.read())
             self._pairs.append(_Pair(first, second, state))
 
-    def has_stand_in(self, value: Any) -> bool:
-        return id(value) in self._stand_ins
+    def has_proxy(self, value: Any) -> bool:
+        return id(value) in self._proxies
 
     def for_python(self, value: Any) -> Any:
-        return self._stand_ins.get(id(value), value)
+        return self._proxies.get(id(value), value)
 
     def for_native_code(self, value: Any) -> Any:
         if type(value) is tuple and self._new:

@@ -1,6 +1,6 @@
-"""Lets a derivative start afresh, with the function's side effects still happening once.
+"""An undo log, so that a derivative can be run again with its side effects still happening once.
 
-The next run must see just what this one saw, so the record knows every place that native code has
+The next run must see just what this one saw, so the log knows every place that native code has
 read or written, and not what a call to Python is likely to change:
 
 - What native code writes is taken back, and written again by the next run.
@@ -28,7 +28,7 @@ from pijit.autodiff.reachability import OUTSIDE, Reach, Walker
 from pijit.places import ErrorState, Place, contents_of, is_fixed, parts_of, places_of
 from pijit.twins import Twins, lost
 
-# The bytes that one call may spend on its record. A run of new code is likely to need it.
+# The bytes that one call may spend on its log. A run of new code is likely to need it.
 NEW_CODE_BUDGET, USUAL_BUDGET = 1 << 29, 1 << 24
 _BYTES_PER_ENTRY, _BYTES_PER_LOOK = 256, 64
 # A larger place is compared only across the calls that can reach it.
@@ -62,7 +62,7 @@ class _Run:
     known: dict[Hashable, Place] = field(default_factory=dict)
     written: set[Hashable] = field(default_factory=set)
     earlier: list[tuple[Place, Any]] = field(default_factory=list)
-    turns: collections.Counter[Hashable] = field(default_factory=collections.Counter)
+    counts: collections.Counter[Hashable] = field(default_factory=collections.Counter)
     made: dict[int, Any] = field(default_factory=dict)
     remade: dict[int, Any] = field(default_factory=dict)
     shared: dict[Path, Any] = field(default_factory=dict)
@@ -70,7 +70,7 @@ class _Run:
     walk: Walker = field(default_factory=Walker)
 
 
-class Record:
+class UndoLog:
     """The effects of one call of a derivative. It is of no use once it overspends its budget."""
 
     def __init__(self) -> None:
@@ -110,7 +110,7 @@ class Record:
             self._run.walk.forget()
 
     def rewind(self) -> bool:
-        """Put everything back for another run, if the record is whole."""
+        """Put everything back for another run, if the log is whole."""
         if self.budget < 0:
             return False
         self.finish()
@@ -125,26 +125,26 @@ class Record:
 
     def is_repeated(self, site: Hashable) -> bool:
         """Count a report, and say whether an earlier run made it."""
-        self._run.turns[site] += 1
-        is_repeated = self._run.turns[site] <= self._reported[site]
-        self._reported[site] = max(self._reported[site], self._run.turns[site])
+        self._run.counts[site] += 1
+        is_repeated = self._run.counts[site] <= self._reported[site]
+        self._reported[site] = max(self._reported[site], self._run.counts[site])
         return is_repeated
 
     def call(self, once: Once, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         run, given = self._run, [*args[once.prefix :], *kwargs.values()]
         if once.carries and all(id(value) in run.made for value in filter(_is_iterator, given)):
             return self._move(given, args, kwargs)
-        turn, outcomes = run.turns[once.site], self._outcomes[once.site]
-        run.turns[once.site] += 1
+        count, outcomes = run.counts[once.site], self._outcomes[once.site]
+        run.counts[once.site] += 1
         self.finish()
         own = {} if once.only_reports else self._own_objects(given)
         # The next compile may find that the call moves differentiated values, and make it again.
         for place in (place for value in given if once.moves for place in contents_of(value)):
             self.watch(place)
-        if turn < len(outcomes) and not self._is_made_again(outcomes[turn], given):
-            outcome, result = outcomes[turn], self._skip(once, outcomes[turn], own)
-        elif turn < len(outcomes):
-            outcome, result = outcomes[turn], self._perform(once, args, kwargs, own).result
+        if count < len(outcomes) and not self._is_made_again(outcomes[count], given):
+            outcome, result = outcomes[count], self._skip(once, outcomes[count], own)
+        elif count < len(outcomes):
+            outcome, result = outcomes[count], self._perform(once, args, kwargs, own).result
             run.remade |= Walker()([result])[0].objects if outcome.keeps else {}
         else:
             outcome = self._perform(once, args, kwargs, own)
@@ -153,7 +153,7 @@ class Record:
         if outcome.keeps:
             self.own(result)
             old = set(map(id, run.shared.values()))
-            run.shared |= {(once.site, turn, p): v for p, v in own.items() if id(v) not in old}
+            run.shared |= {(once.site, count, p): v for p, v in own.items() if id(v) not in old}
         return result
 
     def _move(self, given: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -224,7 +224,7 @@ class Record:
             return False
         older = (v for k, v in reach.objects.items() if k not in run.made and k not in run.remade)
         are_arrays = all(isinstance(value, np.ndarray) for value in older)
-        return are_arrays and not any(map(run.twins.has_stand_in, given))
+        return are_arrays and not any(map(run.twins.has_proxy, given))
 
     def _skip(self, once: Once, outcome: _Outcome, own: dict[Path, Any]) -> Any:
         """Do what an earlier run's call did."""
@@ -280,7 +280,7 @@ def _make(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 class _Running(threading.local):
-    record: Record | None = None
+    record: UndoLog | None = None
 
 
 running = _Running()
@@ -294,7 +294,7 @@ class Begin:
 
     def __call__(self) -> None:
         if not (running.record and running.record.is_rewound):
-            running.record = Record()
+            running.record = UndoLog()
         running.record.budget, running.record.is_rewound = self.budget, False
         running.record.watch(ErrorState(None))
         self.budget = USUAL_BUDGET

@@ -34,8 +34,8 @@ from pijit.autodiff.calls import (
     number_boxed_by,
     prefix_of,
 )
+from pijit.autodiff.external_calls import external_call
 from pijit.autodiff.families import Families, field_types, is_container, item_of, root_of
-from pijit.autodiff.listed import listed_call
 from pijit.autodiff.regions import Region, may_follow
 from pijit.ir.dominance import reach
 from pijit.ir.graph import Const, Op, Value
@@ -49,14 +49,6 @@ from pijit.ir.types import OBJECT, Dict, List, Type
 
 Node = Hashable
 
-# For each op that changes a Python object, the ops that can read the change.
-HEAP_READERS = {
-    "object_set_item": "object_item",
-    "object_append": "object_item",
-    "object_put": "object_lookup",
-    "object_set_attribute": "object_attribute",
-    "object_set_cell": "object_cell",
-}
 _ANYWHERE = "whatever opaque Python can reach"
 _REMEMBERED = "the globals of opaque Python"
 _HEAP_ARRAYS = "the arrays in Python objects"
@@ -83,7 +75,7 @@ class Activity:
     """An alias class that is written is one node, and so is a field of a container."""
 
     def __init__(self, region: Region, inputs: Sequence[Value]) -> None:
-        self.classes = self.families = Families(region.blocks)
+        self.classes = Families(region.blocks)
         self._region, self._inputs = region, set(inputs)
         self._homes = region.homes()
         self._after_opaque = may_follow(region.blocks, lambda op: is_opaque(op) and not moves(op))
@@ -123,7 +115,7 @@ class Activity:
     @functools.cached_property
     def _with_rules(self) -> set[Op]:
         unboxes = (op for op in self._region.ops() if op.name == "unbox")
-        calls = (listed_call(op) for op in unboxes if self.is_useful(op.result))
+        calls = (external_call(op) for op in unboxes if self.is_useful(op.result))
         return {call.op for call in calls if call}
 
     @property
@@ -280,6 +272,6 @@ def _read_by(op: Op) -> Sequence[Value]:
         return custom_parts(op)[1]
     if op.name == "derived_as":
         return op.operands[1:]
-    if call := listed_call(op):
+    if call := external_call(op):
         return call.array, *call.others
     return op.operands

@@ -10,7 +10,7 @@ from pijit.autodiff.environments import convert_environments
 from pijit.autodiff.forward import Linearizer
 from pijit.autodiff.preparation import prepare
 from pijit.autodiff.regions import CLOSINGS, Region, element_count, extent, users_of
-from pijit.autodiff.retreats import plan_retreats
+from pijit.autodiff.retreats import redirect_exits
 from pijit.autodiff.reverse import Backward, transpose
 from pijit.autodiff.singularities import Singularities, are_finite, refuse_nan
 from pijit.autodiff.suspension import suspend
@@ -36,7 +36,7 @@ def differentiate(graph: Graph, optimise: Optimise, compile: Compile) -> None:
     Raises GradientError for a value that needs a derivative and has none.
     """
     remove_trivial_parameters(graph)
-    plan_retreats(graph)
+    redirect_exits(graph)
     # After a side exit nothing can finish the derivative, so no check may fail that need not.
     graph.speculative &= not _named(graph, "derive")
     for op in _named(graph, "jacobian"):

@@ -16,17 +16,18 @@ tangent is linear in it, which makes the result the first half of reverse mode t
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from pijit.autodiff.activity import Activity, is_from_heap, is_step
-from pijit.autodiff.calls import describe, moves, number_boxed_by
+from pijit.autodiff.calls import describe, moves, number_boxed_by, sparse_use
 from pijit.autodiff.curvature import Curvature
+from pijit.autodiff.external_calls import ExternalCall, external_call
 from pijit.autodiff.families import field_types, is_container, is_view, item_of
-from pijit.autodiff.listed import listed_call, tangent_of
 from pijit.autodiff.maps import LinearMap
 from pijit.autodiff.regions import Region
+from pijit.autodiff.sparse import Held
 from pijit.ir.builder import known_size
 from pijit.ir.edit import refill
 from pijit.ir.graph import Block, Exit, Op, Value
@@ -36,6 +37,7 @@ from pijit.ir.ops.table import NoRule, Place, SizeOf
 from pijit.ir.terms import Tangents, Term, is_array, is_inexact, refusal
 from pijit.ir.traits import loads_record, slot_stored, stores_record, writes_elements
 from pijit.ir.types import OBJECT, Array, Dict, List, Record, Scalar, Type
+from pijit.library.registry import look_up
 
 _ADVICE = "give it a rule with pijit.custom_vjp, or cut it off with pijit.stop_gradient"
 
@@ -72,7 +74,7 @@ class Linearizer(Tangents):
         self.origins: dict[Op, Op] = {}
         self.tangents: dict[Value, Value] = {}
         unboxes = (op for op in region.ops() if op.name == "unbox" and op.result in activity)
-        self.active_calls = [*filter(None, map(listed_call, unboxes))]
+        self.active_calls = [*filter(None, map(external_call, unboxes))]
         self._origin = region.opening
         self.curvature = Curvature(self, self.helpers, is_nested=region.is_nested)
         self._twins: dict[Value, Value] = {}
@@ -227,15 +229,28 @@ class Linearizer(Tangents):
                 self._pair(result, self.tangent_or_zero(result).value)
 
     def _apply_rule(self, op: Op) -> Term | None:
-        if call := listed_call(op):
-            return tangent_of(self, call, op.result)
+        if call := external_call(op):
+            return self._apply_call_rule(call, op.result)
         if isinstance(rule := OPS[op.name].derivative, NoRule):
             raise NotImplementedError
         tangent: Term | None = rule(self, op)
         return tangent
 
+    def _apply_call_rule(self, call: ExternalCall, result: Value) -> Term | None:
+        if any(value in self.activity for value in call.others):
+            raise NotImplementedError
+        tangent, y = self.tangent_or_zero(call.array), self.wrap(result)
+        if isinstance(call.function, LinearMap):
+            return self.apply_linear(call.function, tangent, y, *call.others[: call.function.given])
+        if found := sparse_use(call.op):
+            held = call.again(self, Held)
+            return self.apply_linear(found[0].as_map(y.dtype, tangent.dtype), tangent, y, held)
+        rule: Callable[..., Term | None] | None = look_up(call.function).derivative
+        assert rule
+        return rule(self, call, tangent, y)
+
     def _linearize_value(self, op: Op) -> None:
-        call = listed_call(op)
+        call = external_call(op)
         sources = (call.array, *call.others) if call else op.operands
         if op in self.region.followed:
             return
@@ -311,7 +326,7 @@ def _is_tangent_type(value: Value) -> bool:
 
 
 def _subject(op: Op) -> str:
-    if call := listed_call(op):
+    if call := external_call(op):
         return f"this form of {call.function.__name__}"
     if op.name == "unbox":
         return "a value that is read from a Python object"

@@ -8,11 +8,8 @@ from contextlib import AbstractContextManager
 from pijit.autodiff.families import root_of
 from pijit.errors import Location
 from pijit.ir.builder import constant
-from pijit.ir.dominance import ControlFlow, control_flow
-from pijit.ir.dominance import reach as reach
-from pijit.ir.edit import block_of as block_of
-from pijit.ir.edit import insert_after
-from pijit.ir.edit import split_before as split_before
+from pijit.ir.dominance import ControlFlow, control_flow, reach
+from pijit.ir.edit import block_of, insert_after, split_before
 from pijit.ir.graph import Block, Const, Edge, Graph, Op, Value
 from pijit.ir.terms import Emitter, Term, is_array
 

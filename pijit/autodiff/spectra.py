@@ -1,4 +1,4 @@
-"""Forward rules for symmetric eigenproblems and singular value decompositions, or stacks of them.
+"""JVP rules for symmetric eigenproblems and singular value decompositions, or stacks of them.
 
 A vector's derivative divides by the gaps between its value and the others. Where a gap is too small
 to be known, it is made NaN, so that a result which uses that vector is refused. Any other is not.
@@ -7,28 +7,18 @@ to be known, it is made NaN, so that a result which uses that vector is refused.
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pijit.autodiff.external_calls import ExternalCall, packed_factors
+from pijit.autodiff.forward import Linearizer
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
 from pijit.ir.terms import Term, where
 from pijit.ir.types import DType, Shape, fresh
-
-if TYPE_CHECKING:
-    from pijit.autodiff.forward import Linearizer
-    from pijit.autodiff.listed import ListedCall
+from pijit.library.registry import differentiates
 
 _EIGH_OPTIONS = {"UPLO", "lower", "eigvals_only", "check_finite", "driver"}
-
-
-def packed_factors(factors: Any) -> tuple[Any, ...]:
-    """The factors in C order, without the singular vectors that have no value."""
-    if len(factors) == 3:
-        left, values, right = factors
-        factors = left[..., : values.shape[-1]], values, right[..., : values.shape[-1], :]
-    return tuple(map(np.ascontiguousarray, factors))
 
 
 def item(f: Linearizer, items: Value, position: int, dtype: DType, shape: Shape) -> Term:
@@ -67,7 +57,7 @@ def _gaps(f: Linearizer, values: Term) -> Term:
     return where(_above_diagonal(f, sizes).equals(0), math.inf, gaps)
 
 
-def _of_values(f: Linearizer, call: ListedCall, terms: Term, values: Term) -> Term:
+def _of_values(f: Linearizer, call: ExternalCall, terms: Term, values: Term) -> Term:
     """The tangent of the values, from the terms of each.
 
     A function of the matrix that vanishes at a repeated value, as the logarithm does at one, gives
@@ -82,12 +72,14 @@ def _of_values(f: Linearizer, call: ListedCall, terms: Term, values: Term) -> Te
     return tangent / (1 + where(np.isnan(gaps), gaps, 0).sum([values.ndim - 1]))
 
 
-def _gives_vectors(call: ListedCall) -> bool:
+def _gives_vectors(call: ExternalCall) -> bool:
     name = getattr(call.function, "__name__", "")
     return call.position in {"eigh": (1,), "svd": (0, 2)}.get(name, ())
 
 
-def of_eigh(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+@differentiates("numpy.linalg", "eigh eigvalsh")
+@differentiates("scipy.linalg", "eigh eigvalsh")
+def _eigh(f: Linearizer, call: ExternalCall, t: Term, y: Term) -> Term:
     """A complex eigenvector's phase is LAPACK's choice, and is not followed."""
     matrix, options = f.wrap(call.array), call.options()
     if (call.position and t.dtype.kind == "c") or not _EIGH_OPTIONS.issuperset(options):
@@ -107,7 +99,9 @@ def of_eigh(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
     return vectors @ (vectors.T @ change @ vectors / gaps)
 
 
-def of_svd(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+@differentiates("numpy.linalg", "svd svdvals")
+@differentiates("scipy.linalg", "svd svdvals")
+def _svd(f: Linearizer, call: ExternalCall, t: Term, y: Term) -> Term:
     matrix, options = f.wrap(call.array), call.options()
     if options.get("hermitian") or t.dtype.kind == "c":
         raise NotImplementedError

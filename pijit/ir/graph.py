@@ -45,12 +45,11 @@ class Const(Value):
 
 @dataclass(eq=False)
 class Snapshot:
-    """What CPython needs to take over: the values to hand back, and capture's plan for them.
+    """What a deoptimisation needs: the live values, and capture's plan for rebuilding the frames.
 
     No effect lies between the point that a snapshot describes and an op that exits to it, so
     CPython may repeat all that lies between. When `recipe` is set, evaluating it on `values` gives
-    the values that `state` expects: that is how an array that was never put in memory is handed
-    back.
+    the values that `state` expects: that is how an array that was fused away is rematerialised.
     """
 
     values: tuple[Value, ...]
@@ -60,10 +59,10 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Exit:
-    """Where to go when a check fails. `site` names the speculation, so that it can be dropped.
+    """How to deoptimise if an op fails. `site` names the speculation, so that it can be dropped.
 
-    An overflow that `may_be_excused` can yet be passed over, so its check proves nothing. One that
-    `must_fit` may not, even if only the result's low bits are used.
+    An overflow check that `may_be_removed` by a later pass proves nothing. One whose result
+    `must_fit` stays, even if only the result's low bits are used.
     """
 
     snapshot: Snapshot
@@ -71,7 +70,7 @@ class Exit:
     where: Location | None = None
     site: Any = None
     detail: str = ""
-    may_be_excused: bool = False
+    may_be_removed: bool = False
     must_fit: bool = False
 
 

@@ -50,13 +50,13 @@ def mark_wide_products(graph: Graph) -> None:
             terms = _terms(remainder, _grows)
             if any(term.name == "multiply" for term in terms):
                 for term in terms:
-                    term.exit = term.exit and replace(term.exit, may_be_excused=True)
+                    term.exit = term.exit and replace(term.exit, may_be_removed=True)
 
 
 def reduce_wide_products(graph: Graph) -> None:
     """In `(a * b + c) % m`, a product that overflows is replaced by its own remainder."""
     blocks = control_flow(graph).blocks
-    busy = [block for block in blocks if any(map(_is_excusable, block.ops))]
+    busy = [block for block in blocks if any(map(_is_removable, block.ops))]
     uses = use_counts(blocks if busy else [])
     for block in busy:
         _reduce_products(block, uses)
@@ -66,7 +66,7 @@ def _reduce_products(block: Block, uses: Counter[Value]) -> None:
     position = {op: n for n, op in enumerate(block.ops)}
 
     def is_only_a_term(op: Op) -> bool:
-        return _is_excusable(op) and op in position and uses[op.result] == 1
+        return _is_removable(op) and op in position and uses[op.result] == 1
 
     for remainder in _remainders(block):
         modulus = remainder.operands[1]
@@ -90,8 +90,8 @@ def _terms(remainder: Op, admits: Callable[[Op], bool]) -> set[Op]:
     return reach(admitted(remainder.operands[:1]), lambda term: admitted(term.operands))
 
 
-def _is_excusable(op: Op) -> bool:
-    return op.exit is not None and op.exit.may_be_excused
+def _is_removable(op: Op) -> bool:
+    return op.exit is not None and op.exit.may_be_removed
 
 
 def _grows(op: Op) -> bool:

@@ -276,7 +276,7 @@ class Widener:
         return self.space.apply(op.name, *plain, **op.attrs)
 
     def _warning(self, op: Op, operands: list[Value], taken: Value | None) -> Value:
-        """The op, which warns only in the iterations that are taken, and means nothing elsewhere."""
+        """The op, which warns only in the lanes that are taken, and means nothing in the rest."""
         if taken:
             operands = [self._select(taken, value, constant(1, value.dtype)) for value in operands]
         return self.space.apply(op.name, *operands, **{**op.attrs, "errors": "warn"})

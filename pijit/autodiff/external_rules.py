@@ -1,6 +1,6 @@
-"""Forward rules for the NumPy and SciPy functions that native code calls rather than generates.
+"""JVP rules for the NumPy and SciPy functions that native code calls rather than generates.
 
-Each is a function of one array, its first argument. A rule takes the linearizer, the call, that
+Each is a function of one array, its first argument. A rule takes the `Linearizer`, the call, that
 array's tangent and the result. It raises NotImplementedError for a form that it does not cover.
 """
 
@@ -8,116 +8,28 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from pijit.autodiff.calls import callee_of, sparse_use
+from pijit.autodiff.external_calls import ExternalCall
 from pijit.autodiff.filters import Filter, apply_adjoint, apply_filter
+from pijit.autodiff.forward import Linearizer
 from pijit.autodiff.fourier import fourier_map
 from pijit.autodiff.maps import LinearMap
 from pijit.autodiff.regions import element_count
-from pijit.autodiff.sparse import Held
-from pijit.autodiff.spectra import item, of_eigh, of_svd, packed_factors
+from pijit.autodiff.spectra import item
 from pijit.autodiff.truncation import Truncation, apply_truncation, truncation_adjoint
-from pijit.ir.graph import Const, Op, Value
-from pijit.ir.matching import made_by, number
+from pijit.ir.graph import Value
 from pijit.ir.ops.partials import special
-from pijit.ir.terms import Term, is_array, is_inexact, where
+from pijit.ir.terms import Term, where
 from pijit.ir.types import INT, Array, fresh
-from pijit.library.registry import differentiates, look_up
-
-if TYPE_CHECKING:
-    from pijit.autodiff.forward import Linearizer
+from pijit.library.registry import differentiates
 
 _TRANSFORMS = "fft fft2 fftn ifft ifft2 ifftn rfft rfft2 rfftn irfft irfft2 irfftn"
 
 
-@dataclass(frozen=True)
-class ListedCall:
-    """The value in question is the result of `op`, or else its item at `position`."""
-
-    op: Op
-    function: Any
-    array: Value
-    others: tuple[Value, ...]
-    position: int | None
-
-    @property
-    def keywords(self) -> tuple[str, ...]:
-        return tuple(self.op.attrs.get("keywords", ()))
-
-    def arguments(self) -> dict[str, Any]:
-        """The other arguments by name."""
-        split = len(self.others) - len(self.keywords)
-        named = dict(zip(self.keywords, self.others[split:], strict=True))
-        bound = inspect.signature(self.function).bind(None, *self.others[:split], **named)
-        return dict(list(bound.arguments.items())[1:])
-
-    def option(self, name: str, default: Any) -> Any:
-        """One of the other arguments, which must be a constant."""
-        return _constant(given) if (given := self.arguments().get(name)) else default
-
-    def options(self) -> dict[str, Any]:
-        return {name: _constant(value) for name, value in self.arguments().items()}
-
-    def again(self, f: Linearizer, function: Any, *first: Any) -> Value:
-        """Call another function, with these arguments in place of the array."""
-        operands = *map(f.boxed, (function, *first)), *self.others
-        why = f"this form of {self.function.__name__} has no derivative"
-        return f.value("call_pure", *operands, exit=f.failure(why), keywords=self.keywords)
-
-
-def _constant(value: Value) -> Any:
-    if not isinstance(value, Const):
-        raise NotImplementedError
-    return value.value
-
-
-def listed_call(op: Op) -> ListedCall | None:
-    """The call whose result this op unboxes, if there is a rule for it."""
-    if op.name != "unbox":
-        return None
-    if (call := made_by(op.operands[0], "call")) and (found := sparse_use(call)):
-        _, array, matrix = found
-        is_linear = is_array(op.result) and is_inexact(array.type)
-        return ListedCall(call, callee_of(call)[0], array, (matrix,), None) if is_linear else None
-    part = made_by(op.operands[0], "object_item")
-    source, position = made_by((part or op).operands[0], "call_pure"), None
-    if source and callee_of(source)[0] is packed_factors:
-        source = made_by(source.operands[1], "call_pure")
-    if source is None or (part and (position := number(part.operands[1])) is None):
-        return None
-    function, operands = callee_of(source)
-    entry = look_up(function)
-    if not (entry.derivative or isinstance(function, LinearMap)):
-        return None
-    has_positional = len(operands) > len(source.attrs.get("keywords", ()))
-    box = made_by(operands[0], "box") if has_positional else None
-    if box is None or not is_inexact(box.operands[0].type):
-        return None
-    if not (is_array(box.operands[0]) or entry.name.startswith("math.")):
-        return None
-    return ListedCall(source, function, box.operands[0], operands[1:], position)
-
-
-def tangent_of(f: Linearizer, call: ListedCall, result: Value) -> Term | None:
-    if any(value in f.activity for value in call.others):
-        raise NotImplementedError
-    tangent, y = f.tangent_or_zero(call.array), f.wrap(result)
-    if isinstance(call.function, LinearMap):
-        return f.apply_linear(call.function, tangent, y, *call.others[: call.function.given])
-    if found := sparse_use(call.op):
-        held = call.again(f, Held)
-        return f.apply_linear(found[0].as_map(y.dtype, tangent.dtype), tangent, y, held)
-    rule: Callable[..., Term | None] | None = look_up(call.function).derivative
-    assert rule
-    return rule(f, call, tangent, y)
-
-
-def _real_matrix(f: Linearizer, call: ListedCall) -> Term:
+def _real_matrix(f: Linearizer, call: ExternalCall) -> Term:
     matrix = f.wrap(call.array)
     if matrix.ndim != 2 or matrix.dtype.kind != "f":
         raise NotImplementedError
@@ -125,19 +37,19 @@ def _real_matrix(f: Linearizer, call: ListedCall) -> Term:
 
 
 @differentiates("math", "gamma lgamma")
-def _gamma(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+def _gamma(f: Linearizer, call: ExternalCall, t: Term, y: Term) -> Term:
     slope: Term = special.psi(f.wrap(call.array).astype(y.dtype))
     return t.astype(y.dtype) * (slope * y if call.function is math.gamma else slope)
 
 
 @differentiates("numpy.linalg", "slogdet")
-def _slogdet(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term | None:
+def _slogdet(f: Linearizer, call: ExternalCall, t: Term, y: Term) -> Term | None:
     matrix = _real_matrix(f, call)
     return (t * f.inverse(matrix).T).sum() if call.position else None
 
 
 @differentiates("numpy.linalg", "qr")
-def _qr(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+def _qr(f: Linearizer, call: ExternalCall, t: Term, y: Term) -> Term:
     matrix = _real_matrix(f, call)
     if call.option("mode", "reduced") != "reduced":
         raise NotImplementedError
@@ -154,7 +66,7 @@ def _qr(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
 
 @differentiates("scipy.linalg", "pinv")
 @differentiates("numpy.linalg", "pinv")
-def _pinv(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+def _pinv(f: Linearizer, call: ExternalCall, t: Term, y: Term) -> Term:
     """The formula for a constant rank, and what the singular values that were dropped add to it."""
     a = _real_matrix(f, call)
     if call.option("hermitian", False) or call.position is not None:
@@ -172,14 +84,14 @@ def _pinv(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
 
 
 @differentiates("numpy", "unwrap")
-def _unwrap(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+def _unwrap(f: Linearizer, call: ExternalCall, t: Term, y: Term) -> Term:
     """It only adds whole periods."""
     return t.astype(y.dtype)
 
 
 @differentiates("numpy.fft", _TRANSFORMS)
 @differentiates("scipy.fft", _TRANSFORMS)
-def _fourier(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+def _fourier(f: Linearizer, call: ExternalCall, t: Term, y: Term) -> Term:
     if any(np.size(call.option(name, None)) == 0 for name in ("s", "axes")):
         return _rearranging(f, call, t, y)  # with no axis to transform, the result is the array
     linear = fourier_map(call.function, call.options(), t.ndim, y.dtype, t.dtype)
@@ -189,7 +101,7 @@ def _fourier(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
 @differentiates("scipy.ndimage", "convolve convolve1d correlate correlate1d sobel prewitt")
 @differentiates("scipy.ndimage", "gaussian_filter gaussian_filter1d gaussian_laplace")
 @differentiates("scipy.ndimage", "uniform_filter uniform_filter1d laplace")
-def _filter(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+def _filter(f: Linearizer, call: ExternalCall, t: Term, y: Term) -> Term:
     linear = LinearMap(apply_filter, apply_adjoint, y.dtype, t.dtype, given=1)
     return f.apply_linear(linear, t, y, call.again(f, Filter, call.function))
 
@@ -221,7 +133,7 @@ def _sources_of_order(function: Any, array: Any, result: Any, *args: Any, **kwar
 
 
 @differentiates("numpy", "sort partition")
-def _ordering(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+def _ordering(f: Linearizer, call: ExternalCall, t: Term, y: Term) -> Term:
     return _gathered(f, call.again(f, _sources_of_order, call.function, call.array, y), t, y)
 
 
@@ -241,7 +153,7 @@ def _sources_of_copy(function: Any, array: Any, *args: Any, **kwargs: Any) -> An
 @differentiates("ndarray", "repeat take compress flatten")
 @differentiates("scipy.linalg", "toeplitz circulant hankel")
 @differentiates("numpy.fft", "fftshift ifftshift")
-def _copying(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+def _copying(f: Linearizer, call: ExternalCall, t: Term, y: Term) -> Term:
     return _gathered(f, call.again(f, _sources_of_copy, call.function, call.array), t, y)
 
 
@@ -249,7 +161,7 @@ _COPYING_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
 @differentiates("numpy", "pad")
-def _pad(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+def _pad(f: Linearizer, call: ExternalCall, t: Term, y: Term) -> Term:
     """The other modes choose by value, which no trial on numbered elements would show."""
     if call.option("mode", "constant") not in _COPYING_MODES:
         raise NotImplementedError
@@ -261,13 +173,8 @@ def _pad(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
 @differentiates("numpy", "atleast_1d atleast_2d atleast_3d")
 @differentiates("numpy.lib.stride_tricks", "sliding_window_view")
 @differentiates("operator", "getitem")
-def _rearranging(f: Linearizer, call: ListedCall, t: Term, y: Term) -> Term:
+def _rearranging(f: Linearizer, call: ExternalCall, t: Term, y: Term) -> Term:
     # The result may be a view, which no tangent would follow.
-    if call.position is not None or any(map(f.activity.families.is_written, (call.array, y.value))):
+    if call.position is not None or any(map(f.activity.classes.is_written, (call.array, y.value))):
         raise NotImplementedError
     return _copying(f, call, t, y)
-
-
-for _owner in ("numpy.linalg", "scipy.linalg"):
-    differentiates(_owner, "eigh eigvalsh")(of_eigh)
-    differentiates(_owner, "svd svdvals")(of_svd)
