@@ -73,6 +73,8 @@ def _format_attribute(value: Any) -> str:
         return "type " + format_type(value)
     if isinstance(value, np.dtype):
         return value.name
+    if hasattr(value, "_fields"):  # a record of live objects, such as the frames of a call
+        return f"<{type(value).__name__} object>"
     if isinstance(value, tuple | list):
         return f"({', '.join(map(_format_attribute, value))})"
     return repr(value) if isinstance(value, str) else textwrap.indent(str(value), "    ").lstrip()

@@ -23,7 +23,7 @@ PSEUDO_OPS = {
     *("row_gather", "row_scatter", "multiply_add", "elementwise"),
 }
 # Variables whose `name` is not an op's.
-NOT_OPS = re.compile(r"known|dtype|beside|instruction|parameter|flavour")
+NOT_OPS = re.compile(r"purity|dtype|beside|instruction|parameter|flavour")
 
 
 @pytest.mark.parametrize(
@@ -115,4 +115,4 @@ def test_every_op_and_attribute_that_the_package_names_exists():
         found = unknown_strings(source, namespace, op_names_in, {*OPS, *PSEUDO_OPS})
         if found := found | unknown_strings(source, namespace, attribute_keys_in, keys):
             unknown[module] = found
-    assert unknown == {}
+    assert unknown == {}, "misspelt, or the `name` of something else that belongs in NOT_OPS"

@@ -1,5 +1,7 @@
 """The text form prints and parses, and the verifier refuses what is ill formed."""
 
+import collections
+
 import pytest
 
 from pijit.errors import CompilerError
@@ -83,3 +85,13 @@ def test_the_verifier_names_the_fault(body, fault):
     graph = parse_graph(f"b0(%x: int64, %c: bool, %a: float64[?]):\n{body}")
     with pytest.raises(CompilerError, match=fault):
         verify(graph)
+
+
+def test_the_objects_in_a_calls_site_are_not_printed():
+    class Loud:
+        def __repr__(self):
+            raise AssertionError("the user's code ran")
+
+    graph = parse_graph("b(%f: object):\n%r = call %f else OPAQUE s()\nreturn")
+    graph.entry.ops[0].attrs["site"] = collections.namedtuple("Site", "globals")({"x": Loud()})
+    assert "{site=<Site object>}" in format_graph(graph)
