@@ -36,10 +36,9 @@ from pijit.runtime.engine import MachineCode
 from pijit.runtime.guards import GuardProgram, Guards
 
 _VALUES = (type(None), bool, int, float, complex, str, bytes, tuple, frozenset, range, slice)
+_PARTS = (list, dict, set, functools.partial, types.MethodType, types.BuiltinMethodType)
 # The builtin classes that `builtins` does not list, such as that of a function.
 _UNLISTED = {cls: name for name, cls in vars(types).items() if type(cls) is type}
-# These are copied, unless they are the program's own.
-_PARTS = (list, dict, set, functools.partial, types.MethodType, types.BuiltinMethodType)
 
 
 @dataclass(frozen=True)
@@ -115,22 +114,24 @@ def _name_of(value: Any) -> str | None:
 
 
 def _held_by_identity(holder: Any) -> Iterator[Any]:
-    """The objects of the program's that a part of the artifact refers to."""
+    """The program's own objects among those of a part of the artifact. They must not be copied."""
+    waiting: list[Any] = []
     match holder:
         case Literal(value=held) | Const(value=held) | Same(target=held):
             waiting = [held]
-        case MachineCode(objects=objects):
+        case MachineCode():
             # A function of the program's is in the guards too. Any other is one of pijit's.
-            waiting = [each for each in objects if not callable(each)]
-        case GuardProgram(tables=held):
-            waiting = [held]
+            waiting = [each for each in holder.objects if not callable(each)]
         case Guards():
             waiting = [*holder.steps()]
-        case _:
-            waiting = []
+        case GuardProgram():
+            waiting = [holder.tables]
+            yield from (each for each in holder.identities if type(each) not in (type(None), bool))
     while waiting:
-        yield (held := waiting.pop())
-        waiting += held if type(held) is tuple else ()
+        if type(held := waiting.pop()) is tuple:
+            waiting += held
+        elif type(held) in _PARTS:
+            yield held
 
 
 class _Pickler(pickle.Pickler):
@@ -158,6 +159,5 @@ class _Pickler(pickle.Pickler):
         if cls.__module__.startswith("pijit.") and not issubclass(cls, _native.CallTable):
             self._programs.update(map(id, _held_by_identity(value)))
             return True
-        if cls in _PARTS:
-            return id(value) not in self._programs
-        return cls in _VALUES or issubclass(cls, np.generic | np.dtype)
+        is_data = cls in _VALUES or cls in _PARTS or issubclass(cls, np.generic | np.dtype)
+        return is_data and id(value) not in self._programs

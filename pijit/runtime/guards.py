@@ -72,6 +72,12 @@ class GuardProgram:
     tests: tuple[str, ...]
     any_errstate: bool
 
+    @property
+    def identities(self) -> list[object]:
+        """The objects that are compared by identity, for which an equal copy would not do."""
+        steps = (step for step in self.tables[0] if step[0] in ("is", "constant", "mro"))
+        return [each for _, _, _, objects, _ in steps for each in objects]
+
     def load(self) -> _native.Guards:
         guards = _native.Guards(*self.tables)
         guards.any_errstate = self.any_errstate
