@@ -16,6 +16,7 @@ import contextlib
 import functools
 import inspect
 import io
+import math
 import pickle
 import pkgutil
 import sys
@@ -130,7 +131,7 @@ def _held_by_identity(holder: Any) -> Iterator[Any]:
     while waiting:
         if type(held := waiting.pop()) is tuple:
             waiting += held
-        elif type(held) in _PARTS:
+        elif type(held) in _PARTS or (type(held) is float and not math.isfinite(held)):
             yield held
 
 
