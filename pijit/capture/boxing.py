@@ -1,4 +1,18 @@
-"""Between nodes and real objects: boxing what escapes, and unboxing what comes back."""
+"""Partial escape analysis and scalar replacement: an object exists only on paths where it escapes.
+
+A tuple, list, closure or instance made during the call is virtual: capture holds its parts as
+nodes, and reading or writing one emits nothing. `box` materialises it at the point where Python
+could first see it, and `expect` unboxes what comes back, behind a check of its type.
+
+    p = Point(x, y)          no op: p is a ref to the parts (%x, %y)
+    if p.x < 0:              branch (less %x, 0), b1(), b2()
+        log(p)               b1():  %p = a new Point, filled with box %x and box %y;  call log, %p
+    return p.y               b2():  return box %y
+
+It is sound because an object is materialised once, and its ref means the real object from then on.
+Snapshots describe virtual objects, so deoptimisation makes them too. Objects that the caller
+passes in, and instances of a class that has `__del__`, are never virtual.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +40,7 @@ from pijit.capture.nodes import (
     constant_value,
 )
 from pijit.capture.origins import sort_of
-from pijit.capture.tracer import Leave, Tracer
+from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.deopt.kinds import (
     GENERATOR,
     INSTANCE,
@@ -72,7 +86,7 @@ def _construct(t: Tracer, virtual: Compound, *parts: Value) -> Value:
 
 
 def box(t: Tracer, node: ValueNode, *, final: bool = False) -> Value:
-    """The real object. A native container can have one only on the `final` way out."""
+    """The real object. A native container can have one only at the `final` return."""
     if isinstance(node, Constant):
         return constant_object(node.value)
     if isinstance(node, ObjectNode):
@@ -85,7 +99,7 @@ def box(t: Tracer, node: ValueNode, *, final: bool = False) -> Value:
         t.plans.admit(node.site, None)
         t.plans.restart_soon()
         real = ObjectNode(t.value("box", node.value), node.cls)
-        stand_in(t, node, real)
+        replace_container(t, node, real)
         return real.value
     if isinstance(node, ArrayNode) and not final:
         t.retention.expose(node.value)
@@ -94,7 +108,7 @@ def box(t: Tracer, node: ValueNode, *, final: bool = False) -> Value:
     return _boxed_once(t, node)
 
 
-def stand_in(t: Tracer, old: NativeNode, new: ValueNode) -> None:
+def replace_container(t: Tracer, old: NativeNode, new: ValueNode) -> None:
     """Lets a capture that will be thrown away go on, with the container stored as now planned."""
     frame = t.frame
     t.state.rewrite(lambda node: new if node is old else node)
@@ -104,7 +118,7 @@ def stand_in(t: Tracer, old: NativeNode, new: ValueNode) -> None:
 
 
 def is_view(t: Tracer, node: ArrayNode) -> bool:
-    """Whether it is known that native code, on some way here, made it as a view."""
+    """Whether it is known that native code, on some path here, made it as a view."""
     op = node.value.op
     return Effect.VIEW in OPS[op.name].effect if op else node.value in t.merged_views
 
@@ -147,7 +161,7 @@ def _box_value(t: Tracer, node: NumberNode | Compound, final: bool) -> Value:
 
 def _box_number(t: Tracer, node: NumberNode, final: bool) -> Value:
     if node.tag is None:
-        return t.value("box", node.value, python=node.flavour is Flavour.PYTHON)
+        return t.value("box", node.value, python=node.scalar_class is Flavour.PYTHON)
     forks = sum(op.name == "box" for op in t.emitted())
     if t.decided(node.tag) is not None or (final and forks < _MOST_FORKS_ON_RETURN):
         return t.value("box", node.value, python=not t.decide(node.tag))
@@ -167,11 +181,15 @@ def _make(t: Tracer, node: NumberNode | Compound, final: bool) -> Value:
 
 
 def _convert(t: Tracer, node: NativeNode, boxed: Value) -> Value:
-    return boxed if node.species.is_boxed_as_it_is else call_helper(t, node.species.make, boxed)
+    return (
+        boxed
+        if node.container_class.is_boxed_as_it_is
+        else call_helper(t, node.container_class.make, boxed)
+    )
 
 
-def is_stand_in(contents: Compound) -> bool:
-    """Whether it is a generator that only stands in for an iterator of another class."""
+def is_prelude_iterator(contents: Compound) -> bool:
+    """Whether it is a generator that only replaces an iterator of another class."""
     data = contents.data
     return (
         is_prelude(data.globals.target) if isinstance(data, Suspended) else data is Spent.STAND_IN
@@ -180,7 +198,7 @@ def is_stand_in(contents: Compound) -> bool:
 
 def _cannot_be_made(contents: Compound) -> bool:
     has_begun = isinstance(contents.data, Suspended) and contents.data.index
-    return bool(has_begun) or is_stand_in(contents)
+    return bool(has_begun) or is_prelude_iterator(contents)
 
 
 def _escape(t: Tracer, ref: Ref, final: bool) -> Value:
@@ -269,8 +287,8 @@ def expect(
 
 
 def _observe(t: Tracer, value: Value, expectation: Expectation) -> ValueNode:
-    if t.whole or t.unknown_results is UnknownResults.EXIT:
-        raise Leave(Reason.LEARNED, site=expectation, learns=value)
+    if t.fullgraph or t.unknown_results is UnknownResults.EXIT:
+        raise Deoptimise(Reason.LEARNED, site=expectation, learns=value)
     if t.unknown_results is UnknownResults.OBSERVE:
         t.observes = True
         goes_on = call_helper(t, Observer(t.profile, expectation), value)

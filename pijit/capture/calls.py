@@ -1,4 +1,9 @@
-"""Gives a call the best form that it can have, from folded down to opaque."""
+"""Gives a call the best form that it can have.
+
+In order: folded by the collector; an intrinsic, for builtins on virtual objects; one of the forms
+in the function's registry entry; inlined; and last an opaque call. A form that raises `Unsupported`
+is undone, and the next is tried.
+"""
 
 from __future__ import annotations
 

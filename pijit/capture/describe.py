@@ -121,14 +121,14 @@ class Describer:
             return descriptors.Mutable()
         if isinstance(node, NumberNode):
             is_numpy = (
-                self._operand(node.tag) if node.tag else Literal(node.flavour is Flavour.NUMPY)
+                self._operand(node.tag) if node.tag else Literal(node.scalar_class is Flavour.NUMPY)
             )
             return descriptors.Number(self._operand(node.value), is_numpy, self._origin(node))
         if isinstance(node, Compound):
             parts = tuple(map(self._node, node.parts))
             return descriptors.Virtual(node.kind, node.data, parts, self._origin(node))
-        if isinstance(node, NativeNode) and not node.species.is_boxed_as_it_is:
-            return descriptors.Container(self._operand(node.value), node.species)
+        if isinstance(node, NativeNode) and not node.container_class.is_boxed_as_it_is:
+            return descriptors.Container(self._operand(node.value), node.container_class)
         assert isinstance(node, ArrayNode | ObjectNode | NativeNode)
         return descriptors.Boxed(self._operand(node.value))
 

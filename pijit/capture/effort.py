@@ -1,4 +1,4 @@
-"""Counts the work of one capture, and keeps it in proportion to the size of the program."""
+"""Fuel: counts the work of one capture, and keeps it in proportion to the size of the program."""
 
 from __future__ import annotations
 
@@ -13,15 +13,15 @@ MOST_RESTARTS = 100
 # Unrolling, versions and tries that are thrown away all interpret an instruction again. These say
 # how often that may happen on average, and how many steps are allowed besides.
 _BEFORE_THRIFT, _BEFORE_GIVING_UP = (4, 3_000), (12, 40_000)
-_THRIFTY_VERSIONS = 2
+_VERSIONS_WHEN_LOW = 2
 
 
-class Effort:
+class Fuel:
     """Counts are of steps and not of time, so that a program always gives the same graph."""
 
     def __init__(self) -> None:
         self.steps = 0
-        self.is_thrifty = False
+        self.is_low = False
         self._reached: set[Hashable] = set()
 
     def _exceeds(self, each: int, besides: int) -> bool:
@@ -31,7 +31,7 @@ class Effort:
         """Count one instruction. Gives the limit that has been passed, if any."""
         self.steps += 1
         self._reached.add(context)
-        self.is_thrifty |= self._exceeds(*_BEFORE_THRIFT)
+        self.is_low |= self._exceeds(*_BEFORE_THRIFT)
         if self._exceeds(*_BEFORE_GIVING_UP):
             return f"{self.steps} steps to interpret {len(self._reached)} instructions"
         return None
@@ -43,4 +43,4 @@ class Effort:
     @property
     def versions(self) -> int:
         """How many versions of a block are kept before the variables that differ are boxed."""
-        return _THRIFTY_VERSIONS if self.is_thrifty else MOST_VERSIONS
+        return _VERSIONS_WHEN_LOW if self.is_low else MOST_VERSIONS

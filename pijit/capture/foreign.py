@@ -23,7 +23,7 @@ from pijit.capture.nodes import (
     ValueNode,
 )
 from pijit.capture.state import ENTRIES, ITEMS, OWNERS, WORLD
-from pijit.capture.tracer import Leave, Tracer
+from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.deopt.fake_frames import call_site, withholding_site
 from pijit.errors import OpaqueCall, Reason
 from pijit.ir.aliases import viewed
@@ -71,8 +71,8 @@ def _admit_opaque(t: Tracer, operands: Arguments, detail: str) -> None:
     is_free = following.opcode is Opcode.POP and all(_is_harmless(t, node) for node in operands)
     # The callee could look at a script's variables, which only an exit puts back in its module.
     is_top_level = not t.root.code.co_flags & inspect.CO_OPTIMIZED
-    if t.whole or is_top_level or (not is_free and t.profile.holds(Speculation.NO_OPAQUE_CALL)):
-        raise Leave(Reason.OPAQUE, detail)
+    if t.fullgraph or is_top_level or (not is_free and t.profile.holds(Speculation.NO_OPAQUE_CALL)):
+        raise Deoptimise(Reason.OPAQUE, detail)
     call_helper(t, t.profile.reached.add, constant_object(OpaqueCall(t.where(), detail)))
 
 
@@ -133,7 +133,7 @@ def call_function(
 
 
 def recheck(t: Tracer) -> None:
-    """After opaque Python, leave if it has changed what native code takes for granted."""
+    """After opaque Python, deoptimise if it has changed what native code takes for granted."""
     nodes = list(t.state.reachable())
     arrays = [node.value for node in nodes if isinstance(node, ArrayNode)]
     whole = [value for value in arrays if viewed(value) is value]

@@ -1,4 +1,8 @@
-"""Captures a call, or a frame that CPython hands back, as one graph and its guards."""
+"""The entry point of capture: a call or an OSR entry becomes one graph and its guards.
+
+Capture is optimistic. When it finds that an earlier choice was too narrow, as when a native list
+escapes, it records that in its `Plans` and starts again.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ from pijit.bytecode.cfg import flow, reads_signatures
 from pijit.bytecode.decode import Decoded, DecodeError, decode
 from pijit.bytecode.start import Start
 from pijit.capture.boxing import box
-from pijit.capture.effort import MOST_INSTRUCTIONS, MOST_RESTARTS, Effort
+from pijit.capture.effort import MOST_INSTRUCTIONS, MOST_RESTARTS, Fuel
 from pijit.capture.identity import review_identities
 from pijit.capture.inputs import Inputs
 from pijit.capture.lifetimes import begin, cells_of, remains_of
@@ -76,7 +80,7 @@ def _decoded(start: Start) -> Decoded:
     if reads_signatures(start.code):
         raise Declined(Reason.FRAME, "it reads its own parameters from its frame", start.where)
     if flow(decoded).irreducible:
-        raise Declined(Reason.UNSUPPORTED, "a loop with two ways in", start.where)
+        raise Declined(Reason.UNSUPPORTED, "a loop with two entries", start.where)
     return decoded
 
 
@@ -113,23 +117,23 @@ def capture(
     start: Start,
     arguments: Sequence[Any],
     profile: Profile,
-    whole: bool = False,
+    fullgraph: bool = False,
     configure: Callable[[Inputs], None] = lambda inputs: None,
     unknown_results: UnknownResults = UnknownResults.OBSERVE,
 ) -> Capture:
     """Raises Declined if none of the frame can be compiled."""
     if reader := profile.frame_reader:
         raise Declined(Reason.FRAME, f"{reader.detail} reads its caller's variables", reader.where)
-    plans, effort = Plans(), Effort()
+    plans, fuel = Plans(), Fuel()
     predication = Speculation.PREDICATION_AFTER_OSR if start.index else Speculation.PREDICATION
     for restarts in range(MOST_RESTARTS):
-        plans.is_patient, plans.is_stale = restarts >= _EAGER_RESTARTS, False
+        plans.defers_restarts, plans.is_stale = restarts >= _EAGER_RESTARTS, False
         graph = Graph(
             start.code.co_name, speculative=profile.holds(predication), has_handlers=False
         )
         configure(inputs := Inputs(graph, profile))
         t = Tracer(
-            inputs, plans, effort, _first_state(start, arguments, inputs), whole, unknown_results
+            inputs, plans, fuel, _first_state(start, arguments, inputs), fullgraph, unknown_results
         )
         try:
             begin(t)

@@ -18,7 +18,7 @@ import numpy as np
 from pijit.bytecode.cfg import flow
 from pijit.bytecode.decode import Decoded
 from pijit.bytecode.instructions import Opcode
-from pijit.capture.boxing import box, box_copy, is_stand_in
+from pijit.capture.boxing import box, box_copy, is_prelude_iterator
 from pijit.capture.classes import is_known_by_identity
 from pijit.capture.inputs import CACHED_INTEGERS
 from pijit.capture.nodes import (
@@ -38,7 +38,7 @@ from pijit.capture.prelude.generators import REAL
 from pijit.capture.retention import is_from_container
 from pijit.capture.snapshots import Plan
 from pijit.capture.state import Frame
-from pijit.capture.tracer import Declined, Leave, Tracer
+from pijit.capture.tracer import Declined, Deoptimise, Tracer
 from pijit.capture.views import may_be_view, review_copies, with_identity
 from pijit.deopt.kinds import TUPLE, Suspended
 from pijit.errors import Reason
@@ -86,7 +86,7 @@ def _identical_by_value(t: Tracer, left: ValueNode, right: ValueNode) -> Value |
     if first is None or second is None or first.value.type != second.value.type:
         return None
     if first.value.type == BOOL:
-        tags = [n.tag or constant(n.flavour is Flavour.NUMPY) for n in (first, second)]
+        tags = [n.tag or constant(n.scalar_class is Flavour.NUMPY) for n in (first, second)]
         equal = t.value("equal", first.value, second.value)
         return t.value("logical_and", equal, t.value("equal", *tags))
     are_ints = all(t.state.class_of(node) is int for node in (left, right))
@@ -124,7 +124,7 @@ def _identical_in_derivative(t: Tracer, left: ValueNode, right: ValueNode) -> Va
     origins = [_own_object(node) for node in (left, right)]
     pairs = zip((left, right), origins, strict=True)
     if not any(isinstance(node, Constant) or origin in t.inputs.sources for node, origin in pairs):
-        raise Leave(Reason.UNSUPPORTED, _IN_DERIVATIVE)
+        raise Deoptimise(Reason.UNSUPPORTED, _IN_DERIVATIVE)
     _plan(t)
     t.origins.compares_in_derivative = True
     for origin in origins:
@@ -181,7 +181,7 @@ def address_of(t: Tracer, node: ValueNode) -> Value:
     contents = t.state.view(node)
     is_view = isinstance(contents, ArrayNode) and may_be_view(t, contents)
     if t.is_differentiating and sort_of(contents) and not isinstance(contents, Constant):
-        raise Leave(Reason.UNSUPPORTED, _IN_DERIVATIVE)
+        raise Deoptimise(Reason.UNSUPPORTED, _IN_DERIVATIVE)
     if (sorts := _sorts_of(t, contents)) or is_view:
         t.origins.compared |= sorts
         _plan(t, sorts if _lacks_origin(contents) else (), views=is_view)
@@ -229,10 +229,12 @@ def _unseen_variables(frame: Frame, *, is_break: bool) -> Iterator[ValueNode]:
 
 def _is_of_another_class(contents: Compound) -> bool:
     data = contents.data
-    return is_stand_in(contents) and not (isinstance(data, Suspended) and data.code.target in REAL)
+    return is_prelude_iterator(contents) and not (
+        isinstance(data, Suspended) and data.code.target in REAL
+    )
 
 
-def _stand_ins_shown(exit: Exit, *, is_break: bool) -> Iterator[Ref]:
+def _prelude_iterators_shown(exit: Exit, *, is_break: bool) -> Iterator[Ref]:
     plan: Plan = exit.snapshot.state
     frames = (frame for frame in plan.frames if not frame.in_prelude)
     waiting = [node for frame in frames for node in _unseen_variables(frame, is_break=is_break)]
@@ -247,10 +249,10 @@ def _stand_ins_shown(exit: Exit, *, is_break: bool) -> Iterator[Ref]:
                 yield node
 
 
-def _review_stand_ins(t: Tracer) -> None:
-    """CPython is handed a stand-in as a generator, which will do only if it is just iterated."""
+def _review_prelude_iterators(t: Tracer) -> None:
+    """A prelude iterator deoptimises to a generator, which will do only if it is just iterated."""
     for op in t.graph.ops():
-        for ref in _stand_ins_shown(op.exit, is_break=_is_break(op)) if op.exit else ():
+        for ref in _prelude_iterators_shown(op.exit, is_break=_is_break(op)) if op.exit else ():
             t.plans.is_stale |= ref.site not in t.plans.real
             t.plans.real.add(ref.site)
 
@@ -290,8 +292,8 @@ def review_identities(t: Tracer) -> None:
             plans.is_stale |= not (plans.views_are_real and plans.real_values >= USUAL_SORTS)
             plans.compares_values = plans.views_are_real = True
             plans.real_values |= USUAL_SORTS
-    if t.has_stand_ins and not t.whole:
-        _review_stand_ins(t)
+    if t.has_prelude_iterators and not t.fullgraph:
+        _review_prelude_iterators(t)
     review_copies(t, shows_all=breaks)
     t.origins.review(t.graph)
     t.inputs.drop(t.origins.loose_inputs)

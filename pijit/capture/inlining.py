@@ -1,4 +1,16 @@
-"""Decides which Python functions are inlined, and binds a call's arguments to a new frame."""
+"""Inlining: chooses the Python functions to inline, and binds a call's arguments to a new frame.
+
+The callee's bytecode is interpreted in the caller's state, so no call op is emitted, and virtual
+objects and facts pass through. A generator becomes a virtual object that holds its frame.
+
+    def norm(x, p=2): return abs(x) ** p        guards: norm is the same function, with the same
+    y = norm(a)                                         code, and its default is an int
+                                                %2 = absolute %a;  %3 = power %2, %p
+
+It is sound because guards hold the function's code, globals, cells and defaults, and each snapshot
+has a frame for every inlined call. Installed libraries, coroutines, generators that have handlers
+or take values, and code that looks at its own frame are called, not inlined.
+"""
 
 from __future__ import annotations
 
@@ -222,13 +234,13 @@ def invoke(t: Tracer, function: Function, args: Arguments, kwargs: Keywords) -> 
     if flow(decoded).looks_at_frame or flow(decoded).irreducible:
         raise Unsupported
     if not is_prelude(function.globals):
-        if len(decoded.instructions) > MOST_INSTRUCTIONS or not t.effort.may_inline:
+        if len(decoded.instructions) > MOST_INSTRUCTIONS or not t.fuel.may_inline:
             raise Unsupported
     frame = Frame(decoded, function.globals, bind(t, function, args, kwargs))
     if function.code.co_flags & inspect.CO_GENERATOR:
         if t.context() in t.plans.real or not _is_simple_generator(decoded):
             raise Unsupported
-        t.has_stand_ins |= frame.in_prelude
+        t.has_prelude_iterators |= frame.in_prelude
         return t.state.allocate(t.context(), suspend(frame))
     return Invoke(frame) if frame.in_prelude else Invoke(frame, recurs=_recurs(t, frame))
 

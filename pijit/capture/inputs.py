@@ -1,4 +1,16 @@
-"""Turns what a call can reach on entry into nodes, each behind the guards that it rests on."""
+"""Guards: turns what a call can reach on entry into nodes, each behind the tests that it rests on.
+
+A `Source` is a path from an argument, a global or a constant to an object. The guard program, in
+C, follows each path before native code runs, tests the object, and passes it in as an input.
+
+    def f(x):                    guards:  x is a float64 array of shape (3,), in C order
+        return x * cfg.rate               cfg is a Config, and cfg.rate is a float
+                                 graph:   b0(%x, %rate):  multiply %x, %rate
+
+It is sound because a node gets a fact only together with the guard that checks it. Values are not
+guarded unless a rule asks for one, and one that has been seen to vary is left as an input. A read
+that may follow a write in the same call is made at run time instead (`reading.py`).
+"""
 
 from __future__ import annotations
 
@@ -185,7 +197,7 @@ class Inputs:
         if cls is np.ndarray:
             self.guards.foreign_array(register, example.dtype, stable)
         number = as_number(Constant(example)) if cls in PLAIN_CLASSES else None
-        if number and number.flavour is Flavour.PYTHON and number.value.dtype.kind == "u":
+        if number and number.scalar_class is Flavour.PYTHON and number.value.dtype.kind == "u":
             number = None
         if cls is int:
             (self.guards.fits_int64 if number else self.guards.not_int64)(register, stable)
@@ -194,7 +206,7 @@ class Inputs:
             self.origins.add(origin := self._input(source, OBJECT, stable))
             if cls is int and source.is_variable and example not in CACHED_INTEGERS:
                 self.sentinels.add(origin)
-            return NumberNode(value, number.flavour, origin=origin)
+            return NumberNode(value, number.scalar_class, origin=origin)
         value = self._input(source, OBJECT, stable)
         self.examples[value] = example
         if depth < _DEEPEST_TUPLE and (compound := self._parts(source, stable)):

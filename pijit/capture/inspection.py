@@ -21,7 +21,7 @@ from pijit.bytecode.instructions import Opcode
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.nodes import Compound, Constant, ObjectNode, ValueNode
 from pijit.capture.state import State
-from pijit.capture.tracer import Leave, Tracer
+from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.deopt.fake_frames import Chain, code_with_locals
 from pijit.deopt.frame_locals import Locals, Site
 from pijit.deopt.kinds import FUNCTION, GENERATOR, INSTANCE
@@ -89,7 +89,9 @@ def expect_reader(t: Tracer, operands: Sequence[ValueNode]) -> bool:
     t.retention.calls_opaque |= is_curious or not _only_reports(operands[0])
     if is_curious:
         if any(frame.calls for frame in t.state.frames):
-            raise Leave(Reason.FRAME, "a call from a recursion, whose waiting frames it may read")
+            raise Deoptimise(
+                Reason.FRAME, "a call from a recursion, whose waiting frames it may read"
+            )
         t.retention.expect_inspection(t.state.frames)
     return is_curious
 

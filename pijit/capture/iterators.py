@@ -1,4 +1,4 @@
-"""Iterators that need not exist: making them, advancing them, and knowing how long they are."""
+"""Virtual iterators: making them, advancing them, and knowing how long they are."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ from pijit.capture.sequences import is_sequence, item_at, length, range_bounds
 from pijit.capture.slots import item_of, layout_of, record_of
 from pijit.capture.state import ITEMS
 from pijit.capture.storage import layout_in
-from pijit.capture.tracer import Leave, Tracer
+from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.deopt.kinds import (
     BACKWARD,
     DICT_ITERATOR,
@@ -245,7 +245,9 @@ def advance(t: Tracer, ref: ValueNode) -> ValueNode | None:
     """The next item, or None on the path where there is none."""
     iterator = t.state.view(ref)
     if not (isinstance(iterator, Compound) and iterator.kind in ITERATORS):
-        raise Leave(Reason.UNSUPPORTED, "an iterator that escaped while another was reading it")
+        raise Deoptimise(
+            Reason.UNSUPPORTED, "an iterator that escaped while another was reading it"
+        )
     if iterator.kind is ZIP:
         return _next_zipped(t, iterator)
     if iterator.kind is EXHAUSTED:
@@ -268,7 +270,7 @@ def advance_real(t: Tracer, iterator: ValueNode) -> Pending | None:
 def is_worth_unrolling(t: Tracer, node: ValueNode, builds: bool) -> bool:
     """Whether a loop over this is short and its items are better known one by one.
 
-    A short range is unrolled only by a loop that `builds` a container, which then need not exist.
+    A short range is unrolled only by a loop that `builds` a container, which then stays virtual.
     """
     iterator = t.state.view(node)
     if not isinstance(iterator, Compound):

@@ -184,7 +184,7 @@ def _exact_remains(t: Tracer, node: ValueNode) -> Compound:
         return remains_of(ObjectNode(box(t, node)))
     assert isinstance(number.value.type, Scalar)
     dtype = number.value.dtype
-    is_numpy = number.tag or constant(number.flavour is Flavour.NUMPY)
+    is_numpy = number.tag or constant(number.scalar_class is Flavour.NUMPY)
     first = constant(DEAD_NUMBERS.index(PYTHON_CLASSES[dtype.kind]))
     tag = t.value("add", first, t.value("cast", is_numpy, dtype=np.dtype(np.int64)))
     _, integer, real = _NO_NUMBER
@@ -196,7 +196,7 @@ def _exact_remains(t: Tracer, node: ValueNode) -> Compound:
 
 
 def retire_differing(t: Tracer, states: Sequence[State]) -> None:
-    """Before a merge, give one form to each dead variable that is not the same on every way in."""
+    """Before a merge, give one form to each dead variable that is not the same on every edge."""
     for depth, first in enumerate(states[0].frames):
         frames = [state.frames[depth] for state in states]
         if all(frame is first for frame in frames):

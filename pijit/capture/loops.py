@@ -1,4 +1,18 @@
-"""Finds a loop's fixed point: the header's parameters are widened until every turn fits them."""
+"""A loop's fixed point: optimistic iteration, which widens the header until each back edge fits.
+
+The first try assumes that the loop changes only the variables that it stores. If a back edge brings
+a value that the header cannot hold, the loop's plan is widened, all that was emitted is thrown
+away, and the loop is captured again. A back edge of another structure opens another version of the
+header, which peels the loop.
+
+    total = 0.0              first try:   b1(%total: float64, %i)          total is a Python float
+    for i in range(n):       back edge:   total is a np.float64, and does not fit
+        total += x[i]        second try:  b1(%total: float64, %tag: bool, %i)
+
+It is sound because the try that is kept has checked every back edge against what the header
+assumed. It ends because plans only widen, in a lattice of finite height, and versions are limited.
+Trip counts play no part: only `walker.py` unrolls, and only short loops over known items.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +43,7 @@ from pijit.capture.plans import LoopPlan
 from pijit.capture.slots import Slot
 from pijit.capture.state import Checkpoint, State
 from pijit.capture.storage import CONTAINERS, admit, lower
-from pijit.capture.tracer import Leave, Tracer
+from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.errors import Reason
 from pijit.ir import edit
 from pijit.ir.graph import Block, Exit, Op, Value
@@ -37,8 +51,8 @@ from pijit.profiling.profile import Speculation
 
 # How many times its surroundings a loop's body is guessed to run: enough that a loop which gains
 # outweighs any opaque calls around it.
-_TURNS = 1000
-# So many turns that each nest objects deeper are taken for a chain, such as `node = Node(node)`.
+_ITERATIONS = 1000
+# So many iterations that each nest objects deeper are taken for a chain, as in `node = Node(node)`.
 _ENDLESS_GROWTH = 3
 
 
@@ -46,7 +60,8 @@ _ENDLESS_GROWTH = 3
 class _Version:
     """The loop as compiled for one structure. `entry` is the state that it was made from.
 
-    `growth` counts the turns in a row, up to this version, that each left objects nested deeper.
+    `anchor` deoptimises to before the loop, for checks that a pass hoists out of it.
+    `growth` counts the iterations in a row, up to this version, that each nested objects deeper.
     """
 
     entry: Flat
@@ -55,18 +70,22 @@ class _Version:
     written: frozenset[object]
     checkpoint: Checkpoint | None
     anchor: Exit | None
-    poll: Exit | None
+    safepoint: Exit | None
     is_closed: bool = False
     growth: int = 0
 
 
 class LoopCapture:
-    """One try at a loop. `run_turn` captures its body, and gives the states on its back edges."""
+    """One try at a loop. `run_iteration` captures its body, and gives its back edges' states."""
 
     def __init__(
-        self, t: Tracer, region: Region, plan: LoopPlan, run_turn: Callable[[State], list[State]]
+        self,
+        t: Tracer,
+        region: Region,
+        plan: LoopPlan,
+        run_iteration: Callable[[State], list[State]],
     ) -> None:
-        self.t, self.region, self.plan, self.run_turn = t, region, plan, run_turn
+        self.t, self.region, self.plan, self.run_iteration = t, region, plan, run_iteration
         self.versions: dict[object, _Version] = {}
         self.is_stale = False
         self.boxes: Mapping[Any, Value] = {}
@@ -97,11 +116,13 @@ class LoopCapture:
             elif len(self.versions) < MOST_VERSIONS:
                 version, inside = self._open(flat)
                 version.growth = growth
-                ends = merge(t, self.run_turn(inside))
+                ends = merge(t, self.run_iteration(inside))
                 waiting[:0] = [(end, version) for end in ends]
             else:
                 t.enter(state)
-                t.leave(Leave(Reason.LIMIT, f"more than {MOST_VERSIONS} versions of one loop"))
+                t.deoptimise(
+                    Deoptimise(Reason.LIMIT, f"more than {MOST_VERSIONS} versions of one loop")
+                )
         return not self.is_stale
 
     def _prepare(self, state: State) -> None:
@@ -145,7 +166,7 @@ class LoopCapture:
         inside = with_parameters(t, flat, slots)
         inside.boxes, inside.decided = self.boxes, self.decided
         inside.written |= self.plan.written
-        inside.weight *= _TURNS
+        inside.weight *= _ITERATIONS
         t.enter(outside)
         may_predicate = outside.checkpoint and t.profile.holds(Speculation.PREDICATION, t.site())
         anchor = t.exit(Reason.HOISTED) if may_predicate else None
@@ -155,9 +176,9 @@ class LoopCapture:
         if self.plan.has_effects or not is_hidden:
             inside.checkpoint = None
         t.enter(inside)
-        poll = t.exit(Reason.INTERRUPT) if inside.checkpoint else None
+        safepoint = t.exit(Reason.INTERRUPT) if inside.checkpoint else None
         kept = inside.checkpoint if inside.checkpoint is outside.checkpoint else None
-        version = _Version(flat, slots, inside.block, inside.written, kept, anchor, poll)
+        version = _Version(flat, slots, inside.block, inside.written, kept, anchor, safepoint)
         self.versions[flat.structure] = version
         return version, inside
 
@@ -176,12 +197,12 @@ class LoopCapture:
             version.is_closed = True
             if version.anchor:
                 edit.append(version.entry.state.block, _marker("anchor", version.anchor))
-            if version.poll:
-                version.block.ops.insert(0, _marker("poll", version.poll))
-                self.t.note_poll(version.written)
+            if version.safepoint:
+                version.block.ops.insert(0, _marker("poll", version.safepoint))
+                self.t.note_safepoint(version.written)
 
     def _found_growth(self, source: _Version, flat: Flat) -> bool:
-        """Look for objects that a turn made real, and containers whose length it changed."""
+        """Find objects that an iteration materialised, and containers whose length it changed."""
         t, before, after = self.t, source.entry.state.heap, flat.state.heap
         grown = set()
         for ref in source.entry.refs:
@@ -201,7 +222,7 @@ class LoopCapture:
 
     def _gives_up_types(self, flat: Flat, growth: int) -> bool:
         """Plan to box the variables that differ, if there are or will be too many versions."""
-        if len(self.versions) < self.t.effort.versions and growth < _ENDLESS_GROWTH:
+        if len(self.versions) < self.t.fuel.versions and growth < _ENDLESS_GROWTH:
             return False
         paths = differing_variables([flat, *(version.entry for version in self.versions.values())])
         is_news = not paths <= self.plan.boxed

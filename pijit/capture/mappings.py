@@ -116,7 +116,7 @@ def entry_at(t: Tracer, table: ValueNode, position: Value, view: str) -> ValueNo
     return value if view == "values" else tuple_node((key, value))
 
 
-def _marks(key: Any) -> tuple[Hashable, ...]:
+def _locations(key: Any) -> tuple[Hashable, ...]:
     return (ENTRIES, key)
 
 
@@ -173,7 +173,7 @@ def _find_in_object(
 ) -> ValueNode | None:
     example = t.inputs.example_of(table)
     source = t.inputs.source_of(table) if type(example) in DICTS else None
-    if source and t.is_unwritten(*_marks(known)) and _guards_can_find(t, source, known):
+    if source and t.is_unwritten(*_locations(known)) and _guards_can_find(t, source, known):
         held = t.inputs.lookup(source, known)
         if held.example is UNKNOWN:
             t.inputs.guards.missing(held.register)
@@ -222,7 +222,7 @@ def put(t: Tracer, table: ValueNode, key: ValueNode, value: ValueNode) -> None:
         t.inputs.guards.present(t.inputs.lookup(source, known).register)
     overwrite(t, "object_put", box(t, contents), key_to_write(t, contents, key), box(t, value))
     remember(t, place_of(t, contents), value)
-    t.mark_written(*([known] if is_replaced else _marks(known)))
+    t.mark_written(*([known] if is_replaced else _locations(known)))
 
 
 def _note_key_written(t: Tracer, table: ValueNode, key: ValueNode) -> None:

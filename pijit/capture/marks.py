@@ -1,6 +1,6 @@
-"""The calls with which `pijit.gradients` marks a derivative, and what each does in CPython.
+"""The primitives with which `pijit.gradients` takes a derivative, and what each does in CPython.
 
-Capture turns these calls into ops. CPython meets them only after native code has given up, when it
+Capture turns these calls into ops. CPython meets them only after a deoptimisation, when it
 runs the function for the sake of its exception: no derivative can be had then.
 """
 

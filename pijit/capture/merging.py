@@ -1,4 +1,18 @@
-"""Joins the states that reach one point. A fact holds there only if it holds on every way in."""
+"""Joins of abstract states, which is SSA construction with basic-block versioning.
+
+A state is flattened into its structure (which virtual objects it holds, and how they nest) and its
+leaves (numbers, arrays and real objects). States of one structure become one block, with a
+parameter for each leaf that differs. Other structures get versions of their own, up to a limit,
+beyond which containers are lowered and then variables are boxed until the states agree.
+
+    p = (a, 1) if c else (b, 1)      b1():  jump b3(%a)
+                                     b2():  jump b3(%b)
+                                     b3(%p0):            p is the virtual tuple (%p0, 1)
+
+It is sound because a parameter's slot is the join of its incoming slots, and a decided condition
+or a boxed object is kept only if every incoming edge has it. Dead variables are left out, unless
+`retention.py` keeps them.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +38,7 @@ from pijit.capture.origins import NO_ORIGIN, origin_of, sort_of, with_known_orig
 from pijit.capture.slots import ORIGIN, Slot, is_same_leaf, slot_of
 from pijit.capture.state import NULL, Frame, State
 from pijit.capture.storage import CONTAINERS, admit, keep_out_nan, keep_shared_tuples, lower
-from pijit.capture.tracer import Leave, Tracer
+from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.capture.views import held_twice, keep_identities
 from pijit.deopt.kinds import BY_VALUE, Same
 from pijit.errors import Reason
@@ -96,7 +110,7 @@ class _Walk:
 
     def _leaf(self, path: Path, node: ValueNode, slot: Slot, is_moving: bool) -> ValueNode:
         known = node
-        if slot.flavour and self.origins.is_followed(node, self.state.boxes):
+        if slot.scalar_class and self.origins.is_followed(node, self.state.boxes):
             known, slot = with_known_origin(node, self.state.boxes), replace(slot, has_origin=True)
         changed = self.change(Leaf(path, known, slot, is_moving))
         return node if changed is known else changed
@@ -113,9 +127,9 @@ class _Walk:
             changed = self.change(Leaf((*path, "origin"), held, ORIGIN))
             if changed is not held and isinstance(changed, ObjectNode):
                 return Compound(node.kind, parts, node.data, None, changed.value), structure
-        return (
-            node if parts == node.parts else Compound(node.kind, parts, node.data, None, origin)
-        ), structure
+        if parts == node.parts:
+            return node, structure
+        return Compound(node.kind, parts, node.data, None, origin), structure
 
 
 def flatten(t: Tracer, state: State) -> Flat:
@@ -251,13 +265,13 @@ def merge(t: Tracer, states: Sequence[State]) -> list[State]:
         keep_shared_values(t, state)
     groups = _grouped(t, states)
     for coarsen in (_lower_containers, _box_variables):
-        if len(groups) > t.effort.versions:
+        if len(groups) > t.fuel.versions:
             flats = [flat for group in groups for flat in group]
             coarsen(t, flats, differing_variables(flats))
             groups = _grouped(t, states)
     for flat in (flat for group in groups[MOST_VERSIONS:] for flat in group):
         t.enter(flat.state)
-        t.leave(Leave(Reason.LIMIT, f"more than {MOST_VERSIONS} versions of one block"))
+        t.deoptimise(Deoptimise(Reason.LIMIT, f"more than {MOST_VERSIONS} versions of one block"))
     return [_join(t, g) if len(g) > 1 else g[0].state for g in groups[:MOST_VERSIONS]]
 
 

@@ -79,22 +79,22 @@ class Constant(ValueNode):
 
 @dataclass(frozen=True, eq=False)
 class NumberNode(ValueNode):
-    """A machine scalar. When its flavour is EITHER, `tag` is true for NumPy's class.
+    """A machine scalar. When its `scalar_class` is EITHER, `tag` is true for NumPy's class.
 
     `origin` is its real object, if it has one. A `maybe_origin` is None at run time if it has not.
     """
 
     value: Value
-    flavour: Flavour = Flavour.PYTHON
+    scalar_class: Flavour = Flavour.PYTHON
     tag: Value | None = None
     origin: Value | None = None
     maybe_origin: Value | None = None
 
     @functools.cached_property
     def info(self) -> ConstantInfo:
-        if self.flavour is Flavour.EITHER:
+        if self.scalar_class is Flavour.EITHER:
             return ConstantInfo(dtype=self.value.dtype, tag=self.tag)
-        return info_of_scalar(self.value.dtype, self.flavour is Flavour.NUMPY)
+        return info_of_scalar(self.value.dtype, self.scalar_class is Flavour.NUMPY)
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,12 +125,12 @@ class NativeNode(ValueNode):
     """A container that lives in native code, and the place where it was made."""
 
     value: Value
-    species: Species
+    container_class: Species
     site: Hashable
 
     @property
     def cls(self) -> type:
-        return self.species.cls
+        return self.container_class.cls
 
     @functools.cached_property
     def info(self) -> ConstantInfo:
@@ -139,7 +139,7 @@ class NativeNode(ValueNode):
 
 @dataclass(frozen=True, eq=False)
 class Compound(ValueNode):
-    """An object kept as its parts. Its origin is as a number's."""
+    """A virtual object, replaced by its parts. Its origin is as a number's."""
 
     kind: Kind
     parts: tuple[ValueNode, ...]
@@ -160,7 +160,7 @@ class Compound(ValueNode):
 
 @dataclass(frozen=True, eq=False)
 class Ref(ValueNode):
-    """The identity of a mutable object that does not exist. A state's heap holds its contents."""
+    """The identity of a mutable virtual object. A state's heap holds its contents."""
 
     site: Hashable
 
@@ -185,13 +185,13 @@ def tuple_node(items: Iterable[ValueNode], cls: type = tuple) -> Compound:
 
 
 def number_node(
-    value: Value, flavour: Flavour = Flavour.PYTHON, tag: Value | None = None
+    value: Value, scalar_class: Flavour = Flavour.PYTHON, tag: Value | None = None
 ) -> ValueNode:
     if isinstance(tag, Const):
-        flavour, tag = Flavour.NUMPY if tag.value else Flavour.PYTHON, None
-    if isinstance(value, Const) and flavour is not Flavour.EITHER:
-        return Constant(value.value.item() if flavour is Flavour.PYTHON else value.value)
-    return NumberNode(value, flavour, tag)
+        scalar_class, tag = Flavour.NUMPY if tag.value else Flavour.PYTHON, None
+    if isinstance(value, Const) and scalar_class is not Flavour.EITHER:
+        return Constant(value.value.item() if scalar_class is Flavour.PYTHON else value.value)
+    return NumberNode(value, scalar_class, tag)
 
 
 def computed(value: Any) -> ValueNode:

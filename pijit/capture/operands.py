@@ -52,8 +52,8 @@ def to_operand(t: Tracer, node: ValueNode, depth: int = 0) -> Any:
         if contents.tag and (is_numpy := t.decided(contents.tag)) is not None:
             return Number(t, value, Flavour.NUMPY if is_numpy else Flavour.PYTHON)
         if isinstance(value, Const) and not contents.tag:
-            return constant_value(number_node(value, contents.flavour))
-        return Number(t, value, contents.flavour, contents.tag)
+            return constant_value(number_node(value, contents.scalar_class))
+        return Number(t, value, contents.scalar_class, contents.tag)
     if isinstance(contents, Constant):
         return contents.value
     if isinstance(contents, ArrayNode):
@@ -76,7 +76,7 @@ def to_operand(t: Tracer, node: ValueNode, depth: int = 0) -> Any:
 
 def from_operand(t: Tracer, result: Any) -> ValueNode:
     if isinstance(result, Number):
-        return number_node(result.value, result.flavour, result.tag)
+        return number_node(result.value, result.scalar_class, result.tag)
     if isinstance(result, Tensor):
         return ArrayNode(result.value)
     if isinstance(result, Boxed):
@@ -119,7 +119,7 @@ def call_rule(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) -> Val
     if not entry.rule or _is_builtin_on_containers(t, function, args):
         raise Unsupported
     result = library.call(t, entry, *to_operands(t, args, kwargs))
-    if isinstance(result, Number) and result.flavour is not Flavour.PYTHON:
+    if isinstance(result, Number) and result.scalar_class is not Flavour.PYTHON:
         _forbid_wrapping(result.value)
     node = from_operand(t, result)
     return _passed_on(t, function, args, node) if function in _PASSING and not kwargs else node
@@ -133,7 +133,10 @@ def _passed_on(t: Tracer, function: Any, args: Arguments, result: ValueNode) -> 
         return result
     if len(args) == 1:
         node, number = numbers[0]
-        is_same = number.value is made.value and number.flavour is made.flavour is Flavour.PYTHON
+        is_same = (
+            number.value is made.value
+            and number.scalar_class is made.scalar_class is Flavour.PYTHON
+        )
         if is_same or not (number.value is made.value and number.tag and not made.tag):
             return node if is_same else result
         choices = [(t.value("logical_not", number.tag), node)]

@@ -1,4 +1,4 @@
-"""How containers are stored and what loops change. Plans only widen, so restarts come to an end."""
+"""What capture has learned across restarts. Plans only widen, so restarts come to an end."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class RestartCapture(Exception):  # noqa: N818
 
 @dataclass
 class LoopPlan:
-    """What a loop's turns change: leaves, containers, variables' types, the outside."""
+    """What a loop's iterations change: leaves, containers, variables' types, the outside."""
 
     slots: dict[Hashable, Slot] = field(default_factory=dict)
     lowered: set[Hashable] = field(default_factory=set)
@@ -52,7 +52,7 @@ class RecursionPlan:
 
 @dataclass
 class Plans:
-    """Sites that are `real` make Python objects; `layouts` holds the items of the native ones.
+    """Sites that are `real` are materialised at once; `layouts` holds the items of native ones.
 
     Containers that meet in one variable may be aliases, so their sites share a fate. `kept`
     names, by the name of their code, the variables whose arrays' deaths may be seen, and `assigned`
@@ -84,10 +84,10 @@ class Plans:
     # Set when a container is asked whether it holds a float. It finds a NaN by its identity.
     seeks_floats: bool = False
     # Set when the function has both handlers and work on large arrays.
-    marks_kernels: bool = False
+    has_kernel_safepoints: bool = False
     # After a few restarts, a capture goes on past a change of plan to find all the others, and is
     # thrown away at its end. Else each container would cost a walk through all that precedes it.
-    is_patient: bool = False
+    defers_restarts: bool = False
     is_stale: bool = False
     _groups: dict[Hashable, set[Hashable]] = field(default_factory=dict)
 
@@ -114,7 +114,7 @@ class Plans:
         return found
 
     def restart_soon(self) -> None:
-        if not self.is_patient:
+        if not self.defers_restarts:
             raise RestartCapture
         self.is_stale = True
 
@@ -128,7 +128,11 @@ class Plans:
                 self.layouts[member] = joined
 
     def _join(self, a: Layout | None, b: Layout | None) -> Layout | None:
-        if isinstance(a, Nested) and isinstance(b, Nested) and a.species == b.species:
+        if (
+            isinstance(a, Nested)
+            and isinstance(b, Nested)
+            and a.container_class == b.container_class
+        ):
             self.unite(a.site, b.site)
             return a
         if isinstance(a, Slot) and isinstance(b, Slot):

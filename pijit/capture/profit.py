@@ -1,4 +1,4 @@
-"""Guesses what compiling an instruction saves, so that code which cannot gain stays in CPython."""
+"""The cost model: guesses what compiling an instruction saves, so that no compile is wasted."""
 
 from __future__ import annotations
 
@@ -44,5 +44,5 @@ def _elements(array: Array) -> float:
 
 def _is_numpy(node: ValueNode) -> bool:
     if isinstance(node, NumberNode):
-        return node.flavour is not Flavour.PYTHON
+        return node.scalar_class is not Flavour.PYTHON
     return isinstance(node, ArrayNode)

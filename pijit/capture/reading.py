@@ -23,29 +23,28 @@ from pijit.library.protocol import Unsupported, WillRaise
 from pijit.profiling.profile import Speculation
 
 
-def holds(t: Tracer, source: Source, *marks: Hashable) -> bool:
+def holds(t: Tracer, source: Source, *locations: Hashable) -> bool:
     """Whether the guards' reading stands. Functions, classes and modules are seldom rebound."""
     if source.path in t.plans.unheld:
         return False
-    if not t.profile.holds(Speculation.STABLE_GUARDS) and all(
-        type(mark) is str and mark.isidentifier() for mark in marks
-    ):
+    are_names = all(type(each) is str and each.isidentifier() for each in locations)
+    if are_names and not t.profile.holds(Speculation.STABLE_GUARDS):
         settled = source.example is not None and is_known_by_identity(source.example)
-        if settled and t.state.written.isdisjoint(marks):
+        if settled and t.state.written.isdisjoint(locations):
             return True
-    return t.is_unwritten(*marks)
+    return t.is_unwritten(*locations)
 
 
 def read(
     t: Tracer,
     source: Source | None,
-    marks: tuple[Hashable, ...],
+    locations: tuple[Hashable, ...],
     load: Callable[[], Value],
     example: Any = UNKNOWN,
     place: Hashable = None,
 ) -> ValueNode:
     """What a location holds now. CPython raises the error for one that holds nothing."""
-    if source and holds(t, source, *marks):
+    if source and holds(t, source, *locations):
         if source.example is UNKNOWN:
             t.inputs.guards.missing(source.register, t.stable)
             raise WillRaise

@@ -1,7 +1,17 @@
-"""Recursion as a loop: a call saves its frames' values on native lists, and jumps to the start.
+"""Recursion as a loop with an explicit stack: a call saves its live values, and jumps to the start.
 
-A return pops the number of the waiting call and goes on after it. No C stack is used, and a side
-exit rebuilds one Python frame for each call that is waiting.
+A return pops the number of the waiting call and goes on after it. The function's entry is widened
+to a fixed point as a loop's header is, and so are the forms of its result.
+
+    def fact(n):                  b1(%n):  branch (%n < 2), b3(1), b2()
+        if n < 2:                 b2():    list_append %saved, %n;  list_append %calls, 0
+            return 1                       jump b1(%n - 1)
+        return n * fact(n - 1)    b3(%r):  branch (no call is waiting), done(%r), b4()
+                                  b4():    list_pop %calls;  jump b3(list_pop(%saved) * %r)
+
+No C stack is used. A deoptimisation rebuilds one Python frame for each waiting call, and native
+code deoptimises well before Python's recursion limit, so RecursionError is CPython's own. A
+recursion whose calls pass arguments of another structure is inlined a few times, and then called.
 """
 
 from __future__ import annotations
@@ -71,8 +81,8 @@ class Recursion:
             if ref.site in plan.lowered:
                 lower(t, ref)
         keep_views(t)
-        room = call_helper(t, _native.frames_left)
-        room = t.value("unbox", room, type=INT, python=True, exit=t.exit(Reason.TYPE))
+        frames_left = call_helper(t, _native.frames_left)
+        frames_left = t.value("unbox", frames_left, type=INT, python=True, exit=t.exit(Reason.TYPE))
         lists = {r: t.value("list_new", type=List(r)) for r in (_NUMBERS, *plan.records)}
         self.entry = flatten(t, state)
         self.slots = [planned_slot(plan.slots, leaf) for leaf in self.entry.leaves]
@@ -82,7 +92,7 @@ class Recursion:
         for value in passed:
             t.origins.use(value)
         self.stack = CallStack(lists, passed, tuple(self.entry.refs), [])
-        inside = self._open(room)
+        inside = self._open(frames_left)
         self.header, self.outer = inside.block, replace(inside, frames=inside.frames[:-1])
         t.recursions.append(self)
         try:
@@ -91,7 +101,7 @@ class Recursion:
             t.recursions.pop()
         return [(last, Finish()) for state, _ in finished for last in self._return(state)]
 
-    def _open(self, room: Value) -> State:
+    def _open(self, frames_left: Value) -> State:
         t = self.t
         inside = with_parameters(t, self.entry, self.slots)
         connect(t, self.entry, self.entry, self.slots, inside.block)
@@ -100,9 +110,9 @@ class Recursion:
         inside.weight *= _CALLS
         t.enter(inside)
         t.emit("poll", exit=t.exit(Reason.INTERRUPT))
-        t.note_poll(inside.written)
+        t.note_safepoint(inside.written)
         frames = t.value("multiply", self._waiting_count(), constant(self.plan.frames_per_call))
-        t.check(t.value("less", t.offset(frames, _SPARE_FRAMES), room), Reason.DEPTH)
+        t.check(t.value("less", t.offset(frames, _SPARE_FRAMES), frames_left), Reason.DEPTH)
         return inside
 
     def _waiting_count(self) -> Value:
@@ -112,7 +122,7 @@ class Recursion:
         if not condition:
             raise RestartCapture(self.context)
 
-    def _leave_outside_alone(self, state: State, nodes: Sequence[ValueNode]) -> None:
+    def _share_outside(self, state: State, nodes: Sequence[ValueNode]) -> None:
         """What the calls share must be alike at every depth, and what they pass must exist."""
         t, plan, known = self.t, self.plan, len(self.plan.lowered)
         t.enter(state)
@@ -131,17 +141,16 @@ class Recursion:
             elif isinstance(node, Ref) and node not in self.outer.heap:
                 lower(t, node)
         if any(ref in t.escaped for ref in self.entry.refs):
-            self._leave_outside_alone(state, ())
+            self._share_outside(state, ())
 
     def call(self, state: State, callee: Frame) -> list[tuple[State, ValueNode]]:
         """Make a recursive call from this state. Gives the state after it, with each result."""
         t, plan = self.t, self.plan
         if any(frame.generator for frame in state.frames[self.depth :]):
             raise t.outside_generators()
-        # The call's operands are already popped, so only the new frame's start is a true
-        # checkpoint.
+        # The call's operands are already popped, so only the new frame's start is a checkpoint.
         state.frames, state.checkpoint = [*state.frames, callee], None
-        self._leave_outside_alone(state, list(callee.locals.values()))
+        self._share_outside(state, list(callee.locals.values()))
         keep_shared_values(t, state)
         keep_views(t)
         t.retention.note_waiting(state.frames[self.depth : -1])
@@ -212,7 +221,7 @@ class Recursion:
         """Send the result to the waiting call. Gives the state in which none is waiting."""
         t, plan = self.t, self.plan
         state.checkpoint = None
-        self._leave_outside_alone(state, state.frame.stack[-1:])
+        self._share_outside(state, state.frame.stack[-1:])
         result = self._result_of(state)
         planned = plan.results.get(result.structure)
         if result.refs or (planned is None and len(plan.results) == _MOST_RESULT_FORMS):
@@ -248,10 +257,7 @@ class Recursion:
 
 def _is_unchanged(before: ValueNode, now: ValueNode) -> bool:
     if isinstance(before, Compound) and isinstance(now, Compound):
-        alike = (before.kind, before.data, len(before.parts)) == (
-            now.kind,
-            now.data,
-            len(now.parts),
-        )
-        return alike and all(map(_is_unchanged, before.parts, now.parts))
+        if (before.kind, before.data, len(before.parts)) != (now.kind, now.data, len(now.parts)):
+            return False
+        return all(map(_is_unchanged, before.parts, now.parts))
     return is_same_leaf(before, now)

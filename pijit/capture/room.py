@@ -1,4 +1,4 @@
-"""Leaves to CPython an allocation that cannot succeed, so that the MemoryError is the real one.
+"""Deoptimises before an allocation that cannot succeed, so that the MemoryError is the real one.
 
 Native code could only raise it past the function's handlers, and might have fused the array away.
 With no limit on the process, an allocation fails only if it is about as large as the machine's
@@ -12,18 +12,13 @@ import math
 import os
 import resource
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from pijit.errors import Reason
-from pijit.ir.builder import constant, known_size
+from pijit.ir.builder import Builder, constant, known_size
 from pijit.ir.graph import Const, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import Size, SizeOf
 from pijit.ir.types import FLOAT, Array
-from pijit.runtime.conditions import Condition
-
-if TYPE_CHECKING:
-    from pijit.capture.tracer import Tracer
 
 _CONSTRUCTORS = ("empty", "full", "iota")
 _ALLOCATING = Effect.FRESH | Effect.WRITES | Effect.WRITES_HEAP
@@ -51,45 +46,42 @@ def _is_measured(size: Size, depth: int = 6) -> bool:
     return size.op.name in _MEASURES
 
 
-def _may_check(t: Tracer) -> bool:
-    """A check in a generator's callee makes the generator real, which only a handler is worth."""
-    in_generator = any(frame.generator for frame in t.state.frames)
-    return t.can_exit or (in_generator and t.state.checkpoint is None and t.state.is_handled)
-
-
-def check_room(t: Tracer, itemsize: int, sizes: Sequence[Size]) -> None:
+def fits_in_memory(
+    builder: Builder, itemsize: int, sizes: Sequence[Size], is_handled: bool
+) -> Value:
+    """Whether an allocation may succeed. It is constant if a check at run time is not worth it."""
     sizes = [known_size(*size) if isinstance(size, SizeOf) else size for size in sizes]
     numbers = [int(size.value) if isinstance(size, Const) else size for size in sizes]
     varying = [size for size in numbers if not isinstance(size, int)]
     fixed = math.prod((size for size in numbers if isinstance(size, int)), start=float(itemsize))
-    if not (fixed and t.inputs.is_in_one_memory and _may_check(t)):
-        return
     # An array that exists may be a broadcast one, or a mapped file, of any size.
-    if varying and all(map(_is_measured, varying)) and not t.state.is_handled:
-        return
+    if not fixed or (varying and all(map(_is_measured, varying)) and not is_handled):
+        return constant(True)
     # In floats, the product cannot overflow.
     total: Value = constant(fixed)
     for size in varying:
-        value = t.builder.size(*size) if isinstance(size, SizeOf) else size
-        total = t.value("multiply", total, t.value("cast", value, dtype=FLOAT.dtype))
-    t.check(t.value("less", total, constant(_most_bytes())), Reason.MEMORY)
+        value = builder.size(*size) if isinstance(size, SizeOf) else size
+        total = builder.value("multiply", total, builder.value("cast", value, dtype=FLOAT.dtype))
+    return builder.value("less", total, constant(_most_bytes()))
 
 
-def _may_allocate(name: str, operands: Sequence[Value]) -> bool:
+def may_allocate(name: str, operands: Sequence[Value]) -> bool:
     row = OPS[name]
     if row.elementwise:
         return any(isinstance(value.type, Array) for value in operands)
     return name not in _IN_PLACE and bool(row.effect & _ALLOCATING)
 
 
-def check_result(t: Tracer, name: str, operands: Sequence[Value], attrs: dict[str, Any]) -> None:
-    """Outside a `try` or `with`, fusion is left to make what it can of a huge intermediate."""
-    is_handled = _may_allocate(name, operands) and t.state.is_handled
-    # A derivative has no other way to run.
-    if is_handled and not t.is_differentiating:
-        t.inputs.guards.require(Condition.MEMORY_UNLIMITED)
+def allocation_to_check(
+    name: str, operands: Sequence[Value], attrs: dict[str, Any], is_handled: bool
+) -> tuple[int, Sequence[Size]] | None:
+    """The item size and the sizes of an op's result, if they must be checked.
+
+    Outside a `try` or `with`, fusion is left to make what it can of a huge intermediate.
+    """
     row = OPS[name]
     if row.sizes and (is_handled or name in _CONSTRUCTORS):
         result = row.infer(operands, attrs)[0]
         if isinstance(result, Array):
-            check_room(t, result.dtype.itemsize, row.sizes(operands, attrs))
+            return result.dtype.itemsize, row.sizes(operands, attrs)
+    return None

@@ -23,7 +23,7 @@ from pijit.capture.nodes import (
 )
 from pijit.capture.slots import layout_of
 from pijit.capture.state import ITEMS
-from pijit.capture.storage import SEQUENCES, lower, read_item, species_of
+from pijit.capture.storage import SEQUENCES, container_class_of, lower, read_item
 from pijit.capture.tracer import Tracer
 from pijit.deopt.kinds import CHARACTER, EMPTY, LIST, RANGE, TUPLE
 from pijit.errors import Reason
@@ -120,7 +120,7 @@ def _examples(sequence: Any, position: Value) -> list[Any]:
 
 
 def _can_be_stored(item: ValueNode) -> bool:
-    return layout_of(item) is not None or species_of(item) is not None
+    return layout_of(item) is not None or container_class_of(item) is not None
 
 
 def item_at(t: Tracer, node: ValueNode, position: Value) -> ValueNode:

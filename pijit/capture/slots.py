@@ -26,21 +26,21 @@ from pijit.ir.graph import Value
 from pijit.ir.types import BOOL, FLOAT, INT, OBJECT, Array, Record, Scalar, Type, join
 from pijit.library.values import Flavour
 
-_SHARED_BY_FLAVOURS = (BOOL, INT, FLOAT)
+_SHARED_BY_SCALAR_CLASSES = (BOOL, INT, FLOAT)
 
 
 @dataclass(frozen=True)
 class Slot:
     type: Type
-    flavour: Flavour | None = None
+    scalar_class: Flavour | None = None
     cls: builtins.type | None = None
-    species: Species | None = None
+    container_class: Species | None = None
     site: Hashable = field(default=None, compare=False)
     has_origin: bool = False
 
     @property
     def types(self) -> tuple[Type, ...]:
-        tag = (BOOL,) if self.flavour is Flavour.EITHER else ()
+        tag = (BOOL,) if self.scalar_class is Flavour.EITHER else ()
         return (self.type, *tag, OBJECT) if self.has_origin else (self.type, *tag)
 
     @functools.cached_property
@@ -48,24 +48,28 @@ class Slot:
         """Slots of one family always have a join."""
         if isinstance(self.type, Array):
             return self.type.dtype, self.type.order
-        return self.type if self.type in _SHARED_BY_FLAVOURS else replace(self, has_origin=False)
+        return (
+            self.type if self.type in _SHARED_BY_SCALAR_CLASSES else replace(self, has_origin=False)
+        )
 
     def join(self, other: Slot) -> Slot:
         if self is other:
             return self
         joined = join(self.type, other.type)
         assert joined is not None
-        flavour = self.flavour if self.flavour is other.flavour else Flavour.EITHER
+        scalar_class = (
+            self.scalar_class if self.scalar_class is other.scalar_class else Flavour.EITHER
+        )
         has_origin = self.has_origin or other.has_origin
-        return replace(self, type=joined, flavour=flavour, has_origin=has_origin)
+        return replace(self, type=joined, scalar_class=scalar_class, has_origin=has_origin)
 
     def values(self, node: ValueNode) -> tuple[Value, ...]:
         if isinstance(self.type, Scalar):
             number = as_number(node)
             assert number
             values = [number.value]
-            if self.flavour is Flavour.EITHER:
-                values.append(number.tag or constant(number.flavour is Flavour.NUMPY))
+            if self.scalar_class is Flavour.EITHER:
+                values.append(number.tag or constant(number.scalar_class is Flavour.NUMPY))
             if self.has_origin:
                 values.append(origin_of(node, {}) or NO_ORIGIN)
             return tuple(values)
@@ -76,17 +80,17 @@ class Slot:
 
     def node(self, values: Iterator[Value]) -> ValueNode:
         value = next(values)
-        if self.flavour:
-            tag = next(values) if self.flavour is Flavour.EITHER else None
+        if self.scalar_class:
+            tag = next(values) if self.scalar_class is Flavour.EITHER else None
             if self.has_origin:
-                return NumberNode(value, self.flavour, tag, maybe_origin=next(values))
-            return number_node(value, self.flavour, tag)
+                return NumberNode(value, self.scalar_class, tag, maybe_origin=next(values))
+            return number_node(value, self.scalar_class, tag)
         if isinstance(self.type, Array):
             return ArrayNode(value)
         if self.type == OBJECT:
             return ObjectNode(value, self.cls)
-        assert self.species
-        return NativeNode(value, self.species, self.site)
+        assert self.container_class
+        return NativeNode(value, self.container_class, self.site)
 
 
 # The origin of a tuple, which follows its parts.
@@ -94,8 +98,8 @@ ORIGIN = Slot(OBJECT)
 
 
 @functools.cache
-def _number_slot(type: Type, flavour: Flavour) -> Slot:
-    return Slot(type, flavour)
+def _number_slot(type: Type, scalar_class: Flavour) -> Slot:
+    return Slot(type, scalar_class)
 
 
 def slot_of(node: ValueNode) -> Slot | None:
@@ -103,11 +107,11 @@ def slot_of(node: ValueNode) -> Slot | None:
     if isinstance(node, Constant) and type(node.value) is int and abs(node.value) < 2**63:
         return _number_slot(INT, Flavour.PYTHON)
     if number := as_number(node):
-        return _number_slot(number.value.type, number.flavour)
+        return _number_slot(number.value.type, number.scalar_class)
     if isinstance(node, Constant):
         return Slot(OBJECT, cls=type(node.value)) if type(node.value) in (str, int) else None
     if isinstance(node, NativeNode):
-        return Slot(node.value.type, species=node.species, site=node.site)
+        return Slot(node.value.type, container_class=node.container_class, site=node.site)
     if isinstance(node, ObjectNode):
         return Slot(OBJECT, cls=node.cls)
     return Slot(node.value.type) if isinstance(node, ArrayNode) else None
@@ -120,7 +124,7 @@ def is_same_leaf(a: ValueNode, b: ValueNode) -> bool:
         # The text tells zeros and classes apart. Two NaNs are the same only as one object.
         return a.value is b.value or (repr(a.value) == repr(b.value) and a.value == b.value)
     if isinstance(a, NumberNode) and isinstance(b, NumberNode):
-        alike = (a.value, a.flavour, a.tag) == (b.value, b.flavour, b.tag)
+        alike = (a.value, a.scalar_class, a.tag) == (b.value, b.scalar_class, b.tag)
         return alike and origin_of(a, {}) is origin_of(b, {})
     if isinstance(a, ObjectNode) and isinstance(b, ObjectNode) and a.cls is b.cls is None:
         return a.value is b.value
@@ -131,7 +135,7 @@ def is_same_leaf(a: ValueNode, b: ValueNode) -> bool:
 class Nested:
     """A container inside another. Its type follows from the plan for its site."""
 
-    species: Species
+    container_class: Species
     site: Hashable
 
 
@@ -164,8 +168,8 @@ def record_of(layout: Layout) -> Record:
         if isinstance(part, tuple):
             return f"({''.join(map(form, part))}){'i' if isinstance(part, Identified) else ''}"
         assert isinstance(part, Slot)
-        if part.flavour:
-            return f"{part.flavour.value}{'i' if part.has_origin else ''}"
+        if part.scalar_class:
+            return f"{part.scalar_class.value}{'i' if part.has_origin else ''}"
         return "a" if isinstance(part.type, Array) else "o"
 
     return Record(tuple(type for slot in slots_in(layout) for type in slot.types), form(layout))

@@ -1,4 +1,4 @@
-"""Turns a checkpoint into an IR snapshot: the values that an exit must hand over."""
+"""Turns a checkpoint into an IR snapshot: the values that a deoptimisation needs."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Plan:
 
 
 def checkpoint_of(state: State, serial: int) -> Checkpoint | None:
-    """A running generator is handed back suspended, for its consumer to advance again.
+    """A running generator is rebuilt suspended, for its consumer to advance again.
 
     That cannot be done while the generator is itself calling a function.
     """

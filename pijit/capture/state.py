@@ -24,7 +24,7 @@ from pijit.ir.types import Record
 
 NULL = Constant(resume.NULL)
 
-# Besides the names of attributes, globals and cells, `State.written` holds these marks.
+# Besides the names of attributes, globals and cells, `State.written` holds these locations.
 ITEMS = "<the items of a list>"
 ENTRIES = "<the entries of a dict or set>"
 WORLD = "<anything>"
@@ -60,7 +60,7 @@ class Frame:
 
     It then `discards` the result, or pushes it and goes on, or pushes it and `repeats` the
     instruction. `generator` is set in the frame of a generator that is running, and `calls` in that
-    of a recursive function. A `resumed` frame was handed over by CPython in mid-flight. A frame
+    of a recursive function. A `resumed` frame is an OSR entry, which CPython had begun. A frame
     `differentiates` from the call that opens a derivative's region until it returns.
     """
 
@@ -141,7 +141,7 @@ def suspend(frame: Frame) -> Compound:
 
 @dataclass(eq=False)
 class Checkpoint:
-    """A point from which CPython can take over, and how many ops had been emitted by then."""
+    """A point to which native code can deoptimise, and how many ops had been emitted by then."""
 
     frames: tuple[Frame, ...]
     heap: Mapping[Ref, ValueNode]
@@ -154,7 +154,7 @@ class Checkpoint:
 class State:
     """Only the last frame is ever changed in place; the mappings are replaced, so forks share them.
 
-    The heap holds a compound for each ref, or else the real or native object that it has become.
+    The heap holds each ref's virtual object, or else the real or native object that it has become.
     `written` says which of the values read by the guards may since have changed. `weight` guesses
     how often this point runs in one call. `shown` are the views that an instruction gave away,
     and `dropped` the mortal values that it let go after a write, when it could no longer exit.
@@ -210,11 +210,9 @@ class State:
 
         @functools.cache
         def visit(node: ValueNode) -> ValueNode:
-            if (
-                isinstance(node, Compound)
-                and (parts := tuple(map(visit, node.parts))) != node.parts
-            ):
-                node = replace(node, parts=parts)
+            if isinstance(node, Compound):
+                parts = tuple(map(visit, node.parts))
+                node = node if parts == node.parts else replace(node, parts=parts)
             return change(node)
 
         self.frames = [frame.copy() for frame in self.frames]

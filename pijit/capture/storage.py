@@ -1,4 +1,13 @@
-"""Moves a container made during the call from parts to native memory, or to a real object."""
+"""Lowers a virtual container to a native one, or materialises it, once its length is not known.
+
+Each allocation site has a planned layout for its items, which is the join of all that is stored
+there. An item that does not fit widens the plan, and capture starts again. A site whose items have
+no common layout, or whose container escapes, makes a real Python object from the start.
+
+    out = []                     %1 = list_new
+    for v in x:                  b1():  %2 = load %x, %i
+        out.append(2 * v)               list_append %1, (multiply %2, 2.0)
+"""
 
 from __future__ import annotations
 
@@ -6,7 +15,7 @@ import collections
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
-from pijit.capture.boxing import box, stand_in
+from pijit.capture.boxing import box, replace_container
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.nodes import (
     ArrayNode,
@@ -50,9 +59,9 @@ _DEEPEST_NEST = 4
 _NUMBER = Slot(INT, Flavour.PYTHON)
 
 
-def species_of(contents: ValueNode) -> Species | None:
+def container_class_of(contents: ValueNode) -> Species | None:
     if isinstance(contents, NativeNode):
-        return contents.species
+        return contents.container_class
     if not (isinstance(contents, Compound) and contents.kind in CONTAINERS):
         return None
     if isinstance(contents.data, Species):
@@ -69,14 +78,18 @@ def _entries_of(contents: Compound) -> list[ValueNode]:
     return [tuple_node((Constant(key), value)) for key, value in pairs]
 
 
-def _planned(t: Tracer, site: Hashable, species: Species, depth: int = 0) -> Layout | None:
+def _planned(t: Tracer, site: Hashable, container_class: Species, depth: int = 0) -> Layout | None:
     """How the site's items are stored, with each inner container as a slot of its own type."""
 
     def resolve(layout: Layout) -> Layout | None:
         if isinstance(layout, Nested):
-            inner = _planned(t, layout.site, layout.species, depth + 1)
-            held = None if inner is None else _type_for(layout.species, inner)
-            return Slot(held, species=layout.species, site=layout.site) if held else None
+            inner = _planned(t, layout.site, layout.container_class, depth + 1)
+            held = None if inner is None else _type_for(layout.container_class, inner)
+            return (
+                Slot(held, container_class=layout.container_class, site=layout.site)
+                if held
+                else None
+            )
         if isinstance(layout, Slot):
             return layout
         parts = tuple(part for part in map(resolve, layout) if part is not None)
@@ -84,18 +97,18 @@ def _planned(t: Tracer, site: Hashable, species: Species, depth: int = 0) -> Lay
 
     if site in t.plans.real or depth > _DEEPEST_NEST:
         return None
-    unfilled = _NUMBER if species.cls in SEQUENCES else (_NUMBER, ())
+    unfilled = _NUMBER if container_class.cls in SEQUENCES else (_NUMBER, ())
     return resolve(t.plans.layouts.get(site, unfilled))
 
 
-def _type_for(species: Species, layout: Layout) -> List | Dict | None:
-    if species.cls in SEQUENCES:
+def _type_for(container_class: Species, layout: Layout) -> List | Dict | None:
+    if container_class.cls in SEQUENCES:
         return List(record_of(layout)) if slots_in(layout) else None
     assert isinstance(layout, tuple)
     key, value = layout
     for slot in slots_in(key):
         is_integer = isinstance(slot.type, Scalar) and slot.type.dtype.kind in "biu"
-        if not is_integer or slot.flavour is Flavour.EITHER:
+        if not is_integer or slot.scalar_class is Flavour.EITHER:
             return None
     return Dict(record_of(key), record_of(value)) if slots_in(key) else None
 
@@ -106,11 +119,13 @@ def _label(field: ValueNode) -> Slot | None:
     return slot if slot and slot.cls is str else None
 
 
-def _admit_item(t: Tracer, site: Hashable, species: Species, item: ValueNode, depth: int) -> None:
+def _admit_item(
+    t: Tracer, site: Hashable, container_class: Species, item: ValueNode, depth: int
+) -> None:
     """An identified site keeps its items' origins. A native dict's keys have no room for any."""
-    is_table = species.cls not in SEQUENCES and isinstance(item, Compound)
+    is_table = container_class.cls not in SEQUENCES and isinstance(item, Compound)
     layout = _layout_for(t, item, depth)
-    item = _as_stored(t, site, species, item)
+    item = _as_stored(t, site, container_class, item)
     if layout is not None and not t.plans.identified.isdisjoint(t.plans.group(site)):
         if is_table and isinstance(item, Compound) and isinstance(layout, tuple):
             value = _with_origins(t, layout[1], item.parts[1])
@@ -122,9 +137,13 @@ def _admit_item(t: Tracer, site: Hashable, species: Species, item: ValueNode, de
     t.plans.admit(site, layout)
 
 
-def _value_of(species: Species, item: ValueNode) -> ValueNode:
+def _value_of(container_class: Species, item: ValueNode) -> ValueNode:
     """A list's item, or the value in a dict's entry."""
-    return item if species.cls in SEQUENCES or not isinstance(item, Compound) else item.parts[1]
+    return (
+        item
+        if container_class.cls in SEQUENCES or not isinstance(item, Compound)
+        else item.parts[1]
+    )
 
 
 def _is_plain_tuple(node: ValueNode) -> bool:
@@ -132,9 +151,9 @@ def _is_plain_tuple(node: ValueNode) -> bool:
     return bool(parts) and all(as_number(part) or _is_plain_tuple(part) for part in parts or ())
 
 
-def _as_stored(t: Tracer, site: Hashable, species: Species, item: ValueNode) -> ValueNode:
+def _as_stored(t: Tracer, site: Hashable, container_class: Species, item: ValueNode) -> ValueNode:
     """A tuple that Python may be shown in two places has its real object before it is copied."""
-    value = _value_of(species, item)
+    value = _value_of(container_class, item)
     if t.plans.shared.isdisjoint(t.plans.group(site)) or not _is_plain_tuple(value):
         return item
     assert isinstance(value, Compound) and isinstance(item, Compound)
@@ -176,14 +195,14 @@ def _with_origins(t: Tracer, layout: Layout, item: ValueNode) -> Layout:
 
 def _layout_for(t: Tracer, item: ValueNode, depth: int) -> Layout | None:
     contents = t.state.view(item)
-    if (species := species_of(contents)) and depth < _DEEPEST_NEST:
-        if species not in (Species(list), Species(dict)):
+    if (container_class := container_class_of(contents)) and depth < _DEEPEST_NEST:
+        if container_class not in (Species(list), Species(dict)):
             return None
         if isinstance(contents, NativeNode):
-            return Nested(species, contents.site)
+            return Nested(container_class, contents.site)
         assert isinstance(item, Ref)
         admit(t, item, contents, depth + 1)
-        return Nested(species, item.site)
+        return Nested(container_class, item.site)
     if isinstance(item, Compound) and item.data is tuple:
         parts = [_label(part) or _layout_for(t, part, depth) for part in item.parts]
         return None if None in parts else tuple(part for part in parts if part is not None)
@@ -192,9 +211,9 @@ def _layout_for(t: Tracer, item: ValueNode, depth: int) -> Layout | None:
 
 def admit(t: Tracer, ref: Ref, contents: ValueNode, depth: int = 0) -> None:
     """Plan for the ref's site to hold such contents."""
-    if isinstance(contents, Compound) and (species := species_of(contents)):
+    if isinstance(contents, Compound) and (container_class := container_class_of(contents)):
         for item in _entries_of(contents):
-            _admit_item(t, ref.site, species, item, depth)
+            _admit_item(t, ref.site, container_class, item, depth)
 
 
 def keep_out_nan(t: Tracer, nodes: Iterable[ValueNode]) -> None:
@@ -212,30 +231,34 @@ def lower(t: Tracer, node: ValueNode, *coming: ValueNode) -> ValueNode:
     contents = t.state.view(node)
     if isinstance(contents, NativeNode):
         for item in coming:
-            _admit_item(t, contents.site, contents.species, item, 0)
+            _admit_item(t, contents.site, contents.container_class, item, 0)
         if _current_layout(t, contents) is None:
             t.plans.restart_soon()
-            empty = t.state.allocate(contents.site, Compound(EMPTY, (), contents.species))
-            stand_in(t, contents, replacement := lower(t, empty))
+            empty = t.state.allocate(contents.site, Compound(EMPTY, (), contents.container_class))
+            replace_container(t, contents, replacement := lower(t, empty))
             return replacement
         keep_out_nan(t, coming)
     if not (isinstance(node, Ref) and isinstance(contents, Compound)):
         return contents
-    if species := species_of(contents):
+    if container_class := container_class_of(contents):
         admit(t, node, contents)
         for item in coming:
-            _admit_item(t, node.site, species, item, 0)
-    planned = _planned(t, node.site, species) if species else None
-    if species is None or planned is None or (type := _type_for(species, planned)) is None:
+            _admit_item(t, node.site, container_class, item, 0)
+    planned = _planned(t, node.site, container_class) if container_class else None
+    if (
+        container_class is None
+        or planned is None
+        or (type := _type_for(container_class, planned)) is None
+    ):
         t.plans.admit(node.site, None)
         box(t, node)
         return t.state.view(node)
     keep_out_nan(t, (*contents.parts, *coming))
     is_list = isinstance(type, List)
     made = t.value("list_new" if is_list else "dict_new", type=type)
-    t.state.update(node, native := NativeNode(made, species, node.site))
+    t.state.update(node, native := NativeNode(made, container_class, node.site))
     t.escaped.add(node)
-    values = [_value_of(species, item) for item in _entries_of(contents)]
+    values = [_value_of(container_class, item) for item in _entries_of(contents)]
     if len(set(values)) < len(values) and _is_plain_tuple(values[0]):
         t.origins.note_tuple(node.site, is_copy=True)
     for item in _entries_of(contents):
@@ -245,8 +268,10 @@ def lower(t: Tracer, node: ValueNode, *coming: ValueNode) -> ValueNode:
 
 def _current_layout(t: Tracer, container: NativeNode) -> Layout | None:
     """None if the plan has changed since the container was made."""
-    layout = _planned(t, container.site, container.species)
-    is_current = layout is not None and _type_for(container.species, layout) == container.value.type
+    layout = _planned(t, container.site, container.container_class)
+    is_current = (
+        layout is not None and _type_for(container.container_class, layout) == container.value.type
+    )
     return layout if is_current else None
 
 
@@ -265,10 +290,10 @@ def stored_fields(t: Tracer, container: NativeNode, item: ValueNode) -> list[Val
             t.retention.note_item(container.site, part.value)
         return as_item(t, lower(t, part))
 
-    value = _value_of(container.species, item)
+    value = _value_of(container.container_class, item)
     if _is_plain_tuple(value):
         t.origins.note_tuple(container.site, is_copy=_is_held(t, value))
-    item = _as_stored(t, container.site, container.species, item)
+    item = _as_stored(t, container.site, container.container_class, item)
     fields = fields_of(layout_in(t, container), stored(item))
     t.origins.note_stored(container.site, fields, _has_origins(t, item))
     return fields

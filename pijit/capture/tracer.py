@@ -1,4 +1,20 @@
-"""The context of one capture: emits ops for the current state, and forks it on a condition."""
+"""The context of one capture: emits ops for the current state, and forks it by replay.
+
+A handler or library rule that needs a run-time condition calls `decide`. If the path does not know
+it yet, the instruction is abandoned, a branch is emitted, and the instruction is interpreted again
+on each side, where `decide` now answers. So rules are written in direct style:
+
+    if t.decide(t.value("less", i, n)):      %2 = less %0, %1
+        return load(i)                       branch %2, b1(), b2()
+    return None                              b1():  %3 = load ...
+
+Replay is sound because a handler is deterministic: it asks for the same ops in the same order, and
+those from before the fork are answered from a log, not emitted twice. The stack, the virtual heap
+and the set of written locations are restored first. Guards and plans are not, as they only grow.
+
+A failed check deoptimises to the last checkpoint, and CPython repeats the work since then. So a
+checkpoint is dropped after any op whose effect could be seen, and no exit may cross such an op.
+"""
 
 from __future__ import annotations
 
@@ -9,22 +25,24 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pijit.bytecode.decode import Decoded
-from pijit.capture import fp_errors, room
-from pijit.capture.effort import Effort
+from pijit.capture import room
+from pijit.capture.effort import Fuel
 from pijit.capture.facts import ConstantInfo
 from pijit.capture.inputs import Inputs
 from pijit.capture.nodes import Definition, Ref, ValueNode, as_number
-from pijit.capture.origins import Origins
+from pijit.capture.origin_uses import Origins
 from pijit.capture.plans import Plans, RestartCapture
+from pijit.capture.prelude.surrogates import surrogate
 from pijit.capture.prelude.vectorizing import vectorized
 from pijit.capture.retention import Retention
 from pijit.capture.snapshots import checkpoint_of, snapshot_of
 from pijit.capture.state import ENTRIES, ITEMS, WORLD, Frame, State
-from pijit.capture.stopping import Marks
+from pijit.capture.stopping import Safepoints
 from pijit.errors import CompilerError, GradientError, Location, Reason
 from pijit.ir.builder import Builder, constant
 from pijit.ir.graph import Block, Const, Edge, Exit, Graph, Op, Snapshot, Value
 from pijit.ir.ops import OPS, Effect
+from pijit.ir.ops.table import Size
 from pijit.ir.types import INT, Array
 from pijit.library.protocol import Undecided, Unsupported, WillRaise
 from pijit.profiling.patterns import Pattern
@@ -34,8 +52,8 @@ from pijit.runtime.conditions import Condition
 T = TypeVar("T")
 
 
-class Leave(Exception):  # noqa: N818
-    """Ends this path: CPython takes over. The exit learns the type of the object `learns`."""
+class Deoptimise(Exception):  # noqa: N818
+    """Ends this path with a deoptimisation. The exit learns the type of the object `learns`."""
 
     def __init__(
         self, reason: Reason, detail: str = "", site: Any = None, learns: Value | None = None
@@ -73,8 +91,7 @@ class Fact(Definition):
 
 
 class _ReplayingBuilder(Builder):
-    """An instruction that forks is interpreted again on each side, from its start. The ops that it
-    had emitted before the fork are then handed back in turn, not emitted twice."""
+    """`log` holds the current instruction's ops, and `born` numbers every op in order."""
 
     def __init__(self, t: Tracer) -> None:
         super().__init__(t.graph)
@@ -82,17 +99,15 @@ class _ReplayingBuilder(Builder):
         self.log: list[tuple[str, tuple[Value, ...], Op | None]] = []
         self.position = 0
         self.born: dict[Op, int] = {}
-        self.marks = Marks(t)
+        self.safepoints = Safepoints(t.graph, t.plans, t.retention)
 
     def emit(
         self, name: str, /, *operands: Value, exit: Exit | None = None, **attrs: Any
     ) -> tuple[Value, ...]:
-        room.check_result(self.t, name, operands, attrs)
-        if name == "ufunc":
-            self.t.inputs.guards.require(Condition.SPECIAL_ERRORS_IGNORED)
+        self.t.before_op(name, operands, attrs)
         if self.position == len(self.log):
             if attrs.get("errors") == "warn" and self.t.is_differentiating:
-                exit, attrs = fp_errors.reporting(self.t, exit, attrs)
+                exit, attrs = self.t.error_reporting(exit, attrs)
             count = len(self.block.ops)
             results = super().emit(name, *operands, exit=exit, **attrs)
             op = self.block.ops[-1] if len(self.block.ops) > count else None
@@ -100,7 +115,8 @@ class _ReplayingBuilder(Builder):
                 self.born[op] = len(self.born)
                 if any(isinstance(value.type, Array) for value in (*operands, *results)):
                     self.graph.has_handlers |= self.t.state.is_handled
-                self.block.ops[-1:-1] = self.marks.before(op)
+                if safepoint := self.safepoints.before(op, self.t.state, self.block, self.t.site):
+                    self.block.ops.insert(-1, safepoint)
             self.log.append((name, results, op))
         logged, results, _ = self.log[self.position]
         if logged != name:
@@ -110,29 +126,29 @@ class _ReplayingBuilder(Builder):
 
 
 class Tracer:
-    """Implements the library's `Context`. With `whole`, opaque Python is a graph break."""
+    """Implements the library's `Context`. With `fullgraph`, opaque Python is a graph break."""
 
     def __init__(
         self,
         inputs: Inputs,
         plans: Plans,
-        effort: Effort,
+        fuel: Fuel,
         state: State,
-        whole: bool,
+        fullgraph: bool,
         unknown_results: UnknownResults,
     ) -> None:
-        self.effort, self.unknown_results = effort, unknown_results
-        self.inputs, self.plans, self.state, self.whole = inputs, plans, state, whole
+        self.fuel, self.unknown_results = fuel, unknown_results
+        self.inputs, self.plans, self.state, self.fullgraph = inputs, plans, state, fullgraph
         self.graph: Graph = inputs.graph
         self.profile: Profile = inputs.profile
-        self._builder = _ReplayingBuilder(self)
         self.retention = Retention(inputs, plans)
+        self._builder = _ReplayingBuilder(self)
         self.origins = Origins(plans, inputs.origins, inputs.sentinels)
         self.interpreted: dict[Decoded, set[int]] = collections.defaultdict(set)
         self.facts: list[Fact] = []
         self.escaped: set[Ref] = set()
         self.merged_views: set[Value] = set()
-        self.copies_views = self.has_stand_ins = self.observes = False
+        self.copies_views = self.has_prelude_iterators = self.observes = False
         self.hints: dict[Hashable, tuple[Pattern, ...]] = {}
         self.assumed: set[Assumption] = set()
         self.recursions: list[Any] = []
@@ -193,20 +209,20 @@ class Tracer:
         builder = self._builder
         builder.block, builder.where = state.block, self.where()
         builder.log, builder.position = [], 0
-        builder.marks.enter()
+        builder.safepoints.enter(state, self.serial)
         if state.checkpoint is None and state.frame.instruction.resumable:
             state.checkpoint = checkpoint_of(state, self.serial)
 
     @property
     def can_exit(self) -> bool:
-        return self.state.checkpoint is not None and not any(map(self._is_visible, self.emitted()))
+        return self.state.checkpoint is not None and not self._has_visible_effect()
 
     def exit(
         self, reason: Reason, detail: str = "", site: Any = None, learns: Value | None = None
     ) -> Exit:
         if self.state.checkpoint is None:
             raise self.outside_generators()
-        if any(map(self._is_visible, self.emitted())):
+        if self._has_visible_effect():
             raise Unsupported("a check follows a write in one instruction")
         snapshot = snapshot_of(self.state.checkpoint, self.retention)
         if learns:
@@ -222,7 +238,7 @@ class Tracer:
         return Exit(snapshot, reason, self._builder.where, self.site(), detail)
 
     def outside_generators(self) -> Exception:
-        """CPython cannot take over here, so the generators that are running must be real ones."""
+        """CPython cannot take over here, so the running generators must be materialised."""
         sites = {frame.generator.site for frame in self.state.frames if frame.generator}
         if not sites:
             return CompilerError(f"no snapshot can be taken at {self.where()}")
@@ -234,7 +250,39 @@ class Tracer:
         if known is None:
             self.emit("check", condition, exit=self.exit(reason))
         elif not known:
-            raise Leave(reason)
+            raise Deoptimise(reason)
+
+    def before_op(self, name: str, operands: Sequence[Value], attrs: dict[str, Any]) -> None:
+        """Add the guards and checks that must precede this op."""
+        is_handled = room.may_allocate(name, operands) and self.state.is_handled
+        if is_handled and not self.is_differentiating:  # a derivative has no other way to run
+            self.inputs.guards.require(Condition.MEMORY_UNLIMITED)
+        if allocation := room.allocation_to_check(name, operands, attrs, is_handled):
+            self.check_allocation(*allocation)
+        if name == "ufunc":
+            self.inputs.guards.require(Condition.SPECIAL_ERRORS_IGNORED)
+
+    def check_allocation(self, itemsize: int, sizes: Sequence[Size]) -> None:
+        state = self.state
+        # A check in a generator's callee materialises the generator, which only a handler is worth.
+        in_callee = state.checkpoint is None and any(frame.generator for frame in state.frames)
+        if self.inputs.is_in_one_memory and (self.can_exit or (in_callee and state.is_handled)):
+            fits = room.fits_in_memory(self._builder, itemsize, sizes, state.is_handled)
+            self.check(fits, Reason.MEMORY)
+
+    def error_reporting(self, exit: Exit | None, attrs: dict[str, Any]) -> tuple[Exit | None, Any]:
+        """The exit and the attributes for an op that would warn, inside a derivative.
+
+        Where an error may raise, the op gets an exit, which `pijit.errstate` takes over.
+        """
+        if self.is_in_surrogate:
+            return exit, {**attrs, "errors": "ignore"}
+        if exit or self.profile.holds(Speculation.QUIET_ERRSTATE):
+            return exit, attrs
+        if self.can_exit:
+            return self.exit(Reason.ERRSTATE), attrs
+        why = "a floating-point error is raised where CPython cannot take over"
+        return Exit(Snapshot(()), Reason.DERIVATIVE, self.where(), detail=why), attrs
 
     def decided(self, condition: Value) -> bool | None:
         if isinstance(condition, Const):
@@ -250,11 +298,11 @@ class Tracer:
 
     @property
     def is_differentiating(self) -> bool:
-        return bool(self.state.is_differentiating)
+        return self.state.is_differentiating
 
     @property
     def is_in_surrogate(self) -> bool:
-        return fp_errors.is_in_surrogate(self)
+        return any(frame.code is surrogate.__code__ for frame in self.state.frames)
 
     @property
     def is_vectorized(self) -> bool:
@@ -290,34 +338,31 @@ class Tracer:
         """A position or count, moved by an amount too small to overflow it."""
         return self.value("add", value, constant(amount))
 
-    def note_poll(self, written: frozenset[Hashable]) -> None:
+    def note_safepoint(self, written: frozenset[Hashable]) -> None:
         self.inputs.guards.note_poll(written, not written.isdisjoint((ITEMS, ENTRIES)))
         if WORLD in written and self.is_differentiating:
             self.inputs.guards.watch_only_stable()  # a needless exit would lose the derivative
 
-    def mark_written(self, *marks: Hashable) -> None:
-        self.state.written |= frozenset(marks)
-        if watched := self._watched.intersection(marks):
+    def mark_written(self, *locations: Hashable) -> None:
+        self.state.written |= frozenset(locations)
+        if watched := self._watched.intersection(locations):
             self.plans.assigned |= watched
             self.plans.restart_soon()
 
-    def is_unwritten(self, *marks: Hashable) -> bool:
-        """Whether what the guards read under these marks still holds.
+    def is_unwritten(self, *locations: Hashable) -> bool:
+        """Whether what the guards read under these locations still holds.
 
         Opaque Python seldom rebinds a name, so the guards are merely run again after it. That
         will not do for a name that the captured code itself assigns.
         """
         written = self.state.written
-        if not written.isdisjoint(marks):
+        if not written.isdisjoint(locations):
             return False
         if WORLD in written:
-            if not self.profile.holds(Speculation.STABLE_GUARDS) or not {
-                ITEMS,
-                ENTRIES,
-                *self.plans.assigned,
-            }.isdisjoint(marks):
+            is_assigned = not {ITEMS, ENTRIES, *self.plans.assigned}.isdisjoint(locations)
+            if is_assigned or not self.profile.holds(Speculation.STABLE_GUARDS):
                 return False
-            self._watched.update(marks)
+            self._watched.update(locations)
         return True
 
     @property
@@ -338,7 +383,7 @@ class Tracer:
             undone = slice(position, self._builder.position)
             log[undone] = [(name, results, None) for name, results, _ in log[undone]]
 
-    def mark(self, states: Sequence[State]) -> Callable[[], None]:
+    def savepoint(self, states: Sequence[State]) -> Callable[[], None]:
         """Gives a function that throws away whatever is emitted from these states on."""
         facts, ops = len(self.facts), [(s.block, len(s.block.ops)) for s in states]
         calls = [(recursion.calls, len(recursion.calls)) for recursion in self.recursions]
@@ -354,7 +399,7 @@ class Tracer:
         return undo
 
     def explore(self, state: State, action: Callable[[], T]) -> Iterator[tuple[State, T]]:
-        """Run the action on each way through it. Paths that leave native code give nothing."""
+        """Run the action on each path through it. Paths that deoptimise give nothing."""
         waiting: list[tuple[State, list[Any]]] = [(state, [])]
         while waiting:
             state, log = waiting.pop()
@@ -367,28 +412,26 @@ class Tracer:
                 state.frame.stack, state.heap, state.boxes, state.written = before
                 waiting += [(side, list(log)) for side in self._fork(fork.condition)[::-1]]
             except WillRaise:
-                self.leave(Leave(Reason.RAISE))
-            except Leave as leave:
-                if leave.reason.is_break and not any(map(self._is_visible, self.emitted())):
-                    # CPython takes over at this very instruction, so that native code can follow
-                    # it.
+                self.deoptimise(Deoptimise(Reason.RAISE))
+            except Deoptimise as why:
+                if why.reason.is_break and not self._has_visible_effect():
+                    # Deoptimise to this very instruction, so that an OSR entry can follow it.
                     state.frame.stack, state.heap = before[:2]
                     state.checkpoint = checkpoint_of(state, self.serial) or state.checkpoint
-                self.leave(leave)
+                self.deoptimise(why)
             else:
-                if any(map(self._is_visible, self.emitted())):
+                if self._has_visible_effect():
                     state.checkpoint = None
                 yield state, result
 
-    def leave(self, why: Leave) -> None:
-        is_inlined = self.state.is_differentiating and self.profile.holds(
-            Speculation.INLINED_DERIVATIVE
-        )
-        if is_inlined and not self.whole and (why.reason.is_break or why.reason is Reason.LEARNED):
+    def deoptimise(self, why: Deoptimise) -> None:
+        is_inlined = self.is_differentiating and self.profile.holds(Speculation.INLINED_DERIVATIVE)
+        is_sure = why.reason.is_break or why.reason is Reason.LEARNED
+        if is_inlined and is_sure and not self.fullgraph:
             raise GradientError("this derivative must be compiled by itself")
-        if self.whole and self.root.resumed and why.reason.is_break:
-            # A side exit makes iterators and heaps real, which is no fault of the function's.
-            why = Leave(Reason.TYPE, "an object that CPython has taken over")
+        if self.fullgraph and self.root.resumed and why.reason.is_break:
+            # A side exit materialises iterators and heaps, which is no fault of the function's.
+            why = Deoptimise(Reason.TYPE, "an object that CPython has taken over")
         if why.reason.is_break or why.reason is Reason.LEARNED:
             self.retention.expect_inspection(self.state.frames)  # what follows is not captured
         exit = self.exit(why.reason, why.detail, why.site, why.learns)
@@ -405,6 +448,9 @@ class Tracer:
         state.block.edges = [Edge(side.block) for side in sides]
         return sides
 
+    def _has_visible_effect(self) -> bool:
+        return any(map(self._is_visible, self.emitted()))
+
     def _is_visible(self, op: Op) -> bool:
         """Whether CPython, starting again from the checkpoint, would see what this op did."""
         effect = OPS[op.name].effect
@@ -415,7 +461,6 @@ class Tracer:
         maker = op.operands[0].op
         while maker and Effect.VIEW in OPS[maker.name].effect:
             maker = maker.operands[0].op
-        is_new = maker and Effect.FRESH in OPS[maker.name].effect
-        return not (
-            maker and is_new and self._builder.born.get(maker, -1) >= self.state.checkpoint.serial
-        )
+        if maker is None or Effect.FRESH not in OPS[maker.name].effect:
+            return True
+        return self._builder.born.get(maker, -1) < self.state.checkpoint.serial

@@ -1,4 +1,20 @@
-"""Interprets a frame over its control-flow graph, each block once all its ways in are known."""
+"""The abstract interpreter: runs a frame's bytecode on ValueNodes, and emits IR as it goes.
+
+Blocks are visited in topological order, with each loop as one unit, so a block runs once all its
+incoming edges are known. Their states are joined first (`merging.py`), and a loop is iterated to
+a fixed point (`loops.py`). A call that is inlined runs the callee's frame in the same way.
+
+    def f(x, n):             b0(%0: float64, %1: int64):
+        if n > 0:              %2: bool = greater %1, 0
+            x = -x             branch %2, b1(), b2()
+        return x + 1.0       b1():  %3 = negative %0;  jump b3(%3)
+                             b2():  jump b3(%0)
+                             b3(%4: float64):  %5 = add %4, 1.0 ...
+
+It is sound because each opcode's handler either emits ops that do what CPython would, or ends the
+path with a deoptimisation to an earlier instruction, from which CPython does it itself. Exception
+handlers, and blocks that end in `raise`, are never captured.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +40,7 @@ from pijit.capture.prelude.generators import REAL
 from pijit.capture.profit import promise_of, saving_of
 from pijit.capture.recursion import Finished, Recursion
 from pijit.capture.state import Frame, State, suspend
-from pijit.capture.tracer import Declined, Fact, Leave, Tracer
+from pijit.capture.tracer import Declined, Deoptimise, Fact, Tracer
 from pijit.capture.views import keep_identities
 from pijit.deopt.kinds import EXHAUSTED, Spent
 from pijit.errors import Reason
@@ -34,7 +50,7 @@ _MOVES = (Opcode.LOAD_LOCAL, Opcode.TAKE_LOCAL)
 
 
 def run_frame(t: Tracer, state: State) -> list[Finished]:
-    """Each way in which the state's last frame returns or yields."""
+    """Each path on which the state's last frame returns or yields."""
 
     def walk_from(start: State) -> list[Finished]:
         walk = _Walk(t, start)
@@ -45,7 +61,7 @@ def run_frame(t: Tracer, state: State) -> list[Finished]:
     expect_readers_in_handlers(t, state)
     if state.frame.index or state.frame.in_prelude:
         return walk_from(state)
-    context, undo = call_context(state.frames), t.mark([state])
+    context, undo = call_context(state.frames), t.savepoint([state])
     while True:
         try:
             if (plan := t.plans.recursions.get(context)) and plan.is_uniform:
@@ -71,21 +87,21 @@ class _Walk:
             elif part != region.header or region is self.flow.body:
                 self.run_block(merge(self.t, self.pending.pop(part, [])))
 
-    def run_turn(self, region: Region, states: list[State]) -> list[State]:
+    def run_iteration(self, region: Region, states: list[State]) -> list[State]:
         self.run_block(states)
         self.run_parts(region)
         return self.pending.pop(region.header, [])
 
     def run_loop(self, region: Region) -> None:
-        # A generator or a resumed frame may start in the middle of a turn.
+        # A generator or a resumed frame may start in the middle of an iteration.
         arrivals = self.pending.pop(region.header, [])
         if not region.blocks.isdisjoint(self.pending):
-            arrivals += self.run_turn(region, [])
+            arrivals += self.run_iteration(region, [])
         for _ in range(LONGEST_UNROLLED + 1):
             arrivals = merge(self.t, arrivals)
             if not arrivals or not all(self._unrolls(region, state) for state in arrivals):
                 break
-            arrivals = self.run_turn(region, arrivals)
+            arrivals = self.run_iteration(region, arrivals)
         if arrivals:
             self._run_to_fixed_point(region, arrivals)
 
@@ -102,20 +118,21 @@ class _Walk:
         t.enter(arrivals[0])
         plan = t.plans.loops.setdefault(t.context(), LoopPlan())
         pending = {index: list(states) for index, states in self.pending.items()}
-        undo, finished = t.mark(arrivals), len(self.finished)
+        undo, finished = t.savepoint(arrivals), len(self.finished)
         while True:
-            attempt = LoopCapture(t, region, plan, lambda inside: self.run_turn(region, [inside]))
+            attempt = LoopCapture(
+                t, region, plan, lambda inside: self.run_iteration(region, [inside])
+            )
             if attempt.run([state.fork() for state in arrivals]):
                 break
             self.pending.clear()
             self.pending.update({index: list(states) for index, states in pending.items()})
             del self.finished[finished:]
             undo()
+        # What follows the loop runs no more often than what came before it.
         most = sum(state.weight for state in arrivals)
-        for state in (
-            *(s for states in self.pending.values() for s in states),
-            *dict(self.finished),
-        ):
+        following = [state for states in self.pending.values() for state in states]
+        for state in following + [state for state, _ in self.finished]:
             if not any(state in states for states in pending.values()):
                 state.weight = min(state.weight, most)
 
@@ -123,7 +140,7 @@ class _Walk:
         if states and self._always_raises(states[0].frame.index):
             for state in states:
                 self.t.enter(state)
-                self.t.leave(Leave(Reason.RAISE))
+                self.t.deoptimise(Deoptimise(Reason.RAISE))
             return
         while states:
             following = [after for state in states for after in self._step(state)]
@@ -162,7 +179,7 @@ class _Walk:
             held.release_dropped(_passed_on(outcome), step.opcode is Opcode.RETURN)
             self._record(step, before)
             return outcome
-        raise Leave(Reason.UNSUPPORTED, detail or f"this use of {step.opcode.name}")
+        raise Deoptimise(Reason.UNSUPPORTED, detail or f"this use of {step.opcode.name}")
 
     def _record(self, step: Instruction, before: list[ValueNode]) -> None:
         """Add the instruction to the ValueNode graph. Its inputs are the slots that it replaced."""
@@ -186,7 +203,7 @@ class _Walk:
 
     def _step(self, state: State) -> list[State]:
         t, step = self.t, state.frame.instruction
-        if limit := t.effort.spend(state.context):
+        if limit := t.fuel.spend(state.context):
             raise Declined(Reason.LIMIT, limit)
         t.interpreted[state.frame.decoded].add(state.frame.index)
         following = []
@@ -232,7 +249,8 @@ class _Walk:
     def _inline(self, state: State, call: Invoke) -> list[State]:
         caller = state.frame
         caller.discards, caller.repeats = call.discards, call.repeats
-        caller.stack += [call.gives] if call.gives else []
+        if call.gives:
+            caller.stack.append(call.gives)
         if call.recurs:
             results = self.t.recursions[-1].call(state, call.frame)
             following = [_returned(after, after.frames, call, result) for after, result in results]
@@ -253,8 +271,10 @@ def _passed_on(outcome: Outcome) -> list[ValueNode]:
 
 def _returned(state: State, frames: list[Frame], call: Invoke, result: ValueNode) -> State:
     state.frames = [*frames[:-1], replace(frames[-1].copy(), discards=False, repeats=False)]
-    state.frame.stack += [] if call.discards else [result]
-    state.frame.index += not call.repeats
+    if not call.discards:
+        state.frame.stack.append(result)
+    if not call.repeats:
+        state.frame.index += 1
     return state
 
 

@@ -2,7 +2,7 @@
 
 An op that exits for OVERFLOW never stands for a Python error, so a pass may let it wrap when only
 the low bits of its result are used. With `strict`, an op also exits wherever NumPy's scalars would
-warn or round differently, so that one computation serves both flavours.
+warn or round differently, so that one computation serves both scalar classes.
 """
 
 from __future__ import annotations

@@ -49,13 +49,13 @@ def _array_part(part: str, context: Context, a: Tensor) -> Tensor:
 def _number_part(part: str, context: Context, x: Number) -> Any:
     x = settled(context, x) if x.value.type == BOOL else x
     value = x.value
-    if value.type == BOOL and x.flavour is Flavour.PYTHON:
+    if value.type == BOOL and x.scalar_class is Flavour.PYTHON:
         value = cast(context, value, INT.dtype)
     if value.dtype.kind == "c":
         value = context.builder.value(part, value)
     elif part == "imag":
         value = constant(0, value.dtype)
-    return number(context, value, x.flavour, x.tag)
+    return number(context, value, x.scalar_class, x.tag)
 
 
 _OF_ARRAYS: dict[str, Callable[[Context, Tensor], Any]] = {
@@ -86,7 +86,7 @@ def attribute(context: Context, operand: Any, name: str) -> Any:
         return _number_part(name, context, as_number(context, operand))
     if is_number(operand) and name in _OF_NUMPY_SCALARS:
         scalar = settled(context, as_number(context, operand))
-        if scalar.flavour is Flavour.NUMPY:
+        if scalar.scalar_class is Flavour.NUMPY:
             return _OF_NUMPY_SCALARS[name](scalar)
     raise Unsupported(f"the attribute {name}")
 

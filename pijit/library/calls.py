@@ -24,7 +24,7 @@ def _class_of(operand: Any) -> type:
     if not isinstance(operand, Number):
         return np.ndarray if isinstance(operand, Tensor) else type(operand)
     zero = operand.dtype.type(0)
-    return type(zero.item() if operand.flavour is Flavour.PYTHON else zero)
+    return type(zero.item() if operand.scalar_class is Flavour.PYTHON else zero)
 
 
 def _is_numpys_to_change(entry: Entry) -> bool:

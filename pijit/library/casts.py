@@ -84,14 +84,18 @@ def from_python(context: Context, value: Value, dtype: DType) -> Value:
 
 def converted(context: Context, operand: Number | Tensor, dtype: DType) -> Value:
     """An argument of a NumPy function, in the dtype in which the function computes."""
-    if isinstance(operand, Number) and operand.tag is not None and _flavour_matters(operand, dtype):
+    if (
+        isinstance(operand, Number)
+        and operand.tag is not None
+        and _scalar_class_matters(operand, dtype)
+    ):
         operand = settled(context, operand)
-    if isinstance(operand, Number) and operand.flavour is Flavour.PYTHON:
+    if isinstance(operand, Number) and operand.scalar_class is Flavour.PYTHON:
         return from_python(context, operand.value, dtype)
     return cast(context, operand.value, dtype)
 
 
-def _flavour_matters(operand: Number, dtype: DType) -> bool:
+def _scalar_class_matters(operand: Number, dtype: DType) -> bool:
     if np.can_cast(operand.dtype, dtype) or dtype.kind == "b":
         return False
     return dtype.kind in "iu" or operand.dtype.kind in "iu"
@@ -107,9 +111,9 @@ def stored(context: Context, operand: Any, dtype: DType) -> Value:
 
 def promotion_kind(operand: Number | Tensor, *, either_is_weak: bool) -> DType | type:
     """An operand's dtype, or the class of a Python number, which adapts to its partners."""
-    if isinstance(operand, Tensor) or operand.flavour is Flavour.NUMPY:
+    if isinstance(operand, Tensor) or operand.scalar_class is Flavour.NUMPY:
         return operand.dtype
-    if operand.flavour is Flavour.EITHER and not either_is_weak:
+    if operand.scalar_class is Flavour.EITHER and not either_is_weak:
         return operand.dtype
     return _WEAK.get(operand.dtype.kind, operand.dtype)
 

@@ -36,7 +36,7 @@ def natural_dtype(context: Context, operand: Any) -> DType:
     if isinstance(operand, Tensor):
         return operand.dtype
     scalar = as_number(context, operand)
-    if scalar.dtype == UINT64 and scalar.flavour is Flavour.PYTHON:
+    if scalar.dtype == UINT64 and scalar.scalar_class is Flavour.PYTHON:
         raise Unsupported("a dtype that depends on the size of an integer")
     return scalar.dtype
 

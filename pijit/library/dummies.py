@@ -62,7 +62,7 @@ class Trial:
         scalar = value.value if isinstance(value, Const) else self._scalar(value.dtype)
         if isinstance(value, Const) and value.dtype.kind in "iu":
             scalar = value.dtype.type(self.probe(int(scalar)))
-        python = number.flavour is Flavour.PYTHON
+        python = number.scalar_class is Flavour.PYTHON
         return scalar.item() if python or (number.tag is not None and self.variant) else scalar
 
     def _scalar(self, dtype: DType) -> Any:

@@ -70,7 +70,7 @@ def summarise(entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any]) -> C
         return None
     operands = list(leaves([*args, *kwargs.values()]))
     indexes_flat = purity.name in ("getitem", "setitem") and _class_of(args[0]) is np.flatiter
-    if not all(map(_is_inert, operands[indexes_flat:])):
+    if not all(map(_is_inert, operands[1:] if indexes_flat else operands)):
         return None
     if not is_tested() and purity.owner.startswith(("numpy", "ndarray")) and not entry.rule:
         # It may be new, and have effects, so it is neither tried on probe inputs nor called twice.

@@ -62,12 +62,14 @@ def _scaled(factor: float, context: Context, x: Any) -> Any:
 
 def _rounded(name: str, context: Context, x: Any) -> Any:
     scalar = scalar_of(context, x)
-    is_pythons = scalar.flavour is Flavour.PYTHON or (is_number(x) and scalar.value.type == FLOAT)
+    is_pythons = scalar.scalar_class is Flavour.PYTHON or (
+        is_number(x) and scalar.value.type == FLOAT
+    )
     if name == "trunc" and not is_pythons:
         raise Unsupported("an object of NumPy's that has no __trunc__")
-    if scalar.dtype.kind in "biu" and scalar.flavour is Flavour.PYTHON:
+    if scalar.dtype.kind in "biu" and scalar.scalar_class is Flavour.PYTHON:
         return truncated(context, scalar.value)
-    if scalar.dtype.kind in "iu" and scalar.flavour is Flavour.EITHER:
+    if scalar.dtype.kind in "iu" and scalar.scalar_class is Flavour.EITHER:
         arithmetic.exact_float(context, scalar.value)
     return truncated(context, context.builder.value(name, float_of(context, scalar)))
 

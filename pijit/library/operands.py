@@ -48,17 +48,17 @@ def as_number(context: Context, operand: Any) -> Number:
         raise Unsupported("an integer wider than 64 bits")
     if type(operand) is int and operand >= 2**63:
         return Number(context, constant(operand, UINT64), Flavour.PYTHON)
-    flavour = Flavour.PYTHON if type(operand) in PYTHON_NUMBERS else Flavour.NUMPY
-    return Number(context, constant(operand), flavour)
+    scalar_class = Flavour.PYTHON if type(operand) in PYTHON_NUMBERS else Flavour.NUMPY
+    return Number(context, constant(operand), scalar_class)
 
 
-def number(context: Context, value: Value, flavour: Flavour, tag: Value | None = None) -> Any:
+def number(context: Context, value: Value, scalar_class: Flavour, tag: Value | None = None) -> Any:
     """The operand for a scalar value: the number itself, if it is known now."""
     if isinstance(tag, Const):
-        flavour, tag = Flavour.NUMPY if tag.value else Flavour.PYTHON, None
-    if isinstance(value, Const) and flavour is not Flavour.EITHER:
-        return value.value.item() if flavour is Flavour.PYTHON else value.value
-    return Number(context, value, flavour, tag)
+        scalar_class, tag = Flavour.NUMPY if tag.value else Flavour.PYTHON, None
+    if isinstance(value, Const) and scalar_class is not Flavour.EITHER:
+        return value.value.item() if scalar_class is Flavour.PYTHON else value.value
+    return Number(context, value, scalar_class, tag)
 
 
 def python_number(context: Context, value: Value) -> Any:
@@ -95,7 +95,7 @@ def decide(context: Context, condition: Value) -> bool:
 
 
 def settled(context: Context, operand: Any) -> Any:
-    """An operand that is not of EITHER flavour."""
+    """An operand that is known to be Python's or NumPy's, not EITHER."""
     if not isinstance(operand, Number) or operand.tag is None:
         return operand
     is_numpy = decide(context, operand.tag)
@@ -189,13 +189,13 @@ def as_index(context: Context, operand: Any) -> Value:
 
 def specialised(context: Context, operand: Any) -> Any:
     """A number as a constant, if it is an input that capture can fix; else the operand itself."""
-    if not isinstance(operand, Number) or operand.flavour is Flavour.EITHER:
+    if not isinstance(operand, Number) or operand.scalar_class is Flavour.EITHER:
         return operand
     value = operand.value
     known = value.value.item() if isinstance(value, Const) else context.specialise(value)
     if known is None:
         return operand
-    return number(context, constant(known, operand.dtype), operand.flavour)
+    return number(context, constant(known, operand.dtype), operand.scalar_class)
 
 
 def static_int(context: Context, operand: Any) -> int:
@@ -209,7 +209,7 @@ def static_int(context: Context, operand: Any) -> int:
 def static_bool(context: Context, operand: Any) -> bool:
     """A flag such as `keepdims`. Some are read as integers, which NumPy's own bool is not."""
     flag = as_number(context, operand)
-    if flag.dtype.kind not in "bi" or settled(context, flag).flavour is Flavour.NUMPY:
+    if flag.dtype.kind not in "bi" or settled(context, flag).scalar_class is Flavour.NUMPY:
         raise Unsupported("a flag that is not Python's bool")
     return bool(specialised(context, operand))
 

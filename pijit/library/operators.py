@@ -82,9 +82,11 @@ def _expect_no_short_cut(context: Context, base: Tensor, exponent: Number) -> No
     if exponent.dtype.kind not in "iuf":
         return
     keeps_dtype = loop_of(context, np.power, (base, exponent))[-1] == base.dtype
-    values = (0.5,) * (exponent.dtype.kind == "f") if keeps_dtype else (-1, 0, 0.5, 1, 2)
-    for value in values:
-        expect(context, exponent != value)
+    if not keeps_dtype:
+        for value in (-1, 0, 0.5, 1, 2):
+            expect(context, exponent != value)
+    elif exponent.dtype.kind == "f":
+        expect(context, exponent != 0.5)
 
 
 def _as_short_cut(context: Context, base: Tensor, exponent: Number) -> Any:
@@ -92,13 +94,13 @@ def _as_short_cut(context: Context, base: Tensor, exponent: Number) -> Any:
 
     On real bases that ufunc is the same thing.
     """
-    if exponent.flavour is Flavour.NUMPY:
+    if exponent.scalar_class is Flavour.NUMPY:
         return exponent
     if base.dtype.kind == "b" and exponent.value.type == INT:
         raise Unsupported("a dtype that depends on an exponent")
     for cls, value in _POWER_UFUNCS if base.dtype.kind == "c" else ():
         if exponent.dtype == cls and decide(context, value_of(context, exponent == value)):
-            return value if settled(context, exponent).flavour is Flavour.PYTHON else exponent
+            return value if settled(context, exponent).scalar_class is Flavour.PYTHON else exponent
     return exponent
 
 
@@ -123,8 +125,8 @@ def _numpy_binary(context: Context, name: str, a: Number, b: Number) -> Any:
     if name not in _OVERFLOWING and name != "power":
         return call_ufunc(context, ufunc, a, b)
     dtype = loop_of(context, ufunc, (a, b))[-1]
-    is_own = any(x.dtype == dtype and x.flavour is not Flavour.PYTHON for x in (a, b))
-    if a.value.type == BOOL and settled(context, a).flavour is Flavour.NUMPY:
+    is_own = any(x.dtype == dtype and x.scalar_class is not Flavour.PYTHON for x in (a, b))
+    if a.value.type == BOOL and settled(context, a).scalar_class is Flavour.NUMPY:
         is_own = False
     if not is_own or dtype.kind not in ("f" if name == "power" else "iu"):
         return call_ufunc(context, ufunc, a, b)
@@ -136,7 +138,7 @@ def _numpy_binary(context: Context, name: str, a: Number, b: Number) -> Any:
     return wrap(context, context.builder.value("libm", x, y, name="pow", errors="warn"))
 
 
-def _flavours_agree(context: Context, name: str, a: Number, b: Number) -> bool:
+def _scalar_classes_agree(context: Context, name: str, a: Number, b: Number) -> bool:
     """Whether Python and NumPy give one dtype, and one value wherever the op does not exit."""
     if context.has_failed(Reason.DOMAIN) or context.has_failed(Reason.OVERFLOW):
         return False
@@ -154,15 +156,15 @@ def either_tag(context: Context, a: Number, b: Number) -> Value | None:
 
 def _scalar_binary(context: Context, name: str, a: Number, b: Number) -> Any:
     # np.float64 is a float, so a complex on its left keeps the operation to itself.
-    is_python_complex = a.flavour is Flavour.PYTHON and a.value.type == COMPLEX
+    is_python_complex = a.scalar_class is Flavour.PYTHON and a.value.type == COMPLEX
     if is_python_complex and b.value.type == FLOAT and name not in COMPARISONS[:4]:
         return python_number(context, complexes.binary(context, name, a.value, b.value))
-    if Flavour.NUMPY in (a.flavour, b.flavour):
+    if Flavour.NUMPY in (a.scalar_class, b.scalar_class):
         return _numpy_binary(context, name, a, b)
     if tag := either_tag(context, a, b):
-        if not _flavours_agree(context, name, a, b):
+        if not _scalar_classes_agree(context, name, a, b):
             first = settled(context, a)
-            second = b if first.flavour is Flavour.NUMPY else settled(context, b)
+            second = b if first.scalar_class is Flavour.NUMPY else settled(context, b)
             return _scalar_binary(context, name, first, second)
         result = arithmetic.binary(context, name, a.value, b.value, strict=True)
         if result.type == FLOAT and name in ("add", "subtract", "multiply", "divide"):
@@ -184,7 +186,7 @@ def _report_errors(ops: Iterable[Op]) -> None:
 
 
 def _is_mask_modulus(a: Any, b: Any) -> bool:
-    is_int = isinstance(a, Number) and a.flavour is Flavour.PYTHON and a.dtype.kind in "iu"
+    is_int = isinstance(a, Number) and a.scalar_class is Flavour.PYTHON and a.dtype.kind in "iu"
     return is_int and type(b) is int and b > 0 and b.bit_count() == 1
 
 
@@ -244,9 +246,9 @@ def unary(name: str, context: Context, a: Any, /) -> Any:
     x = as_number(context, a)
     if x.value.type == BOOL or context.has_failed(Reason.OVERFLOW):
         x = settled(context, x)
-    if x.flavour is not Flavour.NUMPY:
+    if x.scalar_class is not Flavour.NUMPY:
         rules = complexes if x.value.type == COMPLEX else arithmetic
-        return number(context, rules.unary(context, name, x.value), x.flavour, x.tag)
+        return number(context, rules.unary(context, name, x.value), x.scalar_class, x.tag)
     if name in _OVERFLOWING and x.dtype.kind in "iu":
         return wrap(context, context.builder.value(name, x.value, errors="warn"))
     if name == "absolute" and x.dtype.kind == "c":
@@ -267,7 +269,7 @@ def power(context: Context, base: Any, exp: Any, mod: Any = None) -> Any:
     if (result := folded(pow, (base, exp, mod))) is not None:
         return result
     terms = [as_number(context, _unboxed(context, term)) for term in (base, exp, mod)]
-    if not all(x.flavour is Flavour.PYTHON and x.dtype.kind in "iu" for x in terms):
+    if not all(x.scalar_class is Flavour.PYTHON and x.dtype.kind in "iu" for x in terms):
         raise Unsupported("a modular power of anything but Python's integers")
     # Python does the work, and the result is known to fit where the modulus does.
     emit, exit = context.builder.value, context.exit(Reason.DOMAIN)

@@ -102,7 +102,7 @@ def int_(context: Context, x: Any = 0, /) -> Any:
 @rule(operator.index)
 def index(context: Context, a: Any, /) -> Any:
     x = scalar_of(context, a)
-    if x.dtype.kind not in "iu" and (x.value.type, x.flavour) != (BOOL, Flavour.PYTHON):
+    if x.dtype.kind not in "iu" and (x.value.type, x.scalar_class) != (BOOL, Flavour.PYTHON):
         raise Unsupported("a number that is not an index")
     return truncated(context, x.value)
 
@@ -136,25 +136,25 @@ def round_(context: Context, number: Any, ndigits: Any = None) -> Any:
     if ndigits is None:
         whole = context.builder.value("rint", x.value) if x.dtype.kind == "f" else x.value
         return truncated(context, whole)
-    if x.flavour is not Flavour.NUMPY:
+    if x.scalar_class is not Flavour.NUMPY:
         raise Unsupported("Python's rounding to decimal digits")
     return apply(context, np.round, x, ndigits)
 
 
 def _tag(x: Number) -> Value:
-    return x.tag or constant(x.flavour is Flavour.NUMPY)
+    return x.tag or constant(x.scalar_class is Flavour.NUMPY)
 
 
 def choose(context: Context, condition: Value, if_true: Any, if_false: Any) -> Any:
     """One of two numbers: a select if a machine type holds both, and otherwise a branch."""
     a, b = as_number(context, if_true), as_number(context, if_false)
-    is_plain = a.flavour is b.flavour and a.tag is b.tag
+    is_plain = a.scalar_class is b.scalar_class and a.tag is b.tag
     can_select = a.value.type == b.value.type and (is_plain or a.value.type in (BOOL, INT, FLOAT))
     if not can_select or context.decided(condition) is not None:
         return if_true if decide(context, condition) else if_false
     value = context.builder.value("where", condition, a.value, b.value)
     if is_plain:
-        return number(context, value, a.flavour, a.tag)
+        return number(context, value, a.scalar_class, a.tag)
     tag = context.builder.value("where", condition, _tag(a), _tag(b))
     return number(context, value, Flavour.EITHER, tag)
 
@@ -173,7 +173,9 @@ def _extreme(compare: Callable[..., Any], context: Context, a: Any, b: Any, /, *
         elif _are_alike_integers(context, best, challenger):
             x, y = as_number(context, best), as_number(context, challenger)
             name = "maximum" if compare is operator.gt else "minimum"
-            best = number(context, context.builder.value(name, x.value, y.value), x.flavour, x.tag)
+            best = number(
+                context, context.builder.value(name, x.value, y.value), x.scalar_class, x.tag
+            )
         else:
             best = choose(context, _beats(context, compare, challenger, best), challenger, best)
     return best
@@ -181,7 +183,11 @@ def _extreme(compare: Callable[..., Any], context: Context, a: Any, b: Any, /, *
 
 def _are_alike_integers(context: Context, a: Any, b: Any) -> bool:
     x, y = as_number(context, a), as_number(context, b)
-    return x.dtype.kind in "iu" and (x.dtype, x.flavour, x.tag) == (y.dtype, y.flavour, y.tag)
+    return x.dtype.kind in "iu" and (x.dtype, x.scalar_class, x.tag) == (
+        y.dtype,
+        y.scalar_class,
+        y.tag,
+    )
 
 
 rule(max)(functools.partial(_extreme, operator.gt))
@@ -247,4 +253,4 @@ def conjugate(context: Context, a: Any, /) -> Any:
     x = as_number(context, a)
     if x.dtype.kind != "c":
         return a
-    return number(context, context.builder.value("conjugate", x.value), x.flavour)
+    return number(context, context.builder.value("conjugate", x.value), x.scalar_class)

@@ -43,7 +43,9 @@ def where(context: Context, condition: Any, /, *choices: Any) -> Any:
 def _within_dtype(context: Context, bound: Any, dtype: np.dtype[Any], *, is_low: bool) -> Any:
     """NumPy drops a Python int bound that no element can pass. One not yet known is narrowed."""
     is_int = type(bound) is int or (
-        isinstance(bound, Number) and bound.flavour is Flavour.PYTHON and bound.dtype.kind in "iu"
+        isinstance(bound, Number)
+        and bound.scalar_class is Flavour.PYTHON
+        and bound.dtype.kind in "iu"
     )
     if not is_int or dtype.kind not in "iu":
         return bound

@@ -109,7 +109,7 @@ def loop_of(
 
 
 def _is_python(operand: Input) -> bool:
-    return isinstance(operand, Number) and operand.flavour is Flavour.PYTHON
+    return isinstance(operand, Number) and operand.scalar_class is Flavour.PYTHON
 
 
 def _op_of(ufunc: np.ufunc) -> tuple[str, dict[str, Any]]:

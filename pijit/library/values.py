@@ -28,12 +28,12 @@ class Flavour(enum.Enum):
 class Number(Overloads):
     """A scalar. Python's are bool, int64, float64 and complex128, or uint64 for a wide `int`.
 
-    One of EITHER flavour is bool, int64 or float64, and `tag` is true when it is NumPy's.
+    One whose class is EITHER is bool, int64 or float64, and `tag` is true when it is NumPy's.
     """
 
     context: Context
     value: Value
-    flavour: Flavour
+    scalar_class: Flavour
     tag: Value | None = None
 
 

@@ -16,9 +16,9 @@ def defined(*lines, helpers=""):
 
 
 def steps_to_capture(function, monkeypatch):
-    monkeypatch.setattr(graphs, "Effort", lambda spent=effort.Effort(): spent)  # noqa: B008
+    monkeypatch.setattr(graphs, "Fuel", lambda spent=effort.Fuel(): spent)  # noqa: B008
     graphs.capture(graphs.Start.of(function), (0.5, 3), graphs.Profile())
-    return graphs.Effort().steps
+    return graphs.Fuel().steps
 
 
 RECURSIVE = "def down(n):\n    return 0.5 if n < 1 else down(n - 1) + n\n"

@@ -132,9 +132,9 @@ class Trial:
         model = as_number(self, argument)
         value = self.input(Scalar(model.dtype), argument)
         if self.mode.either and value.type in (BOOL, INT, FLOAT):
-            tag = self.input(BOOL, model.flavour is Flavour.NUMPY)
+            tag = self.input(BOOL, model.scalar_class is Flavour.NUMPY)
             return Number(self, value, Flavour.EITHER, tag)
-        return Number(self, value, model.flavour)
+        return Number(self, value, model.scalar_class)
 
     def lower(self, result):
         """The Python objects that a rule's result stands for, or None after an exit."""
@@ -154,7 +154,7 @@ class Trial:
                 return known[operand.value]
             if not isinstance(operand, Number):
                 return operand
-            is_numpy = known[operand.tag] if operand.tag else operand.flavour is Flavour.NUMPY
+            is_numpy = known[operand.tag] if operand.tag else operand.scalar_class is Flavour.NUMPY
             assert known[operand.value].dtype == operand.dtype
             return known[operand.value] if is_numpy else known[operand.value].item()
 

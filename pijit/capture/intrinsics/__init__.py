@@ -1,5 +1,7 @@
 """What the builtins mean for the objects that capture tracks. Importing a module registers it."""
 
+# ruff: noqa: F401
+
 from pijit.capture.intrinsics import (
     attributes,
     derivatives,
@@ -12,16 +14,3 @@ from pijit.capture.intrinsics import (
     tables,
     vectorized,
 )
-
-__all__ = [
-    "attributes",
-    "derivatives",
-    "growing",
-    "iteration",
-    "lists",
-    "objects",
-    "operators",
-    "ordering",
-    "tables",
-    "vectorized",
-]

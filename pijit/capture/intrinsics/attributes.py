@@ -62,7 +62,7 @@ from pijit.capture.reading import (
     read_global,
 )
 from pijit.capture.sequences import item_at
-from pijit.capture.tracer import Leave, Tracer
+from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.deopt.kinds import INSTANCE, METHOD, RANGE, SLICE, SUPER
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
@@ -275,12 +275,12 @@ def _from_instance(t: Tracer, owner: ValueNode, name: str) -> Result | None:
 
 def _refuse_frame_readers(t: Tracer, owner: ValueNode, name: str) -> None:
     if name == "__dict__" or name in _OPENINGS.get(t.state.class_of(owner), ()):
-        raise Leave(Reason.UNSUPPORTED, f"the attribute {name}")
+        raise Deoptimise(Reason.UNSUPPORTED, f"the attribute {name}")
     if name in EVALUATORS:
         cls, example = t.state.class_of(owner), t.inputs.example_of(owner)
         home = example.__name__ if cls is types.ModuleType else getattr(cls, "__module__", None)
         if home is None or home.partition(".")[0] in EVALUATING_PACKAGES:
-            raise Leave(Reason.FRAME, f"{name} may read its caller's variables")
+            raise Deoptimise(Reason.FRAME, f"{name} may read its caller's variables")
 
 
 def _find(t: Tracer, owner: ValueNode, name: str) -> Result | None:
@@ -371,9 +371,9 @@ def store(t: Tracer, owner: ValueNode, name: ValueNode, value: ValueNode, /) -> 
         with t.attempt():
             return _reshape_in_place(t, owner.value, value)
     if isinstance(owner, ArrayNode) and _name(t, name) not in ("real", "imag", "flat"):
-        raise Leave(Reason.UNSUPPORTED, f"setting an array's {_name(t, name)}")
+        raise Deoptimise(Reason.UNSUPPORTED, f"setting an array's {_name(t, name)}")
     if constant_value(name) in ("__class__", "__dict__", "__bases__"):
-        raise Leave(Reason.UNSUPPORTED, f"setting {_name(t, name)}")
+        raise Deoptimise(Reason.UNSUPPORTED, f"setting {_name(t, name)}")
     setter = class_member(t, cls := exact_class(t, owner), "__setattr__")
     if setter is object.__setattr__ or cls is types.SimpleNamespace:
         return _store_plainly(t, owner, name, value)

@@ -1,4 +1,4 @@
-"""Turns the calls in `pijit.capture.marks` into the ops that `pijit.autodiff` expands."""
+"""Turns the primitives of `pijit.gradients` into the ops that `pijit.autodiff` expands."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ from pijit.capture.nodes import (
     tuple_node,
 )
 from pijit.capture.plain import holds_containers
-from pijit.capture.tracer import Leave, Tracer
+from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.capture.trees import children_in, flatten, leaf_node, leaf_value, leaves_like, rebuild
 from pijit.deopt.kinds import PARTIAL, TUPLE
 from pijit.errors import GradientError, Reason
@@ -91,7 +91,7 @@ def _natively(
     if not t.state.is_differentiating:
         if not t.profile.holds(Speculation.INLINED_DERIVATIVE):
             raise Unsupported
-        t.emit("anchor", exit=t.exit(Reason.DERIVATIVE), must=not t.whole)
+        t.emit("anchor", exit=t.exit(Reason.DERIVATIVE), must=not t.fullgraph)
     return call(t, body, args, kwargs)
 
 
@@ -143,7 +143,7 @@ def _watched_node(value: Value, original: ValueNode) -> ValueNode:
         return ArrayNode(value)
     number = as_number(original)
     assert number
-    return NumberNode(value, number.flavour, number.tag)
+    return NumberNode(value, number.scalar_class, number.tag)
 
 
 @intrinsic(marks.begin)
@@ -188,11 +188,11 @@ def _begin(
 
 def _outputs(t: Tracer, value: ValueNode) -> tuple[Tree, list[Value]]:
     if t.observes:
-        raise Leave(Reason.LEARNED)
+        raise Deoptimise(Reason.LEARNED)
     try:
         tree, nodes = flatten(t, value, _NUMERIC, lenient=False)
     except WillRaise:
-        raise Leave(Reason.RAISE) from None
+        raise Deoptimise(Reason.RAISE) from None
     values = map(leaf_value, nodes)
     return tree, [
         v if v.dtype.kind in _INEXACT else t.value("cast", v, dtype=FLOAT.dtype) for v in values

@@ -48,10 +48,10 @@ def _refuse_if_iterated(t: Tracer, stored: NativeNode) -> None:
             )
 
 
-def _make_room(t: Tracer, stored: NativeNode, at_start: bool) -> None:
+def _drop_if_full(t: Tracer, stored: NativeNode, at_start: bool) -> None:
     """A full deque drops an item at the other end."""
     _refuse_if_iterated(t, stored)
-    if most := stored.species.parameter:
+    if most := stored.container_class.parameter:
         if t.decide(t.value("equal", length(t, stored), constant(most))):
             t.emit("list_pop", stored.value, constant(most - 1 if at_start else 0))
 
@@ -64,7 +64,7 @@ def append(t: Tracer, target: ValueNode, value: ValueNode, /) -> Result:
         t.state.update(target, Compound(LIST, (*items, value)))
     elif isinstance(stored := lower(t, target, value), NativeNode):
         fields = stored_fields(t, stored, value)
-        _make_room(t, stored, at_start=False)
+        _drop_if_full(t, stored, at_start=False)
         t.emit("list_append", stored.value, *fields)
     elif t.state.class_of(stored) is list:
         t.emit("object_append", box(t, stored), box(t, value))
@@ -144,7 +144,7 @@ def _insert(t: Tracer, target: ValueNode, index: ValueNode, value: ValueNode, /)
     if not isinstance(stored := lower(t, target, value), NativeNode):
         raise Unsupported
     fields = stored_fields(t, stored, value)
-    _make_room(t, stored, at_start=True)
+    _drop_if_full(t, stored, at_start=True)
     count, zero = length(t, stored), constant(0)
     from_end = t.value("maximum", t.value("add", at, count), zero)
     at = t.value("where", t.value("less", at, zero), from_end, t.value("minimum", at, count))

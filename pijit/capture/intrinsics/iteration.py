@@ -150,7 +150,7 @@ def _over_fixed(t: Tracer, body: Any, *sequences: ValueNode) -> Result:
     """For an iterator that copies its arguments first."""
     if body and all(t.state.class_of(node) in _UNCHANGING for node in sequences):
         return invoke_prelude(t, body, *sequences)
-    # Only a stand-in that this very call makes could give way to the real one, were it to escape.
+    # Only a generator that this very call makes could become the real iterator, were it to escape.
     is_looped_over = t.frame.decoded.instructions[t.frame.index + 1].opcode is Opcode.GET_ITER
     if not (body and is_looped_over and all(is_sequence(t, node) for node in sequences)):
         raise Unsupported

@@ -35,7 +35,6 @@ from pijit.capture.nodes import (
 from pijit.capture.plain import holds_containers, is_plain
 from pijit.capture.prelude import containers
 from pijit.capture.reading import require_tuples_own
-from pijit.capture.room import check_room
 from pijit.capture.sequences import is_sequence, item_at, known_items, length, position_in
 from pijit.capture.state import ITEMS
 from pijit.capture.storage import lower, stored_fields
@@ -69,7 +68,7 @@ def _list(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
     if (known := known_items(t, items)) is not None:
         return new_list(t, known)
     if parts_of(items, RANGE):
-        check_room(t, _POINTER, [length(t, items)])
+        t.check_allocation(_POINTER, [length(t, items)])
     return invoke_prelude(t, containers.to_list, iterable(t, items))
 
 
@@ -191,9 +190,8 @@ def _set(t: Tracer, target: ValueNode, key: ValueNode, value: ValueNode, /) -> R
 
 @intrinsic(operator.add)
 def _add(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
-    if (first := parts_of(left, TUPLE)) is not None and (
-        second := parts_of(right, TUPLE)
-    ) is not None:
+    first, second = parts_of(left, TUPLE), parts_of(right, TUPLE)
+    if first is not None and second is not None:
         require_tuples_own(t, left, "__add__")
         require_tuples_own(t, right, "__radd__")
         # CPython gives back an exact tuple to which nothing is added.
@@ -229,7 +227,7 @@ def _repeat(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
         return new_list(t, [*items] * count) if is_list else tuple_node([*items] * count)
     if not (is_list and len(items) == 1):
         raise Unsupported
-    check_room(t, _POINTER, [t.integer(times)])
+    t.check_allocation(_POINTER, [t.integer(times)])
     return invoke_prelude(t, containers.repeated, items[0], times)
 
 

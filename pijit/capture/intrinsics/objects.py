@@ -30,7 +30,7 @@ from pijit.capture.nodes import (
 )
 from pijit.capture.plain import is_plain
 from pijit.capture.reading import class_member, guard_bases, load_cell
-from pijit.capture.tracer import Leave, Tracer
+from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.deopt.kinds import PARTIAL, SLICE, SUPER
 from pijit.errors import Reason
 from pijit.ir.types import FLOAT
@@ -76,7 +76,7 @@ def make_super(t: Tracer, *args: ValueNode) -> Result:
         frame = t.frame
         first = frame.decoded.parameters[0] if frame.code.co_argcount else None
         if first not in frame.locals or "__class__" not in frame.locals:
-            raise Leave(Reason.RAISE)
+            raise Deoptimise(Reason.RAISE)
         owner = frame.locals[first]
         owner = load_cell(t, owner, first) if first in frame.code.co_cellvars else owner
         args = (load_cell(t, frame.locals["__class__"], "__class__"), owner)
@@ -109,7 +109,7 @@ def _switch_errstate(method: Any, t: Tracer, state: ValueNode, /, *args: ValueNo
 
 def _read_float(function: Any, t: Tracer, /) -> Result:
     """A clock: outside the library, but known to run no Python."""
-    if t.whole:
+    if t.fullgraph:
         raise Unsupported
     result = call_function(t, function, trust=Trust.WRITES)
     return replace(result, pattern=Pattern(float, FLOAT))
@@ -132,7 +132,7 @@ def _seed(t: Tracer, stream: ValueNode, /, a: ValueNode = NONE) -> Result:
 
 
 def _looks_at_frame(name: str, t: Tracer, /, *args: ValueNode, **named: ValueNode) -> Result:
-    raise Leave(Reason.FRAME, f"a call to {name}")
+    raise Deoptimise(Reason.FRAME, f"a call to {name}")
 
 
 for _reader in (time.time, time.perf_counter, time.monotonic, time.process_time):

@@ -19,6 +19,7 @@ from pijit.capture.identity import address_of, identical
 from pijit.capture.inlining import Invoke, Result, function_of, invoke_prelude
 from pijit.capture.nodes import (
     NONE,
+    Compound,
     Constant,
     NumberNode,
     ObjectNode,
@@ -137,27 +138,30 @@ def _compare(function: Any, t: Tracer, left: ValueNode, right: ValueNode, /) -> 
             return number_node(
                 is_equal if function is operator.eq else t.value("logical_not", is_equal)
             )
-    if (ours := parts_of(left, TUPLE)) is not None and (
-        theirs := parts_of(right, TUPLE)
-    ) is not None:
-        name = function.__name__
-        require_tuples_own(t, left, f"__{name}__")
-        require_tuples_own(t, right, f"__{_MIRRORED[name]}__")
-        require_comparable(t, left)
-        require_comparable(t, right)
-        if not is_equality or len(ours) == len(theirs):
-            for a, b in zip(ours, theirs, strict=False):
-                if not is_true(t, apply_now(t, operator.eq, a, b)):
-                    return (
-                        Constant(function is operator.ne)
-                        if is_equality
-                        else apply_now(t, function, a, b)
-                    )
-        return Constant(function(len(ours), len(theirs)))
+    if parts_of(left, TUPLE) is not None and parts_of(right, TUPLE) is not None:
+        return _compare_tuples(t, function, left, right)
     if is_equality and _compares_by_identity(t, left) and _compares_by_identity(t, right):
         identity_test = operator.is_ if function is operator.eq else operator.is_not
         return apply_now(t, identity_test, left, right)
     raise Unsupported
+
+
+def _compare_tuples(t: Tracer, function: Any, left: ValueNode, right: ValueNode) -> Result:
+    """The first pair of unequal items decides, and if there is none, the lengths do."""
+    assert isinstance(left, Compound) and isinstance(right, Compound)
+    is_equality = function in (operator.eq, operator.ne)
+    require_tuples_own(t, left, f"__{function.__name__}__")
+    require_tuples_own(t, right, f"__{_MIRRORED[function.__name__]}__")
+    require_comparable(t, left)
+    require_comparable(t, right)
+    if not is_equality or len(left.parts) == len(right.parts):
+        for a, b in zip(left.parts, right.parts, strict=False):
+            if is_true(t, apply_now(t, operator.eq, a, b)):
+                continue
+            if is_equality:
+                return Constant(function is operator.ne)
+            return apply_now(t, function, a, b)
+    return Constant(function(len(left.parts), len(right.parts)))
 
 
 def _users_class(t: Tracer, node: ValueNode) -> type | None:
@@ -178,7 +182,7 @@ def _binary(
         defined = [name for name in names if class_member(t, ours, name) is not UNKNOWN]
         cls, name, operands = ours, (defined or names)[0], (a, b)
         is_reflected = theirs is not ours or function.__name__ in COMPARISONS
-        unasked = tuple(defined[1:]), (reflected,) * is_reflected
+        unasked = tuple(defined[1:]), (reflected,) if is_reflected else ()
     elif theirs and t.state.class_of(a) in (int, float, complex) and theirs.__base__ is object:
         cls, name, operands, unasked = theirs, reflected, (b, a), ((), ())
     else:

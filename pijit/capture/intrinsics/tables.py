@@ -28,8 +28,8 @@ from pijit.capture.nodes import (
 from pijit.capture.plain import is_plain
 from pijit.capture.prelude import containers
 from pijit.capture.reading import class_member
-from pijit.capture.storage import species_of
-from pijit.capture.tracer import Leave, Tracer
+from pijit.capture.storage import container_class_of
+from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.deopt.kinds import DICT, DICT_ITERATOR, VIEW
 from pijit.errors import Reason
 from pijit.ir.builder import constant_object
@@ -105,14 +105,14 @@ def _get_item(t: Tracer, table: ValueNode, key: ValueNode, /) -> Result:
         return Constant(0)
     factory = _factory_of(t, table) if cls is defaultdict else None
     if factory is None:
-        raise Leave(Reason.MISSING)
+        raise Deoptimise(Reason.MISSING)
     put(t, table, key, value := apply_now(t, factory))
     return value
 
 
 def _factory_of(t: Tracer, table: ValueNode) -> Any:
-    if species := species_of(t.state.view(table)):
-        return species.parameter
+    if container_class := container_class_of(t.state.view(table)):
+        return container_class.parameter
     example = t.inputs.example_of(table)
     factory = t.plans.factories[-1:] if example is UNKNOWN else [example.default_factory]
     if not any(each is known for each in factory for known in _FACTORIES):
@@ -173,10 +173,10 @@ def _pop(t: Tracer, table: ValueNode, key: ValueNode, default: Any = None, /) ->
     if not isinstance(t.state.view(table), Compound) or constant_key(t, key) is UNKNOWN:
         raise Unsupported
     if any(table in (parts_of(node, DICT_ITERATOR) or ()) for node in t.state.reachable()):
-        raise Leave(Reason.RAISE)  # only a real iterator knows where the removal leaves it
+        raise Deoptimise(Reason.RAISE)  # only a real iterator knows where the removal leaves it
     held = known_entries(t, table)
     if (value := held.pop(constant_key(t, key), default)) is None:
-        raise Leave(Reason.MISSING)
+        raise Deoptimise(Reason.MISSING)
     t.state.update(table, Compound(DICT, tuple(held.values()), tuple(held)))
     return value
 
@@ -187,13 +187,15 @@ def _view(name: str, t: Tracer, table: ValueNode, /) -> Result:
 
 
 def _on_real_table(function: Any, t: Tracer, table: ValueNode, /, *args: ValueNode) -> Result:
-    t.require(table, *DICTS, set, *([list] * (function is operator.delitem)))
+    is_list_item = function is operator.delitem and t.state.class_of(table) is list
+    if not is_list_item:
+        t.require(table, *DICTS, set)
     if not all(is_plain(t, key) for key in args[:1]):
         raise Unsupported
     if isinstance(contents := t.state.view(table), NativeNode):
         raise t.plans.restart_as_real(contents.site)
     discards = function in (dict.clear, dict.popitem, set.clear, operator.delitem)
-    if args and t.state.class_of(table) is not list:
+    if args and not is_list_item:
         mappings.key_to_write(t, contents, args[0])
     return call_function(
         t, function, table, *args, trust=Trust.DISCARDS if discards else Trust.WRITES

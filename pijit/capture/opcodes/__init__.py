@@ -1,5 +1,5 @@
 """The meaning of each instruction. Importing a module fills its part of the table."""
 
-from pijit.capture.opcodes import building, control, matching, variables
+# ruff: noqa: F401
 
-__all__ = ["building", "control", "matching", "variables"]
+from pijit.capture.opcodes import building, control, matching, variables

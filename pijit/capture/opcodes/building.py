@@ -123,7 +123,7 @@ def _add_to(t: Tracer, arg: tuple[str, int]) -> Outcome:
             raise Unsupported("unpacking a mapping of this class")
         owner = cls or {"append": list, "extend": list, "add": set, "__setitem__": dict}.get(method)
         if owner is None:
-            raise Unsupported("a display whose class was lost")
+            raise Unsupported("a literal whose class was lost")
         return drop(apply(t, getattr(owner, method), target, *values))
     if not isinstance(t.state.view(target), Compound):
         raise Unsupported("unpacking keywords that are not known")
@@ -139,7 +139,7 @@ def _list_to_tuple(t: Tracer, _: None) -> Outcome:
     return push(t, apply_now(t, tuple, t.frame.stack.pop()))
 
 
-def listed_first(t: Tracer, items: ValueNode) -> Invoke:
+def _repeat_on_list(t: Tracer, items: ValueNode) -> Invoke:
     """Turn the iterable that was on top of the stack into a list, and run the instruction again."""
     running = invoke_prelude(t, containers.to_list, items)
     assert isinstance(running, Invoke)
@@ -169,7 +169,7 @@ def _unpack_star(t: Tracer, counts: tuple[int, int]) -> Outcome:
     (before, after), sequence = counts, t.frame.stack.pop()
     items = known_items(t, sequence)
     if items is None and is_generator(t, sequence):
-        return listed_first(t, sequence)
+        return _repeat_on_list(t, sequence)
     if items is None and is_sequence(t, sequence) and (count := t.state.info(sequence).len):
         items = unpack(t, sequence, count) if count <= LARGEST_UNBUILT else None
     if items is None:

@@ -18,7 +18,7 @@ from pijit.capture.nodes import Compound, Ref, ValueNode
 from pijit.capture.opcodes.variables import special_method
 from pijit.capture.sequences import is_sequence, known_items, unpack
 from pijit.capture.state import NULL, Frame
-from pijit.capture.tracer import Leave, Tracer
+from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.capture.truth import is_true
 from pijit.deopt.kinds import Suspended
 from pijit.errors import Reason
@@ -127,4 +127,4 @@ def _raise(t: Tracer, _: None) -> Outcome:
 
 @handles(Opcode.UNSUPPORTED)
 def _unsupported(t: Tracer, name: str) -> Outcome:
-    raise Leave(Reason.UNSUPPORTED, f"the instruction {name}")
+    raise Deoptimise(Reason.UNSUPPORTED, f"the instruction {name}")

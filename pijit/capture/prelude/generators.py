@@ -1,4 +1,4 @@
-"""Generators that stand in for the iterators of the builtins, `itertools` and NumPy."""
+"""Generators that replace the iterators of the builtins, `itertools` and NumPy."""
 
 from __future__ import annotations
 
@@ -129,7 +129,7 @@ COMBINATIONS = {2: pairs_of, 3: triples_of}
 PRODUCTS = {2: product_of_two, 3: product_of_three}
 
 # Unlike a generator, these go on after their function raises, and end if it raises StopIteration.
-# Between two items, each is the real iterator of its stand-in's arguments.
+# Between two items, each is the real iterator of its generator's arguments.
 REAL = {
     map_.__code__: map,
     starmap.__code__: itertools.starmap,

@@ -11,7 +11,7 @@ __pijit_prelude__ = HIDES_ITS_FRAMES = True
 
 
 def check_order(item: Any) -> None:
-    """Capture leaves native code here if the item holds a NaN, which only CPython sorts rightly."""
+    """Native code deoptimises here if the item holds a NaN, which only CPython sorts rightly."""
 
 
 def sort_natively(items: Any, reverse: bool) -> None:

@@ -34,8 +34,8 @@ def binary(method: Any, owner: Any, other: Any, operation: Any, left: Any, right
 def _after_declining(operation: Any, left: Any, right: Any) -> Any:
     """Go on with an operator, asking no method twice. `operation` names those not yet asked."""
     function, ours, theirs = operation
-    turns = [(name, left, right) for name in ours] + [(name, right, left) for name in theirs]
-    for name, owner, other in turns:
+    attempts = [(name, left, right) for name in ours] + [(name, right, left) for name in theirs]
+    for name, owner, other in attempts:
         method = class_lookup(type(owner), name)
         if not any(method is each for each in (UNKNOWN, *_SEQUENCE_METHODS)):
             if (result := getattr(type(owner), name)(owner, other)) is not NotImplemented:

@@ -1,4 +1,4 @@
-"""Pairs a library call inside a derivative with the stand-in that gives it a derivative."""
+"""Pairs a library call inside a derivative with the decomposition that gives its derivative."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ from pijit.errors import GradientError
 __pijit_prelude__ = True
 
 
-def with_own_value(own: Any, stand_in: Any, /, *args: Any, **kwargs: Any) -> Any:
+def with_own_value(own: Any, decomposition: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The library gives the result, the exceptions and the warnings."""
     value = own(*args, **kwargs)
-    return derived_as(value, surrogate(own, stand_in, *args, **kwargs))
+    return derived_as(value, surrogate(own, decomposition, *args, **kwargs))
 
 
-def surrogate(own: Any, stand_in: Any, /, *args: Any, **kwargs: Any) -> Any:
+def surrogate(own: Any, decomposition: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Nothing that runs under this frame reports a floating-point error."""
     try:
-        return stand_in(*args, **kwargs)
+        return decomposition(*args, **kwargs)
     except Exception as error:
         raise GradientError(f"this call to {own.__name__} has no derivative") from error

@@ -4,6 +4,8 @@ Each gives NumPy's types, layouts and warnings, and declines any form of call fo
 not. Native code then calls NumPy itself, as a known-pure external call.
 """
 
+# ruff: noqa: F401
+
 from pijit.library.composite import (
     contractions,
     draws,
@@ -25,23 +27,6 @@ from pijit.library.composite import (
     updates,
 )
 from pijit.library.registry import DEFERRED
-
-__all__ = [
-    "contractions",
-    "grids",
-    "joining",
-    "linalg",
-    "matrices",
-    "numerics",
-    "polynomials",
-    "quantiles",
-    "queries",
-    "rearranging",
-    "searching",
-    "signals",
-    "statistics",
-    "updates",
-]
 
 DEFERRED.update(
     {

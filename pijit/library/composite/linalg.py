@@ -54,7 +54,8 @@ def norm(context: Context, x: Any, ord: Any = None, axis: Any = None, keepdims: 
     only_if(axis is None or type(axis) is not list, "a list of axes")
     axes = as_axes(context, None if axis is None else as_tuple(axis), array.ndim)
     over = {"axis": axes, "keepdims": static_bool(context, keepdims)}
-    euclidean = {1: (None, 2), 2: (None, "fro", "f")}.get(len(axes), (None,) * (axis is None))
+    of_any_rank = (None,) if axis is None else ()
+    euclidean = {1: (None, 2), 2: (None, "fro", "f")}.get(len(axes), of_any_rank)
     if power in euclidean and axis is None and is_real(array) and not over["keepdims"]:
         # As in NumPy this is a dot product, so that BLAS takes it when that is best.
         vector = flat(context, transposed(array, array.value.array.order))

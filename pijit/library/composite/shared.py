@@ -200,7 +200,7 @@ def promoted(context: Context, *operands: Any) -> DType:
 
     def specimen(operand: Any) -> Any:
         operand = settled(context, operand)
-        if isinstance(operand, Number) and operand.flavour is Flavour.PYTHON:
+        if isinstance(operand, Number) and operand.scalar_class is Flavour.PYTHON:
             return operand.dtype.type(0).item()
         return operand if type(operand) in PYTHON_NUMBERS else operand.dtype
 

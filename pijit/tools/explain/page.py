@@ -98,7 +98,7 @@ class _Writer:
             for stage in (*compiled.stages, *machine):
                 is_same = stage.rows == before.rows
                 unchanged = f'<p class="same">{escape(stage.name)} changed nothing.</p>'
-                yield stage.name + suffix, unchanged * is_same + self._code(stage.rows)
+                yield stage.name + suffix, (unchanged if is_same else "") + self._code(stage.rows)
                 before = stage
 
     def _panels(self) -> Iterator[tuple[str, str]]:
@@ -121,12 +121,13 @@ class _Writer:
         for name, body in self._panels():
             if body:
                 is_same = body.startswith('<p class="same"')
-                kind = ' class="same"' * is_same
+                kind = ' class="same"' if is_same else ""
                 chosen = f'aria-selected="{str(not tabs).lower()}"'
                 tabs.append(f'<button role="tab" {chosen}{kind}>{escape(name)}</button>')
-                panels.append(f'<div role="tabpanel"{" hidden" * bool(panels)}>{body}</div>')
+                hidden = " hidden" if panels else ""
+                panels.append(f'<div role="tabpanel"{hidden}>{body}</div>')
         heading = f"<h1>{escape(self.report.name)}</h1><p>{self.report.summary}</p>"
-        hint = '<p class="hint">Choose a line to light up what came of it.</p>' * bool(tabs)
+        hint = '<p class="hint">Choose a line to light up what came of it.</p>' if tabs else ""
         return (
             f"<article><header>{heading}{hint}</header><main>{''.join(self._findings())}</main>"
             f'<aside><nav role="tablist">{"".join(tabs)}</nav>{"".join(panels)}</aside></article>'

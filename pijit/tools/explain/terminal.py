@@ -45,8 +45,11 @@ def place(where: Location | None) -> str:
 def kernel_title(kernel: KernelInfo) -> str:
     lines = sorted({where.line for where in kernel.lines})
     parts = [f"{kernel.operations} operation{'s' * (kernel.operations != 1)}"]
-    parts += [f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}"] * bool(lines)
-    return "; ".join(parts + ["threaded"] * kernel.threaded)
+    if lines:
+        parts.append(f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}")
+    if kernel.threaded:
+        parts.append("threaded")
+    return "; ".join(parts)
 
 
 def _source(report: ReportData, listing: Listing, extras: Extras) -> Table:

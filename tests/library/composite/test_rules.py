@@ -91,7 +91,7 @@ class Trace:
             return lambda results: operand
         position = len(self.outputs)
         self.outputs.append(operand.value)
-        python = isinstance(operand, Number) and operand.flavour is Flavour.PYTHON
+        python = isinstance(operand, Number) and operand.scalar_class is Flavour.PYTHON
         return lambda results: results[position].item() if python else results[position]
 
 
