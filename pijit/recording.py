@@ -1,4 +1,4 @@
-"""Instruments a derivative's graph, so that it fills the undo log of `pijit.undoing`."""
+"""Instruments a derivative's graph, so that it fills an `UndoLog`."""
 
 from __future__ import annotations
 

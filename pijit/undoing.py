@@ -7,7 +7,7 @@ read or written, and not what a call to Python is likely to change:
 - A call cannot be taken back. What it changes in the known places is, and the next run skips the
   call, makes those changes again, and is handed its result.
 - An object that the run itself made has a counterpart in the next one, found by the same path from
-  the call's arguments. If Python kept the first, the two are `pijit.twins` from then on.
+  the call's arguments. If Python kept the first, the two are `Twins` from then on.
 
 A call that keeps such an object and can have no other effect, such as `zip` of a local list, is
 made again instead. So is one that moves differentiated values, which are followed by identity.

@@ -12,7 +12,7 @@ Each is reachability in one dependence graph, forwards from the inputs or back f
 The graph ignores the order of ops, and has one node for a whole alias class that is written, so it
 can only find too much. That costs a tangent of zero or a refusal, never a wrong derivative. Objects
 take part, so that a value which passes through Python is traced to the op that lost it. What opaque
-Python can reach by itself is not seen here, and `pijit.autodiff.escapes` checks it at run time.
+Python can reach by itself is not seen here, and is checked at run time.
 
 Integers, bools and the results of step functions are never active.
 """

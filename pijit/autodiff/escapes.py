@@ -1,4 +1,4 @@
-"""Has a region tell `pijit.autodiff.taint` where its differentiated values go, and what it calls.
+"""Instruments a region to tell a `Taint` where its differentiated values go, and what it calls.
 
 A region in which none can reach Python unseen is left as it is, so most pay nothing.
 """

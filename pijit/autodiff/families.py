@@ -1,9 +1,9 @@
 """Alias classes: a partition of arrays and containers by the memory that they may share.
 
 This is alias analysis by unification, after Steensgaard, with a class for each field of a
-container. It is coarser than `pijit.ir.aliases`, but an equivalence, so a derivative can keep one
-fact for each class. It covers only the blocks that it is given, and takes the arrays from before
-them or from Python to be distinct. `pijit.autodiff.assumptions` checks that at run time.
+container. It is coarser than `Aliases`, but an equivalence, so a derivative can keep one fact for
+each class. It covers only the blocks that it is given, and takes the arrays from before them or
+from Python to be distinct, which a derivative checks at run time.
 """
 
 from __future__ import annotations

@@ -9,7 +9,7 @@ The linear ops make up a linear map, and the transpose of a composition is the c
 transposes in the opposite order. So they are taken out of the forward run, and each is transposed,
 last first: a value that was used twice gets a sum, and a write takes the cotangent of what it wrote
 and leaves zero. The backward graph has the region's control flow reversed, and follows the path
-that the forward run recorded. `pijit.autodiff.tape` brings it the other values that it needs.
+that the forward run recorded. Tapes bring it the other values that it needs.
 
 The backward graph leaves all that it is given as it found it, so it can run any number of times.
 """

@@ -3,7 +3,7 @@
 Activity analysis sees the values that a call is given. It cannot see that a callback reads the
 buffer which the function has filled, or that two names lead to one sparse matrix. So whatever
 receives a differentiated value is tainted, and a call whose result counts as a constant must be
-shown to reach nothing tainted. `pijit.autodiff.escapes` puts the calls to these methods in a graph.
+shown to reach nothing tainted. `watch_escapes` puts the calls to these methods in a graph.
 Each raises Leak to refuse the derivative.
 """
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from pijit.errors import Location
 from pijit.ir.graph import Block, Const, Edge, Exit, Graph, Op, Value
-from pijit.ir.ops.table import OPS, Failed, SizeOf
+from pijit.ir.ops.table import OPS, Failed, Size, SizeOf
 from pijit.ir.types import INT, OBJECT, DType, Scalar, Type
 
 
@@ -24,17 +24,21 @@ def constant_object(value: Any) -> Const:
     return Const(OBJECT, value)
 
 
+def size_source(size: SizeOf) -> Size | None:
+    """What an array's type or its op's shape rule says that a size is, if either does."""
+    if (number := size.array.array.shape[size.axis]) is not None:
+        return number
+    op = size.array.op
+    rule = op and OPS[op.name].sizes
+    return rule(op.operands, op.attrs)[size.axis] if op and rule else None
+
+
 def known_size(array: Value, axis: int) -> Value | SizeOf:
     """The value that gave an array this size, or else the array and axis where the trail ends."""
-    while (number := array.array.shape[axis]) is None:
-        rule = OPS[array.op.name].sizes if array.op else None
-        if array.op is None or rule is None:
-            return SizeOf(array, axis)
-        size = rule(array.op.operands, array.op.attrs)[axis]
-        if not isinstance(size, SizeOf):
-            return size if isinstance(size, Value) else constant(size)
-        array, axis = size
-    return constant(number)
+    size: Size = SizeOf(array, axis)
+    while isinstance(size, SizeOf) and (source := size_source(size)) is not None:
+        size = source
+    return size if isinstance(size, Value | SizeOf) else constant(size)
 
 
 def fold(name: str, operands: Sequence[Value], attrs: dict[str, Any]) -> Const | None:

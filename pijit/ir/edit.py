@@ -64,13 +64,14 @@ def append(block: Block, *new: Op) -> None:
     block.ops[-1:-1] = new
 
 
-def emit_before(block: Block, op: Op) -> Emit:
-    """Inserts ops, unless they fold, before this one and with its source line."""
+def emit_before(block: Block, op: Op, note: Callable[[Op], None] = lambda new: None) -> Emit:
+    """Inserts ops, unless they fold, before this one and with its line. `note` is shown each."""
 
     def emit(name: str, /, *operands: Value, **attrs: Any) -> Value:
         if folded := fold(name, operands, attrs):
             return folded
         insert_before(block, op, new := make(name, *operands, where=op.where, **attrs))
+        note(new)
         return new.result
 
     return emit

@@ -154,11 +154,6 @@ class Graph:
     def inputs(self) -> list[Value]:
         return self.entry.parameters
 
-    @property
-    def is_dynamic(self) -> bool:
-        """Whether an input has a size that is known only at run time."""
-        return any(isinstance(v.type, Array) and None in v.type.shape for v in self.inputs)
-
     def blocks(self) -> list[Block]:
         """The reachable blocks in reverse postorder, so a definition comes before its uses."""
         order: list[Block] = []

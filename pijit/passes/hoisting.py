@@ -19,11 +19,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pijit.errors import Location
-from pijit.ir.builder import constant, fold
-from pijit.ir.edit import make, stop_failing
+from pijit.ir.builder import constant
+from pijit.ir.edit import emit_before, remove, stop_failing
 from pijit.ir.graph import Block, Op, Value
 from pijit.ir.induction import Induction, Slopes
 from pijit.ir.matching import OPPOSITE, ORDERINGS, made_by
@@ -75,27 +75,19 @@ class _Predication:
             self._meet(predicate)
 
     def _rewrite(self, block: Block) -> None:
-        ops: list[Op] = []
-
-        def emit(name: str, /, *operands: Value, **attrs: Any) -> Value:
-            if folded := fold(name, operands, attrs):
-                return folded
-            ops.append(op := make(name, *operands, where=block.terminator.where, **attrs))
-            self.preheader.note(op, block)
-            return op.result
-
-        for op in block.ops:
+        checks: set[Op] = set()
+        for op in list(block.ops):
             if op.name == "bound" and self._is_affine(index := self._current(op.operands[0])):
                 if self.preheader.is_invariant(op.operands[1]):
                     self._take_over_bound(op, index)
+                    emit = emit_before(block, op, lambda new: self.preheader.note(new, block))
                     self.replaced[op.result] = position(self.ranges.before(op), op, emit)
-                    continue
+                    checks.add(op)
             elif op.name == "check" and self._take_over(op.operands[0], (), op.where):
-                continue
+                checks.add(op)
             elif op.exit and len(op.results) == 1 and self._is_stepping(op):
                 self._at_end(op.result, _LEAST)
-            ops.append(op)
-        block.ops = ops
+        remove([block], checks.__contains__)
 
     def _current(self, value: Value) -> Value:
         while value in self.replaced:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from pijit.ir.builder import size_source
 from pijit.ir.dominance import ControlFlow
 from pijit.ir.graph import Const, Value, arguments_in
-from pijit.ir.ops import OPS
 from pijit.ir.ops.table import Size, SizeOf
 from pijit.ir.types import Array
 from pijit.passes.parameters import collapse
@@ -43,11 +43,7 @@ class Sizes:
 
 def _step_back(size: Size) -> Size | None:
     if isinstance(size, SizeOf):
-        if (known := size.array.array.shape[size.axis]) is not None:
-            return known
-        op = size.array.op
-        rule = op and OPS[op.name].sizes
-        return rule(op.operands, op.attrs)[size.axis] if op and rule else None
+        return size_source(size)
     if isinstance(size, Const):
         return int(size.value)
     if isinstance(size, Value) and size.op is not None and size.op.name == "size":

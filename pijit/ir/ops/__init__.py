@@ -1,6 +1,7 @@
 """Every op of the IR. Importing the package fills the table."""
+# ruff: noqa: F401
 
-from pijit.ir.ops import (  # noqa: F401
+from pijit.ir.ops import (
     arrays,
     containers,
     control,
