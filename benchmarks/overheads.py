@@ -112,7 +112,7 @@ def logging_loop():
         log.setLevel(level)
         apart = best(pijit.jit(quiet), *args) + best(only_logs, *args)
         yield (
-            f"A million turns, logging every thousandth (records {fate})",
+            f"A million iterations, logging every thousandth (records {fate})",
             {
                 "loop and log calls apart": apart,
                 "pijit": best(pijit.jit(logs), *args),

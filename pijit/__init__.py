@@ -9,7 +9,7 @@ from pijit.errors import Error, GradientError, GraphBreakError, ShapeError, Shar
 from pijit.runtime import llvm_lock as _llvm_lock  # noqa: F401  (for its fork handlers)
 
 if TYPE_CHECKING:
-    from pijit.decorator import jit
+    from pijit.api.jit import jit
     from pijit.gradients import (
         custom_vjp,
         grad,
@@ -30,7 +30,7 @@ __version__ = "0.1.0"
 # reads this module's dictionary, and must find `grad` there though no call has yet asked for it.
 _DERIVATIVES = "custom_vjp grad hessian jacobian jvp stop_gradient value_and_grad vjp"
 _CORE: dict[str, str] = {
-    "jit": "pijit.decorator",
+    "jit": "pijit.api.jit",
     "Symbol": "pijit.symbolic.declared",
     **dict.fromkeys(_DERIVATIVES.split(), "pijit.gradients"),
 }

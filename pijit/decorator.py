@@ -1,17 +1,17 @@
-"""`jit`, and the callable that it gives."""
+"""The callable that `jit` gives, which behaves as the function that it wraps."""
 
 from __future__ import annotations
 
 import functools
 import sys
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from pijit import settings
 from pijit.errors import Location
 from pijit.journal import Journal, Stats
-from pijit.options import DeclaredShape, Options
+from pijit.options import Options
 from pijit.runtime import _native, threads
 
 if TYPE_CHECKING:
@@ -120,14 +120,19 @@ class Jit(_native.CallTable, Generic[P, R]):
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name, as a function pickles, or else as the plain function and the options."""
+        cls = type(self)
         if _named(self.__module__, self.__qualname__) is self:
             # The workers of joblib and Dask have no script, and are sent its functions by value.
             is_in_script = self.__module__ == "__main__"
-            return (_from_twin, (self._twin, self._options)) if is_in_script else self.__qualname__
+            return (
+                (_from_twin, (cls, self._twin, self._options))
+                if is_in_script
+                else self.__qualname__
+            )
         # A callable that is no function has been wrapped in one of this module's.
         is_wrapped = self.__wrapped__.__globals__ is globals()
         target = self.__wrapped__.__wrapped__ if is_wrapped else self.__wrapped__
-        return _decorate, (target, self._options)
+        return decorate, (cls, target, self._options)
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
@@ -155,76 +160,31 @@ def _named(module: str, qualified_name: str) -> Any:
     return found
 
 
-def _from_twin(twin: types.FunctionType, options: Options) -> Any:
+def _from_twin(cls: type[Jit[..., Any]], twin: types.FunctionType, options: Options) -> Any:
     name = twin.__qualname__.removesuffix("._twin")
     if _named(twin.__module__, f"{name}._twin") is twin:
         return _named(twin.__module__, name)
     twin.__qualname__ = name
-    return _decorated(twin, options)
+    return cls(twin, options)
 
 
 for _name in _FORWARDED.split():
     setattr(Jit, _name, _forward(_name))
 
 
-def _decorated(function: types.FunctionType, options: Options) -> Jit[..., Any]:
-    if options.parallel is None:
-        return Jit(function, options)
-    from pijit.sharding.function import Sharded
-
-    return Sharded(function, options)
-
-
-def _decorate(target: Any, options: Options) -> Any:
+def decorate(cls: type[Jit[..., Any]], target: Any, options: Options) -> Any:
     if isinstance(target, Jit):
         target = target.__wrapped__
     if isinstance(target, types.FunctionType):
-        return _decorated(target, options)
+        return cls(target, options)
     if isinstance(target, types.MethodType):
-        return types.MethodType(_decorate(target.__func__, options), target.__self__)
+        return types.MethodType(decorate(cls, target.__func__, options), target.__self__)
     if isinstance(target, staticmethod | classmethod):
-        return type(target)(_decorate(target.__func__, options))
+        return type(target)(decorate(cls, target.__func__, options))
     if not callable(target):
         raise TypeError(f"pijit.jit needs a function, not {type(target).__name__}")
 
     def call(*args: Any, **kwargs: Any) -> Any:
         return target(*args, **kwargs)
 
-    return _decorated(functools.wraps(target, updated=())(call), options)  # type: ignore[arg-type]
-
-
-@overload
-def jit(
-    function: Callable[P, R],
-    /,
-    fullgraph: bool = ...,
-    shapes: Mapping[str, DeclaredShape] | None = ...,
-    dynamic: bool | None = ...,
-    parallel: Any = ...,
-) -> Jit[P, R]: ...
-@overload
-def jit(
-    *,
-    fullgraph: bool = ...,
-    shapes: Mapping[str, DeclaredShape] | None = ...,
-    dynamic: bool | None = ...,
-    parallel: Any = ...,
-) -> Callable[[Callable[P, R]], Jit[P, R]]: ...
-def jit(
-    function: Any = None,
-    /,
-    fullgraph: bool = False,
-    shapes: Mapping[str, DeclaredShape] | None = None,
-    dynamic: bool | None = None,
-    parallel: Any = None,
-) -> Any:
-    """Compile a function on its first call, and change nothing else about it.
-
-    With `fullgraph`, a call that would run Python that was not compiled raises GraphBreakError.
-    `shapes` declares the sizes of array parameters. `dynamic` makes sizes symbols always (True),
-    never (False), or once they change (None). `parallel` shards the function.
-    """
-    options = Options(fullgraph, shapes, dynamic, parallel)
-    if function is None:
-        return functools.partial(_decorate, options=options)
-    return _decorate(function, options)
+    return cls(functools.wraps(target, updated=())(call), options)  # type: ignore[arg-type]

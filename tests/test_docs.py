@@ -48,7 +48,7 @@ def imported_by(path, nodes=ast.walk):
 def test_imports_follow_the_architecture_page():
     allowed = allowed_imports()
     packages = {path.parent.name for path in (CHECKOUT / "pijit").glob("*/__init__.py")}
-    assert packages - {"driver", "sharding", "tools"} == set(allowed)
+    assert packages - {"api", "driver", "sharding", "tools"} == set(allowed)
     for package, others in allowed.items():
         for path in (CHECKOUT / "pijit" / package).rglob("*.py"):
             used = {name.split(".")[1] for name in imported_by(path) if name.startswith("pijit.")}

@@ -122,7 +122,7 @@ def _reverse_postorder(edges: dict[int, list[int]]) -> list[int]:
 def _natural_loops(
     edges: dict[int, list[int]], order: list[int]
 ) -> tuple[dict[int, set[int]], bool]:
-    """The blocks of each loop by header, and whether some cycle has two ways in."""
+    """The blocks of each loop by header, and whether some cycle has two entries."""
     rank = {block: number for number, block in enumerate(order)}
     predecessors: dict[int, list[int]] = {block: [] for block in order}
     for block in order:
@@ -179,7 +179,7 @@ def shares_a_copy_of_locals(decoded: Decoded) -> bool:
 
 
 def reads_signatures(code: CodeType) -> bool:
-    """Whether it asks a frame for its parameters, which a stand-in or a resumed frame lacks."""
+    """Whether it asks a frame for its parameters, which a fake or a resumed frame lacks."""
     names = code.co_names
     return "getargvalues" in names or ("f_code" in names and "co_varnames" in names)
 

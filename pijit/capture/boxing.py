@@ -192,7 +192,9 @@ def is_prelude_iterator(contents: Compound) -> bool:
     """Whether it is a generator that only replaces an iterator of another class."""
     data = contents.data
     return (
-        is_prelude(data.globals.target) if isinstance(data, Suspended) else data is Spent.STAND_IN
+        is_prelude(data.globals.target)
+        if isinstance(data, Suspended)
+        else data is Spent.PRELUDE_ITERATOR
     )
 
 

@@ -283,7 +283,9 @@ def _spent(generator: Frame) -> Compound:
     if generator.code in REAL:
         arguments = {name: generator.locals[name] for name in generator.decoded.parameters}
         return suspend(Frame(generator.decoded, generator.globals, arguments))
-    return Compound(EXHAUSTED, (), Spent.STAND_IN if generator.in_prelude else Spent.GENERATOR)
+    return Compound(
+        EXHAUSTED, (), Spent.PRELUDE_ITERATOR if generator.in_prelude else Spent.GENERATOR
+    )
 
 
 def _finished(state: State, call: Invoke, finish: Finish) -> State:

@@ -56,7 +56,7 @@ class Container:
     """A native set, deque or the like, which is handed over as a list or dict of its items."""
 
     value: Operand
-    species: Species
+    container_class: Species
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""Stand-ins for the frames that native code lacks, for callees that look at who called them."""
+"""Fake frames, which native code puts beneath a callee that may look at who called it."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def call_site(chain: Chain) -> Callable[..., Any]:
 
 
 class _Withheld(Mapping[str, Any]):
-    """The `f_locals` of a frame inside a derivative. It only gives its stand-in what to call."""
+    """The `f_locals` of a frame inside a derivative. It only gives its fake frame what to call."""
 
     def __init__(self, call: Callable[[], Any], code: CodeType, line: int) -> None:
         self._call, self._code, self._line = call, code, line
@@ -98,7 +98,7 @@ def withholding_site(chain: Chain) -> Callable[..., Any]:
 
 
 def strip_call_sites(error: BaseException) -> BaseException:
-    """Drops the stand-ins from a traceback: the resumed frames are about to take their place."""
+    """Drops fake frames from a traceback: the resumed frames are about to take their place."""
     entry = error.__traceback__
     while entry is not None and any(each is _MARK for each in entry.tb_frame.f_code.co_consts[-1:]):
         entry = entry.tb_next

@@ -101,7 +101,7 @@ def _fill_instance(instance: Any, data: tuple[type, tuple[str, ...]], *values: A
 
 @dataclass(frozen=True)
 class FunctionData:
-    """A function made during the call. `parts` names its compound's parts."""
+    """A function made during the call. `parts` names its parts."""
 
     code: Same
     globals: Same
@@ -189,7 +189,7 @@ class Spent(enum.Enum):
     """What an exhausted generator was."""
 
     GENERATOR = enum.auto()
-    STAND_IN = enum.auto()
+    PRELUDE_ITERATOR = enum.auto()
 
 
 def _make_exhausted(spent: Spent | Emptied) -> Any:
@@ -213,7 +213,7 @@ def _make_remains(_: bool, held: Any, tag: int = 0, integer: int = 0, real: floa
 
 @dataclass(frozen=True)
 class Suspended:
-    """Where a generator stands. Its compound's parts are these locals, then its stack.
+    """Where a generator stands. Its parts are these locals, then its stack.
 
     One that stands in for a `builtin` iterator is made by calling that with its parameters.
     """
@@ -258,8 +258,12 @@ DICT = Kind(
     lambda _: {},
     lambda made, keys, *values: made.update(zip(keys, values, strict=True)),
 )
-# Any other container, before its first item decides how it is stored. The data is its species.
-EMPTY = Kind("empty", lambda species: species.cls, lambda species: species.make())
+# Any other container, before its first item decides how it is stored. The data is its class.
+EMPTY = Kind(
+    "empty",
+    lambda container_class: container_class.cls,
+    lambda container_class: container_class.make(),
+)
 CELL = Kind("cell", lambda _: types.CellType, lambda _: types.CellType(), _fill_cell)
 # The data is the class and the names of the attributes set so far.
 INSTANCE = Kind("instance", lambda data: data[0], lambda d: object.__new__(d[0]), _fill_instance)
@@ -289,7 +293,7 @@ EXHAUSTED = Kind("exhausted", _unknown, _make_exhausted)
 # variable's very value, or else a tag, an integer and a float follow and give it. Otherwise the
 # object only keeps alive what the variable did.
 REMAINS = Kind("remains", _unknown, _make_remains)
-# The kinds that never change, and so are held by value and not through a ref.
+# The kinds that never change, and so are held by value and not in the heap.
 BY_VALUE = (TUPLE, SLICE, METHOD, PARTIAL, SUPER, RANGE, CHARACTER, VIEW)
 ITERATORS = (
     RANGE_ITERATOR,

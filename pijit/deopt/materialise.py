@@ -57,7 +57,7 @@ class Materialiser:
             # Two descriptions may turn out to be of one container, which is boxed once.
             items = self.read(wanted.value)
             if (key := id(items)) not in self.made:
-                self.made[key] = wanted.species.make(items)
+                self.made[key] = wanted.container_class.make(items)
             return self.made[key]
         if wanted not in self.made:
             self._make(wanted)

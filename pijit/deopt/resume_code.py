@@ -2,7 +2,7 @@
 
 It is the user's code whole, behind a prologue that fills the locals and the stack from one list
 and jumps in. After the code come the stubs: one for a call that was under way, and one for each
-edge on which the frame is handed back to native code.
+edge on which the frame goes back to native code (OSR).
 """
 
 from __future__ import annotations
@@ -133,7 +133,7 @@ def _pending_call(pending: Pending) -> tuple[Real, ...]:
     return (*call, *(Real("POP_TOP"),) * pending.discards, _JUMP)
 
 
-def _ways_out(point: Point) -> set[Edge]:
+def _osr_edges(point: Point) -> set[Edge]:
     """The back edges, a handler's too, and the edges into `reenter_at`."""
     instructions, graph = point.decoded.instructions, flow(point.decoded)
     loops = {loop.header: loop.blocks for loop in graph.body.loops()}
@@ -167,10 +167,10 @@ def _departures(point: Point, handler: Handler | None) -> dict[Edge, Presence]:
         starts[point.start] = state.with_stack(stack + result)
     if handler is not None:
         starts[handler.target] = state.caught_by(handler)
-    cut = _ways_out(point)
+    cut = _osr_edges(point)
     while True:
         _, states = propagate(point.decoded, starts, cut)
-        # Every way into `reenter_at` shares one stub.
+        # Every edge into `reenter_at` shares one stub.
         shared = [state for (_, target), state in states.items() if target == point.reenter_at]
         for edge in states:
             if edge[1] == point.reenter_at:

@@ -284,8 +284,8 @@ static Unboxed pijit_unbox_unsigned(PyObject *number) {
 }
 
 /* The test of ir.ops.objects.array_matches. The form is the type number, the rank, the count of
-   dense axes, whether it must be writeable, whether it may be mapped, the order, and then the sizes,
-   with -1 for any. */
+   dense axes, whether it must be writeable, whether it may be mapped, the order, and then the
+   sizes, with -1 for any. */
 static int pijit_array_matches(PyObject *object, const npy_intp *form) {
     PyArrayObject *array = (PyArrayObject *)object;
     return pijit_is_array(object, form[0], form[1]) &&

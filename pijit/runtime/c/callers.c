@@ -1,11 +1,11 @@
-/* Calls Python under one stand-in frame for each frame that native code lacks. A stand-in's
+/* Calls Python under one fake frame for each frame that native code lacks. A fake frame's
    `f_locals` is a mapping that rebuilds the real variables if anyone asks for them, so that a
    callee which never looks pays for no boxing. */
 #include "support.h"
 
 #include <structmember.h>
 
-/* The first fields of deopt.frame_locals.Site. Each link is the code and globals of a stand-in. */
+/* The first fields of deopt.frame_locals.Site. Each link is the code and globals of one frame. */
 enum { LINKS, LOCALS_CLASS };
 
 /* One call in progress. */
@@ -18,7 +18,7 @@ typedef struct {
     const Word *words;
 } Suspension;
 
-/* Calling it enters the next stand-in, or the callee. deopt/frame_locals.py makes it a mapping. */
+/* Calling it enters the next frame, or the callee. deopt/frame_locals.py makes it a mapping. */
 typedef struct {
     PyObject_HEAD
     Suspension *suspension; /* NULL once its frame has returned */
@@ -102,7 +102,7 @@ static PyMethodDef locals_methods[] = {
 
 static PyTypeObject LocalsType = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "pijit.runtime._native.Locals",
-    .tp_doc = "The base of the `f_locals` of a stand-in frame.",
+    .tp_doc = "The base of the `f_locals` of a fake frame.",
     .tp_basicsize = sizeof(Locals),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_BASETYPE,
     .tp_call = (ternaryfunc)locals_call,

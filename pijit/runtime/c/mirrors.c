@@ -1,4 +1,5 @@
-/* Whether two arrays are mirrors: the same memory at different addresses, as two maps of a file are.
+/* Whether two arrays are mirrors: the same memory at different addresses, as two maps of a file
+   are.
 
    Linux lists what lies behind each address in /proc/self/maps. That is slow to read, so the answer
    is kept for as long as the ndarray lives, which holds its memory in place. Where the list cannot

@@ -284,7 +284,8 @@ static int run_rounds(Job *job, Call *call, int threads, int64_t work, int64_t m
     }
 }
 
-/* The turns in a chunk. Only a kernel that asks for one chunk to a thread depends on `threads`. */
+/* The iterations in a chunk. Only a kernel that asks for one chunk to a thread depends on
+   `threads`. */
 static int64_t grain_of(const Traits *traits, int64_t rows, int64_t row_work, int threads) {
     int64_t grain = divide_up(rows, traits->most ? traits->most : threads);
     if (traits->stops == ANYWHERE) {
@@ -327,7 +328,7 @@ static int is_look_overdue(Call *call, int64_t work) {
     return 1;
 }
 
-/* Runs `body` over `rows` turns of a loop. A chunk is a multiple of `unit` turns, and has
+/* Runs `body` over `rows` iterations of a loop. A chunk is a multiple of `unit` iterations, and has
    `scratch_bytes` of its own. `overwritten`, if given, must be put back if the kernel stops.
 
    Gives the number of chunks, or -1 with an error set. If there are more than MOST_CHUNKS, their

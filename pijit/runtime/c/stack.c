@@ -67,7 +67,8 @@ typedef struct {
     size_t nargsf;
 } Job;
 
-/* The GIL protects both. The spare keeps a loop at the brink from mapping a segment each turn. */
+/* The GIL protects both. The spare keeps a loop at the brink from mapping a segment each
+   iteration. */
 static Job *starting;
 static char *spare;
 

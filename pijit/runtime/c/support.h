@@ -87,7 +87,8 @@ void pijit_copy_strided(char *target, const char *source, int ndim, const npy_in
 int pijit_are_mirrors(PyObject *owner, PyObject *other);
 int pijit_mirrors_init(PyObject *module);
 
-/* Boxing in two steps, with a table as box.c describes it. `words` needs room for `*table` words. */
+/* Boxing in two steps, with a table as box.c describes it. `words` needs room for `*table`
+   words. */
 Form pijit_gather_words(Form table, va_list arguments, Word *words);
 PyObject *pijit_box_words(Call *call, Form form, const Word *words);
 PyObject *pijit_make_exit(Call *call, int64_t number, Form form, const Word *words);

@@ -1,4 +1,4 @@
-/* The clock of `pijit run`, and the trace function with which it waits for a loop's next turn.
+/* The clock of `pijit run`, and the trace function with which it waits for a loop's next iteration.
 
    A program must meet neither. So a tick is a pending call that a thread of our own asks for, where
    a signal could reach a handler, a mask or a wake-up descriptor of the program's. The trace

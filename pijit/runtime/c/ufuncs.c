@@ -68,8 +68,8 @@ typedef struct {
 #define NO_POLE 255
 
 /* A slot holds `lanes` values, and 16 bytes past the last one may be read. Data with gaps in it
-   comes here on every turn, so the first loop only asks whether some step made a value worse than
-   its operands: the bits of a magnitude rise from finite through infinite to NaN. */
+   comes here on every iteration, so the first loop only asks whether some step made a value worse
+   than its operands: the bits of a magnitude rise from finite through infinite to NaN. */
 #define DEFINE_CLASSIFY(name, Real, Integer, BYTES, TARGET)                                        \
     static TARGET int name(const Step *steps, int64_t count, const Real *slots, int64_t lanes,     \
                            const char *active) {                                                   \

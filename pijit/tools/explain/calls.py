@@ -10,9 +10,10 @@ from dataclasses import replace
 from typing import Any
 
 from pijit import pipeline, settings
+from pijit.api.jit import jit
 from pijit.bytecode.start import Start
 from pijit.capture.graphs import Capture
-from pijit.decorator import Jit, jit
+from pijit.decorator import Jit
 from pijit.driver.dispatcher import Dispatcher
 from pijit.driver.policy import Policy
 from pijit.errors import Error, Location

@@ -67,9 +67,9 @@ class Running:
         loop = self.loop
         if loop is None or (loop.is_for and type(self._iterator()) in (NoneType, GeneratorType)):
             return False
-        return any(offset in loop for offset, _ in self.outline.turns)
+        return any(offset in loop for offset, _ in self.outline.back_edges)
 
-    def turns_left(self) -> tuple[int, int] | None:
+    def iterations_left(self) -> tuple[int, int] | None:
         """The identity of the outermost loop's iterator, and its length, if that is known."""
         iterator = self._iterator()
         return (id(iterator), operator.length_hint(iterator)) if type(iterator) in _SIZED else None

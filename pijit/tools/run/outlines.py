@@ -80,14 +80,14 @@ class Loop:
 
 @dataclass(frozen=True)
 class Outline:
-    """`loops` are outermost first. `turns` maps each place where a turn starts to its header,
-    leaving out those under a handler, which would see the frame being ended.
+    """`loops` are outermost first. `back_edges` maps each place where an iteration starts to its
+    header, leaving out those under a handler, which would see the frame being ended.
 
     `mix` is of all the instructions, and `is_numeric` judges those in loops, if there are any.
     """
 
     loops: tuple[Loop, ...] = ()
-    turns: tuple[tuple[int, int], ...] = ()
+    back_edges: tuple[tuple[int, int], ...] = ()
     mix: Mix = Mix()
     is_function: bool = False
 
@@ -156,7 +156,7 @@ def _mix(listing: list[dis.Instruction]) -> Mix:
     callees, offsets = dict(_callees(listing)), {each.offset for each in listing}
     branches = (each for each in listing if "_IF_" in each.opname and each.argval in offsets)
     skipped = [range(each.offset, each.argval) for each in branches]
-    # From 3.12 a branch may instead skip a jump to the next turn.
+    # From 3.12 a branch may instead skip a jump to the next iteration.
     leaps = [each.offset for each in listing[:-1] if each.opname == "JUMP_BACKWARD"]
     skipped += [range(offset, listing[-1].offset) for offset in leaps]
     calls = (each.offset for each in listing if each.offset in callees and each.opname != "PRECALL")
@@ -222,13 +222,15 @@ def _outline(code: CodeType) -> Outline:
     jumps = [each for each in listing if "JUMP_BACKWARD" in each.opname]
     loops = _loops(listing, jumps)
     headers = {loop.header: loop.header for loop in loops}
-    turns = {j.offset: j.argval for j in jumps if j.opname == "JUMP_BACKWARD"} | headers
+    back_edges = {j.offset: j.argval for j in jumps if j.opname == "JUMP_BACKWARD"} | headers
     for entry in vars(dis.Bytecode(code))["exception_entries"]:
         handled = range(entry.start, entry.end)
-        turns = {at: to for at, to in turns.items() if at not in handled and to not in handled}
+        back_edges = {
+            at: to for at, to in back_edges.items() if at not in handled and to not in handled
+        }
     return Outline(
         tuple(loops),
-        tuple((offset, header) for offset, header in turns.items() if header in headers),
+        tuple((offset, header) for offset, header in back_edges.items() if header in headers),
         _mix(listing),
         bool(code.co_flags & inspect.CO_OPTIMIZED and not code.co_flags & _SUSPENDS),
     )

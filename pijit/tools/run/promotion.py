@@ -1,6 +1,6 @@
 """Keeps a top-level loop's variables in native code, for as long as nobody can look for them.
 
-A global that a loop assigns must be boxed and stored in each turn. Promotion gives the loop a
+A global that a loop assigns must be boxed and stored in each iteration. Promotion gives the loop a
 second decoded form, with the same instructions at the same indices, in which some globals are
 locals:
 
@@ -48,8 +48,8 @@ from pijit.tools.run.mortality import death_is_seen
 from pijit.tools.run.toplevel import LoopFunction
 
 _PROMOTED = {Opcode.LOAD_GLOBAL: Opcode.LOAD_LOCAL, Opcode.STORE_GLOBAL: Opcode.STORE_LOCAL}
-# What follows a graph break is compiled if CPython takes this long to finish the turn, and this
-# share of the time that native code took.
+# What follows a graph break is compiled if CPython takes this long to finish the iteration, and
+# this share of the time that native code took.
 _SLOW_SECONDS, _SLOW_SHARE = 150e-6, 0.25
 # If so many entries in a row are this brief on average, they save less than their exits cost.
 _ENTRIES_PER_REVIEW, _BRIEF_SECONDS = 500, 25e-6

@@ -1,7 +1,8 @@
 """Looks at the main thread's frames at intervals, and decides what will repay being compiled.
 
 A function that is called again and again is compiled from its next call. One that stays in a loop
-is traced until its next turn, where its frame is ended and native code goes on from the same place.
+is traced until its next iteration, where its frame is ended and native code goes on from the same
+place.
 """
 
 from __future__ import annotations
@@ -38,8 +39,8 @@ _FIRST_ALLOWANCE, _ALLOWANCE = 400_000, 700
 # In seconds. A hot function is compiled once the cost of that is known to lie ahead or has been
 # spent. Where what lies ahead cannot be told, it waits until _BLIND, or a share of the time so far.
 _HOT, _BLIND, _BLIND_SHARE = 0.03, 0.1, 0.3
-# Entering at an outer loop makes half the code, which is worth a wait if its turns are short.
-_SHORT_TURN, _WAIT_FOR_OUTER, _LONGEST_WAIT = 0.025, 0.15, 0.3
+# Entering at an outer loop makes half the code, which is worth a wait if its iterations are short.
+_SHORT_ITERATION, _WAIT_FOR_OUTER, _LONGEST_WAIT = 0.025, 0.15, 0.3
 # How much of the other time is remembered after each tick, as a function may turn to arithmetic.
 _MEMORY = 0.95
 _MOST_FRAMES = 40
@@ -168,7 +169,7 @@ class Sampler:
         """How long the running loops will take at their pace so far. None if it may be long."""
         before, self._loops, is_blind = self._loops, {}, False
         for running in stack:
-            if (found := running.turns_left()) is None:
+            if (found := running.iterations_left()) is None:
                 is_blind |= running.loop is not None
                 continue
             key, left = found
@@ -236,12 +237,12 @@ class Sampler:
                 del self._adopted[function]
 
     def _start_tracing(self, running: Running, now: float) -> None:
-        """Only the outermost loop is entered at first, if its next turn should come soon."""
+        """Only the outermost loop is entered at first, if its next iteration should come soon."""
         self._handed_over.add((running.function, running.loop_place))
         _, outermost = running.loop_place
-        self._entrances = {at: to for at, to in running.outline.turns if to == outermost}
-        known = running.turns_left()
-        is_near = known and 0 < running.ahead < _SHORT_TURN * known[1]
+        self._entrances = {at: to for at, to in running.outline.back_edges if to == outermost}
+        known = running.iterations_left()
+        is_near = known and 0 < running.ahead < _SHORT_ITERATION * known[1]
         self._traced = running.frame, now + _WAIT_FOR_OUTER * bool(is_near)
         hook.start_tracing(running.frame, self._on_line)
 
@@ -250,7 +251,7 @@ class Sampler:
         if now > outer_only_until + _LONGEST_WAIT:
             self._stop_tracing()
         elif now > outer_only_until:
-            self._entrances = dict(outline(frame.f_code).turns)
+            self._entrances = dict(outline(frame.f_code).back_edges)
 
     def _stop_tracing(self) -> None:
         self._traced = None

@@ -1,0 +1,1 @@
+"""The public functions. Users reach them as attributes of `pijit`."""
