@@ -58,7 +58,6 @@ class Optimisation(enum.Enum):
 
     # In fusion
     EDGE_COPIES = enum.auto()
-    FUNCTIONALISATION = enum.auto()
     IN_PLACE_STENCILS = enum.auto()
     LOOP_FUSION = enum.auto()
     MASK_PREDICATION = enum.auto()

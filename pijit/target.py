@@ -29,7 +29,7 @@ class Target:
     prefetch_distance: int = 4096  # in bytes
 
     # Threads
-    threaded_work: int = 400_000  # the least that is worth sharing, or giving up the GIL for
+    threaded_work: int = 400_000  # worth sharing, or giving up the GIL for; as in pool.c
 
     # Producer fusion
     recomputed_weight: int = 4  # the most that is cheaper to compute again than to store and load

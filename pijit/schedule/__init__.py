@@ -24,6 +24,7 @@ from pijit.ir.aliases import Aliases
 from pijit.ir.graph import Block, Graph, Value
 from pijit.ir.kernel import format_kernel
 from pijit.ir.traits import uses
+from pijit.schedule import rewrites
 from pijit.schedule.blocks import BlockScheduler
 from pijit.schedule.cpu_schedule import is_threaded
 from pijit.schedule.forms import form_of
@@ -32,13 +33,6 @@ from pijit.schedule.masks import predicate_masks
 from pijit.schedule.memory import BlockMemory
 from pijit.schedule.recipes import rematerialise_arrays
 from pijit.schedule.repeating import tile_time_loops
-from pijit.schedule.rewrites import (
-    drop_private_masks,
-    drop_unused_views,
-    flatten_stacks,
-    forward_sizes,
-    functionalise,
-)
 from pijit.settings import Optimisation
 from pijit.target import Target
 
@@ -60,18 +54,15 @@ def schedule(graph: Graph, target: Target) -> None:
     edit.remove(set(blocks).difference(busy), is_safepoint)
     if not busy:
         return
-    forward_sizes(graph)
+    rewrites.forward_sizes(graph)
     exported = _exported(blocks)
     for block in busy:
         if Optimisation.STACKED_MATMUL.is_on:
-            flatten_stacks(graph, block, target)
+            rewrites.flatten_stacks(graph, block, target)
         if Optimisation.MASK_PREDICATION.is_on:
             predicate_masks(graph, block)
     if Optimisation.STORE_BLENDING.is_on:
-        drop_private_masks(graph, busy)
-    if Optimisation.FUNCTIONALISATION.is_on:
-        for block in busy:
-            functionalise(graph, block, exported, target)
+        rewrites.drop_private_masks(graph, busy)
     aliases = Aliases(graph)
     exits = Counter(s for b in blocks for s in {op.exit.snapshot for op in b.ops if op.exit})
     shared = {snapshot for snapshot, users in exits.items() if users > 1}
@@ -80,7 +71,7 @@ def schedule(graph: Graph, target: Target) -> None:
             rematerialise_arrays(block, BlockMemory(block, aliases), shared, target)
     for block in busy:
         BlockScheduler(graph, block, aliases, exported, target).run()
-    drop_unused_views(graph)
+    rewrites.drop_unused_views(graph)
     if Optimisation.TIME_TILING.is_on:
         tile_time_loops(graph, aliases, target)
 

@@ -1,34 +1,21 @@
-"""Rewrites of a block that keep its meaning and leave fewer arrays that must be in memory.
-
-The main one is functionalisation, which turns an update in place into a new array that can fuse:
-
-    %y = multiply %x, 2.0           %y0 = multiply %x, 2.0
-    %z = add %y, 1.0          =>    %z = add %y0, 1.0
-    assign %y, %z                   %y = cast %z
-
-That is sound while nothing can tell: `%y` was made in this block, no op has kept it, and no view of
-it is used later.
-"""
+"""Peephole rewrites around fusion: of sizes, unused views, stacked products and masked stores."""
 
 from __future__ import annotations
 
 import functools
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection
 
 from pijit.ir import edit
-from pijit.ir.aliases import Aliases, viewed
+from pijit.ir.aliases import Aliases
 from pijit.ir.builder import Builder, known_size
 from pijit.ir.graph import Block, Graph, Op, Value
 from pijit.ir.matching import made_by
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import SizeOf
-from pijit.ir.traits import uses, uses_in
-from pijit.ir.types import Array
+from pijit.ir.traits import uses_in
 from pijit.schedule.forms import Form, form_of
 from pijit.target import Target
-
-_ONLY_LOOK = ("size", "load", "store", "matmul", "linalg", "draw_into")
 
 
 def forward_sizes(graph: Graph) -> None:
@@ -99,56 +86,3 @@ def drop_private_masks(graph: Graph, blocks: Collection[Block]) -> None:
     for op in masked:
         if not aliases.is_visible(op.operands[0]):
             op.operands = op.operands[:2]
-
-
-def _rename(op: Op, old: Value, new: Value) -> None:
-    op.operands = tuple(new if value is old else value for value in op.operands)
-    if op.exit:
-        snapshot = op.exit.snapshot
-        snapshot.values = tuple(new if value is old else value for value in snapshot.values)
-
-
-def functionalise(graph: Graph, block: Block, exported: Collection[Value], target: Target) -> None:
-    """Turn an assignment to the whole of a new array, which nothing else can see, into a new array.
-
-    The new op takes over the array's name, so only the uses before it change.
-    """
-    last_use = {value: n for n, op in enumerate(block.ops) for value in uses(op)}
-    users: dict[Value, list[Op]] = defaultdict(list)
-    private: set[Value] = set()
-    builder = Builder(graph, block)
-    for position, op in enumerate(edit.refill(block)):
-        if op.name == "assign" and (array := op.operands[0]) in private:
-            views = [user.result for user in users[array] if Effect.VIEW in OPS[user.name].effect]
-            if not any(view in exported or last_use.get(view, 0) > position for view in views):
-                op = _as_new_array(builder, op, users) or op
-        block.ops.append(op)
-        is_plain = (
-            form_of(op, target) or op.name in _ONLY_LOOK or Effect.VIEW in OPS[op.name].effect
-        )
-        for value in dict.fromkeys(viewed(value) for value in uses(op)):
-            users[value].append(op)
-        if not is_plain:
-            private.difference_update(map(viewed, op.operands))
-        elif form_of(op, target):
-            private.update(op.results)
-        if op.name == "empty":
-            private.add(op.result)
-
-
-def _as_new_array(builder: Builder, op: Op, users: dict[Value, list[Op]]) -> Op | None:
-    target, source = op.operands[:2]
-    builder.where, order = op.where, target.array.order
-    if isinstance(source.type, Array):
-        made = edit.make("cast", source, where=op.where, dtype=target.dtype, order=order)
-    else:
-        made = edit.make("full", source, *builder.sizes(target), where=op.where, order=order)
-    if made.result.type != target.type:
-        return None
-    assert target.op is not None
-    before = Value(target.type, target.op)
-    target.op.results, target.op, made.results = (before,), made, (target,)
-    users[before] = users.pop(target)
-    for user in (*users[before], made):
-        _rename(user, target, before)
-    return made

@@ -21,12 +21,6 @@ def subtract_first_row(a):
     return a
 
 
-def update_temporary(x):
-    y = x * 2
-    y += 1
-    return y.max()
-
-
 def smooth(a):
     a[1:-1] = 0.5 * (a[:-2] + a[2:])
     return a
@@ -72,7 +66,6 @@ def prefix_maxima(x):
 
 PROGRAMS = {
     Optimisation.EDGE_COPIES: (subtract_first_row, numbers(20, 20)),
-    Optimisation.FUNCTIONALISATION: (update_temporary, numbers(100)),
     Optimisation.IN_PLACE_STENCILS: (smooth, numbers(300, 300)),
     Optimisation.LOOP_FUSION: (lambda x: (x + 1, x * 2), numbers(100)),
     Optimisation.MASK_PREDICATION: (lambda x: x[x > 0].sum(), numbers(100)),
