@@ -1,6 +1,6 @@
 """The ConstantInfo collector: conditional constant propagation, over types and shapes as well.
 
-Every ValueNode carries the facts that are known of it (`facts.py`). The tables at the end of this
+Every ValueNode carries the facts that are known of it, as its `info`. The tables at the end of this
 file hold the transfer functions, by opcode, attribute, builtin and library call. A rule is given
 the facts of its inputs, never their nodes, and gives the facts of its result. If those include the
 value, the instruction is folded and emits no IR. Otherwise it is lowered, and its node takes its

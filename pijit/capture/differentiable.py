@@ -21,6 +21,7 @@ from pijit.library.catalogue import names
 from pijit.library.listed import summarise
 from pijit.library.protocol import Unsupported
 from pijit.library.registry import Entry
+from pijit.library.views import c_copy, is_c_packed
 
 _ORDER_DEPENDENT = names("dot vdot tensordot einsum fmax fmin nanmax nanmin")
 
@@ -74,10 +75,12 @@ def _without_overwriting(
 
 def call_on_copies(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) -> Result:
     """A rule may decline for its operands' layout, which matters less than having a derivative."""
-    strided = [node for node in args if isinstance(node, ArrayNode) and not _is_c_packed(node)]
+    strided = [node for node in args if isinstance(node, ArrayNode) and not is_c_packed(node.value)]
     if entry.name.startswith("operator.") or not strided:
         raise Unsupported
-    copies: dict[ValueNode, ArrayNode] = {node: _c_copy(t, node) for node in strided}
+    copies: dict[ValueNode, ArrayNode] = {
+        node: ArrayNode(c_copy(t, node.value)) for node in strided
+    }
     result = call_rule(t, entry, [copies.get(node, node) for node in args], kwargs)
     # What is written or viewed must be the operand itself.
     written = [op.operands[0] for op in t.emitted() if has_effect(op)]
@@ -86,12 +89,3 @@ def call_on_copies(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) -
     if not {copy.value for copy in copies.values()}.isdisjoint(map(viewed, written + given)):
         raise Unsupported
     return result
-
-
-def _c_copy(t: Tracer, node: ArrayNode) -> ArrayNode:
-    order = tuple(range(node.value.array.ndim))
-    return ArrayNode(t.value("cast", node.value, dtype=node.value.dtype, order=order))
-
-
-def _is_c_packed(node: ArrayNode) -> bool:
-    return node.value.array.is_packed_as(range(node.value.array.ndim))

@@ -1,7 +1,7 @@
 """ConstantInfo: the abstract domain of capture, which says what is known of a value.
 
 Each field is a flat lattice: one known answer, or unknown. A fact holds on every run that the
-guards admit. `collector.py` has the rules that work out a result's facts from its inputs'.
+guards admit. The rules that work out a result's facts are in `capture/collector.py`.
 """
 
 from __future__ import annotations

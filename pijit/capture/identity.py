@@ -46,7 +46,6 @@ from pijit.ir.aliases import sources_of
 from pijit.ir.builder import constant
 from pijit.ir.graph import Exit, Op, Value
 from pijit.ir.types import BOOL
-from pijit.library.values import Flavour
 
 _IN_DERIVATIVE = "the identity of a number or tuple inside a derivative"
 
@@ -86,9 +85,8 @@ def _identical_by_value(t: Tracer, left: ValueNode, right: ValueNode) -> Value |
     if first is None or second is None or first.value.type != second.value.type:
         return None
     if first.value.type == BOOL:
-        tags = [n.tag or constant(n.scalar_class is Flavour.NUMPY) for n in (first, second)]
         equal = t.value("equal", first.value, second.value)
-        return t.value("logical_and", equal, t.value("equal", *tags))
+        return t.value("logical_and", equal, t.value("equal", first.is_numpy, second.is_numpy))
     are_ints = all(t.state.class_of(node) is int for node in (left, right))
     if are_ints and any(_is_cached(t, number.value) for number in (second, first)):
         return t.value("equal", first.value, second.value)

@@ -9,7 +9,7 @@ C, follows each path before native code runs, tests the object, and passes it in
 
 It is sound because a node gets a fact only together with the guard that checks it. Values are not
 guarded unless a rule asks for one, and one that has been seen to vary is left as an input. A read
-that may follow a write in the same call is made at run time instead (`reading.py`).
+that may follow a write in the same call is made at run time instead.
 """
 
 from __future__ import annotations

@@ -2,9 +2,9 @@
 
 Native code lets go of a value after its last use, and runs no finaliser of its own accord. Two
 things make that unseen. A dead variable is kept in snapshots while it holds a mortal value (see
-`retention.py`), so nothing dies sooner. And where CPython would drop a reference that may be the
-last, a `release` op first asks whether the death would run any code. If so it exits, and CPython
-does the dropping:
+`capture/retention.py`), so nothing dies sooner. And where CPython would drop a
+reference that may be the last, a `release` op first asks whether the death would run any code. If
+so it deoptimises, and CPython does the dropping:
 
     lease = Lease(used)        %1 = call Lease, %0
     most = max(most, used[0])  ...
@@ -14,8 +14,6 @@ does the dropping:
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-
-import numpy as np
 
 from pijit.capture.boxing import box
 from pijit.capture.facts import PYTHON_CLASSES
@@ -38,7 +36,6 @@ from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
 from pijit.ir.ops import OPS
 from pijit.ir.types import BOOL, FLOAT, INT, Array, Scalar
-from pijit.library.values import Flavour
 
 _NO_NUMBER = Constant(0), Constant(0), Constant(0.0)
 
@@ -184,9 +181,8 @@ def _exact_remains(t: Tracer, node: ValueNode) -> Compound:
         return remains_of(ObjectNode(box(t, node)))
     assert isinstance(number.value.type, Scalar)
     dtype = number.value.dtype
-    is_numpy = number.tag or constant(number.scalar_class is Flavour.NUMPY)
     first = constant(DEAD_NUMBERS.index(PYTHON_CLASSES[dtype.kind]))
-    tag = t.value("add", first, t.value("cast", is_numpy, dtype=np.dtype(np.int64)))
+    tag = t.value("add", first, t.value("cast", number.is_numpy, dtype=INT.dtype))
     _, integer, real = _NO_NUMBER
     held = ObjectNode(constant_object(None))
     if dtype.kind == "f":

@@ -11,7 +11,7 @@ header, which peels the loop.
 
 It is sound because the try that is kept has checked every back edge against what the header
 assumed. It ends because plans only widen, in a lattice of finite height, and versions are limited.
-Trip counts play no part: only `walker.py` unrolls, and only short loops over known items.
+Trip counts play no part: only the interpreter unrolls, and only short loops over known items.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """The primitives with which `pijit.gradients` takes a derivative, and what each does in CPython.
 
-Capture turns these calls into ops. CPython meets them only after a deoptimisation, when it
-runs the function for the sake of its exception: no derivative can be had then.
+Capture turns these calls into ops. CPython meets them only after a deoptimisation, when it runs the
+function for the sake of its exception: no derivative can be had then.
 """
 
 from __future__ import annotations

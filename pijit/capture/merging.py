@@ -11,7 +11,7 @@ beyond which containers are lowered and then variables are boxed until the state
 
 It is sound because a parameter's slot is the join of its incoming slots, and a decided condition
 or a boxed object is kept only if every incoming edge has it. Dead variables are left out, unless
-`retention.py` keeps them.
+`capture/retention.py` keeps them.
 """
 
 from __future__ import annotations

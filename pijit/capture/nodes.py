@@ -90,6 +90,10 @@ class NumberNode(ValueNode):
     origin: Value | None = None
     maybe_origin: Value | None = None
 
+    @property
+    def is_numpy(self) -> Value:
+        return self.tag or constant(self.scalar_class is Flavour.NUMPY)
+
     @functools.cached_property
     def info(self) -> ConstantInfo:
         if self.scalar_class is Flavour.EITHER:

@@ -21,7 +21,7 @@ from pijit.capture.nodes import (
 )
 from pijit.capture.origins import NO_ORIGIN, origin_of
 from pijit.deopt.kinds import Species
-from pijit.ir.builder import constant, constant_object
+from pijit.ir.builder import constant_object
 from pijit.ir.graph import Value
 from pijit.ir.types import BOOL, FLOAT, INT, OBJECT, Array, Record, Scalar, Type, join
 from pijit.library.values import Flavour
@@ -69,7 +69,7 @@ class Slot:
             assert number
             values = [number.value]
             if self.scalar_class is Flavour.EITHER:
-                values.append(number.tag or constant(number.scalar_class is Flavour.NUMPY))
+                values.append(number.is_numpy)
             if self.has_origin:
                 values.append(origin_of(node, {}) or NO_ORIGIN)
             return tuple(values)

@@ -291,7 +291,10 @@ def _softplus(x: Any) -> Any:
 
 @decomposes("scipy.special.logsumexp")
 def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Any:
-    """A term whose weight is zero counts for nothing, however large it is."""
+    """For what the rule declines: weights, complex terms and infinite maxima.
+
+    A term whose weight is zero counts for nothing, however large it is.
+    """
     peak = np.max(a if b is None else np.where(np.equal(b, 0), -np.inf, a), axis, keepdims=True)
     peak = np.where(np.isfinite(peak), peak, 0)
     powers = a - peak

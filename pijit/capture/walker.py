@@ -1,8 +1,9 @@
 """The abstract interpreter: runs a frame's bytecode on ValueNodes, and emits IR as it goes.
 
 Blocks are visited in topological order, with each loop as one unit, so a block runs once all its
-incoming edges are known. Their states are joined first (`merging.py`), and a loop is iterated to
-a fixed point (`loops.py`). A call that is inlined runs the callee's frame in the same way.
+incoming edges are known. Their states are joined first (`capture/merging.py`), and a
+loop is iterated to a fixed point (`capture/loops.py`). A call that is inlined runs
+the callee's frame in the same way.
 
     def f(x, n):             b0(%0: float64, %1: int64):
         if n > 0:              %2: bool = greater %1, 0

@@ -15,6 +15,7 @@ from pijit.library.operands import (
     as_number,
     is_number,
     number,
+    only_if,
     product,
     python_number,
     settled,
@@ -40,8 +41,7 @@ def _array_part(part: str, context: Context, a: Tensor) -> Tensor:
         return Tensor(context, context.builder.value("component", a.value, part=part))
     if part == "real":
         return a
-    if not is_c_packed(a.value):
-        raise Unsupported("the imaginary part of a real array that is not in C order")
+    only_if(is_c_packed(a.value), "the imaginary part of a real array that is not in C order")
     zeros: Any = np.zeros_like(a)
     return Tensor(context, context.builder.value("read_only", zeros.value))
 

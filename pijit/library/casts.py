@@ -84,11 +84,7 @@ def from_python(context: Context, value: Value, dtype: DType) -> Value:
 
 def converted(context: Context, operand: Number | Tensor, dtype: DType) -> Value:
     """An argument of a NumPy function, in the dtype in which the function computes."""
-    if (
-        isinstance(operand, Number)
-        and operand.tag is not None
-        and _scalar_class_matters(operand, dtype)
-    ):
+    if isinstance(operand, Number) and operand.tag and _scalar_class_matters(operand, dtype):
         operand = settled(context, operand)
     if isinstance(operand, Number) and operand.scalar_class is Flavour.PYTHON:
         return from_python(context, operand.value, dtype)

@@ -11,13 +11,7 @@ from pijit.ir.types import Array, DType, List
 from pijit.library.broadcasting import agree, extents
 from pijit.library.casts import cast, copy_as, ordered
 from pijit.library.layouts import joined_order
-from pijit.library.operands import (
-    as_array,
-    as_axis,
-    as_dtype,
-    is_number,
-    is_sequence,
-)
+from pijit.library.operands import as_array, as_axis, as_dtype, is_number, is_sequence
 from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import rule

@@ -10,12 +10,7 @@ from pijit.ir.types import DType
 from pijit.library.casts import cast, copy_as
 from pijit.library.displays import new_array
 from pijit.library.layouts import memory_order
-from pijit.library.operands import (
-    as_dtype,
-    as_number,
-    static_bool,
-    wrap,
-)
+from pijit.library.operands import as_dtype, as_number, static_bool, wrap
 from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import rule

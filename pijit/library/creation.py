@@ -181,8 +181,7 @@ def _range(
     wanted = as_dtype((int if is_integral else float) if dtype is None else dtype)
     if is_integral and wanted.kind in "iuf":
         return _integer_range(context, bounds, wanted)
-    if wanted != FLOAT.dtype:
-        raise Unsupported("a range of floats in another dtype")
+    only_if(wanted == FLOAT.dtype, "a range of floats in another dtype")
     return _float_range(context, bounds)
 
 

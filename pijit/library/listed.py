@@ -3,7 +3,7 @@
 A call qualifies if its function is in the catalogue and no operand could run the user's code, as
 an object array or a subclass could. Then it can change nothing but the arguments that it is given
 to write, so guards and virtual objects stay valid across it. The type of its result is only a
-guess, made on probe inputs (`patterns.py`), and native code checks it after each call:
+guess, made on probe inputs, and native code checks it after each call:
 
     np.sort(x)        %1 = box %0
                       %2 = call_pure <sort>, %1

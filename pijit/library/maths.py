@@ -14,7 +14,7 @@ from pijit.library import arithmetic
 from pijit.library.arithmetic import against_zero, exiting
 from pijit.library.casts import cast, exact_cast
 from pijit.library.folding import scalar_rule
-from pijit.library.operands import check, is_number, is_sequence, python_number, speculate
+from pijit.library.operands import check, is_number, is_sequence, only_if, python_number, speculate
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import rule
 from pijit.library.scalars import float_of, real_of, scalar_of, truncated
@@ -38,14 +38,12 @@ def _real(context: Context, operand: Any) -> Any:
 
 def _integer(context: Context, operand: Any) -> Value:
     value = real_of(context, operand)
-    if value.dtype.kind not in "iu":
-        raise Unsupported("a number that is not an integer")
+    only_if(value.dtype.kind in "iu", "a number that is not an integer")
     return exact_cast(context, value, INT.dtype, Reason.DOMAIN)
 
 
 def _libm(name: str, count: int, context: Context, *args: Any) -> Any:
-    if len(args) != count:
-        raise Unsupported("these arguments have no generated form")
+    only_if(len(args) == count, "these arguments have no generated form")
     values = [float_of(context, arg) for arg in args]
     if name == "pow" and arithmetic.known(values[1]) == 2:
         return python_number(context, arithmetic.binary(context, "power", *values))

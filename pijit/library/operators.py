@@ -31,12 +31,7 @@ from pijit.library.operands import (
 from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import rule
-from pijit.library.ufuncs import (
-    COMPARISONS,
-    call_ufunc,
-    loop_of,
-    specialised_integer,
-)
+from pijit.library.ufuncs import COMPARISONS, call_ufunc, loop_of, specialised_integer
 from pijit.library.values import Boxed, Flavour, Items, Number, Tensor
 
 _FLAGGING = ("add", "subtract", "multiply", "divide", "floor_divide", "remainder")

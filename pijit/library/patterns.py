@@ -14,12 +14,7 @@ from typing import Any
 
 from pijit import settings
 from pijit.ir.graph import Const
-from pijit.ir.types import (
-    Array,
-    List,
-    Shape,
-    join,
-)
+from pijit.ir.types import Array, List, Shape, join
 from pijit.library.dummies import Trial, leaves
 from pijit.library.pristine import np
 from pijit.library.values import Boxed, Items, Number, Tensor

@@ -21,6 +21,7 @@ from pijit.library.operands import (
     as_dtype,
     check,
     expect,
+    only_if,
     product,
     python_number,
     static_bool,
@@ -80,8 +81,7 @@ def _expect_no_ties(context: Context, kind: str, array: Value) -> None:
 def _reduced(context: Context, kind: str, array: Value, axes: Sequence[int], dtype: DType) -> Value:
     if not array.array.ndim:
         array, axes = merged(context, array), (0,)
-    if not axes:
-        raise Unsupported("a reduction over no axis")
+    only_if(axes, "a reduction over no axis")
     if kind in EXTREMES:
         _check_not_empty(context, array, axes)
     kept = [axis for axis in range(array.array.ndim) if axis not in axes]
@@ -192,8 +192,7 @@ def mean(
     axes = as_axes(context, axis, array.ndim)
     natural = array.dtype if array.dtype.kind in "fc" else FLOAT.dtype
     wanted = natural if dtype is None else as_dtype(dtype)
-    if wanted.kind not in "fc":
-        raise Unsupported("a mean in integers")
+    only_if(wanted.kind in "fc", "a mean in integers")
     count = product(context, [context.builder.size(array.value, axis) for axis in axes])
     check(context, context.builder.value("greater", count, constant(0)))
     total = wrap(context, _reduced(context, "add", array.value, axes, wanted))
@@ -213,8 +212,7 @@ def _position(
     kind: str, context: Context, a: Any, axis: Any = None, *, keepdims: Any = False
 ) -> Any:
     source = as_array(context, a)
-    if source.dtype.kind == "c":
-        raise Unsupported("ordering complex numbers")
+    only_if(source.dtype.kind != "c", "ordering complex numbers")
     array, along = _along(context, source, axis)
     _check_not_empty(context, array, (along,))
     result = context.builder.value("argreduce", array, kind=kind, axis=along)

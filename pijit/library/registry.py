@@ -1,7 +1,7 @@
 """The one registry of library functions. `look_up` gives all that is known of a function:
 
     rule            emits IR that fuses; it may decline a form of call
-    purity          lets native code call the real function, with no graph break (`catalogue.py`)
+    purity          lets native code call the real function, with no graph break
     decomposition   restates it in functions that have derivatives, inside `grad` only
     derivative      is the forward rule for a call of the real function
 

@@ -22,6 +22,7 @@ from pijit.library.operands import (
     decide,
     is_number,
     number,
+    only_if,
     python_number,
     same_size,
     speculate,
@@ -44,8 +45,7 @@ def scalar_of(context: Context, operand: Any) -> Number:
 
 def real_of(context: Context, operand: Any) -> Value:
     value = scalar_of(context, operand).value
-    if value.dtype.kind == "c":
-        raise Unsupported("a complex number where a real one was expected")
+    only_if(value.dtype.kind != "c", "a complex number where a real one was expected")
     return value
 
 
@@ -131,13 +131,11 @@ def round_(context: Context, number: Any, ndigits: Any = None) -> Any:
     if (result := folded(round, (number,) if ndigits is None else (number, ndigits))) is not None:
         return result
     x = as_number(context, number)
-    if x.dtype.kind in "bc":
-        raise Unsupported("rounding a bool or a complex number")
+    only_if(x.dtype.kind not in "bc", "rounding a bool or a complex number")
     if ndigits is None:
         whole = context.builder.value("rint", x.value) if x.dtype.kind == "f" else x.value
         return truncated(context, whole)
-    if x.scalar_class is not Flavour.NUMPY:
-        raise Unsupported("Python's rounding to decimal digits")
+    only_if(x.scalar_class is Flavour.NUMPY, "Python's rounding to decimal digits")
     return apply(context, np.round, x, ndigits)
 
 
@@ -164,8 +162,7 @@ def _beats(context: Context, compare: Callable[..., Any], a: Any, b: Any) -> Val
 
 
 def _extreme(compare: Callable[..., Any], context: Context, a: Any, b: Any, /, *rest: Any) -> Any:
-    if not all(map(is_number, (a, b, *rest))):
-        raise Unsupported("the extreme of values that are not numbers")
+    only_if(all(map(is_number, (a, b, *rest))), "the extreme of values that are not numbers")
     best = a
     for challenger in (b, *rest):
         if (wins := folded(compare, (challenger, best))) is not None:
@@ -183,11 +180,8 @@ def _extreme(compare: Callable[..., Any], context: Context, a: Any, b: Any, /, *
 
 def _are_alike_integers(context: Context, a: Any, b: Any) -> bool:
     x, y = as_number(context, a), as_number(context, b)
-    return x.dtype.kind in "iu" and (x.dtype, x.scalar_class, x.tag) == (
-        y.dtype,
-        y.scalar_class,
-        y.tag,
-    )
+    are_alike = (x.dtype, x.scalar_class, x.tag) == (y.dtype, y.scalar_class, y.tag)
+    return are_alike and x.dtype.kind in "iu"
 
 
 rule(max)(functools.partial(_extreme, operator.gt))
@@ -214,8 +208,7 @@ def item(context: Context, a: Any, /, *position: Any) -> Any:
         if not isinstance(a, Tensor) or len(position) != a.ndim:
             raise Unsupported("an item by its flat position")
         a = a[position]
-        if not is_number(a):
-            raise Unsupported("an item by something other than integers")
+        only_if(is_number(a), "an item by something other than integers")
     return python_number(context, as_python(context, _only_element(context, a)))
 
 

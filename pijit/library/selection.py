@@ -7,7 +7,7 @@ from typing import Any
 from pijit.ir.types import BOOL, Array
 from pijit.library.broadcasting import elementwise
 from pijit.library.casts import cast, common_dtype, converted, copy_as
-from pijit.library.operands import static_int
+from pijit.library.operands import only_if, static_int
 from pijit.library.pristine import np
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import apply, invoke, rule
@@ -30,8 +30,7 @@ _MOST_DECIMALS = {4: 10, 8: 22}
 def where(context: Context, condition: Any, /, *choices: Any) -> Any:
     if not choices:
         return apply(context, np.nonzero, condition)
-    if len(choices) != 2:
-        raise Unsupported("these arguments have no generated form")
+    only_if(len(choices) == 2, "these arguments have no generated form")
     test, *inputs = (as_input(context, operand) for operand in (condition, *choices))
     dtype = common_dtype(context, inputs)
     values = cast(context, test.value, BOOL.dtype), *(converted(context, x, dtype) for x in inputs)
@@ -72,8 +71,7 @@ def clip(context: Context, a: Any, /, min: Any = None, max: Any = None, out: Any
         return call_ufunc(context, ufunc, x, bound, out=out)
     inputs, target = [x, as_input(context, low), as_input(context, high)], single_out(out)
     dtype = common_dtype(context, inputs)
-    if dtype.kind == "c":
-        raise Unsupported("ordering complex numbers")
+    only_if(dtype.kind != "c", "ordering complex numbers")
     check_output_cast(dtype, target)
     given = [each.value for each in inputs]
     shape = output_shape(context, given, target)

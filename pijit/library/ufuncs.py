@@ -250,8 +250,7 @@ def deliver_unstretched(context: Context, result: Value, out: Tensor | None) -> 
     """`deliver`, after checking that the output has the result's very shape."""
     if out is not None:
         shape = extents(result) if isinstance(result.type, Array) else []
-        if len(shape) != out.ndim:
-            raise Unsupported("an output of another rank")
+        only_if(len(shape) == out.ndim, "an output of another rank")
         for pair in zip(extents(out.value), shape, strict=True):
             agree(context, pair)
     return deliver(context, result, out)
@@ -298,8 +297,7 @@ def call_ufunc(
         is_quiet = ufunc not in _WANT_OUT_BY_NAME or context.is_differentiating
         only_if(is_quiet, "a positional output, which NumPy deprecates")
         args, out = args[:-1], args[-1]
-    if len(args) != ufunc.nin:
-        raise Unsupported("these arguments have no generated form")
+    only_if(len(args) == ufunc.nin, "these arguments have no generated form")
     name, _ = _op_of(ufunc)
     if where is not True:
         return _call_where(context, ufunc, args, single_out(out), dtype, where)

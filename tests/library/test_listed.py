@@ -14,10 +14,10 @@ import scipy.special
 from pijit.ir.graph import Value
 from pijit.ir.ops.objects import array_matches
 from pijit.ir.types import FLOAT, INT, OBJECT, List, Record, type_of_array
-from pijit.library import look_up, pattern_of
+from pijit.library import look_up
 from pijit.library.listed import summarise
 from pijit.library.values import Boxed, Flavour, Items, Number, Tensor
-from pijit.profiling.patterns import Pattern
+from pijit.profiling.patterns import Pattern, pattern_of
 
 RNG = np.random.default_rng(0)
 VECTOR, LONG, MATRIX = RNG.random(7), RNG.random(50_000), RNG.random((5, 4))

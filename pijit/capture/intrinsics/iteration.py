@@ -17,14 +17,7 @@ from pijit.capture.calls import intrinsic
 from pijit.capture.facts import UNKNOWN
 from pijit.capture.foreign import call_python
 from pijit.capture.inlining import Result, invoke_prelude
-from pijit.capture.iterators import (
-    advance,
-    is_generator,
-    is_iterable,
-    is_iterator,
-    iterate,
-    new,
-)
+from pijit.capture.iterators import advance, is_generator, is_iterable, is_iterator, iterate, new
 from pijit.capture.nodes import (
     NONE,
     ArrayNode,
