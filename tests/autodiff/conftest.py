@@ -37,7 +37,7 @@ def assert_close(found, wanted, tolerance=1e-5):
 
 def optimised(function, *args):
     """The function's graph with its derivatives expanded, and the graph's inputs."""
-    captured = capture(Start.of(function), args, Profile(), whole=True)
+    captured = capture(Start.of(function), args, Profile(), fullgraph=True)
     inputs = [captured.inputs.sources[value].example for value in captured.graph.inputs]
     optimise(captured.graph)
     return captured.graph, inputs
