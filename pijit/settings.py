@@ -53,7 +53,6 @@ class Optimisation(enum.Enum):
     MODULAR_PRODUCTS = enum.auto()
     RELEASE_ELIMINATION = enum.auto()
     SAFEPOINT_ELIMINATION = enum.auto()
-    SQRT_DOMAIN = enum.auto()
     VECTORISER = enum.auto()
 
     # In fusion

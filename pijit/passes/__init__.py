@@ -16,7 +16,6 @@ from pijit.passes.induction import merge_inductions
 from pijit.passes.motion import hoist_invariants
 from pijit.passes.polls import drop_anchors, drop_safepoints
 from pijit.passes.releases import drop_idle_releases
-from pijit.passes.signs import trust_square_roots
 from pijit.passes.simplify import simplify
 from pijit.passes.vectorise import vectorise_loops
 from pijit.passes.wrapping import mark_wide_products, reduce_wide_products, wrap_masked_integers
@@ -41,7 +40,6 @@ PASSES: tuple[Pass, ...] = (
     _optional(Optimisation.RELEASE_ELIMINATION, drop_idle_releases),
     _optional(Optimisation.MODULAR_INTS, wrap_masked_integers),
     _optional(Optimisation.MODULAR_PRODUCTS, mark_wide_products),
-    _optional(Optimisation.SQRT_DOMAIN, trust_square_roots),
     _optional(Optimisation.INDUCTION_MERGING, merge_inductions),
     _optional(Optimisation.SAFEPOINT_ELIMINATION, drop_safepoints),
     _optional(Optimisation.CHECK_ELIMINATION, remove_checks),

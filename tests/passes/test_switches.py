@@ -1,7 +1,6 @@
 """Each optional pass changes the IR of a program that it suits, and not the program's result."""
 
 import copy
-import math
 
 import numpy as np
 import pytest
@@ -75,7 +74,6 @@ PROGRAMS = {
     Optimisation.MODULAR_PRODUCTS: (lambda x: int(x[0]) * int(x[1]) % 1009, np.array([7, 9])),
     Optimisation.RELEASE_ELIMINATION: (overwritten, Holder(), 3.0),
     Optimisation.SAFEPOINT_ELIMINATION: (total, VECTOR),
-    Optimisation.SQRT_DOMAIN: (lambda a, b: math.sqrt(a * a + b * b), 3.0, 4.0),
     Optimisation.VECTORISER: (doubled, VECTOR),
 }
 
