@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import math
 import warnings
 
 import numpy as np
@@ -111,7 +110,7 @@ def blur(image, weights, out):
             for di in range(3):
                 for dj in range(3):
                     value += image[i + di - 1, j + dj - 1] * weights[di, dj]
-            out[i, j] = math.sqrt(value * value)
+            out[i, j] = np.sqrt(value * value)
 
 
 def scaled_product(a, b, c):
