@@ -50,6 +50,7 @@ class Optimisation(enum.Enum):
     LOOP_PREDICATION = enum.auto()
     MATVEC_BATCHING = enum.auto()
     MODULAR_INTS = enum.auto()
+    MODULAR_PRODUCTS = enum.auto()
     RELEASE_ELIMINATION = enum.auto()
     SAFEPOINT_ELIMINATION = enum.auto()
     VECTORISER = enum.auto()

@@ -61,7 +61,8 @@ class Snapshot:
 class Exit:
     """How to deoptimise if an op fails. `site` names the speculation, so that it can be dropped.
 
-    An overflow check whose result `must_fit` stays, even if only the result's low bits are used.
+    An overflow check that `may_be_removed` by a later pass proves nothing. One whose result
+    `must_fit` stays, even if only the result's low bits are used.
     """
 
     snapshot: Snapshot
@@ -69,6 +70,7 @@ class Exit:
     where: Location | None = None
     site: Any = None
     detail: str = ""
+    may_be_removed: bool = False
     must_fit: bool = False
 
 

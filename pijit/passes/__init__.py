@@ -18,7 +18,7 @@ from pijit.passes.polls import drop_anchors, drop_safepoints
 from pijit.passes.releases import drop_idle_releases
 from pijit.passes.simplify import simplify
 from pijit.passes.vectorise import vectorise_loops
-from pijit.passes.wrapping import wrap_masked_integers
+from pijit.passes.wrapping import mark_wide_products, reduce_wide_products, wrap_masked_integers
 from pijit.settings import Optimisation
 
 Pass = Callable[[Graph], None]
@@ -39,6 +39,7 @@ PASSES: tuple[Pass, ...] = (
     simplify,
     _optional(Optimisation.RELEASE_ELIMINATION, drop_idle_releases),
     _optional(Optimisation.MODULAR_INTS, wrap_masked_integers),
+    _optional(Optimisation.MODULAR_PRODUCTS, mark_wide_products),
     _optional(Optimisation.INDUCTION_MERGING, merge_inductions),
     _optional(Optimisation.SAFEPOINT_ELIMINATION, drop_safepoints),
     _optional(Optimisation.CHECK_ELIMINATION, remove_checks),
@@ -46,4 +47,5 @@ PASSES: tuple[Pass, ...] = (
     _optional(Optimisation.MATVEC_BATCHING, batch_products),
     _optional(Optimisation.VECTORISER, vectorise_loops),
     drop_anchors,
+    _optional(Optimisation.MODULAR_PRODUCTS, reduce_wide_products),
 )

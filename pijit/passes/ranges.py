@@ -91,7 +91,7 @@ class Ranges(Knowledge):
         elif op.exit is None:
             return ()
         self.forms[op.result] = found.form
-        if fits:
+        if fits or (op.exit and op.exit.may_be_removed):
             return found.facts
         return *found.facts, found.form - low, -found.form + high
 

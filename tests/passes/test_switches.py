@@ -71,6 +71,7 @@ PROGRAMS = {
     Optimisation.LOOP_PREDICATION: (first, VECTOR, np.int64(50)),
     Optimisation.MATVEC_BATCHING: (products, MATRIX, MATRIX + 1),
     Optimisation.MODULAR_INTS: (lambda x: int(x[0]) * 2654435761 & 255, np.array([7])),
+    Optimisation.MODULAR_PRODUCTS: (lambda x: int(x[0]) * int(x[1]) % 1009, np.array([7, 9])),
     Optimisation.RELEASE_ELIMINATION: (overwritten, Holder(), 3.0),
     Optimisation.SAFEPOINT_ELIMINATION: (total, VECTOR),
     Optimisation.VECTORISER: (doubled, VECTOR),

@@ -329,10 +329,11 @@ def rolling_hash(values, base, modulus):
 
 
 @pytest.mark.parametrize("modulus", [2**61 - 1, -(2**59) - 5, 1_000_000_007])
-def test_products_that_are_reduced_may_be_longer_than_a_word(modulus):
+def test_products_that_are_reduced_at_once_may_be_longer_than_a_word(modulus):
     arguments = np.arange(50), 1_234_567_891_234_567, modulus
     compiled = pijit.jit(rolling_hash, fullgraph=True)
     assert compiled(*arguments) == rolling_hash(*arguments)
+    assert compiled.stats().side_exits == 0
 
 
 @pytest.mark.parametrize(
