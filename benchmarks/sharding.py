@@ -206,7 +206,7 @@ def spread(client, array):
 
 
 def import_all():
-    for name in ("dask.array", "pijit.sharding.cluster", "pijit.pipeline"):
+    for name in ("dask.array", "pijit.sharding.run.cluster", "pijit.driver.pipeline"):
         importlib.import_module(name)
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from pijit import abi as _abi
 from pijit.errors import Error, GradientError, GraphBreakError, ShapeError, ShardingError
 from pijit.runtime import llvm_lock as _llvm_lock  # noqa: F401  (for its fork handlers)
 
 if TYPE_CHECKING:
-    from pijit.api.jit import jit
-    from pijit.gradients import (
+    from pijit.api.gradients import (
         custom_vjp,
         grad,
         hessian,
@@ -20,11 +20,12 @@ if TYPE_CHECKING:
         value_and_grad,
         vjp,
     )
-    from pijit.sharding.parallel import Parallel
+    from pijit.api.jit import jit
+    from pijit.sharding.options import Parallel
     from pijit.symbolic.declared import Symbol
     from pijit.tools.explain.calls import explain
 
-__version__ = "0.1.0"
+__version__ = _abi.VERSION
 
 # Names are imported on first use. Those of the core come together, and with any other: capture
 # reads this module's dictionary, and must find `grad` there though no call has yet asked for it.
@@ -32,10 +33,10 @@ _DERIVATIVES = "custom_vjp grad hessian jacobian jvp stop_gradient value_and_gra
 _CORE: dict[str, str] = {
     "jit": "pijit.api.jit",
     "Symbol": "pijit.symbolic.declared",
-    **dict.fromkeys(_DERIVATIVES.split(), "pijit.gradients"),
+    **dict.fromkeys(_DERIVATIVES.split(), "pijit.api.gradients"),
 }
 _LAZY: dict[str, str] = {
-    "Parallel": "pijit.sharding.parallel",
+    "Parallel": "pijit.sharding.options",
     "explain": "pijit.tools.explain.calls",
 }
 
@@ -72,7 +73,7 @@ def _core() -> dict[str, Any]:
             importlib.import_module("pijit.driver.dispatcher")
         return _imported(_CORE)
     except Exception as error:
-        from pijit.unavailable import stand_ins
+        from pijit.api.unavailable import stand_ins
 
         return stand_ins(error)
 

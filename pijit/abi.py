@@ -1,5 +1,8 @@
 """The layouts that generated code shares with CPython, NumPy and the C extension, in bytes."""
 
+# The release. Processes that exchange work must have the same one.
+VERSION = "0.2.0"
+
 WORD = 8
 ENTRY, INPUT_COUNT = "pijit_entry", "pijit_input_count"
 # The first line of a module that has work for LLVM's late loop passes.

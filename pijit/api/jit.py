@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, overload
 
-from pijit.decorator import Jit, P, R, decorate
-from pijit.options import DeclaredShape, Options
+from pijit.driver.function import Jit, P, R, decorate
+from pijit.driver.options import DeclaredShape, Options
 
 
 def _decorate(target: Any, options: Options) -> Any:

@@ -6,7 +6,7 @@ mode (VJP) does the same, and then transposes the linear ops into a backward gra
 one rule, on its row. Where a derivative cannot be had, GradientError is raised.
 """
 
-import pijit.autodiff.external_rules  # noqa: F401  (it registers them)
+import pijit.autodiff.rules.external  # noqa: F401  (it registers them)
 from pijit.autodiff.expansion import differentiate
 
 __all__ = ["differentiate"]

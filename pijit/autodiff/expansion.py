@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pijit.autodiff.activity import Activity
-from pijit.autodiff.environments import convert_environments
-from pijit.autodiff.forward import Linearizer
+from pijit.autodiff.analysis.activity import Activity
+from pijit.autodiff.backward.transposition import Backward, transpose
+from pijit.autodiff.backward.vjp_closure import suspend
+from pijit.autodiff.deopt_points import redirect_exits
+from pijit.autodiff.heap.environments import convert_environments
+from pijit.autodiff.heap.weights import watch_weights
+from pijit.autodiff.jvp import Linearizer
 from pijit.autodiff.preparation import prepare
 from pijit.autodiff.regions import CLOSINGS, Region, element_count, extent, users_of
-from pijit.autodiff.retreats import redirect_exits
-from pijit.autodiff.reverse import Backward, transpose
 from pijit.autodiff.singularities import Singularities, are_finite, refuse_nan
-from pijit.autodiff.suspension import suspend
-from pijit.autodiff.weights import watch_weights
 from pijit.ir.builder import constant
 from pijit.ir.edit import block_of, copy_graph, remove, replace_op, split_before
 from pijit.ir.graph import Graph, Op, Value
 from pijit.ir.ops.derivatives import custom_parts
 from pijit.ir.terms import Emitter, Term, is_array, refusal
-from pijit.passes.parameters import remove_trivial_parameters
+from pijit.passes.scalar.phi_elimination import remove_trivial_parameters
 
 Optimise = Callable[[Graph], None]
 # Gives a function that runs a graph: it takes the inputs, and gives a tuple of the outputs.

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pijit.autodiff.activity import Activity
-from pijit.autodiff.assumptions import (
+from pijit.autodiff.analysis.activity import Activity
+from pijit.autodiff.analysis.bit_patterns import refuse_spelled_numbers
+from pijit.autodiff.heap.escapes import watch_escapes
+from pijit.autodiff.heap.identity_tracking import follow_identities
+from pijit.autodiff.heap.runtime_checks import (
     check_objects,
     check_overlap,
     check_own_memory,
     is_written_result,
 )
-from pijit.autodiff.bits import refuse_spelled_numbers
-from pijit.autodiff.escapes import watch_escapes
-from pijit.autodiff.identities import follow_identities
-from pijit.autodiff.objects import follow_objects, skip_boxes
-from pijit.autodiff.recurrences import is_recurrence, make_loop, sort_by_moves
+from pijit.autodiff.heap.slot_tracking import follow_objects, skip_boxes
+from pijit.autodiff.lower_scans import is_recurrence, make_loop, sort_by_moves
 from pijit.autodiff.regions import Region
 from pijit.ir.graph import Value
 from pijit.ir.terms import Emitter

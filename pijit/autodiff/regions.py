@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
-from pijit.autodiff.families import root_of
 from pijit.errors import Location
+from pijit.ir.analysis.alias_classes import root_of
+from pijit.ir.analysis.control_flow import ControlFlow, control_flow, reach
 from pijit.ir.builder import constant
-from pijit.ir.dominance import ControlFlow, control_flow, reach
 from pijit.ir.edit import block_of, insert_after, split_before
 from pijit.ir.graph import Block, Const, Edge, Graph, Op, Value
 from pijit.ir.terms import Emitter, Term, is_array

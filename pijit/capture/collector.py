@@ -28,17 +28,17 @@ from collections.abc import Callable
 from typing import Any
 
 from pijit.bytecode.instructions import Opcode
-from pijit.capture.classes import PLAIN_CLASSES, class_lookup, is_immutable
-from pijit.capture.facts import NO_INFO, UNKNOWN, ConstantInfo, info_of_scalar, info_of_value
-from pijit.capture.foreign import Arguments, Keywords
-from pijit.capture.nodes import Constant, ValueNode, computed, node_of, tuple_node
-from pijit.capture.plain import call_quietly
-from pijit.capture.reading import class_member, guard_bases
+from pijit.capture.calls.pure_builtins import call_quietly
+from pijit.capture.calls.python_calls import Arguments, Keywords
+from pijit.capture.guards.class_lookup import PLAIN_CLASSES, class_lookup, is_immutable
+from pijit.capture.guards.variable_reads import class_member, guard_bases
 from pijit.capture.tracer import Tracer
+from pijit.capture.values.facts import NO_INFO, UNKNOWN, ConstantInfo, info_of_scalar, info_of_value
+from pijit.capture.values.nodes import Constant, ValueNode, computed, node_of, tuple_node
 from pijit.deopt.kinds import Same
-from pijit.library.pristine import np
 from pijit.library.protocol import Unsupported, WillRaise
 from pijit.library.registry import Entry, accepts
+from pijit.library.unpatched_numpy import np
 from pijit.library.versions import may_generate_functions
 
 Rule = Callable[..., ConstantInfo]

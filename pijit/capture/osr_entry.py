@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from pijit.capture.inputs import Inputs, Source
-from pijit.capture.nodes import Compound, Constant, ValueNode
+from pijit.capture.guards.inputs import Inputs, Source
 from pijit.capture.state import State
+from pijit.capture.values.nodes import Compound, Constant, ValueNode
 from pijit.deopt.iterators import KINDS, Parts, data_of
 from pijit.deopt.kinds import RANGE_ITERATOR
 

@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pijit.capture.nodes import (
+from pijit.capture.observable.dead_variables import Retention
+from pijit.capture.observable.origins import origin_of
+from pijit.capture.state import Checkpoint, Frame, State, suspend
+from pijit.capture.values.nodes import (
     ArrayNode,
     Compound,
     NativeNode,
@@ -15,14 +18,11 @@ from pijit.capture.nodes import (
     Ref,
     ValueNode,
 )
-from pijit.capture.origins import origin_of
-from pijit.capture.retention import Retention
-from pijit.capture.state import Checkpoint, Frame, State, suspend
 from pijit.ir.graph import Const, Snapshot, Value
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class SnapshotState:
     """How to rebuild the frames. `values` are capture's own; passes rewrite the snapshot's.
 
     `origins` has the origin of each node that may have one. The `loose` ones among them can be done
@@ -62,7 +62,7 @@ def snapshot_of(checkpoint: Checkpoint, retention: Retention) -> Snapshot:
 
 def _plan(
     frames: tuple[Frame, ...], heap: Mapping[Ref, ValueNode], boxes: Mapping[Any, Value]
-) -> Plan:
+) -> SnapshotState:
     origins: dict[ValueNode, Value] = {}
     waiting = [node for frame in frames for node in (*frame.locals.values(), *frame.stack)]
     seen: set[ValueNode] = set()
@@ -90,4 +90,4 @@ def _plan(
             found[node.value] = None
     loose = [value for value in dict.fromkeys(origins.values()) if value not in found]
     values = tuple(value for value in (*found, *loose) if value and not isinstance(value, Const))
-    return Plan(frames, heap, values, origins, frozenset(loose))
+    return SnapshotState(frames, heap, values, origins, frozenset(loose))

@@ -12,10 +12,10 @@ from typing import Any
 from pijit.bytecode.cfg import flow
 from pijit.bytecode.decode import Decoded
 from pijit.bytecode.instructions import Instruction, Opcode
-from pijit.capture.classes import PLAIN_CLASSES
-from pijit.capture.facts import ConstantInfo
-from pijit.capture.nodes import Compound, Constant, ObjectNode, Ref, ValueNode
+from pijit.capture.guards.class_lookup import PLAIN_CLASSES
 from pijit.capture.prelude.generators import REAL
+from pijit.capture.values.facts import ConstantInfo
+from pijit.capture.values.nodes import Compound, Constant, ObjectNode, Ref, ValueNode
 from pijit.deopt import resume
 from pijit.deopt.kinds import GENERATOR, Same, Suspended
 from pijit.deopt.resume import is_prelude

@@ -25,19 +25,19 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pijit.bytecode.decode import Decoded
-from pijit.capture import room
-from pijit.capture.effort import Fuel
-from pijit.capture.facts import ConstantInfo
-from pijit.capture.inputs import Inputs
-from pijit.capture.nodes import Definition, Ref, ValueNode, as_number
-from pijit.capture.origin_uses import Origins
-from pijit.capture.plans import Plans, RestartCapture
+from pijit.capture import allocation_check
+from pijit.capture.fuel import Fuel
+from pijit.capture.guards.inputs import Inputs
+from pijit.capture.observable.dead_variables import Retention
+from pijit.capture.observable.origin_uses import Origins
 from pijit.capture.prelude.surrogates import surrogate
 from pijit.capture.prelude.vectorizing import vectorized
-from pijit.capture.retention import Retention
+from pijit.capture.restart_plans import Plans, RestartCapture
+from pijit.capture.safepoints import Safepoints
 from pijit.capture.snapshots import checkpoint_of, snapshot_of
 from pijit.capture.state import ENTRIES, ITEMS, WORLD, Frame, State
-from pijit.capture.stopping import Safepoints
+from pijit.capture.values.facts import ConstantInfo
+from pijit.capture.values.nodes import Definition, Ref, ValueNode, as_number
 from pijit.errors import CompilerError, GradientError, Location, Reason
 from pijit.ir.builder import Builder, constant
 from pijit.ir.graph import Block, Const, Edge, Exit, Graph, Op, Snapshot, Value
@@ -254,10 +254,10 @@ class Tracer:
 
     def before_op(self, name: str, operands: Sequence[Value], attrs: dict[str, Any]) -> None:
         """Add the guards and checks that must precede this op."""
-        is_handled = room.may_allocate(name, operands) and self.state.is_handled
+        is_handled = allocation_check.may_allocate(name, operands) and self.state.is_handled
         if is_handled and not self.is_differentiating:  # a derivative has no other way to run
             self.inputs.guards.require(Condition.MEMORY_UNLIMITED)
-        if allocation := room.allocation_to_check(name, operands, attrs, is_handled):
+        if allocation := allocation_check.allocation_to_check(name, operands, attrs, is_handled):
             self.check_allocation(*allocation)
         if name == "ufunc":
             self.inputs.guards.require(Condition.SPECIAL_ERRORS_IGNORED)
@@ -267,13 +267,13 @@ class Tracer:
         # A check in a generator's callee materialises the generator, which only a handler is worth.
         in_callee = state.checkpoint is None and any(frame.generator for frame in state.frames)
         if self.inputs.is_in_one_memory and (self.can_exit or (in_callee and state.is_handled)):
-            fits = room.fits_in_memory(self._builder, itemsize, sizes, state.is_handled)
+            fits = allocation_check.fits_in_memory(self._builder, itemsize, sizes, state.is_handled)
             self.check(fits, Reason.MEMORY)
 
     def error_reporting(self, exit: Exit | None, attrs: dict[str, Any]) -> tuple[Exit | None, Any]:
         """The exit and the attributes for an op that would warn, inside a derivative.
 
-        Where an error may raise, the op gets an exit, which `pijit.errstate` takes over.
+        Where an error may raise, the op gets an exit, which `pijit.autodiff.errstate` takes over.
         """
         if self.is_in_surrogate:
             return exit, {**attrs, "errors": "ignore"}

@@ -5,16 +5,9 @@ and then emits each op by its rule in `ops/`. `kernels/` writes loop nests, `mat
 and `llvm/` the text itself.
 """
 
-from pijit.codegen import arrays, containers, draws, numerics, objects, scalars
+# ruff: noqa: F401
+
+from pijit.codegen.ops import arrays, containers, numerics, objects, random_draws, scalars
 from pijit.codegen.program import Program, generate
 
-__all__ = [
-    "Program",
-    "arrays",
-    "containers",
-    "draws",
-    "generate",
-    "numerics",
-    "objects",
-    "scalars",
-]
+__all__ = ["Program", "generate"]

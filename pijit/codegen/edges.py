@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from pijit import abi
-from pijit.codegen.context import ArrayRef, Llvm, i64, part_type
 from pijit.codegen.emitter import Emitter, owner_of
+from pijit.codegen.function import ArrayRef, Llvm, i64, part_type
 from pijit.codegen.llvm import I64, NULL, PTR
-from pijit.codegen.placement import element_count
+from pijit.codegen.stack_allocation import element_count
 from pijit.ir.graph import Block, Edge, Value
 from pijit.ir.types import Array, Scalar
 

@@ -12,13 +12,13 @@ from typing import Any
 
 from pijit import abi
 from pijit.codegen import llvm, words
-from pijit.codegen.context import ArrayRef, Function, Int, Llvm, i64, part_type, scalar_constant
+from pijit.codegen.function import ArrayRef, Function, Int, Llvm, i64, part_type, scalar_constant
 from pijit.codegen.llvm import I1, I8, I32, I64, NULL, PTR, VOID
 from pijit.codegen.math import ErrorWatch
-from pijit.codegen.ownership import Ownership
-from pijit.codegen.placement import Placement, element_count
+from pijit.codegen.refcounts import Ownership
 from pijit.codegen.rules import Rule
-from pijit.ir.dominance import ControlFlow
+from pijit.codegen.stack_allocation import Placement, element_count
+from pijit.ir.analysis.control_flow import ControlFlow
 from pijit.ir.graph import Const, Exit, Op, Snapshot, Value
 from pijit.ir.types import OBJECT, Array, Scalar, Type
 

@@ -8,14 +8,14 @@ from typing import Any
 
 from pijit import abi
 from pijit.codegen import llvm, words
-from pijit.codegen.context import Function, i64
 from pijit.codegen.edges import Edges
 from pijit.codegen.emitter import Emitter, owner_of
-from pijit.codegen.fallback import FALLBACK
+from pijit.codegen.function import Function, i64
 from pijit.codegen.llvm import PTR
+from pijit.codegen.ops.fallback import FALLBACK
 from pijit.codegen.rules import RULES, Gives, Rule
-from pijit.ir.aliases import viewed
-from pijit.ir.dominance import ControlFlow, Loop
+from pijit.ir.analysis.aliases import viewed
+from pijit.ir.analysis.control_flow import ControlFlow, Loop
 from pijit.ir.graph import Block, Exit, Graph, Op, Snapshot
 from pijit.ir.ops import OPS
 from pijit.ir.traits import can_warn, uses_in

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pijit import abi
-from pijit.codegen.context import ArrayRef, Function, Int, Llvm, i64, part_type
+from pijit.codegen.function import ArrayRef, Function, Int, Llvm, i64, part_type
 from pijit.codegen.llvm import F64, I32, I64, PTR, VOID
 from pijit.ir.types import Array, DType, Record, Scalar, Type
 

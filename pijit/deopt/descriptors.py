@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
-from pijit.deopt.kinds import Kind, Species
+from pijit.deopt.kinds import ContainerClass, Kind
 from pijit.errors import Location, Reason
 from pijit.ir.graph import Graph
 
@@ -56,7 +56,7 @@ class Container:
     """A native set, deque or the like, which is handed over as a list or dict of its items."""
 
     value: Operand
-    container_class: Species
+    container_class: ContainerClass
 
 
 @dataclass(frozen=True, eq=False)

@@ -61,7 +61,7 @@ class Same:
 
 
 @dataclass(frozen=True)
-class Species:
+class ContainerClass:
     """A class of container, with a defaultdict's factory or a deque's greatest length."""
 
     cls: type

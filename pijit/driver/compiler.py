@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from pijit import declarations
 from pijit.bytecode.start import Start
-from pijit.capture.graphs import Capture, capture
+from pijit.capture.entry import Capture, capture
+from pijit.driver import declared_shapes
 from pijit.driver.artifact import Artifact
 from pijit.driver.policy import Policy
 from pijit.errors import Reason
@@ -21,7 +21,7 @@ def compile(
     captured = _capture(start, arguments, profile, policy)
     with contextlib.closing(captured.inputs):
         policy.review(captured, start)
-        declarations.guard_declared(policy.options, captured.inputs)
+        declared_shapes.guard_declared(policy.options, captured.inputs)
         policy.journal.stats.compiles += 1
         captured.graph.counts_work = start.is_loop
         saving, assumptions = captured.saving, captured.assumed | profile.standing()

@@ -25,11 +25,11 @@ from pijit.deopt import resume
 from pijit.deopt.materialise import rebuild, values_of
 from pijit.driver.artifact import Artifact
 from pijit.driver.compiler import compile
+from pijit.driver.journal import Event
 from pijit.driver.osr import OsrEntry
 from pijit.driver.policy import COST_OF_AN_EXIT, Policy
 from pijit.errors import CompilerError, Error, GradientError, Reason
 from pijit.ir.ops.derivatives import raise_if_underivable
-from pijit.journal import Event
 from pijit.profiling.learning import HOT_EXITS, TakenExit
 from pijit.profiling.profile import Profile
 from pijit.runtime import _native

@@ -12,18 +12,19 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
-from pijit import pipeline, undoing
+from pijit.autodiff.errstate import check_errors
+from pijit.autodiff.replay import undo_log
+from pijit.autodiff.replay.instrumentation import guarded_readings, record_effects
 from pijit.bytecode.start import Start
-from pijit.capture.graphs import Capture
+from pijit.capture.entry import Capture
+from pijit.driver import pipeline
 from pijit.driver.artifact import Artifact
+from pijit.driver.journal import Journal
+from pijit.driver.options import Options
 from pijit.driver.policy import Policy
 from pijit.errors import Reason
-from pijit.errstate import check_errors
-from pijit.journal import Journal
-from pijit.options import Options
 from pijit.profiling.learning import HOT_EXITS, TakenExit
 from pijit.profiling.profile import Assumption, Profile, Speculation, UnknownResults
-from pijit.recording import guarded_readings, record_effects
 from pijit.runtime import _native
 
 
@@ -101,8 +102,8 @@ class GradPolicy(Policy):
         self, table: Any, artifact: Artifact[Any], arguments: tuple[Any, ...]
     ) -> _native.Continue | None:
         assert artifact.code
-        if any(type(each) is undoing.Begin for each in artifact.code.objects):
-            record = undoing.running.record
+        if any(type(each) is undo_log.Begin for each in artifact.code.objects):
+            record = undo_log.running.record
             if record is None or not record.rewind():
                 return None
         code = table.__wrapped__.__code__

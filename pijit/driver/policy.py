@@ -10,21 +10,21 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from pijit import declarations, pipeline
 from pijit.bytecode.decode import decode
 from pijit.bytecode.start import Start
-from pijit.capture.describe import Describer
-from pijit.capture.graphs import Capture
-from pijit.capture.inputs import Inputs
+from pijit.capture.entry import Capture
+from pijit.capture.exit_descriptors import Describer
+from pijit.capture.guards.inputs import Inputs
 from pijit.capture.tracer import Declined
 from pijit.deopt import resume
 from pijit.deopt.descriptors import ExitDescriptor
+from pijit.driver import declared_shapes, pipeline
 from pijit.driver.artifact import Artifact
+from pijit.driver.journal import Event, Journal
+from pijit.driver.options import Options
 from pijit.driver.osr import OsrEntry
 from pijit.errors import GraphBreakError, Reason
 from pijit.ir.graph import Exit
-from pijit.journal import Event, Journal
-from pijit.options import Options
 from pijit.profiling import learning
 from pijit.profiling.profile import Profile, Speculation, UnknownResults
 from pijit.runtime import _native
@@ -66,8 +66,8 @@ class Policy:
         if not self.options.shapes or start.index:
             return True
         named = dict(zip(decode(start.code).parameters, arguments, strict=True))
-        declarations.check_call(self.options, named)
-        if not (is_guarded := declarations.is_guarded(self.options, named)):
+        declared_shapes.check_call(self.options, named)
+        if not (is_guarded := declared_shapes.is_guarded(self.options, named)):
             self.report(Event(Reason.UNSUPPORTED, start.where, "a declared array's dtype"))
         return is_guarded
 
@@ -97,7 +97,7 @@ class Policy:
         return UnknownResults.OBSERVE if is_early else UnknownResults.IGNORE
 
     def configure(self, inputs: Inputs) -> None:
-        declarations.choose_sizes(self.options, inputs)
+        declared_shapes.choose_sizes(self.options, inputs)
 
     def review(self, captured: Capture, start: Start) -> None:
         """May decline a graph that has just been captured."""

@@ -10,7 +10,7 @@ import numpy as np
 from pijit.errors import CompilerError
 from pijit.ir.evaluator import run_op
 from pijit.ir.graph import Op, Value
-from pijit.ir.kernel import Kernel
+from pijit.ir.kernel.nest import Kernel
 from pijit.ir.ops import OPS
 from pijit.ir.ops.table import Failed
 from pijit.ir.types import Array

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from pijit.errors import Location
+from pijit.ir.analysis.control_flow import ControlFlow, Incoming
 from pijit.ir.builder import fold
-from pijit.ir.dominance import ControlFlow, Incoming
 from pijit.ir.graph import Block, Edge, Exit, Graph, Op, Value
 from pijit.ir.ops.table import OPS, quiet
 

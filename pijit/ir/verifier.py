@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from pijit.errors import CompilerError
-from pijit.ir.dominance import ControlFlow
+from pijit.ir.analysis.control_flow import ControlFlow
 from pijit.ir.graph import Block, Const, Graph, Op, Snapshot, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.text import Printer, format_type

@@ -2,22 +2,19 @@
 
 # ruff: noqa: F401
 
-from pijit.library import (
-    complex_maths,
-    composite,
+from pijit.library import composite
+from pijit.library.dispatch import call
+from pijit.library.numpy import (
+    array_conversion,
     concatenation,
-    conversion,
     creation,
     indexing,
-    maths,
-    operators,
-    products,
+    matrix_products,
     reductions,
-    scalars,
-    selection,
+    where_clip,
 )
-from pijit.library.attributes import attribute
-from pijit.library.calls import call
+from pijit.library.numpy.attributes import attribute
+from pijit.library.python import cmath_module, math_module, numeric_builtins, operators
 from pijit.library.registry import look_up
 
 __all__ = ["attribute", "call", "look_up"]

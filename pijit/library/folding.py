@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pijit.library.operands import is_constant_number
-from pijit.library.pristine import np
+from pijit.library.coercion import is_constant_number
 from pijit.library.protocol import Context, WillRaise
 from pijit.library.registry import Rule, invoke, rule
+from pijit.library.unpatched_numpy import np
 
 
 def folded(function: Callable[..., Any], args: Sequence[Any]) -> Any | None:

@@ -9,9 +9,9 @@ from typing import Any
 
 from pijit.ir.graph import Value
 from pijit.ir.types import Array, DType
-from pijit.library.pristine import np
 from pijit.library.protocol import Context, Undecided
 from pijit.library.registry import apply
+from pijit.library.unpatched_numpy import np
 
 _ATTRIBUTES = frozenset(("shape", "size", "T", "mT", "real", "imag", "itemsize"))
 

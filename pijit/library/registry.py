@@ -19,9 +19,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from pijit.library.catalogue import Purity, purity_of
-from pijit.library.pristine import np
+from pijit.library.external.catalogue import Purity, purity_of
 from pijit.library.protocol import Context, Unsupported
+from pijit.library.unpatched_numpy import np
 
 Rule = Callable[..., Any]
 R = TypeVar("R", bound=Rule)

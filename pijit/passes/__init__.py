@@ -10,15 +10,19 @@ import functools
 from collections.abc import Callable
 
 from pijit.ir.graph import Graph
-from pijit.passes.batching import batch_products
-from pijit.passes.checks import remove_checks
-from pijit.passes.induction import merge_inductions
-from pijit.passes.motion import hoist_invariants
-from pijit.passes.polls import drop_anchors, drop_safepoints
-from pijit.passes.releases import drop_idle_releases
+from pijit.passes.loops.batch_matvec import batch_products
+from pijit.passes.loops.induction_elimination import merge_inductions
+from pijit.passes.loops.licm import hoist_invariants
+from pijit.passes.loops.safepoint_elimination import drop_anchors, drop_safepoints
+from pijit.passes.scalar.check_elimination import remove_checks
+from pijit.passes.scalar.modular_ints import (
+    mark_wide_products,
+    reduce_wide_products,
+    wrap_masked_integers,
+)
+from pijit.passes.scalar.release_elimination import drop_idle_releases
 from pijit.passes.simplify import simplify
 from pijit.passes.vectorise import vectorise_loops
-from pijit.passes.wrapping import mark_wide_products, reduce_wide_products, wrap_masked_integers
 from pijit.settings import Optimisation
 
 Pass = Callable[[Graph], None]

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from pijit.ir.graph import Graph
-from pijit.passes.blocks import make_selects, merge_blocks, thread_jumps
-from pijit.passes.dead import remove_dead_code
-from pijit.passes.numbering import number_values
-from pijit.passes.parameters import remove_trivial_parameters
+from pijit.passes.scalar.dce import remove_dead_code
+from pijit.passes.scalar.gvn import number_values
+from pijit.passes.scalar.phi_elimination import remove_trivial_parameters
+from pijit.passes.scalar.simplify_cfg import make_selects, merge_blocks, thread_jumps
 
 _MOST_ROUNDS = 4
 

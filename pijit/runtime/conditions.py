@@ -20,7 +20,7 @@ class Condition(enum.IntFlag):
     # threads have error states of their own, and an inlined routine reports nothing.
     SPECIAL_ERRORS_IGNORED = 1
     # An allocation that fails in native code passes the function's handlers. With no limit on the
-    # process, only a huge one can fail, and `capture/room.py` leaves those to CPython.
+    # process, only a huge one can fail, and `capture/allocation_check.py` leaves those to CPython.
     MEMORY_UNLIMITED = 2
     # Another backend of `scipy.fft` may run any code, so its calls cannot be repeated or dropped.
     FFT_BACKEND_IS_OWN = 4

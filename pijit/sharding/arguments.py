@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from pijit import declarations
+from pijit.driver import declared_shapes
+from pijit.driver.options import DeclaredShape, Options
 from pijit.errors import ShapeError, ShardingError
 from pijit.ir.types import is_native
-from pijit.options import DeclaredShape, Options
-from pijit.parallel.splits import (
+from pijit.sharding.graph.splits import (
     Cuts,
     Grid,
     cuts_at,
@@ -66,7 +66,7 @@ def split_arguments(options: Options, named: Mapping[str, Any], devices: int) ->
         pairs = zip(grid, rules, strict=True)
         splits.symbols |= {cuts: rule for cuts, rule in pairs if isinstance(rule, Symbol)}
     splits.options = replace(options, shapes=shapes or None)
-    declarations.check_call(splits.options, named)
+    declared_shapes.check_call(splits.options, named)
     for name, array in named.items():
         if not isinstance(array, np.ndarray):
             continue

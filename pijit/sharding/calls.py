@@ -10,21 +10,21 @@ import numpy as np
 from pijit.errors import ShardingError
 from pijit.ir.ops import OPS
 from pijit.ir.types import Array, Scalar, fresh
-from pijit.parallel.memory import Buffer, Window
-from pijit.parallel.nodes import Node, domain_of, known
-from pijit.parallel.plans import Plan
-from pijit.parallel.splits import Cuts, Grid, even_cuts, whole_box
-from pijit.parallel.storage import task_for
-from pijit.parallel.trace import Indivisible
-from pijit.parallel.unrolling import Unroller
-from pijit.parallel.work import Task
 from pijit.runtime import _native
 from pijit.sharding.arguments import Splits
-from pijit.sharding.performing import allocate, lost_write
-from pijit.sharding.variants import Program
+from pijit.sharding.graph.functionalise import Buffer, Window
+from pijit.sharding.graph.nodes import Node, domain_of, known
+from pijit.sharding.graph.partial_eval import Unroller
+from pijit.sharding.graph.splits import Cuts, Grid, even_cuts, whole_box
+from pijit.sharding.graph.trace import Indivisible
+from pijit.sharding.plan.placement import task_for
+from pijit.sharding.plan.tasks import Plan
+from pijit.sharding.policy import Program
+from pijit.sharding.run.task import Task
+from pijit.sharding.run.worker import allocate, lost_write
 
 if TYPE_CHECKING:
-    from pijit.sharding.cluster import Cluster
+    from pijit.sharding.run.cluster import Cluster
 
 # A result of a chunked call that is no larger than this, and not split, comes back at once.
 _SMALL_RESULT = 1 << 20

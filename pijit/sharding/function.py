@@ -12,30 +12,30 @@ import numpy as np
 
 from pijit import settings
 from pijit.bytecode.decode import decode
-from pijit.decorator import Jit
 from pijit.driver.dispatcher import Variant
+from pijit.driver.function import Jit
+from pijit.driver.journal import Event
+from pijit.driver.options import Options
 from pijit.errors import CompilerError, Error, GraphBreakError, Location, Reason, ShardingError
-from pijit.journal import Event
-from pijit.options import Options
-from pijit.parallel.exchanges import Exchange
-from pijit.parallel.memory import phantom
-from pijit.parallel.nodes import Node
-from pijit.parallel.plans import Plan
-from pijit.parallel.trace import Indivisible
-from pijit.parallel.unrolling import Left
 from pijit.profiling.learning import HOT_EXITS
 from pijit.profiling.profile import Expectation
 from pijit.runtime import _native
 from pijit.runtime.conditions import Condition
 from pijit.sharding.arguments import is_chunked, split_arguments
 from pijit.sharding.calls import Call, Driver, Undriven, input_nodes
-from pijit.sharding.parallel import Parallel
-from pijit.sharding.performing import CheckFailed
-from pijit.sharding.threads import Threads
-from pijit.sharding.variants import Program, Variants
+from pijit.sharding.graph.functionalise import phantom
+from pijit.sharding.graph.nodes import Node
+from pijit.sharding.graph.partial_eval import Left
+from pijit.sharding.graph.trace import Indivisible
+from pijit.sharding.options import Parallel
+from pijit.sharding.plan.tasks import Plan
+from pijit.sharding.plan.traffic import Exchange
+from pijit.sharding.policy import Program, Variants
+from pijit.sharding.run.threads import Threads
+from pijit.sharding.run.worker import CheckFailed
 
 if TYPE_CHECKING:
-    from pijit.sharding.cluster import Cluster
+    from pijit.sharding.run.cluster import Cluster
 
 # A call that cannot go on in shards is run in one piece, if its chunks are no larger than this.
 _MOST_GATHERED = 1 << 28
@@ -82,7 +82,7 @@ def _is_quiet() -> bool:
 
 
 def plan(function: Sharded, /, *args: Any, **kwargs: Any) -> Plan:
-    """The exchanges and stretches of this call. Only what its control flow needs is computed."""
+    """The exchanges and segments of this call. Only what its control flow needs is computed."""
     request = _Request.of(function, args, kwargs)
     if request is None:
         _signature(function.__wrapped__).bind(*args, **kwargs)
@@ -106,7 +106,7 @@ class _Request:
         self.variants = owner._chunked_variants if given else owner._variants
         self.cluster: Cluster | None = None
         if given or parallel.client is not None:
-            from pijit.sharding import cluster
+            from pijit.sharding.run import cluster
 
             self.cluster = cluster.Cluster(cluster.find_client(parallel.client), parallel.stages)
         available = self.cluster.devices if self.cluster else settings.device_count()

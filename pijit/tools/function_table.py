@@ -15,7 +15,7 @@ from pijit import library
 from pijit.capture.collector import BY_LIBRARY_CALL
 from pijit.deopt.kinds import Same
 from pijit.ir.ops.elementwise import UFUNCS
-from pijit.library.catalogue import MODULES, has_silent_loop
+from pijit.library.external.catalogue import MODULES, has_silent_loop
 from pijit.library.registry import RULES
 
 GENERATED, UFUNC, LISTED, WRITING, OPAQUE = (

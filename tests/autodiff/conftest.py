@@ -13,9 +13,9 @@ import pytest
 import pijit
 from pijit import grad
 from pijit.bytecode.start import Start
-from pijit.capture.graphs import capture
+from pijit.capture.entry import capture
+from pijit.driver.pipeline import optimise
 from pijit.ir.evaluator import evaluate
-from pijit.pipeline import optimise
 from pijit.profiling.profile import Profile
 
 STEP = 1e-6

@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_allclose
 
 import pijit
-from pijit.autodiff import checkpoints
+from pijit.autodiff.backward import checkpoints
 
 X = np.array([0.3, -0.7, 1.1, 0.5, -1.3, 0.9])
 DATA = np.array([0.5, 1.0, np.nan, -2.0, 0.25, 3.0])

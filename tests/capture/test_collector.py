@@ -9,7 +9,7 @@ import pytest
 import pijit
 from pijit.bytecode.instructions import Opcode
 from pijit.capture import collector
-from pijit.capture.facts import UNKNOWN, ConstantInfo, info_of_value
+from pijit.capture.values.facts import UNKNOWN, ConstantInfo, info_of_value
 from pijit.deopt.kinds import Same
 from pijit.driver.policy import Policy
 

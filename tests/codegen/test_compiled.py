@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import pijit
-from pijit import abi, pipeline
+from pijit import abi
+from pijit.driver import pipeline
 
 
 @pytest.fixture

@@ -13,15 +13,15 @@ import pytest
 
 import pijit
 from pijit.bytecode.start import Start
-from pijit.capture.nodes import ValueNode
 from pijit.capture.tracer import Tracer
+from pijit.capture.values.nodes import ValueNode
 from pijit.driver import dispatcher
 from pijit.driver.compiler import compile
+from pijit.driver.journal import Journal
+from pijit.driver.options import Options
 from pijit.driver.policy import Policy
 from pijit.driver.serialisation import deserialise, serialise
 from pijit.ir.graph import Snapshot
-from pijit.journal import Journal
-from pijit.options import Options
 from pijit.profiling.profile import Profile
 from pijit.runtime import engine
 from pijit.tools.bench import workloads
@@ -99,8 +99,8 @@ COMPILE = """
     import pickle, numpy as np, model
     from pijit.bytecode.start import Start
     from pijit.driver import compiler, policy, serialisation
-    from pijit.journal import Journal
-    from pijit.options import Options
+    from pijit.driver.journal import Journal
+    from pijit.driver.options import Options
     from pijit.profiling.profile import Profile
 
     start, profile = Start.of(model.product), Profile()

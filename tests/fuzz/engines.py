@@ -6,11 +6,10 @@ from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
 
-from pijit import pipeline
-from pijit.capture.describe import Describer
+from pijit.capture.exit_descriptors import Describer
 from pijit.deopt import resume
 from pijit.deopt.materialise import rebuild, values_of
-from pijit.driver import dispatcher, osr, policy
+from pijit.driver import dispatcher, osr, pipeline, policy
 from pijit.driver.serialisation import deserialise, serialise
 from pijit.ir import evaluator
 from pijit.ir.ops.table import Failed
@@ -53,15 +52,15 @@ _SMALL_MACHINE = replace(
     time_tile_iterations=2,
 )
 _THRESHOLDS = {
-    "pijit.schedule.interrupts._NOTICED_WORK": 0,
-    "pijit.capture.stopping._FEW_ELEMENTS": 0,
-    "pijit.passes.batching._FEWEST_ROWS": 2,
-    "pijit.passes.batching._FEWEST_ELEMENTS": 2,
+    "pijit.fusion.safepoints._NOTICED_WORK": 0,
+    "pijit.capture.safepoints._FEW_ELEMENTS": 0,
+    "pijit.passes.loops.batch_matvec._FEWEST_ROWS": 2,
+    "pijit.passes.loops.batch_matvec._FEWEST_ELEMENTS": 2,
     "pijit.codegen.kernels._CROWDED_BLOCKS": 50,
-    "pijit.codegen.context._CROWDED_BLOCKS": 20,
+    "pijit.codegen.function._CROWDED_BLOCKS": 20,
     "pijit.codegen.kernels._SLIGHT_WORK": 0,
-    "pijit.capture.graphs._EAGER_RESTARTS": 0,
-    "pijit.capture.effort._BEFORE_THRIFT": (2, 100),
+    "pijit.capture.entry._EAGER_RESTARTS": 0,
+    "pijit.capture.fuel._BEFORE_LOW_FUEL": (2, 100),
 }
 
 

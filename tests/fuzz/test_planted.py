@@ -11,22 +11,22 @@ from .programs import program
 # What is replaced, by what, and the mode and themes that must notice.
 BUGS = {
     "a write misses every read": (
-        "pijit.passes.memory.Memory.misses",
+        "pijit.passes.memory_dependence.Memory.misses",
         lambda memory, writer, reader: True,
         ("evaluated", ["views"]),
     ),
     "a remainder's left side is never negative": (
-        "pijit.passes.checks._unsigned",
+        "pijit.passes.scalar.check_elimination._unsigned",
         lambda ranges, op, emit: emit("fmod", *op.operands) if op.name == "remainder" else None,
         ("evaluated", ["integers"]),
     ),
     "dead code includes stores": (
-        "pijit.passes.dead.has_effect",
+        "pijit.passes.scalar.dce.has_effect",
         lambda op: has_effect(op) and op.name != "store",
         ("evaluated", ["elements"]),
     ),
     "dead code cannot warn": (
-        "pijit.passes.dead.can_warn",
+        "pijit.passes.scalar.dce.can_warn",
         lambda op: False,
         ("evaluated", ["warnings"]),
     ),

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pijit.bytecode.start import Start
-from pijit.capture.graphs import capture
+from pijit.capture.entry import capture
 from pijit.errors import CompilerError
 from pijit.ir.parser import parse_graph
 from pijit.ir.text import format_graph

@@ -16,9 +16,9 @@ from pijit.ir.graph import Const, Exit, Graph, Snapshot
 from pijit.ir.ops.objects import array_matches
 from pijit.ir.types import BOOL, FLOAT, INT, Scalar, type_of_array
 from pijit.ir.verifier import verify
-from pijit.library.operands import as_number, is_constant_number
+from pijit.library.coercion import as_number, is_constant_number
+from pijit.library.operand_types import Number, ScalarClass, Tensor
 from pijit.library.protocol import Undecided, Unsupported, WillRaise
-from pijit.library.values import Flavour, Number, Tensor
 
 
 @dataclass(frozen=True)
@@ -132,8 +132,8 @@ class Trial:
         model = as_number(self, argument)
         value = self.input(Scalar(model.dtype), argument)
         if self.mode.either and value.type in (BOOL, INT, FLOAT):
-            tag = self.input(BOOL, model.scalar_class is Flavour.NUMPY)
-            return Number(self, value, Flavour.EITHER, tag)
+            tag = self.input(BOOL, model.scalar_class is ScalarClass.NUMPY)
+            return Number(self, value, ScalarClass.EITHER, tag)
         return Number(self, value, model.scalar_class)
 
     def lower(self, result):
@@ -154,7 +154,9 @@ class Trial:
                 return known[operand.value]
             if not isinstance(operand, Number):
                 return operand
-            is_numpy = known[operand.tag] if operand.tag else operand.scalar_class is Flavour.NUMPY
+            is_numpy = (
+                known[operand.tag] if operand.tag else operand.scalar_class is ScalarClass.NUMPY
+            )
             assert known[operand.value].dtype == operand.dtype
             return known[operand.value] if is_numpy else known[operand.value].item()
 

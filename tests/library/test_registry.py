@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import pijit.autodiff
-import pijit.capture.graphs  # noqa: F401
+import pijit.capture.entry  # noqa: F401
 from pijit.library.registry import DECOMPOSITIONS, DERIVATIVES, look_up
 
 

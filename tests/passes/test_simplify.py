@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from pijit.passes.scalar.modular_ints import wrap_masked_integers
 from pijit.passes.simplify import simplify
-from pijit.passes.wrapping import wrap_masked_integers
 
 VECTOR = np.arange(4.0)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pijit
-from pijit import pipeline
+from pijit.driver import pipeline
 from pijit.ir.text import format_graph
 from pijit.settings import Optimisation
 

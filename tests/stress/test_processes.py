@@ -52,7 +52,7 @@ def test_fork_while_the_pool_and_the_compiler_are_busy(run, monkeypatch, is_long
 
 FORK_IN_A_COMPILE = """
 import time
-from pijit import pipeline
+from pijit.driver import pipeline
 
 build, held, inside = pipeline.build, threading.Lock(), threading.Event()
 

@@ -5,8 +5,8 @@
 from pijit.capture.intrinsics import (
     attributes,
     derivatives,
-    growing,
     iteration,
+    list_methods,
     lists,
     objects,
     operators,

@@ -17,19 +17,8 @@ import numpy as np
 
 from pijit import library
 from pijit.bytecode.cfg import EVALUATORS
-from pijit.capture.boxing import box, expect, is_object
-from pijit.capture.calls import call, call_special, intrinsic
-from pijit.capture.classes import (
-    class_lookup,
-    has_dict,
-    is_immutable,
-    is_mutable_class,
-    stored_attribute,
-)
-from pijit.capture.collector import exact_class, fold_attribute, tells_its_class
-from pijit.capture.facts import UNKNOWN
-from pijit.capture.hints import remember
-from pijit.capture.inlining import (
+from pijit.capture.calls.dispatch import call, call_special, intrinsic
+from pijit.capture.calls.inlining import (
     EVALUATING_PACKAGES,
     Invoke,
     Result,
@@ -37,9 +26,31 @@ from pijit.capture.inlining import (
     invoke,
     invoke_prelude,
 )
-from pijit.capture.inputs import Source
-from pijit.capture.lifetimes import overwrite
-from pijit.capture.nodes import (
+from pijit.capture.calls.to_library import call_rule, from_operand, to_operand
+from pijit.capture.collector import exact_class, fold_attribute, tells_its_class
+from pijit.capture.containers.sequences import item_at
+from pijit.capture.guards.class_lookup import (
+    class_lookup,
+    has_dict,
+    is_immutable,
+    is_mutable_class,
+    stored_attribute,
+)
+from pijit.capture.guards.inputs import Source
+from pijit.capture.guards.variable_reads import (
+    as_constant,
+    class_member,
+    class_source,
+    guard_bases,
+    read,
+    read_global,
+)
+from pijit.capture.observable.lifetimes import overwrite
+from pijit.capture.prelude import protocols
+from pijit.capture.tracer import Deoptimise, Tracer
+from pijit.capture.values.escape import box, expect, is_object
+from pijit.capture.values.facts import UNKNOWN
+from pijit.capture.values.nodes import (
     NONE,
     ArrayNode,
     Compound,
@@ -51,18 +62,7 @@ from pijit.capture.nodes import (
     node_of,
     parts_of,
 )
-from pijit.capture.operands import call_rule, from_operand, to_operand
-from pijit.capture.prelude import protocols
-from pijit.capture.reading import (
-    as_constant,
-    class_member,
-    class_source,
-    guard_bases,
-    read,
-    read_global,
-)
-from pijit.capture.sequences import item_at
-from pijit.capture.tracer import Deoptimise, Tracer
+from pijit.capture.values.type_hints import remember
 from pijit.deopt.kinds import INSTANCE, METHOD, RANGE, SLICE, SUPER
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object

@@ -1,4 +1,4 @@
-"""Turns the primitives of `pijit.gradients` into the ops that `pijit.autodiff` expands."""
+"""Turns the primitives of `pijit.api.gradients` into the ops that `pijit.autodiff` expands."""
 
 from __future__ import annotations
 
@@ -11,13 +11,23 @@ from typing import Any
 
 import numpy as np
 
-from pijit.capture import marks
-from pijit.capture.boxing import box
-from pijit.capture.calls import call, intrinsic
-from pijit.capture.differentiable import call_decomposition
-from pijit.capture.inlining import Result
-from pijit.capture.marks import Tree
-from pijit.capture.nodes import (
+from pijit.capture.calls.dispatch import call, intrinsic
+from pijit.capture.calls.inlining import Result
+from pijit.capture.calls.pure_builtins import holds_containers
+from pijit.capture.grad import primitives
+from pijit.capture.grad.fallbacks import call_decomposition
+from pijit.capture.grad.primitives import Tree
+from pijit.capture.grad.pytrees import (
+    children_in,
+    flatten,
+    leaf_node,
+    leaf_value,
+    leaves_like,
+    rebuild,
+)
+from pijit.capture.tracer import Deoptimise, Tracer
+from pijit.capture.values.escape import box
+from pijit.capture.values.nodes import (
     NONE,
     ArrayNode,
     Compound,
@@ -31,9 +41,6 @@ from pijit.capture.nodes import (
     parts_of,
     tuple_node,
 )
-from pijit.capture.plain import holds_containers
-from pijit.capture.tracer import Deoptimise, Tracer
-from pijit.capture.trees import children_in, flatten, leaf_node, leaf_value, leaves_like, rebuild
 from pijit.deopt.kinds import PARTIAL, TUPLE
 from pijit.errors import GradientError, Reason
 from pijit.ir.builder import constant
@@ -79,12 +86,12 @@ def _cast_like(t: Tracer, value: Value, like: Value) -> Value:
     return value if value.dtype == like.dtype else t.value("cast", value, dtype=like.dtype)
 
 
-@intrinsic(marks.bind)
+@intrinsic(primitives.bind)
 def _bind(t: Tracer, launch: ValueNode, find_runner: ValueNode, *bound: ValueNode) -> ValueNode:
-    return Compound(PARTIAL, (Constant(marks.natively), launch, *bound), ())
+    return Compound(PARTIAL, (Constant(primitives.natively), launch, *bound), ())
 
 
-@intrinsic(marks.natively)
+@intrinsic(primitives.natively)
 def _natively(
     t: Tracer, runner: ValueNode, body: ValueNode, /, *args: ValueNode, **kwargs: ValueNode
 ) -> Result:
@@ -130,7 +137,7 @@ def _replace(t: Tracer, instance: ValueNode, /, **changes: ValueNode) -> Result:
     return call(t, Constant(cls), [], {name: found[name] for name in names} | changes)
 
 
-@intrinsic(marks.is_differentiating)
+@intrinsic(primitives.is_differentiating)
 def _is_differentiating(t: Tracer) -> ValueNode:
     """What the caller itself calls, as a custom rule may call its own function, is not inside."""
     *outer, caller = t.state.frames
@@ -146,7 +153,7 @@ def _watched_node(value: Value, original: ValueNode) -> ValueNode:
     return NumberNode(value, number.scalar_class, number.tag)
 
 
-@intrinsic(marks.begin)
+@intrinsic(primitives.begin)
 def _begin(
     t: Tracer,
     args: ValueNode,
@@ -220,20 +227,20 @@ def _parts(t: Tracer, node: ValueNode) -> Sequence[Any]:
     return parts
 
 
-@intrinsic(marks.push)
+@intrinsic(primitives.push)
 def _push(t: Tracer, region: ValueNode, value: ValueNode) -> ValueNode:
     token = _token(_parts(t, region)[0])
     tree, outputs = _outputs(t, value)
     return rebuild(t, tree, map(leaf_node, _finish(t, "push", token, *outputs)), value)
 
 
-@intrinsic(marks.end)
+@intrinsic(primitives.end)
 def _end(t: Tracer, region: ValueNode, value: ValueNode, is_scalar: ValueNode = NONE) -> ValueNode:
     token, inputs, like, weight_tree, weights = _parts(t, region)
     tree, outputs = _outputs(t, value)
     if constant_value(is_scalar):
         if (
-            tree is not marks.LEAF
+            tree is not primitives.LEAF
             or getattr(outputs[0].type, "shape", None)
             or outputs[0].dtype.kind == "c"
         ):
@@ -248,7 +255,7 @@ def _end(t: Tracer, region: ValueNode, value: ValueNode, is_scalar: ValueNode = 
 
 
 def _holds(container: Any, weights: Sequence[Any], depth: int = 3) -> bool:
-    children = marks.children_of(container) if depth else None
+    children = primitives.children_of(container) if depth else None
     return any(
         any(child is weight for weight in weights) or _holds(child, weights, depth - 1)
         for child in (children or {}).values()
@@ -282,7 +289,7 @@ def _keys(t: Tracer, weights: Sequence[Value]) -> list[int]:
     return [*map(names.index, names)]
 
 
-@intrinsic(marks.pull)
+@intrinsic(primitives.pull)
 def _pull(
     t: Tracer, handle: ValueNode, cotangent: ValueNode, suspended: ValueNode = NONE
 ) -> ValueNode:
@@ -311,7 +318,7 @@ def _zeros(t: Tracer, like: Value) -> Value:
     return t.value("full", constant(0, like.dtype), *t.builder.sizes(like), order=like.array.order)
 
 
-@intrinsic(marks.rows)
+@intrinsic(primitives.rows)
 def _rows(t: Tracer, handle: ValueNode) -> ValueNode:
     token, inputs, outputs, like, value, _ = _parts(t, handle)
     watched, results = leaves_like(t, inputs.value, like), leaves_like(t, outputs.value, value)
@@ -322,7 +329,7 @@ def _rows(t: Tracer, handle: ValueNode) -> ValueNode:
     return rebuild(t, outputs.value, iter(rows), value)
 
 
-@intrinsic(marks.suspend)
+@intrinsic(primitives.suspend)
 def _suspend(t: Tracer, handle: ValueNode) -> ValueNode:
     token, inputs, _, like, *_ = _parts(t, handle)
     watched = leaves_like(t, inputs.value, like)
@@ -331,7 +338,7 @@ def _suspend(t: Tracer, handle: ValueNode) -> ValueNode:
     )
 
 
-@intrinsic(marks.cut)
+@intrinsic(primitives.cut)
 def _cut(t: Tracer, value: ValueNode) -> ValueNode:
     try:
         tree, nodes = flatten(t, value, _INEXACT, lenient=True)
@@ -341,7 +348,7 @@ def _cut(t: Tracer, value: ValueNode) -> ValueNode:
     return rebuild(t, tree, cuts, value)
 
 
-@intrinsic(marks.derived_as)
+@intrinsic(primitives.derived_as)
 def _derived_as(t: Tracer, value: ValueNode, surrogate: ValueNode) -> ValueNode:
     """Where the two do not match, the value keeps its own derivative, or its lack of one."""
     parts, others = (parts_of(node, TUPLE) for node in (value, surrogate))
@@ -373,10 +380,10 @@ def _numbers_in(t: Tracer, node: ValueNode) -> list[Value] | None:
         return None if None in parts else [value for part in parts for value in part or ()]
     if isinstance(node, ArrayNode) or as_number(node):
         return [leaf_value(node)] if leaf_value(node).dtype.kind in _INEXACT else []
-    return [] if isinstance(node, Constant) and not marks.children_of(node.value) else None
+    return [] if isinstance(node, Constant) and not primitives.children_of(node.value) else None
 
 
-@intrinsic(marks.attach)
+@intrinsic(primitives.attach)
 def _attach(
     t: Tracer,
     rule: ValueNode,
@@ -395,7 +402,7 @@ def _attach(
     copied = _copied(t, residuals)
     saved = box(t, tuple_node((copied, outline)))
     operands = box(t, rule), saved, *map(leaf_value, (*results, *given))
-    adapt = marks.CustomRule(arguments, outputs)
+    adapt = primitives.CustomRule(arguments, outputs)
     kept: list[Value] = []
     # A rule that is made during the call could hold differentiated values unseen.
     if t.inputs.source_of(rule) and (originals := _numbers_in(t, residuals)) is not None:

@@ -13,12 +13,22 @@ from typing import Any
 import numpy as np
 
 from pijit.bytecode.instructions import Opcode
-from pijit.capture.calls import intrinsic
-from pijit.capture.facts import UNKNOWN
-from pijit.capture.foreign import call_python
-from pijit.capture.inlining import Result, invoke_prelude
-from pijit.capture.iterators import advance, is_generator, is_iterable, is_iterator, iterate, new
-from pijit.capture.nodes import (
+from pijit.capture.calls.dispatch import intrinsic
+from pijit.capture.calls.inlining import Result, invoke_prelude
+from pijit.capture.calls.python_calls import call_python
+from pijit.capture.containers.iterators import (
+    advance,
+    is_generator,
+    is_iterable,
+    is_iterator,
+    iterate,
+    new,
+)
+from pijit.capture.containers.sequences import is_sequence, length
+from pijit.capture.prelude import generators, protocols, reductions
+from pijit.capture.tracer import Tracer
+from pijit.capture.values.facts import UNKNOWN
+from pijit.capture.values.nodes import (
     NONE,
     ArrayNode,
     Compound,
@@ -30,9 +40,6 @@ from pijit.capture.nodes import (
     parts_of,
     tuple_node,
 )
-from pijit.capture.prelude import generators, protocols, reductions
-from pijit.capture.sequences import is_sequence, length
-from pijit.capture.tracer import Tracer
 from pijit.deopt.kinds import BACKWARD, ENUMERATE, INDICES, RANGE, TUPLE, ZIP
 from pijit.errors import Reason
 from pijit.ir.builder import constant

@@ -9,15 +9,28 @@ from typing import Any
 
 import numpy as np
 
-from pijit.capture.boxing import box
-from pijit.capture.calls import intrinsic
-from pijit.capture.facts import UNKNOWN
-from pijit.capture.foreign import Trust, call_function, call_python
-from pijit.capture.hints import place_of, remember
-from pijit.capture.inlining import Result, invoke_prelude
+from pijit.capture.calls.dispatch import intrinsic
+from pijit.capture.calls.inlining import Result, invoke_prelude
+from pijit.capture.calls.pure_builtins import holds_containers, is_plain
+from pijit.capture.calls.python_calls import Trust, call_function, call_python
+from pijit.capture.containers.sequences import (
+    is_sequence,
+    item_at,
+    known_items,
+    length,
+    position_in,
+)
+from pijit.capture.control.conditions import require_comparable
+from pijit.capture.guards.variable_reads import require_tuples_own
 from pijit.capture.intrinsics.iteration import iterable
-from pijit.capture.lifetimes import overwrite
-from pijit.capture.nodes import (
+from pijit.capture.observable.lifetimes import overwrite
+from pijit.capture.prelude import containers
+from pijit.capture.state import ITEMS
+from pijit.capture.tracer import Tracer
+from pijit.capture.values.escape import box
+from pijit.capture.values.facts import UNKNOWN
+from pijit.capture.values.native_containers import lower, stored_fields
+from pijit.capture.values.nodes import (
     LONGEST_TUPLE,
     NONE,
     ArrayNode,
@@ -32,18 +45,11 @@ from pijit.capture.nodes import (
     parts_of,
     tuple_node,
 )
-from pijit.capture.plain import holds_containers, is_plain
-from pijit.capture.prelude import containers
-from pijit.capture.reading import require_tuples_own
-from pijit.capture.sequences import is_sequence, item_at, known_items, length, position_in
-from pijit.capture.state import ITEMS
-from pijit.capture.storage import lower, stored_fields
-from pijit.capture.tracer import Tracer
-from pijit.capture.truth import require_comparable
-from pijit.deopt.kinds import EMPTY, LIST, RANGE, SLICE, TUPLE, Species
+from pijit.capture.values.type_hints import place_of, remember
+from pijit.deopt.kinds import EMPTY, LIST, RANGE, SLICE, TUPLE, ContainerClass
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const
-from pijit.library.operands import expect
+from pijit.library.coercion import expect
 from pijit.library.protocol import Unsupported, WillRaise
 
 deque = collections.deque
@@ -105,7 +111,9 @@ def _deque(t: Tracer, items: ValueNode = _EMPTY, /, maxlen: ValueNode = NONE) ->
     most = _known_integer(t, maxlen)
     if most is UNKNOWN or (most is not None and most < 1):
         raise Unsupported
-    empty = t.state.allocate(t.context(), Compound(EMPTY, (), Species(deque, most and int(most))))
+    empty = t.state.allocate(
+        t.context(), Compound(EMPTY, (), ContainerClass(deque, most and int(most)))
+    )
     return invoke_prelude(t, containers.extended, empty, iterable(t, items))
 
 

@@ -11,14 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from pijit.capture.boxing import is_object
-from pijit.capture.calls import intrinsic
-from pijit.capture.classes import class_lookup
+from pijit.capture.calls.dispatch import intrinsic
+from pijit.capture.calls.inlining import Result
+from pijit.capture.calls.pure_builtins import is_plain
+from pijit.capture.calls.python_calls import Trust, call_function, call_python
 from pijit.capture.collector import classes_in, exact_class, tells_its_class
-from pijit.capture.facts import UNKNOWN
-from pijit.capture.foreign import Trust, call_function, call_python
-from pijit.capture.inlining import Result
-from pijit.capture.nodes import (
+from pijit.capture.guards.class_lookup import class_lookup
+from pijit.capture.guards.variable_reads import class_member, guard_bases, load_cell
+from pijit.capture.tracer import Deoptimise, Tracer
+from pijit.capture.values.escape import is_object
+from pijit.capture.values.facts import UNKNOWN
+from pijit.capture.values.nodes import (
     NONE,
     Compound,
     Constant,
@@ -28,9 +31,6 @@ from pijit.capture.nodes import (
     number_node,
     parts_of,
 )
-from pijit.capture.plain import is_plain
-from pijit.capture.reading import class_member, guard_bases, load_cell
-from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.deopt.kinds import PARTIAL, SLICE, SUPER
 from pijit.errors import Reason
 from pijit.ir.types import FLOAT

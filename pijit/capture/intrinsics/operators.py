@@ -10,14 +10,25 @@ import types
 from dataclasses import replace
 from typing import Any
 
-from pijit.capture import mappings
-from pijit.capture.boxing import call_helper
-from pijit.capture.calls import apply_now, call_special, intrinsic
-from pijit.capture.classes import is_mutable_class
-from pijit.capture.facts import UNKNOWN
-from pijit.capture.identity import address_of, identical
-from pijit.capture.inlining import Invoke, Result, function_of, invoke_prelude
-from pijit.capture.nodes import (
+from pijit.capture.calls.dispatch import apply_now, call_special, intrinsic
+from pijit.capture.calls.inlining import Invoke, Result, function_of, invoke_prelude
+from pijit.capture.calls.pure_builtins import BINARY, COMPARISONS
+from pijit.capture.containers import mappings
+from pijit.capture.containers.sequences import code_point, is_sequence, length
+from pijit.capture.control.conditions import condition_of, is_true, require_comparable
+from pijit.capture.guards.class_lookup import is_mutable_class
+from pijit.capture.guards.variable_reads import (
+    as_constant,
+    class_member,
+    guard_bases,
+    require_tuples_own,
+)
+from pijit.capture.observable.identity import address_of, identical
+from pijit.capture.prelude import protocols
+from pijit.capture.tracer import Tracer
+from pijit.capture.values.escape import call_helper
+from pijit.capture.values.facts import UNKNOWN
+from pijit.capture.values.nodes import (
     NONE,
     Compound,
     Constant,
@@ -29,12 +40,6 @@ from pijit.capture.nodes import (
     number_node,
     parts_of,
 )
-from pijit.capture.plain import BINARY, COMPARISONS
-from pijit.capture.prelude import protocols
-from pijit.capture.reading import as_constant, class_member, guard_bases, require_tuples_own
-from pijit.capture.sequences import code_point, is_sequence, length
-from pijit.capture.tracer import Tracer
-from pijit.capture.truth import condition_of, is_true, require_comparable
 from pijit.deopt.kinds import CHARACTER, TUPLE, VIEW
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object

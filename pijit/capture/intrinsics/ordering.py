@@ -7,11 +7,18 @@ import functools
 import heapq
 from typing import Any
 
-from pijit.capture.calls import intrinsic
-from pijit.capture.foreign import Trust, call_function
-from pijit.capture.inlining import Result, invoke_prelude
+from pijit.capture.calls.dispatch import intrinsic
+from pijit.capture.calls.inlining import Result, invoke_prelude
+from pijit.capture.calls.pure_builtins import is_plain
+from pijit.capture.calls.python_calls import Trust, call_function
+from pijit.capture.containers.sequences import is_sequence, length
+from pijit.capture.control.conditions import require_comparable
 from pijit.capture.intrinsics.iteration import iterable
-from pijit.capture.nodes import (
+from pijit.capture.prelude import ordering
+from pijit.capture.tracer import Tracer
+from pijit.capture.values.layouts import ORIGIN, slots_in
+from pijit.capture.values.native_containers import layout_in, lower, read_item, stored_fields
+from pijit.capture.values.nodes import (
     NONE,
     Compound,
     Constant,
@@ -20,13 +27,6 @@ from pijit.capture.nodes import (
     constant_value,
     number_node,
 )
-from pijit.capture.plain import is_plain
-from pijit.capture.prelude import ordering
-from pijit.capture.sequences import is_sequence, length
-from pijit.capture.slots import ORIGIN, slots_in
-from pijit.capture.storage import layout_in, lower, read_item, stored_fields
-from pijit.capture.tracer import Tracer
-from pijit.capture.truth import require_comparable
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.types import FLOAT, Scalar

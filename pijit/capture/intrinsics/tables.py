@@ -7,15 +7,20 @@ import operator
 from collections import Counter, defaultdict
 from typing import Any
 
-from pijit.capture import mappings
-from pijit.capture.boxing import box, call_helper, is_object
-from pijit.capture.calls import apply_now, intrinsic
-from pijit.capture.facts import UNKNOWN
-from pijit.capture.foreign import Trust, call_function
-from pijit.capture.inlining import Result, invoke_prelude
+from pijit.capture.calls.dispatch import apply_now, intrinsic
+from pijit.capture.calls.inlining import Result, invoke_prelude
+from pijit.capture.calls.pure_builtins import is_plain
+from pijit.capture.calls.python_calls import Trust, call_function
+from pijit.capture.containers import mappings
+from pijit.capture.containers.mappings import DICTS, NO_VALUE, constant_key, find, new_table, put
+from pijit.capture.guards.variable_reads import class_member
 from pijit.capture.intrinsics.iteration import iterable
-from pijit.capture.mappings import DICTS, NO_VALUE, constant_key, find, new_table, put
-from pijit.capture.nodes import (
+from pijit.capture.prelude import containers
+from pijit.capture.tracer import Deoptimise, Tracer
+from pijit.capture.values.escape import box, call_helper, is_object
+from pijit.capture.values.facts import UNKNOWN
+from pijit.capture.values.native_containers import container_class_of
+from pijit.capture.values.nodes import (
     NONE,
     Compound,
     Constant,
@@ -25,11 +30,6 @@ from pijit.capture.nodes import (
     parts_of,
     tuple_node,
 )
-from pijit.capture.plain import is_plain
-from pijit.capture.prelude import containers
-from pijit.capture.reading import class_member
-from pijit.capture.storage import container_class_of
-from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.deopt.kinds import DICT, DICT_ITERATOR, VIEW
 from pijit.errors import Reason
 from pijit.ir.builder import constant_object

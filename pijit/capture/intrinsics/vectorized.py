@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import numpy as np
 
-from pijit.capture.calls import intrinsic
-from pijit.capture.inlining import Result, function_of, invoke_prelude
+from pijit.capture.calls.dispatch import intrinsic
+from pijit.capture.calls.inlining import Result, function_of, invoke_prelude
+from pijit.capture.calls.to_library import to_operand
+from pijit.capture.guards.variable_reads import as_constant
 from pijit.capture.intrinsics.attributes import load
-from pijit.capture.nodes import ArrayNode, Constant, ValueNode, tuple_node
-from pijit.capture.operands import to_operand
 from pijit.capture.prelude import vectorizing
-from pijit.capture.reading import as_constant
 from pijit.capture.tracer import Tracer
+from pijit.capture.values.nodes import ArrayNode, Constant, ValueNode, tuple_node
 from pijit.errors import Reason
-from pijit.library.broadcasting import common_shape, extents, stretched
-from pijit.library.layouts import result_order
-from pijit.library.operands import PYTHON_NUMBERS, as_array, as_dtype, expect, only_if
-from pijit.library.values import Tensor
+from pijit.library.coercion import PYTHON_NUMBERS, as_array, as_dtype, expect, only_if
+from pijit.library.numpy.broadcasting import common_shape, extents, stretched
+from pijit.library.numpy.layouts import result_order
+from pijit.library.numpy.views import c_copy, merged
+from pijit.library.operand_types import Tensor
 from pijit.library.versions import may_generate_functions
-from pijit.library.views import c_copy, merged
 
 
 def _setting(t: Tracer, owner: ValueNode, name: str) -> ValueNode:

@@ -7,19 +7,30 @@ from dataclasses import replace
 from typing import Any
 
 from pijit.bytecode.instructions import Opcode
-from pijit.capture.boxing import Pending, box
-from pijit.capture.calls import apply, apply_now
-from pijit.capture.classes import PLAIN_CLASSES
+from pijit.capture.calls.dispatch import apply, apply_now
+from pijit.capture.calls.inlining import Invoke, invoke_prelude
+from pijit.capture.calls.pure_builtins import is_plain
+from pijit.capture.calls.python_calls import Trust, call_function
 from pijit.capture.collector import collect
-from pijit.capture.facts import UNKNOWN
-from pijit.capture.foreign import Trust, call_function
-from pijit.capture.handlers import Outcome, drop, handles, pop, push
-from pijit.capture.inlining import Invoke, invoke_prelude
+from pijit.capture.containers.iterators import is_generator, is_iterable
+from pijit.capture.containers.mappings import (
+    LARGEST_UNBUILT,
+    NO_VALUE,
+    constant_key,
+    new_table,
+    put,
+)
+from pijit.capture.containers.sequences import is_sequence, known_items, unpack
+from pijit.capture.guards.class_lookup import PLAIN_CLASSES
 from pijit.capture.intrinsics.lists import new_list
 from pijit.capture.intrinsics.tables import known_entries
-from pijit.capture.iterators import is_generator, is_iterable
-from pijit.capture.mappings import LARGEST_UNBUILT, NO_VALUE, constant_key, new_table, put
-from pijit.capture.nodes import (
+from pijit.capture.observable.origins import numbers_in, sort_of
+from pijit.capture.opcodes.table import Outcome, drop, handles, pop, push
+from pijit.capture.prelude import containers
+from pijit.capture.tracer import Tracer
+from pijit.capture.values.escape import Pending, box
+from pijit.capture.values.facts import UNKNOWN
+from pijit.capture.values.nodes import (
     Compound,
     Constant,
     ObjectNode,
@@ -29,11 +40,6 @@ from pijit.capture.nodes import (
     parts_of,
     tuple_node,
 )
-from pijit.capture.origins import numbers_in, sort_of
-from pijit.capture.plain import is_plain
-from pijit.capture.prelude import containers
-from pijit.capture.sequences import is_sequence, known_items, unpack
-from pijit.capture.tracer import Tracer
 from pijit.deopt.kinds import DICT, FUNCTION, TUPLE, FunctionData, Same
 from pijit.ir.builder import constant
 from pijit.library.protocol import Unsupported, WillRaise

@@ -6,20 +6,20 @@ from typing import Any
 
 from pijit.bytecode.decode import decode
 from pijit.bytecode.instructions import Opcode
-from pijit.capture.calls import apply, call
+from pijit.capture.calls.dispatch import apply, call
+from pijit.capture.calls.inlining import Invoke
 from pijit.capture.collector import collect
-from pijit.capture.facts import UNKNOWN
-from pijit.capture.handlers import Finish, Jump, Outcome, handles, pop, push
-from pijit.capture.inlining import Invoke
+from pijit.capture.containers.iterators import advance, advance_real, is_iterator
+from pijit.capture.containers.mappings import LARGEST_UNBUILT
+from pijit.capture.containers.sequences import is_sequence, known_items, unpack
+from pijit.capture.control.conditions import is_true
 from pijit.capture.intrinsics.tables import known_entries
-from pijit.capture.iterators import advance, advance_real, is_iterator
-from pijit.capture.mappings import LARGEST_UNBUILT
-from pijit.capture.nodes import Compound, Ref, ValueNode
+from pijit.capture.opcodes.table import Finish, Jump, Outcome, handles, pop, push
 from pijit.capture.opcodes.variables import special_method
-from pijit.capture.sequences import is_sequence, known_items, unpack
 from pijit.capture.state import NULL, Frame
 from pijit.capture.tracer import Deoptimise, Tracer
-from pijit.capture.truth import is_true
+from pijit.capture.values.facts import UNKNOWN
+from pijit.capture.values.nodes import Compound, Ref, ValueNode
 from pijit.deopt.kinds import Suspended
 from pijit.errors import Reason
 from pijit.library.protocol import Unsupported, WillRaise

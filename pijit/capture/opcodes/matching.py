@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 from pijit.bytecode.instructions import Opcode
-from pijit.capture import mappings
-from pijit.capture.calls import apply_now
+from pijit.capture.calls.dispatch import apply_now
 from pijit.capture.collector import collect, fold_call
-from pijit.capture.facts import UNKNOWN
-from pijit.capture.handlers import Outcome, handles, pop, push
+from pijit.capture.containers import mappings
+from pijit.capture.control.conditions import is_true
+from pijit.capture.guards.variable_reads import class_member
 from pijit.capture.intrinsics.attributes import load
 from pijit.capture.intrinsics.objects import is_registered
-from pijit.capture.nodes import NONE, Constant, ValueNode, constant_value, parts_of, tuple_node
-from pijit.capture.reading import class_member
+from pijit.capture.opcodes.table import Outcome, handles, pop, push
 from pijit.capture.tracer import Tracer
-from pijit.capture.truth import is_true
+from pijit.capture.values.facts import UNKNOWN
+from pijit.capture.values.nodes import (
+    NONE,
+    Constant,
+    ValueNode,
+    constant_value,
+    parts_of,
+    tuple_node,
+)
 from pijit.deopt.kinds import TUPLE
 from pijit.library.protocol import Unsupported, WillRaise
 

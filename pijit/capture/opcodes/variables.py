@@ -7,17 +7,23 @@ import sys
 from typing import Any
 
 from pijit.bytecode.instructions import Opcode
-from pijit.capture.calls import apply
+from pijit.capture.calls.dispatch import apply
 from pijit.capture.collector import exact_class
-from pijit.capture.facts import UNKNOWN
-from pijit.capture.handlers import Outcome, drop, handles, pop, push
-from pijit.capture.inputs import Source
+from pijit.capture.guards.inputs import Source
+from pijit.capture.guards.variable_reads import (
+    class_member,
+    load_cell,
+    load_global,
+    store_cell,
+    store_global,
+)
 from pijit.capture.intrinsics.attributes import bound
 from pijit.capture.intrinsics.objects import make_super
-from pijit.capture.nodes import Compound, Constant, ValueNode, constant_value, node_of
-from pijit.capture.reading import class_member, load_cell, load_global, store_cell, store_global
+from pijit.capture.opcodes.table import Outcome, drop, handles, pop, push
 from pijit.capture.state import NULL
 from pijit.capture.tracer import Tracer
+from pijit.capture.values.facts import UNKNOWN
+from pijit.capture.values.nodes import Compound, Constant, ValueNode, constant_value, node_of
 from pijit.deopt.kinds import CELL
 from pijit.library.protocol import Unsupported, WillRaise
 

@@ -6,8 +6,8 @@ import collections
 import operator
 from typing import Any
 
-from pijit.capture.classes import class_lookup, is_mutable_class
-from pijit.capture.facts import UNKNOWN
+from pijit.capture.guards.class_lookup import class_lookup, is_mutable_class
+from pijit.capture.values.facts import UNKNOWN
 
 __pijit_prelude__ = HIDES_ITS_FRAMES = True
 

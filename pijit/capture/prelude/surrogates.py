@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pijit.capture.marks import derived_as
+from pijit.capture.grad.primitives import derived_as
 from pijit.errors import GradientError
 
 __pijit_prelude__ = True

@@ -10,20 +10,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pijit.codegen.context import ArrayRef, Function, Int, i64
-from pijit.codegen.kernels.flatten import FlatNest, linearise
-from pijit.codegen.kernels.folds import Variable
-from pijit.codegen.kernels.lagging import launch_lagging
-from pijit.codegen.kernels.launch import launch, measure
-from pijit.codegen.kernels.nest import NestWriter, deliver
-from pijit.codegen.kernels.scope import Operands, Scope
-from pijit.codegen.kernels.stash import copied_on_overlap
-from pijit.codegen.kernels.tallies import clear, partial_sums_of
+from pijit.codegen.function import ArrayRef, Function, Int, i64
+from pijit.codegen.kernels.copy_on_overlap import copied_on_overlap
+from pijit.codegen.kernels.expressions import Operands, Scope
+from pijit.codegen.kernels.in_place_stencil import launch_lagging
+from pijit.codegen.kernels.linearise import FlatNest, linearise
+from pijit.codegen.kernels.loop_nest import NestWriter, deliver
+from pijit.codegen.kernels.outlining import launch, measure
+from pijit.codegen.kernels.partial_sums import clear, partial_sums_of
+from pijit.codegen.kernels.reductions import Variable
 from pijit.codegen.llvm import NULL
+from pijit.fusion import cost
 from pijit.ir.graph import Op, Value
-from pijit.ir.kernel import Kernel
-from pijit.ir.kernel_nodes import ONE
-from pijit.schedule import cost
+from pijit.ir.kernel.expr import ONE
+from pijit.ir.kernel.nest import Kernel
 from pijit.settings import Optimisation
 
 # A body of so few nodes costs little to compile twice, and much to call through the pool.

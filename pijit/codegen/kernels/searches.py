@@ -11,12 +11,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pijit.codegen.context import ArrayRef, Function, Llvm, i64
-from pijit.codegen.control import bit_length, loop, moved
-from pijit.codegen.kernels.folds import Variable
-from pijit.codegen.kernels.window import Strip
+from pijit.codegen.counted_loops import bit_length, loop, moved
+from pijit.codegen.function import ArrayRef, Function, Llvm, i64
+from pijit.codegen.kernels.reductions import Variable
+from pijit.codegen.kernels.strips import Strip
 from pijit.codegen.llvm import I64
-from pijit.codegen.math import lanes as simd
+from pijit.codegen.math import simd as simd
 from pijit.ir.types import INT
 
 # NumPy 2.5 changed its search. Only the new one looks at the fourth of these entries.

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pijit.codegen.math.foreign import inner_loop, patched
-from pijit.codegen.math.ledger import ErrorTracker
+from pijit.codegen.math.external import inner_loop, patched
+from pijit.codegen.math.fp_errors import ErrorTracker
 from pijit.codegen.math.reals import add, multiply, subtract
 from pijit.codegen.math.terms import Pair, Term
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from pijit.codegen import llvm
-from pijit.codegen.context import FPE_DIVIDEBYZERO, FPE_OVERFLOW
+from pijit.codegen.function import FPE_DIVIDEBYZERO, FPE_OVERFLOW
 from pijit.codegen.llvm import I1, I64
-from pijit.codegen.math.foreign import patched, pure_call
-from pijit.codegen.math.lanes import Value
-from pijit.codegen.math.ledger import ErrorTracker
+from pijit.codegen.math.external import patched, pure_call
+from pijit.codegen.math.fp_errors import ErrorTracker
+from pijit.codegen.math.simd import Value
 from pijit.codegen.math.terms import Pair, Term, joined
 
 _FLOAT32, _FLOAT64, _UINT64 = map(np.dtype, ("float32", "float64", "uint64"))

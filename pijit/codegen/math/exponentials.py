@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pijit.codegen.context import FPE_DIVIDEBYZERO, FPE_INVALID
+from pijit.codegen.function import FPE_DIVIDEBYZERO, FPE_INVALID
 from pijit.codegen.math import coefficients
 from pijit.codegen.math.terms import Pair, Term
 

@@ -8,12 +8,12 @@ from collections.abc import Callable
 import numpy as np
 
 from pijit.codegen import llvm
-from pijit.codegen.context import FPE_DIVIDEBYZERO, FPE_INVALID, FPE_OVERFLOW
+from pijit.codegen.function import FPE_DIVIDEBYZERO, FPE_INVALID, FPE_OVERFLOW
 from pijit.codegen.llvm import I1
 from pijit.codegen.math import division
-from pijit.codegen.math import lanes as simd
-from pijit.codegen.math.foreign import inner_loop, pure_call
-from pijit.codegen.math.ledger import ErrorTracker
+from pijit.codegen.math import simd as simd
+from pijit.codegen.math.external import inner_loop, pure_call
+from pijit.codegen.math.fp_errors import ErrorTracker
 from pijit.codegen.math.terms import BOOL, Pair, Term
 
 _UINT64 = np.dtype(np.uint64)

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from pijit.codegen.context import Function
+from pijit.codegen.function import Function
 from pijit.codegen.llvm import I1, I32
 from pijit.codegen.math.casts import cast, truth
 from pijit.codegen.math.complexes import COMPLEX_OPS
-from pijit.codegen.math.foreign import inner_loop, libm, libm_name
+from pijit.codegen.math.external import inner_loop, libm, libm_name
+from pijit.codegen.math.fp_errors import KINDS, ErrorTracker, either
 from pijit.codegen.math.integers import BOOL_OPS, INTEGER_OPS
-from pijit.codegen.math.lanes import Lanes, Value
-from pijit.codegen.math.ledger import KINDS, ErrorTracker, either
 from pijit.codegen.math.reals import REAL_OPS
-from pijit.codegen.math.routines import vector_routine
+from pijit.codegen.math.simd import Lanes, Value
 from pijit.codegen.math.terms import Pair, Term, parts, unwrap, wrap
+from pijit.codegen.math.vector_routines import vector_routine
 from pijit.ir.ops.elementwise import UFUNCS
 from pijit.ir.types import DType
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from pijit.codegen import llvm
-from pijit.codegen.math import lanes as simd
-from pijit.codegen.math.lanes import Lanes, Value
+from pijit.codegen.math import simd as simd
+from pijit.codegen.math.simd import Lanes, Value
 from pijit.ir.types import DType
 
 BOOL = np.dtype(bool)

@@ -1,7 +1,7 @@
 """Ops on environments, in which the gradients of captured weights gather.
 
 An environment is an object that maps the `key` of a captured value to a number, an array or another
-environment. `pijit.autodiff.environments` turns these ops into ones that native code has.
+environment. `pijit.autodiff.heap.environments` turns these ops into ones that native code has.
 """
 
 from __future__ import annotations

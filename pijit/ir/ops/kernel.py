@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from pijit.ir import kernel_nodes as nodes
 from pijit.ir.graph import Value
-from pijit.ir.kernel import Kernel, LoopNest, Mode, Sink
-from pijit.ir.kernel_nodes import FOLD_AXIS, Kind, Node
+from pijit.ir.kernel import expr as nodes
+from pijit.ir.kernel.expr import FOLD_AXIS, Kind, Node
+from pijit.ir.kernel.nest import Kernel, LoopNest, Mode, Sink
 from pijit.ir.ops.table import OPS, Attrs, Effect, NoRule, Operands, Place, Row, define, sizes_of
 from pijit.ir.types import Scalar, Type
 

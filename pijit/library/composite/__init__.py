@@ -8,13 +8,11 @@ not. Native code then calls NumPy itself, as a known-pure external call.
 
 from pijit.library.composite import (
     contractions,
-    draws,
     fourier,
     grids,
     joining,
     linalg,
     matrices,
-    normal,
     numerics,
     polynomials,
     quantiles,
@@ -22,17 +20,18 @@ from pijit.library.composite import (
     rearranging,
     searching,
     signals,
-    special,
     statistics,
     updates,
 )
+from pijit.library.random import draws
 from pijit.library.registry import DEFERRED
+from pijit.library.scipy import special, stats
 
 DEFERRED.update(
     {
         "numpy.fft": fourier.register,
         "numpy.random": draws.register,
         "scipy.special": special.register,
-        "scipy.stats": normal.register,
+        "scipy.stats": stats.register,
     }
 )

@@ -8,6 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from pijit.ir.types import type_of_array
+from pijit.library.coercion import (
+    as_array,
+    as_axes,
+    emit,
+    is_sequence,
+    only_if,
+    quietly,
+    static_int,
+)
 from pijit.library.composite.matrices import diagonal_view
 from pijit.library.composite.shared import (
     as_tuple,
@@ -24,21 +33,12 @@ from pijit.library.composite.shared import (
     transposed,
     with_axes,
 )
-from pijit.library.layouts import miniature, result_order
-from pijit.library.operands import (
-    as_array,
-    as_axes,
-    emit,
-    is_sequence,
-    only_if,
-    quietly,
-    static_int,
-)
-from pijit.library.pristine import np
-from pijit.library.products import expect_finite
+from pijit.library.numpy.layouts import miniature, result_order
+from pijit.library.numpy.matrix_products import expect_finite
+from pijit.library.operand_types import Tensor
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import apply, rule
-from pijit.library.values import Tensor
+from pijit.library.unpatched_numpy import np
 
 # BLAS wins once each of a product's three extents is at least this.
 _BLAS_EXTENT = 8

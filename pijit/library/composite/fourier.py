@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from pijit.library.catalogue import purity_of
+from pijit.library.coercion import as_axis, emit, only_if, static_int
 from pijit.library.composite.shared import cast, floating, is_real, of_rank
-from pijit.library.operands import as_axis, emit, only_if, static_int
-from pijit.library.pristine import np
+from pijit.library.external.catalogue import purity_of
 from pijit.library.protocol import Context
 from pijit.library.registry import Rule, rule
+from pijit.library.unpatched_numpy import np
 
 _LONGEST = 1 << 14
 _NORMS = ("backward", "ortho", "forward")

@@ -6,18 +6,7 @@ import math
 from typing import Any
 
 from pijit.errors import Reason
-from pijit.library.composite.joining import hstack
-from pijit.library.composite.shared import (
-    as_tuple,
-    cast,
-    copied,
-    flat,
-    integer,
-    placed,
-    promoted,
-    spread,
-)
-from pijit.library.operands import (
+from pijit.library.coercion import (
     as_array,
     as_dtype,
     as_shape,
@@ -30,10 +19,21 @@ from pijit.library.operands import (
     specialised,
     static_bool,
 )
-from pijit.library.pristine import np
+from pijit.library.composite.joining import hstack
+from pijit.library.composite.shared import (
+    as_tuple,
+    cast,
+    copied,
+    flat,
+    integer,
+    placed,
+    promoted,
+    spread,
+)
+from pijit.library.operand_types import Boxed, Tensor
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
-from pijit.library.values import Boxed, Tensor
+from pijit.library.unpatched_numpy import np
 
 
 def _dense(vectors: list[Any], axes: list[int]) -> list[Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pijit.errors import Reason
 from pijit.ir.types import Array, List
+from pijit.library.coercion import as_array, expect, is_number, is_sequence, only_if, static_int
 from pijit.library.composite.shared import (
     along,
     at_least,
@@ -17,11 +18,10 @@ from pijit.library.composite.shared import (
     promoted,
     with_axes,
 )
-from pijit.library.operands import as_array, expect, is_number, is_sequence, only_if, static_int
-from pijit.library.pristine import np
+from pijit.library.operand_types import Items, Tensor
 from pijit.library.protocol import Context
 from pijit.library.registry import Rule, apply, rule
-from pijit.library.values import Items, Tensor
+from pijit.library.unpatched_numpy import np
 from pijit.library.versions import NUMPY_RELEASE
 
 _MOST_PIECES = 32

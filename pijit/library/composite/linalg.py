@@ -9,7 +9,16 @@ from typing import Any
 
 from pijit.errors import Reason
 from pijit.ir.ops.linalg import is_small
-from pijit.library.broadcasting import stacked_alike
+from pijit.library.coercion import (
+    as_axes,
+    emit,
+    expect,
+    only_if,
+    specialised,
+    speculate,
+    static_bool,
+    static_int,
+)
 from pijit.library.composite.shared import (
     as_tuple,
     cast,
@@ -24,20 +33,11 @@ from pijit.library.composite.shared import (
     transposed,
     with_axes,
 )
-from pijit.library.operands import (
-    as_axes,
-    emit,
-    expect,
-    only_if,
-    specialised,
-    speculate,
-    static_bool,
-    static_int,
-)
-from pijit.library.pristine import np
+from pijit.library.numpy.broadcasting import stacked_alike
+from pijit.library.operand_types import Tensor
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
-from pijit.library.values import Tensor
+from pijit.library.unpatched_numpy import np
 from pijit.library.versions import NUMPY_RELEASE
 
 

@@ -4,6 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from pijit.library.coercion import (
+    as_array,
+    as_axis,
+    as_dtype,
+    as_shape,
+    emit,
+    is_number,
+    only_if,
+    static_int,
+)
 from pijit.library.composite.shared import (
     at_least,
     cast,
@@ -18,20 +28,10 @@ from pijit.library.composite.shared import (
     reshaped,
     with_axes,
 )
-from pijit.library.operands import (
-    as_array,
-    as_axis,
-    as_dtype,
-    as_shape,
-    emit,
-    is_number,
-    only_if,
-    static_int,
-)
-from pijit.library.pristine import np
+from pijit.library.operand_types import Tensor
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
-from pijit.library.values import Tensor
+from pijit.library.unpatched_numpy import np
 from pijit.library.versions import NUMPY_RELEASE
 
 

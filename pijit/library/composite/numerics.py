@@ -7,6 +7,20 @@ from typing import Any
 
 from pijit.errors import Reason
 from pijit.ir.types import DType
+from pijit.library.coercion import (
+    ABSENT,
+    as_array,
+    as_axes,
+    as_number,
+    emit,
+    expect,
+    is_number,
+    is_sequence,
+    only_if,
+    quietly,
+    static_bool,
+    static_int,
+)
 from pijit.library.composite.shared import (
     along,
     cast,
@@ -22,25 +36,11 @@ from pijit.library.composite.shared import (
     unwrapped,
     with_axes,
 )
-from pijit.library.layouts import kept_order
-from pijit.library.operands import (
-    ABSENT,
-    as_array,
-    as_axes,
-    as_number,
-    emit,
-    expect,
-    is_number,
-    is_sequence,
-    only_if,
-    quietly,
-    static_bool,
-    static_int,
-)
-from pijit.library.pristine import np
+from pijit.library.numpy.layouts import kept_order
+from pijit.library.operand_types import Tensor
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
-from pijit.library.values import Tensor
+from pijit.library.unpatched_numpy import np
 
 _MOST_CHOICES = 32
 

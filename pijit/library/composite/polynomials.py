@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from pijit.ir.types import FLOAT, fresh
+from pijit.library.coercion import as_array, emit, expect, only_if, static_int
 from pijit.library.composite.shared import common_size, computed_by, floating, laid_out, of_rank
-from pijit.library.layouts import kept_order
-from pijit.library.operands import as_array, emit, expect, only_if, static_int
-from pijit.library.pristine import np
+from pijit.library.numpy.layouts import kept_order
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
+from pijit.library.unpatched_numpy import np
 
 _MOST_TERMS = 32
 _MOST_FITTED_TERMS = 8

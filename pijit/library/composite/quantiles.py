@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pijit.ir.types import FLOAT, fresh
+from pijit.library.coercion import as_array, emit, expect, only_if
 from pijit.library.composite.shared import (
     along,
     cast,
@@ -14,11 +15,10 @@ from pijit.library.composite.shared import (
     laid_out,
     unwrapped,
 )
-from pijit.library.operands import as_array, emit, expect, only_if
-from pijit.library.pristine import np
+from pijit.library.operand_types import Tensor
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
-from pijit.library.values import Tensor
+from pijit.library.unpatched_numpy import np
 
 
 def _ordered(context: Context, function: Any, array: Tensor, *arguments: Any) -> Any:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from pijit.library.coercion import as_array, as_dtype, is_number, only_if
 from pijit.library.composite.shared import promoted
-from pijit.library.operands import as_array, as_dtype, is_number, only_if
-from pijit.library.pristine import np
+from pijit.library.operand_types import Tensor
 from pijit.library.protocol import Context
 from pijit.library.registry import rule
-from pijit.library.values import Tensor
+from pijit.library.unpatched_numpy import np
 
 
 @rule(np.iscomplexobj)

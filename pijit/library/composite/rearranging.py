@@ -5,6 +5,20 @@ from __future__ import annotations
 from typing import Any
 
 from pijit.errors import Reason
+from pijit.library.coercion import (
+    ABSENT,
+    as_axes,
+    as_axis,
+    as_number,
+    emit,
+    expect,
+    is_number,
+    is_sequence,
+    only_if,
+    specialised,
+    static_int,
+    value_of,
+)
 from pijit.library.composite.shared import (
     along,
     as_tuple,
@@ -24,26 +38,12 @@ from pijit.library.composite.shared import (
     spread,
     with_axes,
 )
-from pijit.library.layouts import kept_order
-from pijit.library.operands import (
-    ABSENT,
-    as_axes,
-    as_axis,
-    as_number,
-    emit,
-    expect,
-    is_number,
-    is_sequence,
-    only_if,
-    specialised,
-    static_int,
-    value_of,
-)
-from pijit.library.pristine import np
+from pijit.library.numpy.layouts import kept_order
+from pijit.library.numpy.reshaping import copy_in_shape, f_or_c
+from pijit.library.operand_types import Tensor
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
-from pijit.library.reshaping import copy_in_shape, f_or_c
-from pijit.library.values import Tensor
+from pijit.library.unpatched_numpy import np
 
 
 @rule(np.flip)

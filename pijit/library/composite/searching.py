@@ -6,6 +6,16 @@ from typing import Any
 
 from pijit.errors import Reason
 from pijit.ir.types import FLOAT, INT
+from pijit.library.coercion import (
+    as_array,
+    emit,
+    expect,
+    is_number,
+    is_sequence,
+    only_if,
+    quietly,
+    specialised,
+)
 from pijit.library.composite.shared import (
     cast,
     common_size,
@@ -21,21 +31,11 @@ from pijit.library.composite.shared import (
     unwrapped,
     with_axes,
 )
-from pijit.library.keys import true_positions
-from pijit.library.operands import (
-    as_array,
-    emit,
-    expect,
-    is_number,
-    is_sequence,
-    only_if,
-    quietly,
-    specialised,
-)
-from pijit.library.pristine import np
+from pijit.library.numpy.subscripts import true_positions
+from pijit.library.operand_types import Tensor
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
-from pijit.library.values import Tensor
+from pijit.library.unpatched_numpy import np
 
 # NumPy's histogram adds up weights in blocks of this many, which fixes how the sums round.
 _HISTOGRAM_BLOCK = 65536

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from pijit.errors import Reason
-from pijit.ir.aliases import viewed
+from pijit.ir.analysis.aliases import viewed
 from pijit.ir.builder import constant_object
 from pijit.ir.graph import Value
 from pijit.ir.types import INT, Array, DType, is_native
-from pijit.library.operands import (
+from pijit.library.coercion import (
     PYTHON_NUMBERS,
     UINT64,
     as_array,
@@ -26,11 +26,11 @@ from pijit.library.operands import (
     speculate,
     value_of,
 )
-from pijit.library.pristine import np
+from pijit.library.numpy.views import merged
+from pijit.library.operand_types import Number, ScalarClass, Tensor
 from pijit.library.protocol import Context
 from pijit.library.registry import apply
-from pijit.library.values import Flavour, Number, Tensor
-from pijit.library.views import merged
+from pijit.library.unpatched_numpy import np
 
 
 def common_size(context: Context, *sizes: Any) -> Any:
@@ -200,7 +200,7 @@ def promoted(context: Context, *operands: Any) -> DType:
 
     def specimen(operand: Any) -> Any:
         operand = settled(context, operand)
-        if isinstance(operand, Number) and operand.scalar_class is Flavour.PYTHON:
+        if isinstance(operand, Number) and operand.scalar_class is ScalarClass.PYTHON:
             return operand.dtype.type(0).item()
         return operand if type(operand) in PYTHON_NUMBERS else operand.dtype
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pijit.errors import Reason
+from pijit.library.coercion import as_axis, emit, expect, only_if, quietly, specialised, static_bool
 from pijit.library.composite.shared import (
     as_tuple,
     cast,
@@ -16,11 +17,10 @@ from pijit.library.composite.shared import (
     reversed_along,
     with_axes,
 )
-from pijit.library.operands import as_axis, emit, expect, only_if, quietly, specialised, static_bool
-from pijit.library.pristine import np
+from pijit.library.operand_types import Tensor
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
-from pijit.library.values import Tensor
+from pijit.library.unpatched_numpy import np
 
 # With more taps than the second of these, NumPy's dot product for each output is as quick.
 _WRITTEN_TAPS, _MOST_TAPS = 16, 256

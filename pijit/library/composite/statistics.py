@@ -6,6 +6,7 @@ from typing import Any
 
 from pijit.errors import Reason
 from pijit.ir.types import FLOAT, INT
+from pijit.library.coercion import as_axes, as_number, expect, only_if, quietly, static_bool
 from pijit.library.composite.linalg import squared_magnitude
 from pijit.library.composite.shared import (
     at_least,
@@ -20,12 +21,11 @@ from pijit.library.composite.shared import (
     reshaped,
     with_axes,
 )
-from pijit.library.operands import as_axes, as_number, expect, only_if, quietly, static_bool
-from pijit.library.pristine import np
+from pijit.library.numpy.reductions import averaged
+from pijit.library.operand_types import Tensor
 from pijit.library.protocol import Context
-from pijit.library.reductions import averaged
 from pijit.library.registry import Rule, apply, rule
-from pijit.library.values import Tensor
+from pijit.library.unpatched_numpy import np
 
 # NumPy 2.3 changed a count over the whole array from `int` to `np.intp`.
 _WHOLE_COUNT = type(np.count_nonzero([1]))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pijit.library.broadcasting import store_where
+from pijit.library.coercion import as_array, emit, is_number, only_if, require_writeable, value_of
 from pijit.library.composite.matrices import diagonal_view
 from pijit.library.composite.rearranging import key_along_axis
 from pijit.library.composite.shared import (
@@ -15,13 +15,13 @@ from pijit.library.composite.shared import (
     promoted,
     stretched,
 )
-from pijit.library.keys import in_range
-from pijit.library.operands import as_array, emit, is_number, only_if, require_writeable, value_of
-from pijit.library.overlaps import expect_apart, expect_mask_apart, may_read_own_writes
-from pijit.library.pristine import np
+from pijit.library.numpy.broadcasting import store_where
+from pijit.library.numpy.overlaps import expect_apart, expect_mask_apart, may_read_own_writes
+from pijit.library.numpy.subscripts import in_range
+from pijit.library.operand_types import Tensor
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
-from pijit.library.values import Tensor
+from pijit.library.unpatched_numpy import np
 from pijit.library.versions import NUMPY_RELEASE
 
 _WRAPPING = (np.add, np.subtract, np.multiply)

@@ -22,22 +22,22 @@ import math
 from functools import cached_property
 
 from pijit.errors import Reason
-from pijit.ir.dominance import ControlFlow, Loop, control_flow
+from pijit.ir.analysis.control_flow import ControlFlow, Loop, control_flow
+from pijit.ir.analysis.induction import Induction
 from pijit.ir.edit import emit_before, remove, set_branch, set_jump
 from pijit.ir.graph import Block, Edge, Exit, Graph, Op, Value
-from pijit.ir.induction import Induction
 from pijit.ir.matching import is_integer, made_by
 from pijit.ir.traits import can_warn, use_counts
 from pijit.ir.types import Scalar
-from pijit.passes.memory import Memory
-from pijit.passes.polls import is_short
-from pijit.passes.preheader import anchor_of
-from pijit.passes.ranges import Ranges
-from pijit.passes.safety import is_safe
-from pijit.passes.vectorise.accesses import Access, NestSlopes, find_dependences
+from pijit.passes.loops.preheader import anchor_of
+from pijit.passes.loops.safepoint_elimination import is_short
+from pijit.passes.memory_dependence import Memory
+from pijit.passes.range_analysis.analysis import Ranges
+from pijit.passes.range_analysis.speculation_safety import is_safe
+from pijit.passes.vectorise.dependences import Access, NestSlopes, find_dependences
+from pijit.passes.vectorise.iteration_space import Space
 from pijit.passes.vectorise.nests import Declined, Nest, nests_around
 from pijit.passes.vectorise.overflow import OVERFLOWING_OPS
-from pijit.passes.vectorise.space import Space
 from pijit.passes.vectorise.widening import EXACT_OPS, IDLE_OPS, Widener
 
 # With fewer trips than these, a kernel's set-up costs more than its vectors save.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
 from pijit.ir.types import FLOAT, INT, Array, limits_of
-from pijit.passes.vectorise.space import Space
+from pijit.passes.vectorise.iteration_space import Space
 
 OVERFLOWING_OPS = ("add", "subtract", "multiply", "negative", "absolute")
 

@@ -6,19 +6,19 @@ import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from pijit.ir.analysis.control_flow import ControlFlow, Incoming, Loop
+from pijit.ir.analysis.induction import Induction
 from pijit.ir.builder import constant
-from pijit.ir.dominance import ControlFlow, Incoming, Loop
 from pijit.ir.graph import Block, Const, Edge, Op, Value
-from pijit.ir.induction import Induction
 from pijit.ir.matching import OPPOSITE, made_by
 from pijit.ir.traits import can_warn
 from pijit.ir.types import BOOL, Array, Scalar
-from pijit.passes.vectorise import totals
-from pijit.passes.vectorise.accesses import Access, Dependences
+from pijit.passes.vectorise import reductions
+from pijit.passes.vectorise.dependences import Access, Dependences
+from pijit.passes.vectorise.iteration_space import Space
 from pijit.passes.vectorise.nests import Declined, Nest
 from pijit.passes.vectorise.overflow import watch_overflow
-from pijit.passes.vectorise.space import Space
-from pijit.passes.vectorise.totals import Reduction
+from pijit.passes.vectorise.reductions import Reduction
 
 IDLE_OPS = ("poll", "anchor", "numpy_if")
 
@@ -98,7 +98,7 @@ class Widener:
 
     def _final(self, parameter: Value, last: Wide) -> Value:
         if isinstance(last, Reduction) and last.parameter is parameter:
-            return totals.finish(self.space, last, self.starts[parameter])
+            return reductions.finish(self.space, last, self.starts[parameter])
         if isinstance(last, Value) and isinstance(last.type, Scalar):
             return last
         raise Declined
@@ -221,7 +221,9 @@ class Widener:
 
     def _choose(self, condition: Value, a: Wide, b: Wide) -> Wide:
         if isinstance(a, Reduction) or isinstance(b, Reduction):
-            return totals.choose(self.space, condition, _as_reduction(a, b), _as_reduction(b, a))
+            return reductions.choose(
+                self.space, condition, _as_reduction(a, b), _as_reduction(b, a)
+            )
         return self._select(condition, _as_value(a), _as_value(b))
 
     def _run_block(self, block: Block, path: _Path) -> None:
@@ -290,7 +292,9 @@ class Widener:
             is_magnitude = made_by(op.operands[1], "absolute") and chosen is test.term
             if not (is_magnitude and other is test.reduction):
                 raise Declined
-            return totals.extend(self.space, test.reduction, totals.LARGEST_FLOAT, test.term)
+            return reductions.extend(
+                self.space, test.reduction, reductions.LARGEST_FLOAT, test.term
+            )
         if len(operands) != 2 or op.exit or can_warn(op):
             raise Declined
         reduction, term = operands
@@ -306,7 +310,7 @@ class Widener:
                 raise Declined
             self.records.append(term)
             term = self.space.apply("greater", term.term, self._start_of(term.reduction))
-        return totals.extend(self.space, reduction, op.name, _as_value(term))
+        return reductions.extend(self.space, reduction, op.name, _as_value(term))
 
     def _start_of(self, reduction: Reduction) -> Value:
         if reduction.parameter not in self.starts:

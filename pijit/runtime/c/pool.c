@@ -12,7 +12,7 @@
 #include <stdatomic.h>
 #include <time.h>
 
-/* pijit/ir/kernel.py and pijit/codegen/kernels/launch.py have the first two as well. */
+/* pijit/target.py and pijit/codegen/kernels/outlining.py have the first two as well. */
 #define THREADED_WORK 400000
 #define MOST_CHUNKS 128
 #define WAKING_WORK (6 * THREADED_WORK)
@@ -36,7 +36,7 @@
 typedef void (*Body)(Call *, void *environment, int64_t from, int64_t to, int64_t chunk,
                      char *scratch);
 
-/* When a signal's exception may end a kernel, as `Stops` in pijit/ir/kernel.py. */
+/* When a signal's exception may end a kernel, as `Stops` in pijit/fusion/cpu_schedule.py. */
 enum { NEVER, AT_START, ANYWHERE };
 
 /* What is known of a kernel when it is compiled. */

@@ -9,18 +9,19 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from pijit import pipeline, settings
+from pijit import settings
 from pijit.api.jit import jit
 from pijit.bytecode.start import Start
-from pijit.capture.graphs import Capture
-from pijit.decorator import Jit
+from pijit.capture.entry import Capture
+from pijit.driver import pipeline
 from pijit.driver.dispatcher import Dispatcher
+from pijit.driver.function import Jit
+from pijit.driver.journal import Journal
+from pijit.driver.options import Options
 from pijit.driver.policy import Policy
 from pijit.errors import Error, Location
-from pijit.journal import Journal
-from pijit.options import Options
-from pijit.schedule import KernelInfo
-from pijit.tools.explain.outputs import actual_shapes, output_shapes
+from pijit.fusion import KernelInfo
+from pijit.tools.explain.output_shapes import actual_shapes, output_shapes
 from pijit.tools.explain.recording import Recording
 from pijit.tools.explain.report import Finding, Recompile, Report
 
@@ -107,7 +108,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
         report.exchanges = list(plan.exchanges)
         report.kernels = [
             KernelInfo(each.text.rstrip(), set(), each.text.count(" = "), threaded=True)
-            for each in plan.stretches
+            for each in plan.segments
         ]
     if settings.disabled():
         report.notes.append("PIJIT_DISABLE is set, so nothing was compiled.")

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from html import escape
 
 from pijit.errors import Location
+from pijit.fusion.cpu_schedule import is_threaded
 from pijit.ir.graph import Block, Graph, Op
-from pijit.schedule.cpu_schedule import is_threaded
-from pijit.tools.explain.marks import Mark, lines_of, mark_of
+from pijit.tools.explain.line_marks import Mark, lines_of, mark_of
 
 _WIDTH, _ROW, _HEADING, _MARGIN, _GAP, _LANE = 330, 26, 22, 8, 24, 14
 _LONGEST_LABEL = 42

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from pijit.driver.journal import Event, Stats
 from pijit.errors import Location, Reason
-from pijit.journal import Event, Stats
-from pijit.schedule import KernelInfo, describe
+from pijit.fusion import KernelInfo, describe
 from pijit.tools.explain import source
-from pijit.tools.explain.marks import Mark, Marks, native_marks, sharded_marks
+from pijit.tools.explain.line_marks import Mark, Marks, native_marks, sharded_marks
 from pijit.tools.explain.node_graph import NodeRow
-from pijit.tools.explain.outputs import Shape
+from pijit.tools.explain.output_shapes import Shape
 from pijit.tools.explain.recording import Compiled, Known, Recording
 
 if TYPE_CHECKING:
-    from pijit.parallel.exchanges import Exchange
+    from pijit.sharding.plan.traffic import Exchange
 
 
 @dataclass(frozen=True, repr=False)

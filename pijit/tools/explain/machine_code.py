@@ -13,7 +13,7 @@ from pijit.errors import Location
 from pijit.ir.graph import Graph, Op
 from pijit.runtime import engine
 from pijit.target import Target
-from pijit.tools.explain.marks import lines_of
+from pijit.tools.explain.line_marks import lines_of
 from pijit.tools.explain.recording import Row, Stage
 
 _DEFINITION = re.compile(r"^!(\d+) = (?:distinct )?!DILocation\(.*?line: (\d+)", re.MULTILINE)

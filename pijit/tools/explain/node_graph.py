@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pijit.bytecode.instructions import Opcode
-from pijit.capture.nodes import ValueNode
 from pijit.capture.state import NULL
 from pijit.capture.tracer import Fact
+from pijit.capture.values.nodes import ValueNode
 from pijit.errors import Location
 from pijit.ir.graph import Block, Op
 

@@ -7,7 +7,7 @@ from html import escape
 from importlib import resources
 
 from pijit.errors import Location
-from pijit.schedule import describe
+from pijit.fusion import describe
 from pijit.tools.explain.drawing import drawing
 from pijit.tools.explain.findings import Finding, Recompile, ReportData
 from pijit.tools.explain.machine_code import machine_stages

@@ -6,19 +6,19 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
+from pijit.driver.journal import Event, Journal
 from pijit.errors import Location, Reason
 from pijit.ir.graph import Block, Graph, Op
 from pijit.ir.text import Printer
-from pijit.journal import Event, Journal
 from pijit.passes import PASSES
-from pijit.passes.shapes import infer
-from pijit.tools.explain.marks import Marks, lines_of, loop_marks
+from pijit.passes.range_analysis.symbolic_shapes import infer
+from pijit.tools.explain.line_marks import Marks, lines_of, loop_marks
 from pijit.tools.explain.node_graph import NodeRow, node_rows
-from pijit.tools.explain.outputs import Shape, returned_shapes, shapes_by_line
+from pijit.tools.explain.output_shapes import Shape, returned_shapes, shapes_by_line
 
 if TYPE_CHECKING:
-    from pijit.capture.graphs import Capture
-    from pijit.pipeline import Watcher
+    from pijit.capture.entry import Capture
+    from pijit.driver.pipeline import Watcher
 
 
 class Row(NamedTuple):

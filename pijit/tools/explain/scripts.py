@@ -7,10 +7,10 @@ from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
-from pijit import decorator, settings
-from pijit.decorator import Jit
+from pijit import settings
 from pijit.deopt.resume import is_prelude
 from pijit.driver.dispatcher import Dispatcher
+from pijit.driver.function import Jit, on_decorated
 from pijit.runtime import _native
 from pijit.tools.bench.workloads import PREFIX
 from pijit.tools.explain.calls import explain, location_of
@@ -69,13 +69,13 @@ class Observer:
         self._recordings.append((function, Recording(function._journal)))
 
     def run(self) -> None:
-        decorator.on_decorated.append(self._on_decorated)
+        on_decorated.append(self._on_decorated)
         _native.watch(self._targets, 1)
         try:
             self._program.run()
         finally:
             _native.watch(None, 0)
-            decorator.on_decorated.remove(self._on_decorated)
+            on_decorated.remove(self._on_decorated)
         for name, build in list(vars(self._program.main).items()):
             if name.startswith(PREFIX) and self._word in name and not self._recordings:
                 if isinstance(build, FunctionType) and not build.__code__.co_argcount:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pijit.errors import Location
-from pijit.tools.explain.marks import Mark, Marks, ordered
+from pijit.tools.explain.line_marks import Mark, Marks, ordered
 from pijit.tools.run.program import OWN_FOLDER
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda

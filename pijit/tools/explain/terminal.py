@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from pijit.errors import Location
-from pijit.schedule import KernelInfo
+from pijit.fusion import KernelInfo
 from pijit.tools.explain.findings import Finding, Recompile, ReportData
 from pijit.tools.explain.source import Listing
 

@@ -6,8 +6,8 @@ import inspect
 from types import FrameType, FunctionType
 from typing import Any
 
-from pijit.decorator import Jit
-from pijit.options import Options
+from pijit.driver.function import Jit
+from pijit.driver.options import Options
 from pijit.runtime import _native
 from pijit.tools.run.outlines import slot_names
 

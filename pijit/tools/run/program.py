@@ -15,10 +15,10 @@ from dataclasses import dataclass, field
 from types import FunctionType, ModuleType, TracebackType
 from typing import Any
 
-import pijit
+from pijit import settings
 from pijit.errors import Error
 
-OWN_FOLDER = os.path.dirname(pijit.__file__) + os.sep
+OWN_FOLDER = os.path.dirname(settings.__file__) + os.sep
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 
 

@@ -28,17 +28,17 @@ from typing import Any
 from pijit.bytecode.decode import Decoded, Handler, Step, decode, register
 from pijit.bytecode.instructions import Instruction, Opcode
 from pijit.bytecode.start import Start
-from pijit.capture.graphs import Capture
-from pijit.capture.nodes import ObjectNode, ValueNode
+from pijit.capture.entry import Capture
 from pijit.capture.tracer import Declined
-from pijit.decorator import Jit
+from pijit.capture.values.nodes import ObjectNode, ValueNode
 from pijit.deopt import resume
 from pijit.driver.artifact import Artifact
 from pijit.driver.dispatcher import Variant
+from pijit.driver.function import Jit
+from pijit.driver.journal import Event
 from pijit.driver.osr import OsrEntry, holding_signals
 from pijit.errors import Reason
 from pijit.ir.graph import Const
-from pijit.journal import Event
 from pijit.profiling.learning import HOT_EXITS, TakenExit
 from pijit.profiling.profile import Profile, Speculation
 from pijit.runtime import _native

@@ -27,8 +27,8 @@ from pijit.tools.run.mortality import keeps_seen_objects
 from pijit.tools.run.outlines import outline
 
 if TYPE_CHECKING:
-    from pijit.decorator import Jit
     from pijit.driver.dispatcher import Dispatcher
+    from pijit.driver.function import Jit
     from pijit.runtime import _native
     from pijit.tools.run.metering import MeteredPolicy
     from pijit.tools.run.toplevel import LoopFunction, Script

@@ -8,10 +8,10 @@ import pytest
 from llvmlite import binding
 
 from pijit.codegen import llvm
-from pijit.codegen.context import Function
+from pijit.codegen.function import Function
 from pijit.codegen.llvm import I32, I64, PTR
 from pijit.codegen.math import ErrorWatch, emit_checked
-from pijit.codegen.math import lanes as simd
+from pijit.codegen.math import simd as simd
 from pijit.runtime import _native
 from pijit.target import Target
 

@@ -14,8 +14,8 @@ from pijit.ir.evaluator import Exited, evaluate
 from pijit.ir.graph import Const, Exit, Graph, Snapshot
 from pijit.ir.types import OBJECT, Scalar, type_of_array
 from pijit.ir.verifier import verify
+from pijit.library.operand_types import Boxed, Number, ScalarClass, Tensor
 from pijit.library.protocol import Unsupported, WillRaise
-from pijit.library.values import Boxed, Flavour, Number, Tensor
 
 Generator = np.random.Generator
 NAN, INF = np.nan, np.inf
@@ -81,7 +81,7 @@ class Trace:
             return Tensor(self, self.input(value, replace(type, shape=shape)))
         if isinstance(value, Varying):
             type = Scalar(np.asarray(value.value).dtype)
-            return Number(self, self.input(value.value, type), Flavour.PYTHON)
+            return Number(self, self.input(value.value, type), ScalarClass.PYTHON)
         if isinstance(value, Generator):
             return Boxed(self, self.input(value, OBJECT), Generator)
         return value
@@ -91,7 +91,7 @@ class Trace:
             return lambda results: operand
         position = len(self.outputs)
         self.outputs.append(operand.value)
-        python = isinstance(operand, Number) and operand.scalar_class is Flavour.PYTHON
+        python = isinstance(operand, Number) and operand.scalar_class is ScalarClass.PYTHON
         return lambda results: results[position].item() if python else results[position]
 
 

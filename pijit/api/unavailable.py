@@ -1,0 +1,57 @@
+"""What the public names stand for when the runtime or the compiler cannot be imported.
+
+A program that only asks for speed still runs. One that asks for a derivative or a report is told
+why it cannot have it.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from pijit import settings
+from pijit.driver.options import Options
+from pijit.errors import Error, GradientError
+from pijit.symbolic.declared import Symbol
+
+_DERIVATIVES = ("grad", "hessian", "jacobian", "jvp", "value_and_grad", "vjp")
+
+
+class _PlainCustomVjp:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function)
+        self.function = function
+
+    def defvjp(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
+        """The rules are of no use, since no derivative can be taken."""
+
+    def __call__(self, *args: Any) -> Any:
+        return self.function(*args)
+
+
+def _refusal(name: str, kind: type[Error], cause: Exception) -> Callable[..., NoReturn]:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise kind(f"pijit.{name} needs the compiler, which cannot be loaded: {cause!r}") from cause
+
+    return refuse
+
+
+def stand_ins(cause: Exception) -> dict[str, Any]:
+    def plain(function: Any) -> Any:
+        settings.warn_of_no_compiler(repr(cause))
+        return function
+
+    def jit(function: Any = None, /, *args: Any, **kwargs: Any) -> Any:
+        Options(*args, **kwargs)
+        return plain if function is None else plain(function)
+
+    return {
+        "jit": jit,
+        "Symbol": Symbol,
+        "custom_vjp": _PlainCustomVjp,
+        "stop_gradient": copy.deepcopy,
+        "explain": _refusal("explain", Error, cause),
+        **{name: _refusal(name, GradientError, cause) for name in _DERIVATIVES},
+    }

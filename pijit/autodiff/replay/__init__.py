@@ -1,0 +1,1 @@
+"""Running a derivative again, since CPython cannot take over from one."""

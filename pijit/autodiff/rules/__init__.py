@@ -1,0 +1,1 @@
+"""Derivatives of the library functions that native code calls rather than generates."""

@@ -1,0 +1,1 @@
+"""The forms that a call can take, from inlined to opaque. Start with `dispatch`."""

@@ -1,0 +1,143 @@
+"""Gives a call the best form that it can have.
+
+In order: folded by the collector; an intrinsic, for builtins on virtual objects; one of the forms
+in the function's registry entry; inlined; and last an opaque call. A form that raises `Unsupported`
+is undone, and the next is tried.
+"""
+
+from __future__ import annotations
+
+import inspect
+import types
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from pijit import library
+from pijit.capture.calls.inlining import Invoke, Result, function_of, invoke
+from pijit.capture.calls.pure_builtins import call_plain, is_pure_builtin
+from pijit.capture.calls.python_calls import Arguments, Keywords, call_python
+from pijit.capture.calls.to_library import call_external, call_rule
+from pijit.capture.collector import evaluate, fold_call
+from pijit.capture.grad.fallbacks import call_decomposition, call_on_copies
+from pijit.capture.guards.class_lookup import is_mutable_class, is_plain_tuple
+from pijit.capture.guards.variable_reads import class_member
+from pijit.capture.tracer import Tracer
+from pijit.capture.values.facts import UNKNOWN
+from pijit.capture.values.nodes import Compound, Constant, ValueNode
+from pijit.deopt.kinds import INSTANCE, METHOD, PARTIAL, Same
+from pijit.library.protocol import Unsupported
+from pijit.library.registry import Entry, accepts
+from pijit.runtime import _native
+
+Handler = TypeVar("Handler", bound=Callable[..., Result])
+
+_INTRINSICS: dict[Same, list[Callable[..., Result]]] = {}
+
+
+def intrinsic(*functions: Any) -> Callable[[Handler], Handler]:
+    """Registers `handler(tracer, *args, **kwargs)`, which raises Unsupported to pass a call on."""
+
+    def register(handler: Handler) -> Handler:
+        for function in functions:
+            _INTRINSICS.setdefault(Same(function), []).append(handler)
+        return handler
+
+    return register
+
+
+def call(t: Tracer, callee: ValueNode, args: Arguments, kwargs: Keywords | None = None) -> Result:
+    kwargs = kwargs or {}
+    contents = t.state.view(callee)
+    if isinstance(contents, Compound) and contents.kind is METHOD:
+        return call(t, contents.parts[0], [contents.parts[1], *args], kwargs)
+    if isinstance(contents, Compound) and contents.kind is PARTIAL:
+        assert isinstance(contents.data, tuple)
+        function, *values = contents.parts
+        split = len(values) - len(contents.data)
+        named = dict(zip(contents.data, values[split:], strict=True))
+        return call(t, function, [*values[:split], *args], {**named, **kwargs})
+    if isinstance(callee, Constant):
+        with t.attempt():
+            return _call_known(t, callee.value, args, kwargs)
+    with t.attempt():
+        return invoke(t, function_of(t, callee), args, kwargs)
+    if (cls := t.state.class_of(callee)) and is_mutable_class(cls):
+        with t.attempt():
+            if Same(method := class_member(t, cls, "__call__")) in _INTRINSICS:
+                return _call_known(t, method, [callee, *args], kwargs)
+            return call_special(t, cls, "__call__", callee, *args, **kwargs)
+    return call_python(t, callee, args, kwargs)
+
+
+def apply(t: Tracer, function: Any, *args: ValueNode) -> Result:
+    return call(t, Constant(function), args)
+
+
+def apply_now(t: Tracer, function: Any, *args: ValueNode) -> ValueNode:
+    """For a result that the same instruction goes on to use, so that no frame can be inlined."""
+    result = apply(t, function, *args)
+    return call_python(t, Constant(function), args) if isinstance(result, Invoke) else result
+
+
+def call_special(
+    t: Tracer, cls: type, name: str, /, *args: ValueNode, **kwargs: ValueNode
+) -> Result:
+    """Inline a method that the class defines in Python."""
+    method = class_member(t, cls, name)
+    if type(method) is not types.FunctionType:
+        raise Unsupported
+    return invoke(t, function_of(t, Constant(method)), args, kwargs)
+
+
+def _call_known(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Result:
+    is_decorated = issubclass(type(function), _native.CallTable)
+    if is_decorated and (function.inlinable or t.state.is_differentiating):
+        return invoke(t, function_of(t, Constant(function.__wrapped__)), args, kwargs)
+    if folded := fold_call(t, function, args, kwargs):
+        return folded
+    for handler in _INTRINSICS.get(Same(function), ()):
+        if accepts(handler, len(args), tuple(kwargs)):
+            with t.attempt():
+                return handler(t, *args, **kwargs)
+    entry = library.look_up(function)
+    for form in _forms(t, entry):
+        with t.attempt():
+            return form(t, entry, args, kwargs)
+    if issubclass(type(function), type):
+        return _instantiate(t, function, args, kwargs)
+    raise Unsupported
+
+
+def _forms(t: Tracer, entry: Entry) -> Iterator[Callable[..., Result]]:
+    """The lowerings that the function has, best first. Each may decline the call's arguments."""
+    is_builtin = is_pure_builtin(entry.function)
+    if is_builtin or (entry.purity and entry.purity.is_foldable):
+        yield evaluate
+    if entry.rule:
+        yield call_rule
+    if is_builtin:
+        yield call_plain
+    if entry.purity and t.is_differentiating:
+        yield from (call_decomposition, call_on_copies)
+    if entry.purity:
+        yield call_external
+
+
+def _instantiate(t: Tracer, cls: type, args: Arguments, kwargs: Keywords) -> Result:
+    if not is_mutable_class(cls) or class_member(t, type(cls), "__call__") is not type.__call__:
+        raise Unsupported
+    new, init = (class_member(t, cls, name) for name in ("__new__", "__init__"))
+    if inspect.isabstract(cls) or class_member(t, cls, "__del__") is not UNKNOWN:
+        raise Unsupported
+    if is_plain_tuple(cls) and init is object.__init__ and type(new) is staticmethod:
+        return invoke(t, function_of(t, Constant(new.__func__)), [Constant(cls), *args], kwargs)
+    if new is not object.__new__ or not all(map(is_mutable_class, cls.__mro__[:-1])):
+        raise Unsupported
+    instance = t.state.allocate(t.context(), Compound(INSTANCE, (), (cls, ())))
+    if init is object.__init__ and not (args or kwargs):
+        return instance
+    running = call_special(t, cls, "__init__", instance, *args, **kwargs)
+    if not (isinstance(running, Invoke) and running.frame.returns_only_none()):
+        raise Unsupported
+    return replace(running, gives=instance, discards=True)

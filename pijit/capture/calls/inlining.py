@@ -1,0 +1,280 @@
+"""Inlining: chooses the Python functions to inline, and binds a call's arguments to a new frame.
+
+The callee's bytecode is interpreted in the caller's state, so no call op is emitted, and virtual
+objects and facts pass through. A generator becomes a virtual object that holds its frame.
+
+    def norm(x, p=2): return abs(x) ** p        guards: norm is the same function, with the same
+    y = norm(a)                                         code, and its default is an int
+                                                %2 = absolute %a;  %3 = power %2, %p
+
+It is sound because guards hold the function's code, globals, cells and defaults, and each snapshot
+has a frame for every inlined call. Installed libraries, coroutines, generators that have handlers
+or take values, and code that looks at its own frame are called, not inlined.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import random
+import sysconfig
+import types
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pijit.bytecode.cfg import EVALUATORS, flow, reads_signatures
+from pijit.bytecode.decode import Decoded, DecodeError, decode
+from pijit.bytecode.instructions import Opcode
+from pijit.capture.calls.python_calls import Arguments, Keywords
+from pijit.capture.fuel import MOST_INSTRUCTIONS
+from pijit.capture.guards.inputs import Source
+from pijit.capture.restart_plans import RecursionPlan, RestartCapture
+from pijit.capture.state import Frame, suspend
+from pijit.capture.tracer import Declined, Tracer
+from pijit.capture.values.nodes import (
+    Compound,
+    Constant,
+    Ref,
+    ValueNode,
+    node_of,
+    parts_of,
+    tuple_node,
+)
+from pijit.deopt.kinds import DICT, FUNCTION, TUPLE, FunctionData
+from pijit.deopt.resume import is_prelude
+from pijit.errors import Reason
+from pijit.library.protocol import Unsupported, WillRaise
+
+DEEPEST_INLINING = 48
+_MOST_PEELED_CALLS = 2
+EVALUATING_PACKAGES = ("pandas", "numexpr", "xarray")
+_LIBRARY_PACKAGES = ("numpy", "scipy")
+# Inlining these methods of `random.Random` follows each Python's own algorithms, draw for draw.
+_DRAWS = """uniform triangular randint randrange _randbelow_with_getrandbits choice shuffle gauss
+    normalvariate lognormvariate expovariate gammavariate betavariate paretovariate weibullvariate
+    vonmisesvariate"""
+
+_ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
+
+
+@dataclass(frozen=True)
+class Invoke:
+    """Asks the walker to run a frame. Its result is the instruction's, unless `gives` is set."""
+
+    frame: Frame
+    gives: ValueNode | None = None
+    discards: bool = False
+    repeats: bool = False
+    recurs: bool = False
+
+
+Result = ValueNode | Invoke
+
+
+@dataclass(frozen=True)
+class Function:
+    """A Python function's parts. A default is read, and guarded, only when a call needs it."""
+
+    code: types.CodeType
+    globals: dict[str, Any]
+    cells: Sequence[ValueNode]
+    defaults: Sequence[Callable[[], ValueNode]]
+    keyword_defaults: Mapping[str, Callable[[], ValueNode]]
+
+
+def _made_function(t: Tracer, function: Compound) -> Function:
+    assert isinstance(function.data, FunctionData)
+    parts = dict(zip(function.data.parts, function.parts, strict=True))
+    cells, defaults = (
+        parts_of(parts.get(n, tuple_node(())), TUPLE) for n in ("closure", "defaults")
+    )
+    named = t.state.view(parts.get("kwdefaults", Compound(DICT, (), ())))
+    if cells is None or defaults is None:
+        raise Unsupported
+    if not (isinstance(named, Compound) and isinstance(named.data, tuple)):
+        raise Unsupported
+
+    def given(node: ValueNode) -> Callable[[], ValueNode]:
+        return lambda: node
+
+    keyword_defaults = dict(zip(named.data, map(given, named.parts), strict=True))
+    code, table = function.data.code.target, function.data.globals.target
+    return Function(code, table, cells, [*map(given, defaults)], keyword_defaults)
+
+
+def _holds_itself(function: types.FunctionType) -> bool:
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):
+            if cell.cell_contents is function:
+                return True
+    return False
+
+
+def _existing_function(t: Tracer, source: Source, by_identity: bool) -> Function:
+    real, inputs, guards, stable = source.example, t.inputs, t.inputs.guards, t.stable
+    guards.is_(inputs.field(source, "__code__").register, real.__code__, stable)
+    cells: list[ValueNode] = [Constant(cell) for cell in real.__closure__ or ()]
+    if not by_identity and _holds_itself(real):
+        # Each depth of its recursion would otherwise reach the same cells by a longer path.
+        guards.is_(source.register, real, stable)
+    elif not by_identity:
+        guards.is_(inputs.field(source, "__globals__").register, real.__globals__)
+        closure = inputs.field(source, "__closure__")
+        cells = [inputs.wrap(inputs.item(closure, index)) for index in range(len(cells))]
+
+    def default(index: int) -> ValueNode:
+        defaults = inputs.field(source, "__defaults__")
+        guards.length(defaults.register, len(defaults.example), stable)
+        return inputs.wrap(inputs.item(defaults, index), stable)
+
+    def keyword_default(name: str) -> ValueNode:
+        return inputs.wrap(inputs.lookup(inputs.field(source, "__kwdefaults__"), name), stable)
+
+    return Function(
+        real.__code__,
+        real.__globals__,
+        cells,
+        [functools.partial(default, index) for index in range(len(real.__defaults__ or ()))],
+        {name: functools.partial(keyword_default, name) for name in real.__kwdefaults__ or ()},
+    )
+
+
+def _own_function(function: Any) -> Function:
+    """A function of the prelude, which needs no guards."""
+    defaults = [functools.partial(node_of, value) for value in function.__defaults__ or ()]
+    named = {k: functools.partial(node_of, v) for k, v in (function.__kwdefaults__ or {}).items()}
+    return Function(function.__code__, function.__globals__, (), defaults, named)
+
+
+@functools.cache
+def _library_folders() -> tuple[str, ...]:
+    paths = sysconfig.get_paths()
+    return (*(paths[name] for name in ("stdlib", "purelib", "platlib")), "<frozen ")
+
+
+def _is_users(t: Tracer, function: Any) -> bool:
+    """Installed libraries are opaque, apart from the package of the decorated function itself."""
+    if function.__globals__ is vars(random) and function.__name__ in _DRAWS.split():
+        return True
+    first = next((frame.globals for frame in t.state.frames if not frame.in_prelude), None)
+    tables = function.__globals__, first or function.__globals__
+    theirs, ours = (str(table.get("__name__")).partition(".")[0] for table in tables)
+    file = function.__code__.co_filename
+    is_ours = tables[0] is tables[1] or (theirs == ours and ours not in _LIBRARY_PACKAGES)
+    return is_ours or not (file.startswith(_library_folders()) or theirs == "pijit")
+
+
+def _reads_callers_locals(function: Any) -> bool:
+    package = str(function.__module__).partition(".")[0]
+    is_evaluator = function.__name__ in EVALUATORS and package in EVALUATING_PACKAGES
+    code = function.__code__
+    return is_evaluator or "f_locals" in code.co_names or reads_signatures(code)
+
+
+def function_of(t: Tracer, callee: ValueNode) -> Function:
+    """Raises Unsupported unless the callee is a Python function to inline."""
+    callee = t.state.view(callee)
+    if isinstance(callee, Compound) and callee.kind is FUNCTION:
+        return _made_function(t, callee)
+    source = t.inputs.source_of(callee) if t.state.class_of(callee) is types.FunctionType else None
+    if source and is_prelude(source.example.__globals__):
+        return _own_function(source.example)
+    if source and _reads_callers_locals(source.example):
+        detail = f"{source.example.__name__} reads its caller's variables"
+        raise Declined(Reason.FRAME, detail, t.where())
+    if source is None or not _is_users(t, source.example):
+        raise Unsupported
+    return _existing_function(t, source, isinstance(callee, Constant))
+
+
+def bind(t: Tracer, function: Function, args: Arguments, kwargs: Keywords) -> dict[str, ValueNode]:
+    code = function.code
+    count, names = code.co_argcount, code.co_varnames
+    named = names[: count + code.co_kwonlyargcount]
+    starred = iter(names[len(named) :])
+    bound = dict(zip(names[:count], args, strict=False))
+    if code.co_flags & inspect.CO_VARARGS:
+        bound[next(starred)] = tuple_node(args[count:])
+    elif len(args) > count:
+        raise Unsupported
+    extra = {k: v for k, v in kwargs.items() if k not in named[code.co_posonlyargcount :]}
+    if code.co_flags & inspect.CO_VARKEYWORDS:
+        table = Compound(DICT, tuple(extra.values()), tuple(extra))
+        bound[next(starred)] = t.state.allocate(t.context(), table)
+    elif extra:
+        raise Unsupported
+    for name in (name for name in kwargs if name not in extra):
+        if name in bound:
+            raise WillRaise
+        bound[name] = kwargs[name]
+    defaults = dict(zip(reversed(names[:count]), reversed(function.defaults), strict=False))
+    defaults |= function.keyword_defaults
+    for name in (name for name in named if name not in bound):
+        if name not in defaults:
+            raise Unsupported
+        bound[name] = defaults[name]()
+    return bound | dict(zip(code.co_freevars, function.cells, strict=True))
+
+
+def _is_simple_generator(decoded: Decoded) -> bool:
+    """Whether only `next` can make a difference to it: it has no handlers and takes no values."""
+    steps = decoded.instructions
+    for index, step in enumerate(steps):
+        if step.handled:
+            return False
+        if step.opcode is Opcode.YIELD:
+            following = next(s for s in steps[index + 1 :] if s.opcode is not Opcode.NOP)
+            if following.opcode is not Opcode.POP:
+                return False
+    return True
+
+
+def invoke(t: Tracer, function: Function, args: Arguments, kwargs: Keywords) -> Invoke | Ref:
+    """A frame to run, or the generator that the call makes."""
+    try:
+        decoded = decode(function.code)
+    except DecodeError:
+        raise Unsupported from None
+    if function.code.co_flags & _ASYNCHRONOUS or len(t.state.frames) >= DEEPEST_INLINING:
+        raise Unsupported
+    if flow(decoded).looks_at_frame or flow(decoded).irreducible:
+        raise Unsupported
+    if not is_prelude(function.globals):
+        if len(decoded.instructions) > MOST_INSTRUCTIONS or not t.fuel.may_inline:
+            raise Unsupported
+    frame = Frame(decoded, function.globals, bind(t, function, args, kwargs))
+    if function.code.co_flags & inspect.CO_GENERATOR:
+        if t.context() in t.plans.real or not _is_simple_generator(decoded):
+            raise Unsupported
+        t.has_prelude_iterators |= frame.in_prelude
+        return t.state.allocate(t.context(), suspend(frame))
+    return Invoke(frame) if frame.in_prelude else Invoke(frame, recurs=_recurs(t, frame))
+
+
+def _recurs(t: Tracer, callee: Frame) -> bool:
+    """Whether the call goes back to the start of a function that is compiled as a recursion."""
+    frames = t.state.frames
+    alike = [n for n, f in enumerate(frames) if f.code is callee.code and not f.resumed]
+    for depth in alike:
+        frame, context = frames[depth], call_context(frames[: depth + 1])
+        if frame.calls:
+            if frame.globals is not callee.globals or any(f.calls for f in frames[depth + 1 :]):
+                raise Unsupported
+            return True
+        if context not in t.plans.recursions:
+            t.plans.recursions[context] = RecursionPlan()
+            raise RestartCapture(context)
+    if len(alike) > _MOST_PEELED_CALLS:
+        raise Unsupported
+    return False
+
+
+def call_context(frames: Sequence[Frame]) -> Hashable:
+    """The last frame, as reached through these calls."""
+    return *((frame.decoded.name, frame.index) for frame in frames[:-1]), frames[-1].decoded.name
+
+
+def invoke_prelude(t: Tracer, function: Any, *args: ValueNode, **kwargs: ValueNode) -> Invoke | Ref:
+    return invoke(t, _own_function(function), args, kwargs)

@@ -1,0 +1,1 @@
+"""Items of sequences, mappings and iterators, whether virtual, native or real."""

@@ -1,0 +1,252 @@
+"""Keys and values of dicts and sets, however each is stored."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Hashable
+from typing import Any
+
+from pijit.capture.calls.pure_builtins import is_plain
+from pijit.capture.containers.sequences import choose
+from pijit.capture.guards.inputs import LONGEST_GUARDED, Source
+from pijit.capture.guards.variable_reads import as_constant
+from pijit.capture.observable.lifetimes import overwrite
+from pijit.capture.observable.origins import numbers_in, sort_of
+from pijit.capture.state import ENTRIES, WORLD
+from pijit.capture.tracer import Tracer
+from pijit.capture.values.escape import box, call_helper, expect, is_object
+from pijit.capture.values.facts import UNKNOWN
+from pijit.capture.values.layouts import Layout, Slot
+from pijit.capture.values.native_containers import layout_in, lower, read_item, stored_fields
+from pijit.capture.values.nodes import (
+    NONE,
+    Compound,
+    Constant,
+    NativeNode,
+    ValueNode,
+    as_number,
+    constant_value,
+    tuple_node,
+)
+from pijit.capture.values.type_hints import place_of, remember
+from pijit.deopt.kinds import DICT, EMPTY, ContainerClass
+from pijit.errors import Reason
+from pijit.ir.builder import constant, constant_object
+from pijit.ir.graph import Value
+from pijit.ir.types import INT, Scalar
+from pijit.library.protocol import Unsupported
+from pijit.runtime import _native
+
+DICTS = (dict, collections.defaultdict, collections.Counter)
+LARGEST_UNBUILT = 32
+NO_VALUE = tuple_node(())
+_SAMPLED_VALUES = 4
+
+
+def constant_key(t: Tracer, key: ValueNode) -> Any:
+    """A key that is known and is equal only to keys of its own class, or UNKNOWN."""
+    value = constant_value(as_constant(t, key))
+    return value if type(value) in (str, int) else UNKNOWN
+
+
+def _has_keys(table: dict[Any, Any], keys: tuple[Any, ...]) -> bool:
+    return len(table) == len(keys) and all(map(lambda a, b: a is b, table, keys))
+
+
+def known_keys(t: Tracer, table: ValueNode) -> tuple[Any, ...] | None:
+    """The keys in order, if the dict was made here or is a small one that has kept its keys."""
+    table = t.state.view(table)
+    if isinstance(table, Compound):
+        return table.data if isinstance(table.data, tuple) else ()
+    example, source = t.inputs.example_of(table), t.inputs.source_of(table)
+    if type(example) is not dict or len(example) > LONGEST_GUARDED or source is None:
+        return None
+    keys = tuple(example)
+    if any(type(key) is not str for key in keys) or t.has_failed(Reason.MISSING):
+        return None
+    if not t.profile.may_assume(f"keys of {source.path}", keys, most=3):
+        return None
+    t.inputs.guards.keys(source.register, keys)
+    if not t.is_unwritten(ENTRIES):
+        unchanged = call_helper(t, _has_keys, box(t, table), constant_object(keys))
+        t.check(is_object(t, unchanged, True), Reason.MISSING)
+    return keys
+
+
+def size(t: Tracer, table: ValueNode) -> Value:
+    table = t.state.view(table)
+    if table.info.len is not None:
+        return constant(table.info.len)
+    if isinstance(table, NativeNode):
+        return t.value("dict_length", table.value)
+    return t.value("object_length", box(t, table))
+
+
+def _key_fields(t: Tracer, table: NativeNode, layout: Layout, key: ValueNode) -> list[Value]:
+    """A key to look up. Integers of any class are equal by value."""
+    if isinstance(layout, Slot) and (number := as_number(key)):
+        assert isinstance(layout.type, Scalar)
+        dtype = number.value.dtype
+        if dtype == layout.type.dtype:
+            return [number.value]
+        if layout.type == INT and dtype.kind in "biu" and dtype.itemsize < 8:
+            return [t.value("cast", number.value, dtype=INT.dtype)]
+    if isinstance(layout, tuple) and isinstance(key, Compound) and key.data is tuple:
+        if len(layout) == len(key.parts):
+            pairs = zip(layout, key.parts, strict=True)
+            return [field for pair in pairs for field in _key_fields(t, table, *pair)]
+    raise t.plans.restart_as_real(table.site)
+
+
+def entry_at(t: Tracer, table: ValueNode, position: Value, view: str) -> ValueNode:
+    """What the "keys", "values" or "items" view gives at a position that is in range."""
+    contents = t.state.view(table)
+    if isinstance(contents, NativeNode):
+        entry = read_item(t, contents, "dict_entry", position)
+        assert isinstance(entry, Compound)
+        return {"keys": entry.parts[0], "values": entry.parts[1], "items": entry}[view]
+    keys = known_keys(t, table)
+    if not keys:
+        raise Unsupported("a dict that changed while it was iterated")
+    key = choose(t, [Constant(key) for key in keys], position)
+    if view == "keys":
+        return key
+    value = find(t, table, key)
+    assert value is not None
+    return value if view == "values" else tuple_node((key, value))
+
+
+def _locations(key: Any) -> tuple[Hashable, ...]:
+    return (ENTRIES, key)
+
+
+def find(
+    t: Tracer, table: ValueNode, key: ValueNode, *, wants_value: bool = True
+) -> ValueNode | None:
+    """The value under the key, or None on the path where there is none."""
+    contents = t.state.view(table)
+    if not is_plain(t, key) or t.state.class_of(key) is slice:
+        raise Unsupported
+    if isinstance(contents, Compound) and not contents.parts:
+        return None
+    known = constant_key(t, key)
+    if isinstance(contents, Compound):
+        assert isinstance(contents.data, tuple)
+        if known is not UNKNOWN:
+            return contents.parts[contents.data.index(known)] if known in contents.data else None
+        contents = lower(t, table)
+    if isinstance(contents, NativeNode):
+        layout = layout_in(t, contents)
+        assert isinstance(layout, tuple)
+        position = t.value("dict_find", contents.value, *_key_fields(t, contents, layout[0], key))
+        if not t.decide(t.value("greater_equal", position, constant(0))):
+            return None
+        return entry_at(t, contents, position, "values") if wants_value else NONE
+    return _find_in_object(t, contents, key, known, wants_value)
+
+
+def _box_key(t: Tracer, key: ValueNode) -> Value:
+    if t.has_failed(Reason.DOMAIN) and not t.is_differentiating:
+        raise Unsupported("a key that compares in Python")
+    t.origins.seeks_floats |= any(sort_of(number) is float for number in numbers_in(key))
+    return box(t, key)
+
+
+def key_to_write(t: Tracer, table: ValueNode, key: ValueNode) -> Value:
+    """A key for a real dict or set, once it is checked that finding it will run no Python."""
+    boxed = _box_key(t, key)
+    if not t.is_differentiating:
+        t.check(t.value("is_plain_lookup", box(t, table), boxed), Reason.DOMAIN)
+    _note_key_written(t, table, key)
+    return boxed
+
+
+def _guards_can_find(t: Tracer, table: Source, key: Any) -> bool:
+    if key is UNKNOWN or not _native.is_plain_lookup(table.example, key):
+        return False
+    t.inputs.guards.plain_lookup(table.register, key)
+    return True
+
+
+def _find_in_object(
+    t: Tracer, table: ValueNode, key: ValueNode, known: Any, wants_value: bool
+) -> ValueNode | None:
+    example = t.inputs.example_of(table)
+    source = t.inputs.source_of(table) if type(example) in DICTS else None
+    if source and t.is_unwritten(*_locations(known)) and _guards_can_find(t, source, known):
+        held = t.inputs.lookup(source, known)
+        if held.example is UNKNOWN:
+            t.inputs.guards.missing(held.register)
+            return None
+        return t.inputs.wrap(held)
+    operands = box(t, table), _box_key(t, key)
+    is_known = type(example) in DICTS and known is not UNKNOWN
+    has_example = is_known and _native.is_plain_lookup(example, known) and known in example
+    is_likely = has_example and wants_value and not t.has_failed(Reason.MISSING)
+    if not is_likely:
+        if not t.decide(t.value("object_contains", *operands, exit=t.exit(Reason.DOMAIN))):
+            return None
+    if not wants_value:
+        return NONE
+    value = t.value("object_lookup", *operands, exit=t.exit(Reason.MISSING))
+    if has_example:
+        return expect(t, value, [example[known]])
+    values = example.values() if type(example) in DICTS else ()
+    samples = [each for each, _ in zip(values, range(_SAMPLED_VALUES), strict=False)]
+    return expect(t, value, samples * 2, t.hints.get(place_of(t, table), ()))
+
+
+def put(t: Tracer, table: ValueNode, key: ValueNode, value: ValueNode) -> None:
+    """Store an entry. A set's entries have NO_VALUE."""
+    contents = t.state.view(table)
+    if not is_plain(t, key):
+        raise Unsupported
+    known = constant_key(t, key)
+    if isinstance(contents, Compound) and contents.kind is DICT and known is not UNKNOWN:
+        assert isinstance(contents.data, tuple)
+        held = dict(zip(contents.data, contents.parts, strict=True)) | {known: value}
+        if len(held) <= LARGEST_UNBUILT:
+            t.state.update(table, Compound(DICT, tuple(held.values()), tuple(held)))
+            return
+    entry = tuple_node((key, value))
+    contents = lower(t, table, entry)
+    if isinstance(contents, NativeNode):
+        t.emit("dict_put", contents.value, *stored_fields(t, contents, entry))
+        return
+    if t.state.class_of(table) is set:
+        raise Unsupported
+    source = t.inputs.source_of(contents) if type(known) is str else None
+    is_guarded = source and t.is_unwritten(ENTRIES) and _guards_can_find(t, source, known)
+    is_replaced = source and is_guarded and known in source.example
+    if source and is_replaced:
+        t.inputs.guards.present(t.inputs.lookup(source, known).register)
+    overwrite(t, "object_put", box(t, contents), key_to_write(t, contents, key), box(t, value))
+    remember(t, place_of(t, contents), value)
+    t.mark_written(*([known] if is_replaced else _locations(known)))
+
+
+def _note_key_written(t: Tracer, table: ValueNode, key: ValueNode) -> None:
+    """A dict may hold a module's globals or an object's attributes, which the guards have read."""
+    if t.state.class_of(table) is not dict or t.state.class_of(key) is not str:
+        return
+    if type(name := constant_value(key)) is str:
+        t.mark_written(name)
+    elif t.has_failed(Reason.ALIASING):
+        t.mark_written(WORLD)
+        t.state.needs_recheck = True
+    else:
+        guards, boxed = t.inputs.guards, box(t, key)
+        if t.decide(t.value("object_contains", constant_object(guards.keys_loaded), boxed)):
+            is_loaded = call_helper(t, guards.has_loaded, box(t, table), boxed)
+            t.check(is_object(t, is_loaded, False), Reason.ALIASING)
+
+
+def is_table(t: Tracer, node: ValueNode) -> bool:
+    return t.state.class_of(node) in (*DICTS, set)
+
+
+def new_table(t: Tracer, cls: type, factory: Any = None) -> ValueNode:
+    empty = (
+        Compound(DICT, (), ()) if cls is dict else Compound(EMPTY, (), ContainerClass(cls, factory))
+    )
+    return t.state.allocate(t.context(), empty)

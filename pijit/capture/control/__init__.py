@@ -1,0 +1,1 @@
+"""Control flow: conditions, joins, loops and recursion."""

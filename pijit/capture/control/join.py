@@ -1,0 +1,326 @@
+"""Joins of abstract states, which is SSA construction with basic-block versioning.
+
+A state is flattened into its structure (which virtual objects it holds, and how they nest) and its
+leaves (numbers, arrays and real objects). States of one structure become one block, with a
+parameter for each leaf that differs. Other structures get versions of their own, up to a limit,
+beyond which containers are lowered and then variables are boxed until the states agree.
+
+    p = (a, 1) if c else (b, 1)      b1():  jump b3(%a)
+                                     b2():  jump b3(%b)
+                                     b3(%p0):            p is the virtual tuple (%p0, 1)
+
+It is sound because a parameter's slot is the join of its incoming slots, and a decided condition
+or a boxed object is kept only if every incoming edge has it. Dead variables are left out, unless
+`capture/observable/dead_variables.py` keeps them.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from pijit.capture.fuel import MOST_VERSIONS
+from pijit.capture.observable.lifetimes import retire_differing
+from pijit.capture.observable.origins import NO_ORIGIN, origin_of, sort_of, with_known_origin
+from pijit.capture.observable.view_identity import held_twice, keep_identities
+from pijit.capture.state import NULL, Frame, State
+from pijit.capture.tracer import Deoptimise, Tracer
+from pijit.capture.values.escape import box, is_view
+from pijit.capture.values.layouts import ORIGIN, Slot, is_same_leaf, slot_of
+from pijit.capture.values.native_containers import (
+    CONTAINERS,
+    admit,
+    keep_out_nan,
+    keep_shared_tuples,
+    lower,
+)
+from pijit.capture.values.nodes import (
+    ArrayNode,
+    Compound,
+    Constant,
+    NativeNode,
+    NumberNode,
+    ObjectNode,
+    Ref,
+    ValueNode,
+)
+from pijit.deopt.kinds import BY_VALUE, Same
+from pijit.errors import Reason
+from pijit.ir.graph import Block, Edge, Op, Value
+
+Path = tuple[Hashable, ...]
+
+
+class Leaf(NamedTuple):
+    path: Path
+    node: ValueNode
+    slot: Slot
+    is_moving: bool = False
+
+
+@dataclass(frozen=True)
+class Flat:
+    """A state as its structure, and the leaves that may differ between states of that structure."""
+
+    state: State
+    structure: Hashable
+    variables: dict[Path, Hashable]
+    leaves: list[Leaf]
+    refs: list[Ref]
+    depth: int  # the length of the longest path to an object
+
+
+class _Walk:
+    """Visits all that a state's live variables reach, in an order that only structure decides."""
+
+    def __init__(self, t: Tracer, state: State, change: Callable[[Leaf], ValueNode]) -> None:
+        self.state, self.change = state, change
+        self.retention, self.origins = t.retention, t.origins
+        self.numbers: dict[Ref, int] = {}
+        self.heap: dict[Ref, ValueNode] = {}
+        self.variables: dict[Path, Hashable] = {}
+        self.depth = 0
+
+    def frames(self) -> list[Frame]:
+        return [self._frame(depth, frame) for depth, frame in enumerate(self.state.frames)]
+
+    def _frame(self, depth: int, frame: Frame) -> Frame:
+        kept = self.retention.variables(frame, self.state.heap)
+        variables = {name: self._variable((depth, name), kept[name]) for name in sorted(kept)}
+        stack = [self._variable((depth, index), node) for index, node in enumerate(frame.stack)]
+        if frame.generator:
+            self.numbers[frame.generator] = len(self.numbers)
+            self.heap.setdefault(frame.generator, self.state.heap[frame.generator])
+        return frame.holding(variables, stack)
+
+    def _variable(self, path: Path, node: ValueNode) -> ValueNode:
+        node, self.variables[path] = self._node(path, node, False)
+        return node
+
+    def _node(self, path: Path, node: ValueNode, is_moving: bool) -> tuple[ValueNode, Hashable]:
+        if isinstance(node, Ref) and isinstance(self.state.heap[node], Compound):
+            if node in self.numbers:
+                return node, self.numbers[node]
+            self.numbers[node], self.depth = len(self.numbers), max(self.depth, len(path))
+            self.heap[node], structure = self._node(path, self.state.heap[node], False)
+            return node, ("new", structure)
+        node = self.state.view(node)
+        if isinstance(node, Compound):
+            return self._compound(path, node)
+        if slot := slot_of(node):
+            return self._leaf(path, node, slot, is_moving), slot.family
+        assert isinstance(node, Constant)
+        return node, Same(node.value)
+
+    def _leaf(self, path: Path, node: ValueNode, slot: Slot, is_moving: bool) -> ValueNode:
+        known = node
+        if slot.scalar_class and self.origins.is_followed(node, self.state.boxes):
+            known, slot = with_known_origin(node, self.state.boxes), replace(slot, has_origin=True)
+        changed = self.change(Leaf(path, known, slot, is_moving))
+        return node if changed is known else changed
+
+    def _compound(self, path: Path, node: Compound) -> tuple[ValueNode, Hashable]:
+        """The origin of one that is not on the heap is a leaf, after its parts."""
+        moving = node.kind.moving
+        pairs = [self._node((*path, n), part, n in moving) for n, part in enumerate(node.parts)]
+        parts = tuple(part for part, _ in pairs)
+        structure = node.kind, node.data, *(structure for _, structure in pairs)
+        origin = origin_of(node, self.state.boxes)
+        if node.kind in BY_VALUE:
+            held = ObjectNode(origin or NO_ORIGIN)
+            changed = self.change(Leaf((*path, "origin"), held, ORIGIN))
+            if changed is not held and isinstance(changed, ObjectNode):
+                return Compound(node.kind, parts, node.data, None, changed.value), structure
+        if parts == node.parts:
+            return node, structure
+        return Compound(node.kind, parts, node.data, None, origin), structure
+
+
+def flatten(t: Tracer, state: State) -> Flat:
+    leaves: list[Leaf] = []
+
+    def note(leaf: Leaf) -> ValueNode:
+        leaves.append(leaf)
+        return leaf.node
+
+    walk = _Walk(t, state, note)
+    walk.frames()
+    structure = state.frame.index, *walk.variables.items()
+    return Flat(state, structure, walk.variables, leaves, list(walk.numbers), walk.depth)
+
+
+def with_parameters(t: Tracer, flat: Flat, slots: Sequence[Slot | None]) -> State:
+    """The state in a new block, where each leaf that is given a slot is a parameter."""
+    block, remaining = Block(), iter(slots)
+
+    def change(leaf: Leaf) -> ValueNode:
+        if (slot := next(remaining)) is None:
+            return leaf.node
+        block.parameters += (values := [Value(type) for type in slot.types])
+        site = leaf.slot.site
+        node = (slot if slot.site is site else replace(slot, site=site)).node(iter(values))
+        if isinstance(leaf.node, ObjectNode) and leaf.node.value in t.inputs.examples:
+            t.inputs.examples[values[0]] = t.inputs.examples[leaf.node.value]
+        return node
+
+    walk = _Walk(t, flat.state, change)
+    return replace(flat.state, frames=walk.frames(), heap=walk.heap, block=block)
+
+
+def connect(t: Tracer, flat: Flat, model: Flat, slots: Sequence[Slot | None], block: Block) -> None:
+    """Jump to the block that was made from the model."""
+    arguments: list[Value] = []
+    views: set[Value] = set()
+    for leaf, first, slot in zip(flat.leaves, model.leaves, slots, strict=True):
+        if slot and isinstance(leaf.node, ArrayNode) and is_view(t, leaf.node):
+            t.merged_views.add(block.parameters[len(arguments)])
+            views.add(leaf.node.value)
+        arguments += slot.values(leaf.node) if slot else ()
+        if isinstance(leaf.node, NativeNode) and isinstance(first.node, NativeNode):
+            t.plans.unite(leaf.node.site, first.node.site)
+    if views:
+        t.copies_views |= not views.isdisjoint(held_twice(t, (leaf.node for leaf in flat.leaves)))
+    t.origins.copies_floats = t.origins.copies_floats or bool(_floats_held_twice(flat.leaves))
+    flat.state.block.ops.append(Op("jump", ()))
+    flat.state.block.edges = [Edge(block, tuple(arguments))]
+
+
+def planned_slot(plan: dict[Hashable, Slot], leaf: Leaf) -> Slot | None:
+    """The leaf's parameter at the header of a loop or a recursion, if it is known to need one."""
+    planned = plan.get((leaf.path, leaf.slot.family))
+    return planned.join(leaf.slot) if planned else None
+
+
+def widen(
+    plan: dict[Hashable, Slot], entry: Flat, slots: Sequence[Slot | None], back: Flat
+) -> bool:
+    """Plan a wider parameter for each leaf of a back edge that does not fit the header.
+
+    Gives whether there was one, in which case the header must be captured again.
+    """
+    is_wider = False
+    for leaf, first, slot in zip(back.leaves, entry.leaves, slots, strict=True):
+        wanted = (slot or first.slot).join(leaf.slot)
+        fits = wanted == slot if slot else is_same_leaf(leaf.node, first.node)
+        if not fits:
+            key, is_wider = (leaf.path, leaf.slot.family), True
+            plan[key] = plan.get(key, wanted).join(wanted)
+    return is_wider
+
+
+def _floats_held_twice(leaves: Sequence[Leaf]) -> list[ValueNode]:
+    counts = collections.Counter(leaf.node for leaf in leaves if isinstance(leaf.node, NumberNode))
+    return [node for node, count in counts.items() if count > 1 and sort_of(node) is float]
+
+
+def keep_shared_values(t: Tracer, state: State) -> None:
+    """A merge may part two copies of a tuple, a view or a NaN. Prevent that, if it is planned."""
+    if t.plans.shared and not state.is_differentiating:
+        t.enter(state)
+        keep_shared_tuples(t)
+    if t.plans.copied_views_are_real or t.plans.seeks_floats:
+        t.enter(state)
+        leaves = flatten(t, state).leaves
+        keep_out_nan(t, _floats_held_twice(leaves))
+        if t.plans.copied_views_are_real:
+            state.shown += held_twice(t, (leaf.node for leaf in leaves))
+            keep_identities(t)
+
+
+def common(mappings: Sequence[Any]) -> dict[Any, Any]:
+    first, *others = mappings
+    return {k: v for k, v in first.items() if all(other.get(k) is v for other in others)}
+
+
+def _join(t: Tracer, flats: Sequence[Flat]) -> State:
+    slots: list[Slot | None] = []
+    for first, *others in zip(*(flat.leaves for flat in flats), strict=True):
+        slot = first.slot
+        for leaf in others:
+            slot = slot.join(leaf.slot)
+        slots.append(None if all(is_same_leaf(first.node, o.node) for o in others) else slot)
+    merged = with_parameters(t, flats[0], slots)
+    states = [flat.state for flat in flats]
+    for flat in flats:
+        connect(t, flat, flats[0], slots, merged.block)
+    merged.written = frozenset().union(*(state.written for state in states))
+    merged.decided = common([state.decided for state in states])
+    merged.boxes = common([state.boxes for state in states])
+    merged.weight = sum(state.weight for state in states)
+    if any(state.checkpoint is not merged.checkpoint for state in states):
+        merged.checkpoint = None
+    return merged
+
+
+def _grouped(t: Tracer, states: Sequence[State]) -> list[list[Flat]]:
+    groups: dict[Hashable, list[Flat]] = {}
+    for state in states:
+        flat = flatten(t, state)
+        groups.setdefault(flat.structure, []).append(flat)
+    return list(groups.values())
+
+
+def merge(t: Tracer, states: Sequence[State]) -> list[State]:
+    """One state for each structure among these, after making them more alike if there are many."""
+    if len(states) < 2:
+        return list(states)
+    retire_differing(t, states)
+    for state in states:
+        keep_shared_values(t, state)
+    groups = _grouped(t, states)
+    for coarsen in (_lower_containers, _box_variables):
+        if len(groups) > t.fuel.versions:
+            flats = [flat for group in groups for flat in group]
+            coarsen(t, flats, differing_variables(flats))
+            groups = _grouped(t, states)
+    for flat in (flat for group in groups[MOST_VERSIONS:] for flat in group):
+        t.enter(flat.state)
+        t.deoptimise(Deoptimise(Reason.LIMIT, f"more than {MOST_VERSIONS} versions of one block"))
+    return [_join(t, g) if len(g) > 1 else g[0].state for g in groups[:MOST_VERSIONS]]
+
+
+def differing_variables(flats: Sequence[Flat]) -> set[Path]:
+    first = flats[0].variables
+    return {
+        path
+        for flat in flats
+        for path in flat.variables.keys() & first.keys()
+        if flat.variables[path] != first[path]
+    }
+
+
+def _variable(state: State, path: Path) -> ValueNode | None:
+    depth, key = path
+    assert isinstance(depth, int)
+    frame = state.frames[depth]
+    return frame.stack[key] if isinstance(key, int) else frame.locals.get(str(key))
+
+
+def _lower_containers(t: Tracer, flats: Sequence[Flat], paths: set[Path]) -> None:
+    found = []
+    for state, path in ((flat.state, path) for flat in flats for path in sorted(paths, key=str)):
+        ref = _variable(state, path)
+        if isinstance(ref, Ref) and getattr(state.heap[ref], "kind", None) in CONTAINERS:
+            t.enter(state)
+            admit(t, ref, state.heap[ref])
+            found.append((state, ref))
+    for state, ref in found:
+        t.enter(state)
+        lower(t, ref)
+
+
+def _box_variables(t: Tracer, flats: Sequence[Flat], paths: set[Path]) -> None:
+    for flat in flats:
+        box_variables(t, flat.state, paths)
+
+
+def box_variables(t: Tracer, state: State, paths: set[Path]) -> None:
+    """Make each of these variables a real object of unknown class."""
+    t.enter(state)
+    state.frames = [frame.copy() for frame in state.frames]
+    for path in sorted(paths, key=str):
+        if (node := _variable(state, path)) is not None and node is not NULL:
+            frame, boxed = state.frames[path[0]], ObjectNode(box(t, node))  # type: ignore[call-overload]
+            (frame.stack if isinstance(path[1], int) else frame.locals)[path[1]] = boxed

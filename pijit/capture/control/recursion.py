@@ -1,0 +1,263 @@
+"""Recursion as a loop with an explicit stack: a call saves its live values, and jumps to the start.
+
+A return pops the number of the waiting call and goes on after it. The function's entry is widened
+to a fixed point as a loop's header is, and so are the forms of its result.
+
+    def fact(n):                  b1(%n):  branch (%n < 2), b3(1), b2()
+        if n < 2:                 b2():    list_append %saved, %n;  list_append %calls, 0
+            return 1                       jump b1(%n - 1)
+        return n * fact(n - 1)    b3(%r):  branch (no call is waiting), done(%r), b4()
+                                  b4():    list_pop %calls;  jump b3(list_pop(%saved) * %r)
+
+No C stack is used. A deoptimisation rebuilds one Python frame for each waiting call, and native
+code deoptimises well before Python's recursion limit, so RecursionError is CPython's own. A
+recursion whose calls pass arguments of another structure is inlined a few times, and then called.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+
+from pijit.capture.control.join import (
+    Flat,
+    connect,
+    flatten,
+    keep_shared_values,
+    planned_slot,
+    widen,
+    with_parameters,
+)
+from pijit.capture.observable.view_identity import keep_views
+from pijit.capture.opcodes.table import Finish
+from pijit.capture.restart_plans import RecursionPlan, RestartCapture
+from pijit.capture.state import CallStack, Frame, State, Waiting
+from pijit.capture.tracer import Tracer
+from pijit.capture.values.escape import call_helper
+from pijit.capture.values.layouts import Slot, is_same_leaf
+from pijit.capture.values.native_containers import admit, lower
+from pijit.capture.values.nodes import Compound, Ref, ValueNode
+from pijit.errors import Reason
+from pijit.ir.builder import constant
+from pijit.ir.graph import Block, Const, Edge, Op, Value
+from pijit.ir.types import INT, Array, List, Record, Scalar
+from pijit.runtime import _native
+
+Finished = tuple[State, Finish]
+
+_NUMBERS = Record((INT,), "p")
+# Frames kept in hand, so that CPython takes over well before it would raise RecursionError.
+_SPARE_FRAMES = 60
+_CALLS = 1000
+_MOST_RESULT_FORMS = 3
+
+
+def _record_of(values: Sequence[Value]) -> Record:
+    letters = {Scalar: "n", Array: "a"}
+    form = "".join(letters.get(type(value.type), "o") for value in values)
+    return Record(tuple(value.type for value in values), f"({form})")
+
+
+@dataclass
+class _Call:
+    """A recursive call, and the block after it for each form of result."""
+
+    saved: Value | None
+    blocks: list[Block]
+
+
+class Recursion:
+    """One recursive function, from its outermost call."""
+
+    def __init__(self, t: Tracer, plan: RecursionPlan, context: Hashable) -> None:
+        self.t, self.plan, self.context = t, plan, context
+        self.calls: list[_Call] = []
+
+    def run(self, state: State, run_frame: Callable[[State], list[Finished]]) -> list[Finished]:
+        t, plan = self.t, self.plan
+        self.depth = len(state.frames) - 1
+        t.enter(state)
+        for ref in flatten(t, state).refs:
+            if ref.site in plan.lowered:
+                lower(t, ref)
+        keep_views(t)
+        frames_left = call_helper(t, _native.frames_left)
+        frames_left = t.value("unbox", frames_left, type=INT, python=True, exit=t.exit(Reason.TYPE))
+        lists = {r: t.value("list_new", type=List(r)) for r in (_NUMBERS, *plan.records)}
+        self.entry = flatten(t, state)
+        self.slots = [planned_slot(plan.slots, leaf) for leaf in self.entry.leaves]
+        fixed = [leaf for leaf, slot in zip(self.entry.leaves, self.slots, strict=True) if not slot]
+        self.fixed = {value: None for leaf in fixed for value in leaf.slot.values(leaf.node)}
+        passed = tuple(value for value in self.fixed if not isinstance(value, Const))
+        for value in passed:
+            t.origins.use(value)
+        self.stack = CallStack(lists, passed, tuple(self.entry.refs), [])
+        inside = self._open(frames_left)
+        self.header, self.outer = inside.block, replace(inside, frames=inside.frames[:-1])
+        t.recursions.append(self)
+        try:
+            finished = run_frame(inside)
+        finally:
+            t.recursions.pop()
+        return [(last, Finish()) for state, _ in finished for last in self._return(state)]
+
+    def _open(self, frames_left: Value) -> State:
+        t = self.t
+        inside = with_parameters(t, self.entry, self.slots)
+        connect(t, self.entry, self.entry, self.slots, inside.block)
+        inside.frame.calls, inside.checkpoint = self.stack, None
+        inside.written |= self.plan.written
+        inside.weight *= _CALLS
+        t.enter(inside)
+        t.emit("poll", exit=t.exit(Reason.INTERRUPT))
+        t.note_safepoint(inside.written)
+        frames = t.value("multiply", self._waiting_count(), constant(self.plan.frames_per_call))
+        t.check(t.value("less", t.offset(frames, _SPARE_FRAMES), frames_left), Reason.DEPTH)
+        return inside
+
+    def _waiting_count(self) -> Value:
+        return self.t.value("list_length", self.stack.lists[_NUMBERS])
+
+    def _restart_unless(self, condition: bool) -> None:
+        if not condition:
+            raise RestartCapture(self.context)
+
+    def _share_outside(self, state: State, nodes: Sequence[ValueNode]) -> None:
+        """What the calls share must be alike at every depth, and what they pass must exist."""
+        t, plan, known = self.t, self.plan, len(self.plan.lowered)
+        t.enter(state)
+        for ref in self.entry.refs:
+            now = state.heap.get(ref, before := self.outer.heap[ref])
+            if ref in t.escaped or not _is_unchanged(before, now):
+                admit(t, ref, now)
+                plan.lowered.add(ref.site)
+        is_covered = state.written <= self.outer.written
+        plan.written |= state.written
+        self._restart_unless(is_covered and len(plan.lowered) == known)
+        waiting = list(nodes)
+        while waiting:
+            if isinstance(node := waiting.pop(), Compound):
+                waiting += node.parts
+            elif isinstance(node, Ref) and node not in self.outer.heap:
+                lower(t, node)
+        if any(ref in t.escaped for ref in self.entry.refs):
+            self._share_outside(state, ())
+
+    def call(self, state: State, callee: Frame) -> list[tuple[State, ValueNode]]:
+        """Make a recursive call from this state. Gives the state after it, with each result."""
+        t, plan = self.t, self.plan
+        if any(frame.generator for frame in state.frames[self.depth :]):
+            raise t.outside_generators()
+        # The call's operands are already popped, so only the new frame's start is a checkpoint.
+        state.frames, state.checkpoint = [*state.frames, callee], None
+        self._share_outside(state, list(callee.locals.values()))
+        keep_shared_values(t, state)
+        keep_views(t)
+        t.retention.note_waiting(state.frames[self.depth : -1])
+        state.frames, callee = state.frames[:-1], state.frame
+        going = flatten(t, replace(state, frames=[*self.outer.frames, callee]))
+        if (going.structure, going.refs) != (self.entry.structure, self.entry.refs):
+            plan.is_uniform = False
+            raise RestartCapture(self.context)
+        is_wider = widen(plan.slots, self.entry, self.slots, going)
+        is_deeper = len(state.frames) - self.depth > plan.frames_per_call
+        plan.frames_per_call = max(plan.frames_per_call, len(state.frames) - self.depth)
+        self._restart_unless(not (is_wider or is_deeper))
+        here = flatten(t, state)
+        slots = [None if self._is_fixed(f.slot, f.node) else f.slot for f in here.leaves]
+        pairs = zip(here.leaves, slots, strict=True)
+        values = [value for leaf, slot in pairs if slot for value in slot.values(leaf.node)]
+        for value in values:
+            t.origins.use(value)
+        record = _record_of(values) if values else None
+        if record and record not in self.stack.lists:
+            plan.records.append(record)
+            raise RestartCapture(self.context)
+        saved = self.stack.lists[record] if record else None
+        if saved:
+            t.emit("list_append", saved, *values)
+        t.emit("list_append", self.stack.lists[_NUMBERS], constant(len(self.calls)))
+        connect(t, going, self.entry, self.slots, self.header)
+        template = self._restored(here, slots)
+        frames = tuple(template.frames[self.depth :])
+        waiting = Waiting(frames, template.heap, record, tuple(template.block.parameters))
+        self.stack.waiting[len(self.calls) :] = [waiting]
+        outcomes = [self._after(here, slots, saved, result) for result in plan.results.values()]
+        self.calls.append(_Call(saved, [after.block for after, _ in outcomes]))
+        return outcomes
+
+    def _is_fixed(self, slot: Slot, node: ValueNode) -> bool:
+        return all(isinstance(v, Const) or v in self.fixed for v in slot.values(node))
+
+    def _restored(self, here: Flat, slots: list[Slot | None]) -> State:
+        after = with_parameters(self.t, here, slots)
+        after.decided, after.boxes, after.checkpoint = {}, {}, None
+        after.written = self.outer.written
+        return after
+
+    def _after(
+        self, here: Flat, slots: list[Slot | None], saved: Value | None, result: Flat
+    ) -> tuple[State, ValueNode]:
+        """A block whose parameters are the result, and which begins by popping the saved values."""
+        after = self._restored(here, slots)
+        given = with_parameters(self.t, result, [leaf.slot for leaf in result.leaves])
+        block, restored = after.block, tuple(after.block.parameters)
+        block.parameters = given.block.parameters
+        if saved:
+            builder = self.t.builder
+            builder.block, self.t.state = block, after
+            last = self.t.offset(builder.value("list_length", saved), -1)
+            block.ops.append(popping := Op("list_pop", (saved, last), results=restored))
+            for value in restored:
+                value.op = popping
+        return after, given.frame.stack[0]
+
+    def _result_of(self, state: State) -> Flat:
+        """The returned value alone, as a state to flatten, with its slots as planned."""
+        bare = Frame(state.frame.decoded, {}, {}, state.frame.stack[-1:])
+        return flatten(self.t, replace(state, frames=[bare]))
+
+    def _return(self, state: State) -> list[State]:
+        """Send the result to the waiting call. Gives the state in which none is waiting."""
+        t, plan = self.t, self.plan
+        state.checkpoint = None
+        self._share_outside(state, state.frame.stack[-1:])
+        result = self._result_of(state)
+        planned = plan.results.get(result.structure)
+        if result.refs or (planned is None and len(plan.results) == _MOST_RESULT_FORMS):
+            plan.is_uniform = False
+            raise RestartCapture(self.context)
+        firsts = (planned or result).leaves
+        leaves = [
+            a._replace(slot=a.slot.join(b.slot)) for a, b in zip(firsts, result.leaves, strict=True)
+        ]
+        if planned is None or [a.slot for a in leaves] != [a.slot for a in firsts]:
+            plan.results[result.structure] = replace(planned or result, leaves=leaves)
+            raise RestartCapture(self.context)
+        count = self._waiting_count()
+        last = state.fork()
+        last.block, last.frame.calls, last.weight = Block(), None, state.weight / _CALLS
+        self._branch(t.value("equal", count, constant(0)), Edge(last.block))
+        number = t.value("list_pop", self.stack.lists[_NUMBERS], t.offset(count, -1))
+        form = list(plan.results).index(result.structure)
+        slots: list[Slot | None] = [leaf.slot for leaf in leaves]
+        for index, call in enumerate(self.calls):
+            arrival = replace(result, state=replace(state, block=Block()))
+            connect(t, arrival, planned, slots, call.blocks[form])
+            self._branch(t.value("equal", number, constant(index)), Edge(arrival.state.block))
+        t.builder.block.ops.append(Op("jump", ()))
+        t.builder.block.edges = [Edge(arrival.state.block if self.calls else last.block)]
+        return [last]
+
+    def _branch(self, condition: Value, taken: Edge) -> None:
+        builder = self.t.builder
+        builder.branch(condition, taken, Edge(rest := Block()))
+        builder.block = rest
+
+
+def _is_unchanged(before: ValueNode, now: ValueNode) -> bool:
+    if isinstance(before, Compound) and isinstance(now, Compound):
+        if (before.kind, before.data, len(before.parts)) != (now.kind, now.data, len(now.parts)):
+            return False
+        return all(map(_is_unchanged, before.parts, now.parts))
+    return is_same_leaf(before, now)

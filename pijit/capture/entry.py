@@ -1,0 +1,154 @@
+"""The entry point of capture: a call or an OSR entry becomes one graph and its guards.
+
+Capture is optimistic. When it finds that an earlier choice was too narrow, as when a native list
+escapes, it records that in its `Plans` and starts again.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pijit.bytecode.cfg import flow, reads_signatures
+from pijit.bytecode.decode import Decoded, DecodeError, decode
+from pijit.bytecode.start import Start
+from pijit.capture.cost_model import LOST_BESIDE_OPAQUE_CALL
+from pijit.capture.fuel import MOST_INSTRUCTIONS, MOST_RESTARTS, Fuel
+from pijit.capture.guards.inputs import Inputs
+from pijit.capture.interpreter import run_frame
+from pijit.capture.observable.identity import review_identities
+from pijit.capture.observable.lifetimes import begin, cells_of, remains_of
+from pijit.capture.osr_entry import adopt
+from pijit.capture.restart_plans import Plans, RestartCapture
+from pijit.capture.state import NULL, Frame, State
+from pijit.capture.tracer import Declined, Fact, Tracer
+from pijit.capture.values.escape import box
+from pijit.capture.values.nodes import Constant
+from pijit.errors import Reason
+from pijit.ir.graph import Exit, Graph
+from pijit.profiling.profile import Assumption, Profile, Speculation, UnknownResults
+
+_EAGER_RESTARTS = 3
+
+
+@dataclass(frozen=True)
+class Capture:
+    """`observes` is set when the graph meets objects of unknown type, and notes what they are.
+
+    `assumed` holds the speculations for which capture has another way, should they fail.
+    """
+
+    graph: Graph
+    inputs: Inputs
+    facts: list[Fact]
+    observes: bool
+    assumed: set[Assumption]
+
+    @property
+    def returns(self) -> bool:
+        return any(block.terminator.name == "return" for block in self.graph.blocks())
+
+    def exits(self, reason: Reason) -> list[Exit]:
+        return [op.exit for op in self.graph.ops() if op.exit and op.exit.reason is reason]
+
+    @property
+    def promise(self) -> float:
+        """What more may be saved once the types of the observed objects are known."""
+        return sum(fact.promise for fact in self.facts) if self.observes else 0
+
+    @property
+    def saving(self) -> float:
+        ops = list(self.graph.ops())
+        saved = sum(fact.saving for fact in self.facts)
+        if any(op.name == "poll" for op in ops):
+            return saved
+        calls = (op.exit for op in ops if op.name == "call" and op.exit)
+        return saved - LOST_BESIDE_OPAQUE_CALL * sum(exit.reason is Reason.OPAQUE for exit in calls)
+
+
+def _decoded(start: Start) -> Decoded:
+    try:
+        decoded = decode(start.code)
+    except DecodeError as error:
+        raise Declined(Reason.UNSUPPORTED, str(error), start.where) from None
+    if decoded.suspends:
+        raise Declined(Reason.UNSUPPORTED, "a generator or coroutine function", start.where)
+    if len(decoded.instructions) > MOST_INSTRUCTIONS:
+        raise Declined(Reason.LIMIT, f"more than {MOST_INSTRUCTIONS} instructions", start.where)
+    if reads_signatures(start.code):
+        raise Declined(Reason.FRAME, "it reads its own parameters from its frame", start.where)
+    if flow(decoded).irreducible:
+        raise Declined(Reason.UNSUPPORTED, "a loop with two entries", start.where)
+    return decoded
+
+
+def _first_state(start: Start, arguments: Sequence[Any], inputs: Inputs) -> State:
+    decoded = _decoded(start)
+    frame = Frame(decoded, start.globals, {}, index=start.index, resumed=bool(start.index))
+    state = State([frame], inputs.graph.entry)
+    names = decoded.parameters if start.names is None else start.names
+    slots = [f"stack[{depth}]" for depth, is_null in enumerate(start.nulls) if not is_null]
+    prefix = f"{start.code.co_name}@{start.index}:" if start.index else ""
+    sources = [
+        inputs.argument(number, prefix + name, arguments[number])
+        for number, name in enumerate((*names, *slots))
+    ]
+    dead = set(names) - frame.live() - cells_of(frame) if start.index else set()
+    for source in sources:
+        inputs.note(source)
+    for name, source in zip(names, sources, strict=False):
+        is_dead = name in dead
+        frame.locals[name] = remains_of(inputs.dead(source)) if is_dead else inputs.wrap(source)
+    frame.locals |= dict(zip(decoded.free, map(Constant, start.cells), strict=False))
+    values = iter(sources[len(names) :])
+    frame.stack = [
+        NULL if is_null else adopt(inputs, state, next(values)) for is_null in start.nulls
+    ]
+    return state
+
+
+def _return(t: Tracer) -> None:
+    t.emit("return", box(t, t.frame.stack[-1], final=True))
+
+
+def capture(
+    start: Start,
+    arguments: Sequence[Any],
+    profile: Profile,
+    fullgraph: bool = False,
+    configure: Callable[[Inputs], None] = lambda inputs: None,
+    unknown_results: UnknownResults = UnknownResults.OBSERVE,
+) -> Capture:
+    """Raises Declined if none of the frame can be compiled."""
+    if reader := profile.frame_reader:
+        raise Declined(Reason.FRAME, f"{reader.detail} reads its caller's variables", reader.where)
+    plans, fuel = Plans(), Fuel()
+    predication = Speculation.PREDICATION_AFTER_OSR if start.index else Speculation.PREDICATION
+    for restarts in range(MOST_RESTARTS):
+        plans.defers_restarts, plans.is_stale = restarts >= _EAGER_RESTARTS, False
+        graph = Graph(
+            start.code.co_name, speculative=profile.holds(predication), has_handlers=False
+        )
+        configure(inputs := Inputs(graph, profile))
+        t = Tracer(
+            inputs, plans, fuel, _first_state(start, arguments, inputs), fullgraph, unknown_results
+        )
+        try:
+            begin(t)
+            for state, _finish in run_frame(t, t.state):
+                list(t.explore(state, functools.partial(_return, t)))
+            t.retention.review()
+            review_identities(t)
+            if plans.is_stale:
+                raise RestartCapture
+        except BaseException as error:
+            inputs.close()
+            # What goes wrong under a stale plan may not go wrong under the new one.
+            if isinstance(error, Exception if plans.is_stale else RestartCapture):
+                continue
+            raise
+        graph.replace(inputs.fixed)
+        return Capture(graph, inputs, t.facts, t.observes, t.assumed)
+    raise Declined(Reason.LIMIT, f"more than {MOST_RESTARTS} containers to plan", start.where)

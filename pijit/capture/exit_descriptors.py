@@ -1,0 +1,139 @@
+"""Turns the exits of a finished graph into descriptors, which hold nothing of the compiler's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from pijit.capture.snapshots import SnapshotState
+from pijit.capture.state import CallStack, Frame
+from pijit.capture.values.nodes import (
+    ArrayNode,
+    Compound,
+    Constant,
+    NativeNode,
+    NumberNode,
+    ObjectNode,
+    Ref,
+    ValueNode,
+)
+from pijit.deopt import descriptors
+from pijit.deopt.descriptors import Description, ExitDescriptor, Literal, Operand, Variable
+from pijit.ir.graph import Const, Exit, Value
+from pijit.library.operand_types import ScalarClass
+
+_NO_STATE = descriptors.ProgramState((), (), {}, {})
+
+
+class Describer:
+    """For the exits of one graph. Each node, frame and snapshot is described once."""
+
+    def __init__(self) -> None:
+        self._variables: dict[Value, Variable] = {}
+        self._nodes: dict[ValueNode, Description] = {}
+        # An op that was made for a derivative has no frames to go back to.
+        self._states: dict[SnapshotState | None, descriptors.ProgramState] = {None: _NO_STATE}
+        self._calls: dict[int, descriptors.WaitingCalls] = {}
+
+    def exit(self, exit: Exit) -> ExitDescriptor:
+        plan, recipe = exit.snapshot.state, exit.snapshot.recipe
+        if plan not in self._states:
+            self._states[plan] = self._state(plan)
+        state = self._states[plan]
+        return ExitDescriptor(exit.reason, exit.where, exit.site, exit.detail, state, recipe)
+
+    def _state(self, plan: SnapshotState) -> descriptors.ProgramState:
+        frames = (self._frame(f, self._waiting(f.calls) if f.calls else None) for f in plan.frames)
+        return descriptors.ProgramState(
+            tuple(map(self._variable, plan.values)),
+            tuple(frames),
+            self._heap(plan.frames, plan.heap),
+            {self._node(node): self._operand(origin) for node, origin in plan.origins.items()},
+        )
+
+    def _variable(self, value: Value) -> Variable:
+        return self._variables.setdefault(value, len(self._variables))
+
+    def _operand(self, value: Value) -> Operand:
+        return Literal(value.value) if isinstance(value, Const) else self._variable(value)
+
+    def _frame(
+        self, frame: Frame, waiting: descriptors.WaitingCalls | None = None
+    ) -> descriptors.FrameState:
+        return descriptors.FrameState(
+            frame.code,
+            frame.globals,
+            frame.index,
+            {name: self._node(node) for name, node in frame.locals.items()},
+            tuple(map(self._node, frame.stack)),
+            frame.discards,
+            frame.repeats,
+            waiting,
+        )
+
+    def _waiting(self, stack: CallStack) -> descriptors.WaitingCalls:
+        if id(stack) not in self._calls:
+            places = tuple(
+                descriptors.RecursiveCall(
+                    tuple(map(self._frame, call.frames)),
+                    self._heap(call.frames, call.heap),
+                    self._variable(stack.lists[call.record]) if call.record else None,
+                    tuple(map(self._variable, call.saved)),
+                )
+                for call in stack.waiting
+            )
+            numbers = self._variable(next(iter(stack.lists.values())))
+            shared = tuple(map(self._mutable, stack.shared))
+            self._calls[id(stack)] = descriptors.WaitingCalls(numbers, places, shared)
+        return self._calls[id(stack)]
+
+    def _heap(self, frames: Iterable[Frame], heap: Mapping[Ref, ValueNode]) -> descriptors.Heap:
+        """The part of the heap that the frames can reach."""
+        waiting: list[ValueNode] = []
+        for frame in frames if heap else ():
+            waiting += (*frame.locals.values(), *frame.stack)
+            waiting += frame.calls.shared if frame.calls else ()
+        found, seen = {}, set()
+        while waiting:
+            if (node := waiting.pop()) in seen:
+                continue
+            seen.add(node)
+            if isinstance(node, Compound):
+                waiting += node.parts
+            elif isinstance(node, Ref) and node in heap:
+                found[self._mutable(node)] = self._node(heap[node])
+                waiting.append(heap[node])
+        return found
+
+    def _mutable(self, ref: Ref) -> descriptors.Mutable:
+        found = self._node(ref)
+        assert isinstance(found, descriptors.Mutable)
+        return found
+
+    def _node(self, node: ValueNode) -> Description:
+        if node not in self._nodes:
+            self._nodes[node] = self._describe(node)
+        return self._nodes[node]
+
+    def _describe(self, node: ValueNode) -> Description:
+        if isinstance(node, Constant):
+            return Literal(node.value)
+        if isinstance(node, Ref):
+            return descriptors.Mutable()
+        if isinstance(node, NumberNode):
+            is_numpy = (
+                self._operand(node.tag)
+                if node.tag
+                else Literal(node.scalar_class is ScalarClass.NUMPY)
+            )
+            return descriptors.Number(self._operand(node.value), is_numpy, self._origin(node))
+        if isinstance(node, Compound):
+            parts = tuple(map(self._node, node.parts))
+            return descriptors.Virtual(node.kind, node.data, parts, self._origin(node))
+        if isinstance(node, NativeNode) and not node.container_class.is_boxed_as_it_is:
+            return descriptors.Container(self._operand(node.value), node.container_class)
+        assert isinstance(node, ArrayNode | ObjectNode | NativeNode)
+        return descriptors.Boxed(self._operand(node.value))
+
+    def _origin(self, node: NumberNode | Compound) -> Operand | None:
+        origin = node.origin or node.maybe_origin
+        return self._operand(origin) if origin else None

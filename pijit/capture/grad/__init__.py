@@ -1,0 +1,1 @@
+"""What capture needs for derivatives: primitives, pytrees and decompositions."""

@@ -1,0 +1,307 @@
+"""The abstract interpreter: runs a frame's bytecode on ValueNodes, and emits IR as it goes.
+
+Blocks are visited in topological order, with each loop as one unit, so a block runs once all its
+incoming edges are known. Their states are joined first (`capture/control/join.py`), and a
+loop is iterated to a fixed point (`capture/control/loop_fixpoint.py`). A call that is inlined runs
+the callee's frame in the same way.
+
+    def f(x, n):             b0(%0: float64, %1: int64):
+        if n > 0:              %2: bool = greater %1, 0
+            x = -x             branch %2, b1(), b2()
+        return x + 1.0       b1():  %3 = negative %0;  jump b3(%3)
+                             b2():  jump b3(%0)
+                             b3(%4: float64):  %5 = add %4, 1.0 ...
+
+It is sound because each opcode's handler either emits ops that do what CPython would, or ends the
+path with a deoptimisation to an earlier instruction, from which CPython does it itself. Exception
+handlers, and blocks that end in `raise`, are never captured.
+"""
+
+from __future__ import annotations
+
+import collections
+from dataclasses import replace
+
+from pijit.bytecode.cfg import Region, flow
+from pijit.bytecode.instructions import Instruction, Opcode
+from pijit.capture import intrinsics, opcodes  # noqa: F401
+from pijit.capture.calls.inlining import Invoke, call_context
+from pijit.capture.calls.python_calls import recheck
+from pijit.capture.containers.iterators import LONGEST_UNROLLED, is_worth_unrolling
+from pijit.capture.control.join import merge
+from pijit.capture.control.loop_fixpoint import LoopCapture
+from pijit.capture.control.recursion import Finished, Recursion
+from pijit.capture.cost_model import promise_of, saving_of
+from pijit.capture.observable.frame_readers import expect_readers_in_handlers
+from pijit.capture.observable.identity import with_origin
+from pijit.capture.observable.lifetimes import Held, release_late
+from pijit.capture.observable.view_identity import keep_identities
+from pijit.capture.opcodes.table import HANDLERS, Finish, Jump, Outcome
+from pijit.capture.prelude.generators import REAL
+from pijit.capture.restart_plans import LoopPlan, RestartCapture
+from pijit.capture.state import Frame, State, suspend
+from pijit.capture.tracer import Declined, Deoptimise, Fact, Tracer
+from pijit.capture.values.escape import Pending, expect
+from pijit.capture.values.nodes import NONE, Compound, ValueNode
+from pijit.deopt.kinds import EXHAUSTED, Spent
+from pijit.errors import Reason
+from pijit.library.protocol import Unsupported
+
+_MOVES = (Opcode.LOAD_LOCAL, Opcode.TAKE_LOCAL)
+
+
+def run_frame(t: Tracer, state: State) -> list[Finished]:
+    """Each path on which the state's last frame returns or yields."""
+
+    def walk_from(start: State) -> list[Finished]:
+        walk = _Walk(t, start)
+        walk.run_block([start])
+        walk.run_parts(walk.flow.body)
+        return walk.finished
+
+    expect_readers_in_handlers(t, state)
+    if state.frame.index or state.frame.in_prelude:
+        return walk_from(state)
+    context, undo = call_context(state.frames), t.savepoint([state])
+    while True:
+        try:
+            if (plan := t.plans.recursions.get(context)) and plan.is_uniform:
+                return Recursion(t, plan, context).run(state.fork(), walk_from)
+            return walk_from(state.fork())
+        except RestartCapture as restart:
+            if restart.scope != context:
+                raise
+            undo()
+
+
+class _Walk:
+    def __init__(self, t: Tracer, state: State) -> None:
+        self.t, self.flow = t, flow(state.frame.decoded)
+        self.instructions = state.frame.decoded.instructions
+        self.pending: dict[int, list[State]] = collections.defaultdict(list)
+        self.finished: list[Finished] = []
+
+    def run_parts(self, region: Region) -> None:
+        for part in region.parts:
+            if isinstance(part, Region):
+                self.run_loop(part)
+            elif part != region.header or region is self.flow.body:
+                self.run_block(merge(self.t, self.pending.pop(part, [])))
+
+    def run_iteration(self, region: Region, states: list[State]) -> list[State]:
+        self.run_block(states)
+        self.run_parts(region)
+        return self.pending.pop(region.header, [])
+
+    def run_loop(self, region: Region) -> None:
+        # A generator or a resumed frame may start in the middle of an iteration.
+        arrivals = self.pending.pop(region.header, [])
+        if not region.blocks.isdisjoint(self.pending):
+            arrivals += self.run_iteration(region, [])
+        for _ in range(LONGEST_UNROLLED + 1):
+            arrivals = merge(self.t, arrivals)
+            if not arrivals or not all(self._unrolls(region, state) for state in arrivals):
+                break
+            arrivals = self.run_iteration(region, arrivals)
+        if arrivals:
+            self._run_to_fixed_point(region, arrivals)
+
+    def _unrolls(self, region: Region, state: State) -> bool:
+        step = state.frame.instruction
+        if step.opcode is not Opcode.FOR_ITER:
+            return False
+        builds = (region.builds or state.frame.in_prelude) and next(region.loops(), None) is None
+        self.t.enter(state)
+        return is_worth_unrolling(self.t, state.frame.stack[-step.arg[0]], builds)
+
+    def _run_to_fixed_point(self, region: Region, arrivals: list[State]) -> None:
+        t = self.t
+        t.enter(arrivals[0])
+        plan = t.plans.loops.setdefault(t.context(), LoopPlan())
+        pending = {index: list(states) for index, states in self.pending.items()}
+        undo, finished = t.savepoint(arrivals), len(self.finished)
+        while True:
+            attempt = LoopCapture(
+                t, region, plan, lambda inside: self.run_iteration(region, [inside])
+            )
+            if attempt.run([state.fork() for state in arrivals]):
+                break
+            self.pending.clear()
+            self.pending.update({index: list(states) for index, states in pending.items()})
+            del self.finished[finished:]
+            undo()
+        # What follows the loop runs no more often than what came before it.
+        most = sum(state.weight for state in arrivals)
+        following = [state for states in self.pending.values() for state in states]
+        for state in following + [state for state, _ in self.finished]:
+            if not any(state in states for states in pending.values()):
+                state.weight = min(state.weight, most)
+
+    def run_block(self, states: list[State]) -> None:
+        if states and self._always_raises(states[0].frame.index):
+            for state in states:
+                self.t.enter(state)
+                self.t.deoptimise(Deoptimise(Reason.RAISE))
+            return
+        while states:
+            following = [after for state in states for after in self._step(state)]
+            staying: list[State] = []
+            for state in following:
+                index = state.frame.index
+                (self.pending[index] if index in self.flow.starts else staying).append(state)
+            states = merge(self.t, staying) if len(staying) > len(states) else staying
+
+    def _always_raises(self, start: int) -> bool:
+        """What such a block does on the way, such as formatting a message, is left to CPython."""
+        if start == 0 or start not in self.flow.starts:
+            return False
+        index = start
+        while self.flow.block_of.get(index + 1) == start:
+            index += 1
+        return self.instructions[index].opcode is Opcode.RAISE
+
+    def _interpret(self) -> Outcome:
+        t = self.t
+        step, before = t.frame.instruction, list(t.frame.stack)
+        held = Held(t, before)
+        detail = ""
+        with t.attempt():
+            try:
+                outcome = HANDLERS[step.opcode](t, step.arg)
+            except Unsupported as error:
+                detail = str(error)
+                raise
+            # A generator that holds itself could not be made from its parts.
+            if any(f.generator in t.frame.stack[-1:] for f in t.state.frames if f.generator):
+                raise t.outside_generators()
+            if (t.plans.views_are_real or t.plans.real_values) and step.opcode not in _MOVES:
+                stack = t.frame.stack
+                stack[:] = [node if node in before else with_origin(t, node) for node in stack]
+            held.release_dropped(_passed_on(outcome), step.opcode is Opcode.RETURN)
+            self._record(step, before)
+            return outcome
+        raise Deoptimise(Reason.UNSUPPORTED, detail or f"this use of {step.opcode.name}")
+
+    def _record(self, step: Instruction, before: list[ValueNode]) -> None:
+        """Add the instruction to the ValueNode graph. Its inputs are the slots that it replaced."""
+        t, after = self.t, self.t.frame.stack
+        changed = (n for n, (a, b) in enumerate(zip(before, after, strict=False)) if a is not b)
+        kept = next(changed, min(len(before), len(after)))
+        inputs, outputs, ops = tuple(before[kept:]), tuple(after[kept:]), t.emitted()
+        fact = Fact(
+            step.opcode,
+            inputs,
+            outputs,
+            arg=step.arg,
+            where=t.builder.where or t.where(),
+            info=t.state.info(outputs[-1]) if outputs else None,
+            ops=ops,
+            in_prelude=t.frame.in_prelude,
+            saving=t.state.weight * saving_of(step.opcode, inputs, ops),
+            promise=t.state.weight * promise_of(step.opcode, inputs),
+        )
+        t.facts.append(fact)
+
+    def _step(self, state: State) -> list[State]:
+        t, step = self.t, state.frame.instruction
+        if limit := t.fuel.spend(state.context):
+            raise Declined(Reason.LIMIT, limit)
+        t.interpreted[state.frame.decoded].add(state.frame.index)
+        following = []
+        for after, outcome in t.explore(state, self._interpret):
+            if isinstance(outcome, Finish | Invoke):
+                after.dropped = ()
+            if isinstance(outcome, Finish):
+                self.finished.append((after, outcome))
+            elif isinstance(outcome, Invoke):
+                following += self._inline(after, outcome)
+            else:
+                target = step.target if isinstance(outcome, Jump) else None
+                after.frame.index = after.frame.index + 1 if target is None else target
+                following += self._settle(after)
+        return following
+
+    def _settle(self, state: State) -> list[State]:
+        """After an opaque call, check what it may have changed and learn what it gave."""
+        t, frame = self.t, state.frame
+        is_pending = any(isinstance(node, Pending) for node in frame.stack)
+        if not (state.needs_recheck or state.shown or state.dropped or is_pending):
+            return [state]
+        opcode = frame.instruction.opcode
+        is_result = opcode is Opcode.RETURN and len(state.frames) == 1 and not frame.calls
+        is_unused = opcode is Opcode.POP or is_result
+
+        def settle() -> None:
+            stack = t.frame.stack
+            release_late(t)
+            if t.state.needs_recheck:
+                recheck(t)
+            for index, node in enumerate(stack):
+                if isinstance(node, Pending) and not (is_unused and index == len(stack) - 1):
+                    stack[index] = expect(t, node.value, (), [node.pattern], node.site)
+            if t.state.shown:
+                keep_identities(t)
+
+        settled = [after for after, _ in t.explore(state, settle)]
+        for after in settled:
+            after.needs_recheck, after.dropped = False, ()
+        return settled
+
+    def _inline(self, state: State, call: Invoke) -> list[State]:
+        caller = state.frame
+        caller.discards, caller.repeats = call.discards, call.repeats
+        if call.gives:
+            caller.stack.append(call.gives)
+        if call.recurs:
+            results = self.t.recursions[-1].call(state, call.frame)
+            following = [_returned(after, after.frames, call, result) for after, result in results]
+        else:
+            state.frames = [*state.frames, call.frame]
+            following = [_finished(after, call, how) for after, how in run_frame(self.t, state)]
+        if not call.repeats:
+            return following
+        return [after for state in merge(self.t, following) for after in self._step(state)]
+
+
+def _passed_on(outcome: Outcome) -> list[ValueNode]:
+    """What an instruction hands to the frame that it starts."""
+    if not isinstance(outcome, Invoke):
+        return []
+    return [*outcome.frame.locals.values(), *outcome.frame.stack, *filter(None, [outcome.gives])]
+
+
+def _returned(state: State, frames: list[Frame], call: Invoke, result: ValueNode) -> State:
+    state.frames = [*frames[:-1], replace(frames[-1].copy(), discards=False, repeats=False)]
+    if not call.discards:
+        state.frame.stack.append(result)
+    if not call.repeats:
+        state.frame.index += 1
+    return state
+
+
+def _spent(generator: Frame) -> Compound:
+    """A finished generator. `zip` and its kin keep no state, and ask their arguments again."""
+    if generator.code in REAL:
+        arguments = {name: generator.locals[name] for name in generator.decoded.parameters}
+        return suspend(Frame(generator.decoded, generator.globals, arguments))
+    return Compound(
+        EXHAUSTED, (), Spent.PRELUDE_ITERATOR if generator.in_prelude else Spent.GENERATOR
+    )
+
+
+def _finished(state: State, call: Invoke, finish: Finish) -> State:
+    *frames, callee = state.frames
+    result = callee.stack.pop()
+    if callee.generator and not finish.yields:
+        state.update(callee.generator, _spent(callee))
+        state.frames = [*frames[:-1], consumer := frames[-1].copy()]
+        step = consumer.instruction
+        assert step.target is not None
+        del consumer.stack[len(consumer.stack) - step.arg[1] :]
+        consumer.index = step.target
+        return state
+    if callee.generator:
+        callee.stack.append(NONE)
+        callee.index += 1
+        state.update(callee.generator, suspend(callee))
+    return _returned(state, frames, call, result)

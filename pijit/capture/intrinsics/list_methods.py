@@ -1,0 +1,193 @@
+"""The methods that add items to a list or deque, or take them out."""
+
+from __future__ import annotations
+
+import collections
+import operator
+from typing import Any
+
+from pijit.capture.calls.dispatch import intrinsic
+from pijit.capture.calls.inlining import Result, invoke_prelude
+from pijit.capture.calls.python_calls import Trust, call_function
+from pijit.capture.containers.sequences import is_sequence, known_items, length, position_in
+from pijit.capture.intrinsics.iteration import iterable
+from pijit.capture.prelude import containers
+from pijit.capture.state import ITEMS
+from pijit.capture.tracer import Tracer
+from pijit.capture.values.escape import box
+from pijit.capture.values.native_containers import lower, read_item, stored_fields
+from pijit.capture.values.nodes import (
+    LONGEST_TUPLE,
+    NONE,
+    Compound,
+    Constant,
+    NativeNode,
+    ValueNode,
+    as_number,
+    number_node,
+    parts_of,
+)
+from pijit.capture.values.type_hints import place_of, remember
+from pijit.deopt.kinds import FORWARD, LIST
+from pijit.errors import Reason
+from pijit.ir.builder import constant
+from pijit.ir.graph import Const
+from pijit.library.protocol import Unsupported
+
+deque = collections.deque
+_LAST, _FIRST = Constant(-1), Constant(0)
+
+
+def _refuse_if_iterated(t: Tracer, stored: NativeNode) -> None:
+    """Only a real deque's iterator notices that its deque has changed."""
+    for node in t.state.reachable() if stored.cls is deque else ():
+        other = t.state.view(parts[0]) if (parts := parts_of(node, FORWARD)) else None
+        if isinstance(other, NativeNode) and other.value.type == stored.value.type:
+            t.check(
+                t.value("logical_not", t.value("same", other.value, stored.value)), Reason.RAISE
+            )
+
+
+def _drop_if_full(t: Tracer, stored: NativeNode, at_start: bool) -> None:
+    """A full deque drops an item at the other end."""
+    _refuse_if_iterated(t, stored)
+    if most := stored.container_class.parameter:
+        if t.decide(t.value("equal", length(t, stored), constant(most))):
+            t.emit("list_pop", stored.value, constant(most - 1 if at_start else 0))
+
+
+@intrinsic(list.append, deque.append)
+def append(t: Tracer, target: ValueNode, value: ValueNode, /) -> Result:
+    t.require(target, list, deque)
+    items = parts_of(t.state.view(target), LIST)
+    if items is not None and len(items) < LONGEST_TUPLE:
+        t.state.update(target, Compound(LIST, (*items, value)))
+    elif isinstance(stored := lower(t, target, value), NativeNode):
+        fields = stored_fields(t, stored, value)
+        _drop_if_full(t, stored, at_start=False)
+        t.emit("list_append", stored.value, *fields)
+    elif t.state.class_of(stored) is list:
+        t.emit("object_append", box(t, stored), box(t, value))
+        remember(t, place_of(t, stored), value, is_item=True)
+        t.mark_written(ITEMS)
+    else:
+        call_function(t, deque.append, stored, value, trust=Trust.DISCARDS)
+    return NONE
+
+
+@intrinsic(list.extend, deque.extend)
+def _extend(t: Tracer, target: ValueNode, items: ValueNode, /) -> Result:
+    t.require(target, list, deque)
+    ours, theirs = parts_of(t.state.view(target), LIST), known_items(t, items)
+    if ours is not None and theirs is not None and len(ours) + len(theirs) <= LONGEST_TUPLE:
+        t.state.update(target, Compound(LIST, (*ours, *theirs)))
+        return NONE
+    if t.state.class_of(target) is t.state.class_of(items) is deque:
+        return invoke_prelude(t, containers.extend_by_copy, target, items)
+    return invoke_prelude(t, containers.extend, target, _apart(t, items))
+
+
+def _apart(t: Tracer, items: ValueNode) -> ValueNode:
+    """Items to add to a list. They may be that very list, so a list is given with its length."""
+    if t.state.class_of(items) not in (list, deque) or not is_sequence(t, items):
+        return iterable(t, items)
+    return invoke_prelude(t, containers.first_items, items, number_node(length(t, items)))  # type: ignore[return-value]
+
+
+@intrinsic(operator.iadd)
+def _add_in_place(t: Tracer, target: ValueNode, items: ValueNode, /) -> Result:
+    t.require(target, list)
+    t.require(items, list, tuple)
+    ours, theirs = parts_of(t.state.view(target), LIST), known_items(t, items)
+    if ours is not None and theirs is not None and len(ours) + len(theirs) <= LONGEST_TUPLE:
+        _extend(t, target, items)
+        return target
+    return invoke_prelude(t, containers.extended, target, _apart(t, items))
+
+
+@intrinsic(list.pop, deque.pop)
+def _pop(t: Tracer, target: ValueNode, index: ValueNode = _LAST, /) -> Result:
+    t.require(target, *([list, deque] if index is _LAST or index is _FIRST else [list]))
+    if not isinstance(t.state.view(target), Compound | NativeNode):
+        raise Unsupported
+    position = position_in(t, target, index)
+    items = parts_of(t.state.view(target), LIST)
+    if items is not None and isinstance(position, Const):
+        kept = (*items[: position.value], *items[position.value + 1 :])
+        t.state.update(target, Compound(LIST, kept))
+        return items[int(position.value)]
+    if not isinstance(stored := lower(t, target), NativeNode):
+        raise Unsupported
+    _refuse_if_iterated(t, stored)
+    return read_item(t, stored, "list_pop", position)
+
+
+@intrinsic(operator.delitem)
+def _delete(t: Tracer, target: ValueNode, index: ValueNode, /) -> Result:
+    t.require(target, list)
+    _pop(t, target, index)
+    return NONE
+
+
+@intrinsic(deque.popleft)
+def _pop_left(t: Tracer, target: ValueNode, /) -> Result:
+    return _pop(t, target, _FIRST)
+
+
+@intrinsic(list.insert)
+def _insert(t: Tracer, target: ValueNode, index: ValueNode, value: ValueNode, /) -> Result:
+    t.require(target, list, deque)
+    at, items = t.integer(index), parts_of(t.state.view(target), LIST)
+    if items is not None and isinstance(at, Const):
+        t.state.update(target, Compound(LIST, (*items[: at.value], value, *items[at.value :])))
+        return NONE
+    if not isinstance(stored := lower(t, target, value), NativeNode):
+        raise Unsupported
+    fields = stored_fields(t, stored, value)
+    _drop_if_full(t, stored, at_start=True)
+    count, zero = length(t, stored), constant(0)
+    from_end = t.value("maximum", t.value("add", at, count), zero)
+    at = t.value("where", t.value("less", at, zero), from_end, t.value("minimum", at, count))
+    t.emit("list_insert", stored.value, at, *fields)
+    return NONE
+
+
+@intrinsic(deque.appendleft)
+def _append_left(t: Tracer, target: ValueNode, value: ValueNode, /) -> Result:
+    return _insert(t, target, _FIRST, value)
+
+
+@intrinsic(list.clear)
+def _clear(t: Tracer, target: ValueNode, /) -> Result:
+    t.require(target, list)
+    if parts_of(t.state.view(target), LIST) is not None:
+        t.state.update(target, Compound(LIST, ()))
+        return NONE
+    if not isinstance(t.state.view(target), NativeNode):
+        raise Unsupported
+    return invoke_prelude(t, containers.clear, target)
+
+
+@intrinsic(list.reverse)
+def _reverse(t: Tracer, target: ValueNode, /) -> Result:
+    if not isinstance(t.state.view(target), NativeNode | Compound):
+        raise Unsupported
+    return invoke_prelude(t, containers.reverse, target)
+
+
+def _on_real_container(function: Any) -> None:
+    @intrinsic(function)
+    def handle(t: Tracer, target: ValueNode, /, *args: ValueNode) -> Result:
+        t.require(target, list, deque)
+        counts = args[:1] if function in (list.pop, list.insert) else ()
+        if not all(map(as_number, counts)):
+            raise Unsupported
+        discards = function in (list.clear, deque.clear, deque.appendleft)
+        trust = Trust.DISCARDS if discards else Trust.WRITES
+        return call_function(t, function, target, *args, trust=trust)
+
+
+for _name in ("pop", "insert", "clear", "reverse"):
+    _on_real_container(getattr(list, _name))
+for _name in ("pop", "popleft", "appendleft", "clear"):
+    _on_real_container(getattr(deque, _name))

@@ -1,0 +1,1 @@
+"""Keeps what a program can observe of CPython's objects: identities, lifetimes and frames."""

@@ -1,0 +1,202 @@
+"""Decides which dead variables are kept: those that no instruction reads again, and yet matter.
+
+A dead variable matters in two ways. It may hold a *mortal* value, whose death a program could see:
+any real object but a number or string, an array that came from Python, or one that Python has been
+given. Or it may be *shown*: a callee further on could read it from the frame.
+
+Both are learned as capture goes, so an earlier merge may already have dropped such a variable. Each
+variable that is dropped is noted, and `review` plans to keep the ones that turned out to matter.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import types
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+
+from pijit.bytecode.cfg import liveness
+from pijit.bytecode.decode import Decoded
+from pijit.capture.guards.class_lookup import PLAIN_CLASSES
+from pijit.capture.guards.inputs import Inputs
+from pijit.capture.restart_plans import Plans
+from pijit.capture.state import Frame
+from pijit.capture.values.nodes import ArrayNode, Compound, ObjectNode, Ref, ValueNode
+from pijit.deopt.kinds import REMAINS
+from pijit.ir.analysis.aliases import sources_of, viewed
+from pijit.ir.graph import Const, Graph, Value
+from pijit.ir.ops import OPS, Effect
+from pijit.ir.types import Array, Dict, List, Scalar
+
+Heap = Mapping[Ref, ValueNode]
+Variable = tuple[str, str]
+
+_liveness = functools.lru_cache(maxsize=256)(liveness)
+
+
+def leaves_of(nodes: Iterable[ValueNode], heap: Heap) -> Iterator[Value]:
+    """The real objects and the arrays that these nodes hold, in order."""
+    waiting, seen = list(nodes)[::-1], set()
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ArrayNode):
+            yield viewed(node.value)
+        elif isinstance(node, ObjectNode):
+            if node.cls not in PLAIN_CLASSES and not isinstance(node.value, Const):
+                yield node.value
+        elif isinstance(node, Ref | Compound) and node not in seen:
+            seen.add(node)
+            if isinstance(node, Ref):
+                waiting.append(heap[node])
+            elif node.origin and any(leaves_of(node.parts, heap)):
+                yield node.origin
+            else:
+                waiting += node.parts[::-1]
+                if node.maybe_origin and any(leaves_of(node.parts, heap)):
+                    yield node.maybe_origin
+
+
+class Retention:
+    """`owns_arguments` is set for a resumed frame, whose variables no caller holds.
+
+    `calls_opaque` is set by any opaque call that does more than print or log. Without one, or a
+    graph break, nothing can keep the address of an array or a weak reference to it.
+    """
+
+    def __init__(self, inputs: Inputs, plans: Plans) -> None:
+        self._inputs, self._plans = inputs, plans
+        self.owns_arguments = self.calls_opaque = False
+        self._breaks = self._inspects_recursion = False
+        self._waiting: list[Frame] = []
+        self._exposed: set[Value] = set()
+        self._ignored: dict[Variable, set[Value]] = collections.defaultdict(set)
+        self._items: dict[Hashable, set[Value]] = collections.defaultdict(set)
+        self._dropped: dict[tuple[Decoded, int], set[str]] = collections.defaultdict(set)
+
+    def expose(self, array: Value) -> None:
+        """Python has been given the array, and may keep its address or a weak reference to it."""
+        self._exposed.add(viewed(array))
+
+    def note_item(self, site: Hashable, array: Value) -> None:
+        self._items[site].add(array)
+
+    def items(self) -> set[Value]:
+        """The arrays that go into native containers."""
+        return set().union(*self._items.values())
+
+    def is_mortal(self, value: Value) -> bool:
+        if source := self._inputs.sources.get(value):
+            return self.owns_arguments or source.register not in self._inputs.arguments
+        if isinstance(value, Const):
+            return False
+        if not isinstance(value.type, Array):
+            return True
+        is_watched = value in self._exposed and (self.calls_opaque or self._breaks)
+        return is_watched or bool(value.op and self._is_from_python(value))
+
+    def _is_from_python(self, value: Value) -> bool:
+        """What a pure call makes of native code's own arrays is as unknown to Python as they."""
+        if isinstance(value, Const) or isinstance(value.type, Scalar):
+            return False
+        if value.op and value.op.name in ("unbox", "box", "call_pure", "object_item"):
+            return any(self._is_from_python(viewed(each)) for each in value.op.operands)
+        return self.is_mortal(value) if not (value.op and isinstance(value.type, Array)) else False
+
+    def mortals(self, frame: Frame, name: str, heap: Heap) -> list[Value]:
+        """The mortal values that a variable holds."""
+        variable = frame.decoded.name, name
+        leaves = dict.fromkeys(leaves_of(filter(None, [frame.locals.get(name)]), heap))
+        found = [value for value in leaves if self.is_mortal(value)]
+        if variable in self._plans.kept:
+            return [
+                value for value in leaves if value in found or value not in self._inputs.sources
+            ]
+        if len(found) < len(leaves):
+            self._ignored[variable].update(leaves.keys() - found)
+        return found
+
+    def shown(self, frame: Frame) -> frozenset[str]:
+        """The locals that a callee may yet read from the frame."""
+        inspected = self._plans.inspected.get(frame.decoded)
+        return _liveness(frame.decoded, inspected)[frame.index] if inspected else frozenset()
+
+    def expect_inspection(self, frames: Iterable[Frame]) -> None:
+        """Code that is called here may read the variables of these frames."""
+        for frame in frames:
+            self._inspects_recursion |= frame.calls is not None
+            if not frame.in_prelude:
+                self.inspect_at(frame.decoded, [frame.index])
+
+    def note_waiting(self, frames: Iterable[Frame]) -> None:
+        """These frames wait for a recursive call, beneath whatever that calls."""
+        self._waiting += (frame.copy() for frame in frames)
+
+    def inspect_at(self, decoded: Decoded, indices: Iterable[int]) -> None:
+        inspected = self._plans.inspected
+        inspected[decoded] = inspected.get(decoded, frozenset()).union(indices)
+
+    def note_dropped(self, frame: Frame, name: str) -> None:
+        self._dropped[frame.decoded, frame.index].add(name)
+
+    def variables(self, frame: Frame, heap: Heap) -> dict[str, ValueNode]:
+        """The frame's locals that a merge or a snapshot must keep."""
+        live, shown, kept = frame.live(), self.shown(frame), {}
+        for name, node in frame.locals.items():
+            is_retired = isinstance(node, Compound) and node.kind is REMAINS
+            if name in live or name in shown or is_retired or self.mortals(frame, name, heap):
+                kept[name] = node
+            else:
+                self.note_dropped(frame, name)
+        return kept
+
+    def review(self) -> None:
+        """Once the graph is whole, plan again if anything was let go that should not have been."""
+        plans = self._plans
+        self.expect_inspection(self._waiting if self._inspects_recursion else ())
+        for (decoded, index), names in self._dropped.items():
+            if inspected := plans.inspected.get(decoded):
+                plans.is_stale |= not names.isdisjoint(_liveness(decoded, inspected)[index])
+        self._review_arrays(self._inputs.graph)
+        if self.calls_opaque:
+            self._review_inputs()
+
+    def _review_arrays(self, graph: Graph) -> None:
+        plans, arguments = self._plans, graph.arguments()
+        leaving = (op.exit for op in graph.ops() if op.name == "leave")
+        self._breaks = any(exit and exit.reason.is_break for exit in leaving)
+        if not (
+            self._breaks or self.calls_opaque or any(op.name == "release" for op in graph.ops())
+        ):
+            return
+        exposed = {each for value in self._exposed for each in sources_of(value, arguments)}
+        self._exposed |= exposed
+
+        def any_is_mortal(values: Iterable[Value]) -> bool:
+            sources = (each for value in values for each in sources_of(value, arguments))
+            return any(self.is_mortal(source) for source in sources)
+
+        kept = {variable for variable, held in self._ignored.items() if any_is_mortal(held)}
+        plans.is_stale |= bool(kept)
+        plans.kept |= kept
+        shows_items = any(is_from_container(value) for value in exposed)
+        for site, items in self._items.items() if self.calls_opaque else ():
+            if shows_items or any_is_mortal(items):
+                plans.admit(site, None)
+                plans.is_stale = True
+
+    def _review_inputs(self) -> None:
+        """Opaque Python may drop the last reference to an input, and expect it to be gone."""
+        inputs, plans = self._inputs, self._plans
+        for value, source in list(inputs.sources.items()):
+            is_code = isinstance(source.example, types.FunctionType | types.MethodType)
+            if source.register in inputs.arguments or is_code or source.path in plans.unheld:
+                continue
+            if type(source.example) not in PLAIN_CLASSES and inputs.is_watched(value):
+                plans.unheld.add(source.path)
+                plans.is_stale = True
+
+
+def is_from_container(array: Value) -> bool:
+    if array.op is None or Effect.FRESH in OPS[array.op.name].effect:
+        return False
+    return isinstance(array.op.operands[0].type, List | Dict)

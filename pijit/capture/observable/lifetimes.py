@@ -1,0 +1,217 @@
+"""Makes each object whose death could be seen die when it would in CPython.
+
+Native code lets go of a value after its last use, and runs no finaliser of its own accord. Two
+things make that unseen. A dead variable is kept in snapshots while it holds a mortal value (see
+`capture/observable/dead_variables.py`), so nothing dies sooner. And where CPython would drop a
+reference that may be the last, a `release` op first asks whether the death would run any code. If
+so it deoptimises, and CPython does the dropping:
+
+    lease = Lease(used)        %1 = call Lease, %0
+    most = max(most, used[0])  ...
+    del lease                  release %1  ; exit to before `del lease`
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from pijit.capture.observable.dead_variables import leaves_of
+from pijit.capture.state import ENTRIES, ITEMS, NULL, OWNERS, Frame, State
+from pijit.capture.tracer import Tracer
+from pijit.capture.values.escape import box
+from pijit.capture.values.facts import PYTHON_CLASSES
+from pijit.capture.values.nodes import (
+    ArrayNode,
+    Compound,
+    Constant,
+    ObjectNode,
+    Ref,
+    ValueNode,
+    as_number,
+    number_node,
+)
+from pijit.deopt.kinds import DEAD_NUMBERS, REMAINS
+from pijit.errors import Reason
+from pijit.ir.builder import constant, constant_object
+from pijit.ir.graph import Value
+from pijit.ir.ops import OPS
+from pijit.ir.types import BOOL, FLOAT, INT, Array, Scalar
+
+_NO_NUMBER = Constant(0), Constant(0), Constant(0.0)
+
+
+def begin(t: Tracer) -> None:
+    """Tell the first state who holds the arguments, and what may not be an input."""
+    state, inputs = t.state, t.inputs
+    if t.plans.unheld:
+        state.written |= {ITEMS, ENTRIES}
+    if t.root.resumed:
+        t.retention.owns_arguments = True
+        passed = leaves_of((*t.root.locals.values(), *t.root.stack), state.heap)
+        watched = [value for value in passed if inputs.is_watched(value)]
+        state.written |= {OWNERS} if watched else set()
+
+
+def overwrite(t: Tracer, name: str, *operands: Value) -> None:
+    """Emit an op that stores its last operand in a real object, over what was there."""
+    if t.can_exit and not t.is_differentiating:
+        attrs = {} if name == "object_set_item" else {"or_none": True}
+        read_back = OPS[name].read_back
+        assert read_back
+        old = t.value(read_back.load, *operands[:-1], **attrs)
+        _release(t, old, displaced=True)
+    t.emit(name, *operands)
+
+
+def _release(t: Tracer, value: Value, **attrs: bool) -> None:
+    if t.root.resumed:
+        attrs["owns_inputs"] = True
+    t.emit("release", value, exit=t.exit(Reason.LIFETIME), **attrs)
+
+
+class Held:
+    """What the running frame holds as an instruction begins."""
+
+    def __init__(self, t: Tracer, stack: Sequence[ValueNode]) -> None:
+        self._t, self._stack, self._heap = t, stack, t.state.heap
+        self._frame = t.frame.copy() if OWNERS in t.state.written else None
+
+    def _dropped(self, frame: Frame, returns: bool) -> list[Value]:
+        """The mortal values to which the instruction may have dropped a reference."""
+        t, now = self._t, self._t.frame
+        nodes = [node for node in self._stack if node not in now.stack]
+        if self._heap is not t.state.heap:
+            nodes += [ref for ref, old in self._heap.items() if t.state.heap.get(ref) is not old]
+        found = [value for value in leaves_of(nodes, self._heap) if t.retention.is_mortal(value)]
+        for name, node in frame.locals.items():
+            if returns or node is not now.locals.get(name):
+                found += t.retention.mortals(frame, name, self._heap)
+        return [v for v in dict.fromkeys(found) if t.root.resumed or v not in t.inputs.sources]
+
+    def release_dropped(self, passed_on: Iterable[ValueNode], returns: bool) -> None:
+        """Follow the instruction with a release of each value that it has let go."""
+        t, state = self._t, self._t.state
+        if self._frame is None or not (dropped := self._dropped(self._frame, returns)):
+            return
+        frames = state.frames[:-1] if returns else state.frames
+        nodes = [node for frame in frames for node in (*frame.locals.values(), *frame.stack)]
+        held = set(leaves_of((*nodes, *state.frame.stack, *passed_on), state.heap))
+        dropped = [value for value in dropped if value not in held]
+        # Only CPython knows the order in which several objects die.
+        ends = returns and not (frames or state.frame.resumed or state.frame.calls)
+        is_last = ends and len(dropped) == 1
+        for value in dropped:
+            if t.can_exit and not (is_last or t.is_differentiating):
+                _release(t, value)
+            elif not isinstance(value.type, Array) or not t.is_differentiating:
+                t.emit("keep_alive", value)
+                if t.root.resumed and not t.is_differentiating:
+                    state.dropped += (value,)
+
+
+def release_late(t: Tracer) -> None:
+    """A resumed frame's input outlives its last use, so its death must be an exit, if only from
+    the next instruction."""
+    for value in t.state.dropped if t.can_exit else ():
+        _release(t, value)
+
+
+def cells_of(frame: Frame) -> set[str]:
+    """CPython trusts that these variables hold cells, so they are never retired."""
+    return {*frame.code.co_cellvars, *frame.code.co_freevars}
+
+
+def _holders(t: Tracer, state: State, frame: Frame, name: str) -> list[Value]:
+    """An input whose death nothing watches can do without the variable's reference."""
+    inputs, mortals = t.inputs, t.retention.mortals(frame, name, state.heap)
+    return [value for value in mortals if value not in inputs.sources or inputs.is_watched(value)]
+
+
+def needs_remains(t: Tracer, state: State, frame: Frame, name: str) -> bool:
+    """Whether a dead variable matters. If not, it is taken to be dropped."""
+    if name in t.retention.shown(frame) or _holders(t, state, frame, name):
+        return True
+    if name in frame.locals:
+        t.retention.note_dropped(frame, name)
+    return False
+
+
+def remains_of(held: ValueNode) -> Compound:
+    """The remains of a variable whose very value is this real object."""
+    return Compound(REMAINS, (held, *_NO_NUMBER), True)
+
+
+def remains(t: Tracer, frame: Frame, name: str) -> Compound:
+    """A dead variable of the current state, in a form that does not depend on what it holds."""
+    node = frame.locals.get(name, NULL)
+    if name in t.retention.shown(frame):
+        return _exact_remains(t, node)
+    if name in frame.locals:
+        t.retention.note_dropped(frame, name)
+    holders = _holders(t, t.state, frame, name)
+    if len(holders) > 1 or (holders and isinstance(node, Ref) and _is_shared(t, node)):
+        held = box(t, node)
+    else:
+        held = _object_of(t, holders[0]) if holders else constant_object(NULL.value)
+    return Compound(REMAINS, (ObjectNode(held),), False)
+
+
+def _is_shared(t: Tracer, ref: Ref) -> bool:
+    """Whether what the object holds may yet be changed under another name."""
+    frames = t.state.frames
+    nodes = [node for frame in frames for node in (*frame.locals.values(), *frame.stack)]
+    parts = (part for held in t.state.heap.values() for part in getattr(held, "parts", ()))
+    return nodes.count(ref) > 1 or ref in parts
+
+
+def _object_of(t: Tracer, value: Value) -> Value:
+    if not isinstance(value.type, Array):
+        return value
+    if value.op and value.op.name == "unbox":
+        return value.op.operands[0]
+    return box(t, ArrayNode(value))
+
+
+def _exact_remains(t: Tracer, node: ValueNode) -> Compound:
+    """The usual numbers stay unboxed, so that a loop need not allocate for what it leaves."""
+    if isinstance(node, Compound) and node.kind is REMAINS:
+        return node if node.data else remains_of(node.parts[0])
+    number = as_number(node)
+    if number is None or number.value.type not in (BOOL, INT, FLOAT):
+        return remains_of(ObjectNode(box(t, node)))
+    assert isinstance(number.value.type, Scalar)
+    dtype = number.value.dtype
+    first = constant(DEAD_NUMBERS.index(PYTHON_CLASSES[dtype.kind]))
+    tag = t.value("add", first, t.value("cast", number.is_numpy, dtype=INT.dtype))
+    _, integer, real = _NO_NUMBER
+    held = ObjectNode(constant_object(None))
+    if dtype.kind == "f":
+        return Compound(REMAINS, (held, number_node(tag), integer, number_node(number.value)), True)
+    whole = number_node(t.value("cast", number.value, dtype=INT.dtype))
+    return Compound(REMAINS, (held, number_node(tag), whole, real), True)
+
+
+def retire_differing(t: Tracer, states: Sequence[State]) -> None:
+    """Before a merge, give one form to each dead variable that is not the same on every edge."""
+    for depth, first in enumerate(states[0].frames):
+        frames = [state.frames[depth] for state in states]
+        if all(frame is first for frame in frames):
+            continue
+        names = {name for frame in frames for name in frame.locals} - cells_of(first)
+        names = names.difference(*(frame.live() for frame in frames))
+        for name in sorted(names):
+            if any(frame.locals.get(name) is not first.locals.get(name) for frame in frames):
+                _retire(t, states, depth, name)
+
+
+def _retire(t: Tracer, states: Sequence[State], depth: int, name: str) -> None:
+    needs = [needs_remains(t, state, state.frames[depth], name) for state in states]
+    for state in states:
+        frame = state.frames[depth]
+        if any(needs):
+            t.enter(state)
+            variables = frame.locals | {name: remains(t, frame, name)}
+        else:
+            variables = {other: node for other, node in frame.locals.items() if other != name}
+        changed = frame.holding(variables, frame.stack)
+        state.frames = [*state.frames[:depth], changed, *state.frames[depth + 1 :]]

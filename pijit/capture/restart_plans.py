@@ -1,0 +1,149 @@
+"""What capture has learned across restarts. Plans only widen, so restarts come to an end."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+from pijit.bytecode.decode import Decoded
+from pijit.capture.values.layouts import Identified, Layout, Nested, Slot
+from pijit.ir.types import Record
+
+
+class RestartCapture(Exception):  # noqa: N818
+    """A plan that emitted ops rely on has changed.
+
+    If only the ops of one call do, then `scope` is its context, and only it is captured again.
+    """
+
+    def __init__(self, scope: Hashable = None) -> None:
+        self.scope = scope
+
+
+@dataclass
+class LoopPlan:
+    """What a loop's iterations change: leaves, containers, variables' types, the outside."""
+
+    slots: dict[Hashable, Slot] = field(default_factory=dict)
+    lowered: set[Hashable] = field(default_factory=set)
+    boxed: set[tuple[Hashable, ...]] = field(default_factory=set)
+    retired: set[str] = field(default_factory=set)
+    written: frozenset[Hashable] = frozenset()
+    has_effects: bool = False
+
+
+@dataclass
+class RecursionPlan:
+    """What a function's recursive calls change, save and return.
+
+    It is not `uniform` if they pass other kinds of argument than the first call, which is then
+    inlined like any other.
+    """
+
+    slots: dict[Hashable, Slot] = field(default_factory=dict)
+    lowered: set[Hashable] = field(default_factory=set)
+    written: frozenset[Hashable] = frozenset()
+    records: list[Record] = field(default_factory=list)
+    results: dict[Hashable, Any] = field(default_factory=dict)
+    frames_per_call: int = 1
+    is_uniform: bool = True
+
+
+@dataclass
+class Plans:
+    """Sites that are `real` are materialised at once; `layouts` holds the items of native ones.
+
+    Containers that meet in one variable may be aliases, so their sites share a fate. `kept`
+    names, by the name of their code, the variables whose arrays' deaths may be seen, and `assigned`
+    the attributes and globals that are written both by the captured code and around opaque calls.
+    At the `inspected` instructions a callee may read its caller's variables. `unheld` are the paths
+    of the objects that must not be inputs, since an input lives until the call ends.
+    """
+
+    real: set[Hashable] = field(default_factory=set)
+    layouts: dict[Hashable, Layout] = field(default_factory=dict)
+    kept: set[tuple[str, str]] = field(default_factory=set)
+    inspected: dict[Decoded, frozenset[int]] = field(default_factory=dict)
+    unheld: set[str] = field(default_factory=set)
+    factories: list[Any] = field(default_factory=list)
+    assigned: set[Hashable] = field(default_factory=set)
+    loops: dict[Hashable, LoopPlan] = field(default_factory=dict)
+    recursions: dict[Hashable, RecursionPlan] = field(default_factory=dict)
+    # Set when `is` could tell two ndarrays of one view apart: each view then gets one at once.
+    views_are_real: bool = False
+    # Set when Python could be shown two copies of one view: it then gets one before it is copied.
+    copied_views_are_real: bool = False
+    # Set when `is` or `id` meets a number or tuple. `real_values` are the sorts of them that get
+    # their real object at once, and the items of the `identified` sites keep theirs.
+    compares_values: bool = False
+    real_values: set[Hashable] = field(default_factory=set)
+    identified: set[Hashable] = field(default_factory=set)
+    # The identified sites whose tuples get their real object as they go in.
+    shared: set[Hashable] = field(default_factory=set)
+    # Set when a container is asked whether it holds a float. It finds a NaN by its identity.
+    seeks_floats: bool = False
+    # Set when the function has both handlers and work on large arrays.
+    has_kernel_safepoints: bool = False
+    # After a few restarts, a capture goes on past a change of plan to find all the others, and is
+    # thrown away at its end. Else each container would cost a walk through all that precedes it.
+    defers_restarts: bool = False
+    is_stale: bool = False
+    _groups: dict[Hashable, set[Hashable]] = field(default_factory=dict)
+
+    def unite(self, a: Hashable, b: Hashable) -> None:
+        if b in self.group(a):
+            return
+        group = self.group(a) | self.group(b)
+        self._groups.update(dict.fromkeys(group, group))
+        for site in (a, b):
+            if site in self.real or site in self.layouts:
+                self.admit(site, None if site in self.real else self.layouts[site])
+
+    def group(self, site: Hashable) -> set[Hashable]:
+        return self._groups.get(site, {site})
+
+    def nested_in(self, site: Hashable) -> list[Hashable]:
+        """The sites of the containers that this one's items hold."""
+        waiting, found = [self.layouts.get(site, ())], []
+        while waiting:
+            if isinstance(layout := waiting.pop(), tuple):
+                waiting += layout
+            elif isinstance(layout, Nested):
+                found.append(layout.site)
+        return found
+
+    def restart_soon(self) -> None:
+        if not self.defers_restarts:
+            raise RestartCapture
+        self.is_stale = True
+
+    def admit(self, site: Hashable, layout: Layout | None) -> None:
+        """Widen the site's plan so that it can hold such an item."""
+        for member in self.group(site):
+            joined = self._join(self.layouts.get(member, layout), layout)
+            if joined is None:
+                self.real.add(member)
+            else:
+                self.layouts[member] = joined
+
+    def _join(self, a: Layout | None, b: Layout | None) -> Layout | None:
+        if (
+            isinstance(a, Nested)
+            and isinstance(b, Nested)
+            and a.container_class == b.container_class
+        ):
+            self.unite(a.site, b.site)
+            return a
+        if isinstance(a, Slot) and isinstance(b, Slot):
+            return a.join(b) if a.family == b.family else None
+        if not (isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b)):
+            return None
+        parts = tuple(layout for layout in map(self._join, a, b) if layout is not None)
+        if len(parts) < len(a):
+            return None
+        return Identified(parts) if Identified in (type(a), type(b)) else parts
+
+    def restart_as_real(self, site: Hashable) -> RestartCapture:
+        self.admit(site, None)
+        return RestartCapture()

@@ -1,0 +1,336 @@
+"""Partial escape analysis and scalar replacement: an object exists only on paths where it escapes.
+
+A tuple, list, closure or instance made during the call is virtual: capture holds its parts as
+nodes, and reading or writing one emits nothing. `box` materialises it at the point where Python
+could first see it, and `expect` unboxes what comes back, behind a check of its type.
+
+    p = Point(x, y)          no op: p is a ref to the parts (%x, %y)
+    if p.x < 0:              branch (less %x, 0), b1(), b2()
+        log(p)               b1():  %p = a new Point, filled with box %x and box %y;  call log, %p
+    return p.y               b2():  return box %y
+
+It is sound because an object is materialised once, and its ref means the real object from then on.
+Snapshots describe virtual objects, so deoptimisation makes them too. Objects that the caller
+passes in, and instances of a class that has `__del__`, are never virtual.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pijit.capture.guards.class_lookup import is_known_by_identity
+from pijit.capture.guards.inputs import LONGEST_GUARDED
+from pijit.capture.observable.origins import sort_of
+from pijit.capture.tracer import Deoptimise, Tracer
+from pijit.capture.values.facts import UNKNOWN
+from pijit.capture.values.nodes import (
+    ArrayNode,
+    Compound,
+    Constant,
+    NativeNode,
+    NumberNode,
+    ObjectNode,
+    Ref,
+    ValueNode,
+    constant_value,
+)
+from pijit.capture.values.type_hints import remember
+from pijit.deopt.kinds import (
+    GENERATOR,
+    INSTANCE,
+    LIST,
+    SLICE,
+    TUPLE,
+    Spent,
+    Suspended,
+    number_of_class,
+)
+from pijit.deopt.resume import is_prelude
+from pijit.errors import Reason
+from pijit.ir.builder import constant, constant_object
+from pijit.ir.graph import Const, Value
+from pijit.ir.ops import OPS, Effect
+from pijit.ir.ops.objects import Role
+from pijit.ir.types import Array
+from pijit.library.operand_types import ScalarClass
+from pijit.profiling.patterns import Pattern, including, loosened, pattern_of
+from pijit.profiling.profile import Expectation, Observer, Speculation, UnknownResults
+
+_MOST_FORKS_ON_RETURN = 2
+_ROLES = {TUPLE: Role.MAKE_TUPLE, SLICE: Role.MAKE_TUPLE, GENERATOR: Role.MAKE_GENERATOR}
+
+
+@dataclass(frozen=True, eq=False)
+class Pending(ObjectNode):
+    """A result to unbox once its instruction is over, so that CPython can go on from there."""
+
+    pattern: Pattern | None = None
+    site: Any = None
+
+
+def call_helper(t: Tracer, function: Callable[..., Any], *arguments: Value, **attrs: Role) -> Value:
+    """Call a function that writes nothing, and can fail only as the user's own code would."""
+    exit = t.exit(Reason.RAISE)
+    return t.value("call_pure", constant_object(function), *arguments, exit=exit, **attrs)
+
+
+def _construct(t: Tracer, virtual: Compound, *parts: Value) -> Value:
+    make = functools.partial(virtual.kind.make, virtual.data)
+    return call_helper(t, make, *parts, role=_ROLES.get(virtual.kind, Role.MAKE_OBJECT))
+
+
+def box(t: Tracer, node: ValueNode, *, final: bool = False) -> Value:
+    """The real object. A native container can have one only at the `final` return."""
+    if isinstance(node, Constant):
+        return constant_object(node.value)
+    if isinstance(node, ObjectNode):
+        return node.value
+    if isinstance(node, NumberNode | Compound):
+        return _box_value(t, node, final)
+    if isinstance(node, Ref):
+        return _escape(t, node, final)
+    if isinstance(node, NativeNode) and not final:
+        t.plans.admit(node.site, None)
+        t.plans.restart_soon()
+        real = ObjectNode(t.value("box", node.value), node.cls)
+        replace_container(t, node, real)
+        return real.value
+    if isinstance(node, ArrayNode) and not final:
+        t.retention.expose(node.value)
+        t.state.shown += (node.value,) if is_view(t, node) else ()
+    assert isinstance(node, ArrayNode | NativeNode)
+    return _boxed_once(t, node)
+
+
+def replace_container(t: Tracer, old: NativeNode, new: ValueNode) -> None:
+    """Lets a capture that will be thrown away go on, with the container stored as now planned."""
+    frame = t.frame
+    t.state.rewrite(lambda node: new if node is old else node)
+    # The instruction's handler may be holding on to the frame.
+    frame.locals, frame.stack[:] = t.frame.locals, t.frame.stack
+    t.state.frames[-1] = frame
+
+
+def is_view(t: Tracer, node: ArrayNode) -> bool:
+    """Whether it is known that native code, on some path here, made it as a view."""
+    op = node.value.op
+    return Effect.VIEW in OPS[op.name].effect if op else node.value in t.merged_views
+
+
+def _boxed_once(t: Tracer, node: ArrayNode | NativeNode) -> Value:
+    if node.value not in t.state.boxes:
+        boxed = t.value("box", node.value)
+        if isinstance(node, NativeNode):
+            t.origins.show_items(node.site)
+            boxed = _convert(t, node, boxed)
+        t.state.boxes = {**t.state.boxes, node.value: boxed}
+    return t.state.boxes[node.value]
+
+
+def select_object(t: Tracer, test: Value, a: Value, b: Value) -> Value:
+    if isinstance(test, Const) or a is b:
+        return b if isinstance(test, Const) and not test.value else a
+    return t.value("select_object", test, a, b)
+
+
+def _box_value(t: Tracer, node: NumberNode | Compound, final: bool) -> Value:
+    """Its origin, or else a new object, which is its origin from now on."""
+    is_number = isinstance(node, NumberNode)
+    if is_number and t.is_differentiating:
+        t.origins.loses_in_derivative |= not final and bool(node.origin or node.maybe_origin)
+        return _make(t, node, final)  # a derivative follows the number into its box
+    if (boxed := node.origin or t.state.boxes.get(node)) is None:
+        t.origins.show(node)
+        t.origins.boxed |= set() if final else {sort_of(node)}
+        boxed = _make(t, node, final)
+        if node.maybe_origin and not t.is_differentiating:
+            t.origins.use(node.maybe_origin)
+            boxed = select_object(
+                t, is_object(t, node.maybe_origin, None), boxed, node.maybe_origin
+            )
+        t.state.boxes = {**t.state.boxes, node: boxed}
+    t.origins.use(boxed)
+    return boxed
+
+
+def _box_number(t: Tracer, node: NumberNode, final: bool) -> Value:
+    if node.tag is None:
+        return t.value("box", node.value, python=node.scalar_class is ScalarClass.PYTHON)
+    forks = sum(op.name == "box" for op in t.emitted())
+    if t.decided(node.tag) is not None or (final and forks < _MOST_FORKS_ON_RETURN):
+        return t.value("box", node.value, python=not t.decide(node.tag))
+    number, tag = t.value("box", node.value), t.value("box", node.tag)
+    return call_helper(t, number_of_class, number, tag, role=Role.BOX_NUMBER)
+
+
+def _make(t: Tracer, node: NumberNode | Compound, final: bool) -> Value:
+    if isinstance(node, NumberNode):
+        return _box_number(t, node, final)
+    if (value := constant_value(node)) is not UNKNOWN:
+        return constant_object(value)
+    parts = [box(t, part, final=final) for part in node.parts]
+    if node.data is tuple:
+        return t.value("make_tuple", *parts)
+    return _construct(t, node, *parts)
+
+
+def _convert(t: Tracer, node: NativeNode, boxed: Value) -> Value:
+    return (
+        boxed
+        if node.container_class.is_boxed_as_it_is
+        else call_helper(t, node.container_class.make, boxed)
+    )
+
+
+def is_prelude_iterator(contents: Compound) -> bool:
+    """Whether it is a generator that only replaces an iterator of another class."""
+    data = contents.data
+    return (
+        is_prelude(data.globals.target)
+        if isinstance(data, Suspended)
+        else data is Spent.PRELUDE_ITERATOR
+    )
+
+
+def _cannot_be_made(contents: Compound) -> bool:
+    has_begun = isinstance(contents.data, Suspended) and contents.data.index
+    return bool(has_begun) or is_prelude_iterator(contents)
+
+
+def _escape(t: Tracer, ref: Ref, final: bool) -> Value:
+    contents = t.state.heap[ref]
+    if not isinstance(contents, Compound):
+        return box(t, contents, final=final)
+    kind, data = contents.kind, contents.data
+    if _cannot_be_made(contents):
+        raise t.plans.restart_as_real(ref.site)
+
+    def become(value: Value) -> Value:
+        t.state.update(ref, ObjectNode(value, kind.cls(data)))
+        t.escaped.add(ref)
+        places = [(data[0], n) for n in data[1]] if kind is INSTANCE else itertools.repeat(value)  # type: ignore[index]
+        for place, part in zip(places, contents.parts, strict=False):
+            remember(t, place, part)
+        return value
+
+    if kind is LIST and not any(isinstance(part, Ref | Compound) for part in contents.parts):
+        return become(t.value("make_list", *(box(t, p, final=final) for p in contents.parts)))
+    if kind.fill:
+        made = become(_construct(t, contents))
+        if parts := [box(t, part, final=final) for part in contents.parts]:
+            call_helper(t, kind.fill, made, constant_object(data), *parts, role=Role.FILL)
+        return made
+    parts = [box(t, part, final=final) for part in contents.parts]
+    if isinstance(now := t.state.heap[ref], ObjectNode):  # a closure reached itself by its cell
+        return now.value
+    return become(_construct(t, contents, *parts))
+
+
+def box_copy(t: Tracer, node: ValueNode) -> Value:
+    """An equal object, for a call that only reads it. Lists stay as they are stored."""
+    contents = t.state.view(node)
+    if isinstance(contents, NativeNode):
+        return _convert(t, contents, t.value("box", contents.value, copy=True))
+    if isinstance(contents, ArrayNode):
+        return _boxed_once(t, contents)
+    if isinstance(contents, NumberNode) and not t.plans.seeks_floats:
+        return _box_number(t, contents, False)
+    is_sequence = isinstance(contents, Compound) and t.state.class_of(node) in (list, tuple)
+    if isinstance(contents, Compound) and is_sequence and constant_value(node) is UNKNOWN:
+        parts = [box_copy(t, part) for part in contents.parts]
+        return t.value("make_list" if contents.kind is LIST else "make_tuple", *parts)
+    return box(t, node)
+
+
+def is_object(t: Tracer, value: Value, known: Any) -> Value:
+    if isinstance(value, Const):
+        return constant(value.value is known)
+    return t.value("same", value, constant_object(known))
+
+
+def expect(
+    t: Tracer,
+    value: Value,
+    examples: Sequence[Any] = (),
+    likely: Sequence[Pattern | None] = (),
+    site: Any = None,
+) -> ValueNode:
+    """Unbox an object as what has been seen here before, or else as its examples or `likely`."""
+    site = site or t.next_site()
+    example = examples[0] if examples else UNKNOWN
+    patterns = t.profile.patterns.get(site)
+    if patterns is None and len(examples) == 1 and is_known_by_identity(example):
+        exit = t.exit(Reason.TYPE, site=Expectation(site, ()), learns=value)
+        t.emit("check", is_object(t, value, example), exit=exit)
+        return Constant(example)
+    if patterns is None:
+        patterns = tuple(pattern for pattern in likely if pattern and pattern.cls)
+        for each in examples:
+            found = pattern_of(each)
+            is_exact = (
+                len(examples) == 1
+                and t.profile.holds(Speculation.FIXED_SIZES)
+                and found.cls is not list
+            )
+            patterns = including(patterns, found if is_exact else loosened(found))
+    expectation = Expectation(site, patterns)
+    if not patterns:
+        return _observe(t, value, expectation)
+    for candidate in patterns[:-1]:
+        if t.decide(t.value("has_class", value, constant_object(candidate.cls))):
+            return _Unboxer(t, expectation, value).unbox(value, candidate, example)
+    return _Unboxer(t, expectation, value).unbox(value, patterns[-1], example)
+
+
+def _observe(t: Tracer, value: Value, expectation: Expectation) -> ValueNode:
+    if t.fullgraph or t.unknown_results is UnknownResults.EXIT:
+        raise Deoptimise(Reason.LEARNED, site=expectation, learns=value)
+    if t.unknown_results is UnknownResults.OBSERVE:
+        t.observes = True
+        goes_on = call_helper(t, Observer(t.profile, expectation), value)
+        t.check(is_object(t, goes_on, True), Reason.LEARNED)
+    return ObjectNode(value)
+
+
+class _Unboxer:
+    """Every check of one object exits with that whole object, for the exit to learn from."""
+
+    def __init__(self, t: Tracer, expectation: Expectation, value: Value) -> None:
+        self.t = t
+        self.exit = functools.cache(lambda: t.exit(Reason.TYPE, site=expectation, learns=value))
+
+    def unbox(self, value: Value, pattern: Pattern, example: Any) -> ValueNode:
+        t, cls = self.t, pattern.cls
+        if cls is None:
+            return ObjectNode(value)
+        if pattern.type is not None:
+            is_python = not issubclass(cls, np.generic | np.ndarray)
+            plain = t.value("unbox", value, type=pattern.type, python=is_python, exit=self.exit())
+            if isinstance(pattern.type, Array):
+                return ArrayNode(plain)
+            return NumberNode(
+                plain, ScalarClass.PYTHON if is_python else ScalarClass.NUMPY, origin=value
+            )
+        t.emit("check", t.value("has_class", value, constant_object(cls)), exit=self.exit())
+        if cls is type(None):
+            return Constant(None)
+        example = example if type(example) is cls else UNKNOWN
+        items = pattern.items
+        if items is None or len(items) > LONGEST_GUARDED or not t.inputs.is_plain_tuple(cls):
+            if example is not UNKNOWN:
+                t.inputs.examples[value] = example
+            return ObjectNode(value, cls)
+        length = t.value("object_length", value)
+        t.emit("check", t.value("equal", length, constant(len(items))), exit=self.exit())
+        examples = example if example is not UNKNOWN and len(example) == len(items) else None
+        parts = [
+            self.unbox(t.value("object_item", value, constant(n)), items[n], each)
+            for n, each in enumerate(examples or [UNKNOWN] * len(items))
+        ]
+        return Compound(TUPLE, tuple(parts), cls, value)

@@ -1,0 +1,193 @@
+"""Slots: how a leaf node is held in machine values, in a block parameter or a container's item."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
+
+from pijit.capture.observable.origins import NO_ORIGIN, origin_of
+from pijit.capture.values.nodes import (
+    ArrayNode,
+    Compound,
+    Constant,
+    NativeNode,
+    NumberNode,
+    ObjectNode,
+    ValueNode,
+    as_number,
+    number_node,
+    tuple_node,
+)
+from pijit.deopt.kinds import ContainerClass
+from pijit.ir.builder import constant_object
+from pijit.ir.graph import Value
+from pijit.ir.types import BOOL, FLOAT, INT, OBJECT, Array, Record, Scalar, Type, join
+from pijit.library.operand_types import ScalarClass
+
+_SHARED_BY_SCALAR_CLASSES = (BOOL, INT, FLOAT)
+
+
+@dataclass(frozen=True)
+class Slot:
+    type: Type
+    scalar_class: ScalarClass | None = None
+    cls: builtins.type | None = None
+    container_class: ContainerClass | None = None
+    site: Hashable = field(default=None, compare=False)
+    has_origin: bool = False
+
+    @property
+    def types(self) -> tuple[Type, ...]:
+        tag = (BOOL,) if self.scalar_class is ScalarClass.EITHER else ()
+        return (self.type, *tag, OBJECT) if self.has_origin else (self.type, *tag)
+
+    @functools.cached_property
+    def family(self) -> Hashable:
+        """Slots of one family always have a join."""
+        if isinstance(self.type, Array):
+            return self.type.dtype, self.type.order
+        return (
+            self.type if self.type in _SHARED_BY_SCALAR_CLASSES else replace(self, has_origin=False)
+        )
+
+    def join(self, other: Slot) -> Slot:
+        if self is other:
+            return self
+        joined = join(self.type, other.type)
+        assert joined is not None
+        scalar_class = (
+            self.scalar_class if self.scalar_class is other.scalar_class else ScalarClass.EITHER
+        )
+        has_origin = self.has_origin or other.has_origin
+        return replace(self, type=joined, scalar_class=scalar_class, has_origin=has_origin)
+
+    def values(self, node: ValueNode) -> tuple[Value, ...]:
+        if isinstance(self.type, Scalar):
+            number = as_number(node)
+            assert number
+            values = [number.value]
+            if self.scalar_class is ScalarClass.EITHER:
+                values.append(number.is_numpy)
+            if self.has_origin:
+                values.append(origin_of(node, {}) or NO_ORIGIN)
+            return tuple(values)
+        if isinstance(node, Constant):
+            return (constant_object(node.value),)
+        assert isinstance(node, ArrayNode | ObjectNode | NativeNode)
+        return (node.value,)
+
+    def node(self, values: Iterator[Value]) -> ValueNode:
+        value = next(values)
+        if self.scalar_class:
+            tag = next(values) if self.scalar_class is ScalarClass.EITHER else None
+            if self.has_origin:
+                return NumberNode(value, self.scalar_class, tag, maybe_origin=next(values))
+            return number_node(value, self.scalar_class, tag)
+        if isinstance(self.type, Array):
+            return ArrayNode(value)
+        if self.type == OBJECT:
+            return ObjectNode(value, self.cls)
+        assert self.container_class
+        return NativeNode(value, self.container_class, self.site)
+
+
+# The origin of a tuple, which follows its parts.
+ORIGIN = Slot(OBJECT)
+
+
+@functools.cache
+def _number_slot(type: Type, scalar_class: ScalarClass) -> Slot:
+    return Slot(type, scalar_class)
+
+
+def slot_of(node: ValueNode) -> Slot | None:
+    """None for what is not a leaf: a compound, or a constant that is worth a version of its own."""
+    if isinstance(node, Constant) and type(node.value) is int and abs(node.value) < 2**63:
+        return _number_slot(INT, ScalarClass.PYTHON)
+    if number := as_number(node):
+        return _number_slot(number.value.type, number.scalar_class)
+    if isinstance(node, Constant):
+        return Slot(OBJECT, cls=type(node.value)) if type(node.value) in (str, int) else None
+    if isinstance(node, NativeNode):
+        return Slot(node.value.type, container_class=node.container_class, site=node.site)
+    if isinstance(node, ObjectNode):
+        return Slot(OBJECT, cls=node.cls)
+    return Slot(node.value.type) if isinstance(node, ArrayNode) else None
+
+
+def is_same_leaf(a: ValueNode, b: ValueNode) -> bool:
+    if isinstance(a, Constant) and isinstance(b, Constant):
+        if type(a.value) in (str, int):
+            return type(b.value) is type(a.value) and bool(a.value == b.value)
+        # The text tells zeros and classes apart. Two NaNs are the same only as one object.
+        return a.value is b.value or (repr(a.value) == repr(b.value) and a.value == b.value)
+    if isinstance(a, NumberNode) and isinstance(b, NumberNode):
+        alike = (a.value, a.scalar_class, a.tag) == (b.value, b.scalar_class, b.tag)
+        return alike and origin_of(a, {}) is origin_of(b, {})
+    if isinstance(a, ObjectNode) and isinstance(b, ObjectNode) and a.cls is b.cls is None:
+        return a.value is b.value
+    return a is b or (isinstance(a, ArrayNode) and isinstance(b, ArrayNode) and a.value is b.value)
+
+
+@dataclass(frozen=True)
+class Nested:
+    """A container inside another. Its type follows from the plan for its site."""
+
+    container_class: ContainerClass
+    site: Hashable
+
+
+class Identified(tuple["Layout", ...]):
+    """The layout of a tuple that is stored with its origin."""
+
+
+# The layout of a native container's item: numbers, arrays and containers, in any nest of tuples.
+Layout = Slot | Nested | tuple["Layout", ...]
+
+
+def layout_of(node: ValueNode) -> Layout | None:
+    if isinstance(node, Compound) and node.data is tuple:
+        parts = tuple(layout for part in node.parts if (layout := layout_of(part)) is not None)
+        return parts if len(parts) == len(node.parts) else None
+    slot = slot_of(node)
+    return slot if slot and isinstance(slot.type, Scalar | Array) else None
+
+
+def slots_in(layout: Layout) -> list[Slot]:
+    assert not isinstance(layout, Nested)
+    if isinstance(layout, Slot):
+        return [layout]
+    slots = [slot for part in layout for slot in slots_in(part)]
+    return [*slots, ORIGIN] if isinstance(layout, Identified) else slots
+
+
+def record_of(layout: Layout) -> Record:
+    def form(part: Layout) -> str:
+        if isinstance(part, tuple):
+            return f"({''.join(map(form, part))}){'i' if isinstance(part, Identified) else ''}"
+        assert isinstance(part, Slot)
+        if part.scalar_class:
+            return f"{part.scalar_class.value}{'i' if part.has_origin else ''}"
+        return "a" if isinstance(part.type, Array) else "o"
+
+    return Record(tuple(type for slot in slots_in(layout) for type in slot.types), form(layout))
+
+
+def fields_of(layout: Layout, node: ValueNode) -> list[Value]:
+    if isinstance(layout, Slot):
+        return list(layout.values(node))
+    assert isinstance(node, Compound) and isinstance(layout, tuple)
+    fields = [value for pair in zip(layout, node.parts, strict=True) for value in fields_of(*pair)]
+    if isinstance(layout, Identified):
+        fields.append(origin_of(node, {}) or NO_ORIGIN)
+    return fields
+
+
+def item_of(layout: Layout, fields: Iterator[Value]) -> ValueNode:
+    if isinstance(layout, Slot):
+        return layout.node(fields)
+    assert isinstance(layout, tuple)
+    item = tuple_node([item_of(part, fields) for part in layout])
+    return replace(item, maybe_origin=next(fields)) if isinstance(layout, Identified) else item

@@ -1,0 +1,311 @@
+"""Lowers a virtual container to a native one, or materialises it, once its length is not known.
+
+Each allocation site has a planned layout for its items, which is the join of all that is stored
+there. An item that does not fit widens the plan, and capture starts again. A site whose items have
+no common layout, or whose container escapes, makes a real Python object from the start.
+
+    out = []                     %1 = list_new
+    for v in x:                  b1():  %2 = load %x, %i
+        out.append(2 * v)               list_append %1, (multiply %2, 2.0)
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+
+from pijit.capture.observable.origins import numbers_in, sort_of, with_known_origin
+from pijit.capture.observable.view_identity import as_item
+from pijit.capture.restart_plans import RestartCapture
+from pijit.capture.tracer import Tracer
+from pijit.capture.values.escape import box, replace_container
+from pijit.capture.values.facts import UNKNOWN
+from pijit.capture.values.layouts import (
+    Identified,
+    Layout,
+    Nested,
+    Slot,
+    fields_of,
+    item_of,
+    layout_of,
+    record_of,
+    slot_of,
+    slots_in,
+)
+from pijit.capture.values.nodes import (
+    ArrayNode,
+    Compound,
+    Constant,
+    NativeNode,
+    NumberNode,
+    Ref,
+    ValueNode,
+    as_number,
+    constant_value,
+    parts_of,
+    tuple_node,
+)
+from pijit.deopt.kinds import DICT, EMPTY, LIST, TUPLE, ContainerClass
+from pijit.errors import Reason
+from pijit.ir.graph import Value
+from pijit.ir.types import INT, Dict, List, Scalar
+from pijit.library.operand_types import ScalarClass
+
+CONTAINERS = (LIST, DICT, EMPTY)
+SEQUENCES = (list, collections.deque)
+_DEEPEST_NEST = 4
+# Stands for the items of a container to which none has been added yet.
+_NUMBER = Slot(INT, ScalarClass.PYTHON)
+
+
+def container_class_of(contents: ValueNode) -> ContainerClass | None:
+    if isinstance(contents, NativeNode):
+        return contents.container_class
+    if not (isinstance(contents, Compound) and contents.kind in CONTAINERS):
+        return None
+    if isinstance(contents.data, ContainerClass):
+        return contents.data
+    return ContainerClass(list if contents.kind is LIST else dict)
+
+
+def _entries_of(contents: Compound) -> list[ValueNode]:
+    """A container's items as they are stored: a dict's are pairs, and a set's are (key, ())."""
+    if contents.kind is not DICT:
+        return list(contents.parts)
+    assert isinstance(contents.data, tuple)
+    pairs = zip(contents.data, contents.parts, strict=True)
+    return [tuple_node((Constant(key), value)) for key, value in pairs]
+
+
+def _planned(
+    t: Tracer, site: Hashable, container_class: ContainerClass, depth: int = 0
+) -> Layout | None:
+    """How the site's items are stored, with each inner container as a slot of its own type."""
+
+    def resolve(layout: Layout) -> Layout | None:
+        if isinstance(layout, Nested):
+            inner = _planned(t, layout.site, layout.container_class, depth + 1)
+            held = None if inner is None else _type_for(layout.container_class, inner)
+            return (
+                Slot(held, container_class=layout.container_class, site=layout.site)
+                if held
+                else None
+            )
+        if isinstance(layout, Slot):
+            return layout
+        parts = tuple(part for part in map(resolve, layout) if part is not None)
+        return type(layout)(parts) if len(parts) == len(layout) else None
+
+    if site in t.plans.real or depth > _DEEPEST_NEST:
+        return None
+    unfilled = _NUMBER if container_class.cls in SEQUENCES else (_NUMBER, ())
+    return resolve(t.plans.layouts.get(site, unfilled))
+
+
+def _type_for(container_class: ContainerClass, layout: Layout) -> List | Dict | None:
+    if container_class.cls in SEQUENCES:
+        return List(record_of(layout)) if slots_in(layout) else None
+    assert isinstance(layout, tuple)
+    key, value = layout
+    for slot in slots_in(key):
+        is_integer = isinstance(slot.type, Scalar) and slot.type.dtype.kind in "biu"
+        if not is_integer or slot.scalar_class is ScalarClass.EITHER:
+            return None
+    return Dict(record_of(key), record_of(value)) if slots_in(key) else None
+
+
+def _label(field: ValueNode) -> Slot | None:
+    """A string may be a tuple's field. A list of bare strings is quicker as a real one."""
+    slot = slot_of(field)
+    return slot if slot and slot.cls is str else None
+
+
+def _admit_item(
+    t: Tracer, site: Hashable, container_class: ContainerClass, item: ValueNode, depth: int
+) -> None:
+    """An identified site keeps its items' origins. A native dict's keys have no room for any."""
+    is_table = container_class.cls not in SEQUENCES and isinstance(item, Compound)
+    layout = _layout_for(t, item, depth)
+    item = _as_stored(t, site, container_class, item)
+    if layout is not None and not t.plans.identified.isdisjoint(t.plans.group(site)):
+        if is_table and isinstance(item, Compound) and isinstance(layout, tuple):
+            value = _with_origins(t, layout[1], item.parts[1])
+            key = item.parts[0]
+            is_literal = constant_value(key) is not UNKNOWN and not t.plans.compares_values
+            layout = None if _has_origins(t, key) and not is_literal else (layout[0], value)
+        else:
+            layout = _with_origins(t, layout, item)
+    t.plans.admit(site, layout)
+
+
+def _value_of(container_class: ContainerClass, item: ValueNode) -> ValueNode:
+    """A list's item, or the value in a dict's entry."""
+    return (
+        item
+        if container_class.cls in SEQUENCES or not isinstance(item, Compound)
+        else item.parts[1]
+    )
+
+
+def _is_plain_tuple(node: ValueNode) -> bool:
+    parts = parts_of(node, TUPLE)
+    return bool(parts) and all(as_number(part) or _is_plain_tuple(part) for part in parts or ())
+
+
+def _as_stored(
+    t: Tracer, site: Hashable, container_class: ContainerClass, item: ValueNode
+) -> ValueNode:
+    """A tuple that Python may be shown in two places has its real object before it is copied."""
+    value = _value_of(container_class, item)
+    if t.plans.shared.isdisjoint(t.plans.group(site)) or not _is_plain_tuple(value):
+        return item
+    assert isinstance(value, Compound) and isinstance(item, Compound)
+    if not t.can_exit or t.is_differentiating:
+        return item
+    real = replace(value, origin=None, maybe_origin=box(t, value))
+    return real if value is item else replace(item, parts=(item.parts[0], real))
+
+
+def keep_shared_tuples(t: Tracer) -> None:
+    """A merge would part two variables that hold one tuple, so it gets its real object first."""
+    frames = t.state.frames
+    counts = collections.Counter(f.locals.get(name) for f in frames for name in sorted(f.live()))
+    for node, count in counts.items():
+        if node and count > 1 and _is_plain_tuple(node) and t.can_exit:
+            box(t, node)
+
+
+def _is_held(t: Tracer, node: ValueNode) -> bool:
+    """Whether a variable that is still needed, or another object, holds the node."""
+    frames = t.state.frames
+    live = (frame.locals.get(name) for frame in frames for name in frame.live())
+    parts = (part for held in t.state.heap.values() for part in getattr(held, "parts", ()))
+    return node in live or node in parts
+
+
+def _has_origins(t: Tracer, item: ValueNode) -> bool:
+    parts = parts_of(item, TUPLE) or ()
+    return t.origins.is_followed(item, t.state.boxes) or any(_has_origins(t, p) for p in parts)
+
+
+def _with_origins(t: Tracer, layout: Layout, item: ValueNode) -> Layout:
+    is_followed = t.origins.is_followed(item, t.state.boxes)
+    if isinstance(layout, tuple) and isinstance(item, Compound):
+        parts = tuple(_with_origins(t, *pair) for pair in zip(layout, item.parts, strict=True))
+        return Identified(parts) if is_followed else parts
+    return replace(layout, has_origin=True) if is_followed and isinstance(layout, Slot) else layout
+
+
+def _layout_for(t: Tracer, item: ValueNode, depth: int) -> Layout | None:
+    contents = t.state.view(item)
+    if (container_class := container_class_of(contents)) and depth < _DEEPEST_NEST:
+        if container_class not in (ContainerClass(list), ContainerClass(dict)):
+            return None
+        if isinstance(contents, NativeNode):
+            return Nested(container_class, contents.site)
+        assert isinstance(item, Ref)
+        admit(t, item, contents, depth + 1)
+        return Nested(container_class, item.site)
+    if isinstance(item, Compound) and item.data is tuple:
+        parts = [_label(part) or _layout_for(t, part, depth) for part in item.parts]
+        return None if None in parts else tuple(part for part in parts if part is not None)
+    return layout_of(item)
+
+
+def admit(t: Tracer, ref: Ref, contents: ValueNode, depth: int = 0) -> None:
+    """Plan for the ref's site to hold such contents."""
+    if isinstance(contents, Compound) and (container_class := container_class_of(contents)):
+        for item in _entries_of(contents):
+            _admit_item(t, ref.site, container_class, item, depth)
+
+
+def keep_out_nan(t: Tracer, nodes: Iterable[ValueNode]) -> None:
+    """Numbers are about to be copied. If NaNs are sought, one with no origin is left to CPython."""
+    for node in (number for each in nodes for number in numbers_in(each)):
+        if isinstance(node, NumberNode) and sort_of(node) is float and node.origin is None:
+            t.origins.copies_floats = True
+            if t.plans.seeks_floats and t.can_exit:
+                is_number = t.value("equal", node.value, node.value)
+                t.emit("check", is_number, exit=t.exit(Reason.DOMAIN))
+
+
+def lower(t: Tracer, node: ValueNode, *coming: ValueNode) -> ValueNode:
+    """The container as a native or real one, able to take the items that are coming."""
+    contents = t.state.view(node)
+    if isinstance(contents, NativeNode):
+        for item in coming:
+            _admit_item(t, contents.site, contents.container_class, item, 0)
+        if _current_layout(t, contents) is None:
+            t.plans.restart_soon()
+            empty = t.state.allocate(contents.site, Compound(EMPTY, (), contents.container_class))
+            replace_container(t, contents, replacement := lower(t, empty))
+            return replacement
+        keep_out_nan(t, coming)
+    if not (isinstance(node, Ref) and isinstance(contents, Compound)):
+        return contents
+    if container_class := container_class_of(contents):
+        admit(t, node, contents)
+        for item in coming:
+            _admit_item(t, node.site, container_class, item, 0)
+    planned = _planned(t, node.site, container_class) if container_class else None
+    if (
+        container_class is None
+        or planned is None
+        or (type := _type_for(container_class, planned)) is None
+    ):
+        t.plans.admit(node.site, None)
+        box(t, node)
+        return t.state.view(node)
+    keep_out_nan(t, (*contents.parts, *coming))
+    is_list = isinstance(type, List)
+    made = t.value("list_new" if is_list else "dict_new", type=type)
+    t.state.update(node, native := NativeNode(made, container_class, node.site))
+    t.escaped.add(node)
+    values = [_value_of(container_class, item) for item in _entries_of(contents)]
+    if len(set(values)) < len(values) and _is_plain_tuple(values[0]):
+        t.origins.note_tuple(node.site, is_copy=True)
+    for item in _entries_of(contents):
+        t.emit("list_append" if is_list else "dict_put", made, *stored_fields(t, native, item))
+    return native
+
+
+def _current_layout(t: Tracer, container: NativeNode) -> Layout | None:
+    """None if the plan has changed since the container was made."""
+    layout = _planned(t, container.site, container.container_class)
+    is_current = (
+        layout is not None and _type_for(container.container_class, layout) == container.value.type
+    )
+    return layout if is_current else None
+
+
+def layout_in(t: Tracer, container: NativeNode) -> Layout:
+    if (layout := _current_layout(t, container)) is None:
+        raise RestartCapture
+    return layout
+
+
+def stored_fields(t: Tracer, container: NativeNode, item: ValueNode) -> list[Value]:
+    def stored(part: ValueNode) -> ValueNode:
+        part = with_known_origin(part, t.state.boxes)
+        if isinstance(part, Compound):
+            return replace(part, parts=tuple(map(stored, part.parts)))
+        if isinstance(part, ArrayNode):
+            t.retention.note_item(container.site, part.value)
+        return as_item(t, lower(t, part))
+
+    value = _value_of(container.container_class, item)
+    if _is_plain_tuple(value):
+        t.origins.note_tuple(container.site, is_copy=_is_held(t, value))
+    item = _as_stored(t, container.site, container.container_class, item)
+    fields = fields_of(layout_in(t, container), stored(item))
+    t.origins.note_stored(container.site, fields, _has_origins(t, item))
+    return fields
+
+
+def read_item(t: Tracer, container: NativeNode, name: str, *operands: Value) -> ValueNode:
+    """The item that an op on the container gives."""
+    layout = layout_in(t, container)
+    fields = t.emit(name, container.value, *operands)
+    t.origins.note_read(container.site, fields)
+    return item_of(layout, iter(fields))

@@ -1,0 +1,367 @@
+"""Emits a loop nest's loops and sinks.
+
+Each node records the loops that it depends on, so loop-invariant code motion needs no analysis: a
+value is computed in the outermost loop that can compute it. The innermost loop is vectorised by
+`vector_loops`. A sum of rows is unrolled and jammed, so that its totals stay in registers.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+from pijit.codegen.counted_loops import least, loop, moved
+from pijit.codegen.function import Function, Int, i64
+from pijit.codegen.kernels.expressions import COMPUTED, Operands, Scope
+from pijit.codegen.kernels.linearise import FlatNest
+from pijit.codegen.kernels.reductions import Accumulator, Variable, tested_afterwards
+from pijit.codegen.kernels.vector_loops import (
+    can_repeat,
+    choose_lanes,
+    is_pairwise,
+    prefetch,
+    vector_iterations,
+)
+from pijit.codegen.llvm import I64
+from pijit.codegen.math import simd as simd
+from pijit.ir.graph import Value
+from pijit.ir.kernel import expr as nodes
+from pijit.ir.kernel.expr import AXES, FOLD_AXIS, ZERO, Kind, Node
+from pijit.ir.kernel.nest import LoopNest, Mode, Sink
+from pijit.ir.types import Array, DType
+from pijit.settings import Optimisation
+
+# NumPy's pairwise sum adds this many terms in a row.
+_PLAIN_TERMS = 16
+BLOCK_ROWS, _ALL_ROWS = 8, 1 << 60
+_DECIDED_BY = {"logical_or": True, "argmax": True, "logical_and": False, "argmin": False}
+_UPDATES = (Mode.UPDATE, Mode.SUM_ROWS)
+
+
+class NestWriter:
+    """One loop nest. The FOLD sinks over all of it are `totals`: they start when the nest is made,
+    and gather every `run`. The loop that is split is cut only at multiples of `unit`."""
+
+    def __init__(
+        self, function: Function, flat: FlatNest, is_tiled: bool = False, unit: Int = 1
+    ) -> None:
+        self.function, self.flat = function, flat
+        self._unit = unit if isinstance(unit, int) else 1
+        self._sinks, self._depth = flat.nest.sinks, len(flat.nest.extents)
+        self.lanes = choose_lanes(flat, function.target) if self._depth else None
+        # A tile holds no rows but its own to step back onto.
+        self._may_repeat = can_repeat(flat) and not (is_tiled and flat.split == self._depth - 1)
+        # The nodes to compute after entering each number of loops.
+        self._levels: dict[int, list[Node]] = defaultdict(list)
+        self._products = _fused_products(flat.nest) if self.lanes else set()
+        for node in flat.nest.nodes:
+            if (
+                node.kind in COMPUTED
+                and not node.axes & FOLD_AXIS.axes
+                and node not in self._products
+            ):
+                self._levels[node.axes.bit_length()].append(node)
+        self._accumulators: dict[Sink, Accumulator] = {}
+        self._variables: dict[Sink, Variable] = {}
+        self._bounds: tuple[Int, Int] | None = None
+        self._finished: Any = None
+        self.results: dict[Value, Any] = {}
+        self.totals = self._start_folds(0)
+
+    def run(self, operands: Operands, bounds: tuple[Int, Int] | None = None) -> None:
+        """Emit the loops, with only some iterations of the one that may be split."""
+        self._bounds = bounds
+        self._variables = {s: Variable(self.function, I64(0)) for s in self._of(Mode.KEEP)}
+        self._finished = self.function.block() if self._stops_early() else None
+        self._enter(Scope(self.function, operands), 0)
+        if self._finished:
+            self.function.builder.branch(self._finished)
+            self.function.builder.block = self._finished
+
+    def _stops_early(self) -> bool:
+        """Whether the nest is only a long search for one bool, which nothing after can change."""
+        (sink, *others), nest = self._sinks, self.flat.nest
+        return (
+            sink in self.totals
+            and not others
+            and Optimisation.EARLY_EXIT.is_on
+            and sink.value.dtype.kind == "b"
+            and sink.kind in _DECIDED_BY
+            and self._most_terms(0) > _PLAIN_TERMS
+            and not any(map(nodes.can_warn, nest.nodes))
+        )
+
+    def _of(self, mode: Mode) -> list[Sink]:
+        return [sink for sink in self._sinks if sink.mode is mode]
+
+    def _start_folds(self, level: int) -> dict[Sink, Accumulator]:
+        started = {}
+        for sink in (sink for sink in self._of(Mode.FOLD) if sink.level == level):
+            precise = is_pairwise(sink) and self._most_terms(level) > _PLAIN_TERMS
+            started[sink] = Accumulator(
+                self.function, sink.kind, sink.value.dtype, self.lanes, sink.errors, precise
+            )
+        self._accumulators.update(started)
+        return started
+
+    def _most_terms(self, level: int) -> float:
+        """How many terms one lane may add up in the loops from this level inwards."""
+        limits = [math.inf if limit is None else limit for limit in self.flat.limits[level:]]
+        return math.prod(limits[:-1]) * max(limits[-1] / (self.lanes or 1), 1)
+
+    def _enter(self, scope: Scope, level: int) -> None:
+        """Emit all that lies inside the first `level` loops."""
+        if level == self._depth and scope.strip and self._bounds:
+            prefetch(scope, self.flat)
+        scope.compute(self._levels[level])
+        if level == self._depth:
+            self._send(scope)
+            scope.flush()
+            if self._finished:
+                self.function.leave_if(_decides(scope, self._sinks[0]), self._finished)
+            return
+        scope.flush()
+        if self._adds_up_rows(level):
+            self._add_up_rows(scope, level)
+            return
+        folds = self._start_folds(level) if level else {}
+        for sink in self._of(Mode.SCAN):
+            if sink.level == level == self._depth - 1:
+                self._variables[sink] = Variable(self.function, _scan_start(sink, None))
+        with self._untested_sums(level) as sums:
+            with self._only_kept_rows(scope, level):
+                for inner in self._iterations(scope, level):
+                    self._enter(inner, level + 1)
+            for sink, accumulator in folds.items():
+                result = deliver(scope, sink, accumulator, self.results)
+                if accumulator.may_warn:
+                    sums.append(result)
+
+    @contextmanager
+    def _untested_sums(self, level: int) -> Iterator[list[Any]]:
+        """Test the sums over the loops from here inwards once, if those loops can run twice."""
+        sums: list[Any] = []
+        is_outermost = {sink.level for sink in self._of(Mode.FOLD)} == {level}
+        accumulators = list(self._accumulators.values()) if is_outermost else []
+        deferred = [accumulator for accumulator in accumulators if accumulator.may_warn]
+        if not (deferred and self.lanes and can_repeat(self.flat)):
+            yield sums
+            return
+        variables = [variable for each in accumulators for variable in each.variables]
+        with tested_afterwards(self.function, variables, sums) as is_retry:
+            for accumulator in deferred:
+                accumulator.is_retry = is_retry
+            yield sums
+            if not level:
+                sums += [value for accumulator in deferred for value in accumulator.sums]
+
+    @contextmanager
+    def _only_kept_rows(self, scope: Scope, level: int) -> Iterator[None]:
+        keeps = self._of(Mode.KEEP) if level == 1 else []
+        if not keeps or keeps[0].guard is None:
+            yield
+            return
+        with self.function.builder.if_then(scope.scalar(keeps[0].guard)):
+            yield
+            for sink in keeps:
+                self._variables[sink].set(self.function.add(self._variables[sink].get(), 1))
+
+    def _range(self, scope: Scope, level: int) -> tuple[Int, Int]:
+        if self._bounds and level == self.flat.split:
+            return self._bounds
+        return 0, scope.integer(self.flat.nest.extents[level])
+
+    def _iterations(self, scope: Scope, level: int) -> Iterator[Scope]:
+        """Open a loop, and give a scope for each copy of its body."""
+        bounds = self._range(scope, level)
+        if self.lanes and level == self._depth - 1:
+            yield from vector_iterations(
+                scope, self.flat, self.lanes, bounds, self._may_repeat, self._unit
+            )
+        else:
+            with loop(self.function, *bounds) as counter:
+                yield scope.inner(AXES[level], counter)
+
+    def _adds_up_rows(self, level: int) -> bool:
+        """Whether this loop only brings rows for the loop inside it to combine in memory."""
+        return (
+            level == self._depth - 2
+            and self.lanes is not None
+            and Optimisation.UNROLL_AND_JAM.is_on
+            and all(node.kind is Kind.LOAD for node in self._levels[level + 1])
+            and all(
+                sink.mode is Mode.DROP
+                or (sink.mode in _UPDATES and not sink.indices[0].axes >> level & 1)
+                for sink in self._sinks
+            )
+        )
+
+    def _add_up_rows(self, scope: Scope, level: int) -> None:
+        """Take a few rows at a time, so that partial results are loaded and stored less often."""
+        function, (start, stop) = self.function, self._range(scope, level)
+        sinks = [sink for sink in self._sinks if sink.mode in _UPDATES]
+        places = [(scope.operands.arrays[s.target], s.indices[0]) for s in sinks if s.target]
+        # Rows no longer than a vector are read in order however many are taken.
+        rows = _ALL_ROWS if (self.flat.limits[-1] or math.inf) <= (self.lanes or 1) else BLOCK_ROWS
+        with loop(function, start, stop, rows) as first:
+            last = least(function, function.add(first, rows), stop)
+            for columns in self._iterations(scope, level + 1):
+                for sink, place in zip(sinks, places, strict=True):
+                    self._variables[sink] = Variable(function, columns.load(*place))
+                self._add_up_block(columns, sinks, level, (first, last))
+                for sink, place in zip(sinks, places, strict=True):
+                    columns.store(self._variables[sink].get(), *place)
+
+    def _add_up_block(
+        self, columns: Scope, sinks: list[Sink], level: int, rows: tuple[Int, Int]
+    ) -> None:
+        deferred = [s for s in sinks if s.kind == "add" and s.value.dtype.kind in "fc"]
+        sums: list[Any] = []
+        variables = [self._variables[sink] for sink in sinks]
+        testing = tested_afterwards(self.function, variables, sums) if deferred else nullcontext()
+        with testing as is_retry:
+            with loop(self.function, *rows) as row:
+                inner = columns.inner(AXES[level], row)
+                inner.compute(self._levels[level + 1] + self._levels[level + 2])
+                for sink in sinks:
+                    after = self._combined(inner, sink)
+                    if sink in deferred:
+                        inner.watch(True).defer(after, is_retry)
+                inner.flush()
+            sums += [self._variables[sink].get() for sink in deferred]
+
+    # Sinks
+
+    def _send(self, scope: Scope) -> None:
+        interleaved = self._store_records(scope) if scope.strip else set()
+        for sink in self._sinks:
+            if sink.mode is Mode.DROP or sink in interleaved:
+                continue
+            if sink.mode is Mode.FOLD:
+                self._fold(scope, sink)
+            elif sink.mode is Mode.KEEP:
+                self._keep(scope, sink, scope.vector(sink.value))
+            elif sink.mode is Mode.STORE:
+                _put(scope, sink, scope.vector(sink.value), self.results)
+            else:
+                _put(scope, sink, self._combined(scope, sink), self.results)
+
+    def _fold(self, scope: Scope, sink: Sink) -> None:
+        accumulator, watch = self._accumulators[sink], scope.watch(scope.strip is not None)
+        unseen = scope.strip and scope.strip.unseen
+        if sink.value in self._products:
+            accumulator.take_product(watch, list(map(scope.vector, sink.value.args)), unseen)
+            return
+        position = scope.vector(AXES[self._depth - 1]) if sink.kind.startswith("arg") else None
+        accumulator.take(watch, scope.vector(sink.value), position, unseen)
+
+    def _combined(self, scope: Scope, sink: Sink) -> Any:
+        """The value that an UPDATE, SUM_ROWS or SCAN writes."""
+        assert sink.target is not None
+        array, (offset,), dtype = scope.operands.arrays[sink.target], sink.indices, sink.value.dtype
+        if sink in self._variables:
+            before = self._variables[sink].get()
+        elif sink.mode in _UPDATES:
+            before = scope.load(array, offset)
+        else:
+            axis = AXES[sink.level]
+            is_later = nodes.compare("greater", axis, ZERO)
+            scope.compute([is_later])
+            previous = nodes.subtract(offset, nodes.slope(offset, axis) or ZERO)
+            above = scope.load(array, previous, is_later)
+            start = _scan_start(sink, scope.lanes)
+            before = simd.select(scope.builder, scope.scalar(is_later), above, start)
+        attrs = {"errors": sink.errors if _can_warn(sink.kind, dtype) else "ignore"}
+        watch = scope.watch(scope.strip is not None)
+        if sink.value in self._products:
+            factors = map(scope.vector, sink.value.args)
+            value = watch.emit("multiply_add", attrs, [*factors, before], [dtype] * 3)
+        else:
+            value = watch.emit(sink.kind, attrs, [before, scope.vector(sink.value)], [dtype] * 2)
+        if sink in self._variables:
+            self._variables[sink].set(value)
+        return value
+
+    def _keep(self, scope: Scope, sink: Sink, value: Any) -> None:
+        assert sink.target is not None and sink.guard is not None
+        function, row = self.function, self._variables[sink]
+        array = scope.operands.arrays[sink.target]
+        pointer = moved(function, array.data, function.multiply(row.get(), array.strides[0]))
+        if self._depth > 1:
+            scope.store(value, replace(array, data=pointer), sink.indices[0])
+            return
+        guard = scope.vector(sink.guard)
+        if scope.strip:
+            kept = scope.strip.store_kept(value, pointer, array.type.dtype, guard)
+        else:
+            function.store_scalar(array.type.dtype, value, scope.guarded(pointer, guard))
+            kept = function.builder.zext(guard, I64)
+        row.set(function.add(row.get(), i64(kept)))
+
+    def _store_records(self, scope: Scope) -> set[Sink]:
+        """Emit the stores that together fill adjacent records, and give them."""
+        assert scope.strip is not None
+        groups: dict[tuple[Value, Node, int], dict[int, Sink]] = defaultdict(dict)
+        for sink in self._of(Mode.STORE):
+            assert sink.target is not None
+            is_plain = not (sink.scattered or sink.guard)
+            if is_plain and (field := scope.record_field(sink.indices[0], sink.value.dtype)):
+                groups[sink.target, *field[:2]][field[2]] = sink
+        done: set[Sink] = set()
+        for (target, _, step), fields in groups.items():
+            places = range(min(fields), min(fields) + step)
+            if sorted(fields) == list(places):
+                pointer = scope.address(scope.operands.arrays[target], fields[places[0]].indices[0])
+                values = [scope.vector(fields[place].value) for place in places]
+                scope.strip.store_records(values, pointer, target.dtype)
+                done.update(fields.values())
+        return done
+
+
+def _fused_products(nest: LoopNest) -> set[Node]:
+    """The products of reals that only go into dot products, and so need not be rounded."""
+    products = {
+        sink.value
+        for sink in nest.sinks
+        if sink.loose and sink.value.dtype.kind == "f" and sink.value.kind is Kind.APPLY
+        if sink.value.data[0] == "multiply"
+    }
+    products -= {child for node in nest.nodes for child in node.children}
+    return products - {root for sink in nest.sinks if not sink.loose for root in sink.roots}
+
+
+def _decides(scope: Scope, sink: Sink) -> Any:
+    value = scope.vector(sink.value)
+    found = value if _DECIDED_BY[sink.kind] else scope.builder.not_(value)
+    return simd.any_lane(scope.builder, scope.strip.within(found) if scope.strip else found)
+
+
+def _can_warn(kind: str, dtype: DType) -> bool:
+    return dtype.kind in "fc" or kind not in ("add", "subtract", "multiply")
+
+
+def _scan_start(sink: Sink, lanes: int | None) -> Any:
+    """A value that leaves the first element as it is, even a negative zero."""
+    dtype = sink.value.dtype
+    start = nodes.identity(sink.kind, dtype).data
+    is_float_sum = sink.kind == "add" and dtype.kind in "fc"
+    return simd.constant(dtype, -start if is_float_sum else start, lanes)
+
+
+def _put(scope: Scope, sink: Sink, value: Any, results: dict[Value, Any]) -> None:
+    assert sink.target is not None
+    if isinstance(sink.target.type, Array):
+        scope.store(value, scope.operands.arrays[sink.target], sink.indices[0], sink.guard)
+    else:
+        results[sink.target] = value
+
+
+def deliver(scope: Scope, sink: Sink, accumulator: Accumulator, results: dict[Value, Any]) -> Any:
+    """Write a finished reduction to its target, which may be one of the kernel's results."""
+    assert sink.target is not None
+    _put(scope, sink, value := accumulator.result(sink.target.dtype), results)
+    return value

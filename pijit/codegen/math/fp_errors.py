@@ -1,0 +1,231 @@
+"""Floating-point error detection from values, with one test for a whole expression.
+
+LLVM moves and speculates operations around a read of the status flags, so those cannot be used.
+But an op is invalid if it makes NaN from operands that are not NaN, and overflows or divides by
+zero if it makes infinity from finite operands. So no op is at fault while every result is finite.
+
+    %a = multiply %x, %y {errors=warn}        %a = fmul %x, %y
+    %b = add %a, %z {errors=warn}       =>    %b = fadd %a, %z
+                                              if isnan(%b - %b): cold path(%x, %y, %z, %a, %b)
+
+Most ops carry an operand that is not finite into their result, which leaves only the last results
+to be tested. One that may hide it, as `1 / inf` does, leaves that operand to be tested too. The
+cold path works out which errors happened, if any, and notes them for NumPy to report.
+
+Underflow leaves no trace in a value, and is not detected.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from pijit.codegen.function import FPE_DIVIDEBYZERO, FPE_INVALID, FPE_OVERFLOW, Function, i64
+from pijit.codegen.llvm import I32, NULL
+from pijit.codegen.math import simd as simd
+from pijit.codegen.math.simd import Lanes, Value
+from pijit.codegen.math.terms import BOOL, Term
+
+KINDS = np.dtype(np.int32)
+
+# The cold path needs every pending value, so a long expression would run out of registers.
+_MOST_PENDING = 12
+# Up to here the cold path of hot code is inline, and quick on data full of NaN or infinity. Any
+# other is a table for C to read, which costs LLVM at most a store for each value.
+_MOST_INLINE = 2
+_NO_POLE = 255
+
+
+@dataclass(frozen=True)
+class PendingOp:
+    """One real op. An infinite result is a division by zero where `pole` is zero."""
+
+    result: Term
+    operands: tuple[Term, ...]
+    pole: Term | None
+
+
+def either(conditions: Sequence[Term]) -> Term:
+    return functools.reduce(operator.or_, conditions)
+
+
+class ErrorTracker:
+    """The possible errors of the ops emitted since the last flush.
+
+    `errors` is the mode of the op being emitted, and `note` is given kinds, perhaps none.
+    """
+
+    def __init__(
+        self, function: Function, lanes: Lanes, mask: Value, note: Callable[[Value], None]
+    ) -> None:
+        self.function, self.lanes, self.note = function, lanes, note
+        self.mask = None if mask is None else Term(function.builder, mask, BOOL)
+        self.errors, self.is_hot = "ignore", True
+        self.faults: list[tuple[int, Term]] = []
+        self._steps: list[PendingOp] = []
+        self._untested: dict[int, Term] = {}
+        self._carried: dict[int, tuple[Term, Sequence[Term]]] = {}
+        self._is_retry: Value = None
+
+    @property
+    def wanted(self) -> bool:
+        return self.errors != "ignore"
+
+    def fault(self, kind: int, condition: Term) -> None:
+        """The op has an error of this kind where the condition holds."""
+        if self.wanted:
+            self.faults.append((kind, condition))
+
+    def note_faults(self, faults: Iterable[tuple[int, Term]]) -> None:
+        """As `fault` for each kind and condition, but at once, for code that is rarely reached."""
+        if self.wanted:
+            self.note(either(list(self._kinds(list(faults)))).value)
+
+    def carry(self, result: Term, *operands: Term) -> Term:
+        """An op that has no errors, and whose result is not finite unless the operands are."""
+        self._carried[id(result.value)] = result, operands
+        return result
+
+    def observe(
+        self, result: Term, *operands: Term, pole: Term | None = None, carries: int = 2
+    ) -> Term:
+        """An op whose result is not finite unless its first `carries` operands are."""
+        carried = operands[:carries]
+        if not self.wanted:
+            return self.carry(result, *carried)
+        varying = [x for x in operands if x.number is None or not math.isfinite(x.number)]
+        self._steps.append(PendingOp(result, tuple(varying or operands), pole))
+        self._cover([term.value for term in carried])
+        self._untested[id(result.value)] = result
+        return result
+
+    def defer(self, values: Sequence[Value], is_retry: Value) -> None:
+        """Leave these untested. If one is not finite, this code will run again with `is_retry`."""
+        self._cover(list(values))
+        self._is_retry = is_retry
+
+    def _cover(self, values: list[Value]) -> None:
+        while values:
+            key = id(values.pop())
+            self._untested.pop(key, None)
+            values += [term.value for term in self._carried.pop(key, (None, ()))[1]]
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._steps) >= _MOST_PENDING
+
+    def flush(self) -> None:
+        steps, faults, untested = self._steps, self.faults, list(self._untested.values())
+        self._steps, self.faults, self._untested, self._carried = [], [], {}, {}
+        if not steps and not faults:
+            return
+        suspects = [condition for _, condition in faults]
+        sizes = sorted({step.result.dtype.itemsize for step in steps})
+        tables = [[step for step in steps if step.result.dtype.itemsize == n] for n in sizes]
+        for size in sorted({term.bits for term in untested}):
+            # A sum that overflows only raises a false alarm.
+            total = functools.reduce(operator.add, (x for x in untested if x.bits == size))
+            if not (faults or self.mask or len(sizes) > 1):
+                total = _in_one_register(total, self.function.target.vector_bytes)
+            suspects.append((total - total).is_nan())
+        alarms = [self._any(either(suspects))] if suspects else []
+        if self._is_retry is not None:
+            alarms.append(Term(self.function.builder, self._is_retry, BOOL))
+        with self.rarely(either(alarms)), ExitStack() as stack:
+            is_quick = self.is_hot and self.function.is_hot and len(steps) <= _MOST_INLINE
+            if is_quick and self.lanes and not faults:
+                stack.enter_context(self.rarely(self._any(either(list(map(_worsens, steps))))))
+                is_quick = not self.function.is_crowded  # only true errors come this far
+            if is_quick:
+                faults += [fault for step in steps for fault in _faults_of(step)]
+                tables = []
+            self.note(either([*self._kinds(faults), *map(self._classified, tables)]).value)
+
+    @contextmanager
+    def rarely(self, condition: Term) -> Iterator[None]:
+        with self.function.rarely(condition.value):
+            yield
+
+    def active(self, condition: Term) -> Term:
+        return condition & self.mask if self.mask else condition
+
+    def spill(self, flags: Term) -> Value:
+        """A pointer to a bool's lanes, as bytes."""
+        memory = self.function.spare(self.lanes or 1, "flags")
+        simd.store(self.function.builder, flags.value, memory, BOOL)
+        return memory
+
+    def invoke(self, name: str, *arguments: Value) -> Term:
+        """Call a function of ufuncs.c, which gives kinds."""
+        kinds = self.function.invoke(name, I32, *arguments, traits=["argmemonly"])
+        return Term(self.function.builder, kinds, KINDS)
+
+    def _any(self, condition: Term) -> Term:
+        return self.active(condition).any()
+
+    def _kinds(self, faults: list[tuple[int, Term]]) -> Iterator[Term]:
+        none = Term(self.function.builder, I32(0), KINDS)
+        for kind in sorted({kind for kind, _ in faults}):
+            yield self._any(either([c for k, c in faults if k == kind])).pick(kind, none)
+
+    def _classified(self, steps: list[PendingOp]) -> Term:
+        function, lanes, size = self.function, self.lanes or 1, steps[0].result.dtype.itemsize
+        values: dict[int, tuple[int, Term]] = {}
+
+        def slot(term: Term | None) -> int:
+            return values.setdefault(id(term.value), (len(values), term))[0] if term else _NO_POLE
+
+        rows = [(step.result, *(step.operands * 3)[:3], step.pole) for step in steps]
+        table = function.module.table(bytes(slot(term) for row in rows for term in row))
+        if self.lanes is None:
+            # Variadic arguments cost LLVM far less time than stores do.
+            doubles = [term.to(np.dtype(np.float64)).value for _, term in values.values()]
+            fixed, traits = [table, i64(len(steps)), i64(len(values))], ("cold", "readnone")
+            name = "pijit_classify_scalars"
+            kinds = function.builder.invoke(name, I32, fixed + doubles, traits, len(fixed))
+            return Term(function.builder, kinds, KINDS)
+        # C reads 16 bytes at a time, so the last slot is padded.
+        memory = function.spare(len(values) * lanes * size + 16, "steps")
+        for position, term in values.values():
+            place = function.offset(memory, position * lanes * size)
+            simd.store(function.builder, term.value, place, term.dtype)
+        arguments = table, len(steps), memory, lanes, self.spill(self.mask) if self.mask else NULL
+        width = max(math.gcd(lanes * size, function.target.vector_bytes), 16)
+        return self.invoke(f"pijit_classify_float{8 * size}x{width}", *arguments)
+
+
+def _in_one_register(total: Term, vector_bytes: int) -> Term:
+    """Add up the halves of a wide vector, which is cheaper than testing each."""
+    builder, value = total.builder, total.value
+    while (half := (simd.lanes_of(value) or 0) // 2) * total.bits >= 8 * vector_bytes:
+        value = builder.fadd(
+            *(builder.shuffle(value, value, range(n, n + half)) for n in (0, half))
+        )
+    return Term(builder, value, total.dtype)
+
+
+def _worsens(step: PendingOp) -> Term:
+    """The bits of a magnitude rise from finite through infinite to NaN."""
+    largest = step.result.like(np.finfo(step.result.dtype).max)
+    result, *sizes = (abs(x).view("i") for x in (step.result, largest, *step.operands))
+    return result > functools.reduce(Term.at_least, sizes)
+
+
+def _faults_of(step: PendingOp) -> list[tuple[int, Term]]:
+    numbers = step.operands[0].ordered(step.operands[-1])
+    if len(step.operands) == 3:
+        numbers &= ~step.operands[1].is_nan()
+    infinite = step.result.is_infinite()
+    for operand in step.operands:
+        infinite &= operand.is_finite()
+    faults = [(FPE_INVALID, step.result.is_nan() & numbers)]
+    if step.pole is None:
+        return [*faults, (FPE_OVERFLOW, infinite)]
+    at_pole = step.pole.eq(0)
+    return [*faults, (FPE_DIVIDEBYZERO, infinite & at_pole), (FPE_OVERFLOW, infinite & ~at_pole)]

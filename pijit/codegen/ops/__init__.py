@@ -1,0 +1,1 @@
+"""The code generation rule of each op, by family."""

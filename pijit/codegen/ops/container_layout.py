@@ -1,0 +1,172 @@
+"""The memory of a native list or dict, and the code that orders its items."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+from pijit import abi
+from pijit.codegen import words
+from pijit.codegen.function import Function, Int, Llvm, i64
+from pijit.codegen.llvm import I1, I32, I64, PTR, VOID
+from pijit.ir.types import Dict, List, Scalar, Type
+
+
+class Layout:
+    """Where the fields of a container's items lie. A dict's item is a key and then its value."""
+
+    def __init__(self, type: Type) -> None:
+        assert isinstance(type, List | Dict)
+        self.records = (type.item,) if isinstance(type, List) else (type.key, type.value)
+        self.fields = tuple(field for record in self.records for field in record.fields)
+        *self.starts, total = itertools.accumulate(map(words.width, self.fields), initial=0)
+        self.width = max(total, 1)
+        self.key_width = len(type.key.fields) if isinstance(type, Dict) else -1
+        self.owners = [
+            start
+            for start, field in zip(self.starts, self.fields, strict=True)
+            if not isinstance(field, Scalar)
+        ]
+        # Containers whose items differ in form are never the same one.
+        self.name = f"{zlib.crc32(repr(self.form()).encode()):x}"
+        self.region = f"container.{self.name}"
+
+    def form(self) -> list[int]:
+        items = [code for record in self.records for code in words.record_form(record)]
+        return [self.width, self.key_width, len(self.owners), *self.owners, *items]
+
+    def header(self, function: Function, container: Llvm, offset: int) -> Llvm:
+        kind = PTR if offset == abi.CONTAINER_ITEMS else I64
+        value = function.load(kind, function.offset(container, offset), f"{self.region}.{offset}")
+        return function.bounded(value, 58) if kind is I64 else value
+
+    def set_header(self, function: Function, container: Llvm, offset: int, value: Llvm) -> None:
+        function.store(value, function.offset(container, offset), f"{self.region}.{offset}")
+
+    def at(self, function: Function, items: Llvm, position: Int) -> Llvm:
+        return function.offset(items, function.multiply(position, abi.WORD * self.width))
+
+    def place(self, function: Function, container: Llvm, position: Int) -> Llvm:
+        return self.at(function, self.header(function, container, abi.CONTAINER_ITEMS), position)
+
+    def read(self, function: Function, place: Llvm) -> list[Any]:
+        region = f"{self.region}.items"
+        return [
+            words.read(function, field, function.offset(place, abi.WORD * start), region)
+            for field, start in zip(self.fields, self.starts, strict=True)
+        ]
+
+    def write(self, function: Function, place: Llvm, values: Sequence[Any]) -> None:
+        for field, start, value in zip(self.fields, self.starts, values, strict=True):
+            target = function.offset(place, abi.WORD * start)
+            words.write(function, field, value, target, f"{self.region}.items")
+
+    def read_owners(self, function: Function, place: Llvm) -> list[Llvm]:
+        places = (function.offset(place, abi.WORD * start) for start in self.owners)
+        return [function.load(PTR, owner, f"{self.region}.items") for owner in places]
+
+    def less(self, function: Function, a: Sequence[Llvm], b: Sequence[Llvm]) -> Llvm:
+        """Compare two items as Python compares the values that they stand for."""
+        builder, is_less, is_tied = function.builder, I1(0), I1(1)
+        letters = self.records[0].form.replace("(", "").replace(")", "").replace("e", "e-")
+        for letter, field, x, y in zip(letters, self.fields, a, b, strict=True):
+            if letter in "-i":
+                continue
+            if isinstance(field, Scalar):
+                kind, sides = field.dtype.kind, (x, y)
+            else:
+                order = functools.partial(function.invoke, "PyUnicode_Compare", I32, x, y)
+                kind, sides = "i", (function.unless(is_tied, I32(0), order), I32(0))
+            compare = {"f": builder.fcmp_ordered, "i": builder.icmp_signed}.get(
+                kind, builder.icmp_unsigned
+            )
+            is_less = builder.or_(is_less, builder.and_(is_tied, compare("<", *sides)))
+            is_tied = builder.and_(is_tied, compare("==", *sides))
+        return is_less
+
+    def routine(self, parent: Function, name: str) -> Any:
+        """One of the functions below, made once for each kind of item."""
+        full_name = f"{name}.{self.name}"
+        if full_name not in parent.module.functions:
+            write, result, parameters = _ROUTINES[name]
+            function = parent.child(full_name, result, parameters)
+            function.llvm.attributes.add("noinline")
+            write(self, function, *function.arguments)
+        return parent.module.functions[full_name]
+
+    def call(self, function: Function, name: str, *arguments: Int) -> None:
+        given = [function.call, *map(i64, arguments)]
+        done = function.builder.call(self.routine(function, name), given)
+        function.within(f"{self.region}.items", done)
+
+
+def _less(layout: Layout, function: Function, a: Llvm, b: Llvm) -> None:
+    is_less = layout.less(function, layout.read(function, a), layout.read(function, b))
+    function.builder.ret(function.builder.zext(is_less, I32))
+
+
+def _climb(layout: Layout, function: Function, items: Llvm, top: Llvm, at: Llvm, item: Any) -> None:
+    """Move parents down into the hole `at` until the item fits, put it there and return."""
+    builder = function.builder
+    before, (test, compare, move, done) = builder.block, (function.block() for _ in range(4))
+    builder.branch(test)
+    builder.block = test
+    hole = builder.phi(I64)
+    place = layout.at(function, items, hole)
+    builder.cbranch(builder.icmp_signed(">", hole, top), compare, done)
+    builder.block = compare
+    above = builder.lshr(builder.sub(hole, i64(1)), i64(1))
+    parent = layout.read(function, layout.at(function, items, above))
+    builder.cbranch(layout.less(function, item, parent), move, done)
+    builder.block = move
+    layout.write(function, place, parent)
+    builder.branch(test)
+    hole.add_incoming(at, before)
+    hole.add_incoming(above, move)
+    builder.block = done
+    layout.write(function, place, item)
+    builder.ret()
+
+
+def _rise(layout: Layout, function: Function, items: Llvm, position: Llvm) -> None:
+    item = layout.read(function, layout.at(function, items, position))
+    _climb(layout, function, items, i64(0), position, item)
+
+
+def _sink(
+    layout: Layout, function: Function, items: Llvm, length: Llvm, top: Llvm, source: Llvm
+) -> None:
+    """Put the item at `source` into the heap under `top`. As in heapq, the hole first goes all the
+    way down along the smaller children."""
+    builder = function.builder
+    item = layout.read(function, layout.at(function, items, source))
+    before, (test, move, done) = builder.block, (function.block() for _ in range(3))
+    builder.branch(test)
+    builder.block = test
+    hole = builder.phi(I64)
+    left = function.add(function.multiply(hole, 2), 1)
+    builder.cbranch(builder.icmp_signed("<", left, length), move, done)
+    builder.block = move
+    right = builder.add(
+        left, builder.zext(builder.icmp_signed("<", function.add(left, 1), length), I64)
+    )
+    children = [layout.read(function, layout.at(function, items, at)) for at in (left, right)]
+    child = builder.select(layout.less(function, *children), left, right)
+    child.annotate("unpredictable", function.module.node())
+    chosen = layout.read(function, layout.at(function, items, child))
+    layout.write(function, layout.at(function, items, hole), chosen)
+    hole.add_incoming(top, before)
+    hole.add_incoming(child, builder.block)
+    builder.branch(test)
+    builder.block = done
+    _climb(layout, function, items, top, hole, item)
+
+
+_ROUTINES: dict[str, tuple[Any, Any, list[Any]]] = {
+    "less": (_less, I32, [PTR, PTR]),
+    "rise": (_rise, VOID, [PTR, I64]),
+    "sink": (_sink, VOID, [PTR, I64, I64, I64]),
+}

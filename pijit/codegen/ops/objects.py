@@ -1,0 +1,255 @@
+"""Rules for Python objects: boxing, calls, and reads and writes that run no Python code."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+from pijit import abi
+from pijit.codegen import llvm, words
+from pijit.codegen.emitter import Emitter, owner_of
+from pijit.codegen.function import Llvm, i64
+from pijit.codegen.llvm import I32, I64, NULL, PTR
+from pijit.codegen.rules import RULES, Gives, rule
+from pijit.ir.graph import Op
+from pijit.ir.types import OBJECT, Array, Dict, List, Scalar
+
+_PURE = ("readonly", "willreturn")
+_BOXERS = {"float64": "PyFloat_FromDouble", "int64": "PyLong_FromLongLong"}
+_INTEGER_UNBOXERS = {"int64": "pijit_unbox_int", "uint64": "pijit_unbox_unsigned"}
+_PYTHON_CLASSES = {"b": bool, "f": float, "c": complex}
+_RELEASE_FLAGS = {"displaced": 1, "owns_inputs": 2}  # as in support.h
+_SETTERS = {
+    "object_append": "PyList_Append",
+    "object_put": "PyDict_SetItem",
+    "object_set_attribute": "pijit_set_attribute",
+    "object_set_cell": "PyCell_Set",
+}
+
+
+def _field(emitter: Emitter, kind: Any, value: Llvm, offset: Any, region: str) -> Llvm:
+    return emitter.function.load(kind, emitter.function.offset(value, offset), f"object.{region}")
+
+
+def _class_of(emitter: Emitter, value: Llvm) -> Llvm:
+    return _field(emitter, PTR, value, abi.OBJECT_TYPE, "class")
+
+
+def _has_flag(emitter: Emitter, value: Llvm, mask: int) -> Llvm:
+    """An object may change its class, but never its layout."""
+    function = emitter.function
+    kind = function.load(PTR, function.offset(value, abi.OBJECT_TYPE), "layout")
+    flags = function.load(I64, function.offset(kind, abi.TYPE_FLAGS), "layout")
+    return emitter.builder.icmp_unsigned("!=", emitter.builder.and_(flags, i64(mask)), i64(0))
+
+
+@rule("box", keeps=True)
+def _box(emitter: Emitter, op: Op, value: Any) -> Llvm:
+    function, type = emitter.function, op.operands[0].type
+    if type == OBJECT:
+        return emitter.retain(value)
+    if isinstance(type, List | Dict) and op.attrs.get("copy"):
+        return emitter.checked(function.invoke("pijit_box_copy", PTR, function.call, value))
+    if isinstance(type, Scalar) and op.attrs.get("python"):
+        if boxer := _BOXERS.get(type.dtype.name):
+            return emitter.checked(function.invoke(boxer, PTR, value, region="count"))
+        return emitter.box(type, value, "p")
+    return emitter.box(type, value)
+
+
+@rule("unbox", gives=Gives.VIEW)
+def _unbox(emitter: Emitter, op: Op, value: Llvm) -> Any:
+    function, builder, type = emitter.function, emitter.builder, op.result.type
+    if isinstance(type, Array):
+        shape = [-1 if size is None else size for size in type.shape]
+        form = (
+            type.dtype.num,
+            type.ndim,
+            type.dense,
+            type.writeable,
+            type.mapped,
+            *type.order,
+            *shape,
+        )
+        table = function.module.table(struct.pack(f"{len(form)}q", *form))
+        fits = function.invoke(
+            "pijit_array_matches", I32, value, table, region="object", traits=_PURE
+        )
+        emitter.exit_if(builder.icmp_signed("==", fits, I32(0)), op)
+        return words.read_ndarray(function, type, value)
+    dtype, python = op.result.dtype, op.attrs.get("python")
+    if python and (unboxer := _INTEGER_UNBOXERS.get(dtype.name)):
+        pair = llvm.struct(I64, I64)
+        given = function.invoke(unboxer, pair, value, region="object.value", traits=_PURE)
+        emitter.exit_if(builder.icmp_signed("!=", builder.extract_value(given, 1), i64(0)), op)
+        return builder.extract_value(given, 0)
+    wanted = function.object(_PYTHON_CLASSES[dtype.kind] if python else dtype.type)
+    emitter.exit_if(builder.icmp_unsigned("!=", _class_of(emitter, value), wanted), op)
+    if python and dtype.kind == "b":
+        return builder.icmp_unsigned("==", value, function.object(True))
+    return function.load_scalar(dtype, function.offset(value, abi.OBJECT_PAYLOAD), "object.value")
+
+
+def _call_from_site(emitter: Emitter, op: Op, *operands: Llvm) -> Llvm:
+    """The callee can be shown the variables of the exit's snapshot."""
+    assert op.exit
+    function, keywords = emitter.function, tuple(op.attrs.get("keywords", ()))
+    site = function.object(op.attrs["site"])
+    staged = emitter.stage([(OBJECT, value) for value in (site, *operands)])
+    names = function.object(keywords) if keywords else NULL
+    given = function.offset(staged, 2 * abi.WORD), i64(len(operands) - 1 - len(keywords)), names
+    result = emitter.call_with_exit("pijit_call_from_site", given, op.exit)
+    function.leave_if(function.is_null(result), raised := function.block())
+    with emitter.builder.inside(raised):
+        emitter.finish(function.load(PTR, staged))
+    emitter.spend()
+    return result
+
+
+@rule("call", "call_pure", yields=True)
+def _call(emitter: Emitter, op: Op, *operands: Llvm) -> Llvm:
+    if "site" in op.attrs:
+        return _call_from_site(emitter, op, *operands[1:])
+    function, keywords = emitter.function, tuple(op.attrs.get("keywords", ()))
+    arguments = function.offset(emitter.stage([(OBJECT, value) for value in operands]), abi.WORD)
+    names = function.object(keywords) if keywords else NULL
+    count, is_pure = len(operands) - 1 - len(keywords), int(op.name == "call_pure")
+    result = function.invoke("pijit_call", PTR, function.call, arguments, count, names, is_pure)
+    emitter.exit_if(function.is_null(result), op)
+    emitter.spend()
+    return result
+
+
+@rule("release")
+def _release(emitter: Emitter, op: Op, value: Any) -> None:
+    if (owner := owner_of(value)) is None:
+        return  # an array on the stack, which Python has never seen
+    function = emitter.function
+    flags = sum(bit for name, bit in _RELEASE_FLAGS.items() if op.attrs.get(name))
+    arguments = function.call, *emitter.references(), owner, flags
+    is_due = function.invoke("pijit_death_is_due", I32, *arguments, traits=_PURE)
+    emitter.exit_if(emitter.builder.icmp_signed("!=", is_due, I32(0)), op)
+
+
+@rule("keep_alive", yields=True)
+def _keep_alive(emitter: Emitter, op: Op, value: Any) -> None:
+    """Its operand is released after it, like that of any op that is its last use."""
+
+
+@rule("make_tuple", "make_list")
+def _make_sequence(emitter: Emitter, op: Op, *items: Llvm) -> Llvm:
+    staged, is_list = emitter.stage([(OBJECT, item) for item in items]), op.name == "make_list"
+    made = emitter.function.invoke("pijit_make_sequence", PTR, staged, len(items), int(is_list))
+    return emitter.checked(made)
+
+
+@rule("same", keeps=True, accepts=lambda op: not isinstance(op.operands[0].type, Array | Scalar))
+def _same(emitter: Emitter, op: Op, a: Llvm, b: Llvm) -> Llvm:
+    return emitter.builder.icmp_unsigned("==", a, b)
+
+
+@rule("select_object")
+def _select(emitter: Emitter, op: Op, test: Llvm, a: Llvm, b: Llvm) -> Llvm:
+    return emitter.retain(emitter.builder.select(test, a, b))
+
+
+@rule("has_class")
+def _has_class(emitter: Emitter, op: Op, value: Llvm, wanted: Llvm) -> Llvm:
+    return emitter.builder.icmp_unsigned("==", _class_of(emitter, value), wanted)
+
+
+@rule("object_length")
+def _length(emitter: Emitter, op: Op, value: Llvm) -> Llvm:
+    is_set = emitter.builder.not_(_has_flag(emitter, value, abi.SIZED_FLAGS))
+    offset = emitter.builder.select(is_set, i64(abi.SET_SIZE), i64(abi.OBJECT_SIZE))
+    return _field(emitter, I64, value, offset, "size")
+
+
+@rule("object_item", gives=Gives.LENT)
+def _item(emitter: Emitter, op: Op, sequence: Llvm, position: Llvm) -> Llvm:
+    function = emitter.function
+    # A tuple that has an item is long enough to be read as a list.
+    items = emitter.builder.select(
+        _has_flag(emitter, sequence, abi.LIST_FLAG),
+        _field(emitter, PTR, sequence, abi.LIST_ITEMS, "items"),
+        function.offset(sequence, abi.TUPLE_ITEMS),
+    )
+    return _field(emitter, PTR, items, function.multiply(position, abi.WORD), "item")
+
+
+@rule("object_set_item")
+def _set_item(emitter: Emitter, op: Op, values: Llvm, position: Llvm, value: Llvm) -> None:
+    function = emitter.function
+    items = _field(emitter, PTR, values, abi.LIST_ITEMS, "items")
+    place = function.offset(items, function.multiply(position, abi.WORD))
+    old = function.load(PTR, place, "object.item")
+    function.store(emitter.retain(value), place, "object.item")
+    emitter.release(old)
+
+
+@rule("character")
+def _character(emitter: Emitter, op: Op, text: Llvm, position: Llvm) -> Llvm:
+    function, builder = emitter.function, emitter.builder
+    traits = "readnone", "willreturn", "speculatable"
+    layout = function.invoke("pijit_text", llvm.struct(PTR, I64), text, traits=traits)
+    data, width = (builder.extract_value(layout, part) for part in (0, 1))
+    # The four bytes that end with the character are read, whatever its width: a header comes first.
+    last = builder.gep(data, builder.sub(width, i64(4)))
+    place = builder.gep(last, function.multiply(position, width))
+    bits = builder.zext(function.load(I32, place, "text", align=1), I64)
+    return builder.lshr(bits, builder.sub(i64(32), builder.shl(width, i64(3))))
+
+
+def _found(emitter: Emitter, op: Op, value: Llvm) -> Llvm:
+    function = emitter.function
+    if op.attrs.get("or_none"):
+        return function.unless(function.is_null(value), value, lambda: _none(emitter, op))
+    emitter.exit_if(function.is_null(value), op)
+    return value
+
+
+def _none(emitter: Emitter, op: Op) -> Llvm:
+    none = emitter.function.object(None)
+    return none if RULES[op.name].gives is Gives.LENT else emitter.retain(none)
+
+
+@rule("object_lookup", gives=Gives.LENT)
+def _lookup(emitter: Emitter, op: Op, table: Llvm, key: Llvm) -> Llvm:
+    found = emitter.function.invoke(
+        "pijit_dict_item", PTR, table, key, region="object", traits=_PURE
+    )
+    return _found(emitter, op, found)
+
+
+@rule("object_attribute")
+def _attribute(emitter: Emitter, op: Op, owner: Llvm, name: Llvm) -> Llvm:
+    return _found(emitter, op, emitter.function.invoke("pijit_attribute", PTR, owner, name))
+
+
+@rule("object_cell", gives=Gives.LENT)
+def _cell(emitter: Emitter, op: Op, cell: Llvm) -> Llvm:
+    return _found(emitter, op, _field(emitter, PTR, cell, abi.OBJECT_PAYLOAD, "item"))
+
+
+@rule("object_contains")
+def _contains(emitter: Emitter, op: Op, table: Llvm, key: Llvm) -> Llvm:
+    found = emitter.function.invoke(
+        "pijit_contains", I32, table, key, region="object", traits=_PURE
+    )
+    if op.exit:
+        emitter.exit_if(emitter.builder.icmp_signed("<", found, I32(0)), op)
+    return emitter.builder.icmp_signed(">", found, I32(0))
+
+
+@rule("is_plain_lookup")
+def _is_plain_lookup(emitter: Emitter, op: Op, table: Llvm, key: Llvm) -> Llvm:
+    function = emitter.function
+    answer = function.invoke(
+        "pijit_is_plain_lookup", I32, table, key, region="object", traits=_PURE
+    )
+    return emitter.builder.icmp_signed("!=", answer, I32(0))
+
+
+@rule(*_SETTERS)
+def _set(emitter: Emitter, op: Op, *operands: Llvm) -> None:
+    emitter.check_status(emitter.function.invoke(_SETTERS[op.name], I32, *operands))

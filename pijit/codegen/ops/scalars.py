@@ -1,0 +1,99 @@
+"""Rules for scalar arithmetic, checks, safepoints and the ends of blocks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pijit.codegen import llvm, math
+from pijit.codegen.emitter import ALLOWANCE, Emitter, static
+from pijit.codegen.function import ArrayRef, Llvm, i64
+from pijit.codegen.llvm import I1, I32, I64
+from pijit.codegen.rules import rule
+from pijit.ir.graph import Op
+from pijit.ir.types import OBJECT, Scalar
+
+
+@rule("elementwise", "libm", accepts=lambda op: isinstance(op.result.type, Scalar))
+def _arithmetic(emitter: Emitter, op: Op, *operands: Any) -> Any:
+    dtypes = [value.dtype for value in op.operands]
+    if op.attrs.get("errors") != "exit":
+        return emitter.watch.emit(op.name, op.attrs, operands, dtypes)
+    result, failed = math.emit_checked(emitter.function, op.name, op.attrs, operands, dtypes)
+    emitter.exit_if(failed, op)
+    return result
+
+
+@rule("multiply_modulo")
+def _multiply_modulo(emitter: Emitter, op: Op, a: Llvm, b: Llvm, modulus: Llvm) -> Llvm:
+    function, builder = emitter.function, emitter.builder
+    product = function.invoke("llvm.smul.with.overflow.i64", llvm.struct(I64, I1), a, b)
+    return function.unless(
+        builder.extract_value(product, 1),
+        builder.extract_value(product, 0),
+        lambda: function.invoke("pijit_wide_remainder", I64, a, b, modulus, traits=["readnone"]),
+    )
+
+
+@rule("jump", "branch", "anchor", "numpy_if")
+def _nothing(emitter: Emitter, op: Op, *operands: Any) -> None:
+    """A block's edges are emitted after its ops, and the other two only serve the passes."""
+
+
+@rule("check")
+def _check(emitter: Emitter, op: Op, condition: Llvm) -> None:
+    emitter.exit_if(emitter.builder.not_(condition), op)
+
+
+@rule("bound")
+def _bound(emitter: Emitter, op: Op, index: Llvm, size: Llvm) -> Llvm:
+    builder = emitter.builder
+
+    def checked(position: Llvm) -> Llvm:
+        emitter.exit_if(builder.icmp_unsigned(">=", position, size), op)
+        return position
+
+    wraps, known = op.attrs.get("wraps", True), static(index)
+    if not wraps or isinstance(known, int):
+        return checked(builder.add(index, size) if wraps and known < 0 else index)
+    # A branch, unlike a select, keeps the wrapping out of a chain of dependent loads.
+    is_outside = builder.icmp_unsigned(">=", index, size)
+    return emitter.function.unless(is_outside, index, lambda: checked(builder.add(index, size)))
+
+
+@rule("leave")
+def _leave(emitter: Emitter, op: Op, *operands: Any) -> None:
+    assert op.exit and emitter.function.exit_block
+    emitter.builder.branch(emitter.function.exit_block(op.exit))
+
+
+@rule("return", keeps=True)
+def _return(emitter: Emitter, op: Op, *operands: Any) -> None:
+    if len(operands) != 1:
+        emitter.finish(emitter.box_all(op.operands))
+    elif op.operands[0].type == OBJECT:
+        emitter.finish(emitter.retain(operands[0]))
+    else:
+        emitter.finish(emitter.box(op.operands[0].type, operands[0]))
+
+
+@rule("poll", yields=True)
+def _poll(emitter: Emitter, op: Op, *operands: Any) -> None:
+    function, builder = emitter.function, emitter.builder
+    with function.rarely(builder.icmp_signed("<", function.load(I64, emitter.allowance), i64(0))):
+        function.store(i64(ALLOWANCE), emitter.allowance)
+        status = function.invoke(
+            "pijit_pause", I32, function.call, traits=["cold"], region="shared"
+        )
+        emitter.exit_if(builder.icmp_signed("!=", status, I32(0)), op)
+
+
+@rule("recheck")
+def _recheck(emitter: Emitter, op: Op, *operands: Any) -> None:
+    function, builder = emitter.function, emitter.builder
+    holds = function.invoke("pijit_recheck", I32, function.call)
+    for value, array in zip(op.operands, operands, strict=True):
+        if isinstance(array, ArrayRef) and array.owner:
+            kind = array.type
+            facts = emitter.span(value), kind.dtype.num, kind.ndim, int(kind.writeable)
+            holds = builder.and_(holds, function.invoke("pijit_unchanged", I32, *facts))
+    emitter.exit_if(builder.icmp_signed("==", holds, I32(0)), op)

@@ -1,0 +1,1 @@
+"""Facts about a graph that several stages need: control flow, aliases and induction variables."""

@@ -1,0 +1,1 @@
+"""What a `kernel` op computes: loop nests and the expressions inside them."""

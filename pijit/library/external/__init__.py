@@ -1,0 +1,1 @@
+"""Known-pure external calls: library functions that native code calls, with no graph break."""

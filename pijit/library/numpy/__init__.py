@@ -1,0 +1,1 @@
+"""The core rules for NumPy, which emit ops directly."""

@@ -1,0 +1,1 @@
+"""Rules for the random streams of NumPy and Python."""

@@ -1,0 +1,285 @@
+"""Draws from the random streams of NumPy and Python, which end up exactly where they would have."""
+
+from __future__ import annotations
+
+import _random
+import functools
+import inspect
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pijit.ir.types import FLOAT, INT
+from pijit.library.coercion import (
+    as_number,
+    as_shape,
+    emit,
+    expect,
+    is_number,
+    only_if,
+    python_number,
+    quietly,
+    static_bool,
+)
+from pijit.library.composite.shared import (
+    as_tuple,
+    cast,
+    common_size,
+    integer,
+    is_real,
+    laid_out,
+    of_rank,
+    stretched,
+    with_axes,
+)
+from pijit.library.operand_types import Tensor
+from pijit.library.protocol import Context, Unsupported
+from pijit.library.random.streams import class_of, is_legacy, object_of, twister_is_known
+from pijit.library.registry import OWNERS, Rule, apply, invoke, rule
+from pijit.library.unpatched_numpy import np
+
+# Well inside NumPy's own limits, so that anything doubtful is left to it.
+_LARGEST_RATE = 1e18
+_PROBABILITY_SLACK = 1e-8
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A method's parameters with their defaults, None where there is none, and when it is valid."""
+
+    parameters: dict[str, float | None]
+    valid: Callable[..., Any] = lambda *parameters: True
+
+
+def _unsigned(value: Any) -> Any:
+    """NumPy takes -0.0 for a negative scale."""
+    return ~np.signbit(value)
+
+
+def _last_unsigned(*parameters: Any) -> Any:
+    return _unsigned(parameters[-1])
+
+
+def _positive(*parameters: Any) -> Any:
+    return functools.reduce(np.logical_and, [parameter > 0 for parameter in parameters])
+
+
+_LOCATED = Distribution({"loc": 0.0, "scale": 1.0}, _last_unsigned)
+_SCALED = Distribution({"scale": 1.0}, _last_unsigned)
+
+DISTRIBUTIONS = {
+    **dict.fromkeys(("random", "standard_normal", "standard_exponential"), Distribution({})),
+    **dict.fromkeys(("normal", "laplace", "logistic", "gumbel"), _LOCATED),
+    **dict.fromkeys(("exponential", "rayleigh"), _SCALED),
+    **dict.fromkeys(("weibull", "pareto", "power"), Distribution({"a": None}, _positive)),
+    **dict.fromkeys(("chisquare", "standard_t"), Distribution({"df": None}, _positive)),
+    "standard_cauchy": Distribution({}),
+    "lognormal": Distribution({"mean": 0.0, "sigma": 1.0}, _last_unsigned),
+    "uniform": Distribution(
+        {"low": 0.0, "high": 1.0}, lambda low, high: _unsigned(high - low) & np.isfinite(high - low)
+    ),
+    "poisson": Distribution({"lam": 1.0}, lambda lam: (lam >= 0) & (lam < _LARGEST_RATE)),
+    "standard_gamma": Distribution({"shape": None}, _positive),
+    "gamma": Distribution({"shape": None, "scale": 1.0}, _positive),
+    "beta": Distribution({"a": None, "b": None}, _positive),
+    "wald": Distribution({"mean": None, "scale": None}, _positive),
+    "vonmises": Distribution({"mu": None, "kappa": None}, _last_unsigned),
+}
+
+_ALIKE = """random standard_normal standard_exponential normal laplace logistic gumbel exponential
+    lognormal poisson"""
+LEGACY_DISTRIBUTIONS = {
+    **{name: DISTRIBUTIONS[name] for name in _ALIKE.split()},
+    "uniform": replace(DISTRIBUTIONS["uniform"], valid=lambda low, high: np.isfinite(high - low)),
+}
+
+# With arrays for parameters, these are a standard draw that is then scaled and shifted. They use
+# bare ops, since no check may follow a draw.
+_RESCALED: dict[str, tuple[str, Callable[..., Any]]] = {
+    "normal": (
+        "standard_normal",
+        lambda op, x, loc, scale: op("add", loc, op("multiply", scale, x)),
+    ),
+    "uniform": (
+        "random",
+        lambda op, x, low, high: op("add", low, op("multiply", op("subtract", high, low), x)),
+    ),
+    "exponential": ("standard_exponential", lambda op, x, scale: op("multiply", scale, x)),
+}
+
+
+@functools.cache
+def _rescaling_is_exact() -> bool:
+    """It is not where NumPy was compiled with fused multiply-adds."""
+    ours = 0.3 + 0.7 * np.random.default_rng(0).standard_normal(64)
+    return bool((ours == np.random.default_rng(0).normal(0.3, 0.7, 64)).all())
+
+
+def _draw(context: Context, generator: Any, name: str, size: Any, *parameters: Any) -> Any:
+    """One NumPy scalar, or an array of this size."""
+    stream, family = object_of(generator), {"family": "legacy"} if is_legacy(generator) else {}
+    if size is None:
+        return emit(context, "draw", stream, *parameters, name=name, **family)
+    sizes = as_shape(context, size)
+    only_if(sizes, "an array with no axes")
+    dtype = (INT if name in ("integers", "poisson") else FLOAT).dtype
+    result = emit(context, "empty", *sizes, dtype=dtype)
+    emit(context, "draw_into", result, stream, *parameters, name=name, **family)
+    return result
+
+
+def _as_python(context: Context, drawn: Any) -> Any:
+    return drawn if isinstance(drawn, Tensor) else python_number(context, drawn.value)
+
+
+def _parameter(context: Context, operand: Any) -> Any:
+    if is_number(operand):
+        only_if(is_real(as_number(context, operand)), "a complex parameter")
+        return apply(context, np.float64, operand)
+    array = with_axes(context, operand)
+    only_if(is_real(array), "a complex parameter")
+    return cast(array, FLOAT.dtype)
+
+
+def _rescaled(context: Context, generator: Any, name: str, size: Any, parameters: list[Any]) -> Any:
+    only_if(name in _RESCALED and _rescaling_is_exact(), "parameters that are arrays")
+    shapes = [parameter.shape for parameter in parameters if isinstance(parameter, Tensor)]
+    size = max(shapes, key=len) if size is None else [integer(context, n) for n in as_tuple(size)]
+    # Every check must come before the draw, so the parameters are stretched first.
+    parameters = [
+        stretched(context, parameter, size) if isinstance(parameter, Tensor) else parameter
+        for parameter in parameters
+    ]
+    standard, rescale = _RESCALED[name]
+    draws = _draw(context, generator, standard, size)
+    return laid_out(rescale(functools.partial(emit, context), draws, *parameters))
+
+
+def _distribution_rule(name: str, distribution: Distribution) -> Rule:
+    kind, missing = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+    defaults = {key: missing if x is None else x for key, x in distribution.parameters.items()}
+    signature = inspect.Signature(
+        [inspect.Parameter(key, kind, default=x) for key, x in {**defaults, "size": None}.items()]
+    )
+
+    def draw(context: Context, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            bound = signature.bind(*args, **kwargs)
+        except TypeError:
+            raise Unsupported("these arguments have no generated form") from None
+        bound.apply_defaults()
+        *given, size = bound.arguments.values()
+        parameters = [_parameter(context, operand) for operand in given]
+        with quietly(context):
+            expect(context, distribution.valid(*parameters))
+        if any(isinstance(parameter, Tensor) for parameter in parameters):
+            return _rescaled(context, generator, name, size, parameters)
+        return _as_python(context, _draw(context, generator, name, size, *parameters))
+
+    return draw
+
+
+def integers(
+    context: Context,
+    generator: Any,
+    low: Any,
+    high: Any = None,
+    size: Any = None,
+    *,
+    endpoint: Any = False,
+) -> Any:
+    low, high = (integer(context, bound) for bound in ((0, low) if high is None else (low, high)))
+    high = high + 1 if static_bool(context, endpoint) else high
+    only_if(as_number(context, high).dtype == INT.dtype, "a bound past int64")
+    expect(context, low < high)
+    return _draw(context, generator, "integers", size, low, high)
+
+
+def randint(context: Context, generator: Any, low: Any, high: Any = None, size: Any = None) -> Any:
+    return _as_python(context, integers(context, generator, low, high, size))
+
+
+def _by_sizes(name: str) -> Rule:
+    def draw(context: Context, generator: Any, /, *sizes: Any) -> Any:
+        return _as_python(context, _draw(context, generator, name, sizes or None))
+
+    return draw
+
+
+def _weighted(context: Context, generator: Any, count: Any, size: Any, p: Any) -> Any:
+    """Positions drawn with these probabilities, by inverting their running total."""
+    chances = of_rank(context, p, 1)
+    only_if(chances.dtype == FLOAT.dtype, "probabilities in single precision")
+    common_size(context, chances.shape[0], count)
+    with quietly(context):
+        expect(context, (chances >= 0).all() & (abs(chances.sum() - 1) < _PROBABILITY_SLACK))
+        running = chances.cumsum()
+        running = running / running[count - 1]
+    uniform = _draw(context, generator, "random", size)
+    return emit(context, "searchsorted", running, uniform, side="right")
+
+
+def choice(
+    context: Context, generator: Any, a: Any, size: Any = None, replace: Any = True, p: Any = None
+) -> Any:
+    only_if(static_bool(context, replace), "a choice without replacement")
+    population = None if is_number(a) else with_axes(context, a)
+    count = integer(context, a) if population is None else population.shape[0]
+    only_if(population is None or population.ndim == 1 or size is not None, "one row as a view")
+    only_if(population is None or population.ndim == 1 or not is_legacy(generator), "many axes")
+    expect(context, count > 0)
+    if p is None:
+        chosen = _draw(context, generator, "integers", size, 0, count)
+    else:
+        chosen = _weighted(context, generator, count, size, p)
+    if population is None:
+        return _as_python(context, chosen)
+    return emit(context, "load" if size is None else "gather", population, chosen)
+
+
+def _of_class(cls: type, body: Rule) -> Rule:
+    """The two kinds of stream share rules, but neither takes the other's methods."""
+
+    def checked(context: Context, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
+        only_if(class_of(generator) is cls, "a stream of another class")
+        return invoke(body, context, (generator, *args), kwargs)
+
+    return checked
+
+
+def register() -> None:
+    """Add the rules, once the program has imported `numpy.random`."""
+    modern, legacy = (
+        {name: _distribution_rule(name, distribution) for name, distribution in table.items()}
+        for table in (DISTRIBUTIONS, LEGACY_DISTRIBUTIONS)
+    )
+    modern |= {"integers": integers, "choice": choice}
+    legacy |= {"randint": randint, "choice": choice, "random_sample": legacy["random"]}
+    legacy |= {"rand": _by_sizes("random"), "randn": _by_sizes("standard_normal")}
+    for cls, bodies in ((np.random.Generator, modern), (np.random.RandomState, legacy)):
+        OWNERS.add(id(cls))
+        for name, body in bodies.items():
+            rule(getattr(cls, name))(_of_class(cls, body))
+
+
+def _python_draw(context: Context, generator: Any, name: str, *parameters: Any) -> Any:
+    only_if(issubclass(class_of(generator), _random.Random), "a stream of another class")
+    only_if(twister_is_known(), "this Python's Random")
+    drawn = emit(context, "draw", object_of(generator), *parameters, name=name, family="python")
+    return _as_python(context, drawn)
+
+
+@rule(_random.Random.random)
+def _python_random(context: Context, generator: Any, /) -> Any:
+    return _python_draw(context, generator, "random")
+
+
+@rule(_random.Random.getrandbits)
+def _python_bits(context: Context, generator: Any, k: Any, /) -> Any:
+    bits = integer(context, k)
+    expect(context, (bits > 0) & (bits < 64))
+    return _python_draw(context, generator, "getrandbits", bits)
+
+
+OWNERS.add(id(random.Random))

@@ -1,0 +1,1 @@
+"""Loop optimisations, apart from the vectoriser."""

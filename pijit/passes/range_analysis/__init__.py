@@ -1,0 +1,1 @@
+"""What is known of a graph's integers and sizes. Start with `analysis`."""

@@ -1,0 +1,1 @@
+"""Optimisations that need no knowledge of loops."""

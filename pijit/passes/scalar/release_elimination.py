@@ -1,0 +1,57 @@
+"""Drops the `release` and `keep_alive` ops that cannot be about the last reference to an object.
+
+Capture cannot tell what a block's parameter will hold, nor what a store will overwrite. Once the
+graph is whole, each value is traced to its sources. An op is idle if every source is a constant, a
+number, an input that the caller holds, or an object that another variable still holds.
+"""
+
+from __future__ import annotations
+
+from pijit.ir.analysis.aliases import sources_of
+from pijit.ir.analysis.control_flow import control_flow
+from pijit.ir.edit import remove
+from pijit.ir.graph import Const, Graph, Op, Value, arguments_in
+from pijit.ir.matching import made_by
+from pijit.ir.types import Scalar
+
+_RELEASES = ("release", "keep_alive")
+
+
+def drop_idle_releases(graph: Graph) -> bool:
+    flow = control_flow(graph)
+    if not any(op.name in _RELEASES for block in flow.blocks for op in block.ops):
+        return False
+    arguments, inputs, idle = arguments_in(flow.blocks), set(graph.inputs), set()
+
+    def is_idle(op: Op) -> bool:
+        (value,) = op.operands
+        if op.attrs.get("displaced"):
+            return _is_immortal(value)
+        held = {_unboxed(each) for each in op.exit.snapshot.values} if op.exit else set()
+        held.discard(_unboxed(value))
+        if not op.attrs.get("owns_inputs"):
+            held |= inputs
+        sources = sources_of(value, arguments)
+        return all(_is_immortal(source) or _unboxed(source) in held for source in sources)
+
+    for block in flow.blocks:
+        numbers: set[Value] = set()
+        for op in block.ops:
+            if op.name == "unbox" and isinstance(op.result.type, Scalar):
+                numbers.add(op.operands[0])
+            elif op.name in _RELEASES and (op.operands[0] in numbers or is_idle(op)):
+                idle.add(op)
+    remove(flow.blocks, idle.__contains__)
+    return bool(idle)
+
+
+def _is_immortal(value: Value) -> bool:
+    """Whether it outlives the call, or is a number, whose death nothing can see."""
+    boxing = made_by(value, "box")
+    return isinstance(value, Const) or bool(boxing and isinstance(boxing.operands[0].type, Scalar))
+
+
+def _unboxed(value: Value) -> Value:
+    """One name for an array and for its ndarray."""
+    op = made_by(value, "box", "unbox")
+    return op.operands[0] if op else value

@@ -1,0 +1,1 @@
+"""One call of a sharded function, as nodes that are never changed."""

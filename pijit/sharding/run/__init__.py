@@ -1,0 +1,1 @@
+"""Performs a plan's tasks, on threads or on a Dask cluster."""

@@ -1,0 +1,137 @@
+"""NumPy's legacy stream and Python's own, draw for draw."""
+
+import random
+
+import numpy as np
+import pytest
+
+import pijit
+from pijit.library.random import streams
+from pijit.tools.compare import difference
+
+
+def states():
+    return np.random.get_state(), random.getstate()
+
+
+def seeded(function, *args):
+    np.random.seed(5)
+    random.seed(5)
+    # An odd number of calls of each, so that some start with a normal value in hand.
+    return [function(*args) for _ in range(3)], states()
+
+
+def follows(function, *args, listed=0):
+    """`listed` is how many calls are left to Python."""
+    compiled, ops = pijit.jit(function, fullgraph=True), []
+
+    def watch(stage, graph):
+        ops[:] = [op.name for op in graph.ops()]
+
+    compiled._journal.on_capture = lambda capture: watch
+    assert difference(seeded(function, *args), seeded(compiled, *args), 0) is None
+    assert "draw" in ops or "draw_into" in ops
+    assert ops.count("call") == listed
+
+
+def legacy_scalars(r, n):
+    drawn = []
+    for k in range(1, n):
+        reals = r.rand(), r.randn(), r.random(), r.random_sample(), r.standard_normal()
+        shaped = r.uniform(k, 2.5), r.normal(1, 0.3), r.exponential(k), r.lognormal(0.1, 0.2)
+        others = r.standard_exponential(), r.laplace(), r.logistic(), r.gumbel(1, 2), r.randn()
+        counts = r.poisson(k), r.randint(k), r.randint(-k, 2**k), r.choice(k), r.randint(2**32)
+        drawn += [(reals, shaped, others, counts)]
+    return drawn
+
+
+def legacy_arrays(r, x):
+    p = x / x.sum()
+    reals = r.rand(2, 3), r.randn(3), r.random((2, 2)), r.standard_exponential(3)
+    shaped = r.uniform(-1, 1, 5), r.normal(x, 2), r.exponential(x), r.lognormal(size=2)
+    counts = r.poisson(30.0, 4), r.randint(7, size=9), r.randint(0, 2**40, (2, 2))
+    chosen = r.choice(x), r.choice(x, 5), r.choice(3, p=p), r.choice(x, (2, 2), p=p)
+    return reals, shaped, counts, chosen
+
+
+def test_legacy_functions():
+    follows(lambda n: legacy_scalars(np.random, n), 40)
+    follows(lambda x: legacy_arrays(np.random, x), np.array([1.0, 2.0, 4.0]))
+
+
+def test_a_random_state_shares_its_bits_with_a_generator():
+    def mixed(old, new, n):
+        return [(old.randn(), new.random(), old.randint(9)) for _ in range(n)]
+
+    def run(function):
+        bits = np.random.PCG64(1)
+        old = np.random.RandomState(bits)
+        return function(old, np.random.Generator(bits), 21), old.get_state(legacy=False)
+
+    assert run(pijit.jit(mixed, fullgraph=True)) == run(mixed)
+
+
+def test_seeding_drops_the_normal_value_in_hand():
+    def reseeds(seed):
+        before = np.random.randn(), random.gauss(0, 1)
+        np.random.seed(seed)
+        random.seed(seed)
+        return before, np.random.randn(), random.gauss(0, 1), random.Random(seed).random()
+
+    follows(reseeds, 3, listed=3)
+
+
+def test_an_unknown_layout_leaves_the_call_to_numpy(monkeypatch):
+    monkeypatch.setattr(streams, "legacy_is_known", lambda: False)
+    with pytest.raises(AssertionError, match="'draw' in"):
+        follows(lambda: np.random.randn())
+
+
+def test_python_s_stream():
+    def reals(n):
+        r, drawn = random, []
+        for k in range(n):
+            bits = r.getrandbits(k % 63 + 1)
+            drawn += [(r.random(), r.uniform(1, k), r.gauss(0, 2), r.expovariate(2.0), bits)]
+        return drawn
+
+    def counts(n):
+        order = list(range(n))
+        random.shuffle(order)
+        ranged = [(random.randint(-2, k), random.randrange(k + 1)) for k in range(n)]
+        return order, ranged, random.randrange(3, 90, 7), random.choice(order)
+
+    follows(reals, 201)
+    follows(counts, 70)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda k: np.random.randint(k),
+        lambda k: np.random.normal(0, k - 1),
+        lambda k: random.randrange(k),
+        lambda k: random.getrandbits(k - 1),
+    ],
+)
+def test_bad_parameters_raise_and_draw_nothing(draw):
+    def attempts(function):
+        function(2)
+        with pytest.raises(ValueError) as caught:
+            function(0)
+        return str(caught.value), function(200)
+
+    compiled = pijit.jit(draw)
+    assert difference(seeded(attempts, draw), seeded(attempts, compiled), 0) is None
+
+
+def test_a_gradient_that_starts_afresh_draws_once():
+    def noisy(x):
+        scale = np.random.randn() + random.random() + random.gauss(0, 1)
+        # The class of this result is learned by running, after which the gradient starts again.
+        width = np.linalg.eigvals(np.eye(2) * scale).real.max()
+        return x * width * (np.random.randn() + random.random())
+
+    wanted, got = seeded(noisy, 1.0), seeded(pijit.grad(noisy), 1.0)
+    assert difference(wanted[1], got[1], 0) is None
+    assert np.allclose(wanted[0], got[0])
