@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from pijit.autodiff.analysis.activity import is_from_heap
 from pijit.autodiff.regions import CLOSINGS
-from pijit.ir.analysis.alias_classes import AliasClasses, is_container, root_of
+from pijit.ir.analysis.aliases import AliasClasses, is_container, root_of
 from pijit.ir.analysis.control_flow import reach
 from pijit.ir.edit import block_of, replace_op, split_before
 from pijit.ir.graph import Block, Const, Graph, Op, Snapshot

@@ -27,7 +27,7 @@ from pijit.autodiff.curvature import Curvature
 from pijit.autodiff.regions import Region
 from pijit.autodiff.rules.linear_map import LinearMap
 from pijit.autodiff.rules.sparse import Held
-from pijit.ir.analysis.alias_classes import field_types, is_container, is_view, item_of
+from pijit.ir.analysis.aliases import field_types, is_container, is_view, item_of
 from pijit.ir.builder import known_size
 from pijit.ir.edit import refill
 from pijit.ir.graph import Block, Exit, Op, Value

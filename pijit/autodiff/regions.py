@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
 from pijit.errors import Location
-from pijit.ir.analysis.alias_classes import root_of
+from pijit.ir.analysis.aliases import root_of
 from pijit.ir.analysis.control_flow import ControlFlow, control_flow, reach
 from pijit.ir.builder import constant
 from pijit.ir.edit import block_of, insert_after, split_before

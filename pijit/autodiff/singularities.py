@@ -22,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pijit.autodiff.jvp import Linearizer
-from pijit.ir.analysis.alias_classes import root_of
+from pijit.ir.analysis.aliases import root_of
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.matching import made_by
 from pijit.ir.ops import OPS

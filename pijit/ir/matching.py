@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pijit.ir.graph import Const, Op, Value
-from pijit.ir.types import Scalar
+from pijit.ir.types import Array, Scalar
 
 ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
 
@@ -64,3 +64,15 @@ def split_offset(value: Value) -> tuple[Value | None, int]:
         if offset is not None:
             return base, offset if op.name == "add" else -offset
     return value, 0
+
+
+def array_in(boxed: Value) -> Value | None:
+    """The array that an object was made from, if it was."""
+    box = made_by(boxed, "box")
+    return box.operands[0] if box and isinstance(box.operands[0].type, Array) else None
+
+
+def is_immortal(value: Value) -> bool:
+    """Whether an object is a constant or a boxed number, so that its death cannot be seen."""
+    box = made_by(value, "box")
+    return isinstance(value, Const) or bool(box and isinstance(box.operands[0].type, Scalar))

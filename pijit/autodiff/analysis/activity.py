@@ -36,13 +36,7 @@ from pijit.autodiff.analysis.calls import (
 )
 from pijit.autodiff.analysis.external_calls import external_call
 from pijit.autodiff.regions import Region, may_follow
-from pijit.ir.analysis.alias_classes import (
-    AliasClasses,
-    field_types,
-    is_container,
-    item_of,
-    root_of,
-)
+from pijit.ir.analysis.aliases import AliasClasses, field_types, is_container, item_of, root_of
 from pijit.ir.analysis.control_flow import reach
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.matching import made_by

@@ -14,7 +14,7 @@ from pijit.autodiff.analysis.activity import Activity, heap_place
 from pijit.autodiff.analysis.calls import callee_of, describe, is_opaque, moves
 from pijit.autodiff.heap.reachability import package_of, words
 from pijit.autodiff.regions import Region
-from pijit.ir.analysis.alias_classes import item_of
+from pijit.ir.analysis.aliases import item_of
 from pijit.ir.analysis.control_flow import reach
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.ops import OPS

@@ -15,9 +15,9 @@ import numpy as np
 from pijit.autodiff.heap.taint import Taint, lend
 from pijit.autodiff.rules.sparse import USES, Use
 from pijit.ir.graph import Const, Op, Value
-from pijit.ir.matching import made_by
+from pijit.ir.matching import array_in, made_by
 from pijit.ir.ops.objects import Role
-from pijit.ir.terms import is_array
+from pijit.ir.terms import is_inexact
 
 _REPORTING_MODULES = ("logging", "warnings", "_warnings", "time", "pprint")
 _OUTPUT_METHODS = ("open", "write", "writelines", "flush", "close", "__enter__", "__exit__")
@@ -186,7 +186,28 @@ def describe(op: Op) -> str:
     return f"a call to {name}" if name else "a call"
 
 
-def array_in(boxed: Value) -> Value | None:
-    """The array that an object was made from, if it was."""
-    box = made_by(boxed, "box")
-    return box.operands[0] if box and is_array(box.operands[0]) else None
+_OUTPUTS = ("out", "output")
+# The library's functions that write, each with how many of its first arguments may be the target.
+_WRITERS = {
+    **dict.fromkeys(qualified("numpy", "put putmask place put_along_axis fill_diagonal copyto"), 1),
+    **dict.fromkeys(qualified("ndarray", "put sort partition fill __setitem__"), 1),
+    **dict.fromkeys(qualified("_operator", "setitem iadd isub imul itruediv imatmul ipow"), 1),
+    **dict.fromkeys(("numpy.random.shuffle", "ufunc.at"), 2),
+}
+
+
+def is_known_to_write(op: Op) -> bool:
+    """Whether a call writes to an array of real or complex numbers, whatever the values."""
+    function, arguments = callee_of(op)
+    keywords = op.attrs.get("keywords", ())
+    named = zip(reversed(keywords), reversed(arguments), strict=False)
+    targets = [value for keyword, value in named if keyword in _OUTPUTS]
+    targets += arguments[: _WRITERS.get(qualified_name(function), 0)]
+    return any(array and is_inexact(array.type) for array in map(_array_under, targets))
+
+
+def _array_under(boxed: Value) -> Value | None:
+    """The array that an object is, or that a call such as `memoryview` made it from."""
+    call = made_by(boxed, "call", "call_pure")
+    arguments = callee_of(call)[1] if call and not moves(call) else ()
+    return array_in(arguments[0] if arguments else boxed)

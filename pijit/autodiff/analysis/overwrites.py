@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 
-from pijit.autodiff.analysis.call_effects import boxed_arrays, lenders
 from pijit.autodiff.analysis.calls import is_opaque
 from pijit.autodiff.regions import Region, may_precede
-from pijit.ir.analysis.alias_classes import AliasClasses, item_of, root_of
+from pijit.ir.analysis.aliases import AliasClasses, arrays_behind, item_of, lenders, root_of
 from pijit.ir.graph import Block, Edge, Op, Value
 from pijit.ir.terms import is_array
 from pijit.ir.traits import is_fresh, writes_elements
@@ -100,7 +99,7 @@ class Stability:
         own = made.union(*(block.parameters for block in blocks), *map(_taken_by, ops))
         foreign = [v for v in used if is_array(v) and root_of(v) not in own]
         self.foreign = {classes.of(value) for value in foreign}
-        self._boxed = {classes.of(value) for op in ops for value in boxed_arrays(op)}
+        self._boxed = set(map(classes.of, arrays_behind(used)))
         self._before_opaque = may_precede(region.flow, blocks, is_opaque)
         self._tainted = set(_written_by_another_name(classes, ops))
         # The region's inputs were checked not to overlap, but arrays found in objects were not.

@@ -19,11 +19,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from pijit.autodiff.analysis.call_effects import lenders
 from pijit.autodiff.analysis.overwrites import Overwrites
 from pijit.autodiff.backward.tape import Recall, Tape, repeat_op
 from pijit.autodiff.jvp import record_of
-from pijit.ir.analysis.alias_classes import is_container, is_view, root_of
+from pijit.ir.analysis.aliases import is_container, is_view, lenders, root_of
 from pijit.ir.analysis.control_flow import Loop
 from pijit.ir.analysis.induction import induction_of
 from pijit.ir.builder import constant

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pijit.autodiff.analysis.overwrites import Overwrites
 from pijit.autodiff.backward.cotangents import Adjoints
 from pijit.autodiff.jvp import Linearizer, container_of, record_of
-from pijit.ir.analysis.alias_classes import field_types, is_container, item_of
+from pijit.ir.analysis.aliases import field_types, is_container, item_of
 from pijit.ir.builder import constant
 from pijit.ir.edit import make
 from pijit.ir.graph import Op, Value

@@ -15,7 +15,7 @@ import numpy as np
 
 from pijit.autodiff.analysis.overwrites import Overwrites
 from pijit.autodiff.backward.tape import Recall
-from pijit.ir.analysis.alias_classes import is_view, root_of
+from pijit.ir.analysis.aliases import is_view, root_of
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.ops.derivatives import packed
 from pijit.ir.terms import Term, is_array, total

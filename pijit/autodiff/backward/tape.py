@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pijit.autodiff.backward.branch_tape import Paths
 from pijit.autodiff.jvp import Linearizer, record_of
 from pijit.autodiff.regions import Variables
-from pijit.ir.analysis.alias_classes import is_container, is_view
+from pijit.ir.analysis.aliases import is_container, is_view
 from pijit.ir.builder import constant
 from pijit.ir.edit import append, make
 from pijit.ir.graph import Block, Const, Op, Value

@@ -30,7 +30,7 @@ from pijit.autodiff.backward.tape import Recall
 from pijit.autodiff.jvp import Linearizer
 from pijit.autodiff.regions import Region
 from pijit.autodiff.singularities import Singularities, are_finite, is_product, refuse_nan
-from pijit.ir.analysis.alias_classes import is_view, item_of, root_of
+from pijit.ir.analysis.aliases import is_view, item_of, root_of
 from pijit.ir.analysis.control_flow import Incoming
 from pijit.ir.edit import keep_parameters, refill
 from pijit.ir.graph import Block, Edge, Graph, Op, Value

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pijit.autodiff.backward.transposition import Backward
-from pijit.ir.analysis.alias_classes import field_types, is_container
+from pijit.ir.analysis.aliases import field_types, is_container
 from pijit.ir.edit import copy_graph
 from pijit.ir.graph import Graph, Value
 from pijit.ir.terms import Emitter, is_array

@@ -13,7 +13,7 @@ from collections.abc import Hashable
 
 from pijit.autodiff.jvp import record_of
 from pijit.errors import CompilerError
-from pijit.ir.analysis.alias_classes import AliasClasses, item_of
+from pijit.ir.analysis.aliases import AliasClasses, item_of
 from pijit.ir.edit import refill, remove
 from pijit.ir.graph import Block, Edge, Graph, Op, Value
 from pijit.ir.matching import made_by, number

@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from pijit.autodiff.analysis.activity import Activity, container_of_item, is_from_heap
-from pijit.autodiff.analysis.call_effects import is_known_to_write
 from pijit.autodiff.analysis.calls import (
     LEND,
     callee_of,
     describe,
     fills,
+    is_known_to_write,
     is_log,
     is_opaque,
     is_output,

@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 
 from pijit.autodiff.analysis.activity import Activity, heap_place, is_from_heap
-from pijit.autodiff.analysis.call_effects import arrays_behind
 from pijit.autodiff.analysis.calls import callee_of, is_opaque, moves
 from pijit.autodiff.regions import Region, after
-from pijit.ir.analysis.alias_classes import AliasClasses, root_of
-from pijit.ir.analysis.aliases import Aliases
+from pijit.ir.analysis.aliases import AliasClasses, Aliases, arrays_behind, root_of
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.matching import made_by
 from pijit.ir.terms import Emitter, is_array, is_inexact
@@ -25,7 +23,7 @@ def is_written_result(op: Op, activity: Activity) -> bool:
     """Whether the op takes an array from Python, which is written and may have a derivative."""
     if op.name != "unbox" or not activity.classes.is_written(op.result):
         return False
-    lenders = arrays_behind(op)
+    lenders = arrays_behind(op.operands)
     # Integers that are written may be the bits of a real array.
     is_real = any(map(activity.is_useful, lenders)) and not is_inexact(op.result.type)
     return bool(lenders) and (is_real or activity.is_varied(op.result))
@@ -36,7 +34,7 @@ def check_own_memory(emitter: Emitter, unbox: Op) -> None:
     with after(emitter, unbox, emitter.block):
         emitter.where = unbox.where
         why = "the function writes through a view that has no derivative"
-        _check_apart(emitter, [unbox.result], arrays_behind(unbox), why)
+        _check_apart(emitter, [unbox.result], arrays_behind(unbox.operands), why)
 
 
 def _check_apart(emitter: Emitter, firsts: list[Value], others: list[Value], why: str) -> None:

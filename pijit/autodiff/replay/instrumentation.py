@@ -23,16 +23,16 @@ from pijit.autodiff.replay.places import (
     places_of,
 )
 from pijit.errors import Reason
-from pijit.ir.analysis.alias_classes import AliasClasses
+from pijit.ir.analysis.aliases import AliasClasses
 from pijit.ir.builder import constant_object
 from pijit.ir.graph import Const, Graph, Op, Value
-from pijit.ir.matching import made_by
+from pijit.ir.matching import is_immortal, made_by
 from pijit.ir.ops import OPS
 from pijit.ir.ops.table import HEAP
 from pijit.ir.ops.table import Place as Kind
 from pijit.ir.terms import Emitter, is_array
 from pijit.ir.traits import holds_operands, slot_stored, writes_elements
-from pijit.ir.types import OBJECT, Scalar
+from pijit.ir.types import OBJECT
 from pijit.runtime.guards import Guards
 
 # A function that gives the places of an object, and that object.
@@ -150,7 +150,7 @@ class _Instrumenter(Emitter):
             if _makes_object(op) and op.result in shown:
                 self._tell(self._starts[op.result], undo_log.own, op.result)
         for op in ops:
-            if slot_stored(op) and not _is_number(op.operands[-1]):
+            if slot_stored(op) and not is_immortal(op.operands[-1]):
                 owner, *key, value = op.operands
                 unnamed = "" if slot_stored(op) is Kind.CELLS else None  # None is a list's end
                 name = key[0] if key else unnamed
@@ -166,16 +166,9 @@ class _Instrumenter(Emitter):
             self._tell(op, undo_log.save, kind, *address)
 
 
-def _is_number(boxed: Value) -> bool:
-    if isinstance(boxed, Const):
-        return True
-    box = made_by(boxed, "box")
-    return box is not None and isinstance(box.operands[0].type, Scalar)
-
-
 def _makes_object(op: Op) -> bool:
     if op.name == "box":
-        return not _is_number(op.result)
+        return not is_immortal(op.result)
     return op.name == "make_list" or _is_users(op, "call_pure")
 
 

@@ -1,8 +1,20 @@
 """Alias analysis: which arrays and containers may share memory, and what an op may read or write.
 
-This is a flow-insensitive, inclusion-based points-to analysis by allocation site. Each value has a
-set of roots: the ops that may have allocated its memory, or `OUTSIDE` for all that the graph did
-not allocate. A view has the roots of its base, and a block parameter those of all its arguments.
+It is flow-insensitive, and rests on one graph of the ways in which memory gets a second name:
+
+    %v = slice %a, ...              %v is %a                            `viewed`
+    jump b1(%a)                     %a -> the parameter of b1           `edge_flows`
+    list_append %l, %a              %a -> Field(%l, 0)                  `op_flows`
+    %b = list_get %l, %i            %b <- Field(%l, 0)                  `op_flows`
+    %o = box %a                     %a -> ESCAPED                       `op_flows`
+    %r = call %f, %o else ...       %r may be a view of %a              `arrays_behind`
+
+There is no other way, which is why the analysis is sound. The graph is read in two manners.
+
+`Aliases` follows the arrows, as a points-to analysis by allocation site does. Each value has a set
+of roots: the ops that may have allocated its memory, or `OUTSIDE` for all that the graph did not.
+Whatever is taken from an object or a container has the root `ESCAPED`, which stands for every root
+that was ever put in one.
 
     b0(%a: float64[4], %f: object):         %a        {OUTSIDE}
       %t = full 0.0, 4                      %t        {%t}
@@ -12,27 +24,36 @@ not allocate. A view has the roots of its base, and a block parameter those of a
       %r = call %f, %boxed else ...                   may write %a and %u, but not %t
       %w = unbox %r {type=...} else ...     %w        {OUTSIDE, ESCAPED}, which includes %u
 
-It is sound because memory gets a second name in only three ways. Views and edges are followed. The
-third is to be put in an object or a container, and whatever is taken from one has the root
-`ESCAPED`, which stands for every root that was ever put in one. Python's heap is divided only by
-kind of `Place`, and attributes by name. Two ops conflict if the places that one writes meet those
-that the other reads or writes.
+Python's heap is divided only by kind of `Place`, and attributes by name. Two ops conflict if the
+places that one writes meet those that the other reads or writes.
 
-It does not tell apart the graph's inputs, the parts of one array, or the arrays that one op makes
-in different iterations. Fusion and the vectoriser test for overlap at run time where that matters.
+`AliasClasses` ignores the arrows' directions and takes the connected components, after Steensgaard.
+That is an equivalence, so a derivative can keep one fact for each class.
+
+Neither tells apart the parts of one array, or the arrays that one op makes in different iterations.
+Fusion and the vectoriser test for overlap at run time where that matters.
 """
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from pijit.ir.analysis.control_flow import reach
-from pijit.ir.graph import Block, Const, Graph, Op, Value, arguments_in
+from pijit.ir.analysis.control_flow import depth_first, reach, resolve
+from pijit.ir.graph import Block, Const, Graph, Op, Value
+from pijit.ir.matching import array_in, made_by
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import HEAP, Place
-from pijit.ir.traits import effect_bits, is_fresh, slot_stored
-from pijit.ir.types import Array, Dict, List
+from pijit.ir.traits import (
+    effect_bits,
+    is_fresh,
+    loads_record,
+    slot_stored,
+    stores_record,
+    writes_elements,
+)
+from pijit.ir.types import Array, Dict, List, Scalar, Type
 
 
 class Foreign(enum.IntEnum):
@@ -55,10 +76,109 @@ NOWHERE: Places = frozenset()
 _ONLY_OUTSIDE: frozenset[Root] = frozenset({OUTSIDE})
 _ANYTHING: frozenset[Root] = frozenset(Foreign)
 _PARTING = ("box", "make_tuple", "make_list", "return", "leave")
+_PASSING_OBJECTS_ON = ("call", "call_pure", "make_tuple", "make_list", "object_item")
+
+
+# The flow graph
+
+
+class Field(NamedTuple):
+    """One field of all the items of a list, or of all the values of a dict."""
+
+    container: Value
+    position: int
 
 
 def has_contents(value: Value) -> bool:
     return isinstance(value.type, (Array, List, Dict))
+
+
+def is_container(value: Value) -> bool:
+    return isinstance(value.type, List | Dict)
+
+
+def field_types(container: Value | Type) -> tuple[Type, ...]:
+    """The fields of a list's items, or of a dict's values."""
+    type = container.type if isinstance(container, Value) else container
+    assert isinstance(type, List | Dict)
+    return type.item.fields if isinstance(type, List) else type.value.fields
+
+
+def item_of(op: Op) -> Sequence[Value]:
+    """The fields that an op puts in a container or takes from it."""
+    if not (stores_record(op) or loads_record(op)):
+        return ()
+    values = op.operands if stores_record(op) else op.results
+    return values[len(values) - len(field_types(op.operands[0])) :]
+
+
+def viewed(value: Value) -> Value:
+    """The value at the start of a chain of views."""
+    while value.op is not None and effect_bits(value.op) & _VIEW:
+        value = value.op.operands[0]
+    return value
+
+
+def is_view(op: Op | None) -> bool:
+    """For a derivative, whose `watch` starts a new history and so is not taken for a view."""
+    return op is not None and bool(effect_bits(op) & _VIEW) and op.name != "watch"
+
+
+def root_of(value: Value) -> Value:
+    """As `viewed`, but it stops at a `watch`."""
+    while value.op and is_view(value.op):
+        value = value.op.operands[0]
+    return value
+
+
+def edge_flows(blocks: Sequence[Block]) -> Iterator[tuple[Value, Value]]:
+    """Each argument with its parameter, on the edges among these blocks. Scalars are left out."""
+    members = set(blocks)
+    for edge in (edge for block in blocks for edge in block.edges if edge.target in members):
+        yield from (pair for pair in edge.bindings() if not isinstance(pair[1].type, Scalar))
+
+
+def op_flows(op: Op) -> Iterator[tuple[Value, Field | Foreign]]:
+    """Each value that the op puts in a container or an object, or takes from a container."""
+    if op.name == "box" and isinstance(op.operands[0].type, Array):
+        yield op.operands[0], ESCAPED
+    for position, value in enumerate(item_of(op)):
+        if not isinstance(value.type, Scalar):
+            yield value, Field(op.operands[0], position)
+
+
+def given_away(op: Op) -> list[Value]:
+    """The operands to which something other than an IR value may refer after this op."""
+    if op.name != "box" and not stores_record(op):
+        return []
+    return [value for value, _ in op_flows(op) if has_contents(value)]
+
+
+def arrays_behind(objects: Iterable[Value]) -> list[Value]:
+    """The arrays whose memory Python may reach from these objects, as from `a.flat`."""
+
+    def parts(value: Value) -> Sequence[Value]:
+        return op.operands if (op := made_by(value, *_PASSING_OBJECTS_ON)) else ()
+
+    return list(dict.fromkeys(filter(None, map(array_in, depth_first(objects, parts)))))
+
+
+def lenders(array: Value) -> set[Value]:
+    """The arrays of which one that a call gave may be a view."""
+
+    def behind(each: Value) -> Sequence[Value]:
+        return arrays_behind(op.operands) if (op := made_by(root_of(each), "unbox")) else ()
+
+    return reach(behind(array), behind)
+
+
+def sources_of(value: Value, arguments: Mapping[Value, Sequence[Value]]) -> set[Value]:
+    """The values that this one may be or may view, given the arguments of each block parameter."""
+    found = reach([viewed(value)], lambda each: map(viewed, arguments.get(each, ())))
+    return {each for each in found if each not in arguments}
+
+
+# Points-to sets
 
 
 class Aliases:
@@ -80,12 +200,7 @@ class Aliases:
         self._everywhere = self._reachable | HEAP
 
     def _follow_edges(self, blocks: Sequence[Block]) -> None:
-        flows = [
-            (parameter, viewed(argument))
-            for parameter, arguments in arguments_in(blocks).items()
-            if has_contents(parameter)
-            for argument in arguments
-        ]
+        flows = [(p, viewed(argument)) for argument, p in edge_flows(blocks) if has_contents(p)]
         self._roots.update((parameter, frozenset()) for parameter, _ in flows)
         changed = True
         while changed:
@@ -159,23 +274,44 @@ def _in_heap(op: Op, kinds: Sequence[Place], slot: Place | None) -> Places:
     return frozenset({*others, name.value})
 
 
-def viewed(value: Value) -> Value:
-    """The value at the start of a chain of views."""
-    while value.op is not None and effect_bits(value.op) & _VIEW:
-        value = value.op.operands[0]
-    return value
+# Alias classes
 
 
-def given_away(op: Op) -> list[Value]:
-    """The operands to which something other than an IR value may refer after this op."""
-    if op.name == "box":
-        return [value for value in op.operands if isinstance(value.type, Array)]
-    if len(op.operands) > 1 and isinstance(op.operands[0].type, (List, Dict)) and op.name != "same":
-        return list(filter(has_contents, op.operands[1:]))
-    return []
+class AliasClasses:
+    """The connected components of the flows among some blocks, with a class for each field.
 
+    The arrays from before the blocks or from Python are taken to be distinct, which a derivative
+    checks at run time.
+    """
 
-def sources_of(value: Value, arguments: Mapping[Value, Sequence[Value]]) -> set[Value]:
-    """The values that this one may be or may view, given the arguments of each block parameter."""
-    found = reach([viewed(value)], lambda each: map(viewed, arguments.get(each, ())))
-    return {each for each in found if each not in arguments}
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self._parents: dict[Hashable, Hashable] = {}
+        self._fields: dict[Hashable, dict[int, Hashable]] = {}
+        for argument, parameter in edge_flows(blocks):
+            self._unite(self.of(argument), self.of(parameter))
+        ops = [op for block in blocks for op in block.ops]
+        for value, holder in (flow for op in ops for flow in op_flows(op)):
+            if isinstance(holder, Field):
+                self._unite(self.field(*holder), self.of(value))
+        self.written = {self.of(op.operands[0]) for op in ops if writes_elements(op)}
+
+    def of(self, value: Value) -> Hashable:
+        return resolve(self._parents, root_of(value))
+
+    def field(self, container: Value, position: int) -> Hashable:
+        return self.field_of(self.of(container), position)
+
+    def field_of(self, alias_class: Hashable, position: int) -> Hashable:
+        fields = self._fields.setdefault(alias_class, {})
+        return resolve(self._parents, fields.setdefault(position, (alias_class, position)))
+
+    def is_written(self, value: Value) -> bool:
+        return isinstance(value.type, Array) and self.of(value) in self.written
+
+    def _unite(self, first: Hashable, second: Hashable) -> None:
+        if first != second:
+            self._parents[second] = first
+            # Containers that may be one may hold the same things.
+            for position, field in self._fields.pop(second, {}).items():
+                ours = self.field_of(resolve(self._parents, first), position)
+                self._unite(ours, resolve(self._parents, field))

@@ -16,14 +16,26 @@ from pijit.ir.graph import Block, Edge, Graph, Value
 Node = TypeVar("Node")
 
 
-def reach(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
-    """The starts, and all that can be reached from them."""
-    found, pending = set[Node](), list(starts)
+def depth_first(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """The starts and all that can be reached from them, in an order that no address decides."""
+    found, pending = dict[Node, None](), list(starts)
     while pending:
         if (node := pending.pop()) not in found:
-            found.add(node)
+            found[node] = None
             pending += neighbours(node)
-    return found
+    return list(found)
+
+
+def reach(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    return set(depth_first(starts, neighbours))
+
+
+def resolve(links: dict[Node, Node], node: Node) -> Node:
+    """The end of the chain of links from a node. Each look shortens the chain for the next."""
+    while node in links:
+        links[node] = links.get(links[node], links[node])
+        node = links[node]
+    return node
 
 
 class Incoming(NamedTuple):

@@ -21,7 +21,6 @@ from pijit.ir.edit import Emit, change, emit_before
 from pijit.ir.graph import Block, Graph, Op, Value
 from pijit.ir.matching import made_by, split_offset
 from pijit.passes.loops.preheader import Preheader
-from pijit.passes.memory_dependence import Memory
 from pijit.passes.range_analysis.analysis import Ranges
 
 _FEWEST_ROWS, _FEWEST_ELEMENTS = 16, 4096
@@ -53,14 +52,14 @@ def batch_products(graph: Graph) -> bool:
     ]
     if not found:
         return False
-    ranges, memory, homes = Ranges(graph, flow), Memory(graph, flow), flow.homes()
+    ranges, homes = Ranges(graph, flow), flow.homes()
     changed = False
     for loop, block, op, product in found:
         preheader = Preheader(graph, loop, ranges, homes)
         induction = preheader.induction
         assert induction is not None
         needed = product.row.operands[0], product.matrix, induction.limit
-        is_steady = memory.written_in(loop.blocks).isdisjoint(memory.reads(op))
+        is_steady = ranges.memory.written_in(loop.blocks).isdisjoint(ranges.memory.reads(op))
         if preheader.anchor and is_steady and all(map(preheader.is_invariant, needed)):
             _look_up(block, op, product, *_multiply_all(preheader, induction, op, product))
             changed = True

@@ -22,6 +22,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from pijit.errors import Location
+from pijit.ir.analysis.control_flow import resolve
 from pijit.ir.analysis.induction import Induction, Slopes
 from pijit.ir.builder import constant
 from pijit.ir.edit import emit_before, remove, stop_failing
@@ -90,9 +91,7 @@ class _Predication:
         remove([block], checks.__contains__)
 
     def _current(self, value: Value) -> Value:
-        while value in self.replaced:
-            value = self.replaced[value]
-        return value
+        return resolve(self.replaced, value)
 
     def _is_stepping(self, op: Op) -> bool:
         return self._is_affine(op.result) and not self.preheader.is_invariant(op.result)

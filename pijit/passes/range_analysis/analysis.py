@@ -48,7 +48,7 @@ class Ranges(Knowledge):
     """
 
     def __init__(self, graph: Graph, flow: ControlFlow) -> None:
-        super().__init__(flow)
+        super().__init__(graph, flow)
         self.exact: set[Op] = set()
         self.points: dict[Op, Point] = {}
         self._time = 0

@@ -7,10 +7,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from pijit.ir.analysis.aliases import viewed
-from pijit.ir.graph import Graph, Op, Value
+from pijit.ir.graph import Op, Value
 from pijit.ir.matching import CONJUNCTIONS, MIRRORED, ORDERINGS, conjoined, made_by, number
 from pijit.ir.types import Scalar, limits_of
-from pijit.passes.memory_dependence import Memory
 from pijit.passes.range_analysis.queries import Knowledge
 from pijit.symbolic.linear import Linear
 
@@ -27,17 +26,9 @@ class Span(NamedTuple):
 class ElementRanges:
     """Answers for the place at which `known` stands."""
 
-    def __init__(self, graph: Graph, known: Knowledge) -> None:
-        self.graph, self.known = graph, known
+    def __init__(self, known: Knowledge) -> None:
+        self.known = known
         self._spans: dict[Value, Span] = {}
-
-    @functools.cached_property
-    def _memory(self) -> Memory:
-        return Memory(self.graph, self.known.flow)
-
-    def is_kept(self, array: Value) -> bool:
-        """Whether nothing in the graph can write to the array."""
-        return self._memory.written.isdisjoint(self._memory.aliases.places(array))
 
     def decide(self, mask: Value) -> bool | None:
         """The truth that all the elements of a bool array have."""
@@ -48,7 +39,7 @@ class ElementRanges:
         op = made_by(mask, *CONJUNCTIONS, *ORDERINGS)
         if op is None or not depth or op.operands[0].dtype.kind not in "biu":
             return None
-        if isinstance(mask.type, Scalar) or not self.is_kept(mask):
+        if isinstance(mask.type, Scalar) or not self.known.is_kept(mask):
             return None
         if op.name in CONJUNCTIONS:
             if op.operands[0].dtype.kind != "b":
@@ -75,7 +66,7 @@ class ElementRanges:
         return self._spans[value]
 
     def _derive(self, array: Value, depth: int) -> Span | None:
-        if (op := array.op) is None or not self.is_kept(array):
+        if (op := array.op) is None or not self.known.is_kept(array):
             return None
         if viewed(array) is not array and op.operands[0].dtype == array.dtype:
             return self.span(op.operands[0], depth)
@@ -146,7 +137,7 @@ def _choice(spans: ElementRanges, op: Op, span: SpanOf) -> Span:
     # A negative index is counted from the end.
     if is_wrap and test and shift and number(test.operands[1]) == 0:
         length = span(shift.operands[1])
-        if all(map(spans.is_kept, op.operands)) and a.low == b.low + length.low:
+        if all(map(spans.known.is_kept, op.operands)) and a.low == b.low + length.low:
             a, b = Span(a.low, length.high - 1), Span(Linear(), b.high)
     return Span(spans.lesser(a.low, b.low, both=True), spans.greater(a.high, b.high, both=True))
 

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pijit.ir.analysis.control_flow import ControlFlow
-from pijit.ir.graph import Block, Const, Op, Value
+from pijit.ir.graph import Block, Const, Graph, Op, Value
 from pijit.ir.matching import CONJUNCTIONS, OPPOSITE, conjoined, is_integer, made_by
 from pijit.ir.ops.table import SizeOf
 from pijit.ir.types import BOOL, limits_of
+from pijit.passes.memory_dependence import Memory
 from pijit.passes.range_analysis.size_origins import Sizes
 from pijit.symbolic import arithmetic as ints
 from pijit.symbolic.inequalities import Case, Inequalities
@@ -37,8 +38,8 @@ class Point(NamedTuple):
 class Knowledge:
     """Each integer is a linear sum of unknowns. Questions are answered for the place `point`."""
 
-    def __init__(self, flow: ControlFlow) -> None:
-        self.flow, self.sizes = flow, Sizes(flow)
+    def __init__(self, graph: Graph, flow: ControlFlow) -> None:
+        self.graph, self.flow, self.sizes = graph, flow, Sizes(flow)
         self.point = Point(flow.blocks[0], 0)
         self.facts: Inequalities[Point] = Inequalities(self._applies)
         self.forms: dict[Value | SizeOf | IntSymbol, Linear] = {}
@@ -50,15 +51,13 @@ class Knowledge:
             return scope.time <= time
         return self.flow.dominates(scope.block, block)
 
-    def is_written(self, array: Value) -> bool:
-        """Whether a new array may ever change: so it may if anything but a reduction takes it."""
-        return array in self._passed_on
-
     @functools.cached_property
-    def _passed_on(self) -> set[Value]:
-        ops = [op for block in self.flow.blocks for op in block.ops if op.name != "reduce"]
-        edges = [edge for block in self.flow.blocks for edge in block.edges]
-        return set[Value]().union(*(op.operands for op in ops), *(e.arguments for e in edges))
+    def memory(self) -> Memory:
+        return Memory(self.graph, self.flow)
+
+    def is_kept(self, array: Value) -> bool:
+        """Whether nothing in the graph can write to the array."""
+        return self.memory.written.isdisjoint(self.memory.aliases.places(array))
 
     def form(self, value: Value) -> Linear:
         """An integer's or a bool's value."""

@@ -245,7 +245,7 @@ def _count(known: Knowledge, op: Op) -> SumOf | None:
     if op.attrs["kind"] != "add" or op.result.type != INT or widened is None:
         return None
     mask = widened.operands[0]
-    if mask.dtype.kind != "b" or known.is_written(op.operands[0]):
+    if mask.dtype.kind != "b" or not known.is_kept(op.operands[0]):
         return None
     sizes = [known.size(mask, axis) for axis in range(mask.array.ndim)]
     most = ints.limits(ints.product(*(known.symbol(size, rough=True) for size in sizes)))[1]

@@ -38,7 +38,7 @@ _CHOICES = ("minimum", "maximum", "where", "absolute", "remainder", "bitwise_and
 def remove_checks(graph: Graph) -> bool:
     flow = control_flow(graph)
     ranges = Ranges(graph, flow)
-    spans = ElementRanges(graph, ranges)
+    spans = ElementRanges(ranges)
     replaced: dict[Value, Value] = {}
     changed = False
     for block in flow.blocks:

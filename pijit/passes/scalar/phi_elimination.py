@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TypeVar
 
-from pijit.ir.analysis.control_flow import control_flow
+from pijit.ir.analysis.control_flow import control_flow, resolve
 from pijit.ir.edit import keep_parameters
 from pijit.ir.graph import Const, Graph, Value, arguments_in
 from pijit.ir.types import Scalar
@@ -30,23 +30,15 @@ class Constants:
 def collapse(merges: Mapping[Node, Sequence[Node]]) -> dict[Node, Node]:
     """Map each merge whose sources are only itself and one other node to that node."""
     found: dict[Node, Node] = {}
-
-    def final(node: Node) -> Node:
-        while node in found:
-            # Each look shortens the chain for the next.
-            found[node] = found.get(found[node], found[node])
-            node = found[node]
-        return node
-
     pending = list(merges)
     while True:
         for merge in pending:
-            sources = {final(source) for source in merges[merge]} - {merge}
+            sources = {resolve(found, source) for source in merges[merge]} - {merge}
             if len(sources) == 1:
                 found[merge] = sources.pop()
         remaining = [merge for merge in pending if merge not in found]
         if len(remaining) == len(pending):
-            return {merge: final(merge) for merge in list(found)}
+            return {merge: resolve(found, merge) for merge in list(found)}
         # Sweeping both ways settles nested loops from the inside as fast as from the outside.
         pending = remaining[::-1]
 

@@ -10,8 +10,8 @@ from __future__ import annotations
 from pijit.ir.analysis.aliases import sources_of
 from pijit.ir.analysis.control_flow import control_flow
 from pijit.ir.edit import remove
-from pijit.ir.graph import Const, Graph, Op, Value, arguments_in
-from pijit.ir.matching import made_by
+from pijit.ir.graph import Graph, Op, Value, arguments_in
+from pijit.ir.matching import is_immortal, made_by
 from pijit.ir.types import Scalar
 
 _RELEASES = ("release", "keep_alive")
@@ -26,13 +26,13 @@ def drop_idle_releases(graph: Graph) -> bool:
     def is_idle(op: Op) -> bool:
         (value,) = op.operands
         if op.attrs.get("displaced"):
-            return _is_immortal(value)
+            return is_immortal(value)
         held = {_unboxed(each) for each in op.exit.snapshot.values} if op.exit else set()
         held.discard(_unboxed(value))
         if not op.attrs.get("owns_inputs"):
             held |= inputs
         sources = sources_of(value, arguments)
-        return all(_is_immortal(source) or _unboxed(source) in held for source in sources)
+        return all(is_immortal(source) or _unboxed(source) in held for source in sources)
 
     for block in flow.blocks:
         numbers: set[Value] = set()
@@ -43,12 +43,6 @@ def drop_idle_releases(graph: Graph) -> bool:
                 idle.add(op)
     remove(flow.blocks, idle.__contains__)
     return bool(idle)
-
-
-def _is_immortal(value: Value) -> bool:
-    """Whether it outlives the call, or is a number, whose death nothing can see."""
-    boxing = made_by(value, "box")
-    return isinstance(value, Const) or bool(boxing and isinstance(boxing.operands[0].type, Scalar))
 
 
 def _unboxed(value: Value) -> Value:

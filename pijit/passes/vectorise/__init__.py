@@ -31,7 +31,6 @@ from pijit.ir.traits import can_warn, use_counts
 from pijit.ir.types import Scalar
 from pijit.passes.loops.preheader import anchor_of
 from pijit.passes.loops.safepoint_elimination import is_short
-from pijit.passes.memory_dependence import Memory
 from pijit.passes.range_analysis.analysis import Ranges
 from pijit.passes.range_analysis.speculation_safety import is_safe
 from pijit.passes.vectorise.dependences import Access, NestSlopes, find_dependences
@@ -109,10 +108,6 @@ class _Vectoriser:
         return Ranges(self.graph, self.flow)
 
     @cached_property
-    def memory(self) -> Memory:
-        return Memory(self.graph, self.flow)
-
-    @cached_property
     def uses(self) -> dict[Value, int]:
         return use_counts(self.flow.blocks)
 
@@ -131,7 +126,7 @@ class _Vectoriser:
         self._require_many_trips(nest)
         self._require_index_unused_after(nest)
         ranges = self._at_body_start(nest.inductions[-1])
-        dependences = find_dependences(nest, slopes, list(memory), ranges, self.memory)
+        dependences = find_dependences(nest, slopes, list(memory), ranges)
         safe = {Access.of(op) for op, block in memory.items() if self._is_safe(nest, op, block)}
         space = Space(nest, slopes, _levels_by_stride(nest, slopes, list(memory)))
         for pair in dependences.apart:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from pijit.ir.analysis.induction import Slopes
 from pijit.ir.graph import Op, Value
-from pijit.passes.memory_dependence import Memory
 from pijit.passes.range_analysis.analysis import Ranges
 from pijit.passes.vectorise.nests import Declined, Nest
 
@@ -62,9 +61,7 @@ class Dependences:
     ordered: set[frozenset[Access]] = field(default_factory=set)
 
 
-def find_dependences(
-    nest: Nest, slopes: NestSlopes, ops: list[Op], ranges: Ranges, memory: Memory
-) -> Dependences:
+def find_dependences(nest: Nest, slopes: NestSlopes, ops: list[Op], ranges: Ranges) -> Dependences:
     accesses, found = dict.fromkeys(Access.of(op) for op in ops), Dependences()
     for store in dict.fromkeys(Access.of(op) for op in ops if op.name == "store"):
         array, moves = store.array, slopes.strides(store)
@@ -78,7 +75,7 @@ def find_dependences(
         for other in accesses:
             if other.array is not array:
                 is_new = not {(array, other.array), (other.array, array)} & {*found.apart}
-                if is_new and memory.may_alias(array, other.array):
+                if is_new and ranges.memory.may_alias(array, other.array):
                     found.apart.append((array, other.array))
                 continue
             pairs = list(zip(store.indices, other.indices, strict=True))

@@ -1,6 +1,6 @@
 """Dominators, loops and aliases."""
 
-from pijit.ir.analysis.aliases import Aliases
+from pijit.ir.analysis.aliases import AliasClasses, Aliases, lenders
 from pijit.ir.analysis.control_flow import ControlFlow, control_flow
 from pijit.ir.parser import parse_graph
 
@@ -70,3 +70,29 @@ def test_only_what_has_escaped_can_come_back_from_python():
     assert not any(aliases.may_alias(*p) for p in [(a, shared), (view, shared), (found, private)])
     assert aliases.writes(call) & aliases.places(shared)
     assert not aliases.writes(store) & (aliases.reads(call) | aliases.writes(call))
+
+
+def test_alias_classes_follow_edges_views_and_fields_but_not_calls():
+    graph = parse_graph(
+        """
+        b0(%a: float64[4], %b: float64[4], %f: object):
+          %held = list_new {type=type list['(aa)'(float64[4], float64[4])]}
+          list_append %held, %a, %b
+          %boxed = box %b
+          %both = make_tuple %boxed, %f
+          %result = call_pure %f, %both else RAISE s()
+          %given = unbox %result {type=type float64[4]} else TYPE s
+          jump b1(%held)
+        b1(%same: list['(aa)'(float64[4], float64[4])]):
+          %first, %second = list_get %same, 0
+          %view = slice %first, 1, 2, 1 {axis=0}
+          store %view, 1.0, 0
+          return
+        """
+    )
+    entry, last = graph.blocks()
+    classes, (a, b, _), given = AliasClasses([entry, last]), graph.inputs, entry.ops[5].result
+    assert [*map(classes.of, last.ops[0].results)] == [classes.of(a), classes.of(b)]
+    assert classes.is_written(a) and not classes.is_written(b)
+    assert classes.of(given) != classes.of(b) and lenders(given) == {b}
+    assert not AliasClasses([last]).is_written(a)
