@@ -11,6 +11,7 @@ import collections
 import contextlib
 import functools
 import gc
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from types import CodeType
@@ -58,13 +59,20 @@ def _compiling() -> Iterator[None]:
 
 @dataclass(eq=False)
 class Variant:
-    """A loaded artifact. With no `executable`, the calls that its guards admit run in CPython."""
+    """A loaded artifact. With no `executable`, the calls that its guards admit run in CPython.
 
-    table: Any
+    A function's own table is the function, which is held weakly so that it can die at once.
+    """
+
+    find_table: Callable[[], Any]
     artifact: Artifact[Any]
     guards: _native.Guards
     executable: Any
     taken: collections.Counter[int] = field(default_factory=collections.Counter)
+
+    @property
+    def table(self) -> Any:
+        return self.find_table()
 
 
 class Dispatcher:
@@ -127,9 +135,9 @@ class Dispatcher:
         if artifact.code is None:
             self.journal.note(Event(Reason.UNPROFITABLE, start.where))
         executable = artifact.code and policy.load(artifact.code)
-        self.variants.append(
-            variant := Variant(table, artifact, artifact.guards.load(), executable)
-        )
+        find_table = weakref.ref(table) if isinstance(table, _native.CallTable) else lambda: table
+        variant = Variant(find_table, artifact, artifact.guards.load(), executable)
+        self.variants.append(variant)
         self._install(variant)
 
     def _note_cause(self, rivals: list[Variant], arguments: tuple[Any, ...]) -> None:
@@ -141,7 +149,8 @@ class Dispatcher:
 
     def _install(self, variant: Variant) -> None:
         on_exit = functools.partial(self.on_exit, variant)
-        type(variant.table).add(variant.table, variant.guards, variant.executable, on_exit)
+        if (table := variant.table) is not None:
+            type(table).add(table, variant.guards, variant.executable, on_exit)
 
     def _stop_compiling(self, table: Any) -> None:
         """Whatever no variant admits now runs in CPython, with no more misses."""
@@ -155,8 +164,17 @@ class Dispatcher:
         with compile_lock():
             if variant in self.variants:
                 self.variants.remove(variant)
-                type(variant.table).remove(variant.table, variant.guards)
+                if (table := variant.table) is not None:
+                    type(table).remove(table, variant.guards)
                 self._cause = cause
+
+    def close(self) -> None:
+        """Let go of the program's objects, which would else wait for the collector."""
+        for variant in self.variants:
+            if (table := variant.table) is not None:
+                type(table).remove(table, variant.guards)
+        self.variants.clear()
+        self.profile.forget_inputs()
 
     def _drop_observers(self) -> None:
         for variant in [variant for variant in self.variants if variant.artifact.observes]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 import types
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
@@ -55,7 +56,7 @@ class Jit(_native.CallTable, Generic[P, R]):
 
     def __init__(self, function: types.FunctionType, options: Options) -> None:
         options.check_names(function)
-        super().__init__(function, self._miss)
+        super().__init__(function, functools.partial(_miss, weakref.ref(self)))
         self.__wrapped__ = function
         functools.update_wrapper(self, function)
         vars(self).pop("_twin", None)  # that of a decorated function which this one wraps
@@ -101,10 +102,9 @@ class Jit(_native.CallTable, Generic[P, R]):
             self._dispatcher = Dispatcher(Policy(self._options, self._journal))
         return self._dispatcher
 
-    def _miss(self, arguments: tuple[Any, ...]) -> bool:
-        from pijit.bytecode.start import Start
-
-        return self._get_dispatcher().miss(self, Start.of(self.__wrapped__), arguments)
+    def __del__(self) -> None:
+        if dispatcher := getattr(self, "_dispatcher", None):
+            dispatcher.close()
 
     def __repr__(self) -> str:
         return f"<pijit.jit of {self.__wrapped__!r}>"
@@ -151,6 +151,15 @@ class Jit(_native.CallTable, Generic[P, R]):
             self: Jit[Concatenate[S, Q], R], instance: S, owner: type | None = None
         ) -> Jit[Q, R]: ...
         def __get__(self, instance: Any, owner: type | None = None) -> Any: ...
+
+
+def _miss(find: weakref.ref[Jit[..., Any]], arguments: tuple[Any, ...]) -> bool:
+    """The collector clears the reference before it runs finalisers, which may yet make a call."""
+    from pijit.bytecode.start import Start
+
+    if (function := find()) is None:
+        return False
+    return function._get_dispatcher().miss(function, Start.of(function.__wrapped__), arguments)
 
 
 def _named(module: str, qualified_name: str) -> Any:

@@ -112,6 +112,9 @@ class Profile:
             keys.append(key)
         return len(keys) <= most
 
+    def forget_inputs(self) -> None:
+        self._assumed.clear()
+
     def note_shape(self, path: str, shape: Shape) -> None:
         before = self._shapes.get((path, len(shape)), shape)
         joined = tuple(m if m == n else None for m, n in zip(before, shape, strict=True))

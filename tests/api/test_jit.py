@@ -3,8 +3,10 @@
 import asyncio
 import dataclasses
 import functools
+import gc
 import inspect
 import types
+import weakref
 from unittest import mock
 
 import numpy as np
@@ -205,3 +207,47 @@ def test_cloudpickle_keeps_the_decorator(native_runs):
     cloudpickle = pytest.importorskip("cloudpickle")
     copy = cloudpickle.loads(cloudpickle.dumps(pijit.jit(lambda x: x * 2.5)))
     assert copy(2) == 5 and native_runs() == 1
+
+
+class Resource:
+    scale = 3
+
+
+@pytest.mark.parametrize("count", [0, 10, 10**5], ids=["never called", "native", "resumed"])
+def test_what_a_dropped_closure_holds_dies_at_once(count):
+    def make(resource, table):
+        def total(n):
+            found = 1
+            for i in range(n):
+                found += int(table[i % 8]) * resource.scale
+                if i == 50:
+                    found += 2**70 // 2**69 + len(repr(resource))
+            return found
+
+        return pijit.jit(total)
+
+    held = Resource(), np.arange(8.0)
+    compiled, watched = make(*held), list(map(weakref.ref, held))
+    thresholds = gc.get_threshold()
+    gc.set_threshold(0)  # no collection starts by itself
+    try:
+        for _ in range(5 if count else 0):
+            assert compiled(count) == compiled.__wrapped__(count)
+        assert bool(count) == bool(compiled.stats().native_builds + compiled.stats().disk_hits)
+        del compiled, held
+        assert [each() for each in watched] == [None, None]
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+def test_a_finaliser_may_call_a_function_that_is_collected_with_it():
+    class Holder:
+        def __del__(self):
+            results.extend([self.function(np.ones(3), 2), self.function(np.ones((1, 1)), 2**40)])
+
+    results, holder = [], Holder()
+    holder.cycle, holder.function = holder, pijit.jit(lambda x, n: x.sum() + n * n)
+    holder.function(np.ones(3), 1)
+    del holder
+    gc.collect()
+    assert results == [7.0, 1.0 + 2**80]
