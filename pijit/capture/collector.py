@@ -28,14 +28,15 @@ from collections.abc import Callable
 from typing import Any
 
 from pijit.bytecode.instructions import Opcode
-from pijit.capture.calls.pure_builtins import call_quietly
 from pijit.capture.calls.python_calls import Arguments, Keywords
-from pijit.capture.guards.class_lookup import PLAIN_CLASSES, class_lookup, is_immutable
+from pijit.capture.guards.class_lookup import class_lookup, is_immutable
 from pijit.capture.guards.variable_reads import class_member, guard_bases
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.facts import NO_INFO, UNKNOWN, ConstantInfo, info_of_scalar, info_of_value
 from pijit.capture.values.nodes import Constant, ValueNode, computed, node_of, tuple_node
 from pijit.deopt.kinds import Same
+from pijit.library.external.catalogue import PLAIN_CLASSES
+from pijit.library.folding import call_quietly
 from pijit.library.protocol import Unsupported, WillRaise
 from pijit.library.registry import Entry, accepts
 from pijit.library.unpatched_numpy import np
@@ -79,7 +80,7 @@ def evaluate(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) -> Valu
         raise Unsupported
     try:
         named = dict(zip(kwargs, values[len(args) :], strict=True))
-        result = call_quietly(entry.function, values[: len(args)], named)
+        result = call_quietly(entry, values[: len(args)], named)
     except (ArithmeticError, LookupError, TypeError, ValueError):
         raise WillRaise from None
     if not is_immutable(result) or (type(result) is str and _has_print_options(values)):

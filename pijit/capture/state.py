@@ -12,7 +12,6 @@ from typing import Any
 from pijit.bytecode.cfg import flow
 from pijit.bytecode.decode import Decoded
 from pijit.bytecode.instructions import Instruction, Opcode
-from pijit.capture.guards.class_lookup import PLAIN_CLASSES
 from pijit.capture.prelude.generators import REAL
 from pijit.capture.values.facts import ConstantInfo
 from pijit.capture.values.nodes import Compound, Constant, ObjectNode, Ref, ValueNode
@@ -21,6 +20,7 @@ from pijit.deopt.kinds import GENERATOR, Same, Suspended
 from pijit.deopt.resume import is_prelude
 from pijit.ir.graph import Block, Const, Snapshot, Value
 from pijit.ir.types import Record
+from pijit.library.external.catalogue import PLAIN_CLASSES
 
 NULL = Constant(resume.NULL)
 

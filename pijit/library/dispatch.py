@@ -9,7 +9,7 @@ from typing import Any
 from pijit.library.coercion import PYTHON_NUMBERS, only_if, settled
 from pijit.library.external.probe_inputs import leaves
 from pijit.library.numpy.overlaps import expect_no_mirrors
-from pijit.library.operand_types import Number, ScalarClass, Tensor
+from pijit.library.operand_types import Boxed, Tensor, class_of
 from pijit.library.protocol import Context
 from pijit.library.registry import Entry, apply
 from pijit.library.unpatched_numpy import np
@@ -18,13 +18,6 @@ from pijit.library.versions import may_generate_functions
 _MOST_AXES = 64
 _SETTLED = ("operator", "builtins", "math", "cmath", "class")
 _METHOD_OWNERS = (np.ndarray, np.generic, *PYTHON_NUMBERS)
-
-
-def _class_of(operand: Any) -> type:
-    if not isinstance(operand, Number):
-        return np.ndarray if isinstance(operand, Tensor) else type(operand)
-    zero = operand.dtype.type(0)
-    return type(zero.item() if operand.scalar_class is ScalarClass.PYTHON else zero)
 
 
 def _is_numpys_to_change(entry: Entry) -> bool:
@@ -38,11 +31,11 @@ def call(context: Context, entry: Entry, args: Sequence[Any], kwargs: Mapping[st
     function = entry.function
     if not may_generate_functions(context):
         only_if(not _is_numpys_to_change(entry), "a function of an untested NumPy")
-    if type(function) is types.MethodDescriptorType:
-        owner = function.__objclass__
-        if issubclass(owner, _METHOD_OWNERS):
-            fits = args and issubclass(_class_of(settled(context, args[0])), owner)
-            only_if(fits, "a method of another class")
+    is_method = type(function) is types.MethodDescriptorType
+    if is_method and issubclass(function.__objclass__, _METHOD_OWNERS):
+        is_unboxed = args and not isinstance(args[0], Boxed)
+        cls = class_of(settled(context, args[0])) if is_unboxed else None
+        only_if(cls and issubclass(cls, function.__objclass__), "a method of another class")
     operands = leaves([*args, *kwargs.values()])
     expect_no_mirrors(context, (x.value for x in operands if isinstance(x, Tensor)))
     result = apply(context, function, *args, **kwargs)

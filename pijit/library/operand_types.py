@@ -13,7 +13,10 @@ from typing import Any
 from pijit.ir.graph import Value
 from pijit.library.overloads import Overloads
 from pijit.library.protocol import Context
+from pijit.library.unpatched_numpy import np
 from pijit.profiling.patterns import Pattern
+
+PYTHON_CLASSES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
 
 class ScalarClass(enum.Enum):
@@ -22,6 +25,10 @@ class ScalarClass(enum.Enum):
     PYTHON = "p"
     NUMPY = "n"
     EITHER = "e"
+
+    @staticmethod
+    def of(is_numpy: object) -> ScalarClass:
+        return ScalarClass.NUMPY if is_numpy else ScalarClass.PYTHON
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +42,14 @@ class Number(Overloads):
     value: Value
     scalar_class: ScalarClass
     tag: Value | None = None
+
+    @property
+    def is_python(self) -> bool:
+        return self.scalar_class is ScalarClass.PYTHON
+
+    @property
+    def is_numpy(self) -> bool:
+        return self.scalar_class is ScalarClass.NUMPY
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +76,15 @@ class Boxed:
     value: Value
     cls: type | None = None
     example: Any = None
+
+
+def class_of(operand: Any) -> type | None:
+    """The exact class, if it is known. A number that may be either kind counts as NumPy's."""
+    if isinstance(operand, Boxed):
+        return operand.cls
+    if isinstance(operand, Number):
+        return PYTHON_CLASSES[operand.dtype.kind] if operand.is_python else operand.dtype.type
+    return {Tensor: np.ndarray, Items: list}.get(type(operand), type(operand))
 
 
 @dataclass(frozen=True)

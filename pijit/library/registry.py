@@ -2,24 +2,26 @@
 
     rule            emits IR that fuses; it may decline a form of call
     purity          lets native code call the real function, with no graph break
+    builtin         does the same for a builtin of Python's, on builtin values
     decomposition   restates it in functions that have derivatives, inside `grad` only
     derivative      is the forward rule for a call of the real function
 
-Rules are registered by a function's identity. Decompositions and derivatives go by its name in the
-catalogue, such as `scipy.linalg.expm`, so that nothing here has to import SciPy.
+Decompositions and derivatives go by a function's name in the catalogue, such as
+`scipy.linalg.expm`, so that nothing here has to import SciPy. A rule goes by that or by identity.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
-import sys
+import random
 import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from pijit.library.external.catalogue import Purity, purity_of
+from pijit.library.external.catalogue import Purity, purity_of, random_classes
+from pijit.library.external.pure_builtins import Builtin, traits_of
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.unpatched_numpy import np
 
@@ -52,18 +54,15 @@ class Entry:
     name: str
     rule: Rule | None
     purity: Purity | None
+    builtin: Builtin
     decomposition: Decomposition | None
     derivative: Callable[..., Any] | None
 
 
 DECOMPOSITIONS: dict[str, Decomposition] = {}
 DERIVATIVES: dict[str, Callable[..., Any]] = {}
-# Keyed by identity, since hashing an arbitrary callable could run the user's code.
-RULES: dict[int, tuple[Any, Rule]] = {}
-# What registers the rules for a module that pijit does not import, once the program has.
-DEFERRED: dict[str, Callable[[], None]] = {}
-# The classes, by identity, whose bound methods have the rules of their functions.
-OWNERS = {id(np.ufunc)}
+# Keyed by name or by `id`, since hashing an arbitrary callable could run the user's code.
+RULES: dict[str | int, tuple[Any, Rule]] = {}
 
 
 def rule(*functions: Any) -> Callable[[R], R]:
@@ -71,7 +70,8 @@ def rule(*functions: Any) -> Callable[[R], R]:
     names. A call that does not fit its signature is declined."""
 
     def register(body: R) -> R:
-        RULES.update({id(function): (function, body) for function in functions})
+        for function in functions:
+            RULES[function if type(function) is str else id(function)] = function, body
         return body
 
     return register
@@ -95,25 +95,29 @@ def differentiates(owner: str, names: str) -> Callable[[R], R]:
     return register
 
 
+def _name_of(purity: Purity | None) -> str:
+    return f"{purity.owner}.{purity.name}" if purity else ""
+
+
 def look_up(function: Any) -> Entry:
     purity, (body, _) = purity_of(function), _find(function)
-    name = f"{purity.owner}.{purity.name}" if purity else ""
-    return Entry(function, name, body, purity, DECOMPOSITIONS.get(name), DERIVATIVES.get(name))
+    name, builtin = _name_of(purity), traits_of(function)
+    decomposition, derivative = DECOMPOSITIONS.get(name), DERIVATIVES.get(name)
+    return Entry(function, name, body, purity, builtin, decomposition, derivative)
 
 
 def _find(function: Any) -> tuple[Rule | None, tuple[Any, ...]]:
     """A function's rule, and the arguments that go before the caller's."""
-    for name in [name for name in DEFERRED if name in sys.modules]:
-        DEFERRED.pop(name)()
     if found := RULES.get(id(function)):
         return found[1], ()
     if type(function) is np.ufunc:
         return RULES[id(np.ufunc.__call__)][1], (function,)
-    if type(function) in _METHODS and id(owner := type(function.__self__)) in OWNERS:
+    owner = type(function.__self__) if type(function) in _METHODS else None
+    if any(owner is cls for cls in (np.ufunc, random.Random, *random_classes())):
         unbound = getattr(function, "__func__", None) or getattr(owner, function.__name__, None)
-        if found := RULES.get(id(unbound)):
-            return found[1], (function.__self__,)
-    return None, ()
+        return _find(unbound)[0], (function.__self__,)
+    found = RULES.get(_name_of(purity_of(function)))
+    return found[1] if found else None, ()
 
 
 @functools.cache

@@ -7,9 +7,9 @@ import sys
 import numpy as np
 import pytest
 
-import pijit.autodiff
-import pijit.capture.entry  # noqa: F401
-from pijit.library.registry import DECOMPOSITIONS, DERIVATIVES, look_up
+import pijit.autodiff  # noqa: F401
+from pijit.library.external.pure_builtins import Builtin
+from pijit.library.registry import DECOMPOSITIONS, DERIVATIVES, RULES, look_up
 
 
 @pytest.mark.parametrize("name", sorted({*DECOMPOSITIONS, *DERIVATIVES}))
@@ -33,3 +33,17 @@ def test_scipy_is_not_imported():
         "import pijit, sys; pijit.grad(lambda x: x * x)(1.0); assert 'scipy' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_registry_knows_pure_builtins():
+    assert look_up(sorted).builtin == Builtin.PURE | Builtin.SEEKS
+    assert look_up(str.upper).builtin == Builtin.PURE
+    assert not any(look_up(function).builtin for function in (print, list.sort, np.sort, lambda: 0))
+
+
+@pytest.mark.parametrize("name", [key for key in RULES if type(key) is str])
+def test_a_rule_is_found_by_its_name(name):
+    home, _, member = name.rpartition(".")
+    owners = {**vars(np.random), **vars(importlib.import_module("scipy.stats"))}
+    function = getattr(owners.get(home) or importlib.import_module(home), member)
+    assert look_up(function).rule is RULES[name][1]

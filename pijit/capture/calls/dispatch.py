@@ -8,14 +8,14 @@ is undone, and the next is tried.
 from __future__ import annotations
 
 import inspect
+import itertools
 import types
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from pijit import library
-from pijit.capture.calls.inlining import Invoke, Result, function_of, invoke
-from pijit.capture.calls.pure_builtins import call_plain, is_pure_builtin
+from pijit.capture.calls.inlining import Invoke, Result, function_of, giving, invoke
+from pijit.capture.calls.pure_builtins import call_plain
 from pijit.capture.calls.python_calls import Arguments, Keywords, call_python
 from pijit.capture.calls.to_library import call_external, call_rule
 from pijit.capture.collector import evaluate, fold_call
@@ -26,24 +26,42 @@ from pijit.capture.tracer import Tracer
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.nodes import Compound, Constant, ValueNode
 from pijit.deopt.kinds import INSTANCE, METHOD, PARTIAL, Same
+from pijit.errors import CompilerError
 from pijit.library.protocol import Unsupported
 from pijit.library.registry import Entry, accepts
 from pijit.runtime import _native
 
 Handler = TypeVar("Handler", bound=Callable[..., Result])
 
-_INTRINSICS: dict[Same, list[Callable[..., Result]]] = {}
+# By function, the class of the first argument or else None, and whether it is a fallback.
+_INTRINSICS: dict[tuple[Same, type | None, bool], Callable[..., Result]] = {}
 
 
-def intrinsic(*functions: Any) -> Callable[[Handler], Handler]:
-    """Registers `handler(tracer, *args, **kwargs)`, which raises Unsupported to pass a call on."""
+def intrinsic(
+    *functions: Any, on: Sequence[type | None] = (None,), is_fallback: bool = False
+) -> Callable[[Handler], Handler]:
+    """Registers `handler(tracer, *args, **kwargs)`, which raises Unsupported to pass a call on.
+
+    With `on`, it is only for a first argument of those exact classes. The method of a builtin
+    class is for that class, unless `on` names others. A handler for the class is tried before one
+    for any argument, and fallbacks come last. No two handlers may have one place in that order.
+    """
 
     def register(handler: Handler) -> Handler:
-        for function in functions:
-            _INTRINSICS.setdefault(Same(function), []).append(handler)
+        for function, cls in itertools.product(functions, on):
+            if cls is None and type(function) is types.MethodDescriptorType:
+                cls = function.__objclass__
+            if _INTRINSICS.setdefault((Same(function), cls, is_fallback), handler) is not handler:
+                raise CompilerError(f"{function} has two intrinsics for {cls}")
         return handler
 
     return register
+
+
+def _handlers(function: Any, cls: type | None) -> list[Callable[..., Result]]:
+    classes = (cls, None) if cls else (None,)
+    keys = ((Same(function), on, is_fallback) for is_fallback in (False, True) for on in classes)
+    return [_INTRINSICS[key] for key in keys if key in _INTRINSICS]
 
 
 def call(t: Tracer, callee: ValueNode, args: Arguments, kwargs: Keywords | None = None) -> Result:
@@ -64,7 +82,7 @@ def call(t: Tracer, callee: ValueNode, args: Arguments, kwargs: Keywords | None 
         return invoke(t, function_of(t, callee), args, kwargs)
     if (cls := t.state.class_of(callee)) and is_mutable_class(cls):
         with t.attempt():
-            if Same(method := class_member(t, cls, "__call__")) in _INTRINSICS:
+            if _handlers(method := class_member(t, cls, "__call__"), cls):
                 return _call_known(t, method, [callee, *args], kwargs)
             return call_special(t, cls, "__call__", callee, *args, **kwargs)
     return call_python(t, callee, args, kwargs)
@@ -96,7 +114,7 @@ def _call_known(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> 
         return invoke(t, function_of(t, Constant(function.__wrapped__)), args, kwargs)
     if folded := fold_call(t, function, args, kwargs):
         return folded
-    for handler in _INTRINSICS.get(Same(function), ()):
+    for handler in _handlers(function, t.state.class_of(args[0]) if args else None):
         if accepts(handler, len(args), tuple(kwargs)):
             with t.attempt():
                 return handler(t, *args, **kwargs)
@@ -111,12 +129,11 @@ def _call_known(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> 
 
 def _forms(t: Tracer, entry: Entry) -> Iterator[Callable[..., Result]]:
     """The lowerings that the function has, best first. Each may decline the call's arguments."""
-    is_builtin = is_pure_builtin(entry.function)
-    if is_builtin or (entry.purity and entry.purity.is_foldable):
+    if entry.builtin or (entry.purity and entry.purity.is_foldable):
         yield evaluate
     if entry.rule:
         yield call_rule
-    if is_builtin:
+    if entry.builtin:
         yield call_plain
     if entry.purity and t.is_differentiating:
         yield from (call_decomposition, call_on_copies)
@@ -140,4 +157,4 @@ def _instantiate(t: Tracer, cls: type, args: Arguments, kwargs: Keywords) -> Res
     running = call_special(t, cls, "__init__", instance, *args, **kwargs)
     if not (isinstance(running, Invoke) and running.frame.returns_only_none()):
         raise Unsupported
-    return replace(running, gives=instance, discards=True)
+    return giving(instance, running)

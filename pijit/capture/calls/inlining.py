@@ -21,7 +21,7 @@ import random
 import sysconfig
 import types
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pijit.bytecode.cfg import EVALUATORS, flow, reads_signatures
@@ -71,6 +71,11 @@ class Invoke:
 
 
 Result = ValueNode | Invoke
+
+
+def giving(value: ValueNode, result: Result) -> Result:
+    """The value, in place of a call's own result. An inlined frame still runs."""
+    return replace(result, gives=value, discards=True) if isinstance(result, Invoke) else value
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,12 @@
-"""Builtin operations on builtin values, which run no Python: folded if constant, else called."""
+"""Calls of the registry's pure builtins, which run no Python if their arguments are plain."""
 
 from __future__ import annotations
 
 import contextlib
-import operator
-import types
 from typing import Any
 
-import numpy as np
-
 from pijit.capture.calls.python_calls import Arguments, Keywords, Trust, call_python
-from pijit.capture.guards.class_lookup import PLAIN_CLASSES, is_immutable
+from pijit.capture.guards.class_lookup import is_immutable
 from pijit.capture.observable.origins import sort_of
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.facts import UNKNOWN
@@ -27,53 +23,14 @@ from pijit.capture.values.nodes import (
 from pijit.deopt.kinds import CHARACTER, LIST, RANGE, SLICE, TUPLE
 from pijit.errors import Reason
 from pijit.ir.types import Dict, List, Record, Scalar
+from pijit.library.external.catalogue import PLAIN_CLASSES
+from pijit.library.external.pure_builtins import Builtin
+from pijit.library.folding import call_quietly
 from pijit.library.protocol import Unsupported
 from pijit.library.registry import Entry
 from pijit.profiling.patterns import Pattern, loosened, pattern_of
 
-BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "lshift", "rshift")
-BINARY += ("and", "or", "xor")  # type: ignore[assignment]
-COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-
-_OPERATORS = (*BINARY, *COMPARISONS, "neg", "pos", "invert", "getitem", "contains", "index", "not")
-_IN_PLACE = frozenset(getattr(operator, f"__i{name}__") for name in BINARY)
-_PURE_FUNCTIONS = frozenset(
-    {getattr(operator, f"__{name}__") for name in _OPERATORS}
-    | {operator.truth, abs, ascii, bin, bool, chr, complex, divmod, float, format, hash, hex, int}
-    | {len, max, min, oct, ord, pow, repr, round, str, sum, sorted, tuple, list, set, frozenset}
-)
-_GROWING = (operator.pow, operator.ipow, pow, operator.lshift, operator.ilshift)
-_GROWING += (operator.mul, operator.imul)  # type: ignore[assignment]
-_SHRINKING = (operator.mod, operator.imod, operator.and_, operator.iand, len, int.bit_length)
-# These take an item of a container as equal to itself.
-_SEEKING = (*(getattr(operator, name) for name in (*COMPARISONS, "contains")), hash, set, frozenset)
-_SEEKING += (tuple.index, tuple.count, min, max, sorted)
-_LARGEST_FOLDED_COUNT = 1024
 _SAMPLES = {str: "1", bytes: b"1", range: range(1), slice: slice(None)}
-
-
-def is_pure_builtin(function: Any) -> bool:
-    if type(function) in (types.MethodDescriptorType, types.WrapperDescriptorType):
-        return function.__objclass__ in (*PLAIN_CLASSES, tuple, frozenset, slice)
-    if type(function) not in (types.BuiltinFunctionType, type):
-        return False
-    return function in _PURE_FUNCTIONS or function in _IN_PLACE
-
-
-def call_quietly(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    """The result, unless the call would warn or build something huge."""
-    counts = [abs(value) for value in args if type(value) is int]
-    is_product = function in (operator.mul, operator.imul) and len(counts) == len(args)
-    if function in _GROWING and not is_product and counts[-1:] > [_LARGEST_FOLDED_COUNT]:
-        raise Unsupported
-    inverts_bool = function is operator.invert and type(args[0]) is bool
-    if inverts_bool or any(isinstance(v, np.complexfloating) or v is NotImplemented for v in args):
-        raise Unsupported
-    try:
-        with np.errstate(all="raise"):
-            return function(*args, **kwargs)
-    except FloatingPointError:
-        raise Unsupported from None
 
 
 def is_plain(t: Tracer, node: ValueNode, *, containers: bool = False) -> bool:
@@ -125,16 +82,15 @@ def _sample(t: Tracer, node: ValueNode) -> Any:
     return _SAMPLES[cls] if cls in _SAMPLES else cls(1)
 
 
-def _result_pattern(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Pattern | None:
-    if function in (str, repr, format, ascii, str.join, str.format):
+def _result_pattern(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) -> Pattern | None:
+    if Builtin.FORMATS in entry.builtin or entry.function is str.join:
         return Pattern(str)
     with contextlib.suppress(Exception):
         named = {name: _sample(t, node) for name, node in kwargs.items()}
-        result = call_quietly(function, [_sample(t, node) for node in args], named)
-        is_big = t.has_failed(Reason.OVERFLOW) or any(
-            isinstance(node, ObjectNode) and node.cls is int for node in args
-        )
-        if type(result) is int and is_big and function not in _SHRINKING:
+        result = call_quietly(entry, [_sample(t, node) for node in args], named)
+        has_big = any(isinstance(node, ObjectNode) and node.cls is int for node in args)
+        is_big = t.has_failed(Reason.OVERFLOW) or has_big
+        if type(result) is int and is_big and Builtin.SHRINKS not in entry.builtin:
             return Pattern(int)
         return loosened(pattern_of(result))
     return None
@@ -142,15 +98,14 @@ def _result_pattern(t: Tracer, function: Any, args: Arguments, kwargs: Keywords)
 
 def call_plain(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) -> ValueNode:
     """Have native code call a pure builtin."""
-    function = entry.function
-    formats = function in (str, repr, format, ascii, str.format)
+    formats, only_reads = Builtin.FORMATS in entry.builtin, Builtin.IN_PLACE not in entry.builtin
     for node in (*args, *kwargs.values()):
         is_shown_array = formats and isinstance(node, ArrayNode)
-        if not (is_shown_array or is_plain(t, node, containers=function not in _IN_PLACE)):
+        if not (is_shown_array or is_plain(t, node, containers=only_reads)):
             raise Unsupported
-    if function in _SEEKING and any(_holds_floats(t, node) for node in args):
+    if Builtin.SEEKS in entry.builtin and any(_holds_floats(t, node) for node in args):
         t.origins.seeks_floats = True
-    pattern = _result_pattern(t, function, args, kwargs)
+    pattern = _result_pattern(t, entry, args, kwargs)
     is_numpy = any(getattr(t.state.class_of(n), "__module__", "") != "builtins" for n in args)
     trust = Trust.WARNS if is_numpy and not formats else Trust.PURE
-    return call_python(t, Constant(function), args, kwargs, trust, pattern)
+    return call_python(t, Constant(entry.function), args, kwargs, trust, pattern)

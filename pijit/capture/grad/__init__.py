@@ -1,1 +1,1 @@
-"""What capture needs for derivatives: primitives, pytrees and decompositions."""
+"""What capture needs for derivatives: primitives, pytrees, and calls of decompositions."""

@@ -9,7 +9,6 @@ from typing import Any
 from pijit.capture.calls.inlining import Result, invoke_prelude
 from pijit.capture.calls.python_calls import Arguments, Keywords
 from pijit.capture.calls.to_library import call_rule, to_operands
-from pijit.capture.grad import numpy_decompositions, scipy_decompositions  # noqa: F401
 from pijit.capture.prelude.surrogates import with_own_value
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.nodes import ArrayNode, Compound, Constant, ObjectNode, ValueNode

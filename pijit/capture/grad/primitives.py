@@ -195,11 +195,6 @@ def cut(value: Any) -> Any:
     return shallow.build(map(cut, children.values()), value)
 
 
-def derived_as(value: Any, surrogate: Any) -> Any:
-    """The value, with the derivative of a surrogate that equals it but for rounding."""
-    return value
-
-
 def attach(rule: Any, residuals: Any, value: Any, args: tuple[Any, ...], vjp: Function) -> Any:
     """The value, whose cotangent reaches the arguments by `rule(residuals, cotangent)`.
 

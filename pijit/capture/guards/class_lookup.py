@@ -12,16 +12,12 @@ import numpy as np
 
 from pijit import library
 from pijit.capture.values.facts import UNKNOWN
+from pijit.library.external.catalogue import PLAIN_CLASSES
 from pijit.runtime import _native
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _HOLDERS = (np.ndarray, list, dict, set, collections.deque)
 
-# No operation on these can reach the user's code.
-PLAIN_CLASSES = frozenset(
-    {bool, int, float, complex, str, bytes, range, type(None), type(...), type(NotImplemented)}
-    | {cls for cls in np.sctypeDict.values() if cls not in (np.void, np.object_)}
-)
 _NAMED_THINGS = (type, types.ModuleType, np.ufunc, np.dtype, enum.Enum, _native.CallTable)
 _DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 # What capture takes for granted in a tuple. A subclass may define its own arithmetic and order.

@@ -23,7 +23,6 @@ from typing import Any
 import numpy as np
 
 from pijit.capture.guards.class_lookup import (
-    PLAIN_CLASSES,
     TUPLE_PROTOCOL,
     class_lookup,
     is_known_by_identity,
@@ -45,6 +44,7 @@ from pijit.ir.builder import constant, fold
 from pijit.ir.graph import Const, Graph, Value
 from pijit.ir.ops import OPS
 from pijit.ir.types import OBJECT, Array, Scalar, Type, count_dense, is_native, type_of_array
+from pijit.library.external.catalogue import PLAIN_CLASSES
 from pijit.library.operand_types import ScalarClass
 from pijit.profiling.patterns import SMALL_SIZE
 from pijit.profiling.profile import Profile

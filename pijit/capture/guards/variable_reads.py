@@ -146,10 +146,11 @@ def guard_bases(t: Tracer, *classes: type) -> None:
         t.inputs.guards.same_bases(cls, t.stable)
 
 
-def require_tuples_own(t: Tracer, node: ValueNode, *names: str) -> None:
-    """Decline a tuple whose class has a method of its own under one of these names."""
-    cls = t.state.class_of(node) or tuple
-    if any(class_member(t, cls, name) is not class_lookup(tuple, name) for name in names):
+def require_inherited(t: Tracer, node: ValueNode, name: str) -> None:
+    """Decline an object whose class, such as a named tuple's, overrides this builtin method."""
+    cls = t.state.class_of(node) or object
+    builtin = next(base for base in cls.__mro__ if not is_mutable_class(base))
+    if class_member(t, cls, name) is not class_lookup(builtin, name):
         raise Unsupported
 
 

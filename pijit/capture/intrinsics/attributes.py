@@ -10,7 +10,6 @@ import enum
 import functools
 import math
 import types
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from pijit.capture.calls.inlining import (
     Invoke,
     Result,
     function_of,
+    giving,
     invoke,
     invoke_prelude,
 )
@@ -328,9 +328,7 @@ def _store_plainly(t: Tracer, owner: ValueNode, key: ValueNode, value: ValueNode
     cls, name = exact_class(t, owner), _name(t, key)
     member = _guarded_member(t, cls, name)
     if type(member) is property and member.fset:
-        running = invoke(t, function_of(t, Constant(member.fset)), [owner, value], {})
-        if isinstance(running, Invoke):
-            return replace(running, gives=NONE, discards=True)
+        return giving(NONE, invoke(t, function_of(t, Constant(member.fset)), [owner, value], {}))
     is_slot = _is_slot(member)
     if not is_slot and (_is_descriptor(member, "__set__") or not has_dict(cls)):
         raise Unsupported
@@ -379,5 +377,4 @@ def store(t: Tracer, owner: ValueNode, name: ValueNode, value: ValueNode, /) -> 
         return _store_plainly(t, owner, name, value)
     if type(setter) is not types.FunctionType:
         raise Unsupported
-    running = call(t, Constant(setter), [owner, name, value])
-    return replace(running, gives=NONE, discards=True) if isinstance(running, Invoke) else NONE
+    return giving(NONE, call(t, Constant(setter), [owner, name, value]))

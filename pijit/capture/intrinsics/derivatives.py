@@ -13,7 +13,6 @@ import numpy as np
 
 from pijit.capture.calls.dispatch import call, intrinsic
 from pijit.capture.calls.inlining import Result
-from pijit.capture.calls.pure_builtins import holds_containers
 from pijit.capture.grad import primitives
 from pijit.capture.grad.fallbacks import call_decomposition
 from pijit.capture.grad.primitives import Tree
@@ -32,7 +31,6 @@ from pijit.capture.values.nodes import (
     ArrayNode,
     Compound,
     Constant,
-    NativeNode,
     NumberNode,
     ObjectNode,
     ValueNode,
@@ -46,6 +44,7 @@ from pijit.errors import GradientError, Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
 from pijit.ir.types import FLOAT, OBJECT, Array
+from pijit.library.decompositions.markers import derived_as, detached
 from pijit.library.protocol import Unsupported, WillRaise
 from pijit.library.registry import look_up
 from pijit.profiling.profile import Speculation
@@ -100,15 +99,6 @@ def _natively(
             raise Unsupported
         t.emit("anchor", exit=t.exit(Reason.DERIVATIVE), must=not t.fullgraph)
     return call(t, body, args, kwargs)
-
-
-@intrinsic(np.array, np.asarray)
-def _array_of_rows(t: Tracer, rows: ValueNode, /, **options: ValueNode) -> Result:
-    """Outside a derivative, NumPy is given a copy of nested lists."""
-    contents = t.state.view(rows)
-    if not (isinstance(contents, NativeNode) and holds_containers(contents)):
-        raise Unsupported
-    return call_decomposition(t, look_up(np.array), [rows], options)
 
 
 @intrinsic(np.sinc)
@@ -338,7 +328,7 @@ def _suspend(t: Tracer, handle: ValueNode) -> ValueNode:
     )
 
 
-@intrinsic(primitives.cut)
+@intrinsic(primitives.cut, detached)
 def _cut(t: Tracer, value: ValueNode) -> ValueNode:
     try:
         tree, nodes = flatten(t, value, _INEXACT, lenient=True)
@@ -348,7 +338,7 @@ def _cut(t: Tracer, value: ValueNode) -> ValueNode:
     return rebuild(t, tree, cuts, value)
 
 
-@intrinsic(primitives.derived_as)
+@intrinsic(derived_as)
 def _derived_as(t: Tracer, value: ValueNode, surrogate: ValueNode) -> ValueNode:
     """Where the two do not match, the value keeps its own derivative, or its lack of one."""
     parts, others = (parts_of(node, TUPLE) for node in (value, surrogate))

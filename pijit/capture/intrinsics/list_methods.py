@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import collections
+import functools
 import operator
 from typing import Any
 
 from pijit.capture.calls.dispatch import intrinsic
-from pijit.capture.calls.inlining import Result, invoke_prelude
+from pijit.capture.calls.inlining import Result, giving, invoke_prelude
 from pijit.capture.calls.python_calls import Trust, call_function
 from pijit.capture.containers.sequences import is_sequence, known_items, length, position_in
 from pijit.capture.intrinsics.iteration import iterable
@@ -35,6 +36,7 @@ from pijit.ir.graph import Const
 from pijit.library.protocol import Unsupported
 
 deque = collections.deque
+_DEQUE_METHODS = (deque.pop, deque.popleft, deque.appendleft, deque.clear)
 _LAST, _FIRST = Constant(-1), Constant(0)
 
 
@@ -57,8 +59,7 @@ def _drop_if_full(t: Tracer, stored: NativeNode, at_start: bool) -> None:
 
 
 @intrinsic(list.append, deque.append)
-def append(t: Tracer, target: ValueNode, value: ValueNode, /) -> Result:
-    t.require(target, list, deque)
+def _append(t: Tracer, target: ValueNode, value: ValueNode, /) -> Result:
     items = parts_of(t.state.view(target), LIST)
     if items is not None and len(items) < LONGEST_TUPLE:
         t.state.update(target, Compound(LIST, (*items, value)))
@@ -77,14 +78,17 @@ def append(t: Tracer, target: ValueNode, value: ValueNode, /) -> Result:
 
 @intrinsic(list.extend, deque.extend)
 def _extend(t: Tracer, target: ValueNode, items: ValueNode, /) -> Result:
-    t.require(target, list, deque)
+    return giving(NONE, _extended(t, target, items))
+
+
+def _extended(t: Tracer, target: ValueNode, items: ValueNode) -> Result:
     ours, theirs = parts_of(t.state.view(target), LIST), known_items(t, items)
     if ours is not None and theirs is not None and len(ours) + len(theirs) <= LONGEST_TUPLE:
         t.state.update(target, Compound(LIST, (*ours, *theirs)))
-        return NONE
+        return target
     if t.state.class_of(target) is t.state.class_of(items) is deque:
         return invoke_prelude(t, containers.extend_by_copy, target, items)
-    return invoke_prelude(t, containers.extend, target, _apart(t, items))
+    return invoke_prelude(t, containers.extended, target, _apart(t, items))
 
 
 def _apart(t: Tracer, items: ValueNode) -> ValueNode:
@@ -94,20 +98,14 @@ def _apart(t: Tracer, items: ValueNode) -> ValueNode:
     return invoke_prelude(t, containers.first_items, items, number_node(length(t, items)))  # type: ignore[return-value]
 
 
-@intrinsic(operator.iadd)
+@intrinsic(operator.iadd, on=[list])
 def _add_in_place(t: Tracer, target: ValueNode, items: ValueNode, /) -> Result:
-    t.require(target, list)
     t.require(items, list, tuple)
-    ours, theirs = parts_of(t.state.view(target), LIST), known_items(t, items)
-    if ours is not None and theirs is not None and len(ours) + len(theirs) <= LONGEST_TUPLE:
-        _extend(t, target, items)
-        return target
-    return invoke_prelude(t, containers.extended, target, _apart(t, items))
+    return _extended(t, target, items)
 
 
-@intrinsic(list.pop, deque.pop)
+@intrinsic(list.pop)
 def _pop(t: Tracer, target: ValueNode, index: ValueNode = _LAST, /) -> Result:
-    t.require(target, *([list, deque] if index is _LAST or index is _FIRST else [list]))
     if not isinstance(t.state.view(target), Compound | NativeNode):
         raise Unsupported
     position = position_in(t, target, index)
@@ -122,11 +120,14 @@ def _pop(t: Tracer, target: ValueNode, index: ValueNode = _LAST, /) -> Result:
     return read_item(t, stored, "list_pop", position)
 
 
-@intrinsic(operator.delitem)
+@intrinsic(operator.delitem, on=[list])
 def _delete(t: Tracer, target: ValueNode, index: ValueNode, /) -> Result:
-    t.require(target, list)
-    _pop(t, target, index)
-    return NONE
+    return giving(NONE, _pop(t, target, index))
+
+
+@intrinsic(deque.pop)
+def _pop_right(t: Tracer, target: ValueNode, /) -> Result:
+    return _pop(t, target, _LAST)
 
 
 @intrinsic(deque.popleft)
@@ -136,7 +137,6 @@ def _pop_left(t: Tracer, target: ValueNode, /) -> Result:
 
 @intrinsic(list.insert)
 def _insert(t: Tracer, target: ValueNode, index: ValueNode, value: ValueNode, /) -> Result:
-    t.require(target, list, deque)
     at, items = t.integer(index), parts_of(t.state.view(target), LIST)
     if items is not None and isinstance(at, Const):
         t.state.update(target, Compound(LIST, (*items[: at.value], value, *items[at.value :])))
@@ -159,7 +159,6 @@ def _append_left(t: Tracer, target: ValueNode, value: ValueNode, /) -> Result:
 
 @intrinsic(list.clear)
 def _clear(t: Tracer, target: ValueNode, /) -> Result:
-    t.require(target, list)
     if parts_of(t.state.view(target), LIST) is not None:
         t.state.update(target, Compound(LIST, ()))
         return NONE
@@ -175,19 +174,14 @@ def _reverse(t: Tracer, target: ValueNode, /) -> Result:
     return invoke_prelude(t, containers.reverse, target)
 
 
-def _on_real_container(function: Any) -> None:
-    @intrinsic(function)
-    def handle(t: Tracer, target: ValueNode, /, *args: ValueNode) -> Result:
-        t.require(target, list, deque)
-        counts = args[:1] if function in (list.pop, list.insert) else ()
-        if not all(map(as_number, counts)):
-            raise Unsupported
-        discards = function in (list.clear, deque.clear, deque.appendleft)
-        trust = Trust.DISCARDS if discards else Trust.WRITES
-        return call_function(t, function, target, *args, trust=trust)
+def _on_real_container(function: Any, t: Tracer, target: ValueNode, /, *args: ValueNode) -> Result:
+    counts = args[:1] if function in (list.pop, list.insert) else ()
+    if not all(map(as_number, counts)):
+        raise Unsupported
+    discards = function in (list.clear, deque.clear, deque.appendleft)
+    trust = Trust.DISCARDS if discards else Trust.WRITES
+    return call_function(t, function, target, *args, trust=trust)
 
 
-for _name in ("pop", "insert", "clear", "reverse"):
-    _on_real_container(getattr(list, _name))
-for _name in ("pop", "popleft", "appendleft", "clear"):
-    _on_real_container(getattr(deque, _name))
+for _method in (list.pop, list.insert, list.clear, list.reverse, *_DEQUE_METHODS):
+    intrinsic(_method, is_fallback=True)(functools.partial(_on_real_container, _method))

@@ -21,7 +21,8 @@ from pijit.capture.containers.sequences import (
     position_in,
 )
 from pijit.capture.control.conditions import require_comparable
-from pijit.capture.guards.variable_reads import require_tuples_own
+from pijit.capture.grad.fallbacks import call_decomposition
+from pijit.capture.guards.variable_reads import require_inherited
 from pijit.capture.intrinsics.iteration import iterable
 from pijit.capture.observable.lifetimes import overwrite
 from pijit.capture.prelude import containers
@@ -51,6 +52,7 @@ from pijit.ir.builder import constant
 from pijit.ir.graph import Const
 from pijit.library.coercion import expect
 from pijit.library.protocol import Unsupported, WillRaise
+from pijit.library.registry import look_up
 
 deque = collections.deque
 _EMPTY = tuple_node(())
@@ -69,19 +71,13 @@ def _known_integer(t: Tracer, node: ValueNode) -> Any:
     return value if value is None or isinstance(value, int | np.integer) else UNKNOWN
 
 
-@intrinsic(list)
+@intrinsic(list, list.copy)
 def _list(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
     if (known := known_items(t, items)) is not None:
         return new_list(t, known)
     if parts_of(items, RANGE):
         t.check_allocation(_POINTER, [length(t, items)])
     return invoke_prelude(t, containers.to_list, iterable(t, items))
-
-
-@intrinsic(list.copy)
-def _copy(t: Tracer, items: ValueNode, /) -> Result:
-    t.require(items, list)
-    return _list(t, items)
 
 
 @intrinsic(tuple)
@@ -174,9 +170,8 @@ def _replace_slice(
     return invoke_prelude(t, containers.replace_slice, target, start, stop, step, items)
 
 
-@intrinsic(operator.setitem)
+@intrinsic(operator.setitem, on=[list, deque])
 def _set(t: Tracer, target: ValueNode, key: ValueNode, value: ValueNode, /) -> Result:
-    t.require(target, list, deque)
     if not is_sequence(t, target):
         raise Unsupported
     if (bounds := parts_of(key, SLICE)) is not None:
@@ -197,11 +192,12 @@ def _set(t: Tracer, target: ValueNode, key: ValueNode, value: ValueNode, /) -> R
 
 
 @intrinsic(operator.add)
+@intrinsic(operator.iadd, on=[tuple])
 def _add(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
     first, second = parts_of(left, TUPLE), parts_of(right, TUPLE)
     if first is not None and second is not None:
-        require_tuples_own(t, left, "__add__")
-        require_tuples_own(t, right, "__radd__")
+        require_inherited(t, left, "__add__")
+        require_inherited(t, right, "__radd__")
         # CPython gives back an exact tuple to which nothing is added.
         if not (first and second) and t.state.class_of(kept := left if first else right) is tuple:
             return kept
@@ -212,12 +208,6 @@ def _add(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
     if first is not None and second is not None and len(first) + len(second) <= LONGEST_TUPLE:
         return new_list(t, (*first, *second))
     return invoke_prelude(t, containers.concatenated, left, right)
-
-
-@intrinsic(operator.iadd)
-def _add_to_tuple(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
-    t.require(left, tuple)
-    return _add(t, left, right)
 
 
 @intrinsic(operator.mul)
@@ -241,9 +231,13 @@ def _repeat(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
 
 @intrinsic(np.array, np.asarray)
 def _array_of_lists(t: Tracer, rows: ValueNode, /, **options: ValueNode) -> Result:
+    """Outside a derivative, NumPy is given a copy of nested lists."""
     contents = t.state.view(rows)
-    is_nested = isinstance(contents, NativeNode) and holds_containers(contents)
-    if not (is_nested and contents.cls is list and all(is_plain(t, v) for v in options.values())):  # type: ignore[attr-defined]
+    if not (isinstance(contents, NativeNode) and holds_containers(contents)):
+        raise Unsupported
+    with t.attempt():
+        return call_decomposition(t, look_up(np.array), [rows], options)
+    if contents.cls is not list or not all(is_plain(t, value) for value in options.values()):
         raise Unsupported
     return call_python(t, Constant(np.array), [rows], options, Trust.WARNS)
 
@@ -278,7 +272,6 @@ def _index(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
 
 @intrinsic(list.remove)
 def _remove(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
-    t.require(items, list)
     if isinstance(t.state.view(items), ObjectNode):
         raise Unsupported
     return _find(containers.remove, t, items, wanted)

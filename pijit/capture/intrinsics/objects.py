@@ -101,8 +101,6 @@ def _errstate(t: Tracer, **modes: ValueNode) -> Result:
 
 
 def _switch_errstate(method: Any, t: Tracer, state: ValueNode, /, *args: ValueNode) -> Result:
-    if t.state.class_of(state) is not np.errstate:
-        raise Unsupported
     call_function(t, method, state, *args, trust=Trust.SETS_ERRSTATE)
     return NONE
 
@@ -122,9 +120,9 @@ def _new_stream(t: Tracer, seed: ValueNode = NONE, /) -> Result:
     return call_function(t, random.Random, seed, trust=Trust.WRITES, cls=random.Random)
 
 
-@intrinsic(random.Random.seed)
+@intrinsic(random.Random.seed, on=[random.Random])
 def _seed(t: Tracer, stream: ValueNode, /, a: ValueNode = NONE) -> Result:
-    if t.state.class_of(stream) is not random.Random or not is_plain(t, a):
+    if not is_plain(t, a):
         raise Unsupported
     call_function(t, dict(_MAKERS)["seed"], stream, a, trust=Trust.WRITES)
     t.mark_written("gauss_next")
@@ -138,6 +136,6 @@ def _looks_at_frame(name: str, t: Tracer, /, *args: ValueNode, **named: ValueNod
 for _reader in (time.time, time.perf_counter, time.monotonic, time.process_time):
     intrinsic(_reader)(functools.partial(_read_float, _reader))
 for _method in (np.errstate.__enter__, np.errstate.__exit__):
-    intrinsic(_method)(functools.partial(_switch_errstate, _method))
+    intrinsic(_method, on=[np.errstate])(functools.partial(_switch_errstate, _method))
 for _function in (locals, globals, vars, dir, eval, exec, breakpoint, sys._getframe):
     intrinsic(_function)(functools.partial(_looks_at_frame, _function.__name__))

@@ -7,12 +7,10 @@ import enum
 import functools
 import operator
 import types
-from dataclasses import replace
 from typing import Any
 
 from pijit.capture.calls.dispatch import apply_now, call_special, intrinsic
-from pijit.capture.calls.inlining import Invoke, Result, function_of, invoke_prelude
-from pijit.capture.calls.pure_builtins import BINARY, COMPARISONS
+from pijit.capture.calls.inlining import Result, function_of, giving, invoke_prelude
 from pijit.capture.containers import mappings
 from pijit.capture.containers.sequences import code_point, is_sequence, length
 from pijit.capture.control.conditions import condition_of, is_true, require_comparable
@@ -21,7 +19,7 @@ from pijit.capture.guards.variable_reads import (
     as_constant,
     class_member,
     guard_bases,
-    require_tuples_own,
+    require_inherited,
 )
 from pijit.capture.observable.identity import address_of, identical
 from pijit.capture.prelude import protocols
@@ -45,6 +43,7 @@ from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
 from pijit.ir.types import BOOL, INT
+from pijit.library.external.pure_builtins import BINARY, COMPARISONS
 from pijit.library.protocol import Unsupported
 
 _LONGEST_ALPHABET = 64
@@ -107,7 +106,7 @@ def _ord(t: Tracer, character: ValueNode, /) -> Result:
     return code
 
 
-@intrinsic(operator.contains)
+@intrinsic(operator.contains, on=[str])
 def _in_alphabet(t: Tracer, alphabet: ValueNode, character: ValueNode, /) -> Result:
     letters, code = constant_value(alphabet), parts_of(character, CHARACTER)
     if type(letters) is not str or len(letters) > _LONGEST_ALPHABET or not code:
@@ -155,8 +154,8 @@ def _compare_tuples(t: Tracer, function: Any, left: ValueNode, right: ValueNode)
     """The first pair of unequal items decides, and if there is none, the lengths do."""
     assert isinstance(left, Compound) and isinstance(right, Compound)
     is_equality = function in (operator.eq, operator.ne)
-    require_tuples_own(t, left, f"__{function.__name__}__")
-    require_tuples_own(t, right, f"__{_MIRRORED[function.__name__]}__")
+    require_inherited(t, left, f"__{function.__name__}__")
+    require_inherited(t, right, f"__{_MIRRORED[function.__name__]}__")
     require_comparable(t, left)
     require_comparable(t, right)
     if not is_equality or len(left.parts) == len(right.parts):
@@ -209,9 +208,7 @@ def _special(name: str, t: Tracer, owner: ValueNode, /, *args: ValueNode) -> Res
     if (cls := _users_class(t, owner)) is None or cls.__module__.startswith("numpy."):
         raise Unsupported
     result = call_special(t, cls, name, owner, *args)
-    if name == "__setitem__" and isinstance(result, Invoke):
-        return replace(result, gives=NONE, discards=True)
-    return result
+    return giving(NONE, result) if name == "__setitem__" else result
 
 
 def _converted(name: str, check: Any, t: Tracer, owner: ValueNode, /, *args: ValueNode) -> Result:
@@ -222,9 +219,14 @@ def _converted(name: str, check: Any, t: Tracer, owner: ValueNode, /, *args: Val
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
 
+def _overloadable(function: Any, handler: Any, *leading: Any) -> None:
+    """The special method of a user's class is tried after all that is known of builtin ones."""
+    intrinsic(function, is_fallback=True)(functools.partial(handler, *leading))
+
+
 def _register_binary(reflected: str, *names: str) -> None:
     function = getattr(operator, names[0])
-    intrinsic(function)(functools.partial(_binary, function, names, reflected))
+    _overloadable(function, _binary, function, names, reflected)
 
 
 for _name in COMPARISONS:
@@ -233,8 +235,8 @@ for _name in COMPARISONS:
 for _name in BINARY:
     _register_binary(f"__r{_name}__", f"__{_name}__")
     _register_binary(f"__r{_name}__", f"__i{_name}__", f"__{_name}__")
-for _name in ("neg", "pos", "invert", "getitem", "setitem"):
-    intrinsic(getattr(operator, _name))(functools.partial(_special, f"__{_name}__"))
-intrinsic(abs)(functools.partial(_special, "__abs__"))
-intrinsic(len)(functools.partial(_converted, "__len__", protocols.checked_length))
-intrinsic(operator.contains)(functools.partial(_converted, "__contains__", protocols.truth_of))
+for _function in (abs, operator.neg, operator.pos, operator.invert, operator.getitem):
+    _overloadable(_function, _special, f"__{_function.__name__}__")
+_overloadable(operator.setitem, _special, "__setitem__")
+_overloadable(len, _converted, "__len__", protocols.checked_length)
+_overloadable(operator.contains, _converted, "__contains__", protocols.truth_of)

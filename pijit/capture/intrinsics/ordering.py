@@ -37,8 +37,7 @@ _FALSE, _ZERO = Constant(False), Constant(0)
 
 def _ordered(t: Tracer, target: ValueNode, *coming: ValueNode) -> NativeNode:
     """The list as a native one whose items are real numbers or strings, or tuples of them."""
-    if t.state.class_of(target) is not list:
-        raise Unsupported
+    t.require(target, list)
     stored = lower(t, target, *coming)
     if not isinstance(stored, NativeNode):
         raise Unsupported
@@ -99,7 +98,7 @@ def _order_of(t: Tracer, keys: ValueNode, reverse: ValueNode, /) -> Result:
 def _sort(
     t: Tracer, target: ValueNode, /, *, key: ValueNode = NONE, reverse: ValueNode = _FALSE
 ) -> Result:
-    if type(constant_value(reverse)) is not bool or t.state.class_of(target) is not list:
+    if type(constant_value(reverse)) is not bool:
         raise Unsupported
     if constant_value(key) is not None:
         return invoke_prelude(t, ordering.sort_by, target, key, reverse)

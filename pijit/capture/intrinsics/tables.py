@@ -8,12 +8,12 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from pijit.capture.calls.dispatch import apply_now, intrinsic
-from pijit.capture.calls.inlining import Result, invoke_prelude
+from pijit.capture.calls.inlining import Result, giving, invoke_prelude
 from pijit.capture.calls.pure_builtins import is_plain
 from pijit.capture.calls.python_calls import Trust, call_function
 from pijit.capture.containers import mappings
 from pijit.capture.containers.mappings import DICTS, NO_VALUE, constant_key, find, new_table, put
-from pijit.capture.guards.variable_reads import class_member
+from pijit.capture.guards.variable_reads import class_member, require_inherited
 from pijit.capture.intrinsics.iteration import iterable
 from pijit.capture.prelude import containers
 from pijit.capture.tracer import Deoptimise, Tracer
@@ -66,19 +66,15 @@ def _dict(t: Tracer, source: ValueNode | None = None, /, **named: ValueNode) -> 
 
 @intrinsic(dict.copy)
 def _copy(t: Tracer, table: ValueNode, /) -> Result:
-    t.require(table, dict)
     return _dict(t, table)
 
 
-@intrinsic(dict.update)
-def _update(
-    t: Tracer, table: ValueNode, source: ValueNode | None = None, /, **named: Any
-) -> Result:
-    t.require(table, *DICTS)
+@intrinsic(dict.update, on=DICTS)
+def _update(t: Tracer, table: ValueNode, source: Any = None, /, **named: ValueNode) -> Result:
     if source and named:
         raise Unsupported
-    pairs = [tuple_node((Constant(name), value)) for name, value in named.items()]
-    return invoke_prelude(t, containers.update, table, _pairs(t, source or tuple_node(pairs)))
+    source = source or tuple_node(tuple_node((Constant(k), value)) for k, value in named.items())
+    return giving(NONE, invoke_prelude(t, containers.updated, table, _pairs(t, source)))
 
 
 @intrinsic(set)
@@ -91,14 +87,13 @@ def _set(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
 
 @intrinsic(set.add)
 def _add(t: Tracer, table: ValueNode, key: ValueNode, /) -> Result:
-    t.require(table, set)
     put(t, table, key, NO_VALUE)
     return NONE
 
 
-@intrinsic(operator.getitem)
+@intrinsic(operator.getitem, on=DICTS)
 def _get_item(t: Tracer, table: ValueNode, key: ValueNode, /) -> Result:
-    t.require(table, *DICTS)
+    require_inherited(t, table, "__getitem__")
     if (value := find(t, table, key)) is not None:
         return value
     if (cls := t.state.class_of(table)) is Counter:
@@ -139,32 +134,31 @@ def _counter(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
     return invoke_prelude(t, containers.counted, new_table(t, Counter), iterable(t, items))
 
 
-@intrinsic(dict.get)
+@intrinsic(dict.get, on=DICTS)
 def _get(t: Tracer, table: ValueNode, key: ValueNode, default: ValueNode = NONE, /) -> Result:
-    t.require(table, *DICTS)
     return find(t, table, key) or default
 
 
-@intrinsic(operator.setitem, dict.__setitem__)
+@intrinsic(operator.setitem, dict.__setitem__, on=DICTS)
 def _set_item(t: Tracer, table: ValueNode, key: ValueNode, value: ValueNode, /) -> Result:
-    t.require(table, *DICTS)
+    require_inherited(t, table, "__setitem__")
     put(t, table, key, value)
     return NONE
 
 
-@intrinsic(dict.setdefault)
+@intrinsic(dict.setdefault, on=DICTS)
 def _set_default(t: Tracer, table: ValueNode, key: ValueNode, default: Any = NONE, /) -> Result:
-    t.require(table, *DICTS)
     if (value := find(t, table, key)) is None:
         put(t, table, key, default)
     return value or default
 
 
-@intrinsic(operator.contains)
+@intrinsic(operator.contains, on=[*DICTS, set, type({}.keys())])
 def _contains(t: Tracer, table: ValueNode, key: ValueNode, /) -> Result:
     if isinstance(table, Compound) and (table.kind, table.data) == (VIEW, "keys"):
         table = table.parts[0]
     t.require(table, *DICTS, set)
+    require_inherited(t, table, "__contains__")
     return Constant(find(t, table, key, wants_value=False) is not None)
 
 
@@ -182,30 +176,27 @@ def _pop(t: Tracer, table: ValueNode, key: ValueNode, default: Any = None, /) ->
 
 
 def _view(name: str, t: Tracer, table: ValueNode, /) -> Result:
-    t.require(table, *DICTS)
     return Compound(VIEW, (table,), name)
 
 
 def _on_real_table(function: Any, t: Tracer, table: ValueNode, /, *args: ValueNode) -> Result:
-    is_list_item = function is operator.delitem and t.state.class_of(table) is list
-    if not is_list_item:
-        t.require(table, *DICTS, set)
     if not all(is_plain(t, key) for key in args[:1]):
         raise Unsupported
     if isinstance(contents := t.state.view(table), NativeNode):
         raise t.plans.restart_as_real(contents.site)
-    discards = function in (dict.clear, dict.popitem, set.clear, operator.delitem)
-    if args and not is_list_item:
+    if args and mappings.is_table(t, table):
         mappings.key_to_write(t, contents, args[0])
-    return call_function(
-        t, function, table, *args, trust=Trust.DISCARDS if discards else Trust.WRITES
-    )
+    discards = function in (dict.clear, dict.popitem, set.clear, operator.delitem)
+    trust = Trust.DISCARDS if discards else Trust.WRITES
+    return call_function(t, function, table, *args, trust=trust)
 
 
 for _name in ("keys", "values", "items"):
-    intrinsic(getattr(dict, _name))(functools.partial(_view, _name))
-for _method in (
-    *(dict.pop, dict.popitem, dict.clear, operator.delitem),
-    *(set.add, set.remove, set.discard, set.pop, set.clear),
-):
-    intrinsic(_method)(functools.partial(_on_real_table, _method))
+    intrinsic(getattr(dict, _name), on=DICTS)(functools.partial(_view, _name))
+_ON_REAL_TABLES: dict[Any, tuple[type, ...]] = {
+    **dict.fromkeys((dict.pop, dict.popitem, dict.clear), DICTS),
+    **dict.fromkeys((set.add, set.remove, set.discard, set.pop, set.clear), (set,)),
+    operator.delitem: (*DICTS, list),
+}
+for _method, _classes in _ON_REAL_TABLES.items():
+    intrinsic(_method, on=_classes, is_fallback=True)(functools.partial(_on_real_table, _method))

@@ -34,9 +34,8 @@ def _given_dtype(t: Tracer, owner: ValueNode) -> Constant:
     return Constant(None if kinds is None else as_dtype(kinds[0]))
 
 
-@intrinsic(np.vectorize.__call__)
+@intrinsic(np.vectorize.__call__, on=[np.vectorize])
 def _call(t: Tracer, owner: ValueNode, /, *args: ValueNode) -> Result:
-    t.require(owner, np.vectorize)
     only_if(may_generate_functions(t), "a function of an untested NumPy")
     function_of(t, function := _setting(t, owner, "pyfunc"))
     for node in args:

@@ -17,7 +17,6 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 from pijit.bytecode.cfg import liveness
 from pijit.bytecode.decode import Decoded
-from pijit.capture.guards.class_lookup import PLAIN_CLASSES
 from pijit.capture.guards.inputs import Inputs
 from pijit.capture.restart_plans import Plans
 from pijit.capture.state import Frame
@@ -27,6 +26,7 @@ from pijit.ir.analysis.aliases import sources_of, viewed
 from pijit.ir.graph import Const, Graph, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.types import Array, Dict, List, Scalar
+from pijit.library.external.catalogue import PLAIN_CLASSES
 
 Heap = Mapping[Ref, ValueNode]
 Variable = tuple[str, str]

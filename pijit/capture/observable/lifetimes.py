@@ -19,7 +19,6 @@ from pijit.capture.observable.dead_variables import leaves_of
 from pijit.capture.state import ENTRIES, ITEMS, NULL, OWNERS, Frame, State
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import box
-from pijit.capture.values.facts import PYTHON_CLASSES
 from pijit.capture.values.nodes import (
     ArrayNode,
     Compound,
@@ -36,6 +35,7 @@ from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
 from pijit.ir.ops import OPS
 from pijit.ir.types import BOOL, FLOAT, INT, Array, Scalar
+from pijit.library.operand_types import PYTHON_CLASSES
 
 _NO_NUMBER = Constant(0), Constant(0), Constant(0.0)
 

@@ -21,7 +21,6 @@ from pijit.capture.containers.mappings import (
     put,
 )
 from pijit.capture.containers.sequences import is_sequence, known_items, unpack
-from pijit.capture.guards.class_lookup import PLAIN_CLASSES
 from pijit.capture.intrinsics.lists import new_list
 from pijit.capture.intrinsics.tables import known_entries
 from pijit.capture.observable.origins import numbers_in, sort_of
@@ -42,6 +41,7 @@ from pijit.capture.values.nodes import (
 )
 from pijit.deopt.kinds import DICT, FUNCTION, TUPLE, FunctionData, Same
 from pijit.ir.builder import constant
+from pijit.library.external.catalogue import PLAIN_CLASSES
 from pijit.library.protocol import Unsupported, WillRaise
 
 

@@ -9,13 +9,8 @@ __pijit_prelude__ = HIDES_ITS_FRAMES = True
 _FEW_ITEMS = 8
 
 
-def extend(target: Any, items: Any) -> None:
-    for item in items:
-        target.append(item)
-
-
 def extend_by_copy(target: Any, items: Any) -> None:
-    extend(target, to_list(items))
+    extended(target, to_list(items))
 
 
 def clear(items: Any) -> None:
@@ -78,10 +73,6 @@ def updated(target: Any, pairs: Any) -> Any:
     return target
 
 
-def update(target: Any, pairs: Any) -> None:
-    updated(target, pairs)
-
-
 def concatenated(first: Any, second: Any) -> Any:
     return extended(to_list(first), second)
 
@@ -126,7 +117,7 @@ def replace_slice(target: Any, start: int, stop: int, step: int, items: Any) -> 
             new.append(target[index])
         for _ in range(start, size):
             target.pop()
-        extend(target, new)
+        extended(target, new)
 
 
 def backwards(items: Any) -> list[Any]:

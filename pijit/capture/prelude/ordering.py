@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 from typing import Any
 
-from pijit.capture.prelude.containers import extend, to_list
+from pijit.capture.prelude.containers import extended, to_list
 
 __pijit_prelude__ = HIDES_ITS_FRAMES = True
 
@@ -66,7 +66,7 @@ def sort_by(items: list[Any], key: Any, reverse: bool) -> None:
     finally:
         added = len(items)
         items.clear()
-        extend(items, ordered)
+        extended(items, ordered)
     if added:
         raise ValueError("list modified during sort")
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from pijit.capture.grad.primitives import derived_as
 from pijit.errors import GradientError
+from pijit.library.decompositions.markers import derived_as
 
 __pijit_prelude__ = True
 

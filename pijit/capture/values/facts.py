@@ -14,6 +14,7 @@ from typing import Any
 
 from pijit.ir.graph import Value
 from pijit.ir.types import DType
+from pijit.library.operand_types import PYTHON_CLASSES
 
 
 class _Unknown:
@@ -22,7 +23,6 @@ class _Unknown:
 
 
 UNKNOWN: Any = _Unknown()
-PYTHON_CLASSES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from pijit.capture.tracer import Tracer
-from pijit.capture.values.facts import PYTHON_CLASSES
 from pijit.capture.values.nodes import ArrayNode, ObjectNode, ValueNode, as_number, parts_of
 from pijit.deopt.kinds import TUPLE
+from pijit.library.operand_types import PYTHON_CLASSES
 from pijit.profiling.patterns import Pattern, including, loosened
 
 

@@ -23,15 +23,3 @@ from pijit.library.composite import (
     statistics,
     updates,
 )
-from pijit.library.random import draws
-from pijit.library.registry import DEFERRED
-from pijit.library.scipy import special, stats
-
-DEFERRED.update(
-    {
-        "numpy.fft": fourier.register,
-        "numpy.random": draws.register,
-        "scipy.special": special.register,
-        "scipy.stats": stats.register,
-    }
-)

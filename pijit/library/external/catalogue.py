@@ -174,6 +174,11 @@ DISTRIBUTION_METHODS = Namespace(only=names("pdf logpdf pmf logpmf cdf logcdf sf
 
 SCALAR_CLASSES = frozenset(np.sctypeDict.values()) - {np.object_, np.void}
 NUMBER_CLASSES = frozenset({bool, int, float, complex})
+# No operation on these can reach the user's code.
+PLAIN_CLASSES = frozenset(
+    {*SCALAR_CLASSES, *NUMBER_CLASSES, str, bytes, range}
+    | {types.NoneType, types.EllipsisType, types.NotImplementedType}
+)
 _CONSTRUCTORS = SCALAR_CLASSES | NUMBER_CLASSES | {np.dtype, np.finfo, np.iinfo}
 _METHOD_OWNERS = {np.ndarray, np.generic, np.dtype, *SCALAR_CLASSES, *NUMBER_CLASSES}
 
@@ -233,7 +238,7 @@ def purity_of(function: Any) -> Purity | None:
     for kind_name in ("rv_continuous", "rv_discrete"):
         base = getattr(sys.modules.get("scipy.stats"), kind_name, None)
         if base and vars(base).get(name) is function:
-            return _member("distribution", DISTRIBUTION_METHODS, name)
+            return _member(kind_name, DISTRIBUTION_METHODS, name)
     owner = next((cls for cls in random_classes() if vars(cls).get(name) is function), None)
     return None if owner is None else _descriptor(owner, name)
 
@@ -249,7 +254,7 @@ def _descriptor(owner: type, name: str) -> Purity | None:
     if owner is np.ufunc:
         return _member("ufunc", UFUNC_METHODS, name)
     if owner in random_classes():
-        return Purity("random", name, True) if RANDOM_METHODS.admits(name) else None
+        return Purity(owner.__name__, name, True) if RANDOM_METHODS.admits(name) else None
     if type(owner) is not type or owner not in _METHOD_OWNERS:
         return None
     if name.startswith("__"):

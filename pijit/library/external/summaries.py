@@ -22,7 +22,7 @@ from pijit.ir.graph import Const, Value
 from pijit.ir.types import List, Object
 from pijit.library.external.catalogue import (
     NUMBER_CLASSES,
-    SCALAR_CLASSES,
+    PLAIN_CLASSES,
     Purity,
     bit_generator_classes,
     is_distribution,
@@ -32,19 +32,14 @@ from pijit.library.external.catalogue import (
 )
 from pijit.library.external.probe_inputs import leaves, private_stream
 from pijit.library.external.result_types import GivesObjects, learn, of_reshape
-from pijit.library.operand_types import Boxed, CallSummary, Items, Number, Tensor
+from pijit.library.operand_types import Boxed, CallSummary, Items, Number, Tensor, class_of
 from pijit.library.registry import Entry
 from pijit.library.unpatched_numpy import np
 from pijit.library.versions import is_tested
 from pijit.profiling.patterns import Pattern
 
-_FLAGS = type(np.empty(0).flags)
 _INDEX_TRICKS = (np.mgrid, np.ogrid, np.r_, np.c_, np.s_, np.index_exp)
-_PLAIN_CLASSES = {
-    *SCALAR_CLASSES,
-    *NUMBER_CLASSES,
-    *(str, bytes, range, types.NoneType, types.EllipsisType, np.finfo, np.iinfo, _FLAGS),
-}
+_INERT_CLASSES = PLAIN_CLASSES | {np.finfo, np.iinfo, type(np.empty(0).flags)}
 _DTYPE_SPELLINGS = {*NUMBER_CLASSES, str, bytes}
 # Attributes that lead to objects of any class, or to raw memory.
 _OPEN_ATTRIBUTES = names("base data ctypes metadata")
@@ -69,7 +64,7 @@ def summarise(entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any]) -> C
     if purity is None or not _is_about_numbers(purity, args):
         return None
     operands = list(leaves([*args, *kwargs.values()]))
-    indexes_flat = purity.name in ("getitem", "setitem") and _class_of(args[0]) is np.flatiter
+    indexes_flat = purity.name in ("getitem", "setitem") and class_of(args[0]) is np.flatiter
     if not all(map(_is_inert, operands[1:] if indexes_flat else operands)):
         return None
     if not is_tested() and purity.owner.startswith(("numpy", "ndarray")) and not entry.rule:
@@ -97,14 +92,6 @@ def summarise(entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any]) -> C
         return None
 
 
-def _class_of(operand: Any) -> type | None:
-    if isinstance(operand, Boxed):
-        return operand.cls
-    if isinstance(operand, Number):
-        return operand.value.dtype.type  # type: ignore[no-any-return]
-    return {Tensor: np.ndarray, Items: list}.get(type(operand), type(operand))
-
-
 def _is_inert(operand: Any) -> bool:
     """Whether NumPy can use this operand without running the user's code."""
     if isinstance(operand, Tensor | Number):
@@ -112,18 +99,18 @@ def _is_inert(operand: Any) -> bool:
     if isinstance(operand, Items):
         held = operand.value.type
         return isinstance(held, List) and Object() not in held.item.fields
-    cls = _class_of(operand)
+    cls = class_of(operand)
     example = operand.example if isinstance(operand, Boxed) else operand
     if cls is None or type(cls) not in (type, type(np.dtype)):
         return False
-    if cls in _PLAIN_CLASSES or issubclass(cls, np.dtype) or is_distribution(cls):
+    if cls in _INERT_CLASSES or issubclass(cls, np.dtype) or is_distribution(cls):
         return True
     if cls in random_classes() or cls in bit_generator_classes():
         return True
     if cls is np.ndarray:
-        return (
-            _is_external_result(operand.value) if example is None else not example.dtype.hasobject
-        )
+        if example is None:
+            return _is_external_result(operand.value)
+        return not example.dtype.hasobject
     if cls in (list, tuple):
         return example is not None and all(map(_is_inert_item, example))
     if cls is type and not isinstance(operand, Boxed):
@@ -154,20 +141,21 @@ def _is_inert_item(item: Any) -> bool:
 
 def _is_about_numbers(purity: Purity, args: Sequence[Any]) -> bool:
     """Rules out the uses of general functions on containers, whose items capture keeps track of."""
-    classes = [_class_of(operand) for operand in args]
-    if purity.owner == "random":
-        return purity.name != "shuffle" or list not in classes
+    classes = [class_of(operand) for operand in args]
+    if purity.name == "shuffle":
+        return list not in classes
     if purity.owner not in ("operator", "builtins"):
         return True
     if not args:
         return False
     if purity.name == "getattr":
-        return len(args) == 2 and _is_data_attribute(classes[0], args[1])
+        owner = args[0].dtype.type if isinstance(args[0], Number) else classes[0]
+        return len(args) == 2 and _is_data_attribute(owner, args[1])
     if purity.writes or purity.name == "getitem":
         return classes[0] not in (list, tuple)
     if purity.name in ("all", "any", "max", "min", "sorted", "sum"):
         rows = (operand for operand in args if type(operand) in (list, tuple))
-        return all(_class_of(item) is not list for row in rows for item in row)
+        return all(class_of(item) is not list for row in rows for item in row)
     return np.ndarray in classes or not {list, tuple} & set(classes)
 
 
@@ -191,7 +179,7 @@ def _writes_argument(
     function: Any, purity: Purity, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> bool:
     def holds_array(operand: Any) -> bool:
-        return any(_class_of(leaf) is np.ndarray for leaf in leaves(operand))
+        return any(class_of(leaf) is np.ndarray for leaf in leaves(operand))
 
     if purity.owner in ("operator", "builtins", "math", "cmath", "class"):
         return False

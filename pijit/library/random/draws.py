@@ -5,7 +5,6 @@ from __future__ import annotations
 import _random
 import functools
 import inspect
-import random
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -33,10 +32,10 @@ from pijit.library.composite.shared import (
     stretched,
     with_axes,
 )
-from pijit.library.operand_types import Tensor
+from pijit.library.operand_types import Tensor, class_of
 from pijit.library.protocol import Context, Unsupported
-from pijit.library.random.streams import class_of, is_legacy, object_of, twister_is_known
-from pijit.library.registry import OWNERS, Rule, apply, invoke, rule
+from pijit.library.random.streams import is_legacy, object_of, twister_is_known
+from pijit.library.registry import Rule, apply, invoke, rule
 from pijit.library.unpatched_numpy import np
 
 # Well inside NumPy's own limits, so that anything doubtful is left to it.
@@ -200,11 +199,8 @@ def randint(context: Context, generator: Any, low: Any, high: Any = None, size: 
     return _as_python(context, integers(context, generator, low, high, size))
 
 
-def _by_sizes(name: str) -> Rule:
-    def draw(context: Context, generator: Any, /, *sizes: Any) -> Any:
-        return _as_python(context, _draw(context, generator, name, sizes or None))
-
-    return draw
+def _by_sizes(name: str, context: Context, generator: Any, /, *sizes: Any) -> Any:
+    return _as_python(context, _draw(context, generator, name, sizes or None))
 
 
 def _weighted(context: Context, generator: Any, count: Any, size: Any, p: Any) -> Any:
@@ -238,33 +234,34 @@ def choice(
     return emit(context, "load" if size is None else "gather", population, chosen)
 
 
-def _of_class(cls: type, body: Rule) -> Rule:
+def _of_class(
+    owner: str, body: Rule, context: Context, generator: Any, /, *args: Any, **kwargs: Any
+) -> Any:
     """The two kinds of stream share rules, but neither takes the other's methods."""
-
-    def checked(context: Context, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
-        only_if(class_of(generator) is cls, "a stream of another class")
-        return invoke(body, context, (generator, *args), kwargs)
-
-    return checked
+    only_if(class_of(generator) is getattr(np.random, owner), "a stream of another class")
+    return invoke(body, context, (generator, *args), kwargs)
 
 
-def register() -> None:
-    """Add the rules, once the program has imported `numpy.random`."""
-    modern, legacy = (
-        {name: _distribution_rule(name, distribution) for name, distribution in table.items()}
-        for table in (DISTRIBUTIONS, LEGACY_DISTRIBUTIONS)
-    )
-    modern |= {"integers": integers, "choice": choice}
-    legacy |= {"randint": randint, "choice": choice, "random_sample": legacy["random"]}
-    legacy |= {"rand": _by_sizes("random"), "randn": _by_sizes("standard_normal")}
-    for cls, bodies in ((np.random.Generator, modern), (np.random.RandomState, legacy)):
-        OWNERS.add(id(cls))
-        for name, body in bodies.items():
-            rule(getattr(cls, name))(_of_class(cls, body))
+def _register(owner: str, distributions: dict[str, Distribution], **others: Rule) -> None:
+    bodies = {name: _distribution_rule(name, each) for name, each in distributions.items()}
+    for name, body in (bodies | others).items():
+        rule(f"{owner}.{name}")(functools.partial(_of_class, owner, body))
+
+
+_register("Generator", DISTRIBUTIONS, integers=integers, choice=choice)
+_register(
+    "RandomState",
+    LEGACY_DISTRIBUTIONS,
+    randint=randint,
+    choice=choice,
+    random_sample=_distribution_rule("random", DISTRIBUTIONS["random"]),
+    rand=functools.partial(_by_sizes, "random"),
+    randn=functools.partial(_by_sizes, "standard_normal"),
+)
 
 
 def _python_draw(context: Context, generator: Any, name: str, *parameters: Any) -> Any:
-    only_if(issubclass(class_of(generator), _random.Random), "a stream of another class")
+    only_if(issubclass(class_of(generator) or object, _random.Random), "a stream of another class")
     only_if(twister_is_known(), "this Python's Random")
     drawn = emit(context, "draw", object_of(generator), *parameters, name=name, family="python")
     return _as_python(context, drawn)
@@ -280,6 +277,3 @@ def _python_bits(context: Context, generator: Any, k: Any, /) -> Any:
     bits = integer(context, k)
     expect(context, (bits > 0) & (bits < 64))
     return _python_draw(context, generator, "getrandbits", bits)
-
-
-OWNERS.add(id(random.Random))

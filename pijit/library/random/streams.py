@@ -16,7 +16,7 @@ from typing import Any
 from pijit.ir.builder import constant_object
 from pijit.ir.graph import Value
 from pijit.library.coercion import only_if
-from pijit.library.operand_types import Boxed
+from pijit.library.operand_types import Boxed, class_of
 from pijit.library.unpatched_numpy import np
 
 _TRIALS = 64
@@ -62,10 +62,6 @@ def twister_is_known() -> bool:
     stream.random()
     *words, used = stream.getstate()
     return _memory_of(stream).startswith(_TWISTER_STATE.pack(used, *words), object.__basicsize__)
-
-
-def class_of(generator: Any) -> type:
-    return (generator.cls or object) if isinstance(generator, Boxed) else type(generator)
 
 
 def object_of(generator: Any) -> Value:

@@ -1,1 +1,1 @@
-"""Rules for SciPy, which are registered only once the program has imported it."""
+"""Rules for SciPy, which are registered by name, so that it need not be imported."""

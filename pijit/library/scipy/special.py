@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 from pijit.library.coercion import as_axes, expect, only_if, static_bool
 from pijit.library.composite.shared import cast, with_axes
-from pijit.library.external.catalogue import purity_of
 from pijit.library.protocol import Context
 from pijit.library.registry import rule
 from pijit.library.unpatched_numpy import np
@@ -24,6 +22,7 @@ def _shifted(context: Context, a: Any, axis: Any) -> tuple[Any, Any, tuple[int, 
     return array - peak, peak, axes
 
 
+@rule("scipy.special.logsumexp")
 def logsumexp(context: Context, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     shifted, peak, axes = _shifted(context, a, axis)
     # As in SciPy, one largest term is kept out of the sum so that log1p keeps the small ones. The
@@ -38,20 +37,14 @@ def logsumexp(context: Context, a: Any, axis: Any = None, *, keepdims: Any = Fal
     return result[tuple(0 if axis in axes else slice(None) for axis in range(result.ndim))]
 
 
+@rule("scipy.special.softmax")
 def softmax(context: Context, x: Any, axis: Any = None) -> Any:
     shifted, _, axes = _shifted(context, x, axis)
     weights = np.exp(shifted)
     return weights / weights.sum(axes, keepdims=True)
 
 
+@rule("scipy.special.log_softmax")
 def log_softmax(context: Context, x: Any, axis: Any = None) -> Any:
     shifted, _, axes = _shifted(context, x, axis)
     return shifted - np.log(np.exp(shifted).sum(axes, keepdims=True))
-
-
-def register() -> None:
-    """Add the rules, once the program has imported `scipy.special`."""
-    for body in (logsumexp, softmax, log_softmax):
-        function = getattr(sys.modules["scipy.special"], body.__name__, None)
-        if purity_of(function):
-            rule(function)(body)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from pijit.library.coercion import as_array, expect, only_if
 from pijit.library.composite.shared import cast, is_real, laid_out, unwrapped
-from pijit.library.external.catalogue import purity_of
-from pijit.library.operand_types import Boxed
+from pijit.library.operand_types import class_of
 from pijit.library.protocol import Context
-from pijit.library.registry import Rule, apply, rule
+from pijit.library.registry import apply, rule
 from pijit.library.unpatched_numpy import np
 
 _ROOT_OF_TWO_PI = np.sqrt(2 * np.pi)
@@ -30,24 +30,18 @@ _FORMULAS: dict[str, Callable[[Context, Any, Any], Any]] = {
 }
 
 
-def _method(formula: Callable[[Context, Any, Any], Any]) -> Rule:
-    def method(context: Context, self: Any, x: Any, loc: Any = 0, scale: Any = 1) -> Any:
-        cls = self.cls if isinstance(self, Boxed) else type(self)
-        only_if(cls is type(sys.modules["scipy.stats"].norm), "another distribution")
-        # SciPy makes arrays of Python's numbers, so they are not weak.
-        arrays = [as_array(context, operand) for operand in (x, loc, scale)]
-        only_if(is_real(*arrays) and all(a.dtype.itemsize >= 4 for a in arrays), "these dtypes")
-        x, loc, scale = map(unwrapped, arrays)
-        expect(context, scale > 0)
-        z = cast(apply(context, np.subtract, x, loc) / scale, np.float64)
-        return laid_out(formula(context, z, scale))
-
-    return method
+def _method(
+    formula: Callable[..., Any], context: Context, self: Any, x: Any, loc: Any = 0, scale: Any = 1
+) -> Any:
+    only_if(class_of(self) is type(sys.modules["scipy.stats"].norm), "another distribution")
+    # SciPy makes arrays of Python's numbers, so they are not weak.
+    arrays = [as_array(context, operand) for operand in (x, loc, scale)]
+    only_if(is_real(*arrays) and all(a.dtype.itemsize >= 4 for a in arrays), "these dtypes")
+    x, loc, scale = map(unwrapped, arrays)
+    expect(context, scale > 0)
+    z = cast(apply(context, np.subtract, x, loc) / scale, np.float64)
+    return laid_out(formula(context, z, scale))
 
 
-def register() -> None:
-    """Add the rules, once the program has imported `scipy.stats`."""
-    for name, formula in _FORMULAS.items():
-        function = vars(sys.modules["scipy.stats"].rv_continuous)[name]
-        if purity_of(function):
-            rule(function)(_method(formula))
+for _name, _formula in _FORMULAS.items():
+    rule(f"rv_continuous.{_name}")(functools.partial(_method, _formula))

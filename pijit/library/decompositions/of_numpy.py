@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit.capture.grad.primitives import derived_as
+from pijit.library.decompositions.markers import derived_as
 from pijit.library.registry import decomposes
 
 __pijit_prelude__ = True

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from pijit.capture.grad.numpy_decompositions import MODES, cholesky, convolve, floats
-from pijit.capture.grad.primitives import cut
+from pijit.library.decompositions.markers import detached
+from pijit.library.decompositions.of_numpy import MODES, cholesky, convolve, floats
 from pijit.library.registry import decomposes
 
 __pijit_prelude__ = True
@@ -34,7 +34,7 @@ def _lu_factor(own: Any, a: Any, overwrite_a: bool = False, check_finite: bool =
     if a.ndim != 2 or a.dtype.kind == "c":
         return own(a, overwrite_a, check_finite)
     # Where two pivots nearly tie, only the library knows which it took.
-    lu, pivots = floats(a), own(cut(a), False, check_finite)[1]
+    lu, pivots = floats(a), own(detached(a), False, check_finite)[1]
     for k in range(len(pivots)):
         _swap(lu, k, pivots[k])
         if lu[k, k] != 0:
