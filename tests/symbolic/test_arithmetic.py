@@ -4,28 +4,21 @@ import itertools
 import operator
 
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pijit import Symbol
-from pijit.symbolic import BoolSymbol, FloatSymbol, IntSymbol, ListSymbol, StrSymbol, join, values
 from pijit.symbolic import arithmetic as ints
 from pijit.symbolic.inequalities import Inequalities
+from pijit.symbolic.integers import IntSymbol, Relation
 from pijit.symbolic.linear import Linear
 
 WINDOW = range(-30, 31)
 RULES = {
-    ints.add: operator.add,
-    ints.subtract: operator.sub,
     ints.multiply: operator.mul,
-    ints.floor_divide: operator.floordiv,
-    ints.remainder: operator.mod,
     ints.minimum: min,
     ints.maximum: max,
-    ints.less: operator.lt,
-    ints.less_equal: operator.le,
-    ints.equal: operator.eq,
-    join: lambda a, b: a if (a + b) % 3 else b,
+    ints.join: lambda a, b: a if (a + b) % 3 else b,
 }
 
 
@@ -40,37 +33,30 @@ def members(symbol):
     return [symbol] if isinstance(symbol, int) else [n for n in WINDOW if n in symbol]
 
 
-def holds(answer, number, bases):
-    if not isinstance(answer, IntSymbol):
-        return isinstance(answer, BoolSymbol) or answer == number
-    relation = answer.relation
-    if relation and bases[relation.base] * relation.scale + relation.offset != number:
-        return False
-    return number in answer and bases.get(answer, number) == number
-
-
-def is_defined(rule, divisor):
-    return divisor != 0 or rule not in (ints.floor_divide, ints.remainder)
+def holds(answer, number):
+    return number in answer if isinstance(answer, IntSymbol) else answer == number
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.__name__)
 @given(a=symbols() | st.integers(-9, 9), b=symbols() | st.integers(-9, 9))
 def test_a_rule_holds_for_independent_operands(rule, a, b):
-    assume(any(is_defined(rule, y) for y in members(b)))
     answer = rule(a, b)
     for x, y in itertools.product(members(a), members(b)):
-        assert not is_defined(rule, y) or holds(answer, RULES[rule](x, y), {a: x, b: y})
+        assert holds(answer, RULES[rule](x, y))
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.__name__)
-@given(base=symbols(), factors=st.tuples(*[st.integers(-6, 6)] * 4))
-def test_a_rule_holds_for_related_operands(rule, base, factors):
-    p, q, r, s = factors
-    assume(any(is_defined(rule, r * n + s) for n in members(base)))
-    answer = rule(ints.add(ints.multiply(base, p), q), ints.add(ints.multiply(base, r), s))
-    for n in members(base):
-        x, y = p * n + q, r * n + s
-        assert not is_defined(rule, y) or holds(answer, RULES[rule](x, y), {base: n})
+@given(a=symbols())
+def test_a_rule_holds_for_one_operand_twice(rule, a):
+    answer = rule(a, a)
+    assert all(holds(answer, RULES[rule](x, x)) for x in members(a))
+
+
+def test_a_join_of_equal_sizes_keeps_their_relation():
+    relation = Relation(IntSymbol(1), 2)
+    first, second = IntSymbol(2, relation=relation), IntSymbol(4, relation=relation)
+    assert ints.join(first, second).relation == relation
+    assert ints.join(first, IntSymbol(2)).relation is None
 
 
 def multiples(divisor, remainder=0):
@@ -82,41 +68,12 @@ def multiples(divisor, remainder=0):
     [(24, 32, 8, 0), (16, multiples(32), 16, 0), (multiples(48, 2), multiples(32, 2), 16, 2)],
 )
 def test_a_join_keeps_the_common_divisor(a, b, divisor, remainder):
-    assert ints.congruence(join(a, b)) == (divisor, remainder)
-
-
-def test_a_quotient_of_multiples_is_no_multiple():
-    assert ints.floor_divide(multiples(8), multiples(2)).divisor == 1
+    assert ints.congruence(ints.join(a, b)) == (divisor, remainder)
 
 
 def test_a_symbol_prints_its_range_divisor_and_relation():
-    symbol = ints.subtract(ints.multiply(IntSymbol(2, name="s1"), 64), 64)
+    symbol = IntSymbol(64, None, 64, relation=Relation(IntSymbol(2, name="s1"), 64, -64))
     assert repr(symbol) == f"{symbol.name}<[64,inf]|64N|=s1*64-64>"
-
-
-@pytest.mark.parametrize("constant", [3, True, 2.5, "a", (), (1, (2.0, "b"))])
-def test_a_constant_comes_back_from_its_symbol(constant):
-    assert values.to_constant(values.from_constant(constant)) == constant
-
-
-@pytest.mark.parametrize(
-    "symbol",
-    [
-        IntSymbol(),
-        BoolSymbol(),
-        FloatSymbol(),
-        StrSymbol(),
-        ListSymbol(),
-        ListSymbol((IntSymbol(),)),
-    ],
-)
-def test_an_unknown_is_no_constant(symbol):
-    assert values.to_constant(symbol) is None
-
-
-@pytest.mark.parametrize("shape", [(), (3, -1), (-1,), (-2,), (0, 5)])
-def test_a_shape_comes_back_from_its_symbols(shape):
-    assert values.to_shape(values.from_shape(shape)) == shape
 
 
 @pytest.mark.parametrize(

@@ -118,11 +118,7 @@ class Ranges(Knowledge):
         if isinstance(symbol, int):
             return Linear(symbol)
         if symbol not in self.forms:
-            if relation := symbol.relation:
-                base = self._declared(relation.base, limits_of(INT.dtype))
-                self.forms[symbol] = base * relation.scale + relation.offset
-            else:
-                self.forms[symbol] = self.unknown(symbol, limits)
+            self.forms[symbol] = self.unknown(symbol, limits)
         return self.forms[symbol]
 
     def _enter(self, block: Block) -> None:

@@ -44,7 +44,7 @@ class Shapes:
 
     def _relation(self, form: Linear) -> Relation | None:
         for theirs, base in self._declared.items():
-            if base.relation is None and theirs.terms.keys() == form.terms.keys():
+            if theirs.terms.keys() == form.terms.keys():
                 unknown = next(iter(form.terms))
                 scale, rest = divmod(form.terms[unknown], theirs.terms[unknown])
                 if not rest:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -93,7 +94,8 @@ def _shifted_left(known: Knowledge, op: Op) -> SumOf | None:
 def _divided(known: Knowledge, a: Linear, divisor: int) -> SumOf:
     if a.divisor % divisor == 0:
         return SumOf(a // divisor)
-    form = _new(known, ints.floor_divide(known.symbol(a, rough=True), divisor))
+    low, high = known.facts.rough(a)
+    form = _within(known, low // divisor, high // divisor)
     rest = a.plus(form, -divisor)
     return SumOf(form, (rest, -rest + (divisor - 1)))
 
@@ -248,6 +250,6 @@ def _count(known: Knowledge, op: Op) -> SumOf | None:
     if mask.dtype.kind != "b" or not known.is_kept(op.operands[0]):
         return None
     sizes = [known.size(mask, axis) for axis in range(mask.array.ndim)]
-    most = ints.limits(ints.product(*(known.symbol(size, rough=True) for size in sizes)))[1]
+    most = math.prod(known.facts.rough(size)[1] for size in sizes)
     form = known.unknown(ints.between(0, most), limits_of(INT.dtype))
     return SumOf(form, (sizes[0] - form,) if len(sizes) == 1 else ())

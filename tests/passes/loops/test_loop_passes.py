@@ -6,7 +6,7 @@ import pytest
 from pijit.ir.parser import parse_graph
 from pijit.passes import PASSES
 from pijit.passes.range_analysis.symbolic_shapes import infer
-from pijit.symbolic import IntSymbol
+from pijit.symbolic.integers import IntSymbol
 
 VECTOR = np.arange(1.0, 7.0)
 
