@@ -30,8 +30,8 @@ _DEPTH, _DEPTH_IF_NESTED = 3, 8
 
 
 @dataclass
-class _Tip:
-    """Where a magnitude is at its tip, and the tangent of its square. Both are made on demand.
+class _Cusp:
+    """Where a magnitude is at its cusp, and the tangent of its square. Both are made on demand.
 
     `slopes` holds the derivative by the magnitude of what follows it, and `depths` how far on.
     """
@@ -82,44 +82,44 @@ class Curvature:
     def __init__(self, forward: Tangents, helpers: set[Op], *, is_nested: bool) -> None:
         self._forward, self._helpers, self._is_nested = forward, helpers, is_nested
         self.corrections: set[Op] = set()
-        self._tips: dict[Value, list[_Tip]] = {}
+        self._cusps: dict[Value, list[_Cusp]] = {}
 
     def corrected(self, op: Op, tangent: Term) -> Term:
         if not _is_smooth(op):
             return tangent
-        tips = {id(tip): tip for value in op.operands for tip in self._tips.get(value, ())}
-        for tip in tips.values():
-            if share := self._share(tip, op):
+        cusps = {id(cusp): cusp for value in op.operands for cusp in self._cusps.get(value, ())}
+        for cusp in cusps.values():
+            if share := self._share(cusp, op):
                 tangent = tangent + share
-        if own := self._tip_of(op):
+        if own := self._cusp_of(op):
             own.slopes[op.result] = self._forward.number(1, op.result.dtype)
             own.depths[op.result] = 0
-            self._tips.setdefault(op.result, []).append(own)
+            self._cusps.setdefault(op.result, []).append(own)
         return tangent
 
-    def _share(self, tip: _Tip, op: Op) -> Term | None:
+    def _share(self, cusp: _Cusp, op: Op) -> Term | None:
         f = self._forward
-        if op.name == "divide" and tip.depths.get(op.operands[1]) == 0:
+        if op.name == "divide" and cusp.depths.get(op.operands[1]) == 0:
             return None  # a pole, at which nothing is smooth
         start = len(f.block.ops)
-        slope, curvature = self._derivatives(tip, op)
+        slope, curvature = self._derivatives(cusp, op)
         self._helpers.update(f.block.ops[start:])
-        depth = 1 + min(tip.depths[value] for value in op.operands if value in tip.depths)
+        depth = 1 + min(cusp.depths[value] for value in op.operands if value in cusp.depths)
         if slope and depth < (_DEPTH_IF_NESTED if self._is_nested else _DEPTH):
-            tip.slopes[op.result], tip.depths[op.result] = slope, depth
-            self._tips.setdefault(op.result, []).append(tip)
-        if curvature is None or (change := tip.change()) is None:
+            cusp.slopes[op.result], cusp.depths[op.result] = slope, depth
+            self._cusps.setdefault(op.result, []).append(cusp)
+        if curvature is None or (change := cusp.change()) is None:
             return None
         curvature = f.wrap(curvature.value)
-        half = where(tip.is_reached() & np.isfinite(curvature), curvature / 2, 0)
+        half = where(cusp.is_reached() & np.isfinite(curvature), curvature / 2, 0)
         share = change * (f.term("stop_gradient", half) if self._is_nested else half)
         assert share.value.op
         self.corrections.add(share.value.op)
         return share.astype(op.result.dtype)
 
-    def _derivatives(self, tip: _Tip, op: Op) -> tuple[Term | None, Term | None]:
+    def _derivatives(self, cusp: _Cusp, op: Op) -> tuple[Term | None, Term | None]:
         """The op's slope, and the slope of that with its operands' slopes held fixed."""
-        along, ops = _Along(self._forward, tip.slopes), self._forward.block.ops
+        along, ops = _Along(self._forward, cusp.slopes), self._forward.block.ops
         start = len(ops)
         try:
             along.follow([op])
@@ -129,24 +129,24 @@ class Curvature:
             return None, None
         return slope, slope and along.tangent(slope.value)
 
-    def _tip_of(self, op: Op) -> _Tip | None:
+    def _cusp_of(self, op: Op) -> _Cusp | None:
         f, name = self._forward, name_of(op)
         y, x = f.wrap(op.result), f.wrap(op.operands[0])
         if name == "power" and getattr(op.operands[1], "value", None) == 0.5:
             name = "sqrt"
         if name == "sqrt" and not _is_positive(x.value):
             if self._is_nested or not is_sum_of_squares(x.value):
-                return _Tip(lambda: y.equals(0), lambda: f.tangent(x.value))
+                return _Cusp(lambda: y.equals(0), lambda: f.tangent(x.value))
         if name in ("arcsin", "arccos", "arccosh") and x.dtype.kind == "f":
             sign = 1 if name == "arccosh" else -1
-            return _Tip(lambda: (x * x).equals(1), lambda: self._of_squares([x], sign))
+            return _Cusp(lambda: (x * x).equals(1), lambda: self._of_squares([x], sign))
         if not self._is_nested:
             return None
         if name in ("absolute", "hypot"):
-            return _Tip(lambda: y.equals(0), lambda: self._of_squares(map(f.wrap, op.operands)))
+            return _Cusp(lambda: y.equals(0), lambda: self._of_squares(map(f.wrap, op.operands)))
         if name in EXTREMES:
             other = f.wrap(op.operands[1])
-            return _Tip(lambda: x.equals(other), lambda: self._of_half_gap(x, other))
+            return _Cusp(lambda: x.equals(other), lambda: self._of_half_gap(x, other))
         return None
 
     def _of_squares(self, terms: Iterable[Term], sign: int = 1) -> Term | None:

@@ -16,7 +16,7 @@ from pijit.autodiff.preparation import prepare
 from pijit.autodiff.regions import CLOSINGS, Region, element_count, extent, users_of
 from pijit.autodiff.singularities import Singularities, are_finite, refuse_nan
 from pijit.ir.builder import constant
-from pijit.ir.edit import block_of, copy_graph, remove, replace_op, split_before
+from pijit.ir.edit import block_of, copy_graph, isolate, remove, replace_op
 from pijit.ir.graph import Graph, Op, Value
 from pijit.ir.ops.derivatives import custom_parts
 from pijit.ir.terms import Emitter, Term, is_array, refusal
@@ -161,7 +161,7 @@ def _push(region: Region) -> None:
 
 def _pull(graph: Graph, opening: Op, closing: Op, users: list[Op], compile: Compile) -> None:
     for user in users:
-        split_before(graph, split_before(graph, user).ops[1])
+        isolate(graph, user)
     region = Region(graph, opening, closing)
     inputs = users[0].operands[1 : 1 + users[0].attrs["count"]]
     prepare(region, inputs)

@@ -77,7 +77,7 @@ class Linearizer(Tangents):
         self.active_calls = [*filter(None, map(external_call, unboxes))]
         self._origin = region.opening
         self.curvature = Curvature(self, self.helpers, is_nested=region.is_nested)
-        self._twins: dict[Value, Value] = {}
+        self._primals: dict[Value, Value] = {}
         self._given: Mapping[Value, Value | None] = {}
         self._outside = region.outside_values()
 
@@ -113,8 +113,8 @@ class Linearizer(Tangents):
     def primal_size(self, array: Value, axis: int) -> Value | SizeOf:
         """A size that is found without reading any tangent."""
         size = known_size(array, axis)
-        while isinstance(size, SizeOf) and size.array in self._twins:
-            size = known_size(self._twins[size.array], size.axis)
+        while isinstance(size, SizeOf) and size.array in self._primals:
+            size = known_size(self._primals[size.array], size.axis)
         return size
 
     def size(self, array: Value, axis: int) -> Value:
@@ -161,7 +161,7 @@ class Linearizer(Tangents):
     def _pair(self, value: Value, tangent: Value) -> None:
         self.tangents[value] = tangent
         self.linear.add(tangent)
-        self._twins.setdefault(tangent, value)
+        self._primals.setdefault(tangent, value)
 
     def _refuse_unreachable(self) -> None:
         """Name the first place where a value that is needed passes into Python."""

@@ -9,7 +9,7 @@ from pijit.errors import Location
 from pijit.ir.analysis.aliases import root_of
 from pijit.ir.analysis.control_flow import ControlFlow, control_flow, reach
 from pijit.ir.builder import constant
-from pijit.ir.edit import block_of, insert_after, split_before
+from pijit.ir.edit import block_of, insert_after, isolate, split_before
 from pijit.ir.graph import Block, Const, Edge, Graph, Op, Value
 from pijit.ir.terms import Emitter, Term, is_array
 
@@ -83,8 +83,7 @@ class Region:
 
     def __init__(self, graph: Graph, opening: Op, closing: Op) -> None:
         self.graph, self.opening, self.closing = graph, opening, closing
-        self.first, self.last = split_before(graph, opening), split_before(graph, closing)
-        split_before(graph, self.last.ops[1])
+        self.first, self.last = split_before(graph, opening), isolate(graph, closing)
         self.followed: set[Op] = set()
         self.refresh()
 

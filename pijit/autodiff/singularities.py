@@ -33,7 +33,7 @@ from pijit.ir.terms import Emitter, Term, is_array, where
 _POLES = {"divide": 1, "reciprocal": 0, "log": 0, "log2": 0, "log10": 0, "log1p": 0}
 # These are finite where their slope is not.
 _ROOTS = {"sqrt", "cbrt", "arcsin", "arccos", "arccosh"}
-_OVERFLOWING = {"exp", "exp2", "expm1", "sinh", "cosh", "arctanh", "tgamma"}
+_OVERFLOWING = {"exp", "exp2", "expm1", "sinh", "cosh", "arctanh", "gamma"}
 # An infinite operand goes through these, and may be made finite again by the next.
 _PASSING_INFINITY = {
     *("add", "subtract", "multiply", "divide", "negative", "absolute", "square", "sqrt", "power"),

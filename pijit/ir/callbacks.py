@@ -13,7 +13,7 @@ from pijit.ir.graph import Op, Value
 from pijit.ir.kernel.nest import Kernel
 from pijit.ir.ops import OPS
 from pijit.ir.ops.table import Failed
-from pijit.ir.types import Array
+from pijit.ir.types import Array, fresh, may_be
 
 
 class Evaluated:
@@ -37,10 +37,7 @@ class Evaluated:
 
 
 def _suits(result: Any, wanted: Array) -> bool:
-    if not isinstance(result, np.ndarray) or result.dtype != wanted.dtype:
-        return False
-    sizes = zip(wanted.shape, result.shape, strict=False)
-    return result.ndim == wanted.ndim and all(n in (None, size) for n, size in sizes)
+    return isinstance(result, np.ndarray) and may_be(fresh(result.dtype, result.shape), wanted)
 
 
 @dataclass(frozen=True)

@@ -113,6 +113,13 @@ def split_before(graph: Graph, op: Op) -> Block:
     return rest
 
 
+def isolate(graph: Graph, op: Op) -> Block:
+    """Give the op a block of its own."""
+    block = split_before(graph, op)
+    split_before(graph, block.ops[1])
+    return block
+
+
 def funnel(edges: Sequence[Incoming]) -> Block:
     """Lead edges that have one target through a new block."""
     target = edges[0].edge.target

@@ -6,7 +6,7 @@ pass can see what may move. Native code has no exceptions: an op that can fail c
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -185,15 +185,12 @@ class Graph:
                 value = mapping[value]
             return value
 
-        self.map_uses(final)
-
-    def map_uses(self, change: Callable[[Value], Value]) -> None:
         done: set[Snapshot] = set()
         for block in self.blocks():
             for op in block.ops:
-                op.operands = tuple(map(change, op.operands))
+                op.operands = tuple(map(final, op.operands))
                 if op.exit and (snapshot := op.exit.snapshot) not in done:
                     done.add(snapshot)
-                    snapshot.values = tuple(map(change, snapshot.values))
+                    snapshot.values = tuple(map(final, snapshot.values))
             for edge in block.edges:
-                edge.arguments = tuple(map(change, edge.arguments))
+                edge.arguments = tuple(map(final, edge.arguments))

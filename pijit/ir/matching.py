@@ -9,7 +9,7 @@ from pijit.ir.types import Array, Scalar
 
 ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
 
-# For each comparison of integers: the one that holds when it does not, and with its sides swapped.
+# For each comparison of integers, the one that holds when it does not.
 OPPOSITE = {
     "less": "greater_equal",
     "less_equal": "greater",
@@ -18,13 +18,12 @@ OPPOSITE = {
     "equal": "not_equal",
     "not_equal": "equal",
 }
+# For each ordering, the one that says the same with its sides swapped.
 MIRRORED = {
     "less": "greater",
     "less_equal": "greater_equal",
     "greater": "less",
     "greater_equal": "less_equal",
-    "equal": "equal",
-    "not_equal": "not_equal",
 }
 
 

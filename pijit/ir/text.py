@@ -108,9 +108,8 @@ class Printer:
     def exit(self, exit: Exit) -> str:
         snapshot, is_new = exit.snapshot, exit.snapshot not in self._snapshots
         name = f"s{self._snapshots.setdefault(snapshot, len(self._snapshots))}"
-        return f"{exit.reason.name} {name}" + (
-            f"({self.values(snapshot.values)})" if is_new else ""
-        )
+        values = f"({self.values(snapshot.values)})" if is_new else ""
+        return f"{exit.reason.name} {name}{values}"
 
     def op(self, op: Op, edges: Iterable[Edge] = ()) -> str:
         parts = [f"{self.definitions(op.results)} =" if op.results else "", op.name]
@@ -122,7 +121,7 @@ class Printer:
             parts.append("else " + self.exit(op.exit))
         return " ".join(filter(None, parts))
 
-    def graph(self, graph: Graph, *, lines: bool = False) -> str:
+    def graph(self, graph: Graph) -> str:
         blocks = graph.blocks()
         for block in blocks:
             self.label(block)
@@ -130,11 +129,9 @@ class Printer:
         for block in blocks:
             text.append(f"{self.label(block)}({self.definitions(block.parameters)}):")
             for op in block.ops:
-                line = "  " + self.op(op, block.edges if op is block.ops[-1] else ())
-                text.append(f"{line}  # line {op.where.line}" if lines and op.where else line)
+                text.append("  " + self.op(op, block.edges if op is block.ops[-1] else ()))
         return "\n".join(text) + "\n"
 
 
-def format_graph(graph: Graph, *, lines: bool = False) -> str:
-    """The graph as text, with each op's source line as a comment if `lines` is set."""
-    return Printer().graph(graph, lines=lines)
+def format_graph(graph: Graph) -> str:
+    return Printer().graph(graph)

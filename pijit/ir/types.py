@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 DType = np.dtype[Any]
+NDArray = np.ndarray[Any, Any]
 Shape = tuple[int | None, ...]
 
 DTYPES = {
@@ -38,7 +39,7 @@ def identity(kind: str, dtype: DType) -> Any:
     """The value that changes nothing when the ufunc combines it with another."""
     if kind == "add":
         return -np.zeros((), dtype)[()] if dtype.kind in "fc" else dtype.type(0)
-    if kind not in ("maximum", "minimum", "fmax", "fmin"):
+    if "max" not in kind and "min" not in kind:
         return np.array(getattr(np, kind).identity).astype(dtype)[()]
     is_greatest = "max" in kind
     if dtype.kind in "biu":

@@ -13,15 +13,15 @@ _MOST_ROUNDS = 4
 
 def simplify(graph: Graph) -> None:
     merge_blocks(graph)  # cheap, and it leaves the rest far fewer parameters to look at
-    _tidy(graph)
+    _simplify_cfg(graph)
     for _ in range(_MOST_ROUNDS):
         number_values(graph)
         remove_dead_code(graph)
-        if not _tidy(graph):
+        if not _simplify_cfg(graph):
             break
 
 
-def _tidy(graph: Graph) -> bool:
+def _simplify_cfg(graph: Graph) -> bool:
     """Straighten the graph, and say whether that may have given the ops something new to fold."""
     is_promising = False
     while graph.entry.edges:

@@ -91,7 +91,7 @@ def sparse_use(op: Op) -> tuple[Use, Value, Value] | None:
     arrays = [*map(array_in, arguments)]
     if len(arguments) != 2 or "keywords" in op.attrs or all(arrays):
         return None
-    position = int(arrays[0] is None)
+    position = 0 if arrays[0] else 1
     use, array = USES.get((qualified_name(function), position)), arrays[position]
     return (use, array, arguments[1 - position]) if use and array else None
 

@@ -22,7 +22,7 @@ class Progression:
     step: int
 
 
-class Paths:
+class BranchTape:
     """Afterwards each loop has one entry and one back edge, and a block on each exit.
 
     A header's parameter in `iterations` counts from zero. At any other merge, the one in
@@ -67,12 +67,10 @@ class Paths:
     def _find_irreducible(self) -> set[Block]:
         """The blocks on cycles that have two entries, and so no header to count iterations."""
         region, flow, found = self.region, self.region.flow, set[Block]()
-        for source in () if flow.is_reducible else region.blocks:
-            for target in (edge.target for edge in region.edges(source)):
-                is_backward = flow.number[target] <= flow.number[source]
-                if is_backward and not flow.dominates(target, source):
-                    ahead = reach([target], lambda block: [e.target for e in region.edges(block)])
-                    found |= ahead.intersection(flow.between(region.first, [source]))
+        for source, edge in flow.irreducible_edges:
+            if source in region.members and edge in region.edges(source):
+                ahead = reach([edge.target], lambda block: [e.target for e in region.edges(block)])
+                found |= ahead.intersection(flow.between(region.first, [source]))
         return found
 
     def _shape_loops(self) -> None:
@@ -100,5 +98,5 @@ class Paths:
         is_either = len(incoming) == 2
         block.parameters.append(selector := Value(BOOL if is_either else INT))
         for number, (_, edge) in enumerate(incoming):
-            edge.arguments += (constant(not number if is_either else number),)
+            edge.arguments += (constant(number == 0 if is_either else number),)
         return selector

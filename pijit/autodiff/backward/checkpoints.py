@@ -23,7 +23,7 @@ from pijit.autodiff.analysis.overwrites import Overwrites
 from pijit.autodiff.backward.tape import Recall, Tape, repeat_op
 from pijit.autodiff.jvp import record_of
 from pijit.ir.analysis.aliases import is_container, is_view, lenders, root_of
-from pijit.ir.analysis.control_flow import Loop
+from pijit.ir.analysis.control_flow import Loop, depth_first
 from pijit.ir.analysis.induction import induction_of
 from pijit.ir.builder import constant
 from pijit.ir.edit import make
@@ -91,9 +91,9 @@ class _Replay:
         self.recall, self.overwrites, self.loop, self.tapes = recall, overwrites, loop, tapes
         self.iteration = recall.paths.iterations[loop.header]
         self.filled = {tape.written: tape.read for tape in tapes}
-        self.ops: set[Op] = set()
-        self.values: dict[Value, None] = {}
-        self._slice()
+        needed = [each for each in self._slice() if not isinstance(each, Const)]
+        self.ops = {op for op in needed if isinstance(op, Op)}
+        self.values = {v: None for v in needed if isinstance(v, Value) and v not in self.filled}
         inside = {value for block in loop.blocks for value in block.definitions()}
         self.older = [value for value in self.values if value not in inside]
         roots = dict.fromkeys(source for value in self.older for source in _sources(value))
@@ -111,7 +111,8 @@ class _Replay:
         is_written = value in self.carried and self.overwrites.classes.is_written(value)
         return not is_written and self.recall.is_stable(self.loop.header.terminator, value)
 
-    def _slice(self) -> None:
+    def _slice(self) -> list[Op | Value]:
+        """All that is needed to fill the tapes and to choose the path."""
         loop, class_of = self.loop, self.overwrites.classes.of
         ops = [op for block in loop.blocks for op in block.ops]
         members = set(ops)
@@ -122,18 +123,14 @@ class _Replay:
             writes.setdefault(class_of(op.operands[0]), []).append(op)
         wanted = [op for op in ops if op.operands and op.operands[0] in self.filled]
         wanted += [block.terminator for block in loop.blocks if len(self._edges(block)) == 2]
-        pending = [self.iteration]
-        while pending or wanted:
-            while wanted:
-                if (op := wanted.pop()) not in self.ops:
-                    self.ops.add(op)
-                    pending += op.operands
-            if pending and (value := pending.pop()) not in self.values:
-                if not isinstance(value, Const) and value not in self.filled:
-                    self.values[value] = None
-                pending += sources.get(value, ())
-                wanted += [value.op] if value.op in members else []
-                wanted += writes.pop(class_of(value), ())
+
+        def needs(each: Op | Value) -> Sequence[Op | Value]:
+            if isinstance(each, Op):
+                return each.operands
+            maker = [each.op] if each.op in members else []
+            return [*sources.get(each, ()), *maker, *writes.pop(class_of(each), ())]
+
+        return depth_first([self.iteration, *wanted], needs)
 
     def _edges(self, block: Block) -> list[Edge]:
         return [edge for edge in block.edges if edge.target in self.loop]

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
-from pijit.autodiff.backward.branch_tape import Paths
+from pijit.autodiff.backward.branch_tape import BranchTape
 from pijit.autodiff.jvp import Linearizer, record_of
 from pijit.autodiff.regions import Variables
 from pijit.ir.analysis.aliases import is_container, is_view
@@ -73,7 +73,7 @@ class Recall:
     def __init__(
         self,
         forward: Linearizer,
-        paths: Paths,
+        paths: BranchTape,
         emitter: Emitter,
         is_stable: Callable[[Op, Value], bool],
     ) -> None:

@@ -21,7 +21,7 @@ from dataclasses import dataclass
 
 from pijit.autodiff.analysis.activity import Activity
 from pijit.autodiff.analysis.overwrites import Stability
-from pijit.autodiff.backward.branch_tape import Paths
+from pijit.autodiff.backward.branch_tape import BranchTape
 from pijit.autodiff.backward.checkpoints import checkpoint
 from pijit.autodiff.backward.containers import Slots
 from pijit.autodiff.backward.cotangents import Adjoints, repeats_elements, views_of
@@ -53,7 +53,7 @@ class Backward:
 
 def transpose(region: Region, inputs: Sequence[Value], users: Sequence[Op]) -> Backward:
     """`users` are the ops that will run the backward graph. Each must start a block of its own."""
-    paths, outputs = Paths(region), region.outputs
+    paths, outputs = BranchTape(region), region.outputs
     forward = Linearizer(region, Activity(region, inputs), symbolic=True)
     forward.run(dict.fromkeys(inputs))
     with forward.before(region.last, region.closing):
@@ -65,7 +65,7 @@ def transpose(region: Region, inputs: Sequence[Value], users: Sequence[Op]) -> B
 
 class _Reverser:
     def __init__(
-        self, forward: Linearizer, paths: Paths, inputs: Sequence[Value], users: Sequence[Op]
+        self, forward: Linearizer, paths: BranchTape, inputs: Sequence[Value], users: Sequence[Op]
     ) -> None:
         self.forward, self.paths, self.inputs, self.users = forward, paths, inputs, users
         self.region = forward.region
@@ -234,7 +234,7 @@ class _Reverser:
                 is_taken = choice > 0 if block in self.paths.iterations else is_taken
                 emitter.branch(is_taken.value, Edge(taken := Block()), Edge(rest))
                 emitter.block = taken
-            if choice and block in self.paths.iterations and not number:
+            if choice and block in self.paths.iterations and number == 0:
                 emitter.go_on_in(self.latches.setdefault(block, Block()))
                 emitter.go_on_in(Block())
                 self.recall.variables.write(

@@ -18,6 +18,7 @@ from pijit.ir.edit import refill, remove
 from pijit.ir.graph import Block, Edge, Graph, Op, Value
 from pijit.ir.matching import made_by, number
 from pijit.ir.terms import Emitter, is_array
+from pijit.ir.traits import uses
 from pijit.ir.types import INT, OBJECT, Dict, List, Type, join
 from pijit.passes.scalar.dce import remove_dead_code
 
@@ -78,7 +79,7 @@ def _dissolve(graph: Graph) -> bool:
         escaping = [value for edge in block.edges for value in edge.arguments]
         for op in block.ops:
             is_local = op.name in _ACCESSES and homes.get(op.operands[0]) is block
-            escaping += op.operands[is_local:] + (op.exit.snapshot.values if op.exit else ())
+            escaping += uses(op)[1:] if is_local else uses(op)
         for value in escaping:
             homes.pop(value, None)
     found: dict[Value, Value] = {}
@@ -138,11 +139,9 @@ class _Handles:
         handles |= {classes.of(value) for op in nested for value in (op.operands[1], *op.results)}
         for op in ops:
             allowed = op.operands if op.name in _ACCESSES else item_of(op)
-            used = op.operands + (op.exit.snapshot.values if op.exit else ())
-            if any(classes.of(value) in handles and value not in allowed for value in used):
+            if any(classes.of(value) in handles and value not in allowed for value in uses(op)):
                 raise CompilerError(f"an environment escapes by way of {op.name}")
-        values = [p for block in blocks for p in block.parameters]
-        for value in values + [result for op in ops for result in op.results]:
+        for value in (value for block in blocks for value in block.definitions()):
             if isinstance(value.type, List):
                 fields = enumerate(value.type.item.fields)
                 held = [INT if classes.field(value, n) in handles else type for n, type in fields]

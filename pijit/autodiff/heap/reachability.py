@@ -7,6 +7,7 @@ library to keep nothing of the user's in their own globals, and stops at their c
 
 from __future__ import annotations
 
+import collections
 import functools
 import gc
 import io
@@ -47,17 +48,42 @@ _HAS_GC = 1 << 14
 _CODE = (types.FunctionType, type, types.ModuleType)
 
 
+class ArraySet:
+    """A set of arrays, in which those that overlap another can be found."""
+
+    def __init__(self, *arrays: Any) -> None:
+        self.by_owner: dict[int, dict[int, Any]] = collections.defaultdict(dict)
+        for array in arrays:
+            self.add(array)
+
+    def add(self, array: Any) -> None:
+        self.by_owner[id(owner_of(array))][id(array)] = array
+
+    def overlapping(self, array: Any) -> Iterator[Any]:
+        near = self.by_owner.get(id(owner_of(array)), {})
+        return (other for other in near.values() if overlaps(array, other))
+
+    def within(self, reach: Reach) -> Iterator[Any]:
+        """Those of whose memory some is reached."""
+        known = self.by_owner.keys()
+        reached = (known & reach.objects.keys()) | (known & reach.arrays.by_owner.keys())
+        owners = known if reach.is_blind else reached
+        return (a for owner in owners for a in self.by_owner[owner].values() if reach.includes(a))
+
+    def meets(self, array: Any) -> bool:
+        return next(self.overlapping(array), None) is not None
+
+
 @dataclass
 class Reach:
     """`objects` are by identity, and `entries` are globals, each as its table's identity and name.
 
-    `arrays` are by the identity of their memory's owner. One that `is_blind` has met compiled
-    code that holds addresses, and may reach anything.
+    One that `is_blind` has met compiled code that holds addresses, and may reach anything.
     """
 
     objects: dict[int, Any] = field(default_factory=dict)
     entries: set[Hashable] = field(default_factory=set)
-    arrays: dict[int, list[Any]] = field(default_factory=dict)
+    arrays: ArraySet = field(default_factory=ArraySet)
     is_blind: bool = False
     has_unknown_code: bool = False
 
@@ -70,7 +96,7 @@ class Reach:
         owner = owner_of(value)
         if id(owner) in self.objects and not isinstance(owner, np.ndarray):
             return True
-        return any(overlaps(value, array) for array in self.arrays.get(id(owner), ()))
+        return self.arrays.meets(value)
 
 
 def owner_of(array: Any) -> Any:
@@ -213,23 +239,23 @@ class _Walk:
 
     def _of(self, value: Any) -> list[Any]:
         cls: Any = type(value)
-        nature = _nature_of(cls)
-        if nature.is_leaf or value is sys.stdout or value is sys.stderr:
+        traits = _traits_of(cls)
+        if traits.is_leaf or value is sys.stdout or value is sys.stderr:
             return [getattr(value, "__wrapped__", None)] if package_of(cls) == "pijit" else []
         if cls is types.BuiltinFunctionType or cls is types.MethodDescriptorType:
             return self._of_compiled(value)
         if cls is not tuple:
             self.reach.objects[id(value)] = value
-        if nature.goes_outside:
+        if traits.goes_outside:
             self.reach.entries.add(OUTSIDE)
-        if nature.holds_addresses:
+        if traits.holds_addresses:
             self.reach.is_blind = self.reach.has_unknown_code = True
         if isinstance(value, np.ndarray):
-            self.reach.arrays.setdefault(id(owner_of(value)), []).append(value)
+            self.reach.arrays.add(value)
         parts = gc.get_referents(value)
-        if not nature.is_trusted:
+        if not traits.is_trusted:
             parts.append(cls)
-        return parts + hidden_in(value) if nature.hides_parts else parts
+        return parts + hidden_in(value) if traits.hides_parts else parts
 
     def _of_compiled(self, function: Any) -> list[Any]:
         owner = getattr(function, "__self__", None)
@@ -259,7 +285,7 @@ def _operands_of(iterator: Any) -> list[Any]:
         return []
 
 
-class _Nature(NamedTuple):
+class _ClassTraits(NamedTuple):
     """What the walk makes of a class's instances."""
 
     is_leaf: bool
@@ -270,13 +296,13 @@ class _Nature(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def _nature_of(cls: type) -> _Nature:
+def _traits_of(cls: type) -> _ClassTraits:
     package, is_known = package_of(cls), is_trusted(cls)
     is_foreign = any(
         base.__name__ in ("CFuncPtr", "_Pointer", "_CDataBase") for base in cls.__mro__
     )
     shows_parts = cls.__flags__ & _HAS_GC or cls.__basicsize__ <= object.__basicsize__
-    return _Nature(
+    return _ClassTraits(
         is_leaf=package in ("logging", "pijit") or issubclass(cls, np.dtype | np.ufunc),
         is_trusted=is_known,
         goes_outside=issubclass(cls, io.FileIO) or package in _OUTWARD_CLASSES,

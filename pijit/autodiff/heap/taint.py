@@ -15,21 +15,13 @@ import logging
 import logging.handlers
 import operator
 import types
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from pijit.autodiff.heap.reachability import (
-    OUTSIDE,
-    Reach,
-    Walker,
-    overlaps,
-    owner_of,
-    package_of,
-    words,
-)
+from pijit.autodiff.heap.reachability import OUTSIDE, ArraySet, Reach, Walker, package_of, words
 from pijit.errors import GradientError
 
 _CONTAINERS = (list, dict, set, collections.deque, collections.OrderedDict, collections.Counter)
@@ -48,30 +40,6 @@ _SUBSCRIPTS = (operator.getitem, operator.setitem, operator.delitem)
 
 class Leak(Exception):  # noqa: N818
     """A differentiated value may reach the result by a way that has no derivative."""
-
-
-class _Memory:
-    """A set of arrays, in which those that overlap another can be found."""
-
-    def __init__(self) -> None:
-        self.by_owner: dict[int, dict[int, Any]] = collections.defaultdict(dict)
-
-    def add(self, array: Any) -> None:
-        self.by_owner[id(owner_of(array))][id(array)] = array
-
-    def overlapping(self, array: Any) -> Iterator[Any]:
-        near = self.by_owner.get(id(owner_of(array)), {})
-        return (other for other in near.values() if overlaps(array, other))
-
-    def within(self, reach: Reach) -> Iterator[Any]:
-        """Those of whose memory some is reached."""
-        known = self.by_owner.keys()
-        reached = (known & reach.objects.keys()) | (known & reach.arrays.keys())
-        owners = known if reach.is_blind else reached
-        return (a for owner in owners for a in self.by_owner[owner].values() if reach.includes(a))
-
-    def meets(self, array: Any) -> bool:
-        return next(self.overlapping(array), None) is not None
 
 
 @dataclass
@@ -168,8 +136,8 @@ class Taint:
         self._entries: set[Hashable] = set()
         self._logged: set[Hashable] = set()
         self._spread: dict[int, Reach] = {}
-        self._written, self._read, self._results = _Memory(), _Memory(), _Memory()
-        self._lendable = _Memory()
+        self._written, self._read, self._results = ArraySet(), ArraySet(), ArraySet()
+        self._lendable = ArraySet()
         self._is_everywhere = False
 
     def store(self, owner: Any, key: Any, is_number: bool) -> None:
@@ -252,8 +220,8 @@ class Taint:
 
     def _loan(self, why: str, reaches: list[Reach]) -> Loan:
         arrays = {id(a): a for reach in reaches for a in self._lendable.within(reach)}
-        for views in (views for reach in reaches for views in reach.arrays.values()):
-            arrays |= {id(view): view for view in views if self._lendable.meets(view)}
+        for views in (views for reach in reaches for views in reach.arrays.by_owner.values()):
+            arrays |= {id(view): view for view in views.values() if self._lendable.meets(view)}
         return Loan(why, reaches, [*arrays.values()])
 
     def after_call(self, loan: Loan, result: Any, callee: Any) -> None:

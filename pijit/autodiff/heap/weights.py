@@ -10,6 +10,7 @@ import numpy as np
 
 from pijit.autodiff.analysis.activity import is_from_heap
 from pijit.autodiff.analysis.calls import sparse_use
+from pijit.autodiff.heap.reachability import ArraySet
 from pijit.autodiff.heap.slot_tracking import assumed
 from pijit.autodiff.jvp import record_of
 from pijit.autodiff.regions import after, extent, users_of
@@ -68,29 +69,14 @@ def _older_arrays(ops: Sequence[Op], edges: Sequence[Edge], token: Value) -> lis
     return [v for v in older if not (v.op and v.op.name == "watch" and v.op.operands[1] is token)]
 
 
-class _Owners:
-    """The weights of one call, by the objects that own their memory."""
-
-    def __init__(self, *weights: Any) -> None:
-        self._weights: dict[int, list[Any]] = {}
-        for weight in weights:
-            self._weights.setdefault(self._owner(weight), []).append(weight)
-
-    @staticmethod
-    def _owner(array: Any) -> int:
-        while (base := getattr(array, "base", None)) is not None:
-            array = base
-        return id(array)
-
-    def admit(self, *values: Any) -> bool:
-        """Whether each array is a weight or is apart from them. So must a sparse matrix's be."""
-        for value in values:
-            array = value if isinstance(value, np.ndarray) else getattr(value, "data", None)
-            near = self._weights.get(self._owner(array), ())
-            is_weight = any(value is weight for weight in near)
-            if not is_weight and any(np.shares_memory(array, weight) for weight in near):
-                return False
-        return True
+def _are_whole_or_apart(weights: ArraySet, *values: Any) -> bool:
+    """Whether each array is a weight or is apart from them. So must a sparse matrix's be."""
+    for value in values:
+        array = value if isinstance(value, np.ndarray) else getattr(value, "data", None)
+        near = [*weights.overlapping(array)]
+        if near and not any(value is weight for weight in near):
+            return False
+    return True
 
 
 class _ViewChecks(Emitter):
@@ -101,15 +87,15 @@ class _ViewChecks(Emitter):
         self._opening, self._weights = opening, weights
 
     @functools.cached_property
-    def _owners(self) -> Value:
+    def _weight_set(self) -> Value:
         with self.before(block_of(self.graph, self._opening), self._opening):
-            return self.call(_Owners, *self._weights)
+            return self.call(ArraySet, *self._weights)
 
     def check_before(self, op: Op, values: Sequence[Value]) -> None:
         if values:
-            owners = self._owners
+            weights = self._weight_set
             with self.before(block_of(self.graph, op), op):
-                holds = self.holds(_Owners.admit, owners, *values)
+                holds = self.holds(_are_whole_or_apart, weights, *values)
                 self.check(holds, "the function reads a view of a weight, and not the weight")
 
 

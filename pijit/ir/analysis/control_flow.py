@@ -194,11 +194,18 @@ class ControlFlow:
         return {block: loop for loop in reversed(self.loops) for block in loop.blocks}
 
     @cached_property
-    def is_reducible(self) -> bool:
-        """Whether every cycle is a natural loop."""
+    def irreducible_edges(self) -> list[Incoming]:
+        """The edges that close a cycle which has two entries, and so is no natural loop."""
         edges = (edge for block in self.blocks for edge in self.incoming[block])
         retreating = filter(self._is_retreating, edges)
-        return all(self.dominates(edge.target, source) for source, edge in retreating)
+        return [each for each in retreating if not self.dominates(each.edge.target, each.source)]
+
+    @property
+    def is_reducible(self) -> bool:
+        return not self.irreducible_edges
+
+    def heads_a_cycle(self, block: Block) -> bool:
+        return any(map(self._is_retreating, self.incoming[block]))
 
     def _is_retreating(self, incoming: Incoming) -> bool:
         return self.number[incoming.edge.target] <= self.number[incoming.source]

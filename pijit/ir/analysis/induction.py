@@ -66,7 +66,8 @@ class Induction:
         if start is None or limit is None:
             return None
         span = limit - start if self.step > 0 else start - limit
-        return max(0, -(-(span + self.inclusive) // abs(self.step)))
+        last = span if self.inclusive else span - 1
+        return max(0, last // abs(self.step) + 1)
 
 
 def induction_of(loop: Loop) -> Induction | None:

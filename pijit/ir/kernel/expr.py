@@ -14,8 +14,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
+from pijit.ir import types
 from pijit.ir.graph import Const, Value
 from pijit.ir.types import BOOL, INT, DType
 
@@ -196,20 +195,8 @@ def both(guard: Node | None, condition: Node) -> Node | None:
 
 
 def identity(kind: str, dtype: DType) -> Node:
-    """The value that a reduction of this kind starts from."""
-    if kind in ("add", "logical_or", "bitwise_or", "bitwise_xor", "logical_xor"):
-        return constant(0, dtype)
-    if kind in ("multiply", "logical_and"):
-        return constant(1, dtype)
-    if kind == "bitwise_and":
-        return constant(~dtype.type(0), dtype)
-    is_max = "max" in kind
-    if dtype.kind == "b":
-        return constant(not is_max, dtype)
-    if dtype.kind == "f":
-        limit = -np.inf if is_max else np.inf
-        return constant(np.nan if kind in ("fmax", "fmin") else limit, dtype)
-    return constant(np.iinfo(dtype).min if is_max else np.iinfo(dtype).max, dtype)
+    """The value that a reduction of this kind starts from. As in NumPy, a sum starts from +0."""
+    return constant(0 if kind == "add" else types.identity(kind, dtype), dtype)
 
 
 # Polynomials

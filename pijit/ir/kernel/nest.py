@@ -72,7 +72,7 @@ class Sink:
         """Whether parts of this loop may run apart, in any order."""
         match self.mode:
             case Mode.UPDATE if not self.scattered:
-                return any(index.axes >> level & 1 for index in self.indices)
+                return any(index.axes & AXES[level].axes for index in self.indices)
             case Mode.SUM_ROWS:
                 return level == 0
             case Mode.FOLD:

@@ -26,12 +26,11 @@ from pijit.ir.ops.table import (
     sizes_of,
     static,
 )
-from pijit.ir.types import BOOL, INT, Array, DType, Scalar, Type, fresh
+from pijit.ir.types import BOOL, INT, Array, DType, NDArray, Scalar, Type, fresh
 
 if TYPE_CHECKING:
     from pijit.ir.terms import Tangents, Term
 
-NDArray = np.ndarray[Any, Any]
 
 EXTREMES = ("maximum", "minimum", "fmax", "fmin")
 

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pijit.ir.graph import Op
-from pijit.ir.ops.arrays import NDArray
 from pijit.ir.ops.table import Effect, Operands, Place, Row, define, gives
-from pijit.ir.types import FLOAT, INT
+from pijit.ir.types import FLOAT, INT, NDArray
 
 if TYPE_CHECKING:
     from pijit.ir.terms import Tangents, Term

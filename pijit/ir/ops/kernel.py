@@ -13,9 +13,7 @@ from pijit.ir.kernel import expr as nodes
 from pijit.ir.kernel.expr import FOLD_AXIS, Kind, Node
 from pijit.ir.kernel.nest import Kernel, LoopNest, Mode, Sink
 from pijit.ir.ops.table import OPS, Attrs, Effect, NoRule, Operands, Place, Row, define, sizes_of
-from pijit.ir.types import Scalar, Type
-
-NDArray = np.ndarray[Any, Any]
+from pijit.ir.types import NDArray, Scalar, Type
 
 
 def _obeying(errors: str) -> Any:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pijit.ir.graph import Op
-from pijit.ir.ops.arrays import NDArray, maker
+from pijit.ir.ops.arrays import maker
 from pijit.ir.ops.table import Attrs, Operands, Rule, Size, define, require, sizes_of
-from pijit.ir.types import Array
+from pijit.ir.types import Array, NDArray
 
 if TYPE_CHECKING:
     from pijit.ir.terms import Tangents, Term

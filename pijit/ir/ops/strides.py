@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pijit.ir.graph import Op
 from pijit.ir.ops.table import Effect, NoRule, Place, Row, define, gives, sizes_of
-from pijit.ir.types import INT
+from pijit.ir.types import INT, NDArray
 
 if TYPE_CHECKING:
     from pijit.ir.terms import Tangents, Term
-
-NDArray = np.ndarray[Any, Any]
 
 
 def _read_only(array: NDArray) -> NDArray:

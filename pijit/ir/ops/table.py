@@ -79,9 +79,7 @@ class Needs(enum.Enum):
 
     NOTHING = enum.auto()  # their types are enough, or the op checks them itself
     CLASS = enum.auto()  # its first operand is of the class that the op was made for
-    PROOF = (
-        enum.auto()
-    )  # more, such as indices in range: see `pijit.passes.range_analysis.speculation_safety`
+    PROOF = enum.auto()  # more, such as indices in range, which range analysis must prove
 
 
 class ReadBack(NamedTuple):

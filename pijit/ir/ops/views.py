@@ -24,9 +24,7 @@ from pijit.ir.ops.table import (
     sizes_of,
     static,
 )
-from pijit.ir.types import INT, Array, Shape, count_dense
-
-NDArray = np.ndarray[Any, Any]
+from pijit.ir.types import INT, Array, NDArray, Shape, count_dense
 
 
 def _view(
@@ -82,8 +80,11 @@ def _index_sizes(operands: Operands, attrs: Attrs) -> list[Size]:
 def _index_layout(source: Array, shape: Shape, operands: Operands, attrs: Attrs) -> Array:
     axis = attrs["axis"]
     packed = source.packed_axes if source.shape[axis] == 1 else _inside(source, axis)
-    order, kept = ([a - (a > axis) for a in axes if a != axis] for axes in (source.order, packed))
-    return _laid_out(source, shape, order, kept)
+
+    def renumbered(axes: Sequence[int]) -> list[int]:
+        return [a - 1 if a > axis else a for a in axes if a != axis]
+
+    return _laid_out(source, shape, renumbered(source.order), renumbered(packed))
 
 
 def _transpose_layout(source: Array, shape: Shape, operands: Operands, attrs: Attrs) -> Array:

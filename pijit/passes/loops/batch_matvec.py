@@ -47,7 +47,7 @@ def batch_products(graph: Graph) -> bool:
         if block is not loop.header  # which runs once more, with the index past its range
         for op in block.ops
         if op.name == "matmul" and (product := _match(op, induction))
-        if flow.loop_of[block] is loop and _repays(product, loop)
+        if flow.loop_of[block] is loop and _is_profitable(product, loop)
         if loop.has_one_exit and flow.runs_every_iteration(loop, block)
     ]
     if not found:
@@ -83,7 +83,7 @@ def _match(op: Op, induction: Induction) -> _Product | None:
     return _Product(row, matrix, cut, kept_axis)
 
 
-def _repays(product: _Product, loop: Loop) -> bool:
+def _is_profitable(product: _Product, loop: Loop) -> bool:
     """Unknown sizes are taken to be large, unless the cost of being wrong would be paid often."""
     vectors, matrix = product.row.operands[0].array.shape, product.matrix.array.shape
     rows, columns = vectors[product.row.attrs["axis"]], matrix[product.kept_axis]

@@ -24,7 +24,7 @@ from __future__ import annotations
 import functools
 
 from pijit.errors import Reason
-from pijit.ir.analysis.control_flow import ControlFlow, Loop, control_flow
+from pijit.ir.analysis.control_flow import control_flow
 from pijit.ir.edit import remove
 from pijit.ir.graph import Block, Graph, Op, Value
 from pijit.ir.ops import OPS, Effect
@@ -57,7 +57,7 @@ def hoist_invariants(graph: Graph) -> bool:
     replaced: dict[Value, Value] = {}
     changed = False
     for loop in flow.loops:
-        if loop.preheader and _is_acyclic_inside(flow, loop):
+        if loop.preheader and not any(edge.target in loop for _, edge in flow.irreducible_edges):
             preheader = Preheader(graph, loop, ranges, homes)
             (motion := _Motion(preheader, memory)).run()
             if Optimisation.LOOP_PREDICATION.is_on:
@@ -68,14 +68,6 @@ def hoist_invariants(graph: Graph) -> bool:
     if replaced:
         graph.replace(replaced)
     return changed or bool(replaced)
-
-
-def _is_acyclic_inside(flow: ControlFlow, loop: Loop) -> bool:
-    return flow.is_reducible or all(
-        flow.number[source] < flow.number[block] or flow.dominates(block, source)
-        for block in loop.blocks
-        for source in flow.predecessors(block)
-    )
 
 
 class _Motion:

@@ -1,8 +1,8 @@
 """Range analysis: the value of each integer as a linear form, and the inequalities that bind them.
 
 One walk in reverse postorder gives each integer a sum of multiples of unknowns. Branches and checks
-add inequalities, each of which holds only where its source dominates. `Knowledge` answers questions
-from them for any point of the graph.
+add inequalities, each of which holds only where its source dominates. `RangeQueries` answers
+questions from them for any point of the graph.
 
     %n = size %a {axis=0}                   n,  0 <= n
     loop %i in range(1, %n):                i,  1 <= i,  and i <= n - 1 in the body
@@ -34,14 +34,14 @@ from pijit.ir.matching import OPPOSITE, ORDERINGS, is_integer, made_by
 from pijit.ir.ops.table import SizeOf
 from pijit.ir.traits import can_warn
 from pijit.ir.types import INT, Array, limits_of
-from pijit.passes.range_analysis.queries import LONGEST_IN_MEMORY, Knowledge, Point, largest_size
-from pijit.passes.range_analysis.transfer import FORMS, SumOf
+from pijit.passes.range_analysis.queries import LONGEST_IN_MEMORY, Point, RangeQueries, largest_size
+from pijit.passes.range_analysis.transfer import FORMS, Transfer
 from pijit.symbolic import arithmetic as ints
 from pijit.symbolic.integers import Int, IntSymbol
 from pijit.symbolic.linear import Linear
 
 
-class Ranges(Knowledge):
+class Ranges(RangeQueries):
     """`exact` holds the integer ops that are sure not to overflow, divide by zero or the like.
 
     This is a cursor: `before` and `after` move it, and give the same object.
@@ -89,7 +89,7 @@ class Ranges(Knowledge):
             self.point = Point(block, self._time + 1)
             self.assume(*facts)
 
-    def _take(self, op: Op, found: SumOf) -> tuple[Linear, ...]:
+    def _take(self, op: Op, found: Transfer) -> tuple[Linear, ...]:
         low, high = limits_of(op.result.dtype)
         fits = not found.may_overflow or self.is_within(found.form, low, high)
         if fits and found.is_defined:
@@ -129,7 +129,7 @@ class Ranges(Knowledge):
             self.assume(*self.implied(source.terminator.operands[0], edge is source.edges[0]))
         if loop and loop.header is block:
             self._enter_loop(loop)
-        elif incoming and all(self.flow.number[s] < self.flow.number[block] for s, _ in incoming):
+        elif incoming and not self.flow.heads_a_cycle(block):
             self._merge(block)
 
     def _merge(self, block: Block) -> None:
@@ -184,8 +184,10 @@ class Ranges(Knowledge):
         while not others and block is not loop.header:
             (source, edge), *merged = self.flow.incoming[block]
             block = self.flow.dominator[block]
-            test = made_by(source.terminator.operands[0], *ORDERINGS) if source.edges[1:] else None
-            if merged or test is None or test.operands[0].type != INT:
+            if merged or len(source.edges) != 2:
+                continue
+            test = made_by(source.terminator.operands[0], *ORDERINGS)
+            if test is None or test.operands[0].type != INT:
                 continue
             if not all(v in carried or self._has_form(v) for v in test.operands):
                 continue
@@ -234,7 +236,8 @@ class Ranges(Knowledge):
         op = made_by(move, "add")
         if op and not others and op.operands[0] is parameter and op.operands[1] in self.forms:
             # A `range` with any step is tested at the header, and its addition cannot wrap.
-            test = header.edges[1:] and made_by(self.settled(header.terminator.operands[0]), "less")
+            is_branch = header.terminator.name == "branch"
+            test = is_branch and made_by(self.settled(header.terminator.operands[0]), "less")
             is_range = test and test.operands[0] is parameter and not can_warn(op)
             if (op.exit or is_range) and self.proves(self.form(op.operands[1])):
                 return 0, math.inf

@@ -10,7 +10,7 @@ from pijit.ir.analysis.aliases import viewed
 from pijit.ir.graph import Op, Value
 from pijit.ir.matching import CONJUNCTIONS, MIRRORED, ORDERINGS, conjoined, made_by, number
 from pijit.ir.types import Scalar, limits_of
-from pijit.passes.range_analysis.queries import Knowledge
+from pijit.passes.range_analysis.queries import RangeQueries
 from pijit.symbolic.linear import Linear
 
 _DEEPEST = 10
@@ -26,7 +26,7 @@ class Span(NamedTuple):
 class ElementRanges:
     """Answers for the place at which `known` stands."""
 
-    def __init__(self, known: Knowledge) -> None:
+    def __init__(self, known: RangeQueries) -> None:
         self.known = known
         self._spans: dict[Value, Span] = {}
 
@@ -39,7 +39,7 @@ class ElementRanges:
         op = made_by(mask, *CONJUNCTIONS, *ORDERINGS)
         if op is None or not depth or op.operands[0].dtype.kind not in "biu":
             return None
-        if isinstance(mask.type, Scalar) or not self.known.is_kept(mask):
+        if isinstance(mask.type, Scalar) or not self.known.is_unwritten(mask):
             return None
         if op.name in CONJUNCTIONS:
             if op.operands[0].dtype.kind != "b":
@@ -66,7 +66,7 @@ class ElementRanges:
         return self._spans[value]
 
     def _derive(self, array: Value, depth: int) -> Span | None:
-        if (op := array.op) is None or not self.known.is_kept(array):
+        if (op := array.op) is None or not self.known.is_unwritten(array):
             return None
         if viewed(array) is not array and op.operands[0].dtype == array.dtype:
             return self.span(op.operands[0], depth)
@@ -137,7 +137,7 @@ def _choice(spans: ElementRanges, op: Op, span: SpanOf) -> Span:
     # A negative index is counted from the end.
     if is_wrap and test and shift and number(test.operands[1]) == 0:
         length = span(shift.operands[1])
-        if all(map(spans.known.is_kept, op.operands)) and a.low == b.low + length.low:
+        if all(map(spans.known.is_unwritten, op.operands)) and a.low == b.low + length.low:
             a, b = Span(a.low, length.high - 1), Span(Linear(), b.high)
     return Span(spans.lesser(a.low, b.low, both=True), spans.greater(a.high, b.high, both=True))
 

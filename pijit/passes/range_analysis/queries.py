@@ -35,7 +35,7 @@ class Point(NamedTuple):
     time: float = math.inf
 
 
-class Knowledge:
+class RangeQueries:
     """Each integer is a linear sum of unknowns. Questions are answered for the place `point`."""
 
     def __init__(self, graph: Graph, flow: ControlFlow) -> None:
@@ -55,7 +55,7 @@ class Knowledge:
     def memory(self) -> Memory:
         return Memory(self.graph, self.flow)
 
-    def is_kept(self, array: Value) -> bool:
+    def is_unwritten(self, array: Value) -> bool:
         """Whether nothing in the graph can write to the array."""
         return self.memory.written.isdisjoint(self.memory.aliases.places(array))
 

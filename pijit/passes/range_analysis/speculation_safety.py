@@ -9,10 +9,10 @@ from pijit.ir.matching import number
 from pijit.ir.ops import OPS
 from pijit.ir.ops.table import Needs
 from pijit.ir.types import Array
-from pijit.passes.range_analysis.queries import Knowledge
+from pijit.passes.range_analysis.queries import RangeQueries
 
 
-def is_safe(known: Knowledge, op: Op) -> bool:
+def is_safe(known: RangeQueries, op: Op) -> bool:
     if OPS[op.name].elementwise:
         return _elementwise(known, op)
     if OPS[op.name].needs is Needs.NOTHING:
@@ -20,7 +20,7 @@ def is_safe(known: Knowledge, op: Op) -> bool:
     return op.name in _PROOFS and _PROOFS[op.name](known, op)
 
 
-def _elementwise(known: Knowledge, op: Op) -> bool:
+def _elementwise(known: RangeQueries, op: Op) -> bool:
     if op.name == "power" and op.result.dtype.kind == "i" and op.exit is None:
         exponent = number(op.operands[1])
         if exponent is None or exponent < 0:
@@ -33,16 +33,16 @@ def _elementwise(known: Knowledge, op: Op) -> bool:
     )
 
 
-def _load(known: Knowledge, op: Op) -> bool:
+def _load(known: RangeQueries, op: Op) -> bool:
     array, *indices = op.operands
     return all(known.is_index(known.form(i), known.size(array, n)) for n, i in enumerate(indices))
 
 
-def _index(known: Knowledge, op: Op) -> bool:
+def _index(known: RangeQueries, op: Op) -> bool:
     return known.is_index(known.form(op.operands[1]), known.size(op.operands[0], op.attrs["axis"]))
 
 
-def _slice(known: Knowledge, op: Op) -> bool:
+def _slice(known: RangeQueries, op: Op) -> bool:
     start, length, step = map(known.form, op.operands[1:])
     size = known.size(op.operands[0], op.attrs["axis"])
     if step.number is None or not known.proves(length):
@@ -52,11 +52,11 @@ def _slice(known: Knowledge, op: Op) -> bool:
     return known.is_index(start, size) and known.is_index(start.plus(length - 1, step.number), size)
 
 
-def _sizes_from(first: int) -> Callable[[Knowledge, Op], bool]:
+def _sizes_from(first: int) -> Callable[[RangeQueries, Op], bool]:
     return lambda known, op: all(known.proves(known.form(size)) for size in op.operands[first:])
 
 
-def _broadcast(known: Knowledge, op: Op) -> bool:
+def _broadcast(known: RangeQueries, op: Op) -> bool:
     array, *sizes = op.operands
     return _sizes_from(1)(known, op) and all(
         array.array.shape[n] == 1 or known.are_equal(known.size(array, n), known.form(sizes[axis]))
@@ -64,25 +64,25 @@ def _broadcast(known: Knowledge, op: Op) -> bool:
     )
 
 
-def _is_static(known: Knowledge, op: Op) -> bool:
+def _is_static(known: RangeQueries, op: Op) -> bool:
     arrays = [v.type for v in op.operands + op.results if isinstance(v.type, Array)]
     return not any(None in array.shape for array in arrays)
 
 
-def _reduce(known: Knowledge, op: Op) -> bool:
+def _reduce(known: RangeQueries, op: Op) -> bool:
     axes = op.attrs["axes"] if op.name == "reduce" else [op.attrs["axis"]]
     has_identity = op.attrs["kind"] in ("add", "multiply", "logical_and", "logical_or")
     return has_identity or all(known.proves(known.size(op.operands[0], n) - 1) for n in axes)
 
 
-def _matmul(known: Knowledge, op: Op) -> bool:
+def _matmul(known: RangeQueries, op: Op) -> bool:
     left, right = op.operands
     if max(left.array.ndim, right.array.ndim) > 2:
         return _is_static(known, op)
     return known.are_equal(known.size(left, left.array.ndim - 1), known.size(right, 0))
 
 
-_PROOFS: dict[str, Callable[[Knowledge, Op], bool]] = {
+_PROOFS: dict[str, Callable[[RangeQueries, Op], bool]] = {
     "load": _load,
     "index": _index,
     "slice": _slice,

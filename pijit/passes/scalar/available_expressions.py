@@ -14,7 +14,7 @@ Item = TypeVar("Item")
 _LONGEST_MEMORY = 64
 
 
-class Scoped(Generic[Item]):
+class ScopedTable(Generic[Item]):
     """A table whose entries vanish with the scope in which they were made."""
 
     def __init__(self) -> None:

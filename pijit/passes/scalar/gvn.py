@@ -38,7 +38,7 @@ from pijit.ir.ops.table import Place, SizeOf
 from pijit.ir.types import BOOL, Array, Scalar, fits
 from pijit.passes.memory_dependence import Memory, is_fresh_array, is_repeatable
 from pijit.passes.range_analysis.size_origins import Sizes
-from pijit.passes.scalar.available_expressions import Scoped, WriteLog
+from pijit.passes.scalar.available_expressions import ScopedTable, WriteLog
 from pijit.passes.scalar.peephole import look_through_views, simplified
 from pijit.passes.scalar.phi_elimination import Constants
 from pijit.passes.scalar.small_arrays import elements_of, scalar_from_elements
@@ -78,8 +78,8 @@ class _Numbering:
         self.taken: set[Edge] = set()
         # What a check or branch has shown a value to equal. Snapshots are shared with ops that the
         # check does not dominate, so only operands take this up.
-        self.equal: Scoped[Value] = Scoped()
-        self.known: Scoped[Known] = Scoped()
+        self.equal: ScopedTable[Value] = ScopedTable()
+        self.known: ScopedTable[Known] = ScopedTable()
         self.log = WriteLog()
         self.ops: list[Op] = []
         self.where: Location | None = None
@@ -124,9 +124,8 @@ class _Numbering:
     def _refine_parameters(self, block: Block) -> None:
         if not block.parameters:
             return
-        incoming, number = self.flow.incoming[block], self.flow.number
-        is_forward = self.flow.is_reducible and all(number[s] < number[block] for s, _ in incoming)
-        live = [edge for _, edge in incoming if edge in self.taken]
+        is_forward = self.flow.is_reducible and not self.flow.heads_a_cycle(block)
+        live = [edge for _, edge in self.flow.incoming[block] if edge in self.taken]
         for n, parameter in enumerate(block.parameters):
             self.rank[parameter] = len(self.rank)
             if isinstance(parameter.type, Array) and None in parameter.type.shape:
@@ -213,8 +212,6 @@ class _Numbering:
     def _simplify(self, op: Op) -> Value | None:
         if op.name == "unbox":
             return self._unboxed(op)
-        if op.name == "same" and op.operands[0] is op.operands[1]:
-            return _TRUTHS[True]
         if op.name == "select_object" and isinstance(test := op.operands[0], Const):
             return op.operands[1 if test.value else 2]
         if isinstance(op.result.type, Array):
@@ -301,11 +298,10 @@ def _key(name: str, operands: Sequence[Value], attrs: dict[str, Any]) -> Hashabl
 
 
 def _is_sure_to_fail(op: Op) -> bool:
-    if op.name not in ("check", "bound") or not all(isinstance(v, Const) for v in op.operands):
-        return False
-    if op.name == "bound":
-        return fold(op.name, op.operands, op.attrs) is None
-    return not any(v.value for v in op.operands if isinstance(v, Const))
+    if op.name == "check":
+        return isinstance(condition := op.operands[0], Const) and not condition.value
+    is_known = op.name == "bound" and all(isinstance(v, Const) for v in op.operands)
+    return is_known and fold(op.name, op.operands, op.attrs) is None
 
 
 def _refine_type(op: Op) -> None:

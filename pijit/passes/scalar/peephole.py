@@ -39,7 +39,7 @@ _NEUTRAL = {
 _DECISIVE = {"multiply": (0, 0), "bitwise_and": (0, 0), "remainder": (1, 0), "power": (0, 1)}
 
 # The result when both operands are one integer; None stands for that integer.
-_OF_TWINS = {
+_OF_EQUALS = {
     **dict.fromkeys(("subtract", "bitwise_xor", "less", "greater", "not_equal"), 0),
     **dict.fromkeys(("equal", "less_equal", "greater_equal"), 1),
     **dict.fromkeys(("minimum", "maximum", "bitwise_and", "bitwise_or"), None),
@@ -79,12 +79,12 @@ def _two_offsets(op: Op, emit: Emit) -> Value | None:
     return emit("add", base, constant(first + second))
 
 
-@_rule(*_OF_TWINS)
-def _twin_operands(op: Op, emit: Emit) -> Value | None:
+@_rule(*_OF_EQUALS)
+def _equal_operands(op: Op, emit: Emit) -> Value | None:
     left, right = op.operands
     if left is not right or not is_integer(left):
         return None
-    result = _OF_TWINS[op.name]
+    result = _OF_EQUALS[op.name]
     return left if result is None else constant(result, op.result.dtype)
 
 

@@ -36,14 +36,8 @@ def thread_jumps(graph: Graph) -> bool:
     """Skip the merges that only pass control on, or branch on what the incoming edge decides."""
     flow = control_flow(graph)
     # Skipping the head of a cycle would give its loop a second entry.
-    bare = {
-        block
-        for block in flow.blocks[1:]
-        if len(block.ops) == 1
-        and block.edges
-        and len(flow.incoming[block]) > 1
-        and all(flow.number[source] < flow.number[block] for source, _ in flow.incoming[block])
-    }
+    merges = [b for b in flow.blocks if len(flow.incoming[b]) > 1 and not flow.heads_a_cycle(b)]
+    bare = {block for block in merges if len(block.ops) == 1 and block.edges}
     if not bare:
         return False
     owner = {parameter: block for block in bare for parameter in block.parameters}

@@ -130,8 +130,8 @@ class _Vectoriser:
         safe = {Access.of(op) for op, block in memory.items() if self._is_safe(nest, op, block)}
         space = Space(nest, slopes, _levels_by_stride(nest, slopes, list(memory)))
         for pair in dependences.apart:
-            apart = space.emit("logical_not", space.emit("overlaps", *pair))
-            space.add("check", apart, exit=self._exit(nest))
+            apart = space.value("logical_not", space.value("overlaps", *pair))
+            space.emit("check", apart, exit=self._exit(nest))
         return space, Widener(space, self.flow, safe, dependences).run()
 
     def _at_body_start(self, induction: Induction) -> Ranges:
@@ -201,11 +201,11 @@ def _gap(nest: Nest, slopes: NestSlopes, access: Access) -> float:
 def _install(nest: Nest, space: Space, results: list[Value]) -> None:
     """Put the ops in the nest's place. Its header stays, to join the edge that skips them."""
     header, (preheader, entry) = nest.outer.header, nest.outer.entries[0]
-    space.end_block(Edge(header, tuple(results)))
+    space.jump(header, *results)
     emit = emit_before(preheader, preheader.terminator)
     entered, *others = (emit(c.test, c.start, c.limit) for c in nest.inductions)
     for other in others:
         entered = emit("logical_and", entered, other)
-    set_branch(preheader, entered, Edge(space.entry), entry)
+    set_branch(preheader, entered, Edge(space.graph.entry), entry)
     remove([header], lambda op: op is not header.terminator)
     set_jump(header, nest.inductions[0].outside)

@@ -18,8 +18,8 @@ def watch_overflow(space: Space, name: str, operands: list[Value], taken: Value 
         wrapped = space.apply("logical_and", taken, wrapped)
     if isinstance(wrapped.type, Array):
         axes = tuple(range(wrapped.type.ndim))
-        wrapped = space.emit("reduce", wrapped, kind="logical_or", axes=axes)
-    brink = space.emit("where", wrapped, constant(limits_of(INT.dtype)[1]), constant(0))
+        wrapped = space.value("reduce", wrapped, kind="logical_or", axes=axes)
+    brink = space.value("where", wrapped, constant(limits_of(INT.dtype)[1]), constant(0))
     space.emit("add", brink, constant(1), errors="warn")
     return result
 

@@ -56,7 +56,7 @@ def finish(space: Space, reduction: Reduction, start: Value) -> Value:
         return start
     terms = space.spread(reduction.term)
     assert isinstance(terms.type, Array)
-    found = space.emit("reduce", terms, kind=reduction.kind, axes=tuple(range(terms.type.ndim)))
+    found = space.value("reduce", terms, kind=reduction.kind, axes=tuple(range(terms.type.ndim)))
     if reduction.kind == LARGEST_FLOAT:
-        return space.emit("where", space.emit("greater", found, start), found, start)
-    return space.emit(reduction.kind, start, found)
+        return space.value("where", space.value("greater", found, start), found, start)
+    return space.value(reduction.kind, start, found)

@@ -149,12 +149,12 @@ class Widener:
         values = [Value(v.type) if n in shared else self._copy(v) for n, v in enumerate(starts)]
         header, body, after = Block([values[n] for n in shared]), Block(), Block()
         index = _as_scalar(values[parameters.index(induction.index)])
-        space.end_block(Edge(header, tuple(starts[n] for n in shared)))
+        space.jump(header, *(starts[n] for n in shared))
         space.block = header
         space.bind(induction.index, index)
         self._run_header(loop, values)
-        test = space.emit(induction.test, index, _as_scalar(self._plain(induction.limit)))
-        space.end_block(Edge(body), Edge(after), condition=test)
+        test = space.value(induction.test, index, _as_scalar(self._plain(induction.limit)))
+        space.branch(test, Edge(body), Edge(after))
         space.block = body
         with space.iteration(induction.index, index):
             path, arguments = self._run_body(loop)
@@ -163,9 +163,11 @@ class Widener:
             sources = [self._copy(ends[n]) if ends[n] in values else ends[n] for n in changed]
             self._flush(path)
             for n, source in zip(changed, sources, strict=True):
-                space.add("assign", values[n], source)
-        ends[parameters.index(induction.index)] = space.emit("add", index, constant(induction.step))
-        space.end_block(Edge(header, tuple(_as_scalar(ends[n]) for n in shared)))
+                space.emit("assign", values[n], source)
+        ends[parameters.index(induction.index)] = space.value(
+            "add", index, constant(induction.step)
+        )
+        space.jump(header, *(_as_scalar(ends[n]) for n in shared))
         space.block = after
 
     def _copy(self, value: Value) -> Value:
@@ -178,9 +180,9 @@ class Widener:
             target = self.space.view(access)
             assert target is not None
             if mask is _ALL:
-                self.space.add("assign", target, source)
+                self.space.emit("assign", target, source)
             else:
-                self.space.add("assign", target, source, mask)
+                self.space.emit("assign", target, source, mask)
         path.stored = {}
 
     def _must_follow(self, access: Access, stored: dict[Access, _Store]) -> bool:
@@ -255,7 +257,7 @@ class Widener:
             raise Declined
         if (view := self.space.view(access)) is None:
             indices = [self.space.spread(self._plain(index)) for index in access.indices]
-            return self.space.emit("gather", access.array, *indices)
+            return self.space.value("gather", access.array, *indices)
         # A view would show later stores. The scheduler makes no copy where none is needed.
         is_live = access.array in self.dependences.written and isinstance(view.type, Array)
         return self._copy(view) if is_live else view
