@@ -29,5 +29,8 @@ def test_a_method_refuses_an_object_of_another_class(program, agrees):
 
 
 def test_a_method_that_is_given_to_counter_is_called(agrees, monkeypatch):
-    monkeypatch.setattr(Counter, "__getitem__", lambda self, key: 7, raising=False)
-    agrees(lambda n: Counter()[n], (1,), whole=False)
+    def get(counts, key):
+        return 7 if key == -5 else dict.__getitem__(counts, key)
+
+    monkeypatch.setattr(Counter, "__getitem__", get, raising=False)
+    agrees(lambda counts: counts[-5] + 1, (Counter(),))
