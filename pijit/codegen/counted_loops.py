@@ -37,6 +37,10 @@ def greatest(function: Function, a: Int, b: Int) -> Int:
     return function.invoke("llvm.smax.i64", I64, a, b)
 
 
+def bitwise_and(function: Function, number: Int, mask: int) -> Int:
+    return number & mask if isinstance(number, int) else function.builder.and_(number, I64(mask))
+
+
 @contextmanager
 def loop(
     function: Function, start: Int, stop: Int, step: Int = 1, may_unroll: bool = True
@@ -48,17 +52,16 @@ def loop(
         yield start
         return
     builder = function.builder
-    before, body, after = builder.block, function.block(), function.block()
+    body, after = function.block(), function.block()
+    (counter,) = builder.pass_to(body, i64(start))
     if iterations:
         builder.branch(body)
     else:
         builder.cbranch(builder.icmp_signed("<", i64(start), i64(stop)), body, after)
     builder.block = body
-    counter = builder.phi(I64)
-    counter.add_incoming(i64(start), before)
     yield counter
     following = function.add(counter, step)
-    counter.add_incoming(following, builder.block)
+    builder.pass_to(body, following)
     back = builder.cbranch(builder.icmp_signed("<", following, i64(stop)), body, after)
     is_long = not (may_unroll and iterations) or iterations > _UNROLLED_ITERATIONS
     back.annotate("llvm.loop", _left_alone(function, is_long))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from pijit import abi
 from pijit.codegen.emitter import Emitter, owner_of
-from pijit.codegen.function import ArrayRef, Llvm, i64, part_type
-from pijit.codegen.llvm import I64, NULL, PTR
+from pijit.codegen.function import ArrayRef, Llvm, i64
+from pijit.codegen.llvm import NULL
 from pijit.codegen.stack_allocation import element_count
 from pijit.ir.graph import Block, Edge, Value
 from pijit.ir.types import Array, Scalar
@@ -18,19 +19,14 @@ class Edges:
     def __init__(self, emitter: Emitter) -> None:
         self.emitter, self.function, self.builder = emitter, emitter.function, emitter.builder
         self.ownership, self.placement = emitter.ownership, emitter.placement
-        self._arriving: dict[Block, list[tuple[Any, list[Llvm]]]] = {}
-        self._starts: dict[Block, Any] = {}
-        self._phis: dict[Block, list[Llvm]] = {}
+        self._starts: dict[Block, Any] = defaultdict(self.function.block)
 
     def enter(self, block: Block) -> None:
-        """Start a block. Edges to it from later blocks are added to its phis as they come."""
+        """Start a block that some edge has been taken to."""
         self.builder.block = self._starts[block]
-        phis = self._phis[block] = [self.builder.phi(kind) for kind in self._kinds(block)]
-        for source, parts in self._arriving.pop(block):
-            self._arrive(block, source, parts)
-        remaining = iter(phis)
+        phis = iter(self.builder.block.parameters)
         for parameter in block.parameters:
-            self.emitter.values[parameter] = self._assemble(parameter, remaining)
+            self.emitter.values[parameter] = self._assemble(parameter, phis)
 
     def leave(self, block: Block) -> None:
         if len(block.edges) == 1:
@@ -40,18 +36,6 @@ class Edges:
         for way, edge in zip(ways, block.edges, strict=True):
             self.builder.block = way
             self._take(block, edge)
-
-    def _kinds(self, block: Block) -> list[Any]:
-        """The types of a block's phis."""
-        kinds: list[Any] = []
-        for parameter in block.parameters:
-            if isinstance(type := parameter.type, Scalar):
-                kinds += [part_type(type.dtype)] * (2 if type.dtype.kind == "c" else 1)
-            elif not isinstance(type, Array):
-                kinds.append(PTR)
-            elif not self._is_at_home(parameter):
-                kinds += [PTR, PTR, I64, *[I64] * (type.shape.count(None) + type.ndim - type.dense)]
-        return kinds
 
     def _is_at_home(self, value: Value) -> bool:
         return value in self.placement.local and value not in self.placement.mixed
@@ -65,8 +49,7 @@ class Edges:
         else:
             owner, data, marks = next(parts), next(parts), next(parts)
         sizes = tuple(next(parts) if size is None else size for size in type.shape)
-        packed = self.function.packed_strides(type, sizes)
-        strides = tuple(packed[a] if a in packed else next(parts) for a in range(type.ndim))
+        strides = self.function.strides(type, sizes, lambda axis: next(parts))
         region = self.placement.regions[parameter]
         offset = 0 if parameter in self.placement.local else None
         return ArrayRef(type, owner, data, sizes, strides, marks, region, offset)
@@ -87,23 +70,12 @@ class Edges:
         return [value.owner or NULL, data, *map(i64, (value.marks, *sizes, *strides))]
 
     def _take(self, source: Block, edge: Edge) -> None:
-        target = edge.target
-        pairs = list(zip(target.parameters, edge.arguments, strict=True))
+        pairs = list(zip(edge.target.parameters, edge.arguments, strict=True))
         parts = [part for pair in pairs for part in self._parts(*pair)]
         owning = [(p, a) for p, a in pairs if self.ownership.owns(p) and self.ownership.is_used(p)]
         self._copy_home([(p, a) for p, a in owning if a in self.placement.local and a is not p])
         self._hand_over(source, edge, [(p, a) for p, a in owning if not self._is_at_home(p)])
-        if target not in self._starts:
-            self._starts[target] = self.function.block()
-        if target in self._phis:
-            self._arrive(target, self.builder.block, parts)
-        else:
-            self._arriving.setdefault(target, []).append((self.builder.block, parts))
-        self.builder.branch(self._starts[target])
-
-    def _arrive(self, target: Block, source: Any, parts: list[Llvm]) -> None:
-        for phi, part in zip(self._phis[target], parts, strict=True):
-            phi.add_incoming(part, source)
+        self.builder.jump(self._starts[edge.target], *parts)
 
     def _copy_home(self, pairs: list[tuple[Value, Value]]) -> None:
         """The copies happen at once, so a source that is also a target is saved first."""

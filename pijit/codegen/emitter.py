@@ -6,15 +6,24 @@ releases whatever the frame still holds. So an exit or a failure needs no clean-
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from pijit import abi
 from pijit.codegen import llvm, words
-from pijit.codegen.function import ArrayRef, Function, Int, Llvm, i64, part_type, scalar_constant
+from pijit.codegen.function import (
+    ArrayRef,
+    Function,
+    Int,
+    Llvm,
+    Variable,
+    i64,
+    part_type,
+)
 from pijit.codegen.llvm import I1, I8, I32, I64, NULL, PTR, VOID
-from pijit.codegen.math import ErrorWatch
+from pijit.codegen.llvm.module import Block
+from pijit.codegen.math import ErrorWatch, simd
 from pijit.codegen.refcounts import Ownership
 from pijit.codegen.rules import Rule
 from pijit.codegen.stack_allocation import Placement, element_count
@@ -39,32 +48,31 @@ def static(number: Llvm) -> Int:
 
 
 class Emitter:
-    def __init__(self, function: Function, flow: ControlFlow, rules: Mapping[Op, Rule]) -> None:
-        self.function, self.builder, self.flow = function, function.builder, flow
+    def __init__(
+        self, function: Function, flow: ControlFlow, rules: Mapping[Op, Rule], counts_work: bool
+    ) -> None:
+        self.function, self.builder = function, function.builder
         self.ownership = Ownership(flow, rules)
         self.placement = Placement(flow, rules, self.ownership)
         self.values: dict[Value, Any] = {}
         self.exits: list[Exit] = []
         self.watch = ErrorWatch(function)
         self.in_loop = False
-        self.allowance = function.alloca(I64)
-        function.prologue.store(i64(ALLOWANCE), self.allowance)
-        self._work: Llvm = None
+        self.allowance = Variable(function, i64(ALLOWANCE))
+        self._work = Variable(function, i64(0)) if counts_work else None
         # Their sizes are known only at the end.
         self._frame, self._words = llvm.Value(PTR, "%frame"), llvm.Value(PTR, "%words")
         self._slots: dict[object, int] = {}
         self._word_count = 1
         self._slot_count: Llvm | None = None
         self._homes: dict[Value, Llvm] = {}
-        self._made_once_in: dict[Value, llvm.Block] = {}
+        self._made_once_in: dict[Value, Block] = {}
         self._spans: dict[Value, Llvm] = {}
-        self._exit_blocks: dict[int, Any] = {}
-        self._snapshot_blocks: dict[Snapshot, tuple[llvm.Block, llvm.Phi]] = {}
+        # By the identity of an exit, and by a snapshot.
+        self._exit_blocks: dict[int | Snapshot, Block] = {}
         self._spilled: dict[Value, Any] = {}
         self._epilogue, function.failure = function.block(), function.block()
-        with self.builder.inside(self._epilogue):
-            self._result = self.builder.phi(PTR)
-        function.exit_block, function.hold = self._exit_block, self.hold
+        function.exit_block, function.hold = self.exit_block, self.hold
         with self.builder.inside(function.failure):
             self.finish(NULL)
 
@@ -72,13 +80,12 @@ class Emitter:
         if not isinstance(value, Const):
             return self._spilled.get(value) or self.values[value]
         if isinstance(value.type, Scalar):
-            return scalar_constant(value.type.dtype.type(value.value))
+            return simd.constant(value.dtype, value.dtype.type(value.value))
         return self.function.object(value.value)
 
     def finish(self, result: Llvm) -> None:
         """Return a new reference, or null if an error is set."""
-        self._result.add_incoming(result, self.builder.block)
-        self.builder.branch(self._epilogue)
+        self.builder.jump(self._epilogue, result)
 
     def close(self) -> None:
         function, count = self.function, len(self._slots)
@@ -90,29 +97,22 @@ class Emitter:
         if count:
             function.invoke("pijit_release_all", VOID, function.call, self._frame, count)
             function.fill(self._frame, abi.WORD * count, on_entry=True)
-        self.builder.ret(self._result)
+        self.builder.ret(*self._epilogue.parameters)
 
     def spend(self, work: Int = None) -> None:
         """Count work towards the next safepoint. Give none for a call, which may take any time."""
         if not self.in_loop:
             return
-        self._add(self.allowance, i64(ALLOWANCE if work is None else work), self.builder.sub)
+        spent, counted = (ALLOWANCE, _CALL_WORK) if work is None else (work, work)
+        self.allowance.set(self.builder.sub(self.allowance.get(), i64(spent)))
         if self._work:
-            self._add(self._work, i64(_CALL_WORK if work is None else work), self.builder.add)
-
-    def _add(self, counter: Llvm, amount: Llvm, operation: Callable[[Llvm, Llvm], Llvm]) -> None:
-        self.function.store(operation(self.function.load(I64, counter), amount), counter)
-
-    def count_work(self) -> None:
-        self._work = self.function.alloca(I64)
-        self.function.prologue.store(i64(0), self._work)
+            self._work.set(self.builder.add(self._work.get(), i64(counted)))
 
     def _with_work(self, number: Llvm) -> Llvm:
         """An exit's number, with the work done in its upper half."""
         if not self._work:
             return number
-        done = self.function.load(I64, self._work)
-        work = self.function.invoke("llvm.umin.i64", I64, done, _MOST_WORK)
+        work = self.function.invoke("llvm.umin.i64", I64, self._work.get(), _MOST_WORK)
         return self.builder.or_(number, self.builder.shl(work, i64(32)))
 
     # References
@@ -141,11 +141,9 @@ class Emitter:
         if root in self.placement.mixed:
             owner = self.values[root].owner
             with self.function.rarely(self.builder.not_(self.function.is_null(owner))):
-                self.hold(root, NULL)
-                self.release(owner)
+                self.function.give_back(root, owner)
         elif root not in self.placement.local:
-            self.hold(root, NULL)
-            self.release(owner_of(self.values[root]))
+            self.function.give_back(root, owner_of(self.values[root]))
 
     def checked(self, pointer: Llvm) -> Llvm:
         """A pointer from C, which is null if an error is set."""
@@ -176,8 +174,7 @@ class Emitter:
         """Memory for an op's result, held from now on."""
         function, array = self.function, result.array
         sizes = tuple(size if n is None else n for n, size in zip(array.shape, sizes, strict=True))
-        packed = function.packed_strides(array, sizes)
-        strides = tuple(packed[axis] for axis in range(array.ndim))
+        strides = function.strides(array, sizes)
         region = self.placement.regions[result]
         nbytes = self._byte_count(array, sizes)
         if result in self.placement.local:
@@ -218,19 +215,16 @@ class Emitter:
         data = words.read_ndarray(self.function, root.array, owner).data
         for value, old in self.values.items():
             if value is root or (value in used and self.ownership.root(value) is root):
-                moved = self.function.offset(data, old.offset)
+                start = self.function.offset(data, old.offset)
                 marks = abi.WHOLE if value is root else old.marks
-                self._spilled[value] = ArrayRef(
-                    old.type, owner, moved, old.sizes, old.strides, marks
-                )
+                moved = ArrayRef(old.type, owner, start, old.sizes, old.strides, marks)
+                self._spilled[value] = moved
         self._exit_blocks.clear()
-        self._snapshot_blocks.clear()
 
     def forget_spills(self) -> None:
         if self._spilled:
             self._spilled.clear()
             self._exit_blocks.clear()
-            self._snapshot_blocks.clear()
 
     def _shown(self, root: Value) -> ArrayRef:
         """A local array, at an address that C may be given."""
@@ -272,7 +266,7 @@ class Emitter:
     def box(self, type: Type, value: Any, letter: str = "n") -> Llvm:
         """A new reference to the object that a value stands for."""
         function = self.function
-        if not isinstance(type, Scalar) and (owner := _whole_owner(type, value)):
+        if owner := _whole_owner(type, value):
             return self.checked(function.invoke("pijit_box_owner", PTR, function.call, owner))
         form = [0, *words.form_of(type, letter)]
         made = words.pass_words(function, "pijit_box", (), form, words.split(function, type, value))
@@ -298,9 +292,7 @@ class Emitter:
                 form += [words.VIEW, *words.form_of(value.type)[1:], items[root]]
                 view = self.get(value)
                 typed.append((value.type, replace(view, data=view.offset)))
-            elif isinstance(value.type, Array) and (
-                owner := _whole_owner(value.type, self.get(value))
-            ):
+            elif owner := _whole_owner(value.type, self.get(value)):
                 form.append(words.OWNER)
                 typed.append((OBJECT, owner))
             else:
@@ -310,13 +302,12 @@ class Emitter:
 
     def box_all(self, values: Sequence[Value]) -> Llvm:
         """A new tuple of these values."""
-        return self.checked(
-            words.pass_words(self.function, "pijit_box", (), *self._describe(values))
-        )
+        made = words.pass_words(self.function, "pijit_box", (), *self._describe(values))
+        return self.checked(made)
 
     def exit_if(self, condition: Llvm, op: Op) -> None:
         assert op.exit, f"{op.name} has no exit"
-        self.function.exit_if(condition, op.exit)
+        self.function.leave_if(condition, self.exit_block(op.exit))
 
     def call_with_exit(self, name: str, arguments: Sequence[Llvm], exit: Exit) -> Llvm:
         """Call a C function that is also given all that it needs to take an exit by itself."""
@@ -324,28 +315,25 @@ class Emitter:
         self.exits.append(exit)
         return words.pass_words(self.function, name, leading, *self._describe(exit.snapshot.values))
 
-    def _exit_block(self, exit: Exit) -> Any:
-        """Exits that share a snapshot share the block that boxes it."""
-        function, builder = self.function, self.builder
-        if id(exit) not in self._exit_blocks:
-            if exit.snapshot not in self._snapshot_blocks:
-                with builder.inside(shared := function.block()):
-                    self._snapshot_blocks[exit.snapshot] = shared, (number := builder.phi(I64))
-                    described = self._describe(exit.snapshot.values)
+    def exit_block(self, exit: Exit) -> Block:
+        """Exits that share a snapshot share the block that boxes it, and pass it their numbers."""
+        blocks, snapshot = self._exit_blocks, exit.snapshot
+        if id(exit) not in blocks:
+            shared = blocks[snapshot] = blocks.get(snapshot) or self.function.block()
+            blocks[id(exit)] = self.function.block()
+            with self.builder.inside(blocks[id(exit)]):
+                (number,) = self.builder.enter(shared, i64(len(self.exits)))
+                if not shared.terminator:
+                    described = self._describe(snapshot.values)
                     leading = [self._with_work(number)]
-                    self.finish(words.pass_words(function, "pijit_exit", leading, *described))
-            shared, number = self._snapshot_blocks[exit.snapshot]
-            block = self._exit_blocks[id(exit)] = function.block()
-            with builder.inside(block):
-                builder.branch(shared)
-            number.add_incoming(i64(len(self.exits)), block)
+                    self.finish(words.pass_words(self.function, "pijit_exit", leading, *described))
             self.exits.append(exit)
-        return self._exit_blocks[id(exit)]
+        return blocks[id(exit)]
 
 
 def _whole_owner(type: Type, value: Any) -> Llvm | None:
     """The owner, if that alone says all about the value."""
     if not isinstance(type, Array):
-        return value
+        return None if isinstance(type, Scalar) else value
     is_whole = isinstance(value.marks, int) and value.marks == abi.WHOLE
     return value.owner if is_whole and value.offset is None else None

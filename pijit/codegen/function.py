@@ -7,7 +7,7 @@ into code: C functions are named, and Python objects are loaded from the executa
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +15,8 @@ from typing import Any
 from pijit import abi
 from pijit.codegen import llvm
 from pijit.codegen.llvm import F32, F64, I1, I8, I32, I64, NULL, PTR, VOID
+from pijit.codegen.llvm.builder import Builder
+from pijit.codegen.llvm.module import Block, Module
 from pijit.ir.graph import Exit
 from pijit.ir.types import Array, DType
 from pijit.runtime.warning_locations import WarningLocations
@@ -29,6 +31,7 @@ FPE_DIVIDEBYZERO, FPE_OVERFLOW, FPE_INVALID = 1, 2, 8
 _SHARED = ("data", "object", "count", "call")
 _MOST_STACK_SCRATCH = 4096
 _CROWDED_BLOCKS = 800
+_RARE = 1, 1 << 20  # the weights of a branch
 
 
 def i64(number: Int) -> Llvm:
@@ -42,12 +45,14 @@ def part_type(dtype: DType) -> llvm.Type:
     return I1 if dtype.kind == "b" else llvm.integer(8 * dtype.itemsize)
 
 
-def scalar_constant(value: Any) -> Any:
-    """A NumPy scalar as it is held in registers."""
-    kind = part_type(value.dtype)
-    if value.dtype.kind == "c":
-        return kind(float(value.real)), kind(float(value.imag))
-    return kind(float(value) if value.dtype.kind == "f" else int(value))
+def parts_of(value: Any) -> tuple[Llvm, ...]:
+    """The two halves of a complex value, or any other by itself."""
+    return value if isinstance(value, tuple) else (value,)
+
+
+def from_parts(parts: Iterable[Llvm]) -> Any:
+    parts = tuple(parts)
+    return parts if len(parts) > 1 else parts[0]
 
 
 @dataclass(frozen=True)
@@ -74,7 +79,7 @@ class Function:
 
     def __init__(
         self,
-        module: llvm.Module,
+        module: Module,
         target: Target,
         name: str,
         result: Any = VOID,
@@ -91,8 +96,8 @@ class Function:
         self._spares: dict[tuple[int, str], Llvm] = {}
         # Whether what is being emitted may run many times in one call.
         self.is_hot = True
-        self.prologue = llvm.Builder(module, self.llvm, self.block())
-        self.builder = llvm.Builder(module, self.llvm, self.block())
+        self.prologue = Builder(module, self.llvm, self.block())
+        self.builder = Builder(module, self.llvm, self.block())
         self.prologue.branch(self.builder.block)
         # Only a graph's own function has these: the block that returns with a Python error set,
         # the block that takes an exit, and slots for references.
@@ -111,7 +116,7 @@ class Function:
         """Whether the module is so long that a rare path's speed is worth less than LLVM's time."""
         return sum(len(each.blocks) for each in self.module.functions.values()) > _CROWDED_BLOCKS
 
-    def block(self) -> llvm.Block:
+    def block(self) -> Block:
         return self.llvm.block()
 
     def invoke(
@@ -137,8 +142,8 @@ class Function:
     def object(self, value: Any) -> Llvm:
         """A borrowed pointer to a Python object."""
         position = self.position_of(value)
-        table = self.load(PTR, self.offset(self.call, abi.CALL_OBJECTS))
-        found = self.load(PTR, self.offset(table, abi.WORD * position))
+        table = self.field(PTR, self.call, abi.CALL_OBJECTS)
+        found = self.field(PTR, table, abi.WORD * position)
         for loaded in (table, found):
             loaded.annotate("invariant.load", self.module.node())
         table.annotate("dereferenceable", self.module.node(i64(abi.WORD * (position + 1))))
@@ -189,6 +194,10 @@ class Function:
     def load(self, type: Any, pointer: Llvm, region: str = "", align: int | None = None) -> Llvm:
         return self.within(region, self.builder.load(type, pointer, align))
 
+    def field(self, type: Any, pointer: Llvm, nbytes: Int, region: str = "") -> Llvm:
+        """Load what lies so many bytes past a pointer."""
+        return self.load(type, self.offset(pointer, nbytes), region)
+
     def store(self, value: Llvm, pointer: Llvm, region: str = "") -> None:
         self.within(region, self.builder.store(value, pointer))
 
@@ -206,21 +215,16 @@ class Function:
 
     def load_scalar(self, dtype: DType, pointer: Llvm, region: str = "") -> Any:
         if dtype.kind == "b":
-            return self.builder.icmp_unsigned("!=", self.load(I8, pointer, region), I8(0))
+            return self.builder.is_nonzero(self.load(I8, pointer, region))
         first = self.load(part_type(dtype), pointer, region)
         if dtype.kind != "c":
             return first
-        return first, self.load(first.type, self.offset(pointer, dtype.itemsize // 2), region)
+        return first, self.field(first.type, pointer, dtype.itemsize // 2, region)
 
     def store_scalar(self, dtype: DType, value: Any, pointer: Llvm, region: str = "") -> None:
-        if dtype.kind == "c":
-            real, imag = value
-            self.store(real, pointer, region)
-            self.store(imag, self.offset(pointer, dtype.itemsize // 2), region)
-        else:
-            self.store(
-                self.builder.zext(value, I8) if dtype.kind == "b" else value, pointer, region
-            )
+        stored = self.builder.zext(value, I8) if dtype.kind == "b" else value
+        for position, part in enumerate(parts_of(stored)):
+            self.store(part, self.offset(pointer, position * dtype.itemsize // 2), region)
 
     # Sizes and addresses, folded where they are static
 
@@ -246,15 +250,20 @@ class Function:
             total = self.multiply(total, number)
         return total
 
-    def packed_strides(self, type: Array, sizes: Sequence[Int]) -> dict[int, Int]:
-        """The strides of the packed axes, by axis."""
-        strides: dict[int, Int] = {}
+    def strides(
+        self, type: Array, sizes: Sequence[Int], loose: Callable[[int], Int] | None = None
+    ) -> tuple[Int, ...]:
+        """Those of the packed axes follow from the sizes, and `loose` gives that of any other."""
+        packed: dict[int, Int] = {}
         stride: Int = type.dtype.itemsize
         for axis in reversed(type.packed_axes):
-            strides[axis] = stride
+            packed[axis] = stride
             if axis != type.packed_axes[0]:
                 stride = self.multiply(stride, sizes[axis])
-        return strides
+        return tuple(loose(a) if loose and a not in packed else packed[a] for a in range(type.ndim))
+
+    def byte_count(self, array: ArrayRef) -> Int:
+        return self.product([*array.sizes, array.type.dtype.itemsize])
 
     def address(self, array: ArrayRef, indices: Sequence[Int]) -> Llvm:
         """The address of an element, or of a subarray if only the leading indices are given."""
@@ -269,19 +278,13 @@ class Function:
     def leave_if(self, condition: Llvm, target: Any) -> None:
         """Branch to a block that is rarely reached, or else go on."""
         rest = self.block()
-        self.builder.weigh(self.builder.cbranch(condition, target, rest), 1, 1 << 20)
+        self.builder.weigh(self.builder.cbranch(condition, target, rest), *_RARE)
         self.builder.block = rest
-
-    def exit_if(self, condition: Llvm, exit: Exit) -> None:
-        assert self.exit_block
-        self.leave_if(condition, self.exit_block(exit))
 
     def fail_if(self, condition: Llvm, exit: Exit | None = None) -> None:
         """If a call has set a Python error, throw it at the exit, or else just return."""
-        if exit:
-            self.exit_if(condition, exit)
-        else:
-            self.leave_if(condition, self.failure)
+        assert self.exit_block
+        self.leave_if(condition, self.exit_block(exit) if exit else self.failure)
 
     @contextmanager
     def rarely(self, condition: Llvm) -> Iterator[None]:
@@ -291,15 +294,13 @@ class Function:
         with self.builder.inside(body, then=self.builder.block):
             yield
 
-    def unless(self, condition: Llvm, usual: Llvm, otherwise: Callable[[], Llvm]) -> Llvm:
+    def unless(self, condition: Llvm, usual: Any, otherwise: Callable[[], Any]) -> Any:
         """The usual value, or else one that is computed in the rare case that a condition holds."""
-        before = self.builder.block
-        with self.rarely(condition):
-            other, after = otherwise(), self.builder.block
-        result = self.builder.phi(usual.type)
-        result.add_incoming(usual, before)
-        result.add_incoming(other, after)
-        return result
+        builder, rare, after = self.builder, self.block(), self.block()
+        builder.pass_to(after, *parts_of(usual))
+        builder.weigh(builder.cbranch(condition, rare, after), *_RARE)
+        builder.block = rare
+        return from_parts(builder.enter(after, *parts_of(otherwise())))
 
     def is_null(self, pointer: Llvm) -> Llvm:
         return self.builder.icmp_unsigned("==", pointer, NULL)
@@ -326,3 +327,19 @@ class Function:
         assert self.hold
         self.hold(key, NULL)
         self.invoke("pijit_release", VOID, self.call, owner)
+
+
+class Variable:
+    """A value on the stack, which LLVM moves to registers."""
+
+    def __init__(self, function: Function, value: Any) -> None:
+        self._function = function
+        self._slots = [(part.type, function.alloca(part.type)) for part in parts_of(value)]
+        self.set(value)
+
+    def get(self) -> Any:
+        return from_parts(self._function.load(kind, slot) for kind, slot in self._slots)
+
+    def set(self, value: Any) -> None:
+        for part, (_, slot) in zip(parts_of(value), self._slots, strict=True):
+            self._function.store(part, slot)

@@ -11,10 +11,9 @@ from pijit.codegen.llvm import I32, I64, NULL
 
 def extent(function: Function, array: ArrayRef) -> tuple[Int, Int]:
     """The offset of an array's lowest byte, and how many bytes it spans: none if it is empty."""
-    itemsize = array.type.dtype.itemsize
     if array.type.is_packed:
-        return 0, function.product([*array.sizes, itemsize])
-    low, high = 0, itemsize
+        return 0, function.byte_count(array)
+    low, high = 0, array.type.dtype.itemsize
     for size, stride in zip(array.sizes, array.strides, strict=True):
         reach = function.multiply(function.add(size, -1), stride)
         low = function.add(low, least(function, reach, 0))
@@ -34,7 +33,7 @@ def are_mirrors(function: Function, a: ArrayRef, b: ArrayRef) -> Llvm:
     """Whether they may be the same memory at different addresses."""
     owners = a.owner or NULL, b.owner or NULL
     answer = function.invoke("pijit_are_mirrors", I32, *owners, region="count")
-    return function.builder.icmp_signed("!=", answer, I32(0))
+    return function.builder.is_nonzero(answer)
 
 
 def _spans_meet(function: Function, a: ArrayRef, b: ArrayRef) -> Llvm:

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from pijit import abi
-from pijit.codegen import llvm, words
+from pijit.codegen import words
 from pijit.codegen.edges import Edges
 from pijit.codegen.emitter import Emitter, owner_of
 from pijit.codegen.function import Function, i64
 from pijit.codegen.llvm import PTR
+from pijit.codegen.llvm.module import Module
 from pijit.codegen.ops.fallback import FALLBACK
 from pijit.codegen.rules import RULES, Gives, Rule
 from pijit.ir.analysis.aliases import viewed
@@ -27,7 +28,7 @@ _ACCESSES = ("load", "store")
 _PLAIN = (*_ACCESSES, "jump", "branch", "size", "index", "slice")
 
 # Shown the module after each op has been written, and with no op once it is complete.
-OpWatcher = Callable[[llvm.Module, Op | None], None]
+OpWatcher = Callable[[Module, Op | None], None]
 
 
 @dataclass(frozen=True)
@@ -40,16 +41,15 @@ class Program:
 
 
 def generate(graph: Graph, target: Target, watch: OpWatcher = lambda module, op: None) -> Program:
-    module = llvm.Module()
+    module = Module()
     module.preamble.append(f"@{abi.INPUT_COUNT} = constant {i64(len(graph.inputs))}")
     function = Function(module, target, abi.ENTRY, PTR, [PTR])
     writer = _Writer(function, graph, watch)
     exits = writer.write()
     watch(module, None)
-    has_loop_work = any(map(_suits_llvm_loop_passes, writer.flow.loops)) and not _may_have_mirrors(
-        graph
-    )
-    request = abi.LOOP_PASSES if has_loop_work and Optimisation.LLVM_LOOP_PASSES.is_on else ""
+    has_loop_work = any(map(_suits_llvm_loop_passes, writer.flow.loops))
+    wants_passes = has_loop_work and not _may_have_mirrors(graph)
+    request = abi.LOOP_PASSES if wants_passes and Optimisation.LLVM_LOOP_PASSES.is_on else ""
     return Program(request + str(module), tuple(function.objects), tuple(exits))
 
 
@@ -81,9 +81,7 @@ class _Writer:
         self.function, self.graph, self.watch = function, graph, watch
         self.flow = ControlFlow(graph)
         self.rules = {op: rule_for(op) for block in self.flow.blocks for op in block.ops}
-        self.emitter = Emitter(function, self.flow, self.rules)
-        if graph.counts_work:
-            self.emitter.count_work()
+        self.emitter = Emitter(function, self.flow, self.rules, graph.counts_work)
         self.edges = Edges(self.emitter)
         # An exit to one of these goes back to before every op whose errors are still untested.
         self.older: set[Snapshot] = set()
@@ -92,7 +90,7 @@ class _Writer:
     def write(self) -> list[Exit]:
         function, emitter = self.function, self.emitter
         for position, value in enumerate(self.graph.inputs):
-            given = function.load(PTR, function.offset(function.arguments[0], abi.WORD * position))
+            given = function.field(PTR, function.arguments[0], abi.WORD * position)
             emitter.define(value, words.read_object(function, value.type, given, "data.input"))
         for block in self.flow.blocks:
             if block is not self.graph.entry:
@@ -143,8 +141,8 @@ class _Writer:
                 emitter.spill(root, set(uses_in(block)))
         self.function.is_hot = emitter.in_loop
         given = rule.emit(emitter, op, *map(emitter.get, op.operands))
-        results = [given] if len(op.results) == 1 else given or ()
-        for value, result in zip(op.results, results, strict=True):
+        results = given if isinstance(given, list) else [given]
+        for value, result in zip(op.results, results if op.results else (), strict=True):
             emitter.define(value, result)
             if emitter.ownership.owns(value) and rule.gives is not Gives.ALLOCATED:
                 owner = owner_of(result)

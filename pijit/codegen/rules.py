@@ -21,7 +21,7 @@ class Gives(enum.Enum):
 
 @dataclass(frozen=True)
 class Rule:
-    """`emit(emitter, op, *operands)` gives the op's result, or a sequence unless there is just one.
+    """`emit(emitter, op, *operands)` gives the op's one result, or a list of its results.
 
     An op that `keeps` its operands may hold on to them, so they cannot be on the stack. One that
     `yields` may let other Python code run.

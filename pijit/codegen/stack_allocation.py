@@ -14,8 +14,8 @@ from collections.abc import Mapping
 
 from pijit.codegen.refcounts import Ownership
 from pijit.codegen.rules import Gives, Rule
-from pijit.ir.analysis.control_flow import ControlFlow
-from pijit.ir.graph import Op, Value
+from pijit.ir.analysis.control_flow import ControlFlow, reach
+from pijit.ir.graph import Op, Value, arguments_in
 from pijit.ir.types import Array
 from pijit.settings import Optimisation
 
@@ -39,15 +39,12 @@ class Placement:
 
     def __init__(self, flow: ControlFlow, rules: Mapping[Op, Rule], ownership: Ownership) -> None:
         self._flow, self._rules, self._ownership = flow, rules, ownership
-        self._passed: dict[Value, list[Value]] = {
-            parameter: [way.edge.arguments[position] for way in flow.incoming[block]]
-            for block in flow.blocks[1:]
-            for position, parameter in enumerate(block.parameters)
-            if isinstance(parameter.type, Array)
-        }
+        passed = arguments_in(flow.blocks).items()
+        self._passed = {p: arguments for p, arguments in passed if isinstance(p.type, Array)}
         self.local = self._candidates() if Optimisation.STACK_ARRAYS.is_on else set()
         self._remove_escaping()
-        self.mixed = self._find_mixed()
+        homes = self.local & self._passed.keys()
+        self.mixed = self._spread({p for p in homes if not self.local.issuperset(self._passed[p])})
         self.regions = self._find_regions()
 
     def _candidates(self) -> set[Value]:
@@ -91,32 +88,16 @@ class Placement:
                     self.local.remove(source)
                     pending.append(source)
         # A parameter that no local array can reach needs no home.
-        reached = {value for value in self.local if value.op}
-        self.local = self._spread(reached)
-
-    def _find_mixed(self) -> set[Value]:
-        return self._spread(
-            {
-                parameter
-                for parameter, arguments in self._passed.items()
-                if parameter in self.local and not self.local.issuperset(arguments)
-            }
-        )
+        self.local = self._spread({value for value in self.local if value.op})
 
     def _spread(self, values: set[Value]) -> set[Value]:
         """These values, and the local parameters that they reach."""
-        parameters = [parameter for parameter in self._passed if parameter in self.local]
-        while more := [
-            p for p in parameters if p not in values and not values.isdisjoint(self._passed[p])
-        ]:
-            values.update(more)
-        return values
+        homes = self.local & self._passed.keys()
+        return reach(values, lambda value: [p for p in homes if value in self._passed[p]])
 
     def _find_regions(self) -> dict[Value, str]:
         """A parameter's alias region is the smallest that holds those of its arguments."""
-        paths: dict[Value, list[str]] = {
-            v: ["data", "input"] for v in self._flow.blocks[0].parameters
-        }
+        paths = {value: ["data", "input"] for value in self._flow.blocks[0].parameters}
         changed = True
         while changed:
             changed = False

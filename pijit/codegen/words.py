@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import struct
 from collections.abc import Sequence
 from typing import Any
 
 from pijit import abi
-from pijit.codegen.function import ArrayRef, Function, Int, Llvm, i64, part_type
+from pijit.codegen.function import ArrayRef, Function, Int, Llvm, i64, part_type, parts_of
 from pijit.codegen.llvm import F64, I32, I64, PTR, VOID
 from pijit.ir.types import Array, DType, Record, Scalar, Type
 
@@ -67,10 +68,9 @@ def split(function: Function, type: Type, value: Any) -> list[Int]:
         return [value]
     if type.dtype.kind not in "fc":
         return [widened(function, type.dtype, value)]
-    parts = list(value) if type.dtype.kind == "c" else [value]
     if type.dtype.char in "dD":
-        return parts
-    low, *high = (builder.zext(builder.bitcast(part, I32), I64) for part in parts)
+        return list(parts_of(value))
+    low, *high = (builder.zext(builder.bitcast(part, I32), I64) for part in parts_of(value))
     return [builder.or_(low, builder.shl(high[0], i64(32))) if high else low]
 
 
@@ -109,13 +109,12 @@ def write(function: Function, type: Type, value: Any, pointer: Llvm, region: str
 
 def read(function: Function, type: Type, pointer: Llvm, region: str = "") -> Any:
     def word(position: int, kind: Any = I64) -> Llvm:
-        return function.load(kind, function.offset(pointer, abi.WORD * position), region)
+        return function.field(kind, pointer, abi.WORD * position, region)
 
     if isinstance(type, Array):
-        sizes = [word(3 + axis) if n is None else n for axis, n in enumerate(type.shape)]
-        packed = function.packed_strides(type, sizes)
-        strides = [packed[a] if a in packed else word(3 + type.ndim + a) for a in range(type.ndim)]
-        return ArrayRef(type, word(0, PTR), word(2, PTR), tuple(sizes), tuple(strides), word(1))
+        sizes = tuple(word(3 + axis) if n is None else n for axis, n in enumerate(type.shape))
+        strides = function.strides(type, sizes, lambda axis: word(3 + type.ndim + axis))
+        return ArrayRef(type, word(0, PTR), word(2, PTR), sizes, strides, word(1))
     if not isinstance(type, Scalar):
         return word(0, PTR)
     if type.dtype.kind in "fc":
@@ -126,25 +125,19 @@ def read(function: Function, type: Type, pointer: Llvm, region: str = "") -> Any
 def read_ndarray(function: Function, type: Array, owner: Llvm, region: str = "data") -> ArrayRef:
     """An ndarray that is known to have this type."""
 
+    @functools.cache
     def field(offset: int) -> Llvm:
-        return function.load(PTR, function.offset(owner, offset), "object.array")
+        return function.field(PTR, owner, offset, "object.array")
 
-    def numbers(offset: int, axes: list[int]) -> dict[int, Llvm]:
-        table = field(offset) if axes else None
-        places = {axis: function.offset(table, abi.WORD * axis) for axis in axes}
-        return {axis: function.load(I64, place, "object.array") for axis, place in places.items()}
+    def number(offset: int, axis: int) -> Llvm:
+        return function.field(I64, field(offset), abi.WORD * axis, "object.array")
 
-    axes = range(type.ndim)
-    loaded = numbers(abi.ARRAY_SIZES, [axis for axis in axes if type.shape[axis] is None])
-    for size in loaded.values():
-        function.bounded(size, 60)
-    sizes = tuple(loaded.get(axis, type.shape[axis]) for axis in axes)
-    strides = function.packed_strides(type, sizes)
-    strides |= numbers(abi.ARRAY_STRIDES, [axis for axis in axes if axis not in strides])
-    data = field(abi.ARRAY_DATA)
-    return ArrayRef(
-        type, owner, data, sizes, tuple(strides[axis] for axis in axes), abi.WHOLE, region
+    sizes = tuple(
+        function.bounded(number(abi.ARRAY_SIZES, axis), 60) if size is None else size
+        for axis, size in enumerate(type.shape)
     )
+    strides = function.strides(type, sizes, functools.partial(number, abi.ARRAY_STRIDES))
+    return ArrayRef(type, owner, field(abi.ARRAY_DATA), sizes, strides, abi.WHOLE, region)
 
 
 def read_object(function: Function, type: Type, value: Llvm, region: str = "data") -> Any:

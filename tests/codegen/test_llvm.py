@@ -4,16 +4,17 @@ import struct
 
 import pytest
 
-from pijit.codegen import llvm
 from pijit.codegen.llvm import F64, I1, I8, I32, I64, PTR
+from pijit.codegen.llvm.builder import Builder
+from pijit.codegen.llvm.module import Module
 from pijit.runtime import engine
 
 
 def folded(result, body):
     """What LLVM makes of the value that a function with no parameters returns."""
-    module = llvm.Module()
+    module = Module()
     function = module.define("f", result, [])
-    builder = llvm.Builder(module, function, function.block())
+    builder = Builder(module, function, function.block())
     builder.ret(body(builder))
     return engine.optimised(str(module)).partition("ret ")[2].splitlines()[0]
 
@@ -52,5 +53,5 @@ def test_a_block_takes_instructions_after_its_terminator():
 
 
 def test_functions_of_one_name_are_numbered():
-    module = llvm.Module()
+    module = Module()
     assert len({module.define("kernel", PTR, []).name for _ in range(3)}) == 3

@@ -1,6 +1,6 @@
 """LLVM for the `kernel` op: explicit vector loops, inline when small and threaded when large.
 
-`linearise` iterations indices into byte offsets and collapses loops, and `copy_on_overlap` tests
+`linearise` turns indices into byte offsets and collapses loops, and `copy_on_overlap` tests
 the hazards. A small kernel's loops are then written in place by `loop_nest`. A large one's go into
 a function of their own, which `outlining` gives to the thread pool.
 """
@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pijit.codegen.function import ArrayRef, Function, Int, i64
+from pijit.codegen.function import ArrayRef, Function, Int, Variable, i64
 from pijit.codegen.kernels.copy_on_overlap import copied_on_overlap
 from pijit.codegen.kernels.expressions import Operands, Scope
 from pijit.codegen.kernels.in_place_stencil import launch_lagging
@@ -18,7 +18,6 @@ from pijit.codegen.kernels.linearise import FlatNest, linearise
 from pijit.codegen.kernels.loop_nest import NestWriter, deliver
 from pijit.codegen.kernels.outlining import launch, measure
 from pijit.codegen.kernels.partial_sums import clear, partial_sums_of
-from pijit.codegen.kernels.reductions import Variable
 from pijit.codegen.llvm import NULL
 from pijit.fusion import cost
 from pijit.ir.graph import Op, Value

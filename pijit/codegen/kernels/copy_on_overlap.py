@@ -9,9 +9,8 @@ from dataclasses import replace
 
 from pijit import abi
 from pijit.codegen.counted_loops import moved, subtract
-from pijit.codegen.function import Function, Llvm
+from pijit.codegen.function import Function, Llvm, Variable
 from pijit.codegen.kernels.expressions import COMPUTED, Operands, Scope
-from pijit.codegen.kernels.reductions import Variable
 from pijit.codegen.llvm import NULL
 from pijit.codegen.overlap import extent, overlap
 from pijit.ir.kernel import expr as nodes

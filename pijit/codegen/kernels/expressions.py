@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from pijit.codegen.counted_loops import loop, moved
-from pijit.codegen.function import ArrayRef, Function, Int, Llvm, i64, scalar_constant
+from pijit.codegen.function import ArrayRef, Function, Int, Llvm, i64
 from pijit.codegen.kernels.linearise import POLYNOMIALS
 from pijit.codegen.kernels.reductions import Accumulator, tested_afterwards
 from pijit.codegen.kernels.searches import Search
 from pijit.codegen.kernels.strips import Strip
 from pijit.codegen.llvm import I8
-from pijit.codegen.math import ErrorWatch
-from pijit.codegen.math import simd as simd
+from pijit.codegen.math import ErrorWatch, simd
 from pijit.ir.graph import Value
 from pijit.ir.kernel import expr as nodes
 from pijit.ir.kernel.expr import FOLD_AXIS, ZERO, Kind, Node
@@ -120,7 +119,7 @@ class Scope:
 
     def scalar(self, node: Node) -> Any:
         if node.kind is Kind.CONSTANT:
-            return scalar_constant(node.data)
+            return simd.constant(node.dtype, node.data)
         return i64(self.integer(node))
 
     def vector(self, node: Node) -> Any:

@@ -15,19 +15,13 @@ from dataclasses import replace
 from typing import Any
 
 from pijit.codegen.counted_loops import least, loop, moved
-from pijit.codegen.function import Function, Int, i64
+from pijit.codegen.function import Function, Int, Variable, i64
+from pijit.codegen.kernels import vector_loops
 from pijit.codegen.kernels.expressions import COMPUTED, Operands, Scope
 from pijit.codegen.kernels.linearise import FlatNest
-from pijit.codegen.kernels.reductions import Accumulator, Variable, tested_afterwards
-from pijit.codegen.kernels.vector_loops import (
-    can_repeat,
-    choose_lanes,
-    is_pairwise,
-    prefetch,
-    vector_iterations,
-)
+from pijit.codegen.kernels.reductions import Accumulator, tested_afterwards
 from pijit.codegen.llvm import I64
-from pijit.codegen.math import simd as simd
+from pijit.codegen.math import simd
 from pijit.ir.graph import Value
 from pijit.ir.kernel import expr as nodes
 from pijit.ir.kernel.expr import AXES, FOLD_AXIS, ZERO, Kind, Node
@@ -52,18 +46,16 @@ class NestWriter:
         self.function, self.flat = function, flat
         self._unit = unit if isinstance(unit, int) else 1
         self._sinks, self._depth = flat.nest.sinks, len(flat.nest.extents)
-        self.lanes = choose_lanes(flat, function.target) if self._depth else None
+        self.lanes = vector_loops.choose_lanes(flat, function.target) if self._depth else None
         # A tile holds no rows but its own to step back onto.
-        self._may_repeat = can_repeat(flat) and not (is_tiled and flat.split == self._depth - 1)
+        has_rows_behind = not (is_tiled and flat.split == self._depth - 1)
+        self._may_repeat = has_rows_behind and vector_loops.can_repeat(flat)
         # The nodes to compute after entering each number of loops.
         self._levels: dict[int, list[Node]] = defaultdict(list)
         self._products = _fused_products(flat.nest) if self.lanes else set()
         for node in flat.nest.nodes:
-            if (
-                node.kind in COMPUTED
-                and not node.axes & FOLD_AXIS.axes
-                and node not in self._products
-            ):
+            is_in_fold = node.axes & FOLD_AXIS.axes
+            if node.kind in COMPUTED and not is_in_fold and node not in self._products:
                 self._levels[node.axes.bit_length()].append(node)
         self._accumulators: dict[Sink, Accumulator] = {}
         self._variables: dict[Sink, Variable] = {}
@@ -79,8 +71,7 @@ class NestWriter:
         self._finished = self.function.block() if self._stops_early() else None
         self._enter(Scope(self.function, operands), 0)
         if self._finished:
-            self.function.builder.branch(self._finished)
-            self.function.builder.block = self._finished
+            self.function.builder.enter(self._finished)
 
     def _stops_early(self) -> bool:
         """Whether the nest is only a long search for one bool, which nothing after can change."""
@@ -101,7 +92,7 @@ class NestWriter:
     def _start_folds(self, level: int) -> dict[Sink, Accumulator]:
         started = {}
         for sink in (sink for sink in self._of(Mode.FOLD) if sink.level == level):
-            precise = is_pairwise(sink) and self._most_terms(level) > _PLAIN_TERMS
+            precise = vector_loops.is_pairwise(sink) and self._most_terms(level) > _PLAIN_TERMS
             started[sink] = Accumulator(
                 self.function, sink.kind, sink.value.dtype, self.lanes, sink.errors, precise
             )
@@ -116,7 +107,7 @@ class NestWriter:
     def _enter(self, scope: Scope, level: int) -> None:
         """Emit all that lies inside the first `level` loops."""
         if level == self._depth and scope.strip and self._bounds:
-            prefetch(scope, self.flat)
+            vector_loops.prefetch(scope, self.flat)
         scope.compute(self._levels[level])
         if level == self._depth:
             self._send(scope)
@@ -148,7 +139,7 @@ class NestWriter:
         is_outermost = {sink.level for sink in self._of(Mode.FOLD)} == {level}
         accumulators = list(self._accumulators.values()) if is_outermost else []
         deferred = [accumulator for accumulator in accumulators if accumulator.may_warn]
-        if not (deferred and self.lanes and can_repeat(self.flat)):
+        if not (deferred and self.lanes and vector_loops.can_repeat(self.flat)):
             yield sums
             return
         variables = [variable for each in accumulators for variable in each.variables]
@@ -179,7 +170,7 @@ class NestWriter:
         """Open a loop, and give a scope for each copy of its body."""
         bounds = self._range(scope, level)
         if self.lanes and level == self._depth - 1:
-            yield from vector_iterations(
+            yield from vector_loops.vector_iterations(
                 scope, self.flat, self.lanes, bounds, self._may_repeat, self._unit
             )
         else:

@@ -65,9 +65,8 @@ class Outlined:
         self.bounds = start, stop
         self._passed: dict[int, tuple[Llvm, Llvm]] = {}
         scalars = {key: self.passed(value) for key, value in operands.scalars.items()}
-        self.operands = Operands(
-            scalars, self._arrays(operands.arrays), self._arrays(operands.sources)
-        )
+        arrays, sources = self._arrays(operands.arrays), self._arrays(operands.sources)
+        self.operands = Operands(scalars, arrays, sources)
 
     def passed(self, value: Any) -> Any:
         """What the child has for a value of the parent's."""
@@ -128,7 +127,7 @@ class Outlined:
         if kernel.repeat:
             work = parent.multiply(work, self._outside.scalars[kernel.repeat.iterations])
         traits = parent.module.table(struct.pack("3q", most, self._partial_bytes, schedule.stops))
-        self._body = parent.module.without_twin(self.child.llvm)
+        self._body = parent.module.deduplicated(self.child.llvm)
         job = self._body, self._ours, traits, rows, work, unit, scratch_bytes
         chunks = parent.invoke(
             "pijit_run_kernel", I64, parent.call, *job, regions(scope, flats, schedule.visible)
@@ -142,9 +141,8 @@ class Outlined:
 
     def call(self, *arguments: Llvm) -> None:
         """Run the child once more, in this thread."""
-        self._parent.builder.call(
-            self._body, [self._parent.call, self._ours, *arguments], "noinline"
-        )
+        parent = self._parent
+        parent.builder.call(self._body, [parent.call, self._ours, *arguments], "noinline")
 
 
 def launch(
@@ -153,11 +151,8 @@ def launch(
     """Run the loop nests, and give their scalar results."""
     kernel: Kernel = op.attrs["kernel"]
     scope, outlined = Scope(function, operands), Outlined(function, op, operands)
-    child, arrays, partial_sums = (
-        outlined.child,
-        dict(outlined.operands.arrays),
-        partial_sums_of(flats),
-    )
+    child, arrays = outlined.child, dict(outlined.operands.arrays)
+    partial_sums = partial_sums_of(flats)
     with ExitStack() as stack:
         spares = {}
         for sink, target in partial_sums.items():

@@ -14,9 +14,7 @@ from typing import Any
 import numpy as np
 
 from pijit.codegen.emitter import Emitter
-from pijit.codegen.function import FPE_DIVIDEBYZERO, FPE_INVALID, FPE_OVERFLOW
-from pijit.codegen.kernels.partial_sums import byte_count
-from pijit.codegen.kernels.reductions import Variable
+from pijit.codegen.function import FPE_DIVIDEBYZERO, FPE_INVALID, FPE_OVERFLOW, Variable
 from pijit.codegen.llvm import I32
 from pijit.codegen.ops.fallback import call_python, read_item
 from pijit.ir.callbacks import Replay
@@ -34,7 +32,7 @@ def emit_replayable(emitter: Emitter, op: Op, emit: Callable[[], Sequence[Any]])
     emitter.values.update(zip(op.results, emit(), strict=True))
     variables = {value: Variable(function, emitter.get(value)) for value in op.results}
     after = function.load(I32, function.call, "call")
-    with function.rarely(builder.icmp_signed("!=", builder.and_(after, I32(FPE_OVERFLOW)), I32(0))):
+    with function.rarely(builder.is_nonzero(builder.and_(after, I32(FPE_OVERFLOW)))):
         # The call reports what is pending, and the kernel's own errors are still in doubt.
         function.store(before, function.call, "call")
         kinds = Variable(function, builder.and_(builder.not_(before), after))
@@ -49,7 +47,7 @@ def emit_replayable(emitter: Emitter, op: Op, emit: Callable[[], Sequence[Any]])
                 variable.set(read_item(emitter, given, 1 + names.index(value), value.type))
             for root in on_stack:
                 copy = read_item(emitter, given, 1 + names.index(root), root.type)
-                function.copy(emitter.get(root).data, copy.data, byte_count(function, copy))
+                function.copy(emitter.get(root).data, copy.data, function.byte_count(copy))
         function.note_fp(builder.and_(kinds.get(), I32(_KINDS)))
         function.give_back(Replay, given)
     return [variable.get() for variable in variables.values()]

@@ -23,26 +23,22 @@ def partial_sums_of(flats: Sequence[FlatNest]) -> dict[Sink, Value]:
     return {sink: sink.target for sink in sinks if sink.mode is Mode.SUM_ROWS and sink.target}
 
 
-def byte_count(function: Function, array: ArrayRef) -> Int:
-    return function.product([*array.sizes, array.type.dtype.itemsize])
-
-
 def spare_bytes(function: Function, array: ArrayRef, rows: Int) -> Int:
     """Room for the totals of every chunk but the first."""
     if isinstance(rows, int):
         extra = rows >> CHUNK_BITS
     else:
         extra = function.builder.lshr(rows, i64(CHUNK_BITS))
-    return function.multiply(least(function, extra, MOST_PARTIAL_SUMS), byte_count(function, array))
+    return function.multiply(least(function, extra, MOST_PARTIAL_SUMS), function.byte_count(array))
 
 
 def clear(function: Function, array: ArrayRef) -> None:
-    function.fill(array.data, byte_count(function, array))
+    function.fill(array.data, function.byte_count(array))
 
 
 def _total(function: Function, array: ArrayRef, spare: Llvm, number: Llvm) -> Llvm:
     """The first total is in the array itself, and the others are in `spare`."""
-    offset = function.multiply(function.add(number, -1), byte_count(function, array))
+    offset = function.multiply(function.add(number, -1), function.byte_count(array))
     is_first = function.builder.icmp_signed("==", number, i64(0))
     return function.builder.select(is_first, array.data, moved(function, spare, offset))
 

@@ -27,40 +27,22 @@ from typing import Any
 import numpy as np
 
 from pijit.codegen import llvm
-from pijit.codegen.function import FPE_INVALID, FPE_OVERFLOW, Function, Llvm
+from pijit.codegen.function import (
+    FPE_INVALID,
+    FPE_OVERFLOW,
+    Function,
+    Llvm,
+    Variable,
+    from_parts,
+    parts_of,
+)
 from pijit.codegen.llvm import I1, I32
-from pijit.codegen.math import ErrorWatch, emit
-from pijit.codegen.math import simd as simd
+from pijit.codegen.math import ErrorWatch, simd
 from pijit.ir.kernel.expr import identity
 from pijit.ir.types import BOOL, DTYPES, INT, DType
 
 _WIDER = {DTYPES["float32"]: DTYPES["float64"], DTYPES["complex64"]: DTYPES["complex128"]}
 _RUN_TERMS = 12
-
-
-def parts(value: Any) -> tuple[Llvm, ...]:
-    return value if isinstance(value, tuple) else (value,)
-
-
-def _whole(pieces: Any) -> Any:
-    pieces = tuple(pieces)
-    return pieces if len(pieces) > 1 else pieces[0]
-
-
-class Variable:
-    """A value on the stack, which LLVM moves to registers."""
-
-    def __init__(self, function: Function, value: Any) -> None:
-        self._function = function
-        self._slots = [(part.type, function.alloca(part.type)) for part in parts(value)]
-        self.set(value)
-
-    def get(self) -> Any:
-        return _whole(self._function.load(kind, slot) for kind, slot in self._slots)
-
-    def set(self, value: Any) -> None:
-        for part, (_, slot) in zip(parts(value), self._slots, strict=True):
-            self._function.store(part, slot)
 
 
 @contextmanager
@@ -70,22 +52,19 @@ def tested_afterwards(
     """The body adds up floats without looking for errors, and puts its results in `sums`. If one is
     not finite, the variables are put back and the body runs again, told that this is a retry."""
     builder, starts = function.builder, [variable.get() for variable in variables]
-    before, head = builder.block, function.block()
-    builder.branch(head)
-    builder.block = head
-    is_retry = builder.phi(I1)
-    is_retry.add_incoming(I1(0), before)
+    head = function.block()
+    (is_retry,) = builder.enter(head, I1(0))
     for variable, start in zip(variables, starts, strict=True):
         variable.set(start)
     yield is_retry
     totals: dict[llvm.Type, Llvm] = {}
-    for part in (part for value in sums for part in parts(value)):
+    for part in (part for value in sums for part in parts_of(value)):
         kind = part.type
         totals[kind] = builder.fadd(totals[kind], part) if kind in totals else part
     zeros = [builder.fsub(total, total) for total in totals.values()]
-    faults = [simd.any_lane(builder, builder.fcmp_unordered("uno", x, x)) for x in zeros]
+    faults = [simd.any_lane(builder, builder.is_nan(x)) for x in zeros]
     again = builder.and_(functools.reduce(builder.or_, faults), builder.not_(is_retry))
-    is_retry.add_incoming(I1(1), builder.block)
+    builder.pass_to(head, I1(1))
     function.leave_if(again, head)
 
 
@@ -189,15 +168,15 @@ class Accumulator:
             after = self._builder.select(is_better, value, before)
             self._position.set(self._builder.select(is_better, position, self._position.get()))
         elif self._has_nan:
-            is_nan = self._builder.fcmp_unordered("uno", value, value)
+            is_nan = self._builder.is_nan(value)
             self._has_nan.set(self._builder.or_(self._has_nan.get(), is_nan))
             after = self._extreme(before, value)
         else:
             after = watch.emit(self._kind, self._attrs, [before, value], [self._dtype] * 2)
         self._value.set(after)
         if self._error:
-            columns = map(parts, (self._error.get(), before, value, after))
-            self._error.set(_whole(map(self._two_sum, *columns)))
+            columns = map(parts_of, (self._error.get(), before, value, after))
+            self._error.set(from_parts(map(self._two_sum, *columns)))
         return after
 
     def _extreme(self, best: Llvm, value: Llvm) -> Llvm:
@@ -230,7 +209,7 @@ class Accumulator:
         if self._has_nan and self._lanes:
             best = self._value.get()
             while best.type.count > 1:
-                best = self._extreme(*self._halves(best))
+                best = self._extreme(*simd.halves(self._builder, best))
             is_nan = simd.any_lane(self._builder, self._has_nan.get())
             return (self._or_nan(self._builder.extract_element(best, 0), is_nan),)
         value = self.lanewise()
@@ -239,11 +218,13 @@ class Accumulator:
         total, lanes = value, self._lanes
         while lanes > 1:
             lanes //= 2
-            halves = self._halves(total)
-            total = emit(self._function, self._kind, {}, halves, [self._dtype] * 2, lanes)
-        total = _whole(self._builder.extract_element(part, 0) for part in parts(total))
-        if self._attrs["errors"] == "warn" and self._kind == "add":
-            for part, result in zip(parts(value), parts(total), strict=True):
+            halves = simd.halves(self._builder, total)
+            total = ErrorWatch(self._function, lanes).emit(
+                self._kind, {}, halves, [self._dtype] * 2
+            )
+        total = from_parts(self._builder.extract_element(part, 0) for part in parts_of(total))
+        if self.may_warn:
+            for part, result in zip(parts_of(value), parts_of(total), strict=True):
                 self._watch_sum(part, result)
         return (total,)
 
@@ -257,25 +238,20 @@ class Accumulator:
         if self._error is None:
             return self._value.get()
         builder, settled = self._builder, []
-        for value, error in zip(parts(self._value.get()), parts(self._error.get()), strict=True):
+        for value, error in zip(
+            parts_of(self._value.get()), parts_of(self._error.get()), strict=True
+        ):
             # The error of a sum that is not finite is NaN, and means nothing.
             is_number = builder.fcmp_ordered("ord", error, error)
             settled.append(builder.select(is_number, builder.fadd(value, error), value))
-        return _whole(settled)
-
-    def _halves(self, value: Any) -> list[Any]:
-        half = parts(value)[0].type.count // 2
-        return [
-            _whole(self._builder.shuffle(p, p, range(start, start + half)) for p in parts(value))
-            for start in (0, half)
-        ]
+        return from_parts(settled)
 
     def _best(self, value: Llvm, position: Llvm) -> tuple[Llvm, Llvm]:
         if self._lanes is None:
             return value, position
         builder = self._builder
         while value.type.count > 1:
-            (ours, theirs), (here, there) = self._halves(value), self._halves(position)
+            (ours, theirs), (here, there) = (simd.halves(builder, x) for x in (value, position))
             is_earlier = builder.icmp_signed("<", there, here)
             wins_tie = builder.and_(builder.not_(self._beats(ours, theirs)), is_earlier)
             wins = builder.or_(self._beats(theirs, ours), wins_tie)
@@ -287,14 +263,13 @@ class Accumulator:
         builder = self._builder
 
         def is_nan(value: Llvm) -> Llvm:
-            return simd.any_lane(builder, builder.fcmp_unordered("uno", value, value))
+            return simd.any_lane(builder, builder.is_nan(value))
 
         with self._function.rarely(is_nan(builder.fsub(total, total))):
             overflow = builder.select(is_nan(builder.fsub(lanes, lanes)), I32(0), I32(FPE_OVERFLOW))
             invalid = builder.and_(is_nan(total), builder.not_(is_nan(lanes)))
-            self._function.note_fp(
-                builder.or_(builder.select(invalid, I32(FPE_INVALID), I32(0)), overflow)
-            )
+            kinds = builder.or_(builder.select(invalid, I32(FPE_INVALID), I32(0)), overflow)
+            self._function.note_fp(kinds)
 
     def result(self, dtype: DType) -> Any:
         """The reduction's value."""

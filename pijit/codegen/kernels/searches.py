@@ -12,11 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from pijit.codegen.counted_loops import bit_length, loop, moved
-from pijit.codegen.function import ArrayRef, Function, Llvm, i64
-from pijit.codegen.kernels.reductions import Variable
+from pijit.codegen.function import ArrayRef, Function, Llvm, Variable, i64
 from pijit.codegen.kernels.strips import Strip
 from pijit.codegen.llvm import I64
-from pijit.codegen.math import simd as simd
+from pijit.codegen.math import simd
 from pijit.ir.types import INT
 
 # NumPy 2.5 changed its search. Only the new one looks at the fourth of these entries.

@@ -8,10 +8,9 @@ import numpy as np
 
 from pijit.codegen import llvm
 from pijit.codegen.counted_loops import least, loop, moved
-from pijit.codegen.function import Function, Int, Llvm, i64
-from pijit.codegen.kernels.reductions import Variable
+from pijit.codegen.function import Function, Int, Llvm, Variable, i64
 from pijit.codegen.llvm import I1, I8, I32, I64, PTR, VOID
-from pijit.codegen.math import simd as simd
+from pijit.codegen.math import simd
 from pijit.ir.types import DType
 from pijit.target import Target
 
@@ -64,10 +63,7 @@ class Strip:
         return self.builder.and_(guard, self.mask)
 
     def _reversed(self, value: Llvm) -> Llvm:
-        if isinstance(value, tuple):
-            return tuple(map(self._reversed, value))
-        picks = range(self.lanes)[::-1]
-        return None if value is None else self.builder.shuffle(value, value, picks)
+        return value and simd.permuted(self.builder, value, range(self.lanes)[::-1])
 
     def _resized(self, value: Llvm, lanes: int) -> Llvm:
         if isinstance(value, tuple):
@@ -82,8 +78,14 @@ class Strip:
         return self.builder.mul(spread, counting(I64, self.lanes))
 
     def _places(self, pointer: Llvm, stride: Int) -> list[Llvm]:
-        offsets = (self.function.multiply(stride, lane) for lane in range(self.count))
-        return [moved(self.function, pointer, offset) for offset in offsets]
+        """The address of each lane. Any that turns out not to exist has that of the last."""
+        function = self.function
+        if isinstance(self.count, int):
+            lanes = list(range(self.count))
+        else:
+            last = function.add(self.count, -1)
+            lanes = [least(function, lane, last) for lane in range(self.lanes)]
+        return [moved(function, pointer, function.multiply(stride, lane)) for lane in lanes]
 
     def load(self, pointer: Llvm, stride: Int, dtype: DType, guard: Llvm | None = None) -> Llvm:
         """The elements that start at a pointer and lie `stride` bytes apart."""
@@ -102,13 +104,7 @@ class Strip:
             return self._reversed(simd.load(builder, last, dtype, lanes, self._reversed(mask)))
         if guard is not None:
             return self.gather(pointer, self._steps(stride), dtype, mask)
-        if isinstance(self.count, int):
-            return self._one_by_one(self._places(pointer, stride), dtype)
-        last = self.function.add(self.count, -1)
-        offsets = (
-            self.function.multiply(stride, least(self.function, n, last)) for n in range(lanes)
-        )
-        return self._one_by_one([moved(self.function, pointer, n) for n in offsets], dtype)
+        return self._one_by_one(self._places(pointer, stride), dtype)
 
     def gather(self, pointer: Llvm, offsets: Llvm, dtype: DType, mask: Llvm | None = None) -> Llvm:
         """The elements at a vector of byte offsets. Lanes that are off read from the stack.
@@ -244,15 +240,14 @@ class Strip:
         assert mask is not None
         stored = simd.to_memory(builder, value, dtype)
         width = stored.type.count // self.lanes
+        bits = builder.bitcast(mask, llvm.integer(self.lanes))
         if self.function.target.avx512 and dtype.itemsize >= 4:
             wide = builder.shuffle(mask, mask, [n // width for n in range(stored.type.count)])
             name = f"llvm.masked.compressstore.{stored.type.tag}"
             self.function.invoke(name, VOID, stored, pointer, wide)
-            bits = builder.bitcast(mask, llvm.integer(self.lanes))
             return self.function.invoke("llvm.ctpop.i64", I64, builder.zext(bits, I64))
         # No branch depends on the mask: a lane that is off is written to the stack.
-        bits, kept = builder.bitcast(mask, llvm.integer(self.lanes)), I64(0)
-        harmless = self.function.alloca(I8, 16, align=16)
+        kept, harmless = I64(0), self.function.alloca(I8, 16, align=16)
         for lane in range(self.lanes):
             is_on = builder.trunc(builder.lshr(bits, bits.type(lane)), I1)
             place = moved(self.function, pointer, self.function.multiply(kept, dtype.itemsize))

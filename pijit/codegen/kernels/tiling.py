@@ -8,7 +8,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pijit.codegen.counted_loops import bit_length, greatest, least, loop, moved, subtract
+from pijit.codegen.counted_loops import (
+    bit_length,
+    bitwise_and,
+    greatest,
+    least,
+    loop,
+    moved,
+    subtract,
+)
 from pijit.codegen.function import Int, Llvm
 from pijit.codegen.kernels.expressions import Operands, Scope
 from pijit.codegen.kernels.linearise import FlatNest
@@ -73,10 +81,7 @@ class Tiles:
             row = row_bytes(scope, array, flats)
             self._places[array] = self.nbytes, row
             end = function.add(self.nbytes, function.multiply(row, self.rows))
-            end = function.add(end, line - 1)
-            self.nbytes = (
-                end & -line if isinstance(end, int) else scope.builder.and_(end, I64(-line))
-            )
+            self.nbytes = bitwise_and(function, function.add(end, line - 1), -line)
 
     def run(
         self,

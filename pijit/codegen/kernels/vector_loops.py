@@ -24,7 +24,7 @@ from pijit.codegen.kernels.expressions import COMPUTED, Scope
 from pijit.codegen.kernels.linearise import FlatNest
 from pijit.codegen.kernels.strips import Strip
 from pijit.codegen.llvm import I32, I64, VOID
-from pijit.codegen.math import simd as simd
+from pijit.codegen.math import simd
 from pijit.ir.kernel import expr as nodes
 from pijit.ir.kernel.expr import AXES, ONE, ZERO, Kind, Node
 from pijit.ir.kernel.nest import Mode, Sink
@@ -72,18 +72,15 @@ def _registers(flat: FlatNest, lanes: int, size: int, target: Target) -> int:
     is_long = length >= 16 * lanes
     if nest.folds:
         return 4 if size <= 6 else 1
-    if (
-        weight <= target.light_weight
-        and nest.sinks[-1].mode in (Mode.UPDATE, Mode.SUM_ROWS)
-        and not folds
-    ):
+    is_light = weight <= target.light_weight
+    if is_light and nest.sinks[-1].mode in (Mode.UPDATE, Mode.SUM_ROWS) and not folds:
         return 4 if (flat.limits[-1] or length) >= 16 * lanes else 2
-    if folds and len(folds) <= 2 and weight <= target.light_weight:
+    if is_light and folds and len(folds) <= 2:
         return 4 if is_long and not any(map(is_pairwise, folds)) else 2
     is_likely_long = length >= 8 * lanes if length else flat.is_one_loop
     if not is_likely_long or len(folds) > 6:
         return 1
-    if weight <= target.light_weight and is_long:  # only the loop's own cost is saved
+    if is_light and is_long:  # only the loop's own cost is saved
         return 4 if flat.is_one_loop and length <= target.cached_elements else 2
     if weight <= target.heavy_weight:
         return 1

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from pijit.codegen.llvm.module import Block, Function, Instruction, Module, Phi
-from pijit.codegen.llvm.values import I1, I8, PTR, VOID, Type, Value, vector
+from pijit.codegen.llvm import I1, I8, PTR, VOID, Type, Value, vector
+from pijit.codegen.llvm.module import Block, Function, Instruction, Module
 
 _RELATIONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 
@@ -50,21 +50,15 @@ class Builder:
         self.module, self.function, self.block = module, function, block
 
     def _value(self, type: Type, opcode: str, rest: str, operands: Sequence[Value] = ()) -> Any:
-        name = f"%v{next(self.function.numbers)}"
-        made = Instruction(type, name, f"{name} = {opcode} {rest}", self.block, opcode, operands)
+        name = "" if type is VOID else f"%v{next(self.function.numbers)}"
+        made = Instruction(type, name, opcode, rest, self.block, operands)
         self.block.instructions.append(made)
-        return made
-
-    def _effect(self, opcode: str, rest: str) -> Instruction:
-        self.block.instructions.append(
-            made := Instruction(VOID, "", f"{opcode} {rest}", self.block, opcode)
-        )
         return made
 
     def _end(self, opcode: str, rest: str) -> Instruction:
         assert self.block.terminator is None
-        made = self.block.terminator = Instruction(VOID, "", f"{opcode} {rest}", self.block, opcode)
-        return made
+        self.block.terminator = Instruction(VOID, "", opcode, rest, self.block, ())
+        return self.block.terminator
 
     add, sub, mul = _arithmetic("add"), _arithmetic("sub"), _arithmetic("mul")
     add_nsw, mul_nsw = _arithmetic("add nsw"), _arithmetic("mul nsw")
@@ -88,6 +82,12 @@ class Builder:
     def not_(self, value: Value) -> Any:
         return self.xor(value, value.type(-1))
 
+    def is_nonzero(self, integer: Value) -> Any:
+        return self.icmp_unsigned("!=", integer, integer.type(0))
+
+    def is_nan(self, real: Value) -> Any:
+        return self.fcmp_unordered("uno", real, real)
+
     def fneg(self, value: Value) -> Any:
         return self._value(value.type, "fneg", str(value), (value,))
 
@@ -98,13 +98,6 @@ class Builder:
         assert chosen.type is other.type, (chosen, other)
         operands = condition, chosen, other
         return self._value(chosen.type, "select", f"{condition}, {chosen}, {other}", operands)
-
-    def phi(self, type: Type) -> Phi:
-        name = f"%v{next(self.function.numbers)}"
-        self.block.instructions.append(
-            made := Phi(type, name, f"{name} = phi {type.text}", self.block, "phi")
-        )
-        return made
 
     # Vectors and structs
 
@@ -133,30 +126,26 @@ class Builder:
 
     def allocate_first(self, slot: Value, type: Type) -> None:
         """Define a pointer that is in use already, at the start of the block."""
-        made = Instruction(
-            PTR, slot.name, f"{slot.name} = alloca {type.text}", self.block, "alloca"
-        )
+        made = Instruction(PTR, slot.name, "alloca", type.text, self.block, ())
         self.block.instructions.insert(0, made)
 
     def load(self, type: Type, pointer: Value, align: int | None = None) -> Any:
         return self._value(type, "load", f"{type.text}, ptr {pointer.name}{_aligned(align)}")
 
-    def store(self, value: Value, pointer: Value, align: int | None = None) -> Instruction:
-        return self._effect("store", f"{value}, ptr {pointer.name}{_aligned(align)}")
+    def store(self, value: Value, pointer: Value, align: int | None = None) -> Any:
+        return self._value(VOID, "store", f"{value}, ptr {pointer.name}{_aligned(align)}")
 
     def gep(self, pointer: Value, nbytes: Value, inbounds: bool = False) -> Any:
         """A vector of offsets gives a vector of pointers."""
         type = vector(PTR, nbytes.type.count) if nbytes.type.count else PTR
-        rest = f"{'inbounds ' * inbounds}{I8.text}, ptr {pointer.name}, {nbytes}"
+        rest = f"{'inbounds ' if inbounds else ''}{I8.text}, ptr {pointer.name}, {nbytes}"
         return self._value(type, "getelementptr", rest)
 
     # Calls
 
     def call(self, callee: Function, arguments: Sequence[Value], attribute: str = "") -> Any:
         listed = ", ".join([f"{value.type.text} {value.name}" for value in arguments])
-        rest = f"{callee.signature} {callee.name}({listed}){attribute and ' '}{attribute}"
-        if callee.result is VOID:
-            return self._effect("call", rest)
+        rest = f"{callee.signature} {callee.name}({listed}) {attribute}".rstrip()
         return self._value(callee.result, "call", rest, (callee, *arguments))
 
     def invoke(
@@ -187,6 +176,29 @@ class Builder:
 
     def cbranch(self, condition: Value, if_true: Block, if_false: Block) -> Instruction:
         return self._end("br", f"{condition}, label %{if_true.name}, label %{if_false.name}")
+
+    def pass_to(self, target: Block, *arguments: Value) -> list[Any]:
+        """Say what the edge from this block gives the target's parameters, and return those. The
+        first edge makes them, so it must come before the target's instructions."""
+        if arguments and not target.parameters:
+            assert not target.instructions
+            with self.inside(target):
+                target.parameters = [self._value(a.type, "phi", a.type.text) for a in arguments]
+        for phi, argument in zip(target.parameters, arguments, strict=True):
+            assert argument.type is phi.type, (argument, phi)
+            separator = "," if phi.text.endswith("]") else ""
+            phi.text += f"{separator} [{argument.name}, %{self.block.name}]"
+        return target.parameters
+
+    def jump(self, target: Block, *arguments: Value) -> None:
+        self.pass_to(target, *arguments)
+        self.branch(target)
+
+    def enter(self, target: Block, *arguments: Value) -> list[Any]:
+        """Jump to a block, go on there, and return its parameters."""
+        self.jump(target, *arguments)
+        self.block = target
+        return target.parameters
 
     def ret(self, value: Value | None = None) -> Instruction:
         return self._end("ret", str(value or VOID))

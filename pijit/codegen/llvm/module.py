@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
-from pijit.codegen.llvm.values import PTR, Constant, Type, Value
+from pijit.codegen.llvm import PTR, Constant, Type, Value
 
 _ESCAPES = [f"\\{byte:02x}" for byte in range(256)]
 
@@ -17,39 +18,25 @@ class Instruction(Value):
     __slots__ = ("block", "notes", "opcode", "operands", "text")
 
     def __init__(
-        self,
-        type: Type,
-        name: str,
-        text: str,
-        block: Block,
-        opcode: str,
-        operands: Sequence[Value] = (),
+        self, type: Type, name: str, opcode: str, rest: str, block: Block, operands: Sequence[Value]
     ) -> None:
         self.type, self.name, self.number, self.uniform = type, name, None, None
-        self.text, self.notes, self.block = text, "", block
-        self.opcode, self.operands = opcode, operands
+        self.text = f"{name} = {opcode} {rest}" if name else f"{opcode} {rest}"
+        self.notes, self.block, self.opcode, self.operands = "", block, opcode, operands
 
     def annotate(self, kind: str, node: str) -> None:
         self.notes += f", !{kind} {node}"
 
 
-class Phi(Instruction):
-    __slots__ = ()
-
-    def add_incoming(self, value: Value, block: Block) -> None:
-        assert value.type is self.type, (value, self)
-        self.text += f"{',' * self.text.endswith(']')} [{value.name}, %{block.name}]"
-
-
+@dataclass(eq=False, slots=True)
 class Block:
-    """Instructions may be added after the `terminator` has been, and come before it."""
+    """Instructions may be added after the `terminator` has been, and come before it. The first of
+    them are its `parameters`, which LLVM calls phis."""
 
-    __slots__ = ("instructions", "name", "terminator")
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.instructions: list[Instruction] = []
-        self.terminator: Instruction | None = None
+    name: str
+    parameters: list[Instruction] = field(default_factory=list)
+    instructions: list[Instruction] = field(default_factory=list)
+    terminator: Instruction | None = None
 
     def __iter__(self) -> Iterator[Instruction]:
         return iter([*self.instructions, self.terminator] if self.terminator else self.instructions)
@@ -81,7 +68,7 @@ class Function(Constant):
         return f"{self.result.text} ({''.join(f'{a.type.text}, ' for a in self.arguments)}...)"
 
     def lines(self) -> list[str]:
-        parameters = ", ".join([*map(str, self.arguments), *["..."] * self.is_variadic])
+        parameters = ", ".join(map(str, self.arguments)) + (", ..." if self.is_variadic else "")
         attributes = " ".join(sorted(self.attributes))
         head = f"{self.prefix}{self.result.text} {self.name}({parameters}) {attributes}"
         if not self.blocks:
@@ -112,7 +99,7 @@ class Module:
         made = self.functions[name] = Function(name, result, parameters)
         return made
 
-    def without_twin(self, function: Function) -> Function:
+    def deduplicated(self, function: Function) -> Function:
         """A finished function that nothing calls yet, or in its place an earlier one like it."""
         text = "\n".join(function.lines()).replace(function.name, "", 1)
         if (first := self._finished.setdefault(text, function)) is not function:

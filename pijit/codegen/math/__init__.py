@@ -4,7 +4,6 @@ An op is given by its IR name and attributes, its operands (all with the same la
 first) and their dtypes. No op traps or gives poison, whatever its lanes hold. Any op may open new
 basic blocks, so read `builder.block` afterwards.
 
-- `emit(function, name, attrs, operands, dtypes, lanes) -> value` ignores the `errors` attribute.
 - `emit_checked(function, name, attrs, operands, dtypes) -> (value, failed)` is for a scalar op with
   errors="exit". The caller takes the exit when the `i1` is true.
 - `watch = ErrorWatch(function, lanes=None, mask=None)`, then
@@ -14,6 +13,6 @@ basic blocks, so read `builder.block` afterwards.
   straight-line code that holds the ops, and before the kinds are reported.
 """
 
-from pijit.codegen.math.ops import ErrorWatch, emit, emit_checked
+from pijit.codegen.math.ops import ErrorWatch, emit_checked
 
-__all__ = ["ErrorWatch", "emit", "emit_checked"]
+__all__ = ["ErrorWatch", "emit_checked"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from pijit.codegen.function import FPE_INVALID, FPE_OVERFLOW
-from pijit.codegen.math import simd as simd
+from pijit.codegen.math import simd
 from pijit.codegen.math.fp_errors import ErrorTracker, either
 from pijit.codegen.math.terms import Pair, Term, parts
 from pijit.ir.types import DType

@@ -7,10 +7,11 @@ import numpy as np
 from pijit.codegen import llvm
 from pijit.codegen.function import FPE_DIVIDEBYZERO, FPE_OVERFLOW
 from pijit.codegen.llvm import I1, I64
+from pijit.codegen.llvm.module import Instruction
 from pijit.codegen.math.external import patched, pure_call
 from pijit.codegen.math.fp_errors import ErrorTracker
 from pijit.codegen.math.simd import Value
-from pijit.codegen.math.terms import Pair, Term, joined
+from pijit.codegen.math.terms import Pair, Term, unwrap
 
 _FLOAT32, _FLOAT64, _UINT64 = map(np.dtype, ("float32", "float64", "uint64"))
 _ARITHMETIC = ("add", "sub", "mul", "shl", "sext", "zext", "icmp", "select", "extractvalue")
@@ -96,7 +97,7 @@ def _floor_and_rest(tracker: ErrorTracker, a: Term, b: Term) -> Pair:
         quotient = _floor_by_uniform(tracker, a, scalar)
     else:
         large = (abs(a) | abs(b)).view("u") >= 1 << 52
-        quiet = ErrorTracker(tracker.function, tracker.lanes, None, tracker.note)
+        quiet = ErrorTracker(tracker.function, tracker.lanes)
         quotient = _floor_in_floats(large.pick(0, a), b)
         quotient = patched(quiet, quotient, large, np.floor_divide, a, b)
     return quotient, a - quotient * b
@@ -104,7 +105,7 @@ def _floor_and_rest(tracker: ErrorTracker, a: Term, b: Term) -> Pair:
 
 def _is_fixed(tracker: ErrorTracker, value: Value, depth: int = 6) -> bool:
     """Whether a value follows from what the function starts with, so that no loop changes it."""
-    if not isinstance(value, llvm.Instruction) or value.block in tracker.function.llvm.blocks[:2]:
+    if not isinstance(value, Instruction) or value.block in tracker.function.llvm.blocks[:2]:
         return True
     is_pure = value.opcode.removesuffix(" nsw") in _ARITHMETIC or (
         value.opcode == "call" and ".with.overflow." in value.operands[0].name
@@ -114,12 +115,11 @@ def _is_fixed(tracker: ErrorTracker, value: Value, depth: int = 6) -> bool:
 
 def _scalar_floor_and_rest(tracker: ErrorTracker, a: Term, b: Term) -> Pair:
     """Operands that are not negative need no correction, and often no division."""
-    builder, after, arms = a.builder, tracker.function.block(), []
+    builder, after = a.builder, tracker.function.block()
     n, divisor = a.view("u"), b.view("u")
 
     def give(terms: Pair) -> None:
-        arms.append((terms, builder.block))
-        builder.branch(after)
+        builder.jump(after, *unwrap(terms))
 
     if a.signed:
         with builder.if_then(((a | b) < 0).value, likely=False):
@@ -134,8 +134,8 @@ def _scalar_floor_and_rest(tracker: ErrorTracker, a: Term, b: Term) -> Pair:
             give((over.to(_UINT64), over.pick(n - divisor, n)))
         give(_floor_by_division(n, divisor))
     builder.block = after
-    quotient, rest = (joined([(terms[half], block) for terms, block in arms]) for half in (0, 1))
-    return quotient.view(a.dtype.kind), rest.view(a.dtype.kind)
+    quotient, rest = (Term(builder, value, a.dtype) for value in after.parameters)
+    return quotient, rest
 
 
 def _nonzero(tracker: ErrorTracker, b: Term) -> tuple[Term, Term | None]:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from pijit.codegen.llvm import I64
-from pijit.codegen.math import simd as simd
+from pijit.codegen.math import simd
 from pijit.codegen.math.fp_errors import ErrorTracker, either
 from pijit.codegen.math.simd import Value
-from pijit.codegen.math.terms import BOOL, Pair, Term, dtype_of, joined, parts, unwrap, wrap
+from pijit.codegen.math.terms import BOOL, Pair, Term, dtype_of, parts, unwrap, where, wrap
 from pijit.ir.types import DType
 
 # NumPy leaves its SIMD loops when operands lie closer together than a register's width.
@@ -104,7 +104,7 @@ def inner_loop(tracker: ErrorTracker, ufunc: np.ufunc, *operands: Term | Pair) -
         suspect = tracker.active(either([~part.is_finite() for part in tested]))
         if len(operands) == 1 and isinstance(first, Term):
             suspect &= first.eq(first)
-        with tracker.rarely(suspect.any()):
+        with tracker.function.rarely(suspect.any().value):
             _LoopCall(tracker, ufunc, operands).run_watched(suspect)
     return value
 
@@ -113,16 +113,14 @@ def patched(
     tracker: ErrorTracker, quick: Any, hard: Term, ufunc: np.ufunc, *operands: Term | Pair
 ) -> Any:
     """`quick`, except in the lanes that are `hard`, whose values and errors are the ufunc's."""
-    builder, hard = tracker.function.builder, tracker.active(hard)
-    before = builder.block
-    with tracker.rarely(hard.any()):
+    hard = tracker.active(hard)
+
+    def mended() -> Term | Pair:
         call = _LoopCall(tracker, ufunc, operands)
         call.run_watched(hard)
-        mended = [hard.pick(a, b) for a, b in zip(parts(call.result()), parts(quick), strict=True)]
-        after = builder.block
-    both = zip(parts(quick), mended, strict=True)
-    merged = [joined([(usual, before), (rare, after)]) for usual, rare in both]
-    return merged[0] if isinstance(quick, Term) else tuple(merged)
+        return where(hard, call.result(), quick)
+
+    return tracker.unless(hard, quick, mended)
 
 
 # Exact operations, and the pair that LLVM merges into one call of `sincos`.

@@ -21,16 +21,24 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from pijit.codegen.function import FPE_DIVIDEBYZERO, FPE_INVALID, FPE_OVERFLOW, Function, i64
+from pijit.codegen.function import (
+    FPE_DIVIDEBYZERO,
+    FPE_INVALID,
+    FPE_OVERFLOW,
+    Function,
+    i64,
+    parts_of,
+)
 from pijit.codegen.llvm import I32, NULL
-from pijit.codegen.math import simd as simd
+from pijit.codegen.math import simd
 from pijit.codegen.math.simd import Lanes, Value
-from pijit.codegen.math.terms import BOOL, Term
+from pijit.codegen.math.terms import BOOL, Term, dtype_of, unwrap, wrap
 
 KINDS = np.dtype(np.int32)
 
@@ -62,11 +70,11 @@ class ErrorTracker:
     """
 
     def __init__(
-        self, function: Function, lanes: Lanes, mask: Value, note: Callable[[Value], None]
+        self, function: Function, lanes: Lanes = None, mask: Value = None, *, is_hot: bool = True
     ) -> None:
-        self.function, self.lanes, self.note = function, lanes, note
+        self.function, self.lanes, self.note = function, lanes, function.note_fp
         self.mask = None if mask is None else Term(function.builder, mask, BOOL)
-        self.errors, self.is_hot = "ignore", True
+        self.errors, self.is_hot = "ignore", is_hot
         self.faults: list[tuple[int, Term]] = []
         self._steps: list[PendingOp] = []
         self._untested: dict[int, Term] = {}
@@ -105,9 +113,9 @@ class ErrorTracker:
         self._untested[id(result.value)] = result
         return result
 
-    def defer(self, values: Sequence[Value], is_retry: Value) -> None:
-        """Leave these untested. If one is not finite, this code will run again with `is_retry`."""
-        self._cover(list(values))
+    def defer(self, value: Value, is_retry: Value) -> None:
+        """Leave this untested. If it is not finite, this code will run again with `is_retry`."""
+        self._cover(list(parts_of(value)))
         self._is_retry = is_retry
 
     def _cover(self, values: list[Value]) -> None:
@@ -137,20 +145,22 @@ class ErrorTracker:
         alarms = [self._any(either(suspects))] if suspects else []
         if self._is_retry is not None:
             alarms.append(Term(self.function.builder, self._is_retry, BOOL))
-        with self.rarely(either(alarms)), ExitStack() as stack:
+        with self.function.rarely(either(alarms).value), ExitStack() as stack:
             is_quick = self.is_hot and self.function.is_hot and len(steps) <= _MOST_INLINE
             if is_quick and self.lanes and not faults:
-                stack.enter_context(self.rarely(self._any(either(list(map(_worsens, steps))))))
+                has_worsened = self._any(either(list(map(_worsens, steps))))
+                stack.enter_context(self.function.rarely(has_worsened.value))
                 is_quick = not self.function.is_crowded  # only true errors come this far
             if is_quick:
                 faults += [fault for step in steps for fault in _faults_of(step)]
                 tables = []
             self.note(either([*self._kinds(faults), *map(self._classified, tables)]).value)
 
-    @contextmanager
-    def rarely(self, condition: Term) -> Iterator[None]:
-        with self.function.rarely(condition.value):
-            yield
+    def unless(self, condition: Term, usual: Any, otherwise: Callable[[], Any]) -> Any:
+        """`Function.unless`, for a term or a pair, and a condition that holds in any lane."""
+        is_rare = condition.any().value
+        value = self.function.unless(is_rare, unwrap(usual), lambda: unwrap(otherwise()))
+        return wrap(self.function.builder, value, dtype_of(usual))
 
     def active(self, condition: Term) -> Term:
         return condition & self.mask if self.mask else condition
@@ -203,10 +213,8 @@ class ErrorTracker:
 def _in_one_register(total: Term, vector_bytes: int) -> Term:
     """Add up the halves of a wide vector, which is cheaper than testing each."""
     builder, value = total.builder, total.value
-    while (half := (simd.lanes_of(value) or 0) // 2) * total.bits >= 8 * vector_bytes:
-        value = builder.fadd(
-            *(builder.shuffle(value, value, range(n, n + half)) for n in (0, half))
-        )
+    while value.type.count // 2 * total.bits >= 8 * vector_bytes:
+        value = builder.fadd(*simd.halves(builder, value))
     return Term(builder, value, total.dtype)
 
 

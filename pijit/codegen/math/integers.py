@@ -10,11 +10,10 @@ import numpy as np
 from pijit.codegen import llvm
 from pijit.codegen.function import FPE_DIVIDEBYZERO, FPE_INVALID, FPE_OVERFLOW
 from pijit.codegen.llvm import I1
-from pijit.codegen.math import division
-from pijit.codegen.math import simd as simd
+from pijit.codegen.math import division, simd
 from pijit.codegen.math.external import inner_loop, pure_call
 from pijit.codegen.math.fp_errors import ErrorTracker
-from pijit.codegen.math.terms import BOOL, Pair, Term
+from pijit.codegen.math.terms import BOOL, Pair, Term, unwrap
 
 _UINT64 = np.dtype(np.uint64)
 
@@ -89,11 +88,10 @@ def _power(tracker: ErrorTracker, base: Term, exponent: Term) -> Term:
             result = times(result, result)
             result = times(result, base) if digit == "1" else result
         return result
-    builder, before, loop = base.builder, base.builder.block, tracker.function.block()
+    builder, loop = base.builder, tracker.function.block()
     starts = base.like(1), base, exponent.at_least(0), exponent < 0
-    builder.branch(loop)
-    builder.block = loop
-    phis = [Term(builder, builder.phi(start.value.type), start.dtype) for start in starts]
+    pairs = zip(builder.enter(loop, *map(unwrap, starts)), starts, strict=True)
+    phis = [Term(builder, phi, start.dtype) for phi, start in pairs]
     result, square, rest, failed = phis
     odd, rest = (rest & 1).ne(0), rest >> 1
     more = rest.ne(0)
@@ -103,9 +101,7 @@ def _power(tracker: ErrorTracker, base: Term, exponent: Term) -> Term:
     else:
         product, square = result * square, square * square
     result = odd.pick(product, result)
-    for phi, start, again in zip(phis, starts, (result, square, rest, failed), strict=True):
-        phi.value.add_incoming(start.value, before)
-        phi.value.add_incoming(again.value, loop)
+    builder.pass_to(loop, *map(unwrap, (result, square, rest, failed)))
     after = tracker.function.block()
     builder.cbranch(more.any().value, loop, after)
     builder.block = after

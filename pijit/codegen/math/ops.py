@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from pijit.codegen.function import Function
+from pijit.codegen.function import Function, Variable
 from pijit.codegen.llvm import I1, I32
 from pijit.codegen.math.casts import cast, truth
 from pijit.codegen.math.complexes import COMPLEX_OPS
 from pijit.codegen.math.external import inner_loop, libm, libm_name
-from pijit.codegen.math.fp_errors import KINDS, ErrorTracker, either
+from pijit.codegen.math.fp_errors import ErrorTracker
 from pijit.codegen.math.integers import BOOL_OPS, INTEGER_OPS
 from pijit.codegen.math.reals import REAL_OPS
-from pijit.codegen.math.simd import Lanes, Value
-from pijit.codegen.math.terms import Pair, Term, parts, unwrap, wrap
+from pijit.codegen.math.simd import Value
+from pijit.codegen.math.terms import Term, parts, unwrap, where, wrap
 from pijit.codegen.math.vector_routines import vector_routine
 from pijit.ir.ops.elementwise import UFUNCS
 from pijit.ir.types import DType
@@ -38,14 +39,8 @@ def _comparison(compare: Callable[[Term, Term | float], Term]) -> Rule:
     return emit
 
 
-def _where(_: ErrorTracker, condition: Term | Pair, chosen: Term | Pair, other: Term | Pair) -> Any:
-    holds = truth(condition)
-    picked = [holds.pick(a, b) for a, b in zip(parts(chosen), parts(other), strict=True)]
-    return picked[0] if isinstance(chosen, Term) else tuple(picked)
-
-
 _ANY_DTYPE: dict[str, Rule] = {
-    "where": _where,
+    "where": lambda _, condition, chosen, other: where(truth(condition), chosen, other),
     "real": lambda _, z: parts(z)[0],
     "imag": lambda _, z: z.like(0) if isinstance(z, Term) else z[1],
     "complex": lambda _, real, imag: (real, imag),
@@ -75,95 +70,52 @@ _RULES: dict[str, dict[str, Rule]] = {
 }
 
 
-def _compute(
-    tracker: ErrorTracker,
-    name: str,
-    attrs: Attrs,
-    operands: Sequence[Value],
-    dtypes: Sequence[DType],
-) -> Value:
-    builder = tracker.function.builder
-    terms: list[Any] = [wrap(builder, x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
-    if rule := _RULES[dtypes[0].kind].get(name):
-        return unwrap(rule(tracker, *terms))
-    if name == "cast":
-        return unwrap(cast(tracker, terms[0], attrs["dtype"]))
-    if name == "libm":
-        return libm(tracker, attrs["name"], *terms).value
-    if name == "ufunc":
-        ufunc = getattr(importlib.import_module(attrs["module"]), attrs["name"])
-        name = f"{attrs['module']}.{attrs['name']}"
-    else:
-        ufunc = UFUNCS[name]
-    if tracker.lanes and (value := vector_routine(tracker, name, ufunc, *terms)):
-        return unwrap(value)
-    if not tracker.lanes and dtypes[0] == np.float64 and (routine := libm_name(name)):
-        return libm(tracker, routine, *terms).value
-    return unwrap(inner_loop(tracker, ufunc, *terms))
+class ErrorWatch(ErrorTracker):
+    """Emits a run of ops, and one test for the errors of all those with errors="warn"."""
 
+    def emit(
+        self, name: str, attrs: Attrs, operands: Sequence[Value], dtypes: Sequence[DType]
+    ) -> Value:
+        if self.is_full:
+            self.flush()
+        self.errors = attrs.get("errors", "ignore")
+        pairs = zip(operands, dtypes, strict=True)
+        terms = [wrap(self.function.builder, operand, dtype) for operand, dtype in pairs]
+        return unwrap(self._compute(name, attrs, terms, dtypes[0]))
 
-def emit(
-    function: Function,
-    name: str,
-    attrs: Attrs,
-    operands: Sequence[Value],
-    dtypes: Sequence[DType],
-    lanes: Lanes = None,
-) -> Value:
-    """The op's value, with its errors ignored."""
-    return _compute(
-        ErrorTracker(function, lanes, None, function.note_fp), name, attrs, operands, dtypes
-    )
+    def _compute(self, name: str, attrs: Attrs, terms: list[Any], dtype: DType) -> Any:
+        if rule := _RULES[dtype.kind].get(name):
+            return rule(self, *terms)
+        if name == "cast":
+            return cast(self, terms[0], attrs["dtype"])
+        if name == "libm":
+            return libm(self, attrs["name"], *terms)
+        if name == "ufunc":
+            ufunc = getattr(importlib.import_module(attrs["module"]), attrs["name"])
+            name = f"{attrs['module']}.{attrs['name']}"
+        else:
+            ufunc = UFUNCS[name]
+        if self.lanes and (value := vector_routine(self, name, ufunc, *terms)):
+            return value
+        if not self.lanes and dtype == np.float64 and (routine := libm_name(name)):
+            return libm(self, routine, *terms)
+        return inner_loop(self, ufunc, *terms)
 
 
 def emit_checked(
     function: Function, name: str, attrs: Attrs, operands: Sequence[Value], dtypes: Sequence[DType]
 ) -> tuple[Value, Value]:
     """The value of a scalar op with errors="exit", and whether it failed and must not be used."""
-    builder = function.builder
-    slot: Value = None
+    builder, watch = function.builder, ErrorWatch(function)
     # Only an op with a cold path needs somewhere for it to leave the kinds.
-    if name == "ufunc" or (dtypes[0].kind in "fc" and name != "cast"):
-        slot = function.alloca(I32)
-        builder.store(I32(0), slot)
-
-    def noted() -> Term:
-        return Term(builder, builder.load(I32, slot), KINDS)
-
-    def note(kinds: Value) -> None:
-        builder.store(builder.or_(noted().value, kinds), slot)
-
-    tracker = ErrorTracker(function, None, None, note)
-    tracker.errors = "exit"
-    value = _compute(tracker, name, attrs, operands, dtypes)
-    failures = [condition for _, condition in tracker.faults]
-    tracker.faults.clear()
-    tracker.flush()
-    if slot:
-        failures.append(noted().ne(0))
-    return value, either(failures).value if failures else I1(0)
-
-
-class ErrorWatch:
-    """Emits a run of ops, and one test for the errors of all those with errors="warn"."""
-
-    def __init__(
-        self, function: Function, lanes: Lanes = None, mask: Value = None, *, is_hot: bool = True
-    ) -> None:
-        self._ledger = ErrorTracker(function, lanes, mask, function.note_fp)
-        self._ledger.is_hot = is_hot
-
-    def emit(
-        self, name: str, attrs: Attrs, operands: Sequence[Value], dtypes: Sequence[DType]
-    ) -> Value:
-        if self._ledger.is_full:
-            self.flush()
-        self._ledger.errors = attrs.get("errors", "ignore")
-        return _compute(self._ledger, name, attrs, operands, dtypes)
-
-    def defer(self, value: Value, is_retry: Value) -> None:
-        """The caller will notice if this is not finite, and then comes again with `is_retry`."""
-        self._ledger.defer(value if isinstance(value, tuple) else (value,), is_retry)
-
-    def flush(self) -> None:
-        self._ledger.flush()
+    has_cold_path = name == "ufunc" or (dtypes[0].kind in "fc" and name != "cast")
+    if has_cold_path:
+        noted = Variable(function, I32(0))
+        watch.note = lambda kinds: noted.set(builder.or_(noted.get(), kinds))
+    value = watch.emit(name, {**attrs, "errors": "exit"}, operands, dtypes)
+    failures = [condition.value for _, condition in watch.faults]
+    watch.faults.clear()
+    watch.flush()
+    if has_cold_path:
+        failures.append(builder.is_nonzero(noted.get()))
+    return value, functools.reduce(builder.or_, failures) if failures else I1(0)

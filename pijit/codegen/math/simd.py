@@ -8,13 +8,15 @@ A mask is a vector of `i1`; lanes that are off are neither read nor written, and
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from pijit.codegen import llvm
-from pijit.codegen.function import part_type
+from pijit.codegen.function import from_parts, part_type, parts_of
 from pijit.codegen.llvm import F32, F64, I1, I8, I32, I64, VOID
+from pijit.codegen.llvm.builder import Builder
 from pijit.ir.types import DType
 
 Value = Any
@@ -36,8 +38,7 @@ def register_type(dtype: DType, lanes: Lanes = None) -> llvm.Type:
 
 
 def lanes_of(value: Value) -> Lanes:
-    kind = (value[0] if isinstance(value, tuple) else value).type
-    return kind.count or None
+    return parts_of(value)[0].type.count or None
 
 
 def filled(kind: llvm.Type, number: float) -> Value:
@@ -55,7 +56,7 @@ def constant(dtype: DType, number: Any, lanes: Lanes = None) -> Value:
     return filled(kind, number.real), filled(kind, number.imag)
 
 
-def splat(builder: llvm.Builder, value: Value, lanes: Lanes) -> Value:
+def splat(builder: Builder, value: Value, lanes: Lanes) -> Value:
     """A scalar in every lane. Integer division by the result is quick, if used as it is."""
     if lanes is None:
         return value
@@ -67,44 +68,52 @@ def splat(builder: llvm.Builder, value: Value, lanes: Lanes) -> Value:
     return vector
 
 
-def select(builder: llvm.Builder, condition: Value, chosen: Value, other: Value) -> Value:
+def select(builder: Builder, condition: Value, chosen: Value, other: Value) -> Value:
     """`builder.select`, for complex vectors too."""
-    if not isinstance(chosen, tuple):
-        return builder.select(condition, chosen, other)
-    both = zip(chosen, other, strict=True)
-    return tuple((builder.select(condition, a, b) for a, b in both))
+    pairs = zip(parts_of(chosen), parts_of(other), strict=True)
+    return from_parts(builder.select(condition, a, b) for a, b in pairs)
 
 
-def any_lane(builder: llvm.Builder, bits: Value) -> Value:
+def permuted(builder: Builder, value: Value, picks: Sequence[int]) -> Value:
+    """These lanes of a vector, which may be complex."""
+    return from_parts(builder.shuffle(part, part, picks) for part in parts_of(value))
+
+
+def halves(builder: Builder, value: Value) -> list[Value]:
+    half = parts_of(value)[0].type.count // 2
+    return [permuted(builder, value, range(start, start + half)) for start in (0, half)]
+
+
+def as_struct(builder: Builder, pair: tuple[Value, Value]) -> Value:
+    empty = llvm.struct(pair[0].type, pair[1].type).poison
+    return builder.insert_value(builder.insert_value(empty, pair[0], 0), pair[1], 1)
+
+
+def any_lane(builder: Builder, bits: Value) -> Value:
     """Whether any lane of a bool is true, as one `i1`."""
     lanes = lanes_of(bits)
-    if lanes is None:
-        return bits
-    word = llvm.integer(lanes)
-    return builder.icmp_unsigned("!=", builder.bitcast(bits, word), word(0))
+    return bits if lanes is None else builder.is_nonzero(builder.bitcast(bits, llvm.integer(lanes)))
 
 
-def from_memory(builder: llvm.Builder, stored: Value, dtype: DType) -> Value:
+def from_memory(builder: Builder, stored: Value, dtype: DType) -> Value:
     """The register form of elements as memory holds them, with complex parts interleaved."""
     if dtype.kind == "b":
-        return builder.icmp_unsigned("!=", stored, filled(stored.type, 0))
+        return builder.is_nonzero(stored)
     if dtype.kind != "c":
         return stored
     if stored.type.fields:
         return builder.extract_value(stored, 0), builder.extract_value(stored, 1)
-    count = stored.type.count
-    return tuple(builder.shuffle(stored, stored, range(n, count, 2)) for n in (0, 1))
+    return tuple(permuted(builder, stored, range(n, stored.type.count, 2)) for n in (0, 1))
 
 
-def to_memory(builder: llvm.Builder, value: Value, dtype: DType) -> Value:
+def to_memory(builder: Builder, value: Value, dtype: DType) -> Value:
     lanes = lanes_of(value)
     if dtype.kind == "b":
         return builder.zext(value, widened(I8, lanes))
     if dtype.kind != "c":
         return value
     if lanes is None:
-        empty = memory_type(dtype).poison
-        return builder.insert_value(builder.insert_value(empty, value[0], 0), value[1], 1)
+        return as_struct(builder, value)
     picks = [n // 2 + n % 2 * lanes for n in range(2 * lanes)]
     return builder.shuffle(value[0], value[1], picks)
 
@@ -116,14 +125,14 @@ def memory_type(dtype: DType, lanes: Lanes = None) -> llvm.Type:
     return widened(I8, lanes) if dtype.kind == "b" else register_type(dtype, lanes)
 
 
-def _memory_mask(builder: llvm.Builder, mask: Value, dtype: DType) -> Value:
+def _memory_mask(builder: Builder, mask: Value, dtype: DType) -> Value:
     if dtype.kind != "c":
         return mask
     return builder.shuffle(mask, mask, [n // 2 for n in range(2 * mask.type.count)])
 
 
 def load(
-    builder: llvm.Builder, pointer: Value, dtype: DType, lanes: Lanes = None, mask: Value = None
+    builder: Builder, pointer: Value, dtype: DType, lanes: Lanes = None, mask: Value = None
 ) -> Value:
     """One element, or `lanes` adjacent ones."""
     kind = memory_type(dtype, lanes)
@@ -137,7 +146,7 @@ def load(
 
 
 def store(
-    builder: llvm.Builder, value: Value, pointer: Value, dtype: DType, mask: Value = None
+    builder: Builder, value: Value, pointer: Value, dtype: DType, mask: Value = None
 ) -> Value:
     """Write one element, or adjacent ones, and give the instruction."""
     stored = to_memory(builder, value, dtype)
@@ -148,12 +157,7 @@ def store(
 
 
 def scatter(
-    builder: llvm.Builder,
-    value: Value,
-    base: Value,
-    offsets: Value,
-    dtype: DType,
-    mask: Value = None,
+    builder: Builder, value: Value, base: Value, offsets: Value, dtype: DType, mask: Value
 ) -> None:
     """Write elements at a vector of byte offsets from `base`. The last lane wins a tie."""
     if dtype.kind == "c":

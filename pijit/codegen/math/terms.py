@@ -3,16 +3,37 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from pijit.codegen import llvm
-from pijit.codegen.math import simd as simd
+from pijit.codegen.llvm.builder import Builder
+from pijit.codegen.math import simd
 from pijit.codegen.math.simd import Lanes, Value
 from pijit.ir.types import DType
 
 BOOL = np.dtype(bool)
+
+
+def _operator(real: str, signed: str, unsigned: str) -> Callable[[Term, Term | float], Term]:
+    """An operator, from the builder's instruction for each kind of dtype."""
+    names = {"f": real, "i": signed, "u": unsigned, "b": unsigned}
+
+    def emit(a: Term, b: Term | float) -> Term:
+        return a._same(getattr(a.builder, names[a.dtype.kind])(a.value, a.like(b).value))
+
+    return emit
+
+
+def _comparison(relation: str) -> Callable[[Term, Term | float], Term]:
+    real = "fcmp_unordered" if relation == "!=" else "fcmp_ordered"
+    names = {"f": real, "i": "icmp_signed", "u": "icmp_unsigned", "b": "icmp_unsigned"}
+
+    def emit(a: Term, b: Term | float) -> Term:
+        compare = getattr(a.builder, names[a.dtype.kind])
+        return Term(a.builder, compare(relation, a.value, a.like(b).value), BOOL)
+
+    return emit
 
 
 class Term:
@@ -24,7 +45,7 @@ class Term:
 
     __slots__ = ("builder", "dtype", "value")
 
-    def __init__(self, builder: llvm.Builder, value: Value, dtype: DType) -> None:
+    def __init__(self, builder: Builder, value: Value, dtype: DType) -> None:
         self.builder, self.value, self.dtype = builder, value, dtype
 
     @property
@@ -69,39 +90,24 @@ class Term:
     def _same(self, value: Value) -> Term:
         return Term(self.builder, value, self.dtype)
 
-    def _binary(self, other: Term | float, real: str, signed: str, unsigned: str = "") -> Term:
-        name = real if self.dtype.kind == "f" else signed if self.signed else unsigned or signed
-        return self._same(getattr(self.builder, name)(self.value, self.like(other).value))
+    __add__ = _operator("fadd", "add", "add")
+    __sub__ = _operator("fsub", "sub", "sub")
+    __mul__ = _operator("fmul", "mul", "mul")
+    __truediv__ = _operator("fdiv", "sdiv", "udiv")
+    __mod__ = _operator("frem", "srem", "urem")
+    __and__ = _operator("", "and_", "and_")
+    __or__ = _operator("", "or_", "or_")
+    __xor__ = _operator("", "xor", "xor")
+    __lshift__ = _operator("", "shl", "shl")
+    __rshift__ = _operator("", "ashr", "lshr")
 
-    def __add__(self, other: Term | float) -> Term:
-        return self._binary(other, "fadd", "add")
-
-    def __sub__(self, other: Term | float) -> Term:
-        return self._binary(other, "fsub", "sub")
-
-    def __mul__(self, other: Term | float) -> Term:
-        return self._binary(other, "fmul", "mul")
-
-    def __truediv__(self, other: Term | float) -> Term:
-        return self._binary(other, "fdiv", "sdiv", "udiv")
-
-    def __mod__(self, other: Term | float) -> Term:
-        return self._binary(other, "frem", "srem", "urem")
-
-    def __and__(self, other: Term | int) -> Term:
-        return self._binary(other, "", "and_")
-
-    def __or__(self, other: Term | int) -> Term:
-        return self._binary(other, "", "or_")
-
-    def __xor__(self, other: Term | int) -> Term:
-        return self._binary(other, "", "xor")
-
-    def __lshift__(self, other: Term | int) -> Term:
-        return self._binary(other, "", "shl")
-
-    def __rshift__(self, other: Term | int) -> Term:
-        return self._binary(other, "", "ashr", "lshr")
+    __lt__ = _comparison("<")
+    __le__ = _comparison("<=")
+    __gt__ = _comparison(">")
+    __ge__ = _comparison(">=")
+    eq = _comparison("==")
+    ne = _comparison("!=")
+    ordered = _comparison("ord")  # whether neither is NaN
 
     def __rsub__(self, other: float) -> Term:
         return self.like(other) - self
@@ -119,35 +125,6 @@ class Term:
         if self.dtype.kind == "f":
             return self.apply("fabs")
         return (self < 0).pick(-self, self) if self.signed else self
-
-    def _compare(self, how: str, other: Term | float) -> Term:
-        if self.dtype.kind == "f":
-            compare = self.builder.fcmp_unordered if how == "!=" else self.builder.fcmp_ordered
-        else:
-            compare = self.builder.icmp_signed if self.signed else self.builder.icmp_unsigned
-        return Term(self.builder, compare(how, self.value, self.like(other).value), BOOL)
-
-    def __lt__(self, other: Term | float) -> Term:
-        return self._compare("<", other)
-
-    def __le__(self, other: Term | float) -> Term:
-        return self._compare("<=", other)
-
-    def __gt__(self, other: Term | float) -> Term:
-        return self._compare(">", other)
-
-    def __ge__(self, other: Term | float) -> Term:
-        return self._compare(">=", other)
-
-    def eq(self, other: Term | float) -> Term:
-        return self._compare("==", other)
-
-    def ne(self, other: Term | float) -> Term:
-        return self._compare("!=", other)
-
-    def ordered(self, other: Term) -> Term:
-        """Whether neither is NaN."""
-        return self._compare("ord", other)
 
     def is_nan(self) -> Term:
         return self.ne(self)
@@ -224,16 +201,13 @@ class Term:
 Pair = tuple[Term, Term]
 
 
-def joined(arms: Sequence[tuple[Term, llvm.Block]]) -> Term:
-    """The term of whichever block was left for the current one."""
-    first = arms[0][0]
-    phi = first.builder.phi(first.value.type)
-    for term, block in arms:
-        phi.add_incoming(term.value, block)
-    return Term(first.builder, phi, first.dtype)
+def where(condition: Term, chosen: Term | Pair, other: Term | Pair) -> Term | Pair:
+    """`Term.pick`, for complex numbers too."""
+    value = simd.select(condition.builder, condition.value, unwrap(chosen), unwrap(other))
+    return wrap(condition.builder, value, dtype_of(chosen))
 
 
-def wrap(builder: llvm.Builder, value: Value, dtype: DType) -> Term | Pair:
+def wrap(builder: Builder, value: Value, dtype: DType) -> Term | Pair:
     if dtype.kind != "c":
         return Term(builder, value, dtype)
     part = simd.part_dtype(dtype)

@@ -15,10 +15,10 @@ import numpy as np
 
 from pijit.codegen import llvm
 from pijit.codegen.function import Function
-from pijit.codegen.math import error_functions, exponentials, powers, reals, trigonometry
+from pijit.codegen.math import error_functions, exponentials, powers, reals, simd, trigonometry
 from pijit.codegen.math.external import patched
 from pijit.codegen.math.fp_errors import ErrorTracker
-from pijit.codegen.math.terms import Pair, Term, dtype_of, joined, parts, unwrap
+from pijit.codegen.math.terms import Term, dtype_of, parts, unwrap
 from pijit.ir.ops.elementwise import POWER_TAKES_ROOTS
 
 Formula = Callable[..., tuple[Any, Term | None]]
@@ -83,14 +83,14 @@ def _applied(tracker: ErrorTracker, ufunc: np.ufunc, formula: Formula, operands:
         return value
     if formula not in _LOGARITHMS:
         return patched(tracker, value, hard, ufunc, *operands)
+
     # Real data is full of zeros, so those must not cost a call each.
-    before = tracker.function.builder.block
-    with tracker.rarely(hard.any()):
+    def mended() -> Any:
         edge, is_edge, faults = exponentials.log_edges(*operands)
         tracker.note_faults(faults.items())
-        mended = patched(tracker, is_edge.pick(edge, value), hard & ~is_edge, ufunc, *operands)
-        after = tracker.function.builder.block
-    return joined([(value, before), (mended, after)])
+        return patched(tracker, is_edge.pick(edge, value), hard & ~is_edge, ufunc, *operands)
+
+    return tracker.unless(hard, value, mended)
 
 
 def _called(
@@ -109,13 +109,12 @@ def _called(
         paired = formula is trigonometry.complex_exp
         result = llvm.struct(kind, kind) if paired else kind
         child = function.child(symbol, result, [kind] * len(flat))
-        inner = ErrorTracker(child, tracker.lanes, None, child.note_fp)
+        inner = ErrorTracker(child, tracker.lanes)
         inner.errors = tracker.errors
         terms = [Term(child.builder, argument, dtype) for argument in child.arguments]
-        value = _applied(
-            inner, ufunc, formula, terms if len(operands) == len(flat) else [(*terms,)]
-        )
-        child.builder.ret(_packed(value, result) if paired else value.value)
+        given = [tuple(terms)] if isinstance(operands[0], tuple) else terms
+        value = unwrap(_applied(inner, ufunc, formula, given))
+        child.builder.ret(simd.as_struct(child.builder, value) if paired else value)
         callee = child.llvm
     value = builder.call(callee, [function.call, *map(unwrap, flat)], _inlining(tracker))
     if value.type == kind:
@@ -133,12 +132,6 @@ def _inlining(tracker: ErrorTracker) -> str:
         return "noinline"
     earlier.append(tracker.mask is not None)
     return "alwaysinline"
-
-
-def _packed(value: Pair, kind: llvm.Type) -> Any:
-    builder = value[0].builder
-    first = builder.insert_value(kind.poison, value[0].value, 0)
-    return builder.insert_value(first, value[1].value, 1)
 
 
 # NumPy's loop has these shortcuts for a scalar exponent. They differ from `pow` at -0 and -inf.
@@ -164,17 +157,14 @@ def _uniform_power(tracker: ErrorTracker, x: Term, y: Term) -> Any:
 
 def _unknown_power(tracker: ErrorTracker, x: Term, y: Term) -> Term:
     """A scalar exponent that is known only at run time, and is often 2 or a half."""
-    builder, scalar, found = x.builder, y.uniform, []
+    builder, scalar = x.builder, y.uniform
     assert scalar
     after = tracker.function.block()
     for exponent in (2, 0.5) if POWER_TAKES_ROOTS else (2,):
         with builder.if_then(scalar.eq(exponent).value):
             value = x * x if exponent == 2 else x.sqrt()
-            found.append(
-                (patched(tracker, value, ~value.is_finite(), np.power, x, y), builder.block)
-            )
-            builder.branch(after)
-    found.append((_called(tracker, "power", np.power, powers.power, (x, y)), builder.block))
-    builder.branch(after)
-    builder.block = after
-    return joined(found)
+            builder.jump(after, patched(tracker, value, ~value.is_finite(), np.power, x, y).value)
+    (result,) = builder.enter(
+        after, _called(tracker, "power", np.power, powers.power, (x, y)).value
+    )
+    return Term(builder, result, x.dtype)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pijit import abi
+from pijit.codegen.counted_loops import bitwise_and
 from pijit.codegen.emitter import Emitter, static
 from pijit.codegen.function import ArrayRef, Int, Llvm, i64
 from pijit.codegen.overlap import are_mirrors, overlap
@@ -42,9 +43,8 @@ def _zeros(emitter: Emitter, op: Op, _: Any, *sizes: Llvm) -> ArrayRef:
 def _pack(emitter: Emitter, op: Op, *items: Any) -> ArrayRef:
     function, array = emitter.function, emitter.allocate(op.result, op.attrs["shape"])
     for indices, item in zip(np.ndindex(*op.attrs["shape"]), items, strict=True):
-        function.store_scalar(
-            array.type.dtype, item, function.address(array, indices), array.region
-        )
+        place = function.address(array, indices)
+        function.store_scalar(array.type.dtype, item, place, array.region)
     return array
 
 
@@ -90,30 +90,22 @@ def _kernel(emitter: Emitter, op: Op, *operands: Any) -> Any:
         return emit_kernel(emitter.function, op, operands, emitter.spend, emitter.in_loop)
 
     has_signed_sums = any(nest.signed_sums for nest in op.attrs["kernel"].nests)
-    results = emit_replayable(emitter, op, emit) if has_signed_sums else emit()
-    return results[0] if len(op.results) == 1 else results
+    return emit_replayable(emitter, op, emit) if has_signed_sums else emit()
 
 
 def _view(
-    emitter: Emitter,
-    op: Op,
-    array: ArrayRef,
-    sizes: Sequence[Int],
-    strides: Sequence[Int],
-    shift: Int = 0,
+    emitter: Emitter, op: Op, sizes: Sequence[Int], strides: Sequence[Int], shift: Int = 0
 ) -> ArrayRef:
+    """A view of the op's first operand, which starts `shift` bytes into it."""
     function, type = emitter.function, op.result.array
-    if isinstance(array.marks, int):
-        marks = array.marks & abi.READ_ONLY
-    else:
-        marks = emitter.builder.and_(array.marks, i64(abi.READ_ONLY))
+    array: ArrayRef = emitter.get(op.operands[0])
     return replace(
         array,
         type=type,
         data=function.offset(array.data, shift),
         sizes=tuple(size if n is None else n for n, size in zip(type.shape, sizes, strict=True)),
         strides=tuple(strides),
-        marks=marks,
+        marks=bitwise_and(function, array.marks, abi.READ_ONLY),
         offset=None if array.offset is None else function.add(array.offset, shift),
     )
 
@@ -129,7 +121,7 @@ def _slice(emitter: Emitter, op: Op, array: ArrayRef, start: Llvm, size: Llvm, s
         strides[axis] = multiply(strides[axis], known)
     else:
         strides[axis] = emitter.builder.mul(i64(strides[axis]), step)
-    return _view(emitter, op, array, sizes, strides, shift)
+    return _view(emitter, op, sizes, strides, shift)
 
 
 @rule("index", gives=Gives.VIEW)
@@ -137,13 +129,13 @@ def _index(emitter: Emitter, op: Op, array: ArrayRef, position: Llvm) -> ArrayRe
     sizes, strides = list(array.sizes), list(array.strides)
     del sizes[op.attrs["axis"]]
     shift = emitter.function.multiply(static(position), strides.pop(op.attrs["axis"]))
-    return _view(emitter, op, array, sizes, strides, shift)
+    return _view(emitter, op, sizes, strides, shift)
 
 
 @rule("transpose", gives=Gives.VIEW)
 def _transpose(emitter: Emitter, op: Op, array: ArrayRef) -> ArrayRef:
     sizes, strides = ([of[a] for a in op.attrs["axes"]] for of in (array.sizes, array.strides))
-    return _view(emitter, op, array, sizes, strides)
+    return _view(emitter, op, sizes, strides)
 
 
 @rule("broadcast", gives=Gives.VIEW)
@@ -152,20 +144,20 @@ def _broadcast(emitter: Emitter, op: Op, array: ArrayRef, *sizes: Llvm) -> Array
     for size, stride, axis in zip(array.type.shape, array.strides, op.attrs["axes"], strict=True):
         if size != 1 or op.result.array.shape[axis] == 1:
             strides[axis] = stride
-    return _view(emitter, op, array, sizes, strides)
+    return _view(emitter, op, sizes, strides)
 
 
 @rule("windows", gives=Gives.VIEW)
 def _windows(emitter: Emitter, op: Op, array: ArrayRef, count: Llvm, length: Llvm) -> ArrayRef:
     axis, sizes = op.attrs["axis"], [*array.sizes, length]
     sizes[axis] = count
-    return _view(emitter, op, array, sizes, [*array.strides, array.strides[axis]])
+    return _view(emitter, op, sizes, [*array.strides, array.strides[axis]])
 
 
 @rule("reshape", gives=Gives.VIEW)
 def _reshape(emitter: Emitter, op: Op, array: ArrayRef, *sizes: Llvm) -> ArrayRef:
-    packed = emitter.function.packed_strides(op.result.array, list(map(static, sizes)))
-    return _view(emitter, op, array, sizes, [packed[axis] for axis in range(len(sizes))])
+    strides = emitter.function.strides(op.result.array, list(map(static, sizes)))
+    return _view(emitter, op, sizes, strides)
 
 
 @rule("read_only", gives=Gives.VIEW)
@@ -176,9 +168,9 @@ def _read_only(emitter: Emitter, op: Op, array: ArrayRef) -> ArrayRef:
 @rule("component", gives=Gives.VIEW)
 def _component(emitter: Emitter, op: Op, array: ArrayRef) -> ArrayRef:
     shift = op.result.dtype.itemsize if op.attrs["part"] == "imag" else 0
-    return _view(emitter, op, array, array.sizes, array.strides, shift)
+    return _view(emitter, op, array.sizes, array.strides, shift)
 
 
 @rule("diagonal", gives=Gives.VIEW)
 def _diagonal(emitter: Emitter, op: Op, matrix: ArrayRef, length: Llvm) -> ArrayRef:
-    return _view(emitter, op, matrix, [length], [emitter.function.add(*matrix.strides)])
+    return _view(emitter, op, [length], [emitter.function.add(*matrix.strides)])

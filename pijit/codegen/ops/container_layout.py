@@ -12,7 +12,8 @@ from pijit import abi
 from pijit.codegen import words
 from pijit.codegen.function import Function, Int, Llvm, i64
 from pijit.codegen.llvm import I1, I32, I64, PTR, VOID
-from pijit.ir.types import Dict, List, Scalar, Type
+from pijit.codegen.math.terms import Term
+from pijit.ir.types import DTYPES, Dict, List, Scalar, Type
 
 
 class Layout:
@@ -40,7 +41,7 @@ class Layout:
 
     def header(self, function: Function, container: Llvm, offset: int) -> Llvm:
         kind = PTR if offset == abi.CONTAINER_ITEMS else I64
-        value = function.load(kind, function.offset(container, offset), f"{self.region}.{offset}")
+        value = function.field(kind, container, offset, f"{self.region}.{offset}")
         return function.bounded(value, 58) if kind is I64 else value
 
     def set_header(self, function: Function, container: Llvm, offset: int, value: Llvm) -> None:
@@ -76,15 +77,13 @@ class Layout:
             if letter in "-i":
                 continue
             if isinstance(field, Scalar):
-                kind, sides = field.dtype.kind, (x, y)
+                ours, theirs = Term(builder, x, field.dtype), Term(builder, y, field.dtype)
             else:
                 order = functools.partial(function.invoke, "PyUnicode_Compare", I32, x, y)
-                kind, sides = "i", (function.unless(is_tied, I32(0), order), I32(0))
-            compare = {"f": builder.fcmp_ordered, "i": builder.icmp_signed}.get(
-                kind, builder.icmp_unsigned
-            )
-            is_less = builder.or_(is_less, builder.and_(is_tied, compare("<", *sides)))
-            is_tied = builder.and_(is_tied, compare("==", *sides))
+                ours = Term(builder, function.unless(is_tied, I32(0), order), DTYPES["int32"])
+                theirs = ours.like(0)
+            is_less = builder.or_(is_less, builder.and_(is_tied, (ours < theirs).value))
+            is_tied = builder.and_(is_tied, ours.eq(theirs).value)
         return is_less
 
     def routine(self, parent: Function, name: str) -> Any:
@@ -110,23 +109,15 @@ def _less(layout: Layout, function: Function, a: Llvm, b: Llvm) -> None:
 
 def _climb(layout: Layout, function: Function, items: Llvm, top: Llvm, at: Llvm, item: Any) -> None:
     """Move parents down into the hole `at` until the item fits, put it there and return."""
-    builder = function.builder
-    before, (test, compare, move, done) = builder.block, (function.block() for _ in range(4))
-    builder.branch(test)
-    builder.block = test
-    hole = builder.phi(I64)
+    builder, again = function.builder, function.block()
+    (hole,) = builder.enter(again, at)
     place = layout.at(function, items, hole)
-    builder.cbranch(builder.icmp_signed(">", hole, top), compare, done)
-    builder.block = compare
-    above = builder.lshr(builder.sub(hole, i64(1)), i64(1))
-    parent = layout.read(function, layout.at(function, items, above))
-    builder.cbranch(layout.less(function, item, parent), move, done)
-    builder.block = move
-    layout.write(function, place, parent)
-    builder.branch(test)
-    hole.add_incoming(at, before)
-    hole.add_incoming(above, move)
-    builder.block = done
+    with builder.if_then(builder.icmp_signed(">", hole, top)):
+        above = builder.lshr(builder.sub(hole, i64(1)), i64(1))
+        parent = layout.read(function, layout.at(function, items, above))
+        with builder.if_then(layout.less(function, item, parent)):
+            layout.write(function, place, parent)
+            builder.jump(again, above)
     layout.write(function, place, item)
     builder.ret()
 
@@ -141,27 +132,19 @@ def _sink(
 ) -> None:
     """Put the item at `source` into the heap under `top`. As in heapq, the hole first goes all the
     way down along the smaller children."""
-    builder = function.builder
+    builder, again = function.builder, function.block()
     item = layout.read(function, layout.at(function, items, source))
-    before, (test, move, done) = builder.block, (function.block() for _ in range(3))
-    builder.branch(test)
-    builder.block = test
-    hole = builder.phi(I64)
+    (hole,) = builder.enter(again, top)
     left = function.add(function.multiply(hole, 2), 1)
-    builder.cbranch(builder.icmp_signed("<", left, length), move, done)
-    builder.block = move
-    right = builder.add(
-        left, builder.zext(builder.icmp_signed("<", function.add(left, 1), length), I64)
-    )
-    children = [layout.read(function, layout.at(function, items, at)) for at in (left, right)]
-    child = builder.select(layout.less(function, *children), left, right)
-    child.annotate("unpredictable", function.module.node())
-    chosen = layout.read(function, layout.at(function, items, child))
-    layout.write(function, layout.at(function, items, hole), chosen)
-    hole.add_incoming(top, before)
-    hole.add_incoming(child, builder.block)
-    builder.branch(test)
-    builder.block = done
+    with builder.if_then(builder.icmp_signed("<", left, length)):
+        has_right = builder.icmp_signed("<", function.add(left, 1), length)
+        right = builder.add(left, builder.zext(has_right, I64))
+        children = [layout.read(function, layout.at(function, items, at)) for at in (left, right)]
+        child = builder.select(layout.less(function, *children), left, right)
+        child.annotate("unpredictable", function.module.node())
+        chosen = layout.read(function, layout.at(function, items, child))
+        layout.write(function, layout.at(function, items, hole), chosen)
+        builder.jump(again, child)
     _climb(layout, function, items, top, hole, item)
 
 

@@ -9,7 +9,7 @@ from pijit import abi
 from pijit.codegen import words
 from pijit.codegen.counted_loops import loop
 from pijit.codegen.emitter import Emitter, owner_of, static
-from pijit.codegen.function import ArrayRef, Llvm, i64
+from pijit.codegen.function import ArrayRef, Llvm, Variable, i64
 from pijit.codegen.llvm import I32, I64, PTR, VOID
 from pijit.codegen.ops.arrays import has_buffer
 from pijit.codegen.ops.container_layout import Layout
@@ -22,10 +22,6 @@ _ITEMS, _LENGTH, _CAPACITY = abi.CONTAINER_ITEMS, abi.CONTAINER_LENGTH, abi.CONT
 
 def _layout(op: Op) -> Layout:
     return Layout(op.operands[0].type)
-
-
-def _results(fields: list[Any]) -> Any:
-    return fields[0] if len(fields) == 1 else fields
 
 
 def _put(
@@ -59,7 +55,7 @@ def _length(emitter: Emitter, op: Op, container: Llvm) -> Llvm:
 @rule("list_get", "dict_entry", gives=Gives.LENT)
 def _get(emitter: Emitter, op: Op, container: Llvm, position: Llvm) -> Any:
     function, layout = emitter.function, _layout(op)
-    return _results(layout.read(function, layout.place(function, container, static(position))))
+    return layout.read(function, layout.place(function, container, static(position)))
 
 
 @rule("list_set", keeps=True)
@@ -105,7 +101,7 @@ def _pop(emitter: Emitter, op: Op, values: Llvm, position: Llvm) -> Any:
         with builder.if_then(builder.icmp_signed("!=", position, shorter)):
             function.invoke("pijit_list_close", VOID, values, position, region=layout.region)
     layout.set_header(function, values, _LENGTH, shorter)
-    return _results(fields)
+    return fields
 
 
 @rule("heap_pop")
@@ -116,7 +112,7 @@ def _heap_pop(emitter: Emitter, op: Op, values: Llvm) -> Any:
     shorter = function.add(layout.header(function, values, _LENGTH), -1)
     layout.set_header(function, values, _LENGTH, shorter)
     layout.call(function, "sink", items, shorter, 0, shorter)
-    return _results(fields)
+    return fields
 
 
 @rule("heapify")
@@ -174,13 +170,9 @@ def _find(emitter: Emitter, op: Op, table: Llvm, *fields: Llvm) -> Llvm:
 @rule("dict_put", keeps=True)
 def _dict_put(emitter: Emitter, op: Op, table: Llvm, *fields: Any) -> None:
     function, builder, layout = emitter.function, emitter.builder, _layout(op)
-    found, before = _find(emitter, op, table, *fields), builder.block
-    with builder.if_then(builder.icmp_signed("<", found, i64(0))):
+    position = Variable(function, _find(emitter, op, table, *fields))
+    with builder.if_then(builder.icmp_signed("<", position.get(), i64(0))):
         key = emitter.stage([(INT, word) for word in _key(emitter, op, fields)])
         added = function.invoke("pijit_dict_add", I64, table, key, region=layout.region)
-        emitter.check_status(added)
-        after = builder.block
-    position = builder.phi(I64)
-    position.add_incoming(found, before)
-    position.add_incoming(added, after)
-    _put(emitter, layout, layout.place(function, table, position), fields, over=True)
+        position.set(emitter.check_status(added))
+    _put(emitter, layout, layout.place(function, table, position.get()), fields, over=True)

@@ -31,9 +31,8 @@ def call_python(emitter: Emitter, callee: Callable[..., Any], values: Sequence[V
 
 def read_item(emitter: Emitter, items: Llvm, position: int, type: Type) -> Any:
     """The machine value of a tuple's item."""
-    function = emitter.function
-    item = function.load(PTR, function.offset(items, abi.TUPLE_ITEMS + abi.WORD * position))
-    return words.read_object(function, type, item)
+    item = emitter.function.field(PTR, items, abi.TUPLE_ITEMS + abi.WORD * position)
+    return words.read_object(emitter.function, type, item)
 
 
 def _emit(emitter: Emitter, op: Op, *_: Any) -> Any:
@@ -50,7 +49,7 @@ def _emit(emitter: Emitter, op: Op, *_: Any) -> Any:
         if refers(value):
             emitter.retain(owner_of(results[-1]))
     function.give_back(Evaluated, given)
-    return results[0] if len(results) == 1 else results
+    return results
 
 
 FALLBACK = Rule(_emit, keeps=True, yields=True)

@@ -18,7 +18,7 @@ from pijit.codegen.ops.arrays import has_buffer
 from pijit.codegen.rules import Gives, rule
 from pijit.ir.graph import Op
 from pijit.ir.ops import fourier
-from pijit.ir.types import OBJECT, Array, DType, fresh
+from pijit.ir.types import FLOAT, OBJECT, Array, DType, fresh
 
 
 def _loop(ufunc: Any, dtype: DType) -> int:
@@ -30,7 +30,11 @@ def _output(emitter: Emitter, op: Op, sizes: Sequence[Int]) -> ArrayRef:
     """The op's result, or a place on the stack for it if it is a scalar."""
     if isinstance(op.result.type, Array):
         return emitter.allocate(op.result, sizes)
-    type = fresh(op.result.dtype, ())
+    return _on_stack(emitter, op.result.dtype)
+
+
+def _on_stack(emitter: Emitter, dtype: DType) -> ArrayRef:
+    type = fresh(dtype, ())
     return ArrayRef(type, None, emitter.stack_memory(type), (), ())
 
 
@@ -82,15 +86,11 @@ def _matmul(emitter: Emitter, op: Op, left: ArrayRef, right: ArrayRef) -> Any:
 
 
 def _run_once(
-    emitter: Emitter,
-    ufunc: Any,
-    loop: int,
-    data: Sequence[Llvm],
-    sizes: Sequence[Int],
-    strides: Sequence[Int],
+    emitter: Emitter, ufunc: Any, loop: int, arrays: Sequence[ArrayRef], sizes: Sequence[Int]
 ) -> Llvm:
     """Run a generalised ufunc's loop on one set of operands. Gives its floating-point errors."""
-    function, steps = emitter.function, [*[0] * len(data), *strides]
+    function, data = emitter.function, [array.data for array in arrays]
+    steps = [0] * len(arrays) + [stride for array in arrays for stride in array.strides]
     staged = emitter.stage([(OBJECT, i64(word)) for word in (*data, 1, *sizes, *steps)])
     starts = 0, len(data), len(data) + 1 + len(sizes)
     tables = (function.offset(staged, abi.WORD * start) for start in starts)
@@ -100,11 +100,8 @@ def _run_once(
 
 def _is_one_double(op: Op) -> bool:
     """NumPy computes in double precision whatever it is given, and converts."""
-    if op.operands[0].array.ndim > 2:
-        return False
-    return all(value.dtype.char in "dD" for value in op.operands) and (
-        len({value.dtype for value in op.operands}) == 1
-    )
+    chars = {value.dtype.char for value in op.operands}
+    return op.operands[0].array.ndim <= 2 and chars in ({"d"}, {"D"})
 
 
 @rule("linalg", gives=Gives.ALLOCATED, yields=True, accepts=_is_one_double)
@@ -114,18 +111,14 @@ def _linalg(emitter: Emitter, op: Op, *operands: ArrayRef) -> Any:
     routine = {"cholesky": "cholesky_lo", "solve": "solve" if last.type.ndim == 2 else "solve1"}
     ufunc = getattr(importlib.import_module("numpy.linalg._umath_linalg"), routine.get(name, name))
     output = _output(emitter, op, last.sizes)
-    arrays = (*operands, output)
     side, columns = last.sizes[0], last.sizes[-1]
-    strides = [stride for array in arrays for stride in array.strides]
-    data, loop = [array.data for array in arrays], _loop(ufunc, last.type.dtype)
-    kinds = _run_once(emitter, ufunc, loop, data, [side, columns], strides)
+    loop = _loop(ufunc, last.type.dtype)
+    kinds = _run_once(emitter, ufunc, loop, (*operands, output), (side, columns))
     if name == "det":
         _note(emitter, op, kinds)
     else:
         # The loop says that it failed by raising the invalid flag.
-        emitter.exit_if(
-            builder.icmp_signed("!=", builder.and_(kinds, I32(FPE_INVALID)), I32(0)), op
-        )
+        emitter.exit_if(builder.is_nonzero(builder.and_(kinds, I32(FPE_INVALID))), op)
     emitter.spend(function.product([64, side, side, columns]))
     return _result(emitter, op, output)
 
@@ -135,9 +128,9 @@ def _fourier(emitter: Emitter, op: Op, vector: ArrayRef, factor: Llvm, length: L
     function, ufunc = emitter.function, fourier.routine(op.attrs["name"])
     output = emitter.allocate(op.result, [length])
     loop = ufunc.types.index(f"{vector.type.dtype.char}d->{op.result.dtype.char}")
-    function.store(factor, scale := function.alloca(factor.type))
-    data, sizes = [vector.data, scale, output.data], [*vector.sizes, *output.sizes]
-    kinds = _run_once(emitter, ufunc, loop, data, sizes, [*vector.strides, *output.strides])
+    scale = _on_stack(emitter, FLOAT.dtype)
+    function.store(factor, scale.data)
+    kinds = _run_once(emitter, ufunc, loop, (vector, scale, output), vector.sizes + output.sizes)
     _note(emitter, op, kinds)
     emitter.spend(function.multiply(length, 16))
     return output

@@ -31,16 +31,20 @@ def _field(emitter: Emitter, kind: Any, value: Llvm, offset: Any, region: str) -
     return emitter.function.load(kind, emitter.function.offset(value, offset), f"object.{region}")
 
 
+def _ask(emitter: Emitter, name: str, result: llvm.Type, *arguments: Llvm) -> Llvm:
+    """Call a C function that only reads objects."""
+    return emitter.function.invoke(name, result, *arguments, region="object", traits=_PURE)
+
+
 def _class_of(emitter: Emitter, value: Llvm) -> Llvm:
     return _field(emitter, PTR, value, abi.OBJECT_TYPE, "class")
 
 
 def _has_flag(emitter: Emitter, value: Llvm, mask: int) -> Llvm:
     """An object may change its class, but never its layout."""
-    function = emitter.function
-    kind = function.load(PTR, function.offset(value, abi.OBJECT_TYPE), "layout")
-    flags = function.load(I64, function.offset(kind, abi.TYPE_FLAGS), "layout")
-    return emitter.builder.icmp_unsigned("!=", emitter.builder.and_(flags, i64(mask)), i64(0))
+    kind = emitter.function.field(PTR, value, abi.OBJECT_TYPE, "layout")
+    flags = emitter.function.field(I64, kind, abi.TYPE_FLAGS, "layout")
+    return emitter.builder.is_nonzero(emitter.builder.and_(flags, i64(mask)))
 
 
 @rule("box", keeps=True)
@@ -62,26 +66,17 @@ def _unbox(emitter: Emitter, op: Op, value: Llvm) -> Any:
     function, builder, type = emitter.function, emitter.builder, op.result.type
     if isinstance(type, Array):
         shape = [-1 if size is None else size for size in type.shape]
-        form = (
-            type.dtype.num,
-            type.ndim,
-            type.dense,
-            type.writeable,
-            type.mapped,
-            *type.order,
-            *shape,
-        )
+        header = type.dtype.num, type.ndim, type.dense, type.writeable, type.mapped
+        form = (*header, *type.order, *shape)
         table = function.module.table(struct.pack(f"{len(form)}q", *form))
-        fits = function.invoke(
-            "pijit_array_matches", I32, value, table, region="object", traits=_PURE
-        )
+        fits = _ask(emitter, "pijit_array_matches", I32, value, table)
         emitter.exit_if(builder.icmp_signed("==", fits, I32(0)), op)
         return words.read_ndarray(function, type, value)
     dtype, python = op.result.dtype, op.attrs.get("python")
     if python and (unboxer := _INTEGER_UNBOXERS.get(dtype.name)):
         pair = llvm.struct(I64, I64)
         given = function.invoke(unboxer, pair, value, region="object.value", traits=_PURE)
-        emitter.exit_if(builder.icmp_signed("!=", builder.extract_value(given, 1), i64(0)), op)
+        emitter.exit_if(builder.is_nonzero(builder.extract_value(given, 1)), op)
         return builder.extract_value(given, 0)
     wanted = function.object(_PYTHON_CLASSES[dtype.kind] if python else dtype.type)
     emitter.exit_if(builder.icmp_unsigned("!=", _class_of(emitter, value), wanted), op)
@@ -128,7 +123,7 @@ def _release(emitter: Emitter, op: Op, value: Any) -> None:
     flags = sum(bit for name, bit in _RELEASE_FLAGS.items() if op.attrs.get(name))
     arguments = function.call, *emitter.references(), owner, flags
     is_due = function.invoke("pijit_death_is_due", I32, *arguments, traits=_PURE)
-    emitter.exit_if(emitter.builder.icmp_signed("!=", is_due, I32(0)), op)
+    emitter.exit_if(emitter.builder.is_nonzero(is_due), op)
 
 
 @rule("keep_alive", yields=True)
@@ -215,10 +210,7 @@ def _none(emitter: Emitter, op: Op) -> Llvm:
 
 @rule("object_lookup", gives=Gives.LENT)
 def _lookup(emitter: Emitter, op: Op, table: Llvm, key: Llvm) -> Llvm:
-    found = emitter.function.invoke(
-        "pijit_dict_item", PTR, table, key, region="object", traits=_PURE
-    )
-    return _found(emitter, op, found)
+    return _found(emitter, op, _ask(emitter, "pijit_dict_item", PTR, table, key))
 
 
 @rule("object_attribute")
@@ -233,9 +225,7 @@ def _cell(emitter: Emitter, op: Op, cell: Llvm) -> Llvm:
 
 @rule("object_contains")
 def _contains(emitter: Emitter, op: Op, table: Llvm, key: Llvm) -> Llvm:
-    found = emitter.function.invoke(
-        "pijit_contains", I32, table, key, region="object", traits=_PURE
-    )
+    found = _ask(emitter, "pijit_contains", I32, table, key)
     if op.exit:
         emitter.exit_if(emitter.builder.icmp_signed("<", found, I32(0)), op)
     return emitter.builder.icmp_signed(">", found, I32(0))
@@ -243,11 +233,7 @@ def _contains(emitter: Emitter, op: Op, table: Llvm, key: Llvm) -> Llvm:
 
 @rule("is_plain_lookup")
 def _is_plain_lookup(emitter: Emitter, op: Op, table: Llvm, key: Llvm) -> Llvm:
-    function = emitter.function
-    answer = function.invoke(
-        "pijit_is_plain_lookup", I32, table, key, region="object", traits=_PURE
-    )
-    return emitter.builder.icmp_signed("!=", answer, I32(0))
+    return emitter.builder.is_nonzero(_ask(emitter, "pijit_is_plain_lookup", I32, table, key))
 
 
 @rule(*_SETTERS)

@@ -62,8 +62,8 @@ def _bound(emitter: Emitter, op: Op, index: Llvm, size: Llvm) -> Llvm:
 
 @rule("leave")
 def _leave(emitter: Emitter, op: Op, *operands: Any) -> None:
-    assert op.exit and emitter.function.exit_block
-    emitter.builder.branch(emitter.function.exit_block(op.exit))
+    assert op.exit
+    emitter.builder.branch(emitter.exit_block(op.exit))
 
 
 @rule("return", keeps=True)
@@ -79,12 +79,12 @@ def _return(emitter: Emitter, op: Op, *operands: Any) -> None:
 @rule("poll", yields=True)
 def _poll(emitter: Emitter, op: Op, *operands: Any) -> None:
     function, builder = emitter.function, emitter.builder
-    with function.rarely(builder.icmp_signed("<", function.load(I64, emitter.allowance), i64(0))):
-        function.store(i64(ALLOWANCE), emitter.allowance)
+    with function.rarely(builder.icmp_signed("<", emitter.allowance.get(), i64(0))):
+        emitter.allowance.set(i64(ALLOWANCE))
         status = function.invoke(
             "pijit_pause", I32, function.call, traits=["cold"], region="shared"
         )
-        emitter.exit_if(builder.icmp_signed("!=", status, I32(0)), op)
+        emitter.exit_if(builder.is_nonzero(status), op)
 
 
 @rule("recheck")

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import re
 
-from pijit.codegen import generate, llvm
+from pijit.codegen import generate
 from pijit.codegen.llvm import I32
+from pijit.codegen.llvm.module import Block, Function, Module
 from pijit.errors import Location
 from pijit.ir.graph import Graph, Op
 from pijit.runtime import engine
@@ -28,10 +29,10 @@ class _Tagger:
 
     def __init__(self) -> None:
         self.numbers: dict[frozenset[Location], int] = {frozenset(): 0}
-        self._scopes: dict[llvm.Function, str] = {}
-        self._lengths: dict[llvm.Block, tuple[int, bool]] = {}
+        self._scopes: dict[Function, str] = {}
+        self._lengths: dict[Block, tuple[int, bool]] = {}
 
-    def _scope(self, module: llvm.Module, function: llvm.Function) -> str:
+    def _scope(self, module: Module, function: Function) -> str:
         if function not in self._scopes:
             file = module.metadata('!DIFile(filename: "graph", directory: "")')
             traits = f"language: DW_LANG_Python, file: {file}, emissionKind: LineTablesOnly"
@@ -46,12 +47,11 @@ class _Tagger:
             self._scopes[function], function.notes = scope, f" !dbg {scope}"
         return self._scopes[function]
 
-    def __call__(self, module: llvm.Module, op: Op | None) -> None:
+    def __call__(self, module: Module, op: Op | None) -> None:
         number = self.numbers.setdefault(lines_of(op) if op else frozenset(), len(self.numbers))
         for function, block in ((f, b) for f in module.functions.values() for b in f.blocks):
-            if self._lengths.get(block) == (
-                length := (len(block.instructions), not block.terminator)
-            ):
+            length = len(block.instructions), not block.terminator
+            if self._lengths.get(block) == length:
                 continue
             self._lengths[block] = length
             scope = self._scope(module, function)
@@ -79,7 +79,7 @@ def _assembly_rows(text: str, origins: list[frozenset[Location]]) -> list[Row]:
             number = int(found[1])
         elif not _NOISE.match(line):
             is_instruction = line.startswith("\t") and not line.startswith("\t.")
-            rows.append(Row(line.expandtabs(), origins[number * is_instruction]))
+            rows.append(Row(line.expandtabs(), origins[number if is_instruction else 0]))
     return rows
 
 

@@ -10,8 +10,8 @@ from llvmlite import binding
 from pijit.codegen import llvm
 from pijit.codegen.function import Function
 from pijit.codegen.llvm import I32, I64, PTR
-from pijit.codegen.math import ErrorWatch, emit_checked
-from pijit.codegen.math import simd as simd
+from pijit.codegen.llvm.module import Module
+from pijit.codegen.math import ErrorWatch, emit_checked, simd
 from pijit.runtime import _native
 from pijit.target import Target
 
@@ -40,7 +40,7 @@ class Loop:
 
     def __init__(self, body, inputs, result, lanes=None, errors="warn"):
         self.result, self.lanes = np.dtype(result), lanes
-        module = llvm.Module()
+        module = Module()
         self.function = function = Function(
             module, Target.host(), "step", I32, [I64] + [PTR] * (len(inputs) + 1)
         )
