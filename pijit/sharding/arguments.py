@@ -130,9 +130,9 @@ def _even_grid(
     for axis, (size, rule, count) in enumerate(zip(shape, rules, counts, strict=True)):
         divisor = usable_divisor(rule if isinstance(rule, Symbol) else size)
         if divisor % count:
-            what = (
-                f"the symbol {format_symbol(rule)}" if isinstance(rule, Symbol) else f"size {size}"
-            )
+            what = f"size {size}"
+            if isinstance(rule, Symbol):
+                what = f"the symbol {format_symbol(rule)}"
             fitting = (n for n in range(1, min(divisor, 1 << 16) + 1) if divisor % n == 0)
             listed = ", ".join(map(str, itertools.islice(fitting, _MOST_SUGGESTIONS)))
             raise ShardingError(

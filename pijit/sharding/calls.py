@@ -13,15 +13,15 @@ from pijit.ir.types import Array, Scalar, fresh
 from pijit.runtime import _native
 from pijit.sharding.arguments import Splits
 from pijit.sharding.graph.functionalise import Buffer, Window
-from pijit.sharding.graph.nodes import Node, domain_of, known
+from pijit.sharding.graph.nodes import Node, domain_of, following, known
 from pijit.sharding.graph.partial_eval import Unroller
-from pijit.sharding.graph.splits import Cuts, Grid, even_cuts, whole_box
+from pijit.sharding.graph.splits import even_cuts, whole_box
 from pijit.sharding.graph.trace import Indivisible
 from pijit.sharding.plan.placement import task_for
 from pijit.sharding.plan.tasks import Plan
 from pijit.sharding.policy import Program
 from pijit.sharding.run.task import Task
-from pijit.sharding.run.worker import allocate, lost_write
+from pijit.sharding.run.worker import allocate, copied, lost_write
 
 if TYPE_CHECKING:
     from pijit.sharding.run.cluster import Cluster
@@ -57,18 +57,15 @@ def input_nodes(
     types = [value.type for value in program.graph.inputs]
     arrays = {id(a): a for a, type in zip(inputs, types, strict=False) if isinstance(type, Array)}
     keys = {key: id(chunked.get(key, array)) for key, array in arrays.items()}
-    grids: dict[int, Grid] = {
-        k: splits.grids[own] for k, own in keys.items() if own in splits.grids
-    }
+    grids = {key: splits.grids[own] for key, own in keys.items() if own in splits.grids}
     if not grids and arrays:
         largest = max(arrays.values(), key=lambda array: array.nbytes)
         counts = [splits.devices if a == axis else 1 for a in range(largest.ndim)]
         grids[id(largest)] = tuple(map(even_cuts, largest.shape, counts))
-    sizes: dict[int, Cuts] = {c[-1]: c for grid in grids.values() for c in grid if len(c) > 2}
+    followed = [domain_of(grid) for grid in grids.values()]
     nodes: dict[int, Node] = {}
     for key, array in arrays.items():
-        first = [{a: sizes[size]} for a, size in enumerate(array.shape) if size in sizes][:1]
-        domain = domain_of(grids[key]) if key in grids else first[0] if first else {}
+        domain = domain_of(grids[key]) if key in grids else following(array.shape, followed)
         if key in chunked:
             assert cluster
             nodes[key] = Node(fresh(array.dtype, array.shape), storage=cluster.take(chunked[key]))
@@ -154,9 +151,8 @@ class Call:
         self.resolve([node for node in self._finals.values() if self._comes_back(node)], True)
         for buffer in self._written_arguments():
             for store in buffer.stores.values():
-                target, source = map(
-                    store.window.of, (buffer.first.value, self._finals[buffer].value)
-                )
+                target = store.window.of(buffer.first.value)
+                source = store.window.of(self._finals[buffer].value)
                 np.copyto(target, source, where=store.mask.value if store.mask else True)
         for filling in self.unroller.packing:
             self._object(filling)
@@ -239,11 +235,7 @@ def _laid_out(node: Node) -> Any:
     """The node's value in memory that is the caller's own, whichever way it has travelled."""
     array = node.value
     is_ready = array.flags.writeable and array.transpose(node.order).flags.c_contiguous
-    if is_ready or node.name == "unbox":
-        return array
-    copy = allocate(fresh(node.dtype, node.shape, node.order))
-    copy[...] = array
-    return copy
+    return array if is_ready or node.name == "unbox" else copied(array, node.dtype, node.order)
 
 
 def _tasks(nodes: Sequence[Node]) -> list[Task]:

@@ -58,9 +58,8 @@ class Sharded(Jit[..., Any]):
         super().__init__(function, options)
         self._variants = Variants(function, self._journal, is_chunked=False)
         self._chunked_variants = Variants(function, self._journal, is_chunked=True)
-        self._whole: Jit[..., Any] = Jit(
-            function, Options(options.fullgraph, None, options.dynamic)
-        )
+        unsharded = Options(options.fullgraph, None, options.dynamic)
+        self._whole: Jit[..., Any] = Jit(function, unsharded)
         names = _signature(function).parameters
         for name in parallel.strategy or ():
             if name not in names:
@@ -70,11 +69,21 @@ class Sharded(Jit[..., Any]):
                 )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        request = None if self.runs_in_cpython else _Request.of(self, args, kwargs)
-        if request and not (request.chunked or _is_quiet()):
+        # Arguments that do not fit are for the function itself to report.
+        if not self.runs_in_cpython and _fits(self.__wrapped__, args, kwargs):
+            request = _Request(self, args, kwargs)
+            if request.chunked or _is_quiet():
+                return request.run()
             self._journal.note_errstate(request.where)
-            request = None
-        return request.run() if request else self.__wrapped__(*args, **kwargs)
+        return self.__wrapped__(*args, **kwargs)
+
+
+def _fits(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    try:
+        _signature(function).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
 
 
 def _is_quiet() -> bool:
@@ -83,15 +92,11 @@ def _is_quiet() -> bool:
 
 def plan(function: Sharded, /, *args: Any, **kwargs: Any) -> Plan:
     """The exchanges and segments of this call. Only what its control flow needs is computed."""
-    request = _Request.of(function, args, kwargs)
-    if request is None:
-        _signature(function.__wrapped__).bind(*args, **kwargs)
-    assert request
-    return request.describe()
+    return _Request(function, args, kwargs).describe()
 
 
-def describe(function: Sharded, args: tuple[Any, ...], kwargs: Any = None) -> list[Exchange]:
-    return plan(function, *args, **(kwargs or {})).exchanges
+def describe(function: Sharded, args: tuple[Any, ...]) -> list[Exchange]:
+    return plan(function, *args).exchanges
 
 
 class _Request:
@@ -126,15 +131,6 @@ class _Request:
             {name: stand_ins.get(id(value), value) for name, value in kwargs.items()},
         )
         self.frame = tuple(frame[name] for name in decode(code).parameters)
-
-    @classmethod
-    def of(cls, owner: Sharded, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Request | None:
-        """None if the arguments do not fit, which the function itself will report."""
-        try:
-            _signature(owner.__wrapped__).bind(*args, **kwargs)
-        except TypeError:
-            return None
-        return cls(owner, args, kwargs)
 
     def _call(self, program: Program, inputs: Any, axis: int, driver: Driver | None) -> Call:
         nodes = input_nodes(program, inputs, self.splits, self.chunked, self.cluster, axis)

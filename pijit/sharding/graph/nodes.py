@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -110,6 +110,12 @@ class Node:
 
 def domain_of(grid: Grid) -> dict[int, Cuts]:
     return {axis: cuts for axis, cuts in enumerate(grid) if len(cuts) > 2}
+
+
+def following(shape: Sequence[int], domains: Iterable[dict[int, Cuts]]) -> dict[int, Cuts]:
+    """A split of the first axis that is as long as one which these domains split."""
+    by_size = {cuts[-1]: cuts for domain in domains for cuts in domain.values()}
+    return next(({axis: by_size[size]} for axis, size in enumerate(shape) if size in by_size), {})
 
 
 def known(value: Any, type: Type) -> Node:

@@ -145,8 +145,8 @@ class Unroller:
 
     def _window(self, held: Held) -> Window:
         if isinstance(held, Selection):
-            array, mask, count = held.operands
             if held.window is None:
+                array, mask, count = held.operands
                 held.window = Window(Buffer(self.trace.compress(array, mask, count, held.op.attrs)))
             return held.window
         assert isinstance(held, Window)
@@ -182,8 +182,8 @@ class Unroller:
 
     def _apply(self, op: Op, operands: Sequence[Node]) -> Node:
         attrs = op.attrs
-        if op.results and isinstance(type := op.result.type, Array):
-            attrs = {**attrs, "order": type.order} if OPS[op.name].elementwise else attrs
+        if OPS[op.name].elementwise and isinstance(op.result.type, Array):
+            attrs = {**attrs, "order": op.result.type.order}
         if op.name == "load":
             self._count_access(operands[0])
         node = self.trace.run(op.name, operands, attrs, op.exit.reason if op.exit else None)

@@ -14,6 +14,7 @@ from typing import Any, Protocol
 
 from pijit.ir.ops import OPS
 from pijit.ir.types import DType
+from pijit.sharding.graph.splits import Region, Span, whole_region
 
 
 class Operand(Protocol):
@@ -27,30 +28,12 @@ class Operand(Protocol):
 
 
 @dataclass(frozen=True)
-class Read:
-    """What `[low, high)` of a label reads on one axis of an operand.
-
-    That is `(high - low) * scale + length` elements from `low * scale + offset`, and with no label
-    `length` elements from `offset`. With a `table`, each shard reads between two of its entries.
-    """
-
-    label: int | None
-    offset: int = 0
-    length: int = 0
-    scale: Fraction | int = 1
-    table: tuple[int, ...] = ()
-
-
-Reads = tuple[Read, ...]
-
-
-@dataclass(frozen=True)
 class Signature:
     """`sizes` gives the axis whose length each size operand is. An axis that is `pinned` can only
     be computed whole. `fold` names the ufunc that joins partial results over contracted labels.
     """
 
-    reads: tuple[Reads, ...]
+    reads: tuple[Region, ...]
     sizes: Mapping[int, int] = field(default_factory=dict)
     pinned: frozenset[int] = frozenset()
     fold: str | None = None
@@ -61,20 +44,20 @@ Shape = tuple[int, ...]
 Attrs = Mapping[str, Any]
 
 
-def _along(node: Operand, labels: Sequence[int | None]) -> Reads:
+def _along(node: Operand, labels: Sequence[int | None]) -> Region:
     pairs = zip(node.shape, labels, strict=False)
-    return tuple(Read(None, 0, size) if label is None else Read(label) for size, label in pairs)
+    return tuple(Span(None, 0, size) if label is None else Span(label) for size, label in pairs)
 
 
-def _whole(node: Operand) -> Reads:
-    return _along(node, [None] * len(node.shape))
+def _whole(node: Operand) -> Region:
+    return whole_region(node.shape)
 
 
-def _first(reads: Reads, operands: Operands) -> tuple[Reads, ...]:
+def _first(reads: Region, operands: Operands) -> tuple[Region, ...]:
     return (reads, *map(_whole, operands[1:]))
 
 
-def _with(reads: Reads, axis: int, read: Read) -> Reads:
+def _with(reads: Region, axis: int, read: Span) -> Region:
     return (*reads[:axis], read, *reads[axis + 1 :])
 
 
@@ -98,23 +81,23 @@ def _slice(operands: Operands, shape: Shape, attrs: Attrs) -> Signature:
     axis, (start, length, step) = attrs["axis"], (int(node.value) for node in operands[1:])
     reads = _along(operands[0], range(len(shape)))
     if step > 0 and length:
-        return Signature(_first(_with(reads, axis, Read(axis, start, 1 - step, step)), operands))
+        return Signature(_first(_with(reads, axis, Span(axis, start, 1 - step, step)), operands))
     reads = _with(reads, axis, _whole(operands[0])[axis])
     return Signature(_first(reads, operands), pinned=frozenset({axis}))
 
 
 def _index(operands: Operands, shape: Shape, attrs: Attrs) -> Signature:
-    reads = [Read(axis) for axis in range(len(shape))]
-    reads.insert(attrs["axis"], Read(None, int(operands[1].value), 1))
+    reads = [Span(axis) for axis in range(len(shape))]
+    reads.insert(attrs["axis"], Span(None, int(operands[1].value), 1))
     return Signature(_first(tuple(reads), operands))
 
 
 def _load(operands: Operands, shape: Shape, attrs: Attrs) -> Signature:
-    return Signature(_first(tuple(Read(None, int(at.value), 1) for at in operands[1:]), operands))
+    return Signature(_first(tuple(Span(None, int(at.value), 1) for at in operands[1:]), operands))
 
 
 def _transpose(operands: Operands, shape: Shape, attrs: Attrs) -> Signature:
-    return Signature((tuple(Read(attrs["axes"].index(axis)) for axis in range(len(shape))),))
+    return Signature((tuple(Span(attrs["axes"].index(axis)) for axis in range(len(shape))),))
 
 
 def _broadcast(operands: Operands, shape: Shape, attrs: Attrs) -> Signature:
@@ -131,14 +114,14 @@ def _reshape(operands: Operands, shape: Shape, attrs: Attrs) -> Signature:
     for axis, size in enumerate(source):
         label = outside.get(math.prod(source[:axis]))
         if size > 1 and label is not None and 0 not in shape:
-            reads[axis] = Read(label, scale=Fraction(size, shape[label]))
+            reads[axis] = Span(label, scale=Fraction(size, shape[label]))
     pinned = frozenset(range(len(shape))) - {read.label for read in reads}
     return Signature(_first(tuple(reads), operands), _sizes_from(1, shape), pinned)
 
 
-def _contracted(source: Operand, axes: Sequence[int], first: int, rank: int) -> Reads:
+def _contracted(source: Operand, axes: Sequence[int], first: int, rank: int) -> Region:
     kept = iter(range(first, rank))
-    return tuple(Read(rank + a if a in axes else next(kept)) for a in range(len(source.shape)))
+    return tuple(Span(rank + a if a in axes else next(kept)) for a in range(len(source.shape)))
 
 
 def _reduce(operands: Operands, shape: Shape, attrs: Attrs) -> Signature:
@@ -148,8 +131,7 @@ def _reduce(operands: Operands, shape: Shape, attrs: Attrs) -> Signature:
 def _argreduce(operands: Operands, shape: Shape, attrs: Attrs) -> Signature:
     if operands[0].dtype.kind == "c":
         return _opaque(operands, shape, attrs)
-    reads = _contracted(operands[0], [attrs["axis"]], 0, len(shape))
-    return Signature((reads,), fold=attrs["kind"])
+    return _reduce(operands, shape, {**attrs, "axes": [attrs["axis"]]})
 
 
 def _prefix(operands: Operands, shape: Shape, attrs: Attrs) -> Signature:
@@ -169,13 +151,13 @@ def _concatenate(operands: Operands, shape: Shape, attrs: Attrs) -> Signature:
 
 def _carried_scan(operands: Operands, shape: Shape, attrs: Attrs) -> Signature:
     array, carries = operands
-    others = [Read(axis) for axis in range(len(shape)) if axis != attrs["axis"]]
-    own_row = Read(attrs["axis"], table=tuple(range(carries.shape[0])))
+    others = [Span(axis) for axis in range(len(shape)) if axis != attrs["axis"]]
+    own_row = Span(attrs["axis"], table=tuple(range(carries.shape[0])))
     return Signature((_along(array, range(len(shape))), (own_row, *others)))
 
 
 def _filter(operands: Operands, shape: Shape, attrs: Attrs) -> Signature:
-    rows = Read(0, table=attrs["cuts"])
+    rows = Span(0, table=attrs["cuts"])
     array = _with(_along(operands[0], range(len(shape))), 0, rows)
     return Signature((array, (rows,), ()), {2: 0})
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -58,8 +59,14 @@ def even_cuts(size: int, parts: int) -> Cuts:
     return cuts_at([size * n // parts for n in range(parts)], size)
 
 
-def count_shards(grid: Sequence[Cuts]) -> int:
+def count_shards(grid: Iterable[Cuts]) -> int:
     return math.prod(len(cuts) - 1 for cuts in grid)
+
+
+def cut_inside(ends: tuple[int, int], points: Sequence[int]) -> Cuts:
+    """A range's two ends, and those of some sorted points that lie between them."""
+    low, high = ends
+    return (low, *points[bisect.bisect_right(points, low) : bisect.bisect_left(points, high)], high)
 
 
 def cells(grid: Sequence[Cuts]) -> Iterator[tuple[tuple[int, ...], Box]]:
@@ -91,25 +98,26 @@ def within(inner: Box, outer: Box) -> Box:
 
 @dataclass(frozen=True)
 class Span:
-    """The range of one axis that a shard needs, the same expression for every shard.
+    """The range of one axis that is needed, as a function of a range of something else.
 
-    With no `dimension` it is fixed. Otherwise a shard that covers `[low, high)` of that dimension
-    of the grid needs `(high - low) * scale + length` elements from `low * scale + offset`, or, if
-    there is a `table`, those between the entries at its number and the next.
+    In a signature, `label` names an axis of the op. In a region, it names a dimension of the grid.
+    What covers `[low, high)` of it needs `(high - low) * scale + length` elements from
+    `low * scale + offset`. With no label, that is `length` elements from `offset`. With a `table`,
+    a shard needs those between the entries at its number and the next.
     """
 
+    label: int | None
     offset: int = 0
     length: int = 0
-    dimension: int | None = None
     scale: Fraction | int = 1
     table: tuple[int, ...] = ()
 
     def at(self, index: Sequence[int], box: Box) -> tuple[int, int]:
-        if self.dimension is None:
+        if self.label is None:
             return self.offset, self.offset + self.length
         if self.table:
-            return self.table[index[self.dimension]], self.table[index[self.dimension] + 1]
-        low, high = box[self.dimension]
+            return self.table[index[self.label]], self.table[index[self.label] + 1]
+        low, high = box[self.label]
         start = int(low * self.scale) + self.offset
         return start, start + int((high - low) * self.scale) + self.length
 
@@ -117,5 +125,10 @@ class Span:
 Region = tuple[Span, ...]
 
 
+def box_at(region: Region, index: Sequence[int], cell: Box) -> Box:
+    """What a region is for one shard."""
+    return tuple(span.at(index, cell) for span in region)
+
+
 def whole_region(shape: Sequence[int]) -> Region:
-    return tuple(Span(0, size) for size in shape)
+    return tuple(Span(None, 0, size) for size in shape)

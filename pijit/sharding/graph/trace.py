@@ -13,7 +13,7 @@ from pijit.ir.evaluator import run_op
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.ops import OPS
 from pijit.ir.types import BOOL, INT, Array, Scalar, Type, fresh, identity
-from pijit.sharding.graph.nodes import VIEWS, Node, computed, domain_of, known, literal
+from pijit.sharding.graph.nodes import VIEWS, Node, computed, domain_of, following, known, literal
 from pijit.sharding.graph.splits import Cuts, cuts_at
 
 # The caller computes with arrays of up to this many bytes itself.
@@ -77,8 +77,7 @@ class Trace:
         for other, domain in self._splits:
             if other == shape:
                 return dict(domain)
-        by_size = {cuts[-1]: cuts for _, domain in self._splits for cuts in domain.values()}
-        return next(({a: by_size[size]} for a, size in enumerate(shape) if size in by_size), {})
+        return following(shape, (domain for _, domain in self._splits))
 
     def node(self, name: str, operands: Sequence[Node], attrs: dict[str, Any], type: Type) -> Node:
         self._count += 1

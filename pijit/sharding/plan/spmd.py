@@ -31,7 +31,6 @@ from pijit.ir.graph import Exit, Graph, Snapshot, Value
 from pijit.ir.ops import OPS
 from pijit.ir.types import INT, Array, Scalar, count_dense, identity
 from pijit.sharding.graph.nodes import VIEWS, Node
-from pijit.sharding.graph.propagation import Read
 from pijit.sharding.graph.splits import Grid, Region, Span, whole_region
 from pijit.sharding.graph.trace import SMALL
 
@@ -83,7 +82,7 @@ class SegmentBuilder:
     def own_spans(self, node: Node) -> dict[int, Span]:
         """What a shard of the node's own grid covers."""
         spans = dict(enumerate(whole_region(node.shape)))
-        return spans | {label: Span(dimension=n) for n, label in enumerate(node.domain)}
+        return spans | {label: Span(n) for n, label in enumerate(node.domain)}
 
     def own_region(self, node: Node) -> Region:
         spans = self.own_spans(node)
@@ -128,14 +127,14 @@ class SegmentBuilder:
     def _may_inline(self, node: Node, region: Region) -> bool:
         if node.stands_alone:
             return False
-        if node.name in VIEWS or any(span.dimension is not None for span in region):
+        if node.name in VIEWS or any(span.label is not None for span in region):
             return True
         # What every shard needs whole is computed once, and what is split is computed in shards.
         return not (self.grid or node.is_split) or node.name == "full" or _finishes_a_fold(node)
 
     def _reads(self, node: Node, region: Region) -> list[tuple[Node, Region]] | None:
         """What this region needs of each operand, or None if it cannot be computed here."""
-        pinned = (region[axis].dimension is not None for axis in node.signature.pinned)
+        pinned = (region[axis].label is not None for axis in node.signature.pinned)
         if not self._may_inline(node, region) or any(pinned):
             return None
         spans, found = _uncropped(node, region), []
@@ -167,36 +166,38 @@ class SegmentBuilder:
     def operands(self, node: Node, spans: Spans) -> list[Value]:
         return [self.operand(node, position, spans) for position in range(len(node.operands))]
 
-    def _region(self, operand: Node, reads: Sequence[Read], spans: Spans) -> Region | None:
+    def _region(self, operand: Node, reads: Sequence[Span], spans: Spans) -> Region | None:
         found = [self._span(read, spans, n) for read, n in zip(reads, operand.shape, strict=True)]
         region = tuple(span for span in found if span)
         return region if len(region) == len(found) else None
 
-    def _span(self, read: Read, spans: Spans, size: int) -> Span | None:
+    def _span(self, read: Span, spans: Spans, size: int) -> Span | None:
         """None if some shard would begin or end inside one of the operand's rows."""
-        if read.label is None or read.label not in spans:
-            return Span(read.offset, read.length) if read.label is None else Span(0, size)
+        if read.label is None:
+            return read
+        if read.label not in spans:
+            return Span(None, 0, size)
         span = spans[read.label]
         if read.table:
-            assert span.dimension is not None
-            self.units[span.dimension] = 0
-            return Span(dimension=span.dimension, table=read.table)
+            assert span.label is not None
+            self.units[span.label] = 0
+            return replace(read, label=span.label)
         if (read.scale, read.offset, read.length) == (1, 0, 0):
             return span
         offset = span.offset * read.scale + read.offset
         length, scale = span.length * read.scale + read.length, span.scale * read.scale
         if span.table or offset.denominator != 1 or length.denominator != 1:
             return None
-        if span.dimension is None:
-            return Span(int(offset), max(int(length), 0))
-        if any(cut % scale.denominator for cut in self.grid[span.dimension]):
+        if span.label is None:
+            return Span(None, int(offset), max(int(length), 0))
+        if any(cut % scale.denominator for cut in self.grid[span.label]):
             return None
-        self.units[span.dimension] = math.lcm(self.units[span.dimension], scale.denominator)
+        self.units[span.label] = math.lcm(self.units[span.label], scale.denominator)
         # Each shard works out its box from this, and a Fraction is many times slower than an int.
-        return Span(int(offset), int(length), span.dimension, scale if scale % 1 else int(scale))
+        return Span(span.label, int(offset), int(length), scale if scale % 1 else int(scale))
 
     def _static(self, span: Span) -> int | None:
-        is_static = span.dimension is None and span.length in self.static_sizes
+        is_static = span.label is None and span.length in self.static_sizes
         return span.length if is_static else None
 
     def length(self, span: Span) -> Value:
@@ -205,7 +206,7 @@ class SegmentBuilder:
         return self._input(Measure(replace(span, offset=0)), INT)
 
     def start(self, span: Span) -> Value:
-        if span.dimension is None and not span.offset:
+        if span.label is None and not span.offset:
             return constant(0)
         return self._input(Measure(span, is_start=True), INT)
 
@@ -226,7 +227,7 @@ class SegmentBuilder:
         packed = []
         for axis in reversed(node.type.packed_axes if node.is_known else node.order):
             packed.append(axis)
-            if region[axis] != Span(0, node.shape[axis]):
+            if region[axis] != Span(None, 0, node.shape[axis]):
                 break
         return self._input(feed, replace(self._type(node, region, packed), writeable=False))
 
@@ -244,7 +245,7 @@ class SegmentBuilder:
 
     def clamped(self, index: Value, size: int) -> Value:
         """A check of the indices may run beside this segment, not before it."""
-        last = self.builder.value("subtract", self.length(Span(0, size)), constant(1))
+        last = self.builder.value("subtract", self.length(Span(None, 0, size)), constant(1))
         at_most_last = self.builder.value("minimum", index, last)
         return self.builder.value("maximum", at_most_last, constant(0))
 
@@ -262,7 +263,7 @@ def _finishes_a_fold(node: Node) -> bool:
 
 
 def _uncropped(node: Node, region: Region) -> dict[int, Span]:
-    whole = {axis: Span(0, node.shape[axis]) for axis in node.signature.pinned}
+    whole = {axis: Span(None, 0, node.shape[axis]) for axis in node.signature.pinned}
     return dict(enumerate(region)) | whole
 
 
@@ -300,42 +301,32 @@ def _iota(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
     return s.builder.value("add", _same_op(s, node, spans), s.start(spans[0]))
 
 
+def _indices(
+    s: SegmentBuilder, node: Node, spans: Spans, given: Sequence[Value], shape: Sequence[int]
+) -> list[Value]:
+    """Indices into an array of this shape. An op that picks in each row counts the rows itself."""
+    if node.name not in ("row_gather", "row_scatter"):
+        return list(map(s.clamped, given, shape))
+    return [s.builder.value("iota", s.length(spans[0])), *map(s.clamped, given, shape[1:])]
+
+
 def _gather(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
-    table, *indices = s.operands(node, spans)
-    clamped = map(s.clamped, indices, node.operands[0].shape)
-    return s.builder.value("gather", table, *clamped, **node.attrs)
+    table, *given = s.operands(node, spans)
+    indices = _indices(s, node, spans, given, node.operands[0].shape)
+    return s.builder.value("gather", table, *indices, **node.attrs)
 
 
-def _row_gather(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
-    table, *indices = s.operands(node, spans)
-    rows = s.builder.value("iota", s.length(spans[0]))
-    clamped = map(s.clamped, indices, node.operands[0].shape[1:])
-    return s.builder.value("gather", table, rows, *clamped, **node.attrs)
-
-
-def _row_scatter(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
-    target, source, *indices = s.operands(node, spans)
-    target, rows = s.copy(target, node.order), s.builder.value("iota", s.length(spans[0]))
-    clamped = map(s.clamped, indices, node.shape[1:])
-    s.builder.emit("scatter", target, source, rows, *clamped, **node.attrs)
+def _scatter(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
+    if node.name == "partial_scatter":
+        sizes = [s.length(spans[axis]) for axis in range(len(node.shape))]
+        target = s.builder.value("full", constant(identity(node.attrs["kind"], node.dtype)), *sizes)
+        source, *given = s.operands(node, spans)
+    else:
+        before, source, *given = s.operands(node, spans)
+        target = s.copy(before, node.order)
+    indices = _indices(s, node, spans, given, node.shape)
+    s.builder.emit("scatter", target, source, *indices, **node.attrs)
     return target
-
-
-def _scatter_into(s: SegmentBuilder, node: Node, target: Value, operands: Sequence[Value]) -> Value:
-    source, *indices = operands
-    s.builder.emit("scatter", target, source, *map(s.clamped, indices, node.shape), **node.attrs)
-    return target
-
-
-def _partial_scatter(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
-    sizes = [s.length(spans[axis]) for axis in range(len(node.shape))]
-    target = s.builder.value("full", constant(identity(node.attrs["kind"], node.dtype)), *sizes)
-    return _scatter_into(s, node, target, s.operands(node, spans))
-
-
-def _scattered(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
-    target, *operands = s.operands(node, spans)
-    return _scatter_into(s, node, s.copy(target, node.order), operands)
 
 
 def _update(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
@@ -382,11 +373,8 @@ _EMITTERS: dict[str, Callable[[SegmentBuilder, Node, Spans], Value]] = {
     "load": _load,
     "reshape": _reshape,
     "iota": _iota,
-    "gather": _gather,
-    "row_gather": _row_gather,
-    "row_scatter": _row_scatter,
-    "partial_scatter": _partial_scatter,
-    "scattered": _scattered,
+    **dict.fromkeys(("gather", "row_gather"), _gather),
+    **dict.fromkeys(("scattered", "row_scatter", "partial_scatter"), _scatter),
     "update": _update,
     "prefix": _prefix,
     "carried_scan": _carried_scan,

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import bisect
 import itertools
 import weakref
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,11 @@ from pijit.ir.analysis.control_flow import reach
 from pijit.ir.text import format_graph
 from pijit.ir.types import Array, fresh
 from pijit.sharding.graph.nodes import VIEWS, Node
-from pijit.sharding.graph.splits import Box, Cuts, cells, shape_of, within
+from pijit.sharding.graph.splits import Box, Cuts, box_at, cells, cut_inside, shape_of, within
 from pijit.sharding.plan import traffic
 from pijit.sharding.plan.pipeline_stages import assign_stages
 from pijit.sharding.plan.placement import Reader, slices, storage_of
-from pijit.sharding.plan.spmd import Feed, Fetch, Measure, SegmentBuilder, Target
+from pijit.sharding.plan.spmd import Feed, Measure, SegmentBuilder, Target
 from pijit.sharding.run.task import (
     Chunk,
     Combine,
@@ -108,6 +107,15 @@ def _unsettled(goals: Sequence[Node]) -> list[Node]:
     return sorted((node for node in found if not node.is_leaf), key=lambda node: node.serial)
 
 
+@dataclass(eq=False)
+class _Shard:
+    """Its number on each dimension of the grid, its box, and the pieces in which it is run."""
+
+    index: tuple[int, ...]
+    cell: Box
+    runs: list[Box]
+
+
 class _Phase:
     """Nodes with one grid that need nothing of each other: one segment computes them all."""
 
@@ -130,14 +138,12 @@ class _Phase:
         plan.store_each(fetch.node for fetch in self.lowering.readers)
         plan.exchanges += [*traffic.of_fetches(self.lowering, self.stage), *folded]
         seams = self._seams()
-        shards = [(index, cell, _pieces(cell, seams)) for index, cell in cells(self.grid)]
-        segment = self._finish(shards)
-        tasks = [
-            (index, cell, self._task(segment, index, cell, runs)) for index, cell, runs in shards
-        ]
+        shards = [_Shard(index, cell, _pieces(cell, seams)) for index, cell in cells(self.grid)]
+        segment = self._finish(is_pieced=any(len(shard.runs) > 1 for shard in shards))
+        tasks = {shard: self._task(segment, shard) for shard in shards}
         for n, node in enumerate(nodes):
             if n not in self.folds:
-                plan.settle(node, [self._chunk(n, *each) for each in tasks])
+                plan.settle(node, [self._chunk(n, *each) for each in tasks.items()])
         self._combine(tasks, domains)
 
     def _seams(self) -> list[list[int]]:
@@ -145,16 +151,15 @@ class _Phase:
         found: list[set[int]] = [set() for _ in self.grid]
         for fetch in self.lowering.readers:
             for axis, span in enumerate(fetch.region if fetch.node.storage else ()):
-                if span.dimension is not None and (unit := self.lowering.units[span.dimension]):
+                if span.label is not None and (unit := self.lowering.units[span.label]):
                     seams = storage_of(fetch.node).seams(axis)
                     points = (-((span.offset - seam) // span.scale) for seam in seams)
-                    found[span.dimension].update(point for point in points if point % unit == 0)
+                    found[span.label].update(point for point in points if point % unit == 0)
         return list(map(sorted, found))
 
-    def _finish(self, shards: Sequence[tuple[tuple[int, ...], Box, list[Box]]]) -> Segment:
+    def _finish(self, is_pieced: bool) -> Segment:
         lowering, returned = self.lowering, []
         computes = any(op.name not in VIEWS for op in lowering.graph.entry.ops)
-        is_pieced = any(len(runs) > 1 for *_, runs in shards)
         for n, (node, values) in enumerate(zip(self.nodes, self.values, strict=True)):
             if n not in self.folds and (is_pieced or node in self.plan.destinations):
                 is_packed = set(node.domain) <= set(node.order[:1])
@@ -172,71 +177,67 @@ class _Phase:
         found = []
         for number, feed in enumerate(self.lowering.feeds):
             for axis, span in enumerate(() if isinstance(feed, Measure) else feed.region):
-                if span.dimension is None or span.table or (span.scale, span.length) != (1, 0):
+                if span.label is None or span.table or (span.scale, span.length) != (1, 0):
                     continue
-                if symbol := self.plan.symbols.get(self.grid[span.dimension]):
+                if symbol := self.plan.symbols.get(self.grid[span.label]):
                     rule = symbol.min, symbol.max, symbol.divisor, symbol.remainder
-                    found.append(Fact(number, axis, span.dimension, rule))
+                    found.append(Fact(number, axis, span.label, rule))
         return tuple(found)
 
-    def _box(self, result: int, index: tuple[int, ...], cell: Box) -> Box:
-        return tuple(span.at(index, cell) for span in self.regions[result])
+    def _box(self, result: int, shard: _Shard) -> Box:
+        return box_at(self.regions[result], shard.index, shard.cell)
 
-    def _task(self, segment: Segment, index: tuple[int, ...], cell: Box, runs: list[Box]) -> Task:
+    def _task(self, segment: Segment, shard: _Shard) -> Task:
         reader = Reader()
-        for fetch, run in itertools.product(self.lowering.readers, runs):
-            reader.announce(fetch.node, tuple(span.at(index, run) for span in fetch.region))
+        for fetch, run in itertools.product(self.lowering.readers, shard.runs):
+            reader.announce(fetch.node, box_at(fetch.region, shard.index, run))
 
         def argument(feed: Feed, run: Box) -> Source | Into:
             if isinstance(feed, Measure):
-                start, stop = feed.span.at(index, run)
+                start, stop = feed.span.at(shard.index, run)
                 return Given(start if feed.is_start else stop - start)
-            box = tuple(span.at(index, run) for span in feed.region)
+            box = box_at(feed.region, shard.index, run)
             if isinstance(feed, Target):
-                return Into(feed.result, within(box, self._box(feed.result, index, cell)))
-            assert isinstance(feed, Fetch)
+                return Into(feed.result, within(box, self._box(feed.result, shard)))
             return reader.source(feed.node, box)
 
-        arguments = tuple(tuple(argument(f, run) for f in self.lowering.feeds) for run in runs)
-        results = tuple(self._result(n, index, cell) for n in range(len(self.nodes)))
+        feeds = self.lowering.feeds
+        arguments = tuple(tuple(argument(feed, run) for feed in feeds) for run in shard.runs)
+        results = tuple(self._result(n, shard) for n in range(len(self.nodes)))
         work = Run(segment, arguments, results, self.is_bare)
         name = "shard" if self.grid else "whole"
         return Task(name, work, list(reader.inputs), self.stage, self.is_light)
 
-    def _result(self, n: int, index: tuple[int, ...], cell: Box) -> Fold | Array | Given | None:
+    def _result(self, n: int, shard: _Shard) -> Fold | Array | Given | None:
         if n not in self.written:
             return self.folds.get(n)
-        node, box = self.nodes[n], self._box(n, index, cell)
+        node, box = self.nodes[n], self._box(n, shard)
         if node in self.plan.destinations:
             return Given(self.plan.destinations[node][slices(box)])
         return fresh(node.dtype, shape_of(box), node.order)
 
-    def _chunk(self, result: int, index: tuple[int, ...], cell: Box, task: Task) -> Chunk:
-        box = self._box(result, index, cell)
+    def _chunk(self, result: int, shard: _Shard, task: Task) -> Chunk:
+        box = self._box(result, shard)
         if self.is_heavy:
             return Chunk(box, Task("pick", Pick((result,)), [task], self.stage), 0)
         return Chunk(box, task, None if self.is_bare else result)
 
-    def _combine(
-        self,
-        shards: Sequence[tuple[tuple[int, ...], Box, Task]],
-        domains: Sequence[dict[int, Cuts]],
-    ) -> None:
+    def _combine(self, tasks: Mapping[_Shard, Task], domains: Sequence[dict[int, Cuts]]) -> None:
         """Folds that keep the same dimensions are joined by the same tasks."""
         alike: dict[tuple[tuple[int, ...], bool], list[int]] = {}
         for n, fold in self.folds.items():
             kept = tuple(d for d, label in enumerate(domains[n]) if label < len(self.regions[n]))
             alike.setdefault((kept, fold.is_prefix), []).append(n)
         for (kept, is_prefix), results in alike.items():
-            groups: dict[tuple[int, ...], list[tuple[tuple[int, ...], Box, Task]]] = {}
-            for shard in shards:
-                groups.setdefault(tuple(shard[0][d] for d in kept), []).append(shard)
-            joined = [
-                (*group[0][:2], self._tree(results, [task for *_, task in group], is_prefix))
+            groups: dict[tuple[int, ...], list[_Shard]] = {}
+            for shard in tasks:
+                groups.setdefault(tuple(shard.index[d] for d in kept), []).append(shard)
+            joined = {
+                group[0]: self._tree(results, [tasks[shard] for shard in group], is_prefix)
                 for group in groups.values()
-            ]
+            }
             for position, n in enumerate(results):
-                chunks = [Chunk(self._box(n, i, cell), task, position) for i, cell, task in joined]
+                chunks = [Chunk(self._box(n, s), task, position) for s, task in joined.items()]
                 self.plan.settle(self.nodes[n], chunks)
 
     def _tree(self, results: Sequence[int], tasks: list[Task], is_prefix: bool) -> Task:
@@ -260,8 +261,4 @@ def _fold(node: Node) -> Fold:
 
 
 def _pieces(cell: Box, seams: Sequence[list[int]]) -> list[Box]:
-    grid = [
-        (low, *points[bisect.bisect_right(points, low) : bisect.bisect_left(points, high)], high)
-        for (low, high), points in zip(cell, seams, strict=True)
-    ]
-    return [box for _, box in cells(grid)]
+    return [box for _, box in cells(list(map(cut_inside, cell, seams)))]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import functools
 import itertools
 import math
@@ -10,7 +9,15 @@ from dataclasses import dataclass
 
 from pijit.errors import Location
 from pijit.sharding.graph.nodes import Node
-from pijit.sharding.graph.splits import Cuts, cells, hull, shape_of
+from pijit.sharding.graph.splits import (
+    Cuts,
+    box_at,
+    cells,
+    count_shards,
+    cut_inside,
+    hull,
+    shape_of,
+)
 from pijit.sharding.plan.spmd import Fetch, SegmentBuilder
 
 
@@ -34,7 +41,7 @@ def _describe(node: Node) -> str:
 
 def of_fold(node: Node) -> Exchange:
     assert node.signature.fold
-    count = math.prod(len(cuts) - 1 for a, cuts in node.domain.items() if a >= len(node.shape))
+    count = count_shards(cuts for label, cuts in node.domain.items() if label >= len(node.shape))
     each = node.nbytes // node.shape[0] if node.name == "prefix" else node.nbytes
     if node.name == "argreduce":
         each += math.prod(node.shape) * node.operands[0].dtype.itemsize
@@ -47,14 +54,13 @@ def of_fetches(lowering: SegmentBuilder, stage: int) -> list[Exchange]:
     alike: dict[tuple[Node, tuple[int | None, ...]], list[Fetch]] = {}
     for fetch in lowering.readers:
         if fetch.node.is_split:
-            dimensions = tuple(span.dimension for span in fetch.region)
+            dimensions = tuple(span.label for span in fetch.region)
             alike.setdefault((fetch.node, dimensions), []).append(fetch)
     found = []
     for (node, dimensions), fetches in alike.items():
         read = moved = 0
         for index, cell in cells(lowering.grid):
-            boxes = (tuple(span.at(index, cell) for span in each.region) for each in fetches)
-            box = functools.reduce(hull, boxes)
+            box = functools.reduce(hull, (box_at(each.region, index, cell) for each in fetches))
             elements = math.prod(shape_of(box))
             read += elements
             moved += elements - math.prod(map(_most_in_one_shard, box, node.grid))
@@ -70,6 +76,4 @@ def of_fetches(lowering: SegmentBuilder, stage: int) -> list[Exchange]:
 
 
 def _most_in_one_shard(ends: tuple[int, int], cuts: Cuts) -> int:
-    start, stop = ends
-    points = [start, *cuts[bisect.bisect_right(cuts, start) : bisect.bisect_left(cuts, stop)], stop]
-    return max(high - low for low, high in itertools.pairwise(points))
+    return max(high - low for low, high in itertools.pairwise(cut_inside(ends, cuts)))

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import collections
 import functools
-import os
-import threading
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +16,7 @@ from pijit.ir.evaluator import Exited, evaluate
 from pijit.ir.graph import Graph
 from pijit.ir.ops.objects import array_matches
 from pijit.ir.parser import parse_graph
-from pijit.ir.types import Array, identity
+from pijit.ir.types import Array, DType, fresh, identity
 from pijit.runtime import _native
 from pijit.runtime.locking import compile_lock
 from pijit.sharding.plan.placement import slices
@@ -57,30 +55,14 @@ class _Loaded:
     executable: _native.Executable | None = None
 
 
-_loaded: collections.OrderedDict[Segment, _Loaded] = collections.OrderedDict()
-_lock = threading.Lock()
-
-
-def _forget() -> None:
-    global _lock
-    _lock = threading.Lock()
-    _loaded.clear()
-
-
-os.register_at_fork(after_in_child=_forget)
-
-
+@functools.lru_cache(_MOST_SEGMENTS)
 def _load(segment: Segment) -> _Loaded:
-    with _lock:
-        if segment not in _loaded:
-            _loaded[segment] = _Loaded(parse_graph(segment.text))
-            if len(_loaded) > _MOST_SEGMENTS:
-                _loaded.popitem(last=False)
-        _loaded.move_to_end(segment)
-        return _loaded[segment]
+    # The parser uses `ast`, which two threads cannot enter at once on Python 3.11.
+    with compile_lock():
+        return _Loaded(parse_graph(segment.text))
 
 
-def graph_of(segment: Segment) -> Graph:
+def _graph_of(segment: Segment) -> Graph:
     """A new graph, which knows the symbols that were declared for one shard."""
     graph, symbols = parse_graph(segment.text), dict[Any, IntSymbol]()
     for number, axis, dimension, rule in segment.facts:
@@ -92,12 +74,14 @@ def graph_of(segment: Segment) -> Graph:
     return graph
 
 
-def _compiled(segment: Segment, loaded: _Loaded, journal: Journal | None) -> _native.Executable:
+def _compiled(segment: Segment, journal: Journal | None) -> _native.Executable:
     from pijit.driver import pipeline  # a worker that only moves data never needs LLVM
 
     with compile_lock():
+        # Threads that missed the cache together have each parsed their own copy.
+        loaded = _load(segment)
         if loaded.executable is None:
-            pipeline.optimise(graph := graph_of(segment))
+            pipeline.optimise(graph := _graph_of(segment))
             built = pipeline.build(graph)
             loaded.executable = built.code.load()
             if journal:
@@ -140,7 +124,11 @@ def _fitted(value: Any, type: Any) -> Any:
     """A chunk is laid out as whoever made it chose, and native code takes its type on trust."""
     if not isinstance(type, Array) or array_matches(value, type):
         return value
-    copy = allocate(Array(type.dtype, np.shape(value), type.order, type.ndim))
+    return copied(value, type.dtype, type.order)
+
+
+def copied(value: Any, dtype: DType, order: Sequence[int]) -> NDArray:
+    copy = allocate(fresh(dtype, np.shape(value), order))
     copy[...] = value
     return copy
 
@@ -150,7 +138,7 @@ def _caller(segment: Segment, journal: Journal | None) -> Callable[[list[Any]], 
     graph = loaded.graph
     executable = None
     if segment.is_native and _native.fp_quiet():
-        executable = loaded.executable or _compiled(segment, loaded, journal)
+        executable = loaded.executable or _compiled(segment, journal)
 
     def call(arguments: list[Any]) -> Sequence[Any]:
         fitted = [_fitted(a, value.type) for a, value in zip(arguments, graph.inputs, strict=True)]
@@ -202,10 +190,8 @@ def _run(work: Run, inputs: Sequence[Any], journal: Journal | None) -> Any:
 def _combine(fold: Fold, partials: list[Any], is_last: bool) -> Any:
     join = functools.partial(_joined, fold)
     if fold.is_prefix:
-        rows = [np.full_like(partials[0], identity(fold.kind, partials[0].dtype))]
-        for partial in partials:
-            rows.append(join(rows[-1], partial))
-        return np.stack(rows)
+        first = np.full_like(partials[0], identity(fold.kind, partials[0].dtype))
+        return np.stack(list(itertools.accumulate(partials, join, initial=first)))
     # Pairwise, which is no less accurate than NumPy's own order.
     while len(partials) > 1:
         pairs = map(join, partials[::2], partials[1::2])
