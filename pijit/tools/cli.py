@@ -6,9 +6,9 @@ import argparse
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from pijit import abi
 from pijit.errors import Error
 from pijit.tools import bench, cache, run
 from pijit.tools.explain import command as explain
@@ -17,23 +17,14 @@ from pijit.tools.output import discard_output
 USAGE_ERROR = 2
 
 
-@dataclass(frozen=True)
-class Command:
-    """A subcommand. `run` gives the exit status, or raises `Error` for the user's mistake.
-
-    It may instead give the user's own program to call, whose exceptions are not ours to handle.
-    """
-
-    summary: str
-    configure: Callable[[argparse.ArgumentParser], None]
-    run: Callable[[argparse.Namespace], int | Callable[[], int]]
-
-
+# Each module has `configure(parser)`, and `run(options)`, which gives the exit status or raises
+# `Error` for the user's mistake. It may instead give the user's own program to call, whose
+# exceptions are not ours to handle.
 COMMANDS = {
-    "run": Command("run a script, compiling its hot functions", run.configure, run.run),
-    "explain": Command("show what became of each line, and why", explain.configure, explain.run),
-    "bench": Command("race workloads against plain NumPy and peers", bench.configure, bench.run),
-    "cache": Command("show or clear the cache of compiled code", cache.configure, cache.run),
+    "run": (run, "run a script, compiling its hot functions"),
+    "explain": (explain, "show what became of each line, and why"),
+    "bench": (bench, "race workloads against plain NumPy and peers"),
+    "cache": (cache, "show or clear the cache of compiled code"),
 }
 
 
@@ -46,32 +37,22 @@ class _Parser(argparse.ArgumentParser):
         self.exit(USAGE_ERROR, f"{self.prog}: {message} (see {self.prog} --help)\n")
 
 
-class _ShowVersion(argparse.Action):
-    """As argparse's own action, but reads the package's metadata only when asked."""
-
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
-        from pijit.tools.machine import version_of
-
-        print("pijit", version_of("pijit") or "(not installed)")
-        parser.exit()
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="pijit", description="A compiler for unchanged Python and NumPy.")
-    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
+    parser.add_argument("--version", action="version", version=f"pijit {abi.VERSION}")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, command in COMMANDS.items():
-        description = f"{command.summary[0].upper()}{command.summary[1:]}."
-        command.configure(
-            subparsers.add_parser(name, help=command.summary, description=description)
-        )
+    for name, (module, summary) in COMMANDS.items():
+        description = f"{summary[0].upper()}{summary[1:]}."
+        subparser = subparsers.add_parser(name, help=summary, description=description)
+        subparser.set_defaults(run=module.run)
+        module.configure(subparser)
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
-        status = COMMANDS[options.command].run(options)
+        status: int | Callable[[], int] = options.run(options)
         sys.stdout.flush()
     except Error as error:
         print(f"pijit {options.command}: {error}", file=sys.stderr)

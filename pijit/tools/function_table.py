@@ -18,13 +18,11 @@ from pijit.ir.ops.elementwise import UFUNCS
 from pijit.library.external.catalogue import MODULES, has_silent_loop
 from pijit.library.registry import RULES
 
-GENERATED, UFUNC, LISTED, WRITING, OPAQUE = (
-    "generated",
-    "ufunc",
-    "listed",
-    "listed, writes",
-    "opaque",
-)
+GENERATED = "generated"
+UFUNC = "ufunc"
+LISTED = "listed"
+WRITING = "listed, writes"
+OPAQUE = "opaque"
 
 _INTRODUCTION = """\
 # Functions

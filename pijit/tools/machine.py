@@ -11,13 +11,6 @@ from pathlib import Path
 from pijit import settings
 
 
-def version_of(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None
-
-
 def _processor() -> str:
     with contextlib.suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text().splitlines():
@@ -27,10 +20,12 @@ def _processor() -> str:
 
 
 def describe(packages: Iterable[str]) -> dict[str, str]:
-    versions = {package: version_of(package) for package in packages}
-    return {
+    facts = {
         "processor": _processor(),
         "threads": str(settings.thread_count()),
         "python": platform.python_version(),
-        **{package: version for package, version in versions.items() if version},
     }
+    for package in packages:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            facts[package] = metadata.version(package)
+    return facts

@@ -11,6 +11,10 @@ def _scaled(amount: float, units: tuple[str, ...]) -> str:
     return f"{amount:.3g} {units[-1]}" if amount < 999.5 else f"{amount:.0f} {units[-1]}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count or 'no'} {noun}s"
+
+
 def duration(seconds: float) -> str:
     return _scaled(seconds * 1e9, ("ns", "us", "ms", "s"))
 

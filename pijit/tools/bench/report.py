@@ -95,9 +95,9 @@ def summary(results: Results, engines: Sequence[str]) -> Iterator[str]:
             continue
         firsts = [timing.first_call for row in results.rows if (timing := row.timing(engine))]
         line = f"{engine}: {mean:.2f}x NumPy (geomean), {len(firsts)} of {len(results.rows)} right"
-        yield line + (
-            f", median first call {duration(statistics.median(firsts))}" if firsts else ""
-        )
+        if firsts:
+            line += f", median first call {duration(statistics.median(firsts))}"
+        yield line
     yield ", ".join(f"{key} {value}" for key, value in results.machine.items())
 
 

@@ -21,9 +21,10 @@ from pijit.driver.options import Options
 from pijit.driver.policy import Policy
 from pijit.errors import Error, Location
 from pijit.fusion import KernelInfo
+from pijit.tools.explain.findings import Finding, Recompile
 from pijit.tools.explain.output_shapes import actual_shapes, output_shapes
 from pijit.tools.explain.recording import Recording
-from pijit.tools.explain.report import Finding, Recompile, Report
+from pijit.tools.explain.report import Report
 
 
 class _Explaining(Policy):

@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _explain(chosen: program.Program, options: argparse.Namespace, html: Path | None) -> int:
     # Imported before the script runs, whose folder may hold modules of the names that they need.
-    from pijit.tools.explain import page, terminal
+    from pijit.tools.explain import page
     from pijit.tools.explain.scripts import Observer
 
     observer, process, status = Observer(chosen, options.k), os.getpid(), 0
@@ -51,7 +51,7 @@ def _explain(chosen: program.Program, options: argparse.Namespace, html: Path | 
             output.escape_output()
             for report in reports or ():
                 print()
-                terminal.show(report, terminal.Extras(*(getattr(options, n) for n in _EXTRAS)))
+                report.show(**{name: getattr(options, name) for name in _EXTRAS})
             sys.stdout.flush()
         except BrokenPipeError:
             output.discard_output()

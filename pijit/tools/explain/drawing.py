@@ -11,6 +11,7 @@ from pijit.errors import Location
 from pijit.fusion.cpu_schedule import is_threaded
 from pijit.ir.graph import Block, Graph, Op
 from pijit.tools.explain.line_marks import Mark, lines_of, mark_of
+from pijit.tools.units import counted
 
 _WIDTH, _ROW, _HEADING, _MARGIN, _GAP, _LANE = 330, 26, 22, 8, 24, 14
 _LONGEST_LABEL = 42
@@ -29,8 +30,7 @@ class _Item:
 
 def _label(op: Op, numbers: dict[Op, int]) -> str:
     if op.name == "kernel":
-        kernel = op.attrs["kernel"]
-        count = f"{kernel.operations} operation{'s' * (kernel.operations != 1)}"
+        count = counted(op.attrs["kernel"].operations, "operation")
         return f"kernel {numbers[op]}: {count}" + (", threaded" if is_threaded(op) else "")
     if op.name == "leave" and op.exit:
         return f"to CPython: {op.exit.detail or op.exit.reason.cause}"
@@ -85,7 +85,8 @@ def drawing(graph: Graph, first_kernel: int, attribute: Attribute) -> str:
     for number, block in enumerate(blocks):
         items = list(_items(block, numbers))
         height = _HEADING + _ROW * len(items) + 4
-        title = f"b{number}" + " (loop)" * any(target == number for _, target in back)
+        is_header = any(target == number for _, target in back)
+        title = f"b{number} (loop)" if is_header else f"b{number}"
         parts.append(f'<rect x="{left}" y="{y}" width="{_WIDTH}" height="{height}" rx="6"/>')
         parts.append(f'<text class="label" x="{left + _MARGIN}" y="{y + 15}">{title}</text>')
         for row, item in enumerate(items):

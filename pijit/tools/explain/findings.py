@@ -14,6 +14,7 @@ from pijit.tools.explain.line_marks import Mark, Marks, native_marks, sharded_ma
 from pijit.tools.explain.node_graph import NodeRow
 from pijit.tools.explain.output_shapes import Shape
 from pijit.tools.explain.recording import Compiled, Known, Recording
+from pijit.tools.units import counted
 
 if TYPE_CHECKING:
     from pijit.sharding.plan.traffic import Exchange
@@ -144,4 +145,4 @@ class ReportData:
             "side exit": len(self.side_exits),
             "recompile": len(self.recompiles),
         }
-        return ", ".join(f"{n or 'no'} {noun}{'s' * (n != 1)}" for noun, n in counts.items())
+        return ", ".join(counted(count, noun) for noun, count in counts.items())

@@ -97,9 +97,9 @@ def native_marks(graph: Graph) -> Marks:
     """The marks of a scheduled graph."""
     marks: Marks = collections.defaultdict(set)
     for op in graph.ops():
-        mark = mark_of(op)
-        for where in lines_of(op) if mark else ():
-            marks[where] |= {Mark.FUSED, mark} if mark is Mark.THREADED else {mark or Mark.NATIVE}
+        if mark := mark_of(op):
+            for where in lines_of(op):
+                marks[where] |= {Mark.FUSED, mark} if mark is Mark.THREADED else {mark}
     return marks
 
 

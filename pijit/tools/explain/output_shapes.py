@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -54,9 +55,7 @@ def shapes_by_line(graph: Graph, shapes: Shapes) -> dict[Location, str]:
 
 
 def actual_shapes(result: Any, depth: int = 0) -> list[tuple[int, ...]]:
-    if isinstance(result, np.ndarray):
-        return [result.shape]
-    if type(result).__module__.startswith("dask.array"):
+    if isinstance(result, np.ndarray) or type(result).__module__.startswith("dask.array"):
         return [result.shape]
     parts = result.values() if type(result) is dict else result
     if depth == _DEEPEST or not (type(result) is dict or isinstance(result, tuple | list)):
@@ -71,11 +70,8 @@ def _admits(shape: Shape, actual: tuple[int, ...]) -> bool:
     )
 
 
-def _joined(shapes: Sequence[Shape]) -> Shape:
-    joined = shapes[0]
-    for shape in shapes[1:]:
-        joined = tuple(a if a is b else ints.join(a, b) for a, b in zip(joined, shape, strict=True))
-    return joined
+def _joined(first: Shape, second: Shape) -> Shape:
+    return tuple(a if a is b else ints.join(a, b) for a, b in zip(first, second, strict=True))
 
 
 def output_shapes(returns: Sequence[list[Shape]], actual: list[tuple[int, ...]]) -> list[Shape]:
@@ -84,5 +80,5 @@ def output_shapes(returns: Sequence[list[Shape]], actual: list[tuple[int, ...]])
     An array that CPython made has the shape that it had in this call.
     """
     alike = [shapes for shapes in returns if [*map(len, shapes)] == [*map(len, actual)]]
-    joined = [_joined(shapes) for shapes in zip(*alike, strict=True)] or actual
+    joined = [functools.reduce(_joined, shapes) for shapes in zip(*alike, strict=True)] or actual
     return [s if _admits(s, seen) else seen for s, seen in zip(joined, actual, strict=True)]

@@ -30,7 +30,7 @@ def _section(title: str, items: Iterable[str]) -> str:
 
 
 class _Writer:
-    """An element's `data-at` lists the keys of the source lines that it came of."""
+    """An element's `data-at` lists the keys of the source lines that it came from."""
 
     def __init__(self, report: ReportData) -> None:
         self.report = report

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Row(NamedTuple):
-    """A line of compiled code, and the source lines that it came of."""
+    """A line of compiled code, and the source lines that it came from."""
 
     text: str
     origins: frozenset[Location] = frozenset()

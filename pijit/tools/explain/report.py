@@ -6,9 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from pijit.tools.explain.findings import Finding, Recompile, ReportData
-
-__all__ = ["Finding", "Recompile", "Report"]
+from pijit.tools.explain.findings import ReportData
 
 
 class Report(ReportData):
@@ -40,7 +38,7 @@ class Report(ReportData):
     def __repr__(self) -> str:
         from pijit.tools.explain import terminal
 
-        return terminal.plain_text(self)
+        return terminal.plain_text(self, terminal.Extras())
 
     def __rich__(self) -> Any:
         from pijit.tools.explain import terminal

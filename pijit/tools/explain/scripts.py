@@ -46,9 +46,8 @@ class Observer:
     def _meet(self, function: FunctionType) -> None:
         """Only the first function at each place in the source is taken: closures may be many."""
         code = function.__code__
-        if not (
-            is_plain(function) and self._program.is_users(function.__globals__, code.co_filename)
-        ):
+        is_users = self._program.is_users(function.__globals__, code.co_filename)
+        if not (is_users and is_plain(function)):
             return
         shape, key = outline(code), (code.co_filename, code.co_firstlineno, code.co_name)
         if self._word:

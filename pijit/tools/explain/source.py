@@ -34,12 +34,9 @@ class Listing:
     lines: list[Line]
 
 
-def _first_line(node: _Definition) -> int:
-    return min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
-
-
 def _span(node: _Definition) -> range:
-    return range(_first_line(node), (node.end_lineno or node.lineno) + 1)
+    first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+    return range(first, (node.end_lineno or node.lineno) + 1)
 
 
 @functools.lru_cache(maxsize=16)
@@ -93,10 +90,9 @@ def listings(marks: Marks, uncaptured: Mark) -> list[Listing]:
         has_heading = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
         body = min(statements, default=0) if has_heading else 0
         texts = [linecache.getline(file, number).rstrip().expandtabs() for number in numbers]
+        texts = textwrap.dedent("\n".join(texts)).split("\n")
         lines = []
-        for number, text in zip(
-            numbers, textwrap.dedent("\n".join(texts)).split("\n"), strict=True
-        ):
+        for number, text in zip(numbers, texts, strict=True):
             found = by_line.get((file, number)) or ({uncaptured} if number in statements else set())
             shown = () if number < body else ordered(found)
             lines.append(Line(file, number, text if node or text else "(no source)", shown))

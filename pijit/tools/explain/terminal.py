@@ -16,6 +16,7 @@ from pijit.errors import Location
 from pijit.fusion import KernelInfo
 from pijit.tools.explain.findings import Finding, Recompile, ReportData
 from pijit.tools.explain.source import Listing
+from pijit.tools.units import counted
 
 # Wide enough that printed text is never wrapped, and so can be searched.
 _UNWRAPPED = 10_000
@@ -44,9 +45,9 @@ def place(where: Location | None) -> str:
 
 def kernel_title(kernel: KernelInfo) -> str:
     lines = sorted({where.line for where in kernel.lines})
-    parts = [f"{kernel.operations} operation{'s' * (kernel.operations != 1)}"]
+    parts = [counted(kernel.operations, "operation")]
     if lines:
-        parts.append(f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}")
+        parts.append(f"{'lines' if len(lines) > 1 else 'line'} {', '.join(map(str, lines))}")
     if kernel.threaded:
         parts.append("threaded")
     return "; ".join(parts)
@@ -126,10 +127,10 @@ def rendered(report: ReportData, extras: Extras) -> Group:
     return Group(*parts)
 
 
-def plain_text(report: ReportData, extras: Extras | None = None) -> str:
+def plain_text(report: ReportData, extras: Extras) -> str:
     file = io.StringIO()
     console = Console(file=file, width=_UNWRAPPED, color_system=None, force_jupyter=False)
-    console.print(rendered(report, extras or Extras()))
+    console.print(rendered(report, extras))
     return "\n".join(line.rstrip() for line in file.getvalue().splitlines())
 
 

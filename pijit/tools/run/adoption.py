@@ -6,6 +6,7 @@ import inspect
 from types import FrameType, FunctionType
 from typing import Any
 
+from pijit.bytecode.decode import DecodeError, decode, index_of
 from pijit.driver.function import Jit
 from pijit.driver.options import Options
 from pijit.runtime import _native
@@ -16,14 +17,14 @@ _UNBOUND = object()
 
 
 def adopt(function: FunctionType, targets: _native.Targets) -> Jit[..., Any]:
-    """What is compiled is a twin, which the hook lets run, and which takes arguments as bound."""
+    """What is compiled is a copy, which the hook lets run, and which takes arguments as bound."""
     code = flat = function.__code__
     if extra := code.co_kwonlyargcount + (code.co_flags & _STARRED).bit_count():
         count, flags = code.co_argcount + extra, code.co_flags & ~_STARRED
         flat = code.replace(co_argcount=count, co_kwonlyargcount=0, co_flags=flags)
-    twin = FunctionType(flat, function.__globals__, closure=function.__closure__)
-    compiled: Jit[..., Any] = Jit(twin, Options())
-    targets[twin], targets[function] = None, (code, compiled)
+    copy = FunctionType(flat, function.__globals__, closure=function.__closure__)
+    compiled: Jit[..., Any] = Jit(copy, Options())
+    targets[copy], targets[function] = None, (code, compiled)
     return compiled
 
 
@@ -36,29 +37,20 @@ def _with_iterators(stack: list[Any]) -> list[Any]:
     return stack
 
 
-def state_of(frame: FrameType) -> tuple[dict[str, Any], list[Any]]:
-    """The bound locals and the stack of a traced frame."""
-    names, slots = slot_names(frame.f_code), _native.frame_slots(frame, -1, _UNBOUND)
-    pairs = zip(names, slots, strict=False)
-    bound = {name: value for name, value in pairs if value is not _UNBOUND}
-    return bound, _with_iterators(slots[len(names) :])
-
-
 def rest_of(
-    function: FunctionType,
-    header: int,
-    variables: dict[str, Any],
-    stack: list[Any],
-    compiled: Jit[..., Any],
+    frame: FrameType, function: FunctionType, header: int, compiled: Jit[..., Any]
 ) -> _native.Continue | None:
-    """A tail call that runs a function from a loop's header, if it can be decoded."""
-    from pijit.bytecode.decode import DecodeError, decode, index_of
-
+    """A tail call that goes on from a traced frame, at a loop's header in a function that can be
+    decoded. If that function is not the frame's own, it is given only the stack."""
     code = function.__code__
     try:
         decode(code)
     except DecodeError:
         return None
+    names, slots = slot_names(frame.f_code), _native.frame_slots(frame, -1, _UNBOUND)
+    pairs = zip(names if code is frame.f_code else (), slots, strict=False)
+    variables = {name: value for name, value in pairs if value is not _UNBOUND}
+    stack = _with_iterators(slots[len(names) :])
     index, nulls = index_of(code, header), tuple(slot is _UNBOUND for slot in stack)
     enter = compiled._get_dispatcher().reenter(
         code, function.__globals__, index, (*variables,), nulls

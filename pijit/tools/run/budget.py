@@ -34,13 +34,13 @@ class Budget:
 
     @property
     def next_cost(self) -> float:
-        return _COMPILE + _IMPORT * (not self.bets) + _NUMPY * ("numpy" not in sys.modules)
+        return _COMPILE + (0 if self.bets else _IMPORT) + (0 if "numpy" in sys.modules else _NUMPY)
 
     @property
     def lost(self) -> float:
         """The compiler's import is lost too, until one bet stands."""
         lost = [bet.spent for bet in self.bets if bet.is_lost]
-        return sum(lost) + self.loading * (len(lost) == len(self.bets))
+        return sum(lost) + (self.loading if len(lost) == len(self.bets) else 0)
 
     def program_time(self, now: float) -> float:
         return now - self.loading - sum(bet.spent for bet in self.bets)

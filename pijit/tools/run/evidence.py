@@ -81,7 +81,7 @@ def _cost_of_using(name: str, value: Any, mix: Mix) -> float:
         return _OBJECT if name in mix.always_called else _LIST
     if issubclass(type(value), (str, bytes, dict, set, frozenset)):
         return _OBJECT
-    return _OBJECT * (name in mix.stored and not _is_machine_number(value))
+    return _OBJECT if name in mix.stored and not _is_machine_number(value) else 0
 
 
 def is_worth_compiling(

@@ -37,7 +37,7 @@ class Program:
 
     @classmethod
     def of(cls, options: argparse.Namespace) -> Program:
-        words = options.words[options.words[:1] == ["--"] :]
+        words = options.words[1:] if options.words[:1] == ["--"] else options.words
         if not words:
             raise Error("name a script, or a module after -m")
         if not options.is_module and not os.path.isdir(words[0]):

@@ -58,8 +58,11 @@ class _Profile:
     is_repeated: bool = False
 
     def add(self, seconds: float, is_numeric: bool, serial: int) -> None:
-        self.numeric += seconds * is_numeric
-        self.other = (self.other + seconds * (not is_numeric)) * _MEMORY
+        if is_numeric:
+            self.numeric += seconds
+        else:
+            self.other += seconds
+        self.other *= _MEMORY
         # Where the hook sees no frames, calls are many.
         self.is_repeated |= not serial or self.serial not in (None, serial)
         self.serial = serial
@@ -243,7 +246,7 @@ class Sampler:
         self._entrances = {at: to for at, to in running.outline.back_edges if to == outermost}
         known = running.iterations_left()
         is_near = known and 0 < running.ahead < _SHORT_ITERATION * known[1]
-        self._traced = running.frame, now + _WAIT_FOR_OUTER * bool(is_near)
+        self._traced = running.frame, (now + _WAIT_FOR_OUTER if is_near else now)
         hook.start_tracing(running.frame, self._on_line)
 
     def _keep_waiting(self, frame: FrameType, outer_only_until: float, now: float) -> None:
@@ -265,20 +268,24 @@ class Sampler:
         (function, serial), rest = hook.frame_owner(frame), None
         with self._unseen():
             self._stop_tracing()
-            if outline(frame.f_code).is_function:
-                rest = self._rest_of_call(frame, header, function)
-            else:
+            if not outline(frame.f_code).is_function:
                 rest = self._rest_of_script(frame, header)
+            elif function.__code__ is frame.f_code:  # it may have been replaced since the call
+                rest = self._take_over(frame, function, header)
         if rest:
             raise hook.Handover(serial, rest)
 
-    def _rest_of_call(
-        self, frame: FrameType, header: int, function: FunctionType
+    def _take_over(
+        self,
+        frame: FrameType,
+        function: FunctionType,
+        header: int,
+        loop: LoopFunction | None = None,
     ) -> _native.Continue | None:
-        compiled = self._adopt(function)
-        from pijit.tools.run.adoption import rest_of, state_of
+        compiled = self._adopt(function, loop)
+        from pijit.tools.run.adoption import rest_of
 
-        return rest_of(function, header, *state_of(frame), compiled)
+        return rest_of(frame, function, header, compiled)
 
     def _rest_of_script(self, frame: FrameType, header: int) -> _native.Continue | None:
         from pijit.tools.run.toplevel import function_of, read_script
@@ -288,10 +295,6 @@ class Sampler:
             script = read_script(frame.f_code)
         if script is None or (loop := function_of(frame, header, script)) is None:
             return None
-        compiled = self._adopt(loop.function, loop)
-        from pijit.tools.run.adoption import rest_of, state_of
-
-        _, stack = state_of(frame)
-        if rest := rest_of(loop.function, loop.header, {}, stack, compiled):
+        if rest := self._take_over(frame, loop.function, loop.header, loop):
             self._script = loop.rest
         return rest

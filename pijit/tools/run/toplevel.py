@@ -60,18 +60,12 @@ def _children(code: CodeType) -> Iterator[CodeType]:
     return (each for each in code.co_consts if isinstance(each, CodeType))
 
 
-def _family(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for child in _children(code):
-        yield from _family(child)
-
-
 def _shared_names(code: CodeType) -> Iterator[str]:
     """The globals that nested code names."""
     for child in _children(code):
-        for member in _family(child):
-            listing = dis.get_instructions(member)
-            yield from (each.argval for each in listing if each.opname.endswith(_GLOBAL_ACCESSES))
+        listing = dis.get_instructions(child)
+        yield from (each.argval for each in listing if each.opname.endswith(_GLOBAL_ACCESSES))
+        yield from _shared_names(child)
 
 
 def read_script(code: CodeType) -> Script | None:
@@ -114,9 +108,8 @@ def _define(loop: ast.stmt, names: Collection[str], like: CodeType) -> CodeType:
 def _finish(code: CodeType, rest: _native.Continue) -> Decoded:
     """Before 3.13, a look at `f_locals` copies the frame's variables over those of its module, so
     a comprehension's get names that no script can use."""
-    is_rest = [type(each) is str and each == _REST for each in code.co_consts]
     code = code.replace(
-        co_consts=tuple(rest if r else c for r, c in zip(is_rest, code.co_consts, strict=True)),
+        co_consts=tuple(rest if type(c) is str and c == _REST else c for c in code.co_consts),
         co_varnames=tuple(f".{name}" for name in code.co_varnames),
         co_cellvars=tuple(f".{name}" for name in code.co_cellvars),
     )

@@ -173,3 +173,17 @@ def test_a_closure_dies_when_it_would(run):
         print(work(Lease()))
     """
     assert run(text, compiled=None) == ["released", "80"]
+
+
+def test_a_running_function_whose_code_is_replaced_finishes_its_own_loop(run):
+    text = """
+        def work(count):
+            work.__code__ = (lambda count: None).__code__
+            total = 0
+            for i in range(count):
+                total += i % 7 * 2 + 1
+            return total
+
+        print(work(7 * 2 * 10**6))
+    """
+    assert run(text, compiled=None) == [str(49 * 2 * 10**6)]
