@@ -78,9 +78,8 @@ def _apart_test(read: Node, sink: Sink, extents: Extents) -> Node:
         for gap in _gaps(*pairs[n], extents)
         if gap.number is None
     ]
-    return (
-        functools.reduce(functools.partial(nodes.compare, "logical_or"), tests) if tests else FALSE
-    )
+    either = functools.partial(nodes.compare, "logical_or")
+    return functools.reduce(either, tests) if tests else FALSE
 
 
 def hazards(
@@ -114,9 +113,8 @@ def lag_of(nest: LoopNest) -> int | None:
     step = nodes.slope(written[axes[0]], AXES[0]) if axes else None
     if step is None or step.number is None or not all(a.indices for a in nest.accesses[target]):
         return None
-    gaps = [
-        nodes.subtract(a.indices[axes[0]], written[axes[0]]).number for a in nest.accesses[target]
-    ]
+    rows = (access.indices[axes[0]] for access in nest.accesses[target])
+    gaps = [nodes.subtract(row, written[axes[0]]).number for row in rows]
     return None if None in gaps else max(1, *(abs(gap or 0) for gap in gaps))
 
 

@@ -28,6 +28,8 @@ from pijit.target import Target
 _ORDERED = Effect.WRITES | Effect.WRITES_HEAP | Effect.READS_HEAP | Effect.WORLD | Effect.PINNED
 _CANDIDATES = 8
 
+Places = Iterable[Hashable]
+
 
 @dataclass(eq=False)
 class Step:
@@ -94,7 +96,8 @@ class DependenceDag:
         if step is None:
             step = self._new(needs)
             step.nests = [nest]
-            self._kernels += [] if alone else [step]
+            if not alone:
+                self._kernels.append(step)
         step.sources.update(sources)
         step.made += made
         step.targets.update(dict.fromkeys(targets))
@@ -124,21 +127,13 @@ class DependenceDag:
             if extents != nest.extents:
                 step.nests[place] = replace(nest, extents=extents)
 
-    def _needs(
-        self, operands: Iterable[Value], reads: Iterable[Hashable], writes: Iterable[Hashable]
-    ) -> set[Step]:
+    def _needs(self, operands: Iterable[Value], reads: Places, writes: Places) -> set[Step]:
         needs = {step for value in operands for step in self._makers.get(value, ())}
         needs.update(self._writer[place] for place in (*reads, *writes) if place in self._writer)
         needs.update(self._exit, *(self._readers.get(place, ()) for place in writes))
         return needs
 
-    def _record(
-        self,
-        step: Step,
-        made: Iterable[Value],
-        reads: Iterable[Hashable],
-        writes: Iterable[Hashable],
-    ) -> None:
+    def _record(self, step: Step, made: Iterable[Value], reads: Places, writes: Places) -> None:
         for value in made:
             self._makers[value].append(step)
         for place in reads:

@@ -147,14 +147,11 @@ def _fused(
     crossed = hazards(first.reads, second.sinks, extents_of(first), memory) if extents else []
     if any(hazard.apart for hazard in crossed):
         return None
-    sinks = second.sinks
-    if stored:
 
-        def forward(node: Node) -> Node:
-            return stored.get((node.data, node.args), node) if node.kind is Kind.LOAD else node
+    def forward(node: Node) -> Node:
+        return stored.get((node.data, node.args), node) if node.kind is Kind.LOAD else node
 
-        done = nodes.rewrite((root for sink in sinks for root in sink.roots), forward)
-        sinks = tuple(sink.mapped(done) for sink in sinks)
+    sinks = second.rewritten(forward).sinks if stored else second.sinks
     later = dict(zip(second.sinks, sinks, strict=True))
     for sink, last in overwritten.items():
         later[last] = _covering(later[last], sink)

@@ -198,32 +198,22 @@ def _times_read(op: Op, place: int) -> Shape:
     if op.name == "matmul":
         other = op.operands[1 - place].array
         return (other.shape[-1 - place],) if other.ndim > 1 else ()
-    return _row_shape(op) if place >= _FIRST_INDEX.get(op.name, len(op.operands)) else ()
+    first_index = _FIRST_INDEX.get(op.name, len(op.operands))
+    indexed = 1 if op.name == "compress" else len(op.operands) - first_index
+    return op.operands[0].array.shape[indexed:] if place >= first_index else ()
 
 
 def _repeats(op: Op, form: Form, place: int, is_inlined: bool) -> bool:
+    is_read_again = count(_times_read(op, place)) != 1
     match op.name:
         case "scan" | "linalg":
             return True
         case "concatenate":  # every piece is computed in every lane, and one is chosen
             return is_inlined and not _is_interleaved(op)
         case "gather":
-            return place == 0 or _has_rows(op)
+            return place == 0 or is_read_again
         case "compress":
             return place == 1 and op.operands[0].array.ndim > 1
         case "scatter":
-            return bool(op.attrs.get("kind")) or (place > 1 and _has_rows(op))
-        case "matmul":
-            other = op.operands[1 - place].array
-            return form is not Form.SPREAD and other.ndim > 1 and other.shape[-1 - place] != 1
-    return False
-
-
-def _has_rows(op: Op) -> bool:
-    """Whether each index, or each bit of the mask, picks more than one element."""
-    return count(_row_shape(op)) != 1
-
-
-def _row_shape(op: Op) -> Shape:
-    indexed = 1 if op.name == "compress" else len(op.operands) - _FIRST_INDEX[op.name]
-    return op.operands[0].array.shape[indexed:]
+            return bool(op.attrs.get("kind")) or is_read_again
+    return is_read_again and form is not Form.SPREAD

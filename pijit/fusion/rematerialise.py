@@ -22,6 +22,7 @@ from pijit.fusion.block_memory import BlockMemory
 from pijit.fusion.lower.forms import count, form_of
 from pijit.ir import edit
 from pijit.ir.analysis.aliases import viewed
+from pijit.ir.analysis.control_flow import reach
 from pijit.ir.graph import Block, Const, Graph, Op, Snapshot, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.types import Array
@@ -70,14 +71,8 @@ def _write_recipe(
             and memory.is_repeatable(op, position + 1)
         )
 
-    steps: set[Op] = set()
-    pending, seen = list(snapshot.values), set()
-    while pending:
-        value = pending.pop()
-        if value not in seen and value.op is not None and is_recomputed(value):
-            steps.add(value.op)
-            pending.extend(value.op.operands)
-        seen.add(value)
+    needed = reach(snapshot.values, lambda v: v.op.operands if v.op and is_recomputed(v) else ())
+    steps = {value.op for value in needed if value.op and is_recomputed(value)}
     if not steps:
         return
     recipe = Graph("recipe")

@@ -6,7 +6,7 @@ overlap its source gets a test at run time, and one that surely does goes throug
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -37,12 +37,7 @@ Sizes = Sequence[SizeOf]
 
 class BlockScheduler:
     def __init__(
-        self,
-        graph: Graph,
-        block: Block,
-        aliases: Aliases,
-        exported: Collection[Value],
-        target: Target,
+        self, graph: Graph, block: Block, aliases: Aliases, exported: set[Value], target: Target
     ) -> None:
         self._block, self._builder = block, Builder(graph, block)
         self._memory, self._target = BlockMemory(block, aliases), target
@@ -65,17 +60,13 @@ class BlockScheduler:
                 fill = order.pop()  # the two halves of a stencil in place make one kernel
                 step.nests, step.sizes = fill.nests + step.nests, fill.sizes
             order.append(step)
-        users: dict[Value, set[Step]] = defaultdict(set)
-        for step in order:
-            for nest in step.nests:
-                for array in nest.accesses:
-                    users[array].add(step)
+        users = Counter(array for step in order for array in _arrays(step))
         self._block.ops = []
         safepoints, has_handlers = list(filter(is_safepoint, ops)), self._builder.graph.has_handlers
         stops = stops_of(order, safepoints, self._memory, has_handlers)
         for step, stop in zip(order, stops, strict=True):
             if step.op is None:
-                self._emit_kernel(step, {a for a in _arrays(step) if users[a] == {step}}, *stop)
+                self._emit_kernel(step, {a for a in _arrays(step) if users[a] == 1}, *stop)
             else:
                 self._block.ops.append(step.op)
         self._block.ops.append(terminator)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import itertools
 import platform
 import sys
 from collections.abc import Callable, Iterator
@@ -86,13 +87,9 @@ def _instruction_sets() -> list[str]:
 def _processor() -> list[str]:
     names = ("model name", "flags", "Features", "CPU implementer", "CPU part")
     found = []
-    try:
-        with open("/proc/cpuinfo") as lines:
-            while (line := lines.readline()).strip():
-                if line.startswith(names):
-                    found.append(line)
-    except OSError:
-        pass
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
+        first_core = itertools.takewhile(str.strip, lines)
+        found = [line for line in first_core if line.startswith(names)]
     return found or [_binding().get_host_cpu_name(), _binding().get_host_cpu_features().flatten()]
 
 

@@ -48,7 +48,7 @@ def _show(value: object) -> str:
     if isinstance(value, int) and kind is int:
         return repr(value) if value.bit_length() < 128 else "a large integer"
     if isinstance(value, tuple) and kind is tuple:
-        return f"({', '.join(map(_show, value[:6]))}{', ...' * (len(value) > 6)})"
+        return f"({', '.join(map(_show, value[:6]))}{', ...' if len(value) > 6 else ''})"
     if issubclass(kind, np.generic | np.dtype):
         return repr(value)
     if issubclass(kind, type) or kind.__module__ in ("builtins", "numpy"):
@@ -106,8 +106,8 @@ class Guards:
     def argument(self, index: int, name: str | None = None) -> Register:
         return self._load("argument", name or f"argument {index}", numbers=(index,))
 
-    def constant(self, value: object, name: str | None = None) -> Register:
-        return self._load("constant", name or _show(value), objects=(value,))
+    def constant(self, value: object) -> Register:
+        return self._load("constant", _show(value), objects=(value,))
 
     def lookup(self, register: Register, key: object, name: str | None = None) -> Register:
         text = name or f"{self._names[register]}[{_show(key)}]"
@@ -119,24 +119,21 @@ class Guards:
     def cell(self, register: Register, name: str | None = None) -> Register:
         return self._load("cell", name or f"{self._names[register]}.cell_contents", (register,))
 
-    def item(self, register: Register, index: int, name: str | None = None) -> Register:
+    def item(self, register: Register, index: int) -> Register:
         """An item of a tuple or a list, or of a subclass whatever its `__getitem__` does."""
-        text = name or f"{self._names[register]}[{index}]"
-        return self._load("item", text, (register,), numbers=(index,))
+        return self._load("item", f"{self._names[register]}[{index}]", (register,), (), (index,))
 
-    def attribute(self, register: Register, attribute: str, /, name: str | None = None) -> Register:
+    def attribute(self, register: Register, name: str) -> Register:
         """What a slot or the instance's dictionary holds. No Python code runs."""
-        text = name or f"{self._names[register]}.{attribute}"
-        return self._load("attribute", text, (register,), (attribute,))
+        return self._load("attribute", f"{self._names[register]}.{name}", (register,), (name,))
 
-    def class_attribute(self, cls: type, attribute: str, /, name: str | None = None) -> Register:
-        text = name or f"{cls.__name__}.{attribute}"
-        return self._load("class_attribute", text, objects=(attribute, cls))
+    def class_attribute(self, cls: type, name: str) -> Register:
+        return self._load("class_attribute", f"{cls.__name__}.{name}", objects=(name, cls))
 
-    def field(self, register: Register, field: str, /, name: str | None = None) -> Register:
+    def field(self, register: Register, name: str) -> Register:
         """A part of a function, a method, a partial, a slice or a range."""
-        text = name or f"{self._names[register]}.{field}"
-        return self._load(_FIELD_LOADS[field], text, (register,), (field,))
+        text = f"{self._names[register]}.{name}"
+        return self._load(_FIELD_LOADS[name], text, (register,), (name,))
 
     def is_(self, register: Register, value: object, stable: bool = False) -> None:
         self._test("is", f"is {_show(value)}", stable, (register,), (value,))
@@ -147,8 +144,8 @@ class Guards:
     def missing(self, register: Register, stable: bool = False) -> None:
         self._test("missing", "is not defined", stable, (register,))
 
-    def present(self, register: Register, stable: bool = False) -> None:
-        self._test("present", "is defined", stable, (register,))
+    def present(self, register: Register) -> None:
+        self._test("present", "is defined", False, (register,))
 
     def equals(self, register: Register, value: object, stable: bool = False) -> None:
         """The same exact class and value: floats by their bits, tuples and slices part by part."""
@@ -168,9 +165,8 @@ class Guards:
 
     def plain_lookup(self, register: Register, key: object) -> None:
         """No key of the dict has an `__eq__` of its own that a lookup of this one would run."""
-        self._test(
-            "plain_lookup", f"compares no object with {_show(key)}", False, (register,), (key,)
-        )
+        text = f"compares no object with {_show(key)}"
+        self._test("plain_lookup", text, False, (register,), (key,))
 
     def same_bases(self, cls: type, stable: bool = False) -> None:
         self._test("mro", "has the same bases", stable, (self.constant(cls),), (cls.__mro__,))
@@ -179,9 +175,9 @@ class Guards:
         """No finaliser, weak reference or exported buffer would show that the object died late."""
         self._test("unwatched", "can die unseen", False, (register,))
 
-    def same(self, first: Register, second: Register, same: bool, stable: bool = False) -> None:
+    def same(self, first: Register, second: Register, same: bool) -> None:
         text = f"{'is' if same else 'is not'} {self._names[second]}"
-        self._test("same", text, stable, (first, second), numbers=(same,))
+        self._test("same", text, False, (first, second), numbers=(same,))
 
     def array(
         self,
@@ -200,9 +196,13 @@ class Guards:
         text = (
             f"is {dtype}[{', '.join('?' if size is None else str(size) for size in shape)}]"
             f" in {layout or f'axis order {tuple(order)}'}"
-            f"{', strided' * (dense < len(shape))}{', read-only' * (not writeable)}"
-            f"{', perhaps mapped' * mapped}"
         )
+        traits = {
+            "strided": dense < len(shape),
+            "read-only": not writeable,
+            "perhaps mapped": mapped,
+        }
+        text += "".join(f", {trait}" for trait, holds in traits.items() if holds)
         sizes = (-1 if size is None else size for size in shape)
         numbers = (len(shape), dense, writeable, mapped, *sizes, *order)
         self._test("array", text, stable, (register,), (np.dtype(dtype),), numbers)
@@ -220,20 +220,17 @@ class Guards:
         max: int | None,
         divisor: int,
         remainder: int,
-        stable: bool = False,
     ) -> None:
         text = f"has on axis {axis} a size of at least {min or 0}"
         text += "" if max is None else f", at most {max}"
         text += "" if divisor == 1 else f", equal to {remainder} modulo {divisor}"
         largest = _LARGEST if max is None or max > _LARGEST else max
         numbers = (axis, min or 0, largest, divisor, remainder)
-        self._test("size_rule", text, stable, (register,), numbers=numbers)
+        self._test("size_rule", text, False, (register,), numbers=numbers)
 
-    def same_size(
-        self, first: Register, axis: int, second: Register, other_axis: int, stable: bool = False
-    ) -> None:
+    def same_size(self, first: Register, axis: int, second: Register, other_axis: int) -> None:
         text = f"has on axis {axis} the size of {self._names[second]} on axis {other_axis}"
-        self._test("same_size", text, stable, (first, second), numbers=(axis, other_axis))
+        self._test("same_size", text, False, (first, second), numbers=(axis, other_axis))
 
     def input(self, register: Register) -> None:
         """Passes the register's object as the next input of the native code."""
@@ -268,11 +265,8 @@ class Guards:
         """Whether a store under this key may change a global or an attribute that is loaded."""
         constants = {s.target: s.objects[0] for s in self._steps.values() if s.kind == "constant"}
         for step in self._steps.values():
-            if (
-                step.kind in _KEYED_LOADS
-                and type(step.objects[0]) is str
-                and step.objects[0] == key
-            ):
+            loaded = step.objects[0] if step.kind in _KEYED_LOADS else None
+            if type(loaded) is str and loaded == key:
                 holders = (*step.objects[1:], *map(constants.get, step.operands))
                 if step.kind == "attribute" or any(table is holder for holder in holders):
                     return True

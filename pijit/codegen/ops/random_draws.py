@@ -1,4 +1,7 @@
-"""Rules for random draws, by NumPy's own compiled distributions or by those of the runtime."""
+"""Rules for random draws, by NumPy's own compiled distributions or by those of the runtime.
+
+A draw names one of the distributions of `library/random/draws.py`, and has all its parameters.
+"""
 
 from __future__ import annotations
 
@@ -11,22 +14,8 @@ from pijit.codegen.function import ArrayRef, Llvm, i64
 from pijit.codegen.llvm import F64, I32, I64, PTR, VOID
 from pijit.codegen.rules import rule
 from pijit.ir.graph import Op
-from pijit.ir.types import FLOAT, INT, Scalar
+from pijit.ir.types import FLOAT, INT
 
-# The parameters of each Generator method, as their defaults or None.
-DISTRIBUTIONS: dict[str, tuple[float | None, ...]] = {
-    **dict.fromkeys(("random", "standard_normal", "standard_exponential", "standard_cauchy"), ()),
-    **dict.fromkeys(
-        ("normal", "uniform", "lognormal", "laplace", "logistic", "gumbel"), (0.0, 1.0)
-    ),
-    **dict.fromkeys(("exponential", "rayleigh", "poisson"), (1.0,)),
-    **dict.fromkeys(("standard_gamma", "chisquare", "standard_t", "weibull"), (None,)),
-    **dict.fromkeys(("pareto", "power", "geometric"), (None,)),
-    **dict.fromkeys(("beta", "f", "vonmises", "wald"), (None, None)),
-    "gamma": (None, 1.0),
-    "triangular": (None, None, None),
-}
-_COUNTS = ("integers", "poisson", "geometric")
 _FILLED = ("random", "standard_normal", "standard_exponential")
 # What a RandomState draws in a way of its own, from which standard draw.
 _LEGACY = {
@@ -34,7 +23,6 @@ _LEGACY = {
     **dict.fromkeys(("standard_exponential", "exponential"), "pijit_legacy_exponential"),
     "lognormal": "pijit_legacy_lognormal",
 }
-_SHARED = ("random", "uniform", "integers", "poisson", "laplace", "logistic", "gumbel")
 
 
 def _is_legacy(op: Op) -> bool:
@@ -46,26 +34,15 @@ def _symbol(name: str) -> str:
 
 
 def _is_drawn(op: Op) -> bool:
-    name, fills = op.attrs["name"], op.name == "draw_into"
-    if op.attrs.get("family") == "python":
-        return not fills
-    if _is_legacy(op) and name not in (*_LEGACY, *_SHARED):
-        return False
-    given = [value.type for value in op.operands[2 if fills else 1 :]]
-    drawn = Scalar((op.operands[0] if fills else op.result).dtype)
-    if drawn != (INT if name in _COUNTS else FLOAT):
-        return False
-    if name == "integers":
-        return given in ([INT], [INT, INT])
-    wanted = DISTRIBUTIONS.get(name)
-    if wanted is None or len(given) > len(wanted) or None in wanted[len(given) :]:
-        return False
-    return all(type in (INT, FLOAT) for type in given)
+    """Whether the parameters have the types that the routine takes."""
+    parameters = op.operands[2:] if op.name == "draw_into" else op.operands[1:]
+    wanted = INT if op.attrs["name"] == "integers" else FLOAT
+    return op.attrs.get("family") == "python" or all(value.type == wanted for value in parameters)
 
 
 def _limits(emitter: Emitter, parameters: Sequence[Llvm]) -> tuple[Llvm, Llvm]:
     """The lowest integer that may be drawn, and how far above it the highest is."""
-    low, high = (i64(0), *parameters)[-2:]
+    low, high = parameters
     return low, emitter.builder.sub(emitter.builder.sub(high, low), i64(1))
 
 
@@ -92,14 +69,13 @@ def _sample(emitter: Emitter, op: Op, state: Llvm, parameters: Sequence[Llvm]) -
         mask = _mask(emitter, span) if _is_legacy(op) else 0
         arguments = state, low, span, mask, I32(int(_is_legacy(op)))
         return function.invoke("random_bounded_uint64", I64, *arguments, region="random")
-    given = [builder.sitofp(value, F64) if value.type == I64 else value for value in parameters]
-    given += [F64(default or 0.0) for default in DISTRIBUTIONS[name][len(given) :]]
     if _is_legacy(op) and name in _LEGACY:
-        return _legacy_sample(emitter, name, state, given)
+        return _legacy_sample(emitter, name, state, parameters)
     if name == "uniform":
-        given[1] = builder.fsub(given[1], given[0])
-    result = I64 if name in _COUNTS else F64
-    return function.invoke(_symbol(name), result, state, *given, region="random")
+        low, high = parameters
+        parameters = low, builder.fsub(high, low)
+    result = I64 if name == "poisson" else F64
+    return function.invoke(_symbol(name), result, state, *parameters, region="random")
 
 
 def _stream(emitter: Emitter, op: Op, generator: Llvm) -> Llvm:

@@ -5,18 +5,30 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from pijit.fusion.lower.forms import UNROLLED_TERMS, Form, moving_axes, reduced_axes, sums_windows
+from pijit.fusion.lower.forms import (
+    UNROLLED_TERMS,
+    Form,
+    moving_axes,
+    reduced_axes,
+    removed_axes,
+    sums_windows,
+)
 from pijit.fusion.lower.index_maps import Sizes, locate
 from pijit.ir.graph import Op, Value
 from pijit.ir.kernel import expr as nodes
-from pijit.ir.kernel.expr import FALSE, FOLD_AXIS, TRUE, ZERO, Kind, Node
+from pijit.ir.kernel.expr import AXES, FALSE, FOLD_AXIS, TRUE, ZERO, Kind, Node
 from pijit.ir.ops import OPS
 from pijit.ir.traits import can_warn
 from pijit.ir.types import BOOL, INT, Array
 
 Indices = Sequence[Node]
+
+
+def every_index(shape: Sequence[int | None]) -> Iterator[tuple[Node, ...]]:
+    """The indices, as constants, of each element of a static shape."""
+    return itertools.product(*(map(nodes.constant, range(size or 0)) for size in shape))
 
 
 def errors_of(op: Op) -> str:
@@ -29,14 +41,13 @@ def kind_of(op: Op) -> str:
 
 
 class ElementBuilder:
-    """Builds the expressions of one loop nest, whose loops have the given extents."""
+    """Builds the expressions of a loop nest with these extents, and adds their ops to `used`."""
 
     def __init__(
-        self, inlined: Mapping[Op, Form], sizes: Sizes, extents: Mapping[Node, Node]
+        self, inlined: Mapping[Op, Form], sizes: Sizes, extents: Sequence[Node], used: set[Op]
     ) -> None:
-        self.sizes = sizes
-        self.used: set[Op] = set()
-        self._inlined, self._extents = inlined, extents
+        self.sizes, self._inlined, self._used = sizes, inlined, used
+        self._extents = dict(zip(AXES, extents, strict=False))
         self._known: dict[tuple[Value, tuple[Node, ...], Node | None], Node] = {}
 
     def at(self, value: Value, indices: Indices, guard: Node | None = None) -> Node:
@@ -53,7 +64,7 @@ class ElementBuilder:
 
     def computed(self, op: Op, form: Form, indices: Indices, guard: Node | None = None) -> Node:
         """One element of the result of an op whose form is an expression."""
-        self.used.add(op)
+        self._used.add(op)
         if form is not Form.MAP:
             return self._reduced(op, form, indices, guard)
         if OPS[op.name].elementwise:
@@ -63,9 +74,8 @@ class ElementBuilder:
                 guard = nodes.both(guard, args.pop(0))
             if can_warn(op):
                 guard = self._if_filled(op.result, indices, args, guard)
-            return nodes.apply(
-                attrs.pop("op", op.name), op.result.dtype, *args, guard=guard, **attrs
-            )
+            name = attrs.pop("op", op.name)
+            return nodes.apply(name, op.result.dtype, *args, guard=guard, **attrs)
         first = op.operands[0]
         match op.name:
             case "full":
@@ -109,11 +119,8 @@ class ElementBuilder:
         items = [nodes.scalar(operand) for operand in op.operands]
         if flat.number is not None:
             return items[flat.number % len(items)]  # under a guard it may be out of range
-        value = items[-1]
-        for position in reversed(range(len(items) - 1)):
-            is_before = self._less(flat, nodes.constant(position + 1))
-            value = nodes.choose(is_before, items[position], value)
-        return value
+        tests = [self._less(flat, nodes.constant(end)) for end in range(1, len(items))]
+        return _first_true([*tests, TRUE], items)
 
     def _concatenated(self, op: Op, indices: list[Node], guard: Node | None) -> Node:
         axis, start = op.attrs["axis"], ZERO
@@ -139,42 +146,32 @@ class ElementBuilder:
     def _picks_rows(self, cases: list[tuple[Node, Node]]) -> bool:
         """Whether all cases load one array, and the innermost loop does not bear on the choice."""
         first, inner = cases[0][1], max(len(self._extents) - 1, 0)
-        return (
-            all(
-                element.kind is Kind.LOAD
-                and element.data is first.data
-                and not test.axes >> inner
-                and all(
-                    a is b or not (a.axes | b.axes) >> inner
-                    for a, b in zip(element.args, first.args, strict=True)
-                )
-                for test, element in cases
-            )
-            and len(cases) > 1
-        )
+        for test, element in cases:
+            if element.kind is not Kind.LOAD or element.data is not first.data:
+                return False
+            pairs = zip(element.args, first.args, strict=True)
+            differing = [index for pair in pairs if pair[0] is not pair[1] for index in pair]
+            if any(node.axes >> inner for node in (test, *differing)):
+                return False
+        return len(cases) > 1
 
     def term(self, op: Op, kept: Indices, iterations: Indices, guard: Node | None = None) -> Node:
         """What a reduction combines into one element, at these indices of its reduced axes."""
-        self.used.add(op)
+        self._used.add(op)
         if op.name == "matmul":
             return self._product(op, list(kept), iterations[0] if iterations else ZERO, guard)
-        source = op.operands[0]
-        removed = op.attrs["axes"] if op.name == "reduce" else [op.attrs["axis"]]
+        source, removed = op.operands[0], removed_axes(op)
         moving, rest = dict(zip(reduced_axes(op), iterations, strict=True)), iter(kept)
-        axes = range(source.array.ndim)
-        return self.at(
-            source, [moving.get(a, ZERO) if a in removed else next(rest) for a in axes], guard
-        )
+        at = [moving.get(a, ZERO) if a in removed else next(rest) for a in range(source.array.ndim)]
+        return self.at(source, at, guard)
 
     def _product(self, op: Op, kept: list[Node], iteration: Node, guard: Node | None) -> Node:
         left, right = op.operands
         column = [kept.pop()] if right.array.ndim > 1 else []
         stack = kept[: max(right.array.ndim - 2, 0)]
-        factors = (
-            self.at(left, [*kept, iteration], guard),
-            self.at(right, [*stack, iteration, *column], guard),
-        )
-        return nodes.apply("multiply", left.dtype, *factors, guard=guard, errors=errors_of(op))
+        first = self.at(left, [*kept, iteration], guard)
+        second = self.at(right, [*stack, iteration, *column], guard)
+        return nodes.apply("multiply", left.dtype, first, second, guard=guard, errors=errors_of(op))
 
     def _summed_in_groups(self, op: Op, count: Node, indices: Indices, guard: Node | None) -> Node:
         """Each iteration adds up several terms as a tree, which shortens the loop-carried path."""
@@ -182,37 +179,32 @@ class ElementBuilder:
         def term(iteration: Node) -> Node:
             return self.term(op, indices, [iteration], guard)
 
+        def summed(count: Node, value: Node) -> Node:
+            return nodes.fold("add", count, value, errors_of(op), guard)
+
         if count.number is None:
-            iterations = nodes.apply(
-                "floor_divide", INT.dtype, count, nodes.constant(UNROLLED_TERMS)
-            )
+            width = nodes.constant(UNROLLED_TERMS)
+            iterations = nodes.apply("floor_divide", INT.dtype, count, width)
         else:
             iterations = nodes.constant(count.number // UNROLLED_TERMS)
         first, done = (nodes.linear([(n, UNROLLED_TERMS)]) for n in (FOLD_AXIS, iterations))
         group = [term(nodes.add(first, nodes.constant(n))) for n in range(UNROLLED_TERMS)]
-        sums = [
-            nodes.fold("add", iterations, combined(op, group, guard, True), errors_of(op), guard)
-        ]
+        sums = [summed(iterations, combined(op, group, guard, pairwise=True))]
         if (left := nodes.subtract(count, done)).number is None:
-            sums.append(
-                nodes.fold("add", left, term(nodes.add(done, FOLD_AXIS)), errors_of(op), guard)
-            )
+            sums.append(summed(left, term(nodes.add(done, FOLD_AXIS))))
         sums += [term(nodes.add(done, nodes.constant(n))) for n in range(left.number or 0)]
         return combined(op, sums, guard)
 
     def _reduced(self, op: Op, form: Form, indices: Indices, guard: Node | None) -> Node:
         source, axes = op.operands[0], reduced_axes(op)
-        if form is Form.LOOPED and kind_of(op) == "add" and sums_windows(op):
-            return self._summed_in_groups(op, self.sizes.of(source, axes[0]), indices, guard)
         if form is Form.LOOPED:
+            count = self.sizes.of(source, axes[0])
+            if kind_of(op) == "add" and sums_windows(op):
+                return self._summed_in_groups(op, count, indices, guard)
             term = self.term(op, indices, [FOLD_AXIS], guard)
-            return nodes.fold(
-                kind_of(op), self.sizes.of(source, axes[0]), term, errors_of(op), guard
-            )
-        ranges = [map(nodes.constant, range(source.array.shape[axis] or 0)) for axis in axes]
-        terms = [
-            self.term(op, indices, iterations, guard) for iterations in itertools.product(*ranges)
-        ]
+            return nodes.fold(kind_of(op), count, term, errors_of(op), guard)
+        shape = [source.array.shape[axis] for axis in axes]
+        terms = [self.term(op, indices, at, guard) for at in every_index(shape)]
         if op.name == "argreduce":
             return _best_position(terms, op.attrs["kind"])
         start = nodes.identity(kind_of(op), source.dtype)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from pijit.ir.graph import Op, Value
 from pijit.ir.matching import made_by
@@ -43,12 +43,13 @@ def moving_axes(array: Array) -> list[int]:
 
 def reduced_axes(op: Op) -> list[int]:
     """Those of the first operand's moving axes that a reduction removes."""
-    source = op.operands[0].array
+    return [axis for axis in moving_axes(op.operands[0].array) if axis in removed_axes(op)]
+
+
+def removed_axes(op: Op) -> Sequence[int]:
     if op.name == "matmul":
-        axes = [source.ndim - 1]
-    else:
-        axes = op.attrs["axes"] if op.name == "reduce" else [op.attrs["axis"]]
-    return [axis for axis in moving_axes(source) if axis in axes]
+        return [op.operands[0].array.ndim - 1]
+    return list(op.attrs["axes"]) if op.name == "reduce" else [op.attrs["axis"]]
 
 
 def term_count(op: Op) -> float:
@@ -112,8 +113,8 @@ def _matmul_form(op: Op, target: Target) -> Form | None:
     left, right = (operand.array for operand in op.operands)
     if left.dtype.kind == "b":
         return None
-    terms = min(term_count(op), count([right.shape[max(right.ndim - 2, 0)]]))
-    if terms != term_count(op):
+    terms = term_count(op)
+    if count([right.shape[max(right.ndim - 2, 0)]]) < terms:
         return None
     rows, columns = count(left.shape[-2:-1]), count(right.shape[-1:] if right.ndim > 1 else ())
     stacked = count(left.shape[:-2]) > 1 or count(right.shape[:-2]) > 1
@@ -131,11 +132,8 @@ def _matmul_form(op: Op, target: Target) -> Form | None:
     if is_flat and (along_rows if rows != 1 else along_columns):
         is_short = terms <= target.looped_terms and rows * columns >= UNROLLED_TERMS
         return Form.UNROLLED if is_short else Form.ROWS
-    if (
-        rows * columns <= target.spread_elements
-        and terms > target.register_elements
-        and not stacked
-    ):
+    has_few_results = rows * columns <= target.spread_elements and not stacked
+    if has_few_results and terms > target.register_elements:
         return Form.SPREAD
     if is_flat:
         # Unlike a sum over an outer axis, a product may be added up in parts, by several threads.
@@ -154,10 +152,11 @@ def form_of(op: Op, target: Target) -> Form | None:
     if OPS[op.name].elementwise:
         return None if op.exit else Form.MAP
     match op.name:
-        case "full" | "iota" | "gather" | "concatenate" | "searchsorted":
-            is_complex_search = op.name == "searchsorted" and arrays[0].dtype.kind == "c"
-            is_mixed = op.name == "searchsorted" and arrays[0].dtype != op.operands[1].dtype
-            return None if is_complex_search or is_mixed else Form.MAP
+        case "full" | "iota" | "gather" | "concatenate":
+            return Form.MAP
+        case "searchsorted":
+            table, keys = (value.dtype for value in op.operands)
+            return Form.MAP if table == keys and table.kind != "c" else None
         case "pack":
             return Form.MAP if 0 < len(op.operands) <= _LONGEST_PACK else None
         case "assign" | "scatter" | "compress":

@@ -71,10 +71,8 @@ def reach(value: Value) -> Reach:
     while op := _mapped_view(value):
         source = op.operands[0].array
         if op.name == "broadcast":
-            moving = [
-                axis for axis, n in zip(op.attrs["axes"], source.shape, strict=True) if n != 1
-            ]
-            added = [n for axis, n in enumerate(value.array.shape) if axis not in moving]
+            placed = dict(zip(op.attrs["axes"], source.shape, strict=True))
+            added = [n for axis, n in enumerate(value.array.shape) if placed.get(axis, 1) == 1]
             repeats |= any(n != 1 for n in added)
             whole &= all(added)  # a size that is not known may be zero
         elif op.name in ("slice", "index"):

@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from pijit.fusion import cost
 from pijit.fusion.lower import small_linalg
-from pijit.fusion.lower.element_expr import ElementBuilder, Indices, combined, errors_of, kind_of
+from pijit.fusion.lower.element_expr import (
+    ElementBuilder,
+    Indices,
+    combined,
+    errors_of,
+    every_index,
+    kind_of,
+)
 from pijit.fusion.lower.forms import EXPRESSIONS, Form, count, moving_axes, reduced_axes
 from pijit.fusion.lower.index_maps import Sizes, locate
 from pijit.ir.graph import Op, Value
@@ -21,10 +28,6 @@ from pijit.settings import Optimisation
 from pijit.target import Target
 
 Body = Callable[[ElementBuilder, list[Node]], Sink]
-
-
-def _constants(sizes: Sequence[int | None]) -> Iterator[tuple[Node, ...]]:
-    return itertools.product(*(map(nodes.constant, range(size or 0)) for size in sizes))
 
 
 def _order(value: Value) -> list[int]:
@@ -43,8 +46,7 @@ class NestBuilder:
         if op.name == "concatenate" and not _is_short(op, self._target):
             return self._concatenate(op)
         if form in EXPRESSIONS:
-            target = op.result
-            return [self._store(target, lambda build, at: build.computed(op, form, at))]
+            return [self._store(op.result, lambda build, at: build.computed(op, form, at))]
         rules: dict[Form | str, Callable[[Op], list[LoopNest]]] = {
             Form.ROWS: self._rows,
             Form.COLUMNS: self._columns,
@@ -79,19 +81,25 @@ class NestBuilder:
 
         return self._elementwise(self._shape(like or target), _order(target), body)
 
+    def _loops(
+        self, shape: Sequence[Node], looped: Sequence[int]
+    ) -> tuple[ElementBuilder, tuple[Node, ...], tuple[Node, ...]]:
+        """For loops over these axes: a builder, their extents, and the index on every axis."""
+        extents, counters = tuple(shape[a] for a in looped), dict(zip(looped, AXES, strict=False))
+        at = tuple(counters.get(axis, ZERO) for axis in range(len(shape)))
+        return ElementBuilder(self._inlined, self.sizes, extents, self.used), extents, at
+
     def _nest(
         self, shape: Sequence[Node], order: Sequence[int], body: Body, unrolled: int = 0
     ) -> LoopNest:
         """Loops over the axes in `order`, of which the last few are unrolled."""
         moving = [axis for axis in order if shape[axis] is not ONE]
         looped, written = moving[: len(moving) - unrolled], moving[len(moving) - unrolled :]
-        extents = tuple(shape[axis] for axis in looped)
-        build = ElementBuilder(self._inlined, self.sizes, dict(zip(AXES, extents, strict=False)))
+        build, extents, at = self._loops(shape, looped)
         sinks = []
-        for numbers in _constants([shape[axis].number for axis in written]):
-            place = dict(zip(looped, AXES, strict=False)) | dict(zip(written, numbers, strict=True))
-            sinks.append(body(build, [place.get(axis, ZERO) for axis in range(len(shape))]))
-        self.used |= build.used
+        for numbers in every_index([shape[axis].number for axis in written]):
+            fixed = dict(zip(written, numbers, strict=True))
+            sinks.append(body(build, [fixed.get(axis, index) for axis, index in enumerate(at)]))
         return LoopNest(extents, tuple(sinks))
 
     def _elementwise(self, shape: Sequence[Node], order: Sequence[int], body: Body) -> LoopNest:
@@ -190,11 +198,8 @@ class NestBuilder:
         shape = self._shape(source)
         # The rows are counted by the outermost loop, so it stays even if it has one iteration.
         axes = [0, *(axis for axis in range(1, len(shape)) if shape[axis] is not ONE)]
-        extents = tuple(shape[axis] for axis in axes)
-        build = ElementBuilder(self._inlined, self.sizes, dict(zip(AXES, extents, strict=False)))
-        at = tuple(AXES[axes.index(axis)] if axis in axes else ZERO for axis in range(len(shape)))
+        build, extents, at = self._loops(shape, axes)
         sink = Sink(Mode.KEEP, build.at(source, at), op.result, at, guard=build.at(mask, at[:1]))
-        self.used |= build.used
         return [LoopNest(extents, (sink,))]
 
     def linalg(self, op: Op, trusted: Value) -> LoopNest:
@@ -203,13 +208,11 @@ class NestBuilder:
         result, rank = op.result, op.operands[0].array.ndim - 2
         shape = self._shape(result)[:rank]
         looped = [axis for axis in range(rank) if shape[axis] is not ONE]
-        extents = tuple(shape[axis] for axis in looped)
-        stack = [AXES[looped.index(axis)] if axis in looped else ZERO for axis in range(rank)]
-        build = ElementBuilder(self._inlined, self.sizes, dict(zip(AXES, extents, strict=False)))
+        build, extents, stack = self._loops(shape, looped)
 
         def places(value: Value) -> list[tuple[Node, ...]]:
             sizes = value.type.shape[rank:] if isinstance(value.type, Array) else ()
-            return [(*stack, *at) for at in _constants(sizes)]
+            return [(*stack, *at) for at in every_index(sizes)]
 
         def read(value: Value) -> small_linalg.Matrix:
             flat = [nodes.apply("cast", FLOAT.dtype, build.at(value, at)) for at in places(value)]
@@ -221,7 +224,6 @@ class NestBuilder:
             Sink(Mode.STORE, nodes.apply("cast", result.dtype, value), result, at)
             for value, at in zip(itertools.chain(*rows), places(result), strict=True)
         ]
-        self.used |= build.used
         verdict = Sink(Mode.FOLD, test, trusted, kind="logical_and")
         return LoopNest(extents, (*sinks, verdict if extents else Sink(Mode.STORE, test, trusted)))
 

@@ -96,18 +96,18 @@ def _shape(array: Value) -> list[nodes.Node]:
 def _predicated(builder: Builder, ops: Sequence[Op], like: Value) -> tuple[Value, Value]:
     """The mask, and the last op's result with an element for each of its bits."""
     mask = _shaped(builder, ops[0].operands[1], like)
-    twins: dict[Value, Value] = {}
+    spread: dict[Value, Value] = {}
     for op in ops:
-        operands = [twins.get(operand, operand) for operand in op.operands]
+        operands = [spread.get(operand, operand) for operand in op.operands]
         attrs = {key: value for key, value in op.attrs.items() if key != "order"}
         if op.name == "compress":
-            twins[op.result] = _shaped(builder, op.operands[0], like)
+            spread[op.result] = _shaped(builder, op.operands[0], like)
         elif can_warn(op):
-            twins[op.result] = builder.value("masked", mask, *operands, op=op.name, **attrs)
-            edit.stop_failing(op)  # its twin warns, so it may now be dead
+            spread[op.result] = builder.value("masked", mask, *operands, op=op.name, **attrs)
+            edit.stop_failing(op)  # its masked copy warns, so it may now be dead
         else:
-            twins[op.result] = builder.value(op.name, *operands, **attrs)
-    return mask, twins[ops[-1].result]
+            spread[op.result] = builder.value(op.name, *operands, **attrs)
+    return mask, spread[ops[-1].result]
 
 
 def _add_reduction(builder: Builder, op: Op, memory: BlockMemory) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
 from collections.abc import Collection
 
 from pijit.fusion.lower.forms import Form, form_of
@@ -14,21 +13,20 @@ from pijit.ir.graph import Block, Graph, Op, Value
 from pijit.ir.matching import made_by
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import SizeOf
-from pijit.ir.traits import uses_in
+from pijit.ir.traits import use_counts
 from pijit.target import Target
 
 
 def forward_sizes(graph: Graph) -> None:
     """Ask no array for a size that was given to it, since the array may never be made."""
     known: dict[Value, Value] = {}
-    for block in graph.blocks():
-        for op in block.ops:
-            if op.name == "size":
-                size = known_size(op.operands[0], op.attrs["axis"])
-                if isinstance(size, SizeOf):
-                    edit.change(op, "size", size.array, axis=size.axis)
-                else:
-                    known[op.result] = size
+    for op in graph.ops():
+        if op.name == "size":
+            size = known_size(op.operands[0], op.attrs["axis"])
+            if isinstance(size, SizeOf):
+                edit.change(op, "size", size.array, axis=size.axis)
+            else:
+                known[op.result] = size
     if known:
         edit.remove(graph.blocks(), lambda op: op.name == "size" and op.result in known)
         graph.replace(known)
@@ -37,7 +35,7 @@ def forward_sizes(graph: Graph) -> None:
 def drop_unused_views(graph: Graph) -> None:
     """Kernels reach through views, also those of other blocks, and so leave some with no use."""
     blocks = graph.blocks()
-    counts = Counter(value for block in blocks for value in uses_in(block))
+    counts = use_counts(blocks)
     for block in reversed(blocks):
         kept = []
         for op in reversed(block.ops):

@@ -21,10 +21,11 @@ stencil that reads its neighbouring rows is left alone.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from pijit.errors import Reason
 from pijit.fusion import cost
@@ -48,6 +49,7 @@ _MOST_WORK, _MOST_ITERATIONS = 1 << 30, 64
 _MEMORY_WEIGHT = 512
 
 Sizes = dict[tuple[Value, int], Node]
+Pairs = list[tuple[Value, Value]]
 
 
 class _Declined(Exception):  # noqa: N818
@@ -62,10 +64,8 @@ def _require(condition: object) -> None:
 def tile_time_loops(graph: Graph, aliases: Aliases, target: Target) -> None:
     for loop in control_flow(graph).loops:
         if len(loop.blocks) == 2 and any(op.name == "kernel" for op in loop.blocks[1].ops):
-            try:
+            with contextlib.suppress(_Declined):
                 _TimeTiler(graph, loop, aliases, target).run()
-            except _Declined:
-                continue
 
 
 class _TimeTiler:
@@ -160,9 +160,7 @@ class _TimeTiler:
         used = {node for nest in nests if nest.extents[0].number for node in nest.nodes}
         return all(node in used for node in self.varying.values() if nodes.can_warn(node))
 
-    def _must_be_apart(
-        self, nests: Sequence[LoopNest], written: set[Value]
-    ) -> list[tuple[Value, Value]]:
+    def _must_be_apart(self, nests: Sequence[LoopNest], written: set[Value]) -> Pairs:
         loaded = self._loaded()
         _require(written.isdisjoint(loaded))
         scratch = {array for kernel in self.kernels for array in kernel.temporaries}
@@ -177,13 +175,7 @@ class _TimeTiler:
         _require(self.graph.speculative or not pairs)
         return pairs
 
-    def _emit(
-        self,
-        nests: Sequence[LoopNest],
-        once: int,
-        sizes: Sizes,
-        apart: Iterable[tuple[Value, Value]],
-    ) -> None:
+    def _emit(self, nests: Sequence[LoopNest], once: int, sizes: Sizes, apart: Pairs) -> None:
         jump, builder = self.body.terminator, Builder(self.graph, self.body)
         builder.where = next(op.where for op in self.body.ops if op.name == "kernel")
         self.body.ops = list(self.invariant)

@@ -5,9 +5,9 @@ import threading
 import numpy as np
 import pytest
 
-from pijit.codegen.ops.random_draws import DISTRIBUTIONS
 from pijit.ir.text import format_type
 from pijit.ir.types import type_of_array
+from pijit.library.random.draws import DISTRIBUTIONS
 
 
 def on(native, op, *arrays):
@@ -57,21 +57,19 @@ def test_linalg(native, dtype, name):
     run.agrees(np.zeros_like(matrix), *more)
 
 
-PARAMETERS = {"triangular": "0.0, 1.0, 3.0", "geometric": "0.25"}
 DRAWS = [
     *(
-        (name, PARAMETERS.get(name, ", ".join(["1.5", "2.25"][: len(defaults)])))
-        for name, defaults in DISTRIBUTIONS.items()
+        (name, ", ".join(["1.5", "2.25"][: len(distribution.parameters)]))
+        for name, distribution in DISTRIBUTIONS.items()
     ),
-    *(("integers", limits) for limits in ("1", "7", "-5, 4294967291", "-9, 9000000000000")),
-    *(("normal", ""), ("uniform", "-2"), ("gamma", "0.5")),
+    *(("integers", limits) for limits in ("0, 1", "0, 7", "-5, 4294967291", "-9, 9000000000000")),
 ]
 
 
 def test_draws_follow_the_generator_s_own_stream(native):
     lines = ["b0(%g: object, %h: object):"]
     for n, (name, parameters) in enumerate(DRAWS):
-        dtype = "int64" if name in ("integers", "poisson", "geometric") else "float64"
+        dtype = "int64" if name in ("integers", "poisson") else "float64"
         rest = f"{', ' * bool(parameters)}{parameters} {{name='{name}'}}"
         lines += [f"%x{n}: {dtype} = draw %{'gh'[n % 2]}{rest}"]
         lines += [f"%a{n} = empty 3 {{dtype={dtype}}}", f"draw_into %a{n}, %g{rest}"]
