@@ -135,11 +135,10 @@ def arguments_in(blocks: Iterable[Block]) -> dict[Value, list[Value]]:
 class Graph:
     """A function. Its inputs are the parameters of `entry`, to which no edge leads.
 
-    `facts` holds what the guards promise about the inputs beyond their types: the symbol of an
-    integer or the tuple of symbols of an array's sizes. `speculative` is cleared once a check that
-    was hoisted out of a loop has failed. Unless it `has_handlers`, an exception may leave the
-    function from any op that reads an array, with no snapshot. If it `counts_work`, an exit says
-    how much was done before it.
+    `facts` holds what the guards promise about the inputs beyond their types: the symbols of an
+    array's sizes. `speculative` is cleared once a check that was hoisted out of a loop has failed.
+    Unless it `has_handlers`, an exception may leave the function from any op that reads an array,
+    with no snapshot. If it `counts_work`, an exit says how much was done before it.
     """
 
     name: str

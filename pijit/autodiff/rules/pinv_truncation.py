@@ -40,19 +40,14 @@ class Truncation:
         return not self._drops or all(np.all(cutoff <= self._noise) for cutoff in cutoffs)
 
 
-def _weighted(inner: Any, direct: Any, crossed: Any) -> Any:
-    return direct * inner + crossed * inner.T
-
-
 def apply_truncation(change: Any, shape: Shape, truncation: Truncation) -> Any:
     if truncation.factors is None:
         return np.zeros(shape)
-    left, right, *weights = truncation.factors
-    return right.T @ _weighted(left.T @ change @ right.T, *weights) @ left.T
+    left, right, direct, crossed = truncation.factors
+    inner = left.T @ change @ right.T
+    return right.T @ (direct * inner + crossed * inner.T) @ left.T
 
 
 def truncation_adjoint(g: Any, shape: Shape, truncation: Truncation) -> Any:
-    if truncation.factors is None:
-        return np.zeros(shape)
-    left, right, *weights = truncation.factors
-    return left @ _weighted(right @ g @ left, *weights) @ right
+    """The weights are symmetric, so the map is its own adjoint but for transposes."""
+    return apply_truncation(g.T, shape[::-1], truncation).T

@@ -37,7 +37,7 @@ from pijit.ir.types import INT, Array, limits_of
 from pijit.passes.range_analysis.queries import LONGEST_IN_MEMORY, Point, RangeQueries, largest_size
 from pijit.passes.range_analysis.transfer import FORMS, Transfer
 from pijit.symbolic import arithmetic as ints
-from pijit.symbolic.integers import Int, IntSymbol
+from pijit.symbolic.integers import Int
 from pijit.symbolic.linear import Linear
 
 
@@ -101,24 +101,21 @@ class Ranges(RangeQueries):
             return found.facts
         return *found.facts, found.form - low, -found.form + high
 
-    def _declare(self, value: Value, told: Int | tuple[Int, ...] | None) -> None:
+    def _declare(self, value: Value, told: tuple[Int, ...] | None) -> None:
         """Give an integer or an array's sizes their unknowns, ahead of all that use them."""
         if isinstance(value.type, Array):
             for axis in (axis for axis, size in enumerate(value.type.shape) if size is None):
-                if isinstance(told, tuple):
-                    limits = 0, largest_size(value)
-                    self.forms[SizeOf(value, axis)] = self._declared(told[axis], limits)
+                if told:
+                    self.forms[SizeOf(value, axis)] = self._declared(told[axis], value)
                 self.size(value, axis)
         elif is_integer(value):
-            if isinstance(told, int | IntSymbol):
-                self.forms[value] = self._declared(told, limits_of(value.dtype))
             self.form(value)
 
-    def _declared(self, symbol: Int, limits: tuple[int, int]) -> Linear:
+    def _declared(self, symbol: Int, array: Value) -> Linear:
         if isinstance(symbol, int):
             return Linear(symbol)
         if symbol not in self.forms:
-            self.forms[symbol] = self.unknown(symbol, limits)
+            self.forms[symbol] = self.unknown(symbol, (0, largest_size(array)))
         return self.forms[symbol]
 
     def _enter(self, block: Block) -> None:

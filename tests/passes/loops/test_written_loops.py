@@ -355,3 +355,24 @@ def test_a_short_last_batch_is_learned_at_once():
     for _ in range(5):
         np.testing.assert_array_equal(compiled(x, 16), totals(x, 16))
     assert compiled.stats().side_exits == 1
+
+
+def count_down(a):
+    total = 0
+    for i in range(len(a)):
+        total -= int(a[i] > 0)
+    return total
+
+
+def all_small(a):
+    is_small = True
+    for i in range(len(a)):
+        if a[i] > 1.5:
+            is_small = False
+    return is_small
+
+
+@pytest.mark.parametrize("function", [count_down, all_small])
+@pytest.mark.parametrize("scale", [0.1, 1.0])
+def test_a_difference_and_a_flag_are_reductions(compiled, function, scale):
+    assert compiled(function, np.random.default_rng(0).normal(0, scale, 64), look=loops) == 0
