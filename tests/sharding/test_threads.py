@@ -41,6 +41,46 @@ def test_exchanges_are_only_those_that_are_needed(programs):
     assert kinds(lambda x: x + x.T, np.ones((8, 8))) == ["reshard"]
 
 
+def picks(x, rows, at):
+    return x[np.arange(len(x)), at] + x[rows, at]
+
+
+def puts(x, rows, at):
+    y = x * 2
+    y[np.arange(len(x)), at] -= 1
+    return y
+
+
+@pytest.mark.parametrize("function", [picks, puts])
+def test_a_choice_in_each_of_many_rows_moves_no_array(function):
+    rows = np.arange(40_000)
+    args = np.arange(160_000.0).reshape(-1, 4), rows, rows % 3
+    assert set(kinds(function, *args)) == {"combine"}  # of the checks
+    np.testing.assert_array_equal(on_threads(function)(*args), function(*args))
+
+
+def stacked_sums(x, count):
+    sums = []
+    for n in range(count):
+        sums.append((x * n).sum(axis=0))
+    return np.array(sums)
+
+
+def listed_sums(x, count):
+    sums = []
+    for n in range(count):
+        sums.append((x * n).sum())
+    sums[0] = sums.pop()
+    return sums
+
+
+@pytest.mark.parametrize("function", [stacked_sums, listed_sums])
+def test_a_loop_may_fill_a_list(function):
+    x, sharded = np.arange(64_000.0).reshape(-1, 16), on_threads(function)
+    np.testing.assert_array_equal(sharded(x, 30), function(x, 30))
+    assert set(kinds(function, x, 30)) == {"combine"}
+
+
 def test_exchanges_have_their_bytes(programs):
     def moved(function):
         (exchange,) = describe(on_threads(function, strategy={"x": (4, 1)}), (programs.x,))

@@ -182,10 +182,11 @@ def _picks_in_each_row(table: Node, indices: Sequence[Node]) -> bool:
     if len(indices) < 2 or rows.shape != table.shape[:1]:
         return False
     while not rows.is_leaf and rows.name != "iota":
-        test = rows.operands[0] if rows.operands else rows
-        if rows.name == "broadcast" and test.shape == rows.shape:
-            rows = test
-        elif rows.name == "where" and _tests_for_negative(test, rows.operands[2]):
+        first = rows.operands[0] if rows.operands else rows
+        is_copy = rows.name == "cast" and first.dtype == rows.dtype
+        if is_copy or (rows.name == "broadcast" and first.shape == rows.shape):
+            rows = first
+        elif rows.name == "where" and _tests_for_negative(first, rows.operands[2]):
             rows = rows.operands[2]
         else:
             return False
