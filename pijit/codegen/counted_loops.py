@@ -37,10 +37,6 @@ def greatest(function: Function, a: Int, b: Int) -> Int:
     return function.invoke("llvm.smax.i64", I64, a, b)
 
 
-def bitwise_and(function: Function, number: Int, mask: int) -> Int:
-    return number & mask if isinstance(number, int) else function.builder.and_(number, I64(mask))
-
-
 @contextmanager
 def loop(
     function: Function, start: Int, stop: Int, step: Int = 1, may_unroll: bool = True

@@ -21,7 +21,7 @@ from pijit.codegen.function import (
     i64,
     part_type,
 )
-from pijit.codegen.llvm import I1, I8, I32, I64, NULL, PTR, VOID
+from pijit.codegen.llvm import I8, I32, I64, NULL, PTR, VOID
 from pijit.codegen.llvm.module import Block
 from pijit.codegen.math import ErrorWatch, simd
 from pijit.codegen.refcounts import Ownership
@@ -60,11 +60,11 @@ class Emitter:
         self.in_loop = False
         self.allowance = Variable(function, i64(ALLOWANCE))
         self._work = Variable(function, i64(0)) if counts_work else None
-        # Their sizes are known only at the end.
-        self._frame, self._words = llvm.Value(PTR, "%frame"), llvm.Value(PTR, "%words")
+        # The sizes of these are known only at the end.
+        self.frame, self._words = llvm.Value(PTR, "%frame"), llvm.Value(PTR, "%words")
+        self.slot_count = llvm.Value(I64, "%slots")
         self._slots: dict[object, int] = {}
         self._word_count = 1
-        self._slot_count: Llvm | None = None
         self._homes: dict[Value, Llvm] = {}
         self._made_once_in: dict[Value, Block] = {}
         self._spans: dict[Value, Llvm] = {}
@@ -89,14 +89,13 @@ class Emitter:
 
     def close(self) -> None:
         function, count = self.function, len(self._slots)
-        function.prologue.allocate_first(self._words, llvm.array(I64, self._word_count))
-        function.prologue.allocate_first(self._frame, llvm.array(PTR, count))
-        if self._slot_count:
-            function.prologue.store(i64(count), self._slot_count)
+        function.prologue.define_first(self.slot_count, "freeze", i64(count))
+        function.prologue.define_first(self._words, "alloca", llvm.array(I64, self._word_count))
+        function.prologue.define_first(self.frame, "alloca", llvm.array(PTR, count))
         self.builder.block = self._epilogue
         if count:
-            function.invoke("pijit_release_all", VOID, function.call, self._frame, count)
-            function.fill(self._frame, abi.WORD * count, on_entry=True)
+            function.invoke("pijit_release_all", VOID, function.call, self.frame, count)
+            function.fill(self.frame, abi.WORD * count, on_entry=True)
         self.builder.ret(*self._epilogue.parameters)
 
     def spend(self, work: Int = None) -> None:
@@ -120,12 +119,7 @@ class Emitter:
     def hold(self, key: object, owner: Llvm) -> None:
         """Put a reference in the frame, or null once it has been given away."""
         slot = self._slots.setdefault(key, len(self._slots))
-        self.function.store(owner, self.function.offset(self._frame, abi.WORD * slot), "frame")
-
-    def references(self) -> tuple[Llvm, Llvm]:
-        """The address of the frame's slots, and their number."""
-        self._slot_count = self._slot_count or self.function.alloca(I64)
-        return self._frame, self.function.load(I64, self._slot_count)
+        self.function.store(owner, self.function.offset(self.frame, abi.WORD * slot), "frame")
 
     def retain(self, owner: Llvm) -> Llvm:
         count = self.function.load(I32, owner, "count")
@@ -196,14 +190,12 @@ class Emitter:
 
     def _byte_count(self, array: Array, sizes: Sequence[Int]) -> Int:
         """It is negative if it overflows."""
-        builder, pair = self.builder, llvm.struct(I64, I1)
         total = self.function.product([array.dtype.itemsize, *filter(None, array.shape)])
         if 0 in array.shape or total >= 1 << 63:
             return 0 if 0 in array.shape else -1
         for size in (size for size, n in zip(sizes, array.shape, strict=True) if n is None):
-            product = self.function.invoke("llvm.umul.with.overflow.i64", pair, total, size)
-            value, overflowed = (builder.extract_value(product, part) for part in (0, 1))
-            total = builder.select(overflowed, i64(-1), value)
+            product, overflowed = self.builder.with_overflow("umul", i64(total), i64(size))
+            total = self.builder.select(overflowed, i64(-1), product)
         return total
 
     def spill(self, root: Value, used: set[Value]) -> None:
@@ -238,14 +230,10 @@ class Emitter:
 
     # Boxing and exits
 
-    def stage(self, typed: Sequence[tuple[Type, Any]]) -> Llvm:
-        """Write values as words, for the next call to read."""
-        position = 0
-        for type, value in typed:
-            place = self.function.offset(self._words, abi.WORD * position)
-            words.write(self.function, type, value, place)
-            position += words.width(type)
-        self._word_count = max(self._word_count, position)
+    def stage(self, given: Sequence[Int]) -> Llvm:
+        """Write words for the next call to read."""
+        words.write_words(self.function, given, self._words)
+        self._word_count = max(self._word_count, len(given))
         return self._words
 
     def define(self, value: Value, held: Any) -> None:
@@ -256,7 +244,7 @@ class Emitter:
     def span(self, array: Value) -> Llvm:
         """An array as words, for the next call. If it is made once, they are written once."""
         if array not in self._made_once_in or array in self._spilled:
-            return self.stage([(array.type, self.get(array))])
+            return self.stage(words.split(self.function, array.type, self.get(array)))
         if array not in self._spans:
             self._spans[array] = self.function.alloca(I64, words.width(array.type))
             with self.builder.inside(self._made_once_in[array]):

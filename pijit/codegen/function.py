@@ -7,6 +7,7 @@ into code: C functions are named, and Python objects are loaded from the executa
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -245,10 +246,10 @@ class Function:
         return self.builder.mul_nsw(a, i64(b))
 
     def product(self, numbers: Sequence[Int]) -> Int:
-        total: Int = 1
-        for number in numbers:
-            total = self.multiply(total, number)
-        return total
+        return functools.reduce(self.multiply, numbers, 1)
+
+    def bitwise_and(self, number: Int, mask: int) -> Int:
+        return number & mask if isinstance(number, int) else self.builder.and_(number, I64(mask))
 
     def strides(
         self, type: Array, sizes: Sequence[Int], loose: Callable[[int], Int] | None = None

@@ -18,11 +18,12 @@ which the one epilogue clears. Cycles are not collected.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 
 from pijit.codegen.rules import Gives, Rule
 from pijit.ir.analysis.control_flow import ControlFlow
-from pijit.ir.graph import Block, Const, Edge, Op, Snapshot, Value
+from pijit.ir.graph import Block, Const, Edge, Op, Value, arguments_in
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.types import Dict, List, Object, Scalar
 from pijit.settings import Optimisation
@@ -66,15 +67,14 @@ class Ownership:
 
     def _find_roots(self) -> None:
         """A parameter whose arguments all have one root shares it."""
-        roots, changed = self.roots, True
+        roots, changed, arguments = self.roots, True, arguments_in(self._flow.blocks)
         while changed:
             changed = False
             for block in self._flow.blocks:
-                ways = self._flow.incoming[block]
-                for position, parameter in enumerate(block.parameters if ways else ()):
-                    if not refers(parameter) or self.owns(parameter):
+                for parameter in filter(refers, block.parameters):
+                    if parameter not in arguments or self.owns(parameter):
                         continue
-                    passed = (way.edge.arguments[position] for way in ways)
+                    passed = arguments[parameter]
                     found = {self.root(v) for v in passed if v in roots or isinstance(v, Const)}
                     root = found.pop() if len(found) == 1 else parameter
                     changed |= parameter not in roots or roots[parameter] is not root
@@ -100,14 +100,12 @@ class Ownership:
         self._owners = [value for value in self.roots if self.owns(value)]
         self._bits = {value: 1 << number for number, value in enumerate(self._owners)}
         blocks = self._flow.blocks
-        snapshots: dict[Snapshot, int] = {}
-        reads: dict[Op, int] = {}
-        for op in (op for block in blocks for op in block.ops):
-            reads[op] = self._mask(op.operands)
-            if op.exit:
-                if (snapshot := op.exit.snapshot) not in snapshots:
-                    snapshots[snapshot] = self._mask(snapshot.values)
-                reads[op] |= snapshots[snapshot]
+        held_by = functools.cache(lambda snapshot: self._mask(snapshot.values))
+        reads = {
+            op: self._mask(op.operands) | (held_by(op.exit.snapshot) if op.exit else 0)
+            for block in blocks
+            for op in block.ops
+        }
         self._live_in, self._live_out = dict.fromkeys(blocks, 0), dict.fromkeys(blocks, 0)
         self._needed: dict[Op, int] = {}
         self._used, changed = 0, bool(self._owners)

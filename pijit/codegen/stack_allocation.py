@@ -78,15 +78,13 @@ class Placement:
                         argument is source and source in dropped and sources.count(source) == 1
                     ):
                         self.local.discard(source)
-        pending = [parameter for parameter in self._passed if parameter not in self.local]
-        while pending:
-            parameter = pending.pop()
+
+        def sources_of(parameter: Value) -> set[Value]:
             if ownership.owns(parameter) and not ownership.is_used(parameter):
-                continue
-            for source in map(root, self._passed.get(parameter, ())):
-                if source in self.local:
-                    self.local.remove(source)
-                    pending.append(source)
+                return set()
+            return self.local.intersection(map(root, self._passed.get(parameter, ())))
+
+        self.local -= reach(self._passed.keys() - self.local, sources_of)
         # A parameter that no local array can reach needs no home.
         self.local = self._spread({value for value in self.local if value.op})
 

@@ -61,13 +61,13 @@ def schedule(graph: Graph, target: Target) -> None:
             peepholes.flatten_stacks(graph, block, target)
         if Optimisation.MASK_PREDICATION.is_on:
             predicate_masks(graph, block)
-    if Optimisation.STORE_BLENDING.is_on:
-        peepholes.drop_private_masks(graph, busy)
     aliases = Aliases(graph)
     exits = Counter(s for b in blocks for s in {op.exit.snapshot for op in b.ops if op.exit})
     shared = {snapshot for snapshot, users in exits.items() if users > 1}
-    if Optimisation.REMATERIALISATION.is_on:
-        for block in busy:
+    for block in busy:
+        if Optimisation.STORE_BLENDING.is_on:
+            peepholes.drop_private_masks(block, aliases)
+        if Optimisation.REMATERIALISATION.is_on:
             rematerialise_arrays(block, BlockMemory(block, aliases), shared, target)
     for block in busy:
         BlockScheduler(graph, block, aliases, exported, target).run()

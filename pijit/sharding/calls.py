@@ -113,23 +113,16 @@ class Call:
         # At the end, only lazy results are left to read what is kept, and shards are best remade.
         alive = [n for n in self.plan.stored if not is_last or (self.cluster and not n.is_split)]
         try:
-            values = self._run(wanted, _tasks([*owed, *written]), set(_tasks(alive)))
+            values = self.driver.run(wanted, _tasks([*owed, *written]), set(_tasks(alive)))
         except Exception:
             # What follows a failed check may fail in any way. The check says what happened.
-            if owed:
-                self._run([], _tasks(owed), ())
+            self.driver.run([], _tasks(owed), ())
             raise
         self.unroller.obligations.clear()
         for node, value in zip(fetched, values, strict=True):
             node.value = value
         for node in written:
             node.value = self.plan.destinations[node]
-
-    def _run(
-        self, wanted: Sequence[Task], done: Sequence[Task], kept: Collection[Task]
-    ) -> list[Any]:
-        assert self.driver
-        return self.driver.run(wanted, done, kept) if wanted or done else []
 
     def prepare(self) -> Node:
         """Unroll the graph and plan all its results. Gives the returned object."""

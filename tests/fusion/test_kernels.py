@@ -27,6 +27,23 @@ def test_every_dtype_with_every_stride(fuse, dtype):
     fuse(function, x := numbers(154, dtype=dtype)).check(x)
 
 
+def strided_complex_store(z):
+    z[::3] = z[1::3] * 2
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        (lambda z: (z**2, z**3), [numbers(99, dtype="c16")]),
+        (strided_complex_store, [numbers(300, dtype="c16")]),
+        (np.searchsorted, [np.arange(-9, 9, 2), numbers(99, dtype="i8")]),
+        (np.searchsorted, [np.arange(1, 250, 3, dtype="u1"), numbers(99, dtype="u1") * 25]),
+    ],
+)
+def test_complex_powers_and_stores_and_integer_searches(checked, function, arguments):
+    checked(lambda *given: function(*given), *arguments)
+
+
 def test_one_dynamic_kernel_serves_every_size(fuse):
     def function(x):
         return np.exp(x[:, 0] * x[:, 2]), (x[:, 1] - 1).sum(), x[::-1] + 1

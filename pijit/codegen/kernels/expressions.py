@@ -109,9 +109,9 @@ class Scope:
         if node.kind is Kind.SUM:
             factors, offset = node.data
             pairs = zip(args, factors, strict=True)
-            args = [a if c == 1 else builder.mul(a, simd.filled(kind, c)) for a, c in pairs]
+            args = [a if c == 1 else builder.mul(a, kind(c)) for a, c in pairs]
             if offset:
-                args.insert(0, simd.filled(kind, offset))
+                args.insert(0, kind(offset))
         total = args.pop()
         for arg in reversed(args):
             total = builder.add(total, arg) if node.kind is Kind.SUM else builder.mul(total, arg)

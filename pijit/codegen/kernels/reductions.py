@@ -184,7 +184,7 @@ class Accumulator:
         return self._builder.select(is_better, value, best)
 
     def _or_nan(self, value: Llvm, is_nan: Llvm) -> Llvm:
-        return self._builder.select(is_nan, simd.filled(value.type, np.nan), value)
+        return self._builder.select(is_nan, value.type(np.nan), value)
 
     def _two_sum(self, error: Llvm, a: Llvm, b: Llvm, total: Llvm) -> Llvm:
         """The error so far, and exactly what rounding took from `total = a + b`."""

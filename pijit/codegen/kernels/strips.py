@@ -69,7 +69,7 @@ class Strip:
         if isinstance(value, tuple):
             return tuple(self._resized(part, lanes) for part in value)
         picks = [min(lane, value.type.count) for lane in range(lanes)]
-        return self.builder.shuffle(value, simd.filled(value.type, 0), picks)
+        return self.builder.shuffle(value, value.type(0), picks)
 
     def _steps(self, stride: Int) -> Llvm:
         if isinstance(stride, int):

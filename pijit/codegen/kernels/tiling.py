@@ -2,21 +2,11 @@
 
 from __future__ import annotations
 
-import functools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pijit.codegen.counted_loops import (
-    bit_length,
-    bitwise_and,
-    greatest,
-    least,
-    loop,
-    moved,
-    subtract,
-)
+from pijit.codegen.counted_loops import bit_length, greatest, least, loop, moved, subtract
 from pijit.codegen.function import Int, Llvm
 from pijit.codegen.kernels.expressions import Operands, Scope
 from pijit.codegen.kernels.linearise import FlatNest
@@ -32,10 +22,9 @@ from pijit.ir.kernel.nest import Kernel
 
 def tile_rows(scope: Scope, flats: Sequence[FlatNest], tile_bits: int) -> Int:
     """How many iterations of the shared loop make a tile. It is a power of two."""
-    function, builder = scope.function, scope.builder
-    row = functools.reduce(
-        functools.partial(greatest, function), (_row_length(scope, flat) for flat in flats), 1
-    )
+    function, builder, row = scope.function, scope.builder, 1
+    for flat in flats:
+        row = greatest(function, row, _row_length(scope, flat))
     bits = bit_length(function, function.add(row, -1))
     spare = subtract(function, tile_bits, bits)
     if partial_sums_of(flats):
@@ -48,9 +37,8 @@ def tile_rows(scope: Scope, flats: Sequence[FlatNest], tile_bits: int) -> Int:
 
 def _row_length(scope: Scope, flat: FlatNest) -> Int:
     inner = slice((flat.split or 0) + 1, None)
-    limits = [limit for limit in flat.limits[inner] if limit is not None]
-    if len(limits) == len(flat.limits[inner]):
-        return math.prod(limits)
+    if None not in flat.limits[inner]:
+        return scope.function.product(flat.limits[inner])
     return scope.function.product([scope.integer(n) for n in flat.nest.extents[inner]])
 
 
@@ -81,7 +69,7 @@ class Tiles:
             row = row_bytes(scope, array, flats)
             self._places[array] = self.nbytes, row
             end = function.add(self.nbytes, function.multiply(row, self.rows))
-            self.nbytes = bitwise_and(function, function.add(end, line - 1), -line)
+            self.nbytes = function.bitwise_and(function.add(end, line - 1), -line)
 
     def run(
         self,

@@ -7,6 +7,7 @@ formatted once, as it is made, which takes a fraction of the time of llvmlite's 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from ctypes import c_float
 from struct import pack
 
 
@@ -28,7 +29,7 @@ class Type:
         return self.text
 
     def __call__(self, number: float) -> Constant:
-        """The number, in every lane of a vector. A float must be exact in this type. An integer
+        """The number, in every lane of a vector. A float is rounded to this type. An integer
         is wrapped and held as a signed one, since the type does not say how it will be read."""
         if self.count:
             scalar = self.element(number)
@@ -36,6 +37,7 @@ class Type:
             made.uniform = scalar
             return made
         if not self.width:
+            number = c_float(number).value if self is F32 else float(number)
             return Constant(self, "0x" + pack(">d", number).hex(), number)
         half = 1 << self.width - 1
         number = (int(number) + half) % (2 * half) - half

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from pijit.codegen.llvm import I1, I8, PTR, VOID, Type, Value, vector
+from pijit.codegen.llvm import I1, I8, PTR, VOID, Type, Value, struct, vector
 from pijit.codegen.llvm.module import Block, Function, Instruction, Module
 
 _RELATIONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
@@ -112,21 +112,30 @@ class Builder:
         type = vector(first.type.element, len(picks))
         return self._value(type, "shufflevector", f"{first}, {second}, {lanes}")
 
-    def extract_value(self, source: Value, field: int) -> Any:
-        type = source.type.fields[field]
-        return self._value(type, "extractvalue", f"{source}, {field}", (source,))
+    def unpack(self, source: Value) -> tuple[Any, ...]:
+        """The fields of a struct."""
+        fields = enumerate(source.type.fields)
+        return tuple(self._value(t, "extractvalue", f"{source}, {n}", (source,)) for n, t in fields)
 
-    def insert_value(self, target: Value, value: Value, field: int) -> Any:
-        return self._value(target.type, "insertvalue", f"{target}, {value}, {field}")
+    def pack(self, *fields: Value) -> Any:
+        made = struct(*(field.type for field in fields)).poison
+        for position, field in enumerate(fields):
+            made = self._value(made.type, "insertvalue", f"{made}, {field}, {position}")
+        return made
+
+    def with_overflow(self, operation: str, a: Value, b: Value) -> tuple[Any, ...]:
+        """The wrapped result of an operation such as "sadd", and whether it overflowed."""
+        name = f"llvm.{operation}.with.overflow.{a.type.tag}"
+        return self.unpack(self.invoke(name, struct(a.type, I1), [a, b]))
 
     # Memory
 
     def alloca(self, type: Type, align: int | None = None) -> Any:
         return self._value(PTR, "alloca", type.text + _aligned(align))
 
-    def allocate_first(self, slot: Value, type: Type) -> None:
-        """Define a pointer that is in use already, at the start of the block."""
-        made = Instruction(PTR, slot.name, "alloca", type.text, self.block, ())
+    def define_first(self, value: Value, opcode: str, rest: object) -> None:
+        """Define a value that is in use already, at the start of the block."""
+        made = Instruction(value.type, value.name, opcode, str(rest), self.block, ())
         self.block.instructions.insert(0, made)
 
     def load(self, type: Type, pointer: Value, align: int | None = None) -> Any:

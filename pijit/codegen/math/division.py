@@ -30,11 +30,10 @@ def _high_product(a: Term, b: Term) -> Term:
 
 
 def _quotient_by_uniform(tracker: ErrorTracker, n: Term, divisor: Term) -> Term:
-    """A uint64 over a positive scalar, by Granlund and Montgomery's multiplication."""
+    """A uint64 over a positive scalar, by Granlund and Montgomery's multiplication. A constant
+    power of two does not come here, since that takes only a shift."""
     if (known := divisor.number) is not None:
         bits = (int(known) - 1).bit_length()
-        if known == 1 << bits:
-            return n >> bits
         high = _high_product(n, n.like((((1 << bits) - int(known)) << 64) // int(known) + 1))
         return (high + (n - high >> 1)) >> bits - 1
     leading = tracker.function.invoke("llvm.ctlz.i64", I64, (divisor - 1).value, I1(0))

@@ -92,6 +92,6 @@ def erfc(x: Term) -> Pair:
 
 def ndtr(x: Term) -> Pair:
     factor = -math.sqrt(0.5)
-    return (
-        _single_complement(x, factor, 0.5) if x.bits == 32 else _double_complement(x * factor, 0.5)
-    )
+    if x.bits == 32:
+        return _single_complement(x, factor, 0.5)
+    return _double_complement(x * factor, 0.5)

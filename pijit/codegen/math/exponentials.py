@@ -34,14 +34,6 @@ def split(x: Term, constant: tuple[float, float]) -> tuple[float, float]:
     return high, constant[0] - high + constant[1]
 
 
-def fraction_bits(x: Term) -> int:
-    return 23 if x.bits == 32 else 52
-
-
-def bias(x: Term) -> int:
-    return 127 if x.bits == 32 else 1023
-
-
 def polynomial(x: Term, factors: Sequence[float]) -> Term:
     """Horner's rule. The upper terms of a long one are two chains, to halve the latency."""
     if len(factors) < 9:
@@ -63,9 +55,9 @@ def nearest_power(x: Term, factor: float) -> Pair:
 
     Adding a large constant rounds, and leaves k's biased exponent in the lowest bits.
     """
-    magic = 1.5 * 2 ** fraction_bits(x) + bias(x)
+    magic = 1.5 * 2**x.fraction_bits + x.bias
     shifted = x + magic if factor == 1 else x.fma(factor, magic)
-    return shifted - magic, (shifted.view("u") << fraction_bits(x)).view("f")
+    return shifted - magic, (shifted.view("u") << x.fraction_bits).view("f")
 
 
 def _reduced(x: Term) -> Pair:
@@ -97,8 +89,8 @@ def exp(x: Term) -> Pair:
 
 
 def exp2(x: Term) -> Pair:
-    zero = x < -bias(x) - fraction_bits(x) - 1
-    return zero.pick(0, normal_exp2(x)), (abs(x) > bias(x) - 2) & ~zero
+    zero = x < -x.bias - x.fraction_bits - 1
+    return zero.pick(0, normal_exp2(x)), (abs(x) > x.bias - 2) & ~zero
 
 
 def expm1(x: Term) -> Pair:
@@ -137,14 +129,14 @@ def outside(x: Term, low: float, high: float) -> Term:
 
 
 def not_positive_normal(x: Term) -> Term:
-    return outside(x, 2.0 ** (1 - bias(x)), math.inf)
+    return outside(x, 2.0 ** (1 - x.bias), math.inf)
 
 
 def decomposed(x: Term) -> Pair:
     """e and m, where x = 2**e m and m lies between sqrt(1/2) and sqrt(2)."""
-    width, start = fraction_bits(x), _bits_of(x, math.sqrt(0.5))
+    width, start = x.fraction_bits, _bits_of(x, math.sqrt(0.5))
     moved = x.view("u") + (_bits_of(x, 1) - start)
-    exponent = (moved >> width | _bits_of(x, 2**width)).view("f") - (2**width + bias(x))
+    exponent = (moved >> width | _bits_of(x, 2**width)).view("f") - (2**width + x.bias)
     return exponent, ((moved & (1 << width) - 1) + start).view("f")
 
 
@@ -198,7 +190,7 @@ def log1p(x: Term) -> Pair:
     # Scaling x itself keeps the bits that the sum lost.
     scale = (m.view("u") - rounded.view("u") + _bits_of(x, 1)).view("f")
     value = _natural(exponent, x.fma(scale, scale - 1)).copysign(x)
-    return value, outside(rounded, 2.0**-100, 2.0 ** (bias(x) - 2))
+    return value, outside(rounded, 2.0**-100, 2.0 ** (x.bias - 2))
 
 
 def logaddexp(a: Term, b: Term) -> Pair:
@@ -207,5 +199,5 @@ def logaddexp(a: Term, b: Term) -> Pair:
     excess, _ = log1p(subnormal.pick(0, small))
     value = a.at_least(b) + excess
     # Where the sum cancels, only NumPy's own roundings come close to NumPy's result.
-    least = subnormal.pick(2.0 ** (fraction_bits(a) + 8 - bias(a)), excess)
+    least = subnormal.pick(2.0 ** (a.fraction_bits + 8 - a.bias), excess)
     return value, ~(abs(value) >= least) | gap.is_infinite() & a.is_finite() & b.is_finite()

@@ -7,9 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pijit.codegen import llvm
 from pijit.codegen.function import FPE_DIVIDEBYZERO, FPE_INVALID, FPE_OVERFLOW
-from pijit.codegen.llvm import I1
 from pijit.codegen.math import division, simd
 from pijit.codegen.math.external import inner_loop, pure_call
 from pijit.codegen.math.fp_errors import ErrorTracker
@@ -19,11 +17,8 @@ _UINT64 = np.dtype(np.uint64)
 
 
 def _overflowing(name: str, a: Term, b: Term) -> Pair:
-    kind, builder = a.value.type, a.builder
-    intrinsic = f"llvm.{'s' if a.signed else 'u'}{name}.with.overflow.i{a.bits}"
-    both = builder.invoke(intrinsic, llvm.struct(kind, I1), [a.value, b.value])
-    result, overflow = (builder.extract_value(both, n) for n in (0, 1))
-    return Term(builder, result, a.dtype), Term(builder, overflow, BOOL)
+    result, overflow = a.builder.with_overflow(("s" if a.signed else "u") + name, a.value, b.value)
+    return Term(a.builder, result, a.dtype), Term(a.builder, overflow, BOOL)
 
 
 def _arithmetic(name: str) -> Callable[[ErrorTracker, Term, Term], Term]:

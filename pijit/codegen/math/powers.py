@@ -6,20 +6,8 @@ import math
 
 import numpy as np
 
-from pijit.codegen.math import coefficients
-from pijit.codegen.math.exponentials import (
-    EXP_REACH,
-    FLOAT64,
-    LN2,
-    bias,
-    decomposed,
-    log1p_excess,
-    nearest_power,
-    normal_exp,
-    not_positive_normal,
-    outside,
-    polynomial,
-)
+from pijit.codegen.math import coefficients, exponentials
+from pijit.codegen.math.exponentials import EXP_REACH, FLOAT64, LN2, outside, polynomial
 from pijit.codegen.math.terms import Pair, Term
 
 # A multiple of 2**-40, so that its product with any exponent is exact.
@@ -41,7 +29,7 @@ def _product(a: Term, b: Term | float) -> Pair:
 
 def _precise_log(x: Term) -> Pair:
     """log(x) to about 64 bits, as the sum of two float64. A power magnifies its error 700 times."""
-    exponent, m = decomposed(x)
+    exponent, m = exponentials.decomposed(x)
     f = m - 1
     inverse = 1 / (m + 1)
     s = f * inverse
@@ -60,7 +48,7 @@ def _precise_log(x: Term) -> Pair:
 
 def _precise_exp(high: Term, low: Term) -> Term:
     """exp(high + low), so close before its last rounding that an exact result comes out exact."""
-    k, scale = nearest_power(high, 1 / LN2[0])
+    k, scale = exponentials.nearest_power(high, 1 / LN2[0])
     r, r_low = _sum(k.fma(-LN2[0], high), k.fma(-LN2[1], low))
     linear, lost = _sum(r.like(1), r)
     rest = (r * r).fma(polynomial(r, coefficients.EXPM1[64]), r_low.fma(linear, lost))
@@ -69,16 +57,18 @@ def _precise_exp(high: Term, low: Term) -> Term:
 
 def power(x: Term, y: Term) -> Pair:
     if x.bits == 32:
-        exponent, m = decomposed(x)
+        exponent, m = exponentials.decomposed(x)
         f = (m - 1).to(FLOAT64)
-        product = exponent.to(FLOAT64).fma(LN2[0], f + log1p_excess(f, 32)) * y.to(FLOAT64)
-        value, product = normal_exp(product, 32).to(x.dtype), product.to(x.dtype)
+        product = exponent.to(FLOAT64).fma(LN2[0], f + exponentials.log1p_excess(f, 32)) * y.to(
+            FLOAT64
+        )
+        value, product = exponentials.normal_exp(product, 32).to(x.dtype), product.to(x.dtype)
     else:
         high, low = _precise_log(x)
         product, product_low = _product(high, y)
         value = _precise_exp(product, low.fma(y, product_low))
     zero = x.view("u").eq(0) & (y > 0)
-    hard = not_positive_normal(x) | ~(abs(product) < EXP_REACH[x.bits])
+    hard = exponentials.not_positive_normal(x) | ~(abs(product) < EXP_REACH[x.bits])
     return zero.pick(0, value), hard & ~zero
 
 
@@ -94,7 +84,7 @@ def simple_power(x: Term, y: float) -> Pair:
     else:
         size, value = x, _whole_power(x, whole, exact=False) * x.sqrt() if whole else x.sqrt()
     # Past this, the errors of the products would underflow.
-    reach = 2.0 ** min((bias(x) - x.bits) / abs(y), bias(x) - 1)
+    reach = 2.0 ** min((x.bias - x.bits) / abs(y), x.bias - 1)
     hard = outside(size, 1 / reach, reach)
     return (value, hard & size.view("u").ne(0)) if y > 0 else (1 / value, hard)
 
@@ -116,7 +106,7 @@ def _whole_power(x: Term, n: int, exact: bool) -> Term:
 
 def hypot(a: Term, b: Term) -> Pair:
     square = a.fma(a, b * b)
-    hard = outside(square, 2.0 ** (a.bits - bias(a)), math.inf)
+    hard = outside(square, 2.0 ** (a.bits - a.bias), math.inf)
     return square.sqrt(), hard & (a.ne(0) | b.ne(0))
 
 
@@ -135,5 +125,5 @@ def cbrt(x: Term) -> Pair:
     square, square_low = _product(y, y)
     residue = (-square_low).fma(y, (-square).fma(y, a))
     value = residue.fma(r * r * (1 / 3), y).copysign(x)
-    reach = 2.0 ** (bias(x) - x.bits)
+    reach = 2.0 ** (x.bias - x.bits)
     return a.eq(0).pick(x, value), outside(a, 1 / reach, reach) & a.ne(0)

@@ -15,7 +15,7 @@ import numpy as np
 
 from pijit.codegen import llvm
 from pijit.codegen.function import from_parts, part_type, parts_of
-from pijit.codegen.llvm import F32, F64, I1, I8, I32, I64, VOID
+from pijit.codegen.llvm import I1, I8, I32, I64, VOID
 from pijit.codegen.llvm.builder import Builder
 from pijit.ir.types import DType
 
@@ -41,19 +41,9 @@ def lanes_of(value: Value) -> Lanes:
     return parts_of(value)[0].type.count or None
 
 
-def filled(kind: llvm.Type, number: float) -> Value:
-    """The constant of a real or integer LLVM type that has `number` in every lane."""
-    if kind.element is not F32:
-        return kind(float(number) if kind.element is F64 else number)
-    with np.errstate(over="ignore"):
-        return kind(float(np.float32(number)))
-
-
 def constant(dtype: DType, number: Any, lanes: Lanes = None) -> Value:
     kind = register_type(dtype, lanes)
-    if dtype.kind != "c":
-        return filled(kind, number)
-    return filled(kind, number.real), filled(kind, number.imag)
+    return (kind(number.real), kind(number.imag)) if dtype.kind == "c" else kind(number)
 
 
 def splat(builder: Builder, value: Value, lanes: Lanes) -> Value:
@@ -84,11 +74,6 @@ def halves(builder: Builder, value: Value) -> list[Value]:
     return [permuted(builder, value, range(start, start + half)) for start in (0, half)]
 
 
-def as_struct(builder: Builder, pair: tuple[Value, Value]) -> Value:
-    empty = llvm.struct(pair[0].type, pair[1].type).poison
-    return builder.insert_value(builder.insert_value(empty, pair[0], 0), pair[1], 1)
-
-
 def any_lane(builder: Builder, bits: Value) -> Value:
     """Whether any lane of a bool is true, as one `i1`."""
     lanes = lanes_of(bits)
@@ -102,7 +87,7 @@ def from_memory(builder: Builder, stored: Value, dtype: DType) -> Value:
     if dtype.kind != "c":
         return stored
     if stored.type.fields:
-        return builder.extract_value(stored, 0), builder.extract_value(stored, 1)
+        return builder.unpack(stored)
     return tuple(permuted(builder, stored, range(n, stored.type.count, 2)) for n in (0, 1))
 
 
@@ -113,7 +98,7 @@ def to_memory(builder: Builder, value: Value, dtype: DType) -> Value:
     if dtype.kind != "c":
         return value
     if lanes is None:
-        return as_struct(builder, value)
+        return builder.pack(*value)
     picks = [n // 2 + n % 2 * lanes for n in range(2 * lanes)]
     return builder.shuffle(value[0], value[1], picks)
 
@@ -141,7 +126,7 @@ def load(
     else:
         operands = pointer, I32(dtype.alignment), _memory_mask(builder, mask, dtype)
         name = f"llvm.masked.load.{kind.tag}.p0"
-        stored = builder.invoke(name, kind, [*operands, filled(kind, 0)])
+        stored = builder.invoke(name, kind, [*operands, kind(0)])
     return from_memory(builder, stored, dtype)
 
 
@@ -166,6 +151,6 @@ def scatter(
             scatter(builder, part, start, offsets, part_dtype(dtype), mask)
         return
     stored, pointers = to_memory(builder, value, dtype), builder.gep(base, offsets)
-    active = filled(widened(I1, offsets.type.count), 1) if mask is None else mask
+    active = widened(I1, offsets.type.count)(1) if mask is None else mask
     name = f"llvm.masked.scatter.{stored.type.tag}.{pointers.type.tag}"
     builder.invoke(name, VOID, [stored, pointers, I32(dtype.alignment), active])

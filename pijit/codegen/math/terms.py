@@ -66,6 +66,15 @@ class Term:
         return -(1 << self.bits - 1)
 
     @property
+    def fraction_bits(self) -> int:
+        return 23 if self.bits == 32 else 52
+
+    @property
+    def bias(self) -> int:
+        """That of a float's exponent."""
+        return 127 if self.bits == 32 else 1023
+
+    @property
     def uniform(self) -> Term | None:
         """The scalar that every lane is known to hold."""
         scalar = self.value if self.lanes is None else self.value.uniform
@@ -80,9 +89,7 @@ class Term:
         return number % (1 << self.value.type.element.width) if self.dtype.kind in "ub" else number
 
     def like(self, other: Term | float) -> Term:
-        if isinstance(other, Term):
-            return other
-        return self._same(simd.filled(self.value.type, other))
+        return other if isinstance(other, Term) else self._same(self.value.type(other))
 
     def splat(self, lanes: Lanes) -> Term:
         return self._same(simd.splat(self.builder, self.value, lanes))
@@ -178,9 +185,7 @@ class Term:
         return Term(self.builder, value, dtype)
 
     def to(self, dtype: DType) -> Term:
-        """Convert as C does. A float that does not fit an integer dtype gives poison."""
-        if dtype.kind == "b":
-            return self.truth()
+        """Convert to a real or an integer as C does. A float that does not fit gives poison."""
         grows = dtype.itemsize > self.dtype.itemsize or self.dtype.kind == "b"
         if self.dtype.kind == "f":
             resize = "fpext" if grows else "fptrunc"

@@ -6,15 +6,7 @@ import math
 from dataclasses import dataclass
 
 from pijit.codegen.math import coefficients
-from pijit.codegen.math.exponentials import (
-    EXP_REACH,
-    bias,
-    fraction_bits,
-    normal_exp,
-    outside,
-    polynomial,
-    split,
-)
+from pijit.codegen.math.exponentials import EXP_REACH, normal_exp, outside, polynomial, split
 from pijit.codegen.math.terms import Pair, Term
 
 _HALF_PI = math.pi / 2, 6.123233995736766e-17
@@ -47,7 +39,7 @@ def _flipped(value: Term, bits: Term) -> Term:
 
 
 def _angle(x: Term) -> _Angle:
-    size, magic = abs(x), 1.5 * 2 ** fraction_bits(x)
+    size, magic = abs(x), 1.5 * 2**x.fraction_bits
     shifted = size.fma(2 / math.pi, magic)
     k, (first, second, third) = shifted - magic, _HALF_PI_PARTS[x.bits]
     r, r_low = k.fma(-second, k.fma(-first, size)), k * -third
@@ -107,7 +99,7 @@ def arctan2(y: Term, x: Term) -> Pair:
     angle = _odd(t, t * t, coefficients.ATAN[x.bits])
     quarters = steep.pick(1, left.pick(2, x.like(0)))
     value = _turned(quarters, (steep ^ left).pick(-1, x.like(1)), angle)
-    return value.copysign(y), outside(longer, 2.0 ** -bias(x), math.inf)
+    return value.copysign(y), outside(longer, 2.0**-x.bias, math.inf)
 
 
 def _half_arcsin(x: Term) -> Pair:

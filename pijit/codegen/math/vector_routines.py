@@ -15,7 +15,7 @@ import numpy as np
 
 from pijit.codegen import llvm
 from pijit.codegen.function import Function
-from pijit.codegen.math import error_functions, exponentials, powers, reals, simd, trigonometry
+from pijit.codegen.math import error_functions, exponentials, powers, reals, trigonometry
 from pijit.codegen.math.external import patched
 from pijit.codegen.math.fp_errors import ErrorTracker
 from pijit.codegen.math.terms import Term, dtype_of, parts, unwrap
@@ -114,12 +114,12 @@ def _called(
         terms = [Term(child.builder, argument, dtype) for argument in child.arguments]
         given = [tuple(terms)] if isinstance(operands[0], tuple) else terms
         value = unwrap(_applied(inner, ufunc, formula, given))
-        child.builder.ret(simd.as_struct(child.builder, value) if paired else value)
+        child.builder.ret(child.builder.pack(*value) if paired else value)
         callee = child.llvm
     value = builder.call(callee, [function.call, *map(unwrap, flat)], _inlining(tracker))
     if value.type == kind:
         return Term(builder, value, dtype)
-    return tuple(Term(builder, builder.extract_value(value, n), dtype) for n in (0, 1))
+    return tuple(Term(builder, part, dtype) for part in builder.unpack(value))
 
 
 def _inlining(tracker: ErrorTracker) -> str:

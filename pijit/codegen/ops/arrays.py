@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from pijit import abi
-from pijit.codegen.counted_loops import bitwise_and
 from pijit.codegen.emitter import Emitter, static
 from pijit.codegen.function import ArrayRef, Int, Llvm, i64
 from pijit.codegen.overlap import are_mirrors, overlap
@@ -105,7 +104,7 @@ def _view(
         data=function.offset(array.data, shift),
         sizes=tuple(size if n is None else n for n, size in zip(type.shape, sizes, strict=True)),
         strides=tuple(strides),
-        marks=bitwise_and(function, array.marks, abi.READ_ONLY),
+        marks=function.bitwise_and(array.marks, abi.READ_ONLY),
         offset=None if array.offset is None else function.add(array.offset, shift),
     )
 

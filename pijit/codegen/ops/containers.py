@@ -15,7 +15,7 @@ from pijit.codegen.ops.arrays import has_buffer
 from pijit.codegen.ops.container_layout import Layout
 from pijit.codegen.rules import Gives, rule
 from pijit.ir.graph import Op
-from pijit.ir.types import INT, Array, Scalar
+from pijit.ir.types import Array, Scalar
 
 _ITEMS, _LENGTH, _CAPACITY = abi.CONTAINER_ITEMS, abi.CONTAINER_LENGTH, abi.CONTAINER_CAPACITY
 
@@ -141,7 +141,7 @@ def _stack(emitter: Emitter, op: Op, values: Llvm, *sizes: Llvm) -> ArrayRef:
     first = _layout(op).fields[0]
     assert isinstance(first, Array | Scalar) and first.dtype == array.type.dtype
     rank = first.ndim if isinstance(first, Array) else -1
-    staged = emitter.stage([(INT, size) for size in sizes[1:]])
+    staged = emitter.stage(sizes[1:])
     itemsize = first.dtype.itemsize
     agree = function.invoke("pijit_list_stack", I32, values, array.data, itemsize, rank, staged)
     if op.exit:
@@ -162,7 +162,7 @@ def _find(emitter: Emitter, op: Op, table: Llvm, *fields: Llvm) -> Llvm:
     if len(key) in (1, 2):
         name += f"_{len(key)}"
     else:
-        key = [emitter.stage([(INT, word) for word in key])]
+        key = [emitter.stage(key)]
     region, traits = _layout(op).region, ("readonly", "willreturn")
     return emitter.function.invoke(name, I64, table, *key, region=region, traits=traits)
 
@@ -172,7 +172,7 @@ def _dict_put(emitter: Emitter, op: Op, table: Llvm, *fields: Any) -> None:
     function, builder, layout = emitter.function, emitter.builder, _layout(op)
     position = Variable(function, _find(emitter, op, table, *fields))
     with builder.if_then(builder.icmp_signed("<", position.get(), i64(0))):
-        key = emitter.stage([(INT, word) for word in _key(emitter, op, fields)])
+        key = emitter.stage(_key(emitter, op, fields))
         added = function.invoke("pijit_dict_add", I64, table, key, region=layout.region)
         position.set(emitter.check_status(added))
     _put(emitter, layout, layout.place(function, table, position.get()), fields, over=True)

@@ -15,14 +15,13 @@ from pijit.codegen.rules import Rule
 from pijit.errors import CompilerError
 from pijit.ir.callbacks import Evaluated
 from pijit.ir.graph import Op, Value
-from pijit.ir.types import OBJECT, Dict, List, Type
+from pijit.ir.types import Dict, List, Type
 
 
 def call_python(emitter: Emitter, callee: Callable[..., Any], values: Sequence[Value]) -> Llvm:
     """Call an object on a tuple of values. The frame holds the result, under the object's class."""
     function, boxed = emitter.function, emitter.box_all(values)
-    staged = emitter.stage([(OBJECT, function.object(callee)), (OBJECT, boxed)])
-    arguments = function.offset(staged, abi.WORD)
+    arguments = function.offset(emitter.stage([function.object(callee), boxed]), abi.WORD)
     given = function.invoke("pijit_call", PTR, function.call, arguments, 1, NULL, 0)
     emitter.release(boxed)
     emitter.hold(type(callee), emitter.checked(given))

@@ -12,13 +12,13 @@ import numpy as np
 from pijit import abi
 from pijit.codegen import counted_loops
 from pijit.codegen.emitter import Emitter
-from pijit.codegen.function import FPE_INVALID, ArrayRef, Int, Llvm, i64
+from pijit.codegen.function import FPE_INVALID, ArrayRef, Int, Llvm
 from pijit.codegen.llvm import I32
 from pijit.codegen.ops.arrays import has_buffer
 from pijit.codegen.rules import Gives, rule
 from pijit.ir.graph import Op
 from pijit.ir.ops import fourier
-from pijit.ir.types import FLOAT, OBJECT, Array, DType, fresh
+from pijit.ir.types import FLOAT, Array, DType, fresh
 
 
 def _loop(ufunc: Any, dtype: DType) -> int:
@@ -74,7 +74,7 @@ def _matmul(emitter: Emitter, op: Op, left: ArrayRef, right: ArrayRef) -> Any:
             )
             start = function.address(array, indices[len(indices) + 1 - outer :])
             matrices += [start, array.strides[outer - 1] if outer else 0, *sizes, *strides]
-        staged = emitter.stage([(OBJECT, i64(word)) for word in matrices])
+        staged = emitter.stage(matrices)
         blas_itemsize = dtype.itemsize if dtype.kind in "fc" else 0
         loop = function.object(np.matmul), _loop(np.matmul, dtype)
         kinds = function.invoke(
@@ -91,7 +91,7 @@ def _run_once(
     """Run a generalised ufunc's loop on one set of operands. Gives its floating-point errors."""
     function, data = emitter.function, [array.data for array in arrays]
     steps = [0] * len(arrays) + [stride for array in arrays for stride in array.strides]
-    staged = emitter.stage([(OBJECT, i64(word)) for word in (*data, 1, *sizes, *steps)])
+    staged = emitter.stage((*data, 1, *sizes, *steps))
     starts = 0, len(data), len(data) + 1 + len(sizes)
     tables = (function.offset(staged, abi.WORD * start) for start in starts)
     kinds = function.invoke("pijit_linalg", I32, function.object(ufunc), loop, *tables)

@@ -12,7 +12,7 @@ from pijit.codegen.function import Llvm, i64
 from pijit.codegen.llvm import I32, I64, NULL, PTR
 from pijit.codegen.rules import RULES, Gives, rule
 from pijit.ir.graph import Op
-from pijit.ir.types import OBJECT, Array, Dict, List, Scalar
+from pijit.ir.types import Array, Dict, List, Scalar
 
 _PURE = ("readonly", "willreturn")
 _BOXERS = {"float64": "PyFloat_FromDouble", "int64": "PyLong_FromLongLong"}
@@ -50,8 +50,6 @@ def _has_flag(emitter: Emitter, value: Llvm, mask: int) -> Llvm:
 @rule("box", keeps=True)
 def _box(emitter: Emitter, op: Op, value: Any) -> Llvm:
     function, type = emitter.function, op.operands[0].type
-    if type == OBJECT:
-        return emitter.retain(value)
     if isinstance(type, List | Dict) and op.attrs.get("copy"):
         return emitter.checked(function.invoke("pijit_box_copy", PTR, function.call, value))
     if isinstance(type, Scalar) and op.attrs.get("python"):
@@ -76,8 +74,9 @@ def _unbox(emitter: Emitter, op: Op, value: Llvm) -> Any:
     if python and (unboxer := _INTEGER_UNBOXERS.get(dtype.name)):
         pair = llvm.struct(I64, I64)
         given = function.invoke(unboxer, pair, value, region="object.value", traits=_PURE)
-        emitter.exit_if(builder.is_nonzero(builder.extract_value(given, 1)), op)
-        return builder.extract_value(given, 0)
+        number, failed = builder.unpack(given)
+        emitter.exit_if(builder.is_nonzero(failed), op)
+        return number
     wanted = function.object(_PYTHON_CLASSES[dtype.kind] if python else dtype.type)
     emitter.exit_if(builder.icmp_unsigned("!=", _class_of(emitter, value), wanted), op)
     if python and dtype.kind == "b":
@@ -85,32 +84,23 @@ def _unbox(emitter: Emitter, op: Op, value: Llvm) -> Any:
     return function.load_scalar(dtype, function.offset(value, abi.OBJECT_PAYLOAD), "object.value")
 
 
-def _call_from_site(emitter: Emitter, op: Op, *operands: Llvm) -> Llvm:
-    """The callee can be shown the variables of the exit's snapshot."""
-    assert op.exit
-    function, keywords = emitter.function, tuple(op.attrs.get("keywords", ()))
-    site = function.object(op.attrs["site"])
-    staged = emitter.stage([(OBJECT, value) for value in (site, *operands)])
-    names = function.object(keywords) if keywords else NULL
-    given = function.offset(staged, 2 * abi.WORD), i64(len(operands) - 1 - len(keywords)), names
-    result = emitter.call_with_exit("pijit_call_from_site", given, op.exit)
-    function.leave_if(function.is_null(result), raised := function.block())
-    with emitter.builder.inside(raised):
-        emitter.finish(function.load(PTR, staged))
-    emitter.spend()
-    return result
-
-
 @rule("call", "call_pure", yields=True)
 def _call(emitter: Emitter, op: Op, *operands: Llvm) -> Llvm:
-    if "site" in op.attrs:
-        return _call_from_site(emitter, op, *operands[1:])
     function, keywords = emitter.function, tuple(op.attrs.get("keywords", ()))
-    arguments = function.offset(emitter.stage([(OBJECT, value) for value in operands]), abi.WORD)
     names = function.object(keywords) if keywords else NULL
-    count, is_pure = len(operands) - 1 - len(keywords), int(op.name == "call_pure")
-    result = function.invoke("pijit_call", PTR, function.call, arguments, count, names, is_pure)
-    emitter.exit_if(function.is_null(result), op)
+    if "site" in op.attrs:
+        # The callee can be shown the variables of the exit's snapshot.
+        assert op.exit
+        staged = emitter.stage([function.object(op.attrs["site"]), *operands[1:]])
+        given = function.offset(staged, 2 * abi.WORD), i64(len(operands) - 2 - len(keywords)), names
+        result = emitter.call_with_exit("pijit_call_from_site", given, op.exit)
+        with function.rarely(function.is_null(result)):
+            emitter.finish(function.load(PTR, staged))
+    else:
+        arguments = function.offset(emitter.stage(operands), abi.WORD)
+        count, is_pure = len(operands) - 1 - len(keywords), int(op.name == "call_pure")
+        result = function.invoke("pijit_call", PTR, function.call, arguments, count, names, is_pure)
+        emitter.exit_if(function.is_null(result), op)
     emitter.spend()
     return result
 
@@ -121,7 +111,7 @@ def _release(emitter: Emitter, op: Op, value: Any) -> None:
         return  # an array on the stack, which Python has never seen
     function = emitter.function
     flags = sum(bit for name, bit in _RELEASE_FLAGS.items() if op.attrs.get(name))
-    arguments = function.call, *emitter.references(), owner, flags
+    arguments = function.call, emitter.frame, emitter.slot_count, owner, flags
     is_due = function.invoke("pijit_death_is_due", I32, *arguments, traits=_PURE)
     emitter.exit_if(emitter.builder.is_nonzero(is_due), op)
 
@@ -133,7 +123,7 @@ def _keep_alive(emitter: Emitter, op: Op, value: Any) -> None:
 
 @rule("make_tuple", "make_list")
 def _make_sequence(emitter: Emitter, op: Op, *items: Llvm) -> Llvm:
-    staged, is_list = emitter.stage([(OBJECT, item) for item in items]), op.name == "make_list"
+    staged, is_list = emitter.stage(items), op.name == "make_list"
     made = emitter.function.invoke("pijit_make_sequence", PTR, staged, len(items), int(is_list))
     return emitter.checked(made)
 
@@ -187,7 +177,7 @@ def _character(emitter: Emitter, op: Op, text: Llvm, position: Llvm) -> Llvm:
     function, builder = emitter.function, emitter.builder
     traits = "readnone", "willreturn", "speculatable"
     layout = function.invoke("pijit_text", llvm.struct(PTR, I64), text, traits=traits)
-    data, width = (builder.extract_value(layout, part) for part in (0, 1))
+    data, width = builder.unpack(layout)
     # The four bytes that end with the character are read, whatever its width: a header comes first.
     last = builder.gep(data, builder.sub(width, i64(4)))
     place = builder.gep(last, function.multiply(position, width))
@@ -196,10 +186,10 @@ def _character(emitter: Emitter, op: Op, text: Llvm, position: Llvm) -> Llvm:
 
 
 def _found(emitter: Emitter, op: Op, value: Llvm) -> Llvm:
-    function = emitter.function
+    is_missing = emitter.function.is_null(value)
     if op.attrs.get("or_none"):
-        return function.unless(function.is_null(value), value, lambda: _none(emitter, op))
-    emitter.exit_if(function.is_null(value), op)
+        return emitter.function.unless(is_missing, value, lambda: _none(emitter, op))
+    emitter.exit_if(is_missing, op)
     return value
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from pijit.codegen import llvm, math
+from pijit.codegen import math
 from pijit.codegen.emitter import ALLOWANCE, Emitter, static
 from pijit.codegen.function import ArrayRef, Llvm, i64
-from pijit.codegen.llvm import I1, I32, I64
+from pijit.codegen.llvm import I32, I64
 from pijit.codegen.rules import rule
 from pijit.ir.graph import Op
 from pijit.ir.types import OBJECT, Scalar
@@ -25,13 +25,12 @@ def _arithmetic(emitter: Emitter, op: Op, *operands: Any) -> Any:
 
 @rule("multiply_modulo")
 def _multiply_modulo(emitter: Emitter, op: Op, a: Llvm, b: Llvm, modulus: Llvm) -> Llvm:
-    function, builder = emitter.function, emitter.builder
-    product = function.invoke("llvm.smul.with.overflow.i64", llvm.struct(I64, I1), a, b)
-    return function.unless(
-        builder.extract_value(product, 1),
-        builder.extract_value(product, 0),
-        lambda: function.invoke("pijit_wide_remainder", I64, a, b, modulus, traits=["readnone"]),
-    )
+    def wide() -> Llvm:
+        name = "pijit_wide_remainder"
+        return emitter.function.invoke(name, I64, a, b, modulus, traits=["readnone"])
+
+    product, overflowed = emitter.builder.with_overflow("smul", a, b)
+    return emitter.function.unless(overflowed, product, wide)
 
 
 @rule("jump", "branch", "anchor", "numpy_if")

@@ -15,7 +15,7 @@ from pijit.fusion.lower.forms import (
     removed_axes,
     sums_windows,
 )
-from pijit.fusion.lower.index_maps import Sizes, locate
+from pijit.fusion.lower.index_maps import Sizes, flat_index, locate
 from pijit.ir.graph import Op, Value
 from pijit.ir.kernel import expr as nodes
 from pijit.ir.kernel.expr import AXES, FALSE, FOLD_AXIS, TRUE, ZERO, Kind, Node
@@ -105,17 +105,16 @@ class ElementBuilder:
 
     def _less(self, left: Node, right: Node) -> Node:
         """Whether one index is below another, as a constant where the loops' extents settle it."""
-        low, high = nodes.span(nodes.subtract(right, left), self._extents) or (FOLD_AXIS, FOLD_AXIS)
-        if low.number is not None and low.number > 0:
-            return TRUE
-        if high.number is not None and high.number <= 0:
-            return FALSE
+        if span := nodes.span(nodes.subtract(right, left), self._extents):
+            low, high = span
+            if low.number is not None and low.number > 0:
+                return TRUE
+            if high.number is not None and high.number <= 0:
+                return FALSE
         return nodes.compare("less", left, right)
 
     def _packed(self, op: Op, indices: Indices) -> Node:
-        flat = ZERO
-        for index, size in zip(indices, op.attrs["shape"], strict=True):
-            flat = nodes.linear([(flat, size), (index, 1)])
+        flat = flat_index(op.result, indices, range(len(indices)))
         items = [nodes.scalar(operand) for operand in op.operands]
         if flat.number is not None:
             return items[flat.number % len(items)]  # under a guard it may be out of range

@@ -115,11 +115,12 @@ def _beneath(op: Op, indices: list[Node]) -> list[Node]:
         case "diagonal":
             return indices * 2
         case "reshape":
-            return [_joined(op.result, indices, group) for group in _split_axes(op) or ()]
+            return [flat_index(op.result, indices, group) for group in _split_axes(op) or ()]
     return indices
 
 
-def _joined(array: Value, indices: Sequence[Node], axes: Sequence[int]) -> Node:
+def flat_index(array: Value, indices: Sequence[Node], axes: Sequence[int]) -> Node:
+    """An element's position along some axes that are taken as one, in C order."""
     index = ZERO
     for axis in axes:
         index = nodes.add(nodes.multiply(index, size_node(array, axis)), indices[axis])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection
 
 from pijit.fusion.lower.forms import Form, form_of
 from pijit.ir import edit
@@ -75,12 +74,8 @@ def _shared_matrix(op: Op) -> Value | None:
     return right if is_filled and is_stack and right.array.ndim == 2 else None
 
 
-def drop_private_masks(graph: Graph, blocks: Collection[Block]) -> None:
+def drop_private_masks(block: Block, aliases: Aliases) -> None:
     """Store every element of an array that nothing else can see, which is quicker than some."""
-    masked = [op for b in blocks for op in b.ops if op.name == "assign" and len(op.operands) > 2]
-    if not masked:
-        return
-    aliases = Aliases(graph)
-    for op in masked:
-        if not aliases.is_visible(op.operands[0]):
+    for op in block.ops:
+        if op.name == "assign" and len(op.operands) > 2 and not aliases.is_visible(op.operands[0]):
             op.operands = op.operands[:2]

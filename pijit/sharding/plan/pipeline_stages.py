@@ -32,7 +32,7 @@ def assign_stages(nodes: Sequence[Node], count: int) -> None:
     total, spent, stage = sum(costs), 0.0, 0
     for node, price in zip(nodes, costs, strict=True):
         if price:
-            stage = min(int((spent + price / 2) * count / total), stage + (spent > 0))
+            stage = min(int((spent + price / 2) * count / total), stage + 1 if spent else 0)
         node.stage, spent = stage, spent + price
         for source in (operand.beneath_views() for operand in node.operands) if price else ():
             source.is_kept |= source.is_split and source.stage < stage

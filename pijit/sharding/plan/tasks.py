@@ -61,7 +61,7 @@ class Plan:
         wanted, levels = set(goals), dict[Node, int]()
         phases: dict[tuple[Any, ...], list[Node]] = {}
         for node in nodes:
-            earlier = (levels[o] + o.stands_alone for o in node.operands if o in levels)
+            earlier = (levels[o] + int(o.stands_alone) for o in node.operands if o in levels)
             levels[node] = level = max(earlier, default=0)
             if node.stands_alone or node in wanted:
                 is_sociable = (node.domain or node.is_light) and node.name != "joined"

@@ -194,23 +194,26 @@ class Cluster:
         # A task that only waits, so that its inputs stay where they are.
         last = {name: task_spec.Task(name, len, task_spec.List(*waited))} if done else {}
         graph, keys = self._graph(tasks, name, last), [*map(self._key, wanted), *last]
-        results, handles = self._get(graph, keys, list(map(self._key, held)))
+        return self._get(graph, keys, held)[: len(wanted)]
+
+    def _get(self, graph: Any, keys: list[Any], held: list[Task]) -> list[Any]:
+        """The results for these keys. Each `held` task is given a handle on its own."""
+        held_keys = list(map(self._key, held))
+        graph = graph.cull({*keys, *held_keys})
+        if self.client is None:
+            values = list(get_scheduler(cls=da.Array)(graph, keys + held_keys))
+            handles = list(map(task_spec.DataNode, held_keys, values[len(keys) :]))
+        else:
+            with _settings_lock, dask.config.set(_SETTINGS):
+                futures = self.client.get(graph, keys + held_keys, sync=False)
+            try:
+                values, handles = self.client.gather(futures[: len(keys)]), futures[len(keys) :]
+            except (ImportError, AttributeError, TypeError, pickle.UnpicklingError):
+                self._compare_versions()
+                raise
         for task, handle in zip(held, handles, strict=True):
             task.held, task.inputs = handle, []
-        return results[: len(wanted)]
-
-    def _get(self, graph: Any, keys: list[Any], held: list[Any]) -> tuple[list[Any], list[Any]]:
-        graph = graph.cull({*keys, *held})
-        if self.client is None:
-            values = list(get_scheduler(cls=da.Array)(graph, [*keys, *held]))
-            return values[: len(keys)], list(map(task_spec.DataNode, held, values[len(keys) :]))
-        with _settings_lock, dask.config.set(_SETTINGS):
-            futures = self.client.get(graph, [*keys, *held], sync=False)
-        try:
-            return list(self.client.gather(futures[: len(keys)])), futures[len(keys) :]
-        except (ImportError, AttributeError, TypeError, pickle.UnpicklingError):
-            self._compare_versions()
-            raise
+        return list(values[: len(keys)])
 
     def _compare_versions(self) -> None:
         """A worker that cannot even read a task may have another pijit, or none."""
@@ -243,10 +246,7 @@ class Cluster:
 
     def _start(self, tasks: list[Task]) -> None:
         tasks = [task for task in tasks if task.held is None and task.work]
-        graph = self._graph(in_order(tasks), f"pijit-start-{self._token}", {})
-        _, futures = self._get(graph, [], list(map(self._key, tasks)))
-        for task, future in zip(tasks, futures, strict=True):
-            task.held, task.inputs = future, []
+        self._get(self._graph(in_order(tasks), f"pijit-start-{self._token}", {}), [], tasks)
 
     def wrap(self, value: Any) -> Any:
         """A small result that the caller already holds, as a dask.array like the others."""

@@ -120,8 +120,7 @@ class _Writer:
         panels: list[str] = []
         for name, body in self._panels():
             if body:
-                is_same = body.startswith('<p class="same"')
-                kind = ' class="same"' if is_same else ""
+                kind = ' class="same"' if body.startswith('<p class="same"') else ""
                 chosen = f'aria-selected="{str(not tabs).lower()}"'
                 tabs.append(f'<button role="tab" {chosen}{kind}>{escape(name)}</button>')
                 hidden = " hidden" if panels else ""
