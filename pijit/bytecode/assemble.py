@@ -142,9 +142,8 @@ def assemble(original: CodeType, steps: Sequence[Step], extra_stack: int) -> Cod
     code.name, code.qualname = original.co_name, original.co_qualname
     code.filename, code.first_lineno = original.co_filename, original.co_firstlineno
     code.cellvars, code.freevars = list(original.co_cellvars), list(original.co_freevars)
-    code.flags = type(code.flags)(
-        original.co_flags & ~(inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
-    )
+    starred = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+    code.flags = type(code.flags)(original.co_flags & ~starred)
     code.argcount = 1
     # The library's own analysis of the stack goes wrong on code that starts inside a `try`.
     return code.to_code(original.co_stacksize + extra_stack, compute_exception_stack_depths=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 import weakref
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import CodeType
 
@@ -147,7 +147,7 @@ def _natural_loops(
 
 
 def _region(
-    order: list[int], loops: dict[int, set[int]], steps: dict[int, Sequence[Instruction]]
+    order: list[int], loops: dict[int, set[int]], steps: Mapping[int, Sequence[Instruction]]
 ) -> Region:
     parts: list[int | Region] = [order[0]]
     nested: set[int] = set()
@@ -255,9 +255,7 @@ def _analyse(decoded: Decoded) -> Flow:
     edges = {start: successors(instructions, span[-1]) for start, span in blocks.items()}
     order = _reverse_postorder(edges)
     loops, irreducible = _natural_loops(edges, order)
-    steps: dict[int, Sequence[Instruction]] = {
-        start: instructions[start : span.stop] for start, span in blocks.items()
-    }
+    steps = {start: instructions[start : span.stop] for start, span in blocks.items()}
     looks = any(map(_looks_at_frame, instructions))
     evaluates = any(i.opcode is Opcode.LOAD_ATTRIBUTE and i.arg in EVALUATORS for i in instructions)
     all_live = (frozenset(decoded.slots),) * len(instructions)

@@ -161,7 +161,6 @@ def _decode(code: CodeType) -> Decoded:
         target = step.jump
         if piece.opcode is Opcode.FOR_ITER and target is not None and versions.has("END_FOR"):
             target += 1
-        instructions.append(
-            Instruction(piece.opcode, piece.arg, line, target, handled=handled[step.handler])
-        )
+        is_handled = handled[step.handler]
+        instructions.append(Instruction(piece.opcode, piece.arg, line, target, is_handled))
     return Decoded(code, tuple(instructions), tuple(steps), _parameters(code), code.co_freevars)

@@ -48,7 +48,7 @@ class Presence:
         )
 
     def caught_by(self, handler: Handler) -> Presence:
-        pushed = (Slot.UNKNOWN,) * (1 + handler.pushes_offset)
+        pushed = (Slot.UNKNOWN,) * (2 if handler.pushes_offset else 1)
         return self.with_stack(self.stack[: handler.depth] + pushed)
 
 
@@ -73,7 +73,7 @@ def _after(decoded: Decoded, index: int, before: Presence, change: int) -> Prese
             return before.with_local(arg, Slot.VALUE)
     depth = len(stack) + change
     # A call's result may take the place of a NULL. No other instruction overwrites one.
-    kept = stack[: depth - (instruction.opcode in (Opcode.CALL, Opcode.CALL_STAR))]
+    kept = stack[: depth - 1 if instruction.opcode in (Opcode.CALL, Opcode.CALL_STAR) else depth]
     return before.with_stack(kept + (Slot.VALUE,) * (depth - len(kept)))
 
 

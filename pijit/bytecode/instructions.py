@@ -100,13 +100,12 @@ class Opcode(enum.Enum):
 class Instruction:
     """`target` is the index of the instruction jumped to.
 
-    CPython can resume before an instruction that is `resumable`. `handled` is set inside a `try` or
-    `with`. Exception handlers are decoded too, but only CPython ever enters them.
+    CPython can resume before any instruction. `handled` is set inside a `try` or `with`. Exception
+    handlers are decoded too, but only CPython ever enters them.
     """
 
     opcode: Opcode
     arg: Any
     line: int
     target: int | None = None
-    resumable: bool = True
     handled: bool = False

@@ -12,7 +12,7 @@ import opcode
 import operator
 import types
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pijit.bytecode import versions
@@ -50,10 +50,7 @@ class Source:
     def beside(self, distance: int) -> Source:
         """A neighbour; at either end of the code, the instruction itself."""
         position = self.position + distance
-        return Source(self.code, self.listing, position) if self._has(position) else self
-
-    def _has(self, position: int) -> bool:
-        return 0 <= position < len(self.listing)
+        return replace(self, position=position) if 0 <= position < len(self.listing) else self
 
     def kept(self, neutral: Opcode, arg: Any = None) -> list[Piece]:
         """One piece, which CPython runs as the instruction that it already was."""
@@ -256,14 +253,19 @@ def _pop(source: Source) -> list[Piece]:
     return [_POP] * (versions.ITERATOR_SLOTS if source.name == "POP_ITER" else 1)
 
 
+# The instructions that have a neutral opcode of the same name and meaning.
+_KEPT = "LIST_TO_TUPLE MATCH_SEQUENCE MATCH_MAPPING MATCH_KEYS"
+_KEPT_WITH_ARGUMENT = """COPY SWAP MAKE_CELL STORE_GLOBAL IMPORT_FROM MATCH_CLASS
+    BUILD_TUPLE BUILD_LIST BUILD_SET BUILD_STRING"""
+
 _RULES: dict[str, Rule] = {
     # The prologue of a resume function does the work of the last two.
     **dict.fromkeys(("NOP", "NOT_TAKEN", "PRECALL", "KW_NAMES"), _pieces()),
     **dict.fromkeys(("COPY_FREE_VARS", "RETURN_GENERATOR"), _pieces(Piece(Opcode.NOP))),
     "RESUME": _fixed(Opcode.NOP),
     **dict.fromkeys(("POP_TOP", "POP_ITER"), _pop),
-    "COPY": _valued(Opcode.COPY),
-    "SWAP": _valued(Opcode.SWAP),
+    **{name: _valued(Opcode[name]) for name in _KEPT_WITH_ARGUMENT.split()},
+    **{name: _fixed(Opcode[name]) for name in _KEPT.split()},
     "PUSH_NULL": _pieces(_NULL),
     "LOAD_CONST": _load_const,
     "LOAD_SMALL_INT": _valued(Opcode.LOAD_CONST),
@@ -280,17 +282,14 @@ _RULES: dict[str, Rule] = {
     "STORE_FAST": _valued(Opcode.STORE_LOCAL),
     "DELETE_FAST": _valued(Opcode.DELETE_LOCAL),
     "LOAD_FAST_AND_CLEAR": _valued(Opcode.TAKE_LOCAL),
-    "MAKE_CELL": _valued(Opcode.MAKE_CELL),
     "LOAD_DEREF": _valued(Opcode.LOAD_CELL),
     "STORE_DEREF": _valued(Opcode.STORE_CELL),
     "LOAD_GLOBAL": _load_global,
-    "STORE_GLOBAL": _valued(Opcode.STORE_GLOBAL),
     **dict.fromkeys(("LOAD_ATTR", "LOAD_METHOD"), _load_attribute),
     "STORE_ATTR": _valued(Opcode.STORE_ATTRIBUTE),
     "LOAD_SUPER_ATTR": _load_super,
     "LOAD_SPECIAL": _load_special,
     "IMPORT_NAME": _valued(Opcode.IMPORT),
-    "IMPORT_FROM": _valued(Opcode.IMPORT_FROM),
     "BINARY_OP": lambda s: s.kept(Opcode.APPLY, (_BINARY[s.arg], 2)),
     "BINARY_SUBSCR": _pieces(_GET_ITEM),
     "BINARY_SLICE": _pieces(_SLICE, _GET_ITEM),
@@ -311,12 +310,8 @@ _RULES: dict[str, Rule] = {
     "STORE_SUBSCR": _pieces(_STORE_ITEM),
     "STORE_SLICE": _pieces(_SLICE, _STORE_ITEM),
     "DELETE_SUBSCR": _fixed(Opcode.DELETE_ITEM),
-    "BUILD_TUPLE": _valued(Opcode.BUILD_TUPLE),
-    "BUILD_LIST": _valued(Opcode.BUILD_LIST),
-    "BUILD_SET": _valued(Opcode.BUILD_SET),
     "BUILD_MAP": _valued(Opcode.BUILD_DICT),
     "BUILD_CONST_KEY_MAP": _valued(Opcode.BUILD_KEYED_DICT),
-    "BUILD_STRING": _valued(Opcode.BUILD_STRING),
     "LIST_APPEND": _adding("append"),
     "LIST_EXTEND": _adding("extend"),
     "SET_ADD": _adding("add"),
@@ -324,7 +319,6 @@ _RULES: dict[str, Rule] = {
     "DICT_UPDATE": _adding("update"),
     "DICT_MERGE": _adding("merge"),
     "MAP_ADD": _adding("__setitem__"),
-    "LIST_TO_TUPLE": _fixed(Opcode.LIST_TO_TUPLE),
     "UNPACK_SEQUENCE": _valued(Opcode.UNPACK),
     "UNPACK_EX": lambda s: s.kept(Opcode.UNPACK_STAR, (s.arg & 255, s.arg >> 8)),
     **dict.fromkeys(("CALL", "CALL_KW"), _call),
@@ -343,10 +337,6 @@ _RULES: dict[str, Rule] = {
     "END_FOR": _end_for,
     "BEFORE_WITH": _fixed(Opcode.ENTER_WITH),
     "GET_LEN": _fixed(Opcode.GET_LENGTH),
-    "MATCH_SEQUENCE": _fixed(Opcode.MATCH_SEQUENCE),
-    "MATCH_MAPPING": _fixed(Opcode.MATCH_MAPPING),
-    "MATCH_KEYS": _fixed(Opcode.MATCH_KEYS),
-    "MATCH_CLASS": _valued(Opcode.MATCH_CLASS),
     **dict.fromkeys(("RAISE_VARARGS", "RERAISE"), _fixed(Opcode.RAISE)),
 }
 

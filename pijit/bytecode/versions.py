@@ -60,7 +60,7 @@ def load_local(slot: int) -> Real:
 
 
 def call(count: int) -> tuple[Real, ...]:
-    return (Real("PRECALL", count),) * has("PRECALL") + (Real("CALL", count),)
+    return tuple(Real(name, count) for name in ("PRECALL", "CALL") if has(name))
 
 
 def call_on_top(function: object) -> tuple[Real, ...]:
@@ -81,7 +81,7 @@ def directed(name: str, backward: bool) -> str:
 
 
 PUSH_NULL = Real("PUSH_NULL")
-TO_BOOL = (Real("TO_BOOL"),) * has("TO_BOOL")
+TO_BOOL = (Real("TO_BOOL"),) if has("TO_BOOL") else ()
 SUBSCRIPT = Real("BINARY_SUBSCR") if has("BINARY_SUBSCR") else Real("BINARY_OP", 26)
 # END_ASYNC_FOR has a target only so that monitoring tools can name its loop.
 JUMPS = frozenset(dis.opname[number] for number in dis.hasjrel) - {"END_ASYNC_FOR"}

@@ -198,6 +198,10 @@ def _dtype(t: Tracer, x: ConstantInfo) -> ConstantInfo:
     return NO_INFO if x.dtype is None else info_of_value(x.dtype)
 
 
+def _itemsize(t: Tracer, x: ConstantInfo) -> ConstantInfo:
+    return NO_INFO if x.dtype is None else info_of_value(x.dtype.itemsize)
+
+
 def _is_scalar(t: Tracer, x: ConstantInfo) -> ConstantInfo:
     if x.type in (np.ndarray, list, tuple):
         return _FALSE
@@ -227,7 +231,13 @@ BY_OPCODE: dict[Opcode, Rule] = {
     Opcode.MATCH_SEQUENCE: lambda t, subject: _has_flag(t, subject, _SEQUENCE_FLAG),
     Opcode.MATCH_MAPPING: lambda t, subject: _has_flag(t, subject, _MAPPING_FLAG),
 }
-BY_ATTRIBUTE: dict[str, Rule] = {"shape": _shape, "ndim": _ndim, "size": _size, "dtype": _dtype}
+BY_ATTRIBUTE: dict[str, Rule] = {
+    "shape": _shape,
+    "ndim": _ndim,
+    "size": _size,
+    "dtype": _dtype,
+    "itemsize": _itemsize,
+}
 BY_BUILTIN: dict[Same, Rule] = {
     Same(type): _type,
     Same(callable): _callable,

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from pijit.bytecode.instructions import Opcode
-from pijit.capture.values.nodes import ArrayNode, NumberNode, ObjectNode, ValueNode
+from pijit.capture.values.nodes import ObjectNode, ValueNode
 from pijit.ir.graph import Op
 from pijit.ir.ops import OPS
 from pijit.ir.types import Array
-from pijit.library.operand_types import ScalarClass
 
 # Nanoseconds that CPython and NumPy take, and that native code takes instead.
 _INSTRUCTION, _OPERATION, _ON_NUMPY_SCALARS, _ON_ARRAYS = 3, 20, 70, 400
@@ -26,23 +26,15 @@ def saving_of(opcode: Opcode, operands: Sequence[ValueNode], ops: Sequence[Op]) 
     elements = [_elements(v.type) for op in ops for v in op.results if isinstance(v.type, Array)]
     if elements or any(op.name in ("reduce", "assign", "matmul") for op in ops):
         return _ON_ARRAYS + _PER_ELEMENT * max(elements, default=0) - cost
-    return (_ON_NUMPY_SCALARS if any(map(_is_numpy, operands)) else _OPERATION) - cost
+    is_numpys = any(node.info.dtype is not None for node in operands)
+    return (_ON_NUMPY_SCALARS if is_numpys else _OPERATION) - cost
 
 
 def promise_of(opcode: Opcode, operands: Sequence[ValueNode]) -> float:
     is_unknown = any(isinstance(node, ObjectNode) and node.cls is None for node in operands)
     is_operator = opcode in (Opcode.APPLY, Opcode.STORE_ITEM, Opcode.BRANCH, Opcode.UNPACK)
-    return _ON_ARRAYS * (is_unknown and is_operator)
+    return _ON_ARRAYS if is_unknown and is_operator else 0
 
 
 def _elements(array: Array) -> float:
-    count = 1.0
-    for size in array.shape:
-        count *= _UNKNOWN_SIZE if size is None else size
-    return count
-
-
-def _is_numpy(node: ValueNode) -> bool:
-    if isinstance(node, NumberNode):
-        return node.scalar_class is not ScalarClass.PYTHON
-    return isinstance(node, ArrayNode)
+    return math.prod((_UNKNOWN_SIZE if size is None else size for size in array.shape), start=1.0)

@@ -103,9 +103,8 @@ def _first_state(start: Start, arguments: Sequence[Any], inputs: Inputs) -> Stat
         frame.locals[name] = remains_of(inputs.dead(source)) if is_dead else inputs.wrap(source)
     frame.locals |= dict(zip(decoded.free, map(Constant, start.cells), strict=False))
     values = iter(sources[len(names) :])
-    frame.stack = [
-        NULL if is_null else adopt(inputs, state, next(values)) for is_null in start.nulls
-    ]
+    for is_null in start.nulls:
+        frame.stack.append(NULL if is_null else adopt(inputs, state, next(values)))
     return state
 
 
@@ -128,13 +127,11 @@ def capture(
     predication = Speculation.PREDICATION_AFTER_OSR if start.index else Speculation.PREDICATION
     for restarts in range(MOST_RESTARTS):
         plans.defers_restarts, plans.is_stale = restarts >= _EAGER_RESTARTS, False
-        graph = Graph(
-            start.code.co_name, speculative=profile.holds(predication), has_handlers=False
-        )
+        may_predicate = profile.holds(predication)
+        graph = Graph(start.code.co_name, speculative=may_predicate, has_handlers=False)
         configure(inputs := Inputs(graph, profile))
-        t = Tracer(
-            inputs, plans, fuel, _first_state(start, arguments, inputs), fullgraph, unknown_results
-        )
+        first = _first_state(start, arguments, inputs)
+        t = Tracer(inputs, plans, fuel, first, fullgraph, unknown_results)
         try:
             begin(t)
             for state, _finish in run_frame(t, t.state):

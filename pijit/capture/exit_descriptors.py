@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import collections
+from collections.abc import Mapping, Sequence
 
 from pijit.capture.snapshots import SnapshotState
-from pijit.capture.state import CallStack, Frame
+from pijit.capture.state import CallStack, Frame, nodes_in
 from pijit.capture.values.nodes import (
     ArrayNode,
     Compound,
@@ -15,11 +16,11 @@ from pijit.capture.values.nodes import (
     ObjectNode,
     Ref,
     ValueNode,
+    reachable,
 )
 from pijit.deopt import descriptors
 from pijit.deopt.descriptors import Description, ExitDescriptor, Literal, Operand, Variable
 from pijit.ir.graph import Const, Exit, Value
-from pijit.library.operand_types import ScalarClass
 
 _NO_STATE = descriptors.ProgramState((), (), {}, {})
 
@@ -32,6 +33,7 @@ class Describer:
         self._nodes: dict[ValueNode, Description] = {}
         # An op that was made for a derivative has no frames to go back to.
         self._states: dict[SnapshotState | None, descriptors.ProgramState] = {None: _NO_STATE}
+        self._mutables = collections.defaultdict[Ref, descriptors.Mutable](descriptors.Mutable)
         self._calls: dict[int, descriptors.WaitingCalls] = {}
 
     def exit(self, exit: Exit) -> ExitDescriptor:
@@ -82,32 +84,16 @@ class Describer:
                 for call in stack.waiting
             )
             numbers = self._variable(next(iter(stack.lists.values())))
-            shared = tuple(map(self._mutable, stack.shared))
+            shared = tuple(self._mutables[ref] for ref in stack.shared)
             self._calls[id(stack)] = descriptors.WaitingCalls(numbers, places, shared)
         return self._calls[id(stack)]
 
-    def _heap(self, frames: Iterable[Frame], heap: Mapping[Ref, ValueNode]) -> descriptors.Heap:
+    def _heap(self, frames: Sequence[Frame], heap: Mapping[Ref, ValueNode]) -> descriptors.Heap:
         """The part of the heap that the frames can reach."""
-        waiting: list[ValueNode] = []
-        for frame in frames if heap else ():
-            waiting += (*frame.locals.values(), *frame.stack)
-            waiting += frame.calls.shared if frame.calls else ()
-        found, seen = {}, set()
-        while waiting:
-            if (node := waiting.pop()) in seen:
-                continue
-            seen.add(node)
-            if isinstance(node, Compound):
-                waiting += node.parts
-            elif isinstance(node, Ref) and node in heap:
-                found[self._mutable(node)] = self._node(heap[node])
-                waiting.append(heap[node])
-        return found
-
-    def _mutable(self, ref: Ref) -> descriptors.Mutable:
-        found = self._node(ref)
-        assert isinstance(found, descriptors.Mutable)
-        return found
+        shared = [ref for frame in frames if frame.calls for ref in frame.calls.shared]
+        nodes = reachable((*nodes_in(frames), *shared), heap) if heap else ()
+        refs = (node for node in nodes if isinstance(node, Ref) and node in heap)
+        return {self._mutables[ref]: self._node(heap[ref]) for ref in refs}
 
     def _node(self, node: ValueNode) -> Description:
         if node not in self._nodes:
@@ -118,14 +104,10 @@ class Describer:
         if isinstance(node, Constant):
             return Literal(node.value)
         if isinstance(node, Ref):
-            return descriptors.Mutable()
+            return self._mutables[node]
         if isinstance(node, NumberNode):
-            is_numpy = (
-                self._operand(node.tag)
-                if node.tag
-                else Literal(node.scalar_class is ScalarClass.NUMPY)
-            )
-            return descriptors.Number(self._operand(node.value), is_numpy, self._origin(node))
+            value, is_numpy = self._operand(node.value), self._operand(node.is_numpy)
+            return descriptors.Number(value, is_numpy, self._origin(node))
         if isinstance(node, Compound):
             parts = tuple(map(self._node, node.parts))
             return descriptors.Virtual(node.kind, node.data, parts, self._origin(node))

@@ -20,6 +20,7 @@ handlers, and blocks that end in `raise`, are never captured.
 from __future__ import annotations
 
 import collections
+import functools
 from dataclasses import replace
 
 from pijit.bytecode.cfg import Region, flow
@@ -117,15 +118,11 @@ class _Walk:
     def _run_to_fixed_point(self, region: Region, arrivals: list[State]) -> None:
         t = self.t
         t.enter(arrivals[0])
-        plan = t.plans.loops.setdefault(t.context(), LoopPlan())
+        plan = t.plans.loops.setdefault(t.state.context, LoopPlan())
         pending = {index: list(states) for index, states in self.pending.items()}
         undo, finished = t.savepoint(arrivals), len(self.finished)
-        while True:
-            attempt = LoopCapture(
-                t, region, plan, lambda inside: self.run_iteration(region, [inside])
-            )
-            if attempt.run([state.fork() for state in arrivals]):
-                break
+        iterate = functools.partial(self.run_iteration, region)
+        while not LoopCapture(t, region, plan, iterate).run([state.fork() for state in arrivals]):
             self.pending.clear()
             self.pending.update({index: list(states) for index, states in pending.items()})
             del self.finished[finished:]
@@ -140,8 +137,7 @@ class _Walk:
     def run_block(self, states: list[State]) -> None:
         if states and self._always_raises(states[0].frame.index):
             for state in states:
-                self.t.enter(state)
-                self.t.deoptimise(Deoptimise(Reason.RAISE))
+                self.t.abandon(state, Reason.RAISE)
             return
         while states:
             following = [after for state in states for after in self._step(state)]
@@ -267,7 +263,7 @@ def _passed_on(outcome: Outcome) -> list[ValueNode]:
     """What an instruction hands to the frame that it starts."""
     if not isinstance(outcome, Invoke):
         return []
-    return [*outcome.frame.locals.values(), *outcome.frame.stack, *filter(None, [outcome.gives])]
+    return [*outcome.frame.nodes, *filter(None, [outcome.gives])]
 
 
 def _returned(state: State, frames: list[Frame], call: Invoke, result: ValueNode) -> State:
@@ -284,9 +280,8 @@ def _spent(generator: Frame) -> Compound:
     if generator.code in REAL:
         arguments = {name: generator.locals[name] for name in generator.decoded.parameters}
         return suspend(Frame(generator.decoded, generator.globals, arguments))
-    return Compound(
-        EXHAUSTED, (), Spent.PRELUDE_ITERATOR if generator.in_prelude else Spent.GENERATOR
-    )
+    spent = Spent.PRELUDE_ITERATOR if generator.in_prelude else Spent.GENERATOR
+    return Compound(EXHAUSTED, (), spent)
 
 
 def _finished(state: State, call: Invoke, finish: Finish) -> State:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pijit.bytecode.decode import Decoded
-from pijit.capture.values.layouts import Identified, Layout, Nested, Slot
+from pijit.capture.values.layouts import Identified, Layout, Nested, Slot, all_laid_out
+from pijit.ir.analysis.control_flow import depth_first
 from pijit.ir.types import Record
 
 
@@ -22,28 +23,31 @@ class RestartCapture(Exception):  # noqa: N818
 
 
 @dataclass
-class LoopPlan:
-    """What a loop's iterations change: leaves, containers, variables' types, the outside."""
+class HeaderPlan:
+    """What changes from one arrival at a header to the next: leaves, containers, the outside."""
 
     slots: dict[Hashable, Slot] = field(default_factory=dict)
     lowered: set[Hashable] = field(default_factory=set)
+    written: frozenset[Hashable] = frozenset()
+
+
+@dataclass
+class LoopPlan(HeaderPlan):
+    """Also the variables whose types change, and the dead ones that must be kept."""
+
     boxed: set[tuple[Hashable, ...]] = field(default_factory=set)
     retired: set[str] = field(default_factory=set)
-    written: frozenset[Hashable] = frozenset()
     has_effects: bool = False
 
 
 @dataclass
-class RecursionPlan:
+class RecursionPlan(HeaderPlan):
     """What a function's recursive calls change, save and return.
 
     It is not `uniform` if they pass other kinds of argument than the first call, which is then
     inlined like any other.
     """
 
-    slots: dict[Hashable, Slot] = field(default_factory=dict)
-    lowered: set[Hashable] = field(default_factory=set)
-    written: frozenset[Hashable] = frozenset()
     records: list[Record] = field(default_factory=list)
     results: dict[Hashable, Any] = field(default_factory=dict)
     frames_per_call: int = 1
@@ -66,7 +70,8 @@ class Plans:
     kept: set[tuple[str, str]] = field(default_factory=set)
     inspected: dict[Decoded, frozenset[int]] = field(default_factory=dict)
     unheld: set[str] = field(default_factory=set)
-    factories: list[Any] = field(default_factory=list)
+    # The guess for the factory of a real defaultdict that was made during the call.
+    last_factory: Any = None
     assigned: set[Hashable] = field(default_factory=set)
     loops: dict[Hashable, LoopPlan] = field(default_factory=dict)
     recursions: dict[Hashable, RecursionPlan] = field(default_factory=dict)
@@ -105,13 +110,9 @@ class Plans:
 
     def nested_in(self, site: Hashable) -> list[Hashable]:
         """The sites of the containers that this one's items hold."""
-        waiting, found = [self.layouts.get(site, ())], []
-        while waiting:
-            if isinstance(layout := waiting.pop(), tuple):
-                waiting += layout
-            elif isinstance(layout, Nested):
-                found.append(layout.site)
-        return found
+        item = self.layouts.get(site, ())
+        parts = depth_first([item], lambda part: part if isinstance(part, tuple) else ())
+        return [part.site for part in parts if isinstance(part, Nested)]
 
     def restart_soon(self) -> None:
         if not self.defers_restarts:
@@ -128,19 +129,16 @@ class Plans:
                 self.layouts[member] = joined
 
     def _join(self, a: Layout | None, b: Layout | None) -> Layout | None:
-        if (
-            isinstance(a, Nested)
-            and isinstance(b, Nested)
-            and a.container_class == b.container_class
-        ):
+        if isinstance(a, Nested) and isinstance(b, Nested):
+            if a.container_class != b.container_class:
+                return None
             self.unite(a.site, b.site)
             return a
         if isinstance(a, Slot) and isinstance(b, Slot):
             return a.join(b) if a.family == b.family else None
         if not (isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b)):
             return None
-        parts = tuple(layout for layout in map(self._join, a, b) if layout is not None)
-        if len(parts) < len(a):
+        if (parts := all_laid_out([*map(self._join, a, b)])) is None:
             return None
         return Identified(parts) if Identified in (type(a), type(b)) else parts
 

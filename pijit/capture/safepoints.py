@@ -40,8 +40,7 @@ class Safepoints:
 
     def enter(self, state: State, serial: int) -> None:
         """Note the start of an instruction."""
-        is_wanted = self._plans.has_kernel_safepoints and state.frame.instruction.resumable
-        self._start = checkpoint_of(state, serial) if is_wanted else None
+        self._start = checkpoint_of(state, serial) if self._plans.has_kernel_safepoints else None
 
     def before(self, op: Op, state: State, block: Block, site: Callable[[], Hashable]) -> Op | None:
         """The safepoint, if any, to put before an op that has just been made."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from pijit.capture.observable.dead_variables import Retention
 from pijit.capture.observable.origins import origin_of
-from pijit.capture.state import Checkpoint, Frame, State, suspend
+from pijit.capture.state import Checkpoint, Frame, State, nodes_in, suspend
 from pijit.capture.values.nodes import (
     ArrayNode,
     Compound,
@@ -17,6 +17,7 @@ from pijit.capture.values.nodes import (
     ObjectNode,
     Ref,
     ValueNode,
+    reachable,
 )
 from pijit.ir.graph import Const, Snapshot, Value
 
@@ -64,30 +65,21 @@ def _plan(
     frames: tuple[Frame, ...], heap: Mapping[Ref, ValueNode], boxes: Mapping[Any, Value]
 ) -> SnapshotState:
     origins: dict[ValueNode, Value] = {}
-    waiting = [node for frame in frames for node in (*frame.locals.values(), *frame.stack)]
-    seen: set[ValueNode] = set()
     stacks = [frame.calls for frame in frames if frame.calls]
-    found: dict[Value | None, None] = {
-        v: None for s in stacks for v in (*s.lists.values(), *s.fixed)
-    }
-    while waiting:
-        if (node := waiting.pop()) in seen:
-            continue
-        seen.add(node)
+    found: list[Value | None] = [v for s in stacks for v in (*s.lists.values(), *s.fixed)]
+    for node in reachable(nodes_in(frames), heap, past_origins=False):
         if isinstance(node, NumberNode | Compound) and (origin := origin_of(node, boxes)):
             origins[node] = origin
-        if isinstance(node, Ref):
-            waiting.append(heap[node])
-        elif isinstance(node, Compound):
-            found[node.origin] = None
-            waiting.extend(() if node.origin else node.parts)
+        if isinstance(node, Compound):
+            found.append(node.origin)
         elif isinstance(node, NumberNode):
-            found[node.value] = found[node.tag] = None
+            found += (node.value, node.tag)
         elif isinstance(node, ArrayNode) and node.value in boxes:
             origins[node] = boxes[node.value]  # a view is known by the ndarray that it was given
-            found[origins[node]] = None
+            found.append(origins[node])
         elif isinstance(node, ArrayNode | ObjectNode | NativeNode):
-            found[node.value] = None
-    loose = [value for value in dict.fromkeys(origins.values()) if value not in found]
-    values = tuple(value for value in (*found, *loose) if value and not isinstance(value, Const))
-    return SnapshotState(frames, heap, values, origins, frozenset(loose))
+            found.append(node.value)
+    needed = dict.fromkeys((*found, *origins.values()))
+    values = tuple(value for value in needed if value and not isinstance(value, Const))
+    loose = frozenset(origins.values()).difference(found)
+    return SnapshotState(frames, heap, values, origins, loose)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import types
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,7 +14,15 @@ from pijit.bytecode.decode import Decoded
 from pijit.bytecode.instructions import Instruction, Opcode
 from pijit.capture.prelude.generators import REAL
 from pijit.capture.values.facts import ConstantInfo
-from pijit.capture.values.nodes import Compound, Constant, ObjectNode, Ref, ValueNode
+from pijit.capture.values.nodes import (
+    ArrayNode,
+    Compound,
+    Constant,
+    ObjectNode,
+    Ref,
+    ValueNode,
+    reachable,
+)
 from pijit.deopt import resume
 from pijit.deopt.kinds import GENERATOR, Same, Suspended
 from pijit.deopt.resume import is_prelude
@@ -88,6 +96,10 @@ class Frame:
     def in_prelude(self) -> bool:
         return is_prelude(self.globals)
 
+    @property
+    def nodes(self) -> tuple[ValueNode, ...]:
+        return *self.locals.values(), *self.stack
+
     def copy(self) -> Frame:
         return self.holding(dict(self.locals), list(self.stack))
 
@@ -119,12 +131,18 @@ def _is_between_items(decoded: Decoded, index: int) -> bool:
     return not index or decoded.instructions[index - 1].opcode is Opcode.YIELD
 
 
+def nodes_in(frames: Iterable[Frame]) -> list[ValueNode]:
+    return [node for frame in frames for node in frame.nodes]
+
+
 def _holds_objects(node: ValueNode) -> bool:
-    if isinstance(node, Compound):
-        return any(map(_holds_objects, node.parts))
-    if not isinstance(node, ObjectNode):
-        return False
-    return node.cls not in PLAIN_CLASSES and not isinstance(node.value, Const)
+    return any(map(is_tracked_object, reachable([node], {})))
+
+
+def is_tracked_object(node: ValueNode) -> bool:
+    """Whether it is a real object that is neither a constant nor a plain number or string."""
+    is_object = isinstance(node, ObjectNode) and not isinstance(node.value, Const)
+    return is_object and node.info.type not in PLAIN_CLASSES
 
 
 def suspend(frame: Frame) -> Compound:
@@ -221,15 +239,15 @@ class State:
             frame.stack = list(map(visit, frame.stack))
         self.heap = {ref: visit(contents) for ref, contents in self.heap.items()}
 
-    def reachable(self) -> Iterator[ValueNode]:
-        """Every node that the frames can reach, once each."""
-        waiting = [node for f in self.frames for node in (*f.locals.values(), *f.stack)]
-        seen: set[ValueNode] = set()
-        while waiting:
-            if (node := self.view(waiting.pop())) not in seen:
-                seen.add(node)
-                yield node
-                waiting.extend(node.parts if isinstance(node, Compound) else ())
+    def replace_arrays(self, nodes: Mapping[Value, ValueNode]) -> None:
+        self.rewrite(lambda old: nodes.get(old.value, old) if isinstance(old, ArrayNode) else old)
+
+    def reachable(self) -> list[ValueNode]:
+        return reachable(nodes_in(self.frames), self.heap)
+
+    def parts(self) -> list[ValueNode]:
+        """All that the mutable virtual objects hold."""
+        return [part for held in self.heap.values() for part in getattr(held, "parts", ())]
 
     def info(self, node: ValueNode) -> ConstantInfo:
         return self.view(node).info

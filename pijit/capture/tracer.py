@@ -37,14 +37,23 @@ from pijit.capture.safepoints import Safepoints
 from pijit.capture.snapshots import checkpoint_of, snapshot_of
 from pijit.capture.state import ENTRIES, ITEMS, WORLD, Frame, State
 from pijit.capture.values.facts import ConstantInfo
-from pijit.capture.values.nodes import Definition, Ref, ValueNode, as_number
+from pijit.capture.values.nodes import (
+    Compound,
+    Constant,
+    Definition,
+    Ref,
+    ValueNode,
+    as_number,
+    number_node,
+)
 from pijit.errors import CompilerError, GradientError, Location, Reason
+from pijit.ir.analysis.aliases import viewed
 from pijit.ir.builder import Builder, constant
 from pijit.ir.graph import Block, Const, Edge, Exit, Graph, Op, Snapshot, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import Size
 from pijit.ir.types import INT, Array
-from pijit.library.protocol import Undecided, Unsupported, WillRaise
+from pijit.library.protocol import Undecided, Unsupported, WillRaise, decide
 from pijit.profiling.patterns import Pattern
 from pijit.profiling.profile import Assumption, Profile, Speculation, UnknownResults
 from pijit.runtime.conditions import Condition
@@ -59,6 +68,7 @@ class Deoptimise(Exception):  # noqa: N818
         self, reason: Reason, detail: str = "", site: Any = None, learns: Value | None = None
     ) -> None:
         self.reason, self.detail, self.site, self.learns = reason, detail, site, learns
+        self.is_certain = reason.is_break or reason is Reason.LEARNED  # and not a rare event
 
 
 class Declined(Exception):  # noqa: N818
@@ -125,25 +135,24 @@ class _ReplayingBuilder(Builder):
         return results
 
 
+@dataclass(eq=False, repr=False)
 class Tracer:
     """Implements the library's `Context`. With `fullgraph`, opaque Python is a graph break."""
 
-    def __init__(
-        self,
-        inputs: Inputs,
-        plans: Plans,
-        fuel: Fuel,
-        state: State,
-        fullgraph: bool,
-        unknown_results: UnknownResults,
-    ) -> None:
-        self.fuel, self.unknown_results = fuel, unknown_results
-        self.inputs, self.plans, self.state, self.fullgraph = inputs, plans, state, fullgraph
-        self.graph: Graph = inputs.graph
-        self.profile: Profile = inputs.profile
-        self.retention = Retention(inputs, plans)
-        self._builder = _ReplayingBuilder(self)
-        self.origins = Origins(plans, inputs.origins, inputs.sentinels)
+    inputs: Inputs
+    plans: Plans
+    fuel: Fuel
+    state: State
+    fullgraph: bool
+    unknown_results: UnknownResults
+
+    def __post_init__(self) -> None:
+        self.graph: Graph = self.inputs.graph
+        self.profile: Profile = self.inputs.profile
+        self.retention = Retention(self.inputs, self.plans)
+        self.builder = _ReplayingBuilder(self)
+        self.emit, self.value = self.builder.emit, self.builder.value
+        self.origins = Origins(self.plans, self.inputs.origins, self.inputs.sentinels)
         self.interpreted: dict[Decoded, set[int]] = collections.defaultdict(set)
         self.facts: list[Fact] = []
         self.escaped: set[Ref] = set()
@@ -156,26 +165,16 @@ class Tracer:
         self._watched: set[Hashable] = set()
 
     @property
-    def builder(self) -> Builder:
-        return self._builder
-
-    @property
     def frame(self) -> Frame:
         return self.state.frame
 
     @property
     def serial(self) -> int:
-        return len(self._builder.born)
+        return len(self.builder.born)
 
     def emitted(self) -> list[Op]:
         """The ops of the current instruction so far."""
-        return [op for _, _, op in self._builder.log[: self._builder.position] if op]
-
-    def value(self, name: str, /, *operands: Value, **attrs: Any) -> Value:
-        return self._builder.value(name, *operands, **attrs)
-
-    def emit(self, name: str, /, *operands: Value, **attrs: Any) -> tuple[Value, ...]:
-        return self._builder.emit(name, *operands, **attrs)
+        return [op for _, _, op in self.builder.log[: self.builder.position] if op]
 
     def where(self) -> Location:
         frame = next(f for f in reversed(self.state.frames) if not f.in_prelude or f is self.root)
@@ -200,17 +199,18 @@ class Tracer:
         self._ordinal += 1
         return self.site(), self._ordinal
 
-    def context(self) -> Hashable:
-        return self.state.context
+    def allocate(self, contents: Compound) -> Ref:
+        """A new mutable virtual object, whose allocation site is this instruction."""
+        return self.state.allocate(self.state.context, contents)
 
     def enter(self, state: State) -> None:
         """Make this the current state, at the start of an instruction."""
         self.state, self._ordinal = state, 0
-        builder = self._builder
+        builder = self.builder
         builder.block, builder.where = state.block, self.where()
         builder.log, builder.position = [], 0
         builder.safepoints.enter(state, self.serial)
-        if state.checkpoint is None and state.frame.instruction.resumable:
+        if state.checkpoint is None:
             state.checkpoint = checkpoint_of(state, self.serial)
 
     @property
@@ -227,7 +227,7 @@ class Tracer:
         snapshot = snapshot_of(self.state.checkpoint, self.retention)
         if learns:
             snapshot = Snapshot((*snapshot.values, learns), snapshot.state)
-        return Exit(snapshot, reason, self._builder.where, site or self.site(), detail)
+        return Exit(snapshot, reason, self.builder.where, site or self.site(), detail)
 
     def throwing_exit(self, reason: Reason, detail: str = "") -> Exit:
         """An exit that throws at this very instruction, whose operands have been popped."""
@@ -235,7 +235,7 @@ class Tracer:
         if checkpoint is None or self.frame.generator:
             raise self.outside_generators()
         snapshot = snapshot_of(checkpoint, self.retention)
-        return Exit(snapshot, reason, self._builder.where, self.site(), detail)
+        return Exit(snapshot, reason, self.builder.where, self.site(), detail)
 
     def outside_generators(self) -> Exception:
         """CPython cannot take over here, so the running generators must be materialised."""
@@ -267,7 +267,7 @@ class Tracer:
         # A check in a generator's callee materialises the generator, which only a handler is worth.
         in_callee = state.checkpoint is None and any(frame.generator for frame in state.frames)
         if self.inputs.is_in_one_memory and (self.can_exit or (in_callee and state.is_handled)):
-            fits = allocation_check.fits_in_memory(self._builder, itemsize, sizes, state.is_handled)
+            fits = allocation_check.fits_in_memory(self.builder, itemsize, sizes, state.is_handled)
             self.check(fits, Reason.MEMORY)
 
     def error_reporting(self, exit: Exit | None, attrs: dict[str, Any]) -> tuple[Exit | None, Any]:
@@ -290,11 +290,7 @@ class Tracer:
         return self.state.decided.get(condition)
 
     def decide(self, condition: Value) -> bool:
-        """The condition's value on this path, which forks here if that is not yet known."""
-        known = self.decided(condition)
-        if known is None:
-            raise Undecided(condition)
-        return known
+        return decide(self, condition)
 
     @property
     def is_differentiating(self) -> bool:
@@ -333,6 +329,10 @@ class Tracer:
             return self.inputs.fixed.get(number.value, number.value)
         exit = self.exit(Reason.OVERFLOW)
         return self.value("cast", number.value, dtype=INT.dtype, errors="exit", exit=exit)
+
+    def integer_or(self, node: ValueNode, default: int) -> ValueNode:
+        """An integer argument, for which None stands for the default."""
+        return Constant(default) if node.info.value is None else number_node(self.integer(node))
 
     def offset(self, value: Value, amount: int) -> Value:
         """A position or count, moved by an amount too small to overflow it."""
@@ -373,14 +373,14 @@ class Tracer:
     @contextlib.contextmanager
     def attempt(self) -> Iterator[None]:
         """Undo all that the block did, and go on after it, if it raises `Unsupported`."""
-        state, log, position = self.state, self._builder.log, self._builder.position
+        state, log, position = self.state, self.builder.log, self.builder.position
         before = len(state.block.ops), state.heap, state.boxes, state.written
         try:
             yield
         except Unsupported:
             count, state.heap, state.boxes, state.written = before
             del state.block.ops[count:]
-            undone = slice(position, self._builder.position)
+            undone = slice(position, self.builder.position)
             log[undone] = [(name, results, None) for name, results, _ in log[undone]]
 
     def savepoint(self, states: Sequence[State]) -> Callable[[], None]:
@@ -404,7 +404,7 @@ class Tracer:
         while waiting:
             state, log = waiting.pop()
             self.enter(state)
-            self._builder.log = log
+            self.builder.log = log
             before = list(state.frame.stack), state.heap, state.boxes, state.written
             try:
                 result = action()
@@ -426,16 +426,20 @@ class Tracer:
 
     def deoptimise(self, why: Deoptimise) -> None:
         is_inlined = self.is_differentiating and self.profile.holds(Speculation.INLINED_DERIVATIVE)
-        is_sure = why.reason.is_break or why.reason is Reason.LEARNED
-        if is_inlined and is_sure and not self.fullgraph:
+        if is_inlined and why.is_certain and not self.fullgraph:
             raise GradientError("this derivative must be compiled by itself")
         if self.fullgraph and self.root.resumed and why.reason.is_break:
             # A side exit materialises iterators and heaps, which is no fault of the function's.
             why = Deoptimise(Reason.TYPE, "an object that CPython has taken over")
-        if why.reason.is_break or why.reason is Reason.LEARNED:
+        if why.is_certain:
             self.retention.expect_inspection(self.state.frames)  # what follows is not captured
         exit = self.exit(why.reason, why.detail, why.site, why.learns)
         self.state.block.ops.append(Op("leave", (), exit=exit, where=exit.where))
+
+    def abandon(self, state: State, reason: Reason, detail: str = "") -> None:
+        """End a path with a deoptimisation, before its next instruction."""
+        self.enter(state)
+        self.deoptimise(Deoptimise(reason, detail))
 
     def _fork(self, condition: Value) -> list[State]:
         state, sides = self.state, []
@@ -444,7 +448,7 @@ class Tracer:
             side.block, side.weight = Block(), state.weight / 2
             side.decided = {**state.decided, condition: truth}
             sides.append(side)
-        state.block.ops.append(Op("branch", (condition,), where=self._builder.where))
+        state.block.ops.append(Op("branch", (condition,), where=self.builder.where))
         state.block.edges = [Edge(side.block) for side in sides]
         return sides
 
@@ -458,9 +462,7 @@ class Tracer:
             return True
         if Effect.WRITES not in effect or self.state.checkpoint is None:
             return False
-        maker = op.operands[0].op
-        while maker and Effect.VIEW in OPS[maker.name].effect:
-            maker = maker.operands[0].op
+        maker = viewed(op.operands[0]).op
         if maker is None or Effect.FRESH not in OPS[maker.name].effect:
             return True
-        return self._builder.born.get(maker, -1) < self.state.checkpoint.serial
+        return self.builder.born.get(maker, -1) < self.state.checkpoint.serial

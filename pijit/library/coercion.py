@@ -6,15 +6,16 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from numpy.lib.array_utils import normalize_axis_index
+
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value
 from pijit.ir.types import BOOL, DTYPES, INT, Array, DType, is_native
 from pijit.library.operand_types import Boxed, Items, Number, ScalarClass, Tensor
-from pijit.library.protocol import Context, Undecided, Unsupported, WillRaise
+from pijit.library.protocol import Context, Unsupported, WillRaise, decide
 from pijit.library.registry import apply
 from pijit.library.unpatched_numpy import np
-from pijit.symbolic.axes import normalise_axis
 
 # Stands for an argument that was not given, where None would mean something else.
 ABSENT: Any = object()
@@ -35,21 +36,32 @@ def is_sequence(operand: Any) -> bool:
     return type(operand) in (tuple, list)
 
 
+def as_tuple(operand: Any) -> tuple[Any, ...]:
+    return tuple(operand) if is_sequence(operand) else (operand,)
+
+
+def is_one_of(operand: Any, *words: str) -> bool:
+    return type(operand) is str and operand in words
+
+
 def as_number(context: Context, operand: Any) -> Number:
     """A number, constant or not, as a Number."""
     if isinstance(operand, Number):
         known = None if operand.tag is None else context.decided(operand.tag)
-        if known is None:
-            return operand
-        return Number(context, operand.value, ScalarClass.NUMPY if known else ScalarClass.PYTHON)
+        return operand if known is None else Number(context, operand.value, ScalarClass.of(known))
     if not is_constant_number(operand):
         raise Unsupported(f"a {type(operand).__name__} where a number was expected")
-    if type(operand) is int and not -(2**63) <= operand < 2**64:
-        raise Unsupported("an integer wider than 64 bits")
-    if type(operand) is int and operand >= 2**63:
+    if type(operand) is int and not -(2**63) <= operand < 2**63:
+        only_if(0 < operand < 2**64, "an integer wider than 64 bits")
         return Number(context, constant(operand, UINT64), ScalarClass.PYTHON)
-    scalar_class = ScalarClass.PYTHON if type(operand) in PYTHON_NUMBERS else ScalarClass.NUMPY
-    return Number(context, constant(operand), scalar_class)
+    return Number(context, constant(operand), ScalarClass.of(type(operand) in _NUMPY_NUMBERS))
+
+
+def scalar_of(context: Context, operand: Any) -> Number:
+    """A number, or the element of an array with no axes."""
+    if isinstance(operand, Tensor) and not operand.ndim:
+        return Number(context, context.builder.value("load", operand.value), ScalarClass.NUMPY)
+    return as_number(context, operand)
 
 
 def number(
@@ -57,7 +69,7 @@ def number(
 ) -> Any:
     """The operand for a scalar value: the number itself, if it is known now."""
     if isinstance(tag, Const):
-        scalar_class, tag = ScalarClass.NUMPY if tag.value else ScalarClass.PYTHON, None
+        scalar_class, tag = ScalarClass.of(tag.value), None
     if isinstance(value, Const) and scalar_class is not ScalarClass.EITHER:
         return value.value.item() if scalar_class is ScalarClass.PYTHON else value.value
     return Number(context, value, scalar_class, tag)
@@ -88,20 +100,11 @@ def emit(context: Context, name: str, /, *operands: Any, **attrs: Any) -> Any:
     return wrap(context, results[0]) if results else None
 
 
-def decide(context: Context, condition: Value) -> bool:
-    """The value of a bool on this path, for which capture may have to branch."""
-    known = bool(condition.value) if isinstance(condition, Const) else context.decided(condition)
-    if known is None:
-        raise Undecided(condition)
-    return known
-
-
 def settled(context: Context, operand: Any) -> Any:
     """An operand that is known to be Python's or NumPy's, not EITHER."""
     if not isinstance(operand, Number) or operand.tag is None:
         return operand
-    is_numpy = decide(context, operand.tag)
-    return Number(context, operand.value, ScalarClass.NUMPY if is_numpy else ScalarClass.PYTHON)
+    return Number(context, operand.value, ScalarClass.of(decide(context, operand.tag)))
 
 
 def check(context: Context, condition: Any, reason: Reason = Reason.DOMAIN) -> None:
@@ -127,8 +130,7 @@ def quietly(context: Context) -> Iterator[None]:
 
 def speculate(context: Context, reason: Reason) -> None:
     """Decline, if exits for this reason were hot here."""
-    if context.has_failed(reason):
-        raise Unsupported(reason.cause)
+    only_if(not context.has_failed(reason), reason.cause)
 
 
 def only_if(condition: object, what: str) -> None:
@@ -158,17 +160,20 @@ def as_array(context: Context, operand: Any, dtype: Any = None) -> Tensor:
     return array
 
 
+def number_or_array(context: Context, operand: Any) -> Any:
+    """A number as it is, so that Python's stay weak, and anything else as an array."""
+    return operand if is_number(operand) else as_array(context, operand)
+
+
 def as_dtype(spec: Any) -> DType:
     """The dtype that a constant names, if IR values may have it."""
     is_class = type(spec) is type and (spec in PYTHON_NUMBERS or issubclass(spec, np.generic))
-    if not (is_class or isinstance(spec, str | np.dtype)):
-        raise Unsupported("a dtype that is not known at capture")
+    only_if(is_class or isinstance(spec, str | np.dtype), "a dtype that is not known at capture")
     try:
         dtype: DType = np.dtype(spec)
     except TypeError:
         raise WillRaise("not a dtype") from None
-    if not is_native(dtype):
-        raise Unsupported(f"dtype {dtype}")
+    only_if(is_native(dtype), f"dtype {dtype}")
     return DTYPES[dtype.name]
 
 
@@ -176,11 +181,8 @@ def as_index(context: Context, operand: Any) -> Value:
     """An integer other than a bool, as int64."""
     if isinstance(operand, Value):
         return operand
-    if isinstance(operand, Tensor) and not operand.ndim:
-        operand = emit(context, "load", operand)
-    value = as_number(context, operand).value
-    if value.dtype.kind not in "iu":
-        raise Unsupported(f"a {value.dtype} where an integer was expected")
+    value = scalar_of(context, operand).value
+    only_if(value.dtype.kind in "iu", f"a {value.dtype} where an integer was expected")
     if value.type == INT:
         return value
     if value.dtype == UINT64:
@@ -211,7 +213,7 @@ def static_int(context: Context, operand: Any) -> int:
 def static_bool(context: Context, operand: Any) -> bool:
     """A flag such as `keepdims`. Some are read as integers, which NumPy's own bool is not."""
     flag = as_number(context, operand)
-    if flag.dtype.kind not in "bi" or settled(context, flag).scalar_class is ScalarClass.NUMPY:
+    if flag.dtype.kind not in "bi" or settled(context, flag).is_numpy:
         raise Unsupported("a flag that is not Python's bool")
     return bool(specialised(context, operand))
 
@@ -219,7 +221,7 @@ def static_bool(context: Context, operand: Any) -> bool:
 def as_axis(context: Context, operand: Any, ndim: int) -> int:
     axis = static_int(context, operand)
     try:
-        return normalise_axis(axis, ndim)
+        return int(normalize_axis_index(axis, ndim))
     except (IndexError, OverflowError) as error:
         raise (WillRaise if ndim else Unsupported)(str(error)) from None
 
@@ -247,7 +249,7 @@ def is_length(value: Value) -> bool:
 
 def as_shape(context: Context, operand: Any) -> list[Value]:
     """A size or a sequence of sizes, checked not to be negative."""
-    sizes = [as_size(context, n) for n in (operand if is_sequence(operand) else (operand,))]
+    sizes = [as_size(context, n) for n in as_tuple(operand)]
     for size in sizes:
         if not is_length(size):
             check(context, context.builder.value("greater_equal", size, constant(0)))

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pijit.ir.graph import Value
+from pijit.ir.types import List, Record
 from pijit.library.overloads import Overloads
 from pijit.library.protocol import Context
 from pijit.library.unpatched_numpy import np
@@ -66,6 +67,11 @@ class Items:
 
     context: Context
     value: Value
+
+    @property
+    def item(self) -> Record:
+        assert isinstance(self.value.type, List)
+        return self.value.type.item
 
 
 @dataclass(frozen=True, eq=False)

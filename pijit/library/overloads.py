@@ -9,11 +9,11 @@ from typing import Any
 
 from pijit.ir.graph import Value
 from pijit.ir.types import Array, DType
-from pijit.library.protocol import Context, Undecided
+from pijit.library.protocol import Context, decide
 from pijit.library.registry import apply
 from pijit.library.unpatched_numpy import np
 
-_ATTRIBUTES = frozenset(("shape", "size", "T", "mT", "real", "imag", "itemsize"))
+_ATTRIBUTES = frozenset(("shape", "size", "T", "mT", "real", "imag"))
 
 
 def _unary(function: Any) -> Callable[[Any], Any]:
@@ -71,10 +71,7 @@ class Overloads:
 
     def __bool__(self) -> bool:
         truth = apply(self.context, operator.truth, self)
-        known = truth if isinstance(truth, bool) else self.context.decided(truth.value)
-        if known is None:
-            raise Undecided(truth.value)
-        return known
+        return truth if isinstance(truth, bool) else decide(self.context, truth.value)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         function = ufunc if method == "__call__" else getattr(ufunc, method)

@@ -59,3 +59,10 @@ class Context(Protocol):
 
     def has_failed(self, reason: Reason) -> bool:
         """Whether exits for this reason were hot here, so that the speculation must go."""
+
+
+def decide(context: Context, condition: Value) -> bool:
+    """The value of a bool on this path. If that is not yet known, capture branches on it."""
+    if (known := context.decided(condition)) is None:
+        raise Undecided(condition)
+    return known

@@ -117,7 +117,7 @@ def _find(function: Any) -> tuple[Rule | None, tuple[Any, ...]]:
         unbound = getattr(function, "__func__", None) or getattr(owner, function.__name__, None)
         return _find(unbound)[0], (function.__self__,)
     found = RULES.get(_name_of(purity_of(function)))
-    return found[1] if found else None, ()
+    return (found[1], ()) if found else (None, ())
 
 
 @functools.cache

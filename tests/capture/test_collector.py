@@ -43,6 +43,7 @@ PROGRAMS = [
     (ATTRIBUTES, "ndim", lambda x, n: (x + n).ndim),
     (ATTRIBUTES, "size", lambda x, n: x[0].size),
     (ATTRIBUTES, "dtype", lambda x, n: x.sum().dtype),
+    (ATTRIBUTES, "itemsize", lambda x, n: (x.itemsize, x[0, 0].itemsize)),
     (BUILTINS, Same(type), lambda x, n: type(x[0, 0])),
     (BUILTINS, Same(callable), lambda x, n: callable(n)),
     (BUILTINS, Same(isinstance), lambda x, n: isinstance(n, (float, int))),

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import pijit
-from pijit.symbolic.axes import normalise_axis
 
 SIZES = range(26)
 DECLARATIONS = [
@@ -55,8 +54,3 @@ def test_an_inferred_shape_holds_for_every_size(case, declared):
     for arguments in calls:
         pairs = zip(inferred, function(*arguments).shape, strict=True)
         assert all(holds(*pair) for pair in pairs), (inferred, [*map(len, arguments)])
-
-
-def test_a_bad_axis_raises_numpy_s_error():
-    with pytest.raises(np.exceptions.AxisError, match="axis -3 is out of bounds"):
-        normalise_axis(-3, 2)

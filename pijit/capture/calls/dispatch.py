@@ -64,6 +64,12 @@ def _handlers(function: Any, cls: type | None) -> list[Callable[..., Result]]:
     return [_INTRINSICS[key] for key in keys if key in _INTRINSICS]
 
 
+def split_keywords(values: Arguments, names: Sequence[str]) -> tuple[Arguments, Keywords]:
+    """The positional arguments, and the last ones by these names."""
+    split = len(values) - len(names)
+    return values[:split], dict(zip(names, values[split:], strict=True))
+
+
 def call(t: Tracer, callee: ValueNode, args: Arguments, kwargs: Keywords | None = None) -> Result:
     kwargs = kwargs or {}
     contents = t.state.view(callee)
@@ -72,9 +78,8 @@ def call(t: Tracer, callee: ValueNode, args: Arguments, kwargs: Keywords | None 
     if isinstance(contents, Compound) and contents.kind is PARTIAL:
         assert isinstance(contents.data, tuple)
         function, *values = contents.parts
-        split = len(values) - len(contents.data)
-        named = dict(zip(contents.data, values[split:], strict=True))
-        return call(t, function, [*values[:split], *args], {**named, **kwargs})
+        given, named = split_keywords(values, contents.data)
+        return call(t, function, [*given, *args], {**named, **kwargs})
     if isinstance(callee, Constant):
         with t.attempt():
             return _call_known(t, callee.value, args, kwargs)
@@ -151,7 +156,7 @@ def _instantiate(t: Tracer, cls: type, args: Arguments, kwargs: Keywords) -> Res
         return invoke(t, function_of(t, Constant(new.__func__)), [Constant(cls), *args], kwargs)
     if new is not object.__new__ or not all(map(is_mutable_class, cls.__mro__[:-1])):
         raise Unsupported
-    instance = t.state.allocate(t.context(), Compound(INSTANCE, (), (cls, ())))
+    instance = t.allocate(Compound(INSTANCE, (), (cls, ())))
     if init is object.__init__ and not (args or kwargs):
         return instance
     running = call_special(t, cls, "__init__", instance, *args, **kwargs)

@@ -14,13 +14,11 @@ or take values, and code that looks at its own frame are called, not inlined.
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import inspect
 import random
 import sysconfig
 import types
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,19 +28,22 @@ from pijit.bytecode.instructions import Opcode
 from pijit.capture.calls.python_calls import Arguments, Keywords
 from pijit.capture.fuel import MOST_INSTRUCTIONS
 from pijit.capture.guards.inputs import Source
+from pijit.capture.guards.variable_reads import cell_contents
 from pijit.capture.restart_plans import RecursionPlan, RestartCapture
 from pijit.capture.state import Frame, suspend
 from pijit.capture.tracer import Declined, Tracer
 from pijit.capture.values.nodes import (
+    EMPTY_TUPLE,
     Compound,
     Constant,
     Ref,
     ValueNode,
+    dict_node,
     node_of,
     parts_of,
     tuple_node,
 )
-from pijit.deopt.kinds import DICT, FUNCTION, TUPLE, FunctionData
+from pijit.deopt.kinds import FUNCTION, TUPLE, FunctionData
 from pijit.deopt.resume import is_prelude
 from pijit.errors import Reason
 from pijit.library.protocol import Unsupported, WillRaise
@@ -51,6 +52,7 @@ DEEPEST_INLINING = 48
 _MOST_PEELED_CALLS = 2
 EVALUATING_PACKAGES = ("pandas", "numexpr", "xarray")
 _LIBRARY_PACKAGES = ("numpy", "scipy")
+_LIBRARY_FOLDERS = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), "<frozen ")
 # Inlining these methods of `random.Random` follows each Python's own algorithms, draw for draw.
 _DRAWS = """uniform triangular randint randrange _randbelow_with_getrandbits choice shuffle gauss
     normalvariate lognormvariate expovariate gammavariate betavariate paretovariate weibullvariate
@@ -80,48 +82,33 @@ def giving(value: ValueNode, result: Result) -> Result:
 
 @dataclass(frozen=True)
 class Function:
-    """A Python function's parts. A default is read, and guarded, only when a call needs it."""
+    """A Python function's parts. `default` takes a position among the `default_count` positional
+    defaults, or a keyword. It reads and guards one only when a call needs it."""
 
     code: types.CodeType
     globals: dict[str, Any]
     cells: Sequence[ValueNode]
-    defaults: Sequence[Callable[[], ValueNode]]
-    keyword_defaults: Mapping[str, Callable[[], ValueNode]]
+    default_count: int
+    default: Callable[[int | str], ValueNode | None]
 
 
 def _made_function(t: Tracer, function: Compound) -> Function:
     assert isinstance(function.data, FunctionData)
     parts = dict(zip(function.data.parts, function.parts, strict=True))
-    cells, defaults = (
-        parts_of(parts.get(n, tuple_node(())), TUPLE) for n in ("closure", "defaults")
-    )
-    named = t.state.view(parts.get("kwdefaults", Compound(DICT, (), ())))
-    if cells is None or defaults is None:
+    cells, defaults = (parts_of(parts.get(n, EMPTY_TUPLE), TUPLE) for n in ("closure", "defaults"))
+    named = t.state.view(parts.get("kwdefaults", dict_node({})))
+    if cells is None or defaults is None or not isinstance(named, Compound):
         raise Unsupported
-    if not (isinstance(named, Compound) and isinstance(named.data, tuple)):
-        raise Unsupported
-
-    def given(node: ValueNode) -> Callable[[], ValueNode]:
-        return lambda: node
-
-    keyword_defaults = dict(zip(named.data, map(given, named.parts), strict=True))
     code, table = function.data.code.target, function.data.globals.target
-    return Function(code, table, cells, [*map(given, defaults)], keyword_defaults)
-
-
-def _holds_itself(function: types.FunctionType) -> bool:
-    for cell in function.__closure__ or ():
-        with contextlib.suppress(ValueError):
-            if cell.cell_contents is function:
-                return True
-    return False
+    given = dict(enumerate(defaults)) | named.named
+    return Function(code, table, cells, len(defaults), given.get)
 
 
 def _existing_function(t: Tracer, source: Source, by_identity: bool) -> Function:
     real, inputs, guards, stable = source.example, t.inputs, t.inputs.guards, t.stable
     guards.is_(inputs.field(source, "__code__").register, real.__code__, stable)
     cells: list[ValueNode] = [Constant(cell) for cell in real.__closure__ or ()]
-    if not by_identity and _holds_itself(real):
+    if not by_identity and any(cell_contents(cell) is real for cell in real.__closure__ or ()):
         # Each depth of its recursion would otherwise reach the same cells by a longer path.
         guards.is_(source.register, real, stable)
     elif not by_identity:
@@ -129,34 +116,24 @@ def _existing_function(t: Tracer, source: Source, by_identity: bool) -> Function
         closure = inputs.field(source, "__closure__")
         cells = [inputs.wrap(inputs.item(closure, index)) for index in range(len(cells))]
 
-    def default(index: int) -> ValueNode:
-        defaults = inputs.field(source, "__defaults__")
-        guards.length(defaults.register, len(defaults.example), stable)
-        return inputs.wrap(inputs.item(defaults, index), stable)
+    def default(key: int | str) -> ValueNode | None:
+        if isinstance(key, int):
+            defaults = inputs.field(source, "__defaults__")
+            guards.length(defaults.register, len(defaults.example), stable)
+            return inputs.wrap(inputs.item(defaults, key), stable)
+        if key not in (real.__kwdefaults__ or ()):
+            return None
+        return inputs.wrap(inputs.lookup(inputs.field(source, "__kwdefaults__"), key), stable)
 
-    def keyword_default(name: str) -> ValueNode:
-        return inputs.wrap(inputs.lookup(inputs.field(source, "__kwdefaults__"), name), stable)
-
-    return Function(
-        real.__code__,
-        real.__globals__,
-        cells,
-        [functools.partial(default, index) for index in range(len(real.__defaults__ or ()))],
-        {name: functools.partial(keyword_default, name) for name in real.__kwdefaults__ or ()},
-    )
+    return Function(real.__code__, real.__globals__, cells, len(real.__defaults__ or ()), default)
 
 
 def _own_function(function: Any) -> Function:
     """A function of the prelude, which needs no guards."""
-    defaults = [functools.partial(node_of, value) for value in function.__defaults__ or ()]
-    named = {k: functools.partial(node_of, v) for k, v in (function.__kwdefaults__ or {}).items()}
-    return Function(function.__code__, function.__globals__, (), defaults, named)
-
-
-@functools.cache
-def _library_folders() -> tuple[str, ...]:
-    paths = sysconfig.get_paths()
-    return (*(paths[name] for name in ("stdlib", "purelib", "platlib")), "<frozen ")
+    defaults = function.__defaults__ or ()
+    given = dict(enumerate(defaults)) | (function.__kwdefaults__ or {})
+    nodes = {key: node_of(value) for key, value in given.items()}
+    return Function(function.__code__, function.__globals__, (), len(defaults), nodes.get)
 
 
 def _is_users(t: Tracer, function: Any) -> bool:
@@ -168,7 +145,7 @@ def _is_users(t: Tracer, function: Any) -> bool:
     theirs, ours = (str(table.get("__name__")).partition(".")[0] for table in tables)
     file = function.__code__.co_filename
     is_ours = tables[0] is tables[1] or (theirs == ours and ours not in _LIBRARY_PACKAGES)
-    return is_ours or not (file.startswith(_library_folders()) or theirs == "pijit")
+    return is_ours or not (file.startswith(_LIBRARY_FOLDERS) or theirs == "pijit")
 
 
 def _reads_callers_locals(function: Any) -> bool:
@@ -206,20 +183,18 @@ def bind(t: Tracer, function: Function, args: Arguments, kwargs: Keywords) -> di
         raise Unsupported
     extra = {k: v for k, v in kwargs.items() if k not in named[code.co_posonlyargcount :]}
     if code.co_flags & inspect.CO_VARKEYWORDS:
-        table = Compound(DICT, tuple(extra.values()), tuple(extra))
-        bound[next(starred)] = t.state.allocate(t.context(), table)
+        bound[next(starred)] = t.allocate(dict_node(extra))
     elif extra:
         raise Unsupported
     for name in (name for name in kwargs if name not in extra):
         if name in bound:
             raise WillRaise
         bound[name] = kwargs[name]
-    defaults = dict(zip(reversed(names[:count]), reversed(function.defaults), strict=False))
-    defaults |= function.keyword_defaults
+    positions = dict(zip(names[:count][::-1], range(function.default_count)[::-1], strict=False))
     for name in (name for name in named if name not in bound):
-        if name not in defaults:
+        if (default := function.default(positions.get(name, name))) is None:
             raise Unsupported
-        bound[name] = defaults[name]()
+        bound[name] = default
     return bound | dict(zip(code.co_freevars, function.cells, strict=True))
 
 
@@ -246,15 +221,15 @@ def invoke(t: Tracer, function: Function, args: Arguments, kwargs: Keywords) -> 
         raise Unsupported
     if flow(decoded).looks_at_frame or flow(decoded).irreducible:
         raise Unsupported
-    if not is_prelude(function.globals):
-        if len(decoded.instructions) > MOST_INSTRUCTIONS or not t.fuel.may_inline:
-            raise Unsupported
+    is_affordable = len(decoded.instructions) <= MOST_INSTRUCTIONS and t.fuel.may_inline
+    if not (is_affordable or is_prelude(function.globals)):
+        raise Unsupported
     frame = Frame(decoded, function.globals, bind(t, function, args, kwargs))
     if function.code.co_flags & inspect.CO_GENERATOR:
-        if t.context() in t.plans.real or not _is_simple_generator(decoded):
+        if t.state.context in t.plans.real or not _is_simple_generator(decoded):
             raise Unsupported
         t.has_prelude_iterators |= frame.in_prelude
-        return t.state.allocate(t.context(), suspend(frame))
+        return t.allocate(suspend(frame))
     return Invoke(frame) if frame.in_prelude else Invoke(frame, recurs=_recurs(t, frame))
 
 

@@ -10,6 +10,7 @@ from pijit.capture.guards.class_lookup import is_immutable
 from pijit.capture.observable.origins import sort_of
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.facts import UNKNOWN
+from pijit.capture.values.layouts import item_record
 from pijit.capture.values.nodes import (
     ArrayNode,
     Compound,
@@ -18,11 +19,10 @@ from pijit.capture.values.nodes import (
     NumberNode,
     ObjectNode,
     ValueNode,
-    constant_value,
 )
-from pijit.deopt.kinds import CHARACTER, LIST, RANGE, SLICE, TUPLE
+from pijit.deopt.kinds import CHARACTER, LIST, RANGE, SLICE
 from pijit.errors import Reason
-from pijit.ir.types import Dict, List, Record, Scalar
+from pijit.ir.types import Scalar
 from pijit.library.external.catalogue import PLAIN_CLASSES
 from pijit.library.external.pure_builtins import Builtin
 from pijit.library.folding import call_quietly
@@ -37,10 +37,9 @@ def is_plain(t: Tracer, node: ValueNode, *, containers: bool = False) -> bool:
     """Whether no builtin operation on the value can run Python, or keep a part that may change."""
     node = t.state.view(node)
     if isinstance(node, Compound):
-        if node.kind is LIST and containers:
-            return all(is_plain(t, part) for part in node.parts)
-        simple = node.kind in (SLICE, RANGE, CHARACTER) or (node.kind, node.data) == (TUPLE, tuple)
-        return simple and all(is_plain(t, part) for part in node.parts)
+        is_value = node.kind in (SLICE, RANGE, CHARACTER) or node.info.type is tuple
+        is_simple = is_value or (containers and node.kind is LIST)
+        return is_simple and all(is_plain(t, part) for part in node.parts)
     if isinstance(node, Constant):
         return is_immutable(node.value)
     if isinstance(node, ObjectNode):
@@ -50,14 +49,8 @@ def is_plain(t: Tracer, node: ValueNode, *, containers: bool = False) -> bool:
     return isinstance(node, NumberNode)
 
 
-def _record_of(node: NativeNode) -> Record:
-    type = node.value.type
-    assert isinstance(type, List | Dict)
-    return type.item if isinstance(type, List) else type.value
-
-
 def holds_containers(node: NativeNode) -> bool:
-    return "o" in _record_of(node).form
+    return "o" in item_record(node.value.type).form
 
 
 def _holds_floats(t: Tracer, node: ValueNode) -> bool:
@@ -67,13 +60,13 @@ def _holds_floats(t: Tracer, node: ValueNode) -> bool:
         return any(sort_of(part) is float or _holds_floats(t, part) for part in node.parts)
     if not isinstance(node, NativeNode):
         return False
-    fields = _record_of(node).fields
+    fields = item_record(node.value.type).fields
     return any(isinstance(field, Scalar) and field.dtype.kind in "fc" for field in fields)
 
 
 def _sample(t: Tracer, node: ValueNode) -> Any:
     contents, cls = t.state.view(node), t.state.class_of(node)
-    if (value := constant_value(node)) is not UNKNOWN:
+    if (value := node.info.value) is not UNKNOWN:
         return value
     if isinstance(contents, Compound) and cls in (list, tuple):
         return cls(_sample(t, part) for part in contents.parts)

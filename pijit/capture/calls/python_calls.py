@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import collections
 import enum
 import inspect
 import types
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,12 +17,12 @@ from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.capture.values.escape import Pending, box, box_copy, call_helper
 from pijit.capture.values.nodes import (
     ArrayNode,
-    Compound,
     Constant,
     NativeNode,
     ObjectNode,
     Ref,
     ValueNode,
+    reachable,
 )
 from pijit.deopt.fake_frames import call_site, withholding_site
 from pijit.errors import OpaqueCall, Reason
@@ -35,7 +35,9 @@ from pijit.profiling.profile import Speculation
 Arguments = Sequence[ValueNode]
 Keywords = Mapping[str, ValueNode]
 
-_TABLES = (dict, collections.defaultdict, collections.Counter, set)
+# The locations that a call may write through an argument of each class.
+_WRITTEN: dict[type | None, tuple[str, ...]] = {list: (ITEMS, OWNERS), deque: (OWNERS,)}
+_WRITTEN |= dict.fromkeys((dict, defaultdict, Counter, set), (ENTRIES, OWNERS))
 
 
 class Trust(enum.Flag):
@@ -58,17 +60,16 @@ def describe(t: Tracer, callee: ValueNode) -> str:
     return f"a call to {name or (f'a {cls.__name__}' if cls else 'an unknown object')}"
 
 
-def _is_harmless(t: Tracer, node: ValueNode) -> bool:
-    """Whether boxing it leaves every container made here stored as it is."""
-    if isinstance(node, Compound):
-        return all(_is_harmless(t, part) for part in node.parts)
-    return not isinstance(node, Ref | NativeNode) or isinstance(t.state.view(node), ObjectNode)
+def _is_harmless(t: Tracer, operands: Arguments) -> bool:
+    """Whether boxing them leaves every container made here stored as it is."""
+    mutable = (node for node in reachable(operands, {}) if isinstance(node, Ref | NativeNode))
+    return all(isinstance(t.state.view(node), ObjectNode) for node in mutable)
 
 
 def _admit_opaque(t: Tracer, operands: Arguments, detail: str) -> None:
     """A call that would slow the code around it is a graph break until a first one is reached."""
     following = t.frame.decoded.instructions[t.frame.index + 1]
-    is_free = following.opcode is Opcode.POP and all(_is_harmless(t, node) for node in operands)
+    is_free = following.opcode is Opcode.POP and _is_harmless(t, operands)
     # The callee could look at a script's variables, which only an exit puts back in its module.
     is_top_level = not t.root.code.co_flags & inspect.CO_OPTIMIZED
     if t.fullgraph or is_top_level or (not is_free and t.profile.holds(Speculation.NO_OPAQUE_CALL)):
@@ -77,17 +78,12 @@ def _admit_opaque(t: Tracer, operands: Arguments, detail: str) -> None:
 
 
 def _note_writes(t: Tracer, args: Arguments, trust: Trust) -> None:
-    classes = {t.state.class_of(node) for node in args}
     finalises = Trust.FINALISES in trust and not t.is_differentiating
     if Trust.RUNS_ANYTHING in trust or finalises:
         t.mark_written(WORLD, OWNERS)
         t.state.needs_recheck = True
-    if list in classes:
-        t.mark_written(ITEMS, OWNERS)
-    if not classes.isdisjoint(_TABLES):
-        t.mark_written(ENTRIES, OWNERS)
-    if collections.deque in classes:
-        t.mark_written(OWNERS)
+    for node in args:
+        t.mark_written(*_WRITTEN.get(t.state.class_of(node), ()))
     t.state.needs_recheck |= Trust.SETS_ERRSTATE in trust
 
 

@@ -13,7 +13,7 @@ from pijit.capture.calls.pure_builtins import holds_containers
 from pijit.capture.calls.python_calls import Arguments, Keywords, Trust, call_python
 from pijit.capture.containers.sequences import known_items
 from pijit.capture.guards.variable_reads import as_constant
-from pijit.capture.observable.origins import NO_ORIGIN, is_none, origin_of
+from pijit.capture.observable.origins import NO_ORIGIN, origin_of
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import box_copy, select_object
 from pijit.capture.values.nodes import (
@@ -26,13 +26,14 @@ from pijit.capture.values.nodes import (
     ValueNode,
     as_number,
     computed,
-    constant_value,
     number_node,
+    parts_of,
     tuple_node,
 )
 from pijit.deopt.kinds import CHARACTER, LIST, RANGE, SLICE, TUPLE
 from pijit.errors import Reason
 from pijit.ir.graph import Const, Value
+from pijit.library import coercion
 from pijit.library.external.summaries import summarise
 from pijit.library.operand_types import Boxed, Items, Number, ScalarClass, Tensor
 from pijit.library.protocol import Unsupported
@@ -50,10 +51,8 @@ def to_operand(t: Tracer, node: ValueNode, depth: int = 0) -> Any:
     if isinstance(contents, NumberNode):
         value = t.inputs.fixed.get(contents.value, contents.value)
         if contents.tag and (is_numpy := t.decided(contents.tag)) is not None:
-            return Number(t, value, ScalarClass.NUMPY if is_numpy else ScalarClass.PYTHON)
-        if isinstance(value, Const) and not contents.tag:
-            return constant_value(number_node(value, contents.scalar_class))
-        return Number(t, value, contents.scalar_class, contents.tag)
+            return Number(t, value, ScalarClass.of(is_numpy))
+        return coercion.number(t, value, contents.scalar_class, contents.tag)
     if isinstance(contents, Constant):
         return contents.value
     if isinstance(contents, ArrayNode):
@@ -86,8 +85,7 @@ def from_operand(t: Tracer, result: Any) -> ValueNode:
             raise Unsupported
         return tuple_node([from_operand(t, item) for item in result], type(result))
     if isinstance(result, list):
-        items = tuple(from_operand(t, item) for item in result)
-        return t.state.allocate(t.context(), Compound(LIST, items))
+        return t.allocate(Compound(LIST, tuple(from_operand(t, item) for item in result)))
     if isinstance(result, slice):
         bounds = result.start, result.stop, result.step
         return Compound(SLICE, tuple(from_operand(t, bound) for bound in bounds))
@@ -106,12 +104,8 @@ def _is_builtin_on_containers(t: Tracer, function: Any, args: Arguments) -> bool
     if getattr(function, "__module__", None) not in ("_operator", "builtins"):
         return False
     args = args[:1] if function in (operator.getitem, operator.setitem) else args
-    containers = [t.state.class_of(node) is list or _is_tuple(node) for node in args]
+    containers = [t.state.class_of(n) is list or parts_of(n, TUPLE) is not None for n in args]
     return any(containers) and not any(isinstance(node, ArrayNode) for node in args)
-
-
-def _is_tuple(node: ValueNode) -> bool:
-    return isinstance(node, Compound) and node.kind is TUPLE
 
 
 def call_rule(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) -> ValueNode:
@@ -119,7 +113,7 @@ def call_rule(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) -> Val
     if not entry.rule or _is_builtin_on_containers(t, function, args):
         raise Unsupported
     result = library.call(t, entry, *to_operands(t, args, kwargs))
-    if isinstance(result, Number) and result.scalar_class is not ScalarClass.PYTHON:
+    if isinstance(result, Number) and not result.is_python:
         _forbid_wrapping(result.value)
     node = from_operand(t, result)
     return _passed_on(t, function, args, node) if function in _PASSING and not kwargs else node
@@ -133,12 +127,11 @@ def _passed_on(t: Tracer, function: Any, args: Arguments, result: ValueNode) -> 
         return result
     if len(args) == 1:
         node, number = numbers[0]
-        is_same = (
-            number.value is made.value
-            and number.scalar_class is made.scalar_class is ScalarClass.PYTHON
-        )
-        if is_same or not (number.value is made.value and number.tag and not made.tag):
-            return node if is_same else result
+        if number.value is not made.value or made.tag:
+            return result
+        if number.tag is None:
+            is_pythons = number.scalar_class is made.scalar_class is ScalarClass.PYTHON
+            return node if is_pythons else result
         choices = [(t.value("logical_not", number.tag), node)]
     else:
         alike = [(node, n.value) for node, n in numbers if n.value.type == made.value.type]
@@ -152,7 +145,8 @@ def _passed_on(t: Tracer, function: Any, args: Arguments, result: ValueNode) -> 
     for is_chosen, node in reversed(choices):
         found = origin_of(node, t.state.boxes) or NO_ORIGIN
         origin = select_object(t, is_chosen, found, origin)
-    return result if is_none(origin) else replace(made, maybe_origin=origin)
+    is_none = isinstance(origin, Const) and origin.value is None
+    return result if is_none else replace(made, maybe_origin=origin)
 
 
 def _forbid_wrapping(value: Value) -> None:

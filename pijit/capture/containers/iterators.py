@@ -28,7 +28,6 @@ from pijit.capture.values.nodes import (
     ObjectNode,
     Ref,
     ValueNode,
-    constant_value,
     number_node,
     parts_of,
     tuple_node,
@@ -81,12 +80,14 @@ def is_iterator(t: Tracer, node: ValueNode) -> bool:
     return parts_of(t.state.view(node), *ITERATORS) is not None
 
 
+def is_virtual(t: Tracer, node: ValueNode) -> bool:
+    return is_iterator(t, node) or is_generator(t, node)
+
+
 def is_iterable(t: Tracer, node: ValueNode) -> bool:
     """Whether a loop over it is compiled without opaque Python."""
     cls = t.state.class_of(node)
-    if cls in _HARMLESS or cls in _REAL_ITERATORS:
-        return True
-    if is_iterator(t, node) or is_generator(t, node) or is_sequence(t, node):
+    if cls in _HARMLESS or cls in _REAL_ITERATORS or is_virtual(t, node) or is_sequence(t, node):
         return True
     return cls is not None and _iterates_by_generator(cls)
 
@@ -99,9 +100,9 @@ def new(t: Tracer, contents: Compound) -> Ref:
     return t.state.allocate(t.next_site(), contents)
 
 
-def iterate(t: Tracer, node: ValueNode) -> ValueNode:
+def iterate(t: Tracer, node: ValueNode, /) -> ValueNode:
     contents, cls = t.state.view(node), t.state.class_of(node)
-    if is_iterator(t, node) or is_generator(t, node) or cls in _HARMLESS:
+    if is_virtual(t, node) or cls in _HARMLESS:
         return node
     if isinstance(contents, Constant) and cls is range:
         bounds = contents.value.start, contents.value.stop, contents.value.step
@@ -236,9 +237,8 @@ def _exhausted(t: Tracer, iterator: Compound) -> Compound:
     make = reversed if iterator.kind is BACKWARD else iter
     if iterator.kind is DICT_ITERATOR:
         return Compound(EXHAUSTED, (), Emptied(getattr(dict, str(iterator.data)), dict))
-    return Compound(
-        EXHAUSTED, (), Emptied(make, tuple if not cls or issubclass(cls, tuple) else cls)
-    )
+    cls = tuple if not cls or issubclass(cls, tuple) else cls
+    return Compound(EXHAUSTED, (), Emptied(make, cls))
 
 
 def advance(t: Tracer, ref: ValueNode) -> ValueNode | None:
@@ -279,7 +279,7 @@ def is_worth_unrolling(t: Tracer, node: ValueNode, builds: bool) -> bool:
         inner = (part for part in iterator.parts if isinstance(part, Ref))
         builds = builds or iterator.kind is GENERATOR
         return any(is_worth_unrolling(t, part, builds) for part in inner)
-    known = [constant_value(part) for part in iterator.parts]
+    known = [part.info.value for part in iterator.parts]
     if iterator.kind is RANGE_ITERATOR:
         is_known = all(type(bound) is int for bound in known)
         return builds and is_known and len(range(*known)[:99]) <= _LONGEST_UNROLLED_RANGE

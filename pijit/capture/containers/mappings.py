@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Hashable
+import itertools
+import operator
 from typing import Any
 
 from pijit.capture.calls.pure_builtins import is_plain
-from pijit.capture.containers.sequences import choose
+from pijit.capture.containers.sequences import LARGEST_UNBUILT, choose
 from pijit.capture.guards.inputs import LONGEST_GUARDED, Source
 from pijit.capture.guards.variable_reads import as_constant
 from pijit.capture.observable.lifetimes import overwrite
-from pijit.capture.observable.origins import numbers_in, sort_of
+from pijit.capture.observable.origins import has_floats
 from pijit.capture.state import ENTRIES, WORLD
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import box, call_helper, expect, is_object
@@ -25,7 +26,7 @@ from pijit.capture.values.nodes import (
     NativeNode,
     ValueNode,
     as_number,
-    constant_value,
+    dict_node,
     tuple_node,
 )
 from pijit.capture.values.type_hints import place_of, remember
@@ -38,26 +39,24 @@ from pijit.library.protocol import Unsupported
 from pijit.runtime import _native
 
 DICTS = (dict, collections.defaultdict, collections.Counter)
-LARGEST_UNBUILT = 32
-NO_VALUE = tuple_node(())
 _SAMPLED_VALUES = 4
 
 
 def constant_key(t: Tracer, key: ValueNode) -> Any:
     """A key that is known and is equal only to keys of its own class, or UNKNOWN."""
-    value = constant_value(as_constant(t, key))
+    value = as_constant(t, key).info.value
     return value if type(value) in (str, int) else UNKNOWN
 
 
 def _has_keys(table: dict[Any, Any], keys: tuple[Any, ...]) -> bool:
-    return len(table) == len(keys) and all(map(lambda a, b: a is b, table, keys))
+    return len(table) == len(keys) and all(map(operator.is_, table, keys))
 
 
 def known_keys(t: Tracer, table: ValueNode) -> tuple[Any, ...] | None:
     """The keys in order, if the dict was made here or is a small one that has kept its keys."""
     table = t.state.view(table)
     if isinstance(table, Compound):
-        return table.data if isinstance(table.data, tuple) else ()
+        return tuple(table.named) if table.kind is DICT else ()
     example, source = t.inputs.example_of(table), t.inputs.source_of(table)
     if type(example) is not dict or len(example) > LONGEST_GUARDED or source is None:
         return None
@@ -116,10 +115,6 @@ def entry_at(t: Tracer, table: ValueNode, position: Value, view: str) -> ValueNo
     return value if view == "values" else tuple_node((key, value))
 
 
-def _locations(key: Any) -> tuple[Hashable, ...]:
-    return (ENTRIES, key)
-
-
 def find(
     t: Tracer, table: ValueNode, key: ValueNode, *, wants_value: bool = True
 ) -> ValueNode | None:
@@ -131,9 +126,8 @@ def find(
         return None
     known = constant_key(t, key)
     if isinstance(contents, Compound):
-        assert isinstance(contents.data, tuple)
         if known is not UNKNOWN:
-            return contents.parts[contents.data.index(known)] if known in contents.data else None
+            return contents.named.get(known)
         contents = lower(t, table)
     if isinstance(contents, NativeNode):
         layout = layout_in(t, contents)
@@ -148,7 +142,7 @@ def find(
 def _box_key(t: Tracer, key: ValueNode) -> Value:
     if t.has_failed(Reason.DOMAIN) and not t.is_differentiating:
         raise Unsupported("a key that compares in Python")
-    t.origins.seeks_floats |= any(sort_of(number) is float for number in numbers_in(key))
+    t.origins.seeks_floats |= has_floats(key)
     return box(t, key)
 
 
@@ -173,7 +167,7 @@ def _find_in_object(
 ) -> ValueNode | None:
     example = t.inputs.example_of(table)
     source = t.inputs.source_of(table) if type(example) in DICTS else None
-    if source and t.is_unwritten(*_locations(known)) and _guards_can_find(t, source, known):
+    if source and t.is_unwritten(ENTRIES, known) and _guards_can_find(t, source, known):
         held = t.inputs.lookup(source, known)
         if held.example is UNKNOWN:
             t.inputs.guards.missing(held.register)
@@ -192,21 +186,19 @@ def _find_in_object(
     if has_example:
         return expect(t, value, [example[known]])
     values = example.values() if type(example) in DICTS else ()
-    samples = [each for each, _ in zip(values, range(_SAMPLED_VALUES), strict=False)]
+    samples = list(itertools.islice(values, _SAMPLED_VALUES))
     return expect(t, value, samples * 2, t.hints.get(place_of(t, table), ()))
 
 
 def put(t: Tracer, table: ValueNode, key: ValueNode, value: ValueNode) -> None:
-    """Store an entry. A set's entries have NO_VALUE."""
+    """Store an entry. The values of a set are empty tuples."""
     contents = t.state.view(table)
     if not is_plain(t, key):
         raise Unsupported
     known = constant_key(t, key)
     if isinstance(contents, Compound) and contents.kind is DICT and known is not UNKNOWN:
-        assert isinstance(contents.data, tuple)
-        held = dict(zip(contents.data, contents.parts, strict=True)) | {known: value}
-        if len(held) <= LARGEST_UNBUILT:
-            t.state.update(table, Compound(DICT, tuple(held.values()), tuple(held)))
+        if len(held := contents.named | {known: value}) <= LARGEST_UNBUILT:
+            t.state.update(table, dict_node(held))
             return
     entry = tuple_node((key, value))
     contents = lower(t, table, entry)
@@ -222,14 +214,14 @@ def put(t: Tracer, table: ValueNode, key: ValueNode, value: ValueNode) -> None:
         t.inputs.guards.present(t.inputs.lookup(source, known).register)
     overwrite(t, "object_put", box(t, contents), key_to_write(t, contents, key), box(t, value))
     remember(t, place_of(t, contents), value)
-    t.mark_written(*([known] if is_replaced else _locations(known)))
+    t.mark_written(*([known] if is_replaced else [ENTRIES, known]))
 
 
 def _note_key_written(t: Tracer, table: ValueNode, key: ValueNode) -> None:
     """A dict may hold a module's globals or an object's attributes, which the guards have read."""
     if t.state.class_of(table) is not dict or t.state.class_of(key) is not str:
         return
-    if type(name := constant_value(key)) is str:
+    if type(name := key.info.value) is str:
         t.mark_written(name)
     elif t.has_failed(Reason.ALIASING):
         t.mark_written(WORLD)
@@ -245,8 +237,6 @@ def is_table(t: Tracer, node: ValueNode) -> bool:
     return t.state.class_of(node) in (*DICTS, set)
 
 
-def new_table(t: Tracer, cls: type, factory: Any = None) -> ValueNode:
-    empty = (
-        Compound(DICT, (), ()) if cls is dict else Compound(EMPTY, (), ContainerClass(cls, factory))
-    )
-    return t.state.allocate(t.context(), empty)
+def new_container(t: Tracer, cls: type, parameter: Any = None) -> ValueNode:
+    empty = dict_node({}) if cls is dict else Compound(EMPTY, (), ContainerClass(cls, parameter))
+    return t.allocate(empty)

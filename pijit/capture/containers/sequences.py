@@ -19,19 +19,19 @@ from pijit.capture.values.nodes import (
     NativeNode,
     NumberNode,
     ValueNode,
-    constant_value,
     node_of,
     number_node,
     parts_of,
 )
 from pijit.capture.values.type_hints import place_of
-from pijit.deopt.kinds import CHARACTER, EMPTY, LIST, RANGE, TUPLE
+from pijit.deopt.kinds import CHARACTER, LIST, RANGE, TUPLE
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value
 from pijit.library.operand_types import ScalarClass
-from pijit.library.protocol import Unsupported, WillRaise
+from pijit.library.protocol import WillRaise
 
+LARGEST_UNBUILT = 32
 _SAMPLED_ITEMS = 4
 
 
@@ -134,11 +134,10 @@ def item_at(t: Tracer, node: ValueNode, position: Value) -> ValueNode:
             return number_node(t.value("add", start, t.value("multiply", position, step)))
         if contents.kind is CHARACTER:
             return contents
-        if contents.kind is EMPTY or not contents.parts:
+        if not contents.parts:
             raise WillRaise
-        is_native = contents.kind is LIST and all(
-            map(_can_be_stored, map(t.state.view, contents.parts))
-        )
+        parts = map(t.state.view, contents.parts)
+        is_native = contents.kind is LIST and all(map(_can_be_stored, parts))
         is_short = len(contents.parts) <= LONGEST_GUARDED
         if isinstance(position, Const) or (is_short and not is_native):
             return choose(t, contents.parts, position)
@@ -153,20 +152,22 @@ def item_at(t: Tracer, node: ValueNode, position: Value) -> ValueNode:
     source = t.inputs.source_of(contents) if cls is list else None
     if source and isinstance(position, Const) and isinstance(length(t, contents), Const):
         return t.inputs.wrap(t.inputs.item(source, int(position.value)))
-    example = (
-        constant_value(contents)
-        if isinstance(contents, Compound)
-        else t.inputs.example_of(contents)
-    )
+    example = t.inputs.example_of(contents)
     item = t.value("object_item", box(t, contents), position)
     return expect(t, item, _examples(example, position), t.hints.get(place_of(t, contents), ()))
 
 
 def unpack(t: Tracer, node: ValueNode, count: int) -> list[ValueNode]:
-    if not is_sequence(t, node):
-        raise Unsupported
     t.check(t.value("equal", length(t, node), constant(count)), Reason.RAISE)
     return [item_at(t, node, constant(index)) for index in range(count)]
+
+
+def spread_items(t: Tracer, node: ValueNode) -> Sequence[ValueNode] | None:
+    """What `*node` gives, if the sequence's length is known and short."""
+    items, count = known_items(t, node), t.state.info(node).len
+    if items is None and is_sequence(t, node) and count is not None and count <= LARGEST_UNBUILT:
+        return unpack(t, node, count)
+    return items
 
 
 def code_point(node: ValueNode) -> ValueNode | None:

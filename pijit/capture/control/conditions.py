@@ -10,7 +10,7 @@ from pijit.capture.observable.identity import is_singleton
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import Pending, box, is_object
 from pijit.capture.values.facts import UNKNOWN
-from pijit.capture.values.nodes import ValueNode, as_number, constant_value, parts_of
+from pijit.capture.values.nodes import ValueNode, as_number, parts_of
 from pijit.deopt.kinds import TUPLE
 from pijit.errors import Reason
 from pijit.ir.graph import Value
@@ -41,6 +41,6 @@ def require_comparable(t: Tracer, node: ValueNode, *, is_sought: bool = True) ->
             t.origins.seeks_floats |= is_sought
             t.check(t.value("equal", number.value, number.value), Reason.DOMAIN)
     elif t.state.class_of(node) not in (str, bytes, int) or isinstance(node, Pending):
-        value = constant_value(node)
+        value = node.info.value
         if value is UNKNOWN or not (is_singleton(node) or is_immutable(value)):
             raise Unsupported

@@ -17,6 +17,8 @@ or a boxed object is kept only if every incoming edge has it. Dead variables are
 from __future__ import annotations
 
 import collections
+import functools
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -26,7 +28,7 @@ from pijit.capture.observable.lifetimes import retire_differing
 from pijit.capture.observable.origins import NO_ORIGIN, origin_of, sort_of, with_known_origin
 from pijit.capture.observable.view_identity import held_twice, keep_identities
 from pijit.capture.state import NULL, Frame, State
-from pijit.capture.tracer import Deoptimise, Tracer
+from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import box, is_view
 from pijit.capture.values.layouts import ORIGIN, Slot, is_same_leaf, slot_of
 from pijit.capture.values.native_containers import (
@@ -37,7 +39,6 @@ from pijit.capture.values.native_containers import (
     lower,
 )
 from pijit.capture.values.nodes import (
-    ArrayNode,
     Compound,
     Constant,
     NativeNode,
@@ -81,6 +82,7 @@ class _Walk:
         self.numbers: dict[Ref, int] = {}
         self.heap: dict[Ref, ValueNode] = {}
         self.variables: dict[Path, Hashable] = {}
+        self.leaves: list[Leaf] = []
         self.depth = 0
 
     def frames(self) -> list[Frame]:
@@ -118,7 +120,8 @@ class _Walk:
         known = node
         if slot.scalar_class and self.origins.is_followed(node, self.state.boxes):
             known, slot = with_known_origin(node, self.state.boxes), replace(slot, has_origin=True)
-        changed = self.change(Leaf(path, known, slot, is_moving))
+        self.leaves.append(leaf := Leaf(path, known, slot, is_moving))
+        changed = self.change(leaf)
         return node if changed is known else changed
 
     def _compound(self, path: Path, node: Compound) -> tuple[ValueNode, Hashable]:
@@ -130,7 +133,7 @@ class _Walk:
         origin = origin_of(node, self.state.boxes)
         if node.kind in BY_VALUE:
             held = ObjectNode(origin or NO_ORIGIN)
-            changed = self.change(Leaf((*path, "origin"), held, ORIGIN))
+            changed = self._leaf((*path, "origin"), held, ORIGIN, False)
             if changed is not held and isinstance(changed, ObjectNode):
                 return Compound(node.kind, parts, node.data, None, changed.value), structure
         if parts == node.parts:
@@ -139,16 +142,10 @@ class _Walk:
 
 
 def flatten(t: Tracer, state: State) -> Flat:
-    leaves: list[Leaf] = []
-
-    def note(leaf: Leaf) -> ValueNode:
-        leaves.append(leaf)
-        return leaf.node
-
-    walk = _Walk(t, state, note)
+    walk = _Walk(t, state, lambda leaf: leaf.node)
     walk.frames()
     structure = state.frame.index, *walk.variables.items()
-    return Flat(state, structure, walk.variables, leaves, list(walk.numbers), walk.depth)
+    return Flat(state, structure, walk.variables, walk.leaves, list(walk.numbers), walk.depth)
 
 
 def with_parameters(t: Tracer, flat: Flat, slots: Sequence[Slot | None]) -> State:
@@ -174,7 +171,7 @@ def connect(t: Tracer, flat: Flat, model: Flat, slots: Sequence[Slot | None], bl
     arguments: list[Value] = []
     views: set[Value] = set()
     for leaf, first, slot in zip(flat.leaves, model.leaves, slots, strict=True):
-        if slot and isinstance(leaf.node, ArrayNode) and is_view(t, leaf.node):
+        if slot and is_view(leaf.node, t.merged_views):
             t.merged_views.add(block.parameters[len(arguments)])
             views.add(leaf.node.value)
         arguments += slot.values(leaf.node) if slot else ()
@@ -237,9 +234,7 @@ def common(mappings: Sequence[Any]) -> dict[Any, Any]:
 def _join(t: Tracer, flats: Sequence[Flat]) -> State:
     slots: list[Slot | None] = []
     for first, *others in zip(*(flat.leaves for flat in flats), strict=True):
-        slot = first.slot
-        for leaf in others:
-            slot = slot.join(leaf.slot)
+        slot = functools.reduce(Slot.join, (leaf.slot for leaf in others), first.slot)
         slots.append(None if all(is_same_leaf(first.node, o.node) for o in others) else slot)
     merged = with_parameters(t, flats[0], slots)
     states = [flat.state for flat in flats]
@@ -270,25 +265,20 @@ def merge(t: Tracer, states: Sequence[State]) -> list[State]:
     for state in states:
         keep_shared_values(t, state)
     groups = _grouped(t, states)
-    for coarsen in (_lower_containers, _box_variables):
+    for coarsen in (_lower_containers, box_variables):
         if len(groups) > t.fuel.versions:
             flats = [flat for group in groups for flat in group]
-            coarsen(t, flats, differing_variables(flats))
+            coarsen(t, [flat.state for flat in flats], differing_variables(flats))
             groups = _grouped(t, states)
     for flat in (flat for group in groups[MOST_VERSIONS:] for flat in group):
-        t.enter(flat.state)
-        t.deoptimise(Deoptimise(Reason.LIMIT, f"more than {MOST_VERSIONS} versions of one block"))
+        t.abandon(flat.state, Reason.LIMIT, f"more than {MOST_VERSIONS} versions of one block")
     return [_join(t, g) if len(g) > 1 else g[0].state for g in groups[:MOST_VERSIONS]]
 
 
 def differing_variables(flats: Sequence[Flat]) -> set[Path]:
     first = flats[0].variables
-    return {
-        path
-        for flat in flats
-        for path in flat.variables.keys() & first.keys()
-        if flat.variables[path] != first[path]
-    }
+    others = (each for flat in flats for each in flat.variables.items())
+    return {path for path, structure in others if first.get(path, structure) != structure}
 
 
 def _variable(state: State, path: Path) -> ValueNode | None:
@@ -298,9 +288,9 @@ def _variable(state: State, path: Path) -> ValueNode | None:
     return frame.stack[key] if isinstance(key, int) else frame.locals.get(str(key))
 
 
-def _lower_containers(t: Tracer, flats: Sequence[Flat], paths: set[Path]) -> None:
+def _lower_containers(t: Tracer, states: Sequence[State], paths: set[Path]) -> None:
     found = []
-    for state, path in ((flat.state, path) for flat in flats for path in sorted(paths, key=str)):
+    for state, path in itertools.product(states, sorted(paths, key=str)):
         ref = _variable(state, path)
         if isinstance(ref, Ref) and getattr(state.heap[ref], "kind", None) in CONTAINERS:
             t.enter(state)
@@ -311,16 +301,12 @@ def _lower_containers(t: Tracer, flats: Sequence[Flat], paths: set[Path]) -> Non
         lower(t, ref)
 
 
-def _box_variables(t: Tracer, flats: Sequence[Flat], paths: set[Path]) -> None:
-    for flat in flats:
-        box_variables(t, flat.state, paths)
-
-
-def box_variables(t: Tracer, state: State, paths: set[Path]) -> None:
+def box_variables(t: Tracer, states: Sequence[State], paths: set[Path]) -> None:
     """Make each of these variables a real object of unknown class."""
-    t.enter(state)
-    state.frames = [frame.copy() for frame in state.frames]
-    for path in sorted(paths, key=str):
-        if (node := _variable(state, path)) is not None and node is not NULL:
-            frame, boxed = state.frames[path[0]], ObjectNode(box(t, node))  # type: ignore[call-overload]
-            (frame.stack if isinstance(path[1], int) else frame.locals)[path[1]] = boxed
+    for state in states:
+        t.enter(state)
+        state.frames = [frame.copy() for frame in state.frames]
+        for path in sorted(paths, key=str):
+            if (node := _variable(state, path)) is not None and node is not NULL:
+                frame, boxed = state.frames[path[0]], ObjectNode(box(t, node))  # type: ignore[call-overload]
+                (frame.stack if isinstance(path[1], int) else frame.locals)[path[1]] = boxed

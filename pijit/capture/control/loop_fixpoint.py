@@ -16,9 +16,8 @@ Trip counts play no part: only the interpreter unrolls, and only short loops ove
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from pijit.bytecode.cfg import Region
 from pijit.bytecode.instructions import Opcode
@@ -40,13 +39,13 @@ from pijit.capture.fuel import MOST_VERSIONS
 from pijit.capture.observable.lifetimes import cells_of, needs_remains, remains
 from pijit.capture.restart_plans import LoopPlan
 from pijit.capture.state import Checkpoint, State
-from pijit.capture.tracer import Deoptimise, Tracer
+from pijit.capture.tracer import Tracer
 from pijit.capture.values.layouts import Slot
 from pijit.capture.values.native_containers import CONTAINERS, admit, lower
-from pijit.capture.values.nodes import Compound
+from pijit.capture.values.nodes import Compound, ValueNode
 from pijit.errors import Reason
 from pijit.ir import edit
-from pijit.ir.graph import Block, Exit, Op, Value
+from pijit.ir.graph import Block, Exit, Op
 from pijit.profiling.profile import Speculation
 
 # How many times its surroundings a loop's body is guessed to run: enough that a loop which gains
@@ -75,21 +74,16 @@ class _Version:
     growth: int = 0
 
 
+@dataclass
 class LoopCapture:
     """One try at a loop. `run_iteration` captures its body, and gives its back edges' states."""
 
-    def __init__(
-        self,
-        t: Tracer,
-        region: Region,
-        plan: LoopPlan,
-        run_iteration: Callable[[State], list[State]],
-    ) -> None:
-        self.t, self.region, self.plan, self.run_iteration = t, region, plan, run_iteration
-        self.versions: dict[object, _Version] = {}
-        self.is_stale = False
-        self.boxes: Mapping[Any, Value] = {}
-        self.decided: Mapping[Value, bool] = {}
+    t: Tracer
+    region: Region
+    plan: LoopPlan
+    run_iteration: Callable[[list[State]], list[State]]
+    versions: dict[object, _Version] = field(default_factory=dict)
+    is_stale: bool = False
 
     def run(self, arrivals: list[State]) -> bool:
         """False if the plan had to be widened, so that all that was emitted must be thrown away."""
@@ -109,20 +103,15 @@ class LoopCapture:
             growth = source.growth + 1 if source and grows else 0
             if flat.structure in self.versions:
                 self._close(flat, self.versions[flat.structure], is_back_edge=source is not None)
-            elif (source and self._found_growth(source, flat)) or self._gives_up_types(
-                flat, growth
-            ):
+            elif self._found_growth(source, flat) or self._gives_up_types(flat, growth):
                 self.is_stale = True
             elif len(self.versions) < MOST_VERSIONS:
                 version, inside = self._open(flat)
                 version.growth = growth
-                ends = merge(t, self.run_iteration(inside))
+                ends = merge(t, self.run_iteration([inside]))
                 waiting[:0] = [(end, version) for end in ends]
             else:
-                t.enter(state)
-                t.deoptimise(
-                    Deoptimise(Reason.LIMIT, f"more than {MOST_VERSIONS} versions of one loop")
-                )
+                t.abandon(state, Reason.LIMIT, f"more than {MOST_VERSIONS} versions of one loop")
         return not self.is_stale
 
     def _prepare(self, state: State) -> None:
@@ -133,7 +122,7 @@ class LoopCapture:
             if ref.site in self.plan.lowered:
                 lower(t, ref)
         if self.plan.boxed:
-            box_variables(t, state, self.plan.boxed)
+            box_variables(t, [state], self.plan.boxed)
         keep_shared_values(t, state)
 
     def _retire(self, state: State) -> None:
@@ -201,24 +190,19 @@ class LoopCapture:
                 version.block.ops.insert(0, _marker("poll", version.safepoint))
                 self.t.note_safepoint(version.written)
 
-    def _found_growth(self, source: _Version, flat: Flat) -> bool:
+    def _found_growth(self, source: _Version | None, flat: Flat) -> bool:
         """Find objects that an iteration materialised, and containers whose length it changed."""
-        t, before, after = self.t, source.entry.state.heap, flat.state.heap
-        grown = set()
+        if source is None:
+            return False
+        known = len(self.plan.lowered)
         for ref in source.entry.refs:
-            old, new = before[ref], after.get(ref)
-            assert isinstance(old, Compound)
-            if ref in t.escaped:
-                grown.add(ref.site)
-            elif old.kind in CONTAINERS and isinstance(new, Compound):
-                if (len(old.parts), old.data) != (len(new.parts), new.data) and not (
-                    isinstance(new.data, tuple) and all(type(key) is str for key in new.data)
-                ):
-                    admit(t, ref, new)
-                    grown.add(ref.site)
-        is_news = not grown <= self.plan.lowered
-        self.plan.lowered |= grown
-        return is_news
+            new = flat.state.heap.get(ref)
+            if ref in self.t.escaped:
+                self.plan.lowered.add(ref.site)
+            elif isinstance(new, Compound) and _is_resized(source.entry.state.heap[ref], new):
+                admit(self.t, ref, new)
+                self.plan.lowered.add(ref.site)
+        return len(self.plan.lowered) > known
 
     def _gives_up_types(self, flat: Flat, growth: int) -> bool:
         """Plan to box the variables that differ, if there are or will be too many versions."""
@@ -228,6 +212,14 @@ class LoopCapture:
         is_news = not paths <= self.plan.boxed
         self.plan.boxed |= paths
         return is_news
+
+
+def _is_resized(old: ValueNode, new: Compound) -> bool:
+    """A dict whose keys are all strings stays virtual, as a record."""
+    assert isinstance(old, Compound)
+    is_record = isinstance(new.data, tuple) and all(type(key) is str for key in new.data)
+    has_changed = (len(old.parts), old.data) != (len(new.parts), new.data)
+    return old.kind in CONTAINERS and has_changed and not is_record
 
 
 def _marker(name: str, exit: Exit) -> Op:

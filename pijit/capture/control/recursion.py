@@ -33,10 +33,10 @@ from pijit.capture.opcodes.table import Finish
 from pijit.capture.restart_plans import RecursionPlan, RestartCapture
 from pijit.capture.state import CallStack, Frame, State, Waiting
 from pijit.capture.tracer import Tracer
-from pijit.capture.values.escape import call_helper
+from pijit.capture.values.escape import call_for_integer
 from pijit.capture.values.layouts import Slot, is_same_leaf
 from pijit.capture.values.native_containers import admit, lower
-from pijit.capture.values.nodes import Compound, Ref, ValueNode
+from pijit.capture.values.nodes import Compound, Ref, ValueNode, reachable
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Block, Const, Edge, Op, Value
@@ -81,16 +81,14 @@ class Recursion:
             if ref.site in plan.lowered:
                 lower(t, ref)
         keep_views(t)
-        frames_left = call_helper(t, _native.frames_left)
-        frames_left = t.value("unbox", frames_left, type=INT, python=True, exit=t.exit(Reason.TYPE))
+        frames_left = call_for_integer(t, _native.frames_left)
         lists = {r: t.value("list_new", type=List(r)) for r in (_NUMBERS, *plan.records)}
         self.entry = flatten(t, state)
         self.slots = [planned_slot(plan.slots, leaf) for leaf in self.entry.leaves]
         fixed = [leaf for leaf, slot in zip(self.entry.leaves, self.slots, strict=True) if not slot]
         self.fixed = {value: None for leaf in fixed for value in leaf.slot.values(leaf.node)}
         passed = tuple(value for value in self.fixed if not isinstance(value, Const))
-        for value in passed:
-            t.origins.use(value)
+        t.origins.use(*passed)
         self.stack = CallStack(lists, passed, tuple(self.entry.refs), [])
         inside = self._open(frames_left)
         self.header, self.outer = inside.block, replace(inside, frames=inside.frames[:-1])
@@ -134,11 +132,8 @@ class Recursion:
         is_covered = state.written <= self.outer.written
         plan.written |= state.written
         self._restart_unless(is_covered and len(plan.lowered) == known)
-        waiting = list(nodes)
-        while waiting:
-            if isinstance(node := waiting.pop(), Compound):
-                waiting += node.parts
-            elif isinstance(node, Ref) and node not in self.outer.heap:
+        for node in reachable(nodes, {}):
+            if isinstance(node, Ref) and node not in self.outer.heap:
                 lower(t, node)
         if any(ref in t.escaped for ref in self.entry.refs):
             self._share_outside(state, ())
@@ -167,8 +162,7 @@ class Recursion:
         slots = [None if self._is_fixed(f.slot, f.node) else f.slot for f in here.leaves]
         pairs = zip(here.leaves, slots, strict=True)
         values = [value for leaf, slot in pairs if slot for value in slot.values(leaf.node)]
-        for value in values:
-            t.origins.use(value)
+        t.origins.use(*values)
         record = _record_of(values) if values else None
         if record and record not in self.stack.lists:
             plan.records.append(record)
@@ -228,9 +222,8 @@ class Recursion:
             plan.is_uniform = False
             raise RestartCapture(self.context)
         firsts = (planned or result).leaves
-        leaves = [
-            a._replace(slot=a.slot.join(b.slot)) for a, b in zip(firsts, result.leaves, strict=True)
-        ]
+        pairs = zip(firsts, result.leaves, strict=True)
+        leaves = [a._replace(slot=a.slot.join(b.slot)) for a, b in pairs]
         if planned is None or [a.slot for a in leaves] != [a.slot for a in firsts]:
             plan.results[result.structure] = replace(planned or result, leaves=leaves)
             raise RestartCapture(self.context)
@@ -245,8 +238,7 @@ class Recursion:
             arrival = replace(result, state=replace(state, block=Block()))
             connect(t, arrival, planned, slots, call.blocks[form])
             self._branch(t.value("equal", number, constant(index)), Edge(arrival.state.block))
-        t.builder.block.ops.append(Op("jump", ()))
-        t.builder.block.edges = [Edge(arrival.state.block if self.calls else last.block)]
+        t.builder.jump(arrival.state.block if self.calls else last.block)
         return [last]
 
     def _branch(self, condition: Value, taken: Edge) -> None:

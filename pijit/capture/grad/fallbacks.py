@@ -77,9 +77,7 @@ def call_on_copies(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) -
     strided = [node for node in args if isinstance(node, ArrayNode) and not is_c_packed(node.value)]
     if entry.name.startswith("operator.") or not strided:
         raise Unsupported
-    copies: dict[ValueNode, ArrayNode] = {
-        node: ArrayNode(c_copy(t, node.value)) for node in strided
-    }
+    copies: dict[ValueNode, ArrayNode] = {n: ArrayNode(c_copy(t, n.value)) for n in strided}
     result = call_rule(t, entry, [copies.get(node, node) for node in args], kwargs)
     # What is written or viewed must be the operand itself.
     written = [op.operands[0] for op in t.emitted() if has_effect(op)]

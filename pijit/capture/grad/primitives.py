@@ -41,6 +41,9 @@ class Tree:
     children: tuple[Tree, ...] = ()
     is_static: bool = False
 
+    def items(self) -> Iterator[tuple[Any, Tree]]:
+        return zip(self.keys, self.children, strict=True)
+
     def leaves(self, value: Any) -> Iterator[Any]:
         """The leaves of a value that has this structure."""
         if self.cls is None:
@@ -49,7 +52,7 @@ class Tree:
         found = children_of(value)
         if found is None or set(found) != set(self.keys):
             raise GradientTypeError(f"expected a {self.cls.__name__} of {len(self.keys)} items")
-        for key, child in zip(self.keys, self.children, strict=True):
+        for key, child in self.items():
             yield from child.leaves(found[key])
 
     def build(self, leaves: Iterator[Any], like: Any) -> Any:
@@ -57,9 +60,7 @@ class Tree:
         if self.cls is None:
             return like if self.is_static else next(leaves)
         found = children_of(like) or {}
-        parts = {
-            k: c.build(leaves, found[k]) for k, c in zip(self.keys, self.children, strict=True)
-        }
+        parts = {key: child.build(leaves, found[key]) for key, child in self.items()}
         if issubclass(self.cls, tuple):
             return tuple.__new__(self.cls, parts.values())
         if self.cls in (list, dict):

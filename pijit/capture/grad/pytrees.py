@@ -12,9 +12,9 @@ from pijit.capture.guards.inputs import Source
 from pijit.capture.state import ENTRIES, ITEMS
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.nodes import (
+    NONE,
     ArrayNode,
     Compound,
-    Constant,
     ValueNode,
     as_number,
     number_node,
@@ -30,12 +30,12 @@ Children = dict[Any, ValueNode]
 
 
 def leaf_value(node: ValueNode) -> Value:
-    value = _numeric(node)
+    value = numeric_value(node)
     assert value
     return value
 
 
-def _numeric(node: ValueNode) -> Value | None:
+def numeric_value(node: ValueNode) -> Value | None:
     if isinstance(node, ArrayNode):
         return node.value
     number = as_number(node)
@@ -43,9 +43,8 @@ def _numeric(node: ValueNode) -> Value | None:
 
 
 def leaf_node(value: Value) -> ValueNode:
-    return (
-        ArrayNode(value) if isinstance(value.type, Array) else number_node(value, ScalarClass.NUMPY)
-    )
+    is_array = isinstance(value.type, Array)
+    return ArrayNode(value) if is_array else number_node(value, ScalarClass.NUMPY)
 
 
 def _guarded_children(t: Tracer, source: Source, cls: type) -> dict[Any, Source] | None:
@@ -57,29 +56,20 @@ def _guarded_children(t: Tracer, source: Source, cls: type) -> dict[Any, Source]
     if cls is dict and t.is_unwritten(ENTRIES):
         inputs.guards.keys(register, tuple(example))
         return {key: inputs.lookup(source, key) for key in example}
-    names = (
-        [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
-    )
+    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    names = [field.name for field in fields]
     if not (names and t.is_unwritten(*names)):
         return None
-    return {
-        name: Source(
-            inputs.guards.attribute(register, name), getattr(example, name), f"{source.path}.{name}"
-        )
-        for name in names
-    }
+    return {name: inputs.attribute(source, name, getattr(example, name)) for name in names}
 
 
 def children_in(t: Tracer, node: ValueNode) -> Children | None:
     contents, cls = t.state.view(node), t.state.class_of(node)
     if isinstance(contents, Compound):
-        data: Any = contents.data
         if contents.kind in (TUPLE, LIST):
             return dict(enumerate(contents.parts))
         if contents.kind is DICT or (contents.kind is INSTANCE and dataclasses.is_dataclass(cls)):
-            return dict(
-                zip(data if contents.kind is DICT else data[1], contents.parts, strict=True)
-            )
+            return contents.named
     source = t.inputs.source_of(contents)
     if cls and source and (parts := _guarded_children(t, source, cls)) is not None:
         return {key: t.inputs.wrap(part, t.stable) for key, part in parts.items()}
@@ -93,7 +83,7 @@ def flatten(
 
     Anything else is static if it is None, a dataclass's field, or `lenient` is set.
     """
-    if (value := _numeric(node)) is not None and value.dtype.kind in kinds:
+    if (value := numeric_value(node)) is not None and value.dtype.kind in kinds:
         return LEAF, [node]
     cls, children = t.state.class_of(node), None if value else children_in(t, node)
     if cls is None or children is None:
@@ -112,13 +102,12 @@ def leaves_like(t: Tracer, tree: Tree, node: ValueNode) -> list[Value]:
     """The leaves of a node that must have this structure."""
     if tree.is_static:
         return []
-    if tree.cls is None and (value := _numeric(node)):
+    if tree.cls is None and (value := numeric_value(node)):
         return [value]
     children = children_in(t, node)
     if tree.cls is None or children is None or set(children) != set(tree.keys):
         raise WillRaise
-    pairs = zip(tree.keys, tree.children, strict=True)
-    return [leaf for key, child in pairs for leaf in leaves_like(t, child, children[key])]
+    return [leaf for key, child in tree.items() for leaf in leaves_like(t, child, children[key])]
 
 
 def rebuild(t: Tracer, tree: Tree, leaves: Iterator[ValueNode], like: ValueNode) -> ValueNode:
@@ -126,10 +115,9 @@ def rebuild(t: Tracer, tree: Tree, leaves: Iterator[ValueNode], like: ValueNode)
     if tree.cls is None:
         return like if tree.is_static else next(leaves)
     children = children_in(t, like) or {}
-    pairs = zip(tree.keys, tree.children, strict=True)
-    parts = tuple(rebuild(t, c, leaves, children.get(key, Constant(None))) for key, c in pairs)
+    parts = tuple(rebuild(t, child, leaves, children.get(key, NONE)) for key, child in tree.items())
     if issubclass(tree.cls, tuple):
         return tuple_node(parts, tree.cls)
     forms: dict[type, tuple[Kind, Any]] = {list: (LIST, None), dict: (DICT, tree.keys)}
     kind, data = forms.get(tree.cls, (INSTANCE, (tree.cls, tree.keys)))
-    return t.state.allocate((t.context(), t.next_site()), Compound(kind, parts, data))
+    return t.state.allocate((t.state.context, t.next_site()), Compound(kind, parts, data))

@@ -102,9 +102,9 @@ class Inputs:
 
     def example_of(self, node: ValueNode) -> Any:
         """The object that the node stood for in this call, or one like it, or UNKNOWN."""
-        if isinstance(node, Constant):
-            return node.value
-        return self.examples.get(node.value, UNKNOWN) if isinstance(node, ObjectNode) else UNKNOWN
+        if isinstance(node, ObjectNode):
+            return self.examples.get(node.value, UNKNOWN)
+        return node.info.value
 
     def close(self) -> None:
         """Let go of the call's objects now, not when the collector finds the capture's cycles."""
@@ -131,11 +131,7 @@ class Inputs:
         if not is_plain_tuple(cls):
             return False
         for name in TUPLE_PROTOCOL if cls is not tuple else ():
-            register, member = self.guards.class_attribute(cls, name), class_lookup(tuple, name)
-            if member is UNKNOWN:
-                self.guards.missing(register, stable=True)
-            else:
-                self.guards.is_(register, member, stable=True)
+            self.fix_identity(self.class_attribute(cls, name), stable=True)
         return True
 
     def dead(self, source: Source) -> ValueNode:
@@ -155,6 +151,13 @@ class Inputs:
         example = table.get(name, builtins.get(name, UNKNOWN))
         path = f"{table.get('__name__')}.{name}"
         return Source(self.guards.global_(table, builtins, name), example, path, is_variable=True)
+
+    def class_attribute(self, cls: type, name: str) -> Source:
+        register = self.guards.class_attribute(cls, name)
+        return Source(register, class_lookup(cls, name), f"{cls.__qualname__}.{name}")
+
+    def attribute(self, owner: Source, name: str, example: Any) -> Source:
+        return Source(self.guards.attribute(owner.register, name), example, f"{owner.path}.{name}")
 
     def item(self, owner: Source, index: int) -> Source:
         example = (list if type(owner.example) is list else tuple).__getitem__(owner.example, index)
@@ -181,10 +184,8 @@ class Inputs:
         cls = type(example)
         is_function = cls is types.FunctionType and source.is_variable
         by_identity = is_function or is_known_by_identity(example)
-        if example is None or (
-            (by_identity or cls is bool)
-            and assume(source.path, Same(example), _MOST_IDENTITIES if by_identity else 1)
-        ):
+        may_fix, most = by_identity or cls is bool, _MOST_IDENTITIES if by_identity else 1
+        if example is None or (may_fix and assume(source.path, Same(example), most)):
             self.guards.is_(register, example, stable)
             return Constant(example)
         if cls is int and 2**63 <= example <= 2**64 and self.fix_value(source, stable):
@@ -211,9 +212,8 @@ class Inputs:
         self.examples[value] = example
         if depth < _DEEPEST_TUPLE and (compound := self._parts(source, stable)):
             kind, parts, data = compound
-            return Compound(
-                kind, tuple(self.wrap(p, stable, depth + 1) for p in parts), data, value
-            )
+            nodes = tuple(self.wrap(part, stable, depth + 1) for part in parts)
+            return Compound(kind, nodes, data, value)
         return ObjectNode(value, cls, register)
 
     def _parts(self, source: Source, stable: bool) -> tuple[Kind, list[Source], Any] | None:
@@ -233,6 +233,13 @@ class Inputs:
             values = [self.item(args, index) for index in range(len(args.example))]
             return PARTIAL, [function, *values, *(self.lookup(named, key) for key in keys)], keys
         return None
+
+    def fix_identity(self, source: Source, stable: bool) -> None:
+        """Guard that it holds this very object, or else that it holds nothing."""
+        if source.example is UNKNOWN:
+            self.guards.missing(source.register, stable)
+        else:
+            self.guards.is_(source.register, source.example, stable)
 
     def fix_length(self, source: Source, stable: bool = False) -> bool:
         """Guard the length of a short sequence, unless it has been seen to vary."""

@@ -84,13 +84,12 @@ def read_global(
 
 
 def store_global(t: Tracer, name: str, value: ValueNode) -> None:
-    overwrite(
-        t, "object_put", constant_object(t.frame.globals), constant_object(name), box(t, value)
-    )
+    table = constant_object(t.frame.globals)
+    overwrite(t, "object_put", table, constant_object(name), box(t, value))
     t.mark_written(name)
 
 
-def _contents(cell: Any) -> Any:
+def cell_contents(cell: Any) -> Any:
     try:
         return UNKNOWN if cell is UNKNOWN else cell.cell_contents
     except ValueError:
@@ -103,7 +102,7 @@ def load_cell(t: Tracer, cell: ValueNode, name: str) -> ValueNode:
         if not cell.parts:
             raise WillRaise
         return cell.parts[0]
-    example, source = _contents(t.inputs.example_of(cell)), None
+    example, source = cell_contents(t.inputs.example_of(cell)), None
     if owner := t.inputs.source_of(cell):
         register, path = t.inputs.guards.cell(owner.register, name), f"{owner.path}.{name}"
         source = Source(register, example, path, is_variable=isinstance(cell, Constant))
@@ -123,21 +122,11 @@ def store_cell(t: Tracer, cell: ValueNode, name: str, value: ValueNode) -> None:
         t.mark_written(name)
 
 
-def class_source(t: Tracer, cls: type, name: str) -> Source:
-    register = t.inputs.guards.class_attribute(cls, name)
-    return Source(register, class_lookup(cls, name), f"{cls.__qualname__}.{name}")
-
-
 def class_member(t: Tracer, cls: type, name: str) -> Any:
     """The very object that the class holds under this name, or UNKNOWN, behind a guard."""
-    if not is_mutable_class(cls):
-        return class_lookup(cls, name)
-    source = class_source(t, cls, name)
-    if source.example is UNKNOWN:
-        t.inputs.guards.missing(source.register, t.stable)
-    else:
-        t.inputs.guards.is_(source.register, source.example, t.stable)
-    return source.example
+    if is_mutable_class(cls):
+        t.inputs.fix_identity(t.inputs.class_attribute(cls, name), t.stable)
+    return class_lookup(cls, name)
 
 
 def guard_bases(t: Tracer, *classes: type) -> None:

@@ -40,7 +40,6 @@ from pijit.capture.guards.inputs import Source
 from pijit.capture.guards.variable_reads import (
     as_constant,
     class_member,
-    class_source,
     guard_bases,
     read,
     read_global,
@@ -58,7 +57,6 @@ from pijit.capture.values.nodes import (
     NativeNode,
     NumberNode,
     ValueNode,
-    constant_value,
     node_of,
     parts_of,
 )
@@ -85,7 +83,7 @@ _OPENINGS: dict[type | None, tuple[str, ...]] = {
 
 
 def _name(t: Tracer, node: ValueNode) -> str:
-    name = constant_value(as_constant(t, node))
+    name = as_constant(t, node).info.value
     if type(name) is not str:
         raise Unsupported
     return name
@@ -119,7 +117,8 @@ def _guarded_member(t: Tracer, cls: type, name: str) -> Any:
     if member is UNKNOWN or _is_descriptor(member):
         class_member(t, cls, name)
     elif is_mutable_class(cls):
-        t.inputs.guards.has_class(class_source(t, cls, name).register, type(member), t.stable)
+        guards = t.inputs.guards
+        guards.has_class(guards.class_attribute(cls, name), type(member), t.stable)
     return member
 
 
@@ -142,12 +141,12 @@ def _from_module(t: Tracer, module: types.ModuleType, name: str) -> ValueNode:
 
 
 def _class_data(t: Tracer, cls: type, name: str) -> ValueNode:
-    source = class_source(t, cls, name)
-    if not t.is_unwritten(name) or not is_mutable_class(cls):
-        if is_mutable_class(cls) or not is_immutable(source.example):
-            raise Unsupported
-        return node_of(source.example)
-    return t.inputs.wrap(source, t.stable)
+    source = t.inputs.class_attribute(cls, name)
+    if t.is_unwritten(name) and is_mutable_class(cls):
+        return t.inputs.wrap(source, t.stable)
+    if is_mutable_class(cls) or not is_immutable(source.example):
+        raise Unsupported
+    return node_of(source.example)
 
 
 def _from_class(t: Tracer, cls: type, name: str) -> ValueNode:
@@ -165,17 +164,13 @@ def _from_class(t: Tracer, cls: type, name: str) -> ValueNode:
     return _class_data(t, cls, name)
 
 
-def _is_enums_own(t: Tracer, cls: type, name: str) -> bool:
-    is_field = issubclass(cls, enum.Enum) and name in ("name", "value")
-    return is_field and class_member(t, cls, name) is class_lookup(enum.Enum, name)
-
-
 def _from_constant(t: Tracer, value: Any, name: str) -> ValueNode:
     if type(value) is types.ModuleType:
         return _from_module(t, value, name)
     if issubclass(type(value), type):
         return _from_class(t, value, name)
-    if _is_enums_own(t, type(value), name):
+    is_field = issubclass(type(value), enum.Enum) and name in ("name", "value")
+    if is_field and class_member(t, type(value), name) is class_lookup(enum.Enum, name):
         found = stored_attribute(value, f"_{name}_")
     elif type(value) is np.ufunc and name in ("reduce", "accumulate", "outer", "at", "reduceat"):
         return Constant(getattr(value, name))
@@ -203,15 +198,13 @@ def _stored(t: Tracer, owner: ValueNode, name: str, member: Any) -> ValueNode | 
     if isinstance(contents, NativeNode):
         return None
     if isinstance(contents, Compound):
-        names = contents.data[1] if contents.kind is INSTANCE else ()  # type: ignore[index]
-        return contents.parts[names.index(name)] if name in names else None
+        return contents.named.get(name) if contents.kind is INSTANCE else None
     example, source = t.inputs.example_of(contents), None
     held = UNKNOWN if example is UNKNOWN else stored_attribute(example, name)
     if reached := t.inputs.source_of(contents):
-        register = t.inputs.guards.attribute(reached.register, name)
-        source = Source(register, held, f"{reached.path}.{name}")
+        source = t.inputs.attribute(reached, name, held)
         if held is UNKNOWN and t.is_unwritten(name):
-            t.inputs.guards.missing(register, t.stable)
+            t.inputs.guards.missing(source.register, t.stable)
             return None
     if t.has_failed(Reason.MISSING):
         raise Unsupported
@@ -224,11 +217,8 @@ def _stored(t: Tracer, owner: ValueNode, name: str, member: Any) -> ValueNode | 
         t.check(is_object(t, load(), member), Reason.MISSING)
         return None
     place = t.state.class_of(owner), name
-    if (
-        held is UNKNOWN
-        and place not in t.hints
-        and not (member is UNKNOWN or _is_descriptor(member))
-    ):
+    is_class_data = member is not UNKNOWN and not _is_descriptor(member)
+    if held is UNKNOWN and place not in t.hints and is_class_data:
         return expect(t, load(), (member,))
     return read(t, source, (name,), load, held, place)
 
@@ -240,9 +230,8 @@ def _from_property(t: Tracer, owner: ValueNode, name: str, getter: ValueNode) ->
         return invoke(t, function, [owner], {})
     if type(fallback) is not types.FunctionType:
         raise Unsupported
-    return invoke_prelude(
-        t, protocols.property_or_fallback, getter, Constant(fallback), owner, Constant(name)
-    )
+    given = getter, Constant(fallback), owner, Constant(name)
+    return invoke_prelude(t, protocols.property_or_fallback, *given)
 
 
 def _from_instance(t: Tracer, owner: ValueNode, name: str) -> Result | None:
@@ -298,7 +287,7 @@ def _find(t: Tracer, owner: ValueNode, name: str) -> Result | None:
     if (bounds := parts_of(owner, SLICE, RANGE)) and name in _BOUNDS:
         return bounds[_BOUNDS.index(name)]
     if pair := parts_of(owner, SUPER):
-        return _from_super(t, constant_value(pair[0]), pair[1], name)
+        return _from_super(t, pair[0].info.value, pair[1], name)
     if name == "__class__" and tells_its_class(t, exact_class(t, owner)):
         return Constant(exact_class(t, owner))
     return _from_instance(t, owner, name)
@@ -337,8 +326,7 @@ def _store_plainly(t: Tracer, owner: ValueNode, key: ValueNode, value: ValueNode
         raise Unsupported
     contents = t.state.view(owner)
     if isinstance(contents, Compound) and contents.kind is INSTANCE:
-        names = contents.data[1]  # type: ignore[index]
-        held = dict(zip(names, contents.parts, strict=True)) | {name: value}
+        held = contents.named | {name: value}
         t.state.update(owner, Compound(INSTANCE, tuple(held.values()), (cls, tuple(held))))
     else:
         overwrite(t, "object_set_attribute", box(t, owner), constant_object(name), box(t, value))
@@ -356,10 +344,7 @@ def _reshape_in_place(t: Tracer, array: Value, shape: ValueNode) -> Result:
         raise Unsupported
     reshaped = call_rule(t, library.look_up(np.ndarray.reshape), [ArrayNode(array), shape], {})
 
-    def change(node: ValueNode) -> ValueNode:
-        return reshaped if isinstance(node, ArrayNode) and node.value is array else node
-
-    t.state.rewrite(change)
+    t.state.replace_arrays({array: reshaped})
     return NONE
 
 
@@ -370,7 +355,7 @@ def store(t: Tracer, owner: ValueNode, name: ValueNode, value: ValueNode, /) -> 
             return _reshape_in_place(t, owner.value, value)
     if isinstance(owner, ArrayNode) and _name(t, name) not in ("real", "imag", "flat"):
         raise Deoptimise(Reason.UNSUPPORTED, f"setting an array's {_name(t, name)}")
-    if constant_value(name) in ("__class__", "__dict__", "__bases__"):
+    if name.info.value in ("__class__", "__dict__", "__bases__"):
         raise Deoptimise(Reason.UNSUPPORTED, f"setting {_name(t, name)}")
     setter = class_member(t, cls := exact_class(t, owner), "__setattr__")
     if setter is object.__setattr__ or cls is types.SimpleNamespace:

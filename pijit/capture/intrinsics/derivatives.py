@@ -22,6 +22,7 @@ from pijit.capture.grad.pytrees import (
     leaf_node,
     leaf_value,
     leaves_like,
+    numeric_value,
     rebuild,
 )
 from pijit.capture.tracer import Deoptimise, Tracer
@@ -35,7 +36,6 @@ from pijit.capture.values.nodes import (
     ObjectNode,
     ValueNode,
     as_number,
-    constant_value,
     parts_of,
     tuple_node,
 )
@@ -52,8 +52,8 @@ from pijit.profiling.profile import Speculation
 _INEXACT, _NUMERIC = "fc", "biufc"
 
 
-def _items(t: Tracer, node: ValueNode) -> Sequence[Any]:
-    if (parts := parts_of(t.state.view(node), TUPLE)) is None:
+def _items(node: ValueNode) -> Sequence[Any]:
+    if (parts := parts_of(node, TUPLE)) is None:
         raise WillRaise
     return parts
 
@@ -71,15 +71,17 @@ def _known(t: Tracer, node: ValueNode) -> Any:
     return source.example
 
 
+def _ndim(value: Value) -> int:
+    return value.type.ndim if isinstance(value.type, Array) else 0
+
+
 def _cast_like(t: Tracer, value: Value, like: Value) -> Value:
     """A tangent or cotangent, checked against the value that it belongs to."""
-    if isinstance(like.type, Array) and not like.type.ndim and not isinstance(value.type, Array):
-        value = t.value("full", value)
-    elif isinstance(value.type, Array) and not value.type.ndim and not isinstance(like.type, Array):
-        value = t.value("load", value)
-    if getattr(value.type, "ndim", None) != getattr(like.type, "ndim", None):
+    if _ndim(value) != _ndim(like):
         raise WillRaise
-    for axis in range(getattr(like.type, "ndim", 0)):
+    if isinstance(value.type, Array) != isinstance(like.type, Array):
+        value = t.value("full" if isinstance(like.type, Array) else "load", value)
+    for axis in range(_ndim(like)):
         sizes = (t.builder.size(array, axis) for array in (value, like))
         t.check(t.value("equal", *sizes), Reason.RAISE)
     return value if value.dtype == like.dtype else t.value("cast", value, dtype=like.dtype)
@@ -151,7 +153,7 @@ def _begin(
     weights: ValueNode = NONE,
     tangents: ValueNode = NONE,
 ) -> ValueNode:
-    given, numbers = list(_items(t, args)), _known(t, argnums)
+    given, numbers = list(_items(args)), _known(t, argnums)
     numbers = tuple(range(len(given))) if numbers is None else numbers
     positions = numbers if isinstance(numbers, tuple) else (numbers,)
     if not all(-len(given) <= position < len(given) for position in positions):
@@ -162,7 +164,7 @@ def _begin(
     tree, nodes = flatten(t, chosen, _INEXACT, lenient=False)
     values = [*map(leaf_value, nodes)]
     seeds: list[tuple[Value, ...]] = [()] * len(values)
-    if constant_value(tangents) is not None:
+    if tangents.info.value is not None:
         pairs = zip(leaves_like(t, tree, tangents), values, strict=True)
         seeds = [(_cast_like(t, tangent, value),) for tangent, value in pairs]
     weight_tree, weight_nodes = flatten(t, weights, _INEXACT, lenient=False)
@@ -171,16 +173,20 @@ def _begin(
     token = t.value("derive")
     watches = [t.value("watch", v, token, *seed) for v, seed in zip(values, seeds, strict=True)]
     watched = rebuild(t, tree, map(_watched_node, watches, nodes), chosen)
-    for position, node in zip(positions, _items(t, watched), strict=True):
+    for position, node in zip(positions, _items(watched), strict=True):
         given[position] = node
     if not isinstance(numbers, tuple):
-        tree, watched = tree.children[0], _items(t, watched)[0]
+        tree, watched = tree.children[0], _items(watched)[0]
     # The function may rebind the items of what it is given, so the region keeps its own structure.
     like = rebuild(t, tree, map(leaf_node, watches), watched)
     weights = rebuild(t, weight_tree, iter(weight_nodes), weights)
     region = NumberNode(token), Constant(tree), like, Constant(weight_tree), weights
     t.frame.differentiates = True
     return tuple_node((tuple_node(region), tuple_node(given)))
+
+
+def _inexact(t: Tracer, value: Value) -> Value:
+    return value if value.dtype.kind in _INEXACT else t.value("cast", value, dtype=FLOAT.dtype)
 
 
 def _outputs(t: Tracer, value: ValueNode) -> tuple[Tree, list[Value]]:
@@ -190,10 +196,7 @@ def _outputs(t: Tracer, value: ValueNode) -> tuple[Tree, list[Value]]:
         tree, nodes = flatten(t, value, _NUMERIC, lenient=False)
     except WillRaise:
         raise Deoptimise(Reason.RAISE) from None
-    values = map(leaf_value, nodes)
-    return tree, [
-        v if v.dtype.kind in _INEXACT else t.value("cast", v, dtype=FLOAT.dtype) for v in values
-    ]
+    return tree, [_inexact(t, leaf_value(node)) for node in nodes]
 
 
 def _finish(t: Tracer, name: str, *operands: Value, **attrs: Any) -> tuple[Value, ...]:
@@ -203,62 +206,52 @@ def _finish(t: Tracer, name: str, *operands: Value, **attrs: Any) -> tuple[Value
     return results
 
 
-def _token(node: ValueNode) -> Value:
-    """Unsupported for a region that native code did not open, or not in this graph."""
-    if not isinstance(node, NumberNode):
-        raise Unsupported
-    return node.value
+def _parts(node: ValueNode) -> Sequence[Any]:
+    """The token of a region or a handle, and then its other parts.
 
-
-def _parts(t: Tracer, node: ValueNode) -> Sequence[Any]:
-    parts = parts_of(t.state.view(node), TUPLE)
-    if parts is None or not isinstance(parts[1], Constant):
+    Unsupported for one that native code did not open, or not in this graph.
+    """
+    parts = parts_of(node, TUPLE)
+    if not (parts and isinstance(parts[0], NumberNode) and isinstance(parts[1], Constant)):
         raise Unsupported
-    return parts
+    return parts[0].value, *parts[1:]
 
 
 @intrinsic(primitives.push)
 def _push(t: Tracer, region: ValueNode, value: ValueNode) -> ValueNode:
-    token = _token(_parts(t, region)[0])
+    token = _parts(region)[0]
     tree, outputs = _outputs(t, value)
     return rebuild(t, tree, map(leaf_node, _finish(t, "push", token, *outputs)), value)
 
 
 @intrinsic(primitives.end)
 def _end(t: Tracer, region: ValueNode, value: ValueNode, is_scalar: ValueNode = NONE) -> ValueNode:
-    token, inputs, like, weight_tree, weights = _parts(t, region)
+    token, inputs, like, weight_tree, weights = _parts(region)
     tree, outputs = _outputs(t, value)
-    if constant_value(is_scalar):
-        if (
-            tree is not primitives.LEAF
-            or getattr(outputs[0].type, "shape", None)
-            or outputs[0].dtype.kind == "c"
-        ):
+    if is_scalar.info.value:
+        if tree is not primitives.LEAF or _ndim(outputs[0]) or outputs[0].dtype.kind == "c":
             raise WillRaise
     for array, key in _aliases(t, leaves_like(t, weight_tree.value, weights)):
-        t.emit("weight", _token(token), array, key=key)
-    closed = NumberNode(t.value("derived", _token(token), *outputs))
+        t.emit("weight", token, array, key=key)
+    closed = NumberNode(t.value("derived", token, *outputs))
     result = rebuild(t, tree, map(leaf_node, outputs), value)
-    return tuple_node(
-        (closed, inputs, Constant(tree), like, result, tuple_node((weight_tree, weights)))
-    )
+    weighted = tuple_node((weight_tree, weights))
+    return tuple_node((closed, inputs, Constant(tree), like, result, weighted))
 
 
 def _holds(container: Any, weights: Sequence[Any], depth: int = 3) -> bool:
     children = primitives.children_of(container) if depth else None
-    return any(
-        any(child is weight for weight in weights) or _holds(child, weights, depth - 1)
-        for child in (children or {}).values()
-    )
+    for child in (children or {}).values():
+        if any(child is weight for weight in weights) or _holds(child, weights, depth - 1):
+            return True
+    return False
 
 
 def _aliases(t: Tracer, weights: Sequence[Value]) -> Iterator[tuple[Value, int | None]]:
     """Each value that is a weight, with the weight's key, or that is an object holding some."""
     sources, keys = t.inputs.sources, _keys(t, weights)
     yield from zip(weights, keys, strict=True)
-    known = {
-        key: sources[value] for value, key in zip(weights, keys, strict=True) if value in sources
-    }
+    known = {key: sources[weights[key]] for key in keys if weights[key] in sources}
     for value, source in sources.items() if known else ():
         if value.type == OBJECT and _holds(source.example, [w.example for w in known.values()]):
             yield value, None
@@ -270,7 +263,8 @@ def _aliases(t: Tracer, weights: Sequence[Value]) -> Iterator[tuple[Value, int |
                     t.inputs.guards.same(source.register, weight.register, number == key)
                 if key is None and np.shares_memory(source.example, weight.example):
                     raise GradientError(f"{source.path} is a view of a weight, and not the weight")
-            yield from [(value, key)] if key is not None else ()
+            if key is not None:
+                yield value, key
 
 
 def _keys(t: Tracer, weights: Sequence[Value]) -> list[int]:
@@ -283,57 +277,49 @@ def _keys(t: Tracer, weights: Sequence[Value]) -> list[int]:
 def _pull(
     t: Tracer, handle: ValueNode, cotangent: ValueNode, suspended: ValueNode = NONE
 ) -> ValueNode:
-    token, inputs, outputs, like, value, weighted = _parts(t, handle)
+    token, inputs, outputs, like, value, weighted = _parts(handle)
     pairs = zip(*(leaves_like(t, outputs.value, node) for node in (cotangent, value)), strict=True)
     cotangents = [_cast_like(t, g, output) for g, output in pairs]
     watched = leaves_like(t, inputs.value, like)
-    *found, environment = _finish(
-        t, "pull", _token(token), *watched, *cotangents, count=len(watched)
-    )
-    weight_tree, weights = _items(t, weighted)
+    *found, environment = _finish(t, "pull", token, *watched, *cotangents, count=len(watched))
+    weight_tree, weights = _items(weighted)
     arrays = leaves_like(t, weight_tree.value, weights)
-    of_weights = [
-        t.value("env_get", environment, _zeros(t, array), key=key)
-        for array, key in zip(arrays, _keys(t, arrays), strict=True)
-    ]
-    return tuple_node(
-        (
-            rebuild(t, inputs.value, map(leaf_node, found), like),
-            rebuild(t, weight_tree.value, map(leaf_node, of_weights), weights),
-        )
-    )
-
-
-def _zeros(t: Tracer, like: Value) -> Value:
-    return t.value("full", constant(0, like.dtype), *t.builder.sizes(like), order=like.array.order)
+    gradients = []
+    for array, key in zip(arrays, _keys(t, arrays), strict=True):
+        zero, sizes = constant(0, array.dtype), t.builder.sizes(array)
+        zeros = t.value("full", zero, *sizes, order=array.array.order)
+        gradients.append(t.value("env_get", environment, zeros, key=key))
+    of_inputs = rebuild(t, inputs.value, map(leaf_node, found), like)
+    of_weights = rebuild(t, weight_tree.value, map(leaf_node, gradients), weights)
+    return tuple_node((of_inputs, of_weights))
 
 
 @intrinsic(primitives.rows)
 def _rows(t: Tracer, handle: ValueNode) -> ValueNode:
-    token, inputs, outputs, like, value, _ = _parts(t, handle)
+    token, inputs, outputs, like, value, _ = _parts(handle)
     watched, results = leaves_like(t, inputs.value, like), leaves_like(t, outputs.value, value)
-    blocks = map(
-        leaf_node, _finish(t, "jacobian", _token(token), *watched, *results, count=len(watched))
-    )
+    blocks = map(leaf_node, _finish(t, "jacobian", token, *watched, *results, count=len(watched)))
     rows = [rebuild(t, inputs.value, blocks, like) for _ in results]
     return rebuild(t, outputs.value, iter(rows), value)
 
 
 @intrinsic(primitives.suspend)
 def _suspend(t: Tracer, handle: ValueNode) -> ValueNode:
-    token, inputs, _, like, *_ = _parts(t, handle)
+    token, inputs, _, like, *_ = _parts(handle)
     watched = leaves_like(t, inputs.value, like)
-    return ObjectNode(
-        _finish(t, "suspend", _token(token), *watched, count=len(watched))[0], FunctionType
-    )
+    return ObjectNode(_finish(t, "suspend", token, *watched, count=len(watched))[0], FunctionType)
+
+
+def _flatten_or_decline(t: Tracer, node: ValueNode) -> tuple[Tree, list[ValueNode]]:
+    try:
+        return flatten(t, node, _INEXACT, lenient=True)
+    except WillRaise:
+        raise Unsupported from None
 
 
 @intrinsic(primitives.cut, detached)
 def _cut(t: Tracer, value: ValueNode) -> ValueNode:
-    try:
-        tree, nodes = flatten(t, value, _INEXACT, lenient=True)
-    except WillRaise:
-        raise Unsupported from None
+    tree, nodes = _flatten_or_decline(t, value)
     cuts = (_watched_node(t.value("stop_gradient", leaf_value(node)), node) for node in nodes)
     return rebuild(t, tree, cuts, value)
 
@@ -348,8 +334,7 @@ def _derived_as(t: Tracer, value: ValueNode, surrogate: ValueNode) -> ValueNode:
     if not all(isinstance(node, ArrayNode | NumberNode) for node in (value, surrogate)):
         return value
     own, other = leaf_value(value), leaf_value(surrogate)
-    ranks = {getattr(each.type, "ndim", 0) for each in (own, other)}
-    if own.dtype.kind not in _INEXACT or len(ranks) > 1:
+    if own.dtype.kind not in _INEXACT or _ndim(own) != _ndim(other):
         return value
     return _watched_node(t.value("derived_as", own, _cast_like(t, other, own)), value)
 
@@ -363,13 +348,13 @@ def _copied(t: Tracer, node: ValueNode) -> ValueNode:
     return node
 
 
-def _numbers_in(t: Tracer, node: ValueNode) -> list[Value] | None:
+def _numbers_in(node: ValueNode) -> list[Value] | None:
     """The real numbers and arrays of nested tuples, or None if some may be hidden in an object."""
     if isinstance(node, Compound) and node.kind is TUPLE:
-        parts = [_numbers_in(t, part) for part in node.parts]
+        parts = [_numbers_in(part) for part in node.parts]
         return None if None in parts else [value for part in parts for value in part or ()]
-    if isinstance(node, ArrayNode) or as_number(node):
-        return [leaf_value(node)] if leaf_value(node).dtype.kind in _INEXACT else []
+    if value := numeric_value(node):
+        return [value] if value.dtype.kind in _INEXACT else []
     return [] if isinstance(node, Constant) and not primitives.children_of(node.value) else None
 
 
@@ -382,11 +367,8 @@ def _attach(
     args: ValueNode,
     vjp: ValueNode,
 ) -> ValueNode:
-    try:
-        outputs, results = flatten(t, value, _INEXACT, lenient=True)
-        arguments, given = flatten(t, args, _INEXACT, lenient=True)
-    except WillRaise:
-        raise Unsupported from None
+    outputs, results = _flatten_or_decline(t, value)
+    arguments, given = _flatten_or_decline(t, args)
     # The rule needs only the static parts of the value.
     outline = rebuild(t, outputs, (NONE for _ in results), value)
     copied = _copied(t, residuals)
@@ -395,10 +377,10 @@ def _attach(
     adapt = primitives.CustomRule(arguments, outputs)
     kept: list[Value] = []
     # A rule that is made during the call could hold differentiated values unseen.
-    if t.inputs.source_of(rule) and (originals := _numbers_in(t, residuals)) is not None:
-        adapt = replace(adapt, vjp=constant_value(vjp))
+    if t.inputs.source_of(rule) and (originals := _numbers_in(residuals)) is not None:
+        adapt = replace(adapt, vjp=vjp.info.value)
         # A residual that is the result itself is known by that, and takes the rule's derivative.
-        pairs = zip(originals, _numbers_in(t, copied) or (), strict=True)
+        pairs = zip(originals, _numbers_in(copied) or (), strict=True)
         kept = [old if old in operands[2 : 2 + len(results)] else new for old, new in pairs]
     copies = t.emit("custom", *operands, *kept, count=len(results), kept=len(kept), adapt=adapt)
     return rebuild(t, outputs, map(_watched_node, copies, results), value)

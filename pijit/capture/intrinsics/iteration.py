@@ -21,6 +21,7 @@ from pijit.capture.containers.iterators import (
     is_generator,
     is_iterable,
     is_iterator,
+    is_virtual,
     iterate,
     new,
 )
@@ -29,13 +30,15 @@ from pijit.capture.prelude import generators, protocols, reductions
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.nodes import (
+    FALSE,
     NONE,
+    ONE,
+    ZERO,
     ArrayNode,
     Compound,
     Constant,
     ValueNode,
     as_number,
-    constant_value,
     number_node,
     parts_of,
     tuple_node,
@@ -45,13 +48,7 @@ from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.library.protocol import Unsupported, WillRaise
 
-_NOTHING, _ZERO, _ONE, _FALSE = (
-    Constant(reductions.NOTHING),
-    Constant(0),
-    Constant(1),
-    Constant(False),
-)
-_FOREVER = Constant(sys.maxsize)
+_NOTHING, _FOREVER = Constant(reductions.NOTHING), Constant(sys.maxsize)
 _UNCHANGING = (range, tuple, str)
 
 
@@ -63,7 +60,7 @@ def iterable(t: Tracer, node: ValueNode) -> ValueNode:
 
 def _tracked_iterator(t: Tracer, node: ValueNode) -> ValueNode:
     iterator = iterate(t, node)
-    if not (is_iterator(t, iterator) or is_generator(t, iterator)):
+    if not is_virtual(t, iterator):
         raise Unsupported
     return iterator
 
@@ -74,16 +71,11 @@ def _in_cpython(t: Tracer, function: ValueNode, *args: ValueNode) -> Result:
 
 
 @intrinsic(range)
-def _range(t: Tracer, first: ValueNode, second: Any = None, step: ValueNode = _ONE, /) -> Result:
-    nodes = (_ZERO, first, step) if second is None else (first, second, step)
+def _range(t: Tracer, first: ValueNode, second: Any = None, step: ValueNode = ONE, /) -> Result:
+    nodes = (ZERO, first, step) if second is None else (first, second, step)
     bounds = [t.integer(node) for node in nodes]
     t.check(t.value("not_equal", bounds[2], constant(0)), Reason.RAISE)
     return Compound(RANGE, tuple(map(number_node, bounds)))
-
-
-@intrinsic(iter)
-def _iter(t: Tracer, node: ValueNode, /) -> Result:
-    return iterate(t, node)
 
 
 @intrinsic(next)
@@ -104,7 +96,7 @@ def _reversed(t: Tracer, sequence: ValueNode, /) -> Result:
     last = t.offset(length(t, sequence), -1)
     if isinstance(sequence, Compound) and sequence.kind is RANGE:
         start, _, step = map(t.integer, sequence.parts)
-        exact = {"errors": "exit", "exit": t.exit(Reason.OVERFLOW)}
+        exact: dict[str, Any] = {"errors": "exit", "exit": t.exit(Reason.OVERFLOW)}
         first = t.value("add", start, t.value("multiply", last, step, **exact), **exact)
         stop, back = t.value("subtract", start, step, **exact), t.value("negative", step, **exact)
         return iterate(t, Compound(RANGE, tuple(map(number_node, (first, stop, back)))))
@@ -112,7 +104,7 @@ def _reversed(t: Tracer, sequence: ValueNode, /) -> Result:
 
 
 @intrinsic(enumerate)
-def _enumerate(t: Tracer, iterable: ValueNode, start: ValueNode = _ZERO) -> Result:
+def _enumerate(t: Tracer, iterable: ValueNode, start: ValueNode = ZERO) -> Result:
     count = t.integer(start)
     t.check(t.value("less", count, constant(2**62)), Reason.OVERFLOW)
     inner = _tracked_iterator(t, iterable)
@@ -122,8 +114,8 @@ def _enumerate(t: Tracer, iterable: ValueNode, start: ValueNode = _ZERO) -> Resu
 
 
 @intrinsic(zip)
-def _zip(t: Tracer, *iterables: ValueNode, strict: ValueNode = _FALSE) -> Result:
-    is_strict = constant_value(strict)
+def _zip(t: Tracer, *iterables: ValueNode, strict: ValueNode = FALSE) -> Result:
+    is_strict = strict.info.value
     inner = tuple(_tracked_iterator(t, node) for node in iterables)
     if type(is_strict) is bool and inner and all(is_iterator(t, node) for node in inner):
         return new(t, Compound(ZIP, inner, is_strict))
@@ -158,8 +150,8 @@ def _over_fixed(t: Tracer, body: Any, *sequences: ValueNode) -> Result:
 
 
 @intrinsic(itertools.product)
-def _product(t: Tracer, *sequences: ValueNode, repeat: ValueNode = _ONE) -> Result:
-    count = constant_value(repeat)
+def _product(t: Tracer, *sequences: ValueNode, repeat: ValueNode = ONE) -> Result:
+    count = repeat.info.value
     factors = sequences * count if type(count) is int and count < 4 else ()
     return _over_fixed(t, generators.PRODUCTS.get(len(factors)), *factors)
 
@@ -171,8 +163,8 @@ def _ndindex(t: Tracer, *sizes: ValueNode) -> Result:
     for bound in bounds:
         t.check(t.value("greater_equal", bound, constant(0)), Reason.RAISE)
     if len(bounds) == 1:
-        return new(t, Compound(INDICES, (_ZERO, number_node(bounds[0]))))
-    ranges = [Compound(RANGE, (_ZERO, number_node(bound), _ONE)) for bound in bounds]
+        return new(t, Compound(INDICES, (ZERO, number_node(bounds[0]))))
+    ranges = [Compound(RANGE, (ZERO, number_node(bound), ONE)) for bound in bounds]
     return _product(t, *ranges)
 
 
@@ -188,18 +180,15 @@ def _ndenumerate(t: Tracer, array: ValueNode, /) -> Result:
 @intrinsic(itertools.combinations)
 def _combinations(t: Tracer, items: ValueNode, size: ValueNode, /) -> Result:
     t.require(size, int)
-    return _over_fixed(t, generators.COMBINATIONS.get(constant_value(size)), items)
+    return _over_fixed(t, generators.COMBINATIONS.get(size.info.value), items)
 
 
 @intrinsic(itertools.islice)
 def _islice(t: Tracer, items: ValueNode, first: ValueNode, second: Any = None, /) -> Result:
-    nodes = (_ZERO, first) if second is None else (first, second)
-    start, stop = (
-        constant(default) if constant_value(node) is None else t.integer(node)
-        for node, default in zip(nodes, (0, sys.maxsize), strict=True)
-    )
-    t.check(t.value("greater_equal", t.value("minimum", start, stop), constant(0)), Reason.RAISE)
-    bounds = number_node(start), number_node(stop)
+    nodes = (ZERO, first) if second is None else (first, second)
+    bounds = t.integer_or(nodes[0], 0), t.integer_or(nodes[1], sys.maxsize)
+    least = t.value("minimum", *map(t.integer, bounds))
+    t.check(t.value("greater_equal", least, constant(0)), Reason.RAISE)
     return invoke_prelude(t, generators.islice, _tracked_iterator(t, items), *bounds)
 
 
@@ -208,9 +197,8 @@ def _repeat(t: Tracer, item: ValueNode, times: ValueNode = _FOREVER, /) -> Resul
     return invoke_prelude(t, generators.repeat, item, number_node(t.integer(times)))
 
 
-@intrinsic(itertools.cycle)
+@intrinsic(itertools.cycle, on=_UNCHANGING)
 def _cycle(t: Tracer, items: ValueNode, /) -> Result:
-    t.require(items, *_UNCHANGING)
     return invoke_prelude(t, generators.cycle, items)
 
 
@@ -225,23 +213,25 @@ def _chain(t: Tracer, *iterables: ValueNode) -> Result:
 
 
 @intrinsic(itertools.count)
-def _count(t: Tracer, start: ValueNode = _ZERO, step: ValueNode = _ONE) -> Result:
-    if {t.state.class_of(start), t.state.class_of(step)} != {int}:
-        raise Unsupported
+def _count(t: Tracer, start: ValueNode = ZERO, step: ValueNode = ONE) -> Result:
+    t.require(start, int)
+    t.require(step, int)
     return invoke_prelude(t, generators.count, start, step)
 
 
 @intrinsic(sum)
-def _sum(t: Tracer, items: ValueNode, /, start: ValueNode = _ZERO) -> Result:
+def _sum(t: Tracer, items: ValueNode, /, start: ValueNode = ZERO) -> Result:
     if t.state.class_of(start) in (None, str, bytes, bytearray) and not as_number(start):
         raise Unsupported
-    body = reductions.compensated_sum if reductions.SUM_COMPENSATES else reductions.sum_
-    return invoke_prelude(t, body, iterate(t, iterable(t, items)), start)
+    iterator = iterate(t, iterable(t, items))
+    if reductions.SUM_COMPENSATES:
+        return invoke_prelude(t, reductions.compensated_sum, iterator, start)
+    return invoke_prelude(t, reductions.reduce, Constant(operator.add), iterator, start)
 
 
 @intrinsic(math.prod)
-def _prod(t: Tracer, items: ValueNode, /, *, start: ValueNode = _ONE) -> Result:
-    return invoke_prelude(t, reductions.product, iterable(t, items), start)
+def _prod(t: Tracer, items: ValueNode, /, *, start: ValueNode = ONE) -> Result:
+    return invoke_prelude(t, reductions.reduce, Constant(operator.mul), iterable(t, items), start)
 
 
 @intrinsic(functools.reduce)
@@ -254,20 +244,14 @@ def _reduce(t: Tracer, function: ValueNode, items: ValueNode, initial: Any = Non
     return invoke_prelude(t, reductions.reduce, function, iterator, initial)
 
 
-@intrinsic(any)
-def _any(t: Tracer, items: ValueNode, /) -> Result:
-    return invoke_prelude(t, reductions.any_, iterable(t, items))
-
-
-@intrinsic(all)
-def _all(t: Tracer, items: ValueNode, /) -> Result:
-    return invoke_prelude(t, reductions.all_, iterable(t, items))
+def _over_items(body: Any, t: Tracer, items: ValueNode, /) -> Result:
+    return invoke_prelude(t, body, iterable(t, items))
 
 
 def _extreme(
     builtin: Any, t: Tracer, *args: ValueNode, key: ValueNode = NONE, default: ValueNode = _NOTHING
 ) -> Result:
-    are_numbers = all(as_number(node) or constant_value(node) is not UNKNOWN for node in args)
+    are_numbers = all(as_number(node) or node.info.value is not UNKNOWN for node in args)
     if not args or (len(args) > 1 and (default is not _NOTHING or (key is NONE and are_numbers))):
         raise Unsupported
     items = iterable(t, args[0]) if len(args) == 1 else tuple_node(args)
@@ -275,5 +259,8 @@ def _extreme(
     return invoke_prelude(t, reductions.extreme, Constant(builtin), beats, items, key, default)
 
 
+intrinsic(iter)(iterate)
+intrinsic(any)(functools.partial(_over_items, reductions.any_))
+intrinsic(all)(functools.partial(_over_items, reductions.all_))
 for _builtin in (min, max):
     intrinsic(_builtin)(functools.partial(_extreme, _builtin))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import operator
+from collections import deque
 from typing import Any
 
 from pijit.capture.calls.dispatch import intrinsic
@@ -35,7 +35,6 @@ from pijit.ir.builder import constant
 from pijit.ir.graph import Const
 from pijit.library.protocol import Unsupported
 
-deque = collections.deque
 _DEQUE_METHODS = (deque.pop, deque.popleft, deque.appendleft, deque.clear)
 _LAST, _FIRST = Constant(-1), Constant(0)
 
@@ -45,9 +44,8 @@ def _refuse_if_iterated(t: Tracer, stored: NativeNode) -> None:
     for node in t.state.reachable() if stored.cls is deque else ():
         other = t.state.view(parts[0]) if (parts := parts_of(node, FORWARD)) else None
         if isinstance(other, NativeNode) and other.value.type == stored.value.type:
-            t.check(
-                t.value("logical_not", t.value("same", other.value, stored.value)), Reason.RAISE
-            )
+            is_same = t.value("same", other.value, stored.value)
+            t.check(t.value("logical_not", is_same), Reason.RAISE)
 
 
 def _drop_if_full(t: Tracer, stored: NativeNode, at_start: bool) -> None:
@@ -125,14 +123,12 @@ def _delete(t: Tracer, target: ValueNode, index: ValueNode, /) -> Result:
     return giving(NONE, _pop(t, target, index))
 
 
-@intrinsic(deque.pop)
-def _pop_right(t: Tracer, target: ValueNode, /) -> Result:
-    return _pop(t, target, _LAST)
+def _pop_end(end: ValueNode, t: Tracer, target: ValueNode, /) -> Result:
+    return _pop(t, target, end)
 
 
-@intrinsic(deque.popleft)
-def _pop_left(t: Tracer, target: ValueNode, /) -> Result:
-    return _pop(t, target, _FIRST)
+intrinsic(deque.pop)(functools.partial(_pop_end, _LAST))
+intrinsic(deque.popleft)(functools.partial(_pop_end, _FIRST))
 
 
 @intrinsic(list.insert)

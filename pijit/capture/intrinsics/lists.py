@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import collections
+import functools
 import operator
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from pijit.capture.calls.dispatch import intrinsic
 from pijit.capture.calls.inlining import Result, invoke_prelude
 from pijit.capture.calls.pure_builtins import holds_containers, is_plain
 from pijit.capture.calls.python_calls import Trust, call_function, call_python
+from pijit.capture.containers.mappings import new_container
 from pijit.capture.containers.sequences import (
     is_sequence,
     item_at,
@@ -32,6 +34,7 @@ from pijit.capture.values.escape import box
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.native_containers import lower, stored_fields
 from pijit.capture.values.nodes import (
+    EMPTY_TUPLE,
     LONGEST_TUPLE,
     NONE,
     ArrayNode,
@@ -41,38 +44,34 @@ from pijit.capture.values.nodes import (
     ObjectNode,
     ValueNode,
     as_number,
-    constant_value,
-    number_node,
     parts_of,
     tuple_node,
 )
 from pijit.capture.values.type_hints import place_of, remember
-from pijit.deopt.kinds import EMPTY, LIST, RANGE, SLICE, TUPLE, ContainerClass
+from pijit.deopt.kinds import LIST, RANGE, SLICE, TUPLE
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const
 from pijit.library.coercion import expect
 from pijit.library.protocol import Unsupported, WillRaise
 from pijit.library.registry import look_up
 
-deque = collections.deque
-_EMPTY = tuple_node(())
 _LONGEST_REPEAT = 8
 _POINTER = 8
 
 
 def new_list(t: Tracer, items: Sequence[ValueNode]) -> ValueNode:
-    return t.state.allocate(t.context(), Compound(LIST, tuple(items)))
+    return t.allocate(Compound(LIST, tuple(items)))
 
 
 def _known_integer(t: Tracer, node: ValueNode) -> Any:
-    value = constant_value(node)
+    value = node.info.value
     if value is UNKNOWN and (fixed := t.specialise(t.integer(node))) is not None:
         return fixed
     return value if value is None or isinstance(value, int | np.integer) else UNKNOWN
 
 
 @intrinsic(list, list.copy)
-def _list(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
+def _list(t: Tracer, items: ValueNode = EMPTY_TUPLE, /) -> Result:
     if (known := known_items(t, items)) is not None:
         return new_list(t, known)
     if parts_of(items, RANGE):
@@ -81,7 +80,7 @@ def _list(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
 
 
 @intrinsic(tuple)
-def _tuple(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
+def _tuple(t: Tracer, items: ValueNode = EMPTY_TUPLE, /) -> Result:
     if t.state.class_of(items) is tuple:
         return items
     if (known := known_items(t, items)) is not None:
@@ -96,21 +95,26 @@ def _tuple(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
 
 @intrinsic(tuple.__new__)
 def _named_tuple(t: Tracer, cls: ValueNode, items: ValueNode, /) -> Result:
-    kind, known = constant_value(cls), known_items(t, items)
+    kind, known = cls.info.value, known_items(t, items)
     if known is None or not (isinstance(kind, type) and t.inputs.is_plain_tuple(kind)):
         raise Unsupported
     return tuple_node(known, kind)
 
 
 @intrinsic(deque)
-def _deque(t: Tracer, items: ValueNode = _EMPTY, /, maxlen: ValueNode = NONE) -> Result:
+def _deque(t: Tracer, items: ValueNode = EMPTY_TUPLE, /, maxlen: ValueNode = NONE) -> Result:
     most = _known_integer(t, maxlen)
     if most is UNKNOWN or (most is not None and most < 1):
         raise Unsupported
-    empty = t.state.allocate(
-        t.context(), Compound(EMPTY, (), ContainerClass(deque, most and int(most)))
-    )
+    empty = new_container(t, deque, most and int(most))
     return invoke_prelude(t, containers.extended, empty, iterable(t, items))
+
+
+def _plain_slice(bounds: Sequence[ValueNode]) -> Compound:
+    """A slice for a real list, whose bounds run no Python."""
+    if not all(as_number(bound) or bound.info.value is None for bound in bounds):
+        raise Unsupported
+    return Compound(SLICE, tuple(bounds))
 
 
 def _slice_of(t: Tracer, sequence: ValueNode, bounds: Sequence[ValueNode]) -> Result:
@@ -125,18 +129,13 @@ def _slice_of(t: Tracer, sequence: ValueNode, bounds: Sequence[ValueNode]) -> Re
     if cls is not list:
         raise Unsupported
     is_native = isinstance(t.state.view(sequence), NativeNode)
-    *ends, step = map(constant_value, bounds)
+    *ends, step = (bound.info.value for bound in bounds)
     if is_native and all(end is None for end in ends) and type(step) is int and step == -1:
         return invoke_prelude(t, containers.backwards, sequence)
     if is_native and (step is None or (type(step) is int and 0 < step < 2**62)):
-        start, stop = (
-            Constant(default) if constant_value(bound) is None else number_node(t.integer(bound))
-            for bound, default in zip(bounds, (0, 2**62), strict=False)
-        )
+        start, stop = map(t.integer_or, bounds, (0, 2**62))
         return invoke_prelude(t, containers.sliced, sequence, start, stop, Constant(step or 1))
-    if not all(as_number(bound) or constant_value(bound) is None for bound in bounds):
-        raise Unsupported
-    key = Compound(SLICE, tuple(bounds))
+    key = _plain_slice(bounds)
     return call_function(t, operator.getitem, sequence, key, trust=Trust.PURE, cls=list)
 
 
@@ -155,17 +154,12 @@ def _replace_slice(
     t.require(target, list)
     t.require(items, list, tuple, range)
     if isinstance(t.state.view(target), ObjectNode):
-        if not all(as_number(bound) or constant_value(bound) is None for bound in bounds):
-            raise Unsupported
+        key = _plain_slice(bounds)
         if is_plain(t, items, containers=True):  # a copy, so that the original may stay native
             items = ObjectNode(call_function(t, list, items, trust=Trust.PURE).value, list)
-        key = Compound(SLICE, tuple(bounds))
         call_function(t, operator.setitem, target, key, items, trust=Trust.DISCARDS)
         return NONE
-    start, stop, step = (
-        Constant(default) if constant_value(bound) is None else number_node(t.integer(bound))
-        for bound, default in zip(bounds, (0, 2**62, 1), strict=True)
-    )
+    start, stop, step = map(t.integer_or, bounds, (0, 2**62, 1))
     expect(t, t.value("greater", t.integer(step), constant(0)))
     return invoke_prelude(t, containers.replace_slice, target, start, stop, step, items)
 
@@ -218,7 +212,7 @@ def _repeat(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
     if (items := known_items(t, sequence)) is None:
         raise Unsupported
     is_list = t.state.class_of(sequence) is list
-    count = constant_value(times) if is_list and len(items) == 1 else _known_integer(t, times)
+    count = times.info.value if is_list and len(items) == 1 else _known_integer(t, times)
     if count == 1 and not is_list:
         return sequence
     if count is not UNKNOWN and count * len(items) <= _LONGEST_REPEAT:
@@ -242,7 +236,7 @@ def _array_of_lists(t: Tracer, rows: ValueNode, /, **options: ValueNode) -> Resu
     return call_python(t, Constant(np.array), [rows], options, Trust.WARNS)
 
 
-def _search(body: Any, t: Tracer, items: ValueNode, wanted: ValueNode) -> Result:
+def _search(body: Any, t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
     if t.state.class_of(items) not in (list, tuple, deque) or not is_sequence(t, items):
         raise Unsupported
     require_comparable(t, wanted)
@@ -251,32 +245,25 @@ def _search(body: Any, t: Tracer, items: ValueNode, wanted: ValueNode) -> Result
 
 @intrinsic(operator.contains)
 def _contains(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
-    if constant_value(items) is not UNKNOWN and constant_value(wanted) is not UNKNOWN:
+    if items.info.value is not UNKNOWN and wanted.info.value is not UNKNOWN:
         with t.attempt():
             require_comparable(t, items)
-            return Constant(constant_value(wanted) in constant_value(items))
+            return Constant(wanted.info.value in items.info.value)
     return _search(containers.contains, t, items, wanted)
 
 
-def _find(body: Any, t: Tracer, items: ValueNode, wanted: ValueNode) -> Result:
-    """A search that raises unless it finds the item."""
+def _search_or_raise(body: Any, t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
     if known_items(t, items) in ((), []):
         raise WillRaise
     return _search(body, t, items, wanted)
-
-
-@intrinsic(list.index, tuple.index)
-def _index(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
-    return _find(containers.index_of, t, items, wanted)
 
 
 @intrinsic(list.remove)
 def _remove(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
     if isinstance(t.state.view(items), ObjectNode):
         raise Unsupported
-    return _find(containers.remove, t, items, wanted)
+    return _search_or_raise(containers.remove, t, items, wanted)
 
 
-@intrinsic(list.count, tuple.count)
-def _count(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
-    return _search(containers.count_of, t, items, wanted)
+intrinsic(list.index, tuple.index)(functools.partial(_search_or_raise, containers.index_of))
+intrinsic(list.count, tuple.count)(functools.partial(_search, containers.count_of))

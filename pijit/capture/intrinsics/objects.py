@@ -6,7 +6,6 @@ import functools
 import random
 import sys
 import time
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,16 +20,7 @@ from pijit.capture.guards.variable_reads import class_member, guard_bases, load_
 from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.capture.values.escape import is_object
 from pijit.capture.values.facts import UNKNOWN
-from pijit.capture.values.nodes import (
-    NONE,
-    Compound,
-    Constant,
-    ObjectNode,
-    ValueNode,
-    constant_value,
-    number_node,
-    parts_of,
-)
+from pijit.capture.values.nodes import NONE, Compound, Constant, ObjectNode, ValueNode, number_node
 from pijit.deopt.kinds import PARTIAL, SLICE, SUPER
 from pijit.errors import Reason
 from pijit.ir.types import FLOAT
@@ -43,7 +33,7 @@ _MAKERS = [(name, vars(random.Random)[name]) for name in ("__init__", "seed")]
 @intrinsic(isinstance)
 def is_registered(t: Tracer, node: ValueNode, classes: ValueNode, /) -> ValueNode:
     """What the facts leave open: whether the class has since been given an abstract base."""
-    wanted, cls = classes_in(constant_value(classes)), exact_class(t, node)
+    wanted, cls = classes_in(classes.info.value), exact_class(t, node)
     if not tells_its_class(t, cls):
         raise Unsupported
     answer = call_function(t, issubclass, Constant(cls), Constant(wanted), trust=Trust.PURE)
@@ -60,12 +50,8 @@ def _slice(t: Tracer, first: ValueNode, second: Any = None, step: ValueNode = NO
 
 @intrinsic(functools.partial)
 def _partial(t: Tracer, function: ValueNode, /, *args: ValueNode, **named: ValueNode) -> Result:
-    is_callable = class_lookup(t.state.class_of(function) or object, "__call__") is not UNKNOWN
-    if (
-        not is_callable
-        or parts_of(function, PARTIAL)
-        or t.state.class_of(function) is functools.partial
-    ):
+    cls = t.state.class_of(function) or object
+    if class_lookup(cls, "__call__") is UNKNOWN or cls is functools.partial:
         raise Unsupported
     return Compound(PARTIAL, (function, *args, *named.values()), tuple(named))
 
@@ -80,7 +66,7 @@ def make_super(t: Tracer, *args: ValueNode) -> Result:
         owner = frame.locals[first]
         owner = load_cell(t, owner, first) if first in frame.code.co_cellvars else owner
         args = (load_cell(t, frame.locals["__class__"], "__class__"), owner)
-    start, cls = constant_value(args[0]), t.state.class_of(args[-1])
+    start, cls = args[0].info.value, t.state.class_of(args[-1])
     if len(args) != 2 or cls is None or not any(base is start for base in cls.__mro__):
         return call_function(t, super, *args)
     guard_bases(t, cls)
@@ -109,8 +95,7 @@ def _read_float(function: Any, t: Tracer, /) -> Result:
     """A clock: outside the library, but known to run no Python."""
     if t.fullgraph:
         raise Unsupported
-    result = call_function(t, function, trust=Trust.WRITES)
-    return replace(result, pattern=Pattern(float, FLOAT))
+    return call_python(t, Constant(function), (), None, Trust.WRITES, Pattern(float, FLOAT))
 
 
 @intrinsic(random.Random)

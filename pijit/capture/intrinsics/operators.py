@@ -24,7 +24,7 @@ from pijit.capture.guards.variable_reads import (
 from pijit.capture.observable.identity import address_of, identical
 from pijit.capture.prelude import protocols
 from pijit.capture.tracer import Tracer
-from pijit.capture.values.escape import call_helper
+from pijit.capture.values.escape import call_for_integer
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.nodes import (
     NONE,
@@ -34,15 +34,13 @@ from pijit.capture.values.nodes import (
     ObjectNode,
     ValueNode,
     as_number,
-    constant_value,
     number_node,
     parts_of,
 )
 from pijit.deopt.kinds import CHARACTER, TUPLE, VIEW
-from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
-from pijit.ir.types import BOOL, INT
+from pijit.ir.types import BOOL
 from pijit.library.external.pure_builtins import BINARY, COMPARISONS
 from pijit.library.protocol import Unsupported
 
@@ -56,8 +54,7 @@ def _size(t: Tracer, node: ValueNode) -> Value:
     if mappings.is_table(t, node):
         return mappings.size(t, node)
     if isinstance(real := t.state.view(node), ObjectNode) and real.cls in _SIZED_IN_C:
-        count = call_helper(t, len, real.value)
-        return t.value("unbox", count, type=INT, python=True, exit=t.exit(Reason.TYPE))
+        return call_for_integer(t, len, real.value)
     if not is_sequence(t, node):
         raise Unsupported
     return length(t, node)
@@ -95,8 +92,7 @@ def _is_not(t: Tracer, a: ValueNode, b: ValueNode, /) -> Result:
 
 @intrinsic(id)
 def _id(t: Tracer, node: ValueNode, /) -> Result:
-    address = call_helper(t, id, address_of(t, node))
-    return number_node(t.value("unbox", address, type=INT, python=True, exit=t.exit(Reason.TYPE)))
+    return number_node(call_for_integer(t, id, address_of(t, node)))
 
 
 @intrinsic(ord)
@@ -108,14 +104,13 @@ def _ord(t: Tracer, character: ValueNode, /) -> Result:
 
 @intrinsic(operator.contains, on=[str])
 def _in_alphabet(t: Tracer, alphabet: ValueNode, character: ValueNode, /) -> Result:
-    letters, code = constant_value(alphabet), parts_of(character, CHARACTER)
+    letters, code = alphabet.info.value, parts_of(character, CHARACTER)
     if type(letters) is not str or len(letters) > _LONGEST_ALPHABET or not code:
         raise Unsupported
     found: Value = constant(False)
     for letter in letters:
-        found = t.value(
-            "logical_or", found, t.value("equal", t.integer(code[0]), constant(ord(letter)))
-        )
+        is_letter = t.value("equal", t.integer(code[0]), constant(ord(letter)))
+        found = t.value("logical_or", found, is_letter)
     return number_node(found)
 
 
@@ -136,12 +131,10 @@ def _compare(function: Any, t: Tracer, left: ValueNode, right: ValueNode, /) -> 
             return apply_now(t, function, left, right)
     if (first := code_point(left)) and (second := code_point(right)):
         return apply_now(t, function, first, second)
-    for text, other in ((constant_value(left), right), (constant_value(right), left)):
+    for text, other in ((left.info.value, right), (right.info.value, left)):
         if is_equality and type(text) is str and isinstance(other, ObjectNode) and other.cls is str:
-            is_equal = t.value("object_contains", constant_object((text,)), other.value)
-            return number_node(
-                is_equal if function is operator.eq else t.value("logical_not", is_equal)
-            )
+            equal = t.value("object_contains", constant_object((text,)), other.value)
+            return number_node(equal if function is operator.eq else t.value("logical_not", equal))
     if parts_of(left, TUPLE) is not None and parts_of(right, TUPLE) is not None:
         return _compare_tuples(t, function, left, right)
     if is_equality and _compares_by_identity(t, left) and _compares_by_identity(t, right):

@@ -19,20 +19,19 @@ from pijit.capture.tracer import Tracer
 from pijit.capture.values.layouts import ORIGIN, slots_in
 from pijit.capture.values.native_containers import layout_in, lower, read_item, stored_fields
 from pijit.capture.values.nodes import (
+    FALSE,
     NONE,
+    ZERO,
     Compound,
     Constant,
     NativeNode,
     ValueNode,
-    constant_value,
     number_node,
 )
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.types import FLOAT, Scalar
 from pijit.library.protocol import Unsupported
-
-_FALSE, _ZERO = Constant(False), Constant(0)
 
 
 def _ordered(t: Tracer, target: ValueNode, *coming: ValueNode) -> NativeNode:
@@ -75,7 +74,7 @@ def _heapify(t: Tracer, heap: ValueNode, /) -> Result:
 
 @intrinsic(ordering.sort_natively)
 def _sort_natively(t: Tracer, target: ValueNode, reverse: ValueNode, /) -> Result:
-    t.emit("list_sort", _ordered(t, target).value, reverse=constant_value(reverse))
+    t.emit("list_sort", _ordered(t, target).value, reverse=reverse.info.value)
     return NONE
 
 
@@ -96,11 +95,11 @@ def _order_of(t: Tracer, keys: ValueNode, reverse: ValueNode, /) -> Result:
 
 @intrinsic(list.sort)
 def _sort(
-    t: Tracer, target: ValueNode, /, *, key: ValueNode = NONE, reverse: ValueNode = _FALSE
+    t: Tracer, target: ValueNode, /, *, key: ValueNode = NONE, reverse: ValueNode = FALSE
 ) -> Result:
-    if type(constant_value(reverse)) is not bool:
+    if type(reverse.info.value) is not bool:
         raise Unsupported
-    if constant_value(key) is not None:
+    if key.info.value is not None:
         return invoke_prelude(t, ordering.sort_by, target, key, reverse)
     if t.state.info(target).len in (0, 1):
         return NONE
@@ -110,9 +109,9 @@ def _sort(
 
 @intrinsic(sorted)
 def _sorted(
-    t: Tracer, items: ValueNode, /, *, key: ValueNode = NONE, reverse: ValueNode = _FALSE
+    t: Tracer, items: ValueNode, /, *, key: ValueNode = NONE, reverse: ValueNode = FALSE
 ) -> Result:
-    is_keyed = constant_value(key) is not None and type(constant_value(reverse)) is bool
+    is_keyed = key.info.value is not None and type(reverse.info.value) is bool
     body = ordering.sorted_by if is_keyed else ordering.sorted_
     return invoke_prelude(t, body, iterable(t, items), key, reverse)
 
@@ -120,20 +119,20 @@ def _sorted(
 def _bounds(t: Tracer, items: ValueNode, lo: ValueNode, hi: ValueNode) -> list[ValueNode]:
     if not is_sequence(t, items):
         raise Unsupported
-    bounds = t.integer(lo), length(t, items) if constant_value(hi) is None else t.integer(hi)
+    bounds = t.integer(lo), length(t, items) if hi.info.value is None else t.integer(hi)
     for bound in bounds:
         t.check(t.value("greater_equal", bound, constant(0)), Reason.RAISE)
     return [number_node(bound) for bound in bounds]
 
 
 def _bisect(
-    search: Any, t: Tracer, a: ValueNode, x: ValueNode, lo: ValueNode = _ZERO, hi: ValueNode = NONE
+    search: Any, t: Tracer, a: ValueNode, x: ValueNode, lo: ValueNode = ZERO, hi: ValueNode = NONE
 ) -> Result:
     return invoke_prelude(t, search, a, x, *_bounds(t, a, lo, hi))
 
 
 def _insort(
-    search: Any, t: Tracer, a: ValueNode, x: ValueNode, lo: ValueNode = _ZERO, hi: ValueNode = NONE
+    search: Any, t: Tracer, a: ValueNode, x: ValueNode, lo: ValueNode = ZERO, hi: ValueNode = NONE
 ) -> Result:
     t.require(a, list)
     return invoke_prelude(t, ordering.insort, Constant(search), a, x, *_bounds(t, a, lo, hi))

@@ -12,7 +12,7 @@ from pijit.capture.calls.inlining import Result, giving, invoke_prelude
 from pijit.capture.calls.pure_builtins import is_plain
 from pijit.capture.calls.python_calls import Trust, call_function
 from pijit.capture.containers import mappings
-from pijit.capture.containers.mappings import DICTS, NO_VALUE, constant_key, find, new_table, put
+from pijit.capture.containers.mappings import DICTS, constant_key, find, new_container, put
 from pijit.capture.guards.variable_reads import class_member, require_inherited
 from pijit.capture.intrinsics.iteration import iterable
 from pijit.capture.prelude import containers
@@ -21,21 +21,21 @@ from pijit.capture.values.escape import box, call_helper, is_object
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.native_containers import container_class_of
 from pijit.capture.values.nodes import (
+    EMPTY_TUPLE,
     NONE,
     Compound,
     Constant,
     NativeNode,
     ValueNode,
-    constant_value,
+    dict_node,
     parts_of,
     tuple_node,
 )
-from pijit.deopt.kinds import DICT, DICT_ITERATOR, VIEW
+from pijit.deopt.kinds import DICT_ITERATOR, VIEW
 from pijit.errors import Reason
 from pijit.ir.builder import constant_object
 from pijit.library.protocol import Unsupported
 
-_EMPTY = tuple_node(())
 _FACTORIES = (int, float, list, dict, set)
 
 
@@ -57,11 +57,10 @@ def known_entries(t: Tracer, table: ValueNode) -> dict[Any, ValueNode]:
 @intrinsic(dict)
 def _dict(t: Tracer, source: ValueNode | None = None, /, **named: ValueNode) -> Result:
     with t.attempt():
-        held = (known_entries(t, source) if source else {}) | named
-        return t.state.allocate(t.context(), Compound(DICT, tuple(held.values()), tuple(held)))
+        return t.allocate(dict_node((known_entries(t, source) if source else {}) | named))
     if named or source is None:
         raise Unsupported
-    return invoke_prelude(t, containers.updated, new_table(t, dict), _pairs(t, source))
+    return invoke_prelude(t, containers.updated, new_container(t, dict), _pairs(t, source))
 
 
 @intrinsic(dict.copy)
@@ -78,16 +77,16 @@ def _update(t: Tracer, table: ValueNode, source: Any = None, /, **named: ValueNo
 
 
 @intrinsic(set)
-def _set(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
+def _set(t: Tracer, items: ValueNode = EMPTY_TUPLE, /) -> Result:
     # A set made from a set or dict is sized for it first, which changes the order of its items.
     if mappings.is_table(t, items) or t.state.class_of(items) is frozenset:
         raise Unsupported
-    return invoke_prelude(t, containers.added, new_table(t, set), iterable(t, items))
+    return invoke_prelude(t, containers.added, new_container(t, set), iterable(t, items))
 
 
 @intrinsic(set.add)
 def _add(t: Tracer, table: ValueNode, key: ValueNode, /) -> Result:
-    put(t, table, key, NO_VALUE)
+    put(t, table, key, EMPTY_TUPLE)
     return NONE
 
 
@@ -109,29 +108,27 @@ def _factory_of(t: Tracer, table: ValueNode) -> Any:
     if container_class := container_class_of(t.state.view(table)):
         return container_class.parameter
     example = t.inputs.example_of(table)
-    factory = t.plans.factories[-1:] if example is UNKNOWN else [example.default_factory]
-    if not any(each is known for each in factory for known in _FACTORIES):
+    factory = t.plans.last_factory if example is UNKNOWN else example.default_factory
+    if not any(factory is known for known in _FACTORIES) or t.has_failed(Reason.TYPE):
         raise Unsupported
     found = call_helper(t, getattr, box(t, table), constant_object("default_factory"))
-    if t.has_failed(Reason.TYPE):
-        raise Unsupported
-    t.check(is_object(t, found, factory[0]), Reason.TYPE)
-    return factory[0]
+    t.check(is_object(t, found, factory), Reason.TYPE)
+    return factory
 
 
 @intrinsic(defaultdict)
 def _default_dict(t: Tracer, factory: ValueNode, /) -> Result:
-    if not any(constant_value(factory) is known for known in _FACTORIES):
+    if not any(factory.info.value is known for known in _FACTORIES):
         raise Unsupported
-    t.plans.factories.append(constant_value(factory))
-    return new_table(t, defaultdict, constant_value(factory))
+    t.plans.last_factory = factory.info.value
+    return new_container(t, defaultdict, factory.info.value)
 
 
 @intrinsic(Counter)
-def _counter(t: Tracer, items: ValueNode = _EMPTY, /) -> Result:
+def _counter(t: Tracer, items: ValueNode = EMPTY_TUPLE, /) -> Result:
     if mappings.is_table(t, items):
         raise Unsupported
-    return invoke_prelude(t, containers.counted, new_table(t, Counter), iterable(t, items))
+    return invoke_prelude(t, containers.counted, new_container(t, Counter), iterable(t, items))
 
 
 @intrinsic(dict.get, on=DICTS)
@@ -171,7 +168,7 @@ def _pop(t: Tracer, table: ValueNode, key: ValueNode, default: Any = None, /) ->
     held = known_entries(t, table)
     if (value := held.pop(constant_key(t, key), default)) is None:
         raise Deoptimise(Reason.MISSING)
-    t.state.update(table, Compound(DICT, tuple(held.values()), tuple(held)))
+    t.state.update(table, dict_node(held))
     return value
 
 

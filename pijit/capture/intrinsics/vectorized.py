@@ -18,13 +18,14 @@ from pijit.library.numpy.broadcasting import common_shape, extents, stretched
 from pijit.library.numpy.layouts import result_order
 from pijit.library.numpy.views import c_copy, merged
 from pijit.library.operand_types import Tensor
+from pijit.library.protocol import Unsupported
 from pijit.library.versions import may_generate_functions
 
 
 def _setting(t: Tracer, owner: ValueNode, name: str) -> ValueNode:
     found = load(t, owner, Constant(name))
-    only_if(isinstance(found, ValueNode), "a setting that is computed")
-    assert isinstance(found, ValueNode)
+    if not isinstance(found, ValueNode):
+        raise Unsupported("a setting that is computed")
     return as_constant(t, found)
 
 

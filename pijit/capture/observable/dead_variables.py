@@ -19,11 +19,11 @@ from pijit.bytecode.cfg import liveness
 from pijit.bytecode.decode import Decoded
 from pijit.capture.guards.inputs import Inputs
 from pijit.capture.restart_plans import Plans
-from pijit.capture.state import Frame
+from pijit.capture.state import Frame, is_tracked_object
 from pijit.capture.values.nodes import ArrayNode, Compound, ObjectNode, Ref, ValueNode
 from pijit.deopt.kinds import REMAINS
 from pijit.ir.analysis.aliases import sources_of, viewed
-from pijit.ir.graph import Const, Graph, Value
+from pijit.ir.graph import Const, Graph, Op, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.types import Array, Dict, List, Scalar
 from pijit.library.external.catalogue import PLAIN_CLASSES
@@ -41,9 +41,8 @@ def leaves_of(nodes: Iterable[ValueNode], heap: Heap) -> Iterator[Value]:
         node = waiting.pop()
         if isinstance(node, ArrayNode):
             yield viewed(node.value)
-        elif isinstance(node, ObjectNode):
-            if node.cls not in PLAIN_CLASSES and not isinstance(node.value, Const):
-                yield node.value
+        elif isinstance(node, ObjectNode) and is_tracked_object(node):
+            yield node.value
         elif isinstance(node, Ref | Compound) and node not in seen:
             seen.add(node)
             if isinstance(node, Ref):
@@ -59,14 +58,15 @@ def leaves_of(nodes: Iterable[ValueNode], heap: Heap) -> Iterator[Value]:
 class Retention:
     """`owns_arguments` is set for a resumed frame, whose variables no caller holds.
 
+    `breaks` is set by `review` if the graph has a graph break.
     `calls_opaque` is set by any opaque call that does more than print or log. Without one, or a
     graph break, nothing can keep the address of an array or a weak reference to it.
     """
 
     def __init__(self, inputs: Inputs, plans: Plans) -> None:
         self._inputs, self._plans = inputs, plans
-        self.owns_arguments = self.calls_opaque = False
-        self._breaks = self._inspects_recursion = False
+        self.owns_arguments = self.calls_opaque = self.breaks = False
+        self._inspects_recursion = False
         self._waiting: list[Frame] = []
         self._exposed: set[Value] = set()
         self._ignored: dict[Variable, set[Value]] = collections.defaultdict(set)
@@ -91,7 +91,7 @@ class Retention:
             return False
         if not isinstance(value.type, Array):
             return True
-        is_watched = value in self._exposed and (self.calls_opaque or self._breaks)
+        is_watched = value in self._exposed and (self.calls_opaque or self.breaks)
         return is_watched or bool(value.op and self._is_from_python(value))
 
     def _is_from_python(self, value: Value) -> bool:
@@ -108,9 +108,7 @@ class Retention:
         leaves = dict.fromkeys(leaves_of(filter(None, [frame.locals.get(name)]), heap))
         found = [value for value in leaves if self.is_mortal(value)]
         if variable in self._plans.kept:
-            return [
-                value for value in leaves if value in found or value not in self._inputs.sources
-            ]
+            return [v for v in leaves if v in found or v not in self._inputs.sources]
         if len(found) < len(leaves):
             self._ignored[variable].update(leaves.keys() - found)
         return found
@@ -136,7 +134,8 @@ class Retention:
         inspected[decoded] = inspected.get(decoded, frozenset()).union(indices)
 
     def note_dropped(self, frame: Frame, name: str) -> None:
-        self._dropped[frame.decoded, frame.index].add(name)
+        if name in frame.locals:
+            self._dropped[frame.decoded, frame.index].add(name)
 
     def variables(self, frame: Frame, heap: Heap) -> dict[str, ValueNode]:
         """The frame's locals that a merge or a snapshot must keep."""
@@ -162,11 +161,8 @@ class Retention:
 
     def _review_arrays(self, graph: Graph) -> None:
         plans, arguments = self._plans, graph.arguments()
-        leaving = (op.exit for op in graph.ops() if op.name == "leave")
-        self._breaks = any(exit and exit.reason.is_break for exit in leaving)
-        if not (
-            self._breaks or self.calls_opaque or any(op.name == "release" for op in graph.ops())
-        ):
+        self.breaks = any(map(is_break, graph.ops()))
+        if not (self.breaks or self.calls_opaque or any(o.name == "release" for o in graph.ops())):
             return
         exposed = {each for value in self._exposed for each in sources_of(value, arguments)}
         self._exposed |= exposed
@@ -178,7 +174,7 @@ class Retention:
         kept = {variable for variable, held in self._ignored.items() if any_is_mortal(held)}
         plans.is_stale |= bool(kept)
         plans.kept |= kept
-        shows_items = any(is_from_container(value) for value in exposed)
+        shows_items = any(map(is_from_container, exposed))
         for site, items in self._items.items() if self.calls_opaque else ():
             if shows_items or any_is_mortal(items):
                 plans.admit(site, None)
@@ -194,6 +190,10 @@ class Retention:
             if type(source.example) not in PLAIN_CLASSES and inputs.is_watched(value):
                 plans.unheld.add(source.path)
                 plans.is_stale = True
+
+
+def is_break(op: Op) -> bool:
+    return op.name == "leave" and op.exit is not None and op.exit.reason.is_break
 
 
 def is_from_container(array: Value) -> bool:

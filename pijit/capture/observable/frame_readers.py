@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import io
 import types
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,7 @@ from pijit.bytecode.decode import Decoded
 from pijit.bytecode.instructions import Opcode
 from pijit.capture.state import State
 from pijit.capture.tracer import Deoptimise, Tracer
-from pijit.capture.values.facts import UNKNOWN
-from pijit.capture.values.nodes import Compound, Constant, ObjectNode, ValueNode
+from pijit.capture.values.nodes import Constant, ObjectNode, ValueNode, parts_of, reachable
 from pijit.deopt.fake_frames import Chain, code_with_locals
 from pijit.deopt.frame_locals import Locals, Site
 from pijit.deopt.kinds import FUNCTION, GENERATOR, INSTANCE
@@ -60,19 +59,18 @@ def is_incurious(value: Any) -> bool:
     return str(home or "builtins").partition(".")[0] in _INCURIOUS_PACKAGES
 
 
-def _is_incurious_node(t: Tracer, state: State, node: ValueNode, seen: set[ValueNode]) -> bool:
-    if (node := state.view(node)) in seen:
-        return True
-    seen.add(node)
-    if isinstance(node, Compound):
-        is_code = node.kind in (INSTANCE, FUNCTION, GENERATOR)
-        return not is_code and all(_is_incurious_node(t, state, part, seen) for part in node.parts)
-    if not isinstance(node, Constant | ObjectNode):
-        return True
-    if (example := t.inputs.example_of(node)) is not UNKNOWN and isinstance(node, Constant):
-        return is_incurious(example)
-    cls = state.class_of(node)
-    return cls is types.BuiltinFunctionType or (cls is not None and _is_incurious_class(cls))
+def _is_incurious_node(node: ValueNode) -> bool:
+    """The node itself, whatever its parts."""
+    if isinstance(node, Constant):
+        return is_incurious(node.value)
+    if isinstance(node, ObjectNode):
+        cls = node.cls
+        return cls is types.BuiltinFunctionType or (cls is not None and _is_incurious_class(cls))
+    return parts_of(node, INSTANCE, FUNCTION, GENERATOR) is None
+
+
+def _holds_reader(state: State, nodes: Iterable[ValueNode]) -> bool:
+    return not all(map(_is_incurious_node, reachable(nodes, state.heap)))
 
 
 def _only_reports(callee: ValueNode) -> bool:
@@ -83,15 +81,14 @@ def _only_reports(callee: ValueNode) -> bool:
 
 def expect_reader(t: Tracer, operands: Sequence[ValueNode]) -> bool:
     """Note an opaque call of these operands. True if it may read the frames of its callers."""
-    is_curious = not all(_is_incurious_node(t, t.state, node, set()) for node in operands)
+    is_curious = _holds_reader(t.state, operands)
     if t.is_differentiating:
         return is_curious
     t.retention.calls_opaque |= is_curious or not _only_reports(operands[0])
     if is_curious:
         if any(frame.calls for frame in t.state.frames):
-            raise Deoptimise(
-                Reason.FRAME, "a call from a recursion, whose waiting frames it may read"
-            )
+            why = "a call from a recursion, whose waiting frames it may read"
+            raise Deoptimise(Reason.FRAME, why)
         t.retention.expect_inspection(t.state.frames)
     return is_curious
 
@@ -123,12 +120,12 @@ def _handlers_loads(decoded: Decoded) -> tuple[tuple[int, str | None], ...]:
     return tuple(found)
 
 
-def _may_hold_a_reader(t: Tracer, state: State, name: str | None) -> bool:
+def _may_hold_a_reader(state: State, name: str | None) -> bool:
     """For a variable of a frame that is starting. A cell from outside is not looked into."""
     if name is None or name in state.frame.code.co_freevars:
         return True
     node = state.frame.locals.get(name) if name in state.frame.live() else None
-    return node is not None and not _is_incurious_node(t, state, node, set())
+    return node is not None and _holds_reader(state, [node])
 
 
 def expect_readers_in_handlers(t: Tracer, state: State) -> None:
@@ -139,7 +136,7 @@ def expect_readers_in_handlers(t: Tracer, state: State) -> None:
     loads = _uncaptured_globals(frame.decoded)
     curious = [n for n, name in loads if not is_incurious(frame.globals.get(name))]
     variables = _handlers_loads(frame.decoded)
-    curious += [n for n, name in variables if _may_hold_a_reader(t, state, name)]
+    curious += [n for n, name in variables if _may_hold_a_reader(state, name)]
     if curious:
         t.retention.inspect_at(frame.decoded, curious)
         t.retention.expect_inspection(state.frames[:-1])
@@ -152,6 +149,5 @@ def chain_of(state: State) -> Chain:
 
 def site_of(t: Tracer, detail: str) -> Site:
     links = tuple((code_with_locals(code, line), table) for code, table, line in chain_of(t.state))
-    return Site(
-        links, Locals, functools.partial(t.profile.note_frame_reader, OpaqueCall(t.where(), detail))
-    )
+    on_read = functools.partial(t.profile.note_frame_reader, OpaqueCall(t.where(), detail))
+    return Site(links, Locals, on_read)

@@ -20,7 +20,7 @@ from pijit.bytecode.decode import Decoded
 from pijit.bytecode.instructions import Opcode
 from pijit.capture.guards.class_lookup import is_known_by_identity
 from pijit.capture.guards.inputs import CACHED_INTEGERS
-from pijit.capture.observable.dead_variables import is_from_container
+from pijit.capture.observable.dead_variables import is_break, is_from_container
 from pijit.capture.observable.origins import NO_ORIGIN, USUAL_SORTS, origin_of, sort_of
 from pijit.capture.observable.view_identity import may_be_view, review_copies, with_identity
 from pijit.capture.prelude.generators import REAL
@@ -39,12 +39,13 @@ from pijit.capture.values.nodes import (
     Ref,
     ValueNode,
     as_number,
+    reachable,
 )
 from pijit.deopt.kinds import TUPLE, Suspended
 from pijit.errors import Reason
 from pijit.ir.analysis.aliases import sources_of
 from pijit.ir.builder import constant
-from pijit.ir.graph import Exit, Op, Value
+from pijit.ir.graph import Exit, Value
 from pijit.ir.types import BOOL
 
 _IN_DERIVATIVE = "the identity of a number or tuple inside a derivative"
@@ -54,10 +55,6 @@ def is_singleton(node: ValueNode) -> bool:
     if not isinstance(node, Constant):
         return False
     return type(node.value) in (bool, np.bool_) or is_known_by_identity(node.value)
-
-
-def _is_made_here(node: ValueNode, contents: ValueNode) -> bool:
-    return isinstance(contents, NativeNode) or (isinstance(node, Ref) and contents is not node)
 
 
 def _identical_on_entry(t: Tracer, a: ValueNode, b: ValueNode) -> bool | None:
@@ -73,12 +70,6 @@ def _identical_on_entry(t: Tracer, a: ValueNode, b: ValueNode) -> bool | None:
     return is_same
 
 
-def _is_cached(t: Tracer, number: Value) -> bool:
-    """Whether CPython has only one `int` of this value."""
-    known = t.specialise(number)
-    return known is not None and known in CACHED_INTEGERS
-
-
 def _identical_by_value(t: Tracer, left: ValueNode, right: ValueNode) -> Value | None:
     """For the numbers of which there is only ever one object."""
     first, second = as_number(left), as_number(right)
@@ -88,7 +79,7 @@ def _identical_by_value(t: Tracer, left: ValueNode, right: ValueNode) -> Value |
         equal = t.value("equal", first.value, second.value)
         return t.value("logical_and", equal, t.value("equal", first.is_numpy, second.is_numpy))
     are_ints = all(t.state.class_of(node) is int for node in (left, right))
-    if are_ints and any(_is_cached(t, number.value) for number in (second, first)):
+    if are_ints and any(t.specialise(n.value) in CACHED_INTEGERS for n in (second, first)):
         return t.value("equal", first.value, second.value)
     return None
 
@@ -100,9 +91,8 @@ def _lacks_origin(node: ValueNode) -> bool:
 def _plan(t: Tracer, real: Collection[Hashable] = (), *, views: bool = False) -> None:
     """Start again, unless origins are followed and these sorts of value are real from the start."""
     plans = t.plans
-    if not (plans.compares_values and plans.real_values.issuperset(real)) or (
-        views and not plans.views_are_real
-    ):
+    is_planned = plans.compares_values and plans.real_values.issuperset(real)
+    if not is_planned or (views and not plans.views_are_real):
         plans.compares_values = True
         plans.real_values.update(real)
         plans.views_are_real |= views
@@ -125,8 +115,7 @@ def _identical_in_derivative(t: Tracer, left: ValueNode, right: ValueNode) -> Va
         raise Deoptimise(Reason.UNSUPPORTED, _IN_DERIVATIVE)
     _plan(t)
     t.origins.compares_in_derivative = True
-    for origin in origins:
-        t.origins.use(origin)
+    t.origins.use(*origins)
     return t.value("same", *origins)
 
 
@@ -148,7 +137,8 @@ def identical(t: Tracer, a: ValueNode, b: ValueNode) -> Value:
         alike = left.value.type == right.value.type
         return t.value("same", left.value, right.value) if alike else constant(False)
     for node, contents in ((a, left), (b, right)):
-        if _is_made_here(node, contents) and not isinstance(contents, ObjectNode):
+        is_virtual = isinstance(node, Ref) and isinstance(contents, Compound)
+        if is_virtual or isinstance(contents, NativeNode):
             return constant(False)
     if (answer := _identical_by_value(t, left, right)) is not None:
         return answer
@@ -162,12 +152,10 @@ def identical(t: Tracer, a: ValueNode, b: ValueNode) -> Value:
         t.origins.compared |= sorts
         _plan(t, sorts if _lacks_origin(left) and _lacks_origin(right) else ())
     if may_be_view(t, left) and may_be_view(t, right):
-        if isinstance(left, ArrayNode) or isinstance(right, ArrayNode):
+        if arrays := {node.value for node in (left, right) if isinstance(node, ArrayNode)}:
             _plan(t, views=True)
             if t.is_differentiating:
-                t.origins.compared_arrays |= {
-                    node.value for node in (left, right) if isinstance(node, ArrayNode)
-                }
+                t.origins.compared_arrays |= arrays
     before = set(t.origins.boxed)
     operands = box(t, a), box(t, b)
     t.origins.boxed = before  # these two go no further
@@ -210,9 +198,8 @@ def identity_tests(decoded: Decoded) -> frozenset[int]:
     steps, found = decoded.instructions, set()
     for index, step in enumerate(steps):
         is_test = step.opcode is Opcode.APPLY and step.arg[0] in (operator.is_, operator.is_not)
-        if (is_test and steps[index - 1].opcode is not Opcode.LOAD_CONST) or (
-            step.opcode is Opcode.LOAD_GLOBAL and step.arg == "id"
-        ):
+        is_id = step.opcode is Opcode.LOAD_GLOBAL and step.arg == "id"
+        if is_id or (is_test and steps[index - 1].opcode is not Opcode.LOAD_CONST):
             found.add(index)
     return frozenset(found)
 
@@ -225,38 +212,21 @@ def _unseen_variables(frame: Frame, *, is_break: bool) -> Iterator[ValueNode]:
     return (node for name, node in frame.locals.items() if is_break or name in names)
 
 
-def _is_of_another_class(contents: Compound) -> bool:
-    data = contents.data
-    return is_prelude_iterator(contents) and not (
-        isinstance(data, Suspended) and data.code.target in REAL
-    )
+def _is_of_another_class(contents: ValueNode) -> bool:
+    if not (isinstance(contents, Compound) and is_prelude_iterator(contents)):
+        return False
+    return not (isinstance(contents.data, Suspended) and contents.data.code.target in REAL)
 
 
-def _prelude_iterators_shown(exit: Exit, *, is_break: bool) -> Iterator[Ref]:
+def _review_prelude_iterators(t: Tracer, exit: Exit, *, is_break: bool) -> None:
+    """A prelude iterator deoptimises to a generator, which will do only if it is just iterated."""
     plan: SnapshotState = exit.snapshot.state
     frames = (frame for frame in plan.frames if not frame.in_prelude)
-    waiting = [node for frame in frames for node in _unseen_variables(frame, is_break=is_break)]
-    seen = set()
-    while waiting:
-        node = waiting.pop()
-        contents = plan.heap[node] if isinstance(node, Ref) else node
-        if node not in seen and isinstance(contents, Compound):
-            seen.add(node)
-            waiting += contents.parts
-            if isinstance(node, Ref) and _is_of_another_class(contents):
-                yield node
-
-
-def _review_prelude_iterators(t: Tracer) -> None:
-    """A prelude iterator deoptimises to a generator, which will do only if it is just iterated."""
-    for op in t.graph.ops():
-        for ref in _prelude_iterators_shown(op.exit, is_break=_is_break(op)) if op.exit else ():
-            t.plans.is_stale |= ref.site not in t.plans.real
-            t.plans.real.add(ref.site)
-
-
-def _is_break(op: Op) -> bool:
-    return op.name == "leave" and op.exit is not None and op.exit.reason.is_break
+    shown = (node for frame in frames for node in _unseen_variables(frame, is_break=is_break))
+    for node in reachable(shown, plan.heap):
+        if isinstance(node, Ref) and _is_of_another_class(plan.heap[node]):
+            t.plans.is_stale |= node.site not in t.plans.real
+            t.plans.real.add(node.site)
 
 
 def _is_view_made_real(array: Value) -> bool:
@@ -282,16 +252,16 @@ def review_identities(t: Tracer) -> None:
     """Once the graph is whole, allow for what CPython may do in code that capture has not seen."""
     plans = t.plans
     _review_derivatives(t)
-    breaks = any(map(_is_break, t.graph.ops()))
-    t.origins.all_matter = breaks
+    breaks = t.origins.all_matter = t.retention.breaks
     for decoded, indices in t.interpreted.items():
         unseen = identity_tests(decoded) - indices
         if unseen and (breaks or not flow(decoded).block_of.keys() >= unseen):
             plans.is_stale |= not (plans.views_are_real and plans.real_values >= USUAL_SORTS)
             plans.compares_values = plans.views_are_real = True
             plans.real_values |= USUAL_SORTS
-    if t.has_prelude_iterators and not t.fullgraph:
-        _review_prelude_iterators(t)
+    for op in t.graph.ops() if t.has_prelude_iterators and not t.fullgraph else ():
+        if op.exit:
+            _review_prelude_iterators(t, op.exit, is_break=is_break(op))
     review_copies(t, shows_all=breaks)
     t.origins.review(t.graph)
     t.inputs.drop(t.origins.loose_inputs)

@@ -14,9 +14,10 @@ so it deoptimises, and CPython does the dropping:
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from pijit.capture.observable.dead_variables import leaves_of
-from pijit.capture.state import ENTRIES, ITEMS, NULL, OWNERS, Frame, State
+from pijit.capture.state import ENTRIES, ITEMS, NULL, OWNERS, Frame, State, nodes_in
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import box
 from pijit.capture.values.nodes import (
@@ -34,7 +35,7 @@ from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
 from pijit.ir.ops import OPS
-from pijit.ir.types import BOOL, FLOAT, INT, Array, Scalar
+from pijit.ir.types import BOOL, FLOAT, INT, Array
 from pijit.library.operand_types import PYTHON_CLASSES
 
 _NO_NUMBER = Constant(0), Constant(0), Constant(0.0)
@@ -47,7 +48,7 @@ def begin(t: Tracer) -> None:
         state.written |= {ITEMS, ENTRIES}
     if t.root.resumed:
         t.retention.owns_arguments = True
-        passed = leaves_of((*t.root.locals.values(), *t.root.stack), state.heap)
+        passed = leaves_of(t.root.nodes, state.heap)
         watched = [value for value in passed if inputs.is_watched(value)]
         state.written |= {OWNERS} if watched else set()
 
@@ -55,7 +56,7 @@ def begin(t: Tracer) -> None:
 def overwrite(t: Tracer, name: str, *operands: Value) -> None:
     """Emit an op that stores its last operand in a real object, over what was there."""
     if t.can_exit and not t.is_differentiating:
-        attrs = {} if name == "object_set_item" else {"or_none": True}
+        attrs: dict[str, Any] = {} if name == "object_set_item" else {"or_none": True}
         read_back = OPS[name].read_back
         assert read_back
         old = t.value(read_back.load, *operands[:-1], **attrs)
@@ -63,7 +64,7 @@ def overwrite(t: Tracer, name: str, *operands: Value) -> None:
     t.emit(name, *operands)
 
 
-def _release(t: Tracer, value: Value, **attrs: bool) -> None:
+def _release(t: Tracer, value: Value, **attrs: Any) -> None:
     if t.root.resumed:
         attrs["owns_inputs"] = True
     t.emit("release", value, exit=t.exit(Reason.LIFETIME), **attrs)
@@ -94,8 +95,7 @@ class Held:
         if self._frame is None or not (dropped := self._dropped(self._frame, returns)):
             return
         frames = state.frames[:-1] if returns else state.frames
-        nodes = [node for frame in frames for node in (*frame.locals.values(), *frame.stack)]
-        held = set(leaves_of((*nodes, *state.frame.stack, *passed_on), state.heap))
+        held = set(leaves_of((*nodes_in(frames), *state.frame.stack, *passed_on), state.heap))
         dropped = [value for value in dropped if value not in held]
         # Only CPython knows the order in which several objects die.
         ends = returns and not (frames or state.frame.resumed or state.frame.calls)
@@ -131,8 +131,7 @@ def needs_remains(t: Tracer, state: State, frame: Frame, name: str) -> bool:
     """Whether a dead variable matters. If not, it is taken to be dropped."""
     if name in t.retention.shown(frame) or _holders(t, state, frame, name):
         return True
-    if name in frame.locals:
-        t.retention.note_dropped(frame, name)
+    t.retention.note_dropped(frame, name)
     return False
 
 
@@ -146,8 +145,7 @@ def remains(t: Tracer, frame: Frame, name: str) -> Compound:
     node = frame.locals.get(name, NULL)
     if name in t.retention.shown(frame):
         return _exact_remains(t, node)
-    if name in frame.locals:
-        t.retention.note_dropped(frame, name)
+    t.retention.note_dropped(frame, name)
     holders = _holders(t, t.state, frame, name)
     if len(holders) > 1 or (holders and isinstance(node, Ref) and _is_shared(t, node)):
         held = box(t, node)
@@ -158,10 +156,7 @@ def remains(t: Tracer, frame: Frame, name: str) -> Compound:
 
 def _is_shared(t: Tracer, ref: Ref) -> bool:
     """Whether what the object holds may yet be changed under another name."""
-    frames = t.state.frames
-    nodes = [node for frame in frames for node in (*frame.locals.values(), *frame.stack)]
-    parts = (part for held in t.state.heap.values() for part in getattr(held, "parts", ()))
-    return nodes.count(ref) > 1 or ref in parts
+    return nodes_in(t.state.frames).count(ref) > 1 or ref in t.state.parts()
 
 
 def _object_of(t: Tracer, value: Value) -> Value:
@@ -179,7 +174,6 @@ def _exact_remains(t: Tracer, node: ValueNode) -> Compound:
     number = as_number(node)
     if number is None or number.value.type not in (BOOL, INT, FLOAT):
         return remains_of(ObjectNode(box(t, node)))
-    assert isinstance(number.value.type, Scalar)
     dtype = number.value.dtype
     first = constant(DEAD_NUMBERS.index(PYTHON_CLASSES[dtype.kind]))
     tag = t.value("add", first, t.value("cast", number.is_numpy, dtype=INT.dtype))

@@ -16,6 +16,7 @@ from pijit.capture.observable.origins import NO_ORIGIN, numbers_in, origin_of, s
 from pijit.capture.restart_plans import Plans
 from pijit.capture.values.nodes import Compound, Constant, NumberNode, ValueNode
 from pijit.ir.analysis.aliases import sources_of
+from pijit.ir.analysis.control_flow import reach
 from pijit.ir.graph import Graph, Value
 from pijit.ir.types import FLOAT, OBJECT
 
@@ -58,12 +59,12 @@ class Origins:
             return sort_of(node) is not None
         if isinstance(node, NumberNode) and sort_of(node) is int:
             return origin in self._sentinels or origin is node.maybe_origin
-        return sort_of(node) is float and not (
-            isinstance(node, Constant) and cmath.isfinite(node.value)
-        )
+        if sort_of(node) is not float:
+            return False
+        return not (isinstance(node, Constant) and cmath.isfinite(node.value))
 
-    def use(self, origin: Value) -> None:
-        self._used.add(origin)
+    def use(self, *origins: Value) -> None:
+        self._used.update(origins)
 
     def show(self, node: ValueNode) -> None:
         """Python is given the number or tuple, which may have been an item of a container."""
@@ -115,11 +116,9 @@ class Origins:
 
         feeders = {site: sites_of(values) for site, values in self._stored.items()}
         shown = set(self._stored) if self.all_matter else self._shown_sites | sites_of(self._shown)
-        waiting, needed = list(shown), set()
-        while waiting:
-            if (site := waiting.pop()) not in needed:
-                needed.add(site)
-                waiting += (*plans.group(site), *feeders.get(site, ()), *plans.nested_in(site))
+        needed = reach(
+            shown, lambda site: (*plans.group(site), *feeders.get(site, ()), *plans.nested_in(site))
+        )
         returned = {each for site in self._shown_sites for each in plans.group(site)}
         copied = sites_of(self._shown).union(*(feeders.get(site, ()) for site in returned))
         if shared := (returned & self._given_tuples & (self._given_copies | copied)) - plans.shared:
@@ -133,13 +132,8 @@ class Origins:
 
     def _loosen_snapshots(self, graph: Graph, arguments: Mapping[Value, list[Value]]) -> None:
         snapshots = {op.exit.snapshot for op in graph.ops() if op.exit}
-        used, waiting = set(), list(self._used)
-        if self.all_matter:
-            waiting += (origin for snapshot in snapshots for origin in snapshot.state.loose)
-        while waiting:
-            if (value := waiting.pop()) not in used:
-                used.add(value)
-                waiting += arguments.get(value, ())
+        loose = [snapshot.state.loose for snapshot in snapshots if self.all_matter]
+        used = reach(self._used.union(*loose), lambda value: arguments.get(value, ()))
         for snapshot in snapshots:
             if idle := snapshot.state.loose - used:
                 count = len(snapshot.state.values)  # an exit may have added one to learn from

@@ -15,7 +15,7 @@ from typing import Any
 from pijit.capture.values.nodes import Compound, Constant, NumberNode, ValueNode, as_number
 from pijit.deopt.kinds import TUPLE
 from pijit.ir.builder import constant_object
-from pijit.ir.graph import Const, Value
+from pijit.ir.graph import Value
 
 NO_ORIGIN = constant_object(None)
 USUAL_SORTS: frozenset[Hashable] = frozenset({int, float, TUPLE})
@@ -43,10 +43,6 @@ def with_known_origin(node: ValueNode, boxes: Mapping[Any, Value]) -> ValueNode:
     return node
 
 
-def is_none(value: Value) -> bool:
-    return isinstance(value, Const) and value.value is None
-
-
 def numbers_in(node: ValueNode) -> Iterator[ValueNode]:
     """The node if it is a number, or the numbers in a nest of tuples."""
     if isinstance(node, Compound) and node.kind is TUPLE:
@@ -54,3 +50,7 @@ def numbers_in(node: ValueNode) -> Iterator[ValueNode]:
             yield from numbers_in(part)
     elif as_number(node):
         yield node
+
+
+def has_floats(node: ValueNode) -> bool:
+    return any(sort_of(number) is float for number in numbers_in(node))

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import box_copy, is_view
+from pijit.capture.values.layouts import item_record
 from pijit.capture.values.nodes import ArrayNode, ObjectNode, ValueNode
 from pijit.errors import Reason
 from pijit.ir.graph import Value
@@ -30,7 +31,7 @@ def may_be_view(t: Tracer, node: ValueNode) -> bool:
 
 def with_identity(t: Tracer, node: ValueNode) -> ValueNode:
     """A view as an array that has an ndarray; any other node as it is."""
-    if not (isinstance(node, ArrayNode) and is_view(t, node)):
+    if not is_view(node, t.merged_views):
         return node
     exit = t.exit(Reason.TYPE)
     return ArrayNode(t.value("unbox", box_copy(t, node), type=node.value.type, exit=exit))
@@ -48,13 +49,13 @@ def keep_identities(t: Tracer) -> None:
         return
     held = {n.value: n for n in state.reachable() if isinstance(n, ArrayNode) and n.value in shown}
     if real := {value: with_identity(t, node) for value, node in held.items()}:
-        state.rewrite(lambda n: real.get(n.value, n) if isinstance(n, ArrayNode) else n)
+        state.replace_arrays(real)
         state.checkpoint = None
 
 
 def keep_views(t: Tracer) -> None:
     """Every view is about to be copied, as the depths of a recursion share it."""
-    views = [n.value for n in t.state.reachable() if isinstance(n, ArrayNode) and is_view(t, n)]
+    views = [node.value for node in t.state.reachable() if is_view(node, t.merged_views)]
     t.copies_views |= bool(views)
     if t.plans.copied_views_are_real:
         t.state.shown += tuple(views)
@@ -63,15 +64,13 @@ def keep_views(t: Tracer) -> None:
 
 
 def held_twice(t: Tracer, nodes: Iterable[ValueNode]) -> tuple[Value, ...]:
-    counts = collections.Counter(
-        node.value for node in nodes if isinstance(node, ArrayNode) and is_view(t, node)
-    )
+    counts = collections.Counter(node.value for node in nodes if is_view(node, t.merged_views))
     return tuple(value for value, count in counts.items() if count > 1)
 
 
 def as_item(t: Tracer, node: ValueNode) -> ValueNode:
     """What a native container is to hold for this node."""
-    if not (isinstance(node, ArrayNode) and is_view(t, node)):
+    if not is_view(node, t.merged_views):
         return node
     t.copies_views = True
     if not (t.plans.copied_views_are_real and _can_keep(t)):
@@ -82,7 +81,7 @@ def as_item(t: Tracer, node: ValueNode) -> ValueNode:
 
 def _holds_arrays(type: Type) -> bool:
     if isinstance(type, List | Dict):
-        return any(map(_holds_arrays, (type.item if isinstance(type, List) else type.value).fields))
+        return any(map(_holds_arrays, item_record(type).fields))
     return isinstance(type, Array)
 
 

@@ -13,33 +13,28 @@ from pijit.capture.calls.pure_builtins import is_plain
 from pijit.capture.calls.python_calls import Trust, call_function
 from pijit.capture.collector import collect
 from pijit.capture.containers.iterators import is_generator, is_iterable
-from pijit.capture.containers.mappings import (
-    LARGEST_UNBUILT,
-    NO_VALUE,
-    constant_key,
-    new_table,
-    put,
-)
-from pijit.capture.containers.sequences import is_sequence, known_items, unpack
+from pijit.capture.containers.mappings import constant_key, new_container, put
+from pijit.capture.containers.sequences import LARGEST_UNBUILT, is_sequence, spread_items, unpack
 from pijit.capture.intrinsics.lists import new_list
 from pijit.capture.intrinsics.tables import known_entries
-from pijit.capture.observable.origins import numbers_in, sort_of
+from pijit.capture.observable.origins import has_floats
 from pijit.capture.opcodes.table import Outcome, drop, handles, pop, push
 from pijit.capture.prelude import containers
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import Pending, box
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.nodes import (
+    EMPTY_TUPLE,
     Compound,
     Constant,
     ObjectNode,
     ValueNode,
     as_number,
-    constant_value,
+    dict_node,
     parts_of,
     tuple_node,
 )
-from pijit.deopt.kinds import DICT, FUNCTION, TUPLE, FunctionData, Same
+from pijit.deopt.kinds import FUNCTION, TUPLE, FunctionData, Same
 from pijit.ir.builder import constant
 from pijit.library.external.catalogue import PLAIN_CLASSES
 from pijit.library.protocol import Unsupported, WillRaise
@@ -67,18 +62,16 @@ def _table(t: Tracer, cls: type, keys: Sequence[ValueNode], values: Sequence[Val
     """Keys may be equal without being known to be, so only constant ones give a known length."""
     known = [constant_key(t, key) for key in keys]
     if cls is dict and UNKNOWN not in known and len(known) <= LARGEST_UNBUILT:
-        held = dict(zip(known, values, strict=True))
-        table = Compound(DICT, tuple(held.values()), tuple(held))
-        return push(t, t.state.allocate(t.context(), table))
+        return push(t, t.allocate(dict_node(dict(zip(known, values, strict=True)))))
     if len(keys) < 2:
         with t.attempt():
-            made = new_table(t, cls)
+            made = new_container(t, cls)
             for key, value in zip(keys, values, strict=True):
                 put(t, made, key, value)
             return push(t, made)
     pairs = zip(keys, values, strict=True)
     parts = keys if cls is set else [part for pair in pairs for part in pair]
-    t.origins.seeks_floats |= any(sort_of(n) is float for key in keys for n in numbers_in(key))
+    t.origins.seeks_floats |= any(map(has_floats, keys))
     real = [ObjectNode(box(t, part)) for part in parts]
     trust = Trust.PURE if all(is_plain(t, key) for key in keys) else Trust.OPAQUE
     result = call_function(t, _make_set if cls is set else _make_dict, *real, trust=trust)
@@ -87,7 +80,7 @@ def _table(t: Tracer, cls: type, keys: Sequence[ValueNode], values: Sequence[Val
 
 @handles(Opcode.BUILD_SET)
 def _build_set(t: Tracer, count: int) -> Outcome:
-    return _table(t, set, pop(t, count), [NO_VALUE] * count)
+    return _table(t, set, pop(t, count), [EMPTY_TUPLE] * count)
 
 
 @handles(Opcode.BUILD_DICT)
@@ -136,7 +129,7 @@ def _add_to(t: Tracer, arg: tuple[str, int]) -> Outcome:
     held, added = known_entries(t, target), known_entries(t, values[0])
     if held.keys() & added.keys():
         raise WillRaise
-    t.state.update(target, Compound(DICT, (*held.values(), *added.values()), (*held, *added)))
+    t.state.update(target, dict_node(held | added))
     return None
 
 
@@ -145,9 +138,9 @@ def _list_to_tuple(t: Tracer, _: None) -> Outcome:
     return push(t, apply_now(t, tuple, t.frame.stack.pop()))
 
 
-def _repeat_on_list(t: Tracer, items: ValueNode) -> Invoke:
+def _repeat_on_list(t: Tracer, make_list: Any, *args: ValueNode) -> Invoke:
     """Turn the iterable that was on top of the stack into a list, and run the instruction again."""
-    running = invoke_prelude(t, containers.to_list, items)
+    running = invoke_prelude(t, make_list, *args)
     assert isinstance(running, Invoke)
     return replace(running, repeats=True)
 
@@ -158,9 +151,7 @@ def _unpack(t: Tracer, count: int) -> Outcome:
     if is_sequence(t, sequence):
         t.frame.stack += unpack(t, sequence, count)[::-1]
     elif is_iterable(t, sequence):
-        running = invoke_prelude(t, containers.at_most, sequence, Constant(count))
-        assert isinstance(running, Invoke)
-        return replace(running, repeats=True)
+        return _repeat_on_list(t, containers.at_most, sequence, Constant(count))
     elif t.state.class_of(sequence) in PLAIN_CLASSES or as_number(sequence):
         raise WillRaise
     else:
@@ -173,12 +164,9 @@ def _unpack(t: Tracer, count: int) -> Outcome:
 @handles(Opcode.UNPACK_STAR)
 def _unpack_star(t: Tracer, counts: tuple[int, int]) -> Outcome:
     (before, after), sequence = counts, t.frame.stack.pop()
-    items = known_items(t, sequence)
-    if items is None and is_generator(t, sequence):
-        return _repeat_on_list(t, sequence)
-    if items is None and is_sequence(t, sequence) and (count := t.state.info(sequence).len):
-        items = unpack(t, sequence, count) if count <= LARGEST_UNBUILT else None
-    if items is None:
+    if is_generator(t, sequence):
+        return _repeat_on_list(t, containers.to_list, sequence)
+    if (items := spread_items(t, sequence)) is None:
         raise Unsupported("a starred target for a sequence of unknown length")
     if len(items) < before + after:
         raise WillRaise
@@ -190,8 +178,8 @@ def _unpack_star(t: Tracer, counts: tuple[int, int]) -> Outcome:
 @handles(Opcode.MAKE_FUNCTION)
 def _make_function(t: Tracer, names: Sequence[str]) -> Outcome:
     *parts, code = pop(t, len(names) + 1)
-    data = FunctionData(Same(constant_value(code)), Same(t.frame.globals), tuple(names))
-    return push(t, t.state.allocate(t.context(), Compound(FUNCTION, tuple(parts), data)))
+    data = FunctionData(Same(code.info.value), Same(t.frame.globals), tuple(names))
+    return push(t, t.allocate(Compound(FUNCTION, tuple(parts), data)))
 
 
 @handles(Opcode.SET_FUNCTION_PART)

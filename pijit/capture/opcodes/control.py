@@ -6,15 +6,14 @@ from typing import Any
 
 from pijit.bytecode.decode import decode
 from pijit.bytecode.instructions import Opcode
-from pijit.capture.calls.dispatch import apply, call
+from pijit.capture.calls.dispatch import apply, call, split_keywords
 from pijit.capture.calls.inlining import Invoke
 from pijit.capture.collector import collect
 from pijit.capture.containers.iterators import advance, advance_real, is_iterator
-from pijit.capture.containers.mappings import LARGEST_UNBUILT
-from pijit.capture.containers.sequences import is_sequence, known_items, unpack
+from pijit.capture.containers.sequences import spread_items
 from pijit.capture.control.conditions import is_true
 from pijit.capture.intrinsics.tables import known_entries
-from pijit.capture.opcodes.table import Finish, Jump, Outcome, handles, pop, push
+from pijit.capture.opcodes.table import Jump, Outcome, handles, pop, push
 from pijit.capture.opcodes.variables import special_method
 from pijit.capture.state import NULL, Frame
 from pijit.capture.tracer import Deoptimise, Tracer
@@ -38,11 +37,9 @@ def _callee(t: Tracer) -> list[ValueNode]:
 @handles(Opcode.CALL)
 def _call(t: Tracer, arg: tuple[int, tuple[str, ...]]) -> Outcome:
     count, keywords = arg
-    values = pop(t, count)
+    args, named = split_keywords(pop(t, count), keywords)
     callee, *first = _callee(t)
-    split = count - len(keywords)
-    named = dict(zip(keywords, values[split:], strict=True))
-    return push(t, call(t, callee, [*first, *values[:split]], named))
+    return push(t, call(t, callee, [*first, *args], named))
 
 
 @handles(Opcode.CALL_STAR)
@@ -50,31 +47,12 @@ def _call_star(t: Tracer, has_keywords: bool) -> Outcome:
     table = t.frame.stack.pop() if has_keywords is not False else NULL
     sequence = t.frame.stack.pop()
     callee, *first = _callee(t)
-    args = known_items(t, sequence)
-    count = t.state.info(sequence).len
-    if args is None and is_sequence(t, sequence) and count is not None and count <= LARGEST_UNBUILT:
-        args = unpack(t, sequence, count)
-    if args is None:
+    if (args := spread_items(t, sequence)) is None:
         raise Unsupported("star arguments of unknown length")
     named = {} if table is NULL else known_entries(t, table)
     if any(type(name) is not str for name in named):
         raise WillRaise
     return push(t, call(t, callee, [*first, *args], named))
-
-
-@handles(Opcode.RETURN)
-def _return(t: Tracer, _: None) -> Outcome:
-    return Finish()
-
-
-@handles(Opcode.YIELD)
-def _yield(t: Tracer, _: None) -> Outcome:
-    return Finish(yields=True)
-
-
-@handles(Opcode.JUMP)
-def _jump(t: Tracer, _: None) -> Outcome:
-    return Jump()
 
 
 @handles(Opcode.BRANCH)

@@ -13,14 +13,7 @@ from pijit.capture.intrinsics.objects import is_registered
 from pijit.capture.opcodes.table import Outcome, handles, pop, push
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.facts import UNKNOWN
-from pijit.capture.values.nodes import (
-    NONE,
-    Constant,
-    ValueNode,
-    constant_value,
-    parts_of,
-    tuple_node,
-)
+from pijit.capture.values.nodes import NONE, Constant, ValueNode, parts_of, tuple_node
 from pijit.deopt.kinds import TUPLE
 from pijit.library.protocol import Unsupported, WillRaise
 
@@ -43,7 +36,7 @@ def _match_kind(t: Tracer, _: None) -> Outcome:
 @handles(Opcode.MATCH_KEYS)
 def _match_keys(t: Tracer, _: None) -> Outcome:
     subject, keys = t.frame.stack[-2:]
-    known = constant_value(keys)
+    known = keys.info.value
     if t.state.class_of(subject) is not dict or known is UNKNOWN or len(set(known)) < len(known):
         raise Unsupported("this mapping pattern")
     values = []
@@ -57,7 +50,7 @@ def _match_keys(t: Tracer, _: None) -> Outcome:
 @handles(Opcode.MATCH_CLASS)
 def _match_class(t: Tracer, count: int) -> Outcome:
     subject, pattern, keywords = pop(t, 3)
-    cls = constant_value(pattern)
+    cls = pattern.info.value
     if not isinstance(cls, type):
         raise Unsupported("a class pattern whose class is not known")
     matches = fold_call(t, isinstance, (subject, pattern), {}) or is_registered(t, subject, pattern)
@@ -68,7 +61,7 @@ def _match_class(t: Tracer, count: int) -> Outcome:
         order, count, values = (), 0, [subject]
     if type(order) is not tuple or len(order) < count:
         raise WillRaise
-    names = (*order[:count], *constant_value(keywords))
+    names = (*order[:count], *keywords.info.value)
     if any(type(name) is not str for name in names) or len(set(names)) < len(names):
         raise WillRaise
     for name in names:

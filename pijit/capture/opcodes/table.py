@@ -27,7 +27,12 @@ class Finish:
 Outcome = Jump | Finish | Invoke | None
 Handler = Callable[[Tracer, Any], Outcome]
 
-HANDLERS: dict[Opcode, Handler] = {}
+HANDLERS: dict[Opcode, Handler] = {
+    Opcode.NOP: lambda t, _: None,
+    Opcode.JUMP: lambda t, _: Jump(),
+    Opcode.RETURN: lambda t, _: Finish(),
+    Opcode.YIELD: lambda t, _: Finish(yields=True),
+}
 
 
 def handles(opcode: Opcode) -> Callable[[Handler], Handler]:

@@ -23,14 +23,9 @@ from pijit.capture.opcodes.table import Outcome, drop, handles, pop, push
 from pijit.capture.state import NULL
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.facts import UNKNOWN
-from pijit.capture.values.nodes import Compound, Constant, ValueNode, constant_value, node_of
+from pijit.capture.values.nodes import Compound, Constant, ValueNode, node_of
 from pijit.deopt.kinds import CELL
 from pijit.library.protocol import Unsupported, WillRaise
-
-
-@handles(Opcode.NOP)
-def _nothing(t: Tracer, _: None) -> None:
-    return None
 
 
 @handles(Opcode.POP)
@@ -59,15 +54,11 @@ def _load_constant(t: Tracer, value: Any) -> Outcome:
     return push(t, node_of(value))
 
 
-def _local(t: Tracer, name: str) -> ValueNode:
-    if name not in t.frame.locals:
-        raise WillRaise
-    return t.frame.locals[name]
-
-
 @handles(Opcode.LOAD_LOCAL)
 def _load_local(t: Tracer, name: str) -> Outcome:
-    return push(t, _local(t, name))
+    if name not in t.frame.locals:
+        raise WillRaise
+    return push(t, t.frame.locals[name])
 
 
 @handles(Opcode.STORE_LOCAL)
@@ -80,8 +71,8 @@ def _store_local(t: Tracer, name: str) -> None:
 
 @handles(Opcode.DELETE_LOCAL)
 def _delete_local(t: Tracer, name: str) -> None:
-    _local(t, name)
-    del t.frame.locals[name]
+    if t.frame.locals.pop(name, None) is None:
+        raise WillRaise
 
 
 @handles(Opcode.TAKE_LOCAL)
@@ -92,7 +83,7 @@ def _take_local(t: Tracer, name: str) -> Outcome:
 @handles(Opcode.MAKE_CELL)
 def _make_cell(t: Tracer, name: str) -> None:
     contents = (t.frame.locals[name],) if name in t.frame.locals else ()
-    t.frame.locals[name] = t.state.allocate(t.context(), Compound(CELL, contents))
+    t.frame.locals[name] = t.allocate(Compound(CELL, contents))
 
 
 @handles(Opcode.LOAD_CELL)
@@ -129,7 +120,7 @@ def _store_attribute(t: Tracer, name: str) -> Outcome:
 @handles(Opcode.LOAD_SUPER)
 def _load_super(t: Tracer, name: str) -> Outcome:
     builtin, cls, owner = pop(t, 3)
-    proxy = make_super(t, cls, owner) if constant_value(builtin) is super else None
+    proxy = make_super(t, cls, owner) if builtin.info.value is super else None
     if not isinstance(proxy, Compound):
         raise Unsupported("this use of super")
     return push(t, apply(t, getattr, proxy, Constant(name)))
@@ -161,7 +152,7 @@ def _delete_item(t: Tracer, _: None) -> Outcome:
 @handles(Opcode.IMPORT)
 def _import(t: Tracer, name: str) -> Outcome:
     """An absolute import of a module that is already loaded only reads `sys.modules`."""
-    level, names = map(constant_value, pop(t, 2))
+    level, names = (node.info.value for node in pop(t, 2))
     module = sys.modules.get(name)
     if level or module is None or any(each not in vars(module) for each in names or ()):
         raise Unsupported(f"the first import of {name}")

@@ -25,10 +25,7 @@ def extended(target: Any, items: Any) -> Any:
 
 
 def to_list(items: Any) -> list[Any]:
-    made = []
-    for item in items:
-        made.append(item)
-    return made
+    return [item for item in items]
 
 
 def at_most(items: Any, count: int) -> list[Any]:
@@ -78,20 +75,14 @@ def concatenated(first: Any, second: Any) -> Any:
 
 
 def repeated(item: Any, count: int) -> list[Any]:
-    made = []
-    for _ in range(count):
-        made.append(item)
-    return made
+    return [item for _ in range(count)]
 
 
 def sliced(items: Any, start: int, stop: int, step: int) -> list[Any]:
     size = len(items)
     start = max(start + size, 0) if start < 0 else start
     stop = stop + size if stop < 0 else min(stop, size)
-    made = []
-    for index in range(start, stop, step):
-        made.append(items[index])
-    return made
+    return [items[index] for index in range(start, stop, step)]
 
 
 def replace_slice(target: Any, start: int, stop: int, step: int, items: Any) -> None:
@@ -121,10 +112,7 @@ def replace_slice(target: Any, start: int, stop: int, step: int, items: Any) -> 
 
 
 def backwards(items: Any) -> list[Any]:
-    made = []
-    for index in range(len(items) - 1, -1, -1):
-        made.append(items[index])
-    return made
+    return [items[index] for index in range(len(items) - 1, -1, -1)]
 
 
 def contains(items: Any, wanted: Any) -> bool:

@@ -31,12 +31,9 @@ def sorted_(items: Any, key: Any, reverse: Any) -> list[Any]:
 
 
 def sorted_by(items: Any, key: Any, reverse: bool) -> list[Any]:
-    before, keys, made = to_list(items), [], []
-    for item in before:
-        keys.append(key(item))
-    for source in order_of(keys, reverse):
-        made.append(before[source])
-    return made
+    before = to_list(items)
+    keys = [key(item) for item in before]
+    return [before[source] for source in order_of(keys, reverse)]
 
 
 def order_of(keys: list[Any], reverse: bool) -> list[int]:
@@ -47,14 +44,9 @@ def native_order(keys: list[Any], reverse: bool) -> list[int]:
     """Equal keys keep their order either way, so the position that breaks a tie follows suit."""
     for key in keys:
         check_order(key)
-    pairs = []
-    for index, key in enumerate(keys):
-        pairs.append((key, -index if reverse else index))
+    pairs = [(key, -index if reverse else index) for index, key in enumerate(keys)]
     sort_natively(pairs, reverse)
-    order = []
-    for _, index in pairs:
-        order.append(abs(index))
-    return order
+    return [abs(index) for _, index in pairs]
 
 
 def sort_by(items: list[Any], key: Any, reverse: bool) -> None:

@@ -18,20 +18,13 @@ SUM_COMPENSATES_INTS = sum([1e100, 1, -1e100]) == 1.0
 ISFINITE = math.isfinite
 
 
-def sum_(items: Any, start: Any) -> Any:
-    total = start
-    for item in items:
-        total = total + item
-    return total
-
-
 def compensated_sum(items: Any, start: Any) -> Any:
     total, lost = start, 0.0
     for item in items:
         kind = type(item)
         if type(total) is not float:
             if kind is complex:
-                return in_cpython(sum, joined(item, items), total)
+                return in_cpython(sum, extended([item], items), total)
             total = total + item
         elif kind is float or (SUM_COMPENSATES_INTS and (kind is int or kind is bool)):
             term = float(item)
@@ -45,19 +38,8 @@ def compensated_sum(items: Any, start: Any) -> Any:
     return corrected(total, lost) if type(total) is float else total
 
 
-def joined(first: Any, rest: Any) -> list[Any]:
-    return extended([first], rest)  # type: ignore[no-any-return]
-
-
 def corrected(total: float, lost: float) -> float:
     return total + lost if lost and ISFINITE(lost) else total
-
-
-def product(items: Any, start: Any) -> Any:
-    total = start
-    for item in items:
-        total = total * item
-    return total
 
 
 def any_(items: Any) -> bool:

@@ -17,10 +17,9 @@ passes in, and instances of a class that has `__del__`, are never virtual.
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -38,7 +37,6 @@ from pijit.capture.values.nodes import (
     ObjectNode,
     Ref,
     ValueNode,
-    constant_value,
 )
 from pijit.capture.values.type_hints import remember
 from pijit.deopt.kinds import (
@@ -54,10 +52,10 @@ from pijit.deopt.kinds import (
 from pijit.deopt.resume import is_prelude
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
-from pijit.ir.graph import Const, Value
+from pijit.ir.graph import Const, Exit, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.objects import Role
-from pijit.ir.types import Array
+from pijit.ir.types import INT, Array
 from pijit.library.operand_types import ScalarClass
 from pijit.profiling.patterns import Pattern, including, loosened, pattern_of
 from pijit.profiling.profile import Expectation, Observer, Speculation, UnknownResults
@@ -78,6 +76,11 @@ def call_helper(t: Tracer, function: Callable[..., Any], *arguments: Value, **at
     """Call a function that writes nothing, and can fail only as the user's own code would."""
     exit = t.exit(Reason.RAISE)
     return t.value("call_pure", constant_object(function), *arguments, exit=exit, **attrs)
+
+
+def call_for_integer(t: Tracer, function: Callable[..., int], *arguments: Value) -> Value:
+    result = call_helper(t, function, *arguments)
+    return t.value("unbox", result, type=INT, python=True, exit=t.exit(Reason.TYPE))
 
 
 def _construct(t: Tracer, virtual: Compound, *parts: Value) -> Value:
@@ -103,7 +106,7 @@ def box(t: Tracer, node: ValueNode, *, final: bool = False) -> Value:
         return real.value
     if isinstance(node, ArrayNode) and not final:
         t.retention.expose(node.value)
-        t.state.shown += (node.value,) if is_view(t, node) else ()
+        t.state.shown += (node.value,) if is_view(node, t.merged_views) else ()
     assert isinstance(node, ArrayNode | NativeNode)
     return _boxed_once(t, node)
 
@@ -117,10 +120,12 @@ def replace_container(t: Tracer, old: NativeNode, new: ValueNode) -> None:
     t.state.frames[-1] = frame
 
 
-def is_view(t: Tracer, node: ArrayNode) -> bool:
-    """Whether it is known that native code, on some path here, made it as a view."""
+def is_view(node: ValueNode, merged_views: set[Value]) -> TypeGuard[ArrayNode]:
+    """Whether it is an array that native code, on some path here, is known to make as a view."""
+    if not isinstance(node, ArrayNode):
+        return False
     op = node.value.op
-    return Effect.VIEW in OPS[op.name].effect if op else node.value in t.merged_views
+    return Effect.VIEW in OPS[op.name].effect if op else node.value in merged_views
 
 
 def _boxed_once(t: Tracer, node: ArrayNode | NativeNode) -> Value:
@@ -151,9 +156,8 @@ def _box_value(t: Tracer, node: NumberNode | Compound, final: bool) -> Value:
         boxed = _make(t, node, final)
         if node.maybe_origin and not t.is_differentiating:
             t.origins.use(node.maybe_origin)
-            boxed = select_object(
-                t, is_object(t, node.maybe_origin, None), boxed, node.maybe_origin
-            )
+            has_none = is_object(t, node.maybe_origin, None)
+            boxed = select_object(t, has_none, boxed, node.maybe_origin)
         t.state.boxes = {**t.state.boxes, node: boxed}
     t.origins.use(boxed)
     return boxed
@@ -172,7 +176,7 @@ def _box_number(t: Tracer, node: NumberNode, final: bool) -> Value:
 def _make(t: Tracer, node: NumberNode | Compound, final: bool) -> Value:
     if isinstance(node, NumberNode):
         return _box_number(t, node, final)
-    if (value := constant_value(node)) is not UNKNOWN:
+    if (value := node.info.value) is not UNKNOWN:
         return constant_object(value)
     parts = [box(t, part, final=final) for part in node.parts]
     if node.data is tuple:
@@ -181,26 +185,16 @@ def _make(t: Tracer, node: NumberNode | Compound, final: bool) -> Value:
 
 
 def _convert(t: Tracer, node: NativeNode, boxed: Value) -> Value:
-    return (
-        boxed
-        if node.container_class.is_boxed_as_it_is
-        else call_helper(t, node.container_class.make, boxed)
-    )
+    if node.container_class.is_boxed_as_it_is:
+        return boxed
+    return call_helper(t, node.container_class.make, boxed)
 
 
 def is_prelude_iterator(contents: Compound) -> bool:
     """Whether it is a generator that only replaces an iterator of another class."""
-    data = contents.data
-    return (
-        is_prelude(data.globals.target)
-        if isinstance(data, Suspended)
-        else data is Spent.PRELUDE_ITERATOR
-    )
-
-
-def _cannot_be_made(contents: Compound) -> bool:
-    has_begun = isinstance(contents.data, Suspended) and contents.data.index
-    return bool(has_begun) or is_prelude_iterator(contents)
+    if isinstance(contents.data, Suspended):
+        return is_prelude(contents.data.globals.target)
+    return contents.data is Spent.PRELUDE_ITERATOR
 
 
 def _escape(t: Tracer, ref: Ref, final: bool) -> Value:
@@ -208,15 +202,15 @@ def _escape(t: Tracer, ref: Ref, final: bool) -> Value:
     if not isinstance(contents, Compound):
         return box(t, contents, final=final)
     kind, data = contents.kind, contents.data
-    if _cannot_be_made(contents):
+    has_begun = isinstance(data, Suspended) and data.index > 0
+    if has_begun or is_prelude_iterator(contents):
         raise t.plans.restart_as_real(ref.site)
 
     def become(value: Value) -> Value:
         t.state.update(ref, ObjectNode(value, kind.cls(data)))
         t.escaped.add(ref)
-        places = [(data[0], n) for n in data[1]] if kind is INSTANCE else itertools.repeat(value)  # type: ignore[index]
-        for place, part in zip(places, contents.parts, strict=False):
-            remember(t, place, part)
+        for key, part in contents.named.items() if kind is INSTANCE else enumerate(contents.parts):
+            remember(t, (kind.cls(data), key) if kind is INSTANCE else value, part)
         return value
 
     if kind is LIST and not any(isinstance(part, Ref | Compound) for part in contents.parts):
@@ -241,8 +235,8 @@ def box_copy(t: Tracer, node: ValueNode) -> Value:
         return _boxed_once(t, contents)
     if isinstance(contents, NumberNode) and not t.plans.seeks_floats:
         return _box_number(t, contents, False)
-    is_sequence = isinstance(contents, Compound) and t.state.class_of(node) in (list, tuple)
-    if isinstance(contents, Compound) and is_sequence and constant_value(node) is UNKNOWN:
+    info = contents.info
+    if isinstance(contents, Compound) and info.type in (list, tuple) and info.value is UNKNOWN:
         parts = [box_copy(t, part) for part in contents.parts]
         return t.value("make_list" if contents.kind is LIST else "make_tuple", *parts)
     return box(t, node)
@@ -266,26 +260,25 @@ def expect(
     example = examples[0] if examples else UNKNOWN
     patterns = t.profile.patterns.get(site)
     if patterns is None and len(examples) == 1 and is_known_by_identity(example):
-        exit = t.exit(Reason.TYPE, site=Expectation(site, ()), learns=value)
-        t.emit("check", is_object(t, value, example), exit=exit)
+        if_other = t.exit(Reason.TYPE, site=Expectation(site, ()), learns=value)
+        t.emit("check", is_object(t, value, example), exit=if_other)
         return Constant(example)
     if patterns is None:
         patterns = tuple(pattern for pattern in likely if pattern and pattern.cls)
         for each in examples:
             found = pattern_of(each)
-            is_exact = (
-                len(examples) == 1
-                and t.profile.holds(Speculation.FIXED_SIZES)
-                and found.cls is not list
-            )
+            is_fixed = len(examples) == 1 and t.profile.holds(Speculation.FIXED_SIZES)
+            is_exact = is_fixed and found.cls is not list
             patterns = including(patterns, found if is_exact else loosened(found))
     expectation = Expectation(site, patterns)
     if not patterns:
         return _observe(t, value, expectation)
+    # Every check exits with the whole object, for the exit to learn from.
+    exit = functools.cache(lambda: t.exit(Reason.TYPE, site=expectation, learns=value))
     for candidate in patterns[:-1]:
         if t.decide(t.value("has_class", value, constant_object(candidate.cls))):
-            return _Unboxer(t, expectation, value).unbox(value, candidate, example)
-    return _Unboxer(t, expectation, value).unbox(value, patterns[-1], example)
+            return _unbox(t, value, candidate, example, exit)
+    return _unbox(t, value, patterns[-1], example, exit)
 
 
 def _observe(t: Tracer, value: Value, expectation: Expectation) -> ValueNode:
@@ -298,39 +291,31 @@ def _observe(t: Tracer, value: Value, expectation: Expectation) -> ValueNode:
     return ObjectNode(value)
 
 
-class _Unboxer:
-    """Every check of one object exits with that whole object, for the exit to learn from."""
-
-    def __init__(self, t: Tracer, expectation: Expectation, value: Value) -> None:
-        self.t = t
-        self.exit = functools.cache(lambda: t.exit(Reason.TYPE, site=expectation, learns=value))
-
-    def unbox(self, value: Value, pattern: Pattern, example: Any) -> ValueNode:
-        t, cls = self.t, pattern.cls
-        if cls is None:
-            return ObjectNode(value)
-        if pattern.type is not None:
-            is_python = not issubclass(cls, np.generic | np.ndarray)
-            plain = t.value("unbox", value, type=pattern.type, python=is_python, exit=self.exit())
-            if isinstance(pattern.type, Array):
-                return ArrayNode(plain)
-            return NumberNode(
-                plain, ScalarClass.PYTHON if is_python else ScalarClass.NUMPY, origin=value
-            )
-        t.emit("check", t.value("has_class", value, constant_object(cls)), exit=self.exit())
-        if cls is type(None):
-            return Constant(None)
-        example = example if type(example) is cls else UNKNOWN
-        items = pattern.items
-        if items is None or len(items) > LONGEST_GUARDED or not t.inputs.is_plain_tuple(cls):
-            if example is not UNKNOWN:
-                t.inputs.examples[value] = example
-            return ObjectNode(value, cls)
-        length = t.value("object_length", value)
-        t.emit("check", t.value("equal", length, constant(len(items))), exit=self.exit())
-        examples = example if example is not UNKNOWN and len(example) == len(items) else None
-        parts = [
-            self.unbox(t.value("object_item", value, constant(n)), items[n], each)
-            for n, each in enumerate(examples or [UNKNOWN] * len(items))
-        ]
-        return Compound(TUPLE, tuple(parts), cls, value)
+def _unbox(
+    t: Tracer, value: Value, pattern: Pattern, example: Any, exit: Callable[[], Exit]
+) -> ValueNode:
+    if (cls := pattern.cls) is None:
+        return ObjectNode(value)
+    if pattern.type is not None:
+        is_numpy = issubclass(cls, np.generic | np.ndarray)
+        plain = t.value("unbox", value, type=pattern.type, python=not is_numpy, exit=exit())
+        if isinstance(pattern.type, Array):
+            return ArrayNode(plain)
+        return NumberNode(plain, ScalarClass.of(is_numpy), origin=value)
+    t.emit("check", t.value("has_class", value, constant_object(cls)), exit=exit())
+    if cls is type(None):
+        return Constant(None)
+    example = example if type(example) is cls else UNKNOWN
+    items = pattern.items
+    if items is None or len(items) > LONGEST_GUARDED or not t.inputs.is_plain_tuple(cls):
+        if example is not UNKNOWN:
+            t.inputs.examples[value] = example
+        return ObjectNode(value, cls)
+    length = t.value("object_length", value)
+    t.emit("check", t.value("equal", length, constant(len(items))), exit=exit())
+    examples = example if example is not UNKNOWN and len(example) == len(items) else None
+    parts = [
+        _unbox(t, t.value("object_item", value, constant(n)), items[n], each, exit)
+        for n, each in enumerate(examples or [UNKNOWN] * len(items))
+    ]
+    return Compound(TUPLE, tuple(parts), cls, value)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from pijit.capture.observable.origins import NO_ORIGIN, origin_of
@@ -23,10 +23,10 @@ from pijit.capture.values.nodes import (
 from pijit.deopt.kinds import ContainerClass
 from pijit.ir.builder import constant_object
 from pijit.ir.graph import Value
-from pijit.ir.types import BOOL, FLOAT, INT, OBJECT, Array, Record, Scalar, Type, join
+from pijit.ir.types import BOOL, FLOAT, INT, OBJECT, Array, Dict, List, Record, Scalar, Type, join
 from pijit.library.operand_types import ScalarClass
 
-_SHARED_BY_SCALAR_CLASSES = (BOOL, INT, FLOAT)
+_OF_EITHER_CLASS = (BOOL, INT, FLOAT)
 
 
 @dataclass(frozen=True)
@@ -48,18 +48,15 @@ class Slot:
         """Slots of one family always have a join."""
         if isinstance(self.type, Array):
             return self.type.dtype, self.type.order
-        return (
-            self.type if self.type in _SHARED_BY_SCALAR_CLASSES else replace(self, has_origin=False)
-        )
+        return self.type if self.type in _OF_EITHER_CLASS else replace(self, has_origin=False)
 
     def join(self, other: Slot) -> Slot:
         if self is other:
             return self
         joined = join(self.type, other.type)
         assert joined is not None
-        scalar_class = (
-            self.scalar_class if self.scalar_class is other.scalar_class else ScalarClass.EITHER
-        )
+        are_alike = self.scalar_class is other.scalar_class
+        scalar_class = self.scalar_class if are_alike else ScalarClass.EITHER
         has_origin = self.has_origin or other.has_origin
         return replace(self, type=joined, scalar_class=scalar_class, has_origin=has_origin)
 
@@ -133,7 +130,7 @@ def is_same_leaf(a: ValueNode, b: ValueNode) -> bool:
 
 @dataclass(frozen=True)
 class Nested:
-    """A container inside another. Its type follows from the plan for its site."""
+    """A container by its class and allocation site. Its type follows from the site's plan."""
 
     container_class: ContainerClass
     site: Hashable
@@ -149,10 +146,15 @@ Layout = Slot | Nested | tuple["Layout", ...]
 
 def layout_of(node: ValueNode) -> Layout | None:
     if isinstance(node, Compound) and node.data is tuple:
-        parts = tuple(layout for part in node.parts if (layout := layout_of(part)) is not None)
-        return parts if len(parts) == len(node.parts) else None
+        return all_laid_out([layout_of(part) for part in node.parts])
     slot = slot_of(node)
     return slot if slot and isinstance(slot.type, Scalar | Array) else None
+
+
+def all_laid_out(parts: Sequence[Layout | None]) -> tuple[Layout, ...] | None:
+    """The layout of a tuple, if each of its parts has one."""
+    known = tuple(part for part in parts if part is not None)
+    return known if len(known) == len(parts) else None
 
 
 def slots_in(layout: Layout) -> list[Slot]:
@@ -173,6 +175,12 @@ def record_of(layout: Layout) -> Record:
         return "a" if isinstance(part.type, Array) else "o"
 
     return Record(tuple(type for slot in slots_in(layout) for type in slot.types), form(layout))
+
+
+def item_record(type: Type) -> Record:
+    """The form of a native list's items, or of a native dict's values."""
+    assert isinstance(type, List | Dict)
+    return type.item if isinstance(type, List) else type.value
 
 
 def fields_of(layout: Layout, node: ValueNode) -> list[Value]:

@@ -12,7 +12,7 @@ no common layout, or whose container escapes, makes a real Python object from th
 from __future__ import annotations
 
 import collections
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
 from pijit.capture.observable.origins import numbers_in, sort_of, with_known_origin
@@ -26,6 +26,7 @@ from pijit.capture.values.layouts import (
     Layout,
     Nested,
     Slot,
+    all_laid_out,
     fields_of,
     item_of,
     layout_of,
@@ -42,7 +43,6 @@ from pijit.capture.values.nodes import (
     Ref,
     ValueNode,
     as_number,
-    constant_value,
     parts_of,
     tuple_node,
 )
@@ -73,34 +73,29 @@ def _entries_of(contents: Compound) -> list[ValueNode]:
     """A container's items as they are stored: a dict's are pairs, and a set's are (key, ())."""
     if contents.kind is not DICT:
         return list(contents.parts)
-    assert isinstance(contents.data, tuple)
-    pairs = zip(contents.data, contents.parts, strict=True)
-    return [tuple_node((Constant(key), value)) for key, value in pairs]
+    return [tuple_node((Constant(key), value)) for key, value in contents.named.items()]
 
 
-def _planned(
-    t: Tracer, site: Hashable, container_class: ContainerClass, depth: int = 0
-) -> Layout | None:
-    """How the site's items are stored, with each inner container as a slot of its own type."""
+def _planned(t: Tracer, container: Nested, depth: int = 0) -> tuple[Layout, List | Dict] | None:
+    """How a native container's items are stored, and its type. None if it must be real."""
 
     def resolve(layout: Layout) -> Layout | None:
         if isinstance(layout, Nested):
-            inner = _planned(t, layout.site, layout.container_class, depth + 1)
-            held = None if inner is None else _type_for(layout.container_class, inner)
-            return (
-                Slot(held, container_class=layout.container_class, site=layout.site)
-                if held
-                else None
-            )
+            if (inner := _planned(t, layout, depth + 1)) is None:
+                return None
+            return Slot(inner[1], container_class=layout.container_class, site=layout.site)
         if isinstance(layout, Slot):
             return layout
-        parts = tuple(part for part in map(resolve, layout) if part is not None)
-        return type(layout)(parts) if len(parts) == len(layout) else None
+        parts = all_laid_out([resolve(part) for part in layout])
+        return None if parts is None else type(layout)(parts)
 
-    if site in t.plans.real or depth > _DEEPEST_NEST:
+    if container.site in t.plans.real or depth > _DEEPEST_NEST:
         return None
-    unfilled = _NUMBER if container_class.cls in SEQUENCES else (_NUMBER, ())
-    return resolve(t.plans.layouts.get(site, unfilled))
+    unfilled = _NUMBER if container.container_class.cls in SEQUENCES else (_NUMBER, ())
+    layout = resolve(t.plans.layouts.get(container.site, unfilled))
+    if layout is None or (held := _type_for(container.container_class, layout)) is None:
+        return None
+    return layout, held
 
 
 def _type_for(container_class: ContainerClass, layout: Layout) -> List | Dict | None:
@@ -121,31 +116,29 @@ def _label(field: ValueNode) -> Slot | None:
     return slot if slot and slot.cls is str else None
 
 
-def _admit_item(
-    t: Tracer, site: Hashable, container_class: ContainerClass, item: ValueNode, depth: int
-) -> None:
+def _admit_item(t: Tracer, container: Nested, item: ValueNode, depth: int = 0) -> None:
     """An identified site keeps its items' origins. A native dict's keys have no room for any."""
-    is_table = container_class.cls not in SEQUENCES and isinstance(item, Compound)
     layout = _layout_for(t, item, depth)
-    item = _as_stored(t, site, container_class, item)
-    if layout is not None and not t.plans.identified.isdisjoint(t.plans.group(site)):
-        if is_table and isinstance(item, Compound) and isinstance(layout, tuple):
-            value = _with_origins(t, layout[1], item.parts[1])
-            key = item.parts[0]
-            is_literal = constant_value(key) is not UNKNOWN and not t.plans.compares_values
-            layout = None if _has_origins(t, key) and not is_literal else (layout[0], value)
-        else:
+    item = _as_stored(t, container, item)
+    if layout is not None and not t.plans.identified.isdisjoint(t.plans.group(container.site)):
+        if container.container_class.cls in SEQUENCES:
             layout = _with_origins(t, layout, item)
-    t.plans.admit(site, layout)
+        else:
+            assert isinstance(item, Compound) and isinstance(layout, tuple)
+            key, value = item.parts[0], _with_origins(t, layout[1], item.parts[1])
+            is_literal = key.info.value is not UNKNOWN and not t.plans.compares_values
+            layout = None if _has_origins(t, key) and not is_literal else (layout[0], value)
+    t.plans.admit(container.site, layout)
 
 
-def _value_of(container_class: ContainerClass, item: ValueNode) -> ValueNode:
+def _value_of(container: Nested, item: ValueNode) -> ValueNode:
     """A list's item, or the value in a dict's entry."""
-    return (
-        item
-        if container_class.cls in SEQUENCES or not isinstance(item, Compound)
-        else item.parts[1]
-    )
+    is_table = container.container_class.cls not in SEQUENCES
+    return item.parts[1] if is_table and isinstance(item, Compound) else item
+
+
+def _nested(container: NativeNode) -> Nested:
+    return Nested(container.container_class, container.site)
 
 
 def _is_plain_tuple(node: ValueNode) -> bool:
@@ -153,12 +146,10 @@ def _is_plain_tuple(node: ValueNode) -> bool:
     return bool(parts) and all(as_number(part) or _is_plain_tuple(part) for part in parts or ())
 
 
-def _as_stored(
-    t: Tracer, site: Hashable, container_class: ContainerClass, item: ValueNode
-) -> ValueNode:
+def _as_stored(t: Tracer, container: Nested, item: ValueNode) -> ValueNode:
     """A tuple that Python may be shown in two places has its real object before it is copied."""
-    value = _value_of(container_class, item)
-    if t.plans.shared.isdisjoint(t.plans.group(site)) or not _is_plain_tuple(value):
+    value = _value_of(container, item)
+    if t.plans.shared.isdisjoint(t.plans.group(container.site)) or not _is_plain_tuple(value):
         return item
     assert isinstance(value, Compound) and isinstance(item, Compound)
     if not t.can_exit or t.is_differentiating:
@@ -167,21 +158,17 @@ def _as_stored(
     return real if value is item else replace(item, parts=(item.parts[0], real))
 
 
+def _held(t: Tracer) -> list[ValueNode]:
+    """What the variables that are still needed hold, and the parts of the mutable objects."""
+    live = (f.locals.get(name) for f in t.state.frames for name in sorted(f.live()))
+    return [*filter(None, live), *t.state.parts()]
+
+
 def keep_shared_tuples(t: Tracer) -> None:
-    """A merge would part two variables that hold one tuple, so it gets its real object first."""
-    frames = t.state.frames
-    counts = collections.Counter(f.locals.get(name) for f in frames for name in sorted(f.live()))
-    for node, count in counts.items():
-        if node and count > 1 and _is_plain_tuple(node) and t.can_exit:
+    """A merge would part two places that hold one tuple, so it gets its real object first."""
+    for node, count in collections.Counter(_held(t)).items():
+        if count > 1 and _is_plain_tuple(node) and t.can_exit:
             box(t, node)
-
-
-def _is_held(t: Tracer, node: ValueNode) -> bool:
-    """Whether a variable that is still needed, or another object, holds the node."""
-    frames = t.state.frames
-    live = (frame.locals.get(name) for frame in frames for name in frame.live())
-    parts = (part for held in t.state.heap.values() for part in getattr(held, "parts", ()))
-    return node in live or node in parts
 
 
 def _has_origins(t: Tracer, item: ValueNode) -> bool:
@@ -208,8 +195,7 @@ def _layout_for(t: Tracer, item: ValueNode, depth: int) -> Layout | None:
         admit(t, item, contents, depth + 1)
         return Nested(container_class, item.site)
     if isinstance(item, Compound) and item.data is tuple:
-        parts = [_label(part) or _layout_for(t, part, depth) for part in item.parts]
-        return None if None in parts else tuple(part for part in parts if part is not None)
+        return all_laid_out([_label(part) or _layout_for(t, part, depth) for part in item.parts])
     return layout_of(item)
 
 
@@ -217,7 +203,7 @@ def admit(t: Tracer, ref: Ref, contents: ValueNode, depth: int = 0) -> None:
     """Plan for the ref's site to hold such contents."""
     if isinstance(contents, Compound) and (container_class := container_class_of(contents)):
         for item in _entries_of(contents):
-            _admit_item(t, ref.site, container_class, item, depth)
+            _admit_item(t, Nested(container_class, ref.site), item, depth)
 
 
 def keep_out_nan(t: Tracer, nodes: Iterable[ValueNode]) -> None:
@@ -235,7 +221,7 @@ def lower(t: Tracer, node: ValueNode, *coming: ValueNode) -> ValueNode:
     contents = t.state.view(node)
     if isinstance(contents, NativeNode):
         for item in coming:
-            _admit_item(t, contents.site, contents.container_class, item, 0)
+            _admit_item(t, _nested(contents), item)
         if _current_layout(t, contents) is None:
             t.plans.restart_soon()
             empty = t.state.allocate(contents.site, Compound(EMPTY, (), contents.container_class))
@@ -245,25 +231,19 @@ def lower(t: Tracer, node: ValueNode, *coming: ValueNode) -> ValueNode:
     if not (isinstance(node, Ref) and isinstance(contents, Compound)):
         return contents
     if container_class := container_class_of(contents):
-        admit(t, node, contents)
-        for item in coming:
-            _admit_item(t, node.site, container_class, item, 0)
-    planned = _planned(t, node.site, container_class) if container_class else None
-    if (
-        container_class is None
-        or planned is None
-        or (type := _type_for(container_class, planned)) is None
-    ):
+        container = Nested(container_class, node.site)
+        for item in (*_entries_of(contents), *coming):
+            _admit_item(t, container, item)
+    if container_class is None or (planned := _planned(t, container)) is None:
         t.plans.admit(node.site, None)
         box(t, node)
         return t.state.view(node)
     keep_out_nan(t, (*contents.parts, *coming))
-    is_list = isinstance(type, List)
-    made = t.value("list_new" if is_list else "dict_new", type=type)
+    is_list = isinstance(planned[1], List)
+    made = t.value("list_new" if is_list else "dict_new", type=planned[1])
     t.state.update(node, native := NativeNode(made, container_class, node.site))
     t.escaped.add(node)
-    values = [_value_of(container_class, item) for item in _entries_of(contents)]
-    if len(set(values)) < len(values) and _is_plain_tuple(values[0]):
+    if len(set(contents.parts)) < len(contents.parts) and _is_plain_tuple(contents.parts[0]):
         t.origins.note_tuple(node.site, is_copy=True)
     for item in _entries_of(contents):
         t.emit("list_append" if is_list else "dict_put", made, *stored_fields(t, native, item))
@@ -272,11 +252,8 @@ def lower(t: Tracer, node: ValueNode, *coming: ValueNode) -> ValueNode:
 
 def _current_layout(t: Tracer, container: NativeNode) -> Layout | None:
     """None if the plan has changed since the container was made."""
-    layout = _planned(t, container.site, container.container_class)
-    is_current = (
-        layout is not None and _type_for(container.container_class, layout) == container.value.type
-    )
-    return layout if is_current else None
+    layout, type = _planned(t, _nested(container)) or (None, None)
+    return layout if type == container.value.type else None
 
 
 def layout_in(t: Tracer, container: NativeNode) -> Layout:
@@ -294,10 +271,10 @@ def stored_fields(t: Tracer, container: NativeNode, item: ValueNode) -> list[Val
             t.retention.note_item(container.site, part.value)
         return as_item(t, lower(t, part))
 
-    value = _value_of(container.container_class, item)
+    value = _value_of(_nested(container), item)
     if _is_plain_tuple(value):
-        t.origins.note_tuple(container.site, is_copy=_is_held(t, value))
-    item = _as_stored(t, container.site, container.container_class, item)
+        t.origins.note_tuple(container.site, is_copy=value in _held(t))
+    item = _as_stored(t, _nested(container), item)
     fields = fields_of(layout_in(t, container), stored(item))
     t.origins.note_stored(container.site, fields, _has_origins(t, item))
     return fields

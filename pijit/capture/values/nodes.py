@@ -9,7 +9,7 @@ from __future__ import annotations
 import collections
 import functools
 import weakref
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,8 @@ import numpy as np
 
 from pijit.bytecode.instructions import Opcode
 from pijit.capture.values.facts import NO_INFO, UNKNOWN, ConstantInfo, info_of_scalar, info_of_value
-from pijit.deopt.kinds import SLICE, TUPLE, ContainerClass, Kind
+from pijit.deopt.kinds import DICT, INSTANCE, SLICE, TUPLE, ContainerClass, Kind
+from pijit.ir.analysis.control_flow import depth_first
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Const, Value
 from pijit.ir.types import DTYPES, is_native
@@ -151,6 +152,12 @@ class Compound(ValueNode):
     origin: Value | None = None
     maybe_origin: Value | None = None
 
+    @property
+    def named(self) -> dict[Any, ValueNode]:
+        """A dict's values by key, or an instance's attributes by name."""
+        data: Any = self.data
+        return dict(zip(data[1] if self.kind is INSTANCE else data, self.parts, strict=True))
+
     @functools.cached_property
     def info(self) -> ConstantInfo:
         cls, value = self.kind.cls(self.data), UNKNOWN
@@ -169,9 +176,10 @@ class Ref(ValueNode):
     site: Hashable
 
 
-NONE = Constant(None)
+NONE, FALSE, ZERO, ONE = Constant(None), Constant(False), Constant(0), Constant(1)
 
 
+EMPTY_TUPLE = Compound(TUPLE, (), tuple)
 LONGEST_TUPLE = 64
 
 
@@ -188,11 +196,15 @@ def tuple_node(items: Iterable[ValueNode], cls: type = tuple) -> Compound:
     return Compound(TUPLE, tuple(items), cls)
 
 
+def dict_node(entries: Mapping[Any, ValueNode]) -> Compound:
+    return Compound(DICT, tuple(entries.values()), tuple(entries))
+
+
 def number_node(
     value: Value, scalar_class: ScalarClass = ScalarClass.PYTHON, tag: Value | None = None
 ) -> ValueNode:
     if isinstance(tag, Const):
-        scalar_class, tag = ScalarClass.NUMPY if tag.value else ScalarClass.PYTHON, None
+        scalar_class, tag = ScalarClass.of(tag.value), None
     if isinstance(value, Const) and scalar_class is not ScalarClass.EITHER:
         return Constant(value.value.item() if scalar_class is ScalarClass.PYTHON else value.value)
     return NumberNode(value, scalar_class, tag)
@@ -218,10 +230,21 @@ def as_number(node: ValueNode) -> NumberNode | None:
     return None
 
 
-def constant_value(node: ValueNode) -> Any:
-    """The value of a constant, or of a tuple or slice of constants; otherwise UNKNOWN."""
-    return node.info.value
-
-
 def parts_of(node: ValueNode, *kinds: Kind) -> Sequence[ValueNode] | None:
     return node.parts if isinstance(node, Compound) and node.kind in kinds else None
+
+
+def reachable(
+    roots: Iterable[ValueNode], heap: Mapping[Ref, ValueNode], *, past_origins: bool = True
+) -> list[ValueNode]:
+    """The roots, their parts, and what their refs hold in this heap, once each.
+
+    Unless it goes `past_origins`, the walk stops at a compound that has its real object.
+    """
+
+    def held_by(node: ValueNode) -> Sequence[ValueNode]:
+        if isinstance(node, Compound) and (past_origins or not node.origin):
+            return node.parts
+        return (heap[node],) if isinstance(node, Ref) and node in heap else ()
+
+    return depth_first(roots, held_by)

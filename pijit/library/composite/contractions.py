@@ -11,6 +11,7 @@ from pijit.ir.types import type_of_array
 from pijit.library.coercion import (
     as_array,
     as_axes,
+    as_tuple,
     emit,
     is_sequence,
     only_if,
@@ -19,12 +20,12 @@ from pijit.library.coercion import (
 )
 from pijit.library.composite.matrices import diagonal_view
 from pijit.library.composite.shared import (
-    as_tuple,
     cast,
     common_size,
     count_of,
-    flat,
+    expect_same_shape,
     full_width,
+    is_known_as,
     laid_out,
     owned,
     placed,
@@ -35,6 +36,7 @@ from pijit.library.composite.shared import (
 )
 from pijit.library.numpy.layouts import miniature, result_order
 from pijit.library.numpy.matrix_products import expect_finite
+from pijit.library.numpy.views import flat
 from pijit.library.operand_types import Tensor
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import apply, rule
@@ -87,10 +89,6 @@ def _as_matrices(context: Context, term: Term, *groups: str) -> Any:
     return reshaped(array, sizes)
 
 
-def _is_one(size: Any) -> bool:
-    return isinstance(size, int) and size == 1
-
-
 def _contract(context: Context, left: Term, right: Term, kept: str) -> Term:
     """The product of two terms, summed over the labels that they share and that are not kept."""
     shared = _among(left.labels, right.labels)
@@ -100,15 +98,14 @@ def _contract(context: Context, left: Term, right: Term, kept: str) -> Term:
         math.prod(n if isinstance(n, int) else _BLAS_EXTENT for n in term.sizes(group))
         for term, group in ((left, rows), (left, summed), (right, columns))
     ]
-    stretches = any(map(_is_one, left.sizes(shared) + right.sizes(shared)))
+    stretches = any(is_known_as(size, 1) for size in left.sizes(shared) + right.sizes(shared))
     if min(extents) < _BLAS_EXTENT or stretches or left.array.dtype.kind not in "fc":
         # The largest term sets the order of the axes, so that it is read along its memory.
         larger, smaller = sorted((left, right), key=lambda term: -len(term.labels))
         labels = larger.labels + _among(smaller.labels, larger.labels, wanted=False)
         products = apply(context, np.multiply, left.arranged(labels), right.arranged(labels))
         return _summed(context, Term(products, labels), summed)
-    for sizes in zip(left.sizes(shared), right.sizes(shared), strict=True):
-        common_size(context, *sizes)
+    expect_same_shape(context, left.sizes(shared), right.sizes(shared))
     a = _as_matrices(context, left, *batch, rows, summed)
     b = _as_matrices(context, right, *batch, summed, columns)
     result = emit(context, "matmul", a, b)
@@ -202,15 +199,13 @@ def tensordot(context: Context, a: Any, b: Any, axes: Any = 2) -> Any:
         only_if(0 <= count <= min(left.ndim, right.ndim), "this number of axes")
         axes = tuple(range(-count, 0)), tuple(range(count))
     only_if(len(axes) == 2, "axes that are not a pair")
-    mine, theirs = (
-        as_axes(context, as_tuple(axes[k]), x.ndim) for k, x in enumerate((left, right))
-    )
+    mine = as_axes(context, as_tuple(axes[0]), left.ndim)
+    theirs = as_axes(context, as_tuple(axes[1]), right.ndim)
     only_if(len(mine) == len(theirs), "unequal numbers of axes")
-    for m, n in zip(mine, theirs, strict=True):
-        common_size(context, left.shape[m], right.shape[n])
     first = Term(left, string.ascii_letters[: left.ndim])
     second = Term(right, string.ascii_letters[: right.ndim])
     inner = "".join(first.labels[k] for k in mine), "".join(second.labels[k] for k in theirs)
+    expect_same_shape(context, first.sizes(inner[0]), second.sizes(inner[1]))
     rows = _among(first.labels, inner[0], wanted=False)
     columns = _among(second.labels, inner[1], wanted=False)
     matrices = _as_matrices(context, first, rows, inner[0])

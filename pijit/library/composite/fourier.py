@@ -6,14 +6,13 @@ import functools
 import math
 from typing import Any
 
-from pijit.library.coercion import as_axis, emit, only_if, static_int
+from pijit.library.coercion import as_axis, emit, is_one_of, only_if, static_int
 from pijit.library.composite.shared import cast, floating, is_real, of_rank
 from pijit.library.protocol import Context
 from pijit.library.registry import rule
 from pijit.library.unpatched_numpy import np
 
 _LONGEST = 1 << 14
-_NORMS = ("backward", "ortho", "forward")
 
 
 def _transform(
@@ -28,7 +27,7 @@ def _transform(
     points = natural if n is None else static_int(context, n)
     only_if(size > 0 and 0 < points <= _LONGEST, "a transform of this length")
     scaled = "backward" if name.startswith("i") else "forward"
-    only_if(norm is None or (type(norm) is str and norm in _NORMS), "this norm")
+    only_if(norm is None or is_one_of(norm, "backward", "ortho", "forward"), "this norm")
     factor = {scaled: 1 / points, "ortho": 1 / math.sqrt(points)}.get(norm or "backward", 1.0)
     if name == "rfft":
         routine, length = "rfft_n_odd" if points % 2 else "rfft_n_even", points // 2 + 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from pijit.errors import Reason
@@ -10,51 +11,49 @@ from pijit.library.coercion import (
     as_array,
     as_dtype,
     as_shape,
+    as_tuple,
     emit,
     expect,
     is_number,
+    is_one_of,
     is_sequence,
+    number_or_array,
     only_if,
     python_number,
     specialised,
     static_bool,
 )
 from pijit.library.composite.joining import hstack
-from pijit.library.composite.shared import (
-    as_tuple,
-    cast,
-    copied,
-    flat,
-    integer,
-    placed,
-    promoted,
-    spread,
-)
-from pijit.library.operand_types import Boxed, Tensor
+from pijit.library.composite.shared import cast, copied, integer, placed, promoted, spread
+from pijit.library.numpy.views import flat
+from pijit.library.operand_types import Tensor, class_of
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
 from pijit.library.unpatched_numpy import np
 
 
-def _dense(vectors: list[Any], axes: list[int]) -> list[Any]:
+def _dense(vectors: list[Any], axes: Sequence[int]) -> list[Any]:
     """Views in which each vector runs along its axis and repeats along the others."""
     sizes = [vectors[axes.index(axis)].shape[0] for axis in range(len(axes))]
     return [spread(vector, sizes, [axis]) for vector, axis in zip(vectors, axes, strict=True)]
 
 
-def _sparse(vectors: list[Any], axes: list[int]) -> list[Any]:
+def _sparse(vectors: list[Any], axes: Sequence[int]) -> list[Any]:
     return [placed(vector, len(axes), [axis]) for vector, axis in zip(vectors, axes, strict=True)]
 
 
-def _stacked(context: Context, vectors: list[Any]) -> Any:
-    views = _dense(vectors, list(range(len(vectors))))
+def _grid(context: Context, vectors: list[Any], is_sparse: bool) -> Any:
+    """Open vectors, or else one array that stacks the coordinates along each axis."""
+    if is_sparse:
+        return tuple(_sparse(vectors, range(len(vectors))))
+    views = _dense(vectors, range(len(vectors)))
     layers = [placed(view, view.ndim + 1, range(1, view.ndim + 1)) for view in views]
     return emit(context, "concatenate", len(layers), *layers, axis=0)
 
 
 @rule(np.meshgrid)
 def meshgrid(context: Context, *xi: Any, sparse: Any = False, indexing: Any = "xy") -> Any:
-    only_if(type(indexing) is str and indexing in ("xy", "ij"), "this indexing")
+    only_if(is_one_of(indexing, "xy", "ij"), "this indexing")
     vectors, axes = [flat(context, x) for x in xi], list(range(len(xi)))
     if indexing == "xy":
         axes[:2] = axes[1::-1]
@@ -66,23 +65,19 @@ def indices(context: Context, dimensions: Any, dtype: Any = int, sparse: Any = F
     dtype = as_dtype(dtype)
     only_if(is_sequence(dimensions) and dimensions and dtype.itemsize >= 4, "these indices")
     vectors = [cast(emit(context, "iota", size), dtype) for size in as_shape(context, dimensions)]
-    if static_bool(context, sparse):
-        return tuple(_sparse(vectors, list(range(len(vectors)))))
-    return _stacked(context, vectors)
+    return _grid(context, vectors, static_bool(context, sparse))
 
 
 @rule(np.ix_)
 def ix_(context: Context, *args: Any) -> Any:
     only_if(all(isinstance(x, Tensor) and x.ndim == 1 and x.dtype != bool for x in args), "a mask")
-    return tuple(_sparse(list(args), list(range(len(args)))))
+    return _grid(context, list(args), is_sparse=True)
 
 
-def _which(indexed: Any, *candidates: Any) -> Any:
-    """Which of NumPy's own objects is being indexed. Each is the only one of its class."""
-    cls = indexed.cls if isinstance(indexed, Boxed) else type(indexed)
-    found = [candidate for candidate in candidates if type(candidate) is cls]
-    only_if(found, "an object of another class")
-    return found[0]
+def _is_first_of(indexed: Any, first: Any, second: Any) -> bool:
+    """Which of two of NumPy's objects is being indexed. Each is the only one of its class."""
+    only_if(class_of(indexed) in (type(first), type(second)), "an object of another class")
+    return class_of(indexed) is type(first)
 
 
 def _bounds(context: Context, key: Any) -> tuple[Any, Any, Any]:
@@ -109,7 +104,7 @@ def _axis(context: Context, start: Any, stop: Any, step: Any, dtype: Any) -> Any
 
 @rule(type(np.mgrid).__getitem__)
 def grid(context: Context, indexed: Any, key: Any) -> Any:
-    is_sparse = _which(indexed, np.mgrid, np.ogrid) is np.ogrid
+    is_sparse = _is_first_of(indexed, np.ogrid, np.mgrid)
     bounds = [_bounds(context, part) for part in as_tuple(key)]
     only_if(bounds, "no slices")
     reals = [abs(x) if type(x) is complex else x for axis in bounds for x in axis]
@@ -118,22 +113,18 @@ def grid(context: Context, indexed: Any, key: Any) -> Any:
     if not is_sequence(key) and type(bounds[0][2]) is not complex:
         return apply(context, np.arange, *bounds[0])
     vectors = [_axis(context, *axis, dtype) for axis in bounds]
-    if not is_sequence(key):
-        return vectors[0]
-    if is_sparse:
-        return tuple(_sparse(vectors, list(range(len(vectors)))))
-    return _stacked(context, vectors)
+    return _grid(context, vectors, is_sparse) if is_sequence(key) else vectors[0]
 
 
 @rule(type(np.r_).__getitem__)
 def concatenator(context: Context, indexed: Any, key: Any) -> Any:
-    by_rows = _which(indexed, np.r_, np.c_) is np.r_
+    by_rows = _is_first_of(indexed, np.r_, np.c_)
     parts = key if type(key) is tuple else (key,)
     only_if(parts and not any(type(x) in (str, slice) for x in parts), "a directive or a range")
-    parts = tuple(part if is_number(part) else as_array(context, part) for part in parts)
+    parts = tuple(number_or_array(context, part) for part in parts)
     dtype = promoted(context, *parts)
     arrays = [as_array(context, part, dtype) for part in parts]
-    only_if(all(array.ndim <= 2 - by_rows for array in arrays), "this many axes")
+    only_if(all(array.ndim <= (1 if by_rows else 2) for array in arrays), "this many axes")
     return hstack(context, arrays) if by_rows else apply(context, np.column_stack, arrays)
 
 

@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from itertools import accumulate, pairwise
 from typing import Any
 
 from pijit.errors import Reason
-from pijit.ir.types import Array, List
+from pijit.ir.types import Array
 from pijit.library.coercion import as_array, expect, is_number, is_sequence, only_if, static_int
-from pijit.library.composite.shared import (
-    along,
-    at_least,
-    flat,
-    laid_out,
-    placed,
-    promoted,
-    with_axes,
-)
+from pijit.library.composite.shared import at_axis, at_least, laid_out, placed, promoted, with_axes
+from pijit.library.numpy.views import along, flat
 from pijit.library.operand_types import Items, Tensor
 from pijit.library.protocol import Context
-from pijit.library.registry import Rule, apply, rule
+from pijit.library.registry import apply, rule
 from pijit.library.unpatched_numpy import np
 from pijit.library.versions import NUMPY_RELEASE
 
@@ -35,17 +29,14 @@ def _as_volume(array: Tensor) -> Any:
     return placed(array, 3, [(), (1,), (0, 1)][array.ndim]) if array.ndim < 3 else array
 
 
-def _widening(widen: Callable[[Tensor], Any]) -> Rule:
-    def widened(context: Context, *arrays: Any) -> Any:
-        results = tuple(widen(as_array(context, array)) for array in arrays)
-        return results[0] if len(results) == 1 else results
-
-    return widened
+def _widened(widen: Callable[[Tensor], Any], context: Context, *arrays: Any) -> Any:
+    results = tuple(widen(as_array(context, array)) for array in arrays)
+    return results[0] if len(results) == 1 else results
 
 
-rule(np.atleast_1d)(_widening(lambda array: at_least(array, 1)))
-rule(np.atleast_2d)(_widening(lambda array: at_least(array, 2)))
-rule(np.atleast_3d)(_widening(_as_volume))
+rule(np.atleast_1d)(functools.partial(_widened, lambda array: at_least(array, 1)))
+rule(np.atleast_2d)(functools.partial(_widened, lambda array: at_least(array, 2)))
+rule(np.atleast_3d)(functools.partial(_widened, _as_volume))
 
 
 def _join(context: Context, arrays: Any, widen: Callable[[Tensor], Any], axis: int) -> Any:
@@ -56,10 +47,8 @@ def _join(context: Context, arrays: Any, widen: Callable[[Tensor], Any], axis: i
 
 def _item_rank(arrays: Any) -> int | None:
     """How many dimensions the items of a native list have, if they are arrays."""
-    if not (isinstance(arrays, Items) and isinstance(held := arrays.value.type, List)):
-        return None
-    item = held.item.fields[0]
-    return item.ndim if held.item.form == "a" and isinstance(item, Array) else None
+    item = arrays.item.fields[0] if isinstance(arrays, Items) and arrays.item.form == "a" else None
+    return item.ndim if isinstance(item, Array) else None
 
 
 @rule(np.hstack)
@@ -124,7 +113,7 @@ def array_split(context: Context, ary: Any, indices_or_sections: Any, axis: Any 
         only_if(0 < count <= _MOST_PIECES, "this number of pieces")
         each, extra = array.shape[axis] // count, array.shape[axis] % count
         bounds = list(accumulate((each + (extra > k) for k in range(count)), initial=0))
-    return [array[(*[slice(None)] * axis, slice(*ends))] for ends in pairwise(bounds)]
+    return [at_axis(array, axis, slice(*ends)) for ends in pairwise(bounds)]
 
 
 @rule(np.split)

@@ -11,6 +11,7 @@ from pijit.errors import Reason
 from pijit.ir.ops.linalg import is_small
 from pijit.library.coercion import (
     as_axes,
+    as_tuple,
     emit,
     expect,
     only_if,
@@ -20,10 +21,8 @@ from pijit.library.coercion import (
     static_int,
 )
 from pijit.library.composite.shared import (
-    as_tuple,
     cast,
     common_size,
-    flat,
     floating,
     is_real,
     of_rank,
@@ -34,6 +33,7 @@ from pijit.library.composite.shared import (
     with_axes,
 )
 from pijit.library.numpy.broadcasting import stacked_alike
+from pijit.library.numpy.views import flat
 from pijit.library.operand_types import Tensor
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
@@ -77,13 +77,6 @@ def norm(context: Context, x: Any, ord: Any = None, axis: Any = None, keepdims: 
     return (magnitude**power).sum(**over) ** np.reciprocal(power, dtype=magnitude.dtype)
 
 
-def _stacked(context: Context, name: str, arrays: list[Tensor]) -> list[Any]:
-    """Stacks of small matrices, broadcast to one length. NumPy is as quick with larger ones."""
-    values = [array.value for array in arrays]
-    only_if(is_real(*arrays) and is_small(name, values[0].array, values[-1].array), "this stack")
-    return [Tensor(context, value) for value in stacked_alike(context, values)]
-
-
 def _factorise(context: Context, name: str, a: Any, *others: Tensor) -> Any:
     """LAPACK works in double precision whatever the operands, and so does the op."""
     arrays = [floating(array) for array in (with_axes(context, a), *others)]
@@ -92,7 +85,11 @@ def _factorise(context: Context, name: str, a: Any, *others: Tensor) -> Any:
     size = common_size(context, *arrays[0].shape[-2:], *rows)
     expect(context, size > 0, Reason.SHAPE)
     if max(array.ndim for array in arrays) > 2:
-        arrays = _stacked(context, name, arrays)
+        # NumPy is as quick with a stack of larger matrices.
+        values = [array.value for array in arrays]
+        fits = is_real(*arrays) and is_small(name, values[0].array, values[-1].array)
+        only_if(fits, "this stack")
+        arrays = [Tensor(context, value) for value in stacked_alike(context, values)]
     dtype = promoted(context, *arrays)
     doubles = [cast(array, np.promote_types(dtype, np.float64)) for array in arrays]
     speculate(context, Reason.DOMAIN)
@@ -111,14 +108,12 @@ def solve(context: Context, a: Any, b: Any) -> Any:
     return _factorise(context, "solve", matrix, right)
 
 
-@rule(np.linalg.inv)
-def inv(context: Context, a: Any) -> Any:
-    return _factorise(context, "inv", a)
+def _of_matrix(name: str, context: Context, a: Any) -> Any:
+    return _factorise(context, name, a)
 
 
-@rule(np.linalg.det)
-def det(context: Context, a: Any) -> Any:
-    return _factorise(context, "det", a)
+rule(np.linalg.inv)(functools.partial(_of_matrix, "inv"))
+rule(np.linalg.det)(functools.partial(_of_matrix, "det"))
 
 
 @rule(np.linalg.cholesky)
@@ -141,6 +136,5 @@ def matrix_power(context: Context, a: Any, n: Any) -> Any:
     squares = [base]
     for _ in range(exponent.bit_length() - 1):
         squares.append(squares[-1] @ squares[-1])
-    return functools.reduce(
-        operator.matmul, (x for k, x in enumerate(squares) if exponent >> k & 1)
-    )
+    factors = (square for bit, square in enumerate(squares) if exponent >> bit & 1)
+    return functools.reduce(operator.matmul, factors)

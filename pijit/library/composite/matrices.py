@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from pijit.library.coercion import (
@@ -19,7 +20,6 @@ from pijit.library.composite.shared import (
     cast,
     common_size,
     cut,
-    flat,
     full_width,
     laid_out,
     of_rank,
@@ -28,6 +28,7 @@ from pijit.library.composite.shared import (
     reshaped,
     with_axes,
 )
+from pijit.library.numpy.views import flat
 from pijit.library.operand_types import Tensor
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
@@ -69,7 +70,7 @@ def diag(context: Context, v: Any, k: Any = 0) -> Any:
         return diagonal(context, array, offset)
     size = array.shape[0] + abs(offset)
     result = emit(context, "full", array.dtype.type(0), size, size)
-    corner = cut(result, int(offset > 0), abs(offset), array.shape[0])
+    corner = cut(result, 1 if offset > 0 else 0, abs(offset), array.shape[0])
     emit(context, "assign", emit(context, "diagonal", corner, array.shape[0]), array)
     return result
 
@@ -81,7 +82,7 @@ def tri(context: Context, N: Any, M: Any = None, k: Any = 0, dtype: Any = float)
     return cast(steps <= static_int(context, offset), as_dtype(dtype))
 
 
-def _triangle(context: Context, m: Any, k: Any, keep: np.ufunc) -> Any:
+def _triangle(keep: np.ufunc, context: Context, m: Any, k: Any = 0) -> Any:
     array = as_array(context, m)
     only_if(array.ndim > 1, "a vector")
     offset = static_int(context, full_width(context, k))
@@ -89,14 +90,8 @@ def _triangle(context: Context, m: Any, k: Any, keep: np.ufunc) -> Any:
     return np.where(kept, array, array.dtype.type(0))
 
 
-@rule(np.tril)
-def tril(context: Context, m: Any, k: Any = 0) -> Any:
-    return _triangle(context, m, k, np.less_equal)
-
-
-@rule(np.triu)
-def triu(context: Context, m: Any, k: Any = 0) -> Any:
-    return _triangle(context, m, k, np.greater_equal)
+rule(np.tril)(functools.partial(_triangle, np.less_equal))
+rule(np.triu)(functools.partial(_triangle, np.greater_equal))
 
 
 @rule(np.diag_indices)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -16,16 +17,17 @@ from pijit.library.coercion import (
     expect,
     is_number,
     is_sequence,
+    number_or_array,
     only_if,
     quietly,
     static_bool,
     static_int,
 )
 from pijit.library.composite.shared import (
-    along,
+    at_axis,
     cast,
-    common_size,
     cut,
+    expect_same_shape,
     floating,
     is_real,
     laid_out,
@@ -37,9 +39,10 @@ from pijit.library.composite.shared import (
     with_axes,
 )
 from pijit.library.numpy.layouts import kept_order
+from pijit.library.numpy.views import along
 from pijit.library.operand_types import Tensor
 from pijit.library.protocol import Context
-from pijit.library.registry import apply, rule
+from pijit.library.registry import apply, invoke, rule
 from pijit.library.unpatched_numpy import np
 
 _MOST_CHOICES = 32
@@ -47,13 +50,7 @@ _MOST_CHOICES = 32
 
 def _neighbours(array: Tensor, axis: int) -> tuple[Any, Any]:
     """All but the first element along an axis, and all but the last."""
-    leading = [slice(None)] * axis
-    return array[(*leading, slice(1, None))], array[(*leading, slice(None, -1))]
-
-
-def _plain(context: Context, operand: Any) -> Any:
-    """A number as it is, so that Python's stay weak, and anything else as an array."""
-    return operand if is_number(operand) else as_array(context, operand)
+    return at_axis(array, axis, slice(1, None)), at_axis(array, axis, slice(None, -1))
 
 
 def _quietly_as(context: Context, dtype: DType, number: Any) -> Any:
@@ -111,7 +108,7 @@ def trapezoid(context: Context, y: Any, x: Any = None, dx: Any = 1.0, axis: Any 
     only_if(axis is not None, "no axis")
     array, position = along(context, y, axis)
     if x is None:
-        widths = _plain(context, dx)
+        widths = number_or_array(context, dx)
     elif (points := with_axes(context, x)).ndim == 1:
         widths = placed(diff(context, points), array.ndim, [position])
     else:
@@ -124,7 +121,7 @@ def trapezoid(context: Context, y: Any, x: Any = None, dx: Any = 1.0, axis: Any 
 def isclose(
     context: Context, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False
 ) -> Any:
-    x, y = _plain(context, a), _plain(context, b)
+    x, y = number_or_array(context, a), number_or_array(context, b)
     only_if(is_number(rtol) and is_number(atol), "tolerances that are arrays")
     only_if(promoted(context, x, y, rtol, atol).kind != "c", "complex numbers")
     only_if(promoted(context, y).kind != "b", "booleans")
@@ -145,10 +142,8 @@ def isclose(
 
 
 @rule(np.allclose)
-def allclose(
-    context: Context, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False
-) -> Any:
-    close = isclose(context, a, b, rtol, atol, equal_nan)
+def allclose(context: Context, *args: Any, **kwargs: Any) -> Any:
+    close = invoke(isclose, context, args, kwargs)
     return apply(context, bool, close.all() if isinstance(close, Tensor) else close)
 
 
@@ -157,8 +152,7 @@ def array_equal(context: Context, a1: Any, a2: Any) -> Any:
     x, y = with_axes(context, a1), with_axes(context, a2)
     if x.ndim != y.ndim:
         return False
-    for sizes in zip(x.shape, y.shape, strict=True):
-        common_size(context, *sizes)
+    expect_same_shape(context, x.shape, y.shape)
     return apply(context, bool, (x == y).all())
 
 
@@ -168,7 +162,7 @@ def select(context: Context, condlist: Any, choicelist: Any, default: Any = 0) -
     only_if(listed and 0 < len(condlist) == len(choicelist) <= _MOST_CHOICES, "these lists")
     conditions = [with_axes(context, condition) for condition in condlist]
     only_if(all(condition.dtype == bool for condition in conditions), "conditions of another type")
-    choices = [_plain(context, choice) for choice in (*choicelist, default)]
+    choices = [number_or_array(context, choice) for choice in (*choicelist, default)]
     dtype = promoted(context, *choices)
     # NumPy goes on to copy Python's integers as int64, which it will not cast to an unsigned dtype.
     is_typed = all(isinstance(choice, Tensor) for choice in choices[:-1])
@@ -214,17 +208,11 @@ def nan_to_num(
     return unwrapped(result)
 
 
-def _is_infinity(context: Context, x: Any, infinity: float) -> Any:
+def _is_infinity(infinity: float, context: Context, x: Any) -> Any:
     array = as_array(context, x)
     only_if(array.dtype.kind == "f", "numbers that are not real floats")
     return array == infinity
 
 
-@rule(np.isposinf)
-def isposinf(context: Context, x: Any) -> Any:
-    return _is_infinity(context, x, np.inf)
-
-
-@rule(np.isneginf)
-def isneginf(context: Context, x: Any) -> Any:
-    return _is_infinity(context, x, -np.inf)
+rule(np.isposinf)(functools.partial(_is_infinity, np.inf))
+rule(np.isneginf)(functools.partial(_is_infinity, -np.inf))

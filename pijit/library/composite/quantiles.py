@@ -6,15 +6,8 @@ from typing import Any
 
 from pijit.ir.types import FLOAT, fresh
 from pijit.library.coercion import as_array, emit, expect, only_if
-from pijit.library.composite.shared import (
-    along,
-    cast,
-    computed_by,
-    cut,
-    is_real,
-    laid_out,
-    unwrapped,
-)
+from pijit.library.composite.shared import cast, computed_by, cut, is_real, laid_out, unwrapped
+from pijit.library.numpy.views import along
 from pijit.library.operand_types import Tensor
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule

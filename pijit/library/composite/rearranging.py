@@ -10,9 +10,11 @@ from pijit.library.coercion import (
     as_axes,
     as_axis,
     as_number,
+    as_tuple,
     emit,
     expect,
     is_number,
+    is_one_of,
     is_sequence,
     only_if,
     specialised,
@@ -20,15 +22,14 @@ from pijit.library.coercion import (
     value_of,
 )
 from pijit.library.composite.shared import (
-    along,
-    as_tuple,
+    at_axis,
     at_least,
     copied,
     cut,
-    flat,
     full_width,
     indices_in,
     integer,
+    is_known_as,
     laid_out,
     owned,
     placed,
@@ -40,6 +41,7 @@ from pijit.library.composite.shared import (
 )
 from pijit.library.numpy.layouts import kept_order
 from pijit.library.numpy.reshaping import copy_in_shape, f_or_c
+from pijit.library.numpy.views import along, flat
 from pijit.library.operand_types import Tensor
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
@@ -103,7 +105,7 @@ def _repeated(context: Context, array: Tensor, counts: list[Any], *, whole: bool
     axes, totals = [], []
     for size, count in zip(array.shape, counts, strict=True):
         expect(context, count >= 0)
-        pair = [size] if isinstance(count, int) and count == 1 else [count, size]
+        pair = [size] if is_known_as(count, 1) else [count, size]
         axes.append(len(sizes) + (len(pair) - 1 if whole else 0))
         sizes += pair if whole else pair[::-1]
         totals.append(size * count)
@@ -137,13 +139,13 @@ def repeat(context: Context, a: Any, repeats: Any, axis: Any = None) -> Any:
 @rule(np.take, np.ndarray.take)
 def take(context: Context, a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
     array, axis = along(context, a, axis)
-    only_if(type(mode) is str and mode in ("raise", "wrap", "clip"), "this mode")
+    only_if(is_one_of(mode, "raise", "wrap", "clip"), "this mode")
     chosen = integer(context, indices) if is_number(indices) else indices_in(context, indices)
     if mode != "raise":
         size = array.shape[axis]
         expect(context, size > 0, Reason.BOUNDS)
         chosen = chosen % size if mode == "wrap" else apply(context, np.clip, chosen, 0, size - 1)
-    return owned(array[(*[slice(None)] * axis, chosen)])
+    return owned(at_axis(array, axis, chosen))
 
 
 def key_along_axis(context: Context, array: Any, indices: Any, axis: Any) -> tuple[Any, ...]:
@@ -193,12 +195,11 @@ _MIRRORS = {"reflect": (1, True), "symmetric": (0, True), "wrap": (0, False)}
 def _border(context: Context, inner: Tensor, axis: int, width: Any, mode: str, end: int) -> Any:
     """What fills the border at one end of an axis."""
     size = inner.shape[axis]
+    expect(context, size > 0, Reason.SHAPE)
     if mode == "edge":
-        expect(context, size > 0, Reason.SHAPE)
         edge = cut(inner, axis, size - 1 if end else 0, 1)
         return spread(edge, replaced(inner.shape, axis, width), range(inner.ndim))
     gap, mirrored = _MIRRORS[mode]
-    expect(context, size > 0, Reason.SHAPE)
     expect(context, width + gap <= size, Reason.SHAPE)
     run = cut(inner, axis, size - gap - width if bool(end) == mirrored else gap, width)
     return reversed_along(run, axis) if mirrored else run
@@ -228,14 +229,14 @@ def pad(
     for axis in sorted(order) if mode == "constant" else order:
         pieces = [result]
         for end, width in enumerate(widths[axis]):
-            if isinstance(width, int) and width == 0:
+            if is_known_as(width, 0):
                 continue
             if mode == "constant":
                 sizes = replaced(result.shape, axis, width)
                 border = emit(context, "full", fills[axis][end], *sizes, order=order)
             else:
                 border = _border(context, result, axis, width, mode, end)
-            pieces.insert(end * len(pieces), border)
+            pieces = [*pieces, border] if end else [border, *pieces]
         size = widths[axis][0] + result.shape[axis] + widths[axis][1]
         result = emit(context, "concatenate", size, *pieces, axis=axis, order=order)
     return result
@@ -248,7 +249,6 @@ def _width(context: Context, width: Any) -> Any:
 
 def _fill(context: Context, value: Any, source: Tensor) -> Any:
     is_exact = source.dtype.kind in "fc" or (type(value) in (int, bool) and 0 <= value < 128)
-    only_if(
-        is_exact or (type(value) is int and source.dtype.kind == "i"), "a value that may not fit"
-    )
+    is_checked = type(value) is int and source.dtype.kind == "i"
+    only_if(is_exact or is_checked, "a value that may not fit")
     return apply(context, source.dtype.type, value)

@@ -11,6 +11,7 @@ from pijit.library.coercion import (
     emit,
     expect,
     is_number,
+    is_one_of,
     is_sequence,
     only_if,
     quietly,
@@ -21,7 +22,7 @@ from pijit.library.composite.shared import (
     common_size,
     copied,
     cut,
-    flat,
+    expect_same_shape,
     indices_in,
     integer,
     is_real,
@@ -32,6 +33,7 @@ from pijit.library.composite.shared import (
     with_axes,
 )
 from pijit.library.numpy.subscripts import true_positions
+from pijit.library.numpy.views import flat
 from pijit.library.operand_types import Tensor
 from pijit.library.protocol import Context
 from pijit.library.registry import apply, rule
@@ -77,7 +79,7 @@ def _keys(context: Context, operand: Any) -> Any:
 
 def _search(context: Context, table: Tensor, keys: Any, side: Any) -> Any:
     """For an array of keys, the table must be sorted."""
-    only_if(type(side) is str and side in ("left", "right") and is_real(table, keys), "this search")
+    only_if(is_one_of(side, "left", "right") and is_real(table, keys), "this search")
     dtype = promoted(context, table, keys)
     return emit(context, "searchsorted", cast(table, dtype), cast(keys, dtype), side=side)
 
@@ -114,11 +116,6 @@ def _pick(context: Context, table: Tensor, position: Any) -> Any:
     return emit(context, "gather" if isinstance(position, Tensor) else "load", table, position)
 
 
-def _choose(context: Context, condition: Any, chosen: Any, other: Any) -> Any:
-    """`np.where` on operands of one shape and dtype, which leaves scalars as scalars."""
-    return emit(context, "where", condition, chosen, other)
-
-
 @rule(np.interp)
 def interp(context: Context, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     given = _keys(context, x), of_rank(context, xp, 1), of_rank(context, fp, 1)
@@ -137,7 +134,7 @@ def interp(context: Context, x: Any, xp: Any, fp: Any, left: Any = None, right: 
         slope = (y1 - y0) / (x1 - x0)
         result = slope * (keys - x0) + y0
         # Next to an infinite value NumPy tries from the other end, and then a level line.
-        result = _choose(context, np.isnan(result), slope * (keys - x1) + y1, result)
+        result = emit(context, "where", np.isnan(result), slope * (keys - x1) + y1, result)
         for condition, value in (
             ((np.isnan(result) & (y0 == y1)) | (keys == x0), y0),
             (keys == knots[last], values[last]),
@@ -145,7 +142,7 @@ def interp(context: Context, x: Any, xp: Any, fp: Any, left: Any = None, right: 
             (keys > knots[last], above),
             (np.isnan(keys), keys),
         ):
-            result = _choose(context, condition, value, result)
+            result = emit(context, "where", condition, value, result)
     return laid_out(result)
 
 
@@ -155,8 +152,7 @@ def _weights(context: Context, weights: Any, data: Tensor) -> Any:
         return emit(context, "full", np.int64(1), *data.shape)
     array = of_rank(context, weights, data.ndim)
     only_if(is_real(array), "complex weights")
-    for sizes in zip(array.shape, data.shape, strict=True):
-        common_size(context, *sizes)
+    expect_same_shape(context, array.shape, data.shape)
     return cast(array, FLOAT.dtype)
 
 
@@ -191,9 +187,8 @@ def _equal_bins(context: Context, data: Tensor, bins: Any, ends: Any) -> tuple[A
         edges = apply(context, np.linspace, low, high, count + 1)
         expect(context, edges[:-1] < edges[1:])
         scaled = (data - low) / (high - low) * count
-        guess = np.minimum(
-            np.where((data >= low) & (data <= high), scaled, 0).astype(int), count - 1
-        )
+        is_inside = (data >= low) & (data <= high)
+        guess = np.minimum(np.where(is_inside, scaled, 0).astype(int), count - 1)
         # Rounding can put an element one bin out.
         guess = guess - (data < _pick(context, edges, guess)) * (guess > 0)
         return edges, guess + ((data >= _pick(context, edges, guess + 1)) & (guess < count - 1))

@@ -8,26 +8,21 @@ from typing import Any
 from pijit.errors import Reason
 from pijit.ir.analysis.aliases import viewed
 from pijit.ir.builder import constant_object
-from pijit.ir.graph import Value
-from pijit.ir.types import INT, Array, DType, is_native
+from pijit.ir.types import INT, Array, DType
 from pijit.library.coercion import (
-    PYTHON_NUMBERS,
     UINT64,
     as_array,
-    as_axis,
     as_number,
     emit,
-    is_sequence,
     only_if,
     product,
     python_number,
     same_size,
-    settled,
     speculate,
     value_of,
 )
-from pijit.library.numpy.views import merged
-from pijit.library.operand_types import Number, ScalarClass, Tensor
+from pijit.library.numpy.casts import common_dtype
+from pijit.library.operand_types import Number, Tensor
 from pijit.library.protocol import Context
 from pijit.library.registry import apply
 from pijit.library.unpatched_numpy import np
@@ -39,6 +34,11 @@ def common_size(context: Context, *sizes: Any) -> Any:
     if not all(isinstance(size, int) for size in sizes):
         speculate(context, Reason.SHAPE)
     return python_number(context, same_size(context, *sizes))
+
+
+def expect_same_shape(context: Context, first: Sequence[Any], second: Sequence[Any]) -> None:
+    for sizes in zip(first, second, strict=True):
+        common_size(context, *sizes)
 
 
 def computed_by(context: Context, wanted: Array, function: Any, *operands: Any) -> Any:
@@ -103,26 +103,18 @@ def reshaped(array: Tensor, sizes: Sequence[Any]) -> Any:
     return emit(array.context, "reshape", laid_out(array), *sizes)
 
 
-def flat(context: Context, operand: Any) -> Any:
-    """The elements in C order along one axis, for reading."""
-    return Tensor(context, merged(context, as_array(context, operand).value))
-
-
-def along(context: Context, operand: Any, axis: Any) -> tuple[Any, int]:
-    """An array and one of its axes, where None means that the array is flattened."""
-    if axis is None:
-        return flat(context, operand), 0
-    array = with_axes(context, operand)
-    return array, as_axis(context, axis, array.ndim)
-
-
 def cut(array: Tensor, axis: int, start: Any, length: Any, step: int = 1) -> Any:
     """A slice that is known to be in range."""
     return emit(array.context, "slice", array, start, length, step, axis=axis)
 
 
+def at_axis(array: Tensor, axis: int, key: Any) -> Any:
+    """A subscript of one axis."""
+    return array[(*[slice(None)] * axis, key)]
+
+
 def reversed_along(array: Tensor, axis: int) -> Any:
-    return array[(*[slice(None)] * axis, slice(None, None, -1))]
+    return at_axis(array, axis, slice(None, None, -1))
 
 
 def transposed(array: Tensor, axes: Sequence[int]) -> Any:
@@ -146,9 +138,14 @@ def stretched(context: Context, array: Tensor, sizes: Sequence[Any]) -> Any:
     only_if(array.ndim <= len(sizes), "too many axes")
     axes = range(len(sizes) - array.ndim, len(sizes))
     for size, axis in zip(array.shape, axes, strict=True):
-        if not (isinstance(size, int) and size == 1):
+        if not is_known_as(size, 1):
             common_size(context, size, sizes[axis])
     return spread(array, sizes, axes)
+
+
+def is_known_as(size: Any, number: int) -> bool:
+    """Whether an integer operand is this very constant. `==` would emit an op, and branch on it."""
+    return isinstance(size, int) and size == number
 
 
 def at_least(array: Tensor, ndim: int) -> Any:
@@ -158,16 +155,11 @@ def at_least(array: Tensor, ndim: int) -> Any:
 
 def count_of(context: Context, sizes: Sequence[Any]) -> Any:
     """The product of some sizes of an array that exists."""
-    values: list[Value] = [value_of(context, size) for size in sizes]
-    return python_number(context, product(context, values))
+    return python_number(context, product(context, [value_of(context, size) for size in sizes]))
 
 
 def replaced(items: Sequence[Any], position: int, item: Any) -> list[Any]:
     return [*items[:position], item, *items[position + 1 :]]
-
-
-def as_tuple(operand: Any) -> tuple[Any, ...]:
-    return tuple(operand) if is_sequence(operand) else (operand,)
 
 
 def integer(context: Context, operand: Any) -> Any:
@@ -197,16 +189,8 @@ def indices_in(context: Context, operand: Any) -> Any:
 
 def promoted(context: Context, *operands: Any) -> DType:
     """The dtype that arrays and numbers have in common, Python's numbers being weak."""
-
-    def specimen(operand: Any) -> Any:
-        operand = settled(context, operand)
-        if isinstance(operand, Number) and operand.scalar_class is ScalarClass.PYTHON:
-            return operand.dtype.type(0).item()
-        return operand if type(operand) in PYTHON_NUMBERS else operand.dtype
-
-    dtype: DType = np.result_type(*map(specimen, operands))
-    only_if(is_native(dtype), f"dtype {dtype}")
-    return dtype
+    typed = [x if isinstance(x, Tensor) else as_number(context, x) for x in operands]
+    return common_dtype(context, typed)
 
 
 def floating(array: Tensor) -> Any:

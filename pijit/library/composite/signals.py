@@ -5,9 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from pijit.errors import Reason
-from pijit.library.coercion import as_axis, emit, expect, only_if, quietly, specialised, static_bool
-from pijit.library.composite.shared import (
+from pijit.library.coercion import (
+    as_axis,
     as_tuple,
+    emit,
+    expect,
+    is_one_of,
+    only_if,
+    quietly,
+    specialised,
+    static_bool,
+)
+from pijit.library.composite.shared import (
     cast,
     cut,
     integer,
@@ -53,7 +62,7 @@ def _slide(context: Context, a: Any, v: Any, mode: Any, *, backwards: bool) -> A
     dtype, count = promoted(context, signal, taps), taps.shape[0]
     expect(context, (count > 0) & (count <= _MOST_TAPS), Reason.SHAPE)
     margins = {"valid": (0, 0), "same": (count // 2, (count - 1) // 2), "full": (count - 1,) * 2}
-    only_if(type(mode) is str and mode in margins and dtype.kind in "iuf", "this mode or dtype")
+    only_if(is_one_of(mode, *margins) and dtype.kind in "iuf", "this mode or dtype")
     expect(context, signal.shape[0] >= count, Reason.SHAPE)
     signal, taps = cast(signal, dtype), cast(taps, dtype)
     if mode != "valid":

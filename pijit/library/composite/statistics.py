@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from pijit.errors import Reason
@@ -11,10 +12,11 @@ from pijit.library.composite.linalg import squared_magnitude
 from pijit.library.composite.shared import (
     at_least,
     cast,
-    common_size,
     count_of,
+    expect_same_shape,
     floating,
     integer,
+    is_known_as,
     is_real,
     placed,
     promoted,
@@ -24,7 +26,7 @@ from pijit.library.composite.shared import (
 from pijit.library.numpy.reductions import averaged
 from pijit.library.operand_types import Tensor
 from pijit.library.protocol import Context
-from pijit.library.registry import Rule, apply, rule
+from pijit.library.registry import Rule, apply, invoke, rule
 from pijit.library.unpatched_numpy import np
 
 # NumPy 2.3 changed a count over the whole array from `int` to `np.intp`.
@@ -50,11 +52,6 @@ def var(context: Context, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: 
     return averaged(context, squared_magnitude(array - mean).sum(axes, keepdims=keepdims), freedom)
 
 
-@rule(np.std, np.ndarray.std)
-def std(context: Context, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
-    return np.sqrt(var(context, a, axis, ddof=ddof, keepdims=keepdims))
-
-
 @rule(np.average)
 def average(
     context: Context, a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = False
@@ -65,12 +62,9 @@ def average(
         return array.mean(axis, keepdims=keepdims)
     weights, axes = with_axes(context, weights), as_axes(context, axis, array.ndim)
     spanned = range(array.ndim) if weights.ndim == array.ndim else axes
-    only_if(
-        weights.ndim == array.ndim or (axis is not None and weights.ndim == len(axes) == 1),
-        "these weights",
-    )
-    for size, k in zip(weights.shape, spanned, strict=True):
-        common_size(context, size, array.shape[k])
+    is_along_axis = axis is not None and weights.ndim == len(axes) == 1
+    only_if(weights.ndim == array.ndim or is_along_axis, "these weights")
+    expect_same_shape(context, weights.shape, [array.shape[k] for k in spanned])
     dtype = promoted(context, floating(array), weights)
     weights = placed(cast(weights, dtype), array.ndim, spanned)
     scale = weights.sum(axes, keepdims=keepdims)
@@ -122,7 +116,7 @@ def cov(
     freedom = _degrees_of_freedom(context, rows.shape[1], ddof)
     centred = rows - rows.mean(1, keepdims=True)
     result = centred.dot(centred.T) * (1 / freedom)
-    if isinstance(rows.shape[0], int) and rows.shape[0] == 1:
+    if is_known_as(rows.shape[0], 1):
         return reshaped(result, [])
     expect(context, rows.shape[0] > 1, Reason.SHAPE)
     return result
@@ -140,31 +134,27 @@ def _without_nans(array: Tensor, filler: float) -> Any:
     return np.where(np.isnan(array), filler, array) if array.dtype.kind in "fc" else array
 
 
-def _skipping(function: Any, filler: int) -> Rule:
-    def skip(context: Context, a: Any, axis: Any = None, **options: Any) -> Any:
-        only_if(options.keys() <= {"keepdims"}, "these options")
-        return apply(
-            context, function, _without_nans(with_axes(context, a), filler), axis, **options
-        )
-
-    return skip
+def _skipping(
+    function: Any, filler: int, context: Context, a: Any, axis: Any = None, **options: Any
+) -> Any:
+    only_if(options.keys() <= {"keepdims"}, "these options")
+    return apply(context, function, _without_nans(with_axes(context, a), filler), axis, **options)
 
 
-rule(np.nansum)(_skipping(np.sum, 0))
-rule(np.nanprod)(_skipping(np.prod, 1))
-rule(np.nancumsum)(_skipping(np.cumsum, 0))
-rule(np.nancumprod)(_skipping(np.cumprod, 1))
+rule(np.nansum)(functools.partial(_skipping, np.sum, 0))
+rule(np.nanprod)(functools.partial(_skipping, np.prod, 1))
+rule(np.nancumsum)(functools.partial(_skipping, np.cumsum, 0))
+rule(np.nancumprod)(functools.partial(_skipping, np.cumprod, 1))
 
 
-def _extreme(ufunc: np.ufunc) -> Rule:
-    def extreme(context: Context, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-        array = with_axes(context, a)
-        only_if(is_real(array), "complex numbers")
-        result = apply(context, ufunc.reduce, array, axis=axis, keepdims=keepdims)
-        expect(context, result == result)
-        return result
-
-    return extreme
+def _extreme(
+    ufunc: np.ufunc, context: Context, a: Any, axis: Any = None, *, keepdims: Any = False
+) -> Any:
+    array = with_axes(context, a)
+    only_if(is_real(array), "complex numbers")
+    result = apply(context, ufunc.reduce, array, axis=axis, keepdims=keepdims)
+    expect(context, result == result)
+    return result
 
 
 def _position(function: Any, filler: float) -> Rule:
@@ -178,8 +168,8 @@ def _position(function: Any, filler: float) -> Rule:
     return position
 
 
-rule(np.nanmax)(_extreme(np.fmax))
-rule(np.nanmin)(_extreme(np.fmin))
+rule(np.nanmax)(functools.partial(_extreme, np.fmax))
+rule(np.nanmin)(functools.partial(_extreme, np.fmin))
 rule(np.nanargmax)(_position(np.argmax, -np.inf))
 rule(np.nanargmin)(_position(np.argmin, np.inf))
 
@@ -210,8 +200,9 @@ def nanvar(
     return averaged(context, squares.sum(axis, keepdims=keepdims), freedom)
 
 
-@rule(np.nanstd)
-def nanstd(
-    context: Context, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False
-) -> Any:
-    return np.sqrt(nanvar(context, a, axis, ddof=ddof, keepdims=keepdims))
+def _deviation(variance: Rule, context: Context, *args: Any, **kwargs: Any) -> Any:
+    return np.sqrt(invoke(variance, context, args, kwargs))
+
+
+rule(np.std, np.ndarray.std)(functools.partial(_deviation, var))
+rule(np.nanstd)(functools.partial(_deviation, nanvar))

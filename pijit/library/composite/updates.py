@@ -4,13 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
-from pijit.library.coercion import as_array, emit, is_number, only_if, require_writeable, value_of
+from pijit.library.coercion import (
+    as_array,
+    emit,
+    is_number,
+    number_or_array,
+    only_if,
+    require_writeable,
+    value_of,
+)
 from pijit.library.composite.matrices import diagonal_view
 from pijit.library.composite.rearranging import key_along_axis
 from pijit.library.composite.shared import (
     at_least,
     cast,
     common_size,
+    expect_same_shape,
     indices_in,
     promoted,
     stretched,
@@ -63,8 +72,7 @@ def at(context: Context, ufunc: np.ufunc, a: Any, indices: Any, b: Any, /) -> An
 
 @rule(np.copyto)
 def copyto(context: Context, dst: Any, src: Any, *, where: Any = True) -> Any:
-    target = _target(dst)
-    source = src if is_number(src) else as_array(context, src)
+    target, source = _target(dst), number_or_array(context, src)
     only_if(promoted(context, target, source) == target.dtype, "a cast that may lose")
     if where is True:
         target[...] = source
@@ -86,8 +94,7 @@ def copyto(context: Context, dst: Any, src: Any, *, where: Any = True) -> Any:
 def putmask(context: Context, a: Any, /, mask: Any, values: Any) -> Any:
     target, where = _target(a), as_array(context, mask)
     only_if(is_number(values) and where.ndim == target.ndim, "values that repeat")
-    for sizes in zip(target.shape, where.shape, strict=True):
-        common_size(context, *sizes)
+    expect_same_shape(context, target.shape, where.shape)
     copyto(context, target, values, where=where)
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from pijit.ir.graph import Const
 from pijit.ir.ops.containers import read_record
-from pijit.ir.types import Array, DType, List, Scalar, Type, type_of_array
+from pijit.ir.types import Array, DType, Scalar, Type, type_of_array
 from pijit.library.external.catalogue import is_distribution, random_classes
-from pijit.library.operand_types import Boxed, Items, Number, ScalarClass, Tensor
+from pijit.library.operand_types import Boxed, Items, Number, Tensor
 from pijit.library.unpatched_numpy import np
 
 NDArray = np.ndarray[Any, Any]
@@ -42,11 +42,10 @@ class Trial:
         if isinstance(operand, Number):
             return self._number(operand)
         if isinstance(operand, Items):
-            return self._items(operand.value.type)
+            rows = (tuple(map(self._field, operand.item.fields)) for _ in range(self.sizes[None]))
+            return [read_record(operand.item, row) for row in rows]
         if isinstance(operand, Boxed):
             return self._boxed(operand)
-        if type(operand) is np.ndarray:
-            return self._array(type_of_array(operand))
         if type(operand) in (tuple, list):
             return type(operand)(map(self.probe, operand))
         if type(operand) is slice:
@@ -62,7 +61,7 @@ class Trial:
         scalar = value.value if isinstance(value, Const) else self._scalar(value.dtype)
         if isinstance(value, Const) and value.dtype.kind in "iu":
             scalar = value.dtype.type(self.probe(int(scalar)))
-        python = number.scalar_class is ScalarClass.PYTHON
+        python = number.is_python
         return scalar.item() if python or (number.tag is not None and self.variant) else scalar
 
     def _scalar(self, dtype: DType) -> Any:
@@ -80,11 +79,6 @@ class Trial:
         if isinstance(type, Scalar):
             return self._scalar(type.dtype)
         raise NoProbe
-
-    def _items(self, type: Type) -> list[Any]:
-        assert isinstance(type, List)
-        rows = (tuple(map(self._field, type.item.fields)) for _ in range(self.sizes[None]))
-        return [read_record(type.item, row) for row in rows]
 
     def _boxed(self, boxed: Boxed) -> Any:
         example = boxed.example

@@ -7,14 +7,15 @@ is known only at run time varies between trials.
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from pijit import settings
 from pijit.ir.graph import Const
-from pijit.ir.types import Array, List, Shape, join
+from pijit.ir.types import Array, Shape, join
 from pijit.library.external.probe_inputs import Trial, leaves
 from pijit.library.operand_types import Boxed, Items, Number, Tensor
 from pijit.library.unpatched_numpy import np
@@ -60,17 +61,21 @@ def learn(
     one, other = _substitutes(operands)
     dynamic = any(map(_is_dynamic, operands))
 
-    def attempt(trials: Iterator[Trial]) -> Pattern | None:
-        found = (_try(function, args, kwargs, trial) for trial in trials)
-        return next(filter(None, found), None)
+    def attempt(variant: int, unknown: list[int], counts: list[tuple[int, int]]) -> Pattern | None:
+        """The result of the first trial that the function accepts."""
+        for size, (first, step) in itertools.product(unknown, counts):
+            trial = Trial({**(other if variant else one), None: size}, first, step, variant)
+            if found := _try(function, args, kwargs, trial):
+                return found
+        return None
 
     sizes = {one.get(n, n) for operand in operands for n in _shape(operand) if n is not None}
     beyond = max([_LARGEST_KEPT_SIZE, *one.values()]) + 1
     with settings.without_warnings(), np.errstate(all="ignore"):
-        first = attempt(_trials(one, [beyond], [(3, 3)], 0))
+        first = attempt(0, [beyond], [(3, 3)])
         if first and not (dynamic or one or sized_by_data):
             return first
-        second = first and attempt(_trials(other, [2, beyond + 1], [(1, 1), (2, 2)], 1))
+        second = first and attempt(1, [2, beyond + 1], [(1, 1), (2, 2)])
         if first and second and not sized_by_data:
             followed: dict[Any, int] = {(one[n], other[n]): n for n in one}
             # Ratios of large numbers are lost in their probes, and may agree by chance.
@@ -79,19 +84,8 @@ def learn(
                 return _merge(first, second, lambda m, n: followed.get((m, n)))
             return _merge(first, second, lambda m, n: m if m == n else followed.get((m, n)))
         # A run-time size may have to equal a static one, and an integer may be an axis or a count.
-        first = first or attempt(_trials(one, [beyond, *sizes], [(1, 0), (0, 0), (6, -3)], 0))
+        first = first or attempt(0, [beyond, *sizes], [(1, 0), (0, 0), (6, -3)])
     return _merge(first, second or first, lambda m, n: None) if first else Pattern()
-
-
-def _trials(
-    sizes: Mapping[Any, int],
-    unknown: Sequence[int],
-    counts: Sequence[tuple[int, int]],
-    variant: int,
-) -> Iterator[Trial]:
-    for size in unknown:
-        for first, step in counts:
-            yield Trial({**sizes, None: size}, first, step, variant)
 
 
 def _try(
@@ -110,9 +104,8 @@ def _try(
 def _shape(operand: Any) -> Shape:
     if isinstance(operand, Tensor):
         return operand.value.array.shape
-    if isinstance(operand, Items) and isinstance(held := operand.value.type, List):
-        return tuple(n for f in held.item.fields if isinstance(f, Array) for n in f.shape)
-    return operand.shape if type(operand) is np.ndarray else ()
+    fields = operand.item.fields if isinstance(operand, Items) else ()
+    return tuple(size for field in fields if isinstance(field, Array) for size in field.shape)
 
 
 def _is_dynamic(operand: Any) -> bool:

@@ -19,7 +19,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pijit.ir.graph import Const, Value
-from pijit.ir.types import List, Object
+from pijit.ir.types import Object
 from pijit.library.external.catalogue import (
     NUMBER_CLASSES,
     PLAIN_CLASSES,
@@ -97,8 +97,7 @@ def _is_inert(operand: Any) -> bool:
     if isinstance(operand, Tensor | Number):
         return True
     if isinstance(operand, Items):
-        held = operand.value.type
-        return isinstance(held, List) and Object() not in held.item.fields
+        return Object() not in operand.item.fields
     cls = class_of(operand)
     example = operand.example if isinstance(operand, Boxed) else operand
     if cls is None or type(cls) not in (type, type(np.dtype)):

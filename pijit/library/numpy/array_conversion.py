@@ -7,14 +7,14 @@ from typing import Any
 
 from pijit.ir.graph import Value
 from pijit.ir.types import DType
-from pijit.library.coercion import as_dtype, as_number, static_bool, wrap
+from pijit.library.coercion import as_dtype, as_number, only_if, static_bool, wrap
 from pijit.library.numpy.casts import cast, copy_as
 from pijit.library.numpy.layouts import memory_order
 from pijit.library.numpy.literals import new_array
 from pijit.library.numpy.reshaping import packed_as
 from pijit.library.numpy.views import alias, with_new_axes
 from pijit.library.operand_types import Tensor
-from pijit.library.protocol import Context, Unsupported
+from pijit.library.protocol import Context
 from pijit.library.registry import rule
 from pijit.library.unpatched_numpy import np
 
@@ -32,16 +32,13 @@ def _in_order(context: Context, array: Value, dtype: DType, order: Any, copy: bo
 def array_(
     context: Context, object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K"
 ) -> Tensor:
-    if copy is not None and not static_bool(context, copy):
-        raise Unsupported("copy=False")
+    only_if(copy is None or static_bool(context, copy), "copy=False")
     wanted = None if dtype is None else as_dtype(dtype)
     is_array = isinstance(object, Tensor)
     value = object.value if is_array else new_array(context, object, wanted)
     wanted = value.dtype if wanted is None else wanted
-    must_copy = is_array and copy is not None
-    return Tensor(
-        context, _in_order(context, value, wanted, "K" if order is None else order, must_copy)
-    )
+    must_copy, order = is_array and copy is not None, "K" if order is None else order
+    return Tensor(context, _in_order(context, value, wanted, order, must_copy))
 
 
 @rule(np.asarray, np.asanyarray)
@@ -78,8 +75,7 @@ def astype(context: Context, a: Any, /, dtype: Any, order: Any = "K", *, copy: A
 
 @rule(np.astype)
 def _astype_function(context: Context, x: Any, dtype: Any, /, *, copy: Any = True) -> Any:
-    if not isinstance(x, Tensor):
-        raise Unsupported("np.astype of something other than an array")
+    only_if(isinstance(x, Tensor), "np.astype of something other than an array")
     return astype(context, x, dtype, copy=copy)
 
 

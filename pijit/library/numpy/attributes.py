@@ -14,6 +14,7 @@ from pijit.library.coercion import (
     as_number,
     is_number,
     number,
+    number_or_array,
     only_if,
     product,
     python_number,
@@ -21,7 +22,7 @@ from pijit.library.coercion import (
 )
 from pijit.library.numpy.casts import cast
 from pijit.library.numpy.views import is_c_packed, swapaxes, transpose
-from pijit.library.operand_types import Number, ScalarClass, Tensor
+from pijit.library.operand_types import Number, Tensor
 from pijit.library.overloads import Overloads
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import rule
@@ -49,7 +50,7 @@ def _array_part(part: str, context: Context, a: Tensor) -> Tensor:
 def _number_part(part: str, context: Context, x: Number) -> Any:
     x = settled(context, x) if x.value.type == BOOL else x
     value = x.value
-    if value.type == BOOL and x.scalar_class is ScalarClass.PYTHON:
+    if value.type == BOOL and x.is_python:
         value = cast(context, value, INT.dtype)
     if value.dtype.kind == "c":
         value = context.builder.value(part, value)
@@ -61,38 +62,30 @@ def _number_part(part: str, context: Context, x: Number) -> Any:
 _OF_ARRAYS: dict[str, Callable[[Context, Tensor], Any]] = {
     "shape": _shape,
     "size": _size,
-    "itemsize": lambda _, a: a.dtype.itemsize,
     "nbytes": lambda context, a: _size(context, a) * a.dtype.itemsize,
     "T": transpose,
     "mT": lambda context, a: swapaxes(context, a, -1, -2),
     "real": functools.partial(_array_part, "real"),
     "imag": functools.partial(_array_part, "imag"),
 }
-_OF_NUMPY_SCALARS: dict[str, Callable[[Number], Any]] = {
-    "shape": lambda _: (),
-    "size": lambda _: 1,
-    "itemsize": lambda x: x.dtype.itemsize,
-    "nbytes": lambda x: x.dtype.itemsize,
-    "T": lambda x: x,
-}
 
 
 @rule(Overloads.__getattr__)
 def attribute(context: Context, operand: Any, name: str) -> Any:
-    """A data attribute. Capture's facts answer `ndim` and `dtype`, so they never come here."""
+    """A data attribute. Capture's facts answer those that a type settles, such as `ndim`."""
     if isinstance(operand, Tensor) and name in _OF_ARRAYS:
         return _OF_ARRAYS[name](context, operand)
     if is_number(operand) and name in ("real", "imag"):
         return _number_part(name, context, as_number(context, operand))
-    if is_number(operand) and name in _OF_NUMPY_SCALARS:
+    if is_number(operand) and name in ("T", "nbytes"):
         scalar = settled(context, as_number(context, operand))
-        if scalar.scalar_class is ScalarClass.NUMPY:
-            return _OF_NUMPY_SCALARS[name](scalar)
+        if scalar.is_numpy:
+            return scalar if name == "T" else scalar.dtype.itemsize
     raise Unsupported(f"the attribute {name}")
 
 
 def _part_function(part: str, context: Context, val: Any) -> Any:
-    return attribute(context, val if is_number(val) else as_array(context, val), part)
+    return attribute(context, number_or_array(context, val), part)
 
 
 rule(np.real)(functools.partial(_part_function, "real"))

@@ -117,6 +117,14 @@ def elementwise(
     return context.builder.value(name, *operands, **attrs, **layout)
 
 
+def everywhere(context: Context, test: Value) -> Value:
+    """Whether a bool, or every element of an array of them, is true."""
+    if not isinstance(test.type, Array):
+        return test
+    axes = tuple(range(test.type.ndim))
+    return context.builder.value("reduce", test, kind="logical_and", axes=axes)
+
+
 def store_where(context: Context, target: Value, mask: Value, value: Value) -> None:
     """Store a value in the elements that a mask picks. Both are known to broadcast."""
     shape = extents(target)

@@ -10,7 +10,7 @@ from pijit.ir.builder import fold
 from pijit.ir.graph import Const, Value
 from pijit.ir.types import FLOAT, Array, DType
 from pijit.library.coercion import as_dtype, as_number, expect, python_number, settled, wrap
-from pijit.library.operand_types import Number, ScalarClass, Tensor
+from pijit.library.operand_types import Number, Tensor
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.unpatched_numpy import np
 
@@ -86,7 +86,7 @@ def converted(context: Context, operand: Number | Tensor, dtype: DType) -> Value
     """An argument of a NumPy function, in the dtype in which the function computes."""
     if isinstance(operand, Number) and operand.tag and _scalar_class_matters(operand, dtype):
         operand = settled(context, operand)
-    if isinstance(operand, Number) and operand.scalar_class is ScalarClass.PYTHON:
+    if isinstance(operand, Number) and operand.is_python:
         return from_python(context, operand.value, dtype)
     return cast(context, operand.value, dtype)
 
@@ -107,9 +107,7 @@ def stored(context: Context, operand: Any, dtype: DType) -> Value:
 
 def promotion_kind(operand: Number | Tensor, *, either_is_weak: bool) -> DType | type:
     """An operand's dtype, or the class of a Python number, which adapts to its partners."""
-    if isinstance(operand, Tensor) or operand.scalar_class is ScalarClass.NUMPY:
-        return operand.dtype
-    if operand.scalar_class is ScalarClass.EITHER and not either_is_weak:
+    if isinstance(operand, Tensor) or operand.is_numpy or (operand.tag and not either_is_weak):
         return operand.dtype
     return _WEAK.get(operand.dtype.kind, operand.dtype)
 

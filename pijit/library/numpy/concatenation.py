@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from pijit.ir.graph import Value
-from pijit.ir.types import Array, DType, List
-from pijit.library.coercion import as_array, as_axis, as_dtype, is_number, is_sequence
+from pijit.ir.types import Array, DType
+from pijit.library.coercion import as_array, as_axis, as_dtype, is_number, is_sequence, only_if
 from pijit.library.numpy.broadcasting import agree, extents
 from pijit.library.numpy.casts import cast, copy_as, ordered
 from pijit.library.numpy.layouts import joined_order
@@ -25,9 +25,8 @@ def joined(context: Context, arrays: Sequence[Value], axis: int, order: Sequence
     for other, sizes in enumerate(zip(*shapes, strict=True)):
         if other != axis:
             agree(context, sizes)
-    lengths = sorted(
-        (context.builder.size(a, axis) for a in arrays), key=lambda n: n.op is not None
-    )
+    lengths = [context.builder.size(array, axis) for array in arrays]
+    lengths.sort(key=lambda length: length.op is not None)
     total = functools.reduce(functools.partial(context.builder.value, "add"), lengths)
     return context.builder.value("concatenate", total, *arrays, axis=axis, **ordered(order))
 
@@ -40,8 +39,7 @@ def common_ndim(arrays: Sequence[Value]) -> int:
 
 def _parts(context: Context, arrays: Any, dtype: Any) -> tuple[list[Value], DType]:
     """The arrays to be joined, and the dtype of the result."""
-    if not is_sequence(arrays) or not arrays:
-        raise Unsupported("joining a number of arrays that is not known")
+    only_if(is_sequence(arrays) and arrays, "joining a number of arrays that is not known")
     parts = [as_array(context, each).value for each in arrays]
     wanted = as_dtype(np.result_type(*(part.dtype for part in parts)) if dtype is None else dtype)
     if not all(np.can_cast(part.dtype, wanted, "same_kind") for part in parts):
@@ -58,8 +56,7 @@ def _concatenated(context: Context, parts: Sequence[Value], axis: int, dtype: DT
 def concatenate(context: Context, arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Tensor:
     parts, wanted = _parts(context, arrays, dtype)
     if axis is None:
-        if any(map(is_number, arrays)):
-            raise Unsupported("joining scalars, which are promoted differently")
+        only_if(not any(map(is_number, arrays)), "joining scalars, which are promoted differently")
         parts, axis = [merged(context, part) for part in parts], 0
     return _concatenated(context, parts, as_axis(context, axis, common_ndim(parts)), wanted)
 
@@ -77,8 +74,7 @@ def stack(context: Context, arrays: Any, axis: Any = 0, *, dtype: Any = None) ->
 
 
 def _stack_items(context: Context, items: Items, axis: Any) -> Tensor:
-    assert isinstance(items.value.type, List)
-    field = items.value.type.item.fields[0]
+    field = items.item.fields[0]
     if not isinstance(field, Array) or field.order != tuple(range(field.ndim)):
         raise Unsupported("stacking a list of anything but arrays in C order")
     along, stacked = as_axis(context, axis, field.ndim + 1), as_array(context, items).value

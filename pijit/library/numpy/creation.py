@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pijit.errors import Reason
 from pijit.ir.builder import constant
-from pijit.ir.graph import Const, Value
+from pijit.ir.graph import Value
 from pijit.ir.ops.table import static
-from pijit.ir.types import FLOAT, INT, DType
+from pijit.ir.types import FLOAT, INT, DType, limits_of
 from pijit.library.coercion import (
     ABSENT,
     as_array,
@@ -23,6 +23,7 @@ from pijit.library.coercion import (
     check,
     emit,
     is_number,
+    number_or_array,
     only_if,
     python_number,
     speculate,
@@ -32,8 +33,8 @@ from pijit.library.numpy.broadcasting import check_stretches, extents, stretched
 from pijit.library.numpy.casts import cast, converted, copy_as, expect_written, ordered
 from pijit.library.numpy.layouts import memory_order
 from pijit.library.numpy.literals import natural_dtype
-from pijit.library.operand_types import Tensor
-from pijit.library.protocol import Context, Unsupported
+from pijit.library.operand_types import Number, Tensor
+from pijit.library.protocol import Context
 from pijit.library.registry import apply, invoke, rule
 from pijit.library.unpatched_numpy import np
 from pijit.library.versions import NUMPY_RELEASE
@@ -42,21 +43,24 @@ from pijit.library.versions import NUMPY_RELEASE
 _MOST_ELEMENTS = 2**48
 
 
+def _refuse_huge(sizes: Sequence[Value]) -> None:
+    known = math.prod(static(size) or 1 for size in sizes)
+    only_if(known <= _MOST_ELEMENTS, "an array that is too large")
+
+
 def _filled(
     context: Context, fill: Any, sizes: Sequence[Value], dtype: DType, order: Sequence[int]
 ) -> Tensor:
-    if math.prod(static(size) or 1 for size in sizes) > _MOST_ELEMENTS:
-        raise Unsupported("an array that is too large")
+    _refuse_huge(sizes)
+    layout = ordered(order)
     if fill is ABSENT:
-        return Tensor(
-            context, context.builder.value("empty", *sizes, dtype=dtype, **ordered(order))
-        )
+        return Tensor(context, context.builder.value("empty", *sizes, dtype=dtype, **layout))
     if is_number(fill):
         scalar = as_number(context, fill)
         expect_written(context, scalar.value, dtype, sizes)
         is_real = scalar.dtype.kind == "f"
         value = cast(context, scalar.value, dtype) if is_real else converted(context, scalar, dtype)
-        return Tensor(context, context.builder.value("full", value, *sizes, **ordered(order)))
+        return Tensor(context, context.builder.value("full", value, *sizes, **layout))
     source = as_array(context, fill).value
     check_stretches(context, extents(source), sizes)
     return Tensor(context, copy_as(context, stretched(context, source, sizes), dtype, order))
@@ -68,20 +72,8 @@ def _new(fill: Any, context: Context, shape: Any, dtype: Any = None, order: Any 
     return _filled(context, fill, sizes, wanted, memory_order(context, order, len(sizes)))
 
 
-def _like(
-    fill: Any,
-    context: Context,
-    a: Any,
-    /,
-    dtype: Any = None,
-    order: Any = "K",
-    *,
-    shape: Any = None,
-) -> Tensor:
-    model = as_array(context, a).value
-    sizes = context.builder.sizes(model) if shape is None else as_shape(context, shape)
-    wanted = model.dtype if dtype is None else as_dtype(dtype)
-    return _filled(context, fill, sizes, wanted, memory_order(context, order, len(sizes), model))
+def _like(fill: Any, context: Context, a: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return invoke(full_like, context, (a, fill, *args), kwargs)
 
 
 for _fill, _function, _like_function in (
@@ -96,7 +88,7 @@ for _fill, _function, _like_function in (
 @rule(np.full)
 def full(context: Context, shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
     if dtype is None:
-        fill_value = fill_value if is_number(fill_value) else as_array(context, fill_value)
+        fill_value = number_or_array(context, fill_value)
         dtype = natural_dtype(context, fill_value)
     return _new(fill_value, context, shape, dtype, order)
 
@@ -111,11 +103,15 @@ def full_like(
     *,
     shape: Any = None,
 ) -> Tensor:
-    return _like(fill_value, context, a, dtype, order, shape=shape)
+    model = as_array(context, a).value
+    sizes = context.builder.sizes(model) if shape is None else as_shape(context, shape)
+    wanted = model.dtype if dtype is None else as_dtype(dtype)
+    axes = memory_order(context, order, len(sizes), model)
+    return _filled(context, fill_value, sizes, wanted, axes)
 
 
-def _is_constant(value: Value, number: int) -> bool:
-    return isinstance(value, Const) and bool(value.value == number)
+def _are_wide(numbers: Iterable[Number]) -> bool:
+    return all(x.value.type in (INT, FLOAT) for x in numbers)
 
 
 def _integer_range(context: Context, bounds: Sequence[Any], dtype: DType) -> Tensor:
@@ -130,17 +126,14 @@ def _integer_range(context: Context, bounds: Sequence[Any], dtype: DType) -> Ten
     length = as_index(context, count)
     if not (length.op and length.op.name == "size"):
         length = context.builder.value("maximum", length, constant(0))
-    if (static(length) or 0) > _MOST_ELEMENTS:
-        raise Unsupported("an array that is too large")
+    _refuse_huge([length])
     result = emit(context, "iota", length)
-    result = result if _is_constant(as_index(context, step), 1) else result * step
-    result = result if _is_constant(as_index(context, start), 0) else result + start
+    result = result if static(as_index(context, step)) == 1 else result * step
+    result = result if static(as_index(context, start)) == 0 else result + start
     if dtype != INT.dtype:
         # NumPy converts the first two values, and goes on from them in the new dtype.
         limit = 2**23 if dtype.itemsize == 4 else 2**52
-        low, high = (
-            (-limit, limit) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        )
+        low, high = (-limit, limit) if dtype.kind == "f" else limits_of(dtype)
         speculate(context, Reason.DOMAIN)
         for value in (start, start + step, *((stop,) if dtype.kind == "f" else ())):
             check(context, (low <= value) & (value <= high))
@@ -175,8 +168,7 @@ def _range(
     scalars = [as_number(context, bound) for bound in bounds]
     # NumPy computes with the bounds as they are, which is exact only from the default start.
     is_count = start is ABSENT and step is None and np.can_cast(scalars[1].dtype, INT.dtype)
-    if any(x.value.type not in (INT, FLOAT) for x in scalars) and not is_count:
-        raise Unsupported("a range of narrow numbers")
+    only_if(is_count or _are_wide(scalars), "a range of narrow numbers")
     is_integral = all(x.value.type != FLOAT for x in scalars)
     wanted = as_dtype((int if is_integral else float) if dtype is None else dtype)
     if is_integral and wanted.kind in "iuf":
@@ -195,8 +187,7 @@ def linspace(
     retstep: Any = False,
     dtype: Any = None,
 ) -> Any:
-    if any(as_number(context, end).value.type not in (INT, FLOAT) for end in (start, stop)):
-        raise Unsupported("a range of narrow numbers")
+    only_if(_are_wide(as_number(context, x) for x in (start, stop)), "a range of narrow numbers")
     speculate(context, Reason.DOMAIN)
     first, last = (apply(context, np.float64, end) for end in (start, stop))
     count, is_closed = python_number(context, as_size(context, num)), static_bool(context, endpoint)
@@ -225,7 +216,7 @@ def eye(context: Context, N: Any, M: Any = None, k: Any = 0, dtype: Any = float)
     sizes = as_shape(context, (N, N if M is None else M))
     rows, columns = (emit(context, "iota", size) for size in sizes)
     offset = as_index(context, k)
-    if not _is_constant(offset, 0):
+    if static(offset) != 0:
         rows = rows + python_number(context, offset)
     wanted = FLOAT.dtype if dtype is None else as_dtype(dtype)
     return Tensor(context, cast(context, (rows[:, None] == columns).value, wanted))

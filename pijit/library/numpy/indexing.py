@@ -34,7 +34,7 @@ from pijit.library.numpy.views import (
     with_new_axes,
     without_axes,
 )
-from pijit.library.operand_types import Boxed, Items, Number, Tensor
+from pijit.library.operand_types import Items, Number, Tensor, class_of
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import apply, rule
 from pijit.library.unpatched_numpy import np
@@ -81,11 +81,9 @@ def _gather(context: Context, selection: subscripts.Selection) -> Value:
 @rule(operator.getitem)
 def getitem(context: Context, a: Any, key: Any, /) -> Any:
     if not isinstance(a, Tensor):
-        if isinstance(a, Number | Items):
-            raise Unsupported("a subscript of something other than an array")
+        only_if(not isinstance(a, Number | Items), "a subscript of something other than an array")
         only_if(may_generate_functions(context), "an index trick of an untested NumPy")
-        owner = a.cls if isinstance(a, Boxed) else type(a)
-        return apply(context, getattr(owner, "__getitem__", None), a, key)
+        return apply(context, getattr(class_of(a), "__getitem__", None), a, key)
     if (position := subscripts.element_position(context, a, key)) is not None:
         return wrap(context, context.builder.value("load", a.value, *position))
     selection = subscripts.select(context, a.value, key)
@@ -102,11 +100,9 @@ def _source(context: Context, value: Any, dtype: DType, ndim: int) -> Value:
         array = value.value
     else:
         array = as_array(context, value, dtype).value
-        if array.array.ndim > ndim:
-            raise Unsupported("a sequence that is deeper than its target")
+        only_if(array.array.ndim <= ndim, "a sequence that is deeper than its target")
     extra = range(array.array.ndim - ndim)
-    if any(array.array.shape[axis] != 1 for axis in extra):
-        raise Unsupported("a value with more axes than its target")
+    only_if(all(array.array.shape[k] == 1 for k in extra), "a value with more axes than its target")
     array = without_axes(context, array, extra)
     return array if array.array.ndim else context.builder.value("load", array)
 
@@ -175,9 +171,8 @@ def _scatter(context: Context, selection: subscripts.Selection, value: Any) -> N
         subscripts.check_mask(context, mask, view)
         view, width = merged(context, view, width), 1
         selection = subscripts.Selection(view, [subscripts.Picker(merged(context, mask))], place)
-    indices, shape = subscripts.broadcast_together(
-        context, subscripts.positions(context, selection)
-    )
+    found = subscripts.positions(context, selection)
+    indices, shape = subscripts.broadcast_together(context, found)
     rest = extents(view)[width:]
     source = _fitted(context, source, view.dtype, [*rest[:place], *shape, *rest[place:]])
     if source_ndim and place:
@@ -187,8 +182,7 @@ def _scatter(context: Context, selection: subscripts.Selection, value: Any) -> N
 
 @rule(operator.setitem)
 def setitem(context: Context, a: Any, key: Any, value: Any, /) -> None:
-    if not isinstance(a, Tensor):
-        raise Unsupported("a subscript of something other than an array")
+    only_if(isinstance(a, Tensor), "a subscript of something other than an array")
     require_writeable(a)
     if (position := subscripts.element_position(context, a, key)) is not None:
         if isinstance(value, Tensor) and value.ndim:

@@ -18,8 +18,8 @@ from pijit.ir.builder import constant
 from pijit.ir.graph import Value
 from pijit.ir.ops.table import static
 from pijit.ir.types import Array
-from pijit.library.coercion import decide, expect, only_if
-from pijit.library.protocol import Context, Unsupported
+from pijit.library.coercion import expect, only_if
+from pijit.library.protocol import Context, Unsupported, decide
 from pijit.library.unpatched_numpy import np
 
 # For each axis along which an array moves, how far inside it lies in memory. Equal strides tie.
@@ -45,7 +45,7 @@ def _origin(array: Value, axis: int) -> Origin | None:
         if op.name == "transpose":
             axis = op.attrs["axes"][axis]
         elif op.name == "index":
-            axis += op.attrs["axis"] <= axis
+            axis += 1 if op.attrs["axis"] <= axis else 0
         elif op.name == "slice":
             pace *= abs(static(op.operands[3]) or math.inf) if op.attrs["axis"] == axis else 1
         elif op.name == "windows":

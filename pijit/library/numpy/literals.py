@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
-from pijit.ir.types import FLOAT, Array, DType, List, Scalar
+from pijit.ir.types import FLOAT, Array, DType, Scalar
 from pijit.library.coercion import (
     UINT64,
-    as_array,
     as_dtype,
     as_number,
     check,
     is_number,
     is_sequence,
+    only_if,
+    value_of,
 )
 from pijit.library.numpy.casts import cast, converted, stored
 from pijit.library.numpy.concatenation import common_ndim, joined
 from pijit.library.numpy.views import with_new_axes
-from pijit.library.operand_types import Items, ScalarClass, Tensor
+from pijit.library.operand_types import Items, Tensor
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import apply
 from pijit.library.unpatched_numpy import np
@@ -36,13 +37,9 @@ def natural_dtype(context: Context, operand: Any) -> DType:
     if isinstance(operand, Tensor):
         return operand.dtype
     scalar = as_number(context, operand)
-    if scalar.dtype == UINT64 and scalar.scalar_class is ScalarClass.PYTHON:
+    if scalar.dtype == UINT64 and scalar.is_python:
         raise Unsupported("a dtype that depends on the size of an integer")
     return scalar.dtype
-
-
-def _promoted(dtypes: Sequence[DType]) -> DType:
-    return as_dtype(functools.reduce(np.promote_types, dtypes)) if dtypes else FLOAT.dtype
 
 
 def _leaves(nest: Any) -> Iterator[Any]:
@@ -82,19 +79,15 @@ def _from_display(context: Context, nest: Any, dtype: DType) -> Value:
     return joined(context, rows, 0, range(common_ndim(rows)))
 
 
-def _from_items(context: Context, items: Value, dtype: DType | None) -> Value:
-    assert isinstance(items.type, List)
-    record, emit = items.type.item, context.builder.value
-    field = record.fields[0]
-    form = record.form.removesuffix("i")
+def _from_items(context: Context, source: Items, dtype: DType | None) -> Value:
+    items, emit = source.value, context.builder.value
+    field, form = source.item.fields[0], source.item.form.removesuffix("i")
     if form not in ("p", "n", "e", "a") or not isinstance(field, Scalar | Array):
         raise Unsupported("an array of a list of tuples or objects")
     wanted = field.dtype if dtype is None else dtype
     is_wide = form == "p" and field.dtype == UINT64 and dtype is None
-    if is_wide or not np.can_cast(
-        field.dtype, wanted, "same_kind" if wanted.kind == "f" else "safe"
-    ):
-        raise Unsupported("a list whose items would each need a check")
+    fits = np.can_cast(field.dtype, wanted, "same_kind" if wanted.kind == "f" else "safe")
+    only_if(fits and not is_wide, "a list whose items would each need a check")
     length, sizes = emit("list_length", items), []
     # An empty list says nothing of its items, and gives a vector of floats.
     if isinstance(field, Array) or (dtype is None and field != FLOAT):
@@ -113,17 +106,15 @@ def _from_items(context: Context, items: Value, dtype: DType | None) -> Value:
 def new_array(context: Context, source: Any, dtype: DType | None) -> Value:
     """A new array in C order from anything that is not one."""
     if isinstance(source, Items):
-        return _from_items(context, source.value, dtype)
+        return _from_items(context, source, dtype)
     if type(source) is range and len(source) and dtype is None:
-        return as_array(
-            context, apply(context, np.arange, source.start, source.stop, source.step)
-        ).value
+        return value_of(context, apply(context, np.arange, source.start, source.stop, source.step))
     if is_number(source):
         wanted = natural_dtype(context, source) if dtype is None else dtype
         return context.builder.value("full", converted(context, as_number(context, source), wanted))
     leaves = list(_leaves(source))
-    if len(leaves) > _MOST_LEAVES:
-        raise Unsupported("a very long literal")
+    only_if(len(leaves) <= _MOST_LEAVES, "a very long literal")
     if dtype is None:
-        dtype = _promoted([natural_dtype(context, leaf) for leaf in leaves])
+        dtypes = [natural_dtype(context, leaf) for leaf in leaves]
+        dtype = as_dtype(functools.reduce(np.promote_types, dtypes)) if dtypes else FLOAT.dtype
     return _from_display(context, source, dtype)

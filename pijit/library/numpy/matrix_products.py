@@ -17,7 +17,7 @@ from pijit.library.numpy.ufuncs import (
 )
 from pijit.library.numpy.views import with_new_axes, without_axes
 from pijit.library.operand_types import Tensor
-from pijit.library.protocol import Context, Unsupported, WillRaise
+from pijit.library.protocol import Context, WillRaise
 from pijit.library.registry import rule
 from pijit.library.unpatched_numpy import np
 from pijit.library.versions import NUMPY_RELEASE
@@ -63,8 +63,7 @@ def _operator(context: Context, a: Any, b: Any, /) -> Any:
 
 @rule(operator.imatmul)
 def imatmul(context: Context, a: Any, b: Any, /) -> Any:
-    if not (isinstance(a, Tensor) and isinstance(b, Tensor) and b.ndim >= 2):
-        raise Unsupported("this in-place matrix product")
+    only_if(isinstance(a, Tensor) and isinstance(b, Tensor) and b.ndim >= 2, "this use of `@=`")
     return matmul(context, a, b, a)
 
 
@@ -73,8 +72,7 @@ def dot(context: Context, a: Any, b: Any) -> Any:
     left, right = as_array(context, a), as_array(context, b)
     if not left.ndim and not right.ndim:
         return call_ufunc(context, np.multiply, left, right)
-    if not left.ndim or not right.ndim or right.ndim > 2:
-        raise Unsupported("a dot product that is not a matrix product")
+    only_if(left.ndim and right.ndim in (1, 2), "a dot product that is not a matrix product")
     if _DOT_WARNS:
         return matmul(context, left, right)
     with quietly(context):

@@ -59,17 +59,15 @@ class Walk(NamedTuple):
 
 def _walk(vector: Value) -> Walk:
     axis, step = 0, 1
-    known = True
     while (op := vector.op) and op.name in ("slice", "index", "transpose"):
         if op.name == "transpose":
             axis = op.attrs["axes"][axis]
         elif op.name == "index":
-            axis += op.attrs["axis"] <= axis
+            axis += 1 if op.attrs["axis"] <= axis else 0
         elif op.attrs["axis"] == axis:
-            factor = static(op.operands[3])
-            known, step = known and factor is not None, step * (factor or 1)
+            step *= static(op.operands[3]) or 0  # zero stands for a step that is not known
         vector = op.operands[0]
-    return Walk(vector, axis, step if known else None)
+    return Walk(vector, axis, step or None)
 
 
 def _unsliced(view: Value, but: int | None = None) -> Value:

@@ -14,7 +14,6 @@ from pijit.library.coercion import (
     UINT64,
     as_array,
     as_axes,
-    as_axis,
     as_dtype,
     check,
     expect,
@@ -28,16 +27,15 @@ from pijit.library.coercion import (
 from pijit.library.numpy.broadcasting import check_stretches, elementwise, extents
 from pijit.library.numpy.casts import cast, copy_as, ordered
 from pijit.library.numpy.layouts import result_order
-from pijit.library.numpy.ufuncs import call_ufunc, deliver_unstretched, single_out
-from pijit.library.numpy.views import merged, with_new_axes
+from pijit.library.numpy.ufuncs import BITWISE, call_ufunc, deliver_unstretched, single_out
+from pijit.library.numpy.views import along, merged, with_new_axes
 from pijit.library.operand_types import Tensor
 from pijit.library.protocol import Context, Unsupported
-from pijit.library.registry import apply, rule
+from pijit.library.registry import apply, invoke, rule
 from pijit.library.unpatched_numpy import np
 
 _ARITHMETIC = ("add", "multiply")
 _LOGICAL = ("logical_and", "logical_or")
-_BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
 _ON_BOOLS = {
     **dict.fromkeys(("add", "maximum", "fmax", "bitwise_or"), "logical_or"),
     **dict.fromkeys(("multiply", "minimum", "fmin", "bitwise_and"), "logical_and"),
@@ -54,7 +52,7 @@ def _accumulator(kind: str, source: DType, dtype: Any) -> DType:
     wanted = source if dtype is None else as_dtype(dtype)
     if kind in _ARITHMETIC:
         return _WIDENED.get(source.kind, source) if dtype is None else wanted
-    if (kind in EXTREMES and wanted.kind != "c") or (kind in _BITWISE and wanted.kind in "biu"):
+    if (kind in EXTREMES and wanted.kind != "c") or (kind in BITWISE and wanted.kind in "biu"):
         return wanted
     raise Unsupported(f"a reduction by {kind} of {wanted}")
 
@@ -113,45 +111,12 @@ def _finish(context: Context, result: Value, axes: Sequence[int], keepdims: Any,
         else:
             result = context.builder.value("full", result, *[constant(1)] * len(axes))
     target = single_out(out)
-    if target is not None and target.dtype != result.dtype:
-        raise Unsupported("an output of another dtype")
+    only_if(target is None or target.dtype == result.dtype, "an output of another dtype")
     return deliver_unstretched(context, result, target)
 
 
-def reduce(
-    kind: str,
-    context: Context,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    *,
-    where: Any = True,
-) -> Any:
-    array = as_array(context, a)
-    axes = as_axes(context, axis, array.ndim)
-    wanted = _accumulator(kind, array.dtype, dtype)
-    values = array.value if where is True else _masked(context, kind, array.value, where, wanted)
-    result = _reduced(context, kind, values, axes, wanted)
-    return _finish(context, result, axes, keepdims, out)
-
-
-def _reduce_in_own_dtype(
-    kind: str, context: Context, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
-) -> Any:
-    return reduce(kind, context, a, axis, None, out, keepdims)
-
-
-def _any_or_all(
-    kind: str, context: Context, a: Any, axis: Any = None, *, out: Any = None, keepdims: Any = False
-) -> Any:
-    """Before NumPy 2.6 the methods take a dtype after the axis, so `out` must be named."""
-    return reduce(kind, context, a, axis, None, out, keepdims)
-
-
 @rule(np.ufunc.reduce)
-def _ufunc_reduce(
+def reduce(
     context: Context,
     ufunc: np.ufunc,
     array: Any,
@@ -159,13 +124,38 @@ def _ufunc_reduce(
     dtype: Any = None,
     out: Any = None,
     keepdims: Any = False,
+    *,
+    where: Any = True,
 ) -> Any:
-    return reduce(_kind_of(ufunc), context, array, axis, dtype, out, keepdims)
+    kind, array = _kind_of(ufunc), as_array(context, array)
+    axes = as_axes(context, axis, array.ndim)
+    wanted = _accumulator(kind, array.dtype, dtype)
+    values = array.value if where is True else _masked(context, kind, array.value, where, wanted)
+    result = _reduced(context, kind, values, axes, wanted)
+    return _finish(context, result, axes, keepdims, out)
+
+
+def _sum_or_product(
+    kind: str, context: Context, a: Any, axis: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    return invoke(reduce, context, (getattr(np, kind), a, axis, *args), kwargs)
+
+
+def _reduce_in_own_dtype(
+    kind: str, context: Context, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
+) -> Any:
+    return reduce(context, getattr(np, kind), a, axis, None, out, keepdims)
+
+
+def _any_or_all(
+    kind: str, context: Context, a: Any, axis: Any = None, *, out: Any = None, keepdims: Any = False
+) -> Any:
+    """Before NumPy 2.6 the methods take a dtype after the axis, so `out` must be named."""
+    return reduce(context, getattr(np, kind), a, axis, None, out, keepdims)
 
 
 def _kind_of(ufunc: np.ufunc) -> str:
-    if getattr(np, ufunc.__name__, None) is not ufunc:
-        raise Unsupported(f"a reduction by {ufunc.__name__}")
+    only_if(getattr(np, ufunc.__name__, None) is ufunc, f"a reduction by {ufunc.__name__}")
     return str(ufunc.__name__)
 
 
@@ -200,39 +190,27 @@ def mean(
     return _finish(context, result, axes, keepdims, out)
 
 
-def _along(context: Context, a: Any, axis: Any) -> tuple[Value, int]:
-    """An array and one of its axes. With no axis given, the array is flattened."""
-    array = as_array(context, a).value
-    if axis is None:
-        return merged(context, array), 0
-    return array, as_axis(context, axis, array.array.ndim)
-
-
 def _position(
     kind: str, context: Context, a: Any, axis: Any = None, *, keepdims: Any = False
 ) -> Any:
     source = as_array(context, a)
     only_if(source.dtype.kind != "c", "ordering complex numbers")
-    array, along = _along(context, source, axis)
-    _check_not_empty(context, array, (along,))
-    result = context.builder.value("argreduce", array, kind=kind, axis=along)
-    return _finish(
-        context, result, range(source.ndim) if axis is None else (along,), keepdims, None
-    )
+    array, position = along(context, source, axis)
+    _check_not_empty(context, array.value, (position,))
+    result = context.builder.value("argreduce", array.value, kind=kind, axis=position)
+    axes = range(source.ndim) if axis is None else (position,)
+    return _finish(context, result, axes, keepdims, None)
 
 
 def scan(
     kind: str, context: Context, a: Any, axis: Any = None, dtype: Any = None, out: Any = None
 ) -> Any:
-    array, along = _along(context, a, axis)
+    array, position = along(context, a, axis)
     wanted = _accumulator(kind, array.dtype, dtype)
-    attrs = {
-        **_attributes(kind, wanted),
-        **ordered(result_order(context, [array], array.array.ndim)),
-    }
-    terms = cast(context, array, wanted)
+    attrs = _attributes(kind, wanted) | ordered(result_order(context, [array.value], array.ndim))
+    terms = cast(context, array.value, wanted)
     _expect_no_ties(context, kind, terms)
-    result = context.builder.value("scan", terms, axis=along, **attrs)
+    result = context.builder.value("scan", terms, axis=position, **attrs)
     return _finish(context, result, (), False, out)
 
 
@@ -240,17 +218,14 @@ def scan(
 def _ufunc_accumulate(
     context: Context, ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None
 ) -> Any:
-    if axis is None:
-        raise Unsupported("accumulating over every axis")
+    only_if(axis is not None, "accumulating over every axis")
     return scan(_kind_of(ufunc), context, array, axis, dtype, out)
 
 
 _FAMILIES: tuple[tuple[Any, dict[str, str]], ...] = (
-    (reduce, {"sum": "add", "prod": "multiply"}),
-    (
-        _reduce_in_own_dtype,
-        {"max": "maximum", "amax": "maximum", "min": "minimum", "amin": "minimum"},
-    ),
+    (_sum_or_product, {"sum": "add", "prod": "multiply"}),
+    (_reduce_in_own_dtype, {"max": "maximum", "min": "minimum"}),
+    (_reduce_in_own_dtype, {"amax": "maximum", "amin": "minimum"}),
     (_any_or_all, {"any": "logical_or", "all": "logical_and"}),
     (_position, {"argmax": "argmax", "argmin": "argmin"}),
     (scan, {"cumsum": "add", "cumprod": "multiply"}),

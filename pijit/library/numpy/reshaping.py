@@ -19,11 +19,12 @@ from pijit.library.coercion import (
     as_array,
     as_shape,
     as_size,
+    as_tuple,
     check,
-    decide,
     expect,
     is_length,
-    is_sequence,
+    is_one_of,
+    only_if,
     product,
     same_size,
 )
@@ -38,7 +39,7 @@ from pijit.library.numpy.views import (
     without_axes,
 )
 from pijit.library.operand_types import Tensor
-from pijit.library.protocol import Context, Unsupported
+from pijit.library.protocol import Context, Unsupported, decide
 from pijit.library.registry import rule
 from pijit.library.unpatched_numpy import np
 
@@ -127,7 +128,7 @@ def f_or_c(context: Context, array: Value) -> tuple[int, ...]:
 def _new_shape(context: Context, array: Value, shape: Any) -> list[Value]:
     """The sizes that a reshape asks for, with -1 worked out and their product checked."""
     emit = context.builder.value
-    sizes = [as_size(context, size) for size in (shape if is_sequence(shape) else (shape,))]
+    sizes = [as_size(context, size) for size in as_tuple(shape)]
     total = product(context, context.builder.sizes(array))
     free = next((n for n, size in enumerate(sizes) if static(size) == -1), None)
     given = as_shape(context, [size for n, size in enumerate(sizes) if n != free])
@@ -148,9 +149,7 @@ def _same_but_for_ones(context: Context, array: Value, sizes: Sequence[Value]) -
     """The reshape as a view, if it only adds and removes axes of size 1."""
     have, want = _long_axes(array), [size for size in sizes if static(size) != 1]
     old = [context.builder.size(array, axis) for axis in have]
-    if len(old) != len(want):
-        return None
-    if not all(map(are_one_size, old[1:], want[1:])):
+    if len(old) != len(want) or not all(map(are_one_size, old[1:], want[1:])):
         return None
     # The totals are equal, so the first sizes are too, unless another size is zero.
     if not all(map(static, old[1:])) and not are_one_size(old[0], want[0]):
@@ -246,8 +245,7 @@ def _flattened(context: Context, array: Value) -> Value:
 
 
 def _is_fortran(order: Any) -> bool:
-    if order is not None and (type(order) is not str or order not in ("C", "F")):
-        raise Unsupported("an order other than C or F")
+    only_if(order is None or is_one_of(order, "C", "F"), "an order other than C or F")
     return bool(order == "F")
 
 

@@ -12,8 +12,9 @@ from typing import Any
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value
-from pijit.library.coercion import as_index, as_size, check, decide, is_length
-from pijit.library.protocol import Context
+from pijit.ir.ops.table import static
+from pijit.library.coercion import as_index, as_size, check, is_length
+from pijit.library.protocol import Context, decide
 
 _DEEPEST_SUM = 6
 _LARGEST_TERM = 2**60
@@ -76,10 +77,8 @@ def _unclamped(
 ) -> tuple[Value, Value] | None:
     """A window's start and length, on the speculation that it lies within the axis."""
     whole = _as_sum(size)
-    low, high = (
-        Sum({}) if start is None else _as_sum(start),
-        whole if stop is None else _as_sum(stop),
-    )
+    low = Sum({}) if start is None else _as_sum(start)
+    high = whole if stop is None else _as_sum(stop)
     ends = [end.plus(whole) if end.looks_negative else end for end in (low, high)]
     span = ends[1].plus(ends[0], -1)
     if not all(_is_steady(context, value) for value in span.terms):
@@ -127,21 +126,17 @@ def _general(
     check(context, emit("greater", pace, zero))
     ascends = decide(context, emit("greater", step, zero))
     low, high = (zero, size) if ascends else (constant(-1), emit("subtract", size, one))
-    first, last = (
-        default if bound is None else _clamped(context, bound, size, low, high)
-        for bound, default in zip(
-            (start, stop), (low, high) if ascends else (high, low), strict=True
-        )
-    )
+    first, last = (low, high) if ascends else (high, low)
+    first = first if start is None else _clamped(context, start, size, low, high)
+    last = last if stop is None else _clamped(context, stop, size, low, high)
     if start is None and stop is None:
         span = size
     elif start is None and ascends:
         span = last
     else:
-        span = emit(
-            "maximum", emit("subtract", *((last, first) if ascends else (first, last))), zero
-        )
-    if not (isinstance(pace, Const) and pace.value == 1):
+        distance = emit("subtract", last, first) if ascends else emit("subtract", first, last)
+        span = emit("maximum", distance, zero)
+    if static(pace) != 1:
         span = emit("add", emit("floor_divide", emit("subtract", span, one), pace), one)
     return first if ascends else emit("maximum", first, zero), span
 
@@ -156,7 +151,7 @@ def slice_axis(context: Context, array: Value, axis: int, key: slice) -> Value:
     start, stop = (None if end is None else as_index(context, end) for end in (key.start, key.stop))
     step = constant(1) if key.step is None else as_size(context, key.step)
     window = None
-    if isinstance(step, Const) and step.value == 1 and not context.has_failed(Reason.BOUNDS):
+    if static(step) == 1 and not context.has_failed(Reason.BOUNDS):
         window = _unclamped(context, size, start, stop)
     window = window or _general(context, size, start, stop, step)
     return context.builder.value("slice", array, *window, step, axis=axis)

@@ -16,6 +16,7 @@ from pijit.library.numpy.broadcasting import (
     Extent,
     agree,
     elementwise,
+    everywhere,
     extents,
     shape_of,
     stretched,
@@ -89,10 +90,8 @@ def _read_part(context: Context, key: Any) -> Any:
 
 def _expanded(parts: list[Any], ndim: int) -> list[Any]:
     """The parts, with the axes that they leave out spelled as slices after any ellipsis."""
-    used = sum(
-        part.width if isinstance(part, Picker) else part is not None and part is not ...
-        for part in parts
-    )
+    indexing = (part for part in parts if part is not None and part is not ...)
+    used = sum(part.width if isinstance(part, Picker) else 1 for part in indexing)
     dots = [n for n, part in enumerate(parts) if part is ...]
     if used > ndim or len(dots) > 1:
         raise WillRaise("too many indices")
@@ -165,12 +164,8 @@ def in_range(context: Context, indices: Value, size: Value) -> Value:
     emit, zero = functools.partial(elementwise, context), constant(0)
     wraps, indices = indices.dtype.kind == "i", cast(context, indices, INT.dtype)
     lowest = emit("negative", size) if wraps else zero
-    inside = emit(
-        "logical_and", emit("greater_equal", indices, lowest), emit("less", indices, size)
-    )
-    axes = tuple(range(inside.array.ndim))
-    all_inside = context.builder.value("reduce", inside, kind="logical_and", axes=axes)
-    check(context, all_inside, Reason.BOUNDS)
+    tests = emit("greater_equal", indices, lowest), emit("less", indices, size)
+    check(context, everywhere(context, emit("logical_and", *tests)), Reason.BOUNDS)
     if not wraps:
         return indices
     return emit("where", emit("less", indices, zero), emit("add", indices, size), indices)

@@ -12,15 +12,14 @@ from pijit.ir.ops.elementwise import POWER_TAKES_ROOTS, UFUNCS
 from pijit.ir.types import BOOL, INT, Array, DType
 from pijit.library.coercion import (
     UINT64,
-    as_array,
     as_dtype,
-    as_number,
     check,
     expect,
     is_constant_number,
-    is_number,
+    number_or_array,
     only_if,
     require_writeable,
+    scalar_of,
     settled,
     specialised,
     wrap,
@@ -32,12 +31,13 @@ from pijit.library.numpy.broadcasting import (
     agree,
     check_stretches,
     elementwise,
+    everywhere,
     extents,
     shape_of,
     store_where,
 )
 from pijit.library.numpy.casts import cast, converted, promotion_kind
-from pijit.library.operand_types import Number, ScalarClass, Tensor
+from pijit.library.operand_types import Number, Tensor
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import rule
 from pijit.library.unpatched_numpy import np
@@ -45,7 +45,9 @@ from pijit.library.versions import NUMPY_RELEASE
 
 Input = Number | Tensor
 
-COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
+COMPARISONS = (*ORDERINGS, "equal", "not_equal")
+BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
 _LOGICAL = ("logical_and", "logical_or", "logical_xor", "logical_not")
 _DIVISIONS = ("floor_divide", "remainder", "fmod")
 # These set no floating-point flag for any real input.
@@ -62,17 +64,13 @@ _SAFE_AT_ONE = (
     *("sqrt", "exp", "log", "log2", "log10", "log1p"),
 )
 _WANT_OUT_BY_NAME = (np.maximum, np.minimum) if NUMPY_RELEASE >= (2, 4) else ()
-_QUIET_ON_COMPLEX = _QUIET - {*COMPARISONS[:4], "sign", "absolute"}
+_QUIET_ON_COMPLEX = _QUIET - {*ORDERINGS, "sign", "absolute"}
 
 
 def as_input(context: Context, operand: Any) -> Input:
     """An argument as a number, or as an array that has axes."""
-    if is_number(operand):
-        return as_number(context, operand)
-    array = as_array(context, operand)
-    if array.ndim:
-        return array
-    return Number(context, context.builder.value("load", array.value), ScalarClass.NUMPY)
+    given = number_or_array(context, operand)
+    return given if isinstance(given, Tensor) and given.ndim else scalar_of(context, given)
 
 
 @functools.cache
@@ -109,15 +107,14 @@ def loop_of(
 
 
 def _is_python(operand: Input) -> bool:
-    return isinstance(operand, Number) and operand.scalar_class is ScalarClass.PYTHON
+    return isinstance(operand, Number) and operand.is_python
 
 
 def _op_of(ufunc: np.ufunc) -> tuple[str, dict[str, Any]]:
     name = ufunc.__name__
     if UFUNCS.get(name) is ufunc:
         return name, {}
-    if not has_silent_loop(ufunc):
-        raise Unsupported(f"the ufunc {name}")
+    only_if(has_silent_loop(ufunc), f"the ufunc {name}")
     return "ufunc", {"module": "scipy.special", "name": name}
 
 
@@ -154,20 +151,16 @@ def _power(context: Context, base: Value, exponent: Value, **options: Any) -> Va
     dtype = base.dtype
     if dtype.kind == "i":
         allowed = elementwise(context, "greater_equal", exponent, constant(0, dtype))
-        if isinstance(allowed.type, Array):
-            axes = tuple(range(allowed.type.ndim))
-            allowed = context.builder.value("reduce", allowed, kind="logical_and", axes=axes)
-        check(context, allowed)
+        check(context, everywhere(context, allowed))
     name, values = "power", [base, exponent]
     if isinstance(exponent, Const) and dtype.kind != "c":
-        short_cuts = {
+        short_cuts: dict[float, tuple[str, list[Value]]] = {
             2: ("multiply", [base, base]),
             1: ("positive", [base]),
-            0.5: ("sqrt", [base]),
             -1: ("divide", [constant(1, dtype), base]),
         }
-        if not POWER_TAKES_ROOTS:
-            del short_cuts[0.5]
+        if POWER_TAKES_ROOTS:
+            short_cuts[0.5] = "sqrt", [base]
         name, values = short_cuts.get(exponent.value.item(), (name, values))
     options |= {"errors": "warn"} if _can_warn(name, dtype) else {}
     return elementwise(context, name, *values, **options)
@@ -193,8 +186,7 @@ def _compute(
     if name in COMPARISONS and all(x.dtype.kind in "iu" for x in inputs):
         a, b = (_fitted(x, dtype) for x, dtype in zip(inputs, loop, strict=False))
         return compare_integers(context, name, a, b, **attrs)
-    if name in COMPARISONS[:4] and loop[0].kind == "c":
-        raise Unsupported("ordering complex numbers")
+    only_if(name not in ORDERINGS or loop[0].kind != "c", "ordering complex numbers")
     values = [converted(context, x, dtype) for x, dtype in zip(inputs, loop, strict=False)]
     if name == "power":
         return _power(context, values[0], values[1], **attrs)
@@ -257,29 +249,18 @@ def deliver_unstretched(context: Context, result: Value, out: Tensor | None) -> 
 
 
 def _call_where(
-    context: Context,
-    ufunc: np.ufunc,
-    args: Sequence[Any],
-    out: Tensor | None,
-    dtype: Any,
-    where: Any,
+    context: Context, ufunc: np.ufunc, inputs: Sequence[Input], out: Tensor | None, where: Any
 ) -> Any:
     """A call that skips elements. It computes them from ones, so that they cannot warn."""
-    inputs, mask = [as_input(context, arg) for arg in args], as_input(context, where).value
-    loop = loop_of(context, ufunc, inputs, None if dtype is None else as_dtype(dtype))
+    mask, loop = as_input(context, where).value, loop_of(context, ufunc, inputs)
     if out is None or mask.dtype != BOOL.dtype or not out.ndim or loop[-1] != out.dtype:
         raise Unsupported("`where` without a mask and an output of the result's dtype")
-    if ufunc.__name__ not in _SAFE_AT_ONE or loop[0].kind != "f" or dtype is not None:
-        raise Unsupported("`where` with this function")
+    only_if(ufunc.__name__ in _SAFE_AT_ONE and loop[0].kind == "f", "`where` with this function")
     shape = output_shape(context, [mask, *(x.value for x in inputs)], out)
-    kept = [
-        elementwise(
-            context, "where", mask, converted(context, x, own), constant(1, own), shape=shape
-        )
-        for x, own in zip(inputs, loop, strict=False)
-    ]
-    inputs = [as_input(context, wrap(context, value)) for value in kept]
-    store_where(context, out.value, mask, _compute(context, ufunc, inputs, loop, shape))
+    choose = functools.partial(elementwise, context, "where", mask, shape=shape)
+    values = (converted(context, x, own) for x, own in zip(inputs, loop, strict=False))
+    kept = [as_input(context, wrap(context, choose(v, constant(1, v.dtype)))) for v in values]
+    store_where(context, out.value, mask, _compute(context, ufunc, kept, loop, shape))
     return out
 
 
@@ -300,7 +281,9 @@ def call_ufunc(
     only_if(len(args) == ufunc.nin, "these arguments have no generated form")
     name, _ = _op_of(ufunc)
     if where is not True:
-        return _call_where(context, ufunc, args, single_out(out), dtype, where)
+        only_if(dtype is None, "`where` with a dtype")
+        inputs = [as_input(context, arg) for arg in args]
+        return _call_where(context, ufunc, inputs, single_out(out), where)
     # SciPy's error state may differ in a later call, so capture has to see its ufuncs emitted.
     may_fold = out is None and dtype is None and name != "ufunc"
     if may_fold and is_constant_number(result := folded(ufunc, args)):

@@ -14,8 +14,10 @@ from pijit.library.coercion import (
     as_axes,
     as_axis,
     as_shape,
+    as_tuple,
     check,
     is_sequence,
+    only_if,
     product,
     same_size,
     speculate,
@@ -23,7 +25,7 @@ from pijit.library.coercion import (
 from pijit.library.numpy.broadcasting import check_stretches, extents, stretched
 from pijit.library.numpy.casts import copy_as
 from pijit.library.operand_types import Tensor
-from pijit.library.protocol import Context, Unsupported, WillRaise
+from pijit.library.protocol import Context, WillRaise
 from pijit.library.registry import rule
 from pijit.library.unpatched_numpy import np
 
@@ -72,14 +74,26 @@ def merged(context: Context, array: Value, count: int | None = None) -> Value:
     return context.builder.value("reshape", packed, product(context, sizes[:count]), *sizes[count:])
 
 
+def flat(context: Context, operand: Any) -> Any:
+    """The elements in C order along one axis, for reading."""
+    return Tensor(context, merged(context, as_array(context, operand).value))
+
+
+def along(context: Context, operand: Any, axis: Any) -> tuple[Any, int]:
+    """An array and one of its axes, where None means that the array is flattened."""
+    if axis is None:
+        return flat(context, operand), 0
+    array = as_array(context, operand)
+    return array, as_axis(context, axis, array.ndim)
+
+
 @rule(np.transpose)
 def transpose(context: Context, a: Any, axes: Any = None) -> Tensor:
-    if not isinstance(a, Tensor) and not is_sequence(a):
-        raise Unsupported("the transpose of a scalar")
+    only_if(isinstance(a, Tensor) or is_sequence(a), "the transpose of a scalar")
     array = as_array(context, a)
     if axes is None:
         return Tensor(context, permuted(context, array.value, range(array.ndim)[::-1]))
-    order = as_axes(context, tuple(axes) if is_sequence(axes) else axes, array.ndim)
+    order = as_axes(context, as_tuple(axes), array.ndim)
     if len(order) != array.ndim:
         raise WillRaise("the axes do not match the array")
     return Tensor(context, permuted(context, array.value, order))
@@ -106,12 +120,8 @@ def swapaxes(context: Context, a: Any, axis1: Any, axis2: Any) -> Tensor:
 
 @rule(np.moveaxis)
 def moveaxis(context: Context, a: Any, source: Any, destination: Any) -> Tensor:
-    if not isinstance(a, Tensor):
-        raise Unsupported("moving the axes of something other than an array")
-    moved, places = (
-        as_axes(context, tuple(axes) if is_sequence(axes) else (axes,), a.ndim)
-        for axes in (source, destination)
-    )
+    only_if(isinstance(a, Tensor), "moving the axes of something other than an array")
+    moved, places = (as_axes(context, as_tuple(axes), a.ndim) for axes in (source, destination))
     if len(moved) != len(places):
         raise WillRaise("the source and destination differ in length")
     order = [axis for axis in range(a.ndim) if axis not in moved]
@@ -122,24 +132,22 @@ def moveaxis(context: Context, a: Any, source: Any, destination: Any) -> Tensor:
 
 @rule(np.squeeze, np.ndarray.squeeze)
 def squeeze(context: Context, a: Any, axis: Any = None) -> Tensor:
-    if not isinstance(a, Tensor):
-        raise Unsupported("squeezing something other than an array")
+    only_if(isinstance(a, Tensor), "squeezing something other than an array")
     sizes, axes = context.builder.sizes(a.value), as_axes(context, axis, a.ndim)
     for each in axes:
         if axis is not None:
             same_size(context, sizes[each], 1)
         elif static(sizes[each]) is None:
             speculate(context, Reason.SHAPE)
-            check(
-                context, context.builder.value("not_equal", sizes[each], constant(1)), Reason.SHAPE
-            )
+            is_long = context.builder.value("not_equal", sizes[each], constant(1))
+            check(context, is_long, Reason.SHAPE)
     ones = axes if axis is not None else [each for each in axes if static(sizes[each]) == 1]
     return Tensor(context, without_axes(context, a.value, ones))
 
 
 @rule(np.expand_dims)
 def expand_dims(context: Context, a: Any, axis: Any) -> Tensor:
-    array, given = as_array(context, a), tuple(axis) if is_sequence(axis) else (axis,)
+    array, given = as_array(context, a), as_tuple(axis)
     new = as_axes(context, given, array.ndim + len(given))
     return Tensor(context, with_new_axes(context, array.value, new))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pijit.ir.types import BOOL, Array
-from pijit.library.coercion import only_if, static_int
+from pijit.library.coercion import is_number, only_if, static_int
 from pijit.library.numpy.broadcasting import elementwise
 from pijit.library.numpy.casts import cast, common_dtype, converted, copy_as
 from pijit.library.numpy.reshaping import f_or_c
@@ -17,7 +17,7 @@ from pijit.library.numpy.ufuncs import (
     output_shape,
     single_out,
 )
-from pijit.library.operand_types import Number, ScalarClass, Tensor
+from pijit.library.operand_types import Number, ScalarClass, Tensor, class_of
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import apply, invoke, rule
 from pijit.library.unpatched_numpy import np
@@ -41,19 +41,12 @@ def where(context: Context, condition: Any, /, *choices: Any) -> Any:
 
 def _within_dtype(context: Context, bound: Any, dtype: np.dtype[Any], *, is_low: bool) -> Any:
     """NumPy drops a Python int bound that no element can pass. One not yet known is narrowed."""
-    is_int = type(bound) is int or (
-        isinstance(bound, Number)
-        and bound.scalar_class is ScalarClass.PYTHON
-        and bound.dtype.kind in "iu"
-    )
-    if not is_int or dtype.kind not in "iu":
+    if not is_number(bound) or class_of(bound) is not int or dtype.kind not in "iu":
         return bound
     limit = int(np.iinfo(dtype).min if is_low else np.iinfo(dtype).max)
     if type(bound) is int:
         return None if (bound <= limit if is_low else bound >= limit) else bound
-    is_roomy = np.can_cast(bound.dtype, dtype) or (
-        not is_low and dtype.itemsize == 8 and limit > 2**63
-    )
+    is_roomy = np.can_cast(bound.dtype, dtype) or limit > 2**63
     return bound if is_roomy else apply(context, max if is_low else min, bound, limit)
 
 

@@ -13,12 +13,11 @@ from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value
 from pijit.ir.types import BOOL, FLOAT, INT, DType
-from pijit.library.coercion import UINT64, check, decide, speculate
+from pijit.library.coercion import UINT64, check, speculate
 from pijit.library.numpy.casts import cast, exact_cast
-from pijit.library.numpy.ufuncs import COMPARISONS, compare_integers
-from pijit.library.protocol import Context, Unsupported, WillRaise
+from pijit.library.numpy.ufuncs import BITWISE, COMPARISONS, compare_integers
+from pijit.library.protocol import Context, Unsupported, WillRaise, decide
 
-BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
 _SHIFTS = ("left_shift", "right_shift")
 _EXACT_IN_FLOAT = 2**53
 
@@ -56,6 +55,10 @@ def _is_exact_in_float(value: Value) -> bool:
     return value.dtype.kind in "bf" or (number is not None and float(number) == number)
 
 
+def as_float(context: Context, value: Value) -> Value:
+    return cast(context, value, FLOAT.dtype)
+
+
 def exact_float(context: Context, value: Value) -> Value:
     """A number as a float, on the speculation that this does not round it."""
     if not _is_exact_in_float(value):
@@ -75,13 +78,13 @@ def _compare(context: Context, name: str, a: Value, b: Value, strict: bool) -> V
     if strict or (_is_exact_in_float(a) and _is_exact_in_float(b)):
         return emit(name, exact_float(context, a), exact_float(context, b))
     whole, real = (b, a) if a.type == FLOAT else (a, b)
-    rounded = [cast(context, value, FLOAT.dtype) for value in (a, b)]
+    rounded = [as_float(context, value) for value in (a, b)]
     if (limit := known(real)) is not None and abs(limit) < _EXACT_IN_FLOAT:
         return emit(name, *rounded)
     # Rounding keeps the order, except that it can make a tie. The low bits break that exactly.
     low = emit("bitwise_and", whole, constant(0xFFFF, whole.dtype))
     high = cast(context, emit("bitwise_xor", whole, low), FLOAT.dtype)
-    parts = [cast(context, low, FLOAT.dtype), emit("subtract", real, high)]
+    parts = [as_float(context, low), emit("subtract", real, high)]
     exact = emit(name, *(parts if whole is a else parts[::-1]))
     return emit("where", emit("equal", *rounded), exact, emit(name, *rounded))
 
@@ -89,7 +92,7 @@ def _compare(context: Context, name: str, a: Value, b: Value, strict: bool) -> V
 def _float_binary(context: Context, name: str, a: Value, b: Value, strict: bool) -> Value:
     if name in BITWISE or name in _SHIFTS:
         raise WillRaise("floats have no bits to operate on")
-    a, b = cast(context, a, FLOAT.dtype), cast(context, b, FLOAT.dtype)
+    a, b = as_float(context, a), as_float(context, b)
     if name == "power":
         speculate(context, Reason.DOMAIN)
         if known(b) == 2:
@@ -97,9 +100,9 @@ def _float_binary(context: Context, name: str, a: Value, b: Value, strict: bool)
         return exiting(context, Reason.DOMAIN, "libm", a, b, name="pow")
     if name in ("divide", "floor_divide", "remainder"):
         check_divisor(context, b)
-    return (
-        exiting(context, Reason.DOMAIN, name, a, b) if strict else context.builder.value(name, a, b)
-    )
+    if strict:
+        return exiting(context, Reason.DOMAIN, name, a, b)
+    return context.builder.value(name, a, b)
 
 
 def _mask(context: Context, a: Value, b: Value) -> Value:
@@ -126,7 +129,7 @@ def _integer_power(context: Context, a: Value, b: Value, strict: bool) -> Value:
     is_whole = against_zero(context, "greater_equal", b)
     if not strict and (isinstance(b, Const) or context.has_failed(Reason.DOMAIN)):
         if not decide(context, is_whole):
-            base, exponent = (cast(context, value, FLOAT.dtype) for value in (a, b))
+            base, exponent = (as_float(context, value) for value in (a, b))
             return exiting(context, Reason.DOMAIN, "libm", base, exponent, name="pow")
     elif known(is_whole) is False:
         raise Unsupported("a negative power of an integer")
@@ -144,12 +147,10 @@ def _integer_binary(context: Context, name: str, a: Value, b: Value, strict: boo
         return _shift(context, name, a, b)
     if name in ("divide", "floor_divide", "remainder"):
         check_divisor(context, b)
-    if name == "divide" and (known(b) or 0).bit_count() == 1:
-        return context.builder.value(
-            name, cast(context, a, FLOAT.dtype), cast(context, b, FLOAT.dtype)
-        )
     if name == "divide":
-        return context.builder.value(name, exact_float(context, a), exact_float(context, b))
+        # Dividing by a power of two adds no rounding to that of the dividend.
+        convert = as_float if (known(b) or 0).bit_count() == 1 else exact_float
+        return context.builder.value(name, convert(context, a), convert(context, b))
     is_narrow_divisor = b.dtype != UINT64
     dtype = UINT64 if UINT64 in (a.dtype, b.dtype) else INT.dtype
     a, b = _retyped(context, a, dtype), _retyped(context, b, dtype)

@@ -9,12 +9,12 @@ from typing import Any
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
-from pijit.library.coercion import check, python_number, speculate
+from pijit.library.coercion import check, python_number, scalar_of, speculate
 from pijit.library.folding import scalar_rule
 from pijit.library.protocol import Context
 from pijit.library.python import complex_arithmetic
 from pijit.library.python.arithmetic import against_zero
-from pijit.library.python.numeric_builtins import float_of, scalar_of
+from pijit.library.python.numeric_builtins import float_of
 
 _LARGEST_SAFE_EXPONENT = 700.0
 _SMALLEST_SAFE_PART = 1e-140
@@ -28,9 +28,8 @@ def _finite(context: Context, part: Value) -> Value:
 
 
 def _finite_parts(context: Context, z: Any) -> list[Value]:
-    return [
-        _finite(context, x) for x in complex_arithmetic.parts(context, scalar_of(context, z).value)
-    ]
+    parts = complex_arithmetic.parts(context, scalar_of(context, z).value)
+    return [_finite(context, part) for part in parts]
 
 
 def _from_polar(context: Context, length: Value, angle: Value) -> Any:

@@ -10,14 +10,22 @@ from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
 from pijit.ir.types import FLOAT, INT
-from pijit.library.coercion import check, is_number, is_sequence, only_if, python_number, speculate
+from pijit.library.coercion import (
+    check,
+    is_number,
+    is_sequence,
+    only_if,
+    python_number,
+    scalar_of,
+    speculate,
+)
 from pijit.library.folding import scalar_rule
 from pijit.library.numpy.casts import cast, exact_cast
 from pijit.library.operand_types import ScalarClass
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.python import arithmetic
 from pijit.library.python.arithmetic import against_zero, exiting
-from pijit.library.python.numeric_builtins import float_of, real_of, scalar_of, truncated
+from pijit.library.python.numeric_builtins import float_of, real_of, truncated
 from pijit.library.registry import rule
 
 # The functions for which Python calls the C library's routine, by their number of arguments.
@@ -60,12 +68,9 @@ def _scaled(factor: float, context: Context, x: Any) -> Any:
 
 def _rounded(name: str, context: Context, x: Any) -> Any:
     scalar = scalar_of(context, x)
-    is_pythons = scalar.scalar_class is ScalarClass.PYTHON or (
-        is_number(x) and scalar.value.type == FLOAT
-    )
-    if name == "trunc" and not is_pythons:
-        raise Unsupported("an object of NumPy's that has no __trunc__")
-    if scalar.dtype.kind in "biu" and scalar.scalar_class is ScalarClass.PYTHON:
+    is_pythons = scalar.is_python or (is_number(x) and scalar.value.type == FLOAT)
+    only_if(name != "trunc" or is_pythons, "an object of NumPy's that has no __trunc__")
+    if scalar.dtype.kind in "biu" and scalar.is_python:
         return truncated(context, scalar.value)
     if scalar.dtype.kind in "iu" and scalar.scalar_class is ScalarClass.EITHER:
         arithmetic.exact_float(context, scalar.value)

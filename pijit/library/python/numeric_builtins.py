@@ -15,32 +15,23 @@ from pijit.library.coercion import (
     ABSENT,
     UINT64,
     as_number,
-    decide,
     is_number,
     number,
     only_if,
     python_number,
     same_size,
+    scalar_of,
     speculate,
     wrap,
 )
 from pijit.library.folding import folded
 from pijit.library.numpy.casts import cast, converted, exact_cast
-from pijit.library.operand_types import Number, ScalarClass, Tensor
-from pijit.library.protocol import Context, Unsupported, WillRaise
+from pijit.library.operand_types import PYTHON_CLASSES, Number, ScalarClass, Tensor
+from pijit.library.protocol import Context, Unsupported, WillRaise, decide
 from pijit.library.python import complex_arithmetic
 from pijit.library.python.arithmetic import against_zero
 from pijit.library.registry import apply, rule
 from pijit.library.unpatched_numpy import np
-
-_PYTHON_DTYPES = {"b": BOOL.dtype, "i": INT.dtype, "u": INT.dtype, "f": FLOAT.dtype}
-
-
-def scalar_of(context: Context, operand: Any) -> Number:
-    """A number, or the element of an array with no axes."""
-    if isinstance(operand, Tensor) and not operand.ndim:
-        return Number(context, context.builder.value("load", operand.value), ScalarClass.NUMPY)
-    return as_number(context, operand)
 
 
 def real_of(context: Context, operand: Any) -> Value:
@@ -61,13 +52,6 @@ def _only_element(context: Context, operand: Any) -> Value:
     return context.builder.value("load", operand.value, *[constant(0)] * operand.ndim)
 
 
-def as_python(context: Context, value: Value) -> Value:
-    """A scalar in the dtype of the Python number that equals it."""
-    if value.dtype == UINT64:
-        return value
-    return cast(context, value, _PYTHON_DTYPES.get(value.dtype.kind, DTYPES["complex128"]))
-
-
 def truncated(context: Context, value: Value) -> Any:
     """A real scalar as a Python int."""
     if value.dtype.kind == "f":
@@ -84,12 +68,6 @@ def truth(context: Context, a: Any, /) -> Any:
     value = _only_element(context, a)
     value = value if value.type == BOOL else against_zero(context, "not_equal", value)
     return python_number(context, value)
-
-
-@rule(operator.not_)
-def not_(context: Context, a: Any, /) -> Any:
-    value = as_number(context, truth(context, a)).value
-    return python_number(context, context.builder.value("logical_not", value))
 
 
 @rule(int)
@@ -135,12 +113,12 @@ def round_(context: Context, number: Any, ndigits: Any = None) -> Any:
     if ndigits is None:
         whole = context.builder.value("rint", x.value) if x.dtype.kind == "f" else x.value
         return truncated(context, whole)
-    only_if(x.scalar_class is ScalarClass.NUMPY, "Python's rounding to decimal digits")
+    only_if(x.is_numpy, "Python's rounding to decimal digits")
     return apply(context, np.round, x, ndigits)
 
 
 def _tag(x: Number) -> Value:
-    return x.tag or constant(x.scalar_class is ScalarClass.NUMPY)
+    return x.tag or constant(x.is_numpy)
 
 
 def choose(context: Context, condition: Value, if_true: Any, if_false: Any) -> Any:
@@ -157,31 +135,21 @@ def choose(context: Context, condition: Value, if_true: Any, if_false: Any) -> A
     return number(context, value, ScalarClass.EITHER, tag)
 
 
-def _beats(context: Context, compare: Callable[..., Any], a: Any, b: Any) -> Value:
-    return as_number(context, apply(context, compare, a, b)).value
-
-
 def _extreme(compare: Callable[..., Any], context: Context, a: Any, b: Any, /, *rest: Any) -> Any:
     only_if(all(map(is_number, (a, b, *rest))), "the extreme of values that are not numbers")
-    best = a
-    for challenger in (b, *rest):
-        if (wins := folded(compare, (challenger, best))) is not None:
-            best = challenger if wins else best
-        elif _are_alike_integers(context, best, challenger):
-            x, y = as_number(context, best), as_number(context, challenger)
-            name = "maximum" if compare is operator.gt else "minimum"
-            best = number(
-                context, context.builder.value(name, x.value, y.value), x.scalar_class, x.tag
-            )
-        else:
-            best = choose(context, _beats(context, compare, challenger, best), challenger, best)
-    return best
+    return functools.reduce(functools.partial(_winner, compare, context), (b, *rest), a)
 
 
-def _are_alike_integers(context: Context, a: Any, b: Any) -> bool:
-    x, y = as_number(context, a), as_number(context, b)
+def _winner(compare: Callable[..., Any], context: Context, best: Any, challenger: Any) -> Any:
+    if (wins := folded(compare, (challenger, best))) is not None:
+        return challenger if wins else best
+    x, y = as_number(context, best), as_number(context, challenger)
     are_alike = (x.dtype, x.scalar_class, x.tag) == (y.dtype, y.scalar_class, y.tag)
-    return are_alike and x.dtype.kind in "iu"
+    if are_alike and x.dtype.kind in "iu":
+        name = "maximum" if compare is operator.gt else "minimum"
+        return number(context, context.builder.value(name, x.value, y.value), x.scalar_class, x.tag)
+    beats = as_number(context, apply(context, compare, challenger, best))
+    return choose(context, beats.value, challenger, best)
 
 
 rule(max)(functools.partial(_extreme, operator.gt))
@@ -189,32 +157,26 @@ rule(min)(functools.partial(_extreme, operator.lt))
 
 
 def _numpy_scalar(dtype: DType, context: Context, value: Any = 0, /) -> Any:
-    if not is_number(value):
-        if isinstance(value, Tensor) and value.ndim and value.dtype != dtype:
-            return apply(context, np.ndarray.astype, value, dtype)
-        if isinstance(value, Tensor) and value.ndim:
-            raise Unsupported("a scalar class called on an array of its own dtype")
-        value = scalar_of(context, value)
-    return wrap(context, converted(context, as_number(context, value), dtype))
+    if isinstance(value, Tensor) and value.ndim:
+        only_if(value.dtype != dtype, "a scalar class called on an array of its own dtype")
+        return apply(context, np.ndarray.astype, value, dtype)
+    return wrap(context, converted(context, scalar_of(context, value), dtype))
 
 
 for _dtype in DTYPES.values():
     rule(_dtype.type)(functools.partial(_numpy_scalar, _dtype))
 
 
-@rule(np.generic.item, np.ndarray.item)
+@rule(np.generic.item, np.generic.tolist, np.ndarray.item)
 def item(context: Context, a: Any, /, *position: Any) -> Any:
     if position:
         if not isinstance(a, Tensor) or len(position) != a.ndim:
             raise Unsupported("an item by its flat position")
         a = a[position]
         only_if(is_number(a), "an item by something other than integers")
-    return python_number(context, as_python(context, _only_element(context, a)))
-
-
-@rule(np.generic.tolist)
-def tolist(context: Context, a: Any, /) -> Any:
-    return item(context, a)
+    value = _only_element(context, a)
+    dtype = UINT64 if value.dtype == UINT64 else np.dtype(PYTHON_CLASSES[value.dtype.kind])
+    return python_number(context, cast(context, value, dtype))
 
 
 @rule(float.is_integer, np.float64.is_integer, np.float32.is_integer)

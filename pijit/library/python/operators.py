@@ -9,13 +9,12 @@ from typing import Any
 
 from pijit.errors import Reason
 from pijit.ir.builder import constant_object
-from pijit.ir.graph import Op, Value
+from pijit.ir.graph import Exit, Op, Value
 from pijit.ir.ops.elementwise import POWER_TAKES_ROOTS, UFUNCS
-from pijit.ir.types import BOOL, COMPLEX, FLOAT, INT, Scalar
+from pijit.ir.types import BOOL, COMPLEX, FLOAT, INT, Scalar, Type
 from pijit.library.coercion import (
     UINT64,
     as_number,
-    decide,
     expect,
     is_number,
     is_sequence,
@@ -27,9 +26,16 @@ from pijit.library.coercion import (
 )
 from pijit.library.folding import folded
 from pijit.library.numpy.casts import converted
-from pijit.library.numpy.ufuncs import COMPARISONS, call_ufunc, loop_of, specialised_integer
-from pijit.library.operand_types import Boxed, Items, Number, ScalarClass, Tensor
-from pijit.library.protocol import Context, Unsupported
+from pijit.library.numpy.ufuncs import (
+    BITWISE,
+    COMPARISONS,
+    ORDERINGS,
+    call_ufunc,
+    loop_of,
+    specialised_integer,
+)
+from pijit.library.operand_types import Boxed, Items, Number, ScalarClass, Tensor, class_of
+from pijit.library.protocol import Context, Unsupported, decide
 from pijit.library.python import arithmetic, complex_arithmetic
 from pijit.library.registry import rule
 from pijit.library.unpatched_numpy import np
@@ -89,15 +95,13 @@ def _as_short_cut(context: Context, base: Tensor, exponent: Number) -> Any:
 
     On real bases that ufunc is the same thing.
     """
-    if exponent.scalar_class is ScalarClass.NUMPY:
+    if exponent.is_numpy:
         return exponent
     if base.dtype.kind == "b" and exponent.value.type == INT:
         raise Unsupported("a dtype that depends on an exponent")
     for cls, value in _POWER_UFUNCS if base.dtype.kind == "c" else ():
         if exponent.dtype == cls and decide(context, value_of(context, exponent == value)):
-            return (
-                value if settled(context, exponent).scalar_class is ScalarClass.PYTHON else exponent
-            )
+            return value if settled(context, exponent).is_python else exponent
     return exponent
 
 
@@ -122,8 +126,8 @@ def _numpy_binary(context: Context, name: str, a: Number, b: Number) -> Any:
     if name not in _OVERFLOWING and name != "power":
         return call_ufunc(context, ufunc, a, b)
     dtype = loop_of(context, ufunc, (a, b))[-1]
-    is_own = any(x.dtype == dtype and x.scalar_class is not ScalarClass.PYTHON for x in (a, b))
-    if a.value.type == BOOL and settled(context, a).scalar_class is ScalarClass.NUMPY:
+    is_own = any(x.dtype == dtype and not x.is_python for x in (a, b))
+    if a.value.type == BOOL and settled(context, a).is_numpy:
         is_own = False
     if not is_own or dtype.kind not in ("f" if name == "power" else "iu"):
         return call_ufunc(context, ufunc, a, b)
@@ -140,7 +144,7 @@ def _scalar_classes_agree(context: Context, name: str, a: Number, b: Number) -> 
     if context.has_failed(Reason.DOMAIN) or context.has_failed(Reason.OVERFLOW):
         return False
     if a.value.type == b.value.type == BOOL:
-        return name in COMPARISONS or name in arithmetic.BITWISE
+        return name in COMPARISONS or name in BITWISE
     return all(x.dtype.kind != "c" and x.dtype != UINT64 for x in (a, b))
 
 
@@ -153,15 +157,15 @@ def either_tag(context: Context, a: Number, b: Number) -> Value | None:
 
 def _scalar_binary(context: Context, name: str, a: Number, b: Number) -> Any:
     # np.float64 is a float, so a complex on its left keeps the operation to itself.
-    is_python_complex = a.scalar_class is ScalarClass.PYTHON and a.value.type == COMPLEX
-    if is_python_complex and b.value.type == FLOAT and name not in COMPARISONS[:4]:
+    is_python_complex = a.is_python and a.value.type == COMPLEX
+    if is_python_complex and b.value.type == FLOAT and name not in ORDERINGS:
         return python_number(context, complex_arithmetic.binary(context, name, a.value, b.value))
     if ScalarClass.NUMPY in (a.scalar_class, b.scalar_class):
         return _numpy_binary(context, name, a, b)
     if tag := either_tag(context, a, b):
         if not _scalar_classes_agree(context, name, a, b):
             first = settled(context, a)
-            second = b if first.scalar_class is ScalarClass.NUMPY else settled(context, b)
+            second = b if first.is_numpy else settled(context, b)
             return _scalar_binary(context, name, first, second)
         result = arithmetic.binary(context, name, a.value, b.value, strict=True)
         if result.type == FLOAT and name in ("add", "subtract", "multiply", "divide"):
@@ -183,8 +187,13 @@ def _report_errors(ops: Iterable[Op]) -> None:
 
 
 def _is_mask_modulus(a: Any, b: Any) -> bool:
-    is_int = isinstance(a, Number) and a.scalar_class is ScalarClass.PYTHON and a.dtype.kind in "iu"
+    is_int = isinstance(a, Number) and class_of(a) is int
     return is_int and type(b) is int and b > 0 and b.bit_count() == 1
+
+
+def _python_integer(context: Context, boxed: Value, type: Type, exit: Exit) -> Any:
+    value = context.builder.value("unbox", boxed, type=type, python=True, exit=exit)
+    return python_number(context, value)
 
 
 def _unboxed(context: Context, operand: Any) -> Any:
@@ -193,11 +202,7 @@ def _unboxed(context: Context, operand: Any) -> Any:
         return operand
     if not 2**63 <= operand.example < 2**64 or context.has_failed(Reason.OVERFLOW):
         return operand
-    exit = context.exit(Reason.OVERFLOW)
-    value = context.builder.value(
-        "unbox", operand.value, type=Scalar(UINT64), python=True, exit=exit
-    )
-    return python_number(context, value)
+    return _python_integer(context, operand.value, Scalar(UINT64), context.exit(Reason.OVERFLOW))
 
 
 def _widened(name: str, operand: Any, partner: Any) -> Any:
@@ -243,7 +248,7 @@ def unary(name: str, context: Context, a: Any, /) -> Any:
     x = as_number(context, a)
     if x.value.type == BOOL or context.has_failed(Reason.OVERFLOW):
         x = settled(context, x)
-    if x.scalar_class is not ScalarClass.NUMPY:
+    if not x.is_numpy:
         rules = complex_arithmetic if x.value.type == COMPLEX else arithmetic
         return number(context, rules.unary(context, name, x.value), x.scalar_class, x.tag)
     if name in _OVERFLOWING and x.dtype.kind in "iu":
@@ -266,15 +271,13 @@ def power(context: Context, base: Any, exp: Any, mod: Any = None) -> Any:
     if (result := folded(pow, (base, exp, mod))) is not None:
         return result
     terms = [as_number(context, _unboxed(context, term)) for term in (base, exp, mod)]
-    if not all(x.scalar_class is ScalarClass.PYTHON and x.dtype.kind in "iu" for x in terms):
+    if not all(x.is_python and x.dtype.kind in "iu" for x in terms):
         raise Unsupported("a modular power of anything but Python's integers")
     # Python does the work, and the result is known to fit where the modulus does.
     emit, exit = context.builder.value, context.exit(Reason.DOMAIN)
     boxes = [emit("box", x.value, python=True) for x in terms]
     result = emit("call_pure", constant_object(pow), *boxes, exit=exit)
-    return python_number(
-        context, emit("unbox", result, type=terms[2].value.type, python=True, exit=exit)
-    )
+    return _python_integer(context, result, terms[2].value.type, exit)
 
 
 for _name, _functions in _BINARY.items():

@@ -13,6 +13,7 @@ from pijit.ir.types import FLOAT, INT
 from pijit.library.coercion import (
     as_number,
     as_shape,
+    as_tuple,
     emit,
     expect,
     is_number,
@@ -22,7 +23,6 @@ from pijit.library.coercion import (
     static_bool,
 )
 from pijit.library.composite.shared import (
-    as_tuple,
     cast,
     common_size,
     integer,
@@ -51,21 +51,17 @@ class Distribution:
     valid: Callable[..., Any] = lambda *parameters: True
 
 
-def _unsigned(value: Any) -> Any:
-    """NumPy takes -0.0 for a negative scale."""
-    return ~np.signbit(value)
-
-
-def _last_unsigned(*parameters: Any) -> Any:
-    return _unsigned(parameters[-1])
+def _unsigned(*parameters: Any) -> Any:
+    """Whether the last one, a scale, has no sign. NumPy takes -0.0 for negative."""
+    return ~np.signbit(parameters[-1])
 
 
 def _positive(*parameters: Any) -> Any:
     return functools.reduce(np.logical_and, [parameter > 0 for parameter in parameters])
 
 
-_LOCATED = Distribution({"loc": 0.0, "scale": 1.0}, _last_unsigned)
-_SCALED = Distribution({"scale": 1.0}, _last_unsigned)
+_LOCATED = Distribution({"loc": 0.0, "scale": 1.0}, _unsigned)
+_SCALED = Distribution({"scale": 1.0}, _unsigned)
 
 DISTRIBUTIONS = {
     **dict.fromkeys(("random", "standard_normal", "standard_exponential"), Distribution({})),
@@ -74,7 +70,7 @@ DISTRIBUTIONS = {
     **dict.fromkeys(("weibull", "pareto", "power"), Distribution({"a": None}, _positive)),
     **dict.fromkeys(("chisquare", "standard_t"), Distribution({"df": None}, _positive)),
     "standard_cauchy": Distribution({}),
-    "lognormal": Distribution({"mean": 0.0, "sigma": 1.0}, _last_unsigned),
+    "lognormal": Distribution({"mean": 0.0, "sigma": 1.0}, _unsigned),
     "uniform": Distribution(
         {"low": 0.0, "high": 1.0}, lambda low, high: _unsigned(high - low) & np.isfinite(high - low)
     ),
@@ -83,7 +79,7 @@ DISTRIBUTIONS = {
     "gamma": Distribution({"shape": None, "scale": 1.0}, _positive),
     "beta": Distribution({"a": None, "b": None}, _positive),
     "wald": Distribution({"mean": None, "scale": None}, _positive),
-    "vonmises": Distribution({"mu": None, "kappa": None}, _last_unsigned),
+    "vonmises": Distribution({"mu": None, "kappa": None}, _unsigned),
 }
 
 _ALIKE = """random standard_normal standard_exponential normal laplace logistic gumbel exponential

@@ -270,3 +270,20 @@ def test_a_derivative_tells_arrays_apart():
 def test_a_derivative_refuses_the_identities_that_it_cannot_follow(make):
     with pytest.raises(pijit.GradientError, match="identity"):
         pijit.grad(pairs_of(make))(np.ones(20))
+
+
+class Holder:
+    def __init__(self, point):
+        self.point = point
+
+
+def test_a_new_tuple_that_an_attribute_holds_too_is_returned_as_one():
+    def repeat(n):
+        first, points = (n * 0.5, 1.0), []
+        holder = Holder(first)
+        for _ in range(n):
+            points.append(holder.point)
+        return first, points
+
+    first, points = compiled_whole(repeat, 20)
+    assert all(point is first for point in points)

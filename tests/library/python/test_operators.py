@@ -74,7 +74,7 @@ def test_in_place(may_decline, name, a, b):
 
 
 UNARY = [
-    *(operator.neg, operator.pos, operator.invert, operator.not_, operator.index),
+    *(operator.neg, operator.pos, operator.invert, operator.truth, operator.index),
     *(abs, bool, int, float, complex, round, np.real, np.imag, np.round),
     *(np.int8, np.uint8, np.int64, np.uint64, np.float32, np.bool_, np.complex64),
 ]
