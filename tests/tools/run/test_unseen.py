@@ -87,7 +87,7 @@ def test_a_helper_that_is_inlined_sees_and_sets_them(run, turn):
 WATCHED = """
     import signal, sys, threading, time
     def look(scope):
-        if scope["count"] > 3 * 10**6:
+        if scope["count"] > 10**7:
             scope["goes_on"] = False
     def watch():
         while sys.modules["__main__"].goes_on:
