@@ -377,7 +377,9 @@ class Tracer:
         before = len(state.block.ops), state.heap, state.boxes, state.written
         try:
             yield
-        except Unsupported:
+        except Unsupported as refusal:
+            # On Python 3.12 it would be in a cycle with the frames that hold the call's arguments.
+            refusal.__traceback__ = None
             count, state.heap, state.boxes, state.written = before
             del state.block.ops[count:]
             undone = slice(position, self.builder.position)

@@ -52,7 +52,7 @@ def input_nodes(
 ) -> list[Node]:
     """An array with no split of its own follows another on the first axis of the same size.
 
-    If none has one, the largest is split on `axis`. `chunked` has each stand-in's dask.array.
+    If none has one, the largest is split on `axis`. `chunked` has each placeholder's dask.array.
     """
     types = [value.type for value in program.graph.inputs]
     arrays = {id(a): a for a, type in zip(inputs, types, strict=False) if isinstance(type, Array)}

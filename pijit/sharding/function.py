@@ -100,7 +100,7 @@ def describe(function: Sharded, args: tuple[Any, ...]) -> list[Exchange]:
 
 
 class _Request:
-    """One call's arguments, with a stand-in for each dask.array, and the devices that it has."""
+    """One call's arguments, with a placeholder for each dask.array, and the devices that it has."""
 
     def __init__(self, owner: Sharded, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.owner, self.args, self.kwargs = owner, args, kwargs
@@ -123,12 +123,12 @@ class _Request:
         nameless = given.keys() - set(map(id, named.values()))
         named |= {f"*{n}": array for n, array in enumerate(given.values()) if id(array) in nameless}
         self.splits = split_arguments(owner._options, named, devices // parallel.stages)
-        stand_ins = {key: phantom(a.dtype, a.shape) for key, a in given.items()}
-        self.chunked = {id(stand_ins[key]): array for key, array in given.items()}
+        placeholders = {key: phantom(a.dtype, a.shape) for key, a in given.items()}
+        self.chunked = {id(placeholders[key]): array for key, array in given.items()}
         frame = _bound(
             inspect.signature(self.function, follow_wrapped=False),
-            tuple(stand_ins.get(id(value), value) for value in args),
-            {name: stand_ins.get(id(value), value) for name, value in kwargs.items()},
+            tuple(placeholders.get(id(value), value) for value in args),
+            {name: placeholders.get(id(value), value) for name, value in kwargs.items()},
         )
         self.frame = tuple(frame[name] for name in decode(code).parameters)
 
