@@ -2,16 +2,20 @@
 
 Capture cannot tell what a block's parameter will hold, nor what a store will overwrite. Once the
 graph is whole, each value is traced to its sources. An op is idle if every source is a constant, a
-number, an input that the caller holds, or an object that another variable still holds.
+number, an input that the caller holds, or an object that another variable still holds. So is the
+release of an object that is stored straight back, as in `self.x += dx` on an array.
 """
 
 from __future__ import annotations
+
+import itertools
 
 from pijit.ir.analysis.aliases import sources_of
 from pijit.ir.analysis.control_flow import control_flow
 from pijit.ir.edit import remove
 from pijit.ir.graph import Graph, Op, Value, arguments_in
 from pijit.ir.matching import is_immortal, made_by
+from pijit.ir.traits import slot_stored
 from pijit.ir.types import Scalar
 
 _RELEASES = ("release", "keep_alive")
@@ -23,9 +27,11 @@ def drop_idle_releases(graph: Graph) -> bool:
         return False
     arguments, inputs, idle = arguments_in(flow.blocks), set(graph.inputs), set()
 
-    def is_idle(op: Op) -> bool:
+    def is_idle(op: Op, following: Op) -> bool:
         (value,) = op.operands
         if op.attrs.get("displaced"):
+            if slot_stored(following) and _unboxed(following.operands[-1]) is _unboxed(value):
+                return True
             return is_immortal(value)
         held = {_unboxed(each) for each in op.exit.snapshot.values} if op.exit else set()
         held.discard(_unboxed(value))
@@ -36,10 +42,10 @@ def drop_idle_releases(graph: Graph) -> bool:
 
     for block in flow.blocks:
         numbers: set[Value] = set()
-        for op in block.ops:
+        for op, following in itertools.pairwise(block.ops):
             if op.name == "unbox" and isinstance(op.result.type, Scalar):
                 numbers.add(op.operands[0])
-            elif op.name in _RELEASES and (op.operands[0] in numbers or is_idle(op)):
+            elif op.name in _RELEASES and (op.operands[0] in numbers or is_idle(op, following)):
                 idle.add(op)
     remove(flow.blocks, idle.__contains__)
     return bool(idle)
@@ -48,4 +54,4 @@ def drop_idle_releases(graph: Graph) -> bool:
 def _unboxed(value: Value) -> Value:
     """One name for an array and for its ndarray."""
     op = made_by(value, "box", "unbox")
-    return op.operands[0] if op else value
+    return _unboxed(op.operands[0]) if op else value

@@ -137,13 +137,20 @@ static PyObject *object_of(PyObject *owner) {
     return Py_IS_TYPE(owner, &pijit_BufferTag) ? ((Buffer *)owner)->array : owner;
 }
 
+/* An array of numbers that owns its memory, and that no weak reference watches. */
+static int is_lone_array(PyObject *object) {
+    PyArrayObject *array = (PyArrayObject *)object;
+    return PyArray_CheckExact(object) && !PyArray_BASE(array) && !first_weak_reference(object) &&
+           !PyDataType_REFCHK(PyArray_DESCR(array));
+}
+
 /* Whether only native code keeps an object alive, and its death could be seen. `frame` has the
    references that native code owns. One that is DISPLACED is about to lose a reference in the heap,
    and OWNS_INPUTS says that the inputs were the variables of a frame that CPython has given up. */
 static int pijit_death_is_due(Call *call, PyObject *const *frame, int64_t slots, PyObject *owner,
                               int64_t flags) {
     PyObject *object = object_of(owner);
-    if (!object || is_plain(object))
+    if (!object || is_plain(object) || is_lone_array(object))
         return 0;
     Py_ssize_t as_input = 0, in_frame = 0;
     for (Py_ssize_t i = 0; i < call->input_count; i++)

@@ -252,3 +252,15 @@ def test_a_guard_does_not_keep_the_owner_of_a_method(wraps):
         EVENTS.clear()
         compiled(method(), 500)
         assert EVENTS == ["held dies"]
+
+
+def test_an_array_that_is_updated_in_its_attribute_is_not_tested_for_death():
+    def f(box, step):
+        for _ in range(50):
+            box.held += step
+            box.other = box.held * 2
+
+    box = Box(np.zeros(3))
+    box.other = np.zeros(3)
+    assert pijit.explain(f, box, np.ones(3)).ir.count("release") == 1
+    assert box.held.tolist() == [50.0] * 3 and box.other.tolist() == [100.0] * 3
