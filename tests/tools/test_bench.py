@@ -1,5 +1,6 @@
 """`pijit bench`, as a user meets it."""
 
+import contextlib
 import json
 from pathlib import Path
 
@@ -166,3 +167,13 @@ def test_our_workloads_build(path, monkeypatch):
         pytest.importorskip("distributed")
     for name in workloads.load(path):
         workloads.build(path, name)
+
+
+def test_results_are_saved_though_the_table_cannot_be_printed(monkeypatch):
+    def closed(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(report, "show", closed)
+    with contextlib.suppress(KeyboardInterrupt):
+        main(["bench", "double.py", "--engines", "numpy", "--save", "a.json", *QUICK])
+    assert [row.name for row in results.read(Path("a.json")).rows] == ["double"]

@@ -50,12 +50,15 @@ def run(options: argparse.Namespace) -> int:
         output.check_writable(options.save, "--save", "a JSON file")
     workloads = race.discover(options.files, options.k)
     found = race.race(workloads, engines, options.seconds, options.timeout)
-    if options.json:
-        print(results.to_json(found))
-    else:
-        output.escape_output()
-        report.show(found, engines, saved)
-    if options.save:
-        output.write(options.save, results.to_json(found) + "\n")
+    try:
+        if options.json:
+            print(results.to_json(found))
+        else:
+            output.escape_output()
+            report.show(found, engines, saved)
+    finally:
+        # The reader of a pipe may have gone, and the results took long to get.
+        if options.save:
+            output.write(options.save, results.to_json(found) + "\n")
     judged = [engine for engine in engines if not ENGINES[engine].is_peer]
     return 0 if all(row.timing(engine) for row in found.rows for engine in judged) else 1
