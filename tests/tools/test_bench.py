@@ -177,3 +177,8 @@ def test_results_are_saved_though_the_table_cannot_be_printed(monkeypatch):
     with contextlib.suppress(KeyboardInterrupt):
         main(["bench", "double.py", "--engines", "numpy", "--save", "a.json", *QUICK])
     assert [row.name for row in results.read(Path("a.json")).rows] == ["double"]
+
+
+def test_results_that_a_release_saved_open_whole():
+    path = Path(__file__).with_name("bench_results_v1.json")
+    assert json.loads(results.to_json(results.read(path))) == json.loads(path.read_text())
