@@ -1,8 +1,9 @@
 """The processor that code is made for: its instructions, and the thresholds tuned to it.
 
-Work is counted in the units of `fusion/cost.py`, and the weight of a loop nest is the work of one
-iteration of its innermost loop. Two kinds of constant are not here, but beside the code that uses
-them: those that bound the compiler's own time, and those that follow NumPy's order of rounding.
+Work is counted in the units, and by the weights, of `fusion/cost.py`, and the weight of a loop nest
+is the work of one iteration of its innermost loop. Two kinds of constant are not here, but beside
+the code that uses them: those that bound the compiler's own time, and those that follow NumPy's
+order of rounding.
 """
 
 from __future__ import annotations
@@ -49,6 +50,9 @@ class Target:
     time_tiled_strided_elements: int = 256
     time_tile_work: int = 1 << 28  # the most between two safepoints, if the sizes are static
     time_tile_iterations: int = 8  # enough to hide the time that memory takes
+    memory_weight: int = 512  # or as many as weigh this much
+    dynamic_time_tile_work: int = 1 << 30  # the bounds between two safepoints,
+    dynamic_time_tile_iterations: int = 64  # if the sizes are not static
     longest_lag: int = 8  # in rows, for a stencil in place
 
     # Reductions and products
@@ -66,6 +70,8 @@ class Target:
     light_nodes: int = 24
 
     # Vector loops
+    kept_lanes: int = 16  # the most in a loop that keeps only the elements that a mask picks
+    exact_elements: int = 64  # a static loop this short gets a tail of exactly its width
     light_weight: int = 32  # up to here a body is bound by latency, and notices a mask
     heavy_weight: int = 64  # beyond this one iteration is too long to overlap with the next
     vast_weight: int = 320  # up to here four registers gain a tenth over two,

@@ -34,8 +34,6 @@ _KINDS = {
     "underflow": "under",
     "invalid value": "invalid",
 }
-# Their small results are exact.
-_NEVER_UNDERFLOWING = ("add", "subtract", "negative", "absolute", "sqrt")
 
 
 @dataclass(eq=False)
@@ -96,7 +94,7 @@ def _is_real_scalar(op: Op) -> bool:
 def _is_suspect(emitter: Emitter, op: Op) -> Term:
     size = np.absolute(emitter.wrap(op.result))
     is_huge: Term = np.logical_not(np.isfinite(size))
-    if op.name in _NEVER_UNDERFLOWING:
+    if not OPS[op.name].underflows:
         return is_huge
     is_tiny: Term = size < float(np.finfo(size.dtype).tiny)
     for factor in op.operands if op.name == "multiply" else ():

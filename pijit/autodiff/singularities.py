@@ -26,21 +26,13 @@ from pijit.ir.analysis.aliases import root_of
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.matching import made_by
 from pijit.ir.ops import OPS
-from pijit.ir.ops.partials import name_of
+from pijit.ir.ops.partials import OVERFLOWING, POLES, ROOTS, SATURATING, name_of
 from pijit.ir.terms import Emitter, Term, is_array, where
 
-# These are infinite at a finite operand, given by its position.
-_POLES = {"divide": 1, "reciprocal": 0, "log": 0, "log2": 0, "log10": 0, "log1p": 0}
-# These are finite where their slope is not.
-_ROOTS = {"sqrt", "cbrt", "arcsin", "arccos", "arccosh"}
-_OVERFLOWING = {"exp", "exp2", "expm1", "sinh", "cosh", "arctanh", "gamma"}
 # An infinite operand goes through these, and may be made finite again by the next.
 _PASSING_INFINITY = {
     *("add", "subtract", "multiply", "divide", "negative", "absolute", "square", "sqrt", "power"),
     *("cast", "where", "reduce", "broadcast", "transpose", "reshape", "slice", "index", "load"),
-}
-_SATURATING = {
-    *("exp", "exp2", "expm1", "reciprocal", "arctan", "tanh", "expit", "logaddexp", "logaddexp2")
 }
 # These may read only some of an array's elements, or keep the others from being read.
 _PARTIAL = {
@@ -75,13 +67,13 @@ def _is_steep(op: Op) -> bool:
     if name == "power":
         exponent = _exponent(op)
         return exponent is None or exponent < 0 or bool(exponent % 1)
-    if name in _POLES:
-        return not isinstance(op.operands[_POLES[name]], Const)
-    return name in _ROOTS or op.name == "ufunc"
+    if name in POLES:
+        return not isinstance(op.operands[POLES[name]], Const)
+    return name in ROOTS or op.name == "ufunc"
 
 
 def _is_singular(op: Op) -> bool:
-    return _is_steep(op) or name_of(op) in _OVERFLOWING
+    return _is_steep(op) or name_of(op) in OVERFLOWING
 
 
 def _may_be_singular(value: Value, depth: int = 3) -> bool:
@@ -93,14 +85,14 @@ def _may_be_singular(value: Value, depth: int = 3) -> bool:
 
 def _pole_of(op: Op) -> Value | None:
     """The operand at whose zero the op is infinite."""
-    if name_of(op) in _POLES:
-        return op.operands[_POLES[name_of(op)]]
+    if name_of(op) in POLES:
+        return op.operands[POLES[name_of(op)]]
     return op.operands[0] if (_exponent(op) or 0) < 0 else None
 
 
 def _saturated_by(op: Op) -> Sequence[Value]:
     """The operands that, if infinite, may leave the op finite and flat."""
-    if name_of(op) in _SATURATING:
+    if name_of(op) in SATURATING:
         return op.operands
     if name_of(op) == "divide":
         return op.operands[1:]

@@ -127,7 +127,7 @@ class Locals(_native.Locals, MutableMapping[str, Any]):
         return self._variables.copy()
 
 
-class Site(NamedTuple):
+class OpaqueSite(NamedTuple):
     """A place where native code calls opaque Python. C reads the first two fields."""
 
     links: tuple[tuple[types.CodeType, dict[str, Any]], ...]

@@ -14,7 +14,7 @@ Code = TypeVar("Code")
 
 @dataclass(frozen=True)
 class Artifact(Generic[Code]):
-    """Frozen data, which holds no graph, node or other working state of the compiler's.
+    """Frozen data, which holds no ValueNode or other working state of the compiler's.
 
     `code` serves the calls that `guards` admit, and is None if CPython would be as fast. It names
     an exit by its position in `exits`. `assumptions` are the speculations that a later compile

@@ -99,11 +99,12 @@ class Dispatcher:
         if not policy.admits(table, start, arguments):
             return False
         before = self.journal.stats.compiles
-        with _compiling(), policy.compiling():
+        with _compiling():
             if self.journal.stats.compiles > before:
                 return True  # another thread has compiled meanwhile
             try:
-                self._add(table, start, arguments)
+                with policy.compiling():
+                    self._add(table, start, arguments)
                 return True
             except Declined as declined:
                 event = Event(declined.reason, declined.where or start.where, declined.detail)

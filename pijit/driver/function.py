@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import sys
 import types
-import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
@@ -56,7 +55,7 @@ class Jit(_native.CallTable, Generic[P, R]):
 
     def __init__(self, function: types.FunctionType, options: Options) -> None:
         options.check_names(function)
-        super().__init__(function, functools.partial(_miss, weakref.ref(self)))
+        super().__init__(function, _miss)
         self.__wrapped__ = function
         functools.update_wrapper(self, function)
         vars(self).pop("_twin", None)  # that of a decorated function which this one wraps
@@ -153,12 +152,9 @@ class Jit(_native.CallTable, Generic[P, R]):
         def __get__(self, instance: Any, owner: type | None = None) -> Any: ...
 
 
-def _miss(find: weakref.ref[Jit[..., Any]], arguments: tuple[Any, ...]) -> bool:
-    """The collector clears the reference before it runs finalisers, which may yet make a call."""
+def _miss(function: Jit[..., Any], arguments: tuple[Any, ...]) -> bool:
     from pijit.bytecode.start import Start
 
-    if (function := find()) is None:
-        return False
     return function._get_dispatcher().miss(function, Start.of(function.__wrapped__), arguments)
 
 

@@ -37,8 +37,10 @@ class GradPolicy(Policy):
         self.refuted = Speculation.NO_OPAQUE_CALL, Speculation.INLINED_DERIVATIVE
         if checks_errors:
             self.refuted += (Speculation.QUIET_ERRSTATE,)
-        # Failed checks: those new since the last compile, and those that a derivative needs.
+        # Failed checks: those new since the last compile began, those that it tried to do
+        # without, and those that a derivative needs.
         self._doubted: set[Assumption] = set()
+        self._tried: set[Assumption] = set()
         self._needed: set[Assumption] = set()
 
     @property
@@ -49,16 +51,15 @@ class GradPolicy(Policy):
 
     @contextlib.contextmanager
     def compiling(self) -> Iterator[None]:
-        try:
-            yield
-        finally:
-            self._doubted = set()
+        """What another thread doubts meanwhile is kept for the compile after this one."""
+        self._tried, self._doubted = self._doubted, set()
+        yield
 
     def retreat(self, profile: Profile) -> bool:
         """One bad input, such as a singular matrix, must not cost the others their derivative."""
-        profile.failed -= self._doubted
-        self._needed |= self._doubted
-        return bool(self._doubted)
+        profile.failed -= self._tried
+        self._needed |= self._tried
+        return bool(self._tried)
 
     def repays(self, captured: Capture, start: Start) -> bool:
         return True

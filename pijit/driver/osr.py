@@ -61,12 +61,12 @@ class OsrEntry:
     def _is_warming(self) -> bool:
         return self._is_loop and self._spent < _HOT_SECONDS
 
-    def _miss(self, arguments: tuple[Any, ...]) -> bool:
+    def _miss(self, table: Any, arguments: tuple[Any, ...]) -> bool:
         # A point that exits keep leading to is hot, even if CPython takes one iteration each time.
         seconds = _LONGEST_ITERATION if self._is_after_exit else estimated_seconds(arguments)
         self._spent += min(max(seconds, _SHORTEST_ITERATION), _LONGEST_ITERATION)
         self._is_after_exit = False
-        return not self._is_warming and self._compile(self.table, self._start, arguments)
+        return not self._is_warming and self._compile(table, self._start, arguments)
 
     @holding_signals
     def _in_cpython(self, *values: Any) -> _native.Continue:

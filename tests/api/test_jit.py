@@ -251,3 +251,18 @@ def test_a_finaliser_may_call_a_function_that_is_collected_with_it():
     del holder
     gc.collect()
     assert results == [7.0, 1.0 + 2**80]
+
+
+def test_a_function_that_a_finaliser_revives_still_checks_its_shapes():
+    class Holder:
+        def __del__(self):
+            revived.append(self.function)
+
+    revived, holder = [], Holder()
+    holder.cycle, holder.function = holder, pijit.jit(lambda x: x.sum(), shapes={"x": (3,)})
+    holder.function(np.ones(3))
+    del holder
+    gc.collect()
+    assert revived[0](np.ones(3, np.float32)) == 3
+    with pytest.raises(pijit.ShapeError):
+        revived[0](np.ones(8))

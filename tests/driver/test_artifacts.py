@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import runpy
 import subprocess
 import sys
 import textwrap
@@ -141,11 +142,31 @@ def test_another_process_runs_an_artifact_and_deoptimises_without_the_compiler(t
     assert {"capture", "library", "passes", "codegen"}.isdisjoint(packages.split())
 
 
-def test_an_object_with_no_name_keeps_its_identity(monkeypatch, native_runs):
-    def copied(start, arguments, profile, policy):
-        stored.append(serialise(compile(start, arguments, profile, policy), profile))
-        return deserialise(stored[-1], profile)
+@pytest.fixture
+def stored(monkeypatch):
+    """From here on, what runs is a copy of each artifact. This lists their bytes."""
 
+    def copied(start, arguments, profile, policy):
+        found.append(serialise(compile(start, arguments, profile, policy), profile))
+        return deserialise(found[-1], profile)
+
+    found = []
+    monkeypatch.setattr(dispatcher, "compile", copied)
+    return found
+
+
+def test_the_gradient_benchmarks_run_from_copies(stored):
+    for make in runpy.run_path(str(BENCHMARKS / "gradients_objectives.py"))["OBJECTIVES"]:
+        objective, before = make(), len(stored)
+        function, x, data = objective.function, objective.x, objective.data
+        value, slope = pijit.value_and_grad(function)(x, *data)
+        step = 1e-6 * np.random.default_rng(0).normal(size=x.shape)
+        change = function(x + step, *data) - function(x - step, *data)
+        assert value == pytest.approx(function(x, *data)) and len(stored) > before
+        assert 2 * np.vdot(slope, step) == pytest.approx(change, rel=1e-3), make.__name__
+
+
+def test_an_object_with_no_name_keeps_its_identity(stored, native_runs):
     class Marker:
         pass
 
@@ -155,7 +176,6 @@ def test_an_object_with_no_name_keeps_its_identity(monkeypatch, native_runs):
             total += int(x[n]) ** 3
         return Marker, total
 
-    stored, x = [], np.full(100, 2**20)
-    monkeypatch.setattr(dispatcher, "compile", copied)
+    x = np.full(100, 2**20)
     assert difference(mark(x), pijit.jit(mark)(x)) is None
     assert native_runs() and Marker in stored[0].unnamed

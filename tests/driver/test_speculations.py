@@ -1,10 +1,14 @@
 """A speculation belongs to its site, and a site has the same name in every compile."""
 
+import threading
+
 import numpy as np
 import pytest
 
 import pijit
 from pijit.bytecode.decode import decode
+from pijit.driver import pipeline
+from pijit.driver.grad_policy import GradPolicy
 from pijit.errors import Reason
 from pijit.profiling.learning import HOT_EXITS
 from pijit.profiling.profile import Profile, Speculation
@@ -50,3 +54,33 @@ def test_a_loop_whose_hoisted_check_fails_leaves_the_others_theirs():
         with pytest.raises(IndexError):
             compiled(x, 60, 30)
     assert compiled(x, 40, 30) == smooth(x, 40, 30) and len(hoisted_sites()) == 1
+
+
+def test_a_bad_input_during_another_threads_compile_does_not_spoil_a_derivative(monkeypatch):
+    def optimise_meanwhile(*arguments):
+        if not others:
+            others.append(threading.Thread(target=overflow))
+            others[0].start()
+            assert has_learned.wait(60)
+        optimise(*arguments)
+
+    def learn_and_tell(*arguments):
+        is_stale = learn(*arguments)
+        has_learned.set()
+        return is_stale
+
+    def overflow():
+        try:
+            slope(np.full(2, 1e200))
+        except Exception as error:
+            errors.append(type(error))
+
+    slope = pijit.grad(lambda a: float(a[0]) ** 3.0)
+    assert slope(np.ones(2)).tolist() == [3, 0]
+    others, errors, has_learned = [], [], threading.Event()
+    optimise, learn = pipeline.optimise, GradPolicy.learn
+    monkeypatch.setattr(pipeline, "optimise", optimise_meanwhile)
+    monkeypatch.setattr(GradPolicy, "learn", learn_and_tell)
+    assert slope(np.ones(2, np.float32)).tolist() == [3, 0]
+    others[0].join()
+    assert errors == [OverflowError] and slope(np.ones(2)).tolist() == [3, 0]

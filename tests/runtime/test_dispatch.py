@@ -29,7 +29,7 @@ class Echo(_native.CallTable):
     """Compiles, for each class of first argument, code that gives back the bound arguments."""
 
     def __init__(self, function):
-        super().__init__(function, self.compile)
+        super().__init__(function, type(self).compile)
         self.misses, self.runs_under_tracers = 0, True
 
     def compile(self, arguments):
@@ -96,13 +96,13 @@ def test_variants_are_chosen_by_their_guards():
 
 @pytest.mark.parametrize("answer", [False, True])
 def test_a_miss_that_adds_nothing_lets_the_frame_run(answer):
-    assert _native.CallTable(plain, lambda arguments: answer)(1) == ("plain", 1)
-    generator = _native.CallTable(lambda n: (yield from range(n)), lambda arguments: answer)
+    assert _native.CallTable(plain, lambda table, arguments: answer)(1) == ("plain", 1)
+    generator = _native.CallTable(lambda n: (yield from range(n)), lambda table, arguments: answer)
     assert list(generator(2)) == [0, 1]
 
 
 def test_an_error_in_a_miss_reaches_the_caller():
-    dispatcher = _native.CallTable(plain, lambda arguments: 1 / 0)
+    dispatcher = _native.CallTable(plain, lambda table, arguments: 1 / 0)
     dispatcher.runs_under_tracers = True
     with pytest.raises(ZeroDivisionError):
         dispatcher(1)
@@ -205,7 +205,7 @@ def test_a_recheck_looks_at_stable_and_pinned_loads(key, holds):
 
 
 def test_an_entry_gives_tail_calls_that_the_trampoline_makes():
-    def miss(arguments):
+    def miss(table, arguments):
         guards = Guards()
         guards.has_class(guards.argument(0), int)
         guards.input(guards.argument(0))
@@ -231,7 +231,7 @@ def test_only_the_recursion_limit_bounds_recursion(in_thread):
         results.append(dispatcher(3))
 
     dispatcher, results, limit = (
-        _native.CallTable(count, lambda _: False),
+        _native.CallTable(count, lambda *_: False),
         [],
         sys.getrecursionlimit(),
     )

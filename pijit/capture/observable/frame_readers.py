@@ -22,7 +22,7 @@ from pijit.capture.state import State
 from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.capture.values.nodes import Constant, ObjectNode, ValueNode, parts_of, reachable
 from pijit.deopt.fake_frames import Chain, code_with_locals
-from pijit.deopt.frame_locals import Locals, Site
+from pijit.deopt.frame_locals import Locals, OpaqueSite
 from pijit.deopt.kinds import FUNCTION, GENERATOR, INSTANCE
 from pijit.errors import OpaqueCall, Reason
 
@@ -147,7 +147,7 @@ def chain_of(state: State) -> Chain:
     return tuple((frame.code, frame.globals, frame.instruction.line) for frame in frames)
 
 
-def site_of(t: Tracer, detail: str) -> Site:
+def site_of(t: Tracer, detail: str) -> OpaqueSite:
     links = tuple((code_with_locals(code, line), table) for code, table, line in chain_of(t.state))
     on_read = functools.partial(t.profile.note_frame_reader, OpaqueCall(t.where(), detail))
-    return Site(links, Locals, on_read)
+    return OpaqueSite(links, Locals, on_read)

@@ -31,8 +31,7 @@ from pijit.ir.kernel.nest import Mode, Sink
 from pijit.settings import Optimisation
 from pijit.target import Target
 
-MOST_LANES, _KEPT_LANES = 64, 16
-_EXACT_ELEMENTS = 64
+MOST_LANES = 64
 
 
 def is_pairwise(sink: Sink) -> bool:
@@ -56,7 +55,7 @@ def choose_lanes(flat: FlatNest, target: Target) -> int | None:
     lanes = target.vector_bytes // max(part.itemsize for part in parts)
     gathers = any(n.kind is Kind.LOAD and _is_gathered(n, AXES[level], target) for n in varying)
     if any(sink.mode is Mode.KEEP for sink in nest.sinks) and level == 0:
-        lanes = min(lanes, _KEPT_LANES)
+        lanes = min(lanes, target.kept_lanes)
     elif not gathers and Optimisation.VECTOR_UNROLLING.is_on:
         lanes *= _registers(flat, lanes, len(varying), target)
     if (longest := flat.limits[level]) is not None:
@@ -107,7 +106,7 @@ def vector_iterations(
     (start, stop), length, target = bounds, flat.nest.extents[-1].number, function.target
     count = subtract(function, stop, start)
     is_static, is_light = isinstance(count, int), flat.weight <= target.light_weight
-    exact = is_static and count <= _EXACT_ELEMENTS
+    exact = is_static and count <= target.exact_elements
     is_even = is_static and (count % lanes == 0 or count < lanes)
     if not is_static and length is not None and length % lanes == unit % lanes == 0:
         with loop(function, start, stop, lanes) as counter:

@@ -10,9 +10,9 @@ from pijit.ir.graph import Op, Value
 from pijit.ir.kernel import expr as nodes
 from pijit.ir.kernel.expr import ZERO, Node
 from pijit.ir.matching import made_by
+from pijit.ir.ops import OPS
 from pijit.ir.ops.table import SizeOf, static
 
-_INDEX_MAPS = ("slice", "index", "transpose", "broadcast", "diagonal", "windows", "read_only")
 _SIGNS = {"add": (1, 1), "subtract": (1, -1), "negative": (-1,)}
 
 
@@ -63,7 +63,7 @@ def _mapped_view(value: Value) -> Op | None:
     """The op that makes a view, if its indices are a polynomial map of its source's."""
     if op := made_by(value, "reshape"):
         return None if _split_axes(op) is None else op
-    return made_by(value, *_INDEX_MAPS)
+    return value.op if value.op and OPS[value.op.name].is_index_map else None
 
 
 def reach(value: Value) -> Reach:

@@ -44,10 +44,6 @@ from pijit.ir.traits import can_warn
 from pijit.ir.types import INT, Scalar
 from pijit.target import Target
 
-# Bounds on one run of the kernel, if its sizes are not static.
-_MOST_WORK, _MOST_ITERATIONS = 1 << 30, 64
-_MEMORY_WEIGHT = 512
-
 Sizes = dict[tuple[Value, int], Node]
 Pairs = list[tuple[Value, Value]]
 
@@ -208,13 +204,13 @@ class _TimeTiler:
 def _most_iterations(builder: Builder, nests: Sequence[LoopNest], target: Target) -> Value:
     """The iterations of one run of the kernel. Heavy nests need few to hide memory's latency."""
     weight = sum(map(cost.weight, nests))
-    fewest = max(min(_MEMORY_WEIGHT // weight, target.time_tile_iterations), 1)
+    fewest = max(min(target.memory_weight // weight, target.time_tile_iterations), 1)
     if (most_work := cost.most_work(*nests)) < math.inf:
         return constant(max(target.time_tile_work // int(most_work), fewest))
     parts = ((functools.reduce(nodes.multiply, s.extents), cost.weight(s)) for s in nests)
     work = builder.value("maximum", _value_of(builder, nodes.linear(parts)), constant(1))
-    iterations = builder.value("floor_divide", constant(_MOST_WORK), work)
-    iterations = builder.value("minimum", iterations, constant(_MOST_ITERATIONS))
+    iterations = builder.value("floor_divide", constant(target.dynamic_time_tile_work), work)
+    iterations = builder.value("minimum", iterations, constant(target.dynamic_time_tile_iterations))
     return builder.value("maximum", iterations, constant(fewest))
 
 

@@ -76,7 +76,6 @@ NOWHERE: Places = frozenset()
 _ONLY_OUTSIDE: frozenset[Root] = frozenset({OUTSIDE})
 _ANYTHING: frozenset[Root] = frozenset(Foreign)
 _PARTING = ("box", "make_tuple", "make_list", "return", "leave")
-_PASSING_OBJECTS_ON = ("call", "call_pure", "make_tuple", "make_list", "object_item")
 
 
 # The flow graph
@@ -158,7 +157,7 @@ def arrays_behind(objects: Iterable[Value]) -> list[Value]:
     """The arrays whose memory Python may reach from these objects, as from `a.flat`."""
 
     def parts(value: Value) -> Sequence[Value]:
-        return op.operands if (op := made_by(value, *_PASSING_OBJECTS_ON)) else ()
+        return value.op.operands if value.op and OPS[value.op.name].passes_on else ()
 
     return list(dict.fromkeys(filter(None, map(array_in, depth_first(objects, parts)))))
 

@@ -175,6 +175,7 @@ def _row(
         _tangent,
         elementwise=True,
         commutative=name in _COMMUTATIVE,
+        underflows=name not in ("add", "subtract", "negative", "absolute", "sqrt"),
         attrs=("errors", "order", *keys),
         accepts=_is_well_formed,
         work=_WORK.get(name, ROUTINE_WORK),

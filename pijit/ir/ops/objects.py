@@ -190,7 +190,9 @@ def _setter(name: str, evaluate: Callable[..., Any], place: Place, load: str, co
 
 def _caller(name: str, effect: Effect, *, throws: bool, cost: int) -> Row:
     row = Row(name, gives(OBJECT), _calling(throws), effect, nanoseconds=cost)
-    return replace(row, attrs=("keywords", "framed", "site", "role"), needs_exit=True)
+    return replace(
+        row, attrs=("keywords", "framed", "site", "role"), needs_exit=True, passes_on=True
+    )
 
 
 # An instance's attributes and a module's globals are also the entries of a dict.
@@ -227,15 +229,17 @@ define(
     # frames of a call's `site` in place of those. Its `role` is a Role.
     _caller("call", Effect.WORLD, throws=True, cost=100),
     _caller("call_pure", Effect.READS_HEAP | Effect.FRESH, throws=False, cost=40),
-    Row("make_tuple", gives(OBJECT), lambda *items: items, Effect.FRESH),
-    Row("make_list", gives(OBJECT), lambda *items: list(items), Effect.FRESH),
+    Row("make_tuple", gives(OBJECT), lambda *items: items, Effect.FRESH, passes_on=True),
+    Row("make_list", gives(OBJECT), lambda *items: list(items), Effect.FRESH, passes_on=True),
     Row("select_object", gives(OBJECT), lambda test, a, b: a if test else b),
     # has_class(object, class) tests the exact class.
     _reader("has_class", BOOL, _has_class, Place.CLASSES, needs=Needs.NOTHING),
     # The stored length of a list, tuple, dict, set, str or bytes, whatever a subclass overrides.
     _reader("object_length", INT, _length, Place.SEQUENCES, *_ENTRIES, needs=Needs.CLASS),
     # Positions in a list or tuple are in range. character(text, position) is a code point or byte.
-    _reader("object_item", OBJECT, _stored_item, Place.SEQUENCES, loads=Place.SEQUENCES),
+    _reader(
+        "object_item", OBJECT, _stored_item, Place.SEQUENCES, loads=Place.SEQUENCES, passes_on=True
+    ),
     _setter("object_set_item", list.__setitem__, Place.SEQUENCES, "object_item"),
     Row("object_append", gives(), list.append, Effect.WRITES_HEAP, writes=(Place.SEQUENCES,)),
     Row("character", gives(INT), _character),

@@ -21,6 +21,16 @@ Partial = Callable[..., Any]
 
 # Functions that are constant wherever they have a derivative.
 STEPS = {"floor", "ceil", "trunc", "rint", "round", "floor_divide", "spacing", "nearbyint"}
+# Those that are infinite at a finite operand, with its position.
+POLES = {"divide": 1, "reciprocal": 0, "log": 0, "log2": 0, "log10": 0, "log1p": 0}
+# Those that are finite where their slope is not.
+ROOTS = {"sqrt", "cbrt", "arcsin", "arccos", "arccosh"}
+# Those that overflow for operands of ordinary size.
+OVERFLOWING = {"exp", "exp2", "expm1", "sinh", "cosh", "arctanh", "gamma"}
+# Those that may be finite and flat at an infinite operand.
+SATURATING = {
+    *("exp", "exp2", "expm1", "reciprocal", "arctan", "tanh", "expit", "logaddexp", "logaddexp2")
+}
 
 _LN2, _LN10, _ROOT_PI = math.log(2), math.log(10), math.sqrt(math.pi)
 _ROOT_TWO_PI, _ROOT_TWO = math.sqrt(2 * math.pi), math.sqrt(2)

@@ -51,6 +51,7 @@ define(
         Effect.VIEW,
         lambda operands, _: sizes_of(operands[0]),
         derivative=_read_only_tangent,
+        is_index_map=True,
     ),
     # copy_into(target, source) is NumPy's own assignment of vectors. Unlike `assign`, it may read
     # what it has just written, if the two overlap and their strides differ.

@@ -126,6 +126,8 @@ class Row:
     derivative: Rule | NoRule = NoRule.UNSAID
     elementwise: bool = False
     commutative: bool = False  # on integers and bools
+    underflows: bool = True  # unless its small results are exact
+    is_index_map: bool = False  # a view whose indices are affine in its operand's
 
     # Its form, to which the verifier holds it.
     attrs: tuple[str, ...] = ()  # the attributes that it may have
@@ -138,6 +140,7 @@ class Row:
     writes: tuple[Place, ...] = ()  # spells out `WRITES` and `WRITES_HEAP`
     loads: Place | None = None  # it gives what a write stored in such a place of its first operand
     read_back: ReadBack | None = None
+    passes_on: bool = False  # its result may be or hold an object that its operands are or hold
     needs: Needs = Needs.PROOF
 
     # Its cost.

@@ -34,13 +34,14 @@ def _view(
     evaluate: Callable[..., NDArray],
     *keys: str,
     needs: Needs = Needs.PROOF,
+    is_index_map: bool = True,
 ) -> Row:
     def infer(operands: Operands, attrs: Attrs) -> tuple[Array]:
         shape = tuple(map(static, sizes(operands, attrs)))
         return (layout(operands[0].array, shape, operands, attrs),)
 
     row = Row(name, infer, evaluate, Effect.VIEW, sizes, LINEAR, accepts=integers_from(1))
-    return replace(row, attrs=keys, needs=needs)
+    return replace(row, attrs=keys, needs=needs, is_index_map=is_index_map)
 
 
 def _laid_out(source: Array, shape: Shape, order: Sequence[int], packed: Sequence[int]) -> Array:
@@ -178,7 +179,13 @@ define(
     # elements from there on as a new last axis. They overlap, so nothing may write to it.
     _view("windows", _windows_sizes, _windows_layout, _windows, "axis"),
     # reshape(array, *sizes)
-    _view("reshape", _given, _reshape_layout, lambda array, *sizes: array.reshape(sizes)),
+    _view(
+        "reshape",
+        _given,
+        _reshape_layout,
+        lambda array, *sizes: array.reshape(sizes),
+        is_index_map=False,
+    ),
     # The "real" or "imag" `part` of a complex array.
     _view(
         "component",
@@ -187,6 +194,7 @@ define(
         lambda array, *, part: getattr(array, part),
         "part",
         needs=Needs.NOTHING,
+        is_index_map=False,
     ),
     # diagonal(matrix, length)
     _view(

@@ -5,7 +5,8 @@
 
 #include <structmember.h>
 
-/* The first fields of deopt.frame_locals.Site. Each link is the code and globals of one frame. */
+/* The first fields of deopt.frame_locals.OpaqueSite. Each link is the code and globals of one
+   frame. */
 enum { LINKS, LOCALS_CLASS };
 
 /* One call in progress. */

@@ -116,7 +116,10 @@ static int prepare(PyObject *context, PyObject *arguments) {
             return 0;
         /* The compiler would take a signal's exception for a fault of its own, and drop it. */
         int is_held = pijit_hold_signals();
-        PyObject *answer = pijit_call_with_room(self->miss, arguments);
+        /* `miss` is given the table, so that it need not hold it and make a cycle. */
+        PyObject *miss = PyMethod_New(self->miss, (PyObject *)self);
+        PyObject *answer = miss ? pijit_call_with_room(miss, arguments) : NULL;
+        Py_XDECREF(miss);
         pijit_release_signals(is_held);
         int again = answer ? PyObject_IsTrue(answer) : -1;
         Py_XDECREF(answer);

@@ -54,14 +54,14 @@ class Measure:
 
 
 @dataclass(frozen=True)
-class Target:
+class Output:
     """An input to which a region of one result is written."""
 
     result: int
     region: Region
 
 
-Feed = Fetch | Measure | Target
+Feed = Fetch | Measure | Output
 Spans = Mapping[int, Span]
 
 
@@ -105,7 +105,7 @@ class SegmentBuilder:
     def target(self, result: int, node: Node, is_packed: bool) -> Value:
         region = self.own_region(node)
         type = self._type(node, region, node.order if is_packed else node.order[-1:])
-        return self._input(Target(result, region), type)
+        return self._input(Output(result, region), type)
 
     def piece(self, node: Node, region: Region, reader: Node) -> Value:
         """Operands come first, from a stack: a chain of ops may be too long for recursion."""

@@ -18,7 +18,7 @@ from pijit.sharding.graph.splits import Box, Cuts, box_at, cells, cut_inside, sh
 from pijit.sharding.plan import traffic
 from pijit.sharding.plan.pipeline_stages import assign_stages
 from pijit.sharding.plan.placement import Reader, slices, storage_of
-from pijit.sharding.plan.spmd import Feed, Measure, SegmentBuilder, Target
+from pijit.sharding.plan.spmd import Feed, Measure, Output, SegmentBuilder
 from pijit.sharding.run.task import (
     Chunk,
     Combine,
@@ -197,7 +197,7 @@ class _Phase:
                 start, stop = feed.span.at(shard.index, run)
                 return Given(start if feed.is_start else stop - start)
             box = box_at(feed.region, shard.index, run)
-            if isinstance(feed, Target):
+            if isinstance(feed, Output):
                 return Into(feed.result, within(box, self._box(feed.result, shard)))
             return reader.source(feed.node, box)
 
