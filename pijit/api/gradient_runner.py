@@ -15,7 +15,7 @@ from pijit.errors import GradientError
 from pijit.runtime import _native
 
 if TYPE_CHECKING:
-    from pijit.driver.dispatcher import Dispatcher
+    from pijit.driver.policy import Policy
 
 # `pijit.grad(f)(x)` in a loop compiles once, as the runners of so many functions are kept.
 _MOST_KEPT = 32
@@ -29,17 +29,12 @@ class _Body(Jit[..., Any]):
     running: Any = None
     checks_errors = False
 
-    def _get_dispatcher(self) -> Dispatcher:
+    def _make_policy(self) -> Policy:
         from pijit.autodiff.replay.undo_log import running
-        from pijit.driver.dispatcher import Dispatcher
         from pijit.driver.grad_policy import GradPolicy
 
         self.running = running
-        if self._dispatcher is None:
-            self._dispatcher = Dispatcher(
-                GradPolicy(self._journal, checks_errors=self.checks_errors)
-            )
-        return self._dispatcher
+        return GradPolicy(self._journal, checks_errors=self.checks_errors)
 
 
 class Runner:

@@ -74,6 +74,10 @@ class Variant:
     def table(self) -> Any:
         return self.find_table()
 
+    def uninstall(self) -> None:
+        if (table := self.table) is not None:
+            type(table).remove(table, self.guards)
+
 
 class Dispatcher:
     """Serves one function: the table of its own entry, and that of each OSR entry.
@@ -165,15 +169,13 @@ class Dispatcher:
         with compile_lock():
             if variant in self.variants:
                 self.variants.remove(variant)
-                if (table := variant.table) is not None:
-                    type(table).remove(table, variant.guards)
+                variant.uninstall()
                 self._cause = cause
 
     def close(self) -> None:
         """Let go of the program's objects, which would else wait for the collector."""
         for variant in self.variants:
-            if (table := variant.table) is not None:
-                type(table).remove(table, variant.guards)
+            variant.uninstall()
         self.variants.clear()
         self.profile.forget_inputs()
 

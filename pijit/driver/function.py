@@ -16,6 +16,7 @@ from pijit.runtime import _native, threads
 
 if TYPE_CHECKING:
     from pijit.driver.dispatcher import Dispatcher
+    from pijit.driver.policy import Policy
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -95,11 +96,15 @@ class Jit(_native.CallTable, Generic[P, R]):
     def _get_dispatcher(self) -> Dispatcher:
         # Imported late, so that PIJIT_DISABLE spares the time.
         from pijit.driver.dispatcher import Dispatcher
-        from pijit.driver.policy import Policy
 
         if self._dispatcher is None:
-            self._dispatcher = Dispatcher(Policy(self._options, self._journal))
+            self._dispatcher = Dispatcher(self._make_policy())
         return self._dispatcher
+
+    def _make_policy(self) -> Policy:
+        from pijit.driver.policy import Policy
+
+        return Policy(self._options, self._journal)
 
     def __del__(self) -> None:
         if dispatcher := getattr(self, "_dispatcher", None):

@@ -69,6 +69,12 @@ class Journal:
             log.info("%s", event)
         self._events[event] += 1
 
+    def note_build(self, is_from_disk: bool) -> None:
+        if is_from_disk:
+            self.stats.disk_hits += 1
+        else:
+            self.stats.native_builds += 1
+
     def note_recompile(self, cause: str) -> None:
         log.info("compiling again: %s", cause)
         self.recompiles.append(cause)

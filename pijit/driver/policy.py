@@ -120,8 +120,7 @@ class Policy:
         watch = self.journal.on_capture(captured)
         self.optimise(captured, profile, watch)
         built, describer = pipeline.build(captured.graph, watch), Describer()
-        self.journal.stats.disk_hits += built.is_from_disk
-        self.journal.stats.native_builds += not built.is_from_disk
+        self.journal.note_build(built.is_from_disk)
         # A call whose callee may read its frames has its exit at hand, to rebuild them.
         objects = (describer.exit(o) if type(o) is Exit else o for o in built.code.objects)
         return replace(built.code, objects=tuple(objects)), tuple(map(describer.exit, built.exits))

@@ -85,8 +85,7 @@ def _compiled(segment: Segment, journal: Journal | None) -> _native.Executable:
             built = pipeline.build(graph)
             loaded.executable = built.code.load()
             if journal:
-                journal.stats.disk_hits += built.is_from_disk
-                journal.stats.native_builds += not built.is_from_disk
+                journal.note_build(built.is_from_disk)
         return loaded.executable
 
 
