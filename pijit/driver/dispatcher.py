@@ -172,9 +172,14 @@ class Dispatcher:
                 variant.uninstall()
                 self._cause = cause
 
-    def close(self) -> None:
-        """Let go of the program's objects, which would else wait for the collector."""
+    def close(self, function: _native.CallTable) -> None:
+        """Let go of the program's objects, which would else wait for the collector.
+
+        The collector may have cleared the weak references to a function that a finaliser revives.
+        """
         for variant in self.variants:
+            if variant.table is None:
+                variant.find_table = lambda: function
             variant.uninstall()
         self.variants.clear()
         self.profile.forget_inputs()
@@ -210,7 +215,8 @@ class Dispatcher:
         count = variant.taken[raw.number]
         if error is None and self.learn(variant, exit, values, count):
             self.drop(variant, str(event))
-            if again := policy.restart(variant.table, variant.artifact, arguments):
+            table = variant.table
+            if table is not None and (again := policy.restart(table, variant.artifact, arguments)):
                 return again
         frames = rebuild(exit.state, values, raw.inspection and raw.inspection.materialiser)
         if exit.reason.is_break and variant in self.variants:

@@ -108,7 +108,7 @@ class Jit(_native.CallTable, Generic[P, R]):
 
     def __del__(self) -> None:
         if dispatcher := getattr(self, "_dispatcher", None):
-            dispatcher.close()
+            dispatcher.close(self)
 
     def __repr__(self) -> str:
         return f"<pijit.jit of {self.__wrapped__!r}>"

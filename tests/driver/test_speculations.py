@@ -1,11 +1,13 @@
 """A speculation belongs to its site, and a site has the same name in every compile."""
 
+import gc
 import threading
 
 import numpy as np
 import pytest
 
 import pijit
+from pijit.api import gradient_runner
 from pijit.bytecode.decode import decode
 from pijit.driver import pipeline
 from pijit.driver.grad_policy import GradPolicy
@@ -84,3 +86,17 @@ def test_a_bad_input_during_another_threads_compile_does_not_spoil_a_derivative(
     assert slope(np.ones(2, np.float32)).tolist() == [3, 0]
     others[0].join()
     assert errors == [OverflowError] and slope(np.ones(2)).tolist() == [3, 0]
+
+
+def test_a_derivative_that_a_finaliser_revives_can_still_start_afresh():
+    class Holder:
+        def __del__(self):
+            revived.append(self.slope)
+
+    revived, holder = [], Holder()
+    holder.cycle, holder.slope = holder, pijit.grad(lambda x, n: (x[n : n + 4] ** 2).sum())
+    holder.slope(np.ones(8), 0)
+    gradient_runner._kept.clear()
+    del holder
+    gc.collect()
+    assert revived[0](np.ones(8), 6).tolist() == [0] * 6 + [2, 2]  # the slice is cut short
