@@ -139,6 +139,7 @@ class Graph:
     array's sizes. `speculative` is cleared once a check that was hoisted out of a loop has failed.
     Unless it `has_handlers`, an exception may leave the function from any op that reads an array,
     with no snapshot. If it `counts_work`, an exit says how much was done before it.
+    If it `is_restated`, some call became ops that may round otherwise than the real function.
     """
 
     name: str
@@ -147,6 +148,7 @@ class Graph:
     speculative: bool = True
     has_handlers: bool = True
     counts_work: bool = False
+    is_restated: bool = False
     cached_flow: object = field(default=None, init=False, repr=False)  # see `control_flow`
 
     @property

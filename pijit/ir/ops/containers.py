@@ -19,6 +19,7 @@ from pijit.ir.ops.table import (
     ReadBack,
     Row,
     Size,
+    always,
     define,
     gives,
     require,
@@ -191,4 +192,5 @@ define(
     # Whether two lists, dicts or objects are one.
     Row("same", gives(BOOL), lambda a, b: np.bool_(a is b), needs=Needs.NOTHING),
     derivative=NoRule.FOLLOWED,
+    is_exact=always,
 )

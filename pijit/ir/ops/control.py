@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 
 from pijit.ir.graph import Op
-from pijit.ir.ops.table import Effect, Needs, NoRule, Row, define, gives, integers_from, require
+from pijit.ir.ops.table import (
+    Effect,
+    Needs,
+    NoRule,
+    Row,
+    always,
+    define,
+    gives,
+    integers_from,
+    require,
+)
 from pijit.ir.types import BOOL, INT
 
 
@@ -60,4 +70,5 @@ define(
     # As release, where nothing follows that a finaliser could upset.
     _pinned("keep_alive"),
     derivative=NoRule.DISCRETE,
+    is_exact=always,
 )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit.ir.ops.table import Effect, Needs, NoRule, Row, define, gives
+from pijit.ir.ops.table import Effect, Needs, NoRule, Row, always, define, gives
 from pijit.ir.types import BOOL, INT, is_mapped, root_array
 
 
@@ -38,4 +38,5 @@ define(
     # floating-point error, may instead warn if the tag is true and ignore the error if it is not.
     Row("numpy_if", gives(), lambda result, tag: None, Effect.PINNED),
     derivative=NoRule.DISCRETE,
+    is_exact=always,
 )

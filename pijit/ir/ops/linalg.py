@@ -84,7 +84,14 @@ _TANGENTS: dict[str, Rule] = {"solve": _solve, "inv": _inv, "det": _det, "choles
 
 define(
     # Operands of one dtype: vectors, matrices, or stacks of matrices with equal leading sizes.
-    maker("matmul", _product_sizes, np.matmul, _product_tangent, collapses=True),
+    maker(
+        "matmul",
+        _product_sizes,
+        np.matmul,
+        _product_tangent,
+        collapses=True,
+        is_exact=lambda op: op.result.dtype.kind in "biu",
+    ),
     # `name` is solve, inv, det or cholesky, of a square matrix, or of stacks with equal leading
     # sizes. It exits where NumPy would raise.
     maker(

@@ -21,6 +21,7 @@ from pijit.ir.ops.table import (
     Place,
     ReadBack,
     Row,
+    always,
     define,
     gives,
     require,
@@ -263,4 +264,5 @@ define(
     _setter("object_set_attribute", object.__setattr__, Place.ATTRIBUTES, "object_attribute", 25),
     _setter("object_set_cell", _set_cell, Place.CELLS, "object_cell"),
     derivative=NoRule.FOLLOWED,
+    is_exact=always,
 )

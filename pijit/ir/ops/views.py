@@ -18,6 +18,7 @@ from pijit.ir.ops.table import (
     Operands,
     Row,
     Size,
+    always,
     define,
     gives,
     integers_from,
@@ -203,4 +204,5 @@ define(
         lambda source, shape, *_: _laid_out(source, shape, (0,), ()),
         lambda matrix, length: as_strided(matrix, (length,), (sum(matrix.strides),)),
     ),
+    is_exact=always,
 )

@@ -16,6 +16,7 @@ from pijit.library.coercion import (
     is_sequence,
     only_if,
     quietly,
+    restated,
     static_int,
 )
 from pijit.library.composite.matrices import diagonal_view
@@ -173,6 +174,8 @@ def einsum(context: Context, subscripts: Any, /, *operands: Any, optimize: Any =
         only_if(result, "an array with no axes")
         term = _term(context, arrays[0], inputs[0])
         return term.array.transpose([term.labels.index(label) for label in result])
+    if dtype.kind in "fc":
+        restated(context)
     with quietly(context):
         term, *rest = (
             _term(context, cast(array, dtype), labels)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from pijit.library.coercion import as_array, expect, only_if
+from pijit.library.coercion import as_array, expect, only_if, restated
 from pijit.library.composite.shared import cast, is_real, laid_out, unwrapped
 from pijit.library.operand_types import class_of
 from pijit.library.protocol import Context
@@ -39,6 +39,7 @@ def _method(
     only_if(is_real(*arrays) and all(a.dtype.itemsize >= 4 for a in arrays), "these dtypes")
     x, loc, scale = map(unwrapped, arrays)
     expect(context, scale > 0)
+    restated(context)
     z = cast(apply(context, np.subtract, x, loc) / scale, np.float64)
     return laid_out(formula(context, z, scale))
 
