@@ -1,7 +1,6 @@
 """Checks derivatives against central differences of the plain function, and against each other."""
 
 import copy
-import sysconfig
 import textwrap
 import types
 from dataclasses import dataclass
@@ -111,12 +110,11 @@ def differences():
 
 @pytest.fixture(scope="session")
 def installed():
-    """Makes a module from source as if it were an installed library, which is never inlined."""
+    """Makes a module from source as if it were part of llvmlite, which is never inlined."""
 
     def make(source):
-        module = types.ModuleType("installed")
-        path = f"{sysconfig.get_path('purelib')}/installed.py"
-        exec(compile(textwrap.dedent(source), path, "exec"), vars(module))
+        module = types.ModuleType("llvmlite.installed")
+        exec(compile(textwrap.dedent(source), "installed.py", "exec"), vars(module))
         return module
 
     return make

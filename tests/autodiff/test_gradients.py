@@ -7,7 +7,6 @@ import logging
 import math
 import queue
 import sys
-import sysconfig
 import warnings
 from typing import NamedTuple
 
@@ -346,9 +345,9 @@ def through_queue(x):
     return waiting.get()
 
 
-LIBRARY = {"__name__": "installed"}
+LIBRARY = {"__name__": "llvmlite.installed"}  # so never inlined
 SOURCE = "def keep(value):\n global kept\n kept = value\ndef fetch():\n return kept"
-exec(compile(SOURCE, f"{sysconfig.get_path('purelib')}/installed.py", "exec"), LIBRARY)
+exec(compile(SOURCE, "installed.py", "exec"), LIBRARY)
 keep, fetch = LIBRARY["keep"], LIBRARY["fetch"]
 
 

@@ -10,7 +10,7 @@ import pijit
 
 X = np.random.default_rng(0).normal(size=500)
 TABLE = {key: float(key) for key in range(1, 3000)}
-library = {"__name__": "installed", "np": np}
+library = {"__name__": "numpy.installed", "np": np}  # so never inlined
 exec(compile("def turned(x): return np.roll(x, 1)", np.__file__, "exec"), library)
 turned = library["turned"]
 

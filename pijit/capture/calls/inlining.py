@@ -8,15 +8,13 @@ objects and facts pass through. A generator becomes a virtual object that holds 
                                                 %2 = absolute %a;  %3 = power %2, %p
 
 It is sound because guards hold the function's code, globals, cells and defaults, and each snapshot
-has a frame for every inlined call. Installed libraries, coroutines, generators that have handlers
-or take values, and code that looks at its own frame are called, not inlined.
+has a frame for every inlined call. Coroutines, generators that have handlers or take values, code
+that looks at its own frame, and what `profiling/eligibility.py` rules out are called, not inlined.
 """
 
 from __future__ import annotations
 
 import inspect
-import random
-import sysconfig
 import types
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -47,16 +45,11 @@ from pijit.deopt.kinds import FUNCTION, TUPLE, FunctionData
 from pijit.deopt.resume import is_prelude
 from pijit.errors import Reason
 from pijit.library.protocol import Unsupported, WillRaise
+from pijit.profiling.eligibility import is_compilable
 
 DEEPEST_INLINING = 48
 _MOST_PEELED_CALLS = 2
 EVALUATING_PACKAGES = ("pandas", "numexpr", "xarray")
-_LIBRARY_PACKAGES = ("numpy", "scipy")
-_LIBRARY_FOLDERS = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), "<frozen ")
-# Inlining these methods of `random.Random` follows each Python's own algorithms, draw for draw.
-_DRAWS = """uniform triangular randint randrange _randbelow_with_getrandbits choice shuffle gauss
-    normalvariate lognormvariate expovariate gammavariate betavariate paretovariate weibullvariate
-    vonmisesvariate"""
 
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
@@ -136,16 +129,9 @@ def _own_function(function: Any) -> Function:
     return Function(function.__code__, function.__globals__, (), len(defaults), nodes.get)
 
 
-def _is_users(t: Tracer, function: Any) -> bool:
-    """Installed libraries are opaque, apart from the package of the decorated function itself."""
-    if function.__globals__ is vars(random) and function.__name__ in _DRAWS.split():
-        return True
-    first = next((frame.globals for frame in t.state.frames if not frame.in_prelude), None)
-    tables = function.__globals__, first or function.__globals__
-    theirs, ours = (str(table.get("__name__")).partition(".")[0] for table in tables)
-    file = function.__code__.co_filename
-    is_ours = tables[0] is tables[1] or (theirs == ours and ours not in _LIBRARY_PACKAGES)
-    return is_ours or not (file.startswith(_LIBRARY_FOLDERS) or theirs == "pijit")
+def _may_inline(t: Tracer, function: types.FunctionType) -> bool:
+    homes = (frame.globals for frame in t.state.frames if not frame.in_prelude)
+    return is_compilable(function, home=next(homes, function.__globals__))
 
 
 def _reads_callers_locals(function: Any) -> bool:
@@ -166,7 +152,7 @@ def function_of(t: Tracer, callee: ValueNode) -> Function:
     if source and _reads_callers_locals(source.example):
         detail = f"{source.example.__name__} reads its caller's variables"
         raise Declined(Reason.FRAME, detail, t.where())
-    if source is None or not _is_users(t, source.example):
+    if source is None or not _may_inline(t, source.example):
         raise Unsupported
     return _existing_function(t, source, isinstance(callee, Constant))
 
