@@ -80,6 +80,7 @@ class Reason(enum.Enum):
     DEPTH = "recursion is too deep for the native stack", "nothing: CPython goes on"
     MEMORY = "an array or list may not fit in memory", "nothing: CPython tries to make it"
     LIFETIME = "an object with a finaliser dies", "nothing: CPython runs the finaliser"
+    SPLIT = "a loop that was compiled by itself has ended", "nothing: CPython goes on"
     DERIVATIVE = "a derivative cannot be finished", "see the GradientError"
     INDIVISIBLE = "the call cannot be sharded, and runs in one piece", "use whole-array operations"
 

@@ -41,6 +41,7 @@ from pijit.library.protocol import Unsupported, WillRaise
 from pijit.library.registry import Entry, accepts
 from pijit.library.unpatched_numpy import np
 from pijit.library.versions import may_generate_functions
+from pijit.profiling import questions
 
 Rule = Callable[..., ConstantInfo]
 
@@ -84,6 +85,10 @@ def evaluate(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) -> Valu
     except (ArithmeticError, LookupError, TypeError, ValueError):
         raise WillRaise from None
     if not is_immutable(result) or (type(result) is str and _has_print_options(values)):
+        raise Unsupported
+    # Hashes, and so the order of a set, change from one process to the next.
+    is_ordered = frozenset in map(type, values) and type(result) not in (bool, int, frozenset)
+    if is_ordered or getattr(entry.function, "__name__", None) in ("hash", "__hash__"):
         raise Unsupported
     is_operand = any(result is value for value in values)
     return node_of(result) if is_operand else computed(result)
@@ -145,7 +150,7 @@ def _callable(t: Tracer, x: ConstantInfo) -> ConstantInfo:
 def _isinstance(t: Tracer, x: ConstantInfo, classes: ConstantInfo) -> ConstantInfo:
     wanted = classes_in(classes.value)
     guard_bases(t, *x.classes)
-    if x.classes and all(issubclass(cls, wanted) for cls in x.classes):
+    if x.classes and all(t.inputs.ask(questions.is_subclass, cls, wanted) for cls in x.classes):
         return _TRUE
     if x.tag:
         return _isinstance(t, _split_on_tag(t, x), classes)

@@ -14,7 +14,7 @@ from typing import Any
 from pijit.bytecode.cfg import flow, reads_signatures
 from pijit.bytecode.decode import Decoded, DecodeError, decode
 from pijit.bytecode.start import Start
-from pijit.capture.cost_model import LOST_BESIDE_OPAQUE_CALL
+from pijit.capture.cost_model import LOST_BESIDE_OPAQUE_CALL, promise_of, saving_of
 from pijit.capture.fuel import MOST_INSTRUCTIONS, MOST_RESTARTS, Fuel
 from pijit.capture.guards.inputs import Inputs
 from pijit.capture.interpreter import run_frame
@@ -56,12 +56,12 @@ class Capture:
     @property
     def promise(self) -> float:
         """What more may be saved once the types of the observed objects are known."""
-        return sum(fact.promise for fact in self.facts) if self.observes else 0
+        return sum(f.weight * promise_of(f.opcode, f.inputs) for f in self.facts if self.observes)
 
     @property
     def saving(self) -> float:
         ops = list(self.graph.ops())
-        saved = sum(fact.saving for fact in self.facts)
+        saved = sum(f.weight * saving_of(f.opcode, f.inputs, f.ops) for f in self.facts)
         if any(op.name == "poll" for op in ops):
             return saved
         calls = (op.exit for op in ops if op.name == "call" and op.exit)
@@ -125,7 +125,9 @@ def capture(
         raise Declined(Reason.FRAME, f"{reader.detail} reads its caller's variables", reader.where)
     plans, fuel = Plans(), Fuel()
     predication = Speculation.PREDICATION_AFTER_OSR if start.index else Speculation.PREDICATION
+    forget_questions = profile.savepoint()
     for restarts in range(MOST_RESTARTS):
+        forget_questions()
         plans.defers_restarts, plans.is_stale = restarts >= _EAGER_RESTARTS, False
         may_predicate = profile.holds(predication)
         graph = Graph(start.code.co_name, speculative=may_predicate, has_handlers=False)

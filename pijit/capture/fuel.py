@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import math
+from collections.abc import Container, Hashable
+
+from pijit.bytecode.cfg import flow
+from pijit.bytecode.decode import Decoded
 
 # The most instructions in a function with all that it inlines. Later calls are not inlined.
 MOST_INSTRUCTIONS = 30_000
@@ -14,12 +18,24 @@ MOST_RESTARTS = 100
 # how often that may happen on average, and how many steps are allowed besides.
 _BEFORE_LOW_FUEL, _BEFORE_GIVING_UP = (4, 3_000), (12, 40_000)
 _VERSIONS_WHEN_LOW = 2
+# A callee with no loop and so few instructions costs less to inline than to call.
+_SMALL_CALLEE = 60
 
 
 class Fuel:
-    """Counts are of steps and not of time, so that a program always gives the same graph."""
+    """Counts are of steps and not of time, so that a program always gives the same graph.
 
-    def __init__(self) -> None:
+    A unit that is too large for `most_steps` can be made smaller: it then inlines only small
+    callees if it `is_shallow`, and covers only the given `blocks` of its own function.
+    """
+
+    def __init__(
+        self,
+        most_steps: float = math.inf,
+        is_shallow: bool = False,
+        blocks: Container[int] | None = None,
+    ) -> None:
+        self.most_steps, self._is_shallow, self._blocks = most_steps, is_shallow, blocks
         self.steps = 0
         self.is_low = False
         self._reached: set[Hashable] = set()
@@ -32,13 +48,18 @@ class Fuel:
         self.steps += 1
         self._reached.add(context)
         self.is_low |= self._exceeds(*_BEFORE_LOW_FUEL)
-        if self._exceeds(*_BEFORE_GIVING_UP):
+        if self.steps > self.most_steps or self._exceeds(*_BEFORE_GIVING_UP):
             return f"{self.steps} steps to interpret {len(self._reached)} instructions"
         return None
 
-    @property
-    def may_inline(self) -> bool:
-        return len(self._reached) < MOST_INSTRUCTIONS
+    def may_inline(self, callee: Decoded) -> bool:
+        size = len(callee.instructions)
+        if self._is_shallow and (size > _SMALL_CALLEE or any(flow(callee).body.loops())):
+            return False
+        return size <= MOST_INSTRUCTIONS and len(self._reached) < MOST_INSTRUCTIONS
+
+    def excludes(self, block: int) -> bool:
+        return self._blocks is not None and block not in self._blocks
 
     @property
     def versions(self) -> int:

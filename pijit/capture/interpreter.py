@@ -32,7 +32,6 @@ from pijit.capture.containers.iterators import LONGEST_UNROLLED, is_worth_unroll
 from pijit.capture.control.join import merge
 from pijit.capture.control.loop_fixpoint import LoopCapture
 from pijit.capture.control.recursion import Finished, Recursion
-from pijit.capture.cost_model import promise_of, saving_of
 from pijit.capture.observable.frame_readers import expect_readers_in_handlers
 from pijit.capture.observable.identity import with_origin
 from pijit.capture.observable.lifetimes import Held, release_late
@@ -135,6 +134,10 @@ class _Walk:
                 state.weight = min(state.weight, most)
 
     def run_block(self, states: list[State]) -> None:
+        if states and len(states[0].frames) == 1 and self.t.fuel.excludes(states[0].frame.index):
+            for state in states:
+                self.t.abandon(state, Reason.SPLIT)
+            return
         if states and self._always_raises(states[0].frame.index):
             for state in states:
                 self.t.abandon(state, Reason.RAISE)
@@ -193,8 +196,7 @@ class _Walk:
             info=t.state.info(outputs[-1]) if outputs else None,
             ops=ops,
             in_prelude=t.frame.in_prelude,
-            saving=t.state.weight * saving_of(step.opcode, inputs, ops),
-            promise=t.state.weight * promise_of(step.opcode, inputs),
+            weight=t.state.weight,
         )
         t.facts.append(fact)
 

@@ -83,8 +83,7 @@ class Declined(Exception):  # noqa: N818
 class Fact(Definition):
     """A vertex of the ValueNode graph, with what is known of its last output, and its IR.
 
-    `saving` guesses the nanoseconds gained per call, and `promise` those to be gained once the
-    classes of the inputs are known.
+    `weight` guesses how often it runs in each call.
     """
 
     arg: Any
@@ -92,8 +91,7 @@ class Fact(Definition):
     info: ConstantInfo | None
     ops: list[Op]
     in_prelude: bool
-    saving: float
-    promise: float
+    weight: float
 
     @property
     def node(self) -> ValueNode | None:

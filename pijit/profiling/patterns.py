@@ -21,9 +21,9 @@ from pijit.ir.types import (
     join,
     type_of_array,
 )
+from pijit.profiling.work import SMALL_SIZE
 
 MOST_PATTERNS = 3
-SMALL_SIZE = 8
 _PYTHON_TYPES = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
 _WARNS_ON_WRITE = 1 << 31
 _LONGEST_SEQUENCE = 32

@@ -12,12 +12,14 @@ import collections
 import enum
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pijit.errors import OpaqueCall, Reason
-from pijit.ir.types import Shape
-from pijit.profiling.patterns import SMALL_SIZE, Pattern, including, loosened, pattern_of
-from pijit.profiling.work import estimated_seconds
+from pijit.profiling.work import SMALL_SIZE, estimated_seconds
+
+if TYPE_CHECKING:
+    from pijit.ir.types import Shape
+    from pijit.profiling.patterns import Pattern
 
 # A site that has run for this long, by estimate, has a hot loop around it, worth leaving.
 _OBSERVED_SECONDS = 0.02
@@ -71,7 +73,9 @@ class Expectation:
 @dataclass
 class Profile:
     """Native code adds each opaque call that it makes to `reached`. `frame_reader` is one that has
-    been seen to read its caller's variables.
+    been seen to read its caller's variables. `patterns` are what native code has met at its sites.
+    `seen` has the results of the instructions that CPython ran with probes, each under its code's
+    name, its index and the result's depth in the stack.
     """
 
     on_learned: Callable[[], None] = lambda: None
@@ -80,10 +84,11 @@ class Profile:
     frame_reader: OpaqueCall | None = None
     failed: set[Assumption] = field(default_factory=set)
     patterns: dict[Hashable, tuple[Pattern, ...]] = field(default_factory=dict)
+    seen: dict[Hashable, tuple[Pattern, ...]] = field(default_factory=dict)
     _failures: collections.Counter[Reason | Speculation] = field(
         default_factory=collections.Counter
     )
-    _assumed: dict[str, list[Any]] = field(default_factory=dict)
+    _assumed: dict[str, tuple[Any, ...]] = field(default_factory=dict)
     _shapes: dict[tuple[str, int], Shape] = field(default_factory=dict)
 
     def holds(self, kind: Reason | Speculation, site: Hashable = None) -> bool:
@@ -107,10 +112,28 @@ class Profile:
 
     def may_assume(self, path: str, key: Hashable, most: int = 1) -> bool:
         """Whether to specialise on an input, which is done for its first `most` values."""
-        keys = self._assumed.setdefault(path, [])
+        keys = self._assumed.get(path, ())
         if key not in keys and len(keys) <= most:
-            keys.append(key)
+            keys = self._assumed[path] = (*keys, key)
         return len(keys) <= most
+
+    def savepoint(self) -> Callable[[], None]:
+        """Gives a function that takes back what the questions of a capture have changed."""
+        assumed, shapes = dict(self._assumed), dict(self._shapes)
+        kinds = Speculation.FIXED_SIZES, Speculation.NO_OPAQUE_CALL
+        failed, failures = set(self.failed), {kind: self._failures[kind] for kind in kinds}
+
+        def undo() -> None:
+            self._assumed, self._shapes = dict(assumed), dict(shapes)
+            self.failed -= {each for each in self.failed - failed if each[1] in kinds}
+            dict.update(self._failures, failures)
+
+        return undo
+
+    def outline(self) -> str:
+        """Which speculations stand, in words that are the same in every process."""
+        dropped = [kind.name for kind in Speculation if not self.holds(kind)]
+        return repr((sorted(map(repr, self.failed)), dropped, self.frame_reader))
 
     def forget_inputs(self) -> None:
         self._assumed.clear()
@@ -134,6 +157,8 @@ class Profile:
 
     def learn(self, expectation: Expectation, value: Any) -> bool:
         """Accept this value at the site from now on. Says whether that is news."""
+        from pijit.profiling.patterns import including, loosened, pattern_of
+
         before = self.patterns.get(expectation.site, expectation.patterns)
         after = including(before, loosened(pattern_of(value)))
         self.patterns[expectation.site] = after
@@ -141,6 +166,8 @@ class Profile:
 
     def stop_unboxing(self, expectation: Expectation) -> bool:
         """For a site whose checks keep failing with nothing new to learn. True if code is stale."""
+        from pijit.profiling.patterns import Pattern
+
         if self.patterns[expectation.site] == expectation.patterns:
             self.patterns[expectation.site] = tuple(Pattern(p.cls) for p in expectation.patterns)
         return self.patterns[expectation.site] != expectation.patterns

@@ -4,36 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
-import itertools
-import platform
-import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import llvmlite
 
 from pijit import abi, settings
-from pijit.runtime import _native, cache, linker
+from pijit.runtime import cache, processor
 from pijit.runtime.inner_loops import check_ufuncs
+from pijit.runtime.linker import MachineCode as MachineCode
 from pijit.runtime.llvm_lock import llvm_lock
 from pijit.runtime.locking import compile_lock
-
-
-@dataclass(frozen=True)
-class MachineCode:
-    """An object file that holds no address, and the objects that its code names by position."""
-
-    image: bytes
-    objects: tuple[Any, ...]
-
-    def load(self) -> _native.Executable:
-        """The code is freed when the executable dies."""
-        code = linker.link(self.image, (abi.ENTRY, abi.INPUT_COUNT))
-        entry, input_count = code.addresses
-        return _native.Executable(entry, input_count, self.objects, code)
 
 
 def build(
@@ -74,23 +56,7 @@ def _binding() -> Any:
 def _toolchain() -> str:
     """All that decides the machine code, beside the LLVM text."""
     options = cache.key(Path(__file__).read_bytes().hex())
-    machine = sys.platform, platform.machine(), _processor(), _instruction_sets()
-    return repr((options, llvmlite.__version__, *machine))
-
-
-def _instruction_sets() -> list[str]:
-    """NumPy asks the processor, as LLVM does. Under an emulator, /proc describes another one."""
-    features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
-    return sorted(name for name, is_present in features.items() if is_present)
-
-
-def _processor() -> list[str]:
-    names = ("model name", "flags", "Features", "CPU implementer", "CPU part")
-    found = []
-    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
-        first_core = itertools.takewhile(str.strip, lines)
-        found = [line for line in first_core if line.startswith(names)]
-    return found or [_binding().get_host_cpu_name(), _binding().get_host_cpu_features().flatten()]
+    return repr((options, llvmlite.__version__, processor.description()))
 
 
 @functools.cache

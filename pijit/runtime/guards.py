@@ -14,6 +14,9 @@ from pijit.runtime.conditions import Condition
 
 Register = int
 
+# These import some of their names on first use, and so may be asked for one that they lack.
+LAZY_MODULES = ("numpy", "pijit")
+
 _LARGEST = 2**63 - 1
 _FIELD_LOADS = {
     "__code__": "code",

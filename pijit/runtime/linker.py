@@ -19,6 +19,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from pijit import abi
 from pijit.errors import CompilerError
 from pijit.runtime import _native
 from pijit.runtime.locking import compile_lock
@@ -32,6 +33,20 @@ class Code:
 
     addresses: tuple[int, ...]
     memory: object
+
+
+@dataclass(frozen=True)
+class MachineCode:
+    """An object file that holds no address, and the objects that its code names by position."""
+
+    image: bytes
+    objects: tuple[Any, ...]
+
+    def load(self) -> _native.Executable:
+        """The code is freed when the executable dies."""
+        code = link(self.image, (abi.ENTRY, abi.INPUT_COUNT))
+        entry, input_count = code.addresses
+        return _native.Executable(entry, input_count, self.objects, code)
 
 
 def link(image: bytes, names: Sequence[str]) -> Code:

@@ -24,7 +24,6 @@ from pijit.bytecode.cfg import EVALUATORS, flow, reads_signatures
 from pijit.bytecode.decode import Decoded, DecodeError, decode
 from pijit.bytecode.instructions import Opcode
 from pijit.capture.calls.python_calls import Arguments, Keywords
-from pijit.capture.fuel import MOST_INSTRUCTIONS
 from pijit.capture.guards.inputs import Source
 from pijit.capture.guards.variable_reads import cell_contents
 from pijit.capture.restart_plans import RecursionPlan, RestartCapture
@@ -207,7 +206,7 @@ def invoke(t: Tracer, function: Function, args: Arguments, kwargs: Keywords) -> 
         raise Unsupported
     if flow(decoded).looks_at_frame or flow(decoded).irreducible:
         raise Unsupported
-    is_affordable = len(decoded.instructions) <= MOST_INSTRUCTIONS and t.fuel.may_inline
+    is_affordable = t.fuel.may_inline(decoded)
     if not (is_affordable or is_prelude(function.globals)):
         raise Unsupported
     frame = Frame(decoded, function.globals, bind(t, function, args, kwargs))

@@ -24,6 +24,7 @@ from pijit.capture.values.nodes import (
     ValueNode,
     reachable,
 )
+from pijit.capture.values.type_hints import seen_here
 from pijit.deopt.fake_frames import call_site, withholding_site
 from pijit.errors import OpaqueCall, Reason
 from pijit.ir.analysis.aliases import viewed
@@ -72,7 +73,8 @@ def _admit_opaque(t: Tracer, operands: Arguments, detail: str) -> None:
     is_free = following.opcode is Opcode.POP and _is_harmless(t, operands)
     # The callee could look at a script's variables, which only an exit puts back in its module.
     is_top_level = not t.root.code.co_flags & inspect.CO_OPTIMIZED
-    if t.fullgraph or is_top_level or (not is_free and t.profile.holds(Speculation.NO_OPAQUE_CALL)):
+    is_unlikely = not is_free and t.profile.holds(Speculation.NO_OPAQUE_CALL) and not seen_here(t)
+    if t.fullgraph or is_top_level or is_unlikely:
         raise Deoptimise(Reason.OPAQUE, detail)
     call_helper(t, t.profile.reached.add, constant_object(OpaqueCall(t.where(), detail)))
 

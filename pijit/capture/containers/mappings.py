@@ -36,6 +36,7 @@ from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
 from pijit.ir.types import INT, Scalar
 from pijit.library.protocol import Unsupported
+from pijit.profiling import questions
 from pijit.runtime import _native
 
 DICTS = (dict, collections.defaultdict, collections.Counter)
@@ -63,7 +64,7 @@ def known_keys(t: Tracer, table: ValueNode) -> tuple[Any, ...] | None:
     keys = tuple(example)
     if any(type(key) is not str for key in keys) or t.has_failed(Reason.MISSING):
         return None
-    if not t.profile.may_assume(f"keys of {source.path}", keys, most=3):
+    if not t.inputs.ask(questions.fixes_keys, source.path, 3, source):
         return None
     t.inputs.guards.keys(source.register, keys)
     if not t.is_unwritten(ENTRIES):

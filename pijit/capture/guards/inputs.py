@@ -18,7 +18,7 @@ import functools
 import types
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -39,17 +39,20 @@ from pijit.capture.values.nodes import (
     ValueNode,
     as_number,
 )
-from pijit.deopt.kinds import METHOD, PARTIAL, RANGE, SLICE, TUPLE, Kind, Same
+from pijit.deopt.kinds import METHOD, PARTIAL, RANGE, SLICE, TUPLE, Kind
 from pijit.ir.builder import constant, fold
 from pijit.ir.graph import Const, Graph, Value
 from pijit.ir.ops import OPS
 from pijit.ir.types import OBJECT, Array, Scalar, Type, count_dense, is_native, type_of_array
 from pijit.library.external.catalogue import PLAIN_CLASSES
 from pijit.library.operand_types import ScalarClass
-from pijit.profiling.patterns import SMALL_SIZE
+from pijit.profiling import questions
 from pijit.profiling.profile import Profile
+from pijit.profiling.work import SMALL_SIZE
 from pijit.runtime import _native
 from pijit.runtime.guards import Guards
+
+T = TypeVar("T")
 
 # The longest tuple, list or dict whose items the guards read one by one.
 LONGEST_GUARDED = 16
@@ -87,9 +90,26 @@ class Inputs:
         # The origins of the globals that hold an integer which CPython does not cache.
         self.sentinels: set[Value] = set()
         self.arguments: set[int] = set()
+        self.questions: list[questions.Question] = []
+        self._paths: dict[int, str] = {}
         self._by_register: dict[int, Source] = {}
         self._values: dict[tuple[int, Type], Value] = {}
         self._nodes: dict[tuple[int, bool], ValueNode] = {}
+
+    def ask(self, question: Callable[..., T], *operands: Any) -> T:
+        """One of `profiling/questions.py`. An operand that is a Source stands for its object."""
+        given, kept = list(operands), list(operands)
+        for position, operand in enumerate(operands):
+            if type(operand) is Source:
+                given[position], kept[position] = (
+                    operand.example,
+                    questions.Loaded(operand.register),
+                )
+            elif type(operand) is questions.Sample:
+                given[position] = operand.value
+        answer = question(self.profile, *given)
+        self.questions.append(questions.Question(question, tuple(kept), answer))
+        return answer
 
     def argument(self, index: int, name: str, example: Any) -> Source:
         self.arguments.add(register := self.guards.argument(index, name))
@@ -98,7 +118,7 @@ class Inputs:
     def note(self, source: Source) -> None:
         """Tell the profile of an array's sizes, before any of this call's are assumed."""
         if type(source.example) is np.ndarray:
-            self.profile.note_shape(source.path, source.example.shape)
+            self.ask(questions.note_shape, source.path, source)
 
     def example_of(self, node: ValueNode) -> Any:
         """The object that the node stood for in this call, or one like it, or UNKNOWN."""
@@ -108,7 +128,7 @@ class Inputs:
 
     def close(self) -> None:
         """Let go of the call's objects now, not when the collector finds the capture's cycles."""
-        for table in (self.sources, self.examples, self._by_register):
+        for table in (self.sources, self.examples, self._by_register, self.questions):
             table.clear()
 
     def is_watched(self, value: Value) -> bool:
@@ -141,7 +161,7 @@ class Inputs:
     def source_of(self, node: ValueNode) -> Source | None:
         """Where the guards find this object, if they can."""
         if isinstance(node, Constant):
-            path = f"<{type(node.value).__name__} {id(node.value):x}>"
+            path = self._paths.get(id(node.value)) or f"<{type(node.value).__name__}>"
             return Source(self.guards.constant(node.value), node.value, path)
         if isinstance(node, ObjectNode) and node.source is not None:
             return self._by_register[node.source]
@@ -180,12 +200,15 @@ class Inputs:
         return self._nodes[key]
 
     def _wrap(self, source: Source, stable: bool, depth: int) -> ValueNode:
-        example, register, assume = source.example, source.register, self.profile.may_assume
+        example, register, path = source.example, source.register, source.path
         cls = type(example)
         is_function = cls is types.FunctionType and source.is_variable
         by_identity = is_function or is_known_by_identity(example)
         may_fix, most = by_identity or cls is bool, _MOST_IDENTITIES if by_identity else 1
-        if example is None or (may_fix and assume(source.path, Same(example), most)):
+        if example is None or (may_fix and self.ask(questions.fixes_identity, path, most, source)):
+            cells = example.__closure__ or () if cls is types.FunctionType else ()
+            for known in (example, *cells):
+                self._paths.setdefault(id(known), path)
             self.guards.is_(register, example, stable)
             return Constant(example)
         if cls is int and 2**63 <= example <= 2**64 and self.fix_value(source, stable):
@@ -245,7 +268,9 @@ class Inputs:
         """Guard the length of a short sequence, unless it has been seen to vary."""
         length = len(source.example)
         most = _MOST_IDENTITIES if isinstance(source.example, tuple) else 2
-        if length > LONGEST_GUARDED or not self.profile.may_assume(f"#{source.path}", length, most):
+        if length > LONGEST_GUARDED or not self.ask(
+            questions.fixes_length, source.path, most, source
+        ):
             return False
         self.guards.length(source.register, length, stable)
         return True
@@ -253,13 +278,13 @@ class Inputs:
     def fix_value(self, source: Source, stable: bool = False) -> bool:
         """Guard the value of a number or string, unless it has been seen to vary."""
         most = _MOST_IDENTITIES if type(source.example) is str else 1
-        if not self.profile.may_assume(f"={source.path}", repr(source.example), most):
+        if not self.ask(questions.fixes_value, source.path, most, source):
             return False
         self.guards.equals(source.register, source.example, stable)
         return True
 
     def _settled_shape(self, source: Source) -> tuple[int | None, ...]:
-        return self.profile.shape_to_assume(source.path, source.example.shape)
+        return self.ask(questions.shape_to_assume, source.path, source)
 
     def _array(self, source: Source, stable: bool) -> ValueNode:
         exact = type_of_array(source.example)

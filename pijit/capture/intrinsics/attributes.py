@@ -67,6 +67,7 @@ from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
 from pijit.ir.ops import OPS, Effect
 from pijit.library.protocol import Unsupported, WillRaise
+from pijit.runtime.guards import LAZY_MODULES
 
 _TUPLE_FIELD = type(collections.namedtuple("Pair", "first").first)  # type: ignore[attr-defined]
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
@@ -124,9 +125,9 @@ def _guarded_member(t: Tracer, cls: type, name: str) -> Any:
 
 def _from_module(t: Tracer, module: types.ModuleType, name: str) -> ValueNode:
     table = vars(module)
-    if name not in table and module is np:
+    if name not in table and table.get("__name__") in LAZY_MODULES:
         with contextlib.suppress(AttributeError):
-            getattr(np, name)  # NumPy imports its subpackages on first use
+            getattr(module, name)
     if name not in table:
         raise Unsupported
     if not t.frame.in_prelude:

@@ -47,6 +47,7 @@ from pijit.ir.analysis.aliases import sources_of
 from pijit.ir.builder import constant
 from pijit.ir.graph import Exit, Value
 from pijit.ir.types import BOOL
+from pijit.profiling import questions
 
 _IN_DERIVATIVE = "the identity of a number or tuple inside a derivative"
 
@@ -64,7 +65,7 @@ def _identical_on_entry(t: Tracer, a: ValueNode, b: ValueNode) -> bool | None:
     if first is None or second is None:
         return None
     is_same = first.example is second.example
-    if not t.profile.may_assume(f"{first.path} is {second.path}", is_same):
+    if not t.inputs.ask(questions.fixes_aliasing, f"{first.path} is {second.path}", first, second):
         return None
     t.inputs.guards.same(first.register, second.register, is_same)
     return is_same

@@ -38,7 +38,7 @@ from pijit.capture.values.nodes import (
     Ref,
     ValueNode,
 )
-from pijit.capture.values.type_hints import remember
+from pijit.capture.values.type_hints import remember, seen_as
 from pijit.deopt.kinds import (
     GENERATOR,
     INSTANCE,
@@ -57,7 +57,8 @@ from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.objects import Role
 from pijit.ir.types import INT, Array
 from pijit.library.operand_types import ScalarClass
-from pijit.profiling.patterns import Pattern, including, loosened, pattern_of
+from pijit.profiling import questions
+from pijit.profiling.patterns import Pattern, including
 from pijit.profiling.profile import Expectation, Observer, Speculation, UnknownResults
 
 _MOST_FORKS_ON_RETURN = 2
@@ -256,20 +257,22 @@ def expect(
     site: Any = None,
 ) -> ValueNode:
     """Unbox an object as what has been seen here before, or else as its examples or `likely`."""
-    site = site or t.next_site()
+    is_result, site = site is not None, site or t.next_site()
     example = examples[0] if examples else UNKNOWN
-    patterns = t.profile.patterns.get(site)
+    patterns = t.inputs.ask(questions.learned_at, site)
     if patterns is None and len(examples) == 1 and is_known_by_identity(example):
-        if_other = t.exit(Reason.TYPE, site=Expectation(site, ()), learns=value)
-        t.emit("check", is_object(t, value, example), exit=if_other)
-        return Constant(example)
+        only = t.inputs.ask(questions.pattern_of_sample, True, questions.Sample(example))
+        if seen_as(t, site, [only], is_result) == (only,):
+            if_other = t.exit(Reason.TYPE, site=Expectation(site, ()), learns=value)
+            t.emit("check", is_object(t, value, example), exit=if_other)
+            return Constant(example)
     if patterns is None:
         patterns = tuple(pattern for pattern in likely if pattern and pattern.cls)
+        is_exact = len(examples) == 1 and t.profile.holds(Speculation.FIXED_SIZES)
         for each in examples:
-            found = pattern_of(each)
-            is_fixed = len(examples) == 1 and t.profile.holds(Speculation.FIXED_SIZES)
-            is_exact = is_fixed and found.cls is not list
-            patterns = including(patterns, found if is_exact else loosened(found))
+            found = t.inputs.ask(questions.pattern_of_sample, is_exact, questions.Sample(each))
+            patterns = including(patterns, found)
+        patterns = seen_as(t, site, patterns, is_result)
     expectation = Expectation(site, patterns)
     if not patterns:
         return _observe(t, value, expectation)

@@ -1,13 +1,16 @@
-"""Remembers what was stored in a real object, as the guess for what is later read from it."""
+"""Guesses at what is read from a real object: what was stored in it, or what CPython found."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import functools
+from collections.abc import Hashable, Sequence
 
+from pijit.bytecode.instructions import Opcode
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.nodes import ArrayNode, ObjectNode, ValueNode, as_number, parts_of
 from pijit.deopt.kinds import TUPLE
 from pijit.library.operand_types import PYTHON_CLASSES
+from pijit.profiling import questions
 from pijit.profiling.patterns import Pattern, including, loosened
 
 
@@ -34,3 +37,35 @@ def remember(t: Tracer, place: Hashable, stored: ValueNode, is_item: bool = Fals
         # An attribute holds what was stored last, but a list holds all that was.
         before = t.hints.get(place, ()) if is_item else ()
         t.hints[place] = including(before, pattern)
+
+
+def seen_here(t: Tracer) -> tuple[Pattern, ...]:
+    """The results of this instruction, from when CPython ran it with probes."""
+    frame = next((frame for frame in reversed(t.state.frames) if not frame.in_prelude), t.frame)
+    return t.inputs.ask(questions.seen_at, (frame.decoded.name, frame.index, 0))
+
+
+def seen_as(
+    t: Tracer, site: Hashable, known: Sequence[Pattern], is_result: bool
+) -> tuple[Pattern, ...]:
+    """The `known` patterns of an object that is about to be unboxed, with those that probes saw.
+
+    Probes see an instruction's results, and it may unbox other objects on the way to those. So
+    unless this one `is_result`, what they saw counts only if it agrees with what else is known.
+    """
+    assert isinstance(site, tuple)
+    ((name, index), *callers), ordinal = site
+    frame = t.frame
+    step = frame.decoded.instructions[index] if name == frame.decoded.name else None
+    if callers or step is None:
+        return tuple(known)
+    depth = ordinal - 1 if step.opcode is Opcode.UNPACK else 0
+    if step.opcode is Opcode.UNPACK and is_result:  # those come after the call's own, last first
+        depth = step.arg + 1 - ordinal
+    seen = t.inputs.ask(questions.seen_at, (name, index, depth))
+    if known:
+        is_likely = any(each.cls in (None, *(other.cls for other in known)) for each in seen)
+    else:
+        is_zipped = step.opcode is Opcode.FOR_ITER and any(each.cls is tuple for each in seen)
+        is_likely = is_result or not (is_zipped or step.opcode is Opcode.CALL)
+    return functools.reduce(including, seen if is_likely else (), tuple(known))

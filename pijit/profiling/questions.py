@@ -1,0 +1,93 @@
+"""The questions that a capture asks, beyond what its guards test.
+
+A graph depends on its inputs, which guards hold it to, and on what the profile has seen. Capture
+puts each such question through this module, and keeps it with its answer. The cache asks them all
+again: if the answers are the same, so would the graph be, and the profile has by then been told
+what a capture would have told it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pijit.profiling.profile import Profile, Speculation
+
+if TYPE_CHECKING:
+    from pijit.ir.types import Shape
+    from pijit.profiling.patterns import Pattern
+
+
+class Loaded(NamedTuple):
+    """An operand that a guard register holds."""
+
+    register: int
+
+
+class Sample(NamedTuple):
+    """An operand that capture has found inside one of its inputs, and takes to be typical."""
+
+    value: Any
+
+
+class Question(NamedTuple):
+    """`ask(profile, *operands)` gave the answer."""
+
+    ask: Callable[..., Any]
+    operands: tuple[Any, ...]
+    answer: Any
+
+
+# Whether to specialise on an input. That is done for the first `most` cases at each path.
+
+
+def fixes_identity(profile: Profile, path: str, most: int, value: Any) -> bool:
+    return profile.may_assume(path, (id(value), value), most)
+
+
+def fixes_length(profile: Profile, path: str, most: int, value: Any) -> bool:
+    return profile.may_assume(f"#{path}", len(value), most)
+
+
+def fixes_value(profile: Profile, path: str, most: int, value: Any) -> bool:
+    return profile.may_assume(f"={path}", repr(value), most)
+
+
+def fixes_keys(profile: Profile, path: str, most: int, table: dict[str, Any]) -> bool:
+    return profile.may_assume(f"keys of {path}", tuple(table), most)
+
+
+def fixes_aliasing(profile: Profile, path: str, first: Any, second: Any) -> bool:
+    return profile.may_assume(path, first is second)
+
+
+def note_shape(profile: Profile, path: str, array: Any) -> None:
+    profile.note_shape(path, array.shape)
+
+
+def shape_to_assume(profile: Profile, path: str, array: Any) -> Shape:
+    return profile.shape_to_assume(path, array.shape)
+
+
+def refute(profile: Profile, kind: Speculation, site: Hashable) -> None:
+    profile.refute(kind, site)
+
+
+def learned_at(profile: Profile, site: Hashable) -> tuple[Pattern, ...] | None:
+    return profile.patterns.get(site)
+
+
+def seen_at(profile: Profile, result: Hashable) -> tuple[Pattern, ...]:
+    return profile.seen.get(result, ())
+
+
+def pattern_of_sample(profile: Profile, is_exact: bool, value: Any) -> Pattern:
+    from pijit.profiling.patterns import loosened, pattern_of
+
+    found = pattern_of(value)
+    return found if is_exact and found.cls is not list else loosened(found)
+
+
+def is_subclass(profile: Profile, cls: type, wanted: tuple[type, ...]) -> bool:
+    """An abstract class has the subclasses that this process has registered with it."""
+    return issubclass(cls, wanted)
