@@ -13,9 +13,11 @@ from pijit.tools.bench.engines import ENGINES, choose
 
 EPILOG = """A workload is a function `work_NAME()` that returns `(function, args)`, seeded, with an
 optional third item, the relative tolerance (1e-9). Only `function` is decorated. A time counts only
-if the result and the arguments after the call match plain NumPy's. Spread is how far the median
-lies above the best; the first call starts from an empty cache. The exit status is 1 if a workload
-fails under plain NumPy or pijit."""
+if the result and the arguments after the call match plain NumPy's. A job calls the function as
+often as fits in --job seconds of plain NumPy, and is timed with importing, decorating and
+compiling: in a new process with an empty cache (cold job), then in another with that cache (second
+run). The best of the calls that follow is the warm call, and spread is how far their median lies
+above it. The exit status is 1 if a workload fails under plain NumPy or pijit."""
 
 
 def _seconds(text: str) -> float:
@@ -31,8 +33,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("files", nargs="+", type=Path, metavar="FILE", help="a Python file of workloads")
     add("-k", default="", metavar="WORD", help="only workloads whose name holds this")
     add("--engines", metavar="A,B", help=f"of {', '.join(ENGINES)} (default: those installed)")
+    add("--job", type=_seconds, default=3.0, help="length of a job in plain NumPy (default: 3)")
     add("--seconds", type=_seconds, default=0.5, help="time to spend on warm calls (default: 0.5)")
-    add("--timeout", type=_seconds, default=120.0, help="limit for one measurement (default: 120)")
+    add("--timeout", type=_seconds, default=120.0, help="limit for one process (default: 120)")
     add("--json", action="store_true", help="print JSON in place of the table and chart")
     add("--save", type=Path, metavar="JSON", help="also write the results to this file")
     add("--compare", type=Path, metavar="JSON", help="show the change from saved results")
@@ -49,13 +52,13 @@ def run(options: argparse.Namespace) -> int:
     if options.save:
         output.check_writable(options.save, "--save", "a JSON file")
     workloads = race.discover(options.files, options.k)
-    found = race.race(workloads, engines, options.seconds, options.timeout)
+    found = race.race(workloads, engines, options.job, options.seconds, options.timeout)
     try:
         if options.json:
             print(results.to_json(found))
         else:
             output.escape_output()
-            report.show(found, engines, saved)
+            report.show(found, saved)
     finally:
         # The reader of a pipe may have gone, and the results took long to get.
         if options.save:

@@ -42,8 +42,9 @@ ENGINES = {
     PLAIN: Engine("numpy"),
     "pijit": Engine("pijit", "jit"),
     "pijit-whole": Engine("pijit", "jit", {"fullgraph": True}, by_default=False),
-    "numba": Engine("numba", "njit"),
-    "numba-parallel": Engine("numba", "njit", {"parallel": True}),
+    # Numba keeps nothing for a second run unless it is asked to.
+    "numba": Engine("numba", "njit", {"cache": True}),
+    "numba-parallel": Engine("numba", "njit", {"cache": True, "parallel": True}),
     "torch": Engine("torch", "compile"),
 }
 

@@ -1,14 +1,15 @@
-"""Runs a job on a user's file in a new process, with empty compiler caches and no output."""
+"""Runs a task on a user's file in a new process, with no output and none of the user's caches."""
 
 from __future__ import annotations
 
+import contextlib
 import multiprocessing
 import os
 import signal
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TypeVar
@@ -22,13 +23,19 @@ SECONDS_TO_EXIT = 2
 LONGEST_WAIT = 2_000_000
 
 
-def isolated(job: Callable[[Path], T], path: Path, timeout: float) -> T | Failure:
-    """`job(path)`, apart from every other job's thread pools, memory and crashes."""
+@contextlib.contextmanager
+def empty_cache() -> Iterator[str]:
+    with tempfile.TemporaryDirectory(prefix="pijit-bench-") as folder:
+        yield folder
+
+
+def isolated(task: Callable[[Path], T], path: Path, cache: str, timeout: float) -> T | Failure:
+    """`task(path)`, apart from every other task's thread pools, memory and crashes."""
     # A spawned child inherits sys.path, so it finds this pijit whatever the working folder holds.
     context = multiprocessing.get_context("spawn")
     answers, child_end = context.Pipe(duplex=False)
-    with answers, tempfile.TemporaryDirectory(prefix="pijit-bench-") as cache:
-        child = context.Process(target=_serve, args=(job, path, cache, child_end))
+    with answers:
+        child = context.Process(target=_serve, args=(task, path, cache, child_end))
         child.start()
         child_end.close()
         try:
@@ -47,7 +54,7 @@ def isolated(job: Callable[[Path], T], path: Path, timeout: float) -> T | Failur
             child.join()
 
 
-def _serve(job: Callable[[Path], object], path: Path, cache: str, answers: Connection) -> None:
+def _serve(task: Callable[[Path], object], path: Path, cache: str, answers: Connection) -> None:
     silence = os.open(os.devnull, os.O_WRONLY)
     for stream in (sys.stdout, sys.stderr):
         os.dup2(silence, stream.fileno())
@@ -56,7 +63,7 @@ def _serve(job: Callable[[Path], object], path: Path, cache: str, answers: Conne
     # Last, so that the file's neighbours can be imported but cannot shadow a compiler's imports.
     sys.path.append(str(path.resolve().parent))
     try:
-        answer = job(path)
+        answer = task(path)
     except (Exception, SystemExit) as error:
         answer = Failure("raised", _one_line(error, path))
     answers.send(answer)
