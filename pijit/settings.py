@@ -56,6 +56,7 @@ class Optimisation(enum.Enum):
     VECTORISER = enum.auto()
 
     # In fusion
+    COPY_ELISION = enum.auto()
     EDGE_COPIES = enum.auto()
     IN_PLACE_STENCILS = enum.auto()
     LOOP_FUSION = enum.auto()
@@ -74,6 +75,7 @@ class Optimisation(enum.Enum):
     INTERLEAVED_ACCESSES = enum.auto()
     LLVM_LOOP_PASSES = enum.auto()
     LOOP_COLLAPSING = enum.auto()
+    MASK_SKIPPING = enum.auto()
     PREFETCHING = enum.auto()
     SHORT_KERNEL_VERSIONING = enum.auto()
     STACK_ARRAYS = enum.auto()

@@ -168,12 +168,12 @@ class Emitter:
         """Memory for an op's result, held from now on."""
         function, array = self.function, result.array
         sizes = tuple(size if n is None else n for n, size in zip(array.shape, sizes, strict=True))
-        strides = function.strides(array, sizes)
         region = self.placement.regions[result]
         nbytes = self._byte_count(array, sizes)
         if result in self.placement.local:
             if zeroed:
                 function.fill(self.home(result), nbytes)
+            strides = function.strides(array, sizes)
             return ArrayRef(array, None, self.home(result), sizes, strides, abi.WHOLE, region, 0)
         # Zeroing writes the data, so it has no narrow region.
         name, touched = ("pijit_allocate_zeroed", "") if zeroed else ("pijit_allocate", "count")
@@ -181,12 +181,17 @@ class Emitter:
             name, PTR, function.call, nbytes, region=touched, traits=["noalias"]
         )
         self.hold(result, self.checked(owner))
+        return self.own(owner, array, sizes, region)
+
+    def own(self, owner: Llvm, array: Array, sizes: Sequence[Int], region: str) -> ArrayRef:
+        """Make a buffer that has not been boxed into an array of this type and these sizes."""
+        function, strides = self.function, self.function.strides(array, sizes)
         order = sum(axis << 4 * rank for rank, axis in enumerate(array.order))
         layout = array.dtype.num | array.ndim << 8 | order << 16
         header = function.offset(owner, abi.BUFFER_LAYOUT)
         words.write_words(function, (layout, *sizes), header, "header")
         data = function.offset(owner, abi.BUFFER_DATA)
-        return ArrayRef(array, owner, data, sizes, strides, abi.WHOLE, region)
+        return ArrayRef(array, owner, data, tuple(sizes), strides, abi.WHOLE, region)
 
     def _byte_count(self, array: Array, sizes: Sequence[Int]) -> Int:
         """It is negative if it overflows."""

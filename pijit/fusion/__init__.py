@@ -59,6 +59,8 @@ def schedule(graph: Graph, target: Target) -> None:
     for block in busy:
         if Optimisation.STACKED_MATMUL.is_on:
             peepholes.flatten_stacks(graph, block, target)
+        if Optimisation.COPY_ELISION.is_on:
+            peepholes.elide_copies(graph, block, target)
         if Optimisation.MASK_PREDICATION.is_on:
             predicate_masks(graph, block)
     aliases = Aliases(graph)

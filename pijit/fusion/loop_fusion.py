@@ -18,6 +18,9 @@ Otherwise two nests may still share their outermost loop, if they meet only with
 
 Such a kernel runs all its nests on a tile of rows before the next tile, so that `a` is read from
 memory once. Loops are never shifted, interchanged or peeled to make them fuse.
+
+A search of an array of booleans may stop at its first element, as NumPy's does, which it could not
+in the company of other work. So it joins only the kernel that fills that array.
 """
 
 from __future__ import annotations
@@ -28,7 +31,9 @@ from dataclasses import replace
 from pijit.fusion import cost
 from pijit.fusion.block_memory import BlockMemory
 from pijit.fusion.dependence import are_apart, extents_of, hazards
+from pijit.fusion.lower.forms import count
 from pijit.fusion.lower.index_maps import Sizes
+from pijit.ir.graph import Value
 from pijit.ir.kernel import expr as nodes
 from pijit.ir.kernel.expr import AXES, Kind, Node
 from pijit.ir.kernel.nest import Access, LoopNest, Mode, Sink
@@ -40,10 +45,22 @@ def merge(
     nests: Sequence[LoopNest], new: LoopNest, memory: BlockMemory, sizes: Sizes, target: Target
 ) -> list[LoopNest] | None:
     """A kernel's loop nests with one more that ran after them, if it can join them."""
+    written = {sink.target for nest in nests for sink in nest.sinks}
+    searched = [_searched_array(nest, target) for nest in (*nests, new)]
+    if any(array and array not in written for array in searched):
+        return None
     merged = _merged(nests, new, memory, sizes, target)
     if merged and any(nest.signed_sums for nest in merged) and not _can_run_twice(merged):
         return None
     return merged
+
+
+def _searched_array(nest: LoopNest, target: Target) -> Value | None:
+    """The array of booleans, if a nest only searches a long run of one."""
+    if not (nest.search and Optimisation.EARLY_EXIT.is_on):
+        return None
+    is_long = count(nest.limits[nest.search.level :]) > target.exact_elements
+    return nest.search.value.array if is_long else None
 
 
 def _can_run_twice(nests: Sequence[LoopNest]) -> bool:

@@ -128,7 +128,7 @@ class Fused:
         return self
 
 
-VIEWS = ("slice", "index", "transpose", "broadcast", "reshape", "component", "diagonal")
+VIEWS = ("adopt", "slice", "index", "transpose", "broadcast", "reshape", "component", "diagonal")
 
 
 def assert_close(ours, theirs, ulps):

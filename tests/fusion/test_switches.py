@@ -65,6 +65,7 @@ def prefix_maxima(x):
 
 
 PROGRAMS = {
+    Optimisation.COPY_ELISION: (lambda a, b: a @ b, numbers(50, 40, 20), numbers(20, 20)),
     Optimisation.EDGE_COPIES: (subtract_first_row, numbers(20, 20)),
     Optimisation.IN_PLACE_STENCILS: (smooth, numbers(300, 300)),
     Optimisation.LOOP_FUSION: (lambda x: (x + 1, x * 2), numbers(100)),
@@ -81,6 +82,7 @@ PROGRAMS = {
     Optimisation.INTERLEAVED_ACCESSES: (lambda a: a[:, 0] * a[:, 1], numbers(100, 2)),
     Optimisation.LLVM_LOOP_PASSES: (recurrence, numbers(100)),
     Optimisation.LOOP_COLLAPSING: (lambda a: a * 2 + 1, numbers(20, 20)),
+    Optimisation.MASK_SKIPPING: (lambda x, m: x[m], numbers(5000), numbers(5000) > 7),
     Optimisation.PREFETCHING: (lambda x: x * 2 + 1, numbers(600_000)),
     Optimisation.SHORT_KERNEL_VERSIONING: (prefix_maxima, numbers(50)),
     Optimisation.STACK_ARRAYS: (lambda x: np.cumsum(x).max(), numbers(20)),

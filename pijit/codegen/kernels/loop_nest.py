@@ -16,23 +16,23 @@ from typing import Any
 
 from pijit.codegen.counted_loops import least, loop, moved
 from pijit.codegen.function import Function, Int, Variable, i64
-from pijit.codegen.kernels import vector_loops
+from pijit.codegen.kernels import flags, vector_loops
 from pijit.codegen.kernels.expressions import COMPUTED, Operands, Scope
 from pijit.codegen.kernels.linearise import FlatNest
 from pijit.codegen.kernels.reductions import Accumulator, tested_afterwards
-from pijit.codegen.llvm import I64
+from pijit.codegen.llvm import I1, I64
 from pijit.codegen.math import simd
 from pijit.ir.graph import Value
 from pijit.ir.kernel import expr as nodes
 from pijit.ir.kernel.expr import AXES, FOLD_AXIS, ZERO, Kind, Node
-from pijit.ir.kernel.nest import LoopNest, Mode, Sink
+from pijit.ir.kernel.nest import DECIDED_BY, LoopNest, Mode, Sink
 from pijit.ir.types import Array, DType
 from pijit.settings import Optimisation
 
 # NumPy's pairwise sum adds this many terms in a row.
 _PLAIN_TERMS = 16
+_SHORTEST_SEARCH = 64
 BLOCK_ROWS, _ALL_ROWS = 8, 1 << 60
-_DECIDED_BY = {"logical_or": True, "argmax": True, "logical_and": False, "argmin": False}
 _UPDATES = (Mode.UPDATE, Mode.SUM_ROWS)
 
 
@@ -46,7 +46,8 @@ class NestWriter:
         self.function, self.flat = function, flat
         self._unit = unit if isinstance(unit, int) else 1
         self._sinks, self._depth = flat.nest.sinks, len(flat.nest.extents)
-        self.lanes = vector_loops.choose_lanes(flat, function.target) if self._depth else None
+        self._gate = flags.gate_of(flat)
+        self.lanes = vector_loops.choose_lanes(flat, function.target, self._gate)
         # A tile holds no rows but its own to step back onto.
         has_rows_behind = not (is_tiled and flat.split == self._depth - 1)
         self._may_repeat = has_rows_behind and vector_loops.can_repeat(flat)
@@ -60,6 +61,7 @@ class NestWriter:
         self._accumulators: dict[Sink, Accumulator] = {}
         self._variables: dict[Sink, Variable] = {}
         self._bounds: tuple[Int, Int] | None = None
+        self._search = flat.nest.search if self._stops_early() else None
         self._finished: Any = None
         self.results: dict[Value, Any] = {}
         self.totals = self._start_folds(0)
@@ -68,23 +70,18 @@ class NestWriter:
         """Emit the loops, with only some iterations of the one that may be split."""
         self._bounds = bounds
         self._variables = {s: Variable(self.function, I64(0)) for s in self._of(Mode.KEEP)}
-        self._finished = self.function.block() if self._stops_early() else None
         self._enter(Scope(self.function, operands), 0)
-        if self._finished:
-            self.function.builder.enter(self._finished)
 
     def _stops_early(self) -> bool:
-        """Whether the nest is only a long search for one bool, which nothing after can change."""
-        (sink, *others), nest = self._sinks, self.flat.nest
-        return (
-            sink in self.totals
-            and not others
-            and Optimisation.EARLY_EXIT.is_on
-            and sink.value.dtype.kind == "b"
-            and sink.kind in _DECIDED_BY
-            and self._most_terms(0) > _PLAIN_TERMS
-            and not any(map(nodes.can_warn, nest.nodes))
-        )
+        search = self.flat.nest.search
+        if search is None or not Optimisation.EARLY_EXIT.is_on:
+            return False
+        return self._most_terms(search.level) * (self.lanes or 1) > _SHORTEST_SEARCH
+
+    def _takes_bits(self, sink: Sink) -> bool:
+        """Whether a fold's accumulator is a scalar, and is given each vector of flags as bits."""
+        is_wide = (self.lanes or 1) >= vector_loops.FLAG_LANES and not sink.kind.startswith("arg")
+        return sink is self._search or (is_wide and flags.folded_flags(sink) is not None)
 
     def _of(self, mode: Mode) -> list[Sink]:
         return [sink for sink in self._sinks if sink.mode is mode]
@@ -93,8 +90,9 @@ class NestWriter:
         started = {}
         for sink in (sink for sink in self._of(Mode.FOLD) if sink.level == level):
             precise = vector_loops.is_pairwise(sink) and self._most_terms(level) > _PLAIN_TERMS
+            lanes = None if self._takes_bits(sink) else self.lanes
             started[sink] = Accumulator(
-                self.function, sink.kind, sink.value.dtype, self.lanes, sink.errors, precise
+                self.function, sink.kind, sink.value.dtype, lanes, sink.errors, precise
             )
         self._accumulators.update(started)
         return started
@@ -106,14 +104,22 @@ class NestWriter:
 
     def _enter(self, scope: Scope, level: int) -> None:
         """Emit all that lies inside the first `level` loops."""
+        if self._gate is None or self._gate.axes.bit_length() != level:
+            self._body(scope, level)
+            return
+        own = set(nodes.walk([self._gate]))
+        scope.compute(node for node in self._levels[level] if node in own)
+        scope.flush()
+        with scope.builder.if_then(flags.any_set(scope, flags.new_lanes(scope, self._gate))):
+            self._body(scope, level)
+
+    def _body(self, scope: Scope, level: int) -> None:
         if level == self._depth and scope.strip and self._bounds:
             vector_loops.prefetch(scope, self.flat)
         scope.compute(self._levels[level])
         if level == self._depth:
             self._send(scope)
             scope.flush()
-            if self._finished:
-                self.function.leave_if(_decides(scope, self._sinks[0]), self._finished)
             return
         scope.flush()
         if self._adds_up_rows(level):
@@ -124,13 +130,23 @@ class NestWriter:
             if sink.level == level == self._depth - 1:
                 self._variables[sink] = Variable(self.function, _scan_start(sink, None))
         with self._untested_sums(level) as sums:
-            with self._only_kept_rows(scope, level):
+            with self._until_decided(level), self._only_kept_rows(scope, level):
                 for inner in self._iterations(scope, level):
                     self._enter(inner, level + 1)
             for sink, accumulator in folds.items():
                 result = deliver(scope, sink, accumulator, self.results)
                 if accumulator.may_warn:
                     sums.append(result)
+
+    @contextmanager
+    def _until_decided(self, level: int) -> Iterator[None]:
+        """Around the loops of a search, which leaves them as soon as it can."""
+        is_searched = self._search is not None and self._search.level == level
+        if is_searched:
+            self._finished = self.function.block()
+        yield
+        if is_searched:
+            self.function.builder.enter(self._finished)
 
     @contextmanager
     def _untested_sums(self, level: int) -> Iterator[list[Any]]:
@@ -232,7 +248,9 @@ class NestWriter:
         for sink in self._sinks:
             if sink.mode is Mode.DROP or sink in interleaved:
                 continue
-            if sink.mode is Mode.FOLD:
+            if sink.mode is Mode.FOLD and self._takes_bits(sink):
+                self._fold_bits(scope, sink)
+            elif sink.mode is Mode.FOLD:
                 self._fold(scope, sink)
             elif sink.mode is Mode.KEEP:
                 self._keep(scope, sink, scope.vector(sink.value))
@@ -249,6 +267,25 @@ class NestWriter:
             return
         position = scope.vector(AXES[self._depth - 1]) if sink.kind.startswith("arg") else None
         accumulator.take(watch, scope.vector(sink.value), position, unseen)
+
+    def _fold_bits(self, scope: Scope, sink: Sink) -> None:
+        function, builder, accumulator = self.function, scope.builder, self._accumulators[sink]
+        decisive, source = DECIDED_BY.get(sink.kind, True), flags.folded_flags(sink)
+        assert source is not None
+        found, watch = flags.new_lanes(scope, source, decisive), scope.watch(False)
+        if sink.kind == "add":
+            accumulator.take(
+                watch, function.invoke("llvm.ctpop.i64", I64, flags.as_bits(scope, found))
+            )
+        elif sink is not self._search:
+            is_found = flags.any_set(scope, found)
+            accumulator.take(watch, is_found if decisive else builder.not_(is_found))
+        else:
+            function.leave_if(flags.any_set(scope, found), decided := function.block())
+            with builder.inside(decided, self._finished):
+                first = scope.integer(AXES[self._depth - 1])
+                position = function.add(first, flags.first_lane(scope, found))
+                accumulator.take(watch, I1(decisive), position)
 
     def _combined(self, scope: Scope, sink: Sink) -> Any:
         """The value that an UPDATE, SUM_ROWS or SCAN writes."""
@@ -323,12 +360,6 @@ def _fused_products(nest: LoopNest) -> set[Node]:
     }
     products -= {child for node in nest.nodes for child in node.children}
     return products - {root for sink in nest.sinks if not sink.loose for root in sink.roots}
-
-
-def _decides(scope: Scope, sink: Sink) -> Any:
-    value = scope.vector(sink.value)
-    found = value if _DECIDED_BY[sink.kind] else scope.builder.not_(value)
-    return simd.any_lane(scope.builder, scope.strip.within(found) if scope.strip else found)
 
 
 def _can_warn(kind: str, dtype: DType) -> bool:

@@ -37,10 +37,12 @@ from pijit.codegen.math import ErrorWatch
 from pijit.fusion.cpu_schedule import CpuSchedule, Stops
 from pijit.ir.graph import Op, Value
 from pijit.ir.kernel import expr as nodes
-from pijit.ir.kernel.nest import Kernel, Mode, Sink
+from pijit.ir.kernel.nest import DECIDED_BY, Kernel, Mode, Sink
+from pijit.settings import Optimisation
 
 MOST_CHUNKS = 128
 ONE_PER_THREAD = 0
+_NO_SEARCH = -1
 _SLOT = 8
 # Each total has two words, such as a greatest value and its position.
 _PARTIAL = 2 * _SLOT
@@ -126,7 +128,8 @@ class Outlined:
         rows, work = measure(scope, flats)
         if kernel.repeat:
             work = parent.multiply(work, self._outside.scalars[kernel.repeat.iterations])
-        traits = parent.module.table(struct.pack("3q", most, self._partial_bytes, schedule.stops))
+        known = most, self._partial_bytes, schedule.stops, _decisive_total(kernel)
+        traits = parent.module.table(struct.pack("4q", *known))
         self._body = parent.module.deduplicated(self.child.llvm)
         job = self._body, self._ours, traits, rows, work, unit, scratch_bytes
         chunks = parent.invoke(
@@ -181,6 +184,13 @@ def launch(
         for sink, target in partial_sums.items():
             add_totals(function, sink, operands.arrays[target], spares[sink], chunks)
         return _add_partials(scope, totals, outlined, chunks)
+
+
+def _decisive_total(kernel: Kernel) -> int:
+    """If the kernel is one search, the total of a chunk after which no other need run."""
+    is_alone = len(kernel.nests) == 1 and not kernel.repeat
+    search = kernel.nests[0].search if is_alone and Optimisation.EARLY_EXIT.is_on else None
+    return DECIDED_BY[search.kind] if search and not search.level else _NO_SEARCH
 
 
 def _chunking(

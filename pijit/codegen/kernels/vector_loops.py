@@ -21,6 +21,7 @@ from collections.abc import Iterator
 from pijit.codegen.counted_loops import least, loop, moved, subtract
 from pijit.codegen.function import Int, Llvm, i64
 from pijit.codegen.kernels.expressions import COMPUTED, Scope
+from pijit.codegen.kernels.flags import folded_flags
 from pijit.codegen.kernels.linearise import FlatNest
 from pijit.codegen.kernels.strips import Strip
 from pijit.codegen.llvm import I32, I64, VOID
@@ -28,10 +29,13 @@ from pijit.codegen.math import simd
 from pijit.ir.kernel import expr as nodes
 from pijit.ir.kernel.expr import AXES, ONE, ZERO, Kind, Node
 from pijit.ir.kernel.nest import Mode, Sink
+from pijit.ir.types import BOOL
 from pijit.settings import Optimisation
 from pijit.target import Target
 
 MOST_LANES = 64
+# From so many lanes on, flags are quicker as bits than as a vector.
+FLAG_LANES = 32
 
 
 def is_pairwise(sink: Sink) -> bool:
@@ -44,13 +48,15 @@ def _is_gathered(load: Node, axis: Node, target: Target) -> bool:
     return not stride or stride.number is None or abs(stride.number) > target.widest_shuffle * 8
 
 
-def choose_lanes(flat: FlatNest, target: Target) -> int | None:
+def choose_lanes(flat: FlatNest, target: Target, gate: Node | None) -> int | None:
     """The elements in each iteration of the innermost loop: one register of them, or a few."""
     nest, level = flat.nest, len(flat.nest.extents) - 1
     if flat.source.is_scalar or nest.extents[level] is ONE:
         return None
     varying = [n for n in nest.nodes if n.kind in COMPUTED and n.axes >> level & 1]
     dtypes = [node.dtype for node in (*varying, *(sink.value for sink in nest.sinks))]
+    if _counts_flags(flat):
+        dtypes = [BOOL.dtype]
     parts = (simd.part_dtype(dtype) if dtype.kind == "c" else dtype for dtype in dtypes)
     lanes = target.vector_bytes // max(part.itemsize for part in parts)
     gathers = any(n.kind is Kind.LOAD and _is_gathered(n, AXES[level], target) for n in varying)
@@ -58,9 +64,21 @@ def choose_lanes(flat: FlatNest, target: Target) -> int | None:
         lanes = min(lanes, target.kept_lanes)
     elif not gathers and Optimisation.VECTOR_UNROLLING.is_on:
         lanes *= _registers(flat, lanes, len(varying), target)
+    if gate and gate.kind is Kind.LOAD and flat.weight <= target.light_weight and not gathers:
+        lanes = max(lanes, target.kept_lanes)  # few tests then pass over a sparse mask
     if (longest := flat.limits[level]) is not None:
         lanes = min(lanes, 1 << max(longest - 1, 1).bit_length())
     return min(lanes, MOST_LANES)
+
+
+def _counts_flags(flat: FlatNest) -> bool:
+    """Whether a long loop has nothing wider than a byte but the counts of its flags."""
+    nest = flat.nest
+    counted = [folded_flags(sink) for sink in nest.sinks]
+    if flat.likely_length < MOST_LANES or None in counted:
+        return False
+    computed = [node for node in nodes.walk(filter(None, counted)) if node.kind in COMPUTED]
+    return all(node.dtype.itemsize == 1 for node in computed)
 
 
 def _registers(flat: FlatNest, lanes: int, size: int, target: Target) -> int:

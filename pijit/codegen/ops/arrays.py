@@ -159,6 +159,11 @@ def _reshape(emitter: Emitter, op: Op, array: ArrayRef, *sizes: Llvm) -> ArrayRe
     return _view(emitter, op, sizes, strides)
 
 
+@rule("adopt", gives=Gives.VIEW)
+def _adopt(emitter: Emitter, op: Op, view: ArrayRef) -> ArrayRef:
+    return emitter.own(view.owner, op.result.array, view.sizes, view.region)
+
+
 @rule("read_only", gives=Gives.VIEW)
 def _read_only(emitter: Emitter, op: Op, array: ArrayRef) -> ArrayRef:
     return replace(array, type=op.result.array, marks=abi.READ_ONLY)

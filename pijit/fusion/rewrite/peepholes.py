@@ -1,10 +1,11 @@
-"""Peephole rewrites around fusion: of sizes, unused views, stacked products and masked stores."""
+"""Peephole rewrites around fusion: of sizes, unused views, products and masked stores."""
 
 from __future__ import annotations
 
 import functools
 
-from pijit.fusion.lower.forms import Form, form_of
+from pijit import abi
+from pijit.fusion.lower.forms import Form, count, form_of
 from pijit.ir import edit
 from pijit.ir.analysis.aliases import Aliases
 from pijit.ir.builder import Builder, known_size
@@ -13,6 +14,7 @@ from pijit.ir.matching import made_by
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import SizeOf
 from pijit.ir.traits import use_counts
+from pijit.ir.types import Array
 from pijit.target import Target
 
 
@@ -72,6 +74,45 @@ def _shared_matrix(op: Op) -> Value | None:
     is_filled = 0 not in left.array.shape + right.array.shape
     is_stack = rank > 2 and left.array.is_packed_as(range(rank))
     return right if is_filled and is_stack and right.array.ndim == 2 else None
+
+
+def elide_copies(graph: Graph, block: Block, target: Target) -> None:
+    """A copy that only gives another shape to a large product from BLAS takes over its memory.
+
+    %p = matmul %tall, %m                %p = matmul %tall, %m
+    %s = reshape %p, %a, %b, %c    =>    %s = reshape %p, %a, %b, %c
+    %r = cast %s                         %r = adopt %s
+    """
+    copies = [op for op in block.ops if _reshaping_chain(op, target)]
+    if not copies:
+        return
+    counts, here = use_counts(graph.blocks()), set(block.ops)
+    for op in copies:
+        if all(counts[value] == 1 and value.op in here for value in _reshaping_chain(op, target)):
+            edit.change(op, "adopt", *op.operands, order=op.result.array.order)
+
+
+def _reshaping_chain(op: Op, target: Target) -> list[Value]:
+    """If the op copies a product from BLAS as it lies in memory, the views between and that."""
+    if op.name != "cast" or not isinstance(result := op.result.type, Array):
+        return []
+    chain = [*op.operands]
+    is_large = count(result.shape) > target.cached_elements
+    if not (
+        is_large and chain[0].dtype == result.dtype and chain[0].array.is_packed_as(result.order)
+    ):
+        return []
+    while (view := chain[-1].op) and _keeps_every_element(view):
+        chain.append(view.operands[0])
+    product = made_by(chain[-1], "matmul")
+    has_headers = max(result.ndim, chain[-1].array.ndim) <= abi.BUFFER_RANK
+    return chain if product and form_of(product, target) is None and has_headers else []
+
+
+def _keeps_every_element(op: Op) -> bool:
+    if op.name == "index":
+        return bool(op.operands[0].array.shape[op.attrs["axis"]] == 1)
+    return op.name in ("reshape", "transpose")
 
 
 def drop_private_masks(block: Block, aliases: Aliases) -> None:

@@ -26,6 +26,8 @@ from pijit.ir.types import Array
 
 _OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "less": "<"}
 _LONGEST_INLINE = 60
+# For each fold of booleans that may stop early, the value after which nothing can change it.
+DECIDED_BY = {"logical_or": True, "argmax": True, "logical_and": False, "argmin": False}
 
 
 class Mode(enum.Enum):
@@ -176,6 +178,15 @@ class LoopNest:
             and (sink.kind, sink.errors) == ("add", "warn")
             if not (nodes.is_never_negative(sink.value) or _is_widened(sink.value))
         ]
+
+    @functools.cached_property
+    def search(self) -> Sink | None:
+        """The only sink, if it is a fold of booleans whose later terms need not be computed."""
+        sink, *others = self.sinks
+        is_decided = sink.value.dtype.kind == "b" and sink.kind in DECIDED_BY
+        if others or sink.mode is not Mode.FOLD or not is_decided:
+            return None
+        return None if any(map(nodes.can_warn, self.nodes)) else sink
 
     @functools.cached_property
     def folds(self) -> list[Node]:

@@ -25,7 +25,7 @@ from pijit.ir.ops.table import (
     sizes_of,
     static,
 )
-from pijit.ir.types import INT, Array, NDArray, Shape, count_dense
+from pijit.ir.types import INT, Array, NDArray, Shape, count_dense, fresh
 
 
 def _view(
@@ -196,6 +196,17 @@ define(
         "part",
         needs=Needs.NOTHING,
         is_index_map=False,
+    ),
+    # adopt(view) stands for a copy. The view is packed and covers a new array that has no other
+    # use, whose memory it takes for its own. The `order` is the copy's.
+    Row(
+        "adopt",
+        lambda v, attrs: (fresh(v[0].dtype, v[0].array.shape, attrs["order"]),),
+        lambda view, *, order: view.copy(order="K"),
+        Effect.VIEW,
+        lambda operands, _: sizes_of(operands[0]),
+        derivative=NoRule.LATE,
+        attrs=("order",),
     ),
     # diagonal(matrix, length)
     _view(

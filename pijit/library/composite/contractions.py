@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
+import operator
 import string
 from dataclasses import dataclass
 from typing import Any
 
+from pijit.errors import Reason
 from pijit.ir.types import type_of_array
 from pijit.library.coercion import (
     as_array,
     as_axes,
     as_tuple,
     emit,
+    expect,
     is_sequence,
     only_if,
     quietly,
@@ -32,6 +37,7 @@ from pijit.library.composite.shared import (
     placed,
     promoted,
     reshaped,
+    stretched,
     transposed,
     with_axes,
 )
@@ -45,6 +51,8 @@ from pijit.library.unpatched_numpy import np
 
 # BLAS wins once each of a product's three extents is at least this.
 _BLAS_EXTENT = 8
+# What a size that varies is taken to be, and how much a product may outgrow the operands.
+_LIKELY_EXTENT, _SPARE_ELEMENTS = 16, 1 << 20
 # Testing a sum of so few terms would cost as much as making it.
 _FEW_TERMS = 4
 # The axes under an ellipsis get labels that no subscript can spell.
@@ -90,7 +98,7 @@ def _as_matrices(context: Context, term: Term, *groups: str) -> Any:
     return reshaped(array, sizes)
 
 
-def _contract(context: Context, left: Term, right: Term, kept: str) -> Term:
+def _contract(context: Context, left: Term, right: Term, kept: str, innermost: str) -> Term:
     """The product of two terms, summed over the labels that they share and that are not kept."""
     shared = _among(left.labels, right.labels)
     batch, summed = _among(shared, kept), _among(shared, kept, wanted=False)
@@ -107,12 +115,64 @@ def _contract(context: Context, left: Term, right: Term, kept: str) -> Term:
         products = apply(context, np.multiply, left.arranged(labels), right.arranged(labels))
         return _summed(context, Term(products, labels), summed)
     expect_same_shape(context, left.sizes(shared), right.sizes(shared))
+    if innermost and innermost in rows:  # so that the result need not be transposed
+        left, right, rows, columns = right, left, columns, rows
     a = _as_matrices(context, left, *batch, rows, summed)
     b = _as_matrices(context, right, *batch, summed, columns)
     result = emit(context, "matmul", a, b)
     if len(rows + columns) > 2:
         result = reshaped(result, left.sizes(batch + rows) + right.sizes(columns))
     return Term(result, batch + rows + columns)
+
+
+def _contract_all(context: Context, terms: list[Term], result: str, may_factor: bool) -> Term:
+    """The product of the terms, with some of its sums done. `result` is in the order of memory.
+
+    The pair with the smallest product goes first. NumPy keeps no such products, so if one would be
+    much larger than the operands and the result, the rest are multiplied as they are summed.
+    """
+    extents: dict[str, Any] = {}
+    for term in terms:
+        pairs = zip(term.labels, term.sizes(term.labels), strict=True)
+        extents |= {label: n for label, n in pairs if is_known_as(extents.get(label, 1), 1)}
+    given = [result, *(term.labels for term in terms)]
+
+    def needed(*done: Term) -> str:
+        return result + "".join(term.labels for term in terms if term not in done)
+
+    def left_by(pair: tuple[Term, Term]) -> str:
+        return _among(pair[0].labels + pair[1].labels, needed(*pair))
+
+    def likely_size(labels: str) -> int:
+        return math.prod(n if isinstance(n := extents[k], int) else _LIKELY_EXTENT for k in labels)
+
+    def size(labels: str) -> Any:
+        return math.prod(apply(context, float, extents[label]) for label in labels)
+
+    if may_factor and len(terms) > 1:
+        terms = [_summed(context, t, _among(t.labels, needed(t), wanted=False)) for t in terms]
+    while len(terms) > 1:
+        pair = min(itertools.combinations(terms, 2), key=lambda pair: likely_size(left_by(pair)))
+        made = left_by(pair)
+        if not (context.is_differentiating or any(set(made) <= set(some) for some in given)):
+            if likely_size(made) > _SPARE_ELEMENTS + sum(map(likely_size, given)):
+                return _product_of_all(context, terms, extents)
+            expect(context, size(made) <= _SPARE_ELEMENTS + sum(map(size, given)), Reason.SHAPE)
+        product = _contract(context, *pair, needed(*pair), result[-1:])
+        terms = [product, *(term for term in terms if term not in pair)]
+    return terms[0]
+
+
+def _product_of_all(context: Context, terms: list[Term], extents: dict[str, Any]) -> Term:
+    """Every factor is stretched first, so that fusion stores no partial product."""
+    by_rank = sorted(terms, key=lambda term: -len(term.labels))
+    labels = "".join(dict.fromkeys("".join(term.labels for term in by_rank)))
+    sizes = [extents[label] for label in labels]
+    factors = [
+        stretched(context, term.arranged(labels), sizes) if term.labels else term.array
+        for term in by_rank
+    ]
+    return Term(functools.reduce(operator.mul, factors), labels)
 
 
 def _summed(context: Context, term: Term, labels: str) -> Term:
@@ -174,24 +234,24 @@ def einsum(context: Context, subscripts: Any, /, *operands: Any, optimize: Any =
         only_if(result, "an array with no axes")
         term = _term(context, arrays[0], inputs[0])
         return term.array.transpose([term.labels.index(label) for label in result])
+    order = type_of_array(np.asarray(model)).order
+    is_tested = len(arrays) > 2 or _term_count(arrays, inputs, result) > _FEW_TERMS
     if dtype.kind in "fc":
         restated(context)
     with quietly(context):
-        term, *rest = (
+        terms = [
             _term(context, cast(array, dtype), labels)
             for array, labels in zip(arrays, inputs, strict=True)
-        )
-        while rest:
-            other = max(rest, key=lambda other: len(_among(other.labels, term.labels)))
-            rest.remove(other)
-            term = _contract(context, term, other, result + "".join(t.labels for t in rest))
+        ]
+        term = _contract_all(context, terms, "".join(result[k] for k in order), is_tested)
         term = _summed(context, term, _among(term.labels, result, wanted=False))
         if dtype.kind in "fc" and term.array.value.op.name == "multiply":
             # Even a lone term is added to a positive zero.
             term = Term(term.array + 0, term.labels)
-    if len(arrays) > 2 or _term_count(arrays, inputs, result) > _FEW_TERMS:
-        expect_finite(context, term.array)
-    return owned(term.arranged(result), type_of_array(np.asarray(model)).order)
+    sums = owned(term.arranged(result), order)
+    if is_tested:
+        expect_finite(context, sums)
+    return sums
 
 
 @rule(np.tensordot)

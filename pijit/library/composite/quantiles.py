@@ -49,11 +49,16 @@ def quantile(context: Context, a: Any, q: Any, axis: Any = None) -> Any:
     only_if(doubles and array.ndim == 1 and fractions.ndim <= 1, "these quantiles")
     fractions, last = unwrapped(fractions), array.shape[0] - 1
     expect(context, (fractions >= 0) & (fractions <= 1) & (last > 0))
-    ordered = _ordered(context, np.sort, array)
-    expect(context, np.isfinite(ordered[0]) & np.isfinite(ordered[last]))
+    expect(context, np.isfinite(array))
     position = last * fractions
     below = cast(np.floor(position), np.int64)
-    before, after = ordered[below], ordered[np.minimum(below + 1, last)]
+    above = apply(context, np.minimum, below + 1, last)
+    if isinstance(fractions, Tensor):
+        ordered = _ordered(context, np.sort, array)
+        before, after = ordered[below], ordered[above]
+    else:
+        parts = _ordered(context, np.partition, array, below)
+        before, after = parts[below], cut(parts, 0, above, last + 1 - above).min()
     share, gap = position - below, after - before
     # Each half of the gap is measured from its own end, which keeps the result monotonic.
     return emit(context, "where", share < 0.5, before + gap * share, after - gap * (1 - share))

@@ -78,6 +78,13 @@ def _keys(context: Context, operand: Any) -> Any:
     return unwrapped(as_array(context, operand))
 
 
+def _expect_enough_keys(context: Context, table: Tensor, keys: Any) -> None:
+    """NumPy only bisects a table, so it is called for keys too few to repay a look at it all."""
+    count = keys.size if isinstance(keys, Tensor) else 1
+    longest = _LONGEST_CHECKED_TABLE + count * _ENTRIES_CHECKED_PER_KEY
+    expect(context, table.shape[0] <= longest, Reason.SHAPE)
+
+
 def _search(context: Context, table: Tensor, keys: Any, side: Any) -> Any:
     """For an array of keys, the table must be sorted."""
     only_if(is_one_of(side, "left", "right") and is_real(table, keys), "this search")
@@ -89,8 +96,7 @@ def _search(context: Context, table: Tensor, keys: Any, side: Any) -> Any:
 def searchsorted(context: Context, a: Any, v: Any, side: Any = "left") -> Any:
     table, keys = of_rank(context, a, 1), _keys(context, v)
     if isinstance(keys, Tensor) and is_real(table):
-        longest = _LONGEST_CHECKED_TABLE + keys.size * _ENTRIES_CHECKED_PER_KEY
-        expect(context, table.shape[0] <= longest, Reason.SHAPE)
+        _expect_enough_keys(context, table, keys)
         following = table[1:]
         expect(context, (table[:-1] <= following) | np.isnan(following))
     return _search(context, table, keys, side)
@@ -123,6 +129,8 @@ def interp(context: Context, x: Any, xp: Any, fp: Any, left: Any = None, right: 
     only_if(is_real(*given), "complex numbers")
     keys, knots, values = (cast(operand, FLOAT.dtype) for operand in given)
     last = common_size(context, knots.shape[0], values.shape[0]) - 1
+    if not context.is_differentiating:
+        _expect_enough_keys(context, knots, keys)
     _expect_sorted(context, knots, keys)
     only_if(all(end is None or is_number(end) for end in (left, right)), "these end values")
     below = values[0] if left is None else apply(context, np.float64, left)
@@ -221,6 +229,9 @@ def histogram(
         emit(context, "scatter", counts, amounts, found, kind="add")
         return copied(cut(counts, 0, 0, count)), edges
     blocks = (data.shape[0] - 1) // _HISTOGRAM_BLOCK + 1
+    if not context.is_differentiating:
+        # NumPy keeps the sums of only one block at a time.
+        expect(context, (blocks <= 2) | (count <= _HISTOGRAM_BLOCK // 4), Reason.SHAPE)
     sums = emit(context, "full", np.float64(0), blocks, count + 1)
     block = emit(context, "iota", data.shape[0]) // _HISTOGRAM_BLOCK
     emit(context, "scatter", sums, amounts, block, found, kind="add")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+from pijit.errors import Reason
 from pijit.ir.graph import Value
 from pijit.library.coercion import as_array, as_dtype, expect, only_if, quietly
 from pijit.library.numpy.broadcasting import agree, extents, stacked_alike
@@ -23,6 +24,7 @@ from pijit.library.unpatched_numpy import np
 from pijit.library.versions import NUMPY_RELEASE
 
 _DOT_WARNS = NUMPY_RELEASE >= (2, 3)
+_FUSED_TERMS, _LARGEST_COPIED_OUTPUT = 4, 1 << 16
 
 
 def _without_axis(context: Context, stack: Value, axis: int) -> Value:
@@ -44,7 +46,17 @@ def _product(context: Context, left: Value, right: Value) -> Value:
 
 
 @rule(np.matmul)
-def matmul(context: Context, x1: Any, x2: Any, /, out: Any = None) -> Any:
+def _ufunc(context: Context, x1: Any, x2: Any, /, out: Any = None) -> Any:
+    target = single_out(out)
+    if target is not None and target.ndim > 1 and not context.is_differentiating:
+        terms = as_array(context, x1).shape[-1:]
+        if not all(isinstance(count, int) and count <= _FUSED_TERMS for count in terms):
+            # BLAS would fill a temporary, where NumPy has it write to the output itself.
+            expect(context, target.size <= _LARGEST_COPIED_OUTPUT, Reason.SHAPE)
+    return matmul(context, x1, x2, out)
+
+
+def matmul(context: Context, x1: Any, x2: Any, out: Any = None) -> Any:
     left, right = as_array(context, x1), as_array(context, x2)
     if not (left.ndim and right.ndim):
         raise WillRaise("a matrix product needs axes")

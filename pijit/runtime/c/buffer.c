@@ -151,7 +151,11 @@ Buffer *pijit_allocate(Call *call, int64_t nbytes) {
 }
 
 static Buffer *pijit_allocate_zeroed(Call *call, int64_t nbytes) {
-    Buffer *buffer = nbytes >= HUGE_BYTES ? take_spare(call, nbytes) : NULL;
+    /* As in NumPy, a very large array costs only the pages that are touched. */
+    int is_lazy = nbytes > MOST_IDLE_BYTES;
+    if (is_lazy)
+        pijit_drop_spares(call, MOST_IDLE_BYTES);
+    Buffer *buffer = nbytes >= HUGE_BYTES && !is_lazy ? take_spare(call, nbytes) : NULL;
     if (!buffer && nbytes >= HUGE_BYTES && (buffer = obtain(nbytes, 1)))
         nbytes = 0;
     if (!buffer && !(buffer = pijit_allocate(call, nbytes)))

@@ -44,6 +44,7 @@ typedef struct {
     int64_t most;          /* chunks, or 0 for one to each thread */
     int64_t partial_bytes; /* what each chunk leaves where the environment's first word points */
     int64_t stops;
+    int64_t decisive; /* in a search, the first byte of a chunk's result that ends it, or else -1 */
 } Traits;
 
 typedef struct {
@@ -284,6 +285,34 @@ static int run_rounds(Job *job, Call *call, int threads, int64_t work, int64_t m
     }
 }
 
+/* A search's rounds double in length, so that its work is in proportion to how far it must look.
+   The chunks before the one that decides it found nothing, so that one's result is left as the
+   only one. Gives the number of results, or -1 with an error set. */
+static int64_t run_search(Job *job, Call *call, const Traits *traits, int threads, int64_t work,
+                          char *result) {
+    const char *partials = *(char **)job->environment;
+    int64_t chunk_work = work / job->chunks, size = traits->partial_bytes;
+    int64_t longest = divide_up(FIRST_ROUND_WORK, chunk_work) * threads;
+    while (job->last < job->chunks) {
+        job->first = job->last;
+        job->last = Py_MIN(job->first + Py_MIN(job->first + 1, longest), job->chunks);
+        int64_t count = job->last - job->first;
+        /* The first chunk mostly ends at once, and so keeps the GIL unless it is very long. */
+        int is_brief = !job->first && chunk_work < LONGEST_CHUNK;
+        int64_t expected = is_brief ? 0 : chunk_work * count;
+        run_round(job, call, expected < THREADED_WORK ? 1 : (int)Py_MIN(threads, count), expected);
+        for (int64_t chunk = job->first; chunk < job->last; chunk++)
+            if (partials[chunk * size] == traits->decisive) {
+                memmove(result, partials + chunk * size, size);
+                return 1;
+            }
+        if (traits->stops == ANYWHERE && count == longest && look_for_signals(call) < 0)
+            return -1;
+    }
+    memmove(result, partials, size);
+    return 1;
+}
+
 /* The iterations in a chunk. Only a kernel that asks for one chunk to a thread depends on
    `threads`. */
 static int64_t grain_of(const Traits *traits, int64_t rows, int64_t row_work, int threads) {
@@ -356,10 +385,17 @@ static int64_t pijit_run_kernel(Call *call, Body body, void **environment, const
         threads = (int)Py_MIN(threads, job.chunks);
     }
     Buffer *partials = NULL;
+    char *on_stack = environment[0];
     if (job.chunks > MOST_CHUNKS && traits->partial_bytes) {
         if (!(partials = pijit_allocate(call, job.chunks * traits->partial_bytes)))
             return -1;
         environment[0] = buffer_data(partials);
+    }
+    if (traits->decisive >= 0) {
+        int64_t count = run_search(&job, call, traits, threads, work, on_stack);
+        environment[0] = on_stack;
+        pijit_release(call, (PyObject *)partials);
+        return count;
     }
     if (run_job(&job, call, traits, threads, work, overwritten) == 0)
         return job.chunks;

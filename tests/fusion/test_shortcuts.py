@@ -1,0 +1,138 @@
+"""Kernels and rules do no more work than NumPy, and hold no more memory."""
+
+import math
+import mmap
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import pijit
+
+RANDOM = np.random.default_rng(0)
+
+
+def searches(flags):
+    return flags.any(), flags.all(), flags.argmax(), flags.argmin(), np.count_nonzero(flags)
+
+
+@pytest.mark.parametrize("size", [70, 1000, 3_000_000])
+def test_searches_find_the_first_flag_wherever_it_is(size, native_runs):
+    compiled = pijit.jit(searches, fullgraph=True, dynamic=size == 1000)
+    places = [[], [0], [63, 64], [size // 3, size // 2], [size - 1]]
+    for place in places:
+        flags = np.zeros(size, bool)
+        flags[place] = True
+        assert compiled(flags) == searches(flags)
+        assert compiled(~flags) == searches(~flags)
+    assert native_runs() == 2 * len(places)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_searches_along_rows(checked, dynamic):
+    def by_row(flags, x):
+        return flags.any(1), (~flags).all(1), flags.argmax(1), (x < 0.995).argmin(1), flags.sum(1)
+
+    x = RANDOM.random((40, 203))
+    checked(by_row, x > 0.995, x, dynamic=dynamic)
+
+
+def test_a_search_of_an_existing_array_has_its_own_kernel(fuse):
+    fused = fuse(lambda flags: (flags.argmax(), flags.any()), np.ones(1000, bool))
+    assert [bool(kernel.nests[0].search) for kernel in fused.kernels] == [True, True]
+
+
+_UNREADABLE_TAIL = """
+import ctypes, mmap, numpy as np, pijit
+
+def with_unreadable_tail(dtype):
+    array = np.frombuffer(mmap.mmap(-1, 1 << 25), dtype)
+    tail = ctypes.c_void_p(array.ctypes.data + (1 << 22))
+    assert ctypes.CDLL(None).mprotect(tail, ctypes.c_size_t(7 << 22), 0) == 0
+    return array
+
+flags, x = with_unreadable_tail(bool), with_unreadable_tail(float)
+flags[300_000] = True
+f = pijit.jit(lambda b: (b.argmax(), b.any(), b.all(), b.argmin()), fullgraph=True)
+assert f(flags) == (300_000, True, False, 0)
+mask = np.zeros(len(x), bool)
+mask[7] = True
+f = pijit.jit(lambda x, mask: (x[mask], np.exp(x[mask]).sum()), fullgraph=True)
+assert f(x, mask) == ([0.0], 1.0)
+"""
+
+
+@pytest.mark.skipif(not hasattr(mmap, "PROT_READ"), reason="needs mprotect")
+def test_what_cannot_matter_is_not_read():
+    subprocess.run([sys.executable, "-c", _UNREADABLE_TAIL], check=True)
+
+
+def through_masks(x, mask, rows, matrix):
+    picked, total = x[mask], np.sqrt(x[mask]).sum()
+    x[mask] = 1 / x[mask]
+    matrix[rows] = 0.5
+    return picked, total
+
+
+@pytest.mark.parametrize("density", [0, 0.01, 0.9])
+def test_masks_of_any_density(checked, density):
+    mask = RANDOM.random(1003) < density
+    x = np.where(mask, RANDOM.random(1003), -1.0)
+    checked(through_masks, x, mask, mask[:50], np.ones((50, 40)), ulps=4)
+
+
+def test_errors_outside_a_mask_are_still_reported(checked):
+    checked(lambda x, mask: (1 / x)[mask], np.arange(1000.0), np.arange(1000) == 900)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_keys_in_any_order_in_a_long_table(checked, side):
+    table = np.append(np.sort(RANDOM.integers(0, 900, 1000)).astype(float), [np.nan] * 3)
+    rising = np.linspace(-5, 905, 1500)
+    keys = np.concatenate([rising, rising.round(), [np.nan] * 9, rising[::-1], table, table[::40]])
+    checked(lambda t, k: t.searchsorted(k, side), table, keys)
+
+
+def test_interp_looks_only_where_few_keys_lead(native_runs):
+    def curve(keys, knots):
+        return np.interp(keys, knots, knots) + 1
+
+    keys, knots = np.array([0.1, 0.2]), np.linspace(0, 1, 100_000)
+    knots[-10] = 0  # a look at the whole table would find this, and leave native code
+    compiled = pijit.jit(curve, fullgraph=True)
+    np.testing.assert_array_equal(compiled(keys, knots), curve(keys, knots))
+    assert (native_runs(), compiled.stats().side_exits) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "shapes"),
+    [
+        ("ij,kj,kl,il->", [(3000, 8)] * 4),
+        ("ai,bi,ci,di->", [(3000, 8)] * 4),
+        ("ij,kj->", [(3000, 8)] * 2),
+        ("ab,ac,ad,bc,bd,cd->", [(200, 200)] * 6),
+    ],
+)
+def test_einsum_stores_no_huge_product(fuse, subscripts, shapes):
+    fused = fuse(lambda *x: np.einsum(subscripts, *x), *map(np.ones, shapes))
+    assert max(map(math.prod, fused.allocations), default=0) <= math.prod(shapes[0])
+    sizes = dict(zip(subscripts.replace(",", ""), sum(shapes, ()), strict=False))
+    assert fused(*map(np.ones, shapes)) == (math.prod(sizes.values()),)
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda a, b: a @ b,
+        lambda a, b: np.einsum("bij,jk->bik", a, b),
+        lambda a, b: np.einsum("bij,jk->kbi", a, b),
+    ],
+)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_batched_product_is_not_copied(checked, product, dynamic):
+    a, b = RANDOM.random((30, 40, 16)), RANDOM.random((16, 50))
+    fused = checked(product, a, b, ulps=8, dynamic=dynamic)
+    assert len(fused.allocations) == 1
+    (result,) = fused(a, b)
+    assert (result.base, result.strides) == (None, product(a, b).strides)
