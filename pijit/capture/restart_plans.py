@@ -44,12 +44,14 @@ class LoopPlan(HeaderPlan):
 class RecursionPlan(HeaderPlan):
     """What a function's recursive calls change, save and return.
 
-    It is not `uniform` if they pass other kinds of argument than the first call, which is then
-    inlined like any other.
+    The `widened` parameters, and the results if it `widens_results`, are real objects. It is not
+    `uniform` if its first call is better inlined like any other.
     """
 
     records: list[Record] = field(default_factory=list)
     results: dict[Hashable, Any] = field(default_factory=dict)
+    widened: set[str] = field(default_factory=set)
+    widens_results: bool = False
     frames_per_call: int = 1
     is_uniform: bool = True
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from pijit.bytecode.decode import decode
 from pijit.deopt import resume
+from pijit.runtime import _native
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,11 +93,6 @@ def number_of_class(number: Any, is_numpy: Any) -> Any:
 def _fill_cell(cell: types.CellType, _: None, *contents: Any) -> None:
     for value in contents:
         cell.cell_contents = value
-
-
-def _fill_instance(instance: Any, data: tuple[type, tuple[str, ...]], *values: Any) -> None:
-    for name, value in zip(data[1], values, strict=True):
-        object.__setattr__(instance, name, value)
 
 
 @dataclass(frozen=True)
@@ -266,7 +262,7 @@ EMPTY = Kind(
 )
 CELL = Kind("cell", lambda _: types.CellType, lambda _: types.CellType(), _fill_cell)
 # The data is the class and the names of the attributes set so far.
-INSTANCE = Kind("instance", lambda data: data[0], lambda d: object.__new__(d[0]), _fill_instance)
+INSTANCE = Kind("instance", lambda data: data[0], _native.new_instance, _native.fill_instance)
 FUNCTION = Kind("function", lambda _: types.FunctionType, _make_function)
 METHOD = Kind("method", _unknown, _make_method)
 PARTIAL = Kind("partial", lambda _: functools.partial, _make_partial)

@@ -27,6 +27,7 @@ MOST_PATTERNS = 3
 _PYTHON_TYPES = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
 _WARNS_ON_WRITE = 1 << 31
 _LONGEST_SEQUENCE = 32
+_DEEPEST_TUPLE = 4
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,20 @@ def pattern_of(obj: Any) -> Pattern:
     if issubclass(cls, np.generic) and cls.__module__ == "numpy" and is_native(obj.dtype):
         return Pattern(cls, Scalar(obj.dtype))
     is_sequence = cls in (tuple, list) or (issubclass(cls, tuple) and _is_numpys(cls))
-    if is_sequence and len(obj) <= _LONGEST_SEQUENCE:
+    if is_sequence and len(obj) <= _LONGEST_SEQUENCE and not is_tree(obj):
         return Pattern(cls, items=tuple(map(_item_pattern, obj)))
     return Pattern(cls)
+
+
+def is_tree(items: Sequence[Any]) -> bool:
+    """Whether it nests tuples so deeply that its structure is data, and no part of its type."""
+    for _ in range(_DEEPEST_TUPLE):
+        inner = (item for item in items if issubclass(type(item), tuple))
+        rows = [tuple.__getitem__(item, slice(_LONGEST_SEQUENCE)) for item in inner]
+        if not rows:
+            return False
+        items = [item for row in rows[:_LONGEST_SEQUENCE] for item in row]
+    return True
 
 
 def _is_numpys(cls: type) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import operator
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -18,13 +19,14 @@ from pijit.capture.calls.inlining import Invoke, Result, function_of, giving, in
 from pijit.capture.calls.pure_builtins import call_plain
 from pijit.capture.calls.python_calls import Arguments, Keywords, call_python
 from pijit.capture.calls.to_library import call_external, call_rule
-from pijit.capture.collector import evaluate, fold_call
+from pijit.capture.collector import BY_BUILTIN, evaluate, fold_call
 from pijit.capture.grad.fallbacks import call_decomposition, call_on_copies
 from pijit.capture.guards.class_lookup import is_mutable_class, is_plain_tuple
 from pijit.capture.guards.variable_reads import class_member
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.facts import UNKNOWN
-from pijit.capture.values.nodes import Compound, Constant, ValueNode
+from pijit.capture.values.nodes import ArrayNode, Compound, Constant, ValueNode
+from pijit.capture.values.unions import is_union, keep_narrowed, narrow
 from pijit.deopt.kinds import INSTANCE, METHOD, PARTIAL, Same
 from pijit.errors import CompilerError
 from pijit.library.protocol import Unsupported
@@ -35,6 +37,10 @@ Handler = TypeVar("Handler", bound=Callable[..., Result])
 
 # By function, the class of the first argument or else None, and whether it is a fallback.
 _INTRINSICS: dict[tuple[Same, type | None, bool], Callable[..., Result]] = {}
+_HANDLED: set[Same] = set()
+# The argument that each of these only stores, and those whose first argument is seldom None.
+_STORED = {Same(setattr): 2, Same(operator.setitem): 2, Same(list.append): 1}
+_NEED_AN_OWNER = {*map(Same, (getattr, operator.getitem, iter, len)), *_STORED}
 
 
 def intrinsic(
@@ -49,6 +55,7 @@ def intrinsic(
 
     def register(handler: Handler) -> Handler:
         for function, cls in itertools.product(functions, on):
+            _HANDLED.add(Same(function))
             if cls is None and type(function) is types.MethodDescriptorType:
                 cls = function.__objclass__
             if _INTRINSICS.setdefault((Same(function), cls, is_fallback), handler) is not handler:
@@ -72,6 +79,7 @@ def split_keywords(values: Arguments, names: Sequence[str]) -> tuple[Arguments, 
 
 def call(t: Tracer, callee: ValueNode, args: Arguments, kwargs: Keywords | None = None) -> Result:
     kwargs = kwargs or {}
+    callee = narrow(t, callee, -1, may_be_none=False)
     contents = t.state.view(callee)
     if isinstance(contents, Compound) and contents.kind is METHOD:
         return call(t, contents.parts[0], [contents.parts[1], *args], kwargs)
@@ -81,8 +89,12 @@ def call(t: Tracer, callee: ValueNode, args: Arguments, kwargs: Keywords | None 
         given, named = split_keywords(values, contents.data)
         return call(t, function, [*given, *args], {**named, **kwargs})
     if isinstance(callee, Constant):
+        given, (args, kwargs) = args, _narrowed(t, callee.value, args, kwargs)
         with t.attempt():
-            return _call_known(t, callee.value, args, kwargs)
+            result = _call_known(t, callee.value, args, kwargs)
+            if args and (callee.value is isinstance or callee.value is type):
+                keep_narrowed(t, given[0], args[0])
+            return result
     with t.attempt():
         return invoke(t, function_of(t, callee), args, kwargs)
     if (cls := t.state.class_of(callee)) and is_mutable_class(cls):
@@ -91,6 +103,27 @@ def call(t: Tracer, callee: ValueNode, args: Arguments, kwargs: Keywords | None 
                 return _call_known(t, method, [callee, *args], kwargs)
             return call_special(t, cls, "__call__", callee, *args, **kwargs)
     return call_python(t, callee, args, kwargs)
+
+
+def _narrowed(
+    t: Tracer, function: Any, args: Arguments, kwargs: Keywords
+) -> tuple[Arguments, Keywords]:
+    """The arguments, with the class of each union known if the function would look at it."""
+    if not any(map(is_union, (*args, *kwargs.values()))):
+        return args, kwargs
+    key, entry = Same(function), library.look_up(function)
+    is_test = function is operator.is_ or function is operator.is_not
+    if is_test and any(node.info.value is None for node in args):
+        return args, kwargs
+    if not (entry.rule or entry.purity or entry.builtin or key in _HANDLED or key in BY_BUILTIN):
+        return args, kwargs
+    found = list(args)
+    for n, node in enumerate(args):
+        is_array = n > 0 and isinstance(found[0], ArrayNode)
+        if is_array or n != _STORED.get(key):
+            found[n] = narrow(t, node, n, may_be_none=n > 0 or key not in _NEED_AN_OWNER)
+    named = enumerate(kwargs.items(), len(args))
+    return found, {name: narrow(t, node, n) for n, (name, node) in named}
 
 
 def apply(t: Tracer, function: Any, *args: ValueNode) -> Result:

@@ -47,7 +47,7 @@ from pijit.library.protocol import Unsupported, WillRaise
 from pijit.profiling.eligibility import is_compilable
 
 DEEPEST_INLINING = 48
-_MOST_PEELED_CALLS = 2
+MOST_PEELED_CALLS = 2
 EVALUATING_PACKAGES = ("pandas", "numexpr", "xarray")
 
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
@@ -213,6 +213,8 @@ def invoke(t: Tracer, function: Function, args: Arguments, kwargs: Keywords) -> 
     if function.code.co_flags & inspect.CO_GENERATOR:
         if t.state.context in t.plans.real or not _is_simple_generator(decoded):
             raise Unsupported
+        if not frame.in_prelude and any(f.code is frame.code for f in t.state.frames):
+            raise t.outside_generators()  # a recursive one would nest as deep as its data
         t.has_prelude_iterators |= frame.in_prelude
         return t.allocate(suspend(frame))
     return Invoke(frame) if frame.in_prelude else Invoke(frame, recurs=_recurs(t, frame))
@@ -231,7 +233,7 @@ def _recurs(t: Tracer, callee: Frame) -> bool:
         if context not in t.plans.recursions:
             t.plans.recursions[context] = RecursionPlan()
             raise RestartCapture(context)
-    if len(alike) > _MOST_PEELED_CALLS:
+    if len(alike) > MOST_PEELED_CALLS:
         raise Unsupported
     return False
 

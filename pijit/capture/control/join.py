@@ -29,7 +29,8 @@ from pijit.capture.observable.origins import NO_ORIGIN, origin_of, sort_of, with
 from pijit.capture.observable.view_identity import held_twice, keep_identities
 from pijit.capture.state import NULL, Frame, State
 from pijit.capture.tracer import Tracer
-from pijit.capture.values.escape import box, is_view
+from pijit.capture.values import unions
+from pijit.capture.values.escape import is_view
 from pijit.capture.values.layouts import ORIGIN, Slot, is_same_leaf, slot_of
 from pijit.capture.values.native_containers import (
     CONTAINERS,
@@ -302,11 +303,11 @@ def _lower_containers(t: Tracer, states: Sequence[State], paths: set[Path]) -> N
 
 
 def box_variables(t: Tracer, states: Sequence[State], paths: set[Path]) -> None:
-    """Make each of these variables a real object of unknown class."""
+    """Make each of these variables a union."""
     for state in states:
         t.enter(state)
         state.frames = [frame.copy() for frame in state.frames]
         for path in sorted(paths, key=str):
             if (node := _variable(state, path)) is not None and node is not NULL:
-                frame, boxed = state.frames[path[0]], ObjectNode(box(t, node))  # type: ignore[call-overload]
+                frame, boxed = state.frames[path[0]], unions.widen(t, node)  # type: ignore[call-overload]
                 (frame.stack if isinstance(path[1], int) else frame.locals)[path[1]] = boxed

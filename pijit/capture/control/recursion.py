@@ -10,17 +10,23 @@ to a fixed point as a loop's header is, and so are the forms of its result.
                                   b4():    list_pop %calls;  jump b3(list_pop(%saved) * %r)
 
 No C stack is used. A deoptimisation rebuilds one Python frame for each waiting call, and native
-code deoptimises well before Python's recursion limit, so RecursionError is CPython's own. A
-recursion whose calls pass arguments of another structure is inlined a few times, and then called.
+code deoptimises well before Python's recursion limit, so RecursionError is CPython's own.
+
+An argument or a result may have another structure from call to call, as the subtrees of a tree do.
+It is then widened to a union (`capture/values/unions.py`), so the function is compiled once,
+whatever the data. Where that would box numbers or arrays, as for `f(n, memo=None)`, the first call
+or two are inlined in the hope that the rest are alike.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from pijit.capture.calls.inlining import MOST_PEELED_CALLS
 from pijit.capture.control.join import (
     Flat,
+    box_variables,
     connect,
     flatten,
     keep_shared_values,
@@ -36,7 +42,8 @@ from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import call_for_integer
 from pijit.capture.values.layouts import Slot, is_same_leaf
 from pijit.capture.values.native_containers import admit, lower
-from pijit.capture.values.nodes import Compound, Ref, ValueNode, reachable
+from pijit.capture.values.nodes import Compound, ObjectNode, Ref, ValueNode, reachable
+from pijit.deopt.kinds import INSTANCE, TUPLE
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Block, Const, Edge, Op, Value
@@ -72,11 +79,12 @@ class Recursion:
     def __init__(self, t: Tracer, plan: RecursionPlan, context: Hashable) -> None:
         self.t, self.plan, self.context = t, plan, context
         self.calls: list[_Call] = []
+        self._dispatches: dict[Hashable, Block] = {}
 
     def run(self, state: State, run_frame: Callable[[State], list[Finished]]) -> list[Finished]:
         t, plan = self.t, self.plan
         self.depth = len(state.frames) - 1
-        t.enter(state)
+        self._widen_arguments(state)
         for ref in flatten(t, state).refs:
             if ref.site in plan.lowered:
                 lower(t, ref)
@@ -97,7 +105,30 @@ class Recursion:
             finished = run_frame(inside)
         finally:
             t.recursions.pop()
-        return [(last, Finish()) for state, _ in finished for last in self._return(state)]
+        return [(self._return(state), Finish()) for state, _ in finished]
+
+    def _widen_arguments(self, state: State) -> None:
+        box_variables(
+            self.t, [state], {(len(state.frames) - 1, name) for name in self.plan.widened}
+        )
+
+    def _may_widen(self, nodes: Iterable[ValueNode]) -> bool:
+        """Whether to make these real objects. If not, the first call is inlined."""
+        *callers, frame = self.entry.state.frames
+        is_last = sum(caller.code is frame.code for caller in callers) >= MOST_PEELED_CALLS
+        return not self.t.is_differentiating and (is_last or all(map(_is_link, nodes)))
+
+    def _plan_for_other_arguments(self, going: Flat) -> None:
+        flats, differing = (self.entry, going), {}
+        for name in going.state.frame.locals.keys() - self.plan.widened:
+            nodes = [flat.state.frame.locals[name] for flat in flats]
+            structures = {flat.variables.get((self.depth, name)) for flat in flats}
+            if len(structures) > 1 or len({_refs_in(node) for node in nodes}) > 1:
+                differing[name] = [f.state.view(n) for f, n in zip(flats, nodes, strict=True)]
+        if differing and self._may_widen(node for nodes in differing.values() for node in nodes):
+            self.plan.widened |= differing.keys()
+        else:
+            self.plan.is_uniform = False
 
     def _open(self, frames_left: Value) -> State:
         t = self.t
@@ -145,14 +176,15 @@ class Recursion:
             raise t.outside_generators()
         # The call's operands are already popped, so only the new frame's start is a checkpoint.
         state.frames, state.checkpoint = [*state.frames, callee], None
-        self._share_outside(state, list(callee.locals.values()))
+        self._widen_arguments(state)
+        self._share_outside(state, list(state.frame.locals.values()))
         keep_shared_values(t, state)
         keep_views(t)
         t.retention.note_waiting(state.frames[self.depth : -1])
         state.frames, callee = state.frames[:-1], state.frame
         going = flatten(t, replace(state, frames=[*self.outer.frames, callee]))
         if (going.structure, going.refs) != (self.entry.structure, self.entry.refs):
-            plan.is_uniform = False
+            self._plan_for_other_arguments(going)
             raise RestartCapture(self.context)
         is_wider = widen(plan.slots, self.entry, self.slots, going)
         is_deeper = len(state.frames) - self.depth > plan.frames_per_call
@@ -211,15 +243,16 @@ class Recursion:
         bare = Frame(state.frame.decoded, {}, {}, state.frame.stack[-1:])
         return flatten(self.t, replace(state, frames=[bare]))
 
-    def _return(self, state: State) -> list[State]:
-        """Send the result to the waiting call. Gives the state in which none is waiting."""
-        t, plan = self.t, self.plan
-        state.checkpoint = None
-        self._share_outside(state, state.frame.stack[-1:])
-        result = self._result_of(state)
+    def _plan_for_result(self, result: Flat) -> None:
+        """Start again unless the calls are ready for a result of this form."""
+        plan = self.plan
         planned = plan.results.get(result.structure)
-        if result.refs or (planned is None and len(plan.results) == _MOST_RESULT_FORMS):
-            plan.is_uniform = False
+        forms = [flat.state.frame.stack[0] for flat in (*plan.results.values(), result)]
+        is_too_varied = result.refs or (planned is None and len(forms) > _MOST_RESULT_FORMS)
+        are_links = len(forms) > 1 and all(map(_is_real, forms)) and not self.t.is_differentiating
+        if is_too_varied or (planned is None and are_links):
+            plan.is_uniform = plan.widens_results = not self.t.is_differentiating
+            plan.results.clear()
             raise RestartCapture(self.context)
         firsts = (planned or result).leaves
         pairs = zip(firsts, result.leaves, strict=True)
@@ -227,24 +260,62 @@ class Recursion:
         if planned is None or [a.slot for a in leaves] != [a.slot for a in firsts]:
             plan.results[result.structure] = replace(planned or result, leaves=leaves)
             raise RestartCapture(self.context)
-        count = self._waiting_count()
+
+    def _return(self, state: State) -> State:
+        """Send the result to the waiting call. Gives the state in which none is waiting."""
+        t, plan = self.t, self.plan
+        state.checkpoint = None
+        if plan.widens_results:
+            box_variables(t, [state], {(self.depth, len(state.frame.stack) - 1)})
+        self._share_outside(state, state.frame.stack[-1:])
+        self._plan_for_result(result := self._result_of(state))
         last = state.fork()
         last.block, last.frame.calls, last.weight = Block(), None, state.weight / _CALLS
-        self._branch(t.value("equal", count, constant(0)), Edge(last.block))
-        number = t.value("list_pop", self.stack.lists[_NUMBERS], t.offset(count, -1))
-        form = list(plan.results).index(result.structure)
-        slots: list[Slot | None] = [leaf.slot for leaf in leaves]
-        for index, call in enumerate(self.calls):
-            arrival = replace(result, state=replace(state, block=Block()))
-            connect(t, arrival, planned, slots, call.blocks[form])
-            self._branch(t.value("equal", number, constant(index)), Edge(arrival.state.block))
-        t.builder.jump(arrival.state.block if self.calls else last.block)
-        return [last]
+        if not self.calls:
+            t.builder.jump(last.block)
+            return last
+        self._branch(t.value("equal", self._waiting_count(), constant(0)), Edge(last.block))
+        state, planned = replace(state, block=t.builder.block), plan.results[result.structure]
+        slots: list[Slot | None] = [leaf.slot for leaf in planned.leaves]
+        if result.structure not in self._dispatches:
+            self._dispatches[result.structure] = self._dispatch(result.structure)
+        leaving = replace(result, state=state)
+        connect(t, leaving, planned, slots, self._dispatches[result.structure])
+        return last
+
+    def _dispatch(self, structure: Hashable) -> Block:
+        """A block that takes a result of this form, and goes on after the call that is waiting."""
+        t, planned = self.t, self.plan.results[structure]
+        t.builder.block = block = Block()
+        block.parameters += (Value(type) for leaf in planned.leaves for type in leaf.slot.types)
+        last = t.offset(self._waiting_count(), -1)
+        number = t.value("list_pop", self.stack.lists[_NUMBERS], last)
+        form = list(self.plan.results).index(structure)
+        *others, final = (Edge(call.blocks[form], tuple(block.parameters)) for call in self.calls)
+        for index, edge in enumerate(others):
+            self._branch(t.value("equal", number, constant(index)), edge)
+        t.builder.jump(final.target, *final.arguments)
+        return block
 
     def _branch(self, condition: Value, taken: Edge) -> None:
         builder = self.t.builder
         builder.branch(condition, taken, Edge(rest := Block()))
         builder.block = rest
+
+
+def _refs_in(node: ValueNode) -> tuple[ValueNode, ...]:
+    return tuple(each for each in reachable([node], {}) if isinstance(each, Ref))
+
+
+def _is_real(node: ValueNode) -> bool:
+    return isinstance(node, ObjectNode) or node.info.value is None
+
+
+def _is_link(node: ValueNode) -> bool:
+    """Whether it looks like a part of a tree or a chain, which loses little by being real."""
+    if isinstance(node, Compound):
+        return node.kind is INSTANCE or (node.kind is TUPLE and any(map(_is_link, node.parts)))
+    return _is_real(node)
 
 
 def _is_unchanged(before: ValueNode, now: ValueNode) -> bool:

@@ -47,6 +47,7 @@ from pijit.ir.types import OBJECT, Array, Scalar, Type, count_dense, is_native, 
 from pijit.library.external.catalogue import PLAIN_CLASSES
 from pijit.library.operand_types import ScalarClass
 from pijit.profiling import questions
+from pijit.profiling.patterns import is_tree
 from pijit.profiling.profile import Profile
 from pijit.profiling.work import SMALL_SIZE
 from pijit.runtime import _native
@@ -85,6 +86,8 @@ class Inputs:
         self.is_in_one_memory = True
         self.sources: dict[Value, Source] = {}
         self.examples: dict[Value, Any] = {}
+        # One instance of each class, by its id, as a guess at the others' attributes.
+        self.instances: dict[int, Any] = {}
         self.fixed: dict[Value, Value] = {}
         self.origins: set[Value] = set()
         # The origins of the globals that hold an integer which CPython does not cache.
@@ -123,12 +126,19 @@ class Inputs:
     def example_of(self, node: ValueNode) -> Any:
         """The object that the node stood for in this call, or one like it, or UNKNOWN."""
         if isinstance(node, ObjectNode):
-            return self.examples.get(node.value, UNKNOWN)
+            example = self.examples.get(node.value, UNKNOWN)
+            return example if node.cls is None or type(example) is node.cls else UNKNOWN
         return node.info.value
 
     def close(self) -> None:
         """Let go of the call's objects now, not when the collector finds the capture's cycles."""
-        for table in (self.sources, self.examples, self._by_register, self.questions):
+        for table in (
+            self.sources,
+            self.examples,
+            self.instances,
+            self._by_register,
+            self.questions,
+        ):
             table.clear()
 
     def is_watched(self, value: Value) -> bool:
@@ -242,7 +252,7 @@ class Inputs:
     def _parts(self, source: Source, stable: bool) -> tuple[Kind, list[Source], Any] | None:
         example = source.example
         cls = type(example)
-        if self.is_plain_tuple(cls) and self.fix_length(source, stable):
+        if self.is_plain_tuple(cls) and not is_tree(example) and self.fix_length(source, stable):
             return TUPLE, [self.item(source, index) for index in range(len(example))], cls
         if cls in (slice, range):
             bounds = [self.field(source, name) for name in ("start", "stop", "step")]

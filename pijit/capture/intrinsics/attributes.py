@@ -41,6 +41,7 @@ from pijit.capture.guards.variable_reads import (
     as_constant,
     class_member,
     guard_bases,
+    holds,
     read,
     read_global,
 )
@@ -60,13 +61,14 @@ from pijit.capture.values.nodes import (
     node_of,
     parts_of,
 )
-from pijit.capture.values.type_hints import remember
+from pijit.capture.values.type_hints import remember, seen_here
 from pijit.deopt.kinds import INSTANCE, METHOD, RANGE, SLICE, SUPER
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
 from pijit.ir.ops import OPS, Effect
 from pijit.library.protocol import Unsupported, WillRaise
+from pijit.profiling.patterns import Pattern
 from pijit.runtime.guards import LAZY_MODULES
 
 _TUPLE_FIELD = type(collections.namedtuple("Pair", "first").first)  # type: ignore[attr-defined]
@@ -193,6 +195,14 @@ def _from_super(t: Tracer, start: Any, owner: ValueNode, name: str) -> ValueNode
     return bound(member, owner, cls)
 
 
+def _link_patterns(t: Tracer, place: tuple[type | None, str], held: Any) -> tuple[Pattern, ...]:
+    """An attribute that holds an object of its owner's class, or in a recursion None, is taken
+    for a link of a tree or a chain, which may hold either."""
+    seen = [p.cls for p in t.hints.get(place, ())] if held is UNKNOWN else [type(held)]
+    is_link = place[0] in seen or (bool(t.recursions) and seen == [types.NoneType])
+    return (Pattern(types.NoneType), Pattern(place[0])) if is_link and not seen_here(t) else ()
+
+
 def _stored(t: Tracer, owner: ValueNode, name: str, member: Any) -> ValueNode | None:
     """What the instance itself holds under the name, or None if it is known to hold nothing."""
     contents = t.state.view(owner)
@@ -200,7 +210,11 @@ def _stored(t: Tracer, owner: ValueNode, name: str, member: Any) -> ValueNode | 
         return None
     if isinstance(contents, Compound):
         return contents.named.get(name) if contents.kind is INSTANCE else None
-    example, source = t.inputs.example_of(contents), None
+    example, source, cls = t.inputs.example_of(contents), None, t.state.class_of(owner)
+    if example is not UNKNOWN:
+        t.inputs.instances.setdefault(id(cls), example)
+    elif (cls, name) not in t.hints:
+        example = t.inputs.instances.get(id(cls), UNKNOWN)
     held = UNKNOWN if example is UNKNOWN else stored_attribute(example, name)
     if reached := t.inputs.source_of(contents):
         source = t.inputs.attribute(reached, name, held)
@@ -217,10 +231,12 @@ def _stored(t: Tracer, owner: ValueNode, name: str, member: Any) -> ValueNode | 
     if held is UNKNOWN and _is_descriptor(member) and not _is_descriptor(member, "__set__"):
         t.check(is_object(t, load(), member), Reason.MISSING)
         return None
-    place = t.state.class_of(owner), name
+    place = cls, name
     is_class_data = member is not UNKNOWN and not _is_descriptor(member)
     if held is UNKNOWN and place not in t.hints and is_class_data:
         return expect(t, load(), (member,))
+    if not (source and holds(t, source, name)) and (link := _link_patterns(t, place, held)):
+        return expect(t, load(), (), link)
     return read(t, source, (name,), load, held, place)
 
 

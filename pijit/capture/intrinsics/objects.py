@@ -21,6 +21,7 @@ from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.capture.values.escape import is_object
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.nodes import NONE, Compound, Constant, ObjectNode, ValueNode, number_node
+from pijit.capture.values.unions import narrow
 from pijit.deopt.kinds import PARTIAL, SLICE, SUPER
 from pijit.errors import Reason
 from pijit.ir.types import FLOAT
@@ -65,6 +66,7 @@ def make_super(t: Tracer, *args: ValueNode) -> Result:
             raise Deoptimise(Reason.RAISE)
         owner = frame.locals[first]
         owner = load_cell(t, owner, first) if first in frame.code.co_cellvars else owner
+        owner = narrow(t, owner, may_be_none=False)
         args = (load_cell(t, frame.locals["__class__"], "__class__"), owner)
     start, cls = args[0].info.value, t.state.class_of(args[-1])
     if len(args) != 2 or cls is None or not any(base is start for base in cls.__mro__):

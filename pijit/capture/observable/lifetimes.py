@@ -19,7 +19,7 @@ from typing import Any
 from pijit.capture.observable.dead_variables import leaves_of
 from pijit.capture.state import ENTRIES, ITEMS, NULL, OWNERS, Frame, State, nodes_in
 from pijit.capture.tracer import Tracer
-from pijit.capture.values.escape import box
+from pijit.capture.values.escape import box, select_object
 from pijit.capture.values.nodes import (
     ArrayNode,
     Compound,
@@ -60,6 +60,9 @@ def overwrite(t: Tracer, name: str, *operands: Value) -> None:
         read_back = OPS[name].read_back
         assert read_back
         old = t.value(read_back.load, *operands[:-1], **attrs)
+        if not (operands[-1].op and operands[-1].op.name == "box"):
+            # In `node.left = insert(node.left, x)` the trial would walk a subtree for nothing.
+            old = select_object(t, t.value("same", old, operands[-1]), constant_object(None), old)
         _release(t, old, displaced=True)
     t.emit(name, *operands)
 

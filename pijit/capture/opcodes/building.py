@@ -34,6 +34,7 @@ from pijit.capture.values.nodes import (
     parts_of,
     tuple_node,
 )
+from pijit.capture.values.unions import narrow
 from pijit.deopt.kinds import FUNCTION, TUPLE, FunctionData, Same
 from pijit.ir.builder import constant
 from pijit.library.external.catalogue import PLAIN_CLASSES
@@ -113,6 +114,8 @@ def _add_to(t: Tracer, arg: tuple[str, int]) -> Outcome:
     method, depth = arg
     values = pop(t, 2 if method == "__setitem__" else 1)
     target = t.frame.stack[-depth]
+    if method in ("extend", "update", "merge"):
+        values = [narrow(t, values[0], may_be_none=False)]
     cls = t.state.class_of(target)
     # What cannot be iterated or merged gets an error in the instruction's own words.
     if method in ("extend", "update") and not is_iterable(t, values[0]):
@@ -147,7 +150,7 @@ def _repeat_on_list(t: Tracer, make_list: Any, *args: ValueNode) -> Invoke:
 
 @handles(Opcode.UNPACK)
 def _unpack(t: Tracer, count: int) -> Outcome:
-    sequence = t.frame.stack.pop()
+    sequence = narrow(t, t.frame.stack.pop(), may_be_none=False)
     if is_sequence(t, sequence):
         t.frame.stack += unpack(t, sequence, count)[::-1]
     elif is_iterable(t, sequence):
@@ -163,7 +166,7 @@ def _unpack(t: Tracer, count: int) -> Outcome:
 
 @handles(Opcode.UNPACK_STAR)
 def _unpack_star(t: Tracer, counts: tuple[int, int]) -> Outcome:
-    (before, after), sequence = counts, t.frame.stack.pop()
+    (before, after), sequence = counts, narrow(t, t.frame.stack.pop(), may_be_none=False)
     if is_generator(t, sequence):
         return _repeat_on_list(t, containers.to_list, sequence)
     if (items := spread_items(t, sequence)) is None:

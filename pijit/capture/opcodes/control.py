@@ -19,6 +19,7 @@ from pijit.capture.state import NULL, Frame
 from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.nodes import Compound, Ref, ValueNode
+from pijit.capture.values.unions import narrow
 from pijit.deopt.kinds import Suspended
 from pijit.errors import Reason
 from pijit.library.protocol import Unsupported, WillRaise
@@ -45,7 +46,7 @@ def _call(t: Tracer, arg: tuple[int, tuple[str, ...]]) -> Outcome:
 @handles(Opcode.CALL_STAR)
 def _call_star(t: Tracer, has_keywords: bool) -> Outcome:
     table = t.frame.stack.pop() if has_keywords is not False else NULL
-    sequence = t.frame.stack.pop()
+    sequence = narrow(t, t.frame.stack.pop(), may_be_none=False)
     callee, *first = _callee(t)
     if (args := spread_items(t, sequence)) is None:
         raise Unsupported("star arguments of unknown length")
@@ -57,7 +58,7 @@ def _call_star(t: Tracer, has_keywords: bool) -> Outcome:
 
 @handles(Opcode.BRANCH)
 def _branch(t: Tracer, when: bool) -> Outcome:
-    condition = t.frame.stack.pop()
+    condition = narrow(t, t.frame.stack.pop())
     if (truth := collect(t, condition).value) is UNKNOWN:
         truth = is_true(t, condition)
     return Jump() if truth == when else None
@@ -92,7 +93,7 @@ def _for_iter(t: Tracer, arg: tuple[int, int]) -> Outcome:
 
 @handles(Opcode.ENTER_WITH)
 def _enter_with(t: Tracer, _: None) -> Outcome:
-    manager = t.frame.stack.pop()
+    manager = narrow(t, t.frame.stack.pop(), may_be_none=False)
     enter, leave = (special_method(t, manager, name) for name in ("__enter__", "__exit__"))
     t.frame.stack.append(leave)
     return push(t, call(t, enter, ()))

@@ -14,6 +14,7 @@ from pijit.capture.opcodes.table import Outcome, handles, pop, push
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.nodes import NONE, Constant, ValueNode, parts_of, tuple_node
+from pijit.capture.values.unions import narrow
 from pijit.deopt.kinds import TUPLE
 from pijit.library.protocol import Unsupported, WillRaise
 
@@ -28,7 +29,7 @@ def _get_length(t: Tracer, _: None) -> Outcome:
 @handles(Opcode.MATCH_SEQUENCE)
 @handles(Opcode.MATCH_MAPPING)
 def _match_kind(t: Tracer, _: None) -> Outcome:
-    if (matches := collect(t, t.frame.stack[-1]).value) is UNKNOWN:
+    if (matches := collect(t, narrow(t, t.frame.stack[-1])).value) is UNKNOWN:
         raise Unsupported
     return push(t, Constant(matches))
 
@@ -36,7 +37,7 @@ def _match_kind(t: Tracer, _: None) -> Outcome:
 @handles(Opcode.MATCH_KEYS)
 def _match_keys(t: Tracer, _: None) -> Outcome:
     subject, keys = t.frame.stack[-2:]
-    known = keys.info.value
+    subject, known = narrow(t, subject), keys.info.value
     if t.state.class_of(subject) is not dict or known is UNKNOWN or len(set(known)) < len(known):
         raise Unsupported("this mapping pattern")
     values = []
@@ -50,7 +51,7 @@ def _match_keys(t: Tracer, _: None) -> Outcome:
 @handles(Opcode.MATCH_CLASS)
 def _match_class(t: Tracer, count: int) -> Outcome:
     subject, pattern, keywords = pop(t, 3)
-    cls = pattern.info.value
+    subject, cls = narrow(t, subject), pattern.info.value
     if not isinstance(cls, type):
         raise Unsupported("a class pattern whose class is not known")
     matches = fold_call(t, isinstance, (subject, pattern), {}) or is_registered(t, subject, pattern)

@@ -24,6 +24,7 @@ from pijit.capture.state import NULL
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.nodes import Compound, Constant, ValueNode, node_of
+from pijit.capture.values.unions import narrow
 from pijit.deopt.kinds import CELL
 from pijit.library.protocol import Unsupported, WillRaise
 
@@ -120,6 +121,7 @@ def _store_attribute(t: Tracer, name: str) -> Outcome:
 @handles(Opcode.LOAD_SUPER)
 def _load_super(t: Tracer, name: str) -> Outcome:
     builtin, cls, owner = pop(t, 3)
+    owner = narrow(t, owner, may_be_none=False)
     proxy = make_super(t, cls, owner) if builtin.info.value is super else None
     if not isinstance(proxy, Compound):
         raise Unsupported("this use of super")
@@ -135,7 +137,7 @@ def special_method(t: Tracer, owner: ValueNode, name: str) -> ValueNode:
 
 @handles(Opcode.LOAD_SPECIAL)
 def _load_special(t: Tracer, name: str) -> Outcome:
-    return push(t, special_method(t, t.frame.stack.pop(), name))
+    return push(t, special_method(t, narrow(t, t.frame.stack.pop(), may_be_none=False), name))
 
 
 @handles(Opcode.STORE_ITEM)

@@ -19,6 +19,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import NoneType
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -255,10 +256,15 @@ def expect(
     examples: Sequence[Any] = (),
     likely: Sequence[Pattern | None] = (),
     site: Any = None,
+    is_operand: bool = False,
 ) -> ValueNode:
-    """Unbox an object as what has been seen here before, or else as its examples or `likely`."""
+    """Unbox an object as what has been seen here before, or else as its examples or `likely`.
+
+    One of several classes is a union, unless it `is_operand` or is a number or an array.
+    """
     is_result, site = site is not None, site or t.next_site()
     example = examples[0] if examples else UNKNOWN
+    t.inputs.instances |= {id(type(each)): each for each in examples}
     patterns = t.inputs.ask(questions.learned_at, site)
     if patterns is None and len(examples) == 1 and is_known_by_identity(example):
         only = t.inputs.ask(questions.pattern_of_sample, True, questions.Sample(example))
@@ -272,16 +278,22 @@ def expect(
         for each in examples:
             found = t.inputs.ask(questions.pattern_of_sample, is_exact, questions.Sample(each))
             patterns = including(patterns, found)
-        patterns = seen_as(t, site, patterns, is_result)
+        patterns = patterns if is_operand else seen_as(t, site, patterns, is_result)
     expectation = Expectation(site, patterns)
     if not patterns:
         return _observe(t, value, expectation)
+    is_link = all(p.type is None for p in patterns) or any(p.cls is tuple for p in patterns)
+    if len(patterns) > 1 and is_link and not (is_operand or t.is_differentiating):
+        if example is not UNKNOWN:
+            t.inputs.examples[value] = example
+        return ObjectNode(value, patterns=patterns)
+    is_shallow = is_operand or (bool(t.recursions) and not t.is_differentiating)
     # Every check exits with the whole object, for the exit to learn from.
     exit = functools.cache(lambda: t.exit(Reason.TYPE, site=expectation, learns=value))
     for candidate in patterns[:-1]:
         if t.decide(t.value("has_class", value, constant_object(candidate.cls))):
-            return _unbox(t, value, candidate, example, exit)
-    return _unbox(t, value, patterns[-1], example, exit)
+            return _unbox(t, value, candidate, example, exit, is_shallow)
+    return _unbox(t, value, patterns[-1], example, exit, is_shallow)
 
 
 def _observe(t: Tracer, value: Value, expectation: Expectation) -> ValueNode:
@@ -295,8 +307,14 @@ def _observe(t: Tracer, value: Value, expectation: Expectation) -> ValueNode:
 
 
 def _unbox(
-    t: Tracer, value: Value, pattern: Pattern, example: Any, exit: Callable[[], Exit]
+    t: Tracer,
+    value: Value,
+    pattern: Pattern,
+    example: Any,
+    exit: Callable[[], Exit],
+    is_shallow: bool = False,
 ) -> ValueNode:
+    """A tuple's item is left a union if it has had several classes, or if this `is_shallow`."""
     if (cls := pattern.cls) is None:
         return ObjectNode(value)
     if pattern.type is not None:
@@ -317,8 +335,11 @@ def _unbox(
     length = t.value("object_length", value)
     t.emit("check", t.value("equal", length, constant(len(items))), exit=exit())
     examples = example if example is not UNKNOWN and len(example) == len(items) else None
-    parts = [
-        _unbox(t, t.value("object_item", value, constant(n)), items[n], each, exit)
-        for n, each in enumerate(examples or [UNKNOWN] * len(items))
-    ]
+    parts: list[ValueNode] = []
+    for n, each in enumerate(examples or [UNKNOWN] * len(items)):
+        item = t.value("object_item", value, constant(n))
+        if items[n].cls is None or (is_shallow and items[n].cls in (tuple, NoneType)):
+            parts.append(ObjectNode(item, patterns=(items[n],) if items[n].cls else ()))
+        else:
+            parts.append(_unbox(t, item, items[n], each, exit))
     return Compound(TUPLE, tuple(parts), cls, value)

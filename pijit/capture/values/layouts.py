@@ -25,6 +25,7 @@ from pijit.ir.builder import constant_object
 from pijit.ir.graph import Value
 from pijit.ir.types import BOOL, FLOAT, INT, OBJECT, Array, Dict, List, Record, Scalar, Type, join
 from pijit.library.operand_types import ScalarClass
+from pijit.profiling.patterns import Pattern, including
 
 _OF_EITHER_CLASS = (BOOL, INT, FLOAT)
 
@@ -37,6 +38,7 @@ class Slot:
     container_class: ContainerClass | None = None
     site: Hashable = field(default=None, compare=False)
     has_origin: bool = False
+    patterns: tuple[Pattern, ...] | None = None
 
     @property
     def types(self) -> tuple[Type, ...]:
@@ -48,7 +50,9 @@ class Slot:
         """Slots of one family always have a join."""
         if isinstance(self.type, Array):
             return self.type.dtype, self.type.order
-        return self.type if self.type in _OF_EITHER_CLASS else replace(self, has_origin=False)
+        if self.type in _OF_EITHER_CLASS:
+            return self.type
+        return replace(self, has_origin=False, patterns=None)
 
     def join(self, other: Slot) -> Slot:
         if self is other:
@@ -58,7 +62,12 @@ class Slot:
         are_alike = self.scalar_class is other.scalar_class
         scalar_class = self.scalar_class if are_alike else ScalarClass.EITHER
         has_origin = self.has_origin or other.has_origin
-        return replace(self, type=joined, scalar_class=scalar_class, has_origin=has_origin)
+        patterns = self.patterns
+        if other.patterns is not None:
+            patterns = functools.reduce(including, other.patterns, patterns or ())
+        return replace(
+            self, type=joined, scalar_class=scalar_class, has_origin=has_origin, patterns=patterns
+        )
 
     def values(self, node: ValueNode) -> tuple[Value, ...]:
         if isinstance(self.type, Scalar):
@@ -85,7 +94,7 @@ class Slot:
         if isinstance(self.type, Array):
             return ArrayNode(value)
         if self.type == OBJECT:
-            return ObjectNode(value, self.cls)
+            return ObjectNode(value, self.cls, patterns=self.patterns)
         assert self.container_class
         return NativeNode(value, self.container_class, self.site)
 
@@ -110,7 +119,7 @@ def slot_of(node: ValueNode) -> Slot | None:
     if isinstance(node, NativeNode):
         return Slot(node.value.type, container_class=node.container_class, site=node.site)
     if isinstance(node, ObjectNode):
-        return Slot(OBJECT, cls=node.cls)
+        return Slot(OBJECT, cls=node.cls, patterns=node.patterns)
     return Slot(node.value.type) if isinstance(node, ArrayNode) else None
 
 

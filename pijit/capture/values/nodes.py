@@ -23,6 +23,7 @@ from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Const, Value
 from pijit.ir.types import DTYPES, is_native
 from pijit.library.operand_types import ScalarClass
+from pijit.profiling.patterns import Pattern
 
 # A virtual object of one of these classes has a part for each item.
 _SIZED_BY_PARTS = (tuple, list, dict, set, collections.deque, str)
@@ -114,11 +115,15 @@ class ArrayNode(ValueNode):
 
 @dataclass(frozen=True, eq=False)
 class ObjectNode(ValueNode):
-    """A real object. One that the guards can reach on entry has their register as its `source`."""
+    """A real object. One that the guards can reach on entry has their register as its `source`.
+
+    One that has `patterns` is a union (see `unions.py`).
+    """
 
     value: Value
     cls: type | None = None
     source: int | None = None
+    patterns: tuple[Pattern, ...] | None = None
 
     @functools.cached_property
     def info(self) -> ConstantInfo:

@@ -14,14 +14,14 @@ from pijit.profiling import questions
 from pijit.profiling.patterns import Pattern, including, loosened
 
 
-def _pattern_for(t: Tracer, node: ValueNode) -> Pattern:
+def pattern_for(t: Tracer, node: ValueNode) -> Pattern:
     cls = t.state.class_of(node)
     if number := as_number(node):
         return Pattern(cls or PYTHON_CLASSES[number.value.dtype.kind], number.value.type)
     if isinstance(node, ArrayNode):
         return loosened(Pattern(cls, node.value.type))
     if (items := parts_of(node, TUPLE)) is not None:
-        return Pattern(cls, items=tuple(_pattern_for(t, item) for item in items))
+        return Pattern(cls, items=tuple(pattern_for(t, item) for item in items))
     return Pattern(cls)
 
 
@@ -32,11 +32,13 @@ def place_of(t: Tracer, container: ValueNode) -> Hashable:
 
 
 def remember(t: Tracer, place: Hashable, stored: ValueNode, is_item: bool = False) -> None:
-    pattern = _pattern_for(t, stored)
-    if place is not None and pattern.cls and all(item.cls for item in pattern.items or ()):
+    of_union = stored.patterns if isinstance(stored, ObjectNode) else None
+    patterns = of_union or [pattern_for(t, stored)]
+    known = [each for each in patterns if each.cls and all(item.cls for item in each.items or ())]
+    if place is not None and known:
         # An attribute holds what was stored last, but a list holds all that was.
         before = t.hints.get(place, ()) if is_item else ()
-        t.hints[place] = including(before, pattern)
+        t.hints[place] = functools.reduce(including, known, before)
 
 
 def seen_here(t: Tracer) -> tuple[Pattern, ...]:

@@ -131,3 +131,44 @@ const Export pijit_object_exports[] = {
     EXPORT(pijit_text),         EXPORT(pijit_make_sequence),     EXPORT(PyList_Append),
     EXPORT(PyDict_SetItem),     EXPORT(pijit_set_attribute),     EXPORT(PyCell_Set),
     EXPORT(PyFloat_FromDouble), EXPORT(PyLong_FromLongLong),     {0}};
+
+/* A layout is a class and a tuple of the names of attributes. */
+static int check_layout(PyObject *layout) {
+    if (PyTuple_CheckExact(layout) && PyTuple_GET_SIZE(layout) == 2 &&
+        PyType_Check(PyTuple_GET_ITEM(layout, 0)) &&
+        PyTuple_CheckExact(PyTuple_GET_ITEM(layout, 1)))
+        return 0;
+    PyErr_SetString(PyExc_TypeError, "expected a class and a tuple of names");
+    return -1;
+}
+
+static PyObject *new_instance(PyObject *module, PyObject *layout) {
+    PyObject *nothing = check_layout(layout) < 0 ? NULL : PyTuple_New(0);
+    if (!nothing)
+        return NULL;
+    PyTypeObject *type = (PyTypeObject *)PyTuple_GET_ITEM(layout, 0);
+    PyObject *made = PyBaseObject_Type.tp_new(type, nothing, NULL);
+    Py_DECREF(nothing);
+    return made;
+}
+
+static PyObject *fill_instance(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (check_layout(count < 2 ? Py_None : args[1]) < 0)
+        return NULL;
+    PyObject *names = PyTuple_GET_ITEM(args[1], 1);
+    if (PyTuple_GET_SIZE(names) != count - 2)
+        return PyErr_Format(PyExc_TypeError, "expected a value for each name");
+    for (Py_ssize_t at = 2; at < count; at++)
+        if (PyObject_GenericSetAttr(args[0], PyTuple_GET_ITEM(names, at - 2), args[at]) < 0)
+            return NULL;
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {
+    {"new_instance", new_instance, METH_O, "An instance of the layout's class, with nothing set."},
+    {"fill_instance", (PyCFunction)(void (*)(void))fill_instance, METH_FASTCALL,
+     "Set the layout's attributes, as object.__setattr__ does."},
+    {NULL},
+};
+
+int pijit_objects_init(PyObject *module) { return PyModule_AddFunctions(module, functions); }

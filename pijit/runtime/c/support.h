@@ -130,6 +130,7 @@ extern const Export pijit_buffer_exports[], pijit_box_exports[], pijit_object_ex
 
 int pijit_buffer_init(void);
 int pijit_lifetimes_init(PyObject *module);
+int pijit_objects_init(PyObject *module);
 int pijit_callers_init(PyObject *module);
 int pijit_keys_init(PyObject *module);
 
