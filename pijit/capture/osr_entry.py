@@ -18,7 +18,6 @@ def adopt(inputs: Inputs, state: State, source: Source) -> ValueNode:
     held = inputs.item(source, 1)
     guards.length(held.register, len(held.example))
     parts = [adopt(inputs, state, inputs.item(held, index)) for index in range(len(held.example))]
-    if kind is RANGE_ITERATOR:
-        guards.equals(inputs.item(held, 2).register, held.example[2])
+    if kind is RANGE_ITERATOR and inputs.fix_value(inputs.item(held, 2)):
         parts[2] = Constant(held.example[2])
     return state.allocate(source.path, Compound(kind, tuple(parts), data_of(kind)))

@@ -88,6 +88,10 @@ def pattern_of_sample(profile: Profile, is_exact: bool, value: Any) -> Pattern:
     return found if is_exact and found.cls is not list else loosened(found)
 
 
+def keys_of_sample(profile: Profile, table: dict[str, Any]) -> tuple[str, ...]:
+    return tuple(table)
+
+
 def is_subclass(profile: Profile, cls: type, wanted: tuple[type, ...]) -> bool:
     """An abstract class has the subclasses that this process has registered with it."""
     return issubclass(cls, wanted)

@@ -32,6 +32,7 @@ from pijit.ir.builder import constant_object
 from pijit.ir.ops.objects import Role
 from pijit.profiling.patterns import Pattern
 from pijit.profiling.profile import Speculation
+from pijit.runtime import _native
 
 Arguments = Sequence[ValueNode]
 Keywords = Mapping[str, ValueNode]
@@ -96,7 +97,9 @@ def call_python(
     kwargs: Keywords | None = None,
     trust: Trust = Trust.OPAQUE,
     pattern: Pattern | None = None,
+    spreads: bool = False,
 ) -> Pending:
+    """If the call `spreads`, its `args` are a sequence, and a dict of keywords or None."""
     is_opaque, detail = Trust.RUNS_ANYTHING in trust, describe(t, callee)
     kwargs = kwargs or {}
     if is_opaque:
@@ -105,6 +108,8 @@ def call_python(
     is_pure = not trust & (Trust.WRITES | Trust.SETS_ERRSTATE)
     boxer = box_copy if is_pure else box
     operands = [box(t, callee), *(boxer(t, node) for node in (*args, *kwargs.values()))]
+    if spreads:
+        operands.insert(0, constant_object(_native.call_spreading))
     attrs: dict[str, Any] = {"role": Role.PROGRAM}
     if kwargs:
         attrs["keywords"] = tuple(kwargs)

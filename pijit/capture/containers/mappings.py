@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import itertools
-import operator
 from typing import Any
 
 from pijit.capture.calls.pure_builtins import is_plain
@@ -49,26 +48,28 @@ def constant_key(t: Tracer, key: ValueNode) -> Any:
     return value if type(value) in (str, int) else UNKNOWN
 
 
-def _has_keys(table: dict[Any, Any], keys: tuple[Any, ...]) -> bool:
-    return len(table) == len(keys) and all(map(operator.is_, table, keys))
+def known_keys(t: Tracer, table: ValueNode, may_guess: bool = False) -> tuple[Any, ...] | None:
+    """The keys in order, if the dict was made here or is a small one that has kept its keys.
 
-
-def known_keys(t: Tracer, table: ValueNode) -> tuple[Any, ...] | None:
-    """The keys in order, if the dict was made here or is a small one that has kept its keys."""
+    One that the guards cannot reach `may` be guessed to have the keys of its example.
+    """
     table = t.state.view(table)
     if isinstance(table, Compound):
         return tuple(table.named) if table.kind is DICT else ()
     example, source = t.inputs.example_of(table), t.inputs.source_of(table)
-    if type(example) is not dict or len(example) > LONGEST_GUARDED or source is None:
+    if type(example) is not dict or len(example) > LONGEST_GUARDED or not (source or may_guess):
         return None
     keys = tuple(example)
     if any(type(key) is not str for key in keys) or t.has_failed(Reason.MISSING):
         return None
-    if not t.inputs.ask(questions.fixes_keys, source.path, 3, source):
+    if source is None:
+        t.inputs.ask(questions.keys_of_sample, questions.Sample(example))
+    elif t.inputs.ask(questions.fixes_keys, source.path, 3, source):
+        t.inputs.guards.keys(source.register, keys)
+    else:
         return None
-    t.inputs.guards.keys(source.register, keys)
-    if not t.is_unwritten(ENTRIES):
-        unchanged = call_helper(t, _has_keys, box(t, table), constant_object(keys))
+    if source is None or not t.is_unwritten(ENTRIES):
+        unchanged = call_helper(t, _native.has_keys, box(t, table), constant_object(keys))
         t.check(is_object(t, unchanged, True), Reason.MISSING)
     return keys
 

@@ -13,6 +13,7 @@ from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.layouts import layout_of
 from pijit.capture.values.native_containers import SEQUENCES, container_class_of, lower, read_item
 from pijit.capture.values.nodes import (
+    LONGEST_TUPLE,
     ArrayNode,
     Compound,
     Constant,
@@ -162,12 +163,22 @@ def unpack(t: Tracer, node: ValueNode, count: int) -> list[ValueNode]:
     return [item_at(t, node, constant(index)) for index in range(count)]
 
 
-def spread_items(t: Tracer, node: ValueNode) -> Sequence[ValueNode] | None:
-    """What `*node` gives, if the sequence's length is known and short."""
+def spread_items(
+    t: Tracer, node: ValueNode, likely: int | None = None
+) -> Sequence[ValueNode] | None:
+    """What `*node` gives, if the sequence is short, and its length is known or is `likely`."""
     items, count = known_items(t, node), t.state.info(node).len
-    if items is None and is_sequence(t, node) and count is not None and count <= LARGEST_UNBUILT:
-        return unpack(t, node, count)
-    return items
+    if items is not None or not is_sequence(t, node):
+        return items
+    source = t.inputs.source_of(node) if t.state.class_of(node) is tuple else None
+    if source and t.inputs.fix_length(source, longest=LONGEST_TUPLE):
+        return [t.inputs.wrap(t.inputs.item(source, n)) for n in range(len(source.example))]
+    if count is None and likely is not None and not t.has_failed(Reason.TYPE):
+        t.check(t.value("equal", length(t, node), constant(likely)), Reason.TYPE)
+        count = likely
+    if count is None or count > LONGEST_TUPLE:
+        return None
+    return [item_at(t, node, constant(index)) for index in range(count)]
 
 
 def code_point(node: ValueNode) -> ValueNode | None:

@@ -274,13 +274,13 @@ class Inputs:
         else:
             self.guards.is_(source.register, source.example, stable)
 
-    def fix_length(self, source: Source, stable: bool = False) -> bool:
+    def fix_length(
+        self, source: Source, stable: bool = False, longest: int = LONGEST_GUARDED
+    ) -> bool:
         """Guard the length of a short sequence, unless it has been seen to vary."""
         length = len(source.example)
         most = _MOST_IDENTITIES if isinstance(source.example, tuple) else 2
-        if length > LONGEST_GUARDED or not self.ask(
-            questions.fixes_length, source.path, most, source
-        ):
+        if length > longest or not self.ask(questions.fixes_length, source.path, most, source):
             return False
         self.guards.length(source.register, length, stable)
         return True

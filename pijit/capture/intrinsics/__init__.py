@@ -4,6 +4,7 @@
 
 from pijit.capture.intrinsics import (
     attributes,
+    copying,
     derivatives,
     iteration,
     list_methods,

@@ -221,6 +221,10 @@ def _stored(t: Tracer, owner: ValueNode, name: str, member: Any) -> ValueNode | 
         if held is UNKNOWN and t.is_unwritten(name):
             t.inputs.guards.missing(source.register, t.stable)
             return None
+    # With no sign that it is stored, an attribute more likely comes from `__getattr__`.
+    is_unseen = held is UNKNOWN and member is UNKNOWN and (cls, name) not in t.hints
+    if is_unseen and cls and class_lookup(cls, "__getattr__") is not UNKNOWN:
+        raise Unsupported
     if t.has_failed(Reason.MISSING):
         raise Unsupported
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -107,13 +106,6 @@ def _natively(
 def _sinc(t: Tracer, x: ValueNode, /) -> Result:
     """Its rule's formula is good for the value, but its derivative would cancel near zero."""
     return call_decomposition(t, look_up(np.sinc), [x], {})
-
-
-@intrinsic(copy.copy, copy.deepcopy)
-def _copy(t: Tracer, array: ValueNode, /) -> ValueNode:
-    if not (t.state.is_differentiating and isinstance(array, ArrayNode)):
-        raise Unsupported
-    return _copied(t, array)
 
 
 @intrinsic(dataclasses.replace)

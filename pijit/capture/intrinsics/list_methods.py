@@ -7,7 +7,7 @@ import operator
 from collections import deque
 from typing import Any
 
-from pijit.capture.calls.dispatch import intrinsic
+from pijit.capture.calls.dispatch import apply, intrinsic
 from pijit.capture.calls.inlining import Result, giving, invoke_prelude
 from pijit.capture.calls.python_calls import Trust, call_function
 from pijit.capture.containers.sequences import is_sequence, known_items, length, position_in
@@ -18,6 +18,7 @@ from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import box
 from pijit.capture.values.native_containers import lower, read_item, stored_fields
 from pijit.capture.values.nodes import (
+    EMPTY_TUPLE,
     LONGEST_TUPLE,
     NONE,
     Compound,
@@ -29,7 +30,7 @@ from pijit.capture.values.nodes import (
     parts_of,
 )
 from pijit.capture.values.type_hints import place_of, remember
-from pijit.deopt.kinds import FORWARD, LIST
+from pijit.deopt.kinds import FORWARD, LIST, SLICE
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const
@@ -120,6 +121,9 @@ def _pop(t: Tracer, target: ValueNode, index: ValueNode = _LAST, /) -> Result:
 
 @intrinsic(operator.delitem, on=[list])
 def _delete(t: Tracer, target: ValueNode, index: ValueNode, /) -> Result:
+    bounds = parts_of(index, SLICE)
+    if bounds and bounds[2].info.value is None and isinstance(t.state.view(target), NativeNode):
+        return apply(t, operator.setitem, target, index, EMPTY_TUPLE)
     return giving(NONE, _pop(t, target, index))
 
 

@@ -44,19 +44,22 @@ from pijit.capture.values.nodes import (
     ObjectNode,
     ValueNode,
     as_number,
+    number_node,
     parts_of,
     tuple_node,
 )
 from pijit.capture.values.type_hints import place_of, remember
 from pijit.deopt.kinds import LIST, RANGE, SLICE, TUPLE
+from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const
-from pijit.library.coercion import expect
 from pijit.library.protocol import Unsupported, WillRaise
 from pijit.library.registry import look_up
 
 _LONGEST_REPEAT = 8
 _POINTER = 8
+# What a slice's start and stop are taken to be if they are None: going forward, and backward.
+_FAR_ENDS = ((0, 2**62), (2**62, -(2**62)))
 
 
 def new_list(t: Tracer, items: Sequence[ValueNode]) -> ValueNode:
@@ -117,6 +120,18 @@ def _plain_slice(bounds: Sequence[ValueNode]) -> Compound:
     return Compound(SLICE, tuple(bounds))
 
 
+def _integer_bounds(t: Tracer, bounds: Sequence[ValueNode]) -> list[ValueNode]:
+    """A slice's bounds, with a far end in place of each that is left out."""
+    step = t.integer(t.integer_or(bounds[2], 1))
+    t.check(t.value("not_equal", step, constant(0)), Reason.RAISE)
+    is_forward = t.value("greater", step, constant(0))
+    far = [t.value("where", is_forward, constant(end), constant(other)) for end, other in _FAR_ENDS]
+    ends = [
+        far[n] if end.info.value is None else t.integer(end) for n, end in enumerate(bounds[:2])
+    ]
+    return [number_node(value) for value in (*ends, step)]
+
+
 def _slice_of(t: Tracer, sequence: ValueNode, bounds: Sequence[ValueNode]) -> Result:
     cls = t.state.class_of(sequence)
     if (items := known_items(t, sequence)) is not None:
@@ -128,13 +143,8 @@ def _slice_of(t: Tracer, sequence: ValueNode, bounds: Sequence[ValueNode]) -> Re
             return new_list(t, cut) if cls is list else tuple_node(cut)
     if cls is not list:
         raise Unsupported
-    is_native = isinstance(t.state.view(sequence), NativeNode)
-    *ends, step = (bound.info.value for bound in bounds)
-    if is_native and all(end is None for end in ends) and type(step) is int and step == -1:
-        return invoke_prelude(t, containers.backwards, sequence)
-    if is_native and (step is None or (type(step) is int and 0 < step < 2**62)):
-        start, stop = map(t.integer_or, bounds, (0, 2**62))
-        return invoke_prelude(t, containers.sliced, sequence, start, stop, Constant(step or 1))
+    if isinstance(t.state.view(sequence), NativeNode):
+        return invoke_prelude(t, containers.sliced, sequence, *_integer_bounds(t, bounds))
     key = _plain_slice(bounds)
     return call_function(t, operator.getitem, sequence, key, trust=Trust.PURE, cls=list)
 
@@ -159,9 +169,7 @@ def _replace_slice(
             items = ObjectNode(call_function(t, list, items, trust=Trust.PURE).value, list)
         call_function(t, operator.setitem, target, key, items, trust=Trust.DISCARDS)
         return NONE
-    start, stop, step = map(t.integer_or, bounds, (0, 2**62, 1))
-    expect(t, t.value("greater", t.integer(step), constant(0)))
-    return invoke_prelude(t, containers.replace_slice, target, start, stop, step, items)
+    return invoke_prelude(t, containers.replace_slice, target, *_integer_bounds(t, bounds), items)
 
 
 @intrinsic(operator.setitem, on=[list, deque])

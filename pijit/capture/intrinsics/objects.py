@@ -28,6 +28,7 @@ from pijit.ir.types import FLOAT
 from pijit.library.protocol import Unsupported
 from pijit.profiling.patterns import Pattern
 
+FRAME_READERS = (locals, globals, vars, dir, eval, exec, breakpoint, sys._getframe)
 _MAKERS = [(name, vars(random.Random)[name]) for name in ("__init__", "seed")]
 
 
@@ -124,5 +125,5 @@ for _reader in (time.time, time.perf_counter, time.monotonic, time.process_time)
     intrinsic(_reader)(functools.partial(_read_float, _reader))
 for _method in (np.errstate.__enter__, np.errstate.__exit__):
     intrinsic(_method, on=[np.errstate])(functools.partial(_switch_errstate, _method))
-for _function in (locals, globals, vars, dir, eval, exec, breakpoint, sys._getframe):
+for _function in FRAME_READERS:
     intrinsic(_function)(functools.partial(_looks_at_frame, _function.__name__))

@@ -47,9 +47,9 @@ def _pairs(t: Tracer, source: ValueNode) -> ValueNode:
     return iterable(t, source)
 
 
-def known_entries(t: Tracer, table: ValueNode) -> dict[Any, ValueNode]:
+def known_entries(t: Tracer, table: ValueNode, may_guess: bool = False) -> dict[Any, ValueNode]:
     t.require(table, dict)
-    if (keys := mappings.known_keys(t, table)) is None:
+    if (keys := mappings.known_keys(t, table, may_guess)) is None:
         raise Unsupported
     return {key: find(t, table, Constant(key)) or NONE for key in keys}
 

@@ -120,6 +120,9 @@ def _add_to(t: Tracer, arg: tuple[str, int]) -> Outcome:
     # What cannot be iterated or merged gets an error in the instruction's own words.
     if method in ("extend", "update") and not is_iterable(t, values[0]):
         raise Unsupported("unpacking an object of this class")
+    if method == "extend" and t.state.class_of(values[0]) is tuple:
+        items = spread_items(t, values[0])
+        values = values if items is None else [tuple_node(items)]
     if method != "merge":
         if cls is dict and method == "update" and t.state.class_of(values[0]) is not dict:
             raise Unsupported("unpacking a mapping of this class")
@@ -129,10 +132,17 @@ def _add_to(t: Tracer, arg: tuple[str, int]) -> Outcome:
         return drop(apply(t, getattr(owner, method), target, *values))
     if not isinstance(t.state.view(target), Compound):
         raise Unsupported("unpacking keywords that are not known")
-    held, added = known_entries(t, target), known_entries(t, values[0])
-    if held.keys() & added.keys():
-        raise WillRaise
-    t.state.update(target, dict_node(held | added))
+    held = known_entries(t, target)
+    with t.attempt():
+        added = known_entries(t, values[0], may_guess=True)
+        if held.keys() & added.keys():
+            raise WillRaise
+        t.state.update(target, dict_node(held | added))
+        return None
+    if held or not isinstance(real := t.state.view(values[0]), ObjectNode) or real.cls is not dict:
+        raise Unsupported("unpacking keywords that are not known")
+    copied = call_function(t, dict.copy, real, trust=Trust.PURE)
+    t.frame.stack[-depth] = ObjectNode(copied.value, dict)
     return None
 
 

@@ -78,18 +78,22 @@ def repeated(item: Any, count: int) -> list[Any]:
     return [item for _ in range(count)]
 
 
+def _clamped(end: int, size: int, step: int) -> int:
+    """One end of a slice, counted from the start of the sequence."""
+    least = -int(step < 0)
+    return max(end + size, least) if end < 0 else min(end, size + least)
+
+
 def sliced(items: Any, start: int, stop: int, step: int) -> list[Any]:
     size = len(items)
-    start = max(start + size, 0) if start < 0 else start
-    stop = stop + size if stop < 0 else min(stop, size)
+    start, stop = _clamped(start, size, step), _clamped(stop, size, step)
     return [items[index] for index in range(start, stop, step)]
 
 
 def replace_slice(target: Any, start: int, stop: int, step: int, items: Any) -> None:
-    """The step is positive. The items are copied first, since they may be the target itself."""
+    """The items are copied first, since they may be the target itself."""
     new, size = to_list(items), len(target)
-    start = max(start + size, 0) if start < 0 else min(start, size)
-    stop = max(stop + size if stop < 0 else min(stop, size), start)
+    start, stop = _clamped(start, size, step), _clamped(stop, size, step)
     count = len(range(start, stop, step))
     if count == len(new):
         for index in range(count):
@@ -104,15 +108,11 @@ def replace_slice(target: Any, start: int, stop: int, step: int, items: Any) -> 
         for index in range(len(new)):
             target.insert(start + index, new[index])
     else:
-        for index in range(stop, size):
+        for index in range(start + count, size):
             new.append(target[index])
         for _ in range(start, size):
             target.pop()
         extended(target, new)
-
-
-def backwards(items: Any) -> list[Any]:
-    return [items[index] for index in range(len(items) - 1, -1, -1)]
 
 
 def contains(items: Any, wanted: Any) -> bool:

@@ -16,6 +16,9 @@ from pijit.codegen.rules import Gives, rule
 from pijit.ir.graph import Const, Op
 from pijit.ir.types import Array
 
+# An array literal with more constants than this starts as a copy of a table.
+_MOST_STORED_CONSTANTS = 64
+
 
 def has_buffer(op: Op) -> bool:
     """Whether a buffer's header can describe the op's result."""
@@ -41,9 +44,16 @@ def _zeros(emitter: Emitter, op: Op, _: Any, *sizes: Llvm) -> ArrayRef:
 @rule("pack", gives=Gives.ALLOCATED, accepts=has_buffer)
 def _pack(emitter: Emitter, op: Op, *items: Any) -> ArrayRef:
     function, array = emitter.function, emitter.allocate(op.result, op.attrs["shape"])
-    for indices, item in zip(np.ndindex(*op.attrs["shape"]), items, strict=True):
-        place = function.address(array, indices)
-        function.store_scalar(array.type.dtype, item, place, array.region)
+    known = {n: value.value for n, value in enumerate(op.operands) if isinstance(value, Const)}
+    if is_copied := len(known) > _MOST_STORED_CONSTANTS:
+        table = np.zeros(len(items), array.type.dtype)
+        table[list(known)] = list(known.values())
+        first = function.address(array, [0] * array.type.ndim)
+        function.copy(first, function.module.table(table.tobytes()), table.nbytes)
+    for n, indices in enumerate(np.ndindex(*op.attrs["shape"])):
+        if not (is_copied and n in known):
+            place = function.address(array, indices)
+            function.store_scalar(array.type.dtype, items[n], place, array.region)
     return array
 
 

@@ -28,8 +28,8 @@ from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import apply
 from pijit.library.unpatched_numpy import np
 
-# A longer literal is quicker to convert in NumPy than to compile.
-_MOST_LEAVES = 1024
+# A longer literal is quicker to convert in NumPy than to compile. Constants cost far less.
+_MOST_VARIABLES, _MOST_LEAVES = 1024, 16_384
 
 
 def natural_dtype(context: Context, operand: Any) -> DType:
@@ -113,7 +113,8 @@ def new_array(context: Context, source: Any, dtype: DType | None) -> Value:
         wanted = natural_dtype(context, source) if dtype is None else dtype
         return context.builder.value("full", converted(context, as_number(context, source), wanted))
     leaves = list(_leaves(source))
-    only_if(len(leaves) <= _MOST_LEAVES, "a very long literal")
+    variables = sum(type(leaf) not in (bool, int, float) for leaf in leaves)
+    only_if(len(leaves) <= _MOST_LEAVES and variables <= _MOST_VARIABLES, "a very long literal")
     if dtype is None:
         dtypes = [natural_dtype(context, leaf) for leaf in leaves]
         dtype = as_dtype(functools.reduce(np.promote_types, dtypes)) if dtypes else FLOAT.dtype

@@ -164,10 +164,38 @@ static PyObject *fill_instance(PyObject *module, PyObject *const *args, Py_ssize
     Py_RETURN_NONE;
 }
 
+static PyObject *has_keys(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (count != 2 || !PyDict_Check(args[0]) || !PyTuple_Check(args[1]))
+        return PyErr_Format(PyExc_TypeError, "expected a dict and a tuple of strings");
+    int are_same = PyDict_GET_SIZE(args[0]) == PyTuple_GET_SIZE(args[1]);
+    PyObject *key;
+    for (Py_ssize_t position = 0, at = 0; are_same && PyDict_Next(args[0], &position, &key, NULL);) {
+        PyObject *wanted = PyTuple_GET_ITEM(args[1], at++);
+        are_same = key == wanted || (PyUnicode_CheckExact(key) && PyUnicode_CheckExact(wanted) &&
+                                     !PyUnicode_Compare(key, wanted));
+    }
+    return PyBool_FromLong(are_same);
+}
+
+static PyObject *call_spreading(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (count != 3 || !(args[2] == Py_None || PyDict_Check(args[2])))
+        return PyErr_Format(PyExc_TypeError, "expected a callable, a sequence, and a dict or None");
+    PyObject *positional = PySequence_Tuple(args[1]);
+    if (!positional)
+        return NULL;
+    PyObject *result = PyObject_Call(args[0], positional, args[2] == Py_None ? NULL : args[2]);
+    Py_DECREF(positional);
+    return result;
+}
+
 static PyMethodDef functions[] = {
     {"new_instance", new_instance, METH_O, "An instance of the layout's class, with nothing set."},
     {"fill_instance", (PyCFunction)(void (*)(void))fill_instance, METH_FASTCALL,
      "Set the layout's attributes, as object.__setattr__ does."},
+    {"has_keys", (PyCFunction)(void (*)(void))has_keys, METH_FASTCALL,
+     "Whether a dict has just these strings as its keys, in this order."},
+    {"call_spreading", (PyCFunction)(void (*)(void))call_spreading, METH_FASTCALL,
+     "function(*sequence, **keywords), with no frame between."},
     {NULL},
 };
 

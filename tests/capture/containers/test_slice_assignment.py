@@ -34,7 +34,7 @@ def test_an_extended_slice_needs_as_many_items(agrees):
         return marks
 
     agrees(strike, (2, 6), (5, 3), (2**62, 1))
-    agrees(strike, (2, 6), (2, 5), (0, 1), (-1, 2), whole=False)
+    agrees(strike, (2, 6), (2, 5), (0, 1), (-1, 2), (-1, 3), whole=False)
 
 
 def test_items_of_another_class_may_come_in(agrees):
@@ -45,3 +45,27 @@ def test_items_of_another_class_may_come_in(agrees):
         return items
 
     agrees(mix, (20,), (2,))
+
+
+def test_slices_take_any_step(agrees):
+    def cut(n, start, stop, step):
+        items = list(range(n))
+        parts = items[start:stop:step], items[start::step], items[:stop:step], items[::step]
+        items[start:stop:step] = [-item for item in parts[0]]
+        del items[start:stop]
+        return parts, items
+
+    calls = itertools.product((0, 5), ENDS, ENDS, (-3, -1, 1, 2))
+    assert not agrees(cut, *calls).side_exits
+    agrees(cut, (5, 1, 4, 1), (5, 1, 4, 0), (5, -(2**63), 2**63 - 1, -(2**63)), whole=False)
+
+
+def test_the_top_of_a_stack_is_flipped(agrees):
+    def flip(size, flips):
+        stack = list(range(size))
+        for turn in range(flips):
+            top = 1 + turn % (size - 1)
+            stack[: top + 1] = stack[top::-1]
+        return stack
+
+    assert not agrees(flip, (9, 100)).side_exits

@@ -1,6 +1,5 @@
 """`pijit.explain`: what a report says of each kind of function."""
 
-import copy
 import json
 import sys
 
@@ -113,13 +112,13 @@ def test_every_break_is_listed_at_once_even_under_fullgraph():
         y = x * 2
         json.dumps(1)
         if flag > 0:
-            copy.copy(flag)
+            json.loads("1")
         return (y + 1).sum()
 
     report = pijit.explain(noisy, np.ones(50_000), 0)
     assert [(each.detail, each.count) for each in report.breaks] == [
         ("a call to dumps", 1),
-        ("a call to copy", 0),
+        ("a call to loads", 0),
     ]
     assert "fullgraph=True" in str(report)
 

@@ -1,0 +1,79 @@
+"""`copy.copy` and `copy.deepcopy` compile whole for arrays, numbers and known structures."""
+
+import copy
+import copyreg
+
+import numpy as np
+import pytest
+
+import pijit
+
+X = np.arange(12.0).reshape(3, 4)
+
+
+class Body:
+    def __init__(self, place, mass):
+        self.place, self.mass, self.trail = place, mass, [mass]
+        self.also = self.trail
+
+
+class Counted(Body):
+    def __copy__(self):
+        return Body(self.place, self.mass + 1)
+
+
+@pytest.mark.parametrize("function", [copy.copy, copy.deepcopy])
+@pytest.mark.parametrize("x", [X, X.T, X[::-1, ::2], np.array(2.0)], ids=["C", "F", "cut", "0-d"])
+def test_an_array_is_copied_in_its_own_order(agrees, function, x):
+    def scaled(x, k):
+        y = function(x)
+        y[...] *= function(k) + function(x.sum())
+        return y, x
+
+    agrees(scaled, (x, 2))
+
+
+def test_a_shallow_copy_shares_its_parts_and_a_deep_one_does_not(agrees):
+    def twins(x, mass):
+        first = Body(x * 2, mass)
+        shallow, deep = copy.copy(first), copy.deepcopy(first)
+        shallow.mass += 1
+        shallow.trail.append(0.5)
+        deep.trail.append(1.5)
+        deep.place[0] = -1
+        return [(each.place, each.mass, each.also) for each in (first, shallow, deep)]
+
+    agrees(twins, (X, 3.0))
+
+
+def test_lists_are_copied(agrees):
+    def history(n):
+        items = list(range(n))
+        copies = copy.copy(items), copy.deepcopy(items)
+        items[0] = -1
+        return items, copies
+
+    agrees(history, (30,))
+
+
+def test_two_arrays_that_are_one_stay_one(agrees):
+    def pair(a, b):
+        first, second = copy.deepcopy([a, b])
+        return np.sin(a), first is second
+
+    agrees(pair, (X, X), (X, X + 1), whole=False, rounds=3)
+
+
+def test_a_class_may_say_how_it_is_copied(agrees, monkeypatch):
+    def mass(cls, x):
+        return x * copy.copy(cls(x, 1.0)).mass
+
+    agrees(mass, (Counted, X), whole=False, rounds=3)
+    compiled = pijit.jit(mass)
+    assert (compiled(Body, X) == X).all()
+    monkeypatch.setitem(copyreg.dispatch_table, Body, lambda body: (Body, (body.place, 7.0)))
+    assert (compiled(Body, X) == 7 * X).all()
+
+
+def test_a_copy_is_differentiated():
+    assert (pijit.grad(lambda x: (copy.deepcopy(x) * copy.copy(x)).sum())(X) == 2 * X).all()
