@@ -1,5 +1,7 @@
 """The layouts that generated code shares with CPython, NumPy and the C extension, in bytes."""
 
+import enum
+
 # The release. Processes that exchange work must have the same one.
 VERSION = "0.2.0"
 
@@ -11,6 +13,19 @@ LOOP_PASSES = "; loop passes\n"
 # Call, in pijit.h. Its first field holds the pending floating-point errors.
 CALL_OBJECTS = 8
 CALL_GENERATOR, CALL_STREAM = 56, 72
+
+
+class ErrorMode(enum.IntFlag):
+    """What `np.errstate` and the warnings filters ask of code, beyond warnings that can wait.
+
+    `pijit.h` has the same numbers.
+    """
+
+    QUIET = 0
+    TRAPS = 1  # an error may raise or call back, so it is left to NumPy where it happens
+    UNDERFLOW = 2  # underflow is not ignored
+    CALLBACKS = 4  # an error may call, print or log, which must not be done twice
+
 
 # CPython. A reference count's low 32 bits come first, and are negative if it is immortal.
 OBJECT_TYPE = 8

@@ -70,10 +70,8 @@ class Reason(enum.Enum):
     MISSING = "a key, item or attribute is missing", "nothing: CPython raises the error"
     RAISE = "an exception is raised", "nothing: CPython raises and handles it"
     CHANGED = "a function, class or array changed during the call", "change it between calls"
-    ERRSTATE = (
-        "a floating-point error could raise or call back, or rounding is not to nearest",
-        "set np.errstate to warn or ignore, and do not turn RuntimeWarning into an error",
-    )
+    ERRSTATE = "a floating-point error may be reported", "nothing: NumPy raises, warns or calls"
+    SETTING = "a setting of the process keeps the call in CPython", "restore the default"
     HOISTED = "a check moved out of a loop failed", "nothing: the loop is compiled again"
     LEARNED = "the types of opaque results are now known", "nothing: the loop is compiled again"
     INTERRUPT = "a signal or another thread needs the interpreter", "nothing"

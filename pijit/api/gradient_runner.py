@@ -12,7 +12,6 @@ from pijit.driver.function import Jit
 from pijit.driver.journal import Stats
 from pijit.driver.options import Options
 from pijit.errors import GradientError
-from pijit.runtime import _native
 
 if TYPE_CHECKING:
     from pijit.driver.policy import Policy
@@ -27,14 +26,13 @@ _lock = threading.Lock()
 class _Body(Jit[..., Any]):
     # Holds each thread's record of effects. Set late, since plain `jit` imports this module.
     running: Any = None
-    checks_errors = False
 
     def _make_policy(self) -> Policy:
         from pijit.autodiff.replay.undo_log import running
         from pijit.driver.grad_policy import GradPolicy
 
         self.running = running
-        return GradPolicy(self._journal, checks_errors=self.checks_errors)
+        return GradPolicy(self._journal)
 
 
 class Runner:
@@ -44,13 +42,6 @@ class Runner:
         self._body = _Body(body, Options())
         self._body.runs_in_cpython, self._body.runs_under_tracers = False, True
 
-    @functools.cached_property
-    def _checking_body(self) -> _Body:
-        """Slower code, for the calls in which a floating-point error may raise or call back."""
-        body = Runner(self._body.__wrapped__)._body
-        body.checks_errors, body._journal = True, self._body._journal
-        return body
-
     def __reduce__(self) -> tuple[Any, ...]:
         return Runner, (self._body.__wrapped__,)
 
@@ -58,7 +49,7 @@ class Runner:
         return self._body.stats()
 
     def __call__(self, body: Any, /, *args: Any, **kwargs: Any) -> Any:
-        native: Any = self._body if _native.fp_quiet() else self._checking_body
+        native: Any = self._body
         try:
             result = native(*args, **kwargs)
             if native.running and native.running.record:

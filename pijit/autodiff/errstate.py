@@ -1,9 +1,10 @@
 """Makes a derivative obey `np.errstate` and warnings filters that make an error raise.
 
-Other compiled code leaves such a call to CPython, which a derivative cannot. Instead each op of the
-function that could have an error is done again by NumPy, just before its result is used. If that
-raises, a side exit has CPython repeat the line, so the exception comes from the user's own frame,
-after the same writes. A real scalar is done again only if it is not a normal number.
+Other compiled code leaves every error to CPython by a `trap`, but a derivative must go on after one
+that only warns or calls back. Instead each op of the function that could have an error is done
+again by NumPy, just before its result is used. If that raises, a side exit has CPython repeat the
+line, so the exception comes from the user's own frame, after the same writes. A real scalar is done
+again only if it is not a normal number.
 
     %y = log %x {errors: warn} exit      %y = log %x
                                     =>   call_pure Redo(log), box %x  exit
@@ -71,10 +72,10 @@ class Redo:
 
 
 def check_errors(graph: Graph) -> None:
-    """For a graph that was captured with `checks_errors`, before any pass."""
+    """For a graph with an error mode, before any pass. Capture gave a derivative's ops exits."""
     emitter = Emitter(graph)
     for block in graph.blocks():
-        for op in [op for op in reversed(block.ops) if can_warn(op)]:
+        for op in [op for op in reversed(block.ops) if can_warn(op) and op.exit]:
             if op.results and _is_real_scalar(op):
                 with after(emitter, op, block), emitter.only_if(_is_suspect(emitter, op)):
                     _redo(emitter, op)

@@ -215,6 +215,8 @@ class _Walk:
                 following += self._inline(after, outcome)
             else:
                 target = step.target if isinstance(outcome, Jump) else None
+                if target is not None and step.opcode is Opcode.FOR_ITER:
+                    _leave_loop(after)
                 after.frame.index = after.frame.index + 1 if target is None else target
                 following += self._settle(after)
         return following
@@ -259,6 +261,13 @@ class _Walk:
         if not call.repeats:
             return following
         return [after for state in merge(self.t, following) for after in self._step(state)]
+
+
+def _leave_loop(state: State) -> None:
+    """A later exit must not go back to the loop's header, which would keep its index in use."""
+    frames = state.checkpoint.frames if state.checkpoint else ()
+    if len(frames) == len(state.frames) and frames[-1].index == state.frame.index:
+        state.checkpoint = None
 
 
 def _passed_on(outcome: Outcome) -> list[ValueNode]:

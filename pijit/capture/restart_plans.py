@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
+from pijit.abi import ErrorMode
 from pijit.bytecode.decode import Decoded
 from pijit.capture.values.layouts import Identified, Layout, Nested, Slot, all_laid_out
 from pijit.ir.analysis.control_flow import depth_first
@@ -90,6 +91,8 @@ class Plans:
     shared: set[Hashable] = field(default_factory=set)
     # Set when a container is asked whether it holds a float. It finds a NaN by its identity.
     seeks_floats: bool = False
+    # What the function's own uses of `np.errstate` ask for.
+    error_mode: ErrorMode = ErrorMode.QUIET
     # Set when the function has both handlers and work on large arrays.
     has_kernel_safepoints: bool = False
     # After a few restarts, a capture goes on past a change of plan to find all the others, and is

@@ -24,6 +24,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from pijit.abi import ErrorMode
 from pijit.bytecode.decode import Decoded
 from pijit.capture import allocation_check
 from pijit.capture.fuel import Fuel
@@ -52,6 +53,7 @@ from pijit.ir.builder import Builder, constant
 from pijit.ir.graph import Block, Const, Edge, Exit, Graph, Op, Snapshot, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import Size
+from pijit.ir.traits import can_warn
 from pijit.ir.types import INT, Array
 from pijit.library.protocol import Undecided, Unsupported, WillRaise, decide
 from pijit.profiling.patterns import Pattern
@@ -59,6 +61,8 @@ from pijit.profiling.profile import Assumption, Profile, Speculation, UnknownRes
 from pijit.runtime.conditions import Condition
 
 T = TypeVar("T")
+
+_CHANGES = Effect.WRITES | Effect.WRITES_HEAP | Effect.WORLD
 
 
 class Deoptimise(Exception):  # noqa: N818
@@ -116,6 +120,8 @@ class _ReplayingBuilder(Builder):
         if self.position == len(self.log):
             if attrs.get("errors") == "warn" and self.t.is_differentiating:
                 exit, attrs = self.t.error_reporting(exit, attrs)
+            if self.graph.error_mode and OPS[name].effect & _CHANGES:
+                self.t.trap_errors()
             count = len(self.block.ops)
             results = super().emit(name, *operands, exit=exit, **attrs)
             op = self.block.ops[-1] if len(self.block.ops) > count else None
@@ -146,6 +152,7 @@ class Tracer:
 
     def __post_init__(self) -> None:
         self.graph: Graph = self.inputs.graph
+        self.graph.error_mode |= self.plans.error_mode
         self.profile: Profile = self.inputs.profile
         self.retention = Retention(self.inputs, self.plans)
         self.builder = _ReplayingBuilder(self)
@@ -257,6 +264,9 @@ class Tracer:
             self.inputs.guards.require(Condition.MEMORY_UNLIMITED)
         if allocation := allocation_check.allocation_to_check(name, operands, attrs, is_handled):
             self.check_allocation(*allocation)
+        if self.graph.error_mode and attrs.get("errors") == "warn" and not self.is_differentiating:
+            if OPS[name].effect & _CHANGES or self._has_visible_effect():
+                raise Unsupported("a floating-point error would come after a write")
         if name == "ufunc":
             self.inputs.guards.require(Condition.SPECIAL_ERRORS_IGNORED)
 
@@ -268,6 +278,23 @@ class Tracer:
             fits = allocation_check.fits_in_memory(self.builder, itemsize, sizes, state.is_handled)
             self.check(fits, Reason.MEMORY)
 
+    def trap_errors(self) -> None:
+        """Deoptimise if this instruction has so far had a floating-point error to report.
+
+        The trap stays out of the log, since a replay may see fewer ops that can warn.
+        """
+        if not any(map(can_warn, self.emitted())) or self.is_differentiating:
+            return
+        if not self._has_visible_effect():  # or else there is a trap before that effect
+            exit = self.exit(Reason.ERRSTATE)
+            self.builder.block.ops.append(Op("trap", (), exit=exit, where=exit.where))
+
+    def expect_error_mode(self, mode: ErrorMode) -> None:
+        """The function is about to set this mode for itself, so all of it is compiled for that."""
+        if mode & ~self.graph.error_mode:
+            self.plans.error_mode |= mode
+            raise RestartCapture
+
     def error_reporting(self, exit: Exit | None, attrs: dict[str, Any]) -> tuple[Exit | None, Any]:
         """The exit and the attributes for an op that would warn, inside a derivative.
 
@@ -275,7 +302,7 @@ class Tracer:
         """
         if self.is_in_surrogate:
             return exit, {**attrs, "errors": "ignore"}
-        if exit or self.profile.holds(Speculation.QUIET_ERRSTATE):
+        if exit or not self.graph.error_mode:
             return exit, attrs
         if self.can_exit:
             return self.exit(Reason.ERRSTATE), attrs
@@ -408,6 +435,8 @@ class Tracer:
             before = list(state.frame.stack), state.heap, state.boxes, state.written
             try:
                 result = action()
+                if self.graph.error_mode:
+                    self.trap_errors()
             except Undecided as fork:
                 state.frame.stack, state.heap, state.boxes, state.written = before
                 waiting += [(side, list(log)) for side in self._fork(fork.condition)[::-1]]

@@ -26,7 +26,7 @@ from pijit.target import Target
 Llvm = Any  # an `llvm.Value`, of whichever kind
 Int = Any  # a Python int where the number is static, and otherwise an i64 value
 
-FPE_DIVIDEBYZERO, FPE_OVERFLOW, FPE_INVALID = 1, 2, 8
+FPE_DIVIDEBYZERO, FPE_OVERFLOW, FPE_UNDERFLOW, FPE_INVALID = 1, 2, 4, 8
 
 # What other threads and signal handlers may change lies inside the region "shared".
 _SHARED = ("data", "object", "count", "call")
@@ -94,6 +94,7 @@ class Function:
         self.objects: list[Any] = parent.objects if parent else [self.places]
         self._positions: dict[int, int] = parent._positions if parent else {}
         self._tags: dict[str, str] = parent._tags if parent else {}
+        self.sees_underflow: bool = parent.sees_underflow if parent else False
         self._spares: dict[tuple[int, str], Llvm] = {}
         # Whether what is being emitted may run many times in one call.
         self.is_hot = True
@@ -150,6 +151,10 @@ class Function:
         table.annotate("dereferenceable", self.module.node(i64(abi.WORD * (position + 1))))
         table.annotate("align", self.module.node(i64(abi.WORD)))
         return found
+
+    def wanted_errors(self, kinds: Llvm) -> Llvm:
+        """Those of the status flags from one of NumPy's loops that this code looks for."""
+        return kinds if self.sees_underflow else self.builder.and_(kinds, I32(~FPE_UNDERFLOW))
 
     def note_fp(self, kinds: Any) -> None:
         """Record floating-point errors (FPE_* bits: an int or an i32), to be reported later."""

@@ -44,6 +44,7 @@ def generate(graph: Graph, target: Target, watch: OpWatcher = lambda module, op:
     module = Module()
     module.preamble.append(f"@{abi.INPUT_COUNT} = constant {i64(len(graph.inputs))}")
     function = Function(module, target, abi.ENTRY, PTR, [PTR])
+    function.sees_underflow = abi.ErrorMode.UNDERFLOW in graph.error_mode
     writer = _Writer(function, graph, watch)
     exits = writer.write()
     watch(module, None)

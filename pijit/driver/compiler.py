@@ -27,8 +27,7 @@ def compile(
         saving, assumptions = captured.saving, captured.assumed | profile.standing()
         repays = policy.repays(captured, start)
         code, exits = policy.build(captured, profile) if repays else (None, ())
-        any_errstate = not profile.holds(Speculation.QUIET_ERRSTATE)
-        guards = captured.inputs.guards.finish(any_errstate=any_errstate)
+        guards = captured.inputs.guards.finish(captured.graph.error_mode)
     observes = repays and captured.observes
     return Artifact(guards, code, exits, frozenset(assumptions), saving, observes)
 

@@ -63,7 +63,9 @@ class Jit(_native.CallTable, Generic[P, R]):
         self._options, self._journal = options, Journal()
         self._dispatcher: Dispatcher | None = None
         where = Location.at_start_of(function.__code__)
-        self.on_noisy_call = functools.partial(self._journal.note_errstate, where)
+        self.on_noisy_call = functools.partial(
+            self._journal.note_obstacle, where, options.fullgraph
+        )
         self.runs_in_cpython, self.runs_under_tracers = settings.disabled(), settings.strict()
         settings.start_logging()
         threads.join_threadpoolctl()

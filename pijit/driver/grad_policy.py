@@ -12,7 +12,6 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
-from pijit.autodiff.errstate import check_errors
 from pijit.autodiff.replay import undo_log
 from pijit.autodiff.replay.instrumentation import guarded_readings, record_effects
 from pijit.bytecode.start import Start
@@ -31,12 +30,10 @@ from pijit.runtime import _native
 class GradPolicy(Policy):
     evicts = True
 
-    def __init__(self, journal: Journal, *, checks_errors: bool) -> None:
+    def __init__(self, journal: Journal) -> None:
         super().__init__(Options(), journal)
         self.gives_up = self.retires = self.uses_osr = False
         self.refuted = Speculation.NO_OPAQUE_CALL, Speculation.INLINED_DERIVATIVE
-        if checks_errors:
-            self.refuted += (Speculation.QUIET_ERRSTATE,)
         # Failed checks: those new since the last compile began, those that it tried to do
         # without, and those that a derivative needs.
         self._doubted: set[Assumption] = set()
@@ -65,12 +62,10 @@ class GradPolicy(Policy):
         return True
 
     def optimise(self, captured: Capture, profile: Profile, watch: pipeline.Watcher | None) -> None:
-        graph, checks_errors = captured.graph, not profile.holds(Speculation.QUIET_ERRSTATE)
+        graph = captured.graph
         guarded = guarded_readings(graph, captured.inputs.guards)
-        if checks_errors:
-            check_errors(graph)
         pipeline.optimise(graph, watch)  # whatever its size, since CPython cannot stand in
-        record_effects(graph, guarded, reports_errors=checks_errors)
+        record_effects(graph, guarded, reports_errors=bool(graph.error_mode))
 
     def learn(
         self,
@@ -81,10 +76,6 @@ class GradPolicy(Policy):
         count: int,
     ) -> bool:
         before = set(profile.failed)
-        if not (artifact.guards.any_errstate or _native.fp_quiet()):
-            # The function has itself made floating-point errors raise.
-            profile.refute(Speculation.QUIET_ERRSTATE, exit.site)
-            return True
         if exit.reason is Reason.BOUNDS:
             # A slice that is cut short by the end of its array is no error, so it must be compiled.
             profile.refute(Reason.BOUNDS, exit.site)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from pijit.errors import Location, OpaqueCall, Reason
+from pijit.errors import GraphBreakError, Location, OpaqueCall, Reason
 from pijit.runtime import conditions
 from pijit.settings import log
 
@@ -79,9 +79,12 @@ class Journal:
         log.info("compiling again: %s", cause)
         self.recompiles.append(cause)
 
-    def note_errstate(self, where: Location) -> None:
+    def note_obstacle(self, where: Location, is_error: bool) -> None:
+        """A call is left to CPython for one of the conditions of its code."""
         reason, detail = conditions.obstacle()
-        self.note(Event(reason, where, detail))
+        self.note(event := Event(reason, where, detail))
+        if is_error:
+            raise GraphBreakError(str(event))
 
     def snapshot(self) -> Stats:
         counts = [(event.reason.is_break, count) for event, count in self.events.items()]

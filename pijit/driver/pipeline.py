@@ -44,7 +44,10 @@ def optimise(graph: Graph, watch: Watcher | None = None) -> None:
     _after("capture", graph, watch)
     if any(op.name in MARKS for op in graph.ops()):
         from pijit.autodiff import differentiate
+        from pijit.autodiff.errstate import check_errors
 
+        if graph.error_mode:
+            check_errors(graph)
         differentiate(graph, functools.partial(_simplify, watch=watch), _compile_pullback)
         _after("differentiate", graph, watch)
     _simplify(graph, watch)

@@ -18,7 +18,7 @@ from pijit.capture.guards.inputs import Inputs
 from pijit.capture.tracer import Declined
 from pijit.deopt import resume
 from pijit.deopt.descriptors import ExitDescriptor
-from pijit.driver import declared_shapes, pipeline
+from pijit.driver import declared_shapes, error_modes, pipeline
 from pijit.driver.artifact import Artifact
 from pijit.driver.journal import Event, Journal
 from pijit.driver.options import Options
@@ -47,6 +47,8 @@ class Policy:
     tolerates_faults = True
     # Whether a full table drops its oldest variant, where it would else refuse a new one.
     evicts = False
+    # Whether each error mode gets variants of its own, where all would else get the quiet ones.
+    follows_error_mode = True
 
     def __init__(self, options: Options, journal: Journal) -> None:
         self.options, self.journal = options, journal
@@ -97,6 +99,8 @@ class Policy:
         return UnknownResults.OBSERVE if is_early else UnknownResults.IGNORE
 
     def configure(self, inputs: Inputs) -> None:
+        if self.follows_error_mode:
+            error_modes.choose(inputs.guards, inputs.graph, inputs.profile)
         declared_shapes.choose_sizes(self.options, inputs)
 
     def review(self, captured: Capture, start: Start) -> None:
@@ -141,6 +145,8 @@ class Policy:
         values: tuple[Any, ...],
         count: int,
     ) -> bool:
+        if self.follows_error_mode and error_modes.learn(profile, artifact.guards):
+            return True
         return learning.learn(profile, artifact.assumptions, exit, values, count)
 
     def restart(

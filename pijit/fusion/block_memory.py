@@ -5,7 +5,7 @@ from __future__ import annotations
 from pijit.ir.analysis.aliases import Aliases, has_contents
 from pijit.ir.graph import Block, Op, Value
 from pijit.ir.ops import OPS, Effect
-from pijit.ir.traits import has_effect
+from pijit.ir.traits import can_warn, has_effect
 from pijit.ir.types import Array
 
 
@@ -15,6 +15,7 @@ class BlockMemory:
         self.position = {op: n for n, op in enumerate(block.ops)}
         self._answers: dict[tuple[Value, Value], bool] = {}
         self._writers = [(n, op) for n, op in enumerate(block.ops) if has_effect(op)]
+        self._traps = [n for n, op in enumerate(block.ops) if op.name == "trap"]
 
     def new_array(self, type: Array) -> Value:
         """A temporary that is no other array."""
@@ -41,6 +42,11 @@ class BlockMemory:
         return any(after < n < before and self._writes(op, array) for n, op in self._writers)
 
     def is_repeatable(self, op: Op, before: int) -> bool:
-        """Whether running an op again, just before a position, gives what its result then holds."""
+        """Whether running an op again, just before a position, gives what its result then holds.
+
+        One that can have an error must also stay before its trap.
+        """
+        if can_warn(op) and any(self.position[op] < n < before for n in self._traps):
+            return False
         arrays = filter(has_contents, (*op.operands, *op.results))
         return not any(self.is_written(array, self.position[op], before) for array in arrays)

@@ -65,8 +65,8 @@ class DependenceDag:
         reads, writes = aliases.reads(op), aliases.writes(op)
         needs = self._needs(uses(op), reads, writes)
         is_ordered = bool(op.exit or effect & _ORDERED)
-        if Effect.WORLD in effect:
-            needs.update(self._steps)  # warnings come before what the call does
+        if Effect.WORLD in effect or op.name == "trap":
+            needs.update(self._steps)  # errors come before what the call does, or the trap
         elif is_ordered:
             needs.update(self._ordered, self._effects)
         step = self._new(needs, op)

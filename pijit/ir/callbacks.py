@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 
 from pijit.errors import CompilerError
-from pijit.ir.evaluator import run_op
+from pijit.ir.evaluator import run_noting_errors, run_op
 from pijit.ir.graph import Op, Value
 from pijit.ir.kernel.nest import Kernel
 from pijit.ir.ops import OPS
 from pijit.ir.ops.table import Failed
+from pijit.ir.traits import can_warn
 from pijit.ir.types import Array, fresh, may_be
 
 
 class Evaluated:
-    """Gives an op's results, or None if it exits."""
+    """Gives an op's results, or None if it exits. If it can warn, its kinds of error follow."""
 
     def __init__(self, op: Op) -> None:
         self.op = Op(op.name, (), op.attrs, tuple(Value(result.type) for result in op.results))
@@ -25,7 +26,10 @@ class Evaluated:
 
     def __call__(self, operands: tuple[Any, ...]) -> tuple[Any, ...] | None:
         try:
-            results = run_op(self.op, list(operands))
+            if can_warn(self.op):
+                results, kinds = run_noting_errors(self.op, list(operands))
+            else:
+                results, kinds = run_op(self.op, list(operands)), None
         except Failed:
             if self.exits:
                 return None
@@ -33,7 +37,7 @@ class Evaluated:
         for result, value in zip(results, self.op.results, strict=True):
             if isinstance(wanted := value.type, Array) and not _suits(result, wanted):
                 raise CompilerError(f"{self.op.name} gave an array that is not {wanted}")
-        return results
+        return results if kinds is None else (*results, np.int32(kinds))
 
 
 def _suits(result: Any, wanted: Array) -> bool:

@@ -12,7 +12,10 @@ from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.containers import DictValue, ListValue
 from pijit.ir.ops.objects import box
 from pijit.ir.ops.table import Failed
+from pijit.ir.traits import can_warn
 from pijit.ir.types import Array, Scalar
+
+_ERROR_BITS = {"divide by zero": 1, "overflow": 2, "underflow": 4, "invalid value": 8}
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ def evaluate(graph: Graph, *arguments: Any) -> tuple[Any, ...] | Exited:
     def read(values: tuple[Value, ...]) -> list[Any]:
         return [v.value if isinstance(v, Const) else known[v] for v in values]
 
-    block = graph.entry
+    block, errors = graph.entry, 0
     passed = [
         parameter.dtype.type(argument) if isinstance(parameter.type, Scalar) else argument
         for parameter, argument in zip(graph.inputs, arguments, strict=True)
@@ -40,9 +43,14 @@ def evaluate(graph: Graph, *arguments: Any) -> tuple[Any, ...] | Exited:
         known.update(zip(block.parameters, passed, strict=True))
         for op in block.ops:
             try:
-                if op.name == "leave":
+                if op.name == "leave" or (op.name == "trap" and errors):
                     raise Failed
-                known.update(zip(op.results, run_op(op, read(op.operands)), strict=True))
+                if graph.error_mode and (can_warn(op) or op.name == "kernel"):
+                    results, kinds = run_noting_errors(op, read(op.operands))
+                    errors |= kinds
+                else:
+                    results = run_op(op, read(op.operands))
+                known.update(zip(op.results, results, strict=True))
             except Failed as failure:
                 assert op.exit, f"{op.name} failed and has no exit"
                 return exited(op.exit, _boxed(read(op.exit.snapshot.values)), failure.error)
@@ -73,6 +81,14 @@ def run_op(op: Op, operands: list[Any]) -> tuple[Any, ...]:
     if isinstance(op.result.type, Array) and Effect.FRESH in row.effect:
         return (_laid_out(np.asarray(result), op.result.type),)
     return (result,)
+
+
+def run_noting_errors(op: Op, operands: list[Any]) -> tuple[tuple[Any, ...], int]:
+    """An op's results, and NumPy's bits for the errors that it would have reported."""
+    found = [0]
+    modes: Any = {kind: "call" for kind, mode in np.geterr().items() if mode != "ignore"}
+    with np.errstate(**modes, call=lambda kind, _: found.append(_ERROR_BITS[kind])):
+        return run_op(op, operands), sum(set(found))
 
 
 def _laid_out(array: np.ndarray[Any, Any], wanted: Array) -> np.ndarray[Any, Any]:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from pijit.abi import ErrorMode
 from pijit.errors import Location, Reason
 from pijit.ir.types import Array, Scalar, Type
 
@@ -140,6 +141,7 @@ class Graph:
     Unless it `has_handlers`, an exception may leave the function from any op that reads an array,
     with no snapshot. If it `counts_work`, an exit says how much was done before it.
     If it `is_restated`, some call became ops that may round otherwise than the real function.
+    Unless its `error_mode` is quiet, floating-point errors are for its `trap` ops to find.
     """
 
     name: str
@@ -149,6 +151,7 @@ class Graph:
     has_handlers: bool = True
     counts_work: bool = False
     is_restated: bool = False
+    error_mode: ErrorMode = ErrorMode.QUIET
     cached_flow: object = field(default=None, init=False, repr=False)  # see `control_flow`
 
     @property

@@ -36,7 +36,7 @@ def folded(function: Callable[..., Any], args: Sequence[Any]) -> Any | None:
     if not all(map(is_constant_number, args)):
         return None
     try:
-        with np.errstate(all="raise", under="ignore"):
+        with np.errstate(all="raise"):
             return function(*args)
     except FloatingPointError:
         return None

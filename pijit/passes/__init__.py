@@ -21,6 +21,7 @@ from pijit.passes.scalar.modular_ints import (
     wrap_masked_integers,
 )
 from pijit.passes.scalar.release_elimination import drop_idle_releases
+from pijit.passes.scalar.traps import merge_traps
 from pijit.passes.simplify import simplify
 from pijit.passes.vectorise import vectorise_loops
 from pijit.settings import Optimisation
@@ -47,6 +48,7 @@ PASSES: tuple[Pass, ...] = (
     _optional(Optimisation.INDUCTION_MERGING, merge_inductions),
     _optional(Optimisation.SAFEPOINT_ELIMINATION, drop_safepoints),
     _optional(Optimisation.CHECK_ELIMINATION, remove_checks),
+    merge_traps,
     _optional(Optimisation.LICM, hoist_invariants),
     _optional(Optimisation.MATVEC_BATCHING, batch_products),
     _optional(Optimisation.VECTORISER, vectorise_loops),

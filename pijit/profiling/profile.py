@@ -42,8 +42,8 @@ class Speculation(enum.Enum):
     PREDICATION_AFTER_OSR = enum.auto()
     # A derivative can be compiled as part of its caller.
     INLINED_DERIVATIVE = enum.auto()
-    # No floating-point error raises or calls back.
-    QUIET_ERRSTATE = enum.auto()
+    # What the function calls does not change the error mode. Its sites are the mode's flags.
+    SAME_ERROR_MODE = enum.auto()
 
 
 Assumption = tuple[Hashable, Reason | Speculation]

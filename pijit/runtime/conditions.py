@@ -1,14 +1,17 @@
 """What only some native code needs of the process, beside what its guards test.
 
 A condition is tested on entry, after opaque Python and at each poll. While it is false, CPython
-runs the code. `front.h` has the same numbers.
+runs the code, and the journal is told. All code needs rounding to nearest. `front.h` has the
+same numbers.
 """
 
 from __future__ import annotations
 
 import enum
 import sys
+from collections.abc import Mapping
 
+from pijit.abi import ErrorMode
 from pijit.errors import Reason
 from pijit.runtime import _native
 
@@ -42,12 +45,30 @@ def is_fft_backend_own() -> bool:
         return False
 
 
+def error_mode() -> ErrorMode:
+    return ErrorMode(_native.error_mode())
+
+
+def mode_set_by(actions: Mapping[str, object]) -> ErrorMode:
+    """What these arguments of `np.errstate` add to the error mode, as far as they are known."""
+    mode = ErrorMode.QUIET
+    for kind in ("divide", "over", "under", "invalid"):
+        action = actions.get(kind) or actions.get("all")
+        if type(action) is not str or action == "ignore":
+            continue
+        if kind == "under":
+            mode |= ErrorMode.TRAPS | ErrorMode.UNDERFLOW
+        if action != "warn":
+            mode |= ErrorMode.TRAPS if action == "raise" else ErrorMode.TRAPS | ErrorMode.CALLBACKS
+    return mode
+
+
 def obstacle() -> tuple[Reason, str]:
     """Why a call whose guards hold is left to CPython, as a reason and its detail."""
-    if not _native.fp_quiet():
-        return Reason.ERRSTATE, ""
+    if not Condition(0).holds():
+        return Reason.SETTING, "the processor does not round to nearest"
     if not Condition.SPECIAL_ERRORS_IGNORED.holds():
-        return Reason.ERRSTATE, "scipy.special.errstate does not ignore every error"
+        return Reason.SETTING, "scipy.special.errstate does not ignore every error"
     if not is_fft_backend_own():
-        return Reason.OPAQUE, "scipy.fft has been given another backend"
-    return Reason.MEMORY, "memory is limited, and the function allocates inside `try` or `with`"
+        return Reason.SETTING, "scipy.fft has been given another backend"
+    return Reason.SETTING, "memory is limited, and the function allocates inside `try` or `with`"

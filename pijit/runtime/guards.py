@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pijit.abi import ErrorMode
 from pijit.runtime import _native
 from pijit.runtime.conditions import Condition
 
@@ -69,11 +70,11 @@ def _identity(value: object) -> Hashable:
 @dataclass(frozen=True)
 class GuardProgram:
     """The `tables` that guards.c reads, and a line for each of the `tests`, in the order in which
-    `first_failure` counts them. With `any_errstate`, it admits calls whose errors may raise."""
+    `first_failure` counts them. A call may raise its error mode as far as `error_mode`."""
 
     tables: tuple[Any, ...]
     tests: tuple[str, ...]
-    any_errstate: bool
+    error_mode: ErrorMode
 
     @property
     def identities(self) -> list[object]:
@@ -83,7 +84,7 @@ class GuardProgram:
 
     def load(self) -> _native.Guards:
         guards = _native.Guards(*self.tables)
-        guards.any_errstate = self.any_errstate
+        guards.error_mode = self.error_mode
         return guards
 
 
@@ -246,6 +247,12 @@ class Guards:
         """Makes a recheck fail if the load gives another object than it did on entry."""
         self._pinned.add(register)
 
+    def error_mode(self, mode: ErrorMode) -> None:
+        """The mode on entry. This test may run Python code, so it must come before any load."""
+        assert not self._steps
+        text = f"the floating-point error mode is {str(mode.name).lower()}"
+        self._add(_Step("error_mode", None, (), (), (int(mode),), text))
+
     def require(self, condition: Condition) -> None:
         self._conditions |= condition
 
@@ -278,7 +285,7 @@ class Guards:
     def describe(self) -> list[str]:
         return [step.text for step in self._complete() if step.target is None]
 
-    def finish(self, *, any_errstate: bool = False) -> GuardProgram:
+    def finish(self, error_mode: ErrorMode = ErrorMode.QUIET) -> GuardProgram:
         steps = self._complete()
         stable = [step for step in steps if step.stable]
         # The call holds a pinned object as an input, after those that the native code reads.
@@ -294,7 +301,7 @@ class Guards:
             tuple(register in unwritten for register in inputs),
             self._conditions,
         )
-        return GuardProgram(tables, tuple(self.describe()), any_errstate)
+        return GuardProgram(tables, tuple(self.describe()), error_mode)
 
     def _unwritten(self, steps: list[_Step]) -> list[_Step]:
         """The steps whose answers the code itself cannot have changed by the time of a poll."""
@@ -304,6 +311,7 @@ class Guards:
             keys = step.objects[:1] if step.kind in _KEYED_LOADS else ()
             is_written = not self._written.isdisjoint([step.text] if step.kind == "cell" else keys)
             is_changed = self._changes_containers and step.kind in _OF_CONTAINERS
+            is_changed |= step.kind == "error_mode"
             if is_written or is_changed or not unsure.isdisjoint(step.operands):
                 unsure.add(step.target)
             elif step.stable or step.target in self._pinned or not self._watches_only_stable:

@@ -74,7 +74,8 @@ class Sharded(Jit[..., Any]):
             request = _Request(self, args, kwargs)
             if request.chunked or _is_quiet():
                 return request.run()
-            self._journal.note_errstate(request.where)
+            self._journal.note(Event(Reason.INDIVISIBLE, request.where, _NOT_QUIET))
+            return self._whole(*args, **kwargs)
         return self.__wrapped__(*args, **kwargs)
 
 
@@ -86,8 +87,11 @@ def _fits(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any])
     return True
 
 
+_NOT_QUIET = "a floating-point error could raise or call back, or rounding is not to nearest"
+
+
 def _is_quiet() -> bool:
-    return _native.fp_quiet() and Condition.SPECIAL_ERRORS_IGNORED.holds()
+    return not _native.error_mode() and Condition.SPECIAL_ERRORS_IGNORED.holds()
 
 
 def plan(function: Sharded, /, *args: Any, **kwargs: Any) -> Plan:

@@ -41,7 +41,7 @@ class Program:
 
 
 class _ShardingPolicy(Policy):
-    tolerates_faults, evicts = False, True
+    tolerates_faults, evicts, follows_error_mode = False, True, False
 
     def __init__(self, name: str, journal: Journal, is_chunked: bool) -> None:
         super().__init__(Options(), journal)

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import copy
+import functools
 import gc
 import io
 import itertools
@@ -20,7 +21,7 @@ from .prelude import PRELUDE
 from .programs import shrunk
 
 FILE = "program.py"
-MODES = "native", "magnified", "serialised", "evaluated", "forced"
+MODES = "native", "magnified", "serialised", "trapping", "evaluated", "forced"
 MOST_FORCED = 24
 # The forms whose last bits the contract leaves open: a sum of fractions, and complex products.
 _MAY_ROUND_OTHERWISE = "* 1e308).sum()", "1j"
@@ -94,8 +95,21 @@ def _kind(warning):
     return text.split()[0] if " encountered in " in text else text
 
 
+def _reporting_errors(source, calls):
+    """One of the states in which a floating-point error cannot wait, chosen by the program."""
+    match len(source) % 4:
+        case 0:
+            return warnings.catch_warnings(action="error", category=RuntimeWarning)
+        case 1:
+            return np.errstate(all="raise")
+        case 2:
+            return np.errstate(divide="raise", invalid="ignore")
+    return np.errstate(all="call", call=lambda kind, _: calls.append(kind))
+
+
 def observe(namespace, function, arguments):
-    result = raised = None
+    result, raised, callbacks = None, None, []
+    error_state = namespace.get("ERROR_STATE", contextlib.nullcontext)
     given = [namespace[name] for name in ("FILL", "NAN")] + [*_values_in(namespace["SPOTS"])]
     with (
         _no_collections(),
@@ -104,7 +118,8 @@ def observe(namespace, function, arguments):
     ):
         warnings.simplefilter("always")
         try:
-            result = function(*arguments)
+            with error_state(callbacks):
+                result = function(*arguments)
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)[1:]
             if any(frame.filename.startswith(pijit.__path__[0]) for frame in frames):
@@ -122,6 +137,7 @@ def observe(namespace, function, arguments):
         "output": output.getvalue(),
         **_sharing((result, arguments, state)),
         "origins": _origins((result, state), given),
+        "callbacks": callbacks,
         "warnings": sorted(set(map(_kind, warned))),
     }
 
@@ -180,6 +196,10 @@ def _has_code(function):
 def judge(source, mode):
     """The first difference, or None."""
     plain, namespace, counts = load(source), load(source), tally[mode]
+    if mode == "trapping":
+        plain["ERROR_STATE"] = namespace["ERROR_STATE"] = functools.partial(
+            _reporting_errors, source
+        )
     wanted = [observe(plain, plain["f"], arguments) for arguments in plain["calls"]()]
     for each in wanted if mode in ("evaluated", "forced") else ():
         del each["array identities"]  # The evaluator has one ndarray for two equal views.
@@ -187,6 +207,7 @@ def judge(source, mode):
     counts["calls that raise"] += sum(bool(each["raised"]) for each in wanted)
     function, evaluation = pijit.jit(namespace["f"]), Evaluation()
     engines = {"native": contextlib.nullcontext, "magnified": magnified, "serialised": serialising}
+    engines["trapping"] = magnified if len(source) % 8 < 4 else contextlib.nullcontext
     with eager(), engines.get(mode, evaluation.installed)():
         found = _run(namespace, function, wanted, counts)
         counts["programs that ran compiled code"] += _has_code(function)

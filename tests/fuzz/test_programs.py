@@ -8,7 +8,14 @@ from .judge import judge, shrunk_finding, tally
 from .programs import program
 
 # How many of the profile's examples each mode runs.
-SHARES = {"native": 0.12, "magnified": 0.06, "serialised": 0.2, "evaluated": 0.3, "forced": 0.16}
+SHARES = {
+    "native": 0.12,
+    "magnified": 0.06,
+    "trapping": 0.08,
+    "serialised": 0.2,
+    "evaluated": 0.3,
+    "forced": 0.16,
+}
 
 
 @pytest.mark.parametrize("mode", SHARES)

@@ -11,6 +11,7 @@ import weakref
 import numpy as np
 import pytest
 
+from pijit.abi import ErrorMode
 from pijit.runtime import _native
 from pijit.runtime.guards import Guards
 
@@ -153,25 +154,25 @@ def test_it_binds_as_a_method_and_is_collected():
 
 
 @pytest.mark.parametrize(
-    ("errors", "action", "is_quiet"),
+    ("errors", "action", "mode"),
     [
-        ({}, "default", True),
-        ({}, "error", False),
-        ({"all": "ignore"}, "error", True),
-        ({"divide": "raise"}, "ignore", False),
-        ({"over": "print"}, "ignore", False),
-        ({"under": "warn"}, "ignore", False),
+        ({}, "default", ErrorMode.QUIET),
+        ({}, "error", ErrorMode.TRAPS),
+        ({"all": "ignore"}, "error", ErrorMode.QUIET),
+        ({"divide": "raise"}, "ignore", ErrorMode.TRAPS),
+        ({"over": "print"}, "ignore", ErrorMode.TRAPS | ErrorMode.CALLBACKS),
+        ({"under": "warn"}, "ignore", ErrorMode.TRAPS | ErrorMode.UNDERFLOW),
     ],
 )
-def test_native_code_runs_only_while_errors_are_quiet(errors, action, is_quiet):
-    dispatcher, noises = Echo(plain), []
-    dispatcher.on_noisy_call = lambda: noises.append(1)
+def test_a_guard_admits_one_error_mode(errors, action, mode):
+    guards = Guards()
+    guards.error_mode(mode)
+    loaded = guards.finish(mode).load()
     with np.errstate(**errors), warnings.catch_warnings():
         warnings.simplefilter(action, RuntimeWarning)
         warnings.simplefilter("error", UserWarning)
-        assert [dispatcher(1)[0] for _ in range(2)] == ["native" if is_quiet else "plain"] * 2
-    assert (dispatcher.misses, len(noises)) == (1, 0 if is_quiet else 2)
-    assert dispatcher(1)[0] == "native"
+        assert loaded.first_failure(()) is None
+    assert loaded.first_failure(()) == (0 if mode else None)
 
 
 def test_a_trace_function_sees_plain_python_unless_strict():

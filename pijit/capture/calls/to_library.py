@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pijit import library
+from pijit.abi import ErrorMode
 from pijit.capture.calls.pure_builtins import holds_containers
 from pijit.capture.calls.python_calls import Arguments, Keywords, Trust, call_python
 from pijit.capture.containers.sequences import known_items
@@ -178,4 +179,6 @@ def call_external(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) ->
     if pattern.cls is int and t.has_failed(Reason.OVERFLOW):
         pattern = replace(pattern, type=None)
     trust = Trust.WARNS | Trust.WRITES if summary.writes else Trust.WARNS
+    if ErrorMode.CALLBACKS in t.graph.error_mode and not t.is_differentiating:
+        trust |= Trust.DISCARDS  # it may call back, which CPython must not do a second time
     return call_python(t, Constant(function), args, kwargs, trust, pattern)

@@ -27,6 +27,7 @@ from pijit.errors import Reason
 from pijit.ir.types import FLOAT
 from pijit.library.protocol import Unsupported
 from pijit.profiling.patterns import Pattern
+from pijit.runtime.conditions import mode_set_by
 
 FRAME_READERS = (locals, globals, vars, dir, eval, exec, breakpoint, sys._getframe)
 _MAKERS = [(name, vars(random.Random)[name]) for name in ("__init__", "seed")]
@@ -85,6 +86,7 @@ def _initialise_nothing(t: Tracer, owner: ValueNode, /) -> Result:
 def _errstate(t: Tracer, **modes: ValueNode) -> Result:
     if not all(is_plain(t, mode) for mode in modes.values()):
         raise Unsupported
+    t.expect_error_mode(mode_set_by({kind: mode.info.value for kind, mode in modes.items()}))
     made = call_python(t, Constant(np.errstate), (), modes, Trust.PURE)
     return ObjectNode(made.value, np.errstate)
 

@@ -38,6 +38,8 @@ def _given_dtype(t: Tracer, owner: ValueNode) -> Constant:
 @intrinsic(np.vectorize.__call__, on=[np.vectorize])
 def _call(t: Tracer, owner: ValueNode, /, *args: ValueNode) -> Result:
     only_if(may_generate_functions(t), "a function of an untested NumPy")
+    # A trap would hand the loop to CPython, whose own arithmetic reports nothing.
+    only_if(not t.graph.error_mode or t.is_differentiating, "floating-point errors that may raise")
     function_of(t, function := _setting(t, owner, "pyfunc"))
     for node in args:
         # A NumPy scalar would reach the function as it is, unlike the elements of an array.
@@ -47,7 +49,7 @@ def _call(t: Tracer, owner: ValueNode, /, *args: ValueNode) -> Result:
     values = [array.value for array in arrays]
     shape = common_shape(t, [extents(value) for value in values])
     only_if(result_order(t, values, len(shape)) == tuple(range(len(shape))), "this memory order")
-    for array in (array for array in arrays if array.dtype.kind in "fc"):
+    for array in (array for array in arrays if array.dtype.kind == "c"):
         # NumPy warns of the status flags that Python's own arithmetic leaves behind.
         expect(t, np.isfinite(array))
     # The function may write to its arguments' arrays, and NumPy too has copied them by then.

@@ -69,7 +69,7 @@ class _LoopCall:
         """Run the chosen lanes only. Their errors are the status flags that the loop leaves."""
         kinds = self.tracker.invoke("pijit_run_lanes", *self.arguments, self.tracker.spill(lanes))
         if self.tracker.wanted:
-            self.tracker.note(kinds.value)
+            self.tracker.note(self.tracker.function.wanted_errors(kinds.value))
 
     def result(self) -> Term | Pair:
         builder = self.tracker.function.builder
@@ -101,12 +101,18 @@ def inner_loop(tracker: ErrorTracker, ufunc: np.ufunc, *operands: Term | Pair) -
         tested = [*parts(value), *(first if isinstance(first, tuple) else ())]
         if ufunc in _SUBTRACTING:
             tested.append(parts(first)[0] - parts(operands[1])[0])
-        suspect = tracker.active(either([~part.is_finite() for part in tested]))
+        suspect = either([~part.is_finite() for part in tested])
         if len(operands) == 1 and isinstance(first, Term):
             suspect &= first.eq(first)
-        with tracker.function.rarely(suspect.any().value):
-            _LoopCall(tracker, ufunc, operands).run_watched(suspect)
+        ask_loop(tracker, ufunc, suspect, *operands)
     return value
+
+
+def ask_loop(tracker: ErrorTracker, ufunc: np.ufunc, suspect: Term, *operands: Term | Pair) -> None:
+    """Note the errors that NumPy's loop has in the lanes that are suspect, which few are."""
+    suspect = tracker.active(suspect)
+    with tracker.function.rarely(suspect.any().value):
+        _LoopCall(tracker, ufunc, operands).run_watched(suspect)
 
 
 def patched(

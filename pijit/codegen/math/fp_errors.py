@@ -12,7 +12,7 @@ Most ops carry an operand that is not finite into their result, which leaves onl
 to be tested. One that may hide it, as `1 / inf` does, leaves that operand to be tested too. The
 cold path works out which errors happened, if any, and notes them for NumPy to report.
 
-Underflow leaves no trace in a value, and is not detected.
+Underflow leaves no such trace. Only code that must report it looks for it (`underflow.py`).
 """
 
 from __future__ import annotations

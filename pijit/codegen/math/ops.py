@@ -19,12 +19,15 @@ from pijit.codegen.math.integers import BOOL_OPS, INTEGER_OPS
 from pijit.codegen.math.reals import REAL_OPS
 from pijit.codegen.math.simd import Value
 from pijit.codegen.math.terms import Term, parts, unwrap, where, wrap
+from pijit.codegen.math.underflow import watch_underflow
 from pijit.codegen.math.vector_routines import vector_routine
 from pijit.ir.ops.elementwise import UFUNCS
 from pijit.ir.types import DType
 
 Attrs = Mapping[str, Any]
 Rule = Callable[..., Any]
+
+_OPERATORS = ("multiply", "divide", "pow")
 
 
 def _comparison(compare: Callable[[Term, Term | float], Term]) -> Rule:
@@ -81,7 +84,12 @@ class ErrorWatch(ErrorTracker):
         self.errors = attrs.get("errors", "ignore")
         pairs = zip(operands, dtypes, strict=True)
         terms = [wrap(self.function.builder, operand, dtype) for operand, dtype in pairs]
-        return unwrap(self._compute(name, attrs, terms, dtypes[0]))
+        result = self._compute(name, attrs, terms, dtypes[0])
+        # Of the ops that exit, only those of an operator may stand for NumPy's.
+        is_numpys = self.errors == "warn" or (self.wanted and attrs.get("name", name) in _OPERATORS)
+        if self.function.sees_underflow and is_numpys:
+            watch_underflow(self, name, result, terms)
+        return unwrap(result)
 
     def _compute(self, name: str, attrs: Attrs, terms: list[Any], dtype: DType) -> Any:
         if rule := _RULES[dtype.kind].get(name):

@@ -10,12 +10,14 @@ from pijit.codegen import words
 from pijit.codegen.emitter import Emitter, owner_of
 from pijit.codegen.function import Llvm
 from pijit.codegen.llvm import NULL, PTR
+from pijit.codegen.math.fp_errors import KINDS
 from pijit.codegen.refcounts import refers
 from pijit.codegen.rules import Rule
 from pijit.errors import CompilerError
 from pijit.ir.callbacks import Evaluated
 from pijit.ir.graph import Op, Value
-from pijit.ir.types import Dict, List, Type
+from pijit.ir.traits import can_warn
+from pijit.ir.types import Dict, List, Scalar, Type
 
 
 def call_python(emitter: Emitter, callee: Callable[..., Any], values: Sequence[Value]) -> Llvm:
@@ -47,6 +49,8 @@ def _emit(emitter: Emitter, op: Op, *_: Any) -> Any:
         results.append(read_item(emitter, given, position, value.type))
         if refers(value):
             emitter.retain(owner_of(results[-1]))
+    if can_warn(op):
+        function.note_fp(read_item(emitter, given, len(results), Scalar(KINDS)))
     function.give_back(Evaluated, given)
     return results
 

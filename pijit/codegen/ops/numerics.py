@@ -46,7 +46,7 @@ def _result(emitter: Emitter, op: Op, output: ArrayRef) -> Any:
 
 def _note(emitter: Emitter, op: Op, kinds: Llvm) -> None:
     if op.attrs.get("errors") == "warn":
-        emitter.function.note_fp(kinds)
+        emitter.function.note_fp(emitter.function.wanted_errors(kinds))
 
 
 @rule("matmul", gives=Gives.ALLOCATED, yields=True, accepts=has_buffer)

@@ -86,6 +86,17 @@ def _poll(emitter: Emitter, op: Op, *operands: Any) -> None:
         emitter.exit_if(builder.is_nonzero(status), op)
 
 
+@rule("trap")
+def _trap(emitter: Emitter, op: Op) -> None:
+    function, builder = emitter.function, emitter.builder
+    emitter.watch.flush()
+    with function.rarely(builder.is_nonzero(function.load(I32, function.call, "call"))):
+        is_reported = function.invoke(
+            "pijit_trap", I32, function.call, traits=["cold"], region="call"
+        )
+        emitter.exit_if(builder.is_nonzero(is_reported), op)
+
+
 @rule("recheck")
 def _recheck(emitter: Emitter, op: Op, *operands: Any) -> None:
     function, builder = emitter.function, emitter.builder

@@ -62,6 +62,9 @@ define(
     # Follows opaque Python: exits if a guarded function, class or module changed, if floating-point
     # errors can now raise, or if the ndarray behind an operand has other data, sizes or flags.
     _pinned("recheck", Effect.READS_HEAP, needs_exit=True),
+    # Exits if an op with errors="warn" has had, since the last trap, an error that `np.errstate`
+    # does not ignore. Its snapshot is from before those ops, so that NumPy itself reports it.
+    _pinned("trap", needs_exit=True),
     # release(value) stands where CPython drops a reference to an object or array, which lives until
     # then. It exits if nothing else holds it and its death could be seen, so that CPython does the
     # dropping. A `displaced` one is about to be overwritten in the heap. With `owns_inputs`, no

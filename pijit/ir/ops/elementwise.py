@@ -6,7 +6,8 @@ out by the `order` attribute. The `errors` attribute says what a floating-point 
 division by zero, or the overflow of an integer scalar does:
 
 - "ignore" (the default): nothing, and integers wrap;
-- "warn": its kind is noted, and reported as NumPy would before the next visible effect;
+- "warn": its kind is noted, and reported as NumPy would before the next visible effect, or
+  else found by a `trap`;
 - "exit": the op takes its exit. Scalars only. An integer result is then exact, so a shift, power or
   cast whose true value does not fit exits too, as does a negative count or exponent.
 """

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from pijit.errors import Reason
-from pijit.ir.builder import constant_object
-from pijit.ir.graph import Exit, Op, Value
+from pijit.ir.builder import constant, constant_object
+from pijit.ir.graph import Const, Exit, Op, Value
 from pijit.ir.ops.elementwise import POWER_TAKES_ROOTS, UFUNCS
 from pijit.ir.types import BOOL, COMPLEX, FLOAT, INT, Scalar, Type
 from pijit.library.coercion import (
@@ -178,6 +178,8 @@ def _scalar_binary(context: Context, name: str, a: Number, b: Number) -> Any:
     result = rules.binary(context, name, a.value, b.value)
     if name not in COMPARISONS and context.is_vectorized:
         _report_errors(context.builder.block.ops[start:])
+    if name in ORDERINGS and context.is_vectorized and _ordering_flags_nan():
+        _report_nans(context, a.value, b.value)
     return python_number(context, result)
 
 
@@ -186,6 +188,24 @@ def _report_errors(ops: Iterable[Op]) -> None:
     for op in ops:
         if op.name in _FLAGGING and op.result.type == FLOAT:
             op.attrs.setdefault("errors", "warn")
+
+
+@functools.cache
+def _ordering_flags_nan() -> bool:
+    """Whether this build of Python orders floats by an instruction to which NaN is invalid."""
+    kinds = []
+    with np.errstate(invalid="call", call=lambda kind, _: kinds.append(kind)):
+        np.frompyfunc(operator.lt, 2, 1)(float("nan"), 0.0)
+    return bool(kinds)
+
+
+def _report_nans(context: Context, a: Value, b: Value) -> None:
+    """An invalid operation for each of the numbers that is NaN."""
+    emit = context.builder.value
+    for value in (a, b):
+        if value.type == FLOAT and not (isinstance(value, Const) and value.value == value.value):
+            radicand = emit("where", emit("isnan", value), constant(-1.0), constant(0.0))
+            emit("sqrt", radicand, errors="warn")
 
 
 def _is_mask_modulus(a: Any, b: Any) -> bool:

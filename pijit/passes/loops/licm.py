@@ -92,7 +92,7 @@ class _Motion:
                 is_invariant = all(map(self._is_available, op.operands))
                 if is_invariant and self._may_move(op, is_likely, is_sure):
                     self._move_or_defer(op)
-                elif op.exit and op.name not in ("poll", "anchor"):
+                elif op.exit and op.name not in ("poll", "anchor", "trap"):
                     self.is_check_left = True
                     self.is_invariant_check_left |= is_invariant
         remove(self.loop.blocks, self.moved.__contains__)

@@ -22,12 +22,13 @@ import math
 from functools import cached_property
 
 from pijit.errors import Reason
+from pijit.ir.analysis.aliases import viewed
 from pijit.ir.analysis.control_flow import ControlFlow, Loop, control_flow
 from pijit.ir.analysis.induction import Induction
-from pijit.ir.edit import emit_before, remove, set_branch, set_jump
+from pijit.ir.edit import emit_before, make, remove, set_branch, set_jump
 from pijit.ir.graph import Block, Edge, Exit, Graph, Op, Value
 from pijit.ir.matching import is_integer, made_by
-from pijit.ir.traits import can_warn, use_counts
+from pijit.ir.traits import can_warn, has_effect, is_fresh, use_counts
 from pijit.ir.types import Scalar
 from pijit.passes.loops.preheader import anchor_of
 from pijit.passes.loops.safepoint_elimination import is_short
@@ -132,7 +133,23 @@ class _Vectoriser:
         for pair in dependences.apart:
             apart = space.value("logical_not", space.value("overlaps", *pair))
             space.emit("check", apart, exit=self._exit(nest))
-        return space, Widener(space, self.flow, safe, dependences).run()
+        results = Widener(space, self.flow, safe, dependences).run()
+        if self.graph.error_mode and any(map(can_warn, space.graph.ops())):
+            self._add_trap(nest, space)
+        return space, results
+
+    def _add_trap(self, nest: Nest, space: Space) -> None:
+        """One trap, before any store, stands for all. After an error CPython runs the loops."""
+        made = {op for op in space.graph.ops() if is_fresh(op)}
+        stores = [op for op in space.graph.ops() if has_effect(op)]
+        stores = [op for op in stores if viewed(op.operands[0]).op not in made]
+        ops = space.block.ops
+        if not set(stores) <= set(ops):
+            raise Declined
+        first = ops.index(stores[0]) if stores else len(ops)
+        if any(map(can_warn, ops[first:])):
+            raise Declined
+        ops.insert(first, make("trap", exit=self._exit(nest)))
 
     def _at_body_start(self, induction: Induction) -> Ranges:
         """Here the loop's test has passed, and no branch has narrowed its index."""

@@ -20,7 +20,7 @@ from pijit.passes.vectorise.nests import Declined, Nest
 from pijit.passes.vectorise.overflow import watch_overflow
 from pijit.passes.vectorise.reductions import Reduction
 
-IDLE_OPS = ("poll", "anchor", "numpy_if")
+IDLE_OPS = ("poll", "anchor", "numpy_if", "trap")
 
 # On real numbers these give the same bits for a scalar as for an array, and none warns of ones.
 EXACT_OPS = {

@@ -78,6 +78,8 @@ static int is_memory_unlimited(void) {
 }
 
 int pijit_conditions_hold(int conditions) {
+    if (!pijit_rounds_to_nearest())
+        return 0;
     if (conditions & SPECIAL_ERRORS_IGNORED && !are_special_errors_ignored())
         return 0;
     if (conditions & FFT_BACKEND_IS_OWN && !is_fft_backend_own())

@@ -82,7 +82,6 @@ static Py_NO_INLINE PyObject *report_noise(CallTable *self) {
 /* Runs the newest variant that fits. With `dry` set it gives None in place of running it. */
 static inline Py_ALWAYS_INLINE PyObject *attempt(CallTable *self, PyObject *const *arguments,
                                                  Py_ssize_t count, int dry) {
-    int is_quiet = pijit_fp_quiet(); /* first, since it may run Python code */
     PyObject *variants = Py_NewRef(self->variants), *result = &missed;
     for (Py_ssize_t i = 0; result == &missed && i < PyTuple_GET_SIZE(variants); i++) {
         PyObject **variant = pijit_items(PyTuple_GET_ITEM(variants, i));
@@ -92,7 +91,7 @@ static inline Py_ALWAYS_INLINE PyObject *attempt(CallTable *self, PyObject *cons
             continue;
         if (variant[EXECUTABLE] == Py_None)
             result = &declined;
-        else if (UNLIKELY(!is_met || (!is_quiet && !((Guards *)variant[GUARDS])->any_errstate)))
+        else if (UNLIKELY(!is_met))
             result = report_noise(self);
         else
             result = dry ? Py_NewRef(Py_None) : run(variant, arguments, count, registers);

@@ -170,8 +170,8 @@ static PyTypeObject EntryType = {
     SHARED_SLOTS,
 };
 
-static PyObject *fp_quiet(PyObject *module, PyObject *unused) {
-    return PyBool_FromLong(pijit_fp_quiet());
+static PyObject *error_mode(PyObject *module, PyObject *unused) {
+    return PyLong_FromLong(pijit_error_mode());
 }
 
 static PyObject *conditions_hold(PyObject *module, PyObject *args) {
@@ -187,8 +187,7 @@ static PyObject *frames_left(PyObject *module, PyObject *unused) {
 
 static PyMethodDef functions[] = {
     {"frames_left", frames_left, METH_NOARGS, "How many more frames the recursion limit allows."},
-    {"fp_quiet", fp_quiet, METH_NOARGS,
-     "Whether rounding is to nearest, and floating-point errors can only be warned of or ignored."},
+    {"error_mode", error_mode, METH_NOARGS, "The present `abi.ErrorMode`, as a number."},
     {"conditions_hold", conditions_hold, METH_VARARGS, "Whether these conditions are all true."},
     {NULL},
 };

@@ -48,9 +48,7 @@ static PyMethodDef give_definition = {"give", give, METH_O, NULL};
 
 /* Reports what native code has put off, before anything else can be seen to happen. The bits above
    NumPy's say which lines had errors, and the first of the objects makes a frame for one. */
-static int settle(Call *call) {
-    if (call->stream_count)
-        pijit_drop_streams(call);
+static int report_errors(Call *call) {
     int kinds = call->fp_kinds;
     call->fp_kinds = 0;
     if (kinds < 2 * NPY_FPE_INVALID)
@@ -78,9 +76,12 @@ PyObject *pijit_run(PyObject *self, Call *call, PyObject *const *inputs) {
     Py_XDECREF(call->inspection);
     if (UNLIKELY(call->fp_kinds | call->spare_count | call->stream_count)) {
         pijit_drop_spares(call, 0);
-        if (!result)
+        if (call->stream_count)
+            pijit_drop_streams(call);
+        /* An exit before a trap goes back to before the errors, which CPython will meet again. */
+        if (!result || (Py_IS_TYPE(result, &pijit_ExitType) && pijit_has_traps(call)))
             call->fp_kinds = 0;
-        if (settle(call) < 0)
+        if (report_errors(call) < 0)
             Py_CLEAR(result);
     }
     Py_DECREF(self);
@@ -88,12 +89,21 @@ PyObject *pijit_run(PyObject *self, Call *call, PyObject *const *inputs) {
 }
 
 int pijit_prepare_to_yield(Call *call) {
-    if (UNLIKELY(call->fp_kinds | call->stream_count) && settle(call) < 0)
+    if (UNLIKELY(call->stream_count))
+        pijit_drop_streams(call);
+    if (UNLIKELY(call->fp_kinds) && !pijit_has_traps(call) && report_errors(call) < 0)
         return -1;
     if (call->spare_count)
         pijit_drop_spares(call, MOST_IDLE_BYTES);
     pijit_yields++;
     return 0;
+}
+
+/* Whether there has been an error since the last trap that NumPy would not ignore. */
+static int pijit_trap(Call *call) {
+    int kinds = call->fp_kinds & (2 * NPY_FPE_INVALID - 1);
+    call->fp_kinds = 0;
+    return (kinds & pijit_reported_errors()) != 0;
 }
 
 /* `arguments[-1]` is the function. A pure call drops an Exception, as CPython will repeat it.
@@ -235,7 +245,8 @@ PyTypeObject pijit_ExitType = {
 };
 
 int pijit_native_init(PyObject *module) {
-    const Export own[] = {EXPORT(pijit_call), EXPORT(pijit_pause), EXPORT(pijit_recheck), {0}};
+    const Export own[] = {EXPORT(pijit_call), EXPORT(pijit_pause), EXPORT(pijit_recheck),
+                          EXPORT(pijit_trap), {0}};
     const Export *tables[] = {own, pijit_buffer_exports, pijit_box_exports, pijit_object_exports,
                               pijit_container_exports, pijit_numeric_exports, pijit_draw_exports,
                               pijit_lifetime_exports, pijit_caller_exports, NULL};

@@ -41,6 +41,13 @@ static inline int pijit_is_text(PyObject *value, const char *text) {
 
 enum { SPECIAL_ERRORS_IGNORED = 1, MEMORY_UNLIMITED = 2, FFT_BACKEND_IS_OWN = 4 };
 
+/* All native code needs this, since folded constants and inlined routines assume it. Any other
+   direction moves one of these sums. */
+static inline int pijit_rounds_to_nearest(void) {
+    static const volatile double one = 1, tiny = 0x1p-60;
+    return one + tiny == one - tiny;
+}
+
 /* It may run the collector, so no borrowed reference outlasts it. */
 int pijit_conditions_hold(int conditions);
 

@@ -192,6 +192,8 @@ static inline npy_intp size_on(PyObject *value, Py_ssize_t axis) {
 
 static inline Py_ALWAYS_INLINE int holds(GuardKind kind, const GuardStep *step,
                                          PyObject *const *registers) {
+    if (kind == GUARD_error_mode) /* it comes before any load, since it may run Python code */
+        return pijit_error_mode() == step->numbers[0];
     PyObject *value = registers[step->operands[0]], *expected = step->objects[0], *other;
     const Py_ssize_t *numbers = step->numbers;
     npy_intp size;
@@ -257,8 +259,10 @@ static inline int still_holds(const Guards *guards, const Recheck *recheck, cons
 }
 
 static inline int admits_errstate(const Guards *guards) {
-    return pijit_fp_quiet() || (guards && guards->any_errstate);
+    return !(pijit_error_mode() & ~(guards ? guards->error_mode : 0));
 }
+
+int pijit_has_traps(const Call *call) { return call->guards && ((Guards *)call->guards)->error_mode; }
 
 int pijit_recheck(Call *call) {
     Guards *guards = (Guards *)call->guards;

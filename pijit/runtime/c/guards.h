@@ -11,7 +11,7 @@
 #define TESTS(X)                                                                                   \
     X(is) X(has_class) X(missing) X(present) X(equals) X(length) X(keys) X(fits_int64)             \
     X(not_int64) X(same) X(array) X(foreign_array) X(size_rule) X(same_size) X(unwatched)    \
-    X(plain_lookup) X(mro)
+    X(plain_lookup) X(mro) X(error_mode)
 
 #define AS_ENUM(name) GUARD_##name,
 typedef enum { LOADS(AS_ENUM) TESTS(AS_ENUM) GUARD_END } GuardKind;
@@ -46,11 +46,12 @@ typedef struct {
     Py_ssize_t register_count, argument_count, input_count;
     Py_ssize_t *inputs; /* the register of each input */
     int conditions;
-    char any_errstate;  /* whether the code obeys np.errstate itself, and may run under any */
+    int error_mode; /* all that the code is ready for, which may be more than it is entered with */
 } Guards;
 
 static inline int meets_conditions(const Guards *guards) {
-    return LIKELY(!guards->conditions) || pijit_conditions_hold(guards->conditions);
+    return LIKELY(!guards->conditions) ? pijit_rounds_to_nearest()
+                                       : pijit_conditions_hold(guards->conditions);
 }
 
 extern PyTypeObject pijit_GuardsType;

@@ -138,8 +138,7 @@ static PyMethodDef guards_methods[] = {
 };
 
 static PyMemberDef guards_members[] = {
-    {"any_errstate", T_BOOL, offsetof(Guards, any_errstate), 0,
-     "Whether the code obeys np.errstate itself, and so may run where an error could raise."},
+    {"error_mode", T_INT, offsetof(Guards, error_mode), 0, "All that the code is ready for."},
     {NULL},
 };
 

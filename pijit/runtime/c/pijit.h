@@ -149,7 +149,13 @@ static inline void pijit_retake_gil(PyThreadState *state) {
 /* Whether the error that is set has passed through a function of the program's own. */
 int pijit_error_is_programs(void);
 
-int pijit_fp_quiet(void);
+/* As `ErrorMode` in pijit/abi.py. Asking may run Python code. */
+enum { MODE_TRAPS = 1, MODE_UNDERFLOW = 2, MODE_CALLBACKS = 4 };
+int pijit_error_mode(void);
+/* The NPY_FPE_* errors that np.errstate does not ignore. */
+int pijit_reported_errors(void);
+/* Whether the running code has traps, which alone deal with its floating-point errors. */
+int pijit_has_traps(const Call *call);
 int pijit_recheck(Call *call);
 int pijit_poll(Call *call);
 /* Whether a program could tell if this object outlived its last reference. Only the first hundred

@@ -1,9 +1,15 @@
-/* Decides whether floating-point arithmetic is as native code needs it: rounded to nearest, with
-   errors that can only be warned of or ignored. The answers of NumPy and of the warnings filters
-   are cached, so asking again takes a few comparisons of pointers. */
+/* Finds the error mode: whether a floating-point error can only be warned of or ignored, or else
+   what it may do. The answers of NumPy and of the warnings filters are cached, so asking again
+   takes a few comparisons of pointers. */
 #include "front.h"
 
-typedef enum { ERRORS_LOUD, ERRORS_WARNED, ERRORS_IGNORED } ErrorState;
+typedef struct {
+    int mode;     /* if the filters make no warning an error */
+    int reported; /* NPY_FPE_* */
+    int warns;
+} ErrorState;
+
+static const ErrorState unreadable = {MODE_TRAPS | MODE_UNDERFLOW | MODE_CALLBACKS, ~0, 0};
 
 static PyObject *errstate_variable, *geterr, *warnings_dict, *filters_name;
 static PyObject *get_filters; /* set only where each context has filters of its own */
@@ -14,29 +20,42 @@ static ErrorState known_state;
 static int known_filters_raise;
 
 static Py_NO_INLINE ErrorState read_errstate(void) {
-    static const char *const tracked[] = {"divide", "over", "invalid"};
+    static const struct {
+        const char *name;
+        int kind;
+    } errors[] = {{"divide", NPY_FPE_DIVIDEBYZERO},
+                  {"over", NPY_FPE_OVERFLOW},
+                  {"under", NPY_FPE_UNDERFLOW},
+                  {"invalid", NPY_FPE_INVALID}};
     int is_held = pijit_hold_signals(); /* an error here is dropped */
     PyObject *modes = PyObject_CallNoArgs(geterr);
     pijit_release_signals(is_held);
     if (!modes) {
         PyErr_Clear();
-        return ERRORS_LOUD;
+        return unreadable;
     }
-    int is_quiet = pijit_is_text(PyDict_GetItemString(modes, "under"), "ignore"), warns = 0;
-    for (size_t i = 0; i < Py_ARRAY_LENGTH(tracked); i++) {
-        PyObject *mode = PyDict_GetItemString(modes, tracked[i]);
-        warns |= pijit_is_text(mode, "warn");
-        is_quiet &= pijit_is_text(mode, "warn") || pijit_is_text(mode, "ignore");
+    ErrorState state = {0};
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(errors); i++) {
+        PyObject *action = PyDict_GetItemString(modes, errors[i].name);
+        if (pijit_is_text(action, "ignore"))
+            continue;
+        state.reported |= errors[i].kind;
+        if (pijit_is_text(action, "warn"))
+            state.warns = 1;
+        else
+            state.mode |= pijit_is_text(action, "raise") ? MODE_TRAPS : MODE_TRAPS | MODE_CALLBACKS;
     }
+    if (state.reported & NPY_FPE_UNDERFLOW)
+        state.mode |= MODE_TRAPS | MODE_UNDERFLOW;
     Py_DECREF(modes);
-    return !is_quiet ? ERRORS_LOUD : warns ? ERRORS_WARNED : ERRORS_IGNORED;
+    return state;
 }
 
 static ErrorState error_state(void) {
     PyObject *errstate;
     if (UNLIKELY(PyContextVar_Get(errstate_variable, Py_None, &errstate) < 0)) {
         PyErr_Clear();
-        return ERRORS_LOUD;
+        return unreadable;
     }
     if (LIKELY(errstate == known_errstate)) {
         Py_DECREF(errstate);
@@ -91,24 +110,18 @@ static int filters_raise(PyObject *filters) {
     return raises;
 }
 
-/* Folded constants and inlined routines assume it. Any other direction moves one of these sums. */
-static inline int rounds_to_nearest(void) {
-    static const volatile double one = 1, tiny = 0x1p-60;
-    return one + tiny == one - tiny;
-}
+int pijit_reported_errors(void) { return error_state().reported; }
 
-int pijit_fp_quiet(void) {
-    if (UNLIKELY(!rounds_to_nearest()))
-        return 0;
+int pijit_error_mode(void) {
     ErrorState state = error_state();
-    if (state != ERRORS_WARNED)
-        return state == ERRORS_IGNORED;
+    if (state.mode || !state.warns)
+        return state.mode;
     PyObject *filters = get_filters
                             ? PyObject_CallNoArgs(get_filters)
                             : Py_XNewRef(pijit_lookup(warnings_dict, filters_name, &filters_cache));
     int raises = filters_raise(filters);
     Py_XDECREF(filters);
-    return !raises;
+    return raises ? MODE_TRAPS : 0;
 }
 
 static PyObject *import_from(const char *module_name, const char *name) {

@@ -102,7 +102,7 @@ enum { DISPLACED = 1, OWNS_INPUTS = 2 };
 PyObject *pijit_buffer_array(Buffer *buffer);
 
 /* The status flags that NumPy reports. Clearing them is much slower than reading them. */
-#define FP_FLAGS (FE_DIVBYZERO | FE_OVERFLOW | FE_INVALID)
+#define FP_FLAGS (FE_DIVBYZERO | FE_OVERFLOW | FE_UNDERFLOW | FE_INVALID)
 
 static inline void clear_fp_flags(void) {
     if (fetestexcept(FP_FLAGS))
@@ -113,6 +113,7 @@ static inline int fp_kinds_raised(void) {
     int raised = fetestexcept(FP_FLAGS);
     return (raised & FE_DIVBYZERO ? NPY_FPE_DIVIDEBYZERO : 0) |
            (raised & FE_OVERFLOW ? NPY_FPE_OVERFLOW : 0) |
+           (raised & FE_UNDERFLOW ? NPY_FPE_UNDERFLOW : 0) |
            (raised & FE_INVALID ? NPY_FPE_INVALID : 0);
 }
 

@@ -18,6 +18,7 @@ from pijit.ir.ops.objects import array_matches
 from pijit.ir.parser import parse_graph
 from pijit.ir.types import Array, DType, fresh, identity
 from pijit.runtime import _native
+from pijit.runtime.conditions import Condition
 from pijit.runtime.locking import compile_lock
 from pijit.sharding.plan.placement import slices
 from pijit.sharding.run.task import (
@@ -136,7 +137,7 @@ def _caller(segment: Segment, journal: Journal | None) -> Callable[[list[Any]], 
     loaded = _load(segment)
     graph = loaded.graph
     executable = None
-    if segment.is_native and _native.fp_quiet():
+    if segment.is_native and not _native.error_mode() and Condition(0).holds():
         executable = loaded.executable or _compiled(segment, journal)
 
     def call(arguments: list[Any]) -> Sequence[Any]:

@@ -1,6 +1,7 @@
 """Calls to `np.vectorize` objects."""
 
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -64,4 +65,16 @@ def test_python_s_floats_warn_as_the_ufunc_round_them_does(native_runs):
     for function in (inverse, compiled):
         with pytest.warns(RuntimeWarning, match="overflow"):
             assert function(np.array([2, 1e200])).tolist() == [0.25, 0]
+    assert (native_runs(), compiled.stats().side_exits) == (1, 0)
+
+
+@pytest.mark.parametrize("gap", [math.nan, math.inf])
+@pytest.mark.parametrize("body", [lambda v: 0.0 if v < 0 else v - v, lambda v: v * 2 + 1])
+def test_gaps_stay_native_and_warn_as_in_numpy(native_runs, gap, body):
+    plain, x = np.vectorize(body, otypes=[float]), np.array([0.5, gap, 2])
+    compiled, outcomes = pijit.jit(lambda x: plain(x), fullgraph=True), []
+    for function in (plain, compiled):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            outcomes.append((function(x), {str(w.message).split()[0] for w in caught}))
+    np.testing.assert_equal(*outcomes)
     assert (native_runs(), compiled.stats().side_exits) == (1, 0)

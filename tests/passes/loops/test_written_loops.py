@@ -376,3 +376,12 @@ def all_small(a):
 @pytest.mark.parametrize("scale", [0.1, 1.0])
 def test_a_difference_and_a_flag_are_reductions(compiled, function, scale):
     assert compiled(function, np.random.default_rng(0).normal(0, scale, 64), look=loops) == 0
+
+
+def test_a_check_after_a_loop_leaves_it_vectorised():
+    def squares(x, y):
+        for i in range(len(x)):
+            y[i] = x[i] * x[i]
+        return y[int(x[0])]
+
+    assert "1 kernel" in str(pijit.explain(squares, np.ones(100), np.ones(100)))
