@@ -10,7 +10,8 @@ from __future__ import annotations
 
 import importlib
 import platform
-from dataclasses import dataclass
+
+from pijit.records import dataclass
 
 
 @dataclass(frozen=True)

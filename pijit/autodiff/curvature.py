@@ -14,7 +14,7 @@ For `abs`, a norm or a tie, ds is zero too, so the term matters only to a second
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from pijit.ir.ops import OPS
 from pijit.ir.ops.arrays import EXTREMES
 from pijit.ir.ops.partials import STEPS, is_sum_of_squares, name_of, tangent_of
 from pijit.ir.terms import Tangents, Term, is_inexact, total, where
+from pijit.records import dataclass
 
 # How many ops a magnitude is followed through, in a first derivative and in a higher one.
 _DEPTH, _DEPTH_IF_NESTED = 3, 8

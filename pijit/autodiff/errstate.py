@@ -16,7 +16,7 @@ from __future__ import annotations
 
 import sys
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ from pijit.ir.ops import OPS
 from pijit.ir.ops.table import quiet
 from pijit.ir.terms import Emitter, Term, is_array, is_inexact
 from pijit.ir.traits import can_warn, has_effect
+from pijit.records import dataclass
 
 _KINDS = {
     "divide by zero": "divide",

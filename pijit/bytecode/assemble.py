@@ -7,7 +7,6 @@ import functools
 import inspect
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import CodeType
 
 from bytecode import ConcreteBytecode, ConcreteInstr
@@ -17,6 +16,7 @@ from bytecode.instr import UNSET, InstrLocation
 from pijit.bytecode import versions
 from pijit.bytecode.decode import Step
 from pijit.bytecode.versions import Constant
+from pijit.records import dataclass
 
 ARGUMENT = -1
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import sys
 import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from types import CodeType
+from typing import NamedTuple
 
 from pijit.bytecode.decode import Decoded
 from pijit.bytecode.instructions import Instruction, Opcode
 from pijit.bytecode.versions import stack_effect
+from pijit.records import dataclass
 
 _ENDS = frozenset({Opcode.RETURN, Opcode.RAISE, Opcode.JUMP})
 _WRITES = frozenset({Opcode.STORE_LOCAL, Opcode.DELETE_LOCAL, Opcode.TAKE_LOCAL, Opcode.MAKE_CELL})
@@ -220,33 +222,53 @@ def _restores(decoded: Decoded, take: int) -> list[int]:
     return restores
 
 
+class _Transfer(NamedTuple):
+    """What one instruction does to the live locals, each of which is a bit."""
+
+    number: int
+    following: list[int]
+    reads: int
+    kills: int
+    restores: list[int]
+    handler: int | None
+
+
+@functools.lru_cache(maxsize=16)
+def _transfers(decoded: Decoded) -> tuple[dict[str, int], list[_Transfer]]:
+    """The bit of each local, and the transfer of each instruction, the last first."""
+    bits = {name: 1 << number for number, name in enumerate(dict.fromkeys(decoded.slots))}
+    transfers = []
+    for index, each in enumerate(decoded.instructions):
+        reads = sum(bits[name] for name in _reads(decoded, each))
+        kills = bits[each.arg] if each.opcode in _KILLS else 0
+        restores = _restores(decoded, index) if each.opcode is Opcode.TAKE_LOCAL else []
+        following, handler = successors(decoded.instructions, index), decoded.steps[index].handler
+        target = handler.target if handler else None
+        transfers.append(_Transfer(index, following, reads, kills, restores, target))
+    return bits, transfers[::-1]
+
+
 def liveness(decoded: Decoded, inspected: Collection[int] = ()) -> tuple[frozenset[str], ...]:
     """The live locals at each instruction, if those that are `inspected` read every local."""
-    instructions = decoded.instructions
-    reads = [_reads(decoded, instruction) for instruction in instructions]
-    for index in inspected:
-        reads[index] = frozenset(decoded.slots)
-    takes = (index for index, each in enumerate(instructions) if each.opcode is Opcode.TAKE_LOCAL)
-    restores = {take: _restores(decoded, take) for take in takes}
-    live: list[frozenset[str]] = [frozenset()] * (len(instructions) + 1)
+    bits, transfers = _transfers(decoded)
+    live, everything = [0] * (len(decoded.instructions) + 1), (1 << len(bits)) - 1
     changed = True
     while changed:
         changed = False
-        for index in reversed(range(len(instructions))):
-            # Most instructions change nothing, and then share their successor's set.
-            names = frozenset[str]()
-            for more in (*(live[each] for each in successors(instructions, index)), reads[index]):
-                names = more if not names else names if more <= names else names | more
-            if instructions[index].opcode in _KILLS:
-                name = instructions[index].arg
+        for index, following, reads, kills, restores, handler in transfers:
+            mask = reads | everything if index in inspected else reads
+            for each in following:
+                mask |= live[each]
+            if kills:
                 # A local that is put aside is needed only if it is read once it is back.
-                is_read = any(name in live[store + 1] for store in restores.get(index, ()))
-                names = names | {name} if is_read else names - {name}
-            if handler := decoded.steps[index].handler:
-                names |= live[handler.target]
-            if names != live[index]:
-                live[index], changed = names, True
-    return tuple(live)
+                is_read = restores and any(live[store + 1] & kills for store in restores)
+                mask = mask | kills if is_read else mask & ~kills
+            if handler is not None:
+                mask |= live[handler]
+            if mask != live[index]:
+                live[index], changed = mask, True
+    sets = {mask: frozenset([n for n, bit in bits.items() if bit & mask]) for mask in set(live)}
+    return tuple(map(sets.__getitem__, live))
 
 
 def _analyse(decoded: Decoded) -> Flow:

@@ -8,7 +8,6 @@ import functools
 import inspect
 import weakref
 import zlib
-from dataclasses import dataclass
 from types import CodeType
 
 from pijit.bytecode import versions
@@ -16,6 +15,7 @@ from pijit.bytecode.instructions import Instruction, Opcode
 from pijit.bytecode.translate import Piece, Source, translate
 from pijit.bytecode.versions import Real
 from pijit.errors import Error
+from pijit.records import dataclass
 
 
 class DecodeError(Error):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 
 from pijit.bytecode.cfg import stack_changes
 from pijit.bytecode.decode import Decoded, Handler
 from pijit.bytecode.instructions import Opcode
+from pijit.records import dataclass
 
 
 class Slot(enum.Enum):

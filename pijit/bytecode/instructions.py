@@ -7,8 +7,9 @@ Each comment gives the argument, then the stack before and after, with its top o
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
 from typing import Any
+
+from pijit.records import dataclass
 
 
 class Null(enum.Enum):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
 
 from pijit.bytecode.cfg import flow
 from pijit.bytecode.decode import decode
 from pijit.errors import Location
+from pijit.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,13 @@ import opcode
 import operator
 import types
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from pijit.bytecode import versions
 from pijit.bytecode.instructions import Opcode
 from pijit.bytecode.versions import VERSION, Real
+from pijit.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ import dis
 import functools
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from pijit.records import dataclass
 
 VERSION = sys.version_info[:2]
 NULL_UNDER_CALLEE = VERSION < (3, 13)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from pijit.bytecode.cfg import flow, reads_signatures
@@ -29,6 +28,7 @@ from pijit.capture.values.nodes import Constant
 from pijit.errors import Reason
 from pijit.ir.graph import Exit, Graph
 from pijit.profiling.profile import Assumption, Profile, Speculation, UnknownResults
+from pijit.records import dataclass
 
 _EAGER_RESTARTS = 3
 
@@ -138,7 +138,7 @@ def capture(
             begin(t)
             for state, _finish in run_frame(t, t.state):
                 list(t.explore(state, functools.partial(_return, t)))
-            t.retention.review()
+            t.finish()
             review_identities(t)
             if plans.is_stale:
                 raise RestartCapture

@@ -22,6 +22,15 @@ _VERSIONS_WHEN_LOW = 2
 _SMALL_CALLEE = 60
 
 
+class Work:
+    """What takes time beside instructions, in steps. One instruction is one step."""
+
+    OP = 0.25
+    LIBRARY_CALL = 2.0  # its result's type is found by probing, or remembered
+    VISIT = 0.0625  # a variable or a leaf, in a join
+    SNAPSHOT_VALUE = 0.125
+
+
 class Fuel:
     """Counts are of steps and not of time, so that a program always gives the same graph.
 
@@ -36,21 +45,26 @@ class Fuel:
         blocks: Container[int] | None = None,
     ) -> None:
         self.most_steps, self._is_shallow, self._blocks = most_steps, is_shallow, blocks
-        self.steps = 0
+        self.steps, self._interpreted = 0.0, 0
         self.is_low = False
         self._reached: set[Hashable] = set()
 
     def _exceeds(self, each: int, besides: int) -> bool:
-        return self.steps > each * len(self._reached) + besides
+        return self._interpreted > each * len(self._reached) + besides
 
     def spend(self, context: Hashable) -> str | None:
         """Count one instruction. Gives the limit that has been passed, if any."""
         self.steps += 1
+        self._interpreted += 1
         self._reached.add(context)
         self.is_low |= self._exceeds(*_BEFORE_LOW_FUEL)
         if self.steps > self.most_steps or self._exceeds(*_BEFORE_GIVING_UP):
-            return f"{self.steps} steps to interpret {len(self._reached)} instructions"
+            return f"{self.steps:.0f} steps to interpret {len(self._reached)} instructions"
         return None
+
+    def charge(self, each: float, count: int = 1) -> None:
+        """Count other `Work`. The next instruction finds out if that has passed a limit."""
+        self.steps += each * count
 
     def may_inline(self, callee: Decoded) -> bool:
         size = len(callee.instructions)

@@ -21,6 +21,7 @@ from __future__ import annotations
 
 import collections
 import functools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from pijit.bytecode.cfg import Region, flow
@@ -39,15 +40,15 @@ from pijit.capture.observable.view_identity import keep_identities
 from pijit.capture.opcodes.table import HANDLERS, Finish, Jump, Outcome
 from pijit.capture.prelude.generators import REAL
 from pijit.capture.restart_plans import LoopPlan, RestartCapture
-from pijit.capture.state import Frame, State, suspend
+from pijit.capture.state import OWNERS, Frame, State, suspend
 from pijit.capture.tracer import Declined, Deoptimise, Fact, Tracer
 from pijit.capture.values.escape import Pending, expect
-from pijit.capture.values.nodes import NONE, Compound, ValueNode
+from pijit.capture.values.nodes import NONE, Compound, Ref, ValueNode
 from pijit.deopt.kinds import EXHAUSTED, Spent
 from pijit.errors import Reason
-from pijit.library.protocol import Unsupported
 
 _MOVES = (Opcode.LOAD_LOCAL, Opcode.TAKE_LOCAL)
+_DROPS_NOTHING = (Opcode.LOAD_LOCAL, Opcode.LOAD_CONST, Opcode.PUSH_NULL, Opcode.NOP, Opcode.JUMP)
 
 
 def run_frame(t: Tracer, state: State) -> list[Finished]:
@@ -118,20 +119,28 @@ class _Walk:
         t = self.t
         t.enter(arrivals[0])
         plan = t.plans.loops.setdefault(t.state.context, LoopPlan())
-        pending = {index: list(states) for index, states in self.pending.items()}
-        undo, finished = t.savepoint(arrivals), len(self.finished)
+        earlier = {state for states in self.pending.values() for state in states}
         iterate = functools.partial(self.run_iteration, region)
-        while not LoopCapture(t, region, plan, iterate).run([state.fork() for state in arrivals]):
-            self.pending.clear()
-            self.pending.update({index: list(states) for index, states in pending.items()})
-            del self.finished[finished:]
-            undo()
+        LoopCapture(t, region, plan, iterate, self._savepoint).run(arrivals)
         # What follows the loop runs no more often than what came before it.
         most = sum(state.weight for state in arrivals)
         following = [state for states in self.pending.values() for state in states]
         for state in following + [state for state, _ in self.finished]:
-            if not any(state in states for states in pending.values()):
+            if state not in earlier:
                 state.weight = min(state.weight, most)
+
+    def _savepoint(self, states: Sequence[State]) -> Callable[[], None]:
+        """As `Tracer.savepoint`, and also for the paths that reach other blocks or return."""
+        pending = {index: list(waiting) for index, waiting in self.pending.items()}
+        undo_ops, finished = self.t.savepoint(states), len(self.finished)
+
+        def undo() -> None:
+            self.pending.clear()
+            self.pending.update({index: list(waiting) for index, waiting in pending.items()})
+            del self.finished[finished:]
+            undo_ops()
+
+        return undo
 
     def run_block(self, states: list[State]) -> None:
         if states and len(states[0].frames) == 1 and self.t.fuel.excludes(states[0].frame.index):
@@ -143,11 +152,11 @@ class _Walk:
                 self.t.abandon(state, Reason.RAISE)
             return
         while states:
-            following = [after for state in states for after in self._step(state)]
             staying: list[State] = []
-            for state in following:
-                index = state.frame.index
-                (self.pending[index] if index in self.flow.starts else staying).append(state)
+            for state in states:
+                for after in self._step(state):
+                    index = after.frames[-1].index
+                    (self.pending[index] if index in self.flow.starts else staying).append(after)
             states = merge(self.t, staying) if len(staying) > len(states) else staying
 
     def _always_raises(self, start: int) -> bool:
@@ -160,73 +169,72 @@ class _Walk:
         return self.instructions[index].opcode is Opcode.RAISE
 
     def _interpret(self) -> Outcome:
-        t = self.t
-        step, before = t.frame.instruction, list(t.frame.stack)
-        held = Held(t, before)
-        detail = ""
-        with t.attempt():
-            try:
-                outcome = HANDLERS[step.opcode](t, step.arg)
-            except Unsupported as error:
-                detail = str(error)
-                raise
+        t, state = self.t, self.t.state
+        frame = state.frames[-1]
+        step, before = self.instructions[frame.index], list(frame.stack)
+        may_release = OWNERS in state.written and step.opcode not in _DROPS_NOTHING
+        held = Held(t, before) if may_release else None
+        with t.attempt() as attempt:
+            outcome = HANDLERS[step.opcode](t, step.arg)
+            stack = state.frames[-1].stack
             # A generator that holds itself could not be made from its parts.
-            if any(f.generator in t.frame.stack[-1:] for f in t.state.frames if f.generator):
+            if (
+                stack
+                and type(stack[-1]) is Ref
+                and any(f.generator is stack[-1] for f in state.frames)
+            ):
                 raise t.outside_generators()
             if (t.plans.views_are_real or t.plans.real_values) and step.opcode not in _MOVES:
-                stack = t.frame.stack
                 stack[:] = [node if node in before else with_origin(t, node) for node in stack]
-            held.release_dropped(_passed_on(outcome), step.opcode is Opcode.RETURN)
+            if held:
+                held.release_dropped(_passed_on(outcome), step.opcode is Opcode.RETURN)
             self._record(step, before)
             return outcome
-        raise Deoptimise(Reason.UNSUPPORTED, detail or f"this use of {step.opcode.name}")
+        raise Deoptimise(Reason.UNSUPPORTED, attempt.refusal or f"this use of {step.opcode.name}")
 
     def _record(self, step: Instruction, before: list[ValueNode]) -> None:
         """Add the instruction to the ValueNode graph. Its inputs are the slots that it replaced."""
-        t, after = self.t, self.t.frame.stack
-        changed = (n for n, (a, b) in enumerate(zip(before, after, strict=False)) if a is not b)
-        kept = next(changed, min(len(before), len(after)))
-        inputs, outputs, ops = tuple(before[kept:]), tuple(after[kept:]), t.emitted()
-        fact = Fact(
-            step.opcode,
-            inputs,
-            outputs,
-            arg=step.arg,
-            where=t.builder.where or t.where(),
-            info=t.state.info(outputs[-1]) if outputs else None,
-            ops=ops,
-            in_prelude=t.frame.in_prelude,
-            weight=t.state.weight,
-        )
-        t.facts.append(fact)
+        t, state = self.t, self.t.state
+        frame, builder = state.frames[-1], t.builder
+        after = frame.stack
+        kept = min(len(before), len(after))
+        while kept and before[:kept] != after[:kept]:
+            kept -= 1
+        inputs, outputs = tuple(before[kept:]), tuple(after[kept:])
+        where, ops = builder.where or t.where(), t.emitted() if builder.position else ()
+        last = state.view(outputs[-1]) if outputs else None
+        details = step.arg, where, last, ops, frame.in_prelude, state.weight
+        t.facts.append(Fact(step.opcode, inputs, outputs, *details))
 
     def _step(self, state: State) -> list[State]:
-        t, step = self.t, state.frame.instruction
+        t, frame = self.t, state.frames[-1]
+        step = self.instructions[frame.index]
         if limit := t.fuel.spend(state.context):
             raise Declined(Reason.LIMIT, limit)
-        t.interpreted[state.frame.decoded].add(state.frame.index)
+        t.interpreted[frame.decoded].add(frame.index)
         following = []
         for after, outcome in t.explore(state, self._interpret):
-            if isinstance(outcome, Finish | Invoke):
-                after.dropped = ()
+            if outcome is None or isinstance(outcome, Jump):
+                if outcome and step.opcode is Opcode.FOR_ITER:
+                    _leave_loop(after)
+                frame, target = after.frames[-1], step.target if outcome else None
+                frame.index = frame.index + 1 if target is None else target
+                is_unsettled = after.needs_recheck or after.shown or after.dropped
+                if is_unsettled or Pending in map(type, frame.stack):
+                    following += self._settle(after)
+                else:
+                    following.append(after)
+                continue
+            after.dropped = ()
             if isinstance(outcome, Finish):
                 self.finished.append((after, outcome))
-            elif isinstance(outcome, Invoke):
-                following += self._inline(after, outcome)
             else:
-                target = step.target if isinstance(outcome, Jump) else None
-                if target is not None and step.opcode is Opcode.FOR_ITER:
-                    _leave_loop(after)
-                after.frame.index = after.frame.index + 1 if target is None else target
-                following += self._settle(after)
+                following += self._inline(after, outcome)
         return following
 
     def _settle(self, state: State) -> list[State]:
         """After an opaque call, check what it may have changed and learn what it gave."""
         t, frame = self.t, state.frame
-        is_pending = any(isinstance(node, Pending) for node in frame.stack)
-        if not (state.needs_recheck or state.shown or state.dropped or is_pending):
-            return [state]
         opcode = frame.instruction.opcode
         is_result = opcode is Opcode.RETURN and len(state.frames) == 1 and not frame.calls
         is_unused = opcode is Opcode.POP or is_result

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from pijit.abi import ErrorMode
@@ -11,6 +11,7 @@ from pijit.bytecode.decode import Decoded
 from pijit.capture.values.layouts import Identified, Layout, Nested, Slot, all_laid_out
 from pijit.ir.analysis.control_flow import depth_first
 from pijit.ir.types import Record
+from pijit.records import dataclass
 
 
 class RestartCapture(Exception):  # noqa: N818

@@ -9,41 +9,40 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable
 
-from pijit.capture.observable.dead_variables import Retention
 from pijit.capture.restart_plans import Plans, RestartCapture
-from pijit.capture.snapshots import checkpoint_of, snapshot_of
+from pijit.capture.snapshots import Snapshots, checkpoint_of
 from pijit.capture.state import Checkpoint, State
 from pijit.errors import Reason
 from pijit.ir.graph import Block, Exit, Graph, Op
-from pijit.ir.ops import OPS, Effect
-from pijit.ir.traits import has_effect
+from pijit.ir.ops import Effect
+from pijit.ir.traits import effect_bits, has_effect
 from pijit.ir.types import Array
 
 _FEW_ELEMENTS = 1 << 16
+_FILLS = (Effect.FRESH | Effect.WRITES).value
 
 
 def _may_be_long(op: Op) -> bool:
-    effect = OPS[op.name].effect
-    if op.name in ("load", "store", "empty") or not effect & (Effect.FRESH | Effect.WRITES):
+    if op.name in ("load", "store", "empty") or not effect_bits(op) & _FILLS:
         return False
     arrays = [v.type for v in (*op.operands, *op.results) if isinstance(v.type, Array)]
     return any(None in a.shape or math.prod(filter(None, a.shape)) > _FEW_ELEMENTS for a in arrays)
 
 
 class Safepoints:
-    def __init__(self, graph: Graph, plans: Plans, retention: Retention) -> None:
-        self._graph, self._plans, self._retention = graph, plans, retention
+    def __init__(self, graph: Graph, plans: Plans, snapshots: Snapshots) -> None:
+        self._graph, self._plans, self._snapshots = graph, plans, snapshots
         self._has_long_work = False
         # The start of this instruction, and the block and handlers of a safepoint that still holds.
         self._start: Checkpoint | None = None
         self._covered: Hashable = None
 
     def enter(self, state: State, serial: int) -> None:
-        """Note the start of an instruction."""
-        self._start = checkpoint_of(state, serial) if self._plans.has_kernel_safepoints else None
+        """Note the start of an instruction, once safepoints are planned."""
+        self._start = checkpoint_of(state, serial)
 
     def before(self, op: Op, state: State, block: Block, site: Callable[[], Hashable]) -> Op | None:
-        """The safepoint, if any, to put before an op that has just been made."""
+        """The safepoint, if any, to put before an op on arrays that has just been made."""
         safepoint, is_long = None, _may_be_long(op) and not state.is_differentiating
         self._has_long_work |= is_long
         is_needed = self._has_long_work and self._graph.has_handlers
@@ -53,9 +52,11 @@ class Safepoints:
         if is_long and self._start:
             handlers = [frame.decoded.steps[frame.index].handler for frame in state.frames]
             if self._covered != (place := (block, *filter(None, handlers))):
-                self._covered, snapshot = place, snapshot_of(self._start, self._retention)
+                self._covered, snapshot = place, self._snapshots.at(self._start)
                 exit = Exit(snapshot, Reason.INTERRUPT, op.where, site())
                 safepoint = Op("poll", (), {"for_kernels": True}, exit=exit, where=op.where)
+        return safepoint
+
+    def after(self, op: Op) -> None:
         if has_effect(op):
             self._start = self._covered = None
-        return safepoint

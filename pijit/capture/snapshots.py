@@ -1,9 +1,12 @@
-"""Turns a checkpoint into an IR snapshot: the values that a deoptimisation needs."""
+"""Turns a checkpoint into an IR snapshot: the values that a deoptimisation needs.
+
+Snapshots stay empty until the graph is whole. Only then is it known which dead variables they must
+keep, and those of the tries that were thrown away cost nothing.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from pijit.capture.observable.dead_variables import Retention
@@ -19,7 +22,8 @@ from pijit.capture.values.nodes import (
     ValueNode,
     reachable,
 )
-from pijit.ir.graph import Const, Snapshot, Value
+from pijit.ir.graph import Const, Graph, Snapshot, Value
+from pijit.records import dataclass
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,15 +54,33 @@ def checkpoint_of(state: State, serial: int) -> Checkpoint | None:
     return Checkpoint(tuple(frames), heap, state.boxes, serial)
 
 
-def snapshot_of(checkpoint: Checkpoint, retention: Retention) -> Snapshot:
-    if checkpoint.snapshot is None:
-        frames = tuple(
-            frame.holding(retention.variables(frame, checkpoint.heap), frame.stack)
-            for frame in checkpoint.frames
-        )
-        plan = _plan(frames, checkpoint.heap, checkpoint.boxes)
-        checkpoint.snapshot = Snapshot(plan.values, plan)
-    return checkpoint.snapshot
+class Snapshots:
+    """The snapshots of one capture, each of which has its checkpoint as its state until filled."""
+
+    def __init__(self) -> None:
+        self._shared: dict[Checkpoint, Snapshot] = {}
+
+    def at(self, checkpoint: Checkpoint, learns: Value | None = None) -> Snapshot:
+        """The value that an exit `learns` from will follow the checkpoint's own."""
+        if learns:
+            return Snapshot((learns,), checkpoint)
+        if checkpoint not in self._shared:
+            self._shared[checkpoint] = Snapshot((), checkpoint)
+        return self._shared[checkpoint]
+
+    def fill(self, graph: Graph, retention: Retention) -> int:
+        """Gives the number of values that they hold."""
+        plans: dict[Checkpoint, SnapshotState] = {}
+        for snapshot in (op.exit.snapshot for op in graph.ops() if op.exit):
+            if not isinstance(checkpoint := snapshot.state, Checkpoint):
+                continue
+            if checkpoint not in plans:
+                heap, frames = checkpoint.heap, checkpoint.frames
+                kept = (frame.holding(retention.kept(frame, heap), frame.stack) for frame in frames)
+                plans[checkpoint] = _plan(tuple(kept), heap, checkpoint.boxes)
+            snapshot.state = plans[checkpoint]
+            snapshot.values = (*snapshot.state.values, *snapshot.values)
+        return sum(len(plan.values) for plan in plans.values())
 
 
 def _plan(

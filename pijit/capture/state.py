@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 import types
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import field, replace
 from typing import Any
 
 from pijit.bytecode.cfg import flow
@@ -26,9 +27,12 @@ from pijit.capture.values.nodes import (
 from pijit.deopt import resume
 from pijit.deopt.kinds import GENERATOR, Same, Suspended
 from pijit.deopt.resume import is_prelude
-from pijit.ir.graph import Block, Const, Snapshot, Value
+from pijit.ir.graph import Block, Const, Value
 from pijit.ir.types import Record
 from pijit.library.external.catalogue import PLAIN_CLASSES
+from pijit.records import dataclass
+
+_DIFFERENTIATES = operator.attrgetter("differentiates")
 
 NULL = Constant(resume.NULL)
 
@@ -84,6 +88,9 @@ class Frame:
     resumed: bool = False
     differentiates: bool = False
 
+    def __post_init__(self) -> None:
+        self.in_prelude = is_prelude(self.globals)
+
     @property
     def code(self) -> types.CodeType:
         return self.decoded.code
@@ -91,10 +98,6 @@ class Frame:
     @property
     def instruction(self) -> Instruction:
         return self.decoded.instructions[self.index]
-
-    @property
-    def in_prelude(self) -> bool:
-        return is_prelude(self.globals)
 
     @property
     def nodes(self) -> tuple[ValueNode, ...]:
@@ -119,12 +122,17 @@ class Frame:
 
     def live(self) -> frozenset[str]:
         """The locals that may still be read. `super()` reads the first one without naming it."""
-        names: frozenset[str] = flow(self.decoded).live(self.index)
-        if self.code in REAL:
-            return names.union(self.decoded.parameters)
-        if "__class__" in self.code.co_freevars:
-            return names | {"__class__", *self.decoded.parameters[:1]}
-        return names
+        return _liveness(self.decoded)[self.index]
+
+
+@functools.lru_cache(maxsize=256)
+def _liveness(decoded: Decoded) -> Sequence[frozenset[str]]:
+    live, always = flow(decoded).liveness, set[str]()
+    if decoded.code in REAL:
+        always = set(decoded.parameters)
+    elif "__class__" in decoded.free:
+        always = {"__class__", *decoded.parameters[:1]}
+    return [names | always for names in live] if always else live
 
 
 def _is_between_items(decoded: Decoded, index: int) -> bool:
@@ -165,7 +173,6 @@ class Checkpoint:
     heap: Mapping[Ref, ValueNode]
     boxes: Mapping[Any, Value]
     serial: int
-    snapshot: Snapshot | None = None
 
 
 @dataclass(eq=False)
@@ -201,10 +208,12 @@ class State:
 
     @property
     def is_differentiating(self) -> bool:
-        return any(frame.differentiates for frame in self.frames)
+        return True in map(_DIFFERENTIATES, self.frames)
 
     def fork(self) -> State:
-        return replace(self, frames=[*self.frames[:-1], self.frame.copy()])
+        made = object.__new__(State)
+        vars(made).update(vars(self), frames=[*self.frames[:-1], self.frame.copy()])
+        return made
 
     def allocate(self, site: Hashable, contents: ValueNode) -> Ref:
         self.update(ref := Ref(site), contents)
@@ -217,7 +226,7 @@ class State:
     @property
     def is_handled(self) -> bool:
         """Whether an exception here would meet a `try` or `with` in some frame."""
-        return any(frame.instruction.handled for frame in self.frames)
+        return True in [frame.decoded.instructions[frame.index].handled for frame in self.frames]
 
     def view(self, node: ValueNode) -> ValueNode:
         """The node itself, or what a ref now holds."""

@@ -19,15 +19,13 @@ checkpoint is dropped after any op whose effect could be seen, and no exit may c
 from __future__ import annotations
 
 import collections
-import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pijit.abi import ErrorMode
 from pijit.bytecode.decode import Decoded
 from pijit.capture import allocation_check
-from pijit.capture.fuel import Fuel
+from pijit.capture.fuel import Fuel, Work
 from pijit.capture.guards.inputs import Inputs
 from pijit.capture.observable.dead_variables import Retention
 from pijit.capture.observable.origin_uses import Origins
@@ -35,9 +33,10 @@ from pijit.capture.prelude.surrogates import surrogate
 from pijit.capture.prelude.vectorizing import vectorized
 from pijit.capture.restart_plans import Plans, RestartCapture
 from pijit.capture.safepoints import Safepoints
-from pijit.capture.snapshots import checkpoint_of, snapshot_of
+from pijit.capture.snapshots import Snapshots, checkpoint_of
 from pijit.capture.state import ENTRIES, ITEMS, WORLD, Frame, State
 from pijit.capture.values.facts import ConstantInfo
+from pijit.capture.values.layouts import Slot
 from pijit.capture.values.nodes import (
     Compound,
     Constant,
@@ -53,16 +52,19 @@ from pijit.ir.builder import Builder, constant
 from pijit.ir.graph import Block, Const, Edge, Exit, Graph, Op, Snapshot, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import Size
-from pijit.ir.traits import can_warn
+from pijit.ir.traits import can_warn, effect_bits, has_effect, is_fresh
 from pijit.ir.types import INT, Array
 from pijit.library.protocol import Undecided, Unsupported, WillRaise, decide
+from pijit.library.registry import Entry, look_up
 from pijit.profiling.patterns import Pattern
 from pijit.profiling.profile import Assumption, Profile, Speculation, UnknownResults
+from pijit.records import dataclass
 from pijit.runtime.conditions import Condition
 
 T = TypeVar("T")
 
 _CHANGES = Effect.WRITES | Effect.WRITES_HEAP | Effect.WORLD
+_ON_OBJECTS = (Effect.WRITES_HEAP | Effect.WORLD).value
 
 
 class Deoptimise(Exception):  # noqa: N818
@@ -87,15 +89,20 @@ class Declined(Exception):  # noqa: N818
 class Fact(Definition):
     """A vertex of the ValueNode graph, with what is known of its last output, and its IR.
 
-    `weight` guesses how often it runs in each call.
+    `contents` is that output, or what it holds if it is a ref. `weight` guesses how often the
+    instruction runs in each call.
     """
 
     arg: Any
     where: Location
-    info: ConstantInfo | None
-    ops: list[Op]
+    contents: ValueNode | None
+    ops: Sequence[Op]
     in_prelude: bool
     weight: float
+
+    @property
+    def info(self) -> ConstantInfo | None:
+        return self.contents.info if self.contents else None
 
     @property
     def node(self) -> ValueNode | None:
@@ -111,32 +118,65 @@ class _ReplayingBuilder(Builder):
         self.log: list[tuple[str, tuple[Value, ...], Op | None]] = []
         self.position = 0
         self.born: dict[Op, int] = {}
-        self.safepoints = Safepoints(t.graph, t.plans, t.retention)
+        self.safepoints = Safepoints(t.graph, t.plans, t.snapshots)
 
     def emit(
         self, name: str, /, *operands: Value, exit: Exit | None = None, **attrs: Any
     ) -> tuple[Value, ...]:
-        self.t.before_op(name, operands, attrs)
+        t = self.t
+        t.before_op(name, operands, attrs)
         if self.position == len(self.log):
-            if attrs.get("errors") == "warn" and self.t.is_differentiating:
-                exit, attrs = self.t.error_reporting(exit, attrs)
+            if attrs.get("errors") == "warn" and t.is_differentiating:
+                exit, attrs = t.error_reporting(exit, attrs)
             if self.graph.error_mode and OPS[name].effect & _CHANGES:
-                self.t.trap_errors()
-            count = len(self.block.ops)
+                t.trap_errors()
+            ops = self.block.ops
+            count = len(ops)
             results = super().emit(name, *operands, exit=exit, **attrs)
-            op = self.block.ops[-1] if len(self.block.ops) > count else None
+            op = ops[-1] if len(ops) > count else None
             if op:
                 self.born[op] = len(self.born)
-                if any(isinstance(value.type, Array) for value in (*operands, *results)):
-                    self.graph.has_handlers |= self.t.state.is_handled
-                if safepoint := self.safepoints.before(op, self.t.state, self.block, self.t.site):
-                    self.block.ops.insert(-1, safepoint)
+                has_arrays = Array in [type(value.type) for value in (*operands, *results)]
+                if has_arrays and not self.graph.has_handlers:
+                    self.graph.has_handlers = t.state.is_handled
+                if has_arrays and (
+                    safepoint := self.safepoints.before(op, t.state, self.block, t.site)
+                ):
+                    ops.insert(-1, safepoint)
+                self.safepoints.after(op)
             self.log.append((name, results, op))
+            t.fuel.charge(Work.LIBRARY_CALL if name == "call_pure" else Work.OP)
         logged, results, _ = self.log[self.position]
         if logged != name:
             raise CompilerError(f"an instruction emitted {logged}, and {name} when replayed")
         self.position += 1
         return results
+
+
+class _Attempt:
+    """See `Tracer.attempt`. `refusal` is the text of the `Unsupported` that ended it."""
+
+    __slots__ = ("_before", "_builder", "_state", "refusal")
+
+    def __init__(self, state: State, builder: _ReplayingBuilder) -> None:
+        self._state, self._builder = state, builder
+        emitted = len(state.block.ops), builder.log, builder.position
+        self._before = emitted, state.heap, state.boxes, state.written
+
+    def __enter__(self) -> _Attempt:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if not isinstance(error, Unsupported):
+            return False
+        # On Python 3.12 it would be in a cycle with the frames that hold the call's arguments.
+        error.__traceback__ = None
+        state, self.refusal = self._state, str(error)
+        (count, log, position), state.heap, state.boxes, state.written = self._before
+        del state.block.ops[count:]
+        undone = slice(position, self._builder.position)
+        log[undone] = [(name, results, None) for name, results, _ in log[undone]]
+        return True
 
 
 @dataclass(eq=False, repr=False)
@@ -155,6 +195,7 @@ class Tracer:
         self.graph.error_mode |= self.plans.error_mode
         self.profile: Profile = self.inputs.profile
         self.retention = Retention(self.inputs, self.plans)
+        self.snapshots = Snapshots()
         self.builder = _ReplayingBuilder(self)
         self.emit, self.value = self.builder.emit, self.builder.value
         self.origins = Origins(self.plans, self.inputs.origins, self.inputs.sentinels)
@@ -167,11 +208,14 @@ class Tracer:
         self.assumed: set[Assumption] = set()
         self.recursions: list[Any] = []
         self._ordinal = 0
+        self.slots: dict[ValueNode, Slot | None] = {}  # of the leaves that joins have met
+        self._entries: dict[int, Entry] = {}
+        self._locations: dict[Hashable, Location] = {}
         self._watched: set[Hashable] = set()
 
     @property
     def frame(self) -> Frame:
-        return self.state.frame
+        return self.state.frames[-1]
 
     @property
     def serial(self) -> int:
@@ -182,13 +226,24 @@ class Tracer:
         return [op for _, _, op in self.builder.log[: self.builder.position] if op]
 
     def where(self) -> Location:
-        frame = next(f for f in reversed(self.state.frames) if not f.in_prelude or f is self.root)
-        code, module = frame.code, str(frame.globals.get("__name__"))
-        return Location(code.co_filename, frame.instruction.line, code.co_name, module)
+        for frame in reversed(self.state.frames):
+            if not frame.in_prelude:
+                break
+        line = frame.decoded.instructions[frame.index].line
+        if (found := self._locations.get(key := (frame.decoded, line, id(frame.globals)))) is None:
+            code, module = frame.code, str(frame.globals.get("__name__"))
+            found = self._locations[key] = Location(code.co_filename, line, code.co_name, module)
+        return found
 
     @property
     def root(self) -> Frame:
         return self.state.frames[0]
+
+    def look_up(self, function: Any) -> Entry:
+        """As the library's, whose answer holds for the whole capture."""
+        if id(function) not in self._entries:
+            self._entries[id(function)] = look_up(function)
+        return self._entries[id(function)]
 
     def site(self) -> Hashable:
         """This instruction, wherever its function is inlined. The prelude counts as its caller."""
@@ -214,7 +269,8 @@ class Tracer:
         builder = self.builder
         builder.block, builder.where = state.block, self.where()
         builder.log, builder.position = [], 0
-        builder.safepoints.enter(state, self.serial)
+        if self.plans.has_kernel_safepoints:
+            builder.safepoints.enter(state, self.serial)
         if state.checkpoint is None:
             state.checkpoint = checkpoint_of(state, self.serial)
 
@@ -229,9 +285,7 @@ class Tracer:
             raise self.outside_generators()
         if self._has_visible_effect():
             raise Unsupported("a check follows a write in one instruction")
-        snapshot = snapshot_of(self.state.checkpoint, self.retention)
-        if learns:
-            snapshot = Snapshot((*snapshot.values, learns), snapshot.state)
+        snapshot = self.snapshots.at(self.state.checkpoint, learns)
         return Exit(snapshot, reason, self.builder.where, site or self.site(), detail)
 
     def throwing_exit(self, reason: Reason, detail: str = "") -> Exit:
@@ -239,7 +293,7 @@ class Tracer:
         checkpoint = checkpoint_of(self.state, self.serial)
         if checkpoint is None or self.frame.generator:
             raise self.outside_generators()
-        snapshot = snapshot_of(checkpoint, self.retention)
+        snapshot = self.snapshots.at(checkpoint)
         return Exit(snapshot, reason, self.builder.where, self.site(), detail)
 
     def outside_generators(self) -> Exception:
@@ -259,7 +313,7 @@ class Tracer:
 
     def before_op(self, name: str, operands: Sequence[Value], attrs: dict[str, Any]) -> None:
         """Add the guards and checks that must precede this op."""
-        is_handled = allocation_check.may_allocate(name, operands) and self.state.is_handled
+        is_handled = self.state.is_handled and allocation_check.may_allocate(name, operands)
         if is_handled and not self.is_differentiating:  # a derivative has no other way to run
             self.inputs.guards.require(Condition.MEMORY_UNLIMITED)
         if allocation := allocation_check.allocation_to_check(name, operands, attrs, is_handled):
@@ -395,28 +449,19 @@ class Tracer:
         """Whether a guard used here must also hold after each call of opaque Python."""
         return WORLD in self.state.written
 
-    @contextlib.contextmanager
-    def attempt(self) -> Iterator[None]:
-        """Undo all that the block did, and go on after it, if it raises `Unsupported`."""
-        state, log, position = self.state, self.builder.log, self.builder.position
-        before = len(state.block.ops), state.heap, state.boxes, state.written
-        try:
-            yield
-        except Unsupported as refusal:
-            # On Python 3.12 it would be in a cycle with the frames that hold the call's arguments.
-            refusal.__traceback__ = None
-            count, state.heap, state.boxes, state.written = before
-            del state.block.ops[count:]
-            undone = slice(position, self.builder.position)
-            log[undone] = [(name, results, None) for name, results, _ in log[undone]]
+    def attempt(self) -> _Attempt:
+        """Undo all that a `with` block did, and go on after it, if it raises `Unsupported`."""
+        return _Attempt(self.state, self.builder)
 
     def savepoint(self, states: Sequence[State]) -> Callable[[], None]:
         """Gives a function that throws away whatever is emitted from these states on."""
         facts, ops = len(self.facts), [(s.block, len(s.block.ops)) for s in states]
+        drops = self.retention.drops
         calls = [(recursion.calls, len(recursion.calls)) for recursion in self.recursions]
 
         def undo() -> None:
             del self.facts[facts:]
+            self.retention.forget_drops(drops)
             for made, count in calls:
                 del made[count:]
             for block, count in ops:
@@ -425,6 +470,16 @@ class Tracer:
 
         return undo
 
+    def will_restart(self, drops: int | None = None) -> bool:
+        """Whether what is being emitted is sure to be thrown away, going by the first `drops`."""
+        return self.plans.is_stale or self.retention.has_dropped_shown(drops)
+
+    def finish(self) -> None:
+        """Once the graph is whole, fill its snapshots and review what was dropped on the way."""
+        self.retention.conclude()
+        self.fuel.charge(Work.SNAPSHOT_VALUE, self.snapshots.fill(self.graph, self.retention))
+        self.retention.review()
+
     def explore(self, state: State, action: Callable[[], T]) -> Iterator[tuple[State, T]]:
         """Run the action on each path through it. Paths that deoptimise give nothing."""
         waiting: list[tuple[State, list[Any]]] = [(state, [])]
@@ -432,7 +487,7 @@ class Tracer:
             state, log = waiting.pop()
             self.enter(state)
             self.builder.log = log
-            before = list(state.frame.stack), state.heap, state.boxes, state.written
+            before = list(state.frames[-1].stack), state.heap, state.boxes, state.written
             try:
                 result = action()
                 if self.graph.error_mode:
@@ -449,7 +504,7 @@ class Tracer:
                     state.checkpoint = checkpoint_of(state, self.serial) or state.checkpoint
                 self.deoptimise(why)
             else:
-                if self._has_visible_effect():
+                if self.builder.position and self._has_visible_effect():
                     state.checkpoint = None
                 yield state, result
 
@@ -482,16 +537,18 @@ class Tracer:
         return sides
 
     def _has_visible_effect(self) -> bool:
-        return any(map(self._is_visible, self.emitted()))
+        for _, _, op in self.builder.log[: self.builder.position]:
+            if op and has_effect(op) and self._is_visible(op):
+                return True
+        return False
 
     def _is_visible(self, op: Op) -> bool:
-        """Whether CPython, starting again from the checkpoint, would see what this op did."""
-        effect = OPS[op.name].effect
-        if effect & (Effect.WRITES_HEAP | Effect.WORLD):
+        """Whether CPython, starting again from the checkpoint, would see this op's effect."""
+        if effect_bits(op) & _ON_OBJECTS:
             return True
-        if Effect.WRITES not in effect or self.state.checkpoint is None:
+        if self.state.checkpoint is None:
             return False
         maker = viewed(op.operands[0]).op
-        if maker is None or Effect.FRESH not in OPS[maker.name].effect:
+        if maker is None or not is_fresh(maker):
             return True
         return self.builder.born.get(maker, -1) < self.state.checkpoint.serial

@@ -10,7 +10,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from pijit import abi
@@ -20,6 +19,7 @@ from pijit.codegen.llvm.builder import Builder
 from pijit.codegen.llvm.module import Block, Module
 from pijit.ir.graph import Exit
 from pijit.ir.types import Array, DType
+from pijit.records import dataclass
 from pijit.runtime.warning_locations import WarningLocations
 from pijit.target import Target
 

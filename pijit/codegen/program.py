@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from pijit import abi
@@ -21,6 +20,7 @@ from pijit.ir.graph import Block, Exit, Graph, Op, Snapshot
 from pijit.ir.ops import OPS
 from pijit.ir.traits import can_warn, uses_in
 from pijit.ir.types import Array
+from pijit.records import dataclass
 from pijit.settings import Optimisation
 from pijit.target import Target
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pijit.ir.graph import Op
+from pijit.records import dataclass
 
 
 class Gives(enum.Enum):

@@ -15,13 +15,13 @@ exits of one artifact share their descriptions and the numbering of their variab
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
 from pijit.deopt.kinds import ContainerClass, Kind
 from pijit.errors import Location, Reason
 from pijit.ir.graph import Graph
+from pijit.records import dataclass
 
 Variable = int
 

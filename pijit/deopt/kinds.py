@@ -9,13 +9,13 @@ import inspect
 import itertools
 import types
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pijit.bytecode.decode import decode
 from pijit.deopt import resume
+from pijit.records import dataclass
 from pijit.runtime import _native
 
 

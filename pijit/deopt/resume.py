@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from pijit.bytecode.decode import Decoded, decode
 from pijit.bytecode.instructions import NULL as NULL
 from pijit.deopt.fake_frames import strip_call_sites
+from pijit.records import dataclass
 from pijit.runtime import _native
 
 if TYPE_CHECKING:

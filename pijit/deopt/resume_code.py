@@ -12,7 +12,7 @@ import operator
 import sys
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -24,6 +24,7 @@ from pijit.bytecode.definite_assignment import Edge, Presence, Slot, propagate
 from pijit.bytecode.instructions import NULL, Opcode
 from pijit.bytecode.versions import Real
 from pijit.errors import CompilerError
+from pijit.records import dataclass
 from pijit.runtime import _native
 
 # (code, globals, index, names of the locals passed, whether each stack slot is NULL) -> entry

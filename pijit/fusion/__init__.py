@@ -16,7 +16,6 @@ to any of its operands.
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
 
 from pijit.errors import Location
 from pijit.fusion.block_memory import BlockMemory
@@ -33,6 +32,7 @@ from pijit.ir.analysis.aliases import Aliases
 from pijit.ir.graph import Block, Graph, Value
 from pijit.ir.kernel.nest import format_kernel
 from pijit.ir.traits import uses
+from pijit.records import dataclass
 from pijit.settings import Optimisation
 from pijit.target import Target
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from pijit.ir.graph import Op, Value
+from pijit.records import dataclass
 
 
 class Stops(enum.IntEnum):

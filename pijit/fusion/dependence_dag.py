@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from pijit.fusion.block_memory import BlockMemory
 from pijit.fusion.loop_fusion import merge
@@ -23,6 +23,7 @@ from pijit.ir.kernel.expr import Node
 from pijit.ir.kernel.nest import LoopNest
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.traits import uses
+from pijit.records import dataclass
 from pijit.target import Target
 
 _ORDERED = Effect.WRITES | Effect.WRITES_HEAP | Effect.READS_HEAP | Effect.WORLD | Effect.PINNED

@@ -19,7 +19,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from pijit.fusion.block_memory import BlockMemory
 from pijit.fusion.cost import op_weight
@@ -31,6 +31,7 @@ from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import ROUTINE_WORK
 from pijit.ir.traits import can_warn
 from pijit.ir.types import Array, Shape
+from pijit.records import dataclass
 from pijit.settings import Optimisation
 from pijit.target import Target
 

@@ -16,6 +16,8 @@ from pijit.ir.types import INT, OBJECT, DType, Scalar, Type
 
 def constant(value: Any, dtype: DType | None = None) -> Const:
     """A scalar constant. A Python number becomes bool, int64, float64 or complex128."""
+    if dtype is None and type(value) is int and -(2**63) <= value < 2**63:
+        return Const(INT, np.int64(value))
     scalar = np.asarray(value, dtype)[()]
     return Const(Scalar(scalar.dtype), scalar)
 
@@ -46,7 +48,7 @@ def fold(name: str, operands: Sequence[Value], attrs: dict[str, Any]) -> Const |
     row = OPS[name]
     if not (row.elementwise or name in ("libm", "bound")):
         return None
-    values = [v.value for v in operands if isinstance(v, Const)]
+    values = [v.value for v in operands if type(v) is Const]
     if len(values) == len(operands):
         with contextlib.suppress(Failed, ArithmeticError, ValueError), np.errstate(all="raise"):
             return constant(row.evaluate(*values, **attrs))
@@ -73,7 +75,7 @@ class Builder:
         if folded := fold(name, operands, attrs):
             return (folded,)
         op = Op(name, operands, attrs, exit=exit, where=self.where)
-        op.results = tuple(Value(type, op) for type in types)
+        op.results = tuple([Value(type, op) for type in types])
         self.block.ops.append(op)
         return op.results
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from pijit.ir.ops import OPS
 from pijit.ir.ops.table import Failed
 from pijit.ir.traits import can_warn
 from pijit.ir.types import Array, fresh, may_be
+from pijit.records import dataclass
 
 
 class Evaluated:

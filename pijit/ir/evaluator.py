@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from pijit.ir.ops.objects import box
 from pijit.ir.ops.table import Failed
 from pijit.ir.traits import can_warn
 from pijit.ir.types import Array, Scalar
+from pijit.records import dataclass
 
 _ERROR_BITS = {"divide by zero": 1, "overflow": 2, "underflow": 4, "invalid value": 8}
 

@@ -7,12 +7,13 @@ pass can see what may move. Native code has no exceptions: an op that can fail c
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from pijit.abi import ErrorMode
 from pijit.errors import Location, Reason
 from pijit.ir.types import Array, Scalar, Type
+from pijit.records import dataclass
 
 
 class Value:
@@ -40,8 +41,7 @@ class Const(Value):
     __slots__ = ("value",)
 
     def __init__(self, type: Type, value: Any) -> None:
-        super().__init__(type)
-        self.value = value
+        self.type, self.op, self.value = type, None, value
 
 
 @dataclass(eq=False)

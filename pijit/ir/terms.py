@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from pijit.ir.builder import Builder, constant, constant_object
 from pijit.ir.graph import Block, Const, Edge, Exit, Graph, Op, Snapshot, Value
 from pijit.ir.ops.derivatives import packed
 from pijit.ir.types import INT, Array, DType, Scalar, Type, fits
+from pijit.records import dataclass
 
 # The C library's names for the ufuncs that rules apply to scalars.
 LIBM = {

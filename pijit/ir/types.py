@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from pijit.records import dataclass
 
 DType = np.dtype[Any]
 NDArray = np.ndarray[Any, Any]

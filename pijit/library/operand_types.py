@@ -7,7 +7,6 @@ slice whose structure is known is a real one, holding operands. Rules give resul
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
 from typing import Any
 
 from pijit.ir.graph import Value
@@ -16,6 +15,7 @@ from pijit.library.overloads import Overloads
 from pijit.library.protocol import Context
 from pijit.library.unpatched_numpy import np
 from pijit.profiling.patterns import Pattern
+from pijit.records import dataclass
 
 PYTHON_CLASSES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 

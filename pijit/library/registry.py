@@ -17,13 +17,13 @@ import inspect
 import random
 import types
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pijit.library.external.catalogue import Purity, purity_of, random_classes
 from pijit.library.external.pure_builtins import Builtin, traits_of
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.unpatched_numpy import np
+from pijit.records import dataclass
 
 Rule = Callable[..., Any]
 R = TypeVar("R", bound=Rule)

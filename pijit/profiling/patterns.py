@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from pijit.ir.types import (
     type_of_array,
 )
 from pijit.profiling.work import SMALL_SIZE
+from pijit.records import dataclass
 
 MOST_PATTERNS = 3
 _PYTHON_TYPES = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}

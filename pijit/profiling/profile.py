@@ -11,11 +11,12 @@ from __future__ import annotations
 import collections
 import enum
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
 from pijit.errors import OpaqueCall, Reason
 from pijit.profiling.work import SMALL_SIZE, estimated_seconds
+from pijit.records import dataclass
 
 if TYPE_CHECKING:
     from pijit.ir.types import Shape

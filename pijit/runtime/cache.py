@@ -13,9 +13,9 @@ import os
 import re
 import stat
 import threading
-from dataclasses import dataclass
 from pathlib import Path
 
+from pijit.records import dataclass
 from pijit.settings import log, setting
 
 MOST_BYTES = 256 << 20

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pijit.abi import ErrorMode
+from pijit.records import dataclass
 from pijit.runtime import _native
 from pijit.runtime.conditions import Condition
 

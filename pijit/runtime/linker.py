@@ -16,11 +16,11 @@ import re
 import struct
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pijit import abi
 from pijit.errors import CompilerError
+from pijit.records import dataclass
 from pijit.runtime import _native
 from pijit.runtime.locking import compile_lock
 

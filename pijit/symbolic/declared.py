@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
 from typing import Any
 
+from pijit.records import dataclass
 from pijit.symbolic.integers import IntSymbol
 
 

@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Generic, NamedTuple, TypeVar
 
+from pijit.records import dataclass
 from pijit.symbolic.integers import Bound
 from pijit.symbolic.linear import Linear
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from pijit.records import dataclass
 
 _numbers = itertools.count()
 

@@ -1,9 +1,12 @@
 """Capture's work stays in proportion to the program, and past a limit CPython takes over."""
 
+import operator
+
 import numpy as np
 import pytest
 
 import pijit
+from pijit.bytecode.decode import decode
 from pijit.capture import entry, fuel
 from pijit.driver import policy
 from pijit.errors import Reason
@@ -133,3 +136,34 @@ def test_a_window_of_objects_is_no_chain(agrees):
             self.value = value
 
     agrees(lagged, (9,), (2,))
+
+
+def tries_of_body(function, monkeypatch):
+    """How many times capture interprets the function's one multiplication."""
+    counted, spend = [], fuel.Fuel.spend
+    steps = decode(function.__code__).instructions
+    (index,) = (n for n, step in enumerate(steps) if step.arg == (operator.mul, 2))
+
+    def counting(self, context):
+        counted.append(len(context) == 1 and context[0][1] == index)
+        return spend(self, context)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(fuel.Fuel, "spend", counting)
+        entry.capture(entry.Start.of(function), (0.5, 3), entry.Profile())
+    return sum(counted)
+
+
+def test_one_failed_try_teaches_a_loop_all_its_changes(monkeypatch, agrees):
+    turn = "    x = x * 0.5 + np.float64(i)\n    seen.append(i)\n    state['sum'] += 1"
+    lines = "seen, state = [], {'sum': 0}", "for i in range(n):", turn, "x += len(seen)"
+    function = defined(*lines, "x += state['sum']")
+    assert tries_of_body(function, monkeypatch) == 2
+    agrees(function, (0.5, 3), (1.5, 0))
+
+
+def test_a_peeled_iteration_is_kept_when_the_next_is_widened(monkeypatch, agrees):
+    turn = "    x = x * 0.5\n    if last is not None:\n        later[0] += last\n    last = i"
+    function = defined("last, later = None, [0]", "for i in range(n):", turn, "x += later[0]")
+    assert tries_of_body(function, monkeypatch) == 3
+    agrees(function, (0.5, 3), (1.5, 1), (2.5, 0))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from pijit.ir.graph import Const, Op, Value
 from pijit.ir.matching import made_by, number
 from pijit.ir.terms import Emitter, is_array, is_inexact
 from pijit.library.registry import look_up
+from pijit.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from pijit.autodiff.regions import Region
 from pijit.ir.analysis.control_flow import Loop, reach
 from pijit.ir.analysis.induction import step_of
@@ -11,6 +9,7 @@ from pijit.ir.builder import constant
 from pijit.ir.edit import emit_before, funnel, split_edge
 from pijit.ir.graph import Block, Value
 from pijit.ir.types import BOOL, INT
+from pijit.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ a container of containers holds their mirrors, before its own slot number.
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 
 from pijit.autodiff.analysis.overwrites import Overwrites
 from pijit.autodiff.backward.cotangents import Adjoints
@@ -21,6 +20,7 @@ from pijit.ir.ops.derivatives import packed
 from pijit.ir.terms import Emitter, Term, is_array
 from pijit.ir.traits import stores_record
 from pijit.ir.types import INT, Dict, List, Type
+from pijit.records import dataclass
 
 
 @dataclass(frozen=True)

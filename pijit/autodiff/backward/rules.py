@@ -6,7 +6,6 @@ Complex numbers count as pairs of reals, so a product's transpose takes the conj
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from pijit.ir.graph import Op, Value
 from pijit.ir.ops.derivatives import custom_parts, packed
 from pijit.ir.terms import Term, is_array, where
 from pijit.ir.types import COMPLEX, INT, Array, Type
+from pijit.records import dataclass
 
 
 @dataclass(frozen=True)

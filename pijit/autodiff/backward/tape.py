@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from pijit.autodiff.backward.branch_tape import BranchTape
 from pijit.autodiff.jvp import Linearizer, record_of
@@ -21,6 +21,7 @@ from pijit.ir.ops import OPS
 from pijit.ir.ops.table import SizeOf, quiet
 from pijit.ir.terms import Emitter, Term, is_array, where
 from pijit.ir.types import INT, OBJECT, Array, List, Scalar
+from pijit.records import dataclass
 
 # Beside the cheap elementwise ops, these cost less to repeat than to store.
 _CHEAP = ("bound", "size", "load", "full", "iota", "pack", "gather")

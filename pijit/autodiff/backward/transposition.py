@@ -17,7 +17,6 @@ The backward graph leaves all that it is given as it found it, so it can run any
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from pijit.autodiff.analysis.activity import Activity
 from pijit.autodiff.analysis.overwrites import Stability
@@ -37,6 +36,7 @@ from pijit.ir.graph import Block, Edge, Graph, Op, Value
 from pijit.ir.ops.derivatives import packed
 from pijit.ir.terms import Emitter, Term, is_array, refusal
 from pijit.ir.types import BOOL
+from pijit.records import dataclass
 
 # Linear ops that look only at the sizes of their other array operands.
 _MARKS = ("watch", "custom", "linear")

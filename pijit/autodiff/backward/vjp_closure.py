@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from pijit.autodiff.backward.transposition import Backward
@@ -13,6 +12,7 @@ from pijit.ir.edit import copy_graph
 from pijit.ir.graph import Graph, Value
 from pijit.ir.terms import Emitter, is_array
 from pijit.ir.types import OBJECT, Type
+from pijit.records import dataclass
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,10 +15,12 @@ import sys
 import types
 import weakref
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from pijit.records import dataclass
 
 
 def words(text: str) -> frozenset[str]:

@@ -16,13 +16,14 @@ import logging.handlers
 import operator
 import types
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
 from pijit.autodiff.heap.reachability import OUTSIDE, ArraySet, Reach, Walker, package_of, words
 from pijit.errors import GradientError
+from pijit.records import dataclass
 
 _CONTAINERS = (list, dict, set, collections.deque, collections.OrderedDict, collections.Counter)
 # Keys, counts, functions to sort by, and what cannot have changed since it was made.

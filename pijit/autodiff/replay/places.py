@@ -10,12 +10,12 @@ import gc
 import operator
 import types
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pijit.autodiff.heap.reachability import hidden_in, is_trusted
+from pijit.records import dataclass
 
 _MISSING = object()
 _POINTER_BYTES = 8

@@ -8,7 +8,6 @@ That is not enough if native code uses both and one changes: the derivative is t
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ import numpy as np
 from pijit.autodiff.heap.reachability import overlaps
 from pijit.autodiff.replay.places import Place, places_of
 from pijit.errors import GradientError
+from pijit.records import dataclass
 
 
 def lost() -> GradientError:

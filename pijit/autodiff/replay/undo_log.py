@@ -19,7 +19,7 @@ import collections
 import sys
 import threading
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ from pijit.autodiff.replay.places import (
     places_of,
 )
 from pijit.autodiff.replay.twins import Twins, lost
+from pijit.records import dataclass
 
 # The bytes that one call may spend on its log. A run of new code is likely to need it.
 NEW_CODE_BUDGET, USUAL_BUDGET = 1 << 29, 1 << 24

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from pijit.ir.graph import Value
 from pijit.ir.ops.table import static
 from pijit.ir.terms import Emitter, Term
 from pijit.ir.types import DType, fresh
+from pijit.records import dataclass
 
 Shape = tuple[int, ...]
 

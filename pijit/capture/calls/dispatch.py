@@ -14,7 +14,6 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from pijit import library
 from pijit.capture.calls.inlining import Invoke, Result, function_of, giving, invoke
 from pijit.capture.calls.pure_builtins import call_plain
 from pijit.capture.calls.python_calls import Arguments, Keywords, call_python
@@ -111,7 +110,7 @@ def _narrowed(
     """The arguments, with the class of each union known if the function would look at it."""
     if not any(map(is_union, (*args, *kwargs.values()))):
         return args, kwargs
-    key, entry = Same(function), library.look_up(function)
+    key, entry = Same(function), t.look_up(function)
     is_test = function is operator.is_ or function is operator.is_not
     if is_test and any(node.info.value is None for node in args):
         return args, kwargs
@@ -156,7 +155,7 @@ def _call_known(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> 
         if accepts(handler, len(args), tuple(kwargs)):
             with t.attempt():
                 return handler(t, *args, **kwargs)
-    entry = library.look_up(function)
+    entry = t.look_up(function)
     for form in _forms(t, entry):
         with t.attempt():
             return form(t, entry, args, kwargs)

@@ -17,7 +17,7 @@ from __future__ import annotations
 import inspect
 import types
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from pijit.bytecode.cfg import EVALUATORS, flow, reads_signatures
@@ -45,6 +45,7 @@ from pijit.deopt.resume import is_prelude
 from pijit.errors import Reason
 from pijit.library.protocol import Unsupported, WillRaise
 from pijit.profiling.eligibility import is_compilable
+from pijit.records import dataclass
 
 DEEPEST_INLINING = 48
 MOST_PEELED_CALLS = 2

@@ -20,10 +20,10 @@ import collections
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
-from pijit.capture.fuel import MOST_VERSIONS
+from pijit.capture.fuel import MOST_VERSIONS, Work
 from pijit.capture.observable.lifetimes import retire_differing
 from pijit.capture.observable.origins import NO_ORIGIN, origin_of, sort_of, with_known_origin
 from pijit.capture.observable.view_identity import held_twice, keep_identities
@@ -51,11 +51,18 @@ from pijit.capture.values.nodes import (
 from pijit.deopt.kinds import BY_VALUE, Same
 from pijit.errors import Reason
 from pijit.ir.graph import Block, Edge, Op, Value
+from pijit.records import dataclass
 
 Path = tuple[Hashable, ...]
 
 
-class Leaf(NamedTuple):
+@functools.cache
+def _with_origin(number: Slot) -> Slot:
+    return replace(number, has_origin=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf:
     path: Path
     node: ValueNode
     slot: Slot
@@ -77,9 +84,16 @@ class Flat:
 class _Walk:
     """Visits all that a state's live variables reach, in an order that only structure decides."""
 
-    def __init__(self, t: Tracer, state: State, change: Callable[[Leaf], ValueNode]) -> None:
+    def __init__(
+        self, t: Tracer, state: State, change: Callable[[Leaf], ValueNode] | None = None
+    ) -> None:
         self.state, self.change = state, change
-        self.retention, self.origins = t.retention, t.origins
+        self.retention, self.origins, self.slots, self.fuel = (
+            t.retention,
+            t.origins,
+            t.slots,
+            t.fuel,
+        )
         self.numbers: dict[Ref, int] = {}
         self.heap: dict[Ref, ValueNode] = {}
         self.variables: dict[Path, Hashable] = {}
@@ -87,7 +101,9 @@ class _Walk:
         self.depth = 0
 
     def frames(self) -> list[Frame]:
-        return [self._frame(depth, frame) for depth, frame in enumerate(self.state.frames)]
+        frames = [self._frame(depth, frame) for depth, frame in enumerate(self.state.frames)]
+        self.fuel.charge(Work.VISIT, len(self.leaves) + len(self.variables))
+        return frames
 
     def _frame(self, depth: int, frame: Frame) -> Frame:
         kept = self.retention.variables(frame, self.state.heap)
@@ -103,16 +119,17 @@ class _Walk:
         return node
 
     def _node(self, path: Path, node: ValueNode, is_moving: bool) -> tuple[ValueNode, Hashable]:
-        if isinstance(node, Ref) and isinstance(self.state.heap[node], Compound):
-            if node in self.numbers:
-                return node, self.numbers[node]
-            self.numbers[node], self.depth = len(self.numbers), max(self.depth, len(path))
-            self.heap[node], structure = self._node(path, self.state.heap[node], False)
-            return node, ("new", structure)
-        node = self.state.view(node)
+        if isinstance(node, Ref):
+            ref, node = node, self.state.heap[node]
+            if ref in self.numbers:
+                return ref, self.numbers[ref]
+            if isinstance(node, Compound):
+                self.numbers[ref], self.depth = len(self.numbers), max(self.depth, len(path))
+                self.heap[ref], structure = self._compound(path, node)
+                return ref, ("new", structure)
         if isinstance(node, Compound):
             return self._compound(path, node)
-        if slot := slot_of(node):
+        if slot := self.slots.get(node) or self.slots.setdefault(node, slot_of(node)):
             return self._leaf(path, node, slot, is_moving), slot.family
         assert isinstance(node, Constant)
         return node, Same(node.value)
@@ -120,17 +137,19 @@ class _Walk:
     def _leaf(self, path: Path, node: ValueNode, slot: Slot, is_moving: bool) -> ValueNode:
         known = node
         if slot.scalar_class and self.origins.is_followed(node, self.state.boxes):
-            known, slot = with_known_origin(node, self.state.boxes), replace(slot, has_origin=True)
+            known, slot = with_known_origin(node, self.state.boxes), _with_origin(slot)
         self.leaves.append(leaf := Leaf(path, known, slot, is_moving))
-        changed = self.change(leaf)
+        changed = self.change(leaf) if self.change else known
         return node if changed is known else changed
 
     def _compound(self, path: Path, node: Compound) -> tuple[ValueNode, Hashable]:
         """The origin of one that is not on the heap is a leaf, after its parts."""
-        moving = node.kind.moving
-        pairs = [self._node((*path, n), part, n in moving) for n, part in enumerate(node.parts)]
-        parts = tuple(part for part, _ in pairs)
-        structure = node.kind, node.data, *(structure for _, structure in pairs)
+        moving, found, structures = node.kind.moving, [], [node.kind, node.data]
+        for position, part in enumerate(node.parts):
+            part, inner = self._node((*path, position), part, position in moving)
+            found.append(part)
+            structures.append(inner)
+        parts, structure = tuple(found), tuple(structures)
         origin = origin_of(node, self.state.boxes)
         if node.kind in BY_VALUE:
             held = ObjectNode(origin or NO_ORIGIN)
@@ -143,7 +162,7 @@ class _Walk:
 
 
 def flatten(t: Tracer, state: State) -> Flat:
-    walk = _Walk(t, state, lambda leaf: leaf.node)
+    walk = _Walk(t, state)
     walk.frames()
     structure = state.frame.index, *walk.variables.items()
     return Flat(state, structure, walk.variables, walk.leaves, list(walk.numbers), walk.depth)
@@ -198,14 +217,17 @@ def widen(
 
     Gives whether there was one, in which case the header must be captured again.
     """
-    is_wider = False
-    for leaf, first, slot in zip(back.leaves, entry.leaves, slots, strict=True):
-        wanted = (slot or first.slot).join(leaf.slot)
-        fits = wanted == slot if slot else is_same_leaf(leaf.node, first.node)
-        if not fits:
-            key, is_wider = (leaf.path, leaf.slot.family), True
-            plan[key] = plan.get(key, wanted).join(wanted)
-    return is_wider
+    triples = zip(entry.leaves, slots, back.leaves, strict=True)
+    return any([widen_leaf(plan, *triple) for triple in triples])
+
+
+def widen_leaf(plan: dict[Hashable, Slot], first: Leaf, slot: Slot | None, leaf: Leaf) -> bool:
+    wanted = (slot or first.slot).join(leaf.slot)
+    if wanted == slot if slot else is_same_leaf(leaf.node, first.node):
+        return False
+    key = leaf.path, leaf.slot.family
+    plan[key] = plan.get(key, wanted).join(wanted)
+    return True
 
 
 def _floats_held_twice(leaves: Sequence[Leaf]) -> list[ValueNode]:
@@ -235,8 +257,10 @@ def common(mappings: Sequence[Any]) -> dict[Any, Any]:
 def _join(t: Tracer, flats: Sequence[Flat]) -> State:
     slots: list[Slot | None] = []
     for first, *others in zip(*(flat.leaves for flat in flats), strict=True):
-        slot = functools.reduce(Slot.join, (leaf.slot for leaf in others), first.slot)
-        slots.append(None if all(is_same_leaf(first.node, o.node) for o in others) else slot)
+        if all(first.node is o.node or is_same_leaf(first.node, o.node) for o in others):
+            slots.append(None)
+        else:
+            slots.append(functools.reduce(Slot.join, (leaf.slot for leaf in others), first.slot))
     merged = with_parameters(t, flats[0], slots)
     states = [flat.state for flat in flats]
     for flat in flats:
@@ -282,7 +306,7 @@ def differing_variables(flats: Sequence[Flat]) -> set[Path]:
     return {path for path, structure in others if first.get(path, structure) != structure}
 
 
-def _variable(state: State, path: Path) -> ValueNode | None:
+def variable_at(state: State, path: Path) -> ValueNode | None:
     depth, key = path
     assert isinstance(depth, int)
     frame = state.frames[depth]
@@ -292,7 +316,7 @@ def _variable(state: State, path: Path) -> ValueNode | None:
 def _lower_containers(t: Tracer, states: Sequence[State], paths: set[Path]) -> None:
     found = []
     for state, path in itertools.product(states, sorted(paths, key=str)):
-        ref = _variable(state, path)
+        ref = variable_at(state, path)
         if isinstance(ref, Ref) and getattr(state.heap[ref], "kind", None) in CONTAINERS:
             t.enter(state)
             admit(t, ref, state.heap[ref])
@@ -308,6 +332,6 @@ def box_variables(t: Tracer, states: Sequence[State], paths: set[Path]) -> None:
         t.enter(state)
         state.frames = [frame.copy() for frame in state.frames]
         for path in sorted(paths, key=str):
-            if (node := _variable(state, path)) is not None and node is not NULL:
+            if (node := variable_at(state, path)) is not None and node is not NULL:
                 frame, boxed = state.frames[path[0]], unions.widen(t, node)  # type: ignore[call-overload]
                 (frame.stack if isinstance(path[1], int) else frame.locals)[path[1]] = boxed

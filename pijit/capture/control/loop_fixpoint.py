@@ -1,9 +1,9 @@
 """A loop's fixed point: optimistic iteration, which widens the header until each back edge fits.
 
 The first try assumes that the loop changes only the variables that it stores. If a back edge brings
-a value that the header cannot hold, the loop's plan is widened, all that was emitted is thrown
-away, and the loop is captured again. A back edge of another structure opens another version of the
-header, which peels the loop.
+a value that the header cannot hold, the loop's plan is widened, all that was emitted from that
+header on is thrown away, and it is captured again. A back edge of another structure opens another
+version of the header, which peels the loop.
 
     total = 0.0              first try:   b1(%total: float64, %i)          total is a Python float
     for i in range(n):       back edge:   total is a np.float64, and does not fit
@@ -11,13 +11,16 @@ header, which peels the loop.
 
 It is sound because the try that is kept has checked every back edge against what the header
 assumed. It ends because plans only widen, in a lattice of finite height, and versions are limited.
+A failed try teaches all that its back edges show, and is not repeated merely for wider parameters
+if the whole graph is to be captured again.
 Trip counts play no part: only the interpreter unrolls, and only short loops over known items.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import field
+from typing import NamedTuple
 
 from pijit.bytecode.cfg import Region
 from pijit.bytecode.instructions import Opcode
@@ -32,7 +35,9 @@ from pijit.capture.control.join import (
     keep_shared_values,
     merge,
     planned_slot,
+    variable_at,
     widen,
+    widen_leaf,
     with_parameters,
 )
 from pijit.capture.fuel import MOST_VERSIONS
@@ -42,11 +47,12 @@ from pijit.capture.state import Checkpoint, State
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.layouts import Slot
 from pijit.capture.values.native_containers import CONTAINERS, admit, lower
-from pijit.capture.values.nodes import Compound, ValueNode
+from pijit.capture.values.nodes import Compound, ValueNode, reachable
 from pijit.errors import Reason
 from pijit.ir import edit
 from pijit.ir.graph import Block, Exit, Op
 from pijit.profiling.profile import Speculation
+from pijit.records import dataclass
 
 # How many times its surroundings a loop's body is guessed to run: enough that a loop which gains
 # outweighs any opaque calls around it.
@@ -55,7 +61,7 @@ _ITERATIONS = 1000
 _ENDLESS_GROWTH = 3
 
 
-@dataclass
+@dataclass(eq=False)
 class _Version:
     """The loop as compiled for one structure. `entry` is the state that it was made from.
 
@@ -70,49 +76,108 @@ class _Version:
     checkpoint: Checkpoint | None
     anchor: Exit | None
     safepoint: Exit | None
-    is_closed: bool = False
-    growth: int = 0
+    growth: int
+    before: _Progress
+
+
+class _Progress(NamedTuple):
+    """How far a try had come, and a function that throws away what was emitted since."""
+
+    versions: dict[object, _Version]
+    waiting: list[tuple[State, _Version | None]]
+    closed: list[_Version]
+    undo: Callable[[], None]
 
 
 @dataclass
 class LoopCapture:
-    """One try at a loop. `run_iteration` captures its body, and gives its back edges' states."""
+    """`run_iteration` captures the loop's body, and gives its back edges' states.
+
+    `waiting` are the states at the header, each with the version that it is a back edge of.
+    The versions that a back edge goes to are `closed`. A try `is_stale` once the plan gives the
+    header another structure.
+    """
 
     t: Tracer
     region: Region
     plan: LoopPlan
     run_iteration: Callable[[list[State]], list[State]]
+    savepoint: Callable[[Sequence[State]], Callable[[], None]]
     versions: dict[object, _Version] = field(default_factory=dict)
+    waiting: list[tuple[State, _Version | None]] = field(default_factory=list)
+    closed: list[_Version] = field(default_factory=list)
     is_stale: bool = False
 
-    def run(self, arrivals: list[State]) -> bool:
-        """False if the plan had to be widened, so that all that was emitted must be thrown away."""
+    def run(self, arrivals: list[State]) -> None:
+        undo = self.savepoint(arrivals)
+        self.first_drop = self.t.retention.drops
+        while not self._try([state.fork() for state in arrivals]):
+            undo()
+        for version in dict.fromkeys(self.closed):
+            if version.anchor:
+                edit.append(version.entry.state.block, _marker("anchor", version.anchor))
+            if version.safepoint:
+                version.block.ops.insert(0, _marker("poll", version.safepoint))
+                self.t.note_safepoint(version.written)
+
+    def _try(self, arrivals: list[State]) -> bool:
         t = self.t
-        waiting: list[tuple[State, _Version | None]] = [(s, None) for s in merge(t, arrivals)]
+        self.versions, self.closed, self.is_stale = {}, [], False
+        self.waiting = [(state, None) for state in merge(t, arrivals)]
         # Any version may be entered from any other, so each knows only what every arrival knew.
         # A recursive call in the loop would come back without them.
-        self.boxes = {} if self.t.recursions else common([state.boxes for state, _ in waiting])
-        self.decided = common([state.decided for state, _ in waiting])
-        while waiting and not self.is_stale:
-            state, source = waiting.pop(0)
+        self.boxes = {} if t.recursions else common([state.boxes for state, _ in self.waiting])
+        self.decided = common([state.decided for state, _ in self.waiting])
+        while self.waiting:
+            state, source = self.waiting.pop(0)
+            if self.is_stale and source is None:
+                continue
             self._prepare(state)
-            if self.is_stale:
-                break
             flat = flatten(t, state)
             grows = source is not None and flat.depth > source.entry.depth
             growth = source.growth + 1 if source and grows else 0
-            if flat.structure in self.versions:
+            if self.is_stale:
+                self._learn(source, flat)
+            elif flat.structure in self.versions:
                 self._close(flat, self.versions[flat.structure], is_back_edge=source is not None)
             elif self._found_growth(source, flat) or self._gives_up_types(flat, growth):
                 self.is_stale = True
+                self._learn(source, flat)
             elif len(self.versions) < MOST_VERSIONS:
-                version, inside = self._open(flat)
-                version.growth = growth
-                ends = merge(t, self.run_iteration([inside]))
-                waiting[:0] = [(end, version) for end in ends]
+                self._add_version(flat, growth)
             else:
                 t.abandon(state, Reason.LIMIT, f"more than {MOST_VERSIONS} versions of one loop")
         return not self.is_stale
+
+    def _add_version(self, flat: Flat, growth: int) -> None:
+        undo = self.savepoint([flat.state, *(state for state, _ in self.waiting)])
+        waiting = [(state.fork(), source) for state, source in self.waiting]
+        before = _Progress(dict(self.versions), waiting, list(self.closed), undo)
+        version, inside = self._open(flat, growth, before)
+        ends = merge(self.t, self.run_iteration([inside]))
+        self.waiting[:0] = [(end, version) for end in ends]
+
+    def _learn(self, source: _Version | None, back: Flat) -> None:
+        """Learn from a back edge of a stale try what the next try would otherwise fail on."""
+        if source is None:
+            return
+        plan, entry = self.plan, source.entry
+        self._found_growth(source, back)
+        plan.written |= back.state.written
+        plan.has_effects |= _has_effects(source, back)
+        # With any other difference the edge will open a version, which may have narrower slots.
+        growing = {ref for ref in entry.refs if ref.site in plan.lowered}
+        growing = {ref for ref in growing if isinstance(entry.state.heap[ref], Compound)}
+        differing = differing_variables([entry, back])
+        for path in differing:
+            held = reachable(filter(None, [variable_at(entry.state, path)]), entry.state.heap)
+            if path not in plan.boxed and growing.isdisjoint(held):
+                return
+        pairs = zip(entry.leaves, source.slots, strict=True)
+        firsts = {first.path: (first, slot) for first, slot in pairs}
+        for leaf in back.leaves:
+            if leaf.path[:2] not in differing and leaf.path in firsts:
+                widen_leaf(plan.slots, *firsts[leaf.path], leaf)
 
     def _prepare(self, state: State) -> None:
         t = self.t
@@ -149,7 +214,7 @@ class LoopCapture:
         is_own = step.opcode is Opcode.FOR_ITER and name == len(frame.stack) - step.arg[0]
         return leaf.slot if name in self.region.stored or (is_own and leaf.is_moving) else None
 
-    def _open(self, flat: Flat) -> tuple[_Version, State]:
+    def _open(self, flat: Flat, growth: int, before: _Progress) -> tuple[_Version, State]:
         t, outside = self.t, flat.state
         slots = [self._slot(leaf, outside) for leaf in flat.leaves]
         inside = with_parameters(t, flat, slots)
@@ -167,28 +232,31 @@ class LoopCapture:
         t.enter(inside)
         safepoint = t.exit(Reason.INTERRUPT) if inside.checkpoint else None
         kept = inside.checkpoint if inside.checkpoint is outside.checkpoint else None
-        version = _Version(flat, slots, inside.block, inside.written, kept, anchor, safepoint)
+        version = _Version(
+            flat, slots, inside.block, inside.written, kept, anchor, safepoint, growth, before
+        )
         self.versions[flat.structure] = version
         return version, inside
 
     def _close(self, flat: Flat, version: _Version, is_back_edge: bool) -> None:
-        plan, state = self.plan, flat.state
-        self.is_stale |= widen(plan.slots, version.entry, version.slots, flat)
-        if not state.written <= version.written:
-            plan.written |= state.written
-            self.is_stale = True
-        if version.checkpoint and state.checkpoint is not version.checkpoint:
-            plan.has_effects = self.is_stale = True
-        if self.is_stale:
+        """Jump to the version's header, or else widen that and capture the version again."""
+        t, plan, written = self.t, self.plan, flat.state.written
+        is_too_narrow = widen(plan.slots, version.entry, version.slots, flat)
+        if not written <= version.written:
+            plan.written |= written
+            is_too_narrow = True
+        if _has_effects(version, flat):
+            plan.has_effects = is_too_narrow = True
+        if is_too_narrow and not t.will_restart(self.first_drop):
+            self.is_stale = t.retention.has_dropped_shown()
+            if not self.is_stale:
+                self.versions, self.waiting, self.closed, undo = version.before
+                undo()
+                self._add_version(flatten(t, version.entry.state), version.growth)
             return
-        connect(self.t, flat, version.entry, version.slots, version.block)
-        if is_back_edge and not version.is_closed:
-            version.is_closed = True
-            if version.anchor:
-                edit.append(version.entry.state.block, _marker("anchor", version.anchor))
-            if version.safepoint:
-                version.block.ops.insert(0, _marker("poll", version.safepoint))
-                self.t.note_safepoint(version.written)
+        connect(t, flat, version.entry, version.slots, version.block)
+        if is_back_edge:
+            self.closed.append(version)
 
     def _found_growth(self, source: _Version | None, flat: Flat) -> bool:
         """Find objects that an iteration materialised, and containers whose length it changed."""
@@ -212,6 +280,11 @@ class LoopCapture:
         is_news = not paths <= self.plan.boxed
         self.plan.boxed |= paths
         return is_news
+
+
+def _has_effects(version: _Version, back: Flat) -> bool:
+    """Whether an iteration has passed an effect, though its exits go back to before the loop."""
+    return version.checkpoint is not None and back.state.checkpoint is not version.checkpoint
 
 
 def _is_resized(old: ValueNode, new: Compound) -> bool:

@@ -21,7 +21,7 @@ or two are inlined in the hope that the rest are alike.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from pijit.capture.calls.inlining import MOST_PEELED_CALLS
 from pijit.capture.control.join import (
@@ -48,6 +48,7 @@ from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Block, Const, Edge, Op, Value
 from pijit.ir.types import INT, Array, List, Record, Scalar
+from pijit.records import dataclass
 from pijit.runtime import _native
 
 Finished = tuple[State, Finish]
@@ -256,7 +257,7 @@ class Recursion:
             raise RestartCapture(self.context)
         firsts = (planned or result).leaves
         pairs = zip(firsts, result.leaves, strict=True)
-        leaves = [a._replace(slot=a.slot.join(b.slot)) for a, b in pairs]
+        leaves = [replace(a, slot=a.slot.join(b.slot)) for a, b in pairs]
         if planned is None or [a.slot for a in leaves] != [a.slot for a in firsts]:
             plan.results[result.structure] = replace(planned or result, leaves=leaves)
             raise RestartCapture(self.context)

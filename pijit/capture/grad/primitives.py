@@ -11,12 +11,12 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pijit.errors import GradientError
+from pijit.records import dataclass
 
 Function = Callable[..., Any]
 

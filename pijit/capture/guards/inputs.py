@@ -17,7 +17,7 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -50,6 +50,7 @@ from pijit.profiling import questions
 from pijit.profiling.patterns import is_tree
 from pijit.profiling.profile import Profile
 from pijit.profiling.work import SMALL_SIZE
+from pijit.records import dataclass
 from pijit.runtime import _native
 from pijit.runtime.guards import Guards
 

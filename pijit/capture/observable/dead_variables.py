@@ -13,7 +13,7 @@ from __future__ import annotations
 import collections
 import functools
 import types
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 
 from pijit.bytecode.cfg import liveness
 from pijit.bytecode.decode import Decoded
@@ -23,7 +23,7 @@ from pijit.capture.state import Frame, is_tracked_object
 from pijit.capture.values.nodes import ArrayNode, Compound, ObjectNode, Ref, ValueNode
 from pijit.deopt.kinds import REMAINS
 from pijit.ir.analysis.aliases import sources_of, viewed
-from pijit.ir.graph import Const, Graph, Op, Value
+from pijit.ir.graph import Const, Op, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.types import Array, Dict, List, Scalar
 from pijit.library.external.catalogue import PLAIN_CLASSES
@@ -31,6 +31,7 @@ from pijit.library.external.catalogue import PLAIN_CLASSES
 Heap = Mapping[Ref, ValueNode]
 Variable = tuple[str, str]
 
+_HOLDERS = ArrayNode, ObjectNode, Ref, Compound
 _liveness = functools.lru_cache(maxsize=256)(liveness)
 
 
@@ -41,9 +42,10 @@ def leaves_of(nodes: Iterable[ValueNode], heap: Heap) -> Iterator[Value]:
         node = waiting.pop()
         if isinstance(node, ArrayNode):
             yield viewed(node.value)
-        elif isinstance(node, ObjectNode) and is_tracked_object(node):
-            yield node.value
-        elif isinstance(node, Ref | Compound) and node not in seen:
+        elif isinstance(node, ObjectNode):
+            if is_tracked_object(node):
+                yield node.value
+        elif isinstance(node, (Ref, Compound)) and node not in seen:
             seen.add(node)
             if isinstance(node, Ref):
                 waiting.append(heap[node])
@@ -67,11 +69,13 @@ class Retention:
         self._inputs, self._plans = inputs, plans
         self.owns_arguments = self.calls_opaque = self.breaks = False
         self._inspects_recursion = False
+        self._arguments: Mapping[Value, list[Value]] | None = None  # once deaths could be seen
+        self._mortal_parameters: dict[Value, bool] = {}
         self._waiting: list[Frame] = []
         self._exposed: set[Value] = set()
         self._ignored: dict[Variable, set[Value]] = collections.defaultdict(set)
         self._items: dict[Hashable, set[Value]] = collections.defaultdict(set)
-        self._dropped: dict[tuple[Decoded, int], set[str]] = collections.defaultdict(set)
+        self._dropped: list[tuple[Decoded, int, Iterable[str]]] = []
 
     def expose(self, array: Value) -> None:
         """Python has been given the array, and may keep its address or a weak reference to it."""
@@ -102,11 +106,22 @@ class Retention:
             return any(self._is_from_python(viewed(each)) for each in value.op.operands)
         return self.is_mortal(value) if not (value.op and isinstance(value.type, Array)) else False
 
+    def _may_be_mortal(self, value: Value) -> bool:
+        """Once the graph is whole, a block's parameter is as mortal as what is passed for it."""
+        if self._arguments is None or value not in self._arguments:
+            return self.is_mortal(value)
+        if value not in self._mortal_parameters:
+            passed = value, *sources_of(value, self._arguments)
+            self._mortal_parameters[value] = any(map(self.is_mortal, passed))
+        return self._mortal_parameters[value]
+
     def mortals(self, frame: Frame, name: str, heap: Heap) -> list[Value]:
         """The mortal values that a variable holds."""
-        variable = frame.decoded.name, name
-        leaves = dict.fromkeys(leaves_of(filter(None, [frame.locals.get(name)]), heap))
-        found = [value for value in leaves if self.is_mortal(value)]
+        variable, node = (frame.decoded.name, name), frame.locals.get(name)
+        if not isinstance(node, _HOLDERS):
+            return []
+        leaves = dict.fromkeys(leaves_of([node], heap))
+        found = list(filter(self._may_be_mortal, leaves))
         if variable in self._plans.kept:
             return [v for v in leaves if v in found or v not in self._inputs.sources]
         if len(found) < len(leaves):
@@ -129,43 +144,71 @@ class Retention:
         """These frames wait for a recursive call, beneath whatever that calls."""
         self._waiting += (frame.copy() for frame in frames)
 
-    def inspect_at(self, decoded: Decoded, indices: Iterable[int]) -> None:
-        inspected = self._plans.inspected
-        inspected[decoded] = inspected.get(decoded, frozenset()).union(indices)
+    def inspect_at(self, decoded: Decoded, indices: Collection[int]) -> None:
+        known = self._plans.inspected.get(decoded, frozenset())
+        if not known.issuperset(indices):
+            self._plans.inspected[decoded] = known.union(indices)
 
     def note_dropped(self, frame: Frame, name: str) -> None:
         if name in frame.locals:
-            self._dropped[frame.decoded, frame.index].add(name)
+            self._dropped.append((frame.decoded, frame.index, (name,)))
+
+    @property
+    def drops(self) -> int:
+        """How many times variables have been dropped so far."""
+        return len(self._dropped)
+
+    def forget_drops(self, since: int) -> None:
+        del self._dropped[since:]
+
+    def kept(self, frame: Frame, heap: Heap) -> dict[str, ValueNode]:
+        """The frame's locals that a merge or a snapshot must keep."""
+        live, shown = frame.live(), self.shown(frame)
+        return {
+            name: node
+            for name, node in frame.locals.items()
+            if name in live
+            or name in shown
+            or (isinstance(node, Compound) and node.kind is REMAINS)
+            or (isinstance(node, _HOLDERS) and self.mortals(frame, name, heap))
+        }
 
     def variables(self, frame: Frame, heap: Heap) -> dict[str, ValueNode]:
-        """The frame's locals that a merge or a snapshot must keep."""
-        live, shown, kept = frame.live(), self.shown(frame), {}
-        for name, node in frame.locals.items():
-            is_retired = isinstance(node, Compound) and node.kind is REMAINS
-            if name in live or name in shown or is_retired or self.mortals(frame, name, heap):
-                kept[name] = node
-            else:
-                self.note_dropped(frame, name)
+        """As `kept`, for a merge, which drops the others."""
+        kept = self.kept(frame, heap)
+        if len(kept) < len(frame.locals):
+            self._dropped.append((frame.decoded, frame.index, frame.locals.keys() - kept))
         return kept
+
+    def has_dropped_shown(self, drops: int | None = None) -> bool:
+        """Whether a variable was dropped before it was known that a callee may read it."""
+        inspected = self._plans.inspected
+        return bool(inspected) and any(
+            not _liveness(decoded, inspected[decoded])[index].isdisjoint(names)
+            for decoded, index, names in self._dropped[:drops]
+            if decoded in inspected
+        )
+
+    def conclude(self) -> None:
+        """Work out what only the whole graph tells: which arrays are mortal, and what is shown."""
+        graph = self._inputs.graph
+        self.expect_inspection(self._waiting if self._inspects_recursion else ())
+        self.breaks = any(map(is_break, graph.ops()))
+        if self.breaks or self.calls_opaque or any(op.name == "release" for op in graph.ops()):
+            self._arguments = arguments = graph.arguments()
+            self._exposed |= {v for value in self._exposed for v in sources_of(value, arguments)}
 
     def review(self) -> None:
         """Once the graph is whole, plan again if anything was let go that should not have been."""
-        plans = self._plans
-        self.expect_inspection(self._waiting if self._inspects_recursion else ())
-        for (decoded, index), names in self._dropped.items():
-            if inspected := plans.inspected.get(decoded):
-                plans.is_stale |= not names.isdisjoint(_liveness(decoded, inspected)[index])
-        self._review_arrays(self._inputs.graph)
+        self._plans.is_stale |= self.has_dropped_shown()
+        self._review_arrays()
         if self.calls_opaque:
             self._review_inputs()
 
-    def _review_arrays(self, graph: Graph) -> None:
-        plans, arguments = self._plans, graph.arguments()
-        self.breaks = any(map(is_break, graph.ops()))
-        if not (self.breaks or self.calls_opaque or any(o.name == "release" for o in graph.ops())):
+    def _review_arrays(self) -> None:
+        if (arguments := self._arguments) is None:
             return
-        exposed = {each for value in self._exposed for each in sources_of(value, arguments)}
-        self._exposed |= exposed
+        plans = self._plans
 
         def any_is_mortal(values: Iterable[Value]) -> bool:
             sources = (each for value in values for each in sources_of(value, arguments))
@@ -174,7 +217,7 @@ class Retention:
         kept = {variable for variable, held in self._ignored.items() if any_is_mortal(held)}
         plans.is_stale |= bool(kept)
         plans.kept |= kept
-        shows_items = any(map(is_from_container, exposed))
+        shows_items = any(map(is_from_container, self._exposed))
         for site, items in self._items.items() if self.calls_opaque else ():
             if shows_items or any_is_mortal(items):
                 plans.admit(site, None)

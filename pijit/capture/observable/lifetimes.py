@@ -74,20 +74,20 @@ def _release(t: Tracer, value: Value, **attrs: Any) -> None:
 
 
 class Held:
-    """What the running frame holds as an instruction begins."""
+    """What the running frame holds as an instruction begins, if it may hold a last reference."""
 
     def __init__(self, t: Tracer, stack: Sequence[ValueNode]) -> None:
         self._t, self._stack, self._heap = t, stack, t.state.heap
-        self._frame = t.frame.copy() if OWNERS in t.state.written else None
+        self._frame = t.frame.copy()
 
     def _dropped(self, frame: Frame, returns: bool) -> list[Value]:
         """The mortal values to which the instruction may have dropped a reference."""
-        t, now = self._t, self._t.frame
+        t, now, heap = self._t, self._t.frame, self._t.state.heap
         nodes = [node for node in self._stack if node not in now.stack]
-        if self._heap is not t.state.heap:
-            nodes += [ref for ref, old in self._heap.items() if t.state.heap.get(ref) is not old]
-        found = [value for value in leaves_of(nodes, self._heap) if t.retention.is_mortal(value)]
-        for name, node in frame.locals.items():
+        if self._heap is not heap:
+            nodes += [ref for ref, old in self._heap.items() if heap.get(ref) is not old]
+        found = list(filter(t.retention.is_mortal, leaves_of(nodes, self._heap))) if nodes else []
+        for name, node in frame.locals.items() if returns or frame.locals != now.locals else ():
             if returns or node is not now.locals.get(name):
                 found += t.retention.mortals(frame, name, self._heap)
         return [v for v in dict.fromkeys(found) if t.root.resumed or v not in t.inputs.sources]
@@ -95,11 +95,17 @@ class Held:
     def release_dropped(self, passed_on: Iterable[ValueNode], returns: bool) -> None:
         """Follow the instruction with a release of each value that it has let go."""
         t, state = self._t, self._t.state
-        if self._frame is None or not (dropped := self._dropped(self._frame, returns)):
+        if not (dropped := self._dropped(self._frame, returns)):
             return
         frames = state.frames[:-1] if returns else state.frames
-        held = set(leaves_of((*nodes_in(frames), *state.frame.stack, *passed_on), state.heap))
-        dropped = [value for value in dropped if value not in held]
+        # What is still held is most often near the top of the stack, so the search starts there.
+        for value in leaves_of(
+            (*passed_on, *state.frame.stack, *nodes_in(frames)[::-1]), state.heap
+        ):
+            if value in dropped:
+                dropped.remove(value)
+                if not dropped:
+                    return
         # Only CPython knows the order in which several objects die.
         ends = returns and not (frames or state.frame.resumed or state.frame.calls)
         is_last = ends and len(dropped) == 1

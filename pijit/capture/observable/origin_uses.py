@@ -53,6 +53,9 @@ class Origins:
         A function that compares nothing leaves only its caller to ask. That one cannot know a
         literal float, and looks for an integer only if it is a global's, as a sentinel is.
         """
+        is_literal = isinstance(node, Constant) and type(node.value) in (bool, int)
+        if is_literal and not self._plans.compares_values:
+            return False
         if (origin := origin_of(node, boxes)) is None:
             return False
         if isinstance(node, Compound) or self._plans.compares_values:

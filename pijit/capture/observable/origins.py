@@ -31,7 +31,7 @@ def sort_of(node: ValueNode) -> Hashable | None:
 
 def origin_of(node: ValueNode, boxes: Mapping[Any, Value]) -> Value | None:
     """The real object, if there may be one. It is None at run time where there is not."""
-    if isinstance(node, NumberNode | Compound):
+    if isinstance(node, (NumberNode, Compound)):
         return node.origin or boxes.get(node) or node.maybe_origin
     return constant_object(node.value) if isinstance(node, Constant) else None
 

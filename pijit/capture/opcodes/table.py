@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from pijit.bytecode.instructions import Opcode
 from pijit.capture.calls.inlining import Invoke, Result
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.nodes import ValueNode
+from pijit.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from types import NoneType
 from typing import Any, TypeGuard
 
@@ -61,6 +60,7 @@ from pijit.library.operand_types import ScalarClass
 from pijit.profiling import questions
 from pijit.profiling.patterns import Pattern, including
 from pijit.profiling.profile import Expectation, Observer, Speculation, UnknownResults
+from pijit.records import dataclass
 
 _MOST_FORKS_ON_RETURN = 2
 _ROLES = {TUPLE: Role.MAKE_TUPLE, SLICE: Role.MAKE_TUPLE, GENERATOR: Role.MAKE_GENERATOR}

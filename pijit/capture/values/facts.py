@@ -9,12 +9,12 @@ from __future__ import annotations
 import builtins
 import functools
 import reprlib
-from dataclasses import dataclass
 from typing import Any
 
 from pijit.ir.graph import Value
 from pijit.ir.types import DType
 from pijit.library.operand_types import PYTHON_CLASSES
+from pijit.records import dataclass
 
 
 class _Unknown:

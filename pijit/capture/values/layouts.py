@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import functools
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from pijit.capture.observable.origins import NO_ORIGIN, origin_of
 from pijit.capture.values.nodes import (
@@ -26,6 +26,7 @@ from pijit.ir.graph import Value
 from pijit.ir.types import BOOL, FLOAT, INT, OBJECT, Array, Dict, List, Record, Scalar, Type, join
 from pijit.library.operand_types import ScalarClass
 from pijit.profiling.patterns import Pattern, including
+from pijit.records import dataclass
 
 _OF_EITHER_CLASS = (BOOL, INT, FLOAT)
 

@@ -10,7 +10,6 @@ import collections
 import functools
 import weakref
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from pijit.ir.graph import Const, Value
 from pijit.ir.types import DTYPES, is_native
 from pijit.library.operand_types import ScalarClass
 from pijit.profiling.patterns import Pattern
+from pijit.records import dataclass
 
 # A virtual object of one of these classes has a part for each item.
 _SIZED_BY_PARTS = (tuple, list, dict, set, collections.deque, str)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
 from typing import Any
 
 from pijit.codegen.counted_loops import loop, moved
@@ -20,6 +19,7 @@ from pijit.ir.graph import Value
 from pijit.ir.kernel import expr as nodes
 from pijit.ir.kernel.expr import FOLD_AXIS, ZERO, Kind, Node
 from pijit.ir.types import DType
+from pijit.records import dataclass
 from pijit.settings import Optimisation
 
 # The other kinds are cheap enough to be emitted where they are first used.

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from pijit.codegen.function import ArrayRef
 from pijit.fusion import cost
@@ -19,6 +19,7 @@ from pijit.ir.kernel.expr import AXES, ONE, ZERO, Kind, Node
 from pijit.ir.kernel.nest import Kernel, LoopNest, Mode, Sink
 from pijit.ir.ops import OPS
 from pijit.ir.types import Array
+from pijit.records import dataclass
 from pijit.settings import Optimisation
 
 POLYNOMIALS = (Kind.SUM, Kind.PRODUCT, Kind.AXIS)

@@ -10,8 +10,6 @@ starts where the last vector ended, and a pass over sorted keys takes linear tim
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from pijit import abi
@@ -21,6 +19,7 @@ from pijit.codegen.kernels.strips import Strip
 from pijit.codegen.llvm import I64
 from pijit.codegen.math import simd
 from pijit.ir.types import BOOL
+from pijit.records import dataclass
 
 _WINDOW, _SHORT_TABLE = 32, 512
 

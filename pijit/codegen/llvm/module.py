@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from pijit.codegen.llvm import PTR, Constant, Type, Value
+from pijit.records import dataclass
 
 _ESCAPES = [f"\\{byte:02x}" for byte in range(256)]
 

@@ -22,7 +22,6 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -39,6 +38,7 @@ from pijit.codegen.llvm import I32, NULL
 from pijit.codegen.math import simd
 from pijit.codegen.math.simd import Lanes, Value
 from pijit.codegen.math.terms import BOOL, Term, dtype_of, unwrap, wrap
+from pijit.records import dataclass
 
 KINDS = np.dtype(np.int32)
 

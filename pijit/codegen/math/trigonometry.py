@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from pijit.codegen.math import coefficients
 from pijit.codegen.math.exponentials import EXP_REACH, normal_exp, outside, polynomial, split
 from pijit.codegen.math.terms import Pair, Term
+from pijit.records import dataclass
 
 _HALF_PI = math.pi / 2, 6.123233995736766e-17
 _HALF_PI_PARTS = {

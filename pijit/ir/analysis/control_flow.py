@@ -7,11 +7,12 @@ is not a loop here, so loop optimisations leave it alone.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from pijit.ir.graph import Block, Edge, Graph, Value
+from pijit.records import dataclass
 
 Node = TypeVar("Node")
 

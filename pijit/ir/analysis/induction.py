@@ -19,13 +19,13 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from pijit.ir.analysis.control_flow import ControlFlow, Incoming, Loop, reach
 from pijit.ir.graph import Edge, Op, Value, arguments_in
 from pijit.ir.matching import MIRRORED, OPPOSITE, ORDERINGS, made_by, number, split_offset
 from pijit.ir.traits import can_warn
 from pijit.ir.types import BOOL, INT
+from pijit.records import dataclass
 from pijit.symbolic.linear import Linear
 
 _LARGEST_STEP = 1 << 31

@@ -15,7 +15,7 @@ import enum
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import NamedTuple
 
 from pijit.errors import Location
@@ -23,6 +23,7 @@ from pijit.ir.graph import Value
 from pijit.ir.kernel import expr as nodes
 from pijit.ir.kernel.expr import AXES, FOLD_AXIS, Kind, Node
 from pijit.ir.types import Array
+from pijit.records import dataclass
 
 _OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "less": "<"}
 _LONGEST_INLINE = 60

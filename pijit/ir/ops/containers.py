@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from pijit.ir.ops.table import (
     static,
 )
 from pijit.ir.types import BOOL, INT, Dict, List, Record, Type, fresh
+from pijit.records import dataclass
 
 Item = tuple[Any, ...]
 

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.types import INT, Type
+from pijit.records import dataclass
 
 Attrs = Mapping[str, Any]
 Operands = Sequence[Value]

@@ -7,7 +7,6 @@ import itertools
 import math
 import operator
 import string
-from dataclasses import dataclass
 from typing import Any
 
 from pijit.errors import Reason
@@ -48,6 +47,7 @@ from pijit.library.operand_types import Tensor
 from pijit.library.protocol import Context, Unsupported
 from pijit.library.registry import apply, rule
 from pijit.library.unpatched_numpy import np
+from pijit.records import dataclass
 
 # BLAS wins once each of a product's three extents is at least this.
 _BLAS_EXTENT = 8

@@ -10,10 +10,10 @@ import functools
 import operator
 import sys
 import types
-from dataclasses import dataclass
 from typing import Any
 
 from pijit.library.unpatched_numpy import np
+from pijit.records import dataclass
 
 
 def names(text: str) -> frozenset[str]:

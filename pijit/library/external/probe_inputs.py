@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from pijit.ir.graph import Const
@@ -14,6 +14,7 @@ from pijit.ir.types import Array, DType, Scalar, Type, type_of_array
 from pijit.library.external.catalogue import is_distribution, random_classes
 from pijit.library.operand_types import Boxed, Items, Number, Tensor
 from pijit.library.unpatched_numpy import np
+from pijit.records import dataclass
 
 NDArray = np.ndarray[Any, Any]
 

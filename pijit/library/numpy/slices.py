@@ -6,7 +6,6 @@ Bounds are read as sums of integer values, so `x[i : i + 3]` has the constant le
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from pijit.errors import Reason
@@ -15,6 +14,7 @@ from pijit.ir.graph import Const, Value
 from pijit.ir.ops.table import static
 from pijit.library.coercion import as_index, as_size, check, is_length
 from pijit.library.protocol import Context, decide
+from pijit.records import dataclass
 
 _DEEPEST_SUM = 6
 _LARGEST_TERM = 2**60

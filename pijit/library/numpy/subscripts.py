@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from pijit.errors import Reason
@@ -26,6 +25,7 @@ from pijit.library.numpy.slices import is_whole, slice_axis
 from pijit.library.numpy.views import merged, permuted, with_new_axes
 from pijit.library.operand_types import Items, Tensor
 from pijit.library.protocol import Context, Unsupported, WillRaise
+from pijit.records import dataclass
 
 
 @dataclass(frozen=True)

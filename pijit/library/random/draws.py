@@ -6,7 +6,7 @@ import _random
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from pijit.ir.types import FLOAT, INT
@@ -37,6 +37,7 @@ from pijit.library.protocol import Context, Unsupported
 from pijit.library.random.streams import is_legacy, object_of, twister_is_known
 from pijit.library.registry import Rule, apply, invoke, rule
 from pijit.library.unpatched_numpy import np
+from pijit.records import dataclass
 
 # Well inside NumPy's own limits, so that anything doubtful is left to it.
 _LARGEST_RATE = 1e18

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from pijit.ir.analysis.induction import Slopes
 from pijit.ir.graph import Op, Value
 from pijit.passes.range_analysis.analysis import Ranges
 from pijit.passes.vectorise.nests import Declined, Nest
+from pijit.records import dataclass
 
 
 @dataclass(frozen=True)

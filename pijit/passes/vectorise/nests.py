@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from pijit.ir.analysis.control_flow import Loop
 from pijit.ir.analysis.induction import Induction, induction_of
 from pijit.ir.graph import Block, Value
+from pijit.records import dataclass
 
 _MOST_UNROLLED_TRIPS = 7
 _MOST_UNROLLED_OPS = 300

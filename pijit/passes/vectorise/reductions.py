@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
 from pijit.ir.types import Array, identity
 from pijit.passes.vectorise.iteration_space import Space
 from pijit.passes.vectorise.nests import Declined
+from pijit.records import dataclass
 
 _INTEGER_KINDS = ("add", "minimum", "maximum", "bitwise_and", "bitwise_or", "bitwise_xor")
 _BOOL_KINDS = ("logical_and", "logical_or")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from pijit.ir.analysis.control_flow import ControlFlow, Incoming, Loop
@@ -19,6 +19,7 @@ from pijit.passes.vectorise.iteration_space import Space
 from pijit.passes.vectorise.nests import Declined, Nest
 from pijit.passes.vectorise.overflow import watch_overflow
 from pijit.passes.vectorise.reductions import Reduction
+from pijit.records import dataclass
 
 IDLE_OPS = ("poll", "anchor", "numpy_if", "trap")
 
