@@ -8,7 +8,15 @@ from typing import Any
 
 from pijit.abi import ErrorMode
 from pijit.bytecode.decode import Decoded
-from pijit.capture.values.layouts import Identified, Layout, Nested, Slot, all_laid_out
+from pijit.capture.values.layouts import (
+    Identified,
+    Layout,
+    Mixed,
+    Nested,
+    Slot,
+    all_laid_out,
+    mixed_join,
+)
 from pijit.ir.analysis.control_flow import depth_first
 from pijit.ir.types import Record
 from pijit.records import dataclass
@@ -88,6 +96,8 @@ class Plans:
     compares_values: bool = False
     real_values: set[Hashable] = field(default_factory=set)
     identified: set[Hashable] = field(default_factory=set)
+    # The dicts and sets whose keys may be seen again, and so must not lose their origins.
+    identified_keys: set[Hashable] = field(default_factory=set)
     # The identified sites whose tuples get their real object as they go in.
     shared: set[Hashable] = field(default_factory=set)
     # Set when a container is asked whether it holds a float. It finds a NaN by its identity.
@@ -140,8 +150,10 @@ class Plans:
                 return None
             self.unite(a.site, b.site)
             return a
-        if isinstance(a, Slot) and isinstance(b, Slot):
-            return a.join(b) if a.family == b.family else None
+        if isinstance(a, Slot) and isinstance(b, Slot) and a.family == b.family:
+            return a.join(b)
+        if isinstance(a, Slot | Mixed) or isinstance(b, Slot | Mixed):
+            return mixed_join(a, b)
         if not (isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b)):
             return None
         if (parts := all_laid_out([*map(self._join, a, b)])) is None:

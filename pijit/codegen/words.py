@@ -13,7 +13,7 @@ from pijit.codegen.function import ArrayRef, Function, Int, Llvm, i64, part_type
 from pijit.codegen.llvm import F64, I32, I64, PTR, VOID
 from pijit.ir.types import Array, DType, Record, Scalar, Type
 
-OWNER, ARRAY, VIEW, REPEAT, CONSTANT, TUPLE, ORIGIN = map(ord, "oav=k(i")
+OWNER, ARRAY, VIEW, REPEAT, CONSTANT, TUPLE, ORIGIN, WHOLE = map(ord, "oav=k(iw")
 _NEXT_WORD, _NEXT_DOUBLE = -(1 << 31), 1 - (1 << 31)
 
 
@@ -45,11 +45,11 @@ def record_form(record: Record) -> list[int]:
         elif letter == ")":
             items = open_tuples.pop()
             open_tuples[-1].append([TUPLE, len(items), *itertools.chain(*items)])
-        elif letter == "i":
-            open_tuples[-1][-1].insert(0, ORIGIN)
+        elif letter in "iw":
+            open_tuples[-1][-1].insert(0, ORIGIN if letter == "i" else WHOLE)
         else:
             open_tuples[-1].append(form_of(next(fields), letter))
-        if letter in "ei":
+        if letter in "eiw":
             next(fields)
     return open_tuples[0][0]
 

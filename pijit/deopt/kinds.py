@@ -90,6 +90,12 @@ def number_of_class(number: Any, is_numpy: Any) -> Any:
     return number if is_numpy else number.item()
 
 
+def _make_mixed(_: None, real: Any, is_integer: bool) -> Any:
+    if not is_integer:
+        return real
+    return int(real) if type(real) is float else np.int64(real)
+
+
 def _fill_cell(cell: types.CellType, _: None, *contents: Any) -> None:
     for value in contents:
         cell.cell_contents = value
@@ -269,6 +275,8 @@ PARTIAL = Kind("partial", lambda _: functools.partial, _make_partial)
 SUPER = Kind("super", lambda _: super, lambda _, cls, owner: super(cls, owner))
 RANGE = Kind("range", lambda _: range, lambda _, *bounds: range(*bounds))
 CHARACTER = Kind("character", lambda _: str, lambda _, code: chr(code))
+# An int or a float. The parts are its value as a float, and whether it is an integer.
+MIXED = Kind("mixed", _unknown, _make_mixed)
 # The data is "keys", "values" or "items".
 VIEW = Kind("view", lambda name: type(getattr({}, name)()), lambda name, d: getattr(d, name)())
 

@@ -104,7 +104,8 @@ class Record:
     In `form`, `p` is a scalar seen as a Python number, `n` one seen as a NumPy scalar, `e` a scalar
     followed by a bool that is true for NumPy's, `a` an array and `o` an object or container.
     Brackets make a tuple: `(p(pp))` is `(cost, (row, column))`. An `i` after a number or a tuple is
-    the real object that it stands for, or None if it has none.
+    the real object that it stands for, or None if it has none. A `w` after a float is a bool that
+    is true if the float stands for a whole number: an `int`, or NumPy's `int64`.
     """
 
     fields: tuple[Type, ...]

@@ -7,6 +7,7 @@ is undone, and the next is tried.
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
 import operator
@@ -15,6 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from pijit.capture.calls.inlining import Invoke, Result, function_of, giving, invoke
+from pijit.capture.calls.mixed_arithmetic import apply_to_mixed
 from pijit.capture.calls.pure_builtins import call_plain
 from pijit.capture.calls.python_calls import Arguments, Keywords, call_python
 from pijit.capture.calls.to_library import call_external, call_rule
@@ -24,8 +26,9 @@ from pijit.capture.guards.class_lookup import is_mutable_class, is_plain_tuple
 from pijit.capture.guards.variable_reads import class_member
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.facts import UNKNOWN
+from pijit.capture.values.mixed_numbers import is_mixed
 from pijit.capture.values.nodes import ArrayNode, Compound, Constant, ValueNode
-from pijit.capture.values.unions import is_union, keep_narrowed, narrow
+from pijit.capture.values.unions import MOST_NARROWED, is_union, keep_narrowed, narrow
 from pijit.deopt.kinds import INSTANCE, METHOD, PARTIAL, Same
 from pijit.errors import CompilerError
 from pijit.library.protocol import Unsupported
@@ -88,6 +91,10 @@ def call(t: Tracer, callee: ValueNode, args: Arguments, kwargs: Keywords | None 
         given, named = split_keywords(values, contents.data)
         return call(t, function, [*given, *args], {**named, **kwargs})
     if isinstance(callee, Constant):
+        if any(map(is_mixed, args)) and not kwargs:
+            on_floats = functools.partial(apply_now, t, callee.value)
+            if (number := apply_to_mixed(t, callee.value, args, on_floats)) is not None:
+                return number
         given, (args, kwargs) = args, _narrowed(t, callee.value, args, kwargs)
         with t.attempt():
             result = _call_known(t, callee.value, args, kwargs)
@@ -108,7 +115,7 @@ def _narrowed(
     t: Tracer, function: Any, args: Arguments, kwargs: Keywords
 ) -> tuple[Arguments, Keywords]:
     """The arguments, with the class of each union known if the function would look at it."""
-    if not any(map(is_union, (*args, *kwargs.values()))):
+    if not 0 < sum(map(is_union, (*args, *kwargs.values()))) <= MOST_NARROWED:
         return args, kwargs
     key, entry = Same(function), t.look_up(function)
     is_test = function is operator.is_ or function is operator.is_not

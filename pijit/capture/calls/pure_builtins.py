@@ -20,7 +20,7 @@ from pijit.capture.values.nodes import (
     ObjectNode,
     ValueNode,
 )
-from pijit.deopt.kinds import CHARACTER, LIST, RANGE, SLICE
+from pijit.deopt.kinds import CHARACTER, LIST, MIXED, RANGE, SLICE
 from pijit.errors import Reason
 from pijit.ir.types import Scalar
 from pijit.library.external.catalogue import PLAIN_CLASSES
@@ -37,7 +37,7 @@ def is_plain(t: Tracer, node: ValueNode, *, containers: bool = False) -> bool:
     """Whether no builtin operation on the value can run Python, or keep a part that may change."""
     node = t.state.view(node)
     if isinstance(node, Compound):
-        is_value = node.kind in (SLICE, RANGE, CHARACTER) or node.info.type is tuple
+        is_value = node.kind in (SLICE, RANGE, CHARACTER, MIXED) or node.info.type is tuple
         is_simple = is_value or (containers and node.kind is LIST)
         return is_simple and all(is_plain(t, part) for part in node.parts)
     if isinstance(node, Constant):
@@ -51,6 +51,11 @@ def is_plain(t: Tracer, node: ValueNode, *, containers: bool = False) -> bool:
 
 def holds_containers(node: NativeNode) -> bool:
     return "o" in item_record(node.value.type).form
+
+
+def is_uniform(node: NativeNode) -> bool:
+    """Whether its items are numbers or arrays, or tuples of them, each of one dtype."""
+    return {"o", "w"}.isdisjoint(item_record(node.value.type).form)
 
 
 def _holds_floats(t: Tracer, node: ValueNode) -> bool:

@@ -10,13 +10,14 @@ import numpy as np
 
 from pijit import library
 from pijit.abi import ErrorMode
-from pijit.capture.calls.pure_builtins import holds_containers
+from pijit.capture.calls.pure_builtins import is_uniform
 from pijit.capture.calls.python_calls import Arguments, Keywords, Trust, call_python
 from pijit.capture.containers.sequences import known_items
 from pijit.capture.guards.variable_reads import as_constant
 from pijit.capture.observable.origins import NO_ORIGIN, origin_of
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import box_copy, select_object
+from pijit.capture.values.mixed_numbers import is_mixed
 from pijit.capture.values.nodes import (
     ArrayNode,
     Compound,
@@ -29,8 +30,10 @@ from pijit.capture.values.nodes import (
     computed,
     number_node,
     parts_of,
+    reachable,
     tuple_node,
 )
+from pijit.capture.values.unions import MOST_NARROWED, narrow
 from pijit.deopt.kinds import CHARACTER, LIST, RANGE, SLICE, TUPLE
 from pijit.errors import Reason
 from pijit.ir.graph import Const, Value
@@ -48,7 +51,7 @@ _BITWISE = ("bitwise_or", "bitwise_xor", "invert", "cast")
 
 
 def to_operand(t: Tracer, node: ValueNode, depth: int = 0) -> Any:
-    contents = as_constant(t, t.state.view(node))
+    contents = as_constant(t, t.state.view(narrow(t, node) if is_mixed(node) else node))
     if isinstance(contents, NumberNode):
         value = t.inputs.fixed.get(contents.value, contents.value)
         if contents.tag and (is_numpy := t.decided(contents.tag)) is not None:
@@ -58,7 +61,7 @@ def to_operand(t: Tracer, node: ValueNode, depth: int = 0) -> Any:
         return contents.value
     if isinstance(contents, ArrayNode):
         return Tensor(t, contents.value)
-    if isinstance(contents, NativeNode) and contents.cls is list and not holds_containers(contents):
+    if isinstance(contents, NativeNode) and contents.cls is list and is_uniform(contents):
         return Items(t, contents.value)
     if depth < _DEEPEST_NEST and (items := known_items(t, contents)) is not None:
         operands = [to_operand(t, item, depth + 1) for item in items]
@@ -96,6 +99,8 @@ def from_operand(t: Tracer, result: Any) -> ValueNode:
 
 
 def to_operands(t: Tracer, args: Arguments, kwargs: Keywords) -> tuple[Any, dict[str, Any]]:
+    if sum(map(is_mixed, reachable((*args, *kwargs.values()), t.state.heap))) > MOST_NARROWED:
+        raise Unsupported
     named = {name: to_operand(t, node) for name, node in kwargs.items()}
     return tuple(to_operand(t, node) for node in args), named
 

@@ -105,6 +105,8 @@ def entry_at(t: Tracer, table: ValueNode, position: Value, view: str) -> ValueNo
     if isinstance(contents, NativeNode):
         entry = read_item(t, contents, "dict_entry", position)
         assert isinstance(entry, Compound)
+        if view != "values":
+            t.origins.note_keys_read(contents.site)
         return {"keys": entry.parts[0], "values": entry.parts[1], "items": entry}[view]
     keys = known_keys(t, table)
     if not keys:

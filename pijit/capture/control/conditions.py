@@ -11,7 +11,7 @@ from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import Pending, box, is_object
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.nodes import ValueNode, as_number, parts_of
-from pijit.deopt.kinds import TUPLE
+from pijit.deopt.kinds import MIXED, TUPLE
 from pijit.errors import Reason
 from pijit.ir.graph import Value
 from pijit.ir.types import BOOL
@@ -33,7 +33,7 @@ def is_true(t: Tracer, node: ValueNode) -> bool:
 
 def require_comparable(t: Tracer, node: ValueNode, *, is_sought: bool = True) -> None:
     """Containers take an item as equal to itself, so only values for which `==` agrees may pass."""
-    if (items := parts_of(node, TUPLE)) is not None:
+    if (items := parts_of(node, TUPLE, MIXED)) is not None:
         for item in items:
             require_comparable(t, item, is_sought=is_sought)
     elif number := as_number(node):

@@ -12,7 +12,7 @@ import numpy as np
 
 from pijit.capture.calls.dispatch import intrinsic
 from pijit.capture.calls.inlining import Result, invoke_prelude
-from pijit.capture.calls.pure_builtins import holds_containers, is_plain
+from pijit.capture.calls.pure_builtins import is_plain, is_uniform
 from pijit.capture.calls.python_calls import Trust, call_function, call_python
 from pijit.capture.containers.mappings import new_container
 from pijit.capture.containers.sequences import (
@@ -233,9 +233,9 @@ def _repeat(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
 
 @intrinsic(np.array, np.asarray)
 def _array_of_lists(t: Tracer, rows: ValueNode, /, **options: ValueNode) -> Result:
-    """Outside a derivative, NumPy is given a copy of nested lists."""
+    """Outside a derivative, NumPy is given a copy of nested lists, or of ints and floats."""
     contents = t.state.view(rows)
-    if not (isinstance(contents, NativeNode) and holds_containers(contents)):
+    if not (isinstance(contents, NativeNode) and not is_uniform(contents)):
         raise Unsupported
     with t.attempt():
         return call_decomposition(t, look_up(np.array), [rows], options)

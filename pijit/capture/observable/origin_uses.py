@@ -44,6 +44,8 @@ class Origins:
         self._reads: dict[Value, Hashable] = {}
         self._stored: dict[Hashable, set[Value]] = collections.defaultdict(set)
         self._given_origins: set[Hashable] = set()
+        self._given_keys: set[Hashable] = set()
+        self._read_keys: set[Hashable] = set()
         self._given_tuples: set[Hashable] = set()
         self._given_copies: set[Hashable] = set()
 
@@ -85,6 +87,13 @@ class Origins:
         if has_origin:
             self._given_origins.add(site)
 
+    def note_key(self, site: Hashable) -> None:
+        """A key that has an origin goes into a dict or set."""
+        self._given_keys.add(site)
+
+    def note_keys_read(self, site: Hashable) -> None:
+        self._read_keys.add(site)
+
     def note_tuple(self, site: Hashable, *, is_copy: bool) -> None:
         """A tuple goes into a container. If it `is_copy`, it is also still held elsewhere."""
         self._given_tuples.add(site)
@@ -109,7 +118,7 @@ class Origins:
             self._loosen_snapshots(graph, arguments)
 
     def _review_containers(self, arguments: Mapping[Value, list[Value]]) -> None:
-        if not (self._given_origins or self._given_tuples):
+        if not (self._given_origins or self._given_tuples or self._given_keys):
             return
         plans = self._plans
 
@@ -127,6 +136,13 @@ class Origins:
         if shared := (returned & self._given_tuples & (self._given_copies | copied)) - plans.shared:
             plans.shared |= shared
             self._given_origins |= shared
+            plans.is_stale = True
+        open_sites = reach(
+            needed if self.all_matter else self._shown_sites | self._read_keys,
+            lambda site: (*plans.group(site), *plans.nested_in(site)),
+        )
+        if keyed := (needed & open_sites & self._given_keys) - plans.identified_keys:
+            plans.identified_keys |= keyed
             plans.is_stale = True
         if found := (needed & self._given_origins) - plans.identified:
             # What is taken out of these has an origin, and may go into the others.

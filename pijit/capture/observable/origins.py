@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from pijit.capture.values.nodes import Compound, Constant, NumberNode, ValueNode, as_number
-from pijit.deopt.kinds import TUPLE
+from pijit.deopt.kinds import MIXED, TUPLE
 from pijit.ir.builder import constant_object
 from pijit.ir.graph import Value
 
@@ -45,7 +45,7 @@ def with_known_origin(node: ValueNode, boxes: Mapping[Any, Value]) -> ValueNode:
 
 def numbers_in(node: ValueNode) -> Iterator[ValueNode]:
     """The node if it is a number, or the numbers in a nest of tuples."""
-    if isinstance(node, Compound) and node.kind is TUPLE:
+    if isinstance(node, Compound) and node.kind in (TUPLE, MIXED):
         for part in node.parts:
             yield from numbers_in(part)
     elif as_number(node):

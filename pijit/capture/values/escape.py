@@ -28,6 +28,13 @@ from pijit.capture.guards.inputs import LONGEST_GUARDED
 from pijit.capture.observable.origins import sort_of
 from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.capture.values.facts import UNKNOWN
+from pijit.capture.values.mixed_numbers import (
+    as_integer,
+    flag_of,
+    is_mixed,
+    may_mix,
+    mix,
+)
 from pijit.capture.values.nodes import (
     ArrayNode,
     Compound,
@@ -55,14 +62,14 @@ from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Const, Exit, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.objects import Role
-from pijit.ir.types import INT, Array
+from pijit.ir.types import FLOAT, INT, Array
 from pijit.library.operand_types import ScalarClass
 from pijit.profiling import questions
 from pijit.profiling.patterns import Pattern, including
 from pijit.profiling.profile import Expectation, Observer, Speculation, UnknownResults
 from pijit.records import dataclass
 
-_MOST_FORKS_ON_RETURN = 2
+_MOST_FORKS_ON_RETURN, _MOST_FORKS_ON_LOADS = 2, 3
 _ROLES = {TUPLE: Role.MAKE_TUPLE, SLICE: Role.MAKE_TUPLE, GENERATOR: Role.MAKE_GENERATOR}
 
 
@@ -96,6 +103,9 @@ def box(t: Tracer, node: ValueNode, *, final: bool = False) -> Value:
         return constant_object(node.value)
     if isinstance(node, ObjectNode):
         return node.value
+    if is_mixed(node):
+        choices = (box(t, each, final=final) for each in (as_integer(t, node), node.parts[0]))
+        return select_object(t, flag_of(node), *choices)
     if isinstance(node, NumberNode | Compound):
         return _box_value(t, node, final)
     if isinstance(node, Ref):
@@ -260,7 +270,8 @@ def expect(
 ) -> ValueNode:
     """Unbox an object as what has been seen here before, or else as its examples or `likely`.
 
-    One of several classes is a union, unless it `is_operand` or is a number or an array.
+    One of several classes is a union, unless it `is_operand`, or is a number or an array and among
+    the first few that its instruction loads.
     """
     is_result, site = site is not None, site or t.next_site()
     example = examples[0] if examples else UNKNOWN
@@ -283,17 +294,20 @@ def expect(
     if not patterns:
         return _observe(t, value, expectation)
     is_link = all(p.type is None for p in patterns) or any(p.cls is tuple for p in patterns)
-    if len(patterns) > 1 and is_link and not (is_operand or t.is_differentiating):
+    is_crowded = site[-1] > _MOST_FORKS_ON_LOADS
+    if len(patterns) > 1 and (is_link or is_crowded) and not (is_operand or t.is_differentiating):
         if example is not UNKNOWN:
             t.inputs.examples[value] = example
         return ObjectNode(value, patterns=patterns)
     is_shallow = is_operand or (bool(t.recursions) and not t.is_differentiating)
     # Every check exits with the whole object, for the exit to learn from.
     exit = functools.cache(lambda: t.exit(Reason.TYPE, site=expectation, learns=value))
-    for candidate in patterns[:-1]:
-        if t.decide(t.value("has_class", value, constant_object(candidate.cls))):
-            return _unbox(t, value, candidate, example, exit, is_shallow)
-    return _unbox(t, value, patterns[-1], example, exit, is_shallow)
+    tests = ((p, t.value("has_class", value, constant_object(p.cls))) for p in patterns[:-1])
+    pattern = next((each for each, test in tests if t.decide(test)), patterns[-1])
+    node = _unbox(t, value, pattern, example, exit, is_shallow)
+    # As mixed numbers, an int and a float meet again after this instruction.
+    are_mixed = {each.type for each in patterns} == {INT, FLOAT} and not is_operand
+    return (mix(t, node) or node) if are_mixed and may_mix(t) else node
 
 
 def _observe(t: Tracer, value: Value, expectation: Expectation) -> ValueNode:

@@ -18,9 +18,10 @@ from pijit.capture.values.nodes import (
     ValueNode,
     as_number,
     number_node,
+    parts_of,
     tuple_node,
 )
-from pijit.deopt.kinds import ContainerClass
+from pijit.deopt.kinds import MIXED, ContainerClass
 from pijit.ir.builder import constant_object
 from pijit.ir.graph import Value
 from pijit.ir.types import BOOL, FLOAT, INT, OBJECT, Array, Dict, List, Record, Scalar, Type, join
@@ -150,6 +151,23 @@ class Identified(tuple["Layout", ...]):
     """The layout of a tuple that is stored with its origin."""
 
 
+class Mixed(tuple["Layout", ...]):
+    """The layout of a number that may be an int or a float: a float's slot, and a bool's."""
+
+
+def mixed_join(a: Layout | None, b: Layout | None) -> Mixed | None:
+    """The layout that holds both, if each is that of an int, a float or a mixed number."""
+    slots = []
+    for layout in (a, b):
+        slot = layout[0] if isinstance(layout, Mixed) else layout
+        if not isinstance(slot, Slot) or not (slot.type == FLOAT or slot.type == INT):
+            return None
+        if slot.type == INT and slot.has_origin:
+            return None
+        slots.append(replace(slot, type=FLOAT))
+    return Mixed((Slot.join(*slots), _number_slot(BOOL, ScalarClass.PYTHON)))
+
+
 # The layout of a native container's item: numbers, arrays and containers, in any nest of tuples.
 Layout = Slot | Nested | tuple["Layout", ...]
 
@@ -157,6 +175,8 @@ Layout = Slot | Nested | tuple["Layout", ...]
 def layout_of(node: ValueNode) -> Layout | None:
     if isinstance(node, Compound) and node.data is tuple:
         return all_laid_out([layout_of(part) for part in node.parts])
+    if parts := parts_of(node, MIXED):
+        return mixed_join(real := slot_of(parts[0]), real)
     slot = slot_of(node)
     return slot if slot and isinstance(slot.type, Scalar | Array) else None
 
@@ -177,6 +197,8 @@ def slots_in(layout: Layout) -> list[Slot]:
 
 def record_of(layout: Layout) -> Record:
     def form(part: Layout) -> str:
+        if isinstance(part, Mixed):
+            return f"{form(part[0])}w"
         if isinstance(part, tuple):
             return f"({''.join(map(form, part))}){'i' if isinstance(part, Identified) else ''}"
         assert isinstance(part, Slot)
@@ -208,4 +230,6 @@ def item_of(layout: Layout, fields: Iterator[Value]) -> ValueNode:
         return layout.node(fields)
     assert isinstance(layout, tuple)
     item = tuple_node([item_of(part, fields) for part in layout])
+    if isinstance(layout, Mixed):
+        return Compound(MIXED, item.parts)
     return replace(item, maybe_origin=next(fields)) if isinstance(layout, Identified) else item

@@ -24,6 +24,7 @@ from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.layouts import (
     Identified,
     Layout,
+    Mixed,
     Nested,
     Slot,
     all_laid_out,
@@ -34,6 +35,7 @@ from pijit.capture.values.layouts import (
     slot_of,
     slots_in,
 )
+from pijit.capture.values.mixed_numbers import is_mixed, mix
 from pijit.capture.values.nodes import (
     ArrayNode,
     Compound,
@@ -46,7 +48,7 @@ from pijit.capture.values.nodes import (
     parts_of,
     tuple_node,
 )
-from pijit.deopt.kinds import DICT, EMPTY, LIST, TUPLE, ContainerClass
+from pijit.deopt.kinds import DICT, EMPTY, LIST, MIXED, TUPLE, ContainerClass
 from pijit.errors import Reason
 from pijit.ir.graph import Value
 from pijit.ir.types import INT, Dict, List, Scalar
@@ -120,15 +122,25 @@ def _admit_item(t: Tracer, container: Nested, item: ValueNode, depth: int = 0) -
     """An identified site keeps its items' origins. A native dict's keys have no room for any."""
     layout = _layout_for(t, item, depth)
     item = _as_stored(t, container, item)
-    if layout is not None and not t.plans.identified.isdisjoint(t.plans.group(container.site)):
-        if container.container_class.cls in SEQUENCES:
-            layout = _with_origins(t, layout, item)
-        else:
-            assert isinstance(item, Compound) and isinstance(layout, tuple)
-            key, value = item.parts[0], _with_origins(t, layout[1], item.parts[1])
-            is_literal = key.info.value is not UNKNOWN and not t.plans.compares_values
-            layout = None if _has_origins(t, key) and not is_literal else (layout[0], value)
+    group = t.plans.group(container.site)
+    is_identified = not t.plans.identified.isdisjoint(group)
+    if layout is not None and container.container_class.cls in SEQUENCES:
+        layout = _with_origins(t, layout, item) if is_identified else layout
+    elif layout is not None:
+        assert isinstance(item, Compound) and isinstance(layout, tuple)
+        if is_identified:
+            layout = layout[0], _with_origins(t, layout[1], item.parts[1])
+        if _loses_key(t, container, item) and not t.plans.identified_keys.isdisjoint(group):
+            layout = None
     t.plans.admit(container.site, layout)
+
+
+def _loses_key(t: Tracer, container: Nested, item: ValueNode) -> bool:
+    """Whether it is an entry whose key has an origin that could be told from a copy."""
+    if container.container_class.cls in SEQUENCES or not isinstance(item, Compound):
+        return False
+    is_literal = item.parts[0].info.value is not UNKNOWN and not t.plans.compares_values
+    return _has_origins(t, item.parts[0]) and not is_literal
 
 
 def _value_of(container: Nested, item: ValueNode) -> ValueNode:
@@ -143,7 +155,9 @@ def _nested(container: NativeNode) -> Nested:
 
 def _is_plain_tuple(node: ValueNode) -> bool:
     parts = parts_of(node, TUPLE)
-    return bool(parts) and all(as_number(part) or _is_plain_tuple(part) for part in parts or ())
+    return bool(parts) and all(
+        as_number(p) or is_mixed(p) or _is_plain_tuple(p) for p in parts or ()
+    )
 
 
 def _as_stored(t: Tracer, container: Nested, item: ValueNode) -> ValueNode:
@@ -172,7 +186,7 @@ def keep_shared_tuples(t: Tracer) -> None:
 
 
 def _has_origins(t: Tracer, item: ValueNode) -> bool:
-    parts = parts_of(item, TUPLE) or ()
+    parts = parts_of(item, TUPLE, MIXED) or ()
     return t.origins.is_followed(item, t.state.boxes) or any(_has_origins(t, p) for p in parts)
 
 
@@ -180,7 +194,7 @@ def _with_origins(t: Tracer, layout: Layout, item: ValueNode) -> Layout:
     is_followed = t.origins.is_followed(item, t.state.boxes)
     if isinstance(layout, tuple) and isinstance(item, Compound):
         parts = tuple(_with_origins(t, *pair) for pair in zip(layout, item.parts, strict=True))
-        return Identified(parts) if is_followed else parts
+        return Identified(parts) if is_followed else type(layout)(parts)
     return replace(layout, has_origin=True) if is_followed and isinstance(layout, Slot) else layout
 
 
@@ -262,6 +276,18 @@ def layout_in(t: Tracer, container: NativeNode) -> Layout:
     return layout
 
 
+def _mixed_as(t: Tracer, container: NativeNode, layout: Layout, item: ValueNode) -> ValueNode:
+    """The item, with each number mixed where the layout has a mixed one."""
+    if isinstance(layout, Mixed):
+        if (number := mix(t, item)) is None:
+            raise t.plans.restart_as_real(container.site)
+        return number
+    if not (isinstance(layout, tuple) and isinstance(item, Compound)):
+        return item
+    pairs = zip(layout, item.parts, strict=True)
+    return replace(item, parts=tuple(_mixed_as(t, container, *pair) for pair in pairs))
+
+
 def stored_fields(t: Tracer, container: NativeNode, item: ValueNode) -> list[Value]:
     def stored(part: ValueNode) -> ValueNode:
         part = with_known_origin(part, t.state.boxes)
@@ -275,8 +301,13 @@ def stored_fields(t: Tracer, container: NativeNode, item: ValueNode) -> list[Val
     if _is_plain_tuple(value):
         t.origins.note_tuple(container.site, is_copy=value in _held(t))
     item = _as_stored(t, _nested(container), item)
-    fields = fields_of(layout_in(t, container), stored(item))
-    t.origins.note_stored(container.site, fields, _has_origins(t, item))
+    layout = layout_in(t, container)
+    fields = fields_of(layout, _mixed_as(t, container, layout, stored(item)))
+    if _loses_key(t, _nested(container), item):
+        t.origins.note_key(container.site)
+    t.origins.note_stored(
+        container.site, fields, _has_origins(t, _value_of(_nested(container), item))
+    )
     return fields
 
 

@@ -5,24 +5,35 @@ from __future__ import annotations
 import functools
 from collections.abc import Hashable, Sequence
 
+import numpy as np
+
 from pijit.bytecode.instructions import Opcode
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.nodes import ArrayNode, ObjectNode, ValueNode, as_number, parts_of
-from pijit.deopt.kinds import TUPLE
+from pijit.deopt.kinds import MIXED, TUPLE
+from pijit.ir.types import INT
 from pijit.library.operand_types import PYTHON_CLASSES
 from pijit.profiling import questions
 from pijit.profiling.patterns import Pattern, including, loosened
 
 
-def pattern_for(t: Tracer, node: ValueNode) -> Pattern:
+def _pattern_for(t: Tracer, node: ValueNode) -> Pattern:
     cls = t.state.class_of(node)
     if number := as_number(node):
         return Pattern(cls or PYTHON_CLASSES[number.value.dtype.kind], number.value.type)
     if isinstance(node, ArrayNode):
         return loosened(Pattern(cls, node.value.type))
     if (items := parts_of(node, TUPLE)) is not None:
-        return Pattern(cls, items=tuple(pattern_for(t, item) for item in items))
+        return Pattern(cls, items=tuple(_pattern_for(t, item) for item in items))
     return Pattern(cls)
+
+
+def patterns_for(t: Tracer, node: ValueNode) -> Sequence[Pattern]:
+    """What the node's real object is likely to match."""
+    if parts := parts_of(node, MIXED):
+        real = _pattern_for(t, parts[0])
+        return real, Pattern(int if real.cls is float else np.int64, INT)
+    return (node.patterns if isinstance(node, ObjectNode) else None) or [_pattern_for(t, node)]
 
 
 def place_of(t: Tracer, container: ValueNode) -> Hashable:
@@ -32,8 +43,7 @@ def place_of(t: Tracer, container: ValueNode) -> Hashable:
 
 
 def remember(t: Tracer, place: Hashable, stored: ValueNode, is_item: bool = False) -> None:
-    of_union = stored.patterns if isinstance(stored, ObjectNode) else None
-    patterns = of_union or [pattern_for(t, stored)]
+    patterns = patterns_for(t, stored)
     known = [each for each in patterns if each.cls and all(item.cls for item in each.items or ())]
     if place is not None and known:
         # An attribute holds what was stored last, but a list holds all that was.

@@ -9,6 +9,8 @@ Moving it, storing it or testing it for None needs no more. An operation that ne
     if child is not None:        branch (same %1, None), b2(), b1()
         total += child.x         b1():  check (has_class %1, Cell);  ...
 
+A number that may be an int or a float is narrowed likewise (see `mixed_numbers.py`).
+
 The patterns are only guesses. Each is checked where it is used, and a failure teaches that site.
 """
 
@@ -19,12 +21,17 @@ from types import NoneType
 
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import box, expect
+from pijit.capture.values.mixed_numbers import as_integer, flag_of, is_mixed
 from pijit.capture.values.nodes import ObjectNode, ValueNode
-from pijit.capture.values.type_hints import pattern_for
+from pijit.capture.values.type_hints import patterns_for
+from pijit.profiling.patterns import Pattern
+
+# One call narrows no more than this, since each may double the paths through it.
+MOST_NARROWED = 4
 
 
 def is_union(node: ValueNode) -> bool:
-    return isinstance(node, ObjectNode) and node.patterns is not None
+    return is_mixed(node) or (isinstance(node, ObjectNode) and node.patterns is not None)
 
 
 def widen(t: Tracer, node: ValueNode) -> ObjectNode:
@@ -32,14 +39,20 @@ def widen(t: Tracer, node: ValueNode) -> ObjectNode:
     contents = t.state.view(node)
     if isinstance(contents, ObjectNode) and contents.cls is None:
         return ObjectNode(contents.value, patterns=contents.patterns or ())
-    pattern = pattern_for(t, node)
-    if pattern.items:  # a chain of tuples must not give a pattern that is as deep
-        pattern = replace(pattern, items=tuple(replace(p, items=None) for p in pattern.items))
-    return ObjectNode(box(t, node), patterns=(pattern,) if pattern.cls else ())
+    patterns = [_shallow(pattern) for pattern in patterns_for(t, node) if pattern.cls]
+    return ObjectNode(box(t, node), patterns=tuple(patterns))
+
+
+def _shallow(pattern: Pattern) -> Pattern:
+    """A chain of tuples must not give a pattern that is as deep."""
+    items = pattern.items and tuple(replace(item, items=None) for item in pattern.items)
+    return replace(pattern, items=items)
 
 
 def narrow(t: Tracer, node: ValueNode, operand: int = 0, *, may_be_none: bool = True) -> ValueNode:
     """The value with its class known, on a path for each. Any but a union is given as it is."""
+    if is_mixed(node):
+        return as_integer(t, node) if t.decide(flag_of(node)) else node.parts[0]
     if not isinstance(node, ObjectNode) or node.patterns is None or not t.can_exit:
         return node
     likely = [each for each in node.patterns if may_be_none or each.cls is not NoneType]

@@ -74,7 +74,7 @@ class Layout:
         builder, is_less, is_tied = function.builder, I1(0), I1(1)
         letters = self.records[0].form.replace("(", "").replace(")", "").replace("e", "e-")
         for letter, field, x, y in zip(letters, self.fields, a, b, strict=True):
-            if letter in "-i":
+            if letter in "-iw":
                 continue
             if isinstance(field, Scalar):
                 ours, theirs = Term(builder, x, field.dtype), Term(builder, y, field.dtype)

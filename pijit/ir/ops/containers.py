@@ -61,6 +61,11 @@ def read_record(record: Record, item: Item, inner: Callable[[Any], Any] = lambda
             if (origin := next(fields)) is not None:
                 open_tuples[-1][-1] = origin
             continue
+        if letter == "w":
+            if next(fields):
+                real = open_tuples[-1][-1]
+                open_tuples[-1][-1] = int(real) if type(real) is float else np.int64(real)
+            continue
         value = tuple(open_tuples.pop()) if letter == ")" else next(fields)
         if isinstance(value, ListValue | DictValue):
             value = inner(value)

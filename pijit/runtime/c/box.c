@@ -157,6 +157,16 @@ static PyObject *read_with_origin(Reader *reader) {
     return value;
 }
 
+static PyObject *read_whole(Reader *reader) {
+    PyObject *value = read_value(reader);
+    if (value && (reader->words++)->integer) {
+        Word whole = {.integer = (int64_t)PyFloat_AS_DOUBLE(value)};
+        int is_python = PyFloat_CheckExact(value);
+        Py_SETREF(value, (is_python ? python_scalar : numpy_scalar)(NPY_INT64, &whole));
+    }
+    return value;
+}
+
 static PyObject *read_value(Reader *reader) {
     int kind = *reader->form++;
     switch (kind) {
@@ -171,6 +181,8 @@ static PyObject *read_value(Reader *reader) {
         return Py_NewRef(reader->call->objects[*reader->form++]);
     case FORM_ORIGIN:
         return read_with_origin(reader);
+    case FORM_WHOLE:
+        return read_whole(reader);
     case FORM_TUPLE:
         return read_tuple(reader);
     default:

@@ -40,6 +40,7 @@ enum {
     FORM_REPEAT = '=',   /* item; no words */
     FORM_CONSTANT = 'k', /* position in the table of objects; no words */
     FORM_ORIGIN = 'i',   /* a value's form; its words, then the object that it is, or None */
+    FORM_WHOLE = 'w',    /* a float's form; its words, then whether it stands for an integer */
     FORM_TUPLE = '(',    /* length, then the forms of the items */
 };
 
