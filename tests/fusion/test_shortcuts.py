@@ -71,6 +71,7 @@ def test_what_cannot_matter_is_not_read():
 def through_masks(x, mask, rows, matrix):
     picked, total = x[mask], np.sqrt(x[mask]).sum()
     x[mask] = 1 / x[mask]
+    np.sqrt(x, out=x, where=mask)
     matrix[rows] = 0.5
     return picked, total
 

@@ -16,6 +16,7 @@ from pijit.codegen.kernels.expressions import Scope
 from pijit.codegen.kernels.linearise import FlatNest
 from pijit.codegen.llvm import I1, I64
 from pijit.codegen.math import simd
+from pijit.ir.builder import constant, fold
 from pijit.ir.kernel import expr as nodes
 from pijit.ir.kernel.expr import Kind, Node
 from pijit.ir.kernel.nest import DECIDED_BY, Mode, Sink
@@ -24,6 +25,8 @@ from pijit.settings import Optimisation
 
 # In a shorter loop, the branches that are mispredicted cost more than skipping saves.
 _FEWEST_GATED = 256
+# A light fold has nothing to save but loads, which matter once it has outgrown the cache.
+_FEWEST_GATED_IN_FOLD = 1 << 19
 
 
 def _applied(node: Node, name: str) -> bool:
@@ -77,6 +80,17 @@ def _gate_of_sink(sink: Sink) -> Node | None:
     return folded_flags(sink) if sink.kind == "add" else None
 
 
+def _is_silent_without(node: Node, gate: Node) -> bool:
+    """Whether an op is masked where the gate is false, or is given harmless numbers there."""
+    if node.guard is gate:
+        return True
+    idle = [x.args[2] if _applied(x, "where") and x.args[0] is gate else x for x in node.args]
+    if node.kind is not Kind.APPLY or any(x.kind is not Kind.CONSTANT for x in idle):
+        return False
+    name, attrs = node.data
+    return fold(name, [constant(x.data) for x in idle], dict(attrs)) is not None
+
+
 def gate_of(flat: FlatNest) -> Node | None:
     """The nest's gate, if it has one that is worth a branch."""
     nest = flat.nest
@@ -89,10 +103,12 @@ def gate_of(flat: FlatNest) -> Node | None:
     if not level or any(sink.mode is Mode.FOLD and sink.level >= level for sink in sinks):
         return None
     skipped = [n for n in nest.nodes if n.axes.bit_length() >= level and n not in own]
-    if any(nodes.can_warn(node) and node.guard is not gate for node in skipped):
+    if any(nodes.can_warn(node) and not _is_silent_without(node, gate) for node in skipped):
         return None
     if level < len(nest.extents):
         return gate
     # To compute a mask is to read the arrays, which is most of the work of a light loop.
-    pays = gate.kind is Kind.LOAD or flat.weight >= ROUTINE_WORK
-    return gate if pays and flat.likely_length >= _FEWEST_GATED else None
+    is_heavy = flat.weight >= ROUTINE_WORK
+    is_light_fold = not is_heavy and all(sink.mode is Mode.FOLD for sink in sinks)
+    is_long = flat.likely_length >= (_FEWEST_GATED_IN_FOLD if is_light_fold else _FEWEST_GATED)
+    return gate if is_long and (is_heavy or gate.kind is Kind.LOAD) else None

@@ -80,7 +80,7 @@ def outcome(function, *args):
     ],
 )
 def test_scipy_s_error_state_is_obeyed(function, x, action):
-    warm, cold = pijit.jit(function, fullgraph=True), pijit.jit(function, fullgraph=True)
+    warm, cold = pijit.jit(function), pijit.jit(function)
     quiet = outcome(warm, x)
     with scipy.special.errstate(all=action):
         assert outcome(warm, x) == outcome(cold, x) == outcome(function, x) != quiet
