@@ -82,10 +82,10 @@ def test_a_dict_whose_keys_are_never_read_stays_native(agrees):
         cost = {start: 0}
         for i in range(n):
             cost[i, i] = cost[start] + 0.5 * i
-        return [*cost][0] if shows else cost[start]
+        return [*cost][-n - 1] if shows else cost[start]
 
     start = (int("900"), 1)
-    agrees(lambda: (walk(start, 40, True) is start, walk(start, 40, False)), ())
+    agrees(lambda: (walk(start, 40, True) is start, walk(start, 40, False)), (), rounds=4)
     assert "dict_put" in ops_of(lambda start, n: walk(start, n, False), start, 40)
 
 
