@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
 from pijit import abi as _abi
@@ -27,15 +28,14 @@ if TYPE_CHECKING:
 
 __version__ = _abi.VERSION
 
-# Names are imported on first use. Those of the core come together, and with any other: capture
-# reads this module's dictionary, and must find `grad` there though no call has yet asked for it.
+# Names are imported on first use. Those of the core come together, and before any other.
 _DERIVATIVES = "custom_vjp grad hessian jacobian jvp stop_gradient value_and_grad vjp"
 _CORE: dict[str, str] = {
     "jit": "pijit.api.jit",
     "Symbol": "pijit.symbolic.declared",
-    **dict.fromkeys(_DERIVATIVES.split(), "pijit.api.gradients"),
 }
 _LAZY: dict[str, str] = {
+    **dict.fromkeys(_DERIVATIVES.split(), "pijit.api.gradients"),
     "Parallel": "pijit.sharding.options",
     "explain": "pijit.tools.explain.calls",
 }
@@ -71,6 +71,8 @@ def _core() -> dict[str, Any]:
     try:
         if not settings.disabled():
             importlib.import_module("pijit.driver.dispatcher")
+            if importlib.util.find_spec("llvmlite") is None:
+                raise ModuleNotFoundError("No module named 'llvmlite'")
         return _imported(_CORE)
     except Exception as error:
         from pijit.api.unavailable import stand_ins

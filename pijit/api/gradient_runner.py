@@ -5,19 +5,25 @@ from __future__ import annotations
 import collections
 import functools
 import threading
+import types
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from pijit.capture.grad.primitives import Abandoned
 from pijit.driver.function import Jit
 from pijit.driver.journal import Stats
 from pijit.driver.options import Options
 from pijit.errors import GradientError
+from pijit.profiling.work import LONGEST_GUARDED, SMALL_SIZE
 
 if TYPE_CHECKING:
     from pijit.driver.policy import Policy
 
 # `pijit.grad(f)(x)` in a loop compiles once, as the runners of so many functions are kept.
 _MOST_KEPT = 32
+_DEEPEST_PART = 4
 
 _kept: collections.OrderedDict[tuple[Any, ...], tuple[Any, Runner]] = collections.OrderedDict()
 _lock = threading.Lock()
@@ -66,12 +72,36 @@ class Runner:
                 native.running.record = None
 
 
-def _identity(function: Any) -> tuple[Any, ...]:
-    """Bound methods and derivatives are made afresh, and are known by what they are made of."""
+def _identity(function: Any, depth: int = _DEEPEST_PART) -> tuple[Any, ...]:
+    """Closures, bound methods and derivatives are made afresh, and are known by their parts."""
     if isinstance(function, functools.partial):
         parts = [part for part in (function.func, *function.args) if callable(part)]
         return tuple(_identity(part) for part in parts if not isinstance(part, Runner))
-    return (id(getattr(function, "__func__", function)),)
+    plain = getattr(function, "__func__", function)
+    if type(plain) is not types.FunctionType or "<" not in plain.__qualname__ or not depth:
+        return (id(plain),)
+    named = map(plain.__globals__.get, plain.__code__.co_names)
+    parts = [*map(_contents, plain.__closure__ or ()), *(plain.__defaults__ or ()), *named]
+    return id(plain.__code__), *(_form(part, depth - 1) for part in parts)
+
+
+def _contents(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return None
+
+
+def _form(part: Any, depth: int) -> Hashable:
+    """Alike for the objects that one compile can serve: data counts only by its type."""
+    cls = type(part)
+    if cls is np.ndarray:
+        return part.dtype.num, part.shape
+    if cls is float or issubclass(cls, np.generic) or (cls is int and abs(part) > SMALL_SIZE):
+        return id(cls)
+    if depth and (cls is tuple or cls is list or cls is dict) and len(part) <= LONGEST_GUARDED:
+        return tuple(_form(item, depth - 1) for item in (part.values() if cls is dict else part))
+    return _identity(part, depth) if cls is types.FunctionType else id(part)
 
 
 def runner_for(body: Any, function: Any) -> Runner:

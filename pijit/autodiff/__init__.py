@@ -5,8 +5,3 @@ derivative. Forward mode (JVP) gives those tangents, by ops that are linear in t
 mode (VJP) does the same, and then transposes the linear ops into a backward graph. So each op has
 one rule, on its row. Where a derivative cannot be had, GradientError is raised.
 """
-
-import pijit.autodiff.rules.external  # noqa: F401  (it registers them)
-from pijit.autodiff.expansion import differentiate
-
-__all__ = ["differentiate"]

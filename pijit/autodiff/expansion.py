@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import pijit.autodiff.rules.external  # noqa: F401  (it registers them)
 from pijit.autodiff.analysis.activity import Activity
 from pijit.autodiff.backward.transposition import Backward, transpose
 from pijit.autodiff.backward.vjp_closure import suspend

@@ -113,8 +113,10 @@ def _exception_table(steps: Sequence[Step], spans: dict[int, range]) -> list[Exc
     return table
 
 
-def assemble(original: CodeType, steps: Sequence[Step], extra_stack: int) -> CodeType:
-    """Code that starts with the last step, and takes one argument in its first slot.
+def assemble(
+    original: CodeType, steps: Sequence[Step], extra_stack: int, keeps_signature: bool = False
+) -> CodeType:
+    """Code that starts with the last step, and unless told, takes one argument in its first slot.
 
     The steps name slots, constants and names by the numbers that they have in `original`, or call
     the argument's slot ARGUMENT.
@@ -143,7 +145,10 @@ def assemble(original: CodeType, steps: Sequence[Step], extra_stack: int) -> Cod
     code.filename, code.first_lineno = original.co_filename, original.co_firstlineno
     code.cellvars, code.freevars = list(original.co_cellvars), list(original.co_freevars)
     starred = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
-    code.flags = type(code.flags)(original.co_flags & ~starred)
+    code.flags = type(code.flags)(original.co_flags & ~(0 if keeps_signature else starred))
     code.argcount = 1
+    if keeps_signature:
+        code.argcount, code.posonlyargcount = original.co_argcount, original.co_posonlyargcount
+        code.kwonlyargcount = original.co_kwonlyargcount
     # The library's own analysis of the stack goes wrong on code that starts inside a `try`.
     return code.to_code(original.co_stacksize + extra_stack, compute_exception_stack_depths=False)

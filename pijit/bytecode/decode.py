@@ -12,6 +12,7 @@ from types import CodeType
 
 from pijit.bytecode import versions
 from pijit.bytecode.instructions import Instruction, Opcode
+from pijit.bytecode.start import parameters_of
 from pijit.bytecode.translate import Piece, Source, translate
 from pijit.bytecode.versions import Real
 from pijit.errors import Error
@@ -99,11 +100,6 @@ def _slots(code: CodeType) -> tuple[str, ...]:
     return (*code.co_varnames, *cells, *code.co_freevars)
 
 
-def _parameters(code: CodeType) -> tuple[str, ...]:
-    starred = (code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)).bit_count()
-    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
-
-
 def _split(code: CodeType) -> tuple[list[tuple[Piece, dis.Instruction]], dict[int, int]]:
     """Each piece with the instruction it came from, and the first piece at or after each offset."""
     try:
@@ -163,4 +159,4 @@ def _decode(code: CodeType) -> Decoded:
             target += 1
         is_handled = handled[step.handler]
         instructions.append(Instruction(piece.opcode, piece.arg, line, target, is_handled))
-    return Decoded(code, tuple(instructions), tuple(steps), _parameters(code), code.co_freevars)
+    return Decoded(code, tuple(instructions), tuple(steps), parameters_of(code), code.co_freevars)

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import inspect
 from types import CodeType, FunctionType
 from typing import Any
 
-from pijit.bytecode.cfg import flow
-from pijit.bytecode.decode import decode
 from pijit.errors import Location
 from pijit.records import dataclass
+
+
+def parameters_of(code: CodeType) -> tuple[str, ...]:
+    """In frame order, with *args and **kwargs last."""
+    starred = (code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)).bit_count()
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
 
 
 @dataclass(frozen=True)
 class Start:
     """A function's entry, or an OSR entry at `index`.
 
-    The arguments are the locals `names`, then the stack's other slots. A function's own cells
-    are known by identity; those of a resumed frame are among its locals.
+    The arguments are the locals `names`, then the stack's other slots. A decorated function's cells
+    are known by identity; any other frame has its own among its locals.
     """
 
     code: CodeType
@@ -31,8 +36,8 @@ class Start:
         return cls(function.__code__, function.__globals__, cells=function.__closure__ or ())
 
     @property
-    def is_loop(self) -> bool:
-        return any(loop.header == self.index for loop in flow(decode(self.code)).body.loops())
+    def parameters(self) -> tuple[str, ...]:
+        return parameters_of(self.code)
 
     @property
     def where(self) -> Location:

@@ -6,8 +6,10 @@ import math
 from collections.abc import Sequence
 
 from pijit.bytecode.instructions import Opcode
+from pijit.capture.tracer import Fact
 from pijit.capture.values.nodes import ObjectNode, ValueNode
-from pijit.ir.graph import Op
+from pijit.errors import Reason
+from pijit.ir.graph import Graph, Op
 from pijit.ir.ops import OPS
 from pijit.ir.types import Array
 
@@ -15,11 +17,13 @@ from pijit.ir.types import Array
 _INSTRUCTION, _OPERATION, _ON_NUMPY_SCALARS, _ON_ARRAYS = 3, 20, 70, 400
 _PER_ELEMENT, _UNKNOWN_SIZE = 0.2, 20_000
 # With no loop, a saving smaller than this for each opaque call would never be noticed.
-LOST_BESIDE_OPAQUE_CALL = 1500
+_LOST_BESIDE_OPAQUE_CALL = 1500
+# What native code cannot shorten: a call of Python, and one of a library.
+_IN_PYTHON, _IN_LIBRARY = 300, 1000
 _OPERATIONS = (Opcode.APPLY, Opcode.CALL, Opcode.STORE_ITEM, Opcode.FOR_ITER, Opcode.UNPACK)
 
 
-def saving_of(opcode: Opcode, operands: Sequence[ValueNode], ops: Sequence[Op]) -> float:
+def _saving_of(opcode: Opcode, operands: Sequence[ValueNode], ops: Sequence[Op]) -> float:
     cost = sum(OPS[op.name].nanoseconds for op in ops)
     if opcode not in _OPERATIONS or any(op.name in ("call", "call_pure") for op in ops):
         return _INSTRUCTION - cost
@@ -30,10 +34,41 @@ def saving_of(opcode: Opcode, operands: Sequence[ValueNode], ops: Sequence[Op]) 
     return (_ON_NUMPY_SCALARS if is_numpys else _OPERATION) - cost
 
 
-def promise_of(opcode: Opcode, operands: Sequence[ValueNode]) -> float:
+def _promise_of(opcode: Opcode, operands: Sequence[ValueNode]) -> float:
     is_unknown = any(isinstance(node, ObjectNode) and node.cls is None for node in operands)
     is_operator = opcode in (Opcode.APPLY, Opcode.STORE_ITEM, Opcode.BRANCH, Opcode.UNPACK)
     return _ON_ARRAYS if is_unknown and is_operator else 0
+
+
+def saving(facts: Sequence[Fact], graph: Graph) -> float:
+    """The nanoseconds that native code gains in one call."""
+    ops = list(graph.ops())
+    saved = sum(fact.weight * _saving_of(fact.opcode, fact.inputs, fact.ops) for fact in facts)
+    if any(op.name == "poll" for op in ops):
+        return saved
+    calls = (op.exit for op in ops if op.name == "call" and op.exit)
+    return saved - _LOST_BESIDE_OPAQUE_CALL * sum(exit.reason is Reason.OPAQUE for exit in calls)
+
+
+def promise(facts: Sequence[Fact]) -> float:
+    """What more may be saved once the types of the observed objects are known."""
+    return sum(fact.weight * _promise_of(fact.opcode, fact.inputs) for fact in facts)
+
+
+def plain_time(facts: Sequence[Fact]) -> float:
+    """The nanoseconds that CPython takes over one call."""
+    return sum(fact.weight * _plain_time_of(fact) for fact in facts)
+
+
+def _plain_time_of(fact: Fact) -> float:
+    native = sum(OPS[op.name].nanoseconds for op in fact.ops)
+    return _saving_of(fact.opcode, fact.inputs, fact.ops) + native + sum(map(_kept_by, fact.ops))
+
+
+def _kept_by(op: Op) -> float:
+    if op.name == "call":
+        return _IN_PYTHON
+    return _IN_LIBRARY if op.attrs.get("framed") else 0
 
 
 def _elements(array: Array) -> float:

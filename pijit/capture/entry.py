@@ -13,7 +13,6 @@ from typing import Any
 from pijit.bytecode.cfg import flow, reads_signatures
 from pijit.bytecode.decode import Decoded, DecodeError, decode
 from pijit.bytecode.start import Start
-from pijit.capture.cost_model import LOST_BESIDE_OPAQUE_CALL, promise_of, saving_of
 from pijit.capture.fuel import MOST_INSTRUCTIONS, MOST_RESTARTS, Fuel
 from pijit.capture.guards.inputs import Inputs
 from pijit.capture.interpreter import run_frame
@@ -53,20 +52,6 @@ class Capture:
     def exits(self, reason: Reason) -> list[Exit]:
         return [op.exit for op in self.graph.ops() if op.exit and op.exit.reason is reason]
 
-    @property
-    def promise(self) -> float:
-        """What more may be saved once the types of the observed objects are known."""
-        return sum(f.weight * promise_of(f.opcode, f.inputs) for f in self.facts if self.observes)
-
-    @property
-    def saving(self) -> float:
-        ops = list(self.graph.ops())
-        saved = sum(f.weight * saving_of(f.opcode, f.inputs, f.ops) for f in self.facts)
-        if any(op.name == "poll" for op in ops):
-            return saved
-        calls = (op.exit for op in ops if op.name == "call" and op.exit)
-        return saved - LOST_BESIDE_OPAQUE_CALL * sum(exit.reason is Reason.OPAQUE for exit in calls)
-
 
 def _decoded(start: Start) -> Decoded:
     try:
@@ -99,8 +84,12 @@ def _first_state(start: Start, arguments: Sequence[Any], inputs: Inputs) -> Stat
     for source in sources:
         inputs.note(source)
     for name, source in zip(names, sources, strict=False):
-        is_dead = name in dead
-        frame.locals[name] = remains_of(inputs.dead(source)) if is_dead else inputs.wrap(source)
+        if name in dead:
+            frame.locals[name] = remains_of(inputs.dead(source))
+        elif start.index and source.example is NULL.value:
+            inputs.fix_identity(source, stable=False)  # the variable is unbound
+        else:
+            frame.locals[name] = inputs.wrap(source)
     frame.locals |= dict(zip(decoded.free, map(Constant, start.cells), strict=False))
     values = iter(sources[len(names) :])
     for is_null in start.nulls:
@@ -119,11 +108,12 @@ def capture(
     fullgraph: bool = False,
     configure: Callable[[Inputs], None] = lambda inputs: None,
     unknown_results: UnknownResults = UnknownResults.OBSERVE,
+    fuel: Fuel | None = None,
 ) -> Capture:
     """Raises Declined if none of the frame can be compiled."""
     if reader := profile.frame_reader:
         raise Declined(Reason.FRAME, f"{reader.detail} reads its caller's variables", reader.where)
-    plans, fuel = Plans(), Fuel()
+    plans, fuel = Plans(), fuel or Fuel()
     predication = Speculation.PREDICATION_AFTER_OSR if start.index else Speculation.PREDICATION
     forget_questions = profile.savepoint()
     for restarts in range(MOST_RESTARTS):

@@ -13,6 +13,7 @@ MOST_INSTRUCTIONS = 30_000
 # The most versions that one point is compiled in, for states whose types have no join.
 MOST_VERSIONS = 8
 MOST_RESTARTS = 100
+SECONDS_PER_STEP = 0.00008
 
 # Unrolling, versions and tries that are thrown away all interpret an instruction again. These say
 # how often that may happen on average, and how many steps are allowed besides.

@@ -187,6 +187,10 @@ class Emptied:
     cls: type
 
 
+class End:
+    """What native code is given by a real iterator that has no more items."""
+
+
 class Spent(enum.Enum):
     """What an exhausted generator was."""
 

@@ -6,8 +6,9 @@ from collections.abc import Callable, Generator, Sequence
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
-from pijit.bytecode.decode import Decoded, decode
+from pijit.bytecode.decode import decode
 from pijit.bytecode.instructions import NULL as NULL
+from pijit.deopt.counters import Counters
 from pijit.deopt.fake_frames import strip_call_sites
 from pijit.records import dataclass
 from pijit.runtime import _native
@@ -33,6 +34,7 @@ class Frame:
     discards: bool = False
     reenter_at: int | None = None
     stays: bool = False
+    counters: Counters | None = None
 
 
 def is_prelude(table: dict[str, Any]) -> bool:
@@ -43,7 +45,7 @@ def is_prelude(table: dict[str, Any]) -> bool:
     return "__pijit_prelude__" in table
 
 
-_Cache = dict[tuple[object, ...], tuple[FunctionType, Decoded]]
+_Cache = dict[tuple[object, ...], tuple[FunctionType, object]]
 _CACHE_ATTRIBUTE = "_continuations"
 _UNOWNED: _Cache = {}
 _UNOWNED_LIMIT = 512
@@ -66,8 +68,14 @@ def _prepare(
     names, nulls = tuple(frame.locals), tuple([slot is NULL for slot in frame.stack])
     leaving = frame.reenter_at, frame.stays
     form = (frame.index, names, nulls, len(call), returns, frame.discards, *leaving)
-    # An entry holds the code and the globals, so their ids cannot be reused while it lasts.
-    key = (id(frame.code), id(frame.globals), getattr(reenter, "__func__", None), *form)
+    # An entry holds the code, the globals and the counters, so their ids cannot be reused.
+    key = (
+        id(frame.code),
+        id(frame.globals),
+        getattr(reenter, "__func__", None),
+        id(frame.counters),
+        *form,
+    )
     cache = _cache_of(reenter)
     entry = cache.get(key)
     if entry is None:
@@ -76,7 +84,8 @@ def _prepare(
 
         pending = Pending(len(call) - 1, returns, frame.discards) if call else None
         point = Point(decode(frame.code), frame.index, names, nulls, pending, *leaving)
-        entry = cache[key] = continuation(point, frame.globals, reenter), point.decoded
+        function = continuation(point, frame.globals, reenter, frame.counters)
+        entry = cache[key] = function, (point.decoded, frame.counters)
     return entry[0], [*frame.locals.values(), *reversed(call), *reversed(frame.stack)]
 
 
@@ -89,9 +98,9 @@ def resume(
     the instruction that called the next, with the operands popped, and goes on after it.
 
     On a loop's back edge a frame returns a tail call to `reenter(code, globals, index, names,
-    nulls)`, passing the named locals and then the stack slots that `nulls` does not mark. It stays
-    in CPython if it is a generator, is handling an exception, or has a live local that may or may
-    not be bound. `reenter` is asked once for each edge, when the code is assembled.
+    nulls)`, passing the named locals and then the stack slots that `nulls` does not mark. A local
+    that turns out to be unbound is passed as NULL. The frame stays in CPython if it is a generator
+    or is handling an exception. `reenter` is asked once for each edge, when the code is assembled.
     """
     call = () if error is None else (_native.throw, strip_call_sites(error))
     function, state = _prepare(frames[-1], call, error is None, reenter)

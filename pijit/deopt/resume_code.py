@@ -2,7 +2,8 @@
 
 It is the user's code whole, behind a prologue that fills the locals and the stack from one list
 and jumps in. After the code come the stubs: one for a call that was under way, and one for each
-edge on which the frame goes back to native code (OSR).
+edge on which the frame goes back to native code (OSR). A stand-in is the same from the very start,
+and is called as the user's function is.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import functools
 import operator
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from types import CellType, CodeType, FunctionType
 from typing import Any
@@ -23,6 +24,7 @@ from pijit.bytecode.decode import Decoded, Handler, Step
 from pijit.bytecode.definite_assignment import Edge, Presence, Slot, propagate
 from pijit.bytecode.instructions import NULL, Opcode
 from pijit.bytecode.versions import Real
+from pijit.deopt.counters import Counters
 from pijit.errors import CompilerError
 from pijit.records import dataclass
 from pijit.runtime import _native
@@ -36,6 +38,7 @@ _JUMP = Real("JUMP_FORWARD")
 # This kind of RESUME does not look for signals, which would skip the handlers of inner frames.
 _RESUME = Real("RESUME", 2)
 _WORKING_SLOTS = 6
+_LONGEST_STAND_IN = 10_000
 
 
 @dataclass(frozen=True)
@@ -153,11 +156,6 @@ def _osr_edges(point: Point) -> set[Edge]:
     return edges
 
 
-def _can_leave(decoded: Decoded, index: int, state: Presence) -> bool:
-    doubtful = state.possibly_bound - state.surely_bound
-    return Slot.UNKNOWN not in state.stack and not doubtful & flow(decoded).live(index)
-
-
 def _departures(point: Point, handler: Handler | None) -> dict[Edge, Presence]:
     """The edges on which the whole state is known, and so can be passed to native code."""
     bound = frozenset((*point.names, *_empty_cells(point)))
@@ -176,7 +174,7 @@ def _departures(point: Point, handler: Handler | None) -> dict[Edge, Presence]:
         for edge in states:
             if edge[1] == point.reenter_at:
                 states[edge] = functools.reduce(Presence.join, shared)
-        stuck = {edge for edge, at in states.items() if not _can_leave(point.decoded, edge[1], at)}
+        stuck = {edge for edge, at in states.items() if Slot.UNKNOWN in at.stack}
         if not stuck:
             return states
         cut -= {edge for edge in cut if edge in stuck or _shares_stub(point, edge, stuck)}
@@ -216,37 +214,108 @@ def _tail_call(entry: Callable[..., Any], doubtful: tuple[str, ...]) -> Callable
     return with_doubtful if doubtful else functools.partial(_native.Continue, entry)
 
 
-def continuation(point: Point, globals: dict[str, Any], reenter: Reenter | None) -> FunctionType:
-    decoded, handler = point.decoded, _handler(point)
-    steps, slots = list(decoded.steps), decoded.slots
-    position = steps[point.index].position
+def _probing(load: Real, probe: object) -> tuple[Real, ...]:
+    return load, versions.constant(probe), Real("CONTAINS_OP", 0), Real("POP_TOP")
 
+
+def _add_probes(decoded: Decoded, steps: list[Step], counters: Counters) -> None:
+    instructions, slots = decoded.instructions, decoded.slots
+    for (index, depth), probe in counters.results.items():
+        load, following = Real("COPY", depth + 1), instructions[index + 1]
+        # CPython grows a string in place only if the store comes straight after.
+        if instructions[index].opcode is Opcode.APPLY and following.opcode is Opcode.STORE_LOCAL:
+            if not any(step.jump == index + 1 for step in decoded.steps):
+                index, load = index + 1, versions.load_local(slots.index(following.arg))
+        steps[index] = replace(steps[index], real=(*steps[index].real, *_probing(load, probe)))
+    first = next(n for n, step in enumerate(steps) if step.real and step.real[0].name == "RESUME")
+    for name, probe in counters.arguments.items():
+        added = _probing(versions.load_local(slots.index(name)), probe)
+        steps[first] = replace(steps[first], real=(*steps[first].real, *added))
+
+
+def _add_departures(
+    point: Point,
+    steps: list[Step],
+    entry_at: Callable[..., Callable[..., Any]],
+    loops: Mapping[int, object],
+) -> list[Callable[..., Any]]:
+    """Send the edges that may leave to stubs. Gives the tail calls, which the stubs hold weakly."""
+    decoded, slots = point.decoded, point.decoded.slots
+    if decoded.suspends or shares_a_copy_of_locals(decoded):
+        return []
     tail_calls = []
     stubs: dict[tuple[int, Presence], int] = {}
-    if reenter is not None and not (decoded.suspends or shares_a_copy_of_locals(decoded)):
-        for (source, target), state in _departures(point, handler).items():
-            if (target, state) not in stubs:
-                names = tuple(name for name in slots if name in state.surely_bound)
-                doubtful = tuple(sorted(state.possibly_bound - state.surely_bound))
-                nulls = tuple(slot is Slot.NULL for slot in state.stack)
-                entry = reenter(decoded.code, globals, target, (*doubtful, *names), nulls)
-                tail_calls.append(_tail_call(entry, doubtful))
-                real = _departure(list(map(slots.index, names)), state.stack, tail_calls[-1])
-                stubs[target, state] = len(steps)
-                steps.append(replace(decoded.steps[target], real=real, jump=None))
-            if target == point.reenter_at and target != point.start:
-                steps[target] = Step((_JUMP,), steps[target].position, jump=stubs[target, state])
-            else:
-                steps[source] = replace(steps[source], jump=stubs[target, state])
+    for (source, target), state in _departures(point, _handler(point)).items():
+        is_after_break = target == point.reenter_at and target != point.start
+        if (target, state) not in stubs:
+            names = tuple(name for name in slots if name in state.surely_bound)
+            doubtful = tuple(sorted(state.possibly_bound - state.surely_bound))
+            nulls = tuple(slot is Slot.NULL for slot in state.stack)
+            tail_calls.append(_tail_call(entry_at(target, (*doubtful, *names), nulls), doubtful))
+            real = _departure(list(map(slots.index, names)), state.stack, tail_calls[-1])
+            stubs[target, state], header = len(steps), decoded.steps[target]
+            if target in loops and not is_after_break:
+                test = versions.constant(loops[target]), *versions.TO_BOOL
+                leave = Real(versions.branch(True))
+                steps.append(replace(header, real=(*test, leave), jump=len(steps) + 2))
+                steps.append(replace(header, real=(_JUMP,), jump=target))
+            steps.append(replace(header, real=real, jump=None))
+        if is_after_break:
+            steps[target] = Step((_JUMP,), steps[target].position, jump=stubs[target, state])
+        else:
+            steps[source] = replace(steps[source], jump=stubs[target, state])
+    return tail_calls
 
+
+def _build(
+    point: Point,
+    globals: dict[str, Any],
+    reenter: Reenter | None,
+    counters: Counters | None,
+    is_stand_in: bool,
+) -> FunctionType:
+    decoded, handler = point.decoded, _handler(point)
+    steps, position = list(decoded.steps), decoded.steps[point.index].position
+    if counters:
+        _add_probes(decoded, steps, counters if is_stand_in else counters._replace(arguments={}))
+    tail_calls = []
+    if reenter is not None:
+        entry_at = functools.partial(reenter, decoded.code, globals)
+        tail_calls = _add_departures(point, steps, entry_at, counters.loops if counters else {})
     if point.pending is not None:
         steps.append(Step(_pending_call(point.pending), position, handler, point.start))
-    first = point.index if point.pending is None else len(steps) - 1
-    steps.append(Step(tuple(_prologue(point)), position, jump=first))
+    if is_stand_in:
+        steps.append(Step((Real("COPY_FREE_VARS", len(decoded.free)),) if decoded.free else ()))
+    else:
+        first = point.index if point.pending is None else len(steps) - 1
+        steps.append(Step(tuple(_prologue(point)), position, jump=first))
 
-    extra_stack = len(slots) + decoded.code.co_stacksize + _WORKING_SLOTS
-    # The prologue stores the real cells, so the closure only has to be of the right length.
+    extra_stack = len(decoded.slots) + decoded.code.co_stacksize + _WORKING_SLOTS
+    # The real cells come later, so the closure only has to be of the right length.
     closure = tuple(CellType() for _ in decoded.free)
-    function = FunctionType(assemble(decoded.code, steps, extra_stack), globals, closure=closure)
+    code = assemble(decoded.code, steps, extra_stack, keeps_signature=is_stand_in)
+    function = FunctionType(code, globals, closure=closure)
     vars(function)["tail_calls"] = tail_calls
     return function
+
+
+def continuation(
+    point: Point, globals: dict[str, Any], reenter: Reenter | None, counters: Counters | None
+) -> FunctionType:
+    return _build(point, globals, reenter, counters, is_stand_in=False)
+
+
+def stand_in(
+    decoded: Decoded, globals: dict[str, Any], reenter: Reenter, counters: Counters
+) -> FunctionType | None:
+    """None if the function might notice that its frame has other code."""
+    graph = flow(decoded)
+    if (
+        graph.looks_at_frame
+        or graph.irreducible
+        or decoded.suspends
+        or len(decoded.steps) > _LONGEST_STAND_IN
+    ):
+        return None
+    point = Point(decoded, 0, (*decoded.parameters, *decoded.free), ())
+    return _build(point, globals, reenter, counters, is_stand_in=True)

@@ -3,44 +3,110 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
+from pijit.bytecode.cfg import Region, flow
+from pijit.bytecode.decode import decode
 from pijit.bytecode.start import Start
+from pijit.capture import cost_model
 from pijit.capture.entry import Capture, capture
+from pijit.capture.fuel import SECONDS_PER_STEP, Fuel
+from pijit.capture.guards.inputs import Inputs
+from pijit.capture.tracer import Declined
 from pijit.driver import declared_shapes
-from pijit.driver.artifact import Artifact
+from pijit.driver.artifact import Artifact, Effort, Estimate, Extent, Wants
+from pijit.driver.build_cost import build_seconds
+from pijit.driver.journal import Event
 from pijit.driver.policy import Policy
 from pijit.errors import Reason
-from pijit.profiling.profile import Profile, Speculation
+from pijit.profiling import questions
+from pijit.profiling.profile import Expectation, Profile, Speculation
+from pijit.profiling.questions import Question
+from pijit.runtime.guards import Guards
 
 
 def compile(
-    start: Start, arguments: tuple[Any, ...], profile: Profile, policy: Policy
-) -> Artifact[Any]:
-    """Raises Declined if the frame must run in CPython."""
-    captured = _capture(start, arguments, profile, policy)
-    with contextlib.closing(captured.inputs):
-        policy.review(captured, start)
-        declared_shapes.guard_declared(policy.options, captured.inputs)
-        policy.journal.stats.compiles += 1
-        captured.graph.counts_work = start.is_loop
-        saving, assumptions = captured.saving, captured.assumed | profile.standing()
-        repays = policy.repays(captured, start)
-        code, exits = policy.build(captured, profile) if repays else (None, ())
-        guards = captured.inputs.guards.finish(captured.graph.error_mode)
-    observes = repays and captured.observes
-    return Artifact(guards, code, exits, frozenset(assumptions), saving, observes)
+    start: Start,
+    arguments: tuple[Any, ...],
+    profile: Profile,
+    policy: Policy,
+    effort: Effort,
+    wants: Wants,
+) -> tuple[Artifact[Any], Sequence[Question]]:
+    """The artifact, and the questions on whose answers it rests."""
+    fuel, forget_questions = _fuel(start, effort), profile.savepoint()
+    attempts: list[tuple[Guards, list[Question]]] = [(Guards(), [])]
+
+    def configure(inputs: Inputs) -> None:
+        attempts.append((inputs.guards, inputs.questions))
+        policy.configure(inputs)
+
+    def run() -> Capture:
+        whole, unknown = policy.is_whole, policy.unknown_results
+        return capture(start, arguments, profile, whole, configure, unknown, fuel)
+
+    try:
+        captured, asked = run(), []
+        if not (policy.is_whole or effort.may_profile or captured.returns):
+            breaks = captured.exits(Reason.OPAQUE)
+            if breaks and profile.holds(Speculation.NO_OPAQUE_CALL):
+                # Every call would break, so there is no need to wait for the first.
+                captured.inputs.close()
+                forget_questions()
+                questions.refute(
+                    profile, *(operands := (Speculation.NO_OPAQUE_CALL, breaks[0].site))
+                )
+                captured, asked = run(), [Question(questions.refute, operands, None)]
+        with contextlib.closing(captured.inputs):
+            artifact = _finish(captured, start, profile, policy, wants)
+            asked += captured.inputs.questions
+    except Declined as declined:
+        forget_questions()
+        guards, asked = max(attempts, key=lambda attempt: len(attempt[0].steps()))
+        refusal = Event(declined.reason, declined.where or start.where, declined.detail)
+        artifact = Artifact(guards.finish(), 0, refusal=refusal)
+    return artifact._replace(capture_seconds=fuel.steps * SECONDS_PER_STEP), asked
 
 
-def _capture(start: Start, arguments: tuple[Any, ...], profile: Profile, policy: Policy) -> Capture:
-    captured = capture(
-        start, arguments, profile, policy.is_whole, policy.configure, policy.unknown_results
+def _loop_at(start: Start) -> Region | None:
+    loops = flow(decode(start.code)).body.loops()
+    return next((loop for loop in loops if loop.header == start.index), None)
+
+
+def _fuel(start: Start, effort: Effort) -> Fuel:
+    loop = _loop_at(start) if effort.extent is Extent.LOOP else None
+    blocks = loop.blocks if loop else None
+    return Fuel(effort.seconds / SECONDS_PER_STEP, effort.extent is not Extent.WHOLE, blocks)
+
+
+def _estimate(captured: Capture) -> Estimate:
+    graph, facts = captured.graph, captured.facts
+    exits = [op.exit for op in graph.ops() if op.exit]
+    return Estimate(
+        plain=cost_model.plain_time(facts),
+        saving=cost_model.saving(facts, graph),
+        promise=cost_model.promise(facts) if captured.observes else 0,
+        build_seconds=build_seconds(graph),
+        returns=captured.returns,
+        observes=captured.observes,
+        guesses=any(isinstance(exit.site, Expectation) for exit in exits),
+        breaks=any(
+            op.name == "leave" and op.exit and op.exit.reason is Reason.OPAQUE for op in graph.ops()
+        ),
     )
-    if policy.is_whole or captured.returns or not profile.holds(Speculation.NO_OPAQUE_CALL):
-        return captured
-    if not (breaks := captured.exits(Reason.OPAQUE)):
-        return captured
-    # Every call would break, so there is no need to wait for the first.
-    profile.refute(Speculation.NO_OPAQUE_CALL, breaks[0].site)
-    captured.inputs.close()
-    return _capture(start, arguments, profile, policy)
+
+
+def _finish(
+    captured: Capture, start: Start, profile: Profile, policy: Policy, wants: Wants
+) -> Artifact[Any]:
+    policy.review(captured, start)
+    declared_shapes.guard_declared(policy.options, captured.inputs)
+    policy.note_capture()
+    captured.graph.counts_work = _loop_at(start) is not None
+    estimate, assumptions = _estimate(captured), captured.assumed | profile.standing()
+    calls = (op.exit for op in captured.graph.ops() if op.name == "call" and op.exit)
+    calls_python = any(exit.reason is Reason.OPAQUE for exit in calls)
+    code, exits = policy.build(captured, profile) if wants(estimate) else policy.skip(captured)
+    guards = captured.inputs.guards.finish(captured.graph.error_mode, calls_python)
+    return Artifact(guards, 0, estimate, code, exits, frozenset(assumptions))

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pijit.capture.guards.inputs import Inputs, Source
 from pijit.driver.options import Options
 from pijit.errors import ShapeError
 from pijit.ir.types import Shape, is_native
 from pijit.profiling.profile import Speculation
 from pijit.symbolic.declared import Symbol
 from pijit.symbolic.integers import IntSymbol
+
+if TYPE_CHECKING:
+    from pijit.capture.guards.inputs import Inputs, Source
 
 
 def check_call(options: Options, arguments: Mapping[str, Any]) -> None:

@@ -1,44 +1,37 @@
-"""Owns a function's variants and its profile: compiles on a miss, and learns from each exit.
+"""Owns a function's variants and its profile, and finds or compiles a variant on a miss.
 
 The C extension tries the guards of each variant in a table. If none passes, it calls `miss`. If
-native code leaves by a side exit, it calls the variant's `on_exit`, and runs the tail call that
-this returns.
+native code leaves by a side exit, it calls `on_exit`, and runs the tail call that this returns.
+Nothing of the compiler is imported until an artifact is missing from the cache.
 """
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import functools
 import gc
-import weakref
+import importlib
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from types import CodeType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pijit import settings
-from pijit.bytecode.decode import decode
-from pijit.bytecode.instructions import Opcode
 from pijit.bytecode.start import Start
-from pijit.capture.tracer import Declined
-from pijit.deopt import resume
-from pijit.deopt.materialise import rebuild, values_of
 from pijit.driver.artifact import Artifact
-from pijit.driver.compiler import compile
+from pijit.driver.caching.artifacts import obtain
 from pijit.driver.journal import Event
-from pijit.driver.osr import OsrEntry
-from pijit.driver.policy import COST_OF_AN_EXIT, Policy
+from pijit.driver.policy import Policy
+from pijit.driver.tiering.tier import Tier
+from pijit.driver.tiering.units import Units
+from pijit.driver.variants import Variant, Variants
+from pijit.driver.waiting import announcing_delay
 from pijit.errors import CompilerError, Error, GradientError, Reason
-from pijit.ir.ops.derivatives import raise_if_underivable
-from pijit.profiling.learning import HOT_EXITS, TakenExit
 from pijit.profiling.profile import Profile
 from pijit.runtime import _native
-from pijit.runtime.guards import Guards
 from pijit.runtime.locking import compile_lock
 
-# After each so many times through one exit, it is asked whether the variant is worth its exits.
-_EXITS_PER_REVIEW = 1000
+if TYPE_CHECKING:
+    from pijit.driver.exits import Exits
 
 
 @contextlib.contextmanager
@@ -57,222 +50,167 @@ def _compiling() -> Iterator[None]:
                 gc.collect(0)
 
 
-@dataclass(eq=False)
-class Variant:
-    """A loaded artifact. With no `executable`, the calls that its guards admit run in CPython.
-
-    A function's own table is the function, which is held weakly so that it can die at once.
-    """
-
-    find_table: Callable[[], Any]
-    artifact: Artifact[Any]
-    guards: _native.Guards
-    executable: Any
-    taken: collections.Counter[int] = field(default_factory=collections.Counter)
-
-    @property
-    def table(self) -> Any:
-        return self.find_table()
-
-    def uninstall(self) -> None:
-        if (table := self.table) is not None:
-            type(table).remove(table, self.guards)
+def _summary(artifact: Artifact[Any], wait: float) -> str:
+    captured = f"captured in about {artifact.capture_seconds:.2f} s"
+    if artifact.refusal:
+        return f"{captured}, and refused"
+    estimate = artifact.estimate
+    bargain = f"{estimate.share:.0%} saved for a build of {estimate.build_seconds:.2f} s"
+    verdict = "built" if artifact.code else f"waits for {wait:.2f} s of work"
+    return f"{captured}; {bargain}: {verdict}"
 
 
 class Dispatcher:
     """Serves one function: the table of its own entry, and that of each OSR entry.
 
-    A table's methods are taken from its class, since users set attributes on functions.
+    A decorated function's dispatcher makes the `units` that those beneath it share.
     """
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, units: Units | None = None) -> None:
         self.policy, self.journal = policy, policy.journal
+        self.units = units or Units(self._make_unit)
         self.profile = Profile(self._drop_observers, self._drop_all, self.journal.reached)
+        self.profile.seen = self.units.seen
         for speculation in policy.refuted:
             self.profile.refute(speculation)
-        self.variants: list[Variant] = []
-        self._entries: dict[Any, OsrEntry] = {}
-        self._cause: str | None = None
+        self.variants = Variants(self.on_exit)
+        self.tier = Tier(self.units, policy, self.profile, self.variants, self._reenter)
+        self._exits: Exits | None = None
+        self._definitions: set[int] = set()
+        self._misses = 0
 
-    def variants_of(self, table: Any) -> list[Variant]:
-        return [variant for variant in self.variants if variant.table is table]
+    def _make_unit(self, start: Start) -> Tier:
+        unit = Dispatcher(self.policy.beneath(), self.units)
+        table = _native.Entry(lambda table, arguments: unit.miss(table, start, arguments))
+        table.runs_under_tracers = settings.strict()
+        unit.variants.silence(table)
+        unit.tier.serve(table, start)
+        return unit.tier
 
     def miss(self, table: Any, start: Start, arguments: tuple[Any, ...]) -> bool:
         """Add a variant for these arguments to the table. False leaves this one call to CPython."""
-        policy = self.policy
+        policy, before = self.policy, self._misses
         if not policy.admits(table, start, arguments):
             return False
-        before = self.journal.stats.compiles
-        with _compiling():
-            if self.journal.stats.compiles > before:
+        with _compiling(), announcing_delay(start):
+            if self._misses > before:
                 return True  # another thread has compiled meanwhile
+            if not start.index:
+                self.tier.serve(table, start)
             try:
                 with policy.compiling():
-                    self._add(table, start, arguments)
-                return True
-            except Declined as declined:
-                event = Event(declined.reason, declined.where or start.where, declined.detail)
+                    return self._add(table, start, arguments)
             except Exception as error:
                 is_fault = isinstance(error, CompilerError) or not isinstance(error, Error)
                 if settings.strict() or not (is_fault and policy.tolerates_faults):
                     raise
                 settings.log.debug("compiler fault", exc_info=True)
                 event = Event(Reason.FAULT, start.where, f"{type(error).__name__}: {error}")
-            policy.report(event)
-            if policy.gives_up:
-                self._stop_compiling(table)
-            return False
+            finally:
+                self._misses += 1
+            return self._refuse(table, start, event)
 
-    def _add(self, table: Any, start: Start, arguments: tuple[Any, ...]) -> None:
-        policy, rivals = self.policy, self.variants_of(table)
-        most = policy.most_variants
-        if policy.evicts and len(rivals) >= most:
-            self.drop(rivals.pop(0), Reason.LIMIT.cause)
-        if len(rivals) >= most or self.journal.stats.compiles >= policy.most_compiles:
-            raise Declined(Reason.LIMIT, f"more than {most} variants of {start.code.co_name}")
+    def _add(self, table: Any, start: Start, arguments: tuple[Any, ...]) -> bool:
+        policy, tier, rivals = self.policy, self.tier, self.variants.of(table)
+        if wait := tier.wait_to_capture(
+            start, bool(rivals) and rivals[-1].is_superseded(arguments)
+        ):
+            return tier.postpone(table, start, wait)
+        if not self._make_room(rivals, arguments):
+            detail = f"more than {policy.most_variants} variants of {start.code.co_name}"
+            return self._refuse(table, start, Event(Reason.LIMIT, start.where, detail))
         self._note_cause(rivals, arguments)
-        try:
-            artifact = compile(start, arguments, self.profile, policy)
-        except GradientError:
-            if not policy.retreat(self.profile):
-                raise
-            artifact = compile(start, arguments, self.profile, policy)
+        artifact, wait = self._obtain(start, arguments)
+        tier.charge(artifact)
+        name = start.code.co_qualname
+        settings.log.debug("%s at %d: %s", name, start.index, _summary(artifact, wait))
+        if artifact.refusal:
+            if artifact.refusal.reason is Reason.LIMIT and tier.split(table, start):
+                policy.report(artifact.refusal)
+                return False
+            return self._refuse(table, start, artifact.refusal)
+        if 0 < wait < math.inf:
+            return tier.postpone(table, start, wait)
+        self._forgive_edit(artifact)
+        variant = Variant(table, artifact, artifact.code and policy.load(artifact.code))
+        self.variants.append(variant)
+        self.variants.install(variant)
         if artifact.code is None:
             self.journal.note(Event(Reason.UNPROFITABLE, start.where))
-        executable = artifact.code and policy.load(artifact.code)
-        find_table = weakref.ref(table) if isinstance(table, _native.CallTable) else lambda: table
-        variant = Variant(find_table, artifact, artifact.guards.load(), executable)
-        self.variants.append(variant)
-        self._install(variant)
+        tier.settle(table, start, artifact)
+        return True
+
+    def _obtain(self, start: Start, arguments: tuple[Any, ...]) -> tuple[Artifact[Any], float]:
+        """Also how long CPython is to go on before a graph is built, if it was not."""
+        wait_for = functools.partial(self.tier.wait_to_build, start)
+        order = start, arguments, self.profile, self.policy, self.tier.effort(start)
+        try:
+            artifact = obtain(*order, lambda estimate: not wait_for(estimate))
+        except GradientError:
+            if not self.policy.retreat(self.profile):
+                raise
+            artifact = obtain(*order, lambda estimate: not wait_for(estimate))
+        if artifact.code or artifact.refusal:
+            return artifact, 0
+        return artifact, wait_for(artifact.estimate) or math.inf
+
+    def _make_room(self, rivals: list[Variant], arguments: tuple[Any, ...]) -> bool:
+        policy = self.policy
+        if len(rivals) >= policy.most_variants:
+            dead = [variant for variant in rivals if variant.is_superseded(arguments)]
+            for variant in dead or (rivals[:1] if policy.evicts else ()):
+                self.variants.drop(variant, Reason.LIMIT.cause)
+            if not (dead or policy.evicts):
+                return False
+        return policy.captures < policy.most_compiles
+
+    def _forgive_edit(self, artifact: Artifact[Any]) -> None:
+        """The limit on compiles is for code that never settles, and not for a program that is being
+        edited, as in a notebook."""
+        definitions = hash(artifact.guards.definitions)
+        if self._definitions and definitions not in self._definitions:
+            self.policy.captures -= 1
+        self._definitions.add(definitions)
 
     def _note_cause(self, rivals: list[Variant], arguments: tuple[Any, ...]) -> None:
-        cause, self._cause = self._cause, None
+        cause, self.variants.cause = self.variants.cause, None
         if rivals and (failure := rivals[-1].guards.first_failure(arguments)) is not None:
             cause = f"no longer true: {rivals[-1].artifact.guards.tests[failure]}"
         if cause:
             self.journal.note_recompile(cause)
 
-    def _install(self, variant: Variant) -> None:
-        on_exit = functools.partial(self.on_exit, variant)
-        if (table := variant.table) is not None:
-            type(table).add(table, variant.guards, variant.executable, on_exit)
-
-    def _stop_compiling(self, table: Any) -> None:
-        """Whatever no variant admits now runs in CPython, with no more misses."""
-        kept = self.variants_of(table)
-        table.runs_in_cpython = not any(variant.executable for variant in kept)
-        type(table).add(table, Guards().finish().load(), None, None)
-        for variant in kept:
-            self._install(variant)
-
-    def drop(self, variant: Variant, cause: str | None) -> None:
-        with compile_lock():
-            if variant in self.variants:
-                self.variants.remove(variant)
-                variant.uninstall()
-                self._cause = cause
+    def _refuse(self, table: Any, start: Start, why: Event) -> bool:
+        self.policy.report(why)
+        if self.policy.gives_up:
+            self.tier.give_up(table, start, why.reason)
+        return False
 
     def close(self, function: _native.CallTable) -> None:
-        """Let go of the program's objects, which would else wait for the collector.
-
-        The collector may have cleared the weak references to a function that a finaliser revives.
-        """
-        for variant in self.variants:
-            if variant.table is None:
-                variant.find_table = lambda: function
-            variant.uninstall()
-        self.variants.clear()
-        self.profile.forget_inputs()
+        """Let go of the program's objects, which would else wait for the collector."""
+        for tier in {self.tier, *self.units.close()}:
+            tier.close(function)
 
     def _drop_observers(self) -> None:
-        for variant in [variant for variant in self.variants if variant.artifact.observes]:
-            self.drop(variant, Reason.LEARNED.cause)
+        for variant in [each for each in self.variants if each.executable]:
+            if variant.artifact.estimate.observes:
+                self.variants.drop(variant, Reason.LEARNED.cause)
 
     def _drop_all(self) -> None:
         for variant in list(self.variants):
-            self.drop(variant, Reason.FRAME.cause)
+            self.variants.drop(variant, Reason.FRAME.cause)
 
-    def learn(self, variant: Variant, exit: TakenExit, values: tuple[Any, ...], count: int) -> bool:
-        """Note the `count`th use of an exit. True if the variant is now stale."""
-        return self.policy.learn(self.profile, variant.artifact, exit, values, count)
+    @property
+    def exits(self) -> Exits:
+        if self._exits is None:
+            # The first exit may be taken near the recursion limit.
+            _native.call_first(functools.partial(importlib.import_module, "pijit.driver.exits"))
+            from pijit.driver.exits import Exits
+
+            self._exits = Exits(self.policy, self.variants, self.tier, self.miss)
+        return self._exits
+
+    def _reenter(self) -> Callable[..., Any]:
+        return self.exits.reenter
 
     def on_exit(self, variant: Variant, raw: _native.Exit, arguments: Any) -> _native.Continue:
-        policy = self.policy
-        policy.note_exit()
-        for entry in list(self._entries.values()):
-            entry.note_exit(variant.table, raw.work)
-        exit, error = variant.artifact.exits[raw.number], raw.error
-        raise_if_underivable(exit.reason, exit.where, exit.detail, error)
-        values = values_of(exit, raw.values)
-        if error is not None:
-            exit = replace(exit, reason=Reason.RAISE)
-        event = Event(exit.reason, exit.where, exit.detail)
-        if exit.reason.is_break:
-            policy.report(event, exit.site)
-        else:
-            self.journal.note(event)
-        variant.taken[raw.number] += 1
-        count = variant.taken[raw.number]
-        if error is None and self.learn(variant, exit, values, count):
-            self.drop(variant, str(event))
-            table = variant.table
-            if table is not None and (again := policy.restart(table, variant.artifact, arguments)):
-                return again
-        frames = rebuild(exit.state, values, raw.inspection and raw.inspection.materialiser)
-        if exit.reason.is_break and variant in self.variants:
-            self._after_break(variant, frames[-1], count)
-        elif count % _EXITS_PER_REVIEW == 0 and self._mostly_exits(variant):
-            if self._retire_unless_others_gain(variant):
-                self.journal.note(Event(Reason.UNPROFITABLE, exit.where, "most calls leave here"))
-        if raw.inspection:
-            raw.inspection.write_back(frames)
-        return self._resume(frames, error, stays=bool(raw.inspection))
-
-    def _resume(
-        self, frames: list[resume.Frame], error: BaseException | None = None, stays: bool = False
-    ) -> _native.Continue:
-        self.policy.before_resuming(frames)
-        comes_back = self.policy.uses_osr and not stays
-        return resume.resume(frames, error, self.reenter if comes_back else None)
-
-    def _after_break(self, variant: Variant, frame: resume.Frame, count: int) -> None:
-        """Capture what follows the break, or stop coming this way if nothing gains by it."""
-        if not self.policy.follows_break(frame, count):
-            return
-        instructions = decode(frame.code).instructions
-        step = instructions[frame.index]
-        # What was loaded may look at this frame when it is called, or be written through.
-        is_needed_later = step.opcode is Opcode.LOAD_ATTRIBUTE
-        if step.target is None and not is_needed_later and frame.index + 1 < len(instructions):
-            frame.reenter_at = frame.index + 1
-        if count >= HOT_EXITS:
-            self._retire_unless_others_gain(variant)
-
-    def _mostly_exits(self, variant: Variant) -> bool:
-        if self.policy.is_whole or variant.executable is None or variant not in self.variants:
-            return False
-        return bool(2 * variant.taken.total() > variant.executable.runs)
-
-    def _retire_unless_others_gain(self, variant: Variant) -> bool:
-        savings = (each.artifact.saving for each in self.variants if each.executable)
-        if not self.policy.retires or any(saving > COST_OF_AN_EXIT for saving in savings):
-            return False
-        variant.executable = None
-        self._install(variant)
-        return True
-
-    def reenter(
-        self,
-        code: CodeType,
-        table: dict[str, Any],
-        index: int,
-        names: tuple[str, ...],
-        nulls: tuple[bool, ...],
-    ) -> Callable[..., Any]:
-        return self.policy.osr_entry(Start(code, table, index, names, nulls), self._entry_at)
-
-    def _entry_at(self, start: Start, is_framed: bool = False) -> OsrEntry:
-        key = id(start.code), id(start.globals), start.index, start.names, start.nulls
-        if key not in self._entries:
-            self._entries[key] = OsrEntry(start, self.miss, self._resume, is_framed)
-        return self._entries[key]
+        return self.exits.take(variant, raw, arguments)

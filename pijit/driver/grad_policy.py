@@ -10,14 +10,11 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pijit.autodiff.replay import undo_log
-from pijit.autodiff.replay.instrumentation import guarded_readings, record_effects
 from pijit.bytecode.start import Start
-from pijit.capture.entry import Capture
-from pijit.driver import pipeline
-from pijit.driver.artifact import Artifact
+from pijit.driver.artifact import Artifact, Estimate
 from pijit.driver.journal import Journal
 from pijit.driver.options import Options
 from pijit.driver.policy import Policy
@@ -26,13 +23,17 @@ from pijit.profiling.learning import HOT_EXITS, TakenExit
 from pijit.profiling.profile import Assumption, Profile, Speculation, UnknownResults
 from pijit.runtime import _native
 
+if TYPE_CHECKING:
+    from pijit.capture.entry import Capture
+    from pijit.driver.pipeline import Watcher
+
 
 class GradPolicy(Policy):
     evicts = True
 
     def __init__(self, journal: Journal) -> None:
         super().__init__(Options(), journal)
-        self.gives_up = self.retires = self.uses_osr = False
+        self.gives_up = self.retires = self.uses_osr = self.is_tiered = False
         self.refuted = Speculation.NO_OPAQUE_CALL, Speculation.INLINED_DERIVATIVE
         # Failed checks: those new since the last compile began, those that it tried to do
         # without, and those that a derivative needs.
@@ -58,10 +59,13 @@ class GradPolicy(Policy):
         self._needed |= self._tried
         return bool(self._tried)
 
-    def repays(self, captured: Capture, start: Start) -> bool:
+    def repays(self, estimate: Estimate, start: Start) -> bool:
         return True
 
-    def optimise(self, captured: Capture, profile: Profile, watch: pipeline.Watcher | None) -> None:
+    def optimise(self, captured: Capture, profile: Profile, watch: Watcher | None) -> None:
+        from pijit.autodiff.replay.instrumentation import guarded_readings, record_effects
+        from pijit.driver import pipeline
+
         graph = captured.graph
         guarded = guarded_readings(graph, captured.inputs.guards)
         pipeline.optimise(graph, watch)  # whatever its size, since CPython cannot stand in

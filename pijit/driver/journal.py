@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING
 
 from pijit.errors import GraphBreakError, Location, OpaqueCall, Reason
+from pijit.records import dataclass
 from pijit.runtime import conditions
 from pijit.settings import log
 
@@ -50,7 +51,10 @@ class Journal:
     _events: collections.Counter[Event] = field(default_factory=collections.Counter)
     recompiles: list[str] = field(default_factory=list)
     last: Event | None = None
-    on_capture: Callable[[Capture], Watcher | None] = lambda capture: None
+    on_capture: Callable[[Capture], Watcher | None] | None = None
+
+    def watcher(self, captured: Capture) -> Watcher | None:
+        return self.on_capture(captured) if self.on_capture else None
 
     @property
     def events(self) -> collections.Counter[Event]:

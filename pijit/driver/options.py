@@ -31,6 +31,20 @@ class Options:
             checked = {name: _checked(name, shape) for name, shape in self.shapes.items()}
             object.__setattr__(self, "shapes", checked)
 
+    def outline(self) -> str:
+        """The options that shape a graph, in words that are the same in every process."""
+        symbols: dict[Symbol, int] = {}
+
+        def describe(size: Symbol | int | None) -> Any:
+            if not isinstance(size, Symbol):
+                return size
+            number = symbols.setdefault(size, len(symbols))
+            return number, size.name, size.min, size.max, size.divisor, size.remainder
+
+        declared = (self.shapes or {}).items()
+        shapes = [(name, shape is ... or [*map(describe, shape)]) for name, shape in declared]
+        return repr((self.fullgraph, self.dynamic, self.shapes is None, shapes))
+
     def check_names(self, function: FunctionType) -> None:
         code = function.__code__
         names = inspect.getargs(code).args

@@ -10,11 +10,9 @@ from pijit import settings
 from pijit.bytecode.start import Start
 from pijit.deopt import iterators, resume
 from pijit.deopt.fake_frames import call_site
-from pijit.profiling.work import estimated_seconds
+from pijit.driver.tiering.budget import NEVER
 from pijit.runtime import _native
 
-# A loop is compiled once CPython has spent this long on it, by a bounded estimate per iteration.
-_HOT_SECONDS, _SHORTEST_ITERATION, _LONGEST_ITERATION = 0.01, 0.0001, 0.004
 # A visit to native code this short saves less than its exit costs. So many in a row end the visits.
 _BRIEF_SECONDS, _MOST_BRIEF_VISITS = 4e-6, 16
 # What one simple op of native code is taken to cost.
@@ -32,14 +30,21 @@ def holding_signals(step: F) -> F:
 
 
 class OsrEntry:
-    """One that `is_framed` runs beneath a fake frame, for a signal handler or a thread to find."""
+    """A frame comes here when its `loop` counter says so, or at once if this is no loop's header.
 
-    def __init__(self, start: Start, miss: Miss, fall_back: FallBack, is_framed: bool) -> None:
-        self._start, self._compile, self._fall_back = start, miss, fall_back
-        self._count, self._is_loop = len(start.names or ()), start.is_loop
-        self._spent, self._brief_visits = 0.0, 0
-        # Whether an exit has come since the last iteration that was counted.
-        self._is_after_exit = True
+    One that `is_framed` runs beneath a fake frame, for a signal handler or a thread to find.
+    """
+
+    def __init__(
+        self,
+        start: Start,
+        loop: _native.LoopCounter | None,
+        miss: Miss,
+        fall_back: FallBack,
+        is_framed: bool,
+    ) -> None:
+        self._start, self._loop, self._compile, self._fall_back = start, loop, miss, fall_back
+        self._count, self._brief_visits = len(start.names or ()), 0
         self.table = _native.Entry(self._miss)
         self.table.fallback, self.table.runs_under_tracers = self._in_cpython, settings.strict()
         table: Callable[..., Any] = self.table
@@ -50,23 +55,19 @@ class OsrEntry:
 
     def note_exit(self, table: Any, work: int) -> None:
         """A loop that keeps leaving at once, as one that lives on exceptions, stays in CPython."""
-        self._is_after_exit = True
-        if table is not self.table:
+        if table is not self.table or self._loop is None:
             return
         is_brief = work * _WORK_SECONDS < _BRIEF_SECONDS
         self._brief_visits = self._brief_visits + 1 if is_brief else self._brief_visits // 2
-        self.table.runs_in_cpython |= self._is_loop and self._brief_visits > _MOST_BRIEF_VISITS
-
-    @property
-    def _is_warming(self) -> bool:
-        return self._is_loop and self._spent < _HOT_SECONDS
+        if self._brief_visits > _MOST_BRIEF_VISITS:
+            self.table.runs_in_cpython, self._loop.has_code, self._loop.threshold = (
+                True,
+                False,
+                NEVER,
+            )
 
     def _miss(self, table: Any, arguments: tuple[Any, ...]) -> bool:
-        # A point that exits keep leading to is hot, even if CPython takes one iteration each time.
-        seconds = _LONGEST_ITERATION if self._is_after_exit else estimated_seconds(arguments)
-        self._spent += min(max(seconds, _SHORTEST_ITERATION), _LONGEST_ITERATION)
-        self._is_after_exit = False
-        return not self._is_warming and self._compile(table, self._start, arguments)
+        return self._compile(table, self._start, arguments)
 
     @holding_signals
     def _in_cpython(self, *values: Any) -> _native.Continue:
@@ -75,5 +76,6 @@ class OsrEntry:
         named = zip(start.names or (), values, strict=False)
         variables = {name: value for name, value in named if value is not resume.NULL}
         frame = resume.Frame(start.code, start.globals, start.index, variables, stack)
-        frame.stays = self._is_loop and not (self._spent and self._is_warming)
+        # Unless the loop has been told to wait, it would only be turned away again.
+        frame.stays = bool(self._loop and not self._loop.spent < self._loop.threshold < NEVER)
         return self._fall_back([frame])

@@ -43,8 +43,8 @@ def _after(stage: str, graph: Graph, watch: Watcher | None) -> None:
 def optimise(graph: Graph, watch: Watcher | None = None) -> None:
     _after("capture", graph, watch)
     if any(op.name in MARKS for op in graph.ops()):
-        from pijit.autodiff import differentiate
         from pijit.autodiff.errstate import check_errors
+        from pijit.autodiff.expansion import differentiate
 
         if graph.error_mode:
             check_errors(graph)

@@ -7,27 +7,27 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from types import CodeType
+from typing import TYPE_CHECKING, Any
 
-from pijit.bytecode.decode import decode
+from pijit import settings
 from pijit.bytecode.start import Start
-from pijit.capture.entry import Capture
-from pijit.capture.exit_descriptors import Describer
-from pijit.capture.guards.inputs import Inputs
-from pijit.capture.tracer import Declined
-from pijit.deopt import resume
-from pijit.deopt.descriptors import ExitDescriptor
-from pijit.driver import declared_shapes, error_modes, pipeline
-from pijit.driver.artifact import Artifact
+from pijit.driver import error_modes
+from pijit.driver.artifact import Artifact, Estimate
 from pijit.driver.journal import Event, Journal
 from pijit.driver.options import Options
-from pijit.driver.osr import OsrEntry
 from pijit.errors import GraphBreakError, Reason
-from pijit.ir.graph import Exit
 from pijit.profiling import learning
 from pijit.profiling.profile import Profile, Speculation, UnknownResults
 from pijit.runtime import _native
+
+if TYPE_CHECKING:
+    from pijit.capture.entry import Capture
+    from pijit.capture.guards.inputs import Inputs
+    from pijit.deopt import resume
+    from pijit.deopt.descriptors import ExitDescriptor
+    from pijit.driver.osr import OsrEntry
+    from pijit.driver.pipeline import Watcher
 
 MOST_VARIANTS = 16
 MOST_COMPILES = 64
@@ -37,7 +37,7 @@ _MOST_OBSERVING_COMPILES = 10
 # The nanoseconds that native code must save to repay leaving it and coming back.
 COST_OF_AN_EXIT = 20_000
 
-Built = tuple[Any, tuple[ExitDescriptor, ...]]
+Built = tuple[Any, tuple["ExitDescriptor", ...]]
 
 
 class Policy:
@@ -60,6 +60,27 @@ class Policy:
         self.gives_up = not options.shapes
         # Whether code that mostly exits is retired, and whether a resumed frame may come back.
         self.retires, self.uses_osr = True, True
+        # Whether captures have a budget, and frames in CPython are counted and given units.
+        self.is_tiered = not (options.fullgraph or options.shapes)
+        # Whether a graph is built as soon as it is captured, with no wait for a profile or work.
+        self.is_eager = settings.strict() or not self.is_tiered
+        self.captures = 0
+
+    def beneath(self) -> Policy:
+        """The policy for a function that runs beneath this one. They share their counts."""
+        journal = Journal(self.journal.stats, on_capture=self.journal.on_capture)
+        policy = Policy(Options(dynamic=self.options.dynamic), journal)
+        policy.is_eager = False
+        return policy
+
+    @property
+    def uses_cache(self) -> bool:
+        """Whoever watches the stages of a compile needs a real one."""
+        return self.journal.on_capture is None
+
+    def outline(self) -> str:
+        """All that the policy adds to a compile, in words that are the same in every process."""
+        return repr((type(self).__name__, self.options.outline(), self.unknown_results))
 
     # Around a compile.
 
@@ -67,7 +88,9 @@ class Policy:
         """Whether to compile for this call. False leaves the one call to CPython."""
         if not self.options.shapes or start.index:
             return True
-        named = dict(zip(decode(start.code).parameters, arguments, strict=True))
+        from pijit.driver import declared_shapes
+
+        named = dict(zip(start.parameters, arguments, strict=True))
         declared_shapes.check_call(self.options, named)
         if not (is_guarded := declared_shapes.is_guarded(self.options, named)):
             self.report(Event(Reason.UNSUPPORTED, start.where, "a declared array's dtype"))
@@ -95,10 +118,12 @@ class Policy:
 
     @property
     def unknown_results(self) -> UnknownResults:
-        is_early = self.journal.stats.compiles < _MOST_OBSERVING_COMPILES
+        is_early = self.captures < _MOST_OBSERVING_COMPILES
         return UnknownResults.OBSERVE if is_early else UnknownResults.IGNORE
 
     def configure(self, inputs: Inputs) -> None:
+        from pijit.driver import declared_shapes
+
         if self.follows_error_mode:
             error_modes.choose(inputs.guards, inputs.graph, inputs.profile)
         declared_shapes.choose_sizes(self.options, inputs)
@@ -106,13 +131,21 @@ class Policy:
     def review(self, captured: Capture, start: Start) -> None:
         """May decline a graph that has just been captured."""
 
-    def repays(self, captured: Capture, start: Start) -> bool:
-        """A graph that never returns is still the way to the code after its break."""
-        if self.options.fullgraph or not (captured.returns or start.index):
-            return True
-        return captured.saving + captured.promise > (COST_OF_AN_EXIT / 10 if start.index else 0)
+    def note_capture(self) -> None:
+        """A graph has been captured, now or in an earlier run."""
+        self.captures += 1
+        self.journal.stats.compiles += 1
 
-    def optimise(self, captured: Capture, profile: Profile, watch: pipeline.Watcher | None) -> None:
+    def repays(self, estimate: Estimate, start: Start) -> bool:
+        """A graph that never returns is still the way to the code after its break."""
+        if self.options.fullgraph or not (estimate.returns or start.index):
+            return True
+        return estimate.saving + estimate.promise > (COST_OF_AN_EXIT / 10 if start.index else 0)
+
+    def optimise(self, captured: Capture, profile: Profile, watch: Watcher | None) -> None:
+        from pijit.capture.tracer import Declined
+        from pijit.driver import pipeline
+
         pipeline.optimise(captured.graph, watch)
         snapshots = {op.exit.snapshot for op in captured.graph.ops() if op.exit}
         held = sum(len(snapshot.values) for snapshot in snapshots)
@@ -121,13 +154,21 @@ class Policy:
 
     def build(self, captured: Capture, profile: Profile) -> Built:
         """The artifact's code and exits."""
-        watch = self.journal.on_capture(captured)
+        from pijit.capture.exit_descriptors import Describer
+        from pijit.driver import pipeline
+        from pijit.ir.graph import Exit
+
+        watch = self.journal.watcher(captured)
         self.optimise(captured, profile, watch)
         built, describer = pipeline.build(captured.graph, watch), Describer()
         self.journal.note_build(built.is_from_disk)
         # A call whose callee may read its frames has its exit at hand, to rebuild them.
         objects = (describer.exit(o) if type(o) is Exit else o for o in built.code.objects)
-        return replace(built.code, objects=tuple(objects)), tuple(map(describer.exit, built.exits))
+        return built.code._replace(objects=tuple(objects)), tuple(map(describer.exit, built.exits))
+
+    def skip(self, captured: Capture) -> Built:
+        """In place of `build`, for a graph that is not wanted."""
+        return None, ()
 
     def load(self, code: Any) -> Any:
         return code.load()
@@ -161,6 +202,10 @@ class Policy:
 
     def before_resuming(self, frames: list[resume.Frame]) -> None:
         """May change the frames that CPython is about to go on with."""
+
+    def resumed_as(self, code: CodeType) -> CodeType:
+        """The code that CPython runs for a frame that native code ran as this."""
+        return code
 
     def osr_entry(self, start: Start, entry_at: Callable[..., OsrEntry]) -> Callable[..., Any]:
         """What a resumed frame calls to come back to native code."""

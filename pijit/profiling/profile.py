@@ -127,7 +127,8 @@ class Profile:
         def undo() -> None:
             self._assumed, self._shapes = dict(assumed), dict(shapes)
             self.failed -= {each for each in self.failed - failed if each[1] in kinds}
-            dict.update(self._failures, failures)
+            for kind, count in failures.items():
+                self._failures[kind] = count
 
         return undo
 

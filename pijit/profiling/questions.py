@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pijit.profiling.profile import Profile, Speculation
+from pijit.profiling.work import LONGEST_GUARDED
 
 if TYPE_CHECKING:
     from pijit.ir.types import Shape
@@ -90,6 +91,11 @@ def pattern_of_sample(profile: Profile, is_exact: bool, value: Any) -> Pattern:
 
 def keys_of_sample(profile: Profile, table: dict[str, Any]) -> tuple[str, ...]:
     return tuple(table)
+
+
+def is_short(profile: Profile, container: Any) -> bool:
+    """Capture asks no more about the length of a longer one."""
+    return len(container) <= LONGEST_GUARDED
 
 
 def is_subclass(profile: Profile, cls: type, wanted: tuple[type, ...]) -> bool:

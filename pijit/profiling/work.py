@@ -13,6 +13,8 @@ import numpy as np
 
 # Sizes up to this are taken to be part of the program, and larger ones to depend on its data.
 SMALL_SIZE = 8
+# The longest tuple, list or dict whose items the guards read one by one.
+LONGEST_GUARDED = 16
 _ITERATION_SECONDS, _ARRAY_SECONDS, _ELEMENT_SECONDS = 2e-6, 2e-5, 4e-9
 
 

@@ -30,6 +30,7 @@ class Locals:
 
 class Guards:
     error_mode: int
+    calls_python: bool
     def __init__(self, *tables: tuple[Any, ...] | int) -> None: ...
     def inputs(self, arguments: tuple[Any, ...], /) -> tuple[Any, ...] | None: ...
     def first_failure(self, arguments: tuple[Any, ...], /) -> int | None: ...
@@ -46,6 +47,7 @@ class _Variants:
     def add(
         self, guards: Guards, executable: Executable | None, on_exit: Callable[..., Any] | None, /
     ) -> None: ...
+    def monitor_with(self, monitor: Monitor, /) -> None: ...
     def remove(self, guards: Guards, /) -> None: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
@@ -58,6 +60,42 @@ class CallTable(_Variants):
 class Entry(_Variants):
     fallback: Callable[..., Any]
     def __init__(self, miss: Callable[[Any, tuple[Any, ...]], bool], /) -> None: ...
+
+class Probe:
+    count: int
+    work: int
+    def __init__(self, listener: Callable[[Any, Any], object], key: Any, role: int, /) -> None: ...
+
+class LoopCounter:
+    cost: int
+    count: int
+    spent: int
+    threshold: int
+    has_code: bool
+
+class FunctionCounter:
+    on_hot: Callable[[], object] | None
+    stand_in: Any
+    table: Entry | None
+    kind: int
+    cost: int
+    gain: int
+    calls: int
+    spent: int
+    threshold: int
+    entered_at: int
+    active: int
+    is_root: bool
+    is_installed: bool
+    def __init__(self, code: CodeType, globals: dict[str, Any] | None, kind: int, /) -> None: ...
+
+class Monitor:
+    meet: Callable[[FunctionType, CodeType], object] | None
+    work: int
+    saved: int
+    overhead: int
+    is_waiting: bool
+    def add(self, counter: FunctionCounter, /) -> FunctionCounter: ...
 
 class Handover(BaseException):
     def __init__(self, serial: int, rest: Continue, /) -> None: ...

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Collection, Hashable, Sequence
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ _FIELD_LOADS = {
     **dict.fromkeys(("func", "args", "keywords", "start", "stop", "step"), "member"),
 }
 _KEYED_LOADS = ("global", "attribute", "class_attribute", "lookup")
+_IDENTITY_TESTS = ("is", "has_class")
+_IMMUTABLE_TYPE = 1 << 8
 _OF_CONTAINERS = ("item", "lookup", "length", "keys", "plain_lookup")
 
 
@@ -62,6 +65,12 @@ def _show(value: object) -> str:
     return f"the same {kind.__name__}"
 
 
+def _is_definition(value: object) -> bool:
+    if issubclass(type(value), type):
+        return not vars(type)["__flags__"].__get__(value) & _IMMUTABLE_TYPE
+    return type(value) is CodeType or type(value) is FunctionType
+
+
 def _identity(value: object) -> Hashable:
     """Tells apart the objects in a step. Equal strings are one; 1, 1.0 and True are not."""
     return value if type(value) is str else id(value)
@@ -75,17 +84,38 @@ class GuardProgram:
     tables: tuple[Any, ...]
     tests: tuple[str, ...]
     error_mode: ErrorMode
+    calls_python: bool
 
     @property
-    def identities(self) -> list[object]:
-        """The objects that are compared by identity, for which an equal copy would not do."""
-        steps = (step for step in self.tables[0] if step[0] in ("is", "constant", "mro"))
-        return [each for _, _, _, objects, _ in steps for each in objects]
+    def definitions(self) -> tuple[object, ...]:
+        """The code that is compared by identity, and the address of each such class."""
+        found = (objects[0] for kind, _, _, objects, _ in self.tables[0] if kind in _IDENTITY_TESTS)
+        kept = (each for each in found if _is_definition(each) and type(each) is not FunctionType)
+        return tuple(each if type(each) is CodeType else id(each) for each in kept)
+
+    def tests_definition(self, number: int) -> bool:
+        """Whether this test asks for one of the program's functions or classes."""
+        kind, _, _, objects, _ = [step for step in self.tables[0] if step[1] < 0][number]
+        return kind in _IDENTITY_TESTS and _is_definition(objects[0])
 
     def load(self) -> _native.Guards:
         guards = _native.Guards(*self.tables)
-        guards.error_mode = self.error_mode
+        guards.error_mode, guards.calls_python = self.error_mode, self.calls_python
         return guards
+
+
+def load_once(
+    kind: str, owners: Sequence[object], objects: Sequence[object], numbers: tuple[int, ...]
+) -> Any:
+    """What one load gives, from its owner if it has one. Raises LookupError if that is nothing."""
+    count = len(owners)
+    steps: list[_native.GuardStep] = [("argument", n, (), (), (n,)) for n in range(count)]
+    steps.append((kind, count, tuple(range(count)), tuple(objects), numbers))
+    steps.append(("present", -1, (count,), (), ()))
+    found = _native.Guards(tuple(steps), (count,), (), (0,), (), (0,), 0).inputs(tuple(owners))
+    if found is None:
+        raise LookupError(kind)
+    return found[0]
 
 
 class Guards:
@@ -285,7 +315,9 @@ class Guards:
     def describe(self) -> list[str]:
         return [step.text for step in self._complete() if step.target is None]
 
-    def finish(self, error_mode: ErrorMode = ErrorMode.QUIET) -> GuardProgram:
+    def finish(
+        self, error_mode: ErrorMode = ErrorMode.QUIET, calls_python: bool = False
+    ) -> GuardProgram:
         steps = self._complete()
         stable = [step for step in steps if step.stable]
         # The call holds a pinned object as an input, after those that the native code reads.
@@ -301,7 +333,7 @@ class Guards:
             tuple(register in unwritten for register in inputs),
             self._conditions,
         )
-        return GuardProgram(tables, tuple(self.describe()), error_mode)
+        return GuardProgram(tables, tuple(self.describe()), error_mode, calls_python)
 
     def _unwritten(self, steps: list[_Step]) -> list[_Step]:
         """The steps whose answers the code itself cannot have changed by the time of a poll."""

@@ -20,23 +20,20 @@ from typing import Any, NamedTuple
 
 from pijit import abi
 from pijit.errors import CompilerError
-from pijit.records import dataclass
 from pijit.runtime import _native
 from pijit.runtime.locking import compile_lock
 
 LINKS_ALONE = sys.platform == "linux" and platform.machine() == "x86_64"
 
 
-@dataclass(frozen=True)
 class Code:
     """The addresses of the symbols that were asked for, valid while `memory` lives."""
 
-    addresses: tuple[int, ...]
-    memory: object
+    def __init__(self, addresses: tuple[int, ...], memory: object) -> None:
+        self.addresses, self.memory = addresses, memory
 
 
-@dataclass(frozen=True)
-class MachineCode:
+class MachineCode(NamedTuple):
     """An object file that holds no address, and the objects that its code names by position."""
 
     image: bytes

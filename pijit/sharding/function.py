@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 from dataclasses import replace
 from types import FunctionType
@@ -12,10 +13,10 @@ import numpy as np
 
 from pijit import settings
 from pijit.bytecode.decode import decode
-from pijit.driver.dispatcher import Variant
 from pijit.driver.function import Jit
 from pijit.driver.journal import Event
 from pijit.driver.options import Options
+from pijit.driver.variants import Variant
 from pijit.errors import CompilerError, Error, GraphBreakError, Location, Reason, ShardingError
 from pijit.profiling.learning import HOT_EXITS
 from pijit.profiling.profile import Expectation
@@ -182,22 +183,23 @@ class _Request:
                 call.resolve([])
                 if not self._learn(variant, left, call):
                     raise
-                self.variants.dispatcher.drop(variant, None)
+                self.variants.dispatcher.variants.drop(variant, None)
         raise Indivisible("the types of its values keep changing")
 
     def _learn(self, variant: Variant, left: Left, call: Call) -> bool:
         """Whether the exit was a speculation, which the next capture will do without."""
         exit, dispatcher = left.op.exit, self.variants.dispatcher
         assert exit
+        learn = functools.partial(dispatcher.policy.learn, dispatcher.profile, variant.artifact)
         if isinstance(exit.site, Expectation):
             if not isinstance(left.last, Node):
                 return False
             call.resolve([left.last])
-            return dispatcher.learn(variant, exit, (left.last.value,), 1)
+            return learn(exit, (left.last.value,), 1)
         if exit.reason.is_break:
             dispatcher.policy.report(Event(exit.reason, exit.where, exit.detail))
         is_speculation = exit.reason in (Reason.SHAPE, Reason.HOISTED)
-        return is_speculation and dispatcher.learn(variant, exit, (), HOT_EXITS)
+        return is_speculation and learn(exit, (), HOT_EXITS)
 
     def run(self) -> Any:
         try:

@@ -11,10 +11,12 @@ from pijit.bytecode.start import Start
 from pijit.capture.entry import Capture
 from pijit.capture.guards.inputs import Inputs
 from pijit.driver import pipeline
-from pijit.driver.dispatcher import Dispatcher, Variant
+from pijit.driver.artifact import Estimate
+from pijit.driver.dispatcher import Dispatcher
 from pijit.driver.journal import Event, Journal
 from pijit.driver.options import Options
 from pijit.driver.policy import Built, Policy
+from pijit.driver.variants import Variant
 from pijit.errors import ShardingError
 from pijit.ir.graph import Graph
 from pijit.ir.types import Array
@@ -47,6 +49,11 @@ class _ShardingPolicy(Policy):
         super().__init__(Options(), journal)
         self._name, self._is_chunked = name, is_chunked
         self.is_whole, self.most_variants, self.most_compiles = True, _MOST_VARIANTS, math.inf
+        self.is_tiered = False
+
+    @property
+    def uses_cache(self) -> bool:
+        return False
 
     def admits(self, table: Any, start: Start, arguments: tuple[Any, ...]) -> bool:
         return True
@@ -60,11 +67,11 @@ class _ShardingPolicy(Policy):
         super().configure(inputs)
         inputs.is_in_one_memory = not self._is_chunked
 
-    def repays(self, captured: Capture, start: Start) -> bool:
+    def repays(self, estimate: Estimate, start: Start) -> bool:
         return True
 
     def build(self, captured: Capture, profile: Profile) -> Built:
-        pipeline.optimise(graph := captured.graph, self.journal.on_capture(captured))
+        pipeline.optimise(graph := captured.graph, self.journal.watcher(captured))
         refuse_effects(graph)
         for op in graph.ops():
             # Fake frames hold the user's globals, which must not travel to a worker.

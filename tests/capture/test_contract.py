@@ -95,7 +95,7 @@ def seeks_in_parts(a, x):
 
 @pytest.mark.parametrize("function", [seeks, seeks_in_parts])
 def test_a_list_finds_the_very_nan_that_it_holds(agrees, function, monkeypatch):
-    monkeypatch.setattr("pijit.driver.osr._HOT_SECONDS", 0)
+    monkeypatch.setattr("pijit.driver.tiering.tier._EAGER_LOOP", 0)
     monkeypatch.setattr("pijit.driver.osr._BRIEF_SECONDS", 0)
     assert not agrees(function, (np.arange(40.0), 2.0)).side_exits
     agrees(function, (np.arange(40.0), 2.0), (np.arange(40.0), math.nan))

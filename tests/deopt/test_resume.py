@@ -412,7 +412,8 @@ class Bouncer:
             self.visits.append((index, sum(1 for _ in traceback.walk_stack(sys._getframe()))))
             rest = iter(values[len(names) :])
             stack = [NULL if is_null else next(rest) for is_null in nulls]
-            frame = Frame(code, globals, index, dict(zip(names, values, strict=False)), stack)
+            bound = {n: v for n, v in zip(names, values, strict=False) if v is not NULL}
+            frame = Frame(code, globals, index, bound, stack)
             return resume([frame], None, self.reenter)
 
         return entry
@@ -440,11 +441,11 @@ def test_every_turn_of_a_loop_is_handed_back_and_the_stack_does_not_grow(program
     assert len(set(bouncer.visits)) == 1
 
 
-def test_a_loop_with_a_local_that_may_be_unbound_stays_in_cpython():
+def test_a_loop_with_a_local_that_may_be_unbound_is_handed_back():
     bouncer = Bouncer()
     with pytest.raises(UnboundLocalError):
         bouncer.run(unbound, (4,))
-    assert not bouncer.visits
+    assert bouncer.visits
 
 
 def test_long_code_with_many_locals_needs_wide_arguments():

@@ -47,7 +47,7 @@ def test_a_loop_whose_hoisted_check_fails_leaves_the_others_theirs():
         return first, second
 
     def hoisted_sites():
-        (variant,) = compiled._dispatcher.variants_of(compiled)
+        (variant,) = compiled._dispatcher.variants.of(compiled)
         return {exit.site for exit in variant.artifact.exits if exit.reason is Reason.HOISTED}
 
     compiled, x = pijit.jit(smooth), np.arange(50.0)

@@ -9,8 +9,11 @@ from unittest import mock
 from pijit.capture.exit_descriptors import Describer
 from pijit.deopt import resume
 from pijit.deopt.materialise import rebuild, values_of
-from pijit.driver import dispatcher, osr, pipeline, policy
-from pijit.driver.serialisation import deserialise, serialise
+from pijit.driver import compiler, dispatcher, exits, pipeline, policy, variants
+from pijit.driver.artifact import Effort
+from pijit.driver.caching.routes import Call
+from pijit.driver.caching.serialisation import Unstorable, deserialise, serialise
+from pijit.driver.tiering import tier
 from pijit.ir import evaluator
 from pijit.ir.ops.table import Failed
 from pijit.ir.verifier import verify
@@ -25,21 +28,34 @@ _recheck = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(_native.symbols["pij
 def eager():
     """Compile all that can be compiled, however little it would save."""
     with (
-        mock.patch.object(dispatcher, "COST_OF_AN_EXIT", -1e9),
+        mock.patch.object(exits, "COST_OF_AN_EXIT", -1e9),
         mock.patch.object(policy.Policy, "repays", lambda *_: True),
-        mock.patch.object(osr, "_HOT_SECONDS", 0),
+        mock.patch.object(tier, "_EAGER_LOOP", 0),
+        mock.patch.object(tier, "_OF_FUNCTION", (Effort(),)),
+        mock.patch.object(policy.Policy, "uses_cache", False),
     ):
         yield
 
 
 def serialising():
     """Run a copy of each artifact, which has been through bytes."""
-    compile = dispatcher.compile
 
-    def copied(start, arguments, profile, policy):
-        return deserialise(serialise(compile(start, arguments, profile, policy), profile), profile)
+    def copied(start, arguments, profile, *order):
+        call, forget_questions = Call(start, arguments, profile), profile.savepoint()
+        artifact, asked = compiler.compile(start, arguments, profile, *order)
+        code = artifact.code if isinstance(artifact.code, _Evaluated) else None
+        try:
+            stored = serialise(artifact._replace(code=None) if code else artifact, asked, call)
+        except Unstorable:
+            return artifact
+        forget_questions()
+        copy = deserialise(stored, call)
+        assert copy, "an artifact does not fit the call that it was made for"
+        if copy.refusal:
+            forget_questions()
+        return copy._replace(code=code) if code else copy
 
-    return mock.patch.object(dispatcher, "compile", copied)
+    return mock.patch.object(dispatcher, "obtain", copied)
 
 
 # The least sizes at which each treatment of large arrays or long functions is tried.
@@ -82,7 +98,7 @@ class Evaluation:
 
     @contextlib.contextmanager
     def installed(self):
-        run_op, install = evaluator.run_op, dispatcher.Dispatcher._install
+        run_op, install = evaluator.run_op, variants.Variants.install
 
         def noting(owner, variant):
             self.owners[variant.artifact.code] = owner, variant
@@ -101,7 +117,7 @@ class Evaluation:
         with (
             mock.patch.object(evaluator, "run_op", watched),
             mock.patch.object(policy.Policy, "build", lambda *args: self._build(*args)),
-            mock.patch.object(dispatcher.Dispatcher, "_install", noting),
+            mock.patch.object(variants.Variants, "install", noting),
             serialising(),
         ):
             yield self
@@ -136,7 +152,7 @@ class _Evaluated:
         if result.error:  # Native code would have left no frame of its own.
             result.error.__traceback__ = result.error.__traceback__.tb_next
         taken = SimpleNamespace(number=number, inspection=None, work=0, **vars(result))
-        return owner.on_exit(variant, taken, ())
+        return owner._on_exit(variant, taken, ())
 
     def load(self):
         @_ENTRY

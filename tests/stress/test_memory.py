@@ -11,7 +11,7 @@ import pytest
 
 import pijit
 from pijit.codegen import generate
-from pijit.driver.dispatcher import Dispatcher
+from pijit.driver.exits import Exits
 from pijit.ir.parser import parse_graph
 from pijit.runtime import engine
 from pijit.target import Target
@@ -87,7 +87,7 @@ def breaks(a, holder, i):
 @pytest.mark.parametrize("function", [returns, handles, raises, breaks])
 def test_calls_and_exits_leave_nothing_behind(function, is_long, native_runs, monkeypatch):
     # A function that gains so little beside its break would be left to CPython.
-    monkeypatch.setattr(Dispatcher, "_retire_unless_others_gain", lambda *_: None)
+    monkeypatch.setattr(Exits, "_retire_unless_others_gain", lambda *_: None)
     compiled = pijit.jit(function, fullgraph=function is not breaks)
     a, holder, count = np.arange(600.0), Holder(), 1_000_000 if is_long else 3000
 

@@ -50,6 +50,7 @@ from pijit.deopt.kinds import (
     VIEW,
     ZIP,
     Emptied,
+    End,
 )
 from pijit.errors import Reason
 from pijit.ir.builder import constant
@@ -65,7 +66,6 @@ _SEQUENCES: tuple[Any, ...] = ([], (), "", "\N{EM DASH}", b"", range(0), reverse
 _REAL_ITERATORS: dict[type | None, type] = {type(each): type(iter(each)) for each in _TABLES}
 # Advancing one of these runs no Python.
 _HARMLESS = frozenset({np.flatiter, *(type(iter(each)) for each in (*_TABLES, *_SEQUENCES))})
-_END = type("End", (), {})
 LONGEST_UNROLLED = 32
 _LONGEST_UNROLLED_NUMBERS = 8
 _LONGEST_UNROLLED_RANGE = 4
@@ -263,8 +263,8 @@ def advance(t: Tracer, ref: ValueNode) -> ValueNode | None:
 
 def advance_real(t: Tracer, iterator: ValueNode) -> Pending | None:
     trust = Trust.WRITES if t.state.class_of(iterator) in _HARMLESS else Trust.OPAQUE
-    item = call_function(t, next, iterator, Constant(_END), trust=trust)
-    return None if t.decide(is_object(t, box(t, item), _END)) else item
+    item = call_function(t, next, iterator, Constant(End), trust=trust)
+    return None if t.decide(is_object(t, box(t, item), End)) else item
 
 
 def is_worth_unrolling(t: Tracer, node: ValueNode, builds: bool) -> bool:

@@ -49,6 +49,7 @@ from pijit.library.operand_types import ScalarClass
 from pijit.profiling import questions
 from pijit.profiling.patterns import is_tree
 from pijit.profiling.profile import Profile
+from pijit.profiling.work import LONGEST_GUARDED as LONGEST_GUARDED
 from pijit.profiling.work import SMALL_SIZE
 from pijit.records import dataclass
 from pijit.runtime import _native
@@ -56,8 +57,6 @@ from pijit.runtime.guards import Guards
 
 T = TypeVar("T")
 
-# The longest tuple, list or dict whose items the guards read one by one.
-LONGEST_GUARDED = 16
 CACHED_INTEGERS = range(-5, 257)
 _MOST_IDENTITIES = 4
 _DEEPEST_TUPLE = 4
@@ -133,14 +132,9 @@ class Inputs:
 
     def close(self) -> None:
         """Let go of the call's objects now, not when the collector finds the capture's cycles."""
-        for table in (
-            self.sources,
-            self.examples,
-            self.instances,
-            self._by_register,
-            self.questions,
-        ):
+        for table in (self.sources, self.examples, self.instances, self._by_register):
             table.clear()
+        self.questions = []
 
     def is_watched(self, value: Value) -> bool:
         """Whether it could be seen if this input died late. A guard holds it to a false answer."""

@@ -1,6 +1,8 @@
 /* The warm call: binds arguments, finds the variant whose guards hold and runs its native code. */
 #include "dispatch.h"
 
+#include "monitor.h"
+
 #include <frameobject.h>
 
 /* Python frames that the compiler may need. */
@@ -23,7 +25,10 @@ static Py_NO_INLINE PyObject *leave(PyObject *on_exit, PyObject *exit, PyObject 
     PyObject *tuple = pijit_tuple(arguments, count);
     /* Until the frames are rebuilt, a signal's exception would miss their handlers. */
     int is_held = pijit_hold_signals();
+    Context outer = pijit_enter_monitor(NULL);
     PyObject *result = tuple ? PyObject_CallFunctionObjArgs(on_exit, exit, tuple, NULL) : NULL;
+    pijit_leave_monitor(outer);
+    pijit_start_epoch();
     pijit_release_signals(is_held);
     Py_XDECREF(tuple);
     Py_DECREF(exit);
@@ -48,8 +53,16 @@ static Py_NO_INLINE void name_in_traceback(PyCodeObject *code) {
     Py_XDECREF(empty);
 }
 
-static inline PyObject *run(PyObject *const *variant, PyObject *const *arguments, Py_ssize_t count,
-                            PyObject *const *registers) {
+static Py_NO_INLINE PyObject *run_monitored(PyObject *monitor, PyObject *executable, Call *call,
+                                            PyObject *const *inputs) {
+    Context outer = pijit_enter_monitor(monitor);
+    PyObject *result = pijit_run(executable, call, inputs);
+    pijit_leave_monitor(outer);
+    return result;
+}
+
+static inline PyObject *run(CallTable *self, PyObject *const *variant, PyObject *const *arguments,
+                            Py_ssize_t count, PyObject *const *registers) {
     Guards *guards = (Guards *)variant[GUARDS];
     Py_ssize_t input_count = guards->input_count;
     /* Owned, because code that the executable calls may rebind whatever they were loaded from. */
@@ -60,7 +73,9 @@ static inline PyObject *run(PyObject *const *variant, PyObject *const *arguments
     call.guards = (PyObject *)guards;
     call.arguments = arguments;
     call.input_count = input_count;
-    PyObject *result = pijit_run(variant[EXECUTABLE], &call, inputs);
+    PyObject *result = UNLIKELY(guards->calls_python) && self->monitor
+                           ? run_monitored(self->monitor, variant[EXECUTABLE], &call, inputs)
+                           : pijit_run(variant[EXECUTABLE], &call, inputs);
     for (Py_ssize_t i = 0; i < input_count; i++)
         Py_DECREF(inputs[i]);
     if (UNLIKELY(result && Py_IS_TYPE(result, &pijit_ExitType)))
@@ -94,7 +109,7 @@ static inline Py_ALWAYS_INLINE PyObject *attempt(CallTable *self, PyObject *cons
         else if (UNLIKELY(!is_met))
             result = report_noise(self);
         else
-            result = dry ? Py_NewRef(Py_None) : run(variant, arguments, count, registers);
+            result = dry ? Py_NewRef(Py_None) : run(self, variant, arguments, count, registers);
     }
     Py_DECREF(variants);
     return result;
@@ -117,7 +132,9 @@ static int prepare(PyObject *context, PyObject *arguments) {
         int is_held = pijit_hold_signals();
         /* `miss` is given the table, so that it need not hold it and make a cycle. */
         PyObject *miss = PyMethod_New(self->miss, (PyObject *)self);
+        Context outer = pijit_enter_monitor(NULL);
         PyObject *answer = miss ? pijit_call_with_room(miss, arguments) : NULL;
+        pijit_leave_monitor(outer);
         Py_XDECREF(miss);
         pijit_release_signals(is_held);
         int again = answer ? PyObject_IsTrue(answer) : -1;
@@ -191,11 +208,36 @@ done:
     return result;
 }
 
+/* A call that is left to CPython is taken too if it is to be monitored, and is then made again. */
+static int decide(PyObject *context, PyObject *arguments) {
+    int is_ready = prepare(context, arguments);
+    return is_ready ? is_ready : ((CallTable *)context)->monitor != NULL;
+}
+
+static Py_NO_INLINE PyObject *run_in_cpython(CallTable *self, PyObject *const *args, size_t nargsf,
+                                             PyObject *kwnames) {
+    if (!self->monitor)
+        return PyObject_Vectorcall(self->function, args, nargsf, kwnames);
+    Context outer = pijit_enter_monitor(self->monitor);
+    PyObject *result = PyObject_Vectorcall(self->function, args, nargsf, kwnames);
+    pijit_leave_monitor(outer);
+    return result;
+}
+
+static Py_NO_INLINE PyObject *finish_in_cpython(CallTable *self, PyObject *rest) {
+    if (!self->monitor)
+        return pijit_finish(rest);
+    Context outer = pijit_enter_monitor(self->monitor);
+    PyObject *result = pijit_finish(rest);
+    pijit_leave_monitor(outer);
+    return result;
+}
+
 static Py_NO_INLINE PyObject *call_through_hook(CallTable *self, PyObject *const *args,
                                                 size_t nargsf, PyObject *kwnames) {
     PyObject *taken;
     PyObject *result =
-        pijit_intercept(self->function, args, nargsf, kwnames, prepare, (PyObject *)self, &taken);
+        pijit_intercept(self->function, args, nargsf, kwnames, decide, (PyObject *)self, &taken);
     if (taken) {
         result = attempt(self, pijit_items(taken), PyTuple_GET_SIZE(taken), 0);
         Py_DECREF(taken);
@@ -211,7 +253,9 @@ PyObject *pijit_dispatch(PyObject *object, PyObject *const *args, size_t nargsf,
     if (UNLIKELY(stack == STACK_FULL))
         return pijit_call_on_new_stack(self->function, args, nargsf, kwnames);
     if (UNLIKELY(must_run_plain(self, thread, stack)))
-        return PyObject_Vectorcall(self->function, args, nargsf, kwnames);
+        return stack == STACK_ROOMY && !pijit_needs_interpreter(thread, self->strict)
+                   ? run_in_cpython(self, args, nargsf, kwnames)
+                   : PyObject_Vectorcall(self->function, args, nargsf, kwnames);
 
     PyCodeObject *code = (PyCodeObject *)code_of(self);
     Py_ssize_t given = PyVectorcall_NARGS(nargsf);
@@ -222,28 +266,37 @@ PyObject *pijit_dispatch(PyObject *object, PyObject *const *args, size_t nargsf,
     if (UNLIKELY(result == &missed))
         result = call_through_hook(self, args, nargsf, kwnames);
     if (UNLIKELY(result == &missed || result == &declined))
-        return PyObject_Vectorcall(self->function, args, nargsf, kwnames);
-    return UNLIKELY(result && Py_IS_TYPE(result, &pijit_ContinueType)) ? pijit_finish(result)
-                                                                       : result;
+        return run_in_cpython(self, args, nargsf, kwnames);
+    int is_unfinished = result && Py_IS_TYPE(result, &pijit_ContinueType);
+    return UNLIKELY(is_unfinished) ? finish_in_cpython(self, result) : result;
 }
 
-static PyObject *enter(PyObject *object, PyObject *const *args, size_t nargsf) {
-    CallTable *self = (CallTable *)object;
+/* Gives `declined` if CPython must serve. */
+static PyObject *try_entry(CallTable *self, PyObject *const *args, Py_ssize_t count) {
     PyThreadState *thread = PyThreadState_Get();
-    Py_ssize_t count = PyVectorcall_NARGS(nargsf);
     int is_plain = must_run_plain(self, thread, pijit_stack_state(thread));
     PyObject *result = is_plain ? &declined : attempt(self, args, count, 0);
-    if (result != &missed && result != &declined)
+    if (LIKELY(result != &missed))
         return result;
     PyObject *arguments = pijit_tuple(args, count);
-    if (!arguments)
-        return NULL;
-    int is_ready = result == &missed ? prepare(object, arguments) : 0;
-    if (is_ready)
-        result = is_ready > 0 ? attempt(self, args, count, 0) : NULL;
-    if (result == &missed || result == &declined)
-        result = pijit_continue(self->fallback ? self->fallback : Py_None, arguments);
-    Py_DECREF(arguments);
+    int is_ready = arguments ? prepare((PyObject *)self, arguments) : -1;
+    Py_XDECREF(arguments);
+    result = is_ready > 0 ? attempt(self, args, count, 0) : is_ready ? NULL : &declined;
+    return result == &missed ? &declined : result;
+}
+
+PyObject *pijit_try_unit(PyObject *table, PyObject *const *arguments, Py_ssize_t count) {
+    PyObject *result = try_entry((CallTable *)table, arguments, count);
+    return result == &declined ? NULL : pijit_finish(result);
+}
+
+static PyObject *enter(CallTable *self, PyObject *const *args, Py_ssize_t count) {
+    PyObject *result = try_entry(self, args, count);
+    if (result != &declined)
+        return result;
+    PyObject *arguments = pijit_tuple(args, count);
+    result = arguments ? pijit_continue(self->fallback ? self->fallback : Py_None, arguments) : NULL;
+    Py_XDECREF(arguments);
     return result;
 }
 
@@ -251,7 +304,7 @@ static PyObject *enter(PyObject *object, PyObject *const *args, size_t nargsf) {
 PyObject *pijit_enter(PyObject *object, PyObject *const *args, size_t nargsf, PyObject *kwnames) {
     int was_held = pijit_holds_signals();
     pijit_release_signals(was_held);
-    PyObject *result = enter(object, args, nargsf);
+    PyObject *result = enter((CallTable *)object, args, PyVectorcall_NARGS(nargsf));
     if (was_held)
         pijit_hold_signals();
     return result;

@@ -14,14 +14,13 @@ typedef struct {
     PyObject *function; /* NULL in an Entry */
     PyObject *variants; /* a tuple, newest first, replaced and never changed */
     PyObject *miss, *noisy, *fallback, *dict, *weakrefs;
+    PyObject *monitor; /* sees the frames that a call has in CPython */
     char plain, strict;
 } CallTable;
 
 static inline PyObject *code_of(CallTable *self) {
     return self->function ? PyFunction_GET_CODE(self->function) : Py_None;
 }
-
-static inline int is_set(PyObject *attribute) { return attribute && attribute != Py_None; }
 
 PyObject *pijit_dispatch(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *kwnames);
 PyObject *pijit_enter(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *kwnames);

@@ -1,6 +1,8 @@
 /* The Python types CallTable and Entry, and their lists of variants. */
 #include "dispatch.h"
 
+#include "monitor.h"
+
 #include <structmember.h>
 
 static PyObject *uninitialised(PyObject *self, PyObject *const *args, size_t nargsf,
@@ -60,6 +62,7 @@ static int dispatcher_traverse(CallTable *self, visitproc visit, void *arg) {
     Py_VISIT(self->noisy);
     Py_VISIT(self->fallback);
     Py_VISIT(self->dict);
+    Py_VISIT(self->monitor);
     return 0;
 }
 
@@ -71,6 +74,7 @@ static int dispatcher_clear(CallTable *self) {
     Py_CLEAR(self->noisy);
     Py_CLEAR(self->fallback);
     Py_CLEAR(self->dict);
+    Py_CLEAR(self->monitor);
     return 0;
 }
 
@@ -115,7 +119,17 @@ static PyObject *dispatcher_remove(CallTable *self, PyObject *guards) {
     return replace_variants(self, guards, NULL);
 }
 
+static PyObject *dispatcher_watch(CallTable *self, PyObject *monitor) {
+    if (!Py_IS_TYPE(monitor, &pijit_MonitorType))
+        return PyErr_Format(PyExc_TypeError, "monitor_with() needs a Monitor");
+    if (!self->monitor)
+        self->monitor = Py_NewRef(monitor);
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef methods[] = {
+    {"monitor_with", (PyCFunction)dispatcher_watch, METH_O,
+     "From now on, the frames that a call has in CPython are seen by this monitor."},
     {"add", (PyCFunction)dispatcher_add, METH_VARARGS,
      "Adds a variant, to be tried first. One without an executable runs in CPython."},
     {"remove", (PyCFunction)dispatcher_remove, METH_O, "Drops the variant with these guards."},
@@ -195,6 +209,7 @@ static PyMethodDef functions[] = {
 int pijit_front_init(PyObject *module) {
     int failed = pijit_interpreter_init() < 0 || pijit_quiet_init() < 0 ||
                  pijit_trampoline_init(module) < 0 || pijit_watch_init(module) < 0 ||
+                 pijit_monitor_init(module) < 0 ||
                  PyModule_AddType(module, &pijit_GuardsType) < 0 ||
                  PyModule_AddType(module, &CallTableType) < 0 ||
                  PyModule_AddType(module, &EntryType) < 0 ||

@@ -53,6 +53,9 @@ int pijit_conditions_hold(int conditions);
 
 /* hook.c */
 
+/* Adds to the count of the hook's users, which is installed while there are any. */
+void pijit_use_hook(int change);
+
 /* Is shown a frame's arguments before it starts. Gives 0 to let CPython run the frame, 1 to take
    the call over, or -1 with an error set. */
 typedef int (*FrameDecision)(PyObject *context, PyObject *arguments);
@@ -132,6 +135,8 @@ PyObject *pijit_continue(PyObject *callable, PyObject *arguments);
 /* Makes tail calls until the result is not a Continue. Steals `result`, which may be NULL. */
 PyObject *pijit_finish(PyObject *result);
 int pijit_trampoline_init(PyObject *module);
+
+static inline int is_set(PyObject *attribute) { return attribute && attribute != Py_None; }
 
 static inline PyObject *pijit_tuple(PyObject *const *items, Py_ssize_t count) {
     PyObject *tuple = PyTuple_New(count);

@@ -47,6 +47,7 @@ typedef struct {
     Py_ssize_t *inputs; /* the register of each input */
     int conditions;
     int error_mode; /* all that the code is ready for, which may be more than it is entered with */
+    char calls_python; /* whether the code makes opaque calls, beneath which a monitor may count */
 } Guards;
 
 static inline int meets_conditions(const Guards *guards) {

@@ -139,6 +139,7 @@ static PyMethodDef guards_methods[] = {
 
 static PyMemberDef guards_members[] = {
     {"error_mode", T_INT, offsetof(Guards, error_mode), 0, "All that the code is ready for."},
+    {"calls_python", T_BOOL, offsetof(Guards, calls_python), 0, "Whether it makes opaque calls."},
     {NULL},
 };
 

@@ -1,8 +1,10 @@
 /* The PEP 523 frame-evaluation hook, which shows a call's bound arguments before its frame starts.
 
-   An installed hook slows every Python call in the process, so it is armed for one frame of one
-   thread and is gone again before that frame runs. */
+   An installed hook slows every Python call in the process, so it is there only while it has users:
+   a call that waits for one frame, or a thread whose frames a monitor is counting. */
 #include "internals.h"
+
+#include "monitor.h"
 
 typedef struct {
     PyObject *function, *context, *taken;
@@ -11,26 +13,30 @@ typedef struct {
 } Interception;
 
 static _Thread_local Interception *awaited;
-static int armed_count; /* over all threads; the GIL protects it */
-static _PyFrameEvalFunction displaced = _PyEval_EvalFrameDefault;
+/* The GIL protects these. Another tool may put its own hook over ours, and call ours from that. */
+static int users, is_linked;
+static _PyFrameEvalFunction displaced;
 
 static PyObject *evaluate_frame(PyThreadState *, struct _PyInterpreterFrame *, int);
 
-static void arm(PyInterpreterState *interpreter, Interception *interception) {
+void pijit_use_hook(int change) {
+    PyInterpreterState *interpreter = PyInterpreterState_Get();
     _PyFrameEvalFunction current = _PyInterpreterState_GetEvalFrameFunc(interpreter);
-    if (armed_count++ == 0 && current != evaluate_frame) {
+    users += change;
+    if (users && (!is_linked || current == _PyEval_EvalFrameDefault)) {
         displaced = current;
+        is_linked = 1;
         _PyInterpreterState_SetEvalFrameFunc(interpreter, evaluate_frame);
+    } else if (!users && current == evaluate_frame) {
+        is_linked = 0;
+        _PyInterpreterState_SetEvalFrameFunc(interpreter, displaced);
     }
-    interception->is_armed = 1;
 }
 
-static void disarm(PyInterpreterState *interpreter, Interception *interception) {
-    if (!interception->is_armed)
-        return;
+static void disarm(Interception *interception) {
+    if (interception->is_armed)
+        pijit_use_hook(-1);
     interception->is_armed = 0;
-    if (--armed_count == 0 && _PyInterpreterState_GetEvalFrameFunc(interpreter) == evaluate_frame)
-        _PyInterpreterState_SetEvalFrameFunc(interpreter, displaced);
 }
 
 static PyObject *evaluate_frame(PyThreadState *thread, struct _PyInterpreterFrame *frame,
@@ -39,8 +45,8 @@ static PyObject *evaluate_frame(PyThreadState *thread, struct _PyInterpreterFram
     _PyFrameEvalFunction evaluate = displaced;
     if (!interception || !interception->is_armed || throwing ||
         frame->owner != FRAME_OWNED_BY_THREAD || FRAME_FUNCTION(frame) != interception->function)
-        return evaluate(thread, frame, throwing);
-    disarm(thread->interp, interception);
+        return pijit_monitor_frame(thread, frame, throwing, evaluate);
+    disarm(interception);
     PyObject *arguments = arguments_of(frame);
     int decision = arguments ? interception->decide(interception->context, arguments) : -1;
     if (decision > 0) {
@@ -56,13 +62,12 @@ static PyObject *evaluate_frame(PyThreadState *thread, struct _PyInterpreterFram
 PyObject *pijit_intercept(PyObject *function, PyObject *const *args, size_t nargsf,
                           PyObject *kwnames, FrameDecision decide, PyObject *context,
                           PyObject **taken) {
-    PyInterpreterState *interpreter = PyInterpreterState_Get();
-    Interception interception = {.function = function, .context = context, .decide = decide};
+    Interception interception = {function, context, .decide = decide, .is_armed = 1};
     Interception *outer = awaited;
     awaited = &interception;
-    arm(interpreter, &interception);
+    pijit_use_hook(1);
     PyObject *result = PyObject_Vectorcall(function, args, nargsf, kwnames);
-    disarm(interpreter, &interception); /* no frame came if the arguments did not bind */
+    disarm(&interception); /* no frame came if the arguments did not bind */
     awaited = outer;
     if ((*taken = interception.taken))
         PyErr_Clear();

@@ -81,10 +81,13 @@ static inline void release_locals(struct _PyInterpreterFrame *frame) {
 #endif
 }
 
+static inline int count_arguments(PyCodeObject *code) {
+    return code->co_argcount + code->co_kwonlyargcount + !!(code->co_flags & CO_VARARGS) +
+           !!(code->co_flags & CO_VARKEYWORDS);
+}
+
 static inline PyObject *arguments_of(struct _PyInterpreterFrame *frame) {
-    PyCodeObject *code = FRAME_CODE(frame);
-    int count = code->co_argcount + code->co_kwonlyargcount + !!(code->co_flags & CO_VARARGS) +
-                !!(code->co_flags & CO_VARKEYWORDS);
+    int count = count_arguments(FRAME_CODE(frame));
     PyObject *arguments = PyTuple_New(count);
     for (int i = 0; arguments && i < count; i++)
         PyTuple_SET_ITEM(arguments, i, Py_NewRef(FRAME_LOCAL(frame, i)));

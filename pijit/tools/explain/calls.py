@@ -14,11 +14,12 @@ from pijit.api.jit import jit
 from pijit.bytecode.start import Start
 from pijit.capture.entry import Capture
 from pijit.driver import pipeline
+from pijit.driver.artifact import Estimate
 from pijit.driver.dispatcher import Dispatcher
 from pijit.driver.function import Jit
 from pijit.driver.journal import Journal
 from pijit.driver.options import Options
-from pijit.driver.policy import Policy
+from pijit.driver.policy import Built, Policy
 from pijit.errors import Error, Location
 from pijit.fusion import KernelInfo
 from pijit.tools.explain.findings import Finding, Recompile
@@ -33,22 +34,24 @@ class _Explaining(Policy):
     def __init__(self, options: Options, journal: Journal) -> None:
         super().__init__(replace(options, fullgraph=False), journal)
         self._always_builds = options.fullgraph
+        self.is_tiered, self.is_eager = self.is_tiered and not options.fullgraph, True
         self._first: tuple[Any, Start, tuple[Any, ...]] | None = None
 
     def admits(self, table: Any, start: Start, arguments: tuple[Any, ...]) -> bool:
         self._first = self._first or (table, start, arguments)
         return super().admits(table, start, arguments)
 
-    def repays(self, captured: Capture, start: Start) -> bool:
-        if self._always_builds or super().repays(captured, start):
-            return True
-        pipeline.optimise(captured.graph, self.journal.on_capture(captured))
-        return False
+    def repays(self, estimate: Estimate, start: Start) -> bool:
+        return self._always_builds or super().repays(estimate, start)
+
+    def skip(self, captured: Capture) -> Built:
+        pipeline.optimise(captured.graph, self.journal.watcher(captured))
+        return super().skip(captured)
 
     def settle(self, dispatcher: Dispatcher) -> None:
         """Compile, but do not run, what a second call would, with what the first has taught."""
         first = self._first
-        if first and not (first[0].runs_in_cpython or dispatcher.variants_of(first[0])):
+        if first and not (first[0].runs_in_cpython or dispatcher.variants.of(first[0])):
             # The call may have changed its arguments, so that they break their declarations.
             with contextlib.suppress(Error):
                 dispatcher.miss(*first)

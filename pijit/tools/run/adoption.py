@@ -52,7 +52,7 @@ def rest_of(
     variables = {name: value for name, value in pairs if value is not _UNBOUND}
     stack = _with_iterators(slots[len(names) :])
     index, nulls = index_of(code, header), tuple(slot is _UNBOUND for slot in stack)
-    enter = compiled._get_dispatcher().reenter(
+    enter = compiled._get_dispatcher().exits.reenter(
         code, function.__globals__, index, (*variables,), nulls
     )
     return _native.Continue(enter, (*variables.values(), *(s for s in stack if s is not _UNBOUND)))

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pijit.bytecode.start import Start
-from pijit.driver.dispatcher import Variant
 from pijit.driver.function import Jit
 from pijit.driver.policy import Policy
+from pijit.driver.variants import Variant
 from pijit.tools.run.budget import Bet, Budget
 
 

@@ -32,11 +32,11 @@ from pijit.capture.entry import Capture
 from pijit.capture.tracer import Declined
 from pijit.capture.values.nodes import ObjectNode, ValueNode
 from pijit.deopt import resume
-from pijit.driver.artifact import Artifact
-from pijit.driver.dispatcher import Variant
+from pijit.driver.artifact import Artifact, Estimate
 from pijit.driver.function import Jit
 from pijit.driver.journal import Event
 from pijit.driver.osr import OsrEntry, holding_signals
+from pijit.driver.variants import Variant
 from pijit.errors import Reason
 from pijit.ir.graph import Const
 from pijit.profiling.learning import HOT_EXITS, TakenExit
@@ -198,6 +198,14 @@ class LoopPolicy(MeteredPolicy):
 
         return enter
 
+    @property
+    def uses_cache(self) -> bool:
+        """Its code is made for each run, and `review` must see each graph."""
+        return False
+
+    def resumed_as(self, code: CodeType) -> CodeType:
+        return self._plain.code if self._promoted_in(code) else code
+
     def before_resuming(self, frames: list[resume.Frame]) -> None:
         top = frames[0]
         if names := self._promoted_in(top.code):
@@ -235,9 +243,9 @@ class LoopPolicy(MeteredPolicy):
             self._followed.add(place)
         return place in self._followed
 
-    def repays(self, captured: Capture, start: Start) -> bool:
+    def repays(self, estimate: Estimate, start: Start) -> bool:
         """A graph that soon breaks is still the way to the code after its break."""
-        return bool(captured.exits(Reason.OPAQUE)) or super().repays(captured, start)
+        return estimate.breaks or super().repays(estimate, start)
 
     def report(self, event: Event, site: object = None) -> None:
         """The end of the loop is no graph break of the user's."""

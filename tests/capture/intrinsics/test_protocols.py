@@ -295,7 +295,7 @@ def test_with_an_error_from_cpython(function, agrees):
     ],
 )
 def test_in_one_graph(function, agrees, monkeypatch):
-    monkeypatch.setattr("pijit.driver.osr._HOT_SECONDS", 0)
+    monkeypatch.setattr("pijit.driver.tiering.tier._EAGER_LOOP", 0)
     agrees(function, (3,), (4,), rounds=2)
 
 
@@ -314,7 +314,7 @@ def test_in_one_graph(function, agrees, monkeypatch):
     ],
 )
 def test_in_one_graph_until_a_side_exit(function, agrees, monkeypatch):
-    monkeypatch.setattr("pijit.driver.osr._HOT_SECONDS", 0)
+    monkeypatch.setattr("pijit.driver.tiering.tier._EAGER_LOOP", 0)
     agrees(function, (3,), (4,), rounds=2, always_exits=True)
 
 
@@ -433,5 +433,5 @@ def test_a_generator_that_an_exit_made_real_is_no_graph_break(agrees, monkeypatc
             result += value % 7
         return result
 
-    monkeypatch.setattr("pijit.driver.osr._HOT_SECONDS", 0)
+    monkeypatch.setattr("pijit.driver.tiering.tier._EAGER_LOOP", 0)
     assert agrees(total, (200,), always_exits=True).side_exits

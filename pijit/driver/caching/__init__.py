@@ -1,0 +1,1 @@
+"""Keeps whole artifacts on disk, so that a later process need not load the compiler."""

@@ -1,0 +1,59 @@
+"""How much may be spent on compiling, for one decorated function and all that runs beneath it.
+
+Nobody knows how long a job will go on. The decorator says that it will take some seconds, so that
+much is wagered on a unit that would save most of the time, and little on one that would not. Past
+that, compiling is paid for out of the work that has been counted. A unit whose own past would have
+repaid it is always compiled, which at worst doubles the time spent on it (the ski-rental rule).
+
+Seconds here are estimates from counts, never readings of a clock: where a loop runs can change the
+last bits of its sums.
+"""
+
+from __future__ import annotations
+
+from pijit.driver.artifact import Estimate
+from pijit.runtime import _native
+
+SECOND = 10**9
+# A threshold that no count of nanoseconds reaches.
+NEVER = 2**62
+
+# What may be lost outright: so many seconds, and shares of the work done and of the time saved.
+_SLACK, _OF_WORK, _OF_SAVINGS = 0.35, 0.2, 0.5
+# The seconds that a job is taken to have ahead of it.
+_HORIZON = 3.0
+# Code that has run for some time is expected to run for at most this many times as long again.
+_FUTURE = 30
+
+
+class Budget:
+    def __init__(self) -> None:
+        self.monitor = _native.Monitor()
+        self.spent = 0.0
+        self._best_share = 0.0
+
+    @property
+    def work(self) -> float:
+        return self.monitor.work / SECOND
+
+    def _left(self, share: float) -> float:
+        earned = _OF_WORK * self.work + _OF_SAVINGS * self.monitor.saved / SECOND
+        return _SLACK + earned + _HORIZON * share**2 - self.spent
+
+    def wait_to_capture(self, seconds: float, worked: float) -> float:
+        """How much more a unit must work in CPython before a capture this long may be tried."""
+        lacking = -self._left(self._best_share)
+        return max(min(lacking / _OF_WORK, 4 * seconds - worked), 0)
+
+    def wait_to_build(self, estimate: Estimate, worked: float, is_asked_for: bool) -> float:
+        """The same for a build. A unit that `is_asked_for` is the decorated function's own."""
+        cost, share = estimate.build_seconds, estimate.share
+        part = 1 if is_asked_for else min(worked / self.work, 1) if self.work else 0
+        to_afford = (cost - self._left(share * part**0.5)) / _OF_WORK
+        to_trust = 0 if is_asked_for else cost / (_FUTURE * share) - worked
+        return max(min(max(to_afford, to_trust), cost / share - worked), 0)
+
+    def charge(self, seconds: float, estimate: Estimate | None = None) -> None:
+        """`estimate` is that of the decorated function's own code, if that has been built."""
+        self.spent += seconds
+        self._best_share = max(self._best_share, estimate.share if estimate else 0)

@@ -1,0 +1,125 @@
+"""Probes and loop counters for one code object, while CPython runs it.
+
+A probe follows each operation. It counts the work of that operation, by the size of its result,
+and tells the profile each new form that the result takes. So one run in CPython gives the types at
+every site together. Probes slow a function by about half. They are taken out once it has been hot,
+and what they found is then added to the fixed cost of each iteration and each call.
+"""
+
+from __future__ import annotations
+
+import operator
+import types
+import weakref
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from pijit.bytecode.cfg import flow
+from pijit.bytecode.decode import Decoded
+from pijit.bytecode.instructions import Opcode
+from pijit.deopt.counters import Counters
+from pijit.driver.tiering.budget import NEVER
+from pijit.profiling.patterns import including, loosened, pattern_of
+from pijit.profiling.profile import Profile
+from pijit.runtime import _native
+
+# What a probe's value says of the work that gave it. `counters.c` has the same numbers.
+_LOADS_VALUE, _MAY_COMPUTE, _COMPUTES = range(3)
+_LOADS = (Opcode.LOAD_ATTRIBUTE, Opcode.LOAD_CELL, Opcode.FOR_ITER)
+_CALLS = (Opcode.CALL, Opcode.CALL_STAR)
+# In nanoseconds: an iteration by itself, and an operation that no probe has seen.
+_ITERATION, _OPERATION = 20, 40
+# An inner loop must run this much longer than the one around it, which makes less code.
+_PER_DEPTH = 0.25
+_WEAK_REFERENCES = (weakref.ref, weakref.finalize, *weakref.ProxyTypes)
+
+
+def _has_finaliser(cls: type) -> bool:
+    """One that is written in Python."""
+    tables = map(vars(type)["__dict__"].__get__, vars(type)["__mro__"].__get__(cls))
+    return any(type(table.get("__del__")) is types.FunctionType for table in tables)
+
+
+def _results(decoded: Decoded) -> Iterator[tuple[int, int, int]]:
+    """The index of each operation, the depth of one of its results, and its probe's role."""
+    for index, step in enumerate(decoded.instructions):
+        if step.opcode is Opcode.APPLY and step.arg[0] is not slice:
+            yield index, 0, _MAY_COMPUTE if step.arg[0] is operator.getitem else _COMPUTES
+        elif step.opcode in (*_CALLS, *_LOADS):
+            yield index, 0, _MAY_COMPUTE if step.opcode in _CALLS else _LOADS_VALUE
+        elif step.opcode is Opcode.UNPACK:
+            yield from ((index, depth, _LOADS_VALUE) for depth in range(step.arg))
+
+
+class Instruments:
+    """`counters` is what resumed code is to be assembled with."""
+
+    def __init__(
+        self, decoded: Decoded, profile: Profile, monitor: _native.Monitor, threshold: int
+    ) -> None:
+        self.decoded, self._profile, self._monitor = decoded, profile, monitor
+        self.loops: dict[int, _native.LoopCounter] = {}
+        self._innermost: dict[int, int] = {}
+        graph = flow(decoded)
+        for region in graph.body.loops():
+            depth = sum(region.header in outer.blocks for outer in graph.body.loops()) - 1
+            loop = self.loops[region.header] = _native.LoopCounter()
+            loop.cost, loop.threshold = _ITERATION, int(threshold * (1 + _PER_DEPTH * depth))
+            self._innermost |= dict.fromkeys(region.blocks, region.header)
+        probes = {
+            (index, depth): _native.Probe(self, (decoded.name, index, depth), role)
+            for index, depth, role in _results(decoded)
+        }
+        cells = decoded.code.co_cellvars
+        arguments = {
+            name: _native.Probe(self, name, _LOADS_VALUE)
+            for name in decoded.parameters
+            if name not in cells
+        }
+        self._probed = Counters(self.loops, probes, arguments)
+        self._bare = Counters(self.loops, {}, {})
+        self.counters = self._probed
+
+    def __call__(self, key: Hashable, value: Any) -> None:
+        """Note a result, or an argument of that name."""
+        cls, seen = type(value), self._profile.seen
+        if isinstance(key, str):
+            if cls is np.ndarray:
+                self._profile.note_shape(key, value.shape)
+            return
+        seen[key] = including(seen.get(key, ()), loosened(pattern_of(value)))
+        if _has_finaliser(cls) or issubclass(cls, _WEAK_REFERENCES):
+            # A call through the hook holds its arguments until it returns, which could be seen.
+            self._monitor.overhead = NEVER
+
+    @property
+    def is_probing(self) -> bool:
+        return self.counters is self._probed
+
+    def start_probing(self) -> None:
+        self.counters = self._probed
+        for loop in self.loops.values():
+            loop.cost, loop.count = _ITERATION, 0
+        for probe in self._probed.results.values():
+            probe.work = probe.count = 0
+
+    def stop_probing(self) -> int:
+        """Gives the work that was counted outside all loops."""
+        if not self.is_probing:
+            return 0
+        self.counters, outside, block_of = self._bare, 0, flow(self.decoded).block_of
+        for (index, _), probe in self._probed.results.items():
+            header = self._innermost.get(block_of.get(index, -1))
+            if header is None:
+                outside += probe.work
+            else:
+                loop = self.loops[header]
+                loop.cost += probe.work // loop.count if loop.count else _OPERATION
+        return outside
+
+    @property
+    def work_in_loops(self) -> int:
+        """Once probing has stopped."""
+        return sum(loop.cost * loop.count for loop in self.loops.values())

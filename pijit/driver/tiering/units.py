@@ -1,0 +1,108 @@
+"""The functions that run beneath one decorated function, each of which may become a unit.
+
+Whenever a call of the decorated function has frames in CPython, the frame hook counts them
+(`runtime/c/monitor.c`). It asks here about each code object that it has not met. Functions are
+known by their code, so closures that are made afresh share one unit.
+"""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Callable, Hashable
+from types import CodeType, FunctionType
+from typing import TYPE_CHECKING, Any, Protocol
+
+from pijit.bytecode.start import Start, parameters_of
+from pijit.driver.tiering.budget import Budget
+from pijit.runtime import _native
+
+if TYPE_CHECKING:
+    from pijit.profiling.patterns import Pattern
+
+# What the hook does with a frame. `monitor.c` has the same numbers.
+PROGRAM, LIBRARY, TRANSPARENT, UNSEEN = range(4)
+
+# In nanoseconds: a call into a library, and a frame of a generator.
+_LIBRARY_CALL, _GENERATOR_STEP = 1000, 150
+# So many bytes of code are given probes as soon as they are met, and one more for so much work.
+_PROBED_BYTES, _WORK_PER_PROBED_BYTE = 30_000, 100_000
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_STANDARD_FILES = (os.path.dirname(inspect.__file__) + os.sep, "<frozen ")
+
+
+class Candidate(Protocol):
+    """The tier of one function."""
+
+    def is_awaited(self) -> bool: ...
+    def count_calls(self) -> None: ...
+    def close(self, function: _native.CallTable) -> None: ...
+
+
+class Units:
+    """`seen` is shared by their profiles, since any of them may inline any other."""
+
+    def __init__(self, make_unit: Callable[[Start], Candidate]) -> None:
+        self._make_unit = make_unit
+        self.budget = Budget()
+        self.monitor = self.budget.monitor
+        self.seen: dict[Hashable, tuple[Pattern, ...]] = {}
+        self._members: list[Candidate] = []
+        self._home: dict[str, Any] | None = None
+        self._probed_bytes = 0
+
+    def open(self, root: Candidate, home: dict[str, Any]) -> None:
+        """Start to look beneath the decorated function, which has these globals."""
+        if self._home is None:
+            self._home, self.monitor.meet = home, self._meet
+            self._members.append(root)
+
+    def close(self) -> list[Candidate]:
+        members, self._members, self.monitor.meet = self._members, [], None
+        self.seen.clear()
+        return members
+
+    def is_awaited_above(self, member: Candidate) -> bool:
+        """Whether a caller is about to be compiled, and so to take this function with it."""
+        return any(other is not member and other.is_awaited() for other in list(self._members))
+
+    def may_probe(self, code: CodeType) -> bool:
+        """Whether code that is not yet known to be hot is worth the time to instrument."""
+        size = len(code.co_code)
+        if self._probed_bytes + size > _PROBED_BYTES + self.monitor.work / _WORK_PER_PROBED_BYTE:
+            return False
+        self._probed_bytes += size
+        return True
+
+    def add(
+        self, code: CodeType, table: dict[str, Any] | None, kind: int
+    ) -> _native.FunctionCounter:
+        counter = self.monitor.add(_native.FunctionCounter(code, table, kind))
+        file = code.co_filename
+        counter.is_installed = file.startswith(_STANDARD_FILES) or "-packages" + os.sep in file
+        return counter
+
+    def _meet(self, function: FunctionType, code: CodeType) -> None:
+        kind = self._kind_of(function, code)
+        if kind == PROGRAM and not code.co_flags & _SUSPENDS:
+            names = (*parameters_of(code), *code.co_freevars)
+            self._members.append(
+                member := self._make_unit(Start(code, function.__globals__, 0, names))
+            )
+            member.count_calls()
+        else:
+            self.add(code, None, kind).cost = _LIBRARY_CALL if kind == LIBRARY else _GENERATOR_STEP
+
+    def _kind_of(self, function: FunctionType, code: CodeType) -> int:
+        from pijit.profiling.eligibility import is_compilable
+
+        table = function.__globals__
+        is_fake_frame = bool(code.co_consts) and type(code.co_consts[-1]) is object
+        is_own = str(table.get("__name__")).startswith("pijit.") or "HIDES_ITS_FRAMES" in table
+        if is_fake_frame or is_own or "tail_calls" in vars(function):
+            return TRANSPARENT
+        # What an import runs depends on what has been imported, perhaps by the compiler.
+        if not code.co_flags & inspect.CO_OPTIMIZED or "importlib" in code.co_filename:
+            return UNSEEN
+        is_plain = function.__code__ is code and type(table) is dict
+        return PROGRAM if is_plain and is_compilable(function, self._home) else LIBRARY

@@ -1,0 +1,432 @@
+/* What the frame hook does beneath a decorated function: counts the work of each function, runs an
+   instrumented stand-in for one that is being profiled, and native code for one that has a unit.
+
+   An installed hook slows every call. So it stays only while its cost is a small share of the work
+   done, or is repaid by the units, and it is lifted inside library calls that never call back. No
+   count depends on a library's own frames, which vary with the state of its caches. */
+#include "internals.h"
+
+#include "monitor.h"
+
+#include <structmember.h>
+
+/* In nanoseconds: what the hook adds to a frame, what it may cost before it has earned anything,
+   and what it must earn before it comes back. */
+#define FRAME_COST 60
+#define FIRST_ALLOWANCE 50000000
+#define ENOUGH_TO_RETURN 2000000
+/* Each frame under the hook takes C stack, so deep recursion runs without it. */
+#define DEEPEST 100
+/* So many frames of libraries in a row, and no callback is expected any more. */
+#define MOST_LIBRARY_FRAMES 20000
+#define MOST_COUNTERS 8192
+#define FRAMES_TO_CALL_BACK 200
+
+enum { PROGRAM, LIBRARY, TRANSPARENT, UNSEEN };
+
+struct FunctionCounter {
+    PyObject_HEAD
+    PyObject *code, *globals;
+    PyObject *on_hot;   /* called once `spent` reaches `threshold` */
+    PyObject *stand_in; /* a function to run in place of the frame */
+    PyObject *table;    /* of the function's unit, which takes the arguments and then the cells */
+    int64_t cost, gain; /* of one call in CPython, and of one in native code */
+    int64_t calls, spent, threshold; /* in CPython, with all that the function calls */
+    int64_t entered_at;              /* the work done when the outermost active call began */
+    int kind, active;
+    char is_root, is_installed, calls_back;
+};
+
+static PyTypeObject FunctionCounterType;
+static _Thread_local Context context;
+static Monitor spare;
+
+static void turn(int is_on) {
+    if (is_on != context.is_on)
+        pijit_use_hook((context.is_on = is_on) ? 1 : -1);
+}
+
+static int64_t allowance(Monitor *monitor) {
+    return FIRST_ALLOWANCE + monitor->work / 32 + monitor->saved / 2 - monitor->overhead;
+}
+
+static int sees_frames(Monitor *monitor) { return monitor && is_set(monitor->meet); }
+
+Context pijit_enter_monitor(PyObject *object) {
+    Context outer = context;
+    Monitor *monitor = (Monitor *)Py_XNewRef(object);
+    turn(sees_frames(monitor) && (monitor->is_waiting || allowance(monitor) >= ENOUGH_TO_RETURN));
+    context.monitor = monitor;
+    context.in_library = 0;
+    pijit_start_epoch();
+    return outer;
+}
+
+void pijit_leave_monitor(Context outer) {
+    Monitor *monitor = context.monitor;
+    turn(outer.is_on);
+    context = outer;
+    Py_XDECREF(monitor);
+}
+
+Monitor *pijit_count(int64_t work, int64_t *epoch) {
+    Context *here = &context;
+    Monitor *monitor = here->monitor ? here->monitor : &spare;
+    monitor->work += work;
+    if (epoch)
+        *epoch = here->epoch;
+    return monitor;
+}
+
+void pijit_start_epoch(void) { context.epoch = pijit_count(1, NULL)->work; }
+
+void pijit_review_hook(void) {
+    if (sees_frames(context.monitor) && allowance(context.monitor) >= ENOUGH_TO_RETURN)
+        turn(1);
+}
+
+PyObject *pijit_call_unseen(PyObject *callable, PyObject *first, PyObject *second) {
+    if (pijit_frames_left(PyThreadState_Get()) < FRAMES_TO_CALL_BACK || IS_FINALIZING())
+        Py_RETURN_NONE;
+    Context outer = pijit_enter_monitor(NULL);
+    int is_held = pijit_hold_signals();
+    Py_INCREF(callable);
+    PyObject *result = PyObject_CallFunctionObjArgs(callable, first, second, NULL);
+    Py_DECREF(callable);
+    pijit_release_signals(is_held);
+    pijit_leave_monitor(outer);
+    return result;
+}
+
+/* Borrowed. NULL if the code is to go uncounted, or with an error set. */
+static Py_NO_INLINE FunctionCounter *find_counter(Monitor *monitor, PyObject *function,
+                                                  PyObject *code) {
+    PyObject *address = PyLong_FromVoidPtr(code);
+    PyObject *found = address ? PyDict_GetItemWithError(monitor->counters, address) : NULL;
+    if (!found && !PyErr_Occurred() && PyDict_GET_SIZE(monitor->counters) < MOST_COUNTERS) {
+        Py_XDECREF(pijit_call_unseen(monitor->meet, function, code));
+        found = PyErr_Occurred() ? NULL : PyDict_GetItemWithError(monitor->counters, address);
+    }
+    Py_XDECREF(address);
+    return found && Py_IS_TYPE(found, &FunctionCounterType) ? (FunctionCounter *)found : NULL;
+}
+
+static inline FunctionCounter *counter_of(Monitor *monitor, struct _PyInterpreterFrame *frame) {
+    PyObject *code = (PyObject *)FRAME_CODE(frame);
+    /* Fibonacci hashing. Only speed depends on the address. */
+    FunctionCounter **recent = &monitor->recent[(uintptr_t)code * 0x9e3779b97f4a7c15u >> 58];
+    if (LIKELY(*recent && (*recent)->code == code))
+        return *recent;
+    return *recent = find_counter(monitor, FRAME_FUNCTION(frame), code);
+}
+
+static PyObject *evaluate_unseen(PyThreadState *thread, struct _PyInterpreterFrame *frame,
+                                 int throwing, _PyFrameEvalFunction evaluate) {
+    Context outer = pijit_enter_monitor(NULL);
+    PyObject *result = evaluate(thread, frame, throwing);
+    pijit_leave_monitor(outer);
+    return result;
+}
+
+/* A call from the program into a library. */
+static PyObject *evaluate_library(Monitor *monitor, FunctionCounter *counter, PyThreadState *thread,
+                                  struct _PyInterpreterFrame *frame, int throwing,
+                                  _PyFrameEvalFunction evaluate) {
+    monitor->work += counter->cost;
+    int64_t calls = ++counter->calls, before = monitor->program_frames;
+    if (!counter->calls_back && calls & (calls - 1))
+        return evaluate_unseen(thread, frame, throwing, evaluate);
+    context.in_library = 1;
+    monitor->library_frames = 0;
+    PyObject *result = evaluate(thread, frame, throwing);
+    context.in_library = 0;
+    counter->calls_back |= monitor->program_frames != before;
+    turn(sees_frames(context.monitor));
+    return result;
+}
+
+static Py_NO_INLINE PyObject *run_unit(PyObject *table, struct _PyInterpreterFrame *frame) {
+    PyCodeObject *code = FRAME_CODE(frame);
+    PyObject *closure = PyFunction_GET_CLOSURE(FRAME_FUNCTION(frame));
+    int count = count_arguments(code), cells = code->co_nfreevars;
+    PyObject *arguments[count + cells + 1];
+    for (int i = 0; i < count + cells; i++)
+        arguments[i] = i < count ? FRAME_LOCAL(frame, i) : PyTuple_GET_ITEM(closure, i - count);
+    Py_INCREF(table);
+    PyObject *result = pijit_try_unit(table, arguments, count + cells);
+    Py_DECREF(table);
+    return result;
+}
+
+/* Makes a call that binds as the frame's own did. */
+static PyObject *call_as_bound(PyObject *function, struct _PyInterpreterFrame *frame) {
+    PyCodeObject *code = FRAME_CODE(frame);
+    int count = count_arguments(code), positional = code->co_argcount;
+    int named = positional + code->co_kwonlyargcount;
+    PyObject *bound[count + 1];
+    for (int i = 0; i < count; i++)
+        bound[i] = FRAME_LOCAL(frame, i);
+    if (count == positional)
+        return PyObject_Vectorcall(function, bound, count, NULL);
+    PyObject *args = pijit_tuple(bound, positional), *result = NULL;
+    if (args && code->co_flags & CO_VARARGS)
+        Py_SETREF(args, PySequence_Concat(args, bound[named]));
+    PyObject *kwargs = !args                             ? NULL
+                       : code->co_flags & CO_VARKEYWORDS ? PyDict_Copy(bound[count - 1])
+                                                         : PyDict_New();
+    for (int i = positional; kwargs && i < named; i++)
+        if (PyDict_SetItem(kwargs, PyTuple_GET_ITEM(code->co_localsplusnames, i), bound[i]) < 0)
+            Py_CLEAR(kwargs);
+    if (kwargs)
+        result = PyObject_Call(function, args, kwargs);
+    Py_XDECREF(args);
+    Py_XDECREF(kwargs);
+    return result;
+}
+
+static Py_NO_INLINE PyObject *run_stand_in(PyObject *stand_in, struct _PyInterpreterFrame *frame) {
+    PyObject *closure = PyFunction_GET_CLOSURE(FRAME_FUNCTION(frame)), *result = NULL;
+    Py_INCREF(stand_in); /* which keeps alive what its code refers to weakly */
+    PyObject *function = closure ? PyFunction_New(PyFunction_GET_CODE(stand_in),
+                                                  PyFunction_GET_GLOBALS(stand_in))
+                                 : Py_NewRef(stand_in);
+    if (function && (!closure || PyFunction_SetClosure(function, closure) == 0))
+        result = call_as_bound(function, frame);
+    Py_XDECREF(function);
+    Py_DECREF(stand_in);
+    return pijit_finish(result);
+}
+
+/* Gets rid of a frame that never started. Before 3.12 its caller does. */
+static void discard(PyThreadState *thread, struct _PyInterpreterFrame *frame) {
+#if SINCE(12)
+    PyObject *error = PyErr_GetRaisedException();
+    PyErr_SetNone(PyExc_GeneratorExit);
+    _PyEval_EvalFrameDefault(thread, frame, 1);
+    PyErr_SetRaisedException(error);
+#endif
+}
+
+static int notify_if_hot(Monitor *monitor, FunctionCounter *counter) {
+    int64_t running = counter->active ? monitor->work - counter->entered_at : 0;
+    if (LIKELY(counter->spent + running < counter->threshold) || !is_set(counter->on_hot))
+        return 0;
+    PyObject *result = pijit_call_unseen(counter->on_hot, NULL, NULL);
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
+/* A call through the hook holds its arguments until it returns, and a finaliser could tell. */
+static int may_see_deaths(struct _PyInterpreterFrame *frame) {
+    if (frame->owner != FRAME_OWNED_BY_THREAD || !FRAME_CODE(frame)->co_argcount)
+        return 0;
+    PyTypeObject *class = Py_TYPE(FRAME_LOCAL(frame, 0));
+    return class->tp_finalize && !PyType_HasFeature(class, Py_TPFLAGS_IMMUTABLETYPE);
+}
+
+static PyObject *evaluate_program(Monitor *monitor, FunctionCounter *counter, PyThreadState *thread,
+                                  struct _PyInterpreterFrame *frame, int throwing,
+                                  _PyFrameEvalFunction evaluate) {
+    int is_call = !throwing && frame->owner == FRAME_OWNED_BY_THREAD &&
+                  PyFunction_GET_GLOBALS(FRAME_FUNCTION(frame)) == counter->globals;
+    if (is_call && notify_if_hot(monitor, counter) < 0)
+        return _PyEval_EvalFrameDefault(thread, frame, 1);
+    PyObject *result = NULL;
+    int is_replaced = 0;
+    if (is_call && is_set(counter->table)) {
+        result = run_unit(counter->table, frame);
+        is_replaced = result || PyErr_Occurred();
+        monitor->saved += is_replaced ? counter->gain : 0;
+    }
+    if (!is_replaced) {
+        if (!counter->active++)
+            counter->entered_at = monitor->work;
+        counter->calls++;
+        monitor->work += counter->cost;
+        pijit_start_epoch();
+        is_replaced = is_call && is_set(counter->stand_in) && !thread->c_tracefunc;
+        result = is_replaced ? run_stand_in(counter->stand_in, frame)
+                             : evaluate(thread, frame, throwing);
+        if (!--counter->active)
+            counter->spent += monitor->work - counter->entered_at;
+    }
+    if (is_replaced)
+        discard(thread, frame);
+    /* The decorated function's next call looks for its code before any frame is made. */
+    if (counter->is_root && result && notify_if_hot(monitor, counter) < 0)
+        Py_CLEAR(result);
+    return result;
+}
+
+PyObject *pijit_monitor_frame(PyThreadState *thread, struct _PyInterpreterFrame *frame,
+                              int throwing, _PyFrameEvalFunction evaluate) {
+    Monitor *monitor = context.monitor;
+    if (!context.is_on || throwing)
+        return evaluate(thread, frame, throwing);
+    if (!sees_frames(monitor) ||
+        (context.in_library && ++monitor->library_frames > MOST_LIBRARY_FRAMES)) {
+        turn(0);
+        return evaluate(thread, frame, throwing);
+    }
+    if (context.depth == DEEPEST || pijit_stack_state(thread) != STACK_ROOMY)
+        return evaluate_unseen(thread, frame, throwing, evaluate);
+    FunctionCounter *counter = counter_of(monitor, frame);
+    if (!counter && PyErr_Occurred())
+        return _PyEval_EvalFrameDefault(thread, frame, 1);
+    if (!counter || counter->kind == UNSEEN)
+        return evaluate_unseen(thread, frame, throwing, evaluate);
+
+    PyObject *result;
+    Py_INCREF(monitor);
+    context.depth++;
+    int is_librarys = counter->kind == LIBRARY || counter->is_installed;
+    if (counter->kind == TRANSPARENT || (context.in_library && is_librarys)) {
+        result = evaluate(thread, frame, throwing);
+    } else if ((monitor->overhead += FRAME_COST, allowance(monitor) < 0) && !counter->is_root) {
+        turn(0);
+        result = evaluate(thread, frame, throwing);
+    } else if (counter->kind == LIBRARY) {
+        result = evaluate_library(monitor, counter, thread, frame, throwing, evaluate);
+    } else if (!counter->is_root && may_see_deaths(frame)) {
+        monitor->overhead = INT64_MAX / 2;
+        turn(0);
+        result = evaluate(thread, frame, throwing);
+    } else {
+        int64_t epoch = context.epoch;
+        int was_in_library = context.in_library;
+        context.in_library = 0;
+        monitor->program_frames++;
+        result = evaluate_program(monitor, counter, thread, frame, throwing, evaluate);
+        monitor->library_frames = 0;
+        context.in_library = was_in_library;
+        context.epoch = epoch;
+    }
+    context.depth--;
+    Py_DECREF(monitor);
+    return result;
+}
+
+static PyObject *counter_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
+    PyObject *code, *globals;
+    int kind;
+    if (!PyArg_ParseTuple(args, "O!Oi:FunctionCounter", &PyCode_Type, &code, &globals, &kind))
+        return NULL;
+    FunctionCounter *self = (FunctionCounter *)type->tp_alloc(type, 0);
+    if (self) {
+        self->code = Py_NewRef(code);
+        self->globals = Py_NewRef(globals);
+        self->kind = kind;
+        self->threshold = INT64_MAX;
+    }
+    return (PyObject *)self;
+}
+
+static int counter_traverse(FunctionCounter *self, visitproc visit, void *arg) {
+    Py_VISIT(self->globals);
+    Py_VISIT(self->on_hot);
+    Py_VISIT(self->stand_in);
+    Py_VISIT(self->table);
+    return 0;
+}
+
+static int counter_clear(FunctionCounter *self) {
+    Py_CLEAR(self->globals);
+    Py_CLEAR(self->on_hot);
+    Py_CLEAR(self->stand_in);
+    Py_CLEAR(self->table);
+    return 0;
+}
+
+static void counter_dealloc(FunctionCounter *self) {
+    PyObject_GC_UnTrack(self);
+    counter_clear(self);
+    Py_XDECREF(self->code);
+    Py_TYPE(self)->tp_free(self);
+}
+
+#define MEMBER(type, kind, name) {#name, kind, offsetof(type, name)}
+
+static PyMemberDef counter_members[] = {
+    MEMBER(FunctionCounter, T_OBJECT, on_hot),      MEMBER(FunctionCounter, T_OBJECT, stand_in),
+    MEMBER(FunctionCounter, T_OBJECT, table),       MEMBER(FunctionCounter, T_LONGLONG, cost),
+    MEMBER(FunctionCounter, T_LONGLONG, gain),      MEMBER(FunctionCounter, T_LONGLONG, calls),
+    MEMBER(FunctionCounter, T_LONGLONG, spent),     MEMBER(FunctionCounter, T_LONGLONG, threshold),
+    MEMBER(FunctionCounter, T_LONGLONG, entered_at), MEMBER(FunctionCounter, T_INT, active),
+    MEMBER(FunctionCounter, T_BOOL, is_root),       MEMBER(FunctionCounter, T_BOOL, is_installed),
+    MEMBER(FunctionCounter, T_INT, kind),           {NULL},
+};
+
+static PyTypeObject FunctionCounterType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "pijit.runtime._native.FunctionCounter",
+    .tp_doc = "FunctionCounter(code, globals, kind) says what the hook does with that code.",
+    .tp_basicsize = sizeof(FunctionCounter),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_new = counter_new,
+    .tp_traverse = (traverseproc)counter_traverse,
+    .tp_clear = (inquiry)counter_clear,
+    .tp_dealloc = (destructor)counter_dealloc,
+    .tp_members = counter_members,
+};
+
+static PyObject *monitor_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
+    Monitor *self = (Monitor *)type->tp_alloc(type, 0);
+    if (self && !(self->counters = PyDict_New()))
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+/* Keeps the counter for its code, unless there is one already. Gives the one that is kept. */
+static PyObject *monitor_add(Monitor *self, PyObject *counter) {
+    if (!Py_IS_TYPE(counter, &FunctionCounterType))
+        return PyErr_Format(PyExc_TypeError, "add() needs a FunctionCounter");
+    PyObject *address = PyLong_FromVoidPtr(((FunctionCounter *)counter)->code);
+    PyObject *kept = address ? PyDict_SetDefault(self->counters, address, counter) : NULL;
+    Py_XDECREF(address);
+    return Py_XNewRef(kept);
+}
+
+static int monitor_traverse(Monitor *self, visitproc visit, void *arg) {
+    Py_VISIT(self->counters);
+    Py_VISIT(self->meet);
+    return 0;
+}
+
+static int monitor_clear(Monitor *self) {
+    Py_CLEAR(self->meet);
+    return 0;
+}
+
+static void monitor_dealloc(Monitor *self) {
+    PyObject_GC_UnTrack(self);
+    Py_XDECREF(self->meet);
+    Py_XDECREF(self->counters);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyMemberDef monitor_members[] = {
+    MEMBER(Monitor, T_OBJECT, meet),       MEMBER(Monitor, T_LONGLONG, work),
+    MEMBER(Monitor, T_LONGLONG, saved),    MEMBER(Monitor, T_LONGLONG, overhead),
+    MEMBER(Monitor, T_BOOL, is_waiting),   {NULL},
+};
+
+PyTypeObject pijit_MonitorType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "pijit.runtime._native.Monitor",
+    .tp_doc = "The counts of one decorated function, and of all that runs beneath it.",
+    .tp_basicsize = sizeof(Monitor),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_new = monitor_new,
+    .tp_traverse = (traverseproc)monitor_traverse,
+    .tp_clear = (inquiry)monitor_clear,
+    .tp_dealloc = (destructor)monitor_dealloc,
+    .tp_members = monitor_members,
+    .tp_methods = (PyMethodDef[]){{"add", (PyCFunction)monitor_add, METH_O, NULL}, {NULL}},
+};
+
+int pijit_monitor_init(PyObject *module) {
+    int failed = PyModule_AddType(module, &pijit_MonitorType) < 0 ||
+                 PyModule_AddType(module, &FunctionCounterType) < 0 ||
+                 pijit_counters_init(module) < 0;
+    return failed ? -1 : 0;
+}

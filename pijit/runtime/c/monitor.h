@@ -1,0 +1,62 @@
+/* The interpreted tier: what is counted while a decorated function has frames in CPython.
+
+   Work is in nanoseconds by estimate. It comes from counts and sizes alone, so a program does the
+   same work in every run. driver/tiering sets the costs and the thresholds. */
+#ifndef PIJIT_MONITOR_H
+#define PIJIT_MONITOR_H
+
+#include "front.h"
+
+#define RECENT_COUNTERS 64
+
+typedef struct FunctionCounter FunctionCounter;
+
+/* Serves one decorated function, and all that runs beneath it. */
+typedef struct {
+    PyObject_HEAD
+    PyObject *counters; /* a dict, by the address of the code */
+    PyObject *meet;     /* makes the counter of a function; NULL if no frame is to be seen */
+    int64_t work;       /* done by CPython */
+    int64_t saved;      /* by the units that the hook has run */
+    int64_t overhead;   /* of the hook */
+    int64_t program_frames, library_frames;
+    char is_waiting; /* the decorated function's own frame is to be counted, whatever that costs */
+    FunctionCounter *recent[RECENT_COUNTERS]; /* borrowed from `counters`, which only grows */
+} Monitor;
+
+/* Where one thread stands. It owns its reference to the monitor. */
+typedef struct {
+    Monitor *monitor;
+    int64_t epoch; /* the work done when the innermost counted frame began or was resumed */
+    int depth;
+    char is_on, in_library;
+} Context;
+
+/* monitor.c */
+
+extern PyTypeObject pijit_MonitorType;
+
+/* A monitor of NULL leaves the thread's frames unseen. The second is given what the first gave. */
+Context pijit_enter_monitor(PyObject *monitor);
+void pijit_leave_monitor(Context outer);
+/* Adds to the work of this thread's monitor. Gives that monitor, or a spare one, and the epoch. */
+Monitor *pijit_count(int64_t work, int64_t *epoch);
+void pijit_start_epoch(void);
+/* Puts the hook back, if it was lifted for its cost and that has since been earned. */
+void pijit_review_hook(void);
+/* Calls pijit's own Python from the midst of the program. Gives None if there is no room to. */
+PyObject *pijit_call_unseen(PyObject *callable, PyObject *first, PyObject *second);
+PyObject *pijit_monitor_frame(PyThreadState *thread, struct _PyInterpreterFrame *frame,
+                              int throwing, _PyFrameEvalFunction evaluate);
+int pijit_monitor_init(PyObject *module);
+
+/* counters.c */
+
+int pijit_counters_init(PyObject *module);
+
+/* dispatch.c */
+
+/* Runs the table's native code, compiling on a miss. Gives NULL with no error if CPython must. */
+PyObject *pijit_try_unit(PyObject *table, PyObject *const *arguments, Py_ssize_t count);
+
+#endif
