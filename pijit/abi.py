@@ -9,6 +9,8 @@ WORD = 8
 ENTRY, INPUT_COUNT = "pijit_entry", "pijit_input_count"
 # The first line of a module that has work for LLVM's late loop passes.
 LOOP_PASSES = "; loop passes\n"
+# A function with this attribute gets LLVM's whole first level, and any other only a clean-up.
+SCALAR_PASSES = '"scalar-passes"'
 
 # Call, in pijit.h. Its first field holds the pending floating-point errors.
 CALL_OBJECTS = 8

@@ -12,6 +12,7 @@ from typing import Any
 
 from pijit import abi
 from pijit.codegen import llvm, words
+from pijit.codegen.exit_words import KeptWords
 from pijit.codegen.function import (
     ArrayRef,
     Function,
@@ -57,6 +58,7 @@ class Emitter:
         self.values: dict[Value, Any] = {}
         self.exits: list[Exit] = []
         self.watch = ErrorWatch(function)
+        self.kept = KeptWords(function)
         self.in_loop = False
         self.allowance = Variable(function, i64(ALLOWANCE))
         self._work = Variable(function, i64(0)) if counts_work else None
@@ -92,6 +94,7 @@ class Emitter:
         function.prologue.define_first(self.slot_count, "freeze", i64(count))
         function.prologue.define_first(self._words, "alloca", llvm.array(I64, self._word_count))
         function.prologue.define_first(self.frame, "alloca", llvm.array(PTR, count))
+        self.kept.close()
         self.builder.block = self._epilogue
         if count:
             function.invoke("pijit_release_all", VOID, function.call, self.frame, count)
@@ -306,7 +309,11 @@ class Emitter:
         """Call a C function that is also given all that it needs to take an exit by itself."""
         leading = [*arguments, self.function.object(exit), self._with_work(i64(len(self.exits)))]
         self.exits.append(exit)
-        return words.pass_words(self.function, name, leading, *self._describe(exit.snapshot.values))
+        return self._hand_over(name, leading, exit.snapshot)
+
+    def _hand_over(self, name: str, leading: Sequence[Llvm], snapshot: Snapshot) -> Llvm:
+        form, given = self._describe(snapshot.values)
+        return words.pass_words(self.function, name, leading, form, given, self.kept)
 
     def exit_block(self, exit: Exit) -> Block:
         """Exits that share a snapshot share the block that boxes it, and pass it their numbers."""
@@ -317,9 +324,7 @@ class Emitter:
             with self.builder.inside(blocks[id(exit)]):
                 (number,) = self.builder.enter(shared, i64(len(self.exits)))
                 if not shared.terminator:
-                    described = self._describe(snapshot.values)
-                    leading = [self._with_work(number)]
-                    self.finish(words.pass_words(self.function, "pijit_exit", leading, *described))
+                    self.finish(self._hand_over("pijit_exit", [self._with_work(number)], snapshot))
             self.exits.append(exit)
         return blocks[id(exit)]
 

@@ -31,7 +31,7 @@ FPE_DIVIDEBYZERO, FPE_OVERFLOW, FPE_UNDERFLOW, FPE_INVALID = 1, 2, 4, 8
 # What other threads and signal handlers may change lies inside the region "shared".
 _SHARED = ("data", "object", "count", "call")
 _MOST_STACK_SCRATCH = 4096
-_CROWDED_BLOCKS = 800
+_CROWDED_BLOCKS = 300
 _RARE = 1, 1 << 20  # the weights of a branch
 
 
@@ -95,6 +95,7 @@ class Function:
         self._positions: dict[int, int] = parent._positions if parent else {}
         self._tags: dict[str, str] = parent._tags if parent else {}
         self.sees_underflow: bool = parent.sees_underflow if parent else False
+        self._table: Llvm = None
         self._spares: dict[tuple[int, str], Llvm] = {}
         # Whether what is being emitted may run many times in one call.
         self.is_hot = True
@@ -116,7 +117,8 @@ class Function:
     @property
     def is_crowded(self) -> bool:
         """Whether the module is so long that a rare path's speed is worth less than LLVM's time."""
-        return sum(len(each.blocks) for each in self.module.functions.values()) > _CROWDED_BLOCKS
+        blocks = sum(len(each.blocks) for each in self.module.functions.values())
+        return self.module.has_many_kernels or blocks > _CROWDED_BLOCKS
 
     def block(self) -> Block:
         return self.llvm.block()
@@ -144,11 +146,15 @@ class Function:
     def object(self, value: Any) -> Llvm:
         """A borrowed pointer to a Python object."""
         position = self.position_of(value)
-        table = self.field(PTR, self.call, abi.CALL_OBJECTS)
-        found = self.field(PTR, table, abi.WORD * position)
+        if self._table is None:
+            self._table = self.prologue.load(
+                PTR, self.prologue.gep(self.call, I64(abi.CALL_OBJECTS))
+            )
+        table, found = self._table, self.field(PTR, self._table, abi.WORD * position)
+        table.notes = ""
         for loaded in (table, found):
             loaded.annotate("invariant.load", self.module.node())
-        table.annotate("dereferenceable", self.module.node(i64(abi.WORD * (position + 1))))
+        table.annotate("dereferenceable", self.module.node(i64(abi.WORD * len(self.objects))))
         table.annotate("align", self.module.node(i64(abi.WORD)))
         return found
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -26,6 +27,9 @@ from pijit.target import Target
 
 _ACCESSES = ("load", "store")
 _PLAIN = (*_ACCESSES, "jump", "branch", "size", "index", "slice")
+_FEW_KERNELS = 6
+# In LLVM instructions. The passes take half as long as code generation.
+_SHORT_KERNEL, _SHORT_ENTRY, _MODEST_ENTRY = 250, 600, 2500
 
 # Shown the module after each op has been written, and with no op once it is complete.
 OpWatcher = Callable[[Module, Op | None], None]
@@ -46,7 +50,9 @@ def generate(graph: Graph, target: Target, watch: OpWatcher = lambda module, op:
     function = Function(module, target, abi.ENTRY, PTR, [PTR])
     function.sees_underflow = abi.ErrorMode.UNDERFLOW in graph.error_mode
     writer = _Writer(function, graph, watch)
+    module.has_many_kernels = sum(op.name == "kernel" for op in writer.rules) > _FEW_KERNELS
     exits = writer.write()
+    _ask_for_scalar_passes(module, function, writer.flow)
     watch(module, None)
     has_loop_work = any(map(_suits_llvm_loop_passes, writer.flow.loops))
     wants_passes = has_loop_work and not _may_have_mirrors(graph)
@@ -59,6 +65,30 @@ def _may_have_mirrors(graph: Graph) -> bool:
     arrays = {viewed(v) for op in graph.ops() for v in op.operands if isinstance(v.type, Array)}
     mapped = [value.array for value in arrays if value.array.mapped]
     return len(mapped) > 1 and any(array.writeable for array in mapped)
+
+
+def _ask_for_scalar_passes(module: Module, entry: Function, flow: ControlFlow) -> None:
+    """For the functions that are short, or have a tight loop that may gain much from them."""
+    tight = [loop for loop in flow.loops if _is_tight(loop)]
+    ops = (op for loop in tight for block in loop.blocks for op in block.ops)
+    # These read through a header, which only LLVM can hoist out of the loop.
+    reads_containers = any(OPS[op.name].loads or op.name == "character" for op in ops)
+    longest = math.inf if reads_containers else _MODEST_ENTRY if tight else _SHORT_ENTRY
+    for function in module.functions.values():
+        length = sum(len(block.instructions) for block in function.blocks)
+        if function.blocks and length < (longest if function is entry.llvm else _SHORT_KERNEL):
+            function.attributes.add(abi.SCALAR_PASSES)
+
+
+def _is_tight(loop: Loop) -> bool:
+    """Whether it is an innermost loop that spends its time in its own instructions."""
+
+    def is_long(op: Op) -> bool:
+        if op.name == "kernel":
+            return bool(op.attrs["schedule"].is_large)
+        return rule_for(op).yields and op.name != "poll"
+
+    return not (loop.children or any(is_long(op) for block in loop.blocks for op in block.ops))
 
 
 def _suits_llvm_loop_passes(loop: Loop) -> bool:
@@ -104,6 +134,7 @@ class _Writer:
         emitter = self.emitter
         loop = self.flow.loop_of.get(block)
         emitter.in_loop = bool(loop) or not self.flow.is_reducible
+        emitter.kept.loop = loop
         # Work is counted even in a loop with no safepoint, since an outer loop may have one.
         if loop and block is loop.header:
             emitter.spend(sum(len(b.ops) for b in loop.blocks if self.flow.loop_of[b] is loop))
@@ -114,7 +145,9 @@ class _Writer:
         noticing = (n for n, op in enumerate(block.ops) if self._notices(op))
         last = len(block.ops) if block.edges else max(noticing, default=0)
         for position, op in enumerate(block.ops):
+            emitter.kept.note_block()
             self._op(block, op)
+            emitter.kept.note_block()
             self.watch(self.function.module, op)
             if (position < last or op.name == "keep_alive") and op is not block.terminator:
                 for root in emitter.ownership.dying.get(op, ()):

@@ -9,12 +9,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from pijit import abi
+from pijit.codegen.exit_words import KeptWords
 from pijit.codegen.function import ArrayRef, Function, Int, Llvm, i64, part_type, parts_of
 from pijit.codegen.llvm import F64, I32, I64, PTR, VOID
 from pijit.ir.types import Array, DType, Record, Scalar, Type
 
 OWNER, ARRAY, VIEW, REPEAT, CONSTANT, TUPLE, ORIGIN, WHOLE = map(ord, "oav=k(iw")
 _NEXT_WORD, _NEXT_DOUBLE = -(1 << 31), 1 - (1 << 31)
+_FIRST_KEPT, _LEAST_LITERAL = 2 - (1 << 31), -(1 << 30)
 
 
 def width(type: Type) -> int:
@@ -80,13 +82,18 @@ def pass_words(
     leading: Sequence[Llvm],
     form: Sequence[int],
     words: Sequence[Int],
+    kept: KeptWords | None = None,
 ) -> Llvm:
     """Call a C function that boxes words. Those that are not static become variadic arguments,
-    which cost LLVM far less time than stores would."""
-    template, given = [len(words)], []
+    which cost LLVM far less time than stores would, unless they are `kept` in memory already."""
+    template, given, reads_kept = [len(words)], [], False
     for word in words:
-        if isinstance(word, int) and _NEXT_DOUBLE < word < 1 << 31:
+        if isinstance(word, int) and _LEAST_LITERAL <= word < 1 << 31:
             template.append(word)
+        elif kept and (slot := kept.slot_of(word)) is not None:
+            given += [] if reads_kept else [kept.memory]
+            template.append(_FIRST_KEPT + slot)
+            reads_kept = True
         else:
             given.append(i64(word))
             template.append(_NEXT_DOUBLE if given[-1].type == F64 else _NEXT_WORD)

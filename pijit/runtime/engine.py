@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -38,8 +38,8 @@ def optimised(llvm: str) -> str:
 
 
 def assembly(llvm: str) -> str:
-    with _optimised(llvm) as module:
-        return str(_machine().emit_assembly(module))
+    with _optimised(llvm) as module, _code_generator() as machine:
+        return str(machine.emit_assembly(module))
 
 
 def _binding() -> Any:
@@ -76,22 +76,34 @@ def _machine() -> Any:
 
 
 @contextlib.contextmanager
-def _switched_on(option: str) -> Iterator[None]:
-    """LLVM's options are global, so its other users wait until this one has been put back."""
+def _switched(options: Mapping[str, bool]) -> Iterator[None]:
+    """LLVM's options are global, so its other users wait until these have been put back."""
     with llvm_lock():
-        _binding().set_option("pijit", f"-{option}=true")
         try:
+            for option, is_on in options.items():
+                _binding().set_option("pijit", f"-{option}={int(is_on)}")
             yield
         finally:
-            _binding().set_option("pijit", f"-{option}=false")
+            for option, is_on in options.items():
+                _binding().set_option("pijit", f"-{option}={int(not is_on)}")
 
 
 def _emit(module: Any) -> bytes:
-    if _binding().get_host_cpu_name() not in ("skylake", "skylake-avx512", "cascadelake"):
-        return bytes(_machine().emit_object(module))
-    # On these processors a jump that crosses a 32-byte line can halve a loop's speed.
-    with _switched_on("x86-branches-within-32B-boundaries"):
-        return bytes(_machine().emit_object(module))
+    with _code_generator() as machine:
+        return bytes(machine.emit_object(module))
+
+
+@contextlib.contextmanager
+def _code_generator() -> Iterator[Any]:
+    # A processor that runs out of order needs no second schedule, and only cold paths are alike.
+    options = {"disable-post-ra": True, "enable-tail-merge": False}
+    options["disable-partial-libcall-inlining"] = True  # a square root is an intrinsic already
+    if _binding().get_host_cpu_name() in ("skylake", "skylake-avx512", "cascadelake"):
+        # On these processors a jump that crosses a 32-byte line can halve a loop's speed.
+        options["x86-branches-within-32B-boundaries"] = True
+    machine = _machine()
+    with _switched(options):
+        yield machine
 
 
 @contextlib.contextmanager
@@ -113,8 +125,8 @@ def _optimised(llvm: str) -> Iterator[Any]:
 
 
 def _run_passes(module: Any, has_loop_work: bool) -> None:
-    """Kernels arrive vectorised and the graph's own passes have run, so LLVM's first level gives
-    code as fast as its second, in much less time. Even its late loop passes are seldom needed."""
+    """Kernels arrive vectorised and the graph's own passes have run, so a clean-up is enough for
+    most functions. Code generation asks for LLVM's first level where that gives faster code."""
     binding = _binding()
     options = binding.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = options.loop_interleaving = True
@@ -130,7 +142,7 @@ def _run_passes(module: Any, has_loop_work: bool) -> None:
 
     if has_loop_work:
         # In LLVM 22.1.0 that pass can abort on a vector of one lane, such as a kernel's tail.
-        with _switched_on("disable-vector-combine"):
+        with _switched({"disable-vector-combine": True}):
             run(binding.PassBuilder.getModulePassManager, module)
         return
     inliner = binding.create_new_module_pass_manager()
@@ -138,4 +150,14 @@ def _run_passes(module: Any, has_loop_work: bool) -> None:
     run(lambda _: inliner, module)
     for function in module.functions:
         if not function.is_declaration:
-            run(binding.PassBuilder.getFunctionPassManager, function)
+            is_asked = abi.SCALAR_PASSES.encode() in b" ".join(function.attributes)
+            run(binding.PassBuilder.getFunctionPassManager if is_asked else _clean_up, function)
+
+
+def _clean_up(builder: Any) -> Any:
+    manager = _binding().create_new_function_pass_manager()
+    manager.add_sroa_pass()
+    manager.add_simplify_cfg_pass()
+    manager.add_instruction_combine_pass()
+    manager.add_simplify_cfg_pass()
+    return manager

@@ -86,6 +86,7 @@ class Module:
 
     def __init__(self) -> None:
         self.preamble = ['target datalayout = ""']
+        self.has_many_kernels = False
         self.functions: dict[str, Function] = {}
         self._tables: dict[bytes, Constant] = {}
         self._finished: dict[str, Function] = {}

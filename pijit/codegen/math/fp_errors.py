@@ -147,6 +147,8 @@ class ErrorTracker:
             alarms.append(Term(self.function.builder, self._is_retry, BOOL))
         with self.function.rarely(either(alarms).value), ExitStack() as stack:
             is_quick = self.is_hot and self.function.is_hot and len(steps) <= _MOST_INLINE
+            if self.function.is_crowded and (self.mask or not self.lanes):
+                is_quick = False
             if is_quick and self.lanes and not faults:
                 has_worsened = self._any(either(list(map(_worsens, steps))))
                 stack.enter_context(self.function.rarely(has_worsened.value))

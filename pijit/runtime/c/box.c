@@ -6,7 +6,9 @@
     X(LONG, Long) X(ULONG, ULong) X(FLOAT, Float) X(DOUBLE, Double) X(CFLOAT, CFloat)              \
     X(CDOUBLE, CDouble)
 
-enum { NEXT_WORD = INT32_MIN, NEXT_DOUBLE };
+/* A table's entry is a word itself, or says where one is. The address of the words that are kept in
+   memory is the next argument when the first of them is met. */
+enum { NEXT_WORD = INT32_MIN, NEXT_DOUBLE, FIRST_KEPT, LEAST_LITERAL = -(1 << 30) };
 
 typedef struct {
     Call *call;
@@ -194,11 +196,18 @@ static PyObject *read_value(Reader *reader) {
    Then comes how many of a tuple's first items are only there to be referred to, and the form. */
 Form pijit_gather_words(Form table, va_list arguments, Word *words) {
     int count = *table++;
+    const Word *kept = NULL;
     for (int at = 0; at < count; at++) {
-        if (table[at] == NEXT_DOUBLE)
+        if (table[at] >= LEAST_LITERAL) {
+            words[at].integer = table[at];
+        } else if (table[at] == NEXT_WORD) {
+            words[at].integer = va_arg(arguments, int64_t);
+        } else if (table[at] == NEXT_DOUBLE) {
             words[at].real = va_arg(arguments, double);
-        else
-            words[at].integer = table[at] == NEXT_WORD ? va_arg(arguments, int64_t) : table[at];
+        } else {
+            kept = kept ? kept : va_arg(arguments, const Word *);
+            words[at] = kept[table[at] - FIRST_KEPT];
+        }
     }
     return table + count;
 }
