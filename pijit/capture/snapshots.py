@@ -76,8 +76,9 @@ class Snapshots:
                 continue
             if checkpoint not in plans:
                 heap, frames = checkpoint.heap, checkpoint.frames
-                kept = (frame.holding(retention.kept(frame, heap), frame.stack) for frame in frames)
-                plans[checkpoint] = _plan(tuple(kept), heap, checkpoint.boxes)
+                kept = zip(frames, retention.kept(frames, heap), strict=True)
+                trimmed = tuple(frame.holding(variables, frame.stack) for frame, variables in kept)
+                plans[checkpoint] = _plan(trimmed, heap, checkpoint.boxes)
             snapshot.state = plans[checkpoint]
             snapshot.values = (*snapshot.state.values, *snapshot.values)
         return sum(len(plan.values) for plan in plans.values())

@@ -101,12 +101,12 @@ class _Walk:
         self.depth = 0
 
     def frames(self) -> list[Frame]:
-        frames = [self._frame(depth, frame) for depth, frame in enumerate(self.state.frames)]
+        kept = self.retention.variables(self.state.frames, self.state.heap)
+        frames = [self._frame(n, frame, kept[n]) for n, frame in enumerate(self.state.frames)]
         self.fuel.charge(Work.VISIT, len(self.leaves) + len(self.variables))
         return frames
 
-    def _frame(self, depth: int, frame: Frame) -> Frame:
-        kept = self.retention.variables(frame, self.state.heap)
+    def _frame(self, depth: int, frame: Frame, kept: dict[str, ValueNode]) -> Frame:
         variables = {name: self._variable((depth, name), kept[name]) for name in sorted(kept)}
         stack = [self._variable((depth, index), node) for index, node in enumerate(frame.stack)]
         if frame.generator:

@@ -2,7 +2,8 @@
 
 A dead variable matters in two ways. It may hold a *mortal* value, whose death a program could see:
 any real object but a number or string, an array that came from Python, or one that Python has been
-given. Or it may be *shown*: a callee further on could read it from the frame.
+given. Or it may be *shown*: a callee further on could read it from the frame. A variable that
+shares a virtual object with a live one may yet come to hold a mortal value, and is kept likewise.
 
 Both are learned as capture goes, so an earlier merge may already have dropped such a variable. Each
 variable that is dropped is noted, and `review` plans to keep the ones that turned out to matter.
@@ -13,14 +14,22 @@ from __future__ import annotations
 import collections
 import functools
 import types
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 
 from pijit.bytecode.cfg import liveness
 from pijit.bytecode.decode import Decoded
 from pijit.capture.guards.inputs import Inputs
 from pijit.capture.restart_plans import Plans
 from pijit.capture.state import Frame, is_tracked_object
-from pijit.capture.values.nodes import ArrayNode, Compound, ObjectNode, Ref, ValueNode
+from pijit.capture.values.nodes import (
+    ArrayNode,
+    Compound,
+    NativeNode,
+    ObjectNode,
+    Ref,
+    ValueNode,
+    reachable,
+)
 from pijit.deopt.kinds import REMAINS
 from pijit.ir.analysis.aliases import sources_of, viewed
 from pijit.ir.graph import Const, Op, Value
@@ -74,6 +83,7 @@ class Retention:
         self._waiting: list[Frame] = []
         self._exposed: set[Value] = set()
         self._ignored: dict[Variable, set[Value]] = collections.defaultdict(set)
+        self._aliases: set[Variable] = set()
         self._items: dict[Hashable, set[Value]] = collections.defaultdict(set)
         self._dropped: list[tuple[Decoded, int, Iterable[str]]] = []
 
@@ -161,8 +171,8 @@ class Retention:
     def forget_drops(self, since: int) -> None:
         del self._dropped[since:]
 
-    def kept(self, frame: Frame, heap: Heap) -> dict[str, ValueNode]:
-        """The frame's locals that a merge or a snapshot must keep."""
+    def _needed(self, frame: Frame, heap: Heap) -> dict[str, ValueNode]:
+        """The frame's locals that matter for what they hold now."""
         live, shown = frame.live(), self.shown(frame)
         return {
             name: node
@@ -173,11 +183,30 @@ class Retention:
             or (isinstance(node, _HOLDERS) and self.mortals(frame, name, heap))
         }
 
-    def variables(self, frame: Frame, heap: Heap) -> dict[str, ValueNode]:
-        """As `kept`, for a merge, which drops the others."""
-        kept = self.kept(frame, heap)
-        if len(kept) < len(frame.locals):
-            self._dropped.append((frame.decoded, frame.index, frame.locals.keys() - kept))
+    def kept(self, frames: Sequence[Frame], heap: Heap) -> list[dict[str, ValueNode]]:
+        """The locals of each frame that a snapshot must keep."""
+        kept = [self._needed(frame, heap) for frame in frames]
+        if self.calls_opaque or self.breaks:
+            for depth, name in _dead_aliases(frames, kept, heap):
+                kept[depth][name] = frames[depth].locals[name]
+        return kept
+
+    def variables(self, frames: Sequence[Frame], heap: Heap) -> list[dict[str, ValueNode]]:
+        """As `kept`, for a merge, which drops the others.
+
+        An alias in the running frame may differ between the edges, and so split the merge. It is
+        kept only once the function is known to call opaque Python.
+        """
+        kept = [self._needed(frame, heap) for frame in frames]
+        for depth, name in _dead_aliases(frames, kept, heap):
+            variable = frames[depth].decoded.name, name
+            if depth < len(frames) - 1 or variable in self._plans.kept:
+                kept[depth][name] = frames[depth].locals[name]
+            elif isinstance(frames[depth].locals[name], Ref):
+                self._aliases.add(variable)
+        for frame, variables in zip(frames, kept, strict=True):
+            if len(variables) < len(frame.locals):
+                self._dropped.append((frame.decoded, frame.index, frame.locals.keys() - variables))
         return kept
 
     def has_dropped_shown(self, drops: int | None = None) -> bool:
@@ -204,6 +233,8 @@ class Retention:
         self._review_arrays()
         if self.calls_opaque:
             self._review_inputs()
+            self._plans.is_stale |= not self._aliases <= self._plans.kept
+            self._plans.kept |= self._aliases
 
     def _review_arrays(self) -> None:
         if (arguments := self._arguments) is None:
@@ -233,6 +264,24 @@ class Retention:
             if type(source.example) not in PLAIN_CLASSES and inputs.is_watched(value):
                 plans.unheld.add(source.path)
                 plans.is_stale = True
+
+
+def _dead_aliases(
+    frames: Sequence[Frame], kept: Sequence[Mapping[str, ValueNode]], heap: Heap
+) -> list[tuple[int, str]]:
+    """The variables that are not `kept`, and hold a container or an instance that is."""
+    dead = [
+        (depth, name, node)
+        for depth, frame in enumerate(frames)
+        if len(kept[depth]) < len(frame.locals) and not frame.in_prelude
+        for name, node in frame.locals.items()
+        if isinstance(node, Ref | NativeNode) and name not in kept[depth]
+    ]
+    if not dead:
+        return []
+    held = zip(frames, kept, strict=True)
+    live = set(reachable([n for frame, own in held for n in (*own.values(), *frame.stack)], heap))
+    return [(depth, name) for depth, name, node in dead if node in live]
 
 
 def is_break(op: Op) -> bool:

@@ -264,3 +264,40 @@ def test_an_array_that_is_updated_in_its_attribute_is_not_tested_for_death():
     box.other = np.zeros(3)
     assert pijit.explain(f, box, np.ones(3)).ir.count("release") == 1
     assert box.held.tolist() == [50.0] * 3 and box.other.tolist() == [100.0] * 3
+
+
+def appended_to_a_dead_list(n):
+    spin(n)
+    first, rest = Lease("first"), []
+    rest.append(Lease("second"))
+    first = None
+    return n, first
+
+
+def hand_over(giver, taker, n):
+    spin(n)
+    taker.held, giver.held = giver.held, None
+
+
+def stored_by_a_method(n):
+    giver, taker = Box(Lease("held")), Box()
+    hand_over(giver, taker, n)
+    EVENTS.append("handed over")
+
+
+def stored_through_an_alias(n):
+    lease = Lease("held")
+    _box = alias = Box()
+    spin(n)
+    for _ in range(n):
+        n += 1
+    alias.held = lease
+    del alias, lease
+    EVENTS.append("deleted")
+
+
+@pytest.mark.parametrize(
+    "function", [appended_to_a_dead_list, stored_by_a_method, stored_through_an_alias]
+)
+def test_a_dead_variable_holds_what_is_put_in_its_object_later(function):
+    same_events(function, lambda: (2000,))
