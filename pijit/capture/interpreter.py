@@ -29,7 +29,11 @@ from pijit.bytecode.instructions import Instruction, Opcode
 from pijit.capture import intrinsics, opcodes  # noqa: F401
 from pijit.capture.calls.inlining import Invoke, call_context
 from pijit.capture.calls.python_calls import recheck
-from pijit.capture.containers.iterators import LONGEST_UNROLLED, is_worth_unrolling
+from pijit.capture.containers.iterators import (
+    LONGEST_UNROLLED,
+    has_many_like_items,
+    is_worth_unrolling,
+)
 from pijit.capture.control.join import merge
 from pijit.capture.control.loop_fixpoint import LoopCapture
 from pijit.capture.control.recursion import Finished, Recursion
@@ -48,6 +52,7 @@ from pijit.deopt.kinds import EXHAUSTED, Spent
 from pijit.errors import Reason
 
 _MOVES = (Opcode.LOAD_LOCAL, Opcode.TAKE_LOCAL)
+_LARGEST_UNROLLED_NEST = 100
 _DROPS_NOTHING = (Opcode.LOAD_LOCAL, Opcode.LOAD_CONST, Opcode.PUSH_NULL, Opcode.NOP, Opcode.JUMP)
 
 
@@ -103,9 +108,29 @@ class _Walk:
             arrivals = merge(self.t, arrivals)
             if not arrivals or not all(self._unrolls(region, state) for state in arrivals):
                 break
-            arrivals = self.run_iteration(region, arrivals)
+            if (following := self._unroll_once(region, arrivals)) is None:
+                break
+            arrivals = following
         if arrivals:
             self._run_to_fixed_point(region, arrivals)
+
+    def _unroll_once(self, region: Region, arrivals: list[State]) -> list[State] | None:
+        """None, with nothing emitted, if the body is large and has loops of its own."""
+        t, frame = self.t, arrivals[0].frame
+        t.enter(arrivals[0])
+        if not has_many_like_items(t, frame.stack[-frame.instruction.arg[0]]):
+            return self.run_iteration(region, arrivals)
+        plan = t.plans.loops.setdefault(t.state.context, LoopPlan())
+        if plan.is_too_large_to_unroll:
+            return None
+        undo, first = self._savepoint(arrivals), len(t.facts)
+        following = self.run_iteration(region, [state.fork() for state in arrivals])
+        body = t.facts[first:]
+        turns = sum(fact.opcode is Opcode.FOR_ITER for fact in body)
+        plan.is_too_large_to_unroll = len(body) > _LARGEST_UNROLLED_NEST and turns > len(arrivals)
+        if plan.is_too_large_to_unroll:
+            undo()
+        return None if plan.is_too_large_to_unroll else following
 
     def _unrolls(self, region: Region, state: State) -> bool:
         step = state.frame.instruction

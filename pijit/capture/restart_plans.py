@@ -45,9 +45,11 @@ class HeaderPlan:
 class LoopPlan(HeaderPlan):
     """Also the variables whose types change, and the dead ones that must be kept."""
 
+    mixed: set[tuple[Hashable, ...]] = field(default_factory=set)
     boxed: set[tuple[Hashable, ...]] = field(default_factory=set)
     retired: set[str] = field(default_factory=set)
     has_effects: bool = False
+    is_too_large_to_unroll: bool = False
 
 
 @dataclass

@@ -47,10 +47,10 @@ def test_many_changes_of_plan_give_the_right_code(agrees):
 
 
 def shifting(x, n):
-    a = b = c = 0
+    a = b = c = None
     for i in range(n):
         for j in range(n):
-            a, b, c = b, c, (x if i > j else j)
+            a, b, c = b, c, (x if i > j else None)
     return a, b, c
 
 
@@ -167,3 +167,19 @@ def test_a_peeled_iteration_is_kept_when_the_next_is_widened(monkeypatch, agrees
     function = defined("last, later = None, [0]", "for i in range(n):", turn, "x += later[0]")
     assert tries_of_body(function, monkeypatch) == 3
     agrees(function, (0.5, 3), (1.5, 1), (2.5, 0))
+
+
+def test_min_and_max_are_captured_once(monkeypatch):
+    function = defined("x += min([x * i for i in range(n)])")
+    assert steps_to_capture(function, monkeypatch) < 400
+
+
+def test_a_large_body_with_loops_is_not_unrolled(monkeypatch, agrees):
+    def over(count):
+        ponds = [(k, 0.5 * k) if k % 2 else (0.5, k) for k in range(count)]
+        inner = "    x += min([(a - i) * (b - x) for i in range(n)]) + max(i * b for i in range(n))"
+        return defined(f"for a, b in {ponds}:", inner)
+
+    few, many = (steps_to_capture(over(count), monkeypatch) for count in (4, 12))
+    assert many < 1.3 * few
+    agrees(over(6), (0.5, 3), whole=False)

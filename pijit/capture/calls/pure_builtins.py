@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any
 
 from pijit.capture.calls.python_calls import Arguments, Keywords, Trust, call_python
@@ -26,7 +25,7 @@ from pijit.ir.types import Scalar
 from pijit.library.external.catalogue import PLAIN_CLASSES
 from pijit.library.external.pure_builtins import Builtin
 from pijit.library.folding import call_quietly
-from pijit.library.protocol import Unsupported
+from pijit.library.protocol import Unsupported, WillRaise
 from pijit.library.registry import Entry
 from pijit.profiling.patterns import Pattern, loosened, pattern_of
 
@@ -83,7 +82,7 @@ def _sample(t: Tracer, node: ValueNode) -> Any:
 def _result_pattern(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) -> Pattern | None:
     if Builtin.FORMATS in entry.builtin or entry.function is str.join:
         return Pattern(str)
-    with contextlib.suppress(Exception):
+    try:
         named = {name: _sample(t, node) for name, node in kwargs.items()}
         result = call_quietly(entry, [_sample(t, node) for node in args], named)
         has_big = any(isinstance(node, ObjectNode) and node.cls is int for node in args)
@@ -91,7 +90,12 @@ def _result_pattern(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) 
         if type(result) is int and is_big and Builtin.SHRINKS not in entry.builtin:
             return Pattern(int)
         return loosened(pattern_of(result))
-    return None
+    except TypeError:
+        if any(node.info.value is None for node in args):
+            raise WillRaise from None  # as in `best + 1`, on a path where `best` is still None
+        return None
+    except Exception:
+        return None
 
 
 def call_plain(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) -> ValueNode:

@@ -12,13 +12,20 @@ import numpy as np
 from pijit.capture.calls.dispatch import call_special
 from pijit.capture.calls.python_calls import Trust, call_function
 from pijit.capture.containers import mappings
-from pijit.capture.containers.sequences import is_sequence, item_at, length, range_bounds
+from pijit.capture.containers.sequences import (
+    is_sequence,
+    item_at,
+    known_items,
+    length,
+    range_bounds,
+)
 from pijit.capture.guards.class_lookup import class_lookup
 from pijit.capture.guards.inputs import LONGEST_GUARDED
 from pijit.capture.state import ITEMS
 from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.capture.values.escape import Pending, box, box_copy, is_object
 from pijit.capture.values.layouts import item_of, layout_of, record_of
+from pijit.capture.values.mixed_numbers import is_mixed
 from pijit.capture.values.native_containers import layout_in
 from pijit.capture.values.nodes import (
     ArrayNode,
@@ -28,6 +35,7 @@ from pijit.capture.values.nodes import (
     ObjectNode,
     Ref,
     ValueNode,
+    as_number,
     number_node,
     parts_of,
     tuple_node,
@@ -69,6 +77,7 @@ _HARMLESS = frozenset({np.flatiter, *(type(iter(each)) for each in (*_TABLES, *_
 LONGEST_UNROLLED = 32
 _LONGEST_UNROLLED_NUMBERS = 8
 _LONGEST_UNROLLED_RANGE = 4
+_FEWEST_ROLLED = 4
 
 
 def is_generator(t: Tracer, node: ValueNode) -> bool:
@@ -265,6 +274,29 @@ def advance_real(t: Tracer, iterator: ValueNode) -> Pending | None:
     trust = Trust.WRITES if t.state.class_of(iterator) in _HARMLESS else Trust.OPAQUE
     item = call_function(t, next, iterator, Constant(End), trust=trust)
     return None if t.decide(is_object(t, box(t, item), End)) else item
+
+
+def _skeleton(node: ValueNode) -> Any:
+    """Its nest of tuples, if it holds only numbers."""
+    if (parts := parts_of(node, TUPLE)) is None:
+        return float if as_number(node) or is_mixed(node) else None
+    inner = tuple(map(_skeleton, parts))
+    return None if None in inner else inner
+
+
+def has_many_like_items(t: Tracer, node: ValueNode) -> bool:
+    """Whether an iterator has several items left that one version of a loop's body could take.
+
+    Unrolling makes constants of them, which a derivative or a whole graph may not do without.
+    """
+    parts = parts_of(t.state.view(node), FORWARD)
+    if parts is None or t.is_differentiating or t.fullgraph:
+        return False
+    items, position = known_items(t, parts[0]) or (), parts[1].info.value
+    if type(position) is not int or len(items) - position < _FEWEST_ROLLED:
+        return False
+    skeletons = set(map(_skeleton, items))
+    return len(skeletons) == 1 and None not in skeletons
 
 
 def is_worth_unrolling(t: Tracer, node: ValueNode, builds: bool) -> bool:

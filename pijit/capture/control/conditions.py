@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import enum
 import operator
+import types
 
 from pijit.capture.calls.dispatch import apply_now
-from pijit.capture.guards.class_lookup import is_immutable
+from pijit.capture.guards.class_lookup import is_immutable, is_mutable_class
+from pijit.capture.guards.variable_reads import class_member
 from pijit.capture.observable.identity import is_singleton
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import Pending, box, is_object
@@ -29,6 +32,15 @@ def condition_of(t: Tracer, node: ValueNode) -> Value:
 
 def is_true(t: Tracer, node: ValueNode) -> bool:
     return t.decide(condition_of(t, node))
+
+
+def compares_by_identity(t: Tracer, node: ValueNode) -> bool:
+    cls = t.state.class_of(node)
+    if cls is None or cls in (types.ModuleType, types.FunctionType, type, type(None)):
+        return cls is not None
+    plain = (object.__eq__, object.__ne__)
+    found = (class_member(t, cls, name) for name in ("__eq__", "__ne__"))
+    return (is_mutable_class(cls) or issubclass(cls, enum.Enum)) and tuple(found) == plain
 
 
 def require_comparable(t: Tracer, node: ValueNode, *, is_sought: bool = True) -> None:

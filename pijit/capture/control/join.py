@@ -23,6 +23,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from pijit.capture.control.mixing import Path, mix_numbers, paths_to_mix
 from pijit.capture.fuel import MOST_VERSIONS, Work
 from pijit.capture.observable.lifetimes import retire_differing
 from pijit.capture.observable.origins import NO_ORIGIN, origin_of, sort_of, with_known_origin
@@ -52,8 +53,6 @@ from pijit.deopt.kinds import BY_VALUE, Same
 from pijit.errors import Reason
 from pijit.ir.graph import Block, Edge, Op, Value
 from pijit.records import dataclass
-
-Path = tuple[Hashable, ...]
 
 
 @functools.cache
@@ -290,6 +289,10 @@ def merge(t: Tracer, states: Sequence[State]) -> list[State]:
     for state in states:
         keep_shared_values(t, state)
     groups = _grouped(t, states)
+    if len(groups) > 1 and (paths := paths_to_mix([group[0].state for group in groups])):
+        for state in states:
+            mix_numbers(t, state, paths)
+        groups = _grouped(t, states)
     for coarsen in (_lower_containers, box_variables):
         if len(groups) > t.fuel.versions:
             flats = [flat for group in groups for flat in group]

@@ -40,6 +40,7 @@ from pijit.capture.control.join import (
     widen_leaf,
     with_parameters,
 )
+from pijit.capture.control.mixing import MOST_UNMIXED_VERSIONS, mix_numbers, paths_to_mix
 from pijit.capture.fuel import MOST_VERSIONS
 from pijit.capture.observable.lifetimes import cells_of, needs_remains, remains
 from pijit.capture.restart_plans import LoopPlan
@@ -186,6 +187,8 @@ class LoopCapture:
         for ref in flatten(t, state).refs if self.plan.lowered else ():
             if ref.site in self.plan.lowered:
                 lower(t, ref)
+        if self.plan.mixed:
+            mix_numbers(t, state, self.plan.mixed)
         if self.plan.boxed:
             box_variables(t, [state], self.plan.boxed)
         keep_shared_values(t, state)
@@ -273,7 +276,12 @@ class LoopCapture:
         return len(self.plan.lowered) > known
 
     def _gives_up_types(self, flat: Flat, growth: int) -> bool:
-        """Plan to box the variables that differ, if there are or will be too many versions."""
+        """Plan to mix or box the variables that differ, if there would be too many versions."""
+        if len(self.versions) >= MOST_UNMIXED_VERSIONS and not self.t.is_differentiating:
+            states = [flat.state, *(version.entry.state for version in self.versions.values())]
+            if numbers := paths_to_mix(states) - self.plan.mixed:
+                self.plan.mixed |= numbers
+                return True
         if len(self.versions) < self.t.fuel.versions and growth < _ENDLESS_GROWTH:
             return False
         paths = differing_variables([flat, *(version.entry for version in self.versions.values())])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import enum
 import os
+import sys
 import types
 from typing import Any
 
@@ -78,7 +79,7 @@ def is_immutable(value: Any) -> bool:
         return not is_mutable_class(value)
     if issubclass(cls, np.dtype):
         return value.names is None  # fields can be renamed
-    return cls in PLAIN_CLASSES or issubclass(cls, np.finfo | np.iinfo)
+    return cls in PLAIN_CLASSES or issubclass(cls, np.finfo | np.iinfo) or value is sys.float_info
 
 
 def _is_bound_to_mortal(method: Any) -> bool:
@@ -96,7 +97,7 @@ def is_known_by_identity(value: Any) -> bool:
     cls = type(value)
     if redefines_class_equality(cls):
         return False
-    if value is None or value is ... or value is NotImplemented or value is os.environ:
+    if any(value is each for each in (None, ..., NotImplemented, os.environ, sys.float_info)):
         return True
     if cls is types.FunctionType:
         if _is_bound_to_mortal(vars(value).get("__wrapped__")):

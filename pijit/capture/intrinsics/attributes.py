@@ -272,6 +272,8 @@ def _from_instance(t: Tracer, owner: ValueNode, name: str) -> Result | None:
     is_slot = _is_slot(member)
     if not is_slot and _is_descriptor(member, "__set__"):
         raise Unsupported
+    if cls is types.NoneType and member is UNKNOWN:
+        return None
     if not (is_mutable_class(cls) or cls is types.SimpleNamespace) and member is UNKNOWN:
         raise Unsupported
     if (is_slot or has_dict(cls)) and (held := _stored(t, owner, name, member)) is not None:

@@ -255,6 +255,8 @@ def _extreme(
     if not args or (len(args) > 1 and (default is not _NOTHING or (key is NONE and are_numbers))):
         raise Unsupported
     items = iterable(t, args[0]) if len(args) == 1 else tuple_node(args)
+    if t.state.info(items).len == 0 and default is _NOTHING:
+        raise WillRaise
     beats = Constant(operator.lt if builtin is min else operator.gt)
     return invoke_prelude(t, reductions.extreme, Constant(builtin), beats, items, key, default)
 

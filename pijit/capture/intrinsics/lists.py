@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import functools
 import operator
 from collections import deque
@@ -22,7 +23,7 @@ from pijit.capture.containers.sequences import (
     length,
     position_in,
 )
-from pijit.capture.control.conditions import require_comparable
+from pijit.capture.control.conditions import compares_by_identity, require_comparable
 from pijit.capture.grad.fallbacks import call_decomposition
 from pijit.capture.guards.variable_reads import require_inherited
 from pijit.capture.intrinsics.iteration import iterable
@@ -193,6 +194,18 @@ def _set(t: Tracer, target: ValueNode, key: ValueNode, value: ValueNode, /) -> R
     return NONE
 
 
+def _on_buffer(function: Any, t: Tracer, target: ValueNode, /, *numbers: ValueNode) -> Result:
+    """An item of an `array.array` or a `bytearray`. An ndarray may share its memory."""
+    if t.is_differentiating or not all(map(as_number, numbers)):
+        raise Unsupported
+    result = call_function(t, function, target, *numbers, trust=Trust.WRITES)
+    return result if function is operator.getitem else NONE
+
+
+for _function in (operator.getitem, operator.setitem):
+    intrinsic(_function, on=[array.array, bytearray])(functools.partial(_on_buffer, _function))
+
+
 @intrinsic(operator.add)
 @intrinsic(operator.iadd, on=[tuple])
 def _add(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
@@ -247,7 +260,8 @@ def _array_of_lists(t: Tracer, rows: ValueNode, /, **options: ValueNode) -> Resu
 def _search(body: Any, t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
     if t.state.class_of(items) not in (list, tuple, deque) or not is_sequence(t, items):
         raise Unsupported
-    require_comparable(t, wanted)
+    if not compares_by_identity(t, wanted):
+        require_comparable(t, wanted)
     return invoke_prelude(t, body, items, wanted)
 
 

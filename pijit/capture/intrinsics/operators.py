@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import array
 import collections
-import enum
 import functools
 import operator
 import types
@@ -13,7 +13,12 @@ from pijit.capture.calls.dispatch import apply_now, call_special, intrinsic
 from pijit.capture.calls.inlining import Result, function_of, giving, invoke_prelude
 from pijit.capture.containers import mappings
 from pijit.capture.containers.sequences import code_point, is_sequence, length
-from pijit.capture.control.conditions import condition_of, is_true, require_comparable
+from pijit.capture.control.conditions import (
+    compares_by_identity,
+    condition_of,
+    is_true,
+    require_comparable,
+)
 from pijit.capture.guards.class_lookup import is_mutable_class
 from pijit.capture.guards.variable_reads import (
     as_constant,
@@ -45,7 +50,7 @@ from pijit.library.external.pure_builtins import BINARY, COMPARISONS
 from pijit.library.protocol import Unsupported
 
 _LONGEST_ALPHABET = 64
-_SIZED_IN_C = (collections.deque, frozenset, bytearray)
+_SIZED_IN_C = (collections.deque, frozenset, bytearray, array.array)
 
 
 def _size(t: Tracer, node: ValueNode) -> Value:
@@ -77,6 +82,10 @@ def _truth(t: Tracer, node: ValueNode, /) -> Result:
 
 @intrinsic(operator.not_)
 def _not(t: Tracer, node: ValueNode, /) -> Result:
+    if _users_class(t, node):
+        with t.attempt():
+            users_truth(t, node)
+            return invoke_prelude(t, protocols.is_false, node)
     return number_node(t.value("logical_not", condition_of(t, node)))
 
 
@@ -114,15 +123,6 @@ def _in_alphabet(t: Tracer, alphabet: ValueNode, character: ValueNode, /) -> Res
     return number_node(found)
 
 
-def _compares_by_identity(t: Tracer, node: ValueNode) -> bool:
-    cls = t.state.class_of(node)
-    if cls is None or cls in (types.ModuleType, types.FunctionType, type, type(None)):
-        return cls is not None
-    plain = (object.__eq__, object.__ne__)
-    found = (class_member(t, cls, name) for name in ("__eq__", "__ne__"))
-    return (is_mutable_class(cls) or issubclass(cls, enum.Enum)) and tuple(found) == plain
-
-
 def _compare(function: Any, t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
     is_equality = function in (operator.eq, operator.ne)
     if isinstance(left, Constant) != isinstance(right, Constant):
@@ -137,7 +137,7 @@ def _compare(function: Any, t: Tracer, left: ValueNode, right: ValueNode, /) -> 
             return number_node(equal if function is operator.eq else t.value("logical_not", equal))
     if parts_of(left, TUPLE) is not None and parts_of(right, TUPLE) is not None:
         return _compare_tuples(t, function, left, right)
-    if is_equality and _compares_by_identity(t, left) and _compares_by_identity(t, right):
+    if is_equality and compares_by_identity(t, left) and compares_by_identity(t, right):
         identity_test = operator.is_ if function is operator.eq else operator.is_not
         return apply_now(t, identity_test, left, right)
     raise Unsupported
@@ -209,6 +209,14 @@ def _converted(name: str, check: Any, t: Tracer, owner: ValueNode, /, *args: Val
     return invoke_prelude(t, check, _method(t, _users_class(t, owner), name), owner, *args)
 
 
+def users_truth(t: Tracer, node: ValueNode, /) -> Result:
+    """The truth of an object whose class has a `__bool__` or a `__len__` in Python."""
+    cls = _users_class(t, node)
+    if cls and class_member(t, cls, "__bool__") is not UNKNOWN:
+        return _converted("__bool__", protocols.checked_truth, t, node)
+    return _converted("__len__", protocols.has_length, t, node)
+
+
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
 
@@ -231,5 +239,7 @@ for _name in BINARY:
 for _function in (abs, operator.neg, operator.pos, operator.invert, operator.getitem):
     _overloadable(_function, _special, f"__{_function.__name__}__")
 _overloadable(operator.setitem, _special, "__setitem__")
+_overloadable(bool, users_truth)
+_overloadable(operator.truth, users_truth)
 _overloadable(len, _converted, "__len__", protocols.checked_length)
 _overloadable(operator.contains, _converted, "__contains__", protocols.truth_of)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from dataclasses import replace
 from typing import Any
 
 from pijit.bytecode.decode import decode
@@ -12,10 +13,11 @@ from pijit.capture.calls.inlining import Invoke, function_of
 from pijit.capture.calls.pure_builtins import is_plain
 from pijit.capture.calls.python_calls import call_python
 from pijit.capture.collector import collect
-from pijit.capture.containers.iterators import advance, advance_real, is_iterator
-from pijit.capture.containers.sequences import is_sequence, spread_items
+from pijit.capture.containers.iterators import advance, advance_real, is_iterable, is_iterator
+from pijit.capture.containers.sequences import spread_items
 from pijit.capture.control.conditions import is_true
 from pijit.capture.intrinsics.objects import FRAME_READERS
+from pijit.capture.intrinsics.operators import users_truth
 from pijit.capture.intrinsics.tables import known_entries
 from pijit.capture.opcodes.table import Jump, Outcome, handles, pop, push
 from pijit.capture.opcodes.variables import special_method
@@ -76,7 +78,7 @@ def _call_spreading(
     needs_frame = any(callee.info.value is function for function in (super, *FRAME_READERS))
     if first or needs_frame or t.is_differentiating or t.fullgraph:
         raise Unsupported("star arguments of unknown length")
-    if not (is_sequence(t, sequence) and is_plain_table):
+    if not (is_iterable(t, sequence) and is_plain_table):
         raise Unsupported("star arguments of this class")
     if isinstance(t.state.view(sequence), NativeNode) and is_plain(t, sequence, containers=True):
         sequence = ObjectNode(box_copy(t, sequence), list)  # so that the original may stay native
@@ -103,6 +105,9 @@ def _call_star(t: Tracer, has_keywords: bool) -> Outcome:
 def _branch(t: Tracer, when: bool) -> Outcome:
     condition = narrow(t, t.frame.stack.pop())
     if (truth := collect(t, condition).value) is UNKNOWN:
+        with t.attempt():
+            if isinstance(running := users_truth(t, condition), Invoke):
+                return replace(running, repeats=True)
         truth = is_true(t, condition)
     return Jump() if truth == when else None
 

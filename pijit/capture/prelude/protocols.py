@@ -69,3 +69,20 @@ def property_or_fallback(getter: Any, fallback: Any, owner: Any, name: str) -> A
 
 def truth_of(method: Any, owner: Any, item: Any) -> bool:
     return bool(method(owner, item))
+
+
+def checked_truth(method: Any, owner: Any) -> bool:
+    truth = method(owner)
+    return truth if type(truth) is bool else in_cpython(_as_truth, truth)
+
+
+def _as_truth(given: Any) -> bool:
+    return bool(type("Truthful", (), {"__bool__": lambda _: given})())
+
+
+def has_length(method: Any, owner: Any) -> bool:
+    return checked_length(method, owner) > 0
+
+
+def is_false(owner: Any) -> bool:
+    return not bool(owner)

@@ -113,6 +113,35 @@ def test_loads_from_real_lists_make_no_versions(agrees):
     agrees(drift, (beads,), rounds=6)
 
 
+def sums(x):
+    a = b = c = d = e = 0
+    pair = [0, 0]
+    for value in x:
+        a = a + value if value > 0.9 else a
+        b = b + value if value < 0.1 else b + 1
+        c = max(c, value - 2)
+        d = d * value if value > 0.5 else 3
+        e -= 1 if value > 0.3 else 0.5
+        pair[0] += value if value > 0.7 else 0
+    return a, b, c, d, e, pair
+
+
+def test_variables_that_start_as_integers_make_few_versions(agrees):
+    x = np.random.default_rng(0).random(40)
+    assert not agrees(sums, (x,), (x[:0],), (x[:2],), (x * 0 + 0.4,)).side_exits
+    assert ops_of(sums, x).count("poll") <= 2
+
+
+def test_a_merge_that_meets_a_large_integer_keeps_it_exact(agrees):
+    def chosen(n, x):
+        a, b, c = (n if x > k else 0.5 for k in (1, 2, 3))
+        d = n if x > 0 else 0.5
+        return a + 1, b * 3, c - d
+
+    calls = itertools.product((5, 2**52 + 1, 2**53 + 1, 2**62), (0, 2, 4))
+    agrees(chosen, *calls, whole=False, rounds=3)
+
+
 def test_a_float_comes_back_as_itself(agrees):
     def picked(numbers):
         return [each for each in numbers if each > 0]
