@@ -19,6 +19,8 @@ SECONDS_PER_STEP = 0.00008
 # how often that may happen on average, and how many steps are allowed besides.
 _BEFORE_LOW_FUEL, _BEFORE_GIVING_UP = (4, 3_000), (12, 40_000)
 _VERSIONS_WHEN_LOW = 2
+# An instruction's first interpretation is progress, so this much of it is not held to the budget.
+_OF_FIRST_VISITS = 0.6
 # A callee with no loop and so few instructions costs less to inline than to call.
 _SMALL_CALLEE = 60
 
@@ -59,7 +61,9 @@ class Fuel:
         self._interpreted += 1
         self._reached.add(context)
         self.is_low |= self._exceeds(*_BEFORE_LOW_FUEL)
-        if self.steps > self.most_steps or self._exceeds(*_BEFORE_GIVING_UP):
+        if self.steps - _OF_FIRST_VISITS * len(self._reached) > self.most_steps or self._exceeds(
+            *_BEFORE_GIVING_UP
+        ):
             return f"{self.steps:.0f} steps to interpret {len(self._reached)} instructions"
         return None
 

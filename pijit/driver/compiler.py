@@ -21,7 +21,7 @@ from pijit.driver.journal import Event
 from pijit.driver.policy import Policy
 from pijit.errors import Reason
 from pijit.profiling import questions
-from pijit.profiling.profile import Expectation, Profile, Speculation
+from pijit.profiling.profile import Expectation, Profile, Speculation, UnknownResults
 from pijit.profiling.questions import Question
 from pijit.runtime.guards import Guards
 
@@ -43,12 +43,12 @@ def compile(
         policy.configure(inputs)
 
     def run() -> Capture:
-        whole, unknown = policy.is_whole, policy.unknown_results
-        return capture(start, arguments, profile, whole, configure, unknown, fuel)
+        unknown = UnknownResults.PROFILE if effort.may_profile else policy.unknown_results
+        return capture(start, arguments, profile, policy.is_whole, configure, unknown, fuel)
 
     try:
         captured, asked = run(), []
-        if not (policy.is_whole or effort.may_profile or captured.returns):
+        if not (policy.is_whole or captured.returns):
             breaks = captured.exits(Reason.OPAQUE)
             if breaks and profile.holds(Speculation.NO_OPAQUE_CALL):
                 # Every call would break, so there is no need to wait for the first.

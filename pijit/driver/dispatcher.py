@@ -53,7 +53,7 @@ def _compiling() -> Iterator[None]:
 def _summary(artifact: Artifact[Any], wait: float) -> str:
     captured = f"captured in about {artifact.capture_seconds:.2f} s"
     if artifact.refusal:
-        return f"{captured}, and refused"
+        return f"{captured}, and stopped: {artifact.refusal.detail or 'it needs a profile'}"
     estimate = artifact.estimate
     bargain = f"{estimate.share:.0%} saved for a build of {estimate.build_seconds:.2f} s"
     verdict = "built" if artifact.code else f"waits for {wait:.2f} s of work"
@@ -125,10 +125,7 @@ class Dispatcher:
         name = start.code.co_qualname
         settings.log.debug("%s at %d: %s", name, start.index, _summary(artifact, wait))
         if artifact.refusal:
-            if artifact.refusal.reason is Reason.LIMIT and tier.split(table, start):
-                policy.report(artifact.refusal)
-                return False
-            return self._refuse(table, start, artifact.refusal)
+            return self._after_refusal(table, start, artifact)
         if 0 < wait < math.inf:
             return tier.postpone(table, start, wait)
         self._forgive_edit(artifact)
@@ -178,6 +175,17 @@ class Dispatcher:
             cause = f"no longer true: {rivals[-1].artifact.guards.tests[failure]}"
         if cause:
             self.journal.note_recompile(cause)
+
+    def _after_refusal(self, table: Any, start: Start, artifact: Artifact[Any]) -> bool:
+        why = artifact.refusal
+        assert why
+        if why.reason is Reason.LEARNED:
+            self.policy.note_capture()
+            return self.tier.profile_first(table, start, artifact)
+        if why.reason is Reason.LIMIT and self.tier.split(table, start):
+            self.policy.report(why)
+            return False
+        return self._refuse(table, start, why)
 
     def _refuse(self, table: Any, start: Start, why: Event) -> bool:
         self.policy.report(why)

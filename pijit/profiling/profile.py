@@ -61,6 +61,7 @@ class UnknownResults(enum.Enum):
     OBSERVE = enum.auto()  # tells the profile, and goes on
     IGNORE = enum.auto()
     EXIT = enum.auto()
+    PROFILE = enum.auto()  # there is none: capture stops, so that CPython can run with probes
 
 
 @dataclass(frozen=True, eq=False)

@@ -77,12 +77,12 @@ class FunctionCounter:
     on_hot: Callable[[], object] | None
     stand_in: Any
     table: Entry | None
-    kind: int
     cost: int
     gain: int
     calls: int
     spent: int
     threshold: int
+    most_calls: int
     entered_at: int
     active: int
     is_root: bool

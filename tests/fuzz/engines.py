@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import math
 from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
@@ -10,7 +11,6 @@ from pijit.capture.exit_descriptors import Describer
 from pijit.deopt import resume
 from pijit.deopt.materialise import rebuild, values_of
 from pijit.driver import compiler, dispatcher, exits, pipeline, policy, variants
-from pijit.driver.artifact import Effort
 from pijit.driver.caching.routes import Call
 from pijit.driver.caching.serialisation import Unstorable, deserialise, serialise
 from pijit.driver.tiering import tier
@@ -31,7 +31,7 @@ def eager():
         mock.patch.object(exits, "COST_OF_AN_EXIT", -1e9),
         mock.patch.object(policy.Policy, "repays", lambda *_: True),
         mock.patch.object(tier, "_EAGER_LOOP", 0),
-        mock.patch.object(tier, "_OF_FUNCTION", (Effort(),)),
+        mock.patch.object(tier, "_CAPTURE", math.inf),
         mock.patch.object(policy.Policy, "uses_cache", False),
     ):
         yield

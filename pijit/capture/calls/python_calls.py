@@ -24,7 +24,7 @@ from pijit.capture.values.nodes import (
     ValueNode,
     reachable,
 )
-from pijit.capture.values.type_hints import seen_here
+from pijit.capture.values.type_hints import seen_here, stop_for_profile
 from pijit.deopt.fake_frames import call_site, withholding_site
 from pijit.errors import OpaqueCall, Reason
 from pijit.ir.analysis.aliases import viewed
@@ -76,6 +76,7 @@ def _admit_opaque(t: Tracer, operands: Arguments, detail: str) -> None:
     is_top_level = not t.root.code.co_flags & inspect.CO_OPTIMIZED
     is_unlikely = not is_free and t.profile.holds(Speculation.NO_OPAQUE_CALL) and not seen_here(t)
     if t.fullgraph or is_top_level or is_unlikely:
+        stop_for_profile(t)
         raise Deoptimise(Reason.OPAQUE, detail)
     call_helper(t, t.profile.reached.add, constant_object(OpaqueCall(t.where(), detail)))
 

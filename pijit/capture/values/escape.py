@@ -45,7 +45,7 @@ from pijit.capture.values.nodes import (
     Ref,
     ValueNode,
 )
-from pijit.capture.values.type_hints import remember, seen_as
+from pijit.capture.values.type_hints import remember, seen_as, stop_for_profile
 from pijit.deopt.kinds import (
     GENERATOR,
     INSTANCE,
@@ -313,6 +313,7 @@ def expect(
 def _observe(t: Tracer, value: Value, expectation: Expectation) -> ValueNode:
     if t.fullgraph or t.unknown_results is UnknownResults.EXIT:
         raise Deoptimise(Reason.LEARNED, site=expectation, learns=value)
+    stop_for_profile(t)
     if t.unknown_results is UnknownResults.OBSERVE:
         t.observes = True
         goes_on = call_helper(t, Observer(t.profile, expectation), value)

@@ -8,13 +8,15 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from pijit.bytecode.instructions import Opcode
-from pijit.capture.tracer import Tracer
+from pijit.capture.tracer import Declined, Tracer
 from pijit.capture.values.nodes import ArrayNode, ObjectNode, ValueNode, as_number, parts_of
 from pijit.deopt.kinds import MIXED, TUPLE
+from pijit.errors import Reason
 from pijit.ir.types import INT
 from pijit.library.operand_types import PYTHON_CLASSES
 from pijit.profiling import questions
 from pijit.profiling.patterns import Pattern, including, loosened
+from pijit.profiling.profile import UnknownResults
 
 
 def _pattern_for(t: Tracer, node: ValueNode) -> Pattern:
@@ -49,6 +51,12 @@ def remember(t: Tracer, place: Hashable, stored: ValueNode, is_item: bool = Fals
         # An attribute holds what was stored last, but a list holds all that was.
         before = t.hints.get(place, ()) if is_item else ()
         t.hints[place] = functools.reduce(including, known, before)
+
+
+def stop_for_profile(t: Tracer) -> None:
+    """Capture is about to guess. It gives up at once if a run with probes can tell it instead."""
+    if t.unknown_results is UnknownResults.PROFILE and not t.is_differentiating:
+        raise Declined(Reason.LEARNED, "", t.where())
 
 
 def seen_here(t: Tracer) -> tuple[Pattern, ...]:

@@ -18,8 +18,9 @@ SECOND = 10**9
 # A threshold that no count of nanoseconds reaches.
 NEVER = 2**62
 
-# What may be lost outright: so many seconds, and shares of the work done and of the time saved.
-_SLACK, _OF_WORK, _OF_SAVINGS = 0.35, 0.2, 0.5
+# What may be lost outright: so many seconds, a share of the work done after the horizon, and a
+# share of the time saved.
+_SLACK, _OF_WORK, _OF_SAVINGS = 0.7, 0.2, 0.5
 # The seconds that a job is taken to have ahead of it.
 _HORIZON = 3.0
 # Code that has run for some time is expected to run for at most this many times as long again.
@@ -30,6 +31,8 @@ class Budget:
     def __init__(self) -> None:
         self.monitor = _native.Monitor()
         self.spent = 0.0
+        # Whether a capture has been over its budget, so that those around it may well be too.
+        self.has_failed = False
         self._best_share = 0.0
 
     @property
@@ -37,13 +40,12 @@ class Budget:
         return self.monitor.work / SECOND
 
     def _left(self, share: float) -> float:
-        earned = _OF_WORK * self.work + _OF_SAVINGS * self.monitor.saved / SECOND
+        earned = _OF_WORK * max(self.work - _HORIZON, 0) + _OF_SAVINGS * self.monitor.saved / SECOND
         return _SLACK + earned + _HORIZON * share**2 - self.spent
 
-    def wait_to_capture(self, seconds: float, worked: float) -> float:
+    def wait_to_capture(self, seconds: float) -> float:
         """How much more a unit must work in CPython before a capture this long may be tried."""
-        lacking = -self._left(self._best_share)
-        return max(min(lacking / _OF_WORK, 4 * seconds - worked), 0)
+        return max(seconds / 2 - self._left(self._best_share), 0) / _OF_WORK
 
     def wait_to_build(self, estimate: Estimate, worked: float, is_asked_for: bool) -> float:
         """The same for a build. A unit that `is_asked_for` is the decorated function's own."""

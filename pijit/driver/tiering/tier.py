@@ -32,25 +32,32 @@ if TYPE_CHECKING:
 
 # Seconds of work in CPython: until a function is hot, and until a loop in a running frame is.
 _HOT, _LONG, _EAGER_LOOP = 0.01, 0.1, 0.00005
+# Probes have seen enough after so many calls. A call this short is then given no loop counters.
+_PROBED_CALLS, _SHORT_CALL = 500, 50_000
 # A build this short is not worth a run with probes first.
 _CHEAP = 0.1
+# A function that does less than this share of its work itself waits for its callees.
+_OWN_SHARE = 0.3
 # The least share of CPython's time that is worth a build.
-_LEAST_SHARE = 0.12
+_LEAST_SHARE = 0.25
 # In nanoseconds: a call, each byte of code with no probes, and a call by way of the hook.
 _CALL, _BYTE, _THROUGH_HOOK = 60, 1, 150
 
-# The tries at a function and at a loop, each made when the one before is over its budget.
-_CAPTURE = 0.35
+# Seconds for a capture: at first, and once any capture beneath the decorated function has failed.
+_CAPTURE, _BRIEF_CAPTURE = 0.35, 0.1
+# The later tries at a function and at a loop, each made when the one before is over its budget.
 _OF_FUNCTION = (
-    Effort(_CAPTURE),
-    Effort(_CAPTURE, Extent.SHALLOW),
-    Effort(4 * _CAPTURE),
-    Effort(16 * _CAPTURE),
+    Effort(_BRIEF_CAPTURE, Extent.SHALLOW),
+    *(Effort(_CAPTURE * 4**n) for n in range(4)),
     Effort(),
 )
-_OF_LOOP = (*_OF_FUNCTION[:2], Effort(_CAPTURE, Extent.LOOP), Effort(8 * _CAPTURE, Extent.LOOP))
-_ONE_LOOP = 2
-_WORK_PER_CAPTURE, _LONGEST_CAPTURE = 3, 30
+_OF_LOOP = (
+    Effort(_BRIEF_CAPTURE, Extent.SHALLOW),
+    Effort(_BRIEF_CAPTURE, Extent.LOOP),
+    *(Effort(_CAPTURE * 4**n, Extent.LOOP) for n in range(3)),
+)
+# A longer try waits until the unit has worked this many times as long in CPython.
+_WORK_PER_CAPTURE, _LONGEST_CAPTURE = 3, 100
 
 
 class Tier:
@@ -70,8 +77,8 @@ class Tier:
         self._start: Start | None = None
         self._counter: _native.FunctionCounter | None = None
         self._instruments: dict[int, Instruments] = {}
-        self._tries: dict[Hashable, int] = {}
-        self._first_loop_try = 0
+        self._tries: dict[Hashable, Sequence[Effort]] = {}
+        self._first_of_loops: Effort | None = None
         self._is_root = self._is_profiled = self._is_refused = self._is_first_try = False
 
     def serve(self, table: Any, start: Start) -> None:
@@ -141,6 +148,8 @@ class Tier:
         if made:
             self._units.add(made.__code__, None, TRANSPARENT)
         self._counter.stand_in = made
+        if made and instruments.is_probing:
+            self._counter.most_calls = self._counter.calls + _PROBED_CALLS
 
     def _worked(self, start: Start | None = None) -> float:
         """The seconds that CPython has spent in a loop, or else in the function."""
@@ -166,7 +175,9 @@ class Tier:
     def _on_hot(self) -> None:
         counter, table = self._counter, self._table()
         assert counter
-        if self._is_refused or table is None:
+        if counter.calls >= counter.most_calls:
+            self._stop_probing()
+        elif self._is_refused or table is None:
             self._wake_after(math.inf)
             self._review_stand_in()
         elif not (self._is_profiled or self._own_instruments() or self._is_root):
@@ -175,6 +186,8 @@ class Tier:
             self._wake_after(_HOT)
         elif self._units.is_awaited_above(self):
             self._wake_after(_HOT / 2)
+        elif self._leaves_it_to_callees():
+            self._wake_after(_LONG / 2)
         else:
             self._stop_probing()
             self._wake_after(math.inf if self._is_root else _HOT)
@@ -184,11 +197,26 @@ class Tier:
     def _stop_probing(self) -> None:
         """The function's calls are counted from now on at what they have cost so far."""
         self._is_profiled, counter, instruments = True, self._counter, self._own_instruments()
-        if counter and counter.stand_in and instruments and instruments.is_probing:
-            counter.cost = _CALL + instruments.stop_probing() // max(counter.calls, 1)
-            counter.stand_in = None
-            if instruments.loops:
+        if counter is None:
+            return
+        counter.most_calls, calls = NEVER, max(counter.calls, 1)
+        if counter.stand_in and instruments and instruments.is_probing:
+            counter.cost, counter.stand_in = _CALL + instruments.stop_probing() // calls, None
+            if instruments.loops and self._worked() * SECOND > _SHORT_CALL * calls:
                 self._stand_in()
+            else:
+                counter.cost += instruments.work_in_loops // calls
+
+    def _leaves_it_to_callees(self) -> bool:
+        """Once a capture has been too large, units are sought from the bottom up: a function waits
+        until it is hot by its own work, without that of its callees."""
+        counter, instruments = self._counter, self._own_instruments()
+        if not (counter and self._budget.has_failed):
+            return False
+        self._stop_probing()
+        in_loops = instruments.work_in_loops if instruments and counter.stand_in else 0
+        own = (counter.cost * counter.calls + in_loops) / SECOND
+        return own < min(_OWN_SHARE * self._worked(), _LONG)
 
     def _review_stand_in(self) -> None:
         """A function with no code of its own needs its loop counters only while a loop may."""
@@ -223,9 +251,10 @@ class Tier:
     def effort(self, start: Start) -> Effort:
         if not self._policy.is_tiered:
             return Effort()
+        first = Effort(_BRIEF_CAPTURE if self._budget.has_failed else _CAPTURE)
         if self.loop_at(start):
-            return _OF_LOOP[self._tries.get(self._key(start), self._first_loop_try)]
-        effort = _OF_FUNCTION[self._tries.get(self._key(start), 0)]
+            return self._tries.get(self._key(start), [self._first_of_loops or first])[0]
+        effort = self._tries.get(self._key(start), [first])[0]
         return effort._replace(may_profile=self._may_profile(start))
 
     def _may_profile(self, start: Start) -> bool:
@@ -243,15 +272,16 @@ class Tier:
                 return _LONG / 4
             self._stop_probing()
             self.instruments_of(start.code).stop_probing()
+            if self._leaves_it_to_callees():
+                return _LONG
         seconds = min(self.effort(start).seconds, _LONGEST_CAPTURE)
-        return self._budget.wait_to_capture(seconds, self._worked(start))
+        return self._budget.wait_to_capture(seconds)
 
     def wait_to_build(self, start: Start, estimate: Estimate) -> float:
         """The seconds of work in CPython after which a graph is worth building. It may be never."""
         policy = self._policy
         if policy.is_tiered and self._may_profile(start):
-            is_incomplete = estimate.observes or estimate.breaks or not estimate.returns
-            if is_incomplete or (estimate.guesses and estimate.build_seconds > _CHEAP):
+            if not estimate.returns or (estimate.guesses and estimate.build_seconds > _CHEAP):
                 return _HOT
         if not policy.repays(estimate, start):
             return math.inf
@@ -289,22 +319,26 @@ class Tier:
             self._wake_after(max(seconds, _HOT))
         return False
 
+    def profile_first(self, table: Any, start: Start, artifact: Artifact[Any]) -> bool:
+        """Capture has asked for a profile. If it was long, the next would be over its budget."""
+        if artifact.capture_seconds > self.effort(start).seconds / 2 and self.split(table, start):
+            return False
+        return self.postpone(table, start, 0)
+
     def split(self, table: Any, start: Start) -> bool:
         """After a capture that was over its budget, wait to make the next try, if there is one."""
-        is_loop = self.loop_at(start) is not None
-        tries = _OF_LOOP if is_loop else _OF_FUNCTION if not start.index else ()
-        number = self._tries.get(self._key(start), self._first_loop_try if is_loop else 0) + 1
-        if (
-            number >= len(tries)
-            or not self._policy.is_tiered
-            or self.effort(start).seconds == math.inf
-        ):
+        failed, key = self.effort(start), self._key(start)
+        tries = _OF_LOOP if self.loop_at(start) else () if start.index else _OF_FUNCTION
+        left = [
+            each
+            for each in self._tries.get(key, tries)
+            if each.extent.value > failed.extent.value or each.seconds > failed.seconds
+        ]
+        if not (left and self._policy.is_tiered):
             return False
-        self._tries[self._key(start)], self._is_first_try = number, False
-        self._first_loop_try = max(self._first_loop_try, min(number, _ONE_LOOP))
-        seconds = min(tries[number].seconds, _LONGEST_CAPTURE)
-        is_smaller = tries[number].seconds == _CAPTURE
-        self.postpone(table, start, 2 * _LONG if is_smaller else _WORK_PER_CAPTURE * seconds)
+        self._budget.has_failed, self._is_first_try, self._tries[key] = True, False, left
+        self._first_of_loops = self._first_of_loops or _OF_LOOP[0]
+        self.postpone(table, start, _WORK_PER_CAPTURE * min(left[0].seconds, _LONGEST_CAPTURE))
         return True
 
     def settle(self, table: Any, start: Start, artifact: Artifact[Any]) -> None:
@@ -342,13 +376,13 @@ class Tier:
 
     def _refuse_loop(self, loop: _native.LoopCounter) -> None:
         loop.threshold = NEVER
-        self._first_loop_try = max(self._first_loop_try, _ONE_LOOP)
+        self._first_of_loops = Effort(_BRIEF_CAPTURE, Extent.LOOP)
         if self._is_refused:
             self._review_stand_in()
 
     def fall_back(self) -> None:
         """The function is not worth compiling as a whole. Its callees and its loops may be."""
-        self._is_first_try, self._first_loop_try = False, max(self._first_loop_try, _ONE_LOOP)
+        self._is_first_try, self._first_of_loops = False, Effort(_BRIEF_CAPTURE, Extent.LOOP)
         self._is_refused = not any(each.executable for each in self._variants.of(self._table()))
         if (counter := self._open()) and self._is_refused:
             if not (counter.stand_in or self._is_profiled):

@@ -10,9 +10,10 @@
 
 #include <structmember.h>
 
-/* In nanoseconds: what the hook adds to a frame, what it may cost before it has earned anything,
-   and what it must earn before it comes back. */
+/* In nanoseconds: what the hook adds to a frame and to a stand-in's, what it may cost before it has
+   earned anything, and what it must earn before it comes back. */
 #define FRAME_COST 60
+#define STAND_IN_COST 200
 #define FIRST_ALLOWANCE 50000000
 #define ENOUGH_TO_RETURN 2000000
 /* Each frame under the hook takes C stack, so deep recursion runs without it. */
@@ -32,6 +33,7 @@ struct FunctionCounter {
     PyObject *table;    /* of the function's unit, which takes the arguments and then the cells */
     int64_t cost, gain; /* of one call in CPython, and of one in native code */
     int64_t calls, spent, threshold; /* in CPython, with all that the function calls */
+    int64_t most_calls;              /* after so many, too, `on_hot` is called */
     int64_t entered_at;              /* the work done when the outermost active call began */
     int kind, active;
     char is_root, is_installed, calls_back;
@@ -209,7 +211,9 @@ static void discard(PyThreadState *thread, struct _PyInterpreterFrame *frame) {
 
 static int notify_if_hot(Monitor *monitor, FunctionCounter *counter) {
     int64_t running = counter->active ? monitor->work - counter->entered_at : 0;
-    if (LIKELY(counter->spent + running < counter->threshold) || !is_set(counter->on_hot))
+    int is_due =
+        counter->spent + running >= counter->threshold || counter->calls >= counter->most_calls;
+    if (LIKELY(!is_due) || !is_set(counter->on_hot))
         return 0;
     PyObject *result = pijit_call_unseen(counter->on_hot, NULL, NULL);
     Py_XDECREF(result);
@@ -245,6 +249,7 @@ static PyObject *evaluate_program(Monitor *monitor, FunctionCounter *counter, Py
         monitor->work += counter->cost;
         pijit_start_epoch();
         is_replaced = is_call && is_set(counter->stand_in) && !thread->c_tracefunc;
+        monitor->overhead += is_replaced ? STAND_IN_COST : 0;
         result = is_replaced ? run_stand_in(counter->stand_in, frame)
                              : evaluate(thread, frame, throwing);
         if (!--counter->active)
@@ -316,7 +321,7 @@ static PyObject *counter_new(PyTypeObject *type, PyObject *args, PyObject *kwarg
         self->code = Py_NewRef(code);
         self->globals = Py_NewRef(globals);
         self->kind = kind;
-        self->threshold = INT64_MAX;
+        self->threshold = self->most_calls = INT64_MAX;
     }
     return (PyObject *)self;
 }
@@ -353,7 +358,7 @@ static PyMemberDef counter_members[] = {
     MEMBER(FunctionCounter, T_LONGLONG, spent),     MEMBER(FunctionCounter, T_LONGLONG, threshold),
     MEMBER(FunctionCounter, T_LONGLONG, entered_at), MEMBER(FunctionCounter, T_INT, active),
     MEMBER(FunctionCounter, T_BOOL, is_root),       MEMBER(FunctionCounter, T_BOOL, is_installed),
-    MEMBER(FunctionCounter, T_INT, kind),           {NULL},
+    MEMBER(FunctionCounter, T_LONGLONG, most_calls), {NULL},
 };
 
 static PyTypeObject FunctionCounterType = {
