@@ -123,7 +123,13 @@ class Dispatcher:
         artifact, wait = self._obtain(start, arguments)
         tier.charge(artifact)
         name = start.code.co_qualname
-        settings.log.debug("%s at %d: %s", name, start.index, _summary(artifact, wait))
+        settings.log.debug(
+            "%s at %d, after %.2f s: %s",
+            name,
+            start.index,
+            self.units.budget.work,
+            _summary(artifact, wait),
+        )
         if artifact.refusal:
             return self._after_refusal(table, start, artifact)
         if 0 < wait < math.inf:

@@ -20,11 +20,13 @@ NEVER = 2**62
 
 # What may be lost outright: so many seconds, a share of the work done after the horizon, and a
 # share of the time saved.
-_SLACK, _OF_WORK, _OF_SAVINGS = 0.7, 0.2, 0.5
+_SLACK, _OF_WORK, _OF_SAVINGS = 0.7, 0.2, 0.25
 # The seconds that a job is taken to have ahead of it.
 _HORIZON = 3.0
 # Code that has run for some time is expected to run for at most this many times as long again.
 _FUTURE = 30
+# A longer build waits for some work even if it has been asked for, in case the job is brief.
+_LONGEST_UNPROVEN = 1.5
 
 
 class Budget:
@@ -52,7 +54,8 @@ class Budget:
         cost, share = estimate.build_seconds, estimate.share
         part = 1 if is_asked_for else min(worked / self.work, 1) if self.work else 0
         to_afford = (cost - self._left(share * part**0.5)) / _OF_WORK
-        to_trust = 0 if is_asked_for else cost / (_FUTURE * share) - worked
+        is_trusted = is_asked_for and cost <= _LONGEST_UNPROVEN
+        to_trust = 0 if is_trusted else cost / (_FUTURE * share) - worked
         return max(min(max(to_afford, to_trust), cost / share - worked), 0)
 
     def charge(self, seconds: float, estimate: Estimate | None = None) -> None:

@@ -21,12 +21,13 @@ from pijit.bytecode.decode import Decoded
 from pijit.bytecode.instructions import Opcode
 from pijit.deopt.counters import Counters
 from pijit.driver.tiering.budget import NEVER
+from pijit.profiling import questions
 from pijit.profiling.patterns import including, loosened, pattern_of
 from pijit.profiling.profile import Profile
 from pijit.runtime import _native
 
 # What a probe's value says of the work that gave it. `counters.c` has the same numbers.
-_LOADS_VALUE, _MAY_COMPUTE, _COMPUTES = range(3)
+_LOADS_VALUE, _MAY_COMPUTE, _COMPUTES, _IS_ARGUMENT = range(4)
 _LOADS = (Opcode.LOAD_ATTRIBUTE, Opcode.LOAD_CELL, Opcode.FOR_ITER)
 _CALLS = (Opcode.CALL, Opcode.CALL_STAR)
 # In nanoseconds: an iteration by itself, and an operation that no probe has seen.
@@ -74,7 +75,7 @@ class Instruments:
         }
         cells = decoded.code.co_cellvars
         arguments = {
-            name: _native.Probe(self, name, _LOADS_VALUE)
+            name: _native.Probe(self, name, _IS_ARGUMENT)
             for name in decoded.parameters
             if name not in cells
         }
@@ -86,13 +87,20 @@ class Instruments:
         """Note a result, or an argument of that name."""
         cls, seen = type(value), self._profile.seen
         if isinstance(key, str):
-            if cls is np.ndarray:
-                self._profile.note_shape(key, value.shape)
-            return
+            return self._note_argument(key, value)
         seen[key] = including(seen.get(key, ()), loosened(pattern_of(value)))
         if _has_finaliser(cls) or issubclass(cls, _WEAK_REFERENCES):
             # A call through the hook holds its arguments until it returns, which could be seen.
             self._monitor.overhead = NEVER
+
+    def _note_argument(self, name: str, value: Any) -> None:
+        """So that a capture fixes no size or number that varies."""
+        if type(value) is np.ndarray:
+            questions.note_shape(self._profile, name, value)
+        elif type(value) is list:
+            questions.fixes_length(self._profile, name, 2, value)
+        elif type(value) is int and value.bit_length() < 64:
+            questions.fixes_value(self._profile, name, 1, value)
 
     @property
     def is_probing(self) -> bool:

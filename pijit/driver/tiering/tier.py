@@ -187,7 +187,7 @@ class Tier:
         elif self._units.is_awaited_above(self):
             self._wake_after(_HOT / 2)
         elif self._leaves_it_to_callees():
-            self._wake_after(_LONG / 2)
+            self._wake_after(_HOT)
         else:
             self._stop_probing()
             self._wake_after(math.inf if self._is_root else _HOT)
@@ -216,7 +216,7 @@ class Tier:
         self._stop_probing()
         in_loops = instruments.work_in_loops if instruments and counter.stand_in else 0
         own = (counter.cost * counter.calls + in_loops) / SECOND
-        return own < min(_OWN_SHARE * self._worked(), _LONG)
+        return own < min(_OWN_SHARE * self._worked(), 3 * _HOT)
 
     def _review_stand_in(self) -> None:
         """A function with no code of its own needs its loop counters only while a loop may."""
@@ -260,6 +260,12 @@ class Tier:
     def _may_profile(self, start: Start) -> bool:
         return not (self._is_profiled or self._policy.is_eager or start.index)
 
+    def _is_next(self) -> bool:
+        """Whether the function's own entry is soon to be tried."""
+        tries = self._tries.get(self._key(self._start)) if self._start else None
+        is_brief = tries is not None and tries[0].seconds == _BRIEF_CAPTURE
+        return not self._is_refused and (self._is_first_try or is_brief)
+
     def wait_to_capture(self, start: Start, is_edited: bool) -> float:
         if is_edited:
             self._budget.spent = 0
@@ -267,13 +273,13 @@ class Tier:
             return 0
         if self.loop_at(start):
             # The function's next call, or its caller's, is likely to come soon.
-            is_young = self._is_first_try and 0 < self._age() < _LONG / 2
+            is_young = self._is_next() and 0 < self._age() < _LONG / 2
             if is_young or self._units.is_awaited_above(self):
                 return _LONG / 4
             self._stop_probing()
             self.instruments_of(start.code).stop_probing()
             if self._leaves_it_to_callees():
-                return _LONG
+                return _LONG / 2
         seconds = min(self.effort(start).seconds, _LONGEST_CAPTURE)
         return self._budget.wait_to_capture(seconds)
 
@@ -337,7 +343,7 @@ class Tier:
         if not (left and self._policy.is_tiered):
             return False
         self._budget.has_failed, self._is_first_try, self._tries[key] = True, False, left
-        self._first_of_loops = self._first_of_loops or _OF_LOOP[0]
+        self._first_of_loops = _OF_LOOP[0 if failed.extent is Extent.WHOLE else 1]
         self.postpone(table, start, _WORK_PER_CAPTURE * min(left[0].seconds, _LONGEST_CAPTURE))
         return True
 

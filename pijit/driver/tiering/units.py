@@ -64,7 +64,8 @@ class Units:
 
     def is_awaited_above(self, member: Candidate) -> bool:
         """Whether a caller is about to be compiled, and so to take this function with it."""
-        return any(other is not member and other.is_awaited() for other in list(self._members))
+        others = () if self.budget.has_failed else list(self._members)
+        return any(other is not member and other.is_awaited() for other in others)
 
     def may_probe(self, code: CodeType) -> bool:
         """Whether code that is not yet known to be hot is worth the time to instrument."""

@@ -12,7 +12,7 @@
 #define KNOWN_CLASSES 4
 #define MOST_NOTES 24
 
-enum { LOADS_VALUE, MAY_COMPUTE, COMPUTES };
+enum { LOADS_VALUE, MAY_COMPUTE, COMPUTES, IS_ARGUMENT };
 
 /* `value in probe` counts the work that gave the value, and reports one of a new form. */
 typedef struct {
@@ -60,11 +60,15 @@ static int probe_contains(Probe *self, PyObject *value) {
     if (class == &PyArray_Type) {
         PyArrayObject *array = (PyArrayObject *)value;
         int is_new = self->role == MAY_COMPUTE && !PyArray_BASE(array) && Py_REFCNT(value) <= 2;
-        work += self->role == LOADS_VALUE ? 0 : ON_ARRAYS;
+        work += self->role == MAY_COMPUTE || self->role == COMPUTES ? ON_ARRAYS : 0;
         work += is_new || self->role == COMPUTES ? PyArray_SIZE(array) : 0;
         uint64_t form = form_of_array(array);
         is_news |= form != self->form && (self->notes < MOST_NOTES / 4 || self->count % 64 == 0);
         self->form = is_news ? form : self->form;
+    } else if (self->role == IS_ARGUMENT && (class == &PyLong_Type || class == &PyList_Type)) {
+        uint64_t form = class == &PyList_Type ? PyList_GET_SIZE(value) : PyObject_Hash(value);
+        is_news |= form != self->form;
+        self->form = form;
     } else if (class == &PyTuple_Type) {
         is_news |= !(self->count & (self->count - 1));
     }
