@@ -77,6 +77,7 @@ def test_a_function_too_long_is_not_interpreted(monkeypatch):
 
 def test_a_capture_that_goes_on_repeating_itself_is_given_up(monkeypatch):
     monkeypatch.setattr(fuel, "_BEFORE_GIVING_UP", (2, 0))
+    monkeypatch.setattr(policy.Policy, "uses_cache", False)
     compiles, report = limits_met(shifting)
     assert not compiles and "steps to interpret" in report
 
