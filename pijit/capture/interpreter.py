@@ -31,7 +31,7 @@ from pijit.capture.calls.inlining import Invoke, call_context
 from pijit.capture.calls.python_calls import recheck
 from pijit.capture.containers.iterators import (
     LONGEST_UNROLLED,
-    has_many_like_items,
+    count_like_items,
     is_worth_unrolling,
 )
 from pijit.capture.control.join import merge
@@ -52,7 +52,7 @@ from pijit.deopt.kinds import EXHAUSTED, Spent
 from pijit.errors import Reason
 
 _MOVES = (Opcode.LOAD_LOCAL, Opcode.TAKE_LOCAL)
-_LARGEST_UNROLLED_NEST = 100
+_FEWEST_ROLLED, _MOST_UNROLLED_STEPS = 4, 400
 _DROPS_NOTHING = (Opcode.LOAD_LOCAL, Opcode.LOAD_CONST, Opcode.PUSH_NULL, Opcode.NOP, Opcode.JUMP)
 
 
@@ -115,10 +115,11 @@ class _Walk:
             self._run_to_fixed_point(region, arrivals)
 
     def _unroll_once(self, region: Region, arrivals: list[State]) -> list[State] | None:
-        """None, with nothing emitted, if the body is large and has loops of its own."""
+        """None, with nothing emitted, if the copies of the body would be too large."""
         t, frame = self.t, arrivals[0].frame
         t.enter(arrivals[0])
-        if not has_many_like_items(t, frame.stack[-frame.instruction.arg[0]]):
+        count = count_like_items(t, frame.stack[-frame.instruction.arg[0]])
+        if count < _FEWEST_ROLLED:
             return self.run_iteration(region, arrivals)
         plan = t.plans.loops.setdefault(t.state.context, LoopPlan())
         if plan.is_too_large_to_unroll:
@@ -127,7 +128,10 @@ class _Walk:
         following = self.run_iteration(region, [state.fork() for state in arrivals])
         body = t.facts[first:]
         turns = sum(fact.opcode is Opcode.FOR_ITER for fact in body)
-        plan.is_too_large_to_unroll = len(body) > _LARGEST_UNROLLED_NEST and turns > len(arrivals)
+        # Work on arrays may need its constants, as for an axis, and gains more from fusion.
+        makes_arrays = any(fact.info and fact.info.shape and fact.ops for fact in body)
+        is_rollable = turns > len(arrivals) or not makes_arrays
+        plan.is_too_large_to_unroll = is_rollable and len(body) * count > _MOST_UNROLLED_STEPS
         if plan.is_too_large_to_unroll:
             undo()
         return None if plan.is_too_large_to_unroll else following

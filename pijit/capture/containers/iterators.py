@@ -77,7 +77,6 @@ _HARMLESS = frozenset({np.flatiter, *(type(iter(each)) for each in (*_TABLES, *_
 LONGEST_UNROLLED = 32
 _LONGEST_UNROLLED_NUMBERS = 8
 _LONGEST_UNROLLED_RANGE = 4
-_FEWEST_ROLLED = 4
 
 
 def is_generator(t: Tracer, node: ValueNode) -> bool:
@@ -284,19 +283,18 @@ def _skeleton(node: ValueNode) -> Any:
     return None if None in inner else inner
 
 
-def has_many_like_items(t: Tracer, node: ValueNode) -> bool:
-    """Whether an iterator has several items left that one version of a loop's body could take.
+def count_like_items(t: Tracer, node: ValueNode) -> int:
+    """How many items an iterator has left, if one version of a loop's body could take them all.
 
     Unrolling makes constants of them, which a derivative or a whole graph may not do without.
     """
     parts = parts_of(t.state.view(node), FORWARD)
     if parts is None or t.is_differentiating or t.fullgraph:
-        return False
+        return 0
     items, position = known_items(t, parts[0]) or (), parts[1].info.value
-    if type(position) is not int or len(items) - position < _FEWEST_ROLLED:
-        return False
     skeletons = set(map(_skeleton, items))
-    return len(skeletons) == 1 and None not in skeletons
+    are_alike = len(skeletons) == 1 and None not in skeletons
+    return len(items) - position if are_alike and type(position) is int else 0
 
 
 def is_worth_unrolling(t: Tracer, node: ValueNode, builds: bool) -> bool:
