@@ -57,7 +57,8 @@ class RecursionPlan(HeaderPlan):
     """What a function's recursive calls change, save and return.
 
     The `widened` parameters, and the results if it `widens_results`, are real objects. It is not
-    `uniform` if its first call is better inlined like any other.
+    `uniform` if its first call is better inlined like any other. If it `is_opaque`, the calls
+    that follow that one are not compiled.
     """
 
     records: list[Record] = field(default_factory=list)
@@ -66,6 +67,7 @@ class RecursionPlan(HeaderPlan):
     widens_results: bool = False
     frames_per_call: int = 1
     is_uniform: bool = True
+    is_opaque: bool = False
 
 
 @dataclass

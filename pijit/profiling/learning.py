@@ -18,6 +18,7 @@ _AVOIDABLE_CHECKS = (
     Reason.TYPE,
     Reason.DOMAIN,
     Reason.ALIASING,
+    Reason.FRAME,
 )
 
 

@@ -234,6 +234,8 @@ def _recurs(t: Tracer, callee: Frame) -> bool:
         if context not in t.plans.recursions:
             t.plans.recursions[context] = RecursionPlan()
             raise RestartCapture(context)
+        if t.plans.recursions[context].is_opaque:
+            raise Unsupported
     if len(alike) > MOST_PEELED_CALLS:
         raise Unsupported
     return False

@@ -108,6 +108,11 @@ class Recursion:
             t.recursions.pop()
         return [(self._return(state), Finish()) for state, _ in finished]
 
+    def give_up(self) -> RestartCapture:
+        """Plan to make the recursive calls opaque, so that each waiting call has a frame."""
+        self.plan.is_uniform, self.plan.is_opaque = False, True
+        return RestartCapture(self.context)
+
     def _widen_arguments(self, state: State) -> None:
         box_variables(
             self.t, [state], {(len(state.frames) - 1, name) for name in self.plan.widened}

@@ -21,6 +21,7 @@ from pijit.bytecode.instructions import Opcode
 from pijit.capture.state import State
 from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.capture.values.nodes import Constant, ObjectNode, ValueNode, parts_of, reachable
+from pijit.capture.values.type_hints import seen_here
 from pijit.deopt.fake_frames import Chain, code_with_locals
 from pijit.deopt.frame_locals import Locals, OpaqueSite
 from pijit.deopt.kinds import FUNCTION, GENERATOR, INSTANCE
@@ -87,6 +88,8 @@ def expect_reader(t: Tracer, operands: Sequence[ValueNode]) -> bool:
     t.retention.calls_opaque |= is_curious or not _only_reports(operands[0])
     if is_curious:
         if any(frame.calls for frame in t.state.frames):
+            if not t.fullgraph and (seen_here(t) or t.has_failed(Reason.FRAME)):
+                raise t.recursions[-1].give_up()
             why = "a call from a recursion, whose waiting frames it may read"
             raise Deoptimise(Reason.FRAME, why)
         t.retention.expect_inspection(t.state.frames)

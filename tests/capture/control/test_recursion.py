@@ -1,5 +1,6 @@
 """A recursion over a tree is compiled once, whatever the tree."""
 
+import functools
 import math
 import weakref
 
@@ -148,3 +149,14 @@ def test_a_recursive_generator_is_left_to_cpython_at_once(monkeypatch):
     assert len(entry.capture(entry.Start.of(all_parts), (9,), entry.Profile()).facts) < 20
     monkeypatch.undo()
     assert pijit.jit(all_parts)(9) == all_parts(9)
+
+
+def test_a_recursion_that_calls_unknown_code_stops_leaving(agrees):
+    weight = functools.lru_cache(maxsize=0)(lambda depth: 0.5 * depth)
+
+    def total(depth):
+        if depth == 0:
+            return float(sum(k * k for k in range(50)))
+        return weight(depth) + total(depth - 1) + total(depth - 1)
+
+    agrees(lambda depth: total(depth), (4,), whole=False, rounds=12)
