@@ -125,18 +125,30 @@ class Retention:
             self._mortal_parameters[value] = any(map(self.is_mortal, passed))
         return self._mortal_parameters[value]
 
-    def mortals(self, frame: Frame, name: str, heap: Heap) -> list[Value]:
-        """The mortal values that a variable holds."""
-        variable, node = (frame.decoded.name, name), frame.locals.get(name)
+    def sorted_out(self, frame: Frame, name: str, heap: Heap) -> tuple[list[Value], list[Value]]:
+        """The values that a variable holds: the mortal ones, and those not yet known to be."""
+        node = frame.locals.get(name)
         if not isinstance(node, _HOLDERS):
-            return []
-        leaves = dict.fromkeys(leaves_of([node], heap))
-        found = list(filter(self._may_be_mortal, leaves))
-        if variable in self._plans.kept:
-            return [v for v in leaves if v in found or v not in self._inputs.sources]
-        if len(found) < len(leaves):
-            self._ignored[variable].update(leaves.keys() - found)
-        return found
+            return [], []
+        is_kept = (frame.decoded.name, name) in self._plans.kept
+        mortal, others = [], []
+        for value in dict.fromkeys(leaves_of([node], heap)):
+            if self._may_be_mortal(value) or (is_kept and value not in self._inputs.sources):
+                mortal.append(value)
+            elif not is_kept:
+                others.append(value)
+        return mortal, others
+
+    def ignore(self, frame: Frame, name: str, values: Collection[Value]) -> None:
+        """The variable lets go of these as if no one could see them die."""
+        if values:
+            self._ignored[frame.decoded.name, name].update(values)
+
+    def mortals(self, frame: Frame, name: str, heap: Heap) -> list[Value]:
+        """The mortal values that a variable holds. The others are ignored."""
+        mortal, others = self.sorted_out(frame, name, heap)
+        self.ignore(frame, name, others)
+        return mortal
 
     def shown(self, frame: Frame) -> frozenset[str]:
         """The locals that a callee may yet read from the frame."""

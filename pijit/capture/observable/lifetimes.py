@@ -80,32 +80,38 @@ class Held:
         self._t, self._stack, self._heap = t, stack, t.state.heap
         self._frame = t.frame.copy()
 
-    def _dropped(self, frame: Frame, returns: bool) -> list[Value]:
-        """The mortal values to which the instruction may have dropped a reference."""
-        t, now, heap = self._t, self._t.frame, self._t.state.heap
+    def _dropped(self, returns: bool) -> tuple[list[Value], dict[str, list[Value]]]:
+        """The mortal values to which the instruction may have dropped a reference, and by variable
+        the others, which may yet turn out to be mortal."""
+        t, frame, now, heap = self._t, self._frame, self._t.frame, self._t.state.heap
         nodes = [node for node in self._stack if node not in now.stack]
         if self._heap is not heap:
             nodes += [ref for ref, old in self._heap.items() if heap.get(ref) is not old]
         found = list(filter(t.retention.is_mortal, leaves_of(nodes, self._heap))) if nodes else []
+        doubtful = {}
         for name, node in frame.locals.items() if returns or frame.locals != now.locals else ():
             if returns or node is not now.locals.get(name):
-                found += t.retention.mortals(frame, name, self._heap)
-        return [v for v in dict.fromkeys(found) if t.root.resumed or v not in t.inputs.sources]
+                mortal, doubtful[name] = t.retention.sorted_out(frame, name, self._heap)
+                found += mortal
+        is_ours = t.root.resumed
+        return [v for v in dict.fromkeys(found) if is_ours or v not in t.inputs.sources], doubtful
 
     def release_dropped(self, passed_on: Iterable[ValueNode], returns: bool) -> None:
         """Follow the instruction with a release of each value that it has let go."""
         t, state = self._t, self._t.state
-        if not (dropped := self._dropped(self._frame, returns)):
+        dropped, doubtful = self._dropped(returns)
+        if not (unheld := set(dropped).union(*doubtful.values())):
             return
         frames = state.frames[:-1] if returns else state.frames
         # What is still held is most often near the top of the stack, so the search starts there.
-        for value in leaves_of(
-            (*passed_on, *state.frame.stack, *nodes_in(frames)[::-1]), state.heap
-        ):
-            if value in dropped:
-                dropped.remove(value)
-                if not dropped:
-                    return
+        holders = *passed_on, *state.frame.stack, *nodes_in(frames)[::-1]
+        for value in leaves_of(holders, state.heap):
+            unheld.discard(value)
+            if not unheld:
+                return
+        for name, values in doubtful.items():
+            t.retention.ignore(self._frame, name, unheld.intersection(values))
+        dropped = [value for value in dropped if value in unheld]
         # Only CPython knows the order in which several objects die.
         ends = returns and not (frames or state.frame.resumed or state.frame.calls)
         is_last = ends and len(dropped) == 1
