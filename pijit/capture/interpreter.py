@@ -36,6 +36,7 @@ from pijit.capture.containers.iterators import (
 )
 from pijit.capture.control.join import merge
 from pijit.capture.control.loop_fixpoint import LoopCapture
+from pijit.capture.control.placeholders import give_placeholders, vacant_variables
 from pijit.capture.control.recursion import Finished, Recursion
 from pijit.capture.observable.frame_readers import expect_readers_in_handlers
 from pijit.capture.observable.identity import with_origin
@@ -150,13 +151,33 @@ class _Walk:
         plan = t.plans.loops.setdefault(t.state.context, LoopPlan())
         earlier = {state for states in self.pending.values() for state in states}
         iterate = functools.partial(self.run_iteration, region)
-        LoopCapture(t, region, plan, iterate, self._savepoint).run(arrivals)
+        enter = functools.partial(self._enter_loop, plan)
+        LoopCapture(t, region, plan, enter, iterate, self._savepoint).run(arrivals)
         # What follows the loop runs no more often than what came before it.
         most = sum(state.weight for state in arrivals)
         following = [state for states in self.pending.values() for state in states]
         for state in following + [state for state, _ in self.finished]:
             if state not in earlier:
                 state.weight = min(state.weight, most)
+
+    def _enter_loop(self, plan: LoopPlan, state: State) -> None:
+        """Give the state its placeholders, after a test that there is a first iteration."""
+        t, header = self.t, state.frame.index
+        vacant = vacant_variables(t, state) if plan.placeholders else ()
+        if not (slots := {name: s for name, s in plan.placeholders.items() if name in vacant}):
+            return
+        undo, trial = self._savepoint([state]), state.fork()
+        trial.checkpoint = None
+        t.enter(trial)
+        start, outcomes = trial.checkpoint, self._step(trial)
+        entered = [after for after in outcomes if after.frame.index == header + 1]
+        if len(entered) != 1 or start is None or entered[0].checkpoint is not start:
+            return undo()
+        for after in outcomes:
+            if after is not entered[0]:
+                self.pending[after.frame.index].append(after)
+        state.block = entered[0].block
+        give_placeholders(t, state, slots)
 
     def _savepoint(self, states: Sequence[State]) -> Callable[[], None]:
         """As `Tracer.savepoint`, and also for the paths that reach other blocks or return."""

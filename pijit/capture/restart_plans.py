@@ -48,6 +48,7 @@ class LoopPlan(HeaderPlan):
     mixed: set[tuple[Hashable, ...]] = field(default_factory=set)
     boxed: set[tuple[Hashable, ...]] = field(default_factory=set)
     retired: set[str] = field(default_factory=set)
+    placeholders: dict[str, Slot] = field(default_factory=dict)
     has_effects: bool = False
     is_too_large_to_unroll: bool = False
 

@@ -40,7 +40,8 @@ from pijit.capture.control.join import (
     widen_leaf,
     with_parameters,
 )
-from pijit.capture.control.mixing import MOST_UNMIXED_VERSIONS, mix_numbers, paths_to_mix
+from pijit.capture.control.mixing import MOST_UNMIXED_VERSIONS, Path, mix_numbers, paths_to_mix
+from pijit.capture.control.placeholders import placeholders_for
 from pijit.capture.fuel import MOST_VERSIONS
 from pijit.capture.observable.lifetimes import cells_of, needs_remains, remains
 from pijit.capture.restart_plans import LoopPlan
@@ -92,7 +93,7 @@ class _Progress(NamedTuple):
 
 @dataclass
 class LoopCapture:
-    """`run_iteration` captures the loop's body, and gives its back edges' states.
+    """`enter` readies an arrival. `run_iteration` captures the body, and gives its back edges.
 
     `waiting` are the states at the header, each with the version that it is a back edge of.
     The versions that a back edge goes to are `closed`. A try `is_stale` once the plan gives the
@@ -102,6 +103,7 @@ class LoopCapture:
     t: Tracer
     region: Region
     plan: LoopPlan
+    enter: Callable[[State], None]
     run_iteration: Callable[[list[State]], list[State]]
     savepoint: Callable[[Sequence[State]], Callable[[], None]]
     versions: dict[object, _Version] = field(default_factory=dict)
@@ -124,6 +126,8 @@ class LoopCapture:
     def _try(self, arrivals: list[State]) -> bool:
         t = self.t
         self.versions, self.closed, self.is_stale = {}, [], False
+        for state in arrivals:
+            self.enter(state)
         self.waiting = [(state, None) for state in merge(t, arrivals)]
         # Any version may be entered from any other, so each knows only what every arrival knew.
         # A recursive call in the loop would come back without them.
@@ -141,7 +145,11 @@ class LoopCapture:
                 self._learn(source, flat)
             elif flat.structure in self.versions:
                 self._close(flat, self.versions[flat.structure], is_back_edge=source is not None)
-            elif self._found_growth(source, flat) or self._gives_up_types(flat, growth):
+            elif (
+                self._found_growth(source, flat)
+                or self._found_vacancies(source, flat)
+                or self._gives_up_types(flat, growth)
+            ):
                 self.is_stale = True
                 self._learn(source, flat)
             elif len(self.versions) < MOST_VERSIONS:
@@ -164,15 +172,17 @@ class LoopCapture:
             return
         plan, entry = self.plan, source.entry
         self._found_growth(source, back)
+        plan.placeholders |= placeholders_for(self.t, entry.state, back.state)
         plan.written |= back.state.written
         plan.has_effects |= _has_effects(source, back)
         # With any other difference the edge will open a version, which may have narrower slots.
         growing = {ref for ref in entry.refs if ref.site in plan.lowered}
         growing = {ref for ref in growing if isinstance(entry.state.heap[ref], Compound)}
-        differing = differing_variables([entry, back])
+        differing = _all_differing(entry, back)
         for path in differing:
             held = reachable(filter(None, [variable_at(entry.state, path)]), entry.state.heap)
-            if path not in plan.boxed and growing.isdisjoint(held):
+            is_planned = path in plan.boxed or self._is_placed(path, entry)
+            if not is_planned and growing.isdisjoint(held):
                 return
         pairs = zip(entry.leaves, source.slots, strict=True)
         firsts = {first.path: (first, slot) for first, slot in pairs}
@@ -275,6 +285,20 @@ class LoopCapture:
                 self.plan.lowered.add(ref.site)
         return len(self.plan.lowered) > known
 
+    def _found_vacancies(self, source: _Version | None, flat: Flat) -> bool:
+        """Whether placeholders are all that the header needs to take this back edge."""
+        if source is None:
+            return False
+        found = placeholders_for(self.t, source.entry.state, flat.state)
+        paths = {(len(flat.state.frames) - 1, name) for name in found}
+        is_news = not found.keys() <= self.plan.placeholders.keys()
+        return is_news and _all_differing(source.entry, flat) <= paths
+
+    def _is_placed(self, path: Path, entry: Flat) -> bool:
+        """Whether the next try will give the variable its form on entry."""
+        planned = self.plan.placeholders.keys() | self.plan.retired
+        return path[0] == len(entry.state.frames) - 1 and path[1] in planned
+
     def _gives_up_types(self, flat: Flat, growth: int) -> bool:
         """Plan to mix or box the variables that differ, if there would be too many versions."""
         if len(self.versions) >= MOST_UNMIXED_VERSIONS and not self.t.is_differentiating:
@@ -288,6 +312,11 @@ class LoopCapture:
         is_news = not paths <= self.plan.boxed
         self.plan.boxed |= paths
         return is_news
+
+
+def _all_differing(a: Flat, b: Flat) -> set[Path]:
+    """The variables that have another structure in each, or that only one has."""
+    return differing_variables([a, b]) | (a.variables.keys() ^ b.variables.keys())
 
 
 def _has_effects(version: _Version, back: Flat) -> bool:
