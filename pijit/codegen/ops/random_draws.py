@@ -14,15 +14,23 @@ from pijit.codegen.function import ArrayRef, Llvm, i64
 from pijit.codegen.llvm import F64, I32, I64, PTR, VOID
 from pijit.codegen.rules import rule
 from pijit.ir.graph import Op
+from pijit.ir.ops.draws import COUNTING
 from pijit.ir.types import FLOAT, INT
 
 _FILLED = ("random", "standard_normal", "standard_exponential")
-# What a RandomState draws in a way of its own, from which standard draw.
-_LEGACY = {
-    **dict.fromkeys(("standard_normal", "normal"), "pijit_legacy_normal"),
-    **dict.fromkeys(("standard_exponential", "exponential"), "pijit_legacy_exponential"),
-    "lognormal": "pijit_legacy_lognormal",
-}
+# What a RandomState draws as a Generator does. The runtime has the rest.
+_SHARED = (
+    "random",
+    "uniform",
+    "integers",
+    "laplace",
+    "logistic",
+    "gumbel",
+    "poisson",
+    "triangular",
+)
+# How many of the first parameters are integers.
+_COUNTS = {"integers": 2, "binomial": 1, "hypergeometric": 3}
 
 
 def _is_legacy(op: Op) -> bool:
@@ -36,8 +44,9 @@ def _symbol(name: str) -> str:
 def _is_drawn(op: Op) -> bool:
     """Whether the parameters have the types that the routine takes."""
     parameters = op.operands[2:] if op.name == "draw_into" else op.operands[1:]
-    wanted = INT if op.attrs["name"] == "integers" else FLOAT
-    return op.attrs.get("family") == "python" or all(value.type == wanted for value in parameters)
+    counts = _COUNTS.get(op.attrs["name"], 0)
+    is_typed = all(v.type == (INT if n < counts else FLOAT) for n, v in enumerate(parameters))
+    return op.attrs.get("family") == "python" or is_typed
 
 
 def _limits(emitter: Emitter, parameters: Sequence[Llvm]) -> tuple[Llvm, Llvm]:
@@ -53,14 +62,6 @@ def _mask(emitter: Emitter, span: Llvm) -> Llvm:
     return span
 
 
-def _legacy_sample(emitter: Emitter, name: str, state: Llvm, given: Sequence[Llvm]) -> Llvm:
-    function, builder = emitter.function, emitter.builder
-    if name == "lognormal" or not given:
-        return function.invoke(_LEGACY[name], F64, state, *given, region="random")
-    scaled = builder.fmul(given[-1], function.invoke(_LEGACY[name], F64, state, region="random"))
-    return builder.fadd(given[0], scaled) if name == "normal" else scaled
-
-
 def _sample(emitter: Emitter, op: Op, state: Llvm, parameters: Sequence[Llvm]) -> Llvm:
     function, builder, name = emitter.function, emitter.builder, op.attrs["name"]
     if name == "integers":
@@ -69,12 +70,15 @@ def _sample(emitter: Emitter, op: Op, state: Llvm, parameters: Sequence[Llvm]) -
         mask = _mask(emitter, span) if _is_legacy(op) else 0
         arguments = state, low, span, mask, I32(int(_is_legacy(op)))
         return function.invoke("random_bounded_uint64", I64, *arguments, region="random")
-    if _is_legacy(op) and name in _LEGACY:
-        return _legacy_sample(emitter, name, state, parameters)
+    result = I64 if name in COUNTING else F64
+    if _is_legacy(op) and name not in _SHARED:
+        return function.invoke(f"pijit_legacy_{name}", result, state, *parameters, region="random")
+    if name == "binomial":
+        setup = function.invoke("pijit_binomial_setup", PTR, region="random")
+        parameters = parameters[1], parameters[0], setup
     if name == "uniform":
         low, high = parameters
         parameters = low, builder.fsub(high, low)
-    result = I64 if name == "poisson" else F64
     return function.invoke(_symbol(name), result, state, *parameters, region="random")
 
 
@@ -105,7 +109,7 @@ def _draw_into(emitter: Emitter, op: Op, target: ArrayRef, generator: Llvm, *giv
     function, state = emitter.function, _stream(emitter, op, generator)
     count = function.product(target.sizes)
     emitter.spend(function.multiply(count, 16))
-    if (name := op.attrs["name"]) in _FILLED and not (_is_legacy(op) and name in _LEGACY):
+    if (name := op.attrs["name"]) in _FILLED and (name in _SHARED or not _is_legacy(op)):
         function.invoke(f"{_symbol(name)}_fill", VOID, state, count, target.data)
     elif name == "integers":
         arguments = state, *_limits(emitter, given), count, I32(int(_is_legacy(op))), target.data

@@ -14,6 +14,12 @@ from pijit.ir.types import FLOAT, INT, NDArray
 if TYPE_CHECKING:
     from pijit.ir.terms import Tangents, Term
 
+# The draws that give integers.
+COUNTING = (
+    *("integers", "getrandbits", "poisson", "binomial", "negative_binomial", "geometric"),
+    *("hypergeometric", "logseries", "zipf"),
+)
+
 
 def _method(generator: Any, name: str, family: str = "") -> Any:
     if family == "python":
@@ -59,9 +65,7 @@ define(
     # With a `family`, the generator is a "legacy" RandomState or a "python" random.Random.
     Row(
         "draw",
-        lambda _, attrs: (
-            INT if attrs["name"] in ("integers", "poisson", "getrandbits") else FLOAT,
-        ),
+        lambda _, attrs: (INT if attrs["name"] in COUNTING else FLOAT,),
         _draw,
         Effect.WRITES_HEAP,
         attrs=("name", "family"),

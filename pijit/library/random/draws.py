@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from pijit.ir.ops.draws import COUNTING
 from pijit.ir.types import FLOAT, INT
 from pijit.library.coercion import (
     as_number,
@@ -41,15 +42,22 @@ from pijit.records import dataclass
 
 # Well inside NumPy's own limits, so that anything doubtful is left to it.
 _LARGEST_RATE = 1e18
+_LARGEST_URN = 10**9
 _PROBABILITY_SLACK = 1e-8
+# Above this mean a RandomState draws a binomial by another method.
+_LARGEST_INVERTED = 30
 
 
 @dataclass(frozen=True)
 class Distribution:
-    """A method's parameters with their defaults, None where there is none, and when it is valid."""
+    """A method's parameters with their defaults, None where there is none, and when it is valid.
+
+    The parameters that are `counts` are integers, and the others floats.
+    """
 
     parameters: dict[str, float | None]
     valid: Callable[..., Any] = lambda *parameters: True
+    counts: tuple[str, ...] = ()
 
 
 def _unsigned(*parameters: Any) -> Any:
@@ -59,6 +67,19 @@ def _unsigned(*parameters: Any) -> Any:
 
 def _positive(*parameters: Any) -> Any:
     return functools.reduce(np.logical_and, [parameter > 0 for parameter in parameters])
+
+
+def _is_binomial(n: Any, p: Any) -> Any:
+    return (n >= 0) & (p >= 0) & (p <= 1)
+
+
+def _is_negative_binomial(n: Any, p: Any) -> Any:
+    return (n > 0) & (p > 0) & (p <= 1) & ((1 - p) / p * (n + 10 * np.sqrt(n)) < _LARGEST_RATE)
+
+
+def _is_urn(good: Any, bad: Any, taken: Any) -> Any:
+    fits = (good >= 0) & (bad >= 0) & (good < _LARGEST_URN) & (bad < _LARGEST_URN)
+    return fits & (taken >= 0) & (taken <= good + bad)
 
 
 _LOCATED = Distribution({"loc": 0.0, "scale": 1.0}, _unsigned)
@@ -81,13 +102,36 @@ DISTRIBUTIONS = {
     "beta": Distribution({"a": None, "b": None}, _positive),
     "wald": Distribution({"mean": None, "scale": None}, _positive),
     "vonmises": Distribution({"mu": None, "kappa": None}, _unsigned),
+    "f": Distribution({"dfnum": None, "dfden": None}, _positive),
+    "noncentral_chisquare": Distribution({"df": None, "nonc": None}, _positive),
+    "noncentral_f": Distribution({"dfnum": None, "dfden": None, "nonc": None}, _positive),
+    "triangular": Distribution(
+        {"left": None, "mode": None, "right": None},
+        lambda left, mode, right: (left <= mode) & (mode <= right) & (left < right),
+    ),
+    "binomial": Distribution({"n": None, "p": None}, _is_binomial, ("n",)),
+    "negative_binomial": Distribution({"n": None, "p": None}, _is_negative_binomial),
+    "geometric": Distribution({"p": None}, lambda p: (p > 0) & (p <= 1)),
+    "logseries": Distribution({"p": None}, lambda p: (p > 0) & (p < 1)),
+    "zipf": Distribution({"a": None}, lambda a: a > 1),
+    "hypergeometric": Distribution(
+        {"ngood": None, "nbad": None, "nsample": None}, _is_urn, ("ngood", "nbad", "nsample")
+    ),
 }
 
 _ALIKE = """random standard_normal standard_exponential normal laplace logistic gumbel exponential
-    lognormal poisson"""
+    lognormal poisson triangular standard_gamma gamma chisquare standard_t f standard_cauchy weibull
+    pareto power rayleigh"""
 LEGACY_DISTRIBUTIONS = {
     **{name: DISTRIBUTIONS[name] for name in _ALIKE.split()},
     "uniform": replace(DISTRIBUTIONS["uniform"], valid=lambda low, high: np.isfinite(high - low)),
+    "beta": replace(
+        DISTRIBUTIONS["beta"], valid=lambda a, b: _positive(a, b) & ((a > 1) | (b > 1))
+    ),
+    "binomial": replace(
+        DISTRIBUTIONS["binomial"],
+        valid=lambda n, p: _is_binomial(n, p) & (np.minimum(p, 1 - p) * n <= _LARGEST_INVERTED),
+    ),
 }
 
 # With arrays for parameters, these are a standard draw that is then scaled and shifted. They use
@@ -119,7 +163,7 @@ def _draw(context: Context, generator: Any, name: str, size: Any, *parameters: A
         return emit(context, "draw", stream, *parameters, name=name, **family)
     sizes = as_shape(context, size)
     only_if(sizes, "an array with no axes")
-    dtype = (INT if name in ("integers", "poisson") else FLOAT).dtype
+    dtype = (INT if name in COUNTING else FLOAT).dtype
     result = emit(context, "empty", *sizes, dtype=dtype)
     emit(context, "draw_into", result, stream, *parameters, name=name, **family)
     return result
@@ -132,10 +176,14 @@ def _as_python(context: Context, drawn: Any) -> Any:
 def _parameter(context: Context, operand: Any) -> Any:
     if is_number(operand):
         only_if(is_real(as_number(context, operand)), "a complex parameter")
-        return apply(context, np.float64, operand)
+        return as_number(context, apply(context, np.float64, operand))
     array = with_axes(context, operand)
     only_if(is_real(array), "a complex parameter")
     return cast(array, FLOAT.dtype)
+
+
+def _count(context: Context, operand: Any) -> Any:
+    return as_number(context, apply(context, np.int64, integer(context, operand)))
 
 
 def _rescaled(context: Context, generator: Any, name: str, size: Any, parameters: list[Any]) -> Any:
@@ -165,8 +213,11 @@ def _distribution_rule(name: str, distribution: Distribution) -> Rule:
         except TypeError:
             raise Unsupported("these arguments have no generated form") from None
         bound.apply_defaults()
-        *given, size = bound.arguments.values()
-        parameters = [_parameter(context, operand) for operand in given]
+        size = bound.arguments.pop("size")
+        parameters = [
+            (_count if key in distribution.counts else _parameter)(context, operand)
+            for key, operand in bound.arguments.items()
+        ]
         with quietly(context):
             expect(context, distribution.valid(*parameters))
         if any(isinstance(parameter, Tensor) for parameter in parameters):

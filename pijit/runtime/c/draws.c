@@ -78,7 +78,7 @@ static void *pijit_stream(Call *call, PyObject *generator, int64_t is_legacy) {
 static inline double unit(Legacy *stream) { return stream->bits.next_double(stream->bits.state); }
 
 /* Marsaglia's polar method, which makes two values and keeps one for the next draw. */
-static double pijit_legacy_normal(Legacy *stream) {
+static double pijit_legacy_standard_normal(Legacy *stream) {
     double x = stream->spare, y, square;
     if (stream->has_spare) {
         stream->has_spare = 0;
@@ -96,11 +96,115 @@ static double pijit_legacy_normal(Legacy *stream) {
     return scale * y;
 }
 
-static double pijit_legacy_lognormal(Legacy *stream, double mean, double sigma) {
-    return exp(mean + sigma * pijit_legacy_normal(stream));
+static double pijit_legacy_normal(Legacy *stream, double loc, double scale) {
+    return loc + scale * pijit_legacy_standard_normal(stream);
 }
 
-static double pijit_legacy_exponential(Legacy *stream) { return -log(1 - unit(stream)); }
+static double pijit_legacy_lognormal(Legacy *stream, double mean, double sigma) {
+    return exp(pijit_legacy_normal(stream, mean, sigma));
+}
+
+static double pijit_legacy_standard_cauchy(Legacy *stream) {
+    double top = pijit_legacy_standard_normal(stream);
+    return top / pijit_legacy_standard_normal(stream);
+}
+
+static double pijit_legacy_standard_exponential(Legacy *stream) { return -log(1 - unit(stream)); }
+
+static double pijit_legacy_exponential(Legacy *stream, double scale) {
+    return scale * pijit_legacy_standard_exponential(stream);
+}
+
+static double pijit_legacy_weibull(Legacy *stream, double a) {
+    return pow(pijit_legacy_standard_exponential(stream), 1 / a);
+}
+
+static double pijit_legacy_pareto(Legacy *stream, double a) {
+    return exp(pijit_legacy_standard_exponential(stream) / a) - 1;
+}
+
+static double pijit_legacy_power(Legacy *stream, double a) {
+    return pow(1 - exp(-pijit_legacy_standard_exponential(stream)), 1 / a);
+}
+
+static double pijit_legacy_rayleigh(Legacy *stream, double scale) {
+    return scale * sqrt(-2 * log1p(-unit(stream)));
+}
+
+/* Rejection from a power law joined to an exponential tail. */
+static double gamma_below_one(Legacy *stream, double shape) {
+    for (;;) {
+        double u = unit(stream), limit = pijit_legacy_standard_exponential(stream);
+        int is_tail = u > 1 - shape;
+        double excess = is_tail ? -log((1 - u) / shape) : 0;
+        double x = pow(is_tail ? 1 - shape + shape * excess : u, 1 / shape);
+        if (x <= limit + excess)
+            return x;
+    }
+}
+
+/* Marsaglia and Tsang's method: the cube of a normal value, with a squeeze. */
+static double pijit_legacy_standard_gamma(Legacy *stream, double shape) {
+    if (shape <= 1)
+        return shape < 1 ? gamma_below_one(stream, shape) : pijit_legacy_standard_exponential(stream);
+    double centre = shape - 1. / 3, width = 1 / sqrt(9 * centre);
+    for (;;) {
+        double x = pijit_legacy_standard_normal(stream), root = 1 + width * x;
+        if (root <= 0)
+            continue;
+        double cube = root * root * root, u = unit(stream);
+        if (u < 1 - 0.0331 * (x * x) * (x * x) ||
+            log(u) < 0.5 * x * x + centre * (1 - cube + log(cube)))
+            return centre * cube;
+    }
+}
+
+static double pijit_legacy_gamma(Legacy *stream, double shape, double scale) {
+    return scale * pijit_legacy_standard_gamma(stream, shape);
+}
+
+static double pijit_legacy_chisquare(Legacy *stream, double df) {
+    return pijit_legacy_gamma(stream, df / 2, 2);
+}
+
+static double pijit_legacy_standard_t(Legacy *stream, double df) {
+    double top = sqrt(df / 2) * pijit_legacy_standard_normal(stream);
+    return top / sqrt(pijit_legacy_standard_gamma(stream, df / 2));
+}
+
+static double pijit_legacy_f(Legacy *stream, double above, double below) {
+    double top = pijit_legacy_chisquare(stream, above) * below;
+    return top / (pijit_legacy_chisquare(stream, below) * above);
+}
+
+/* For shapes of which one is above 1. */
+static double pijit_legacy_beta(Legacy *stream, double a, double b) {
+    double first = pijit_legacy_standard_gamma(stream, a);
+    return first / (first + pijit_legacy_standard_gamma(stream, b));
+}
+
+/* Inversion, for a mean of at most 30. It starts again ten deviations out. */
+static int64_t pijit_legacy_binomial(Legacy *stream, int64_t n, double p) {
+    if (p > 0.5)
+        return n - pijit_legacy_binomial(stream, n, 1 - p);
+    double q = 1 - p, none = exp(n * log(q));
+    int64_t last = fmin(n, n * p + 10 * sqrt(n * p * q + 1));
+    for (;;) {
+        double u = unit(stream), mass = none;
+        for (int64_t k = 0; k <= last; k++) {
+            if (u <= mass)
+                return k;
+            u -= mass;
+            mass = (n - k) * p * mass / ((k + 1) * q);
+        }
+    }
+}
+
+/* Room for the `binomial_t` in which NumPy keeps what it worked out for the last parameters. */
+static void *pijit_binomial_setup(void) {
+    static _Thread_local double setup[64];
+    return setup;
+}
 
 enum { WORDS = 624, LAG = 397 };
 
@@ -147,7 +251,22 @@ static int64_t pijit_python_getrandbits(Twister *stream, int64_t bits) {
 }
 
 const Export pijit_draw_exports[] = {EXPORT(pijit_stream),
+                                     EXPORT(pijit_binomial_setup),
+                                     EXPORT(pijit_legacy_standard_normal),
                                      EXPORT(pijit_legacy_normal),
+                                     EXPORT(pijit_legacy_standard_cauchy),
+                                     EXPORT(pijit_legacy_standard_exponential),
+                                     EXPORT(pijit_legacy_weibull),
+                                     EXPORT(pijit_legacy_pareto),
+                                     EXPORT(pijit_legacy_power),
+                                     EXPORT(pijit_legacy_rayleigh),
+                                     EXPORT(pijit_legacy_standard_gamma),
+                                     EXPORT(pijit_legacy_gamma),
+                                     EXPORT(pijit_legacy_chisquare),
+                                     EXPORT(pijit_legacy_standard_t),
+                                     EXPORT(pijit_legacy_f),
+                                     EXPORT(pijit_legacy_beta),
+                                     EXPORT(pijit_legacy_binomial),
                                      EXPORT(pijit_legacy_lognormal),
                                      EXPORT(pijit_legacy_exponential),
                                      EXPORT(pijit_python_random),

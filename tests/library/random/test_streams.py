@@ -54,6 +54,35 @@ def legacy_arrays(r, x):
     return reals, shaped, counts, chosen
 
 
+def shaped_draws(r, n):
+    drawn = []
+    for k in range(1, n):
+        a = k / 8
+        gammas = r.standard_gamma(a), r.gamma(a, 2), r.chisquare(a), r.standard_t(a), r.f(a, 3)
+        powers = r.weibull(a), r.pareto(a), r.power(a), r.rayleigh(a), r.beta(a, 1.5)
+        others = r.standard_cauchy(), r.triangular(0, a, n), r.binomial(k // 2, k / n)
+        drawn += [(gammas, powers, others)]
+    return drawn, r.binomial(9, 0.7, 5), r.binomial(3, 0), r.binomial(3, 1), r.gamma(2.5, size=4)
+
+
+def test_legacy_draws_with_a_shape():
+    follows(lambda n: shaped_draws(np.random, n), 100)
+
+
+def test_a_generator_s_counts():
+    def counts(seed, n):
+        r, drawn = np.random.default_rng(seed), []
+        for k in range(1, n):
+            p = k / n
+            trials = r.binomial(9 * k, p), r.binomial(400, 0.3), r.negative_binomial(2.5, p)
+            waits = r.geometric(p), r.logseries(p), r.zipf(1 + k), r.hypergeometric(k, n, k)
+            reals = r.f(k, 2), r.noncentral_chisquare(p, k), r.noncentral_f(k, 3, p)
+            drawn += [(trials, waits, reals, r.triangular(0, p, 1))]
+        return drawn, r.binomial(5, 0.5, (2, 3)), r.geometric(0.2, 4)
+
+    follows(counts, 3, 60)
+
+
 def test_legacy_functions():
     follows(lambda n: legacy_scalars(np.random, n), 40)
     follows(lambda x: legacy_arrays(np.random, x), np.array([1.0, 2.0, 4.0]))
@@ -110,6 +139,7 @@ def test_python_s_stream():
     [
         lambda k: np.random.randint(k),
         lambda k: np.random.normal(0, k - 1),
+        lambda k: np.random.binomial(k - 1, 0.1),
         lambda k: random.randrange(k),
         lambda k: random.getrandbits(k - 1),
     ],
