@@ -305,16 +305,16 @@ def test_a_run_made_to_learn_a_type_is_taken_back():
         count += 1
         seen.append(count)
         x *= 2
-        return np.sum(x * generator.random() * scipy.stats.logistic.pdf(count))
+        return np.sum(x * generator.random() * scipy.stats.cosine.cdf(count))
 
     x, draw = X.copy(), np.random.default_rng(0).random()
-    assert_allclose(pijit.grad(f)(x), 2 * draw * scipy.stats.logistic.pdf(1))
+    assert_allclose(pijit.grad(f)(x), 2 * draw * scipy.stats.cosine.cdf(1))
     assert (count, seen, list(x)) == (1, [1], list(2 * X))
 
 
 def through_opaque_call(x):
     y = x * 2
-    return scipy.stats.logistic.pdf(y).sum()
+    return scipy.stats.kstwo.pdf(y, 3).sum()
 
 
 def through_function_with_no_rule(x):
@@ -336,7 +336,7 @@ def through_write_by_call(x):
 
 
 def through_generator(x):
-    return sum(scipy.stats.logistic.pdf(x[k]) for k in range(3))
+    return sum(scipy.stats.kstwo.pdf(x[k], 3) for k in range(3))
 
 
 def through_queue(x):
