@@ -51,22 +51,34 @@ and of the parts of SciPy that it knows; the rest of SciPy is opaque. It is writ
 - Functions are known by identity. One that has been replaced, as by `np.tanh = my_tanh`, is
   compiled like any function of yours.
 - `np.mgrid`, `np.ogrid`, `np.r_` and `np.c_` are generated, as are the `reduce`, `accumulate`,
-  `outer` and `at` methods of the common ufuncs, and `pdf`, `logpdf`, `cdf` and `sf` of
-  `scipy.stats.norm`.
+  `outer` and `at` methods of the common ufuncs.
+- `argsort` is generated for a vector of up to 32 elements with no NaN, and with no ties unless the
+  sort is stable.
 - `searchsorted` is generated for one key in any table. For an array of keys the table must be
   sorted, and have no more than 4,096 entries and 128 for each key.
 - NumPy itself is called where its answer depends on its loop: for `fmax` or `fmin` of zeros of both
   signs, a float that `uint32` cannot hold, or an `einsum` or `vdot` whose result is not finite.
 - `convolve` and `correlate` are generated for up to 256 taps. Stacks in `solve`, `inv`, `det` and
   `cholesky` are generated for real matrices of up to five or six rows.
-- A `RandomState`'s methods have the forms of the functions of `numpy.random`.
+- A `RandomState`'s methods have the forms of the functions of `numpy.random`. Its `binomial` is
+  generated for a mean of up to 30, and its `beta` if a shape is above 1.
 - An existing `np.vectorize` object with one numeric result is compiled as a loop round your
   function, for finite arguments and without `signature`, `excluded` or `cache`.
 - Of Python's `random` module and `random.Random`, `random`, `getrandbits` (1 to 63 bits),
   `randint`, `randrange`, `choice`, `shuffle` and the real-valued distributions are native, and
   `seed` is listed. `sample`, `choices` and the rest are opaque.
-- The constructors of `Generator`, `RandomState` and the bit generators are listed, as are the
-  densities, tails and quantiles of the distributions in `scipy.stats`.
+- The constructors of `Generator`, `RandomState` and the bit generators are listed.
+- In `scipy.stats`, `pdf`, `pmf`, `cdf`, `sf` and their logarithms are generated for any
+  distribution, frozen or not, whose formula in SciPy is made of this page's ufuncs, as most are.
+  The others are listed, as are `ppf` and `isf`.
+- Calling a `CubicSpline`, `PPoly` or `BSpline`, or a Hermite, PCHIP or Akima interpolator, is
+  native for float64 values or vectors along axis 0.
+- The product of a float64 CSR or CSC matrix and a float64 vector is native.
+- In `numpy.testing`, `assert_allclose`, `assert_equal`, `assert_array_equal`, `assert_array_less`
+  and the two `almost_equal` checks are native when they pass on real numbers and arrays with no
+  NaN. NumPy makes any other check, and raises its error.
+- A ctypes function is called directly, without the GIL, if its `argtypes` and `restype` are floats
+  or integers of 32 or 64 bits, and it has no `errcheck` or `use_errno`. Any other is opaque.
 """
 
 _OTHER_OWNERS = {

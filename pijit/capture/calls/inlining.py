@@ -24,6 +24,7 @@ from pijit.bytecode.cfg import EVALUATORS, flow, reads_signatures
 from pijit.bytecode.decode import Decoded, DecodeError, decode
 from pijit.bytecode.instructions import Opcode
 from pijit.capture.calls.python_calls import Arguments, Keywords
+from pijit.capture.calls.stand_ins import is_inlined_as_it_is, stand_in_for
 from pijit.capture.guards.inputs import Source
 from pijit.capture.guards.variable_reads import cell_contents
 from pijit.capture.restart_plans import RecursionPlan, RestartCapture
@@ -121,17 +122,18 @@ def _existing_function(t: Tracer, source: Source, by_identity: bool) -> Function
     return Function(real.__code__, real.__globals__, cells, len(real.__defaults__ or ()), default)
 
 
-def _own_function(function: Any) -> Function:
-    """A function of the prelude, which needs no guards."""
+def _own_function(function: Any, **keywords: Any) -> Function:
+    """A function of the prelude, which needs no guards. The keywords get these defaults."""
     defaults = function.__defaults__ or ()
-    given = dict(enumerate(defaults)) | (function.__kwdefaults__ or {})
+    given = dict(enumerate(defaults)) | (function.__kwdefaults__ or {}) | keywords
     nodes = {key: node_of(value) for key, value in given.items()}
     return Function(function.__code__, function.__globals__, (), len(defaults), nodes.get)
 
 
 def _may_inline(t: Tracer, function: types.FunctionType) -> bool:
     homes = (frame.globals for frame in t.state.frames if not frame.in_prelude)
-    return is_compilable(function, home=next(homes, function.__globals__))
+    home = next(homes, function.__globals__)
+    return is_compilable(function, home) or is_inlined_as_it_is(function)
 
 
 def _reads_callers_locals(function: Any) -> bool:
@@ -149,6 +151,9 @@ def function_of(t: Tracer, callee: ValueNode) -> Function:
     source = t.inputs.source_of(callee) if t.state.class_of(callee) is types.FunctionType else None
     if source and is_prelude(source.example.__globals__):
         return _own_function(source.example)
+    if source and (stand_in := stand_in_for(source.example, t.is_differentiating)):
+        t.inputs.fix_identity(source, t.stable)
+        return _own_function(stand_in, _own=source.example)
     if source and _reads_callers_locals(source.example):
         detail = f"{source.example.__name__} reads its caller's variables"
         raise Declined(Reason.FRAME, detail, t.where())

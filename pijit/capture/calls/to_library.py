@@ -180,10 +180,12 @@ def call_external(t: Tracer, entry: Entry, args: Arguments, kwargs: Keywords) ->
     summary = summarise(entry, *to_operands(t, args, kwargs))
     if summary is None:
         raise Unsupported
-    pattern = summary.result
+    pattern, numbers = summary.result, map(as_number, (*args, *kwargs.values()))
     if pattern.cls is int and t.has_failed(Reason.OVERFLOW):
         pattern = replace(pattern, type=None)
     trust = Trust.WARNS | Trust.WRITES if summary.writes else Trust.WARNS
+    if entry.purity.owner == "math" and all(n and n.value.dtype.kind != "c" for n in numbers):
+        trust = Trust.PURE  # it cannot warn, so it needs no frames
     if ErrorMode.CALLBACKS in t.graph.error_mode and not t.is_differentiating:
         trust |= Trust.DISCARDS  # it may call back, which CPython must not do a second time
     return call_python(t, Constant(function), args, kwargs, trust, pattern)

@@ -157,6 +157,12 @@ class Builder:
         rest = f"{callee.signature} {callee.name}({listed}) {attribute}".rstrip()
         return self._value(callee.result, "call", rest, (callee, *arguments))
 
+    def call_address(self, address: Value, result: Type, arguments: Sequence[Value]) -> Any:
+        """Call the C function that an integer points to."""
+        callee = Function("", result, [])
+        callee.name = self._value(PTR, "inttoptr", f"{address} to ptr").name
+        return self.call(callee, arguments)
+
     def invoke(
         self,
         name: str,

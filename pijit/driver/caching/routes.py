@@ -120,6 +120,8 @@ def _names(value: Any) -> Iterator[str]:
         yield f"{vars(value).get('__name__')}:"
     elif cls is dict and type(value.get("__name__")) is str:
         yield f"{value['__name__']}:__dict__"
+    elif value is NotImplemented:
+        yield "builtins:NotImplemented"
     elif cls is np.ufunc:
         yield from (
             f"{home}:{value.__name__}" for home in _UFUNC_HOMES.split() if home in sys.modules

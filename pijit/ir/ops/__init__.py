@@ -9,6 +9,7 @@ from pijit.ir.ops import (
     draws,
     elementwise,
     environments,
+    foreign,
     fourier,
     hints,
     kernel,

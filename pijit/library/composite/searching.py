@@ -45,6 +45,7 @@ _HISTOGRAM_BLOCK = 65536
 # For one key, checking that a longer table is sorted would cost more than NumPy's call.
 _LONGEST_CHECKED_TABLE = 4096
 _ENTRIES_CHECKED_PER_KEY = 128
+_LONGEST_RANKED = 32
 
 
 def _coordinates(context: Context, array: Tensor) -> list[Tensor]:
@@ -69,6 +70,27 @@ def nonzero(context: Context, a: Any) -> Any:
     # NumPy gives the columns of one matrix.
     table = apply(context, np.stack, coordinates, 1)
     return tuple(table[:, k] for k in range(len(coordinates)))
+
+
+@rule(np.argsort, np.ndarray.argsort)
+def argsort(context: Context, a: Any, axis: Any = -1, kind: Any = None) -> Any:
+    """Each element's rank is the number of those that come before it.
+
+    Unless the sort is stable, the order of ties depends on NumPy's loop, so they are left to it.
+    """
+    keys = of_rank(context, a, 1)
+    (count,), is_stable = keys.shape, is_one_of(kind, "stable", "mergesort")
+    only_if(isinstance(count, int) and 0 < count <= _LONGEST_RANKED, "a long array")
+    only_if(is_real(keys) and (is_stable or kind is None), "this sort")
+    only_if(axis is None or (type(axis) is int and axis in (0, -1)), "this axis")
+    positions, precedes = emit(context, "iota", count), keys[:, None] < keys
+    if is_stable:
+        precedes = precedes | ((keys[:, None] == keys) & (positions[:, None] < positions))
+    ranks = precedes.sum(0)
+    expect(context, ranks.sum() == count * (count - 1) // 2)
+    order = emit(context, "full", np.int64(0), count)
+    emit(context, "scatter", order, positions, ranks)
+    return order
 
 
 def _keys(context: Context, operand: Any) -> Any:

@@ -19,6 +19,7 @@ from pijit.library.coercion import (
     restated,
     scalar_of,
     speculate,
+    value_of,
 )
 from pijit.library.folding import scalar_rule
 from pijit.library.numpy.casts import cast, exact_cast
@@ -33,12 +34,13 @@ from pijit.library.registry import rule
 _LIBM = {
     1: "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh "
     "exp exp2 expm1 log2 log10 log1p cbrt erf erfc",
-    2: "atan2 pow fmod",
+    2: "atan2 pow fmod remainder nextafter",
 }
 _PLAIN = {"fabs": "absolute", "isnan": "isnan", "isinf": "isinf", "isfinite": "isfinite"}
 # Multiplying by this splits a float into halves whose products are exact.
 _SPLITTER = 2.0**27 + 1
 _SAFE_NORM = 1e140
+_LARGEST_FACTORIAL = 20
 
 
 def _real(context: Context, operand: Any) -> Any:
@@ -144,6 +146,31 @@ def _gcd(context: Context, x: Any, y: Any) -> Any:
     return python_number(context, result)
 
 
+def _lcm(context: Context, x: Any, y: Any) -> Any:
+    first, second = (python_number(context, _integer(context, n)) for n in (x, y))
+    divisor = _gcd(context, first, second)
+    return abs(first // (divisor + (divisor == 0)) * second)
+
+
+def _factorial(context: Context, n: Any) -> Any:
+    speculate(context, Reason.DOMAIN)
+    count = python_number(context, _integer(context, n))
+    result: Value = constant(1)
+    check(context, (count >= 0) & (count <= _LARGEST_FACTORIAL))
+    for k in range(2, _LARGEST_FACTORIAL + 1):
+        is_reached = value_of(context, count >= k)
+        result = context.builder.value("where", is_reached, constant(math.factorial(k)), result)
+    return python_number(context, result)
+
+
+def _modf(context: Context, x: Any) -> Any:
+    value = _real(context, x)
+    speculate(context, Reason.DOMAIN)
+    check(context, abs(value) != math.inf)
+    whole = _plain("trunc", context, value)
+    return _copysign(context, value - whole, value), whole
+
+
 def _isqrt(context: Context, n: Any) -> Any:
     value, emit = _integer(context, n), context.builder.value
     check(context, against_zero(context, "greater_equal", value))
@@ -167,4 +194,7 @@ scalar_rule(math.log, _log)
 scalar_rule(math.copysign, _copysign)
 scalar_rule(math.hypot, _hypot)
 scalar_rule(math.gcd, _gcd)
+scalar_rule(math.lcm, _lcm)
+scalar_rule(math.factorial, _factorial)
+scalar_rule(math.modf, _modf)
 scalar_rule(math.isqrt, _isqrt)

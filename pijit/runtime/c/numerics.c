@@ -1,4 +1,4 @@
-/* Calls into NumPy's own compiled routines: the inner loops of its gufuncs. */
+/* Calls into compiled routines: the inner loops of NumPy's gufuncs, and what ctypes has loaded. */
 #include "support.h"
 
 #define WORK_WITHOUT_GIL (1 << 16)
@@ -100,4 +100,51 @@ static int pijit_linalg(PyUFuncObject *ufunc, int64_t loop, char **data, const n
     return run_loop(ufunc, loop, data, sizes, steps, (double)sizes[1] * sizes[1] * sizes[1]);
 }
 
-const Export pijit_numeric_exports[] = {EXPORT(pijit_matmul), EXPORT(pijit_linalg), {0}};
+/* Part of a ctypes function. `converters` holds the bound `from_param` of each argument's class. */
+typedef struct {
+    PyObject *thunk, *callback, *converters, *argtypes, *restype, *checker, *errcheck, *paramflags;
+} Declaration;
+
+static int has_attribute(PyObject *owner, const char *name, PyObject *wanted) {
+    PyObject *found = PyObject_GetAttrString(owner, name);
+    if (!found)
+        PyErr_Clear();
+    Py_XDECREF(found);
+    return found == wanted;
+}
+
+/* The address of a C function that is declared with this result and these arguments, or else 0.
+   What an instance does not declare comes from its class. */
+static int64_t pijit_foreign_address(PyObject *function, int64_t at, PyObject **classes,
+                                     int64_t count) {
+    const Declaration *own = (const Declaration *)((char *)function + at);
+    if (own->thunk || own->checker || own->errcheck || own->paramflags)
+        return 0;
+    if (own->restype ? own->restype != classes[0] : !has_attribute(function, "restype", classes[0]))
+        return 0;
+    if (own->converters) {
+        if (PyTuple_GET_SIZE(own->converters) != count)
+            return 0;
+        for (int64_t n = 0; n < count; n++) {
+            PyObject *convert = PyTuple_GET_ITEM(own->converters, n);
+            if (!PyCFunction_Check(convert) || PyCFunction_GET_SELF(convert) != classes[n + 1])
+                return 0;
+        }
+    } else if (count) {
+        PyObject *kinds = PyObject_GetAttrString(function, "argtypes");
+        int is_same = kinds && PyTuple_Check(kinds) && PyTuple_GET_SIZE(kinds) == count;
+        for (int64_t n = 0; is_same && n < count; n++)
+            is_same = PyTuple_GET_ITEM(kinds, n) == classes[n + 1];
+        Py_XDECREF(kinds);
+        PyErr_Clear();
+        if (!is_same)
+            return 0;
+    } else if (!has_attribute(function, "argtypes", Py_None)) {
+        return 0;
+    }
+    return **(int64_t **)(function + 1);
+}
+
+const Export pijit_numeric_exports[] = {EXPORT(pijit_matmul), EXPORT(pijit_linalg),
+                                        EXPORT(pijit_foreign_address),
+                                        EXPORT(pijit_prepare_to_yield), {0}};

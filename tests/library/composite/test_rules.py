@@ -493,3 +493,10 @@ def test_other_operands_agree_or_are_left_to_numpy(case):
 def test_errors_and_rare_cases_are_left_to_numpy(case, dynamic):
     with pytest.raises((Unsupported, WillRaise)):
         observe(compiled, case, SAME, dynamic)
+
+
+def test_short_arrays_are_ranked(agrees, declines):
+    agrees(np.argsort, np.array([0.5, -np.inf, 3.0, 0.25]))
+    agrees(np.argsort, np.array([2, 1, 2, 1, 0]), kind="stable")
+    declines(np.argsort, np.array([2, 1, 2]))
+    declines(np.argsort, np.array([2.0, np.nan, 1.0]), kind="stable")

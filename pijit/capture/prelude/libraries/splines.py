@@ -1,0 +1,118 @@
+"""The values of piecewise polynomials and B-splines, in SciPy's order of operations.
+
+The arithmetic is on Python's floats, which like SciPy's C report no floating-point errors.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pijit.capture.prelude.libraries.support import gives_ndarrays, is_doubles, is_real, scipy_class
+from pijit.capture.prelude.protocols import in_cpython
+
+__pijit_prelude__ = HIDES_ITS_FRAMES = True
+
+_PIECEWISE = (
+    *("PPoly", "CubicSpline", "CubicHermiteSpline", "PchipInterpolator", "Akima1DInterpolator"),
+)
+
+
+def _table(spline: Any, name: str, private: str) -> Any:
+    """Newer releases keep their arrays behind properties."""
+    return getattr(spline, private) if hasattr(spline, private) else getattr(spline, name)
+
+
+def _is_covered(spline: Any, knots: Any, c: Any, x: Any, nu: Any) -> bool:
+    is_numpys = gives_ndarrays(getattr(spline, "_asarray", np.asarray))
+    if not (is_numpys and is_doubles(knots) and is_doubles(c) and is_real(x) and type(nu) is int):
+        return False
+    return bool(nu >= 0 and spline.axis == 0 and knots[0] < knots[-1])
+
+
+def _mapped(value_at: Any, knots: Any, c: Any, tail: Any, x: Any, *options: Any) -> Any:
+    """`tail` is the shape of the value at one point, which the last axes of `c` have."""
+    points = np.asarray(x, np.float64)
+    result = np.empty(points.shape + tail)
+    if points.ndim == 0 and not tail:
+        result[()] = value_at(knots, c, float(points), *options)
+        return result
+    flat = points.reshape(-1)
+    rows = result.reshape((len(flat), *tail))
+    for index in range(len(flat)):
+        if tail:
+            for column in range(tail[0]):
+                rows[index, column] = value_at(knots, c[..., column], float(flat[index]), *options)
+        else:
+            rows[index] = value_at(knots, c, float(flat[index]), *options)
+    return result
+
+
+def _wrapped(point: float, low: float, high: float) -> float:
+    return float(low + np.remainder(point - low, high - low))
+
+
+def _piece_at(knots: Any, c: Any, point: float, nu: int, extrapolate: Any) -> float:
+    low, high = float(knots[0]), float(knots[-1])
+    if extrapolate == "periodic":
+        point, extrapolate = _wrapped(point, low, high), False
+    if point != point or not (extrapolate or low <= point <= high):
+        return math.nan
+    piece = min(max(int(np.searchsorted(knots, point, "right")) - 1, 0), len(knots) - 2)
+    offset, total, power = point - float(knots[piece]), 0.0, 1.0
+    for degree in range(nu, len(c)):
+        factor = 1.0
+        for step in range(nu):
+            factor *= degree - step
+        total += float(c[len(c) - 1 - degree, piece]) * power * factor
+        power *= offset
+    return total
+
+
+def piecewise(self: Any, x: Any, nu: Any = 0, extrapolate: Any = None, *, _own: Any) -> Any:
+    if scipy_class(self) in _PIECEWISE:
+        knots, c = _table(self, "x", "_x"), _table(self, "c", "_c")
+        if _is_covered(self, knots, c, x, nu) and c.ndim <= 3 and c.shape[1] == len(knots) - 1:
+            mode = self.extrapolate if extrapolate is None else extrapolate
+            return _mapped(_piece_at, knots, c, c.shape[2:], x, nu, mode)
+    return in_cpython(_own, self, x, nu, extrapolate)
+
+
+def _basis_at(knots: Any, c: Any, point: float, k: int, nu: int, extrapolate: Any) -> float:
+    """The Cox-de Boor recurrence, whose last `nu` rounds differentiate."""
+    count = len(knots) - k - 1
+    low, high = float(knots[k]), float(knots[count])
+    if extrapolate == "periodic":
+        point, extrapolate = _wrapped(point, low, high), False
+    if point != point or not (extrapolate or low <= point <= high):
+        return math.nan
+    piece = min(max(int(np.searchsorted(knots, point, "right")) - 1, k), count - 1)
+    basis = np.ones(k + 1)
+    for order in range(1, k + 1):
+        carried = 0.0
+        for n in range(order):
+            left, right = float(knots[piece + n + 1 - order]), float(knots[piece + n + 1])
+            if left == right:
+                basis[n], carried = carried, 0.0
+            elif order <= k - nu:
+                share = float(basis[n]) / (right - left)
+                basis[n], carried = carried + share * (right - point), share * (point - left)
+            else:
+                share = order * float(basis[n]) / (right - left)
+                basis[n], carried = carried - share, share
+        basis[order] = carried
+    total = 0.0
+    for n in range(k + 1):
+        total += float(c[piece + n - k]) * float(basis[n])
+    return total
+
+
+def b_spline(self: Any, x: Any, nu: Any = 0, extrapolate: Any = None, *, _own: Any) -> Any:
+    if scipy_class(self) == "BSpline":
+        knots, c, k = _table(self, "t", "_t"), _table(self, "c", "_c"), self.k
+        if _is_covered(self, knots, c, x, nu) and c.ndim <= 2 and nu <= k:
+            mode = self.extrapolate if extrapolate is None else extrapolate
+            return _mapped(_basis_at, knots, c, c.shape[1:], x, k, nu, mode)
+    return in_cpython(_own, self, x, nu, extrapolate)

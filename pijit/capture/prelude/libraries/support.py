@@ -1,0 +1,34 @@
+"""What stand-ins share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+__pijit_prelude__ = HIDES_ITS_FRAMES = True
+
+
+def scipy_class(value: Any) -> str:
+    """The name of the value's class if SciPy defines it, and else nothing. Capture folds this."""
+    return name_in_scipy(type(value))
+
+
+def name_in_scipy(cls: type) -> str:
+    return cls.__name__ if cls.__module__.startswith("scipy.") else ""
+
+
+def gives_ndarrays(convert: Any) -> bool:
+    """Whether this `asarray` is NumPy's, or SciPy's wrapper of that. Capture folds this."""
+    return convert is np.asarray or ".array_api_compat.numpy" in str(convert.__module__)
+
+
+def is_real(value: Any) -> bool:
+    """Whether it is a number or a plain array, of floats or of signed integers."""
+    if type(value) is np.ndarray:
+        return value.dtype.kind in "fi"
+    return type(value) in (float, int, np.float64, np.float32, np.int64, np.int32)
+
+
+def is_doubles(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype == np.float64
