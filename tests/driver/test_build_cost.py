@@ -10,7 +10,7 @@ def estimate(type, count):
     builder = Builder(Graph("sums"))
     value = builder.input(type)
     for _ in range(count):
-        value = builder.value("add", value, value)
+        value = builder.value("divide", value, value)
     builder.emit("return", value)
     return build_seconds(builder.graph)
 
