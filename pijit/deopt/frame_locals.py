@@ -33,12 +33,14 @@ class Inspection:
         self.materialiser = Materialiser(state, values)
         users = (frame for frame in state.frames if not is_prelude(frame.globals))
         self.variables = [self._variables(frame) for frame in users]
+        self.read: set[int] = set()
         self.assigned: list[dict[str, Any]] = [{} for _ in self.variables]
 
     def write_back(self, frames: Sequence[resume.Frame]) -> None:
-        """Give the rebuilt frames what the callee has assigned to their variables."""
+        """Give the rebuilt frames what the callee has left in them: assignments, or a copy."""
         users = (frame for frame in frames if not is_prelude(frame.globals))
-        for frame, assigned in zip(users, self.assigned, strict=False):
+        for depth, (frame, assigned) in enumerate(zip(users, self.assigned, strict=False)):
+            frame.copies_locals = depth in self.read and not _WRITES_THROUGH
             for name, value in assigned.items():
                 if name in (*frame.code.co_cellvars, *frame.code.co_freevars):
                     cell = frame.locals.setdefault(name, types.CellType())
@@ -82,7 +84,11 @@ class Locals(_native.Locals, MutableMapping[str, Any]):
     def _variables(self) -> dict[str, Any]:
         self._site.on_read()
         inspection = self._inspection()
-        return inspection.variables[self._depth] if inspection else {}
+        if not inspection:
+            return {}
+        inspection.read.add(self._depth)
+        variables: dict[str, Any] = inspection.variables[self._depth]
+        return variables
 
     def __getitem__(self, name: str) -> Any:
         return self._variables[name]

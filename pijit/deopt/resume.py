@@ -23,7 +23,8 @@ class Frame:
 
     `discards` drops the result of the next frame in. `reenter_at` is an instruction before which
     the frame leaves through `reenter`, as it does on a loop's back edge. One that `stays` does not
-    leave from the loop whose header it starts at.
+    leave from the loop whose header it starts at. One that `copies_locals` first makes the dict
+    that older Pythons leave in a frame that has been looked at, which keeps its objects alive.
     """
 
     code: CodeType
@@ -34,6 +35,7 @@ class Frame:
     discards: bool = False
     reenter_at: int | None = None
     stays: bool = False
+    copies_locals: bool = False
     counters: Counters | None = None
 
 
@@ -66,7 +68,7 @@ def _prepare(
 ) -> tuple[Callable[[list[object]], Any], list[object]]:
     """The function that goes on with a frame, first making `call` if any, and its state."""
     names, nulls = tuple(frame.locals), tuple([slot is NULL for slot in frame.stack])
-    leaving = frame.reenter_at, frame.stays
+    leaving = frame.reenter_at, frame.stays, frame.copies_locals
     form = (frame.index, names, nulls, len(call), returns, frame.discards, *leaving)
     # An entry holds the code, the globals and the counters, so their ids cannot be reused.
     key = (

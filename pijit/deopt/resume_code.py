@@ -65,6 +65,7 @@ class Point:
     pending: Pending | None = None
     reenter_at: int | None = None
     stays: bool = False
+    copies_locals: bool = False
 
     @property
     def start(self) -> int | None:
@@ -126,7 +127,10 @@ def _prologue(point: Point) -> list[Real]:
             real += [versions.PUSH_NULL, Real("SWAP", depth - position + 1), Real("POP_TOP")]
     if point.decoded.suspends:
         real += [Real("RETURN_GENERATOR"), Real("POP_TOP")]
-    return [*real, _RESUME, _JUMP]
+    real.append(_RESUME)
+    if point.copies_locals:
+        real += [versions.constant(locals), *versions.call_on_top(operator.call), Real("POP_TOP")]
+    return [*real, _JUMP]
 
 
 def _pending_call(pending: Pending) -> tuple[Real, ...]:

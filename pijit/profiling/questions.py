@@ -8,11 +8,15 @@ what a capture would have told it.
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from pijit.profiling.profile import Profile, Speculation
-from pijit.profiling.work import LONGEST_GUARDED
+from pijit.profiling.work import LONGEST_GUARDED, SMALL_SIZE
 
 if TYPE_CHECKING:
     from pijit.ir.types import Shape
@@ -93,9 +97,23 @@ def keys_of_sample(profile: Profile, table: dict[str, Any]) -> tuple[str, ...]:
     return tuple(table)
 
 
-def is_short(profile: Profile, container: Any) -> bool:
-    """Capture asks no more about the length of a longer one."""
-    return len(container) <= LONGEST_GUARDED
+def form_of(profile: Profile, value: Any) -> Hashable:
+    """What capture may look at in an input and not guard. Code that it makes for a long list or a
+    strided array serves a short or a dense one too, but is not the code that it makes for those."""
+    cls = type(value)
+    if cls is list or cls is tuple or cls is dict:
+        return len(value) <= LONGEST_GUARDED
+    if cls is not np.ndarray:
+        return cls is int and abs(value) <= SMALL_SIZE
+    axes = sorted(range(value.ndim), key=lambda axis: abs(value.strides[axis]))
+    packed = itertools.accumulate(
+        (value.shape[a] for a in axes), operator.mul, initial=value.itemsize
+    )
+    steps = [
+        (value.strides[a] == stride, min(value.shape[a], 2))
+        for a, stride in zip(axes, packed, strict=False)
+    ]
+    return *axes, *steps, value.base is None or type(value.base) is np.ndarray
 
 
 def is_subclass(profile: Profile, cls: type, wanted: tuple[type, ...]) -> bool:

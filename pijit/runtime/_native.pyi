@@ -94,6 +94,7 @@ class Monitor:
     work: int
     saved: int
     overhead: int
+    is_closed: bool
     is_waiting: bool
     def add(self, counter: FunctionCounter, /) -> FunctionCounter: ...
 

@@ -11,9 +11,10 @@ from pijit.capture.exit_descriptors import Describer
 from pijit.deopt import resume
 from pijit.deopt.materialise import rebuild, values_of
 from pijit.driver import compiler, dispatcher, exits, pipeline, policy, variants
+from pijit.driver.caching import artifacts
 from pijit.driver.caching.routes import Call
 from pijit.driver.caching.serialisation import Unstorable, deserialise, serialise
-from pijit.driver.tiering import tier
+from pijit.driver.tiering import budget, tier
 from pijit.ir import evaluator
 from pijit.ir.ops.table import Failed
 from pijit.ir.verifier import verify
@@ -33,6 +34,48 @@ def eager():
         mock.patch.object(tier, "_EAGER_LOOP", 0),
         mock.patch.object(tier, "_CAPTURE", math.inf),
         mock.patch.object(policy.Policy, "uses_cache", False),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def caching(obstacles):
+    """Use the disk cache. What keeps an artifact out of it is counted."""
+    serialise = artifacts.serialise
+
+    def counted(*arguments):
+        try:
+            return serialise(*arguments)
+        except Unstorable:
+            obstacles["artifacts that could not be stored"] += 1
+            raise
+
+    with (
+        mock.patch.object(policy.Policy, "uses_cache", True),
+        mock.patch.object(artifacts, "serialise", counted),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def tiered(choice):
+    """Profile first, split, and compile beneath CPython, all after very little work."""
+    hot, captures = (2e-7, 2e-6, 2e-5)[choice % 3], (math.inf, 0.004, 0.0)[choice // 3 % 3]
+    start = policy.Policy.__init__
+
+    def patiently(self, *arguments):
+        start(self, *arguments)
+        self.is_eager = False
+
+    values = {
+        **{"_HOT": hot, "_LONG": 2 * hot, "_CAPTURE": captures, "_WORK_PER_CAPTURE": hot},
+        **{"_CHEAP": 0, "_LEAST_SHARE": 0, "_THROUGH_HOOK": -1e9, "COST_OF_AN_EXIT": 100},
+    }
+    with (
+        mock.patch.multiple(tier, **values),
+        mock.patch.object(policy.Policy, "__init__", patiently),
+        mock.patch.object(budget.Budget, "wait_to_capture", lambda *_: 0),
+        mock.patch.object(budget.Budget, "wait_to_build", lambda *_: 0),
     ):
         yield
 

@@ -16,12 +16,12 @@ import numpy as np
 import pijit
 from pijit.tools.compare import difference
 
-from .engines import Evaluation, eager, magnified, serialising
+from .engines import Evaluation, caching, eager, magnified, tiered
 from .prelude import PRELUDE
 from .programs import shrunk
 
 FILE = "program.py"
-MODES = "native", "magnified", "serialised", "trapping", "evaluated", "forced"
+MODES = "native", "magnified", "cached", "tiered", "trapping", "evaluated", "forced"
 MOST_FORCED = 24
 # The forms whose last bits the contract leaves open: a sum of fractions, and complex products.
 _MAY_ROUND_OTHERWISE = "* 1e308).sum()", "1j"
@@ -187,6 +187,18 @@ def _force(namespace, function, wanted, evaluation, counts):
     return None
 
 
+def _run_again(source, wanted, first, counts):
+    """The same program with new functions and classes must find its code, and do as it did."""
+    namespace = load(source)
+    function = pijit.jit(namespace["f"])
+    if found := _run(namespace, function, wanted, collections.Counter()):
+        return f"{found}, from the cache"
+    again = function.stats()
+    counts["second runs that built code"] += bool(again.native_builds)
+    steps = [(each.compiles, each.side_exits, each.graph_breaks) for each in (first, again)]
+    return None if steps[0] == steps[1] else f"stats: {again}, wanted {first}"
+
+
 def _has_code(function):
     """A variant is built for the call at hand, which then runs it."""
     stats = function.stats()
@@ -206,11 +218,15 @@ def judge(source, mode):
     counts["programs"] += 1
     counts["calls that raise"] += sum(bool(each["raised"]) for each in wanted)
     function, evaluation = pijit.jit(namespace["f"]), Evaluation()
-    engines = {"native": contextlib.nullcontext, "magnified": magnified, "serialised": serialising}
+    engines = {"native": contextlib.nullcontext, "magnified": magnified}
+    engines["cached"] = functools.partial(caching, counts)
+    engines["tiered"] = functools.partial(tiered, len(source))
     engines["trapping"] = magnified if len(source) % 8 < 4 else contextlib.nullcontext
     with eager(), engines.get(mode, evaluation.installed)():
         found = _run(namespace, function, wanted, counts)
         counts["programs that ran compiled code"] += _has_code(function)
+        if mode == "cached" and not found:
+            return _run_again(source, wanted, function.stats(), counts)
         if mode == "forced" and not found:
             return _force(namespace, function, wanted, evaluation, counts)
     return found

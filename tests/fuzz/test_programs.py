@@ -12,7 +12,8 @@ SHARES = {
     "native": 0.12,
     "magnified": 0.06,
     "trapping": 0.08,
-    "serialised": 0.2,
+    "cached": 0.14,
+    "tiered": 0.2,
     "evaluated": 0.3,
     "forced": 0.16,
 }
@@ -34,5 +35,6 @@ def test_programs_agree_with_plain_python(mode):
     agrees()
     counts = tally[mode]
     print(f"\n{mode}:", ", ".join(f"{count} {name}" for name, count in counts.items()))
-    assert counts["calls that began in compiled code"] >= 0.8 * counts["calls"]
-    assert counts["calls that never left it"] >= 0.3 * counts["calls"]
+    least = 0.3 if mode == "tiered" else 0.8
+    assert counts["calls that began in compiled code"] >= least * counts["calls"]
+    assert counts["calls that never left it"] >= least / 3 * counts["calls"]

@@ -10,7 +10,12 @@ from pijit.capture.prelude.protocols import in_cpython
 
 __pijit_prelude__ = HIDES_ITS_FRAMES = True
 
-NOTHING = type("Nothing", (), {})
+
+class Nothing:
+    """The default of an argument that was not given."""
+
+
+NOTHING = Nothing
 
 # Newer interpreters keep the rounding error of each float that `sum` adds, and then of each int.
 SUM_COMPENSATES = sum([1.0, 1e100, 1.0, -1e100]) == 2.0

@@ -58,6 +58,11 @@ def class_name(cls: type) -> str:
     return f"{_of_type(cls, '__module__')}:{_of_type(cls, '__qualname__')}"
 
 
+def is_compiled_function(cls: type) -> bool:
+    """Each module of Cython's has a class of its own for them."""
+    return bool(_of_type(cls, "__name__") == "cython_function_or_method")
+
+
 def digest(value: Any) -> str:
     """Of a code object or plain data. Raises ValueError for anything else."""
     return hashlib.sha256(marshal.dumps(value, _MARSHAL_VERSION)).hexdigest()[:32]
@@ -83,7 +88,9 @@ def _of_class(cls: type) -> Any:
     flags = _of_type(cls, "__flags__") & ~_VOLATILE_FLAGS
     fields = [list(table.get("__dataclass_fields__", ())) for table in tables]
     ancestry = [*map(class_name, (type(cls), *_of_type(cls, "__mro__")))]
-    return digest((ancestry, members, layout, flags, fields))
+    named = tables[0].get("_member_map_", {}) if issubclass(cls, enum.Enum) else {}
+    values = [(name, fingerprint(vars(member).get("_value_"))) for name, member in named.items()]
+    return digest((ancestry, members, layout, flags, fields, values))
 
 
 def fingerprint(value: Any) -> Any:
@@ -103,7 +110,7 @@ def _contents(value: Any, cls: Any) -> Any:
         return repr(value), value.tobytes() if issubclass(cls, np.generic) else None
     if issubclass(cls, _native.CallTable):
         return value.inlinable, fingerprint(value.__wrapped__)
-    if is_mutable_class(cls):
+    if is_mutable_class(cls) and not is_compiled_function(cls):
         return _of_class(cls)
     return _of_builtin(value, cls)
 

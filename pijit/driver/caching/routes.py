@@ -26,7 +26,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pijit.bytecode.start import Start
-from pijit.driver.caching.fingerprints import class_name, is_one_of, is_value
+from pijit.driver.caching.fingerprints import class_name, is_compiled_function, is_one_of, is_value
 from pijit.profiling.profile import Profile
 from pijit.runtime import _native
 from pijit.runtime.guards import LAZY_MODULES, GuardProgram, load_once
@@ -128,7 +128,7 @@ def _names(value: Any) -> Iterator[str]:
         )
     elif issubclass(cls, type):
         yield f"types:{_UNLISTED[id(value)]}" if id(value) in _UNLISTED else class_name(value)
-    elif cls is types.FunctionType or class_name(cls).startswith(("builtins:", "numpy")):
+    elif is_compiled_function(cls) or class_name(cls).startswith(("builtins:", "numpy")):
         owner = getattr(value, "__objclass__", value)
         yield f"{getattr(owner, '__module__', None)}:{getattr(value, '__qualname__', '')}"
         yield from (f"numpy:{name}" for name, held in vars(np).items() if held is value)

@@ -45,13 +45,14 @@ def serialise(artifact: Artifact[Any], asked: Sequence[Question], call: Call) ->
     operands = [operand for question in asked for operand in question.operands]
     samples = [operand.value for operand in operands if type(operand) is Sample]
     atlas = Atlas(call, artifact.guards, samples)
-    lengths = [
-        Question(questions.is_short, (Loaded(register),), questions.is_short(call.profile, found))
+    forms = [
+        Question(questions.form_of, (Loaded(register),), questions.form_of(call.profile, found))
         for register, route in atlas.registers.items()
-        if is_one_of(type(found := atlas.found[route]), (list, dict, tuple))
+        if is_one_of(type(found := atlas.found[route]), (list, dict, tuple, int, np.ndarray))
+        and not (type(found) is dict and "__name__" in found)
     ]
     pickler = _Pickler(file := io.BytesIO(), atlas, call)
-    kept = [each for each in (*asked, *lengths) if pickler.can_ask(each)]
+    kept = [each for each in (*asked, *forms) if pickler.can_ask(each)]
     try:
         pickler.dump((artifact.guards, [(ask, [*given], answer) for ask, given, answer in kept]))
         pickler.dump(artifact._replace(exits=()))

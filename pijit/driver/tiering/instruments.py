@@ -20,7 +20,6 @@ from pijit.bytecode.cfg import flow
 from pijit.bytecode.decode import Decoded
 from pijit.bytecode.instructions import Opcode
 from pijit.deopt.counters import Counters
-from pijit.driver.tiering.budget import NEVER
 from pijit.profiling import questions
 from pijit.profiling.patterns import including, loosened, pattern_of
 from pijit.profiling.profile import Profile
@@ -91,7 +90,7 @@ class Instruments:
         seen[key] = including(seen.get(key, ()), loosened(pattern_of(value)))
         if _has_finaliser(cls) or issubclass(cls, _WEAK_REFERENCES):
             # A call through the hook holds its arguments until it returns, which could be seen.
-            self._monitor.overhead = NEVER
+            self._monitor.is_closed = True
 
     def _note_argument(self, name: str, value: Any) -> None:
         """So that a capture fixes no size or number that varies."""

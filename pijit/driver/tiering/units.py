@@ -28,6 +28,7 @@ _LIBRARY_CALL, _GENERATOR_STEP = 1000, 150
 # So many bytes of code are given probes as soon as they are met, and one more for so much work.
 _PROBED_BYTES, _WORK_PER_PROBED_BYTE = 30_000, 100_000
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_CALLING_THE_PROGRAM = ("pijit.deopt.iterators", "pijit.driver.function")
 _STANDARD_FILES = (os.path.dirname(inspect.__file__) + os.sep, "<frozen ")
 
 
@@ -99,11 +100,12 @@ class Units:
 
         table = function.__globals__
         is_fake_frame = bool(code.co_consts) and type(code.co_consts[-1]) is object
-        is_own = str(table.get("__name__")).startswith("pijit.") or "HIDES_ITS_FRAMES" in table
-        if is_fake_frame or is_own or "tail_calls" in vars(function):
+        home, is_module = str(table.get("__name__")), not code.co_flags & inspect.CO_OPTIMIZED
+        is_resumed = "tail_calls" in vars(function) or "HIDES_ITS_FRAMES" in table
+        if is_fake_frame or is_resumed or is_module or home in _CALLING_THE_PROGRAM:
             return TRANSPARENT
-        # What an import runs depends on what has been imported, perhaps by the compiler.
-        if not code.co_flags & inspect.CO_OPTIMIZED or "importlib" in code.co_filename:
+        # What these run depends on what the compiler has done before, and so on the cache.
+        if home.startswith("pijit.") or "importlib" in code.co_filename:
             return UNSEEN
         is_plain = function.__code__ is code and type(table) is dict
         return PROGRAM if is_plain and is_compilable(function, self._home) else LIBRARY

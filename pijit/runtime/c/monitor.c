@@ -54,10 +54,16 @@ static int64_t allowance(Monitor *monitor) {
 
 static int sees_frames(Monitor *monitor) { return monitor && is_set(monitor->meet); }
 
+static int is_open(Monitor *monitor) { return sees_frames(monitor) && !monitor->is_closed; }
+
+static int has_earned_hook(Monitor *monitor) {
+    return is_open(monitor) && allowance(monitor) >= ENOUGH_TO_RETURN;
+}
+
 Context pijit_enter_monitor(PyObject *object) {
     Context outer = context;
     Monitor *monitor = (Monitor *)Py_XNewRef(object);
-    turn(sees_frames(monitor) && (monitor->is_waiting || allowance(monitor) >= ENOUGH_TO_RETURN));
+    turn((sees_frames(monitor) && monitor->is_waiting) || has_earned_hook(monitor));
     context.monitor = monitor;
     context.in_library = 0;
     pijit_start_epoch();
@@ -66,6 +72,7 @@ Context pijit_enter_monitor(PyObject *object) {
 
 void pijit_leave_monitor(Context outer) {
     Monitor *monitor = context.monitor;
+    outer.is_on &= is_open(outer.monitor);
     turn(outer.is_on);
     context = outer;
     Py_XDECREF(monitor);
@@ -83,7 +90,7 @@ Monitor *pijit_count(int64_t work, int64_t *epoch) {
 void pijit_start_epoch(void) { context.epoch = pijit_count(1, NULL)->work; }
 
 void pijit_review_hook(void) {
-    if (sees_frames(context.monitor) && allowance(context.monitor) >= ENOUGH_TO_RETURN)
+    if (has_earned_hook(context.monitor))
         turn(1);
 }
 
@@ -143,7 +150,7 @@ static PyObject *evaluate_library(Monitor *monitor, FunctionCounter *counter, Py
     PyObject *result = evaluate(thread, frame, throwing);
     context.in_library = 0;
     counter->calls_back |= monitor->program_frames != before;
-    turn(sees_frames(context.monitor));
+    turn(is_open(context.monitor));
     return result;
 }
 
@@ -248,6 +255,7 @@ static PyObject *evaluate_program(Monitor *monitor, FunctionCounter *counter, Py
         counter->calls++;
         monitor->work += counter->cost;
         pijit_start_epoch();
+        turn(context.is_on && !monitor->is_closed);
         is_replaced = is_call && is_set(counter->stand_in) && !thread->c_tracefunc;
         monitor->overhead += is_replaced ? STAND_IN_COST : 0;
         result = is_replaced ? run_stand_in(counter->stand_in, frame)
@@ -261,6 +269,11 @@ static PyObject *evaluate_program(Monitor *monitor, FunctionCounter *counter, Py
     if (counter->is_root && result && notify_if_hot(monitor, counter) < 0)
         Py_CLEAR(result);
     return result;
+}
+
+static int can_afford_frame(Monitor *monitor) {
+    monitor->overhead += FRAME_COST;
+    return !monitor->is_closed && allowance(monitor) >= 0;
 }
 
 PyObject *pijit_monitor_frame(PyThreadState *thread, struct _PyInterpreterFrame *frame,
@@ -287,13 +300,13 @@ PyObject *pijit_monitor_frame(PyThreadState *thread, struct _PyInterpreterFrame 
     int is_librarys = counter->kind == LIBRARY || counter->is_installed;
     if (counter->kind == TRANSPARENT || (context.in_library && is_librarys)) {
         result = evaluate(thread, frame, throwing);
-    } else if ((monitor->overhead += FRAME_COST, allowance(monitor) < 0) && !counter->is_root) {
+    } else if (!counter->is_root && !can_afford_frame(monitor)) {
         turn(0);
         result = evaluate(thread, frame, throwing);
     } else if (counter->kind == LIBRARY) {
         result = evaluate_library(monitor, counter, thread, frame, throwing, evaluate);
     } else if (!counter->is_root && may_see_deaths(frame)) {
-        monitor->overhead = INT64_MAX / 2;
+        monitor->is_closed = 1;
         turn(0);
         result = evaluate(thread, frame, throwing);
     } else {
@@ -412,7 +425,8 @@ static void monitor_dealloc(Monitor *self) {
 static PyMemberDef monitor_members[] = {
     MEMBER(Monitor, T_OBJECT, meet),       MEMBER(Monitor, T_LONGLONG, work),
     MEMBER(Monitor, T_LONGLONG, saved),    MEMBER(Monitor, T_LONGLONG, overhead),
-    MEMBER(Monitor, T_BOOL, is_waiting),   {NULL},
+    MEMBER(Monitor, T_BOOL, is_waiting),   MEMBER(Monitor, T_BOOL, is_closed),
+    {NULL},
 };
 
 PyTypeObject pijit_MonitorType = {

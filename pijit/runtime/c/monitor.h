@@ -20,6 +20,7 @@ typedef struct {
     int64_t saved;      /* by the units that the hook has run */
     int64_t overhead;   /* of the hook */
     int64_t program_frames, library_frames;
+    char is_closed;  /* the program could notice the hook, so nothing beneath is seen */
     char is_waiting; /* the decorated function's own frame is to be counted, whatever that costs */
     FunctionCounter *recent[RECENT_COUNTERS]; /* borrowed from `counters`, which only grows */
 } Monitor;

@@ -217,3 +217,27 @@ def test_what_exec_assigns_outlasts_a_loop():
         return locals().get("made"), total
 
     agrees(f, 5000)
+
+
+def test_a_frame_that_was_read_keeps_its_objects_as_long_as_in_cpython():
+    class Lease:
+        def __del__(self):
+            log.append("returned")
+
+    def variables():
+        return sys._getframe(2).f_locals
+
+    def peek():
+        return functools.cache(variables)()["count"]
+
+    def borrow(count):
+        lease = Lease()
+        log.append(functools.cache(peek)())
+        del lease
+        log.append(sum(k * k for k in range(count)))
+
+    logs = []
+    for function in (borrow, pijit.jit(borrow)):
+        logs.append(log := [])
+        function(1000)
+    assert logs[0] == logs[1] and function.stats().native_builds
