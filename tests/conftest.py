@@ -62,6 +62,14 @@ def outside_the_checkout(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def own_artifacts(request, monkeypatch):
+    """Tests share the cache of machine code, but each sees its functions captured."""
+    from pijit.driver.caching import artifacts
+
+    monkeypatch.setattr(artifacts, "_compiler", lambda: request.node.nodeid)
+
+
 @pytest.fixture
 def native_runs(monkeypatch):
     """`native_runs()` counts the times that code compiled in this test has been entered.

@@ -6,12 +6,13 @@ import math
 from collections.abc import Sequence
 
 from pijit.bytecode.instructions import Opcode
-from pijit.capture.tracer import Fact
+from pijit.capture.tracer import Fact, Tracer
 from pijit.capture.values.nodes import ObjectNode, ValueNode
 from pijit.errors import Reason
 from pijit.ir.graph import Graph, Op
 from pijit.ir.ops import OPS
 from pijit.ir.types import Array
+from pijit.profiling import questions
 
 # Nanoseconds that CPython and NumPy take, and that native code takes instead.
 _INSTRUCTION, _OPERATION, _ON_NUMPY_SCALARS, _ON_ARRAYS = 3, 20, 70, 400
@@ -20,6 +21,8 @@ _PER_ELEMENT, _UNKNOWN_SIZE = 0.2, 20_000
 _LOST_BESIDE_OPAQUE_CALL = 1500
 # What native code cannot shorten: a call of Python, and one of a library.
 _IN_PYTHON, _IN_LIBRARY = 300, 1000
+# With no count, enough that a loop which gains outweighs any opaque calls around it.
+_ITERATIONS = 1000
 _OPERATIONS = (Opcode.APPLY, Opcode.CALL, Opcode.STORE_ITEM, Opcode.FOR_ITER, Opcode.UNPACK)
 
 
@@ -38,6 +41,12 @@ def _promise_of(opcode: Opcode, operands: Sequence[ValueNode]) -> float:
     is_unknown = any(isinstance(node, ObjectNode) and node.cls is None for node in operands)
     is_operator = opcode in (Opcode.APPLY, Opcode.STORE_ITEM, Opcode.BRANCH, Opcode.UNPACK)
     return _ON_ARRAYS if is_unknown and is_operator else 0
+
+
+def iterations(t: Tracer) -> int:
+    """How many times its surroundings the body of the loop at this header is taken to run."""
+    counted = t.inputs.ask(questions.iterations_of, (t.frame.decoded.name, t.frame.index))
+    return _ITERATIONS if counted is None else counted
 
 
 def saving(facts: Sequence[Fact], graph: Graph) -> float:

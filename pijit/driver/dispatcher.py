@@ -70,7 +70,7 @@ class Dispatcher:
         self.policy, self.journal = policy, policy.journal
         self.units = units or Units(self._make_unit)
         self.profile = Profile(self._drop_observers, self._drop_all, self.journal.reached)
-        self.profile.seen = self.units.seen
+        self.profile.seen, self.profile.iterations = self.units.seen, self.units.iterations
         for speculation in policy.refuted:
             self.profile.refute(speculation)
         self.variants = Variants(self.on_exit)
@@ -115,7 +115,8 @@ class Dispatcher:
         if wait := tier.wait_to_capture(
             start, bool(rivals) and rivals[-1].is_superseded(arguments)
         ):
-            return tier.postpone(table, start, wait)
+            tier.postpone(table, start, wait)
+            return False
         if not self._make_room(rivals, arguments):
             detail = f"more than {policy.most_variants} variants of {start.code.co_name}"
             return self._refuse(table, start, Event(Reason.LIMIT, start.where, detail))
@@ -132,8 +133,11 @@ class Dispatcher:
         )
         if artifact.refusal:
             return self._after_refusal(table, start, artifact)
+        if wait == math.inf and tier.narrow(table, start):
+            return False
         if 0 < wait < math.inf:
-            return tier.postpone(table, start, wait)
+            tier.postpone(table, start, wait)
+            return False
         self._forgive_edit(artifact)
         variant = Variant(table, artifact, artifact.code and policy.load(artifact.code))
         self.variants.append(variant)
@@ -145,6 +149,7 @@ class Dispatcher:
 
     def _obtain(self, start: Start, arguments: tuple[Any, ...]) -> tuple[Artifact[Any], float]:
         """Also how long CPython is to go on before a graph is built, if it was not."""
+        self.units.note_iterations()
         wait_for = functools.partial(self.tier.wait_to_build, start)
         order = start, arguments, self.profile, self.policy, self.tier.effort(start)
         try:
@@ -187,7 +192,8 @@ class Dispatcher:
         assert why
         if why.reason is Reason.LEARNED:
             self.policy.note_capture()
-            return self.tier.profile_first(table, start, artifact)
+            self.tier.profile_first(table, start, artifact)
+            return False
         if why.reason is Reason.LIMIT and self.tier.split(table, start):
             self.policy.report(why)
             return False

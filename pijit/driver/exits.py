@@ -22,8 +22,9 @@ from pijit.ir.ops.derivatives import raise_if_underivable
 from pijit.profiling.learning import HOT_EXITS
 from pijit.runtime import _native
 
-# After each so many times through one exit, it is asked whether the variant is worth its exits.
-_EXITS_PER_REVIEW = 1000
+# After each so many times through one exit, it is asked whether the variant is worth its exits: by
+# the counts of its time in CPython, and by the cost model alone.
+_EXITS_PER_COUNT, _EXITS_PER_REVIEW = 50, 1000
 
 
 class Exits:
@@ -57,7 +58,10 @@ class Exits:
             if table is not None and (again := policy.restart(table, artifact, arguments)):
                 return again
         frames = rebuild(exit.state, values, raw.inspection and raw.inspection.materialiser)
-        if exit.reason.is_break and variant in self._variants:
+        is_live = policy.retires and variant.executable is not None and variant in self._variants
+        if is_live and count % _EXITS_PER_COUNT == 0 and self._tier.loses_by_exits(variant):
+            self._retire(variant)
+        elif exit.reason.is_break and variant in self._variants:
             self._after_break(variant, frames[-1], count)
         elif count % _EXITS_PER_REVIEW == 0 and self._mostly_exits(variant):
             if self._retire_unless_others_gain(variant):
@@ -75,7 +79,7 @@ class Exits:
         if stays or not self._policy.uses_osr:
             return resume.resume(frames, error, None)
         for frame in frames:
-            frame.counters = self._tier.instruments_of(frame.code).counters
+            frame.counters = self._tier.counts.of(frame.code).counters
         return resume.resume(frames, error, self.reenter)
 
     def _after_break(self, variant: Variant, frame: resume.Frame, count: int) -> None:
@@ -100,10 +104,13 @@ class Exits:
         savings = (each.artifact.estimate.saving for each in self._variants if each.executable)
         if not self._policy.retires or any(saving > COST_OF_AN_EXIT for saving in savings):
             return False
+        self._retire(variant)
+        return True
+
+    def _retire(self, variant: Variant) -> None:
         variant.executable = None
         self._variants.install(variant)
         self._tier.fall_back()
-        return True
 
     def reenter(
         self,
@@ -118,6 +125,6 @@ class Exits:
     def _entry_at(self, start: Start, is_framed: bool = False) -> OsrEntry:
         key = id(start.code), id(start.globals), start.index, start.names, start.nulls
         if key not in self._entries:
-            loop = self._tier.loop_at(start)
+            loop = self._tier.counts.loop_at(start)
             self._entries[key] = OsrEntry(start, loop, self._miss, self._resume, is_framed)
         return self._entries[key]

@@ -77,7 +77,8 @@ class Profile:
     """Native code adds each opaque call that it makes to `reached`. `frame_reader` is one that has
     been seen to read its caller's variables. `patterns` are what native code has met at its sites.
     `seen` has the results of the instructions that CPython ran with probes, each under its code's
-    name, its index and the result's depth in the stack.
+    name, its index and the result's depth in the stack. `iterations` has the mean count of each
+    loop that CPython ran, under its code's name and its header.
     """
 
     on_learned: Callable[[], None] = lambda: None
@@ -87,6 +88,7 @@ class Profile:
     failed: set[Assumption] = field(default_factory=set)
     patterns: dict[Hashable, tuple[Pattern, ...]] = field(default_factory=dict)
     seen: dict[Hashable, tuple[Pattern, ...]] = field(default_factory=dict)
+    iterations: dict[Hashable, float] = field(default_factory=dict)
     _failures: collections.Counter[Reason | Speculation] = field(
         default_factory=collections.Counter
     )

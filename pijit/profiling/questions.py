@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from pijit.profiling.patterns import Pattern
 
 
+_ROUND_COUNTS = (3, 30)
+
+
 class Loaded(NamedTuple):
     """An operand that a guard register holds."""
 
@@ -84,6 +87,12 @@ def learned_at(profile: Profile, site: Hashable) -> tuple[Pattern, ...] | None:
 
 def seen_at(profile: Profile, result: Hashable) -> tuple[Pattern, ...]:
     return profile.seen.get(result, ())
+
+
+def iterations_of(profile: Profile, loop: Hashable) -> int | None:
+    """Only roughly, so that other data seldom gets another answer."""
+    count = profile.iterations.get(loop)
+    return None if count is None else next((n for n in _ROUND_COUNTS if count <= 3 * n), None)
 
 
 def pattern_of_sample(profile: Profile, is_exact: bool, value: Any) -> Pattern:

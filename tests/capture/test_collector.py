@@ -81,6 +81,7 @@ def test_a_planted_error_changes_the_result(table, key, program, monkeypatch):
     if key is Opcode.BUILD_KEYED_DICT and "BUILD_CONST_KEY_MAP" not in dis.opmap:
         pytest.skip("this Python has no such instruction")
     monkeypatch.setattr(Policy, "repays", lambda *_: True)
+    monkeypatch.setattr(Policy, "uses_cache", False)
     wanted = program(*ARGUMENTS)
     assert pijit.jit(program, fullgraph=True)(*ARGUMENTS) == wanted
     monkeypatch.setitem(table, key, wrong(table[key]))

@@ -14,7 +14,7 @@ from pijit.driver import compiler, dispatcher, exits, pipeline, policy, variants
 from pijit.driver.caching import artifacts
 from pijit.driver.caching.routes import Call
 from pijit.driver.caching.serialisation import Unstorable, deserialise, serialise
-from pijit.driver.tiering import budget, tier
+from pijit.driver.tiering import budget, efforts, tier
 from pijit.ir import evaluator
 from pijit.ir.ops.table import Failed
 from pijit.ir.verifier import verify
@@ -32,7 +32,7 @@ def eager():
         mock.patch.object(exits, "COST_OF_AN_EXIT", -1e9),
         mock.patch.object(policy.Policy, "repays", lambda *_: True),
         mock.patch.object(tier, "_EAGER_LOOP", 0),
-        mock.patch.object(tier, "_CAPTURE", math.inf),
+        mock.patch.object(efforts, "_FULL", math.inf),
         mock.patch.object(policy.Policy, "uses_cache", False),
     ):
         yield
@@ -68,11 +68,12 @@ def tiered(choice):
         self.is_eager = False
 
     values = {
-        **{"_HOT": hot, "_LONG": 2 * hot, "_CAPTURE": captures, "_WORK_PER_CAPTURE": hot},
-        **{"_CHEAP": 0, "_LEAST_SHARE": 0, "_THROUGH_HOOK": -1e9, "COST_OF_AN_EXIT": 100},
+        **{"_HOT": hot, "_LONG": 2 * hot},
+        **{"_CHEAP": 0, "_LEAST_SHARE": 0, "_THROUGH_HOOK": 0, "COST_OF_AN_EXIT": 100},
     }
     with (
         mock.patch.multiple(tier, **values),
+        mock.patch.multiple(efforts, _FULL=captures, _WORK_PER_CAPTURE=hot),
         mock.patch.object(policy.Policy, "__init__", patiently),
         mock.patch.object(budget.Budget, "wait_to_capture", lambda *_: 0),
         mock.patch.object(budget.Budget, "wait_to_build", lambda *_: 0),

@@ -42,6 +42,7 @@ from pijit.capture.control.join import (
 )
 from pijit.capture.control.mixing import MOST_UNMIXED_VERSIONS, Path, mix_numbers, paths_to_mix
 from pijit.capture.control.placeholders import placeholders_for
+from pijit.capture.cost_model import iterations
 from pijit.capture.fuel import MOST_VERSIONS
 from pijit.capture.observable.lifetimes import cells_of, needs_remains, remains
 from pijit.capture.restart_plans import LoopPlan
@@ -56,9 +57,6 @@ from pijit.ir.graph import Block, Exit, Op
 from pijit.profiling.profile import Speculation
 from pijit.records import dataclass
 
-# How many times its surroundings a loop's body is guessed to run: enough that a loop which gains
-# outweighs any opaque calls around it.
-_ITERATIONS = 1000
 # So many iterations that each nest objects deeper are taken for a chain, as in `node = Node(node)`.
 _ENDLESS_GROWTH = 3
 
@@ -233,7 +231,7 @@ class LoopCapture:
         inside = with_parameters(t, flat, slots)
         inside.boxes, inside.decided = self.boxes, self.decided
         inside.written |= self.plan.written
-        inside.weight *= _ITERATIONS
+        inside.weight *= iterations(t)
         t.enter(outside)
         may_predicate = outside.checkpoint and t.profile.holds(Speculation.PREDICATION, t.site())
         anchor = t.exit(Reason.HOISTED) if may_predicate else None

@@ -62,11 +62,13 @@ class Instruments:
         self.decoded, self._profile, self._monitor = decoded, profile, monitor
         self.loops: dict[int, _native.LoopCounter] = {}
         self._innermost: dict[int, int] = {}
+        self._outer: dict[int, int | None] = {}
         graph = flow(decoded)
         for region in graph.body.loops():
             depth = sum(region.header in outer.blocks for outer in graph.body.loops()) - 1
             loop = self.loops[region.header] = _native.LoopCounter()
             loop.cost, loop.threshold = _ITERATION, int(threshold * (1 + _PER_DEPTH * depth))
+            self._outer[region.header] = self._innermost.get(region.header)
             self._innermost |= dict.fromkeys(region.blocks, region.header)
         probes = {
             (index, depth): _native.Probe(self, (decoded.name, index, depth), role)
@@ -125,6 +127,15 @@ class Instruments:
                 loop = self.loops[header]
                 loop.cost += probe.work // loop.count if loop.count else _OPERATION
         return outside
+
+    def iterations(self, calls: int, has_returned: bool) -> Iterator[tuple[Hashable, float]]:
+        """Of each loop, for one iteration of that around it or one of so many calls. A loop that
+        has not run may be still to come, unless the function `has_returned`."""
+        for header, loop in self.loops.items():
+            outer = self._outer[header]
+            entries = calls if outer is None else self.loops[outer].count
+            if has_returned or (loop.count and outer is not None):
+                yield (self.decoded.name, header), loop.count / max(entries, 1)
 
     @property
     def work_in_loops(self) -> int:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -37,17 +37,19 @@ class Candidate(Protocol):
 
     def is_awaited(self) -> bool: ...
     def count_calls(self) -> None: ...
+    def iterations(self) -> Iterable[tuple[Hashable, float]]: ...
     def close(self, function: _native.CallTable) -> None: ...
 
 
 class Units:
-    """`seen` is shared by their profiles, since any of them may inline any other."""
+    """`seen` and `iterations` are shared by their profiles, since any may inline any other."""
 
     def __init__(self, make_unit: Callable[[Start], Candidate]) -> None:
         self._make_unit = make_unit
         self.budget = Budget()
         self.monitor = self.budget.monitor
         self.seen: dict[Hashable, tuple[Pattern, ...]] = {}
+        self.iterations: dict[Hashable, float] = {}
         self._members: list[Candidate] = []
         self._home: dict[str, Any] | None = None
         self._probed_bytes = 0
@@ -67,6 +69,10 @@ class Units:
         """Whether a caller is about to be compiled, and so to take this function with it."""
         others = () if self.budget.has_failed else list(self._members)
         return any(other is not member and other.is_awaited() for other in others)
+
+    def note_iterations(self) -> None:
+        for member in list(self._members):
+            self.iterations.update(member.iterations())
 
     def may_probe(self, code: CodeType) -> bool:
         """Whether code that is not yet known to be hot is worth the time to instrument."""

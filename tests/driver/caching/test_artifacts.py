@@ -14,7 +14,7 @@ import pytest
 import pijit
 from pijit.api import gradient_runner
 from pijit.bytecode.start import Start
-from pijit.driver.tiering import tier
+from pijit.driver.tiering import efforts
 from pijit.runtime import engine
 from pijit.tools.bench import workloads
 
@@ -150,7 +150,7 @@ def test_lambdas_of_one_text_over_many_functions_all_have_derivatives(own_cache)
 
 
 def test_a_refusal_is_remembered(captures, monkeypatch):
-    monkeypatch.setattr(tier, "_CAPTURE", 0.001)
+    monkeypatch.setattr(efforts, "_FULL", 0.001)
     for _ in range(2):
         compiled = pijit.jit(plain := defined(MODEL))
         assert compiled(X) == plain(X) and compiled.runs_in_cpython

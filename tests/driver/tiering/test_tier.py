@@ -13,7 +13,7 @@ from scipy import optimize
 
 import pijit
 from pijit.driver import pipeline, waiting
-from pijit.driver.tiering import budget, tier
+from pijit.driver.tiering import budget, efforts, tier
 
 pytestmark = pytest.mark.usefixtures("default_policy")
 
@@ -27,7 +27,7 @@ def brisk(monkeypatch):
     """A hundredth of the usual work is enough, for any build."""
     monkeypatch.setattr(tier, "_HOT", tier._HOT / 100)
     monkeypatch.setattr(tier, "_LONG", tier._LONG / 100)
-    monkeypatch.setattr(tier, "_WORK_PER_CAPTURE", tier._WORK_PER_CAPTURE / 100)
+    monkeypatch.setattr(efforts, "_WORK_PER_CAPTURE", efforts._WORK_PER_CAPTURE / 100)
     monkeypatch.setattr(budget, "_FUTURE", budget._FUTURE * 100)
 
 
@@ -131,7 +131,7 @@ def sprawling(count):
 
 
 def test_a_unit_over_its_budget_is_split_into_its_callees(monkeypatch, captures, native_runs):
-    monkeypatch.setattr(tier, "_CAPTURE", 0)
+    monkeypatch.setattr(efforts, "_FULL", 0)
     compiled = pijit.jit(plain := sprawling(4))
     assert compiled(0.5, 2000) == plain(0.5, 2000)
     assert {"g0", "g1", "g2", "g3"} <= set(captures) and native_runs() > 4000

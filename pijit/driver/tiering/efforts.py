@@ -1,0 +1,70 @@
+"""How a unit is split when its capture is over budget: the tries, in order.
+
+Its callees are left to units of their own, and then its loops. What cannot be split is tried with
+more time, each try waiting until CPython has spent several times as long on the unit.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+
+from pijit.bytecode.start import Start
+from pijit.driver.artifact import Effort, Extent
+from pijit.driver.tiering.budget import Budget
+
+# Seconds for a capture: at first, and once any beneath the decorated function has been too large.
+_FULL, _BRIEF = 0.35, 0.1
+_SHALLOW, _ONE_LOOP = Effort(_BRIEF, Extent.SHALLOW), Effort(_BRIEF, Extent.LOOP)
+_OF_FUNCTION = (_SHALLOW, *(Effort(_FULL * 4**n) for n in range(4)), Effort())
+_OF_LOOP = (_SHALLOW, _ONE_LOOP, *(Effort(_FULL * 4**n, Extent.LOOP) for n in range(3)))
+_WORK_PER_CAPTURE = 3
+# What a capture with no limit is taken to cost.
+_LONGEST = 100
+
+
+class Efforts:
+    """For the start points of one function."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self._left: dict[Hashable, Sequence[Effort]] = {}
+        self._first_of_loops: Effort | None = None
+
+    def of(self, start: Start, is_loop: bool) -> Effort:
+        if left := self._left.get(_key(start)):
+            return left[0]
+        whole = Effort(_BRIEF if self._budget.has_failed else _FULL)
+        return self._first_of_loops or whole if is_loop else whole
+
+    def seconds(self, start: Start, is_loop: bool) -> float:
+        return min(self.of(start, is_loop).seconds, _LONGEST)
+
+    def is_brief(self, start: Start) -> bool:
+        """Whether a try has failed here, and the next is of a smaller unit."""
+        return _key(start) in self._left and self._left[_key(start)][0].seconds == _BRIEF
+
+    def fail(self, start: Start, is_loop: bool) -> float:
+        """The seconds of work to wait for the next try. It is infinite if there is none."""
+        failed = self.of(start, is_loop)
+        tries = _OF_LOOP if is_loop else () if start.index else _OF_FUNCTION
+        left = [
+            each
+            for each in self._left.get(_key(start), tries)
+            if each.extent.value > failed.extent.value or each.seconds > failed.seconds
+        ]
+        if not left:
+            return math.inf
+        self._budget.has_failed, self._left[_key(start)] = True, left
+        self._first_of_loops = _SHALLOW if failed.extent is Extent.WHOLE else _ONE_LOOP
+        return _WORK_PER_CAPTURE * self.seconds(start, is_loop)
+
+    def take_loops_alone(self, start: Start | None = None) -> None:
+        """Those that have not been tried yet, and this one."""
+        self._first_of_loops = _ONE_LOOP
+        if start:
+            self._left[_key(start)] = _OF_LOOP[1:]
+
+
+def _key(start: Start) -> Hashable:
+    return id(start.code), start.index
