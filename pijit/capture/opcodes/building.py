@@ -21,7 +21,7 @@ from pijit.capture.observable.origins import has_floats
 from pijit.capture.opcodes.table import Outcome, drop, handles, pop, push
 from pijit.capture.prelude import containers
 from pijit.capture.tracer import Tracer
-from pijit.capture.values.escape import Pending, box
+from pijit.capture.values.escape import Pending, as_seen, box
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.nodes import (
     EMPTY_TUPLE,
@@ -162,14 +162,15 @@ def _repeat_on_list(t: Tracer, make_list: Any, *args: ValueNode) -> Invoke:
 def _unpack(t: Tracer, count: int) -> Outcome:
     sequence = narrow(t, t.frame.stack.pop(), may_be_none=False)
     if is_sequence(t, sequence):
-        t.frame.stack += unpack(t, sequence, count)[::-1]
+        items = [as_seen(t, item, depth) for depth, item in enumerate(unpack(t, sequence, count))]
+        t.frame.stack += items[::-1]
     elif is_iterable(t, sequence):
         return _repeat_on_list(t, containers.at_most, sequence, Constant(count))
     elif t.state.class_of(sequence) in PLAIN_CLASSES or as_number(sequence):
         raise WillRaise
     else:
-        items = call_function(t, containers.unpacker(count), sequence).value
-        values = [t.value("object_item", items, constant(index)) for index in range(count)]
+        whole = call_function(t, containers.unpacker(count), sequence).value
+        values = [t.value("object_item", whole, constant(index)) for index in range(count)]
         t.frame.stack += [Pending(value, site=t.next_site()) for value in reversed(values)]
     return None
 

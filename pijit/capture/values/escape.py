@@ -45,7 +45,7 @@ from pijit.capture.values.nodes import (
     Ref,
     ValueNode,
 )
-from pijit.capture.values.type_hints import remember, seen_as, stop_for_profile
+from pijit.capture.values.type_hints import remember, seen_as, seen_here, stop_for_profile
 from pijit.deopt.kinds import (
     GENERATOR,
     INSTANCE,
@@ -308,6 +308,14 @@ def expect(
     # As mixed numbers, an int and a float meet again after this instruction.
     are_mixed = {each.type for each in patterns} == {INT, FLOAT} and not is_operand
     return (mix(t, node) or node) if are_mixed and may_mix(t) else node
+
+
+def as_seen(t: Tracer, result: ValueNode, depth: int) -> ValueNode:
+    """One of this instruction's results, unboxed if only probes have told its class."""
+    if type(result) is not ObjectNode or result.cls or result.patterns or t.frame.in_prelude:
+        return result
+    seen = seen_here(t, depth)
+    return expect(t, result.value, likely=seen) if seen and seen[0].cls else result
 
 
 def _observe(t: Tracer, value: Value, expectation: Expectation) -> ValueNode:

@@ -59,10 +59,10 @@ def stop_for_profile(t: Tracer) -> None:
         raise Declined(Reason.LEARNED, "", t.where())
 
 
-def seen_here(t: Tracer) -> tuple[Pattern, ...]:
+def seen_here(t: Tracer, depth: int = 0) -> tuple[Pattern, ...]:
     """The results of this instruction, from when CPython ran it with probes."""
     frame = next((frame for frame in reversed(t.state.frames) if not frame.in_prelude), t.frame)
-    return t.inputs.ask(questions.seen_at, (frame.decoded.name, frame.index, 0))
+    return t.inputs.ask(questions.seen_at, (frame.decoded.name, frame.index, depth))
 
 
 def seen_as(

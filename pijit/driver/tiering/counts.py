@@ -40,6 +40,7 @@ class Counts:
         self._loop_seconds, self._reenter = loop_seconds, reenter
         self._instruments: dict[int, Instruments] = {}
         self._start: Start | None = None
+        self._is_probing = False
         self.counter: _native.FunctionCounter | None = None
 
     def open(self, start: Start, is_root: bool, on_hot: Callable[[], None]) -> None:
@@ -121,10 +122,6 @@ class Counts:
         return bool(self.counter and self.counter.stand_in)
 
     @property
-    def _is_probing(self) -> bool:
-        return self.has_stand_in and bool(self.own and self.own.is_probing)
-
-    @property
     def has_probed_enough(self) -> bool:
         return bool(self.counter and self.counter.calls >= self.counter.most_calls)
 
@@ -141,6 +138,7 @@ class Counts:
         counter.stand_in = stand_in(own.decoded, start.globals, self._reenter(), own.counters)
         if counter.stand_in:
             self._units.add(counter.stand_in.__code__, None, TRANSPARENT)
+            self._is_probing = own.is_probing
             counter.most_calls = counter.calls + _PROBED_CALLS if own.is_probing else NEVER
 
     def stop_probing(self) -> None:
@@ -159,7 +157,7 @@ class Counts:
     def drop_stand_in(self) -> None:
         if (counter := self.counter) and counter.stand_in and self.own:
             counter.cost += self.own.work_in_loops // max(counter.calls, 1)
-            counter.stand_in, counter.most_calls = None, NEVER
+            counter.stand_in, counter.most_calls, self._is_probing = None, NEVER, False
 
     def has_promising_loop(self) -> bool:
         """One that has native code, or that takes much of the time and may yet be given some."""

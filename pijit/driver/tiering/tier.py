@@ -152,6 +152,8 @@ class Tier:
         """These frames go on in CPython. If their code is stale, they show what to compile next."""
         self._count()
         self._is_profiled |= is_stale
+        if is_stale:
+            self.counts.stop_probing()
         for instruments in map(self.counts.of, {id(code): code for code in codes}.values()):
             if is_stale:
                 instruments.start_probing()
