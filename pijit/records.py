@@ -71,17 +71,10 @@ def _repr(self: Any) -> str:
     return f"{type(self).__qualname__}({', '.join(shown)})"
 
 
-def _dataclass(
-    cls: Any = None,
-    *,
-    frozen: bool = False,
-    eq: bool = True,
-    repr: bool = True,
-    slots: bool = False,
-) -> Any:
+def _dataclass(cls: Any = None, *, frozen: bool = False, eq: bool = True, repr: bool = True) -> Any:
     def define(cls: Any) -> Any:
         cls.__doc__ = cls.__doc__ or cls.__name__  # or one is made from the signature, slowly
-        cls = dataclasses.dataclass(cls, init=False, repr=False, eq=False, slots=slots)
+        dataclasses.dataclass(cls, init=False, repr=False, eq=False)
         _add_init(cls)
         if eq:
             _add_comparison(cls, frozen)

@@ -27,7 +27,7 @@ def classes(dataclass):
         def __post_init__(self):
             self.count = len(self.items)
 
-    @dataclass(eq=False, slots=True)
+    @dataclass(eq=False)
     class Token:
         size: int = 0
 
@@ -40,7 +40,7 @@ def behaviour(Point, Named, Bag, Token):
     yield Point(1.0) == Point(1.0, 2, "c"), Point(1.0) == Point(1.0, 3), Point(1.0) == Named(1.0)
     yield len({Point(1.0), Point(1.0, note="d"), Point(2.0)}), Point(nan).x is nan
     yield vars(Bag([1, 2])), Bag().items is Bag().items, Bag.__hash__, Bag([1]) == Bag([1])
-    yield Token() == Token(), hasattr(Token(), "__dict__")
+    yield Token() == Token(), len({Token(), Token()})
     yield dataclasses.astuple(dataclasses.replace(Named(1.0), y=5))
 
 

@@ -29,7 +29,7 @@ class Instruction(Value):
         self.notes += f", !{kind} {node}"
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Block:
     """Instructions may be added after the `terminator` has been, and come before it. The first of
     them are its `parameters`, which LLVM calls phis."""
