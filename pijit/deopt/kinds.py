@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from pijit.bytecode.decode import decode
-from pijit.deopt import resume
+from pijit.deopt import resume, wrappers
+from pijit.ir.types import Array, DType
 from pijit.records import dataclass
 from pijit.runtime import _native
 
@@ -250,6 +251,26 @@ def _make_generator(data: Suspended, *values: Any) -> Any:
     return function(*(variables[name] for name in names[: code.co_argcount]), *extra, **keywords)
 
 
+@dataclass(frozen=True)
+class PartData:
+    """The class, dtype and rank of what these steps give of an array with the schema `whole`."""
+
+    cls: type
+    dtype: DType
+    ndim: int
+    whole: Array
+    steps: tuple[str | None, ...]
+
+
+@dataclass(frozen=True)
+class SeriesData:
+    """As in a `Table`, whether the index is the default one, and the type of a column's values."""
+
+    cls: type
+    is_counted: bool
+    values: Array | None
+
+
 def _unknown(_: Any) -> None:
     return None
 
@@ -297,12 +318,40 @@ INDICES = Kind("indices", _unknown, lambda _, at, n: _positioned(np.ndindex(n), 
 GENERATOR = Kind("generator", _unknown, _make_generator)
 EXHAUSTED = Kind("exhausted", _unknown, _make_exhausted)
 
+# These stand for objects that wrap an array (see `capture/wrappers/`).
+# A date, a float16 or an array of such. The part is its bits, and the data its class and dtype.
+ENCODED = Kind("encoded", lambda data: data[0], wrappers.make_encoded)
+# A record or a view. The parts are the real array and the keys.
+PART = Kind("part", lambda data: data.cls, wrappers.make_part)
+# The first part of a column and of an index is a real one that the program is never given.
+COLUMN = Kind("column", lambda data: data.cls, wrappers.make_column)
+INDEX = Kind("index", _unknown, lambda _, index: index.view())
+SERIES = Kind("series", lambda data: data.cls, wrappers.make_series)
+INDEXER = Kind("indexer", _unknown, lambda name, table: getattr(table, name))
+ROW = Kind("row", _unknown, wrappers.make_row)
+WRAPPERS = (ENCODED, PART, COLUMN, SERIES, INDEXER, ROW)
+ELEMENTS = Kind("elements", _unknown, functools.partial(_over, iter), moving=(1,))
+ROWS = Kind("rows", _unknown, wrappers.make_rows, moving=(0,))
+
 # What a dead variable holds: an object, or NULL if it is unbound. If the data is true, that is the
 # variable's very value, or else a tag, an integer and a float follow and give it. Otherwise the
 # object only keeps alive what the variable did.
 REMAINS = Kind("remains", _unknown, _make_remains)
 # The kinds that never change, and so are held by value and not in the heap.
-BY_VALUE = (TUPLE, SLICE, METHOD, PARTIAL, SUPER, RANGE, CHARACTER, VIEW)
+BY_VALUE = (
+    TUPLE,
+    SLICE,
+    METHOD,
+    PARTIAL,
+    SUPER,
+    RANGE,
+    CHARACTER,
+    VIEW,
+    ENCODED,
+    PART,
+    INDEXER,
+    ROW,
+)
 ITERATORS = (
     RANGE_ITERATOR,
     FORWARD,
@@ -312,5 +361,7 @@ ITERATORS = (
     ENUMERATE,
     ZIP,
     INDICES,
+    ELEMENTS,
+    ROWS,
     EXHAUSTED,
 )

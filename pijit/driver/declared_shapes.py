@@ -87,4 +87,4 @@ def is_guarded(options: Options, arguments: Mapping[str, Any]) -> bool:
     """Whether the guards of a variant hold later calls to every declaration."""
     declared = (name for name, shape in (options.shapes or {}).items() if shape is not ...)
     values = [arguments[name] for name in declared]
-    return all(type(v) is np.ndarray and is_native(v.dtype) and v.flags.aligned for v in values)
+    return all(type(v) is np.ndarray and is_native(v.dtype) for v in values)

@@ -57,7 +57,7 @@ class Scalar:
 
 @dataclass(frozen=True)
 class Array:
-    """A view of aligned memory: an owner, a data pointer, sizes and strides.
+    """A view of memory: an owner, a data pointer, sizes and strides. It need not be aligned.
 
     A size of None is known only at run time. `order` lists the axes from the outermost in memory
     to the innermost. The last `dense` axes of `order` are packed without gaps, so their strides

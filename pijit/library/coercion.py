@@ -146,10 +146,10 @@ def only_if(condition: object, what: str) -> None:
 
 def expect(context: Context, condition: Any, reason: Reason = Reason.DOMAIN) -> None:
     """Speculate that a condition holds everywhere. Where it does not, NumPy is called."""
+    if isinstance(condition, Value):
+        condition = wrap(context, condition)
     if isinstance(condition, Tensor):
         condition = condition.all()
-    elif isinstance(condition, Value):
-        condition = wrap(context, condition)
     if isinstance(condition, Number):
         speculate(context, reason)
         check(context, condition, reason)

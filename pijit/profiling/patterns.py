@@ -21,6 +21,7 @@ from pijit.ir.types import (
     join,
     type_of_array,
 )
+from pijit.profiling.schemas import Schema, joined, schema_of
 from pijit.profiling.work import SMALL_SIZE
 from pijit.records import dataclass
 
@@ -34,19 +35,21 @@ _DEEPEST_TUPLE = 4
 @dataclass(frozen=True)
 class Pattern:
     """What an object is expected to be: its exact class, its IR type if it can be unboxed, and the
-    patterns of its items if it is a tuple or list of known length."""
+    patterns of its items if it is a tuple or list of known length. One that wraps an array has a
+    schema, which is checked only where it is used."""
 
     cls: type | None = None
     type: Type | None = None
     items: tuple[Pattern, ...] | None = None
+    schema: Schema | None = None
 
 
 def pattern_of(obj: Any) -> Pattern:
     """The most exact pattern that an object matches."""
     cls = type(obj)
     if cls is np.ndarray:
-        usable = is_native(obj.dtype) and obj.flags.aligned and not obj.flags.num & _WARNS_ON_WRITE
-        return Pattern(cls, type_of_array(obj) if usable else None)
+        usable = is_native(obj.dtype) and not obj.flags.num & _WARNS_ON_WRITE
+        return Pattern(cls, type_of_array(obj)) if usable else Pattern(cls, schema=schema_of(obj))
     if cls is int and not -(1 << 63) <= obj < 1 << 63:
         return Pattern(cls)
     if type(cls) is not type:
@@ -58,7 +61,7 @@ def pattern_of(obj: Any) -> Pattern:
     is_sequence = cls in (tuple, list) or (issubclass(cls, tuple) and _is_numpys(cls))
     if is_sequence and len(obj) <= _LONGEST_SEQUENCE and not is_tree(obj):
         return Pattern(cls, items=tuple(map(_item_pattern, obj)))
-    return Pattern(cls)
+    return Pattern(cls, schema=schema_of(obj))
 
 
 def is_tree(items: Sequence[Any]) -> bool:
@@ -97,7 +100,9 @@ def _joined(a: Pattern, b: Pattern) -> Pattern:
         return Pattern()
     if a.items is not None and b.items is not None and len(a.items) == len(b.items):
         return Pattern(a.cls, items=tuple(map(_joined, a.items, b.items)))
-    return Pattern(a.cls, a.type and b.type and join(a.type, b.type))
+    return Pattern(
+        a.cls, a.type and b.type and join(a.type, b.type), None, joined(a.schema, b.schema)
+    )
 
 
 def including(patterns: Sequence[Pattern], new: Pattern) -> tuple[Pattern, ...]:

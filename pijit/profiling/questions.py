@@ -21,6 +21,7 @@ from pijit.profiling.work import LONGEST_GUARDED, SMALL_SIZE
 if TYPE_CHECKING:
     from pijit.ir.types import Shape
     from pijit.profiling.patterns import Pattern
+    from pijit.profiling.schemas import Schema
 
 
 _ROUND_COUNTS = (3, 30)
@@ -100,6 +101,12 @@ def pattern_of_sample(profile: Profile, is_exact: bool, value: Any) -> Pattern:
 
     found = pattern_of(value)
     return found if is_exact and found.cls is not list else loosened(found)
+
+
+def schema_of_input(profile: Profile, value: Any) -> Schema | None:
+    from pijit.profiling.schemas import schema_of
+
+    return schema_of(value)
 
 
 def keys_of_sample(profile: Profile, table: dict[str, Any]) -> tuple[str, ...]:

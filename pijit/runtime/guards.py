@@ -5,7 +5,7 @@ from __future__ import annotations
 import reprlib
 from collections.abc import Collection, Hashable, Sequence
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -223,8 +223,10 @@ class Guards:
         writeable: bool,
         stable: bool = False,
         mapped: bool = False,
+        kind: Literal["array", "schema"] = "array",
     ) -> None:
-        """An exact ndarray that the IR type with these fields describes."""
+        """An exact ndarray that the IR type with these fields describes. A "schema" is that of an
+        array of any class and any dtype."""
         axes = tuple(range(len(shape)))
         layout = {axes[::-1]: "Fortran order", axes: "C order"}.get(tuple(order))
         text = (
@@ -239,7 +241,11 @@ class Guards:
         text += "".join(f", {trait}" for trait, holds in traits.items() if holds)
         sizes = (-1 if size is None else size for size in shape)
         numbers = (len(shape), dense, writeable, mapped, *sizes, *order)
-        self._test("array", text, stable, (register,), (np.dtype(dtype),), numbers)
+        self._test(kind, text, stable, (register,), (np.dtype(dtype),), numbers)
+
+    def date(self, register: Register, dtype: np.dtype[Any]) -> None:
+        """A `datetime64` or `timedelta64` scalar with this unit."""
+        self._test("schema", f"is a {dtype}", False, (register,), (dtype,), (-1,))
 
     def foreign_array(self, register: Register, dtype: np.dtype[Any], stable: bool = False) -> None:
         """An exact ndarray with this type number that no `array` test accepts."""

@@ -66,6 +66,7 @@ class _ShardingPolicy(Policy):
     def configure(self, inputs: Inputs) -> None:
         super().configure(inputs)
         inputs.is_in_one_memory = not self._is_chunked
+        inputs.opens_wrappers = False
 
     def repays(self, estimate: Estimate, start: Start) -> bool:
         return True

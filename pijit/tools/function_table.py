@@ -40,8 +40,8 @@ and of the parts of SciPy that it knows; the rest of SciPy is opaque. It is writ
 | opaque | Treated as unknown Python: it has callbacks, I/O or global state. | no | no |
 
 - A generated function gives way to the listed call for an option that it does not know, for a dtype
-  that has no native form (`float16`, `longdouble`, strings and dates), and for data on which NumPy
-  would raise or warn in words of its own.
+  that has no native form (`longdouble`, strings, and most uses of `float16` and of dates), and for
+  data on which NumPy would raise or warn in words of its own.
 - A listed call that is given `out=`, or an option such as `overwrite_input`, writes.
 - A call is opaque if an argument could run Python code: an object array, a subclass of `ndarray`,
   a function, or an instance of one of your classes.

@@ -164,7 +164,6 @@ def test_the_array_test_agrees_with_the_evaluator(data, shape):
         [0.0],
         np.zeros(1, "f4"),
         np.zeros(1, ">f8"),
-        np.zeros(9, "u1")[1:].view("f8"),
         np.ma.zeros(1),
         np.broadcast_to(0.0, 1),
     ],

@@ -1,8 +1,8 @@
 """Gives a call the best form that it can have.
 
-In order: folded by the collector; an intrinsic, for builtins on virtual objects; one of the forms
-in the function's registry entry; inlined; and last an opaque call. A form that raises `Unsupported`
-is undone, and the next is tried.
+In order: folded by the collector; on the storage of objects that wrap an array; an intrinsic, for
+builtins on virtual objects; one of the forms in the function's registry entry; inlined; and last an
+opaque call. A form that raises `Unsupported` is undone, and the next is tried.
 """
 
 from __future__ import annotations
@@ -14,6 +14,8 @@ import operator
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
+
+import numpy as np
 
 from pijit.capture.calls.inlining import Invoke, Result, function_of, giving, invoke
 from pijit.capture.calls.mixed_arithmetic import apply_to_mixed
@@ -158,6 +160,12 @@ def _call_known(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> 
         return invoke(t, function_of(t, Constant(function.__wrapped__)), args, kwargs)
     if folded := fold_call(t, function, args, kwargs):
         return folded
+    if t.inputs.has_wrappers or function is np.datetime64 or function is np.timedelta64:
+        from pijit.capture.wrappers import routing
+
+        with t.attempt():
+            return routing.call(t, function, args, kwargs)
+        args = routing.with_real_owner(t, function, args)
     for handler in _handlers(function, t.state.class_of(args[0]) if args else None):
         if accepts(handler, len(args), tuple(kwargs)):
             with t.attempt():

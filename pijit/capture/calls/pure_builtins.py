@@ -18,8 +18,9 @@ from pijit.capture.values.nodes import (
     NumberNode,
     ObjectNode,
     ValueNode,
+    parts_of,
 )
-from pijit.deopt.kinds import CHARACTER, LIST, MIXED, RANGE, SLICE
+from pijit.deopt.kinds import CHARACTER, ENCODED, LIST, MIXED, RANGE, SLICE
 from pijit.errors import Reason
 from pijit.ir.types import Scalar
 from pijit.library.external.catalogue import PLAIN_CLASSES
@@ -35,6 +36,8 @@ _SAMPLES = {str: "1", bytes: b"1", range: range(1), slice: slice(None)}
 def is_plain(t: Tracer, node: ValueNode, *, containers: bool = False) -> bool:
     """Whether no builtin operation on the value can run Python, or keep a part that may change."""
     node = t.state.view(node)
+    if parts_of(node, ENCODED):
+        return node.info.type in PLAIN_CLASSES
     if isinstance(node, Compound):
         is_value = node.kind in (SLICE, RANGE, CHARACTER, MIXED) or node.info.type is tuple
         is_simple = is_value or (containers and node.kind is LIST)

@@ -34,7 +34,7 @@ from pijit.capture.values.nodes import (
     tuple_node,
 )
 from pijit.capture.values.unions import MOST_NARROWED, narrow
-from pijit.deopt.kinds import CHARACTER, LIST, RANGE, SLICE, TUPLE
+from pijit.deopt.kinds import CHARACTER, ENCODED, LIST, PART, RANGE, SLICE, TUPLE
 from pijit.errors import Reason
 from pijit.ir.graph import Const, Value
 from pijit.library import coercion
@@ -74,7 +74,17 @@ def to_operand(t: Tracer, node: ValueNode, depth: int = 0) -> Any:
             return contents.kind.make(None, *bounds)
     if isinstance(contents, Compound) and contents.kind in (RANGE, CHARACTER):
         return Boxed(t, box_copy(t, contents), t.state.class_of(contents))
+    if isinstance(contents, Compound) and contents.kind in (ENCODED, PART):
+        return Boxed(t, box_copy(t, contents), t.state.class_of(contents), _sample(contents))
     raise Unsupported
+
+
+def _sample(wrapper: Compound) -> Any:
+    """An array with the same dtype and rank, to try a call on."""
+    data: Any = wrapper.data
+    if wrapper.kind is PART:
+        return np.empty((0,) * data.ndim, data.dtype)
+    return np.empty((0,) * len(wrapper.parts[0].info.shape or ()), data[1])
 
 
 def from_operand(t: Tracer, result: Any) -> ValueNode:

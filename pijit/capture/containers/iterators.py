@@ -44,6 +44,7 @@ from pijit.capture.values.type_hints import place_of, remember
 from pijit.deopt.kinds import (
     BACKWARD,
     DICT_ITERATOR,
+    ELEMENTS,
     ENUMERATE,
     EXHAUSTED,
     FORWARD,
@@ -53,6 +54,7 @@ from pijit.deopt.kinds import (
     LIST,
     RANGE,
     RANGE_ITERATOR,
+    ROWS,
     SET_ITERATOR,
     TUPLE,
     VIEW,
@@ -97,7 +99,15 @@ def is_iterable(t: Tracer, node: ValueNode) -> bool:
     cls = t.state.class_of(node)
     if cls in _HARMLESS or cls in _REAL_ITERATORS or is_virtual(t, node) or is_sequence(t, node):
         return True
+    if t.inputs.has_wrappers and _wrappers().is_wrapper(t, node):
+        return True
     return cls is not None and _iterates_by_generator(cls)
+
+
+def _wrappers() -> Any:
+    from pijit.capture.wrappers import routing
+
+    return routing
 
 
 def _iterates_by_generator(cls: type) -> bool:
@@ -119,6 +129,9 @@ def iterate(t: Tracer, node: ValueNode, /) -> ValueNode:
         return new(t, Compound(RANGE_ITERATOR, tuple(map(number_node, _counting(t, parts)))))
     if is_sequence(t, node):
         return new(t, Compound(FORWARD, (node, Constant(0))))
+    if t.inputs.has_wrappers and _wrappers().is_wrapper(t, node):
+        iterator: ValueNode = _wrappers().iterate(t, node)
+        return iterator
     table, view = node, "keys"
     if isinstance(contents, Compound) and contents.kind is VIEW:
         table, view = contents.parts[0], str(contents.data)
@@ -226,6 +239,11 @@ def _next_zipped(t: Tracer, iterator: Compound) -> ValueNode | None:
     return tuple_node(items)
 
 
+def _next_in_wrapper(t: Tracer, iterator: Compound) -> tuple[ValueNode, ValueNode] | None:
+    step: tuple[ValueNode, ValueNode] | None = _wrappers().step(t, iterator)
+    return step
+
+
 _STEPS = {
     RANGE_ITERATOR: _next_in_range,
     FORWARD: _next_in_sequence,
@@ -234,13 +252,16 @@ _STEPS = {
     SET_ITERATOR: _next_in_set,
     INDICES: _next_index,
     ENUMERATE: _next_numbered,
+    ELEMENTS: _next_in_wrapper,
+    ROWS: _next_in_wrapper,
 }
 
 
 def _exhausted(t: Tracer, iterator: Compound) -> Compound:
     """An iterator lets go of a container that it has finished, and does not see it grow."""
     cls = t.state.class_of(iterator.parts[0])
-    if iterator.kind in (RANGE_ITERATOR, ENUMERATE, INDICES) or cls in (str, bytes, range):
+    keeps_its_parts = iterator.kind in (RANGE_ITERATOR, ENUMERATE, INDICES, ELEMENTS, ROWS)
+    if keeps_its_parts or cls in (str, bytes, range):
         return iterator
     make = reversed if iterator.kind is BACKWARD else iter
     if iterator.kind is DICT_ITERATOR:

@@ -179,6 +179,8 @@ def with_parameters(t: Tracer, flat: Flat, slots: Sequence[Slot | None]) -> Stat
         node = (slot if slot.site is site else replace(slot, site=site)).node(iter(values))
         if isinstance(leaf.node, ObjectNode) and leaf.node.value in t.inputs.examples:
             t.inputs.examples[values[0]] = t.inputs.examples[leaf.node.value]
+        if isinstance(leaf.node, ObjectNode):
+            t.inputs.note_schema(values[0], t.inputs.schemas.get(leaf.node.value))
         return node
 
     walk = _Walk(t, flat.state, change)

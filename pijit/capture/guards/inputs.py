@@ -49,6 +49,7 @@ from pijit.library.operand_types import ScalarClass
 from pijit.profiling import questions
 from pijit.profiling.patterns import is_tree
 from pijit.profiling.profile import Profile
+from pijit.profiling.schemas import Schema, may_wrap
 from pijit.profiling.work import LONGEST_GUARDED as LONGEST_GUARDED
 from pijit.profiling.work import SMALL_SIZE
 from pijit.records import dataclass
@@ -83,11 +84,14 @@ class Inputs:
         self.graph, self.profile, self.guards = graph, profile, Guards()
         self.shape_of: Callable[[Source], tuple[int | None, ...]] = self._settled_shape
         self.fixes_integers = True
-        self.is_in_one_memory = True
+        self.is_in_one_memory = self.opens_wrappers = True
         self.sources: dict[Value, Source] = {}
         self.examples: dict[Value, Any] = {}
         # One instance of each class, by its id, as a guess at the others' attributes.
         self.instances: dict[int, Any] = {}
+        # Of the objects that wrap an array. `has_wrappers` is set once there is one, of any form.
+        self.schemas: dict[Value | ValueNode, Schema] = {}
+        self.has_wrappers = False
         self.fixed: dict[Value, Value] = {}
         self.origins: set[Value] = set()
         # The origins of the globals that hold an integer which CPython does not cache.
@@ -218,7 +222,7 @@ class Inputs:
             return Constant(example)
         if cls is int and 2**63 <= example <= 2**64 and self.fix_value(source, stable):
             return Constant(example)  # a mask or multiplier for 64-bit hashing
-        if cls is np.ndarray and is_native(example.dtype) and example.flags.aligned:
+        if cls is np.ndarray and is_native(example.dtype):
             return self._array(source, stable)
         self.guards.has_class(register, cls, stable)
         if redefines_class_equality(cls):
@@ -238,11 +242,26 @@ class Inputs:
             return NumberNode(value, number.scalar_class, origin=origin)
         value = self._input(source, OBJECT, stable)
         self.examples[value] = example
+        if may_wrap(cls):
+            self.note_schema(value, self.ask(questions.schema_of_input, source))
         if depth < _DEEPEST_TUPLE and (compound := self._parts(source, stable)):
             kind, parts, data = compound
             nodes = tuple(self.wrap(part, stable, depth + 1) for part in parts)
             return Compound(kind, nodes, data, value)
         return ObjectNode(value, cls, register)
+
+    def note_schema(self, value: Value | ValueNode, schema: Schema | None) -> None:
+        if schema and self.opens_wrappers:
+            self.schemas[value], self.has_wrappers = schema, True
+
+    def guard_schema(self, source: Source, schema: Array | Scalar) -> None:
+        if isinstance(schema, Array):
+            layout = schema.shape, schema.order, schema.dense, schema.writeable
+            self.guards.array(
+                source.register, schema.dtype, *layout, False, schema.mapped, "schema"
+            )
+        elif schema.dtype.kind in "mM":
+            self.guards.date(source.register, schema.dtype)
 
     def _parts(self, source: Source, stable: bool) -> tuple[Kind, list[Source], Any] | None:
         example = source.example

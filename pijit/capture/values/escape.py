@@ -349,6 +349,7 @@ def _unbox(
     t.emit("check", t.value("has_class", value, constant_object(cls)), exit=exit())
     if cls is type(None):
         return Constant(None)
+    t.inputs.note_schema(value, pattern.schema)
     example = example if type(example) is cls else UNKNOWN
     items = pattern.items
     if items is None or len(items) > LONGEST_GUARDED or not t.inputs.is_plain_tuple(cls):

@@ -27,7 +27,10 @@ def _pattern_for(t: Tracer, node: ValueNode) -> Pattern:
         return loosened(Pattern(cls, node.value.type))
     if (items := parts_of(node, TUPLE)) is not None:
         return Pattern(cls, items=tuple(_pattern_for(t, item) for item in items))
-    return Pattern(cls)
+    real = t.state.view(node)
+    return Pattern(
+        cls, schema=t.inputs.schemas.get(real.value) if isinstance(real, ObjectNode) else None
+    )
 
 
 def patterns_for(t: Tracer, node: ValueNode) -> Sequence[Pattern]:

@@ -96,6 +96,8 @@ class ErrorWatch(ErrorTracker):
             return rule(self, *terms)
         if name == "cast":
             return cast(self, terms[0], attrs["dtype"])
+        if name == "bitcast":
+            return terms[0].view(attrs["dtype"].kind)
         if name == "libm":
             return libm(self, attrs["name"], *terms)
         if name == "ufunc":

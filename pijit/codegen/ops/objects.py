@@ -84,7 +84,7 @@ def _unbox(emitter: Emitter, op: Op, value: Llvm) -> Any:
     return function.load_scalar(dtype, function.offset(value, abi.OBJECT_PAYLOAD), "object.value")
 
 
-@rule("call", "call_pure", yields=True)
+@rule("call", "call_pure", "project", yields=True)
 def _call(emitter: Emitter, op: Op, *operands: Llvm) -> Llvm:
     function, keywords = emitter.function, tuple(op.attrs.get("keywords", ()))
     names = function.object(keywords) if keywords else NULL
@@ -98,7 +98,7 @@ def _call(emitter: Emitter, op: Op, *operands: Llvm) -> Llvm:
             emitter.finish(function.load(PTR, staged))
     else:
         arguments = function.offset(emitter.stage(operands), abi.WORD)
-        count, is_pure = len(operands) - 1 - len(keywords), int(op.name == "call_pure")
+        count, is_pure = len(operands) - 1 - len(keywords), int(op.name != "call")
         result = function.invoke("pijit_call", PTR, function.call, arguments, count, names, is_pure)
         emitter.exit_if(function.is_null(result), op)
     emitter.spend()

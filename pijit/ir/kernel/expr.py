@@ -132,7 +132,7 @@ def load(array: Value, indices: Sequence[Node], guard: Node | None = None) -> No
 def apply(name: str, dtype: DType, /, *args: Node, guard: Node | None = None, **attrs: Any) -> Node:
     if name == "cast" and args[0].dtype == dtype:
         return args[0]
-    if name == "cast":
+    if name in ("cast", "bitcast"):
         attrs["dtype"] = dtype
     # Integers in arrays wrap silently, unlike the scalars that a kernel may compute them as.
     if attrs.get("errors") != "warn" or (dtype.kind in "iub" and name in _WRAPPING):

@@ -152,6 +152,7 @@ _WORK = {
         (1, "add subtract multiply negative positive absolute fabs square cast where conjugate"),
         (1, "equal not_equal less less_equal greater greater_equal isnan isinf isfinite signbit"),
         (1, "logical_and logical_or logical_xor logical_not invert real imag complex copysign"),
+        (1, "bitcast"),
         (1, "bitwise_and bitwise_or bitwise_xor left_shift right_shift deg2rad rad2deg radians"),
         (2, "maximum minimum fmax fmin floor ceil trunc rint sign degrees"),
         (16, "divide reciprocal sqrt floor_divide remainder"),
@@ -262,6 +263,10 @@ define(
     ),
     # A cast to the operand's own dtype is a copy.
     _row("cast", lambda _, attrs: attrs["dtype"], _cast, "dtype"),
+    # The same bits as another real or integer dtype of the same size.
+    _row(
+        "bitcast", lambda _, attrs: attrs["dtype"], lambda x, dtype: x.copy().view(dtype), "dtype"
+    ),
     _row("where", lambda operands, _: operands[1].dtype, lambda *values: np.where(*values)[()]),
     _row("real", _part_dtype, lambda value: value.real.copy()),
     _row("imag", _part_dtype, lambda value: value.imag.copy()),

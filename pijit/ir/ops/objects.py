@@ -1,4 +1,4 @@
-"""Ops on Python objects. Only `call` and `call_pure` can run Python code."""
+"""Ops on Python objects. Only `call`, `call_pure` and `project` can run Python code."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def box(value: Any, *, python: bool = False, copy: bool = False) -> Any:
 
 def array_matches(value: Any, wanted: Array) -> bool:
     """Whether an object is an exact ndarray that the type describes."""
-    if type(value) is not np.ndarray or not (is_native(value.dtype) and value.flags.aligned):
+    if type(value) is not np.ndarray or not is_native(value.dtype):
         return False
     if (value.dtype, value.ndim) != (wanted.dtype, wanted.ndim):
         return False
@@ -230,6 +230,15 @@ define(
     # frames of a call's `site` in place of those. Its `role` is a Role.
     _caller("call", Effect.WORLD, throws=True, cost=100),
     _caller("call_pure", Effect.READS_HEAP | Effect.FRESH, throws=False, cost=40),
+    # project(function, *objects) is a pure call that gives a part of an object, such as an array's
+    # field or a table's column. Only opaque Python changes the answer, and the program never gets
+    # the result itself. The function takes objects of any class, and raises for the wrong ones.
+    replace(
+        _caller("project", Effect.READS_HEAP, throws=False, cost=5),
+        attrs=(),
+        reads=(Place.CLASSES,),
+        needs=Needs.NOTHING,
+    ),
     Row("make_tuple", gives(OBJECT), lambda *items: items, Effect.FRESH, passes_on=True),
     Row("make_list", gives(OBJECT), lambda *items: list(items), Effect.FRESH, passes_on=True),
     Row("select_object", gives(OBJECT), lambda test, a, b: a if test else b),

@@ -19,6 +19,7 @@ from pijit.ir.types import Array, Shape, join
 from pijit.library.external.probe_inputs import Trial, leaves
 from pijit.library.operand_types import Boxed, Items, Number, Tensor
 from pijit.library.unpatched_numpy import np
+from pijit.profiling import schemas
 from pijit.profiling.patterns import Pattern, pattern_of
 
 _LARGEST_KEPT_SIZE = 8
@@ -148,6 +149,8 @@ def _merge(a: Pattern, b: Pattern, size: SizeRule) -> Pattern:
         items = tuple(_merge(m, n, size) for m, n in zip(a.items, b.items, strict=True))
         return Pattern(a.cls, items=items) if all(item.cls for item in items) else Pattern()
     if not (isinstance(a.type, Array) and isinstance(b.type, Array)):
+        if a.schema and b.schema:
+            return Pattern(a.cls, schema=schemas.joined(a.schema, b.schema))
         return a if a == b else Pattern()
     joined = join(a.type, b.type)
     if not isinstance(joined, Array):

@@ -27,6 +27,7 @@ from pijit.errors import Reason
 from pijit.ir.analysis.control_flow import control_flow
 from pijit.ir.edit import remove
 from pijit.ir.graph import Block, Graph, Op, Value
+from pijit.ir.matching import made_by
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import Needs
 from pijit.ir.traits import can_warn
@@ -127,7 +128,7 @@ class _Motion:
             return False
         if op.exit:
             is_telling = is_sure or (is_likely and op.exit.reason in _UNRELATED_TO_ENTRY)
-            if not (is_telling and self.preheader.anchor):
+            if not ((is_telling or _takes_storage(op)) and self.preheader.anchor):
                 return False
         if not all(self.memory.is_constant(v) for v in op.results if is_fresh_array(v)):
             return False
@@ -176,6 +177,12 @@ class _Motion:
                 for result in ready.results:
                     self.deferred.pop(result, None)
                 self.preheader.adopt(ready)
+
+
+def _takes_storage(op: Op) -> bool:
+    """Such an op is slow, and seldom fails, so it is worth moving from any path."""
+    is_result = op.name == "unbox" and made_by(op.operands[0], "project") is not None
+    return is_result or op.name == "project"
 
 
 def _computes_on_arrays(op: Op) -> bool:

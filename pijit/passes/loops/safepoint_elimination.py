@@ -72,7 +72,7 @@ def _is_modest(value: Value, depth: int = 3) -> bool:
 
 
 def _is_light(op: Op) -> bool:
-    if op.name in ("call", "call_pure", "list_sort", "heapify"):
+    if op.name in ("call", "call_pure", "project", "list_sort", "heapify"):
         return False
     if op.name in ("load", "store") or not OPS[op.name].effect & (Effect.READS | Effect.WRITES):
         return True

@@ -162,13 +162,65 @@ static int fits_int64(PyObject *value) {
 
 /* `numbers` holds the rank, the count of dense axes, writeability, whether the array may be mapped,
    the sizes and the order. */
-static int array_matches(PyObject *value, PyArray_Descr *dtype, const Py_ssize_t *numbers) {
-    PyArrayObject *array = (PyArrayObject *)value;
+static inline int layout_matches(PyArrayObject *array, const Py_ssize_t *numbers) {
     int ndim = (int)numbers[0];
-    return pijit_is_array(value, dtype->type_num, ndim) &&
-           pijit_may_write(array, numbers[1], numbers + 4 + ndim) == numbers[2] &&
+    return pijit_may_write(array, numbers[1], numbers + 4 + ndim) == numbers[2] &&
            (numbers[3] || !pijit_is_mapped(array)) &&
            pijit_is_laid_out(array, numbers[1], numbers + 4, numbers + 4 + ndim);
+}
+
+static int array_matches(PyObject *value, PyArray_Descr *dtype, const Py_ssize_t *numbers) {
+    return pijit_is_array(value, dtype->type_num, (int)numbers[0]) &&
+           layout_matches((PyArrayObject *)value, numbers);
+}
+
+static int has_unit(PyArray_Descr *dtype, const PyArray_DatetimeMetaData *unit) {
+    PyArray_DatetimeMetaData *own =
+        &((PyArray_DatetimeDTypeMetaData *)PyDataType_C_METADATA(dtype))->meta;
+    return own->base == unit->base && own->num == unit->num;
+}
+
+/* NumPy's own comparison may allocate. The offsets of fields make no difference to native code. */
+static int is_same_dtype(PyArray_Descr *a, PyArray_Descr *b) {
+    if (a == b)
+        return 1;
+    if (a->typeobj != b->typeobj || PyArray_ISNBO(a->byteorder) != PyArray_ISNBO(b->byteorder))
+        return 0;
+    if (PyDataType_ISDATETIME(a))
+        return has_unit(a, &((PyArray_DatetimeDTypeMetaData *)PyDataType_C_METADATA(b))->meta);
+    PyArray_ArrayDescr *first = PyDataType_SUBARRAY(a), *second = PyDataType_SUBARRAY(b);
+    if (first || second)
+        return first && second && equals(first->shape, second->shape) &&
+               is_same_dtype(first->base, second->base);
+    PyObject *names = PyDataType_NAMES(a), *others = PyDataType_NAMES(b);
+    if (!names || !others)
+        return names == others;
+    if (PyTuple_GET_SIZE(names) != PyTuple_GET_SIZE(others))
+        return 0;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(names); i++) {
+        PyObject *name = PyTuple_GET_ITEM(names, i), *other = PyTuple_GET_ITEM(others, i);
+        if (!PyUnicode_Check(name) || !PyUnicode_Check(other) || PyUnicode_Compare(name, other))
+            return 0;
+        if (!PyUnicode_CheckExact(name) || !PyUnicode_CheckExact(other))
+            continue; /* its hash may be Python code */
+        PyObject *ours = PyDict_GetItem(PyDataType_FIELDS(a), name);
+        PyObject *theirs = PyDict_GetItem(PyDataType_FIELDS(b), other);
+        if (!ours || !theirs ||
+            !is_same_dtype((PyArray_Descr *)PyTuple_GET_ITEM(ours, 0),
+                           (PyArray_Descr *)PyTuple_GET_ITEM(theirs, 0)))
+            return 0;
+    }
+    return 1;
+}
+
+/* A date with this unit, or an array of any class with this dtype and layout. */
+static int has_schema(PyObject *value, PyArray_Descr *dtype, const Py_ssize_t *numbers) {
+    PyArrayObject *array = (PyArrayObject *)value;
+    if (!PyArray_Check(value))
+        return Py_IS_TYPE(value, dtype->typeobj) && PyDataType_ISDATETIME(dtype) &&
+               has_unit(dtype, &((PyDatetimeScalarObject *)value)->obmeta);
+    return PyArray_NDIM(array) == numbers[0] && is_same_dtype(PyArray_DESCR(array), dtype) &&
+           layout_matches(array, numbers);
 }
 
 static int is_foreign_array(PyObject *value, Py_ssize_t type_number) {
@@ -212,6 +264,7 @@ static inline Py_ALWAYS_INLINE int holds(GuardKind kind, const GuardStep *step,
         other = registers[step->operands[1]];
         return other && (value == other) == numbers[0];
     case GUARD_array: return array_matches(value, (PyArray_Descr *)expected, numbers);
+    case GUARD_schema: return has_schema(value, (PyArray_Descr *)expected, numbers);
     case GUARD_foreign_array: return is_foreign_array(value, numbers[0]);
     case GUARD_size_rule:
         size = size_on(value, numbers[0]);

@@ -11,7 +11,7 @@
 #define TESTS(X)                                                                                   \
     X(is) X(has_class) X(missing) X(present) X(equals) X(length) X(keys) X(fits_int64)             \
     X(not_int64) X(same) X(array) X(foreign_array) X(size_rule) X(same_size) X(unwatched)    \
-    X(plain_lookup) X(mro) X(error_mode)
+    X(schema) X(plain_lookup) X(mro) X(error_mode)
 
 #define AS_ENUM(name) GUARD_##name,
 typedef enum { LOADS(AS_ENUM) TESTS(AS_ENUM) GUARD_END } GuardKind;

@@ -33,6 +33,20 @@ static int suits_blas(const Matrix *matrix, npy_intp itemsize) {
     return 0;
 }
 
+/* BLAS may fault on an element that is not aligned, as a field of a packed record can be, and NumPy
+   gives it strides in whole elements. */
+static int is_irregular(const char *data, int count, const npy_intp *strides, npy_intp itemsize) {
+    npy_intp remainder = (uintptr_t)data % Py_MIN(itemsize, 8);
+    for (int axis = 0; axis < count; axis++)
+        remainder |= strides[axis] % itemsize;
+    return remainder != 0;
+}
+
+static int is_misaligned(const Matrix *matrix, npy_intp itemsize) {
+    npy_intp strides[] = {matrix->step, matrix->strides[0], matrix->strides[1]};
+    return is_irregular(matrix->data, 3, strides, Py_MIN(itemsize, 8));
+}
+
 static int needs_packing(const Matrix *matrix, npy_intp itemsize) {
     npy_intp step = matrix->strides[matrix->sizes[0] == 1];
     int is_vector = matrix->sizes[0] == 1 || matrix->sizes[1] == 1;
@@ -85,19 +99,51 @@ static int pijit_matmul(Call *call, PyUFuncObject *ufunc, int64_t loop, int64_t 
     if (!count || !rows || !columns)
         return 0;
     /* The inner loop falls back on a slow plain one unless BLAS accepts the strides. */
-    if (blas_itemsize && inner > 1 && rows * columns > 1 &&
-        (double)rows * inner * columns >= WORK_WORTH_A_COPY) {
-        int marked[] = {needs_packing(operands, blas_itemsize),
-                        needs_packing(operands + 1, blas_itemsize)};
-        if (marked[0] || marked[1])
-            return multiply_packed(call, ufunc, loop, count, operands, blas_itemsize, marked);
-    }
+    int is_large =
+        inner > 1 && rows * columns > 1 && (double)rows * inner * columns >= WORK_WORTH_A_COPY;
+    int marked[2] = {0, 0};
+    for (int side = 0; side < 2 && blas_itemsize && inner; side++)
+        marked[side] = is_misaligned(operands + side, blas_itemsize) ||
+                       (is_large && needs_packing(operands + side, blas_itemsize));
+    if (marked[0] || marked[1])
+        return multiply_packed(call, ufunc, loop, count, operands, blas_itemsize, marked);
     return multiply(ufunc, loop, count, operands);
 }
 
+/* Points an input of at most two axes at a packed copy, if it needs one. Gives -1 on failure. */
+static int regularise(PyUFuncObject *ufunc, int64_t loop, int input, char **data,
+                      const npy_intp *sizes, npy_intp *steps, char **copy) {
+    PyArray_Descr *descr = PyArray_DescrFromType(ufunc->types[loop * ufunc->nargs + input]);
+    npy_intp itemsize = PyDataType_ELSIZE(descr), shape[2] = {1, 1};
+    Py_DECREF(descr);
+    int ndim = ufunc->core_num_dims[input], first = ufunc->core_offsets[input];
+    npy_intp *strides = steps + ufunc->nargs + first;
+    if (!ndim || !is_irregular(data[input], ndim, strides, itemsize))
+        return 0;
+    for (int axis = 0; axis < ndim; axis++)
+        shape[axis] = sizes[1 + ufunc->core_dim_ixs[first + axis]];
+    if (!(*copy = PyMem_Malloc(shape[0] * shape[1] * itemsize))) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    pijit_copy_strided(*copy, data[input], ndim, shape, strides, itemsize);
+    data[input] = *copy;
+    strides[0] = shape[1] * itemsize;
+    strides[ndim - 1] = itemsize;
+    return 0;
+}
+
 static int pijit_linalg(PyUFuncObject *ufunc, int64_t loop, char **data, const npy_intp *sizes,
-                        const npy_intp *steps) {
-    return run_loop(ufunc, loop, data, sizes, steps, (double)sizes[1] * sizes[1] * sizes[1]);
+                        npy_intp *steps) {
+    char *copies[2] = {NULL, NULL};
+    int kinds = 0;
+    for (int input = 0; input < ufunc->nin && !kinds; input++)
+        kinds = regularise(ufunc, loop, input, data, sizes, steps, copies + input);
+    if (!kinds)
+        kinds = run_loop(ufunc, loop, data, sizes, steps, (double)sizes[1] * sizes[1] * sizes[1]);
+    PyMem_Free(copies[0]);
+    PyMem_Free(copies[1]);
+    return kinds;
 }
 
 /* Part of a ctypes function. `converters` holds the bound `from_param` of each argument's class. */

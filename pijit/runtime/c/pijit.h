@@ -72,10 +72,10 @@ PyObject *pijit_run(PyObject *executable, Call *call, PyObject *const *inputs);
 /* Lets generated code use a function or object by name. Gives -1 with an error set on failure. */
 int pijit_export(const char *name, void *address);
 
-/* Whether an object is an exact, aligned ndarray of this type number and rank, not swapped. */
+/* Whether an object is an exact ndarray of this type number and rank, not swapped. */
 static inline int pijit_is_array(PyObject *object, int type_number, int ndim) {
     PyArrayObject *array = (PyArrayObject *)object;
-    if (!PyArray_CheckExact(object) || PyArray_NDIM(array) != ndim || !PyArray_ISALIGNED(array))
+    if (!PyArray_CheckExact(object) || PyArray_NDIM(array) != ndim)
         return 0;
     PyArray_Descr *descr = PyArray_DESCR(array);
     return descr->type_num == type_number && PyArray_ISNBO(descr->byteorder) &&

@@ -180,9 +180,8 @@ def test_operands_that_could_run_python_are_refused():
     assert summarise(look_up(np.full), (3, None), {}) is None
     assert summarise(look_up(np.pad), (tensor(VECTOR), 1, lambda *_: 0), {}) is None
     assert summarise(look_up(operator.iadd), ([1], tensor(VECTOR)), {}) is None
-    assert summarise(look_up(np.sort), (boxed(np.ones(3, np.float16)),), {}).result == Pattern(
-        np.ndarray
-    )
+    halves = summarise(look_up(np.sort), (boxed(np.ones(3, np.float16)),), {}).result
+    assert (halves.cls, halves.type, halves.schema.dtype) == (np.ndarray, None, np.float16)
 
 
 def test_foldable():

@@ -1,0 +1,1 @@
+"""Arithmetic on the dtypes that the IR lacks, written over the integers that hold their bits."""

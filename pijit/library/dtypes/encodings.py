@@ -1,0 +1,159 @@
+"""Values whose dtype the IR lacks, and the decoding of float16 and of the other byte order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from pijit.ir.builder import constant
+from pijit.ir.graph import Value
+from pijit.ir.types import DTYPES, FLOAT, DType, is_native
+from pijit.library.coercion import as_number, expect, is_number, only_if, settled, wrap
+from pijit.library.numpy.broadcasting import elementwise
+from pijit.library.numpy.casts import promotion_kind, stored
+from pijit.library.operand_types import Number, Tensor
+from pijit.library.protocol import Context
+from pijit.library.unpatched_numpy import np
+from pijit.records import dataclass
+
+HALF = np.dtype(np.float16)
+# The same bits as int64, but another class. It is what one duration `//` another gives.
+_LONG_LONG = "q"
+_SINGLE, _WORD, _DOUBLE_WORD = DTYPES["float32"], DTYPES["uint32"], DTYPES["uint64"]
+_LARGEST_HALF, _LEAST_NORMAL_HALF = 65504.0, 2.0**-14
+# Adding this to a double and taking it away rounds to a multiple of the least float16.
+_SUBNORMAL_ROUNDER = 1.5 * 2.0**28
+_DROPPED_BITS = 52 - 10
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A scalar or an array of this dtype, as the IR value that has the same bits."""
+
+    bits: Value
+    dtype: DType
+
+
+def has_encoding(dtype: DType) -> bool:
+    """Whether it is a native dtype, or one that `Encoded` can hold."""
+    if dtype.metadata or dtype.kind not in "biufcmM":
+        return False
+    if dtype.kind in "mM":
+        unit, count = np.datetime_data(dtype)
+        return dtype.isnative and unit != "generic" and count == 1
+    if dtype.isnative:
+        return dtype.char in (HALF.char, _LONG_LONG) or is_native(dtype)
+    return dtype.kind != "c" and (dtype.char == HALF.char or is_native(in_own_order(dtype)))
+
+
+def in_own_order(dtype: DType) -> DType:
+    return np.dtype(dtype.char)
+
+
+def compute(context: Context, name: str, *operands: Value | float, **attrs: Any) -> Value:
+    """An op that wraps and reports no errors. A number takes the dtype of the last IR value."""
+    dtype = [each for each in operands if isinstance(each, Value)][-1].dtype
+    values = [each if isinstance(each, Value) else constant(each, dtype) for each in operands]
+    return elementwise(context, name, *values, **attrs)
+
+
+def _reversed_bytes(context: Context, bits: Value) -> Value:
+    """Swaps neighbouring bytes, then pairs, then halves. LLVM knows this for one instruction."""
+    size = bits.dtype.itemsize
+    for run in (run for run in (1, 2, 4) if run < size):
+        mask = int.from_bytes((b"\xff" * run + bytes(run)) * (size // run // 2), "little")
+        low = compute(context, "left_shift", compute(context, "bitwise_and", bits, mask), 8 * run)
+        high = compute(context, "bitwise_and", compute(context, "right_shift", bits, 8 * run), mask)
+        bits = compute(context, "bitwise_or", low, high)
+    return bits
+
+
+def unswapped(context: Context, value: Encoded) -> Encoded | Value:
+    """In this machine's byte order, and as a plain value if the IR then has its dtype."""
+    if value.dtype.isnative:
+        return value
+    bits, dtype = _reversed_bytes(context, value.bits), in_own_order(value.dtype)
+    return Encoded(bits, dtype) if dtype == HALF else compute(context, "bitcast", bits, dtype=dtype)
+
+
+def swapped(context: Context, number: Any, dtype: DType) -> Value:
+    """The bits that an element of the other byte order gets from this number."""
+    own = in_own_order(dtype)
+    only_if(own != HALF and not dtype.isnative, f"a store of a number as {dtype}")
+    unsigned = DTYPES[f"uint{8 * dtype.itemsize}"]
+    bits = compute(context, "bitcast", stored(context, number, own), dtype=unsigned)
+    return _reversed_bytes(context, bits)
+
+
+def _widened(context: Context, half: Value) -> Value:
+    """The float32 of the same value. The product moves the exponent's bias from 15 to 127."""
+    bits = compute(context, "cast", half, dtype=_WORD)
+    sign = compute(context, "left_shift", compute(context, "bitwise_and", bits, 0x8000), 16)
+    rest = compute(context, "left_shift", compute(context, "bitwise_and", bits, 0x7FFF), 13)
+    scaled = compute(
+        context, "multiply", compute(context, "bitcast", rest, dtype=_SINGLE), 2.0**112
+    )
+    finite = compute(context, "bitcast", scaled, dtype=_WORD)
+    special = compute(context, "bitwise_or", rest, 0x7F800000)
+    size = compute(context, "where", compute(context, "less", rest, 0x7C00 << 13), finite, special)
+    return compute(context, "bitcast", compute(context, "bitwise_or", size, sign), dtype=_SINGLE)
+
+
+def decoded(context: Context, operand: Any) -> Any:
+    """An operand with the same values in a dtype of the IR's, which for float16 is float32."""
+    if not isinstance(operand, Encoded):
+        return operand
+    only_if(operand.dtype.kind not in "mM", "a date where a number was expected")
+    plain = operand.bits if is_long_long(operand) else unswapped(context, operand)
+    return wrap(context, _widened(context, plain.bits) if isinstance(plain, Encoded) else plain)
+
+
+def is_half(operand: Any) -> bool:
+    return isinstance(operand, Encoded) and operand.dtype.char == HALF.char
+
+
+def is_long_long(operand: Any) -> bool:
+    return isinstance(operand, Encoded) and operand.dtype.char == _LONG_LONG
+
+
+def _rounded_to_half(context: Context, number: Number) -> Any:
+    """What NumPy makes of a Python number that meets a float16, as a float32."""
+    real = compute(context, "cast", number.value, dtype=FLOAT.dtype)
+    size = compute(context, "absolute", real)
+    expect(context, compute(context, "less_equal", size, _LARGEST_HALF))
+    bits = compute(context, "bitcast", real, dtype=_DOUBLE_WORD)
+    odd = compute(context, "bitwise_and", compute(context, "right_shift", bits, _DROPPED_BITS), 1)
+    bits = compute(context, "add", compute(context, "add", bits, odd), 2 ** (_DROPPED_BITS - 1) - 1)
+    bits = compute(context, "bitwise_and", bits, 2**64 - 2**_DROPPED_BITS)
+    normal = compute(context, "bitcast", bits, dtype=FLOAT.dtype)
+    shifted = compute(context, "add", real, _SUBNORMAL_ROUNDER)
+    small = compute(context, "subtract", shifted, _SUBNORMAL_ROUNDER)
+    is_small = compute(context, "less", size, _LEAST_NORMAL_HALF)
+    rounded = compute(context, "where", is_small, small, normal)
+    return wrap(context, compute(context, "cast", rounded, dtype=_SINGLE))
+
+
+def promoted(context: Context, operands: Sequence[Any], gives_truth: bool) -> list[Any]:
+    """Decoded operands on which a ufunc gives the same result. It must have an IR dtype."""
+    halves = [each for each in operands if is_half(each)]
+    plain = [each if is_half(each) else decoded(context, each) for each in operands]
+    if any(map(is_long_long, operands)) and not gives_truth:
+        kinds = [as_number(context, x).dtype.kind if is_number(x) else x.dtype.kind for x in plain]
+        only_if("f" in kinds, "a result of longlong")
+    if not halves:
+        return plain
+    typed = [
+        each if isinstance(each, Tensor | Encoded) else settled(context, as_number(context, each))
+        for each in plain
+    ]
+    others = [each for each in typed if not isinstance(each, Encoded)]
+    weak = (promotion_kind(each, either_is_weak=False) for each in others)
+    if np.result_type(HALF, *(kind() if isinstance(kind, type) else kind for kind in weak)) != HALF:
+        return [decoded(context, each) for each in plain]
+    only_if(gives_truth, "a result of float16")
+    return [
+        _rounded_to_half(context, each)
+        if isinstance(each, Number) and each.is_python
+        else decoded(context, each)
+        for each in typed
+    ]

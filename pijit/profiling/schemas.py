@@ -1,0 +1,107 @@
+"""Schemas: what the objects that wrap an array look like inside.
+
+A schema is a guess, like a pattern. Native code checks it when it takes the object's storage (see
+`capture/wrappers/storage.py`). That of an array or a scalar has the form of an IR type, but with
+the real dtype, which the IR may lack.
+"""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pijit.ir.types import Array, NDArray, Scalar, count_dense, is_native, join, type_of_array
+from pijit.records import dataclass
+
+_ARRAY_CLASSES = (np.ndarray, np.memmap, np.recarray)
+_SCALAR_CLASSES = (np.datetime64, np.timedelta64, np.float16)
+# Before version 3, a column is cached in its frame, and there may be no copy-on-write.
+_PANDAS_VERSION = "3."
+_MOST_COLUMNS = 256
+
+
+@dataclass(frozen=True)
+class Table:
+    """A DataFrame, or a Series as one column with no label.
+
+    A column or an index that NumPy does not hold has no type. An index that `is_counted` is the
+    default one, whose labels are the positions.
+    """
+
+    labels: tuple[str | int, ...] | None
+    columns: tuple[Array | None, ...]
+    index: Array | None
+    is_counted: bool
+
+
+Schema = Array | Scalar | Table
+
+
+def may_wrap(cls: type) -> bool:
+    if type(cls) is not type:
+        return False
+    if cls in _ARRAY_CLASSES or cls in _SCALAR_CLASSES:
+        return True
+    pandas = getattr(sys.modules.get("pandas"), "__dict__", {})
+    return cls is pandas.get("DataFrame") or cls is pandas.get("Series")
+
+
+def schema_of(value: Any) -> Schema | None:
+    """None for a plain array, and for anything else that wraps none. It runs no user's code."""
+    if not may_wrap(cls := type(value)):
+        return None
+    if cls in _SCALAR_CLASSES:
+        return Scalar(value.dtype)
+    if cls in _ARRAY_CLASSES:
+        is_plain = cls is np.ndarray and is_native(value.dtype)
+        is_in_memory = cls is np.memmap and vars(value).get("_mmap") is None
+        if is_plain or is_in_memory or not value.ndim or value.dtype.hasobject:
+            return None
+        return _layout_of(np.asarray(value))
+    is_known = sys.modules["pandas"].__version__.startswith(_PANDAS_VERSION)
+    return _table_of(value) if is_known else None
+
+
+def _layout_of(array: NDArray) -> Array:
+    exact, shape = type_of_array(array), (None,) * array.ndim
+    packed = [a for a in exact.packed_axes if exact.is_packed or exact.shape[a] != 1]
+    return replace(exact, shape=shape, dense=count_dense(shape, exact.order, packed))
+
+
+def _column_of(values: Any) -> Array | None:
+    if not isinstance(dtype := values.dtype, np.dtype) or dtype.hasobject:
+        return None
+    return replace(_layout_of(np.asarray(values)), writeable=False)
+
+
+def _table_of(table: Any) -> Table | None:
+    pandas, index = sys.modules["pandas"], table.index
+    if table.attrs or not table.flags.allows_duplicate_labels:
+        return None
+    if type(index) is pandas.RangeIndex:
+        keys: Array | None = Array(index.dtype, (None,), (0,), 1, writeable=False)
+    else:
+        keys = _column_of(index) if type(index) is pandas.Index else None
+    is_counted = type(index) is pandas.RangeIndex and (index.start, index.step) == (0, 1)
+    if type(table) is pandas.Series:
+        return Table(None, (_column_of(table._values),), keys, is_counted)
+    if len(table.columns) > _MOST_COLUMNS or (labels := _labels_of(table)) is None:
+        return None
+    return Table(labels, tuple(map(_column_of, table._iter_column_arrays())), keys, is_counted)
+
+
+def _labels_of(frame: Any) -> tuple[str | int, ...] | None:
+    """The labels of the columns, if they are distinct strings or integers."""
+    labels = tuple(frame.columns.tolist())
+    are_plain = all(type(label) is str or type(label) is int for label in labels)
+    return labels if are_plain and len(set(labels)) == len(labels) else None
+
+
+def joined(a: Schema | None, b: Schema | None) -> Schema | None:
+    if isinstance(a, Array) and isinstance(b, Array) and a.dtype.type is b.dtype.type:
+        both = join(a, b)
+        return both if isinstance(both, Array) else None
+    return a if a == b else None

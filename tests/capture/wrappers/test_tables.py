@@ -1,0 +1,124 @@
+"""pandas' columns, Series arithmetic and loops over rows."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+pd = pytest.importorskip("pandas", minversion="3")
+
+
+def frame(**options):
+    columns = {"a": [1.5, np.nan, -3, 4], "b": [2.0, 0, 1, 5], "n": [1, 0, -3, 4]}
+    columns |= {"f": np.float32([1, 2, 3, 4]), "ok": [True, False, True, True]}
+    return pd.DataFrame(columns | {"size": np.uint8([1, 2, 3, 200])}, **options)
+
+
+def mixed():
+    return frame().assign(when=pd.date_range("2020", periods=4), side=list("wxyz"))
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda d, i: (d["a"], d["a"].to_numpy(), d.n.values, d.side, d.when.to_numpy(), len(d)),
+        lambda d, i: (d.a.iloc[i], d.n.iat[-1], d.a[i], d.at[i, "n"], d.iloc[i, 3], (-d.a)[i]),
+        lambda d, i: (d.a / d.b, d.a * d.a, i - d.n, d.f * np.float64(2), (d.a > 0) & d.ok),
+        lambda d, i: (np.sqrt(d.a), np.maximum(d.a, d.b), (d.b + np.arange(4)).to_numpy()),
+        lambda d, i: (d.a.sum(), d.a.mean(), (d.n * i).sum(), d.ok.mean()),
+        lambda d, i: [x * n for x, n in zip(d.f, d["n"], strict=True)],
+    ],
+    ids=["columns", "elements", "operators", "ufuncs", "reductions", "zip"],
+)
+def test_columns_are_arrays(program, same):
+    same(program, (mixed(), 2))
+
+
+def test_rows(same):
+    def total(table):
+        found = 0
+        for row in table.itertuples():
+            found += row.n * row.Index + row[2] + row.size
+        for _, b, n, *_ in table.itertuples(index=False, name=None):
+            found += b * n
+        return found, row
+
+    same(total, (frame(index=[7, 5, 3, 1]),))
+
+
+def test_an_exit_rebuilds_rows_with_columns_of_any_dtype(same):
+    def product(table):
+        found, seen = 1, []
+        for row in table.itertuples():
+            found *= 2**40 + row.n if row.side != "x" else 1
+            seen.append(row)
+        return found, seen
+
+    assert same(product, (mixed(),), generated=False).side_exits
+
+
+def test_later_rows_show_a_write(same):
+    def carry(table):
+        for row in table.itertuples():
+            if row.Index < 3:
+                table.at[row.Index + 1, "n"] = row.n + 10
+
+    same(carry, (frame(),), generated=False, rounds=2)
+
+
+def test_copy_on_write(same):
+    def write(table):
+        loose, column = table.b.to_numpy(), table.n
+        held = column.to_numpy()
+        table.iloc[0, 2] = 9
+        result = alias = column + 1
+        result += 1
+        result.name = "other"
+        table.a.to_numpy()[0] = 1 if loose is held else 2
+        return column, held, alias
+
+    def keep(table):
+        column = table.a
+        held = column.to_numpy()
+        table.iloc[0, 0] = 9
+        table["b"][0] = 9
+        return held, column * 2, table.a * 2
+
+    same(write, (frame(),), generated=False, rounds=2)
+    same(keep, (frame(),), generated=False, rounds=2)
+
+
+def test_results_share_their_index_as_in_pandas(same):
+    def shared(s, table):
+        results = s + 1, -s, np.exp(s), np.maximum(s, s), table.a
+        return [each.index is s.index for each in results], table.a is table.a
+
+    same(shared, lambda: ((table := frame()).b, table), generated=False, rounds=2)
+
+
+def test_what_needs_alignment_or_has_attributes_is_left_to_pandas(same):
+    def add(left, right):
+        return left.a + right.b, left.b[0]
+
+    noted, other = frame(), frame(index=[3, 2, 1, 0])
+    noted.attrs["unit"] = "m"
+    whole = frame().assign(a=[1, 2, 3, 4])
+    calls = [(frame(), frame()), (frame(), other), (other, other), (noted, frame()), (whole, whole)]
+    assert same(add, *calls, generated=False).side_exits
+
+
+def test_a_frame_made_by_a_call_is_learned(same):
+    def spread(table):
+        rows = table.dropna()
+        return (rows.a * rows.b).sum()
+
+    same(spread, (frame(),), generated=False, rounds=4)
+
+
+def test_pandas_is_not_imported():
+    program = """if True:
+        import sys, numpy as np, pijit
+        assert pijit.jit(lambda t: t[1] - t[0])(np.array([1, 3], "M8[s]")) == np.timedelta64(2, "s")
+        assert "pijit.capture.wrappers" in sys.modules and "pandas" not in sys.modules"""
+    subprocess.run([sys.executable, "-c", program], check=True)
