@@ -1,6 +1,7 @@
 """The layouts that generated code shares with CPython, NumPy and the C extension, in bytes."""
 
 import enum
+import sys
 
 # The release. Processes that exchange work must have the same one.
 VERSION = "0.2.0"
@@ -39,6 +40,34 @@ TUPLE_ITEMS = tuple.__basicsize__
 TYPE_FLAGS = 168
 LIST_FLAG = 1 << 25
 SIZED_FLAGS = 0b11111 << 25  # list, tuple, bytes, str and dict
+
+TYPE_VERSION = 384
+# An int of one digit has it here, after a word that is its signed length or else a tag.
+INT_DIGIT, INTS_ARE_TAGGED = 24, sys.version_info >= (3, 12)
+# An instance's attributes are in its array of values if the word at INSTANCE_VALUES has a bit of
+# HAS_VALUES. That word points to the array, unless the array is inline, and the word its header.
+VALUES_ARE_INLINE = sys.version_info >= (3, 13)
+INSTANCE_VALUES, HAS_VALUES = {11: (-32, -1), 12: (-24, 1)}.get(
+    sys.version_info[1], (16, 255 << 24)
+)
+
+# Site, in instances.c. Its first three words are a version, a name and a `Store`.
+SITE_WORDS = 9
+SITE_OFFSET, SITE_MEMBER, SITE_KEY_COUNT, SITE_KNOWN_COUNT = 24, 32, 40, 48
+
+
+class Store(enum.IntFlag):
+    """What C is told of a store to an object, or a release. support.h and instances.c agree."""
+
+    DISPLACED = 1
+    OWNS_INPUTS = 2
+    MAY_EXIT = 4
+    EXPECTS_SLOT = 8
+    EXPECTS_CLASS = 16
+    IS_REAL = 32  # the value is a number, to be boxed
+    IS_INTEGER = 64
+    IS_NUMPY = 128
+
 
 # ndarray
 ARRAY_DATA, ARRAY_SIZES, ARRAY_STRIDES = 16, 32, 40

@@ -53,6 +53,7 @@ class Optimisation(enum.Enum):
     MODULAR_PRODUCTS = enum.auto()
     RELEASE_ELIMINATION = enum.auto()
     SAFEPOINT_ELIMINATION = enum.auto()
+    STORE_FUSION = enum.auto()
     VECTORISER = enum.auto()
 
     # In fusion

@@ -7,7 +7,16 @@ and `llvm/` the text itself.
 
 # ruff: noqa: F401
 
-from pijit.codegen.ops import arrays, containers, foreign, numerics, objects, random_draws, scalars
+from pijit.codegen.ops import (
+    arrays,
+    containers,
+    foreign,
+    instances,
+    numerics,
+    objects,
+    random_draws,
+    scalars,
+)
 from pijit.codegen.program import Program, generate
 
 __all__ = ["Program", "generate"]

@@ -9,8 +9,9 @@ backward liveness analysis of the roots then puts each release after the last us
     %x = load %v, %i                release %a
     %o = list_get %rows, %k         borrowed: the root of %o is that of %rows
 
-An item of a container is borrowed, with no count of its own, if no op could remove it while it is
-live. A root that dies on an edge moves its reference to the block parameter.
+An item or an attribute is borrowed, with no count of its own, if no op could remove it while it is
+live. So a number whose count is 1 can be overwritten in place, as one that is still needed has a
+count. A root that dies on an edge moves its reference to the block parameter.
 
 Exits and errors need no releases of their own: each owned reference is also in a slot of the frame,
 which the one epilogue clears. Cycles are not collected.
@@ -18,10 +19,13 @@ which the one epilogue clears. Cycles are not collected.
 
 from __future__ import annotations
 
+import collections
 import functools
+import operator
 from collections.abc import Iterable, Iterator, Mapping
 
 from pijit.codegen.rules import Gives, Rule
+from pijit.ir.analysis.aliases import Places, heap_reads, heap_writes
 from pijit.ir.analysis.control_flow import ControlFlow
 from pijit.ir.graph import Block, Const, Edge, Op, Value, arguments_in
 from pijit.ir.ops import OPS, Effect
@@ -108,6 +112,7 @@ class Ownership:
         }
         self._live_in, self._live_out = dict.fromkeys(blocks, 0), dict.fromkeys(blocks, 0)
         self._needed: dict[Op, int] = {}
+        self._outliving: dict[Op, int] = {}
         self._used, changed = 0, bool(self._owners)
         after: dict[Op, int] = {}
         while changed:
@@ -119,6 +124,7 @@ class Ownership:
                 self._live_out[block] = live
                 for op in reversed(block.ops):
                     made = sum(self._bits.get(result, 0) for result in op.results)
+                    self._outliving[op] = live
                     after[op] = (made | reads[op]) & ~live
                     live = self._needed[op] = live & ~made | reads[op]
                 self._used |= live
@@ -129,19 +135,31 @@ class Ownership:
 
     def _safe_loans(self) -> set[Value]:
         """The items that need no reference of their own, as nothing can remove them in time."""
-        from_objects = from_containers = 0
+        yielded = from_containers = 0
+        overwritten: dict[Places, int] = collections.defaultdict(int)
         for op, needed in self._needed.items():
             effect = OPS[op.name].effect
-            if self._rules[op].yields or Effect.WRITES_HEAP in effect:
-                from_objects |= needed
+            if self._rules[op].yields:
+                yielded |= needed
+            elif Effect.WRITES_HEAP in effect and op.name != "object_append":
+                # A store is done with its operands and its snapshot before it drops anything.
+                overwritten[heap_writes(op)] |= self._outliving[op]
             if Effect.WRITES in effect and any(map(_holds_references, op.operands[:1])):
                 from_containers |= needed
-        loans = set()
-        for value, bit in self._bits.items():
-            if value.op and self._rules[value.op].gives is Gives.LENT:
-                is_object = isinstance(value.op.operands[0].type, Object)
-                if not bit & (from_objects if is_object else from_containers):
-                    loans.add(value)
+        # A lender is needed for as long as what it has lent, which comes later in this order.
+        loans, spans = set(), dict(self._bits)
+        for value in reversed(self._owners):
+            if not (value.op and self._rules[value.op].gives is Gives.LENT):
+                continue
+            lender, unsafe = value.op.operands[0], from_containers
+            if isinstance(lender.type, Object):
+                read = heap_reads(value.op)
+                masks = (mask for places, mask in overwritten.items() if places & read)
+                unsafe = functools.reduce(operator.or_, masks, yielded)
+            if not spans[value] & unsafe:
+                loans.add(value)
+                if root := self.root(lender):
+                    spans[root] |= spans[value]
         return loans
 
 

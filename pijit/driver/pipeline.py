@@ -16,6 +16,7 @@ from pijit.ir.graph import Exit, Graph
 from pijit.ir.ops.derivatives import MARKS
 from pijit.ir.verifier import verify
 from pijit.passes import PASSES
+from pijit.passes.scalar.store_fusion import fuse_stores
 from pijit.runtime import engine
 from pijit.target import Target
 
@@ -70,6 +71,8 @@ def _compile_pullback(graph: Graph) -> Callable[..., Sequence[Any]]:
 def build(graph: Graph, watch: Watcher | None = None, target: Target | None = None) -> Built:
     """Native code for a graph that `optimise` has been through, by default for this processor."""
     target = target or Target.host()
+    if settings.Optimisation.STORE_FUSION.is_on:
+        fuse_stores(graph)
     schedule(graph, target)
     _after("schedule", graph, watch)
     program, hits = generate(graph, target), []

@@ -75,7 +75,8 @@ def slot_loaded(op: Op) -> Place | None:
 
 def holds_operands(op: Op) -> bool:
     """Whether the op leaves an operand in an object or a container, to be found again."""
-    return op.name in ("make_list", "make_tuple") or stores_record(op) or bool(slot_stored(op))
+    is_maker = op.name in ("make_list", "make_tuple", "make_instance")
+    return is_maker or stores_record(op) or bool(slot_stored(op))
 
 
 def uses(op: Op) -> tuple[Value, ...]:

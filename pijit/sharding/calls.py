@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 # A result of a chunked call that is no larger than this, and not split, comes back at once.
 _SMALL_RESULT = 1 << 20
-_PACKERS = ("box", "make_tuple", "make_list", "call_pure")
+_PACKERS = ("box", "make_tuple", "make_list", "make_instance", "call_pure")
 
 
 class Driver(Protocol):

@@ -74,6 +74,7 @@ PROGRAMS = {
     Optimisation.MODULAR_PRODUCTS: (lambda x: int(x[0]) * int(x[1]) % 1009, np.array([7, 9])),
     Optimisation.RELEASE_ELIMINATION: (overwritten, Holder(), 3.0),
     Optimisation.SAFEPOINT_ELIMINATION: (total, VECTOR),
+    Optimisation.STORE_FUSION: (lambda box, x: setattr(box, "value", x + 1.0), Holder(), 3.0),
     Optimisation.VECTORISER: (doubled, VECTOR),
 }
 

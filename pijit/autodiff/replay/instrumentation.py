@@ -169,7 +169,7 @@ class _Instrumenter(Emitter):
 def _makes_object(op: Op) -> bool:
     if op.name == "box":
         return not is_immortal(op.result)
-    return op.name == "make_list" or _is_users(op, "call_pure")
+    return op.name in ("make_list", "make_instance") or _is_users(op, "call_pure")
 
 
 def _readings(graph: Graph) -> Iterator[Reading]:
@@ -193,7 +193,7 @@ def _is_new(value: Value) -> bool:
     """Whether the object is a constant, or is made here out of what has been noted already."""
     if item := made_by(value, "object_item"):
         return _is_new(item.operands[0])
-    made = made_by(value, "box", "make_list", "make_tuple", "call_pure")
+    made = made_by(value, "box", "make_list", "make_tuple", "make_instance", "call_pure")
     return isinstance(value, Const) or made is not None
 
 
@@ -211,7 +211,7 @@ def _saves(graph: Graph) -> Iterator[tuple[Op | None, Any, tuple[Value, ...]]]:
                 (kind,) = written
                 count, places = (1, _new_items) if op.name == "object_append" else _SLOTS[kind]
                 # A pure call may give back an older generator, but never an older container.
-                if not made_by(op.operands[0], "call_pure", "make_list"):
+                if not made_by(op.operands[0], "call_pure", "make_list", "make_instance"):
                     yield op, places, op.operands[:count]
             elif op.name == "unbox" and is_array(op.result) and classes.is_written(op.result):
                 is_result = not is_from_heap(op.result) and made_by(op.operands[0], "call_pure")

@@ -57,7 +57,7 @@ def stored_attribute(owner: Any, name: str) -> Any:
             return UNKNOWN
     table = class_lookup(type(owner), "__dict__")
     if type(table) in (types.GetSetDescriptorType, types.MemberDescriptorType):
-        return table.__get__(owner).get(name, UNKNOWN)
+        return _native.own_attribute(owner, name, UNKNOWN)
     return UNKNOWN
 
 

@@ -114,6 +114,13 @@ def _is_slot(member: Any) -> bool:
     return type(member) is types.MemberDescriptorType and is_mutable_class(member.__objclass__)
 
 
+def _hints(member: Any, is_inherited: bool = False) -> dict[str, Any]:
+    """Where an attribute is likely to be, unless that is among the instance's values."""
+    if _is_slot(member):
+        return {"home": "slot"}
+    return {"home": "class"} if is_inherited else {}
+
+
 def _guarded_member(t: Tracer, cls: type, name: str) -> Any:
     """What the class holds. Plain data may change, so only its class is guarded."""
     member = class_lookup(cls, name)
@@ -228,17 +235,17 @@ def _stored(t: Tracer, owner: ValueNode, name: str, member: Any) -> ValueNode | 
     if t.has_failed(Reason.MISSING):
         raise Unsupported
 
-    def load() -> Value:
-        operands = box(t, contents), constant_object(name)
-        return t.value("object_attribute", *operands, exit=t.exit(Reason.MISSING))
+    def load(is_inherited: bool = False) -> Value:
+        operands, hints = (box(t, contents), constant_object(name)), _hints(member, is_inherited)
+        return t.value("object_attribute", *operands, exit=t.exit(Reason.MISSING), **hints)
 
     if held is UNKNOWN and _is_descriptor(member) and not _is_descriptor(member, "__set__"):
-        t.check(is_object(t, load(), member), Reason.MISSING)
+        t.check(is_object(t, load(is_inherited=True), member), Reason.MISSING)
         return None
     place = cls, name
     is_class_data = member is not UNKNOWN and not _is_descriptor(member)
     if held is UNKNOWN and place not in t.hints and is_class_data:
-        return expect(t, load(), (member,))
+        return expect(t, load(is_inherited=True), (member,))
     if not (source and holds(t, source, name)) and (link := _link_patterns(t, place, held)):
         return expect(t, load(), (), link)
     return read(t, source, (name,), load, held, place)
@@ -352,7 +359,8 @@ def _store_plainly(t: Tracer, owner: ValueNode, key: ValueNode, value: ValueNode
         held = contents.named | {name: value}
         t.state.update(owner, Compound(INSTANCE, tuple(held.values()), (cls, tuple(held))))
     else:
-        overwrite(t, "object_set_attribute", box(t, owner), constant_object(name), box(t, value))
+        operands = box(t, owner), constant_object(name), box(t, value)
+        overwrite(t, "object_set_attribute", *operands, **_hints(member))
         remember(t, (cls, name), value)
         t.mark_written(name)
     return NONE

@@ -53,18 +53,18 @@ def begin(t: Tracer) -> None:
         state.written |= {OWNERS} if watched else set()
 
 
-def overwrite(t: Tracer, name: str, *operands: Value) -> None:
+def overwrite(t: Tracer, name: str, *operands: Value, **hints: Any) -> None:
     """Emit an op that stores its last operand in a real object, over what was there."""
     if t.can_exit and not t.is_differentiating:
         attrs: dict[str, Any] = {} if name == "object_set_item" else {"or_none": True}
         read_back = OPS[name].read_back
         assert read_back
-        old = t.value(read_back.load, *operands[:-1], **attrs)
+        old = t.value(read_back.load, *operands[:-1], **attrs, **hints)
         if not (operands[-1].op and operands[-1].op.name == "box"):
             # In `node.left = insert(node.left, x)` the trial would walk a subtree for nothing.
             old = select_object(t, t.value("same", old, operands[-1]), constant_object(None), old)
         _release(t, old, displaced=True)
-    t.emit(name, *operands)
+    t.emit(name, *operands, **hints)
 
 
 def _release(t: Tracer, value: Value, **attrs: Any) -> None:

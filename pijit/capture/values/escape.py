@@ -44,6 +44,7 @@ from pijit.capture.values.nodes import (
     ObjectNode,
     Ref,
     ValueNode,
+    reachable,
 )
 from pijit.capture.values.type_hints import remember, seen_as, seen_here, stop_for_profile
 from pijit.deopt.kinds import (
@@ -227,6 +228,11 @@ def _escape(t: Tracer, ref: Ref, final: bool) -> Value:
 
     if kind is LIST and not any(isinstance(part, Ref | Compound) for part in contents.parts):
         return become(t.value("make_list", *(box(t, p, final=final) for p in contents.parts)))
+    # A derivative follows the parts into the call that fills it, and a cycle needs it made first.
+    if kind is INSTANCE and not t.is_differentiating:
+        if ref not in reachable(contents.parts, t.state.heap):
+            parts = [box(t, part, final=final) for part in contents.parts]
+            return become(t.value("make_instance", constant_object(data), *parts))
     if kind.fill:
         made = become(_construct(t, contents))
         if parts := [box(t, part, final=final) for part in contents.parts]:

@@ -116,6 +116,13 @@ class Module:
             self.preamble.append(f"{made.name} = private constant {data}, align 8")
         return self._tables[content]
 
+    def variable(self, words: Sequence[int]) -> Constant:
+        """A pointer to words that the code may change. Each load of the module has its own."""
+        made = Constant(PTR, f"@variable.{len(self.preamble)}")
+        data = f"[{len(words)} x i64] [{', '.join([f'i64 {word}' for word in words])}]"
+        self.preamble.append(f"{made.name} = private global {data}, align 8")
+        return made
+
     def metadata(self, text: str) -> str:
         """The name of a node, for which `{self}` in its text stands."""
         return self._nodes.setdefault(text, f"!{len(self._nodes)}")

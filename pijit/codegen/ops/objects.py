@@ -18,17 +18,21 @@ _PURE = ("readonly", "willreturn")
 _BOXERS = {"float64": "PyFloat_FromDouble", "int64": "PyLong_FromLongLong"}
 _INTEGER_UNBOXERS = {"int64": "pijit_unbox_int", "uint64": "pijit_unbox_unsigned"}
 _PYTHON_CLASSES = {"b": bool, "f": float, "c": complex}
-_RELEASE_FLAGS = {"displaced": 1, "owns_inputs": 2}  # as in support.h
+_RELEASE_FLAGS = {"displaced": abi.Store.DISPLACED, "owns_inputs": abi.Store.OWNS_INPUTS}
 _SETTERS = {
     "object_append": "PyList_Append",
     "object_put": "PyDict_SetItem",
-    "object_set_attribute": "pijit_set_attribute",
     "object_set_cell": "PyCell_Set",
 }
 
 
-def _field(emitter: Emitter, kind: Any, value: Llvm, offset: Any, region: str) -> Llvm:
+def field_of(emitter: Emitter, kind: Any, value: Llvm, offset: Any, region: str) -> Llvm:
     return emitter.function.load(kind, emitter.function.offset(value, offset), f"object.{region}")
+
+
+def is_worth_inlining(emitter: Emitter) -> bool:
+    """Whether the common case of an op is written out, or all is left to a call of C."""
+    return emitter.in_loop and not emitter.function.is_crowded
 
 
 def _ask(emitter: Emitter, name: str, result: llvm.Type, *arguments: Llvm) -> Llvm:
@@ -36,8 +40,8 @@ def _ask(emitter: Emitter, name: str, result: llvm.Type, *arguments: Llvm) -> Ll
     return emitter.function.invoke(name, result, *arguments, region="object", traits=_PURE)
 
 
-def _class_of(emitter: Emitter, value: Llvm) -> Llvm:
-    return _field(emitter, PTR, value, abi.OBJECT_TYPE, "class")
+def class_of(emitter: Emitter, value: Llvm) -> Llvm:
+    return field_of(emitter, PTR, value, abi.OBJECT_TYPE, "class")
 
 
 def _has_flag(emitter: Emitter, value: Llvm, mask: int) -> Llvm:
@@ -59,6 +63,34 @@ def _box(emitter: Emitter, op: Op, value: Any) -> Llvm:
     return emitter.box(type, value)
 
 
+def _unbox_integer(emitter: Emitter, op: Op, value: Llvm, unboxer: str) -> Llvm:
+    """An int of one digit, which is under 2**30, is read inline."""
+    function, builder = emitter.function, emitter.builder
+
+    def ask() -> Llvm:
+        pair = llvm.struct(I64, I64)
+        given = function.invoke(unboxer, pair, value, region="object.value", traits=_PURE)
+        number, failed = builder.unpack(given)
+        emitter.exit_if(builder.is_nonzero(failed), op)
+        return number
+
+    if op.result.dtype.kind == "u" or not is_worth_inlining(emitter):
+        return ask()
+    is_other = builder.icmp_unsigned("!=", class_of(emitter, value), function.object(int))
+    function.leave_if(is_other, otherwise := function.block())
+    sign = field_of(emitter, I64, value, abi.OBJECT_SIZE, "value")
+    if abi.INTS_ARE_TAGGED:
+        is_long = builder.icmp_unsigned(">=", sign, i64(2 << 3))
+        sign = builder.sub(i64(1), builder.and_(sign, i64(3)))
+    else:
+        is_long = builder.icmp_unsigned(">", builder.add(sign, i64(1)), i64(2))
+    function.leave_if(is_long, otherwise)
+    digit = builder.zext(field_of(emitter, I32, value, abi.INT_DIGIT, "value"), I64)
+    builder.jump(after := function.block(), builder.mul(sign, digit))
+    builder.block = otherwise
+    return builder.enter(after, ask())[0]
+
+
 @rule("unbox", gives=Gives.VIEW)
 def _unbox(emitter: Emitter, op: Op, value: Llvm) -> Any:
     function, builder, type = emitter.function, emitter.builder, op.result.type
@@ -72,13 +104,9 @@ def _unbox(emitter: Emitter, op: Op, value: Llvm) -> Any:
         return words.read_ndarray(function, type, value)
     dtype, python = op.result.dtype, op.attrs.get("python")
     if python and (unboxer := _INTEGER_UNBOXERS.get(dtype.name)):
-        pair = llvm.struct(I64, I64)
-        given = function.invoke(unboxer, pair, value, region="object.value", traits=_PURE)
-        number, failed = builder.unpack(given)
-        emitter.exit_if(builder.is_nonzero(failed), op)
-        return number
+        return _unbox_integer(emitter, op, value, unboxer)
     wanted = function.object(_PYTHON_CLASSES[dtype.kind] if python else dtype.type)
-    emitter.exit_if(builder.icmp_unsigned("!=", _class_of(emitter, value), wanted), op)
+    emitter.exit_if(builder.icmp_unsigned("!=", class_of(emitter, value), wanted), op)
     if python and dtype.kind == "b":
         return builder.icmp_unsigned("==", value, function.object(True))
     return function.load_scalar(dtype, function.offset(value, abi.OBJECT_PAYLOAD), "object.value")
@@ -140,14 +168,14 @@ def _select(emitter: Emitter, op: Op, test: Llvm, a: Llvm, b: Llvm) -> Llvm:
 
 @rule("has_class")
 def _has_class(emitter: Emitter, op: Op, value: Llvm, wanted: Llvm) -> Llvm:
-    return emitter.builder.icmp_unsigned("==", _class_of(emitter, value), wanted)
+    return emitter.builder.icmp_unsigned("==", class_of(emitter, value), wanted)
 
 
 @rule("object_length")
 def _length(emitter: Emitter, op: Op, value: Llvm) -> Llvm:
     is_set = emitter.builder.not_(_has_flag(emitter, value, abi.SIZED_FLAGS))
     offset = emitter.builder.select(is_set, i64(abi.SET_SIZE), i64(abi.OBJECT_SIZE))
-    return _field(emitter, I64, value, offset, "size")
+    return field_of(emitter, I64, value, offset, "size")
 
 
 @rule("object_item", gives=Gives.LENT)
@@ -156,20 +184,10 @@ def _item(emitter: Emitter, op: Op, sequence: Llvm, position: Llvm) -> Llvm:
     # A tuple that has an item is long enough to be read as a list.
     items = emitter.builder.select(
         _has_flag(emitter, sequence, abi.LIST_FLAG),
-        _field(emitter, PTR, sequence, abi.LIST_ITEMS, "items"),
+        field_of(emitter, PTR, sequence, abi.LIST_ITEMS, "items"),
         function.offset(sequence, abi.TUPLE_ITEMS),
     )
-    return _field(emitter, PTR, items, function.multiply(position, abi.WORD), "item")
-
-
-@rule("object_set_item")
-def _set_item(emitter: Emitter, op: Op, values: Llvm, position: Llvm, value: Llvm) -> None:
-    function = emitter.function
-    items = _field(emitter, PTR, values, abi.LIST_ITEMS, "items")
-    place = function.offset(items, function.multiply(position, abi.WORD))
-    old = function.load(PTR, place, "object.item")
-    function.store(emitter.retain(value), place, "object.item")
-    emitter.release(old)
+    return field_of(emitter, PTR, items, function.multiply(position, abi.WORD), "item")
 
 
 @rule("character")
@@ -185,7 +203,7 @@ def _character(emitter: Emitter, op: Op, text: Llvm, position: Llvm) -> Llvm:
     return builder.lshr(bits, builder.sub(i64(32), builder.shl(width, i64(3))))
 
 
-def _found(emitter: Emitter, op: Op, value: Llvm) -> Llvm:
+def found(emitter: Emitter, op: Op, value: Llvm) -> Llvm:
     is_missing = emitter.function.is_null(value)
     if op.attrs.get("or_none"):
         return emitter.function.unless(is_missing, value, lambda: _none(emitter, op))
@@ -200,25 +218,20 @@ def _none(emitter: Emitter, op: Op) -> Llvm:
 
 @rule("object_lookup", gives=Gives.LENT)
 def _lookup(emitter: Emitter, op: Op, table: Llvm, key: Llvm) -> Llvm:
-    return _found(emitter, op, _ask(emitter, "pijit_dict_item", PTR, table, key))
-
-
-@rule("object_attribute")
-def _attribute(emitter: Emitter, op: Op, owner: Llvm, name: Llvm) -> Llvm:
-    return _found(emitter, op, emitter.function.invoke("pijit_attribute", PTR, owner, name))
+    return found(emitter, op, _ask(emitter, "pijit_dict_item", PTR, table, key))
 
 
 @rule("object_cell", gives=Gives.LENT)
 def _cell(emitter: Emitter, op: Op, cell: Llvm) -> Llvm:
-    return _found(emitter, op, _field(emitter, PTR, cell, abi.OBJECT_PAYLOAD, "item"))
+    return found(emitter, op, field_of(emitter, PTR, cell, abi.OBJECT_PAYLOAD, "item"))
 
 
 @rule("object_contains")
 def _contains(emitter: Emitter, op: Op, table: Llvm, key: Llvm) -> Llvm:
-    found = _ask(emitter, "pijit_contains", I32, table, key)
+    answer = _ask(emitter, "pijit_contains", I32, table, key)
     if op.exit:
-        emitter.exit_if(emitter.builder.icmp_signed("<", found, I32(0)), op)
-    return emitter.builder.icmp_signed(">", found, I32(0))
+        emitter.exit_if(emitter.builder.icmp_signed("<", answer, I32(0)), op)
+    return emitter.builder.icmp_signed(">", answer, I32(0))
 
 
 @rule("is_plain_lookup")

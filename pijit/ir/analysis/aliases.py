@@ -75,7 +75,7 @@ _VIEW, _WORLD = Effect.VIEW.value, Effect.WORLD.value
 NOWHERE: Places = frozenset()
 _ONLY_OUTSIDE: frozenset[Root] = frozenset({OUTSIDE})
 _ANYTHING: frozenset[Root] = frozenset(Foreign)
-_PARTING = ("box", "make_tuple", "make_list", "return", "leave")
+_PARTING = ("box", "make_tuple", "make_list", "make_instance", "return", "leave")
 
 
 # The flow graph
@@ -245,7 +245,7 @@ class Aliases:
         effect, row = effect_bits(op), OPS[op.name]
         places = NOWHERE
         if effect & (_READS_HEAP | _WORLD):
-            places = _in_heap(op, row.reads, row.loads) if row.reads else self._everywhere
+            places = heap_reads(op) if row.reads else self._everywhere
         if effect & _READS:
             for operand in filter(has_contents, op.operands):
                 places = places | self.places(operand) if places else self.places(operand)
@@ -257,8 +257,16 @@ class Aliases:
             return self._everywhere
         places = self.places(op.operands[0]) if effect & _WRITES else NOWHERE
         if effect & _WRITES_HEAP:
-            places |= _in_heap(op, OPS[op.name].writes, slot_stored(op))
+            places |= heap_writes(op)
         return places
+
+
+def heap_reads(op: Op) -> Places:
+    return _in_heap(op, OPS[op.name].reads, OPS[op.name].loads)
+
+
+def heap_writes(op: Op) -> Places:
+    return _in_heap(op, OPS[op.name].writes, slot_stored(op))
 
 
 def _in_heap(op: Op, kinds: Sequence[Place], slot: Place | None) -> Places:

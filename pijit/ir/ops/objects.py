@@ -115,7 +115,7 @@ def _calling(throws: bool) -> Callable[..., Any]:
 
 
 def _failing(function: Callable[..., Any], *errors: type[Exception]) -> Callable[..., Any]:
-    def evaluate(*values: Any, or_none: bool = False) -> Any:
+    def evaluate(*values: Any, or_none: bool = False, home: str = "") -> Any:
         try:
             return function(*values)
         except errors:
@@ -173,6 +173,19 @@ def _stored_item(sequence: Any, position: Any) -> Any:
     return (list if isinstance(sequence, list) else tuple).__getitem__(sequence, position)
 
 
+def _object_for(value: Any, letter: str) -> Any:
+    """An operand's letter in a `form` is "o" for an object, and "p" or "n" for a scalar that stands
+    for a number of Python's or NumPy's."""
+    return value.item() if letter == "p" else value
+
+
+def _make_instance(layout: tuple[type, tuple[str, ...]], *values: Any, form: str = "") -> Any:
+    made: Any = object.__new__(layout[0])
+    for name, value, letter in zip(layout[1], values, form or "o" * len(values), strict=True):
+        object.__setattr__(made, name, _object_for(value, letter))
+    return made
+
+
 def _reader(name: str, type: Type, evaluate: Callable[..., Any], *reads: Place, **more: Any) -> Row:
     return Row(name, gives(type), evaluate, Effect.READS_HEAP, reads=reads, **more)
 
@@ -187,6 +200,15 @@ def _setter(name: str, evaluate: Callable[..., Any], place: Place, load: str, co
     """A row for an op that overwrites a slot with its last operand."""
     row = Row(name, gives(), evaluate, Effect.WRITES_HEAP, writes=(place,), nanoseconds=cost)
     return replace(row, read_back=ReadBack(load, slice(-1, None)))
+
+
+def _storer(name: str, store: Callable[..., Any], place: Place, load: str) -> Row:
+    """A setter that `passes/scalar/store_fusion.py` may give a number, and a `release`'s exit."""
+
+    def evaluate(owner: Any, key: Any, value: Any, *, form: str = "o", **_: Any) -> None:
+        store(owner, key, _object_for(value, form))
+
+    return replace(_setter(name, evaluate, place, load, 2), attrs=("form", "owns_inputs", "home"))
 
 
 def _caller(name: str, effect: Effect, *, throws: bool, cost: int) -> Row:
@@ -209,7 +231,7 @@ define(
         box,
         Effect.READS | Effect.FRESH,
         attrs=("python", "copy"),
-        nanoseconds=25,
+        nanoseconds=10,
     ),
     # Exits unless the object's exact class, and an array's layout, are those of `type`.
     Row(
@@ -221,7 +243,7 @@ define(
         needs_exit=True,
         reads=(Place.CLASSES,),
         needs=Needs.NOTHING,
-        nanoseconds=5,
+        nanoseconds=1,
     ),
     # call(function, *arguments), the last of which are named by `keywords`. An exception is handed
     # to the exit, which throws it. call_pure writes nothing that exists already, so its exit drops
@@ -241,6 +263,15 @@ define(
     ),
     Row("make_tuple", gives(OBJECT), lambda *items: items, Effect.FRESH, passes_on=True),
     Row("make_list", gives(OBJECT), lambda *items: list(items), Effect.FRESH, passes_on=True),
+    # make_instance((class, names), *values) runs neither `__new__` nor `__init__`.
+    Row(
+        "make_instance",
+        gives(OBJECT),
+        _make_instance,
+        Effect.FRESH,
+        attrs=("form",),
+        passes_on=True,
+    ),
     Row("select_object", gives(OBJECT), lambda test, a, b: a if test else b),
     # has_class(object, class) tests the exact class.
     _reader("has_class", BOOL, _has_class, Place.CLASSES, needs=Needs.NOTHING),
@@ -250,19 +281,17 @@ define(
     _reader(
         "object_item", OBJECT, _stored_item, Place.SEQUENCES, loads=Place.SEQUENCES, passes_on=True
     ),
-    _setter("object_set_item", list.__setitem__, Place.SEQUENCES, "object_item"),
+    _storer("object_set_item", list.__setitem__, Place.SEQUENCES, "object_item"),
     Row("object_append", gives(), list.append, Effect.WRITES_HEAP, writes=(Place.SEQUENCES,)),
     Row("character", gives(INT), _character),
     # These exit when there is nothing to read, or with `or_none` give None. So does a lookup
     # that would run Python. An attribute is one that the instance's dict, a slot or the class holds
     # as plain data.
     _fetcher("object_lookup", _failing(_lookup, KeyError), *_ENTRIES, cost=15),
-    _fetcher(
-        "object_attribute",
-        _failing(_attribute, AttributeError),
-        Place.ATTRIBUTES,
-        Place.DICTS,
-        cost=20,
+    # A `home` of "slot" or "class" says where it is likely to be, which changes only the speed.
+    replace(
+        _fetcher("object_attribute", _failing(_attribute, AttributeError), *_ENTRIES[::-1], cost=1),
+        attrs=("or_none", "home"),
     ),
     _fetcher("object_cell", _failing(lambda c: c.cell_contents, ValueError), Place.CELLS, cost=0),
     # It needs an exit if the table may have a key that compares in Python.
@@ -270,7 +299,7 @@ define(
     # Whether a lookup of the key in a dict or set would meet no key that compares in Python.
     _reader("is_plain_lookup", BOOL, _is_plain_lookup, *_ENTRIES),
     _setter("object_put", dict.__setitem__, Place.DICTS, "object_lookup", 20),
-    _setter("object_set_attribute", object.__setattr__, Place.ATTRIBUTES, "object_attribute", 25),
+    _storer("object_set_attribute", object.__setattr__, Place.ATTRIBUTES, "object_attribute"),
     _setter("object_set_cell", _set_cell, Place.CELLS, "object_cell"),
     derivative=NoRule.FOLLOWED,
     is_exact=always,

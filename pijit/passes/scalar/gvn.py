@@ -45,7 +45,7 @@ from pijit.passes.scalar.small_arrays import elements_of, scalar_from_elements
 
 # These do not change an op's result. A load `or_none` is followed by a store to the same place, so
 # it never stands in for a load that would have exited.
-_IMMATERIAL = (("errors", "ignore"), ("or_none", True))
+_IMMATERIAL = (("errors", "ignore"), ("or_none", True), ("home", "slot"), ("home", "class"))
 _IDENTITIES = frozenset({Place.CLASSES})
 _TRUTHS = {truth: constant(truth) for truth in (False, True)}
 

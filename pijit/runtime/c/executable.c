@@ -249,13 +249,14 @@ int pijit_native_init(PyObject *module) {
                           EXPORT(pijit_trap), {0}};
     const Export *tables[] = {own, pijit_buffer_exports, pijit_box_exports, pijit_object_exports,
                               pijit_container_exports, pijit_numeric_exports, pijit_draw_exports,
-                              pijit_lifetime_exports, pijit_caller_exports, NULL};
+                              pijit_lifetime_exports, pijit_caller_exports, pijit_instance_exports,
+                              NULL};
     for (const Export **table = tables; *table; table++)
         for (const Export *entry = *table; entry->name; entry++)
             if (pijit_export(entry->name, entry->address) < 0)
                 return -1;
     if (pijit_buffer_init() < 0 || pijit_lifetimes_init(module) < 0 ||
-        pijit_objects_init(module) < 0 ||
+        pijit_objects_init(module) < 0 || pijit_instances_init(module) < 0 ||
         pijit_mirrors_init(module) < 0 || pijit_callers_init(module) < 0 ||
         pijit_keys_init(module) < 0 || PyModule_AddType(module, &pijit_ExecutableType) < 0)
         return -1;

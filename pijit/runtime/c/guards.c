@@ -25,12 +25,18 @@ static PyObject *load_member(PyObject *owner, PyObject *name) {
     return slot ? or_none(*slot) : NULL;
 }
 
-static inline PyObject *load_attribute(PyObject *owner, PyObject *name, LookupCache *cache) {
+static inline PyObject *load_attribute(PyObject *owner, PyObject *name, GuardStep *step) {
+    LookupCache *cache = step->caches;
     if (PyModule_CheckExact(owner))
         return lookup(*(PyObject **)((char *)owner + PyModule_Type.tp_dictoffset), name, cache);
     PyObject **slot = find_member(owner, name);
     if (slot)
         return *slot;
+    if (Py_TYPE(owner)->tp_flags & Py_TPFLAGS_MANAGED_DICT) {
+        Storage storage;
+        slot = pijit_instance_value(owner, name, &step->position, &storage);
+        return slot ? *slot : pijit_own_attribute(owner, name);
+    }
     PyObject **dict = _PyObject_GetDictPtr(owner);
     return dict ? lookup(*dict, name, cache) : NULL;
 }
@@ -62,7 +68,7 @@ static inline Py_ALWAYS_INLINE PyObject *load(GuardKind kind, GuardStep *step,
     case GUARD_lookup: return lookup(value, objects[0], step->caches);
     case GUARD_cell: return PyCell_Check(value) ? PyCell_GET(value) : NULL;
     case GUARD_item: return load_item(value, step->numbers[0]);
-    case GUARD_attribute: return load_attribute(value, objects[0], step->caches);
+    case GUARD_attribute: return load_attribute(value, objects[0], step);
     case GUARD_code: return PyFunction_Check(value) ? PyFunction_GET_CODE(value) : NULL;
     case GUARD_defaults:
         return PyFunction_Check(value) ? or_none(PyFunction_GET_DEFAULTS(value)) : NULL;

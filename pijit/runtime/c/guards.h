@@ -24,6 +24,7 @@ typedef struct {
     PyObject *objects[3];
     Py_ssize_t *numbers;
     LookupCache caches[2];
+    int position; /* where an attribute was last found among an instance's values */
 } GuardStep;
 
 typedef struct {

@@ -3,26 +3,37 @@
 
 #define MOST_SCANNED 64
 
-PyObject **pijit_instance_value(PyObject *owner, PyObject *name, int *hint, int *is_in_dict) {
+/* The values of an instance with a managed dict, or NULL if it has given them to its dict. */
+static inline PyDictValues *values_of(PyObject *owner, PyDictObject **dict) {
 #if SINCE(13)
-    PyDictObject *dict = _PyObject_GetManagedDict(owner);
+    *dict = _PyObject_GetManagedDict(owner);
     int is_inline = Py_TYPE(owner)->tp_flags & Py_TPFLAGS_INLINE_VALUES &&
                     _PyObject_InlineValues(owner)->valid;
-    PyDictValues *values = is_inline ? _PyObject_InlineValues(owner) : NULL;
+    _Static_assert(offsetof(PyDictValues, valid) == 3, "abi.HAS_VALUES");
+    return is_inline ? _PyObject_InlineValues(owner) : NULL;
 #elif SINCE(12)
     PyDictOrValues either = *_PyObject_DictOrValuesPointer(owner);
-    PyDictValues *values = _PyDictOrValues_IsValues(either) ? _PyDictOrValues_GetValues(either) : 0;
-    PyDictObject *dict = values ? NULL : (PyDictObject *)_PyDictOrValues_GetDict(either);
+    int has_values = _PyDictOrValues_IsValues(either);
+    *dict = has_values ? NULL : (PyDictObject *)_PyDictOrValues_GetDict(either);
+    return has_values ? _PyDictOrValues_GetValues(either) : NULL;
 #else
-    PyDictValues *values = *_PyObject_ValuesPointer(owner);
-    PyDictObject *dict = (PyDictObject *)*_PyObject_ManagedDictPointer(owner);
+    *dict = (PyDictObject *)*_PyObject_ManagedDictPointer(owner);
+    return *_PyObject_ValuesPointer(owner);
 #endif
+}
+
+static inline PyDictKeysObject *shared_keys(PyObject *owner) {
+    return ((PyHeapTypeObject *)Py_TYPE(owner))->ht_cached_keys;
+}
+
+PyObject **pijit_instance_value(PyObject *owner, PyObject *name, int *hint, Storage *storage) {
+    PyDictObject *dict;
+    PyDictValues *values = values_of(owner, &dict);
     if (!dict && !values)
         return NULL;
-    *is_in_dict = dict != NULL;
-    values = dict ? dict->ma_values : values;
-    PyDictKeysObject *keys =
-        dict ? dict->ma_keys : ((PyHeapTypeObject *)Py_TYPE(owner))->ht_cached_keys;
+    *storage = !values ? IN_DICT : dict ? IN_SHARED_VALUES : IN_VALUES;
+    PyDictKeysObject *keys = values ? shared_keys(owner) : dict->ma_keys;
+    values = values ? values : dict->ma_values;
     if (!DK_IS_UNICODE(keys))
         return NULL;
     PyDictUnicodeEntry *entries = DK_UNICODE_ENTRIES(keys);
@@ -36,6 +47,73 @@ PyObject **pijit_instance_value(PyObject *owner, PyObject *name, int *hint, int 
         *hint = at;
     }
     return values ? &values->values[at] : &entries[at].me_value;
+}
+
+int64_t pijit_value_offset(PyTypeObject *type, int position) {
+    int64_t offset = offsetof(PyDictValues, values) + position * sizeof(PyObject *);
+#if SINCE(13)
+    return type->tp_basicsize == sizeof(PyObject) ? (int64_t)sizeof(PyObject) + offset : -1;
+#else
+    return SINCE(12) ? offset + 1 : offset; /* 3.12 marks the pointer by taking one from it */
+#endif
+}
+
+void pijit_note_insertion(PyObject *owner, int position) {
+    PyDictObject *dict;
+    _PyDictValues_AddToInsertionOrder(values_of(owner, &dict), position);
+}
+
+static int shared_position(PyDictKeysObject *keys, PyObject *name) {
+    for (int at = 0; at < keys->dk_nentries; at++) {
+        PyObject *key = DK_UNICODE_ENTRIES(keys)[at].me_key;
+        int may_equal = !(PyUnicode_CHECK_INTERNED(key) && PyUnicode_CHECK_INTERNED(name));
+        if (key == name || (may_equal && !PyUnicode_Compare(key, name)))
+            return at;
+    }
+    return -1;
+}
+
+const Py_ssize_t *pijit_count_of_other_keys(PyObject *owner, PyObject *name) {
+    PyDictObject *dict;
+    if (!values_of(owner, &dict) || pijit_value_offset(Py_TYPE(owner), 0) < 0)
+        return NULL;
+    return shared_position(shared_keys(owner), name) < 0 ? &shared_keys(owner)->dk_nentries : NULL;
+}
+
+/* Asking for the dict would make one, and slow every later use of the instance. */
+PyObject *pijit_own_attribute(PyObject *owner, PyObject *name) {
+    PyDictObject *dict = NULL;
+    if (!(Py_TYPE(owner)->tp_flags & Py_TPFLAGS_MANAGED_DICT)) {
+        PyObject **place = _PyObject_GetDictPtr(owner);
+        dict = place ? (PyDictObject *)*place : NULL;
+    } else {
+        PyDictValues *values = values_of(owner, &dict);
+        if (values) {
+            int at = shared_position(shared_keys(owner), name);
+            return at < 0 ? NULL : values->values[at];
+        }
+    }
+    if (!dict || !PyDict_Check(dict) || !pijit_is_plain_lookup((PyObject *)dict, name))
+        return NULL;
+    return PyDict_GetItem((PyObject *)dict, name);
+}
+
+int pijit_reuse_int(PyObject *number, int64_t value) {
+    if (!PyLong_CheckExact(number) || value < _PY_NSMALLPOSINTS || value > PyLong_MASK)
+        return 0;
+    _Static_assert(PyLong_SHIFT == 30, "abi.INT_DIGIT");
+#if SINCE(12)
+    _PyLongValue *held = &((PyLongObject *)number)->long_value;
+    _Static_assert(_PyLong_NON_SIZE_BITS == 3, "abi.INTS_ARE_TAGGED");
+    if (held->lv_tag != 1 << _PyLong_NON_SIZE_BITS)
+        return 0;
+#else
+    PyLongObject *held = (PyLongObject *)number;
+    if (Py_SIZE(number) != 1)
+        return 0;
+#endif
+    held->ob_digit[0] = value;
+    return 1;
 }
 
 /* A patch release may add to CPython's internal structures, so the build's headers say only roughly
@@ -197,8 +275,17 @@ static int raise_async_exception(void) {
     return -1;
 }
 
+/* Only an allocation starts the collector, and those of native code are kept from it. */
+static void offer_collection(void) {
+    PyObject *cell = PyCell_New(NULL);
+    if (!cell)
+        PyErr_Clear();
+    Py_XDECREF(cell);
+}
+
 int pijit_take_interrupts(void) {
     pijit_yields++;
+    offer_collection();
     if (PyErr_CheckSignals() < 0 || Py_MakePendingCalls() < 0)
         return -1;
     return PyThreadState_Get()->async_exc ? raise_async_exception() : 0;

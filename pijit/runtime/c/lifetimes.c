@@ -147,8 +147,8 @@ static int is_lone_array(PyObject *object) {
 /* Whether only native code keeps an object alive, and its death could be seen. `frame` has the
    references that native code owns. One that is DISPLACED is about to lose a reference in the heap,
    and OWNS_INPUTS says that the inputs were the variables of a frame that CPython has given up. */
-static int pijit_death_is_due(Call *call, PyObject *const *frame, int64_t slots, PyObject *owner,
-                              int64_t flags) {
+int pijit_death_is_due(Call *call, PyObject *const *frame, int64_t slots, PyObject *owner,
+                       int64_t flags) {
     PyObject *object = object_of(owner);
     if (!object || is_plain(object) || is_lone_array(object))
         return 0;

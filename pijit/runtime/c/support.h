@@ -96,8 +96,10 @@ PyObject *pijit_make_exit(Call *call, int64_t number, Form form, const Word *wor
 /* Settles what native code has put off, before Python runs. Gives -1 with an error set, or 0. */
 int pijit_prepare_to_yield(Call *call);
 
-/* The flags of pijit_death_is_due. */
+/* Whether dropping a reference would let a program see an object die (see lifetimes.c). */
 enum { DISPLACED = 1, OWNS_INPUTS = 2 };
+int pijit_death_is_due(Call *call, PyObject *const *frame, int64_t slots, PyObject *owner,
+                       int64_t flags);
 
 /* The ndarray of a buffer, borrowed. */
 PyObject *pijit_buffer_array(Buffer *buffer);
@@ -128,11 +130,12 @@ typedef struct {
 /* Each table ends with an empty entry. */
 extern const Export pijit_buffer_exports[], pijit_box_exports[], pijit_object_exports[],
     pijit_container_exports[], pijit_numeric_exports[], pijit_draw_exports[],
-    pijit_lifetime_exports[], pijit_caller_exports[];
+    pijit_lifetime_exports[], pijit_caller_exports[], pijit_instance_exports[];
 
 int pijit_buffer_init(void);
 int pijit_lifetimes_init(PyObject *module);
 int pijit_objects_init(PyObject *module);
+int pijit_instances_init(PyObject *module);
 int pijit_callers_init(PyObject *module);
 int pijit_keys_init(PyObject *module);
 

@@ -355,7 +355,7 @@ class Unroller:
 _RULES: dict[str, Callable[[Unroller, Op], Sequence[Held]]] = {
     **dict.fromkeys(("poll", "anchor", "recheck"), lambda unroller, op: ()),
     **dict.fromkeys(("assign", "copy_into"), Unroller._assign),
-    **dict.fromkeys(("make_tuple", "make_list"), Unroller._pack),
+    **dict.fromkeys(("make_tuple", "make_list", "make_instance"), Unroller._pack),
     **dict.fromkeys(("list_new", *_LIST_OPS), Unroller._list),
     "size": Unroller._size,
     "stride": Unroller._stride,

@@ -17,7 +17,7 @@ from pijit.symbolic.integers import Int
 
 Shape = tuple[Int, ...]
 
-_CONTAINERS = ("make_tuple", "make_list", "call_pure")
+_CONTAINERS = ("make_tuple", "make_list", "make_instance", "call_pure")
 _DEEPEST = 8
 
 

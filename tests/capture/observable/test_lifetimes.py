@@ -262,7 +262,7 @@ def test_an_array_that_is_updated_in_its_attribute_is_not_tested_for_death():
 
     box = Box(np.zeros(3))
     box.other = np.zeros(3)
-    assert pijit.explain(f, box, np.ones(3)).ir.count("release") == 1
+    assert pijit.explain(f, box, np.ones(3)).ir.count("LIFETIME") == 1
     assert box.held.tolist() == [50.0] * 3 and box.other.tolist() == [100.0] * 3
 
 

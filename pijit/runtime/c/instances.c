@@ -1,0 +1,278 @@
+/* Reads, writes and makes instances for generated code, which has a Site for each such op.
+
+   A site is an inline cache: it remembers where instances of one class keep one attribute, for as
+   long as that class keeps its version. Generated code reads the first words, and comes here
+   only if they do not lead it to a value (see codegen/ops/instances.py). */
+#include "support.h"
+
+#include <structmember.h>
+
+_Static_assert(offsetof(PyTypeObject, tp_version_tag) == 384, "abi.TYPE_VERSION");
+
+typedef struct {
+    int64_t inline_version; /* the version for which generated code may use the site, or -1 */
+    int64_t name;           /* a position in the table of objects */
+    int64_t how;
+    int64_t offset;
+    /* For one that EXPECTS_CLASS: what the class holds, which no instance's values can hide for as
+       long as the keys that they share are so many. */
+    PyObject *member;
+    const Py_ssize_t *key_count;
+    Py_ssize_t known_count;
+    uint32_t version;
+    enum { ELSEWHERE, IN_SLOT, IN_INSTANCE } home;
+    int position;
+    int is_shared; /* whether the position is one among the keys that the class's instances share */
+} Site;
+
+_Static_assert(sizeof(Site) == 72, "abi.SITE_WORDS");
+
+/* The bits of `how`, beside those of pijit_death_is_due. pijit/abi.py has the same. */
+enum { MAY_EXIT = 4, EXPECTS_SLOT = 8, EXPECTS_CLASS = 16 };
+enum { IS_REAL = 32, IS_INTEGER = 64, IS_NUMPY = 128 };
+
+static __attribute__((noinline)) void learn(Site *site, PyTypeObject *type, PyObject *name) {
+    PyObject *found = _PyType_Lookup(type, name);
+    *site = (Site){-1, site->name, site->how, .version = type->tp_version_tag};
+    if (!site->version || type->tp_flags & Py_TPFLAGS_TYPE_SUBCLASS)
+        return;
+    if (found && Py_IS_TYPE(found, &PyMemberDescr_Type)) {
+        PyMemberDef *member = ((PyMemberDescrObject *)found)->d_member;
+        if (member->type != T_OBJECT_EX || member->flags ||
+            !PyType_IsSubtype(type, PyDescr_TYPE(found)))
+            return;
+        site->home = IN_SLOT;
+        site->offset = member->offset;
+        site->inline_version = site->how & EXPECTS_SLOT ? (int64_t)site->version : -1;
+    } else if (type->tp_flags & Py_TPFLAGS_MANAGED_DICT && !(found && Py_TYPE(found)->tp_descr_set)) {
+        site->home = IN_INSTANCE;
+    }
+}
+
+/* The place of an instance's own attribute, or NULL if that is not found quickly. */
+static inline PyObject **place_of(Site *site, PyObject *owner, PyObject *name, Storage *storage) {
+    PyTypeObject *type = Py_TYPE(owner);
+    if (UNLIKELY(site->version != type->tp_version_tag || !site->version))
+        learn(site, type, name);
+    *storage = IN_VALUES;
+    if (site->home != IN_INSTANCE)
+        return site->home == IN_SLOT ? (PyObject **)((char *)owner + site->offset) : NULL;
+    PyObject **place = pijit_instance_value(owner, name, &site->position, storage);
+    if (UNLIKELY(!site->is_shared) && place && *storage != IN_DICT) {
+        site->is_shared = 1;
+        site->offset = pijit_value_offset(type, site->position);
+        if (site->offset >= 0 && !(site->how & (EXPECTS_SLOT | EXPECTS_CLASS)))
+            site->inline_version = site->version;
+    }
+    return place;
+}
+
+static __attribute__((noinline)) PyObject *find_attribute(PyObject *owner, PyObject *name) {
+    if (PyType_Check(owner)) {
+        PyObject *found = _PyType_Lookup((PyTypeObject *)owner, name);
+        return found ? found : _PyType_Lookup(Py_TYPE(owner), name);
+    }
+    PyObject *in_class = _PyType_Lookup(Py_TYPE(owner), name);
+    PyTypeObject *kind = in_class ? Py_TYPE(in_class) : NULL;
+    if (kind != &PyMemberDescr_Type) {
+        /* A descriptor must not run, though the instance may hide it. */
+        int is_hidden = !(kind && kind->tp_descr_get && kind->tp_descr_set);
+        PyObject *own = is_hidden ? pijit_own_attribute(owner, name) : NULL;
+        return own ? own : in_class;
+    }
+    PyObject *found = PyObject_GenericGetAttr(owner, name);
+    if (!found) {
+        PyErr_Clear();
+        return NULL;
+    }
+    /* A number that was made from a field of C has no holder to lend it. */
+    int is_held = Py_REFCNT(found) > 1;
+    Py_DECREF(found);
+    return is_held ? found : NULL;
+}
+
+/* As inspect.getattr_static, except that a slot is read. It gives a borrowed object, or NULL. */
+static PyObject *pijit_attribute(Call *call, Site *site, PyObject *owner) {
+    Storage storage;
+    PyObject *name = call->objects[site->name], **place = place_of(site, owner, name, &storage);
+    if (LIKELY(place && *place))
+        return *place;
+    PyObject *found = find_attribute(owner, name);
+    if (site->how & EXPECTS_CLASS && site->home == IN_INSTANCE && found && !place) {
+        const Py_ssize_t *count = pijit_count_of_other_keys(owner, name);
+        if (count) {
+            site->inline_version = site->version;
+            site->member = found;
+            site->key_count = count;
+            site->known_count = *count;
+        }
+    }
+    return found;
+}
+
+/* A new reference to the object that a word stands for. */
+static inline PyObject *object_for(Word word, int64_t how) {
+    if (!(how & (IS_REAL | IS_INTEGER)))
+        return Py_NewRef(word.object);
+    if (!(how & IS_NUMPY))
+        return how & IS_REAL ? PyFloat_FromDouble(word.real) : PyLong_FromLongLong(word.integer);
+    PyObject *made = how & IS_REAL ? PyArrayScalar_New(Double) : PyArrayScalar_New(Long);
+    if (made)
+        *(Word *)(made + 1) = word;
+    return made;
+}
+
+/* A number that one place alone holds can take the new value, since nobody could compare them. */
+static inline int is_reused(PyObject *old, Word word, int64_t how) {
+    if (!(how & (IS_REAL | IS_INTEGER)))
+        return old == word.object;
+    if (Py_REFCNT(old) != 1)
+        return 0;
+    if (!(how & (IS_REAL | IS_NUMPY)))
+        return pijit_reuse_int(old, word.integer);
+    PyTypeObject *numpys = how & IS_REAL ? &PyDoubleArrType_Type : &PyLongArrType_Type;
+    if (!Py_IS_TYPE(old, how & IS_NUMPY ? numpys : &PyFloat_Type))
+        return 0;
+    *(Word *)(old + 1) = word;
+    return 1;
+}
+
+static inline int must_exit(Call *call, PyObject *old, int64_t how, PyObject *const *frame,
+                            int64_t slots) {
+    if (!(how & MAY_EXIT) || old == Py_None || PyFloat_CheckExact(old) || PyLong_CheckExact(old))
+        return 0;
+    return pijit_death_is_due(call, frame, slots, old, DISPLACED | (how & OWNS_INPUTS));
+}
+
+/* CPython will repeat a store that has an exit, and so meet the error for itself. */
+static int failure(int64_t how) {
+    if (how & MAY_EXIT)
+        PyErr_Clear();
+    return -1;
+}
+
+/* Overwrites a place that holds an object. The stores give 0 if they are done. Otherwise nothing is
+   stored: one that MAY_EXIT must do so, and any other has set an error. */
+static int pijit_replace(Call *call, PyObject **place, int64_t how, Word word,
+                         PyObject *const *frame, int64_t slots) {
+    if (is_reused(*place, word, how))
+        return 0;
+    if (must_exit(call, *place, how, frame, slots))
+        return -1;
+    PyObject *value = object_for(word, how);
+    if (!value)
+        return failure(how);
+    Py_SETREF(*place, value);
+    return 0;
+}
+
+static int pijit_set_attribute(Call *call, Site *site, PyObject *owner, Word word,
+                               PyObject *const *frame, int64_t slots) {
+    Storage storage;
+    PyObject *name = call->objects[site->name], **place = place_of(site, owner, name, &storage);
+    int64_t how = site->how;
+    if (LIKELY(place && *place && storage == IN_VALUES))
+        return pijit_replace(call, place, how, word, frame, slots);
+    int is_in_dict = place && *place;
+    if (is_in_dict && is_reused(*place, word, how))
+        return 0;
+    PyObject *old = place ? *place : find_attribute(owner, name);
+    if (old && must_exit(call, old, how, frame, slots))
+        return -1;
+    PyObject *value = object_for(word, how);
+    int status = !value       ? -1
+                 : is_in_dict ? PyDict_SetItem(*_PyObject_GetDictPtr(owner), name, value)
+                              : PyObject_GenericSetAttr(owner, name, value);
+    Py_XDECREF(value);
+    return status < 0 ? failure(how) : 0;
+}
+
+#define INSTANCES_PER_POLL 8192
+
+static PyObject *no_arguments;
+
+static int initialise(Site *site, PyObject *made, PyObject *name, Word word) {
+    PyObject *value = object_for(word, site->how);
+    if (!value)
+        return -1;
+    Storage storage;
+    PyObject **place = place_of(site, made, name, &storage);
+    if (LIKELY(place && !*place && storage == IN_VALUES)) {
+        *place = value;
+        if (site->home == IN_INSTANCE)
+            pijit_note_insertion(made, site->position);
+        return 0;
+    }
+    int status = PyObject_GenericSetAttr(made, name, value);
+    Py_DECREF(value);
+    return status;
+}
+
+/* `words` has the value for each site. The collector waits for a safepoint, so that no finaliser
+   runs in the midst of generated code, and one falls due after each so many instances. */
+static PyObject *pijit_make_instance(Call *call, PyTypeObject *type, Site *sites, int64_t count,
+                                     const Word *words) {
+    static unsigned made_so_far;
+    if (++made_so_far % INSTANCES_PER_POLL == 0)
+        call->polled_at = 1; /* long ago */
+    int was_collecting = PyGC_Disable();
+    PyObject *made = PyBaseObject_Type.tp_new(type, no_arguments, NULL);
+    for (int64_t at = 0; made && at < count; at++)
+        if (initialise(&sites[at], made, call->objects[sites[at].name], words[at]) < 0)
+            Py_CLEAR(made);
+    if (was_collecting)
+        PyGC_Enable();
+    return made;
+}
+
+const Export pijit_instance_exports[] = {EXPORT(pijit_attribute), EXPORT(pijit_set_attribute),
+                                         EXPORT(pijit_replace), EXPORT(pijit_make_instance), {0}};
+
+/* A layout is a class and a tuple of the names of attributes. */
+static int check_layout(PyObject *layout) {
+    if (PyTuple_CheckExact(layout) && PyTuple_GET_SIZE(layout) == 2 &&
+        PyType_Check(PyTuple_GET_ITEM(layout, 0)) &&
+        PyTuple_CheckExact(PyTuple_GET_ITEM(layout, 1)))
+        return 0;
+    PyErr_SetString(PyExc_TypeError, "expected a class and a tuple of names");
+    return -1;
+}
+
+static PyObject *new_instance(PyObject *module, PyObject *layout) {
+    if (check_layout(layout) < 0)
+        return NULL;
+    return PyBaseObject_Type.tp_new((PyTypeObject *)PyTuple_GET_ITEM(layout, 0), no_arguments, NULL);
+}
+
+static PyObject *fill_instance(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (check_layout(count < 2 ? Py_None : args[1]) < 0)
+        return NULL;
+    PyObject *names = PyTuple_GET_ITEM(args[1], 1);
+    if (PyTuple_GET_SIZE(names) != count - 2)
+        return PyErr_Format(PyExc_TypeError, "expected a value for each name");
+    for (Py_ssize_t at = 2; at < count; at++)
+        if (PyObject_GenericSetAttr(args[0], PyTuple_GET_ITEM(names, at - 2), args[at]) < 0)
+            return NULL;
+    Py_RETURN_NONE;
+}
+
+static PyObject *own_attribute(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (count != 3 || !PyUnicode_CheckExact(args[1]))
+        return PyErr_Format(PyExc_TypeError, "expected an object, a name and a default");
+    PyObject *found = pijit_own_attribute(args[0], args[1]);
+    return Py_NewRef(found ? found : args[2]);
+}
+
+static PyMethodDef functions[] = {
+    {"new_instance", new_instance, METH_O, "An instance of the layout's class, with nothing set."},
+    {"fill_instance", (PyCFunction)(void (*)(void))fill_instance, METH_FASTCALL,
+     "Set the layout's attributes, as object.__setattr__ does."},
+    {"own_attribute", (PyCFunction)(void (*)(void))own_attribute, METH_FASTCALL,
+     "vars(owner).get(name, default), without making the instance a dict."},
+    {NULL},
+};
+
+int pijit_instances_init(PyObject *module) {
+    no_arguments = PyTuple_New(0);
+    return no_arguments ? PyModule_AddFunctions(module, functions) : -1;
+}

@@ -1,0 +1,221 @@
+"""Instances are read, written and made in place, whatever their layout and however it changes."""
+
+import copy
+import gc
+import sys
+
+import numpy as np
+import pytest
+
+import pijit
+from pijit.ir.evaluator import Exited
+
+# Each runs its op twice in a loop: once to fill the site, and once inline.
+TWICE = """
+    b0(%o: object, %x: {type}):
+      jump b1(0)
+    b1(%i: int64):
+      {op}
+      %j = add %i, 1
+      %more = less %j, 2
+      branch %more, b1(%j), b2()
+    b2():
+      return {result}
+"""
+
+
+def reader(native, attrs=""):
+    op = f"%v = object_attribute %o, <'x'> {attrs} else MISSING s0()"
+    return native(TWICE.format(type="object", op=op, result="%v"))
+
+
+def classes():
+    class Plain:
+        def __init__(self, *names):
+            for name in names:
+                setattr(self, name, float(len(name)))
+
+    class Slotted:
+        __slots__ = ("y", "x")  # noqa: RUF023
+        __init__ = Plain.__init__
+
+    return Plain, Slotted
+
+
+def layouts():
+    plain, slotted = classes()
+    crowded = [f"a{n}" for n in range(80)]
+    owners = [plain("x", "y"), plain("y", "x"), slotted("x"), classes()[0]("y", "z", "x")]
+    owners += [copy.deepcopy(owners[0]), plain("x"), plain("x"), plain("x"), plain(*crowded, "x")]
+    vars(owners[5])
+    vars(owners[6])[1] = "a key that is no name"
+    owners[7].__dict__ = {"z": 0, "x": float(len("x"))}
+    return owners
+
+
+@pytest.mark.parametrize("home", ["", "{home='slot'}", "{home='class'}"])
+def test_one_site_reads_any_layout_whatever_it_expects(native, home):
+    read, owners = reader(native, home), layouts()
+    for owner in owners * 2:
+        assert read(owner, None)[0] is owner.x
+    for owner in owners:
+        del owner.x
+        assert isinstance(read(owner, None), Exited)
+
+
+def test_what_the_class_holds_is_read_until_it_changes_or_is_hidden(native):
+    read, (plain, _) = reader(native, "{home='class'}"), classes()
+    first, second = plain("y"), plain("y")
+    for plain.x in ("old", "new"):
+        assert read(first, None) == read(second, None) == (plain.x,)
+    second.x = "own"
+    assert [read(each, None) for each in (first, second, first)] == [("new",), ("own",), ("new",)]
+
+
+@pytest.mark.parametrize(
+    ("type_", "form", "values"),
+    [
+        ("float64", "p", [2.5, -0.5]),
+        ("float64", "n", [np.float64(2.5), np.float64(-0.5)]),
+        ("int64", "p", [5000, 6000, 3, -7000, 2**40, 7000]),
+        ("int64", "n", [np.int64(5000), np.int64(-3)]),
+    ],
+)
+def test_a_number_is_overwritten_only_if_nothing_else_holds_it(native, type_, form, values):
+    op = f"object_set_attribute %o, <'x'>, %x {{form='{form}'}}"
+    write = native(TWICE.format(type=type_, op=op, result="%x"))
+    for owner in layouts():
+        held = []
+        for value in values:
+            write(owner, value)
+            assert (type(owner.x), owner.x) == (type(value), value)
+        for value in values:
+            write(owner, value)
+            held.append(owner.x)
+        assert held == values
+
+
+def test_integers_are_unboxed_in_a_loop(native):
+    op = "%v = unbox %o {type=type int64, python=True} else TYPE s0()"
+    unbox = native(TWICE.format(type="object", op=op, result="%v"))
+    for value in (0, 1, -1, 2**30 - 1, 1 - 2**30, 2**30, -(2**62), 2**63, True):
+        unbox.agrees(value, None)
+
+
+class Body:
+    def __init__(self, x):
+        self.x, self.last, self.steps, self.next = x, x, 1000, None
+
+    def move(self):
+        self.x += 0.5
+        self.steps += 1
+
+
+class Dot:
+    __slots__ = ("last", "next", "steps", "x")
+    __init__, move = Body.__init__, Body.move
+
+
+def state(body):
+    return body.x, body.last, body.steps
+
+
+@pytest.mark.parametrize("cls", [Body, Dot])
+def test_a_value_that_was_read_outlives_the_store_over_it(cls, native_runs):
+    def f(bodies, xs):
+        for _ in range(20):
+            for body in bodies:
+                before, first = body.x, xs[0]
+                body.move()
+                xs[0] += 1.0
+                body.last, xs[1] = before, first
+                body.next = body.x = body.x * 1.5
+        return [(*state(body), body.next is body.x) for body in bodies], xs
+
+    def arguments():
+        return [cls(n / 3) for n in range(40)], [n / 7 for n in range(40)]
+
+    compiled = pijit.jit(f)
+    for _ in range(2):
+        assert compiled(*arguments()) == f(*arguments())
+    assert native_runs()
+
+
+def test_an_object_outlives_the_store_that_unlinks_it(native_runs):
+    def f(head):
+        total = 0.0
+        while head.next is not None:
+            second = head.next
+            x, rest = second.x, second.next
+            head.next = rest
+            head.last = Body(x + 1.0)
+            total += second.steps + head.last.x
+        return total
+
+    def chain():
+        head = Body(0.0)
+        for n in range(200):
+            head, head.next = Body(n / 3), head
+        return head
+
+    compiled = pijit.jit(f)
+    assert [compiled(chain()) for _ in range(4)] == [f(chain())] * 4
+    assert native_runs()
+
+
+@pytest.mark.parametrize("cls", [Body, Dot])
+def test_updates_in_a_loop_keep_their_objects(cls):
+    @pijit.jit(fullgraph=True)
+    def f(bodies):
+        for body in bodies:
+            body.move()
+
+    bodies = [cls(n / 3) for n in range(50)]
+    f(bodies)
+    before = [(id(body.x), id(body.steps)) for body in bodies]
+    f(bodies)
+    assert [(id(body.x), id(body.steps)) for body in bodies][10:] == before[10:]
+    assert state(bodies[9]) == (4.0, 3.0, 1002)
+
+
+class Either:
+    def __init__(self, n):
+        if n % 2:
+            self.a, self.b = n, np.float64(n)
+        else:
+            self.b, self.a = n / 2, [n]
+
+
+def test_new_instances_have_their_attributes_in_order():
+    def f(count):
+        return [(Either(n), Dot(n / 2)) for n in range(count)]
+
+    def shown(made):
+        return repr([(vars(either), state(dot)) for either, dot in made])
+
+    compiled = pijit.jit(f, fullgraph=True)
+    assert shown(compiled(50)) == shown(f(50))
+    assert "make_instance" in pijit.explain(f, 50).ir
+    counts = [sys.getrefcount(each(50)[7][1].last) for each in (compiled, f)]
+    assert counts[0] == counts[1]
+
+
+def test_cycles_that_a_loop_leaves_behind_are_collected():
+    @pijit.jit(fullgraph=True)
+    def f(holder, count):
+        for n in range(count):
+            holder.next = body = Body(n / 2)
+            body.next = body
+
+    def note(phase, info):
+        collected.append(info["collected"] if phase == "stop" else 0)
+
+    f(Body(0.0), 10), f(Body(0.0), 11)
+    gc.collect()
+    collected = []
+    gc.callbacks.append(note)
+    try:
+        f(Body(0.0), 100_000)
+    finally:
+        gc.callbacks.remove(note)
+    assert sum(collected) > 50_000 and max(collected) < 40_000
