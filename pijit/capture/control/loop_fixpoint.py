@@ -195,11 +195,11 @@ class LoopCapture:
         for ref in flatten(t, state).refs if self.plan.lowered else ():
             if ref.site in self.plan.lowered:
                 lower(t, ref)
-        if self.plan.mixed:
-            mix_numbers(t, state, self.plan.mixed)
         if self.plan.boxed:
             box_variables(t, [state], self.plan.boxed)
         keep_shared_values(t, state)
+        if self.plan.mixed:
+            mix_numbers(t, state, self.plan.mixed)
 
     def _retire(self, state: State) -> None:
         """Give one form to the dead variables that the loop assigns, or else drop them."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from pijit.capture.calls.dispatch import apply, call, intrinsic
 from pijit.capture.calls.inlining import Result
+from pijit.capture.calls.python_calls import Trust, call_function
 from pijit.capture.collector import exact_class
 from pijit.capture.guards.class_lookup import class_lookup
 from pijit.capture.guards.inputs import Source
@@ -22,6 +23,7 @@ from pijit.capture.values.nodes import (
     Constant,
     NativeNode,
     NumberNode,
+    ObjectNode,
     ValueNode,
     as_number,
 )
@@ -63,7 +65,9 @@ def _require_default_protocol(t: Tracer, cls: type) -> None:
 @intrinsic(copy.copy)
 def _shallow_copy(t: Tracer, node: ValueNode, /) -> Result:
     contents, cls = t.state.view(node), t.state.class_of(node)
-    if cls is list or cls is dict:
+    if isinstance(contents, ObjectNode) and cls is list:
+        return call_function(t, list.copy, contents, trust=Trust.PURE, cls=list)
+    if isinstance(contents, Compound | NativeNode) and (cls is list or cls is dict):
         return apply(t, cls, node)
     if isinstance(contents, Compound) and contents.kind is INSTANCE and cls:
         _require_default_protocol(t, cls)

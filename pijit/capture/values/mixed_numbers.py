@@ -65,9 +65,11 @@ def mix(t: Tracer, node: ValueNode) -> Compound | None:
     if is_mixed(node):
         return node
     number = as_number(node)
-    if number and number.value.type == FLOAT and not t.is_differentiating:
+    if number is None or t.is_differentiating or t.plans.compares_values:
+        return None
+    if number.value.type == FLOAT:
         return Compound(MIXED, (node, Constant(False)))
-    if not (number and number.value.type == INT and may_mix(t)):
+    if number.value.type != INT or not may_mix(t):
         return None
     is_large = isinstance(number.value, Const) and not -_EXACT < number.value.value < _EXACT
     if is_large or t.origins.is_followed(node, t.state.boxes):

@@ -47,13 +47,13 @@ def test_a_shallow_copy_shares_its_parts_and_a_deep_one_does_not(agrees):
 
 
 def test_lists_are_copied(agrees):
-    def history(n):
+    def history(n, given):
         items = list(range(n))
-        copies = copy.copy(items), copy.deepcopy(items)
-        items[0] = -1
+        copies = copy.copy(items), copy.deepcopy(items), copy.copy(given)
+        items[0] = given[0] = -1
         return items, copies
 
-    agrees(history, (30,))
+    agrees(history, (30, [0.5, None] * 20))
 
 
 def test_two_arrays_that_are_one_stay_one(agrees):

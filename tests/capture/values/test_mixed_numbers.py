@@ -8,6 +8,7 @@ import operator
 import numpy as np
 import pytest
 
+import pijit
 from pijit.capture import entry
 
 NUMBERS = [0, 0.0, -3, 2.5, 7, -0.0, math.inf, 1, -1.5] * 2
@@ -140,6 +141,21 @@ def test_a_merge_that_meets_a_large_integer_keeps_it_exact(agrees):
 
     calls = itertools.product((5, 2**52 + 1, 2**53 + 1, 2**62), (0, 2, 4))
     agrees(chosen, *calls, whole=False, rounds=3)
+
+
+def test_they_may_go_into_a_derivative():
+    def slopes(x, n):
+        weights = [0] * n
+        for i in range(0, n, 2):
+            weights[i] = 0.5 * i
+        total = 0.0
+        for i in range(1, n):
+            pair = weights[i], weights[i - 1]
+            total += pijit.grad(lambda y, w: y * y * w[0] + y * w[1] + y * weights[2])(x, pair)
+        return total
+
+    compiled = pijit.jit(slopes)
+    assert [compiled(1.5, 12) for _ in range(3)] == [3 * 15 + 15 + 11] * 3
 
 
 def test_a_float_comes_back_as_itself(agrees):
