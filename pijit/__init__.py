@@ -12,6 +12,7 @@ from pijit.runtime import llvm_lock as _llvm_lock  # noqa: F401  (for its fork h
 
 if TYPE_CHECKING:
     from pijit.api.gradients import (
+        custom_jvp,
         custom_vjp,
         grad,
         hessian,
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 __version__ = _abi.VERSION
 
 # Names are imported on first use. Those of the core come together, and before any other.
-_DERIVATIVES = "custom_vjp grad hessian jacobian jvp stop_gradient value_and_grad vjp"
+_DERIVATIVES = "custom_jvp custom_vjp grad hessian jacobian jvp stop_gradient value_and_grad vjp"
 _CORE: dict[str, str] = {
     "jit": "pijit.api.jit",
     "Symbol": "pijit.symbolic.declared",
@@ -48,6 +49,7 @@ __all__ = [
     "ShapeError",
     "ShardingError",
     "Symbol",
+    "custom_jvp",
     "custom_vjp",
     "explain",
     "grad",

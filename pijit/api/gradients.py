@@ -7,8 +7,11 @@ that they are written with no closures. A body, the part that marks a region, al
 from __future__ import annotations
 
 import functools
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from pijit.api.gradient_runner import launch, runner_for
 from pijit.capture.grad.primitives import (
@@ -21,9 +24,11 @@ from pijit.capture.grad.primitives import (
     natively,
     pull,
     push,
+    refuse,
     rows,
     suspend,
 )
+from pijit.capture.prelude.custom_rules import by_rule, free_level, partitioned
 from pijit.errors import GradientError
 
 __pijit_prelude__ = True
@@ -56,7 +61,8 @@ def value_and_grad(
 def jacobian(function: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
     """The derivative of each element of the result, in the shape `result.shape + argument.shape`.
 
-    The function runs once, and its backward pass once for each element of the result.
+    There is a backward pass for each element of the result, or, if the arguments have far fewer
+    and the function has no side effects, a forward pass for each of theirs.
     """
     return bind(launch, runner_for, _jacobian, function, _numbers(argnums), bool(has_aux))
 
@@ -106,13 +112,63 @@ class custom_vjp:
         if not is_differentiating():
             return self.function(*args)
         if self.forward is None:
-            return _undefined(self)
+            return refuse("a custom_vjp is differentiated, and its defvjp was not called")
         value, residuals = self.forward(*args)
         return attach(self.backward, residuals, value, args, vjp)
 
 
-def _undefined(function: custom_vjp) -> Any:
-    raise GradientError(f"{function.function!r} is a custom_vjp, and defvjp was not called")
+class custom_jvp:
+    """Decorates a function whose derivative, in every mode, is then given with `defjvp`.
+
+    The arguments at `nondiff_argnums` have no tangents, and go to the rule before the others.
+    """
+
+    def __init__(self, function: Function, nondiff_argnums: Sequence[int] = ()) -> None:
+        functools.update_wrapper(self, function)
+        self.function, self.nondiff_argnums = function, _numbers(tuple(nondiff_argnums))
+        self.rule: Function | None = None
+        self.names, self.defaults = _parameters(function)
+
+    def defjvp(self, rule: Function) -> Function:
+        """`rule(primals, tangents)` gives (result, its tangent), and is linear in the tangents."""
+        self.rule = rule
+        return rule
+
+    def defjvps(self, *rules: Function | None) -> None:
+        """Each `rule(tangent, result, *args)` gives an argument's share of the result's tangent."""
+        if self.nondiff_argnums:
+            raise TypeError("defjvps cannot be used with nondiff_argnums")
+        self.rule = functools.partial(_sum_of_shares, self, rules)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        level = free_level(self)
+        if not level:
+            return self.function(*args, **kwargs)
+        if self.rule is None:
+            return refuse("a custom_jvp is differentiated, and its defjvp was not called")
+        for name in self.names[len(args) :]:
+            args += (kwargs.pop(name) if name in kwargs else self.defaults[name],)
+        if kwargs:
+            raise TypeError(f"{self.function!r} is a custom_jvp, and takes no such keywords")
+        fixed, moving = partitioned(args, self.nondiff_argnums)
+        return by_rule(self, level, fixed, moving)
+
+
+def _parameters(function: Function) -> tuple[tuple[str, ...], dict[str, Any]]:
+    """The names of the positional parameters, and the defaults of those that have one."""
+    if not isinstance(function, types.FunctionType):
+        return (), {}
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    return names, dict(zip(names[::-1], (function.__defaults__ or ())[::-1], strict=False))
+
+
+def _sum_of_shares(function: Function, rules: Any, primals: Any, tangents: Any) -> Any:
+    value = function(*primals)
+    total = np.zeros_like(value)
+    for rule, tangent in zip(rules, tangents, strict=True):
+        if rule is not None:
+            total = total + rule(tangent, value, *primals)
+    return value, total
 
 
 def _numbers(argnums: Any) -> Any:

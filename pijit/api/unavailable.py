@@ -19,16 +19,18 @@ from pijit.symbolic.declared import Symbol
 _DERIVATIVES = ("grad", "hessian", "jacobian", "jvp", "value_and_grad", "vjp")
 
 
-class _PlainCustomVjp:
-    def __init__(self, function: Callable[..., Any]) -> None:
+class _PlainCustom:
+    def __init__(self, function: Callable[..., Any], nondiff_argnums: Any = ()) -> None:
         functools.update_wrapper(self, function)
         self.function = function
 
-    def defvjp(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
+    def defvjp(self, *rules: Any) -> None:
         """The rules are of no use, since no derivative can be taken."""
 
-    def __call__(self, *args: Any) -> Any:
-        return self.function(*args)
+    defjvp = defjvps = defvjp
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
 
 
 def _refusal(name: str, kind: type[Error], cause: Exception) -> Callable[..., NoReturn]:
@@ -50,7 +52,8 @@ def stand_ins(cause: Exception) -> dict[str, Any]:
     return {
         "jit": jit,
         "Symbol": Symbol,
-        "custom_vjp": _PlainCustomVjp,
+        "custom_jvp": _PlainCustom,
+        "custom_vjp": _PlainCustom,
         "stop_gradient": copy.deepcopy,
         "explain": _refusal("explain", Error, cause),
         **{name: _refusal(name, GradientError, cause) for name in _DERIVATIVES},

@@ -5,22 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import pijit.autodiff.rules.external  # noqa: F401  (it registers them)
 from pijit.autodiff.analysis.activity import Activity
 from pijit.autodiff.backward.transposition import Backward, transpose
 from pijit.autodiff.backward.vjp_closure import suspend
 from pijit.autodiff.deopt_points import redirect_exits
 from pijit.autodiff.heap.environments import convert_environments
 from pijit.autodiff.heap.weights import watch_weights
+from pijit.autodiff.jacobians import expand_jacobian
 from pijit.autodiff.jvp import Linearizer
 from pijit.autodiff.preparation import prepare
-from pijit.autodiff.regions import CLOSINGS, Region, element_count, extent, users_of
+from pijit.autodiff.regions import CLOSINGS, Region, extent, users_of
+from pijit.autodiff.rules import external, matrix_equations  # noqa: F401  (they register rules)
 from pijit.autodiff.singularities import Singularities, are_finite, refuse_nan
 from pijit.ir.builder import constant
 from pijit.ir.edit import block_of, copy_graph, isolate, remove, replace_op
 from pijit.ir.graph import Graph, Op, Value
 from pijit.ir.ops.derivatives import custom_parts
-from pijit.ir.terms import Emitter, Term, is_array, refusal
+from pijit.ir.terms import Emitter, refusal
 from pijit.passes.scalar.phi_elimination import remove_trivial_parameters
 
 Optimise = Callable[[Graph], None]
@@ -41,7 +42,7 @@ def differentiate(graph: Graph, optimise: Optimise, compile: Compile) -> None:
     # After a side exit nothing can finish the derivative, so no check may fail that need not.
     graph.speculative &= not _named(graph, "derive")
     for op in _named(graph, "jacobian"):
-        _expand_jacobian(graph, op)
+        expand_jacobian(graph, op)
     for opening in _named(graph, "derive"):
         _gather_weights(graph, opening, watch_weights(graph, opening))
     convert_environments(graph)
@@ -61,37 +62,6 @@ def _closing_of(user: Op) -> Op:
     if closing is None or closing.name != "derived":
         raise refusal(user, "a pullback must come from one call of vjp, wherever it is used")
     return closing
-
-
-def _expand_jacobian(graph: Graph, op: Op) -> None:
-    """Each row is the pullback of one element of one output."""
-    emitter, (token, *inputs) = Emitter(graph), op.operands[: 1 + op.attrs["count"]]
-    outputs, blocks = op.operands[1 + len(inputs) :], list[Value]()
-
-    def pull(number: int, unit: Term) -> list[Term]:
-        units = [unit if n == number else emitter.zeros(v) for n, v in enumerate(outputs)]
-        return emitter.do("pull", token, *inputs, *units, count=len(inputs))[:-1]
-
-    with emitter.before(block_of(graph, op), op):
-        for number, output in enumerate(map(emitter.wrap, outputs)):
-            if not is_array(output.value):
-                rows = pull(number, emitter.number(1, output.dtype))
-                blocks += [row.copy(range(row.ndim)).value for row in rows]
-                continue
-            count = element_count(emitter, output.sizes)
-            sizes = [emitter.wrap(value).sizes for value in inputs]
-            tables = [
-                emitter.term("empty", count, *shape, dtype=value.dtype)
-                for value, shape in zip(inputs, sizes, strict=True)
-            ]
-            with emitter.repeat(0, count) as at:
-                unit = emitter.term("iota", count).equals(at).astype(output.dtype)
-                rows = pull(number, unit.reshape(output.sizes))
-                for table, row in zip(tables, rows, strict=True):
-                    emitter.do("assign", emitter.term("index", table, at, axis=0), row)
-            for table, shape in zip(tables, sizes, strict=True):
-                blocks.append(table.reshape([*output.sizes, *shape]).value)
-    replace_op(graph, emitter.block, op, *blocks)
 
 
 def _gather_weights(graph: Graph, opening: Op, watched: list[Value]) -> None:

@@ -16,7 +16,7 @@ tangent is linear in it, which makes the result the first half of reverse mode t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -39,7 +39,7 @@ from pijit.ir.traits import loads_record, slot_stored, stores_record, writes_ele
 from pijit.ir.types import OBJECT, Array, Dict, List, Record, Scalar, Type
 from pijit.library.registry import look_up
 
-_ADVICE = "give it a rule with pijit.custom_vjp, or cut it off with pijit.stop_gradient"
+_ADVICE = "give it a rule with pijit.custom_jvp, or cut it off with pijit.stop_gradient"
 
 
 def record_of(fields: Sequence[Type]) -> Record:
@@ -237,7 +237,8 @@ class Linearizer(Tangents):
         return tangent
 
     def _apply_call_rule(self, call: ExternalCall, result: Value) -> Term | None:
-        if any(value in self.activity for value in call.others):
+        rule = look_up(call.function).derivative
+        if not (rule and rule.of_all) and any(value in self.activity for value in call.others):
             raise NotImplementedError
         tangent, y = self.tangent_or_zero(call.array), self.wrap(result)
         if isinstance(call.function, LinearMap):
@@ -245,9 +246,9 @@ class Linearizer(Tangents):
         if found := sparse_use(call.op):
             held = call.again(self, Held)
             return self.apply_linear(found[0].as_map(y.dtype, tangent.dtype), tangent, y, held)
-        rule: Callable[..., Term | None] | None = look_up(call.function).derivative
         assert rule
-        return rule(self, call, tangent, y)
+        change: Term | None = rule.body(self, call, tangent, y)
+        return change
 
     def _linearize_value(self, op: Op) -> None:
         call = external_call(op)

@@ -210,6 +210,10 @@ class State:
     def is_differentiating(self) -> bool:
         return True in map(_DIFFERENTIATES, self.frames)
 
+    @property
+    def derivative_depth(self) -> int:
+        return sum(map(_DIFFERENTIATES, self.frames))
+
     def fork(self) -> State:
         made = object.__new__(State)
         vars(made).update(vars(self), frames=[*self.frames[:-1], self.frame.copy()])

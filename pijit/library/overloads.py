@@ -75,7 +75,9 @@ class Overloads:
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
-        return apply(self.context, function, *args, **kwargs)
+        # A NumPy scalar on the left of an operator arrives as an array with no axes.
+        operands = (x[()] if type(x) is np.ndarray and not x.ndim else x for x in args)
+        return apply(self.context, function, *operands, **kwargs)
 
     def __array_function__(self, function: Any, classes: Any, args: Any, kwargs: Any) -> Any:
         return apply(self.context, function, *args, **kwargs)

@@ -47,6 +47,14 @@ class Decomposition:
 
 
 @dataclass(frozen=True)
+class Derivative:
+    """A forward rule. It follows the first argument alone, unless it is `of_all`."""
+
+    body: Callable[..., Any]
+    of_all: bool
+
+
+@dataclass(frozen=True)
 class Entry:
     """What is known of one function. `name` is empty unless it is in the catalogue."""
 
@@ -56,11 +64,11 @@ class Entry:
     purity: Purity | None
     builtin: Builtin
     decomposition: Decomposition | None
-    derivative: Callable[..., Any] | None
+    derivative: Derivative | None
 
 
 DECOMPOSITIONS: dict[str, Decomposition] = {}
-DERIVATIVES: dict[str, Callable[..., Any]] = {}
+DERIVATIVES: dict[str, Derivative] = {}
 # Keyed by name or by `id`, since hashing an arbitrary callable could run the user's code.
 RULES: dict[str | int, tuple[Any, Rule]] = {}
 
@@ -85,11 +93,11 @@ def decomposes(*names: str, **options: Any) -> Callable[[R], R]:
     return register
 
 
-def differentiates(owner: str, names: str) -> Callable[[R], R]:
+def differentiates(owner: str, names: str, of_all: bool = False) -> Callable[[R], R]:
     """Give a derivative to these functions of one module or class."""
 
     def register(body: R) -> R:
-        DERIVATIVES.update({f"{owner}.{name}": body for name in names.split()})
+        DERIVATIVES.update({f"{owner}.{name}": Derivative(body, of_all) for name in names.split()})
         return body
 
     return register

@@ -40,7 +40,7 @@ from pijit.ir.analysis.aliases import AliasClasses, field_types, is_container, i
 from pijit.ir.analysis.control_flow import reach
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.matching import made_by
-from pijit.ir.ops.derivatives import custom_parts
+from pijit.ir.ops.derivatives import custom_parts, moved_by
 from pijit.ir.ops.partials import STEPS, name_of
 from pijit.ir.ops.table import Place
 from pijit.ir.terms import is_array, is_inexact
@@ -207,7 +207,7 @@ class Activity:
             return [], []
         if op.name == "unbox" and op in self._region.followed:
             return [], []
-        sources = list(self._nodes(_read_by(op)))
+        sources = list(self._nodes(_read_by(op, self._region.opening)))
         if op.name == "watch" and op.result.type == OBJECT:
             sources.append(_WEIGHTS)
         targets = list(self._nodes(value for value in op.results if not is_container(value)))
@@ -267,11 +267,11 @@ def is_from_heap(array: Value) -> bool:
     return not call or bool(moves(call))
 
 
-def _read_by(op: Op) -> Sequence[Value]:
+def _read_by(op: Op, opening: Op) -> Sequence[Value]:
     if op.name == "custom":
         return custom_parts(op)[1]
     if op.name == "derived_as":
-        return op.operands[1:]
+        return (moved_by(op, opening),)
     if call := external_call(op):
         return call.array, *call.others
     return op.operands

@@ -27,6 +27,7 @@ from pijit.capture.calls.python_calls import Arguments, Keywords
 from pijit.capture.calls.stand_ins import is_inlined_as_it_is, stand_in_for
 from pijit.capture.guards.inputs import Source
 from pijit.capture.guards.variable_reads import cell_contents
+from pijit.capture.prelude.custom_rules import by_rule
 from pijit.capture.restart_plans import RecursionPlan, RestartCapture
 from pijit.capture.state import Frame, suspend
 from pijit.capture.tracer import Declined, Tracer
@@ -151,7 +152,7 @@ def function_of(t: Tracer, callee: ValueNode) -> Function:
     source = t.inputs.source_of(callee) if t.state.class_of(callee) is types.FunctionType else None
     if source and is_prelude(source.example.__globals__):
         return _own_function(source.example)
-    if source and (stand_in := stand_in_for(source.example, t.is_differentiating)):
+    if source and (stand_in := stand_in_for(t, source.example)):
         t.inputs.fix_identity(source, t.stable)
         return _own_function(stand_in, _own=source.example)
     if source and _reads_callers_locals(source.example):
@@ -230,6 +231,9 @@ def _recurs(t: Tracer, callee: Frame) -> bool:
     """Whether the call goes back to the start of a function that is compiled as a recursion."""
     frames = t.state.frames
     alike = [n for n, f in enumerate(frames) if f.code is callee.code and not f.resumed]
+    # The rule of a `custom_jvp` calls itself only once for each derivative around it.
+    rules = [n for n, f in enumerate(frames) if f.code is by_rule.__code__]
+    alike = [n for n in alike if n > max(rules, default=-1)]
     for depth in alike:
         frame, context = frames[depth], call_context(frames[: depth + 1])
         if frame.calls:

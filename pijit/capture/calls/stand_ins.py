@@ -10,18 +10,34 @@ of call. It reads the object's attributes as any code does, so guards hold them:
 
 from __future__ import annotations
 
-import enum
 import importlib
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from pijit.bytecode.instructions import Opcode
+from pijit.capture.prelude.libraries.support import DENSITIES
+from pijit.capture.tracer import Tracer
 from pijit.records import dataclass
 
 
-class Where(enum.Enum):
-    EVERYWHERE = enum.auto()
-    IN_DERIVATIVES = enum.auto()
-    OUTSIDE_DERIVATIVES = enum.auto()
+def _everywhere(t: Tracer) -> bool:
+    return True
+
+
+def _in_derivatives(t: Tracer) -> bool:
+    return t.is_differentiating
+
+
+def _outside_derivatives(t: Tracer) -> bool:
+    return not t.is_differentiating
+
+
+def _where_only_used(t: Tracer) -> bool:
+    """Outside a derivative, the result must be the real object if anything could look at it."""
+    following = t.frame.decoded.instructions[t.frame.index + 1]
+    is_used = following.opcode is Opcode.LOAD_ATTRIBUTE and following.arg in DENSITIES
+    return t.is_differentiating or (is_used and not t.frame.in_prelude)
 
 
 @dataclass(frozen=True)
@@ -30,10 +46,20 @@ class StandIn:
 
     module: str
     name: str
-    where: Where = Where.EVERYWHERE
+    applies: Callable[[Tracer], bool] = _everywhere
 
 
 _ASSERTIONS = "allclose array_equal equal array_less almost_equal array_almost_equal"
+_OF_NORMALS = {"__call__": "frozen", "logpdf": "normal_logpdf", "pdf": "normal_pdf"}
+_SOLVERS = {
+    **{f"optimize._zeros_py.{n}": "bracketed" for n in ("brentq", "brenth", "bisect", "ridder")},
+    "optimize._zeros_py.newton": "newton",
+    "optimize._minpack_py.fsolve": "fsolve",
+    "optimize._root.root": "root",
+    "integrate._quadpack_py.quad": "quad",
+    "integrate._odepack_py.odeint": "odeint",
+    "integrate._ivp.ivp.solve_ivp": "solve_ivp",
+}
 _STAND_INS = {
     "scipy.interpolate._interpolate._PPolyBase.__call__": StandIn("splines", "piecewise"),
     "scipy.interpolate._bsplines.BSpline.__call__": StandIn("splines", "b_spline"),
@@ -44,18 +70,28 @@ _STAND_INS = {
             "scipy.sparse._base._spbase.dot",
             "scipy.sparse._matrix.spmatrix.__mul__",
         ),
-        StandIn("sparse", "product", Where.OUTSIDE_DERIVATIVES),
+        StandIn("sparse", "product", _outside_derivatives),
     ),
     **{
         f"numpy.testing._private.utils.assert_{name}": StandIn("assertions", name)
         for name in _ASSERTIONS.split()
     },
+    "scipy.stats._distn_infrastructure.rv_generic.__call__": StandIn(
+        "distributions", "frozen", _where_only_used
+    ),
+    **{
+        f"scipy.stats._multivariate.multivariate_normal_gen.{method}": StandIn(
+            "distributions", name, _in_derivatives
+        )
+        for method, name in _OF_NORMALS.items()
+    },
+    **{f"scipy.{path}": StandIn("solvers", n, _in_derivatives) for path, n in _SOLVERS.items()},
 }
 # These only pass their arguments on.
 _INLINED = frozenset(
     f"scipy.stats._distn_infrastructure.{owner}.{name}"
     for owner in ("rv_frozen", "rv_continuous_frozen", "rv_discrete_frozen")
-    for name in ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf", "ppf", "isf")
+    for name in (*DENSITIES, "ppf", "isf")
 )
 
 
@@ -68,10 +104,9 @@ def is_inlined_as_it_is(function: FunctionType) -> bool:
     return _name_of(function) in _INLINED
 
 
-def stand_in_for(function: FunctionType, is_differentiating: bool) -> Any | None:
+def stand_in_for(t: Tracer, function: FunctionType) -> Any | None:
     found = _STAND_INS.get(_name_of(function))
-    here = Where.IN_DERIVATIVES if is_differentiating else Where.OUTSIDE_DERIVATIVES
-    if found is None or found.where not in (here, Where.EVERYWHERE):
+    if found is None or not found.applies(t):
         return None
     module = importlib.import_module(f"pijit.capture.prelude.libraries.{found.module}")
     return getattr(module, found.name)

@@ -188,6 +188,11 @@ def is_differentiating() -> bool:
     return False
 
 
+def refuse(why: str) -> Any:
+    """Capture raises this at once, wherever it meets the call."""
+    raise GradientError(why)
+
+
 def cut(value: Any) -> Any:
     """The value with each float array copied. No derivative flows through it."""
     if (children := children_of(value)) is None:

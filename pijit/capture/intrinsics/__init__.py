@@ -5,6 +5,7 @@
 from pijit.capture.intrinsics import (
     attributes,
     copying,
+    custom_rules,
     derivatives,
     foreign,
     iteration,

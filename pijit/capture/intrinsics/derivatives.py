@@ -57,10 +57,10 @@ def _items(node: ValueNode) -> Sequence[Any]:
     return parts
 
 
-def _known(t: Tracer, node: ValueNode) -> Any:
+def known(t: Tracer, node: ValueNode) -> Any:
     """An integer or a bool, or a tuple of integers, that must be fixed at capture."""
     if (parts := parts_of(node, TUPLE)) is not None:
-        return tuple(_known(t, part) for part in parts)
+        return tuple(known(t, part) for part in parts)
     if isinstance(node, Constant):
         return node.value
     source = t.inputs.sources.get(node.value) if isinstance(node, NumberNode) else None
@@ -74,7 +74,7 @@ def _ndim(value: Value) -> int:
     return value.type.ndim if isinstance(value.type, Array) else 0
 
 
-def _cast_like(t: Tracer, value: Value, like: Value) -> Value:
+def cast_like(t: Tracer, value: Value, like: Value) -> Value:
     """A tangent or cotangent, checked against the value that it belongs to."""
     if _ndim(value) != _ndim(like):
         raise WillRaise
@@ -129,7 +129,12 @@ def _is_differentiating(t: Tracer) -> ValueNode:
     return Constant(replace(t.state, frames=outer[start:]).is_differentiating)
 
 
-def _watched_node(value: Value, original: ValueNode) -> ValueNode:
+@intrinsic(primitives.refuse)
+def _refuse(t: Tracer, why: ValueNode) -> ValueNode:
+    raise GradientError(f"{t.where()}: {why.info.value}")
+
+
+def watched_node(value: Value, original: ValueNode) -> ValueNode:
     if isinstance(original, ArrayNode):
         return ArrayNode(value)
     number = as_number(original)
@@ -145,7 +150,7 @@ def _begin(
     weights: ValueNode = NONE,
     tangents: ValueNode = NONE,
 ) -> ValueNode:
-    given, numbers = list(_items(args)), _known(t, argnums)
+    given, numbers = list(_items(args)), known(t, argnums)
     numbers = tuple(range(len(given))) if numbers is None else numbers
     positions = numbers if isinstance(numbers, tuple) else (numbers,)
     if not all(-len(given) <= position < len(given) for position in positions):
@@ -158,13 +163,13 @@ def _begin(
     seeds: list[tuple[Value, ...]] = [()] * len(values)
     if tangents.info.value is not None:
         pairs = zip(leaves_like(t, tree, tangents), values, strict=True)
-        seeds = [(_cast_like(t, tangent, value),) for tangent, value in pairs]
+        seeds = [(cast_like(t, tangent, value),) for tangent, value in pairs]
     weight_tree, weight_nodes = flatten(t, weights, _INEXACT, lenient=False)
     if not all(isinstance(node, ArrayNode) for node in weight_nodes):
         raise GradientError("the weights must be arrays: a number has no identity to be found by")
-    token = t.value("derive")
+    token = t.value("derive", level=t.state.derivative_depth + 1)
     watches = [t.value("watch", v, token, *seed) for v, seed in zip(values, seeds, strict=True)]
-    watched = rebuild(t, tree, map(_watched_node, watches, nodes), chosen)
+    watched = rebuild(t, tree, map(watched_node, watches, nodes), chosen)
     for position, node in zip(positions, _items(watched), strict=True):
         given[position] = node
     if not isinstance(numbers, tuple):
@@ -243,13 +248,13 @@ def _aliases(t: Tracer, weights: Sequence[Value]) -> Iterator[tuple[Value, int |
     """Each value that is a weight, with the weight's key, or that is an object holding some."""
     sources, keys = t.inputs.sources, _keys(t, weights)
     yield from zip(weights, keys, strict=True)
-    known = {key: sources[weights[key]] for key in keys if weights[key] in sources}
-    for value, source in sources.items() if known else ():
-        if value.type == OBJECT and _holds(source.example, [w.example for w in known.values()]):
+    inputs = {key: sources[weights[key]] for key in keys if weights[key] in sources}
+    for value, source in sources.items() if inputs else ():
+        if value.type == OBJECT and _holds(source.example, [w.example for w in inputs.values()]):
             yield value, None
         elif isinstance(value.type, Array) and value.dtype.kind in _INEXACT:
-            key = next((k for k, w in known.items() if w.example is source.example), None)
-            for number, weight in known.items():
+            key = next((k for k, w in inputs.items() if w.example is source.example), None)
+            for number, weight in inputs.items():
                 is_alike = weight.example.shape == source.example.shape or None in value.type.shape
                 if number == key or (key is None and is_alike):
                     t.inputs.guards.same(source.register, weight.register, number == key)
@@ -271,7 +276,7 @@ def _pull(
 ) -> ValueNode:
     token, inputs, outputs, like, value, weighted = _parts(handle)
     pairs = zip(*(leaves_like(t, outputs.value, node) for node in (cotangent, value)), strict=True)
-    cotangents = [_cast_like(t, g, output) for g, output in pairs]
+    cotangents = [cast_like(t, g, output) for g, output in pairs]
     watched = leaves_like(t, inputs.value, like)
     *found, environment = _finish(t, "pull", token, *watched, *cotangents, count=len(watched))
     weight_tree, weights = _items(weighted)
@@ -312,7 +317,7 @@ def _flatten_or_decline(t: Tracer, node: ValueNode) -> tuple[Tree, list[ValueNod
 @intrinsic(primitives.cut, detached)
 def _cut(t: Tracer, value: ValueNode) -> ValueNode:
     tree, nodes = _flatten_or_decline(t, value)
-    cuts = (_watched_node(t.value("stop_gradient", leaf_value(node)), node) for node in nodes)
+    cuts = (watched_node(t.value("stop_gradient", leaf_value(node)), node) for node in nodes)
     return rebuild(t, tree, cuts, value)
 
 
@@ -328,7 +333,7 @@ def _derived_as(t: Tracer, value: ValueNode, surrogate: ValueNode) -> ValueNode:
     own, other = leaf_value(value), leaf_value(surrogate)
     if own.dtype.kind not in _INEXACT or _ndim(own) != _ndim(other):
         return value
-    return _watched_node(t.value("derived_as", own, _cast_like(t, other, own)), value)
+    return watched_node(t.value("derived_as", own, cast_like(t, other, own)), value)
 
 
 def _copied(t: Tracer, node: ValueNode) -> ValueNode:
@@ -375,4 +380,4 @@ def _attach(
         pairs = zip(originals, _numbers_in(copied) or (), strict=True)
         kept = [old if old in operands[2 : 2 + len(results)] else new for old, new in pairs]
     copies = t.emit("custom", *operands, *kept, count=len(results), kept=len(kept), adapt=adapt)
-    return rebuild(t, outputs, map(_watched_node, copies, results), value)
+    return rebuild(t, outputs, map(watched_node, copies, results), value)

@@ -41,6 +41,12 @@ def custom_parts(op: Op) -> tuple[Operands, Operands, Operands]:
     return op.operands[2:first], op.operands[first:second], op.operands[second:]
 
 
+def moved_by(op: Op, opening: Op) -> Value:
+    """The operand of a `derived_as` whose derivative it has, in the region that this op opens."""
+    value, surrogate = op.operands
+    return surrogate if op.attrs.get("level") in (None, opening.attrs.get("level")) else value
+
+
 def unexpanded(*operands: Any, **attrs: Any) -> NoReturn:
     raise CompilerError("a derivative was not expanded")
 
@@ -77,7 +83,7 @@ _COPIES = Effect.READS | Effect.FRESH
 _MARKS = _COPIES | Effect.PINNED
 
 define(
-    Row("derive", gives(INT), unexpanded, Effect.PINNED),
+    Row("derive", gives(INT), unexpanded, Effect.PINNED, attrs=("level",)),
     Row(
         "watch",
         lambda v, _: (v[0].type,),
@@ -96,14 +102,16 @@ define(
     Row("suspend", gives(OBJECT), unexpanded, _MARKS, attrs=("count",)),
     # A copy, through which no derivative flows.
     Row("stop_gradient", _copy_of_first, unexpanded, _COPIES, _first_sizes),
-    # derived_as(value, surrogate) is a copy of the value, with the surrogate's derivative.
+    # derived_as(value, surrogate) is a copy of the value, with the surrogate's derivative. With a
+    # `level`, that is so only for the region that is nested so deep.
     Row(
         "derived_as",
         _copy_of_first,
         unexpanded,
         _COPIES,
         _first_sizes,
-        derivative=lambda f, op: f.tangent(op.operands[1]),
+        derivative=lambda f, op: f.tangent(moved_by(op, f.region.opening)),
+        attrs=("level",),
     ),
     # linear(array, like) applies the `map`, a Python function that has an adjoint.
     Row(

@@ -197,6 +197,23 @@ def _beta_density(a: Term, b: Term, x: Term) -> Any:
     return np.exp(special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b))
 
 
+def _student_density(df: Term, x: Term) -> Any:
+    height = special.poch(df / 2, 0.5) / np.sqrt(df * math.pi)
+    return height * np.exp(-(df + 1) / 2 * np.log1p(x * x / df))
+
+
+def _scaled_bessel(name: str, sign: int) -> Partial:
+    """`ive` is scaled by exp(-|x|), and `kve` by exp(x)."""
+
+    def partial(t: Term, y: Term, order: Term, x: Term) -> Any:
+        if x.dtype.kind == "c":
+            raise NotImplementedError
+        function = getattr(special, name)
+        return t * (sign * ((function(order - 1, x) + function(order + 1, x)) / 2 - np.sign(x) * y))
+
+    return partial
+
+
 def _boxcox_by_power(t: Term, y: Term, x: Term, power: Term) -> Term:
     log = np.log(x)
     is_near = np.absolute(power * log) < 0.1
@@ -299,6 +316,16 @@ PARTIALS: dict[str, tuple[Partial | None, ...]] = {
         lambda t, y, a, b: t * (y * -_psi_rise(a, b)),
         lambda t, y, a, b: t * (y * -_psi_rise(b, a)),
     ),
+    "poch": (
+        lambda t, y, x, m: t * (y * _psi_rise(x, m)),
+        lambda t, y, x, m: t * (y * special.psi(x + m)),
+    ),
+    "chdtr": (None, lambda t, y, df, x: t * (_gamma_density(df / 2, x / 2) / 2)),
+    "chdtrc": (None, lambda t, y, df, x: t * (_gamma_density(df / 2, x / 2) / -2)),
+    "pdtr": (_nothing, lambda t, y, k, mean: t * -_gamma_density(np.floor(k) + 1, mean)),
+    "pdtrc": (_nothing, lambda t, y, k, mean: t * _gamma_density(np.floor(k) + 1, mean)),
+    "stdtr": (None, lambda t, y, df, x: t * _student_density(df, x)),
+    "betaincc": (None, None, lambda t, y, a, b, x: t * -_beta_density(a, b, x)),
     "gammainc": (None, lambda t, y, a, x: t * _gamma_density(a, x)),
     "gammaincc": (None, lambda t, y, a, x: t * -_gamma_density(a, x)),
     "betainc": (None, None, lambda t, y, a, b, x: t * _beta_density(a, b, x)),
@@ -326,6 +353,10 @@ PARTIALS: dict[str, tuple[Partial | None, ...]] = {
     "i1": (lambda t, y, x: t * ((special.i0(x) + special.iv(2, x)) / 2),),
     "i0e": (lambda t, y, x: t * (special.i1e(x) - np.sign(x) * y),),
     "i1e": (lambda t, y, x: t * ((special.i0e(x) + special.ive(2, x)) / 2 - np.sign(x) * y),),
+    "ive": (None, _scaled_bessel("ive", 1)),
+    "kve": (None, _scaled_bessel("kve", -1)),
+    "k0e": (lambda t, y, x: t * (y - special.k1e(x)),),
+    "k1e": (lambda t, y, x: t * (y - special.k0e(x) - y / x),),
     "k0": (lambda t, y, x: t * -special.k1(x),),
     "k1": (lambda t, y, x: t * (-special.k0(x) - y / x),),
     **{name: (None, _bessel(name)) for name in ("jv", "yv", "iv", "kv")},

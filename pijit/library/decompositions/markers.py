@@ -1,7 +1,8 @@
-"""Calls with which a decomposition steers the derivative. Capture turns each into an op."""
+"""Calls with which a decomposition steers the derivative. Capture knows each."""
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 
@@ -13,3 +14,8 @@ def derived_as(value: Any, surrogate: Any) -> Any:
 def detached(value: Any) -> Any:
     """The value, with no derivative."""
     return value
+
+
+def special_function(name: str) -> Any:
+    """A ufunc of `scipy.special`, which the program has imported."""
+    return getattr(sys.modules["scipy.special._ufuncs"], name)

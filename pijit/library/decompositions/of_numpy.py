@@ -341,14 +341,49 @@ def _fill_diagonal(a: Any, val: Any) -> None:
 
 
 @decomposes("numpy.dot", is_exact=True)
-def _dot(a: Any, b: Any, out: Any) -> Any:
+def _dot(a: Any, b: Any, out: Any = None) -> Any:
     product = np.dot(a, b)
+    if np.ndim(a) == 0 or np.ndim(b) == 0:
+        product = derived_as(product, np.asarray(a) * np.asarray(b))
+    elif np.ndim(a) > 2 or np.ndim(b) > 2:
+        product = derived_as(product, np.tensordot(a, b, (-1, max(np.ndim(b) - 2, 0))))
     if out is None:
         return product
     if out.shape != product.shape or out.dtype != product.dtype:
         raise ValueError("output array is not acceptable")
     out[...] = product
     return out
+
+
+@decomposes("numpy.concatenate", first_classes=(np.ndarray,))
+def _concatenate(arrays: Any, axis: Any = 0) -> Any:
+    """An array stands for the sequence of its rows, here and in the next four."""
+    if axis is None:
+        return arrays.flatten()
+    at = axis % (arrays.ndim - 1)
+    moved = np.moveaxis(arrays, 0, at)
+    sizes = moved.shape
+    return moved.reshape((*sizes[:at], sizes[at] * sizes[at + 1], *sizes[at + 2 :])).copy()
+
+
+@decomposes("numpy.vstack", first_classes=(np.ndarray,))
+def _vstack(tup: Any) -> Any:
+    return _concatenate(tup) if tup.ndim > 2 else tup.reshape((len(tup), -1)).copy()
+
+
+@decomposes("numpy.hstack", first_classes=(np.ndarray,))
+def _hstack(tup: Any) -> Any:
+    return _concatenate(tup, 1) if tup.ndim > 2 else tup.flatten()
+
+
+@decomposes("numpy.column_stack", first_classes=(np.ndarray,))
+def _column_stack(tup: Any) -> Any:
+    return _concatenate(tup, 1) if tup.ndim > 2 else tup.reshape((len(tup), -1)).T.copy()
+
+
+@decomposes("numpy.stack", first_classes=(np.ndarray,))
+def _stack(arrays: Any, axis: int = 0) -> Any:
+    return np.moveaxis(arrays, 0, axis).copy()
 
 
 @decomposes("numpy.gradient")

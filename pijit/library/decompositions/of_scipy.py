@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit.library.decompositions.markers import detached
+from pijit.library.decompositions.markers import detached, special_function
 from pijit.library.decompositions.of_numpy import MODES, cholesky, convolve, floats
 from pijit.library.registry import decomposes
 
@@ -214,4 +214,22 @@ def _simpson(own: Any, y: Any, x: Any = None, *, dx: Any = 1.0) -> Any:
         total += heights[-1] * _quotient(b * (2 * b + 3 * a), 6 * (a + b))
         total += heights[-2] * _quotient(b * (b + 3 * a), 6 * a)
         total -= heights[-3] * _quotient(b**3, 6 * a * (a + b))
+    return total
+
+
+@_decomposes("scipy.special.yn")
+def _yn(own: Any, n: Any, x: Any, /) -> Any:
+    return special_function("yv")(np.trunc(n * 1.0), x)
+
+
+@_decomposes("scipy.special.kn")
+def _kn(own: Any, n: Any, x: Any, /) -> Any:
+    return special_function("kv")(np.trunc(n * 1.0), x)
+
+
+@_decomposes("scipy.special.multigammaln")
+def _multigammaln(own: Any, a: Any, d: Any) -> Any:
+    total = d * (d - 1) * np.log(np.pi) / 4 + np.zeros_like(a, np.float64)
+    for k in range(d):
+        total = total + special_function("gammaln")(a - k / 2)
     return total

@@ -151,8 +151,8 @@ _SILENT_LOOPS = names(
     itmodstruve0 itstruve0 iv ive j0 j1 jv jve k0 k0e k1 k1e kei keip ker kerp kl_div kolmogi
     kolmogorov kv kve log1p log_expit log_ndtr log_wright_bessel loggamma logit lpmv modstruve ndtr
     ndtri ndtri_exp owens_t pdtr pdtrc poch powm1 pseudo_huber psi radian rel_entr rgamma round
-    sindg spence struve tandg tklmbda voigt_profile wofz wright_bessel wrightomega xlog1py xlogy y0
-    y1 yv yve zetac"""
+    sindg spence stdtr struve tandg tklmbda voigt_profile wofz wright_bessel wrightomega xlog1py
+    xlogy y0 y1 yv yve zetac"""
 )
 
 # The functions outside `scipy.fft` that may call it.

@@ -176,14 +176,14 @@ def _as_python(context: Context, drawn: Any) -> Any:
 def _parameter(context: Context, operand: Any) -> Any:
     if is_number(operand):
         only_if(is_real(as_number(context, operand)), "a complex parameter")
-        return as_number(context, apply(context, np.float64, operand))
+        return apply(context, np.float64, operand)
     array = with_axes(context, operand)
     only_if(is_real(array), "a complex parameter")
     return cast(array, FLOAT.dtype)
 
 
 def _count(context: Context, operand: Any) -> Any:
-    return as_number(context, apply(context, np.int64, integer(context, operand)))
+    return apply(context, np.int64, integer(context, operand))
 
 
 def _rescaled(context: Context, generator: Any, name: str, size: Any, parameters: list[Any]) -> Any:

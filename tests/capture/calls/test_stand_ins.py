@@ -64,6 +64,8 @@ def test_sparse_products(is_exact):
 def test_frozen_distributions(agrees):
     prior, counts = stats.gamma(2.0, scale=3.0), stats.poisson(4)
     agrees(lambda x: (prior.logpdf(x), prior.sf(x), counts.pmf(3)), (POINTS,))
+    agrees(lambda x, s: stats.t(4, scale=s).logpdf(x), (POINTS, 2.0))
+    assert type(pijit.jit(lambda s: stats.norm(s))(1.0)) is type(prior)
 
 
 def test_checks_that_pass(is_exact):

@@ -8,6 +8,42 @@ import numpy as np
 
 __pijit_prelude__ = HIDES_ITS_FRAMES = True
 
+DENSITIES = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf")
+NUDGE = 1e-7
+
+
+class Result:
+    """Stands for a result of SciPy's inside a derivative. Some of its fields have derivatives."""
+
+    def __init__(self, real: Any, moved: dict[str, Any]) -> None:
+        self._real, self._moved = real, moved
+
+    def __getitem__(self, name: str) -> Any:
+        return self._moved[name] if name in self._moved else self._real[name]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self._moved[name] if name in self._moved else getattr(self._real, name)
+
+    def __repr__(self) -> str:
+        return repr(self._real)
+
+
+def derivative_depth() -> int:
+    """How many derivatives are being taken of this code. Capture folds this."""
+    return 0
+
+
+def constants(value: Any) -> Any:
+    """Capture makes a copy with no derivative, which takes in the variables of closures."""
+    return value
+
+
+def nudged(value: Any) -> Any:
+    """As `constants`, with each float that may vary raised by about `NUDGE` of its size."""
+    return value
+
 
 def scipy_class(value: Any) -> str:
     """The name of the value's class if SciPy defines it, and else nothing. Capture folds this."""

@@ -1,0 +1,65 @@
+"""Distributions that are frozen inside the function, and the derivatives of multivariate ones."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from pijit.capture.prelude.libraries.support import DENSITIES, constants, scipy_class
+from pijit.capture.prelude.protocols import in_cpython
+from pijit.library.decompositions.markers import derived_as, detached
+
+__pijit_prelude__ = HIDES_ITS_FRAMES = True
+
+
+class Frozen:
+    """Stands for a frozen distribution, which SciPy takes far longer to make than to use."""
+
+    def __init__(self, freeze: Any, family: Any, args: Any, kwargs: Any) -> None:
+        self._freeze, self._family, self._args, self._kwargs = freeze, family, args, kwargs
+
+    def __getattr__(self, name: str) -> Any:
+        if name in DENSITIES:
+            return lambda x: getattr(self._family, name)(x, *self._args, **self._kwargs)
+        if name.startswith("_"):
+            raise AttributeError(name)
+        freeze = functools.partial(self._freeze, self._family, *self._args, **self._kwargs)
+        return getattr(in_cpython(freeze), name)
+
+
+def frozen(self: Any, /, *args: Any, _own: Any, **kwargs: Any) -> Any:
+    if scipy_class(self) and "seed" not in kwargs:
+        return Frozen(_own, self, args, kwargs)
+    return in_cpython(functools.partial(_own, self, *args, **kwargs))
+
+
+def _normal_logs(x: Any, mean: Any, cov: Any) -> Any:
+    """Like SciPy, this reads the lower triangle of the covariance."""
+    spread = np.asarray(cov, np.float64)
+    count = len(spread) if spread.ndim else np.size(mean)
+    lower = np.linalg.cholesky(spread if spread.ndim == 2 else np.eye(count) * spread)
+    gaps = np.asarray(x, np.float64).reshape((-1, count)) - np.asarray(mean)
+    squares = (np.linalg.solve(lower, gaps.T) ** 2).sum(0)
+    return -(squares + count * np.log(2 * np.pi)) / 2 - np.log(np.diag(lower)).sum()
+
+
+def _normal(own: Any, is_log: bool, self: Any, x: Any, mean: Any, cov: Any, singular: Any) -> Any:
+    if singular or scipy_class(cov):
+        return in_cpython(own, self, x, mean, cov, singular)
+    value = detached(in_cpython(own, self, *constants((x, mean, cov))))
+    logs = _normal_logs(x, 0.0 if mean is None else mean, cov).reshape(np.shape(value))
+    return derived_as(value, logs if is_log else np.exp(logs))
+
+
+def normal_logpdf(
+    self: Any, x: Any, mean: Any = None, cov: Any = 1, allow_singular: Any = False, *, _own: Any
+) -> Any:
+    return _normal(_own, True, self, x, mean, cov, allow_singular)
+
+
+def normal_pdf(
+    self: Any, x: Any, mean: Any = None, cov: Any = 1, allow_singular: Any = False, *, _own: Any
+) -> Any:
+    return _normal(_own, False, self, x, mean, cov, allow_singular)

@@ -1,0 +1,93 @@
+"""Derivatives through SciPy's distributions, splines, solvers and integrators."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import integrate, interpolate, linalg, optimize, special, stats
+
+import pijit
+
+X = np.array([0.3, 0.7, 1.1, 1.9])
+TIMES = np.linspace(0, 2, 5)
+STACK = np.random.default_rng(0).normal(size=(3, 2, 4))
+SPLINE = interpolate.make_interp_spline(TIMES, np.cos(TIMES))
+TIGHT = {"rtol": 1e-11, "atol": 1e-12}
+
+
+def densities(x):
+    reals = stats.t.logpdf(x, x[0] + 2, x[1], x[2]) + stats.gamma.pdf(x - 1, x[0] + 2, scale=x[2])
+    counts = stats.binom.logpmf(2, 5, x / 2) + stats.poisson.cdf(3, x)
+    return (reals + counts + stats.beta(x[0], 2).pdf(x / 2) + stats.t.sf(x, 3)).sum()
+
+
+def normals(x):
+    return stats.multivariate_normal(x * x, np.eye(4) + np.outer(x, x)).logpdf(STACK[0]).sum()
+
+
+def bessels(x):
+    return (special.ive(1, x) + special.kve(1, x) + special.yn(1, x) + special.k1e(x)).sum()
+
+
+def rare_forms(x):
+    return (np.dot(2.0, x) * np.vstack(STACK[0] * x)).sum() + np.hstack(STACK * x)[1, 2]
+
+
+def equations(x):
+    a, q = x.reshape(2, 2) / 4, np.outer(x[:2], x[2:])
+    steady = linalg.solve_continuous_lyapunov(a, q) + linalg.solve_discrete_lyapunov(a, q)
+    return (STACK[0, :, :2] * (steady + linalg.solve_sylvester(a, a.T + 1, q))).sum()
+
+
+def spline(x):
+    return SPLINE(x).sum()
+
+
+def roots(x):
+    return optimize.root(lambda y: y**3 + y[::-1] * x[2] / 9 - x[:2], np.ones(2), tol=1e-12).x[0]
+
+
+def tail(x):
+    return integrate.quad(lambda u, a: np.exp(-a * u * u), -np.inf, x[3], args=(x[0],))[0]
+
+
+def decay(x):
+    def rates(y, t, k):
+        return [-k[0] * y[0], y[0] * k[1] - y[1] * t]
+
+    return integrate.odeint(rates, x[2:], TIMES * x[0], args=(x,), **TIGHT)[:, 1].sum()
+
+
+@pytest.mark.parametrize(
+    "function", [densities, normals, bessels, rare_forms, equations, spline, roots, tail, decay]
+)
+def test_against_differences(function, differences):
+    value, gradient = pijit.value_and_grad(function)(X)
+    assert_allclose(value, function(X), 1e-12)
+    assert_allclose(gradient, differences(function, X), 1e-5, 1e-5)
+
+
+def test_a_root_has_a_second_derivative():
+    def cube_root(c):
+        return optimize.brentq(lambda y: y**3 - c, 0, 9, xtol=1e-14)
+
+    assert_allclose(pijit.grad(pijit.grad(cube_root))(8.0), -2 / 9 * 8 ** (-5 / 3))
+
+
+def test_a_state_at_rest_has_the_sensitivity_of_one_that_moves():
+    def response(force):
+        path = integrate.solve_ivp(lambda t, y: force * np.cos(40 * t) - y, (0, 3), [0.0])
+        return path.y[0, -1], path
+
+    slope, path = pijit.grad(response, has_aux=True)(0.0)
+    assert_allclose(slope, (np.cos(120) + 40 * np.sin(120) - np.exp(-3)) / 1601, 1e-3)
+    assert path.success and path["nfev"] == response(0.0)[1].nfev
+
+
+def test_forms_that_have_no_derivative_are_refused():
+    def dense(k):
+        return integrate.solve_ivp(lambda t, y: -k * y, (0, 1), [1.0], dense_output=True).sol(1)[0]
+
+    with pytest.raises(pijit.GradientError):
+        pijit.grad(dense)(1.0)
+    with pytest.raises(pijit.GradientError, match="found no root"):
+        pijit.grad(lambda c: optimize.fsolve(lambda y: y * y + c, 1.0)[0])(1.0)
