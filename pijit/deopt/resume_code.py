@@ -304,7 +304,7 @@ def _build(
 
 
 def continuation(
-    point: Point, globals: dict[str, Any], reenter: Reenter | None, counters: Counters | None
+    point: Point, globals: dict[str, Any], reenter: Reenter | None, counters: Counters | None = None
 ) -> FunctionType:
     return _build(point, globals, reenter, counters, is_stand_in=False)
 

@@ -68,7 +68,7 @@ class Dispatcher:
 
     def __init__(self, policy: Policy, units: Units | None = None) -> None:
         self.policy, self.journal = policy, policy.journal
-        self.units = units or Units(self._make_unit)
+        self.units = units or Units(self._make_unit, policy)
         self.profile = Profile(self._drop_observers, self._drop_all, self.journal.reached)
         self.profile.seen, self.profile.iterations = self.units.seen, self.units.iterations
         for speculation in policy.refuted:
@@ -98,7 +98,7 @@ class Dispatcher:
             if not start.index:
                 self.tier.serve(table, start)
             try:
-                with policy.compiling():
+                with policy.compiling(), self.units.budget.metering():
                     return self._add(table, start, arguments)
             except Exception as error:
                 is_fault = isinstance(error, CompilerError) or not isinstance(error, Error)

@@ -16,6 +16,7 @@ from pijit.driver import error_modes
 from pijit.driver.artifact import Artifact, Estimate
 from pijit.driver.journal import Event, Journal
 from pijit.driver.options import Options
+from pijit.driver.tiering.budget import Budget
 from pijit.errors import GraphBreakError, Reason
 from pijit.profiling import learning
 from pijit.profiling.profile import Profile, Speculation, UnknownResults
@@ -47,6 +48,8 @@ class Policy:
     tolerates_faults = True
     # Whether a full table drops its oldest variant, where it would else refuse a new one.
     evicts = False
+    # Whether the function's calls come by way of the hook, and its loops are known to be hot.
+    is_sampled = False
     # Whether each error mode gets variants of its own, where all would else get the quiet ones.
     follows_error_mode = True
 
@@ -65,6 +68,9 @@ class Policy:
         # Whether a graph is built as soon as it is captured, with no wait for a profile or work.
         self.is_eager = settings.strict() or not self.is_tiered
         self.captures = 0
+
+    def budget(self, monitor: _native.Monitor) -> Budget:
+        return Budget(monitor)
 
     def beneath(self) -> Policy:
         """The policy for a function that runs beneath this one. They share their counts."""

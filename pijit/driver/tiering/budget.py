@@ -11,8 +11,13 @@ last bits of its sums.
 
 from __future__ import annotations
 
-from pijit.driver.artifact import Estimate
-from pijit.runtime import _native
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pijit.driver.artifact import Estimate
+    from pijit.runtime import _native
 
 SECOND = 10**9
 # A threshold that no count of nanoseconds reaches.
@@ -22,7 +27,7 @@ NEVER = 2**62
 # share of the time saved.
 _SLACK, _OF_WORK, _OF_SAVINGS = 0.7, 0.2, 0.25
 # The seconds that a job is taken to have ahead of it.
-_HORIZON = 3.0
+HORIZON = 3.0
 # Code that has run for some time is expected to run for at most this many times as long again.
 _FUTURE = 30
 # A longer build waits for some work even if it has been asked for, in case the job is brief.
@@ -30,8 +35,8 @@ _LONGEST_UNPROVEN = 1.5
 
 
 class Budget:
-    def __init__(self) -> None:
-        self.monitor = _native.Monitor()
+    def __init__(self, monitor: _native.Monitor | None) -> None:
+        self._monitor = monitor
         self.spent = 0.0
         # Whether a capture has been over its budget, so that those around it may well be too.
         self.has_failed = False
@@ -39,24 +44,37 @@ class Budget:
 
     @property
     def work(self) -> float:
-        return self.monitor.work / SECOND
+        return self._monitor.work / SECOND if self._monitor else 0
 
-    def _left(self, share: float) -> float:
-        earned = _OF_WORK * max(self.work - _HORIZON, 0) + _OF_SAVINGS * self.monitor.saved / SECOND
-        return _SLACK + earned + _HORIZON * share**2 - self.spent
+    @property
+    def is_tight(self) -> bool:
+        """Whether a first capture is to be brief."""
+        return self.has_failed
+
+    def left(self, share: float | None = None) -> float:
+        """The seconds that may yet go on code that saves this share, or as much as any has."""
+        saved = self._monitor.saved / SECOND if self._monitor else 0
+        earned = _OF_WORK * max(self.work - HORIZON, 0) + _OF_SAVINGS * saved
+        wager = HORIZON * (self._best_share if share is None else share) ** 2
+        return _SLACK + earned + wager - self.spent
 
     def wait_to_capture(self, seconds: float) -> float:
         """How much more a unit must work in CPython before a capture this long may be tried."""
-        return max(seconds / 2 - self._left(self._best_share), 0) / _OF_WORK
+        return max(seconds / 2 - self.left(), 0) / _OF_WORK
 
     def wait_to_build(self, estimate: Estimate, worked: float, is_asked_for: bool) -> float:
         """The same for a build. A unit that `is_asked_for` is the decorated function's own."""
         cost, share = estimate.build_seconds, estimate.share
         part = 1 if is_asked_for else min(worked / self.work, 1) if self.work else 0
-        to_afford = (cost - self._left(share * part**0.5)) / _OF_WORK
+        to_afford = (cost - self.left(share * part**0.5)) / _OF_WORK
         is_trusted = is_asked_for and cost <= _LONGEST_UNPROVEN
         to_trust = 0 if is_trusted else cost / (_FUTURE * share) - worked
         return max(min(max(to_afford, to_trust), cost / share - worked), 0)
+
+    @contextlib.contextmanager
+    def metering(self) -> Iterator[None]:
+        """Is around each compile. This budget needs only the estimates."""
+        yield
 
     def charge(self, seconds: float, estimate: Estimate | None = None) -> None:
         """`estimate` is that of the decorated function's own code, if that has been built."""

@@ -34,7 +34,7 @@ class Efforts:
     def of(self, start: Start, is_loop: bool) -> Effort:
         if left := self._left.get(_key(start)):
             return left[0]
-        whole = Effort(_BRIEF if self._budget.has_failed else _FULL)
+        whole = Effort(_BRIEF if self._budget.is_tight else _FULL)
         return self._first_of_loops or whole if is_loop else whole
 
     def seconds(self, start: Start, is_loop: bool) -> float:

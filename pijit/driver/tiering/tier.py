@@ -188,7 +188,9 @@ class Tier:
             self._budget.spent = 0
         if self._policy.is_eager or not self._policy.is_tiered:
             return 0
-        if self._is_loop(start):
+        if loop := self.counts.loop_at(start):
+            if self._policy.is_sampled and not loop.count and self.counts.of(start.code).is_probing:
+                return _HOT  # the frame has just been taken over, and has had no probes
             # The function's next call, or its caller's, is likely to come soon.
             is_next = self._is_first_try or bool(
                 self._start and self._efforts.is_brief(self._start)
@@ -222,7 +224,9 @@ class Tier:
             return math.inf
         if estimate.share < _LEAST_SHARE:
             return math.inf
-        is_asked_for = self._is_root and not self._is_loop(start)
+        if policy.is_sampled and not start.index and estimate.saving < 1.5 * _THROUGH_HOOK:
+            return math.inf
+        is_asked_for = policy.is_sampled or (self._is_root and not self._is_loop(start))
         return self._budget.wait_to_build(estimate, counts.worked(start), is_asked_for)
 
     def charge(self, artifact: Artifact[Any]) -> None:

@@ -14,7 +14,7 @@ from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from pijit.bytecode.start import Start, parameters_of
-from pijit.driver.tiering.budget import Budget
+from pijit.driver.policy import Policy
 from pijit.runtime import _native
 
 if TYPE_CHECKING:
@@ -44,10 +44,10 @@ class Candidate(Protocol):
 class Units:
     """`seen` and `iterations` are shared by their profiles, since any may inline any other."""
 
-    def __init__(self, make_unit: Callable[[Start], Candidate]) -> None:
+    def __init__(self, make_unit: Callable[[Start], Candidate], policy: Policy) -> None:
         self._make_unit = make_unit
-        self.budget = Budget()
-        self.monitor = self.budget.monitor
+        self.monitor = _native.Monitor()
+        self.budget = policy.budget(self.monitor)
         self.seen: dict[Hashable, tuple[Pattern, ...]] = {}
         self.iterations: dict[Hashable, float] = {}
         self._members: list[Candidate] = []

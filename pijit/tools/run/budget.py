@@ -1,54 +1,58 @@
-"""Bounds the time that `pijit run` spends on compiles which may not pay for themselves."""
+"""The compile budget of `pijit run`: one for the whole script, on tighter terms, and by the clock.
+
+Nobody has asked for these compiles. So less may be lost, and more is wagered only on the time that
+is in sight, or on code that is plain arithmetic.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import sys
-from dataclasses import dataclass, field
+import time
+from collections.abc import Iterator
+
+from pijit.driver.tiering.budget import HORIZON, Budget
 
 # In seconds: what loading NumPy, loading the compiler and a typical compile take.
-_NUMPY, _IMPORT, _COMPILE = 0.15, 0.35, 0.25
+_NUMPY, _IMPORT, _COMPILE = 0.15, 0.2, 0.2
 # What may be lost in all: so many seconds, and this share of the program's time.
 _SLACK, _SHARE = 0.2, 0.05
-# What one function's variants may cost: so many seconds, and this share of the program's time.
-_FIRST_VARIANTS, _SHARE_FOR_VARIANTS = 1.0, 0.5
 
 
-@dataclass
-class Bet:
-    """The decision to compile one function, taken with `ahead` seconds of work in sight."""
+class RunBudget(Budget):
+    """The sampler says how many seconds of work are `ahead`, and whether it `is_sure` of a gain."""
 
-    ahead: float
-    spent: float = 0.0
-    is_lost: bool = False
+    def __init__(self) -> None:
+        super().__init__(None)
+        self.ahead, self.is_sure = 0.0, False
+        self._metered = 0.0
 
-
-@dataclass
-class Budget:
-    """A doubtful bet is made only if losing it would fit, and counts as lost from the start.
-
-    A sure one is made whenever the losses so far fit.
-    """
-
-    bets: list[Bet] = field(default_factory=list)
-    loading: float = 0.0
+    @property
+    def work(self) -> float:
+        return time.thread_time() - self._metered
 
     @property
     def next_cost(self) -> float:
-        return _COMPILE + (0 if self.bets else _IMPORT) + (0 if "numpy" in sys.modules else _NUMPY)
+        loading = (0 if self._metered else _IMPORT) + (0 if "numpy" in sys.modules else _NUMPY)
+        return _COMPILE + loading
 
     @property
-    def lost(self) -> float:
-        """The compiler's import is lost too, until one bet stands."""
-        lost = [bet.spent for bet in self.bets if bet.is_lost]
-        return sum(lost) + (self.loading if len(lost) == len(self.bets) else 0)
+    def is_tight(self) -> bool:
+        return self.has_failed or not self.is_sure
 
-    def program_time(self, now: float) -> float:
-        return now - self.loading - sum(bet.spent for bet in self.bets)
+    @contextlib.contextmanager
+    def metering(self) -> Iterator[None]:
+        began = time.thread_time()
+        try:
+            yield
+        finally:
+            self._metered += time.thread_time() - began
 
-    def left(self, now: float, ahead: float) -> float:
-        """How much more may be lost."""
-        return _SLACK + _SHARE * (self.program_time(now) + ahead) - self.lost
+    def left(self, share: float | None = None) -> float:
+        horizon = max(self.ahead, self.work / 2, HORIZON if self.is_sure else 0)
+        wager = horizon * (self._best_share if share is None else share) ** 2
+        return _SLACK + _SHARE * (self.work + self.ahead) + wager - self._metered
 
-    def allows_variant(self, now: float, bet: Bet) -> bool:
-        length = self.program_time(now) + bet.ahead
-        return bet.spent <= _FIRST_VARIANTS + _SHARE_FOR_VARIANTS * length
+    def wait_to_capture(self, seconds: float) -> float:
+        """The first capture of plain arithmetic is made whatever loading the compiler has cost."""
+        return 0 if self.is_sure and not self.spent else super().wait_to_capture(seconds)

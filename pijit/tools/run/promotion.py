@@ -42,9 +42,9 @@ from pijit.ir.graph import Const
 from pijit.profiling.learning import HOT_EXITS, TakenExit
 from pijit.profiling.profile import Profile, Speculation
 from pijit.runtime import _native
-from pijit.tools.run.budget import Bet, Budget
-from pijit.tools.run.metering import MeteredPolicy
+from pijit.tools.run.budget import RunBudget
 from pijit.tools.run.mortality import death_is_seen
+from pijit.tools.run.policy import RunPolicy
 from pijit.tools.run.toplevel import LoopFunction
 
 _PROMOTED = {Opcode.LOAD_GLOBAL: Opcode.LOAD_LOCAL, Opcode.STORE_GLOBAL: Opcode.STORE_LOCAL}
@@ -147,16 +147,14 @@ class _Visits:
         return self.changed_at - before
 
 
-class LoopPolicy(MeteredPolicy):
+class LoopPolicy(RunPolicy):
     """Serves one top-level loop, in its plain form and in a promoted one for each set of names."""
 
     # No capture is to be repeated in the hope of an opaque call.
     refuted = (Speculation.NO_OPAQUE_CALL,)
 
-    def __init__(
-        self, loop: LoopFunction, compiled: Jit[..., Any], budget: Budget, bet: Bet
-    ) -> None:
-        super().__init__(compiled, budget, bet)
+    def __init__(self, loop: LoopFunction, compiled: Jit[..., Any], budget: RunBudget) -> None:
+        super().__init__(compiled, budget)
         self.retires = False  # the visits are timed instead
         self._plain, self._scope = loop.decoded, loop.function.__globals__
         self._private = loop.private

@@ -19,7 +19,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from pijit import settings
-from pijit.tools.run.budget import Bet, Budget
+from pijit.tools.run.budget import RunBudget
 from pijit.tools.run.evidence import IsUsers, is_worth_compiling
 from pijit.tools.run.frames import Place, Running, is_plain
 from pijit.tools.run.hook import hook
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from pijit.driver.dispatcher import Dispatcher
     from pijit.driver.function import Jit
     from pijit.runtime import _native
-    from pijit.tools.run.metering import MeteredPolicy
+    from pijit.tools.run.policy import RunPolicy
     from pijit.tools.run.toplevel import LoopFunction, Script
 
 _TICK_NANOSECONDS = 10_000_000
@@ -43,7 +43,7 @@ _HOT, _BLIND, _BLIND_SHARE = 0.03, 0.1, 0.3
 _SHORT_ITERATION, _WAIT_FOR_OUTER, _LONGEST_WAIT = 0.025, 0.15, 0.3
 # How much of the other time is remembered after each tick, as a function may turn to arithmetic.
 _MEMORY = 0.95
-_MOST_FRAMES = 40
+_MOST_FRAMES, _NEAR_FRAMES = 40, 3
 # A tick may import a module, which breaks Python's locks if it comes while one is being taken.
 _NOT_REENTRANT = (__file__, "<frozen importlib")
 
@@ -81,8 +81,8 @@ class Sampler:
     def __init__(self, is_users: IsUsers) -> None:
         self._is_users = is_users
         self._targets: _native.Targets = {}
-        self._adopted: dict[FunctionType, tuple[Dispatcher, MeteredPolicy]] = {}
-        self._budget, self._next_bet = Budget(), Bet(0)
+        self._adopted: dict[FunctionType, tuple[Dispatcher, RunPolicy]] = {}
+        self._budget = RunBudget()
         self._script: Script | None = None
         self._handed_over: set[tuple[FunctionType, Place]] = set()
         self._profiles: dict[Place, _Profile] = collections.defaultdict(_Profile)
@@ -148,7 +148,8 @@ class Sampler:
         ahead = self._time_ahead(stack, now)
         if returned and not self._is_users({}, returned.co_filename):
             returned = None
-        left, is_sure, is_numeric = self._budget.left(now, ahead or 0), False, False
+        self._budget.ahead = ahead or 0
+        left, is_sure, is_numeric = self._budget.left(), False, False
         if stack and (stack[0].frame is top or _is_in_numpy(top)):
             judge = functools.partial(is_worth_compiling, stack[0].frame, returned, self._is_users)
             is_sure = judge(must_be_sure=True)
@@ -157,14 +158,17 @@ class Sampler:
         for place, serial in self._places.items():
             self._profiles[place].add(now - self._last_tick, is_numeric, serial)
         if is_numeric and left >= 0:
-            self._next_bet = Bet(ahead or 0, is_lost=not is_sure)
-            self._choose(stack, ahead, now)
+            self._budget.is_sure = is_sure
+            # A frame far above the arithmetic takes in much other code, and so is a doubtful gain.
+            self._choose(
+                stack if left > self._budget.next_cost else stack[:_NEAR_FRAMES], ahead, now
+            )
 
-    def _time_needed(self, ahead: float | None, now: float) -> float:
-        """How long a function must have computed to be worth a bet."""
+    def _time_needed(self, ahead: float | None) -> float:
+        """How long a function must have computed to be worth a compile."""
         cost = self._budget.next_cost
         if ahead is None:
-            so_far = self._budget.program_time(now) - self._started
+            so_far = self._budget.work - self._started
             return min(cost, max(_BLIND, _BLIND_SHARE * so_far))
         return _HOT if ahead > cost else cost
 
@@ -185,7 +189,7 @@ class Sampler:
 
     def _choose(self, stack: list[Running], ahead: float | None, now: float) -> None:
         """The innermost frame that has lasted, if it can be handed over, or else its callee."""
-        choice, needed = None, self._time_needed(ahead, now)
+        choice, needed = None, self._time_needed(ahead)
         has_future = ahead is None or ahead > self._budget.next_cost
         for depth, running in enumerate(stack):
             has_lasted = now - self._births.get(running.serial, now) >= _HOT
@@ -210,23 +214,22 @@ class Sampler:
         settings.log.info("%s is hot, and will be compiled", function.__qualname__)
         # The compiler's own calls, and its imports, are many and of no interest.
         hook.watch(None, 0)
-        self._targets[function], before = None, time.thread_time()
+        self._targets[function] = None
         # What has been measured of its callers no longer holds.
         for place in self._places:
             self._profiles.pop(place, None)
         self._loops = {}
         try:
-            from pijit.driver.dispatcher import Dispatcher
-            from pijit.tools.run.adoption import adopt
-            from pijit.tools.run.metering import MeteredPolicy
-            from pijit.tools.run.promotion import LoopPolicy
+            with self._budget.metering():
+                from pijit.driver.dispatcher import Dispatcher
+                from pijit.tools.run.adoption import adopt
+                from pijit.tools.run.policy import RunPolicy
+                from pijit.tools.run.promotion import LoopPolicy
 
             self._targets[vars(Dispatcher)["miss"]] = True
-            compiled, bet = adopt(function, self._targets), self._next_bet
-            self._budget.loading += time.thread_time() - before
-            self._budget.bets.append(bet)
-            kind = functools.partial(LoopPolicy, loop) if loop else MeteredPolicy
-            compiled._dispatcher = Dispatcher(policy := kind(compiled, self._budget, bet))
+            compiled = adopt(function, self._targets)
+            kind = functools.partial(LoopPolicy, loop) if loop else RunPolicy
+            compiled._dispatcher = Dispatcher(policy := kind(compiled, self._budget))
             self._adopted[function] = compiled._dispatcher, policy
             return compiled
         finally:
@@ -236,7 +239,7 @@ class Sampler:
         """A function that runs in CPython after all does so sooner if the hook lets it."""
         for function, (dispatcher, policy) in list(self._adopted.items()):
             if policy.has_failed(dispatcher.variants):
-                self._targets[function], policy.bet.is_lost = None, True
+                self._targets[function] = None
                 del self._adopted[function]
 
     def _start_tracing(self, running: Running, now: float) -> None:

@@ -7,13 +7,14 @@ import sys
 import textwrap
 import time
 
+import numpy as np
 import pytest
 
 import pijit
 from pijit.driver.dispatcher import Dispatcher
-from pijit.tools.run.budget import Bet, Budget
-from pijit.tools.run.metering import MeteredPolicy
+from pijit.tools.run.budget import RunBudget
 from pijit.tools.run.outlines import outline
+from pijit.tools.run.policy import RunPolicy
 from pijit.tools.run.sampler import Sampler
 from pijit.tools.run.toplevel import read_script
 
@@ -281,23 +282,28 @@ def test_a_tick_does_nothing_inside_the_import_system(file):
     assert bool(asked) == (file == "script.py")
 
 
-def test_a_lost_bet_must_be_earned_back_before_the_next():
-    budget = Budget()
-    assert 0 < budget.left(now=0.1, ahead=0) < budget.next_cost
-    budget.bets.append(Bet(ahead=1, spent=0.3, is_lost=True))
-    budget.loading = 0.4
-    assert budget.left(now=1, ahead=2) < 0
-    assert budget.left(now=11, ahead=0) > 0 and budget.left(now=1, ahead=10) > 0
+def test_a_lost_compile_must_be_earned_back_before_the_next(monkeypatch):
+    monkeypatch.setattr(time, "thread_time", lambda: now)
+    now, budget = 0.1, RunBudget()
+    assert 0 < budget.left() < budget.next_cost
+    with budget.metering():
+        now = 0.8
+    assert budget.left() < 0 < budget.wait_to_capture(0.1)
+    budget.ahead = 12
+    assert budget.left() > 0
+    budget.ahead, now = 0, 13
+    assert budget.left() > 0
 
 
 def test_variants_stop_when_they_have_cost_too_much(native_runs):
-    compiled, bet = pijit.jit(lambda x: x * x + x), Bet(ahead=0)
-    compiled._dispatcher = Dispatcher(policy := MeteredPolicy(compiled, Budget([bet]), bet))
-    assert (
-        compiled(2) == 6 and bet.spent > 0 and not policy.has_failed(compiled._dispatcher.variants)
-    )
-    bet.spent += time.thread_time() + 2
-    assert compiled(0.5) == 0.75 and (compiled.stats().compiles, native_runs()) == (1, 1)
+    compiled, budget = pijit.jit(lambda x: x * x + x), RunBudget()
+    budget.ahead = 60
+    compiled._dispatcher = Dispatcher(policy := RunPolicy(compiled, budget))
+    policy.is_eager = False
+    assert compiled(np.ones(9)).sum() == 18 and not policy.has_failed(compiled._dispatcher.variants)
+    budget._metered += time.thread_time() + 100
+    assert compiled(np.ones((3, 3))).sum() == 18
+    assert (compiled.stats().compiles, native_runs()) == (1, 1)
 
 
 def test_an_iterator_is_only_read_where_the_loop_can_go_on():
