@@ -16,6 +16,7 @@ from pijit.profiling import questions
 
 # Nanoseconds that CPython and NumPy take, and that native code takes instead.
 _INSTRUCTION, _OPERATION, _ON_NUMPY_SCALARS, _ON_ARRAYS = 3, 20, 70, 400
+_ATTRIBUTE, _INLINED_CALL = 8, 60
 _PER_ELEMENT, _UNKNOWN_SIZE = 0.2, 20_000
 # With no loop, a saving smaller than this for each opaque call would never be noticed.
 _LOST_BESIDE_OPAQUE_CALL = 1500
@@ -28,11 +29,15 @@ _OPERATIONS = (Opcode.APPLY, Opcode.CALL, Opcode.STORE_ITEM, Opcode.FOR_ITER, Op
 
 def _saving_of(opcode: Opcode, operands: Sequence[ValueNode], ops: Sequence[Op]) -> float:
     cost = sum(OPS[op.name].nanoseconds for op in ops)
+    if opcode in (Opcode.LOAD_ATTRIBUTE, Opcode.STORE_ATTRIBUTE):
+        return _ATTRIBUTE - cost
     if opcode not in _OPERATIONS or any(op.name in ("call", "call_pure") for op in ops):
         return _INSTRUCTION - cost
     elements = [_elements(v.type) for op in ops for v in op.results if isinstance(v.type, Array)]
     if elements or any(op.name in ("reduce", "assign", "matmul") for op in ops):
         return _ON_ARRAYS + _PER_ELEMENT * max(elements, default=0) - cost
+    if opcode is Opcode.CALL and not any(op.results for op in ops):
+        return _INLINED_CALL - cost
     is_numpys = any(node.info.dtype is not None for node in operands)
     return (_ON_NUMPY_SCALARS if is_numpys else _OPERATION) - cost
 

@@ -44,6 +44,7 @@ class Capture:
     facts: list[Fact]
     observes: bool
     assumed: set[Assumption]
+    inlined: tuple[Decoded, ...]
 
     @property
     def returns(self) -> bool:
@@ -139,5 +140,5 @@ def capture(
                 continue
             raise
         graph.replace(inputs.fixed)
-        return Capture(graph, inputs, t.facts, t.observes, t.assumed)
+        return Capture(graph, inputs, t.facts, t.observes, t.assumed, tuple(t.interpreted))
     raise Declined(Reason.LIMIT, f"more than {MOST_RESTARTS} containers to plan", start.where)

@@ -20,10 +20,14 @@ from pijit.driver.build_cost import build_seconds
 from pijit.driver.journal import Event
 from pijit.driver.policy import Policy
 from pijit.errors import Reason
+from pijit.ir.analysis.exactness import gives_same_bits
 from pijit.profiling import questions
 from pijit.profiling.profile import Expectation, Profile, Speculation, UnknownResults
 from pijit.profiling.questions import Question
 from pijit.runtime.guards import Guards
+
+# The seconds of a build that is worth a thread.
+_LONG_BUILD = 0.5
 
 
 def compile(
@@ -59,7 +63,7 @@ def compile(
                 )
                 captured, asked = run(), [Question(questions.refute, operands, None)]
         with contextlib.closing(captured.inputs):
-            artifact = _finish(captured, start, profile, policy, wants)
+            artifact = _finish(captured, start, profile, policy, effort, wants)
             asked += captured.inputs.questions
     except Declined as declined:
         forget_questions()
@@ -97,8 +101,20 @@ def _estimate(captured: Capture) -> Estimate:
     )
 
 
+def _may_finish_later(captured: Capture, estimate: Estimate) -> bool:
+    """See `driver/background.py`."""
+    graph = captured.graph
+    if estimate.build_seconds < _LONG_BUILD or estimate.guesses or graph.error_mode:
+        return False
+    leaves = (op.exit for op in graph.ops() if op.name == "leave" and op.exit)
+    is_closed = all(exit.reason is Reason.RAISE for exit in leaves)
+    has_handlers = any(step.handled for each in captured.inlined for step in each.instructions)
+    has_loops = any(op.name == "poll" for op in graph.ops())
+    return is_closed and not (has_handlers or has_loops) and gives_same_bits(graph)
+
+
 def _finish(
-    captured: Capture, start: Start, profile: Profile, policy: Policy, wants: Wants
+    captured: Capture, start: Start, profile: Profile, policy: Policy, effort: Effort, wants: Wants
 ) -> Artifact[Any]:
     policy.review(captured, start)
     declared_shapes.guard_declared(policy.options, captured.inputs)
@@ -107,6 +123,11 @@ def _finish(
     estimate, assumptions = _estimate(captured), captured.assumed | profile.standing()
     calls = (op.exit for op in captured.graph.ops() if op.name == "call" and op.exit)
     calls_python = any(exit.reason is Reason.OPAQUE for exit in calls)
-    code, exits = policy.build(captured, profile) if wants(estimate) else policy.skip(captured)
+    if not wants(estimate):
+        code, exits = policy.skip(captured)
+    elif effort.may_go_on and not calls_python and _may_finish_later(captured, estimate):
+        code, exits = policy.build_later(captured, profile)
+    else:
+        code, exits = policy.build(captured, profile)
     guards = captured.inputs.guards.finish(captured.graph.error_mode, calls_python)
     return Artifact(guards, 0, estimate, code, exits, frozenset(assumptions))

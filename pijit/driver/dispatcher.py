@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 from pijit import settings
 from pijit.bytecode.start import Start
 from pijit.driver.artifact import Artifact
+from pijit.driver.background import PendingCode
 from pijit.driver.caching.artifacts import obtain
 from pijit.driver.journal import Event
 from pijit.driver.policy import Policy
@@ -50,14 +51,14 @@ def _compiling() -> Iterator[None]:
                 gc.collect(0)
 
 
-def _summary(artifact: Artifact[Any], wait: float) -> str:
-    captured = f"captured in about {artifact.capture_seconds:.2f} s"
-    if artifact.refusal:
-        return f"{captured}, and stopped: {artifact.refusal.detail or 'it needs a profile'}"
+def _log(start: Start, artifact: Artifact[Any], wait: float) -> None:
     estimate = artifact.estimate
     bargain = f"{estimate.share:.0%} saved for a build of {estimate.build_seconds:.2f} s"
-    verdict = "built" if artifact.code else f"waits for {wait:.2f} s of work"
-    return f"{captured}; {bargain}: {verdict}"
+    verdict = f"{bargain}: built" if artifact.code else f"{bargain}: waits for {wait:.2f} s of work"
+    if artifact.refusal:
+        verdict = f"stopped: {artifact.refusal.detail or 'it needs a profile'}"
+    name, seconds = start.code.co_qualname, artifact.capture_seconds
+    settings.log.debug("%s at %d: captured in %.2f s; %s", name, start.index, seconds, verdict)
 
 
 class Dispatcher:
@@ -95,6 +96,7 @@ class Dispatcher:
         with _compiling(), announcing_delay(start):
             if self._misses > before:
                 return True  # another thread has compiled meanwhile
+            self.variants.finish_pending()
             if not start.index:
                 self.tier.serve(table, start)
             try:
@@ -112,9 +114,8 @@ class Dispatcher:
 
     def _add(self, table: Any, start: Start, arguments: tuple[Any, ...]) -> bool:
         policy, tier, rivals = self.policy, self.tier, self.variants.of(table)
-        if wait := tier.wait_to_capture(
-            start, bool(rivals) and rivals[-1].is_superseded(arguments)
-        ):
+        is_edited = bool(rivals) and rivals[-1].is_superseded(arguments)
+        if wait := tier.wait_to_capture(start, is_edited):
             tier.postpone(table, start, wait)
             return False
         if not self._make_room(rivals, arguments):
@@ -123,14 +124,7 @@ class Dispatcher:
         self._note_cause(rivals, arguments)
         artifact, wait = self._obtain(start, arguments)
         tier.charge(artifact)
-        name = start.code.co_qualname
-        settings.log.debug(
-            "%s at %d, after %.2f s: %s",
-            name,
-            start.index,
-            self.units.budget.work,
-            _summary(artifact, wait),
-        )
+        _log(start, artifact, wait)
         if artifact.refusal:
             return self._after_refusal(table, start, artifact)
         if wait == math.inf and tier.narrow(table, start):
@@ -139,13 +133,21 @@ class Dispatcher:
             tier.postpone(table, start, wait)
             return False
         self._forgive_edit(artifact)
-        variant = Variant(table, artifact, artifact.code and policy.load(artifact.code))
-        self.variants.append(variant)
-        self.variants.install(variant)
+        self._load(table, artifact)
         if artifact.code is None:
             self.journal.note(Event(Reason.UNPROFITABLE, start.where))
         tier.settle(table, start, artifact)
         return True
+
+    def _load(self, table: Any, artifact: Artifact[Any]) -> None:
+        code = artifact.code
+        is_ready = code and not isinstance(code, PendingCode)
+        variant = Variant(table, artifact, self.policy.load(code) if is_ready else None)
+        self.variants.append(variant)
+        self.variants.install(variant)
+        if isinstance(code, PendingCode):
+            code.listeners.append(functools.partial(self.variants.complete, variant))
+            code.start()
 
     def _obtain(self, start: Start, arguments: tuple[Any, ...]) -> tuple[Artifact[Any], float]:
         """Also how long CPython is to go on before a graph is built, if it was not."""

@@ -9,6 +9,8 @@ from typing import Any
 
 from pijit import settings
 from pijit.codegen import generate
+from pijit.codegen.program import Program
+from pijit.driver.background import PendingCode
 from pijit.driver.pullback import Pullback
 from pijit.errors import CompilerError
 from pijit.fusion import schedule
@@ -68,13 +70,24 @@ def _compile_pullback(graph: Graph) -> Callable[..., Sequence[Any]]:
     return Pullback(built.code, count, failures)
 
 
-def build(graph: Graph, watch: Watcher | None = None, target: Target | None = None) -> Built:
-    """Native code for a graph that `optimise` has been through, by default for this processor."""
+def lower(graph: Graph, watch: Watcher | None = None, target: Target | None = None) -> Program:
+    """LLVM text for a graph that `optimise` has been through, by default for this processor."""
     target = target or Target.host()
     if settings.Optimisation.STORE_FUSION.is_on:
         fuse_stores(graph)
     schedule(graph, target)
     _after("schedule", graph, watch)
-    program, hits = generate(graph, target), []
+    return generate(graph, target)
+
+
+def build(graph: Graph, watch: Watcher | None = None, target: Target | None = None) -> Built:
+    """The same as machine code."""
+    program, hits = lower(graph, watch, target), []
     code = engine.build(program.llvm, program.objects, on_disk_hit=lambda: hits.append(True))
     return Built(code, program.exits, bool(hits))
+
+
+def build_later(graph: Graph) -> tuple[PendingCode, tuple[Exit, ...]]:
+    program = lower(graph)
+    llvm, objects = program.llvm, program.objects
+    return PendingCode(objects, lambda: engine.build(llvm, objects).image), program.exits

@@ -172,6 +172,16 @@ class Policy:
         objects = (describer.exit(o) if type(o) is Exit else o for o in built.code.objects)
         return built.code._replace(objects=tuple(objects)), tuple(map(describer.exit, built.exits))
 
+    def build_later(self, captured: Capture, profile: Profile) -> Built:
+        """The same with a `PendingCode`, for a graph that makes no opaque call."""
+        from pijit.capture.exit_descriptors import Describer
+        from pijit.driver import pipeline
+
+        self.optimise(captured, profile, None)
+        pending, exits = pipeline.build_later(captured.graph)
+        self.journal.note_build(is_from_disk=False)
+        return pending, tuple(map(Describer().exit, exits))
+
     def skip(self, captured: Capture) -> Built:
         """In place of `build`, for a graph that is not wanted."""
         return None, ()

@@ -14,7 +14,7 @@ from pijit.driver import compiler, dispatcher, exits, pipeline, policy, variants
 from pijit.driver.caching import artifacts
 from pijit.driver.caching.routes import Call
 from pijit.driver.caching.serialisation import Unstorable, deserialise, serialise
-from pijit.driver.tiering import budget, efforts, tier
+from pijit.driver.tiering import budget, efforts, tier, units
 from pijit.ir import evaluator
 from pijit.ir.ops.table import Failed
 from pijit.ir.verifier import verify
@@ -162,6 +162,8 @@ class Evaluation:
             mock.patch.object(evaluator, "run_op", watched),
             mock.patch.object(policy.Policy, "build", lambda *args: self._build(*args)),
             mock.patch.object(variants.Variants, "install", noting),
+            # The hook would take this harness for the program.
+            mock.patch.object(units.Units, "open", lambda *_: None),
             serialising(),
         ):
             yield self

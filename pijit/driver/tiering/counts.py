@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable, Hashable, Iterable
 from types import CodeType
@@ -140,6 +141,18 @@ class Counts:
             self._units.add(counter.stand_in.__code__, None, TRANSPARENT)
             self._is_probing = own.is_probing
             counter.most_calls = counter.calls + _PROBED_CALLS if own.is_probing else NEVER
+
+    def monitor_generators(self) -> None:
+        """If the function makes generators, have their calls seen whoever resumes them."""
+        start, counter = self._start, self.counter
+        if not (start and counter and start.code.co_flags & inspect.CO_GENERATOR):
+            return
+        from pijit.deopt.generator_code import calling_through
+
+        counter.stand_in = calling_through(self._units.monitor.caller(), start.code, start.globals)
+        if counter.stand_in:
+            self._units.add(counter.stand_in.__code__, None, TRANSPARENT)
+        self.wake_after(math.inf)
 
     def stop_probing(self) -> None:
         """The function's calls are counted from now on at what they have cost so far."""

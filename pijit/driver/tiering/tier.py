@@ -180,7 +180,10 @@ class Tier:
         if not self._policy.is_tiered:
             return Effort()
         effort = self._efforts.of(start, self._is_loop(start))
-        return effort._replace(may_profile=self._may_profile(start))
+        # What CPython does meanwhile must not be counted, since that depends on the clock.
+        is_first = self._is_root and not (start.index or self._variants or self.counts.counter)
+        may_go_on = is_first and not (self._policy.is_eager or self._policy.is_sampled)
+        return effort._replace(may_profile=self._may_profile(start), may_go_on=may_go_on)
 
     def wait_to_capture(self, start: Start, is_edited: bool) -> float:
         """The seconds of work in CPython before a capture is worth a try."""
@@ -281,6 +284,7 @@ class Tier:
             # For any other reason, its frame may be looked at.
             self.fall_back(may_stand_in=reason in (Reason.UNPROFITABLE, Reason.LIMIT))
             self._is_refused = True
+            self.counts.monitor_generators()
             if self.counts.counter and table.runs_in_cpython:
                 self.counts.counter.table = None
 

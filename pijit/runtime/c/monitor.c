@@ -196,9 +196,14 @@ static PyObject *call_as_bound(PyObject *function, struct _PyInterpreterFrame *f
 static Py_NO_INLINE PyObject *run_stand_in(PyObject *stand_in, struct _PyInterpreterFrame *frame) {
     PyObject *closure = PyFunction_GET_CLOSURE(FRAME_FUNCTION(frame)), *result = NULL;
     Py_INCREF(stand_in); /* which keeps alive what its code refers to weakly */
-    PyObject *function = closure ? PyFunction_New(PyFunction_GET_CODE(stand_in),
-                                                  PyFunction_GET_GLOBALS(stand_in))
-                                 : Py_NewRef(stand_in);
+    PyFunctionObject *own = (PyFunctionObject *)FRAME_FUNCTION(frame);
+    int is_generator = FRAME_CODE(frame)->co_flags & CO_GENERATOR; /* named as its function is */
+    PyObject *function = closure || is_generator
+                             ? PyFunction_NewWithQualName(PyFunction_GET_CODE(stand_in),
+                                                          own->func_globals, own->func_qualname)
+                             : Py_NewRef(stand_in);
+    if (function && is_generator)
+        Py_SETREF(((PyFunctionObject *)function)->func_name, Py_NewRef(own->func_name));
     if (function && (!closure || PyFunction_SetClosure(function, closure) == 0))
         result = call_as_bound(function, frame);
     Py_XDECREF(function);
@@ -404,6 +409,45 @@ static PyObject *monitor_add(Monitor *self, PyObject *counter) {
     return Py_XNewRef(kept);
 }
 
+/* Given a weak reference to a monitor, a callee and its arguments, makes the call beneath that. */
+static PyObject *call_monitored(PyObject *reference, PyObject *const *args, Py_ssize_t count,
+                                PyObject *kwnames) {
+    if (count < 1)
+        return PyErr_Format(PyExc_TypeError, "a monitored call needs a callee");
+    PyObject *callee = args[0];
+    int may_be_python = PyFunction_Check(callee) || PyMethod_Check(callee) ||
+                        PyType_HasFeature(Py_TYPE(callee), Py_TPFLAGS_HEAPTYPE);
+    int is_seen = may_be_python && !pijit_needs_interpreter(PyThreadState_Get(), 0);
+    PyObject *monitor = is_seen ? PyObject_CallNoArgs(reference) : Py_NewRef(Py_None);
+    if (!monitor)
+        return NULL;
+    if (monitor == Py_None) {
+        Py_DECREF(monitor);
+        return PyObject_Vectorcall(callee, args + 1, count - 1, kwnames);
+    }
+    Context outer = pijit_enter_monitor(monitor);
+    Py_DECREF(monitor);
+    PyObject *result = PyObject_Vectorcall(callee, args + 1, count - 1, kwnames);
+    pijit_leave_monitor(outer);
+    return result;
+}
+
+static PyObject *monitor_caller(Monitor *self, PyObject *unused) {
+    static PyMethodDef definition = {"call", (PyCFunction)(void (*)(void))call_monitored,
+                                     METH_FASTCALL | METH_KEYWORDS};
+    PyObject *reference = PyWeakref_NewRef((PyObject *)self, NULL);
+    PyObject *caller = reference ? PyCFunction_New(&definition, reference) : NULL;
+    Py_XDECREF(reference);
+    return caller;
+}
+
+static PyMethodDef monitor_methods[] = {
+    {"add", (PyCFunction)monitor_add, METH_O, NULL},
+    {"caller", (PyCFunction)monitor_caller, METH_NOARGS,
+     "Gives call(callee, ...), whose frames this monitor sees. It holds the monitor weakly."},
+    {NULL},
+};
+
 static int monitor_traverse(Monitor *self, visitproc visit, void *arg) {
     Py_VISIT(self->counters);
     Py_VISIT(self->meet);
@@ -417,6 +461,8 @@ static int monitor_clear(Monitor *self) {
 
 static void monitor_dealloc(Monitor *self) {
     PyObject_GC_UnTrack(self);
+    if (self->weak_references)
+        PyObject_ClearWeakRefs((PyObject *)self);
     Py_XDECREF(self->meet);
     Py_XDECREF(self->counters);
     Py_TYPE(self)->tp_free(self);
@@ -440,7 +486,8 @@ PyTypeObject pijit_MonitorType = {
     .tp_clear = (inquiry)monitor_clear,
     .tp_dealloc = (destructor)monitor_dealloc,
     .tp_members = monitor_members,
-    .tp_methods = (PyMethodDef[]){{"add", (PyCFunction)monitor_add, METH_O, NULL}, {NULL}},
+    .tp_methods = monitor_methods,
+    .tp_weaklistoffset = offsetof(Monitor, weak_references),
 };
 
 int pijit_monitor_init(PyObject *module) {

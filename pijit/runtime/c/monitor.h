@@ -16,6 +16,7 @@ typedef struct {
     PyObject_HEAD
     PyObject *counters; /* a dict, by the address of the code */
     PyObject *meet;     /* makes the counter of a function; NULL if no frame is to be seen */
+    PyObject *weak_references;
     int64_t work;       /* done by CPython */
     int64_t saved;      /* by the units that the hook has run */
     int64_t overhead;   /* of the hook */

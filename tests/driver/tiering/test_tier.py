@@ -12,8 +12,9 @@ import pytest
 from scipy import optimize
 
 import pijit
-from pijit.driver import pipeline, waiting
+from pijit.driver import compiler, pipeline, waiting
 from pijit.driver.tiering import budget, efforts, tier
+from pijit.runtime import engine
 
 pytestmark = pytest.mark.usefixtures("default_policy")
 
@@ -286,3 +287,47 @@ def test_a_long_compile_says_so_on_a_terminal(is_terminal, monkeypatch):
     monkeypatch.setattr(sys, "stderr", screen := Screen())
     assert pijit.jit(series)(1.0) == series(1.0)
     assert ("still compiling series" in screen.getvalue()) is is_terminal
+
+
+def test_a_decorated_generator_is_a_real_one_and_what_it_calls_has_units(native_runs):
+    scale = 0.5
+
+    def levels(count, *more, **named):
+        try:
+            for i in range(count):
+                sent = yield series(i * scale, terms=max(*more)) if i else min(more, **named)
+                log.append(sent)
+        except KeyError:
+            yield from (series(x) for x in more)
+        finally:
+            log.append("closed")
+
+    outcomes = []
+    for function in (levels, pijit.jit(levels)):
+        log, generator = [], function(2000, 30, 40, key=abs)
+        found = [next(generator), *map(generator.send, range(1500)), generator.throw(KeyError)]
+        generator.close()
+        outcomes.append((found, log, type(generator), generator.__qualname__))
+    assert outcomes[0] == outcomes[1] and native_runs() > 500
+
+
+@pytest.mark.parametrize(("text", "goes_on"), [("x * y + 1", True), ("(x * y).sum() + x", False)])
+def test_cpython_goes_on_during_a_long_build_of_the_same_bits(
+    text, goes_on, monkeypatch, native_runs
+):
+    def held_back(*arguments, **named):
+        assert threading.current_thread() is threading.main_thread() or may_finish.wait(60)
+        return build(*arguments, **named)
+
+    may_finish, build, x = threading.Event(), engine.build, np.linspace(0, 1, 500)
+    monkeypatch.setattr(compiler, "_LONG_BUILD", 0)
+    monkeypatch.setattr(engine, "build", held_back)
+    compiled = pijit.jit(plain := eval(f"lambda x, y: {text}"))
+    assert compiled(x, x) == pytest.approx(plain(x, x)) and native_runs() == (not goes_on)
+    may_finish.set()
+    for thread in threading.enumerate():
+        if thread.name == "pijit compiler":
+            thread.join()
+    again = pijit.jit(plain)
+    assert (compiled(x, x) == again(x, x)).all() and native_runs() == 3 - goes_on
+    assert again.stats().disk_hits == 1
