@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 CHECKOUT = Path(__file__).resolve().parent.parent
-WITH_EXAMPLES = ("interface", "reports", "migrating", "recipes", "architecture")
+WITH_EXAMPLES = ("interface", "compiling", "reports", "migrating", "recipes", "architecture")
 PAGES = ["README.md", *(f"docs/{name}.md" for name in WITH_EXAMPLES)]
 
 
