@@ -6,6 +6,8 @@ releases whatever the frame still holds. So an exit or a failure needs no clean-
 
 from __future__ import annotations
 
+import collections
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -38,6 +40,8 @@ ALLOWANCE = 1 << 21
 _CALL_WORK, _MOST_WORK = 100, 1 << 30
 # An array this small may live in registers, so C is never shown its address.
 _MOST_IN_REGISTERS = 64
+# A fast path saves a call of C, and costs LLVM four blocks.
+_MOST_FAST_PATHS = 40
 
 
 def owner_of(value: Any) -> Llvm:
@@ -48,6 +52,14 @@ def static(number: Llvm) -> Int:
     return number if number.number is None else number.number
 
 
+def _worth_inlining(flow: ControlFlow, rules: Mapping[Op, Rule]) -> set[Op]:
+    """The ops whose fast paths are written out: so many, from the deepest loops outwards."""
+    depths = collections.Counter(block for loop in flow.loops for block in loop.blocks)
+    looping = sorted(filter(depths.get, flow.blocks), key=lambda block: -depths[block])
+    ops = (op for block in looping for op in block.ops if rules[op].has_fast_path(op))
+    return set(itertools.islice(ops, _MOST_FAST_PATHS))
+
+
 class Emitter:
     def __init__(
         self, function: Function, flow: ControlFlow, rules: Mapping[Op, Rule], counts_work: bool
@@ -55,6 +67,7 @@ class Emitter:
         self.function, self.builder = function, function.builder
         self.ownership = Ownership(flow, rules)
         self.placement = Placement(flow, rules, self.ownership)
+        self.inlined = _worth_inlining(flow, rules)
         self.values: dict[Value, Any] = {}
         self.exits: list[Exit] = []
         self.watch = ErrorWatch(function)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from pijit.ir.graph import Op
+from pijit.ir.ops.table import never
 from pijit.records import dataclass
 
 
@@ -24,7 +25,8 @@ class Rule:
     """`emit(emitter, op, *operands)` gives the op's one result, or a list of its results.
 
     An op that `keeps` its operands may hold on to them, so they cannot be on the stack. One that
-    `yields` may let other Python code run.
+    `yields` may let other Python code run. One that `has_fast_path` calls C, unless it is among
+    the emitter's `inlined` ops.
     """
 
     emit: Callable[..., Any]
@@ -32,6 +34,7 @@ class Rule:
     keeps: bool = False
     yields: bool = False
     accepts: Callable[[Op], bool] | None = None
+    has_fast_path: Callable[[Op], bool] = never
 
 
 RULES: dict[str, Rule] = {}

@@ -166,6 +166,10 @@ def _make_dict_iterator(view: str, table: Any, position: int, length: int) -> An
     return iterator
 
 
+def _make_entry_iterator(view: str, table: Any, cursor: int, left: int, size: int) -> Any:
+    return _native.place_iterator(iter(getattr(dict, view)(table)), cursor, left, size)
+
+
 def _make_set_iterator(_: None, table: Any, position: int, order: tuple[Any, ...]) -> Any:
     """A set that has changed size may change back before the next item is asked for."""
 
@@ -309,6 +313,9 @@ RANGE_ITERATOR = Kind("range iterator", _unknown, lambda _, *b: iter(range(*b)),
 FORWARD = Kind("iterator", _unknown, functools.partial(_over, iter), moving=(1,))
 BACKWARD = Kind("reversed", _unknown, functools.partial(_over, reversed), moving=(1,))
 DICT_ITERATOR = Kind("dict iterator", _unknown, _make_dict_iterator, moving=(1,))
+# Of a real dict. The parts are those that CPython's has: the dict, the cursor among its entries,
+# the count of items left, and the size at the start.
+ENTRY_ITERATOR = Kind("entry iterator", _unknown, _make_entry_iterator, moving=(1, 2))
 ENUMERATE = Kind("enumerate", lambda _: enumerate, lambda _, it, n: enumerate(it, n), moving=(1,))
 ZIP = Kind("zip", lambda _: zip, lambda strict, *iterators: zip(*iterators, strict=strict))
 # The parts are the set, the position, and a tuple of the items in CPython's order.
@@ -357,6 +364,7 @@ ITERATORS = (
     FORWARD,
     BACKWARD,
     DICT_ITERATOR,
+    ENTRY_ITERATOR,
     SET_ITERATOR,
     ENUMERATE,
     ZIP,

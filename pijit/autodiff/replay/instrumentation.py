@@ -63,7 +63,13 @@ _SLOTS: dict[Kind, tuple[int, Any]] = {
     Kind.DICTS: (2, _ENTRY),
     Kind.SEQUENCES: (1, _one(Items)),
 }
-_CONTAINER_READS = ("object_item", "object_length", "object_lookup", "object_contains")
+_CONTAINER_READS = (
+    "object_entry",
+    "object_item",
+    "object_length",
+    "object_lookup",
+    "object_contains",
+)
 
 
 def guarded_readings(graph: Graph, guards: Guards) -> list[Reading]:

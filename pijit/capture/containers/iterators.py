@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import inspect
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -45,6 +46,7 @@ from pijit.deopt.kinds import (
     BACKWARD,
     DICT_ITERATOR,
     ELEMENTS,
+    ENTRY_ITERATOR,
     ENUMERATE,
     EXHAUSTED,
     FORWARD,
@@ -61,6 +63,7 @@ from pijit.deopt.kinds import (
     ZIP,
     Emptied,
     End,
+    Kind,
 )
 from pijit.errors import Reason
 from pijit.ir.builder import constant
@@ -141,6 +144,9 @@ def iterate(t: Tracer, node: ValueNode, /) -> ValueNode:
         if is_native or keys is not None:
             count = mappings.size(t, table) if keys is None else constant(len(keys))
             return new(t, Compound(DICT_ITERATOR, (table, Constant(0), number_node(count)), view))
+        if not t.is_differentiating:  # a derivative follows the items through real iterators
+            size = number_node(mappings.size(t, table))
+            return new(t, Compound(ENTRY_ITERATOR, (table, Constant(0), size, size), view))
     if cls and _iterates_by_generator(cls):
         generator = call_special(t, cls, "__iter__", node)
         assert isinstance(generator, Ref)
@@ -205,6 +211,20 @@ def _next_in_dict(t: Tracer, iterator: Compound) -> tuple[ValueNode, ValueNode] 
     return entry, number_node(t.offset(position, 1))
 
 
+def _next_entry(t: Tracer, iterator: Compound) -> tuple[ValueNode, ...] | None:
+    if t.is_differentiating:
+        raise Unsupported("a dict's iterator from outside the derivative")
+    table = iterator.parts[0]
+    cursor, left, size = map(t.integer, iterator.parts[1:])
+    t.check(t.value("equal", mappings.size(t, table), size), Reason.RAISE)
+    following, *found = t.emit("object_entry", box(t, table), cursor)
+    if not t.decide(t.value("greater_equal", following, constant(0))):
+        return None
+    t.check(t.value("greater", left, constant(0)), Reason.RAISE)
+    item = mappings.expect_entry(t, table, found, str(iterator.data))
+    return item, number_node(following), number_node(t.offset(left, -1))
+
+
 def _next_in_set(t: Tracer, iterator: Compound) -> tuple[ValueNode, ValueNode] | None:
     table, at, order = iterator.parts
     position, count = t.integer(at), length(t, order)
@@ -244,11 +264,13 @@ def _next_in_wrapper(t: Tracer, iterator: Compound) -> tuple[ValueNode, ValueNod
     return step
 
 
-_STEPS = {
+# Each gives the item and then the new values of the parts that move, or None at the end.
+_STEPS: dict[Kind, Callable[[Tracer, Compound], tuple[ValueNode, ...] | None]] = {
     RANGE_ITERATOR: _next_in_range,
     FORWARD: _next_in_sequence,
     BACKWARD: _next_in_sequence,
     DICT_ITERATOR: _next_in_dict,
+    ENTRY_ITERATOR: _next_entry,
     SET_ITERATOR: _next_in_set,
     INDICES: _next_index,
     ENUMERATE: _next_numbered,
@@ -264,7 +286,7 @@ def _exhausted(t: Tracer, iterator: Compound) -> Compound:
     if keeps_its_parts or cls in (str, bytes, range):
         return iterator
     make = reversed if iterator.kind is BACKWARD else iter
-    if iterator.kind is DICT_ITERATOR:
+    if iterator.kind in (DICT_ITERATOR, ENTRY_ITERATOR):
         return Compound(EXHAUSTED, (), Emptied(getattr(dict, str(iterator.data)), dict))
     cls = tuple if not cls or issubclass(cls, tuple) else cls
     return Compound(EXHAUSTED, (), Emptied(make, cls))
@@ -284,8 +306,9 @@ def advance(t: Tracer, ref: ValueNode) -> ValueNode | None:
     if (step := _STEPS[iterator.kind](t, iterator)) is None:
         t.state.update(ref, _exhausted(t, iterator))
         return None
-    parts = list(iterator.parts)
-    item, parts[iterator.kind.moving[0]] = step
+    parts, (item, *moved) = list(iterator.parts), step
+    for position, part in zip(iterator.kind.moving, moved, strict=True):
+        parts[position] = part
     t.state.update(ref, replace(iterator, parts=tuple(parts)))
     return item
 

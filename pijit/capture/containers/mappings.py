@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 from pijit.capture.calls.pure_builtins import is_plain
@@ -28,7 +30,7 @@ from pijit.capture.values.nodes import (
     dict_node,
     tuple_node,
 )
-from pijit.capture.values.type_hints import place_of, remember
+from pijit.capture.values.type_hints import place_of, remember, seen_here
 from pijit.deopt.kinds import DICT, EMPTY, ContainerClass
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
@@ -36,10 +38,12 @@ from pijit.ir.graph import Value
 from pijit.ir.types import INT, Scalar
 from pijit.library.protocol import Unsupported
 from pijit.profiling import questions
+from pijit.profiling.patterns import including
 from pijit.runtime import _native
 
 DICTS = (dict, collections.defaultdict, collections.Counter)
 _SAMPLED_VALUES = 4
+_KEYS = "<the keys>"  # beside a dict's place, that of the hints about its keys
 
 
 def constant_key(t: Tracer, key: ValueNode) -> Any:
@@ -119,10 +123,33 @@ def entry_at(t: Tracer, table: ValueNode, position: Value, view: str) -> ValueNo
     return value if view == "values" else tuple_node((key, value))
 
 
+def expect_entry(t: Tracer, table: ValueNode, found: Sequence[Value], view: str) -> ValueNode:
+    """What a real dict's view gives for an entry's key and value."""
+    example, place = t.inputs.example_of(t.state.view(table)), place_of(t, table)
+    entries = dict.items(example) if type(example) in DICTS else ()
+    samples = list(itertools.islice(entries, _SAMPLED_VALUES)) * 2
+    pairs = [p.items for p in seen_here(t) if p.items and len(p.items) == 2 and view == "items"]
+
+    def part(n: int) -> ValueNode:
+        likely = *t.hints.get(place if n else (place, _KEYS), ()), *(pair[n] for pair in pairs)
+        likely = functools.reduce(including, likely, ())
+        return expect(t, found[n], [sample[n] for sample in samples], likely)
+
+    return tuple_node(map(part, (0, 1))) if view == "items" else part(int(view == "values"))
+
+
 def find(
-    t: Tracer, table: ValueNode, key: ValueNode, *, wants_value: bool = True
+    t: Tracer,
+    table: ValueNode,
+    key: ValueNode,
+    *,
+    wants_value: bool = True,
+    is_likely: bool = False,
 ) -> ValueNode | None:
-    """The value under the key, or None on the path where there is none."""
+    """The value under the key, or None on the path where there is none.
+
+    A key that `is_likely` to be in a real dict is not first asked for.
+    """
     contents = t.state.view(table)
     if not is_plain(t, key) or t.state.class_of(key) is slice:
         raise Unsupported
@@ -140,7 +167,7 @@ def find(
         if not t.decide(t.value("greater_equal", position, constant(0))):
             return None
         return entry_at(t, contents, position, "values") if wants_value else NONE
-    return _find_in_object(t, contents, key, known, wants_value)
+    return _find_in_object(t, contents, key, known, wants_value, is_likely)
 
 
 def _box_key(t: Tracer, key: ValueNode) -> Value:
@@ -167,7 +194,7 @@ def _guards_can_find(t: Tracer, table: Source, key: Any) -> bool:
 
 
 def _find_in_object(
-    t: Tracer, table: ValueNode, key: ValueNode, known: Any, wants_value: bool
+    t: Tracer, table: ValueNode, key: ValueNode, known: Any, wants_value: bool, is_likely: bool
 ) -> ValueNode | None:
     example = t.inputs.example_of(table)
     source = t.inputs.source_of(table) if type(example) in DICTS else None
@@ -180,8 +207,7 @@ def _find_in_object(
     operands = box(t, table), _box_key(t, key)
     is_known = type(example) in DICTS and known is not UNKNOWN
     has_example = is_known and _native.is_plain_lookup(example, known) and known in example
-    is_likely = has_example and wants_value and not t.has_failed(Reason.MISSING)
-    if not is_likely:
+    if not ((is_likely or has_example) and wants_value) or t.has_failed(Reason.MISSING):
         if not t.decide(t.value("object_contains", *operands, exit=t.exit(Reason.DOMAIN))):
             return None
     if not wants_value:
@@ -218,6 +244,7 @@ def put(t: Tracer, table: ValueNode, key: ValueNode, value: ValueNode) -> None:
         t.inputs.guards.present(t.inputs.lookup(source, known).register)
     overwrite(t, "object_put", box(t, contents), key_to_write(t, contents, key), box(t, value))
     remember(t, place_of(t, contents), value)
+    remember(t, (place_of(t, contents), _KEYS), key)
     t.mark_written(*([known] if is_replaced else [ENTRIES, known]))
 
 

@@ -39,7 +39,6 @@ from pijit.capture.opcodes.table import Finish
 from pijit.capture.restart_plans import RecursionPlan, RestartCapture
 from pijit.capture.state import CallStack, Frame, State, Waiting
 from pijit.capture.tracer import Tracer
-from pijit.capture.values.escape import call_for_integer
 from pijit.capture.values.layouts import Slot, is_same_leaf
 from pijit.capture.values.native_containers import admit, lower
 from pijit.capture.values.nodes import Compound, ObjectNode, Ref, ValueNode, reachable
@@ -49,7 +48,6 @@ from pijit.ir.builder import constant
 from pijit.ir.graph import Block, Const, Edge, Op, Value
 from pijit.ir.types import INT, Array, List, Record, Scalar
 from pijit.records import dataclass
-from pijit.runtime import _native
 
 Finished = tuple[State, Finish]
 
@@ -90,7 +88,7 @@ class Recursion:
             if ref.site in plan.lowered:
                 lower(t, ref)
         keep_views(t)
-        frames_left = call_for_integer(t, _native.frames_left)
+        frames_left = t.value("frames_left")
         lists = {r: t.value("list_new", type=List(r)) for r in (_NUMBERS, *plan.records)}
         self.entry = flatten(t, state)
         self.slots = [planned_slot(plan.slots, leaf) for leaf in self.entry.leaves]

@@ -93,9 +93,10 @@ def _add(t: Tracer, table: ValueNode, key: ValueNode, /) -> Result:
 @intrinsic(operator.getitem, on=DICTS)
 def _get_item(t: Tracer, table: ValueNode, key: ValueNode, /) -> Result:
     require_inherited(t, table, "__getitem__")
-    if (value := find(t, table, key)) is not None:
+    cls = t.state.class_of(table)
+    if (value := find(t, table, key, is_likely=cls is dict)) is not None:
         return value
-    if (cls := t.state.class_of(table)) is Counter:
+    if cls is Counter:
         return Constant(0)
     factory = _factory_of(t, table) if cls is defaultdict else None
     if factory is None:

@@ -73,6 +73,12 @@ def _release(t: Tracer, value: Value, **attrs: Any) -> None:
     t.emit("release", value, exit=t.exit(Reason.LIFETIME), **attrs)
 
 
+def _is_held_outside(t: Tracer, node: ValueNode) -> bool:
+    """Whether the guards found it in a global, a cell or an attribute, which still has it."""
+    source = t.inputs.sources.get(node.value) if isinstance(node, ObjectNode) else None
+    return source is not None and source.register not in t.inputs.arguments
+
+
 class Held:
     """What the running frame holds as an instruction begins, if it may hold a last reference."""
 
@@ -84,7 +90,7 @@ class Held:
         """The mortal values to which the instruction may have dropped a reference, and by variable
         the others, which may yet turn out to be mortal."""
         t, frame, now, heap = self._t, self._frame, self._t.frame, self._t.state.heap
-        nodes = [node for node in self._stack if node not in now.stack]
+        nodes = [n for n in self._stack if n not in now.stack and not _is_held_outside(t, n)]
         if self._heap is not heap:
             nodes += [ref for ref, old in self._heap.items() if heap.get(ref) is not old]
         found = list(filter(t.retention.is_mortal, leaves_of(nodes, self._heap))) if nodes else []

@@ -23,11 +23,13 @@ from pijit import abi
 from pijit.abi import Store
 from pijit.codegen.emitter import Emitter
 from pijit.codegen.function import Llvm, i64
-from pijit.codegen.llvm import F64, I32, I64, PTR
+from pijit.codegen.llvm import I32, I64, PTR
 from pijit.codegen.llvm.module import Block
-from pijit.codegen.ops.objects import class_of, field_of, found, is_worth_inlining
+from pijit.codegen.ops.objects import class_of, field_of, found
 from pijit.codegen.rules import Gives, rule
 from pijit.ir.graph import Const, Op, Value
+from pijit.ir.ops.table import always
+from pijit.ir.types import FLOAT
 
 # So that a loop soon comes to a safepoint, at which the collector can run.
 _INSTANCE_WORK = 256
@@ -75,7 +77,7 @@ def _held(emitter: Emitter, op: Op, site: Llvm, owner: Llvm, otherwise: Block) -
     return value
 
 
-@rule("object_attribute", gives=Gives.LENT, accepts=_is_named)
+@rule("object_attribute", gives=Gives.LENT, accepts=_is_named, has_fast_path=always)
 def _attribute(emitter: Emitter, op: Op, owner: Llvm, _name: Llvm) -> Llvm:
     function, builder, site = emitter.function, emitter.builder, _site(emitter, op)
 
@@ -83,7 +85,7 @@ def _attribute(emitter: Emitter, op: Op, owner: Llvm, _name: Llvm) -> Llvm:
         value = function.invoke("pijit_attribute", PTR, function.call, site, owner, region="object")
         return found(emitter, op, value)
 
-    if not is_worth_inlining(emitter):
+    if op not in emitter.inlined:
         return look_up()
     otherwise, after = function.block(), function.block()
     builder.jump(after, _held(emitter, op, site, owner, otherwise))
@@ -113,9 +115,9 @@ def _call_store(emitter: Emitter, op: Op, name: str, *arguments: Any) -> None:
     function.fail_if(builder.is_nonzero(function.invoke(name, I32, *given)), op.exit)
 
 
-def _may_reuse(emitter: Emitter, op: Op, value: Llvm) -> bool:
+def _may_reuse(op: Op) -> bool:
     """Python's own integers are left to C, as their layout is not that of a word."""
-    return (value.type is F64 or op.attrs.get("form") == "n") and is_worth_inlining(emitter)
+    return op.operands[-1].type == FLOAT or op.attrs.get("form") == "n"
 
 
 def _reuse(emitter: Emitter, op: Op, old: Llvm, value: Llvm, otherwise: Block) -> None:
@@ -128,10 +130,10 @@ def _reuse(emitter: Emitter, op: Op, old: Llvm, value: Llvm, otherwise: Block) -
     function.store(value, function.offset(old, abi.OBJECT_PAYLOAD), "object.value")
 
 
-@rule("object_set_attribute", accepts=_is_named)
+@rule("object_set_attribute", accepts=_is_named, has_fast_path=_may_reuse)
 def _set_attribute(emitter: Emitter, op: Op, owner: Llvm, _name: Llvm, value: Llvm) -> None:
     function, site = emitter.function, _site(emitter, op, _how(op))
-    if not _may_reuse(emitter, op, value):
+    if op not in emitter.inlined:
         return _call_store(emitter, op, "pijit_set_attribute", site, owner, value)
     otherwise, after = function.block(), function.block()
     _reuse(emitter, op, _held(emitter, op, site, owner, otherwise), value, otherwise)
@@ -140,12 +142,12 @@ def _set_attribute(emitter: Emitter, op: Op, owner: Llvm, _name: Llvm, value: Ll
     emitter.builder.enter(after)
 
 
-@rule("object_set_item")
+@rule("object_set_item", has_fast_path=_may_reuse)
 def _set_item(emitter: Emitter, op: Op, values: Llvm, position: Llvm, value: Llvm) -> None:
     function = emitter.function
     items = field_of(emitter, PTR, values, abi.LIST_ITEMS, "items")
     place = function.offset(items, function.multiply(position, abi.WORD))
-    if not _may_reuse(emitter, op, value):
+    if op not in emitter.inlined:
         return _call_store(emitter, op, "pijit_replace", place, _how(op), value)
     otherwise, after = function.block(), function.block()
     _reuse(emitter, op, function.load(PTR, place, "object.item"), value, otherwise)

@@ -12,7 +12,7 @@ from pijit.codegen.function import Llvm, i64
 from pijit.codegen.llvm import I32, I64, NULL, PTR
 from pijit.codegen.rules import RULES, Gives, rule
 from pijit.ir.graph import Op
-from pijit.ir.types import Array, Dict, List, Scalar
+from pijit.ir.types import INT, Array, Dict, List, Scalar
 
 _PURE = ("readonly", "willreturn")
 _BOXERS = {"float64": "PyFloat_FromDouble", "int64": "PyLong_FromLongLong"}
@@ -28,11 +28,6 @@ _SETTERS = {
 
 def field_of(emitter: Emitter, kind: Any, value: Llvm, offset: Any, region: str) -> Llvm:
     return emitter.function.load(kind, emitter.function.offset(value, offset), f"object.{region}")
-
-
-def is_worth_inlining(emitter: Emitter) -> bool:
-    """Whether the common case of an op is written out, or all is left to a call of C."""
-    return emitter.in_loop and not emitter.function.is_crowded
 
 
 def _ask(emitter: Emitter, name: str, result: llvm.Type, *arguments: Llvm) -> Llvm:
@@ -74,7 +69,7 @@ def _unbox_integer(emitter: Emitter, op: Op, value: Llvm, unboxer: str) -> Llvm:
         emitter.exit_if(builder.is_nonzero(failed), op)
         return number
 
-    if op.result.dtype.kind == "u" or not is_worth_inlining(emitter):
+    if op not in emitter.inlined:
         return ask()
     is_other = builder.icmp_unsigned("!=", class_of(emitter, value), function.object(int))
     function.leave_if(is_other, otherwise := function.block())
@@ -91,7 +86,11 @@ def _unbox_integer(emitter: Emitter, op: Op, value: Llvm, unboxer: str) -> Llvm:
     return builder.enter(after, ask())[0]
 
 
-@rule("unbox", gives=Gives.VIEW)
+def _is_of_int(op: Op) -> bool:
+    return op.result.type == INT and bool(op.attrs.get("python"))
+
+
+@rule("unbox", gives=Gives.VIEW, has_fast_path=_is_of_int)
 def _unbox(emitter: Emitter, op: Op, value: Llvm) -> Any:
     function, builder, type = emitter.function, emitter.builder, op.result.type
     if isinstance(type, Array):
@@ -137,6 +136,8 @@ def _call(emitter: Emitter, op: Op, *operands: Llvm) -> Llvm:
 def _release(emitter: Emitter, op: Op, value: Any) -> None:
     if (owner := owner_of(value)) is None:
         return  # an array on the stack, which Python has never seen
+    if op.operands[0] in emitter.ownership.borrowed and not op.attrs.get("displaced"):
+        return  # its lender holds it, and has a release of its own
     function = emitter.function
     flags = sum(bit for name, bit in _RELEASE_FLAGS.items() if op.attrs.get(name))
     arguments = function.call, emitter.frame, emitter.slot_count, owner, flags
@@ -219,6 +220,13 @@ def _none(emitter: Emitter, op: Op) -> Llvm:
 @rule("object_lookup", gives=Gives.LENT)
 def _lookup(emitter: Emitter, op: Op, table: Llvm, key: Llvm) -> Llvm:
     return found(emitter, op, _ask(emitter, "pijit_dict_item", PTR, table, key))
+
+
+@rule("object_entry", gives=Gives.LENT)
+def _entry(emitter: Emitter, op: Op, table: Llvm, cursor: Llvm) -> list[Llvm]:
+    function, pair = emitter.function, emitter.function.spare(2 * abi.WORD, "entry")
+    following = function.invoke("pijit_dict_entry", I64, table, cursor, pair)
+    return [following, function.load(PTR, pair), function.field(PTR, pair, abi.WORD)]
 
 
 @rule("object_cell", gives=Gives.LENT)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from pijit.ir.ops.table import (
     Effect,
     Needs,
     NoRule,
+    Place,
     Row,
     always,
     define,
@@ -50,6 +53,15 @@ define(
         attrs=("wraps",),
         accepts=integers_from(0),
         needs_exit=True,
+        needs=Needs.NOTHING,
+    ),
+    # How many more frames the recursion limit allows. Only opaque Python can change that.
+    Row(
+        "frames_left",
+        gives(INT),
+        lambda: np.int64(sys.getrecursionlimit() - sum(1 for _ in traceback.walk_stack(None))),
+        Effect.READS_HEAP,
+        reads=(Place.CLASSES,),
         needs=Needs.NOTHING,
     ),
     # A deoptimisation point just before a loop. It never fails: checks that are hoisted out of the

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import enum
 import functools
 import inspect
@@ -157,6 +158,14 @@ def _lookup(table: Any, key: Any) -> Any:
     return dict.__getitem__(table, key)
 
 
+def _entry(table: Any, cursor: Any) -> tuple[Any, Any, Any]:
+    place, key, value = ctypes.c_ssize_t(cursor), ctypes.py_object(), ctypes.py_object()
+    pointers = map(ctypes.byref, (place, key, value))
+    if not ctypes.pythonapi.PyDict_Next(ctypes.py_object(table), *pointers):
+        return np.int64(-1), None, None
+    return np.int64(place.value), key.value, value.value
+
+
 def _has_class(value: Any, kind: type) -> Any:
     return np.bool_(type(value) is kind)
 
@@ -294,6 +303,17 @@ define(
         attrs=("or_none", "home"),
     ),
     _fetcher("object_cell", _failing(lambda c: c.cell_contents, ValueError), Place.CELLS, cost=0),
+    # object_entry(dict, cursor) gives the cursor after the next entry, with its key and value, or
+    # else -1. The first cursor is 0.
+    Row(
+        "object_entry",
+        gives(INT, OBJECT, OBJECT),
+        _entry,
+        Effect.READS_HEAP,
+        reads=_ENTRIES,
+        passes_on=True,
+        nanoseconds=5,
+    ),
     # It needs an exit if the table may have a key that compares in Python.
     _reader("object_contains", BOOL, _contains, *_ENTRIES, needs=Needs.CLASS, nanoseconds=15),
     # Whether a lookup of the key in a dict or set would meet no key that compares in Python.

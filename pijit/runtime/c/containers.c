@@ -8,14 +8,26 @@
 
 PyTypeObject pijit_ContainerTag = {PyVarObject_HEAD_INIT(NULL, 0).tp_name = "container"};
 
+/* Short lists are kept for reuse with their storage, whose size in words is their capacity. */
+#define SPARE_LISTS 16
+#define MOST_SPARE_WORDS 512
+static Container *spares[SPARE_LISTS];
+static int spare_count;
+
 static int index_entries(Container *dict, int bits);
 
 /* The form is the width, the key's width or -1 for a list, the owners, and then the item's form. */
 static Container *pijit_container_new(Call *call, Form form) {
-    Container *made = PyMem_Malloc(sizeof *made);
+    int is_spare = spare_count && form[1] < 0 && form[0];
+    Container *made = is_spare ? spares[--spare_count] : PyMem_Malloc(sizeof *made);
     if (!made)
         return (Container *)PyErr_NoMemory();
+    Word *storage = is_spare ? made->storage : NULL;
+    int64_t capacity = is_spare ? made->capacity / form[0] : 0;
     *made = (Container){.ob_base.ob_type = &pijit_ContainerTag,
+                        .items = storage,
+                        .capacity = capacity,
+                        .storage = storage,
                         .width = form[0],
                         .key_width = form[1],
                         .owners = form + 2,
@@ -34,6 +46,12 @@ void pijit_drop_container(Call *call, Container *container) {
         for (int field = 1; field <= owners[0]; field++)
             pijit_release(call, container->items[at * container->width + owners[field]].object);
     Py_XDECREF(container->boxed);
+    int64_t words = container->items - container->storage + container->capacity * container->width;
+    if (container->key_width < 0 && words <= MOST_SPARE_WORDS && spare_count < SPARE_LISTS) {
+        container->capacity = words;
+        spares[spare_count++] = container;
+        return;
+    }
     PyMem_Free(container->storage);
     PyMem_Free(container->slots);
     PyMem_Free(container);

@@ -195,12 +195,7 @@ static PyObject *conditions_hold(PyObject *module, PyObject *args) {
     return PyBool_FromLong(pijit_conditions_hold(conditions));
 }
 
-static PyObject *frames_left(PyObject *module, PyObject *unused) {
-    return PyLong_FromLong(pijit_frames_left(PyThreadState_Get()));
-}
-
 static PyMethodDef functions[] = {
-    {"frames_left", frames_left, METH_NOARGS, "How many more frames the recursion limit allows."},
     {"error_mode", error_mode, METH_NOARGS, "The present `abi.ErrorMode`, as a number."},
     {"conditions_hold", conditions_hold, METH_VARARGS, "Whether these conditions are all true."},
     {NULL},

@@ -141,6 +141,8 @@ static int pijit_pause(Call *call) {
     return status != 0;
 }
 
+static int64_t pijit_frames_left_here(void) { return pijit_frames_left(PyThreadState_Get()); }
+
 static PyObject *executable_call(PyObject *self, PyObject *const *inputs, size_t count,
                                  PyObject *keywords) {
     Py_ssize_t wanted = ((Executable *)self)->input_count;
@@ -246,7 +248,7 @@ PyTypeObject pijit_ExitType = {
 
 int pijit_native_init(PyObject *module) {
     const Export own[] = {EXPORT(pijit_call), EXPORT(pijit_pause), EXPORT(pijit_recheck),
-                          EXPORT(pijit_trap), {0}};
+                          EXPORT(pijit_trap), EXPORT(pijit_frames_left_here), {0}};
     const Export *tables[] = {own, pijit_buffer_exports, pijit_box_exports, pijit_object_exports,
                               pijit_container_exports, pijit_numeric_exports, pijit_draw_exports,
                               pijit_lifetime_exports, pijit_caller_exports, pijit_instance_exports,

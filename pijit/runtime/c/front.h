@@ -72,9 +72,6 @@ PyObject *pijit_intercept(PyObject *function, PyObject *const *args, size_t narg
    it is `strict`, something expects to see every line or Python is shutting down. */
 int pijit_needs_interpreter(PyThreadState *thread, int strict);
 
-/* How many more Python frames the recursion limit allows. */
-int pijit_frames_left(PyThreadState *thread);
-
 /* Finds the fields that move between patch releases. Gives -1 with an error set. */
 int pijit_interpreter_init(void);
 

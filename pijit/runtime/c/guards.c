@@ -32,11 +32,8 @@ static inline PyObject *load_attribute(PyObject *owner, PyObject *name, GuardSte
     PyObject **slot = find_member(owner, name);
     if (slot)
         return *slot;
-    if (Py_TYPE(owner)->tp_flags & Py_TPFLAGS_MANAGED_DICT) {
-        Storage storage;
-        slot = pijit_instance_value(owner, name, &step->position, &storage);
-        return slot ? *slot : pijit_own_attribute(owner, name);
-    }
+    if (Py_TYPE(owner)->tp_flags & Py_TPFLAGS_MANAGED_DICT)
+        return pijit_own_attribute(owner, name, &step->position);
     PyObject **dict = _PyObject_GetDictPtr(owner);
     return dict ? lookup(*dict, name, cache) : NULL;
 }

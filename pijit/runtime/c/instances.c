@@ -3,6 +3,7 @@
    A site is an inline cache: it remembers where instances of one class keep one attribute, for as
    long as that class keeps its version. Generated code reads the first words, and comes here
    only if they do not lead it to a value (see codegen/ops/instances.py). */
+#include "instances.h"
 #include "support.h"
 
 #include <structmember.h>
@@ -57,14 +58,36 @@ static inline PyObject **place_of(Site *site, PyObject *owner, PyObject *name, S
     *storage = IN_VALUES;
     if (site->home != IN_INSTANCE)
         return site->home == IN_SLOT ? (PyObject **)((char *)owner + site->offset) : NULL;
-    PyObject **place = pijit_instance_value(owner, name, &site->position, storage);
+    PyObject **place = instance_value(owner, name, &site->position, storage);
     if (UNLIKELY(!site->is_shared) && place && *storage != IN_DICT) {
         site->is_shared = 1;
-        site->offset = pijit_value_offset(type, site->position);
+        site->offset = value_offset(type, site->position);
         if (site->offset >= 0 && !(site->how & (EXPECTS_SLOT | EXPECTS_CLASS)))
             site->inline_version = site->version;
     }
     return place;
+}
+
+/* Asking for the dict would make one, and slow every later use of the instance. */
+PyObject *pijit_own_attribute(PyObject *owner, PyObject *name, int *hint) {
+    PyDictObject *dict = NULL;
+    if (!(Py_TYPE(owner)->tp_flags & Py_TPFLAGS_MANAGED_DICT)) {
+        PyObject **place = _PyObject_GetDictPtr(owner);
+        dict = place ? (PyDictObject *)*place : NULL;
+    } else {
+        Storage storage;
+        PyObject **place = instance_value(owner, name, hint, &storage);
+        if (LIKELY(place))
+            return *place;
+        PyDictValues *values = values_of(owner, &dict);
+        if (values) {
+            int at = shared_position(shared_keys(owner), name);
+            return at < 0 ? NULL : values->values[at];
+        }
+    }
+    if (!dict || !PyDict_Check(dict) || !pijit_is_plain_lookup((PyObject *)dict, name))
+        return NULL;
+    return PyDict_GetItem((PyObject *)dict, name);
 }
 
 static __attribute__((noinline)) PyObject *find_attribute(PyObject *owner, PyObject *name) {
@@ -77,7 +100,7 @@ static __attribute__((noinline)) PyObject *find_attribute(PyObject *owner, PyObj
     if (kind != &PyMemberDescr_Type) {
         /* A descriptor must not run, though the instance may hide it. */
         int is_hidden = !(kind && kind->tp_descr_get && kind->tp_descr_set);
-        PyObject *own = is_hidden ? pijit_own_attribute(owner, name) : NULL;
+        PyObject *own = is_hidden ? pijit_own_attribute(owner, name, &(int){0}) : NULL;
         return own ? own : in_class;
     }
     PyObject *found = PyObject_GenericGetAttr(owner, name);
@@ -92,14 +115,14 @@ static __attribute__((noinline)) PyObject *find_attribute(PyObject *owner, PyObj
 }
 
 /* As inspect.getattr_static, except that a slot is read. It gives a borrowed object, or NULL. */
-static PyObject *pijit_attribute(Call *call, Site *site, PyObject *owner) {
+static __attribute__((noinline)) PyObject *look_up(Call *call, Site *site, PyObject *owner) {
     Storage storage;
     PyObject *name = call->objects[site->name], **place = place_of(site, owner, name, &storage);
     if (LIKELY(place && *place))
         return *place;
     PyObject *found = find_attribute(owner, name);
     if (site->how & EXPECTS_CLASS && site->home == IN_INSTANCE && found && !place) {
-        const Py_ssize_t *count = pijit_count_of_other_keys(owner, name);
+        const Py_ssize_t *count = count_of_other_keys(owner, name);
         if (count) {
             site->inline_version = site->version;
             site->member = found;
@@ -108,6 +131,21 @@ static PyObject *pijit_attribute(Call *call, Site *site, PyObject *owner) {
         }
     }
     return found;
+}
+
+/* What generated code does inline, for the ops that are not worth that much code. */
+static inline PyObject **known_place(Site *site, PyObject *owner) {
+    if (site->inline_version != Py_TYPE(owner)->tp_version_tag)
+        return NULL;
+    char *base = site->how & EXPECTS_SLOT ? (char *)owner : values_base(owner);
+    if (base && site->how & EXPECTS_CLASS)
+        return *site->key_count == site->known_count ? &site->member : NULL;
+    return base ? (PyObject **)(base + site->offset) : NULL;
+}
+
+static PyObject *pijit_attribute(Call *call, Site *site, PyObject *owner) {
+    PyObject **place = known_place(site, owner);
+    return LIKELY(place && *place) ? *place : look_up(call, site, owner);
 }
 
 /* A new reference to the object that a word stands for. */
@@ -129,7 +167,7 @@ static inline int is_reused(PyObject *old, Word word, int64_t how) {
     if (Py_REFCNT(old) != 1)
         return 0;
     if (!(how & (IS_REAL | IS_NUMPY)))
-        return pijit_reuse_int(old, word.integer);
+        return reuse_int(old, word.integer);
     PyTypeObject *numpys = how & IS_REAL ? &PyDoubleArrType_Type : &PyLongArrType_Type;
     if (!Py_IS_TYPE(old, how & IS_NUMPY ? numpys : &PyFloat_Type))
         return 0;
@@ -168,9 +206,13 @@ static int pijit_replace(Call *call, PyObject **place, int64_t how, Word word,
 
 static int pijit_set_attribute(Call *call, Site *site, PyObject *owner, Word word,
                                PyObject *const *frame, int64_t slots) {
-    Storage storage;
-    PyObject *name = call->objects[site->name], **place = place_of(site, owner, name, &storage);
     int64_t how = site->how;
+    PyObject **place = known_place(site, owner);
+    if (place && *place && is_reused(*place, word, how))
+        return 0;
+    Storage storage;
+    PyObject *name = call->objects[site->name];
+    place = place_of(site, owner, name, &storage);
     if (LIKELY(place && *place && storage == IN_VALUES))
         return pijit_replace(call, place, how, word, frame, slots);
     int is_in_dict = place && *place;
@@ -200,7 +242,7 @@ static int initialise(Site *site, PyObject *made, PyObject *name, Word word) {
     if (LIKELY(place && !*place && storage == IN_VALUES)) {
         *place = value;
         if (site->home == IN_INSTANCE)
-            pijit_note_insertion(made, site->position);
+            note_insertion(made, site->position);
         return 0;
     }
     int status = PyObject_GenericSetAttr(made, name, value);
@@ -259,7 +301,7 @@ static PyObject *fill_instance(PyObject *module, PyObject *const *args, Py_ssize
 static PyObject *own_attribute(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     if (count != 3 || !PyUnicode_CheckExact(args[1]))
         return PyErr_Format(PyExc_TypeError, "expected an object, a name and a default");
-    PyObject *found = pijit_own_attribute(args[0], args[1]);
+    PyObject *found = pijit_own_attribute(args[0], args[1], &(int){0});
     return Py_NewRef(found ? found : args[2]);
 }
 

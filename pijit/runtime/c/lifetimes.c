@@ -159,7 +159,9 @@ int pijit_death_is_due(Call *call, PyObject *const *frame, int64_t slots, PyObje
         return pijit_is_watched(object);
     int is_buffer = owner != object;
     for (int64_t i = 0; i < slots; i++)
-        in_frame += frame[i] == object || (!is_buffer && object_of(frame[i]) == object);
+        in_frame += frame[i] == object;
+    for (int64_t i = 0; i < slots && !is_buffer && PyArray_CheckExact(object); i++)
+        in_frame += frame[i] != object && object_of(frame[i]) == object;
     if (Py_REFCNT(object) > as_input + in_frame + is_buffer + !!(flags & DISPLACED))
         return 0;
     /* What the object holds may also be held by variables that are dropped in the same breath. */

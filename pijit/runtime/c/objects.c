@@ -7,13 +7,6 @@ _Static_assert(offsetof(PySetObject, used) == 24, "abi.SET_SIZE");
 _Static_assert(offsetof(PyListObject, ob_item) == 24, "abi.LIST_ITEMS");
 _Static_assert(offsetof(PyArrayObject_fields, strides) == 40, "abi.ARRAY_STRIDES");
 
-static PyObject *pijit_dict_item(PyObject *dict, PyObject *key) {
-    PyObject *found = pijit_is_plain_lookup(dict, key) ? PyDict_GetItemWithError(dict, key) : NULL;
-    if (!found)
-        PyErr_Clear();
-    return found;
-}
-
 /* Gives -1 if the answer would take Python. */
 static int pijit_contains(PyObject *table, PyObject *key) {
     int found = pijit_is_plain_lookup(table, key) ? PySequence_Contains(table, key) : -1;
@@ -46,10 +39,9 @@ static PyObject *pijit_make_sequence(PyObject *const *items, int64_t length, int
 }
 
 const Export pijit_object_exports[] = {
-    EXPORT(pijit_dict_item),     EXPORT(pijit_contains),     EXPORT(pijit_text),
-    EXPORT(pijit_make_sequence), EXPORT(PyList_Append),      EXPORT(PyDict_SetItem),
-    EXPORT(PyCell_Set),          EXPORT(PyFloat_FromDouble), EXPORT(PyLong_FromLongLong),
-    {0}};
+    EXPORT(pijit_contains),     EXPORT(pijit_text),          EXPORT(pijit_make_sequence),
+    EXPORT(PyList_Append),      EXPORT(PyDict_SetItem),      EXPORT(PyCell_Set),
+    EXPORT(PyFloat_FromDouble), EXPORT(PyLong_FromLongLong), {0}};
 
 static PyObject *has_keys(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     if (count != 2 || !PyDict_Check(args[0]) || !PyTuple_Check(args[1]))

@@ -133,24 +133,9 @@ static inline int pijit_is_mapped(PyArrayObject *array) {
     return !PyArray_BASE(root) || !PyBytes_CheckExact(PyArray_BASE(root));
 }
 
-/* An instance keeps its attributes in an array of values, whose keys its class has, until something
-   asks for its dict. That dict may share the array. A value that a dict holds may be read in place,
-   but not replaced. */
-typedef enum { IN_VALUES, IN_SHARED_VALUES, IN_DICT } Storage;
-/* Where an instance with a managed dict keeps an attribute, or NULL if that is not found quickly.
-   `hint` remembers the position. */
-PyObject **pijit_instance_value(PyObject *owner, PyObject *name, int *hint, Storage *storage);
-/* What generated code adds to an instance's values to reach a position, or -1 if it cannot. */
-int64_t pijit_value_offset(PyTypeObject *type, int position);
-/* Where the class counts the keys of its instances' values, if this one has values that generated
-   code can read, and the name is not among their keys. Otherwise NULL. */
-const Py_ssize_t *pijit_count_of_other_keys(PyObject *owner, PyObject *name);
-/* Puts last in the order of an instance's attributes one that has just been stored IN_VALUES. */
-void pijit_note_insertion(PyObject *owner, int position);
-/* What an instance's dict holds or would hold, borrowed, or NULL with no error. */
-PyObject *pijit_own_attribute(PyObject *owner, PyObject *name);
-/* Whether an object that has one holder is an int that could be given this value, and has been. */
-int pijit_reuse_int(PyObject *number, int64_t value);
+/* What an instance's dict holds or would hold, borrowed, or NULL with no error. `hint` remembers
+   where it was among the instance's values. */
+PyObject *pijit_own_attribute(PyObject *owner, PyObject *name, int *hint);
 
 /* Counts the times that native code has let Python run: in a call, a signal handler or another
    thread. The GIL protects it. */
@@ -171,6 +156,8 @@ int pijit_error_mode(void);
 int pijit_reported_errors(void);
 /* Whether the running code has traps, which alone deal with its floating-point errors. */
 int pijit_has_traps(const Call *call);
+/* How many more frames the recursion limit allows. */
+int pijit_frames_left(PyThreadState *thread);
 int pijit_recheck(Call *call);
 int pijit_poll(Call *call);
 /* Whether a program could tell if this object outlived its last reference. Only the first hundred
