@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import integrate, interpolate, linalg, optimize, special, stats
+from scipy import integrate, interpolate, linalg, optimize, sparse, special, stats
+from scipy.sparse.linalg import spsolve
 
 import pijit
 
@@ -91,3 +92,38 @@ def test_forms_that_have_no_derivative_are_refused():
         pijit.grad(dense)(1.0)
     with pytest.raises(pijit.GradientError, match="found no root"):
         pijit.grad(lambda c: optimize.fsolve(lambda y: y * y + c, 1.0)[0])(1.0)
+
+
+def triplets(x):
+    matrix = sparse.coo_array((x * x, ([0, 1, 1, 1], [2, 0, 2, 2])), shape=(2, 4)).tocsr()
+    return (matrix @ x)[1] + (matrix.T @ STACK[0])[2, 1] + matrix.toarray()[1, 2]
+
+
+def conduction(x):
+    matrix = sparse.diags([-x[1:], 3 + x, -1.0], [-1, 0, 1], (4, 4), format="csr")
+    return spsolve(matrix, np.sin(x))[2]
+
+
+def shares(x):
+    return stats.dirichlet.logpdf(x[:3] / 5, x + 1)
+
+
+def more_forms(x):
+    cube = STACK[:2] * x
+    spectrum = abs(np.fft.fft(cube, n=len(x) + int(x[3]))).sum()
+    repeated = np.einsum(cube, (0, 0, 1), x, (1,), ()) + np.trace(cube, 1, 1, 2)[1]
+    return spectrum + repeated + np.linalg.norm(cube * (1 + x * 1j), "nuc", (2, 0))[1]
+
+
+@pytest.mark.parametrize("function", [triplets, conduction, shares, more_forms])
+def test_more(function, differences):
+    test_against_differences(function, differences)
+
+
+def test_other_uses_of_moving_entries_are_refused():
+    def squared(x):
+        matrix = sparse.csr_array((x, [0, 1, 0, 1], [0, 2, 4]))
+        return ((matrix * matrix) @ x[:2]).sum()
+
+    with pytest.raises(pijit.GradientError, match="by its entries"):
+        pijit.grad(squared)(X)

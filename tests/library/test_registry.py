@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-import pijit.autodiff  # noqa: F401
+import pijit.autodiff.expansion  # noqa: F401
 from pijit.library.external.pure_builtins import Builtin
 from pijit.library.registry import DECOMPOSITIONS, DERIVATIVES, RULES, look_up
 

@@ -103,7 +103,7 @@ def _eigh(f: Linearizer, call: ExternalCall, t: Term, y: Term) -> Term:
 @differentiates("scipy.linalg", "svd svdvals")
 def _svd(f: Linearizer, call: ExternalCall, t: Term, y: Term) -> Term:
     matrix, options = f.wrap(call.array), call.options()
-    if options.get("hermitian") or t.dtype.kind == "c":
+    if options.get("hermitian") or (t.dtype.kind == "c" and call.position in (0, 2)):
         raise NotImplementedError
     if call.position in (0, 2) and options.get("full_matrices", True):
         height, width = matrix.sizes[-2:]
@@ -113,14 +113,15 @@ def _svd(f: Linearizer, call: ExternalCall, t: Term, y: Term) -> Term:
     count = None if rows is None or columns is None else min(rows, columns)
     whole = f.call(np.linalg.svd, matrix, False) if call.position is None else call.op.result
     factors, shapes = f.call(packed_factors, whole), ((rows, count), (count,), (count, columns))
+    dtypes = t.dtype, np.finfo(t.dtype).dtype, t.dtype
     left, values, right = (
-        item(f, factors, n, t.dtype, (*leading, *shape)) for n, shape in enumerate(shapes)
+        item(f, factors, n, dtypes[n], (*leading, *shape)) for n, shape in enumerate(shapes)
     )
     if call.position == 0:
         return _of_singular_vectors(f, t, left, values, right)
     if call.position == 2:
         return _of_singular_vectors(f, t.T, right.T, values, left.T).T
-    return _of_values(f, call, left * (t @ right.T), y)
+    return _of_values(f, call, (left.conj() * (t @ right.T.conj())).real, y)
 
 
 def _of_singular_vectors(f: Linearizer, t: Term, left: Term, values: Term, right: Term) -> Term:

@@ -16,7 +16,7 @@ from pijit.autodiff.analysis.external_calls import ExternalCall
 from pijit.autodiff.jvp import Linearizer
 from pijit.autodiff.regions import element_count
 from pijit.autodiff.rules.decompositions import item
-from pijit.autodiff.rules.fourier import fourier_map
+from pijit.autodiff.rules.fourier import Transform, apply_transform, transform_adjoint
 from pijit.autodiff.rules.linear_map import LinearMap
 from pijit.autodiff.rules.ndimage import Filter, apply_adjoint, apply_filter
 from pijit.autodiff.rules.pinv_truncation import Truncation, apply_truncation, truncation_adjoint
@@ -92,10 +92,11 @@ def _unwrap(f: Linearizer, call: ExternalCall, t: Term, y: Term) -> Term:
 @differentiates("numpy.fft", _TRANSFORMS)
 @differentiates("scipy.fft", _TRANSFORMS)
 def _fourier(f: Linearizer, call: ExternalCall, t: Term, y: Term) -> Term:
-    if any(np.size(call.option(name, None)) == 0 for name in ("s", "axes")):
+    given = call.arguments()
+    if any(np.size(getattr(given.get(name), "value", 0)) == 0 for name in ("s", "axes")):
         return _rearranging(f, call, t, y)  # with no axis to transform, the result is the array
-    linear = fourier_map(call.function, call.options(), t.ndim, y.dtype, t.dtype)
-    return f.apply_linear(linear, t, y)
+    linear = LinearMap(apply_transform, transform_adjoint, y.dtype, t.dtype, given=1)
+    return f.apply_linear(linear, t, y, call.again(f, Transform, call.function))
 
 
 @differentiates("scipy.ndimage", "convolve convolve1d correlate correlate1d sobel prewitt")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import copy
+import inspect
 from typing import Any
 
 import numpy as np
 
-from pijit.autodiff.rules.linear_map import LinearMap, Shape
-from pijit.ir.types import DType
+from pijit.autodiff.rules.linear_map import Shape
 
 
 def _fitted(array: Any, shape: Shape) -> Any:
@@ -24,30 +24,45 @@ def _listed(numbers: Any) -> list[int] | None:
     return None if numbers is None else np.ravel(numbers).tolist()
 
 
-def fourier_map(
-    function: Any, options: Mapping[str, Any], ndim: int, dtype: DType, source_dtype: DType
-) -> LinearMap:
-    """A function of `numpy.fft` or `scipy.fft`, with its other arguments fixed."""
-    name: str = function.__name__
-    lengths, axes = _listed(options.get("n", options.get("s"))), _listed(options.get("axes"))
-    if name.endswith("fft"):
-        axes = [options.get("axis", -1)]
-    elif axes is None:
-        is_plane = name.endswith("2") and "axes" not in options
-        axes = list(range(-2 if is_plane else -len(lengths or range(ndim)), 0))
-    # The adjoint of a transform is the opposite one, with the scaling on the other side.
+class Transform:
+    """A call to a function of `numpy.fft` or `scipy.fft`, without its input."""
+
+    def __init__(self, function: Any, /, *args: Any, **kwargs: Any) -> None:
+        given = inspect.signature(function).bind(None, *args, **kwargs)
+        # The caller may change a list of axes before the backward run.
+        self.options = copy.deepcopy(dict(list(given.arguments.items())[1:]))
+        self.function = function
+
+    def axes(self, ndim: int, lengths: list[int] | None) -> list[int]:
+        name, options = self.function.__name__, self.options
+        if name.endswith("fft"):
+            return [options.get("axis", -1)]
+        if (axes := _listed(options.get("axes"))) is not None:
+            return axes
+        if name.endswith("2") and "axes" not in options:
+            return [-2, -1]
+        return list(range(-(ndim if lengths is None else len(lengths)), 0))
+
+
+def apply_transform(array: Any, shape: Shape, bound: Transform) -> Any:
+    return bound.function(array, **bound.options)
+
+
+def transform_adjoint(g: Any, shape: Shape, bound: Transform) -> Any:
+    """It is the opposite transform, with the scaling on the other side."""
+    name, options = bound.function.__name__, bound.options
+    lengths = _listed(options.get("n", options.get("s")))
+    axes = bound.axes(len(shape), lengths)
     norm: Any = {"forward": "backward", "ortho": "ortho"}.get(options.get("norm") or "", "forward")
-
-    def adjoint(g: Any, shape: Shape) -> Any:
-        if name.startswith("irfft"):
-            half = np.fft.rfftn(g, axes=axes, norm=norm)
-            np.moveaxis(half, axes[-1], 0)[1 : (g.shape[axes[-1]] + 1) // 2] *= 2
-            return _fitted(half, shape)
-        if name.startswith("ifft"):
-            return _fitted(np.fft.fftn(g, axes=axes, norm=norm), shape)
-        # A length of -1 stands for the whole axis.
-        given = zip(lengths or [-1] * len(axes), axes, strict=True)
-        whole = [shape[axis] if length < 0 else length for length, axis in given]
-        return _fitted(np.fft.ifftn(g, whole, axes, norm), shape)
-
-    return LinearMap(lambda x, _: function(x, **options), adjoint, dtype, source_dtype)
+    if not axes:
+        return g
+    if name.startswith("irfft"):
+        half = np.fft.rfftn(g, axes=axes, norm=norm)
+        np.moveaxis(half, axes[-1], 0)[1 : (g.shape[axes[-1]] + 1) // 2] *= 2
+        return _fitted(half, shape)
+    if name.startswith("ifft"):
+        return _fitted(np.fft.fftn(g, axes=axes, norm=norm), shape)
+    # A length of -1 stands for the whole axis.
+    given = zip(lengths or [-1] * len(axes), axes, strict=True)
+    whole = [shape[axis] if length < 0 else length for length, axis in given]
+    return _fitted(np.fft.ifftn(g, whole, axes, norm), shape)

@@ -17,10 +17,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pijit.capture.calls.inlining import Invoke, Result, function_of, giving, invoke
+from pijit.capture.calls.inlining import Invoke, Result, function_of, giving, invoke, invoke_prelude
 from pijit.capture.calls.mixed_arithmetic import apply_to_mixed
 from pijit.capture.calls.pure_builtins import call_plain
 from pijit.capture.calls.python_calls import Arguments, Keywords, call_python
+from pijit.capture.calls.stand_ins import constructor_for
 from pijit.capture.calls.to_library import call_external, call_rule
 from pijit.capture.collector import BY_BUILTIN, evaluate, fold_call
 from pijit.capture.grad.fallbacks import call_decomposition, call_on_copies
@@ -194,6 +195,8 @@ def _forms(t: Tracer, entry: Entry) -> Iterator[Callable[..., Result]]:
 
 
 def _instantiate(t: Tracer, cls: type, args: Arguments, kwargs: Keywords) -> Result:
+    if found := constructor_for(t, cls, args):
+        return invoke_prelude(t, found[0], Constant(cls), Constant(found[1]), *args, **kwargs)
     if not is_mutable_class(cls) or class_member(t, type(cls), "__call__") is not type.__call__:
         raise Unsupported
     new, init = (class_member(t, cls, name) for name in ("__new__", "__init__"))

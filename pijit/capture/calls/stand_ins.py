@@ -10,14 +10,22 @@ of call. It reads the object's attributes as any code does, so guards hold them:
 
 from __future__ import annotations
 
+import collections
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
 from pijit.bytecode.instructions import Opcode
-from pijit.capture.prelude.libraries.support import DENSITIES
+from pijit.capture.prelude.libraries.support import DENSITIES, name_in_scipy
 from pijit.capture.tracer import Tracer
+from pijit.capture.values.nodes import ArrayNode, NumberNode, ValueNode, parts_of, reachable
+from pijit.deopt.kinds import TUPLE
+from pijit.ir.analysis.aliases import viewed
+from pijit.ir.analysis.control_flow import reach
+from pijit.ir.graph import Value
+from pijit.ir.traits import writes_elements
+from pijit.ir.types import Array, Scalar
 from pijit.records import dataclass
 
 
@@ -48,8 +56,13 @@ class StandIn:
     name: str
     applies: Callable[[Tracer], bool] = _everywhere
 
+    def load(self) -> Any:
+        module = importlib.import_module(f"pijit.capture.prelude.libraries.{self.module}")
+        return getattr(module, self.name)
+
 
 _ASSERTIONS = "allclose array_equal equal array_less almost_equal array_almost_equal"
+_FORMATS = ("csr", "csc", "coo")
 _OF_NORMALS = {"__call__": "frozen", "logpdf": "normal_logpdf", "pdf": "normal_pdf"}
 _SOLVERS = {
     **{f"optimize._zeros_py.{n}": "bracketed" for n in ("brentq", "brenth", "bisect", "ridder")},
@@ -85,6 +98,17 @@ _STAND_INS = {
         )
         for method, name in _OF_NORMALS.items()
     },
+    **{
+        f"scipy.stats._multivariate.dirichlet_gen.{name}": StandIn(
+            "distributions", f"dirichlet_{name}", _in_derivatives
+        )
+        for name in ("pdf", "logpdf")
+    },
+    **dict.fromkeys(
+        ("scipy.sparse._construct.diags", "scipy.sparse._construct.diags_array"),
+        StandIn("entries", "diagonals", _in_derivatives),
+    ),
+    "scipy.sparse.linalg._dsolve.linsolve.spsolve": StandIn("entries", "spsolve", _in_derivatives),
     **{f"scipy.{path}": StandIn("solvers", n, _in_derivatives) for path, n in _SOLVERS.items()},
 }
 # These only pass their arguments on.
@@ -108,5 +132,36 @@ def stand_in_for(t: Tracer, function: FunctionType) -> Any | None:
     found = _STAND_INS.get(_name_of(function))
     if found is None or not found.applies(t):
         return None
-    module = importlib.import_module(f"pijit.capture.prelude.libraries.{found.module}")
-    return getattr(module, found.name)
+    return found.load()
+
+
+def _is_real(value: Value) -> bool:
+    return isinstance(value.type, Array | Scalar) and value.dtype.kind in "fc"
+
+
+def is_seen_to_move(t: Tracer, node: ValueNode) -> bool:
+    """Whether a differentiated input leads to the node. It is a guess, that errs towards no."""
+    sources = collections.defaultdict(list)
+    for block in t.graph.blocks():
+        for argument, parameter in (pair for edge in block.edges for pair in edge.bindings()):
+            sources[parameter].append(argument)
+        for op in filter(writes_elements, block.ops):
+            sources[viewed(op.operands[0])] += op.operands[1:]
+
+    def before(value: Value) -> list[Value]:
+        operands = value.op.operands if value.op and value.op.name != "stop_gradient" else ()
+        return [v for v in (*operands, *sources[value]) if _is_real(v)]
+
+    leaves = (n for n in reachable([node], t.state.heap) if isinstance(n, ArrayNode | NumberNode))
+    found = reach([leaf.value for leaf in leaves], before)
+    return any(value.op and value.op.name == "watch" for value in found)
+
+
+def constructor_for(t: Tracer, cls: type, args: Sequence[ValueNode]) -> tuple[Any, str] | None:
+    """The stand-in for a class of sparse matrix whose entries move, and its format."""
+    format, _, kind = name_in_scipy(cls).partition("_")
+    if not (t.is_differentiating and format in _FORMATS and kind in ("matrix", "array") and args):
+        return None
+    if parts_of(args[0], TUPLE) and is_seen_to_move(t, args[0]):
+        return StandIn("entries", "constructed").load(), format
+    return None

@@ -34,7 +34,7 @@ def call_decomposition(t: Tracer, entry: Entry, args: Arguments, kwargs: Keyword
         return invoke_prelude(t, with_own_value, original, original, *args, **kwargs)
     if found is None or any(frame.code is found.body.__code__ for frame in t.state.frames):
         raise Unsupported
-    if found.first_classes and t.state.class_of(args[0]) not in found.first_classes:
+    if found.first_classes and not (args and t.state.class_of(args[0]) in found.first_classes):
         raise Unsupported
     if all(isinstance(node, Constant | ObjectNode) for node in (*args, *kwargs.values())):
         raise Unsupported

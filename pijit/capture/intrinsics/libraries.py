@@ -6,15 +6,21 @@ import functools
 import itertools
 from collections.abc import Callable
 
+import numpy as np
+
 from pijit.capture.calls.dispatch import intrinsic
+from pijit.capture.calls.python_calls import Trust, call_python
+from pijit.capture.calls.stand_ins import is_seen_to_move
 from pijit.capture.collector import exact_class
 from pijit.capture.intrinsics.derivatives import watched_node
 from pijit.capture.prelude.libraries import support
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.nodes import ArrayNode, Compound, Constant, NumberNode, Ref, ValueNode
 from pijit.ir.graph import Value
+from pijit.ir.types import FLOAT, fresh
 from pijit.library.coercion import quietly, value_of, wrap
 from pijit.library.decompositions.markers import special_function
+from pijit.profiling.patterns import Pattern
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
@@ -27,6 +33,12 @@ def _scipy_class(t: Tracer, value: ValueNode, /) -> ValueNode:
 @intrinsic(support.gives_ndarrays)
 def _gives_ndarrays(t: Tracer, convert: ValueNode, /) -> ValueNode:
     return Constant(isinstance(convert, Constant) and support.gives_ndarrays(convert.value))
+
+
+@intrinsic(support.vector_from)
+def _vector_from(t: Tracer, function: ValueNode, /, *args: ValueNode) -> ValueNode:
+    pattern = Pattern(np.ndarray, fresh(FLOAT.dtype, (None,)))
+    return call_python(t, function, args, None, Trust.WARNS | Trust.WRITES, pattern)
 
 
 @intrinsic(support.derivative_depth)
@@ -78,3 +90,8 @@ def _nudged(t: Tracer, value: ValueNode, /) -> ValueNode:
 @intrinsic(special_function)
 def _special_function(t: Tracer, name: ValueNode, /) -> ValueNode:
     return Constant(special_function(name.info.value))
+
+
+@intrinsic(support.may_move)
+def _may_move(t: Tracer, value: ValueNode, /) -> ValueNode:
+    return Constant(is_seen_to_move(t, value))

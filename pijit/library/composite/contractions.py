@@ -57,6 +57,8 @@ _LIKELY_EXTENT, _SPARE_ELEMENTS = 16, 1 << 20
 _FEW_TERMS = 4
 # The axes under an ellipsis get labels that no subscript can spell.
 _ELLIPSIS_LABELS = string.digits
+# In the order of the numbers that may stand for them.
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,14 +198,35 @@ def _parse(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
     return inputs, result.replace("...", dots)
 
 
-def _term(context: Context, array: Tensor, labels: str) -> Term:
+def _term(context: Context, array: Tensor, labels: str, may_copy: bool = False) -> Term:
     if not labels:
         return Term(emit(context, "load", array), labels)
     if len(set(labels)) == len(labels):
         return Term(array, labels)
-    only_if(len(labels) == 2, "a diagonal of more than two axes")
-    common_size(context, *array.shape)
-    return Term(diagonal_view(context, array), labels[0])
+    if len(labels) == 2:
+        common_size(context, *array.shape)
+        return Term(diagonal_view(context, array), labels[0])
+    only_if(may_copy, "a diagonal of more than two axes")
+    distinct, sizes = _among(labels, labels), dict[str, Any]()
+    for label, size in zip(labels, array.shape, strict=True):
+        sizes[label] = common_size(context, sizes.get(label, size), size)
+    counts = {label: Term(emit(context, "iota", n), label) for label, n in sizes.items()}
+    return Term(array[tuple(counts[label].arranged(distinct) for label in labels)], distinct)
+
+
+def _spelled(context: Context, given: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The subscripts and the operands of a call that gives each operand a list of its labels."""
+
+    def letters(labels: Any) -> str:
+        only_if(is_sequence(labels), "this form of einsum")
+        numbers = [None if label is ... else static_int(context, label) for label in labels]
+        only_if(all(n is None or 0 <= n < len(_LETTERS) for n in numbers), "these labels")
+        return "".join("..." if n is None else _LETTERS[n] for n in numbers)
+
+    pairs = len(given) // 2
+    inputs = ",".join(map(letters, given[1 : 2 * pairs : 2]))
+    result = f"->{letters(given[-1])}" if len(given) % 2 else ""
+    return inputs + result, *given[: 2 * pairs : 2]
 
 
 def _term_count(arrays: list[Tensor], inputs: list[str], result: str) -> float:
@@ -219,6 +242,9 @@ def _term_count(arrays: list[Tensor], inputs: list[str], result: str) -> float:
 
 @rule(np.einsum)
 def einsum(context: Context, subscripts: Any, /, *operands: Any, optimize: Any = False) -> Any:
+    if isinstance(subscripts, Tensor):
+        subscripts, *given = _spelled(context, (subscripts, *operands))
+        operands = tuple(given)
     only_if(type(subscripts) is str and optimize is False and operands, "this form of einsum")
     arrays = [as_array(context, operand) for operand in operands]
     dtype = promoted(context, *arrays)
@@ -240,7 +266,7 @@ def einsum(context: Context, subscripts: Any, /, *operands: Any, optimize: Any =
         restated(context)
     with quietly(context):
         terms = [
-            _term(context, cast(array, dtype), labels)
+            _term(context, cast(array, dtype), labels, context.is_differentiating)
             for array, labels in zip(arrays, inputs, strict=True)
         ]
         term = _contract_all(context, terms, "".join(result[k] for k in order), is_tested)

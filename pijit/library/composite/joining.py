@@ -134,3 +134,9 @@ def hsplit(context: Context, ary: Any, indices_or_sections: Any) -> Any:
 def vsplit(context: Context, ary: Any, indices_or_sections: Any) -> Any:
     only_if(with_axes(context, ary).ndim > 1, "a vector")
     return split(context, ary, indices_or_sections)
+
+
+@rule(np.dsplit)
+def dsplit(context: Context, ary: Any, indices_or_sections: Any) -> Any:
+    only_if(with_axes(context, ary).ndim > 2, "fewer than three axes")
+    return split(context, ary, indices_or_sections, 2)

@@ -160,14 +160,17 @@ def _expm(a: Any) -> Any:
 
 @decomposes("numpy.linalg.norm", "scipy.linalg.norm")
 def _norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    if a.ndim != 2 or axis is not None or ord not in (1, -1, 2, -2, np.inf, -np.inf, "nuc"):
+    is_matrix = a.ndim == 2 if axis is None else isinstance(axis, tuple) and len(axis) == 2
+    if not is_matrix or ord not in (1, -1, 2, -2, np.inf, -np.inf, "nuc"):
         return np.linalg.norm(a, ord, axis, keepdims)
+    axes = (0, 1) if axis is None else axis
+    matrices = np.moveaxis(a, axes, (-2, -1))
     if ord in (2, -2, "nuc"):
-        sizes = np.linalg.svdvals(a)
+        sizes = np.linalg.svdvals(matrices)
     else:
-        sizes = np.abs(a).sum(0 if ord in (1, -1) else 1)
-    norm = sizes.sum() if ord == "nuc" else sizes.max() if ord > 0 else sizes.min()
-    return np.full((1, 1), norm) if keepdims else norm
+        sizes = np.abs(matrices).sum(-2 if ord in (1, -1) else -1)
+    norm = sizes.sum(-1) if ord == "nuc" else sizes.max(-1) if ord > 0 else sizes.min(-1)
+    return np.expand_dims(np.asarray(norm), axes) if keepdims else norm
 
 
 @decomposes("numpy.linalg.lstsq", is_exact=True)
@@ -371,6 +374,13 @@ def _vstack(tup: Any) -> Any:
     return _concatenate(tup) if tup.ndim > 2 else tup.reshape((len(tup), -1)).copy()
 
 
+@decomposes("numpy.linspace")
+def _linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> Any:
+    shares = np.arange(num) / max(num - 1 if endpoint else num, 1)
+    span = np.asarray(stop) - np.asarray(start)
+    return start + shares.reshape((num,) + (1,) * np.ndim(span)) * span
+
+
 @decomposes("numpy.hstack", first_classes=(np.ndarray,))
 def _hstack(tup: Any) -> Any:
     return _concatenate(tup, 1) if tup.ndim > 2 else tup.flatten()
@@ -384,6 +394,45 @@ def _column_stack(tup: Any) -> Any:
 @decomposes("numpy.stack", first_classes=(np.ndarray,))
 def _stack(arrays: Any, axis: int = 0) -> Any:
     return np.moveaxis(arrays, 0, axis).copy()
+
+
+@decomposes("numpy.inner")
+def _inner(a: Any, b: Any, /) -> Any:
+    return _tensordot(a, b, 0 if np.ndim(a) == 0 or np.ndim(b) == 0 else (-1, -1))
+
+
+@decomposes("numpy.tensordot")
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    if np.ndim(a) == 0 or np.ndim(b) == 0:
+        return np.asarray(a) * np.asarray(b)
+    return np.tensordot(a, b, axes)
+
+
+@decomposes("numpy.trace", "ndarray.trace")
+def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    matrices = np.moveaxis(a, (axis1, axis2), (-2, -1))
+    is_counted = np.eye(matrices.shape[-2], matrices.shape[-1], offset, bool)
+    return np.where(is_counted, matrices, 0).sum((-2, -1))
+
+
+@decomposes("numpy.cross")
+def _cross(
+    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None
+) -> Any:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    first, second = np.moveaxis(np.asarray(a), axisa, -1), np.moveaxis(np.asarray(b), axisb, -1)
+    return np.moveaxis(np.cross(first, second), -1, axisc)
+
+
+@decomposes("numpy.var", "numpy.std", first_classes=(float, np.float64, np.float32))
+def _spread_of_one(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return 0 * a
+
+
+@decomposes("numpy.linalg.pinv")
+def _pinv(a: Any) -> Any:
+    return np.linalg.pinv(a) if a.ndim == 2 else _each(np.linalg.pinv, a, a.shape[:-3:-1])
 
 
 @decomposes("numpy.gradient")

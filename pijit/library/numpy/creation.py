@@ -22,6 +22,7 @@ from pijit.library.coercion import (
     as_size,
     check,
     emit,
+    expect,
     is_number,
     number_or_array,
     only_if,
@@ -192,7 +193,7 @@ def linspace(
     first, last = (apply(context, np.float64, end) for end in (start, stop))
     count, is_closed = python_number(context, as_size(context, num)), static_bool(context, endpoint)
     intervals = count - 1 if is_closed else count
-    check(context, intervals > 0)
+    expect(context, intervals > 0)
     if NUMPY_RELEASE >= (2, 6):
         # Equal ends are a positive zero apart, even if they are infinite.
         ends = [emit(context, "where", first == last, 0.0, end) for end in (last, first)]

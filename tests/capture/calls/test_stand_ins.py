@@ -55,6 +55,8 @@ def test_sparse_products(is_exact):
     dense = np.random.default_rng(0).normal(size=(4, 6)) * (np.arange(24).reshape(4, 6) % 5 < 2)
     rows, columns = sparse.csr_matrix(dense), sparse.csc_array(dense)
     compiled = is_exact(lambda x: (rows @ x, rows * x, columns.dot(x)), HEIGHTS)
+    large = sparse.eye(60_000, format="csr")
+    is_exact(lambda x: large @ (2 * x) + x, np.arange(60_000.0))
     rows.data *= 2
     assert (compiled(HEIGHTS)[0] == rows @ HEIGHTS).all()
     with pytest.raises(ValueError, match="mismatch"):

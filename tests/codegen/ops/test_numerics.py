@@ -5,6 +5,7 @@ import threading
 import numpy as np
 import pytest
 
+from pijit.ir.ops.draws import COUNTING
 from pijit.ir.text import format_type
 from pijit.ir.types import type_of_array
 from pijit.library.random.draws import DISTRIBUTIONS
@@ -57,9 +58,11 @@ def test_linalg(native, dtype, name):
     run.agrees(np.zeros_like(matrix), *more)
 
 
+SPECIAL = {"binomial": "40, 0.25", "hypergeometric": "5, 7, 4", "negative_binomial": "1.5, 0.25"}
+SPECIAL |= {"geometric": "0.25", "logseries": "0.25"}
 DRAWS = [
     *(
-        (name, ", ".join(["1.5", "2.25"][: len(distribution.parameters)]))
+        (name, SPECIAL.get(name, ", ".join(["1.5", "2.25", "3.0"][: len(distribution.parameters)])))
         for name, distribution in DISTRIBUTIONS.items()
     ),
     *(("integers", limits) for limits in ("0, 1", "0, 7", "-5, 4294967291", "-9, 9000000000000")),
@@ -69,7 +72,7 @@ DRAWS = [
 def test_draws_follow_the_generator_s_own_stream(native):
     lines = ["b0(%g: object, %h: object):"]
     for n, (name, parameters) in enumerate(DRAWS):
-        dtype = "int64" if name in ("integers", "poisson") else "float64"
+        dtype = "int64" if name in COUNTING else "float64"
         rest = f"{', ' * bool(parameters)}{parameters} {{name='{name}'}}"
         lines += [f"%x{n}: {dtype} = draw %{'gh'[n % 2]}{rest}"]
         lines += [f"%a{n} = empty 3 {{dtype={dtype}}}", f"draw_into %a{n}, %g{rest}"]

@@ -9,7 +9,7 @@ import numpy as np
 
 from pijit.capture.prelude.libraries.support import DENSITIES, constants, scipy_class
 from pijit.capture.prelude.protocols import in_cpython
-from pijit.library.decompositions.markers import derived_as, detached
+from pijit.library.decompositions.markers import derived_as, detached, special_function
 
 __pijit_prelude__ = HIDES_ITS_FRAMES = True
 
@@ -63,3 +63,24 @@ def normal_pdf(
     self: Any, x: Any, mean: Any = None, cov: Any = 1, allow_singular: Any = False, *, _own: Any
 ) -> Any:
     return _normal(_own, False, self, x, mean, cov, allow_singular)
+
+
+def _dirichlet(own: Any, is_log: bool, self: Any, x: Any, alpha: Any) -> Any:
+    """The components are along the first axis, and the last of them may be left out."""
+    value = detached(in_cpython(own, self, *constants((x, alpha))))
+    shares, counts = np.asarray(x, np.float64), np.asarray(alpha, np.float64)
+    gammaln, xlogy = special_function("gammaln"), special_function("xlogy")
+    columns = shares.reshape((len(shares), -1))
+    logs = xlogy(counts[: len(shares), None] - 1, columns).sum(0)
+    if len(shares) < len(counts):
+        logs = logs + xlogy(counts[-1] - 1, 1 - columns.sum(0))
+    logs = (logs + gammaln(counts.sum()) - gammaln(counts).sum()).reshape(np.shape(value))
+    return derived_as(value, logs if is_log else np.exp(logs))
+
+
+def dirichlet_logpdf(self: Any, x: Any, alpha: Any, *, _own: Any) -> Any:
+    return _dirichlet(_own, True, self, x, alpha)
+
+
+def dirichlet_pdf(self: Any, x: Any, alpha: Any, *, _own: Any) -> Any:
+    return _dirichlet(_own, False, self, x, alpha)

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from pijit.capture.prelude.libraries.support import is_doubles, scipy_class
+from pijit.capture.prelude.libraries.support import is_doubles, scipy_class, vector_from
 from pijit.capture.prelude.protocols import in_cpython
 
 __pijit_prelude__ = HIDES_ITS_FRAMES = True
 
 _BY_ROWS, _BY_COLUMNS = ("csr_matrix", "csr_array"), ("csc_matrix", "csc_array")
+# Beyond this the call costs little, and SciPy's loop, which checks no index, is the faster.
+_MOST_ENTRIES = 50_000
 
 
 def _by_rows(data: Any, indices: Any, starts: Any, rows: int, x: Any) -> Any:
@@ -41,6 +43,8 @@ def product(self: Any, other: Any, *, _own: Any) -> Any:
         shape = self._shape
         # Some releases give a number for a matrix of one row.
         if len(shape) == 2 and shape[0] != 1 and shape[1] == len(other):
+            if len(self.data) > _MOST_ENTRIES:
+                return vector_from(_own, self, other)
             multiply = _by_rows if kind in _BY_ROWS else _by_columns
             return multiply(self.data, self.indices, self.indptr, shape[0], other)
     return in_cpython(_own, self, other)

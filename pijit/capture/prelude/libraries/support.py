@@ -35,6 +35,11 @@ def derivative_depth() -> int:
     return 0
 
 
+def may_move(value: Any) -> bool:
+    """Whether capture can see that it holds an array made from what is differentiated."""
+    return False
+
+
 def constants(value: Any) -> Any:
     """Capture makes a copy with no derivative, which takes in the variables of closures."""
     return value
@@ -51,12 +56,17 @@ def scipy_class(value: Any) -> str:
 
 
 def name_in_scipy(cls: type) -> str:
-    return cls.__name__ if cls.__module__.startswith("scipy.") else ""
+    return cls.__name__ if str(cls.__module__).startswith("scipy.") else ""
 
 
 def gives_ndarrays(convert: Any) -> bool:
     """Whether this `asarray` is NumPy's, or SciPy's wrapper of that. Capture folds this."""
     return convert is np.asarray or ".array_api_compat.numpy" in str(convert.__module__)
+
+
+def vector_from(function: Any, *args: Any) -> Any:
+    """A call that runs none of the program's code, and gives a new vector of float64."""
+    return function(*args)
 
 
 def is_real(value: Any) -> bool:
