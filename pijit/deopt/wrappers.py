@@ -2,7 +2,8 @@
 
 Native code calls the first group through the `project` op. Each checks all that capture assumed,
 starting with the class, and raises if it is not so, which is a side exit. The second group are the
-`make` functions of the virtual kinds. pandas is used only if the program has imported it.
+`make` functions of the virtual kinds. pandas and xarray are used only if the program has imported
+them. `runtime/c/storage.c` takes the storage out of NumPy's own arrays and scalars.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from __future__ import annotations
 import collections
 import functools
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -29,30 +30,13 @@ def _pandas() -> Any:
     return sys.modules["pandas"]
 
 
-def storage_dtype(dtype: DType) -> DType:
-    """The IR's dtype for the same bits. A record is represented by its first byte."""
-    if dtype.names is not None:
-        return np.dtype(np.uint8)
-    if dtype.kind in "mM" or dtype.char == "q":
-        return np.dtype(np.int64)
-    return dtype if dtype.isnative and dtype.char != "e" else np.dtype(f"u{dtype.itemsize}")
+def _xarray() -> Any:
+    return sys.modules["xarray"]
 
 
-def array_storage(array: Any, cls: Any, item: type, path: Sequence[str], dtype: DType) -> NDArray:
-    """A plain view of the field at the end of the path, which has this dtype."""
-    _require(type(array) is cls)
-    _require(array.dtype.type is item)
-    _require(cls is not np.memmap or array._mmap is not None)
-    field = np.asarray(array)
-    for name in path:
-        field = field[name]
-    _require(field.dtype == dtype and field.dtype.char == dtype.char and not field.dtype.metadata)
-    return field.getfield(storage_dtype(dtype))
-
-
-def scalar_storage(scalar: Any, dtype: DType) -> Any:
-    _require(type(scalar) is dtype.type and scalar.dtype == dtype)
-    return scalar.view(storage_dtype(dtype))
+def mapped(array: Any) -> None:
+    """A copy of a memmap has that class too, but its views do not."""
+    _require(type(array) is np.memmap and vars(array)["_mmap"] is not None)
 
 
 def _plain(table: Any, name: str) -> Any:
@@ -118,6 +102,62 @@ def items_of(table: Any) -> Iterator[Any]:
     _require(type(table.array).__module__.partition(".")[0] == "pandas")
     items: Iterator[Any] = iter(table)
     return items
+
+
+def grid_variable(dataset: Any, name: str) -> Any:
+    _require(type(dataset) is _xarray().Dataset and name in dataset.variables)
+    return dataset[name]
+
+
+def grid_values(grid: Any) -> Any:
+    _require(type(grid) is _xarray().DataArray)
+    return grid.variable._data
+
+
+def _have_one_frame(first: Any, second: Any) -> bool:
+    """Whether two DataArrays have the same dimensions and coordinates."""
+    ours, theirs = first.coords.variables, second.coords.variables
+    if (first.dims, first.shape, [*ours]) != (second.dims, second.shape, [*theirs]):
+        return False
+    kinds = ({name: type(index) for name, index in x.xindexes.items()} for x in (first, second))
+    pairs = zip(ours.values(), theirs.values(), strict=True)
+    return next(kinds) == next(kinds) and all(a is b or _is_same_coordinate(a, b) for a, b in pairs)
+
+
+def _is_same_coordinate(a: Any, b: Any) -> bool:
+    is_loaded = a._in_memory and b._in_memory and a.dtype == b.dtype
+    return bool(is_loaded and a.identical(b) and a.encoding == b.encoding)
+
+
+def _labelled(values: NDArray, model: Any) -> Any:
+    variable = _xarray().Variable(model.dims, values, model.attrs)
+    return model._replace(variable, dict(model._coords), indexes=dict(model._indexes))
+
+
+def grid_labels(function: Any, *operands: Any) -> Any:
+    """A DataArray with the labels of the function's result. None is an operand that has none."""
+    xarray, grids = _xarray(), [each for each in operands if each is not None]
+    _require(all(type(each) is xarray.DataArray for each in grids))
+    _require(xarray.get_options()["keep_attrs"] in ("default", True))
+    _require(all(type(each.variable._data) is np.ndarray for each in grids))
+    _require(all(_have_one_frame(grids[0], each) for each in grids[1:]))
+    # A result shares the coordinates of a lone operand, and has copies of those that are aligned.
+    first = grids[0] if len(grids) == 1 else grids[0].copy(deep=False)
+    labels = _labelled(first.variable._data, first)
+    if any(each.attrs or each.name is not labels.name for each in grids):
+        one = np.ones(1, np.int8)
+        small = (
+            1 if each is None else xarray.DataArray(one, name=each.name, attrs=each.attrs)
+            for each in operands
+        )
+        with np.errstate(all="ignore"):
+            result = function(*small)
+        labels.name, labels.attrs = result.name, result.attrs
+    return labels
+
+
+def make_grid(_: type, values: NDArray, labels: Any) -> Any:
+    return _labelled(values, labels)
 
 
 def make_encoded(data: tuple[type, DType], storage: Any) -> Any:

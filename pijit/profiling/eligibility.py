@@ -23,8 +23,8 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from types import CodeType, FunctionType
 from typing import Any
 
-# The function registry says what these packages' functions mean, or they are pijit's own machinery.
-_NEVER_COMPILED = frozenset({"numpy", "scipy", "pandas", "pijit", "llvmlite"})
+# Capture has rules for these packages' functions and objects, or they are pijit's own machinery.
+_NEVER_COMPILED = frozenset({"numpy", "scipy", "pandas", "xarray", "pijit", "llvmlite"})
 # Compiling these methods of `random.Random` follows each Python's own algorithms, draw for draw.
 _DRAWS = frozenset(
     """uniform triangular randint randrange _randbelow_with_getrandbits choice shuffle gauss

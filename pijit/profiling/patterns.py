@@ -53,7 +53,7 @@ def pattern_of(obj: Any) -> Pattern:
     if cls is int and not -(1 << 63) <= obj < 1 << 63:
         return Pattern(cls)
     if type(cls) is not type:
-        return Pattern(cls)
+        return Pattern(cls, schema=schema_of(obj))
     if cls in _PYTHON_TYPES:
         return Pattern(cls, _PYTHON_TYPES[cls])
     if issubclass(cls, np.generic) and cls.__module__ == "numpy" and is_native(obj.dtype):

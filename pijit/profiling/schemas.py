@@ -7,6 +7,7 @@ the real dtype, which the IR may lack.
 
 from __future__ import annotations
 
+import itertools
 import sys
 from dataclasses import replace
 from typing import Any
@@ -19,7 +20,9 @@ from pijit.records import dataclass
 _ARRAY_CLASSES = (np.ndarray, np.memmap, np.recarray)
 _SCALAR_CLASSES = (np.datetime64, np.timedelta64, np.float16)
 # Before version 3, a column is cached in its frame, and there may be no copy-on-write.
-_PANDAS_VERSION = "3."
+_PANDAS_VERSION = 3
+# From this release on, arithmetic keeps attributes.
+_OLDEST_XARRAY = 2025, 11
 _MOST_COLUMNS = 256
 
 
@@ -37,16 +40,32 @@ class Table:
     is_counted: bool
 
 
-Schema = Array | Scalar | Table
+@dataclass(frozen=True)
+class Grid:
+    """Those variables of xarray's Dataset that are plain arrays, or a DataArray with no `names`."""
+
+    names: tuple[str, ...] | None
+    arrays: tuple[Array, ...]
+
+
+Schema = Array | Scalar | Table | Grid
+
+
+def _is_from(package: str, cls: type, *names: str) -> bool:
+    table = getattr(sys.modules.get(package), "__dict__", {})
+    return any(cls is table.get(name) for name in names)
+
+
+def _release(package: str) -> tuple[int, ...]:
+    parts = str(sys.modules[package].__version__).split(".")[:2]
+    return tuple(int(part) for part in parts if part.isdecimal())
 
 
 def may_wrap(cls: type) -> bool:
-    if type(cls) is not type:
-        return False
-    if cls in _ARRAY_CLASSES or cls in _SCALAR_CLASSES:
+    if type(cls) is type and (cls in _ARRAY_CLASSES or cls in _SCALAR_CLASSES):
         return True
-    pandas = getattr(sys.modules.get("pandas"), "__dict__", {})
-    return cls is pandas.get("DataFrame") or cls is pandas.get("Series")
+    is_table = "pandas" in sys.modules and _is_from("pandas", cls, "DataFrame", "Series")
+    return is_table or ("xarray" in sys.modules and _is_from("xarray", cls, "DataArray", "Dataset"))
 
 
 def schema_of(value: Any) -> Schema | None:
@@ -56,13 +75,23 @@ def schema_of(value: Any) -> Schema | None:
     if cls in _SCALAR_CLASSES:
         return Scalar(value.dtype)
     if cls in _ARRAY_CLASSES:
-        is_plain = cls is np.ndarray and is_native(value.dtype)
-        is_in_memory = cls is np.memmap and vars(value).get("_mmap") is None
-        if is_plain or is_in_memory or not value.ndim or value.dtype.hasobject:
-            return None
-        return _layout_of(np.asarray(value))
-    is_known = sys.modules["pandas"].__version__.startswith(_PANDAS_VERSION)
-    return _table_of(value) if is_known else None
+        return _array_of(value)
+    try:
+        if _is_from("pandas", cls, "DataFrame", "Series"):
+            return _table_of(value) if _release("pandas")[:1] == (_PANDAS_VERSION,) else None
+        return _grid_of(value) if _release("xarray") >= _OLDEST_XARRAY else None
+    except AttributeError:
+        return None  # it is only half made
+
+
+def _array_of(array: Any) -> Array | None:
+    cls, dtype = type(array), array.dtype
+    is_plain = cls is np.ndarray and is_native(dtype)
+    is_in_memory = cls is np.memmap and vars(array).get("_mmap") is None
+    is_union = dtype.names is not None and dtype.kind != "V"
+    if is_plain or is_in_memory or is_union or not array.ndim or dtype.hasobject:
+        return None
+    return _layout_of(np.asarray(array))
 
 
 def _layout_of(array: NDArray) -> Array:
@@ -78,6 +107,7 @@ def _column_of(values: Any) -> Array | None:
 
 
 def _table_of(table: Any) -> Table | None:
+    object.__getattribute__(table, "_mgr")  # without it, `__getattr__` would recurse
     pandas, index = sys.modules["pandas"], table.index
     if table.attrs or not table.flags.allows_duplicate_labels:
         return None
@@ -98,6 +128,21 @@ def _labels_of(frame: Any) -> tuple[str | int, ...] | None:
     labels = tuple(frame.columns.tolist())
     are_plain = all(type(label) is str or type(label) is int for label in labels)
     return labels if are_plain and len(set(labels)) == len(labels) else None
+
+
+def _variable_of(variable: Any) -> Array | None:
+    data = variable._data
+    is_plain = type(data) is np.ndarray and data.ndim and is_native(data.dtype)
+    return _layout_of(data) if is_plain else None
+
+
+def _grid_of(grid: Any) -> Grid | None:
+    if type(grid) is sys.modules["xarray"].DataArray:
+        array = _variable_of(object.__getattribute__(grid, "_variable"))
+        return Grid(None, (array,)) if array else None
+    named = itertools.islice(object.__getattribute__(grid, "_variables").items(), _MOST_COLUMNS)
+    found = {n: array for n, each in named if type(n) is str and (array := _variable_of(each))}
+    return Grid(tuple(found), tuple(found.values()))
 
 
 def joined(a: Schema | None, b: Schema | None) -> Schema | None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from pijit.capture.calls.python_calls import Arguments, Keywords, Trust, call_python
 from pijit.capture.guards.class_lookup import is_immutable
 from pijit.capture.observable.origins import sort_of
@@ -30,7 +32,8 @@ from pijit.library.protocol import Unsupported, WillRaise
 from pijit.library.registry import Entry
 from pijit.profiling.patterns import Pattern, loosened, pattern_of
 
-_SAMPLES = {str: "1", bytes: b"1", range: range(1), slice: slice(None)}
+_SAMPLES: dict[type, Any] = {str: "1", bytes: b"1", range: range(1), slice: slice(None)}
+_SAMPLES |= {cls: cls(1, "s") for cls in (np.datetime64, np.timedelta64)}
 
 
 def is_plain(t: Tracer, node: ValueNode, *, containers: bool = False) -> bool:

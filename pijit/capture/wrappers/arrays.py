@@ -13,6 +13,7 @@ import numpy as np
 
 from pijit.capture.calls.python_calls import Arguments, Keywords
 from pijit.capture.calls.to_library import to_operand
+from pijit.capture.guards.variable_reads import class_member
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.nodes import ArrayNode, ValueNode
 from pijit.capture.wrappers.storage import node_for, operand_of, rule
@@ -60,6 +61,20 @@ def ufunc_of(function: Any) -> np.ufunc | None:
         is_numpys = getattr(np, function.__name__, None) is function
         return function if is_numpys and function.nout == 1 and not function.signature else None
     return UFUNCS.get(Same(function))
+
+
+def method_of(function: Any) -> str:
+    """The special method that an operator calls."""
+    return f"__{function.__name__.rstrip('_')}__"
+
+
+def own_member(t: Tracer, node: ValueNode, name: str) -> Any:
+    """What a library's class holds under the name, if the program has not replaced it."""
+    member = class_member(t, cls := t.state.class_of(node) or object, name)
+    home = getattr(member.fget if type(member) is property else member, "__module__", None)
+    package = cls.__module__.partition(".")[0]
+    only_if(str(home).partition(".")[0] == package, f"a {name} that is not {package}'s own")
+    return member
 
 
 def _is_array(operand: Any) -> bool:

@@ -28,7 +28,7 @@ from pijit.capture.values.nodes import (
     parts_of,
     tuple_node,
 )
-from pijit.capture.wrappers import arrays, storage, tables
+from pijit.capture.wrappers import arrays, grids, storage, tables
 from pijit.deopt.kinds import COLUMN, ELEMENTS, FORWARD, INDEXER, METHOD, ROW, WRAPPERS
 from pijit.errors import Reason
 from pijit.library.coercion import only_if
@@ -69,6 +69,8 @@ def _attribute(t: Tracer, owner: ValueNode, name: str) -> ValueNode:
             return Compound(METHOD, (Constant(class_member(t, cls, name)), owner))
     if _is_pandas(t, owner):
         return tables.attribute(t, owner, name)
+    if grids.grid_of(t, owner):
+        return grids.attribute(t, owner, name)
     if name in ("shape", "size", "ndim"):
         array = storage.shaped_like(t, owner)
         return from_operand(t, array.ndim if name == "ndim" else library.attribute(t, array, name))
@@ -93,13 +95,14 @@ def _on_owner(t: Tracer, function: Any, owner: ValueNode, *rest: ValueNode) -> V
     if function is len and not rest:
         return _length(t, owner)
     if function is operator.getitem and len(rest) == 1:
-        get_item = tables.get_item if is_pandas else storage.get_item
+        of_others = grids.get_item if grids.grid_of(t, owner) else storage.get_item
+        get_item = tables.get_item if is_pandas else of_others
         return get_item(t, owner, rest[0])
     if function is operator.setitem and parts_of(t.state.view(owner), COLUMN):
         # pandas finds a chained assignment by counting references.
         raise Deoptimise(Reason.UNSUPPORTED, "an assignment to a column taken from a frame")
     if function is setattr and len(rest) == 2 and not is_pandas:
-        if (name := _name(t, rest[0])) in _LAYOUT:
+        if (name := _name(t, rest[0])) in _LAYOUT and storage.part_of(t, owner):
             raise Deoptimise(Reason.UNSUPPORTED, f"setting an array's {name}")
         _require_no_member(t, owner, name)
         storage.named_field(t, owner, name)
@@ -118,6 +121,8 @@ def call(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> ValueNo
     has_owner = is_wrapper(t, args[0])
     if has_owner and not kwargs and (result := _on_owner(t, function, *args)):
         return result
+    if any(grids.grid_of(t, node) for node in args):
+        return grids.call(t, function, args, kwargs)
     if not any(_is_pandas(t, node) for node in args):
         is_array = (has_owner or isinstance(args[0], ArrayNode)) and not kwargs
         if function is operator.getitem and len(args) == 2 and is_array:

@@ -37,18 +37,19 @@ from pijit.ir.traits import is_fresh
 from pijit.ir.types import Array, DType, Scalar, Type, is_native
 from pijit.library.coercion import expect, is_number, only_if, speculate, value_of, wrap
 from pijit.library.dtypes import dates, encodings
-from pijit.library.dtypes.encodings import Encoded, has_encoding
+from pijit.library.dtypes.encodings import Encoded, has_encoding, storage_dtype
 from pijit.library.numpy.views import alias
 from pijit.library.operand_types import Number, Tensor
 from pijit.library.protocol import Unsupported
 from pijit.records import dataclass
+from pijit.runtime import _native
 
 # A longer chain of subscripts, as `a = a[1:]` makes in a loop, is left to NumPy.
 _MOST_KEYS = 3
 
 
 def project(t: Tracer, function: Callable[..., Any], *operands: Any) -> Value:
-    """Call one of `deopt/wrappers.py`, on objects in IR values and on constants."""
+    """Call one of `deopt/wrappers.py` or `runtime/c/storage.c`, on IR values and constants."""
     speculate(t, Reason.TYPE)
     values = (each if isinstance(each, Value) else constant_object(each) for each in operands)
     return t.value("project", constant_object(function), *values, exit=t.exit(Reason.TYPE))
@@ -115,9 +116,11 @@ def _opened(t: Tracer, part: Part) -> Tensor:
     for name in path:
         shape, dense, outer = shape + outer[name].shape, outer[name].ndim, outer[name].base
     order = (*layout.order, *range(layout.ndim, len(shape)))
-    type = replace(layout, dtype=wrappers.storage_dtype(dtype), shape=shape, order=order)
-    given = part.root.value, part.root.cls, layout.dtype.type, path, dtype
-    storage = project(t, wrappers.array_storage, *given)
+    type = replace(layout, dtype=storage_dtype(dtype), shape=shape, order=order)
+    given = part.root.value, part.root.cls, layout.dtype.type, path, dtype, type.dtype
+    if part.root.cls is np.memmap:
+        project(t, wrappers.mapped, part.root.value)
+    storage = project(t, _native.array_storage, *given)
     array = unbox(t, storage, replace(type, dense=0 if part.has_fields else dense))
     t.state.boxes = {**t.state.boxes, key: array}
     return Tensor(t, array)
@@ -146,8 +149,9 @@ def operand_of(t: Tracer, node: ValueNode) -> Any:
     if schema := _schema(t, node):
         assert isinstance(node, ObjectNode)
         only_if(has_encoding(schema.dtype), f"a scalar of {schema.dtype}")
-        bits = project(t, wrappers.scalar_storage, node.value, schema.dtype)
-        return Encoded(unbox(t, bits, Scalar(wrappers.storage_dtype(schema.dtype))), schema.dtype)
+        plain = storage_dtype(schema.dtype)
+        bits = project(t, _native.scalar_storage, node.value, schema.dtype, plain)
+        return Encoded(unbox(t, bits, Scalar(plain)), schema.dtype)
     return to_operand(t, node)
 
 
@@ -183,7 +187,7 @@ def _field(part: Part, name: str) -> Part:
     data = part.data
     only_if(name in (data.dtype.names or ()), "a field that the record lacks")
     dtype, ndim = data.dtype[name].base, data.ndim + data.dtype[name].ndim
-    only_if(not dtype.shape, "an array field of arrays")
+    only_if(not dtype.shape and (dtype.kind == "V" or not dtype.names), "a field of this dtype")
     keeps_attributes = data.cls is np.recarray or (data.cls is np.record and not ndim)
     if keeps_attributes and dtype.names is not None:
         dtype = np.dtype((np.record, dtype))

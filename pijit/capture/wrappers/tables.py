@@ -40,7 +40,7 @@ from pijit.capture.values.nodes import (
     tuple_node,
 )
 from pijit.capture.wrappers import storage
-from pijit.capture.wrappers.arrays import COMPARISONS, ufunc_of
+from pijit.capture.wrappers.arrays import COMPARISONS, method_of, own_member, ufunc_of
 from pijit.capture.wrappers.storage import project, rule, unbox
 from pijit.deopt import wrappers
 from pijit.deopt.kinds import COLUMN, INDEX, INDEXER, ROW, ROWS, SERIES, SeriesData
@@ -105,19 +105,11 @@ def _new(t: Tracer, contents: Compound) -> ValueNode:
     return ref
 
 
-def _own_member(t: Tracer, node: ValueNode, name: str) -> Any:
-    """What the class holds under the name, if the program has not replaced it."""
-    member = class_member(t, t.state.class_of(node) or object, name)
-    home = getattr(member.fget if type(member) is property else member, "__module__", None)
-    only_if(str(home).partition(".")[0] == "pandas", f"a {name} that is not pandas' own")
-    return member
-
-
 def column(t: Tracer, frame: ValueNode, label: Any, *, is_attribute: bool = False) -> ValueNode:
     table = _table(t, frame, is_frame=True)
     labels = table.labels or ()
     only_if(type(label) in (str, int) and label in labels, "a column that the frame lacks")
-    _own_member(t, frame, "__getattr__" if is_attribute else "__getitem__")
+    own_member(t, frame, "__getattr__" if is_attribute else "__getitem__")
     real = project(t, wrappers.column, _real(t, frame), label, is_attribute)
     index = _new(t, Compound(INDEX, (ObjectNode(project(t, wrappers.index_of, real)),)))
     values = table.columns[labels.index(label)]
@@ -157,7 +149,7 @@ def _to_numpy(t: Tracer, series: ValueNode) -> ValueNode:
 
 
 def length(t: Tracer, table: ValueNode) -> ValueNode:
-    _own_member(t, table, "__len__")
+    own_member(t, table, "__len__")
     if parts := parts_of(t.state.view(table), SERIES):
         return from_operand(t, to_operand(t, parts[0]).size)
     index = project(t, wrappers.index_of, _real(t, table))
@@ -173,10 +165,10 @@ def attribute(t: Tracer, owner: ValueNode, name: str) -> ValueNode:
         return part
     only_if(table_of(t, owner), "not a table")
     if name in _INDEXERS:
-        _own_member(t, owner, name)
+        own_member(t, owner, name)
         return Compound(INDEXER, (owner,), name)
     if name == "values":
-        _own_member(t, owner, name)
+        own_member(t, owner, name)
         return _to_numpy(t, owner)
     is_free = class_member(t, t.state.class_of(owner) or object, name) is UNKNOWN
     only_if(is_free and not name.startswith("_"), "an attribute of the class")
@@ -205,7 +197,7 @@ def get_item(t: Tracer, owner: ValueNode, key_node: ValueNode) -> ValueNode:
         raise Unsupported("not a table")
     by_label = indexer not in ("iloc", "iat")
     if table.labels is None:
-        _own_member(t, source, "__getitem__")
+        own_member(t, source, "__getitem__")
         return _element(t, source, key, by_label=by_label)
     if indexer is None:
         return column(t, source, key)
@@ -266,7 +258,7 @@ def elementwise(t: Tracer, function: Any, args: Arguments) -> ValueNode:
     is_operator = ufunc in (*_ARITHMETIC, *COMPARISONS, *_LOGICAL)
     only_if(not is_operator or _is_plainly_computed(operands), "an operator under numexpr")
     for node in series:
-        _own_member(t, node, "__array_ufunc__" if function is ufunc else _method_of(function))
+        own_member(t, node, "__array_ufunc__" if function is ufunc else method_of(function))
     same_size(t, *(each.size for each in operands if isinstance(each, Tensor)))
     index, name = _labels(t, series)
     is_unary_operator = ufunc in _UNARY and function is not np.invert
@@ -280,10 +272,6 @@ def elementwise(t: Tracer, function: Any, args: Arguments) -> ValueNode:
     is_counted = _table(t, series[0], is_frame=False).is_counted
     data = SeriesData(sys.modules["pandas"].Series, is_counted, None)
     return _new(t, Compound(SERIES, (ArrayNode(result.value), index, name), data))
-
-
-def _method_of(function: Any) -> str:
-    return f"__{function.__name__.rstrip('_')}__"
 
 
 def _reduced(on_floats: Any, on_integers: Any, t: Tracer, series: ValueNode) -> ValueNode:
@@ -340,7 +328,7 @@ def _itertuples(
 
 
 def iterate(t: Tracer, series: ValueNode) -> ValueNode:
-    _own_member(t, series, "__iter__")
+    own_member(t, series, "__iter__")
     return _new_rows(t, series, [ArrayNode(_values(t, series).value)], None)
 
 
@@ -377,6 +365,6 @@ METHODS: dict[str, Callable[..., ValueNode]] = {
 
 def call_method(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> ValueNode:
     name = function.__name__
-    only_if(name in METHODS and _own_member(t, args[0], name) is function, "another method")
+    only_if(name in METHODS and own_member(t, args[0], name) is function, "another method")
     only_if(accepts(METHODS[name], len(args), tuple(kwargs)), "these arguments")
     return METHODS[name](t, *args, **kwargs)

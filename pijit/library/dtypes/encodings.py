@@ -46,6 +46,15 @@ def has_encoding(dtype: DType) -> bool:
     return dtype.kind != "c" and (dtype.char == HALF.char or is_native(in_own_order(dtype)))
 
 
+def storage_dtype(dtype: DType) -> DType:
+    """The IR's dtype for the same bits. A record is represented by its first byte."""
+    if dtype.names is not None:
+        return np.dtype(np.uint8)
+    if dtype.kind in "mM" or dtype.char == _LONG_LONG:
+        return np.dtype(np.int64)
+    return dtype if dtype.isnative and dtype.char != HALF.char else np.dtype(f"u{dtype.itemsize}")
+
+
 def in_own_order(dtype: DType) -> DType:
     return np.dtype(dtype.char)
 

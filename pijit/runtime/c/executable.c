@@ -259,6 +259,7 @@ int pijit_native_init(PyObject *module) {
                 return -1;
     if (pijit_buffer_init() < 0 || pijit_lifetimes_init(module) < 0 ||
         pijit_objects_init(module) < 0 || pijit_instances_init(module) < 0 ||
+        pijit_storage_init(module) < 0 ||
         pijit_mirrors_init(module) < 0 || pijit_callers_init(module) < 0 ||
         pijit_keys_init(module) < 0 || PyModule_AddType(module, &pijit_ExecutableType) < 0)
         return -1;

@@ -183,8 +183,12 @@ static int has_unit(PyArray_Descr *dtype, const PyArray_DatetimeMetaData *unit) 
     return own->base == unit->base && own->num == unit->num;
 }
 
-/* NumPy's own comparison may allocate. The offsets of fields make no difference to native code. */
-static int is_same_dtype(PyArray_Descr *a, PyArray_Descr *b) {
+int pijit_is_date_of(PyObject *value, PyArray_Descr *dtype) {
+    return Py_IS_TYPE(value, dtype->typeobj) && PyDataType_ISDATETIME(dtype) &&
+           has_unit(dtype, &((PyDatetimeScalarObject *)value)->obmeta);
+}
+
+int pijit_is_same_dtype(PyArray_Descr *a, PyArray_Descr *b) {
     if (a == b)
         return 1;
     if (a->typeobj != b->typeobj || PyArray_ISNBO(a->byteorder) != PyArray_ISNBO(b->byteorder))
@@ -194,7 +198,7 @@ static int is_same_dtype(PyArray_Descr *a, PyArray_Descr *b) {
     PyArray_ArrayDescr *first = PyDataType_SUBARRAY(a), *second = PyDataType_SUBARRAY(b);
     if (first || second)
         return first && second && equals(first->shape, second->shape) &&
-               is_same_dtype(first->base, second->base);
+               pijit_is_same_dtype(first->base, second->base);
     PyObject *names = PyDataType_NAMES(a), *others = PyDataType_NAMES(b);
     if (!names || !others)
         return names == others;
@@ -209,8 +213,8 @@ static int is_same_dtype(PyArray_Descr *a, PyArray_Descr *b) {
         PyObject *ours = PyDict_GetItem(PyDataType_FIELDS(a), name);
         PyObject *theirs = PyDict_GetItem(PyDataType_FIELDS(b), other);
         if (!ours || !theirs ||
-            !is_same_dtype((PyArray_Descr *)PyTuple_GET_ITEM(ours, 0),
-                           (PyArray_Descr *)PyTuple_GET_ITEM(theirs, 0)))
+            !pijit_is_same_dtype((PyArray_Descr *)PyTuple_GET_ITEM(ours, 0),
+                                 (PyArray_Descr *)PyTuple_GET_ITEM(theirs, 0)))
             return 0;
     }
     return 1;
@@ -220,9 +224,8 @@ static int is_same_dtype(PyArray_Descr *a, PyArray_Descr *b) {
 static int has_schema(PyObject *value, PyArray_Descr *dtype, const Py_ssize_t *numbers) {
     PyArrayObject *array = (PyArrayObject *)value;
     if (!PyArray_Check(value))
-        return Py_IS_TYPE(value, dtype->typeobj) && PyDataType_ISDATETIME(dtype) &&
-               has_unit(dtype, &((PyDatetimeScalarObject *)value)->obmeta);
-    return PyArray_NDIM(array) == numbers[0] && is_same_dtype(PyArray_DESCR(array), dtype) &&
+        return pijit_is_date_of(value, dtype);
+    return PyArray_NDIM(array) == numbers[0] && pijit_is_same_dtype(PyArray_DESCR(array), dtype) &&
            layout_matches(array, numbers);
 }
 

@@ -72,6 +72,10 @@ PyObject *pijit_run(PyObject *executable, Call *call, PyObject *const *inputs);
 /* Lets generated code use a function or object by name. Gives -1 with an error set on failure. */
 int pijit_export(const char *name, void *address);
 
+/* These compare dtypes without allocating. The offsets of fields do not count. */
+int pijit_is_same_dtype(PyArray_Descr *a, PyArray_Descr *b);
+int pijit_is_date_of(PyObject *value, PyArray_Descr *dtype);
+
 /* Whether an object is an exact ndarray of this type number and rank, not swapped. */
 static inline int pijit_is_array(PyObject *object, int type_number, int ndim) {
     PyArrayObject *array = (PyArrayObject *)object;

@@ -87,6 +87,7 @@ void pijit_copy_strided(char *target, const char *source, int ndim, const npy_in
 /* Whether the owners of two arrays may hold the same memory at different addresses. */
 int pijit_are_mirrors(PyObject *owner, PyObject *other);
 int pijit_mirrors_init(PyObject *module);
+int pijit_storage_init(PyObject *module);
 
 /* Boxing in two steps, with a table as box.c describes it. `words` needs room for `*table`
    words. */

@@ -30,6 +30,10 @@ def described(value):
     if cls.__name__ == "Series":
         labels = repr((value.name, value.index, value.dtype, value.attrs, value.flags))
         return cls, labels, described(value.to_numpy())
+    if cls.__name__ == "DataArray":
+        coords = {k: (v.dims, v.values.tolist(), v.attrs) for k, v in value.coords.items()}
+        labels = repr((value.name, value.dims, coords, value.attrs, value.encoding, value.xindexes))
+        return cls, labels, described(value.values)
     return cls, repr(value)
 
 
