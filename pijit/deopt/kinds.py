@@ -8,7 +8,7 @@ import functools
 import inspect
 import itertools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -275,6 +275,14 @@ class SeriesData:
     values: Array | None
 
 
+@dataclass(frozen=True)
+class Unread:
+    """A column of the rows that were made at the site."""
+
+    site: Hashable
+    column: int
+
+
 def _unknown(_: Any) -> None:
     return None
 
@@ -336,6 +344,8 @@ INDEX = Kind("index", _unknown, lambda _, index: index.view())
 SERIES = Kind("series", lambda data: data.cls, wrappers.make_series)
 INDEXER = Kind("indexer", _unknown, lambda name, table: getattr(table, name))
 ROW = Kind("row", _unknown, wrappers.make_row)
+# A column that the loop over its rows does not read, or with a position one of its items.
+UNREAD = Kind("unread", _unknown, wrappers.make_unread)
 GRID = Kind("grid", lambda cls: cls, wrappers.make_grid)
 WRAPPERS = (ENCODED, PART, COLUMN, SERIES, INDEXER, ROW, GRID)
 ELEMENTS = Kind("elements", _unknown, functools.partial(_over, iter), moving=(1,))

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -97,11 +98,20 @@ def common_name(first: Any, second: Any) -> Any:
     return first if first == second else None
 
 
-def items_of(table: Any) -> Iterator[Any]:
-    """pandas' iterator over a Series or an index, whose values are of one of its own classes."""
-    _require(type(table.array).__module__.partition(".")[0] == "pandas")
-    items: Iterator[Any] = iter(table)
-    return items
+def column_items(table: Any) -> Any:
+    """What a Series or an index iterates over, if that is of one of pandas' or NumPy's classes."""
+    values = table._values
+    _require(type(values).__module__.partition(".")[0] in ("numpy", "pandas"))
+    if type(table) is not _pandas().Series:
+        return table
+    return values._ndarray if type(values) is _pandas().arrays.StringArray else values
+
+
+def iterate(items: Any, start: int = 0) -> Iterator[Any]:
+    """Over an array of NumPy's or of pandas', or an index, as a Series does it."""
+    if type(items) is np.ndarray:
+        return map(items.item, range(start, len(items)))
+    return itertools.islice(items, start, None)
 
 
 def grid_variable(dataset: Any, name: str) -> Any:
@@ -192,10 +202,13 @@ def make_row(data: tuple[str, tuple[str | int, ...]], *items: Any) -> Any:
     return row_class(*data)._make(items)
 
 
-def make_rows(data: Any, position: int, count: int, *columns: Any) -> Iterator[Any]:
-    """A column is an array, or an iterator that stands at the position already."""
-    rest = range(position, count)
-    items = [map(each.item, rest) if type(each) is np.ndarray else each for each in columns]
+def make_unread(_: Any, items: Any, position: int | None = None) -> Any:
+    return items if position is None else next(iterate(items[position : position + 1]))
+
+
+def make_rows(data: Any, position: int, _: int, *columns: Any) -> Iterator[Any]:
+    """A column that is an iterator stands at the position already."""
+    items = [each if isinstance(each, Iterator) else iterate(each, position) for each in columns]
     if data is None:
         return items[0]
     rows = zip(*items, strict=True)

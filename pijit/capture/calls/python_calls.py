@@ -17,6 +17,7 @@ from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.capture.values.escape import Pending, box, box_copy, call_helper
 from pijit.capture.values.nodes import (
     ArrayNode,
+    Compound,
     Constant,
     NativeNode,
     ObjectNode,
@@ -26,6 +27,7 @@ from pijit.capture.values.nodes import (
 )
 from pijit.capture.values.type_hints import seen_here, stop_for_profile
 from pijit.deopt.fake_frames import call_site, withholding_site
+from pijit.deopt.kinds import Unread
 from pijit.errors import OpaqueCall, Reason
 from pijit.ir.analysis.aliases import viewed
 from pijit.ir.builder import constant_object
@@ -139,6 +141,9 @@ def call_function(
 def recheck(t: Tracer) -> None:
     """After opaque Python, deoptimise if it has changed what native code takes for granted."""
     nodes = list(t.state.reachable())
+    for node in nodes:
+        if isinstance(node, Compound) and isinstance(node.data, Unread):
+            raise t.plans.restart_as_real(node.data.site)  # the call may write to its column
     arrays = [node.value for node in nodes if isinstance(node, ArrayNode)]
     whole = [value for value in arrays if viewed(value) is value]
     shared = [v for v in whole if v in t.state.boxes or not v.op or v.op.name == "unbox"]

@@ -44,7 +44,7 @@ from pijit.capture.control.mixing import MOST_UNMIXED_VERSIONS, Path, mix_number
 from pijit.capture.control.placeholders import placeholders_for
 from pijit.capture.cost_model import iterations
 from pijit.capture.fuel import MOST_VERSIONS
-from pijit.capture.observable.lifetimes import cells_of, needs_remains, remains
+from pijit.capture.observable.lifetimes import cells_of, is_better_kept, needs_remains, remains
 from pijit.capture.restart_plans import LoopPlan
 from pijit.capture.state import Checkpoint, State
 from pijit.capture.tracer import Tracer
@@ -209,10 +209,10 @@ class LoopCapture:
         self.is_stale |= bool(self.versions) and not needed <= self.plan.retired
         self.plan.retired |= needed
         for name in sorted(dead):
-            if name in self.plan.retired:
-                frame.locals[name] = remains(t, frame, name)
-            else:
+            if name not in self.plan.retired:
                 frame.locals.pop(name, None)
+            elif not is_better_kept(t, frame, name):
+                frame.locals[name] = remains(t, frame, name)
 
     def _slot(self, leaf: Leaf, state: State) -> Slot | None:
         """What the loop stores, and the position of its own iterator, change without a doubt."""

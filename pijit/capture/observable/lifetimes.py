@@ -29,8 +29,9 @@ from pijit.capture.values.nodes import (
     ValueNode,
     as_number,
     number_node,
+    parts_of,
 )
-from pijit.deopt.kinds import DEAD_NUMBERS, REMAINS
+from pijit.deopt.kinds import DEAD_NUMBERS, ENCODED, PART, REMAINS, ROW
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
@@ -173,6 +174,14 @@ def remains(t: Tracer, frame: Frame, name: str) -> Compound:
     else:
         held = _object_of(t, holders[0]) if holders else constant_object(NULL.value)
     return Compound(REMAINS, (ObjectNode(held),), False)
+
+
+def is_better_kept(t: Tracer, frame: Frame, name: str) -> bool:
+    """Whether it is a record, a date or a row whose remains would be its real object. A second
+    version of a loop costs less than making that in every iteration."""
+    if parts_of(frame.locals.get(name, NULL), ENCODED, PART, ROW) is None:
+        return False
+    return name in t.retention.shown(frame) or len(_holders(t, t.state, frame, name)) > 1
 
 
 def _is_shared(t: Tracer, ref: Ref) -> bool:

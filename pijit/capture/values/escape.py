@@ -44,6 +44,7 @@ from pijit.capture.values.nodes import (
     ObjectNode,
     Ref,
     ValueNode,
+    parts_of,
     reachable,
 )
 from pijit.capture.values.type_hints import remember, seen_as, seen_here, stop_for_profile
@@ -51,10 +52,12 @@ from pijit.deopt.kinds import (
     GENERATOR,
     INSTANCE,
     LIST,
+    ROWS,
     SLICE,
     TUPLE,
     Spent,
     Suspended,
+    Unread,
     number_of_class,
 )
 from pijit.deopt.resume import is_prelude
@@ -191,6 +194,8 @@ def _make(t: Tracer, node: NumberNode | Compound, final: bool) -> Value:
         return _box_number(t, node, final)
     if (value := node.info.value) is not UNKNOWN:
         return constant_object(value)
+    if isinstance(node.data, Unread) and any(parts_of(n, ROWS) for n in t.state.reachable()):
+        raise t.plans.restart_as_real(node.data.site)  # an iterator gives such items much sooner
     parts = [box(t, part, final=final) for part in node.parts]
     if node.data is tuple:
         return t.value("make_tuple", *parts)

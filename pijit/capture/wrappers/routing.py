@@ -26,7 +26,6 @@ from pijit.capture.values.nodes import (
     ValueNode,
     number_node,
     parts_of,
-    tuple_node,
 )
 from pijit.capture.wrappers import arrays, grids, storage, tables
 from pijit.deopt.kinds import COLUMN, ELEMENTS, FORWARD, INDEXER, METHOD, ROW, WRAPPERS
@@ -150,7 +149,7 @@ def with_real_owner(t: Tracer, function: Any, args: Arguments) -> Arguments:
 def iterate(t: Tracer, node: ValueNode) -> ValueNode:
     only_if(is_wrapper(t, node) and not t.is_differentiating, "no wrapper")
     if (row := parts_of(node, ROW)) is not None:
-        return t.state.allocate(t.next_site(), Compound(FORWARD, (tuple_node(row), ZERO)))
+        return t.state.allocate(t.next_site(), Compound(FORWARD, (tables.as_tuple(t, row), ZERO)))
     if _is_pandas(t, node):
         return tables.iterate(t, node)
     storage.shaped_like(t, node)

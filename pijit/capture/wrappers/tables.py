@@ -10,6 +10,10 @@ virtual `SERIES`, whose parts are its values, its index and its name:
 
 Both are mutable, so one that escapes is real from then on. What needs alignment, has `attrs`, or
 has a dtype that NumPy lacks is left to pandas.
+
+`itertuples` loads numbers from the columns. A column of text or time stamps is at first left
+`UNREAD`, and only a side exit makes its item. If the loop turns out to use that item, or to make an
+opaque call that could change it, capture starts again and takes it from pandas' own iterator.
 """
 
 from __future__ import annotations
@@ -43,7 +47,7 @@ from pijit.capture.wrappers import storage
 from pijit.capture.wrappers.arrays import COMPARISONS, method_of, own_member, ufunc_of
 from pijit.capture.wrappers.storage import project, rule, unbox
 from pijit.deopt import wrappers
-from pijit.deopt.kinds import COLUMN, INDEX, INDEXER, ROW, ROWS, SERIES, SeriesData
+from pijit.deopt.kinds import COLUMN, INDEX, INDEXER, ROW, ROWS, SERIES, UNREAD, SeriesData, Unread
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
 from pijit.ir.types import COMPLEX, FLOAT, INT, Array, is_native
@@ -161,8 +165,7 @@ def attribute(t: Tracer, owner: ValueNode, name: str) -> ValueNode:
         assert isinstance(owner.data, tuple)
         fields = wrappers.row_class(*owner.data)._fields
         only_if(name in fields, "another attribute of a row")
-        part: ValueNode = owner.parts[fields.index(name)]
-        return part
+        return item_of_row(t, owner.parts[fields.index(name)])
     only_if(table_of(t, owner), "not a table")
     if name in _INDEXERS:
         own_member(t, owner, name)
@@ -189,8 +192,7 @@ def get_item(t: Tracer, owner: ValueNode, key_node: ValueNode) -> ValueNode:
     key = to_operand(t, key_node)
     if row := parts_of(owner, ROW):
         only_if(type(key) is int and -len(row) <= key < len(row), "this item of a row")
-        item: ValueNode = row[key]
-        return item
+        return item_of_row(t, row[key])
     indexer = owner.data if isinstance(owner, Compound) and owner.kind is INDEXER else None
     source = (parts_of(owner, INDEXER) or [owner])[0]
     if (table := table_of(t, source)) is None:
@@ -295,11 +297,31 @@ def _new_rows(t: Tracer, table: ValueNode, columns: Sequence[ValueNode], data: A
     return _new(t, Compound(ROWS, (ZERO, count, *columns), data))
 
 
-def _iterated(t: Tracer, real: Value, type: Array | None, values_of: Any) -> ValueNode:
-    """A column's numbers, or else pandas' own iterator over it."""
+def _iterated(
+    t: Tracer, real: Value, type: Array | None, values_of: Any, name: Unread
+) -> ValueNode:
+    """A column's numbers. Any other is left unread, or else has pandas' own iterator."""
     if type and is_native(type.dtype):
         return ArrayNode(unbox(t, project(t, values_of, real), type))
-    return ObjectNode(call_function(t, wrappers.items_of, ObjectNode(real), trust=Trust.PURE).value)
+    items = ObjectNode(project(t, wrappers.column_items, real))
+    if name.site not in t.plans.real and name not in t.plans.real:
+        return Compound(UNREAD, (items,), name)
+    return ObjectNode(call_function(t, wrappers.iterate, items, trust=Trust.PURE).value)
+
+
+def item_of_row(t: Tracer, item: ValueNode) -> ValueNode:
+    """For an item that the program is about to get."""
+    if isinstance(item, Compound) and isinstance(item.data, Unread):
+        raise t.plans.restart_as_real(item.data)
+    return item
+
+
+def as_tuple(t: Tracer, items: Sequence[ValueNode]) -> ValueNode:
+    """For items that the program is about to get, all of them."""
+    for item in items:
+        if isinstance(item, Compound) and isinstance(item.data, Unread):
+            raise t.plans.restart_as_real(item.data.site)
+    return tuple_node(items)
 
 
 def _itertuples(
@@ -317,13 +339,13 @@ def _itertuples(
     except ValueError:
         raise Unsupported("not a name for a class") from None
     real = project(t, wrappers.with_labels, _real(t, frame), labels)
-    columns = [
-        _iterated(t, project(t, wrappers.column, real, label, False), type, wrappers.values_of)
-        for label, type in zip(labels, table.columns, strict=True)
-    ]
+    site, columns = ("rows", t.state.context), []
     if has_index:
         keys = project(t, wrappers.index_of, real)
-        columns.insert(0, _iterated(t, keys, table.index, wrappers.index_values))
+        columns.append(_iterated(t, keys, table.index, wrappers.index_values, Unread(site, -1)))
+    for n, (label, values) in enumerate(zip(labels, table.columns, strict=True)):
+        series = project(t, wrappers.column, real, label, False)
+        columns.append(_iterated(t, series, values, wrappers.values_of, Unread(site, n)))
     return _new_rows(t, frame, columns, (title, fields))
 
 
@@ -342,6 +364,8 @@ def next_row(t: Tracer, rows: Compound) -> tuple[ValueNode, ValueNode] | None:
         if isinstance(each, ArrayNode):
             element = rule(t, operator.getitem, to_operand(t, each), to_operand(t, rows.parts[0]))
             items[n] = from_operand(t, _as_python(t, element))
+        elif isinstance(each, Compound):
+            items[n] = Compound(UNREAD, (*each.parts, rows.parts[0]), each.data)
     # These write, so they come after every check.
     for n, each in enumerate(columns):
         if n not in items:
@@ -352,7 +376,7 @@ def next_row(t: Tracer, rows: Compound) -> tuple[ValueNode, ValueNode] | None:
     following = number_node(t.offset(position, 1))
     if data is None:
         return parts[0], following
-    return tuple_node(parts) if data[0] is None else Compound(ROW, parts, data), following
+    return as_tuple(t, parts) if data[0] is None else Compound(ROW, parts, data), following
 
 
 METHODS: dict[str, Callable[..., ValueNode]] = {

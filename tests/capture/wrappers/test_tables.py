@@ -6,6 +6,8 @@ import sys
 import numpy as np
 import pytest
 
+from pijit.deopt import wrappers
+
 pd = pytest.importorskip("pandas", minversion="3")
 
 
@@ -56,6 +58,42 @@ def test_an_exit_rebuilds_rows_with_columns_of_any_dtype(same):
         return found, seen
 
     assert same(product, (mixed(),), generated=False).side_exits
+
+
+def test_columns_that_a_loop_does_not_read_are_made_only_at_an_exit(same):
+    def product(table, factor):
+        found = 1
+        for row in table.itertuples():
+            found *= factor + row.n
+        return found, row
+
+    table = mixed().set_index("side").assign(kind=pd.Categorical([1, 2, 1, 2]))
+    same(product, (table, 5))
+    assert same(product, (table, 2**40), generated=False).side_exits
+
+
+def test_a_row_keeps_the_text_that_it_had(same):
+    def rename(table):
+        for row in table.itertuples():
+            table.loc[:, "side"] = f"after {row.n}"
+        return row
+
+    same(rename, (mixed(),), generated=False, rounds=2)
+
+
+def test_a_row_that_a_later_call_could_see_is_made_once(same, monkeypatch):
+    def last(table):
+        total = 0
+        for row in table.itertuples():
+            total += row.n
+        return table.assign(total=total)
+
+    made = []
+    row_class = wrappers.row_class
+    monkeypatch.setattr(wrappers, "row_class", lambda *data: made.append(1) or row_class(*data))
+    table = pd.concat([frame()] * 25, ignore_index=True)
+    same(last, (table,), generated=False, rounds=2)
+    assert len(made) < len(table)
 
 
 def test_later_rows_show_a_write(same):
