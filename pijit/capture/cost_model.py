@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from pijit.bytecode.instructions import Opcode
 from pijit.capture.tracer import Fact, Tracer
-from pijit.capture.values.nodes import ObjectNode, ValueNode
+from pijit.capture.values.nodes import Compound, ObjectNode, ValueNode
+from pijit.deopt.kinds import COLUMN, ENCODED, GRID, PART, ROW, SERIES
 from pijit.errors import Reason
 from pijit.ir.graph import Graph, Op
 from pijit.ir.ops import OPS
@@ -17,6 +18,7 @@ from pijit.profiling import questions
 # Nanoseconds that CPython and NumPy take, and that native code takes instead.
 _INSTRUCTION, _OPERATION, _ON_NUMPY_SCALARS, _ON_ARRAYS = 3, 20, 70, 400
 _ATTRIBUTE, _INLINED_CALL = 8, 60
+_WRAPPERS = {PART: 70, ENCODED: 70, ROW: 600, COLUMN: 10_000, SERIES: 20_000, GRID: 20_000}
 _PER_ELEMENT, _UNKNOWN_SIZE = 0.2, 20_000
 # With no loop, a saving smaller than this for each opaque call would never be noticed.
 _LOST_BESIDE_OPAQUE_CALL = 1500
@@ -25,6 +27,13 @@ _IN_PYTHON, _IN_LIBRARY = 300, 1000
 # With no count, enough that a loop which gains outweighs any opaque calls around it.
 _ITERATIONS = 1000
 _OPERATIONS = (Opcode.APPLY, Opcode.CALL, Opcode.STORE_ITEM, Opcode.FOR_ITER, Opcode.UNPACK)
+
+
+def _saving(fact: Fact) -> float:
+    """A wrapper that stays virtual also saves what its library takes to make it."""
+    is_made = fact.opcode in _OPERATIONS or fact.opcode is Opcode.LOAD_ATTRIBUTE
+    spared = _WRAPPERS.get(fact.contents.kind, 0) if isinstance(fact.contents, Compound) else 0
+    return _saving_of(fact.opcode, fact.inputs, fact.ops) + (spared if is_made else 0)
 
 
 def _saving_of(opcode: Opcode, operands: Sequence[ValueNode], ops: Sequence[Op]) -> float:
@@ -57,7 +66,7 @@ def iterations(t: Tracer) -> int:
 def saving(facts: Sequence[Fact], graph: Graph) -> float:
     """The nanoseconds that native code gains in one call."""
     ops = list(graph.ops())
-    saved = sum(fact.weight * _saving_of(fact.opcode, fact.inputs, fact.ops) for fact in facts)
+    saved = sum(fact.weight * _saving(fact) for fact in facts)
     if any(op.name == "poll" for op in ops):
         return saved
     calls = (op.exit for op in ops if op.name == "call" and op.exit)
@@ -76,7 +85,7 @@ def plain_time(facts: Sequence[Fact]) -> float:
 
 def _plain_time_of(fact: Fact) -> float:
     native = sum(OPS[op.name].nanoseconds for op in fact.ops)
-    return _saving_of(fact.opcode, fact.inputs, fact.ops) + native + sum(map(_kept_by, fact.ops))
+    return _saving(fact) + native + sum(map(_kept_by, fact.ops))
 
 
 def _kept_by(op: Op) -> float:
