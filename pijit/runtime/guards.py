@@ -249,7 +249,7 @@ class Guards:
 
     def foreign_array(self, register: Register, dtype: np.dtype[Any], stable: bool = False) -> None:
         """An exact ndarray with this type number that no `array` test accepts."""
-        text = f"is an array of {dtype.type.__name__} that native code cannot read"
+        text = f"is an array of {dtype.type.__name__} in a dtype that the IR lacks"
         self._test("foreign_array", text, stable, (register,), numbers=(dtype.num,))
 
     def size_rule(

@@ -101,7 +101,7 @@ def _on_owner(t: Tracer, function: Any, owner: ValueNode, *rest: ValueNode) -> V
         # pandas finds a chained assignment by counting references.
         raise Deoptimise(Reason.UNSUPPORTED, "an assignment to a column taken from a frame")
     if function is setattr and len(rest) == 2 and not is_pandas:
-        if (name := _name(t, rest[0])) in _LAYOUT and storage.part_of(t, owner):
+        if (name := _name(t, rest[0])) in _LAYOUT and not grids.grid_of(t, owner):
             raise Deoptimise(Reason.UNSUPPORTED, f"setting an array's {name}")
         _require_no_member(t, owner, name)
         storage.named_field(t, owner, name)

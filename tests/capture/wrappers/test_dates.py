@@ -63,6 +63,15 @@ def test_an_exit_rebuilds_dates(same):
     assert same(late, (TIMES, 3), (TIMES, 2**40), generated=False).side_exits == 1
 
 
+def test_a_computed_array_can_be_reshaped_in_place(same):
+    def reshape(times):
+        gaps = times[:4] - times[0]
+        gaps.shape = 2, 2
+        return gaps[1]
+
+    same(reshape, (TIMES,), generated=False)
+
+
 def test_every_float16_is_decoded(same):
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
     same(lambda x: (x.astype(np.float32).view(np.uint32), np.isnan(x)), (halves,), generated=False)
