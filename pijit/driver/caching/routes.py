@@ -161,6 +161,11 @@ class Atlas:
         self._follow_guards(guards)
         self._find_samples({id(each) for each in samples})
 
+    def close(self) -> None:
+        """Let go of the call's objects now, whatever cycles this is in."""
+        del self._call
+        self.found.clear()
+
     def routes_to(self, value: Any) -> list[int]:
         """Those on which the object's identity rests. For a value, any one of them will do."""
         if not (is_value(value) or id(value) in self._asked):

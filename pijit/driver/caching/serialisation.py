@@ -60,7 +60,9 @@ def serialise(artifact: Artifact[Any], asked: Sequence[Question], call: Call) ->
         pickler.dump(tuple(artifact.exits))
         return marshal.dumps((*pickler.directions(), pickler.used, file.getvalue()))
     except (pickle.PicklingError, ValueError, RecursionError) as error:
-        raise Unstorable(str(error)) from error
+        raise Unstorable(str(error)) from None
+    finally:
+        atlas.close()
 
 
 def deserialise(stored: bytes, call: Call) -> Artifact[Any] | None:

@@ -9,7 +9,6 @@ import weakref
 
 import numpy as np
 import pytest
-from scipy import optimize
 
 import pijit
 from pijit.driver import compiler, pipeline, waiting
@@ -59,6 +58,7 @@ def beneath_a_library(n):
 
 
 def beneath_scipy(n):
+    optimize = pytest.importorskip("scipy.optimize")
     return sum(optimize.brentq(lambda x, c=c: series(x) - c, 0, 50) for c in np.linspace(1, 2, n))
 
 
