@@ -58,8 +58,33 @@ def decay(x):
     return integrate.odeint(rates, x[2:], TIMES * x[0], args=(x,), **TIGHT)[:, 1].sum()
 
 
+def triplets(x):
+    matrix = sparse.coo_array((x * x, ([0, 1, 1, 1], [2, 0, 2, 2])), shape=(2, 4)).tocsr()
+    return (matrix @ x)[1] + (matrix.T @ STACK[0])[2, 1] + matrix.toarray()[1, 2]
+
+
+def conduction(x):
+    matrix = sparse.diags([-x[1:], 3 + x, -1.0], [-1, 0, 1], (4, 4), format="csr")
+    return spsolve(matrix, np.sin(x))[2]
+
+
+def shares(x):
+    return stats.dirichlet.logpdf(x[:3] / 5, x + 1)
+
+
+def more_forms(x):
+    cube = STACK[:2] * x
+    spectrum = abs(np.fft.fft(cube, n=len(x) + int(x[3]))).sum()
+    repeated = np.einsum(cube, (0, 0, 1), x, (1,), ()) + np.trace(cube, 1, 1, 2)[1]
+    return spectrum + repeated + np.linalg.norm(cube * (1 + x * 1j), "nuc", (2, 0))[1]
+
+
 @pytest.mark.parametrize(
-    "function", [densities, normals, bessels, rare_forms, equations, spline, roots, tail, decay]
+    "function",
+    [
+        *(densities, normals, shares, bessels, rare_forms, more_forms, spline),
+        *(equations, roots, tail, decay, triplets, conduction),
+    ],
 )
 def test_against_differences(function, differences):
     value, gradient = pijit.value_and_grad(function)(X)
@@ -92,32 +117,6 @@ def test_forms_that_have_no_derivative_are_refused():
         pijit.grad(dense)(1.0)
     with pytest.raises(pijit.GradientError, match="found no root"):
         pijit.grad(lambda c: optimize.fsolve(lambda y: y * y + c, 1.0)[0])(1.0)
-
-
-def triplets(x):
-    matrix = sparse.coo_array((x * x, ([0, 1, 1, 1], [2, 0, 2, 2])), shape=(2, 4)).tocsr()
-    return (matrix @ x)[1] + (matrix.T @ STACK[0])[2, 1] + matrix.toarray()[1, 2]
-
-
-def conduction(x):
-    matrix = sparse.diags([-x[1:], 3 + x, -1.0], [-1, 0, 1], (4, 4), format="csr")
-    return spsolve(matrix, np.sin(x))[2]
-
-
-def shares(x):
-    return stats.dirichlet.logpdf(x[:3] / 5, x + 1)
-
-
-def more_forms(x):
-    cube = STACK[:2] * x
-    spectrum = abs(np.fft.fft(cube, n=len(x) + int(x[3]))).sum()
-    repeated = np.einsum(cube, (0, 0, 1), x, (1,), ()) + np.trace(cube, 1, 1, 2)[1]
-    return spectrum + repeated + np.linalg.norm(cube * (1 + x * 1j), "nuc", (2, 0))[1]
-
-
-@pytest.mark.parametrize("function", [triplets, conduction, shares, more_forms])
-def test_more(function, differences):
-    test_against_differences(function, differences)
 
 
 def test_other_uses_of_moving_entries_are_refused():

@@ -75,6 +75,7 @@ _SOLVERS = {
 }
 _STAND_INS = {
     "scipy.interpolate._interpolate._PPolyBase.__call__": StandIn("splines", "piecewise"),
+    "scipy.interpolate._interpolate.PPoly.__call__": StandIn("splines", "piecewise"),
     "scipy.interpolate._bsplines.BSpline.__call__": StandIn("splines", "b_spline"),
     # A derivative would tape each entry of each product, where SciPy's transpose needs nothing.
     **dict.fromkeys(

@@ -64,6 +64,13 @@ def _apply_where(
     return choose(context, condition, *sides)
 
 
+def _lazywhere(
+    context: Context, cond: Any, arrays: Any, f: Any, fillvalue: Any = None, f2: Any = None
+) -> Any:
+    """The same, as older releases spell it."""
+    return _apply_where(context, cond, arrays, f, f2, fill_value=fillvalue)
+
+
 @contextlib.contextmanager
 def _errstate(context: Context, **actions: str) -> Iterator[None]:
     only_if(set(actions.values()) == {"ignore"}, "a formula that handles its own errors")
@@ -109,8 +116,12 @@ def _counterpart(context: Context, value: Any) -> Any:
     if is_distribution(type(value)):
         return _Members(functools.partial(_member, context, value))
     only_if(type(value) is types.FunctionType, "a formula that is not elementwise")
-    is_scipys = str(value.__globals__.get("__name__")).startswith("scipy.stats.")
-    only_if(is_scipys and not value.__closure__, "a formula that is not SciPy's")
+    home = str(value.__globals__.get("__name__"))
+    if (home, value.__name__) == ("scipy._lib._util", "_lazywhere"):
+        return functools.partial(_lazywhere, context)
+    only_if(
+        home.startswith("scipy.stats.") and not value.__closure__, "a formula that is not SciPy's"
+    )
     only_if(_is_elementwise(value.__code__), "a formula that is not elementwise")
     table = _Globals(context, value.__globals__)
     return types.FunctionType(value.__code__, table, None, value.__defaults__)

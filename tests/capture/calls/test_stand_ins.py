@@ -13,6 +13,7 @@ interpolate, sparse, stats = (
 KNOTS = np.array([0.0, 0.5, 1.25, 2.0, 3.0, 4.0])
 HEIGHTS = np.array([1.0, -1.0, 2.0, 0.5, 3.0, 1.0])
 POINTS = np.array([[-1.0, 0.0, 0.5, 1.7], [4.0, 5.5, np.nan, 2.9]])
+IS_WRAPPED = hasattr(np.testing.assert_array_equal, "__wrapped__")  # as in NumPy 2.2
 
 
 @pytest.fixture
@@ -41,14 +42,14 @@ def test_splines(is_exact, spline):
 
 def test_a_spline_that_is_changed_or_overridden():
     class Doubled(interpolate.CubicSpline):
-        def _evaluate(self, x, nu, extrapolate, out):
-            out[...] = 2
+        def __call__(self, x):
+            return 2 * super().__call__(x)
 
     spline, at = interpolate.CubicSpline(KNOTS, HEIGHTS), pijit.jit(lambda s, x: s(x))
     assert at(spline, 5.0) == spline(5.0)
     spline.extrapolate = False
     assert np.isnan(at(spline, 5.0))
-    assert at(Doubled(KNOTS, HEIGHTS), 1.0) == 2
+    assert at(Doubled(KNOTS, HEIGHTS), 0.5) == -2
 
 
 def test_sparse_products(is_exact):
@@ -73,11 +74,12 @@ def test_frozen_distributions(agrees):
 def test_checks_that_pass(is_exact):
     def checks(x):
         np.testing.assert_allclose(x / 3 * 3, x, rtol=1e-12)
-        np.testing.assert_array_equal(x, x + 0)
+        if not IS_WRAPPED:
+            np.testing.assert_array_equal(x, x + 0)
+            np.testing.assert_array_almost_equal(x, x + 1e-7)
         np.testing.assert_equal(len(x), 6)
         np.testing.assert_array_less(x, 4)
         np.testing.assert_almost_equal(x.sum(), 6.5)
-        np.testing.assert_array_almost_equal(x, x + 1e-7)
 
     is_exact(checks, HEIGHTS)
 

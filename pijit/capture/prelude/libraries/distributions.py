@@ -17,6 +17,8 @@ __pijit_prelude__ = HIDES_ITS_FRAMES = True
 class Frozen:
     """Stands for a frozen distribution, which SciPy takes far longer to make than to use."""
 
+    __slots__ = ("_args", "_family", "_freeze", "_kwargs")
+
     def __init__(self, freeze: Any, family: Any, args: Any, kwargs: Any) -> None:
         self._freeze, self._family, self._args, self._kwargs = freeze, family, args, kwargs
 
@@ -30,7 +32,10 @@ class Frozen:
 
 
 def frozen(self: Any, /, *args: Any, _own: Any, **kwargs: Any) -> Any:
-    if scipy_class(self) and "seed" not in kwargs:
+    has_settings = (
+        "seed" in kwargs or "maxpts" in kwargs or "abseps" in kwargs or "releps" in kwargs
+    )
+    if scipy_class(self) and not has_settings:
         return Frozen(_own, self, args, kwargs)
     return in_cpython(functools.partial(_own, self, *args, **kwargs))
 

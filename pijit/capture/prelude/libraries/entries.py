@@ -23,6 +23,8 @@ __pijit_prelude__ = True
 class Entries:
     """Entries in one place add up. `data` is the caller's own array wherever SciPy's would be."""
 
+    __slots__ = ("_columns", "_data", "_rows", "format", "shape")
+
     def __init__(self, data: Any, rows: Any, columns: Any, shape: Any, format: str) -> None:
         self._data, self._rows, self._columns = data, rows, columns
         self.shape, self.format = shape, format

@@ -20,14 +20,21 @@ _PIECEWISE = (
 )
 
 
+def _holder(spline: Any) -> Any:
+    """The object that has the tables, which in newer releases is a delegate. None if the results
+    are another library's arrays."""
+    if hasattr(spline, "_xp"):
+        return spline._delegate_to if gives_ndarrays(spline._xp.asarray) else None
+    return spline if gives_ndarrays(getattr(spline, "_asarray", np.asarray)) else None
+
+
 def _table(spline: Any, name: str, private: str) -> Any:
-    """Newer releases keep their arrays behind properties."""
+    """Some releases keep their arrays behind properties."""
     return getattr(spline, private) if hasattr(spline, private) else getattr(spline, name)
 
 
 def _is_covered(spline: Any, knots: Any, c: Any, x: Any, nu: Any) -> bool:
-    is_numpys = gives_ndarrays(getattr(spline, "_asarray", np.asarray))
-    if not (is_numpys and is_doubles(knots) and is_doubles(c) and is_real(x) and type(nu) is int):
+    if not (is_doubles(knots) and is_doubles(c) and is_real(x) and type(nu) is int):
         return False
     return bool(nu >= 0 and spline.axis == 0 and knots[0] < knots[-1])
 
@@ -72,10 +79,10 @@ def _piece_at(knots: Any, c: Any, point: float, nu: int, extrapolate: Any) -> fl
 
 
 def piecewise(self: Any, x: Any, nu: Any = 0, extrapolate: Any = None, *, _own: Any) -> Any:
-    if scipy_class(self) in _PIECEWISE:
-        knots, c = _table(self, "x", "_x"), _table(self, "c", "_c")
-        if _is_covered(self, knots, c, x, nu) and c.ndim <= 3 and c.shape[1] == len(knots) - 1:
-            mode = self.extrapolate if extrapolate is None else extrapolate
+    if scipy_class(self) in _PIECEWISE and (spline := _holder(self)) is not None:
+        knots, c = _table(spline, "x", "_x"), _table(spline, "c", "_c")
+        if _is_covered(spline, knots, c, x, nu) and c.ndim <= 3 and c.shape[1] == len(knots) - 1:
+            mode = spline.extrapolate if extrapolate is None else extrapolate
             return _mapped(_piece_at, knots, c, c.shape[2:], x, nu, mode)
     return in_cpython(_own, self, x, nu, extrapolate)
 
@@ -110,9 +117,9 @@ def _basis_at(knots: Any, c: Any, point: float, k: int, nu: int, extrapolate: An
 
 
 def b_spline(self: Any, x: Any, nu: Any = 0, extrapolate: Any = None, *, _own: Any) -> Any:
-    if scipy_class(self) == "BSpline":
-        knots, c, k = _table(self, "t", "_t"), _table(self, "c", "_c"), self.k
-        if _is_covered(self, knots, c, x, nu) and c.ndim <= 2 and nu <= k:
-            mode = self.extrapolate if extrapolate is None else extrapolate
+    if scipy_class(self) == "BSpline" and (spline := _holder(self)) is not None:
+        knots, c, k = _table(spline, "t", "_t"), _table(spline, "c", "_c"), spline.k
+        if _is_covered(spline, knots, c, x, nu) and c.ndim <= 2 and nu <= k:
+            mode = spline.extrapolate if extrapolate is None else extrapolate
             return _mapped(_basis_at, knots, c, c.shape[1:], x, k, nu, mode)
     return in_cpython(_own, self, x, nu, extrapolate)

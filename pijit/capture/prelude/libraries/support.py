@@ -15,6 +15,8 @@ NUDGE = 1e-7
 class Result:
     """Stands for a result of SciPy's inside a derivative. Some of its fields have derivatives."""
 
+    __slots__ = ("_moved", "_real")
+
     def __init__(self, real: Any, moved: dict[str, Any]) -> None:
         self._real, self._moved = real, moved
 
