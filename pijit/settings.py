@@ -6,7 +6,9 @@ import contextlib
 import enum
 import functools
 import logging
+import math
 import os
+import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -144,11 +146,15 @@ def thread_count() -> int:
 
 
 def default_thread_count() -> int:
-    """Dask and joblib set OMP_NUM_THREADS in workers that share a machine."""
+    """Dask and joblib set OMP_NUM_THREADS in workers that share a machine. `multiprocessing` sets
+    nothing, and its pools have a worker for each core."""
+    if setting("PIJIT_NUM_THREADS"):
+        return _core_count()
     outermost = setting("OMP_NUM_THREADS").partition(",")[0]
-    if outermost.isdecimal() and int(outermost) and not setting("PIJIT_NUM_THREADS"):
+    if outermost.isdecimal() and int(outermost):
         return min(int(outermost), _core_count())
-    return _core_count()
+    processes = sys.modules.get("multiprocessing.process")
+    return 1 if processes and processes.parent_process() else _core_count()
 
 
 def device_count() -> int:
@@ -160,7 +166,35 @@ def _core_count() -> int:
     text = setting("PIJIT_NUM_THREADS")
     if not text:
         affinity = getattr(os, "sched_getaffinity", None)
-        return len(affinity(0)) if affinity else os.cpu_count() or 1
+        cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+        return min([cores, *cpu_quotas()])
     if not text.isdecimal() or int(text) < 1:
         raise Error(f"PIJIT_NUM_THREADS must be a positive integer, not {text!r}")
     return int(text)
+
+
+@functools.cache
+def cpu_quotas(root: str = "") -> tuple[int, ...]:
+    """The limits, in cores, of this process's control group and of those around it."""
+    quotas = []
+    for line in _text_of(f"{root}/proc/self/cgroup").splitlines():
+        controllers, _, group = line.partition(":")[2].partition(":")
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        # Only version 1 names its controllers.
+        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        steps = group.rstrip("/").split("/")
+        for depth in range(len(steps)):
+            folder = f"{root}/sys/fs/cgroup/{controllers}{'/'.join(steps[: depth + 1])}"
+            words = [word for name in names for word in _text_of(f"{folder}/{name}").split()]
+            if len(words) == 2 and all(word.isdecimal() and int(word) for word in words):
+                quotas.append(math.ceil(int(words[0]) / int(words[1])))
+    return tuple(quotas)
+
+
+def _text_of(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""
