@@ -40,7 +40,8 @@ def equations(x):
 
 
 def spline(x):
-    return SPLINE(x).sum()
+    fitted = interpolate.CubicSpline(TIMES[1:], x * x, bc_type="natural")
+    return (SPLINE(x) * fitted(x, 1)).sum()
 
 
 def roots(x):

@@ -195,8 +195,8 @@ def _forms(t: Tracer, entry: Entry) -> Iterator[Callable[..., Result]]:
 
 
 def _instantiate(t: Tracer, cls: type, args: Arguments, kwargs: Keywords) -> Result:
-    if found := constructor_for(t, cls, args):
-        return invoke_prelude(t, found[0], Constant(cls), Constant(found[1]), *args, **kwargs)
+    if stand_in := constructor_for(t, cls, args):
+        return invoke_prelude(t, stand_in, Constant(cls), *args, **kwargs)
     if not is_mutable_class(cls) or class_member(t, type(cls), "__call__") is not type.__call__:
         raise Unsupported
     new, init = (class_member(t, cls, name) for name in ("__new__", "__init__"))

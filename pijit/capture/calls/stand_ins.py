@@ -62,7 +62,7 @@ class StandIn:
 
 
 _ASSERTIONS = "allclose array_equal equal array_less almost_equal array_almost_equal"
-_FORMATS = ("csr", "csc", "coo")
+_SPARSE = ("csr_matrix", "csc_matrix", "coo_matrix", "csr_array", "csc_array", "coo_array")
 _OF_NORMALS = {"__call__": "frozen", "logpdf": "normal_logpdf", "pdf": "normal_pdf"}
 _SOLVERS = {
     **{f"optimize._zeros_py.{n}": "bracketed" for n in ("brentq", "brenth", "bisect", "ridder")},
@@ -158,11 +158,11 @@ def is_seen_to_move(t: Tracer, node: ValueNode) -> bool:
     return any(value.op and value.op.name == "watch" for value in found)
 
 
-def constructor_for(t: Tracer, cls: type, args: Sequence[ValueNode]) -> tuple[Any, str] | None:
-    """The stand-in for a class of sparse matrix whose entries move, and its format."""
-    format, _, kind = name_in_scipy(cls).partition("_")
-    if not (t.is_differentiating and format in _FORMATS and kind in ("matrix", "array") and args):
-        return None
-    if parts_of(args[0], TUPLE) and is_seen_to_move(t, args[0]):
-        return StandIn("entries", "constructed").load(), format
+def constructor_for(t: Tracer, cls: type, args: Sequence[ValueNode]) -> Any | None:
+    """The stand-in for a spline or a sparse matrix whose data moves. It takes the class first."""
+    name = name_in_scipy(cls) if t.is_differentiating else ""
+    if name == "CubicSpline" and len(args) > 1 and is_seen_to_move(t, args[1]):
+        return StandIn("splines", "fitted").load()
+    if name in _SPARSE and args and parts_of(args[0], TUPLE) and is_seen_to_move(t, args[0]):
+        return StandIn("entries", "constructed").load()
     return None

@@ -30,6 +30,11 @@ def _scipy_class(t: Tracer, value: ValueNode, /) -> ValueNode:
     return Constant(support.name_in_scipy(exact_class(t, value)))
 
 
+@intrinsic(support.name_in_scipy)
+def _name_in_scipy(t: Tracer, cls: ValueNode, /) -> ValueNode:
+    return Constant(support.name_in_scipy(cls.info.value))
+
+
 @intrinsic(support.gives_ndarrays)
 def _gives_ndarrays(t: Tracer, convert: ValueNode, /) -> ValueNode:
     return Constant(isinstance(convert, Constant) and support.gives_ndarrays(convert.value))

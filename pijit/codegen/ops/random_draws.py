@@ -6,6 +6,7 @@ A draw names one of the distributions of `library/random/draws.py`, and has all 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from pijit import abi
 from pijit.codegen.counted_loops import loop
@@ -15,7 +16,7 @@ from pijit.codegen.llvm import F64, I32, I64, PTR, VOID
 from pijit.codegen.rules import rule
 from pijit.ir.graph import Op
 from pijit.ir.ops.draws import COUNTING
-from pijit.ir.types import FLOAT, INT
+from pijit.ir.types import FLOAT, INT, Array
 
 _FILLED = ("random", "standard_normal", "standard_exponential")
 # What a RandomState draws as a Generator does. The runtime has the rest.
@@ -45,8 +46,12 @@ def _is_drawn(op: Op) -> bool:
     """Whether the parameters have the types that the routine takes."""
     parameters = op.operands[2:] if op.name == "draw_into" else op.operands[1:]
     counts = _COUNTS.get(op.attrs["name"], 0)
-    is_typed = all(v.type == (INT if n < counts else FLOAT) for n, v in enumerate(parameters))
-    return op.attrs.get("family") == "python" or is_typed
+    is_typed = all(
+        v.dtype == (INT if n < counts else FLOAT).dtype for n, v in enumerate(parameters)
+    )
+    arrays = [value.type for value in parameters if isinstance(value.type, Array)]
+    are_flat = all(array.is_packed_as(range(array.ndim)) for array in arrays)
+    return op.attrs.get("family") == "python" or (is_typed and are_flat)
 
 
 def _limits(emitter: Emitter, parameters: Sequence[Llvm]) -> tuple[Llvm, Llvm]:
@@ -105,7 +110,7 @@ def _draw(emitter: Emitter, op: Op, generator: Llvm, *parameters: Llvm) -> Llvm:
 
 
 @rule("draw_into", accepts=_is_drawn)
-def _draw_into(emitter: Emitter, op: Op, target: ArrayRef, generator: Llvm, *given: Llvm) -> None:
+def _draw_into(emitter: Emitter, op: Op, target: ArrayRef, generator: Llvm, *given: Any) -> None:
     function, state = emitter.function, _stream(emitter, op, generator)
     count = function.product(target.sizes)
     emitter.spend(function.multiply(count, 16))
@@ -116,5 +121,12 @@ def _draw_into(emitter: Emitter, op: Op, target: ArrayRef, generator: Llvm, *giv
         function.invoke("random_bounded_uint64_fill", VOID, *arguments)
     else:
         with loop(function, 0, count) as position:
-            place = function.offset(target.data, function.multiply(position, abi.WORD))
-            function.store(_sample(emitter, op, state, given), place, target.region)
+            at = function.multiply(position, abi.WORD)
+            parameters = [
+                function.load_scalar(each.type.dtype, function.offset(each.data, at), each.region)
+                if isinstance(each, ArrayRef)
+                else each
+                for each in given
+            ]
+            drawn = _sample(emitter, op, state, parameters)
+            function.store(drawn, function.offset(target.data, at), target.region)

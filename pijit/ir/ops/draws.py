@@ -53,7 +53,7 @@ def _moved(f: Tangents, name: str, drawn: Term, parameters: Operands) -> Term | 
         values[1], tangents[1] = values[1] - values[0], tangents[1] - tangents[0]
     elif name not in ("normal", "laplace", "logistic", "gumbel", "exponential", "rayleigh"):
         raise NotImplementedError
-    f.check(values[-1] > 0, "a random draw of scale zero has no derivative")
+    f.check((values[-1] > 0).all(), "a random draw of scale zero has no derivative")
     if len(values) == 1:
         return tangents[0] * (drawn / values[0])
     return tangents[0] + tangents[1] * ((drawn - values[0]) / values[1])
@@ -61,7 +61,8 @@ def _moved(f: Tangents, name: str, drawn: Term, parameters: Operands) -> Term | 
 
 define(
     # draw(generator, *parameters) is one value from the np.random.Generator method `name`, whose
-    # parameters are valid. draw_into(target, generator, *parameters) fills a C-contiguous array.
+    # parameters are valid. draw_into(target, generator, *parameters) fills a C-contiguous array,
+    # and a parameter may be another of its shape.
     # With a `family`, the generator is a "legacy" RandomState or a "python" random.Random.
     Row(
         "draw",
@@ -76,7 +77,7 @@ define(
         "draw_into",
         gives(),
         _draw_into,
-        Effect.WRITES | Effect.WRITES_HEAP,
+        Effect.READS | Effect.WRITES | Effect.WRITES_HEAP,
         attrs=("name", "family"),
         writes=(Place.ELEMENTS, Place.RANDOM),
         derivative=_draw_tangent,

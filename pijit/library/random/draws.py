@@ -26,6 +26,7 @@ from pijit.library.coercion import (
 from pijit.library.composite.shared import (
     cast,
     common_size,
+    indices_in,
     integer,
     is_real,
     laid_out,
@@ -183,11 +184,15 @@ def _parameter(context: Context, operand: Any) -> Any:
 
 
 def _count(context: Context, operand: Any) -> Any:
-    return apply(context, np.int64, integer(context, operand))
+    if is_number(operand):
+        return apply(context, np.int64, integer(context, operand))
+    return indices_in(context, with_axes(context, operand))
 
 
-def _rescaled(context: Context, generator: Any, name: str, size: Any, parameters: list[Any]) -> Any:
-    only_if(name in _RESCALED and _rescaling_is_exact(), "parameters that are arrays")
+def _broadcast(
+    context: Context, generator: Any, name: str, size: Any, parameters: list[Any]
+) -> Any:
+    """A draw for each element of parameters that are arrays."""
     shapes = [parameter.shape for parameter in parameters if isinstance(parameter, Tensor)]
     size = max(shapes, key=len) if size is None else [integer(context, n) for n in as_tuple(size)]
     # Every check must come before the draw, so the parameters are stretched first.
@@ -195,6 +200,9 @@ def _rescaled(context: Context, generator: Any, name: str, size: Any, parameters
         stretched(context, parameter, size) if isinstance(parameter, Tensor) else parameter
         for parameter in parameters
     ]
+    if name not in _RESCALED:
+        return _draw(context, generator, name, size, *map(laid_out, parameters))
+    only_if(_rescaling_is_exact(), "parameters that are arrays")
     standard, rescale = _RESCALED[name]
     draws = _draw(context, generator, standard, size)
     return laid_out(rescale(functools.partial(emit, context), draws, *parameters))
@@ -221,7 +229,7 @@ def _distribution_rule(name: str, distribution: Distribution) -> Rule:
         with quietly(context):
             expect(context, distribution.valid(*parameters))
         if any(isinstance(parameter, Tensor) for parameter in parameters):
-            return _rescaled(context, generator, name, size, parameters)
+            return _broadcast(context, generator, name, size, parameters)
         return _as_python(context, _draw(context, generator, name, size, *parameters))
 
     return draw

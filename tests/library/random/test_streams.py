@@ -83,6 +83,19 @@ def test_a_generator_s_counts():
     follows(counts, 3, 60)
 
 
+def test_parameters_that_are_arrays():
+    def draws(seed, x):
+        rates, counts = x * 1.0, (x * 9).astype(np.int32)
+        r, old, drawn = np.random.default_rng(seed), np.random, []
+        for _ in range(3):
+            new = r.poisson(rates), r.binomial(counts.T, 0.3), r.gamma(rates[0], rates, (2, 2, 3))
+            rates[0] += 1
+            drawn += [(*new, old.poisson(rates[:, ::2]), old.beta(2, rates))]
+        return drawn
+
+    follows(draws, 3, np.arange(1.0, 7).reshape(2, 3))
+
+
 def test_legacy_functions():
     follows(lambda n: legacy_scalars(np.random, n), 40)
     follows(lambda x: legacy_arrays(np.random, x), np.array([1.0, 2.0, 4.0]))
@@ -165,3 +178,11 @@ def test_a_gradient_that_starts_afresh_draws_once():
     wanted, got = seeded(noisy, 1.0), seeded(pijit.grad(noisy), 1.0)
     assert difference(wanted[1], got[1], 0) is None
     assert np.allclose(wanted[0], got[0])
+
+
+def test_a_draw_moves_with_an_array_of_scales():
+    def total(x):
+        return np.random.default_rng(1).laplace(0.0, x).sum()
+
+    x = np.array([0.5, 2.0])
+    assert np.allclose(pijit.grad(total)(x), np.random.default_rng(1).laplace(0.0, 1.0, 2))

@@ -13,7 +13,12 @@ from typing import Any
 import numpy as np
 
 from pijit.capture.grad.primitives import refuse
-from pijit.capture.prelude.libraries.support import constants, derivative_depth, may_move
+from pijit.capture.prelude.libraries.support import (
+    constants,
+    derivative_depth,
+    may_move,
+    name_in_scipy,
+)
 from pijit.capture.prelude.protocols import in_cpython
 from pijit.library.decompositions.markers import derived_as, detached
 
@@ -82,10 +87,10 @@ def _places(cls: Any, parts: Any, options: Any) -> Any:
     return np.array(rows, np.int64), np.array(columns, np.int64), *map(int, matrix.shape)
 
 
-def constructed(cls: Any, format: str, parts: Any, shape: Any = None) -> Entries:
+def constructed(cls: Any, parts: Any, shape: Any = None) -> Entries:
     """From `(data, (rows, columns))`, or from `(data, indices, indptr)`."""
     rows, columns, height, width = in_cpython(_places, cls, constants(parts), {"shape": shape})
-    data = np.asarray(parts[0])
+    data, format = np.asarray(parts[0]), name_in_scipy(cls)[:3]
     is_shared = format == "coo" or len(parts) == 3
     return Entries(data if is_shared else data.copy(), rows, columns, (height, width), format)
 

@@ -10,11 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from pijit.capture.prelude.libraries.support import gives_ndarrays, is_doubles, is_real, scipy_class
+from pijit.capture.grad.primitives import refuse
+from pijit.capture.prelude.libraries.support import (
+    constants,
+    gives_ndarrays,
+    is_doubles,
+    is_real,
+    scipy_class,
+)
 from pijit.capture.prelude.protocols import in_cpython
+from pijit.library.decompositions.markers import derived_as
 
 __pijit_prelude__ = HIDES_ITS_FRAMES = True
 
+_LINEAR_ENDS = ("not-a-knot", "natural", "clamped")
 _PIECEWISE = (
     *("PPoly", "CubicSpline", "CubicHermiteSpline", "PchipInterpolator", "Akima1DInterpolator"),
 )
@@ -123,3 +132,38 @@ def b_spline(self: Any, x: Any, nu: Any = 0, extrapolate: Any = None, *, _own: A
             mode = spline.extrapolate if extrapolate is None else extrapolate
             return _mapped(_basis_at, knots, c, c.shape[1:], x, k, nu, mode)
     return in_cpython(_own, self, x, nu, extrapolate)
+
+
+class Fitted:
+    """Stands for a cubic spline through heights that are differentiated."""
+
+    __slots__ = ("c", "extrapolate", "x")
+
+    def __init__(self, x: Any, c: Any, extrapolate: Any) -> None:
+        self.x, self.c, self.extrapolate = x, c, extrapolate
+
+    def __call__(self, x: Any, nu: Any = 0, extrapolate: Any = None) -> Any:
+        if nu < 0:
+            raise ValueError("Order of derivative cannot be negative")
+        mode = self.extrapolate if extrapolate is None else extrapolate
+        return _mapped(_piece_at, self.x, self.c, (), x, nu, mode)
+
+    def __getattr__(self, name: str) -> Any:
+        return refuse("this use of a spline has no derivative by its heights")
+
+
+def _cardinal(cls: Any, knots: Any, heights: Any, ends: Any) -> Any:
+    """The spline's knots and coefficients, and those of a spline for each height alone."""
+    if np.ndim(heights) != 1 or np.iscomplexobj(heights) or ends not in _LINEAR_ENDS:
+        return refuse("this form of spline has no derivative by its heights")
+    spline, units = cls(knots, heights, 0, ends), cls(knots, np.eye(len(heights)), 0, ends)
+    return tuple(np.array(table, order="C") for table in (spline.x, spline.c, units.c))
+
+
+def fitted(
+    cls: Any, x: Any, y: Any, axis: Any = 0, bc_type: Any = "not-a-knot", extrapolate: Any = None
+) -> Fitted:
+    """The coefficients are linear in the heights."""
+    knots, c, units = in_cpython(_cardinal, cls, x, constants(y), bc_type)
+    moved = derived_as(c, units @ np.asarray(y, np.float64))
+    return Fitted(knots, moved, True if extrapolate is None else extrapolate)
