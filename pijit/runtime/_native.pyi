@@ -87,6 +87,7 @@ class FunctionCounter:
     active: int
     is_root: bool
     is_installed: bool
+    is_callback: bool
     def __init__(self, code: CodeType, globals: dict[str, Any] | None, kind: int, /) -> None: ...
 
 class Monitor:

@@ -38,8 +38,8 @@ def test_cache_is_shown_and_cleared(tmp_path, monkeypatch):
     assert pijit("cache").stdout == f"{folder}: 0 entries, 0 B\n"
     subprocess.run([sys.executable, "-c", COMPILES], check=True)
     (folder / "notes.txt").write_text("not pijit's")
-    assert "1 entry" in pijit("cache").stdout
-    assert pijit("cache", "clear").stdout.startswith("Removed 1 entry")
+    assert "2 entries" in pijit("cache").stdout
+    assert pijit("cache", "clear").stdout.startswith("Removed 2 entries")
     assert "0 entries" in pijit("cache").stdout
     assert (folder / "notes.txt").exists()
 

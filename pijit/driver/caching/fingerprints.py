@@ -74,14 +74,18 @@ def _release(module: object) -> Any:
     return vars(sys.modules[package]).get("__version__") if package == "scipy" else None
 
 
+def _is_lasting(name: object, member: Any) -> bool:
+    """Python itself adds some names that start with two underscores, as it first needs them."""
+    return type(name) is str and (name[:2] != "__" or callable(member))
+
+
 def _of_class(cls: type) -> Any:
     if not is_mutable_class(cls):
         return class_name(cls)
     bases = [base for base in _of_type(cls, "__mro__") if is_mutable_class(base)]
     tables = [_of_type(base, "__dict__") for base in bases]
-    # Python itself adds some names that start with two underscores, as it first needs them.
     members = [
-        [(n, class_name(type(v))) for n, v in table.items() if n[:2] != "__" or callable(v)]
+        sorted((n, class_name(type(v))) for n, v in table.items() if _is_lasting(n, v))
         for table in tables
     ]
     layout = [_of_type(cls, name) for name in ("__basicsize__", "__dictoffset__")]

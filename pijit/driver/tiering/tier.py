@@ -117,7 +117,7 @@ class Tier:
             self._count(probes=True)
             self._is_profiled = not counts.has_stand_in
             counts.wake_after(_HOT)
-        elif self._units.is_awaited_above(self) or self._leaves_it_to_callees():
+        elif self._waits_for_caller() or self._leaves_it_to_callees():
             counts.wake_after(_HOT / 2)
         elif not self._is_root and counts.per_call < 2 * _THROUGH_HOOK:
             self._stop_probing()
@@ -128,6 +128,11 @@ class Tier:
             counts.wake_after(math.inf if self._is_root else _HOT)
             self._variants.unsilence(table)
             counter.table = None if self._is_root else table
+
+    def _waits_for_caller(self) -> bool:
+        """A library that calls this function would keep it out of its caller's unit."""
+        is_callback = self.counts.counter and self.counts.counter.is_callback
+        return not is_callback and self._units.is_awaited_above(self)
 
     def _stop_probing(self) -> None:
         self._is_profiled = True
@@ -199,7 +204,7 @@ class Tier:
                 self._start and self._efforts.is_brief(self._start)
             )
             is_young = not self._is_refused and 0 < self.counts.age < _LONG / 2
-            if (is_next and is_young) or self._units.is_awaited_above(self):
+            if (is_next and is_young) or self._waits_for_caller():
                 return _LONG / 4
             self._stop_probing()
             self.counts.of(start.code).stop_probing()

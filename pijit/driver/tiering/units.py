@@ -27,6 +27,8 @@ PROGRAM, LIBRARY, TRANSPARENT, UNSEEN = range(4)
 _LIBRARY_CALL, _GENERATOR_STEP = 1000, 150
 # So many bytes of code are given probes as soon as they are met, and one more for so much work.
 _PROBED_BYTES, _WORK_PER_PROBED_BYTE = 30_000, 100_000
+# Once the hook has cost so many nanoseconds, it may soon be lifted, and so nothing waits.
+_PATIENT_OVERHEAD = 25_000_000
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _CALLING_THE_PROGRAM = ("pijit.deopt.iterators", "pijit.driver.function")
 _STANDARD_FILES = (os.path.dirname(inspect.__file__) + os.sep, "<frozen ")
@@ -67,7 +69,8 @@ class Units:
 
     def is_awaited_above(self, member: Candidate) -> bool:
         """Whether a caller is about to be compiled, and so to take this function with it."""
-        others = () if self.budget.has_failed else list(self._members)
+        can_wait = not self.budget.has_failed and self.monitor.overhead < _PATIENT_OVERHEAD
+        others = list(self._members) if can_wait else ()
         return any(other is not member and other.is_awaited() for other in others)
 
     def note_iterations(self) -> None:

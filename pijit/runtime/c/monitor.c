@@ -36,7 +36,7 @@ struct FunctionCounter {
     int64_t most_calls;              /* after so many, too, `on_hot` is called */
     int64_t entered_at;              /* the work done when the outermost active call began */
     int kind, active;
-    char is_root, is_installed, calls_back;
+    char is_root, is_installed, calls_back, is_callback;
 };
 
 static PyTypeObject FunctionCounterType;
@@ -318,6 +318,7 @@ PyObject *pijit_monitor_frame(PyThreadState *thread, struct _PyInterpreterFrame 
         int64_t epoch = context.epoch;
         int was_in_library = context.in_library;
         context.in_library = 0;
+        counter->is_callback = was_in_library;
         monitor->program_frames++;
         result = evaluate_program(monitor, counter, thread, frame, throwing, evaluate);
         monitor->library_frames = 0;
@@ -376,7 +377,8 @@ static PyMemberDef counter_members[] = {
     MEMBER(FunctionCounter, T_LONGLONG, spent),     MEMBER(FunctionCounter, T_LONGLONG, threshold),
     MEMBER(FunctionCounter, T_LONGLONG, entered_at), MEMBER(FunctionCounter, T_INT, active),
     MEMBER(FunctionCounter, T_BOOL, is_root),       MEMBER(FunctionCounter, T_BOOL, is_installed),
-    MEMBER(FunctionCounter, T_LONGLONG, most_calls), {NULL},
+    MEMBER(FunctionCounter, T_LONGLONG, most_calls), MEMBER(FunctionCounter, T_BOOL, is_callback),
+    {NULL},
 };
 
 static PyTypeObject FunctionCounterType = {
