@@ -36,6 +36,9 @@ OBJECT_SIZE = 16  # of a list, tuple, dict, str or bytes
 OBJECT_PAYLOAD = 16  # of a float, complex, cell or NumPy scalar
 SET_SIZE = 24
 LIST_ITEMS = 24
+BYTEARRAY_ITEMS = 40
+# An array.array. All those of one typecode point to one descriptor.
+TYPED_ITEMS, TYPED_DESCRIPTOR = 24, 40
 TUPLE_ITEMS = tuple.__basicsize__
 TYPE_FLAGS = 168
 LIST_FLAG = 1 << 25

@@ -29,6 +29,7 @@ _ACCESSES = ("load", "store")
 _PLAIN = (*_ACCESSES, "jump", "branch", "size", "index", "slice")
 _FEW_KERNELS = 6
 # In LLVM instructions. The passes take half as long as code generation.
+_IN_PLACE = ("character", "buffer_item", "buffer_set_item")
 _SHORT_KERNEL, _SHORT_ENTRY, _MODEST_ENTRY = 250, 600, 2500
 
 # Shown the module after each op has been written, and with no op once it is complete.
@@ -72,7 +73,7 @@ def _ask_for_scalar_passes(module: Module, entry: Function, flow: ControlFlow) -
     tight = [loop for loop in flow.loops if _is_tight(loop)]
     ops = (op for loop in tight for block in loop.blocks for op in block.ops)
     # These read through a header, which only LLVM can hoist out of the loop.
-    reads_containers = any(OPS[op.name].loads or op.name == "character" for op in ops)
+    reads_containers = any(OPS[op.name].loads or op.name in _IN_PLACE for op in ops)
     longest = math.inf if reads_containers else _MODEST_ENTRY if tight else _SHORT_ENTRY
     for function in module.functions.values():
         length = sum(len(block.instructions) for block in function.blocks)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from pijit.ir.analysis.aliases import Aliases, has_contents
+from pijit.ir.analysis.aliases import OUTSIDE, Aliases, has_contents
 from pijit.ir.graph import Block, Op, Value
 from pijit.ir.ops import OPS, Effect
+from pijit.ir.ops.table import Place
 from pijit.ir.traits import can_warn, has_effect
 from pijit.ir.types import Array
 
@@ -35,6 +36,8 @@ class BlockMemory:
     def _writes(self, op: Op, array: Value) -> bool:
         if Effect.WORLD in OPS[op.name].effect:
             return True  # even if it cannot, a warning may not move past the call
+        if Place.BUFFERS in OPS[op.name].writes:
+            return OUTSIDE in self.aliases.places(array)
         return Effect.WRITES in OPS[op.name].effect and self.may_alias(op.operands[0], array)
 
     def is_written(self, array: Value, after: int, before: int) -> bool:

@@ -67,6 +67,7 @@ _CONTAINER_READS = (
     "object_entry",
     "object_item",
     "object_length",
+    "buffer_length",
     "object_lookup",
     "object_contains",
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import collections
 import inspect
 from collections.abc import Callable
@@ -72,7 +73,7 @@ from pijit.library.protocol import Unsupported, WillRaise
 
 _TABLES: tuple[Any, ...] = (
     *({}, collections.defaultdict(), collections.Counter(), set(), frozenset()),
-    *(collections.deque(), {}.keys(), {}.values(), {}.items()),
+    *(collections.deque(), {}.keys(), {}.values(), {}.items(), array.array("d"), bytearray()),
 )
 _SEQUENCES: tuple[Any, ...] = ([], (), "", "\N{EM DASH}", b"", range(0), reversed([]))
 # The class of the real iterator of each container that has no other.

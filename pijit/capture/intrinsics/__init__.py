@@ -4,6 +4,7 @@
 
 from pijit.capture.intrinsics import (
     attributes,
+    buffers,
     copying,
     custom_rules,
     derivatives,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import array
 import functools
 import operator
 from collections import deque
@@ -192,18 +191,6 @@ def _set(t: Tracer, target: ValueNode, key: ValueNode, value: ValueNode, /) -> R
         remember(t, place_of(t, stored), value)
         t.mark_written(ITEMS)
     return NONE
-
-
-def _on_buffer(function: Any, t: Tracer, target: ValueNode, /, *numbers: ValueNode) -> Result:
-    """An item of an `array.array` or a `bytearray`. An ndarray may share its memory."""
-    if t.is_differentiating or not all(map(as_number, numbers)):
-        raise Unsupported
-    result = call_function(t, function, target, *numbers, trust=Trust.WRITES)
-    return result if function is operator.getitem else NONE
-
-
-for _function in (operator.getitem, operator.setitem):
-    intrinsic(_function, on=[array.array, bytearray])(functools.partial(_on_buffer, _function))
 
 
 @intrinsic(operator.add)

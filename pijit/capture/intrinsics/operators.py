@@ -50,7 +50,7 @@ from pijit.library.external.pure_builtins import BINARY, COMPARISONS
 from pijit.library.protocol import Unsupported
 
 _LONGEST_ALPHABET = 64
-_SIZED_IN_C = (collections.deque, frozenset, bytearray, array.array)
+_SIZED_IN_C = (collections.deque, frozenset)
 
 
 def _size(t: Tracer, node: ValueNode) -> Value:
@@ -60,6 +60,8 @@ def _size(t: Tracer, node: ValueNode) -> Value:
         return mappings.size(t, node)
     if isinstance(real := t.state.view(node), ObjectNode) and real.cls in _SIZED_IN_C:
         return call_for_integer(t, len, real.value)
+    if isinstance(real, ObjectNode) and real.cls in (bytearray, array.array):
+        return t.value("buffer_length", real.value)
     if not is_sequence(t, node):
         raise Unsupported
     return length(t, node)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import struct
 from typing import Any
 
@@ -12,6 +13,7 @@ from pijit.codegen.function import Llvm, i64
 from pijit.codegen.llvm import I32, I64, NULL, PTR
 from pijit.codegen.rules import RULES, Gives, rule
 from pijit.ir.graph import Op
+from pijit.ir.ops.objects import BUFFER_DTYPES, BYTEARRAY
 from pijit.ir.types import INT, Array, Dict, List, Scalar
 
 _PURE = ("readonly", "willreturn")
@@ -19,6 +21,7 @@ _BOXERS = {"float64": "PyFloat_FromDouble", "int64": "PyLong_FromLongLong"}
 _INTEGER_UNBOXERS = {"int64": "pijit_unbox_int", "uint64": "pijit_unbox_unsigned"}
 _PYTHON_CLASSES = {"b": bool, "f": float, "c": complex}
 _RELEASE_FLAGS = {"displaced": abi.Store.DISPLACED, "owns_inputs": abi.Store.OWNS_INPUTS}
+_EMPTY_ARRAYS = {code: array.array(code) for code in BUFFER_DTYPES if code != BYTEARRAY}
 _SETTERS = {
     "object_append": "PyList_Append",
     "object_put": "PyDict_SetItem",
@@ -202,6 +205,36 @@ def _character(emitter: Emitter, op: Op, text: Llvm, position: Llvm) -> Llvm:
     place = builder.gep(last, function.multiply(position, width))
     bits = builder.zext(function.load(I32, place, "text", align=1), I64)
     return builder.lshr(bits, builder.sub(i64(32), builder.shl(width, i64(3))))
+
+
+@rule("buffer_length")
+def _buffer_length(emitter: Emitter, op: Op, buffer: Llvm) -> Llvm:
+    return field_of(emitter, I64, buffer, abi.OBJECT_SIZE, "size")
+
+
+def _place_in_buffer(emitter: Emitter, op: Op, buffer: Llvm, position: Llvm) -> Llvm:
+    function, builder, code = emitter.function, emitter.builder, op.attrs["code"]
+    is_wrong = builder.icmp_unsigned(">=", position, _buffer_length(emitter, op, buffer))
+    if code != BYTEARRAY:
+        owners = buffer, function.object(_EMPTY_ARRAYS[code])
+        ours, wanted = (function.field(PTR, o, abi.TYPED_DESCRIPTOR, "layout") for o in owners)
+        is_wrong = builder.or_(is_wrong, builder.icmp_unsigned("!=", ours, wanted))
+    emitter.exit_if(is_wrong, op)
+    offset = abi.BYTEARRAY_ITEMS if code == BYTEARRAY else abi.TYPED_ITEMS
+    items = field_of(emitter, PTR, buffer, offset, "items")
+    return function.offset(items, function.multiply(position, BUFFER_DTYPES[code].itemsize))
+
+
+@rule("buffer_item")
+def _buffer_item(emitter: Emitter, op: Op, buffer: Llvm, position: Llvm) -> Any:
+    place = _place_in_buffer(emitter, op, buffer, position)
+    return emitter.function.load_scalar(op.result.dtype, place, "data")
+
+
+@rule("buffer_set_item")
+def _set_buffer_item(emitter: Emitter, op: Op, buffer: Llvm, position: Llvm, item: Llvm) -> None:
+    place = _place_in_buffer(emitter, op, buffer, position)
+    emitter.function.store_scalar(op.operands[2].dtype, item, place, "data")
 
 
 def found(emitter: Emitter, op: Op, value: Llvm) -> Llvm:

@@ -8,6 +8,7 @@ its size, and stay as bytes until one is taken.
 
 from __future__ import annotations
 
+import array
 import functools
 import io
 import marshal
@@ -222,7 +223,7 @@ class _Pickler(pickle.Pickler):
             self._constants[routes[0]] = routes
             return routes[0]
         is_namespace = cls is dict and "__builtins__" in value
-        is_part = is_one_of(cls, (*_CONTAINERS, np.ndarray)) and not is_namespace
+        is_part = is_one_of(cls, (*_CONTAINERS, np.ndarray, array.array)) and not is_namespace
         if (
             is_value(value)
             or id(value) in self._own

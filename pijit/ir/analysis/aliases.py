@@ -271,6 +271,8 @@ def heap_writes(op: Op) -> Places:
 
 def _in_heap(op: Op, kinds: Sequence[Place], slot: Place | None) -> Places:
     """An access to one attribute is told from others by its name, if that is a constant."""
+    if Place.BUFFERS in kinds:
+        return frozenset({*kinds, OUTSIDE})
     if slot is not Place.ATTRIBUTES:
         return HEAP.intersection(kinds)
     name = op.operands[1]

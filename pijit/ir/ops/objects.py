@@ -37,6 +37,10 @@ _PYTHON_CLASSES = {
     "complex128": complex,
 }
 
+# The `code` of a buffer is an array.array's typecode, or this.
+BYTEARRAY = "bytearray"
+BUFFER_DTYPES = {code: np.dtype(code) for code in "bBhHiIlLqQfd"} | {BYTEARRAY: np.dtype("B")}
+
 
 def box(value: Any, *, python: bool = False, copy: bool = False) -> Any:
     if not isinstance(value, ListValue | DictValue):
@@ -172,6 +176,20 @@ def _has_class(value: Any, kind: type) -> Any:
 
 def _length(value: Any) -> Any:
     return np.int64(len(value))
+
+
+def _require_item(buffer: Any, position: Any, code: str) -> None:
+    require(getattr(buffer, "typecode", BYTEARRAY) == code and 0 <= position < len(buffer))
+
+
+def _buffer_item(buffer: Any, position: Any, *, code: str) -> Any:
+    _require_item(buffer, position, code)
+    return BUFFER_DTYPES[code].type(buffer[position])
+
+
+def _set_buffer_item(buffer: Any, position: Any, item: Any, *, code: str) -> None:
+    _require_item(buffer, position, code)
+    buffer[position] = item.item()
 
 
 def _set_cell(cell: Any, value: Any) -> None:
@@ -322,5 +340,33 @@ define(
     _storer("object_set_attribute", object.__setattr__, Place.ATTRIBUTES, "object_attribute"),
     _setter("object_set_cell", _set_cell, Place.CELLS, "object_cell"),
     derivative=NoRule.FOLLOWED,
+    is_exact=always,
+)
+
+# Ops on an array.array or a bytearray, which only a call can resize. An access exits if the buffer
+# has another `code`, or if the position is out of range, as another thread may have made it.
+define(
+    _reader("buffer_length", INT, _length, Place.CLASSES, needs=Needs.CLASS),
+    Row(
+        "buffer_item",
+        lambda _, attrs: (Scalar(BUFFER_DTYPES[attrs["code"]]),),
+        _buffer_item,
+        Effect.READS_HEAP,
+        attrs=("code",),
+        needs_exit=True,
+        reads=(Place.BUFFERS,),
+        nanoseconds=1,
+    ),
+    Row(
+        "buffer_set_item",
+        gives(),
+        _set_buffer_item,
+        Effect.WRITES_HEAP,
+        attrs=("code",),
+        needs_exit=True,
+        writes=(Place.BUFFERS,),
+        nanoseconds=1,
+    ),
+    derivative=NoRule.DISCRETE,  # capture makes no access inside a derivative
     is_exact=always,
 )

@@ -65,6 +65,7 @@ class Place(enum.IntEnum):
     ATTRIBUTES = enum.auto()
     CELLS = enum.auto()
     CLASSES = enum.auto()  # classes, and the sizes and flags of ndarrays
+    BUFFERS = enum.auto()  # the items of an array.array or bytearray, which an ndarray may view
     RANDOM = enum.auto()  # the states of random generators
     ENVIRONMENTS = enum.auto()
 

@@ -225,6 +225,7 @@ def _bounded(known: RangeQueries, op: Op) -> Transfer:
 _FIXED_RANGES = {
     **dict.fromkeys(("list_length", "dict_length", "object_length"), (0, LONGEST_IN_MEMORY)),
     "dict_find": (-1, LONGEST_IN_MEMORY),
+    "buffer_length": (0, LONGEST_IN_MEMORY),
     "character": (0, 0x10FFFF),
 }
 

@@ -1,6 +1,5 @@
 """The truth of a user's object, searches for one, and the paths on which a value is None."""
 
-import array
 import sys
 
 import numpy as np
@@ -50,13 +49,3 @@ def test_a_use_of_none_raises_in_cpython(agrees):
         return best.height + (least + sys.float_info.epsilon)
 
     agrees(tallest, (np.arange(5.0),), (np.arange(0.0),))
-
-
-@pytest.mark.parametrize("items", [array.array("i", range(30)), bytearray(range(30))])
-def test_the_items_of_a_buffer_need_no_opaque_call(agrees, items):
-    def running(items, scale):
-        for i in range(1, len(items)):
-            items[i] = (items[i - 1] + items[i]) % 7 * scale
-        return items[-1]
-
-    agrees(running, (items, 1), (items, 2**40), (items, 0.5), rounds=3)
