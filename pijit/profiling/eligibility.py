@@ -29,7 +29,7 @@ _NEVER_COMPILED = frozenset({"numpy", "scipy", "pandas", "xarray", "pijit", "llv
 _DRAWS = frozenset(
     """uniform triangular randint randrange _randbelow_with_getrandbits choice shuffle gauss
     normalvariate lognormvariate expovariate gammavariate betavariate paretovariate weibullvariate
-    vonmisesvariate""".split()  # noqa: SIM905
+    vonmisesvariate sample choices""".split()  # noqa: SIM905
 )
 _STANDARD_FILES = (os.path.dirname(opcode.__file__) + os.sep, "<frozen ")
 

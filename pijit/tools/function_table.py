@@ -65,8 +65,8 @@ and of the parts of SciPy that it knows; the rest of SciPy is opaque. It is writ
 - An existing `np.vectorize` object with one numeric result is compiled as a loop round your
   function, for finite arguments and without `signature`, `excluded` or `cache`.
 - Of Python's `random` module and `random.Random`, `random`, `getrandbits` (1 to 63 bits),
-  `randint`, `randrange`, `choice`, `shuffle` and the real-valued distributions are native, and
-  `seed` is listed. `sample`, `choices` and the rest are opaque.
+  `randint`, `randrange`, `choice`, `choices`, `sample`, `shuffle` and the real-valued distributions
+  are native, and `seed` is listed. The rest are opaque.
 - The constructors of `Generator`, `RandomState` and the bit generators are listed.
 - In `scipy.stats`, `pdf`, `pmf`, `cdf`, `sf` and their logarithms are generated for any
   distribution, frozen or not, whose formula in SciPy is made of this page's ufuncs, as most are.

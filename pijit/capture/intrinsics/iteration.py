@@ -207,6 +207,14 @@ def _pairwise(t: Tracer, items: ValueNode, /) -> Result:
     return invoke_prelude(t, generators.pairwise, _tracked_iterator(t, items))
 
 
+@intrinsic(itertools.accumulate)
+def _accumulate(t: Tracer, items: ValueNode, /) -> Result:
+    """Only one that is used up at once, since the real iterator goes on after an error."""
+    if t.frame.decoded.instructions[t.frame.index + 1].opcode not in (Opcode.GET_ITER, Opcode.CALL):
+        raise Unsupported
+    return invoke_prelude(t, generators.accumulate, _tracked_iterator(t, items))
+
+
 @intrinsic(itertools.chain)
 def _chain(t: Tracer, *iterables: ValueNode) -> Result:
     return invoke_prelude(t, generators.chain, *(iterable(t, items) for items in iterables))

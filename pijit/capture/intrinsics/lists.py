@@ -267,12 +267,6 @@ def _search_or_raise(body: Any, t: Tracer, items: ValueNode, wanted: ValueNode, 
     return _search(body, t, items, wanted)
 
 
-@intrinsic(list.remove)
-def _remove(t: Tracer, items: ValueNode, wanted: ValueNode, /) -> Result:
-    if isinstance(t.state.view(items), ObjectNode):
-        raise Unsupported
-    return _search_or_raise(containers.remove, t, items, wanted)
-
-
+intrinsic(list.remove)(functools.partial(_search_or_raise, containers.remove))
 intrinsic(list.index, tuple.index)(functools.partial(_search_or_raise, containers.index_of))
 intrinsic(list.count, tuple.count)(functools.partial(_search, containers.count_of))

@@ -132,7 +132,8 @@ def index_of(items: Any, wanted: Any) -> int:
 def remove(items: Any, wanted: Any) -> None:
     for index, item in enumerate(items):
         if item == wanted:
-            del items[index]
+            if index < len(items):  # `__eq__` may have shortened the list
+                items.pop(index)
             return
     [].remove(wanted)
 

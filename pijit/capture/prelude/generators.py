@@ -112,6 +112,15 @@ def pairwise(iterator: Any) -> Any:
         return
 
 
+def accumulate(iterator: Any) -> Any:
+    for total in iterator:
+        yield total
+        for item in iterator:
+            total = total + item
+            yield total
+        return
+
+
 def chain(*iterables: Any) -> Any:
     for items in iterables:
         for item in items:  # noqa: UP028

@@ -147,6 +147,24 @@ def test_python_s_stream():
     follows(counts, 70)
 
 
+@pytest.mark.parametrize("size", [6, 200])  # `sample` has an algorithm for each
+def test_samples_and_weighted_choices(size):
+    def picks(x):
+        first, second = random.sample(range(len(x)), 2)
+        even = random.choices((0.5, 1.5, 2.5), k=4)
+        weighted = random.choices(range(len(x)), x, k=first)
+        return first, second, even, weighted, random.choices((1, 2), cum_weights=(0.2, 1.0))
+
+    def many(items, count):
+        return random.sample(items, count), random.choices(items, weights=items, k=count)
+
+    follows(picks, np.arange(float(size)))
+    compiled, items = pijit.jit(many), [0.5 * n for n in range(size)]
+    for count in (3, 6, 0):
+        assert difference(seeded(many, items, count), seeded(compiled, items, count), 0) is None
+    assert compiled.stats().compiles
+
+
 @pytest.mark.parametrize(
     "draw",
     [
@@ -154,6 +172,8 @@ def test_python_s_stream():
         lambda k: np.random.normal(0, k - 1),
         lambda k: np.random.binomial(k - 1, 0.1),
         lambda k: random.randrange(k),
+        lambda k: random.sample(range(k), 2),
+        lambda k: random.choices((1, 2), (k, k)),
         lambda k: random.getrandbits(k - 1),
     ],
 )
