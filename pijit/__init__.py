@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pijit import abi as _abi
 from pijit.errors import Error, GradientError, GraphBreakError, ShapeError, ShardingError
 from pijit.runtime import llvm_lock as _llvm_lock  # noqa: F401  (for its fork handlers)
+from pijit.runtime.prange import prange
 
 if TYPE_CHECKING:
     from pijit.api.gradients import (
@@ -57,6 +58,7 @@ __all__ = [
     "jacobian",
     "jit",
     "jvp",
+    "prange",
     "stop_gradient",
     "value_and_grad",
     "vjp",

@@ -78,6 +78,7 @@ class Optimisation(enum.Enum):
     INTERLEAVED_ACCESSES = enum.auto()
     LLVM_LOOP_PASSES = enum.auto()
     LOOP_COLLAPSING = enum.auto()
+    LOOP_THREADING = enum.auto()
     MASK_SKIPPING = enum.auto()
     PREFETCHING = enum.auto()
     SHORT_KERNEL_VERSIONING = enum.auto()

@@ -8,9 +8,10 @@ from typing import Any
 
 from pijit import abi
 from pijit.codegen.emitter import Emitter, owner_of
-from pijit.codegen.function import ArrayRef, Llvm, i64
+from pijit.codegen.function import ArrayRef, Llvm, i64, parts_of
 from pijit.codegen.llvm import NULL
 from pijit.codegen.stack_allocation import element_count
+from pijit.ir.analysis.control_flow import Loop
 from pijit.ir.graph import Block, Edge, Value
 from pijit.ir.types import Array, Scalar
 
@@ -20,6 +21,8 @@ class Edges:
         self.emitter, self.function, self.builder = emitter, emitter.function, emitter.builder
         self.ownership, self.placement = emitter.ownership, emitter.placement
         self._starts: dict[Block, Any] = defaultdict(self.function.block)
+        # The loop around each block that may run without the GIL.
+        self.unlocked: dict[Block, Loop] = {}
 
     def enter(self, block: Block) -> None:
         """Start a block that some edge has been taken to."""
@@ -28,14 +31,20 @@ class Edges:
         for parameter in block.parameters:
             self.emitter.values[parameter] = self._assemble(parameter, phis)
 
+    def restart(self, header: Block, scalars: list[Any]) -> None:
+        """Start a loop's header again, here, with these values. Its back edges will come here."""
+        self._starts[header] = self.function.block()
+        self.builder.jump(self._starts[header], *(part for v in scalars for part in parts_of(v)))
+        self.enter(header)
+
     def leave(self, block: Block) -> None:
         if len(block.edges) == 1:
-            return self._take(block, block.edges[0])
+            return self.take(block, block.edges[0])
         ways = [self.function.block() for _ in block.edges]
         self.builder.cbranch(self.emitter.get(block.terminator.operands[0]), *ways)
         for way, edge in zip(ways, block.edges, strict=True):
             self.builder.block = way
-            self._take(block, edge)
+            self.take(block, edge)
 
     def _is_at_home(self, value: Value) -> bool:
         return value in self.placement.local and value not in self.placement.mixed
@@ -69,7 +78,9 @@ class Edges:
         strides = [s for axis, s in enumerate(value.strides) if axis not in type.packed_axes]
         return [value.owner or NULL, data, *map(i64, (value.marks, *sizes, *strides))]
 
-    def _take(self, source: Block, edge: Edge) -> None:
+    def take(self, source: Block, edge: Edge) -> None:
+        if source in self.unlocked and edge.target not in self.unlocked[source]:
+            self.function.hold_gil()
         pairs = list(zip(edge.target.parameters, edge.arguments, strict=True))
         parts = [part for pair in pairs for part in self._parts(*pair)]
         owning = [(p, a) for p, a in pairs if self.ownership.owns(p) and self.ownership.is_used(p)]

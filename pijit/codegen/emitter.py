@@ -67,6 +67,7 @@ class Emitter:
         self.function, self.builder = function, function.builder
         self.ownership = Ownership(flow, rules)
         self.placement = Placement(flow, rules, self.ownership)
+        self.counts_work = counts_work
         self.inlined = _worth_inlining(flow, rules)
         self.values: dict[Value, Any] = {}
         self.exits: list[Exit] = []
@@ -122,6 +123,18 @@ class Emitter:
         self.allowance.set(self.builder.sub(self.allowance.get(), i64(spent)))
         if self._work:
             self._work.set(self.builder.add(self._work.get(), i64(counted)))
+
+    @property
+    def work(self) -> Llvm:
+        return self._work.get() if self._work else i64(0)
+
+    def pause(self, op: Op) -> None:
+        """What a safepoint does once the allowance is spent."""
+        function = self.function
+        self.allowance.set(i64(ALLOWANCE))
+        arguments = function.call, int(function.is_unlocked)
+        status = function.invoke("pijit_pause", I32, *arguments, traits=["cold"], region="shared")
+        self.exit_if(self.builder.is_nonzero(status), op)
 
     def _with_work(self, number: Llvm) -> Llvm:
         """An exit's number, with the work done in its upper half."""

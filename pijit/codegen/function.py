@@ -30,6 +30,8 @@ FPE_DIVIDEBYZERO, FPE_OVERFLOW, FPE_UNDERFLOW, FPE_INVALID = 1, 2, 4, 8
 
 # What other threads and signal handlers may change lies inside the region "shared".
 _SHARED = ("data", "object", "count", "call")
+# The C functions that are given the `Call`, and take the GIL back themselves if they need it.
+_TAKE_THE_GIL = ("pijit_pause", "pijit_share_loop")
 _MOST_STACK_SCRATCH = 4096
 _CROWDED_BLOCKS = 300
 _RARE = 1, 1 << 20  # the weights of a branch
@@ -99,6 +101,8 @@ class Function:
         self._spares: dict[tuple[int, str], Llvm] = {}
         # Whether what is being emitted may run many times in one call.
         self.is_hot = True
+        # Whether it may run without the GIL.
+        self.is_unlocked = False
         self.prologue = Builder(module, self.llvm, self.block())
         self.builder = Builder(module, self.llvm, self.block())
         self.prologue.branch(self.builder.block)
@@ -134,7 +138,13 @@ class Function:
         """Call an intrinsic, a function of the C library, or one that the extension exports. It may
         touch only `region` if one is given. A Python int is passed as an i64."""
         values = [i64(argument) for argument in arguments]
+        if name == "pijit_are_mirrors" or (name not in _TAKE_THE_GIL and self.call in values[:1]):
+            self.hold_gil()
         return self.within(region, self.builder.invoke(name, result, values, traits))
+
+    def hold_gil(self) -> None:
+        if self.is_unlocked:
+            self.within("shared", self.builder.invoke("pijit_hold_gil", VOID, [self.call]))
 
     def position_of(self, value: Any) -> int:
         """A Python object's place in the executable's table, which keeps it alive."""

@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from pijit import abi
 from pijit.codegen import words
 from pijit.codegen.edges import Edges
-from pijit.codegen.emitter import Emitter, owner_of
+from pijit.codegen.emitter import Emitter
 from pijit.codegen.function import Function, i64
 from pijit.codegen.llvm import PTR
 from pijit.codegen.llvm.module import Module
-from pijit.codegen.ops.fallback import FALLBACK
-from pijit.codegen.rules import RULES, Gives, Rule
+from pijit.codegen.threads.estimates import may_be_long
+from pijit.codegen.threads.unlocked import unlocked_loops
+from pijit.codegen.writer import OpWatcher, Writer, rule_for
 from pijit.ir.analysis.aliases import viewed
 from pijit.ir.analysis.control_flow import ControlFlow, Loop
-from pijit.ir.graph import Block, Exit, Graph, Op, Snapshot
+from pijit.ir.graph import Block, Exit, Graph, Op
 from pijit.ir.ops import OPS
-from pijit.ir.traits import can_warn, uses_in
+from pijit.ir.traits import can_warn
 from pijit.ir.types import Array
 from pijit.records import dataclass
 from pijit.settings import Optimisation
 from pijit.target import Target
+
+if TYPE_CHECKING:
+    from pijit.codegen.threads.offers import Offer
+    from pijit.codegen.threads.plans import Plan
 
 _ACCESSES = ("load", "store")
 _PLAIN = (*_ACCESSES, "jump", "branch", "size", "index", "slice")
@@ -31,9 +36,6 @@ _FEW_KERNELS = 6
 # In LLVM instructions. The passes take half as long as code generation.
 _IN_PLACE = ("character", "buffer_item", "buffer_set_item")
 _SHORT_KERNEL, _SHORT_ENTRY, _MODEST_ENTRY = 250, 600, 2500
-
-# Shown the module after each op has been written, and with no op once it is complete.
-OpWatcher = Callable[[Module, Op | None], None]
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def generate(graph: Graph, target: Target, watch: OpWatcher = lambda module, op:
     module.preamble.append(f"@{abi.INPUT_COUNT} = constant {i64(len(graph.inputs))}")
     function = Function(module, target, abi.ENTRY, PTR, [PTR])
     function.sees_underflow = abi.ErrorMode.UNDERFLOW in graph.error_mode
-    writer = _Writer(function, graph, watch)
+    writer = _GraphWriter(function, graph, watch)
     module.has_many_kernels = sum(op.name == "kernel" for op in writer.rules) > _FEW_KERNELS
     exits = writer.write()
     _ask_for_scalar_passes(module, function, writer.flow)
@@ -77,7 +79,8 @@ def _ask_for_scalar_passes(module: Module, entry: Function, flow: ControlFlow) -
     longest = math.inf if reads_containers else _MODEST_ENTRY if tight else _SHORT_ENTRY
     for function in module.functions.values():
         length = sum(len(block.instructions) for block in function.blocks)
-        if function.blocks and length < (longest if function is entry.llvm else _SHORT_KERNEL):
+        has_loops = function is entry.llvm or function.name.startswith('@"loop')
+        if function.blocks and length < (longest if has_loops else _SHORT_KERNEL):
             function.attributes.add(abi.SCALAR_PASSES)
 
 
@@ -103,21 +106,26 @@ def _suits_llvm_loop_passes(loop: Loop) -> bool:
     return len(accesses) == 2 if any(map(can_warn, ops)) else bool(accesses)
 
 
-def rule_for(op: Op) -> Rule:
-    found = RULES.get("elementwise" if OPS[op.name].elementwise else op.name)
-    return found if found and (found.accepts is None or found.accepts(op)) else FALLBACK
+def _threaded_loops(graph: Graph, flow: ControlFlow) -> dict[Block, Plan]:
+    """By their headers."""
+    is_wanted = graph.independent or any(may_be_long(flow, loop) for loop in flow.loops)
+    if not (is_wanted and Optimisation.LOOP_THREADING.is_on):
+        return {}
+    from pijit.codegen.threads.plans import plan_loops
+
+    return {loop.header: p for loop, p in plan_loops(graph, flow) if not isinstance(p, str)}
 
 
-class _Writer:
+class _GraphWriter(Writer):
     def __init__(self, function: Function, graph: Graph, watch: OpWatcher) -> None:
-        self.function, self.graph, self.watch = function, graph, watch
-        self.flow = ControlFlow(graph)
-        self.rules = {op: rule_for(op) for block in self.flow.blocks for op in block.ops}
-        self.emitter = Emitter(function, self.flow, self.rules, graph.counts_work)
-        self.edges = Edges(self.emitter)
-        # An exit to one of these goes back to before every op whose errors are still untested.
-        self.older: set[Snapshot] = set()
-        self.untested = False
+        self.graph, flow = graph, ControlFlow(graph)
+        rules = {op: rule_for(op) for block in flow.blocks for op in block.ops}
+        emitter = Emitter(function, flow, rules, graph.counts_work)
+        super().__init__(flow, rules, emitter, Edges(emitter), watch)
+        self.edges.unlocked = unlocked_loops(flow, rules, emitter)
+        self._plans = _threaded_loops(graph, flow)
+        # By the safepoint after which each is made again.
+        self._offers: dict[Op, tuple[Loop, Offer]] = {}
 
     def write(self) -> list[Exit]:
         function, emitter = self.function, self.emitter
@@ -125,60 +133,33 @@ class _Writer:
             given = function.field(PTR, function.arguments[0], abi.WORD * position)
             emitter.define(value, words.read_object(function, value.type, given, "data.input"))
         for block in self.flow.blocks:
+            function.is_unlocked = block in self.edges.unlocked
             if block is not self.graph.entry:
                 self.edges.enter(block)
-            self._block(block)
+            if block in self._plans:
+                self._offer(self._plans[block])
+            self.write_block(block)
+        function.is_unlocked = False
         emitter.close()
         return emitter.exits
 
-    def _block(self, block: Block) -> None:
-        emitter = self.emitter
-        loop = self.flow.loop_of.get(block)
-        emitter.in_loop = bool(loop) or not self.flow.is_reducible
-        emitter.kept.loop = loop
-        # Work is counted even in a loop with no safepoint, since an outer loop may have one.
-        if loop and block is loop.header:
-            emitter.spend(sum(len(b.ops) for b in loop.blocks if self.flow.loop_of[b] is loop))
-        elif not self.flow.is_reducible:
-            emitter.spend(len(block.ops))
-        # What dies after the last op that could notice is left to the epilogue, unless capture has
-        # said where it must die.
-        noticing = (n for n, op in enumerate(block.ops) if self._notices(op))
-        last = len(block.ops) if block.edges else max(noticing, default=0)
-        for position, op in enumerate(block.ops):
-            emitter.kept.note_block()
-            self._op(block, op)
-            emitter.kept.note_block()
-            self.watch(self.function.module, op)
-            if (position < last or op.name == "keep_alive") and op is not block.terminator:
-                for root in emitter.ownership.dying.get(op, ()):
-                    emitter.drop(root)
-        if block.edges:
-            self.edges.leave(block)
-        emitter.forget_spills()
+    def _offer(self, plan: Plan) -> None:
+        from pijit.codegen.threads.offers import Offer
 
-    def _notices(self, op: Op) -> bool:
-        return self.rules[op].yields or self.rules[op].gives is Gives.ALLOCATED
+        self.emitter.in_loop = True
+        offer = Offer(self, plan)
+        first = next(op for op in plan.loop.header.ops if not OPS[op.name].elementwise)
+        if first.name == "poll":
+            self._offers[first] = plan.loop, offer
 
-    def _op(self, block: Block, op: Op) -> None:
-        emitter, rule = self.emitter, self.rules[op]
-        is_newer = op.exit and op.exit.snapshot not in self.older
-        if self.untested and (is_newer or rule.yields or op is block.terminator):
-            emitter.watch.flush()
-            self.untested = False
-        if op.exit and not self.untested:
-            self.older.add(op.exit.snapshot)
-        self.untested |= can_warn(op)
-        if op.where and (can_warn(op) or op.name == "kernel"):
-            self.function.places.move_to(op.where)
-        for root in map(emitter.ownership.root, op.operands if rule.keeps else ()):
-            if root and root in emitter.placement.local:
-                emitter.spill(root, set(uses_in(block)))
-        self.function.is_hot = emitter.in_loop
-        given = rule.emit(emitter, op, *map(emitter.get, op.operands))
-        results = given if isinstance(given, list) else [given]
-        for value, result in zip(op.results, results if op.results else (), strict=True):
-            emitter.define(value, result)
-            if emitter.ownership.owns(value) and rule.gives is not Gives.ALLOCATED:
-                owner = owner_of(result)
-                emitter.hold(value, emitter.retain(owner) if rule.gives is Gives.LENT else owner)
+    def emit(self, op: Op, operands: Sequence[Any]) -> Any:
+        if op not in self._offers:
+            return super().emit(op, operands)
+        (loop, offer), emitter = self._offers[op], self.emitter
+        with self.function.rarely(
+            emitter.builder.icmp_signed("<", emitter.allowance.get(), i64(0))
+        ):
+            emitter.pause(op)
+            emitter.spend(-self.length_of(loop))  # the header will count it again
+            offer.repeat()
+        return None

@@ -99,6 +99,8 @@ def pass_words(
             template.append(_NEXT_DOUBLE if given[-1].type == F64 else _NEXT_WORD)
     fixed = [function.call, *leading, form_table(function, [*template, *form])]
     traits = ["cold"] if name == "pijit_exit" else []
+    if name != "pijit_exit":  # which does so itself
+        function.hold_gil()
     return function.builder.invoke(name, PTR, fixed + given, traits, len(fixed))
 
 

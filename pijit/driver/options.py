@@ -19,10 +19,13 @@ class Options:
     shapes: Mapping[str, DeclaredShape] | None = None
     dynamic: bool | None = None
     parallel: Any = None
+    reassociate: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.fullgraph, bool):
             raise TypeError(f"fullgraph must be True or False, not {self.fullgraph!r}")
+        if not isinstance(self.reassociate, bool):
+            raise TypeError(f"reassociate must be True or False, not {self.reassociate!r}")
         if not isinstance(self.dynamic, bool | None):
             raise TypeError(f"dynamic must be True, False or None, not {self.dynamic!r}")
         if not isinstance(self.shapes, Mapping | None):
@@ -43,7 +46,7 @@ class Options:
 
         declared = (self.shapes or {}).items()
         shapes = [(name, shape is ... or [*map(describe, shape)]) for name, shape in declared]
-        return repr((self.fullgraph, self.dynamic, self.shapes is None, shapes))
+        return repr((self.fullgraph, self.dynamic, self.reassociate, self.shapes is None, shapes))
 
     def check_names(self, function: FunctionType) -> None:
         code = function.__code__

@@ -75,7 +75,8 @@ class Policy:
     def beneath(self) -> Policy:
         """The policy for a function that runs beneath this one. They share their counts."""
         journal = Journal(self.journal.stats, on_capture=self.journal.on_capture)
-        policy = Policy(Options(dynamic=self.options.dynamic), journal)
+        options = Options(dynamic=self.options.dynamic, reassociate=self.options.reassociate)
+        policy = Policy(options, journal)
         policy.is_eager = False
         return policy
 
@@ -132,6 +133,7 @@ class Policy:
 
         if self.follows_error_mode:
             error_modes.choose(inputs.guards, inputs.graph, inputs.profile)
+        inputs.graph.reassociates = self.options.reassociate
         declared_shapes.choose_sizes(self.options, inputs)
 
     def review(self, captured: Capture, start: Start) -> None:

@@ -67,7 +67,8 @@ def schedule(graph: Graph, target: Target) -> None:
     exits = Counter(s for b in blocks for s in {op.exit.snapshot for op in b.ops if op.exit})
     shared = {snapshot for snapshot, users in exits.items() if users > 1}
     for block in busy:
-        if Optimisation.STORE_BLENDING.is_on:
+        # The iterations of a `prange` may write one array through different masks.
+        if Optimisation.STORE_BLENDING.is_on and not graph.independent:
             peepholes.drop_private_masks(block, aliases)
         if Optimisation.REMATERIALISATION.is_on:
             rematerialise_arrays(block, BlockMemory(block, aliases), shared, target)

@@ -142,6 +142,8 @@ class Graph:
     with no snapshot. If it `counts_work`, an exit says how much was done before it.
     If it `is_restated`, some call became ops that may round otherwise than the real function.
     Unless its `error_mode` is quiet, floating-point errors are for its `trap` ops to find.
+    If it `reassociates`, a written sum may be taken in another order. `independent` has the indices
+    of the loops over a `prange`.
     """
 
     name: str
@@ -152,11 +154,17 @@ class Graph:
     counts_work: bool = False
     is_restated: bool = False
     error_mode: ErrorMode = ErrorMode.QUIET
+    reassociates: bool = False
+    independent: set[Value] = field(default_factory=set)
     cached_flow: object = field(default=None, init=False, repr=False)  # see `control_flow`
 
     @property
     def inputs(self) -> list[Value]:
         return self.entry.parameters
+
+    def may_reorder(self, index: Value) -> bool:
+        """Whether the loop that has this index may take its sums in another order."""
+        return self.reassociates or index in self.independent
 
     def blocks(self) -> list[Block]:
         """The reachable blocks in reverse postorder, so a definition comes before its uses."""

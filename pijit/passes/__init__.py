@@ -13,6 +13,7 @@ from pijit.ir.graph import Graph
 from pijit.passes.loops.batch_matvec import batch_products
 from pijit.passes.loops.induction_elimination import merge_inductions
 from pijit.passes.loops.licm import hoist_invariants
+from pijit.passes.loops.promises import note_promises
 from pijit.passes.loops.safepoint_elimination import drop_anchors, drop_safepoints
 from pijit.passes.scalar.check_elimination import remove_checks
 from pijit.passes.scalar.modular_ints import (
@@ -40,8 +41,16 @@ def _optional(switch: Optimisation, rewrite: Callable[[Graph], bool | None]) -> 
     return run
 
 
+def reassociate(graph: Graph) -> None:
+    if graph.reassociates or graph.independent:
+        from pijit.passes.loops.reassociation import split_sums
+
+        split_sums(graph)
+
+
 PASSES: tuple[Pass, ...] = (
     simplify,
+    note_promises,
     _optional(Optimisation.RELEASE_ELIMINATION, drop_idle_releases),
     _optional(Optimisation.MODULAR_INTS, wrap_masked_integers),
     _optional(Optimisation.MODULAR_PRODUCTS, mark_wide_products),
@@ -53,5 +62,6 @@ PASSES: tuple[Pass, ...] = (
     _optional(Optimisation.MATVEC_BATCHING, batch_products),
     _optional(Optimisation.VECTORISER, vectorise_loops),
     drop_anchors,
+    reassociate,
     _optional(Optimisation.MODULAR_PRODUCTS, reduce_wide_products),
 )

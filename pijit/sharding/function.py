@@ -59,7 +59,7 @@ class Sharded(Jit[..., Any]):
         super().__init__(function, options)
         self._variants = Variants(function, self._journal, is_chunked=False)
         self._chunked_variants = Variants(function, self._journal, is_chunked=True)
-        unsharded = Options(options.fullgraph, None, options.dynamic)
+        unsharded = Options(options.fullgraph, None, options.dynamic, None, options.reassociate)
         self._whole: Jit[..., Any] = Jit(function, unsharded)
         names = _signature(function).parameters
         for name in parallel.strategy or ():

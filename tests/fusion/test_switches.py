@@ -64,6 +64,12 @@ def prefix_maxima(x):
     return total
 
 
+def sines(x):
+    for i in range(len(x)):
+        x[i] = np.sin(x[i])
+    return x
+
+
 PROGRAMS = {
     Optimisation.COPY_ELISION: (lambda a, b: a @ b, numbers(50, 40, 20), numbers(20, 20)),
     Optimisation.EDGE_COPIES: (subtract_first_row, numbers(20, 20)),
@@ -82,6 +88,7 @@ PROGRAMS = {
     Optimisation.INTERLEAVED_ACCESSES: (lambda a: a[:, 0] * a[:, 1], numbers(100, 2)),
     Optimisation.LLVM_LOOP_PASSES: (recurrence, numbers(100)),
     Optimisation.LOOP_COLLAPSING: (lambda a: a * 2 + 1, numbers(20, 20)),
+    Optimisation.LOOP_THREADING: (sines, numbers(20_000)),
     Optimisation.MASK_SKIPPING: (lambda x, m: x[m], numbers(5000), numbers(5000) > 7),
     Optimisation.PREFETCHING: (lambda x: x * 2 + 1, numbers(600_000)),
     Optimisation.SHORT_KERNEL_VERSIONING: (prefix_maxima, numbers(50)),

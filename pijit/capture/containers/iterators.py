@@ -82,6 +82,8 @@ _REAL_ITERATORS: dict[type | None, type] = {type(each): type(iter(each)) for eac
 _HARMLESS = frozenset({np.flatiter, *(type(iter(each)) for each in (*_TABLES, *_SEQUENCES))})
 LONGEST_UNROLLED = 32
 _LONGEST_UNROLLED_NUMBERS = 8
+# The data of a range, and of its iterator, that `prange` has made.
+INDEPENDENT = "independent"
 _LONGEST_UNROLLED_RANGE = 4
 
 
@@ -130,7 +132,9 @@ def iterate(t: Tracer, node: ValueNode, /) -> ValueNode:
         bounds = contents.value.start, contents.value.stop, contents.value.step
         contents = Compound(RANGE, tuple(map(Constant, bounds)))
     if (parts := parts_of(contents, RANGE)) is not None:
-        return new(t, Compound(RANGE_ITERATOR, tuple(map(number_node, _counting(t, parts)))))
+        assert isinstance(contents, Compound)
+        counting = tuple(map(number_node, _counting(t, parts)))
+        return new(t, Compound(RANGE_ITERATOR, counting, contents.data))
     if is_sequence(t, node):
         return new(t, Compound(FORWARD, (node, Constant(0))))
     if t.inputs.has_wrappers and _wrappers().is_wrapper(t, node):
@@ -179,6 +183,8 @@ def _counting(t: Tracer, parts: Any) -> tuple[Value, Value, Value]:
 
 def _next_in_range(t: Tracer, iterator: Compound) -> tuple[ValueNode, ValueNode] | None:
     counter, stop, step = map(t.integer, iterator.parts)
+    if iterator.data == INDEPENDENT and not t.is_differentiating:
+        t.emit("independent", counter)
     if isinstance(step, Const):
         goes_on = t.value("less" if step.value > 0 else "greater", counter, stop)
     else:

@@ -17,6 +17,7 @@ from pijit.capture.calls.dispatch import intrinsic
 from pijit.capture.calls.inlining import Result, invoke_prelude
 from pijit.capture.calls.python_calls import call_python
 from pijit.capture.containers.iterators import (
+    INDEPENDENT,
     advance,
     is_generator,
     is_iterable,
@@ -47,6 +48,7 @@ from pijit.deopt.kinds import BACKWARD, ENUMERATE, INDICES, RANGE, TUPLE, ZIP
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.library.protocol import Unsupported, WillRaise
+from pijit.runtime.prange import prange
 
 _NOTHING, _FOREVER = Constant(reductions.NOTHING), Constant(sys.maxsize)
 _UNCHANGING = (range, tuple, str)
@@ -76,6 +78,13 @@ def _range(t: Tracer, first: ValueNode, second: Any = None, step: ValueNode = ON
     bounds = [t.integer(node) for node in nodes]
     t.check(t.value("not_equal", bounds[2], constant(0)), Reason.RAISE)
     return Compound(RANGE, tuple(map(number_node, bounds)))
+
+
+@intrinsic(prange)
+def _prange(t: Tracer, first: ValueNode, second: Any = None, step: ValueNode = ONE, /) -> Result:
+    plain = _range(t, first, second, step)
+    assert isinstance(plain, Compound)
+    return plain if t.is_differentiating else Compound(RANGE, plain.parts, INDEPENDENT)
 
 
 @intrinsic(next)

@@ -38,8 +38,10 @@ def emit_kernel(
     operands: Sequence[Any],
     spend: Callable[[Int], None],
     in_loop: bool = False,
+    before: Callable[[Scope, list[FlatNest]], None] = lambda scope, flats: None,
 ) -> list[Any]:
-    """Emit a kernel, tell `spend` of its work, and give its scalar results."""
+    """Emit a kernel, tell `spend` of its work, and give its scalar results. `before` is shown its
+    loops just before they are written."""
     kernel: Kernel = op.attrs["kernel"]
     given = dict(zip(kernel.inputs, operands, strict=True))
     arrays = {key: value for key, value in given.items() if isinstance(value, ArrayRef)}
@@ -51,6 +53,7 @@ def emit_kernel(
         work = function.multiply(*measure(Scope(function, safe), flats))
         spend(function.multiply(work, scalars[kernel.repeat.iterations]) if kernel.repeat else work)
         function.is_hot |= cost.most_work(*kernel.nests) >= _HOT_WORK
+        before(Scope(function, safe), flats)
         results = _run(function, op, flats, safe, work, in_loop)
     return [results[output] for output in kernel.outputs]
 

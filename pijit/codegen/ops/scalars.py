@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pijit.codegen import math
-from pijit.codegen.emitter import ALLOWANCE, Emitter, static
+from pijit.codegen.emitter import Emitter, static
 from pijit.codegen.function import ArrayRef, Llvm, i64
 from pijit.codegen.llvm import I32, I64
 from pijit.codegen.rules import rule
@@ -79,16 +79,7 @@ def _return(emitter: Emitter, op: Op, *operands: Any) -> None:
 def _poll(emitter: Emitter, op: Op, *operands: Any) -> None:
     function, builder = emitter.function, emitter.builder
     with function.rarely(builder.icmp_signed("<", emitter.allowance.get(), i64(0))):
-        emitter.allowance.set(i64(ALLOWANCE))
-        status = function.invoke(
-            "pijit_pause", I32, function.call, traits=["cold"], region="shared"
-        )
-        emitter.exit_if(builder.is_nonzero(status), op)
-
-
-@rule("frames_left")
-def _frames_left(emitter: Emitter, op: Op) -> Llvm:
-    return emitter.function.invoke("pijit_frames_left_here", I64, region="call")
+        emitter.pause(op)
 
 
 @rule("trap")

@@ -1,4 +1,4 @@
-"""Ops that serve the passes: what they leave to run time, and a hint that they are given."""
+"""Ops that serve the passes: what they leave to run time, and the hints that they are given."""
 
 from __future__ import annotations
 
@@ -37,6 +37,8 @@ define(
     # numpy_if(result, tag) does nothing. It says that the op which gives the result, and exits on a
     # floating-point error, may instead warn if the tag is true and ignore the error if it is not.
     Row("numpy_if", gives(), lambda result, tag: None, Effect.PINNED),
+    # independent(index), in a loop's header, says that the loop is over a `prange`.
+    Row("independent", gives(), lambda index: None, Effect.PINNED),
     derivative=NoRule.DISCRETE,
     is_exact=always,
 )

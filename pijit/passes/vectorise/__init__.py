@@ -10,9 +10,10 @@ that is proved from the slopes of its indices, and between two that may alias it
 the nest. Branches are if-converted, and a store under one is masked. A value that is carried round
 the loop must be a reduction whose order cannot be seen, such as a sum of integers.
 
-No sum of floats is reordered: a loop that makes one stays serial, while the iterations of the loop
-around it run side by side. Loops that are not counted or still hold a check stay as they are. So do
-those that call `exp` or the like, since a scalar's routine may round differently from an array's.
+No sum of floats is reordered unless the program allows it: a loop that makes one stays serial,
+while the iterations of the loop around it run side by side. Loops that are not counted or still
+hold a check stay as they are. So do those that call `exp` or the like, since a scalar's routine may
+round differently from an array's.
 """
 
 from __future__ import annotations
@@ -129,7 +130,8 @@ class _Vectoriser:
         ranges = self._at_body_start(nest.inductions[-1])
         dependences = find_dependences(nest, slopes, list(memory), ranges)
         safe = {Access.of(op) for op, block in memory.items() if self._is_safe(nest, op, block)}
-        space = Space(nest, slopes, _levels_by_stride(nest, slopes, list(memory)))
+        may_reorder = self.graph.may_reorder(nest.inductions[0].index)
+        space = Space(nest, slopes, _levels_by_stride(nest, slopes, list(memory)), may_reorder)
         for pair in dependences.apart:
             apart = space.value("logical_not", space.value("overlaps", *pair))
             space.emit("check", apart, exit=self._exit(nest))

@@ -20,8 +20,11 @@ class Space(Builder):
     Level `levels[k]` of the nest is axis k of every array, and its index always rises along it.
     """
 
-    def __init__(self, nest: Nest, slopes: NestSlopes, levels: list[int]) -> None:
+    def __init__(
+        self, nest: Nest, slopes: NestSlopes, levels: list[int], may_reorder: bool
+    ) -> None:
         super().__init__(Graph("vectorised"))
+        self.may_reorder = may_reorder
         self.nest, self.slopes, self.levels = nest, slopes, levels
         self._views: dict[Access, Value | None] = {}
         self.where = nest.outer.header.terminator.where

@@ -1,6 +1,11 @@
-"""Reductions whose order does not matter: sums of integers, extremes, and `any` or `all`."""
+"""Reductions whose order does not matter: sums of integers, extremes, and `any` or `all`.
+
+A sum of floats is one too where the program allows it, by `prange` or `reassociate=True`.
+"""
 
 from __future__ import annotations
+
+from typing import Any
 
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
@@ -23,19 +28,23 @@ class Reduction:
     parameter: Value
     kind: str = ""
     term: Value | None = None
+    warns: bool = False
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        return {"errors": "warn"} if self.warns else {}
 
 
 def extend(space: Space, reduction: Reduction, kind: str, term: Value) -> Reduction:
     if kind == "subtract":
         kind, term = "add", space.apply("negative", term)
-    allowed = {"b": _BOOL_KINDS, "i": _INTEGER_KINDS, "u": _INTEGER_KINDS, "f": (LARGEST_FLOAT,)}
+    reals = (LARGEST_FLOAT, "add") if space.may_reorder else (LARGEST_FLOAT,)
+    allowed = {"b": _BOOL_KINDS, "i": _INTEGER_KINDS, "u": _INTEGER_KINDS, "f": reals}
     if kind not in allowed.get(term.dtype.kind, ()) or reduction.kind not in ("", kind):
         raise Declined
-    return Reduction(
-        reduction.parameter,
-        kind,
-        space.apply(kind, reduction.term, term) if reduction.term else term,
-    )
+    if reduction.term:
+        term = space.apply(kind, reduction.term, term, **reduction.attrs)
+    return Reduction(reduction.parameter, kind, term, reduction.warns)
 
 
 def choose(space: Space, condition: Value, a: Reduction, b: Reduction) -> Reduction:
@@ -47,7 +56,7 @@ def choose(space: Space, condition: Value, a: Reduction, b: Reduction) -> Reduct
     (kind,) = kinds
     nothing = constant(identity("maximum" if kind == LARGEST_FLOAT else kind, a.parameter.dtype))
     term = space.apply("where", condition, a.term or nothing, b.term or nothing)
-    return Reduction(a.parameter, kind, term)
+    return Reduction(a.parameter, kind, term, a.warns or b.warns)
 
 
 def finish(space: Space, reduction: Reduction, start: Value) -> Value:
@@ -55,7 +64,8 @@ def finish(space: Space, reduction: Reduction, start: Value) -> Value:
         return start
     terms = space.spread(reduction.term)
     assert isinstance(terms.type, Array)
-    found = space.value("reduce", terms, kind=reduction.kind, axes=tuple(range(terms.type.ndim)))
+    axes = tuple(range(terms.type.ndim))
+    found = space.value("reduce", terms, kind=reduction.kind, axes=axes, **reduction.attrs)
     if reduction.kind == LARGEST_FLOAT:
         return space.value("where", space.value("greater", found, start), found, start)
-    return space.value(reduction.kind, start, found)
+    return space.value(reduction.kind, start, found, **reduction.attrs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import field
+from dataclasses import field, replace
 from typing import NamedTuple
 
 from pijit.ir.analysis.control_flow import ControlFlow, Incoming, Loop
@@ -298,7 +298,7 @@ class Widener:
             return reductions.extend(
                 self.space, test.reduction, reductions.LARGEST_FLOAT, test.term
             )
-        if len(operands) != 2 or op.exit or can_warn(op):
+        if len(operands) != 2 or op.exit or (can_warn(op) and op.result.dtype.kind != "f"):
             raise Declined
         reduction, term = operands
         if is_swapped := not isinstance(reduction, Reduction):
@@ -313,6 +313,7 @@ class Widener:
                 raise Declined
             self.records.append(term)
             term = self.space.apply("greater", term.term, self._start_of(term.reduction))
+        reduction = replace(reduction, warns=reduction.warns or can_warn(op))
         return reductions.extend(self.space, reduction, op.name, _as_value(term))
 
     def _start_of(self, reduction: Reduction) -> Value:

@@ -256,6 +256,7 @@ PyObject *pijit_make_exit(Call *call, int64_t number, Form form, const Word *wor
 }
 
 static PyObject *pijit_exit(Call *call, int64_t number, Form table, ...) {
+    pijit_hold_gil(call);
     Word words[*table + 1];
     va_list arguments;
     va_start(arguments, table);

@@ -207,6 +207,32 @@ static void pijit_release_all(Call *call, PyObject **owners, int64_t count) {
             pijit_release(call, owners[at]);
 }
 
+/* For the temporaries of a threaded loop, which has no GIL and so no free lists. */
+
+static Buffer *counted(Buffer *buffer) {
+    if (buffer)
+        buffer->ob_base.ob_refcnt = 1;
+    return buffer;
+}
+
+static Buffer *pijit_allocate_alone(Call *call, int64_t nbytes) {
+    return nbytes < 0 ? NULL : counted(obtain(nbytes, 0));
+}
+
+static Buffer *pijit_allocate_zeroed_alone(Call *call, int64_t nbytes) {
+    return nbytes < 0 ? NULL : counted(obtain(nbytes, 1));
+}
+
+static void pijit_release_alone(Call *call, Buffer *buffer) {
+    if (buffer && !--buffer->ob_base.ob_refcnt)
+        free(buffer->capacity > TINY_BYTES ? *block_of(buffer) : buffer);
+}
+
+static void pijit_release_all_alone(Call *call, Buffer **buffers, int64_t count) {
+    for (int64_t at = 0; at < count; at++)
+        pijit_release_alone(call, buffers[at]);
+}
+
 /* NumPy's allocator interface, through which a boxed buffer is resized and freed. */
 
 static void *handler_malloc(void *context, size_t size) {
@@ -300,4 +326,6 @@ int pijit_buffer_init(void) {
 
 const Export pijit_buffer_exports[] = {
     EXPORT(pijit_allocate), EXPORT(pijit_allocate_zeroed), EXPORT(pijit_release),
-    EXPORT(pijit_release_all), EXPORT(pijit_are_mirrors), {0}};
+    EXPORT(pijit_release_all), EXPORT(pijit_are_mirrors), EXPORT(pijit_allocate_alone),
+    EXPORT(pijit_allocate_zeroed_alone), EXPORT(pijit_release_alone),
+    EXPORT(pijit_release_all_alone), {0}};

@@ -72,6 +72,7 @@ PyObject *pijit_run(PyObject *self, Call *call, PyObject *const *inputs) {
     call->objects = &PyTuple_GET_ITEM(executable->objects, 0);
     call->inputs = inputs;
     call->inspection = NULL;
+    call->released = NULL;
     PyObject *result = executable->entry(call, inputs);
     Py_XDECREF(call->inspection);
     if (UNLIKELY(call->fp_kinds | call->spare_count | call->stream_count)) {
@@ -125,19 +126,23 @@ static int64_t coarse_clock(void) {
     return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
 }
 
-/* Called when a loop has used up its allowance of work. Gives 1 if native code must exit. */
-static int pijit_pause(Call *call) {
+/* Called when a loop has used up its allowance of work. Gives 1 if native code must exit.
+   A loop that `lets_go` goes on without the GIL. */
+static int pijit_pause(Call *call, int64_t lets_go) {
     int64_t now = coarse_clock();
     call->unpolled_work = 0;
     if (!call->polled_at)
         call->polled_at = now;
     if (now - call->polled_at < POLL_NANOSECONDS)
         return 0;
+    pijit_hold_gil(call);
     if (call->stream_count)
         pijit_drop_streams(call);
     int status = pijit_poll(call);
     /* Time spent waiting for the GIL is not this thread's turn. */
     call->polled_at = coarse_clock();
+    if (lets_go && !status)
+        call->released = PyEval_SaveThread();
     return status != 0;
 }
 
@@ -248,7 +253,7 @@ PyTypeObject pijit_ExitType = {
 
 int pijit_native_init(PyObject *module) {
     const Export own[] = {EXPORT(pijit_call), EXPORT(pijit_pause), EXPORT(pijit_recheck),
-                          EXPORT(pijit_trap), EXPORT(pijit_frames_left_here), {0}};
+                          EXPORT(pijit_trap), EXPORT(pijit_hold_gil), EXPORT(pijit_frames_left_here), {0}};
     const Export *tables[] = {own, pijit_buffer_exports, pijit_box_exports, pijit_object_exports,
                               pijit_container_exports, pijit_numeric_exports, pijit_draw_exports,
                               pijit_lifetime_exports, pijit_caller_exports, pijit_instance_exports,

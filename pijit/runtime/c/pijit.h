@@ -53,6 +53,7 @@ typedef struct Call {
     int64_t unpolled_work;                /* of the kernels since a loop last paused */
     Py_ssize_t input_count;               /* with those that only the guards need */
     PyObject *inspection;                 /* the frames, if a callee has had them rebuilt */
+    PyThreadState *released;              /* set while a loop runs without the GIL */
 } Call;
 
 /* What an executable gives when it hands over to CPython. */
@@ -148,6 +149,12 @@ extern unsigned pijit_yields;
 static inline void pijit_retake_gil(PyThreadState *state) {
     PyEval_RestoreThread(state);
     pijit_yields++;
+}
+
+static inline void pijit_hold_gil(Call *call) {
+    if (UNLIKELY(call->released))
+        pijit_retake_gil(call->released);
+    call->released = NULL;
 }
 
 /* Whether the error that is set has passed through a function of the program's own. */

@@ -5,12 +5,12 @@
    same cache from one kernel to the next, and then takes what is left of the others'. The caller
    works too, and never waits for a thread that has not started. */
 #include "front.h"
+#include "pool.h"
 #include "undo.h"
 
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <time.h>
 
 /* pijit/target.py and pijit/codegen/kernels/outlining.py have the first two as well. */
 #define THREADED_WORK 400000
@@ -56,6 +56,7 @@ typedef struct {
     char *scratch;
     int64_t scratch_bytes;
     int threads;
+    Task task; /* if given, each thread runs it once, and there are no chunks */
 } Job;
 
 typedef struct {
@@ -89,12 +90,6 @@ static inline void relax(void) {
 #endif
 }
 
-static int64_t now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
-}
-
 static inline void run_chunk(const Job *job, Call *call, int64_t chunk, int thread) {
     int64_t from = chunk * job->grain;
     int64_t to = job->rows - from < job->grain ? job->rows : from + job->grain;
@@ -103,6 +98,10 @@ static inline void run_chunk(const Job *job, Call *call, int64_t chunk, int thre
 
 static void run_shares(Call *call, int thread) {
     const Job *job = &pool.job;
+    if (job->task) {
+        job->task(job->environment, !thread);
+        return;
+    }
     for (int n = 0; n < job->threads; n++) {
         Share *share = &pool.shares[(thread + n) % job->threads];
         for (long chunk; (chunk = atomic_fetch_add(&share->next, 1)) < share->end;)
@@ -111,7 +110,7 @@ static void run_shares(Call *call, int thread) {
 }
 
 static unsigned await_job(unsigned seen) {
-    for (int64_t until = now() + SPIN_NANOSECONDS; now() < until;) {
+    for (int64_t until = pijit_now() + SPIN_NANOSECONDS; pijit_now() < until;) {
         for (int spin = 0; spin < 16; spin++) {
             if (atomic_load(&pool.generation) != seen)
                 return atomic_load(&pool.generation);
@@ -182,15 +181,16 @@ static void run_together(const Job *job, Call *call, int is_long) {
     }
     atomic_store(&pool.is_open, 1);
     atomic_fetch_add(&pool.generation, 1);
+    int is_in_a_run = pijit_now() - pool.finished_at < SPIN_NANOSECONDS;
     /* A short job is over before a sleeper wakes, so waking pays only if more will follow. */
-    if (atomic_load(&pool.sleepers) && (is_long || now() - pool.finished_at < SPIN_NANOSECONDS))
+    if (atomic_load(&pool.sleepers) && (is_long || is_in_a_run))
         wake_workers();
     run_shares(call, 0);
     atomic_store(&pool.is_open, 0);
     for (int spin = 0; atomic_load(&pool.inside); spin++)
         spin < 256 ? relax() : (void)sched_yield();
     call->fp_kinds |= atomic_exchange(&pool.fp_kinds, 0);
-    pool.finished_at = now();
+    pool.finished_at = pijit_now();
 }
 
 /* settings.thread_count(), asked again only when the variable has changed, or -1 with an error. */
@@ -230,6 +230,16 @@ static void run_round(Job *job, Call *call, int threads, int64_t work) {
     if (state)
         pijit_retake_gil(state);
     pool.is_busy &= !is_shared;
+}
+
+int pijit_free_threads(void) {
+    int threads = thread_count();
+    return pool.is_busy ? Py_MIN(threads, 1) : threads;
+}
+
+void pijit_run_on_each(Call *call, int threads, Task task, void *argument) {
+    Job job = {.environment = argument, .task = task};
+    run_round(&job, call, threads, WAKING_WORK);
 }
 
 /* A handler may draw from a generator whose lock the run holds. */
@@ -272,12 +282,12 @@ static int run_rounds(Job *job, Call *call, int threads, int64_t work, int64_t m
         round = most ? Py_MIN(round, most) : round;
         job->first = job->last;
         job->last = Py_MIN(job->first + round, job->chunks);
-        int64_t began = job->last < job->chunks ? now() : 0;
+        int64_t began = job->last < job->chunks ? pijit_now() : 0;
         run_round(job, call, threads, work);
         if (job->last == job->chunks)
             return 0;
         if (may_stop) {
-            round = round * ROUND_NANOSECONDS / (now() - began + 1) + 1;
+            round = round * ROUND_NANOSECONDS / (pijit_now() - began + 1) + 1;
             round = Py_MIN(divide_up(round, threads) * threads, job->chunks);
             if ((undo ? look_for_interrupt(call, undo) : look_for_signals(call)) < 0)
                 return -1;
@@ -403,6 +413,21 @@ static int64_t pijit_run_kernel(Call *call, Body body, void **environment, const
     return -1;
 }
 
+/* For a kernel in a threaded loop. A large one fails, and is left to the sequential loop. */
+static int64_t pijit_run_kernel_alone(Call *call, Body body, void **environment,
+                                      const Traits *traits, int64_t rows, int64_t row_work,
+                                      int64_t unit, int64_t scratch_bytes, const Word *overwritten) {
+    int64_t work;
+    if (__builtin_mul_overflow(rows, row_work, &work) || work >= THREADED_WORK)
+        return -1;
+    char *scratch = NULL;
+    if (scratch_bytes && !(scratch = aligned_alloc(LINE, divide_up(scratch_bytes, LINE) * LINE)))
+        return -1;
+    body(call, environment, 0, rows, 0, scratch);
+    free(scratch);
+    return 1;
+}
+
 /* From 3.12 a fork warns if the process has several threads, so idle workers are ended first. */
 static void end_workers(void) {
     if (!pool.started || !Py_IsInitialized() || !PyGILState_Check() || pool.is_busy)
@@ -427,5 +452,8 @@ int pijit_pool_init(PyObject *module) {
         PyErr_NoMemory();
         return -1;
     }
+    if (pijit_loops_init(module) < 0 ||
+        pijit_export("pijit_run_kernel_alone", pijit_run_kernel_alone) < 0)
+        return -1;
     return pijit_export("pijit_run_kernel", pijit_run_kernel);
 }

@@ -11,6 +11,7 @@ from pijit.errors import Location, Reason
 from pijit.fusion import KernelInfo, describe
 from pijit.tools.explain import source
 from pijit.tools.explain.line_marks import Mark, Marks, native_marks, sharded_marks
+from pijit.tools.explain.loop_threads import LoopInfo, describe_loops
 from pijit.tools.explain.node_graph import NodeRow
 from pijit.tools.explain.output_shapes import Shape
 from pijit.tools.explain.recording import Compiled, Known, Recording
@@ -95,6 +96,8 @@ class ReportData:
             place: shape for each in self.graphs for place, shape in each.shapes.items()
         }
         self.kernels: list[KernelInfo] = [k for each in self.graphs for k in describe(each.graph)]
+        scheduled = (each.graph for each in self.graphs if each.is_scheduled)
+        self.loops: list[LoopInfo] = [loop for g in scheduled for loop in describe_loops(g)]
         self.output_shapes: list[Shape] = []
         self.exchanges: list[Exchange] = []
         self.earlier: list[Finding | Recompile] = []
@@ -120,6 +123,7 @@ class ReportData:
                 yield {where: {Mark.NATIVE} for where in each.lines}
                 yield each.loops
                 yield (sharded_marks if self.is_sharded else native_marks)(each.graph)
+        yield {each.where: {Mark.THREADED} for each in self.loops if each.threaded}
         yield {each.where: {Mark.PYTHON} for each in self.breaks if each.where}
 
     @property

@@ -8,7 +8,7 @@ import enum
 import numpy as np
 
 from pijit.codegen.ops.fallback import FALLBACK
-from pijit.codegen.program import rule_for
+from pijit.codegen.writer import rule_for
 from pijit.errors import Location, Reason
 from pijit.fusion.cpu_schedule import is_threaded
 from pijit.ir.analysis.control_flow import ControlFlow

@@ -68,6 +68,8 @@ class _Writer:
         yield _section("Side exits", map(self._entry, report.side_exits))
         yield _section("Recompiles", map(self._entry, report.recompiles))
         yield _section("In earlier calls", map(self._entry, report.earlier))
+        loops = (f"<p{self._at([e.where])}>{escape(str(e))}</p>" for e in report.loops)
+        yield _section("Loops", loops)
         exchanges = (f"<p{self._at([e.where])}>{escape(str(e))}</p>" for e in report.exchanges)
         yield _section("Exchanges between shards", exchanges)
         yield _section("Output shapes", (f"<p>{escape(str(s))}</p>" for s in report.output_shapes))

@@ -112,6 +112,7 @@ def rendered(report: ReportData, extras: Extras) -> Group:
         ("Recompiles", _entries(report.recompiles)),
         ("In earlier calls", _entries(report.earlier)),
         ("Kernels", _kernels(report, extras)),
+        ("Loops", [Text(str(each)) for each in report.loops]),
         ("Exchanges between shards", [Text(str(each)) for each in report.exchanges]),
         ("Output shapes", [Text(str(shape)) for shape in report.output_shapes]),
         ("Guards", map(Text, report.guards if extras.guards else ())),
