@@ -44,6 +44,10 @@ TYPE_FLAGS = 168
 LIST_FLAG = 1 << 25
 SIZED_FLAGS = 0b11111 << 25  # list, tuple, bytes, str and dict
 
+# The wrapper that `functools.cache` makes. Its flag `typed` is a C int, and no limit is -1.
+CACHE_TYPED, CACHE_TABLE, CACHE_FUNCTION, CACHE_LIMIT = 64, 72, 88, 96
+CACHE_HITS, CACHE_MISSES = 80, 104
+
 TYPE_VERSION = 384
 # An int of one digit has it here, after a word that is its signed length or else a tag.
 INT_DIGIT, INTS_ARE_TAGGED = 24, sys.version_info >= (3, 12)

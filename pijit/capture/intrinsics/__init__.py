@@ -13,6 +13,7 @@ from pijit.capture.intrinsics import (
     libraries,
     list_methods,
     lists,
+    memoising,
     objects,
     operators,
     ordering,

@@ -237,6 +237,23 @@ def _set_buffer_item(emitter: Emitter, op: Op, buffer: Llvm, position: Llvm, ite
     emitter.function.store_scalar(op.operands[2].dtype, item, place, "data")
 
 
+@rule("cache_parts", gives=Gives.LENT)
+def _cache_parts(emitter: Emitter, op: Op, wrapper: Llvm) -> list[Llvm]:
+    function, builder = emitter.function, emitter.builder
+    limit = function.field(I64, wrapper, abi.CACHE_LIMIT, "layout")
+    is_typed = builder.is_nonzero(function.field(I32, wrapper, abi.CACHE_TYPED, "layout"))
+    is_simple = builder.and_(builder.icmp_signed("==", limit, i64(-1)), builder.not_(is_typed))
+    offsets = abi.CACHE_TABLE, abi.CACHE_FUNCTION
+    return [is_simple, *(function.field(PTR, wrapper, offset, "layout") for offset in offsets)]
+
+
+@rule("cache_count")
+def _cache_count(emitter: Emitter, op: Op, wrapper: Llvm) -> None:
+    function, place = emitter.function, emitter.function.offset(wrapper, op.attrs["offset"])
+    count = emitter.builder.add(function.load(I64, place, "object.tally"), i64(1))
+    function.store(count, place, "object.tally")
+
+
 def found(emitter: Emitter, op: Op, value: Llvm) -> Llvm:
     is_missing = emitter.function.is_null(value)
     if op.attrs.get("or_none"):

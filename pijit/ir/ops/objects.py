@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from pijit import abi
 from pijit.ir.ops.containers import DictValue, ListValue, read_record
 from pijit.ir.ops.table import (
     Effect,
@@ -192,6 +193,19 @@ def _set_buffer_item(buffer: Any, position: Any, item: Any, *, code: str) -> Non
     buffer[position] = item.item()
 
 
+def cache_parts(wrapper: Any) -> tuple[Any, Any, Any]:
+    def field(kind: Any, offset: int) -> Any:
+        return kind.from_address(id(wrapper) + offset).value
+
+    is_typed, limit = field(ctypes.c_int, abi.CACHE_TYPED), field(ctypes.c_ssize_t, abi.CACHE_LIMIT)
+    parts = (field(ctypes.py_object, offset) for offset in (abi.CACHE_TABLE, abi.CACHE_FUNCTION))
+    return np.bool_(limit == -1 and not is_typed), next(parts), next(parts)
+
+
+def _cache_count(wrapper: Any, *, offset: int) -> None:
+    ctypes.c_ssize_t.from_address(id(wrapper) + offset).value += 1
+
+
 def _set_cell(cell: Any, value: Any) -> None:
     cell.cell_contents = value
 
@@ -368,5 +382,31 @@ define(
         nanoseconds=1,
     ),
     derivative=NoRule.DISCRETE,  # capture makes no access inside a derivative
+    is_exact=always,
+)
+
+# Ops on the wrapper that `functools.cache` makes.
+define(
+    # Whether it is neither bounded nor typed, its dict, and its function. None of them changes.
+    Row(
+        "cache_parts",
+        gives(BOOL, OBJECT, OBJECT),
+        cache_parts,
+        Effect.READS_HEAP,
+        reads=(Place.CLASSES,),
+        passes_on=True,
+        needs=Needs.CLASS,
+    ),
+    # Adds one to its count of hits or of misses.
+    Row(
+        "cache_count",
+        gives(),
+        _cache_count,
+        Effect.WRITES_HEAP,
+        attrs=("offset",),
+        writes=(Place.COUNTS,),
+        nanoseconds=1,
+    ),
+    derivative=NoRule.DISCRETE,
     is_exact=always,
 )
