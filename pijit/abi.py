@@ -32,7 +32,7 @@ class ErrorMode(enum.IntFlag):
 
 # CPython. A reference count's low 32 bits come first, and are negative if it is immortal.
 OBJECT_TYPE = 8
-OBJECT_SIZE = 16  # of a list, tuple, dict, str or bytes
+OBJECT_SIZE = 16  # of a list, tuple, deque, dict, str or bytes
 OBJECT_PAYLOAD = 16  # of a float, complex, cell or NumPy scalar
 SET_SIZE = 24
 LIST_ITEMS = 24

@@ -19,6 +19,7 @@ from pijit.capture.values.layouts import (
 )
 from pijit.ir.analysis.control_flow import depth_first
 from pijit.ir.types import Record
+from pijit.profiling.patterns import Pattern
 from pijit.records import dataclass
 
 
@@ -90,6 +91,8 @@ class Plans:
     # The guess for the factory of a real defaultdict that was made during the call.
     last_factory: Any = None
     assigned: set[Hashable] = field(default_factory=set)
+    # All that has been stored in each attribute that a loop reads, by its class and name.
+    attributes: dict[Hashable, tuple[Pattern, ...]] = field(default_factory=dict)
     loops: dict[Hashable, LoopPlan] = field(default_factory=dict)
     recursions: dict[Hashable, RecursionPlan] = field(default_factory=dict)
     # Set when `is` could tell two ndarrays of one view apart: each view then gets one at once.

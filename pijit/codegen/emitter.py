@@ -150,6 +150,10 @@ class Emitter:
         slot = self._slots.setdefault(key, len(self._slots))
         self.function.store(owner, self.function.offset(self.frame, abi.WORD * slot), "frame")
 
+    def slots_in_use(self, op: Op) -> list[int]:
+        """Those that may hold a reference as an op begins, unless its block is a final one."""
+        return [self._slots[root] for root in self.ownership.needed(op) if root in self._slots]
+
     def retain(self, owner: Llvm) -> Llvm:
         count = self.function.load(I32, owner, "count")
         is_mortal = self.builder.zext(self.builder.icmp_signed(">=", count, I32(0)), I32)

@@ -66,6 +66,10 @@ class Ownership:
         """Whether a parameter that is a root is ever read."""
         return bool(self._used & self._bits[parameter])
 
+    def needed(self, op: Op) -> list[Value]:
+        """The roots that are live as an op begins."""
+        return list(self._members(self._needed[op]))
+
     def dropped(self, source: Block, edge: Edge) -> list[Value]:
         return list(self._members(self._live_out[source] & ~self._live_in[edge.target]))
 
@@ -141,7 +145,7 @@ class Ownership:
             effect = OPS[op.name].effect
             if self._rules[op].yields:
                 yielded |= needed
-            elif Effect.WRITES_HEAP in effect and op.name != "object_append":
+            elif Effect.WRITES_HEAP in effect and not OPS[op.name].drops_nothing:
                 # A store is done with its operands and its snapshot before it drops anything.
                 overwritten[heap_writes(op)] |= self._outliving[op]
             if Effect.WRITES in effect and any(map(_holds_references, op.operands[:1])):

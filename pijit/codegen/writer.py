@@ -48,7 +48,7 @@ class Writer:
     def write_block(self, block: Block) -> None:
         emitter = self.emitter
         loop = self.flow.loop_of.get(block)
-        emitter.in_loop = bool(loop) or not self.flow.is_reducible
+        emitter.in_loop = bool(block.edges) and (bool(loop) or not self.flow.is_reducible)
         emitter.kept.loop = loop
         # Work is counted even in a loop with no safepoint, since an outer loop may have one.
         if loop and block is loop.header:

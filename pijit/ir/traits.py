@@ -64,7 +64,8 @@ def loads_record(op: Op) -> bool:
 
 def slot_stored(op: Op) -> Place | None:
     """The kind of slot, if the op puts its last operand in the Python object that is its first."""
-    return next((place for place in OPS[op.name].writes if place in SLOTS), None)
+    row = OPS[op.name]
+    return None if row.stores_nothing else next(filter(SLOTS.__contains__, row.writes), None)
 
 
 def slot_loaded(op: Op) -> Place | None:

@@ -21,11 +21,13 @@ from pijit.ir.types import (
     join,
     type_of_array,
 )
+from pijit.profiling.samples import is_users
 from pijit.profiling.schemas import Schema, joined, schema_of
 from pijit.profiling.work import SMALL_SIZE
 from pijit.records import dataclass
 
-MOST_PATTERNS = 3
+# The most classes that one site tells apart, and the most if all are the program's own.
+MOST_PATTERNS, _MOST_INSTANCE_PATTERNS = 3, 6
 _PYTHON_TYPES = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
 _WARNS_ON_WRITE = 1 << 31
 _LONGEST_SEQUENCE = 32
@@ -108,6 +110,9 @@ def _joined(a: Pattern, b: Pattern) -> Pattern:
 def including(patterns: Sequence[Pattern], new: Pattern) -> tuple[Pattern, ...]:
     if any(pattern.cls is new.cls for pattern in patterns):
         return tuple(_joined(p, new) if p.cls is new.cls else p for p in patterns)
-    if len(patterns) == MOST_PATTERNS or Pattern() in patterns:
+    classes = (pattern.cls for pattern in (*patterns, new))
+    are_instances = all(cls and is_users(cls) for cls in classes)
+    most = _MOST_INSTANCE_PATTERNS if are_instances else MOST_PATTERNS
+    if len(patterns) >= most or Pattern() in patterns:
         return (Pattern(),)
     return (*patterns, new)

@@ -12,6 +12,7 @@ class Point:
     scale = 2
     def __init__(self, n, x, values):
         self.n, self.x, self.values, self.table = n, x, values, {1: 4}
+        self.arrow = Arrow(0.5, 1)
     def bump(self, step):
         self.n += step
         return self.n
@@ -20,6 +21,12 @@ class Point:
         return 2 * self.n
     def __add__(self, other):
         return Point(self.n + other.n, self.x, other.values)
+    def __lt__(self, other):
+        return self.n % 5 < other.n % 5
+
+class Arrow:
+    def __init__(self, x, n):
+        self.x, self.n = x, n
 
 class Scope:
     def __init__(self, n):

@@ -41,15 +41,20 @@ SURROUNDINGS = {
             roster.get(1, p) ¦ min(crowd, key=lambda each: each.n)
         """),
         "int": forms("<member>.n ¦ <member>.bump(<int>) ¦ sum(each.n for each in crowd)"),
-        "float": forms("<member>.x ¦ <member>.values[<at>]"),
+        "float": forms("<member>.x ¦ <member>.values[<at>] ¦ <member>.arrow.x"),
         "test": forms("<member> is <member> ¦ <member> in crowd"),
         "statement": forms("""
             crowd = crowd[-3:] + [<member>] ¦ crowd[0] = <member> ¦ roster[<I> % 3] = <member>
             q = <member> ¦ <member>.x += <float> ¦ crowd.sort(key=lambda each: each.n % 3)
             <member>.values = <A> ¦ roster.pop(<I> % 3, None) ¦ len(crowd) > 1 and crowd.pop()
+            <member>.arrow = Arrow(<float>, <int>) ¦ <member>.arrow = <member>.arrow
+            heapq.heappush(crowd, <member>) ¦ q = heapq.heappop(crowd) if len(crowd) > 1 else p
         """)
         + blocks("""
             for q in crowd[:4]:
+                <loop>
+
+            for q in roster.values():
                 <loop>
         """),
         "result": forms("crowd ¦ roster ¦ <member>"),

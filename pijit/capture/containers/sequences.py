@@ -31,6 +31,7 @@ from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value
 from pijit.library.operand_types import ScalarClass
 from pijit.library.protocol import WillRaise
+from pijit.profiling.samples import odd_positions
 
 LARGEST_UNBUILT = 32
 _SAMPLED_ITEMS = 4
@@ -117,7 +118,8 @@ def _examples(sequence: Any, position: Value) -> list[Any]:
         return []
     if isinstance(position, Const) and position.value < len(sequence):
         return [sequence[position.value]]
-    return [*sequence[:_SAMPLED_ITEMS], sequence[-1]]
+    others = [sequence[n] for n in odd_positions(sequence) if n >= _SAMPLED_ITEMS]
+    return [*sequence[:_SAMPLED_ITEMS], sequence[-1], *others]
 
 
 def _can_be_stored(item: ValueNode) -> bool:

@@ -61,7 +61,7 @@ from pijit.capture.values.nodes import (
     node_of,
     parts_of,
 )
-from pijit.capture.values.type_hints import remember, seen_here
+from pijit.capture.values.type_hints import note_read, remember, seen_here
 from pijit.deopt.kinds import INSTANCE, METHOD, RANGE, SLICE, SUPER
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
@@ -243,6 +243,7 @@ def _stored(t: Tracer, owner: ValueNode, name: str, member: Any) -> ValueNode | 
         t.check(is_object(t, load(is_inherited=True), member), Reason.MISSING)
         return None
     place = cls, name
+    note_read(t, place)
     is_class_data = member is not UNKNOWN and not _is_descriptor(member)
     if held is UNKNOWN and place not in t.hints and is_class_data:
         return expect(t, load(is_inherited=True), (member,))

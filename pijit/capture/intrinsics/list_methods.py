@@ -10,12 +10,18 @@ from typing import Any
 from pijit.capture.calls.dispatch import apply, intrinsic
 from pijit.capture.calls.inlining import Result, giving, invoke_prelude
 from pijit.capture.calls.python_calls import Trust, call_function
-from pijit.capture.containers.sequences import is_sequence, known_items, length, position_in
+from pijit.capture.containers.sequences import (
+    is_sequence,
+    item_at,
+    known_items,
+    length,
+    position_in,
+)
 from pijit.capture.intrinsics.iteration import iterable
 from pijit.capture.prelude import containers
-from pijit.capture.state import ITEMS
+from pijit.capture.state import ITEMS, OWNERS
 from pijit.capture.tracer import Tracer
-from pijit.capture.values.escape import box
+from pijit.capture.values.escape import box, expect
 from pijit.capture.values.native_containers import lower, read_item, stored_fields
 from pijit.capture.values.nodes import (
     EMPTY_TUPLE,
@@ -29,7 +35,7 @@ from pijit.capture.values.nodes import (
     number_node,
     parts_of,
 )
-from pijit.capture.values.type_hints import place_of, remember
+from pijit.capture.values.type_hints import place_of, remember, seen_here
 from pijit.deopt.kinds import FORWARD, LIST, SLICE
 from pijit.errors import Reason
 from pijit.ir.builder import constant
@@ -70,8 +76,12 @@ def _append(t: Tracer, target: ValueNode, value: ValueNode, /) -> Result:
         t.emit("object_append", box(t, stored), box(t, value))
         remember(t, place_of(t, stored), value, is_item=True)
         t.mark_written(ITEMS)
-    else:
+    elif t.is_differentiating or t.has_failed(Reason.DOMAIN):
         call_function(t, deque.append, stored, value, trust=Trust.DISCARDS)
+    else:
+        t.check(t.value("deque_is_unbounded", box(t, stored)), Reason.DOMAIN)
+        t.emit("deque_append", box(t, stored), box(t, value))
+        remember(t, place_of(t, stored), value, is_item=True)
     return NONE
 
 
@@ -106,7 +116,7 @@ def _add_in_place(t: Tracer, target: ValueNode, items: ValueNode, /) -> Result:
 @intrinsic(list.pop)
 def _pop(t: Tracer, target: ValueNode, index: ValueNode = _LAST, /) -> Result:
     if not isinstance(t.state.view(target), Compound | NativeNode):
-        raise Unsupported
+        return _pop_real(t, target, index)
     position = position_in(t, target, index)
     items = parts_of(t.state.view(target), LIST)
     if items is not None and isinstance(position, Const):
@@ -114,13 +124,35 @@ def _pop(t: Tracer, target: ValueNode, index: ValueNode = _LAST, /) -> Result:
         t.state.update(target, Compound(LIST, kept))
         return items[int(position.value)]
     if not isinstance(stored := lower(t, target), NativeNode):
-        raise Unsupported
+        return _pop_real(t, target, index)
     _refuse_if_iterated(t, stored)
     return read_item(t, stored, "list_pop", position)
 
 
+def _pop_real(t: Tracer, target: ValueNode, index: ValueNode) -> ValueNode:
+    """The item is read and unboxed first, while CPython can still take over."""
+    if t.is_differentiating or not t.can_exit:
+        raise Unsupported
+    real = box(t, target)
+    t.hints[real] = t.hints.get(real) or seen_here(t)
+    if t.state.class_of(target) is list:
+        t.mark_written(ITEMS)  # first, since an item that the guards read would outlive its pop
+        item = item_at(t, target, position := position_in(t, target, index))
+        t.emit("object_remove", real, position)
+    else:
+        is_first = index is _FIRST
+        found = t.value("deque_end", real, is_first=is_first, exit=t.exit(Reason.RAISE))
+        item = expect(t, found, (), t.hints[real])
+        t.emit("deque_remove", real, is_first=is_first)
+    if not as_number(item):
+        t.mark_written(OWNERS)
+    return item
+
+
 @intrinsic(operator.delitem, on=[list])
 def _delete(t: Tracer, target: ValueNode, index: ValueNode, /) -> Result:
+    if not isinstance(t.state.view(target), Compound | NativeNode):
+        raise Unsupported  # the item may die at once
     bounds = parts_of(index, SLICE)
     if bounds and bounds[2].info.value is None and isinstance(t.state.view(target), NativeNode):
         return apply(t, operator.setitem, target, index, EMPTY_TUPLE)

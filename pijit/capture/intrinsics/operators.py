@@ -50,7 +50,6 @@ from pijit.library.external.pure_builtins import BINARY, COMPARISONS
 from pijit.library.protocol import Unsupported
 
 _LONGEST_ALPHABET = 64
-_SIZED_IN_C = (collections.deque, frozenset)
 
 
 def _size(t: Tracer, node: ValueNode) -> Value:
@@ -58,7 +57,9 @@ def _size(t: Tracer, node: ValueNode) -> Value:
         node = view[0]
     if mappings.is_table(t, node):
         return mappings.size(t, node)
-    if isinstance(real := t.state.view(node), ObjectNode) and real.cls in _SIZED_IN_C:
+    if isinstance(real := t.state.view(node), ObjectNode) and real.cls is collections.deque:
+        return t.value("deque_length", real.value)
+    if isinstance(real, ObjectNode) and real.cls is frozenset:
         return call_for_integer(t, len, real.value)
     if isinstance(real, ObjectNode) and real.cls in (bytearray, array.array):
         return t.value("buffer_length", real.value)

@@ -1,4 +1,4 @@
-"""Sorting, heaps and bisection, on native lists of numbers and strings, or of tuples of them."""
+"""Sorting, heaps and bisection. A native list holds numbers and strings, or tuples of them."""
 
 from __future__ import annotations
 
@@ -11,11 +11,13 @@ from pijit.capture.calls.dispatch import intrinsic
 from pijit.capture.calls.inlining import Result, invoke_prelude
 from pijit.capture.calls.pure_builtins import is_plain
 from pijit.capture.calls.python_calls import Trust, call_function
-from pijit.capture.containers.sequences import is_sequence, length
+from pijit.capture.containers.sequences import is_sequence, length, position_in
 from pijit.capture.control.conditions import require_comparable
 from pijit.capture.intrinsics.iteration import iterable
 from pijit.capture.prelude import ordering
+from pijit.capture.state import ITEMS
 from pijit.capture.tracer import Tracer
+from pijit.capture.values.escape import box
 from pijit.capture.values.layouts import ORIGIN, slots_in
 from pijit.capture.values.native_containers import layout_in, lower, read_item, stored_fields
 from pijit.capture.values.nodes import (
@@ -28,10 +30,13 @@ from pijit.capture.values.nodes import (
     ValueNode,
     number_node,
 )
+from pijit.capture.values.type_hints import place_of
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.types import FLOAT, Scalar
 from pijit.library.protocol import Unsupported
+
+_ORDERED_IN_C = set(map(id, (int, float, str, tuple)))
 
 
 def _ordered(t: Tracer, target: ValueNode, *coming: ValueNode) -> NativeNode:
@@ -47,8 +52,36 @@ def _ordered(t: Tracer, target: ValueNode, *coming: ValueNode) -> NativeNode:
     return stored
 
 
+def _is_real_heap(t: Tracer, heap: ValueNode, *coming: ValueNode) -> bool:
+    t.require(heap, list)
+    return not isinstance(lower(t, heap, *coming), NativeNode) and not t.is_differentiating
+
+
+@intrinsic(ordering.precedes)
+def _precedes(t: Tracer, heap: ValueNode, first: ValueNode, second: ValueNode, /) -> Result:
+    """Numbers, strings and tuples are compared as they lie. An instance's `__lt__` is inlined."""
+    example = t.inputs.example_of(t.state.view(heap))
+    classes = [type(item) for item in example[:1]] if type(example) is list else []
+    classes += [each.cls or object for each in t.hints.get(place_of(t, heap), ())]
+    if t.has_failed(Reason.DOMAIN) or not set(map(id, classes)) <= _ORDERED_IN_C:
+        return invoke_prelude(t, ordering.is_before, heap, first, second)
+    places = [position_in(t, heap, each) for each in (first, second)]
+    items = [t.value("object_item", box(t, heap), place) for place in places]
+    return number_node(t.value("object_less", *items, exit=t.exit(Reason.DOMAIN)))
+
+
+@intrinsic(ordering.swap)
+def _swap(t: Tracer, heap: ValueNode, first: ValueNode, second: ValueNode, /) -> Result:
+    places = [position_in(t, heap, each) for each in (first, second)]
+    t.emit("object_swap", box(t, heap), *places)
+    t.mark_written(ITEMS)
+    return NONE
+
+
 @intrinsic(heapq.heappush)
 def _push(t: Tracer, heap: ValueNode, item: ValueNode, /) -> Result:
+    if _is_real_heap(t, heap, item):
+        return invoke_prelude(t, ordering.push_on_real, heap, item)
     stored = _ordered(t, heap, item)
     require_comparable(t, item, is_sought=False)
     t.emit("heap_push", stored.value, *stored_fields(t, stored, item))
@@ -57,6 +90,8 @@ def _push(t: Tracer, heap: ValueNode, item: ValueNode, /) -> Result:
 
 @intrinsic(heapq.heappop)
 def _pop_least(t: Tracer, heap: ValueNode, /) -> Result:
+    if _is_real_heap(t, heap):
+        return invoke_prelude(t, ordering.pop_from_real, heap)
     stored = _ordered(t, heap)
     t.check(t.value("greater", length(t, stored), constant(0)), Reason.RAISE)
     return read_item(t, stored, "heap_pop")

@@ -35,6 +35,7 @@ from pijit.deopt.kinds import DEAD_NUMBERS, ENCODED, PART, REMAINS, ROW
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
+from pijit.ir.matching import made_by
 from pijit.ir.ops import OPS
 from pijit.ir.types import BOOL, FLOAT, INT, Array
 from pijit.library.operand_types import PYTHON_CLASSES
@@ -61,7 +62,7 @@ def overwrite(t: Tracer, name: str, *operands: Value, **hints: Any) -> None:
         read_back = OPS[name].read_back
         assert read_back
         old = t.value(read_back.load, *operands[:-1], **attrs, **hints)
-        if not (operands[-1].op and operands[-1].op.name == "box"):
+        if not made_by(operands[-1], "box", "make_instance"):
             # In `node.left = insert(node.left, x)` the trial would walk a subtree for nothing.
             old = select_object(t, t.value("same", old, operands[-1]), constant_object(None), old)
         _release(t, old, displaced=True)

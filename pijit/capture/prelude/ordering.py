@@ -87,6 +87,57 @@ def insort(search: Any, items: Any, item: Any, low: int, high: int) -> None:
     items.insert(search(items, item, low, high), item)
 
 
+def precedes(heap: list[Any], first: int, second: int) -> Any:
+    return is_before(heap, first, second)
+
+
+def is_before(heap: list[Any], first: int, second: int) -> Any:
+    size = len(heap)
+    is_less = bool(heap[first] < heap[second])
+    if len(heap) != size:
+        raise RuntimeError("list changed size during iteration")
+    return is_less
+
+
+def swap(heap: list[Any], first: int, second: int) -> None:
+    heap[first], heap[second] = heap[second], heap[first]
+
+
+def rise(heap: list[Any], position: int, top: int) -> None:
+    while position > top:
+        parent = (position - 1) >> 1
+        if not precedes(heap, position, parent):
+            break
+        swap(heap, position, parent)
+        position = parent
+
+
+def sink(heap: list[Any], top: int) -> None:
+    """As in CPython, the item goes all the way down, and then rises to its place."""
+    position, size = top, len(heap)
+    while position < size >> 1:
+        child = 2 * position + 1
+        if child + 1 < size and not precedes(heap, child, child + 1):
+            child += 1
+        swap(heap, position, child)
+        position = child
+    rise(heap, position, top)
+
+
+def push_on_real(heap: list[Any], item: Any) -> None:
+    heap.append(item)
+    rise(heap, len(heap) - 1, 0)
+
+
+def pop_from_real(heap: list[Any]) -> Any:
+    if not heap:
+        raise IndexError("index out of range")
+    swap(heap, 0, len(heap) - 1)
+    least = heap.pop()
+    sink(heap, 0)
+    return least
+
+
 def heap_replace(heap: Any, item: Any) -> Any:
     """`heappop` moves the last item to the top and sifts it, as `heapreplace` does a new one."""
     check_order(item)

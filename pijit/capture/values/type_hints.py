@@ -54,6 +54,20 @@ def remember(t: Tracer, place: Hashable, stored: ValueNode, is_item: bool = Fals
         # An attribute holds what was stored last, but a list holds all that was.
         before = t.hints.get(place, ()) if is_item else ()
         t.hints[place] = functools.reduce(including, known, before)
+        if place in t.plans.attributes:
+            note_read(t, place)
+
+
+def note_read(t: Tracer, place: Hashable) -> None:
+    """A loop's next iteration may read the attribute of another instance, so it may find anything
+    that has been stored there. A loop that stores it is captured again, and then knows."""
+    if t.state.weight > 1:
+        stored = functools.reduce(
+            including, t.hints.get(place, ()), t.plans.attributes.get(place, ())
+        )
+        t.plans.attributes[place] = stored
+        if stored:
+            t.hints[place] = stored
 
 
 def stop_for_profile(t: Tracer) -> None:

@@ -102,7 +102,8 @@ def _kind_of(value: Value, letter: str) -> int:
 
 
 def _how(op: Op) -> int:
-    how = _kind_of(op.operands[-1], op.attrs.get("form", "o"))
+    is_instance = op.name == "object_set_instance"
+    how = 0 if is_instance else _kind_of(op.operands[-1], op.attrs.get("form", "o"))
     how |= Store.MAY_EXIT if op.exit else 0
     return int(how | (Store.OWNS_INPUTS if op.attrs.get("owns_inputs") else 0))
 
@@ -156,12 +157,25 @@ def _set_item(emitter: Emitter, op: Op, values: Llvm, position: Llvm, value: Llv
     emitter.builder.enter(after)
 
 
-@rule("make_instance", accepts=lambda op: isinstance(op.operands[0], Const))
-def _make_instance(emitter: Emitter, op: Op, _layout: Llvm, *values: Llvm) -> Llvm:
-    function, (layout, *parts) = emitter.function, op.operands
+def _describe(emitter: Emitter, op: Op, values: Sequence[Llvm]) -> tuple[Any, ...]:
+    """A new instance for C: its class, a site for each attribute, their count and their words."""
+    layout, *parts = op.operands[-len(values) - 1 :]
     assert isinstance(layout, Const)
     (cls, names), form = layout.value, op.attrs.get("form", "o" * len(parts))
     sites = _sites(emitter, names, list(map(_kind_of, parts, form)))
-    given = function.call, function.object(cls), sites, len(parts), emitter.stage(values)
     emitter.spend(_INSTANCE_WORK)
-    return emitter.checked(function.invoke("pijit_make_instance", PTR, *given))
+    return emitter.function.object(cls), sites, len(parts), emitter.stage(values)
+
+
+@rule("make_instance", accepts=lambda op: isinstance(op.operands[0], Const))
+def _make_instance(emitter: Emitter, op: Op, _layout: Llvm, *values: Llvm) -> Llvm:
+    function, given = emitter.function, _describe(emitter, op, values)
+    return emitter.checked(function.invoke("pijit_make_instance", PTR, function.call, *given))
+
+
+@rule("object_set_instance")
+def _set_instance(emitter: Emitter, op: Op, owner: Llvm, *operands: Llvm) -> None:
+    function, site = emitter.function, _site(emitter, op, _how(op))
+    given = site, owner, *_describe(emitter, op, operands[2:]), emitter.frame, emitter.slot_count
+    status = function.invoke("pijit_set_instance", I32, function.call, *given)
+    function.fail_if(emitter.builder.is_nonzero(status), op.exit)

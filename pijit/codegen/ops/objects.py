@@ -14,7 +14,7 @@ from pijit.codegen.llvm import I32, I64, NULL, PTR
 from pijit.codegen.rules import RULES, Gives, rule
 from pijit.ir.graph import Op
 from pijit.ir.ops.objects import BUFFER_DTYPES, BYTEARRAY
-from pijit.ir.types import INT, Array, Dict, List, Scalar
+from pijit.ir.types import INT, OBJECT, Array, Dict, List, Scalar
 
 _PURE = ("readonly", "willreturn")
 _BOXERS = {"float64": "PyFloat_FromDouble", "int64": "PyLong_FromLongLong"}
@@ -24,6 +24,7 @@ _RELEASE_FLAGS = {"displaced": abi.Store.DISPLACED, "owns_inputs": abi.Store.OWN
 _EMPTY_ARRAYS = {code: array.array(code) for code in BUFFER_DTYPES if code != BYTEARRAY}
 _SETTERS = {
     "object_append": "PyList_Append",
+    "deque_append": "pijit_deque_append",
     "object_put": "PyDict_SetItem",
     "object_set_cell": "PyCell_Set",
 }
@@ -144,7 +145,12 @@ def _release(emitter: Emitter, op: Op, value: Any) -> None:
     function = emitter.function
     flags = sum(bit for name, bit in _RELEASE_FLAGS.items() if op.attrs.get(name))
     arguments = function.call, emitter.frame, emitter.slot_count, owner, flags
-    is_due = function.invoke("pijit_death_is_due", I32, *arguments, traits=_PURE)
+    if emitter.in_loop and op.operands[0].type == OBJECT:
+        live = emitter.slots_in_use(op)
+        table = words.form_table(function, [len(live), *live])
+        is_due = function.invoke("pijit_death_is_due_among", I32, *arguments, table, traits=_PURE)
+    else:
+        is_due = function.invoke("pijit_death_is_due", I32, *arguments, traits=_PURE)
     emitter.exit_if(emitter.builder.is_nonzero(is_due), op)
 
 
@@ -192,6 +198,49 @@ def _item(emitter: Emitter, op: Op, sequence: Llvm, position: Llvm) -> Llvm:
         function.offset(sequence, abi.TUPLE_ITEMS),
     )
     return field_of(emitter, PTR, items, function.multiply(position, abi.WORD), "item")
+
+
+@rule("object_swap")
+def _swap(emitter: Emitter, op: Op, values: Llvm, *positions: Llvm) -> None:
+    function, items = emitter.function, field_of(emitter, PTR, values, abi.LIST_ITEMS, "items")
+    places = [function.offset(items, function.multiply(each, abi.WORD)) for each in positions]
+    held = [function.load(PTR, place, "object.item") for place in places]
+    for item, place in zip(reversed(held), places, strict=True):
+        function.store(item, place, "object.item")
+
+
+@rule("object_remove")
+def _remove(emitter: Emitter, op: Op, values: Llvm, position: Llvm) -> None:
+    emitter.check_status(emitter.function.invoke("pijit_list_remove", I32, values, position))
+
+
+@rule("deque_length")
+def _deque_length(emitter: Emitter, op: Op, queue: Llvm) -> Llvm:
+    return field_of(emitter, I64, queue, abi.OBJECT_SIZE, "size")
+
+
+@rule("deque_is_unbounded")
+def _is_unbounded(emitter: Emitter, op: Op, queue: Llvm) -> Llvm:
+    return emitter.builder.is_nonzero(_ask(emitter, "pijit_deque_is_unbounded", I32, queue))
+
+
+@rule("deque_end", gives=Gives.LENT)
+def _end(emitter: Emitter, op: Op, queue: Llvm) -> Llvm:
+    return found(
+        emitter, op, _ask(emitter, "pijit_deque_end", PTR, queue, int(op.attrs["is_first"]))
+    )
+
+
+@rule("deque_remove")
+def _remove_end(emitter: Emitter, op: Op, queue: Llvm) -> None:
+    emitter.function.invoke("pijit_deque_remove", llvm.VOID, queue, int(op.attrs["is_first"]))
+
+
+@rule("object_less")
+def _less(emitter: Emitter, op: Op, a: Llvm, b: Llvm) -> Llvm:
+    answer = _ask(emitter, "pijit_less", I32, a, b)
+    emitter.exit_if(emitter.builder.icmp_signed("<", answer, I32(0)), op)
+    return emitter.builder.is_nonzero(answer)
 
 
 @rule("character")

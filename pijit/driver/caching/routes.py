@@ -28,6 +28,7 @@ import numpy as np
 from pijit.bytecode.start import Start
 from pijit.driver.caching.fingerprints import class_name, is_compiled_function, is_one_of, is_value
 from pijit.profiling.profile import Profile
+from pijit.profiling.samples import odd_positions
 from pijit.runtime import _native
 from pijit.runtime.guards import LAZY_MODULES, GuardProgram, load_once
 
@@ -283,6 +284,8 @@ class Atlas:
         if issubclass(cls, list | tuple):
             count = min((list if issubclass(cls, list) else tuple).__len__(value), _SAMPLED_ITEMS)
             yield from (self._load("item", route, position) for position in (*range(count), -1))
+            for position in odd_positions(value):
+                yield self._load("item", route, position)
         elif issubclass(cls, dict):
             count = min(dict.__len__(value), _SAMPLED_ITEMS)
             yield from (self._add("value", (route,), position) for position in range(count))
@@ -296,6 +299,6 @@ def _attribute_names(value: Any) -> Iterator[str]:
     for base in vars(type)["__mro__"].__get__(type(value)):
         for name, member in vars(base).items():
             if name == "__dict__" and type(member) is types.GetSetDescriptorType:
-                yield from [each for each in member.__get__(value) if type(each) is str]
+                yield from [each for each in _native.own_names(value) if type(each) is str]
             elif type(member) is types.MemberDescriptorType:
                 yield name

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import ctypes
 import enum
 import functools
@@ -214,6 +215,38 @@ def _stored_item(sequence: Any, position: Any) -> Any:
     return (list if isinstance(sequence, list) else tuple).__getitem__(sequence, position)
 
 
+def _swap(items: Any, first: Any, second: Any) -> None:
+    items[first], items[second] = items[second], items[first]
+
+
+def _is_unbounded(queue: Any) -> Any:
+    return np.bool_(queue.maxlen is None)
+
+
+def _end(queue: Any, *, is_first: bool) -> Any:
+    require(queue)
+    return queue[0 if is_first else -1]
+
+
+def _remove_end(queue: Any, *, is_first: bool) -> None:
+    del queue[0 if is_first else -1]
+
+
+def _order(a: Any, b: Any) -> tuple[bool, bool]:
+    """Whether the first is less, and whether they are equal."""
+    if type(a) is type(b) is tuple:
+        for pair in zip(a, b, strict=False):
+            if pair[0] is not pair[1] and not (order := _order(*pair))[1]:
+                return order
+        return len(a) < len(b), len(a) == len(b)
+    require({type(a), type(b)} in ({int}, {float}, {int, float}, {str}))
+    return a < b, a == b
+
+
+def _less(a: Any, b: Any) -> Any:
+    return np.bool_(_order(a, b)[0])
+
+
 def _object_for(value: Any, letter: str) -> Any:
     """An operand's letter in a `form` is "o" for an object, and "p" or "n" for a scalar that stands
     for a number of Python's or NumPy's."""
@@ -225,6 +258,10 @@ def _make_instance(layout: tuple[type, tuple[str, ...]], *values: Any, form: str
     for name, value, letter in zip(layout[1], values, form or "o" * len(values), strict=True):
         object.__setattr__(made, name, _object_for(value, letter))
     return made
+
+
+def _set_instance(owner: Any, name: str, *operands: Any, form: str, **_: Any) -> None:
+    object.__setattr__(owner, name, _make_instance(*operands, form=form))
 
 
 def _reader(name: str, type: Type, evaluate: Callable[..., Any], *reads: Place, **more: Any) -> Row:
@@ -250,6 +287,10 @@ def _storer(name: str, store: Callable[..., Any], place: Place, load: str) -> Ro
         store(owner, key, _object_for(value, form))
 
     return replace(_setter(name, evaluate, place, load, 2), attrs=("form", "owns_inputs", "home"))
+
+
+def _changer(name: str, evaluate: Callable[..., Any], **more: Any) -> Row:
+    return Row(name, gives(), evaluate, Effect.WRITES_HEAP, writes=(Place.SEQUENCES,), **more)
 
 
 def _caller(name: str, effect: Effect, *, throws: bool, cost: int) -> Row:
@@ -323,7 +364,19 @@ define(
         "object_item", OBJECT, _stored_item, Place.SEQUENCES, loads=Place.SEQUENCES, passes_on=True
     ),
     _storer("object_set_item", list.__setitem__, Place.SEQUENCES, "object_item"),
-    Row("object_append", gives(), list.append, Effect.WRITES_HEAP, writes=(Place.SEQUENCES,)),
+    _changer("object_append", list.append, drops_nothing=True),
+    _changer("object_swap", _swap, stores_nothing=True, drops_nothing=True),
+    # The item that is removed has been read, so this is not the last reference to it.
+    _changer("object_remove", list.__delitem__, stores_nothing=True),
+    # Of a deque. Its end is the first item or the last, and exits if there is none. Nothing is
+    # dropped by an append, which follows a test that the deque has no greatest length.
+    _reader("deque_length", INT, _length, Place.SEQUENCES, needs=Needs.CLASS),
+    _reader("deque_is_unbounded", BOOL, _is_unbounded, Place.CLASSES, needs=Needs.CLASS),
+    _reader("deque_end", OBJECT, _end, Place.SEQUENCES, attrs=("is_first",), needs_exit=True),
+    _changer("deque_append", collections.deque.append, drops_nothing=True, nanoseconds=5),
+    _changer("deque_remove", _remove_end, attrs=("is_first",), stores_nothing=True, nanoseconds=5),
+    # a < b for ints, floats, strings and tuples. It exits if another class would decide.
+    _reader("object_less", BOOL, _less, Place.CLASSES, needs_exit=True, nanoseconds=5),
     Row("character", gives(INT), _character),
     # These exit when there is nothing to read, or with `or_none` give None. So does a lookup
     # that would run Python. An attribute is one that the instance's dict, a slot or the class holds
@@ -352,6 +405,15 @@ define(
     _reader("is_plain_lookup", BOOL, _is_plain_lookup, *_ENTRIES),
     _setter("object_put", dict.__setitem__, Place.DICTS, "object_lookup", 20),
     _storer("object_set_attribute", object.__setattr__, Place.ATTRIBUTES, "object_attribute"),
+    # object_set_instance(owner, name, layout, *numbers) stores what `make_instance` would give.
+    Row(
+        "object_set_instance",
+        gives(),
+        _set_instance,
+        Effect.WRITES_HEAP,
+        attrs=("form", "owns_inputs", "home"),
+        writes=(Place.ATTRIBUTES,),
+    ),
     _setter("object_set_cell", _set_cell, Place.CELLS, "object_cell"),
     derivative=NoRule.FOLLOWED,
     is_exact=always,

@@ -153,6 +153,8 @@ class Row:
     writes: tuple[Place, ...] = ()  # spells out `WRITES` and `WRITES_HEAP`
     loads: Place | None = None  # it gives what a write stored in such a place of its first operand
     read_back: ReadBack | None = None
+    stores_nothing: bool = False  # it only takes items out of a Python object, or moves them in it
+    drops_nothing: bool = False  # all that a Python object held, it holds afterwards
     passes_on: bool = False  # its result may be or hold an object that its operands are or hold
     needs: Needs = Needs.PROOF
 

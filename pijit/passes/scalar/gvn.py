@@ -29,7 +29,7 @@ from typing import Any, NamedTuple
 from pijit.errors import Location
 from pijit.ir.analysis.aliases import NOWHERE, Places
 from pijit.ir.analysis.control_flow import control_flow
-from pijit.ir.builder import constant, fold
+from pijit.ir.builder import constant, constant_object, fold
 from pijit.ir.edit import change, make, set_jump
 from pijit.ir.graph import Block, Const, Edge, Graph, Op, Snapshot, Value
 from pijit.ir.matching import CONJUNCTIONS, is_integer, made_by
@@ -256,6 +256,14 @@ class _Numbering:
         self.log.add(self.memory.writes(op), op)
         if op.name == "box" and isinstance(op.operands[0].type, Scalar | Array):
             self.known[op.result] = Known(op.operands, self.log.now, op)
+        elif op.name == "make_instance" and isinstance(layout := op.operands[0], Const):
+            cls, names = layout.value
+            reads = [("has_class", cls), *(("object_attribute", name) for name in names)]
+            for (read, key), value in zip(reads, (_TRUTHS[True], *op.operands[1:]), strict=True):
+                address = [op.result, self._current(constant_object(key))]
+                self.known[_key(read, address, {})] = Known(
+                    [self._current(value)], self.log.now, op
+                )
         elif read_back := OPS[op.name].read_back:
             address, stored = list(op.operands), op.operands[read_back.stored]
             del address[read_back.stored]

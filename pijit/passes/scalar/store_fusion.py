@@ -8,7 +8,8 @@
 The fused store finds its place once, and can write the number into the object that is there if
 nothing else holds that. It is sound because the box has no use before the store. Any later use
 reads the object back, and so holds it against the next store. A new instance takes its numbers
-unboxed too.
+unboxed too, and a store of one that has only numbers can likewise refill the instance that it would
+displace, so `p.position = p.position + p.velocity * dt` allocates nothing.
 
 It runs last, since every other pass and the derivatives follow a number through its `box`.
 """
@@ -17,7 +18,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from pijit.ir.edit import make
+from pijit.ir.edit import change, make
 from pijit.ir.graph import Block, Graph, Op, Value
 from pijit.ir.matching import made_by
 from pijit.ir.ops import OPS
@@ -40,7 +41,7 @@ def fuse_stores(graph: Graph) -> None:
 
 
 def _fuse_in(block: Block, counts: Counter[Value], reloaded: dict[Value, Value]) -> None:
-    unused: set[Value] = set()  # the boxes of this block that nothing has read so far
+    unused: set[Value] = set()  # the new objects of this block that nothing has read so far
     ops, block.ops = block.ops, []
     for op in ops:
         if op.name in _STORES and block.ops and block.ops[-1].attrs.get("displaced"):
@@ -49,22 +50,41 @@ def _fuse_in(block: Block, counts: Counter[Value], reloaded: dict[Value, Value])
             del op.attrs["displaced"]
         block.ops.append(op)
         if op.name in _STORES and (boxed := op.operands[-1]) in unused:
-            *address, _ = op.operands
-            number, letter = _unboxed(boxed)
-            op.operands, op.attrs = (*address, number), op.attrs | {"form": letter}
-            unused.remove(boxed)
-            if counts[boxed] > 1:
-                block.ops.append(_read_back(op))
-                reloaded[boxed] = block.ops[-1].result
+            load = _read_back(op)
+            if not (op.exit and boxed in op.exit.snapshot.values) and _absorb(op, boxed):
+                unused.remove(boxed)
+                if counts[boxed] > 1:
+                    block.ops.append(load)
+                    reloaded[boxed] = load.result
         elif op.name == "make_instance":
             layout, *parts = op.operands
-            pairs = [_unboxed(v) if v in unused and counts[v] == 1 else (v, "o") for v in parts]
+            pairs = [
+                _unboxed(v) if v in unused and _is_lone_box(v, counts) else (v, "o") for v in parts
+            ]
             op.operands = layout, *(value for value, _ in pairs)
             op.attrs = {"form": "".join(letter for _, letter in pairs)}
         if unused:
             unused.difference_update(uses(op))
-        if op.name == "box" and op.operands[0].type in (FLOAT, INT):
+        is_number = op.name == "box" and op.operands[0].type in (FLOAT, INT)
+        if is_number or (op.name == "make_instance" and "o" not in op.attrs["form"]):
             unused.add(op.result)
+
+
+def _absorb(store: Op, value: Value) -> bool:
+    """Give the store the operands of the op that made its value, if it has a form for those."""
+    *address, _ = store.operands
+    if value in address:
+        return False
+    if (made := made_by(value, "make_instance")) is None:
+        number, letter = _unboxed(value)
+        change(store, store.name, *address, number, **store.attrs, form=letter)
+    elif store.name == "object_set_attribute":
+        change(store, "object_set_instance", *address, *made.operands, **store.attrs, **made.attrs)
+    return made is None or store.name == "object_set_instance"
+
+
+def _is_lone_box(value: Value, counts: Counter[Value]) -> bool:
+    return counts[value] == 1 and made_by(value, "box") is not None
 
 
 def _unboxed(boxed: Value) -> tuple[Value, str]:

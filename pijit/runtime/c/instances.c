@@ -47,6 +47,7 @@ static __attribute__((noinline)) void learn(Site *site, PyTypeObject *type, PyOb
         site->inline_version = site->how & EXPECTS_SLOT ? (int64_t)site->version : -1;
     } else if (type->tp_flags & Py_TPFLAGS_MANAGED_DICT && !(found && Py_TYPE(found)->tp_descr_set)) {
         site->home = IN_INSTANCE;
+        site->member = found;
     }
 }
 
@@ -116,16 +117,24 @@ static __attribute__((noinline)) PyObject *find_attribute(PyObject *owner, PyObj
 
 /* As inspect.getattr_static, except that a slot is read. It gives a borrowed object, or NULL. */
 static __attribute__((noinline)) PyObject *look_up(Call *call, Site *site, PyObject *owner) {
+    PyObject *name = call->objects[site->name];
+    if (site->how & EXPECTS_CLASS && site->member && site->version == Py_TYPE(owner)->tp_version_tag) {
+        /* A copy of an instance, or one that was unpickled, has a dict of its own. */
+        PyDictObject *dict;
+        if (!values_of(owner, &dict) && dict && DK_IS_UNICODE(dict->ma_keys)) {
+            PyObject *own = PyDict_GetItemWithError((PyObject *)dict, name);
+            return own ? own : site->member;
+        }
+    }
     Storage storage;
-    PyObject *name = call->objects[site->name], **place = place_of(site, owner, name, &storage);
+    PyObject **place = place_of(site, owner, name, &storage);
     if (LIKELY(place && *place))
         return *place;
     PyObject *found = find_attribute(owner, name);
-    if (site->how & EXPECTS_CLASS && site->home == IN_INSTANCE && found && !place) {
+    if (site->how & EXPECTS_CLASS && site->member && !place) {
         const Py_ssize_t *count = count_of_other_keys(owner, name);
         if (count) {
             site->inline_version = site->version;
-            site->member = found;
             site->key_count = count;
             site->known_count = *count;
         }
@@ -267,8 +276,73 @@ static PyObject *pijit_make_instance(Call *call, PyTypeObject *type, Site *sites
     return made;
 }
 
-const Export pijit_instance_exports[] = {EXPORT(pijit_attribute), EXPORT(pijit_set_attribute),
-                                         EXPORT(pijit_replace), EXPORT(pijit_make_instance), {0}};
+#define MOST_REFILLED 16
+
+/* Whether an instance has just the sites' attributes, in their order, and each is a number. If so,
+   this fills `places`. */
+static int has_only_numbers(PyObject *old, Site *sites, int64_t count, PyObject ***places) {
+    PyTypeObject *type = Py_TYPE(old);
+    InsertionOrder order = {0};
+    PyDictValues *values = NULL;
+    if (type->tp_flags & Py_TPFLAGS_MANAGED_DICT) {
+        PyDictObject *dict;
+        if (!(values = values_of(old, &dict)) || dict)
+            return 0;
+        order = insertion_order(values);
+    } else if (type->tp_dictoffset) {
+        return 0;
+    }
+    int64_t slots_left = (type->tp_basicsize - sizeof(PyObject)) / sizeof(PyObject *), in_values = 0;
+    slots_left -= type->tp_weaklistoffset > 0;
+    for (int64_t at = 0; at < count; at++) {
+        Site *site = &sites[at];
+        if (site->version != type->tp_version_tag || !(site->home == IN_SLOT || site->is_shared))
+            return 0;
+        if (site->home == IN_SLOT) {
+            places[at] = (PyObject **)((char *)old + site->offset);
+            slots_left--;
+        } else if (in_values < order.count &&
+                   order.positions[order.step * in_values++] == site->position) {
+            places[at] = &values->values[site->position];
+        } else {
+            return 0;
+        }
+        PyObject *held = *places[at];
+        if (!held || !(PyFloat_CheckExact(held) || PyLong_CheckExact(held) ||
+                       Py_IS_TYPE(held, &PyDoubleArrType_Type)))
+            return 0;
+    }
+    return !slots_left && in_values == order.count;
+}
+
+/* Stores a new instance whose attributes are numbers. If it would displace one like itself, which
+   nothing else holds or watches, that one is given the numbers instead. */
+static int pijit_set_instance(Call *call, Site *site, PyObject *owner, PyTypeObject *type,
+                              Site *sites, int64_t count, const Word *words,
+                              PyObject *const *frame, int64_t slots) {
+    Storage storage;
+    PyObject **place = place_of(site, owner, call->objects[site->name], &storage);
+    PyObject *old = place ? *place : NULL, **places[MOST_REFILLED];
+    int is_spare = old && Py_IS_TYPE(old, type) && Py_REFCNT(old) == 1 && count <= MOST_REFILLED &&
+                   !type->tp_finalize &&
+                   !(type->tp_weaklistoffset && *(void **)((char *)old + type->tp_weaklistoffset));
+    if (is_spare && has_only_numbers(old, sites, count, places)) {
+        for (int64_t at = 0; at < count; at++)
+            if (pijit_replace(call, places[at], sites[at].how, words[at], frame, slots) < 0)
+                return -1;
+        return 0;
+    }
+    Word made = {.object = pijit_make_instance(call, type, sites, count, words)};
+    if (!made.object)
+        return failure(site->how);
+    int status = pijit_set_attribute(call, site, owner, made, frame, slots);
+    Py_DECREF(made.object);
+    return status;
+}
+
+const Export pijit_instance_exports[] = {
+    EXPORT(pijit_attribute),     EXPORT(pijit_set_attribute), EXPORT(pijit_replace),
+    EXPORT(pijit_make_instance), EXPORT(pijit_set_instance),  {0}};
 
 /* A layout is a class and a tuple of the names of attributes. */
 static int check_layout(PyObject *layout) {
@@ -305,7 +379,27 @@ static PyObject *own_attribute(PyObject *module, PyObject *const *args, Py_ssize
     return Py_NewRef(found ? found : args[2]);
 }
 
+static PyObject *own_names(PyObject *module, PyObject *owner) {
+    PyObject *names = PyList_New(0); /* first, since it may start the collector */
+    PyDictObject *dict = NULL;
+    PyDictValues *values = NULL;
+    if (Py_TYPE(owner)->tp_flags & Py_TPFLAGS_MANAGED_DICT)
+        values = values_of(owner, &dict);
+    else if (_PyObject_GetDictPtr(owner))
+        dict = (PyDictObject *)*_PyObject_GetDictPtr(owner);
+    if (names && !values && dict && PyDict_Check(dict))
+        Py_SETREF(names, PyDict_Keys((PyObject *)dict));
+    InsertionOrder order = values ? insertion_order(values) : (InsertionOrder){0};
+    for (int at = 0; names && at < order.count; at++) {
+        int position = order.positions[order.step * at];
+        if (PyList_Append(names, DK_UNICODE_ENTRIES(shared_keys(owner))[position].me_key) < 0)
+            Py_CLEAR(names);
+    }
+    return names;
+}
+
 static PyMethodDef functions[] = {
+    {"own_names", own_names, METH_O, "list(vars(owner)), without making the instance a dict."},
     {"new_instance", new_instance, METH_O, "An instance of the layout's class, with nothing set."},
     {"fill_instance", (PyCFunction)(void (*)(void))fill_instance, METH_FASTCALL,
      "Set the layout's attributes, as object.__setattr__ does."},

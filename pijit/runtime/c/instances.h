@@ -88,6 +88,20 @@ static inline void note_insertion(PyObject *owner, int position) {
     _PyDictValues_AddToInsertionOrder(values_of(owner, &dict), position);
 }
 
+/* The positions of an instance's attributes, in their order, are `step` bytes apart. */
+typedef struct {
+    const uint8_t *positions;
+    int step, count;
+} InsertionOrder;
+
+static inline InsertionOrder insertion_order(PyDictValues *values) {
+#if SINCE(13)
+    return (InsertionOrder){get_insertion_order_array(values), 1, values->size};
+#else
+    return (InsertionOrder){(uint8_t *)values - 3, -1, ((uint8_t *)values)[-2]};
+#endif
+}
+
 static inline int shared_position(PyDictKeysObject *keys, PyObject *name) {
     for (int at = 0; at < keys->dk_nentries; at++) {
         PyObject *key = DK_UNICODE_ENTRIES(keys)[at].me_key;

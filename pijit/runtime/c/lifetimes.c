@@ -3,6 +3,7 @@
 #include "support.h"
 
 #define FEW_OBJECTS 128
+#define FEW_ITEMS 8
 
 typedef struct {
     PyObject **lowered; /* each object, once for each time that its count was lowered */
@@ -80,12 +81,20 @@ static PyWeakReference *first_weak_reference(PyObject *object) {
 /* Closing one changes nothing that native code reads. */
 static int is_file(PyObject *object) { return !strncmp(Py_TYPE(object)->tp_name, "_io.", 4); }
 
+/* Whether it is an array that holds references, which the collector cannot see. */
+static int owns_objects(PyObject *object) {
+    PyArrayObject *array = (PyArrayObject *)object;
+    return PyArray_Check(object) && PyDataType_REFCHK(PyArray_DESCR(array)) &&
+           PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA);
+}
+
 static int runs_code_at_death(PyObject *object) {
     for (PyWeakReference *each = first_weak_reference(object); each; each = each->wr_next)
         if (each->wr_callback)
             return 1;
-    if (PyArray_Check(object) && PyDataType_REFCHK(PyArray_DESCR((PyArrayObject *)object)))
-        return 1; /* the collector cannot see its items */
+    PyArrayObject *array = (PyArrayObject *)object;
+    if (owns_objects(object) && !(PyArray_ISOBJECT(array) && PyArray_ISONESEGMENT(array)))
+        return 1; /* its items are too hard to find */
     if (PyGen_CheckExact(object)) {
         /* The getter, since an attribute lookup would take a reference to the generator. */
         for (PyGetSetDef *each = PyGen_Type.tp_getset; each->name; each++)
@@ -95,7 +104,7 @@ static int runs_code_at_death(PyObject *object) {
                 return answer == Py_True;
             }
     }
-    return !is_file(object) && (Py_TYPE(object)->tp_finalize || Py_TYPE(object)->tp_del);
+    return (Py_TYPE(object)->tp_finalize || Py_TYPE(object)->tp_del) && !is_file(object);
 }
 
 /* Whether later code could tell that the object has outlived its last reference. */
@@ -113,8 +122,13 @@ static int death_is_seen(Trial *trial, PyObject *object, int may_linger) {
         object = trial->dying[--trial->waiting];
         if (runs_code_at_death(object) || (may_linger && is_watched(object)))
             return 1;
+        PyArrayObject *array = (PyArrayObject *)object;
         if (PyArray_Check(object))
-            drop_child(PyArray_BASE((PyArrayObject *)object), trial);
+            drop_child(PyArray_BASE(array), trial);
+        npy_intp count = owns_objects(object) ? PyArray_SIZE(array) : 0;
+        for (npy_intp at = 0; at < count; at++)
+            if (drop_child(((PyObject **)PyArray_DATA(array))[at], trial))
+                return 1;
         if (PyObject_IS_GC(object))
             Py_TYPE(object)->tp_traverse(object, drop_child, trial);
     }
@@ -137,11 +151,34 @@ static PyObject *object_of(PyObject *owner) {
     return Py_IS_TYPE(owner, &pijit_BufferTag) ? ((Buffer *)owner)->array : owner;
 }
 
+/* Whether the class and its bases, but for `object`, were all written in Python. */
+static int is_plain_instance(PyTypeObject *type) {
+    while (type->tp_flags & Py_TPFLAGS_HEAPTYPE && !(type->tp_flags & Py_TPFLAGS_IMMUTABLETYPE))
+        type = type->tp_base;
+    return type == &PyBaseObject_Type;
+}
+
 /* An array of numbers that owns its memory, and that no weak reference watches. */
 static int is_lone_array(PyObject *object) {
     PyArrayObject *array = (PyArrayObject *)object;
     return PyArray_CheckExact(object) && !PyArray_BASE(array) && !first_weak_reference(object) &&
            !PyDataType_REFCHK(PyArray_DESCR(array));
+}
+
+/* Gives 0 if neither the object nor anything that it reaches could be seen to die, whoever else
+   holds them. That is quicker to find than what would die, but only `*left` objects are tried. */
+static int may_be_seen(PyObject *object, void *left) {
+    if (is_plain(object) || PyType_Check(object))
+        return 0;
+    PyTypeObject *type = Py_TYPE(object);
+    if (!PyType_IS_GC(type))
+        return !is_lone_array(object);
+    if (--*(int *)left < 0 || type->tp_finalize || type->tp_del || first_weak_reference(object))
+        return 1;
+    int is_container = PyTuple_CheckExact(object) || PyList_CheckExact(object);
+    if (is_container ? Py_SIZE(object) > FEW_ITEMS : !is_plain_instance(type))
+        return 1;
+    return type->tp_traverse(object, may_be_seen, left);
 }
 
 /* Whether only native code keeps an object alive, and its death could be seen. `frame` has the
@@ -163,6 +200,8 @@ int pijit_death_is_due(Call *call, PyObject *const *frame, int64_t slots, PyObje
     for (int64_t i = 0; i < slots && !is_buffer && PyArray_CheckExact(object); i++)
         in_frame += frame[i] != object && object_of(frame[i]) == object;
     if (Py_REFCNT(object) > as_input + in_frame + is_buffer + !!(flags & DISPLACED))
+        return 0;
+    if (!may_be_seen(object, &(int){4}))
         return 0;
     /* What the object holds may also be held by variables that are dropped in the same breath. */
     Trial trial;
@@ -186,7 +225,22 @@ int pijit_holds_a_dead_input(Call *call) {
     return is_seen;
 }
 
-const Export pijit_lifetime_exports[] = {EXPORT(pijit_death_is_due), {0}};
+/* The same, after a quicker test that the heap holds it. `live` has a count, and then that many
+   numbers of slots, outside which the frame is empty. */
+static int pijit_death_is_due_among(Call *call, PyObject *const *frame, int64_t slots,
+                                    PyObject *object, int64_t flags, Form live) {
+    Py_ssize_t held = !!(flags & DISPLACED), as_input = 0;
+    for (int at = 1; at <= live[0]; at++)
+        held += frame[live[at]] == object;
+    for (Py_ssize_t i = 0; i < call->input_count; i++)
+        as_input += call->inputs[i] == object;
+    if (!as_input && Py_REFCNT(object) > held && !PyArray_CheckExact(object))
+        return 0;
+    return pijit_death_is_due(call, frame, slots, object, flags);
+}
+
+const Export pijit_lifetime_exports[] = {EXPORT(pijit_death_is_due),
+                                         EXPORT(pijit_death_is_due_among), {0}};
 
 static PyObject *watched(PyObject *module, PyObject *object) {
     return PyBool_FromLong(pijit_is_watched(object));

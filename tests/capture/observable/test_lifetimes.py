@@ -301,3 +301,20 @@ def stored_through_an_alias(n):
 )
 def test_a_dead_variable_holds_what_is_put_in_its_object_later(function):
     same_events(function, lambda: (2000,))
+
+
+@pytest.mark.parametrize("holds_a_lease", [False, True])
+def test_an_array_of_objects_is_looked_into(holds_a_lease):
+    def f(box, n):
+        total = spin(n)
+        box.held = None
+        EVENTS.append("dropped")
+        return total
+
+    def arguments():
+        return Box(np.array([[None, Lease("item") if holds_a_lease else "text"]]).T), 2000
+
+    same_events(f, arguments)
+    compiled = pijit.jit(f)
+    compiled(*arguments())
+    assert compiled.stats().side_exits == holds_a_lease

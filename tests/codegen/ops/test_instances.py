@@ -3,6 +3,7 @@
 import copy
 import gc
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -104,7 +105,7 @@ def test_integers_are_unboxed_in_a_loop(native):
 
 class Body:
     def __init__(self, x):
-        self.x, self.last, self.steps, self.next = x, x, 1000, None
+        self.x, self.last, self.steps, self.next = x, x, 5000, None
 
     def move(self):
         self.x += 0.5
@@ -175,7 +176,7 @@ def test_updates_in_a_loop_keep_their_objects(cls):
     before = [(id(body.x), id(body.steps)) for body in bodies]
     f(bodies)
     assert [(id(body.x), id(body.steps)) for body in bodies][10:] == before[10:]
-    assert state(bodies[9]) == (4.0, 3.0, 1002)
+    assert state(bodies[9]) == (4.0, 3.0, 5002)
 
 
 class Either:
@@ -219,3 +220,89 @@ def test_cycles_that_a_loop_leaves_behind_are_collected():
     finally:
         gc.callbacks.remove(note)
     assert sum(collected) > 50_000 and max(collected) < 40_000
+
+
+class Vector:
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+    def turned(self):
+        return type(self)(self.y * 0.5, self.x + 1.0)
+
+
+class SlottedVector:
+    __slots__ = ("__weakref__", "extra", "x", "y")
+    __init__, turned = Vector.__init__, Vector.turned
+
+
+class Pair:
+    __slots__ = ("x", "y")
+    __init__, turned = Vector.__init__, Vector.turned
+
+
+def turn(bodies):
+    for body in bodies:
+        body.next = body.next.turned()
+
+
+def turning(cls):
+    bodies = [Body(0.0) for _ in range(40)]
+    for n, body in enumerate(bodies):
+        body.next = cls(n / 3, n / 7)
+    return bodies
+
+
+@pytest.mark.parametrize("cls", [Vector, Pair])
+def test_an_instance_that_nothing_else_holds_is_refilled(cls):
+    compiled, bodies, wanted = pijit.jit(turn, fullgraph=True), turning(cls), turning(cls)
+    compiled(bodies)
+    before = [id(body.next) for body in bodies]
+    compiled(bodies), turn(wanted), turn(wanted)
+    assert [id(body.next) for body in bodies] == before
+    assert [(b.next.x, b.next.y) for b in bodies] == [(b.next.x, b.next.y) for b in wanted]
+
+
+@pytest.mark.parametrize("cls", [Vector, SlottedVector])
+def test_an_instance_that_could_be_told_from_a_new_one_is_replaced(cls, native_runs):
+    def run(function):
+        bodies = turning(cls)
+        held, x, watch = bodies[20].next, bodies[21].next.x, weakref.ref(bodies[22].next)
+        bodies[23].next.extra = 1.0
+        del bodies[24].next.x
+        bodies[24].next.x = 2.0
+        table = getattr(bodies[25].next, "__dict__", None)
+        function(bodies)
+        return held.x, x, watch(), table, repr([body.next.__getstate__() for body in bodies])
+
+    assert run(pijit.jit(turn, fullgraph=True)) == run(turn)
+    assert native_runs()
+
+
+def test_a_call_site_inlines_the_method_of_each_of_five_classes():
+    def shape(sides):
+        return type("Shape", (), {"area": lambda self: self.size * sides, "size": 0.5})
+
+    def total(shapes):
+        found = 0.0
+        for each in shapes:
+            found += each.area()
+        return found
+
+    kinds = [shape(sides) for sides in range(5)]
+    shapes = [kinds[n // 10 % 5]() for n in range(97)]
+    compiled = pijit.jit(total, fullgraph=True)
+    assert compiled(shapes) == total(shapes) and not compiled.stats().side_exits
+    shapes[50].area = lambda: 100.0
+    assert pijit.jit(total)(copy.deepcopy(shapes)) == pijit.jit(total)(shapes) == total(shapes)
+
+
+def test_an_attribute_that_changes_class_in_a_loop_is_compiled_once():
+    def f(amounts):
+        bodies = [Body(0.0) for _ in range(50)]
+        for n, amount in enumerate(amounts):
+            bodies[n % 50].x += amount
+        return [body.x for body in bodies]
+
+    compiled, amounts = pijit.jit(f), np.arange(200.0)
+    assert repr(compiled(amounts)) == repr(f(amounts))
+    assert (compiled.stats().compiles, compiled.stats().side_exits) == (1, 0)
