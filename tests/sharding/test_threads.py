@@ -328,3 +328,17 @@ def test_two_maps_of_one_file_overlap(tmp_path):
     target = np.asarray(np.memmap(tmp_path / "data", float, "w+", shape=40))
     source = np.asarray(np.memmap(tmp_path / "data", float, "r"))
     assert on_threads(write_then_sum)(target, source) == 40
+
+
+class Summary:
+    def __init__(self, scaled, total):
+        self.scaled, self.total = scaled, total
+
+
+def test_an_instance_is_returned(programs, matches):
+    def summarise(x):
+        return Summary(2 * x + 1, (x * x).sum())
+
+    sharded, wanted = on_threads(summarise), summarise(programs.x)
+    matches(list(vars(sharded(programs.x)).values()), [wanted.scaled, wanted.total])
+    assert "one piece" not in str(describe(sharded, (programs.x,))[0])
