@@ -82,6 +82,11 @@ def _poll(emitter: Emitter, op: Op, *operands: Any) -> None:
         emitter.pause(op)
 
 
+@rule("frames_left")
+def _frames_left(emitter: Emitter, op: Op) -> Any:
+    return emitter.function.invoke("pijit_frames_left_here", I64, region="call")
+
+
 @rule("trap")
 def _trap(emitter: Emitter, op: Op) -> None:
     function, builder = emitter.function, emitter.builder

@@ -10,7 +10,9 @@ import warnings
 import numpy as np
 import pytest
 
+from pijit.codegen.rules import RULES
 from pijit.ir.evaluator import Exited
+from pijit.ir.ops import OPS
 
 
 @pytest.mark.parametrize("name", ["bool", "int64", "uint64", "float64", "complex128"])
@@ -223,3 +225,9 @@ def test_a_signal_handler_s_exception_is_handed_to_the_exit(native):
     finally:
         signal.signal(signal.SIGVTALRM, previous)
     assert isinstance(result.error, KeyboardInterrupt) and result.values[0] > 0
+
+
+def test_no_op_on_objects_is_left_to_the_evaluator():
+    """It would give the same results there, only many times slower than CPython."""
+    names = {name for name in OPS if name.startswith(("object_", "deque_", "make_"))}
+    assert names | {"frames_left"} <= RULES.keys()
