@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import math
 from collections.abc import Callable, Iterator
 
 from pijit.codegen.threads.estimates import may_be_long
@@ -16,7 +15,6 @@ from pijit.codegen.threads.independence import (
 )
 from pijit.codegen.threads.unlocked import is_plain
 from pijit.codegen.writer import rule_for
-from pijit.fusion import cost
 from pijit.ir.analysis.aliases import Aliases, sources_of
 from pijit.ir.analysis.carried import Accumulator, Carried
 from pijit.ir.analysis.control_flow import ControlFlow, Loop, depth_first
@@ -113,8 +111,10 @@ def _require_plain_body(loop: Loop, is_invariant: Callable[[Value], bool]) -> No
     kernels = [op for op in ops if op.name == "kernel"]
     for op in kernels:
         kernel, schedule = op.attrs["kernel"], op.attrs["schedule"]
-        is_large = schedule.is_large and cost.most_work(*kernel.nests) < math.inf
-        if is_large or kernel.repeat or schedule.lag:
+        is_static = all(n.number is not None for nest in kernel.nests for n in nest.extents)
+        if kernel.repeat:
+            raise Declined("its kernels are tiled across iterations")
+        if (schedule.is_large and is_static) or schedule.lag:
             raise Declined("its kernels are large enough to be threaded themselves")
     if len(ops) > _MOST_OPS or len(kernels) > _MOST_KERNELS:
         raise Declined("its body is too long")
