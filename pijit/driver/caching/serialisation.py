@@ -230,7 +230,8 @@ class _Pickler(pickle.Pickler):
             or (is_part and id(value) not in self._foreign)
         ):
             return None
-        raise Unstorable(f"an object of class {class_name(cls)}")
+        name = value.__qualname__ if cls is types.FunctionType else f"a {class_name(cls)}"
+        raise Unstorable(name)
 
     def reducer_override(self, value: Any) -> Any:
         cls = type(value)

@@ -30,7 +30,7 @@ from pijit.profiling.profile import Profile
 from pijit.runtime import _native
 
 # Seconds of work in CPython: until a function is hot, and until a loop in a running frame is.
-_HOT, _LONG, _EAGER_LOOP = 0.01, 0.1, 0.00005
+_HOT, _LONG, _EAGER_LOOP = 0.01, 0.2, 0.00005
 # A build this short is not worth a run with probes first.
 _CHEAP = 0.1
 # A function that does less than this share of its work itself may wait for its callees.
@@ -105,7 +105,7 @@ class Tier:
         return self.counts.iterations()
 
     def is_awaited(self) -> bool:
-        return self._is_first_try and 0 < self.counts.age < 1.5 * _LONG
+        return self._is_first_try and 0 < self.counts.age < 1.25 * _LONG
 
     def _on_hot(self) -> None:
         counts, table = self.counts, self._table()
@@ -299,7 +299,7 @@ class Tier:
         self._efforts.take_loops_alone()
         self._is_refused = not any(each.executable for each in self._variants.of(self._table()))
         if self._count(probes=may_stand_in and self._is_refused) and self._is_refused:
-            self.counts.wake_after(2 * _LONG)
+            self.counts.wake_after(1.5 * _LONG)
         if not may_stand_in:
             self.counts.drop_stand_in()
 
@@ -330,9 +330,11 @@ class Tier:
         loop.has_code, loop.threshold = True, loop.spent + COST_OF_AN_EXIT
         counter = self.counts.counter
         if counter and counter.threshold < NEVER and not self._is_refused:
-            # Later calls come in by this loop, so the function's entry has less to gain.
+            # Later calls come in by this loop. The function's entry has little more to gain, unless
+            # it could keep native the containers that CPython has made on the way here.
             self._is_first_try = False
-            self.counts.wake_after(max(_LONG, artifact.estimate.build_seconds / 4))
+            wait = max(_LONG, artifact.estimate.build_seconds / 4)
+            self.counts.wake_after(0 if artifact.estimate.guesses else wait)
 
     def _settle_function(self, table: Any, artifact: Artifact[Any]) -> None:
         self._is_first_try = self._is_refused = False
