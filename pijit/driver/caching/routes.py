@@ -145,6 +145,16 @@ def _name_of(value: Any) -> str | None:
     return None
 
 
+def _global_name_of(value: Any) -> str | None:
+    """In the standard library, whose tables capture reads without going through a variable."""
+    for home, module in list(sys.modules.items()):
+        if home in sys.stdlib_module_names and type(module) is types.ModuleType:
+            for name, held in list(vars(module).items()):
+                if held is value:
+                    return f"{home}:{name}"
+    return None
+
+
 class Atlas:
     """Every route to the objects that one compile has relied on. `found` has their ends."""
 
@@ -167,8 +177,11 @@ class Atlas:
         del self._call
         self.found.clear()
 
-    def routes_to(self, value: Any) -> list[int]:
-        """Those on which the object's identity rests. For a value, any one of them will do."""
+    def routes_to(self, value: Any, is_shared: bool = False) -> list[int]:
+        """Those on which the object's identity rests. For a value, any one of them will do.
+
+        A container that `is_shared` with the program may be one that a module holds.
+        """
         if not (is_value(value) or id(value) in self._asked):
             self._asked.add(id(value))
             name = _name_of(value)
@@ -177,6 +190,8 @@ class Atlas:
                 self._fix(self._add("named", (), name))
             elif id(value) not in self._fixed and issubclass(type(value), type):
                 self._fix(self._add("profiled", (), class_name(value)))
+        if is_shared and not self._fixed.get(id(value)) and (name := _global_name_of(value)):
+            self._fix(self._add("named", (), name))
         return self._fixed.get(id(value), [])[: 1 if is_value(value) else None]
 
     def _add(self, kind: str, operands: tuple[int | None, ...], data: Any = None) -> int | None:
@@ -203,7 +218,8 @@ class Atlas:
     def _operand(self, value: Any) -> int | None:
         if _is_plain(value):
             return self._add("plain", (), value)
-        return next(iter(self.routes_to(value)), None)
+        is_shared = is_one_of(type(value), (list, dict, set))
+        return next(iter(self.routes_to(value, is_shared)), None)
 
     def _follow_guards(self, guards: GuardProgram) -> None:
         for kind, target, registers, objects, numbers in guards.tables[0]:

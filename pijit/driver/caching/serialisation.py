@@ -32,6 +32,11 @@ from pijit.runtime import _native
 
 _PACKAGE = os.path.dirname(pijit.abi.__file__) + os.sep
 _CONTAINERS = (list, dict, set, functools.partial, types.MethodType, types.BuiltinMethodType)
+# The classes that refer to the program's objects, by name so that none need be imported.
+_HOLDERS = {
+    **{"Literal": "value", "Const": "value", "Same": "target"},
+    **{"MachineCode": "objects", "GuardProgram": "tables"},
+}
 _CACHED_INTEGERS = range(-5, 257)
 # The persistent ids of the profile, and of its set of opaque calls.
 _PROFILE, _REACHED = -1, -2
@@ -167,8 +172,7 @@ def _function(code: types.CodeType, table: Any, defaults: Any, named: Any, *held
 
 def _held_by_identity(holder: Any) -> Iterator[Any]:
     """The containers that a part of the artifact refers to, and does not own."""
-    fields = {"Literal": "value", "Const": "value", "Same": "target", "MachineCode": "objects"}
-    name = fields.get(type(holder).__name__)
+    name = _HOLDERS.get(type(holder).__name__)
     waiting = [getattr(holder, name)] if name else []
     while waiting:
         if type(held := waiting.pop()) is tuple:
@@ -219,7 +223,9 @@ class _Pickler(pickle.Pickler):
         if id(value) in self._made or _is_own(value):
             self._foreign.update(map(id, _held_by_identity(value)))
             return None
-        if routes := atlas.routes_to(value):
+        if routes := atlas.routes_to(
+            value, is_shared=id(value) in self._foreign and id(value) not in self._own
+        ):
             self._constants[routes[0]] = routes
             return routes[0]
         is_namespace = cls is dict and "__builtins__" in value

@@ -1,5 +1,6 @@
 """A compile is found again whole, by another function object or process, and is never stale."""
 
+import copyreg
 import functools
 import json
 import os
@@ -242,3 +243,15 @@ def test_a_second_process_gives_the_same_bits_without_the_compiler(tmp_path):
     assert second[0]["side_exits"] == 1
     for cold, warm in zip(first, second, strict=True):
         assert warm["disk_hits"] == cold["native_builds"] > 0 == warm["native_builds"]
+
+
+def test_a_table_of_the_standard_library_is_read_and_not_copied(captures, monkeypatch):
+    text = (
+        "import copy\nclass P: pass\ndef f(n):\n    return [copy.copy(P()) for _ in range(n)][-1]"
+    )
+    for _ in range(2):
+        assert type(pijit.jit(defined(text))(9)).__name__ == "P"
+    assert captures == ["f"]
+    plain = defined(text)
+    monkeypatch.setitem(copyreg.dispatch_table, plain.__globals__["P"], lambda _: (int, ()))
+    assert pijit.jit(plain)(9) == 0
