@@ -52,8 +52,9 @@ def calling_through(
         steps[index] = replace(steps[index], real=real)
     # Decoding leaves an empty step for each of these two, the first only if there are cells.
     empty = [n for n, step in enumerate(steps) if not step.real][: 1 + bool(decoded.free)]
-    first = Real("COPY_FREE_VARS", len(decoded.free)), Real("RETURN_GENERATOR")
-    for index, instruction in zip(empty, first[-len(empty) :], strict=True):
-        steps[index] = replace(steps[index], real=(instruction,))
+    making = Real("RETURN_GENERATOR"), Real("POP_TOP")  # the first `next` pushes None
+    first = (Real("COPY_FREE_VARS", len(decoded.free)),), making
+    for index, instructions in zip(empty, first[-len(empty) :], strict=True):
+        steps[index] = replace(steps[index], real=instructions)
     made = assemble(code, [*steps, Step(())], 0, keeps_signature=True)
     return FunctionType(made, globals, closure=tuple(CellType() for _ in decoded.free))

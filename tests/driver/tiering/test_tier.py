@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import subprocess
 import sys
 import threading
 import traceback
@@ -309,6 +310,12 @@ def test_a_decorated_generator_is_a_real_one_and_what_it_calls_has_units(native_
         generator.close()
         outcomes.append((found, log, type(generator), generator.__qualname__))
     assert outcomes[0] == outcomes[1] and native_runs() > 500
+
+
+def test_a_decorated_generator_stays_within_its_stack():
+    text = "import pijit\n@pijit.jit\ndef halves(x):\n    yield x / 2\nprint(list(halves(3)))"
+    done = subprocess.run([sys.executable, "-X", "dev", "-c", text], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "[1.5]\n")
 
 
 @pytest.mark.parametrize(("text", "goes_on"), [("x * y + 1", True), ("(x * y).sum() + x", False)])
