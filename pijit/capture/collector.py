@@ -31,6 +31,7 @@ from pijit.bytecode.instructions import Opcode
 from pijit.capture.calls.python_calls import Arguments, Keywords
 from pijit.capture.guards.class_lookup import class_lookup, is_immutable
 from pijit.capture.guards.variable_reads import class_member, guard_bases
+from pijit.capture.prelude.libraries.support import Proxy
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.facts import NO_INFO, UNKNOWN, ConstantInfo, info_of_scalar, info_of_value
 from pijit.capture.values.nodes import Constant, ValueNode, computed, node_of, tuple_node
@@ -139,7 +140,7 @@ def classes_in(wanted: Any) -> tuple[type, ...]:
 
 def _type(t: Tracer, x: ConstantInfo) -> ConstantInfo:
     cls = _split_on_tag(t, x).type
-    return info_of_value(cls) if cls else NO_INFO
+    return info_of_value(cls) if cls and not issubclass(cls, Proxy) else NO_INFO
 
 
 def _callable(t: Tracer, x: ConstantInfo) -> ConstantInfo:

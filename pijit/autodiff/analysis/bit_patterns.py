@@ -12,7 +12,6 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from pijit.autodiff.analysis.activity import Activity, heap_place
 from pijit.autodiff.analysis.calls import callee_of, describe, is_opaque, moves
-from pijit.autodiff.heap.reachability import package_of, words
 from pijit.autodiff.regions import Region
 from pijit.ir.analysis.aliases import item_of
 from pijit.ir.analysis.control_flow import reach
@@ -21,6 +20,7 @@ from pijit.ir.ops import OPS
 from pijit.ir.terms import is_inexact, refusal
 from pijit.ir.traits import slot_loaded, slot_stored, stores_record, writes_elements
 from pijit.ir.types import Array, Scalar
+from pijit.runtime.reachability import package_of, words
 
 # The functions of the libraries below that give a number's representation, and not its value.
 _SPELLING = words(

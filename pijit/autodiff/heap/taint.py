@@ -21,9 +21,9 @@ from typing import Any
 
 import numpy as np
 
-from pijit.autodiff.heap.reachability import OUTSIDE, ArraySet, Reach, Walker, package_of, words
 from pijit.errors import GradientError
 from pijit.records import dataclass
+from pijit.runtime.reachability import OUTSIDE, ArraySet, Reach, Walker, package_of, words
 
 _CONTAINERS = (list, dict, set, collections.deque, collections.OrderedDict, collections.Counter)
 # Keys, counts, functions to sort by, and what cannot have changed since it was made.

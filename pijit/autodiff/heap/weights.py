@@ -10,7 +10,6 @@ import numpy as np
 
 from pijit.autodiff.analysis.activity import is_from_heap
 from pijit.autodiff.analysis.calls import sparse_use
-from pijit.autodiff.heap.reachability import ArraySet
 from pijit.autodiff.heap.slot_tracking import assumed
 from pijit.autodiff.jvp import record_of
 from pijit.autodiff.regions import after, extent, users_of
@@ -19,6 +18,7 @@ from pijit.ir.edit import block_of, insert_after, make, remove
 from pijit.ir.graph import Block, Edge, Graph, Op, Value
 from pijit.ir.terms import Emitter, is_array, is_inexact, where
 from pijit.ir.types import List, may_be
+from pijit.runtime.reachability import ArraySet
 
 
 def watch_weights(graph: Graph, opening: Op) -> list[Value]:

@@ -9,7 +9,6 @@ from typing import Any
 import pijit.autodiff.replay.undo_log as undo_log
 from pijit.autodiff.analysis.activity import is_from_heap
 from pijit.autodiff.analysis.calls import callee_of, carries, is_opaque, moves
-from pijit.autodiff.heap.reachability import is_trusted, is_trusted_table
 from pijit.autodiff.replay.places import (
     Attribute,
     Elements,
@@ -34,6 +33,7 @@ from pijit.ir.terms import Emitter, is_array
 from pijit.ir.traits import holds_operands, slot_stored, writes_elements
 from pijit.ir.types import OBJECT
 from pijit.runtime.guards import Guards
+from pijit.runtime.reachability import is_trusted, is_trusted_table
 
 # A function that gives the places of an object, and that object.
 Reading = tuple[Any, Value]

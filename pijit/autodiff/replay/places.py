@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from pijit.autodiff.heap.reachability import hidden_in, is_trusted
 from pijit.records import dataclass
+from pijit.runtime.reachability import hidden_in, is_trusted
 
 _MISSING = object()
 _POINTER_BYTES = 8

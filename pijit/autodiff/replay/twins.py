@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from pijit.autodiff.heap.reachability import overlaps
 from pijit.autodiff.replay.places import Place, places_of
 from pijit.errors import GradientError
 from pijit.records import dataclass
+from pijit.runtime.reachability import overlaps
 
 
 def lost() -> GradientError:

@@ -24,7 +24,6 @@ from typing import Any
 
 import numpy as np
 
-from pijit.autodiff.heap.reachability import OUTSIDE, Reach, Walker
 from pijit.autodiff.replay.places import (
     ErrorState,
     Place,
@@ -35,6 +34,7 @@ from pijit.autodiff.replay.places import (
 )
 from pijit.autodiff.replay.twins import Twins, lost
 from pijit.records import dataclass
+from pijit.runtime.reachability import OUTSIDE, Reach, Walker
 
 # The bytes that one call may spend on its log. A run of new code is likely to need it.
 NEW_CODE_BUDGET, USUAL_BUDGET = 1 << 29, 1 << 24

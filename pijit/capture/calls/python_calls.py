@@ -70,6 +70,16 @@ def _is_harmless(t: Tracer, operands: Arguments) -> bool:
     return all(isinstance(t.state.view(node), ObjectNode) for node in mutable)
 
 
+def _refuse_repeated_output(t: Tracer, callee: ValueNode) -> None:
+    """The derivative of a solver makes more calls of its callback than the program would."""
+    if not any("REPEATS_CALLBACKS" in f.globals for f in t.state.frames if f.in_prelude):
+        return
+    function = t.inputs.example_of(callee)
+    home = getattr(getattr(function, "__objclass__", function), "__module__", None)
+    if function is print or home in ("logging", "pprint", "io", "_io"):
+        raise Deoptimise(Reason.UNSUPPORTED, "output from a solver's callback")
+
+
 def _admit_opaque(t: Tracer, operands: Arguments, detail: str) -> None:
     """A call that would slow the code around it is a graph break until a first one is reached."""
     following = t.frame.decoded.instructions[t.frame.index + 1]
@@ -106,6 +116,7 @@ def call_python(
     is_opaque, detail = Trust.RUNS_ANYTHING in trust, describe(t, callee)
     kwargs = kwargs or {}
     if is_opaque:
+        _refuse_repeated_output(t, callee)
         _admit_opaque(t, (callee, *args, *kwargs.values()), detail)
     is_curious = is_opaque and expect_reader(t, (callee, *args, *kwargs.values()))
     is_pure = not trust & (Trust.WRITES | Trust.SETS_ERRSTATE)

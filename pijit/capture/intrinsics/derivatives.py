@@ -24,6 +24,7 @@ from pijit.capture.grad.pytrees import (
     numeric_value,
     rebuild,
 )
+from pijit.capture.prelude.libraries.support import Proxy
 from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.capture.values.escape import box
 from pijit.capture.values.nodes import (
@@ -33,6 +34,7 @@ from pijit.capture.values.nodes import (
     Constant,
     NumberNode,
     ObjectNode,
+    Ref,
     ValueNode,
     as_number,
     parts_of,
@@ -193,6 +195,10 @@ def _outputs(t: Tracer, value: ValueNode) -> tuple[Tree, list[Value]]:
         tree, nodes = flatten(t, value, _NUMERIC, lenient=False)
     except WillRaise:
         raise Deoptimise(Reason.RAISE) from None
+    # A later side exit would hand the program the proxy itself.
+    for node in t.state.reachable() if t.state.derivative_depth == 1 else ():
+        if isinstance(node, Ref) and issubclass(t.state.class_of(node) or object, Proxy):
+            box(t, node)
     return tree, [_inexact(t, leaf_value(node)) for node in nodes]
 
 

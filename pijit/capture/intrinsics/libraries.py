@@ -35,6 +35,11 @@ def _name_in_scipy(t: Tracer, cls: ValueNode, /) -> ValueNode:
     return Constant(support.name_in_scipy(cls.info.value))
 
 
+@intrinsic(support.is_proxy)
+def _is_proxy(t: Tracer, value: ValueNode, /) -> ValueNode:
+    return Constant(issubclass(t.state.class_of(value) or object, support.Proxy))
+
+
 @intrinsic(support.gives_ndarrays)
 def _gives_ndarrays(t: Tracer, convert: ValueNode, /) -> ValueNode:
     return Constant(isinstance(convert, Constant) and support.gives_ndarrays(convert.value))

@@ -26,6 +26,7 @@ import numpy as np
 from pijit.capture.guards.class_lookup import is_known_by_identity
 from pijit.capture.guards.inputs import LONGEST_GUARDED
 from pijit.capture.observable.origins import sort_of
+from pijit.capture.prelude.libraries.support import Proxy, made_real
 from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.mixed_numbers import (
@@ -223,6 +224,13 @@ def _escape(t: Tracer, ref: Ref, final: bool) -> Value:
     has_begun = isinstance(data, Suspended) and data.index > 0
     if has_begun or is_prelude_iterator(contents):
         raise t.plans.restart_as_real(ref.site)
+
+    if issubclass(contents.info.type or object, Proxy):
+        parts = [box(t, part, final=final) for part in contents.parts]
+        t.state.update(
+            ref, real := ObjectNode(call_helper(t, made_real, constant_object(data), *parts))
+        )
+        return real.value
 
     def become(value: Value) -> Value:
         t.state.update(ref, ObjectNode(value, kind.cls(data)))

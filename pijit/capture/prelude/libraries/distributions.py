@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from pijit.capture.prelude.libraries.support import DENSITIES, constants, scipy_class
+from pijit.capture.prelude.libraries.support import DENSITIES, Proxy, constants, scipy_class
 from pijit.capture.prelude.protocols import in_cpython
 from pijit.library.decompositions.markers import derived_as, detached, special_function
 
 __pijit_prelude__ = HIDES_ITS_FRAMES = True
 
 
-class Frozen:
+class Frozen(Proxy):
     """Stands for a frozen distribution, which SciPy takes far longer to make than to use."""
 
     __slots__ = ("_args", "_family", "_freeze", "_kwargs")
@@ -22,13 +22,13 @@ class Frozen:
     def __init__(self, freeze: Any, family: Any, args: Any, kwargs: Any) -> None:
         self._freeze, self._family, self._args, self._kwargs = freeze, family, args, kwargs
 
+    def _made_real(self) -> Any:
+        return self._freeze(self._family, *self._args, **self._kwargs)
+
     def __getattr__(self, name: str) -> Any:
         if name in DENSITIES:
             return lambda x: getattr(self._family, name)(x, *self._args, **self._kwargs)
-        if name.startswith("_"):
-            raise AttributeError(name)
-        freeze = functools.partial(self._freeze, self._family, *self._args, **self._kwargs)
-        return getattr(in_cpython(freeze), name)
+        return Proxy.__getattr__(self, name)
 
 
 def frozen(self: Any, /, *args: Any, _own: Any, **kwargs: Any) -> Any:

@@ -14,10 +14,13 @@ import numpy as np
 
 from pijit.capture.grad.primitives import refuse
 from pijit.capture.prelude.libraries.support import (
+    Proxy,
     constants,
     derivative_depth,
+    is_proxy,
     may_move,
     name_in_scipy,
+    real_attribute,
 )
 from pijit.capture.prelude.protocols import in_cpython
 from pijit.library.decompositions.markers import derived_as, detached
@@ -25,18 +28,26 @@ from pijit.library.decompositions.markers import derived_as, detached
 __pijit_prelude__ = True
 
 
-class Entries:
-    """Entries in one place add up. `data` is the caller's own array wherever SciPy's would be."""
+class Entries(Proxy):
+    """Entries in one place add up. `data` is the caller's own array wherever SciPy's would be.
 
-    __slots__ = ("_columns", "_data", "_rows", "format", "shape")
+    `make(data)` gives SciPy's matrix.
+    """
 
-    def __init__(self, data: Any, rows: Any, columns: Any, shape: Any, format: str) -> None:
-        self._data, self._rows, self._columns = data, rows, columns
+    __slots__ = ("_columns", "_data", "_make", "_rows", "format", "shape")
+
+    def __init__(
+        self, make: Any, data: Any, rows: Any, columns: Any, shape: Any, format: str
+    ) -> None:
+        self._make, self._data, self._rows, self._columns = make, data, rows, columns
         self.shape, self.format = shape, format
+
+    def _made_real(self) -> Any:
+        return self._make(self._data)
 
     def __matmul__(self, x: Any) -> Any:
         if not (type(x) is np.ndarray and x.ndim in (1, 2)):
-            return self._refuse()
+            return in_cpython(real_attribute, self, "__matmul__")(x)
         if len(x) != self.shape[1]:
             raise ValueError("dimension mismatch")
         terms = x[self._columns] * (self._data if x.ndim == 1 else self._data[:, None])
@@ -49,7 +60,8 @@ class Entries:
     @property
     def T(self) -> Entries:
         format = "csr" if self.format == "csc" else "csc" if self.format == "csr" else self.format
-        return Entries(self._data, self._columns, self._rows, self.shape[::-1], format)
+        make = functools.partial(_then, self._make, "transpose", ())
+        return Entries(make, self._data, self._columns, self._rows, self.shape[::-1], format)
 
     def toarray(self) -> Any:
         dense = np.zeros(self.shape, self._data.dtype)
@@ -59,7 +71,8 @@ class Entries:
     def asformat(self, format: str) -> Entries:
         if format == self.format:
             return self
-        return Entries(self._data.copy(), self._rows, self._columns, self.shape, format)
+        make = functools.partial(_then, self._make, "asformat", (format,))
+        return Entries(make, self._data.copy(), self._rows, self._columns, self.shape, format)
 
     def tocsr(self) -> Entries:
         return self.asformat("csr")
@@ -67,11 +80,20 @@ class Entries:
     def tocsc(self) -> Entries:
         return self.asformat("csc")
 
-    def _refuse(self, *args: Any) -> Any:
-        return refuse("this use of a sparse matrix has no derivative by its entries")
 
-    __getattr__ = __getitem__ = __setitem__ = __neg__ = __rmatmul__ = __truediv__ = _refuse
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = _refuse
+def _then(make: Any, method: str, args: Any, data: Any) -> Any:
+    return getattr(make(data), method)(*args)
+
+
+def _with_data(cls: Any, places: Any, shape: Any, data: Any) -> Any:
+    return cls((data, *places), shape=shape)
+
+
+def _on_diagonals(numbered: Any, data: Any) -> Any:
+    """The numbered matrix of `_numbered`, with these entries in place of the numbers."""
+    made = numbered.tocoo(copy=True)
+    made.data = data
+    return made.asformat(numbered.format)
 
 
 def _places(cls: Any, parts: Any, options: Any) -> Any:
@@ -92,7 +114,8 @@ def constructed(cls: Any, parts: Any, shape: Any = None) -> Entries:
     rows, columns, height, width = in_cpython(_places, cls, constants(parts), {"shape": shape})
     data, format = np.asarray(parts[0]), name_in_scipy(cls)[:3]
     is_shared = format == "coo" or len(parts) == 3
-    return Entries(data if is_shared else data.copy(), rows, columns, (height, width), format)
+    make = functools.partial(_with_data, cls, parts[1:] if is_shared else ((rows, columns),), shape)
+    return Entries(make, data if is_shared else data.copy(), rows, columns, (height, width), format)
 
 
 def _numbered(own: Any, diagonals: Any, args: Any, options: Any) -> Any:
@@ -103,19 +126,20 @@ def _numbered(own: Any, diagonals: Any, args: Any, options: Any) -> Any:
     shaped = [
         each.reshape(np.shape(like))[()] for each, like in zip(numbers, diagonals, strict=True)
     ]
-    found = own(shaped, *args, **options).tocoo()
+    found = (numbered := own(shaped, *args, **options)).tocoo()
     places = (found.data - 1, found.row, found.col)
-    return *(each.astype(np.int64) for each in places), *map(int, found.shape)
+    return numbered, *(each.astype(np.int64) for each in places), *map(int, found.shape)
 
 
 def diagonals(given: Any, /, *args: Any, _own: Any, **options: Any) -> Any:
     if not may_move(given) or len(args) > 2 or "dtype" in options:
         return in_cpython(functools.partial(_own, given, *args, **options))
     found = in_cpython(_numbered, _own, constants(given), args, options)
-    sources, rows, columns, height, width = found
+    numbered, sources, rows, columns, height, width = found
     is_array = type(given) is np.ndarray
     values = given.ravel() if is_array else np.concatenate([np.ravel(each) for each in given])
-    return Entries(values[sources], rows, columns, (height, width), options.get("format", "dia"))
+    make, format = functools.partial(_on_diagonals, numbered), options.get("format", "dia")
+    return Entries(make, values[sources], rows, columns, (height, width), format)
 
 
 def _in_scipy(data: Any, rows: Any, columns: Any, shape: Any) -> Any:
@@ -124,7 +148,7 @@ def _in_scipy(data: Any, rows: Any, columns: Any, shape: Any) -> Any:
 
 def spsolve(A: Any, b: Any, *args: Any, _own: Any, **options: Any) -> Any:
     """Each step of iterative refinement makes one more order of derivative right."""
-    if type(A) is not Entries:
+    if not is_proxy(A):
         if args or options:
             return in_cpython(functools.partial(_own, A, b, *args, **options))
         return in_cpython(_own, A, b)

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from pijit.capture.prelude.libraries.purity import unchanged
 from pijit.capture.prelude.libraries.support import NUDGE
 from pijit.errors import GradientError
 
@@ -50,7 +51,7 @@ def quadrature(plain: Any, nudged: Any, a: float, b: float, points: Any) -> tupl
 
     breaks = None if points is None or a == b else [(point - a) / stretch for point in points]
     options = {"epsrel": _TIGHTEST * 10, "limit": _MOST_INTERVALS, "points": breaks}
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), unchanged(plain, nudged):
         integrate = sys.modules["scipy.integrate"].quad_vec
         total, error, report = integrate(sampled, 0, 1, full_output=True, **options)
         size = np.abs(report.integrals).sum()
@@ -78,7 +79,7 @@ def steps(plain: Any, nudged: Any, times: Any, values: Any, rtol: Any) -> tuple[
     scales[scales == 0] = 1e-3 * (scales.max() or 1.0)
     limits = {"rtol": tolerance, "atol": np.concatenate([scales / 100, scales * 10]) * tolerance}
     state, reached = np.concatenate([start, _sensitivity(start, other_start)]), list[float]()
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), unchanged(plain, nudged):
         solver = method(rates, times[0], state, times[-1], **limits)
         while solver.status == "running" and len(reached) < _MOST_STEPS:
             solver.step()

@@ -6,6 +6,8 @@ itself is then inlined in a short computation that has the same result, and so g
     a root          Newton steps from the root, which is the implicit function theorem
     an integral     a Gauss-Legendre sum
     an ODE          Dormand-Prince steps, on a grid that is held fixed
+
+That is sound only for a callback with no side effects, which `purity.py` checks.
 """
 
 from __future__ import annotations
@@ -17,13 +19,13 @@ from typing import Any
 import numpy as np
 
 from pijit.capture.grad.primitives import begin, push
-from pijit.capture.prelude.libraries import grids
+from pijit.capture.prelude.libraries import grids, purity
 from pijit.capture.prelude.libraries.support import Result, constants, derivative_depth, nudged
 from pijit.capture.prelude.protocols import in_cpython
 from pijit.errors import GradientError
 from pijit.library.decompositions.markers import derived_as, detached
 
-__pijit_prelude__ = True
+__pijit_prelude__ = REPEATS_CALLBACKS = True
 
 
 def _as_tuple(args: Any) -> Any:
@@ -32,6 +34,10 @@ def _as_tuple(args: Any) -> Any:
 
 def _by_scipy(own: Any, /, *args: Any, **kwargs: Any) -> Any:
     return in_cpython(functools.partial(own, *args, **kwargs))
+
+
+def _solved(solver: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _by_scipy(purity.solved, solver, *args, **kwargs)
 
 
 def _slope(function: Any, point: Any, direction: Any, args: Any) -> Any:
@@ -61,7 +67,7 @@ def _moved_root(function: Any, found: Any, args: Any) -> Any:
 def bracketed(f: Any, a: Any, b: Any, args: Any = (), *rest: Any, _own: Any, **options: Any) -> Any:
     if len(rest) > 3 or options.get("full_output") or not options.get("disp", True):
         return _by_scipy(_own, f, a, b, args, *rest, **options)
-    found = _by_scipy(_own, *constants((f, a, b, args, *rest)), **constants(options))
+    found = _solved(_own, *constants((f, a, b, args, *rest)), **constants(options))
     return _moved_root(f, found, _as_tuple(args))
 
 
@@ -70,7 +76,7 @@ def newton(
 ) -> Any:
     if np.ndim(x0) or options.get("full_output") or not options.get("disp", True):
         return _by_scipy(_own, func, x0, fprime, args, **options)
-    found = _by_scipy(_own, *constants((func, x0, fprime, args)), **constants(options))
+    found = _solved(_own, *constants((func, x0, fprime, args)), **constants(options))
     return _moved_root(func, found, args)
 
 
@@ -98,7 +104,11 @@ def _converged_fsolve(own: Any, /, *args: Any, **options: Any) -> Any:
 def fsolve(func: Any, x0: Any, args: Any = (), *, _own: Any, **options: Any) -> Any:
     if "full_output" in options:
         return _by_scipy(_own, func, x0, args, **options)
-    found = _by_scipy(_converged_fsolve, _own, *constants((func, x0, args)), **constants(options))
+    found = _solved(
+        functools.partial(_converged_fsolve, _own),
+        *constants((func, x0, args)),
+        **constants(options),
+    )
     return _moved_roots(func, found, _as_tuple(args))
 
 
@@ -114,7 +124,7 @@ def root(fun: Any, x0: Any, args: Any = (), *, _own: Any, **options: Any) -> Any
     if options.get("jac") is True or options.get("method", "hybr") != "hybr":
         return _by_scipy(_own, fun, x0, args, **options)
     given = constants((fun, x0, args))
-    result, found = _by_scipy(_converged_root, _own, *given, **constants(options))
+    result, found = _solved(functools.partial(_converged_root, _own), *given, **constants(options))
     return Result(result, {"x": _moved_roots(fun, found, _as_tuple(args))})
 
 
@@ -122,7 +132,7 @@ def quad(func: Any, a: Any, b: Any, args: Any = (), *, _own: Any, **options: Any
     if options.get("full_output") or options.get("complex_func") or "weight" in options:
         return _by_scipy(_own, func, a, b, args, **options)
     args, (low, high) = _as_tuple(args), constants((a, b))
-    value, error = _by_scipy(_own, *constants((func, a, b, args)), **constants(options))
+    value, error = _solved(_own, *constants((func, a, b, args)), **constants(options))
     pair = constants((func, args)), nudged((func, args))
     nodes, weights = in_cpython(
         grids.quadrature, *pair, low, high, constants(options.get("points"))
@@ -181,7 +191,9 @@ def solve_ivp(
     if not is_plain or options.get("vectorized") or np.asarray(y0).dtype.kind == "c":
         return _by_scipy(_own, fun, t_span, y0, method, t_eval, args=args, **options)
     given = constants((fun, t_span, y0, method, t_eval))
-    found = _by_scipy(_finished_ivp, _own, *given, args=constants(args), **constants(options))
+    found = _solved(
+        functools.partial(_finished_ivp, _own), *given, args=constants(args), **constants(options)
+    )
     result, reached, values = found[0], detached(found[1]), detached(found[2])
     skipped = 0 if t_eval is None else 1
     times = np.empty(len(reached) + skipped)
@@ -200,7 +212,7 @@ def solve_ivp(
 def odeint(func: Any, y0: Any, t: Any, args: Any = (), *, _own: Any, **options: Any) -> Any:
     if options.get("full_output"):
         return _by_scipy(_own, func, y0, t, args, **options)
-    values = detached(_by_scipy(_own, *constants((func, y0, t, args)), **constants(options)))
+    values = detached(_solved(_own, *constants((func, y0, t, args)), **constants(options)))
     rate = functools.partial(_rate, func, options.get("tfirst", False), args)
     start, times = np.ravel(np.asarray(y0, np.float64)), np.asarray(t, np.float64)
     return derived_as(values, _path(rate, start, times, values, options.get("rtol")))

@@ -12,6 +12,7 @@ import numpy as np
 
 from pijit.capture.grad.primitives import refuse
 from pijit.capture.prelude.libraries.support import (
+    Proxy,
     constants,
     gives_ndarrays,
     is_doubles,
@@ -134,22 +135,22 @@ def b_spline(self: Any, x: Any, nu: Any = 0, extrapolate: Any = None, *, _own: A
     return in_cpython(_own, self, x, nu, extrapolate)
 
 
-class Fitted:
+class Fitted(Proxy):
     """Stands for a cubic spline through heights that are differentiated."""
 
-    __slots__ = ("c", "extrapolate", "x")
+    __slots__ = ("_cls", "c", "extrapolate", "x")
 
-    def __init__(self, x: Any, c: Any, extrapolate: Any) -> None:
-        self.x, self.c, self.extrapolate = x, c, extrapolate
+    def __init__(self, cls: Any, x: Any, c: Any, extrapolate: Any) -> None:
+        self._cls, self.x, self.c, self.extrapolate = cls, x, c, extrapolate
+
+    def _made_real(self) -> Any:
+        return self._cls.construct_fast(self.c, self.x, self.extrapolate)
 
     def __call__(self, x: Any, nu: Any = 0, extrapolate: Any = None) -> Any:
         if nu < 0:
             raise ValueError("Order of derivative cannot be negative")
         mode = self.extrapolate if extrapolate is None else extrapolate
         return _mapped(_piece_at, self.x, self.c, (), x, nu, mode)
-
-    def __getattr__(self, name: str) -> Any:
-        return refuse("this use of a spline has no derivative by its heights")
 
 
 def _cardinal(cls: Any, knots: Any, heights: Any, ends: Any) -> Any:
@@ -166,4 +167,4 @@ def fitted(
     """The coefficients are linear in the heights."""
     knots, c, units = in_cpython(_cardinal, cls, x, constants(y), bc_type)
     moved = derived_as(c, units @ np.asarray(y, np.float64))
-    return Fitted(knots, moved, True if extrapolate is None else extrapolate)
+    return Fitted(cls, knots, moved, True if extrapolate is None else extrapolate)

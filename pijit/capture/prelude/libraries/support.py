@@ -6,30 +6,79 @@ from typing import Any
 
 import numpy as np
 
+from pijit.capture.prelude.protocols import in_cpython
+
 __pijit_prelude__ = HIDES_ITS_FRAMES = True
 
 DENSITIES = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf")
 NUDGE = 1e-7
+_CONSTANT_FIELDS = ("success", "status", "message", "nfev", "njev", "nlu", "fun")
 
 
-class Result:
-    """Stands for a result of SciPy's inside a derivative. Some of its fields have derivatives."""
+class Proxy:
+    """Stands for an object of SciPy's while it is virtual.
+
+    One that escapes, or is asked for its class, is replaced by the result of `_made_real`. That has
+    no derivative, so a later use of it that needs one is refused.
+    """
+
+    __slots__ = ()
+
+    def _made_real(self) -> Any:
+        raise NotImplementedError
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return in_cpython(type, self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return in_cpython(real_attribute, self, name)
+
+
+def made_real(data: tuple[type, tuple[str, ...]], *parts: Any) -> Any:
+    """SciPy's object, from the class and the attributes of its proxy."""
+    proxy: Proxy = object.__new__(data[0])
+    for name, part in zip(data[1], parts, strict=True):
+        setattr(proxy, name, part)
+    return proxy._made_real()
+
+
+def real_attribute(owner: Any, name: str) -> Any:
+    """The owner is still a proxy if CPython has taken over from native code."""
+    return getattr(owner._made_real() if is_proxy(owner) else owner, name)
+
+
+class Result(Proxy):
+    """The result of a solver. The fields that are `_moved` have derivatives."""
 
     __slots__ = ("_moved", "_real")
 
     def __init__(self, real: Any, moved: dict[str, Any]) -> None:
         self._real, self._moved = real, moved
 
+    def _made_real(self) -> Any:
+        return type(self._real)(self._real, **self._moved)
+
     def __getitem__(self, name: str) -> Any:
-        return self._moved[name] if name in self._moved else self._real[name]
+        if name in self._moved:
+            return self._moved[name]
+        if name in _CONSTANT_FIELDS:
+            return self._real[name]
+        return in_cpython(real_attribute, self, "__getitem__")(name)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return self._moved[name] if name in self._moved else getattr(self._real, name)
+        if name in self._moved:
+            return self._moved[name]
+        if name in _CONSTANT_FIELDS:
+            return getattr(self._real, name)
+        return Proxy.__getattr__(self, name)
 
-    def __repr__(self) -> str:
-        return repr(self._real)
+
+def is_proxy(value: Any) -> bool:
+    """Capture folds this, where `type` would make the value real."""
+    return issubclass(type(value), Proxy)
 
 
 def derivative_depth() -> int:

@@ -79,12 +79,14 @@ class ArraySet:
 @dataclass
 class Reach:
     """`objects` are by identity, and `entries` are globals, each as its table's identity and name.
+    `names` has those globals with the tables themselves.
 
     One that `is_blind` has met compiled code that holds addresses, and may reach anything.
     """
 
     objects: dict[int, Any] = field(default_factory=dict)
     entries: set[Hashable] = field(default_factory=set)
+    names: list[tuple[dict[str, Any], str]] = field(default_factory=list)
     arrays: ArraySet = field(default_factory=ArraySet)
     is_blind: bool = False
     has_unknown_code: bool = False
@@ -233,6 +235,7 @@ class _Walk:
             if not isinstance(value, types.ModuleType):
                 if not is_trusted_table(table):
                     self.reach.entries.add((id(table), name))
+                    self.reach.names.append((table, name))
                 yield value
             elif id(vars(value)) not in seen:
                 if is_trusted(value):
