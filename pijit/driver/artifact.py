@@ -26,13 +26,13 @@ class Extent(enum.Enum):
 
 class Effort(NamedTuple):
     """A capture gives up after so many `seconds`, by estimate. With `may_profile`, its caller would
-    rather have CPython run with probes than have it guess. With `may_go_on`, it can do
-    without the code for a while."""
+    rather have CPython run with probes than have it guess. `has_short_calls` says that no call
+    would stay in baseline code for long, and is None where only optimised code will do."""
 
     seconds: float = math.inf
     extent: Extent = Extent.WHOLE
     may_profile: bool = False
-    may_go_on: bool = False
+    has_short_calls: bool | None = None
 
 
 class Estimate(NamedTuple):

@@ -15,6 +15,8 @@ from pijit.ir.types import Array
 _GRAPH, _OP, _SNAPSHOT, _SNAPSHOT_VALUE = 0.026, 0.00021, 0.0011, 0.00006
 _CHEAP_ELEMENTWISE, _COSTLY_ELEMENTWISE = 0.0003, 0.0055
 _LOOP_NESTS = {"reduce": 0.017, "matmul": 0.009, "assign": 0.004, "copy_into": 0.004}
+# The share of that time which is left if LLVM does not optimise.
+_OF_BASELINE = 0.45
 
 
 def build_seconds(graph: Graph) -> float:
@@ -23,7 +25,8 @@ def build_seconds(graph: Graph) -> float:
     snapshots = {op.exit.snapshot for op in ops if op.exit}
     held = sum(len(snapshot.values) for snapshot in snapshots)
     exits = _SNAPSHOT * len(snapshots) + _SNAPSHOT_VALUE * held
-    return _GRAPH + _OP * len(ops) + sum(map(_array_seconds, ops)) + exits
+    optimised = _OP * len(ops) + sum(map(_array_seconds, ops)) + exits
+    return _GRAPH + optimised * (_OF_BASELINE if graph.may_be_baseline else 1)
 
 
 def _array_seconds(op: Op) -> float:

@@ -20,14 +20,14 @@ from pijit.driver.build_cost import build_seconds
 from pijit.driver.journal import Event
 from pijit.driver.policy import Policy
 from pijit.errors import Reason
-from pijit.ir.analysis.exactness import gives_same_bits
+from pijit.ir.graph import Graph
 from pijit.profiling import questions
 from pijit.profiling.profile import Expectation, Profile, Speculation, UnknownResults
 from pijit.profiling.questions import Question
 from pijit.runtime.guards import Guards
 
-# The seconds of a build that is worth a thread.
-_LONG_BUILD = 0.5
+# The seconds of a build that is not waited for, even if a call may be in baseline code for long.
+_LONGEST_BUILD = 2.5
 
 
 def compile(
@@ -101,16 +101,12 @@ def _estimate(captured: Capture) -> Estimate:
     )
 
 
-def _may_finish_later(captured: Capture, estimate: Estimate) -> bool:
-    """See `driver/background.py`."""
-    graph = captured.graph
-    if estimate.build_seconds < _LONG_BUILD or estimate.guesses or graph.error_mode:
+def _may_be_baseline(graph: Graph, effort: Effort) -> bool:
+    """A call that has begun in baseline code stays there. See `driver/background.py`."""
+    if effort.has_short_calls is None:
         return False
-    leaves = (op.exit for op in graph.ops() if op.name == "leave" and op.exit)
-    is_closed = all(exit.reason is Reason.RAISE for exit in leaves)
-    has_handlers = any(step.handled for each in captured.inlined for step in each.instructions)
     has_loops = any(op.name == "poll" for op in graph.ops())
-    return is_closed and not (has_handlers or has_loops) and gives_same_bits(graph)
+    return effort.has_short_calls or not has_loops or build_seconds(graph) > _LONGEST_BUILD
 
 
 def _finish(
@@ -120,13 +116,12 @@ def _finish(
     declared_shapes.guard_declared(policy.options, captured.inputs)
     policy.note_capture()
     captured.graph.counts_work = _loop_at(start) is not None
+    captured.graph.may_be_baseline = _may_be_baseline(captured.graph, effort)
     estimate, assumptions = _estimate(captured), captured.assumed | profile.standing()
     calls = (op.exit for op in captured.graph.ops() if op.name == "call" and op.exit)
     calls_python = any(exit.reason is Reason.OPAQUE for exit in calls)
     if not wants(estimate):
         code, exits = policy.skip(captured)
-    elif effort.may_go_on and not calls_python and _may_finish_later(captured, estimate):
-        code, exits = policy.build_later(captured, profile)
     else:
         code, exits = policy.build(captured, profile)
     guards = captured.inputs.guards.finish(captured.graph.error_mode, calls_python)

@@ -18,7 +18,6 @@ from typing import TYPE_CHECKING, Any
 from pijit import settings
 from pijit.bytecode.start import Start
 from pijit.driver.artifact import Artifact
-from pijit.driver.background import PendingCode
 from pijit.driver.caching.artifacts import obtain
 from pijit.driver.journal import Event
 from pijit.driver.policy import Policy
@@ -96,7 +95,6 @@ class Dispatcher:
         with _compiling(), announcing_delay(start):
             if self._misses > before:
                 return True  # another thread has compiled meanwhile
-            self.variants.finish_pending()
             if not start.index:
                 self.tier.serve(table, start)
             try:
@@ -141,13 +139,9 @@ class Dispatcher:
 
     def _load(self, table: Any, artifact: Artifact[Any]) -> None:
         code = artifact.code
-        is_ready = code and not isinstance(code, PendingCode)
-        variant = Variant(table, artifact, self.policy.load(code) if is_ready else None)
+        variant = Variant(table, artifact, self.policy.load(code) if code else None)
         self.variants.append(variant)
         self.variants.install(variant)
-        if isinstance(code, PendingCode):
-            code.listeners.append(functools.partial(self.variants.complete, variant))
-            code.start()
 
     def _obtain(self, start: Start, arguments: tuple[Any, ...]) -> tuple[Artifact[Any], float]:
         """Also how long CPython is to go on before a graph is built, if it was not."""

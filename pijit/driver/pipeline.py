@@ -10,7 +10,6 @@ from typing import Any
 from pijit import settings
 from pijit.codegen import generate
 from pijit.codegen.program import Program
-from pijit.driver.background import PendingCode
 from pijit.driver.pullback import Pullback
 from pijit.errors import CompilerError
 from pijit.fusion import schedule
@@ -83,11 +82,7 @@ def lower(graph: Graph, watch: Watcher | None = None, target: Target | None = No
 def build(graph: Graph, watch: Watcher | None = None, target: Target | None = None) -> Built:
     """The same as machine code."""
     program, hits = lower(graph, watch, target), []
-    code = engine.build(program.llvm, program.objects, on_disk_hit=lambda: hits.append(True))
+    code = engine.build(
+        program.llvm, program.objects, lambda: hits.append(True), graph.may_be_baseline
+    )
     return Built(code, program.exits, bool(hits))
-
-
-def build_later(graph: Graph) -> tuple[PendingCode, tuple[Exit, ...]]:
-    program = lower(graph)
-    llvm, objects = program.llvm, program.objects
-    return PendingCode(objects, lambda: engine.build(llvm, objects).image), program.exits

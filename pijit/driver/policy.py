@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from pijit import settings
 from pijit.bytecode.start import Start
-from pijit.driver import error_modes
+from pijit.driver import background, error_modes
 from pijit.driver.artifact import Artifact, Estimate
 from pijit.driver.journal import Event, Journal
 from pijit.driver.options import Options
@@ -174,22 +174,12 @@ class Policy:
         objects = (describer.exit(o) if type(o) is Exit else o for o in built.code.objects)
         return built.code._replace(objects=tuple(objects)), tuple(map(describer.exit, built.exits))
 
-    def build_later(self, captured: Capture, profile: Profile) -> Built:
-        """The same with a `PendingCode`, for a graph that makes no opaque call."""
-        from pijit.capture.exit_descriptors import Describer
-        from pijit.driver import pipeline
-
-        self.optimise(captured, profile, None)
-        pending, exits = pipeline.build_later(captured.graph)
-        self.journal.note_build(is_from_disk=False)
-        return pending, tuple(map(Describer().exit, exits))
-
     def skip(self, captured: Capture) -> Built:
         """In place of `build`, for a graph that is not wanted."""
         return None, ()
 
     def load(self, code: Any) -> Any:
-        return code.load()
+        return background.load(code)
 
     # At an exit.
 

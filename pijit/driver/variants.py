@@ -9,10 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from pijit.driver.artifact import Artifact
-from pijit.driver.background import PendingCode
 from pijit.runtime import _native
 from pijit.runtime.guards import Guards
-from pijit.runtime.linker import MachineCode
 from pijit.runtime.locking import compile_lock
 
 
@@ -58,18 +56,6 @@ class Variants(list[Variant]):
         on_exit = functools.partial(self._on_exit, variant)
         if (table := variant.table) is not None:
             type(table).add(table, variant.guards, variant.executable, on_exit)
-
-    def complete(self, variant: Variant, code: MachineCode) -> None:
-        """Give a variant the code that it has been waiting for."""
-        if variant in self:
-            variant.artifact, variant.executable = variant.artifact._replace(code=code), code.load()
-            self.install(variant)
-
-    def finish_pending(self) -> None:
-        """What is compiled next must not depend on whether a thread has had its turn."""
-        for variant in list(self):
-            if isinstance(variant.artifact.code, PendingCode):
-                variant.artifact.code.finish()
 
     def drop(self, variant: Variant, cause: str | None) -> None:
         with compile_lock():

@@ -140,7 +140,7 @@ class Graph:
     array's sizes. `speculative` is cleared once a check that was hoisted out of a loop has failed.
     Unless it `has_handlers`, an exception may leave the function from any op that reads an array,
     with no snapshot. If it `counts_work`, an exit says how much was done before it.
-    If it `is_restated`, some call became ops that may round otherwise than the real function.
+    If it `may_be_baseline`, its first machine code need not be optimised.
     Unless its `error_mode` is quiet, floating-point errors are for its `trap` ops to find.
     If it `reassociates`, a written sum may be taken in another order. `independent` has the indices
     of the loops over a `prange`.
@@ -153,6 +153,7 @@ class Graph:
     has_handlers: bool = True
     counts_work: bool = False
     is_restated: bool = False
+    may_be_baseline: bool = False
     error_mode: ErrorMode = ErrorMode.QUIET
     reassociates: bool = False
     independent: set[Value] = field(default_factory=set)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,22 +15,44 @@ from pijit import abi, settings
 from pijit.runtime import cache, processor
 from pijit.runtime.inner_loops import check_ufuncs
 from pijit.runtime.linker import MachineCode as MachineCode
+from pijit.runtime.linker import Source
 from pijit.runtime.llvm_lock import llvm_lock
 from pijit.runtime.locking import compile_lock
 
+# What LLVM takes to optimise a line of its text, and a build that is not worth two.
+_SECONDS_PER_LINE, _SHORT_BUILD = 0.00007, 0.08
+
 
 def build(
-    llvm: str, objects: tuple[Any, ...], on_disk_hit: Callable[[], object] | None = None
+    llvm: str,
+    objects: tuple[Any, ...],
+    on_disk_hit: Callable[[], object] | None = None,
+    may_be_baseline: bool = False,
 ) -> MachineCode:
+    """Baseline code takes about a tenth of the time to build, and up to three times to run."""
     check_ufuncs(objects)
-    key = cache.key(_toolchain(), llvm)
-    if (image := cache.read(key)) is None:
-        with _optimised(llvm) as module:
-            image = _emit(module)
-        cache.write(key, image)
-    elif on_disk_hit:
-        on_disk_hit()
-    return MachineCode(image, objects)
+    key, seconds = cache.key(_toolchain(), llvm), _SECONDS_PER_LINE * llvm.count("\n")
+    if (image := cache.read(key)) is not None:
+        if on_disk_hit:
+            on_disk_hit()
+        return MachineCode(image, objects)
+    if not (may_be_baseline and seconds > _SHORT_BUILD):
+        return MachineCode(_store_optimised(llvm, key), objects)
+    source = Source(zlib.compress(llvm.encode(), level=1), key, seconds)
+    with _parsed(llvm) as module:
+        return MachineCode(bytes(_machine(level=0).emit_object(module)), objects, source)
+
+
+def optimised_image(source: Source) -> bytes:
+    llvm = zlib.decompress(source.llvm).decode()
+    return cache.read(source.key) or _store_optimised(llvm, source.key)
+
+
+def _store_optimised(llvm: str, key: str) -> bytes:
+    with _optimised(llvm) as module:
+        image = _emit(module)
+    cache.write(key, image)
+    return image
 
 
 def optimised(llvm: str) -> str:
@@ -60,7 +83,7 @@ def _toolchain() -> str:
 
 
 @functools.cache
-def _machine() -> Any:
+def _machine(level: int = 2) -> Any:
     binding = _binding()
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
@@ -69,7 +92,7 @@ def _machine() -> Any:
     return binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
         cpu=binding.get_host_cpu_name(),
         features=binding.get_host_cpu_features().flatten() + tuning,
-        opt=2,
+        opt=level,
         reloc="pic",
         codemodel="small",
     )
@@ -108,6 +131,13 @@ def _code_generator() -> Iterator[Any]:
 
 @contextlib.contextmanager
 def _optimised(llvm: str) -> Iterator[Any]:
+    with _parsed(llvm) as module:
+        _run_passes(module, has_loop_work=llvm.startswith(abi.LOOP_PASSES))
+        yield module
+
+
+@contextlib.contextmanager
+def _parsed(llvm: str) -> Iterator[Any]:
     """A module, for as long as this thread has LLVM to itself.
 
     A context of its own frees the module's constants and metadata with it. The module must go
@@ -120,7 +150,6 @@ def _optimised(llvm: str) -> Iterator[Any]:
         with _binding().parse_assembly(text, context) as module:
             module.triple = machine.triple
             module.verify()
-            _run_passes(module, has_loop_work=llvm.startswith(abi.LOOP_PASSES))
             yield module
 
 

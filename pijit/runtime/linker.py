@@ -33,15 +33,30 @@ class Code:
         self.addresses, self.memory = addresses, memory
 
 
+class Source(NamedTuple):
+    """Compressed LLVM text, the cache's key for its optimised code, and the time that takes."""
+
+    llvm: bytes
+    key: str
+    seconds: float
+
+
 class MachineCode(NamedTuple):
-    """An object file that holds no address, and the objects that its code names by position."""
+    """An object file that holds no address, and the objects that its code names by position.
+
+    Baseline code, which LLVM has not optimised, comes with its `source`.
+    """
 
     image: bytes
     objects: tuple[Any, ...]
+    source: Source | None = None
+
+    def link(self) -> Code:
+        return link(self.image, (abi.ENTRY, abi.INPUT_COUNT))
 
     def load(self) -> _native.Executable:
         """The code is freed when the executable dies."""
-        code = link(self.image, (abi.ENTRY, abi.INPUT_COUNT))
+        code = self.link()
         entry, input_count = code.addresses
         return _native.Executable(entry, input_count, self.objects, code)
 

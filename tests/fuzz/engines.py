@@ -18,7 +18,7 @@ from pijit.driver.tiering import budget, efforts, tier, units
 from pijit.ir import evaluator
 from pijit.ir.ops.table import Failed
 from pijit.ir.verifier import verify
-from pijit.runtime import _native
+from pijit.runtime import _native, engine
 from pijit.target import Target
 
 _ENTRY = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.POINTER(ctypes.py_object))
@@ -73,6 +73,7 @@ def tiered(choice):
     }
     with (
         mock.patch.multiple(tier, **values),
+        mock.patch.object(engine, "_SHORT_BUILD", (0, math.inf)[choice % 2]),
         mock.patch.multiple(efforts, _FULL=captures, _WORK_PER_CAPTURE=hot),
         mock.patch.object(policy.Policy, "__init__", patiently),
         mock.patch.object(budget.Budget, "wait_to_capture", lambda *_: 0),

@@ -13,7 +13,6 @@ import functools
 import marshal
 import os
 import sys
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,15 +20,12 @@ import numpy as np
 from pijit import abi, settings
 from pijit.bytecode.start import Start
 from pijit.driver.artifact import Artifact, Effort, Wants
-from pijit.driver.background import PendingCode
 from pijit.driver.caching.fingerprints import class_name, digest
 from pijit.driver.caching.routes import Call
 from pijit.driver.caching.serialisation import Unstorable, deserialise, serialise
 from pijit.profiling.profile import Profile
-from pijit.profiling.questions import Question
 from pijit.runtime import _native, cache, processor
 from pijit.runtime.conditions import Condition
-from pijit.runtime.linker import MachineCode
 
 if TYPE_CHECKING:
     from pijit.driver.policy import Policy
@@ -49,9 +45,9 @@ def obtain(
     call = Call(start, arguments, profile)
     key = _key(call, policy, effort) if policy.uses_cache else None
     entry = cache.read(key) if key else None
-    stored: list[tuple[bytes, bytes]] = marshal.loads(entry) if entry else []
-    for data, image in stored:
-        if artifact := _load(data, image, call, policy, wants):
+    stored: tuple[bytes, ...] = marshal.loads(entry) if entry else ()
+    for data in stored:
+        if artifact := _load(data, call, policy, wants):
             return artifact
     try:
         from pijit.driver import compiler
@@ -61,31 +57,14 @@ def obtain(
     artifact, asked = compiler.compile(start, arguments, profile, policy, effort, wants)
     try:
         if key:
-            _store(key, stored[: _MOST_PER_ENTRY - 1], artifact, asked, call)
+            kept = serialise(artifact, asked, call), *stored[: _MOST_PER_ENTRY - 1]
+            cache.write(key, marshal.dumps(kept))
     except Unstorable as obstacle:
         settings.log.debug("%s is not cached whole, as it holds %s", start.where, obstacle)
     return artifact
 
 
-def _store(
-    key: str, others: list[Any], artifact: Artifact[Any], asked: Sequence[Question], call: Call
-) -> None:
-    """The machine code's image is kept beside the rest, since it may be yet to come."""
-    code = artifact.code
-    data = serialise(artifact._replace(code=code and MachineCode(b"", code.objects)), asked, call)
-
-    def write(finished: MachineCode | None) -> None:
-        cache.write(key, marshal.dumps([(data, finished.image if finished else b""), *others]))
-
-    if isinstance(code, PendingCode):
-        code.listeners.append(write)
-    else:
-        write(code)
-
-
-def _load(
-    stored: bytes, image: bytes, call: Call, policy: Policy, wants: Wants
-) -> Artifact[Any] | None:
+def _load(stored: bytes, call: Call, policy: Policy, wants: Wants) -> Artifact[Any] | None:
     forget_questions = call.profile.savepoint()
     artifact = deserialise(stored, call)
     is_wanted = artifact and not artifact.refusal and wants(artifact.estimate)
@@ -96,8 +75,7 @@ def _load(
     if not is_wanted:
         return artifact._replace(code=None, exits=())
     policy.journal.note_build(is_from_disk=True)
-    assert artifact.code
-    return artifact._replace(code=artifact.code._replace(image=image))
+    return artifact
 
 
 def _key(call: Call, policy: Policy, effort: Effort) -> str | None:

@@ -103,10 +103,14 @@ class Counts:
         """In nanoseconds."""
         return SECOND * self.worked() / max(self.counter.calls, 1) if self.counter else 0
 
+    @property
+    def has_returned(self) -> bool:
+        return bool(self.counter and self.counter.calls > self.counter.active)
+
     def iterations(self) -> Iterable[tuple[Hashable, float]]:
         counter = self.counter
         if counter and self.own and self._is_probing:
-            return self.own.iterations(counter.calls, counter.calls > counter.active)
+            return self.own.iterations(counter.calls, self.has_returned)
         return ()
 
     # What is to be counted.

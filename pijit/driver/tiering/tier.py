@@ -39,6 +39,8 @@ _OWN_SHARE = 0.3
 _LEAST_SHARE = 0.25
 # The nanoseconds that a call of native code takes by way of the hook.
 _THROUGH_HOOK = 400
+# A call that takes CPython no more nanoseconds than this can do with baseline code.
+_SHORT = SECOND // 2
 
 
 def _may_hide_work(artifact: Artifact[Any]) -> bool:
@@ -185,10 +187,10 @@ class Tier:
         if not self._policy.is_tiered:
             return Effort()
         effort = self._efforts.of(start, self._is_loop(start))
-        # What CPython does meanwhile must not be counted, since that depends on the clock.
-        is_first = self._is_root and not (start.index or self._variants or self.counts.counter)
-        may_go_on = is_first and not (self._policy.is_eager or self._policy.is_sampled)
-        return effort._replace(may_profile=self._may_profile(start), may_go_on=may_go_on)
+        if self._policy.is_eager or self._policy.is_sampled:
+            return effort
+        is_short = not start.index and self.counts.has_returned and self.counts.per_call < _SHORT
+        return effort._replace(may_profile=self._may_profile(start), has_short_calls=is_short)
 
     def wait_to_capture(self, start: Start, is_edited: bool) -> float:
         """The seconds of work in CPython before a capture is worth a try."""

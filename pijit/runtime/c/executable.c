@@ -176,6 +176,24 @@ static PyObject *executable_new(PyTypeObject *type, PyObject *arguments, PyObjec
     return (PyObject *)self;
 }
 
+/* The earlier code stays in memory, since a call may be running it. */
+static PyObject *executable_replace(Executable *self, PyObject *arguments) {
+    unsigned long long entry;
+    PyObject *code, *both;
+    if (!PyArg_ParseTuple(arguments, "KO:replace", &entry, &code) ||
+        !(both = PyTuple_Pack(2, self->code, code)))
+        return NULL;
+    Py_SETREF(self->code, both);
+    self->entry = (Entry)entry;
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef executable_methods[] = {
+    {"replace", (PyCFunction)executable_replace, METH_VARARGS,
+     "replace(entry, code): later calls run other machine code for the same program."},
+    {NULL},
+};
+
 static int executable_traverse(Executable *self, visitproc visit, void *arg) {
     Py_VISIT(self->objects);
     return 0;
@@ -203,6 +221,7 @@ PyTypeObject pijit_ExecutableType = {
     .tp_traverse = (traverseproc)executable_traverse,
     .tp_call = PyVectorcall_Call,
     .tp_members = executable_members,
+    .tp_methods = executable_methods,
     .tp_vectorcall_offset = offsetof(Executable, vectorcall),
     .tp_weaklistoffset = offsetof(Executable, weak_references),
 };

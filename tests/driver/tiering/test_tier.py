@@ -12,9 +12,8 @@ import numpy as np
 import pytest
 
 import pijit
-from pijit.driver import compiler, pipeline, waiting
+from pijit.driver import pipeline, waiting
 from pijit.driver.tiering import budget, efforts, tier
-from pijit.runtime import engine
 
 pytestmark = pytest.mark.usefixtures("default_policy")
 
@@ -316,25 +315,3 @@ def test_a_decorated_generator_stays_within_its_stack():
     text = "import pijit\n@pijit.jit\ndef halves(x):\n    yield x / 2\nprint(list(halves(3)))"
     done = subprocess.run([sys.executable, "-X", "dev", "-c", text], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "[1.5]\n")
-
-
-@pytest.mark.parametrize(("text", "goes_on"), [("x * y + 1", True), ("(x * y).sum() + x", False)])
-def test_cpython_goes_on_during_a_long_build_of_the_same_bits(
-    text, goes_on, monkeypatch, native_runs
-):
-    def held_back(*arguments, **named):
-        assert threading.current_thread() is threading.main_thread() or may_finish.wait(60)
-        return build(*arguments, **named)
-
-    may_finish, build, x = threading.Event(), engine.build, np.linspace(0, 1, 500)
-    monkeypatch.setattr(compiler, "_LONG_BUILD", 0)
-    monkeypatch.setattr(engine, "build", held_back)
-    compiled = pijit.jit(plain := eval(f"lambda x, y: {text}"))
-    assert compiled(x, x) == pytest.approx(plain(x, x)) and native_runs() == (not goes_on)
-    may_finish.set()
-    for thread in threading.enumerate():
-        if thread.name == "pijit compiler":
-            thread.join()
-    again = pijit.jit(plain)
-    assert (compiled(x, x) == again(x, x)).all() and native_runs() == 3 - goes_on
-    assert again.stats().disk_hits == 1
