@@ -161,7 +161,7 @@ def test_a_refusal_is_remembered(captures, monkeypatch):
 @pytest.mark.parametrize("kind", ["arrays", "loops", "programs", "steppers"])
 def test_every_benchmark_is_stored_and_fits_its_next_run(kind, captures, monkeypatch):
     # No code is run here, so LLVM is spared.
-    monkeypatch.setattr(engine, "build", lambda _, objects, **__: engine.MachineCode(b"", objects))
+    monkeypatch.setattr(engine, "build", lambda _, objects, *__: engine.MachineCode(b"", objects))
     monkeypatch.setattr(engine.MachineCode, "load", lambda _: None)
     path = BENCHMARKS / f"{kind}.py"
     for name in workloads.load(path):
