@@ -68,6 +68,7 @@ class Reason(enum.Enum):
     ALIASING = "two arguments share memory", "nothing: the code is compiled again"
     TYPE = "a value has another type than before", "keep each variable to one type"
     MISSING = "a key, item or attribute is missing", "nothing: CPython raises the error"
+    NOT_A_TIME = "a date or duration is NaT, or huge", "nothing: the code is compiled again"
     RAISE = "an exception is raised", "nothing: CPython raises and handles it"
     CHANGED = "a function, class or array changed during the call", "change it between calls"
     ERRSTATE = "a floating-point error may be reported", "nothing: NumPy raises, warns or calls"

@@ -5,10 +5,10 @@
 The rivals take turns. `--cpu` counts CPU time, for a machine that is busy.
 """
 
-import copy
 import math
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import numba
@@ -99,13 +99,15 @@ def jacobian():
 
 
 def call(function, arguments):
-    arguments = copy.deepcopy(arguments)
+    """Only records are written to. A copy of a large array would leave the allocator cold."""
+    arguments = [each.copy() if np.asarray(each).dtype.names else each for each in arguments]
     start = CLOCK()
     result = function(*arguments)
-    return CLOCK() - start, loosened((result, arguments))
+    return CLOCK() - start, (result, arguments)
 
 
 def main():
+    warnings.simplefilter("ignore", RuntimeWarning)
     facts = machine.describe(["numpy", "pijit", "numba", "jax"])
     print(", ".join(f"{key} {value}" for key, value in facts.items()))
     print(f"{'':12}{'pijit':>10}{'rival':>10}{'lead':>8}")
@@ -114,7 +116,9 @@ def main():
         if case.__name__ in (names or [case.__name__]):
             *rivals, arguments = case()
             rounds = [[call(rival, arguments)[0] for rival in rivals] for _ in range(ROUNDS)]
-            if fault := difference(*(call(rival, arguments)[1] for rival in rivals), 1e-9):
+            if fault := difference(
+                *(loosened(call(rival, arguments)[1]) for rival in rivals), 1e-9
+            ):
                 sys.exit(f"{case.__name__} differs: {fault}")
             ours, theirs = map(min, zip(*rounds, strict=True))
             row = f"{case.__name__:12}{duration(ours):>10}{duration(theirs):>10}"

@@ -66,6 +66,17 @@ class CallStack:
     waiting: list[Waiting]
 
 
+@dataclass(frozen=True)
+class Restart:
+    """Every exit from beneath a frame goes back to this checkpoint from before its call.
+
+    So nothing beneath it may have an effect. If it does, the call's `site` is planned as real.
+    """
+
+    checkpoint: Checkpoint
+    site: Hashable
+
+
 @dataclass(eq=False)
 class Frame:
     """An inlined frame. While it calls the next one, `index` is the calling instruction.
@@ -87,6 +98,7 @@ class Frame:
     calls: CallStack | None = None
     resumed: bool = False
     differentiates: bool = False
+    restart: Restart | None = None
 
     def __post_init__(self) -> None:
         self.in_prelude = is_prelude(self.globals)

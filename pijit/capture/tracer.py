@@ -30,11 +30,11 @@ from pijit.capture.guards.inputs import Inputs
 from pijit.capture.observable.dead_variables import Retention
 from pijit.capture.observable.origin_uses import Origins
 from pijit.capture.prelude.surrogates import surrogate
-from pijit.capture.prelude.vectorizing import vectorized
+from pijit.capture.prelude.vectorizing import restartable, vectorized
 from pijit.capture.restart_plans import Plans, RestartCapture
 from pijit.capture.safepoints import Safepoints
 from pijit.capture.snapshots import Snapshots, checkpoint_of
-from pijit.capture.state import ENTRIES, ITEMS, WORLD, Frame, State
+from pijit.capture.state import ENTRIES, ITEMS, WORLD, Frame, Restart, State
 from pijit.capture.values.facts import ConstantInfo
 from pijit.capture.values.layouts import Slot
 from pijit.capture.values.nodes import (
@@ -203,7 +203,7 @@ class Tracer:
         self.facts: list[Fact] = []
         self.escaped: set[Ref] = set()
         self.merged_views: set[Value] = set()
-        self.copies_views = self.has_prelude_iterators = self.observes = False
+        self.copies_views = self.has_prelude_iterators = self.has_restarts = self.observes = False
         self.hints: dict[Hashable, tuple[Pattern, ...]] = {}
         self.assumed: set[Assumption] = set()
         self.recursions: list[Any] = []
@@ -285,8 +285,24 @@ class Tracer:
             raise self.outside_generators()
         if self._has_visible_effect():
             raise Unsupported("a check follows a write in one instruction")
-        snapshot = self.snapshots.at(self.state.checkpoint, learns)
+        restart = self._restart() if reason is not Reason.INTERRUPT else None
+        snapshot = self.snapshots.at(
+            restart.checkpoint if restart else self.state.checkpoint, learns
+        )
         return Exit(snapshot, reason, self.builder.where, site or self.site(), detail)
+
+    def _restart(self) -> Restart | None:
+        if not self.has_restarts:
+            return None
+        return next((frame.restart for frame in self.state.frames if frame.restart), None)
+
+    def _keep_restartable(self, restart: Restart, name: str, operands: Sequence[Value]) -> None:
+        """Only what has been made since the checkpoint may be written."""
+        if (effect := OPS[name].effect) & _CHANGES:
+            maker = viewed(operands[0]).op if effect & _CHANGES is Effect.WRITES else None
+            is_new = maker and self.builder.born.get(maker, -1) >= restart.checkpoint.serial
+            if not (is_new and is_fresh(maker)):
+                raise self.plans.restart_as_real(restart.site)
 
     def throwing_exit(self, reason: Reason, detail: str = "") -> Exit:
         """An exit that throws at this very instruction, whose operands have been popped."""
@@ -313,6 +329,8 @@ class Tracer:
 
     def before_op(self, name: str, operands: Sequence[Value], attrs: dict[str, Any]) -> None:
         """Add the guards and checks that must precede this op."""
+        if restart := self._restart():
+            self._keep_restartable(restart, name, operands)
         is_handled = self.state.is_handled and allocation_check.may_allocate(name, operands)
         if is_handled and not self.is_differentiating:  # a derivative has no other way to run
             self.inputs.guards.require(Condition.MEMORY_UNLIMITED)
@@ -381,7 +399,8 @@ class Tracer:
 
     @property
     def is_vectorized(self) -> bool:
-        return any(frame.code is vectorized.__code__ for frame in self.state.frames)
+        loops = vectorized.__code__, restartable.__code__
+        return any(frame.code is loop for frame in self.state.frames for loop in loops)
 
     def specialise(self, number: Value) -> Any | None:
         return self.inputs.specialise(number)

@@ -121,6 +121,8 @@ def _code_generator() -> Iterator[Any]:
     # A processor that runs out of order needs no second schedule, and only cold paths are alike.
     options = {"disable-post-ra": True, "enable-tail-merge": False}
     options["disable-partial-libcall-inlining"] = True  # a square root is an intrinsic already
+    # A sign that is flipped by a store of one byte stalls the next load of the number.
+    options["combiner-reduce-load-op-store-width"] = False
     if _binding().get_host_cpu_name() in ("skylake", "skylake-avx512", "cascadelake"):
         # On these processors a jump that crosses a 32-byte line can halve a loop's speed.
         options["x86-branches-within-32B-boundaries"] = True

@@ -62,8 +62,8 @@ and of the parts of SciPy that it knows; the rest of SciPy is opaque. It is writ
   `cholesky` are generated for real matrices of up to five or six rows.
 - A `RandomState`'s methods have the forms of the functions of `numpy.random`. Its `binomial` is
   generated for a mean of up to 30, and its `beta` if a shape is above 1.
-- An existing `np.vectorize` object with one numeric result is compiled as a loop round your
-  function, for finite arguments and without `signature`, `excluded` or `cache`.
+- An existing `np.vectorize` object is compiled as a loop round your function, if it has no
+  `excluded` or `cache`, and gives one number or has a `signature`.
 - Of Python's `random` module and `random.Random`, `random`, `getrandbits` (1 to 63 bits),
   `randint`, `randrange`, `choice`, `choices`, `sample`, `shuffle` and the real-valued distributions
   are native, and `seed` is listed. The rest are opaque.

@@ -6,6 +6,8 @@ and NaT, which is the least int64, is carried through by selects. For `d: M8[D]`
     d + h       %x = where (equal %d, NaT), NaT, (multiply %d, 24)
                 %y = where (logical_or (equal %x, NaT), (equal %h, NaT)), NaT, (add %x, %h)
 
+A sum of scalars expects no NaT at first, which spares the selects.
+
 Releases of NumPy differ on overflow, so the counts are expected to be far from it, and a divisor
 not to be zero. Otherwise NumPy is called. So it is for a cast between months and days.
 """
@@ -16,6 +18,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from pijit.errors import Reason
 from pijit.ir.graph import Value
 from pijit.ir.types import FLOAT, INT, DType, is_native
 from pijit.library.coercion import as_number, expect, only_if, wrap
@@ -68,6 +71,12 @@ def in_unit(context: Context, date: Encoded, dtype: DType) -> Value:
 
 
 def _sum(name: str, context: Context, a: Value, b: Value) -> Value:
+    if a.type == b.type == INT and not context.has_failed(Reason.NOT_A_TIME):
+        for count in (a, b):
+            above = compute(context, "greater", count, -_LARGE)
+            below = compute(context, "less", count, _LARGE)
+            expect(context, compute(context, "logical_and", above, below), Reason.NOT_A_TIME)
+        return compute(context, name, a, b)
     _expect_within(context, a, _LARGE)
     _expect_within(context, b, _LARGE)
     return _or_nat(context, compute(context, name, a, b), a, b)
@@ -78,7 +87,9 @@ def _extreme(name: str, context: Context, a: Value, b: Value) -> Value:
 
 
 def _comparison(name: str, context: Context, a: Value, b: Value) -> Value:
-    answer, is_nat = compute(context, name, a, b), _is_nat(context, a, b)
+    """NaT is the least count, so only the side that is asked to be the lesser needs a test."""
+    answer = compute(context, name, a, b)
+    is_nat = _is_nat(context, b if name.startswith("greater") else a)
     if name == "not_equal":
         return compute(context, "logical_or", answer, is_nat)
     return compute(context, "logical_and", answer, compute(context, "logical_not", is_nat))

@@ -204,8 +204,8 @@ def _report_nans(context: Context, a: Value, b: Value) -> None:
     emit = context.builder.value
     for value in (a, b):
         if value.type == FLOAT and not (isinstance(value, Const) and value.value == value.value):
-            radicand = emit("where", emit("isnan", value), constant(-1.0), constant(0.0))
-            emit("sqrt", radicand, errors="warn")
+            term = emit("where", emit("isnan", value), constant(np.inf), constant(0.0))
+            emit("subtract", term, term, errors="warn")
 
 
 def _is_mask_modulus(a: Any, b: Any) -> bool:

@@ -31,6 +31,10 @@ def drop_safepoints(graph: Graph) -> None:
         induction = None if loop.children else induction_of(loop)
         if induction and is_short(flow, loop, induction):
             ops = [op for block in loop.blocks for op in block.ops]
+            moving = {v for op in ops if op.name != "project" for v in op.results}
+            moving.update(v for block in loop.blocks for v in block.parameters)
+            # The storage of an object that stays the same is taken before the loop.
+            ops = [op for op in ops if op.name != "project" or moving.intersection(op.operands)]
             if all(map(_is_light, ops)):
                 remove(loop.blocks, lambda op: op.name == "poll")
 

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from pijit.ir.analysis.control_flow import ControlFlow, Incoming, Loop
 from pijit.ir.analysis.induction import Induction
 from pijit.ir.builder import constant
 from pijit.ir.graph import Block, Const, Edge, Op, Value
 from pijit.ir.matching import OPPOSITE, made_by
+from pijit.ir.ops import OPS
+from pijit.ir.ops.table import quiet
 from pijit.ir.traits import can_warn
 from pijit.ir.types import BOOL, Array, Scalar
 from pijit.passes.vectorise import reductions
@@ -22,6 +26,7 @@ from pijit.passes.vectorise.reductions import Reduction
 from pijit.records import dataclass
 
 IDLE_OPS = ("poll", "anchor", "numpy_if", "trap")
+_MODEST = 1e9
 
 # On real numbers these give the same bits for a scalar as for an array, and none warns of ones.
 EXACT_OPS = {
@@ -70,6 +75,8 @@ class Widener:
         self.safe, self.dependences = safe, dependences
         self.values: dict[Value, Wide] = {}
         self.paths: dict[Edge, _Path] = {}
+        # By a value and a mask, the number that the value holds in the lanes outside the mask.
+        self.idle: dict[tuple[Value, Value], Any] = {}
         # For each parameter of the innermost header, its value before the nest.
         self.starts = _starts(self.nest)
         self.records: list[_Exceeds] = []
@@ -282,9 +289,20 @@ class Widener:
 
     def _warning(self, op: Op, operands: list[Value], taken: Value | None) -> Value:
         """The op, which warns only in the lanes that are taken, and means nothing in the rest."""
-        if taken:
-            operands = [self._select(taken, value, constant(1, value.dtype)) for value in operands]
-        return self.space.apply(op.name, *operands, **{**op.attrs, "errors": "warn"})
+        attrs = {**op.attrs, "errors": "warn"}
+        if not taken:
+            return self.space.apply(op.name, *operands, **attrs)
+        # The other lanes compute on ones, unless what an operand holds there is known to be safe.
+        idle = [v.value if isinstance(v, Const) else self.idle.get((v, taken)) for v in operands]
+        if (held := _idle_result(op, idle)) is None:
+            held = _idle_result(op, idle := [None] * len(idle))
+        operands = [
+            self._select(taken, value, constant(1, value.dtype)) if known is None else value
+            for value, known in zip(operands, idle, strict=True)
+        ]
+        result = self.space.apply(op.name, *operands, **attrs)
+        self.idle[result, taken] = held
+        return result
 
     def _accumulate(self, op: Op, operands: list[Wide], taken: Value | None) -> Wide:
         if op.name == "where":
@@ -320,6 +338,15 @@ class Widener:
         if reduction.parameter not in self.starts:
             raise Declined
         return self.starts[reduction.parameter]
+
+
+def _idle_result(op: Op, numbers: list[Any]) -> Any:
+    """The op's result on these numbers, with ones for None, if it is far from any error."""
+    pairs = zip(op.operands, numbers, strict=True)
+    given = [value.dtype.type(1 if number is None else number) for value, number in pairs]
+    with np.errstate(all="ignore"):
+        result = OPS[op.name].evaluate(*given, **quiet(op))
+    return result if op.result.dtype.kind == "f" and 1 / _MODEST < abs(result) < _MODEST else None
 
 
 def _is_shared(loop: Loop, induction: Induction, position: int, start: Value) -> bool:

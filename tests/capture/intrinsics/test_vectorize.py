@@ -78,3 +78,63 @@ def test_gaps_stay_native_and_warn_as_in_numpy(native_runs, gap, body):
             outcomes.append((function(x), {str(w.message).split()[0] for w in caught}))
     np.testing.assert_equal(*outcomes)
     assert (native_runs(), compiled.stats().side_exits) == (1, 0)
+
+
+def test_an_error_that_raises_is_numpy_s_own(native_runs):
+    square = np.vectorize(lambda x: x * x if x > 0 else 0.0)
+    compiled = pijit.jit(lambda x: square(x), fullgraph=True)
+    with np.errstate(over="raise"):
+        assert compiled(X).tolist() == square(X).tolist()
+        assert (native_runs(), compiled.stats().side_exits) == (1, 0)
+        with pytest.raises(FloatingPointError, match=r"overflow .*vectorized"):
+            compiled(X * 1e200)
+
+
+def test_a_function_that_writes_to_its_argument_sees_the_old_elements(agrees):
+    def run(x):
+        global TARGET
+        TARGET = x
+        return spoil(x)
+
+    agrees(run, (X.copy(),), whole=False)
+
+
+@np.vectorize(otypes=[float])
+def spoil(v):
+    TARGET[-1] = 9.0
+    return v
+
+
+GRID = np.arange(24.0).reshape(2, 3, 4)
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "args"),
+    [
+        (lambda row, k: (row * k).max(), {"signature": "(n),()->()"}, (GRID, np.arange(3))),
+        (
+            lambda a, b: (a - b, a @ b),
+            {"signature": "(n),(n)->(n),()", "otypes": "fi"},
+            (GRID, X[:4]),
+        ),
+        (lambda a: a.sum(0)[1:], {"signature": "(m, n) -> (k)"}, (GRID,)),
+    ],
+)
+def test_signatures(agrees, body, options, args):
+    mapped = np.vectorize(body, **options)
+    assert not agrees(lambda *given: mapped(*given), args).side_exits
+
+
+@pytest.mark.parametrize("body", [lambda a: a[1:], lambda a: (a, a), lambda a: [*a], np.sum])
+def test_results_that_do_not_suit_the_signature(agrees, body):
+    seen = []
+    mapped = np.vectorize(lambda a: seen.append(1) or body(a), signature="(n)->(n)")
+
+    def run(x):
+        seen.clear()
+        try:
+            return mapped(x), len(seen)
+        except ValueError as error:
+            return str(error), len(seen)
+
+    agrees(run, (GRID,), (GRID[:0],), whole=False, always_exits=True)
