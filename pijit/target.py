@@ -38,9 +38,8 @@ class Target:
     inlined_copies: int = 64  # how often an expression may be written out,
     inlined_long_copies: int = 4  # and how often a long operation may
 
-    # Loop fusion. Past these, registers run out.
-    fused_nodes: int = 400
-    fused_sinks: int = 48
+    # Loop fusion. Spills cost less than temporary arrays, so only the size of the code limits it.
+    fused_nodes: int = 2000
 
     # Tiles. Each size is the logarithm of a number of elements.
     tiled_work: int = 100_000  # the least for which loop nests share tiles

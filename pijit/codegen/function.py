@@ -186,10 +186,10 @@ class Function:
         """Stack memory that lasts for the whole call."""
         return self.prologue.alloca(type if count == 1 else llvm.array(type, count), align)
 
-    def spare(self, nbytes: int, purpose: str) -> Llvm:
+    def spare(self, nbytes: int, purpose: str, align: int = 16) -> Llvm:
         """Stack memory that is needed for a moment, and so shared by all with one purpose."""
         if (nbytes, purpose) not in self._spares:
-            self._spares[nbytes, purpose] = self.alloca(I8, nbytes, align=16)
+            self._spares[nbytes, purpose] = self.alloca(I8, nbytes, align=align)
         return self._spares[nbytes, purpose]
 
     def offset(self, pointer: Llvm, nbytes: Int) -> Llvm:

@@ -133,7 +133,6 @@ def _are_alike(first: LoopNest, second: LoopNest, sizes: Sizes, target: Target) 
         and list(map(sizes.find, first.extents)) == list(map(sizes.find, second.extents))
         and (first.is_scalar, first.split) == (second.is_scalar, second.split)
         and len(first.nodes) + len(second.nodes) <= target.fused_nodes
-        and len(first.sinks) + len(second.sinks) <= target.fused_sinks
         and _skips_rows(first) is _skips_rows(second)
     )
 

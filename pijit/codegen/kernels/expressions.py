@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
 from pijit.codegen.counted_loops import loop, moved
-from pijit.codegen.function import ArrayRef, Function, Int, Llvm, i64
+from pijit.codegen.function import ArrayRef, Function, Int, Llvm, i64, parts_of
 from pijit.codegen.kernels.linearise import POLYNOMIALS
 from pijit.codegen.kernels.reductions import Accumulator, tested_afterwards
 from pijit.codegen.kernels.searches import Search
 from pijit.codegen.kernels.strips import Strip
 from pijit.codegen.llvm import I8
 from pijit.codegen.math import ErrorWatch, simd
+from pijit.codegen.math.recomputation import Loads
 from pijit.ir.graph import Value
 from pijit.ir.kernel import expr as nodes
 from pijit.ir.kernel.expr import FOLD_AXIS, ZERO, Kind, Node
@@ -49,6 +51,7 @@ class Scope:
         self._scalars: dict[Node, Any] = dict(outer._scalars) if outer else {}
         self._vectors: dict[Node, Any] = dict(outer._vectors) if outer else {}
         self._watches: dict[tuple[bool, Node | None], ErrorWatch] = {}
+        self._loads: Loads = {}
 
     def inner(self, axis: Node, counter: Int, strip: Strip | None = None) -> Scope:
         scope = Scope(self.function, self.operands, self)
@@ -69,11 +72,17 @@ class Scope:
             mask = self.mask(guard) if is_vector else guard and self.scalar(guard)
             lanes = self.lanes if is_vector else None
             self._watches[is_vector, guard] = ErrorWatch(self.function, lanes, mask)
+            self._watches[is_vector, guard].loads = self._loads
         return self._watches[is_vector, guard]
 
     def flush(self) -> None:
         for watch in self._watches.values():
             watch.flush()
+
+    def forget_loads(self) -> None:
+        """Before what was loaded is overwritten: the cold path of a test would read it again."""
+        self.flush()
+        self._loads.clear()
 
     def mask(self, guard: Node | None = None) -> Llvm | None:
         return self.strip.within(guard and self.vector(guard)) if self.strip else None
@@ -148,6 +157,20 @@ class Scope:
             known = self._vectors if is_vector else self._scalars
             if node not in known:
                 known[node] = self._computed(node, is_vector)
+            if is_vector and node.kind is Kind.LOAD and node.dtype.kind in "fc" and not node.guard:
+                self._note_load(node)
+
+    def _note_load(self, node: Node) -> None:
+        array, (offset,) = self.operands.sources[node.data], node.args
+        if (stride := nodes.slope(offset, self.axis)) is None:
+            return
+
+        def place(within: int) -> tuple[Llvm, Int]:
+            pointer = self.address(array, nodes.linear([(offset, 1)], within))
+            return pointer, self.integer(stride)
+
+        for position, part in enumerate(parts_of(self._vectors[node])):
+            self._loads[part] = functools.partial(place, position * node.dtype.itemsize // 2)
 
     def _computed(self, node: Node, is_vector: bool) -> Any:
         match node.kind:

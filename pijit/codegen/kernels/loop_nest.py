@@ -118,6 +118,8 @@ class NestWriter:
             vector_loops.prefetch(scope, self.flat)
         scope.compute(self._levels[level])
         if level == self._depth:
+            if scope.strip and self.flat.nest.overwrites_input:
+                scope.forget_loads()
             self._send(scope)
             scope.flush()
             return

@@ -107,11 +107,8 @@ def _registers(flat: FlatNest, lanes: int, size: int, target: Target) -> int:
 def can_repeat(flat: FlatNest) -> bool:
     """Whether working on an element twice changes nothing, but for folds, which can mask it."""
     nest = flat.nest
-    read = {node.array for node in nest.reads}
-    return all(
-        sink.mode in (Mode.STORE, Mode.DROP, Mode.FOLD)
-        and not sink.scattered
-        and sink.target not in read
+    return not nest.overwrites_input and all(
+        sink.mode in (Mode.STORE, Mode.DROP, Mode.FOLD) and not sink.scattered
         for sink in nest.sinks
     )
 

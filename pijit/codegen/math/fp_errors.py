@@ -10,7 +10,8 @@ zero if it makes infinity from finite operands. So no op is at fault while every
 
 Most ops carry an operand that is not finite into their result, which leaves only the last results
 to be tested. One that may hide it, as `1 / inf` does, leaves that operand to be tested too. The
-cold path works out which errors happened, if any, and notes them for NumPy to report.
+cold path works out which errors happened, if any, and notes them for NumPy to report. That of
+vector code computes most of its values again (`recomputation.py`).
 
 Underflow leaves no such trace. Only code that must report it looks for it (`underflow.py`).
 """
@@ -34,16 +35,24 @@ from pijit.codegen.function import (
     i64,
     parts_of,
 )
-from pijit.codegen.llvm import I32, NULL
+from pijit.codegen.llvm import I32, NULL, VOID
 from pijit.codegen.math import simd
+from pijit.codegen.math.recomputation import (
+    EMITTERS,
+    LEAST_SLOT_BYTES,
+    Formula,
+    Loads,
+    Recipes,
+    Slots,
+)
 from pijit.codegen.math.simd import Lanes, Value
 from pijit.codegen.math.terms import BOOL, Term, dtype_of, unwrap, wrap
 from pijit.records import dataclass
 
 KINDS = np.dtype(np.int32)
 
-# The cold path needs every pending value, so a long expression would run out of registers.
-_MOST_PENDING = 12
+# Values that are held for the cold path take registers, and all of its values take stack.
+_MOST_SCALAR_STEPS, _MOST_HELD_VECTORS, _MOST_SLOTS = 12, 16, 110
 # Up to here the cold path of hot code is inline, and quick on data full of NaN or infinity. Any
 # other is a table for C to read, which costs LLVM at most a store for each value.
 _MOST_INLINE = 2
@@ -66,7 +75,8 @@ def either(conditions: Sequence[Term]) -> Term:
 class ErrorTracker:
     """The possible errors of the ops emitted since the last flush.
 
-    `errors` is the mode of the op being emitted, and `note` is given kinds, perhaps none.
+    `errors` is the mode of the op being emitted, and `note` is given kinds, perhaps none. `loads` is
+    for whoever emits them to keep up to date.
     """
 
     def __init__(
@@ -80,6 +90,10 @@ class ErrorTracker:
         self._untested: dict[int, Term] = {}
         self._carried: dict[int, tuple[Term, Sequence[Term]]] = {}
         self._is_retry: Value = None
+        self.loads: Loads = {}
+        self._recipes: Recipes = {}
+        self._needed: set[Value] = set()
+        self._held: set[Value] = set()
 
     @property
     def wanted(self) -> bool:
@@ -95,6 +109,24 @@ class ErrorTracker:
         if self.wanted:
             self.note(either(list(self._kinds(list(faults)))).value)
 
+    def compute(self, formula: Formula, *operands: Term) -> Term:
+        """Emit an op that the cold path can repeat. It is still to be carried or observed."""
+        result = EMITTERS[formula](*operands)
+        if self._can_recompute(result):
+            self._recipes[result.value] = formula, operands
+            self._need([result, *operands])
+        return result
+
+    def _can_recompute(self, term: Term) -> bool:
+        return (self.lanes or 0) * term.dtype.itemsize >= LEAST_SLOT_BYTES
+
+    def _need(self, terms: Iterable[Term]) -> None:
+        for term in terms:
+            self._needed.add(value := term.value)
+            is_free = value in self._recipes or value in self.loads or term.number is not None
+            if not (is_free or value.uniform):
+                self._held.add(value)
+
     def carry(self, result: Term, *operands: Term) -> Term:
         """An op that has no errors, and whose result is not finite unless the operands are."""
         self._carried[id(result.value)] = result, operands
@@ -109,6 +141,7 @@ class ErrorTracker:
             return self.carry(result, *carried)
         varying = [x for x in operands if x.number is None or not math.isfinite(x.number)]
         self._steps.append(PendingOp(result, tuple(varying or operands), pole))
+        self._need([result, *varying])
         self._cover([term.value for term in carried])
         self._untested[id(result.value)] = result
         return result
@@ -126,13 +159,19 @@ class ErrorTracker:
 
     @property
     def is_full(self) -> bool:
-        return len(self._steps) >= _MOST_PENDING
+        if self.lanes is None:
+            return len(self._steps) >= _MOST_SCALAR_STEPS
+        return len(self._held) >= _MOST_HELD_VECTORS or len(self._needed) >= _MOST_SLOTS
 
     def flush(self) -> None:
-        steps, faults, untested = self._steps, self.faults, list(self._untested.values())
+        if self._steps or self.faults:
+            self._test(self._steps, self.faults, list(self._untested.values()))
         self._steps, self.faults, self._untested, self._carried = [], [], {}, {}
-        if not steps and not faults:
-            return
+        self._recipes, self._needed, self._held = {}, set(), set()
+
+    def _test(
+        self, steps: list[PendingOp], faults: list[tuple[int, Term]], untested: list[Term]
+    ) -> None:
         suspects = [condition for _, condition in faults]
         sizes = sorted({step.result.dtype.itemsize for step in steps})
         tables = [[step for step in steps if step.result.dtype.itemsize == n] for n in sizes]
@@ -188,28 +227,25 @@ class ErrorTracker:
 
     def _classified(self, steps: list[PendingOp]) -> Term:
         function, lanes, size = self.function, self.lanes or 1, steps[0].result.dtype.itemsize
-        values: dict[int, tuple[int, Term]] = {}
-
-        def slot(term: Term | None) -> int:
-            return values.setdefault(id(term.value), (len(values), term))[0] if term else _NO_POLE
-
         rows = [(step.result, *(step.operands * 3)[:3], step.pole) for step in steps]
-        table = function.module.table(bytes(slot(term) for row in rows for term in row))
+        terms = [term for row in rows for term in row if term]
+        slots = Slots(terms, self._recipes, self.loads if self._can_recompute(terms[0]) else {})
+        numbers = (slots.numbers[term.value] if term else _NO_POLE for row in rows for term in row)
+        table = function.module.table(bytes(numbers))
         if self.lanes is None:
             # Variadic arguments cost LLVM far less time than stores do.
-            doubles = [term.to(np.dtype(np.float64)).value for _, term in values.values()]
-            fixed, traits = [table, i64(len(steps)), i64(len(values))], ("cold", "readnone")
+            doubles = [term.to(np.dtype(np.float64)).value for term in slots.held]
+            fixed, traits = [table, i64(len(steps)), i64(len(doubles))], ("cold", "readnone")
             name = "pijit_classify_scalars"
             kinds = function.builder.invoke(name, I32, fixed + doubles, traits, len(fixed))
             return Term(function.builder, kinds, KINDS)
-        # C reads 16 bytes at a time, so the last slot is padded.
-        memory = function.spare(len(values) * lanes * size + 16, "steps")
-        for position, term in values.values():
-            place = function.offset(memory, position * lanes * size)
-            simd.store(function.builder, term.value, place, term.dtype)
-        arguments = table, len(steps), memory, lanes, self.spill(self.mask) if self.mask else NULL
-        width = max(math.gcd(lanes * size, function.target.vector_bytes), 16)
-        return self.invoke(f"pijit_classify_float{8 * size}x{width}", *arguments)
+        memory = slots.stage(function, lanes * size)
+        arguments = memory, lanes, self.spill(self.mask) if self.mask else NULL
+        form = f"float{8 * size}x{max(math.gcd(lanes * size, function.target.vector_bytes), 16)}"
+        if slots.rows:
+            recipes = function.module.table(bytes(number for row in slots.rows for number in row))
+            function.invoke(f"pijit_recompute_{form}", VOID, recipes, len(slots.rows), *arguments)
+        return self.invoke(f"pijit_classify_{form}", table, len(steps), *arguments)
 
 
 def _in_one_register(total: Term, vector_bytes: int) -> Term:

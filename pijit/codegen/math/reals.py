@@ -10,29 +10,32 @@ import numpy as np
 
 from pijit.codegen.math.external import inner_loop, patched
 from pijit.codegen.math.fp_errors import ErrorTracker
+from pijit.codegen.math.recomputation import Formula
 from pijit.codegen.math.terms import Term
 
 
-def _shifting(op: Callable[[Term, Term], Term]) -> Callable[[ErrorTracker, Term, Term], Term]:
+def _shifting(formula: Formula) -> Callable[[ErrorTracker, Term, Term], Term]:
     """Adding a constant of ordinary size cannot overflow: the sum rounds back."""
 
     def emit(tracker: ErrorTracker, a: Term, b: Term) -> Term:
+        result = tracker.compute(formula, a, b)
         for term, other in ((a, b), (b, a)):
             if term.number is not None and abs(term.number) < 1e30:
-                return tracker.carry(op(a, b), other)
-        return tracker.observe(op(a, b), a, b)
+                return tracker.carry(result, other)
+        return tracker.observe(result, a, b)
 
     return emit
 
 
-add, subtract = _shifting(Term.__add__), _shifting(Term.__sub__)
+add, subtract = _shifting(Formula.ADD), _shifting(Formula.SUBTRACT)
 
 
 def multiply(tracker: ErrorTracker, a: Term, b: Term) -> Term:
+    product = tracker.compute(Formula.MULTIPLY, a, b)
     for factor, other in ((a, b), (b, a)):
         if factor.number is not None and 0 < abs(factor.number) <= 1:
-            return tracker.carry(a * b, other)
-    return tracker.observe(a * b, a, b)
+            return tracker.carry(product, other)
+    return tracker.observe(product, a, b)
 
 
 def multiply_add(tracker: ErrorTracker, a: Term, b: Term, addend: Term) -> Term:
@@ -43,13 +46,14 @@ def multiply_add(tracker: ErrorTracker, a: Term, b: Term, addend: Term) -> Term:
 
 
 def divide(tracker: ErrorTracker, a: Term, b: Term) -> Term:
+    quotient = tracker.compute(Formula.DIVIDE, a, b)
     if b.number is not None and 1 <= abs(b.number) < math.inf:
-        return tracker.carry(a / b, a)
-    return tracker.observe(a / b, a, b, pole=b, carries=1)
+        return tracker.carry(quotient, a)
+    return tracker.observe(quotient, a, b, pole=b, carries=1)
 
 
 def sqrt(tracker: ErrorTracker, x: Term) -> Term:
-    return tracker.observe(x.sqrt(), x)
+    return tracker.observe(tracker.compute(Formula.SQRT, x), x)
 
 
 def _extreme(name: str) -> Callable[[ErrorTracker, Term, Term], Term]:
@@ -113,6 +117,10 @@ def _scaling(factor: Callable[[np.floating], np.floating]) -> Callable[[ErrorTra
     return lambda tracker, x: multiply(tracker, x, x.like(float(factor(x.dtype.type(1)))))
 
 
+def _signing(formula: Formula) -> Callable[[ErrorTracker, Term], Term]:
+    return lambda tracker, x: tracker.carry(tracker.compute(formula, x), x)
+
+
 def _rounding(intrinsic: str) -> Callable[[ErrorTracker, Term], Term]:
     return lambda tracker, x: tracker.carry(x.apply(intrinsic), x)
 
@@ -124,11 +132,11 @@ REAL_OPS: dict[str, Callable[..., Term]] = {
     "multiply_add": multiply_add,
     "divide": divide,
     "sqrt": sqrt,
-    "square": lambda tracker, x: tracker.observe(x * x, x),
+    "square": lambda tracker, x: tracker.observe(tracker.compute(Formula.MULTIPLY, x, x), x),
     "reciprocal": lambda tracker, x: divide(tracker, x.like(1), x),
-    "negative": lambda tracker, x: tracker.carry(-x, x),
+    "negative": _signing(Formula.NEGATIVE),
     **dict.fromkeys(("positive", "conjugate"), lambda _, x: x),
-    **dict.fromkeys(("absolute", "fabs"), _rounding("fabs")),
+    **dict.fromkeys(("absolute", "fabs"), _signing(Formula.ABSOLUTE)),
     **{name: _rounding(name) for name in ("floor", "ceil", "trunc", "rint")},
     **dict.fromkeys(("deg2rad", "radians"), _scaling(np.deg2rad)),
     **dict.fromkeys(("rad2deg", "degrees"), _scaling(np.rad2deg)),

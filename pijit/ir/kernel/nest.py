@@ -143,6 +143,10 @@ class LoopNest:
         return found
 
     @functools.cached_property
+    def overwrites_input(self) -> bool:
+        return not {node.array for node in self.reads}.isdisjoint(s.target for s in self.sinks)
+
+    @functools.cached_property
     def scalars(self) -> list[Value]:
         return [node.data for node in self.nodes if node.kind is Kind.SCALAR]
 

@@ -108,13 +108,80 @@ typedef struct {
 #define SLOT(number) (*(const Reals *)(slots + (number) * lanes + first))
 #define SIZE(number) ((Flags)SLOT(number) & magnitude)
 
-DEFINE_CLASSIFY(classify_float32x16, float, int32_t, 16, )
-DEFINE_CLASSIFY(classify_float64x16, double, int64_t, 16, )
+/* How to fill a slot whose values the hot path has not kept. `Formula` in recomputation.py has the
+   same order. The slot of a LOAD starts with a `Place`. */
+enum { LOAD, ADD, SUBTRACT, MULTIPLY, DIVIDE, NEGATIVE, ABSOLUTE, SQRT };
+
+typedef struct {
+    uint8_t formula, result, operands[2];
+} Recipe;
+
+typedef struct {
+    const char *first;
+    int64_t stride;
+} Place;
+
+#define DEFINE_RECOMPUTE(name, Real, Integer, BYTES, TARGET)                                       \
+    static TARGET void name(const Recipe *recipes, int64_t count, Real *slots, int64_t lanes,      \
+                            const char *active) {                                                  \
+        typedef Real Reals __attribute__((vector_size(BYTES), aligned(1), may_alias));             \
+        typedef Integer Flags __attribute__((vector_size(BYTES)));                                 \
+        enum { WIDTH = sizeof(Reals) / sizeof(Real) };                                             \
+        for (const Recipe *recipe = recipes; recipe < recipes + count; recipe++) {                 \
+            Real *result = slots + recipe->result * lanes;                                         \
+            const Real *a = slots + recipe->operands[0] * lanes;                                   \
+            const Real *b = slots + recipe->operands[1] * lanes;                                   \
+            Place place;                                                                           \
+            switch (recipe->formula) {                                                             \
+            case LOAD:                                                                             \
+                memcpy(&place, result, sizeof place);                                              \
+                if (!active && place.stride == sizeof(Real))                                       \
+                    FILL(PART((const Real *)place.first));                                         \
+                for (int64_t lane = 0; lane < lanes; lane++)                                       \
+                    if (!active || active[lane])                                                   \
+                        memcpy(result + lane, place.first + lane * place.stride, sizeof(Real));    \
+                    else                                                                           \
+                        result[lane] = 0;                                                          \
+                break;                                                                             \
+            case ADD:                                                                              \
+                FILL(PART(a) + PART(b));                                                           \
+            case SUBTRACT:                                                                         \
+                FILL(PART(a) - PART(b));                                                           \
+            case MULTIPLY:                                                                         \
+                FILL(PART(a) * PART(b));                                                           \
+            case DIVIDE:                                                                           \
+                FILL(PART(a) / PART(b));                                                           \
+            case NEGATIVE:                                                                         \
+                FILL(-PART(a));                                                                    \
+            case ABSOLUTE:                                                                         \
+                FILL((Reals)((Flags)PART(a) & ~(Flags)(-(Reals){0})));                             \
+            case SQRT:                                                                             \
+                for (int64_t lane = 0; lane < lanes; lane++)                                       \
+                    result[lane] = a[lane] >= 0 ? (Real)sqrt(a[lane]) : NAN;                       \
+            }                                                                                      \
+        }                                                                                          \
+    }
+#define PART(slot) (*(Reals *)((slot) + first))
+/* Fills the result, and leaves the switch. The barrier keeps a short copy from becoming a call. */
+#define FILL(values)                                                                               \
+    {                                                                                              \
+        for (int64_t first = 0; first < lanes; first += WIDTH) {                                   \
+            PART(result) = (values);                                                               \
+            __asm__("" ::: "memory");                                                              \
+        }                                                                                          \
+        break;                                                                                     \
+    }
+
+#define DEFINE_COLD_PATHS(BYTES, TARGET)                                                           \
+    DEFINE_CLASSIFY(classify_float32x##BYTES, float, int32_t, BYTES, TARGET)                       \
+    DEFINE_CLASSIFY(classify_float64x##BYTES, double, int64_t, BYTES, TARGET)                      \
+    DEFINE_RECOMPUTE(recompute_float32x##BYTES, float, int32_t, BYTES, TARGET)                     \
+    DEFINE_RECOMPUTE(recompute_float64x##BYTES, double, int64_t, BYTES, TARGET)
+
+DEFINE_COLD_PATHS(16, )
 #ifdef __x86_64__
-DEFINE_CLASSIFY(classify_float32x32, float, int32_t, 32, __attribute__((target("avx2"))))
-DEFINE_CLASSIFY(classify_float64x32, double, int64_t, 32, __attribute__((target("avx2"))))
-DEFINE_CLASSIFY(classify_float32x64, float, int32_t, 64, __attribute__((target("avx512dq"))))
-DEFINE_CLASSIFY(classify_float64x64, double, int64_t, 64, __attribute__((target("avx512dq"))))
+DEFINE_COLD_PATHS(32, __attribute__((target("avx2"))))
+DEFINE_COLD_PATHS(64, __attribute__((target("avx512dq"))))
 #endif
 
 /* The slots of scalars come as arguments. A float32 has the same class as a double. */
@@ -164,9 +231,11 @@ static uint64_t gcd(uint64_t a, uint64_t b) {
 }
 
 /* Generated code names the widest that its processor has. */
-#define EXPORT_CLASSIFY(bytes)                                                                     \
+#define EXPORT_COLD_PATHS(bytes)                                                                   \
     (pijit_export("pijit_classify_float32x" #bytes, classify_float32x##bytes) ||                   \
-     pijit_export("pijit_classify_float64x" #bytes, classify_float64x##bytes))
+     pijit_export("pijit_classify_float64x" #bytes, classify_float64x##bytes) ||                   \
+     pijit_export("pijit_recompute_float32x" #bytes, recompute_float32x##bytes) ||                 \
+     pijit_export("pijit_recompute_float64x" #bytes, recompute_float64x##bytes))
 
 /* NumPy may list a loop that exists only in its newer interface. */
 static PyObject *has_inner_loops(PyObject *module, PyObject *args) {
@@ -197,9 +266,9 @@ int pijit_math_init(PyObject *module) {
                  pijit_export("pijit_run_lanes", run_lanes) ||
                  pijit_export("pijit_classify_scalars", classify_scalars) ||
 #ifdef __x86_64__
-                 EXPORT_CLASSIFY(32) || EXPORT_CLASSIFY(64) ||
+                 EXPORT_COLD_PATHS(32) || EXPORT_COLD_PATHS(64) ||
 #endif
-                 EXPORT_CLASSIFY(16) ||
+                 EXPORT_COLD_PATHS(16) ||
                  pijit_export("pijit_wide_remainder", wide_remainder) ||
                  pijit_export("pijit_multiplier", multiplier) || pijit_export("pijit_gcd", gcd);
     return failed ? -1 : 0;
