@@ -111,7 +111,7 @@ class Call:
         fetched = [node for node in nodes if node not in self.plan.destinations]
         wanted = [task_for(node, whole_box(node.shape)) for node in fetched]
         # At the end, only lazy results are left to read what is kept, and shards are best remade.
-        alive = [n for n in self.plan.stored if not is_last or (self.cluster and not n.is_split)]
+        alive = [n for n in self.plan.stored if not is_last or (self.cluster and _is_dear(n))]
         try:
             values = self.driver.run(wanted, _tasks([*owed, *written]), set(_tasks(alive)))
         except Exception:
@@ -218,6 +218,11 @@ class Call:
         if node.name == "box" and self.cluster and not node.attrs.get("python"):
             return self.cluster.wrap(operands[0])
         return OPS[node.name].evaluate(*operands, **node.attrs)
+
+
+def _is_dear(node: Node) -> bool:
+    """Whether a stored node would cost more to compute again than to hold."""
+    return not node.is_split or node.name in ("loop", "linalg")
 
 
 def _may_overlap(first: Any, second: Any) -> bool:

@@ -85,6 +85,18 @@ def test_one_task_for_each_shard_of_a_segment(client, programs):
     assert sum("pijit" in str(key) for key in result.dask) == 4
 
 
+def test_a_loop_runs_once_in_each_shard(client, programs, matches):
+    def settle(x):
+        t = 0.0
+        while t < 50:
+            x, t = 0.9 * x + t, t + 0.125
+        return np.sort(x), t
+
+    with distributed.get_task_stream(client) as stream:
+        matches(on(client, settle)(chunked(programs.x)), settle(programs.x))
+    assert sum("shard" in str(task["key"]) for task in stream.data) <= 4 * 4
+
+
 def test_chunks_of_any_layout_and_size(client, programs, matches):
     x = da.from_array(np.asfortranarray(programs.x), chunks=((1, 0, 70, 49), (2, 4)))
     matches(on(client, programs.stencil)(x), programs.stencil(programs.x))

@@ -144,10 +144,12 @@ def test_a_loop_that_waits_for_values_repeats_its_graphs(matches):
     assert plan(sharded, x).segments == plan(sharded, x / 1e4).segments
 
 
-def test_a_long_loop_is_not_a_task_for_each_turn():
+def test_an_unrolled_loop_is_not_a_task_for_each_turn():
     def iterate(x):
-        for _ in range(300):
+        for step in range(1000):
             x = x * 0.5 + 1
+            if step * step > 90_000:
+                break
         return x
 
     found = plan(on_threads(iterate), np.ones(100))

@@ -75,8 +75,8 @@ def either(conditions: Sequence[Term]) -> Term:
 class ErrorTracker:
     """The possible errors of the ops emitted since the last flush.
 
-    `errors` is the mode of the op being emitted, and `note` is given kinds, perhaps none. `loads` is
-    for whoever emits them to keep up to date.
+    `errors` is the mode of the op being emitted, and `note` is given kinds, perhaps none. `loads`
+    is for whoever emits them to keep up to date.
     """
 
     def __init__(

@@ -52,10 +52,24 @@ class Buffer:
     is_argument: bool = False
     is_lent: bool = False
     stores: dict[Hashable, Store] = field(default_factory=dict)
-    contents: Node = field(init=False)
+    _contents: Node | None = field(init=False)
 
     def __post_init__(self) -> None:
-        self.contents = self.first
+        self._contents = self.first
+
+    @property
+    def contents(self) -> Node:
+        if self._contents is None:
+            raise Indivisible("it uses an array by another name after a loop that swaps it")
+        return self._contents
+
+    @contents.setter
+    def contents(self, node: Node) -> None:
+        self._contents = self.contents and node
+
+    def give_up(self) -> None:
+        """The memory now belongs to one of several other buffers, and it is not known to which."""
+        self._contents = None
 
 
 @dataclass(frozen=True)
@@ -104,6 +118,12 @@ class Window:
         if earlier := self.buffer.stores.get(key := self._key()):
             mask = mask and earlier.mask and trace.apply("logical_or", earlier.mask, mask)
         self.buffer.stores[key] = Store(self, mask)
+
+    @property
+    def is_stored_whole(self) -> bool:
+        """Whether every element of this part of an argument is known to have been written."""
+        store = self.buffer.stores.get(self._key())
+        return store is not None and store.mask is None
 
     def _key(self) -> Hashable:
         numbers = tuple(int(node.value) for node in self.numbers)

@@ -96,6 +96,11 @@ class Node:
         """Whether those who read the node read it from memory."""
         return self.is_leaf or self.is_kept or self.is_fold
 
+    @property
+    def companions(self) -> Sequence[Node]:
+        """The results of a rolled loop, which must all be stored in the same run of it."""
+        return self.attrs["loop"].results if self.name == "loop" else ()
+
     def beneath_views(self) -> Node:
         node = self
         while node.name in VIEWS and not node.stands_alone:

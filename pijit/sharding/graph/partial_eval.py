@@ -1,11 +1,12 @@
 """Partial evaluation: follows a graph for one call, and gives what it computes as nodes.
 
-Sizes and counters are plain numbers here, so loops unroll. Work on arrays is only noted, until a
-branch, a size or an index needs its result.
+Sizes and counters are plain numbers here, so loops unroll, unless they are long and `loops.py` can
+keep them rolled. Work on arrays is only noted, until a branch, a size or an index needs its result.
 """
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -13,19 +14,24 @@ from typing import Any, NoReturn
 import numpy as np
 
 from pijit.errors import Reason, ShardingError
-from pijit.ir.analysis.control_flow import control_flow
-from pijit.ir.graph import Block, Const, Graph, Op, Value
+from pijit.ir.analysis.control_flow import Loop, control_flow
+from pijit.ir.analysis.induction import induction_of
+from pijit.ir.graph import Block, Const, Edge, Graph, Op, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.containers import ListValue
 from pijit.ir.ops.objects import Role
 from pijit.ir.ops.table import Failed
 from pijit.ir.types import BOOL, INT, OBJECT, Array, Dict, Scalar
+from pijit.sharding.graph.axis_calls import split_call
 from pijit.sharding.graph.functionalise import Buffer, Window, packed_strides
+from pijit.sharding.graph.loops import FEWEST_ROLLED, Declined, LoopRoller
 from pijit.sharding.graph.nodes import LONGEST_CHAIN, Node, known
 from pijit.sharding.graph.trace import Indivisible, Trace
 
 _MOST_STEPS = 100_000
 _MOST_ELEMENT_ACCESSES = 1000
+# A loop may decline to be rolled at first, while it still carries an argument.
+_MOST_DECLINED = 4
 # The position of the first operand that is a size or an index, and how many there are.
 _NUMBERS = {
     **dict.fromkeys(("empty", "iota"), slice(0, None)),
@@ -84,7 +90,10 @@ class Unroller:
         self._accesses = 0
         number = control_flow(graph).number
         self._headers = {s for b in number for s in b.successors if number[s] <= number[b]}
+        self._loops = {loop.header: loop for loop in control_flow(graph).loops}
+        self._iterations, self._declined = Counter[Block](), Counter[Block]()
         self._rounds_at: dict[Block, int] = {}
+        self._made_in_shards: set[Node] = set()
         self._written: set[Buffer] = set()
         self._lent: dict[Node, list[Buffer]] = {}
         for value, node in zip(graph.inputs, inputs, strict=True):
@@ -97,24 +106,64 @@ class Unroller:
         """Gives the returned object."""
         block, steps = self.graph.entry, 0
         while (steps := steps + len(block.ops)) < _MOST_STEPS:
-            for op in block.ops[:-1]:
-                self.trace.where = op.where or self.trace.where
-                try:
-                    self._held.update(zip(op.results, self._op(op), strict=False))
-                except Failed:
-                    self._leave(op)
-            last = block.terminator
-            if last.name == "leave":
-                self._leave(last)
-            if last.name == "return":
-                return self.node(last.operands[0])
-            is_taken = last.name == "jump" or self._numbers(last.operands)[0].value
-            edge = block.edges[0 if is_taken else 1]
+            if (edge := self._roll(block) or self._run_block(block)) is None:
+                return self.node(block.terminator.operands[0])
+            if loop := self._loops.get(edge.target):
+                done = self._iterations[loop.header]
+                self._iterations[loop.header] = done + 1 if block in loop else 0
             passed = [self._hold(value) for value in edge.arguments]
             block = edge.target
             self._enter(block, passed)
             self._held.update(zip(block.parameters, passed, strict=True))
         raise Indivisible(f"its loops run more than {_MOST_STEPS} operations")
+
+    def _run_block(self, block: Block) -> Edge | None:
+        """Gives the edge that is taken, unless the block returns."""
+        for op in block.ops[:-1]:
+            self.trace.where = op.where or self.trace.where
+            try:
+                self._held.update(zip(op.results, self._op(op), strict=False))
+            except Failed:
+                self._leave(op)
+        last = block.terminator
+        if last.name == "leave":
+            self._leave(last)
+        if last.name == "return":
+            return None
+        is_taken = last.name == "jump" or self._numbers(last.operands)[0].value
+        return block.edges[0 if is_taken else 1]
+
+    def _roll(self, header: Block) -> Edge | None:
+        """If all the rest of a loop can run in each shard's task, gives the edge that leaves it."""
+        loop = self._loops.get(header)
+        if loop is None or self._declined[header] >= _MOST_DECLINED or not self._is_long(loop):
+            return None
+        try:
+            roller = LoopRoller(self.graph, loop, self.trace, self._node_or_window)
+            left, rolled = roller.roll()
+        except Declined:
+            self._declined[header] += 1
+            return None
+        self._declined[header] = 0
+        self._held.update(left)
+        self._written.clear()
+        # To bring a number to the caller is to run the loop, which must then leave all its results.
+        may_fail = any(op.exit and op.name != "poll" for op in rolled.graph.ops())
+        if may_fail or not all(node.is_split for node in rolled.results):
+            self.obligations += rolled.results
+        return roller.way_out
+
+    def _is_long(self, loop: Loop) -> bool:
+        counter = induction_of(loop)
+        if counter and not any(counter.limit in block.definitions() for block in loop.blocks):
+            index, limit = self.node(counter.index), self.node(counter.limit)
+            if index.is_known and limit.is_known:
+                return (int(limit.value) - int(index.value)) // counter.step >= FEWEST_ROLLED
+        return self._iterations[loop.header] >= FEWEST_ROLLED
+
+    def _node_or_window(self, value: Value) -> Node | Window:
+        held = self._hold(value)
+        return held if isinstance(held, Node) else self._window(held)
 
     def _enter(self, block: Block, passed: Sequence[Held]) -> None:
         """Keep the arrays that a loop carries, once it has waited for a value or grown long.
@@ -313,6 +362,12 @@ class Unroller:
 
     def _unbox(self, op: Op) -> Sequence[Held]:
         boxed, type = self.node(op.operands[0]), op.result.type
+        if boxed in self._made_in_shards:
+            return [self.boxes[boxed]]
+        if isinstance(type, Array) and (array := split_call(self.trace, boxed, type)):
+            self.obligations[:] = [node for node in self.obligations if node is not boxed]
+            self._made_in_shards.add(boxed)
+            return [self.boxes.setdefault(boxed, Window(Buffer(array, is_lent=True)))]
         if isinstance(type, Array) and None in type.shape and not boxed.is_known:
             measure = [known(np.shape, OBJECT), boxed]
             shape = self.trace.run("call_pure", measure, {}, Reason.TYPE)

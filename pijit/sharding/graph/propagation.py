@@ -202,6 +202,17 @@ def _partial_scatter(operands: Operands, shape: Shape, attrs: Attrs) -> Signatur
     return Signature((reads, *(_along(i, picks) for i in indices)), {}, pinned, attrs["kind"])
 
 
+def _axis_call(operands: Operands, shape: Shape, attrs: Attrs) -> Signature:
+    pinned = frozenset(range(len(shape))).difference(attrs["labels"])
+    return Signature(_first(_along(operands[0], attrs["labels"]), operands), pinned=pinned)
+
+
+def _linalg(operands: Operands, shape: Shape, attrs: Attrs) -> Signature:
+    stack = len(operands[0].shape) - 2
+    reads = tuple(_along(node, [*range(stack), None, None]) for node in operands)
+    return Signature(reads, pinned=frozenset(range(stack, len(shape))))
+
+
 _RULES: dict[str, Callable[[Operands, Shape, Attrs], Signature]] = {
     **dict.fromkeys(("empty", "full", "iota"), _made),
     **dict.fromkeys(("component", "read_only"), _elementwise),
@@ -218,7 +229,9 @@ _RULES: dict[str, Callable[[Operands, Shape, Attrs], Signature]] = {
     "matmul": _matmul,
     "gather": _gather,
     "searchsorted": _searchsorted,
+    "linalg": _linalg,
     # These exist only between tracing and SPMD lowering.
+    "axis_call": _axis_call,
     "prefix": _prefix,
     "carried_scan": _carried_scan,
     "filter": _filter,

@@ -18,6 +18,8 @@ def cost(node: Node) -> float:
     """Work that is not split runs once, and so counts for nothing beside the shards'."""
     if not node.domain or node.name in VIEWS or node.name == "joined":
         return 0
+    if node.name == "loop" and node is not node.companions[0]:
+        return 0
     if node.name == "matmul":
         return math.prod(node.shape) * node.operands[0].shape[-1] / _PRODUCTS_PER_ADDITION
     elements = max(math.prod(each.shape) for each in (node, *node.operands))

@@ -25,11 +25,14 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from pijit.errors import Location, Reason
 from pijit.ir.builder import Builder, constant
-from pijit.ir.graph import Exit, Graph, Snapshot, Value
+from pijit.ir.graph import Block, Edge, Exit, Graph, Op, Snapshot, Value
 from pijit.ir.ops import OPS
-from pijit.ir.types import INT, Array, Scalar, count_dense, identity
+from pijit.ir.types import INT, OBJECT, Array, Scalar, count_dense, fresh, identity
+from pijit.sharding.graph.loops import RolledLoop, check_equal
 from pijit.sharding.graph.nodes import VIEWS, Node
 from pijit.sharding.graph.splits import Grid, Region, Span, whole_region
 from pijit.sharding.graph.trace import SMALL
@@ -78,6 +81,7 @@ class SegmentBuilder:
         self.readers: dict[Fetch, Location | None] = {}
         self.units = [1] * len(grid)
         self._pieces: dict[tuple[Node, Region], Value] = {}
+        self.loops: dict[tuple[RolledLoop, tuple[Span, ...]], list[Value]] = {}
 
     def own_spans(self, node: Node) -> dict[int, Span]:
         """What a shard of the node's own grid covers."""
@@ -196,12 +200,12 @@ class SegmentBuilder:
         # Each shard works out its box from this, and a Fraction is many times slower than an int.
         return Span(span.label, int(offset), int(length), scale if scale % 1 else int(scale))
 
-    def _static(self, span: Span) -> int | None:
+    def static(self, span: Span) -> int | None:
         is_static = span.label is None and span.length in self.static_sizes
         return span.length if is_static else None
 
     def length(self, span: Span) -> Value:
-        if self._static(span) is not None:
+        if self.static(span) is not None:
             return constant(span.length)
         return self._input(Measure(replace(span, offset=0)), INT)
 
@@ -216,7 +220,7 @@ class SegmentBuilder:
         return self.feeds[feed]
 
     def _type(self, node: Node, region: Region, packed: Sequence[int]) -> Array:
-        shape = tuple(map(self._static, region))
+        shape = tuple(map(self.static, region))
         return Array(node.dtype, shape, node.order, count_dense(shape, node.order, packed))
 
     def _fetch(self, node: Node, region: Region, reader: Node) -> Value:
@@ -233,10 +237,8 @@ class SegmentBuilder:
 
     def emit(self, node: Node, name: str, operands: Sequence[Value], /, **attrs: Any) -> Value:
         """The snapshot of an op that may exit holds only its line."""
-        exit = None
-        if node.failure or name == "call_pure":
-            line = constant(node.where.line if node.where else 0)
-            exit = Exit(Snapshot((line,)), node.failure or Reason.RAISE)
+        may_exit = node.failure or name in ("call_pure", "unbox")
+        exit = _exit_at(node.where, node.failure or Reason.RAISE) if may_exit else None
         results = self.builder.emit(name, *operands, exit=exit, **attrs)
         return results[0] if results else constant(True)
 
@@ -248,6 +250,10 @@ class SegmentBuilder:
         last = self.builder.value("subtract", self.length(Span(None, 0, size)), constant(1))
         at_most_last = self.builder.value("minimum", index, last)
         return self.builder.value("maximum", at_most_last, constant(0))
+
+
+def _exit_at(where: Location | None, reason: Reason) -> Exit:
+    return Exit(Snapshot((constant(where.line if where else 0),)), reason)
 
 
 def _finishes_a_fold(node: Node) -> bool:
@@ -367,6 +373,74 @@ def _best_and_index(s: SegmentBuilder, node: Node, spans: Spans) -> list[Value]:
     return [best, s.builder.value("add", index, s.start(spans[len(node.shape) + axis]))]
 
 
+def _axis_call(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
+    array, function, *options = s.operands(node, spans)
+    box = s.builder.value("box", array)
+    result = s.emit(node, "call_pure", [function, box, *options], keywords=node.attrs["keywords"])
+    packer = Node(OBJECT, value=np.ascontiguousarray)
+    packed = s.emit(node, "call_pure", [s.piece(packer, (), node), result])
+    type = fresh(node.dtype, [s.static(spans[axis]) for axis in range(len(node.shape))])
+    return s.copy(s.emit(node, "unbox", [packed], type=type), node.order)
+
+
+def _loop(s: SegmentBuilder, node: Node, spans: Spans) -> Value:
+    loop, own = node.attrs["loop"], tuple(spans[label] for label in node.attrs["labels"])
+    if (loop, own) not in s.loops:
+        s.loops[loop, own] = _LoopCopier(s, loop, own).copy(s.operands(node, spans))
+    return s.loops[loop, own][int(node.attrs["result"])]
+
+
+class _LoopCopier:
+    """Writes a rolled loop for one shard. A size that is used as a number is that of the whole."""
+
+    def __init__(self, segment: SegmentBuilder, loop: RolledLoop, spans: Sequence[Span]) -> None:
+        self.segment, self.builder, self.loop, self.spans = segment, segment.builder, loop, spans
+        self.values: dict[Value, Value] = {}
+
+    def copy(self, inputs: Sequence[Value]) -> list[Value]:
+        graph, builder = self.loop.graph, self.builder
+        self.values.update(zip(graph.inputs, inputs, strict=True))
+        copies = {b: Block(list(map(self._parameter, b.parameters))) for b in graph.blocks()[1:]}
+        copies = {graph.entry: builder.block, **copies}
+        for block, copy in copies.items():
+            builder.block = copy
+            for op in block.ops:
+                if op.name != "return":
+                    self.values.update(zip(op.results, self._op(op), strict=True))
+            copy.edges = [
+                Edge(copies[edge.target], tuple(self._mapped(edge.arguments)))
+                for edge in block.edges
+            ]
+        (last,) = (block for block in copies if block.terminator.name == "return")
+        builder.block = copies[last]
+        return self._mapped(last.terminator.operands)
+
+    def _mapped(self, values: Sequence[Value]) -> list[Value]:
+        return [self.values.get(value, value) for value in values]
+
+    def _parameter(self, value: Value) -> Value:
+        type = value.type
+        if isinstance(type, Array):
+            sizes = enumerate(type.shape)
+            shape = tuple(None if (value, axis) in self.loop.splits else n for axis, n in sizes)
+            type = replace(type, shape=shape)
+        return self.values.setdefault(value, Value(type))
+
+    def _whole_length(self, split: int) -> Value:
+        return self.segment.length(Span(None, 0, self.loop.lengths[split]))
+
+    def _op(self, op: Op) -> Sequence[Value]:
+        if op.name == "size" and (axis := (op.operands[0], op.attrs["axis"])) in self.loop.splits:
+            return [self._whole_length(self.loop.splits[axis])]
+        operands = self._mapped(op.operands)
+        for position, operand in enumerate(operands):
+            if (split := self.loop.sizes.get((op, position))) is not None:
+                check_equal(self.builder, operand, self._whole_length(split))
+                operands[position] = self.segment.length(self.spans[split])
+        exit = op.exit and _exit_at(op.exit.where, op.exit.reason)
+        return self.builder.emit(op.name, *operands, exit=exit, **op.attrs)
+
+
 _EMITTERS: dict[str, Callable[[SegmentBuilder, Node, Spans], Value]] = {
     "slice": _slice,
     "index": _index,
@@ -379,4 +453,6 @@ _EMITTERS: dict[str, Callable[[SegmentBuilder, Node, Spans], Value]] = {
     "prefix": _prefix,
     "carried_scan": _carried_scan,
     "filter": _filter,
+    "axis_call": _axis_call,
+    "loop": _loop,
 }

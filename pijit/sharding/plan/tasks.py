@@ -103,7 +103,7 @@ class Plan:
 
 
 def _unsettled(goals: Sequence[Node]) -> list[Node]:
-    found = reach(goals, lambda node: () if node.is_leaf else node.operands)
+    found = reach(goals, lambda node: () if node.is_leaf else (*node.operands, *node.companions))
     return sorted((node for node in found if not node.is_leaf), key=lambda node: node.serial)
 
 

@@ -54,6 +54,7 @@ def lost_write(name: str) -> ShardingError:
 class _Loaded:
     graph: Graph
     executable: _native.Executable | None = None
+    failures: Sequence[tuple[str, str]] = ()  # each exit's reason and op
 
 
 @functools.lru_cache(_MOST_SEGMENTS)
@@ -66,6 +67,7 @@ def _load(segment: Segment) -> _Loaded:
 def _graph_of(segment: Segment) -> Graph:
     """A new graph, which knows the symbols that were declared for one shard."""
     graph, symbols = parse_graph(segment.text), dict[Any, IntSymbol]()
+    graph.speculative = False  # a task cannot be compiled again
     for number, axis, dimension, rule in segment.facts:
         value = graph.inputs[number]
         unknown = (IntSymbol(0) if size is None else size for size in value.array.shape)
@@ -83,7 +85,9 @@ def _compiled(segment: Segment, journal: Journal | None) -> _native.Executable:
         loaded = _load(segment)
         if loaded.executable is None:
             pipeline.optimise(graph := _graph_of(segment))
+            names = {op.exit: op.name for op in graph.ops() if op.exit}
             built = pipeline.build(graph)
+            loaded.failures = [(exit.reason.name, names.get(exit, "")) for exit in built.exits]
             loaded.executable = built.code.load()
             if journal:
                 journal.note_build(built.is_from_disk)
@@ -144,6 +148,9 @@ def _caller(segment: Segment, journal: Journal | None) -> Callable[[list[Any]], 
         fitted = [_fitted(a, value.type) for a, value in zip(arguments, graph.inputs, strict=True)]
         if executable:
             results = executable(*fitted)
+            if isinstance(results, _native.Exit):
+                reason, name = _load(segment).failures[results.number]
+                raise results.error or CheckFailed(reason, int(results.values[0]), name)
             return results if isinstance(results, tuple) else (results,)
         outcome = evaluate(graph, *fitted)
         if isinstance(outcome, Exited):
