@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from pijit.api.jit import jit
     from pijit.sharding.options import Parallel
     from pijit.symbolic.declared import Symbol
-    from pijit.tools.explain.calls import explain
+    from pijit.tools.explain.calls import explain, profile
 
 __version__ = _abi.VERSION
 
@@ -40,6 +40,7 @@ _LAZY: dict[str, str] = {
     **dict.fromkeys(_DERIVATIVES.split(), "pijit.api.gradients"),
     "Parallel": "pijit.sharding.options",
     "explain": "pijit.tools.explain.calls",
+    "profile": "pijit.tools.explain.calls",
 }
 
 __all__ = [
@@ -59,6 +60,7 @@ __all__ = [
     "jit",
     "jvp",
     "prange",
+    "profile",
     "stop_gradient",
     "value_and_grad",
     "vjp",

@@ -57,29 +57,29 @@ class OpaqueCall:
 
 
 class Reason(enum.Enum):
-    """Why CPython takes over: the cause, what to try, and whether it counts as a graph break."""
+    """Why CPython takes over: the cause, any advice, and whether it counts as a graph break."""
 
     # Side exits: a speculation failed, and CPython does the rare thing.
-    BOUNDS = "an index is out of range", "nothing: CPython raises the error"
+    BOUNDS = "an index is out of range", ""
     OVERFLOW = "an integer outgrew 64 bits", "mask the value if only its low bits matter"
-    ZERO_DIVISION = "a divisor is zero", "nothing: CPython raises the error"
-    DOMAIN = "a value is outside an operation's domain", "nothing: CPython decides what happens"
-    SHAPE = "sizes do not match", "nothing, unless a size of 1 is meant to broadcast"
-    ALIASING = "two arguments share memory", "nothing: the code is compiled again"
+    ZERO_DIVISION = "a divisor is zero", ""
+    DOMAIN = "a value is outside an operation's domain", ""
+    SHAPE = "sizes do not match", "if a size of 1 is meant to broadcast, make it 1 in every call"
+    ALIASING = "two arguments share memory", ""
     TYPE = "a value has another type than before", "keep each variable to one type"
-    MISSING = "a key, item or attribute is missing", "nothing: CPython raises the error"
-    NOT_A_TIME = "a date or duration is NaT, or huge", "nothing: the code is compiled again"
-    RAISE = "an exception is raised", "nothing: CPython raises and handles it"
+    MISSING = "a key, item or attribute is missing", ""
+    NOT_A_TIME = "a date or duration is NaT, or huge", ""
+    RAISE = "an exception is raised", ""
     CHANGED = "a function, class or array changed during the call", "change it between calls"
-    ERRSTATE = "a floating-point error may be reported", "nothing: NumPy raises, warns or calls"
+    ERRSTATE = "a floating-point error may be reported", ""
     SETTING = "a setting of the process keeps the call in CPython", "restore the default"
-    HOISTED = "a check moved out of a loop failed", "nothing: the loop is compiled again"
-    LEARNED = "the types of opaque results are now known", "nothing: the loop is compiled again"
-    INTERRUPT = "a signal or another thread needs the interpreter", "nothing"
-    DEPTH = "recursion is too deep for the native stack", "nothing: CPython goes on"
-    MEMORY = "an array or list may not fit in memory", "nothing: CPython tries to make it"
-    LIFETIME = "an object with a finaliser dies", "nothing: CPython runs the finaliser"
-    SPLIT = "a loop that was compiled by itself has ended", "nothing: CPython goes on"
+    HOISTED = "a check moved out of a loop failed", ""
+    LEARNED = "the types of opaque results are now known", ""
+    INTERRUPT = "a signal or another thread needs the interpreter", ""
+    DEPTH = "recursion is too deep for the native stack", ""
+    MEMORY = "an array or list may not fit in memory", ""
+    LIFETIME = "an object with a finaliser dies", ""
+    SPLIT = "a loop that was compiled by itself has ended", ""
     DERIVATIVE = "a derivative cannot be finished", "see the GradientError"
     INDIVISIBLE = "the call cannot be sharded, and runs in one piece", "use whole-array operations"
 
@@ -88,7 +88,7 @@ class Reason(enum.Enum):
     FRAME = "the code looks at its own frame", "move it to a function of its own", True
     UNSUPPORTED = "pijit does not compile this", "move it to a function of its own", True
     LIMIT = "a limit of the compiler was reached", "split the function", True
-    UNPROFITABLE = "nothing here would run faster compiled", "remove the decorator", True
+    UNPROFITABLE = "native code would save too little here", "", True
     FAULT = "the compiler failed", "set PIJIT_STRICT=1 and report the traceback", True
 
     def __init__(self, cause: str, advice: str, is_break: bool = False) -> None:

@@ -56,5 +56,6 @@ def stand_ins(cause: Exception) -> dict[str, Any]:
         "custom_vjp": _PlainCustom,
         "stop_gradient": copy.deepcopy,
         "explain": _refusal("explain", Error, cause),
+        "profile": _refusal("profile", Error, cause),
         **{name: _refusal(name, GradientError, cause) for name in _DERIVATIVES},
     }

@@ -98,6 +98,7 @@ class Function:
         self._tags: dict[str, str] = parent._tags if parent else {}
         self.sees_underflow: bool = parent.sees_underflow if parent else False
         self._table: Llvm = None
+        self._position: Llvm = None
         self._spares: dict[tuple[int, str], Llvm] = {}
         # Whether what is being emitted may run many times in one call.
         self.is_hot = True
@@ -179,6 +180,12 @@ class Function:
             is_clean = self.builder.icmp_unsigned("==", kinds, I32(0))
             kinds = self.builder.select(is_clean, kinds, self.builder.or_(kinds, I32(place)))
         self.store(self.builder.or_(self.load(I32, self.call, "call"), kinds), self.call, "call")
+
+    def note_position(self, number: int) -> None:
+        """For the profiler of `runtime/c/stack_samples.c` to read."""
+        if self._position is None:
+            self._position = self.prologue.invoke("pijit_position", PTR, [])
+        self.within("position", self.builder.store_volatile(I64(number), self._position))
 
     # Memory
 

@@ -57,7 +57,7 @@ def generate(graph: Graph, target: Target, watch: OpWatcher = lambda module, op:
     exits = writer.write()
     _ask_for_scalar_passes(module, function, writer.flow)
     watch(module, None)
-    has_loop_work = any(map(_suits_llvm_loop_passes, writer.flow.loops))
+    has_loop_work = any(map(suits_llvm_loop_passes, writer.flow.loops))
     wants_passes = has_loop_work and not _may_have_mirrors(graph)
     request = abi.LOOP_PASSES if wants_passes and Optimisation.LLVM_LOOP_PASSES.is_on else ""
     return Program(request + str(module), tuple(function.objects), tuple(exits))
@@ -95,7 +95,7 @@ def _is_tight(loop: Loop) -> bool:
     return not (loop.children or any(is_long(op) for block in loop.blocks for op in block.ops))
 
 
-def _suits_llvm_loop_passes(loop: Loop) -> bool:
+def suits_llvm_loop_passes(loop: Loop) -> bool:
     """Whether LLVM may vectorise a loop, or forward a store to the next iteration's load."""
     ops = [op for block in loop.blocks for op in block.ops]
     if loop.children or len(loop.exits) > 1:
@@ -122,6 +122,7 @@ class _GraphWriter(Writer):
         rules = {op: rule_for(op) for block in flow.blocks for op in block.ops}
         emitter = Emitter(function, flow, rules, graph.counts_work)
         super().__init__(flow, rules, emitter, Edges(emitter), watch)
+        self.positions = graph.positions
         self.edges.unlocked = unlocked_loops(flow, rules, emitter)
         self._plans = _threaded_loops(graph, flow)
         # By the safepoint after which each is made again.

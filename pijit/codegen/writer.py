@@ -38,6 +38,7 @@ class Writer:
         # An exit to one of these goes back to before every op whose errors are still untested.
         self.older: set[Snapshot] = set()
         self.untested = False
+        self.positions: dict[Op, int] = {}
 
     def length_of(self, loop: Loop) -> int:
         return sum(len(block.ops) for block in loop.blocks if self.flow.loop_of[block] is loop)
@@ -61,6 +62,8 @@ class Writer:
         last = len(block.ops) if block.edges else max(noticing, default=0)
         for position, op in enumerate(block.ops):
             emitter.kept.note_block()
+            if op in self.positions:
+                self.function.note_position(self.positions[op])
             self._op(block, op)
             emitter.kept.note_block()
             self.watch(self.function.module, op)

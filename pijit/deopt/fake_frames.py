@@ -97,10 +97,14 @@ def withholding_site(chain: Chain) -> Callable[..., Any]:
     return site
 
 
+def is_fake(code: CodeType) -> bool:
+    return bool(code.co_consts) and code.co_consts[-1] is _MARK
+
+
 def strip_call_sites(error: BaseException) -> BaseException:
     """Drops fake frames from a traceback: the resumed frames are about to take their place."""
     entry = error.__traceback__
-    while entry is not None and any(each is _MARK for each in entry.tb_frame.f_code.co_consts[-1:]):
+    while entry is not None and is_fake(entry.tb_frame.f_code):
         entry = entry.tb_next
     error.__traceback__ = entry
     return error

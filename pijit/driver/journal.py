@@ -34,9 +34,13 @@ class Event:
     where: Location | None
     detail: str = ""
 
+    @property
+    def cause(self) -> str:
+        return f"{self.reason.cause} ({self.detail})" if self.detail else self.reason.cause
+
     def __str__(self) -> str:
-        detail = f" ({self.detail})" if self.detail else ""
-        return f"{self.where}: {self.reason.cause}{detail}; try: {self.reason.advice}"
+        advice = f"; try: {self.reason.advice}" if self.reason.advice else ""
+        return f"{self.where}: {self.cause}{advice}"
 
 
 @dataclass

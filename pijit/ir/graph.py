@@ -143,7 +143,8 @@ class Graph:
     If it `may_be_baseline`, its first machine code need not be optimised.
     Unless its `error_mode` is quiet, floating-point errors are for its `trap` ops to find.
     If it `reassociates`, a written sum may be taken in another order. `independent` has the indices
-    of the loops over a `prange`.
+    of the loops over a `prange`. Code that is to be timed stores each of `positions` as it comes to
+    that op.
     """
 
     name: str
@@ -157,6 +158,7 @@ class Graph:
     error_mode: ErrorMode = ErrorMode.QUIET
     reassociates: bool = False
     independent: set[Value] = field(default_factory=set)
+    positions: dict[Op, int] = field(default_factory=dict)
     cached_flow: object = field(default=None, init=False, repr=False)  # see `control_flow`
 
     @property

@@ -144,6 +144,9 @@ class Builder:
     def store(self, value: Value, pointer: Value, align: int | None = None) -> Any:
         return self._value(VOID, "store", f"{value}, ptr {pointer.name}{_aligned(align)}")
 
+    def store_volatile(self, value: Value, pointer: Value) -> Any:
+        return self._value(VOID, "store", f"volatile {value}, ptr {pointer.name}")
+
     def gep(self, pointer: Value, nbytes: Value, inbounds: bool = False) -> Any:
         """A vector of offsets gives a vector of pointers."""
         type = vector(PTR, nbytes.type.count) if nbytes.type.count else PTR

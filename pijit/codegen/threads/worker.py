@@ -79,6 +79,7 @@ class Worker(Writer):
         emitter = _FailingEmitter(function, caller.flow, caller.rules, caller.emitter.counts_work)
         self._edges = _IterationEdges(emitter, plan)
         super().__init__(caller.flow, caller.rules, emitter, self._edges)
+        self.positions = caller.positions
         self._environment, self._from, self._to, self._records, self._chunk = function.arguments
         # Whether the function can fail is known only once it has been written.
         self._logs, self._failures_of_log = llvm.Value(I1, "%logs"), 0

@@ -73,7 +73,8 @@ PyObject *pijit_run(PyObject *self, Call *call, PyObject *const *inputs) {
     call->inputs = inputs;
     call->inspection = NULL;
     call->released = NULL;
-    PyObject *result = executable->entry(call, inputs);
+    PyObject *result = UNLIKELY(pijit_is_sampling) ? pijit_run_sampled(executable->entry, call)
+                                                   : executable->entry(call, inputs);
     Py_XDECREF(call->inspection);
     if (UNLIKELY(call->fp_kinds | call->spare_count | call->stream_count)) {
         pijit_drop_spares(call, 0);

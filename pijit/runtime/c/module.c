@@ -30,6 +30,7 @@ PyMODINIT_FUNC PyInit__native(void) {
         pijit_native_init(module) < 0 ||
         pijit_front_init(module) < 0 ||
         pijit_math_init(module) < 0 ||
+        pijit_stack_samples_init(module) < 0 ||
         pijit_pool_init(module) < 0)
         Py_CLEAR(module);
     return module;

@@ -346,6 +346,7 @@ static PyObject *counter_new(PyTypeObject *type, PyObject *args, PyObject *kwarg
 }
 
 static int counter_traverse(FunctionCounter *self, visitproc visit, void *arg) {
+    Py_VISIT(self->code);
     Py_VISIT(self->globals);
     Py_VISIT(self->on_hot);
     Py_VISIT(self->stand_in);

@@ -70,6 +70,10 @@ extern PyTypeObject pijit_ExitType, pijit_ExecutableType;
 /* Gives the result, an Exit, or NULL with an error set. */
 PyObject *pijit_run(PyObject *executable, Call *call, PyObject *const *inputs);
 
+/* Stands for a call of `entry` while `explain` samples some thread. */
+extern int pijit_is_sampling;
+PyObject *pijit_run_sampled(PyObject *(*entry)(Call *, PyObject *const *), Call *call);
+
 /* Lets generated code use a function or object by name. Gives -1 with an error set on failure. */
 int pijit_export(const char *name, void *address);
 
@@ -186,6 +190,7 @@ int pijit_take_interrupts(void);
 int pijit_native_init(PyObject *module);
 int pijit_front_init(PyObject *module);
 int pijit_math_init(PyObject *module);
+int pijit_stack_samples_init(PyObject *module);
 int pijit_pool_init(PyObject *module);
 
 #endif

@@ -1,61 +1,36 @@
-"""`pijit.explain`: makes one call on a private copy of the function, and reports on it."""
+"""`pijit.explain` and `pijit.profile`: they call a private copy of a function, and report on it."""
 
 from __future__ import annotations
 
-import contextlib
 import inspect
+import time
 import types
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from pijit import settings
 from pijit.api.jit import jit
-from pijit.bytecode.start import Start
-from pijit.capture.entry import Capture
-from pijit.driver import pipeline
-from pijit.driver.artifact import Estimate
+from pijit.deopt.resume import is_prelude
 from pijit.driver.dispatcher import Dispatcher
 from pijit.driver.function import Jit
 from pijit.driver.journal import Journal
-from pijit.driver.options import Options
-from pijit.driver.policy import Built, Policy
 from pijit.errors import Error, Location
 from pijit.fusion import KernelInfo
-from pijit.tools.explain.findings import Finding, Recompile
+from pijit.tools.explain.findings import Finding, Recompile, recompiles_in
 from pijit.tools.explain.output_shapes import actual_shapes, output_shapes
 from pijit.tools.explain.recording import Recording
 from pijit.tools.explain.report import Report
+from pijit.tools.explain.timing.charges import Accountant
+from pijit.tools.explain.timing.costs import Timing
+from pijit.tools.explain.timing.rounds import Rounds
+from pijit.tools.explain.timing.samples import Sampler, call
+from pijit.tools.explain.timing.whole_script import running_seconds
+from pijit.tools.explain.watching import Explaining, Watching
+from pijit.tools.units import counted
 
-
-class _Explaining(Policy):
-    """Goes on after a break where `fullgraph` would raise, so that every break is found."""
-
-    def __init__(self, options: Options, journal: Journal) -> None:
-        super().__init__(replace(options, fullgraph=False), journal)
-        self._always_builds = options.fullgraph
-        self.is_tiered, self.is_eager = self.is_tiered and not options.fullgraph, True
-        self._first: tuple[Any, Start, tuple[Any, ...]] | None = None
-
-    def admits(self, table: Any, start: Start, arguments: tuple[Any, ...]) -> bool:
-        self._first = self._first or (table, start, arguments)
-        return super().admits(table, start, arguments)
-
-    def repays(self, estimate: Estimate, start: Start) -> bool:
-        return self._always_builds or super().repays(estimate, start)
-
-    def skip(self, captured: Capture) -> Built:
-        pipeline.optimise(captured.graph, self.journal.watcher(captured))
-        return super().skip(captured)
-
-    def settle(self, dispatcher: Dispatcher) -> None:
-        """Compile, but do not run, what a second call would, with what the first has taught."""
-        first = self._first
-        if first and not (first[0].runs_in_cpython or dispatcher.variants.of(first[0])):
-            # The call may have changed its arguments, so that they break their declarations.
-            with contextlib.suppress(Error):
-                dispatcher.miss(*first)
-        self._first = None
+# Code has settled once it has run for so many seconds with no compile: longer if CPython runs a
+# part, which may yet get hot. After the last of these, it is taken as it is.
+_QUIET, _QUIET_IN_CPYTHON, _LONGEST = 0.25, 1.5, 30
 
 
 def _private_copy(function: Any) -> tuple[Jit[..., Any], tuple[Any, ...], Jit[..., Any] | None]:
@@ -80,42 +55,114 @@ def location_of(function: Jit[..., Any]) -> Location:
 def _history(journal: Journal) -> list[Finding | Recompile]:
     exits = [(event, n) for event, n in journal.events.items() if not event.reason.is_break]
     findings = [Finding(event.reason, event.where, event.detail, n) for event, n in exits]
-    return [*findings, *map(Recompile, journal.recompiles)]
+    return [*findings, *recompiles_in(journal)]
+
+
+class _Trial:
+    """A private copy of a function, with its arguments and a recording of its compiles."""
+
+    def __init__(
+        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], kind: type[Watching]
+    ) -> None:
+        self.function, bound, self._own = _private_copy(function)
+        private, self.args = self.function, (*bound, *args)
+        # A report is wanted even under a debugger or a coverage tool.
+        private.runs_under_tracers = True
+        self.recording, self._plan = Recording(private.__wrapped__.__code__, private._journal), None
+        self.dispatcher: Dispatcher | None = None
+        if private._options.parallel is None:
+            policy = kind(private._options, private._journal, self.recording)
+            self.dispatcher = private._dispatcher = Dispatcher(policy)
+        elif not private.runs_in_cpython:
+            from pijit.sharding import function as sharding
+
+            assert isinstance(private, sharding.Sharded)
+            self._plan = sharding.plan(private, *self.args, **kwargs)
+
+    def report(self, shapes: list[tuple[int, ...]]) -> Report:
+        report = Report(location_of(self.function), self.recording, self._plan is not None)
+        returns = [shapes for each in self.recording.graphs for shapes in each.returns]
+        report.output_shapes = output_shapes(returns, shapes)
+        report.earlier = _history(self._own._journal) if self._own else []
+        if plan := self._plan:
+            report.exchanges = list(plan.exchanges)
+            report.kernels = [
+                KernelInfo(each.text.rstrip(), set(), each.text.count(" = "), threaded=True)
+                for each in plan.segments
+            ]
+        if settings.disabled():
+            report.notes.append("PIJIT_DISABLE is set, so nothing was compiled.")
+        if self.function._options.fullgraph and report.breaks:
+            report.notes.append("With fullgraph=True, a call that reaches a break raises an error.")
+        return report
 
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
-    """Call a function once, compiled, and report what became of each line, and why.
+    """Call a function once, compiled, and report what became of each line, and its time.
 
     The function may be plain or decorated. A decorated one keeps its options, and its own compiled
     code and `stats()` are left as they were. An exception that the call raises is passed on.
     """
-    private, bound, own = _private_copy(function)
-    args, options, plan, policy = (*bound, *args), private._options, None, None
-    # A report is wanted even under a debugger or a coverage tool.
-    private.runs_under_tracers = True
-    recording = Recording(private._journal)
-    if options.parallel is None:
-        private._dispatcher = Dispatcher(policy := _Explaining(options, private._journal))
-    elif not private.runs_in_cpython:
-        from pijit.sharding import function as sharding
+    trial, sampler = _Trial(function, args, kwargs, Explaining), Sampler()
+    recording, dispatcher, began = trial.recording, trial.dispatcher, time.perf_counter()
+    shapes = actual_shapes(sampler.run(lambda: call(trial.function, trial.args, kwargs)))
+    seconds = time.perf_counter() - began - recording.compile_seconds - recording.own_seconds
+    if dispatcher is None:
+        return trial.report(shapes)
+    policy = dispatcher.policy
+    assert isinstance(policy, Explaining)
+    policy.settle(dispatcher)
+    report, charges = trial.report(shapes), Accountant([recording]).charges(sampler.samples)
+    seconds = running_seconds(charges) if sampler.samples else seconds
+    report.add_timing(Timing("This call took", seconds, recording.compile_seconds), charges)
+    if policy.is_built_only_to_show(dispatcher):
+        report.notes.append("pijit.jit would leave this function to CPython, as it gains little.")
+    report.notes.append("pijit.profile repeats the call, to time the settled code and its gain.")
+    return report
 
-        assert isinstance(private, sharding.Sharded)
-        plan = sharding.plan(private, *args, **kwargs)
-    actual = actual_shapes(private(*args, **kwargs))
-    if policy:
-        policy.settle(private._get_dispatcher())
-    report = Report(location_of(private), recording, plan is not None)
-    returns = [shapes for each in recording.graphs for shapes in each.returns]
-    report.output_shapes = output_shapes(returns, actual)
-    report.earlier = _history(own._journal) if own else []
-    if plan:
-        report.exchanges = list(plan.exchanges)
-        report.kernels = [
-            KernelInfo(each.text.rstrip(), set(), each.text.count(" = "), threaded=True)
-            for each in plan.segments
-        ]
-    if settings.disabled():
-        report.notes.append("PIJIT_DISABLE is set, so nothing was compiled.")
-    if options.fullgraph and report.breaks:
-        report.notes.append("With fullgraph=True, a call that reaches a break raises an error.")
+
+def _settle(trial: _Trial, kwargs: dict[str, Any]) -> tuple[Rounds, int, bool]:
+    """The rounds since the last compile, the number of all calls, and whether the code settled."""
+    assert trial.dispatcher
+    recording, monitor = trial.recording, trial.dispatcher.units.monitor
+    rounds, calls, began = Rounds(), 0, time.perf_counter()
+    runs = recording.runs()
+    while True:
+        compiles, work = recording.journal.stats.compiles, monitor.work
+        rounds.add(trial.function, trial.args, kwargs)
+        is_late = time.perf_counter() - began > _LONGEST
+        has_compiled = recording.journal.stats.compiles != compiles
+        is_quiet = rounds.elapsed >= (_QUIET if monitor.work == work else _QUIET_IN_CPYTHON)
+        if (is_late and calls) if has_compiled else (is_late or is_quiet):
+            recording.forget_idle(runs)
+            return rounds, calls + len(rounds.times), not has_compiled
+        if has_compiled:
+            rounds, calls, runs = Rounds(), calls + len(rounds.times), recording.runs()
+
+
+def profile(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
+    """Call a function many times, plain and compiled, and report as `explain` does on the code that
+    it settles into, with its gain.
+
+    Each call gets a deep copy of the arguments. Any other side effect happens in every call.
+    """
+    trial, plain = _Trial(function, args, kwargs, Watching), Rounds()
+    if trial.dispatcher is None:
+        raise Error("pijit.profile cannot time a sharded function; pijit.explain shows its plan")
+    original = trial.function.__wrapped__
+    has_plain_form = not is_prelude(original.__globals__)
+    if has_plain_form:
+        plain.add(original, trial.args, kwargs)
+    if len(plain.times) == 1 and plain.elapsed < _QUIET_IN_CPYTHON:
+        plain.add(original, trial.args, kwargs)  # the first call may have paid for imports
+    rounds, calls, has_settled = _settle(trial, kwargs)
+    report, accountant = trial.report(actual_shapes(rounds.result)), Accountant([trial.recording])
+    scope, compiling = "A settled call takes", trial.recording.compile_seconds
+    timing = Timing(scope, rounds.seconds, compiling, plain.seconds if plain.times else None, True)
+    plain_charges = accountant.charges(plain.samples)
+    report.add_timing(timing, accountant.charges(rounds.samples), plain_charges)
+    made = counted(calls + len(plain.times), "call")
+    report.notes.append(f"Measured over {made}, each on a copy of the arguments.")
+    if not has_settled:
+        report.notes.append(f"It was still being compiled after {_LONGEST} s.")
     return report

@@ -31,6 +31,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-k", default="", metavar="WORD", help="only functions or workloads whose name holds this")
     add("--html", type=Path, metavar="FILE", help="also write the reports as one page")
+    add(
+        "--profile",
+        action="store_true",
+        help="show the gain by a second run, without pijit: side effects happen twice",
+    )
     for name, summary in _EXTRAS.items():
         add(f"--{name}", action="store_true", help=f"also show {summary}")
     program.add_arguments(parser)
@@ -38,17 +43,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _explain(chosen: program.Program, options: argparse.Namespace, html: Path | None) -> int:
     # Imported before the script runs, whose folder may hold modules of the names that they need.
-    from pijit.tools.explain import page
+    from pijit.tools.explain import page, terminal
     from pijit.tools.explain.scripts import Observer
 
-    observer, process, status = Observer(chosen, options.k), os.getpid(), 0
+    observer, process, status = Observer(chosen, options.k, options.profile), os.getpid(), 0
+    try:
+        if options.profile:
+            observer.run_plain()
+    except Error as error:
+        print(f"pijit explain: {error}", file=sys.stderr)
     try:
         observer.run()
     finally:
         # A child that the script forked comes this way too.
-        reports = observer.reports() if os.getpid() == process else None
+        overview, reports = observer.reports() if os.getpid() == process else (None, None)
         try:
             output.escape_output()
+            if overview:
+                print()
+                terminal.show(terminal.rendered_overview(overview))
             for report in reports or ():
                 print()
                 report.show(**{name: getattr(options, name) for name in _EXTRAS})
@@ -57,7 +70,7 @@ def _explain(chosen: program.Program, options: argparse.Namespace, html: Path | 
             output.discard_output()
         try:
             if reports and html:
-                output.write(html, page.page(reports))
+                output.write(html, page.page(reports, overview))
         except Error as error:
             print(f"pijit explain: {error}", file=sys.stderr)
             status = 1

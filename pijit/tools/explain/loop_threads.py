@@ -22,6 +22,15 @@ class LoopInfo:
     def threaded(self) -> bool:
         return not self.cause
 
+    @property
+    def remedy(self) -> str:
+        """What the programmer could do to have threads share it, if anything."""
+        if "reassociate" in self.cause:
+            return "use pijit.prange or reassociate=True, if the order of its sum does not matter"
+        if self.cause.startswith("another iteration"):
+            return "use pijit.prange, if no iteration uses an element that another writes"
+        return ""
+
     def __str__(self) -> str:
         verdict = "threaded" if self.threaded else f"one thread, since {self.cause}"
         return f"{self.where.function}, line {self.where.line}: {verdict}"

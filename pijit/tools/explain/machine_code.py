@@ -85,6 +85,7 @@ def _assembly_rows(text: str, origins: list[frozenset[Location]]) -> list[Row]:
 
 def machine_stages(graph: Graph) -> list[Stage]:
     tagger = _Tagger()
+    graph.positions.clear()  # the stores that time the lines are no part of a normal run
     text = generate(graph, Target.host(), tagger).llvm
     origins = list(tagger.numbers)
     return [

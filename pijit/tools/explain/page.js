@@ -1,26 +1,40 @@
 // Choosing a source line, or anything that came of one, lights up both.
 "use strict";
 
-function reveal(panel) {
-  const first = panel && panel.querySelector(".lit");
-  if (!first) return;
-  const offset = first.getBoundingClientRect().top - panel.getBoundingClientRect().top;
-  if (offset < 0 || offset > panel.clientHeight - 40) panel.scrollTop += offset - 60;
+// Scrolls only the pane, and only if the element is out of its sight.
+function reveal(pane, element) {
+  if (!pane || !element) return;
+  const offset = element.getBoundingClientRect().top - pane.getBoundingClientRect().top;
+  if (offset < 0 || offset > pane.clientHeight - 40) pane.scrollTop += offset - pane.clientHeight / 3;
 }
 
 for (const article of document.querySelectorAll("article")) {
-  const tabs = [...article.querySelectorAll("[role=tab]")];
-  const panels = [...article.querySelectorAll("[role=tabpanel]")];
+  const all = (selector) => [...article.querySelectorAll(selector)];
+  const [tabs, lines, views] = ["[role=tab]", "[data-line]", ".view"].map(all);
+  const listings = article.querySelector(".listings");
 
-  function light(keys, scrolls) {
-    for (const each of article.querySelectorAll(".lit")) each.classList.remove("lit");
-    for (const key of keys) {
-      for (const each of article.querySelectorAll(`[data-line="${key}"], [data-at~="${key}"]`)) {
-        each.classList.add("lit");
-      }
+  // The source is one stop for the Tab key, and the arrows move within it.
+  function makeCurrent(line) {
+    for (const each of lines) each.tabIndex = each === line ? 0 : -1;
+  }
+
+  function revealProducts() {
+    for (const pane of all(".findings, .view").filter((each) => each.offsetParent)) {
+      reveal(pane, pane.querySelector(".lit"));
     }
-    tabs.forEach((tab, n) => tab.classList.toggle("holds", !!panels[n].querySelector(".lit")));
-    if (scrolls) reveal(panels.find((panel) => !panel.hidden));
+  }
+
+  function light(keys) {
+    for (const each of all(".lit")) each.classList.remove("lit");
+    for (const key of keys) {
+      for (const each of all(`[data-line="${key}"], [data-at~="${key}"]`)) each.classList.add("lit");
+    }
+  }
+
+  function showLine(line) {
+    if (!line) return;
+    makeCurrent(line);
+    reveal(listings, line);
   }
 
   function choose(target) {
@@ -28,21 +42,51 @@ for (const article of document.querySelectorAll("article")) {
     const line = target.closest("[data-line]");
     const product = target.closest("[data-at]");
     if (tab) {
-      tabs.forEach((each, n) => {
+      for (const each of tabs) {
         each.setAttribute("aria-selected", each === tab);
-        panels[n].hidden = each !== tab;
-      });
-      reveal(panels[tabs.indexOf(tab)]);
+        each.tabIndex = each === tab ? 0 : -1;
+        document.getElementById(each.getAttribute("aria-controls")).hidden = each !== tab;
+      }
+      revealProducts();
     } else if (line) {
-      const isAlone = article.querySelectorAll("[data-line].lit").length === 1;
-      light(isAlone && line.classList.contains("lit") ? [] : [line.dataset.line], true);
+      const isAlone = all("[data-line].lit").length === 1;
+      light(isAlone && line.classList.contains("lit") ? [] : [line.dataset.line]);
+      makeCurrent(line);
+      revealProducts();
     } else if (product) {
-      light(product.dataset.at.split(" "), false);
+      light(product.dataset.at.split(" "));
+      const first = listings.querySelector(".lit");
+      showLine(first);
+      first?.scrollIntoView({ block: "nearest" });
     }
   }
 
   article.addEventListener("click", (event) => choose(event.target));
-  article.addEventListener("keydown", (event) => {
-    if (event.key === "Enter" && event.target.dataset.line) choose(event.target);
+  article.addEventListener("change", (event) => {
+    views.forEach((view, n) => (view.hidden = n !== Number(event.target.value)));
+    revealProducts();
   });
+  article.addEventListener("keydown", (event) => {
+    const { target, key } = event;
+    const step = { ArrowLeft: -1, ArrowRight: 1 }[key];
+    const stride = { ArrowUp: -1, ArrowDown: 1 }[key];
+    if (step && tabs.includes(target)) {
+      const next = tabs.at((tabs.indexOf(target) + step) % tabs.length);
+      next.focus();
+      choose(next);
+    } else if (stride && lines.includes(target)) {
+      const next = lines[lines.indexOf(target) + stride] ?? target;
+      makeCurrent(next);
+      next.focus();
+    } else if ((key === "Enter" || key === " ") && target.matches("[data-line], [data-at]")) {
+      choose(target);
+    } else {
+      return;
+    }
+    event.preventDefault();
+  });
+
+  // The page opens with the costliest line in sight.
+  const costliest = article.querySelector(".entry:has(.figures)")?.dataset.at;
+  showLine(lines.find((line) => line.dataset.line === costliest) ?? lines[0]);
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from importlib import resources
@@ -9,11 +10,22 @@ from importlib import resources
 from pijit.errors import Location
 from pijit.fusion import describe
 from pijit.tools.explain.drawing import drawing
-from pijit.tools.explain.findings import Finding, Recompile, ReportData
+from pijit.tools.explain.findings import Entry, ReportData
 from pijit.tools.explain.machine_code import machine_stages
-from pijit.tools.explain.recording import Row, Stage
-from pijit.tools.explain.source import Line
-from pijit.tools.explain.terminal import kernel_title, place, short
+from pijit.tools.explain.recording import Compiled, Row, Stage
+from pijit.tools.explain.source import Line, Listing, text_of
+from pijit.tools.explain.timing.charges import Runner
+from pijit.tools.explain.timing.costs import Cost
+from pijit.tools.explain.timing.whole_script import Overview
+from pijit.tools.explain.wording import (
+    headlines,
+    kernel_title,
+    part_of,
+    place,
+    script_headlines,
+    short,
+)
+from pijit.tools.units import duration
 
 _TEMPLATE = """<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
@@ -29,11 +41,30 @@ def _section(title: str, items: Iterable[str]) -> str:
     return body and f"<h2>{escape(title)}</h2>{body}"
 
 
+def _paragraphs(texts: Iterable[object], kind: str = "") -> str:
+    start = f'<p class="{kind}">' if kind else "<p>"
+    return "".join(f"{start}{escape(str(text))}</p>" for text in texts)
+
+
+def _bar(parts: Iterable[tuple[Runner, float]]) -> str:
+    """Each part has its share of the bar's length."""
+    spans = (
+        f'<span class="by-{runner.name.lower()}" style="width:{share:.1%}" title="{runner.value}">'
+        "</span>"
+        for runner, share in parts
+        if share
+    )
+    return f'<div class="bar">{"".join(spans)}</div>'
+
+
 class _Writer:
     """An element's `data-at` lists the keys of the source lines that it came from."""
 
-    def __init__(self, report: ReportData) -> None:
-        self.report = report
+    def __init__(self, report: ReportData, number: int) -> None:
+        self.report, self.name = report, f"report-{number}"
+        self._timing = report.timing if report.timing and report.timing.shares else None
+        lines = self._timing.lines.values() if self._timing else ()
+        self._longest = max((line.seconds for line in lines), default=0)
         self._files: dict[str, int] = {}
 
     def _key(self, file: str, line: int) -> str:
@@ -43,36 +74,62 @@ class _Writer:
         keys = sorted({self._key(where.file, where.line) for where in origins if where})
         return f' data-at="{" ".join(keys)}"' if keys else ""
 
+    def _times(self, line: Line) -> str:
+        if not (timing := self._timing):
+            return ""
+        own = plain = bar = ""
+        if time := self.report.time_of(line):
+            plain = part_of(time.plain, timing.plain_seconds)
+            if own := part_of(time.seconds, timing.seconds):
+                bar = _bar((runner, time.of(runner) / self._longest) for runner in Runner)
+        cells = f'<td class="time">{own}</td><td class="length">{bar}</td>'
+        return f'<td class="time plain">{plain}</td>{cells}' if timing.plain_seconds else cells
+
     def _line(self, line: Line) -> str:
         marks = (f'<span class="{mark.name.lower()}">{mark.label}</span>' for mark in line.marks)
         return (
-            f'<tr data-line="{self._key(line.file, line.number)}" tabindex="0">'
-            f'<td class="number">{line.number}</td><td class="marks">{" ".join(marks)}</td>'
-            f"<td><code>{escape(line.text)}</code></td></tr>"
+            f'<tr data-line="{self._key(line.file, line.number)}" tabindex="-1">{self._times(line)}'
+            f'<td class="number">{line.number}</td><td><code>{escape(line.text)}</code></td>'
+            f'<td class="marks">{" ".join(marks)}</td></tr>'
         )
 
-    def _entry(self, item: Finding | Recompile) -> str:
-        advice = f"<br><i>try:</i> {escape(item.advice)}</p>"
-        if isinstance(item, Recompile):
-            return f"<p>{escape(item.cause)}{advice}"
-        start = f"<p{self._at([item.where])}><b>{escape(place(item.where))}</b>"
-        return f"{start} {escape(item.cause)}; {item.frequency}{advice}"
+    def _listing(self, listing: Listing) -> str:
+        head = ""
+        if self._timing:
+            plain = '<th class="time plain">plain</th>' if self._timing.plain_seconds else ""
+            head = f'<tr>{plain}<th class="time">time</th><td colspan="4"></td></tr>'
+        table = f'<table class="source">{head}{"".join(map(self._line, listing.lines))}</table>'
+        title = f"{escape(listing.name)} <small>{escape(short(listing.file))}</small>"
+        return f"<h2>{title}</h2>{table}"
+
+    def _item(self, where: Location | None, body: str) -> str:
+        """One that has a line can be chosen with the keyboard."""
+        keyboard = ' tabindex="0" role="button"' if where else ""
+        return f'<div class="entry"{self._at([where])}{keyboard}>{body}</div>'
+
+    def _entry(self, entry: Entry, start: str = "") -> str:
+        if where := entry.where:
+            name = escape(f"{os.path.basename(where.file)}:{where.line}")
+            start += f'<b title="{escape(place(where))}">{name}</b> '
+        remark = f"; {entry.remark}" if entry.remark else ""
+        advice = f"<br><i>try:</i> {escape(entry.advice)}" if entry.advice else ""
+        return self._item(where, start + escape(entry.cause + remark) + advice)
+
+    def _cost(self, cost: Cost) -> str:
+        figures = f"<b>{cost.share:.0%}</b><span>{duration(cost.seconds, 2)}</span>"
+        start = f'<div class="figures">{figures}{_bar([(cost.runner, cost.share)])}</div>'
+        return self._entry(Entry(cost.where, cost.cause, "", cost.advice), start)
 
     def _findings(self) -> Iterator[str]:
         report = self.report
-        yield from (f'<p class="note">{escape(note)}</p>' for note in report.notes)
-        for listing in report.listings:
-            table = f'<table class="source">{"".join(map(self._line, listing.lines))}</table>'
-            yield _section(f"{listing.name}, in {short(listing.file)}", [table])
-        yield _section("Graph breaks", map(self._entry, report.breaks))
-        yield _section("Side exits", map(self._entry, report.side_exits))
-        yield _section("Recompiles", map(self._entry, report.recompiles))
-        yield _section("In earlier calls", map(self._entry, report.earlier))
-        loops = (f"<p{self._at([e.where])}>{escape(str(e))}</p>" for e in report.loops)
-        yield _section("Loops", loops)
-        exchanges = (f"<p{self._at([e.where])}>{escape(str(e))}</p>" for e in report.exchanges)
+        yield _section("Where the time goes", map(self._cost, report.costs))
+        for title, entries in report.sections().items():
+            yield _section(title, map(self._entry, entries))
+        yield _section("Loops", (self._item(e.where, escape(str(e))) for e in report.loops))
+        exchanges = (self._item(e.where, escape(str(e))) for e in report.exchanges)
         yield _section("Exchanges between shards", exchanges)
-        yield _section("Output shapes", (f"<p>{escape(str(s))}</p>" for s in report.output_shapes))
+        yield _section("Output shapes", [_paragraphs(report.output_shapes)])
+        yield _section("Notes", [_paragraphs((report.summary, *report.notes))])
 
     def _code(self, rows: Iterable[Row]) -> str:
         lines = "".join(f"<div{self._at(row.origins)}>{escape(row.text)}</div>" for row in rows)
@@ -92,18 +149,18 @@ class _Writer:
                 yield drawing(compiled.graph, first, self._at)
                 first += len(describe(compiled.graph))
 
-    def _stages(self) -> Iterator[tuple[str, str]]:
-        for number, compiled in enumerate(self.report.graphs, 1):
-            suffix = f" ({number})" if len(self.report.graphs) > 1 else ""
-            machine = machine_stages(compiled.graph) if compiled.is_scheduled else []
-            before = Stage("", [])
-            for stage in (*compiled.stages, *machine):
-                is_same = stage.rows == before.rows
-                unchanged = f'<p class="same">{escape(stage.name)} changed nothing.</p>'
-                yield stage.name + suffix, (unchanged if is_same else "") + self._code(stage.rows)
-                before = stage
+    def _stages(self, compiled: Compiled) -> Iterator[tuple[str, str]]:
+        """A pass that changed nothing has no text."""
+        before = Stage("", [])
+        machine = machine_stages(compiled.graph) if compiled.is_scheduled else []
+        for stage in (*compiled.stages, *machine):
+            if stage.rows == before.rows:
+                yield f"{stage.name} (no change)", ""
+            else:
+                yield stage.name, self._code(stage.rows)
+            before = stage
 
-    def _panels(self) -> Iterator[tuple[str, str]]:
+    def _overviews(self) -> Iterator[tuple[str, str]]:
         report, kernels = self.report, []
         for number, kernel in enumerate(report.kernels, 1):
             text = f"# kernel {number}: {kernel_title(kernel)}\n{kernel.text}"
@@ -115,31 +172,84 @@ class _Writer:
         for name, pairs in (("facts", facts), ("shapes", list(report.shapes.items()))):
             yield name, self._code(Row(f"{place(w)}  {text}", frozenset([w])) for w, text in pairs)
         yield "nodes", self._nodes()
-        yield from self._stages()
+
+    def _compiler(self) -> str:
+        groups = [("All graphs", [(name, body) for name, body in self._overviews() if body])]
+        for each in self.report.graphs:
+            start = f", from line {each.lines[0].line}" if each.lines else ""
+            groups.append((f"Stages of {each.graph.name}{start}", list(self._stages(each))))
+        menu, views = "", list[str]()
+        for title, members in groups:
+            menu += f'<optgroup label="{escape(title)}">'
+            for name, body in members:
+                choice = f'value="{len(views)}"' if body else "disabled"
+                menu += f"<option {choice}>{escape(name)}</option>"
+                if body:
+                    views.append(
+                        f'<div class="view" tabindex="0"{" hidden" * bool(views)}>{body}</div>'
+                    )
+            menu += "</optgroup>"
+        if not views:
+            return "<p>Nothing was compiled.</p>"
+        hint = '<span class="hint">Choose a source line to light up what came of it.</span>'
+        chooser = f'<label>Show <select autocomplete="off">{menu}</select></label>'
+        return f'<div class="chooser">{chooser}{hint}</div>{"".join(views)}'
+
+    def _header(self) -> str:
+        sentences, legend = headlines(self.report.timing), ""
+        if self._timing:
+            shares = self._timing.shares.items()
+            keys = (
+                f'<span><span class="key by-{runner.name.lower()}"></span>'
+                f"{runner.value} {share:.0%}</span>"
+                for runner, share in shares
+            )
+            sentences, legend = sentences[:-1], f'<div class="legend">{"".join(keys)}</div>'
+            legend = f'<div class="split">{_bar(shares)}{legend}</div>'
+        text = escape(" ".join(sentences) or self.report.summary)
+        return f"<header><h1>{escape(self.report.name)}</h1><p>{text}</p>{legend}</header>"
 
     def article(self) -> str:
-        tabs: list[str] = []
-        panels: list[str] = []
-        for name, body in self._panels():
-            if body:
-                kind = ' class="same"' if body.startswith('<p class="same"') else ""
-                chosen = f'aria-selected="{str(not tabs).lower()}"'
-                tabs.append(f'<button role="tab" {chosen}{kind}>{escape(name)}</button>')
-                hidden = " hidden" if panels else ""
-                panels.append(f'<div role="tabpanel"{hidden}>{body}</div>')
-        heading = f"<h1>{escape(self.report.name)}</h1><p>{self.report.summary}</p>"
-        hint = '<p class="hint">Choose a line to light up what came of it.</p>' if tabs else ""
+        source = "".join(map(self._listing, self.report.listings))
+        tabs = panels = ""
+        for title, body in (
+            ("Findings", "".join(self._findings())),
+            ("Compiler", self._compiler()),
+        ):
+            name, is_first = f"{self.name}-{title.lower()}", not tabs
+            state = f'aria-selected="{str(is_first).lower()}" tabindex="{0 if is_first else -1}"'
+            tabs += f'<button role="tab" aria-controls="{name}" {state}>{title}</button>'
+            traits = f'id="{name}" class="{title.lower()}" aria-label="{title}"'
+            panels += f'<div role="tabpanel" {traits}{"" if is_first else " hidden"}>{body}</div>'
         return (
-            f"<article><header>{heading}{hint}</header><main>{''.join(self._findings())}</main>"
-            f'<aside><nav role="tablist">{"".join(tabs)}</nav>{"".join(panels)}</aside></article>'
+            f'<article id="{self.name}">{self._header()}'
+            f'<section class="listings" aria-label="Source">{source}</section>'
+            f'<aside><div role="tablist">{tabs}</div>{panels}</aside></article>'
         )
 
 
-def page(reports: Sequence[ReportData]) -> str:
+def _contents(reports: Sequence[ReportData], overview: Overview | None) -> str:
+    """What a script's page begins with."""
+    text = ""
+    if overview:
+        text = f"<b>{escape(overview.name)}</b> {escape(' '.join(script_headlines(overview)))}"
+        for where, seconds in overview.lines:
+            line = f"<b>{escape(place(where))}</b> <code>{escape(text_of(where))}</code>"
+            text += f"<br>{duration(seconds, 2)} in {line}"
+    links = (
+        f'<a href="#report-{number}">{escape(report.name)}</a>'
+        for number, report in enumerate(reports if len(reports) > 1 else ())
+    )
+    body = "".join(f"<p>{part}</p>" for part in (text, " ".join(links)) if part)
+    return body and f"<nav>{body}</nav>"
+
+
+def page(reports: Sequence[ReportData], overview: Overview | None = None) -> str:
     folder = resources.files(__package__)
+    articles = (_Writer(report, number).article() for number, report in enumerate(reports))
     return _TEMPLATE.format(
         title=escape("pijit: " + ", ".join(report.name for report in reports)),
         style=(folder / "page.css").read_text(encoding="utf-8"),
         script=(folder / "page.js").read_text(encoding="utf-8"),
-        body="".join(_Writer(report).article() for report in reports),
+        body=f"{_contents(reports, overview)}<main>{''.join(articles)}</main>",
     )

@@ -24,7 +24,7 @@ class Report(ReportData):
         """Print in colour, with the guards, ConstantInfo, symbolic shapes, IR or nodes if asked."""
         from pijit.tools.explain import terminal
 
-        terminal.show(self, terminal.Extras(guards, facts, shapes, ir, nodes))
+        terminal.show(terminal.rendered(self, terminal.Extras(guards, facts, shapes, ir, nodes)))
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
         """One page that needs no other file. It is also written to `path`, if that is given."""
@@ -38,7 +38,7 @@ class Report(ReportData):
     def __repr__(self) -> str:
         from pijit.tools.explain import terminal
 
-        return terminal.plain_text(self, terminal.Extras())
+        return terminal.plain_text(self.__rich__())
 
     def __rich__(self) -> Any:
         from pijit.tools.explain import terminal
@@ -48,4 +48,4 @@ class Report(ReportData):
     def _repr_html_(self) -> str:
         from pijit.tools.explain import terminal
 
-        return terminal.notebook_html(self)
+        return terminal.notebook_html(self.__rich__())

@@ -34,6 +34,10 @@ class Listing:
     lines: list[Line]
 
 
+def text_of(where: Location) -> str:
+    return linecache.getline(where.file, where.line).strip()
+
+
 def _span(node: _Definition) -> range:
     first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
     return range(first, (node.end_lineno or node.lineno) + 1)
@@ -91,9 +95,10 @@ def listings(marks: Marks, uncaptured: Mark) -> list[Listing]:
         body = min(statements, default=0) if has_heading else 0
         texts = [linecache.getline(file, number).rstrip().expandtabs() for number in numbers]
         texts = textwrap.dedent("\n".join(texts)).split("\n")
-        lines = []
+        is_compiled = any(by_line.get((file, number), set()) - {Mark.PYTHON} for number in numbers)
+        unmarked, lines = {uncaptured if is_compiled else Mark.PYTHON}, []
         for number, text in zip(numbers, texts, strict=True):
-            found = by_line.get((file, number)) or ({uncaptured} if number in statements else set())
+            found = by_line.get((file, number)) or (unmarked if number in statements else set())
             shown = () if number < body else ordered(found)
             lines.append(Line(file, number, text if node or text else "(no source)", shown))
         made.append(Listing(_name(node) if node else places[0].function, file, lines))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -12,11 +11,18 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from pijit.errors import Location
-from pijit.fusion import KernelInfo
-from pijit.tools.explain.findings import Finding, Recompile, ReportData
-from pijit.tools.explain.source import Listing
-from pijit.tools.units import counted
+from pijit.tools.explain.findings import Entry, ReportData
+from pijit.tools.explain.source import Listing, text_of
+from pijit.tools.explain.timing.whole_script import Overview
+from pijit.tools.explain.wording import (
+    headlines,
+    kernel_title,
+    part_of,
+    place,
+    script_headlines,
+    short,
+)
+from pijit.tools.units import duration
 
 # Wide enough that printed text is never wrapped, and so can be searched.
 _UNWRAPPED = 10_000
@@ -34,28 +40,13 @@ class Extras:
     nodes: bool = False
 
 
-def short(file: str) -> str:
-    """A path from the working folder, if the file is under it."""
-    return file.removeprefix(os.getcwd() + os.sep)
-
-
-def place(where: Location | None) -> str:
-    return f"{short(where.file)}:{where.line}" if where else "?"
-
-
-def kernel_title(kernel: KernelInfo) -> str:
-    lines = sorted({where.line for where in kernel.lines})
-    parts = [counted(kernel.operations, "operation")]
-    if lines:
-        parts.append(f"{'lines' if len(lines) > 1 else 'line'} {', '.join(map(str, lines))}")
-    if kernel.threaded:
-        parts.append("threaded")
-    return "; ".join(parts)
-
-
 def _source(report: ReportData, listing: Listing, extras: Extras) -> Table:
+    timing = report.timing if report.timing and report.timing.shares else None
+    titles = ["time", "plain"][: 1 + bool(timing.plain_seconds)] if timing else []
     table = Table.grid(padding=(0, 2))
     table.add_column(justify="right", style="dim", no_wrap=True)
+    for style in ("bold", "dim")[: len(titles)]:
+        table.add_column(justify="right", style=style, no_wrap=True)
     table.add_column(no_wrap=True)
     table.add_column(overflow="fold")
     asides: dict[tuple[str, int], list[str]] = {}
@@ -65,22 +56,36 @@ def _source(report: ReportData, listing: Listing, extras: Extras) -> Table:
     for where, shape in report.shapes.items() if extras.shapes else ():
         asides.setdefault((where.file, where.line), []).append(f"array: {shape}")
     for line in listing.lines:
+        times = titles if line is listing.lines[0] else [""] * len(titles)
+        if timing and (time := report.time_of(line)):
+            own = [part_of(time.seconds, timing.seconds), part_of(time.plain, timing.plain_seconds)]
+            times = own[: len(titles)] if any(own) else times
         marks = Text(", ").join(Text(mark.label, mark.colour) for mark in line.marks)
-        table.add_row(str(line.number), marks, Text(line.text))
+        table.add_row(str(line.number), *times, marks, Text(line.text))
         indent = " " * (len(line.text) - len(line.text.lstrip()) + 2)
         for aside in dict.fromkeys(asides.get((line.file, line.number), ())):
-            table.add_row("", "", Text(f"{indent}# {aside}", "dim"))
+            table.add_row(*[""] * (2 + len(titles)), Text(f"{indent}# {aside}", "dim"))
     return table
 
 
-def _entries(items: Iterable[Finding | Recompile]) -> Iterator[RenderableType]:
-    for item in items:
-        if isinstance(item, Finding):
-            start, end = (f"{place(item.where)}: ", "bold"), (f"; {item.frequency}", "dim")
-            yield Text.assemble(start, item.cause, end)
-        else:
-            yield Text(item.cause)
-        yield Text.assemble(("  try: ", "green"), item.advice)
+def _ranking(rows: Iterable[tuple[float, float, Entry]]) -> list[Table]:
+    """Each row has its share of the time, and its seconds."""
+    table = Table.grid(padding=(0, 2))
+    table.add_column(justify="right", style="bold", no_wrap=True)
+    table.add_column(justify="right", no_wrap=True)
+    table.add_column(overflow="fold")
+    for share, seconds, entry in rows:
+        table.add_row(f"{share:.0%}", duration(seconds, 2), Text("\n").join(_entries([entry])))
+    return [table] if table.row_count else []
+
+
+def _entries(entries: Iterable[Entry]) -> Iterator[Text]:
+    for entry in entries:
+        start = f"{place(entry.where)}: " if entry.where else ""
+        end = f"; {entry.remark}" if entry.remark else ""
+        yield Text.assemble((start, "bold"), entry.cause, (end, "dim"))
+        if entry.advice:
+            yield Text.assemble(("  try: ", "green"), entry.advice)
 
 
 def _kernels(report: ReportData, extras: Extras) -> Iterator[RenderableType]:
@@ -101,16 +106,16 @@ def _nodes(report: ReportData) -> Table:
     return table
 
 
+def _indented(items: Iterable[RenderableType]) -> Padding:
+    return Padding(Group(*items), (0, 0, 0, 2), expand=False)
+
+
 def rendered(report: ReportData, extras: Extras) -> Group:
+    costs = ((c.share, c.seconds, Entry(c.where, c.cause, "", c.advice)) for c in report.costs)
     sections: list[tuple[str, Iterable[RenderableType]]] = [
-        (f"{each.name}, in {short(each.file)}", [_source(report, each, extras)])
-        for each in report.listings
-    ]
-    sections += [
-        ("Graph breaks", _entries(report.breaks)),
-        ("Side exits", _entries(report.side_exits)),
-        ("Recompiles", _entries(report.recompiles)),
-        ("In earlier calls", _entries(report.earlier)),
+        ("Where the time goes", _ranking(costs)),
+        *((f"{e.name}, in {short(e.file)}", [_source(report, e, extras)]) for e in report.listings),
+        *((title, _entries(entries)) for title, entries in report.sections().items()),
         ("Kernels", _kernels(report, extras)),
         ("Loops", [Text(str(each)) for each in report.loops]),
         ("Exchanges between shards", [Text(str(each)) for each in report.exchanges]),
@@ -120,30 +125,39 @@ def rendered(report: ReportData, extras: Extras) -> Group:
         ("IR", [Text(report.ir.rstrip())] if extras.ir and report.ir else ()),
     ]
     parts: list[RenderableType] = [Text.assemble((report.name, "bold"), ": ", report.summary)]
+    parts += map(Text, headlines(report.timing))
     parts += [Text(note, "yellow") for note in report.notes]
     for title, body in sections:
         if items := list(body):
-            indented = Padding(Group(*items), (0, 0, 0, 2), expand=False)
-            parts += [Text(), Text(title, "bold underline"), indented]
+            parts += [Text(), Text(title, "bold underline"), _indented(items)]
     return Group(*parts)
 
 
-def plain_text(report: ReportData, extras: Extras) -> str:
+def rendered_overview(overview: Overview) -> Group:
+    rows = (
+        (seconds / overview.seconds, seconds, Entry(where, text_of(where), "", ""))
+        for where, seconds in overview.lines
+    )
+    lines = map(Text, script_headlines(overview))
+    return Group(Text(overview.name, "bold"), *lines, _indented(_ranking(rows)))
+
+
+def plain_text(content: Group) -> str:
     file = io.StringIO()
     console = Console(file=file, width=_UNWRAPPED, color_system=None, force_jupyter=False)
-    console.print(rendered(report, extras))
+    console.print(content)
     return "\n".join(line.rstrip() for line in file.getvalue().splitlines())
 
 
-def notebook_html(report: ReportData) -> str:
+def notebook_html(content: Group) -> str:
     console = Console(file=io.StringIO(), width=_NOTEBOOK_WIDTH, record=True, force_jupyter=False)
-    console.print(rendered(report, Extras()))
+    console.print(content)
     return console.export_html(inline_styles=True, code_format=_NOTEBOOK)
 
 
-def show(report: ReportData, extras: Extras) -> None:
+def show(content: Group) -> None:
     console = Console()
     if console.is_terminal or console.is_jupyter:
-        console.print(rendered(report, extras))
+        console.print(content)
     else:
-        print(plain_text(report, extras))
+        print(plain_text(content))

@@ -1,0 +1,1 @@
+"""Where the time goes: samples of a running program, charged to its lines and to their causes."""

@@ -1,0 +1,198 @@
+"""Adds charges up into the time of each line, and into a ranked list of causes with advice."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from pijit.driver.journal import Event
+from pijit.errors import Location, Reason
+from pijit.tools.explain.loop_threads import LoopInfo
+from pijit.tools.explain.timing.charges import Cause, Charge, Kind, Runner
+
+# Fewer samples than this say little, and a smaller share of the time is not worth a mention.
+FEWEST_SAMPLES, LEAST_SHARE = 20, 0.02
+
+Charges = Iterable[tuple[Charge, float]]
+
+# The cause, and what to try.
+_WORDS = {
+    Kind.NATIVE: ("native code, of which this line takes the most", ""),
+    Kind.ROUTINE: (
+        "NumPy's or SciPy's own code ({subject}), which takes as long as without pijit",
+        "call it less often, or on less data",
+    ),
+    Kind.BUILTIN: (
+        "Python's own code ({subject}), on objects that pijit does not hold as machine values",
+        "use numbers, tuples of numbers or arrays here, in place of strings and other objects",
+    ),
+    Kind.GENERATOR: (
+        "CPython runs the generator {subject}, with the small functions that it calls",
+        "have it fill a list, or write its loop where the items are used",
+    ),
+    Kind.NO_GAIN: (
+        "CPython runs {subject}, since native code would save too little of its time",
+        "",
+    ),
+    Kind.WAITING: (
+        "CPython runs {subject}, which has not yet run for long enough to repay a compile",
+        "",
+    ),
+    Kind.WARM_UP: ("CPython ran these lines until they were compiled, which happens once", ""),
+    Kind.HANDOVER: ("going from native code to CPython and back", ""),
+    Kind.ENTRY: (
+        "the call itself, and the check of its arguments",
+        "decorate the caller, so that its loop is compiled too",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The time that one cause takes, and its `share` of the whole. There may be no `advice`."""
+
+    seconds: float
+    share: float
+    where: Location | None
+    cause: str
+    advice: str
+    runner: Runner = field(repr=False)
+    event: Event | None = field(default=None, repr=False)
+
+
+@dataclass
+class LineTime:
+    """The seconds of one line. Lines that were fused share their time equally."""
+
+    where: Location
+    native: float = 0
+    library: float = 0
+    python: float = 0
+    plain: float = 0
+
+    @property
+    def seconds(self) -> float:
+        return self.native + self.library + self.python
+
+    def of(self, runner: Runner) -> float:
+        return float(getattr(self, runner.name.lower()))
+
+
+@dataclass
+class Timing:
+    """The `seconds` of one call or of all a script's calls, as `scope` says, without compiling.
+
+    `lines` and `costs` are empty if there were too few samples.
+    """
+
+    scope: str
+    seconds: float
+    compile_seconds: float
+    plain_seconds: float | None = None
+    is_per_call: bool = False
+    lines: dict[tuple[str, int], LineTime] = field(default_factory=dict)
+    costs: list[Cost] = field(default_factory=list)
+    shares: dict[Runner, float] = field(default_factory=dict)
+
+    @property
+    def gain(self) -> float | None:
+        return self.plain_seconds / self.seconds if self.plain_seconds and self.seconds else None
+
+    @property
+    def calls_to_repay(self) -> int | None:
+        """How many calls save as much time as the compile took, if there is a clear gain."""
+        if not (
+            self.is_per_call and self.plain_seconds and self.plain_seconds > 1.1 * self.seconds
+        ):
+            return None
+        return int(self.compile_seconds / (self.plain_seconds - self.seconds)) + 1
+
+    def add_charges(
+        self, charges: Charges, loops: Sequence[LoopInfo], exits: Sequence[Event]
+    ) -> None:
+        """They are scaled to the whole. `exits` are those that were taken, commonest first."""
+        if not (scaled := _scaled(charges, self.seconds)):
+            return
+        self.shares = dict.fromkeys(Runner, 0.0)
+        by_cause = collections.defaultdict[Cause, dict[Charge, float]](dict)
+        for charge, seconds in scaled.items():
+            cause, runner = charge.cause, charge.runner.name.lower()
+            if cause.kind is Kind.HANDOVER and exits:
+                cause = Cause(Kind.EVENT, exits[0].where, event=exits[0])
+            by_cause[cause][charge] = seconds
+            self.shares[charge.runner] += seconds / self.seconds
+            for line in map(self._line, charge.lines):
+                setattr(line, runner, line.of(charge.runner) + seconds / len(charge.lines))
+        costs = (_cost(cause, parts, self.seconds, loops) for cause, parts in by_cause.items())
+        self.costs = sorted((c for c in costs if c.share >= LEAST_SHARE), key=lambda c: -c.seconds)
+
+    def add_plain(self, charges: Charges) -> None:
+        for charge, seconds in _scaled(charges, self.plain_seconds or 0).items():
+            for line in map(self._line, charge.lines if self.shares else ()):
+                line.plain += seconds / len(charge.lines)
+
+    def _line(self, where: Location) -> LineTime:
+        return self.lines.setdefault((where.file, where.line), LineTime(where))
+
+
+def is_running(charge: Charge) -> bool:
+    return charge.cause.kind not in (Kind.COMPILE, Kind.RECORDING)
+
+
+def _scaled(charges: Charges, total: float) -> dict[Charge, float]:
+    kept = [(charge, seconds) for charge, seconds in charges if is_running(charge)]
+    if len(kept) < FEWEST_SAMPLES or total <= 0:
+        return {}
+    scale, sums = total / sum(seconds for _, seconds in kept), dict[Charge, float]()
+    for charge, seconds in kept:
+        sums[charge] = sums.get(charge, 0) + seconds * scale
+    return sums
+
+
+def _hottest_line(parts: dict[Charge, float]) -> Location | None:
+    lines = collections.defaultdict[Location, float](float)
+    for charge, seconds in parts.items():
+        for where in charge.lines:
+            lines[where] += seconds / len(charge.lines)
+    return max(lines, key=lines.__getitem__, default=None)
+
+
+def _cost(
+    cause: Cause, parts: dict[Charge, float], total: float, loops: Sequence[LoopInfo]
+) -> Cost:
+    seconds, largest = sum(parts.values()), max(parts, key=parts.__getitem__)
+    where = cause.where or _hottest_line(parts)
+    if event := cause.event:
+        words, advice = event.cause, event.reason.advice
+    else:
+        words, advice = _WORDS[cause.kind]
+        words = words.format(subject=cause.subject)
+    cost = Cost(seconds, seconds / total, where, words, advice, largest.runner, event)
+    if cause.kind is Kind.NATIVE:
+        return _with_threads(cost, parts, loops)
+    if event and event.reason is Reason.OPAQUE:
+        return _with_library(cost, parts)
+    return cost
+
+
+def _with_threads(cost: Cost, parts: dict[Charge, float], loops: Sequence[LoopInfo]) -> Cost:
+    """Say so if most of the time is in a loop that the programmer could give to threads."""
+    for loop in loops:
+        inside = sum(seconds for charge, seconds in parts.items() if loop.where in charge.loops)
+        if loop.remedy and inside > cost.seconds / 2:
+            words = f"{cost.cause}; the loop at line {loop.where.line} has one thread"
+            return replace(cost, cause=words, advice=loop.remedy)
+    return cost
+
+
+def _with_library(cost: Cost, parts: dict[Charge, float]) -> Cost:
+    """Moving a call gains nothing if its time is the library's own."""
+    libraries = collections.defaultdict[str, float](float)
+    for charge, seconds in parts.items():
+        libraries[charge.within] += seconds
+    name = max(libraries, key=libraries.__getitem__)
+    if not name:
+        return cost
+    advice = "call it less often, as by one call on a whole array, or write its formula out"
+    return replace(cost, cause=f"{cost.cause}, mostly inside {name}", advice=advice)
