@@ -84,7 +84,7 @@ class Reason(enum.Enum):
     INDIVISIBLE = "the call cannot be sharded, and runs in one piece", "use whole-array operations"
 
     # Graph breaks: pijit does not compile this code.
-    OPAQUE = "Python code that pijit cannot see into", "move it out of the hot loop", True
+    OPAQUE = "Python code that pijit cannot see into", "keep it out of the hottest code", True
     FRAME = "the code looks at its own frame", "move it to a function of its own", True
     UNSUPPORTED = "pijit does not compile this", "move it to a function of its own", True
     LIMIT = "a limit of the compiler was reached", "split the function", True

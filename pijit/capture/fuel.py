@@ -24,6 +24,8 @@ _OF_FIRST_VISITS = 0.6
 # A callee with no loop and so few instructions costs less to inline than to call.
 _SMALL_CALLEE = 60
 
+TOO_LARGE = "with all that it calls, it would take too long to compile in one piece"
+
 
 class Work:
     """What takes time beside instructions, in steps. One instruction is one step."""
@@ -61,10 +63,10 @@ class Fuel:
         self._interpreted += 1
         self._reached.add(context)
         self.is_low |= self._exceeds(*_BEFORE_LOW_FUEL)
-        if self.steps - _OF_FIRST_VISITS * len(self._reached) > self.most_steps or self._exceeds(
-            *_BEFORE_GIVING_UP
-        ):
-            return f"{self.steps:.0f} steps to interpret {len(self._reached)} instructions"
+        if self._exceeds(*_BEFORE_GIVING_UP):
+            return "too many combinations of types, or of unrolled iterations"
+        if self.steps - _OF_FIRST_VISITS * len(self._reached) > self.most_steps:
+            return TOO_LARGE
         return None
 
     def charge(self, each: float, count: int = 1) -> None:

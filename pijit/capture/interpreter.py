@@ -26,6 +26,7 @@ from dataclasses import replace
 
 from pijit.bytecode.cfg import Region, flow
 from pijit.bytecode.instructions import Instruction, Opcode
+from pijit.bytecode.phrases import construct_phrase
 from pijit.capture import intrinsics, opcodes  # noqa: F401
 from pijit.capture.calls.inlining import Invoke, call_context
 from pijit.capture.calls.python_calls import recheck
@@ -240,7 +241,7 @@ class _Walk:
                 held.release_dropped(_passed_on(outcome), step.opcode is Opcode.RETURN)
             self._record(step, before)
             return outcome
-        raise Deoptimise(Reason.UNSUPPORTED, attempt.refusal or f"this use of {step.opcode.name}")
+        raise Deoptimise(Reason.UNSUPPORTED, attempt.refusal or construct_phrase(step.opcode))
 
     def _record(self, step: Instruction, before: list[ValueNode]) -> None:
         """Add the instruction to the ValueNode graph. Its inputs are the slots that it replaced."""

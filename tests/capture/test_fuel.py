@@ -79,7 +79,7 @@ def test_a_capture_that_goes_on_repeating_itself_is_given_up(monkeypatch):
     monkeypatch.setattr(fuel, "_BEFORE_GIVING_UP", (2, 0))
     monkeypatch.setattr(policy.Policy, "uses_cache", False)
     compiles, report = limits_met(shifting)
-    assert not compiles and "steps to interpret" in report
+    assert not compiles and "too many combinations of types" in report
 
 
 def test_calls_that_multiply_stop_being_inlined(monkeypatch):

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pijit.bytecode.instructions import Opcode
+from pijit.bytecode.phrases import operator_phrase
 from pijit.capture.guards.class_lookup import is_mutable_class
 from pijit.capture.observable.frame_readers import chain_of, expect_reader, site_of
 from pijit.capture.state import ENTRIES, ITEMS, OWNERS, WORLD
@@ -57,7 +58,11 @@ class Trust(enum.Flag):
     OPAQUE = WARNS | WRITES | RUNS_ANYTHING
 
 
-def describe(t: Tracer, callee: ValueNode) -> str:
+def describe(t: Tracer, callee: ValueNode, args: Arguments = ()) -> str:
+    if isinstance(callee, Constant) and (phrase := operator_phrase(callee.info.value)):
+        classes = dict.fromkeys(t.state.class_of(node) for node in args)
+        names = [cls.__name__ if cls else "an object of unknown class" for cls in classes]
+        return f"{phrase} on {' and '.join(names)}" if names else phrase
     cls = t.state.class_of(callee)
     is_named = isinstance(callee, Constant) or cls is types.BuiltinFunctionType
     name = getattr(t.inputs.example_of(callee), "__name__", None) if is_named else None
@@ -113,7 +118,7 @@ def call_python(
     spreads: bool = False,
 ) -> Pending:
     """If the call `spreads`, its `args` are a sequence, and a dict of keywords or None."""
-    is_opaque, detail = Trust.RUNS_ANYTHING in trust, describe(t, callee)
+    is_opaque, detail = Trust.RUNS_ANYTHING in trust, describe(t, callee, args)
     kwargs = kwargs or {}
     if is_opaque:
         _refuse_repeated_output(t, callee)

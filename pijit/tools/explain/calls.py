@@ -14,6 +14,7 @@ from pijit.deopt.resume import is_prelude
 from pijit.driver.dispatcher import Dispatcher
 from pijit.driver.function import Jit
 from pijit.driver.journal import Journal
+from pijit.driver.tiering.budget import HORIZON
 from pijit.errors import Error, Location
 from pijit.fusion import KernelInfo
 from pijit.tools.explain.findings import Finding, Recompile, recompiles_in
@@ -28,9 +29,9 @@ from pijit.tools.explain.timing.whole_script import running_seconds
 from pijit.tools.explain.watching import Explaining, Watching
 from pijit.tools.units import counted
 
-# Code has settled once it has run for so many seconds with no compile: longer if CPython runs a
-# part, which may yet get hot. After the last of these, it is taken as it is.
-_QUIET, _QUIET_IN_CPYTHON, _LONGEST = 0.25, 1.5, 30
+# Native code has settled after one round with no compile. What CPython runs may yet get hot, and so
+# is given the length of a job and some quiet. All are in seconds.
+_QUIET, _LONGEST, _A_COMPILE = 1.5, 30, 0.002
 
 
 def _private_copy(function: Any) -> tuple[Jit[..., Any], tuple[Any, ...], Jit[..., Any] | None]:
@@ -128,11 +129,15 @@ def _settle(trial: _Trial, kwargs: dict[str, Any]) -> tuple[Rounds, int, bool]:
     rounds, calls, began = Rounds(), 0, time.perf_counter()
     runs = recording.runs()
     while True:
-        compiles, work = recording.journal.stats.compiles, monitor.work
+        compiling, work = recording.compile_seconds, monitor.work
         rounds.add(trial.function, trial.args, kwargs)
-        is_late = time.perf_counter() - began > _LONGEST
-        has_compiled = recording.journal.stats.compiles != compiles
-        is_quiet = rounds.elapsed >= (_QUIET if monitor.work == work else _QUIET_IN_CPYTHON)
+        elapsed = time.perf_counter() - began - recording.compile_seconds - recording.own_seconds
+        has_compiled, is_late = (
+            recording.compile_seconds - compiling > _A_COMPILE,
+            elapsed > _LONGEST,
+        )
+        is_native = monitor.work == work
+        is_quiet = is_native or (rounds.elapsed > _QUIET and elapsed > HORIZON)
         if (is_late and calls) if has_compiled else (is_late or is_quiet):
             recording.forget_idle(runs)
             return rounds, calls + len(rounds.times), not has_compiled
@@ -153,7 +158,7 @@ def profile(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
     has_plain_form = not is_prelude(original.__globals__)
     if has_plain_form:
         plain.add(original, trial.args, kwargs)
-    if len(plain.times) == 1 and plain.elapsed < _QUIET_IN_CPYTHON:
+    if len(plain.times) == 1 and plain.elapsed < _QUIET:
         plain.add(original, trial.args, kwargs)  # the first call may have paid for imports
     rounds, calls, has_settled = _settle(trial, kwargs)
     report, accountant = trial.report(actual_shapes(rounds.result)), Accountant([trial.recording])

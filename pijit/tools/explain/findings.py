@@ -88,6 +88,10 @@ class Entry:
     advice: str
 
 
+def entry_of(cost: Cost) -> Entry:
+    return Entry(cost.where, cost.cause, cost.spread, cost.advice)
+
+
 def _with_advice(text: str, advice: str) -> str:
     return f"{text}; try: {advice}" if advice else text
 
@@ -181,7 +185,7 @@ class ReportData:
         shown: set[object] = {cost.event for cost in self.costs}
         groups: dict[str, Sequence[Finding | Recompile]] = {
             "Graph breaks": self.breaks,
-            "Side exits": self.side_exits,
+            "Side exits": [each for each in self.side_exits if each.count],
             "Recompiles": self.recompiles,
             "In earlier calls": self.earlier,
         }

@@ -10,7 +10,7 @@ from importlib import resources
 from pijit.errors import Location
 from pijit.fusion import describe
 from pijit.tools.explain.drawing import drawing
-from pijit.tools.explain.findings import Entry, ReportData
+from pijit.tools.explain.findings import Entry, ReportData, entry_of
 from pijit.tools.explain.machine_code import machine_stages
 from pijit.tools.explain.recording import Compiled, Row, Stage
 from pijit.tools.explain.source import Line, Listing, text_of
@@ -118,7 +118,7 @@ class _Writer:
     def _cost(self, cost: Cost) -> str:
         figures = f"<b>{cost.share:.0%}</b><span>{duration(cost.seconds, 2)}</span>"
         start = f'<div class="figures">{figures}{_bar([(cost.runner, cost.share)])}</div>'
-        return self._entry(Entry(cost.where, cost.cause, "", cost.advice), start)
+        return self._entry(entry_of(cost), start)
 
     def _findings(self) -> Iterator[str]:
         report = self.report

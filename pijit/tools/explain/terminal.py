@@ -11,7 +11,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from pijit.tools.explain.findings import Entry, ReportData
+from pijit.tools.explain.findings import Entry, ReportData, entry_of
 from pijit.tools.explain.source import Listing, text_of
 from pijit.tools.explain.timing.whole_script import Overview
 from pijit.tools.explain.wording import (
@@ -111,7 +111,7 @@ def _indented(items: Iterable[RenderableType]) -> Padding:
 
 
 def rendered(report: ReportData, extras: Extras) -> Group:
-    costs = ((c.share, c.seconds, Entry(c.where, c.cause, "", c.advice)) for c in report.costs)
+    costs = ((c.share, c.seconds, entry_of(c)) for c in report.costs)
     sections: list[tuple[str, Iterable[RenderableType]]] = [
         ("Where the time goes", _ranking(costs)),
         *((f"{e.name}, in {short(e.file)}", [_source(report, e, extras)]) for e in report.listings),

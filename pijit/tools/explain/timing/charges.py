@@ -56,7 +56,6 @@ class Cause:
     """Charges with equal causes are added up. `subject` names a callee or a function."""
 
     kind: Kind
-    where: Location | None = None
     subject: str = ""
     event: Event | None = None
 
@@ -147,7 +146,7 @@ class Accountant:
             if owner.is_generator and owner.where.function != "<genexpr>":
                 return Cause(Kind.GENERATOR, subject=name)
             if unit and (event := unit.obstacle()):
-                return Cause(Kind.EVENT, event.where, event=event)
+                return Cause(Kind.EVENT, event=event)
             if unit and unit.saves_too_little:
                 # Native code would have to make the calls on this line too.
                 call = self._calls.get((owner.where.file, owner.where.line))
@@ -167,9 +166,9 @@ def _cause_at(position: Position) -> Cause:
     if position.mark is None:
         return Cause(Kind.NATIVE)
     if position.mark is Mark.PYTHON:
-        return Cause(Kind.EVENT, where, event=Event(Reason.OPAQUE, where, position.callee))
+        return Cause(Kind.EVENT, event=Event(Reason.OPAQUE, where, position.callee))
     kind = Kind.ROUTINE if position.mark is Mark.NUMPY else Kind.BUILTIN
-    return Cause(kind, where, position.callee)
+    return Cause(kind, position.callee)
 
 
 def _overhead(stack: Stack, inside: list[Frame]) -> Kind | None:

@@ -6,6 +6,7 @@ import collections
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from pijit.capture.fuel import TOO_LARGE
 from pijit.driver.journal import Event
 from pijit.errors import Location, Reason
 from pijit.tools.explain.loop_threads import LoopInfo
@@ -13,12 +14,13 @@ from pijit.tools.explain.timing.charges import Cause, Charge, Kind, Runner
 
 # Fewer samples than this say little, and a smaller share of the time is not worth a mention.
 FEWEST_SAMPLES, LEAST_SHARE = 20, 0.02
+_MOST_LINES = 3
 
 Charges = Iterable[tuple[Charge, float]]
 
 # The cause, and what to try.
 _WORDS = {
-    Kind.NATIVE: ("native code, of which this line takes the most", ""),
+    Kind.NATIVE: ("native code", ""),
     Kind.ROUTINE: (
         "NumPy's or SciPy's own code ({subject}), which takes as long as without pijit",
         "call it less often, or on less data",
@@ -46,17 +48,25 @@ _WORDS = {
         "decorate the caller, so that its loop is compiled too",
     ),
 }
+_TOO_LARGE = (
+    "CPython runs this function, as it is too large to compile whole in the time it has run so far",
+    "decorate the smaller function that does the work; a longer job gets more of it compiled",
+)
 
 
 @dataclass(frozen=True)
 class Cost:
-    """The time that one cause takes, and its `share` of the whole. There may be no `advice`."""
+    """The time that one cause takes, and its `share` of the whole. There may be no `advice`.
+
+    `spread` names the lines that take the most of it, unless nearly all is at `where`.
+    """
 
     seconds: float
     share: float
     where: Location | None
     cause: str
     advice: str
+    spread: str
     runner: Runner = field(repr=False)
     event: Event | None = field(default=None, repr=False)
 
@@ -119,7 +129,7 @@ class Timing:
         for charge, seconds in scaled.items():
             cause, runner = charge.cause, charge.runner.name.lower()
             if cause.kind is Kind.HANDOVER and exits:
-                cause = Cause(Kind.EVENT, exits[0].where, event=exits[0])
+                cause = Cause(Kind.EVENT, event=exits[0])
             by_cause[cause][charge] = seconds
             self.shares[charge.runner] += seconds / self.seconds
             for line in map(self._line, charge.lines):
@@ -150,25 +160,36 @@ def _scaled(charges: Charges, total: float) -> dict[Charge, float]:
     return sums
 
 
-def _hottest_line(parts: dict[Charge, float]) -> Location | None:
+def _by_line(parts: dict[Charge, float]) -> list[tuple[Location, float]]:
+    """The costliest first."""
     lines = collections.defaultdict[Location, float](float)
     for charge, seconds in parts.items():
         for where in charge.lines:
             lines[where] += seconds / len(charge.lines)
-    return max(lines, key=lines.__getitem__, default=None)
+    return sorted(lines.items(), key=lambda item: -item[1])
+
+
+def _hottest(lines: list[tuple[Location, float]], total: float) -> str:
+    shown = [(w, s) for w, s in lines[:_MOST_LINES] if s >= LEAST_SHARE * total]
+    return ", ".join(f"{s / total:.0%} in {w.function}, line {w.line}" for w, s in shown)
 
 
 def _cost(
     cause: Cause, parts: dict[Charge, float], total: float, loops: Sequence[LoopInfo]
 ) -> Cost:
     seconds, largest = sum(parts.values()), max(parts, key=parts.__getitem__)
-    where = cause.where or _hottest_line(parts)
-    if event := cause.event:
-        words, advice = event.cause, event.reason.advice
-    else:
+    lines, event = _by_line(parts), cause.event
+    where = event.where if event else lines[0][0] if lines else None
+    if event is None:
         words, advice = _WORDS[cause.kind]
         words = words.format(subject=cause.subject)
-    cost = Cost(seconds, seconds / total, where, words, advice, largest.runner, event)
+    elif event.detail == TOO_LARGE:
+        words, advice = _TOO_LARGE
+    else:
+        words, advice = event.cause, event.reason.advice
+    is_elsewhere = bool(lines) and (lines[0][0] != where or lines[0][1] < 0.8 * seconds)
+    spread = _hottest(lines, total) if is_elsewhere else ""
+    cost = Cost(seconds, seconds / total, where, words, advice, spread, largest.runner, event)
     if cause.kind is Kind.NATIVE:
         return _with_threads(cost, parts, loops)
     if event and event.reason is Reason.OPAQUE:
