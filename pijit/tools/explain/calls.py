@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import threading
 import time
 import types
 from collections.abc import Callable
@@ -10,7 +12,8 @@ from typing import Any
 
 from pijit import settings
 from pijit.api.jit import jit
-from pijit.deopt.resume import is_prelude
+from pijit.capture.grad.primitives import natively
+from pijit.driver import background
 from pijit.driver.dispatcher import Dispatcher
 from pijit.driver.function import Jit
 from pijit.driver.journal import Journal
@@ -32,6 +35,8 @@ from pijit.tools.units import counted
 # Native code has settled after one round with no compile. What CPython runs may yet get hot, and so
 # is given the length of a job and some quiet. All are in seconds.
 _QUIET, _LONGEST, _A_COMPILE = 1.5, 30, 0.002
+_A_LOSS = 0.9
+_UNSAMPLED = "Lines are timed only on Linux, and not if a call is far quicker than that copy."
 
 
 def _private_copy(function: Any) -> tuple[Jit[..., Any], tuple[Any, ...], Jit[..., Any] | None]:
@@ -122,27 +127,35 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
     return report
 
 
+def _is_derivative(function: Any) -> bool:
+    return isinstance(function, functools.partial) and function.func is natively
+
+
+def _wait_for_optimiser() -> None:
+    for thread in threading.enumerate():
+        if thread.name == background.THREAD_NAME:
+            thread.join()
+
+
 def _settle(trial: _Trial, kwargs: dict[str, Any]) -> tuple[Rounds, int, bool]:
-    """The rounds since the last compile, the number of all calls, and whether the code settled."""
+    """The rounds since the last compile, the number of all calls, and whether pijit is still
+    counting what CPython does."""
     assert trial.dispatcher
     recording, monitor = trial.recording, trial.dispatcher.units.monitor
-    rounds, calls, began = Rounds(), 0, time.perf_counter()
-    runs = recording.runs()
+    rounds, calls, elapsed, runs = Rounds(), 0, 0.0, recording.runs()
     while True:
         compiling, work = recording.compile_seconds, monitor.work
         rounds.add(trial.function, trial.args, kwargs)
-        elapsed = time.perf_counter() - began - recording.compile_seconds - recording.own_seconds
-        has_compiled, is_late = (
-            recording.compile_seconds - compiling > _A_COMPILE,
-            elapsed > _LONGEST,
-        )
-        is_native = monitor.work == work
-        is_quiet = is_native or (rounds.elapsed > _QUIET and elapsed > HORIZON)
-        if (is_late and calls) if has_compiled else (is_late or is_quiet):
+        is_counting = monitor.work != work
+        if recording.compile_seconds - compiling > _A_COMPILE and elapsed < _LONGEST:
+            calls, elapsed = calls + len(rounds.times), elapsed + rounds.elapsed
+            rounds, runs = Rounds(), recording.runs()
+            _wait_for_optimiser()
+            continue
+        running = elapsed + rounds.elapsed - recording.compile_seconds - recording.own_seconds
+        if not is_counting or elapsed > _LONGEST or (rounds.elapsed > _QUIET and running > HORIZON):
             recording.forget_idle(runs)
-            return rounds, calls + len(rounds.times), not has_compiled
-        if has_compiled:
-            rounds, calls, runs = Rounds(), calls + len(rounds.times), recording.runs()
+            return rounds, calls + len(rounds.times), is_counting
 
 
 def profile(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
@@ -155,12 +168,12 @@ def profile(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
     if trial.dispatcher is None:
         raise Error("pijit.profile cannot time a sharded function; pijit.explain shows its plan")
     original = trial.function.__wrapped__
-    has_plain_form = not is_prelude(original.__globals__)
+    has_plain_form = not _is_derivative(getattr(original, "__wrapped__", None))
     if has_plain_form:
         plain.add(original, trial.args, kwargs)
-    if len(plain.times) == 1 and plain.elapsed < _QUIET:
+    rounds, calls, is_counting = _settle(trial, kwargs)
+    if has_plain_form and plain.elapsed < _QUIET:
         plain.add(original, trial.args, kwargs)  # the first call may have paid for imports
-    rounds, calls, has_settled = _settle(trial, kwargs)
     report, accountant = trial.report(actual_shapes(rounds.result)), Accountant([trial.recording])
     scope, compiling = "A settled call takes", trial.recording.compile_seconds
     timing = Timing(scope, rounds.seconds, compiling, plain.seconds if plain.times else None, True)
@@ -168,6 +181,9 @@ def profile(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
     report.add_timing(timing, accountant.charges(rounds.samples), plain_charges)
     made = counted(calls + len(plain.times), "call")
     report.notes.append(f"Measured over {made}, each on a copy of the arguments.")
-    if not has_settled:
-        report.notes.append(f"It was still being compiled after {_LONGEST} s.")
+    if not timing.shares:
+        report.notes.append(_UNSAMPLED)
+    if timing.gain and timing.gain < _A_LOSS:
+        cause = "pijit counts CPython's calls, to find what to compile. " if is_counting else ""
+        report.notes.append(f"{cause}As it is, this function is better off with no decorator.")
     return report

@@ -86,10 +86,11 @@ class Entry:
     cause: str
     remark: str
     advice: str
+    hottest: str = ""
 
 
 def entry_of(cost: Cost) -> Entry:
-    return Entry(cost.where, cost.cause, cost.spread, cost.advice)
+    return Entry(cost.where, cost.cause, "", cost.advice, cost.spread)
 
 
 def _with_advice(text: str, advice: str) -> str:
@@ -119,7 +120,8 @@ def _merged(findings: list[Finding], recompiled: set[Event | None]) -> Iterator[
     alike = collections.defaultdict(list)
     for each in findings:
         remark = each.frequency + (", and then compiled again" if each.event in recompiled else "")
-        alike[each.reason, each.where, remark].append(each)
+        is_refusal = each.reason in (Reason.UNPROFITABLE, Reason.LIMIT) and each.count == 1
+        alike[each.reason, each.where, "" if is_refusal else remark].append(each)
     for (_, where, remark), group in alike.items():
         merged = replace(group[0], detail="; ".join(filter(None, (e.detail for e in group))))
         yield Entry(where, merged.cause, remark, merged.advice)

@@ -113,7 +113,8 @@ class _Writer:
             start += f'<b title="{escape(place(where))}">{name}</b> '
         remark = f"; {entry.remark}" if entry.remark else ""
         advice = f"<br><i>try:</i> {escape(entry.advice)}" if entry.advice else ""
-        return self._item(where, start + escape(entry.cause + remark) + advice)
+        hottest = f"<br><small>hottest: {escape(entry.hottest)}</small>" if entry.hottest else ""
+        return self._item(where, start + escape(entry.cause + remark) + hottest + advice)
 
     def _cost(self, cost: Cost) -> str:
         figures = f"<b>{cost.share:.0%}</b><span>{duration(cost.seconds, 2)}</span>"

@@ -122,7 +122,7 @@ class Compiled:
 
 @dataclass
 class Unit:
-    """What has been decided about one function. `estimate` is that of its last capture."""
+    """What has been decided about one function. `estimate` is of its last capture, if whole."""
 
     journal: Journal
     estimate: Estimate | None = None
@@ -151,7 +151,7 @@ class Unit:
             if event.reason not in (Reason.UNPROFITABLE, Reason.LEARNED)
             if not (event in calls and count == 1)
         ]
-        if self.is_refused and not self.is_built:
+        if self.estimate:  # a later capture kept within the limits
             events = [event for event in events if event.reason is not Reason.LIMIT]
         return max(reversed(events), key=counts.__getitem__, default=None)
 

@@ -84,6 +84,8 @@ def _entries(entries: Iterable[Entry]) -> Iterator[Text]:
         start = f"{place(entry.where)}: " if entry.where else ""
         end = f"; {entry.remark}" if entry.remark else ""
         yield Text.assemble((start, "bold"), entry.cause, (end, "dim"))
+        if entry.hottest:
+            yield Text.assemble(("  hottest: ", "dim"), entry.hottest)
         if entry.advice:
             yield Text.assemble(("  try: ", "green"), entry.advice)
 

@@ -13,11 +13,10 @@ from pijit.capture.entry import Capture
 from pijit.driver.artifact import Estimate
 from pijit.driver.dispatcher import Dispatcher
 from pijit.driver.function import Jit
-from pijit.driver.journal import Journal
+from pijit.driver.journal import Event, Journal
 from pijit.driver.options import Options
 from pijit.driver.policy import Built, Policy
-from pijit.errors import Error
-from pijit.profiling.profile import Profile
+from pijit.errors import Error, Reason
 from pijit.tools.explain.recording import Recording, Unit
 
 
@@ -44,15 +43,18 @@ class Watching(Policy):
             yield
 
     def repays(self, estimate: Estimate, start: Start) -> bool:
-        self._unit.estimate = estimate
+        if not start.index:
+            self._unit.estimate = estimate
         return super().repays(estimate, start)
+
+    def report(self, event: Event, site: object = None) -> None:
+        if event.reason is Reason.LIMIT:
+            self._unit.estimate = None
+        super().report(event, site)
 
     def skip(self, captured: Capture) -> Built:
         self._recording.add_unbuilt(captured)
         return super().skip(captured)
-
-    def build_later(self, captured: Capture, profile: Profile) -> Built:
-        return self.build(captured, profile)
 
     def load(self, code: Any) -> Any:
         executable = super().load(code)

@@ -61,3 +61,32 @@ def test_odd_text_and_a_full_disk_spoil_no_report(tmp_path, monkeypatch):
     done = explain(tmp_path, "--html", "/dev/full", "script.py", text=text)
     assert "return x * x + len('\\xe9')\n" in done.stdout
     assert (done.returncode, done.stderr.count("\n")) == (1, 1) and "cannot write" in done.stderr
+
+
+WAITING = """
+import sys, time, pijit
+
+@pijit.jit
+def work(n):
+    total = 0
+    for i in range(n):
+        total ^= i * i
+    time.sleep(0.1)
+    return total
+
+open("runs", "a").write("x")
+work(1000)
+time.sleep(0.3)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="lines are timed only on Linux")
+@pytest.mark.parametrize(("options", "runs"), [([], "x"), (["--profile"], "xx")])
+def test_a_script_is_timed_and_is_run_again_only_if_asked(tmp_path, options, runs):
+    done = explain(tmp_path, *options, "--html", "page.html", "script.py", text=WAITING)
+    assert (tmp_path / "runs").read_text() == runs and done.stderr == ""
+    overview, report = done.stdout.split("work: no kernels")
+    assert "script.py:14: time.sleep(0.3)" in overview and "sleep(0.1)" not in overview
+    assert "a call to sleep" in report.split("Where the time goes")[1].splitlines()[1]
+    assert ("without pijit" in report) == ("without pijit" in overview) == bool(options)
+    assert "time.sleep(0.3)" in (tmp_path / "page.html").read_text()

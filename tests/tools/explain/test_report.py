@@ -2,11 +2,13 @@
 
 import json
 import sys
+from decimal import Decimal
 
 import numpy as np
 import pytest
 
 import pijit
+from pijit.bytecode.instructions import Opcode
 from pijit.errors import Reason
 
 
@@ -137,6 +139,25 @@ def test_code_after_an_opaque_result_is_shown_as_later_calls_run_it():
 def test_a_side_exit_is_counted():
     report = pijit.explain(lambda n: n * n * n, 2**30)
     assert [(each.reason, each.count) for each in report.side_exits] == [(Reason.OVERFLOW, 1)]
+
+
+def test_an_event_is_listed_once_and_with_no_empty_advice():
+    cubed = pijit.jit(lambda n: n * n * n)
+    for _ in range(5):
+        cubed(2**30)
+    report = pijit.explain(cubed, 2**30)
+    assert len(report.earlier) == 2 and str(report).count(Reason.OVERFLOW.cause) == 1
+    assert "and then compiled again" in str(report) and "nothing" not in str(report)
+
+
+def test_causes_are_in_the_terms_of_the_source():
+    def halved(x, share):
+        share * 2
+        return [*share.as_integer_ratio(), *x]
+
+    details = [each.detail for each in pijit.explain(halved, {1}, Decimal(2)).breaks]
+    assert "the operator * on Decimal and int" in details
+    assert not any(opcode.name in detail for detail in details for opcode in Opcode)
 
 
 def test_recompiles_of_earlier_calls_are_shown():

@@ -31,7 +31,7 @@ _WORDS = {
     ),
     Kind.GENERATOR: (
         "CPython runs the generator {subject}, with the small functions that it calls",
-        "have it fill a list, or write its loop where the items are used",
+        "make a list in place of the generator, or write its loop where the items are used",
     ),
     Kind.NO_GAIN: (
         "CPython runs {subject}, since native code would save too little of its time",
@@ -171,7 +171,7 @@ def _by_line(parts: dict[Charge, float]) -> list[tuple[Location, float]]:
 
 def _hottest(lines: list[tuple[Location, float]], total: float) -> str:
     shown = [(w, s) for w, s in lines[:_MOST_LINES] if s >= LEAST_SHARE * total]
-    return ", ".join(f"{s / total:.0%} in {w.function}, line {w.line}" for w, s in shown)
+    return ", ".join(f"line {w.line} of {w.function} ({s / total:.0%})" for w, s in shown)
 
 
 def _cost(
@@ -193,7 +193,7 @@ def _cost(
     if cause.kind is Kind.NATIVE:
         return _with_threads(cost, parts, loops)
     if event and event.reason is Reason.OPAQUE:
-        return _with_library(cost, parts)
+        return _with_callee(cost, parts, event.detail)
     return cost
 
 
@@ -207,13 +207,14 @@ def _with_threads(cost: Cost, parts: dict[Charge, float], loops: Sequence[LoopIn
     return cost
 
 
-def _with_library(cost: Cost, parts: dict[Charge, float]) -> Cost:
-    """Moving a call gains nothing if its time is the library's own."""
-    libraries = collections.defaultdict[str, float](float)
+def _with_callee(cost: Cost, parts: dict[Charge, float], detail: str) -> Cost:
+    """For an opaque call that takes time itself, which moving it would not save."""
+    packages = collections.defaultdict[str, float](float)
     for charge, seconds in parts.items():
-        libraries[charge.within] += seconds
-    name = max(libraries, key=libraries.__getitem__)
-    if not name:
-        return cost
-    advice = "call it less often, as by one call on a whole array, or write its formula out"
-    return replace(cost, cause=f"{cost.cause}, mostly inside {name}", advice=advice)
+        packages[charge.within] += seconds
+    if name := max(packages, key=packages.__getitem__):
+        advice = "call it less often, as by one call on a whole array, or write its formula out"
+        return replace(cost, cause=f"{cost.cause}, mostly inside {name}", advice=advice)
+    if detail.endswith("of a generator"):
+        return replace(cost, advice=_WORDS[Kind.GENERATOR][1])
+    return replace(cost, advice="do it less often, or with plain numbers, arrays and functions")

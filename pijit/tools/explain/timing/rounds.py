@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -30,8 +29,8 @@ class Rounds:
 
     @property
     def seconds(self) -> float:
-        """Of a typical call."""
-        return statistics.median_low(self.times)
+        """The lower quartile, since a busy machine only ever makes a call slower."""
+        return sorted(self.times)[len(self.times) // 4]
 
     def add(
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
