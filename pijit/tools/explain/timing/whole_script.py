@@ -46,9 +46,11 @@ class Division:
         yield from (self._by_name.get(frame.function) for frame in stack.frames[stack.above :])
 
     def _owner(self, stack: Stack, is_plain: bool) -> Recording | None:
-        owner, *outer = [*filter(None, self._around(stack))] or [None]
-        for each in filter(None, outer if is_plain else ()):
-            frame = next(f for f in stack.frames if owner and f.function == owner.name)
+        if not (around := [each for each in self._around(stack) if each]):
+            return None
+        owner = around[0]
+        for each in around[1:] if is_plain else ():
+            frame = next(frame for frame in stack.frames if frame.function == owner.name)
             if (frame.where.file, frame.where.line) not in self._native[each]:
                 break
             owner = each
