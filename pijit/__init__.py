@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 from typing import TYPE_CHECKING, Any
 
 from pijit import abi as _abi
@@ -73,12 +72,12 @@ def _imported(homes: dict[str, str]) -> dict[str, Any]:
 
 def _core() -> dict[str, Any]:
     from pijit import settings
+    from pijit.runtime.installation import check_installation
 
     try:
         if not settings.disabled():
+            check_installation()
             importlib.import_module("pijit.driver.dispatcher")
-            if importlib.util.find_spec("llvmlite") is None:
-                raise ModuleNotFoundError("No module named 'llvmlite'")
         return _imported(_CORE)
     except Exception as error:
         from pijit.api.unavailable import stand_ins

@@ -9,8 +9,8 @@ order of rounding.
 from __future__ import annotations
 
 import importlib
-import platform
 
+from pijit import platforms
 from pijit.records import dataclass
 
 
@@ -80,7 +80,7 @@ class Target:
     @classmethod
     def host(cls) -> Target:
         """The processor that this process runs on."""
-        if platform.machine().lower() not in ("x86_64", "amd64"):
+        if platforms.machine() != "x86_64":
             return cls(x86=False, fma=True, avx512=False, vector_bytes=16)
         # NumPy's view is the one to match, and asking LLVM would load it even when code is cached.
         features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__

@@ -10,7 +10,7 @@ import pytest
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 PACKAGE = CHECKOUT / "pijit"
-FOUNDATIONS = {"errors", "settings", "abi", "target", "records", "symbolic"}
+FOUNDATIONS = {"errors", "settings", "abi", "target", "records", "platforms", "symbolic"}
 MOST_MODULES = 20
 MODULES = {
     ".".join(path.relative_to(CHECKOUT).with_suffix("").parts).removesuffix(".__init__"): path

@@ -35,14 +35,14 @@ class _PlainCustom:
 
 def _refusal(name: str, kind: type[Error], cause: Exception) -> Callable[..., NoReturn]:
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise kind(f"pijit.{name} needs the compiler, which cannot be loaded: {cause!r}") from cause
+        raise kind(f"pijit.{name} needs the compiler, which cannot be loaded: {cause}") from cause
 
     return refuse
 
 
 def stand_ins(cause: Exception) -> dict[str, Any]:
     def plain(function: Any) -> Any:
-        settings.warn_of_no_compiler(repr(cause))
+        settings.warn_of_no_compiler(str(cause))
         return function
 
     def jit(function: Any = None, /, *args: Any, **kwargs: Any) -> Any:

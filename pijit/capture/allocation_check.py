@@ -9,8 +9,6 @@ memory, which a check of its size finds. Under a limit any may fail, so code tha
 from __future__ import annotations
 
 import math
-import os
-import resource
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +17,7 @@ from pijit.ir.graph import Const, Value
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.ops.table import Size, SizeOf
 from pijit.ir.types import FLOAT, Array
+from pijit.runtime import _native
 
 _CONSTRUCTORS = ("empty", "full", "iota")
 _ALLOCATING = Effect.FRESH | Effect.WRITES | Effect.WRITES_HEAP
@@ -30,9 +29,7 @@ _MODEST = ("add", "subtract", "minimum", "maximum", "floor_divide", "where")
 
 def _most_bytes() -> float:
     """A power of two, so that alike machines generate the same code."""
-    most = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    allowed = resource.getrlimit(resource.RLIMIT_AS)[0]
-    return 2.0 ** ((allowed if 0 < allowed < most else most).bit_length() - 1)
+    return 2.0 ** (_native.memory_size().bit_length() - 1)
 
 
 def _is_measured(size: Size, depth: int = 6) -> bool:

@@ -7,6 +7,10 @@ from typing import Any, NoReturn, TypeAlias
 # The addresses of the functions that generated code calls, by name.
 symbols: dict[str, int]
 
+def memory_size() -> int: ...
+def map_pages(size: int, /) -> tuple[object, int]: ...
+def fill_pages(pages: object, content: bytearray, code_size: int, /) -> None: ...
+
 GuardStep: TypeAlias = tuple[str, int, tuple[int, ...], tuple[Any, ...], tuple[int, ...]]
 
 class Executable:

@@ -2,7 +2,7 @@
 
 An entry is named by a digest of all that its code depends on, so it is never stale, and starts with
 a digest of its name and content, so damage is seen. Only what no one but this user or root can
-write to is trusted.
+write to is trusted. On Windows, where modes tell nothing, that is what lies in the user's home.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import hashlib
 import os
 import re
 import stat
+import sys
 import threading
 from pathlib import Path
 
@@ -47,20 +48,22 @@ def directory() -> Path:
 def own_directory() -> Path:
     """Where this user's entries go: the folder itself, or a private one inside if it is shared."""
     folder = directory()
-    if os.path.isdir(folder) and not _is_private(folder.stat(), os.geteuid()):
-        return folder / f"user-{os.geteuid()}"
+    if os.path.isdir(folder) and not _is_private(folder, _user()):
+        return folder / f"user-{_user()}"
     return folder
 
 
 def obstacle() -> str | None:
     """Why no entry can be written, if that is so."""
     folder = own_directory()
+    if sys.platform == "win32" and not _is_private(folder, _user()):
+        return f"other users may be able to write to {directory()}, which is outside your home"
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     if not nearest.is_dir():
         return f"{nearest} is not a folder"
     if not os.access(nearest, os.W_OK | os.X_OK):
         return f"this user cannot write to {nearest}"
-    if nearest == folder and not _is_private(folder.stat(), os.geteuid()):
+    if nearest == folder and not _is_private(folder, _user()):
         return f"other users can write to {folder}"
     return None
 
@@ -84,17 +87,17 @@ def key(*parts: str) -> str:
 def read(key: str) -> bytes | None:
     """From this user's own entries, or else from root's, as in an image that was warmed."""
     with contextlib.suppress(OSError):
-        return _read(own_directory(), key, os.geteuid()) or _read(directory(), key, _ROOT)
+        return _read(own_directory(), key, _user()) or _read(directory(), key, _ROOT)
     return None
 
 
 def _read(folder: Path, key: str, owner: int) -> bytes | None:
     with contextlib.suppress(OSError):
         path = folder / f"{key}.pijit"
-        if not (_is_private(folder.stat(), owner) and stat.S_ISREG(path.stat().st_mode)):
+        if not (_is_private(folder, owner) and stat.S_ISREG(path.stat().st_mode)):
             return None
         with path.open("rb") as file:
-            stored = file.read() if _is_private(os.fstat(file.fileno()), owner) else b""
+            stored = file.read() if _is_private(path, owner, os.fstat(file.fileno())) else b""
         if stored[:_DIGEST_SIZE] == _digest(key, content := stored[_DIGEST_SIZE:]):
             with contextlib.suppress(OSError):
                 os.utime(path)
@@ -112,11 +115,11 @@ def write(key: str, content: bytes) -> None:
 
 def _replace(path: Path, content: bytes) -> None:
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    if not _is_private(folder := path.parent.stat(), os.geteuid()):
+    if not _is_private(path.parent, _user()):
         raise PermissionError(f"other users can write to {path.parent}")
     mode = 0o600
-    if os.geteuid() == _ROOT:
-        mode |= folder.st_mode & (stat.S_IRGRP | stat.S_IROTH)
+    if _user() == _ROOT:
+        mode |= path.parent.stat().st_mode & (stat.S_IRGRP | stat.S_IROTH)
     draft = path.with_name(f"{path.name}.{os.getpid()}-{threading.get_ident()}")
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
@@ -130,7 +133,14 @@ def _digest(key: str, content: bytes) -> bytes:
     return hashlib.sha256(key.encode() + content).digest()
 
 
-def _is_private(status: os.stat_result, owner: int) -> bool:
+def _user() -> int:
+    return _ROOT if sys.platform == "win32" else os.geteuid()
+
+
+def _is_private(path: Path, owner: int, status: os.stat_result | None = None) -> bool:
+    if sys.platform == "win32":
+        return path.resolve().is_relative_to(Path(os.path.expanduser("~")).resolve())
+    status = status or path.stat()
     return status.st_uid == owner and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 

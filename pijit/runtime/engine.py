@@ -70,7 +70,7 @@ def _binding() -> Any:
     try:
         from llvmlite import binding
     except (ImportError, OSError) as error:
-        settings.warn_of_no_compiler(repr(error))
+        settings.warn_of_no_compiler(str(error))
         raise
     return binding
 
@@ -88,8 +88,11 @@ def _machine(level: int = 2) -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     # A hardware gather is slower than scalar loads on many x86 processors.
-    tuning = ",+prefer-no-gather" if binding.get_process_triple().startswith("x86") else ""
-    return binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
+    triple = binding.get_process_triple()
+    tuning = ",+prefer-no-gather" if triple.startswith("x86") else ""
+    # The linker reads only ELF. The calling convention is still that of Windows.
+    triple += "-elf" if "windows" in triple else ""
+    return binding.Target.from_triple(triple).create_target_machine(
         cpu=binding.get_host_cpu_name(),
         features=binding.get_host_cpu_features().flatten() + tuning,
         opt=level,

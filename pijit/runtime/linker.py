@@ -1,7 +1,9 @@
 """Puts an object file into executable memory.
 
-On x86-64 Linux this module does it alone, since the few relocations are simple and loading LLVM
-would cost a disk hit more than all the rest. Elsewhere LLVM's own linker does.
+On x86-64 this module does it alone, since the few relocations are simple and loading LLVM would
+cost a disk hit more than all the rest. The objects are ELF, on Windows too. On Arm, LLVM's JITLink
+does it. LLVM's older linker would not do: it maps code and constants apart, and aborts the process
+if a large array comes to lie between them.
 """
 
 from __future__ import annotations
@@ -11,19 +13,17 @@ import functools
 import importlib
 import itertools
 import mmap
-import platform
 import re
 import struct
-import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from pijit import abi
+from pijit import abi, platforms
 from pijit.errors import CompilerError
 from pijit.runtime import _native
 from pijit.runtime.locking import compile_lock
 
-LINKS_ALONE = sys.platform == "linux" and platform.machine() == "x86_64"
+LINKS_ALONE = platforms.machine() == "x86_64"
 
 
 class Code:
@@ -69,20 +69,20 @@ def link(image: bytes, names: Sequence[str]) -> Code:
 
 
 @functools.cache
-def _library(module: str | None) -> ctypes.CDLL:
-    return ctypes.CDLL(module and importlib.import_module(module).__file__, use_errno=True)
+def _distributions() -> ctypes.CDLL:
+    return ctypes.CDLL(importlib.import_module("numpy.random._generator").__file__)
 
 
 @functools.cache
 def _resolve(name: str) -> int:
     """A symbol of the extension, of NumPy's random distributions, or else of the process."""
-    if name in _native.symbols:
-        return _native.symbols[name]
-    library = _library("numpy.random._generator" if name.startswith("random_") else None)
-    try:
-        return ctypes.cast(library[name], ctypes.c_void_p).value or 0
-    except AttributeError:
-        raise CompilerError(f"generated code needs the missing symbol {name}") from None
+    if name.startswith("random_"):
+        address = ctypes.cast(getattr(_distributions(), name, None), ctypes.c_void_p).value
+    else:
+        address = _native.symbols.get(name) or platforms.c_function(name)
+    if not address:
+        raise CompilerError(f"generated code needs the missing symbol {name}")
+    return address
 
 
 class _Section(NamedTuple):
@@ -118,8 +118,7 @@ def link_elf(image: bytes, names: Sequence[str]) -> Code:
     symbols = list(struct.iter_unpack("IBBHQQ", content(symbol_table)))
     strings = content(sections[symbol_table.link])
     starts, code_size, size = _lay_out(sections, _STUB_SIZE * len(symbols))
-    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    base = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    memory, (pages, base) = bytearray(size), _native.map_pages(size)
     for number, start in starts.items():
         if sections[number].kind != _ZEROS:
             memory[start : start + sections[number].size] = content(sections[number])
@@ -146,10 +145,11 @@ def link_elf(image: bytes, names: Sequence[str]) -> Code:
                 raise CompilerError(f"the linker does not know relocation type {kind}")
             struct.pack_into("i", memory, place, target + addend - base - place)
 
-    span = ctypes.c_void_p(base), ctypes.c_size_t(code_size)
-    if _library(None).mprotect(*span, mmap.PROT_READ | mmap.PROT_EXEC):
-        raise CompilerError(f"memory cannot be made executable (errno {ctypes.get_errno()})")
-    return Code(tuple(named[name] for name in names), memory)
+    try:
+        _native.fill_pages(pages, memory, code_size)
+    except OSError as error:
+        raise CompilerError(f"memory cannot be made executable: {error}") from None
+    return Code(tuple(named[name] for name in names), pages)
 
 
 def _lay_out(sections: list[_Section], end: int) -> tuple[dict[int, int], int, int]:
@@ -173,7 +173,7 @@ def _llvm_linker() -> Any:
 
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    return binding.create_lljit_compiler()
+    return binding.create_lljit_compiler(use_jit_link=True)
 
 
 def link_with_llvm(image: bytes, names: Sequence[str]) -> Code:

@@ -7,9 +7,10 @@ hang in its first compile. `import pijit` imports this module, which holds the l
 from __future__ import annotations
 
 import importlib
-import os
 import sys
 from typing import Any
+
+from pijit import platforms
 
 _held: list[Any] = []
 
@@ -30,5 +31,4 @@ def _release() -> None:
         _held.pop().__exit__(None, None, None)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_acquire, after_in_parent=_release, after_in_child=_release)
+platforms.at_fork(before=_acquire, after_in_parent=_release, after_in_child=_release)

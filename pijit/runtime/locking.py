@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import threading
+
+from pijit import platforms
 
 _lock = threading.RLock()
 
@@ -20,7 +21,7 @@ def _renew() -> None:
 
 # A fork waits for a compile in another thread, which may hold locks that the child would need:
 # LLVM's, those of imports and, on Python 3.11, of every `cached_property`.
-os.register_at_fork(
+platforms.at_fork(
     before=lambda: _lock.acquire(),
     after_in_parent=lambda: _lock.release(),
     after_in_child=_renew,

@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import importlib
 import itertools
-import platform
+import os
 import sys
+
+from pijit import platforms
 
 
 def description() -> str:
-    return repr((sys.platform, platform.machine(), _processor(), _instruction_sets()))
+    return repr((sys.platform, platforms.machine(), _processor(), _instruction_sets()))
 
 
 def _instruction_sets() -> list[str]:
@@ -20,6 +22,8 @@ def _instruction_sets() -> list[str]:
 
 
 def _processor() -> list[str]:
+    if sys.platform == "win32" and (model := os.environ.get("PROCESSOR_IDENTIFIER")):
+        return [model]
     names = ("model name", "flags", "Features", "CPU implementer", "CPU part")
     found = []
     with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:

@@ -15,6 +15,7 @@ from pijit.tools.explain import command as explain
 from pijit.tools.output import discard_output
 
 USAGE_ERROR = 2
+BROKEN_PIPE = 141  # as a shell reports SIGPIPE, which Windows lacks
 
 
 # Each module has `configure(parser)`, and `run(options)`, which gives the exit status or raises
@@ -61,5 +62,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     except BrokenPipeError:
         discard_output()
-        return 128 + signal.SIGPIPE
+        return BROKEN_PIPE
     return status() if callable(status) else status

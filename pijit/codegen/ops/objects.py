@@ -18,6 +18,7 @@ from pijit.ir.types import INT, OBJECT, Array, Dict, List, Scalar
 
 _PURE = ("readonly", "willreturn")
 _BOXERS = {"float64": "PyFloat_FromDouble", "int64": "PyLong_FromLongLong"}
+_PAIR = llvm.vector(I64, 2)  # as in runtime/c/system.h
 _INTEGER_UNBOXERS = {"int64": "pijit_unbox_int", "uint64": "pijit_unbox_unsigned"}
 _PYTHON_CLASSES = {"b": bool, "f": float, "c": complex}
 _RELEASE_FLAGS = {"displaced": abi.Store.DISPLACED, "owns_inputs": abi.Store.OWNS_INPUTS}
@@ -67,9 +68,8 @@ def _unbox_integer(emitter: Emitter, op: Op, value: Llvm, unboxer: str) -> Llvm:
     function, builder = emitter.function, emitter.builder
 
     def ask() -> Llvm:
-        pair = llvm.struct(I64, I64)
-        given = function.invoke(unboxer, pair, value, region="object.value", traits=_PURE)
-        number, failed = builder.unpack(given)
+        given = function.invoke(unboxer, _PAIR, value, region="object.value", traits=_PURE)
+        number, failed = (builder.extract_element(given, lane) for lane in (0, 1))
         emitter.exit_if(builder.is_nonzero(failed), op)
         return number
 
@@ -247,8 +247,9 @@ def _less(emitter: Emitter, op: Op, a: Llvm, b: Llvm) -> Llvm:
 def _character(emitter: Emitter, op: Op, text: Llvm, position: Llvm) -> Llvm:
     function, builder = emitter.function, emitter.builder
     traits = "readnone", "willreturn", "speculatable"
-    layout = function.invoke("pijit_text", llvm.struct(PTR, I64), text, traits=traits)
-    data, width = builder.unpack(layout)
+    layout = function.invoke("pijit_text", _PAIR, text, traits=traits)
+    address, width = (builder.extract_element(layout, lane) for lane in (0, 1))
+    data = builder.inttoptr(address, PTR)
     # The four bytes that end with the character are read, whatever its width: a header comes first.
     last = builder.gep(data, builder.sub(width, i64(4)))
     place = builder.gep(last, function.multiply(position, width))

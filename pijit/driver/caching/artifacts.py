@@ -99,9 +99,9 @@ def _compiler() -> str:
     files, folders = [], [os.path.dirname(abi.__file__)]
     while folders:
         for entry in os.scandir(folders.pop()):
-            if entry.name.endswith((".py", ".so")):
+            if entry.name.endswith((".py", ".so", ".pyd")):
                 files.append((entry.name, (status := entry.stat()).st_size, int(status.st_mtime)))
             elif entry.name not in ("__pycache__", "c", "tools") and entry.is_dir():
                 folders.append(entry.path)
-    memory = os.sysconf("SC_PHYS_PAGES")
+    memory = _native.memory_size().bit_length()
     return digest((sorted(files), sys.version, np.__version__, processor.description(), memory))

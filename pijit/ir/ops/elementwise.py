@@ -24,6 +24,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pijit import platforms
 from pijit.ir.graph import Const, Op
 from pijit.ir.ops.table import (
     ROUTINE_WORK,
@@ -230,7 +231,9 @@ def _complex(real: Any, imag: Any) -> Any:
 
 def _libm(*values: Any, name: str, errors: str = "ignore") -> Any:
     suffix, kind = ("f", ctypes.c_float) if values[0].dtype.itemsize == 4 else ("", ctypes.c_double)
-    routine = ctypes.CFUNCTYPE(kind, *[kind] * len(values))((name + suffix, ctypes.CDLL(None)))
+    address = platforms.c_function(name + suffix)
+    assert address, name
+    routine = ctypes.CFUNCTYPE(kind, *[kind] * len(values))(address)
     result = routine(*map(float, values))
     invalid = math.isnan(result) and not any(map(math.isnan, values))
     infinite = math.isinf(result) and all(map(math.isfinite, values))

@@ -18,7 +18,8 @@ from pijit.records import dataclass
 
 HALF = np.dtype(np.float16)
 # The same bits as int64, but another class. It is what one duration `//` another gives.
-_LONG_LONG = "q"
+# On Windows the two are one.
+_LONG_LONG = "q" if DTYPES["int64"].char != "q" else None
 _SINGLE, _WORD, _DOUBLE_WORD = DTYPES["float32"], DTYPES["uint32"], DTYPES["uint64"]
 _LARGEST_HALF, _LEAST_NORMAL_HALF = 65504.0, 2.0**-14
 # Adding this to a double and taking it away rounds to a multiple of the least float16.

@@ -3,8 +3,8 @@
 
 #define SCALAR_TYPES(X)                                                                            \
     X(BYTE, Byte) X(UBYTE, UByte) X(SHORT, Short) X(USHORT, UShort) X(INT, Int) X(UINT, UInt)      \
-    X(LONG, Long) X(ULONG, ULong) X(FLOAT, Float) X(DOUBLE, Double) X(CFLOAT, CFloat)              \
-    X(CDOUBLE, CDouble)
+    X(LONG, Long) X(ULONG, ULong) X(LONGLONG, LongLong) X(ULONGLONG, ULongLong) X(FLOAT, Float)    \
+    X(DOUBLE, Double) X(CFLOAT, CFloat) X(CDOUBLE, CDouble)
 
 /* A table's entry is a word itself, or says where one is. The address of the words that are kept in
    memory is the next argument when the first of them is met. */
@@ -45,7 +45,7 @@ static PyObject *python_scalar(int type_number, const Word *words) {
     switch (type_number) {
     case NPY_BOOL:
         return Py_NewRef(words->integer ? Py_True : Py_False);
-    case NPY_ULONG:
+    case NPY_UINT64:
         return PyLong_FromUnsignedLongLong(words->integer);
     case NPY_FLOAT:
         return PyFloat_FromDouble(parts.floats[0]);
@@ -269,7 +269,7 @@ static PyObject *pijit_exit(Call *call, int64_t number, Form table, ...) {
 static void pijit_read_scalar(PyObject *number, int64_t type_number, void *target) {
     if (type_number == NPY_DOUBLE && PyFloat_Check(number)) {
         *(double *)target = PyFloat_AS_DOUBLE(number);
-    } else if (type_number == NPY_LONG && PyLong_CheckExact(number)) {
+    } else if (type_number == NPY_INT64 && PyLong_CheckExact(number)) {
         *(uint64_t *)target = PyLong_AsUnsignedLongLongMask(number);
     } else if (type_number == NPY_BOOL && PyBool_Check(number)) {
         *(char *)target = number == Py_True;
@@ -283,26 +283,23 @@ static void pijit_read_scalar(PyObject *number, int64_t type_number, void *targe
     }
 }
 
-typedef struct {
-    int64_t value, failed;
-} Unboxed;
-
-static Unboxed pijit_unbox_int(PyObject *number) {
+/* These give the value, and whether they failed. */
+static Pair pijit_unbox_int(PyObject *number) {
     if (!PyLong_CheckExact(number))
-        return (Unboxed){0, 1};
+        return (Pair){0, 1};
     int overflow;
     int64_t value = PyLong_AsLongLongAndOverflow(number, &overflow);
-    return (Unboxed){value, overflow != 0};
+    return (Pair){value, overflow != 0};
 }
 
-static Unboxed pijit_unbox_unsigned(PyObject *number) {
+static Pair pijit_unbox_unsigned(PyObject *number) {
     if (!PyLong_CheckExact(number))
-        return (Unboxed){0, 1};
+        return (Pair){0, 1};
     uint64_t value = PyLong_AsUnsignedLongLong(number);
     int failed = value == UINT64_MAX && PyErr_Occurred();
     if (failed)
         PyErr_Clear();
-    return (Unboxed){value, failed};
+    return (Pair){value, failed};
 }
 
 /* The test of ir.ops.objects.array_matches. The form is the type number, the rank, the count of

@@ -1,15 +1,12 @@
 /* Memory for arrays that native code makes. The GIL guards the free lists. */
 #include "support.h"
 
-#include <sys/mman.h>
-
 #define ALIGNMENT 64
 #define SIZE_STEP 32
 #define TINY_BYTES 128
 #define SMALL_BYTES 4096
 #define MOST_FREE_BYTES (4 << 20)
 #define HUGE_BYTES (4 << 20)
-#define PAGE_BYTES 4096
 #define KEPT_BUFFERS 16
 #define MOST_KEPT_BYTES (16 << 20)
 
@@ -47,12 +44,8 @@ static Buffer *obtain(int64_t nbytes, int zeroed) {
     }
     buffer->ob_base = (PyObject){.ob_type = &pijit_BufferTag};
     buffer->capacity = capacity;
-#ifdef MADV_HUGEPAGE
-    if (capacity >= HUGE_BYTES) {
-        uintptr_t skipped = -(uintptr_t)block % PAGE_BYTES;
-        madvise(block + skipped, capacity - skipped, MADV_HUGEPAGE);
-    }
-#endif
+    if (capacity >= HUGE_BYTES)
+        pijit_prefer_huge_pages(block, capacity);
     return buffer;
 }
 

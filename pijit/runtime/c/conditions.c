@@ -1,9 +1,6 @@
 /* What only some native code needs of the process. runtime/conditions.py says why. */
 #include "front.h"
 
-#include <sys/resource.h>
-#include <time.h>
-
 /* SciPy keeps this state where no other library can read it, so `geterr` is asked each time. */
 static int are_special_errors_ignored(void) {
     static PyObject *geterr;
@@ -39,19 +36,6 @@ static int is_fft_backend_own(void) {
     return is_own;
 }
 
-static int is_limited(int resource) {
-    struct rlimit limit;
-    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
-}
-
-static int is_overcommit_off(void) {
-    FILE *file = fopen("/proc/sys/vm/overcommit_memory", "re");
-    int mode = file ? fgetc(file) : EOF;
-    if (file)
-        fclose(file);
-    return mode == '2';
-}
-
 /* System calls cost more than a small function, so the limits are read again only after Python
    has set one, and once a second in case another process has. */
 static time_t limits_read_at;
@@ -71,7 +55,7 @@ static int is_memory_unlimited(void) {
     }
     time_t now = time(NULL);
     if (UNLIKELY(now != limits_read_at)) {
-        is_unlimited = !is_limited(RLIMIT_AS) && !is_limited(RLIMIT_DATA) && !is_overcommit_off();
+        is_unlimited = !pijit_is_memory_limited();
         limits_read_at = now;
     }
     return is_unlimited;

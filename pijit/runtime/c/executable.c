@@ -2,11 +2,7 @@
 #include "support.h"
 
 #include <structmember.h>
-#include <time.h>
 
-#ifndef CLOCK_MONOTONIC_COARSE
-#define CLOCK_MONOTONIC_COARSE CLOCK_MONOTONIC
-#endif
 #define POLL_NANOSECONDS 8000000
 
 _Static_assert(offsetof(Call, objects) == 8, "abi.CALL_OBJECTS");
@@ -121,16 +117,10 @@ static PyObject *pijit_call(Call *call, PyObject **arguments, int64_t positional
     return result;
 }
 
-static int64_t coarse_clock(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
-}
-
 /* Called when a loop has used up its allowance of work. Gives 1 if native code must exit.
    A loop that `lets_go` goes on without the GIL. */
 static int pijit_pause(Call *call, int64_t lets_go) {
-    int64_t now = coarse_clock();
+    int64_t now = pijit_time_on(CLOCK_MONOTONIC_COARSE);
     call->unpolled_work = 0;
     if (!call->polled_at)
         call->polled_at = now;
@@ -141,7 +131,7 @@ static int pijit_pause(Call *call, int64_t lets_go) {
         pijit_drop_streams(call);
     int status = pijit_poll(call);
     /* Time spent waiting for the GIL is not this thread's turn. */
-    call->polled_at = coarse_clock();
+    call->polled_at = pijit_time_on(CLOCK_MONOTONIC_COARSE);
     if (lets_go && !status)
         call->released = PyEval_SaveThread();
     return status != 0;

@@ -4,8 +4,6 @@
 
 #include "pijit.h"
 
-#include <pthread.h>
-
 /* The last answer to the lookup of one key. */
 typedef struct {
     uint64_t version;
@@ -110,11 +108,6 @@ PyObject *pijit_call_on_new_stack(PyObject *callable, PyObject *const *args, siz
                                   PyObject *kwnames);
 /* Makes the call on a new stack if the thread's own is too small for the compiler. */
 PyObject *pijit_call_with_room(PyObject *callable, PyObject *argument);
-
-/* pool.c */
-
-/* As pthread_create, for a thread that receives no signal. */
-int pijit_start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
 
 /* ticks.c */
 

@@ -9,8 +9,6 @@
 #include "support.h"
 
 #include <math.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 
 /* Less work than this, in scalar operations, is over before a sleeping thread wakes. */

@@ -7,7 +7,6 @@
 #include "support.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 #define SLOTS 1024
 #define PROBES 8
@@ -43,7 +42,7 @@ static int is_same_file(const Backing *a, const Backing *b) {
 /* An array may lie across several lines of the list, which must then continue one another. */
 static Backing read_backing(uint64_t low, uint64_t high) {
     Backing found = {0}, line = {.is_known = 1, .length = high - low};
-    FILE *maps = fopen("/proc/self/maps", "re");
+    FILE *maps = pijit_open_proc("/proc/self/maps");
     if (!maps)
         return found;
     const char *format = "%" SCNx64 "-%" SCNx64 " %*s %" SCNx64 " %x:%x %" SCNu64 "%*[^\n]";

@@ -16,6 +16,7 @@ static struct PyModuleDef definition = {
     .m_name = "pijit.runtime._native",
     .m_doc = "The parts of pijit that must cost nanoseconds.",
     .m_size = -1,
+    .m_methods = pijit_page_functions,
 };
 
 PyMODINIT_FUNC PyInit__native(void) {

@@ -18,16 +18,12 @@ static int pijit_contains(PyObject *table, PyObject *key) {
     return found;
 }
 
-typedef struct {
-    const void *data;
-    int64_t width;
-} Text;
-
-/* LLVM may call this early, so it accepts anything. */
-static Text pijit_text(PyObject *text) {
+/* Where the characters are, and the width of each. LLVM may call this early, so it accepts
+   anything. */
+static Pair pijit_text(PyObject *text) {
     if (text && PyUnicode_Check(text))
-        return (Text){PyUnicode_DATA(text), PyUnicode_KIND(text)};
-    return (Text){text && PyBytes_Check(text) ? PyBytes_AS_STRING(text) : NULL, 1};
+        return (Pair){(intptr_t)PyUnicode_DATA(text), PyUnicode_KIND(text)};
+    return (Pair){text && PyBytes_Check(text) ? (intptr_t)PyBytes_AS_STRING(text) : 0, 1};
 }
 
 static PyObject *pijit_make_sequence(PyObject *const *items, int64_t length, int64_t is_list) {

@@ -24,6 +24,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "system.h"
+
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
@@ -185,6 +187,8 @@ int pijit_is_plain_lookup(PyObject *table, PyObject *key);
 /* Runs signal handlers and pending calls, and raises what another thread has asked this one to.
    Gives -1 with an error set, or 0. */
 int pijit_take_interrupts(void);
+
+extern PyMethodDef pijit_page_functions[];
 
 /* Each adds its types and exports, and gives -1 with an error set on failure. */
 int pijit_native_init(PyObject *module);

@@ -8,8 +8,6 @@
 #include "pool.h"
 #include "undo.h"
 
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 
 /* pijit/target.py and pijit/codegen/kernels/outlining.py have the first two as well. */
@@ -145,15 +143,6 @@ static void *worker(void *argument) {
     return NULL;
 }
 
-int pijit_start_thread(pthread_t *thread, void *(*run)(void *), void *argument) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before); /* signals must go to Python's threads */
-    int error = pthread_create(thread, NULL, run, argument);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return error;
-}
-
 /* If a thread cannot be started, the others take its share. */
 static void start_workers(int count) {
     for (; pool.started < count; pool.started++) {
@@ -212,9 +201,11 @@ static int thread_count(void) {
 }
 
 /* Called through ctypes when settings.thread_count() changes for another reason. */
-__attribute__((visibility("default"))) void pijit_forget_thread_count(void) { pool.wanted = 0; }
+Py_EXPORTED_SYMBOL void pijit_forget_thread_count(void) { pool.wanted = 0; }
 
 static inline int64_t divide_up(int64_t a, int64_t b) { return a / b + (a % b > 0); }
+
+static inline char *next_line(char *memory) { return memory + (-(uintptr_t)memory & (LINE - 1)); }
 
 static void run_round(Job *job, Call *call, int threads, int64_t work) {
     /* A second caller finds the cores in use, and works alone. */
@@ -342,7 +333,7 @@ static __attribute__((noinline)) int run_job(Job *job, Call *call, const Traits 
             PyErr_NoMemory();
             return -1;
         }
-        job->scratch = memory + (-(uintptr_t)memory & (LINE - 1));
+        job->scratch = next_line(memory);
     }
     int may_stop = traits->stops == ANYWHERE && job->chunks > 1;
     may_stop &= work / threads > FIRST_ROUND_WORK;
@@ -420,11 +411,11 @@ static int64_t pijit_run_kernel_alone(Call *call, Body body, void **environment,
     int64_t work;
     if (__builtin_mul_overflow(rows, row_work, &work) || work >= THREADED_WORK)
         return -1;
-    char *scratch = NULL;
-    if (scratch_bytes && !(scratch = aligned_alloc(LINE, divide_up(scratch_bytes, LINE) * LINE)))
+    char *memory = NULL;
+    if (scratch_bytes && !(memory = malloc(scratch_bytes + 2 * LINE)))
         return -1;
-    body(call, environment, 0, rows, 0, scratch);
-    free(scratch);
+    body(call, environment, 0, rows, 0, memory ? next_line(memory) : NULL);
+    free(memory);
     return 1;
 }
 
@@ -448,7 +439,7 @@ static void forget_workers(void) {
 }
 
 int pijit_pool_init(PyObject *module) {
-    if (pthread_atfork(end_workers, NULL, forget_workers)) {
+    if (pijit_at_fork(end_workers, forget_workers)) {
         PyErr_NoMemory();
         return -1;
     }

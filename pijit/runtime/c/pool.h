@@ -4,14 +4,6 @@
 
 #include "pijit.h"
 
-#include <time.h>
-
-static inline int64_t pijit_now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
-}
-
 /* How many threads a job could have now, or -1 with an error set. */
 int pijit_free_threads(void);
 

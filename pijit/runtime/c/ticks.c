@@ -6,7 +6,6 @@
 #include "front.h"
 
 #include <stdatomic.h>
-#include <time.h>
 
 #define SECOND 1000000000
 /* Python frames that a tick may need, to import the compiler. */
@@ -15,7 +14,7 @@
 static struct {
     PyObject *on_tick;
     long period; /* in nanoseconds of the main thread's processor time */
-    clockid_t clock;
+    ThreadClock clock;
     PyThreadState *main_thread;
     pid_t process; /* the one in which `thread` runs, or 0 */
     pthread_t thread;
@@ -47,20 +46,14 @@ static int tick(void *unused) {
     return frame ? call_back(ticker.on_tick, frame, NULL) : 0;
 }
 
-static int64_t nanoseconds_on(clockid_t clock) {
-    struct timespec time = {0};
-    clock_gettime(clock, &time);
-    return time.tv_sec * (int64_t)SECOND + time.tv_nsec;
-}
-
 static void *keep_time(void *unused) {
-    int64_t due = nanoseconds_on(ticker.clock) + ticker.period;
+    int64_t due = pijit_thread_time(ticker.clock) + ticker.period;
     pthread_mutex_lock(&ticker.mutex);
     while (!ticker.is_stopping) {
-        int64_t wake_at = nanoseconds_on(CLOCK_REALTIME) + ticker.period;
+        int64_t wake_at = pijit_time_on(CLOCK_REALTIME) + ticker.period;
         struct timespec until = {wake_at / SECOND, wake_at % SECOND};
         pthread_cond_timedwait(&ticker.stopped, &ticker.mutex, &until);
-        int64_t used = nanoseconds_on(ticker.clock);
+        int64_t used = pijit_thread_time(ticker.clock);
         int is_due = used >= due;
         if (is_due) {
             due = Py_MAX(due + ticker.period, used + ticker.period / 2);
@@ -98,14 +91,10 @@ static PyObject *start_ticks(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "Ol:start_ticks", &callback, &ticker.period))
         return NULL;
     ticker.main_thread = PyThreadState_Get();
-#ifdef __linux__
-    if ((errno = pthread_getcpuclockid(pthread_self(), &ticker.clock)) || (errno = start_thread()))
+    if ((errno = pijit_find_thread_clock(&ticker.clock)) || (errno = start_thread()))
         return PyErr_SetFromErrno(PyExc_OSError);
     Py_XSETREF(ticker.on_tick, Py_NewRef(callback));
     Py_RETURN_NONE;
-#else
-    return PyErr_Format(PyExc_OSError, "a clock of another thread's processor time needs Linux");
-#endif
 }
 
 static PyObject *stop_ticks(PyObject *module, PyObject *unused) {

@@ -23,7 +23,10 @@ def phantom(dtype: DType, shape: Sequence[int]) -> np.ndarray[Any, Any]:
     """An array of any size, for capture to take the type of. Pages never touched are free."""
     nbytes = math.prod(shape) * dtype.itemsize
     try:
-        memory = mmap.mmap(-1, nbytes or 1, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
+        if sys.platform == "win32":
+            memory = mmap.mmap(-1, nbytes or 1)
+        else:
+            memory = mmap.mmap(-1, nbytes or 1, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
     except OSError:
         # Address space is limited. Capture then assumes less of the strides.
         return np.broadcast_to(np.zeros((), dtype), shape)

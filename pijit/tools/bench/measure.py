@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-import resource
+import ctypes
 import sys
 import time
 from collections.abc import Callable
@@ -49,6 +49,13 @@ def _call(function: Callable[..., Any], workload: Workload) -> Call:
 
 
 def _peak_bytes() -> int:
+    if sys.platform == "win32":
+        # PROCESS_MEMORY_COUNTERS, in words. The second is the peak of the working set.
+        counters, this_process = (ctypes.c_size_t * 9)(), ctypes.c_void_p(-1)
+        ctypes.windll.psapi.GetProcessMemoryInfo(this_process, counters, ctypes.sizeof(counters))
+        return int(counters[1])
+    import resource
+
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak if sys.platform == "darwin" else peak * 1024
 

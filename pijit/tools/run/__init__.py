@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from pijit import settings
+from pijit.runtime.installation import check_installation
 from pijit.tools.run import program
 
 if TYPE_CHECKING:
@@ -25,9 +26,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _start_sampler(chosen: program.Program) -> Sampler | None:
     try:
+        check_installation()
         from pijit.tools.run.sampler import Sampler
     except ImportError as error:
-        settings.warn_of_no_compiler(repr(error))
+        settings.warn_of_no_compiler(str(error))
         return None
     sampler = Sampler(chosen.is_users)
     sampler.start()

@@ -10,7 +10,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
-import os
 import sys
 import time
 from collections.abc import Iterator
@@ -18,7 +17,7 @@ from dataclasses import dataclass
 from types import CodeType, FrameType, FunctionType
 from typing import TYPE_CHECKING, Any
 
-from pijit import settings
+from pijit import platforms, settings
 from pijit.tools.run.budget import RunBudget
 from pijit.tools.run.evidence import IsUsers, is_worth_compiling
 from pijit.tools.run.frames import Place, Running, is_plain
@@ -99,7 +98,7 @@ class Sampler:
         except OSError as error:
             settings.log.warning("nothing will be compiled: %s", error)
             return
-        os.register_at_fork(before=hook.before_fork)
+        platforms.at_fork(before=hook.before_fork)
         hook.watch(self._targets, _FIRST_ALLOWANCE)
 
     def stop(self) -> None:
