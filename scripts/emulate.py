@@ -52,15 +52,17 @@ class Platform:
         run(sys.executable, "-m", "uv", "pip", "install", *options, *self.requirements)
 
     def install(self):
-        """The sources keep their times, so that neither Python nor Zig compiles them again."""
         unwanted = shutil.ignore_patterns("__pycache__", "*.so")
         shutil.copytree(
             CHECKOUT / "pijit", self.packages / "pijit", ignore=unwanted, dirs_exist_ok=True
         )
+        target = self.packages / "pijit" / "runtime" / self.extension
+        changed = max(path.stat().st_mtime for path in (CHECKOUT / BUILD["SOURCES"]).iterdir())
+        if target.exists() and target.stat().st_mtime > changed:
+            return
         headers = f"-I{self.headers}", f"-I{self.packages / 'numpy/_core/include'}"
         sources = sorted((CHECKOUT / BUILD["SOURCES"]).glob("*.c"))
         compiler = sys.executable, "-m", "ziglang", "cc", *BUILD["FLAGS"], "-Werror", *headers
-        target = self.packages / "pijit" / "runtime" / self.extension
         run(*compiler, *sources, *self.flags(), "-o", target)
 
 

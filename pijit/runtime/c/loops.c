@@ -41,7 +41,7 @@ typedef struct {
     Word *variables;
     int64_t width, traits, count, first_grain, began, looked_at;
     Call *caller;
-    atomic_long discarded; /* the first iteration that is no longer wanted */
+    _Atomic int64_t discarded; /* the first iteration that is no longer wanted */
 
     pthread_mutex_t mutex; /* guards the rest */
     int threads, is_closed, running;

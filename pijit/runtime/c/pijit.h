@@ -2,6 +2,11 @@
 #ifndef PIJIT_H
 #define PIJIT_H
 
+/* CPython's internal headers include windows.h, whose macros would take many plain names. */
+#define WIN32_LEAN_AND_MEAN
+#define NOGDI
+#define NOUSER
+
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 

@@ -58,8 +58,8 @@ typedef struct {
 } Job;
 
 typedef struct {
-    _Alignas(LINE) atomic_long next;
-    long end;
+    _Alignas(LINE) _Atomic int64_t next;
+    int64_t end;
 } Share;
 
 static struct {
@@ -102,7 +102,7 @@ static void run_shares(Call *call, int thread) {
     }
     for (int n = 0; n < job->threads; n++) {
         Share *share = &pool.shares[(thread + n) % job->threads];
-        for (long chunk; (chunk = atomic_fetch_add(&share->next, 1)) < share->end;)
+        for (int64_t chunk; (chunk = atomic_fetch_add(&share->next, 1)) < share->end;)
             run_chunk(job, call, chunk, thread);
     }
 }

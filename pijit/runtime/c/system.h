@@ -16,6 +16,13 @@
    calling convention, where Windows would return a struct through memory. */
 typedef int64_t Pair __attribute__((vector_size(16)));
 
+/* MinGW has its own versions of these, which round otherwise than those that NumPy calls. */
+#ifdef _WIN32
+extern double (*pijit_exp)(double), (*pijit_log)(double);
+#define exp(x) pijit_exp(x)
+#define log(x) pijit_log(x)
+#endif
+
 /* Clocks, in nanoseconds */
 
 #ifndef CLOCK_MONOTONIC_COARSE

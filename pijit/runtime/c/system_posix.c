@@ -10,7 +10,7 @@
 #endif
 
 /* macOS would give a thread 512 kB. */
-#define THREAD_STACK_SIZE ((size_t)8 << 20)
+#define WORKER_STACK_SIZE ((size_t)8 << 20)
 #define GUARD_SIZE ((size_t)64 << 10)
 #define PAGE_BYTES 4096
 
@@ -63,7 +63,7 @@ int pijit_start_thread(pthread_t *thread, void *(*run)(void *), void *argument) 
     pthread_attr_t attributes;
     sigset_t all, before;
     pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, THREAD_STACK_SIZE);
+    pthread_attr_setstacksize(&attributes, WORKER_STACK_SIZE);
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before); /* signals must go to Python's threads */
     int error = pthread_create(thread, &attributes, run, argument);

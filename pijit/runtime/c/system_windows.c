@@ -3,10 +3,17 @@
 
 #ifdef _WIN32
 
-#define WIN32_LEAN_AND_MEAN
 #include <windows.h>
 
 #define FIRST_COMMIT ((size_t)64 << 10)
+
+double (*pijit_exp)(double), (*pijit_log)(double);
+
+static __attribute__((constructor)) void find_routines(void) {
+    HMODULE library = GetModuleHandleA("ucrtbase.dll");
+    pijit_exp = (void *)GetProcAddress(library, "exp");
+    pijit_log = (void *)GetProcAddress(library, "log");
+}
 
 int pijit_find_thread_clock(ThreadClock *clock) {
     *clock = GetCurrentThreadId();
