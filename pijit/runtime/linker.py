@@ -77,7 +77,7 @@ def _distributions() -> ctypes.CDLL:
 def _resolve(name: str) -> int:
     """A symbol of the extension, of NumPy's random distributions, or else of the process."""
     if name.startswith("random_"):
-        address = ctypes.cast(getattr(_distributions(), name, None), ctypes.c_void_p).value
+        address = ctypes.cast(getattr(_distributions(), name, 0), ctypes.c_void_p).value
     else:
         address = _native.symbols.get(name) or platforms.c_function(name)
     if not address:
