@@ -55,6 +55,7 @@ class Optimisation(enum.Enum):
     MODULAR_PRODUCTS = enum.auto()
     RELEASE_ELIMINATION = enum.auto()
     SAFEPOINT_ELIMINATION = enum.auto()
+    SHORT_AXIS_VERSIONING = enum.auto()
     STORE_FUSION = enum.auto()
     VECTORISER = enum.auto()
 

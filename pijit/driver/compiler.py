@@ -114,6 +114,7 @@ def _finish(
 ) -> Artifact[Any]:
     policy.review(captured, start)
     declared_shapes.guard_declared(policy.options, captured.inputs)
+    declared_shapes.note_likely_sizes(policy.options, captured.inputs)
     policy.note_capture()
     captured.graph.counts_work = _loop_at(start) is not None
     captured.graph.may_be_baseline = _may_be_baseline(captured.graph, effort)

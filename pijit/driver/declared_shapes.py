@@ -9,13 +9,18 @@ import numpy as np
 
 from pijit.driver.options import Options
 from pijit.errors import ShapeError
-from pijit.ir.types import Shape, is_native
+from pijit.ir.types import Array, Shape, is_native
+from pijit.profiling import questions
 from pijit.profiling.profile import Speculation
 from pijit.symbolic.declared import Symbol
 from pijit.symbolic.integers import IntSymbol
 
 if TYPE_CHECKING:
     from pijit.capture.guards.inputs import Inputs, Source
+    from pijit.ir.graph import Value
+
+# The short axes of a smaller array do not repay a second copy of the function.
+_FEWEST_VERSIONED = 1024
 
 
 def check_call(options: Options, arguments: Mapping[str, Any]) -> None:
@@ -61,6 +66,25 @@ def choose_sizes(options: Options, inputs: Inputs) -> None:
 
     inputs.shape_of = shape_of
     inputs.fixes_integers = not (options.dynamic or options.shapes)
+    shapes = [shape for shape in (options.shapes or {}).values() if isinstance(shape, tuple)]
+    symbols = [rule for shape in shapes for rule in shape if isinstance(rule, Symbol)]
+    inputs.graph.least_declared_size = min((symbol.min for symbol in symbols), default=None)
+
+
+def note_likely_sizes(options: Options, inputs: Inputs) -> None:
+    """Under `dynamic=True`: the short axes of large arrays, and any others of the same sizes."""
+    if not options.dynamic:
+        return
+    arrays = [value for value in inputs.sources if isinstance(value.type, Array)]
+
+    def open_axes(value: Value, least_size: int) -> dict[int, int]:
+        found = inputs.ask(questions.short_axes, least_size, inputs.sources[value])
+        return {axis: size for axis, size in found.items() if value.array.shape[axis] is None}
+
+    sizes = {size for value in arrays for size in open_axes(value, _FEWEST_VERSIONED).values()}
+    for value in arrays if sizes else ():
+        if likely := {axis: size for axis, size in open_axes(value, 0).items() if size in sizes}:
+            inputs.graph.likely_sizes[value] = likely
 
 
 def guard_declared(options: Options, inputs: Inputs) -> None:

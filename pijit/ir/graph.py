@@ -144,7 +144,8 @@ class Graph:
     Unless its `error_mode` is quiet, floating-point errors are for its `trap` ops to find.
     If it `reassociates`, a written sum may be taken in another order. `independent` has the indices
     of the loops over a `prange`. Code that is to be timed stores each of `positions` as it comes to
-    that op.
+    that op. `likely_sizes` has, by input and axis, open sizes that are likely to stay as they are.
+    If sizes are declared, none may be less than `least_declared_size`.
     """
 
     name: str
@@ -159,6 +160,8 @@ class Graph:
     reassociates: bool = False
     independent: set[Value] = field(default_factory=set)
     positions: dict[Op, int] = field(default_factory=dict)
+    likely_sizes: dict[Value, dict[int, int]] = field(default_factory=dict)
+    least_declared_size: int | None = None
     cached_flow: object = field(default=None, init=False, repr=False)  # see `control_flow`
 
     @property

@@ -23,6 +23,7 @@ from pijit.passes.scalar.modular_ints import (
 )
 from pijit.passes.scalar.release_elimination import drop_idle_releases
 from pijit.passes.scalar.traps import merge_traps
+from pijit.passes.short_axes import version_short_axes
 from pijit.passes.simplify import simplify
 from pijit.passes.vectorise import vectorise_loops
 from pijit.settings import Optimisation
@@ -50,6 +51,7 @@ def reassociate(graph: Graph) -> None:
 
 PASSES: tuple[Pass, ...] = (
     simplify,
+    _optional(Optimisation.SHORT_AXIS_VERSIONING, version_short_axes),
     note_promises,
     _optional(Optimisation.RELEASE_ELIMINATION, drop_idle_releases),
     _optional(Optimisation.MODULAR_INTS, wrap_masked_integers),

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 
 _ROUND_COUNTS = (3, 30)
+_SHORT_OUTER_AXIS, _SHORT_LAST_AXIS = 4, 8
 
 
 class Loaded(NamedTuple):
@@ -76,6 +77,13 @@ def note_shape(profile: Profile, path: str, array: Any) -> None:
 
 def shape_to_assume(profile: Profile, path: str, array: Any) -> Shape:
     return profile.shape_to_assume(path, array.shape)
+
+
+def short_axes(profile: Profile, least_size: int, array: Any) -> dict[int, int]:
+    """The axes of a few elements, with their sizes, if the array has enough elements in all."""
+    longest = [_SHORT_OUTER_AXIS] * (array.ndim - 1) + [_SHORT_LAST_AXIS]
+    axes = enumerate(array.shape if array.size >= least_size else ())
+    return {axis: size for axis, size in axes if 1 < size <= longest[axis]}
 
 
 def refute(profile: Profile, kind: Speculation, site: Hashable) -> None:

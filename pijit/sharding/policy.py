@@ -72,6 +72,7 @@ class _ShardingPolicy(Policy):
         return True
 
     def build(self, captured: Capture, profile: Profile) -> Built:
+        captured.graph.likely_sizes = {}  # each call is planned with its own
         pipeline.optimise(graph := captured.graph, self.journal.watcher(captured))
         refuse_effects(graph)
         for op in graph.ops():

@@ -179,6 +179,13 @@ def _read_only(emitter: Emitter, op: Op, array: ArrayRef) -> ArrayRef:
     return replace(array, type=op.result.array, marks=abi.READ_ONLY)
 
 
+@rule("narrow", gives=Gives.VIEW)
+def _narrow(emitter: Emitter, op: Op, array: ArrayRef, *given: Llvm) -> ArrayRef:
+    type, sizes = op.result.array, tuple(map(static, given))
+    strides = emitter.function.strides(type, sizes, array.strides.__getitem__)
+    return replace(array, type=type, sizes=sizes, strides=strides)
+
+
 @rule("component", gives=Gives.VIEW)
 def _component(emitter: Emitter, op: Op, array: ArrayRef) -> ArrayRef:
     shift = op.result.dtype.itemsize if op.attrs["part"] == "imag" else 0

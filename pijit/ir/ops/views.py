@@ -141,6 +141,10 @@ def _component_layout(source: Array, shape: Shape, operands: Operands, attrs: At
     return replace(_laid_out(source, shape, source.order, ()), dtype=np.finfo(source.dtype).dtype)
 
 
+def _narrow_layout(source: Array, shape: Shape, operands: Operands, attrs: Attrs) -> Array:
+    return replace(source, shape=shape)
+
+
 def _given(operands: Operands, attrs: Attrs) -> Sequence[Size]:
     return operands[1:]
 
@@ -157,6 +161,11 @@ define(
     ),
     # slice(array, start, length, step)
     _view("slice", _slice_sizes, _slice_layout, _slice, "axis"),
+    # narrow(array, *sizes) is the array itself, which has these sizes, with an exacter type.
+    replace(
+        _view("narrow", _given, _narrow_layout, lambda array, *sizes: array, is_index_map=False),
+        derivative=NoRule.LATE,
+    ),
     # index(array, position) drops the axis.
     _view(
         "index",

@@ -11,6 +11,7 @@ from typing import Any
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value
+from pijit.ir.matching import made_by
 from pijit.ir.ops.table import static
 from pijit.library.coercion import as_index, as_size, check, is_length
 from pijit.library.protocol import Context, decide
@@ -18,6 +19,7 @@ from pijit.records import dataclass
 
 _DEEPEST_SUM = 6
 _LARGEST_TERM = 2**60
+_STENCIL_SIZE = 4
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,17 @@ def _is_steady(context: Context, value: Value) -> bool:
     return is_length(value) if value.op else value in context.builder.graph.inputs
 
 
+def _may_be_cut_short(context: Context, margins: tuple[Sum, ...]) -> bool:
+    """Whether a size that was declared, and so must need no other compile, would make one of these
+    negative. A stencil's few rows at each edge are taken to be there."""
+    least = context.builder.graph.least_declared_size
+    if least is None:
+        return False
+    size = max(least, _STENCIL_SIZE)
+    of_sizes = [x for x in margins if all(made_by(value, "size") for value in x.terms)]
+    return any(x.offset + size * sum(x.terms.values()) < 0 for x in of_sizes)
+
+
 def _unclamped(
     context: Context, size: Value, start: Value | None, stop: Value | None
 ) -> tuple[Value, Value] | None:
@@ -92,6 +105,8 @@ def _unclamped(
     first, span = substituted(ends[0]), substituted(span)
     room = substituted(whole).plus(first, -1).plus(span, -1)
     if not all(x.is_modest and (x.terms or x.offset >= 0) for x in (first, span, room)):
+        return None
+    if _may_be_cut_short(context, (first, span, room)):
         return None
     emit, zero = context.builder.value, constant(0)
     position, length = _as_value(context, first), _as_value(context, span)

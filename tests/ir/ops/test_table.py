@@ -19,7 +19,17 @@ MAKERS = {"Op", "make", "emit", "value", "term", "do"}
 MATCHERS = {"made_by", "_named"}
 # Sharding's nodes may also be steps that it lowers to ops, and code generation has two of its own.
 PSEUDO_OPS = {
-    *("joined", "prefix", "carried_scan", "filter", "partial_scatter", "scattered", "update"),
+    *(
+        "joined",
+        "prefix",
+        "axis_call",
+        "loop",
+        "carried_scan",
+        "filter",
+        "partial_scatter",
+        "scattered",
+        "update",
+    ),
     *("row_gather", "row_scatter", "multiply_add", "elementwise"),
 }
 # Variables whose `name` is not an op's.
@@ -105,6 +115,7 @@ def test_the_search_finds_misspelt_names():
 
 def test_every_op_and_attribute_that_the_package_names_exists():
     keys = {key for row in OPS.values() for key in row.attrs} | {"kernel", "schedule", "op", "cuts"}
+    keys |= {"loop", "labels", "result"}
     root, unknown = Path(pijit.__file__).parent, {}
     for path in root.rglob("*.py"):
         source = path.read_text()
