@@ -291,6 +291,14 @@ class Tracer:
         )
         return Exit(snapshot, reason, self.builder.where, site or self.site(), detail)
 
+    def offer_restart(self) -> Restart | None:
+        """For a frame whose exits are to come back here, unless that has been tried."""
+        site, checkpoint = ("restart", self.site()), self.state.checkpoint
+        if not (checkpoint and self.can_exit) or site in self.plans.real or self.is_differentiating:
+            return None
+        self.has_restarts = True
+        return Restart(checkpoint, site)
+
     def _restart(self) -> Restart | None:
         if not self.has_restarts:
             return None

@@ -31,6 +31,20 @@ _DRAWS = frozenset(
     normalvariate lognormvariate expovariate gammavariate betavariate paretovariate weibullvariate
     vonmisesvariate sample choices""".split()  # noqa: SIM905
 )
+# The loops in SciPy's Python that call the program back, by module and qualified name.
+_DRIVERS = {
+    "scipy.integrate._ivp.rk": (
+        "rk_step",
+        "._step_impl",
+        "._estimate_error",
+        "._estimate_error_norm",
+    ),
+    "scipy.integrate._ivp.base": (".fun", ".fun_wrapped", ".fun_single"),
+    "scipy.integrate._ivp.ivp": ("solve_ivp.<locals>.fun",),
+    "scipy.integrate._ivp.common": ("norm",),
+    "scipy.optimize._zeros_py": (".f_raise",),
+    "scipy.optimize._minpack_py": (".func_wrapped",),
+}
 _STANDARD_FILES = (os.path.dirname(opcode.__file__) + os.sep, "<frozen ")
 
 _BINARY_OP = opcode.opmap["BINARY_OP"]
@@ -71,6 +85,12 @@ def _is_mostly_arithmetic(code: CodeType) -> bool:
     return count > 0 and count * _NAMES_PER_OPERATION >= len(code.co_names)
 
 
+def is_driver(function: FunctionType) -> bool:
+    """Whether it is a part of SciPy that is compiled together with the callback that it calls."""
+    endings = _DRIVERS.get(str(function.__globals__.get("__name__")), ())
+    return function.__code__.co_qualname.endswith(endings)
+
+
 def is_compilable(function: FunctionType, home: dict[str, Any] | None = None) -> bool:
     """`home` is the globals of the decorated function. All of its package may be compiled."""
     table, code = function.__globals__, function.__code__
@@ -78,7 +98,7 @@ def is_compilable(function: FunctionType, home: dict[str, Any] | None = None) ->
     if table is home:
         return True
     if package in _NEVER_COMPILED:
-        return False
+        return is_driver(function)
     if not _works_in_c(package, code) or (home is not None and package == _package_of(home)):
         return True
     return code.co_name in _DRAWS if package == "random" else _is_mostly_arithmetic(code)

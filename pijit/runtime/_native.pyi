@@ -82,6 +82,7 @@ class FunctionCounter:
     on_hot: Callable[[], object] | None
     stand_in: Any
     table: Entry | None
+    low_level: Any
     cost: int
     gain: int
     calls: int
@@ -94,6 +95,8 @@ class FunctionCounter:
     is_installed: bool
     is_callback: bool
     def __init__(self, code: CodeType, globals: dict[str, Any] | None, kind: int, /) -> None: ...
+
+integrand: object
 
 class Monitor:
     meet: Callable[[FunctionType, CodeType], object] | None

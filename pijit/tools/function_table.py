@@ -79,7 +79,11 @@ and of the parts of SciPy that it knows; the rest of SciPy is opaque. It is writ
   and the two `almost_equal` checks are native when they pass on real numbers and arrays with no
   NaN. NumPy makes any other check, and raises its error.
 - A ctypes function is called directly, without the GIL, if its `argtypes` and `restype` are floats
-  or integers of 32 or 64 bits, and it has no `errcheck` or `use_errno`. Any other is opaque.
+  or integers of 32 or 64 bits, and it has no `errcheck` or `use_errno`. So is such a function
+  that cffi has loaded with `dlopen`. Any other is opaque.
+- `apply_along_axis` and `scipy.ndimage.generic_filter` are compiled as loops round your function,
+  though the tables below call them opaque. The filter needs a function with no side effects, and
+  no options but `size` or `footprint`, `mode`, `cval` and `extra_arguments`.
 """
 
 _OTHER_OWNERS = {

@@ -27,6 +27,7 @@ from pijit.capture.collector import BY_BUILTIN, evaluate, fold_call
 from pijit.capture.grad.fallbacks import call_decomposition, call_on_copies
 from pijit.capture.guards.class_lookup import is_mutable_class, is_plain_tuple
 from pijit.capture.guards.variable_reads import class_member
+from pijit.capture.prelude.protocols import call_cdata
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.mixed_numbers import is_mixed
@@ -113,6 +114,9 @@ def call(t: Tracer, callee: ValueNode, args: Arguments, kwargs: Keywords | None 
             if _handlers(method := class_member(t, cls, "__call__"), cls):
                 return _call_known(t, method, [callee, *args], kwargs)
             return call_special(t, cls, "__call__", callee, *args, **kwargs)
+    if cls and cls.__module__ == "_cffi_backend":
+        with t.attempt():
+            return _call_known(t, call_cdata, [callee, *args], kwargs)
     return call_python(t, callee, args, kwargs)
 
 

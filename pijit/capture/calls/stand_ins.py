@@ -77,6 +77,7 @@ _STAND_INS = {
     "scipy.interpolate._interpolate._PPolyBase.__call__": StandIn("splines", "piecewise"),
     "scipy.interpolate._interpolate.PPoly.__call__": StandIn("splines", "piecewise"),
     "scipy.interpolate._bsplines.BSpline.__call__": StandIn("splines", "b_spline"),
+    "scipy.ndimage._filters.generic_filter": StandIn("filters", "generic_filter"),
     # A derivative would tape each entry of each product, where SciPy's transpose needs nothing.
     **dict.fromkeys(
         (

@@ -107,7 +107,8 @@ def is_known_by_identity(value: Any) -> bool:
         return False
     if issubclass(cls, (*_NAMED_THINGS, *_DESCRIPTORS, types.BuiltinFunctionType)):
         return True
-    if any(value is index_trick for index_trick in (np.mgrid, np.ogrid, np.r_, np.c_, np.s_)):
+    index_tricks = np.mgrid, np.ogrid, np.r_, np.c_, np.s_
+    if any(value is each for each in (*index_tricks, np.apply_along_axis)):
         return True
     entry = library.look_up(value) if callable(value) else None
     return bool(entry and (entry.rule or entry.purity))

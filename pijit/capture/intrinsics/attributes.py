@@ -263,6 +263,12 @@ def _from_property(t: Tracer, owner: ValueNode, name: str, getter: ValueNode) ->
     return invoke_prelude(t, protocols.property_or_fallback, *given)
 
 
+def _is_namespace(t: Tracer, owner: ValueNode) -> bool:
+    """Whether it is an object of a builtin class that takes any attribute."""
+    cls, is_real = t.state.class_of(owner), not isinstance(t.state.view(owner), Compound)
+    return cls is types.SimpleNamespace or (cls is types.FunctionType and is_real)
+
+
 def _from_instance(t: Tracer, owner: ValueNode, name: str) -> Result | None:
     """None if the attribute is known to be missing."""
     cls = exact_class(t, owner)
@@ -282,7 +288,7 @@ def _from_instance(t: Tracer, owner: ValueNode, name: str) -> Result | None:
         raise Unsupported
     if cls is types.NoneType and member is UNKNOWN:
         return None
-    if not (is_mutable_class(cls) or cls is types.SimpleNamespace) and member is UNKNOWN:
+    if not (is_mutable_class(cls) or _is_namespace(t, owner)) and member is UNKNOWN:
         raise Unsupported
     if (is_slot or has_dict(cls)) and (held := _stored(t, owner, name, member)) is not None:
         return held
@@ -353,7 +359,8 @@ def _store_plainly(t: Tracer, owner: ValueNode, key: ValueNode, value: ValueNode
     if not is_slot and (_is_descriptor(member, "__set__") or not has_dict(cls)):
         raise Unsupported
     builtin_bases = {base for base in cls.__mro__ if not is_mutable_class(base)}
-    if not builtin_bases <= {object, types.SimpleNamespace, _random.Random}:
+    is_plain = builtin_bases <= {object, types.SimpleNamespace, _random.Random}
+    if not (is_plain or _is_namespace(t, owner)):
         raise Unsupported
     contents = t.state.view(owner)
     if isinstance(contents, Compound) and contents.kind is INSTANCE:

@@ -1,4 +1,4 @@
-"""Calls of a ctypes function whose `argtypes` and `restype` are numbers, made without ctypes.
+"""Calls of a ctypes or cffi function of numbers, made without those libraries.
 
 The C function is as opaque as any unknown Python. Only the boxing, the conversions and libffi go.
 """
@@ -8,12 +8,14 @@ from __future__ import annotations
 import ctypes
 import functools
 import struct
+import sys
 from typing import Any
 
 import numpy as np
 
 from pijit.capture.calls.dispatch import intrinsic
 from pijit.capture.calls.to_library import to_operand
+from pijit.capture.prelude import protocols
 from pijit.capture.state import OWNERS, WORLD
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import box
@@ -23,7 +25,7 @@ from pijit.errors import Reason
 from pijit.ir.builder import constant_object
 from pijit.ir.graph import Value
 from pijit.ir.types import DTYPES, FLOAT, INT, DType
-from pijit.library.coercion import as_number, only_if, speculate
+from pijit.library.coercion import as_number, expect, only_if, speculate
 from pijit.library.python.numeric_builtins import float_of
 
 _FUNCTION: Any = vars(ctypes)["_CFuncPtr"]
@@ -32,6 +34,11 @@ _NUMBERS: dict[Any, DType] = {
     getattr(ctypes, f"c_{name}"): DTYPES[np.dtype(getattr(ctypes, f"c_{name}")).name]
     for name in ("double", "float", "int", "uint", "long", "ulong", "longlong", "ulonglong")
 }
+_C_NAMES = {"double": "f", "float": "f", "ssize_t": "i", "size_t": "u"}
+for _name in ("int", "long", "long long"):
+    _C_NAMES |= {_name: "i", f"unsigned {_name}": "u"}
+for _name in ("int32_t", "int64_t"):
+    _C_NAMES |= {_name: "i", f"u{_name}": "u"}
 # As `Declaration` in numerics.c.
 _DECLARATION = struct.Struct("8P")
 
@@ -74,7 +81,37 @@ def _call(t: Tracer, callee: ValueNode, /, *args: ValueNode) -> ValueNode:
     values = [_argument(t, node, _NUMBERS[kind]) for node, kind in zip(args, kinds, strict=True)]
     classes = map(constant_object, (result, *kinds))
     address = t.value("foreign_address", box(t, callee), *classes, at=at, exit=t.exit(Reason.TYPE))
-    results = t.emit("foreign_call", address, *values, dtype=_NUMBERS.get(result))
+    return _result(t, t.emit("foreign_call", address, *values, dtype=_NUMBERS.get(result)))
+
+
+def _cffi_dtype(kind: Any) -> DType:
+    only_if(kind.kind == "primitive" and kind.cname in _C_NAMES, "these types")
+    size = sys.modules["_cffi_backend"].sizeof(kind)
+    return DTYPES[np.dtype(f"{_C_NAMES[kind.cname]}{size}").name]
+
+
+@intrinsic(protocols.call_cdata)
+def _call_cdata(t: Tracer, callee: ValueNode, /, *args: ValueNode) -> ValueNode:
+    function, backend = t.inputs.example_of(callee), sys.modules["_cffi_backend"]
+    only_if(type(function) is backend._CDataBase, "an unknown C function")
+    only_if(t.inputs.is_in_one_memory and not t.is_differentiating, "an address in this process")
+    kind = backend.typeof(function)
+    only_if(kind.kind == "function" and not kind.ellipsis, "this declaration")
+    only_if(kind.abi == backend.FFI_DEFAULT_ABI and len(kind.args) == len(args), "this declaration")
+    result = None if kind.result.kind == "void" else _cffi_dtype(kind.result)
+    speculate(t, Reason.TYPE)
+    values = []
+    for node, dtype in zip(args, map(_cffi_dtype, kind.args), strict=True):
+        values.append(_argument(t, node, dtype))
+        if dtype.kind != "f":  # cffi raises where ctypes wraps
+            number, limits = to_operand(t, node), np.iinfo(dtype)
+            expect(t, (number >= limits.min) & (number <= limits.max))
+    name = constant_object(kind.cname)
+    address = t.value("cdata_address", box(t, callee), name, exit=t.exit(Reason.TYPE))
+    return _result(t, t.emit("foreign_call", address, *values, dtype=result, is_cffi=True))
+
+
+def _result(t: Tracer, results: tuple[Value, ...]) -> ValueNode:
     t.mark_written(WORLD, OWNERS)
     t.state.needs_recheck = True
     if not results:

@@ -51,6 +51,12 @@ def _vector_from(t: Tracer, function: ValueNode, /, *args: ValueNode) -> ValueNo
     return call_python(t, function, args, None, Trust.WARNS | Trust.WRITES, pattern)
 
 
+@intrinsic(support.restarts)
+def _restarts(t: Tracer) -> ValueNode:
+    t.frame.restart = t.offer_restart() or t.frame.restart
+    return Constant(t.frame.restart is not None)
+
+
 @intrinsic(support.derivative_depth)
 def _derivative_depth(t: Tracer) -> ValueNode:
     return Constant(t.state.derivative_depth)

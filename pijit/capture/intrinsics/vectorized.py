@@ -1,4 +1,4 @@
-"""Calls to an `np.vectorize` object, as a loop in which its function is inlined."""
+"""`np.vectorize` objects and `np.apply_along_axis`, as loops in which the function is inlined."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from pijit.capture.calls.to_library import to_operand
 from pijit.capture.guards.variable_reads import as_constant
 from pijit.capture.intrinsics.attributes import load
 from pijit.capture.prelude import vectorizing
-from pijit.capture.state import Restart
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.nodes import NONE, ArrayNode, Constant, ValueNode, number_node, tuple_node
 from pijit.errors import Reason
@@ -21,6 +20,7 @@ from pijit.ir.graph import Value
 from pijit.library.coercion import (
     PYTHON_NUMBERS,
     as_array,
+    as_axis,
     as_dtype,
     expect,
     only_if,
@@ -104,11 +104,10 @@ def _call(t: Tracer, owner: ValueNode, /, *args: ValueNode) -> Result:
     arrays = [as_array(t, to_operand(t, node)) for node in args]
     if signature:
         return _with_signature(t, owner, function, signature, arrays)
-    site = "vectorize", t.site()
-    may_restart = t.can_exit and site not in t.plans.real and not t.is_differentiating
+    restart = t.offer_restart()
     # A trap would hand the loop to CPython, whose own arithmetic reports nothing.
     is_quiet = not t.graph.error_mode or t.is_differentiating
-    only_if(may_restart or is_quiet, "floating-point errors that may raise")
+    only_if(restart or is_quiet, "floating-point errors that may raise")
     only_if(any(array.ndim for array in arrays), "no array with axes")
     values = [array.value for array in arrays]
     shape = common_shape(t, [extents(value) for value in values])
@@ -118,14 +117,33 @@ def _call(t: Tracer, owner: ValueNode, /, *args: ValueNode) -> Result:
         expect(t, np.isfinite(array))
     whole = [stretched(t, value, shape) for value in values]
     # The function may write to its arguments' arrays, and NumPy too has copied them by then.
-    whole = [v if may_restart and is_c_packed(v) else c_copy(t, v) for v in whole]
+    whole = [v if restart and is_c_packed(v) else c_copy(t, v) for v in whole]
     expect(t, Tensor(t, whole[0]).size > 0, Reason.SHAPE)
     columns = ArrayNode(whole[0]), tuple_node([ArrayNode(merged(t, value)) for value in whole])
     (dtype,) = _given_dtypes(t, owner, 1) or [NONE]
-    if not may_restart:
+    if not restart:
         given = function, dtype, tuple_node(args), *columns
         return invoke_prelude(t, vectorizing.vectorized, *given)
     running = invoke_prelude(t, vectorizing.restartable, function, dtype, *columns)
-    assert isinstance(running, Invoke) and t.state.checkpoint
-    running.frame.restart, t.has_restarts = Restart(t.state.checkpoint, site), True
+    assert isinstance(running, Invoke)
+    running.frame.restart = restart
     return running
+
+
+@intrinsic(np.apply_along_axis)
+def _along_axis(
+    t: Tracer,
+    func1d: ValueNode,
+    axis: ValueNode,
+    arr: ValueNode,
+    *args: ValueNode,
+    **kwargs: ValueNode,
+) -> Result:
+    only_if(may_generate_functions(t), "a function of an untested NumPy")
+    t.require(arr, np.ndarray)
+    array = to_operand(t, arr)
+    only_if(isinstance(array, Tensor) and array.ndim > 1, "no axis to loop over")
+    place = as_axis(t, to_operand(t, axis), array.ndim)
+    expect(t, array.size > 0, Reason.SHAPE)
+    given = func1d, Constant(place), arr, tuple_node(args)
+    return invoke_prelude(t, vectorizing.along_axis, *given, **kwargs)

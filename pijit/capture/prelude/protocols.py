@@ -24,6 +24,11 @@ def in_cpython(function: Any, *args: Any) -> Any:
     return function(*args)
 
 
+def call_cdata(function: Any, *args: Any) -> Any:
+    """Names the intrinsic for a call of cffi's, whose classes cannot be imported."""
+    return function(*args)
+
+
 def binary(method: Any, owner: Any, other: Any, operation: Any, left: Any, right: Any) -> Any:
     result = method(owner, other)
     if result is NotImplemented:

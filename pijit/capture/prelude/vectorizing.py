@@ -1,4 +1,4 @@
-"""The loops of `np.vectorize`."""
+"""The loops of `np.vectorize` and `np.apply_along_axis`."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def vectorized_after(function: Any, first: Any, args: Any) -> Any:
     return np.vectorize(function, otypes=kinds)(*args)
 
 
-def _position(count: int, shape: Any) -> Any:
+def position(count: int, shape: Any) -> Any:
     """The index that `np.ndindex` gives after so many others."""
     index: tuple[int, ...] = ()
     for size in shape[:0:-1]:
@@ -115,7 +115,7 @@ def with_signature(
         made[n][(0,) * len(shape)] = results[n]
     outputs = tuple(made)
     for number in range(1, model.size):
-        _fill(outputs, _position(number, shape), function, arrays)
+        _fill(outputs, position(number, shape), function, arrays)
     return outputs[0] if count == 1 else outputs
 
 
@@ -125,11 +125,42 @@ def _fill(outputs: Any, index: Any, function: Any, arrays: Any) -> None:
         outputs[n][index] = results[n]
 
 
-def _given_first(owner: Any, function: Any, first: Any, arrays: Any) -> Any:
-    """NumPy's own loop, which takes the first result as it has been found."""
+def _after(function: Any, first: Any) -> Any:
+    """The function, for NumPy's own loop, whose first call has been made already."""
     waiting = [first]
+    return lambda *args, **kwargs: waiting.pop() if waiting else function(*args, **kwargs)
 
-    def rest(*args: Any) -> Any:
-        return waiting.pop() if waiting else function(*args)
 
-    return np.vectorize(rest, owner.otypes, signature=owner.signature)(*arrays)
+def _given_first(owner: Any, function: Any, first: Any, arrays: Any) -> Any:
+    return np.vectorize(_after(function, first), owner.otypes, signature=owner.signature)(*arrays)
+
+
+def along_axis(function: Any, axis: int, array: Any, args: Any, /, **kwargs: Any) -> Any:
+    rows = np.moveaxis(array, axis, -1)
+    shape = rows.shape[:-1]
+    first = function(rows[(0,) * len(shape)], *args, **kwargs)
+    if not (isinstance(first, _NUMBERS) or type(first) is np.ndarray or _is_row(first)):
+        return in_cpython(_along_after, function, first, axis, array, args, kwargs)
+    head = np.asarray(first)
+    made = np.zeros(shape + head.shape, head.dtype)
+    made[(0,) * len(shape)] = head
+    for number in range(1, rows.size // rows.shape[-1]):
+        _put(made, position(number, shape), function, rows, args, kwargs)
+    order = *range(axis), *range(len(shape), made.ndim), *range(axis, len(shape))
+    return made.transpose(order)
+
+
+def _is_row(result: Any) -> bool:
+    return type(result) in (list, tuple) and all([isinstance(each, _NUMBERS) for each in result])
+
+
+def _put(made: Any, index: Any, function: Any, rows: Any, args: Any, kwargs: Any) -> None:
+    result = function(rows[index], *args, **kwargs)
+    if isinstance(result, float) and made.dtype == np.float64:
+        made[index] = result
+    else:
+        made[index] = np.asanyarray(result)
+
+
+def _along_after(function: Any, first: Any, axis: int, array: Any, args: Any, kwargs: Any) -> Any:
+    return np.apply_along_axis(_after(function, first), axis, array, *args, **kwargs)

@@ -39,6 +39,8 @@ _OWN_SHARE = 0.3
 _LEAST_SHARE = 0.25
 # The nanoseconds that a call of native code takes by way of the hook.
 _THROUGH_HOOK = 400
+# The same from a library's C, where CPython would have had to make a frame of its own.
+_AS_CALLBACK = 100
 # A call that takes CPython no more nanoseconds than this can do with baseline code.
 _SHORT = SECOND // 2
 
@@ -121,7 +123,7 @@ class Tier:
             counts.wake_after(_HOT)
         elif self._waits_for_caller() or self._leaves_it_to_callees():
             counts.wake_after(_HOT / 2)
-        elif not self._is_root and counts.per_call < 2 * _THROUGH_HOOK:
+        elif not self._is_root and counts.per_call < 2 * self._entry_cost():
             self._stop_probing()
             self._is_first_try = False
             counts.wake_after(math.inf)
@@ -135,6 +137,10 @@ class Tier:
         """A library that calls this function would keep it out of its caller's unit."""
         is_callback = self.counts.counter and self.counts.counter.is_callback
         return not is_callback and self._units.is_awaited_above(self)
+
+    def _entry_cost(self) -> int:
+        is_callback = self.counts.counter and self.counts.counter.is_callback
+        return _AS_CALLBACK if is_callback else _THROUGH_HOOK
 
     def _stop_probing(self) -> None:
         self._is_profiled = True
@@ -230,7 +236,7 @@ class Tier:
             has_loops = bool(counts.own and counts.own.loops)
             return 0 if self._is_root and is_long and not has_loops else math.inf
         is_beneath = not (self._is_root or start.index)
-        if is_beneath and estimate.share * counts.per_call < 1.5 * _THROUGH_HOOK:
+        if is_beneath and estimate.share * counts.per_call < 1.5 * self._entry_cost():
             return math.inf
         if estimate.share < _LEAST_SHARE:
             return math.inf
@@ -345,5 +351,5 @@ class Tier:
         if self._is_root and artifact.guards.calls_python:
             self._count()
         elif not self._is_root and (counter := self.counts.counter):
-            counter.gain = int(artifact.estimate.share * self.counts.per_call - _THROUGH_HOOK)
+            counter.gain = int(artifact.estimate.share * self.counts.per_call - self._entry_cost())
             self._variants.silence(table)  # another variant must be hot by itself

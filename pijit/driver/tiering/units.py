@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import sys
 from collections.abc import Callable, Hashable, Iterable
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, Protocol
@@ -32,6 +33,19 @@ _PATIENT_OVERHEAD = 25_000_000
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _CALLING_THE_PROGRAM = ("pijit.deopt.iterators", "pijit.driver.function")
 _STANDARD_FILES = (os.path.dirname(inspect.__file__) + os.sep, "<frozen ")
+
+
+def _takes_integrand(function: FunctionType) -> bool:
+    """Whether `quad` calls QUADPACK through it, with the parameters that `integrands.c` needs."""
+    code, module = function.__code__, function.__globals__.get("__name__")
+    is_quad = (module, code.co_name) == ("scipy.integrate._quadpack_py", "_quad")
+    return is_quad and parameters_of(code)[:4] == ("func", "a", "b", "args")
+
+
+def _low_level_integrand() -> Any:
+    """The class's own constructor would import cffi, which takes longer than many integrals."""
+    cls = sys.modules["scipy._lib._ccallback"].LowLevelCallable
+    return tuple.__new__(cls, (_native.integrand, _native.integrand, None))
 
 
 class Candidate(Protocol):
@@ -94,6 +108,8 @@ class Units:
         return counter
 
     def _meet(self, function: FunctionType, code: CodeType) -> None:
+        from pijit.profiling.eligibility import is_driver
+
         kind = self._kind_of(function, code)
         if kind == PROGRAM and not code.co_flags & _SUSPENDS:
             names = (*parameters_of(code), *code.co_freevars)
@@ -101,8 +117,12 @@ class Units:
                 member := self._make_unit(Start(code, function.__globals__, 0, names))
             )
             member.count_calls()
+            if is_driver(function):
+                self.add(code, None, kind).is_installed = False
         else:
             self.add(code, None, kind).cost = _LIBRARY_CALL if kind == LIBRARY else _GENERATOR_STEP
+            if _takes_integrand(function):
+                self.add(code, None, kind).low_level = _low_level_integrand()
 
     def _kind_of(self, function: FunctionType, code: CodeType) -> int:
         from pijit.profiling.eligibility import is_compilable

@@ -1,13 +1,14 @@
-"""Ops that call a C function of the program's own, which ctypes has loaded."""
+"""Ops that call a C function of the program's own, which ctypes or cffi has loaded."""
 
 from __future__ import annotations
 
 import ctypes
+import sys
 from typing import Any
 
 import numpy as np
 
-from pijit.ir.ops.table import Effect, NoRule, Row, define, gives, require
+from pijit.ir.ops.table import Effect, Needs, NoRule, Row, define, gives, require
 from pijit.ir.types import INT, DType, Scalar
 
 
@@ -17,7 +18,14 @@ def _address(function: Any, result: Any, *arguments: Any, at: int) -> Any:
     return np.int64(ctypes.cast(function, ctypes.c_void_p).value or 0)
 
 
-def _call(address: Any, *arguments: Any, dtype: DType | None) -> Any:
+def _cdata_address(function: Any, name: str) -> Any:
+    backend = sys.modules["_cffi_backend"]
+    require(type(function) is backend._CDataBase and backend.typeof(function).cname == name)
+    require(function)
+    return np.int64(int(backend.cast(backend.new_primitive_type("intptr_t"), function)))
+
+
+def _call(address: Any, *arguments: Any, dtype: DType | None, is_cffi: bool = False) -> Any:
     kinds: Any = [np.ctypeslib.as_ctypes_type(argument.dtype) for argument in arguments]
     result: Any = None if dtype is None else np.ctypeslib.as_ctypes_type(dtype)
     found = ctypes.CFUNCTYPE(result, *kinds)(int(address))(*(x.item() for x in arguments))
@@ -36,14 +44,17 @@ define(
         needs_exit=True,
         nanoseconds=5,
     ),
+    # cdata_address(function, name) exits unless it is cffi's, with a type of that name. Neither
+    # that nor its address can change.
+    Row("cdata_address", gives(INT), _cdata_address, needs_exit=True, needs=Needs.NOTHING),
     # foreign_call(address, *scalars) gives a `dtype`, or nothing. It runs without the GIL, and may
-    # call back, or write through a pointer that it has kept.
+    # call back, or write through a pointer that it has kept. cffi keeps `errno` round its calls.
     Row(
         "foreign_call",
         lambda _, attrs: () if attrs["dtype"] is None else (Scalar(attrs["dtype"]),),
         _call,
         Effect.WORLD,
-        attrs=("dtype",),
+        attrs=("dtype", "is_cffi"),
     ),
     derivative=NoRule.DISCRETE,
 )

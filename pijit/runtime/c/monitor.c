@@ -31,6 +31,7 @@ struct FunctionCounter {
     PyObject *on_hot;   /* called once `spent` reaches `threshold` */
     PyObject *stand_in; /* a function to run in place of the frame */
     PyObject *table;    /* of the function's unit, which takes the arguments and then the cells */
+    PyObject *low_level; /* for SciPy's `_quad`, the LowLevelCallable of `integrands.c` */
     int64_t cost, gain; /* of one call in CPython, and of one in native code */
     int64_t calls, spent, threshold; /* in CPython, with all that the function calls */
     int64_t most_calls;              /* after so many, too, `on_hot` is called */
@@ -276,6 +277,27 @@ static PyObject *evaluate_program(Monitor *monitor, FunctionCounter *counter, Py
     return result;
 }
 
+static Py_NO_INLINE PyObject *evaluate_quad(Monitor *monitor, PyObject *low_level,
+                                            PyThreadState *thread,
+                                            struct _PyInterpreterFrame *frame,
+                                            _PyFrameEvalFunction evaluate) {
+    PyObject *function = FRAME_LOCAL(frame, 0), *result = NULL;
+    FunctionCounter *counter =
+        PyFunction_Check(function) ? find_counter(monitor, function, PyFunction_GET_CODE(function))
+                                   : NULL;
+    if (counter && is_set(counter->table) && PyFunction_GET_GLOBALS(function) == counter->globals) {
+        int64_t calls = 0;
+        result = pijit_integrate(frame, low_level, counter->table, &calls);
+        monitor->saved += calls * counter->gain;
+        monitor->program_frames += calls;
+        monitor->library_frames = 0;
+    }
+    if (!result && !PyErr_Occurred())
+        return evaluate(thread, frame, 0);
+    discard(thread, frame);
+    return result;
+}
+
 static int can_afford_frame(Monitor *monitor) {
     monitor->overhead += FRAME_COST;
     return !monitor->is_closed && allowance(monitor) >= 0;
@@ -303,7 +325,9 @@ PyObject *pijit_monitor_frame(PyThreadState *thread, struct _PyInterpreterFrame 
     Py_INCREF(monitor);
     context.depth++;
     int is_librarys = counter->kind == LIBRARY || counter->is_installed;
-    if (counter->kind == TRANSPARENT || (context.in_library && is_librarys)) {
+    if (counter->low_level && context.in_library) {
+        result = evaluate_quad(monitor, counter->low_level, thread, frame, evaluate);
+    } else if (counter->kind == TRANSPARENT || (context.in_library && is_librarys)) {
         result = evaluate(thread, frame, throwing);
     } else if (!counter->is_root && !can_afford_frame(monitor)) {
         turn(0);
@@ -351,6 +375,7 @@ static int counter_traverse(FunctionCounter *self, visitproc visit, void *arg) {
     Py_VISIT(self->on_hot);
     Py_VISIT(self->stand_in);
     Py_VISIT(self->table);
+    Py_VISIT(self->low_level);
     return 0;
 }
 
@@ -359,6 +384,7 @@ static int counter_clear(FunctionCounter *self) {
     Py_CLEAR(self->on_hot);
     Py_CLEAR(self->stand_in);
     Py_CLEAR(self->table);
+    Py_CLEAR(self->low_level);
     return 0;
 }
 
@@ -379,6 +405,7 @@ static PyMemberDef counter_members[] = {
     MEMBER(FunctionCounter, T_LONGLONG, entered_at), MEMBER(FunctionCounter, T_INT, active),
     MEMBER(FunctionCounter, T_BOOL, is_root),       MEMBER(FunctionCounter, T_BOOL, is_installed),
     MEMBER(FunctionCounter, T_LONGLONG, most_calls), MEMBER(FunctionCounter, T_BOOL, is_callback),
+    MEMBER(FunctionCounter, T_OBJECT, low_level),
     {NULL},
 };
 
@@ -496,6 +523,6 @@ PyTypeObject pijit_MonitorType = {
 int pijit_monitor_init(PyObject *module) {
     int failed = PyModule_AddType(module, &pijit_MonitorType) < 0 ||
                  PyModule_AddType(module, &FunctionCounterType) < 0 ||
-                 pijit_counters_init(module) < 0;
+                 pijit_counters_init(module) < 0 || pijit_integrands_init(module) < 0;
     return failed ? -1 : 0;
 }

@@ -56,6 +56,14 @@ int pijit_monitor_init(PyObject *module);
 
 int pijit_counters_init(PyObject *module);
 
+/* integrands.c */
+
+/* Makes the frame's call of SciPy's `_quad` with the LowLevelCallable, which stands for the unit of
+   the function that it was given. Counts the unit's calls. Gives NULL with no error if it cannot. */
+PyObject *pijit_integrate(struct _PyInterpreterFrame *frame, PyObject *callable, PyObject *table,
+                          int64_t *calls);
+int pijit_integrands_init(PyObject *module);
+
 /* dispatch.c */
 
 /* Runs the table's native code, compiling on a miss. Gives NULL with no error if CPython must. */

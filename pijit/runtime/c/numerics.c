@@ -191,6 +191,39 @@ static int64_t pijit_foreign_address(PyObject *function, int64_t at, PyObject **
     return **(int64_t **)(function + 1);
 }
 
+typedef struct {
+    PyObject_HEAD
+    PyObject *type;
+    int64_t address;
+} CData;
+
+/* The table that cffi gives the modules that it generates. */
+static void (**cffi_exports)(void);
+enum { RESTORE_ERRNO = 13, SAVE_ERRNO = 14 };
+
+static void pijit_restore_cffi_errno(void) { cffi_exports[RESTORE_ERRNO](); }
+static void pijit_save_cffi_errno(void) { cffi_exports[SAVE_ERRNO](); }
+
+/* The address of a cffi function whose type has this name, or else 0. */
+static int64_t pijit_cdata_address(PyObject *function, PyObject *name) {
+    if (strcmp(Py_TYPE(function)->tp_name, "_cffi_backend._CDataBase"))
+        return 0;
+    if (!cffi_exports) {
+        PyObject *module = PyDict_GetItemString(PyImport_GetModuleDict(), "_cffi_backend");
+        PyObject *capsule = module ? PyObject_GetAttrString(module, "_C_API") : NULL;
+        cffi_exports = capsule ? PyCapsule_GetPointer(capsule, "cffi") : NULL;
+        Py_XDECREF(capsule);
+    }
+    CData *data = (CData *)function;
+    PyObject *found = cffi_exports ? PyObject_GetAttrString(data->type, "cname") : NULL;
+    int is_same = found && PyUnicode_Compare(found, name) == 0;
+    Py_XDECREF(found);
+    PyErr_Clear();
+    return is_same ? data->address : 0;
+}
+
 const Export pijit_numeric_exports[] = {EXPORT(pijit_matmul), EXPORT(pijit_linalg),
-                                        EXPORT(pijit_foreign_address),
+                                        EXPORT(pijit_foreign_address), EXPORT(pijit_cdata_address),
+                                        EXPORT(pijit_restore_cffi_errno),
+                                        EXPORT(pijit_save_cffi_errno),
                                         EXPORT(pijit_prepare_to_yield), {0}};

@@ -1,6 +1,7 @@
 """Functions that ctypes has loaded are called directly, for as long as their declarations stand."""
 
 import ctypes
+import errno
 from ctypes import c_double, c_float, c_int, c_long, c_uint
 
 import numpy as np
@@ -58,3 +59,19 @@ def test_what_a_callback_changes_is_seen(native_runs):
 
     assert pijit.jit(total, fullgraph=True)(4) == 0 * 2 + 1 * 3 + 2 * 4 + 3 * 5
     assert native_runs()
+
+
+def test_cffi(agrees):
+    ffi = pytest.importorskip("cffi").FFI()
+    ffi.cdef("double ldexp(double, int); float sinf(float); void srand(unsigned); int close(int);")
+    library = ffi.dlopen(None)
+    assert library.ldexp and library.sinf and library.srand and library.close
+
+    def calls(x, n):
+        return library.ldexp(x, n), library.sinf(x), library.srand(n), library.close(-1)
+
+    ffi.errno = 0
+    pijit.jit(calls, fullgraph=True)(0.3, 4)
+    assert ffi.errno == errno.EBADF
+    assert agrees(calls, (0.3, 4), (np.float64(1e300), np.int8(7))).side_exits == 0
+    agrees(calls, (0.3, 4), (0.3, -1), (0.3, 2**31), (0.3, 1.0), whole=False)

@@ -138,3 +138,15 @@ def test_results_that_do_not_suit_the_signature(agrees, body):
             return str(error), len(seen)
 
     agrees(run, (GRID,), (GRID[:0],), whole=False, always_exits=True)
+
+
+@pytest.mark.parametrize(
+    "body", [np.ptp, lambda r, k=2: [r[0], r.sum() * k], lambda r: np.outer(r, r[1:]) > 9]
+)
+def test_along_an_axis(agrees, body):
+    assert not agrees(lambda x: np.apply_along_axis(body, 1, x), (GRID,)).side_exits
+
+
+@pytest.mark.parametrize("body", [lambda r, k: r[0] / k if r[0] else 0, lambda r, k: str(r[k])])
+def test_along_an_axis_the_first_result_settles_the_dtype(agrees, body):
+    agrees(lambda x: np.apply_along_axis(body, -1, x, k=3), (GRID,), (GRID[:0],), whole=False)

@@ -81,6 +81,14 @@ def is_proxy(value: Any) -> bool:
     return issubclass(type(value), Proxy)
 
 
+def restarts() -> bool:
+    """Whether every later exit from the calling frame goes back to before this call.
+
+    CPython is then told no. So is capture, once it has met an effect beneath that frame.
+    """
+    return False
+
+
 def derivative_depth() -> int:
     """How many derivatives are being taken of this code. Capture folds this."""
     return 0
