@@ -213,10 +213,11 @@ static PyObject *call_sampled(Sampler *sampler, PyObject *callable, PyObject *fo
     PyObject *result = PyObject_CallNoArgs(callable), *type, *error, *traceback;
     sampled_thread = pijit_is_sampling = 0;
     atomic_store(&sampler->is_stopping, 1);
-    if (sampler->process == getpid())
-        pthread_join(helper, NULL);
+    if (sampler->process != getpid())
+        return result; /* a forked child has no such thread */
+    pthread_join(helper, NULL);
     PyErr_Fetch(&type, &error, &traceback);
-    for (int n = 0; n < sampler->count - (sampler->process != getpid()); n++)
+    for (int n = 0; n < sampler->count; n++)
         if (add_sample(found, &sampler->samples[n], began) < 0)
             break;
     PyErr_Restore(type, error, traceback);

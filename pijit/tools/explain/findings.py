@@ -223,18 +223,17 @@ class ReportData:
 
     @property
     def listings(self) -> Sequence[source.Listing]:
-        """The function and those compiled into it, line by line."""
+        """The function, and then its helpers with the costliest first."""
         merged: Marks = {}
         for marks in self._marks():
             for where, found in marks.items():
                 merged.setdefault(where, set()).update(found)
-        is_native = self.is_sharded or any(each.is_scheduled for each in self.graphs)
-        leaves = any(each.reason is not Reason.OPAQUE for each in self.breaks) or any(
-            op.name == "leave" and op.exit and op.exit.reason is not Reason.RAISE
-            for each in self.graphs
-            for op in each.graph.ops()
-        )
-        return source.listings(merged, Mark.UNREACHED if is_native and not leaves else Mark.PYTHON)
+        leaving = (graph for graph in self.graphs if graph.is_scheduled and graph.may_leave())
+        found = source.listings(merged, {where for graph in leaving for where in graph.lines})
+        return [*found[:1], *sorted(found[1:], key=self._seconds_in, reverse=True)]
+
+    def _seconds_in(self, listing: source.Listing) -> float:
+        return sum(time.seconds for time in map(self.time_of, listing.lines) if time)
 
     @property
     def summary(self) -> str:

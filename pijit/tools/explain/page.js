@@ -5,7 +5,7 @@
 function reveal(pane, element) {
   if (!pane || !element) return;
   const offset = element.getBoundingClientRect().top - pane.getBoundingClientRect().top;
-  if (offset < 0 || offset > pane.clientHeight - 40) pane.scrollTop += offset - pane.clientHeight / 3;
+  if (offset < 40 || offset > pane.clientHeight - 40) pane.scrollTop += offset - pane.clientHeight / 3;
 }
 
 for (const article of document.querySelectorAll("article")) {

@@ -97,10 +97,10 @@ class _Writer:
         head = ""
         if self._timing:
             plain = '<th class="time plain">plain</th>' if self._timing.plain_seconds else ""
-            head = f'<tr>{plain}<th class="time">time</th><td colspan="4"></td></tr>'
-        table = f'<table class="source">{head}{"".join(map(self._line, listing.lines))}</table>'
-        title = f"{escape(listing.name)} <small>{escape(short(listing.file))}</small>"
-        return f"<h2>{title}</h2>{table}"
+            head = f'{plain}<th class="time">time</th><td></td>'
+        title = f"<h2>{escape(listing.name)} <small>{escape(short(listing.file))}</small></h2>"
+        head = f'<thead><tr>{head}<td colspan="3">{title}</td></tr></thead>'
+        return f'<table class="source">{head}{"".join(map(self._line, listing.lines))}</table>'
 
     def _item(self, where: Location | None, body: str) -> str:
         """One that has a line can be chosen with the keyboard."""

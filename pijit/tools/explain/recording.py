@@ -107,6 +107,11 @@ class Compiled:
             self.shapes = shapes_by_line(graph, shapes)
             self.returns = returned_shapes(graph, shapes)
 
+    def may_leave(self) -> bool:
+        """Whether some path goes on in CPython, other than by raising."""
+        leaves = (op.exit for op in self.graph.ops() if op.name == "leave" and op.exit)
+        return any(exit.reason is not Reason.RAISE for exit in leaves)
+
     def calls(self) -> list[Position]:
         """Those to libraries and to opaque Python."""
         return [each for each in map(position_of, self.graph.ops()) if each.mark and each.lines]

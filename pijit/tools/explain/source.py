@@ -75,8 +75,19 @@ def _statements(node: ast.AST) -> Iterator[int]:
         yield from _statements(child)
 
 
-def listings(marks: Marks, uncaptured: Mark) -> list[Listing]:
-    """One for each function that has a marked line, in the order of the marks."""
+def _rest_of_docstring(node: _Definition | None) -> range:
+    """The lines that a listing leaves out: all but the first two and the last."""
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and ast.get_docstring(node):
+        return range(node.body[0].lineno + 2, node.body[0].end_lineno or 0)
+    return range(0)
+
+
+def listings(marks: Marks, leaving: set[Location]) -> list[Listing]:
+    """One for each function that has a marked line, in the order of the marks.
+
+    A line with no mark is not reached if its function is native from its start, and has no line in
+    a graph that is `leaving`. Otherwise CPython runs it.
+    """
     by_line: dict[tuple[str, int], set[Mark]] = {}
     functions: dict[tuple[str, object], tuple[_Definition | None, list[Location]]] = {}
     for where, found in marks.items():
@@ -88,18 +99,28 @@ def listings(marks: Marks, uncaptured: Mark) -> list[Listing]:
     made = []
     for (file, _), (node, places) in functions.items():
         numbers = _span(node) if node else sorted({where.line for where in places})
+        if made and not linecache.getlines(file):
+            continue  # a generated helper, such as a dataclass's __init__
         if node and any(f == file and s != numbers and {*numbers} <= {*s} for f, s in spans):
             continue
         statements = set(_statements(node)) if node else set()
         has_heading = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
-        body = min(statements, default=0) if has_heading else 0
+        first = min(statements, default=numbers[-1])
+        body = first if has_heading and statements else 0
         texts = [linecache.getline(file, number).rstrip().expandtabs() for number in numbers]
         texts = textwrap.dedent("\n".join(texts)).split("\n")
-        is_compiled = any(by_line.get((file, number), set()) - {Mark.PYTHON} for number in numbers)
-        unmarked, lines = {uncaptured if is_compiled else Mark.PYTHON}, []
+        is_native = any(
+            by_line.get((file, number), set()) - {Mark.PYTHON}
+            for number in numbers
+            if number <= first
+        )
+        is_closed = is_native and leaving.isdisjoint(places)
+        unmarked, lines = {Mark.UNREACHED if is_closed else Mark.PYTHON}, []
+        hidden = _rest_of_docstring(node)
         for number, text in zip(numbers, texts, strict=True):
             found = by_line.get((file, number)) or (unmarked if number in statements else set())
             shown = () if number < body else ordered(found)
-            lines.append(Line(file, number, text if node or text else "(no source)", shown))
+            if number not in hidden:
+                lines.append(Line(file, number, text if node or text else "(no source)", shown))
         made.append(Listing(_name(node) if node else places[0].function, file, lines))
     return made

@@ -176,11 +176,12 @@ def _overhead(stack: Stack, inside: list[Frame]) -> Kind | None:
     files = [frame.where.file for frame in inside]
     if _RECORDING in files:
         return Kind.RECORDING
-    is_deep_in_pijit = not stack.is_whole and any(file.startswith(OWN_FOLDER) for file in files)
-    if is_deep_in_pijit or any(frame.function == _COMPILING for frame in stack.frames):
+    if any(frame.function == _COMPILING for frame in stack.frames):
         return Kind.COMPILE
     if any(file.startswith(_TOOLS) for file in files):
         return Kind.RECORDING
+    if not stack.is_whole and any(file.startswith(OWN_FOLDER) for file in files):
+        return Kind.COMPILE  # nothing else of pijit's goes so deep
     if not any(file.startswith(_DRIVER) for file in files):
         return None
     is_importing = any(file.startswith("<frozen importlib") for file in files)
