@@ -63,6 +63,8 @@ def describe(t: Tracer, callee: ValueNode, args: Arguments = ()) -> str:
         classes = dict.fromkeys(t.state.class_of(node) for node in args)
         names = [cls.__name__ if cls else "an object of unknown class" for cls in classes]
         return f"{phrase} on {' and '.join(names)}" if names else phrase
+    if callee.info.value is format:
+        return "formatting a value as text"
     if callee.info.value is next and args and (iterator := t.state.class_of(args[0])):
         return f"the next item of a {iterator.__name__}"
     cls = t.state.class_of(callee)

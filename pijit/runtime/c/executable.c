@@ -129,7 +129,7 @@ static int pijit_pause(Call *call, int64_t lets_go) {
     pijit_hold_gil(call);
     if (call->stream_count)
         pijit_drop_streams(call);
-    int status = pijit_poll(call);
+    int status = UNLIKELY(pijit_is_sampling) ? pijit_poll_sampled(call) : pijit_poll(call);
     /* Time spent waiting for the GIL is not this thread's turn. */
     call->polled_at = pijit_time_on(CLOCK_MONOTONIC_COARSE);
     if (lets_go && !status)

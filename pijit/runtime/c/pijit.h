@@ -77,9 +77,10 @@ extern PyTypeObject pijit_ExitType, pijit_ExecutableType;
 /* Gives the result, an Exit, or NULL with an error set. */
 PyObject *pijit_run(PyObject *executable, Call *call, PyObject *const *inputs);
 
-/* Stands for a call of `entry` while `explain` samples some thread. */
+/* These stand for a call of `entry`, and of pijit_poll, while `explain` samples some thread. */
 extern int pijit_is_sampling;
 PyObject *pijit_run_sampled(PyObject *(*entry)(Call *, PyObject *const *), Call *call);
+int pijit_poll_sampled(Call *call);
 
 /* Lets generated code use a function or object by name. Gives -1 with an error set on failure. */
 int pijit_export(const char *name, void *address);

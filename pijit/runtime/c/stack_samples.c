@@ -9,6 +9,11 @@
    Only the innermost run of native code is tracked, with the frame that was current as it began. */
 #include "internals.h"
 
+#include <stdatomic.h>
+
+/* Is added to the position at a safepoint. `timing/samples.py` has the same number. */
+#define PAUSED (INT64_C(1) << 32)
+
 int pijit_is_sampling;
 
 typedef struct {
@@ -35,11 +40,14 @@ static volatile int64_t *pijit_position(void) {
     return PyThread_get_thread_ident() == sampled_thread ? &innermost.position : &unread;
 }
 
-#ifdef __linux__
-
-#include <stdatomic.h>
-#include <sys/uio.h>
-#include <time.h>
+int pijit_poll_sampled(Call *call) {
+    volatile int64_t *position = pijit_position();
+    int64_t before = *position;
+    *position = before | PAUSED;
+    int status = pijit_poll(call);
+    *position = before;
+    return status;
+}
 
 #define FIRST_PERIOD 200000 /* nanoseconds */
 #define LONGEST_SLEEP 2000000
@@ -66,30 +74,18 @@ typedef struct {
 typedef struct {
     PyThreadState *thread;
     void *base;
-    pid_t process;
     Span frames, stack;
     atomic_int is_stopping;
     int count;
     Sample samples[MOST_SAMPLES];
 } Sampler;
 
-static int64_t now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
-}
-
-static int read_safely(const Sampler *sampler, const void *from, void *to, size_t size) {
-    struct iovec local = {to, size}, remote = {(void *)from, size};
-    return process_vm_readv(sampler->process, &local, 1, &remote, 1, 0) == (ssize_t)size;
-}
-
 /* A call of the kernel takes longer than many a function, which would have returned meanwhile. */
 __attribute__((no_sanitize("address"))) static int
-read_words(const Sampler *sampler, Span lasting, const void *from, void *to, size_t size) {
+read_words(Span lasting, const void *from, void *to, size_t size) {
     uintptr_t at = (uintptr_t)from;
     if (at < lasting.start || at > lasting.end - size || at % sizeof(void *))
-        return read_safely(sampler, from, to, size);
+        return pijit_read_safely(from, to, size);
     for (size_t n = 0; n < size / sizeof(void *); n++)
         memcpy((uintptr_t *)to + n, &(uintptr_t){((const volatile uintptr_t *)from)[n]}, sizeof at);
     return 1;
@@ -101,7 +97,7 @@ static Frame *top_frame(const Sampler *sampler) {
     return thread->current_frame;
 #else
     Frame *frame = NULL;
-    read_words(sampler, sampler->stack, &thread->cframe->current_frame, &frame, sizeof frame);
+    read_words(sampler->stack, &thread->cframe->current_frame, &frame, sizeof frame);
     return frame;
 #endif
 }
@@ -123,7 +119,8 @@ static void add_frame(Sample *sample, const Frame *frame) {
         if (sample->codes[n] == code)
             return;
     sample->codes[sample->count] = code;
-    sample->offsets[sample->count++] = instruction - code - offsetof(PyCodeObject, co_code_adaptive);
+    uintptr_t first = code + offsetof(PyCodeObject, co_code_adaptive);
+    sample->offsets[sample->count++] = (int)(instruction - first);
 }
 
 static void take(const Sampler *sampler, Sample *sample) {
@@ -136,13 +133,13 @@ static void take(const Sampler *sampler, Sample *sample) {
         if (next == run.frame)
             sample->above = sample->count;
         if (next == sampler->base ||
-            !read_words(sampler, sampler->frames, next, &frame, offsetof(Frame, localsplus)))
+            !read_words(sampler->frames, next, &frame, offsetof(Frame, localsplus)))
             break;
         add_frame(sample, &frame);
         next = frame.previous;
     }
     sample->is_whole = next == sampler->base;
-    sample->time = now();
+    sample->time = pijit_now();
 }
 
 /* Whenever the table is full, every other sample is dropped and the period is doubled. */
@@ -152,11 +149,11 @@ static void *keep_sampling(void *argument) {
     for (unsigned random = 1; !atomic_load(&sampler->is_stopping);) {
         /* An even pace could fall into step with the program's. */
         random = random * 1664525 + 1013904223;
-        long pause = Py_MIN(period, LONGEST_SLEEP) / 2 * (1 + (random >> 16) / 32768.0);
+        int pause = Py_MIN(period, LONGEST_SLEEP) / 2 * (1 + (random >> 16) / 32768.0);
         nanosleep(&(struct timespec){0, pause}, NULL);
-        if (now() < due || IS_FINALIZING())
+        if (pijit_now() < due || IS_FINALIZING())
             continue;
-        int64_t began = now();
+        int64_t began = pijit_now();
         Sample *sample = &sampler->samples[sampler->count++];
         take(sampler, sample);
         due = began + Py_MAX(period / 2, 10 * Py_MIN(sample->time - began, LONGEST_SLEEP));
@@ -170,11 +167,11 @@ static void *keep_sampling(void *argument) {
     return NULL;
 }
 
-/* The part of this thread's stack that is known to be there. It is empty if the kernel refuses. */
-static Span readable_stack(const Sampler *sampler) {
+/* The part of this thread's stack that is known to be there. It is empty if none can be read. */
+static Span readable_stack(void) {
     uintptr_t end = ((uintptr_t)__builtin_frame_address(0) | (PAGE - 1)) + 1, start = end;
     char byte;
-    while (end - start < MOST_STACK_PAGES * PAGE && read_safely(sampler, (char *)start - 1, &byte, 1))
+    while (end - start < MOST_STACK_PAGES * PAGE && pijit_read_safely((char *)start - 1, &byte, 1))
         start -= PAGE;
     return (Span){start, end};
 }
@@ -182,7 +179,8 @@ static Span readable_stack(const Sampler *sampler) {
 static int add_sample(PyObject *found, const Sample *sample, int64_t began) {
     PyObject *frames = PyTuple_New(sample->count);
     for (int n = 0; frames && n < sample->count; n++) {
-        PyObject *frame = Py_BuildValue("Ki", (unsigned long long)sample->codes[n], sample->offsets[n]);
+        unsigned long long code = sample->codes[n];
+        PyObject *frame = Py_BuildValue("Ki", code, sample->offsets[n]);
         PyTuple_SET_ITEM(frames, n, frame);
         if (!frame)
             Py_CLEAR(frames);
@@ -199,11 +197,11 @@ static PyObject *call_sampled(Sampler *sampler, PyObject *callable, PyObject *fo
     PyThreadState *thread = sampler->thread = PyThreadState_Get();
     uintptr_t chunk = (uintptr_t)thread->datastack_chunk;
     sampler->base = CURRENT_FRAME(thread);
-    sampler->process = getpid();
+    pid_t process = getpid();
     sampler->frames = (Span){chunk, chunk + thread->datastack_chunk->size};
-    sampler->stack = readable_stack(sampler);
+    sampler->stack = readable_stack();
     innermost = (Run){NULL, -1};
-    int64_t began = now();
+    int64_t began = pijit_now();
     pthread_t helper;
     if (sampler->stack.start == sampler->stack.end ||
         pijit_start_thread(&helper, keep_sampling, sampler))
@@ -213,7 +211,7 @@ static PyObject *call_sampled(Sampler *sampler, PyObject *callable, PyObject *fo
     PyObject *result = PyObject_CallNoArgs(callable), *type, *error, *traceback;
     sampled_thread = pijit_is_sampling = 0;
     atomic_store(&sampler->is_stopping, 1);
-    if (sampler->process != getpid())
+    if (process != getpid())
         return result; /* a forked child has no such thread */
     pthread_join(helper, NULL);
     PyErr_Fetch(&type, &error, &traceback);
@@ -224,13 +222,10 @@ static PyObject *call_sampled(Sampler *sampler, PyObject *callable, PyObject *fo
     return result;
 }
 
-#endif
-
 static PyObject *sample_stacks(PyObject *module, PyObject *args) {
     PyObject *callable, *found;
     if (!PyArg_ParseTuple(args, "OO!:sample_stacks", &callable, &PyList_Type, &found))
         return NULL;
-#ifdef __linux__
     int can_sample = !pijit_is_sampling && PyThreadState_Get()->datastack_chunk;
     Sampler *sampler = can_sample ? calloc(1, sizeof *sampler) : NULL;
     if (sampler) {
@@ -238,7 +233,6 @@ static PyObject *sample_stacks(PyObject *module, PyObject *args) {
         free(sampler);
         return result;
     }
-#endif
     return PyObject_CallNoArgs(callable);
 }
 

@@ -68,6 +68,9 @@ void pijit_prefer_huge_pages(char *start, size_t size);
 /* One of the files in which Linux describes itself, or NULL. */
 FILE *pijit_open_proc(const char *path);
 
+/* Copies memory that may not be mapped. Gives 0 if it is not, and always on macOS and Windows. */
+int pijit_read_safely(const void *from, void *to, size_t size);
+
 /* The bytes that the machine has, or that the process may use if those are fewer. */
 uint64_t pijit_memory_size(void);
 

@@ -5,6 +5,7 @@
 
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/uio.h>
 #ifdef __APPLE__
 #include <mach/mach.h>
 #endif
@@ -36,6 +37,8 @@ void pijit_find_stack(void **low, size_t *size) {
 
 FILE *pijit_open_proc(const char *path) { return NULL; }
 
+int pijit_read_safely(const void *from, void *to, size_t size) { return 0; }
+
 #else
 
 int pijit_find_thread_clock(ThreadClock *clock) {
@@ -56,6 +59,11 @@ void pijit_find_stack(void **low, size_t *size) {
 }
 
 FILE *pijit_open_proc(const char *path) { return fopen(path, "re"); }
+
+int pijit_read_safely(const void *from, void *to, size_t size) {
+    struct iovec local = {to, size}, remote = {(void *)from, size};
+    return process_vm_readv(getpid(), &local, 1, &remote, 1, 0) == (ssize_t)size;
+}
 
 #endif
 

@@ -105,6 +105,8 @@ void pijit_prefer_huge_pages(char *start, size_t size) {}
 
 FILE *pijit_open_proc(const char *path) { return NULL; }
 
+int pijit_read_safely(const void *from, void *to, size_t size) { return 0; }
+
 uint64_t pijit_memory_size(void) {
     MEMORYSTATUSEX memory = {.dwLength = sizeof memory};
     return GlobalMemoryStatusEx(&memory) ? memory.ullTotalPhys : UINT64_MAX;

@@ -217,9 +217,10 @@ class ReportData:
                 yield (sharded_marks if self.is_sharded else native_marks)(each.graph)
         yield {each.where: {Mark.THREADED} for each in self.loops if each.threaded}
         yield {each.where: {Mark.PYTHON} for each in self.breaks if each.where}
+        # These only have their functions listed.
         for line in self.timing.lines.values() if self.timing else ():
             if self.timing and line.seconds >= LEAST_SHARE / 2 * self.timing.seconds:
-                yield {line.where: {Mark.PYTHON} if line.python > line.seconds / 2 else set()}
+                yield {line.where: set()}
 
     @property
     def listings(self) -> Sequence[source.Listing]:

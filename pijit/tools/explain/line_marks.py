@@ -46,7 +46,7 @@ def lines_of(op: Op) -> frozenset[Location]:
     return frozenset([op.where] if op.where else [])
 
 
-def _is_numpys(op: Op) -> bool:
+def is_numpys(op: Op) -> bool:
     """Whether the callee is from NumPy or SciPy, or is given an array."""
     for value in op.operands[1:] if op.attrs.get("framed") else op.operands:
         if not isinstance(value, Const):
@@ -70,7 +70,7 @@ def mark_of(op: Op) -> Mark | None:
     if op.name == "leave" or (op.exit and op.exit.reason is Reason.OPAQUE):
         return Mark.PYTHON
     if op.attrs.get("role") is Role.PROGRAM:
-        return Mark.NUMPY if _is_numpys(op) else Mark.BUILTIN
+        return Mark.NUMPY if is_numpys(op) else Mark.BUILTIN
     if op.name in _CALLS:
         return None
     return Mark.NUMPY if op.name in _NUMPY_LOOPS or rule_for(op) is FALLBACK else None

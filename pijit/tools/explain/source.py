@@ -119,6 +119,8 @@ def listings(marks: Marks, leaving: set[Location]) -> list[Listing]:
         hidden = _rest_of_docstring(node)
         for number, text in zip(numbers, texts, strict=True):
             found = by_line.get((file, number)) or (unmarked if number in statements else set())
+            if (file, number) in by_line and not by_line[file, number]:
+                found = {Mark.PYTHON}
             shown = () if number < body else ordered(found)
             if number not in hidden:
                 lines.append(Line(file, number, text if node or text else "(no source)", shown))

@@ -46,6 +46,7 @@ class Kind(enum.Enum):
     WAITING = enum.auto()  # one that has not yet earned its compile
     WARM_UP = enum.auto()  # CPython's time on a line that was compiled later
     HANDOVER = enum.auto()
+    PAUSE = enum.auto()  # a safepoint
     ENTRY = enum.auto()  # guards, and the call itself
     COMPILE = enum.auto()
     RECORDING = enum.auto()  # what the report itself costs
@@ -123,6 +124,8 @@ class Accountant:
             (f for f in reversed(inside) if not f.where.file.startswith(OWN_FOLDER)), None
         )
         library = _package(callee.where.file) if callee else ""
+        if isinstance(owner, Position) and stack.is_paused:
+            return Charge(Cause(Kind.PAUSE), lines=owner.lines)
         if isinstance(owner, Position):
             runners = {None: Runner.NATIVE, Mark.PYTHON: Runner.PYTHON}
             runner = runners.get(owner.mark, Runner.LIBRARY)
@@ -130,9 +133,13 @@ class Accountant:
         if stack.position is not None and stack.above <= depth and not inside:
             # Native code that tells no position, such as that of another decorated function.
             return Charge(Cause(Kind.NATIVE), Runner.NATIVE, (owner.where,))
-        if sample.ended < self._built.get((owner.where.file, owner.where.line), 0):
-            return Charge(Cause(Kind.WARM_UP), lines=(owner.where,))
-        cause = self._why_cpython([each for _, each in owners])
+        line = owner.where.file, owner.where.line
+        if sample.ended >= self._built.get(line, 0):
+            cause = self._why_cpython([each for _, each in owners])
+        elif callee and line in self._calls:
+            cause = _cause_at(self._calls[line])  # it will take as long once the line is compiled
+        else:
+            cause = Cause(Kind.WARM_UP)
         runner = Runner.LIBRARY if cause.kind in (Kind.ROUTINE, Kind.BUILTIN) else Runner.PYTHON
         return Charge(cause, runner, (owner.where,), within=library)
 

@@ -22,7 +22,7 @@ Charges = Iterable[tuple[Charge, float]]
 _WORDS = {
     Kind.NATIVE: ("native code", ""),
     Kind.ROUTINE: (
-        "NumPy's or SciPy's own code ({subject}), which takes as long as without pijit",
+        "NumPy's or SciPy's own code ({subject}), which pijit can only call",
         "call it less often, or on less data",
     ),
     Kind.BUILTIN: (
@@ -43,6 +43,10 @@ _WORDS = {
     ),
     Kind.WARM_UP: ("CPython ran these lines until they were compiled, which happens once", ""),
     Kind.HANDOVER: ("going from native code to CPython and back", ""),
+    Kind.PAUSE: (
+        "native code waits for the garbage collector, or for another thread such as the compiler's",
+        "",
+    ),
     Kind.ENTRY: (
         "the call itself, and the check of its arguments",
         "decorate the caller, so that its loop is compiled too",

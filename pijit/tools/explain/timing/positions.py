@@ -9,7 +9,7 @@ from pijit.codegen.program import suits_llvm_loop_passes
 from pijit.errors import Location
 from pijit.ir.analysis.control_flow import ControlFlow, Loop
 from pijit.ir.graph import Graph, Op
-from pijit.tools.explain.line_marks import Mark, lines_of, mark_of
+from pijit.tools.explain.line_marks import Mark, is_numpys, lines_of, mark_of
 
 _ROUTINES = {
     "matmul": "a matrix product",
@@ -47,6 +47,8 @@ def _headings(loop: Loop | None) -> tuple[Location, ...]:
 
 def position_of(op: Op, loops: tuple[Location, ...] = ()) -> Position:
     lines, mark = _in_order(lines_of(op)), mark_of(op)
+    if op.name == "call_pure" and not op.attrs.get("role") and is_numpys(op):
+        return Position(lines, Mark.NUMPY, "a step of a function that is otherwise native")
     if mark not in _CALLS or op.name == "leave":
         return Position(lines, loops=loops)
     if op.name in ("call", "call_pure") and op.exit:

@@ -15,6 +15,8 @@ from pijit.deopt.fake_frames import is_fake
 from pijit.errors import Location
 from pijit.runtime import _native
 
+_PAUSED = 1 << 32
+
 
 class FunctionName(NamedTuple):
     """It is the same for all the code objects that pijit makes of one function."""
@@ -38,12 +40,13 @@ class Frame(NamedTuple):
 
 class Stack(NamedTuple):
     """Frames come innermost first. Native code is running at a `position`, unless that is None, and
-    has called the first `above` of them."""
+    has called the first `above` of them. It `is_paused` at a safepoint."""
 
     frames: tuple[Frame, ...]
     position: int | None
     above: int
     is_whole: bool
+    is_paused: bool
 
 
 class Sample(NamedTuple):
@@ -89,9 +92,10 @@ def _named(raw: list[_native.StackSample], began: float) -> Iterator[Sample]:
         is_native = position >= 0 and above >= 0
         stack = Stack(
             tuple(named[place] for place in frames if place in named),
-            position if is_native else None,
+            position & ~_PAUSED if is_native else None,
             sum(place in named for place in frames[:above]) if is_native else 0,
             marker in addresses,
+            is_native and position >= _PAUSED,
         )
         yield Sample(stack, seconds, began + nanoseconds / 1e9)
 

@@ -2,6 +2,7 @@
 
 import gc
 import math
+import signal
 import sys
 import threading
 import time
@@ -182,3 +183,29 @@ def test_frames_that_come_and_go_do_not_harm_the_sampler():
     assert sampler.run(lambda: calls.call(churn, (), {})) == 500
     names = {frame.where.function for each in sampler.samples for frame in each.stack.frames}
     assert names <= {"churn", "dive", "<genexpr>", "<lambda>", "<module>"} and "dive" in names
+
+
+def test_a_safepoint_is_not_taken_for_native_code():
+    def counting(box):
+        while box[0] < 2:
+            box[1] = orbit(box[1])
+
+    def handle(*_):
+        time.sleep(0.2)
+        box[0] = 2.0
+
+    compiled, sampler, box = (
+        calls._Trial(counting, (), {}, calls.Watching),
+        calls.Sampler(),
+        [2.0, 0.5],
+    )
+    compiled.function(box)
+    box[0], before = 0.0, signal.signal(signal.SIGALRM, handle)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        sampler.run(lambda: calls.call(compiled.function, (box,), {}))
+    finally:
+        signal.signal(signal.SIGALRM, before)
+    stacks = [each.stack for each in sampler.samples if each.stack.above]
+    assert stacks and all(stack.is_paused for stack in stacks)
+    assert {stack.position for stack in stacks} <= compiled.recording.positions.keys()
