@@ -8,7 +8,16 @@ from pathlib import Path
 import pytest
 
 CHECKOUT = Path(__file__).resolve().parent.parent
-WITH_EXAMPLES = ("interface", "compiling", "reports", "migrating", "recipes", "architecture")
+WITH_EXAMPLES = (
+    "tutorial",
+    "libraries",
+    "interface",
+    "compiling",
+    "reports",
+    "migrating",
+    "recipes",
+    "architecture",
+)
 PAGES = ["README.md", *(f"docs/{name}.md" for name in WITH_EXAMPLES)]
 
 
@@ -21,7 +30,18 @@ def test_examples_run(page, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-def test_links_lead_to_files():
+def prose(page):
+    return re.sub(r"```.*?```|`[^`\n]*\]\([^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+
+def test_links_lead_to_files_and_headings():
     for page in (CHECKOUT / "README.md", *(CHECKOUT / "docs").glob("*.md")):
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to {name}#{anchor}"
