@@ -230,8 +230,8 @@ class ReportData:
             for where, found in marks.items():
                 merged.setdefault(where, set()).update(found)
         leaving = (graph for graph in self.graphs if graph.is_scheduled and graph.may_leave())
-        found = source.listings(merged, {where for graph in leaving for where in graph.lines})
-        return [*found[:1], *sorted(found[1:], key=self._seconds_in, reverse=True)]
+        listed = source.listings(merged, {where for graph in leaving for where in graph.lines})
+        return [*listed[:1], *sorted(listed[1:], key=self._seconds_in, reverse=True)]
 
     def _seconds_in(self, listing: source.Listing) -> float:
         return sum(time.seconds for time in map(self.time_of, listing.lines) if time)

@@ -96,7 +96,7 @@ def listings(marks: Marks, leaving: set[Location]) -> list[Listing]:
             node = _enclosing(where)
             functions.setdefault((where.file, node or where.function), (node, []))[1].append(where)
     spans = [(file, _span(node)) for (file, _), (node, _) in functions.items() if node]
-    made = []
+    made: list[Listing] = []
     for (file, _), (node, places) in functions.items():
         numbers = _span(node) if node else sorted({where.line for where in places})
         if made and not linecache.getlines(file):
