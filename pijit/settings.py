@@ -71,6 +71,7 @@ class Optimisation(enum.Enum):
     STACKED_MATMUL = enum.auto()
     STORE_BLENDING = enum.auto()
     TILE_FUSION = enum.auto()
+    TIME_SKEWING = enum.auto()
     TIME_TILING = enum.auto()
 
     # In `codegen`

@@ -53,6 +53,13 @@ class Target:
     memory_weight: int = 512  # or as many as weigh this much
     dynamic_time_tile_work: int = 1 << 30  # the bounds between two safepoints,
     dynamic_time_tile_iterations: int = 64  # if the sizes are not static
+    band_bits: int = 10  # the least in a band of a skewed stencil
+    skewed_elements: int = 1 << 15  # the fewest in a stencil that is skewed,
+    skewed_vector_elements: int = 1 << 13  # or in one of a single axis
+    band_elements: int = 1 << 16  # a band of all its arrays should have so many,
+    widest_band_elements: int = 1 << 19  # and may have so many
+    skewed_steps: tuple[int, int] = (4, 32)  # the fewest and the most that a band goes through
+    fewest_bands: int = 8
     longest_lag: int = 8  # in rows, for a stencil in place
 
     # Reductions and products

@@ -38,6 +38,12 @@ def clip_temporary(x):
     return y.max()
 
 
+def relax(x, steps):
+    for _ in range(steps):
+        x[1:-1] = 0.5 * (x[2:] + x[:-2])
+    return x
+
+
 def decay(x, steps):
     for _ in range(steps):
         x *= 0.5
@@ -82,6 +88,7 @@ PROGRAMS = {
     Optimisation.STACKED_MATMUL: (lambda a, b: a @ b, numbers(4, 20, 20), numbers(20, 20)),
     Optimisation.STORE_BLENDING: (clip_temporary, numbers(100)),
     Optimisation.TILE_FUSION: (lambda a: a - a.max(axis=1, keepdims=True), numbers(300, 300)),
+    Optimisation.TIME_SKEWING: (relax, numbers(10_000), 20),
     Optimisation.TIME_TILING: (decay, numbers(5000), 20),
     Optimisation.BORROWED_ITEMS: (first_items, numbers(50, 2).tolist()),
     Optimisation.EARLY_EXIT: (lambda x: (x > 7).any(), numbers(5000)),

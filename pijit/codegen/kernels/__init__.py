@@ -7,6 +7,7 @@ a function of their own, which `outlining` gives to the thread pool.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from pijit.codegen.kernels.linearise import FlatNest, linearise
 from pijit.codegen.kernels.loop_nest import NestWriter, deliver
 from pijit.codegen.kernels.outlining import launch, measure
 from pijit.codegen.kernels.partial_sums import clear, partial_sums_of
+from pijit.codegen.kernels.split_tiles import launch_skewed
 from pijit.codegen.llvm import NULL
 from pijit.fusion import cost
 from pijit.ir.graph import Op, Value
@@ -47,10 +49,14 @@ def emit_kernel(
     arrays = {key: value for key, value in given.items() if isinstance(value, ArrayRef)}
     scalars = {key: value for key, value in given.items() if key not in arrays}
     arrays.update((value, _unplaced(value)) for value in kernel.temporaries)
-    flats = linearise(kernel, arrays, has_lag=bool(op.attrs["schedule"].lag))
+    schedule = op.attrs["schedule"]
+    flats = linearise(kernel, arrays, keeps_rows=bool(schedule.lag or schedule.skew))
     hazards = [hazard for nest in kernel.nests for hazard in nest.hazards]
     with copied_on_overlap(function, Operands(scalars, arrays, arrays), hazards) as safe:
-        work = function.multiply(*measure(Scope(function, safe), flats))
+        # The nests of a skewed kernel do not share their outer loop.
+        groups = [[flat] for flat in flats] if schedule.skew else [flats]
+        works = [function.multiply(*measure(Scope(function, safe), group)) for group in groups]
+        work = functools.reduce(function.add, works)
         spend(function.multiply(work, scalars[kernel.repeat.iterations]) if kernel.repeat else work)
         function.is_hot |= cost.most_work(*kernel.nests) >= _HOT_WORK
         before(Scope(function, safe), flats)
@@ -62,8 +68,8 @@ def _run(
     function: Function, op: Op, flats: list[FlatNest], operands: Operands, work: Int, in_loop: bool
 ) -> dict[Value, Any]:
     kernel, schedule = op.attrs["kernel"], op.attrs["schedule"]
-    if schedule.lag:
-        launch_lagging(function, op, flats, operands)
+    if schedule.lag or schedule.skew:
+        (launch_lagging if schedule.lag else launch_skewed)(function, op, flats, operands)
         return {}
     flat, *others = flats
     if others or kernel.repeat or (flat.nest.extents and _is_crowded(function, work)):

@@ -71,17 +71,19 @@ def _follows_from_sizes(value: Value, depth: int = 6) -> bool:
     return all(_follows_from_sizes(operand, depth - 1) for operand in value.op.operands)
 
 
-def linearise(kernel: Kernel, arrays: Mapping[Value, ArrayRef], has_lag: bool) -> list[FlatNest]:
+def linearise(kernel: Kernel, arrays: Mapping[Value, ArrayRef], keeps_rows: bool) -> list[FlatNest]:
     strides = {array: _strides(kernel, array, reference) for array, reference in arrays.items()}
     flats = [FlatNest(_in_bytes(nest, strides), nest, nest.split) for nest in kernel.nests]
     # The loop nests of a kernel share their outer loop, so all collapse it or none does.
     level = 0
-    while len(flats) > 1 and not has_lag and all(_can_collapse(flat.nest, level) for flat in flats):
+    while (
+        len(flats) > 1 and not keeps_rows and all(_can_collapse(flat.nest, level) for flat in flats)
+    ):
         if len({flat.nest.extents[level + 1] for flat in flats}) > 1:
             break
         flats = [_collapsed(flat, level) for flat in flats]
         level += 1
-    first_own = level + 1 if len(flats) > 1 else level
+    first_own = level + 1 if len(flats) > 1 or keeps_rows else level
     for place, flat in enumerate(flats):
         for inner in range(first_own, len(flat.nest.extents) - 1):
             if _can_collapse(flats[place].nest, inner):

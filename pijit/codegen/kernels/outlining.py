@@ -112,10 +112,15 @@ class Outlined:
 
     @contextmanager
     def run(
-        self, flats: Sequence[FlatNest], unit: Int, most: int, scratch_bytes: Int
+        self,
+        flats: Sequence[FlatNest],
+        unit: Int,
+        most: int,
+        scratch_bytes: Int,
+        amount: tuple[Int, Int] | None = None,
     ) -> Iterator[Llvm]:
         """Have the pool run the finished child, as pool.c describes. The body is given the number
-        of chunks, and may read their partial results."""
+        of chunks, and may read their partial results. `amount` stands in for `measure`."""
         parent, builder = self._parent, self._parent.builder
         kernel, schedule = self._kernel, self._schedule
         self._ours = parent.spare(_SLOT * (1 + len(self._passed)), "environment")
@@ -125,7 +130,7 @@ class Outlined:
         for position, (value, _) in enumerate(self._passed.values(), 1):
             parent.store(value, moved(parent, self._ours, _SLOT * position))
         scope = Scope(parent, self._outside)
-        rows, work = measure(scope, flats)
+        rows, work = amount or measure(scope, flats)
         if kernel.repeat:
             work = parent.multiply(work, self._outside.scalars[kernel.repeat.iterations])
         known = most, self._partial_bytes, schedule.stops, _decisive_total(kernel)

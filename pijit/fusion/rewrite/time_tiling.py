@@ -13,10 +13,12 @@ the loop over tiles outside the repeats.
 
 That interchange is sound if each row depends on itself alone: every access to a written array has
 the same index on one axis, which only the nests' outermost loop moves. Arrays that may alias are
-tested first, with an exit. Checks must be loop-invariant and come before the first kernel.
+tested first, with an exit. Checks must be loop-invariant, and come before any visible write.
 
-Only a counted loop with a step of one and a body of one block is tiled. There is no skewing, so a
-stencil that reads its neighbouring rows is left alone.
+A stencil, whose rows read their neighbours, is tiled if it can be skewed (`skewing.py`). Its body
+may also store single elements, and swap two arrays.
+
+Only a counted loop with a step of one and a body of one block is tiled.
 """
 
 from __future__ import annotations
@@ -29,19 +31,22 @@ from collections.abc import Sequence
 
 from pijit.errors import Reason
 from pijit.fusion import cost
-from pijit.fusion.cpu_schedule import CpuSchedule
+from pijit.fusion.cpu_schedule import CpuSchedule, Skew
+from pijit.fusion.lower.index_maps import integer
+from pijit.fusion.rewrite.skewing import DoubleBuffer, Skewer, double_buffered
 from pijit.ir.analysis.aliases import Aliases, viewed
 from pijit.ir.analysis.control_flow import Loop, control_flow
 from pijit.ir.analysis.induction import induction_of
 from pijit.ir.builder import Builder, constant
 from pijit.ir.graph import Exit, Graph, Op, Value
 from pijit.ir.kernel import expr as nodes
-from pijit.ir.kernel.expr import AXES, Kind, Node
+from pijit.ir.kernel.expr import AXES, ONE, Kind, Node
 from pijit.ir.kernel.nest import Kernel, LoopNest, Mode, Repeat, Sink
 from pijit.ir.matching import made_by
 from pijit.ir.ops import OPS, Effect
 from pijit.ir.traits import can_warn
-from pijit.ir.types import INT, Scalar
+from pijit.ir.types import INT, Array, Scalar
+from pijit.settings import Optimisation
 from pijit.target import Target
 
 Sizes = dict[tuple[Value, int], Node]
@@ -70,6 +75,7 @@ class _TimeTiler:
     def __init__(self, graph: Graph, loop: Loop, aliases: Aliases, target: Target) -> None:
         self.graph, self.aliases, self.target = graph, aliases, target
         self.header, self.body = loop.blocks
+        self.builder = Builder(graph, self.body)
         _require([op.name for op in self.header.ops[:-2]] == ["poll"] and len(self.body.edges) == 1)
         counter = induction_of(loop)
         if counter is None or counter.inclusive or abs(counter.step) != 1 or self.body.parameters:
@@ -83,18 +89,119 @@ class _TimeTiler:
         self.varying = {self.index: nodes.scalar(self.index)}
         self.invariant: list[Op] = []
         self.kernels: list[Kernel] = []
+        self.nests: list[LoopNest] = []
+        self.positions: dict[Op, int] = {}  # of each kernel's first nest
+        self.is_nested, self.preheader = loop.parent is not None, loop.preheader
+        self.trips = counter.trip_count
+        self.written = {array for op in self.body.ops for array in _targets(op)}
+        # Each element that is loaded from a written array, and how many nests come before that.
+        self.loads: dict[Node, int] = {}
 
     def run(self) -> None:
         for op in self.body.ops[:-1]:
             self._classify(op)
-        nests = [self._in_counter(nest) for kernel in self.kernels for nest in kernel.nests]
-        _require(_is_worthwhile(nests, self.target) and self._keeps_warnings(nests))
+        _require(self._keeps_warnings(self.nests))
         sizes = {key: size for kernel in self.kernels for key, size in kernel.sizes.items()}
+        try:
+            self._tile(list(self.nests), sizes)
+        except _Declined:
+            _require(Optimisation.TIME_SKEWING.is_on)
+            self._skew(sizes)
+
+    def _tile(self, nests: list[LoopNest], sizes: Sizes) -> None:
+        _require(not any(op.attrs["schedule"].lag for op in self.body.ops if op.name == "kernel"))
+        _require(all(n.split == 0 and n.extents[0] is nests[0].extents[0] for n in nests))
+        _require(_is_worthwhile(nests, self.target) and self._reuses_memory(nests))
         copies = self._carry_in_place(nests, sizes)
         nests = [*copies, *nests]
         written = {sink.target for nest in nests for sink in nest.sinks if sink.target}
         _require(all(_keeps_to_its_rows(array, nests, self.index) for array in written))
-        self._emit(nests, len(copies), sizes, self._must_be_apart(nests, written))
+        self._begin(self._must_be_apart(nests, written))
+        self._emit(nests, sizes, _most_iterations(self.builder, nests, self.target), len(copies))
+
+    def _reuses_memory(self, nests: Sequence[LoopNest]) -> bool:
+        """Whether an iteration comes back to an element of the one before, or to its cache line."""
+        scratch = {array for kernel in self.kernels for array in kernel.temporaries}
+        arrays = (
+            item for nest in nests for item in nest.accesses.items() if item[0] not in scratch
+        )
+        places = [nodes.walk(access.indices) for _, accesses in arrays for access in accesses]
+        stays = any(nodes.scalar(self.index) not in parts for parts in places)
+        return stays or any(map(cost.is_strided, nests))
+
+    def _skew(self, sizes: Sizes) -> None:
+        _require(not any(kernel.temporaries for kernel in self.kernels))
+        _require(self.trips is None or self.trips >= self.target.skewed_steps[0])
+        nests, swapped, spare = self.nests, self._swapped(), None
+        lagging = [op for op in self.body.ops if op.name == "kernel" and op.attrs["schedule"].lag]
+        if len(lagging) == 1 and not swapped and (spare := self._spare_for(*lagging)):
+            nests, swapped = spare.nests, (spare.array, spare.copy)
+        skewer, once = Skewer(nests, self.index, swapped), 1 if spare else 0
+        if (skew := skewer.skew(once)) is None:
+            raise _Declined
+        moving = [n for n, trail in zip(skewer.nests, skew.trails, strict=True) if trail.moves]
+        _require(moving and all(nest.split == 0 for nest in moving))
+        main = max(moving, key=lambda nest: (len(nest.extents), cost.most_work(nest)))
+        arrays = len({array for nest in moving for array in nest.accesses})
+        _require(self._repays_skewing(main, arrays * skew.period))
+        apart = self._must_be_apart(skewer.nests, {*self.written, *swapped})
+        self._hoist_temporaries(spare, is_needed=bool(lagging))
+        self._begin([pair for pair in apart if not (spare and spare.copy in pair)], swapped)
+        steps = _most_steps(self.builder, main, arrays, skew, self.target)
+        self._emit(skewer.nests, sizes, steps, once, swapped, skew)
+
+    def _spare_for(self, stencil: Op) -> DoubleBuffer | None:
+        position = self.positions[stencil]
+        array = self.nests[position + 1].sinks[0].target
+        is_outer = array is not None and array not in self.body.definitions()
+        return double_buffered(self.nests, position) if is_outer and not self.loads else None
+
+    def _hoist_temporaries(self, spare: DoubleBuffer | None, is_needed: bool) -> None:
+        """A stencil in place that is not skewed touches little of its temporary, so now that all
+        is used, fresh pages for each run would cost more than skewing saves."""
+        made = [op for op in self.invariant if op.name == "empty"]
+        fixed = [op for op in made if None not in op.result.array.shape]
+        _require(self.preheader and (spare or not is_needed or fixed == made))
+        assert self.preheader
+        builder, last = Builder(self.graph, self.preheader), self.preheader.ops.pop()
+        unused = [spare.temporary.op] if spare else []
+        self.preheader.ops += [op for op in fixed if op not in unused]
+        self.invariant = [op for op in self.invariant if op not in fixed + unused]
+        if spare:
+            type, sizes = spare.copy.array, builder.sizes(spare.array)
+            builder.value("empty", *sizes, dtype=type.dtype, order=type.order)
+            spare.copy.op = self.preheader.ops[-1]
+            spare.copy.op.results = (spare.copy,)
+        self.preheader.ops.append(last)
+
+    def _swapped(self) -> tuple[Value, ...]:
+        """The only variables that the loop may carry are two arrays alike, which change places."""
+        carried = tuple(a for a, b in self.following.items() if a is not b and a is not self.index)
+        if not carried:
+            return ()
+        first, last = carried[0], carried[-1]
+        _require([self.following[value] for value in carried] == [last, first])
+        _require(isinstance(first.type, Array) and first.type.is_packed and first.type == last.type)
+        _require(self.graph.speculative)
+        used = {array for nest in self.nests for array in nest.accesses}
+        _require(used.issuperset(carried))
+        for op in self.invariant:
+            is_symmetric = op.name == "size" or (op.name == "overlaps" and used >= {*op.operands})
+            _require(is_symmetric or not set(carried).intersection(op.operands))
+        return carried
+
+    def _repays_skewing(self, main: LoopNest, rows_in_step: int) -> bool:
+        """An outer loop whose body is small may be threaded instead, which a skewed one cannot."""
+        target, extents = self.target, [extent.number for extent in main.extents]
+        rows, *others = extents
+        if rows is None or None in others:
+            return len(extents) <= 2 and not self.is_nested
+        if self.is_nested and cost.most_work(main) < target.threaded_work:
+            return False
+        row = math.prod(filter(None, others))
+        fewest = target.skewed_elements if others else target.skewed_vector_elements
+        band = 2 * target.skewed_steps[0] * rows_in_step * row
+        return rows * row >= fewest and band <= min(target.widest_band_elements, rows * row)
 
     def _carry_in_place(self, nests: list[LoopNest], sizes: Sizes) -> list[LoopNest]:
         """Update each loop-carried array in place. Gives the nests that make the first copies."""
@@ -117,17 +224,32 @@ class _TimeTiler:
 
     def _classify(self, op: Op) -> None:
         is_varying = any(value in self.varying for value in op.operands)
+        is_changing = op.name == "load" and op.operands[0] in {*self.written, *self.following}
         if op.name == "kernel":
             self.kernels.append(kernel := op.attrs["kernel"])
-            _require(not (kernel.outputs or op.attrs["schedule"].lag))
-        elif is_varying:
+            _require(not kernel.outputs)
+            self.positions[op] = len(self.nests)
+            for nest in kernel.nests:
+                self._add(nest)
+        elif op.name == "store":
+            array, value, *indices = op.operands
+            place = tuple(map(integer, indices))
+            self._add(LoopNest((), (Sink(Mode.STORE, nodes.scalar(value), array, place),)))
+        elif is_varying or is_changing:
             _require(not op.exit and len(op.results) == 1 and isinstance(op.result.type, Scalar))
             self.varying[op.result] = self._node(op)
+            if is_changing:
+                _require(
+                    self.loads.setdefault(self.varying[op.result], len(self.nests))
+                    == len(self.nests)
+                )
         else:
             is_scalar = OPS[op.name].elementwise and isinstance(op.result.type, Scalar)
-            is_plain = op.name in ("size", "empty", "load", "check", "bound")
+            is_plain = op.name in ("size", "empty", "load", "check", "bound", "overlaps")
             _require(is_scalar or is_plain or Effect.VIEW in OPS[op.name].effect)
-            _require(not (op.exit and self.kernels))
+            at_header = self.header.ops[0].exit
+            restarts = op.exit and at_header and op.exit.snapshot is at_header.snapshot
+            _require(restarts or not (op.exit and self.nests))
             self.invariant.append(op)
 
     def _node(self, op: Op) -> Node:
@@ -135,30 +257,36 @@ class _TimeTiler:
         operands = op.operands[1:] if op.name == "load" else op.operands
         args = [self.varying.get(value) or nodes.scalar(value) for value in operands]
         if op.name == "load":
-            return nodes.load(op.operands[0], args)
+            indices = [self.varying.get(value) or integer(value) for value in operands]
+            return nodes.load(op.operands[0], indices)
         _require(op.result.dtype.kind == "f" or not can_warn(op))
         if op.result.type == INT and op.name in ("add", "subtract"):
             return nodes.add(*args) if op.name == "add" else nodes.subtract(*args)
         attrs = {key: item for key, item in op.attrs.items() if key != "dtype"}
         return nodes.apply(op.name, op.result.dtype, *args, **attrs)
 
-    def _in_counter(self, nest: LoopNest) -> LoopNest:
+    def _add(self, nest: LoopNest) -> None:
+        """Take a nest in terms of the counter. An element that may change is loaded by the nest
+        that follows its load, which must be one that only stores an element."""
         scalars = {nodes.scalar(value): node for value, node in self.varying.items()}
-        _require(nest.split == 0 and nest.extents[0] is self.kernels[0].nests[0].extents[0])
         _require(scalars.keys().isdisjoint(nodes.walk(nest.extents)))
         _require(all(hazard.apart is None for hazard in nest.hazards))
         _require(not any(sink.mode is Mode.SUM_ROWS for sink in nest.sinks))
         _require(not nest.signed_sums)
-        return nest.rewritten(lambda node: scalars.get(node, node))
+        brought = nodes.walk(scalars[node] for node in nest.nodes if node in scalars)
+        places = {self.loads[node] for node in brought if node in self.loads}
+        _require(not places or (places == {len(self.nests)} and not nest.extents))
+        self.nests.append(nest.rewritten(lambda node: scalars.get(node, node)))
 
     def _keeps_warnings(self, nests: Sequence[LoopNest]) -> bool:
         """A scalar that may warn must still be computed, which takes a row that uses it."""
-        used = {node for nest in nests if nest.extents[0].number for node in nest.nodes}
+        filled = [nest for nest in nests if not nest.extents or nest.extents[0].number]
+        used = {node for nest in filled for node in nest.nodes}
         return all(node in used for node in self.varying.values() if nodes.can_warn(node))
 
     def _must_be_apart(self, nests: Sequence[LoopNest], written: set[Value]) -> Pairs:
         loaded = self._loaded()
-        _require(written.isdisjoint(loaded))
+        _require(written.isdisjoint(op.operands[0] for op in self.invariant if op.name == "load"))
         scratch = {array for kernel in self.kernels for array in kernel.temporaries}
         arrays = dict.fromkeys([*(array for nest in nests for array in nest.accesses), *loaded])
         made = {op.result for op in self.invariant if op.name == "empty"} | scratch
@@ -171,8 +299,9 @@ class _TimeTiler:
         _require(self.graph.speculative or not pairs)
         return pairs
 
-    def _emit(self, nests: Sequence[LoopNest], once: int, sizes: Sizes, apart: Pairs) -> None:
-        jump, builder = self.body.terminator, Builder(self.graph, self.body)
+    def _begin(self, apart: Pairs, alike: Sequence[Value] = ()) -> None:
+        """Start the body anew, with the tests that some arrays are apart, and some of one shape."""
+        self.jump, builder = self.body.terminator, self.builder
         builder.where = next(op.where for op in self.body.ops if op.name == "kernel")
         self.body.ops = list(self.invariant)
         at_header = self.header.ops[0].exit
@@ -181,10 +310,26 @@ class _TimeTiler:
         for pair in apart:
             is_apart = builder.value("logical_not", builder.value("overlaps", *pair))
             builder.emit("check", is_apart, exit=exit)
+        for pair in zip(*map(builder.sizes, alike), strict=True):
+            builder.emit("check", builder.value("equal", *pair), exit=exit)
+
+    def _emit(
+        self,
+        nests: Sequence[LoopNest],
+        sizes: Sizes,
+        most: Value,
+        once: int = 0,
+        swapped: tuple[Value, ...] = (),
+        skew: Skew | None = None,
+    ) -> None:
+        builder = self.builder
         low, high = (self.index, self.limit) if self.step > 0 else (self.limit, self.index)
         left = builder.value("subtract", high, low)
-        count = builder.value("minimum", left, _most_iterations(builder, nests, self.target))
+        count = builder.value("minimum", left, most)
         count = builder.value("maximum", count, constant(1))
+        if swapped:  # after an odd number of steps, the arrays are where one would leave them
+            count = builder.value("subtract", count, constant(1))
+            count = builder.value("bitwise_or", count, constant(1))
         scratch = tuple(array for kernel in self.kernels for array in kernel.temporaries)
         operands = [value for nest in nests for value in nest.operands if value not in scratch]
         kernel = Kernel(
@@ -193,12 +338,36 @@ class _TimeTiler:
             lines=frozenset().union(*(kernel.lines for kernel in self.kernels)),
             operations=sum(kernel.operations for kernel in self.kernels),
             sizes=sizes,
-            repeat=Repeat(self.index, self.step, count, once),
+            repeat=Repeat(self.index, self.step, count, once, swapped),
         )
-        builder.emit("kernel", *kernel.inputs, kernel=kernel, schedule=CpuSchedule(is_large=True))
+        schedule = CpuSchedule(is_large=True, skew=skew)
+        builder.emit("kernel", *kernel.inputs, kernel=kernel, schedule=schedule)
         advanced = builder.value("add" if self.step > 0 else "subtract", self.index, count)
         self.body.edges[0].arguments = tuple({**self.following, self.index: advanced}.values())
-        self.body.ops.append(jump)
+        self.body.ops.append(self.jump)
+
+
+def _targets(op: Op) -> list[Value]:
+    if op.name != "kernel":
+        return [op.operands[0]] if op.name == "store" else []
+    sinks = [sink for nest in op.attrs["kernel"].nests for sink in nest.sinks]
+    return [sink.target for sink in sinks if sink.target]
+
+
+def _most_steps(builder: Builder, main: LoopNest, arrays: int, skew: Skew, target: Target) -> Value:
+    """The steps of one run of a skewed kernel. Each widens a band by twice the period."""
+    rows, *others = main.extents
+    row = _value_of(
+        builder, nodes.linear([(functools.reduce(nodes.multiply, others, ONE), arrays)])
+    )
+    row, rows_in_all = builder.value("maximum", row, constant(1)), _value_of(builder, rows)
+    cached = builder.value("floor_divide", constant(target.band_elements), row)
+    shared = builder.value("floor_divide", rows_in_all, constant(target.fewest_bands))
+    width = builder.value("minimum", cached, shared)
+    steps = builder.value("floor_divide", width, constant(2 * skew.period))
+    steps = builder.value("minimum", steps, _most_iterations(builder, [main], target))
+    fewest, most = map(constant, target.skewed_steps)
+    return builder.value("maximum", builder.value("minimum", steps, most), fewest)
 
 
 def _most_iterations(builder: Builder, nests: Sequence[LoopNest], target: Target) -> Value:

@@ -225,12 +225,13 @@ def _is_widened(node: Node) -> bool:
 
 class Repeat(NamedTuple):
     """The loop nests after the first `once` run `iterations` times, and each time `step` is added
-    to the operand `counter`."""
+    to the operand `counter`, and the two arrays that are `swapped`, if any, change places."""
 
     counter: Value
     step: int
     iterations: Value
     once: int
+    swapped: tuple[Value, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -291,10 +292,11 @@ def format_kernel(kernel: Kernel) -> list[str]:
     names = {v: f"{prefix}{n}" for prefix, values in groups.items() for n, v in enumerate(values)}
     texts = [list(_format_nest(nest, names)) for nest in kernel.nests]
     if repeat := kernel.repeat:
-        counter, step, iterations, once = repeat
+        counter, step, iterations, once, swapped = repeat
+        swaps = f" and swapping {', '.join(names[array] for array in swapped)}" if swapped else ""
         repeated = ["    " + line for text in texts[once:] for line in text]
         texts[once:] = [
-            [f"{names[iterations]} times, adding {step} to {names[counter]}:", *repeated]
+            [f"{names[iterations]} times, adding {step} to {names[counter]}{swaps}:", *repeated]
         ]
     return [line for text in texts for line in text]
 

@@ -150,6 +150,8 @@ def _in_order(kernel: Kernel, memory: dict[Value, Any]) -> Iterator[LoopNest]:
     if repeat := kernel.repeat:
         for _ in range(memory[repeat.iterations] - 1):
             memory[repeat.counter] += repeat.step
+            arrays = [memory[array] for array in repeat.swapped]
+            memory.update(zip(repeat.swapped, arrays[::-1], strict=True))
             yield from kernel.nests[repeat.once :]
 
 
