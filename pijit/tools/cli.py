@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from pijit import abi
 from pijit.errors import Error
+from pijit.runtime.installation import check_installation
 from pijit.tools import bench, cache, run
 from pijit.tools.explain import command as explain
 from pijit.tools.output import discard_output
@@ -27,6 +28,7 @@ COMMANDS = {
     "bench": (bench, "race workloads against plain NumPy and peers"),
     "cache": (cache, "show or clear the cache of compiled code"),
 }
+_NEED_THE_COMPILER = ("explain", "bench")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -50,9 +52,18 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _check_compiler() -> None:
+    try:
+        check_installation()
+    except ImportError as error:
+        raise Error(f"pijit cannot load its compiler: {error}") from None
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
+        if options.command in _NEED_THE_COMPILER:
+            _check_compiler()
         status: int | Callable[[], int] = options.run(options)
         sys.stdout.flush()
     except Error as error:

@@ -11,6 +11,9 @@ from pijit.codegen.math.external import inner_loop, patched
 from pijit.codegen.math.fp_errors import ErrorTracker
 from pijit.codegen.math.reals import add, multiply, subtract
 from pijit.codegen.math.terms import Pair, Term
+from pijit.ir import contraction
+
+_SCALAR = np.complex128
 
 
 def _product(tracker: ErrorTracker, a: Pair, b: Pair) -> Pair:
@@ -19,9 +22,12 @@ def _product(tracker: ErrorTracker, a: Pair, b: Pair) -> Pair:
 
 
 def _multiply(tracker: ErrorTracker, a: Pair, b: Pair) -> Pair:
-    if not (tracker.lanes and tracker.function.target.fma):
+    # NumPy's loop over arrays fuses the products of the first real part, and some builds do so
+    # for scalars too.
+    if not (
+        tracker.function.target.fma if tracker.lanes else contraction.product_is_fused(_SCALAR)
+    ):
         return _product(tracker, a, b)
-    # NumPy's loop over arrays fuses the products of the first real part.
     crossed = tracker.carry(-(product := multiply(tracker, a[1], b[1])), product)
     straight = multiply(tracker, a[1], b[0])
     return (
@@ -32,6 +38,9 @@ def _multiply(tracker: ErrorTracker, a: Pair, b: Pair) -> Pair:
 
 def _divide(tracker: ErrorTracker, a: Pair, b: Pair) -> Pair:
     """Smith's method. NumPy's own loop takes the lanes where anything is not finite."""
+    if not contraction.quotient_is_plain(_SCALAR):
+        quotient: Pair = inner_loop(tracker, np.divide, a, b)
+        return quotient
     wide = abs(b[0]) >= abs(b[1])
     major, minor = wide.pick(b[0], b[1]), wide.pick(b[1], b[0])
     ratio = minor / major
@@ -46,7 +55,8 @@ def _divide(tracker: ErrorTracker, a: Pair, b: Pair) -> Pair:
 
 
 def _power(tracker: ErrorTracker, base: Pair, exponent: Pair) -> Any:
-    if exponent[1].number != 0 or exponent[0].number not in (2, 3):
+    is_small = exponent[1].number == 0 and exponent[0].number in (2, 3)
+    if not (is_small and contraction.cube_is_plain()):
         return inner_loop(tracker, np.power, base, exponent)
     result = _product(tracker, base, base)
     result = _product(tracker, base, result) if exponent[0].number == 3 else result

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -129,8 +130,11 @@ def patched(
     return tracker.unless(hard, quick, mended)
 
 
-# Exact operations, and the pair that LLVM merges into one call of `sincos`.
-_INTRINSICS = ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign", "sin", "cos")
+# Exact operations, and a pair that LLVM merges into `sincos`, which in glibc gives the same bits.
+_INTRINSICS = (
+    *("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign", "fma"),
+    *(("sin", "cos") if sys.platform == "linux" else ()),
+)
 
 # The operand at which an infinite result is a division by zero, and not an overflow.
 _POLES: dict[str, Callable[[Term], Term]] = {

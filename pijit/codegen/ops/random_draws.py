@@ -15,21 +15,10 @@ from pijit.codegen.function import ArrayRef, Llvm, i64
 from pijit.codegen.llvm import F64, I32, I64, PTR, VOID
 from pijit.codegen.rules import rule
 from pijit.ir.graph import Op
-from pijit.ir.ops.draws import COUNTING
+from pijit.ir.ops.draws import COUNTING, SHARED
 from pijit.ir.types import FLOAT, INT, Array
 
 _FILLED = ("random", "standard_normal", "standard_exponential")
-# What a RandomState draws as a Generator does. The runtime has the rest.
-_SHARED = (
-    "random",
-    "uniform",
-    "integers",
-    "laplace",
-    "logistic",
-    "gumbel",
-    "poisson",
-    "triangular",
-)
 # How many of the first parameters are integers.
 _COUNTS = {"integers": 2, "binomial": 1, "hypergeometric": 3}
 
@@ -76,7 +65,7 @@ def _sample(emitter: Emitter, op: Op, state: Llvm, parameters: Sequence[Llvm]) -
         arguments = state, low, span, mask, I32(int(_is_legacy(op)))
         return function.invoke("random_bounded_uint64", I64, *arguments, region="random")
     result = I64 if name in COUNTING else F64
-    if _is_legacy(op) and name not in _SHARED:
+    if _is_legacy(op) and name not in SHARED:
         return function.invoke(f"pijit_legacy_{name}", result, state, *parameters, region="random")
     if name == "binomial":
         setup = function.invoke("pijit_binomial_setup", PTR, region="random")
@@ -114,7 +103,7 @@ def _draw_into(emitter: Emitter, op: Op, target: ArrayRef, generator: Llvm, *giv
     function, state = emitter.function, _stream(emitter, op, generator)
     count = function.product(target.sizes)
     emitter.spend(function.multiply(count, 16))
-    if (name := op.attrs["name"]) in _FILLED and (name in _SHARED or not _is_legacy(op)):
+    if (name := op.attrs["name"]) in _FILLED and (name in SHARED or not _is_legacy(op)):
         function.invoke(f"{_symbol(name)}_fill", VOID, state, count, target.data)
     elif name == "integers":
         arguments = state, *_limits(emitter, given), count, I32(int(_is_legacy(op))), target.data

@@ -19,6 +19,8 @@ COUNTING = (
     *("integers", "getrandbits", "poisson", "binomial", "negative_binomial", "geometric"),
     *("hypergeometric", "logseries", "zipf"),
 )
+# What a RandomState draws by a Generator's routines. The runtime has the rest.
+SHARED = ("random", "uniform", "integers", "laplace", "logistic", "gumbel", "poisson", "triangular")
 
 
 def _method(generator: Any, name: str, family: str = "") -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pijit.errors import Reason
+from pijit.ir import contraction
 from pijit.ir.types import FLOAT, INT
 from pijit.library.coercion import (
     as_array,
@@ -152,6 +153,7 @@ def interp(context: Context, x: Any, xp: Any, fp: Any, left: Any = None, right: 
     keys, knots, values = (cast(operand, FLOAT.dtype) for operand in given)
     last = common_size(context, knots.shape[0], values.shape[0]) - 1
     if not context.is_differentiating:
+        only_if(contraction.interp_is_plain(np.interp), "this NumPy's rounding")
         _expect_enough_keys(context, knots, keys)
     _expect_sorted(context, knots, keys)
     only_if(all(end is None or is_number(end) for end in (left, right)), "these end values")

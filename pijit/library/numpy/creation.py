@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pijit.errors import Reason
+from pijit.ir import contraction
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
 from pijit.ir.ops.table import static
@@ -142,6 +143,8 @@ def _integer_range(context: Context, bounds: Sequence[Any], dtype: DType) -> Ten
 
 
 def _float_range(context: Context, bounds: Sequence[Any]) -> Tensor:
+    is_alike = contraction.arange_is_plain(np.arange) or context.is_differentiating
+    only_if(is_alike, "this NumPy's rounding")
     speculate(context, Reason.DOMAIN)
     start, stop, step = (apply(context, float, bound) for bound in bounds)
     check(context, step != 0.0)

@@ -6,10 +6,11 @@ import math
 from typing import NamedTuple
 
 from pijit.errors import Reason
+from pijit.ir import contraction
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
 from pijit.ir.types import COMPLEX, FLOAT
-from pijit.library.coercion import check, speculate
+from pijit.library.coercion import check, only_if, speculate
 from pijit.library.numpy.casts import cast
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.python import arithmetic
@@ -37,6 +38,13 @@ def parts(context: Context, value: Value) -> Parts:
 
 def _multiply(context: Context, a: Parts, b: Parts) -> Parts:
     emit = context.builder.value
+    if not (contraction.product_is_plain(complex) or context.is_differentiating):
+        only_if(contraction.product_is_fused(complex), "this Python's complex product")
+        crossed = emit("negative", emit("multiply", a.imag, b.imag))
+        real = emit("libm", a.real, b.real, crossed, name="fma")
+        return Parts(
+            real, emit("libm", a.real, b.imag, emit("multiply", a.imag, b.real), name="fma")
+        )
     real = emit("subtract", emit("multiply", a.real, b.real), emit("multiply", a.imag, b.imag))
     imag = emit("add", emit("multiply", a.real, b.imag), emit("multiply", a.imag, b.real))
     return Parts(real, imag)
@@ -44,6 +52,8 @@ def _multiply(context: Context, a: Parts, b: Parts) -> Parts:
 
 def _divide(context: Context, a: Parts, b: Parts, *, real_dividend: bool = False) -> Parts:
     """Smith's method, which scales by the divisor's larger part."""
+    is_alike = contraction.quotient_is_plain(complex) or context.is_differentiating
+    only_if(is_alike, "this Python's complex quotient")
     emit = context.builder.value
     is_wide = emit("greater_equal", emit("absolute", b.real), emit("absolute", b.imag))
     large, small = emit("where", is_wide, *b), emit("where", is_wide, *b[::-1])

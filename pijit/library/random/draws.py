@@ -5,11 +5,11 @@ from __future__ import annotations
 import _random
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pijit.ir.ops.draws import COUNTING
+from pijit.ir.ops.draws import COUNTING, SHARED
 from pijit.ir.types import FLOAT, INT
 from pijit.library.coercion import (
     as_number,
@@ -36,7 +36,7 @@ from pijit.library.composite.shared import (
 )
 from pijit.library.operand_types import Tensor, class_of
 from pijit.library.protocol import Context, Unsupported
-from pijit.library.random.streams import is_legacy, object_of, twister_is_known
+from pijit.library.random.streams import is_legacy, legacy_rounds_alike, object_of, twister_is_known
 from pijit.library.registry import Rule, apply, invoke, rule
 from pijit.library.unpatched_numpy import np
 from pijit.records import dataclass
@@ -47,6 +47,8 @@ _LARGEST_URN = 10**9
 _PROBABILITY_SLACK = 1e-8
 # Above this mean a RandomState draws a binomial by another method.
 _LARGEST_INVERTED = 30
+# It has 32 bits on Windows.
+_LONG, _LARGEST_LONG = np.dtype("long"), 2 * 10**9
 
 
 @dataclass(frozen=True)
@@ -157,9 +159,19 @@ def _rescaling_is_exact() -> bool:
     return bool((ours == np.random.default_rng(0).normal(0.3, 0.7, 64)).all())
 
 
+def _expect_long(context: Context, name: str, parameters: Sequence[Any]) -> None:
+    """A RandomState counts in C's `long`. Near the ends of a narrow one, NumPy raises."""
+    if name in COUNTING and INT.dtype != _LONG:
+        for parameter in parameters:
+            expect(context, (parameter >= -_LARGEST_LONG) & (parameter <= _LARGEST_LONG))
+
+
 def _draw(context: Context, generator: Any, name: str, size: Any, *parameters: Any) -> Any:
     """One NumPy scalar, or an array of this size."""
     stream, family = object_of(generator), {"family": "legacy"} if is_legacy(generator) else {}
+    if family:
+        only_if(name in SHARED or legacy_rounds_alike(), "this NumPy's rounding")
+        _expect_long(context, name, parameters)
     if size is None:
         return emit(context, "draw", stream, *parameters, name=name, **family)
     sizes = as_shape(context, size)
@@ -167,7 +179,7 @@ def _draw(context: Context, generator: Any, name: str, size: Any, *parameters: A
     dtype = (INT if name in COUNTING else FLOAT).dtype
     result = emit(context, "empty", *sizes, dtype=dtype)
     emit(context, "draw_into", result, stream, *parameters, name=name, **family)
-    return result
+    return cast(result, _LONG) if family and name in COUNTING else result
 
 
 def _as_python(context: Context, drawn: Any) -> Any:
@@ -286,7 +298,8 @@ def choice(
     else:
         chosen = _weighted(context, generator, count, size, p)
     if population is None:
-        return _as_python(context, chosen)
+        is_narrowed = isinstance(chosen, Tensor) and is_legacy(generator)
+        return _as_python(context, cast(chosen, _LONG) if is_narrowed else chosen)
     return emit(context, "load" if size is None else "gather", population, chosen)
 
 

@@ -39,15 +39,22 @@ def _polar_pair(stream: Any) -> list[float]:
 
 
 @functools.cache
-def legacy_is_known() -> bool:
-    """It is not where NumPy lays the object out otherwise, or fuses its multiply-adds."""
+def legacy_rounds_alike() -> bool:
+    """It does not where NumPy was compiled with fused multiply-adds."""
     ours, theirs = np.random.RandomState(0), np.random.RandomState(0)
     waits = [-math.log(1 - ours.random()) for _ in range(_TRIALS)]
-    *normals, spare = (x for _ in range(_TRIALS) for x in _polar_pair(ours))
+    normals = [0.3 + 0.7 * x for _ in range(_TRIALS) for x in _polar_pair(ours)]
     if waits != theirs.standard_exponential(_TRIALS).tolist():
         return False
-    if [0.3 + 0.7 * x for x in normals] != theirs.normal(0.3, 0.7, len(normals)).tolist():
-        return False
+    return bool(normals == theirs.normal(0.3, 0.7, len(normals)).tolist())
+
+
+@functools.cache
+def legacy_is_known() -> bool:
+    """It is not where NumPy lays the object out otherwise."""
+    theirs = np.random.RandomState(0)
+    theirs.standard_normal()
+    spare = theirs.get_state(legacy=False)["gauss"]
     memory = _memory_of(theirs)
     for at in range(object.__basicsize__, len(memory) - _LEGACY_STATE.size + 1, 8):
         *_, address, has_spare, kept = _LEGACY_STATE.unpack_from(memory, at)

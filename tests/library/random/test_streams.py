@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pijit
-from pijit.library.random import streams
+from pijit.library.random import draws, streams
 from pijit.tools.compare import difference
 
 
@@ -125,6 +125,13 @@ def test_seeding_drops_the_normal_value_in_hand():
 
 def test_an_unknown_layout_leaves_the_call_to_numpy(monkeypatch):
     monkeypatch.setattr(streams, "legacy_is_known", lambda: False)
+    with pytest.raises(AssertionError, match="'draw' in"):
+        follows(lambda: np.random.randn())
+
+
+def test_a_numpy_that_rounds_otherwise_keeps_the_draws_that_are_its_own(monkeypatch):
+    monkeypatch.setattr(draws, "legacy_rounds_alike", lambda: False)
+    follows(lambda: (np.random.rand(), np.random.randint(9, size=3), np.random.poisson(2.5, 4)))
     with pytest.raises(AssertionError, match="'draw' in"):
         follows(lambda: np.random.randn())
 
