@@ -24,7 +24,7 @@ WINDOWS_FLAGS = ["-target", "x86_64-windows-gnu", "-mevex512", "-DMS_WIN64=", "-
 DEPENDENCIES = ["bytecode>=0.19.3", "numpy>=2.2", "platformdirs>=4", "rich>=13"]
 # The marker is for tools that lock one set of requirements for many platforms.
 LLVMLITE = (
-    "llvmlite>=0.50,<0.51; platform_machine in 'x86_64 aarch64' and sys_platform == 'linux'"
+    "llvmlite>=0.45,<0.51; platform_machine in 'x86_64 aarch64' and sys_platform == 'linux'"
     " or platform_machine == 'arm64' and sys_platform == 'darwin'"
     " or platform_machine == 'AMD64' and sys_platform == 'win32'"
 )
