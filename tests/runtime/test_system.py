@@ -74,10 +74,11 @@ def test_llvm_s_linker_keeps_code_near_its_constants(tmp_path):
         linker.LINKS_ALONE, images, link, kept = False, [], linker.link, []
         linker.link = lambda *arguments: images.append(arguments) or link(*arguments)
         print(pijit.jit(lambda x: (x * 1.25 + 7.75).sum())(np.ones(100)))
-        kept += [mmap.mmap(-1, mmap.PAGESIZE) for _ in range(3000)]  # to fill the older holes
-        for _ in range(10):
-            with mmap.mmap(-1, mmap.PAGESIZE):  # which leaves a hole
+        for _ in range(3):
+            # One page is left free, and the next free one is on the far side of the gigabytes.
+            with mmap.mmap(-1, mmap.PAGESIZE):
                 kept.append(mmap.mmap(-1, 5 << 30, mmap.MAP_PRIVATE, mmap.PROT_READ))
+                kept += [mmap.mmap(-1, mmap.PAGESIZE) for _ in range(3000)]
             kept.append(link(*images[0]))
     """
     assert run(tmp_path, text).stdout.split() == ["900.0"]
