@@ -47,6 +47,16 @@ def _plain(table: Any, name: str) -> Any:
     return table
 
 
+def copy_mode() -> bool | str:
+    """Whether pandas copies on write. Before version 3 that is an option, which may be "warn"."""
+    pandas = _pandas()
+    return pandas.get_option("mode.copy_on_write") if pandas.__version__.startswith("2.") else True
+
+
+def in_copy_mode(mode: bool) -> None:
+    _require(copy_mode() is mode)
+
+
 def column(frame: Any, label: str | int, is_attribute: bool) -> Any:
     _require(not (is_attribute and label in vars(_plain(frame, "DataFrame"))))
     _require(type(_plain(frame, "DataFrame").columns) in (_pandas().Index, _pandas().RangeIndex))
@@ -60,7 +70,7 @@ def with_labels(frame: Any, labels: tuple[str | int, ...]) -> Any:
 
 
 def values_of(series: Any) -> NDArray:
-    """A read-only view."""
+    """A read-only view if pandas copies on write, and else the array itself."""
     _require(isinstance(_plain(series, "Series").dtype, np.dtype))
     values: NDArray = series.to_numpy()
     return values

@@ -19,8 +19,8 @@ from pijit.records import dataclass
 
 _ARRAY_CLASSES = (np.ndarray, np.memmap, np.recarray)
 _SCALAR_CLASSES = (np.datetime64, np.timedelta64, np.float16)
-# Before version 3, a column is cached in its frame, and there may be no copy-on-write.
-_PANDAS_VERSION = 3
+# From the first, arithmetic takes NumPy's scalars for Python's. The second is not yet tested.
+_OLDEST_PANDAS, _NEXT_PANDAS = (2, 2, 3), (4,)
 # From this release on, arithmetic keeps attributes.
 _OLDEST_XARRAY = 2025, 11
 _MOST_COLUMNS = 256
@@ -57,7 +57,7 @@ def _is_from(package: str, cls: type, *names: str) -> bool:
 
 
 def _release(package: str) -> tuple[int, ...]:
-    parts = str(sys.modules[package].__version__).split(".")[:2]
+    parts = str(sys.modules[package].__version__).split(".")[:3]
     return tuple(int(part) for part in parts if part.isdecimal())
 
 
@@ -78,7 +78,7 @@ def schema_of(value: Any) -> Schema | None:
         return _array_of(value)
     try:
         if _is_from("pandas", cls, "DataFrame", "Series"):
-            return _table_of(value) if _release("pandas")[:1] == (_PANDAS_VERSION,) else None
+            return _table_of(value) if _OLDEST_PANDAS <= _release("pandas") < _NEXT_PANDAS else None
         return _grid_of(value) if _release("xarray") >= _OLDEST_XARRAY else None
     except AttributeError:
         return None  # it is only half made
@@ -103,7 +103,7 @@ def _layout_of(array: NDArray) -> Array:
 def _column_of(values: Any) -> Array | None:
     if not isinstance(dtype := values.dtype, np.dtype) or dtype.hasobject:
         return None
-    return replace(_layout_of(np.asarray(values)), writeable=False)
+    return _layout_of(np.asarray(values))
 
 
 def _table_of(table: Any) -> Table | None:

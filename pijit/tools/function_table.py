@@ -54,6 +54,7 @@ and of the parts of SciPy that it knows; the rest of SciPy is opaque. It is writ
   `outer` and `at` methods of the common ufuncs.
 - `argsort` is generated for a vector of up to 32 elements with no NaN, and with no ties unless the
   sort is stable.
+- `isin` is generated for a table of up to 32 entries.
 - `searchsorted` is generated for one key in any table. For an array of keys the table must be
   sorted, and have no more than 4,096 entries and 128 for each key.
 - NumPy itself is called where its answer depends on its loop: for `fmax` or `fmin` of zeros of both

@@ -35,6 +35,7 @@ class Native:
             given = copy.deepcopy(inputs)
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
+                warnings.simplefilter("ignore", ResourceWarning)  # of other tests' garbage
                 result = run(*given)
             kinds = {str(warning.message).split()[0] for warning in caught}
             if isinstance(result, Exited):

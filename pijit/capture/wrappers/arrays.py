@@ -26,9 +26,11 @@ from pijit.library.dtypes import dates
 from pijit.library.dtypes.encodings import (
     Encoded,
     decoded,
+    gives_half,
     has_encoding,
     is_half,
     is_long_long,
+    narrowed,
     promoted,
 )
 from pijit.library.numpy.views import alias
@@ -47,6 +49,11 @@ IN_PLACE = {
     Same(getattr(operator, f"i{name.rstrip('_')}")): getattr(operator, name)
     for name, _ in _PAIRS[: len(_BINARY.split())]
 }
+# NumPy computes these for float16 in float32, and rounds the result.
+_BY_WAY_OF_FLOAT32 = (
+    *(np.add, np.subtract, np.multiply, np.divide),
+    *(np.negative, np.absolute, np.square, np.sqrt),
+)
 COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 _TESTS = (*COMPARISONS, np.isnan, np.isinf, np.isfinite, np.signbit)
 _CONVERSIONS = (float, int, bool, operator.truth, np.float32, np.float64)
@@ -95,7 +102,10 @@ def _computed(t: Tracer, function: Any, ufunc: np.ufunc, operands: Sequence[Any]
     only_if(len(operands) == ufunc.nin, "an output for a ufunc")
     if any(map(dates.is_date, operands)):
         return node_for(t, dates.call_ufunc(t, ufunc, operands))
-    return node_for(t, rule(t, function, *promoted(t, operands, ufunc in _TESTS)))
+    is_rounded = ufunc not in _TESTS and gives_half(t, operands)
+    only_if(not is_rounded or ufunc in _BY_WAY_OF_FLOAT32, "a result of float16")
+    result = rule(t, function, *promoted(t, operands, ufunc in _TESTS))
+    return node_for(t, narrowed(t, result) if is_rounded else result)
 
 
 def elementwise(t: Tracer, function: Any, args: Arguments) -> ValueNode:
@@ -107,6 +117,7 @@ def elementwise(t: Tracer, function: Any, args: Arguments) -> ValueNode:
     if plain is function or not _is_array(operands[0]):
         return _computed(t, plain, ufunc, operands)
     only_if(isinstance(operands[0], Tensor), "an operator in place on this dtype")
+    only_if(not gives_half(t, operands), "a result of float16")
     rule(t, function, *promoted(t, operands, False))
     return args[0]
 

@@ -250,6 +250,8 @@ def _bits_to_store(t: Tracer, value: Any, dtype: DType) -> Any:
         return wrap(t, value.bits)
     if dates.is_date(value) and dtype.kind in "mM":
         return wrap(t, dates.in_unit(t, value, dtype))
+    if dtype == encodings.HALF and not dates.is_date(value):
+        return wrap(t, encodings.narrowed(t, encodings.decoded(t, value)).bits)
     only_if(is_number(value), f"this store to an array of {dtype}")
     return wrap(t, encodings.swapped(t, value, dtype))
 

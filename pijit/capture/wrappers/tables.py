@@ -8,6 +8,9 @@ virtual `SERIES`, whose parts are its values, its index and its name:
                                     project <aligned>, (index of %a), (index of %b)
                                     %s = add (multiply (values of %a), (values of %b)), 1
 
+Without copy-on-write, as in pandas 2, a frame keeps one Series for each column, and the program
+gets that.
+
 Both are mutable, so one that escapes is real from then on. What needs alignment, has `attrs`, or
 has a dtype that NumPy lacks is left to pandas.
 
@@ -22,6 +25,7 @@ import contextlib
 import operator
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -109,15 +113,25 @@ def _new(t: Tracer, contents: Compound) -> ValueNode:
     return ref
 
 
+def _copies_on_write(t: Tracer) -> bool:
+    mode = wrappers.copy_mode()
+    only_if(type(mode) is bool, "pandas' warnings about copy-on-write")
+    project(t, wrappers.in_copy_mode, mode)
+    return bool(mode)
+
+
 def column(t: Tracer, frame: ValueNode, label: Any, *, is_attribute: bool = False) -> ValueNode:
     table = _table(t, frame, is_frame=True)
     labels = table.labels or ()
     only_if(type(label) in (str, int) and label in labels, "a column that the frame lacks")
     own_member(t, frame, "__getattr__" if is_attribute else "__getitem__")
     real = project(t, wrappers.column, _real(t, frame), label, is_attribute)
+    cls, values = sys.modules["pandas"].Series, table.columns[labels.index(label)]
+    if not _copies_on_write(t):
+        t.inputs.note_schema(real, Table(None, (values,), table.index, table.is_counted))
+        return ObjectNode(real, cls)
     index = _new(t, Compound(INDEX, (ObjectNode(project(t, wrappers.index_of, real)),)))
-    values = table.columns[labels.index(label)]
-    data = SeriesData(sys.modules["pandas"].Series, table.is_counted, values)
+    data = SeriesData(cls, table.is_counted, values)
     return _new(t, Compound(COLUMN, (ObjectNode(real), index), data))
 
 
@@ -128,7 +142,12 @@ def _values(t: Tracer, series: ValueNode) -> Tensor:
         return values
     if type is None or not is_native(type.dtype):
         raise Unsupported("a Series of this dtype")
-    return Tensor(t, unbox(t, project(t, wrappers.values_of, _real(t, series)), type))
+    return Tensor(t, unbox(t, project(t, wrappers.values_of, _real(t, series)), _given(t, type)))
+
+
+def _given(t: Tracer, type: Array) -> Array:
+    """The type of what `to_numpy` gives for a column that is stored with this one."""
+    return replace(type, writeable=False) if _copies_on_write(t) else type
 
 
 def _index(t: Tracer, table: ValueNode) -> ValueNode:
@@ -146,10 +165,11 @@ def _name(t: Tracer, series: ValueNode) -> Value:
 def _to_numpy(t: Tracer, series: ValueNode) -> ValueNode:
     (type,) = _table(t, series, is_frame=False).columns
     if type is None or is_native(type.dtype):
-        return ArrayNode(t.value("read_only", _values(t, series).value))
+        values = _values(t, series).value
+        return ArrayNode(t.value("read_only", values) if _copies_on_write(t) else values)
     real = ObjectNode(project(t, wrappers.values_of, _real(t, series)), np.ndarray)
-    t.inputs.note_schema(real.value, type)
-    return storage.get_item(t, real, node_of(slice(None)))
+    t.inputs.note_schema(real.value, _given(t, type))
+    return storage.get_item(t, real, node_of(slice(None))) if _copies_on_write(t) else real
 
 
 def length(t: Tracer, table: ValueNode) -> ValueNode:
@@ -264,7 +284,7 @@ def elementwise(t: Tracer, function: Any, args: Arguments) -> ValueNode:
     same_size(t, *(each.size for each in operands if isinstance(each, Tensor)))
     index, name = _labels(t, series)
     is_unary_operator = ufunc in _UNARY and function is not np.invert
-    if is_unary_operator or (len(series) > 1 and not is_operator):
+    if (is_unary_operator or (len(series) > 1 and not is_operator)) and _copies_on_write(t):
         view = ObjectNode(project(t, wrappers.index_view, _real(t, index)))
         index = _new(t, Compound(INDEX, (view,)))
     # pandas turns the ufunc of an operator into that operator, and ignores its errors.
@@ -302,7 +322,7 @@ def _iterated(
 ) -> ValueNode:
     """A column's numbers. Any other is left unread, or else has pandas' own iterator."""
     if type and is_native(type.dtype):
-        return ArrayNode(unbox(t, project(t, values_of, real), type))
+        return ArrayNode(unbox(t, project(t, values_of, real), _given(t, type)))
     items = ObjectNode(project(t, wrappers.column_items, real))
     if name.site not in t.plans.real and name not in t.plans.real:
         return Compound(UNREAD, (items,), name)

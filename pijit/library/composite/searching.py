@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from typing import Any
 
 from pijit.errors import Reason
@@ -123,6 +125,18 @@ def searchsorted(context: Context, a: Any, v: Any, side: Any = "left") -> Any:
         following = table[1:]
         expect(context, (table[:-1] <= following) | np.isnan(following))
     return _search(context, table, keys, side)
+
+
+@rule(np.isin)
+def isin(context: Context, element: Any, test_elements: Any, *, invert: Any = False) -> Any:
+    """Each element is compared with each entry of a short table."""
+    keys, table = with_axes(context, element), of_rank(context, test_elements, 1)
+    (count,) = table.shape
+    only_if(isinstance(count, int) and 0 < count <= _LONGEST_RANKED, "a long table")
+    is_exact = promoted(context, keys, table).kind in (keys.dtype.kind, table.dtype.kind)
+    only_if(type(invert) is bool and is_real(keys, table) and is_exact, "these operands")
+    found = functools.reduce(operator.or_, (np.equal(keys, table[n]) for n in range(count)))
+    return laid_out(~found if invert else found)
 
 
 def _expect_sorted(context: Context, table: Tensor, keys: Any) -> None:

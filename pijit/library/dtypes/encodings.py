@@ -1,14 +1,15 @@
-"""Values whose dtype the IR lacks, and the decoding of float16 and of the other byte order."""
+"""Values whose dtype the IR lacks, and the conversions of float16 and of the other byte order."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
+from pijit.abi import ErrorMode
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
 from pijit.ir.types import DTYPES, FLOAT, DType, is_native
-from pijit.library.coercion import as_number, expect, is_number, only_if, settled, wrap
+from pijit.library.coercion import as_number, expect, only_if, settled, wrap
 from pijit.library.numpy.broadcasting import elementwise
 from pijit.library.numpy.casts import promotion_kind, stored
 from pijit.library.operand_types import Number, Tensor
@@ -21,10 +22,7 @@ HALF = np.dtype(np.float16)
 # On Windows the two are one.
 _LONG_LONG = "q" if DTYPES["int64"].char != "q" else None
 _SINGLE, _WORD, _DOUBLE_WORD = DTYPES["float32"], DTYPES["uint32"], DTYPES["uint64"]
-_LARGEST_HALF, _LEAST_NORMAL_HALF = 65504.0, 2.0**-14
-# Adding this to a double and taking it away rounds to a multiple of the least float16.
-_SUBNORMAL_ROUNDER = 1.5 * 2.0**28
-_DROPPED_BITS = 52 - 10
+_HALF_OVERFLOWS = 65520.0
 
 
 @dataclass(frozen=True)
@@ -126,44 +124,59 @@ def is_long_long(operand: Any) -> bool:
     return isinstance(operand, Encoded) and operand.dtype.char == _LONG_LONG
 
 
-def _rounded_to_half(context: Context, number: Number) -> Any:
-    """What NumPy makes of a Python number that meets a float16, as a float32."""
-    real = compute(context, "cast", number.value, dtype=FLOAT.dtype)
-    size = compute(context, "absolute", real)
-    expect(context, compute(context, "less_equal", size, _LARGEST_HALF))
-    bits = compute(context, "bitcast", real, dtype=_DOUBLE_WORD)
-    odd = compute(context, "bitwise_and", compute(context, "right_shift", bits, _DROPPED_BITS), 1)
-    bits = compute(context, "add", compute(context, "add", bits, odd), 2 ** (_DROPPED_BITS - 1) - 1)
-    bits = compute(context, "bitwise_and", bits, 2**64 - 2**_DROPPED_BITS)
-    normal = compute(context, "bitcast", bits, dtype=FLOAT.dtype)
-    shifted = compute(context, "add", real, _SUBNORMAL_ROUNDER)
-    small = compute(context, "subtract", shifted, _SUBNORMAL_ROUNDER)
-    is_small = compute(context, "less", size, _LEAST_NORMAL_HALF)
-    rounded = compute(context, "where", is_small, small, normal)
-    return wrap(context, compute(context, "cast", rounded, dtype=_SINGLE))
+def narrowed(context: Context, operand: Any) -> Encoded:
+    """The nearest float16. NumPy is called for a finite number that is too large, and warns."""
+    value = operand.value if isinstance(operand, Tensor) else as_number(context, operand).value
+    only_if(value.dtype.kind in "biuf", f"a cast of {value.dtype} to float16")
+    only_if(ErrorMode.UNDERFLOW not in context.builder.graph.error_mode, "underflow to report")
+    real = compute(context, "cast", value, dtype=FLOAT.dtype)
+    size, is_finite = (compute(context, name, real) for name in ("absolute", "isfinite"))
+    size = compute(context, "where", is_finite, size, 0.0)
+    expect(context, compute(context, "less", size, _HALF_OVERFLOWS))
+    # Adding 2**42 times the number's power of two leaves ten bits of its fraction, rounded.
+    bits = compute(context, "bitcast", size, dtype=_DOUBLE_WORD)
+    exponent = compute(context, "maximum", compute(context, "right_shift", bits, 52), 1023 - 14)
+    rounder = compute(context, "left_shift", compute(context, "add", exponent, 42), 52)
+    total = compute(context, "add", size, compute(context, "bitcast", rounder, dtype=FLOAT.dtype))
+    steps = compute(
+        context, "subtract", compute(context, "bitcast", total, dtype=_DOUBLE_WORD), rounder
+    )
+    scale = compute(context, "left_shift", compute(context, "subtract", exponent, 1023 - 14), 10)
+    finite = compute(context, "add", scale, steps)
+    infinite, missing = constant(0x7C00, _DOUBLE_WORD), constant(0x7E00, _DOUBLE_WORD)
+    special = compute(context, "where", compute(context, "isnan", real), missing, infinite)
+    top = compute(context, "right_shift", compute(context, "bitcast", real, dtype=_DOUBLE_WORD), 48)
+    sign = compute(context, "bitwise_and", top, 0x8000)
+    half = compute(
+        context, "bitwise_or", compute(context, "where", is_finite, finite, special), sign
+    )
+    return Encoded(compute(context, "cast", half, dtype=storage_dtype(HALF)), HALF)
+
+
+def gives_half(context: Context, operands: Sequence[Any]) -> bool:
+    """Whether NumPy promotes these to float16."""
+    if not any(map(is_half, operands)):
+        return False
+    others = (_typed(context, decoded(context, each)) for each in operands if not is_half(each))
+    weak = (promotion_kind(each, either_is_weak=False) for each in others)
+    kinds = (kind() if isinstance(kind, type) else kind for kind in weak)
+    return bool(np.result_type(HALF, *kinds) == HALF)
+
+
+def _typed(context: Context, operand: Any) -> Any:
+    is_typed = isinstance(operand, Tensor | Encoded)
+    return operand if is_typed else settled(context, as_number(context, operand))
 
 
 def promoted(context: Context, operands: Sequence[Any], gives_truth: bool) -> list[Any]:
-    """Decoded operands on which a ufunc gives the same result. It must have an IR dtype."""
-    halves = [each for each in operands if is_half(each)]
-    plain = [each if is_half(each) else decoded(context, each) for each in operands]
+    """Decoded operands on which a ufunc gives the same result, or float32 in place of float16."""
     if any(map(is_long_long, operands)) and not gives_truth:
-        kinds = [as_number(context, x).dtype.kind if is_number(x) else x.dtype.kind for x in plain]
+        kinds = [_typed(context, each).dtype.kind for each in operands]
         only_if("f" in kinds, "a result of longlong")
-    if not halves:
-        return plain
-    typed = [
-        each if isinstance(each, Tensor | Encoded) else settled(context, as_number(context, each))
-        for each in plain
-    ]
-    others = [each for each in typed if not isinstance(each, Encoded)]
-    weak = (promotion_kind(each, either_is_weak=False) for each in others)
-    if np.result_type(HALF, *(kind() if isinstance(kind, type) else kind for kind in weak)) != HALF:
-        return [decoded(context, each) for each in plain]
-    only_if(gives_truth, "a result of float16")
-    return [
-        _rounded_to_half(context, each)
-        if isinstance(each, Number) and each.is_python
-        else decoded(context, each)
-        for each in typed
-    ]
+    if gives_half(context, operands):
+        typed = (_typed(context, each) for each in operands)
+        is_weak = [isinstance(each, Number) and each.is_python for each in typed]
+        operands = [
+            narrowed(context, x) if weak else x for x, weak in zip(operands, is_weak, strict=True)
+        ]
+    return [decoded(context, each) for each in operands]

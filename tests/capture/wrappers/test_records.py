@@ -147,3 +147,17 @@ def test_a_memmap_is_written(same):
         return m, table["x"]
 
     same(write, lambda: (mapped(), mapped([("x", "f8"), ("y", "i2")])))
+
+
+def test_float16_is_rounded_as_in_numpy(same):
+    def compute(h, wide):
+        h[0] = wide[1]
+        h[1] += 0.1
+        results = np.sqrt(abs(h)) * h[1] - 0.3, -h / 3, h[2] * h[2]
+        h[:] = wide
+        return results
+
+    ties = [2.0**-25, 3 * 2.0**-25, 1 + 2.0**-11, 1 + 3 * 2.0**-11, 2.0**-14 - 2.0**-26, 2047.9]
+    wide = np.array([*ties, -1e-30, 65519.9, -np.inf, np.nan])
+    same(compute, (np.linspace(-3, 3, 10).astype("f2"), wide))
+    same(lambda h: h * h, (np.float16([1, 2]),), (np.float16([1, 300]),), generated=False)

@@ -8,7 +8,7 @@ import pytest
 
 from pijit.deopt import wrappers
 
-pd = pytest.importorskip("pandas", minversion="3")
+pd = pytest.importorskip("pandas", minversion="2.2.3")
 
 
 def frame(**options):
@@ -152,6 +152,16 @@ def test_a_frame_made_by_a_call_is_learned(same):
         return (rows.a * rows.b).sum()
 
     same(spread, (frame(),), generated=False, rounds=4)
+
+
+def test_a_column_s_array_is_written_only_if_pandas_allows_it(same):
+    def scale(table):
+        values, doubled = table.a.to_numpy(), table.a * 2
+        values[0] = 7
+        doubled.values[2] = 5
+        return table.a + doubled
+
+    same(scale, (frame(),), generated=pd.__version__ < "3")
 
 
 def test_pandas_is_not_imported():

@@ -298,6 +298,8 @@ CASES = [
     ),
     Case(np.searchsorted, KNOTS, M),
     Case(np.ndarray.searchsorted, KNOTS, Varying(0), side="right"),
+    Case(np.isin, M.T, M[0]),
+    Case(np.isin, ODD, ODD[1:], invert=True),
     Case(np.digitize, M, KNOTS),
     Case(np.digitize, KNOTS, KNOTS, right=True),
     Case(np.interp, M, KNOTS, V),
