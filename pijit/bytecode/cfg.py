@@ -79,6 +79,13 @@ def successors(instructions: Sequence[Instruction], index: int) -> list[int]:
     return following if instruction.target is None else [*following, instruction.target]
 
 
+def after_yields(decoded: Decoded) -> list[int]:
+    """Where a generator goes on when it is resumed, other than in a `yield from`."""
+    steps, reached = decoded.instructions, flow(decoded).block_of
+    yields = (n for n, step in enumerate(steps) if step.opcode is Opcode.YIELD and n in reached)
+    return [n + 2 for n in yields if steps[n - 1].opcode is not Opcode.SEND]
+
+
 def stack_changes(decoded: Decoded, index: int) -> Iterator[tuple[int, int]]:
     """Each successor, and how much deeper the stack is there."""
     instruction, real = decoded.instructions[index], decoded.steps[index].real

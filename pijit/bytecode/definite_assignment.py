@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Collection, Iterator
+import weakref
+from collections.abc import Collection, Iterator, Mapping
 
 from pijit.bytecode.cfg import stack_changes
 from pijit.bytecode.decode import Decoded, Handler
@@ -104,3 +105,25 @@ def propagate(
                 before[successor] = joined
                 pending.add(successor)
     return before, at_cuts
+
+
+Stacks = Mapping[int, tuple[Slot, ...]]
+_STACKS: weakref.WeakKeyDictionary[Decoded, Stacks] = weakref.WeakKeyDictionary()
+
+
+def stacks(decoded: Decoded) -> Stacks:
+    """The stack before each instruction that can be reached."""
+    if decoded not in _STACKS:
+        states, _ = propagate(decoded, {0: Presence((), frozenset(), frozenset())})
+        _STACKS[decoded] = {index: states[index].stack for index in sorted(states)}
+    return _STACKS[decoded]
+
+
+def stacks_at_yields(decoded: Decoded) -> Stacks:
+    steps = decoded.instructions
+    return {n: stack for n, stack in stacks(decoded).items() if steps[n].opcode is Opcode.YIELD}
+
+
+def yields_in_handlers(decoded: Decoded) -> bool:
+    """Whether a generator may be suspended with an exception in hand, which no state describes."""
+    return any(Slot.UNKNOWN in stack for stack in stacks_at_yields(decoded).values())

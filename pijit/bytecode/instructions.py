@@ -78,6 +78,9 @@ class Opcode(enum.Enum):
     SET_FUNCTION_PART = enum.auto()  # part: value function -- function
     RETURN = enum.auto()  # value --
     YIELD = enum.auto()  # value -- sent
+    # (depth, dropped), in `yield from`: the iterator is `depth` slots from the top. Sends it the
+    # top value, and puts its next item there. Or pops `dropped` slots, pushes its result and jumps.
+    SEND = enum.auto()
 
     JUMP = enum.auto()
     BRANCH = enum.auto()  # when: value -- ; jumps if the value's truth equals `when`

@@ -8,6 +8,7 @@ reference or a tagged integer, so a resumed loop can also hand its stack back to
 from __future__ import annotations
 
 import dis
+import inspect
 import opcode
 import operator
 import types
@@ -81,6 +82,7 @@ _BINARY = (
     operator.getitem,
 )
 _COMPARISONS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">": "gt", ">=": "ge"}
+_AWAITS = inspect.CO_COROUTINE | inspect.CO_ITERABLE_COROUTINE
 _CONVERSIONS = (None, str, repr, ascii)
 _FUNCTION_PARTS = {1: "defaults", 2: "kwdefaults", 4: "annotations", 8: "closure", 16: "annotate"}
 _INTRINSICS: dict[int, tuple[Opcode, Any]] = {
@@ -234,11 +236,21 @@ def _branch(source: Source) -> list[Piece]:
 
 
 def _get_iter(source: Source) -> list[Piece]:
-    if source.arg:  # the start of a `yield from`
+    if source.arg and source.code.co_flags & _AWAITS:  # this `yield from` may be given a coroutine
         return _unsupported(source)
     if versions.ITERATOR_SLOTS == 1:
         return source.kept(Opcode.GET_ITER)
     return [Piece(Opcode.GET_ITER, None, versions.call_on_top(iter)), _NULL]
+
+
+def _send(source: Source) -> list[Piece]:
+    depth = versions.ITERATOR_SLOTS + 1
+    return source.kept(Opcode.SEND, (depth, 1 if versions.has("END_SEND") else depth))
+
+
+def _end_send(source: Source) -> list[Piece]:
+    depth = versions.ITERATOR_SLOTS + 1
+    return [Piece(Opcode.SWAP, depth, (Real("SWAP", depth),)), *[_POP] * (depth - 1)]
 
 
 def _end_for(source: Source) -> list[Piece]:
@@ -329,6 +341,9 @@ _RULES: dict[str, Rule] = {
     "RETURN_VALUE": _pieces(_RETURN),
     "RETURN_CONST": _return_const,
     "YIELD_VALUE": _fixed(Opcode.YIELD),
+    "GET_YIELD_FROM_ITER": _fixed(Opcode.GET_ITER),
+    "SEND": _send,
+    "END_SEND": _end_send,
     **dict.fromkeys(
         ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"), _fixed(Opcode.JUMP)
     ),

@@ -12,12 +12,15 @@ from typing import Any
 
 from pijit.bytecode.cfg import flow, reads_signatures
 from pijit.bytecode.decode import Decoded, DecodeError, decode
+from pijit.bytecode.definite_assignment import yields_in_handlers
 from pijit.bytecode.start import Start
 from pijit.capture.fuel import MOST_INSTRUCTIONS, MOST_RESTARTS, Fuel
+from pijit.capture.generators.advancing import end_of_stretch
 from pijit.capture.guards.inputs import Inputs
 from pijit.capture.interpreter import run_frame
 from pijit.capture.observable.identity import review_identities
 from pijit.capture.observable.lifetimes import begin, cells_of, remains_of
+from pijit.capture.opcodes.table import Finish
 from pijit.capture.osr_entry import adopt
 from pijit.capture.restart_plans import Plans, RestartCapture
 from pijit.capture.state import NULL, Frame, State
@@ -59,7 +62,7 @@ def _decoded(start: Start) -> Decoded:
         decoded = decode(start.code)
     except DecodeError as error:
         raise Declined(Reason.UNSUPPORTED, str(error), start.where) from None
-    if decoded.suspends:
+    if decoded.suspends and (not start.index or yields_in_handlers(decoded)):
         raise Declined(Reason.UNSUPPORTED, "a generator or coroutine function", start.where)
     if len(decoded.instructions) > MOST_INSTRUCTIONS:
         raise Declined(Reason.LIMIT, f"more than {MOST_INSTRUCTIONS} instructions", start.where)
@@ -98,8 +101,10 @@ def _first_state(start: Start, arguments: Sequence[Any], inputs: Inputs) -> Stat
     return state
 
 
-def _return(t: Tracer) -> None:
-    t.emit("return", box(t, t.frame.stack[-1], final=True))
+def _return(t: Tracer, finish: Finish) -> None:
+    frame = t.frame
+    result = end_of_stretch(frame, finish.yields) if frame.decoded.suspends else frame.stack[-1]
+    t.emit("return", box(t, result, final=True))
 
 
 def capture(
@@ -127,8 +132,8 @@ def capture(
         t = Tracer(inputs, plans, fuel, first, fullgraph, unknown_results)
         try:
             begin(t)
-            for state, _finish in run_frame(t, t.state):
-                list(t.explore(state, functools.partial(_return, t)))
+            for state, finish in run_frame(t, t.state):
+                list(t.explore(state, functools.partial(_return, t, finish)))
             t.finish()
             review_identities(t)
             if plans.is_stale:

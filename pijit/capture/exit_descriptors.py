@@ -6,7 +6,7 @@ import collections
 from collections.abc import Mapping, Sequence
 
 from pijit.capture.snapshots import SnapshotState
-from pijit.capture.state import CallStack, Frame, nodes_in
+from pijit.capture.state import CallStack, Frame, State, nodes_in
 from pijit.capture.values.nodes import (
     ArrayNode,
     Compound,
@@ -19,7 +19,15 @@ from pijit.capture.values.nodes import (
     reachable,
 )
 from pijit.deopt import descriptors
-from pijit.deopt.descriptors import Description, ExitDescriptor, Literal, Operand, Variable
+from pijit.deopt.descriptors import (
+    Description,
+    ExitDescriptor,
+    Literal,
+    Mutable,
+    Operand,
+    ProgramState,
+    Variable,
+)
 from pijit.ir.graph import Const, Exit, Value
 
 _NO_STATE = descriptors.ProgramState((), (), {}, {})
@@ -42,6 +50,12 @@ class Describer:
             self._states[plan] = self._state(plan)
         state = self._states[plan]
         return ExitDescriptor(exit.reason, exit.where, exit.site, exit.detail, state, recipe)
+
+    def record(self, template: State) -> tuple[Description, ProgramState, Mapping[Ref, Mutable]]:
+        """The one value on a stack, whose variables are the parameters of the state's block."""
+        variables = tuple(map(self._variable, template.block.parameters))
+        state = ProgramState(variables, (), self._heap(template.frames, template.heap), {})
+        return self._node(template.frame.stack[0]), state, self._mutables
 
     def _state(self, plan: SnapshotState) -> descriptors.ProgramState:
         frames = (self._frame(f, self._waiting(f.calls) if f.calls else None) for f in plan.frames)
@@ -69,6 +83,7 @@ class Describer:
             tuple(map(self._node, frame.stack)),
             frame.discards,
             frame.repeats,
+            len(frame.stack) - frame.instruction.arg[0] if frame.advances else None,
             waiting,
         )
 

@@ -39,18 +39,19 @@ from pijit.capture.control.join import merge
 from pijit.capture.control.loop_fixpoint import LoopCapture
 from pijit.capture.control.placeholders import give_placeholders, vacant_variables
 from pijit.capture.control.recursion import Finished, Recursion
+from pijit.capture.generators import closing, stacking
+from pijit.capture.generators.advancing import after_step, holds_itself
+from pijit.capture.generators.closing import abandoned, exit_if_abandoned
 from pijit.capture.observable.frame_readers import expect_readers_in_handlers
 from pijit.capture.observable.identity import with_origin
 from pijit.capture.observable.lifetimes import Held, release_late
 from pijit.capture.observable.view_identity import keep_identities
 from pijit.capture.opcodes.table import HANDLERS, Finish, Jump, Outcome
-from pijit.capture.prelude.generators import REAL
 from pijit.capture.restart_plans import LoopPlan, RestartCapture
-from pijit.capture.state import OWNERS, Frame, State, suspend
+from pijit.capture.state import CLOSING, OWNERS, State, nodes_in
 from pijit.capture.tracer import Declined, Deoptimise, Fact, Tracer
 from pijit.capture.values.escape import Pending, expect
-from pijit.capture.values.nodes import NONE, Compound, Ref, ValueNode
-from pijit.deopt.kinds import EXHAUSTED, Spent
+from pijit.capture.values.nodes import ValueNode
 from pijit.errors import Reason
 
 _MOVES = (Opcode.LOAD_LOCAL, Opcode.TAKE_LOCAL)
@@ -68,7 +69,7 @@ def run_frame(t: Tracer, state: State) -> list[Finished]:
         return walk.finished
 
     expect_readers_in_handlers(t, state)
-    if state.frame.index or state.frame.in_prelude:
+    if state.frame.index or (state.frame.in_prelude and not stacking.is_advancing(state.frame)):
         return walk_from(state)
     context, undo = call_context(state.frames), t.savepoint([state])
     while True:
@@ -228,15 +229,12 @@ class _Walk:
         with t.attempt() as attempt:
             outcome = HANDLERS[step.opcode](t, step.arg)
             stack = state.frames[-1].stack
-            # A generator that holds itself could not be made from its parts.
-            if (
-                stack
-                and type(stack[-1]) is Ref
-                and any(f.generator is stack[-1] for f in state.frames)
-            ):
+            if holds_itself(state):
                 raise t.outside_generators()
             if (t.plans.views_are_real or t.plans.real_values) and step.opcode not in _MOVES:
                 stack[:] = [node if node in before else with_origin(t, node) for node in stack]
+            if CLOSING in state.written and step.opcode not in _DROPS_NOTHING:
+                exit_if_abandoned(t, _held_after(state, step, outcome))
             if held:
                 held.release_dropped(_passed_on(outcome), step.opcode is Opcode.RETURN)
             self._record(step, before)
@@ -270,6 +268,8 @@ class _Walk:
                     _leave_loop(after)
                 frame, target = after.frames[-1], step.target if outcome else None
                 frame.index = frame.index + 1 if target is None else target
+                if step.opcode is Opcode.GET_ITER and t.plans.stacks:
+                    stacking.stack_if_planned(t, after)
                 is_unsettled = after.needs_recheck or after.shown or after.dropped
                 if is_unsettled or Pending in map(type, frame.stack):
                     following += self._settle(after)
@@ -309,17 +309,45 @@ class _Walk:
     def _inline(self, state: State, call: Invoke) -> list[State]:
         caller = state.frame
         caller.discards, caller.repeats = call.discards, call.repeats
+        caller.advances = call.advances
         if call.gives:
             caller.stack.append(call.gives)
         if call.recurs:
             results = self.t.recursions[-1].call(state, call.frame)
-            following = [_returned(after, after.frames, call, result) for after, result in results]
+            following = [self._returned(after, call, result) for after, result in results]
         else:
             state.frames = [*state.frames, call.frame]
-            following = [_finished(after, call, how) for after, how in run_frame(self.t, state)]
+            finished = run_frame(self.t, state)
+            following = [each for after, how in finished for each in self._leave(after, call, how)]
         if not call.repeats:
             return following
         return [after for state in merge(self.t, following) for after in self._step(state)]
+
+    def _leave(self, state: State, call: Invoke, how: Finish) -> list[State]:
+        """The caller's state, unless CPython must close a generator on the way there."""
+        t, result = self.t, state.frame.stack[-1]
+        if call.advances and state.frame.decoded.suspends:
+            after = after_step(t, state, how.yields)
+        else:
+            if stacking.is_stacked_frame(state):
+                result = stacking.result_of_step(t, state, how.yields)
+            after = self._returned(replace(state, frames=state.frames[:-1]), call, result)
+        if CLOSING in after.written and abandoned(t, after, nodes_in(after.frames)):
+            t.abandon(state, Reason.LIFETIME, closing.DETAIL)
+            return []
+        return [after]
+
+    def _returned(self, state: State, call: Invoke, result: ValueNode) -> State:
+        """The state's last frame is the caller's."""
+        state.frames = [*state.frames[:-1], caller := state.frame.copy()]
+        if call.advances:
+            return stacking.after_stacked_step(self.t, state, result)
+        caller.discards = caller.repeats = False
+        if not call.discards:
+            caller.stack.append(result)
+        if not call.repeats:
+            caller.index += 1
+        return state
 
 
 def _leave_loop(state: State) -> None:
@@ -329,44 +357,15 @@ def _leave_loop(state: State) -> None:
         state.checkpoint = None
 
 
+def _held_after(state: State, step: Instruction, outcome: Outcome) -> list[ValueNode]:
+    """A generator's variables are let go by `_leave`, since its consumer may keep some."""
+    if step.opcode is Opcode.RETURN and not (len(state.frames) > 1 and state.frames[-2].advances):
+        return [*nodes_in(state.frames[:-1]), *state.frame.stack[-1:]]
+    return [*nodes_in(state.frames), *_passed_on(outcome)]
+
+
 def _passed_on(outcome: Outcome) -> list[ValueNode]:
     """What an instruction hands to the frame that it starts."""
     if not isinstance(outcome, Invoke):
         return []
     return [*outcome.frame.nodes, *filter(None, [outcome.gives])]
-
-
-def _returned(state: State, frames: list[Frame], call: Invoke, result: ValueNode) -> State:
-    state.frames = [*frames[:-1], replace(frames[-1].copy(), discards=False, repeats=False)]
-    if not call.discards:
-        state.frame.stack.append(result)
-    if not call.repeats:
-        state.frame.index += 1
-    return state
-
-
-def _spent(generator: Frame) -> Compound:
-    """A finished generator. `zip` and its kin keep no state, and ask their arguments again."""
-    if generator.code in REAL:
-        arguments = {name: generator.locals[name] for name in generator.decoded.parameters}
-        return suspend(Frame(generator.decoded, generator.globals, arguments))
-    spent = Spent.PRELUDE_ITERATOR if generator.in_prelude else Spent.GENERATOR
-    return Compound(EXHAUSTED, (), spent)
-
-
-def _finished(state: State, call: Invoke, finish: Finish) -> State:
-    *frames, callee = state.frames
-    result = callee.stack.pop()
-    if callee.generator and not finish.yields:
-        state.update(callee.generator, _spent(callee))
-        state.frames = [*frames[:-1], consumer := frames[-1].copy()]
-        step = consumer.instruction
-        assert step.target is not None
-        del consumer.stack[len(consumer.stack) - step.arg[1] :]
-        consumer.index = step.target
-        return state
-    if callee.generator:
-        callee.stack.append(NONE)
-        callee.index += 1
-        state.update(callee.generator, suspend(callee))
-    return _returned(state, frames, call, result)

@@ -9,9 +9,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from pijit.bytecode.instructions import Opcode
 from pijit.capture.observable.dead_variables import Retention
 from pijit.capture.observable.origins import origin_of
-from pijit.capture.state import Checkpoint, Frame, State, nodes_in, suspend
+from pijit.capture.prelude.generators import REAL, advance_last
+from pijit.capture.state import Checkpoint, Frame, State, is_between_items, nodes_in, suspend
 from pijit.capture.values.nodes import (
     ArrayNode,
     Compound,
@@ -42,14 +44,20 @@ class SnapshotState:
 
 
 def checkpoint_of(state: State, serial: int) -> Checkpoint | None:
-    """A running generator is rebuilt suspended, for its consumer to advance again.
+    """A generator of the prelude becomes the builtin iterator that it replaces, if it can.
 
-    That cannot be done while the generator is itself calling a function.
+    There is none while such a generator calls a function, whose errors that iterator would outlive.
     """
     frames, heap = [*state.frames[:-1], state.frame.copy()], state.heap
-    while (ref := frames[-1].generator) is not None:
-        heap = {**heap, ref: suspend(frames.pop())}
-    if any(frame.generator for frame in frames):
+    if frames[-1].code is advance_last.__code__ and frames[-1].instruction.opcode is Opcode.RETURN:
+        return None  # CPython's would give another result
+    while frames[-1].in_prelude and frames[-1].code in REAL and is_between_items(frames[-1]):
+        if len(frames) == 1:
+            break
+        generator, ref = suspend(frames.pop()), frames[-1].iterator
+        assert isinstance(ref, Ref)
+        heap = {**heap, ref: generator}
+    if any(f.in_prelude and f.decoded.suspends and not f.advances for f in frames[:-1]):
         return None
     return Checkpoint(tuple(frames), heap, state.boxes, serial)
 

@@ -13,7 +13,7 @@ from typing import Any
 from pijit.bytecode.cfg import flow
 from pijit.bytecode.decode import Decoded
 from pijit.bytecode.instructions import Instruction, Opcode
-from pijit.capture.prelude.generators import REAL
+from pijit.capture.prelude.generators import REAL, advance_last
 from pijit.capture.values.facts import ConstantInfo
 from pijit.capture.values.nodes import (
     ArrayNode,
@@ -25,7 +25,7 @@ from pijit.capture.values.nodes import (
     reachable,
 )
 from pijit.deopt import resume
-from pijit.deopt.kinds import GENERATOR, Same, Suspended
+from pijit.deopt.kinds import GENERATOR, STACKED, Same, Suspended
 from pijit.deopt.resume import is_prelude
 from pijit.ir.graph import Block, Const, Value
 from pijit.ir.types import Record
@@ -41,6 +41,7 @@ ITEMS = "<the items of a list>"
 ENTRIES = "<the entries of a dict or set>"
 WORLD = "<anything>"
 OWNERS = "<who holds an object>"  # native code may now have the last reference to one
+CLOSING = "<an open generator>"  # one may be waiting, whose handlers an exception would run
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,9 @@ class Frame:
     """An inlined frame. While it calls the next one, `index` is the calling instruction.
 
     It then `discards` the result, or pushes it and goes on, or pushes it and `repeats` the
-    instruction. `generator` is set in the frame of a generator that is running, and `calls` in that
-    of a recursive function. A `resumed` frame is an OSR entry, which CPython had begun. A frame
-    `differentiates` from the call that opens a derivative's region until it returns.
+    instruction. Or it `advances` its iterator, in which the next frame runs. `calls` is set in the
+    frame of a recursive function. A `resumed` frame is an OSR entry, which CPython had begun. A
+    frame `differentiates` from the call that opens a derivative's region until it returns.
     """
 
     decoded: Decoded
@@ -94,7 +95,7 @@ class Frame:
     index: int = 0
     discards: bool = False
     repeats: bool = False
-    generator: Ref | None = None
+    advances: bool = False
     calls: CallStack | None = None
     resumed: bool = False
     differentiates: bool = False
@@ -110,6 +111,12 @@ class Frame:
     @property
     def instruction(self) -> Instruction:
         return self.decoded.instructions[self.index]
+
+    @property
+    def iterator(self) -> ValueNode:
+        """That of the `FOR_ITER` or `SEND` at which it stands."""
+        iterator: ValueNode = self.stack[-self.instruction.arg[0]]
+        return iterator
 
     @property
     def nodes(self) -> tuple[ValueNode, ...]:
@@ -140,23 +147,19 @@ class Frame:
 @functools.lru_cache(maxsize=256)
 def _liveness(decoded: Decoded) -> Sequence[frozenset[str]]:
     live, always = flow(decoded).liveness, set[str]()
-    if decoded.code in REAL:
+    if decoded.code in REAL or decoded.code is advance_last.__code__:
         always = set(decoded.parameters)
     elif "__class__" in decoded.free:
         always = {"__class__", *decoded.parameters[:1]}
     return [names | always for names in live] if always else live
 
 
-def _is_between_items(decoded: Decoded, index: int) -> bool:
-    return not index or decoded.instructions[index - 1].opcode is Opcode.YIELD
+def is_between_items(frame: Frame) -> bool:
+    return not frame.index or frame.decoded.instructions[frame.index - 1].opcode is Opcode.YIELD
 
 
 def nodes_in(frames: Iterable[Frame]) -> list[ValueNode]:
     return [node for frame in frames for node in frame.nodes]
-
-
-def _holds_objects(node: ValueNode) -> bool:
-    return any(map(is_tracked_object, reachable([node], {})))
 
 
 def is_tracked_object(node: ValueNode) -> bool:
@@ -165,16 +168,28 @@ def is_tracked_object(node: ValueNode) -> bool:
     return is_object and node.info.type not in PLAIN_CLASSES
 
 
-def suspend(frame: Frame) -> Compound:
-    """A user's generator also keeps the variables that it is done with, if they keep anything."""
+def suspend(frame: Frame, kept: Iterable[str] = ()) -> Compound:
+    """The generator of a frame that is between two items, with these of its dead variables."""
     needed = frame.live() if frame.index else frozenset(frame.locals)
     if not frame.in_prelude:
-        holding = (name for name, node in frame.locals.items() if _holds_objects(node))
-        needed = needed.union(frame.decoded.parameters, holding)
+        needed = needed.union(frame.decoded.parameters, kept)
     names = tuple(sorted(needed & frame.locals.keys()))
-    builtin = REAL.get(frame.code) if _is_between_items(frame.decoded, frame.index) else None
-    data = Suspended(Same(frame.code), Same(frame.globals), frame.index, names, builtin)
+    last = frame.decoded.instructions[frame.index - 2 : frame.index] if frame.index else ()
+    is_open = bool(last) and (last[0].opcode is Opcode.SEND or last[1].handled)
+    code, table = Same(frame.code), Same(frame.globals)
+    data = Suspended(code, table, frame.index, names, REAL.get(frame.code), is_open)
     return Compound(GENERATOR, (*(frame.locals[name] for name in names), *frame.stack), data)
+
+
+def is_open(contents: ValueNode) -> bool:
+    """Whether it is a generator whose closing may do more than drop its variables."""
+    data = contents.data if isinstance(contents, Compound) else None
+    return isinstance(data, Suspended) and data.is_open
+
+
+def is_watched(contents: ValueNode) -> bool:
+    """Whether it is a generator whose death capture must notice."""
+    return is_open(contents) or (isinstance(contents, Compound) and contents.kind is STACKED)
 
 
 @dataclass(eq=False)
@@ -242,7 +257,10 @@ class State:
     @property
     def is_handled(self) -> bool:
         """Whether an exception here would meet a `try` or `with` in some frame."""
-        return True in [frame.decoded.instructions[frame.index].handled for frame in self.frames]
+        handled = [frame.decoded.instructions[frame.index].handled for frame in self.frames]
+        return True in handled or (
+            CLOSING in self.written and any(map(is_open, self.heap.values()))
+        )
 
     def view(self, node: ValueNode) -> ValueNode:
         """The node itself, or what a ref now holds."""

@@ -315,14 +315,15 @@ class Tracer:
     def throwing_exit(self, reason: Reason, detail: str = "") -> Exit:
         """An exit that throws at this very instruction, whose operands have been popped."""
         checkpoint = checkpoint_of(self.state, self.serial)
-        if checkpoint is None or self.frame.generator:
+        if checkpoint is None or (self.frame.in_prelude and self.frame.decoded.suspends):
             raise self.outside_generators()
         snapshot = self.snapshots.at(checkpoint)
         return Exit(snapshot, reason, self.builder.where, self.site(), detail)
 
     def outside_generators(self) -> Exception:
         """CPython cannot take over here, so the running generators must be materialised."""
-        sites = {frame.generator.site for frame in self.state.frames if frame.generator}
+        advanced = (frame.iterator for frame in self.state.frames[:-1] if frame.advances)
+        sites = {ref.site for ref in advanced if isinstance(ref, Ref)}
         if not sites:
             return CompilerError(f"no snapshot can be taken at {self.where()}")
         self.plans.real |= sites
@@ -353,7 +354,7 @@ class Tracer:
     def check_allocation(self, itemsize: int, sizes: Sequence[Size]) -> None:
         state = self.state
         # A check in a generator's callee materialises the generator, which only a handler is worth.
-        in_callee = state.checkpoint is None and any(frame.generator for frame in state.frames)
+        in_callee = state.checkpoint is None and any(frame.advances for frame in state.frames)
         if self.inputs.is_in_one_memory and (self.can_exit or (in_callee and state.is_handled)):
             fits = allocation_check.fits_in_memory(self.builder, itemsize, sizes, state.is_handled)
             self.check(fits, Reason.MEMORY)

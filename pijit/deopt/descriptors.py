@@ -83,7 +83,8 @@ class FrameState:
     """One inlined frame. All but the innermost are at the instruction that called the next.
 
     Such a frame `discards` the result, or pushes it and goes on, or pushes it and `repeats` the
-    instruction. A recursive function's frame comes after those of its `waiting` calls.
+    instruction. Or it `advances` the generator at that position of its stack, in which the next
+    frame runs. A recursive function's frame comes after those of its `waiting` calls.
     """
 
     code: CodeType
@@ -93,6 +94,7 @@ class FrameState:
     stack: tuple[Description, ...]
     discards: bool
     repeats: bool
+    advances: int | None
     waiting: WaitingCalls | None
 
 

@@ -226,25 +226,52 @@ def _make_remains(_: bool, held: Any, tag: int = 0, integer: int = 0, real: floa
 class Suspended:
     """Where a generator stands. Its parts are these locals, then its stack.
 
-    One that stands in for a `builtin` iterator is made by calling that with its parameters.
+    One that stands in for a `builtin` iterator is made by calling that with its parameters. One
+    that `is_open` has a handler or a delegate, so closing it may do more than drop its variables.
     """
 
     code: Same
     globals: Same
-    index: int
-    names: tuple[str, ...]
-    builtin: Callable[..., Any] | None
+    index: int = -1
+    names: tuple[str, ...] = ()
+    builtin: Callable[..., Any] | None = None
+    is_open: bool = False
+
+
+@dataclass(frozen=True)
+class Stacked:
+    """A generator that is a record on a stack. Its parent has `age` older ones there."""
+
+    code: Same
+    globals: Same
+    age: int
+
+
+def _class_of_generator(data: Suspended) -> type | None:
+    return None if resume.is_prelude(data.globals.target) else types.GeneratorType
+
+
+def _class_of_exhausted(spent: Spent | Emptied) -> type | None:
+    return types.GeneratorType if spent is Spent.GENERATOR else None
+
+
+def _make_running(data: Suspended, *_: Any) -> Any:
+    return resume.running_generator(data.code.target, data.globals.target)
+
+
+def frame_of_generator(data: Suspended, *values: Any) -> resume.Frame:
+    named = zip(data.names, values, strict=False)
+    variables = {name: value for name, value in named if value is not resume.NULL}
+    stack = list(values[len(data.names) :])
+    return resume.Frame(data.code.target, data.globals.target, data.index, variables, stack)
 
 
 def _make_generator(data: Suspended, *values: Any) -> Any:
-    code, split = data.code.target, len(data.names)
-    named = zip(data.names, values, strict=False)
-    variables = {name: value for name, value in named if value is not resume.NULL}
+    frame = frame_of_generator(data, *values)
+    code, variables = frame.code, dict[str, Any](frame.locals)
     if data.builtin:
         return data.builtin(*(variables[name] for name in decode(code).parameters))
     if data.index:
-        stack = list(values[split:])
-        frame = resume.Frame(code, data.globals.target, data.index, variables, stack)
         return resume.suspended_generator(frame)
     cells = tuple(variables[name] for name in code.co_freevars)
     function = types.FunctionType(code, data.globals.target, closure=cells)
@@ -330,8 +357,16 @@ ZIP = Kind("zip", lambda _: zip, lambda strict, *iterators: zip(*iterators, stri
 SET_ITERATOR = Kind("set iterator", _unknown, _make_set_iterator, moving=(1,))
 # `np.ndindex` of one size. The parts are the position and the size.
 INDICES = Kind("indices", _unknown, lambda _, at, n: _positioned(np.ndindex(n), at), moving=(0,))
-GENERATOR = Kind("generator", _unknown, _make_generator)
-EXHAUSTED = Kind("exhausted", _unknown, _make_exhausted)
+GENERATOR = Kind("generator", _class_of_generator, _make_generator)
+# A generator whose variables are in a frame. Its data has no names, and -1 for an index.
+RUNNING = Kind("running", _unknown, _make_running)
+# The records of a generator that calls itself. The data is their `Places`.
+STACK = Kind("stack", _unknown, lambda places, *parts: places.rebuild(*parts))
+# The parts are the stack, and the position of the record.
+STACKED = Kind("stacked", lambda _: types.GeneratorType, lambda _, stack, at: stack.take(at))
+# In a record, an object that all the generators share. The data is its position among those.
+OUTSIDE = Kind("outside", _unknown, _unknown)
+EXHAUSTED = Kind("exhausted", _class_of_exhausted, _make_exhausted)
 
 # These stand for objects that wrap an array (see `capture/wrappers/`).
 # A date, a float16 or an array of such. The part is its bits, and the data its class and dtype.

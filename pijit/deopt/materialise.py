@@ -84,6 +84,7 @@ class Materialiser:
             {name: value for name, value in variables.items() if value is not resume.NULL},
             [self.build(wanted) for wanted in state.stack],
             discards=state.discards,
+            advances=state.advances if is_calling else None,
         )
 
     def waiting_frames(self, calls: WaitingCalls) -> Iterator[resume.Frame]:

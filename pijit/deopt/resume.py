@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
+import weakref
 from collections.abc import Callable, Generator, Sequence
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from pijit.bytecode.decode import decode
 from pijit.bytecode.instructions import NULL as NULL
+from pijit.bytecode.instructions import Opcode
 from pijit.deopt.counters import Counters
 from pijit.deopt.fake_frames import strip_call_sites
 from pijit.records import dataclass
@@ -25,6 +28,7 @@ class Frame:
     the frame leaves through `reenter`, as it does on a loop's back edge. One that `stays` does not
     leave from the loop whose header it starts at. One that `copies_locals` first makes the dict
     that older Pythons leave in a frame that has been looked at, which keeps its objects alive.
+    One that `advances` a running generator has that at this position of its stack.
     """
 
     code: CodeType
@@ -37,6 +41,7 @@ class Frame:
     stays: bool = False
     copies_locals: bool = False
     counters: Counters | None = None
+    advances: int | None = None
 
 
 def is_prelude(table: dict[str, Any]) -> bool:
@@ -51,6 +56,7 @@ _Cache = dict[tuple[object, ...], tuple[FunctionType, object]]
 _CACHE_ATTRIBUTE = "_continuations"
 _UNOWNED: _Cache = {}
 _UNOWNED_LIMIT = 512
+_INBOXES: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
 
 
 def _cache_of(reenter: Reenter | None) -> _Cache:
@@ -91,31 +97,74 @@ def _prepare(
     return entry[0], [*frame.locals.values(), *reversed(call), *reversed(frame.stack)]
 
 
+def _is_tail_call(frame: Frame) -> bool:
+    """Whether it is the prelude's, and has only to return the next frame's result."""
+    following = decode(frame.code).instructions[frame.index + 1]
+    is_last = following.opcode is Opcode.RETURN and not (following.handled or frame.discards)
+    return (
+        is_last
+        and frame.advances is None
+        and is_prelude(frame.globals)
+        and not frame.code.co_flags & inspect.CO_GENERATOR
+    )
+
+
 def resume(
     frames: Sequence[Frame], error: BaseException | None, reenter: Reenter | None
 ) -> _native.Continue:
     """A tail call, good for one use, that runs the frames to the end. They come outermost first.
 
     The innermost goes on before its instruction, or throws `error` at it. Each other frame is at
-    the instruction that called the next, with the operands popped, and goes on after it.
+    the instruction that called the next, with the operands popped, and goes on after it. One that
+    was advancing a generator does so again, and the generator's frame is then the first to run.
 
     On a loop's back edge a frame returns a tail call to `reenter(code, globals, index, names,
     nulls)`, passing the named locals and then the stack slots that `nulls` does not mark. A local
-    that turns out to be unbound is passed as NULL. The frame stays in CPython if it is a generator
-    or is handling an exception. `reenter` is asked once for each edge, when the code is assembled.
+    that turns out to be unbound is passed as NULL. The frame stays in CPython while it is
+    handling an exception. `reenter` is asked once for each edge, when the code is assembled.
     """
-    call = () if error is None else (_native.throw, strip_call_sites(error))
-    function, state = _prepare(frames[-1], call, error is None, reenter)
-    for frame in reversed(frames[:-1]):
-        function, state = _prepare(frame, (_native.trampoline, function, state), True, reenter)
+    call: tuple[Any, ...] = () if error is None else (_native.throw, strip_call_sites(error))
+    returns = error is None
+    for frame in reversed(frames):
+        if call and returns and frame is not frames[0] and _is_tail_call(frame):
+            continue
+        if frame.advances is not None:
+            _INBOXES.pop(frame.stack[frame.advances]).append(_native.Continue(call[1], call[2:]))
+            call = ()
+        function, state = _prepare(frame, call, returns, reenter)
+        call, returns = (_native.trampoline, function, state), True
     return _native.Continue(function, (state,))
 
 
-def suspended_generator(frame: Frame) -> Generator[Any, Any, Any]:
-    """A generator that goes on before the frame's instruction when it is first advanced.
+def _shell(code: CodeType, table: dict[str, Any], inbox: list[Any]) -> Generator[Any, Any, Any]:
+    cache, key = _cache_of(None), (id(code), id(table))
+    if (entry := cache.get(key)) is None:
+        from pijit.deopt.generator_code import shell
 
-    Closing it or throwing into it before then runs no handler, so the frame must be in none.
+        entry = cache[key] = shell(decode(code), table), code
+    generator: Generator[Any, Any, Any] = entry[0](inbox)
+    return generator
+
+
+def running_generator(code: CodeType, table: dict[str, Any]) -> Generator[Any, Any, Any]:
+    """One whose frame is about to be resumed, with that of its consumer."""
+    inbox: list[Any] = []
+    generator = _shell(code, table, inbox)
+    _INBOXES[generator] = inbox
+    return generator
+
+
+def suspended_generator(frame: Frame) -> Generator[Any, Any, Any]:
+    """A generator that has just run the `yield` before the frame's instruction.
+
+    The top of the stack is what it is sent. Unless that is None, the next `next` stands for a
+    `send` that was under way, and must come at once.
     """
-    function, state = _prepare(frame, (), True, None)
-    generator: Generator[Any, Any, Any] = function(state)
+    if frame.stack[-1] is not None:
+        function, state = _prepare(frame, (), True, None)
+        return _shell(frame.code, frame.globals, [_native.Continue(function, (state,))])
+    variables = (frame.locals.get(name, NULL) for name in decode(frame.code).slots)
+    values = (slot for slot in frame.stack if slot is not NULL)
+    generator = _shell(frame.code, frame.globals, [(frame.index - 1, *variables, *values)])
+    next(generator)
     return generator

@@ -9,22 +9,24 @@ and is called as the user's function is.
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
-import sys
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from pijit.bytecode import versions
 from pijit.bytecode.assemble import ARGUMENT, assemble
-from pijit.bytecode.cfg import flow, shares_a_copy_of_locals, successors
+from pijit.bytecode.cfg import after_yields, flow, shares_a_copy_of_locals, successors
 from pijit.bytecode.decode import Decoded, Handler, Step
-from pijit.bytecode.definite_assignment import Edge, Presence, Slot, propagate
-from pijit.bytecode.instructions import NULL, Opcode
+from pijit.bytecode.definite_assignment import Edge, Presence, Slot, propagate, stacks
+from pijit.bytecode.instructions import Opcode
 from pijit.bytecode.versions import Real
 from pijit.deopt.counters import Counters
+from pijit.deopt.stretches import return_at_yields
+from pijit.deopt.stubs import JUMP, POP, QUIET_JUMP, QUIET_RESUME, Stub
 from pijit.errors import CompilerError
 from pijit.records import dataclass
 from pijit.runtime import _native
@@ -34,9 +36,6 @@ Reenter = Callable[
     [CodeType, dict[str, Any], int, tuple[str, ...], tuple[bool, ...]], Callable[..., Any]
 ]
 
-_JUMP = Real("JUMP_FORWARD")
-# This kind of RESUME does not look for signals, which would skip the handlers of inner frames.
-_RESUME = Real("RESUME", 2)
 _WORKING_SLOTS = 6
 _LONGEST_STAND_IN = 10_000
 
@@ -79,21 +78,13 @@ class Point:
         return len(self.nulls) + (self.pending is not None and not self.pending.discards)
 
 
-_DEPTHS: weakref.WeakKeyDictionary[Decoded, dict[int, int]] = weakref.WeakKeyDictionary()
-
-
-def _depths(decoded: Decoded) -> dict[int, int]:
-    if decoded not in _DEPTHS:
-        states, _ = propagate(decoded, {0: Presence((), frozenset(), frozenset())})
-        _DEPTHS[decoded] = {index: len(state.stack) for index, state in states.items()}
-    return _DEPTHS[decoded]
-
-
 def _handler(point: Point) -> Handler | None:
     """The handler for the pending call. CPython trusts depths, so a wrong one must stop here."""
     where = f"instruction {point.index} of {point.decoded.code.co_qualname}"
-    if point.start is not None and point.start_depth != _depths(point.decoded).get(point.start):
-        raise CompilerError(f"a stack of {len(point.nulls)} slots does not fit {where}")
+    if point.start is not None:
+        stack = stacks(point.decoded).get(point.start)
+        if stack is None or len(stack) != point.start_depth:
+            raise CompilerError(f"a stack of {len(point.nulls)} slots does not fit {where}")
     if point.pending is None:
         return None
     for index in (point.index, point.start):
@@ -125,12 +116,10 @@ def _prologue(point: Point) -> list[Real]:
     for position, is_null in enumerate(point.nulls):
         if is_null:
             real += [versions.PUSH_NULL, Real("SWAP", depth - position + 1), Real("POP_TOP")]
-    if point.decoded.suspends:
-        real += [Real("RETURN_GENERATOR"), Real("POP_TOP")]
-    real.append(_RESUME)
+    real.append(QUIET_RESUME)
     if point.copies_locals:
         real += [versions.constant(locals), *versions.call_on_top(operator.call), Real("POP_TOP")]
-    return [*real, _JUMP]
+    return [*real, JUMP]
 
 
 def _pending_call(pending: Pending) -> tuple[Real, ...]:
@@ -138,15 +127,17 @@ def _pending_call(pending: Pending) -> tuple[Real, ...]:
     call = versions.call(pending.arguments - 1)
     if not pending.returns:
         return (*call, Real("RAISE_VARARGS", 1))
-    return (*call, *(Real("POP_TOP"),) * pending.discards, _JUMP)
+    return (*call, *(POP,) * pending.discards, JUMP)
 
 
 def _osr_edges(point: Point) -> set[Edge]:
     """The back edges, a handler's too, and the edges into `reenter_at`."""
     instructions, graph = point.decoded.instructions, flow(point.decoded)
     loops = {loop.header: loop.blocks for loop in graph.body.loops()}
+    # The loop of a `yield from` only passes items on.
+    loops = {n: blocks for n, blocks in loops.items() if instructions[n].opcode is not Opcode.SEND}
     if point.stays:
-        del loops[point.index]
+        loops.pop(point.index, None)
     edges = set()
     for index, instruction in enumerate(instructions):
         target = instruction.target
@@ -160,8 +151,12 @@ def _osr_edges(point: Point) -> set[Edge]:
     return edges
 
 
-def _departures(point: Point, handler: Handler | None) -> dict[Edge, Presence]:
-    """The edges on which the whole state is known, and so can be passed to native code."""
+def _departures(point: Point, cut: set[Edge], counted: Collection[int]) -> dict[Edge, Presence]:
+    """Those of the edges on which the whole state is known, and so can be passed to native code.
+
+    The frame goes on past an edge whose target is `counted`, until that is hot.
+    """
+    handler = _handler(point)
     bound = frozenset((*point.names, *_empty_cells(point)))
     stack = tuple(Slot.NULL if is_null else Slot.VALUE for is_null in point.nulls)
     state, starts = Presence(stack, bound, bound), {}
@@ -170,9 +165,10 @@ def _departures(point: Point, handler: Handler | None) -> dict[Edge, Presence]:
         starts[point.start] = state.with_stack(stack + result)
     if handler is not None:
         starts[handler.target] = state.caught_by(handler)
-    cut = _osr_edges(point)
     while True:
-        _, states = propagate(point.decoded, starts, cut)
+        final = {edge for edge in cut if edge[1] not in counted or _is_after_break(point, edge[1])}
+        reached, _ = propagate(point.decoded, starts, final)
+        _, states = propagate(point.decoded, reached, cut)
         # Every edge into `reenter_at` shares one stub.
         shared = [state for (_, target), state in states.items() if target == point.reenter_at]
         for edge in states:
@@ -184,45 +180,44 @@ def _departures(point: Point, handler: Handler | None) -> dict[Edge, Presence]:
         cut -= {edge for edge in cut if edge in stuck or _shares_stub(point, edge, stuck)}
 
 
+def _is_after_break(point: Point, index: int) -> bool:
+    return index == point.reenter_at and index != point.start
+
+
 def _shares_stub(point: Point, edge: Edge, others: set[Edge]) -> bool:
     return edge[1] == point.reenter_at and any(target == edge[1] for _, target in others)
 
 
-def _departure(
-    slots: list[int], stack: tuple[Slot, ...], tail_call: Callable[..., Any]
-) -> tuple[Real, ...]:
-    """Returns `tail_call(values)`. The stack stays whole for the handler until the calls end."""
+def _add_departure(
+    decoded: Decoded, stub: Stub, state: Presence, tail_call: object, landing: int | None
+) -> None:
+    """Returns `tail_call(values)`, or in a generator runs that as a stretch.
+
+    The stack stays whole for the handler until the calls end.
+    """
+    names = _passed(decoded, state)
+    slots = [(decoded.slots.index(name), state.local(name)) for name in names]
     # The collector cannot see through a code object, so a strong reference here would leak.
-    real = [versions.constant(weakref.ref(tail_call)), *versions.call_on_top(operator.call)]
-    real += map(versions.load_local, slots)
-    count = len(slots)
-    for position, slot in enumerate(stack):
-        if slot is Slot.VALUE:
-            real.append(Real("COPY", len(stack) - position + 1 + count))
-            count += 1
-    real += [Real("BUILD_TUPLE", count), *versions.call(0)]
-    for slot in reversed(stack):
-        # Not every CPython can pop a NULL, but all can store one.
-        drop = Real("POP_TOP") if slot is Slot.VALUE else Real("STORE_FAST", ARGUMENT)
-        real += [Real("SWAP", 2), drop]
-    return (*real, Real("RETURN_VALUE"))
+    stub.add(versions.constant(weakref.ref(tail_call)), *versions.call_on_top(operator.call))
+    count = stub.gather(slots, state.stack, above=1)
+    stub.add(Real("BUILD_TUPLE", count), *versions.call(0))
+    if landing is None:
+        stub.add(*stub.drop_stack(state.stack), Real("RETURN_VALUE"))
+        return
+    for name in (name for name in names if name not in (*decoded.code.co_cellvars, *decoded.free)):
+        stub.add(versions.constant(None), Real("STORE_FAST", decoded.slots.index(name)))
+    stub.add(*stub.drop_stack(state.stack), Real("BUILD_LIST", 1), QUIET_JUMP, jump=landing)
 
 
-def _tail_call(entry: Callable[..., Any], doubtful: tuple[str, ...]) -> Callable[..., Any]:
-    """No instruction can load a local that may be unbound, so those are read from the frame."""
-
-    def with_doubtful(values: tuple[Any, ...]) -> _native.Continue:
-        variables = sys._getframe(1).f_locals
-        return _native.Continue(entry, (*(variables.get(name, NULL) for name in doubtful), *values))
-
-    return with_doubtful if doubtful else functools.partial(_native.Continue, entry)
+def _passed(decoded: Decoded, state: Presence) -> tuple[str, ...]:
+    return tuple(name for name in decoded.slots if name in state.possibly_bound)
 
 
 def _probing(load: Real, probe: object) -> tuple[Real, ...]:
     return load, versions.constant(probe), Real("CONTAINS_OP", 0), Real("POP_TOP")
 
 
-def _add_probes(decoded: Decoded, steps: list[Step], counters: Counters) -> None:
+def add_probes(decoded: Decoded, steps: list[Step], counters: Counters) -> None:
     instructions, slots = decoded.instructions, decoded.slots
     for (index, depth), probe in counters.results.items():
         load, following = Real("COPY", depth + 1), instructions[index + 1]
@@ -237,38 +232,59 @@ def _add_probes(decoded: Decoded, steps: list[Step], counters: Counters) -> None
         steps[first] = replace(steps[first], real=(*steps[first].real, *added))
 
 
-def _add_departures(
+def add_departures(
     point: Point,
     steps: list[Step],
     entry_at: Callable[..., Callable[..., Any]],
     loops: Mapping[int, object],
+    landing: int | None = None,
 ) -> list[Callable[..., Any]]:
-    """Send the edges that may leave to stubs. Gives the tail calls, which the stubs hold weakly."""
-    decoded, slots = point.decoded, point.decoded.slots
-    if decoded.suspends or shares_a_copy_of_locals(decoded):
+    """Send the edges that may leave to stubs. Gives the tail calls, which the stubs hold weakly.
+
+    A real generator has a `landing`, and may also leave after each `yield`.
+    """
+    decoded = point.decoded
+    if shares_a_copy_of_locals(decoded):
         return []
-    tail_calls = []
+    tail_calls: list[Callable[..., Any]] = []
     stubs: dict[tuple[int, Presence], int] = {}
-    for (source, target), state in _departures(point, _handler(point)).items():
-        is_after_break = target == point.reenter_at and target != point.start
+    resumptions = () if landing is None else after_yields(decoded)
+    cut = _osr_edges(point) | {(index - 1, index) for index in resumptions}
+    for (source, target), state in _departures(point, cut, loops).items():
+        is_after_break = _is_after_break(point, target)
         if (target, state) not in stubs:
-            names = tuple(name for name in slots if name in state.surely_bound)
-            doubtful = tuple(sorted(state.possibly_bound - state.surely_bound))
             nulls = tuple(slot is Slot.NULL for slot in state.stack)
-            tail_calls.append(_tail_call(entry_at(target, (*doubtful, *names), nulls), doubtful))
-            real = _departure(list(map(slots.index, names)), state.stack, tail_calls[-1])
-            stubs[target, state], header = len(steps), decoded.steps[target]
+            entry = entry_at(target, _passed(decoded, state), nulls)
+            tail_calls.append(functools.partial(_native.Continue, entry))
+            stub = Stub(steps, decoded.steps[target])
+            stubs[target, state] = stub.start
             if target in loops and not is_after_break:
-                test = versions.constant(loops[target]), *versions.TO_BOOL
-                leave = Real(versions.branch(True))
-                steps.append(replace(header, real=(*test, leave), jump=len(steps) + 2))
-                steps.append(replace(header, real=(_JUMP,), jump=target))
-            steps.append(replace(header, real=real, jump=None))
+                stub.skip_if(True, versions.constant(loops[target]))
+                stub.add(JUMP, jump=target)
+            _add_departure(decoded, stub, state, tail_calls[-1], landing)
         if is_after_break:
-            steps[target] = Step((_JUMP,), steps[target].position, jump=stubs[target, state])
+            steps[target] = Step((JUMP,), steps[target].position, jump=stubs[target, state])
         else:
-            steps[source] = replace(steps[source], jump=stubs[target, state])
+            real = steps[source].real + ((JUMP,) if steps[source].jump is None else ())
+            steps[source] = replace(steps[source], real=real, jump=stubs[target, state])
     return tail_calls
+
+
+def function_of(
+    decoded: Decoded,
+    code: CodeType,
+    globals: dict[str, Any],
+    tail_calls: Sequence[Callable[..., Any]] = (),
+) -> FunctionType:
+    # The real cells come later, so the closure only has to be of the right length.
+    function = FunctionType(code, globals, closure=tuple(CellType() for _ in decoded.free))
+    vars(function)["tail_calls"] = tail_calls
+    return function
+
+
+def room_for_stubs(decoded: Decoded) -> int:
+    """The slots that they may add to the stack."""
+    return len(decoded.slots) + decoded.code.co_stacksize + _WORKING_SLOTS
 
 
 def _build(
@@ -281,11 +297,13 @@ def _build(
     decoded, handler = point.decoded, _handler(point)
     steps, position = list(decoded.steps), decoded.steps[point.index].position
     if counters:
-        _add_probes(decoded, steps, counters if is_stand_in else counters._replace(arguments={}))
+        add_probes(decoded, steps, counters if is_stand_in else counters._replace(arguments={}))
+    if decoded.suspends:
+        return_at_yields(decoded, steps)
     tail_calls = []
     if reenter is not None:
         entry_at = functools.partial(reenter, decoded.code, globals)
-        tail_calls = _add_departures(point, steps, entry_at, counters.loops if counters else {})
+        tail_calls = add_departures(point, steps, entry_at, counters.loops if counters else {})
     if point.pending is not None:
         steps.append(Step(_pending_call(point.pending), position, handler, point.start))
     if is_stand_in:
@@ -293,33 +311,32 @@ def _build(
     else:
         first = point.index if point.pending is None else len(steps) - 1
         steps.append(Step(tuple(_prologue(point)), position, jump=first))
-
-    extra_stack = len(decoded.slots) + decoded.code.co_stacksize + _WORKING_SLOTS
-    # The real cells come later, so the closure only has to be of the right length.
-    closure = tuple(CellType() for _ in decoded.free)
-    code = assemble(decoded.code, steps, extra_stack, keeps_signature=is_stand_in)
-    function = FunctionType(code, globals, closure=closure)
-    vars(function)["tail_calls"] = tail_calls
-    return function
+    code = assemble(decoded.code, steps, room_for_stubs(decoded), keeps_signature=is_stand_in)
+    if decoded.suspends:
+        code = code.replace(co_flags=code.co_flags & ~inspect.CO_GENERATOR)
+    return function_of(decoded, code, globals, tail_calls)
 
 
 def continuation(
     point: Point, globals: dict[str, Any], reenter: Reenter | None, counters: Counters | None = None
 ) -> FunctionType:
+    """That of a generator's frame is a stretch."""
     return _build(point, globals, reenter, counters, is_stand_in=False)
+
+
+def may_stand_in(decoded: Decoded) -> bool:
+    """False if the function might notice that its frame has other code."""
+    graph = flow(decoded)
+    return not (graph.looks_at_frame or graph.irreducible or len(decoded.steps) > _LONGEST_STAND_IN)
+
+
+def at_start(decoded: Decoded) -> Point:
+    return Point(decoded, 0, (*decoded.parameters, *decoded.free), ())
 
 
 def stand_in(
     decoded: Decoded, globals: dict[str, Any], reenter: Reenter, counters: Counters
 ) -> FunctionType | None:
-    """None if the function might notice that its frame has other code."""
-    graph = flow(decoded)
-    if (
-        graph.looks_at_frame
-        or graph.irreducible
-        or decoded.suspends
-        or len(decoded.steps) > _LONGEST_STAND_IN
-    ):
+    if decoded.suspends or not may_stand_in(decoded):
         return None
-    point = Point(decoded, 0, (*decoded.parameters, *decoded.free), ())
-    return _build(point, globals, reenter, counters, is_stand_in=True)
+    return _build(at_start(decoded), globals, reenter, counters, is_stand_in=True)

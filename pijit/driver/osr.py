@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from pijit import settings
+from pijit.bytecode.cfg import after_yields
+from pijit.bytecode.decode import decode
 from pijit.bytecode.start import Start
 from pijit.deopt import iterators, resume
 from pijit.deopt.fake_frames import call_site
@@ -51,7 +53,12 @@ class OsrEntry:
         if is_framed:
             site = call_site([(start.code, start.globals, start.code.co_firstlineno)])
             table = functools.partial(site, table)
-        self.enter = holding_signals(iterators.taking_apart(table, self._count))
+        # A stretch is too short to repay taking its iterators apart, and putting them together.
+        is_stretch = start.index in after_yields(decode(start.code))
+        enter = (
+            functools.partial(table) if is_stretch else iterators.taking_apart(table, self._count)
+        )
+        self.enter = holding_signals(enter)
 
     def note_exit(self, table: Any, work: int) -> None:
         """A loop that keeps leaving at once, as one that lives on exceptions, stays in CPython."""

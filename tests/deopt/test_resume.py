@@ -17,7 +17,7 @@ import pytest
 from pijit.bytecode.cfg import flow
 from pijit.bytecode.decode import decode
 from pijit.bytecode.instructions import Opcode
-from pijit.deopt.resume import NULL, Frame, resume, suspended_generator
+from pijit.deopt.resume import NULL, Frame, resume, running_generator
 from pijit.errors import CompilerError
 from pijit.runtime import _native
 
@@ -491,16 +491,26 @@ def squares(n):
             yield from (n, (lambda: n)())
 
 
+def first_of(items):
+    for item in items:
+        return item
+
+
+LOOP = [each.opcode for each in decode(first_of.__code__).instructions].index(Opcode.FOR_ITER)
+EMPTY = [NULL] * (decode(first_of.__code__).instructions[LOOP].arg[0] - 1)
+
+
 def test_a_generator_goes_on_from_any_step_before_its_first_yield():
     for steps in itertools.count():
         interpreter = Interpreter(squares, (3,))
         frame, instructions = interpreter.frames[0], decode(squares.__code__).instructions
         if not all(interpreter.step(frame, instructions[frame.index]) for _ in range(steps)):
             break
-        generator = suspended_generator(frame)
+        generator = running_generator(squares.__code__, globals())
+        consumer = Frame(first_of.__code__, globals(), LOOP, {}, [generator, *EMPTY], advances=0)
         assert generator.__name__ == "squares"
-        assert [next(generator), generator.send(True), *generator] == [0, 3, 3, 1, 4]
-        suspended_generator(frame).close()
+        assert _native.trampoline(resume, [consumer, frame], None, None) == 0
+        assert [generator.send(True), *generator] == [3, 3, 1, 4]
     assert steps > 8
 
 

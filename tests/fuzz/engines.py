@@ -182,6 +182,8 @@ class Evaluation:
 class _Evaluated:
     """An artifact's code. It hands an exit's descriptor what native code would."""
 
+    source = None
+
     def __init__(self, evaluation, graph, exits):
         self.evaluation, self.graph = evaluation, graph
         self.numbers = {id(exit): number for number, exit in enumerate(exits)}

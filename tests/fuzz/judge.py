@@ -10,6 +10,7 @@ import itertools
 import sys
 import traceback
 import warnings
+from unittest import mock
 
 import numpy as np
 
@@ -82,12 +83,14 @@ def _origins(values, given):
 
 @contextlib.contextmanager
 def _no_collections():
-    """An object in a cycle dies when the collector happens to run."""
+    """An object in a cycle dies when the collector happens to run. A generator may then raise."""
     gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
+    with mock.patch.object(sys, "unraisablehook", lambda _: None):
+        try:
+            yield
+        finally:
+            gc.enable()
+            gc.collect(0)
 
 
 def _kind(warning):
@@ -112,7 +115,9 @@ def observe(namespace, function, arguments):
     error_state = namespace.get("ERROR_STATE", contextlib.nullcontext)
     given = [namespace[name] for name in ("FILL", "NAN")] + [*_values_in(namespace["SPOTS"])]
     with (
-        _no_collections(),
+        mock.patch.object(
+            sys, "unraisablehook", lambda lost: callbacks.append(repr(lost.exc_value))
+        ),
         warnings.catch_warnings(record=True) as warned,
         contextlib.redirect_stdout(io.StringIO()) as output,
     ):
@@ -205,6 +210,7 @@ def _has_code(function):
     return stats.native_builds + stats.disk_hits > 0
 
 
+@_no_collections()
 def judge(source, mode):
     """The first difference, or None."""
     plain, namespace, counts = load(source), load(source), tally[mode]
@@ -212,6 +218,8 @@ def judge(source, mode):
         plain["ERROR_STATE"] = namespace["ERROR_STATE"] = functools.partial(
             _reporting_errors, source
         )
+    if mode in ("evaluated", "forced"):  # The evaluator holds a real generator until it returns.
+        plain["CLOSED"], namespace["CLOSED"] = [], []
     wanted = [observe(plain, plain["f"], arguments) for arguments in plain["calls"]()]
     for each in wanted if mode in ("evaluated", "forced") else ():
         del each["array identities"]  # The evaluator has one ndarray for two equal views.

@@ -6,6 +6,7 @@ import numpy as np
 
 Pair = collections.namedtuple("Pair", "n x")
 LOG, TABLE, RANDOM = [], np.zeros(4), random.Random()
+CLOSED = LOG
 FILL, NAN, SPOTS = float(-999), float("nan"), [(n / 2, n / 4) for n in range(3)]
 
 class Point:
@@ -35,8 +36,8 @@ class Scope:
         LOG.append("enter")
         return self.n + 1
     def __exit__(self, kind, error, trace):
-        LOG.append(kind and kind.__name__)
-        return self.n % 2 == 0
+        (CLOSED if kind is GeneratorExit else LOG).append(kind and kind.__name__)
+        return self.n % 2 == 0 and kind is not GeneratorExit
 
 class Tally:
     def __init__(self, n):
@@ -103,6 +104,42 @@ def steps(count, log):
     for step in range(count):
         log.append(step)
         yield step * 2
+
+def guarded(count):
+    try:
+        for step in range(count):
+            with Scope(step + 1):
+                yield 6 // (3 - step)
+    finally:
+        CLOSED.append("closed")
+
+def averager(total):
+    while True:
+        sent = yield total
+        total = (total + (sent or 1)) // 2
+
+def relayed(count):
+    yield from steps(count, LOG)
+    yield from [count, 7]
+
+def nested(depth, value):
+    yield value
+    for branch in range(depth):
+        for item in nested(branch, value + 1):
+            yield item * 3 + branch
+
+class Fork:
+    def __init__(self, depth):
+        self.depth = depth
+        self.low, self.high = (Fork(depth - n) if depth >= n else None for n in (1, 2))
+    def __iter__(self):
+        if self.low:
+            yield from self.low
+        yield self.depth
+        if self.high:
+            yield from self.high
+
+FORK = Fork(3)
 
 def spread(first, *rest, scale=1):
     return first + rest[0] * scale + len(rest)

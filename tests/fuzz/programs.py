@@ -10,10 +10,11 @@ from textwrap import indent
 
 from . import grammar
 from .corners import CORNERS
+from .generators import GENERATORS
 from .grammar import CORE, LEAVES, LOCALS
 from .surroundings import ONLY_NATIVE, SURROUNDINGS
 
-THEMES = grammar.THEMES | CORNERS | SURROUNDINGS
+THEMES = grammar.THEMES | CORNERS | SURROUNDINGS | GENERATORS
 NATIVE_MODES = "native", "magnified"
 PARAMETERS = "a, b, m, i, x, xs, p"
 _PART = re.compile(r"<(\w+)>")

@@ -8,7 +8,7 @@ objects and facts pass through. A generator becomes a virtual object that holds 
                                                 %2 = absolute %a;  %3 = power %2, %p
 
 It is sound because guards hold the function's code, globals, cells and defaults, and each snapshot
-has a frame for every inlined call. Coroutines, generators that have handlers or take values, code
+has a frame for every inlined call. Coroutines, generators that yield inside a handler, code
 that looks at its own frame, and what `profiling/eligibility.py` rules out are called, not inlined.
 """
 
@@ -21,8 +21,8 @@ from dataclasses import replace
 from typing import Any
 
 from pijit.bytecode.cfg import EVALUATORS, flow, reads_signatures
-from pijit.bytecode.decode import Decoded, DecodeError, decode
-from pijit.bytecode.instructions import Opcode
+from pijit.bytecode.decode import DecodeError, decode
+from pijit.bytecode.definite_assignment import yields_in_handlers
 from pijit.capture.calls.python_calls import Arguments, Keywords
 from pijit.capture.calls.stand_ins import is_inlined_as_it_is, stand_in_for
 from pijit.capture.guards.inputs import Source
@@ -65,6 +65,7 @@ class Invoke:
     discards: bool = False
     repeats: bool = False
     recurs: bool = False
+    advances: bool = False
 
 
 Result = ValueNode | Invoke
@@ -190,19 +191,6 @@ def bind(t: Tracer, function: Function, args: Arguments, kwargs: Keywords) -> di
     return bound | dict(zip(code.co_freevars, function.cells, strict=True))
 
 
-def _is_simple_generator(decoded: Decoded) -> bool:
-    """Whether only `next` can make a difference to it: it has no handlers and takes no values."""
-    steps = decoded.instructions
-    for index, step in enumerate(steps):
-        if step.handled:
-            return False
-        if step.opcode is Opcode.YIELD:
-            following = next(s for s in steps[index + 1 :] if s.opcode is not Opcode.NOP)
-            if following.opcode is not Opcode.POP:
-                return False
-    return True
-
-
 def invoke(t: Tracer, function: Function, args: Arguments, kwargs: Keywords) -> Invoke | Ref:
     """A frame to run, or the generator that the call makes."""
     try:
@@ -218,10 +206,8 @@ def invoke(t: Tracer, function: Function, args: Arguments, kwargs: Keywords) -> 
         raise Unsupported
     frame = Frame(decoded, function.globals, bind(t, function, args, kwargs))
     if function.code.co_flags & inspect.CO_GENERATOR:
-        if t.state.context in t.plans.real or not _is_simple_generator(decoded):
+        if t.state.context in t.plans.real or yields_in_handlers(decoded):
             raise Unsupported
-        if not frame.in_prelude and any(f.code is frame.code for f in t.state.frames):
-            raise t.outside_generators()  # a recursive one would nest as deep as its data
         t.has_prelude_iterators |= frame.in_prelude
         return t.allocate(suspend(frame))
     return Invoke(frame) if frame.in_prelude else Invoke(frame, recurs=_recurs(t, frame))

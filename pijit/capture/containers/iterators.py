@@ -59,6 +59,7 @@ from pijit.deopt.kinds import (
     RANGE_ITERATOR,
     ROWS,
     SET_ITERATOR,
+    STACKED,
     TUPLE,
     VIEW,
     ZIP,
@@ -88,7 +89,7 @@ _LONGEST_UNROLLED_RANGE = 4
 
 
 def is_generator(t: Tracer, node: ValueNode) -> bool:
-    return parts_of(t.state.view(node), GENERATOR) is not None
+    return parts_of(t.state.view(node), GENERATOR, STACKED) is not None
 
 
 def is_iterator(t: Tracer, node: ValueNode) -> bool:

@@ -108,9 +108,6 @@ class _Walk:
     def _frame(self, depth: int, frame: Frame, kept: dict[str, ValueNode]) -> Frame:
         variables = {name: self._variable((depth, name), kept[name]) for name in sorted(kept)}
         stack = [self._variable((depth, index), node) for index, node in enumerate(frame.stack)]
-        if frame.generator:
-            self.numbers[frame.generator] = len(self.numbers)
-            self.heap.setdefault(frame.generator, self.state.heap[frame.generator])
         return frame.holding(variables, stack)
 
     def _variable(self, path: Path, node: ValueNode) -> ValueNode:

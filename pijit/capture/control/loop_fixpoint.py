@@ -237,7 +237,7 @@ class LoopCapture:
         anchor = t.exit(Reason.HOISTED) if may_predicate else None
         connect(t, flat, flat, slots, inside.block)
         # Inside a builtin or a generator, going back to before the call gives the exact error.
-        is_hidden = inside.frame.in_prelude or any(frame.generator for frame in inside.frames)
+        is_hidden = inside.frame.in_prelude or any(frame.advances for frame in inside.frames)
         if self.plan.has_effects or not is_hidden:
             inside.checkpoint = None
         t.enter(inside)

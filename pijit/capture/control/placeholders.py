@@ -27,9 +27,10 @@ from pijit.capture.values.nodes import (
     Constant,
     ValueNode,
     number_node,
+    parts_of,
     reachable,
 )
-from pijit.deopt.kinds import GENERATOR
+from pijit.deopt.kinds import GENERATOR, STACKED
 from pijit.ir.builder import constant
 from pijit.ir.types import Array, Scalar, Type
 from pijit.library.operand_types import ScalarClass
@@ -51,7 +52,7 @@ def vacant_variables(t: Tracer, state: State) -> set[str]:
     iterator = frame.stack[-step.arg[0]]
     parts = reachable([iterator], state.heap)
     is_virtual = isinstance(state.view(iterator), Compound)
-    if not is_virtual or any(isinstance(p, Compound) and p.kind is GENERATOR for p in parts):
+    if not is_virtual or any(parts_of(p, GENERATOR, STACKED) is not None for p in parts):
         return set()
     body = _in_body(frame)
     unread = frame.live() - body.live() - t.retention.shown(body)

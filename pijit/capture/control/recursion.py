@@ -39,14 +39,14 @@ from pijit.capture.opcodes.table import Finish
 from pijit.capture.restart_plans import RecursionPlan, RestartCapture
 from pijit.capture.state import CallStack, Frame, State, Waiting
 from pijit.capture.tracer import Tracer
-from pijit.capture.values.layouts import Slot, is_same_leaf
+from pijit.capture.values.layouts import Slot, is_same_leaf, record_of_values
 from pijit.capture.values.native_containers import admit, lower
 from pijit.capture.values.nodes import Compound, ObjectNode, Ref, ValueNode, reachable
 from pijit.deopt.kinds import INSTANCE, TUPLE
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Block, Const, Edge, Op, Value
-from pijit.ir.types import INT, Array, List, Record, Scalar
+from pijit.ir.types import INT, List, Record
 from pijit.records import dataclass
 
 Finished = tuple[State, Finish]
@@ -56,12 +56,6 @@ _NUMBERS = Record((INT,), "p")
 _SPARE_FRAMES = 60
 _CALLS = 1000
 _MOST_RESULT_FORMS = 3
-
-
-def _record_of(values: Sequence[Value]) -> Record:
-    letters = {Scalar: "n", Array: "a"}
-    form = "".join(letters.get(type(value.type), "o") for value in values)
-    return Record(tuple(value.type for value in values), f"({form})")
 
 
 @dataclass
@@ -176,8 +170,6 @@ class Recursion:
     def call(self, state: State, callee: Frame) -> list[tuple[State, ValueNode]]:
         """Make a recursive call from this state. Gives the state after it, with each result."""
         t, plan = self.t, self.plan
-        if any(frame.generator for frame in state.frames[self.depth :]):
-            raise t.outside_generators()
         # The call's operands are already popped, so only the new frame's start is a checkpoint.
         state.frames, state.checkpoint = [*state.frames, callee], None
         self._widen_arguments(state)
@@ -199,7 +191,7 @@ class Recursion:
         pairs = zip(here.leaves, slots, strict=True)
         values = [value for leaf, slot in pairs if slot for value in slot.values(leaf.node)]
         t.origins.use(*values)
-        record = _record_of(values) if values else None
+        record = record_of_values(values) if values else None
         if record and record not in self.stack.lists:
             plan.records.append(record)
             raise RestartCapture(self.context)

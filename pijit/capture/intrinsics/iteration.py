@@ -8,10 +8,12 @@ import itertools
 import math
 import operator
 import sys
+import types
 from typing import Any
 
 import numpy as np
 
+from pijit.bytecode.decode import decode
 from pijit.bytecode.instructions import Opcode
 from pijit.capture.calls.dispatch import intrinsic
 from pijit.capture.calls.inlining import Result, invoke_prelude
@@ -27,8 +29,11 @@ from pijit.capture.containers.iterators import (
     new,
 )
 from pijit.capture.containers.sequences import is_sequence, length
+from pijit.capture.generators import closing
+from pijit.capture.generators.advancing import sending
 from pijit.capture.prelude import generators, protocols, reductions
-from pijit.capture.tracer import Tracer
+from pijit.capture.state import Frame, is_open, is_watched
+from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.nodes import (
     FALSE,
@@ -42,9 +47,22 @@ from pijit.capture.values.nodes import (
     as_number,
     number_node,
     parts_of,
+    reachable,
     tuple_node,
 )
-from pijit.deopt.kinds import BACKWARD, ENUMERATE, INDICES, RANGE, TUPLE, ZIP
+from pijit.deopt.kinds import (
+    BACKWARD,
+    ENUMERATE,
+    EXHAUSTED,
+    INDICES,
+    RANGE,
+    STACKED,
+    TUPLE,
+    ZIP,
+    Spent,
+    Stacked,
+    Suspended,
+)
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.library.protocol import Unsupported, WillRaise
@@ -87,10 +105,42 @@ def _prange(t: Tracer, first: ValueNode, second: Any = None, step: ValueNode = O
     return plain if t.is_differentiating else Compound(RANGE, plain.parts, INDEPENDENT)
 
 
+def _resume(t: Tracer, ref: ValueNode, default: ValueNode, sent: ValueNode = NONE) -> Result:
+    generator = t.state.view(ref)
+    assert isinstance(generator, Compound) and isinstance(generator.data, Suspended | Stacked)
+    # The prelude's StopIteration would lack the generator's result.
+    frame = Frame(decode(generator.data.code.target), {}, {})
+    if default is _NOTHING and not frame.returns_only_none():
+        raise Unsupported
+    if sent is not NONE:
+        if generator.kind is STACKED:
+            raise Unsupported
+        t.state.update(ref, sending(t, ref, sent))
+    return invoke_prelude(t, reductions.next_, ref, default)
+
+
+@intrinsic(types.GeneratorType.send)
+def _send(t: Tracer, generator: ValueNode, value: ValueNode, /) -> Result:
+    if not is_generator(t, generator) or generator in reachable([value], t.state.heap):
+        raise Unsupported
+    return _resume(t, generator, _NOTHING, value)
+
+
+@intrinsic(types.GeneratorType.close)
+def _close(t: Tracer, generator: ValueNode, /) -> Result:
+    contents = t.state.view(generator)
+    if is_open(contents) and t.can_exit:
+        raise Deoptimise(Reason.LIFETIME, closing.DETAIL)
+    if is_watched(contents) or not is_virtual(t, generator):
+        raise Unsupported
+    t.state.update(generator, Compound(EXHAUSTED, (), Spent.GENERATOR))
+    return NONE
+
+
 @intrinsic(next)
 def _next(t: Tracer, iterator: ValueNode, default: ValueNode = _NOTHING, /) -> Result:
     if is_generator(t, iterator):
-        return invoke_prelude(t, reductions.next_, iterator, default)
+        return _resume(t, iterator, default)
     if not is_iterator(t, iterator):
         raise Unsupported
     if (item := advance(t, iterator)) is None and default is _NOTHING:

@@ -20,7 +20,7 @@ from pijit.bytecode.cfg import liveness
 from pijit.bytecode.decode import Decoded
 from pijit.capture.guards.inputs import Inputs
 from pijit.capture.restart_plans import Plans
-from pijit.capture.state import Frame, is_tracked_object
+from pijit.capture.state import Frame, is_tracked_object, is_watched
 from pijit.capture.values.nodes import (
     ArrayNode,
     Compound,
@@ -77,6 +77,7 @@ class Retention:
     def __init__(self, inputs: Inputs, plans: Plans) -> None:
         self._inputs, self._plans = inputs, plans
         self.owns_arguments = self.calls_opaque = self.breaks = False
+        self.watches_generators = False
         self._inspects_recursion = False
         self._arguments: Mapping[Value, list[Value]] | None = None  # once deaths could be seen
         self._mortal_parameters: dict[Value, bool] = {}
@@ -150,6 +151,9 @@ class Retention:
         self.ignore(frame, name, others)
         return mortal
 
+    def holds_watched_generator(self, node: ValueNode, heap: Heap) -> bool:
+        return self.watches_generators and any(map(is_watched, reachable([node], heap)))
+
     def shown(self, frame: Frame) -> frozenset[str]:
         """The locals that a callee may yet read from the frame."""
         inspected = self._plans.inspected.get(frame.decoded)
@@ -193,6 +197,7 @@ class Retention:
             or name in shown
             or (isinstance(node, Compound) and node.kind is REMAINS)
             or (isinstance(node, _HOLDERS) and self.mortals(frame, name, heap))
+            or (self.watches_generators and self.holds_watched_generator(node, heap))
         }
 
     def kept(self, frames: Sequence[Frame], heap: Heap) -> list[dict[str, ValueNode]]:

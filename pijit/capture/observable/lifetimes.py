@@ -16,6 +16,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from pijit.bytecode.definite_assignment import stacks_at_yields
 from pijit.capture.observable.dead_variables import leaves_of
 from pijit.capture.state import ENTRIES, ITEMS, NULL, OWNERS, Frame, State, nodes_in
 from pijit.capture.tracer import Tracer
@@ -48,6 +49,8 @@ def begin(t: Tracer) -> None:
     state, inputs = t.state, t.inputs
     if t.plans.unheld:
         state.written |= {ITEMS, ENTRIES}
+    if t.root.decoded.suspends:  # its variables go back to a real frame
+        t.retention.inspect_at(t.root.decoded, stacks_at_yields(t.root.decoded))
     if t.root.resumed:
         t.retention.owns_arguments = True
         passed = leaves_of(t.root.nodes, state.heap)
@@ -154,6 +157,8 @@ def needs_remains(t: Tracer, state: State, frame: Frame, name: str) -> bool:
     """Whether a dead variable matters. If not, it is taken to be dropped."""
     if name in t.retention.shown(frame) or _holders(t, state, frame, name):
         return True
+    if t.retention.holds_watched_generator(frame.locals.get(name, NULL), state.heap):
+        return True
     t.retention.note_dropped(frame, name)
     return False
 
@@ -166,7 +171,7 @@ def remains_of(held: ValueNode) -> Compound:
 def remains(t: Tracer, frame: Frame, name: str) -> Compound:
     """A dead variable of the current state, in a form that does not depend on what it holds."""
     node = frame.locals.get(name, NULL)
-    if name in t.retention.shown(frame):
+    if name in t.retention.shown(frame) or t.retention.holds_watched_generator(node, t.state.heap):
         return _exact_remains(t, node)
     t.retention.note_dropped(frame, name)
     holders = _holders(t, t.state, frame, name)

@@ -2,4 +2,4 @@
 
 # ruff: noqa: F401
 
-from pijit.capture.opcodes import building, control, matching, variables
+from pijit.capture.opcodes import building, control, iterating, matching, variables

@@ -6,14 +6,13 @@ import inspect
 from dataclasses import replace
 from typing import Any
 
-from pijit.bytecode.decode import decode
 from pijit.bytecode.instructions import Opcode
 from pijit.capture.calls.dispatch import apply, call, split_keywords
 from pijit.capture.calls.inlining import Invoke, function_of
 from pijit.capture.calls.pure_builtins import is_plain
 from pijit.capture.calls.python_calls import call_python
 from pijit.capture.collector import collect
-from pijit.capture.containers.iterators import advance, advance_real, is_iterable, is_iterator
+from pijit.capture.containers.iterators import is_iterable
 from pijit.capture.containers.sequences import spread_items
 from pijit.capture.control.conditions import is_true
 from pijit.capture.intrinsics.objects import FRAME_READERS
@@ -21,21 +20,19 @@ from pijit.capture.intrinsics.operators import users_truth
 from pijit.capture.intrinsics.tables import known_entries
 from pijit.capture.opcodes.table import Jump, Outcome, handles, pop, push
 from pijit.capture.opcodes.variables import special_method
-from pijit.capture.state import NULL, Frame
+from pijit.capture.state import NULL
 from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.capture.values.escape import box_copy
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.nodes import (
     NONE,
-    Compound,
     NativeNode,
     ObjectNode,
-    Ref,
     ValueNode,
     parts_of,
 )
 from pijit.capture.values.unions import narrow
-from pijit.deopt.kinds import METHOD, Suspended
+from pijit.deopt.kinds import METHOD
 from pijit.errors import Reason
 from pijit.library.protocol import Unsupported, WillRaise
 
@@ -110,33 +107,6 @@ def _branch(t: Tracer, when: bool) -> Outcome:
                 return replace(running, repeats=True)
         truth = is_true(t, condition)
     return Jump() if truth == when else None
-
-
-@handles(Opcode.GET_ITER)
-def _get_iterator(t: Tracer, _: None) -> Outcome:
-    return push(t, apply(t, iter, t.frame.stack.pop()))
-
-
-def _awakened(ref: Ref, generator: Compound, data: Suspended) -> Frame:
-    split = len(data.names)
-    variables = dict(zip(data.names, generator.parts, strict=False))
-    stack = list(generator.parts[split:])
-    decoded = decode(data.code.target)
-    return Frame(decoded, data.globals.target, variables, stack, data.index, generator=ref)
-
-
-@handles(Opcode.FOR_ITER)
-def _for_iter(t: Tracer, arg: tuple[int, int]) -> Outcome:
-    iterator = t.frame.stack[-arg[0]]
-    contents = t.state.view(iterator)
-    if isinstance(contents, Compound) and isinstance(contents.data, Suspended):
-        assert isinstance(iterator, Ref)
-        return Invoke(_awakened(iterator, contents, contents.data))
-    item = advance(t, iterator) if is_iterator(t, iterator) else advance_real(t, iterator)
-    if item is None:
-        pop(t, arg[1])
-        return Jump()
-    return push(t, item)
 
 
 @handles(Opcode.ENTER_WITH)

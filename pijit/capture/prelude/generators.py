@@ -133,6 +133,15 @@ def count(value: int, step: int) -> Any:
         value += step
 
 
+def advance_last(stack: Any) -> Any:
+    """A step of a generator that calls itself (see `capture/generators/stacking.py`)."""
+    return resume_last(stack)
+
+
+def resume_last(stack: Any) -> Any:
+    return stack.run_last()
+
+
 ZIPS = {2: zip_, 3: zip_three}
 COMBINATIONS = {2: pairs_of, 3: triples_of}
 PRODUCTS = {2: product_of_two, 3: product_of_three}

@@ -55,6 +55,8 @@ from pijit.deopt.kinds import (
     LIST,
     ROWS,
     SLICE,
+    STACK,
+    STACKED,
     TUPLE,
     Spent,
     Suspended,
@@ -221,8 +223,8 @@ def _escape(t: Tracer, ref: Ref, final: bool) -> Value:
     if not isinstance(contents, Compound):
         return box(t, contents, final=final)
     kind, data = contents.kind, contents.data
-    has_begun = isinstance(data, Suspended) and data.index > 0
-    if has_begun or is_prelude_iterator(contents):
+    has_begun = isinstance(data, Suspended) and data.index != 0
+    if has_begun or kind in (STACK, STACKED) or is_prelude_iterator(contents):
         raise t.plans.restart_as_real(ref.site)
 
     if issubclass(contents.info.type or object, Proxy):

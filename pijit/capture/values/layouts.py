@@ -209,6 +209,13 @@ def record_of(layout: Layout) -> Record:
     return Record(tuple(type for slot in slots_in(layout) for type in slot.types), form(layout))
 
 
+def record_of_values(values: Sequence[Value]) -> Record:
+    """One that an exit is handed as it is handed a snapshot's values."""
+    letters = {Scalar: "n", Array: "a"}
+    form = "".join(letters.get(type(value.type), "o") for value in values)
+    return Record(tuple(value.type for value in values), f"({form})")
+
+
 def item_record(type: Type) -> Record:
     """The form of a native list's items, or of a native dict's values."""
     assert isinstance(type, List | Dict)

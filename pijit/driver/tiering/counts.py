@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Callable, Hashable, Iterable
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from pijit.bytecode.start import Start
@@ -42,6 +41,9 @@ class Counts:
         self._instruments: dict[int, Instruments] = {}
         self._start: Start | None = None
         self._is_probing = False
+        # A generator's stand-in holds this list, and counts for as long as it is not empty.
+        self._follows: list[bool] = []
+        self._through: Callable[..., Any] | None = None
         self.counter: _native.FunctionCounter | None = None
 
     def open(self, start: Start, is_root: bool, on_hot: Callable[[], None]) -> None:
@@ -50,6 +52,7 @@ class Counts:
         counter.is_root, self._start = is_root, start
 
     def close(self) -> None:
+        self._follows.clear()
         if counter := self.counter:
             counter.on_hot = counter.table = counter.stand_in = self.counter = None
 
@@ -107,9 +110,13 @@ class Counts:
     def has_returned(self) -> bool:
         return bool(self.counter and self.counter.calls > self.counter.active)
 
+    def per_stretch(self, start: Start) -> float:
+        """The same for a generator, from one `yield` to the next and without its callees."""
+        return self.of(start.code).per_stretch if start.index else 0
+
     def iterations(self) -> Iterable[tuple[Hashable, float]]:
         counter = self.counter
-        if counter and self.own and self._is_probing:
+        if counter and self.own and (self._is_probing or self._follows):
             return self.own.iterations(counter.calls, self.has_returned)
         return ()
 
@@ -146,17 +153,41 @@ class Counts:
             self._is_probing = own.is_probing
             counter.most_calls = counter.calls + _PROBED_CALLS if own.is_probing else NEVER
 
-    def monitor_generators(self) -> None:
-        """If the function makes generators, have their calls seen whoever resumes them."""
-        start, counter = self._start, self.counter
-        if not (start and counter and start.code.co_flags & inspect.CO_GENERATOR):
-            return
-        from pijit.deopt.generator_code import calling_through
+    def follow_generators(self, is_root: bool) -> None:
+        """Have the function's generators count their own work, whoever resumes them.
 
-        counter.stand_in = calling_through(self._units.monitor.caller(), start.code, start.globals)
-        if counter.stand_in:
-            self._units.add(counter.stand_in.__code__, None, TRANSPARENT)
+        The calls that a decorated one makes are seen by the hook too.
+        """
+        from pijit.deopt.generator_code import counting_stand_in
+
+        start, counter = self._start, self.counter
+        if not (start and counter) or counter.stand_in:
+            return
+        try:
+            own = self.of(start.code)
+        except Error:
+            return
+        self._through = self._units.monitor.caller() if is_root else None
+        self._follows.append(True)
+        order = own.decoded, start.globals, self._through, self._reenter(), own.counters
+        if not self._stand_in_generator(counting_stand_in(*order, self._follows)):
+            self._stop_following()
         self.wake_after(math.inf)
+
+    def _stand_in_generator(self, function: FunctionType | None) -> bool:
+        assert self.counter
+        self.counter.stand_in = function
+        if function:
+            self._units.add(function.__code__, None, TRANSPARENT)
+        return bool(function)
+
+    def _stop_following(self) -> None:
+        from pijit.deopt.generator_code import plain_stand_in
+
+        assert self._start and self.own
+        self._follows.clear()
+        decoded, through = self.own.decoded, self._through
+        self._stand_in_generator(through and plain_stand_in(decoded, self._start.globals, through))
 
     def stop_probing(self) -> None:
         """The function's calls are counted from now on at what they have cost so far."""
@@ -172,13 +203,16 @@ class Counts:
                 self.drop_stand_in()
 
     def drop_stand_in(self) -> None:
-        if (counter := self.counter) and counter.stand_in and self.own:
+        if self._follows:
+            self._stop_following()
+        elif (counter := self.counter) and counter.stand_in and self.own and not self._through:
             counter.cost += self.own.work_in_loops // max(counter.calls, 1)
             counter.stand_in, counter.most_calls, self._is_probing = None, NEVER, False
 
     def has_promising_loop(self) -> bool:
         """One that has native code, or that takes much of the time and may yet be given some."""
-        loops, least = self.own.loops.values() if self.own else (), SECOND * self.worked() / 4
+        loops = self.own.loops.values() if self.own else ()
+        least = max([SECOND * self.worked(), *(each.spent for each in loops)]) / 4
         return any(
             each.has_code or (each.threshold < NEVER and each.spent > least) for each in loops
         )

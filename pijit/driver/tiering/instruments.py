@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit.bytecode.cfg import flow
+from pijit.bytecode.cfg import after_yields, flow
 from pijit.bytecode.decode import Decoded
 from pijit.bytecode.instructions import Opcode
 from pijit.deopt.counters import Counters
@@ -33,6 +33,8 @@ _CALLS = (Opcode.CALL, Opcode.CALL_STAR)
 _ITERATION, _OPERATION = 20, 40
 # An inner loop must run this much longer than the one around it, which makes less code.
 _PER_DEPTH = 0.25
+# A generator's next call would not be compiled either, so its stretches wait this much less.
+_OF_STRETCH = 0.125
 _WEAK_REFERENCES = (weakref.ref, weakref.finalize, *weakref.ProxyTypes)
 
 
@@ -70,6 +72,11 @@ class Instruments:
             loop.cost, loop.threshold = _ITERATION, int(threshold * (1 + _PER_DEPTH * depth))
             self._outer[region.header] = self._innermost.get(region.header)
             self._innermost |= dict.fromkeys(region.blocks, region.header)
+        # The work from one resumption of a generator to the next counts as a loop's iteration.
+        self._resumptions = after_yields(decoded)
+        for index in self._resumptions:
+            loop = self.loops[index] = _native.LoopCounter()
+            loop.cost, loop.threshold = _ITERATION, int(threshold * _OF_STRETCH)
         probes = {
             (index, depth): _native.Probe(self, (decoded.name, index, depth), role)
             for index, depth, role in _results(decoded)
@@ -131,11 +138,20 @@ class Instruments:
     def iterations(self, calls: int, has_returned: bool) -> Iterator[tuple[Hashable, float]]:
         """Of each loop, for one iteration of that around it or one of so many calls. A loop that
         has not run may be still to come, unless the function `has_returned`."""
-        for header, loop in self.loops.items():
-            outer = self._outer[header]
+        graph = flow(self.decoded)
+        for region in graph.body.loops():
+            header = region.header
+            loop, outer = self.loops[header], self._outer[header]
             entries = calls if outer is None else self.loops[outer].count
+            inside = (n for n in self._resumptions if graph.block_of[n] in region.blocks)
+            entries += sum(self.loops[n].count for n in inside)
             if has_returned or (loop.count and outer is not None):
                 yield (self.decoded.name, header), loop.count / max(entries, 1)
+
+    @property
+    def per_stretch(self) -> float:
+        count = sum(self.loops[index].count for index in self._resumptions)
+        return sum(probe.work for probe in self._probed.results.values()) / count if count else 0
 
     @property
     def work_in_loops(self) -> int:

@@ -10,6 +10,7 @@ While a function waits, its table is silenced, so that its calls go to CPython w
 
 from __future__ import annotations
 
+import inspect
 import math
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -41,6 +42,8 @@ _LEAST_SHARE = 0.25
 _THROUGH_HOOK = 400
 # The same from a library's C, where CPython would have had to make a frame of its own.
 _AS_CALLBACK = 100
+# What a generator's stretch must save: about twice what it takes to leave its frame and land again.
+_THROUGH_GENERATOR = 1000
 # A call that takes CPython no more nanoseconds than this can do with baseline code.
 _SHORT = SECOND // 2
 
@@ -104,6 +107,12 @@ class Tier:
         """Wait for a function that has just been met to be hot."""
         self._count(probes=bool(self._start and self._units.may_probe(self._start.code)))
         self.counts.wake_after(_HOT)
+
+    def count_steps(self) -> None:
+        """A generator function has just been met. Only stretches of its frames can be compiled."""
+        self._is_first_try, self._is_refused = False, True
+        self._count()
+        self.counts.follow_generators(is_root=False)
 
     def iterations(self) -> Iterable[tuple[Hashable, float]]:
         return self.counts.iterations()
@@ -226,7 +235,8 @@ class Tier:
         if self._may_profile(start):
             if not estimate.returns or (estimate.guesses and estimate.build_seconds > _CHEAP):
                 return _HOT
-        if not policy.repays(estimate, start):
+        is_long_stretch = estimate.share * counts.per_stretch(start) > _THROUGH_GENERATOR
+        if not (is_long_stretch or policy.repays(estimate, start)):
             return math.inf
         if policy.is_eager or not policy.is_tiered:
             return 0
@@ -297,7 +307,8 @@ class Tier:
             # For any other reason, its frame may be looked at.
             self.fall_back(may_stand_in=reason in (Reason.UNPROFITABLE, Reason.LIMIT))
             self._is_refused = True
-            self.counts.monitor_generators()
+            if start.code.co_flags & inspect.CO_GENERATOR:
+                self.counts.follow_generators(self._is_root)
             if self.counts.counter and table.runs_in_cpython:
                 self.counts.counter.table = None
 

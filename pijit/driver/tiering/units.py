@@ -53,6 +53,7 @@ class Candidate(Protocol):
 
     def is_awaited(self) -> bool: ...
     def count_calls(self) -> None: ...
+    def count_steps(self) -> None: ...
     def iterations(self) -> Iterable[tuple[Hashable, float]]: ...
     def close(self, function: _native.CallTable) -> None: ...
 
@@ -111,12 +112,14 @@ class Units:
         from pijit.profiling.eligibility import is_driver
 
         kind = self._kind_of(function, code)
-        if kind == PROGRAM and not code.co_flags & _SUSPENDS:
+        suspends = code.co_flags & _SUSPENDS
+        # A generator expression does little by itself, and what it calls has units anyway.
+        is_followed = suspends == inspect.CO_GENERATOR and code.co_name != "<genexpr>"
+        if kind == PROGRAM and (not suspends or (is_followed and self.may_probe(code))):
             names = (*parameters_of(code), *code.co_freevars)
-            self._members.append(
-                member := self._make_unit(Start(code, function.__globals__, 0, names))
-            )
-            member.count_calls()
+            member = self._make_unit(Start(code, function.__globals__, 0, names))
+            self._members.append(member)
+            (member.count_steps if suspends else member.count_calls)()
             if is_driver(function):
                 self.add(code, None, kind).is_installed = False
         else:

@@ -84,6 +84,8 @@ static inline int is_traced(PyThreadState *thread) {
 
 int pijit_frames_left(PyThreadState *thread) { return FRAMES_LEFT(thread); }
 
+void pijit_add_frames_left(PyThreadState *thread, int count) { FRAMES_LEFT(thread) += count; }
+
 PyObject *pijit_call_first(PyObject *callable) {
     PyThreadState *thread = PyThreadState_Get();
     struct _PyInterpreterFrame *caller = CURRENT_FRAME(thread);

@@ -203,8 +203,11 @@ static Py_NO_INLINE PyObject *run_stand_in(PyObject *stand_in, struct _PyInterpr
                              ? PyFunction_NewWithQualName(PyFunction_GET_CODE(stand_in),
                                                           own->func_globals, own->func_qualname)
                              : Py_NewRef(stand_in);
-    if (function && is_generator)
-        Py_SETREF(((PyFunctionObject *)function)->func_name, Py_NewRef(own->func_name));
+    if (function && is_generator) { /* it outlives this call, and so needs the attributes too */
+        PyFunctionObject *made = (PyFunctionObject *)function;
+        Py_SETREF(made->func_name, Py_NewRef(own->func_name));
+        Py_XSETREF(made->func_dict, Py_XNewRef(((PyFunctionObject *)stand_in)->func_dict));
+    }
     if (function && (!closure || PyFunction_SetClosure(function, closure) == 0))
         result = call_as_bound(function, frame);
     Py_XDECREF(function);

@@ -181,6 +181,7 @@ int pijit_reported_errors(void);
 int pijit_has_traps(const Call *call);
 /* How many more frames the recursion limit allows. */
 int pijit_frames_left(PyThreadState *thread);
+void pijit_add_frames_left(PyThreadState *thread, int count);
 int pijit_recheck(Call *call);
 int pijit_poll(Call *call);
 /* Whether a program could tell if this object outlived its last reference. Only the first hundred

@@ -164,6 +164,29 @@ static PyObject *throw(PyObject *module, PyObject *error) {
     return NULL;
 }
 
+/* `run_stretch[inbox]` takes a tail call out of a list, and runs it in place of the generator's own
+   frame. A call would hold the stretch's values until it ended, and then look for signals before
+   the generator had its handlers back. */
+static PyObject *run_stretch(PyObject *self, PyObject *inbox) {
+    if (!PyList_CheckExact(inbox) || PyList_GET_SIZE(inbox) != 1)
+        return PyErr_Format(PyExc_RuntimeError, "a generator was resumed before its frame was rebuilt");
+    PyObject *stretch = PyList_GET_ITEM(inbox, 0);
+    Py_SET_SIZE(inbox, 0);
+    PyThreadState *thread = PyThreadState_Get();
+    pijit_add_frames_left(thread, 1);
+    PyObject *result = pijit_finish(stretch);
+    pijit_add_frames_left(thread, -1);
+    return result;
+}
+
+static PyTypeObject StretchRunnerType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "pijit.runtime._native._StretchRunner",
+    .tp_basicsize = sizeof(PyObject),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_as_mapping = &(PyMappingMethods){.mp_subscript = run_stretch},
+};
+
 static PyMethodDef functions[] = {
     {"trampoline", (PyCFunction)(void (*)(void))trampoline, METH_FASTCALL,
      "Calls callable(*args), and then each Continue that results."},
@@ -173,7 +196,10 @@ static PyMethodDef functions[] = {
 
 int pijit_trampoline_init(PyObject *module) {
     if (!(holds_signals = PyUnicode_InternFromString("holds_signals")) ||
-        PyModule_AddType(module, &pijit_ContinueType) < 0)
+        PyModule_AddType(module, &pijit_ContinueType) < 0 || PyType_Ready(&StretchRunnerType) < 0)
         return -1;
-    return PyModule_AddFunctions(module, functions);
+    PyObject *runner = PyType_GenericAlloc(&StretchRunnerType, 0);
+    int failed = PyModule_AddObjectRef(module, "run_stretch", runner) < 0;
+    Py_XDECREF(runner);
+    return failed ? -1 : PyModule_AddFunctions(module, functions);
 }

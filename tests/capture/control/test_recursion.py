@@ -133,24 +133,6 @@ def test_a_subtree_that_is_replaced_dies_at_once():
     assert compiled.stats().compiles
 
 
-def splits(total, largest):
-    if total == 0:
-        yield 0
-    for part in range(1, min(total, largest) + 1):
-        for parts in splits(total - part, part):
-            yield parts + 1
-
-
-def test_a_recursive_generator_is_left_to_cpython_at_once(monkeypatch):
-    def all_parts(total):
-        return sum(splits(total, total))
-
-    monkeypatch.setattr(entry, "MOST_RESTARTS", 3)
-    assert len(entry.capture(entry.Start.of(all_parts), (9,), entry.Profile()).facts) < 20
-    monkeypatch.undo()
-    assert pijit.jit(all_parts)(9) == all_parts(9)
-
-
 def test_a_recursion_that_calls_unknown_code_stops_leaving(agrees):
     weight = functools.lru_cache(maxsize=0)(lambda depth: 0.5 * depth)
 

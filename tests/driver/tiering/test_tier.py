@@ -41,9 +41,9 @@ def series(x, terms=40):
 def beneath_a_generator(n):
     def values():
         try:
+            raise KeyError
+        except KeyError:
             yield from (series(0.5 * i) for i in range(n))
-        finally:
-            pass
 
     return sum(values())
 
@@ -168,9 +168,9 @@ def test_code_that_would_gain_nothing_is_never_built():
 def test_the_hook_is_lifted_when_it_does_not_pay():
     def generator(n):
         try:
+            raise KeyError
+        except KeyError:
             yield from range(n)
-        finally:
-            pass
 
     compiled = pijit.jit(lambda n: sum(generator(n)))
     for _ in range(3):

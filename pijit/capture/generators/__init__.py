@@ -1,0 +1,1 @@
+"""Generators that stay virtual: advancing them, closing them, and those that call themselves."""
