@@ -132,10 +132,13 @@ def isin(context: Context, element: Any, test_elements: Any, *, invert: Any = Fa
     """Each element is compared with each entry of a short table."""
     keys, table = with_axes(context, element), of_rank(context, test_elements, 1)
     (count,) = table.shape
-    only_if(isinstance(count, int) and 0 < count <= _LONGEST_RANKED, "a long table")
+    expect(context, count <= _LONGEST_RANKED, Reason.SHAPE)
     is_exact = promoted(context, keys, table).kind in (keys.dtype.kind, table.dtype.kind)
     only_if(type(invert) is bool and is_real(keys, table) and is_exact, "these operands")
-    found = functools.reduce(operator.or_, (np.equal(keys, table[n]) for n in range(count)))
+    if isinstance(count, int) and count:
+        found = functools.reduce(operator.or_, (np.equal(keys, table[n]) for n in range(count)))
+    else:
+        found = np.equal(keys[..., None], table).any(-1)
     return laid_out(~found if invert else found)
 
 
