@@ -17,6 +17,12 @@ _OPERATORS = {name: f"the operator {symbol}" for name, symbol in _SYMBOLS.items(
 _OPERATORS |= {"getitem": "a subscript", "setitem": "an assignment to a subscript"}
 _OPERATORS |= {"delitem": "a del of a subscript", "truth": "a test for truth"}
 
+_BUILTINS = (
+    (format, "formatting a value as text"),
+    (getattr, "reading an attribute"),
+    (setattr, "setting an attribute"),
+)
+
 # By the first word of an opcode's name that is here.
 _CONSTRUCTS = {
     "MATCH": "this match statement",
@@ -47,6 +53,11 @@ def operator_phrase(function: Any) -> str | None:
     if type(function) is type(operator.add) and function.__module__ == operator.add.__module__:
         return _OPERATORS.get(function.__name__)
     return None
+
+
+def builtin_phrase(function: Any) -> str | None:
+    """For a builtin that stands for syntax."""
+    return next((text for builtin, text in _BUILTINS if function is builtin), None)
 
 
 def construct_phrase(opcode: Opcode) -> str:

@@ -24,7 +24,7 @@ BROKEN_PIPE = 141  # as a shell reports SIGPIPE, which Windows lacks
 # exceptions are not ours to handle.
 COMMANDS = {
     "run": (run, "run a script, compiling its hot functions"),
-    "explain": (explain, "show what became of each line, and why"),
+    "explain": (explain, "show where a script's time goes, line by line"),
     "bench": (bench, "race workloads against plain NumPy and peers"),
     "cache": (cache, "show or clear the cache of compiled code"),
 }

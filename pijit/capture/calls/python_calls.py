@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pijit.bytecode.instructions import Opcode
-from pijit.bytecode.phrases import operator_phrase
+from pijit.bytecode.phrases import builtin_phrase, operator_phrase
 from pijit.capture.guards.class_lookup import is_mutable_class
 from pijit.capture.observable.frame_readers import chain_of, expect_reader, site_of
 from pijit.capture.state import ENTRIES, ITEMS, OWNERS, WORLD
@@ -63,8 +63,8 @@ def describe(t: Tracer, callee: ValueNode, args: Arguments = ()) -> str:
         classes = dict.fromkeys(t.state.class_of(node) for node in args)
         names = [cls.__name__ if cls else "an object of unknown class" for cls in classes]
         return f"{phrase} on {' and '.join(names)}" if names else phrase
-    if callee.info.value is format:
-        return "formatting a value as text"
+    if isinstance(callee, Constant) and (phrase := builtin_phrase(callee.info.value)):
+        return phrase
     if callee.info.value is next and args and (iterator := t.state.class_of(args[0])):
         return f"the next item of a {iterator.__name__}"
     cls = t.state.class_of(callee)

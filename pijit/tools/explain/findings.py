@@ -116,7 +116,10 @@ def _findings(recording: Recording) -> list[Finding]:
     return sorted(found, key=lambda f: (f.where.file, f.where.line) if f.where else ("", 0))
 
 
-def _merged(findings: list[Finding], recompiled: set[Event | None]) -> Iterator[Entry]:
+def _merged(
+    findings: list[Finding], recompiled: set[Event | None], is_timed: bool
+) -> Iterator[Entry]:
+    """In a report that `is_timed`, these took too little time to call for advice."""
     alike = collections.defaultdict(list)
     for each in findings:
         remark = each.frequency + (", and then compiled again" if each.event in recompiled else "")
@@ -124,7 +127,7 @@ def _merged(findings: list[Finding], recompiled: set[Event | None]) -> Iterator[
         alike[each.reason, each.where, "" if is_refusal else remark].append(each)
     for (_, where, remark), group in alike.items():
         merged = replace(group[0], detail="; ".join(filter(None, (e.detail for e in group))))
-        yield Entry(where, merged.cause, remark, merged.advice)
+        yield Entry(where, merged.cause, remark, "" if is_timed and merged.count else merged.advice)
 
 
 def _counted(recompiles: list[Recompile]) -> Iterator[Entry]:
@@ -200,7 +203,7 @@ class ReportData:
                 e for e in items if isinstance(e, Recompile) and not {e, e.event or e} & shown
             ]
             shown |= set(others)
-            sections[title] = [*_merged(findings, recompiled), *_counted(others)]
+            sections[title] = [*_merged(findings, recompiled, bool(self.costs)), *_counted(others)]
         return sections
 
     @property

@@ -19,6 +19,7 @@ from pijit.ir.graph import Block, Graph, Op
 from pijit.ir.text import Printer
 from pijit.passes import PASSES
 from pijit.passes.range_analysis.symbolic_shapes import infer
+from pijit.profiling.learning import HOT_EXITS
 from pijit.runtime import _native
 from pijit.tools.explain.line_marks import Marks, lines_of, loop_marks
 from pijit.tools.explain.node_graph import NodeRow, node_rows
@@ -158,7 +159,12 @@ class Unit:
         ]
         if self.estimate:  # a later capture kept within the limits
             events = [event for event in events if event.reason is not Reason.LIMIT]
-        return max(reversed(events), key=counts.__getitem__, default=None)
+
+        def weight(event: Event) -> tuple[int, bool]:
+            """An exit that was taken only until pijit had learned from it counts for little."""
+            return max(counts[event], HOT_EXITS), event.reason.is_break
+
+        return max(reversed(events), key=weight, default=None)
 
 
 class Recording:

@@ -12,6 +12,8 @@ from pijit.tools.units import counted, duration
 
 # A line that takes a smaller share of the time is shown with none.
 _LEAST_SHOWN = 0.005
+# Samples cannot measure fewer seconds than these.
+_BRIEFEST = 0.002
 
 
 def short(file: str) -> str:
@@ -47,7 +49,10 @@ def _against(seconds: float, plain: float | None) -> str:
 def headlines(timing: Timing | None) -> list[str]:
     if timing is None:
         return []
-    found = [f"{timing.scope} {_against(timing.seconds, timing.plain_seconds)}."]
+    took = _against(timing.seconds, timing.plain_seconds)
+    if timing.seconds < _BRIEFEST and not timing.is_per_call:
+        took = f"less than {duration(_BRIEFEST)}, which is too brief to time"
+    found = [f"{timing.scope} {took}."]
     if timing.compile_seconds:
         calls = timing.calls_to_repay
         repaid = f", which is won back in {counted(calls, 'call')}" if calls else ""

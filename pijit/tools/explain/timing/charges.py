@@ -116,6 +116,8 @@ class Accountant:
         depth, owner = owners[0] if owners else (len(stack.frames), None)
         inside = [frame for frame in stack.frames[:depth] if not frame.is_fake]
         if overhead := _overhead(stack, inside):
+            if overhead is Kind.HANDOVER and isinstance(owner, Frame):
+                return Charge(Cause(overhead), lines=(owner.where,))
             return Charge(Cause(overhead))
         if owner is None:
             runner = Runner.PYTHON if stack.position is None else Runner.NATIVE
@@ -149,7 +151,8 @@ class Accountant:
                 return _cause_at(owner)
             if owner.where.function in _COMPREHENSIONS and owner is not owners[-1]:
                 continue
-            name, unit = owner.function.qualified, self._units.get(owner.function)
+            name = owner.function.qualified.rpartition("<locals>.")[2]
+            unit = self._units.get(owner.function)
             if owner.is_generator and owner.where.function != "<genexpr>":
                 return Cause(Kind.GENERATOR, subject=name)
             if unit and (event := unit.obstacle()):

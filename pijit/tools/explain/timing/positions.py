@@ -9,6 +9,7 @@ from pijit.codegen.program import suits_llvm_loop_passes
 from pijit.errors import Location
 from pijit.ir.analysis.control_flow import ControlFlow, Loop
 from pijit.ir.graph import Graph, Op
+from pijit.ir.ops import OPS
 from pijit.tools.explain.line_marks import Mark, is_numpys, lines_of, mark_of
 
 _ROUTINES = {
@@ -18,14 +19,15 @@ _ROUTINES = {
     "draw": "random draws",
     "draw_into": "random draws",
 }
+_QUICK, _FEW_OPS = ("load", "store", "check", "poll", "jump", "branch"), 24
 _CALLS = (Mark.PYTHON, Mark.NUMPY, Mark.BUILTIN)
 
 
 @dataclass(frozen=True)
 class Position:
-    """It has several `lines` if they were fused. A call has the `mark` of its line and a `callee`.
+    """It has several `lines` if they were fused, or make a tight loop.
 
-    `loops` are the headings of those around it, innermost first.
+    A call has a `mark` and a `callee`. `loops` are the headings of the loops around it.
     """
 
     lines: tuple[Location, ...]
@@ -56,10 +58,18 @@ def position_of(op: Op, loops: tuple[Location, ...] = ()) -> Position:
     return Position(lines, mark, _ROUTINES.get(op.name, op.name.replace("_", " ")))
 
 
+def _is_one_position(loop: Loop) -> bool:
+    """Stores would keep LLVM from vectorising it, or would slow its few instructions."""
+    ops = [op for block in loop.blocks for op in block.ops]
+    is_quick = all(
+        op.name in _QUICK or (OPS[op.name].elementwise and op.name != "libm") for op in ops
+    )
+    return suits_llvm_loop_passes(loop) or (is_quick and len(ops) <= _FEW_OPS and not loop.children)
+
+
 def _changes(graph: Graph) -> dict[Op, Position]:
-    """A store would keep LLVM from vectorising a loop, so such a loop is one position."""
     flow, changes = ControlFlow(graph), {}
-    whole = [loop for loop in flow.loops if suits_llvm_loop_passes(loop)]
+    whole = [loop for loop in flow.loops if _is_one_position(loop)]
     for block in flow.blocks:
         if any(block in loop for loop in whole):
             continue

@@ -15,6 +15,7 @@ from pijit.errors import Reason
 from pijit.tools.explain import calls
 from pijit.tools.explain.timing import rounds
 from pijit.tools.explain.timing.charges import Runner
+from pijit.tools.explain.wording import headlines
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="lines are timed only on Linux")
 
@@ -118,6 +119,7 @@ def test_a_brief_call_gets_no_times_for_its_lines():
     timing = calls.Timing("This call took", 1e-6, 0.1)
     timing.add_charges([], [], [])
     assert (timing.lines, timing.costs, timing.shares) == ({}, [], {})
+    assert "too brief to time" in headlines(timing)[0]
 
 
 def test_profile_gives_each_call_its_own_arguments_and_counts_the_calls():
