@@ -93,12 +93,11 @@ def pause():
 
 def test_a_helper_is_charged_to_the_generator_that_keeps_it_in_cpython():
     def source():
-        try:
-            yield (yield pause())
-        finally:
-            globals()
+        yield
+        yield pause()
 
-    report = pijit.explain(lambda: [item for item in source()])
+    next(started := source())
+    report = pijit.explain(lambda items: list(items), started)
     assert costliest_line(report) == "time.sleep(0.2)"
     assert "the generator" in report.costs[0].cause and "source" in report.costs[0].cause
 
