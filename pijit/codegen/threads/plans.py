@@ -18,6 +18,7 @@ from pijit.codegen.writer import rule_for
 from pijit.ir.analysis.aliases import Aliases, sources_of
 from pijit.ir.analysis.carried import Accumulator, Carried
 from pijit.ir.analysis.control_flow import ControlFlow, Loop, depth_first
+from pijit.ir.analysis.extremes import extreme_of
 from pijit.ir.analysis.induction import Induction, induction_of
 from pijit.ir.graph import Graph, Op, Value, arguments_in
 from pijit.ir.types import Array, Scalar
@@ -92,7 +93,9 @@ def _plan(graph: Graph, flow: ControlFlow, loop: Loop, is_promised: bool) -> Pla
         raise Declined("floating-point errors must be reported where they happen")
     _require_plain_body(loop, is_invariant)
     carried = Carried(flow, loop, is_invariant)
-    variables = {p: _role(carried, p) for p in loop.header.parameters if p is not induction.index}
+    variables = {
+        p: _role(loop, carried, p) for p in loop.header.parameters if p is not induction.index
+    }
     accesses = shared_accesses(loop, is_invariant)
     writes = [access for access in accesses if access.writes]
     unwrapped = set() if is_promised else prove_apart(accesses, induction.index, is_invariant)
@@ -127,12 +130,12 @@ def _require_plain_body(loop: Loop, is_invariant: Callable[[Value], bool]) -> No
                 raise Declined("a variable holds an object, or an array from outside its iteration")
 
 
-def _role(carried: Carried, variable: Value) -> Accumulator | None:
+def _role(loop: Loop, carried: Carried, variable: Value) -> Accumulator | None:
     assumed = len(carried.entered)
     if variable.dtype.itemsize <= 8 and carried.is_unseen([variable]):
         return None
     del carried.entered[assumed:]
-    if not (accumulator := carried.accumulator(variable)):
+    if not (accumulator := carried.accumulator(variable) or extreme_of(loop, variable)):
         raise Declined("an iteration needs a variable from the one before")
     if not accumulator.is_exact:
         raise Declined("a sum or product must keep its order; see prange and reassociate=True")

@@ -35,6 +35,8 @@ class Fold(enum.IntEnum):
     LEAST = enum.auto()
     GREATEST = enum.auto()
     EITHER = enum.auto()
+    LEAST_REAL = enum.auto()
+    GREATEST_REAL = enum.auto()
 
 
 _FOLDS = {

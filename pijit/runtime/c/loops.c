@@ -27,7 +27,10 @@
 #define MOST_PENDING_BYTES (128 << 20)
 
 /* As `Fold` in pijit/ir/analysis/carried.py, and `Traits` in pijit/codegen/threads/plans.py. */
-enum { LAST, ADD, MULTIPLY, ADD_FLOAT, MULTIPLY_FLOAT, ADD_INTEGER, LEAST, GREATEST, EITHER };
+enum {
+    LAST, ADD, MULTIPLY, ADD_FLOAT, MULTIPLY_FLOAT, ADD_INTEGER, LEAST, GREATEST, EITHER,
+    LEAST_REAL, GREATEST_REAL
+};
 enum { HAS_SAFEPOINT = 1, IS_BOUNDED = 2, MAY_NOT_END = 4 };
 
 typedef struct Chunk Chunk;
@@ -146,6 +149,12 @@ static int fold(int64_t kind, Word *total, const Word *term, int64_t count, int6
     case MULTIPLY: FOLD_REALS(double, *)
     case ADD_FLOAT: FOLD_REALS(float, +)
     case MULTIPLY_FLOAT: FOLD_REALS(float, *)
+    case LEAST_REAL:
+    case GREATEST_REAL:
+        for (; term < end; term += width)
+            if (kind == LEAST_REAL ? term->real < total->real : term->real > total->real)
+                *total = *term;
+        return 1;
     }
     int64_t result = total->integer;
     for (; term < end; term += width)

@@ -184,6 +184,28 @@ def test_a_sum_that_overflows_warns():
     assert 0 < shared(total, LONG, LONG * 2) < len(LONG)
 
 
+def test_the_greatest_and_least_floats_are_those_of_a_sequential_run():
+    def extremes(x, start):
+        best, low = start * 1.0, 0.0
+        for i in range(len(x)):
+            best = max(best, x[i] * math.cos(i))
+            if i % 3 and (term := math.sin(x[i])) < low:
+                low = term
+        return best, low, type(best) is float
+
+    def with_its_place(x):
+        best, place = 0.0, 0
+        for i in range(len(x)):
+            if (term := math.sin(x[i])) > best:
+                best, place = term, i
+        return best, place
+
+    compiled, gaps = pijit.jit(extremes), np.where(LONG < 0.1, np.nan, LONG - 0.5)
+    for best in (0.0, 9.0, math.nan):
+        assert shared(extremes, gaps, best, compiled=compiled)
+    assert not shared(with_its_place, LONG)
+
+
 def sweep(x):
     for i in range(1, len(x)):
         x[i] = math.sin(x[i - 1])
