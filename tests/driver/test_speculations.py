@@ -100,3 +100,15 @@ def test_a_derivative_that_a_finaliser_revives_can_still_start_afresh():
     del holder
     gc.collect()
     assert revived[0](np.ones(8), 6).tolist() == [0] * 6 + [2, 2]  # the slice is cut short
+
+
+def test_a_bound_that_a_counter_is_taken_from_counts_from_the_start():
+    def shifted(x):
+        total = 0.0
+        for level in range(2):
+            total += x[1 - level : 10 - level].sum()
+        return total
+
+    compiled = pijit.jit(shifted, fullgraph=True)
+    assert compiled(np.arange(10.0)) == shifted(np.arange(10.0))
+    assert (compiled.stats().compiles, compiled.stats().side_exits) == (1, 0)

@@ -36,10 +36,6 @@ class Sum:
         return Sum({v: n for v, n in terms.items() if n}, self.offset + factor * other.offset)
 
     @property
-    def looks_negative(self) -> bool:
-        return all(n < 0 for n in self.terms.values()) if self.terms else self.offset < 0
-
-    @property
     def is_modest(self) -> bool:
         return all(abs(n) < _LARGEST_TERM for n in (self.offset, *self.terms.values()))
 
@@ -74,6 +70,14 @@ def _is_steady(context: Context, value: Value) -> bool:
     return is_length(value) if value.op else value in context.builder.graph.inputs
 
 
+def _looks_negative(context: Context, bound: Sum) -> bool:
+    """A guess: `-k` and `1 - width` count from the end, but `100 - k` and `1 - i` do not."""
+    if not bound.terms:
+        return bound.offset < 0
+    most = 1 if all(_is_steady(context, value) for value in bound.terms) else 0
+    return bound.offset <= most and all(count < 0 for count in bound.terms.values())
+
+
 def _may_be_cut_short(context: Context, margins: tuple[Sum, ...]) -> bool:
     """Whether a size that was declared, and so must need no other compile, would make one of these
     negative. A stencil's few rows at each edge are taken to be there."""
@@ -92,7 +96,7 @@ def _unclamped(
     whole = _as_sum(size)
     low = Sum({}) if start is None else _as_sum(start)
     high = whole if stop is None else _as_sum(stop)
-    ends = [end.plus(whole) if end.looks_negative else end for end in (low, high)]
+    ends = [end.plus(whole) if _looks_negative(context, end) else end for end in (low, high)]
     span = ends[1].plus(ends[0], -1)
     if not all(_is_steady(context, value) for value in span.terms):
         return None
@@ -115,7 +119,7 @@ def _unclamped(
         tests.append(emit("less_equal", position, emit("subtract", size, length)))
     # A bound that counts from the end must not be zero, which counts from the start.
     given = ((start, low), (stop, high))
-    tests += [emit("less", v, zero) for v, end in given if v is not None and end.looks_negative]
+    tests += [emit("less", v, zero) for v, end in given if v and _looks_negative(context, end)]
     for test in tests:
         check(context, test, Reason.BOUNDS)
     return position, length
