@@ -52,6 +52,7 @@ class Scope:
         self._vectors: dict[Node, Any] = dict(outer._vectors) if outer else {}
         self._watches: dict[tuple[bool, Node | None], ErrorWatch] = {}
         self._loads: Loads = {}
+        self.is_arithmetic: bool = outer.is_arithmetic if outer else False  # so it calls nothing
 
     def inner(self, axis: Node, counter: Int, strip: Strip | None = None) -> Scope:
         scope = Scope(self.function, self.operands, self)
@@ -71,8 +72,9 @@ class Scope:
         if (is_vector, guard) not in self._watches:
             mask = self.mask(guard) if is_vector else guard and self.scalar(guard)
             lanes = self.lanes if is_vector else None
-            self._watches[is_vector, guard] = ErrorWatch(self.function, lanes, mask)
-            self._watches[is_vector, guard].loads = self._loads
+            watch = self._watches[is_vector, guard] = ErrorWatch(self.function, lanes, mask)
+            watch.loads = self._loads
+            watch.owns_flags = self.is_arithmetic and is_vector and guard is None
         return self._watches[is_vector, guard]
 
     def flush(self) -> None:

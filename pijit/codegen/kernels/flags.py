@@ -70,6 +70,9 @@ def first_lane(scope: Scope, lanes: Llvm) -> Llvm:
 
 
 def _gate_of_sink(sink: Sink) -> Node | None:
+    if sink.mode is Mode.STORE and sink.guard is None and _applied(sink.value, "where"):
+        mask, _, old = sink.value.args  # as in a masked write to an array that nothing else sees
+        return mask if old.array is sink.target and old.args == sink.indices else None
     if sink.mode is Mode.STORE or (sink.mode is Mode.KEEP and len(sink.indices) == 1):
         return sink.guard
     if sink.mode is not Mode.FOLD or sink.kind.startswith("arg"):

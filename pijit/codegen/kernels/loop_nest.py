@@ -7,6 +7,7 @@ value is computed in the outermost loop that can compute it. The innermost loop 
 
 from __future__ import annotations
 
+import cmath
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -34,6 +35,9 @@ _PLAIN_TERMS = 16
 _SHORTEST_SEARCH = 64
 BLOCK_ROWS, _ALL_ROWS = 8, 1 << 60
 _UPDATES = (Mode.UPDATE, Mode.SUM_ROWS)
+# The ops that LLVM neither folds away nor makes a call of, on any dtype and on reals.
+_INLINE = {"add", "subtract", "multiply", "square", "negative", "real", "imag"}
+_INLINE_ON_REALS = {"divide", "reciprocal", "sqrt", "absolute"}
 
 
 class NestWriter:
@@ -70,7 +74,9 @@ class NestWriter:
         """Emit the loops, with only some iterations of the one that may be split."""
         self._bounds = bounds
         self._variables = {s: Variable(self.function, I64(0)) for s in self._of(Mode.KEEP)}
-        self._enter(Scope(self.function, operands), 0)
+        scope = Scope(self.function, operands)
+        scope.is_arithmetic = _is_arithmetic(self.flat.nest)
+        self._enter(scope, 0)
 
     def _stops_early(self) -> bool:
         search = self.flat.nest.search
@@ -350,6 +356,18 @@ class NestWriter:
                 scope.strip.store_records(values, pointer, target.dtype)
                 done.update(fields.values())
         return done
+
+
+def _is_arithmetic(nest: LoopNest) -> bool:
+    """Whether the body is only instructions, with no loop or call of its own."""
+    ops = [(node.data[0], node.args[0].dtype) for node in nest.nodes if node.kind is Kind.APPLY]
+    ops += [(sink.kind, sink.value.dtype) for sink in nest.sinks if sink.kind]
+    constants = [node.data for node in nest.nodes if node.kind is Kind.CONSTANT]
+    if nest.folds or not all(map(cmath.isfinite, constants)):
+        return False
+    return all(
+        name in _INLINE or (name in _INLINE_ON_REALS and dtype.kind != "c") for name, dtype in ops
+    )
 
 
 def _fused_products(nest: LoopNest) -> set[Node]:

@@ -13,6 +13,9 @@ to be tested. One that may hide it, as `1 / inf` does, leaves that operand to be
 cold path works out which errors happened, if any, and notes them for NumPy to report. That of
 vector code computes most of its values again (`recomputation.py`).
 
+Data with gaps in it takes the cold path all the time. There the flags can still rule an error out:
+the test depends on every op, so all have run, and an instruction that erred has set a flag.
+
 Underflow leaves no such trace. Only code that must report it looks for it (`underflow.py`).
 """
 
@@ -76,7 +79,8 @@ class ErrorTracker:
     """The possible errors of the ops emitted since the last flush.
 
     `errors` is the mode of the op being emitted, and `note` is given kinds, perhaps none. `loads`
-    is for whoever emits them to keep up to date.
+    is for whoever emits them to keep up to date. One tracker at a time may be told it `owns_flags`,
+    if each of its ops is an instruction and nothing else will clear the status flags.
     """
 
     def __init__(
@@ -91,6 +95,7 @@ class ErrorTracker:
         self._carried: dict[int, tuple[Term, Sequence[Term]]] = {}
         self._is_retry: Value = None
         self.loads: Loads = {}
+        self.owns_flags = False
         self._recipes: Recipes = {}
         self._needed: set[Value] = set()
         self._held: set[Value] = set()
@@ -192,6 +197,10 @@ class ErrorTracker:
                 has_worsened = self._any(either(list(map(_worsens, steps))))
                 stack.enter_context(self.function.rarely(has_worsened.value))
                 is_quick = not self.function.is_crowded  # only true errors come this far
+            elif self.owns_flags and not faults and self._is_retry is None:
+                flags = self.function.invoke("pijit_has_fp_flags", I32)
+                stack.enter_context(self.function.rarely(self.function.builder.is_nonzero(flags)))
+                stack.callback(self.function.invoke, "pijit_clear_fp_flags", VOID)
             if is_quick:
                 faults += [fault for step in steps for fault in _faults_of(step)]
                 tables = []

@@ -184,6 +184,10 @@ DEFINE_COLD_PATHS(32, __attribute__((target("avx2"))))
 DEFINE_COLD_PATHS(64, __attribute__((target("avx512dq"))))
 #endif
 
+static int has_fp_flags(void) {
+    return fp_kinds_raised() & (NPY_FPE_DIVIDEBYZERO | NPY_FPE_OVERFLOW | NPY_FPE_INVALID);
+}
+
 /* The slots of scalars come as arguments. A float32 has the same class as a double. */
 static int classify_scalars(const Step *steps, int64_t count, int64_t slot_count, ...) {
     double slots[NO_POLE];
@@ -264,6 +268,8 @@ int pijit_math_init(PyObject *module) {
                  pijit_export("pijit_apply_float32", apply_float32) ||
                  pijit_export("pijit_apply_float64", apply_float64) ||
                  pijit_export("pijit_run_lanes", run_lanes) ||
+                 pijit_export("pijit_has_fp_flags", has_fp_flags) ||
+                 pijit_export("pijit_clear_fp_flags", clear_fp_flags) ||
                  pijit_export("pijit_classify_scalars", classify_scalars) ||
 #ifdef __x86_64__
                  EXPORT_COLD_PATHS(32) || EXPORT_COLD_PATHS(64) ||
