@@ -16,6 +16,8 @@ SCALAR_PASSES = '"scalar-passes"'
 # Call, in pijit.h. Its first field holds the pending floating-point errors.
 CALL_OBJECTS = 8
 CALL_GENERATOR, CALL_STREAM = 56, 72
+# A word in which each input sets one bit, whose number is the top of its address times this.
+CALL_INPUT_FILTER, FILTER_MULTIPLIER = 152, 0x61C8864680B583EB
 
 
 class ErrorMode(enum.IntFlag):
@@ -57,6 +59,8 @@ VALUES_ARE_INLINE = sys.version_info >= (3, 13)
 INSTANCE_VALUES, HAS_VALUES = {11: (-32, -1), 12: (-24, 1)}.get(
     sys.version_info[1], (16, 255 << 24)
 )
+
+MOST_PIECES = 16  # of a string that objects.c makes
 
 # Site, in instances.c. Its first three words are a version, a name and a `Store`.
 SITE_WORDS = 9

@@ -18,8 +18,9 @@ from pijit.capture.fuel import MOST_INSTRUCTIONS, MOST_RESTARTS, Fuel
 from pijit.capture.generators.advancing import end_of_stretch
 from pijit.capture.guards.inputs import Inputs
 from pijit.capture.interpreter import run_frame
+from pijit.capture.observable.dead_variables import cells_of
 from pijit.capture.observable.identity import review_identities
-from pijit.capture.observable.lifetimes import begin, cells_of, remains_of
+from pijit.capture.observable.lifetimes import begin, remains_of
 from pijit.capture.opcodes.table import Finish
 from pijit.capture.osr_entry import adopt
 from pijit.capture.restart_plans import Plans, RestartCapture

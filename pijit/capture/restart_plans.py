@@ -17,6 +17,7 @@ from pijit.capture.values.layouts import (
     all_laid_out,
     mixed_join,
 )
+from pijit.deopt.kinds import Same
 from pijit.ir.analysis.control_flow import depth_first
 from pijit.ir.types import Record
 from pijit.profiling.patterns import Pattern
@@ -72,6 +73,15 @@ class RecursionPlan(HeaderPlan):
     is_opaque: bool = False
 
 
+@dataclass(frozen=True)
+class Closure:
+    """What all the functions that one `def` or `lambda` makes have in common."""
+
+    code: Same
+    globals: Same
+    default_count: int
+
+
 @dataclass
 class StackPlan:
     """For a generator that calls itself: the places at which such generators wait, by structure.
@@ -112,6 +122,9 @@ class Plans:
     assigned: set[Hashable] = field(default_factory=set)
     # All that has been stored in each attribute that a loop reads, by its class and name.
     attributes: dict[Hashable, tuple[Pattern, ...]] = field(default_factory=dict)
+    # The closures that escape, with the patterns of their cells by name, and defaults by position.
+    closures: dict[Closure, dict[str | int, tuple[Pattern, ...]]] = field(default_factory=dict)
+    calls_closures: bool = False
     loops: dict[Hashable, LoopPlan] = field(default_factory=dict)
     recursions: dict[Hashable, RecursionPlan] = field(default_factory=dict)
     # By the site at which the outermost generator is made, and its code.

@@ -9,6 +9,7 @@ and `llvm/` the text itself.
 
 from pijit.codegen.ops import (
     arrays,
+    constructors,
     containers,
     foreign,
     instances,

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,14 +24,13 @@ from pijit.codegen.function import (
     i64,
     part_type,
 )
-from pijit.codegen.llvm import I8, I32, I64, NULL, PTR, VOID
-from pijit.codegen.llvm.module import Block
+from pijit.codegen.llvm import I8, I32, I64, NULL, PTR, VOID, module
 from pijit.codegen.math import ErrorWatch, simd
 from pijit.codegen.refcounts import Ownership
-from pijit.codegen.rules import Rule
+from pijit.codegen.rules import Gives, Rule
 from pijit.codegen.stack_allocation import Placement, element_count
 from pijit.ir.analysis.control_flow import ControlFlow
-from pijit.ir.graph import Const, Exit, Op, Snapshot, Value
+from pijit.ir.graph import Block, Const, Exit, Op, Snapshot, Value
 from pijit.ir.types import OBJECT, Array, Scalar, Type
 
 # The work between two safepoints that read the clock.
@@ -42,6 +41,8 @@ _CALL_WORK, _MOST_WORK = 100, 1 << 30
 _MOST_IN_REGISTERS = 64
 # A fast path saves a call of C, and costs LLVM four blocks.
 _MOST_FAST_PATHS = 40
+# Letting go of an object that has other holders is inline for so many, in the deepest loops.
+_MOST_INLINE_DROPS = 24
 
 
 def owner_of(value: Any) -> Llvm:
@@ -52,12 +53,28 @@ def static(number: Llvm) -> Int:
     return number if number.number is None else number.number
 
 
-def _worth_inlining(flow: ControlFlow, rules: Mapping[Op, Rule]) -> set[Op]:
-    """The ops whose fast paths are written out: so many, from the deepest loops outwards."""
+def _looping(flow: ControlFlow) -> list[Block]:
+    """The blocks of loops, from the deepest outwards."""
     depths = collections.Counter(block for loop in flow.loops for block in loop.blocks)
-    looping = sorted(filter(depths.get, flow.blocks), key=lambda block: -depths[block])
-    ops = (op for block in looping for op in block.ops if rules[op].has_fast_path(op))
+    return sorted(filter(depths.get, flow.blocks), key=lambda block: -depths[block])
+
+
+def _worth_inlining(flow: ControlFlow, rules: Mapping[Op, Rule]) -> set[Op]:
+    """The ops whose fast paths are written out."""
+    ops = (op for block in _looping(flow) for op in block.ops if rules[op].has_fast_path(op))
     return set(itertools.islice(ops, _MOST_FAST_PATHS))
+
+
+def _likely_shared(flow: ControlFlow, rules: Mapping[Op, Rule], ownership: Ownership) -> set[Value]:
+    """The objects that loops take from others, or pass round, and so seldom hold alone."""
+
+    def taken_in(block: Block) -> Iterator[Value]:
+        yield from block.parameters
+        yield from (v for op in block.ops if rules[op].gives is Gives.LENT for v in op.results)
+
+    values = (value for block in _looping(flow) for value in taken_in(block))
+    owned = (value for value in values if value.type == OBJECT and ownership.owns(value))
+    return set(itertools.islice(owned, _MOST_INLINE_DROPS))
 
 
 class Emitter:
@@ -69,6 +86,7 @@ class Emitter:
         self.placement = Placement(flow, rules, self.ownership)
         self.counts_work = counts_work
         self.inlined = _worth_inlining(flow, rules)
+        self._dropped_inline = _likely_shared(flow, rules, self.ownership)
         self.values: dict[Value, Any] = {}
         self.exits: list[Exit] = []
         self.watch = ErrorWatch(function)
@@ -78,14 +96,13 @@ class Emitter:
         self._work = Variable(function, i64(0)) if counts_work else None
         # The sizes of these are known only at the end.
         self.frame, self._words = llvm.Value(PTR, "%frame"), llvm.Value(PTR, "%words")
-        self.slot_count = llvm.Value(I64, "%slots")
         self._slots: dict[object, int] = {}
         self._word_count = 1
         self._homes: dict[Value, Llvm] = {}
-        self._made_once_in: dict[Value, Block] = {}
+        self._made_once_in: dict[Value, module.Block] = {}
         self._spans: dict[Value, Llvm] = {}
         # By the identity of an exit, and by a snapshot.
-        self._exit_blocks: dict[int | Snapshot, Block] = {}
+        self._exit_blocks: dict[int | Snapshot, module.Block] = {}
         self._spilled: dict[Value, Any] = {}
         self._epilogue, function.failure = function.block(), function.block()
         function.exit_block, function.hold = self.exit_block, self.hold
@@ -105,7 +122,6 @@ class Emitter:
 
     def close(self) -> None:
         function, count = self.function, len(self._slots)
-        function.prologue.define_first(self.slot_count, "freeze", i64(count))
         function.prologue.define_first(self._words, "alloca", llvm.array(I64, self._word_count))
         function.prologue.define_first(self.frame, "alloca", llvm.array(PTR, count))
         self.kept.close()
@@ -150,9 +166,12 @@ class Emitter:
         slot = self._slots.setdefault(key, len(self._slots))
         self.function.store(owner, self.function.offset(self.frame, abi.WORD * slot), "frame")
 
-    def slots_in_use(self, op: Op) -> list[int]:
-        """Those that may hold a reference as an op begins, unless its block is a final one."""
-        return [self._slots[root] for root in self.ownership.needed(op) if root in self._slots]
+    def held_slots(self, op: Op) -> tuple[Llvm, Llvm]:
+        """For C: the frame, and a table of the slots that may hold a reference as an op begins."""
+        if not self.in_loop:
+            return self.frame, words.form_table(self.function, [-len(self._slots)])
+        live = [self._slots[root] for root in self.ownership.needed(op) if root in self._slots]
+        return self.frame, words.form_table(self.function, [len(live), *live])
 
     def retain(self, owner: Llvm) -> Llvm:
         count = self.function.load(I32, owner, "count")
@@ -169,8 +188,19 @@ class Emitter:
             owner = self.values[root].owner
             with self.function.rarely(self.builder.not_(self.function.is_null(owner))):
                 self.function.give_back(root, owner)
+        elif root in self._dropped_inline and self.in_loop and not self.function.is_unlocked:
+            self._drop_inline(root)
         elif root not in self.placement.local:
             self.function.give_back(root, owner_of(self.values[root]))
+
+    def _drop_inline(self, root: Value) -> None:
+        function, builder, held = self.function, self.builder, self.values[root]
+        self.hold(root, NULL)
+        count = function.load(I32, held, "count")
+        is_shared = builder.icmp_signed(">", count, I32(1))
+        function.store(builder.sub(count, builder.zext(is_shared, I32)), held, "count")
+        with function.rarely(builder.icmp_signed("==", count, I32(1))):
+            self.release(held)
 
     def checked(self, pointer: Llvm) -> Llvm:
         """A pointer from C, which is null if an error is set."""
@@ -345,7 +375,7 @@ class Emitter:
         form, given = self._describe(snapshot.values)
         return words.pass_words(self.function, name, leading, form, given, self.kept)
 
-    def exit_block(self, exit: Exit) -> Block:
+    def exit_block(self, exit: Exit) -> module.Block:
         """Exits that share a snapshot share the block that boxes it, and pass it their numbers."""
         blocks, snapshot = self._exit_blocks, exit.snapshot
         if id(exit) not in blocks:

@@ -68,7 +68,7 @@ class Ownership:
 
     def needed(self, op: Op) -> list[Value]:
         """The roots that are live as an op begins."""
-        return list(self._members(self._needed[op]))
+        return list(self._members(self._needed.get(op, 0)))
 
     def dropped(self, source: Block, edge: Edge) -> list[Value]:
         return list(self._members(self._live_out[source] & ~self._live_in[edge.target]))

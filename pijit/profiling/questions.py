@@ -121,6 +121,19 @@ def keys_of_sample(profile: Profile, table: dict[str, Any]) -> tuple[str, ...]:
     return tuple(table)
 
 
+def parts_of_closure(profile: Profile, function: Any) -> tuple[tuple[Pattern | None, ...], ...]:
+    """The patterns of what its cells hold, if anything, and of its defaults."""
+
+    def held_by(cell: Any) -> Pattern | None:
+        try:
+            return pattern_of_sample(profile, False, cell.cell_contents)
+        except ValueError:
+            return None
+
+    defaults = (pattern_of_sample(profile, False, each) for each in function.__defaults__ or ())
+    return tuple(map(held_by, function.__closure__ or ())), tuple(defaults)
+
+
 def form_of(profile: Profile, value: Any) -> Hashable:
     """What capture may look at in an input and not guard. Code that it makes for a long list or a
     strided array serves a short or a dense one too, but is not the code that it makes for those."""

@@ -42,6 +42,7 @@ from pijit.runtime import _native
 Handler = TypeVar("Handler", bound=Callable[..., Result])
 
 CACHE_WRAPPER: Any = type(functools.cache(abs))
+_BUILTIN_CALLABLES = CACHE_WRAPPER, types.FunctionType
 
 # By function, the class of the first argument or else None, and whether it is a fallback.
 _INTRINSICS: dict[tuple[Same, type | None, bool], Callable[..., Result]] = {}
@@ -109,7 +110,7 @@ def call(t: Tracer, callee: ValueNode, args: Arguments, kwargs: Keywords | None 
             return result
     with t.attempt():
         return invoke(t, function_of(t, callee), args, kwargs)
-    if (cls := t.state.class_of(callee)) and (is_mutable_class(cls) or cls is CACHE_WRAPPER):
+    if (cls := t.state.class_of(callee)) and (is_mutable_class(cls) or cls in _BUILTIN_CALLABLES):
         with t.attempt():
             if _handlers(method := class_member(t, cls, "__call__"), cls):
                 return _call_known(t, method, [callee, *args], kwargs)

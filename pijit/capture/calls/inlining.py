@@ -145,6 +145,12 @@ def _reads_callers_locals(function: Any) -> bool:
     return is_evaluator or "f_locals" in code.co_names or reads_signatures(code)
 
 
+def is_inlined_by_its_code(t: Tracer, function: types.FunctionType) -> bool:
+    """Whether any function with this one's code and globals may be inlined as it is."""
+    is_special = stand_in_for(t, function) or _reads_callers_locals(function)
+    return not is_special and _may_inline(t, function)
+
+
 def function_of(t: Tracer, callee: ValueNode) -> Function:
     """Raises Unsupported unless the callee is a Python function to inline."""
     callee = t.state.view(callee)

@@ -26,9 +26,9 @@ from pijit.capture.guards.inputs import LONGEST_GUARDED
 from pijit.capture.state import ITEMS
 from pijit.capture.tracer import Deoptimise, Tracer
 from pijit.capture.values.escape import Pending, box, box_copy, is_object
-from pijit.capture.values.layouts import item_of, layout_of, record_of
+from pijit.capture.values.layouts import layout_of
 from pijit.capture.values.mixed_numbers import is_mixed
-from pijit.capture.values.native_containers import layout_in
+from pijit.capture.values.native_containers import likely_item
 from pijit.capture.values.nodes import (
     ArrayNode,
     Compound,
@@ -163,10 +163,9 @@ def iterate(t: Tracer, node: ValueNode, /) -> ValueNode:
     if cls is set and isinstance(contents, NativeNode):
         # Only a real set knows the order in which CPython would give its items.
         order = ObjectNode(call_function(t, tuple, real, trust=Trust.PURE).value, tuple)
-        entry = layout_in(t, contents)
-        assert isinstance(entry, tuple)
-        key = item_of(entry[0], map(Value, record_of(entry[0]).fields))
-        remember(t, place_of(t, order), key)
+        entry = likely_item(t, contents)
+        assert isinstance(entry, Compound)
+        remember(t, place_of(t, order), entry.parts[0])
         return new(t, Compound(SET_ITERATOR, (node, Constant(0), order)))
     result = call_function(t, iter, real, trust=Trust.PURE)
     return ObjectNode(result.value, _REAL_ITERATORS[cls])

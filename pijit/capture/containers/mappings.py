@@ -10,13 +10,14 @@ from typing import Any
 
 from pijit.capture.calls.pure_builtins import is_plain
 from pijit.capture.containers.sequences import LARGEST_UNBUILT, choose
+from pijit.capture.guards.class_lookup import class_lookup
 from pijit.capture.guards.inputs import LONGEST_GUARDED, Source
 from pijit.capture.guards.variable_reads import as_constant
 from pijit.capture.observable.lifetimes import overwrite
 from pijit.capture.observable.origins import has_floats
-from pijit.capture.state import ENTRIES, WORLD
+from pijit.capture.state import ENTRIES, OWNERS, WORLD
 from pijit.capture.tracer import Tracer
-from pijit.capture.values.escape import box, call_helper, expect, is_object
+from pijit.capture.values.escape import box, call_helper, expect, has_own_ops, is_object
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.layouts import Layout, Slot
 from pijit.capture.values.native_containers import layout_in, lower, read_item, stored_fields
@@ -25,6 +26,7 @@ from pijit.capture.values.nodes import (
     Compound,
     Constant,
     NativeNode,
+    ObjectNode,
     ValueNode,
     as_number,
     dict_node,
@@ -35,6 +37,7 @@ from pijit.deopt.kinds import DICT, EMPTY, ContainerClass
 from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
+from pijit.ir.matching import made_by
 from pijit.ir.types import INT, Scalar
 from pijit.library.protocol import Unsupported
 from pijit.profiling import questions
@@ -50,6 +53,33 @@ def constant_key(t: Tracer, key: ValueNode) -> Any:
     """A key that is known and is equal only to keys of its own class, or UNKNOWN."""
     value = as_constant(t, key).info.value
     return value if type(value) in (str, int) else UNKNOWN
+
+
+def _may_be_plain(t: Tracer, key: ValueNode) -> bool:
+    """Whether its class, if that is known, leaves hashing to `object` or `tuple`."""
+    if (cls := t.state.class_of(key)) is None:
+        return isinstance(key, ObjectNode)
+    model = tuple if issubclass(cls, tuple) else object
+    return all(class_lookup(cls, name) is vars(model)[name] for name in ("__hash__", "__eq__"))
+
+
+def require_key(t: Tracer, key: ValueNode) -> None:
+    """Hashing it must run no Python. If only its real object can tell that, there is a check."""
+    if t.state.class_of(key) is slice:
+        raise Unsupported
+    if is_plain(t, key):
+        return
+    if not (has_own_ops(t) and _may_be_plain(t, key)):
+        raise Unsupported
+    t.check(t.value("is_plain_key", _box_key(t, key)), Reason.DOMAIN)
+
+
+def discard(t: Tracer, table: ValueNode, key: ValueNode, is_kept: bool = False) -> None:
+    """Take a key out of a real dict or set, if it is there."""
+    operands = box(t, table), _box_key(t, key)
+    _note_key_written(t, table, key)
+    t.emit("object_discard", *operands, is_kept=is_kept, exit=t.exit(Reason.LIFETIME))
+    t.mark_written(ENTRIES, OWNERS)
 
 
 def known_keys(t: Tracer, table: ValueNode, may_guess: bool = False) -> tuple[Any, ...] | None:
@@ -151,8 +181,7 @@ def find(
     A key that `is_likely` to be in a real dict is not first asked for.
     """
     contents = t.state.view(table)
-    if not is_plain(t, key) or t.state.class_of(key) is slice:
-        raise Unsupported
+    require_key(t, key)
     if isinstance(contents, Compound) and not contents.parts:
         return None
     known = constant_key(t, key)
@@ -223,8 +252,7 @@ def _find_in_object(
 def put(t: Tracer, table: ValueNode, key: ValueNode, value: ValueNode) -> None:
     """Store an entry. The values of a set are empty tuples."""
     contents = t.state.view(table)
-    if not is_plain(t, key):
-        raise Unsupported
+    require_key(t, key)
     known = constant_key(t, key)
     if isinstance(contents, Compound) and contents.kind is DICT and known is not UNKNOWN:
         if len(held := contents.named | {known: value}) <= LARGEST_UNBUILT:
@@ -236,7 +264,11 @@ def put(t: Tracer, table: ValueNode, key: ValueNode, value: ValueNode) -> None:
         t.emit("dict_put", contents.value, *stored_fields(t, contents, entry))
         return
     if t.state.class_of(table) is set:
-        raise Unsupported
+        if not has_own_ops(t):
+            raise Unsupported
+        t.emit("object_add", box(t, contents), key_to_write(t, contents, key))
+        t.mark_written(ENTRIES)
+        return
     source = t.inputs.source_of(contents) if type(known) is str else None
     is_guarded = source and t.is_unwritten(ENTRIES) and _guards_can_find(t, source, known)
     is_replaced = source and is_guarded and known in source.example
@@ -254,6 +286,8 @@ def _note_key_written(t: Tracer, table: ValueNode, key: ValueNode) -> None:
         return
     if type(name := key.info.value) is str:
         t.mark_written(name)
+    elif made_by(box(t, table), "make_dict"):
+        return
     elif t.has_failed(Reason.ALIASING):
         t.mark_written(WORLD)
         t.state.needs_recheck = True

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from pijit.capture.guards.inputs import LONGEST_GUARDED
-from pijit.capture.state import ITEMS
+from pijit.capture.state import ITEMS, OWNERS
 from pijit.capture.tracer import Tracer
-from pijit.capture.values.escape import box, expect
+from pijit.capture.values.escape import box, expect, has_own_ops
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.layouts import layout_of
 from pijit.capture.values.native_containers import SEQUENCES, container_class_of, lower, read_item
@@ -19,21 +20,26 @@ from pijit.capture.values.nodes import (
     Constant,
     NativeNode,
     NumberNode,
+    ObjectNode,
     ValueNode,
     node_of,
     number_node,
     parts_of,
 )
-from pijit.capture.values.type_hints import place_of
+from pijit.capture.values.type_hints import copy_hints, place_of
 from pijit.deopt.kinds import CHARACTER, LIST, RANGE, TUPLE
 from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value
 from pijit.library.operand_types import ScalarClass
 from pijit.library.protocol import WillRaise
-from pijit.profiling.samples import odd_positions
+from pijit.profiling.patterns import including
+from pijit.profiling.samples import is_users, odd_positions
 
 LARGEST_UNBUILT = 32
+# A slice's bound that is beyond the end of any sequence, and the bounds of the whole.
+FAR = 2**62
+WHOLE = constant(0), constant(FAR), constant(1)
 _SAMPLED_ITEMS = 4
 
 
@@ -158,6 +164,42 @@ def item_at(t: Tracer, node: ValueNode, position: Value) -> ValueNode:
     example = t.inputs.example_of(contents)
     item = t.value("object_item", box(t, contents), position)
     return expect(t, item, _examples(example, position), t.hints.get(place_of(t, contents), ()))
+
+
+def real_slice(
+    t: Tracer, sequence: ValueNode, bounds: Sequence[Value] = WHOLE, cls: type = list
+) -> ValueNode:
+    """A new list or tuple of the items in a slice of a real one."""
+    made = t.value("object_slice", box(t, sequence), *bounds, as_tuple=cls is tuple)
+    copy_hints(t, sequence, made)
+    return ObjectNode(made, cls)
+
+
+def splice(t: Tracer, target: ValueNode, bounds: Sequence[Value], items: ValueNode) -> None:
+    """Put the items of a list or tuple in place of a slice of a real list."""
+    operands = box(t, target), *bounds, box(t, items)
+    t.emit("object_splice", *operands, exit=t.exit(Reason.LIFETIME))
+    if (place := place_of(t, target)) is not None:
+        added = t.hints.get(operands[-1], ())
+        t.hints[place] = functools.reduce(including, added, t.hints.get(place, ()))
+    t.mark_written(ITEMS, OWNERS)
+
+
+def is_real(t: Tracer, node: ValueNode, *classes: type) -> bool:
+    """Whether it is a real object of one of these classes, for which there are ops."""
+    contents = t.state.view(node)
+    is_known = isinstance(contents, ObjectNode) and contents.cls in classes
+    return is_known and has_own_ops(t) and t.can_exit
+
+
+def holds_instances(t: Tracer, node: ValueNode) -> bool:
+    """Whether it is a real list that is likely to hold what no native one could."""
+    if not is_real(t, node, list):
+        return False
+    example = t.inputs.example_of(t.state.view(node))
+    classes = [each.cls for each in t.hints.get(place_of(t, node), ())]
+    classes += map(type, example[:1]) if type(example) is list else ()
+    return any(cls and is_users(cls) for cls in classes)
 
 
 def unpack(t: Tracer, node: ValueNode, count: int) -> list[ValueNode]:

@@ -44,7 +44,8 @@ from pijit.capture.control.mixing import MOST_UNMIXED_VERSIONS, Path, mix_number
 from pijit.capture.control.placeholders import placeholders_for
 from pijit.capture.cost_model import iterations
 from pijit.capture.fuel import MOST_VERSIONS
-from pijit.capture.observable.lifetimes import cells_of, is_better_kept, needs_remains, remains
+from pijit.capture.observable.dead_variables import cells_of
+from pijit.capture.observable.lifetimes import is_better_kept, needs_remains, remains
 from pijit.capture.restart_plans import LoopPlan
 from pijit.capture.state import Checkpoint, State
 from pijit.capture.tracer import Tracer

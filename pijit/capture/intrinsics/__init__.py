@@ -5,6 +5,7 @@
 from pijit.capture.intrinsics import (
     attributes,
     buffers,
+    closures,
     copying,
     custom_rules,
     derivatives,
@@ -18,5 +19,6 @@ from pijit.capture.intrinsics import (
     operators,
     ordering,
     tables,
+    texts,
     vectorized,
 )

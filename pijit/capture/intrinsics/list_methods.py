@@ -11,11 +11,15 @@ from pijit.capture.calls.dispatch import apply, intrinsic
 from pijit.capture.calls.inlining import Result, giving, invoke_prelude
 from pijit.capture.calls.python_calls import Trust, call_function
 from pijit.capture.containers.sequences import (
+    FAR,
+    WHOLE,
+    is_real,
     is_sequence,
     item_at,
     known_items,
     length,
     position_in,
+    splice,
 )
 from pijit.capture.intrinsics.iteration import iterable
 from pijit.capture.prelude import containers
@@ -39,7 +43,7 @@ from pijit.capture.values.type_hints import place_of, remember, seen_here
 from pijit.deopt.kinds import FORWARD, LIST, SLICE
 from pijit.errors import Reason
 from pijit.ir.builder import constant
-from pijit.ir.graph import Const
+from pijit.ir.graph import Const, Value
 from pijit.library.protocol import Unsupported
 
 _DEQUE_METHODS = (deque.pop, deque.popleft, deque.appendleft, deque.clear)
@@ -94,6 +98,9 @@ def _extended(t: Tracer, target: ValueNode, items: ValueNode) -> Result:
     ours, theirs = parts_of(t.state.view(target), LIST), known_items(t, items)
     if ours is not None and theirs is not None and len(ours) + len(theirs) <= LONGEST_TUPLE:
         t.state.update(target, Compound(LIST, (*ours, *theirs)))
+        return target
+    if is_real(t, target, list) and is_real(t, items, list, tuple):
+        splice(t, target, (constant(FAR), *WHOLE[1:]), items)
         return target
     if t.state.class_of(target) is t.state.class_of(items) is deque:
         return invoke_prelude(t, containers.extend_by_copy, target, items)
@@ -151,11 +158,15 @@ def _pop_real(t: Tracer, target: ValueNode, index: ValueNode) -> ValueNode:
 
 @intrinsic(operator.delitem, on=[list])
 def _delete(t: Tracer, target: ValueNode, index: ValueNode, /) -> Result:
-    if not isinstance(t.state.view(target), Compound | NativeNode):
-        raise Unsupported  # the item may die at once
-    bounds = parts_of(index, SLICE)
-    if bounds and bounds[2].info.value is None and isinstance(t.state.view(target), NativeNode):
+    bounds, contents = parts_of(index, SLICE), t.state.view(target)
+    if bounds and bounds[2].info.value is None and not isinstance(contents, Compound):
         return apply(t, operator.setitem, target, index, EMPTY_TUPLE)
+    if is_real(t, target, list):
+        position = position_in(t, target, index)
+        splice(t, target, (position, t.offset(position, 1), constant(1)), EMPTY_TUPLE)
+        return NONE
+    if not isinstance(contents, Compound | NativeNode):
+        raise Unsupported  # the item may die at once
     return giving(NONE, _pop(t, target, index))
 
 
@@ -173,15 +184,26 @@ def _insert(t: Tracer, target: ValueNode, index: ValueNode, value: ValueNode, /)
     if items is not None and isinstance(at, Const):
         t.state.update(target, Compound(LIST, (*items[: at.value], value, *items[at.value :])))
         return NONE
-    if not isinstance(stored := lower(t, target, value), NativeNode):
+    if isinstance(stored := lower(t, target, value), NativeNode):
+        fields = stored_fields(t, stored, value)
+        _drop_if_full(t, stored, at_start=True)
+        t.emit("list_insert", stored.value, _place_for(t, stored, at), *fields)
+    elif is_real(t, stored, list):
+        t.emit("object_insert", box(t, stored), _place_for(t, stored, at), box(t, value))
+        remember(t, place_of(t, stored), value, is_item=True)
+        t.mark_written(ITEMS)
+    else:
         raise Unsupported
-    fields = stored_fields(t, stored, value)
-    _drop_if_full(t, stored, at_start=True)
-    count, zero = length(t, stored), constant(0)
-    from_end = t.value("maximum", t.value("add", at, count), zero)
-    at = t.value("where", t.value("less", at, zero), from_end, t.value("minimum", at, count))
-    t.emit("list_insert", stored.value, at, *fields)
     return NONE
+
+
+def _place_for(t: Tracer, items: ValueNode, index: Value) -> Value:
+    """Where an insertion at any index goes."""
+    count, zero = length(t, items), constant(0)
+    from_end = t.value("maximum", t.value("add", index, count), zero)
+    return t.value(
+        "where", t.value("less", index, zero), from_end, t.value("minimum", index, count)
+    )
 
 
 @intrinsic(deque.appendleft)
@@ -194,6 +216,9 @@ def _clear(t: Tracer, target: ValueNode, /) -> Result:
     if parts_of(t.state.view(target), LIST) is not None:
         t.state.update(target, Compound(LIST, ()))
         return NONE
+    if is_real(t, target, list):
+        splice(t, target, WHOLE, EMPTY_TUPLE)
+        return NONE
     if not isinstance(t.state.view(target), NativeNode):
         raise Unsupported
     return invoke_prelude(t, containers.clear, target)
@@ -201,6 +226,10 @@ def _clear(t: Tracer, target: ValueNode, /) -> Result:
 
 @intrinsic(list.reverse)
 def _reverse(t: Tracer, target: ValueNode, /) -> Result:
+    if is_real(t, target, list):
+        t.emit("object_reverse", box(t, target))
+        t.mark_written(ITEMS)
+        return NONE
     if not isinstance(t.state.view(target), NativeNode | Compound):
         raise Unsupported
     return invoke_prelude(t, containers.reverse, target)

@@ -12,15 +12,20 @@ import numpy as np
 
 from pijit.capture.calls.dispatch import intrinsic
 from pijit.capture.calls.inlining import Result, invoke_prelude
-from pijit.capture.calls.pure_builtins import is_plain, is_uniform
+from pijit.capture.calls.pure_builtins import holds_containers, is_plain, is_uniform
 from pijit.capture.calls.python_calls import Trust, call_function, call_python
 from pijit.capture.containers.mappings import new_container
 from pijit.capture.containers.sequences import (
+    FAR,
+    holds_instances,
+    is_real,
     is_sequence,
     item_at,
     known_items,
     length,
     position_in,
+    real_slice,
+    splice,
 )
 from pijit.capture.control.conditions import compares_by_identity, require_comparable
 from pijit.capture.grad.fallbacks import call_decomposition
@@ -30,9 +35,9 @@ from pijit.capture.observable.lifetimes import overwrite
 from pijit.capture.prelude import containers
 from pijit.capture.state import ITEMS
 from pijit.capture.tracer import Tracer
-from pijit.capture.values.escape import box
+from pijit.capture.values.escape import box, box_copy, has_own_ops
 from pijit.capture.values.facts import UNKNOWN
-from pijit.capture.values.native_containers import lower, stored_fields
+from pijit.capture.values.native_containers import likely_item, lower, stored_fields
 from pijit.capture.values.nodes import (
     EMPTY_TUPLE,
     LONGEST_TUPLE,
@@ -59,7 +64,7 @@ from pijit.library.registry import look_up
 _LONGEST_REPEAT = 8
 _POINTER = 8
 # What a slice's start and stop are taken to be if they are None: going forward, and backward.
-_FAR_ENDS = ((0, 2**62), (2**62, -(2**62)))
+_FAR_ENDS = ((0, FAR), (FAR, -FAR))
 
 
 def new_list(t: Tracer, items: Sequence[ValueNode]) -> ValueNode:
@@ -77,6 +82,8 @@ def _known_integer(t: Tracer, node: ValueNode) -> Any:
 def _list(t: Tracer, items: ValueNode = EMPTY_TUPLE, /) -> Result:
     if (known := known_items(t, items)) is not None:
         return new_list(t, known)
+    if holds_instances(t, items):
+        return real_slice(t, items)
     if parts_of(items, RANGE):
         t.check_allocation(_POINTER, [length(t, items)])
     return invoke_prelude(t, containers.to_list, iterable(t, items))
@@ -88,6 +95,12 @@ def _tuple(t: Tracer, items: ValueNode = EMPTY_TUPLE, /) -> Result:
         return items
     if (known := known_items(t, items)) is not None:
         return tuple_node(known)
+    if is_real(t, items, list):
+        return real_slice(t, items, cls=tuple)
+    if t.state.class_of(items) is list and has_own_ops(t):
+        if isinstance(native := t.state.view(items), NativeNode) and not holds_containers(native):
+            remember(t, copied := box_copy(t, native), likely_item(t, native), is_item=True)
+            return real_slice(t, ObjectNode(copied, list), cls=tuple)
     if t.state.class_of(items) is list:
         return call_function(t, tuple, items, trust=Trust.PURE, cls=tuple)
     count = t.state.info(items).len
@@ -145,6 +158,8 @@ def _slice_of(t: Tracer, sequence: ValueNode, bounds: Sequence[ValueNode]) -> Re
         raise Unsupported
     if isinstance(t.state.view(sequence), NativeNode):
         return invoke_prelude(t, containers.sliced, sequence, *_integer_bounds(t, bounds))
+    if is_real(t, sequence, list):
+        return real_slice(t, sequence, [*map(t.integer, _integer_bounds(t, bounds))])
     key = _plain_slice(bounds)
     return call_function(t, operator.getitem, sequence, key, trust=Trust.PURE, cls=list)
 
@@ -163,13 +178,18 @@ def _replace_slice(
 ) -> Result:
     t.require(target, list)
     t.require(items, list, tuple, range)
+    if is_real(t, target, list) and t.state.class_of(items) is not range:
+        if is_plain(t, items, containers=True):  # a copy, so that the original may stay native
+            items = ObjectNode(box_copy(t, items), t.state.class_of(items))
+        splice(t, target, [*map(t.integer, _integer_bounds(t, bounds))], items)
+        return NONE
     if isinstance(t.state.view(target), ObjectNode):
         key = _plain_slice(bounds)
         if is_plain(t, items, containers=True):  # a copy, so that the original may stay native
             items = ObjectNode(call_function(t, list, items, trust=Trust.PURE).value, list)
         call_function(t, operator.setitem, target, key, items, trust=Trust.DISCARDS)
         return NONE
-    return invoke_prelude(t, containers.replace_slice, target, *_integer_bounds(t, bounds), items)
+    return invoke_prelude(t, containers.assign_slice, target, *_integer_bounds(t, bounds), items)
 
 
 @intrinsic(operator.setitem, on=[list, deque])

@@ -99,6 +99,8 @@ def _pop_least(t: Tracer, heap: ValueNode, /) -> Result:
 
 @intrinsic(heapq.heapify)
 def _heapify(t: Tracer, heap: ValueNode, /) -> Result:
+    if _is_real_heap(t, heap):
+        return invoke_prelude(t, ordering.heapify_real, heap)
     stored = _ordered(t, heap)
     layout = layout_in(t, stored)
     if isinstance(layout, tuple) and any(slot.type == FLOAT for slot in slots_in(layout)):
@@ -173,14 +175,22 @@ def _insort(
     return invoke_prelude(t, ordering.insort, Constant(search), a, x, *_bounds(t, a, lo, hi))
 
 
-def _exchange(body: Any, t: Tracer, heap: ValueNode, item: ValueNode, /) -> Result:
+@intrinsic(heapq.heapreplace)
+def _replace_least(t: Tracer, heap: ValueNode, item: ValueNode, /) -> Result:
+    if _is_real_heap(t, heap, item):
+        return invoke_prelude(t, ordering.replace_on_real, heap, item)
     _ordered(t, heap, item)
-    return invoke_prelude(t, body, heap, item)
+    return invoke_prelude(t, ordering.heap_replace, heap, item)
+
+
+@intrinsic(heapq.heappushpop)
+def _push_and_pop(t: Tracer, heap: ValueNode, item: ValueNode, /) -> Result:
+    if not _is_real_heap(t, heap, item):
+        _ordered(t, heap, item)
+    return invoke_prelude(t, ordering.heap_push_pop, heap, item)
 
 
 intrinsic(bisect.bisect_left)(functools.partial(_bisect, ordering.bisect_left))
 intrinsic(bisect.bisect_right)(functools.partial(_bisect, ordering.bisect_right))
 intrinsic(bisect.insort_left)(functools.partial(_insort, ordering.bisect_left))
 intrinsic(bisect.insort_right)(functools.partial(_insort, ordering.bisect_right))
-intrinsic(heapq.heapreplace)(functools.partial(_exchange, ordering.heap_replace))
-intrinsic(heapq.heappushpop)(functools.partial(_exchange, ordering.heap_push_pop))

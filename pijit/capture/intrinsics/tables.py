@@ -16,8 +16,9 @@ from pijit.capture.containers.mappings import DICTS, constant_key, find, new_con
 from pijit.capture.guards.variable_reads import class_member, require_inherited
 from pijit.capture.intrinsics.iteration import iterable
 from pijit.capture.prelude import containers
+from pijit.capture.state import ENTRIES
 from pijit.capture.tracer import Deoptimise, Tracer
-from pijit.capture.values.escape import box, call_helper, is_object
+from pijit.capture.values.escape import box, call_helper, has_own_ops, is_object
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.native_containers import container_class_of
 from pijit.capture.values.nodes import (
@@ -160,10 +161,46 @@ def _contains(t: Tracer, table: ValueNode, key: ValueNode, /) -> Result:
     return Constant(find(t, table, key, wants_value=False) is not None)
 
 
-@intrinsic(dict.pop)
+def _as_real(t: Tracer, table: ValueNode, key: ValueNode) -> ValueNode:
+    """A native table cannot lose an entry."""
+    if not (has_own_ops(t) and t.can_exit):
+        raise Unsupported
+    if isinstance(contents := t.state.view(table), NativeNode):
+        raise t.plans.restart_as_real(contents.site)
+    mappings.require_key(t, key)
+    box(t, table)
+    return t.state.view(table)
+
+
+def _pop_real(t: Tracer, table: ValueNode, key: ValueNode, default: ValueNode | None) -> ValueNode:
+    real = _as_real(t, table, key)
+    t.mark_written(ENTRIES)  # first, since a value that the guards read would outlive its pop
+    if (value := find(t, real, key, is_likely=default is None)) is not None:
+        mappings.discard(t, real, key, is_kept=True)
+    if (result := value or default) is None:
+        raise Deoptimise(Reason.MISSING)
+    return result
+
+
+@intrinsic(set.discard)
+def _discard(t: Tracer, table: ValueNode, key: ValueNode, /) -> Result:
+    mappings.discard(t, _as_real(t, table, key), key)
+    return NONE
+
+
+@intrinsic(set.remove)
+@intrinsic(operator.delitem, on=[dict, defaultdict])
+def _remove(t: Tracer, table: ValueNode, key: ValueNode, /) -> Result:
+    if find(t, real := _as_real(t, table, key), key, wants_value=False) is None:
+        raise Deoptimise(Reason.MISSING)
+    mappings.discard(t, real, key)
+    return NONE
+
+
+@intrinsic(dict.pop, on=DICTS)
 def _pop(t: Tracer, table: ValueNode, key: ValueNode, default: Any = None, /) -> Result:
     if not isinstance(t.state.view(table), Compound) or constant_key(t, key) is UNKNOWN:
-        raise Unsupported
+        return _pop_real(t, table, key, default)
     if any(table in (parts_of(node, DICT_ITERATOR) or ()) for node in t.state.reachable()):
         raise Deoptimise(Reason.RAISE)  # only a real iterator knows where the removal leaves it
     held = known_entries(t, table)

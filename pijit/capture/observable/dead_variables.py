@@ -28,9 +28,10 @@ from pijit.capture.values.nodes import (
     ObjectNode,
     Ref,
     ValueNode,
+    parts_of,
     reachable,
 )
-from pijit.deopt.kinds import REMAINS
+from pijit.deopt.kinds import DICT, EMPTY, INSTANCE, LIST, REMAINS
 from pijit.ir.analysis.aliases import sources_of, viewed
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.ops import OPS, Effect
@@ -41,7 +42,13 @@ Heap = Mapping[Ref, ValueNode]
 Variable = tuple[str, str]
 
 _HOLDERS = ArrayNode, ObjectNode, Ref, Compound
+_FILLABLE = INSTANCE, LIST, DICT, EMPTY
 _liveness = functools.lru_cache(maxsize=256)(liveness)
+
+
+def cells_of(frame: Frame) -> set[str]:
+    """CPython trusts that these variables hold cells, so they are never retired."""
+    return {*frame.code.co_cellvars, *frame.code.co_freevars}
 
 
 def leaves_of(nodes: Iterable[ValueNode], heap: Heap) -> Iterator[Value]:
@@ -84,13 +91,36 @@ class Retention:
         self._waiting: list[Frame] = []
         self._exposed: set[Value] = set()
         self._ignored: dict[Variable, set[Value]] = collections.defaultdict(set)
-        self._aliases: set[Variable] = set()
+        # The dead variables that were dropped though they shared virtual objects, from these sites.
+        self._aliases: dict[Variable, set[Hashable]] = collections.defaultdict(set)
+        self._filled: set[Hashable] = set()
         self._items: dict[Hashable, set[Value]] = collections.defaultdict(set)
         self._dropped: list[tuple[Decoded, int, Iterable[str]]] = []
 
     def expose(self, array: Value) -> None:
         """Python has been given the array, and may keep its address or a weak reference to it."""
         self._exposed.add(viewed(array))
+
+    def note_filled(self, ref: Ref) -> None:
+        """A virtual object has been given a mortal value, or has escaped and so may be."""
+        self._filled.add(ref.site)
+
+    def keeps_alias(self, frames: Sequence[Frame], frame: Frame, name: str, heap: Heap) -> bool:
+        """Whether a dead variable must keep a virtual object that a live one may yet fill."""
+        if not isinstance(node := frame.locals.get(name), Ref | Compound):
+            return False
+        # A closure sees what is stored in a frame's own cell, and so keeps nothing by that.
+        cells = {each.locals.get(n) for each in frames for n in cells_of(each)}
+        inner = {ref: held for ref, held in heap.items() if ref not in cells}
+        refs = [n for n in reachable([node], inner) if isinstance(n, Ref) and n in inner]
+        if not (fillable := {ref for ref in refs if parts_of(heap[ref], *_FILLABLE) is not None}):
+            return False
+        live = [each.locals[n] for each in frames for n in each.live() if n in each.locals]
+        stacks = [n for each in frames for n in each.stack]
+        if not (shared := fillable.intersection(reachable([*live, *stacks], heap))):
+            return False
+        self._aliases[variable := (frame.decoded.name, name)].update(ref.site for ref in shared)
+        return variable in self._plans.kept
 
     def note_item(self, site: Hashable, array: Value) -> None:
         self._items[site].add(array)
@@ -212,15 +242,15 @@ class Retention:
         """As `kept`, for a merge, which drops the others.
 
         An alias in the running frame may differ between the edges, and so split the merge. It is
-        kept only once the function is known to call opaque Python.
+        kept only once it is known that its object could be given a mortal value.
         """
         kept = [self._needed(frame, heap) for frame in frames]
         for depth, name in _dead_aliases(frames, kept, heap):
             variable = frames[depth].decoded.name, name
             if depth < len(frames) - 1 or variable in self._plans.kept:
                 kept[depth][name] = frames[depth].locals[name]
-            elif isinstance(frames[depth].locals[name], Ref):
-                self._aliases.add(variable)
+            elif isinstance(ref := frames[depth].locals[name], Ref):
+                self._aliases[variable].add(ref.site)
         for frame, variables in zip(frames, kept, strict=True):
             if len(variables) < len(frame.locals):
                 self._dropped.append((frame.decoded, frame.index, frame.locals.keys() - variables))
@@ -250,8 +280,13 @@ class Retention:
         self._review_arrays()
         if self.calls_opaque:
             self._review_inputs()
-            self._plans.is_stale |= not self._aliases <= self._plans.kept
-            self._plans.kept |= self._aliases
+        aliases = {
+            v
+            for v, sites in self._aliases.items()
+            if self.calls_opaque or self.breaks or sites & self._filled
+        }
+        self._plans.is_stale |= not aliases <= self._plans.kept
+        self._plans.kept |= aliases
 
     def _review_arrays(self) -> None:
         if (arguments := self._arguments) is None:

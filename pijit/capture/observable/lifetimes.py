@@ -17,7 +17,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pijit.bytecode.definite_assignment import stacks_at_yields
-from pijit.capture.observable.dead_variables import leaves_of
+from pijit.capture.observable.dead_variables import cells_of, leaves_of
 from pijit.capture.state import ENTRIES, ITEMS, NULL, OWNERS, Frame, State, nodes_in
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import box, select_object
@@ -97,7 +97,11 @@ class Held:
         t, frame, now, heap = self._t, self._frame, self._t.frame, self._t.state.heap
         nodes = [n for n in self._stack if n not in now.stack and not _is_held_outside(t, n)]
         if self._heap is not heap:
-            nodes += [ref for ref, old in self._heap.items() if heap.get(ref) is not old]
+            changed = [ref for ref, old in self._heap.items() if heap.get(ref) is not old]
+            nodes += changed
+            for ref in (ref for ref in changed if isinstance(heap.get(ref), Compound)):
+                if any(map(t.retention.is_mortal, leaves_of([ref], heap))):
+                    t.retention.note_filled(ref)
         found = list(filter(t.retention.is_mortal, leaves_of(nodes, self._heap))) if nodes else []
         doubtful = {}
         for name, node in frame.locals.items() if returns or frame.locals != now.locals else ():
@@ -142,11 +146,6 @@ def release_late(t: Tracer) -> None:
         _release(t, value)
 
 
-def cells_of(frame: Frame) -> set[str]:
-    """CPython trusts that these variables hold cells, so they are never retired."""
-    return {*frame.code.co_cellvars, *frame.code.co_freevars}
-
-
 def _holders(t: Tracer, state: State, frame: Frame, name: str) -> list[Value]:
     """An input whose death nothing watches can do without the variable's reference."""
     inputs, mortals = t.inputs, t.retention.mortals(frame, name, state.heap)
@@ -158,6 +157,8 @@ def needs_remains(t: Tracer, state: State, frame: Frame, name: str) -> bool:
     if name in t.retention.shown(frame) or _holders(t, state, frame, name):
         return True
     if t.retention.holds_watched_generator(frame.locals.get(name, NULL), state.heap):
+        return True
+    if t.retention.keeps_alias(state.frames, frame, name, state.heap):
         return True
     t.retention.note_dropped(frame, name)
     return False
@@ -175,7 +176,12 @@ def remains(t: Tracer, frame: Frame, name: str) -> Compound:
         return _exact_remains(t, node)
     t.retention.note_dropped(frame, name)
     holders = _holders(t, t.state, frame, name)
-    if len(holders) > 1 or (holders and isinstance(node, Ref) and _is_shared(t, node)):
+    is_shared = holders and isinstance(node, Ref) and _is_shared(t, node)
+    if (
+        len(holders) > 1
+        or is_shared
+        or t.retention.keeps_alias(t.state.frames, frame, name, t.state.heap)
+    ):
         held = box(t, node)
     else:
         held = _object_of(t, holders[0]) if holders else constant_object(NULL.value)

@@ -17,6 +17,7 @@ from pijit.capture.containers.mappings import constant_key, new_container, put
 from pijit.capture.containers.sequences import LARGEST_UNBUILT, is_sequence, spread_items, unpack
 from pijit.capture.intrinsics.lists import new_list
 from pijit.capture.intrinsics.tables import known_entries
+from pijit.capture.intrinsics.texts import joined
 from pijit.capture.observable.origins import has_floats
 from pijit.capture.opcodes.table import Outcome, drop, handles, pop, push
 from pijit.capture.prelude import containers
@@ -105,6 +106,8 @@ def _build_string(t: Tracer, count: int) -> Outcome:
     pieces = pop(t, count)
     if (info := collect(t, *pieces)).value is not UNKNOWN:
         return push(t, Constant(info.value))
+    with t.attempt():
+        return push(t, joined(t, pieces))
     text = call_function(t, _concatenate, *pieces, trust=Trust.PURE)
     return push(t, ObjectNode(text.value, info.type))
 

@@ -71,7 +71,9 @@ def updated(target: Any, pairs: Any) -> Any:
 
 
 def concatenated(first: Any, second: Any) -> Any:
-    return extended(to_list(first), second)
+    made = list(first)
+    made.extend(second)
+    return made
 
 
 def repeated(item: Any, count: int) -> list[Any]:
@@ -90,14 +92,22 @@ def sliced(items: Any, start: int, stop: int, step: int) -> list[Any]:
     return [items[index] for index in range(start, stop, step)]
 
 
-def replace_slice(target: Any, start: int, stop: int, step: int, items: Any) -> None:
-    """The items are copied first, since they may be the target itself."""
-    new, size = to_list(items), len(target)
-    start, stop = _clamped(start, size, step), _clamped(stop, size, step)
-    count = len(range(start, stop, step))
-    if count == len(new):
+def assign_slice(target: Any, start: int, stop: int, step: int, items: Any) -> None:
+    size = len(target)
+    first, last = _clamped(start, size, step), _clamped(stop, size, step)
+    count = len(range(first, last, step))
+    if count == len(items) and items is not target:
         for index in range(count):
-            target[start + index * step] = new[index]
+            target[first + index * step] = items[index]
+    else:
+        _resize_slice(target, first, count, step, to_list(items))
+
+
+def _resize_slice(target: Any, start: int, count: int, step: int, new: list[Any]) -> None:
+    size = len(target)
+    if count == len(new):  # the whole list is assigned to itself, perhaps in reverse
+        if step < 0:
+            reverse(target)
     elif step != 1:
         sizes = f"size {len(new)} to extended slice of size {count}"
         raise ValueError("attempt to assign sequence of " + sizes)

@@ -5,9 +5,12 @@ from __future__ import annotations
 import heapq
 from typing import Any
 
-from pijit.capture.prelude.containers import extended, to_list
+from pijit.capture.prelude.protocols import in_cpython
 
 __pijit_prelude__ = HIDES_ITS_FRAMES = True
+
+# CPython takes the parents of a longer heap in another order, which `__lt__` could see.
+_LONGEST_IN_ORDER = 2500
 
 
 def check_order(item: Any) -> None:
@@ -25,13 +28,13 @@ def sort(items: Any, reverse: bool) -> None:
 
 
 def sorted_(items: Any, key: Any, reverse: Any) -> list[Any]:
-    made = to_list(items)
+    made = list(items)
     made.sort(key=key, reverse=reverse)
     return made
 
 
 def sorted_by(items: Any, key: Any, reverse: bool) -> list[Any]:
-    before = to_list(items)
+    before = list(items)
     keys = [key(item) for item in before]
     return [before[source] for source in order_of(keys, reverse)]
 
@@ -51,14 +54,14 @@ def native_order(keys: list[Any], reverse: bool) -> list[int]:
 
 def sort_by(items: list[Any], key: Any, reverse: bool) -> None:
     """As in CPython, the key function finds the list empty, and must leave it so."""
-    ordered = to_list(items)
+    ordered = list(items)
     items.clear()
     try:
         ordered = sorted_by(ordered, key, reverse)
     finally:
         added = len(items)
         items.clear()
-        extended(items, ordered)
+        items.extend(ordered)
     if added:
         raise ValueError("list modified during sort")
 
@@ -138,6 +141,22 @@ def pop_from_real(heap: list[Any]) -> Any:
     return least
 
 
+def heapify_real(heap: list[Any]) -> None:
+    if len(heap) > _LONGEST_IN_ORDER:
+        in_cpython(heapq.heapify, heap)
+        return
+    for top in range((len(heap) >> 1) - 1, -1, -1):
+        sink(heap, top)
+
+
+def replace_on_real(heap: list[Any], item: Any) -> Any:
+    if not heap:
+        raise IndexError("index out of range")
+    least, heap[0] = heap[0], item
+    sink(heap, 0)
+    return least
+
+
 def heap_replace(heap: Any, item: Any) -> Any:
     """`heappop` moves the last item to the top and sifts it, as `heapreplace` does a new one."""
     check_order(item)
@@ -148,4 +167,4 @@ def heap_replace(heap: Any, item: Any) -> Any:
 
 
 def heap_push_pop(heap: Any, item: Any) -> Any:
-    return heap_replace(heap, item) if heap and heap[0] < item else item
+    return heapq.heapreplace(heap, item) if heap and heap[0] < item else item

@@ -48,8 +48,18 @@ from pijit.capture.values.nodes import (
     parts_of,
     reachable,
 )
-from pijit.capture.values.type_hints import remember, seen_as, seen_here, stop_for_profile
+from pijit.capture.values.type_hints import (
+    remember,
+    remember_closure,
+    seen_as,
+    seen_here,
+    stop_for_profile,
+)
 from pijit.deopt.kinds import (
+    CELL,
+    DICT,
+    EMPTY,
+    FUNCTION,
     GENERATOR,
     INSTANCE,
     LIST,
@@ -58,6 +68,8 @@ from pijit.deopt.kinds import (
     STACK,
     STACKED,
     TUPLE,
+    ContainerClass,
+    FunctionData,
     Spent,
     Suspended,
     Unread,
@@ -78,6 +90,13 @@ from pijit.records import dataclass
 
 _MOST_FORKS_ON_RETURN, _MOST_FORKS_ON_LOADS = 2, 3
 _ROLES = {TUPLE: Role.MAKE_TUPLE, SLICE: Role.MAKE_TUPLE, GENERATOR: Role.MAKE_GENERATOR}
+_CONSTRUCTORS = {
+    LIST: "make_list",
+    DICT: "make_dict",
+    CELL: "make_cell",
+    FUNCTION: "make_function",
+    INSTANCE: "make_instance",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +105,12 @@ class Pending(ObjectNode):
 
     pattern: Pattern | None = None
     site: Any = None
+
+
+def has_own_ops(t: Tracer) -> bool:
+    """Whether real objects may be made and changed by any op there is for that. A derivative and a
+    sharded function follow values through calls, and only through the commonest of those ops."""
+    return t.inputs.is_in_one_memory and not t.is_differentiating
 
 
 def call_helper(t: Tracer, function: Callable[..., Any], *arguments: Value, **attrs: Role) -> Value:
@@ -101,6 +126,8 @@ def call_for_integer(t: Tracer, function: Callable[..., int], *arguments: Value)
 
 def _construct(t: Tracer, virtual: Compound, *parts: Value) -> Value:
     make = functools.partial(virtual.kind.make, virtual.data)
+    if virtual.kind is EMPTY and virtual.data == ContainerClass(set):
+        make = functools.partial(set)
     return call_helper(t, make, *parts, role=_ROLES.get(virtual.kind, Role.MAKE_OBJECT))
 
 
@@ -202,6 +229,8 @@ def _make(t: Tracer, node: NumberNode | Compound, final: bool) -> Value:
     parts = [box(t, part, final=final) for part in node.parts]
     if node.data is tuple:
         return t.value("make_tuple", *parts)
+    if node.kind is TUPLE and has_own_ops(t) and not final:
+        return t.value("make_named_tuple", constant_object(node.data), *parts)
     return _construct(t, node, *parts)
 
 
@@ -216,6 +245,28 @@ def is_prelude_iterator(contents: Compound) -> bool:
     if isinstance(contents.data, Suspended):
         return is_prelude(contents.data.globals.target)
     return contents.data is Spent.PRELUDE_ITERATOR
+
+
+def _is_made_at_once(t: Tracer, virtual: Compound, final: bool) -> bool:
+    """A derivative follows the parts of most objects into the call that fills them."""
+    if virtual.kind is LIST and not any(isinstance(p, Ref | Compound) for p in virtual.parts):
+        return True
+    if virtual.kind is INSTANCE:
+        return not t.is_differentiating
+    is_function = isinstance(data := virtual.data, FunctionData)
+    is_simple = is_function and set(data.parts) <= {"defaults", "closure"}  # type: ignore[attr-defined]
+    has_op = virtual.kind in (LIST, DICT) or (virtual.kind is CELL and virtual.parts) or is_simple
+    return bool(has_op) and has_own_ops(t) and not final
+
+
+def _make_at_once(t: Tracer, virtual: Compound, parts: Sequence[Value]) -> Value:
+    if isinstance(data := virtual.data, FunctionData):
+        named, none = dict(zip(data.parts, parts, strict=True)), constant_object(None)
+        fixed = constant_object(data.code.target), constant_object(data.globals.target)
+        parts = *fixed, named.get("defaults", none), named.get("closure", none)
+    elif virtual.kind in (INSTANCE, DICT):
+        parts = constant_object(data), *parts
+    return t.value(_CONSTRUCTORS[virtual.kind], *parts)
 
 
 def _escape(t: Tracer, ref: Ref, final: bool) -> Value:
@@ -237,17 +288,17 @@ def _escape(t: Tracer, ref: Ref, final: bool) -> Value:
     def become(value: Value) -> Value:
         t.state.update(ref, ObjectNode(value, kind.cls(data)))
         t.escaped.add(ref)
+        if not final:
+            t.retention.note_filled(ref)
         for key, part in contents.named.items() if kind is INSTANCE else enumerate(contents.parts):
             remember(t, (kind.cls(data), key) if kind is INSTANCE else value, part)
         return value
 
-    if kind is LIST and not any(isinstance(part, Ref | Compound) for part in contents.parts):
-        return become(t.value("make_list", *(box(t, p, final=final) for p in contents.parts)))
-    # A derivative follows the parts into the call that fills it, and a cycle needs it made first.
-    if kind is INSTANCE and not t.is_differentiating:
-        if ref not in reachable(contents.parts, t.state.heap):
-            parts = [box(t, part, final=final) for part in contents.parts]
-            return become(t.value("make_instance", constant_object(data), *parts))
+    if isinstance(data, FunctionData) and has_own_ops(t) and not final:
+        remember_closure(t, data, dict(zip(data.parts, contents.parts, strict=True)))
+    # A cycle needs one of its objects to be made before its parts.
+    if _is_made_at_once(t, contents, final) and ref not in reachable(contents.parts, t.state.heap):
+        return become(_make_at_once(t, contents, [box(t, p, final=final) for p in contents.parts]))
     if kind.fill:
         made = become(_construct(t, contents))
         if parts := [box(t, part, final=final) for part in contents.parts]:
@@ -298,7 +349,8 @@ def expect(
     example = examples[0] if examples else UNKNOWN
     t.inputs.instances |= {id(type(each)): each for each in examples}
     patterns = t.inputs.ask(questions.learned_at, site)
-    if patterns is None and len(examples) == 1 and is_known_by_identity(example):
+    is_alone = len(examples) == 1 and all(not p or p.cls is type(example) for p in likely)
+    if patterns is None and is_alone and is_known_by_identity(example):
         only = t.inputs.ask(questions.pattern_of_sample, True, questions.Sample(example))
         if seen_as(t, site, [only], is_result) == (only,):
             if_other = t.exit(Reason.TYPE, site=Expectation(site, ()), learns=value)

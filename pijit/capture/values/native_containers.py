@@ -276,6 +276,12 @@ def layout_in(t: Tracer, container: NativeNode) -> Layout:
     return layout
 
 
+def likely_item(t: Tracer, container: NativeNode) -> ValueNode:
+    """A node of the form that its items have, to take hints from."""
+    layout = layout_in(t, container)
+    return item_of(layout, map(Value, record_of(layout).fields))
+
+
 def _mixed_as(t: Tracer, container: NativeNode, layout: Layout, item: ValueNode) -> ValueNode:
     """The item, with each number mixed where the layout has a mixed one."""
     if isinstance(layout, Mixed):

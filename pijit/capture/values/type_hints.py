@@ -3,20 +3,31 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
 from pijit.bytecode.instructions import Opcode
+from pijit.capture.restart_plans import Closure
 from pijit.capture.tracer import Declined, Tracer
-from pijit.capture.values.nodes import ArrayNode, ObjectNode, ValueNode, as_number, parts_of
-from pijit.deopt.kinds import MIXED, TUPLE
+from pijit.capture.values.nodes import (
+    EMPTY_TUPLE,
+    ArrayNode,
+    ObjectNode,
+    ValueNode,
+    as_number,
+    parts_of,
+)
+from pijit.deopt.kinds import CELL, MIXED, TUPLE, FunctionData
 from pijit.errors import Reason
+from pijit.ir.graph import Value
 from pijit.ir.types import INT
 from pijit.library.operand_types import PYTHON_CLASSES
 from pijit.profiling import questions
 from pijit.profiling.patterns import Pattern, including, loosened
 from pijit.profiling.profile import UnknownResults
+
+_FUNCTION_PARTS = ("closure", "defaults")
 
 
 def _pattern_for(t: Tracer, node: ValueNode) -> Pattern:
@@ -56,6 +67,31 @@ def remember(t: Tracer, place: Hashable, stored: ValueNode, is_item: bool = Fals
         t.hints[place] = functools.reduce(including, known, before)
         if place in t.plans.attributes:
             note_read(t, place)
+
+
+def remember_closure(t: Tracer, data: FunctionData, parts: Mapping[str, ValueNode]) -> None:
+    """A function escapes, and may come back as the callee of any call (see `closures.py`)."""
+    cells, defaults = (parts_of(parts.get(n, EMPTY_TUPLE), TUPLE) or () for n in _FUNCTION_PARTS)
+    closure = Closure(data.code, data.globals, len(defaults))
+    is_news = closure not in t.plans.closures and t.plans.calls_closures
+    likely = t.plans.closures.setdefault(closure, {})
+    found: dict[str | int, Sequence[Pattern]] = {}
+    found |= {n: patterns_for(t, node) for n, node in enumerate(defaults)}
+    for name, cell in zip(data.code.target.co_freevars, map(t.state.view, cells), strict=False):
+        held = parts_of(cell, CELL)
+        found[name] = patterns_for(t, held[0]) if held else t.hints.get(place_of(t, cell), ())
+    for key, patterns in found.items():
+        known = (pattern for pattern in patterns if pattern.cls)
+        likely[key] = functools.reduce(including, known, likely.get(key, ()))
+    if is_news:
+        t.plans.restart_soon()
+
+
+def copy_hints(t: Tracer, source: ValueNode, made: Value) -> None:
+    """The new object holds what the source holds."""
+    t.hints[made] = t.hints.get(place_of(t, source), ())
+    if type(example := t.inputs.example_of(t.state.view(source))) is t.state.class_of(source):
+        t.inputs.examples[made] = example
 
 
 def note_read(t: Tracer, place: Hashable) -> None:

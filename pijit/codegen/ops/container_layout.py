@@ -102,9 +102,37 @@ class Layout:
         function.within(f"{self.region}.items", done)
 
 
-def _less(layout: Layout, function: Function, a: Llvm, b: Llvm) -> None:
-    is_less = layout.less(function, layout.read(function, a), layout.read(function, b))
-    function.builder.ret(function.builder.zext(is_less, I32))
+def _merge(
+    is_reversed: bool, layout: Layout, function: Function, items: Llvm, left: Llvm, *counts: Llvm
+) -> None:
+    """Merge two sorted runs of `items`: its first `half`, which is copied to `left` unless the two
+    are already in order, and the rest. No later branch depends on a comparison."""
+    builder, again, (half, length) = function.builder, function.block(), counts
+
+    def is_before(*places: Llvm) -> Llvm:
+        pair = [layout.read(function, place) for place in places]
+        return layout.less(function, *(pair[::-1] if is_reversed else pair))
+
+    ends = (layout.at(function, items, at) for at in (half, function.add(half, -1)))
+    with builder.if_then(builder.not_(is_before(*ends))):
+        builder.ret()
+    function.copy(left, items, function.multiply(half, abi.WORD * layout.width))
+    taken, following = builder.enter(again, i64(0), half)
+    target = layout.at(function, items, builder.sub(builder.add(taken, following), half))
+    with builder.if_then(builder.icmp_signed("<", taken, half)):
+        with builder.if_then(builder.icmp_signed("<", following, length)):
+            places = layout.at(function, items, following), layout.at(function, left, taken)
+            from_right = is_before(*places)
+            chosen = builder.select(from_right, *places)
+            chosen.annotate("unpredictable", function.module.node())
+            layout.write(function, target, layout.read(function, chosen))
+            step = builder.zext(from_right, I64)
+            builder.jump(
+                again, builder.sub(function.add(taken, 1), step), builder.add(following, step)
+            )
+        layout.write(function, target, layout.read(function, layout.at(function, left, taken)))
+        builder.jump(again, function.add(taken, 1), following)
+    builder.ret()
 
 
 def _climb(layout: Layout, function: Function, items: Llvm, top: Llvm, at: Llvm, item: Any) -> None:
@@ -149,7 +177,8 @@ def _sink(
 
 
 _ROUTINES: dict[str, tuple[Any, Any, list[Any]]] = {
-    "less": (_less, I32, [PTR, PTR]),
+    "merge": (functools.partial(_merge, False), VOID, [PTR, PTR, I64, I64]),
+    "merge_reversed": (functools.partial(_merge, True), VOID, [PTR, PTR, I64, I64]),
     "rise": (_rise, VOID, [PTR, I64]),
     "sink": (_sink, VOID, [PTR, I64, I64, I64]),
 }

@@ -129,8 +129,8 @@ def _heapify(emitter: Emitter, op: Op, values: Llvm) -> None:
 @rule("list_sort")
 def _sort(emitter: Emitter, op: Op, values: Llvm) -> None:
     function, layout = emitter.function, _layout(op)
-    less, reverse = layout.routine(function, "less"), int(op.attrs.get("reverse", False))
-    status = function.invoke("pijit_list_sort", I32, values, less, reverse, region=layout.region)
+    merge = layout.routine(function, "merge_reversed" if op.attrs.get("reverse") else "merge")
+    status = function.invoke("pijit_list_sort", I32, values, merge, region=layout.region)
     emitter.check_status(status)
     emitter.spend(function.multiply(layout.header(function, values, _LENGTH), 64))
 

@@ -25,14 +25,13 @@ from pijit.codegen.emitter import Emitter
 from pijit.codegen.function import Llvm, i64
 from pijit.codegen.llvm import I32, I64, PTR
 from pijit.codegen.llvm.module import Block
+from pijit.codegen.ops.constructors import BIRTH_WORK, make
 from pijit.codegen.ops.objects import class_of, field_of, found
 from pijit.codegen.rules import Gives, rule
 from pijit.ir.graph import Const, Op, Value
 from pijit.ir.ops.table import always
 from pijit.ir.types import FLOAT
 
-# So that a loop soon comes to a safepoint, at which the collector can run.
-_INSTANCE_WORK = 256
 _EXPECTS = {None: 0, "slot": Store.EXPECTS_SLOT, "class": Store.EXPECTS_CLASS}
 
 
@@ -112,7 +111,7 @@ def _call_store(emitter: Emitter, op: Op, name: str, *arguments: Any) -> None:
     """The last argument is the value, which C takes as a word."""
     function, builder, (*leading, value) = emitter.function, emitter.builder, arguments
     word = builder.ptrtoint(value, I64) if value.type is PTR else builder.bitcast(value, I64)
-    given = function.call, *leading, word, emitter.frame, emitter.slot_count
+    given = function.call, *leading, word, *emitter.held_slots(op)
     function.fail_if(builder.is_nonzero(function.invoke(name, I32, *given)), op.exit)
 
 
@@ -157,25 +156,29 @@ def _set_item(emitter: Emitter, op: Op, values: Llvm, position: Llvm, value: Llv
     emitter.builder.enter(after)
 
 
+@rule("object_put")
+def _put(emitter: Emitter, op: Op, table: Llvm, key: Llvm, value: Llvm) -> None:
+    _call_store(emitter, op, "pijit_set_entry", table, key, _how(op), value)
+
+
 def _describe(emitter: Emitter, op: Op, values: Sequence[Llvm]) -> tuple[Any, ...]:
     """A new instance for C: its class, a site for each attribute, their count and their words."""
     layout, *parts = op.operands[-len(values) - 1 :]
     assert isinstance(layout, Const)
     (cls, names), form = layout.value, op.attrs.get("form", "o" * len(parts))
     sites = _sites(emitter, names, list(map(_kind_of, parts, form)))
-    emitter.spend(_INSTANCE_WORK)
     return emitter.function.object(cls), sites, len(parts), emitter.stage(values)
 
 
 @rule("make_instance", accepts=lambda op: isinstance(op.operands[0], Const))
 def _make_instance(emitter: Emitter, op: Op, _layout: Llvm, *values: Llvm) -> Llvm:
-    function, given = emitter.function, _describe(emitter, op, values)
-    return emitter.checked(function.invoke("pijit_make_instance", PTR, function.call, *given))
+    return make(emitter, "pijit_make_instance", *_describe(emitter, op, values))
 
 
 @rule("object_set_instance")
 def _set_instance(emitter: Emitter, op: Op, owner: Llvm, *operands: Llvm) -> None:
     function, site = emitter.function, _site(emitter, op, _how(op))
-    given = site, owner, *_describe(emitter, op, operands[2:]), emitter.frame, emitter.slot_count
+    given = site, owner, *_describe(emitter, op, operands[2:]), *emitter.held_slots(op)
+    emitter.spend(BIRTH_WORK)
     status = function.invoke("pijit_set_instance", I32, function.call, *given)
     function.fail_if(emitter.builder.is_nonzero(status), op.exit)

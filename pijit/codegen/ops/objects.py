@@ -4,30 +4,35 @@ from __future__ import annotations
 
 import array
 import struct
+from contextlib import nullcontext
 from typing import Any
 
 from pijit import abi
 from pijit.codegen import llvm, words
 from pijit.codegen.emitter import Emitter, owner_of
 from pijit.codegen.function import Llvm, i64
-from pijit.codegen.llvm import I32, I64, NULL, PTR
+from pijit.codegen.llvm import I1, I32, I64, NULL, PTR
+from pijit.codegen.ops.constructors import make
 from pijit.codegen.rules import RULES, Gives, rule
 from pijit.ir.graph import Op
 from pijit.ir.ops.objects import BUFFER_DTYPES, BYTEARRAY
 from pijit.ir.types import INT, OBJECT, Array, Dict, List, Scalar
 
 _PURE = ("readonly", "willreturn")
-_BOXERS = {"float64": "PyFloat_FromDouble", "int64": "PyLong_FromLongLong"}
+_MOST_COMPARED = 8
+_BOXERS = {"float64": "pijit_new_float", "int64": "pijit_new_int"}
 _PAIR = llvm.vector(I64, 2)  # as in runtime/c/system.h
 _INTEGER_UNBOXERS = {"int64": "pijit_unbox_int", "uint64": "pijit_unbox_unsigned"}
 _PYTHON_CLASSES = {"b": bool, "f": float, "c": complex}
 _RELEASE_FLAGS = {"displaced": abi.Store.DISPLACED, "owns_inputs": abi.Store.OWNS_INPUTS}
 _EMPTY_ARRAYS = {code: array.array(code) for code in BUFFER_DTYPES if code != BYTEARRAY}
 _SETTERS = {
-    "object_append": "PyList_Append",
+    "object_append": "pijit_list_append",
+    "object_insert": "pijit_list_insert",
+    "object_reverse": "PyList_Reverse",
     "deque_append": "pijit_deque_append",
-    "object_put": "PyDict_SetItem",
-    "object_set_cell": "PyCell_Set",
+    "object_add": "pijit_set_add",
+    "object_set_cell": "pijit_set_cell",
 }
 
 
@@ -136,7 +141,28 @@ def _call(emitter: Emitter, op: Op, *operands: Llvm) -> Llvm:
     return result
 
 
-@rule("release")
+def _may_be_last(emitter: Emitter, op: Op, value: Llvm) -> Llvm:
+    """False if the object is no input, and has more references than the frame has to it."""
+    function, builder = emitter.function, emitter.builder
+    held: Llvm = I32(int(bool(op.attrs.get("displaced"))))
+    for root in emitter.ownership.needed(op):
+        if root is op.operands[0] or isinstance(root.type, Array):
+            held = builder.add(held, I32(1))
+        elif root.type == OBJECT:
+            is_same = builder.icmp_unsigned("==", emitter.get(root), value)
+            held = builder.add(held, builder.zext(is_same, I32))
+    scattered = builder.mul(builder.ptrtoint(value, I64), i64(abi.FILTER_MULTIPLIER))
+    inputs = function.field(I64, function.call, abi.CALL_INPUT_FILTER, "call")
+    may_be_input = builder.trunc(builder.lshr(inputs, builder.lshr(scattered, i64(58))), I1)
+    count = function.load(I32, value, "count")
+    return builder.or_(may_be_input, builder.icmp_unsigned("<=", count, held))
+
+
+def _is_of_object(op: Op) -> bool:
+    return op.operands[0].type == OBJECT
+
+
+@rule("release", has_fast_path=_is_of_object)
 def _release(emitter: Emitter, op: Op, value: Any) -> None:
     if (owner := owner_of(value)) is None:
         return  # an array on the stack, which Python has never seen
@@ -144,26 +170,16 @@ def _release(emitter: Emitter, op: Op, value: Any) -> None:
         return  # its lender holds it, and has a release of its own
     function = emitter.function
     flags = sum(bit for name, bit in _RELEASE_FLAGS.items() if op.attrs.get(name))
-    arguments = function.call, emitter.frame, emitter.slot_count, owner, flags
-    if emitter.in_loop and op.operands[0].type == OBJECT:
-        live = emitter.slots_in_use(op)
-        table = words.form_table(function, [len(live), *live])
-        is_due = function.invoke("pijit_death_is_due_among", I32, *arguments, table, traits=_PURE)
-    else:
+    is_quick = op in emitter.inlined and len(emitter.ownership.needed(op)) <= _MOST_COMPARED
+    with function.rarely(_may_be_last(emitter, op, owner)) if is_quick else nullcontext():
+        arguments = function.call, *emitter.held_slots(op), owner, flags
         is_due = function.invoke("pijit_death_is_due", I32, *arguments, traits=_PURE)
-    emitter.exit_if(emitter.builder.is_nonzero(is_due), op)
+        emitter.exit_if(emitter.builder.is_nonzero(is_due), op)
 
 
 @rule("keep_alive", yields=True)
 def _keep_alive(emitter: Emitter, op: Op, value: Any) -> None:
     """Its operand is released after it, like that of any op that is its last use."""
-
-
-@rule("make_tuple", "make_list")
-def _make_sequence(emitter: Emitter, op: Op, *items: Llvm) -> Llvm:
-    staged, is_list = emitter.stage(items), op.name == "make_list"
-    made = emitter.function.invoke("pijit_make_sequence", PTR, staged, len(items), int(is_list))
-    return emitter.checked(made)
 
 
 @rule("same", keeps=True, accepts=lambda op: not isinstance(op.operands[0].type, Array | Scalar))
@@ -207,6 +223,33 @@ def _swap(emitter: Emitter, op: Op, values: Llvm, *positions: Llvm) -> None:
     held = [function.load(PTR, place, "object.item") for place in places]
     for item, place in zip(reversed(held), places, strict=True):
         function.store(item, place, "object.item")
+
+
+def _spend_on(emitter: Emitter, sequence: Llvm) -> None:
+    emitter.spend(field_of(emitter, I64, sequence, abi.OBJECT_SIZE, "size"))
+
+
+@rule("object_slice")
+def _slice(emitter: Emitter, op: Op, sequence: Llvm, *bounds: Llvm) -> Llvm:
+    is_list = int(not op.attrs.get("as_tuple"))
+    made = make(emitter, "pijit_slice", sequence, emitter.stage(bounds), is_list)
+    _spend_on(emitter, made)
+    return made
+
+
+@rule("object_splice")
+def _splice(emitter: Emitter, op: Op, values: Llvm, *operands: Llvm) -> None:
+    function, (*bounds, items) = emitter.function, operands
+    _spend_on(emitter, values)
+    given = function.call, values, emitter.stage(bounds), items, *emitter.held_slots(op)
+    emitter.exit_if(emitter.builder.is_nonzero(function.invoke("pijit_splice", I32, *given)), op)
+
+
+@rule("object_discard")
+def _discard(emitter: Emitter, op: Op, table: Llvm, key: Llvm) -> None:
+    function, is_kept = emitter.function, int(op.attrs.get("is_kept", False))
+    given = function.call, table, key, is_kept, *emitter.held_slots(op)
+    emitter.exit_if(emitter.builder.is_nonzero(function.invoke("pijit_discard", I32, *given)), op)
 
 
 @rule("object_remove")
@@ -342,11 +385,13 @@ def _contains(emitter: Emitter, op: Op, table: Llvm, key: Llvm) -> Llvm:
     return emitter.builder.icmp_signed(">", answer, I32(0))
 
 
-@rule("is_plain_lookup")
-def _is_plain_lookup(emitter: Emitter, op: Op, table: Llvm, key: Llvm) -> Llvm:
-    return emitter.builder.is_nonzero(_ask(emitter, "pijit_is_plain_lookup", I32, table, key))
+@rule("is_plain_lookup", "is_plain_key")
+def _is_plain(emitter: Emitter, op: Op, *operands: Llvm) -> Llvm:
+    return emitter.builder.is_nonzero(_ask(emitter, f"pijit_{op.name}", I32, *operands))
 
 
 @rule(*_SETTERS)
 def _set(emitter: Emitter, op: Op, *operands: Llvm) -> None:
     emitter.check_status(emitter.function.invoke(_SETTERS[op.name], I32, *operands))
+    if op.name in ("object_insert", "object_reverse"):
+        _spend_on(emitter, operands[0])

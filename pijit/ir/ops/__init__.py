@@ -3,6 +3,7 @@
 
 from pijit.ir.ops import (
     arrays,
+    constructors,
     containers,
     control,
     derivatives,

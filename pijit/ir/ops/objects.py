@@ -39,6 +39,8 @@ _PYTHON_CLASSES = {
     "complex128": complex,
 }
 
+_PLAIN_KEYS = (int, float, bool, str, bytes, types.NoneType, np.float64, np.int64)
+
 # The `code` of a buffer is an array.array's typecode, or this.
 BYTEARRAY = "bytearray"
 BUFFER_DTYPES = {code: np.dtype(code) for code in "bBhHiIlLqQfd"} | {BYTEARRAY: np.dtype("B")}
@@ -215,6 +217,35 @@ def _stored_item(sequence: Any, position: Any) -> Any:
     return (list if isinstance(sequence, list) else tuple).__getitem__(sequence, position)
 
 
+def _slice(sequence: Any, *bounds: Any, as_tuple: bool = False) -> Any:
+    items = _stored_item(sequence, slice(*bounds))
+    return tuple(list(items)) if as_tuple else list(items)
+
+
+def _splice(values: Any, start: Any, stop: Any, step: Any, items: Any) -> None:
+    try:
+        values[start:stop:step] = items
+    except ValueError:
+        raise Failed from None
+
+
+def _is_plain_key(key: Any) -> bool:
+    cls, model = type(key), tuple if issubclass(type(key), tuple) else object
+    if any(cls is each for each in _PLAIN_KEYS):
+        return True
+    if any(getattr(cls, name) is not getattr(model, name) for name in ("__hash__", "__eq__")):
+        return False
+    return model is object or all(map(_is_plain_key, tuple.__iter__(key)))
+
+
+def _discard(table: Any, key: Any, *, is_kept: bool = False) -> None:
+    require(_is_plain_lookup(table, key))
+    if isinstance(table, set):
+        table.discard(key)
+    else:
+        dict.pop(table, key, None)
+
+
 def _swap(items: Any, first: Any, second: Any) -> None:
     items[first], items[second] = items[second], items[first]
 
@@ -313,7 +344,7 @@ define(
         box,
         Effect.READS | Effect.FRESH,
         attrs=("python", "copy"),
-        nanoseconds=10,
+        nanoseconds=5,
     ),
     # Exits unless the object's exact class, and an array's layout, are those of `type`.
     Row(
@@ -365,6 +396,23 @@ define(
     ),
     _storer("object_set_item", list.__setitem__, Place.SEQUENCES, "object_item"),
     _changer("object_append", list.append, drops_nothing=True),
+    # The position of an insertion may also be the list's length.
+    _changer("object_insert", list.insert, drops_nothing=True, nanoseconds=5),
+    _changer("object_reverse", list.reverse, stores_nothing=True, drops_nothing=True),
+    # object_slice(sequence, start, stop, step) gives a new list, or tuple. The step is not zero.
+    Row(
+        "object_slice",
+        gives(OBJECT),
+        _slice,
+        Effect.READS_HEAP | Effect.FRESH,
+        attrs=("as_tuple",),
+        reads=(Place.SEQUENCES,),
+        passes_on=True,
+        nanoseconds=5,
+    ),
+    # object_splice(list, start, stop, step, sequence) assigns to a slice. It exits instead if that
+    # would raise, or if an item could be seen to die.
+    _changer("object_splice", _splice, needs_exit=True, nanoseconds=5),
     _changer("object_swap", _swap, stores_nothing=True, drops_nothing=True),
     # The item that is removed has been read, so this is not the last reference to it.
     _changer("object_remove", list.__delitem__, stores_nothing=True),
@@ -381,7 +429,7 @@ define(
     # These exit when there is nothing to read, or with `or_none` give None. So does a lookup
     # that would run Python. An attribute is one that the instance's dict, a slot or the class holds
     # as plain data.
-    _fetcher("object_lookup", _failing(_lookup, KeyError), *_ENTRIES, cost=15),
+    _fetcher("object_lookup", _failing(_lookup, KeyError), *_ENTRIES, cost=6),
     # A `home` of "slot" or "class" says where it is likely to be, which changes only the speed.
     replace(
         _fetcher("object_attribute", _failing(_attribute, AttributeError), *_ENTRIES[::-1], cost=1),
@@ -400,10 +448,35 @@ define(
         nanoseconds=5,
     ),
     # It needs an exit if the table may have a key that compares in Python.
-    _reader("object_contains", BOOL, _contains, *_ENTRIES, needs=Needs.CLASS, nanoseconds=15),
+    _reader("object_contains", BOOL, _contains, *_ENTRIES, needs=Needs.CLASS, nanoseconds=6),
     # Whether a lookup of the key in a dict or set would meet no key that compares in Python.
     _reader("is_plain_lookup", BOOL, _is_plain_lookup, *_ENTRIES),
-    _setter("object_put", dict.__setitem__, Place.DICTS, "object_lookup", 20),
+    # Whether the key's own hash and comparisons run no Python. Ops on tables assume so.
+    _reader("is_plain_key", BOOL, lambda key: np.bool_(_is_plain_key(key)), Place.CLASSES),
+    replace(_storer("object_put", dict.__setitem__, Place.DICTS, "object_lookup"), nanoseconds=8),
+    # To a set, after a test that the lookup is plain.
+    Row(
+        "object_add",
+        gives(),
+        set.add,
+        Effect.WRITES_HEAP,
+        writes=(Place.DICTS,),
+        drops_nothing=True,
+        nanoseconds=8,
+    ),
+    # Takes a key out of a dict or set, if it is there. It exits instead if that would run Python,
+    # or if the key could be seen to die, or the value, unless that has been read and `is_kept`.
+    Row(
+        "object_discard",
+        gives(),
+        _discard,
+        Effect.WRITES_HEAP,
+        attrs=("is_kept",),
+        needs_exit=True,
+        writes=(Place.DICTS,),
+        stores_nothing=True,
+        nanoseconds=8,
+    ),
     _storer("object_set_attribute", object.__setattr__, Place.ATTRIBUTES, "object_attribute"),
     # object_set_instance(owner, name, layout, *numbers) stores what `make_instance` would give.
     Row(

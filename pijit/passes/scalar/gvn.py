@@ -184,6 +184,9 @@ class _Numbering:
             return found.values
         self._keep(op)
         self.known[key] = Known(op.results, self.log.now, op)
+        if op.name in ("object_lookup", "object_contains") and op.exit:
+            is_plain = Known([self._current(_TRUTHS[True])], self.log.now, op)
+            self.known[_key("is_plain_lookup", op.operands, {})] = is_plain
         gives_array = len(op.results) == 1 and isinstance(op.result.type, Array)
         if gives_array and (elements := elements_of(op, self._elements, self._emit)):
             self.known[op.result] = Known(elements, self.log.now, op)

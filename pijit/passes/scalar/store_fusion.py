@@ -26,7 +26,7 @@ from pijit.ir.traits import use_counts, uses
 from pijit.ir.types import FLOAT, INT
 from pijit.passes.scalar.dce import remove_dead_code
 
-_STORES = ("object_set_attribute", "object_set_item")
+_STORES = ("object_set_attribute", "object_set_item", "object_put")
 
 
 def fuse_stores(graph: Graph) -> None:

@@ -50,13 +50,13 @@ static PyObject *python_scalar(int type_number, const Word *words) {
     case NPY_FLOAT:
         return PyFloat_FromDouble(parts.floats[0]);
     case NPY_DOUBLE:
-        return PyFloat_FromDouble(parts.doubles[0]);
+        return pijit_new_float(parts.doubles[0]);
     case NPY_CFLOAT:
         return PyComplex_FromDoubles(parts.floats[0], parts.floats[1]);
     case NPY_CDOUBLE:
         return PyComplex_FromDoubles(parts.doubles[0], parts.doubles[1]);
     default:
-        return PyLong_FromLongLong(words->integer);
+        return pijit_new_int(words->integer);
     }
 }
 
@@ -69,7 +69,23 @@ static PyObject *read_scalar(Reader *reader, int kind) {
     return (kind == FORM_NUMPY ? numpy_scalar : python_scalar)(type_number, words);
 }
 
+static PyObject *list_of_numbers(Container *list, int is_real) {
+    PyObject *made = PyList_New(list->length);
+    for (int64_t at = 0; made && at < list->length; at++) {
+        Word word = list->items[at];
+        PyList_SET_ITEM(made, at,
+                        is_real ? pijit_new_float(word.real) : pijit_new_int(word.integer));
+        if (!PyList_GET_ITEM(made, at))
+            Py_CLEAR(made);
+    }
+    return made;
+}
+
 static PyObject *pijit_box_copy(Call *call, Container *container) {
+    Form form = container->form;
+    if (!container->slots && form[0] == FORM_PYTHON &&
+        (form[1] == NPY_DOUBLE || form[1] == NPY_INT64))
+        return list_of_numbers(container, form[1] == NPY_DOUBLE);
     PyObject *made = container->slots ? PyDict_New() : PyList_New(0);
     for (int64_t at = 0; made && at < container->length; at++) {
         Reader reader = {call, container->form, container->items + at * container->width, NULL};

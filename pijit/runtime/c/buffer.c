@@ -183,14 +183,15 @@ void pijit_drop_buffer(Call *call, Buffer *buffer) {
 void pijit_release(Call *call, PyObject *owner) {
     if (!owner)
         return;
-    if (Py_IS_TYPE(owner, &pijit_BufferTag)) {
-        if (!--owner->ob_refcnt)
-            pijit_drop_buffer(call, (Buffer *)owner);
+    if (Py_REFCNT(owner) > 1) {
+        Py_SET_REFCNT(owner, Py_REFCNT(owner) - 1);
+    } else if (Py_IS_TYPE(owner, &pijit_BufferTag)) {
+        owner->ob_refcnt = 0;
+        pijit_drop_buffer(call, (Buffer *)owner);
     } else if (Py_IS_TYPE(owner, &pijit_ContainerTag)) {
-        if (!--owner->ob_refcnt)
-            pijit_drop_container(call, (Container *)owner);
+        pijit_drop_container(call, (Container *)owner);
     } else {
-        Py_DECREF(owner);
+        pijit_drop_object(owner);
     }
 }
 

@@ -23,16 +23,20 @@ static Container *pijit_container_new(Call *call, Form form) {
     if (!made)
         return (Container *)PyErr_NoMemory();
     Word *storage = is_spare ? made->storage : NULL;
-    int64_t capacity = is_spare ? made->capacity / form[0] : 0;
-    *made = (Container){.ob_base.ob_type = &pijit_ContainerTag,
-                        .items = storage,
-                        .capacity = capacity,
-                        .storage = storage,
-                        .width = form[0],
-                        .key_width = form[1],
-                        .owners = form + 2,
-                        .form = form + 3 + form[2]};
+    /* Field by field, since clearing the whole would take longer than all the rest. */
     made->ob_base.ob_refcnt = 1;
+    made->ob_base.ob_type = &pijit_ContainerTag;
+    made->items = made->storage = storage;
+    made->capacity = !is_spare      ? 0
+                     : form[0] == 1 ? made->capacity
+                                    : (int32_t)made->capacity / form[0];
+    made->length = made->slot_bits = 0;
+    made->width = form[0];
+    made->key_width = form[1];
+    made->owners = form + 2;
+    made->form = form + 3 + form[2];
+    made->boxed = NULL;
+    made->slots = NULL;
     if (made->key_width >= 0 && index_entries(made, FIRST_SLOT_BITS) < 0) {
         PyMem_Free(made);
         return NULL;
@@ -112,51 +116,27 @@ static void pijit_list_close(Container *list, int64_t position) {
     }
 }
 
-typedef int (*Less)(Call *, const Word *, const Word *);
+/* Generated code, as codegen/ops/container_layout.py describes it. */
+typedef void (*Merge)(Call *, Word *items, Word *left, int64_t half, int64_t length);
 
-typedef struct {
-    Less less;
-    int64_t width, reverse;
-    Word *spare;
-} Sort;
-
-static inline int before(const Sort *sort, const Word *a, const Word *b) {
-    return sort->reverse ? sort->less(NULL, b, a) : sort->less(NULL, a, b);
+static void merge_sort(Merge merge, Word *items, int64_t length, int64_t width, Word *spare) {
+    int64_t half = length / 2;
+    if (half > 1)
+        merge_sort(merge, items, half, width, spare);
+    if (length - half > 1)
+        merge_sort(merge, items + half * width, length - half, width, spare);
+    merge(NULL, items, spare, half, length);
 }
 
-static inline void move_item(Word *target, const Word *source, int64_t width) {
-    do
-        *target++ = *source++;
-    while (--width);
-}
-
-static void merge_sort(const Sort *sort, Word *items, int64_t length) {
-    if (length < 2)
-        return;
-    int64_t width = sort->width, half = length / 2;
-    Word *right = items + half * width, *end = items + length * width;
-    merge_sort(sort, items, half);
-    merge_sort(sort, right, length - half);
-    if (!before(sort, right, right - width))
-        return;
-    Word *left = memcpy(sort->spare, items, half * width * sizeof(Word));
-    Word *left_end = left + half * width;
-    for (; left < left_end && right < end; items += width) {
-        int64_t from_right = before(sort, right, left);
-        move_item(items, from_right ? right : left, width);
-        right += from_right * width;
-        left += !from_right * width;
-    }
-    memcpy(items, left, (left_end - left) * sizeof(Word));
-}
-
-static int pijit_list_sort(Container *list, Less less, int64_t reverse) {
+static int pijit_list_sort(Container *list, Merge merge) {
+    if (list->length < 2)
+        return 0;
     Word *spare = PyMem_Malloc(list->length / 2 * list->width * sizeof(Word));
     if (!spare) {
         PyErr_NoMemory();
         return -1;
     }
-    merge_sort(&(Sort){less, list->width, reverse, spare}, list->items, list->length);
+    merge_sort(merge, list->items, list->length, list->width, spare);
     PyMem_Free(spare);
     return 0;
 }

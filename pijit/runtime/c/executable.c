@@ -7,6 +7,7 @@
 
 _Static_assert(offsetof(Call, objects) == 8, "abi.CALL_OBJECTS");
 _Static_assert(offsetof(Call, streams) == 56, "abi.CALL_GENERATOR");
+_Static_assert(offsetof(Call, input_filter) == 152, "abi.CALL_INPUT_FILTER");
 
 unsigned pijit_yields;
 
@@ -63,6 +64,7 @@ PyObject *pijit_run(PyObject *self, Call *call, PyObject *const *inputs) {
     call->polled_at = 0;
     call->yields = pijit_yields;
     call->unpolled_work = 0;
+    call->input_filter = UINT64_MAX;
     executable->runs++;
     call->streams[0] = (Stream){0};
     call->objects = &PyTuple_GET_ITEM(executable->objects, 0);
@@ -72,6 +74,8 @@ PyObject *pijit_run(PyObject *self, Call *call, PyObject *const *inputs) {
     PyObject *result = UNLIKELY(pijit_is_sampling) ? pijit_run_sampled(executable->entry, call)
                                                    : executable->entry(call, inputs);
     Py_XDECREF(call->inspection);
+    if (UNLIKELY(pijit_spare_objects))
+        pijit_free_spare_objects();
     if (UNLIKELY(call->fp_kinds | call->spare_count | call->stream_count)) {
         pijit_drop_spares(call, 0);
         if (call->stream_count)
@@ -93,6 +97,9 @@ int pijit_prepare_to_yield(Call *call) {
         return -1;
     if (call->spare_count)
         pijit_drop_spares(call, MOST_IDLE_BYTES);
+    if (pijit_spare_objects)
+        pijit_free_spare_objects();
+    pijit_may_have_cycles = 1;
     pijit_yields++;
     return 0;
 }
@@ -267,14 +274,15 @@ int pijit_native_init(PyObject *module) {
     const Export *tables[] = {own, pijit_buffer_exports, pijit_box_exports, pijit_object_exports,
                               pijit_container_exports, pijit_numeric_exports, pijit_draw_exports,
                               pijit_lifetime_exports, pijit_caller_exports, pijit_instance_exports,
-                              NULL};
+                              pijit_recycling_exports, pijit_sequence_exports, NULL};
     for (const Export **table = tables; *table; table++)
         for (const Export *entry = *table; entry->name; entry++)
             if (pijit_export(entry->name, entry->address) < 0)
                 return -1;
     if (pijit_buffer_init() < 0 || pijit_lifetimes_init(module) < 0 ||
         pijit_objects_init(module) < 0 || pijit_instances_init(module) < 0 ||
-        pijit_storage_init(module) < 0 ||
+        pijit_storage_init(module) < 0 || pijit_recycling_init() < 0 ||
+        pijit_copies_init(module) < 0 ||
         pijit_mirrors_init(module) < 0 || pijit_callers_init(module) < 0 ||
         pijit_keys_init(module) < 0 || PyModule_AddType(module, &pijit_ExecutableType) < 0)
         return -1;

@@ -3,8 +3,7 @@
    A site is an inline cache: it remembers where instances of one class keep one attribute, for as
    long as that class keeps its version. Generated code reads the first words, and comes here
    only if they do not lead it to a value (see codegen/ops/instances.py). */
-#include "instances.h"
-#include "support.h"
+#include "recycling.h"
 
 #include <structmember.h>
 
@@ -22,8 +21,8 @@ typedef struct {
     Py_ssize_t known_count;
     uint32_t version;
     enum { ELSEWHERE, IN_SLOT, IN_INSTANCE } home;
-    int position;
-    int is_shared; /* whether the position is one among the keys that the class's instances share */
+    int position;        /* where it was last found */
+    int shared_position; /* among the keys that the class's instances share, or -1 */
 } Site;
 
 _Static_assert(sizeof(Site) == 72, "abi.SITE_WORDS");
@@ -34,7 +33,8 @@ enum { IS_REAL = 32, IS_INTEGER = 64, IS_NUMPY = 128 };
 
 static __attribute__((noinline)) void learn(Site *site, PyTypeObject *type, PyObject *name) {
     PyObject *found = _PyType_Lookup(type, name);
-    *site = (Site){-1, site->name, site->how, .version = type->tp_version_tag};
+    *site = (Site){-1, site->name, site->how, .version = type->tp_version_tag,
+                   .shared_position = -1};
     if (!site->version || type->tp_flags & Py_TPFLAGS_TYPE_SUBCLASS)
         return;
     if (found && Py_IS_TYPE(found, &PyMemberDescr_Type)) {
@@ -45,23 +45,26 @@ static __attribute__((noinline)) void learn(Site *site, PyTypeObject *type, PyOb
         site->home = IN_SLOT;
         site->offset = member->offset;
         site->inline_version = site->how & EXPECTS_SLOT ? (int64_t)site->version : -1;
-    } else if (type->tp_flags & Py_TPFLAGS_MANAGED_DICT && !(found && Py_TYPE(found)->tp_descr_set)) {
+    } else if (type->tp_flags & Py_TPFLAGS_MANAGED_DICT &&
+               !(found && Py_TYPE(found)->tp_descr_set)) {
         site->home = IN_INSTANCE;
         site->member = found;
     }
 }
 
-/* The place of an instance's own attribute, or NULL if that is not found quickly. */
-static inline PyObject **place_of(Site *site, PyObject *owner, PyObject *name, Storage *storage) {
+/* The place of an instance's own attribute, or NULL if that is not found quickly. `dict` is set to
+   the dict that the place belongs to, if any. */
+static inline PyObject **place_of(Site *site, PyObject *owner, PyObject *name,
+                                  PyDictObject **dict) {
     PyTypeObject *type = Py_TYPE(owner);
     if (UNLIKELY(site->version != type->tp_version_tag || !site->version))
         learn(site, type, name);
-    *storage = IN_VALUES;
+    *dict = NULL;
     if (site->home != IN_INSTANCE)
         return site->home == IN_SLOT ? (PyObject **)((char *)owner + site->offset) : NULL;
-    PyObject **place = instance_value(owner, name, &site->position, storage);
-    if (UNLIKELY(!site->is_shared) && place && *storage != IN_DICT) {
-        site->is_shared = 1;
+    PyObject **place = instance_value(owner, name, &site->position, dict);
+    if (UNLIKELY(site->shared_position < 0) && place && values_of(owner, dict)) {
+        site->shared_position = site->position;
         site->offset = value_offset(type, site->position);
         if (site->offset >= 0 && !(site->how & (EXPECTS_SLOT | EXPECTS_CLASS)))
             site->inline_version = site->version;
@@ -76,15 +79,9 @@ PyObject *pijit_own_attribute(PyObject *owner, PyObject *name, int *hint) {
         PyObject **place = _PyObject_GetDictPtr(owner);
         dict = place ? (PyDictObject *)*place : NULL;
     } else {
-        Storage storage;
-        PyObject **place = instance_value(owner, name, hint, &storage);
+        PyObject **place = instance_value(owner, name, hint, &dict);
         if (LIKELY(place))
             return *place;
-        PyDictValues *values = values_of(owner, &dict);
-        if (values) {
-            int at = shared_position(shared_keys(owner), name);
-            return at < 0 ? NULL : values->values[at];
-        }
     }
     if (!dict || !PyDict_Check(dict) || !pijit_is_plain_lookup((PyObject *)dict, name))
         return NULL;
@@ -118,18 +115,12 @@ static __attribute__((noinline)) PyObject *find_attribute(PyObject *owner, PyObj
 /* As inspect.getattr_static, except that a slot is read. It gives a borrowed object, or NULL. */
 static __attribute__((noinline)) PyObject *look_up(Call *call, Site *site, PyObject *owner) {
     PyObject *name = call->objects[site->name];
-    if (site->how & EXPECTS_CLASS && site->member && site->version == Py_TYPE(owner)->tp_version_tag) {
-        /* A copy of an instance, or one that was unpickled, has a dict of its own. */
-        PyDictObject *dict;
-        if (!values_of(owner, &dict) && dict && DK_IS_UNICODE(dict->ma_keys)) {
-            PyObject *own = PyDict_GetItemWithError((PyObject *)dict, name);
-            return own ? own : site->member;
-        }
-    }
-    Storage storage;
-    PyObject **place = place_of(site, owner, name, &storage);
+    PyDictObject *dict;
+    PyObject **place = place_of(site, owner, name, &dict);
     if (LIKELY(place && *place))
         return *place;
+    if (site->member && dict && DK_IS_UNICODE(dict->ma_keys) && !dict->ma_values)
+        return site->member;
     PyObject *found = find_attribute(owner, name);
     if (site->how & EXPECTS_CLASS && site->member && !place) {
         const Py_ssize_t *count = count_of_other_keys(owner, name);
@@ -152,9 +143,23 @@ static inline PyObject **known_place(Site *site, PyObject *owner) {
     return base ? (PyObject **)(base + site->offset) : NULL;
 }
 
+/* The same for an instance that has a dict of its own, as a copy or an unpickled one has. */
+static inline PyDictUnicodeEntry *known_entry(Call *call, Site *site, PyObject *owner) {
+    PyDictObject *dict;
+    if (site->version != Py_TYPE(owner)->tp_version_tag || site->home != IN_INSTANCE ||
+        values_of(owner, &dict) || !dict || !DK_IS_UNICODE(dict->ma_keys) ||
+        site->position >= dict->ma_keys->dk_nentries)
+        return NULL;
+    PyDictUnicodeEntry *entry = &DK_UNICODE_ENTRIES(dict->ma_keys)[site->position];
+    return entry->me_key == call->objects[site->name] ? entry : NULL;
+}
+
 static PyObject *pijit_attribute(Call *call, Site *site, PyObject *owner) {
     PyObject **place = known_place(site, owner);
-    return LIKELY(place && *place) ? *place : look_up(call, site, owner);
+    if (LIKELY(place && *place))
+        return *place;
+    PyDictUnicodeEntry *entry = known_entry(call, site, owner);
+    return entry && entry->me_value ? entry->me_value : look_up(call, site, owner);
 }
 
 /* A new reference to the object that a word stands for. */
@@ -162,11 +167,18 @@ static inline PyObject *object_for(Word word, int64_t how) {
     if (!(how & (IS_REAL | IS_INTEGER)))
         return Py_NewRef(word.object);
     if (!(how & IS_NUMPY))
-        return how & IS_REAL ? PyFloat_FromDouble(word.real) : PyLong_FromLongLong(word.integer);
+        return how & IS_REAL ? pijit_new_float(word.real) : pijit_new_int(word.integer);
     PyObject *made = how & IS_REAL ? PyArrayScalar_New(Double) : PyArrayScalar_New(Long);
     if (made)
         *(Word *)(made + 1) = word;
     return made;
+}
+
+/* The same, to be stored in an object that others may reach. */
+static inline PyObject *object_to_store(Word word, int64_t how) {
+    if (!(how & (IS_REAL | IS_INTEGER)))
+        note_store(word.object);
+    return object_for(word, how);
 }
 
 /* A number that one place alone holds can take the new value, since nobody could compare them. */
@@ -176,7 +188,7 @@ static inline int is_reused(PyObject *old, Word word, int64_t how) {
     if (Py_REFCNT(old) != 1)
         return 0;
     if (!(how & (IS_REAL | IS_NUMPY)))
-        return reuse_int(old, word.integer);
+        return PyLong_CheckExact(old) && reuse_int(old, word.integer);
     PyTypeObject *numpys = how & IS_REAL ? &PyDoubleArrType_Type : &PyLongArrType_Type;
     if (!Py_IS_TYPE(old, how & IS_NUMPY ? numpys : &PyFloat_Type))
         return 0;
@@ -185,10 +197,10 @@ static inline int is_reused(PyObject *old, Word word, int64_t how) {
 }
 
 static inline int must_exit(Call *call, PyObject *old, int64_t how, PyObject *const *frame,
-                            int64_t slots) {
+                            Form live) {
     if (!(how & MAY_EXIT) || old == Py_None || PyFloat_CheckExact(old) || PyLong_CheckExact(old))
         return 0;
-    return pijit_death_is_due(call, frame, slots, old, DISPLACED | (how & OWNS_INPUTS));
+    return pijit_death_is_due(call, frame, live, old, DISPLACED | (how & OWNS_INPUTS));
 }
 
 /* CPython will repeat a store that has an exit, and so meet the error for itself. */
@@ -201,78 +213,119 @@ static int failure(int64_t how) {
 /* Overwrites a place that holds an object. The stores give 0 if they are done. Otherwise nothing is
    stored: one that MAY_EXIT must do so, and any other has set an error. */
 static int pijit_replace(Call *call, PyObject **place, int64_t how, Word word,
-                         PyObject *const *frame, int64_t slots) {
+                         PyObject *const *frame, Form live) {
     if (is_reused(*place, word, how))
         return 0;
-    if (must_exit(call, *place, how, frame, slots))
+    if (must_exit(call, *place, how, frame, live))
         return -1;
-    PyObject *value = object_for(word, how);
+    PyObject *value = object_to_store(word, how);
     if (!value)
         return failure(how);
-    Py_SETREF(*place, value);
+    PyObject *old = *place;
+    *place = value;
+    drop_object(old);
     return 0;
 }
 
-static int pijit_set_attribute(Call *call, Site *site, PyObject *owner, Word word,
-                               PyObject *const *frame, int64_t slots) {
+static inline void fill(Site *site, PyObject *owner, PyObject **place, PyObject *value) {
+    PyDictObject *dict;
+    *place = value;
+    if (site->home == IN_INSTANCE)
+        _PyDictValues_AddToInsertionOrder(values_of(owner, &dict), site->shared_position);
+}
+
+static __attribute__((noinline)) int set_slowly(Call *call, Site *site, PyObject *owner, Word word,
+                                                PyObject *const *frame, Form live) {
     int64_t how = site->how;
-    PyObject **place = known_place(site, owner);
-    if (place && *place && is_reused(*place, word, how))
-        return 0;
-    Storage storage;
-    PyObject *name = call->objects[site->name];
-    place = place_of(site, owner, name, &storage);
-    if (LIKELY(place && *place && storage == IN_VALUES))
-        return pijit_replace(call, place, how, word, frame, slots);
+    PyDictObject *dict;
+    PyObject *name = call->objects[site->name], **place = place_of(site, owner, name, &dict);
+    if (LIKELY(place && *place && (!dict || is_open_to_stores(dict))))
+        return pijit_replace(call, place, how, word, frame, live);
     int is_in_dict = place && *place;
     if (is_in_dict && is_reused(*place, word, how))
         return 0;
     PyObject *old = place ? *place : find_attribute(owner, name);
-    if (old && must_exit(call, old, how, frame, slots))
+    if (old && must_exit(call, old, how, frame, live))
         return -1;
-    PyObject *value = object_for(word, how);
+    PyObject *value = object_to_store(word, how);
+    if (value && place && !dict) {
+        fill(site, owner, place, value);
+        return 0;
+    }
+    int was_collecting = pause_collector();
     int status = !value       ? -1
-                 : is_in_dict ? PyDict_SetItem(*_PyObject_GetDictPtr(owner), name, value)
+                 : is_in_dict ? PyDict_SetItem((PyObject *)dict, name, value)
                               : PyObject_GenericSetAttr(owner, name, value);
+    resume_collector(was_collecting);
     Py_XDECREF(value);
     return status < 0 ? failure(how) : 0;
 }
 
-#define INSTANCES_PER_POLL 8192
+static int pijit_set_attribute(Call *call, Site *site, PyObject *owner, Word word,
+                               PyObject *const *frame, Form live) {
+    PyObject **place = known_place(site, owner);
+    if (place && *place && is_reused(*place, word, site->how))
+        return 0;
+    return set_slowly(call, site, owner, word, frame, live);
+}
 
-static PyObject *no_arguments;
+/* As pijit_replace, for a dict's entry, which may be a new one. Finding it runs no Python. */
+static int pijit_set_entry(Call *call, PyObject *dict, PyObject *key, int64_t how, Word word,
+                           PyObject *const *frame, Form live) {
+    PyObject *old = pijit_dict_item(dict, key);
+    if (old && is_reused(old, word, how))
+        return 0;
+    if (old && must_exit(call, old, how, frame, live))
+        return -1;
+    PyObject *value = object_to_store(word, how);
+    note_store(key);
+    int status = value ? PyDict_SetItem(dict, key, value) : -1;
+    Py_XDECREF(value);
+    return status < 0 ? failure(how) : 0;
+}
 
-static int initialise(Site *site, PyObject *made, PyObject *name, Word word) {
-    PyObject *value = object_for(word, site->how);
+static __attribute__((noinline)) int initialise(Call *call, Site *site, PyObject *made, Word word) {
+    PyObject *value = object_for(word, site->how), *name = call->objects[site->name];
     if (!value)
         return -1;
-    Storage storage;
-    PyObject **place = place_of(site, made, name, &storage);
-    if (LIKELY(place && !*place && storage == IN_VALUES)) {
-        *place = value;
-        if (site->home == IN_INSTANCE)
-            note_insertion(made, site->position);
+    PyDictObject *dict;
+    PyObject **place = place_of(site, made, name, &dict);
+    if (LIKELY(place && !*place && !dict)) {
+        fill(site, made, place, value);
         return 0;
     }
-    int status = PyObject_GenericSetAttr(made, name, value);
+    int was_collecting = pause_collector(), status = PyObject_GenericSetAttr(made, name, value);
+    resume_collector(was_collecting);
     Py_DECREF(value);
     return status;
 }
 
-/* `words` has the value for each site. The collector waits for a safepoint, so that no finaliser
-   runs in the midst of generated code, and one falls due after each so many instances. */
+/* `words` has the value for each site. */
 static PyObject *pijit_make_instance(Call *call, PyTypeObject *type, Site *sites, int64_t count,
                                      const Word *words) {
-    static unsigned made_so_far;
-    if (++made_so_far % INSTANCES_PER_POLL == 0)
-        call->polled_at = 1; /* long ago */
-    int was_collecting = PyGC_Disable();
-    PyObject *made = PyBaseObject_Type.tp_new(type, no_arguments, NULL);
-    for (int64_t at = 0; made && at < count; at++)
-        if (initialise(&sites[at], made, call->objects[sites[at].name], words[at]) < 0)
+    PyObject *made = pijit_new_instance(type);
+    count_birth(call);
+    PyDictObject *dict;
+    int has_values = made && type->tp_flags & Py_TPFLAGS_MANAGED_DICT;
+    PyDictValues *values = has_values ? values_of(made, &dict) : NULL;
+    int64_t at = 0;
+    for (; made && at < count && sites[at].version == type->tp_version_tag; at++) {
+        Site *site = &sites[at];
+        PyObject **place = (PyObject **)((char *)made + site->offset);
+        if (site->home == IN_INSTANCE && site->shared_position >= 0 && values)
+            place = &values->values[site->shared_position];
+        else if (site->home != IN_SLOT)
+            break;
+        if (*place)
+            break;
+        if (!(*place = object_for(words[at], site->how)))
             Py_CLEAR(made);
-    if (was_collecting)
-        PyGC_Enable();
+        else if (site->home == IN_INSTANCE)
+            _PyDictValues_AddToInsertionOrder(values, site->shared_position);
+    }
+    for (; made && at < count; at++)
+        if (initialise(call, &sites[at], made, words[at]) < 0)
+            Py_CLEAR(made);
     return made;
 }
 
@@ -292,18 +345,20 @@ static int has_only_numbers(PyObject *old, Site *sites, int64_t count, PyObject 
     } else if (type->tp_dictoffset) {
         return 0;
     }
-    int64_t slots_left = (type->tp_basicsize - sizeof(PyObject)) / sizeof(PyObject *), in_values = 0;
+    int64_t slots_left = (type->tp_basicsize - sizeof(PyObject)) / sizeof(PyObject *),
+            in_values = 0;
     slots_left -= type->tp_weaklistoffset > 0;
     for (int64_t at = 0; at < count; at++) {
         Site *site = &sites[at];
-        if (site->version != type->tp_version_tag || !(site->home == IN_SLOT || site->is_shared))
+        if (site->version != type->tp_version_tag ||
+            (site->home != IN_SLOT && site->shared_position < 0))
             return 0;
         if (site->home == IN_SLOT) {
             places[at] = (PyObject **)((char *)old + site->offset);
             slots_left--;
         } else if (in_values < order.count &&
-                   order.positions[order.step * in_values++] == site->position) {
-            places[at] = &values->values[site->position];
+                   order.positions[order.step * in_values++] == site->shared_position) {
+            places[at] = &values->values[site->shared_position];
         } else {
             return 0;
         }
@@ -319,30 +374,31 @@ static int has_only_numbers(PyObject *old, Site *sites, int64_t count, PyObject 
    nothing else holds or watches, that one is given the numbers instead. */
 static int pijit_set_instance(Call *call, Site *site, PyObject *owner, PyTypeObject *type,
                               Site *sites, int64_t count, const Word *words,
-                              PyObject *const *frame, int64_t slots) {
-    Storage storage;
-    PyObject **place = place_of(site, owner, call->objects[site->name], &storage);
+                              PyObject *const *frame, Form live) {
+    PyDictObject *dict;
+    PyObject **place = place_of(site, owner, call->objects[site->name], &dict);
     PyObject *old = place ? *place : NULL, **places[MOST_REFILLED];
     int is_spare = old && Py_IS_TYPE(old, type) && Py_REFCNT(old) == 1 && count <= MOST_REFILLED &&
                    !type->tp_finalize &&
                    !(type->tp_weaklistoffset && *(void **)((char *)old + type->tp_weaklistoffset));
     if (is_spare && has_only_numbers(old, sites, count, places)) {
         for (int64_t at = 0; at < count; at++)
-            if (pijit_replace(call, places[at], sites[at].how, words[at], frame, slots) < 0)
+            if (pijit_replace(call, places[at], sites[at].how, words[at], frame, live) < 0)
                 return -1;
         return 0;
     }
     Word made = {.object = pijit_make_instance(call, type, sites, count, words)};
     if (!made.object)
         return failure(site->how);
-    int status = pijit_set_attribute(call, site, owner, made, frame, slots);
-    Py_DECREF(made.object);
+    int status = pijit_set_attribute(call, site, owner, made, frame, live);
+    drop_object(made.object);
     return status;
 }
 
 const Export pijit_instance_exports[] = {
     EXPORT(pijit_attribute),     EXPORT(pijit_set_attribute), EXPORT(pijit_replace),
-    EXPORT(pijit_make_instance), EXPORT(pijit_set_instance),  {0}};
+    EXPORT(pijit_make_instance), EXPORT(pijit_set_instance),  EXPORT(pijit_set_entry),
+    {0}};
 
 /* A layout is a class and a tuple of the names of attributes. */
 static int check_layout(PyObject *layout) {
@@ -357,7 +413,7 @@ static int check_layout(PyObject *layout) {
 static PyObject *new_instance(PyObject *module, PyObject *layout) {
     if (check_layout(layout) < 0)
         return NULL;
-    return PyBaseObject_Type.tp_new((PyTypeObject *)PyTuple_GET_ITEM(layout, 0), no_arguments, NULL);
+    return pijit_new_instance((PyTypeObject *)PyTuple_GET_ITEM(layout, 0));
 }
 
 static PyObject *fill_instance(PyObject *module, PyObject *const *args, Py_ssize_t count) {
@@ -409,6 +465,5 @@ static PyMethodDef functions[] = {
 };
 
 int pijit_instances_init(PyObject *module) {
-    no_arguments = PyTuple_New(0);
-    return no_arguments ? PyModule_AddFunctions(module, functions) : -1;
+    return PyModule_AddFunctions(module, functions);
 }

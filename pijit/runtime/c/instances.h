@@ -1,10 +1,10 @@
-/* CPython's instances and integers, as each version lays them out. Include this first. */
+/* CPython's instances, tuples and integers, as each version lays them out. Include this first. */
 #ifndef PIJIT_INSTANCES_H
 #define PIJIT_INSTANCES_H
 
-#include "internals.h"
+#include "dicts.h"
 
-#define MOST_SCANNED 64
+#include <internal/pycore_long.h>
 
 /* The values of an instance with a managed dict, or NULL if it has given them to its dict. */
 static inline PyDictValues *values_of(PyObject *owner, PyDictObject **dict) {
@@ -30,30 +30,23 @@ static inline PyDictKeysObject *shared_keys(PyObject *owner) {
 }
 
 /* An instance keeps its attributes in an array of values, whose keys its class has, until something
-   asks for its dict. That dict may share the array. A value that a dict holds may be read in place,
-   but not replaced. */
-typedef enum { IN_VALUES, IN_SHARED_VALUES, IN_DICT } Storage;
-
-/* Where an instance with a managed dict keeps an attribute, or NULL if that is not found quickly.
-   `hint` remembers the position. */
+   asks for its dict, or it gets more attributes than the array has room for. That dict may share
+   the array. This gives the place for an attribute, which may be empty, or NULL if it has none or
+   that is not found quickly. `hint` remembers the position, and `dict` is set to the dict, if any.
+ */
 static inline PyObject **instance_value(PyObject *owner, PyObject *name, int *hint,
-                                        Storage *storage) {
-    PyDictObject *dict;
-    PyDictValues *values = values_of(owner, &dict);
-    if (!dict && !values)
+                                        PyDictObject **dict) {
+    PyDictValues *values = values_of(owner, dict);
+    if (!*dict && !values)
         return NULL;
-    *storage = !values ? IN_DICT : dict ? IN_SHARED_VALUES : IN_VALUES;
-    PyDictKeysObject *keys = values ? shared_keys(owner) : dict->ma_keys;
-    values = values ? values : dict->ma_values;
+    PyDictKeysObject *keys = values ? shared_keys(owner) : (*dict)->ma_keys;
+    values = values ? values : (*dict)->ma_values;
     if (!DK_IS_UNICODE(keys))
         return NULL;
     PyDictUnicodeEntry *entries = DK_UNICODE_ENTRIES(keys);
-    int at = *hint;
+    Py_ssize_t at = *hint;
     if (UNLIKELY(at >= keys->dk_nentries || entries[at].me_key != name)) {
-        int count = keys->dk_nentries <= MOST_SCANNED ? keys->dk_nentries : 0;
-        for (at = 0; at < count && entries[at].me_key != name;)
-            at++;
-        if (at == count)
+        if ((at = find_text(keys, name)) == ABSENT)
             return NULL;
         *hint = at;
     }
@@ -82,12 +75,6 @@ static inline int64_t value_offset(PyTypeObject *type, int position) {
 #endif
 }
 
-/* Puts last in the order of an instance's attributes one that has just been stored IN_VALUES. */
-static inline void note_insertion(PyObject *owner, int position) {
-    PyDictObject *dict;
-    _PyDictValues_AddToInsertionOrder(values_of(owner, &dict), position);
-}
-
 /* The positions of an instance's attributes, in their order, are `step` bytes apart. */
 typedef struct {
     const uint8_t *positions;
@@ -102,14 +89,21 @@ static inline InsertionOrder insertion_order(PyDictValues *values) {
 #endif
 }
 
-static inline int shared_position(PyDictKeysObject *keys, PyObject *name) {
-    for (int at = 0; at < keys->dk_nentries; at++) {
-        PyObject *key = DK_UNICODE_ENTRIES(keys)[at].me_key;
-        int may_equal = !(PyUnicode_CHECK_INTERNED(key) && PyUnicode_CHECK_INTERNED(name));
-        if (key == name || (may_equal && !PyUnicode_Compare(key, name)))
-            return at;
-    }
-    return -1;
+static inline void forget_insertions(PyDictValues *values) {
+#if SINCE(13)
+    values->size = 0;
+#else
+    ((uint8_t *)values)[-2] = 0;
+#endif
+}
+
+/* For an instance that has values, all empty, and is about to be freed. */
+static inline void free_values(PyObject *owner) {
+#if !SINCE(13)
+    PyDictObject *dict;
+    uint8_t *values = (uint8_t *)values_of(owner, &dict);
+    PyMem_Free(values - values[-1]);
+#endif
 }
 
 /* Where the class counts the keys of its instances' values, if this one has values that generated
@@ -118,25 +112,67 @@ static inline const Py_ssize_t *count_of_other_keys(PyObject *owner, PyObject *n
     PyDictObject *dict;
     if (!values_of(owner, &dict) || value_offset(Py_TYPE(owner), 0) < 0)
         return NULL;
-    return shared_position(shared_keys(owner), name) < 0 ? &shared_keys(owner)->dk_nentries : NULL;
+    return find_text(shared_keys(owner), name) == ABSENT ? &shared_keys(owner)->dk_nentries : NULL;
 }
 
-/* Whether an object that has one holder is an int that could be given this value, and has been. */
-static inline int reuse_int(PyObject *number, int64_t value) {
-    if (!PyLong_CheckExact(number) || value < _PY_NSMALLPOSINTS || value > PyLong_MASK)
-        return 0;
-    _Static_assert(PyLong_SHIFT == 30, "abi.INT_DIGIT");
-#if SINCE(12)
-    _PyLongValue *held = &((PyLongObject *)number)->long_value;
-    _Static_assert(_PyLong_NON_SIZE_BITS == 3, "abi.INTS_ARE_TAGGED");
-    if (held->lv_tag != 1 << _PyLong_NON_SIZE_BITS)
-        return 0;
-#else
-    PyLongObject *held = (PyLongObject *)number;
-    if (Py_SIZE(number) != 1)
-        return 0;
+/* For a tuple that has just been allocated. */
+static inline void forget_hash(PyObject *tuple) {
+#if SINCE(14)
+    ((PyTupleObject *)tuple)->ob_hash = -1;
 #endif
-    held->ob_digit[0] = value;
+}
+
+_Static_assert(PyLong_SHIFT == 30, "abi.INT_DIGIT");
+
+#define WORD_DIGITS 3
+
+static inline int is_cached_int(int64_t value) {
+    return value >= -_PY_NSMALLNEGINTS && value < _PY_NSMALLPOSINTS;
+}
+
+static inline PyObject *cached_int(int64_t value) {
+    return (PyObject *)&_PyLong_SMALL_INTS[_PY_NSMALLNEGINTS + value];
+}
+
+static inline Py_ssize_t digit_count(PyObject *number) {
+#if SINCE(12)
+    _Static_assert(_PyLong_NON_SIZE_BITS == 3, "abi.INTS_ARE_TAGGED");
+    return _PyLong_DigitCount((PyLongObject *)number);
+#else
+    return Py_ABS(Py_SIZE(number));
+#endif
+}
+
+/* Whether an int is positive and under 2**30, so that it is its first digit, and its own hash. */
+static inline int is_one_digit(PyObject *number) {
+#if SINCE(12)
+    return digit_count(number) == 1 && _PyLong_IsPositive((PyLongObject *)number);
+#else
+    return Py_SIZE(number) == 1;
+#endif
+}
+
+static inline digit *digits_of(PyObject *number) {
+#if SINCE(12)
+    return ((PyLongObject *)number)->long_value.ob_digit;
+#else
+    return ((PyLongObject *)number)->ob_digit;
+#endif
+}
+
+/* Whether an int that nothing else holds has room for this value, and has been given it. */
+static inline int reuse_int(PyObject *number, int64_t value) {
+    uint64_t size = value < 0 ? -(uint64_t)value : (uint64_t)value;
+    int count = 1 + !!(size >> PyLong_SHIFT) + !!(size >> 2 * PyLong_SHIFT);
+    if (is_cached_int(value) || count > digit_count(number))
+        return 0;
+#if SINCE(12)
+    _PyLong_SetSignAndDigitCount((PyLongObject *)number, value < 0 ? -1 : 1, count);
+#else
+    Py_SET_SIZE(number, value < 0 ? -count : count);
+#endif
+    for (digit *digits = digits_of(number); size; size >>= PyLong_SHIFT)
+        *digits++ = size & PyLong_MASK;
     return 1;
 }
 

@@ -162,8 +162,11 @@ static int raise_async_exception(void) {
     return -1;
 }
 
+int pijit_may_have_cycles;
+
 /* Only an allocation starts the collector, and those of native code are kept from it. */
 static void offer_collection(void) {
+    pijit_may_have_cycles = 0;
     PyObject *cell = PyCell_New(NULL);
     if (!cell)
         PyErr_Clear();
@@ -172,7 +175,8 @@ static void offer_collection(void) {
 
 int pijit_take_interrupts(void) {
     pijit_yields++;
-    offer_collection();
+    if (pijit_may_have_cycles)
+        offer_collection();
     if (PyErr_CheckSignals() < 0 || Py_MakePendingCalls() < 0)
         return -1;
     return PyThreadState_Get()->async_exc ? raise_async_exception() : 0;

@@ -1,99 +1,215 @@
 /* Searches and walks the tables of real dicts and sets. A lookup would run a program's own `__eq__`
    if its probe sequence met another key with the same hash, of a class that compares in Python. */
-#include "internals.h"
-#include "support.h"
+#include "recycling.h"
 
-#define PERTURB_SHIFT 5
 #define LINEAR_PROBES 9
+#define DEEPEST_KEY 8
+
+static PyObject *equality; /* the name "__eq__" */
+
+static inline PyTypeObject *static_base(PyTypeObject *type) {
+    while (type->tp_flags & Py_TPFLAGS_HEAPTYPE)
+        type = type->tp_base;
+    return type;
+}
+
+/* A class that defines only its order has a slot of its own, but equality is still its base's. */
+static inline int inherits_equality(PyTypeObject *type, PyTypeObject *base) {
+    if (type->tp_richcompare == base->tp_richcompare)
+        return 1;
+    static uint32_t last_version;
+    if (type->tp_version_tag && type->tp_version_tag == last_version)
+        return 1;
+    int inherits = _PyType_Lookup(type, equality) == _PyType_Lookup(base, equality);
+    last_version = inherits ? type->tp_version_tag : last_version;
+    return inherits;
+}
 
 static int compares_in_c(PyObject *key) {
     if (PyTuple_Check(key))
         for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(key); i++)
-            if (!compares_in_c(PyTuple_GET_ITEM(key, i)))
+            if (!is_plain(PyTuple_GET_ITEM(key, i)) && !compares_in_c(PyTuple_GET_ITEM(key, i)))
                 return 0;
-    PyTypeObject *base = Py_TYPE(key);
-    while (base->tp_flags & Py_TPFLAGS_HEAPTYPE)
-        base = base->tp_base;
-    return Py_TYPE(key)->tp_richcompare == base->tp_richcompare;
+    return inherits_equality(Py_TYPE(key), static_base(Py_TYPE(key)));
 }
 
-static Py_ssize_t entry_at(PyDictKeysObject *keys, size_t slot) {
-    switch (keys->dk_log2_index_bytes - keys->dk_log2_size) {
-    case 0: return ((int8_t *)keys->dk_indices)[slot];
-    case 1: return ((int16_t *)keys->dk_indices)[slot];
-    case 2: return ((int32_t *)keys->dk_indices)[slot];
-    default: return ((int64_t *)keys->dk_indices)[slot];
+/* The keys that a table holds under one hash, of which a lookup would compare some. */
+typedef struct {
+    int count, are_plain, are_leaves;
+    PyObject *first, *first_value;
+} Matches;
+
+static int is_mere_key(PyObject *key) { return is_plain(key) || is_leaf(key); }
+
+static inline void add_match(Matches *matches, PyObject *key, PyObject *held, PyObject *value) {
+    if (!matches->count++) {
+        matches->first = held;
+        matches->first_value = value;
+    } else {
+        matches->are_leaves &= is_mere_key(matches->first) && is_mere_key(held);
     }
+    matches->are_plain &= held == key || is_plain(held) || compares_in_c(held);
 }
 
-static int is_plain_in_dict(PyDictKeysObject *keys, Py_hash_t hash) {
+static inline void match_in_dict(Matches *matches, PyDictKeysObject *keys, PyObject *key,
+                                 Py_hash_t hash) {
     size_t mask = ((size_t)1 << keys->dk_log2_size) - 1, perturb = hash, slot = hash & mask;
     for (Py_ssize_t at; (at = entry_at(keys, slot)) != DKIX_EMPTY;) {
         PyDictKeyEntry *entry = at >= 0 ? &DK_ENTRIES(keys)[at] : NULL;
-        if (entry && entry->me_hash == hash && !compares_in_c(entry->me_key))
-            return 0;
+        if (entry && entry->me_hash == hash) {
+            add_match(matches, key, entry->me_key, entry->me_value);
+            if (entry->me_key == key)
+                return;
+        }
         perturb >>= PERTURB_SHIFT;
         slot = (slot * 5 + perturb + 1) & mask;
     }
-    return 1;
 }
 
-static int is_plain_in_set(PySetObject *set, Py_hash_t hash) {
+static inline void match_in_set(Matches *matches, PySetObject *set, PyObject *key, Py_hash_t hash) {
     size_t mask = set->mask, perturb = hash, slot = hash & mask;
     for (;;) {
         size_t last = slot + LINEAR_PROBES <= mask ? slot + LINEAR_PROBES : slot;
         for (setentry *entry = &set->table[slot]; entry <= &set->table[last]; entry++) {
-            if (!entry->key)
-                return 1;
-            if (entry->hash == hash && !compares_in_c(entry->key))
-                return 0;
+            if (entry->key && entry->hash == hash)
+                add_match(matches, key, entry->key, Py_None);
+            if (!entry->key || entry->key == key)
+                return;
         }
         perturb >>= PERTURB_SHIFT;
         slot = (slot * 5 + perturb + 1) & mask;
     }
 }
 
-/* The key's own hash runs no Python. */
-int pijit_is_plain_lookup(PyObject *table, PyObject *key) {
-    int is_dict = PyDict_Check(table);
-    if (is_dict ? DK_IS_UNICODE(((PyDictObject *)table)->ma_keys) : !PyAnySet_Check(table))
-        return 1;
-    Py_hash_t hash = PyObject_Hash(key);
-    if (hash == -1) {
-        PyErr_Clear();
-        return 0;
-    }
-    return is_dict ? is_plain_in_dict(((PyDictObject *)table)->ma_keys, hash)
-                   : is_plain_in_set((PySetObject *)table, hash);
+static inline int has_only_texts(PyObject *table) {
+    return PyDict_Check(table) && DK_IS_UNICODE(((PyDictObject *)table)->ma_keys);
 }
 
-/* A borrowed value, or NULL with no error if there is none or the search would run Python. */
-static PyObject *pijit_dict_item(PyObject *dict, PyObject *key) {
-    PyDictKeysObject *keys = PyDict_Check(dict) ? ((PyDictObject *)dict)->ma_keys : NULL;
-    Py_hash_t hash = keys && !DK_IS_UNICODE(keys) ? PyObject_Hash(key) : -1;
-    /* Most often the first key with this hash is the very one, or an equal int. */
-    if (hash != -1) {
-        size_t mask = ((size_t)1 << keys->dk_log2_size) - 1, perturb = hash, slot = hash & mask;
-        for (Py_ssize_t at; (at = entry_at(keys, slot)) != DKIX_EMPTY;) {
-            PyDictKeyEntry *entry = at >= 0 ? &DK_ENTRIES(keys)[at] : NULL;
-            if (entry && entry->me_hash == hash) {
-                int are_ints = PyLong_CheckExact(key) && PyLong_CheckExact(entry->me_key);
-                if (entry->me_key == key ||
-                    (are_ints && PyObject_RichCompareBool(entry->me_key, key, Py_EQ) > 0))
-                    return entry->me_value;
-                break;
-            }
-            perturb >>= PERTURB_SHIFT;
-            slot = (slot * 5 + perturb + 1) & mask;
-        }
-    } else if (keys && !DK_IS_UNICODE(keys)) {
+static inline Py_hash_t hash_of(PyObject *key) {
+    return PyLong_CheckExact(key) && is_one_digit(key) ? (Py_hash_t)*digits_of(key)
+                                                       : PyObject_Hash(key);
+}
+
+static inline int are_equal(PyObject *a, PyObject *b) {
+    if (a != b && PyLong_CheckExact(a) && PyLong_CheckExact(b) && is_one_digit(a) &&
+        is_one_digit(b))
+        return *digits_of(a) == *digits_of(b);
+    return a == b ? 1 : PyObject_RichCompareBool(a, b, Py_EQ);
+}
+
+/* In a set, or a dict that has not only strings. The key's own hash runs no Python. */
+static inline __attribute__((always_inline)) Matches matches_of(PyObject *table, PyObject *key) {
+    Py_hash_t hash = hash_of(key);
+    Matches matches = {.are_plain = hash != -1, .are_leaves = 1};
+    if (hash == -1)
         PyErr_Clear();
-        return NULL;
+    else if (PyDict_Check(table))
+        match_in_dict(&matches, ((PyDictObject *)table)->ma_keys, key, hash);
+    else
+        match_in_set(&matches, (PySetObject *)table, key, hash);
+    return matches;
+}
+
+int pijit_is_plain_lookup(PyObject *table, PyObject *key) {
+    if (PyDict_Check(table) ? has_only_texts(table) : !PyAnySet_Check(table))
+        return 1;
+    return matches_of(table, key).are_plain;
+}
+
+/* Gives 1 and a borrowed value, which for a set is None. Otherwise gives 0 if the key is absent,
+   or -1 if the answer would take Python. No error is set. */
+static inline int find(PyObject *table, PyObject *key, PyObject **value) {
+    int is_found;
+    if (!has_only_texts(table)) {
+        Matches matches = matches_of(table, key);
+        if (!matches.are_plain || !matches.count)
+            return matches.are_plain ? 0 : -1;
+        *value = matches.first_value;
+        is_found = are_equal(matches.first, key);
+        if (is_found > 0 || (!is_found && matches.count == 1))
+            return is_found;
+        PyErr_Clear();
+    } else if (PyUnicode_CheckExact(key)) {
+        PyDictObject *dict = (PyDictObject *)table;
+        Py_ssize_t at = find_text(dict->ma_keys, key);
+        if (at == ABSENT)
+            return 0;
+        *value = dict->ma_values ? dict->ma_values->values[at]
+                                 : DK_UNICODE_ENTRIES(dict->ma_keys)[at].me_value;
+        return *value != NULL;
     }
-    PyObject *found = pijit_is_plain_lookup(dict, key) ? PyDict_GetItemWithError(dict, key) : NULL;
-    if (!found)
+    *value = PyDict_Check(table) ? PyDict_GetItemWithError(table, key) : Py_None;
+    is_found = PyDict_Check(table) ? *value != NULL : PySet_Contains(table, key);
+    if (!PyErr_Occurred())
+        return is_found;
+    PyErr_Clear();
+    return -1;
+}
+
+/* Gives -1 if the answer would take Python. A table that is no dict or set is a tuple of strings.
+ */
+static int pijit_contains(PyObject *table, PyObject *key) {
+    PyObject *value;
+    if (PyDict_Check(table) || PyAnySet_Check(table))
+        return find(table, key, &value);
+    int is_found = PySequence_Contains(table, key);
+    if (is_found < 0)
         PyErr_Clear();
-    return found;
+    return is_found;
+}
+
+PyObject *pijit_dict_item(PyObject *dict, PyObject *key) {
+    PyObject *value;
+    return PyDict_Check(dict) && find(dict, key, &value) > 0 ? value : NULL;
+}
+
+static int is_plain_key(PyObject *key, int depth) {
+    PyTypeObject *type = Py_TYPE(key),
+                 *model = PyTuple_Check(key) ? &PyTuple_Type : &PyBaseObject_Type;
+    if (is_plain(key) || type == &PyLongArrType_Type)
+        return 1;
+    PyTypeObject *base = static_base(type);
+    if (type->tp_hash != model->tp_hash || base->tp_richcompare != model->tp_richcompare ||
+        !inherits_equality(type, base))
+        return 0;
+    for (Py_ssize_t at = 0; model == &PyTuple_Type && at < PyTuple_GET_SIZE(key); at++)
+        if (!is_plain(PyTuple_GET_ITEM(key, at)) &&
+            (depth == DEEPEST_KEY || !is_plain_key(PyTuple_GET_ITEM(key, at), depth + 1)))
+            return 0;
+    return 1;
+}
+
+int pijit_is_plain_key(PyObject *key) { return is_plain_key(key, 0); }
+
+/* The rest are for a key whose search runs no Python. */
+
+static int pijit_set_add(PyObject *set, PyObject *key) {
+    note_store(key);
+    return PySet_Add(set, key);
+}
+
+/* Takes a key out of a dict or set, if it is there. If it gives -1 instead, nothing has changed and
+   no error is set, and CPython must do it. A value that `is_kept` has been read, and does not die.
+ */
+static int pijit_discard(Call *call, PyObject *table, PyObject *key, int64_t is_kept,
+                         PyObject *const *frame, Form live) {
+    int is_dict = PyDict_Check(table);
+    Matches matches = {.are_plain = 1, .first = Py_None};
+    if (!has_only_texts(table))
+        matches = matches_of(table, key);
+    /* Among several with one hash, as -1 and -2 have, any may be the one. */
+    if (!matches.are_plain || (matches.count > 1 && !matches.are_leaves))
+        return -1;
+    PyObject *dropped[] = {matches.first, matches.first_value};
+    int is_found = matches.count == 1 && matches.first == key ? 1 : find(table, key, &dropped[1]);
+    if (is_found <= 0)
+        return is_found;
+    if (pijit_deaths_are_due(call, frame, live, dropped, is_kept ? 1 : 2, 1))
+        return -1;
+    int status = is_dict ? PyDict_DelItem(table, key) : PySet_Discard(table, key);
+    if (status < 0)
+        PyErr_Clear();
+    return status < 0 ? -1 : 0;
 }
 
 /* Puts the key and the value of the first entry from a cursor on in `found`, and gives the cursor
@@ -146,7 +262,12 @@ static PyMethodDef functions[] = {
 };
 
 int pijit_keys_init(PyObject *module) {
-    if (pijit_export("pijit_is_plain_lookup", pijit_is_plain_lookup) < 0 ||
+    if (!(equality = PyUnicode_InternFromString("__eq__")) ||
+        pijit_export("pijit_is_plain_lookup", pijit_is_plain_lookup) < 0 ||
+        pijit_export("pijit_is_plain_key", pijit_is_plain_key) < 0 ||
+        pijit_export("pijit_contains", pijit_contains) < 0 ||
+        pijit_export("pijit_set_add", pijit_set_add) < 0 ||
+        pijit_export("pijit_discard", pijit_discard) < 0 ||
         pijit_export("pijit_dict_item", pijit_dict_item) < 0 ||
         pijit_export("pijit_dict_entry", pijit_dict_entry) < 0)
         return -1;

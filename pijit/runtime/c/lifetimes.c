@@ -1,9 +1,8 @@
 /* Tells whether a program could see an object die, by trial deletion: reference counts are lowered
    as a real deletion would lower them, and then put back. No Python runs meanwhile. */
-#include "support.h"
+#include "recycling.h"
 
 #define FEW_OBJECTS 128
-#define FEW_ITEMS 8
 
 typedef struct {
     PyObject **lowered; /* each object, once for each time that its count was lowered */
@@ -13,12 +12,6 @@ typedef struct {
     int may_grow, is_full;
     PyObject *room[2 * FEW_OBJECTS];
 } Trial;
-
-static inline int is_plain(PyObject *object) {
-    return PyFloat_CheckExact(object) || PyLong_CheckExact(object) || object == Py_None ||
-           PyUnicode_CheckExact(object) || PyBytes_CheckExact(object) || PyBool_Check(object) ||
-           Py_IS_TYPE(object, &PyDoubleArrType_Type);
-}
 
 static void begin(Trial *trial, int may_grow) {
     trial->lowered = trial->room;
@@ -44,7 +37,7 @@ static int grow(Trial *trial) {
 }
 
 /* Gives whether the count is now zero. */
-static int lower(Trial *trial, PyObject *object) {
+static inline int lower(Trial *trial, PyObject *object) {
     if (!object || is_plain(object) || !Py_REFCNT(object))
         return 0;
     if (trial->length + 1 >= trial->capacity && !grow(trial)) {
@@ -56,7 +49,7 @@ static int lower(Trial *trial, PyObject *object) {
     return !Py_REFCNT(object);
 }
 
-static int drop_child(PyObject *child, void *context) {
+static inline int drop_child(PyObject *child, void *context) {
     Trial *trial = context;
     if (lower(trial, child))
         trial->dying[trial->waiting++] = child;
@@ -120,6 +113,13 @@ static int death_is_seen(Trial *trial, PyObject *object, int may_linger) {
     trial->dying[trial->waiting++] = object;
     while (trial->waiting) {
         object = trial->dying[--trial->waiting];
+        Fields fields;
+        if (is_only_references(object, &fields)) {
+            for (Py_ssize_t at = 0; at < fields.count; at++)
+                if (fields.places[at] && drop_child(fields.places[at], trial))
+                    break;
+            continue;
+        }
         if (runs_code_at_death(object) || (may_linger && is_watched(object)))
             return 1;
         PyArrayObject *array = (PyArrayObject *)object;
@@ -151,13 +151,6 @@ static PyObject *object_of(PyObject *owner) {
     return Py_IS_TYPE(owner, &pijit_BufferTag) ? ((Buffer *)owner)->array : owner;
 }
 
-/* Whether the class and its bases, but for `object`, were all written in Python. */
-static int is_plain_instance(PyTypeObject *type) {
-    while (type->tp_flags & Py_TPFLAGS_HEAPTYPE && !(type->tp_flags & Py_TPFLAGS_IMMUTABLETYPE))
-        type = type->tp_base;
-    return type == &PyBaseObject_Type;
-}
-
 /* An array of numbers that owns its memory, and that no weak reference watches. */
 static int is_lone_array(PyObject *object) {
     PyArrayObject *array = (PyArrayObject *)object;
@@ -165,52 +158,109 @@ static int is_lone_array(PyObject *object) {
            !PyDataType_REFCHK(PyArray_DESCR(array));
 }
 
-/* Gives 0 if neither the object nor anything that it reaches could be seen to die, whoever else
-   holds them. That is quicker to find than what would die, but only `*left` objects are tried. */
-static int may_be_seen(PyObject *object, void *left) {
-    if (is_plain(object) || PyType_Check(object))
-        return 0;
-    PyTypeObject *type = Py_TYPE(object);
-    if (!PyType_IS_GC(type))
-        return !is_lone_array(object);
-    if (--*(int *)left < 0 || type->tp_finalize || type->tp_del || first_weak_reference(object))
-        return 1;
-    int is_container = PyTuple_CheckExact(object) || PyList_CheckExact(object);
-    if (is_container ? Py_SIZE(object) > FEW_ITEMS : !is_plain_instance(type))
-        return 1;
-    return type->tp_traverse(object, may_be_seen, left);
+static inline int slots_in(Form live) { return Py_ABS(live[0]); }
+
+static inline PyObject *held_in(PyObject *const *frame, Form live, int at) {
+    return frame[live[0] < 0 ? at : live[at + 1]];
 }
 
-/* Whether only native code keeps an object alive, and its death could be seen. `frame` has the
-   references that native code owns. One that is DISPLACED is about to lose a reference in the heap,
-   and OWNS_INPUTS says that the inputs were the variables of a frame that CPython has given up. */
-int pijit_death_is_due(Call *call, PyObject *const *frame, int64_t slots, PyObject *owner,
+/* As abi.FILTER_MULTIPLIER. */
+static inline uint64_t bit_of(PyObject *object) {
+    return UINT64_C(1) << ((uintptr_t)object * UINT64_C(0x61C8864680B583EB) >> 58);
+}
+
+static __attribute__((noinline)) void filter_inputs(Call *call) {
+    uint64_t filter = 0;
+    for (Py_ssize_t i = 0; i < call->input_count; i++)
+        filter |= is_plain(call->inputs[i]) ? 0 : bit_of(call->inputs[i]);
+    call->input_filter = filter;
+}
+
+static inline Py_ssize_t times_an_input(Call *call, PyObject *object) {
+    if (UNLIKELY(call->input_filter == UINT64_MAX))
+        filter_inputs(call);
+    Py_ssize_t times = 0;
+    for (Py_ssize_t i = call->input_filter & bit_of(object) ? call->input_count : 0; i--;)
+        times += call->inputs[i] == object;
+    return times;
+}
+
+/* What an object holds may also be held by variables that are dropped in the same breath. */
+static void begin_without_variables(Trial *trial, Call *call, PyObject *const *frame, Form live) {
+    begin(trial, 1);
+    for (Py_ssize_t i = 0; i < call->input_count; i++)
+        lower(trial, call->inputs[i]);
+    for (int at = 0; at < slots_in(live); at++)
+        lower(trial, object_of(held_in(frame, live, at)));
+}
+
+static __attribute__((noinline)) int try_death(Call *call, PyObject *const *frame, Form live,
+                                               PyObject *object, int may_linger) {
+    Trial trial;
+    begin_without_variables(&trial, call, frame, live);
+    int is_seen = death_is_seen(&trial, object, may_linger);
+    end(&trial);
+    return is_seen;
+}
+
+/* Whether an object has more references than those of the frame and so many others. */
+static inline int outlives(PyObject *object, PyObject *const *frame, Form live, Py_ssize_t others,
+                           int may_have_buffer) {
+    Py_ssize_t left = Py_REFCNT(object) - others;
+    for (int at = left > slots_in(live) ? 0 : slots_in(live); left > 0 && at--;) {
+        PyObject *held = held_in(frame, live, at);
+        left -= held == object || (may_have_buffer && object_of(held) == object);
+    }
+    return left > 0;
+}
+
+/* Whether only native code keeps an object alive, and its death could be seen. One that is
+   DISPLACED is about to lose a reference in the heap, and OWNS_INPUTS says that the inputs were the
+   variables of a frame that CPython has given up. */
+int pijit_death_is_due(Call *call, PyObject *const *frame, Form live, PyObject *owner,
                        int64_t flags) {
     PyObject *object = object_of(owner);
     if (!object || is_plain(object) || is_lone_array(object))
         return 0;
-    Py_ssize_t as_input = 0, in_frame = 0;
-    for (Py_ssize_t i = 0; i < call->input_count; i++)
-        as_input += call->inputs[i] == object;
+    Py_ssize_t as_input = times_an_input(call, object);
     if (as_input && flags & OWNS_INPUTS)
         return pijit_is_watched(object);
-    int is_buffer = owner != object;
-    for (int64_t i = 0; i < slots; i++)
-        in_frame += frame[i] == object;
-    for (int64_t i = 0; i < slots && !is_buffer && PyArray_CheckExact(object); i++)
-        in_frame += frame[i] != object && object_of(frame[i]) == object;
-    if (Py_REFCNT(object) > as_input + in_frame + is_buffer + !!(flags & DISPLACED))
+    int is_buffer = owner != object, may_have_buffer = !is_buffer && PyArray_CheckExact(object);
+    Py_ssize_t others = as_input + is_buffer + !!(flags & DISPLACED);
+    if (outlives(object, frame, live, others, may_have_buffer) || is_leaf(object))
         return 0;
-    if (!may_be_seen(object, &(int){4}))
+    return try_death(call, frame, live, object, as_input > 0);
+}
+
+/* Whether each of these objects has a holder beside these places and native code. */
+static int all_outlive(Call *call, PyObject *const *frame, Form live, PyObject *const *places,
+                       Py_ssize_t count, Py_ssize_t step) {
+    for (Py_ssize_t at = 0; at < count; at++)
+        Py_SET_REFCNT(places[at * step], Py_REFCNT(places[at * step]) - 1);
+    int do_all = 1;
+    for (Py_ssize_t at = 0; do_all && at < count; at++) {
+        PyObject *object = places[at * step];
+        do_all = is_plain(object) || outlives(object, frame, live, times_an_input(call, object),
+                                              PyArray_CheckExact(object));
+    }
+    for (Py_ssize_t at = 0; at < count; at++)
+        Py_SET_REFCNT(places[at * step], Py_REFCNT(places[at * step]) + 1);
+    return do_all;
+}
+
+int pijit_deaths_are_due(Call *call, PyObject *const *frame, Form live, PyObject *const *places,
+                         Py_ssize_t count, Py_ssize_t step) {
+    for (; count && is_plain(*places); count--)
+        places += step;
+    if (!count || all_outlive(call, frame, live, places, count, step))
         return 0;
-    /* What the object holds may also be held by variables that are dropped in the same breath. */
     Trial trial;
-    begin(&trial, 1);
-    for (Py_ssize_t i = 0; i < call->input_count; i++)
-        lower(&trial, call->inputs[i]);
-    for (int64_t i = 0; i < slots; i++)
-        lower(&trial, object_of(frame[i]));
-    int is_seen = death_is_seen(&trial, object, as_input > 0);
+    begin_without_variables(&trial, call, frame, live);
+    int is_seen = 0;
+    for (; count && !is_seen; count--, places += step)
+        if (lower(&trial, *places))
+            is_seen = death_is_seen(&trial, *places, times_an_input(call, *places) > 0);
+    is_seen |= trial.is_full;
     end(&trial);
     return is_seen;
 }
@@ -225,22 +275,7 @@ int pijit_holds_a_dead_input(Call *call) {
     return is_seen;
 }
 
-/* The same, after a quicker test that the heap holds it. `live` has a count, and then that many
-   numbers of slots, outside which the frame is empty. */
-static int pijit_death_is_due_among(Call *call, PyObject *const *frame, int64_t slots,
-                                    PyObject *object, int64_t flags, Form live) {
-    Py_ssize_t held = !!(flags & DISPLACED), as_input = 0;
-    for (int at = 1; at <= live[0]; at++)
-        held += frame[live[at]] == object;
-    for (Py_ssize_t i = 0; i < call->input_count; i++)
-        as_input += call->inputs[i] == object;
-    if (!as_input && Py_REFCNT(object) > held && !PyArray_CheckExact(object))
-        return 0;
-    return pijit_death_is_due(call, frame, slots, object, flags);
-}
-
-const Export pijit_lifetime_exports[] = {EXPORT(pijit_death_is_due),
-                                         EXPORT(pijit_death_is_due_among), {0}};
+const Export pijit_lifetime_exports[] = {EXPORT(pijit_death_is_due), {0}};
 
 static PyObject *watched(PyObject *module, PyObject *object) {
     return PyBool_FromLong(pijit_is_watched(object));

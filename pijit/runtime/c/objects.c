@@ -1,22 +1,15 @@
 /* Reads and writes of Python objects. A reader gives a borrowed object, or NULL with no error. */
-#include "support.h"
+#include "recycling.h"
 
-#define SHORT_LIST 64
 #define DEEPEST_TUPLE 8
+#define MOST_PIECES 16 /* as in abi.py */
+#define MOST_DIGITS 20
 
 _Static_assert(offsetof(PyTypeObject, tp_flags) == 168, "abi.TYPE_FLAGS");
 _Static_assert(offsetof(PyDictObject, ma_used) == 16, "abi.OBJECT_SIZE");
 _Static_assert(offsetof(PySetObject, used) == 24, "abi.SET_SIZE");
 _Static_assert(offsetof(PyListObject, ob_item) == 24, "abi.LIST_ITEMS");
 _Static_assert(offsetof(PyArrayObject_fields, strides) == 40, "abi.ARRAY_STRIDES");
-
-/* Gives -1 if the answer would take Python. */
-static int pijit_contains(PyObject *table, PyObject *key) {
-    int found = pijit_is_plain_lookup(table, key) ? PySequence_Contains(table, key) : -1;
-    if (found < 0)
-        PyErr_Clear();
-    return found;
-}
 
 /* Where the characters are, and the width of each. LLVM may call this early, so it accepts
    anything. */
@@ -26,28 +19,93 @@ static Pair pijit_text(PyObject *text) {
     return (Pair){text && PyBytes_Check(text) ? (intptr_t)PyBytes_AS_STRING(text) : 0, 1};
 }
 
-static PyObject *pijit_make_sequence(PyObject *const *items, int64_t length, int64_t is_list) {
-    PyObject *made = is_list ? PyList_New(length) : PyTuple_New(length);
-    for (int64_t at = 0; made && at < length; at++) {
-        if (is_list)
-            PyList_SET_ITEM(made, at, Py_NewRef(items[at]));
+/* A string of these pieces, each an exact string or else, by its bit, an integer to write out. */
+static PyObject *pijit_make_text(const Word *pieces, int64_t count, int64_t integers) {
+    char digits[MOST_PIECES][MOST_DIGITS];
+    Py_ssize_t lengths[MOST_PIECES], total = 0;
+    Py_UCS4 greatest = 127;
+    for (int at = 0; at < count; total += lengths[at++]) {
+        if (!(integers >> at & 1)) {
+            lengths[at] = PyUnicode_GET_LENGTH(pieces[at].object);
+            greatest = Py_MAX(greatest, PyUnicode_MAX_CHAR_VALUE(pieces[at].object));
+            continue;
+        }
+        int64_t number = pieces[at].integer;
+        uint64_t size = number < 0 ? -(uint64_t)number : (uint64_t)number;
+        char *end = digits[at] + MOST_DIGITS, *first = end;
+        do
+            *--first = '0' + size % 10;
+        while (size /= 10);
+        if (number < 0)
+            *--first = '-';
+        lengths[at] = end - first;
+    }
+    for (int at = 0; at < count; at++)
+        if (lengths[at] == total && !(integers >> at & 1))
+            return Py_NewRef(pieces[at].object);
+    PyObject *made = PyUnicode_New(total, greatest);
+    for (Py_ssize_t at = 0, done = 0; made && at < count; done += lengths[at++]) {
+        int is_integer = integers >> at & 1, kind = PyUnicode_KIND(made);
+        int width = is_integer ? 1 : PyUnicode_KIND(pieces[at].object);
+        const void *data = is_integer ? digits[at] + MOST_DIGITS - lengths[at]
+                                      : PyUnicode_DATA(pieces[at].object);
+        char *target = (char *)PyUnicode_DATA(made) + done * kind;
+        if (width == kind && lengths[at] > MOST_DIGITS)
+            memcpy(target, data, lengths[at] * kind);
         else
-            PyTuple_SET_ITEM(made, at, Py_NewRef(items[at]));
+            for (Py_ssize_t n = 0; n < lengths[at]; n++)
+                PyUnicode_WRITE(kind, target, n, PyUnicode_READ(width, data, n));
     }
     return made;
 }
 
-/* A list that would be left half empty is shrunk by CPython. */
-static int pijit_list_remove(PyListObject *list, int64_t position) {
-    Py_ssize_t length = Py_SIZE(list) - 1;
-    if (length < list->allocated / 2 && list->allocated > SHORT_LIST)
-        return PyList_SetSlice((PyObject *)list, position, position + 1, NULL);
-    PyObject **place = &list->ob_item[position], *item = *place;
-    if (position < length)
-        memmove(place, place + 1, (length - position) * sizeof *place);
-    Py_SET_SIZE(list, length);
-    Py_DECREF(item);
-    return 0;
+static PyObject *pijit_make_cell(Call *call, PyObject *contents) {
+    int was_collecting = pause_collector();
+    PyObject *made = PyCell_New(contents);
+    resume_collector(was_collecting);
+    count_birth(call);
+    return made;
+}
+
+static int pijit_set_cell(PyObject *cell, PyObject *contents) {
+    note_store(contents);
+    return PyCell_Set(cell, contents);
+}
+
+/* The defaults and the closure are tuples, or None. */
+static PyObject *pijit_make_function(Call *call, PyObject *code, PyObject *globals,
+                                     PyObject *defaults, PyObject *closure) {
+    int was_collecting = pause_collector();
+    PyFunctionObject *made = (PyFunctionObject *)PyFunction_New(code, globals);
+    resume_collector(was_collecting);
+    count_birth(call);
+    if (made) {
+        made->func_defaults = defaults == Py_None ? NULL : Py_NewRef(defaults);
+        made->func_closure = closure == Py_None ? NULL : Py_NewRef(closure);
+    }
+    return (PyObject *)made;
+}
+
+/* Its code, globals, defaults or closure, by their number, or None. It accepts any object. */
+static PyObject *pijit_function_part(PyObject *object, int64_t number) {
+    PyFunctionObject *function = (PyFunctionObject *)object;
+    if (!PyFunction_Check(object))
+        return Py_None;
+    PyObject *parts[] = {function->func_code, function->func_globals, function->func_defaults,
+                         function->func_closure};
+    return parts[number] ? parts[number] : Py_None;
+}
+
+/* `keys` is a tuple of distinct strings and integers. */
+static PyObject *pijit_make_dict(Call *call, PyObject *keys, PyObject *const *values) {
+    int was_collecting = pause_collector();
+    PyObject *made = PyDict_New();
+    resume_collector(was_collecting);
+    count_birth(call);
+    for (Py_ssize_t at = 0; made && at < PyTuple_GET_SIZE(keys); at++)
+        if (PyDict_SetItem(made, PyTuple_GET_ITEM(keys, at), values[at]) < 0)
+            Py_CLEAR(made);
+    return made;
 }
 
 /* A deque's layout is private, so its own functions are called. */
@@ -96,6 +154,7 @@ static PyObject *pijit_deque_end(PyObject *queue, int64_t is_first) {
 }
 
 static int pijit_deque_append(PyObject *queue, PyObject *item) {
+    note_store(item);
     PyObject *none = deque.append(queue, item);
     Py_XDECREF(none);
     return none ? 0 : -1;
@@ -142,11 +201,11 @@ static int pijit_less(PyObject *a, PyObject *b) {
 }
 
 const Export pijit_object_exports[] = {
-    EXPORT(pijit_list_remove),  EXPORT(pijit_deque_end),     EXPORT(pijit_deque_is_unbounded),
-    EXPORT(pijit_deque_append), EXPORT(pijit_deque_remove),  EXPORT(pijit_less),
-    EXPORT(pijit_contains),     EXPORT(pijit_text),          EXPORT(pijit_make_sequence),
-    EXPORT(PyList_Append),      EXPORT(PyDict_SetItem),      EXPORT(PyCell_Set),
-    EXPORT(PyFloat_FromDouble), EXPORT(PyLong_FromLongLong), {0}};
+    EXPORT(pijit_deque_end),     EXPORT(pijit_deque_is_unbounded), EXPORT(pijit_deque_append),
+    EXPORT(pijit_deque_remove),  EXPORT(pijit_less),               EXPORT(pijit_text),
+    EXPORT(pijit_make_text),     EXPORT(pijit_make_cell),          EXPORT(pijit_set_cell),
+    EXPORT(pijit_make_function), EXPORT(pijit_function_part),      EXPORT(pijit_make_dict),
+    {0}};
 
 static PyObject *has_keys(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     if (count != 2 || !PyDict_Check(args[0]) || !PyTuple_Check(args[1]))

@@ -56,6 +56,7 @@ typedef struct Call {
     int stream_count;
     unsigned yields;            /* pijit_yields on entry, or after the last poll */
     Stream streams[HELD_STREAMS];
+    uint64_t input_filter; /* a Bloom filter of the inputs, which is full until it is first needed */
     struct Buffer *spares[SPARE_BUFFERS]; /* big buffers kept for reuse until the run ends */
     int64_t unpolled_work;                /* of the kernels since a loop last paused */
     Py_ssize_t input_count;               /* with those that only the guards need */
@@ -194,6 +195,8 @@ int pijit_is_plain_lookup(PyObject *table, PyObject *key);
 /* Runs signal handlers and pending calls, and raises what another thread has asked this one to.
    Gives -1 with an error set, or 0. */
 int pijit_take_interrupts(void);
+/* Set by a store that may close a cycle, until that function next offers a collection. */
+extern int pijit_may_have_cycles;
 
 extern PyMethodDef pijit_page_functions[];
 

@@ -97,10 +97,28 @@ PyObject *pijit_make_exit(Call *call, int64_t number, Form form, const Word *wor
 /* Settles what native code has put off, before Python runs. Gives -1 with an error set, or 0. */
 int pijit_prepare_to_yield(Call *call);
 
-/* Whether dropping a reference would let a program see an object die (see lifetimes.c). */
+/* Whether dropping a reference would let a program see an object die (see lifetimes.c). `frame` has
+   the references that native code owns. `live` has a count and then so many numbers of slots,
+   outside which the frame is empty, or else minus the count of all its slots. */
 enum { DISPLACED = 1, OWNS_INPUTS = 2 };
-int pijit_death_is_due(Call *call, PyObject *const *frame, int64_t slots, PyObject *owner,
+int pijit_death_is_due(Call *call, PyObject *const *frame, Form live, PyObject *owner,
                        int64_t flags);
+/* The same for the objects in `count` places, `step` apart, that are all about to be emptied. */
+int pijit_deaths_are_due(Call *call, PyObject *const *frame, Form live, PyObject *const *places,
+                         Py_ssize_t count, Py_ssize_t step);
+
+/* As PyFloat_FromDouble, PyLong_FromLongLong and Py_DECREF, with free lists (see recycling.c). */
+PyObject *pijit_new_float(double value);
+PyObject *pijit_new_int(int64_t value);
+void pijit_drop_object(PyObject *object);
+extern Py_ssize_t pijit_spare_objects;
+void pijit_free_spare_objects(void);
+
+/* A borrowed value, or NULL with no error if there is none or the search would run Python. */
+PyObject *pijit_dict_item(PyObject *dict, PyObject *key);
+
+/* Whether it is a number, a string, an object that is equal only to itself, or a tuple of such. */
+int pijit_is_plain_key(PyObject *key);
 
 /* The ndarray of a buffer, borrowed. */
 PyObject *pijit_buffer_array(Buffer *buffer);
@@ -131,13 +149,16 @@ typedef struct {
 /* Each table ends with an empty entry. */
 extern const Export pijit_buffer_exports[], pijit_box_exports[], pijit_object_exports[],
     pijit_container_exports[], pijit_numeric_exports[], pijit_draw_exports[],
-    pijit_lifetime_exports[], pijit_caller_exports[], pijit_instance_exports[];
+    pijit_lifetime_exports[], pijit_caller_exports[], pijit_instance_exports[],
+    pijit_recycling_exports[], pijit_sequence_exports[];
 
 int pijit_buffer_init(void);
+int pijit_recycling_init(void);
 int pijit_lifetimes_init(PyObject *module);
 int pijit_objects_init(PyObject *module);
 int pijit_instances_init(PyObject *module);
 int pijit_callers_init(PyObject *module);
+int pijit_copies_init(PyObject *module);
 int pijit_keys_init(PyObject *module);
 
 #endif

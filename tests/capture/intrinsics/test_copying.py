@@ -77,3 +77,54 @@ def test_a_class_may_say_how_it_is_copied(agrees, monkeypatch):
 
 def test_a_copy_is_differentiated():
     assert (pijit.grad(lambda x: (copy.deepcopy(x) * copy.copy(x)).sum())(X) == 2 * X).all()
+
+
+class Slotted:
+    __slots__ = ("first", "second", "unset")
+
+
+class Holder:
+    def __init__(self, **parts):
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+
+class Doubling(Holder):
+    def __deepcopy__(self, memo):
+        return Doubling(value=2 * self.value)
+
+
+def tangle(odd=None):
+    row, slotted = [1, 2.5, np.float64(3)], Slotted()
+    slotted.first, slotted.second = row, np.asfortranarray(np.ones((2, 3)))
+    made = Holder(z=[row, row], a=(1, "a"), b=(slotted, {8, 0, 16}), c={(1, 2): row}, odd=odd)
+    made.me = (made,)
+    return made
+
+
+def copy_each(originals, is_deep):
+    return [copy.deepcopy(each) if is_deep else copy.copy(each) for each in originals]
+
+
+@pytest.mark.parametrize("has_dict", [False, True])
+def test_real_objects_are_copied_with_their_sharing_and_cycles(has_dict):
+    originals = [copy.deepcopy(tangle()) if has_dict else tangle() for _ in range(40)]
+    compiled, old = pijit.jit(copy_each, fullgraph=True), originals[-1]
+    shallow, new = (compiled(originals, is_deep)[-1] for is_deep in (False, True))
+    assert not compiled.stats().side_exits
+    assert shallow is not old and shallow.z is old.z and shallow.me[0] is old
+    assert list(vars(new)) == list(vars(shallow)) == list(vars(old))
+    slotted, numbers = new.b
+    assert new.z[0] is new.z[1] is slotted.first is new.c[1, 2] is not old.z[0]
+    assert new.z == old.z and new.a is old.a and new.me[0] is new and not hasattr(slotted, "unset")
+    assert slotted.second.flags.f_contiguous and slotted.second is not old.b[0].second
+    assert list(numbers) == list(copy.deepcopy(old.b[1])) and numbers is not old.b[1]
+
+
+def test_a_class_that_decides_how_it_is_copied_is_asked(native_runs, monkeypatch):
+    compiled = pijit.jit(copy_each)
+    assert compiled([tangle(Doubling(value=3))] * 40, True)[-1].odd.value == 6
+    compiled([tangle()] * 40, True)
+    monkeypatch.setattr(Slotted, "__deepcopy__", lambda self, memo: "asked", raising=False)
+    assert compiled([tangle()] * 40, True)[-1].b[0] == "asked"
+    assert native_runs()

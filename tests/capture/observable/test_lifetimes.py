@@ -303,6 +303,32 @@ def test_a_dead_variable_holds_what_is_put_in_its_object_later(function):
     same_events(function, lambda: (2000,))
 
 
+def rebound_alias_is_filled_after_the_loop(leases, counts, n):
+    for _ in range(n):
+        _box = alias = Box()
+    alias.held = leases.pop()
+    del alias
+    return counts[0]
+
+
+def rebound_holder_is_filled_in_the_loop(leases, counts, n):
+    seen, alias = 0, Box()
+    for i in range(n):
+        if i == n - 2:
+            alias.held = Lease("late", counts)
+        alias = Box()
+        seen += counts[0]
+        _pair = alias, i
+    return seen
+
+
+@pytest.mark.parametrize(
+    "function", [rebound_alias_is_filled_after_the_loop, rebound_holder_is_filled_in_the_loop]
+)
+def test_so_does_one_that_a_loop_rebinds(function):
+    same_events(function, lambda: ([Lease("popped", counts := [0])], counts, 2000))
+
+
 @pytest.mark.parametrize("holds_a_lease", [False, True])
 def test_an_array_of_objects_is_looked_into(holds_a_lease):
     def f(box, n):

@@ -306,3 +306,56 @@ def test_an_attribute_that_changes_class_in_a_loop_is_compiled_once():
     compiled, amounts = pijit.jit(f), np.arange(200.0)
     assert repr(compiled(amounts)) == repr(f(amounts))
     assert (compiled.stats().compiles, compiled.stats().side_exits) == (1, 0)
+
+
+class Link:
+    def __init__(self, value, rest):
+        self.value, self.rest = value, rest
+
+
+class SlottedLink:
+    __slots__ = ("__weakref__", "rest", "value")
+    __init__ = Link.__init__
+
+
+@pytest.mark.parametrize("cls", [Link, SlottedLink])
+def test_dead_instances_are_made_anew_and_none_is_kept(cls):
+    def f(holder, rounds, length):
+        for turn in range(rounds):
+            holder.rest = None
+            for n in range(length):
+                holder.rest = cls(n * 2**40 - turn, holder.rest)
+                if cls is Link and turn == 0:
+                    holder.rest.extra = [n / 2]
+        return holder.rest.value
+
+    compiled, holder = pijit.jit(f, fullgraph=True), cls(0, None)
+    for length in (30, 40, 50):
+        assert compiled(holder, 3, length) == f(holder, 3, length)
+        holder.rest = None
+    gc.collect()
+    before = sys.getrefcount(cls), sys.getallocatedblocks()
+    assert compiled(holder, 3, 100_000) == 99_999 * 2**40 - 2
+    assert gc.is_tracked(holder.rest) and holder.rest.rest.value == 99_998 * 2**40 - 2
+    assert list(getattr(holder.rest, "__dict__", ["value", "rest"])) == ["value", "rest"]
+    holder.rest = None
+    after = sys.getrefcount(cls), sys.getallocatedblocks()
+    assert after[0] == before[0] and after[1] < before[1] + 500
+
+
+def test_no_collection_runs_while_no_cycle_can_have_been_made():
+    def f(out, count):
+        for n in range(count):
+            out.append(Link(n / 2, None))
+        return len(started)
+
+    def note(phase, info):
+        started.append(phase)
+
+    started, compiled = [], pijit.jit(f)
+    compiled([], 50_000)
+    gc.callbacks.append(note)
+    try:
+        assert compiled([], 50_000) <= 4
+    finally:
+        gc.callbacks.remove(note)

@@ -1,0 +1,47 @@
+/* CPython's dicts, as each version lays them out. Include this first. */
+#ifndef PIJIT_DICTS_H
+#define PIJIT_DICTS_H
+
+#include "internals.h"
+
+#define PERTURB_SHIFT 5
+
+#define ABSENT (-1)
+
+static inline Py_ssize_t entry_at(PyDictKeysObject *keys, size_t slot) {
+    switch (keys->dk_log2_index_bytes - keys->dk_log2_size) {
+    case 0: return ((int8_t *)keys->dk_indices)[slot];
+    case 1: return ((int16_t *)keys->dk_indices)[slot];
+    case 2: return ((int32_t *)keys->dk_indices)[slot];
+    default: return ((int64_t *)keys->dk_indices)[slot];
+    }
+}
+
+static inline Py_hash_t stored_hash(PyObject *text) { return ((PyASCIIObject *)text)->hash; }
+
+/* The number of the entry for an exact string, among keys that are all such. */
+static inline Py_ssize_t find_text(PyDictKeysObject *keys, PyObject *text) {
+    Py_hash_t hash = LIKELY(stored_hash(text) != -1) ? stored_hash(text) : PyObject_Hash(text);
+    size_t mask = ((size_t)1 << keys->dk_log2_size) - 1, perturb = hash, slot = hash & mask;
+    for (Py_ssize_t at; (at = entry_at(keys, slot)) != DKIX_EMPTY;) {
+        PyObject *key = at >= 0 ? DK_UNICODE_ENTRIES(keys)[at].me_key : NULL;
+        if (key == text || (key && stored_hash(key) == hash && !PyUnicode_Compare(key, text)))
+            return at;
+        perturb >>= PERTURB_SHIFT;
+        slot = (slot * 5 + perturb + 1) & mask;
+    }
+    return ABSENT;
+}
+
+/* Whether a value may be put in place of another with no word to the dict. A watcher would have to
+   be told, and a dict that holds only numbers and strings may be unknown to the collector. */
+static inline int is_open_to_stores(PyDictObject *dict) {
+#if SINCE(14)
+    uint8_t watchers = dict->_ma_watcher_tag;
+#else
+    uint8_t watchers = SINCE(12) ? dict->ma_version_tag : 0;
+#endif
+    return !watchers && _PyObject_GC_IS_TRACKED((PyObject *)dict);
+}
+
+#endif
