@@ -78,6 +78,18 @@ def _known_integer(t: Tracer, node: ValueNode) -> Any:
     return value if value is None or isinstance(value, int | np.integer) else UNKNOWN
 
 
+def _with_real_items(t: Tracer, items: ValueNode) -> ValueNode:
+    """A real sequence of the same items, which is a copy if the original can then stay native."""
+    contents = t.state.view(items)
+    if (parts := parts_of(contents, LIST)) is not None:
+        return tuple_node(parts)
+    if not isinstance(contents, NativeNode) or holds_containers(contents):
+        return items
+    t.origins.show_items(contents.site)
+    remember(t, copied := box_copy(t, contents), likely_item(t, contents), is_item=True)
+    return ObjectNode(copied, list)
+
+
 @intrinsic(list, list.copy)
 def _list(t: Tracer, items: ValueNode = EMPTY_TUPLE, /) -> Result:
     if (known := known_items(t, items)) is not None:
@@ -95,12 +107,8 @@ def _tuple(t: Tracer, items: ValueNode = EMPTY_TUPLE, /) -> Result:
         return items
     if (known := known_items(t, items)) is not None:
         return tuple_node(known)
-    if is_real(t, items, list):
-        return real_slice(t, items, cls=tuple)
     if t.state.class_of(items) is list and has_own_ops(t):
-        if isinstance(native := t.state.view(items), NativeNode) and not holds_containers(native):
-            remember(t, copied := box_copy(t, native), likely_item(t, native), is_item=True)
-            return real_slice(t, ObjectNode(copied, list), cls=tuple)
+        return real_slice(t, _with_real_items(t, items), cls=tuple)
     if t.state.class_of(items) is list:
         return call_function(t, tuple, items, trust=Trust.PURE, cls=tuple)
     count = t.state.info(items).len
@@ -179,9 +187,7 @@ def _replace_slice(
     t.require(target, list)
     t.require(items, list, tuple, range)
     if is_real(t, target, list) and t.state.class_of(items) is not range:
-        if is_plain(t, items, containers=True):  # a copy, so that the original may stay native
-            items = ObjectNode(box_copy(t, items), t.state.class_of(items))
-        splice(t, target, [*map(t.integer, _integer_bounds(t, bounds))], items)
+        splice(t, target, [*map(t.integer, _integer_bounds(t, bounds))], _with_real_items(t, items))
         return NONE
     if isinstance(t.state.view(target), ObjectNode):
         key = _plain_slice(bounds)

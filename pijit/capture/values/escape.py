@@ -321,6 +321,7 @@ def box_copy(t: Tracer, node: ValueNode) -> Value:
         return _box_number(t, contents, False)
     info = contents.info
     if isinstance(contents, Compound) and info.type in (list, tuple) and info.value is UNKNOWN:
+        t.origins.copies_floats |= any(sort_of(part) is float for part in contents.parts)
         parts = [box_copy(t, part) for part in contents.parts]
         return t.value("make_list" if contents.kind is LIST else "make_tuple", *parts)
     return box(t, node)

@@ -287,3 +287,11 @@ def test_a_new_tuple_that_an_attribute_holds_too_is_returned_as_one():
 
     first, points = compiled_whole(repeat, 20)
     assert all(point is first for point in points)
+
+
+def test_short_lists_that_hold_one_nan_are_equal(agrees):
+    def f(x):
+        levels = [x] * 3
+        return levels == list(levels)
+
+    agrees(f, (float("nan"),), whole=False)
