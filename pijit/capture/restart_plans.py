@@ -86,19 +86,16 @@ class Closure:
 class StackPlan:
     """For a generator that calls itself: the places at which such generators wait, by structure.
 
-    They were found under the `basis` of other plans. The `unshared` parameters differ from call to
-    call, and `calls` are the contexts of the recursions that advance the outermost generator. The
-    stacks in this `graph` have been `built` for those places, which their `data` describes.
+    `calls` are the contexts of the recursions that advance the outermost generator. The stacks in
+    this `graph` have been `built` for those places, which their `data` describes.
     """
 
     places: dict[Hashable, Any] = field(default_factory=dict)
-    basis: object = None
-    unshared: set[str] = field(default_factory=set)
     widens_items: bool = False
     calls: set[Hashable] = field(default_factory=set)
     graph: object = None
     built: list[Any] = field(default_factory=list)
-    data: Hashable = None
+    data: Any = None
 
 
 @dataclass
@@ -127,6 +124,8 @@ class Plans:
     calls_closures: bool = False
     loops: dict[Hashable, LoopPlan] = field(default_factory=dict)
     recursions: dict[Hashable, RecursionPlan] = field(default_factory=dict)
+    # For the code of each generator that calls itself, the parameters that differ between calls.
+    unshared: dict[Hashable, set[str]] = field(default_factory=dict)
     # By the site at which the outermost generator is made, and its code.
     stacks: dict[Hashable, StackPlan] = field(default_factory=dict)
     # Set when `is` could tell two ndarrays of one view apart: each view then gets one at once.

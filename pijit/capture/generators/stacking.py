@@ -53,7 +53,7 @@ from pijit.capture.tracer import Tracer
 from pijit.capture.values import unions
 from pijit.capture.values.escape import box
 from pijit.capture.values.layouts import Slot, is_same_leaf, record_of_values
-from pijit.capture.values.native_containers import CONTAINERS, lower
+from pijit.capture.values.native_containers import CONTAINERS, is_outdated, lower
 from pijit.capture.values.nodes import (
     NONE,
     Compound,
@@ -151,11 +151,12 @@ class _Stack:
 
     def _without_shared(self, generator: Compound) -> Compound:
         variables, view = frame_of(generator).locals, self.t.state.view
-        for name, node in self.shared.items():
-            if name in variables and not _is_same(view(variables[name]), view(node)):
-                self.plan.unshared.add(name)
-                _forget(self.t, self.plan)
-                raise RestartCapture
+        held = {name: node for name, node in self.shared.items() if name in variables}
+        if differing := {
+            n for n, node in held.items() if not _is_same(view(variables[n]), view(node))
+        }:
+            self.t.plans.unshared[standing(generator).code] |= differing
+            raise RestartCapture
         return _without(generator, self.shared)
 
     def pop(self) -> Frame:
@@ -281,15 +282,26 @@ def _forget(t: Tracer, plan: StackPlan) -> None:
         t.plans.recursions.pop(context, None)
 
 
+def _is_outdated(t: Tracer, plan: StackPlan) -> bool:
+    """Whether a place or an item has a container or a generator in a form since ruled out."""
+    calls = filter(None, map(t.plans.recursions.get, plan.calls))
+    flats = [place.model for place in plan.places.values()]
+    flats += (result for recursion in calls for result in recursion.results.values())
+    natives = (leaf.node for flat in flats for leaf in flat.leaves if type(leaf.node) is NativeNode)
+    if any(is_outdated(t, each) for each in natives if each.site is not None):
+        return True
+    own = (flat.state.heap[ref] for flat in flats for ref in flat.refs if ref.site in t.plans.real)
+    return any(parts_of(each, GENERATOR, STACKED) is not None for each in own)
+
+
 def _new_stack(t: Tracer, ref: Ref, generator: Compound) -> _Stack:
-    plan, frame = t.plans.stacks[ref.site, standing(generator).code], frame_of(generator)
-    is_first, plan.graph = plan.graph is not t.graph, t.graph
-    # A place may hold containers and generators in a form that these plans have since ruled out.
-    if is_first and plan.basis != (basis := (set(t.plans.real), dict(t.plans.layouts))):
-        plan.basis = basis
-        _forget(t, plan)
-    changing = flow(frame.decoded).body.stored | plan.unshared
+    frame, code = frame_of(generator), standing(generator).code
+    plan = t.plans.stacks.setdefault((ref.site, code), StackPlan())
+    changing = flow(frame.decoded).body.stored | t.plans.unshared[code]
     shared = {name: node for name, node in frame.locals.items() if name not in changing}
+    is_first, plan.graph = plan.graph is not t.graph, t.graph
+    if is_first and plan.data and (plan.data.shared != tuple(shared) or _is_outdated(t, plan)):
+        _forget(t, plan)
     others = [node for node in nodes_in(t.state.frames) if node is not ref]
     first = _as_record(t, _without(generator, shared), others, (NONE, *shared.values()))
     if is_first:
@@ -299,9 +311,9 @@ def _new_stack(t: Tracer, ref: Ref, generator: Compound) -> _Stack:
     records = list(dict.fromkeys(place.record for place in plan.built if place.record))
     if is_new:
         described = tuple(_described(t, place, records) for place in plan.built)
-        plan.data = Places(standing(generator).code, described, len(records), tuple(shared))
+        plan.data = Places(code, described, len(records), tuple(shared))
     lists = [
-        NativeNode(t.value("list_new", type=List(record)), ContainerClass(list), (ref.site, record))
+        NativeNode(t.value("list_new", type=List(record)), ContainerClass(list), None)
         for record in (_NUMBERS, *records)
     ]
     contents = Compound(STACK, (*lists, *shared.values()), plan.data)
@@ -347,7 +359,7 @@ def stack_if_planned(t: Tracer, state: State) -> None:
     assert isinstance(ref, Ref)
     data, (stack, frames) = standing(generator), _innermost(t)
     is_child = bool(frames) and running(frames[0]).data == running(frame_of(generator)).data
-    if not (is_child or ((ref.site, data.code) in t.plans.stacks and not data.index)):
+    if not (is_child or (data.code in t.plans.unshared and not data.index)):
         return
     _enter(t, state)
     generator = state.view(ref)
@@ -382,10 +394,9 @@ def plan_if_recursive(t: Tracer, generator: ValueNode) -> None:
     functions = [f.code for f in frames if not (f.in_prelude or f.decoded.suspends)]
     if not alike or len(set(map(id, functions))) < len(functions):  # a function's recursion ends
         return
-    ref = frames[alike[0] - 1].iterator if frames[alike[0] - 1].advances else None
-    if not isinstance(ref, Ref) or (ref.site, Same(code)) in t.plans.stacks:
+    if Same(code) in t.plans.unshared:
         raise t.outside_generators()
-    t.plans.stacks[ref.site, Same(code)] = StackPlan()
+    t.plans.unshared[Same(code)] = set()
     raise RestartCapture
 
 

@@ -270,6 +270,10 @@ def _current_layout(t: Tracer, container: NativeNode) -> Layout | None:
     return layout if type == container.value.type else None
 
 
+def is_outdated(t: Tracer, container: NativeNode) -> bool:
+    return _current_layout(t, container) is None
+
+
 def layout_in(t: Tracer, container: NativeNode) -> Layout:
     if (layout := _current_layout(t, container)) is None:
         raise RestartCapture
