@@ -40,7 +40,8 @@ class Estimate(NamedTuple):
 
     One call takes `plain` nanoseconds in CPython, and `saving` fewer in native code. It may save a
     further `promise` once the types of the objects that it `observes` are known. It `guesses` if it
-    unboxes objects that no guard has seen, and `breaks` if it leaves at an opaque call.
+    unboxes objects that no guard has seen, and `breaks` if it leaves at an opaque call. It `calls`
+    Python in so many places.
     """
 
     plain: float = 0
@@ -51,6 +52,7 @@ class Estimate(NamedTuple):
     observes: bool = False
     guesses: bool = False
     breaks: bool = False
+    calls: int = 0
 
     @property
     def share(self) -> float:

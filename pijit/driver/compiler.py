@@ -95,6 +95,7 @@ def _estimate(captured: Capture) -> Estimate:
         returns=captured.returns,
         observes=captured.observes,
         guesses=any(isinstance(exit.site, Expectation) for exit in exits),
+        calls=sum(op.name in ("call", "call_pure") for op in graph.ops()),
         breaks=any(
             op.name == "leave" and op.exit and op.exit.reason is Reason.OPAQUE for op in graph.ops()
         ),

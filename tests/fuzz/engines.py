@@ -68,7 +68,7 @@ def tiered(choice):
         self.is_eager = False
 
     values = {
-        **{"_HOT": hot, "_LONG": 2 * hot},
+        **{"_HOT": hot, "_LONG": 2 * hot, "_THROUGH_GENERATOR": 0},
         **{"_CHEAP": 0, "_LEAST_SHARE": 0, "_THROUGH_HOOK": 0, "COST_OF_AN_EXIT": 100},
     }
     with (

@@ -111,8 +111,12 @@ class Counts:
         return bool(self.counter and self.counter.calls > self.counter.active)
 
     def per_stretch(self, start: Start) -> float:
-        """The same for a generator, from one `yield` to the next and without its callees."""
-        return self.of(start.code).per_stretch if start.index else 0
+        """The same for a generator, from one `yield` to the next. It is 0 for any other code."""
+        resumptions = self.of(start.code).resumptions if start.index else ()
+        if not (count := sum(each.count for each in resumptions)):
+            return 0
+        beneath = self._units.monitor.work if self._through else 0
+        return (max(each.spent for each in resumptions) + beneath) / count
 
     def iterations(self) -> Iterable[tuple[Hashable, float]]:
         counter = self.counter

@@ -149,9 +149,8 @@ class Instruments:
                 yield (self.decoded.name, header), loop.count / max(entries, 1)
 
     @property
-    def per_stretch(self) -> float:
-        count = sum(self.loops[index].count for index in self._resumptions)
-        return sum(probe.work for probe in self._probed.results.values()) / count if count else 0
+    def resumptions(self) -> list[_native.LoopCounter]:
+        return [self.loops[index] for index in self._resumptions]
 
     @property
     def work_in_loops(self) -> int:

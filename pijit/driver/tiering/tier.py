@@ -42,8 +42,9 @@ _LEAST_SHARE = 0.25
 _THROUGH_HOOK = 400
 # The same from a library's C, where CPython would have had to make a frame of its own.
 _AS_CALLBACK = 100
-# What a generator's stretch must save: about twice what it takes to leave its frame and land again.
-_THROUGH_GENERATOR = 1000
+# What a generator's stretch must save, to leave its frame and land again. Each call of Python that it
+# makes, as for an iterator or a closure that outlives it, adds a quarter as much.
+_THROUGH_GENERATOR = 1500
 # A call that takes CPython no more nanoseconds than this can do with baseline code.
 _SHORT = SECOND // 2
 
@@ -229,14 +230,19 @@ class Tier:
                 return _LONG / 2
         return self._budget.wait_to_capture(self._efforts.seconds(start, self._is_loop(start)))
 
+    def _repays(self, start: Start, estimate: Estimate) -> bool:
+        """A generator's stretch is judged by its counted work, since it is paid for at each item."""
+        if self._policy.is_eager or not (work := self.counts.per_stretch(start)):
+            return self._policy.repays(estimate, start)
+        return estimate.share * work >= _THROUGH_GENERATOR * (1 + estimate.calls / 4)
+
     def wait_to_build(self, start: Start, estimate: Estimate) -> float:
         """The same for a graph that has been captured. It is infinite if that would never pay."""
         policy, counts = self._policy, self.counts
         if self._may_profile(start):
             if not estimate.returns or (estimate.guesses and estimate.build_seconds > _CHEAP):
                 return _HOT
-        is_long_stretch = estimate.share * counts.per_stretch(start) > _THROUGH_GENERATOR
-        if not (is_long_stretch or policy.repays(estimate, start)):
+        if not self._repays(start, estimate):
             return math.inf
         if policy.is_eager or not policy.is_tiered:
             return 0
