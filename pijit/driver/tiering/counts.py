@@ -112,11 +112,11 @@ class Counts:
 
     def per_stretch(self, start: Start) -> float:
         """The same for a generator, from one `yield` to the next. It is 0 for any other code."""
-        resumptions = self.of(start.code).resumptions if start.index else ()
-        if not (count := sum(each.count for each in resumptions)):
+        instruments = self.of(start.code) if start.index else None
+        if not (instruments and instruments.items):
             return 0
         beneath = self._units.monitor.work if self._through else 0
-        return (max(each.spent for each in resumptions) + beneath) / count
+        return (instruments.probed_work + beneath) / instruments.items
 
     def iterations(self) -> Iterable[tuple[Hashable, float]]:
         counter = self.counter

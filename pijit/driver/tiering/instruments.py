@@ -149,8 +149,13 @@ class Instruments:
                 yield (self.decoded.name, header), loop.count / max(entries, 1)
 
     @property
-    def resumptions(self) -> list[_native.LoopCounter]:
-        return [self.loops[index] for index in self._resumptions]
+    def items(self) -> int:
+        """How many times a generator has been resumed."""
+        return sum(self.loops[index].count for index in self._resumptions)
+
+    @property
+    def probed_work(self) -> int:
+        return sum(probe.work for probe in self._probed.results.values())
 
     @property
     def work_in_loops(self) -> int:

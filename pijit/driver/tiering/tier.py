@@ -42,8 +42,8 @@ _LEAST_SHARE = 0.25
 _THROUGH_HOOK = 400
 # The same from a library's C, where CPython would have had to make a frame of its own.
 _AS_CALLBACK = 100
-# What a generator's stretch must save, to leave its frame and land again. Each call of Python that it
-# makes, as for an iterator or a closure that outlives it, adds a quarter as much.
+# What a generator's stretch must save, to leave its frame and land again. Each call of Python in
+# it, as for an iterator or a closure that outlives it, adds half as much.
 _THROUGH_GENERATOR = 1500
 # A call that takes CPython no more nanoseconds than this can do with baseline code.
 _SHORT = SECOND // 2
@@ -231,10 +231,10 @@ class Tier:
         return self._budget.wait_to_capture(self._efforts.seconds(start, self._is_loop(start)))
 
     def _repays(self, start: Start, estimate: Estimate) -> bool:
-        """A generator's stretch is judged by its counted work, since it is paid for at each item."""
+        """A generator's stretch is judged by its counted work, as it is paid for at each item."""
         if self._policy.is_eager or not (work := self.counts.per_stretch(start)):
             return self._policy.repays(estimate, start)
-        return estimate.share * work >= _THROUGH_GENERATOR * (1 + estimate.calls / 4)
+        return estimate.share * work >= _THROUGH_GENERATOR * (1 + estimate.calls / 2)
 
     def wait_to_build(self, start: Start, estimate: Estimate) -> float:
         """The same for a graph that has been captured. It is infinite if that would never pay."""
