@@ -100,25 +100,24 @@ def counting_stand_in(
     decoded: Decoded,
     globals: dict[str, Any],
     through: Callable[..., Any] | None,
-    reenter: resume_code.Reenter,
+    reenter: resume_code.Reenter | None,
     counters: Counters,
-    is_wanted: object,
+    is_over: object,
 ) -> FunctionType | None:
-    """Its generators move to the plain copy at their next `yield` once `is_wanted` is false."""
+    """Its generators move to the plain copy at their next `yield` once `is_over` is true."""
     if not resume_code.may_stand_in(decoded) or yields_in_handlers(decoded):
         return None
     plain = _plain_steps(decoded, through)
     steps = [*plain, *_moved(plain, len(plain))]
     resume_code.add_probes(decoded, steps, counters._replace(arguments={}))
-    landing, entry_at = (
-        add_landing(decoded, steps),
-        functools.partial(reenter, decoded.code, globals),
-    )
-    start = resume_code.at_start(decoded)
-    tail_calls = resume_code.add_departures(start, steps, entry_at, counters.loops, landing)
+    tail_calls = []
+    if reenter:
+        start, landing = resume_code.at_start(decoded), add_landing(decoded, steps)
+        entry_at = functools.partial(reenter, decoded.code, globals)
+        tail_calls = resume_code.add_departures(start, steps, entry_at, counters.loops, landing)
     for index in after_yields(decoded):
         resuming, stub = steps[index - 1], Stub(steps, plain[index])
-        stub.skip_if(True, versions.constant(is_wanted))
+        stub.skip_if(False, versions.constant(is_over))
         stub.add(JUMP, jump=len(plain) + index)
         stub.add(JUMP, jump=index if resuming.jump is None else resuming.jump)
         steps[index - 1] = replace(resuming, real=(*plain[index - 1].real, JUMP), jump=stub.start)

@@ -49,7 +49,7 @@ from pijit.capture.values.nodes import (
     Ref,
     ValueNode,
 )
-from pijit.deopt.kinds import BY_VALUE, Same
+from pijit.deopt.kinds import BY_VALUE, Same, Suspended
 from pijit.errors import Reason
 from pijit.ir.graph import Block, Edge, Op, Value
 from pijit.records import dataclass
@@ -280,6 +280,17 @@ def _grouped(t: Tracer, states: Sequence[State]) -> list[list[Flat]]:
     return list(groups.values())
 
 
+def most_versions(t: Tracer, flats: Sequence[Flat]) -> int:
+    """Of one block, before variables are boxed. A generator needs one for each place at which it
+    waits, and could not be boxed without being real from the start."""
+
+    def places(flat: Flat) -> Hashable:
+        held = (getattr(flat.state.heap[ref], "data", None) for ref in flat.refs)
+        return tuple((each.code, each.index) for each in held if isinstance(each, Suspended))
+
+    return min(t.fuel.versions - 1 + len(set(map(places, flats))), MOST_VERSIONS)
+
+
 def merge(t: Tracer, states: Sequence[State]) -> list[State]:
     """One state for each structure among these, after making them more alike if there are many."""
     if len(states) < 2:
@@ -293,7 +304,7 @@ def merge(t: Tracer, states: Sequence[State]) -> list[State]:
             mix_numbers(t, state, paths)
         groups = _grouped(t, states)
     for coarsen in (_lower_containers, box_variables):
-        if len(groups) > t.fuel.versions:
+        if len(groups) > most_versions(t, [group[0] for group in groups]):
             flats = [flat for group in groups for flat in group]
             coarsen(t, [flat.state for flat in flats], differing_variables(flats))
             groups = _grouped(t, states)

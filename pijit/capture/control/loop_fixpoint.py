@@ -34,6 +34,7 @@ from pijit.capture.control.join import (
     flatten,
     keep_shared_values,
     merge,
+    most_versions,
     planned_slot,
     variable_at,
     widen,
@@ -305,9 +306,10 @@ class LoopCapture:
             if numbers := paths_to_mix(states) - self.plan.mixed:
                 self.plan.mixed |= numbers
                 return True
-        if len(self.versions) < self.t.fuel.versions and growth < _ENDLESS_GROWTH:
+        flats = [flat, *(version.entry for version in self.versions.values())]
+        if len(self.versions) < most_versions(self.t, flats) and growth < _ENDLESS_GROWTH:
             return False
-        paths = differing_variables([flat, *(version.entry for version in self.versions.values())])
+        paths = differing_variables(flats)
         is_news = not paths <= self.plan.boxed
         self.plan.boxed |= paths
         return is_news

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 _CALL, _BYTE = 60, 1
 # Probes have seen enough after so many calls. A call this short is then given no loop counters.
 _PROBED_CALLS, _SHORT_CALL = 500, 50_000
+# Those of a generator expression also have after so many nanoseconds.
+_PROBED_EXPRESSION = 1_000_000
 
 
 class Counts:
@@ -41,8 +43,8 @@ class Counts:
         self._instruments: dict[int, Instruments] = {}
         self._start: Start | None = None
         self._is_probing = False
-        # A generator's stand-in holds this list, and counts for as long as it is not empty.
-        self._follows: list[bool] = []
+        # A generator's stand-in holds this list, and counts for as long as it is empty.
+        self._is_following, self._is_over = False, list[bool]()
         self._through: Callable[..., Any] | None = None
         self.counter: _native.FunctionCounter | None = None
 
@@ -52,7 +54,7 @@ class Counts:
         counter.is_root, self._start = is_root, start
 
     def close(self) -> None:
-        self._follows.clear()
+        self._is_over.append(True)
         if counter := self.counter:
             counter.on_hot = counter.table = counter.stand_in = self.counter = None
 
@@ -120,7 +122,7 @@ class Counts:
 
     def iterations(self) -> Iterable[tuple[Hashable, float]]:
         counter = self.counter
-        if counter and self.own and (self._is_probing or self._follows):
+        if counter and self.own and (self._is_probing or self.own.items):
             return self.own.iterations(counter.calls, self.has_returned)
         return ()
 
@@ -172,9 +174,15 @@ class Counts:
         except Error:
             return
         self._through = self._units.monitor.caller() if is_root else None
-        self._follows.append(True)
-        order = own.decoded, start.globals, self._through, self._reenter(), own.counters
-        if not self._stand_in_generator(counting_stand_in(*order, self._follows)):
+        self._is_following, self._is_over = True, []
+        reenter: Callable[..., Any] | None = self._reenter()
+        is_over: Any = self._is_over
+        if start.code.co_name == "<genexpr>":  # it does little by itself, and is only probed
+            reenter, is_over = None, _native.LoopCounter()
+            is_over.cost, is_over.threshold = _CALL, _PROBED_EXPRESSION
+            counter.most_calls = _PROBED_CALLS
+        order = own.decoded, start.globals, self._through, reenter, own.counters, is_over
+        if not self._stand_in_generator(counting_stand_in(*order)):
             self._stop_following()
         self.wake_after(math.inf)
 
@@ -189,7 +197,8 @@ class Counts:
         from pijit.deopt.generator_code import plain_stand_in
 
         assert self._start and self.own
-        self._follows.clear()
+        self._is_following = False
+        self._is_over.append(True)
         decoded, through = self.own.decoded, self._through
         self._stand_in_generator(through and plain_stand_in(decoded, self._start.globals, through))
 
@@ -197,6 +206,8 @@ class Counts:
         """The function's calls are counted from now on at what they have cost so far."""
         if not (counter := self.counter):
             return
+        if self._is_following and self.has_probed_enough:
+            self._stop_following()
         counter.most_calls = NEVER
         if self.own and self._is_probing:
             self._units.iterations.update(self.iterations())
@@ -207,7 +218,7 @@ class Counts:
                 self.drop_stand_in()
 
     def drop_stand_in(self) -> None:
-        if self._follows:
+        if self._is_following:
             self._stop_following()
         elif (counter := self.counter) and counter.stand_in and self.own and not self._through:
             counter.cost += self.own.work_in_loops // max(counter.calls, 1)

@@ -113,8 +113,7 @@ class Units:
 
         kind = self._kind_of(function, code)
         suspends = code.co_flags & _SUSPENDS
-        # A generator expression does little by itself, and what it calls has units anyway.
-        is_followed = suspends == inspect.CO_GENERATOR and code.co_name != "<genexpr>"
+        is_followed = suspends == inspect.CO_GENERATOR
         if kind == PROGRAM and (not suspends or (is_followed and self.may_probe(code))):
             names = (*parameters_of(code), *code.co_freevars)
             member = self._make_unit(Start(code, function.__globals__, 0, names))

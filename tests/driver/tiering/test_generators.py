@@ -114,6 +114,15 @@ def test_one_that_a_library_consumes_has_stretches(native_runs):
     assert (pijit.jit(use)(np.arange(3.0)) == use(np.arange(3.0))).all() and native_runs() > 200
 
 
+def test_probes_tell_the_types_inside_a_generator_expression(native_runs):
+    def spread(rows):
+        return sum(sum(row[k] * k for k in range(len(row))) for row in map(tuple, rows))
+
+    compiled, rows = pijit.jit(spread), [list(range(n, n + 30)) for n in range(300)]
+    assert [compiled(rows) for _ in range(20)] == [spread(rows)] * 20
+    assert native_runs() and not compiled.stats().side_exits
+
+
 def test_one_with_little_to_do_stops_counting():
     def naturals():
         count = 0
