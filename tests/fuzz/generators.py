@@ -2,11 +2,6 @@
 
 from .grammar import blocks, forms
 
-_CONSUMING = {
-    "int": forms("next(stream, <int>) ¦ sum(itertools.islice(<flow>, 9)) ¦ len(LOG)"),
-    "test": forms("any(u > 2 for u in itertools.islice(<flow>, 6))"),
-    "result": forms("list(itertools.islice(<flow>, 9))"),
-}
 _LOOPS = blocks("""
     for <counter>, <I> in zip(range(6), <flow>):
         <loop>
@@ -19,7 +14,9 @@ _LOOPS = blocks("""
 
 GENERATORS = {
     "coroutines": {
-        **_CONSUMING,
+        "int": forms("next(stream, <int>) ¦ sum(itertools.islice(<flow>, 9)) ¦ len(LOG)"),
+        "test": forms("any(u > 2 for u in itertools.islice(<flow>, 6))"),
+        "result": forms("list(itertools.islice(<flow>, 9))"),
         "flow": forms("""
             stream ¦ stream ¦ guarded(<count>) ¦ relayed(<I> % 3) ¦ averager(<int>)
             (<int> for <I> in <flow>) ¦ (u + v for u, v in enumerate(<flow>)) ¦ opaque(<flow>)
@@ -73,10 +70,10 @@ GENERATORS = {
         """),
         "wrap": forms("iter ¦ opaque"),
     },
+    # Each loop over one of these takes long to capture, so no expression has one.
     "nesting": {
-        **_CONSUMING,
-        "flow": forms("stream ¦ nested(<I> % 4, <int>) ¦ FORK ¦ Fork(<I> % 3)"),
-        "statement": forms("LOG.append(<int>) ¦ stream = nested(<I> % 4, <int>)")
+        "flow": forms("nested(<I> % 4, <int>) ¦ FORK ¦ Fork(<I> % 3)"),
+        "statement": forms("LOG.append(<int>) ¦ <I> = next(iter(<flow>))")
         + _LOOPS
         + blocks("""
             def walk(n, i, x):

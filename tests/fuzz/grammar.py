@@ -389,7 +389,7 @@ LOCALS = {
     "heap": forms("[]"),
     "q": forms("p ¦ Point(i, x, a)"),
     "it": forms("iter(xs) ¦ iter(range(5)) ¦ steps(4, LOG) ¦ (n * n for n in xs)"),
-    "stream": forms("averager(1) ¦ guarded(3) ¦ relayed(3) ¦ nested(2, 1)"),
+    "stream": forms("averager(1) ¦ guarded(3) ¦ relayed(3)"),
     "tally": forms("Tally(2) ¦ Tally(int(i))"),
     "seen": forms("collections.Counter(xs) ¦ collections.defaultdict(int)"),
     "bag": forms("[] ¦ [i] ¦ [x, i] ¦ [None]"),
