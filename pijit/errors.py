@@ -69,6 +69,7 @@ class Reason(enum.Enum):
     TYPE = "a value has another type than before", "keep each variable to one type"
     MISSING = "a key, item or attribute is missing", ""
     NOT_A_TIME = "a date or duration is NaT, or huge", ""
+    SHARED = "pandas copies a Series' values before their first change", ""
     RAISE = "an exception is raised", ""
     CHANGED = "a function, class or array changed during the call", "change it between calls"
     ERRSTATE = "a floating-point error may be reported", ""

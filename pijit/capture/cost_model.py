@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pijit.bytecode.instructions import Opcode
 from pijit.capture.tracer import Fact, Tracer
 from pijit.capture.values.nodes import Compound, ObjectNode, ValueNode
-from pijit.deopt.kinds import COLUMN, ENCODED, GRID, PART, ROW, SERIES
+from pijit.deopt.kinds import COLUMN, ENCODED, GRID, LINE, PART, ROW, SERIES
 from pijit.errors import Reason
 from pijit.ir.graph import Graph, Op
 from pijit.ir.ops import OPS
@@ -19,6 +19,7 @@ from pijit.profiling import questions
 _INSTRUCTION, _OPERATION, _ON_NUMPY_SCALARS, _ON_ARRAYS = 3, 20, 70, 400
 _ATTRIBUTE, _INLINED_CALL = 8, 60
 _WRAPPERS = {PART: 70, ENCODED: 70, ROW: 600, COLUMN: 10_000, SERIES: 20_000, GRID: 20_000}
+_WRAPPERS |= {LINE: 20_000}
 _PER_ELEMENT, _UNKNOWN_SIZE = 0.2, 20_000
 # With no loop, a saving smaller than this for each opaque call would never be noticed.
 _LOST_BESIDE_OPAQUE_CALL = 1500

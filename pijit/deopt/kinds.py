@@ -303,6 +303,16 @@ class SeriesData:
 
 
 @dataclass(frozen=True)
+class LineData:
+    """The class of the rows of `iterrows`, their labels, and the dtypes of the frame's columns."""
+
+    cls: type
+    labels: tuple[str | int, ...]
+    dtypes: tuple[DType | None, ...]
+    order: tuple[int, int]  # that of the axes of the frame's values
+
+
+@dataclass(frozen=True)
 class Unread:
     """A column of the rows that were made at the site."""
 
@@ -381,8 +391,10 @@ INDEXER = Kind("indexer", _unknown, lambda name, table: getattr(table, name))
 ROW = Kind("row", _unknown, wrappers.make_row)
 # A column that the loop over its rows does not read, or with a position one of its items.
 UNREAD = Kind("unread", _unknown, wrappers.make_unread)
+# A row of `iterrows`. The data is a `LineData`.
+LINE = Kind("line", lambda data: data.cls, wrappers.make_line)
 GRID = Kind("grid", lambda cls: cls, wrappers.make_grid)
-WRAPPERS = (ENCODED, PART, COLUMN, SERIES, INDEXER, ROW, GRID)
+WRAPPERS = (ENCODED, PART, COLUMN, SERIES, INDEXER, ROW, LINE, GRID)
 ELEMENTS = Kind("elements", _unknown, functools.partial(_over, iter), moving=(1,))
 ROWS = Kind("rows", _unknown, wrappers.make_rows, moving=(0,))
 

@@ -40,6 +40,10 @@ def mapped(array: Any) -> None:
     _require(type(array) is np.memmap and vars(array)["_mmap"] is not None)
 
 
+def with_dtype(array: Any, dtype: DType) -> None:
+    _require(isinstance(array, np.ndarray) and array.dtype == dtype)
+
+
 def _plain(table: Any, name: str) -> Any:
     """A DataFrame or a Series that has nothing for its results to inherit."""
     _require(type(table) is getattr(_pandas(), name))
@@ -74,6 +78,40 @@ def values_of(series: Any) -> NDArray:
     _require(isinstance(_plain(series, "Series").dtype, np.dtype))
     values: NDArray = series.to_numpy()
     return values
+
+
+def stored_values(series: Any) -> NDArray:
+    """The array itself, which may be written only while the Series `is_alone`."""
+    values: NDArray = _plain(series, "Series")._values
+    return values
+
+
+def is_alone(series: Any) -> bool:
+    """Whether pandas would write to its values in place, and do nothing else."""
+    if copy_mode() is True:
+        return not _plain(series, "Series")._mgr._block.refs.has_reference()
+    return not (hasattr(_plain(series, "Series"), "_cacher") or series._is_copy or copy_mode())
+
+
+class Lines:
+    """What `iterrows` goes through. A frame whose memory that shares is told to copy on write."""
+
+    def __init__(self, frame: Any, dtype: DType) -> None:
+        self.values, self.columns = _plain(frame, "DataFrame").values, frame.columns
+        self.sharer = frame.copy(deep=False) if frame._mgr.is_single_block else None
+        _require(self.values.dtype == dtype)
+
+    def series(self, values: NDArray, name: Any) -> Any:
+        return _pandas().Series(values, index=self.columns, name=name)
+
+
+def values_in(lines: Lines) -> NDArray:
+    values: NDArray = lines.values
+    return values
+
+
+def line_item(lines: Lines, row: int, column: int) -> Any:
+    return lines.values[row, column]
 
 
 def index_of(table: Any) -> Any:
@@ -212,12 +250,25 @@ def make_row(data: tuple[str, tuple[str | int, ...]], *items: Any) -> Any:
     return row_class(*data)._make(items)
 
 
+def make_line(_: Any, lines: Lines, name: Any, values: Any) -> Any:
+    """`values` are the row's own numbers, or else its position."""
+    return lines.series(values if type(values) is np.ndarray else lines.values[values], name)
+
+
+def _lines_from(position: int, keys: Any, lines: Lines) -> Iterator[Any]:
+    labels = keys if isinstance(keys, Iterator) else iterate(keys, position)
+    for label, values in zip(labels, lines.values[position:], strict=True):
+        yield label, lines.series(values, label)
+
+
 def make_unread(_: Any, items: Any, position: int | None = None) -> Any:
     return items if position is None else next(iterate(items[position : position + 1]))
 
 
 def make_rows(data: Any, position: int, _: int, *columns: Any) -> Iterator[Any]:
     """A column that is an iterator stands at the position already."""
+    if type(columns[-1]) is Lines:
+        return _lines_from(position, *columns)
     items = [each if isinstance(each, Iterator) else iterate(each, position) for each in columns]
     if data is None:
         return items[0]

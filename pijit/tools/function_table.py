@@ -71,9 +71,13 @@ and of the parts of SciPy that it knows; the rest of SciPy is opaque. It is writ
 - The constructors of `Generator`, `RandomState` and the bit generators are listed.
 - In `scipy.stats`, `pdf`, `pmf`, `cdf`, `sf` and their logarithms are generated for any
   distribution, frozen or not, whose formula in SciPy is made of this page's ufuncs, as most are.
-  The others are listed, as are `ppf` and `isf`.
+  So are `ppf` and `isf` of a continuous one, between 0 and 1. The others are listed.
+- `rvs` is native, given numbers as parameters, for `norm`, `uniform`, `expon`, `laplace`,
+  `logistic`, `gamma`, `t`, `chi2`, `lognorm`, `beta`, `poisson`, `binom` and `bernoulli`. So are
+  `pdf` and `logpdf` of `multivariate_normal`, whose last 64 covariances SciPy factors only once.
 - Calling a `CubicSpline`, `PPoly` or `BSpline`, or a Hermite, PCHIP or Akima interpolator, is
-  native for float64 values or vectors along axis 0.
+  native for float64 values or vectors along axis 0. So are `interp1d`, `UnivariateSpline` and
+  `splev` for float64 values, the last two with no derivative and with extrapolation.
 - The product of a float64 CSR or CSC matrix and a float64 vector is native, or listed if the
   matrix has more than 50,000 entries.
 - In `numpy.testing`, `assert_allclose`, `assert_equal`, `assert_array_equal`, `assert_array_less`

@@ -17,7 +17,7 @@ from types import FunctionType
 from typing import Any
 
 from pijit.bytecode.instructions import Opcode
-from pijit.capture.prelude.libraries.support import DENSITIES, name_in_scipy
+from pijit.capture.prelude.libraries.support import DENSITIES, SAMPLED, name_in_scipy
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.nodes import ArrayNode, NumberNode, ValueNode, parts_of, reachable
 from pijit.deopt.kinds import TUPLE
@@ -44,26 +44,31 @@ def _outside_derivatives(t: Tracer) -> bool:
 def _where_only_used(t: Tracer) -> bool:
     """Outside a derivative, the result must be the real object if anything could look at it."""
     following = t.frame.decoded.instructions[t.frame.index + 1]
-    is_used = following.opcode is Opcode.LOAD_ATTRIBUTE and following.arg in DENSITIES
+    is_used = following.opcode is Opcode.LOAD_ATTRIBUTE and following.arg in (*DENSITIES, "rvs")
     return t.is_differentiating or (is_used and not t.frame.in_prelude)
 
 
 @dataclass(frozen=True)
 class StandIn:
-    """A function of a module in `capture/prelude/libraries`, which is imported on first use."""
+    """A function of a module in `capture/prelude/libraries`, which is imported on first use.
+
+    A derivative takes the function of that name from `derived_in`, if that is given.
+    """
 
     module: str
     name: str
     applies: Callable[[Tracer], bool] = _everywhere
+    derived_in: str = ""
 
-    def load(self) -> Any:
-        module = importlib.import_module(f"pijit.capture.prelude.libraries.{self.module}")
+    def load(self, is_differentiating: bool = False) -> Any:
+        name = self.derived_in if is_differentiating and self.derived_in else self.module
+        module = importlib.import_module(f"pijit.capture.prelude.libraries.{name}")
         return getattr(module, self.name)
 
 
 _ASSERTIONS = "allclose array_equal equal array_less almost_equal array_almost_equal"
 _SPARSE = ("csr_matrix", "csc_matrix", "coo_matrix", "csr_array", "csc_array", "coo_array")
-_OF_NORMALS = {"__call__": "frozen", "logpdf": "normal_logpdf", "pdf": "normal_pdf"}
+_NORMAL = "scipy.stats._multivariate.multivariate_normal"
 _SOLVERS = {
     **{f"optimize._zeros_py.{n}": "bracketed" for n in ("brentq", "brenth", "bisect", "ridder")},
     "optimize._zeros_py.newton": "newton",
@@ -77,6 +82,9 @@ _STAND_INS = {
     "scipy.interpolate._interpolate._PPolyBase.__call__": StandIn("splines", "piecewise"),
     "scipy.interpolate._interpolate.PPoly.__call__": StandIn("splines", "piecewise"),
     "scipy.interpolate._bsplines.BSpline.__call__": StandIn("splines", "b_spline"),
+    "scipy.interpolate._polyint._Interpolator1D.__call__": StandIn("splines", "tabulated"),
+    "scipy.interpolate._fitpack2.UnivariateSpline.__call__": StandIn("splines", "univariate"),
+    "scipy.interpolate._fitpack_py.splev": StandIn("splines", "splev"),
     "scipy.ndimage._filters.generic_filter": StandIn("filters", "generic_filter"),
     # A derivative would tape each entry of each product, where SciPy's transpose needs nothing.
     **dict.fromkeys(
@@ -94,11 +102,15 @@ _STAND_INS = {
     "scipy.stats._distn_infrastructure.rv_generic.__call__": StandIn(
         "distributions", "frozen", _where_only_used
     ),
+    f"{_NORMAL}_gen.__call__": StandIn("distributions", "frozen", _where_only_used),
+    f"{_NORMAL}_frozen.logpdf": StandIn("sampling", "frozen_logpdf"),
     **{
-        f"scipy.stats._multivariate.multivariate_normal_gen.{method}": StandIn(
-            "distributions", name, _in_derivatives
-        )
-        for method, name in _OF_NORMALS.items()
+        f"{_NORMAL}_gen.{name}": StandIn("sampling", f"normal_{name}", derived_in="distributions")
+        for name in ("pdf", "logpdf")
+    },
+    **{
+        f"scipy.stats._distn_infrastructure.{owner}.rvs": StandIn("sampling", "rvs")
+        for owner in ("rv_generic", "rv_discrete")
     },
     **{
         f"scipy.stats._multivariate.dirichlet_gen.{name}": StandIn(
@@ -113,11 +125,25 @@ _STAND_INS = {
     "scipy.sparse.linalg._dsolve.linsolve.spsolve": StandIn("entries", "spsolve", _in_derivatives),
     **{f"scipy.{path}": StandIn("solvers", n, _in_derivatives) for path, n in _SOLVERS.items()},
 }
-# These only pass their arguments on.
+# These pass their arguments on, or are plain NumPy.
 _INLINED = frozenset(
-    f"scipy.stats._distn_infrastructure.{owner}.{name}"
-    for owner in ("rv_frozen", "rv_continuous_frozen", "rv_discrete_frozen")
-    for name in (*DENSITIES, "ppf", "isf")
+    [
+        *(
+            f"scipy.stats._distn_infrastructure.{owner}.{name}"
+            for owner in ("rv_frozen", "rv_continuous_frozen", "rv_discrete_frozen")
+            for name in (*DENSITIES, "rvs")
+        ),
+        *(
+            f"scipy.stats._{module}_distns.{kind}._rvs"
+            for module in ("continuous", "discrete")
+            for kind in sum(SAMPLED, ())
+        ),
+        f"{_NORMAL}_frozen.pdf",
+        *(
+            f"scipy.interpolate._interpolate.interp1d._call_{kind}"
+            for kind in ("linear", "linear_np", "nearest", "previousnext", "spline")
+        ),
+    ]
 )
 
 
@@ -134,7 +160,7 @@ def stand_in_for(t: Tracer, function: FunctionType) -> Any | None:
     found = _STAND_INS.get(_name_of(function))
     if found is None or not found.applies(t):
         return None
-    return found.load()
+    return found.load(t.is_differentiating)
 
 
 def _is_real(value: Value) -> bool:

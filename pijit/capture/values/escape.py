@@ -290,6 +290,7 @@ def _escape(t: Tracer, ref: Ref, final: bool) -> Value:
         t.escaped.add(ref)
         if not final:
             t.retention.note_filled(ref)
+        t.inputs.note_schema(value, t.inputs.schemas.get(ref))
         for key, part in contents.named.items() if kind is INSTANCE else enumerate(contents.parts):
             remember(t, (kind.cls(data), key) if kind is INSTANCE else value, part)
         return value

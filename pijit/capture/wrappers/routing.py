@@ -27,8 +27,18 @@ from pijit.capture.values.nodes import (
     number_node,
     parts_of,
 )
-from pijit.capture.wrappers import arrays, grids, storage, tables
-from pijit.deopt.kinds import COLUMN, ELEMENTS, FORWARD, INDEXER, METHOD, ROW, WRAPPERS
+from pijit.capture.wrappers import arrays, grids, lines, storage, tables
+from pijit.deopt.kinds import (
+    COLUMN,
+    ELEMENTS,
+    FORWARD,
+    INDEXER,
+    LINE,
+    METHOD,
+    ROW,
+    WRAPPERS,
+    LineData,
+)
 from pijit.errors import Reason
 from pijit.library.coercion import only_if
 from pijit.library.protocol import Unsupported
@@ -48,6 +58,10 @@ def is_wrapper(t: Tracer, node: ValueNode) -> bool:
 
 def _is_pandas(t: Tracer, node: ValueNode) -> bool:
     return parts_of(node, INDEXER, ROW) is not None or tables.table_of(t, node) is not None
+
+
+def _is_line(t: Tracer, node: ValueNode) -> bool:
+    return parts_of(t.state.view(node), LINE) is not None
 
 
 def _name(t: Tracer, node: ValueNode) -> str:
@@ -100,6 +114,8 @@ def _on_owner(t: Tracer, function: Any, owner: ValueNode, *rest: ValueNode) -> V
     if function is operator.setitem and parts_of(t.state.view(owner), COLUMN):
         # pandas finds a chained assignment by counting references.
         raise Deoptimise(Reason.UNSUPPORTED, "an assignment to a column taken from a frame")
+    if function is operator.setitem and len(rest) == 2 and is_pandas:
+        return tables.set_item(t, owner, *rest)
     if function is setattr and len(rest) == 2 and not is_pandas:
         if (name := _name(t, rest[0])) in _LAYOUT and not grids.grid_of(t, owner):
             raise Deoptimise(Reason.UNSUPPORTED, f"setting an array's {name}")
@@ -117,6 +133,9 @@ def call(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> ValueNo
         only_if(not kwargs and t.inputs.opens_wrappers, "this form of a date")
         return arrays.construct(t, function, args)
     only_if(any(is_wrapper(t, node) for node in args), "no wrapper")
+    if any(_is_line(t, node) for node in args):
+        only_if(len(args) == 2 and not kwargs and _is_line(t, args[0]), "this use of a row")
+        return lines.read(t, function, *args)
     has_owner = is_wrapper(t, args[0])
     if has_owner and not kwargs and (result := _on_owner(t, function, *args)):
         return result
@@ -131,7 +150,11 @@ def call(t: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> ValueNo
             return NONE
         return arrays.call(t, function, args, kwargs)
     if type(function) is types.FunctionType and tables.table_of(t, args[0]):
+        if function.__name__ == "iterrows" and len(args) == 1 and not kwargs:
+            return lines.start(t, function, args[0])
         return tables.call_method(t, function, args, kwargs)
+    if function is np.asarray and len(args) == 1 and not kwargs:
+        return tables.as_array(t, args[0])
     only_if(not kwargs, "keywords")
     return tables.elementwise(t, function, args)
 
@@ -148,6 +171,7 @@ def with_real_owner(t: Tracer, function: Any, args: Arguments) -> Arguments:
 
 def iterate(t: Tracer, node: ValueNode) -> ValueNode:
     only_if(is_wrapper(t, node) and not t.is_differentiating, "no wrapper")
+    only_if(not _is_line(t, node), "a loop over a row")
     if (row := parts_of(node, ROW)) is not None:
         return t.state.allocate(t.next_site(), Compound(FORWARD, (tables.as_tuple(t, row), ZERO)))
     if _is_pandas(t, node):
@@ -158,6 +182,8 @@ def iterate(t: Tracer, node: ValueNode) -> ValueNode:
 
 def step(t: Tracer, iterator: Compound) -> tuple[ValueNode, ValueNode] | None:
     """The next item and the position after it, or None on the path where there is none."""
+    if isinstance(iterator.data, LineData):
+        return lines.step(t, iterator)
     if iterator.kind is not ELEMENTS:
         return tables.next_row(t, iterator)
     array, position = iterator.parts

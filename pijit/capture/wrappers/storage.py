@@ -16,6 +16,7 @@ materialised as a view of its bits. Any use that has no rule gets the real objec
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -35,7 +36,7 @@ from pijit.ir.builder import constant_object
 from pijit.ir.graph import Value
 from pijit.ir.traits import is_fresh
 from pijit.ir.types import Array, DType, Scalar, Type, is_native
-from pijit.library.coercion import expect, is_number, only_if, speculate, value_of, wrap
+from pijit.library.coercion import as_index, expect, is_number, only_if, speculate, value_of, wrap
 from pijit.library.dtypes import dates, encodings
 from pijit.library.dtypes.encodings import Encoded, has_encoding, storage_dtype
 from pijit.library.numpy.views import alias
@@ -256,8 +257,36 @@ def _bits_to_store(t: Tracer, value: Any, dtype: DType) -> Any:
     return wrap(t, encodings.swapped(t, value, dtype))
 
 
+def _copy_record(t: Tracer, target: Part | None, source: Part) -> None:
+    """Field by field, where those are numbers or dates that fill the record."""
+    dtype = source.data.dtype
+    if target is None or target.data.ndim or target.data.dtype != dtype:
+        raise Unsupported("this store of a record")
+    names, fields = dtype.names or (), dict[str, Any](dtype.fields or {})
+    is_flat = all(has_encoding(dtype[name]) and dtype[name].kind != "b" for name in names)
+    ends = [*itertools.accumulate((dtype[name].itemsize for name in names), initial=0)]
+    is_packed = [*(fields[name][1] for name in names), dtype.itemsize] == ends
+    only_if(is_flat and is_packed and target.data.steps[-1] is None, "a record of these fields")
+    for part in (target, source):
+        project(t, wrappers.with_dtype, part.root.value, part.data.whole.dtype)
+    places = [storage_of(t, _field(target, name), target.keys[:-1]) for name in names]
+    items = [storage_of(t, _field(source, name)) for name in names]
+    # Every check comes before the first store.
+    key = _key(t, target.keys[-1])
+    only_if(type(key) is not tuple and all(p.value.array.writeable for p in places), "this store")
+    indices = [
+        t.value("bound", as_index(t, key), t.builder.size(p.value, 0), exit=t.exit(Reason.BOUNDS))
+        for p in places
+    ]
+    for place, item, index in zip(places, items, indices, strict=True):
+        t.emit("store", place.value, value_of(t, item), index)
+
+
 def set_item(t: Tracer, owner: ValueNode, key: ValueNode, value: ValueNode) -> None:
-    part, given = part_of(t, owner), operand_of(t, value)
+    part, record = part_of(t, owner), part_of(t, value)
+    if part and record and record.has_fields and not record.data.ndim:
+        return _copy_record(t, _subscripted(t, part, key), record)
+    given = operand_of(t, value)
     if part and type(name := _key(t, key)) is str:
         field = _field(part, name)
         only_if(not field.has_fields, "a store of whole records")

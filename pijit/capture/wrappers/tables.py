@@ -34,9 +34,10 @@ from pijit.capture.calls.python_calls import Arguments, Keywords, Trust, call_fu
 from pijit.capture.calls.to_library import from_operand, to_operand
 from pijit.capture.guards.variable_reads import class_member
 from pijit.capture.tracer import Tracer
-from pijit.capture.values.escape import box
+from pijit.capture.values.escape import box, is_object
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.nodes import (
+    NONE,
     ZERO,
     ArrayNode,
     Compound,
@@ -45,6 +46,7 @@ from pijit.capture.values.nodes import (
     node_of,
     number_node,
     parts_of,
+    reachable,
     tuple_node,
 )
 from pijit.capture.wrappers import storage
@@ -52,10 +54,13 @@ from pijit.capture.wrappers.arrays import COMPARISONS, method_of, own_member, uf
 from pijit.capture.wrappers.storage import project, rule, unbox
 from pijit.deopt import wrappers
 from pijit.deopt.kinds import COLUMN, INDEX, INDEXER, ROW, ROWS, SERIES, UNREAD, SeriesData, Unread
+from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Value
+from pijit.ir.traits import slot_loaded
 from pijit.ir.types import COMPLEX, FLOAT, INT, Array, is_native
 from pijit.library.coercion import (
+    as_dtype,
     as_index,
     as_number,
     expect,
@@ -79,6 +84,11 @@ _LOGICAL = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 # A Series turns these ufuncs into operators with rules of their own, or into other methods.
 _REDIRECTED = (np.floor_divide, np.remainder, np.left_shift, np.right_shift)
 _UNARY = (np.negative, np.positive, np.absolute, np.invert)
+_STORED_AS_THEY_ARE = {
+    FLOAT.dtype: ("float64", "int64"),
+    INT.dtype: ("int64",),
+    np.dtype(bool): ("bool",),
+}
 _PYTHON_DTYPES = {"i": INT.dtype, "f": FLOAT.dtype, "c": COMPLEX.dtype}
 
 
@@ -94,14 +104,14 @@ def table_of(t: Tracer, node: ValueNode) -> Table | None:
     return None
 
 
-def _table(t: Tracer, node: ValueNode, *, is_frame: bool) -> Table:
+def table_as(t: Tracer, node: ValueNode, *, is_frame: bool) -> Table:
     table = table_of(t, node)
     if table is None or (table.labels is not None) != is_frame:
         raise Unsupported("not a DataFrame" if is_frame else "not a Series")
     return table
 
 
-def _real(t: Tracer, node: ValueNode) -> Value:
+def real_table(t: Tracer, node: ValueNode) -> Value:
     """The real object, or the one that a virtual column or index stands for."""
     contents = t.state.view(node)
     return box(t, contents.parts[0] if isinstance(contents, Compound) else contents)
@@ -113,7 +123,7 @@ def _new(t: Tracer, contents: Compound) -> ValueNode:
     return ref
 
 
-def _copies_on_write(t: Tracer) -> bool:
+def copies_on_write(t: Tracer) -> bool:
     mode = wrappers.copy_mode()
     only_if(type(mode) is bool, "pandas' warnings about copy-on-write")
     project(t, wrappers.in_copy_mode, mode)
@@ -121,13 +131,13 @@ def _copies_on_write(t: Tracer) -> bool:
 
 
 def column(t: Tracer, frame: ValueNode, label: Any, *, is_attribute: bool = False) -> ValueNode:
-    table = _table(t, frame, is_frame=True)
+    table = table_as(t, frame, is_frame=True)
     labels = table.labels or ()
     only_if(type(label) in (str, int) and label in labels, "a column that the frame lacks")
     own_member(t, frame, "__getattr__" if is_attribute else "__getitem__")
-    real = project(t, wrappers.column, _real(t, frame), label, is_attribute)
+    real = project(t, wrappers.column, real_table(t, frame), label, is_attribute)
     cls, values = sys.modules["pandas"].Series, table.columns[labels.index(label)]
-    if not _copies_on_write(t):
+    if not copies_on_write(t):
         t.inputs.note_schema(real, Table(None, (values,), table.index, table.is_counted))
         return ObjectNode(real, cls)
     index = _new(t, Compound(INDEX, (ObjectNode(project(t, wrappers.index_of, real)),)))
@@ -136,47 +146,55 @@ def column(t: Tracer, frame: ValueNode, label: Any, *, is_attribute: bool = Fals
 
 
 def _values(t: Tracer, series: ValueNode) -> Tensor:
-    (type,) = _table(t, series, is_frame=False).columns
+    (type,) = table_as(t, series, is_frame=False).columns
     if parts := parts_of(t.state.view(series), SERIES):
         values: Tensor = to_operand(t, parts[0])
         return values
     if type is None or not is_native(type.dtype):
         raise Unsupported("a Series of this dtype")
-    return Tensor(t, unbox(t, project(t, wrappers.values_of, _real(t, series)), _given(t, type)))
+    return Tensor(
+        t, unbox(t, project(t, wrappers.values_of, real_table(t, series)), _given(t, type))
+    )
 
 
 def _given(t: Tracer, type: Array) -> Array:
     """The type of what `to_numpy` gives for a column that is stored with this one."""
-    return replace(type, writeable=False) if _copies_on_write(t) else type
+    return replace(type, writeable=False) if copies_on_write(t) else type
 
 
 def _index(t: Tracer, table: ValueNode) -> ValueNode:
     if parts := parts_of(t.state.view(table), COLUMN, SERIES):
         return parts[1]
-    return ObjectNode(project(t, wrappers.index_of, _real(t, table)))
+    return ObjectNode(project(t, wrappers.index_of, real_table(t, table)))
 
 
 def _name(t: Tracer, series: ValueNode) -> Value:
     if parts := parts_of(t.state.view(series), SERIES):
         return box(t, parts[2])
-    return project(t, wrappers.name_of, _real(t, series))
+    return project(t, wrappers.name_of, real_table(t, series))
 
 
-def _to_numpy(t: Tracer, series: ValueNode) -> ValueNode:
-    (type,) = _table(t, series, is_frame=False).columns
+def as_array(t: Tracer, series: ValueNode) -> ValueNode:
+    (type,) = table_as(t, series, is_frame=False).columns
     if type is None or is_native(type.dtype):
         values = _values(t, series).value
-        return ArrayNode(t.value("read_only", values) if _copies_on_write(t) else values)
-    real = ObjectNode(project(t, wrappers.values_of, _real(t, series)), np.ndarray)
+        return ArrayNode(t.value("read_only", values) if copies_on_write(t) else values)
+    real = ObjectNode(project(t, wrappers.values_of, real_table(t, series)), np.ndarray)
     t.inputs.note_schema(real.value, _given(t, type))
-    return storage.get_item(t, real, node_of(slice(None))) if _copies_on_write(t) else real
+    return storage.get_item(t, real, node_of(slice(None))) if copies_on_write(t) else real
+
+
+def _to_numpy(t: Tracer, series: ValueNode, dtype: ValueNode = NONE) -> ValueNode:
+    (type,), wanted = table_as(t, series, is_frame=False).columns, to_operand(t, dtype)
+    only_if(wanted is None or (type and as_dtype(wanted) == type.dtype), "a conversion")
+    return as_array(t, series)
 
 
 def length(t: Tracer, table: ValueNode) -> ValueNode:
     own_member(t, table, "__len__")
     if parts := parts_of(t.state.view(table), SERIES):
         return from_operand(t, to_operand(t, parts[0]).size)
-    index = project(t, wrappers.index_of, _real(t, table))
+    index = project(t, wrappers.index_of, real_table(t, table))
     return number_node(unbox(t, project(t, len, index), INT, python=True))
 
 
@@ -186,26 +204,38 @@ def attribute(t: Tracer, owner: ValueNode, name: str) -> ValueNode:
         fields = wrappers.row_class(*owner.data)._fields
         only_if(name in fields, "another attribute of a row")
         return item_of_row(t, owner.parts[fields.index(name)])
-    only_if(table_of(t, owner), "not a table")
+    if (table := table_of(t, owner)) is None:
+        raise Unsupported("not a table")
     if name in _INDEXERS:
         own_member(t, owner, name)
         return Compound(INDEXER, (owner,), name)
+    if name == "shape":
+        own_member(t, owner, name)
+        if table.labels is None:
+            return tuple_node([length(t, owner)])
+        project(t, wrappers.with_labels, real_table(t, owner), table.labels)
+        return tuple_node([length(t, owner), node_of(len(table.labels))])
     if name == "values":
         own_member(t, owner, name)
-        return _to_numpy(t, owner)
+        return as_array(t, owner)
     is_free = class_member(t, t.state.class_of(owner) or object, name) is UNKNOWN
     only_if(is_free and not name.startswith("_"), "an attribute of the class")
     return column(t, owner, name, is_attribute=True)
 
 
-def _element(t: Tracer, series: ValueNode, key: Any, *, by_label: bool) -> ValueNode:
+def _position(t: Tracer, series: ValueNode, key: Any, *, by_label: bool) -> Any:
     only_if(is_number(key), "a key that is not an integer")
     position = as_index(t, key)
     if by_label:
-        only_if(_table(t, series, is_frame=False).is_counted, "a label to look up")
-        project(t, wrappers.counted, _real(t, _index(t, series)))
+        only_if(table_as(t, series, is_frame=False).is_counted, "a label to look up")
+        project(t, wrappers.counted, real_table(t, _index(t, series)))
         expect(t, t.value("greater_equal", position, constant(0)))
-    return from_operand(t, rule(t, operator.getitem, _values(t, series), key))
+    return key
+
+
+def _element(t: Tracer, series: ValueNode, key: Any, *, by_label: bool) -> ValueNode:
+    position = _position(t, series, key, by_label=by_label)
+    return from_operand(t, rule(t, operator.getitem, _values(t, series), position))
 
 
 def get_item(t: Tracer, owner: ValueNode, key_node: ValueNode) -> ValueNode:
@@ -227,12 +257,45 @@ def get_item(t: Tracer, owner: ValueNode, key_node: ValueNode) -> ValueNode:
     row_key, label = key
     if not by_label:
         only_if(type(label) is int and 0 <= label < len(table.labels), "this column")
-        project(t, wrappers.with_labels, _real(t, source), table.labels)
+        project(t, wrappers.with_labels, real_table(t, source), table.labels)
         label = table.labels[label]
     return _element(t, column(t, source, label), row_key, by_label=by_label)
 
 
-def _as_python(t: Tracer, operand: Any) -> Any:
+def _is_held(t: Tracer, series: ValueNode) -> bool:
+    """pandas warns of an assignment to a Series that has no other reference."""
+    maker = series.value.op if isinstance(series, ObjectNode) else None
+    variables = (node for frame in t.state.frames for node in frame.locals.values())
+    return bool(maker and slot_loaded(maker)) or series in reachable(variables, t.state.heap)
+
+
+def set_item(t: Tracer, owner: ValueNode, key: ValueNode, value: ValueNode) -> ValueNode:
+    """One element of a Series. While its values are shared, the write is a side exit, in which
+    pandas copies them. That teaches nothing, since the next write will find it alone."""
+    indexer = owner.data if isinstance(owner, Compound) and owner.kind is INDEXER else None
+    series = (parts_of(owner, INDEXER) or [owner])[0]
+    table, contents = table_as(t, series, is_frame=False), t.state.view(series)
+    only_if(_is_held(t, series) and not parts_of(contents, COLUMN), "a chained assignment")
+    own_member(t, series, "__setitem__")
+    (type,), given = table.columns, as_number(t, to_operand(t, value))
+    if type is None or given.dtype.name not in _STORED_AS_THEY_ARE.get(type.dtype, ()):
+        raise Unsupported("a value that may change the dtype")
+    if given.dtype.kind != type.dtype.kind:
+        expect(t, (given > -(2**53)) & (given < 2**53))
+    if isinstance(contents, Compound):
+        values = _values(t, series)
+    else:
+        only_if(type.writeable, "values that are read-only")
+        real = real_table(t, series)
+        t.check(is_object(t, project(t, wrappers.is_alone, real), True), Reason.SHARED)
+        values = Tensor(t, unbox(t, project(t, wrappers.stored_values, real), type))
+    position = _position(t, series, to_operand(t, key), by_label=indexer not in ("iloc", "iat"))
+    expect(t, position < values.size)  # a label that is missing is added
+    rule(t, operator.setitem, values, position, given)
+    return NONE
+
+
+def as_python(t: Tracer, operand: Any) -> Any:
     """The number that `item()` gives."""
     value = as_number(t, operand).value
     if value.dtype.kind == "u" and value.dtype.itemsize == INT.dtype.itemsize:
@@ -249,7 +312,7 @@ def _operand(t: Tracer, node: ValueNode, ufunc: np.ufunc) -> Any:
         kind = operand.dtype.kind
     else:
         kind = (scalar := settled(t, as_number(t, operand))).dtype.kind
-        operand = _as_python(t, scalar) if ufunc in _ARITHMETIC and scalar.is_numpy else scalar
+        operand = as_python(t, scalar) if ufunc in _ARITHMETIC and scalar.is_numpy else scalar
     is_logical = ufunc in (*_LOGICAL, np.invert)
     only_if(kind == "b" if is_logical else kind in "iuf", f"{ufunc.__name__} of this dtype")
     return operand
@@ -259,7 +322,7 @@ def _labels(t: Tracer, series: Sequence[ValueNode]) -> tuple[ValueNode, ValueNod
     """The index and the name of a result."""
     index, name = _index(t, series[0]), _name(t, series[0])
     for other in series[1:]:
-        project(t, wrappers.aligned, _real(t, index), _real(t, _index(t, other)))
+        project(t, wrappers.aligned, real_table(t, index), real_table(t, _index(t, other)))
         name = project(t, wrappers.common_name, name, _name(t, other))
     return index, ObjectNode(name)
 
@@ -284,14 +347,14 @@ def elementwise(t: Tracer, function: Any, args: Arguments) -> ValueNode:
     same_size(t, *(each.size for each in operands if isinstance(each, Tensor)))
     index, name = _labels(t, series)
     is_unary_operator = ufunc in _UNARY and function is not np.invert
-    if (is_unary_operator or (len(series) > 1 and not is_operator)) and _copies_on_write(t):
-        view = ObjectNode(project(t, wrappers.index_view, _real(t, index)))
+    if (is_unary_operator or (len(series) > 1 and not is_operator)) and copies_on_write(t):
+        view = ObjectNode(project(t, wrappers.index_view, real_table(t, index)))
         index = _new(t, Compound(INDEX, (view,)))
     # pandas turns the ufunc of an operator into that operator, and ignores its errors.
     plain = operator.pow if ufunc is np.power else function
     with quietly(t) if is_operator else contextlib.nullcontext():
         result = rule(t, plain, *operands)
-    is_counted = _table(t, series[0], is_frame=False).is_counted
+    is_counted = table_as(t, series[0], is_frame=False).is_counted
     data = SeriesData(sys.modules["pandas"].Series, is_counted, None)
     return _new(t, Compound(SERIES, (ArrayNode(result.value), index, name), data))
 
@@ -312,7 +375,7 @@ def _mean(t: Tracer, series: ValueNode) -> ValueNode:
     return _reduced(np.nanmean, np.mean, t, series)
 
 
-def _new_rows(t: Tracer, table: ValueNode, columns: Sequence[ValueNode], data: Any) -> ValueNode:
+def new_rows(t: Tracer, table: ValueNode, columns: Sequence[ValueNode], data: Any) -> ValueNode:
     count = length(t, table)
     return _new(t, Compound(ROWS, (ZERO, count, *columns), data))
 
@@ -327,6 +390,12 @@ def _iterated(
     if name.site not in t.plans.real and name not in t.plans.real:
         return Compound(UNREAD, (items,), name)
     return ObjectNode(call_function(t, wrappers.iterate, items, trust=Trust.PURE).value)
+
+
+def keys_of(t: Tracer, frame: Value, table: Table) -> ValueNode:
+    """The index, as a column of the frame's rows."""
+    keys, name = project(t, wrappers.index_of, frame), Unread(("rows", t.state.context), -1)
+    return _iterated(t, keys, table.index, wrappers.index_values, name)
 
 
 def item_of_row(t: Tracer, item: ValueNode) -> ValueNode:
@@ -347,7 +416,7 @@ def as_tuple(t: Tracer, items: Sequence[ValueNode]) -> ValueNode:
 def _itertuples(
     t: Tracer, frame: ValueNode, index: ValueNode | None = None, name: ValueNode | None = None
 ) -> ValueNode:
-    table = _table(t, frame, is_frame=True)
+    table = table_as(t, frame, is_frame=True)
     has_index = True if index is None else to_operand(t, index)
     title = "Pandas" if name is None else to_operand(t, name)
     only_if(type(has_index) is bool and type(title) in (str, type(None)), "these arguments")
@@ -358,20 +427,19 @@ def _itertuples(
         wrappers.row_class("Row" if title is None else title, fields)
     except ValueError:
         raise Unsupported("not a name for a class") from None
-    real = project(t, wrappers.with_labels, _real(t, frame), labels)
+    real = project(t, wrappers.with_labels, real_table(t, frame), labels)
     site, columns = ("rows", t.state.context), []
     if has_index:
-        keys = project(t, wrappers.index_of, real)
-        columns.append(_iterated(t, keys, table.index, wrappers.index_values, Unread(site, -1)))
+        columns.append(keys_of(t, real, table))
     for n, (label, values) in enumerate(zip(labels, table.columns, strict=True)):
         series = project(t, wrappers.column, real, label, False)
         columns.append(_iterated(t, series, values, wrappers.values_of, Unread(site, n)))
-    return _new_rows(t, frame, columns, (title, fields))
+    return new_rows(t, frame, columns, (title, fields))
 
 
 def iterate(t: Tracer, series: ValueNode) -> ValueNode:
     own_member(t, series, "__iter__")
-    return _new_rows(t, series, [ArrayNode(_values(t, series).value)], None)
+    return new_rows(t, series, [ArrayNode(_values(t, series).value)], None)
 
 
 def next_row(t: Tracer, rows: Compound) -> tuple[ValueNode, ValueNode] | None:
@@ -383,7 +451,7 @@ def next_row(t: Tracer, rows: Compound) -> tuple[ValueNode, ValueNode] | None:
     for n, each in enumerate(columns):
         if isinstance(each, ArrayNode):
             element = rule(t, operator.getitem, to_operand(t, each), to_operand(t, rows.parts[0]))
-            items[n] = from_operand(t, _as_python(t, element))
+            items[n] = from_operand(t, as_python(t, element))
         elif isinstance(each, Compound):
             items[n] = Compound(UNREAD, (*each.parts, rows.parts[0]), each.data)
     # These write, so they come after every check.
@@ -401,6 +469,7 @@ def next_row(t: Tracer, rows: Compound) -> tuple[ValueNode, ValueNode] | None:
 
 METHODS: dict[str, Callable[..., ValueNode]] = {
     "to_numpy": _to_numpy,
+    "abs": lambda t, series: elementwise(t, abs, [series]),
     "itertuples": _itertuples,
     "sum": _sum,
     "mean": _mean,

@@ -26,6 +26,8 @@ PROGRAM, LIBRARY, TRANSPARENT, UNSEEN = range(4)
 
 # In nanoseconds: a call into a library, and a frame of a generator.
 _LIBRARY_CALL, _GENERATOR_STEP = 1000, 150
+# The same for the libraries whose every call goes through many frames.
+_SLOW_LIBRARIES = {"pandas.": 5000, "xarray.": 5000, "scipy.stats.": 20_000}
 # So many bytes of code are given probes as soon as they are met, and one more for so much work.
 _PROBED_BYTES, _WORK_PER_PROBED_BYTE = 30_000, 100_000
 # Once the hook has cost so many nanoseconds, it may soon be lifted, and so nothing waits.
@@ -33,6 +35,12 @@ _PATIENT_OVERHEAD = 25_000_000
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _CALLING_THE_PROGRAM = ("pijit.deopt.iterators", "pijit.driver.function")
 _STANDARD_FILES = (os.path.dirname(inspect.__file__) + os.sep, "<frozen ")
+
+
+def _cost_of(function: FunctionType) -> int:
+    module = str(function.__globals__.get("__name__"))
+    costs = (cost for prefix, cost in _SLOW_LIBRARIES.items() if module.startswith(prefix))
+    return next(costs, _LIBRARY_CALL)
 
 
 def _takes_integrand(function: FunctionType) -> bool:
@@ -122,7 +130,9 @@ class Units:
             if is_driver(function):
                 self.add(code, None, kind).is_installed = False
         else:
-            self.add(code, None, kind).cost = _LIBRARY_CALL if kind == LIBRARY else _GENERATOR_STEP
+            self.add(code, None, kind).cost = (
+                _cost_of(function) if kind == LIBRARY else _GENERATOR_STEP
+            )
             if _takes_integrand(function):
                 self.add(code, None, kind).low_level = _low_level_integrand()
 

@@ -25,6 +25,12 @@ def _cdata_address(function: Any, name: str) -> Any:
     return np.int64(int(backend.cast(backend.new_primitive_type("intptr_t"), function)))
 
 
+def call_special_strictly(name: str, *operands: Any) -> Any:
+    """A ufunc of `scipy.special`, for a `call_pure` that exits if there is anything to report."""
+    with np.errstate(all="raise", under="ignore"):
+        return getattr(sys.modules["scipy.special._ufuncs"], name)(*operands)
+
+
 def _call(address: Any, *arguments: Any, dtype: DType | None, is_cffi: bool = False) -> Any:
     kinds: Any = [np.ctypeslib.as_ctypes_type(argument.dtype) for argument in arguments]
     result: Any = None if dtype is None else np.ctypeslib.as_ctypes_type(dtype)

@@ -15,13 +15,26 @@ from __future__ import annotations
 import contextlib
 import dis
 import functools
+import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from pijit.library.coercion import as_tuple, is_constant_number, only_if, quietly
+from pijit.errors import Reason
+from pijit.ir.builder import constant_object
+from pijit.ir.ops.foreign import call_special_strictly
+from pijit.ir.types import FLOAT, fresh
+from pijit.library.coercion import (
+    as_tuple,
+    emit,
+    is_constant_number,
+    only_if,
+    quietly,
+    speculate,
+    value_of,
+)
 from pijit.library.composite.shared import unwrapped
-from pijit.library.external.catalogue import is_distribution, names
+from pijit.library.external.catalogue import has_silent_loop, is_distribution, names
 from pijit.library.operand_types import Tensor
 from pijit.library.protocol import Context, Unsupported, WillRaise
 from pijit.library.registry import apply
@@ -78,6 +91,23 @@ def _errstate(context: Context, **actions: str) -> Iterator[None]:
         yield
 
 
+def _call_ufunc(context: Context, ufunc: np.ufunc, *operands: Any) -> Any:
+    """One that no kernel may call, as Boost's may raise, is called through Python."""
+    is_special = getattr(sys.modules["scipy.special._ufuncs"], ufunc.__name__, None) is ufunc
+    if not is_special or has_silent_loop(ufunc) or context.is_differentiating:
+        return apply(context, ufunc, *operands)
+    ndim = max(x.ndim if isinstance(x, Tensor) else 0 for x in operands)
+    only_if(ndim <= 1 and ufunc.nout == 1, "this call of a ufunc")
+    for reason in (Reason.RAISE, Reason.TYPE):
+        speculate(context, reason)
+    build = context.builder.value
+    given = [build("box", value_of(context, x), python=False) for x in operands]
+    callee = constant_object(call_special_strictly), constant_object(ufunc.__name__)
+    result = build("call_pure", *callee, *given, exit=context.exit(Reason.RAISE))
+    kind = fresh(FLOAT.dtype, (None,)) if ndim else FLOAT
+    return emit(context, "unbox", result, type=kind, python=False, exit=context.exit(Reason.TYPE))
+
+
 class _Members:
     """Stands for a module or a distribution."""
 
@@ -102,7 +132,7 @@ def _counterpart(context: Context, value: Any) -> Any:
     if is_constant_number(value):
         return value
     if type(value) is np.ufunc:
-        return functools.partial(apply, context, value)
+        return functools.partial(_call_ufunc, context, value)
     if value is np.where or value is np.errstate:
         return functools.partial(choose if value is np.where else _errstate, context)
     if value is np.round or value is np.clip:

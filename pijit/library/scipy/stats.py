@@ -156,6 +156,23 @@ def _discrete(name: str, context: Context, self: Any, k: Any, *args: Any, **kwar
     return _completed(context, name, z, is_inside, z < low, values, *shapes)
 
 
+def _quantile(name: str, context: Context, self: Any, q: Any, *args: Any, **kwargs: Any) -> Any:
+    found = _standard_instance(context, self, "rv_continuous")
+    shapes, loc, scale = _parameters(context, found, args, kwargs)
+    share = _strong(context, q)
+    only_if(share.dtype == FLOAT.dtype, "this dtype")
+    restated(context)
+    expect(context, (share > 0) & (share < 1))
+    values = run_formula(context, found, f"_{name}", _as_operand(context, share), *shapes)
+    result = apply(context, np.add, apply(context, np.multiply, values, scale), loc)
+    for shape in shapes:
+        if isinstance(shape, Tensor):
+            result = choose(context, np.isnan(shape), _NAN, result)
+    return laid_out(result)
+
+
+for _name in ("ppf", "isf"):
+    rule(f"rv_continuous.{_name}")(functools.partial(_quantile, _name))
 for _name in _OUTSIDE:
     if not _name.endswith("pmf"):
         rule(f"rv_continuous.{_name}")(functools.partial(_continuous, _name))

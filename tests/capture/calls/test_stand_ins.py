@@ -100,3 +100,54 @@ def test_checks_that_fail_say_what_numpy_does(check):
             function(HEIGHTS)
         messages.append(str(caught.value))
     assert messages[0] == messages[1]
+
+
+@pytest.mark.parametrize(
+    "curve",
+    [
+        interpolate.interp1d(KNOTS, HEIGHTS, bounds_error=False, fill_value=(7, 8)),
+        interpolate.interp1d(KNOTS, HEIGHTS, "cubic", fill_value="extrapolate"),
+        interpolate.UnivariateSpline(KNOTS, HEIGHTS, s=0),
+    ],
+)
+def test_older_interpolators(agrees, curve):
+    assert not agrees(lambda x: (curve(x), curve(x[0, 3])), (POINTS,)).side_exits
+
+
+def test_draws_from_distributions(is_exact):
+    counts = stats.binom(9, 0.4)
+
+    def draws(seed):
+        np.random.seed(seed)
+        own = stats.gamma.rvs(a=2, scale=3, size=(2, 1), random_state=np.random.default_rng(seed))
+        return (
+            stats.norm.rvs(1, 2),
+            stats.t(3).rvs(2),
+            counts.rvs(),
+            stats.poisson.rvs(2, 1, 3),
+            own,
+        )
+
+    found, wanted = pijit.jit(draws), draws(3)
+    for _ in range(3):
+        assert difference(wanted, found(3), 0) is None
+    is_exact(lambda scale: np.random.seed(1) or stats.expon.rvs(1, scale), 2.0)
+    with pytest.raises(ValueError, match="Domain error"):
+        pijit.jit(lambda scale: stats.norm.rvs(0, scale))(-1.0)
+
+
+def test_multivariate_normals_and_quantiles(native_runs):
+    cov = np.array([[2.0, 0.5], [0.5, 1.0]])
+    frozen = stats.multivariate_normal([1, 2], cov)
+
+    def densities(x, cov):
+        given = stats.multivariate_normal.logpdf([x[0, 0], 1], x[1], cov)
+        return given, frozen.pdf(x), stats.norm.ppf(x[1] / 9), stats.binom.pmf(2, 5, x[1, 1] / 9)
+
+    compiled, points = pijit.jit(densities, fullgraph=True), KNOTS.reshape(3, 2)
+    for scale in (1, 3):
+        cov *= scale
+        assert difference(densities(points, cov), compiled(points, cov), 1e-14) is None
+    assert (native_runs(), compiled.stats().side_exits) == (2, 0)
+    with pytest.raises(np.linalg.LinAlgError):
+        pijit.jit(densities)(points, np.ones((2, 2)))

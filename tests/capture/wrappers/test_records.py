@@ -161,3 +161,18 @@ def test_float16_is_rounded_as_in_numpy(same):
     wide = np.array([*ties, -1e-30, 65519.9, -np.inf, np.nan])
     same(compute, (np.linspace(-3, 3, 10).astype("f2"), wide))
     same(lambda h: h * h, (np.float16([1, 2]),), (np.float16([1, 300]),), generated=False)
+
+
+def test_a_whole_record_is_copied(same):
+    def keep(events, out, at):
+        for event in events:
+            if event["x"] > 0:
+                out[at], at = event, at + 1
+        events[0] = events[-1]
+
+    events = np.array(
+        [(1, 2.5, 3), (0, 1, 2), (2, np.nan, 9)], [("x", "i2"), ("y", "f8"), ("t", "m8[s]")]
+    )
+    same(keep, (events, np.zeros_like(events), -2))
+    wider = np.zeros(3, [("x", "f4"), ("y", "f8"), ("t", "m8[s]")])
+    same(keep, (events, np.zeros_like(events), 2), (events, wider, 0), generated=False)

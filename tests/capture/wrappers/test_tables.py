@@ -164,6 +164,55 @@ def test_a_column_s_array_is_written_only_if_pandas_allows_it(same):
     same(scale, (frame(),), generated=pd.__version__ < "3")
 
 
+def test_writes_to_a_series(same):
+    def fill(given, counts, i):
+        made = given * 2
+        made[i] = given.iloc[-1] = 1.5
+        made.iat[0] = given.at[i] = 7
+        counts.loc[1] = i
+        return made, given.shape, made.abs().to_numpy(dtype=float), np.asarray(counts)
+
+    same(fill, lambda: (pd.Series([1.0, 2, -3]), pd.Series([4, 5]), 1))
+
+
+@pytest.mark.parametrize("key", [1, 4, -1])
+def test_a_write_that_pandas_must_make(same, key):
+    def write(series, value):
+        for _ in range(2):
+            series[key] = value
+        return series
+
+    def given(value, name="a"):
+        return lambda: (kept.append(table := frame()) or table[name], value)
+
+    kept = []
+    same(write, given(2.5), given(2**60 + 1), given(2.5, "n"), generated=False, rounds=2)
+    assert all(map(pd.DataFrame.equals, kept[::2], kept[1::2]))
+
+
+@pytest.mark.skipif(pd.__version__ < "3", reason="the rows are views")
+@pytest.mark.parametrize("columns", [["a", "b"], ["a", "n"], ["a", "ok", "when", "side"]])
+def test_iterrows(same, columns):
+    def total(table, factor):
+        found = 1
+        for label, row in table.iterrows():
+            found *= factor + label + (1 if row["a"] > 0 else 0)
+        return found, row.a, row[columns[1]], row
+
+    def change(table):
+        seen = []
+        for _, row in table.iterrows():
+            table.iloc[-1, 0] += 1
+            row["a"] += 1
+            seen.append(row.a)
+        return seen
+
+    table = mixed()[columns]
+    same(total, (table, 2), generated=len(columns) == 2)
+    assert same(total, (table, 2**40), generated=False).side_exits
+    same(change, (table.set_axis(list("pqrs")),), generated=False, rounds=2)
+
+
 def test_pandas_is_not_imported():
     program = """if True:
         import sys, numpy as np, pijit

@@ -7,11 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from pijit.capture.prelude.libraries.support import DENSITIES, Proxy, constants, scipy_class
+from pijit.capture.prelude.libraries.support import (
+    DENSITIES,
+    SAMPLED,
+    Proxy,
+    constants,
+    real_attribute,
+    scipy_class,
+)
 from pijit.capture.prelude.protocols import in_cpython
 from pijit.library.decompositions.markers import derived_as, detached, special_function
 
 __pijit_prelude__ = HIDES_ITS_FRAMES = True
+
+
+_SAMPLED = sum(SAMPLED, ())
 
 
 class Frozen(Proxy):
@@ -26,16 +36,41 @@ class Frozen(Proxy):
         return self._freeze(self._family, *self._args, **self._kwargs)
 
     def __getattr__(self, name: str) -> Any:
+        """A method holds the parts, since the proxy itself may become real before it is called."""
         if name in DENSITIES:
-            return lambda x: getattr(self._family, name)(x, *self._args, **self._kwargs)
+            return functools.partial(
+                _at, name, self._freeze, self._family, self._args, self._kwargs
+            )
+        if name == "rvs" and scipy_class(self._family) in _SAMPLED:
+            return functools.partial(_draw, self._family, self._args, self._kwargs)
         return Proxy.__getattr__(self, name)
+
+
+def _at(
+    name: str, freeze: Any, family: Any, args: Any, kwargs: Any, /, *x: Any, **named: Any
+) -> Any:
+    if len(x) != 1 or named:
+        return in_cpython(real_attribute, Frozen(freeze, family, args, kwargs), name)(*x, **named)
+    return getattr(family, name)(x[0], *args, **kwargs)
+
+
+def _draw(
+    family: Any, args: Any, kwargs: Any, /, size: Any = None, random_state: Any = None
+) -> Any:
+    """A frozen distribution has the global stream, whichever its family has been given."""
+    stream = np.random.mtrand._rand if random_state is None else random_state
+    return family.rvs(*args, size=size, random_state=stream, **kwargs)
+
+
+def _is_unseeded(family: Any) -> bool:
+    return scipy_class(family) not in _SAMPLED or family._ctor_param["seed"] is None
 
 
 def frozen(self: Any, /, *args: Any, _own: Any, **kwargs: Any) -> Any:
     has_settings = (
         "seed" in kwargs or "maxpts" in kwargs or "abseps" in kwargs or "releps" in kwargs
     )
-    if scipy_class(self) and not has_settings:
+    if scipy_class(self) and not has_settings and _is_unseeded(self):
         return Frozen(_own, self, args, kwargs)
     return in_cpython(functools.partial(_own, self, *args, **kwargs))
 

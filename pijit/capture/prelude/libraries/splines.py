@@ -135,6 +135,45 @@ def b_spline(self: Any, x: Any, nu: Any = 0, extrapolate: Any = None, *, _own: A
     return in_cpython(_own, self, x, nu, extrapolate)
 
 
+def _is_fitpack(tck: Any, x: Any, nu: Any, ext: Any) -> bool:
+    """Whether these are the knots, coefficients and degree of a curve that is extrapolated."""
+    if not (type(tck) in (tuple, list) and len(tck) == 3 and type(nu) is type(ext) is int):
+        return False
+    knots, c, k = tck
+    if not (is_doubles(knots) and is_doubles(c) and type(k) is int and is_real(x)):
+        return False
+    is_whole = knots.ndim == c.ndim == 1 and 0 < k <= 5 and len(c) >= len(knots) - k - 1 > k
+    return bool(is_whole and nu == ext == 0 and np.size(x))
+
+
+def splev(x: Any, tck: Any, der: Any = 0, ext: Any = 0, *, _own: Any) -> Any:
+    if _is_fitpack(tck, x, der, ext):
+        return _mapped(_basis_at, tck[0], tck[1], (), x, tck[2], 0, True)
+    return in_cpython(_own, x, tck, der, ext)
+
+
+def univariate(self: Any, x: Any, nu: Any = 0, ext: Any = None, *, _own: Any) -> Any:
+    if _is_fitpack(tck := self._eval_args, x, nu, self.ext if ext is None else ext):
+        return _mapped(_basis_at, tck[0], tck[1], (), x, tck[2], 0, True)
+    return in_cpython(_own, self, x, nu, ext)
+
+
+def tabulated(self: Any, x: Any, *, _own: Any) -> Any:
+    """`interp1d` of numbers, whose own formula is inlined."""
+    if scipy_class(self) == "interp1d" and is_real(x) and self._y_extra_shape == ():
+        points = np.asarray(x)
+        if is_doubles(self.x) and is_doubles(self._y) and points.dtype.itemsize == 8:
+            flat = points.astype(np.float64).ravel()
+            if self._extrapolate or not ((flat < self.x[0]) | (flat > self.x[-1])).any():
+                return self._call(self, flat).reshape(points.shape)
+            if not self.bounds_error:
+                found = self._call(self, flat)
+                found[flat < self.x[0]] = self._fill_value_below
+                found[flat > self.x[-1]] = self._fill_value_above
+                return found.reshape(points.shape)
+    return in_cpython(_own, self, x)
+
+
 class Fitted(Proxy):
     """Stands for a cubic spline through heights that are differentiated."""
 

@@ -10,7 +10,13 @@ from pijit.capture.prelude.protocols import in_cpython
 
 __pijit_prelude__ = HIDES_ITS_FRAMES = True
 
-DENSITIES = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf")
+DENSITIES = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf", "ppf", "isf")
+# The distributions whose `rvs` is compiled, by their number of shapes.
+SAMPLED = (
+    ("norm_gen", "uniform_gen", "expon_gen", "laplace_gen", "logistic_gen"),
+    ("gamma_gen", "t_gen", "chi2_gen", "lognorm_gen", "poisson_gen", "bernoulli_gen"),
+    ("beta_gen", "binom_gen"),
+)
 NUDGE = 1e-7
 _CONSTANT_FIELDS = ("success", "status", "message", "nfev", "njev", "nlu", "fun")
 
