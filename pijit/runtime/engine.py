@@ -90,8 +90,8 @@ def _machine(level: int = 2) -> Any:
     # A hardware gather is slower than scalar loads on many x86 processors.
     triple = binding.get_process_triple()
     tuning = ",+prefer-no-gather" if triple.startswith("x86") else ""
-    # The linker reads only ELF. The calling convention is still that of Windows.
-    triple += "-elf" if "windows" in triple else ""
+    # The linker reads only ELF. The calling convention is still the system's own.
+    triple += "" if "linux" in triple else "-elf"
     return binding.Target.from_triple(triple).create_target_machine(
         cpu=binding.get_host_cpu_name(),
         features=binding.get_host_cpu_features().flatten() + tuning,

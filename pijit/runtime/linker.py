@@ -1,9 +1,8 @@
 """Puts an object file into executable memory.
 
-On x86-64 this module does it alone, since the few relocations are simple and loading LLVM would
-cost a disk hit more than all the rest. The objects are ELF, on Windows too. On Arm, LLVM's JITLink
-does it. LLVM's older linker would not do: it maps code and constants apart, and aborts the process
-if a large array comes to lie between them.
+The objects are ELF on every system, and their few relocations are simple. Loading LLVM for its own
+linker would cost a disk hit more than all the rest. That linker also maps code and constants apart,
+and aborts the process if a large array comes to lie between them.
 """
 
 from __future__ import annotations
@@ -11,9 +10,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib
-import itertools
 import mmap
-import re
 import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -21,9 +18,7 @@ from typing import Any, NamedTuple
 from pijit import abi, platforms
 from pijit.errors import CompilerError
 from pijit.runtime import _native
-from pijit.runtime.locking import compile_lock
-
-LINKS_ALONE = platforms.machine() == "x86_64"
+from pijit.runtime.relocations import ARCHITECTURES, STUB_SIZE, Relocation
 
 
 class Code:
@@ -61,13 +56,6 @@ class MachineCode(NamedTuple):
         return _native.Executable(entry, input_count, self.objects, code)
 
 
-def link(image: bytes, names: Sequence[str]) -> Code:
-    if LINKS_ALONE:
-        return link_elf(image, names)
-    with compile_lock():
-        return link_with_llvm(image, names)
-
-
 @functools.cache
 def _distributions() -> ctypes.CDLL:
     return ctypes.CDLL(importlib.import_module("numpy.random._generator").__file__)
@@ -100,12 +88,10 @@ class _Section(NamedTuple):
 
 _SYMBOL_TABLE, _RELOCATIONS, _ZEROS = 2, 4, 8
 _WRITTEN, _LOADED = 1, 2
-_ABSOLUTE, _RELATIVE, _THROUGH_STUB, _THROUGH_TABLE = 1, 2, 4, (9, 41, 42)
-# Each symbol has a stub that jumps through the address that follows it.
-_STUB, _STUB_SIZE = b"\xff\x25\x02\x00\x00\x00\xcc\xcc", 16
 
 
-def link_elf(image: bytes, names: Sequence[str]) -> Code:
+def link(image: bytes, names: Sequence[str]) -> Code:
+    architecture = ARCHITECTURES[struct.unpack_from("H", image, 18)[0]]
     (table,), (count,) = struct.unpack_from("Q", image, 40), struct.unpack_from("H", image, 60)
     sections = [
         _Section(*struct.unpack_from("IIQQQQIIQQ", image, table + 64 * n)) for n in range(count)
@@ -117,7 +103,7 @@ def link_elf(image: bytes, names: Sequence[str]) -> Code:
     symbol_table = next(section for section in sections if section.kind == _SYMBOL_TABLE)
     symbols = list(struct.iter_unpack("IBBHQQ", content(symbol_table)))
     strings = content(sections[symbol_table.link])
-    starts, code_size, size = _lay_out(sections, _STUB_SIZE * len(symbols))
+    starts, code_size, size = _lay_out(sections, STUB_SIZE * len(symbols))
     memory, (pages, base) = bytearray(size), _native.map_pages(size)
     for number, start in starts.items():
         if sections[number].kind != _ZEROS:
@@ -129,21 +115,14 @@ def link_elf(image: bytes, names: Sequence[str]) -> Code:
         is_foreign = not home and name not in ("", "_GLOBAL_OFFSET_TABLE_")
         named[name] = _resolve(name) if is_foreign else base + starts.get(home, 0) + value
         addresses.append(named[name])
-        struct.pack_into("8sQ", memory, _STUB_SIZE * number, _STUB, named[name])
+        struct.pack_into("8sQ", memory, STUB_SIZE * number, architecture.stub, named[name])
 
     for section in (s for s in sections if s.kind == _RELOCATIONS and s.info in starts):
         for offset, kind, symbol, addend in struct.iter_unpack("QIIq", content(section)):
-            place, target = starts[section.info] + offset, addresses[symbol]
-            if kind == _ABSOLUTE:
-                struct.pack_into("Q", memory, place, target + addend)
-                continue
-            if kind in _THROUGH_TABLE:
-                target = base + _STUB_SIZE * symbol + len(_STUB)
-            elif kind == _THROUGH_STUB and abs(target - base) > 1 << 30:
-                target = base + _STUB_SIZE * symbol
-            elif kind not in (_RELATIVE, _THROUGH_STUB):
-                raise CompilerError(f"the linker does not know relocation type {kind}")
-            struct.pack_into("i", memory, place, target + addend - base - place)
+            at, stub = starts[section.info] + offset, base + STUB_SIZE * symbol
+            relocation = Relocation(kind, addend, base + at, addresses[symbol], stub)
+            patch = architecture.relocate(relocation, int.from_bytes(memory[at : at + 4], "little"))
+            memory[at : at + len(patch)] = patch
 
     try:
         _native.fill_pages(pages, memory, code_size)
@@ -162,27 +141,3 @@ def _lay_out(sections: list[_Section], end: int) -> tuple[dict[int, int], int, i
                 end = starts[number] + section.size
         ends.append(end := end + -end % mmap.PAGESIZE)
     return starts, ends[0], ends[1]
-
-
-_library_numbers = itertools.count()
-
-
-@functools.cache
-def _llvm_linker() -> Any:
-    from llvmlite import binding
-
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    return binding.create_lljit_compiler(use_jit_link=True)
-
-
-def link_with_llvm(image: bytes, names: Sequence[str]) -> Code:
-    from llvmlite import binding
-
-    builder = binding.JITLibraryBuilder().add_object_img(image).add_current_process()
-    for name in {*_native.symbols, *map(bytes.decode, re.findall(rb"random_\w+(?=\0)", image))}:
-        builder.import_symbol(name, _resolve(name))
-    for name in names:
-        builder.export_symbol(name)
-    library = builder.link(_llvm_linker(), f"pijit{next(_library_numbers)}")
-    return Code(tuple(library[name] for name in names), library)

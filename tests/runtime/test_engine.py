@@ -116,7 +116,6 @@ def test_the_entries_used_longest_ago_go_first(folder, monkeypatch):
     assert cache.read(cache.key("9")) and not cache.read(cache.key("1"))
 
 
-@pytest.mark.skipif(not linker.LINKS_ALONE, reason="LLVM is the linker here")
 def test_a_hit_in_a_new_process_does_not_load_llvm():
     load(1)
     script = (
@@ -128,15 +127,13 @@ def test_a_hit_in_a_new_process_does_not_load_llvm():
     assert done.stdout.split() == ["2", "False"]
 
 
-def test_llvm_s_linker_runs_the_same_code(monkeypatch):
-    monkeypatch.setattr(linker, "LINKS_ALONE", False)
+def test_symbols_are_found_in_numpy_and_the_c_library():
     text = "b0(%g: object):\n%x = draw %g {name='random'}\n%y = libm %x {name='exp'}\nreturn %y"
     program = generate(parse_graph(text), Target.host())
     found = engine.build(program.llvm, program.objects).load()(np.random.default_rng(0))
     assert found == pytest.approx(np.exp(np.random.default_rng(0).random()))
 
 
-@pytest.mark.skipif(not linker.LINKS_ALONE, reason="LLVM is the linker here")
 def test_a_missing_symbol_is_an_error():
     with pytest.raises(CompilerError, match="pijit_absent"):
         engine.build(adder(1).llvm.replace("pijit_box", "pijit_absent"), ()).load()

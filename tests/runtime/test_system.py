@@ -1,5 +1,5 @@
-"""What the extension asks of the operating system, on every platform: stacks, threads, a clock,
-executable memory and a private cache."""
+"""What the extension asks of the operating system, on every platform: stacks, threads, a clock
+and a private cache."""
 
 import os
 import subprocess
@@ -63,25 +63,6 @@ def test_pijit_run_has_a_clock(tmp_path):
     """
     done = run(tmp_path, text, "-m", "pijit", "run", PIJIT_LOG="info")
     assert done.stdout.split() == ["14000"] and "is hot" in done.stderr
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="LLVM's linker is not used there")
-def test_llvm_s_linker_keeps_code_near_its_constants(tmp_path):
-    """Its older linker aborted the process when gigabytes came to lie between them."""
-    text = """
-        import mmap, numpy as np, pijit
-        from pijit.runtime import linker
-        linker.LINKS_ALONE, images, link, kept = False, [], linker.link, []
-        linker.link = lambda *arguments: images.append(arguments) or link(*arguments)
-        print(pijit.jit(lambda x: (x * 1.25 + 7.75).sum())(np.ones(100)))
-        for _ in range(3):
-            # One page is left free, and the next free one is on the far side of the gigabytes.
-            with mmap.mmap(-1, mmap.PAGESIZE):
-                kept.append(mmap.mmap(-1, 5 << 30, mmap.MAP_PRIVATE, mmap.PROT_READ))
-                kept += [mmap.mmap(-1, mmap.PAGESIZE) for _ in range(3000)]
-            kept.append(link(*images[0]))
-    """
-    assert run(tmp_path, text).stdout.split() == ["900.0"]
 
 
 @pytest.mark.skipif(sys.platform != "win32", reason="elsewhere a folder's mode says who can write")

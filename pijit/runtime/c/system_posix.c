@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 #include <sys/uio.h>
 #ifdef __APPLE__
+#include <libkern/OSCacheControl.h>
 #include <mach/mach.h>
 #endif
 
@@ -173,10 +174,16 @@ void *pijit_map_pages(size_t size) {
 void pijit_unmap_pages(void *start, size_t size) { munmap(start, size); }
 
 int pijit_make_executable(void *start, size_t size) {
-    if (mprotect(start, size, PROT_READ | PROT_EXEC) == 0)
-        return 0;
-    PyErr_SetFromErrno(PyExc_OSError);
-    return -1;
+    if (mprotect(start, size, PROT_READ | PROT_EXEC)) {
+        PyErr_SetFromErrno(PyExc_OSError);
+        return -1;
+    }
+#ifdef __APPLE__
+    sys_icache_invalidate(start, size);
+#else
+    __builtin___clear_cache(start, (char *)start + size);
+#endif
+    return 0;
 }
 
 #endif
