@@ -214,6 +214,7 @@ def test_an_inner_loop_without_a_poll_counts_towards_the_outer_one_s(native):
     assert run(flag, 1 << 20)[0] < 10_000
 
 
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer's signal")
 def test_a_signal_handler_s_exception_is_handed_to_the_exit(native):
     def interrupt(*_):
         raise KeyboardInterrupt

@@ -2,10 +2,10 @@
 
 import copy
 import math
-import os
 import signal
 import sys
 import threading
+import time
 import warnings
 
 import numpy as np
@@ -326,7 +326,7 @@ def test_ctrl_c_leaves_a_prefix_of_the_iterations():
 
     def interrupt():
         while not started[6:].any():
-            os.sched_yield()
+            time.sleep(0)
         signal.raise_signal(signal.SIGINT)
 
     compiled, out, started = pijit.jit(endless), np.zeros(1000), np.zeros(1000)

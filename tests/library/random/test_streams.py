@@ -9,6 +9,9 @@ import pijit
 from pijit.library.random import draws, streams
 from pijit.tools.compare import difference
 
+# A RandomState counts in C's `long`, which is narrower on Windows.
+BITS = np.iinfo("long").bits - 2
+
 
 def states():
     return np.random.get_state(), random.getstate()
@@ -40,7 +43,13 @@ def legacy_scalars(r, n):
         reals = r.rand(), r.randn(), r.random(), r.random_sample(), r.standard_normal()
         shaped = r.uniform(k, 2.5), r.normal(1, 0.3), r.exponential(k), r.lognormal(0.1, 0.2)
         others = r.standard_exponential(), r.laplace(), r.logistic(), r.gumbel(1, 2), r.randn()
-        counts = r.poisson(k), r.randint(k), r.randint(-k, 2**k), r.choice(k), r.randint(2**32)
+        counts = (
+            r.poisson(k),
+            r.randint(k),
+            r.randint(-k, 2 ** min(k, BITS)),
+            r.choice(k),
+            r.randint(2 ** min(32, BITS)),
+        )
         drawn += [(reals, shaped, others, counts)]
     return drawn
 
@@ -49,7 +58,7 @@ def legacy_arrays(r, x):
     p = x / x.sum()
     reals = r.rand(2, 3), r.randn(3), r.random((2, 2)), r.standard_exponential(3)
     shaped = r.uniform(-1, 1, 5), r.normal(x, 2), r.exponential(x), r.lognormal(size=2)
-    counts = r.poisson(30.0, 4), r.randint(7, size=9), r.randint(0, 2**40, (2, 2))
+    counts = r.poisson(30.0, 4), r.randint(7, size=9), r.randint(0, 2 ** min(40, BITS), (2, 2))
     chosen = r.choice(x), r.choice(x, 5), r.choice(3, p=p), r.choice(x, (2, 2), p=p)
     return reals, shaped, counts, chosen
 
@@ -99,6 +108,13 @@ def test_parameters_that_are_arrays():
 def test_legacy_functions():
     follows(lambda n: legacy_scalars(np.random, n), 40)
     follows(lambda x: legacy_arrays(np.random, x), np.array([1.0, 2.0, 4.0]))
+
+
+def test_a_bound_beyond_a_long_raises():
+    draw = pijit.jit(lambda high: np.random.randint(high, size=2))
+    assert draw(5).dtype == np.random.randint(5, size=2).dtype
+    with pytest.raises(ValueError, match="out of bounds"):
+        draw(2 ** (BITS + 2))
 
 
 def test_a_random_state_shares_its_bits_with_a_generator():
