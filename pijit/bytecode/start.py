@@ -42,3 +42,8 @@ class Start:
     @property
     def where(self) -> Location:
         return Location.at_start_of(self.code)
+
+
+def label_of(code: CodeType) -> str:
+    """A name for a function that is the same in every process, and seldom another's."""
+    return f"{code.co_qualname}:{code.co_firstlineno}"

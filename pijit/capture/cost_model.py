@@ -25,6 +25,10 @@ _PER_ELEMENT, _UNKNOWN_SIZE = 0.2, 20_000
 _LOST_BESIDE_OPAQUE_CALL = 1500
 # What native code cannot shorten: a call of Python, and one of a library.
 _IN_PYTHON, _IN_LIBRARY = 300, 1000
+# What a call of Python costs native code more than CPython: a fake frame, and the guards again.
+_AROUND_OPAQUE_CALL = 350
+# What may run more often than this in one call is taken to be in a loop.
+_SELDOM = 20
 # With no count, enough that a loop which gains outweighs any opaque calls around it.
 _ITERATIONS = 1000
 _OPERATIONS = (Opcode.APPLY, Opcode.CALL, Opcode.STORE_ITEM, Opcode.FOR_ITER, Opcode.UNPACK)
@@ -72,6 +76,17 @@ def saving(facts: Sequence[Fact], graph: Graph) -> float:
         return saved
     calls = (op.exit for op in ops if op.name == "call" and op.exit)
     return saved - _LOST_BESIDE_OPAQUE_CALL * sum(exit.reason is Reason.OPAQUE for exit in calls)
+
+
+def outside_loops(facts: Sequence[Fact]) -> tuple[float, float]:
+    """What CPython takes, and what is saved, in the part of a call that runs seldom."""
+    seldom = [fact for fact in facts if fact.weight <= _SELDOM]
+    saved = sum(f.weight * (_saving(f) - _AROUND_OPAQUE_CALL * _is_opaque(f)) for f in seldom)
+    return plain_time(seldom), saved
+
+
+def _is_opaque(fact: Fact) -> bool:
+    return any("site" in op.attrs for op in fact.ops)
 
 
 def promise(facts: Sequence[Fact]) -> float:

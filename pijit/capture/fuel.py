@@ -7,6 +7,7 @@ from collections.abc import Container, Hashable
 
 from pijit.bytecode.cfg import flow
 from pijit.bytecode.decode import Decoded
+from pijit.bytecode.start import label_of
 
 # The most instructions in a function with all that it inlines. Later calls are not inlined.
 MOST_INSTRUCTIONS = 30_000
@@ -40,18 +41,20 @@ class Fuel:
     """Counts are of steps and not of time, so that a program always gives the same graph.
 
     A unit that is too large for `most_steps` can be made smaller: it then inlines only small
-    callees if it `is_shallow`, and covers only the given `blocks` of its own function.
+    callees and those whose labels are `inlined`, and covers only the given `blocks` of its
+    function. It never inlines those that are to be `called`.
     """
 
     def __init__(
         self,
         most_steps: float = math.inf,
-        is_shallow: bool = False,
+        inlined: Container[str] | None = None,
         blocks: Container[int] | None = None,
+        called: Container[str] = (),
     ) -> None:
-        self.most_steps, self._is_shallow, self._blocks = most_steps, is_shallow, blocks
+        self.most_steps, self._inlined, self._blocks = most_steps, inlined, blocks
         self.steps, self._interpreted = 0.0, 0
-        self.is_low = False
+        self._called, self.is_low = called, False
         self._reached: set[Hashable] = set()
 
     def _exceeds(self, each: int, besides: int) -> bool:
@@ -75,9 +78,15 @@ class Fuel:
 
     def may_inline(self, callee: Decoded) -> bool:
         size = len(callee.instructions)
-        if self._is_shallow and (size > _SMALL_CALLEE or any(flow(callee).body.loops())):
-            return False
+        label = label_of(callee.code)
+        if self._inlined is not None and label not in self._inlined:
+            if label in self._called or size > _SMALL_CALLEE or any(flow(callee).body.loops()):
+                return False
         return size <= MOST_INSTRUCTIONS and len(self._reached) < MOST_INSTRUCTIONS
+
+    @property
+    def is_partial(self) -> bool:
+        return self._inlined is not None
 
     def excludes(self, block: int) -> bool:
         return self._blocks is not None and block not in self._blocks

@@ -51,7 +51,7 @@ from pijit.capture.restart_plans import LoopPlan, RestartCapture
 from pijit.capture.state import CLOSING, OWNERS, State, nodes_in
 from pijit.capture.tracer import Declined, Deoptimise, Fact, Tracer
 from pijit.capture.values.escape import Pending, expect
-from pijit.capture.values.nodes import ValueNode
+from pijit.capture.values.nodes import ObjectNode, ValueNode, reachable
 from pijit.errors import Reason
 
 _MOVES = (Opcode.LOAD_LOCAL, Opcode.TAKE_LOCAL)
@@ -133,7 +133,7 @@ class _Walk:
         turns = sum(fact.opcode is Opcode.FOR_ITER for fact in body)
         # Work on arrays may need its constants, as for an axis, and gains more from fusion.
         makes_arrays = any(fact.info and fact.info.shape and fact.ops for fact in body)
-        is_rollable = turns > len(arrivals) or not makes_arrays
+        is_rollable = not makes_arrays or (turns > len(arrivals) and not _takes_objects(body))
         plan.is_too_large_to_unroll = is_rollable and len(body) * count > _MOST_UNROLLED_STEPS
         if plan.is_too_large_to_unroll:
             undo()
@@ -348,6 +348,12 @@ class _Walk:
         if not call.repeats:
             caller.index += 1
         return state
+
+
+def _takes_objects(body: Sequence[Fact]) -> bool:
+    """Whether an iteration's item holds a real object."""
+    nodes = reachable(body[0].outputs[-1:], {}) if body else ()
+    return any(isinstance(node, ObjectNode) for node in nodes)
 
 
 def _leave_loop(state: State) -> None:

@@ -147,8 +147,7 @@ class Plans:
     error_mode: ErrorMode = ErrorMode.QUIET
     # Set when the function has both handlers and work on large arrays.
     has_kernel_safepoints: bool = False
-    # After a few restarts, a capture goes on past a change of plan to find all the others, and is
-    # thrown away at its end. Else each container would cost a walk through all that precedes it.
+    # Set after a few restarts. See `Tracer.restart_soon`.
     defers_restarts: bool = False
     is_stale: bool = False
     _groups: dict[Hashable, set[Hashable]] = field(default_factory=dict)
@@ -170,11 +169,6 @@ class Plans:
         item = self.layouts.get(site, ())
         parts = depth_first([item], lambda part: part if isinstance(part, tuple) else ())
         return [part.site for part in parts if isinstance(part, Nested)]
-
-    def restart_soon(self) -> None:
-        if not self.defers_restarts:
-            raise RestartCapture
-        self.is_stale = True
 
     def admit(self, site: Hashable, layout: Layout | None) -> None:
         """Widen the site's plan so that it can hold such an item."""

@@ -56,6 +56,7 @@ from pijit.ir.traits import can_warn, effect_bits, has_effect, is_fresh
 from pijit.ir.types import INT, Array
 from pijit.library.protocol import Undecided, Unsupported, WillRaise, decide
 from pijit.library.registry import Entry, look_up
+from pijit.profiling import questions
 from pijit.profiling.patterns import Pattern
 from pijit.profiling.profile import Assumption, Profile, Speculation, UnknownResults
 from pijit.records import dataclass
@@ -63,6 +64,7 @@ from pijit.runtime.conditions import Condition
 
 T = TypeVar("T")
 
+_LONG_CAPTURE = 150
 _CHANGES = Effect.WRITES | Effect.WRITES_HEAP | Effect.WORLD
 _ON_OBJECTS = (Effect.WRITES_HEAP | Effect.WORLD).value
 
@@ -207,6 +209,7 @@ class Tracer:
         self.hints: dict[Hashable, tuple[Pattern, ...]] = {}
         self.assumed: set[Assumption] = set()
         self.recursions: list[Any] = []
+        self.loops: list[Any] = []
         self._ordinal = 0
         self.slots: dict[ValueNode, Slot | None] = {}  # of the leaves that joins have met
         self._entries: dict[int, Entry] = {}
@@ -454,13 +457,13 @@ class Tracer:
         self.state.written |= frozenset(locations)
         if watched := self._watched.intersection(locations):
             self.plans.assigned |= watched
-            self.plans.restart_soon()
+            self.restart_soon()
 
     def is_unwritten(self, *locations: Hashable) -> bool:
         """Whether what the guards read under these locations still holds.
 
         Opaque Python seldom rebinds a name, so the guards are merely run again after it. That
-        will not do for a name that the captured code itself assigns.
+        will not do for a name that the captured code assigns, or any that CPython has profiled.
         """
         written = self.state.written
         if not written.isdisjoint(locations):
@@ -468,6 +471,8 @@ class Tracer:
         if WORLD in written:
             is_assigned = not {ITEMS, ENTRIES, *self.plans.assigned}.isdisjoint(locations)
             if is_assigned or not self.profile.holds(Speculation.STABLE_GUARDS):
+                return False
+            if any(self.inputs.ask(questions.is_stored, n) for n in locations if type(n) is str):
                 return False
             self._watched.update(locations)
         return True
@@ -498,6 +503,13 @@ class Tracer:
 
         return undo
 
+    def restart_soon(self) -> None:
+        """A plan has changed. A long capture goes on to find the other changes, and is thrown away
+        at its end. Else each container would cost a walk through all that precedes it."""
+        if not self.plans.defers_restarts and len(self.facts) < _LONG_CAPTURE:
+            raise RestartCapture
+        self.plans.is_stale = True
+
     def will_restart(self, drops: int | None = None) -> bool:
         """Whether what is being emitted is sure to be thrown away, going by the first `drops`."""
         return self.plans.is_stale or self.retention.has_dropped_shown(drops)
@@ -505,7 +517,8 @@ class Tracer:
     def finish(self) -> None:
         """Once the graph is whole, fill its snapshots and review what was dropped on the way."""
         self.retention.conclude()
-        self.fuel.charge(Work.SNAPSHOT_VALUE, self.snapshots.fill(self.graph, self.retention))
+        if not self.will_restart():
+            self.fuel.charge(Work.SNAPSHOT_VALUE, self.snapshots.fill(self.graph, self.retention))
         self.retention.review()
 
     def explore(self, state: State, action: Callable[[], T]) -> Iterator[tuple[State, T]]:

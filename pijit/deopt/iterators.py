@@ -57,12 +57,15 @@ _ALONE_INSIDE = _references((object(),), 0) + 1
 
 
 def taking_apart(table: Callable[..., Any], first_slot: int) -> Callable[..., Any]:
-    """The table, for a tail call whose arguments from `first_slot` on are a frame's stack."""
+    """The table, for a tail call whose arguments from `first_slot` on are a frame's stack.
 
-    def enter(*values: Any) -> Any:
+    It is reached by another tail call, so that no frame of pijit's stands among the program's.
+    """
+
+    def enter(*values: Any) -> _native.Continue:
         slots = range(first_slot, len(values))
         stack = [_parts_of(values, index, _ALONE_IN_CALL) or values[index] for index in slots]
-        return table(*values[:first_slot], *stack)
+        return _native.Continue(table, (*values[:first_slot], *stack))
 
     return enter
 

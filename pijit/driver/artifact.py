@@ -20,8 +20,9 @@ class Extent(enum.Enum):
     """How much goes into one unit."""
 
     WHOLE = enum.auto()  # the rest of the function, with all that it calls
+    REGION = enum.auto()  # the same, with the callees that `tiering/partition.py` gives it
     SHALLOW = enum.auto()  # the same, but a callee that is not small has a unit of its own
-    LOOP = enum.auto()  # as SHALLOW, and only until the loop ends
+    LOOP = enum.auto()  # as REGION, and only until the loop ends
 
 
 class Effort(NamedTuple):
@@ -33,6 +34,8 @@ class Effort(NamedTuple):
     extent: Extent = Extent.WHOLE
     may_profile: bool = False
     has_short_calls: bool | None = None
+    inlined: tuple[str, ...] = ()  # the labels of a region's functions
+    called: tuple[str, ...] = ()  # and of those that it calls
 
 
 class Estimate(NamedTuple):
@@ -40,8 +43,9 @@ class Estimate(NamedTuple):
 
     One call takes `plain` nanoseconds in CPython, and `saving` fewer in native code. It may save a
     further `promise` once the types of the objects that it `observes` are known. It `guesses` if it
-    unboxes objects that no guard has seen, and `breaks` if it leaves at an opaque call. It `calls`
-    Python in so many places.
+    unboxes objects that no guard has seen, and `breaks` if it leaves at an opaque call. It makes
+    `calls` in so many places. It `calls_python` if one is opaque, and `needs_frames` if that one
+    cannot make the frames of the units that call it.
     """
 
     plain: float = 0
@@ -53,11 +57,23 @@ class Estimate(NamedTuple):
     guesses: bool = False
     breaks: bool = False
     calls: int = 0
+    calls_python: bool = False
+    needs_frames: bool = False
+    outside_loops: tuple[float, float] = (0, 0)  # the parts of `plain` and `saving`
 
     @property
     def share(self) -> float:
         """The part of CPython's time that is saved."""
         return min(max(self.saving / self.plain, 0), 1) if self.plain else 0
+
+    def gain(self, counted: float) -> float:
+        """The saving in a call that CPython has been counted to take so long over. The loops' trip
+        counts are guesses, so they are taken to have all the time that is left."""
+        plain, saving = self.outside_loops
+        if self.plain <= plain:
+            return saving * counted / plain if plain else 0
+        share = min(max((self.saving - saving) / (self.plain - plain), 0), 1)
+        return saving * min(counted / max(plain, 1), 1) + share * max(counted - plain, 0)
 
 
 # Says whether a graph is to be built.

@@ -20,7 +20,7 @@ from pijit.driver.build_cost import build_seconds
 from pijit.driver.journal import Event
 from pijit.driver.policy import Policy
 from pijit.errors import Reason
-from pijit.ir.graph import Graph
+from pijit.ir.graph import Graph, Op
 from pijit.profiling import questions
 from pijit.profiling.profile import Expectation, Profile, Speculation, UnknownResults
 from pijit.profiling.questions import Question
@@ -81,7 +81,12 @@ def _loop_at(start: Start) -> Region | None:
 def _fuel(start: Start, effort: Effort) -> Fuel:
     loop = _loop_at(start) if effort.extent is Extent.LOOP else None
     blocks = loop.blocks if loop else None
-    return Fuel(effort.seconds / SECONDS_PER_STEP, effort.extent is not Extent.WHOLE, blocks)
+    inlined = None if effort.extent is Extent.WHOLE else effort.inlined
+    return Fuel(effort.seconds / SECONDS_PER_STEP, inlined, blocks, effort.called)
+
+
+def _is_opaque(op: Op) -> bool:
+    return op.name == "call" and op.exit is not None and op.exit.reason is Reason.OPAQUE
 
 
 def _estimate(captured: Capture) -> Estimate:
@@ -91,9 +96,12 @@ def _estimate(captured: Capture) -> Estimate:
         plain=cost_model.plain_time(facts),
         saving=cost_model.saving(facts, graph),
         promise=cost_model.promise(facts) if captured.observes else 0,
+        outside_loops=cost_model.outside_loops(facts),
         build_seconds=build_seconds(graph),
         returns=captured.returns,
         observes=captured.observes,
+        calls_python=any(map(_is_opaque, graph.ops())),
+        needs_frames=any(_is_opaque(op) and "site" not in op.attrs for op in graph.ops()),
         guesses=any(isinstance(exit.site, Expectation) for exit in exits),
         calls=sum(op.name in ("call", "call_pure") for op in graph.ops()),
         breaks=any(
@@ -120,11 +128,9 @@ def _finish(
     captured.graph.counts_work = _loop_at(start) is not None
     captured.graph.may_be_baseline = _may_be_baseline(captured.graph, effort)
     estimate, assumptions = _estimate(captured), captured.assumed | profile.standing()
-    calls = (op.exit for op in captured.graph.ops() if op.name == "call" and op.exit)
-    calls_python = any(exit.reason is Reason.OPAQUE for exit in calls)
     if not wants(estimate):
         code, exits = policy.skip(captured)
     else:
         code, exits = policy.build(captured, profile)
-    guards = captured.inputs.guards.finish(captured.graph.error_mode, calls_python)
+    guards = captured.inputs.guards.finish(captured.graph.error_mode, estimate.calls_python)
     return Artifact(guards, 0, estimate, code, exits, frozenset(assumptions))

@@ -71,6 +71,7 @@ class Dispatcher:
         self.units = units or Units(self._make_unit, policy)
         self.profile = Profile(self._drop_observers, self._drop_all, self.journal.reached)
         self.profile.seen, self.profile.iterations = self.units.seen, self.units.iterations
+        self.profile.stored, self.profile.forms = self.units.stored, self.units.forms
         for speculation in policy.refuted:
             self.profile.refute(speculation)
         self.variants = Variants(self.on_exit)
@@ -121,7 +122,7 @@ class Dispatcher:
             return self._refuse(table, start, Event(Reason.LIMIT, start.where, detail))
         self._note_cause(rivals, arguments)
         artifact, wait = self._obtain(start, arguments)
-        tier.charge(artifact)
+        tier.charge(start, artifact)
         _log(start, artifact, wait)
         if artifact.refusal:
             return self._after_refusal(table, start, artifact)
@@ -188,7 +189,7 @@ class Dispatcher:
         assert why
         if why.reason is Reason.LEARNED:
             self.policy.note_capture()
-            self.tier.profile_first(table, start, artifact)
+            self.tier.postpone(table, start, 0)
             return False
         if why.reason is Reason.LIMIT and self.tier.split(table, start):
             self.policy.report(why)

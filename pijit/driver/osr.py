@@ -55,10 +55,9 @@ class OsrEntry:
             table = functools.partial(site, table)
         # A stretch is too short to repay taking its iterators apart, and putting them together.
         is_stretch = start.index in after_yields(decode(start.code))
-        enter = (
-            functools.partial(table) if is_stretch else iterators.taking_apart(table, self._count)
-        )
-        self.enter = holding_signals(enter)
+        self.enter: Callable[..., Any] = holding_signals(functools.partial(table))
+        if not is_stretch:
+            self.enter = holding_signals(iterators.taking_apart(self.enter, self._count))
 
     def note_exit(self, table: Any, work: int) -> None:
         """A loop that keeps leaving at once, as one that lives on exceptions, stays in CPython."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -38,12 +39,14 @@ _DEEPEST_TUPLE = 4
 class Pattern:
     """What an object is expected to be: its exact class, its IR type if it can be unboxed, and the
     patterns of its items if it is a tuple or list of known length. One that wraps an array has a
-    schema, which is checked only where it is used."""
+    schema, which is checked only where it is used. An item that has had a few classes has those
+    `choices`, and no class."""
 
     cls: type | None = None
     type: Type | None = None
     items: tuple[Pattern, ...] | None = None
     schema: Schema | None = None
+    choices: tuple[Pattern, ...] = ()
 
 
 def pattern_of(obj: Any) -> Pattern:
@@ -94,12 +97,16 @@ def loosened(pattern: Pattern) -> Pattern:
         shape = tuple(n if n is not None and 0 < n <= SMALL_SIZE else None for n in array.shape)
         dense = count_dense(shape, array.order, array.packed_axes)
         return replace(pattern, type=replace(array, shape=shape, dense=dense))
-    return replace(pattern, items=pattern.items and tuple(map(loosened, pattern.items)))
+    items = pattern.items and tuple(map(loosened, pattern.items))
+    return replace(pattern, items=items, choices=tuple(map(loosened, pattern.choices)))
 
 
 def _joined(a: Pattern, b: Pattern) -> Pattern:
-    if a.cls is not b.cls:
+    if Pattern() in (a, b):
         return Pattern()
+    if a.cls is not b.cls or a.cls is None:
+        choices = functools.reduce(including, b.choices or [b], a.choices or (a,))
+        return Pattern(choices=choices if all(each.cls for each in choices) else ())
     if a.items is not None and b.items is not None and len(a.items) == len(b.items):
         return Pattern(a.cls, items=tuple(map(_joined, a.items, b.items)))
     return Pattern(

@@ -78,7 +78,9 @@ class Profile:
     been seen to read its caller's variables. `patterns` are what native code has met at its sites.
     `seen` has the results of the instructions that CPython ran with probes, each under its code's
     name, its index and the result's depth in the stack. `iterations` has the mean count of each
-    loop that CPython ran, under its code's name and its header.
+    loop that CPython ran, under its code's name and its header. `stored` has the names of the
+    attributes and variables that such code assigns, outside `__init__`. `forms` has the classes
+    that attributes of each name were seen to hold, each with its length or truth if it has one.
     """
 
     on_learned: Callable[[], None] = lambda: None
@@ -89,6 +91,8 @@ class Profile:
     patterns: dict[Hashable, tuple[Pattern, ...]] = field(default_factory=dict)
     seen: dict[Hashable, tuple[Pattern, ...]] = field(default_factory=dict)
     iterations: dict[Hashable, float] = field(default_factory=dict)
+    stored: set[str] = field(default_factory=set)
+    forms: dict[str, dict[tuple[type, Any], None]] = field(default_factory=dict)
     _failures: collections.Counter[Reason | Speculation] = field(
         default_factory=collections.Counter
     )
@@ -180,10 +184,14 @@ class Profile:
 
 @dataclass(eq=False)
 class Observer:
-    """Called by native code with each object of unknown type. False asks it to leave."""
+    """Called by native code with each object of unknown type. False asks it to leave.
+
+    If it `is_patient`, what it learns is worth a compile only once it has seen a good deal of work.
+    """
 
     profile: Profile
     expectation: Expectation
+    is_patient: bool = False
     count: int = 0
     seconds: float = 0
 
@@ -192,6 +200,6 @@ class Observer:
         self.seconds += estimated_seconds([value])
         if self.count > _ALWAYS_LEARNED and self.count % _THEN_ONE_IN:
             return True
-        if self.profile.learn(self.expectation, value) or self.count == 1:
+        if (self.profile.learn(self.expectation, value) or self.count == 1) and not self.is_patient:
             self.profile.on_learned()
         return self.count < 3 or self.seconds < _OBSERVED_SECONDS

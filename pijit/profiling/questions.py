@@ -98,6 +98,18 @@ def seen_at(profile: Profile, result: Hashable) -> tuple[Pattern, ...]:
     return profile.seen.get(result, ())
 
 
+def is_stored(profile: Profile, name: str) -> bool:
+    return name in profile.stored
+
+
+def attribute_varies(profile: Profile, name: str) -> bool:
+    return len(profile.forms.get(name, ())) > 1
+
+
+def holds_mixed_numbers(profile: Profile, name: str) -> bool:
+    return {(int, None), (float, None)} <= profile.forms.get(name, {}).keys()
+
+
 def iterations_of(profile: Profile, loop: Hashable) -> int | None:
     """Only roughly, so that other data seldom gets another answer."""
     count = profile.iterations.get(loop)

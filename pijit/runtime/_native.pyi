@@ -79,6 +79,10 @@ class LoopCounter:
     has_code: bool
 
 class FunctionCounter:
+    code: CodeType
+    callers: dict[int, tuple[CodeType, CodeType]]
+    alone: int
+    needs_frames: bool
     on_hot: Callable[[], object] | None
     stand_in: Any
     table: Entry | None

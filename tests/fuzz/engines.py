@@ -14,7 +14,7 @@ from pijit.driver import compiler, dispatcher, exits, pipeline, policy, variants
 from pijit.driver.caching import artifacts
 from pijit.driver.caching.routes import Call
 from pijit.driver.caching.serialisation import Unstorable, deserialise, serialise
-from pijit.driver.tiering import budget, efforts, tier, units
+from pijit.driver.tiering import budget, efforts, partition, tier, units
 from pijit.ir import evaluator
 from pijit.ir.ops.table import Failed
 from pijit.ir.verifier import verify
@@ -72,7 +72,8 @@ def tiered(choice):
         **{"_CHEAP": 0, "_LEAST_SHARE": 0, "_THROUGH_HOOK": 0, "COST_OF_AN_EXIT": 100},
     }
     with (
-        mock.patch.multiple(tier, **values),
+        mock.patch.multiple(tier, **values, _LEAST_PART=0),
+        mock.patch.object(partition, "_LONG_CALL", (0, 300)[choice // 9 % 2]),
         mock.patch.object(engine, "_SHORT_BUILD", (0, math.inf)[choice % 2]),
         mock.patch.multiple(efforts, _FULL=captures, _WORK_PER_CAPTURE=hot),
         mock.patch.object(policy.Policy, "__init__", patiently),

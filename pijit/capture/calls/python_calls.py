@@ -95,6 +95,7 @@ def _admit_opaque(t: Tracer, operands: Arguments, detail: str) -> None:
     is_free = following.opcode is Opcode.POP and _is_harmless(t, operands)
     # The callee could look at a script's variables, which only an exit puts back in its module.
     is_top_level = not t.root.code.co_flags & inspect.CO_OPTIMIZED
+    is_free |= t.fuel.is_partial  # which calls the other parts
     is_unlikely = not is_free and t.profile.holds(Speculation.NO_OPAQUE_CALL) and not seen_here(t)
     if t.fullgraph or is_top_level or is_unlikely:
         stop_for_profile(t)

@@ -71,6 +71,7 @@ from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value
 from pijit.library.protocol import Unsupported, WillRaise
+from pijit.profiling.samples import is_users
 
 _TABLES: tuple[Any, ...] = (
     *({}, collections.defaultdict(), collections.Counter(), set(), frozenset()),
@@ -327,7 +328,9 @@ def advance_real(t: Tracer, iterator: ValueNode) -> Pending | None:
 
 
 def _skeleton(node: ValueNode) -> Any:
-    """Its nest of tuples, if it holds only numbers."""
+    """Its nest of tuples, if it holds only numbers and real instances."""
+    if isinstance(node, ObjectNode):
+        return object if node.cls and is_users(node.cls) else None
     if (parts := parts_of(node, TUPLE)) is None:
         return float if as_number(node) or is_mixed(node) else None
     inner = tuple(map(_skeleton, parts))

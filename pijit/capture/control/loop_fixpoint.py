@@ -11,8 +11,9 @@ version of the header, which peels the loop.
 
 It is sound because the try that is kept has checked every back edge against what the header
 assumed. It ends because plans only widen, in a lattice of finite height, and versions are limited.
-A failed try teaches all that its back edges show, and is not repeated merely for wider parameters
-if the whole graph is to be captured again.
+A failed try teaches all that its back edges show. If a loop around it, or the whole graph, is to be
+captured again in any case, it is neither repeated nor peeled: capture goes on from its exits, to
+learn from what follows.
 Trip counts play no part: only the interpreter unrolls, and only short loops over known items.
 """
 
@@ -56,11 +57,14 @@ from pijit.capture.values.nodes import Compound, ValueNode, reachable
 from pijit.errors import Reason
 from pijit.ir import edit
 from pijit.ir.graph import Block, Exit, Op
+from pijit.ir.types import Array
 from pijit.profiling.profile import Speculation
 from pijit.records import dataclass
 
 # So many iterations that each nest objects deeper are taken for a chain, as in `node = Node(node)`.
 _ENDLESS_GROWTH = 3
+# A body of so many instructions is worth some trouble to capture only once.
+_LONG_BODY = 200
 
 
 @dataclass(eq=False)
@@ -80,6 +84,8 @@ class _Version:
     safepoint: Exit | None
     growth: int
     before: _Progress
+    first_fact: int
+    variables: dict[str, ValueNode]
 
 
 class _Progress(NamedTuple):
@@ -112,16 +118,36 @@ class LoopCapture:
     is_stale: bool = False
 
     def run(self, arrivals: list[State]) -> None:
-        undo = self.savepoint(arrivals)
-        self.first_drop = self.t.retention.drops
-        while not self._try([state.fork() for state in arrivals]):
-            undo()
+        t, undo = self.t, self.savepoint(arrivals)
+        self.first_drop, self.enclosing = t.retention.drops, list(t.loops)
+        t.loops.append(self)
+        try:
+            while not (self._try([state.fork() for state in arrivals]) or self._is_in_vain()):
+                undo()
+        finally:
+            t.loops.pop()
         for version in dict.fromkeys(self.closed):
             if version.anchor:
                 edit.append(version.entry.state.block, _marker("anchor", version.anchor))
             if version.safepoint:
                 version.block.ops.insert(0, _marker("poll", version.safepoint))
                 self.t.note_safepoint(version.written)
+
+    def _is_in_vain(self) -> bool:
+        """Whether all this is to be thrown away. If so, it is made sure that it will be."""
+        t, plan = self.t, self.plan
+        if t.will_restart(self.first_drop):
+            t.plans.is_stale = True
+            return True
+        for outer in self.enclosing:
+            known, lowered = outer.current.written, plan.lowered - outer.plan.lowered
+            sites = (ref.site for ref in outer.current.entry.refs)
+            if outer.is_stale or not plan.written <= known or not lowered.isdisjoint(sites):
+                outer.plan.written |= plan.written
+                outer.plan.lowered |= lowered.intersection(r.site for r in outer.current.entry.refs)
+                outer.is_stale = True
+                return True
+        return False
 
     def _try(self, arrivals: list[State]) -> bool:
         t = self.t
@@ -148,9 +174,12 @@ class LoopCapture:
             elif (
                 self._found_growth(source, flat)
                 or self._found_vacancies(source, flat)
+                or self._found_numbers(source, flat)
                 or self._gives_up_types(flat, growth)
             ):
                 self.is_stale = True
+                self._learn(source, flat)
+            elif source and self._is_in_vain():
                 self._learn(source, flat)
             elif len(self.versions) < MOST_VERSIONS:
                 self._add_version(flat, growth)
@@ -163,7 +192,10 @@ class LoopCapture:
         waiting = [(state.fork(), source) for state, source in self.waiting]
         before = _Progress(dict(self.versions), waiting, list(self.closed), undo)
         version, inside = self._open(flat, growth, before)
+        self.current = version
         ends = merge(self.t, self.run_iteration([inside]))
+        if not self.enclosing and self._is_long(version):
+            self.t.retention.preview()
         self.waiting[:0] = [(end, version) for end in ends]
 
     def _learn(self, source: _Version | None, back: Flat) -> None:
@@ -172,6 +204,7 @@ class LoopCapture:
             return
         plan, entry = self.plan, source.entry
         self._found_growth(source, back)
+        self._found_numbers(source, back)
         plan.placeholders |= placeholders_for(self.t, entry.state, back.state)
         plan.written |= back.state.written
         plan.has_effects |= _has_effects(source, back)
@@ -181,7 +214,7 @@ class LoopCapture:
         differing = _all_differing(entry, back)
         for path in differing:
             held = reachable(filter(None, [variable_at(entry.state, path)]), entry.state.heap)
-            is_planned = path in plan.boxed or self._is_placed(path, entry)
+            is_planned = path in plan.boxed or path in plan.mixed or self._is_placed(path, entry)
             if not is_planned and growing.isdisjoint(held):
                 return
         pairs = zip(entry.leaves, source.slots, strict=True)
@@ -246,7 +279,8 @@ class LoopCapture:
         safepoint = t.exit(Reason.INTERRUPT) if inside.checkpoint else None
         kept = inside.checkpoint if inside.checkpoint is outside.checkpoint else None
         version = _Version(
-            flat, slots, inside.block, inside.written, kept, anchor, safepoint, growth, before
+            *(flat, slots, inside.block, inside.written, kept, anchor, safepoint, growth, before),
+            *(len(t.facts), dict(inside.frame.locals)),
         )
         self.versions[flat.structure] = version
         return version, inside
@@ -260,7 +294,7 @@ class LoopCapture:
             is_too_narrow = True
         if _has_effects(version, flat):
             plan.has_effects = is_too_narrow = True
-        if is_too_narrow and not t.will_restart(self.first_drop):
+        if is_too_narrow and not self._is_in_vain():
             self.is_stale = t.retention.has_dropped_shown()
             if not self.is_stale:
                 self.versions, self.waiting, self.closed, undo = version.before
@@ -293,6 +327,31 @@ class LoopCapture:
         paths = {(len(flat.state.frames) - 1, name) for name in found}
         is_news = not found.keys() <= self.plan.placeholders.keys()
         return is_news and _all_differing(source.entry, flat) <= paths
+
+    def _is_long(self, version: _Version) -> bool:
+        return len(self.t.facts) - version.first_fact > _LONG_BODY
+
+    def _found_numbers(self, source: _Version | None, flat: Flat) -> bool:
+        """Plan to mix a variable such as a time that starts at 0, if that spares a long body its
+        peeling. One that meets an array is left, since a branch on its class would stop fusion."""
+        if source is None or self.t.is_differentiating or not self._is_long(source):
+            return False
+        paths = paths_to_mix([source.entry.state, flat.state], is_eager=True) - self.plan.mixed
+        if not paths or not _all_differing(source.entry, flat) <= paths | self._retired(flat):
+            return False
+        nodes = [source.variables.get(str(path[1])) for path in paths]
+        for fact in self.t.facts[source.first_fact :]:
+            values = (value for op in fact.ops for value in (*op.operands, *op.results))
+            if any(each in nodes for each in fact.inputs):
+                if any(isinstance(value.type, Array) for value in values):
+                    return False
+                nodes += fact.outputs if fact.opcode is Opcode.APPLY else ()
+        self.plan.mixed |= paths
+        return True
+
+    def _retired(self, flat: Flat) -> set[Path]:
+        frame = flat.state.frame
+        return {(len(flat.state.frames) - 1, name) for name in self.region.stored - frame.live()}
 
     def _is_placed(self, path: Path, entry: Flat) -> bool:
         """Whether the next try will give the variable its form on entry."""

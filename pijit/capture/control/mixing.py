@@ -50,7 +50,7 @@ def _change_numbers(state: State, change: Callable[[Path, ValueNode], ValueNode]
     state.frames = frames
 
 
-def paths_to_mix(states: Sequence[State]) -> set[Path]:
+def paths_to_mix(states: Sequence[State], is_eager: bool = False) -> set[Path]:
     """Where the states, which are all of different structures, hold numbers of several sorts."""
     sorts: dict[Path, set[Hashable]] = collections.defaultdict(set)
 
@@ -63,7 +63,7 @@ def paths_to_mix(states: Sequence[State]) -> set[Path]:
 
     for state in states:
         _change_numbers(state, note)
-    are_many = len(states) > MOST_UNMIXED_VERSIONS
+    are_many = is_eager or len(states) > MOST_UNMIXED_VERSIONS
     return {
         path for path, found in sorts.items() if len(found) > 1 and (are_many or MIXED in found)
     }

@@ -67,8 +67,11 @@ from pijit.errors import Reason
 from pijit.ir.builder import constant, constant_object
 from pijit.ir.graph import Value
 from pijit.ir.ops import OPS, Effect
+from pijit.ir.types import FLOAT, INT
 from pijit.library.protocol import Unsupported, WillRaise
+from pijit.profiling import questions
 from pijit.profiling.patterns import Pattern
+from pijit.profiling.samples import is_users
 from pijit.runtime.guards import LAZY_MODULES
 
 _TUPLE_FIELD = type(collections.namedtuple("Pair", "first").first)  # type: ignore[attr-defined]
@@ -83,6 +86,8 @@ _OPENINGS: dict[type | None, tuple[str, ...]] = {
     np.ndarray: ("resize", "setflags", "flags", "__setstate__"),
     functools.partial: ("keywords", "__setstate__"),
 }
+
+_NUMBERS = Pattern(float, FLOAT), Pattern(int, INT)
 
 
 def _name(t: Tracer, node: ValueNode) -> str:
@@ -247,9 +252,20 @@ def _stored(t: Tracer, owner: ValueNode, name: str, member: Any) -> ValueNode | 
     is_class_data = member is not UNKNOWN and not _is_descriptor(member)
     if held is UNKNOWN and place not in t.hints and is_class_data:
         return expect(t, load(is_inherited=True), (member,))
+    if _is_likely_to_vary(t, name, type(held)):
+        source = None  # a guard would ask for a variant for each form
+        if not seen_here(t) and t.inputs.ask(questions.holds_mixed_numbers, name):
+            return expect(t, load(), (), _NUMBERS)
     if not (source and holds(t, source, name)) and (link := _link_patterns(t, place, held)):
         return expect(t, load(), (), link)
     return read(t, source, (name,), load, held, place)
+
+
+def _is_likely_to_vary(t: Tracer, name: str, cls: type) -> bool:
+    """A part of a program is called with many objects, whose links and flags differ."""
+    if t.fuel.is_partial and (cls in (type(None), bool, tuple, list) or is_users(cls)):
+        return True
+    return cls is not np.ndarray and t.inputs.ask(questions.attribute_varies, name)
 
 
 def _from_property(t: Tracer, owner: ValueNode, name: str, getter: ValueNode) -> Result:

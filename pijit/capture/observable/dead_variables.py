@@ -267,12 +267,23 @@ class Retention:
 
     def conclude(self) -> None:
         """Work out what only the whole graph tells: which arrays are mortal, and what is shown."""
-        graph = self._inputs.graph
         self.expect_inspection(self._waiting if self._inspects_recursion else ())
+        self._trace_exposure()
+
+    def preview(self) -> None:
+        """As `review`, for the graph so far. What it finds spares the rest a second capture."""
+        before = self._exposed, self.breaks
+        self._trace_exposure()
+        self._review_arrays()
+        (self._exposed, self.breaks), self._arguments = before, None
+
+    def _trace_exposure(self) -> None:
+        graph = self._inputs.graph
         self.breaks = any(map(is_break, graph.ops()))
         if self.breaks or self.calls_opaque or any(op.name == "release" for op in graph.ops()):
             self._arguments = arguments = graph.arguments()
-            self._exposed |= {v for value in self._exposed for v in sources_of(value, arguments)}
+            sources = (each for value in self._exposed for each in sources_of(value, arguments))
+            self._exposed = self._exposed.union(sources)
 
     def review(self) -> None:
         """Once the graph is whole, plan again if anything was let go that should not have been."""
@@ -297,7 +308,8 @@ class Retention:
             sources = (each for value in values for each in sources_of(value, arguments))
             return any(self.is_mortal(source) for source in sources)
 
-        kept = {variable for variable, held in self._ignored.items() if any_is_mortal(held)}
+        ignored = (each for each in self._ignored.items() if each[0] not in plans.kept)
+        kept = {variable for variable, held in ignored if any_is_mortal(held)}
         plans.is_stale |= bool(kept)
         plans.kept |= kept
         shows_items = any(map(is_from_container, self._exposed))

@@ -30,7 +30,8 @@ from pijit.errors import OpaqueCall, Reason
 # These read no caller's variables. What they call back is judged by itself, as an argument.
 _INCURIOUS_PACKAGES = frozenset(
     """builtins _operator _io _collections collections _heapq _bisect _random random math cmath time
-    datetime logging warnings _warnings os posix pathlib re json string numpy scipy pijit""".split()  # noqa: SIM905
+    datetime logging warnings _warnings os posix pathlib re json string numpy scipy pijit
+    matplotlib mpl_toolkits tqdm""".split()  # noqa: SIM905
 )
 _CURIOUS = (np.bmat, np.r_, np.c_, eval, exec, breakpoint)
 _CODE = (types.FunctionType, types.BuiltinFunctionType, types.MethodType, type, types.ModuleType)

@@ -20,7 +20,7 @@ from pijit.bytecode.definite_assignment import stacks_at_yields
 from pijit.capture.observable.dead_variables import cells_of, leaves_of
 from pijit.capture.state import ENTRIES, ITEMS, NULL, OWNERS, Frame, State, nodes_in
 from pijit.capture.tracer import Tracer
-from pijit.capture.values.escape import box, select_object
+from pijit.capture.values.escape import box, is_view, select_object
 from pijit.capture.values.nodes import (
     ArrayNode,
     Compound,
@@ -209,13 +209,18 @@ def _object_of(t: Tracer, value: Value) -> Value:
     return box(t, ArrayNode(value))
 
 
+def _is_whole_array(t: Tracer, node: ValueNode) -> bool:
+    return isinstance(node, ArrayNode) and not is_view(node, t.merged_views)
+
+
 def _exact_remains(t: Tracer, node: ValueNode) -> Compound:
     """The usual numbers stay unboxed, so that a loop need not allocate for what it leaves."""
     if isinstance(node, Compound) and node.kind is REMAINS:
         return node if node.data else remains_of(node.parts[0])
     number = as_number(node)
     if number is None or number.value.type not in (BOOL, INT, FLOAT):
-        return remains_of(ObjectNode(box(t, node)))
+        # Only a callee that reads the frame sees it, and native code is then left.
+        return remains_of(ObjectNode(box(t, node, final=_is_whole_array(t, node))))
     dtype = number.value.dtype
     first = constant(DEAD_NUMBERS.index(PYTHON_CLASSES[dtype.kind]))
     tag = t.value("add", first, t.value("cast", number.is_numpy, dtype=INT.dtype))

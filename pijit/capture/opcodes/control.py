@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +23,7 @@ from pijit.capture.opcodes.table import Jump, Outcome, handles, pop, push
 from pijit.capture.opcodes.variables import special_method
 from pijit.capture.state import NULL
 from pijit.capture.tracer import Deoptimise, Tracer
-from pijit.capture.values.escape import box_copy
+from pijit.capture.values.escape import as_seen, box_copy
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.nodes import (
     NONE,
@@ -39,7 +40,9 @@ from pijit.library.protocol import Unsupported, WillRaise
 
 @handles(Opcode.APPLY)
 def _apply(t: Tracer, arg: tuple[Any, int]) -> Outcome:
-    return push(t, apply(t, arg[0], *pop(t, arg[1])))
+    result = apply(t, arg[0], *pop(t, arg[1]))
+    is_item = arg[0] is operator.getitem and t.can_exit
+    return push(t, as_seen(t, result, 0) if is_item and isinstance(result, ObjectNode) else result)
 
 
 def _callee(t: Tracer) -> list[ValueNode]:

@@ -89,6 +89,8 @@ from pijit.profiling.profile import Expectation, Observer, Speculation, UnknownR
 from pijit.records import dataclass
 
 _MOST_FORKS_ON_RETURN, _MOST_FORKS_ON_LOADS = 2, 3
+# A graph that guesses is captured again after a profile, unless it is as small as this.
+_STEPS_WORTH_A_PROFILE = 1000
 _ROLES = {TUPLE: Role.MAKE_TUPLE, SLICE: Role.MAKE_TUPLE, GENERATOR: Role.MAKE_GENERATOR}
 _CONSTRUCTORS = {
     LIST: "make_list",
@@ -146,7 +148,7 @@ def box(t: Tracer, node: ValueNode, *, final: bool = False) -> Value:
         return _escape(t, node, final)
     if isinstance(node, NativeNode) and not final:
         t.plans.admit(node.site, None)
-        t.plans.restart_soon()
+        t.restart_soon()
         real = ObjectNode(t.value("box", node.value), node.cls)
         replace_container(t, node, real)
         return real.value
@@ -366,6 +368,8 @@ def expect(
             patterns = including(patterns, found)
         patterns = patterns if is_operand else seen_as(t, site, patterns, is_result)
     expectation = Expectation(site, patterns)
+    if t.fuel.steps > _STEPS_WORTH_A_PROFILE:
+        stop_for_profile(t)
     if not patterns:
         return _observe(t, value, expectation)
     is_link = all(p.type is None for p in patterns) or any(p.cls is tuple for p in patterns)
@@ -399,7 +403,7 @@ def _observe(t: Tracer, value: Value, expectation: Expectation) -> ValueNode:
     stop_for_profile(t)
     if t.unknown_results is UnknownResults.OBSERVE:
         t.observes = True
-        goes_on = call_helper(t, Observer(t.profile, expectation), value)
+        goes_on = call_helper(t, Observer(t.profile, expectation, t.fuel.is_partial), value)
         t.check(is_object(t, goes_on, True), Reason.LEARNED)
     return ObjectNode(value)
 
@@ -438,7 +442,9 @@ def _unbox(
     for n, each in enumerate(examples or [UNKNOWN] * len(items)):
         item = t.value("object_item", value, constant(n))
         if items[n].cls is None or (is_shallow and items[n].cls in (tuple, NoneType)):
-            parts.append(ObjectNode(item, patterns=(items[n],) if items[n].cls else ()))
+            parts.append(
+                ObjectNode(item, patterns=(items[n],) if items[n].cls else items[n].choices)
+            )
         else:
             parts.append(_unbox(t, item, items[n], each, exit))
     return Compound(TUPLE, tuple(parts), cls, value)

@@ -237,7 +237,7 @@ def lower(t: Tracer, node: ValueNode, *coming: ValueNode) -> ValueNode:
         for item in coming:
             _admit_item(t, _nested(contents), item)
         if _current_layout(t, contents) is None:
-            t.plans.restart_soon()
+            t.restart_soon()
             empty = t.state.allocate(contents.site, Compound(EMPTY, (), contents.container_class))
             replace_container(t, contents, replacement := lower(t, empty))
             return replacement

@@ -18,7 +18,7 @@ from pijit.capture.values.nodes import (
     as_number,
     parts_of,
 )
-from pijit.deopt.kinds import CELL, MIXED, TUPLE, FunctionData
+from pijit.deopt.kinds import BACKWARD, CELL, FORWARD, MIXED, TUPLE, FunctionData
 from pijit.errors import Reason
 from pijit.ir.graph import Value
 from pijit.ir.types import INT
@@ -138,7 +138,10 @@ def seen_as(
     seen = t.inputs.ask(questions.seen_at, (name, index, depth))
     if known:
         is_likely = any(each.cls in (None, *(other.cls for other in known)) for each in seen)
+        is_likely |= step.opcode is Opcode.LOAD_ATTRIBUTE
     else:
         is_zipped = step.opcode is Opcode.FOR_ITER and any(each.cls is tuple for each in seen)
+        if is_zipped and parts_of(t.state.view(frame.stack[-step.arg[0]]), FORWARD, BACKWARD):
+            is_zipped = False
         is_likely = is_result or not (is_zipped or step.opcode is Opcode.CALL)
     return functools.reduce(including, seen if is_likely else (), tuple(known))

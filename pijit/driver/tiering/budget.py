@@ -32,15 +32,22 @@ HORIZON = 3.0
 _FUTURE = 30
 # A longer build waits for some work even if it has been asked for, in case the job is brief.
 _LONGEST_UNPROVEN = 1.5
+# What a unit that has not been captured yet is expected to save of its own time.
+_LIKELY_SHARE = 0.7
 
 
 class Budget:
     def __init__(self, monitor: _native.Monitor | None) -> None:
         self._monitor = monitor
         self.spent = 0.0
-        # Whether a capture has been over its budget, so that those around it may well be too.
+        # Whether the program is too large to compile whole.
+        self.is_split = False
+        # Whether it was too large for the first try, which is made with no profile.
         self.has_failed = False
-        self._best_share = 0.0
+        # Whether probes have found it to work on arrays, whose operations gain by being fused.
+        self.has_arrays = False
+        # The share of the program's time that its units are expected to save.
+        self._share = 0.0
 
     @property
     def work(self) -> float:
@@ -49,23 +56,28 @@ class Budget:
     @property
     def is_tight(self) -> bool:
         """Whether a first capture is to be brief."""
-        return self.has_failed
+        return False
 
-    def left(self, share: float | None = None) -> float:
-        """The seconds that may yet go on code that saves this share, or as much as any has."""
+    def part(self, worked: float) -> float:
+        """What share of the program's time this is, were it all in CPython."""
+        whole = self.work + (self._monitor.saved / SECOND if self._monitor else 0)
+        return min(worked / whole, 1) if whole else 0
+
+    def left(self, share: float = 0) -> float:
+        """The seconds that may yet go on code that saves this share of the program's time."""
         saved = self._monitor.saved / SECOND if self._monitor else 0
         earned = _OF_WORK * max(self.work - HORIZON, 0) + _OF_SAVINGS * saved
-        wager = HORIZON * (self._best_share if share is None else share) ** 2
+        wager = HORIZON * min(self._share + share, 1) ** 2
         return _SLACK + earned + wager - self.spent
 
-    def wait_to_capture(self, seconds: float) -> float:
+    def wait_to_capture(self, seconds: float, part: float) -> float:
         """How much more a unit must work in CPython before a capture this long may be tried."""
-        return max(seconds / 2 - self.left(), 0) / _OF_WORK
+        return max(seconds / 2 - self.left(_LIKELY_SHARE * part), 0) / _OF_WORK
 
     def wait_to_build(self, estimate: Estimate, worked: float, is_asked_for: bool) -> float:
         """The same for a build. A unit that `is_asked_for` is the decorated function's own."""
         cost, share = estimate.build_seconds, estimate.share
-        part = 1 if is_asked_for else min(worked / self.work, 1) if self.work else 0
+        part = 1 if is_asked_for else self.part(worked)
         to_afford = (cost - self.left(share * part**0.5)) / _OF_WORK
         is_trusted = is_asked_for and cost <= _LONGEST_UNPROVEN
         to_trust = 0 if is_trusted else cost / (_FUTURE * share) - worked
@@ -76,7 +88,7 @@ class Budget:
         """Is around each compile. This budget needs only the estimates."""
         yield
 
-    def charge(self, seconds: float, estimate: Estimate | None = None) -> None:
-        """`estimate` is that of the decorated function's own code, if that has been built."""
+    def charge(self, seconds: float, share: float = 0) -> None:
+        """For a compile whose code is to save this share of the program's time."""
         self.spent += seconds
-        self._best_share = max(self._best_share, estimate.share if estimate else 0)
+        self._share = min(self._share + share, 1)

@@ -96,14 +96,6 @@ class Counts:
         return self.counter.spent / SECOND + self.age if self.counter else 0
 
     @property
-    def worked_alone(self) -> float:
-        """The same without its callees, once it has no probes."""
-        if not (counter := self.counter):
-            return 0
-        in_loops = self.own.work_in_loops if self.own and counter.stand_in else 0
-        return (counter.cost * counter.calls + in_loops) / SECOND
-
-    @property
     def per_call(self) -> float:
         """In nanoseconds."""
         return SECOND * self.worked() / max(self.counter.calls, 1) if self.counter else 0

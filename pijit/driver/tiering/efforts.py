@@ -1,7 +1,8 @@
 """How a unit is split when its capture is over budget: the tries, in order.
 
-Its callees are left to units of their own, and then its loops. What cannot be split is tried with
-more time, each try waiting until CPython has spent several times as long on the unit.
+Its largest callees are left to units of their own, then all but the smallest, or else its loops.
+What cannot be split is tried with more time, each try waiting until CPython has spent several times
+as long on the unit.
 """
 
 from __future__ import annotations
@@ -13,11 +14,14 @@ from pijit.bytecode.start import Start
 from pijit.driver.artifact import Effort, Extent
 from pijit.driver.tiering.budget import Budget
 
-# Seconds for a capture: at first, and once any beneath the decorated function has been too large.
-_FULL, _BRIEF = 0.35, 0.1
-_SHALLOW, _ONE_LOOP = Effort(_BRIEF, Extent.SHALLOW), Effort(_BRIEF, Extent.LOOP)
-_OF_FUNCTION = (_SHALLOW, *(Effort(_FULL * 4**n) for n in range(4)), Effort())
-_OF_LOOP = (_SHALLOW, _ONE_LOOP, *(Effort(_FULL * 4**n, Extent.LOOP) for n in range(3)))
+# Seconds for a capture: of a whole program, which has three times as long if it has arrays, of a
+# part that is planned to fit, and of a small one.
+_FULL, _PLANNED, _BRIEF = 0.35, 0.6, 0.15
+_REGION, _ONE_LOOP = Effort(_PLANNED, Extent.REGION), Effort(_BRIEF, Extent.LOOP)
+_LONGER = [4**n * _FULL for n in range(1, 4)]
+_OF_FUNCTION = (_REGION, Effort(_BRIEF, Extent.SHALLOW), *map(Effort, _LONGER), Effort())
+_OF_LOOP = (_REGION, _ONE_LOOP, *(Effort(seconds, Extent.LOOP) for seconds in (_FULL, *_LONGER)))
+# The work in CPython that a try waits for, in units of its own time. A region's does not wait.
 _WORK_PER_CAPTURE = 3
 # What a capture with no limit is taken to cost.
 _LONGEST = 100
@@ -34,15 +38,18 @@ class Efforts:
     def of(self, start: Start, is_loop: bool) -> Effort:
         if left := self._left.get(_key(start)):
             return left[0]
-        whole = Effort(_BRIEF if self._budget.is_tight else _FULL)
-        return self._first_of_loops or whole if is_loop else whole
+        first = (
+            _REGION if self._budget.is_split else Effort(_FULL * (1 + 2 * self._budget.has_arrays))
+        )
+        first = first._replace(seconds=_BRIEF) if self._budget.is_tight else first
+        return self._first_of_loops or first if is_loop else first
 
     def seconds(self, start: Start, is_loop: bool) -> float:
         return min(self.of(start, is_loop).seconds, _LONGEST)
 
     def is_brief(self, start: Start) -> bool:
         """Whether a try has failed here, and the next is of a smaller unit."""
-        return _key(start) in self._left and self._left[_key(start)][0].seconds == _BRIEF
+        return _key(start) in self._left and self._left[_key(start)][0].seconds <= _PLANNED
 
     def fail(self, start: Start, is_loop: bool) -> float:
         """The seconds of work to wait for the next try. It is infinite if there is none."""
@@ -55,9 +62,9 @@ class Efforts:
         ]
         if not left:
             return math.inf
-        self._budget.has_failed, self._left[_key(start)] = True, left
-        self._first_of_loops = _SHALLOW if failed.extent is Extent.WHOLE else _ONE_LOOP
-        return _WORK_PER_CAPTURE * self.seconds(start, is_loop)
+        self._budget.is_split, self._left[_key(start)] = True, left
+        self._first_of_loops = _REGION if failed.extent is Extent.WHOLE else _ONE_LOOP
+        return 0 if left[0] is _REGION else _WORK_PER_CAPTURE * self.seconds(start, is_loop)
 
     def take_loops_alone(self, start: Start | None = None) -> None:
         """Those that have not been tried yet, and this one."""

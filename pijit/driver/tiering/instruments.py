@@ -18,7 +18,7 @@ import numpy as np
 
 from pijit.bytecode.cfg import after_yields, flow
 from pijit.bytecode.decode import Decoded
-from pijit.bytecode.instructions import Opcode
+from pijit.bytecode.instructions import Instruction, Opcode
 from pijit.deopt.counters import Counters
 from pijit.profiling import questions
 from pijit.profiling.patterns import including, loosened, pattern_of
@@ -55,6 +55,12 @@ def _results(decoded: Decoded) -> Iterator[tuple[int, int, int]]:
             yield from ((index, depth, _LOADS_VALUE) for depth in range(step.arg))
 
 
+def _stores(decoded: Decoded, step: Instruction) -> bool:
+    """Whether it assigns something that the function's caller could have read."""
+    is_outer = step.opcode is Opcode.STORE_CELL and step.arg in decoded.free
+    return is_outer or step.opcode in (Opcode.STORE_ATTRIBUTE, Opcode.STORE_GLOBAL)
+
+
 class Instruments:
     """`counters` is what resumed code is to be assembled with."""
 
@@ -65,6 +71,8 @@ class Instruments:
         self.loops: dict[int, _native.LoopCounter] = {}
         self._innermost: dict[int, int] = {}
         self._outer: dict[int, int | None] = {}
+        if decoded.code.co_name != "__init__":
+            profile.stored.update(s.arg for s in decoded.instructions if _stores(decoded, s))
         graph = flow(decoded)
         for region in graph.body.loops():
             depth = sum(region.header in outer.blocks for outer in graph.body.loops()) - 1
@@ -97,9 +105,17 @@ class Instruments:
         if isinstance(key, str):
             return self._note_argument(key, value)
         seen[key] = including(seen.get(key, ()), loosened(pattern_of(value)))
+        self._note_attribute(key, value)
         if _has_finaliser(cls) or issubclass(cls, _WEAK_REFERENCES):
             # A call through the hook holds its arguments until it returns, which could be seen.
             self._monitor.is_closed = True
+
+    def _note_attribute(self, key: Any, value: Any) -> None:
+        """So that no guard fixes what differs between its instances, or from call to call."""
+        step, cls = self.decoded.instructions[key[1]], type(value)
+        if step.opcode is Opcode.LOAD_ATTRIBUTE and cls is not types.MethodType:
+            form = cls, len(value) if cls is list else value if cls is bool else None
+            self._profile.forms.setdefault(step.arg, {})[form] = None
 
     def _note_argument(self, name: str, value: Any) -> None:
         """So that a capture fixes no size or number that varies."""

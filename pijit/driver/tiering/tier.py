@@ -34,8 +34,8 @@ from pijit.runtime import _native
 _HOT, _LONG, _EAGER_LOOP = 0.01, 0.2, 0.00005
 # A build this short is not worth a run with probes first.
 _CHEAP = 0.1
-# A function that does less than this share of its work itself may wait for its callees.
-_OWN_SHARE = 0.3
+# In a program that is split, a unit must do this share of the work.
+_LEAST_PART = 0.04
 # The least share of CPython's time that is worth a build.
 _LEAST_SHARE = 0.25
 # The nanoseconds that a call of native code takes by way of the hook.
@@ -118,6 +118,15 @@ class Tier:
     def iterations(self) -> Iterable[tuple[Hashable, float]]:
         return self.counts.iterations()
 
+    @property
+    def counter(self) -> _native.FunctionCounter | None:
+        return self.counts.counter
+
+    def is_apart(self) -> bool:
+        """Whether the function will take no large callee into its own unit."""
+        extent = self._start and self._efforts.of(self._start, is_loop=False).extent
+        return self._is_refused or extent is Extent.SHALLOW
+
     def is_awaited(self) -> bool:
         return self._is_first_try and 0 < self.counts.age < 1.25 * _LONG
 
@@ -132,7 +141,7 @@ class Tier:
             self._is_profiled = not counts.has_stand_in
             counts.wake_after(_HOT)
         elif self._waits_for_caller() or self._leaves_it_to_callees():
-            counts.wake_after(_HOT / 2)
+            counts.wake_after(max(_HOT / 2, counts.worked() / 8))
         elif not self._is_root and counts.per_call < 2 * self._entry_cost():
             self._stop_probing()
             self._is_first_try = False
@@ -145,8 +154,12 @@ class Tier:
 
     def _waits_for_caller(self) -> bool:
         """A library that calls this function would keep it out of its caller's unit."""
-        is_callback = self.counts.counter and self.counts.counter.is_callback
-        return not is_callback and self._units.is_awaited_above(self)
+        counter, units = self.counter, self._units
+        if counter and counter.is_callback:
+            return False
+        if counter and units.is_split:
+            return units.partition.is_inlined(counter) and self.counts.worked() < 2 * _LONG
+        return units.is_awaited_above(self)
 
     def _entry_cost(self) -> int:
         is_callback = self.counts.counter and self.counts.counter.is_callback
@@ -157,12 +170,19 @@ class Tier:
         self.counts.stop_probing()
 
     def _leaves_it_to_callees(self) -> bool:
-        """Once a capture has been too large, units are sought from the bottom up: a function waits
-        until it is hot by its own work, without that of its callees."""
-        if not (self._budget.has_failed and self.counts.counter):
+        """Whether the program is split, and this function's part of it does little of the work."""
+        if not (self.counter and self._units.is_split):
             return False
         self._stop_probing()
-        return self.counts.worked_alone < min(_OWN_SHARE * self.counts.worked(), 3 * _HOT)
+        worked = self._worked_as_unit()
+        return worked < _HOT or self._budget.part(worked) < _LEAST_PART
+
+    def _worked_as_unit(self, start: Start | None = None) -> float:
+        """The seconds that CPython has spent on what would be compiled from this start point."""
+        worked = self.counts.worked(start)
+        if not (self.counter and self._budget.is_split):
+            return worked
+        return min(worked, self._units.partition.work_of(self.counter) / SECOND)
 
     def _review_stand_in(self) -> None:
         """A function that is to have no code needs its loop counters only while a loop may."""
@@ -203,6 +223,9 @@ class Tier:
         if not self._policy.is_tiered:
             return Effort()
         effort = self._efforts.of(start, self._is_loop(start))
+        if self.counter and effort.extent in (Extent.REGION, Extent.LOOP):
+            inlined, called = self._units.partition.labels(self.counter)
+            effort = effort._replace(inlined=inlined, called=called)
         if self._policy.is_eager or self._policy.is_sampled:
             return effort
         is_short = not start.index and self.counts.has_returned and self.counts.per_call < _SHORT
@@ -228,7 +251,8 @@ class Tier:
             self.counts.of(start.code).stop_probing()
             if self._leaves_it_to_callees():
                 return _LONG / 2
-        return self._budget.wait_to_capture(self._efforts.seconds(start, self._is_loop(start)))
+        part = self._budget.part(self._worked_as_unit(start)) if self._is_profiled else 0
+        return self._budget.wait_to_capture(self._efforts.seconds(start, bool(loop)), part)
 
     def _repays(self, start: Start, estimate: Estimate) -> bool:
         """A generator's stretch is judged by its counted work, as it is paid for at each item."""
@@ -252,19 +276,34 @@ class Tier:
             has_loops = bool(counts.own and counts.own.loops)
             return 0 if self._is_root and is_long and not has_loops else math.inf
         is_beneath = not (self._is_root or start.index)
-        if is_beneath and estimate.share * counts.per_call < 1.5 * self._entry_cost():
+        if is_beneath and self._gain(estimate) < 1.5 * self._entry_cost():
             return math.inf
         if estimate.share < _LEAST_SHARE:
             return math.inf
         if policy.is_sampled and not start.index and estimate.saving < 1.5 * _THROUGH_HOOK:
             return math.inf
-        is_asked_for = policy.is_sampled or (self._is_root and not self._is_loop(start))
-        return self._budget.wait_to_build(estimate, counts.worked(start), is_asked_for)
+        is_asked_for = policy.is_sampled or self._is_whole_program(start)
+        return self._budget.wait_to_build(estimate, self._worked_as_unit(start), is_asked_for)
 
-    def charge(self, artifact: Artifact[Any]) -> None:
+    def _gain(self, estimate: Estimate) -> float:
+        """The nanoseconds saved in a call. What CPython counted includes the opaque callees."""
+        counted, counter = self.counts.per_call, self.counter
+        if estimate.calls_python and counter:
+            counted = min(counted, self._units.partition.work_of(counter) / max(counter.calls, 1))
+        return estimate.gain(counted)
+
+    def _is_whole_program(self, start: Start) -> bool:
+        return self._is_root and not (self._is_loop(start) or self._budget.is_split)
+
+    def charge(self, start: Start, artifact: Artifact[Any]) -> None:
         built = artifact.estimate if artifact.code else None
         seconds = artifact.capture_seconds + (built.build_seconds if built else 0)
-        self._budget.charge(seconds, built if self._is_root else None)
+        worked = self._worked_as_unit(start)
+        part = 1 if self._is_whole_program(start) else self._budget.part(worked)
+        # A function's second variant saves nothing more than its first.
+        is_first = not any(variant.executable for variant in self._variants)
+        self._budget.charge(seconds, built.share * part if built and is_first else 0)
+        self._units.repartition()
 
     # After a miss that gave no code.
 
@@ -278,14 +317,12 @@ class Tier:
             self._is_first_try &= not self._is_profiled
             self.counts.wake_after(max(seconds, _HOT))
 
-    def profile_first(self, table: Any, start: Start, artifact: Artifact[Any]) -> None:
-        """Capture has asked for a profile. If it was long, the next would be over its budget."""
-        is_long = artifact.capture_seconds > self.effort(start).seconds * 0.8
-        if not (is_long and self.split(table, start)):
-            self.postpone(table, start, 0)
-
     def split(self, table: Any, start: Start) -> bool:
         """After a capture that was over its budget, wait to make the next try, if there is one."""
+        if self._may_profile(start):
+            self._budget.has_failed = True
+            self.postpone(table, start, 0)
+            return True
         wait = (
             self._efforts.fail(start, self._is_loop(start)) if self._policy.is_tiered else math.inf
         )
@@ -368,5 +405,6 @@ class Tier:
         if self._is_root and artifact.guards.calls_python:
             self._count()
         elif not self._is_root and (counter := self.counts.counter):
-            counter.gain = int(artifact.estimate.share * self.counts.per_call - self._entry_cost())
+            counter.needs_frames |= artifact.estimate.needs_frames
+            counter.gain = int(self._gain(artifact.estimate) - self._entry_cost())
             self._variants.silence(table)  # another variant must be hot by itself

@@ -14,8 +14,11 @@ from collections.abc import Callable, Hashable, Iterable
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
+
 from pijit.bytecode.start import Start, parameters_of
 from pijit.driver.policy import Policy
+from pijit.driver.tiering.partition import Partition
 from pijit.runtime import _native
 
 if TYPE_CHECKING:
@@ -32,8 +35,12 @@ _SLOW_LIBRARIES = {"pandas.": 5000, "xarray.": 5000, "scipy.stats.": 20_000}
 _PROBED_BYTES, _WORK_PER_PROBED_BYTE = 30_000, 100_000
 # Once the hook has cost so many nanoseconds, it may soon be lifted, and so nothing waits.
 _PATIENT_OVERHEAD = 25_000_000
+# The instructions of a program that is split with no try at the whole, without and with a
+# recursion, and how much the work grows before it is divided anew.
+_LARGEST_WHOLE, _LARGEST_RECURSIVE, _GROWTH = 3000, 700, 1.2
+# A program has arrays if this share of its operations give one.
+_OF_ARRAYS = 0.05
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_CALLING_THE_PROGRAM = ("pijit.deopt.iterators", "pijit.driver.function")
 _STANDARD_FILES = (os.path.dirname(inspect.__file__) + os.sep, "<frozen ")
 
 
@@ -59,6 +66,9 @@ def _low_level_integrand() -> Any:
 class Candidate(Protocol):
     """The tier of one function."""
 
+    @property
+    def counter(self) -> _native.FunctionCounter | None: ...
+    def is_apart(self) -> bool: ...
     def is_awaited(self) -> bool: ...
     def count_calls(self) -> None: ...
     def count_steps(self) -> None: ...
@@ -67,17 +77,21 @@ class Candidate(Protocol):
 
 
 class Units:
-    """`seen` and `iterations` are shared by their profiles, since any may inline any other."""
+    """Their profiles share what probes have found, since any may inline any other."""
 
     def __init__(self, make_unit: Callable[[Start], Candidate], policy: Policy) -> None:
         self._make_unit = make_unit
         self.monitor = _native.Monitor()
         self.budget = policy.budget(self.monitor)
         self.seen: dict[Hashable, tuple[Pattern, ...]] = {}
+        self.stored: set[str] = set()
+        self.forms: dict[str, dict[tuple[type, Any], None]] = {}
         self.iterations: dict[Hashable, float] = {}
         self._members: list[Candidate] = []
         self._home: dict[str, Any] | None = None
         self._probed_bytes = 0
+        self._partition: Partition | None = None
+        self._partitioned_at = 0
 
     def open(self, root: Candidate, home: dict[str, Any]) -> None:
         """Start to look beneath the decorated function, which has these globals."""
@@ -88,11 +102,37 @@ class Units:
     def close(self) -> list[Candidate]:
         members, self._members, self.monitor.meet = self._members, [], None
         self.seen.clear()
+        self.forms.clear()
+        self.repartition()
         return members
+
+    @property
+    def partition(self) -> Partition:
+        """It is made again once there has been a compile, or a good deal more work."""
+        work = self.monitor.work
+        if self._partition is None or work > _GROWTH * self._partitioned_at:
+            counted = {each.counter: each for each in list(self._members) if each.counter}
+            apart = {counter for counter, member in counted.items() if member.is_apart()}
+            found = [bool(seen) and seen[0].cls is np.ndarray for seen in list(self.seen.values())]
+            self.budget.has_arrays = sum(found) > _OF_ARRAYS * len(found)
+            self._partition, self._partitioned_at = Partition(counted, work, apart), work
+        return self._partition
+
+    def repartition(self) -> None:
+        self._partition = None
+
+    @property
+    def is_split(self) -> bool:
+        """A recursion is captured many times over before it settles, and so has less room."""
+        if not (budget := self.budget).is_split:
+            size, recurs = self.partition.whole_size, self.partition.has_long_recursion
+            is_hard = (recurs or not budget.has_arrays) and budget.has_failed
+            budget.is_split = is_hard or size > (_LARGEST_RECURSIVE if recurs else _LARGEST_WHOLE)
+        return budget.is_split
 
     def is_awaited_above(self, member: Candidate) -> bool:
         """Whether a caller is about to be compiled, and so to take this function with it."""
-        can_wait = not self.budget.has_failed and self.monitor.overhead < _PATIENT_OVERHEAD
+        can_wait = not self.is_split and self.monitor.overhead < _PATIENT_OVERHEAD
         others = list(self._members) if can_wait else ()
         return any(other is not member and other.is_awaited() for other in others)
 
@@ -143,7 +183,7 @@ class Units:
         is_fake_frame = bool(code.co_consts) and type(code.co_consts[-1]) is object
         home, is_module = str(table.get("__name__")), not code.co_flags & inspect.CO_OPTIMIZED
         is_resumed = "tail_calls" in vars(function) or "HIDES_ITS_FRAMES" in table
-        if is_fake_frame or is_resumed or is_module or home in _CALLING_THE_PROGRAM:
+        if is_fake_frame or is_resumed or is_module or home == "pijit.driver.function":
             return TRANSPARENT
         # What these run depends on what the compiler has done before, and so on the cache.
         if home.startswith("pijit.") or "importlib" in code.co_filename:

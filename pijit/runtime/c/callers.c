@@ -1,7 +1,12 @@
 /* Calls Python under one fake frame for each frame that native code lacks. A fake frame's
    `f_locals` is a mapping that rebuilds the real variables if anyone asks for them, so that a
-   callee which never looks pays for no boxing. */
+   callee which never looks pays for no boxing.
+
+   A callee that has a unit is called with no frames at all. They are made only if Python comes to
+   run beneath it, for all the calls that are waiting. */
 #include "support.h"
+
+#include "monitor.h"
 
 #include <structmember.h>
 
@@ -9,14 +14,22 @@
    frame. */
 enum { LINKS, LOCALS_CLASS };
 
-/* One call in progress. */
-typedef struct {
+/* So many frames may be left unmade. Nearer than that to the recursion limit, no unit runs. */
+#define MOST_UNMADE_FRAMES 20
+
+/* One call in progress. While frames are being made, `inner` is the call that comes after its own.
+   If its callee has left native code, `rest` is the tail call that goes on. */
+typedef struct Suspension {
     Call *call;
     PyObject *exit;
     PyObject **arguments, *keywords;
     int64_t positional;
     Form form;
     const Word *words;
+    Py_ssize_t unmade; /* its own frames, and those of the calls that wait for it */
+    int times_made;
+    struct Suspension *inner;
+    PyObject *rest;
 } Suspension;
 
 /* Calling it enters the next frame, or the callee. deopt/frame_locals.py makes it a mapping. */
@@ -44,12 +57,23 @@ static PyObject *rebuilt(Locals *self, PyObject *unused) {
     return Py_NewRef(self->rebuilt ? self->rebuilt : Py_None);
 }
 
+static PyObject *call_unit(Suspension *call, Suspension *waiting) {
+    return pijit_call_natively(waiting, &call->times_made, call->arguments[-1], call->arguments,
+                               call->positional, call->keywords);
+}
+
 static PyObject *descend(Suspension *suspension, Py_ssize_t depth) {
     PyObject *site = suspension->arguments[-2], **arguments = suspension->arguments;
-    PyObject *links = PyTuple_GET_ITEM(site, LINKS);
-    if (depth == PyTuple_GET_SIZE(links))
+    PyObject *links = PyTuple_GET_ITEM(site, LINKS), *rest = suspension->rest;
+    if (depth == PyTuple_GET_SIZE(links)) {
+        if (suspension->inner)
+            return descend(suspension->inner, 0);
+        suspension->rest = NULL;
+        if (rest || (rest = call_unit(suspension, NULL)) || PyErr_Occurred())
+            return pijit_finish(rest);
         return PyObject_Vectorcall(arguments[-1], arguments, suspension->positional,
                                    suspension->keywords);
+    }
     PyTypeObject *kind = (PyTypeObject *)PyTuple_GET_ITEM(site, LOCALS_CLASS);
     Locals *locals = (Locals *)kind->tp_alloc(kind, 0);
     if (!locals)
@@ -113,6 +137,30 @@ static PyTypeObject LocalsType = {
     .tp_methods = locals_methods,
 };
 
+static PyObject *call_beneath_frames(Suspension *suspension) {
+    suspension->inner = NULL;
+    for (Suspension *outer; (outer = suspension->call->waiting); suspension = outer) {
+        outer->inner = suspension;
+        outer->times_made++;
+    }
+    return descend(suspension, 0);
+}
+
+static PyObject *call_callee(Suspension *suspension) {
+    PyObject **arguments = suspension->arguments, *result = NULL;
+    Suspension *outer = suspension->call->waiting;
+    suspension->unmade = PyTuple_GET_SIZE(PyTuple_GET_ITEM(arguments[-2], LINKS));
+    suspension->unmade += outer ? outer->unmade : 0;
+    if (suspension->unmade <= MOST_UNMADE_FRAMES)
+        result = call_unit(suspension, suspension);
+    if (result ? !Py_IS_TYPE(result, &pijit_ContinueType) : PyErr_Occurred() != NULL)
+        return result;
+    suspension->rest = result;
+    result = call_beneath_frames(suspension);
+    Py_XDECREF(suspension->rest);
+    return result;
+}
+
 /* As pijit_call, where `arguments[-2]` is the call site. The table and the words after it are those
    of pijit_exit. If the callee raises, that exit takes the site's place. */
 static PyObject *pijit_call_from_site(Call *call, PyObject **arguments, int64_t positional,
@@ -124,7 +172,7 @@ static PyObject *pijit_call_from_site(Call *call, PyObject **arguments, int64_t 
     Form form = pijit_gather_words(table, given, words);
     va_end(given);
     Suspension suspension = {call, exit, arguments, keywords, positional, form, words};
-    PyObject *result = pijit_prepare_to_yield(call) < 0 ? NULL : descend(&suspension, 0);
+    PyObject *result = pijit_prepare_to_yield(call) < 0 ? NULL : call_callee(&suspension);
     if (!result)
         arguments[-2] = pijit_make_exit(call, number, form, words);
     return result;

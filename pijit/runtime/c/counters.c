@@ -21,7 +21,7 @@ typedef struct {
     PyObject *key;
     int role, notes;
     int64_t count, work;
-    uint64_t form;
+    uint64_t form, tuple_forms;
     PyTypeObject *classes[KNOWN_CLASSES]; /* only ever compared */
     int costs[KNOWN_CLASSES];
 } Probe;
@@ -45,6 +45,17 @@ static uint64_t form_of_array(PyArrayObject *array) {
     return form;
 }
 
+/* Which of its first items are ints, floats and None. */
+static uint64_t form_of_tuple(PyObject *tuple) {
+    uint64_t form = 1;
+    for (Py_ssize_t i = 0; i < Py_MIN(PyTuple_GET_SIZE(tuple), 8); i++) {
+        PyObject *item = PyTuple_GET_ITEM(tuple, i);
+        form = 4 * form + PyLong_CheckExact(item) + 2 * PyFloat_CheckExact(item) +
+               3 * (item == Py_None);
+    }
+    return form;
+}
+
 static int probe_contains(Probe *self, PyObject *value) {
     PyTypeObject *class = Py_TYPE(value);
     int at = 0, is_news = 0;
@@ -65,12 +76,16 @@ static int probe_contains(Probe *self, PyObject *value) {
         uint64_t form = form_of_array(array);
         is_news |= form != self->form && (self->notes < MOST_NOTES / 4 || self->count % 64 == 0);
         self->form = is_news ? form : self->form;
-    } else if (self->role == IS_ARGUMENT && (class == &PyLong_Type || class == &PyList_Type)) {
+    } else if (self->role == IS_ARGUMENT ? class == &PyLong_Type || class == &PyList_Type
+                                         : self->role == LOADS_VALUE && self->notes < 4 &&
+                                               (class == &PyList_Type || class == &PyBool_Type)) {
         uint64_t form = class == &PyList_Type ? PyList_GET_SIZE(value) : PyObject_Hash(value);
         is_news |= form != self->form;
         self->form = form;
     } else if (class == &PyTuple_Type) {
-        is_news |= !(self->count & (self->count - 1));
+        uint64_t bit = (uint64_t)1 << form_of_tuple(value) % 61;
+        is_news |= !(self->count & (self->count - 1)) || !(self->tuple_forms & bit);
+        self->tuple_forms |= bit;
     }
     self->work += work;
     pijit_count(work, NULL);

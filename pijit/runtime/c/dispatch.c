@@ -62,7 +62,7 @@ static Py_NO_INLINE PyObject *run_monitored(PyObject *monitor, PyObject *executa
 }
 
 static inline PyObject *run(CallTable *self, PyObject *const *variant, PyObject *const *arguments,
-                            Py_ssize_t count, PyObject *const *registers) {
+                            Py_ssize_t count, PyObject *const *registers, void *waiting) {
     Guards *guards = (Guards *)variant[GUARDS];
     Py_ssize_t input_count = guards->input_count;
     /* Owned, because code that the executable calls may rebind whatever they were loaded from. */
@@ -73,6 +73,7 @@ static inline PyObject *run(CallTable *self, PyObject *const *variant, PyObject 
     call.guards = (PyObject *)guards;
     call.arguments = arguments;
     call.input_count = input_count;
+    call.waiting = waiting;
     PyObject *result = UNLIKELY(guards->calls_python) && self->monitor
                            ? run_monitored(self->monitor, variant[EXECUTABLE], &call, inputs)
                            : pijit_run(variant[EXECUTABLE], &call, inputs);
@@ -95,8 +96,9 @@ static Py_NO_INLINE PyObject *report_noise(CallTable *self) {
 }
 
 /* Runs the newest variant that fits. With `dry` set it gives None in place of running it. */
-static inline Py_ALWAYS_INLINE PyObject *attempt(CallTable *self, PyObject *const *arguments,
-                                                 Py_ssize_t count, int dry) {
+static inline Py_ALWAYS_INLINE PyObject *attempt_from(void *waiting, CallTable *self,
+                                                      PyObject *const *arguments, Py_ssize_t count,
+                                                      int dry) {
     PyObject *variants = Py_NewRef(self->variants), *result = &missed;
     for (Py_ssize_t i = 0; result == &missed && i < PyTuple_GET_SIZE(variants); i++) {
         PyObject **variant = pijit_items(PyTuple_GET_ITEM(variants, i));
@@ -109,11 +111,14 @@ static inline Py_ALWAYS_INLINE PyObject *attempt(CallTable *self, PyObject *cons
         else if (UNLIKELY(!is_met))
             result = report_noise(self);
         else
-            result = dry ? Py_NewRef(Py_None) : run(self, variant, arguments, count, registers);
+            result = dry ? Py_NewRef(Py_None)
+                         : run(self, variant, arguments, count, registers, waiting);
     }
     Py_DECREF(variants);
     return result;
 }
+
+#define attempt(...) attempt_from(NULL, __VA_ARGS__)
 
 /* Compiles until a variant fits. Gives 1 if native code can run, 0 if not, or -1 on an error. */
 static int prepare(PyObject *context, PyObject *arguments) {
@@ -167,13 +172,16 @@ static PyObject *default_of(PyObject *function, PyCodeObject *code, Py_ssize_t p
     return defaults ? PyDict_GetItem(defaults, name) : NULL;
 }
 
-/* Binds keywords and defaults. Whatever is wrong or rare counts as a miss, and CPython binds it. */
-static Py_NO_INLINE PyObject *bind_and_attempt(CallTable *self, PyObject *const *args,
-                                               Py_ssize_t given, PyObject *kwnames) {
-    PyCodeObject *code = (PyCodeObject *)code_of(self);
+/* Binds keywords and defaults. Whatever is wrong or rare counts as a miss, and CPython binds it.
+   A unit, whose table has no function, takes the cells after the arguments. */
+static Py_NO_INLINE PyObject *bind_and_attempt(CallTable *self, void *waiting, PyObject *function,
+                                               PyObject *const *args, Py_ssize_t given,
+                                               PyObject *kwnames) {
+    PyCodeObject *code = (PyCodeObject *)PyFunction_GET_CODE(function);
+    int cells = self->function ? 0 : code->co_nfreevars;
     Py_ssize_t named = code->co_argcount + code->co_kwonlyargcount, count = named;
     Py_ssize_t positional = Py_MIN(given, code->co_argcount);
-    PyObject *bound[named + 2], *extra_keywords = NULL, *result = &missed;
+    PyObject *bound[named + cells + 2], *extra_keywords = NULL, *result = &missed;
     if (given > positional && !(code->co_flags & CO_VARARGS))
         return &missed;
     for (Py_ssize_t i = 0; i < named; i++)
@@ -196,9 +204,11 @@ static Py_NO_INLINE PyObject *bind_and_attempt(CallTable *self, PyObject *const 
             goto failed;
     }
     for (Py_ssize_t i = positional; i < named; i++)
-        if (!bound[i] && !(bound[i] = Py_XNewRef(default_of(self->function, code, i))))
+        if (!bound[i] && !(bound[i] = Py_XNewRef(default_of(function, code, i))))
             goto done;
-    result = attempt(self, bound, count, 0);
+    for (int i = 0; i < cells; i++)
+        bound[count++] = Py_NewRef(PyTuple_GET_ITEM(PyFunction_GET_CLOSURE(function), i));
+    result = attempt_from(waiting, self, bound, count, 0);
     goto done;
 failed:
     result = NULL;
@@ -261,8 +271,9 @@ PyObject *pijit_dispatch(PyObject *object, PyObject *const *args, size_t nargsf,
     Py_ssize_t given = PyVectorcall_NARGS(nargsf);
     int is_bound = !kwnames && given == code->co_argcount && !code->co_kwonlyargcount &&
                    !(code->co_flags & (CO_VARARGS | CO_VARKEYWORDS));
-    PyObject *result = LIKELY(is_bound) ? attempt(self, args, given, 0)
-                                        : bind_and_attempt(self, args, given, kwnames);
+    PyObject *result = LIKELY(is_bound)
+                           ? attempt(self, args, given, 0)
+                           : bind_and_attempt(self, NULL, self->function, args, given, kwnames);
     if (UNLIKELY(result == &missed))
         result = call_through_hook(self, args, nargsf, kwnames);
     if (UNLIKELY(result == &missed || result == &declined))
@@ -288,6 +299,16 @@ static PyObject *try_entry(CallTable *self, PyObject *const *args, Py_ssize_t co
 PyObject *pijit_try_unit(PyObject *table, PyObject *const *arguments, Py_ssize_t count) {
     PyObject *result = try_entry((CallTable *)table, arguments, count);
     return result == &declined ? NULL : pijit_finish(result);
+}
+
+PyObject *pijit_call_unit(PyObject *table, void *waiting, PyObject *function, PyObject *const *args,
+                          Py_ssize_t given, PyObject *kwnames) {
+    CallTable *self = (CallTable *)table;
+    PyThreadState *thread = PyThreadState_Get();
+    if (must_run_plain(self, thread, pijit_stack_state(thread)))
+        return NULL;
+    PyObject *result = bind_and_attempt(self, waiting, function, args, given, kwnames);
+    return result == &missed || result == &declined ? NULL : result;
 }
 
 static PyObject *enter(CallTable *self, PyObject *const *args, Py_ssize_t count) {

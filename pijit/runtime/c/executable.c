@@ -154,6 +154,7 @@ static PyObject *executable_call(PyObject *self, PyObject *const *inputs, size_t
     Call call;
     call.guards = NULL;
     call.arguments = NULL;
+    call.waiting = NULL;
     call.input_count = 0; /* its caller holds them */
     return pijit_run(self, &call, inputs);
 }

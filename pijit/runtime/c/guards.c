@@ -7,9 +7,18 @@ static inline PyObject *lookup(PyObject *dict, PyObject *key, LookupCache *cache
     return dict && PyDict_Check(dict) ? pijit_lookup(dict, key, cache) : NULL;
 }
 
+/* A class loses its version when it or a base is changed, and no version is given twice. */
+static inline PyObject *class_lookup(PyTypeObject *class, PyObject *name, GuardStep *step) {
+    if (UNLIKELY(!class->tp_version_tag || class->tp_version_tag != step->version)) {
+        step->member = _PyType_Lookup(class, name);
+        step->version = class->tp_version_tag;
+    }
+    return step->member;
+}
+
 /* Where an object keeps the slot of this name, if its class has one. */
-static PyObject **find_member(PyObject *owner, PyObject *name) {
-    PyObject *found = _PyType_Lookup(Py_TYPE(owner), name);
+static inline PyObject **find_member(PyObject *owner, PyObject *name, GuardStep *step) {
+    PyObject *found = class_lookup(Py_TYPE(owner), name, step);
     if (!found || !Py_IS_TYPE(found, &PyMemberDescr_Type) ||
         !PyObject_TypeCheck(owner, PyDescr_TYPE(found)))
         return NULL;
@@ -20,8 +29,8 @@ static PyObject **find_member(PyObject *owner, PyObject *name) {
 
 static inline PyObject *or_none(PyObject *value) { return value ? value : Py_None; }
 
-static PyObject *load_member(PyObject *owner, PyObject *name) {
-    PyObject **slot = find_member(owner, name);
+static PyObject *load_member(PyObject *owner, PyObject *name, GuardStep *step) {
+    PyObject **slot = find_member(owner, name, step);
     return slot ? or_none(*slot) : NULL;
 }
 
@@ -29,7 +38,7 @@ static inline PyObject *load_attribute(PyObject *owner, PyObject *name, GuardSte
     LookupCache *cache = step->caches;
     if (PyModule_CheckExact(owner))
         return lookup(*(PyObject **)((char *)owner + PyModule_Type.tp_dictoffset), name, cache);
-    PyObject **slot = find_member(owner, name);
+    PyObject **slot = find_member(owner, name, step);
     if (slot)
         return *slot;
     if (Py_TYPE(owner)->tp_flags & Py_TPFLAGS_MANAGED_DICT)
@@ -56,7 +65,7 @@ static inline Py_ALWAYS_INLINE PyObject *load(GuardKind kind, GuardStep *step,
     case GUARD_global:
         value = lookup(objects[1], objects[0], &step->caches[0]);
         return value ? value : lookup(objects[2], objects[0], &step->caches[1]);
-    case GUARD_class_attribute: return _PyType_Lookup((PyTypeObject *)objects[1], objects[0]);
+    case GUARD_class_attribute: return class_lookup((PyTypeObject *)objects[1], objects[0], step);
     default: break;
     }
     if (!(value = registers[step->operands[0]]))
@@ -74,8 +83,8 @@ static inline Py_ALWAYS_INLINE PyObject *load(GuardKind kind, GuardStep *step,
     case GUARD_self:
         if (PyCFunction_Check(value))
             return or_none(PyCFunction_GET_SELF(value));
-        return load_member(value, objects[0]);
-    default: return load_member(value, objects[0]);
+        return load_member(value, objects[0], step);
+    default: return load_member(value, objects[0], step);
     }
 }
 

@@ -24,6 +24,8 @@ typedef struct {
     PyObject *objects[3];
     Py_ssize_t *numbers;
     LookupCache caches[2];
+    unsigned version; /* of the class in which `member` was last looked up */
+    PyObject *member; /* borrowed from that class */
     int position; /* where an attribute was last found among an instance's values */
 } GuardStep;
 

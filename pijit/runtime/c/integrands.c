@@ -1,7 +1,8 @@
 /* Gives SciPy's `quad` a LowLevelCallable in place of a Python function that has a unit.
 
    QUADPACK then enters the unit's guards with no tuple of arguments and no frame. It cannot be told
-   of an exception, so that is kept, the integrand is zero from then on, and the result is dropped. */
+   of an exception, so that is kept, the integrand is zero from then on, and the result is
+   dropped. */
 #include "internals.h"
 
 #include "monitor.h"

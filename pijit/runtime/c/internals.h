@@ -36,6 +36,12 @@
 #define IS_FINALIZING _Py_IsFinalizing
 #endif
 
+#if SINCE(13)
+#define FRAME_POSITION(frame) ((frame)->instr_ptr)
+#else
+#define FRAME_POSITION(frame) ((frame)->prev_instr)
+#endif
+
 #if SINCE(15)
 #define NO_FRAME(thread) ((thread)->base_frame)
 #else

@@ -20,6 +20,9 @@
 #define DEEPEST 100
 /* So many frames of libraries in a row, and no callback is expected any more. */
 #define MOST_LIBRARY_FRAMES 20000
+/* A function's call sites are noted for so many of its calls. */
+#define CALLS_TO_NOTE 100000
+#define MOST_EXTRA_FRAMES 50
 #define MOST_COUNTERS 8192
 #define FRAMES_TO_CALL_BACK 200
 
@@ -32,12 +35,16 @@ struct FunctionCounter {
     PyObject *stand_in; /* a function to run in place of the frame */
     PyObject *table;    /* of the function's unit, which takes the arguments and then the cells */
     PyObject *low_level; /* for SciPy's `_quad`, the LowLevelCallable of `integrands.c` */
+    PyObject *callers;  /* by each place that calls it, the caller's own code and the code there */
+    int64_t alone;      /* the work done in its own frames, and in the libraries that they call */
     int64_t cost, gain; /* of one call in CPython, and of one in native code */
     int64_t calls, spent, threshold; /* in CPython, with all that the function calls */
     int64_t most_calls;              /* after so many, too, `on_hot` is called */
     int64_t entered_at;              /* the work done when the outermost active call began */
     int kind, active;
     char is_root, is_installed, calls_back, is_callback;
+    char needs_frames; /* its callers' frames are to be made before its unit runs */
+    int extra_frames;  /* how many more times they have lately been made than it was called */
 };
 
 static PyTypeObject FunctionCounterType;
@@ -65,6 +72,7 @@ Context pijit_enter_monitor(PyObject *object) {
     Context outer = context;
     Monitor *monitor = (Monitor *)Py_XNewRef(object);
     turn((sees_frames(monitor) && monitor->is_waiting) || has_earned_hook(monitor));
+    context.running = monitor == context.monitor ? context.running : NULL;
     context.monitor = monitor;
     context.in_library = 0;
     pijit_start_epoch();
@@ -108,12 +116,14 @@ PyObject *pijit_call_unseen(PyObject *callable, PyObject *first, PyObject *secon
     return result;
 }
 
-/* Borrowed. NULL if the code is to go uncounted, or with an error set. */
+/* Borrowed. NULL if the code is to go uncounted, or with an error set. With no function, a code
+   object that has not been met stays so. */
 static Py_NO_INLINE FunctionCounter *find_counter(Monitor *monitor, PyObject *function,
                                                   PyObject *code) {
     PyObject *address = PyLong_FromVoidPtr(code);
     PyObject *found = address ? PyDict_GetItemWithError(monitor->counters, address) : NULL;
-    if (!found && !PyErr_Occurred() && PyDict_GET_SIZE(monitor->counters) < MOST_COUNTERS) {
+    if (!found && function && !PyErr_Occurred() &&
+        PyDict_GET_SIZE(monitor->counters) < MOST_COUNTERS) {
         Py_XDECREF(pijit_call_unseen(monitor->meet, function, code));
         found = PyErr_Occurred() ? NULL : PyDict_GetItemWithError(monitor->counters, address);
     }
@@ -121,13 +131,12 @@ static Py_NO_INLINE FunctionCounter *find_counter(Monitor *monitor, PyObject *fu
     return found && Py_IS_TYPE(found, &FunctionCounterType) ? (FunctionCounter *)found : NULL;
 }
 
-static inline FunctionCounter *counter_of(Monitor *monitor, struct _PyInterpreterFrame *frame) {
-    PyObject *code = (PyObject *)FRAME_CODE(frame);
+static inline FunctionCounter *counter_of(Monitor *monitor, PyObject *function, PyObject *code) {
     /* Fibonacci hashing. Only speed depends on the address. */
     FunctionCounter **recent = &monitor->recent[(uintptr_t)code * 0x9e3779b97f4a7c15u >> 58];
     if (LIKELY(*recent && (*recent)->code == code))
         return *recent;
-    return *recent = find_counter(monitor, FRAME_FUNCTION(frame), code);
+    return *recent = find_counter(monitor, function, code);
 }
 
 static PyObject *evaluate_unseen(PyThreadState *thread, struct _PyInterpreterFrame *frame,
@@ -244,6 +253,61 @@ static int may_see_deaths(struct _PyInterpreterFrame *frame) {
     return class->tp_finalize && !PyType_HasFeature(class, Py_TPFLAGS_IMMUTABLETYPE);
 }
 
+/* Gives the function that was running, and charges it the work done since the last change. */
+static inline FunctionCounter *switch_to(Monitor *monitor, FunctionCounter *counter) {
+    FunctionCounter *before = context.running;
+    if (before)
+        before->alone += monitor->work - monitor->attributed;
+    monitor->attributed = monitor->work;
+    context.running = counter;
+    return before;
+}
+
+/* Adds an edge to the call graph. The code that holds the site is kept, and so its address. */
+static inline void note_site(Monitor *monitor, FunctionCounter *callee, PyThreadState *thread) {
+    struct _PyInterpreterFrame *frame = CURRENT_FRAME(thread);
+    if (!context.running || frame == NO_FRAME(thread) || callee->calls > CALLS_TO_NOTE)
+        return;
+    void *position = FRAME_POSITION(frame);
+    size_t slot = ((uintptr_t)position ^ (uintptr_t)callee) * 0x9e3779b97f4a7c15u >> 55;
+    if (LIKELY(monitor->sites[slot].position == position && monitor->sites[slot].callee == callee))
+        return;
+    PyObject *key = PyLong_FromVoidPtr(position);
+    PyObject *codes = PyTuple_Pack(2, context.running->code, FRAME_CODE(frame));
+    if (!key || !codes || !PyDict_SetDefault(callee->callers, key, codes))
+        PyErr_Clear();
+    Py_XDECREF(key);
+    Py_XDECREF(codes);
+    monitor->sites[slot].position = position;
+    monitor->sites[slot].callee = callee;
+}
+
+PyObject *pijit_call_natively(void *waiting, const int *times_made, PyObject *callee,
+                              PyObject **args, Py_ssize_t count, PyObject *kwnames) {
+    Monitor *monitor = context.monitor;
+    PyObject *function = PyMethod_Check(callee) ? PyMethod_GET_FUNCTION(callee) : callee;
+    if (!is_open(monitor) || context.in_library || !PyFunction_Check(function))
+        return NULL;
+    FunctionCounter *counter = counter_of(monitor, NULL, PyFunction_GET_CODE(function));
+    if (!counter || !is_set(counter->table) || (waiting && counter->needs_frames) ||
+        PyFunction_GET_GLOBALS(function) != counter->globals)
+        return NULL;
+    int is_bound = function != callee;
+    if (is_bound)
+        args[-1] = PyMethod_GET_SELF(callee);
+    FunctionCounter *caller = switch_to(monitor, counter);
+    PyObject *table = Py_NewRef(counter->table);
+    PyObject *result =
+        pijit_call_unit(table, waiting, function, args - is_bound, count + is_bound, kwnames);
+    Py_DECREF(table);
+    switch_to(monitor, caller);
+    args[-1] = callee;
+    counter->extra_frames = Py_MAX(counter->extra_frames + *times_made - 1, 0);
+    counter->needs_frames |= counter->extra_frames > MOST_EXTRA_FRAMES;
+    monitor->saved += result ? counter->gain : 0;
+    return result;
+}
+
 static PyObject *evaluate_program(Monitor *monitor, FunctionCounter *counter, PyThreadState *thread,
                                   struct _PyInterpreterFrame *frame, int throwing,
                                   _PyFrameEvalFunction evaluate) {
@@ -318,7 +382,7 @@ PyObject *pijit_monitor_frame(PyThreadState *thread, struct _PyInterpreterFrame 
     }
     if (context.depth == DEEPEST || pijit_stack_state(thread) != STACK_ROOMY)
         return evaluate_unseen(thread, frame, throwing, evaluate);
-    FunctionCounter *counter = counter_of(monitor, frame);
+    FunctionCounter *counter = counter_of(monitor, FRAME_FUNCTION(frame), (PyObject *)FRAME_CODE(frame));
     if (!counter && PyErr_Occurred())
         return _PyEval_EvalFrameDefault(thread, frame, 1);
     if (!counter || counter->kind == UNSEEN)
@@ -347,7 +411,11 @@ PyObject *pijit_monitor_frame(PyThreadState *thread, struct _PyInterpreterFrame 
         context.in_library = 0;
         counter->is_callback = was_in_library;
         monitor->program_frames++;
+        if (!was_in_library)
+            note_site(monitor, counter, thread);
+        FunctionCounter *caller = switch_to(monitor, counter);
         result = evaluate_program(monitor, counter, thread, frame, throwing, evaluate);
+        switch_to(monitor, caller);
         monitor->library_frames = 0;
         context.in_library = was_in_library;
         context.epoch = epoch;
@@ -368,6 +436,8 @@ static PyObject *counter_new(PyTypeObject *type, PyObject *args, PyObject *kwarg
         self->globals = Py_NewRef(globals);
         self->kind = kind;
         self->threshold = self->most_calls = INT64_MAX;
+        if (!(self->callers = PyDict_New()))
+            Py_CLEAR(self);
     }
     return (PyObject *)self;
 }
@@ -379,6 +449,7 @@ static int counter_traverse(FunctionCounter *self, visitproc visit, void *arg) {
     Py_VISIT(self->stand_in);
     Py_VISIT(self->table);
     Py_VISIT(self->low_level);
+    Py_VISIT(self->callers);
     return 0;
 }
 
@@ -395,6 +466,7 @@ static void counter_dealloc(FunctionCounter *self) {
     PyObject_GC_UnTrack(self);
     counter_clear(self);
     Py_XDECREF(self->code);
+    Py_XDECREF(self->callers);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -409,6 +481,9 @@ static PyMemberDef counter_members[] = {
     MEMBER(FunctionCounter, T_BOOL, is_root),       MEMBER(FunctionCounter, T_BOOL, is_installed),
     MEMBER(FunctionCounter, T_LONGLONG, most_calls), MEMBER(FunctionCounter, T_BOOL, is_callback),
     MEMBER(FunctionCounter, T_OBJECT, low_level),
+    MEMBER(FunctionCounter, T_LONGLONG, alone),     MEMBER(FunctionCounter, T_BOOL, needs_frames),
+    {"code", T_OBJECT, offsetof(FunctionCounter, code), READONLY},
+    {"callers", T_OBJECT, offsetof(FunctionCounter, callers), READONLY},
     {NULL},
 };
 

@@ -8,6 +8,7 @@
 #include "front.h"
 
 #define RECENT_COUNTERS 64
+#define RECENT_SITES 512
 
 typedef struct FunctionCounter FunctionCounter;
 
@@ -18,17 +19,22 @@ typedef struct {
     PyObject *meet;     /* makes the counter of a function; NULL if no frame is to be seen */
     PyObject *weak_references;
     int64_t work;       /* done by CPython */
+    int64_t attributed; /* the part of that which is in some function's `alone` */
     int64_t saved;      /* by the units that the hook has run */
     int64_t overhead;   /* of the hook */
     int64_t program_frames, library_frames;
     char is_closed;  /* the program could notice the hook, so nothing beneath is seen */
     char is_waiting; /* the decorated function's own frame is to be counted, whatever that costs */
     FunctionCounter *recent[RECENT_COUNTERS]; /* borrowed from `counters`, which only grows */
+    struct {
+        void *position, *callee;
+    } sites[RECENT_SITES]; /* the calls that are known to have been noted */
 } Monitor;
 
 /* Where one thread stands. It owns its reference to the monitor. */
 typedef struct {
     Monitor *monitor;
+    FunctionCounter *running; /* of the program's innermost frame */
     int64_t epoch; /* the work done when the innermost counted frame began or was resumed */
     int depth;
     char is_on, in_library;
@@ -50,6 +56,11 @@ void pijit_review_hook(void);
 PyObject *pijit_call_unseen(PyObject *callable, PyObject *first, PyObject *second);
 PyObject *pijit_monitor_frame(PyThreadState *thread, struct _PyInterpreterFrame *frame,
                               int throwing, _PyFrameEvalFunction evaluate);
+/* Serves a call from native code with the callee's unit. Gives a result, or the rest of the call to
+   run beneath the callers' frames, or NULL with no error if there is no such unit. The `waiting`
+   call is NULL if those frames have been made, and else they are made `*times_made` times. */
+PyObject *pijit_call_natively(void *waiting, const int *times_made, PyObject *callee,
+                              PyObject **args, Py_ssize_t count, PyObject *kwnames);
 int pijit_monitor_init(PyObject *module);
 
 /* counters.c */
@@ -59,7 +70,8 @@ int pijit_counters_init(PyObject *module);
 /* integrands.c */
 
 /* Makes the frame's call of SciPy's `_quad` with the LowLevelCallable, which stands for the unit of
-   the function that it was given. Counts the unit's calls. Gives NULL with no error if it cannot. */
+   the function that it was given. Counts the unit's calls. Gives NULL with no error if it
+   cannot. */
 PyObject *pijit_integrate(struct _PyInterpreterFrame *frame, PyObject *callable, PyObject *table,
                           int64_t *calls);
 int pijit_integrands_init(PyObject *module);
@@ -68,5 +80,8 @@ int pijit_integrands_init(PyObject *module);
 
 /* Runs the table's native code, compiling on a miss. Gives NULL with no error if CPython must. */
 PyObject *pijit_try_unit(PyObject *table, PyObject *const *arguments, Py_ssize_t count);
+/* The same for a function's own arguments, with no compile, and with an exit's tail call unmade. */
+PyObject *pijit_call_unit(PyObject *table, void *waiting, PyObject *function, PyObject *const *args,
+                          Py_ssize_t given, PyObject *kwnames);
 
 #endif

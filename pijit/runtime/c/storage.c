@@ -1,5 +1,6 @@
 /* Gives the plain storage of an array with fields or of another dtype, and the bits of a scalar.
-   Native code asks again after each opaque call, so this must cost no more than NumPy's indexing. */
+   Native code asks again after each opaque call, so this must cost no more than NumPy's
+   indexing. */
 #include "support.h"
 
 #define WARNS_ON_WRITE (1u << 31)

@@ -1,5 +1,6 @@
 /* All that the extension asks of the operating system. No other file tests for one, or includes a
-   header that one of them lacks. On Windows, MinGW supplies threads and clocks under POSIX's names. */
+   header that one of them lacks. On Windows, MinGW supplies threads and clocks under POSIX's
+   names. */
 #ifndef PIJIT_SYSTEM_H
 #define PIJIT_SYSTEM_H
 

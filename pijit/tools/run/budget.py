@@ -38,7 +38,7 @@ class RunBudget(Budget):
 
     @property
     def is_tight(self) -> bool:
-        return self.has_failed or not self.is_sure
+        return not self.is_sure
 
     @contextlib.contextmanager
     def metering(self) -> Iterator[None]:
@@ -48,11 +48,11 @@ class RunBudget(Budget):
         finally:
             self._metered += time.thread_time() - began
 
-    def left(self, share: float | None = None) -> float:
+    def left(self, share: float = 0) -> float:
         horizon = max(self.ahead, self.work / 2, HORIZON if self.is_sure else 0)
-        wager = horizon * (self._best_share if share is None else share) ** 2
+        wager = horizon * min(self._share + share, 1) ** 2
         return _SLACK + _SHARE * (self.work + self.ahead) + wager - self._metered
 
-    def wait_to_capture(self, seconds: float) -> float:
+    def wait_to_capture(self, seconds: float, part: float) -> float:
         """The first capture of plain arithmetic is made whatever loading the compiler has cost."""
-        return 0 if self.is_sure and not self.spent else super().wait_to_capture(seconds)
+        return 0 if self.is_sure and not self.spent else super().wait_to_capture(seconds, 0)

@@ -13,7 +13,7 @@ import pytest
 
 import pijit
 from pijit.driver import pipeline, waiting
-from pijit.driver.tiering import budget, efforts, tier
+from pijit.driver.tiering import budget, efforts, partition, tier
 
 pytestmark = pytest.mark.usefixtures("default_policy")
 
@@ -131,8 +131,14 @@ def sprawling(count):
     return scope["f"]
 
 
-def test_a_unit_over_its_budget_is_split_into_its_callees(monkeypatch, captures, native_runs):
+@pytest.fixture
+def split(monkeypatch):
+    """Each function that is not tiny becomes a unit."""
     monkeypatch.setattr(efforts, "_FULL", 0)
+    monkeypatch.setattr(partition, "_LONG_CALL", 500)
+
+
+def test_a_unit_over_its_budget_is_split_into_its_callees(split, captures, native_runs):
     compiled = pijit.jit(plain := sprawling(4))
     assert compiled(0.5, 2000) == plain(0.5, 2000)
     assert {"g0", "g1", "g2", "g3"} <= set(captures) and native_runs() > 4000
