@@ -84,7 +84,7 @@ def remember_closure(t: Tracer, data: FunctionData, parts: Mapping[str, ValueNod
         known = (pattern for pattern in patterns if pattern.cls)
         likely[key] = functools.reduce(including, known, likely.get(key, ()))
     if is_news:
-        t.plans.restart_soon()
+        t.restart_soon()
 
 
 def copy_hints(t: Tracer, source: ValueNode, made: Value) -> None:

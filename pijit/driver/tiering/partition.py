@@ -62,14 +62,18 @@ class Partition:
         self.has_long_recursion = any(sizes[each] > _SMALL for each in self._recursive)
 
     def _bottom_up(self) -> list[FunctionCounter]:
-        order, seen, path = [], set(), [(None, iter(self._callees))]
-        while path:
-            if callee := next((each for each in path[-1][1] if each not in seen), None):
+        order: list[FunctionCounter] = []
+        seen: set[FunctionCounter] = set()
+        path: list[FunctionCounter] = []
+        while True:
+            callees = self._callees[path[-1]] if path else self._callees
+            if callee := next((each for each in callees if each not in seen), None):
                 seen.add(callee)
-                path.append((callee, iter(self._callees[callee])))  # type: ignore[arg-type]
+                path.append(callee)
+            elif path:
+                order.append(path.pop())
             else:
-                order.append(path.pop()[0])
-        return list(filter(None, order))
+                return order
 
     def _spent(self, counter: FunctionCounter) -> int:
         return counter.spent + (self._work - counter.entered_at if counter.active else 0)
