@@ -172,6 +172,8 @@ def _fused(
     for sink, last in overwritten.items():
         later[last] = _covering(later[last], sink)
     tests = dict.fromkeys([*first.hazards, *second.hazards, *crossed])
+    if not overwritten and len(tests) == len(first.hazards):
+        return first.extended(sinks)
     earlier = (Sink(Mode.DROP, s.value) if s in overwritten else s for s in first.sinks)
     return LoopNest(first.extents, (*earlier, *later.values()), tuple(tests))
 

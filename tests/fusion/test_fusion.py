@@ -222,3 +222,22 @@ def test_a_write_waits_for_the_check_before_it(fuse):
     assert isinstance(fuse(function, x, y, 0)(x, y, 100), Exited)
     assert x.all()
     np.testing.assert_array_equal(y, np.arange(100.0))
+
+
+def test_an_update_of_short_rows_fuses_with_the_nests_around_it(checked):
+    def nearest(x, origin):
+        apart = x - origin
+        apart -= np.rint(apart)
+        return (apart * apart).sum(axis=1)
+
+    (kernel,) = checked(nearest, np.linspace(0, 9, 3003).reshape(-1, 3), np.ones(3)).kernels
+    assert len(kernel.nests) == 1
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_nest_in_a_tile_takes_its_rows_as_one(checked, dynamic):
+    def scaled(x):
+        y = np.sqrt(x + 1.0)
+        return y, y.max(axis=1)
+
+    checked(scaled, np.linspace(0, 9, 70_000).reshape(-1, 35), dynamic=dynamic)

@@ -83,7 +83,9 @@ class Scope:
 
     def forget_loads(self) -> None:
         """Before what was loaded is overwritten: the cold path of a test would read it again."""
-        self.flush()
+        for watch in self._watches.values():
+            if watch.recomputes:
+                watch.flush()
         self._loads.clear()
 
     def mask(self, guard: Node | None = None) -> Llvm | None:

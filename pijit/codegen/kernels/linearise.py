@@ -34,6 +34,7 @@ class FlatNest:
     nest: LoopNest
     source: LoopNest
     split: int | None
+    row: Node = ONE  # the iterations of the split loop for each that the kernel's nests share
 
     @functools.cached_property
     def weight(self) -> int:
@@ -89,6 +90,14 @@ def linearise(kernel: Kernel, arrays: Mapping[Value, ArrayRef], keeps_rows: bool
             if _can_collapse(flats[place].nest, inner):
                 flats[place] = _collapsed(flats[place], inner)
     return flats
+
+
+def with_rows_joined(flat: FlatNest) -> FlatNest:
+    """A nest that shares its outer loop with others may still take a tile's rows as one."""
+    level, is_plain = flat.split, all(s.mode in (Mode.STORE, Mode.DROP) for s in flat.nest.sinks)
+    if level != len(flat.nest.extents) - 2 or not (is_plain and _can_collapse(flat.nest, level)):
+        return flat
+    return replace(_collapsed(flat, level), row=flat.nest.extents[-1])
 
 
 def _strides(kernel: Kernel, array: Value, reference: ArrayRef) -> list[Node]:

@@ -187,7 +187,8 @@ class NestWriter:
 
     def _range(self, scope: Scope, level: int) -> tuple[Int, Int]:
         if self._bounds and level == self.flat.split:
-            return self._bounds
+            (start, stop), row = self._bounds, scope.integer(self.flat.row)
+            return self.function.multiply(start, row), self.function.multiply(stop, row)
         return 0, scope.integer(self.flat.nest.extents[level])
 
     def _iterations(self, scope: Scope, level: int) -> Iterator[Scope]:

@@ -18,7 +18,7 @@ from pijit.codegen import llvm
 from pijit.codegen.counted_loops import greatest, loop, moved
 from pijit.codegen.function import ArrayRef, Function, Int, Llvm
 from pijit.codegen.kernels.expressions import Operands, Scope
-from pijit.codegen.kernels.linearise import FlatNest
+from pijit.codegen.kernels.linearise import FlatNest, with_rows_joined
 from pijit.codegen.kernels.loop_nest import NestWriter, deliver
 from pijit.codegen.kernels.partial_sums import (
     CHUNK_BITS,
@@ -173,7 +173,8 @@ def launch(
         has_totals = any(s.mode is Mode.FOLD and not s.level for f in flats for s in f.nest.sinks)
         unit, most = _chunking(function, flats, tiles, has_totals)
         writers = [
-            NestWriter(child, flat, bool(tiles), tiles.rows if tiles else unit) for flat in flats
+            NestWriter(child, flat, bool(tiles), tiles.rows if tiles else unit)
+            for flat in (map(with_rows_joined, flats) if tiles else flats)
         ]
         if tiles:
             tiles.run(writers, inside, outlined.bounds, outlined.scratch, outlined.passed)

@@ -163,6 +163,11 @@ class ErrorTracker:
             values += [term.value for term in self._carried.pop(key, (None, ()))[1]]
 
     @property
+    def recomputes(self) -> bool:
+        """Whether so many ops are pending that the cold path had better not hold their values."""
+        return len(self._steps) > _MOST_INLINE
+
+    @property
     def is_full(self) -> bool:
         if self.lanes is None:
             return len(self._steps) >= _MOST_SCALAR_STEPS

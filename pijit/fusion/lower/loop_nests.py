@@ -41,6 +41,7 @@ class NestBuilder:
         self.sizes = Sizes()
         self.used: set[Op] = set()
         self._inlined, self._target = inlined, target
+        self._unrolled_arrays: set[Value | None] = set()
 
     def of(self, op: Op, form: Form) -> list[LoopNest]:
         if op.name == "concatenate" and not _is_short(op, self._target):
@@ -110,7 +111,15 @@ class NestBuilder:
         most = self._target.unrolled_axis if _is_long(rolled) else self._target.unrolled_elements
         if elements <= most:
             return self._nest(shape, order, body, len(rolled.extents)) if elements else rolled
-        return self._nest(shape, order, body, 1) if _wastes_lanes(rolled, self._target) else rolled
+        # Beside a nest that is unrolled, this one should be too, so that they can fuse.
+        arrays = (
+            [sink.target for sink in rolled.sinks] if rolled.overwrites_input else rolled.accesses
+        )
+        has_partner = not self._unrolled_arrays.isdisjoint(arrays)
+        if not _wastes_lanes(rolled, self._target, may_join=not has_partner):
+            return rolled
+        self._unrolled_arrays.update(sink.target for sink in rolled.sinks)
+        return self._nest(shape, order, body, 1)
 
     def _concatenate(self, op: Op) -> list[LoopNest]:
         axis, start, nests = op.attrs["axis"], ZERO, []
@@ -244,7 +253,7 @@ def _is_long(nest: LoopNest) -> bool:
     )
 
 
-def _wastes_lanes(nest: LoopNest, target: Target) -> bool:
+def _wastes_lanes(nest: LoopNest, target: Target, may_join: bool = True) -> bool:
     """Whether the innermost loop is short, and cannot be joined to the long one around it."""
     if len(nest.extents) < 2 or nest.folds or not Optimisation.SHORT_AXIS_UNROLLING.is_on:
         return False
@@ -253,6 +262,8 @@ def _wastes_lanes(nest: LoopNest, target: Target) -> bool:
     longest = target.unrolled_light_axis if is_light else target.unrolled_axis
     if not 0 < inner <= longest or outer < 4 * inner:
         return False
+    if not may_join:
+        return True
     pair = AXES[len(nest.extents) - 2], AXES[len(nest.extents) - 1]
     bits = pair[0].axes | pair[1].axes
     accesses = [(sink.target, sink.indices) for sink in nest.sinks]

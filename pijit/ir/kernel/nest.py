@@ -14,7 +14,7 @@ from __future__ import annotations
 import enum
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import field, replace
 from typing import NamedTuple
 
@@ -119,6 +119,14 @@ class LoopNest:
         tests = [hazard.apart for hazard in self.hazards if hazard.apart]
         roots = [root for sink in self.sinks for root in sink.roots]
         return nodes.walk([*self.extents, *tests, *roots])
+
+    def extended(self, sinks: Sequence[Sink]) -> LoopNest:
+        """With more sinks. Only their nodes are walked, so a long chain fuses in linear time."""
+        nest, known = replace(self, sinks=(*self.sinks, *sinks)), set(self.nodes)
+        new = nodes.walk((root for sink in sinks for root in sink.roots), known.__contains__)
+        reads = [node for node in new if node.array is not None]
+        vars(nest).update(nodes=self.nodes + new, reads=self.reads + reads)
+        return nest
 
     def rewritten(self, change: Callable[[Node], Node]) -> LoopNest:
         """The same loops, with `change` applied to every node of the sinks, and no hazards."""
