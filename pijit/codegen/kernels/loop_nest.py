@@ -228,6 +228,8 @@ class NestWriter:
             for columns in self._iterations(scope, level + 1):
                 for sink, place in zip(sinks, places, strict=True):
                     self._variables[sink] = Variable(function, columns.load(*place))
+                loads = [node for node in self._levels[level + 2] if node.kind is Kind.LOAD]
+                columns.compute(n for n in loads if not n.axes >> level & 1 and _is_direct(n))
                 self._add_up_block(columns, sinks, level, (first, last))
                 for sink, place in zip(sinks, places, strict=True):
                     columns.store(self._variables[sink].get(), *place)
@@ -357,6 +359,11 @@ class NestWriter:
                 scope.strip.store_records(values, pointer, target.dtype)
                 done.update(fields.values())
         return done
+
+
+def _is_direct(load: Node) -> bool:
+    """Whether a load needs no other value to be computed first."""
+    return not any(node.kind in COMPUTED for node in nodes.walk(load.children))
 
 
 def _is_arithmetic(nest: LoopNest) -> bool:
