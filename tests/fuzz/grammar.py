@@ -409,6 +409,9 @@ LOCALS = {
     "rented": forms("{}"),
     "probe": forms("weakref.ref(Holder)"),
     "crowd": forms("[p] ¦ [Point(n, x, a) for n in range(len(a) + 1)] ¦ [Point(i, x, a)] * 2"),
+    "head": forms("Link(i, x) ¦ KEPT[0] ¦ Heavy(1, x, Link(i, 0.5))"),
+    "tail": forms("Link(0, 0.0) ¦ KEPT[-1]"),
+    "index": forms('{} ¦ {"k1": KEPT[0]}'),
     "roster": forms("{} ¦ {1: p}"),
     "z": forms("np.int8(100) ¦ np.float32(x) ¦ 1j ¦ np.uint8(3) ¦ True ¦ i"),
 }

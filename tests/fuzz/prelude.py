@@ -1,7 +1,7 @@
 """The classes and helpers that every generated program starts with."""
 
 PRELUDE = """\
-import bisect, collections, functools, heapq, itertools, math, random, sys, weakref
+import bisect, collections, copy, functools, heapq, itertools, math, random, sys, weakref
 import numpy as np
 
 Pair = collections.namedtuple("Pair", "n x")
@@ -28,6 +28,33 @@ class Point:
 class Arrow:
     def __init__(self, x, n):
         self.x, self.n = x, n
+
+class Link:
+    __slots__ = ("n", "x", "next", "rule", "__weakref__")
+    def __init__(self, n, x, next=None):
+        self.n, self.x, self.next, self.rule = n, x, next, abs
+    def weight(self):
+        return self.n % 7
+
+class Heavy(Link):
+    def weight(self):
+        return super().weight() + len(self.tags)
+    def __init__(self, n, x, next=None):
+        super().__init__(n, x, next)
+        self.tags = [n]
+
+KEPT = []
+
+@functools.lru_cache(maxsize=0)
+def outline(*links):
+    found = []
+    for link in links:
+        for _ in range(4):
+            if link is not None:
+                found.append(link)
+                link = link.next
+    places = [[each is link for each in found].index(True) for link in found]
+    return places, [(type(each).__name__, each.n, each.x, each.rule(-3)) for each in found]
 
 class Scope:
     def __init__(self, n):

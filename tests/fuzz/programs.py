@@ -112,6 +112,7 @@ def _calls(chance, sizes):
     }
     values = {name: way() for name, way in ways.items()}
     lines = ["global G, H", "LOG.clear(), TABLE.fill(1.5), RANDOM.seed(0)"]
+    lines.append("KEPT[:] = Link(1, 0.5), Heavy(2, 1.5)")
     for _ in range(chance.randint(2, 4)):
         lines.append("; ".join(f"{name} = {value}" for name, value in values.items()))
         lines.append("yield a, b, m, i, x, xs, Point(2, 0.25, b)")

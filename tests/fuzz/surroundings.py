@@ -59,6 +59,34 @@ SURROUNDINGS = {
         """),
         "result": forms("crowd ¦ roster ¦ <member>"),
     },
+    "links": {
+        "link": forms("""
+            head ¦ head ¦ tail ¦ KEPT[<I> % len(KEPT)] ¦ (<link>.next or tail) ¦ copy.copy(<link>)
+            Link(<int>, <float>) ¦ Link(<int>, <float>, <link>) ¦ Heavy(<I>, <X>, head)
+            index.get(f"k{<I> % 3}", head) ¦ copy.deepcopy(tail) ¦ max(KEPT, key=Link.weight)
+        """),
+        "int": forms("<link>.n ¦ <link>.weight() ¦ <link>.rule(<I>) ¦ len(index)"),
+        "float": forms("<link>.x"),
+        "test": forms("<link>.next is None ¦ <link> is <link> ¦ isinstance(<link>, Heavy)"),
+        "statement": forms("""
+            head = <link> ¦ tail = <link> ¦ <link>.next = <link> ¦ <link>.next = None
+            <link>.n += <int> ¦ <link>.x = <float> ¦ <link>.x = <int> ¦ KEPT[-1] = <link>
+            <link>.rule = lambda n, j=<I>: n + j ¦ index[f"k{<I> % 3}"] = <link> ¦ KEPT.reverse()
+            KEPT[:1] = [<link>] ¦ KEPT.insert(<I> % 3, <link>) or KEPT.remove(KEPT[<I> % 2])
+            KEPT.sort(key=lambda each: each.weight()) ¦ LOG.append(outline(head, tail, *KEPT))
+            index.pop("k" + str(<I> % 3), None) ¦ head.next, tail = tail, head.next or head
+        """)
+        + blocks("""
+            <counter>, tail = 0, <link>
+            while tail.next is not None and <counter> < 4:
+                <counter>, tail = <counter> + 1, tail.next
+                <loop>
+
+            for tail in KEPT[:3]:
+                <loop>
+        """),
+        "result": forms("outline(head, tail, *KEPT) ¦ outline(*index.values()) ¦ list(index)"),
+    },
     "lifetimes": {
         "mortal": forms("""
             Lease(<I> % 9) ¦ Lease(<I> % 9) ¦ lease ¦ spare ¦ None ¦ Holder(<mortal>) ¦ [<mortal>]
