@@ -34,6 +34,7 @@ from pijit.profiling.profile import Assumption, Profile, Speculation, UnknownRes
 from pijit.records import dataclass
 
 _EAGER_RESTARTS = 3
+_SUSPENDS = "a coroutine, or a generator other than from one yield to the next once it is hot"
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def _decoded(start: Start) -> Decoded:
     except DecodeError as error:
         raise Declined(Reason.UNSUPPORTED, str(error), start.where) from None
     if decoded.suspends and (not start.index or yields_in_handlers(decoded)):
-        raise Declined(Reason.UNSUPPORTED, "a generator or coroutine function", start.where)
+        raise Declined(Reason.UNSUPPORTED, _SUSPENDS, start.where)
     if len(decoded.instructions) > MOST_INSTRUCTIONS:
         raise Declined(Reason.LIMIT, f"more than {MOST_INSTRUCTIONS} instructions", start.where)
     if reads_signatures(start.code):

@@ -269,6 +269,9 @@ class _Walk:
                 frame, target = after.frames[-1], step.target if outcome else None
                 frame.index = frame.index + 1 if target is None else target
                 if step.opcode is Opcode.GET_ITER and t.plans.unshared:
+                    if stacking.delegates(t, after):
+                        self.finished.append((after, Finish()))
+                        continue
                     stacking.stack_if_planned(t, after)
                 is_unsettled = after.needs_recheck or after.shown or after.dropped
                 if is_unsettled or Pending in map(type, frame.stack):

@@ -43,14 +43,18 @@ class SnapshotState:
     loose: frozenset[Value]
 
 
+def _has_called(frame: Frame) -> bool:
+    return any(step.opcode is Opcode.CALL for step in frame.decoded.instructions[: frame.index])
+
+
 def checkpoint_of(state: State, serial: int) -> Checkpoint | None:
     """A generator of the prelude becomes the builtin iterator that it replaces, if it can.
 
     There is none while such a generator calls a function, whose errors that iterator would outlive.
     """
     frames, heap = [*state.frames[:-1], state.frame.copy()], state.heap
-    if frames[-1].code is advance_last.__code__ and frames[-1].instruction.opcode is Opcode.RETURN:
-        return None  # CPython's would give another result
+    if frames[-1].code is advance_last.__code__ and _has_called(frames[-1]):
+        return None  # CPython's call would have given another result
     while frames[-1].in_prelude and frames[-1].code in REAL and is_between_items(frames[-1]):
         if len(frames) == 1:
             break

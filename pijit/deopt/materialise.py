@@ -116,4 +116,12 @@ def rebuild(
         if frame.waiting:
             frames += maker.waiting_frames(frame.waiting)
         frames.append(maker.frame(frame, is_calling=frame is not state.frames[-1]))
-    return frames
+    return [*(each for frame in frames[:-1] for each in _stood_for(frame)), *frames[-1:]]
+
+
+def _stood_for(frame: resume.Frame) -> list[resume.Frame]:
+    for held in frame.locals.values() if resume.is_prelude(frame.globals) else ():
+        if issubclass(type(held), resume.WaitingGenerators):
+            assert isinstance(held, resume.WaitingGenerators)
+            return held.frames_above(frame.locals)
+    return [frame]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import weakref
 from collections.abc import Callable, Generator, Sequence
 from types import CodeType, FunctionType
@@ -10,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from pijit.bytecode.decode import decode
 from pijit.bytecode.instructions import NULL as NULL
-from pijit.bytecode.instructions import Opcode
 from pijit.deopt.counters import Counters
 from pijit.deopt.fake_frames import strip_call_sites
 from pijit.records import dataclass
@@ -42,6 +40,14 @@ class Frame:
     copies_locals: bool = False
     counters: Counters | None = None
     advances: int | None = None
+
+
+class WaitingGenerators:
+    """Held by a frame that stands for those of the generators that have delegated to the next."""
+
+    def frames_above(self, variables: dict[str, Any]) -> list[Frame]:
+        """Those frames, outermost first, given the variables of the one that stands for them."""
+        raise NotImplementedError
 
 
 def is_prelude(table: dict[str, Any]) -> bool:
@@ -97,18 +103,6 @@ def _prepare(
     return entry[0], [*frame.locals.values(), *reversed(call), *reversed(frame.stack)]
 
 
-def _is_tail_call(frame: Frame) -> bool:
-    """Whether it is the prelude's, and has only to return the next frame's result."""
-    following = decode(frame.code).instructions[frame.index + 1]
-    is_last = following.opcode is Opcode.RETURN and not (following.handled or frame.discards)
-    return (
-        is_last
-        and frame.advances is None
-        and is_prelude(frame.globals)
-        and not frame.code.co_flags & inspect.CO_GENERATOR
-    )
-
-
 def resume(
     frames: Sequence[Frame], error: BaseException | None, reenter: Reenter | None
 ) -> _native.Continue:
@@ -126,8 +120,6 @@ def resume(
     call: tuple[Any, ...] = () if error is None else (_native.throw, strip_call_sites(error))
     returns = error is None
     for frame in reversed(frames):
-        if call and returns and frame is not frames[0] and _is_tail_call(frame):
-            continue
         if frame.advances is not None:
             _INBOXES.pop(frame.stack[frame.advances]).append(_native.Continue(call[1], call[2:]))
             call = ()

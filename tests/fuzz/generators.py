@@ -98,6 +98,16 @@ GENERATORS = {
                 return n
             LOG.append(list(walk(<int> % 4, <L>, <A>)))
 
+            def walk(n, i, ys):
+                if n > 0:
+                    yield from walk(n - 1, <int>, <L>)
+                    ys.append(<int>)
+                    for j in walk(n - 2, <int>, [n]):
+                        yield from walk(j % 2 - 1, j, ys)
+                yield <int>
+            for <I> in walk(<int> % 4, <int>, <L>):
+                <loop>
+
             def walk(n, x):
                 if n <= 0:
                     yield [<int>], x

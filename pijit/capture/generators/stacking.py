@@ -13,6 +13,9 @@ next `yield`, and pushes it again. That is an ordinary recursion (`capture/contr
                                                for leaf in:  advance_last()
                                                yield:        push(1, tree, ...);  return leaf,
 
+For `yield from` a child, the parent is pushed beneath it, and `advance_last` goes round again. The
+child's items then go straight to the consumer, at any depth, and the parent runs when it returns.
+
 It is sound because the generator that is advanced is always the last. A frame's children lie just
 beneath it, the oldest first, and capture checks that it advances only the youngest, finishes each,
 and shows them to nobody. Otherwise the outermost generator is made real, and so are all the rest.
@@ -28,6 +31,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from pijit.bytecode.cfg import flow
+from pijit.bytecode.instructions import Opcode
 from pijit.capture.calls.dispatch import intrinsic
 from pijit.capture.calls.inlining import Invoke, call_context, invoke_prelude
 from pijit.capture.control.join import (
@@ -48,13 +52,14 @@ from pijit.capture.generators.advancing import (
 from pijit.capture.observable.view_identity import keep_views
 from pijit.capture.prelude.generators import advance_last, resume_last
 from pijit.capture.restart_plans import RecursionPlan, RestartCapture, StackPlan
-from pijit.capture.state import CLOSING, Frame, State, is_open, nodes_in
+from pijit.capture.state import CLOSING, NULL, Frame, State, is_open, nodes_in
 from pijit.capture.tracer import Tracer
 from pijit.capture.values import unions
 from pijit.capture.values.escape import box
 from pijit.capture.values.layouts import Slot, is_same_leaf, record_of_values
 from pijit.capture.values.native_containers import CONTAINERS, is_outdated, lower
 from pijit.capture.values.nodes import (
+    FALSE,
     NONE,
     Compound,
     Constant,
@@ -66,7 +71,7 @@ from pijit.capture.values.nodes import (
     reachable,
     tuple_node,
 )
-from pijit.deopt.generator_stacks import Place, Places
+from pijit.deopt.generator_stacks import PARENT, Place, Places
 from pijit.deopt.kinds import (
     EXHAUSTED,
     GENERATOR,
@@ -81,6 +86,7 @@ from pijit.deopt.kinds import (
     Stacked,
     Suspended,
 )
+from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value
 from pijit.ir.types import INT, List, Record
@@ -88,6 +94,9 @@ from pijit.records import dataclass
 
 _NUMBERS = Record((INT,), "p")
 _MOST_PLACES = 10
+_NO_PARENT = Constant(-1)
+# Frames kept in hand, so that CPython takes over well before it would raise RecursionError.
+_SPARE_FRAMES = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,10 +132,15 @@ class _Stack:
     def last(self) -> Value:
         return self.t.offset(self.t.value("list_length", self.numbers), -1)
 
-    def push(self, generator: Compound, others: Sequence[ValueNode]) -> None:
+    def record(self, generator: Compound, parent: ValueNode, others: Sequence[ValueNode]) -> Flat:
+        return _as_record(
+            self.t, _with_parent(self._without_shared(generator), parent), others, self.outside
+        )
+
+    def push(self, generator: Compound, parent: ValueNode, others: Sequence[ValueNode]) -> None:
         """Store a generator, of which these `others` may hold parts."""
         t, plan = self.t, self.plan
-        flat = _as_record(t, self._without_shared(generator), others, self.outside)
+        flat = self.record(generator, parent, others)
         t.state.checkpoint = None
         held = filter(is_open, flat.state.reachable())
         if not all(_only_delegates(flat.state, generator) for generator in held):
@@ -173,6 +187,7 @@ class _Stack:
             values = t.emit("list_pop", saved, t.offset(t.value("list_length", saved), -1))
         frame = frame_of(self._restored(template, values))
         frame.locals |= self.shared
+        t.frame.locals["parent"] = frame.locals.pop(PARENT, _NO_PARENT)
         return frame
 
     def _restored(self, template: State, values: Sequence[Value]) -> Compound:
@@ -210,6 +225,20 @@ def _without(generator: Compound, names: Iterable[str]) -> Compound:
     frame, data = frame_of(generator), standing(generator)
     own = {name: node for name, node in frame.locals.items() if name not in names}
     return Compound(GENERATOR, (*own.values(), *frame.stack), replace(data, names=tuple(own)))
+
+
+def _may_delegate(frame: Frame) -> bool:
+    """Whether its children can run in its place, having no result to give it."""
+    steps = frame.decoded.instructions
+    return any(step.opcode is Opcode.SEND for step in steps) and frame.returns_only_none()
+
+
+def _with_parent(generator: Compound, parent: ValueNode) -> Compound:
+    frame, data = frame_of(generator), standing(generator)
+    if not _may_delegate(frame):
+        return generator
+    parts = *frame.locals.values(), parent, *frame.stack
+    return Compound(GENERATOR, parts, replace(data, names=(*data.names, PARENT)))
 
 
 def _only_delegates(state: State, generator: ValueNode) -> bool:
@@ -303,7 +332,9 @@ def _new_stack(t: Tracer, ref: Ref, generator: Compound) -> _Stack:
     if is_first and plan.data and (plan.data.shared != tuple(shared) or _is_outdated(t, plan)):
         _forget(t, plan)
     others = [node for node in nodes_in(t.state.frames) if node is not ref]
-    first = _as_record(t, _without(generator, shared), others, (NONE, *shared.values()))
+    first = _as_record(
+        t, _with_parent(_without(generator, shared), _NO_PARENT), others, (NONE, *shared.values())
+    )
     if is_first:
         _widen(plan, first)
     is_new = is_first and plan.built != list(plan.places.values())
@@ -350,6 +381,47 @@ def _enter(t: Tracer, state: State) -> None:
     keep_views(t)
 
 
+def delegates(t: Tracer, state: State) -> bool:
+    """Whether a stacked generator is about to `yield from` a new child, which is on its stack."""
+    frame = state.frame
+    if not (is_stacked_frame(state) and _may_delegate(frame) and not frame.instruction.handled):
+        return False
+    ref, send = frame.stack[-1], _send_after(frame)
+    child = state.view(ref)
+    if send is None or parts_of(child, GENERATOR) is None or standing(child).index:
+        return False
+    assert isinstance(child, Compound)
+    others = reachable(nodes_in(state.frames)[:-1], state.heap)
+    return running(frame).data == running(frame_of(child)).data and ref not in others
+
+
+def _send_after(frame: Frame) -> int | None:
+    """The `SEND` of the `yield from` whose iterator has just been made, if it is one's."""
+    steps, index = frame.decoded.instructions, frame.index
+    index += steps[index].opcode is Opcode.PUSH_NULL
+    is_sent = [step.opcode for step in steps[index : index + 2]] == [Opcode.LOAD_CONST, Opcode.SEND]
+    return index + 1 if is_sent else None
+
+
+def _delegate(t: Tracer, stack: _Stack, parent: ValueNode) -> None:
+    """Push the running generator, as if its delegate had finished, and then that delegate."""
+    state, frame = t.state, t.frame.copy()
+    ref, send = frame.stack[-1], _send_after(frame)
+    child = state.view(ref)
+    assert send and isinstance(child, Compound)
+    if _children(t, stack, child.parts):
+        raise stack.give_up()
+    depth = t.offset(t.value("multiply", stack.last(), constant(2)), _SPARE_FRAMES)
+    t.check(t.value("less", depth, t.value("frames_left")), Reason.DEPTH)
+    outer = nodes_in(state.frames[:-1])
+    stack.record(child, _NO_PARENT, [*outer, *frame.nodes[:-1]])  # while CPython can take over
+    frame.stack += [NULL] * (frame.decoded.instructions[send].arg[0] - 2) + [NONE]
+    frame.index = send + 1
+    state.update(ref, Compound(EXHAUSTED, (), Spent.GENERATOR))
+    stack.push(suspended_at_yield(t, frame), parent, [*outer, *child.parts])
+    stack.push(child, number_node(stack.last()), outer)
+
+
 def stack_if_planned(t: Tracer, state: State) -> None:
     """A loop is about to begin over the top of the stack."""
     t.state, ref = state, state.frame.stack[-1]
@@ -368,7 +440,7 @@ def stack_if_planned(t: Tracer, state: State) -> None:
     if data.index or _children(t, stack, generator.parts):
         raise stack.give_up()
     state.update(ref, NONE)
-    stack.push(generator, nodes_in(state.frames))
+    stack.push(generator, _NO_PARENT, nodes_in(state.frames))
     state.update(ref, _last_of(t, stack, data))
     t.retention.watches_generators, state.written = True, state.written | {CLOSING}
 
@@ -425,18 +497,29 @@ def is_stacked_frame(state: State) -> bool:
 
 
 def result_of_step(t: Tracer, state: State, yields: bool) -> ValueNode:
-    """What `advance_last` gives for the last frame: an item alone, or None and the result."""
+    """What `resume_last` gives for the last frame: an item alone, or None and the result. With it
+    comes whether the next generator on the stack is to run in this one's place."""
     _enter(t, state)
-    stack, value = _Stack(t, state.frames[-2].locals["stack"]), state.frame.stack[-1]
-    value = unions.widen(t, value) if yields and stack.plan.widens_items else value
-    for node in reachable([value], {}):
-        if isinstance(node, Ref):
-            lower(t, node)
-    if not yields:
-        state.checkpoint = None
-        return tuple_node((NONE, value))
-    stack.push(suspended_at_yield(t, state.frame), [*nodes_in(state.frames[:-1]), value])
-    return tuple_node((value,))
+    advancing, value = state.frames[-2], state.frame.stack[-1]
+    stack, parent = _Stack(t, advancing.locals["stack"]), advancing.locals["parent"]
+    if not yields and state.frame.instruction.opcode is not Opcode.RETURN:
+        _delegate(t, stack, parent)
+        result = tuple_node((NONE, Constant(True)))
+    else:
+        value = unions.widen(t, value) if yields and stack.plan.widens_items else value
+        for node in reachable([value], {}):
+            if isinstance(node, Ref):
+                lower(t, node)
+        if yields:
+            others = [*nodes_in(state.frames[:-1]), value]
+            stack.push(suspended_at_yield(t, state.frame), parent, others)
+            result = tuple_node((tuple_node((value,)), FALSE))
+        else:
+            has_parent = t.value("greater_equal", t.integer(parent), constant(0))
+            result = tuple_node((tuple_node((NONE, value)), number_node(has_parent)))
+    advancing = advancing.holding(advancing.locals | {"parent": _NO_PARENT}, advancing.stack)
+    state.frames, state.checkpoint = [*state.frames[:-2], advancing, state.frame], None
+    return result
 
 
 def after_stacked_step(t: Tracer, state: State, result: ValueNode) -> State:

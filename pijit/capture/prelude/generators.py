@@ -133,13 +133,19 @@ def count(value: int, step: int) -> Any:
         value += step
 
 
-def advance_last(stack: Any) -> Any:
-    """A step of a generator that calls itself (see `capture/generators/stacking.py`)."""
-    return resume_last(stack)
+def advance_last(stack: Any, parent: int = -1) -> Any:
+    """A step of a generator that calls itself (see `capture/generators/stacking.py`).
+
+    While one runs, `parent` is the position of the generator that has delegated to it.
+    """
+    while True:
+        step, goes_on = resume_last(stack)
+        if not goes_on:
+            return step
 
 
 def resume_last(stack: Any) -> Any:
-    return stack.run_last()
+    return stack.run_last(), False
 
 
 ZIPS = {2: zip_, 3: zip_three}

@@ -124,6 +124,22 @@ def test_an_exit_rebuilds_the_generators_that_run_and_those_that_wait(agrees):
     agrees(consume, (3, 1, []), (2**20, 1, []), (2**10, 2**50, []))
 
 
+def test_an_exit_rebuilds_the_generators_that_have_delegated(agrees):
+    def scaled(depth, value, log):
+        log.append(depth)
+        yield value
+        if depth:
+            yield from scaled(depth - 1, value * 1000, log)
+            for item in scaled(depth - 1, value + 1, log):
+                yield -item
+
+    def consume(value, scale, log):
+        for item in scaled(3, value, log):
+            log.append(item * scale)
+
+    agrees(consume, (1, 1, []), (2**40, 1, []), (1, 2**40, []), whole=False)
+
+
 def merged(count):
     if count < 2:
         yield count
@@ -146,15 +162,17 @@ def test_children_that_take_turns_or_are_dropped_are_real(generator, agrees):
 
 def test_the_recursion_limit_is_cpythons(native_runs):
     def chain(depth):
-        if depth:
+        if depth % 3:
+            yield from chain(depth - 1)
+        elif depth:
             for value in chain(depth - 1):
                 yield value + 1
         else:
             yield from range(2)
 
     compiled, limit = pijit.jit(lambda depth: sum(chain(depth))), sys.getrecursionlimit()
-    assert compiled(3) == 7 and native_runs()
-    assert compiled(limit - 200) == 2 * (limit - 200) + 1
+    assert compiled(3) == 3 and native_runs()
+    assert compiled(limit - 200) == sum(chain(limit - 200))
     with pytest.raises(RecursionError):
         compiled(limit + 10)
 
