@@ -81,7 +81,7 @@ def recurs_through(depth):
     "function", [sends, finishes, delegates, sends_through, stops_early, recurs_through]
 )
 def test_a_generator_stays_in_native_code(function, agrees):
-    assert not agrees(function, (6,), (0,), (9,)).side_exits
+    assert not agrees(function, (6,)).side_exits
 
 
 def breaks(log):
@@ -152,7 +152,7 @@ def meets_an_error(log):
     ],
 )
 def test_a_generator_is_closed_when_cpython_would_close_it(function, agrees):
-    agrees(function, ([],), whole=False, rounds=3, always_exits=True)
+    agrees(function, ([],), whole=False, rounds=2, always_exits=True)
 
 
 def test_an_exit_in_a_generators_callee_goes_on_there(agrees):

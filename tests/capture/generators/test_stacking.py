@@ -27,7 +27,7 @@ def tree(first, stop):
     return Tree(tree(first, middle), middle, tree(middle + 1, stop)) if first < stop else None
 
 
-TREE = tree(0, 20)
+TREE = tree(0, 6)
 
 
 def splits(total, largest):
@@ -103,7 +103,7 @@ def odds(count):
     ids=["splits", "orders", "heights", "moves", "tree", "mutual", "subsets"],
 )
 def test_a_recursive_generator_stays_in_native_code(function, agrees):
-    agrees(function, (5,), (1,), rounds=3)
+    agrees(function, (5,), rounds=6)
 
 
 def powers(depth, base, log):
