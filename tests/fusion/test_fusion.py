@@ -241,3 +241,18 @@ def test_a_nest_in_a_tile_takes_its_rows_as_one(checked, dynamic):
         return y, y.max(axis=1)
 
     checked(scaled, np.linspace(0, 9, 70_000).reshape(-1, 35), dynamic=dynamic)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_length_is_compared_with_a_constant_by_its_square(checked, dtype):
+    def near(x, z):
+        return np.sqrt(abs(x)) < 1.7, np.sqrt(x * x) > 2.89, abs(z) <= 5
+
+    edge = np.array(2.89, dtype)
+    x = edge + np.arange(-10, 10, dtype=dtype) * np.spacing(edge)
+    huge, z = np.finfo(dtype).max / 4, (x + 4j * x / edge)
+    z[:6] = 3 + 4j, huge + huge * 1j, 1 / huge, complex(np.nan, 1), -5j, 0
+    fused = checked(near, x, z)
+    assert "sqrt" not in str(fused.kernels)
+    z[0] = complex(np.nan, -np.inf)
+    assert "absolute" not in str(checked(lambda z: abs(z) > 5, z).kernels)

@@ -16,6 +16,7 @@ from pijit.fusion.lower.forms import (
     sums_windows,
 )
 from pijit.fusion.lower.index_maps import Sizes, flat_index, locate
+from pijit.fusion.lower.thresholds import without_root
 from pijit.ir.graph import Op, Value
 from pijit.ir.kernel import expr as nodes
 from pijit.ir.kernel.expr import AXES, FALSE, FOLD_AXIS, TRUE, ZERO, Kind, Node
@@ -75,7 +76,7 @@ class ElementBuilder:
             if can_warn(op):
                 guard = self._if_filled(op.result, indices, args, guard)
             name = attrs.pop("op", op.name)
-            return nodes.apply(name, op.result.dtype, *args, guard=guard, **attrs)
+            return without_root(nodes.apply(name, op.result.dtype, *args, guard=guard, **attrs))
         first = op.operands[0]
         match op.name:
             case "full":
