@@ -35,6 +35,24 @@ def records():
     return unchanged("particle_records")
 
 
+def events():
+    def thin(stream, kept, last, pause):
+        count = 0
+        for i in range(len(stream)):
+            event = stream[i]
+            if event["t"] - last[event["x"], event["y"]] > pause:
+                kept[count] = event
+                count += 1
+            last[event["x"], event["y"]] = event["t"]
+        return count
+
+    rng, stream = np.random.default_rng(0), np.zeros(50_000, [(name, "i4") for name in "xytp"])
+    stream["x"], stream["y"] = rng.integers(0, 32, (2, len(stream)))
+    stream["t"] = rng.integers(0, 20, len(stream)).cumsum()
+    arguments = stream, np.zeros_like(stream), np.zeros((32, 32), np.int32), 5000
+    return pijit.jit(thin), numba.njit(thin), arguments
+
+
 def dates():
     return unchanged("irregular_average")
 
@@ -99,8 +117,8 @@ def jacobian():
 
 
 def call(function, arguments):
-    """Only records are written to. A copy of a large array would leave the allocator cold."""
-    arguments = [each.copy() if np.asarray(each).dtype.names else each for each in arguments]
+    """Arrays of floats are only read, and a copy of a large one would leave the allocator cold."""
+    arguments = [x.copy() if np.ndim(x) and x.dtype.kind != "f" else x for x in arguments]
     start = CLOCK()
     result = function(*arguments)
     return CLOCK() - start, (result, arguments)
@@ -112,7 +130,7 @@ def main():
     print(", ".join(f"{key} {value}" for key, value in facts.items()))
     print(f"{'':12}{'pijit':>10}{'rival':>10}{'lead':>8}")
     names = [name for name in sys.argv[1:] if name != "--cpu"]
-    for case in (records, dates, sessions, vectorize, signature, jacobian):
+    for case in (records, events, dates, sessions, vectorize, signature, jacobian):
         if case.__name__ in (names or [case.__name__]):
             *rivals, arguments = case()
             rounds = [[call(rival, arguments)[0] for rival in rivals] for _ in range(ROUNDS)]

@@ -78,8 +78,8 @@ and of the parts of SciPy that it knows; the rest of SciPy is opaque. It is writ
 - Calling a `CubicSpline`, `PPoly` or `BSpline`, or a Hermite, PCHIP or Akima interpolator, is
   native for float64 values or vectors along axis 0. So are `interp1d`, `UnivariateSpline` and
   `splev` for float64 values, the last two with no derivative and with extrapolation.
-- The product of a float64 CSR or CSC matrix and a float64 vector is native, or listed if the
-  matrix has more than 50,000 entries.
+- The product of a real CSR or CSC matrix and a float64 vector or matrix is native, for up to 50,000
+  multiplications. A longer one is listed for a vector, and opaque for a matrix.
 - In `numpy.testing`, `assert_allclose`, `assert_equal`, `assert_array_equal`, `assert_array_less`
   and the two `almost_equal` checks are native when they pass on real numbers and arrays with no
   NaN. NumPy makes any other check, and raises its error.

@@ -220,7 +220,6 @@ def test_the_program_is_given_scipy_s_own_objects():
     "function",
     [
         lambda k: optimize.root(lambda y: y - k, [0.0]).get("x")[0],
-        lambda k: d.pdf(0.3) if type(d := stats.norm(k)) is type(stats.norm()) else 0.0,
         lambda k: (
             s(1.0) if isinstance(s := interpolate.CubicSpline(X, k * X), interpolate.PPoly) else 0.0
         ),

@@ -65,6 +65,9 @@ def _sample(emitter: Emitter, op: Op, state: Llvm, parameters: Sequence[Llvm]) -
         arguments = state, low, span, mask, I32(int(_is_legacy(op)))
         return function.invoke("random_bounded_uint64", I64, *arguments, region="random")
     result = I64 if name in COUNTING else F64
+    if _is_legacy(op) and name == "negative_binomial":
+        rate = function.invoke("pijit_legacy_gamma_rate", F64, state, *parameters, region="random")
+        return function.invoke(_symbol("poisson"), result, state, rate, region="random")
     if _is_legacy(op) and name not in SHARED:
         return function.invoke(f"pijit_legacy_{name}", result, state, *parameters, region="random")
     if name == "binomial":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 from typing import Any
 
 from pijit.errors import Reason
@@ -41,6 +42,7 @@ _PLAIN = {"fabs": "absolute", "isnan": "isnan", "isinf": "isinf", "isfinite": "i
 _SPLITTER = 2.0**27 + 1
 _SAFE_NORM = 1e140
 _LARGEST_FACTORIAL = 20
+_BIAS, _FRACTION_BITS = 1023, 52
 
 
 def _real(context: Context, operand: Any) -> Any:
@@ -171,6 +173,43 @@ def _modf(context: Context, x: Any) -> Any:
     return _copysign(context, value - whole, value), whole
 
 
+def _ldexp(context: Context, x: Any, i: Any) -> Any:
+    speculate(context, Reason.DOMAIN)
+    power = scalar_of(context, i)
+    only_if(power.is_python and power.value.type == INT, "an exponent that is not Python's int")
+    check(context, (power >= -_BIAS + 1) & (power <= _BIAS))
+    factor = _from_bits(context, (power + _BIAS) << _FRACTION_BITS)
+    result = _real(context, x) * factor
+    check(context, abs(result) < math.inf)
+    return result
+
+
+def _from_bits(context: Context, bits: Any) -> Any:
+    value = context.builder.value("bitcast", value_of(context, bits), dtype=FLOAT.dtype)
+    return python_number(context, value)
+
+
+def _normal_bits(context: Context, x: Any) -> Any:
+    """The bits of the magnitude of a float that is finite, and neither zero nor subnormal."""
+    speculate(context, Reason.DOMAIN)
+    size = abs(_real(context, x))
+    check(context, (size >= sys.float_info.min) & (size < math.inf))
+    bits = context.builder.value("bitcast", value_of(context, size), dtype=INT.dtype)
+    return python_number(context, bits)
+
+
+def _frexp(context: Context, x: Any) -> Any:
+    bits = _normal_bits(context, x)
+    fraction = (bits & (2**_FRACTION_BITS - 1)) | ((_BIAS - 1) << _FRACTION_BITS)
+    exponent = (bits >> _FRACTION_BITS) - (_BIAS - 1)
+    return _copysign(context, _from_bits(context, fraction), x), exponent
+
+
+def _ulp(context: Context, x: Any) -> Any:
+    exponent = _normal_bits(context, x) & -(2**_FRACTION_BITS)
+    return _from_bits(context, exponent) * 2.0**-_FRACTION_BITS
+
+
 def _isqrt(context: Context, n: Any) -> Any:
     value, emit = _integer(context, n), context.builder.value
     check(context, against_zero(context, "greater_equal", value))
@@ -198,3 +237,6 @@ scalar_rule(math.lcm, _lcm)
 scalar_rule(math.factorial, _factorial)
 scalar_rule(math.modf, _modf)
 scalar_rule(math.isqrt, _isqrt)
+scalar_rule(math.ldexp, _ldexp)
+scalar_rule(math.frexp, _frexp)
+scalar_rule(math.ulp, _ulp)

@@ -47,6 +47,8 @@ _LARGEST_URN = 10**9
 _PROBABILITY_SLACK = 1e-8
 # Above this mean a RandomState draws a binomial by another method.
 _LARGEST_INVERTED = 30
+# With a smaller chance, a RandomState's count might not fit in 32 bits.
+_RAREST = 1e-7
 # It has 32 bits on Windows.
 _LONG, _LARGEST_LONG = np.dtype("long"), 2 * 10**9
 
@@ -124,13 +126,22 @@ DISTRIBUTIONS = {
 
 _ALIKE = """random standard_normal standard_exponential normal laplace logistic gumbel exponential
     lognormal poisson triangular standard_gamma gamma chisquare standard_t f standard_cauchy weibull
-    pareto power rayleigh"""
+    pareto power rayleigh wald"""
 LEGACY_DISTRIBUTIONS = {
     **{name: DISTRIBUTIONS[name] for name in _ALIKE.split()},
     "uniform": replace(DISTRIBUTIONS["uniform"], valid=lambda low, high: np.isfinite(high - low)),
     "beta": replace(
         DISTRIBUTIONS["beta"], valid=lambda a, b: _positive(a, b) & ((a > 1) | (b > 1))
     ),
+    "geometric": replace(DISTRIBUTIONS["geometric"], valid=lambda p: (p > _RAREST) & (p <= 1)),
+    "negative_binomial": replace(
+        DISTRIBUTIONS["negative_binomial"],
+        valid=lambda n, p: (n > 0) & (p > 0) & (p <= 1) & ((n + 1) * _RAREST < p),
+    ),
+    **{
+        name: replace(DISTRIBUTIONS[name], valid=lambda df, *rest: (df > 1) & _positive(*rest))
+        for name in ("noncentral_chisquare", "noncentral_f")
+    },
     "binomial": replace(
         DISTRIBUTIONS["binomial"],
         valid=lambda n, p: _is_binomial(n, p) & (np.minimum(p, 1 - p) * n <= _LARGEST_INVERTED),

@@ -183,6 +183,41 @@ static double pijit_legacy_beta(Legacy *stream, double a, double b) {
     return first / (first + pijit_legacy_standard_gamma(stream, b));
 }
 
+/* The rate of the Poisson draw that gives a negative binomial one. */
+static double pijit_legacy_gamma_rate(Legacy *stream, double n, double p) {
+    return pijit_legacy_gamma(stream, n, (1 - p) / p);
+}
+
+/* A search of the running total where that is short, and else inversion. */
+static int64_t pijit_legacy_geometric(Legacy *stream, double p) {
+    double u = unit(stream);
+    if (p < 1. / 3)
+        return ceil(log1p(-u) / log(1 - p));
+    int64_t trials = 1;
+    for (double mass = p, total = p; u > total; trials++)
+        total += mass *= 1 - p;
+    return trials;
+}
+
+/* Michael, Schucany and Haas's method: one of the two roots that a squared normal value gives. */
+static double pijit_legacy_wald(Legacy *stream, double mean, double scale) {
+    double normal = pijit_legacy_standard_normal(stream), y = mean * normal * normal;
+    double root = mean + mean / (2 * scale) * (y - sqrt(4 * scale * y + y * y));
+    return unit(stream) <= mean / (mean + root) ? root : mean * mean / root;
+}
+
+/* For more than one degree of freedom. */
+static double pijit_legacy_noncentral_chisquare(Legacy *stream, double df, double shift) {
+    double central = pijit_legacy_chisquare(stream, df - 1);
+    double last = pijit_legacy_standard_normal(stream) + sqrt(shift);
+    return central + last * last;
+}
+
+static double pijit_legacy_noncentral_f(Legacy *stream, double above, double below, double shift) {
+    double top = pijit_legacy_noncentral_chisquare(stream, above, shift) * below;
+    return top / (pijit_legacy_chisquare(stream, below) * above);
+}
+
 /* Inversion, for a mean of at most 30. It starts again ten deviations out. */
 static int64_t pijit_legacy_binomial(Legacy *stream, int64_t n, double p) {
     if (p > 0.5)
@@ -267,6 +302,11 @@ const Export pijit_draw_exports[] = {EXPORT(pijit_stream),
                                      EXPORT(pijit_legacy_f),
                                      EXPORT(pijit_legacy_beta),
                                      EXPORT(pijit_legacy_binomial),
+                                     EXPORT(pijit_legacy_gamma_rate),
+                                     EXPORT(pijit_legacy_geometric),
+                                     EXPORT(pijit_legacy_wald),
+                                     EXPORT(pijit_legacy_noncentral_chisquare),
+                                     EXPORT(pijit_legacy_noncentral_f),
                                      EXPORT(pijit_legacy_lognormal),
                                      EXPORT(pijit_legacy_exponential),
                                      EXPORT(pijit_python_random),

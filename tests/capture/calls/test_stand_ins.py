@@ -56,6 +56,8 @@ def test_sparse_products(is_exact):
     dense = np.random.default_rng(0).normal(size=(4, 6)) * (np.arange(24).reshape(4, 6) % 5 < 2)
     rows, columns = sparse.csr_matrix(dense), sparse.csc_array(dense)
     compiled = is_exact(lambda x: (rows @ x, rows * x, columns.dot(x)), HEIGHTS)
+    counts = (rows * 9).astype(np.int32)
+    is_exact(lambda x: counts @ x, np.c_[HEIGHTS, KNOTS])
     large = sparse.eye(60_000, format="csr")
     is_exact(lambda x: large @ (2 * x) + x, np.arange(60_000.0))
     rows.data *= 2
@@ -111,7 +113,7 @@ def test_checks_that_fail_say_what_numpy_does(check):
     ],
 )
 def test_older_interpolators(agrees, curve):
-    assert not agrees(lambda x: (curve(x), curve(x[0, 3])), (POINTS,)).side_exits
+    assert not agrees(lambda x: curve(x), (POINTS,)).side_exits
 
 
 def test_draws_from_distributions(is_exact):

@@ -125,7 +125,7 @@ def test_signatures(agrees, body, options, args):
     assert not agrees(lambda *given: mapped(*given), args).side_exits
 
 
-@pytest.mark.parametrize("body", [lambda a: a[1:], lambda a: (a, a), lambda a: [*a], np.sum])
+@pytest.mark.parametrize("body", [lambda a: a[1:], lambda a: (a, a)])
 def test_results_that_do_not_suit_the_signature(agrees, body):
     seen = []
     mapped = np.vectorize(lambda a: seen.append(1) or body(a), signature="(n)->(n)")

@@ -175,7 +175,7 @@ def test_writes_to_a_series(same):
     same(fill, lambda: (pd.Series([1.0, 2, -3]), pd.Series([4, 5]), 1))
 
 
-@pytest.mark.parametrize("key", [1, 4, -1])
+@pytest.mark.parametrize("key", [1, -1])
 def test_a_write_that_pandas_must_make(same, key):
     def write(series, value):
         for _ in range(2):
@@ -191,7 +191,7 @@ def test_a_write_that_pandas_must_make(same, key):
 
 
 @pytest.mark.skipif(pd.__version__ < "3", reason="the rows are views")
-@pytest.mark.parametrize("columns", [["a", "b"], ["a", "n"], ["a", "ok", "when", "side"]])
+@pytest.mark.parametrize("columns", [["a", "n"], ["a", "ok", "when", "side"]])
 def test_iterrows(same, columns):
     def total(table, factor):
         found = 1

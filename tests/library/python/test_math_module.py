@@ -19,4 +19,10 @@ def test_reals(agrees, declines):
         agrees(math.modf, x)
         agrees(math.remainder, x, 2)
         agrees(math.nextafter, x, -1.0)
+    for x in (-2.75, 3, 1e300, 3e-308):
+        agrees(math.frexp, x)
+        agrees(math.ulp, x)
+        agrees(math.ldexp, x, -9)
+    declines(math.ldexp, 1e300, 99)
+    declines(math.frexp, 5e-324, modes=("inputs",))
     declines(math.remainder, 1.0, 0.0)

@@ -70,7 +70,9 @@ def shaped_draws(r, n):
         gammas = r.standard_gamma(a), r.gamma(a, 2), r.chisquare(a), r.standard_t(a), r.f(a, 3)
         powers = r.weibull(a), r.pareto(a), r.power(a), r.rayleigh(a), r.beta(a, 1.5)
         others = r.standard_cauchy(), r.triangular(0, a, n), r.binomial(k // 2, k / n)
-        drawn += [(gammas, powers, others)]
+        counts = r.geometric(k / n), r.negative_binomial(a, k / n)
+        shifted = r.wald(a, 2), r.noncentral_chisquare(1 + a, a), r.noncentral_f(2, 3, a)
+        drawn += [(gammas, powers, others, counts, shifted)]
     return drawn, r.binomial(9, 0.7, 5), r.binomial(3, 0), r.binomial(3, 1), r.gamma(2.5, size=4)
 
 

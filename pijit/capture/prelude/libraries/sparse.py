@@ -1,4 +1,4 @@
-"""Products of a compressed sparse matrix and a vector, summed in SciPy's order."""
+"""Products of a compressed sparse matrix and an array, summed in SciPy's order."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit.capture.prelude.libraries.support import is_doubles, scipy_class, vector_from
+from pijit.capture.prelude.libraries.support import is_doubles, is_real, scipy_class, vector_from
 from pijit.capture.prelude.protocols import in_cpython
 
 __pijit_prelude__ = HIDES_ITS_FRAMES = True
@@ -36,15 +36,29 @@ def _by_columns(data: Any, indices: Any, starts: Any, rows: int, x: Any) -> Any:
     return result
 
 
+def _are_entries(data: Any) -> bool:
+    """Whether a product with float64 is float64."""
+    return is_real(data) and data.dtype.itemsize <= 8
+
+
 def product(self: Any, other: Any, *, _own: Any) -> Any:
     kind = scipy_class(self)
     is_compressed = kind in _BY_ROWS or kind in _BY_COLUMNS
-    if is_compressed and is_doubles(other) and other.ndim == 1 and is_doubles(self.data):
+    if is_compressed and is_doubles(other) and other.ndim in (1, 2) and _are_entries(self.data):
         shape = self._shape
         # Some releases give a number for a matrix of one row.
         if len(shape) == 2 and shape[0] != 1 and shape[1] == len(other):
-            if len(self.data) > _MOST_ENTRIES:
+            multiply, parts = (
+                _by_rows if kind in _BY_ROWS else _by_columns,
+                (self.indices, self.indptr),
+            )
+            if other.ndim == 1 and len(self.data) > _MOST_ENTRIES:
                 return vector_from(_own, self, other)
-            multiply = _by_rows if kind in _BY_ROWS else _by_columns
-            return multiply(self.data, self.indices, self.indptr, shape[0], other)
+            if other.ndim == 1:
+                return multiply(self.data, *parts, shape[0], other)
+            if 0 < len(self.data) * other.shape[1] <= _MOST_ENTRIES:
+                result = np.empty((shape[0], other.shape[1]))
+                for column in range(other.shape[1]):
+                    result[:, column] = multiply(self.data, *parts, shape[0], other[:, column])
+                return result
     return in_cpython(_own, self, other)
