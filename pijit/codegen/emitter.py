@@ -131,11 +131,15 @@ class Emitter:
             function.fill(self.frame, abi.WORD * count, on_entry=True)
         self.builder.ret(*self._epilogue.parameters)
 
-    def spend(self, work: Int = None) -> None:
-        """Count work towards the next safepoint. Give none for a call, which may take any time."""
+    def spend(self, work: Int = None, counted: Int = None) -> None:
+        """Count work towards the next safepoint. Give none for a call, which may take any time.
+
+        An exit reports the same amount, unless another is to be `counted`.
+        """
         if not self.in_loop:
             return
-        spent, counted = (ALLOWANCE, _CALL_WORK) if work is None else (work, work)
+        spent, usual = (ALLOWANCE, _CALL_WORK) if work is None else (work, work)
+        counted = usual if counted is None else counted
         self.allowance.set(self.builder.sub(self.allowance.get(), i64(spent)))
         if self._work:
             self._work.set(self.builder.add(self._work.get(), i64(counted)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pijit.codegen.emitter import Emitter
+from pijit.codegen.emitter import ALLOWANCE, Emitter
 from pijit.codegen.function import Llvm
 from pijit.codegen.llvm import PTR
 from pijit.codegen.rules import Gives, rule
@@ -12,13 +12,18 @@ from pijit.ir.graph import Op
 from pijit.ir.ops.constructors import FUNCTION_PARTS
 from pijit.ir.types import INT
 
-# So that a loop soon comes to a safepoint, at which the collector can run.
-BIRTH_WORK = 256
+_BIRTH_WORK = 40
+# A loop pauses after so many births, so that the collector can run as often as in CPython.
+_BIRTHS_PER_PAUSE = 720
+
+
+def count_birth(emitter: Emitter) -> None:
+    emitter.spend(ALLOWANCE // _BIRTHS_PER_PAUSE, counted=_BIRTH_WORK)
 
 
 def make(emitter: Emitter, name: str, *arguments: Any) -> Llvm:
     """A new object that the collector tracks."""
-    emitter.spend(BIRTH_WORK)
+    count_birth(emitter)
     return emitter.checked(emitter.function.invoke(name, PTR, emitter.function.call, *arguments))
 
 
@@ -48,7 +53,7 @@ def _make_text(emitter: Emitter, op: Op, *pieces: Llvm) -> Llvm:
     integers = sum(1 << n for n, piece in enumerate(op.operands) if piece.type == INT)
     given = emitter.stage(pieces), len(pieces), integers
     made = emitter.checked(emitter.function.invoke("pijit_make_text", PTR, *given))
-    emitter.spend(BIRTH_WORK)
+    emitter.spend(_BIRTH_WORK)
     return made
 
 

@@ -106,7 +106,7 @@ def _merge(
     is_reversed: bool, layout: Layout, function: Function, items: Llvm, left: Llvm, *counts: Llvm
 ) -> None:
     """Merge two sorted runs of `items`: its first `half`, which is copied to `left` unless the two
-    are already in order, and the rest. No later branch depends on a comparison."""
+    are already in order, and the rest. Runs that overlap are merged without branching."""
     builder, again, (half, length) = function.builder, function.block(), counts
 
     def is_before(*places: Llvm) -> Llvm:
@@ -116,7 +116,14 @@ def _merge(
     ends = (layout.at(function, items, at) for at in (half, function.add(half, -1)))
     with builder.if_then(builder.not_(is_before(*ends))):
         builder.ret()
-    function.copy(left, items, function.multiply(half, abi.WORD * layout.width))
+    size = abi.WORD * layout.width
+    function.copy(left, items, function.multiply(half, size))
+    rest = builder.sub(length, half)
+    with builder.if_then(is_before(layout.at(function, items, function.add(length, -1)), left)):
+        moved = items, layout.at(function, items, half), function.multiply(rest, size)
+        function.invoke("llvm.memmove.p0.p0.i64", VOID, *moved, I1(0))
+        function.copy(layout.at(function, items, rest), left, function.multiply(half, size))
+        builder.ret()
     taken, following = builder.enter(again, i64(0), half)
     target = layout.at(function, items, builder.sub(builder.add(taken, following), half))
     with builder.if_then(builder.icmp_signed("<", taken, half)):

@@ -25,7 +25,7 @@ from pijit.codegen.emitter import Emitter
 from pijit.codegen.function import Llvm, i64
 from pijit.codegen.llvm import I32, I64, PTR
 from pijit.codegen.llvm.module import Block
-from pijit.codegen.ops.constructors import BIRTH_WORK, make
+from pijit.codegen.ops.constructors import count_birth, make
 from pijit.codegen.ops.objects import class_of, field_of, found
 from pijit.codegen.rules import Gives, rule
 from pijit.ir.graph import Const, Op, Value
@@ -179,6 +179,6 @@ def _make_instance(emitter: Emitter, op: Op, _layout: Llvm, *values: Llvm) -> Ll
 def _set_instance(emitter: Emitter, op: Op, owner: Llvm, *operands: Llvm) -> None:
     function, site = emitter.function, _site(emitter, op, _how(op))
     given = site, owner, *_describe(emitter, op, operands[2:]), *emitter.held_slots(op)
-    emitter.spend(BIRTH_WORK)
+    count_birth(emitter)
     status = function.invoke("pijit_set_instance", I32, function.call, *given)
     function.fail_if(emitter.builder.is_nonzero(status), op.exit)

@@ -119,7 +119,7 @@ static __attribute__((noinline)) PyObject *look_up(Call *call, Site *site, PyObj
     PyObject **place = place_of(site, owner, name, &dict);
     if (LIKELY(place && *place))
         return *place;
-    if (site->member && dict && DK_IS_UNICODE(dict->ma_keys) && !dict->ma_values)
+    if (site->member && dict && DK_IS_UNICODE(dict->ma_keys))
         return site->member;
     PyObject *found = find_attribute(owner, name);
     if (site->how & EXPECTS_CLASS && site->member && !place) {
@@ -143,23 +143,35 @@ static inline PyObject **known_place(Site *site, PyObject *owner) {
     return base ? (PyObject **)(base + site->offset) : NULL;
 }
 
+static inline int lacks_name(Site *site, PyObject *owner, PyDictKeysObject *keys, PyObject *name) {
+    if (site->key_count == &keys->dk_nentries && keys->dk_nentries == site->known_count)
+        return 1;
+    int lacks = find_text(keys, name) == ABSENT;
+    if (lacks && keys == shared_keys(owner)) {
+        site->key_count = &keys->dk_nentries;
+        site->known_count = keys->dk_nentries;
+    }
+    return lacks;
+}
+
 /* The same for an instance that has a dict of its own, as a copy or an unpickled one has. */
-static inline PyDictUnicodeEntry *known_entry(Call *call, Site *site, PyObject *owner) {
+static inline PyObject *known_entry(Call *call, Site *site, PyObject *owner) {
     PyDictObject *dict;
     if (site->version != Py_TYPE(owner)->tp_version_tag || site->home != IN_INSTANCE ||
-        values_of(owner, &dict) || !dict || !DK_IS_UNICODE(dict->ma_keys) ||
-        site->position >= dict->ma_keys->dk_nentries)
+        values_of(owner, &dict) || !dict || !DK_IS_UNICODE(dict->ma_keys))
         return NULL;
-    PyDictUnicodeEntry *entry = &DK_UNICODE_ENTRIES(dict->ma_keys)[site->position];
-    return entry->me_key == call->objects[site->name] ? entry : NULL;
+    PyDictKeysObject *keys = dict->ma_keys;
+    PyObject *name = call->objects[site->name];
+    if (site->how & EXPECTS_CLASS)
+        return lacks_name(site, owner, keys, name) ? site->member : NULL;
+    PyDictUnicodeEntry *entry = &DK_UNICODE_ENTRIES(keys)[site->position];
+    return site->position < keys->dk_nentries && entry->me_key == name ? entry->me_value : NULL;
 }
 
 static PyObject *pijit_attribute(Call *call, Site *site, PyObject *owner) {
     PyObject **place = known_place(site, owner);
-    if (LIKELY(place && *place))
-        return *place;
-    PyDictUnicodeEntry *entry = known_entry(call, site, owner);
-    return entry && entry->me_value ? entry->me_value : look_up(call, site, owner);
+    PyObject *found = place ? *place : known_entry(call, site, owner);
+    return LIKELY(found) ? found : look_up(call, site, owner);
 }
 
 /* A new reference to the object that a word stands for. */
@@ -212,7 +224,7 @@ static int failure(int64_t how) {
 
 /* Overwrites a place that holds an object. The stores give 0 if they are done. Otherwise nothing is
    stored: one that MAY_EXIT must do so, and any other has set an error. */
-static int pijit_replace(Call *call, PyObject **place, int64_t how, Word word,
+static inline int pijit_replace(Call *call, PyObject **place, int64_t how, Word word,
                          PyObject *const *frame, Form live) {
     if (is_reused(*place, word, how))
         return 0;
@@ -264,8 +276,11 @@ static __attribute__((noinline)) int set_slowly(Call *call, Site *site, PyObject
 static int pijit_set_attribute(Call *call, Site *site, PyObject *owner, Word word,
                                PyObject *const *frame, Form live) {
     PyObject **place = known_place(site, owner);
-    if (place && *place && is_reused(*place, word, site->how))
-        return 0;
+    PyDictObject *dict = NULL;
+    if (place && site->home == IN_INSTANCE)
+        values_of(owner, &dict);
+    if (LIKELY(place && *place && !dict))
+        return pijit_replace(call, place, site->how, word, frame, live);
     return set_slowly(call, site, owner, word, frame, live);
 }
 

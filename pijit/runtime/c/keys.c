@@ -215,6 +215,12 @@ static int pijit_discard(Call *call, PyObject *table, PyObject *key, int64_t is_
 /* Puts the key and the value of the first entry from a cursor on in `found`, and gives the cursor
    after it. If there is none, it puts None twice and gives -1. */
 static int64_t pijit_dict_entry(PyObject *dict, Py_ssize_t cursor, PyObject **found) {
+    PyDictKeysObject *keys = PyDict_Check(dict) ? ((PyDictObject *)dict)->ma_keys : NULL;
+    if (keys && !DK_IS_UNICODE(keys) && (size_t)cursor < (size_t)keys->dk_nentries) {
+        found[0] = DK_ENTRIES(keys)[cursor].me_key;
+        if ((found[1] = DK_ENTRIES(keys)[cursor].me_value))
+            return cursor + 1;
+    }
     if (PyDict_Next(dict, &cursor, &found[0], &found[1]))
         return cursor;
     found[0] = found[1] = Py_None;

@@ -7,7 +7,7 @@
 
 #define SHAPES 64
 #define FEW_FIELDS 16
-#define BIRTHS_PER_POLL 2048
+#define BIRTHS_PER_POLL 512
 
 /* One version of a class. It `is_plain` if its instances are no more than `slot_count` words after
    the header and perhaps an array of values, and their deaths run nothing. */
