@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from pijit.profiling.schemas import Schema, joined, schema_of
 from pijit.profiling.work import SMALL_SIZE
 from pijit.records import dataclass
 
-# The most classes that one site tells apart, and the most if all are the program's own.
+# The most classes that one site tells apart, and the most beside None if all are the program's own.
 MOST_PATTERNS, _MOST_INSTANCE_PATTERNS = 3, 6
 _PYTHON_TYPES = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
 _WARNS_ON_WRITE = 1 << 31
@@ -117,9 +118,10 @@ def _joined(a: Pattern, b: Pattern) -> Pattern:
 def including(patterns: Sequence[Pattern], new: Pattern) -> tuple[Pattern, ...]:
     if any(pattern.cls is new.cls for pattern in patterns):
         return tuple(_joined(p, new) if p.cls is new.cls else p for p in patterns)
-    classes = (pattern.cls for pattern in (*patterns, new))
-    are_instances = all(cls and is_users(cls) for cls in classes)
-    most = _MOST_INSTANCE_PATTERNS if are_instances else MOST_PATTERNS
-    if len(patterns) >= most or Pattern() in patterns:
+    classes = [pattern.cls for pattern in (*patterns, new)]
+    instances = [cls for cls in classes if cls is not NoneType]
+    are_instances = all(cls and is_users(cls) for cls in instances)
+    fits = len(classes) <= MOST_PATTERNS or (are_instances and len(instances) <= _MOST_INSTANCE_PATTERNS)
+    if not fits or Pattern() in patterns:
         return (Pattern(),)
     return (*patterns, new)
