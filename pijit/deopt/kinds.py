@@ -346,6 +346,8 @@ INSTANCE = Kind("instance", lambda data: data[0], _native.new_instance, _native.
 FUNCTION = Kind("function", lambda _: types.FunctionType, _make_function)
 METHOD = Kind("method", _unknown, _make_method)
 PARTIAL = Kind("partial", lambda _: functools.partial, _make_partial)
+# The data is `operator.attrgetter` or `itemgetter`.
+GETTER = Kind("getter", lambda cls: cls, lambda cls, *keys: cls(*keys))
 SUPER = Kind("super", lambda _: super, lambda _, cls, owner: super(cls, owner))
 RANGE = Kind("range", lambda _: range, lambda _, *bounds: range(*bounds))
 CHARACTER = Kind("character", lambda _: str, lambda _, code: chr(code))

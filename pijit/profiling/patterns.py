@@ -121,7 +121,9 @@ def including(patterns: Sequence[Pattern], new: Pattern) -> tuple[Pattern, ...]:
     classes = [pattern.cls for pattern in (*patterns, new)]
     instances = [cls for cls in classes if cls is not NoneType]
     are_instances = all(cls and is_users(cls) for cls in instances)
-    fits = len(classes) <= MOST_PATTERNS or (are_instances and len(instances) <= _MOST_INSTANCE_PATTERNS)
+    fits = len(classes) <= MOST_PATTERNS or (
+        are_instances and len(instances) <= _MOST_INSTANCE_PATTERNS
+    )
     if not fits or Pattern() in patterns:
         return (Pattern(),)
     return (*patterns, new)

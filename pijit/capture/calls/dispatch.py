@@ -42,7 +42,7 @@ from pijit.runtime import _native
 Handler = TypeVar("Handler", bound=Callable[..., Result])
 
 CACHE_WRAPPER: Any = type(functools.cache(abs))
-_BUILTIN_CALLABLES = CACHE_WRAPPER, types.FunctionType
+_BUILTIN_CALLABLES = CACHE_WRAPPER, types.FunctionType, operator.attrgetter, operator.itemgetter
 
 # By function, the class of the first argument or else None, and whether it is a fallback.
 _INTRINSICS: dict[tuple[Same, type | None, bool], Callable[..., Result]] = {}

@@ -48,8 +48,9 @@ from pijit.capture.values.nodes import (
     ObjectNode,
     Ref,
     ValueNode,
+    parts_of,
 )
-from pijit.deopt.kinds import BY_VALUE, Same, Suspended
+from pijit.deopt.kinds import BY_VALUE, METHOD, Same, Suspended
 from pijit.errors import Reason
 from pijit.ir.graph import Block, Edge, Op, Value
 from pijit.records import dataclass
@@ -282,11 +283,14 @@ def _grouped(t: Tracer, states: Sequence[State]) -> list[list[Flat]]:
 
 def most_versions(t: Tracer, flats: Sequence[Flat]) -> int:
     """Of one block, before variables are boxed. A generator needs one for each place at which it
-    waits, and could not be boxed without being real from the start."""
+    waits, and could not be boxed without being real from the start. A method that is about to be
+    called needs one for each class, and could not be inlined once it was boxed."""
 
     def places(flat: Flat) -> Hashable:
         held = (getattr(flat.state.heap[ref], "data", None) for ref in flat.refs)
-        return tuple((each.code, each.index) for each in held if isinstance(each, Suspended))
+        stacked = (parts_of(node, METHOD) for frame in flat.state.frames for node in frame.stack)
+        owners = (flat.state.class_of(parts[1]) for parts in stacked if parts)
+        return *owners, *((each.code, each.index) for each in held if isinstance(each, Suspended))
 
     return min(t.fuel.versions - 1 + len(set(map(places, flats))), MOST_VERSIONS)
 

@@ -9,6 +9,7 @@ from pijit.capture.intrinsics import (
     copying,
     custom_rules,
     derivatives,
+    fields,
     foreign,
     iteration,
     libraries,

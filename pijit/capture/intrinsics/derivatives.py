@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from types import FunctionType
@@ -16,7 +15,6 @@ from pijit.capture.grad import primitives
 from pijit.capture.grad.fallbacks import call_decomposition
 from pijit.capture.grad.primitives import Tree
 from pijit.capture.grad.pytrees import (
-    children_in,
     flatten,
     leaf_node,
     leaf_value,
@@ -108,19 +106,6 @@ def _natively(
 def _sinc(t: Tracer, x: ValueNode, /) -> Result:
     """Its rule's formula is good for the value, but its derivative would cancel near zero."""
     return call_decomposition(t, look_up(np.sinc), [x], {})
-
-
-@intrinsic(dataclasses.replace)
-def _replace(t: Tracer, instance: ValueNode, /, **changes: ValueNode) -> Result:
-    cls = t.state.class_of(instance)
-    if not (t.state.is_differentiating and cls and dataclasses.is_dataclass(cls)):
-        raise Unsupported
-    found = children_in(t, instance) or {}
-    names = [field.name for field in dataclasses.fields(cls) if field.init]
-    # Fields that are not plain arguments of the class are left to the library's own checks.
-    if names != list(cls.__dataclass_fields__) or not found.keys() >= set(names):
-        raise Unsupported
-    return call(t, Constant(cls), [], {name: found[name] for name in names} | changes)
 
 
 @intrinsic(primitives.is_differentiating)

@@ -15,6 +15,7 @@ from pijit.capture.calls.dispatch import intrinsic
 from pijit.capture.calls.inlining import Result
 from pijit.capture.tracer import Tracer
 from pijit.capture.values.escape import box, has_own_ops
+from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.nodes import NumberNode, ObjectNode, ValueNode
 from pijit.ir.graph import Value
 from pijit.ir.matching import made_by
@@ -37,6 +38,8 @@ def joined(t: Tracer, nodes: Sequence[ValueNode]) -> ValueNode:
 
 @intrinsic(operator.add, operator.iadd, on=[str])
 def _add(t: Tracer, left: ValueNode, right: ValueNode, /) -> Result:
+    if left.info.value is not UNKNOWN and right.info.value is not UNKNOWN:
+        raise Unsupported  # it is folded
     return joined(t, (left, right))
 
 

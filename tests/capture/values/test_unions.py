@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import pijit
 from pijit.bytecode.decode import decode
 from pijit.capture import entry
 
@@ -59,3 +60,28 @@ def test_a_new_class_is_learned_where_it_is_used(agrees):
         return sum(1 for shape in shapes if shape)
 
     agrees(truths, (SHAPES,), ([*SHAPES[:9], "", "a", *SHAPES],), whole=False, rounds=3)
+
+
+def test_a_chain_of_four_classes_inlines_each_method_when_versions_are_scarce(monkeypatch):
+    monkeypatch.setattr("pijit.capture.fuel.Fuel.versions", 2)
+
+    class Task:
+        def __init__(self, link):
+            self.link = link
+
+        def weight(self):
+            return self.factor * 2.0
+
+    def f(task):
+        total = 0.0
+        while task is not None:
+            total, task = total + task.weight(), task.link
+        return total
+
+    classes, first = [type(f"Task{n}", (Task,), {"factor": n + 0.5}) for n in range(4)], None
+    for cls in classes * 10:
+        first = cls(first)
+    compiled = pijit.jit(f, fullgraph=True)
+    assert [compiled(first) for _ in range(12)] == [f(first)] * 12
+    exits = compiled.stats().side_exits
+    assert compiled(first) == f(first) and compiled.stats().side_exits == exits
