@@ -3,12 +3,11 @@
 It is compiled for this one, since LLVM can make any vector out of those that it has.
 """
 
-import platform
-
 import numpy as np
 import pytest
 from numpy._core import _multiarray_umath
 
+from pijit import platforms
 from pijit.target import Target
 
 TARGETS = {
@@ -22,13 +21,13 @@ TARGETS = {
     ("name", "machine", "features"),
     [
         ("avx2", "x86_64", {"AVX512_SKX": False, "AVX2": True, "FMA3": True}),
-        ("avx2", "AMD64", {"X86_V4": False, "X86_V3": True}),
+        ("avx2", "x86_64", {"X86_V4": False, "X86_V3": True}),
         ("sse2", "x86_64", {"AVX512_SKX": False, "AVX2": False, "FMA3": False}),
         ("arm", "aarch64", {}),
     ],
 )
 def test_the_host_is_as_numpy_sees_it(monkeypatch, name, machine, features):
-    monkeypatch.setattr(platform, "machine", lambda: machine)
+    monkeypatch.setattr(platforms, "machine", lambda: machine)
     monkeypatch.setattr(_multiarray_umath, "__cpu_features__", features)
     assert Target.host() == TARGETS[name]
 
