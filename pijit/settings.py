@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
-import logging
 import math
 import os
 import sys
@@ -15,7 +14,19 @@ from typing import Any
 
 from pijit.errors import Error
 
-log = logging.getLogger("pijit")
+
+class _Log:
+    """The logger `pijit`. Until something has imported `logging`, which is slow, no one listens."""
+
+    def __getattr__(self, level: str) -> Any:
+        if level != "warning" and "logging" not in sys.modules:
+            return lambda *arguments, **named: None
+        import logging
+
+        return getattr(logging.getLogger("pijit"), level)
+
+
+log = _Log()
 
 # Set through threadpoolctl, and then it overrides PIJIT_NUM_THREADS.
 thread_limit: int | None = None
@@ -106,6 +117,8 @@ def _optimisations_in(text: str) -> frozenset[Optimisation]:
 
 @functools.cache
 def _log_to_stderr() -> None:
+    import logging
+
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("pijit: %(message)s"))
     # A program that has set logging up gets each record once, in its own way.
@@ -116,6 +129,8 @@ def _log_to_stderr() -> None:
 def start_logging() -> None:
     if not _flag("PIJIT_LOG"):
         return
+    import logging
+
     text = setting("PIJIT_LOG")
     name = "INFO" if text.lower() in ("1", "true", "yes", "on") else text.upper()
     if name not in logging.getLevelNamesMapping():

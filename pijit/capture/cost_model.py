@@ -25,8 +25,8 @@ _PER_ELEMENT, _UNKNOWN_SIZE = 0.2, 20_000
 _LOST_BESIDE_OPAQUE_CALL = 1500
 # What native code cannot shorten: a call of Python, and one of a library.
 _IN_PYTHON, _IN_LIBRARY = 300, 1000
-# What a call of Python costs native code more than CPython: a fake frame, and the guards again.
-_AROUND_OPAQUE_CALL = 350
+# What each fake frame adds to an opaque call. The guards that run again after it take as long.
+_FAKE_FRAME = 120
 # What may run more often than this in one call is taken to be in a loop.
 _SELDOM = 20
 # With no count, enough that a loop which gains outweighs any opaque calls around it.
@@ -41,8 +41,13 @@ def _saving(fact: Fact) -> float:
     return _saving_of(fact.opcode, fact.inputs, fact.ops) + (spared if is_made else 0)
 
 
+def _native_time(op: Op) -> float:
+    site = op.attrs.get("site") if op.name == "call" else None
+    return OPS[op.name].nanoseconds + (_FAKE_FRAME * (len(site.links) + 1) if site else 0)
+
+
 def _saving_of(opcode: Opcode, operands: Sequence[ValueNode], ops: Sequence[Op]) -> float:
-    cost = sum(OPS[op.name].nanoseconds for op in ops)
+    cost = sum(map(_native_time, ops))
     if opcode in (Opcode.LOAD_ATTRIBUTE, Opcode.STORE_ATTRIBUTE):
         return _ATTRIBUTE - cost
     if opcode not in _OPERATIONS or any(op.name in ("call", "call_pure") for op in ops):
@@ -81,12 +86,7 @@ def saving(facts: Sequence[Fact], graph: Graph) -> float:
 def outside_loops(facts: Sequence[Fact]) -> tuple[float, float]:
     """What CPython takes, and what is saved, in the part of a call that runs seldom."""
     seldom = [fact for fact in facts if fact.weight <= _SELDOM]
-    saved = sum(f.weight * (_saving(f) - _AROUND_OPAQUE_CALL * _is_opaque(f)) for f in seldom)
-    return plain_time(seldom), saved
-
-
-def _is_opaque(fact: Fact) -> bool:
-    return any("site" in op.attrs for op in fact.ops)
+    return plain_time(seldom), sum(fact.weight * _saving(fact) for fact in seldom)
 
 
 def promise(facts: Sequence[Fact]) -> float:
@@ -100,7 +100,7 @@ def plain_time(facts: Sequence[Fact]) -> float:
 
 
 def _plain_time_of(fact: Fact) -> float:
-    native = sum(OPS[op.name].nanoseconds for op in fact.ops)
+    native = sum(map(_native_time, fact.ops))
     return _saving(fact) + native + sum(map(_kept_by, fact.ops))
 
 

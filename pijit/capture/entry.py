@@ -30,6 +30,7 @@ from pijit.capture.values.escape import box
 from pijit.capture.values.nodes import Constant
 from pijit.errors import Reason
 from pijit.ir.graph import Exit, Graph
+from pijit.profiling import questions
 from pijit.profiling.profile import Assumption, Profile, Speculation, UnknownResults
 from pijit.records import dataclass
 
@@ -75,6 +76,11 @@ def _decoded(start: Start) -> Decoded:
     return decoded
 
 
+def _is_stored_in_loop(decoded: Decoded, name: str) -> bool:
+    """Such a flag is likely to have its other value at the next entry."""
+    return any(name in loop.stored for loop in flow(decoded).body.loops())
+
+
 def _first_state(start: Start, arguments: Sequence[Any], inputs: Inputs) -> State:
     decoded = _decoded(start)
     frame = Frame(decoded, start.globals, {}, index=start.index, resumed=bool(start.index))
@@ -95,6 +101,8 @@ def _first_state(start: Start, arguments: Sequence[Any], inputs: Inputs) -> Stat
         elif start.index and source.example is NULL.value:
             inputs.fix_identity(source, stable=False)  # the variable is unbound
         else:
+            if start.index and type(source.example) is bool and _is_stored_in_loop(decoded, name):
+                inputs.ask(questions.fixes_identity, source.path, 1, not source.example)
             frame.locals[name] = inputs.wrap(source)
     frame.locals |= dict(zip(decoded.free, map(Constant, start.cells), strict=False))
     values = iter(sources[len(names) :])

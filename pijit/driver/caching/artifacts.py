@@ -9,10 +9,12 @@ the speculations that stand. It holds a few artifacts, and each is checked again
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import marshal
 import os
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -93,15 +95,22 @@ def _key(call: Call, policy: Policy, effort: Effort) -> str | None:
     return cache.key(_compiler(), repr(parts))
 
 
-@functools.cache
-def _compiler() -> str:
-    """All that decides an artifact, beside the call. A checkout's files may have been edited."""
+def _own_files() -> object:
+    """An installation records a hash of each. Those of a checkout may have been edited."""
     files, folders = [], [os.path.dirname(abi.__file__)]
+    with contextlib.suppress(OSError):
+        return Path(f"{folders[0]}-{abi.VERSION}.dist-info", "RECORD").read_bytes()
     while folders:
         for entry in os.scandir(folders.pop()):
             if entry.name.endswith((".py", ".so", ".pyd")):
                 files.append((entry.name, (status := entry.stat()).st_size, int(status.st_mtime)))
             elif entry.name not in ("__pycache__", "c", "tools") and entry.is_dir():
                 folders.append(entry.path)
+    return sorted(files)
+
+
+@functools.cache
+def _compiler() -> str:
+    """All that decides an artifact, beside the call."""
     memory = _native.memory_size().bit_length()
-    return digest((sorted(files), sys.version, np.__version__, processor.description(), memory))
+    return digest((_own_files(), sys.version, np.__version__, processor.description(), memory))

@@ -20,6 +20,8 @@ from pijit.runtime._native import FunctionCounter
 
 # In instructions, with all that is inlined: a unit, and a callee that is cheaper inlined anywhere.
 _LARGEST_UNIT, _SMALL = 800, 60
+# A callee of this size is inlined however long its calls, if its arrays may fuse with the caller's.
+_FUSED = 300
 # The nanoseconds that a call must take in CPython, to be worth a call of a unit, and to gain
 # nothing by being inlined.
 _SHORTEST_CALL, _LONG_CALL = 1500, 50_000
@@ -40,9 +42,13 @@ class Partition:
     """The functions that are `apart` inline nothing but small callees."""
 
     def __init__(
-        self, counters: Iterable[FunctionCounter], work: int, apart: Container[FunctionCounter]
+        self,
+        counters: Iterable[FunctionCounter],
+        work: int,
+        apart: Container[FunctionCounter],
+        has_arrays: bool = False,
     ) -> None:
-        self._work, self._apart = work, apart
+        self._work, self._apart, self._has_arrays = work, apart, has_arrays
         self._callees: dict[FunctionCounter, dict[FunctionCounter, int]] = {c: {} for c in counters}
         self._recursive: set[FunctionCounter] = set()
         by_code = {id(counter.code): counter for counter in self._callees}
@@ -98,10 +104,11 @@ class Partition:
         spent = self._spent(callee)
         per_call, is_cold = spent / max(callee.calls, 1), spent < _COLD * self._work
         is_costly = is_cold or caller in self._apart or callee in self._recursive
-        if per_call > _LONG_CALL or (size > _SMALL and is_costly):
+        is_long = per_call > _LONG_CALL and (size > _FUSED or not self._has_arrays)
+        if is_long or (size > _SMALL and is_costly):
             return True
         copies = sum(callees.get(callee, 0) for callees in self._callees.values())
-        largest = min(_LARGEST_UNIT, self.whole_size / 2)
+        largest = min(_LARGEST_UNIT, self.whole_size / 3)
         is_large = callers_size > largest or size * (copies - 1) > largest / 2
         return size > _SMALL and per_call > _SHORTEST_CALL and (is_large or bool(callee.table))
 

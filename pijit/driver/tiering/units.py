@@ -115,7 +115,8 @@ class Units:
             apart = {counter for counter, member in counted.items() if member.is_apart()}
             found = [bool(seen) and seen[0].cls is np.ndarray for seen in list(self.seen.values())]
             self.budget.has_arrays = sum(found) > _OF_ARRAYS * len(found)
-            self._partition, self._partitioned_at = Partition(counted, work, apart), work
+            self._partition = Partition(counted, work, apart, self.budget.has_arrays)
+            self._partitioned_at = work
         return self._partition
 
     def repartition(self) -> None:
