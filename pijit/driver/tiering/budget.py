@@ -70,7 +70,7 @@ class Budget:
         wager = HORIZON * min(self._share + share, 1) ** 2
         return _SLACK + earned + wager - self.spent
 
-    def wait_to_capture(self, seconds: float, part: float) -> float:
+    def wait_to_capture(self, seconds: float, part: float = 0) -> float:
         """How much more a unit must work in CPython before a capture this long may be tried."""
         return max(seconds / 2 - self.left(_LIKELY_SHARE * part), 0) / _OF_WORK
 

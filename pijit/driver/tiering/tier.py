@@ -45,6 +45,8 @@ _AS_CALLBACK = 100
 # What a generator's stretch must save, to leave its frame and land again. Each call of Python in
 # it, as for an iterator or a closure that outlives it, adds half as much.
 _THROUGH_GENERATOR = 1500
+# What a call must save under `pijit run`, where it keeps the hook on for all other calls too.
+_WHILE_SAMPLED = 2000
 # A call that takes CPython no more nanoseconds than this can do with baseline code.
 _SHORT = SECOND // 2
 
@@ -226,10 +228,11 @@ class Tier:
         if self.counter and effort.extent in (Extent.REGION, Extent.LOOP):
             inlined, called = self._units.partition.labels(self.counter)
             effort = effort._replace(inlined=inlined, called=called)
+        effort = effort._replace(may_profile=self._may_profile(start))
         if self._policy.is_eager or self._policy.is_sampled:
             return effort
         is_short = not start.index and self.counts.has_returned and self.counts.per_call < _SHORT
-        return effort._replace(may_profile=self._may_profile(start), has_short_calls=is_short)
+        return effort._replace(has_short_calls=is_short)
 
     def wait_to_capture(self, start: Start, is_edited: bool) -> float:
         """The seconds of work in CPython before a capture is worth a try."""
@@ -280,7 +283,7 @@ class Tier:
             return math.inf
         if estimate.share < _LEAST_SHARE:
             return math.inf
-        if policy.is_sampled and not start.index and estimate.saving < 1.5 * _THROUGH_HOOK:
+        if policy.is_sampled and not start.index and estimate.saving < _WHILE_SAMPLED:
             return math.inf
         is_asked_for = policy.is_sampled or self._is_whole_program(start)
         return self._budget.wait_to_build(estimate, self._worked_as_unit(start), is_asked_for)

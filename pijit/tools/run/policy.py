@@ -24,5 +24,6 @@ class RunPolicy(Policy):
         return self._budget
 
     def has_failed(self, variants: Sequence[Variant]) -> bool:
-        """Whether the function has been captured, and found not worth native code."""
-        return bool(variants) and not any(variant.executable for variant in variants)
+        """Whether the function has been captured, and found not worth native code or the wait."""
+        is_over = bool(variants) or (bool(self._budget.spent) and self._budget.is_spent)
+        return is_over and not any(variant.executable for variant in variants)

@@ -156,7 +156,7 @@ class Sampler:
         self._places = {at: r.serial for r in reversed(stack) for at in (r.place, r.loop_place)}
         for place, serial in self._places.items():
             self._profiles[place].add(now - self._last_tick, is_numeric, serial)
-        if is_numeric and left >= 0:
+        if is_numeric and not self._budget.is_spent:
             self._budget.is_sure = is_sure
             # A frame far above the arithmetic takes in much other code, and so is a doubtful gain.
             self._choose(

@@ -296,7 +296,7 @@ def test_a_lost_compile_must_be_earned_back_before_the_next(monkeypatch):
 
 
 def test_variants_stop_when_they_have_cost_too_much(native_runs):
-    compiled, budget = pijit.jit(lambda x: x * x + x), RunBudget()
+    compiled, budget = pijit.jit(lambda x: x * x * x * x * x * x * x + x), RunBudget()
     budget.ahead = 60
     compiled._dispatcher = Dispatcher(policy := RunPolicy(compiled, budget))
     policy.is_eager = False
