@@ -14,6 +14,8 @@ from pijit.deopt.materialise import Materialiser
 from pijit.records import dataclass
 from pijit.runtime import _native
 
+HIDES_ITS_FRAMES = True
+
 # A record's last variable may be this: the position of the generator that has delegated to it.
 PARENT = ".parent"
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 import sys
+import traceback
 
 import numpy as np
 import pytest
@@ -138,6 +139,24 @@ def test_an_exit_rebuilds_the_generators_that_have_delegated(agrees):
             log.append(item * scale)
 
     agrees(consume, (1, 1, []), (2**40, 1, []), (1, 2**40, []), whole=False)
+
+
+def test_a_traceback_after_a_deep_exit_has_only_the_generators(native_runs):
+    def chain(depth):
+        if depth:
+            yield from chain(depth - 1)
+        yield 1 // depth
+
+    def names(function):
+        with pytest.raises(ZeroDivisionError) as caught:
+            function(sys.getrecursionlimit() * 2 // 3)
+        return [entry.name for entry in traceback.extract_tb(caught.tb)]
+
+    def total(depth):
+        for value in chain(depth):
+            depth += value
+
+    assert names(pijit.jit(total, fullgraph=True)) == names(total) and native_runs()
 
 
 def merged(count):
