@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit.codegen.math.external import inner_loop, patched
+from pijit.codegen.math.external import ask_loop, inner_loop, patched
 from pijit.codegen.math.fp_errors import ErrorTracker
 from pijit.codegen.math.reals import add, multiply, subtract
 from pijit.codegen.math.terms import Pair, Term
@@ -24,12 +24,14 @@ def _product(tracker: ErrorTracker, a: Pair, b: Pair) -> Pair:
 def _multiply(tracker: ErrorTracker, a: Pair, b: Pair) -> Pair:
     # NumPy's loop over arrays fuses the products of the first real part, and some builds do so
     # for scalars too.
-    if not (
-        tracker.function.target.fma if tracker.lanes else contraction.product_is_fused(_SCALAR)
-    ):
+    target = tracker.function.target
+    if not (target.fma if tracker.lanes else contraction.product_is_fused(_SCALAR)):
         return _product(tracker, a, b)
     crossed = tracker.carry(-(product := multiply(tracker, a[1], b[1])), product)
     straight = multiply(tracker, a[1], b[0])
+    if tracker.wanted and not target.x86:
+        # On Arm, infinity times zero is invalid even where a NaN is then added to it.
+        ask_loop(tracker, np.multiply, ~crossed.ordered(straight), a, b)
     return (
         tracker.observe(a[0].fma(b[0], crossed), crossed, a[0], b[0], carries=3),
         tracker.observe(a[0].fma(b[1], straight), straight, a[0], b[1], carries=3),
