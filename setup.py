@@ -50,7 +50,7 @@ class BuildExtension(build_ext):
                 self.build_with_zig(extension)
             else:
                 super().build_extension(extension)
-        except (BaseError, CCompilerError, OSError, subprocess.CalledProcessError) as error:
+        except (BaseError, CCompilerError, OSError) as error:
             if self.must_build:
                 sys.exit(f"pijit's C extension cannot be built: {error}")
             self.warn(f"pijit will run functions as plain Python, with no C extension: {error}")
@@ -64,7 +64,8 @@ class BuildExtension(build_ext):
         headers = [f"-I{path}" for path in (*extension.include_dirs, sysconfig.get_path("include"))]
         python = Path(sys.base_prefix, "libs", "python{}{}.lib".format(*sys.version_info))
         compiler = [sys.executable, "-m", "ziglang", "cc", *WINDOWS_FLAGS, *FLAGS, *headers]
-        subprocess.run([*compiler, *extension.sources, python, "-o", built], check=True)
+        if status := subprocess.call([*compiler, *extension.sources, python, "-o", built]):
+            raise CCompilerError(f"Zig's compiler failed with exit status {status}")
         shutil.copyfile(built, target)
 
 

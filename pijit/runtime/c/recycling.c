@@ -23,14 +23,14 @@ static uint64_t stocked_shapes;
 
 /* A spare object has the next in place of its count. */
 static inline void push(PyObject **spares, PyObject *object) {
-    memcpy(object, spares, sizeof *spares);
+    memcpy(object, spares, sizeof(void *));
     *spares = object;
     pijit_spare_objects++;
 }
 
 static inline PyObject *pop(PyObject **spares) {
     PyObject *object = *spares;
-    memcpy(spares, object, sizeof *spares);
+    memcpy(spares, object, sizeof(void *));
     memcpy(object, &(Py_ssize_t){1}, sizeof(Py_ssize_t));
     pijit_spare_objects--;
     return object;
