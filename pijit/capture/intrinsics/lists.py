@@ -27,7 +27,7 @@ from pijit.capture.containers.sequences import (
     real_slice,
     splice,
 )
-from pijit.capture.control.conditions import compares_by_identity, require_comparable
+from pijit.capture.control.conditions import compares_by_identity, condition_of, require_comparable
 from pijit.capture.grad.fallbacks import call_decomposition
 from pijit.capture.guards.variable_reads import require_inherited
 from pijit.capture.intrinsics.iteration import iterable
@@ -195,7 +195,17 @@ def _replace_slice(
             items = ObjectNode(call_function(t, list, items, trust=Trust.PURE).value, list)
         call_function(t, operator.setitem, target, key, items, trust=Trust.DISCARDS)
         return NONE
-    return invoke_prelude(t, containers.assign_slice, target, *_integer_bounds(t, bounds), items)
+    # What is put in place of a slice is most often made from slices, and is as long.
+    given = *_integer_bounds(t, bounds), items, Constant(t.state.info(items).len is None)
+    return invoke_prelude(t, containers.assign_slice, target, *given)
+
+
+@intrinsic(containers.is_as_usual)
+def _is_as_usual(t: Tracer, condition: ValueNode, /) -> Result:
+    if t.fullgraph or not has_own_ops(t) or not t.can_exit or t.has_failed(Reason.DOMAIN):
+        return condition
+    t.check(condition_of(t, condition), Reason.DOMAIN)
+    return Constant(True)
 
 
 @intrinsic(operator.setitem, on=[list, deque])

@@ -92,11 +92,19 @@ def sliced(items: Any, start: int, stop: int, step: int) -> list[Any]:
     return [items[index] for index in range(start, stop, step)]
 
 
-def assign_slice(target: Any, start: int, stop: int, step: int, items: Any) -> None:
+def is_as_usual(condition: bool) -> bool:
+    """Native code takes this to hold, and has nothing for the other case, until it has failed."""
+    return condition
+
+
+def assign_slice(
+    target: Any, start: int, stop: int, step: int, items: Any, is_likely_to_fit: bool
+) -> None:
     size = len(target)
     first, last = _clamped(start, size, step), _clamped(stop, size, step)
     count = len(range(first, last, step))
-    if count == len(items) and items is not target:
+    fits = (count == len(items)) & (items is not target)
+    if is_as_usual(fits) if is_likely_to_fit else fits:
         for index in range(count):
             target[first + index * step] = items[index]
     else:

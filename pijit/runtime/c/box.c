@@ -1,4 +1,5 @@
 /* Turns the words of native values into Python objects, and objects into machine values. */
+#include "instances.h"
 #include "support.h"
 
 #define SCALAR_TYPES(X)                                                                            \
@@ -303,8 +304,10 @@ static void pijit_read_scalar(PyObject *number, int64_t type_number, void *targe
 static Pair pijit_unbox_int(PyObject *number) {
     if (!PyLong_CheckExact(number))
         return (Pair){0, 1};
-    int overflow;
-    int64_t value = PyLong_AsLongLongAndOverflow(number, &overflow);
+    int overflow = 0;
+    int64_t value;
+    if (!read_int(number, &value))
+        value = PyLong_AsLongLongAndOverflow(number, &overflow);
     return (Pair){value, overflow != 0};
 }
 

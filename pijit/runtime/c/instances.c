@@ -210,7 +210,7 @@ static inline int is_reused(PyObject *old, Word word, int64_t how) {
 
 static inline int must_exit(Call *call, PyObject *old, int64_t how, PyObject *const *frame,
                             Form live) {
-    if (!(how & MAY_EXIT) || old == Py_None || PyFloat_CheckExact(old) || PyLong_CheckExact(old))
+    if (!(how & MAY_EXIT) || is_plain(old))
         return 0;
     return pijit_death_is_due(call, frame, live, old, DISPLACED | (how & OWNS_INPUTS));
 }

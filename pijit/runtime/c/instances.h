@@ -160,6 +160,23 @@ static inline digit *digits_of(PyObject *number) {
 #endif
 }
 
+/* Whether an int is under 2**63 in size. If so, this gives its value. */
+static inline int read_int(PyObject *number, int64_t *value) {
+    Py_ssize_t count = digit_count(number);
+    const digit *digits = digits_of(number);
+    if (count > WORD_DIGITS || (count == WORD_DIGITS && digits[2] >> (63 - 2 * PyLong_SHIFT)))
+        return 0;
+    int64_t size = 0;
+    while (count--)
+        size = size << PyLong_SHIFT | digits[count];
+#if SINCE(12)
+    *value = _PyLong_IsNegative((PyLongObject *)number) ? -size : size;
+#else
+    *value = Py_SIZE(number) < 0 ? -size : size;
+#endif
+    return 1;
+}
+
 /* Whether an int that nothing else holds has room for this value, and has been given it. */
 static inline int reuse_int(PyObject *number, int64_t value) {
     uint64_t size = value < 0 ? -(uint64_t)value : (uint64_t)value;

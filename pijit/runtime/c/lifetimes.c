@@ -207,7 +207,14 @@ static __attribute__((noinline)) int try_death(Call *call, PyObject *const *fram
 static inline int outlives(PyObject *object, PyObject *const *frame, Form live, Py_ssize_t others,
                            int may_have_buffer) {
     Py_ssize_t left = Py_REFCNT(object) - others;
-    for (int at = left > slots_in(live) ? 0 : slots_in(live); left > 0 && at--;) {
+    if (left <= 0 || left > slots_in(live))
+        return left > 0;
+    if (live[0] > 0 && !may_have_buffer) {
+        for (int at = 1; at <= live[0]; at++)
+            left -= frame[live[at]] == object;
+        return left > 0;
+    }
+    for (int at = 0; at < slots_in(live); at++) {
         PyObject *held = held_in(frame, live, at);
         left -= held == object || (may_have_buffer && object_of(held) == object);
     }
@@ -220,7 +227,7 @@ static inline int outlives(PyObject *object, PyObject *const *frame, Form live, 
 int pijit_death_is_due(Call *call, PyObject *const *frame, Form live, PyObject *owner,
                        int64_t flags) {
     PyObject *object = object_of(owner);
-    if (!object || is_plain(object) || is_lone_array(object))
+    if (!object || (!PyType_IS_GC(Py_TYPE(object)) && (is_plain(object) || is_lone_array(object))))
         return 0;
     Py_ssize_t as_input = times_an_input(call, object);
     if (as_input && flags & OWNS_INPUTS)

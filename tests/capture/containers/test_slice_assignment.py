@@ -69,3 +69,14 @@ def test_the_top_of_a_stack_is_flipped(agrees):
         return stack
 
     assert not agrees(flip, (9, 100)).side_exits
+
+
+def test_a_slice_is_taken_to_keep_its_length_until_it_does_not(agrees):
+    def f(count, width):
+        items = list(range(count))
+        for n in range(count // 2):
+            items[n : n + 3] = items[n + width : n : -1]
+        return items
+
+    assert agrees(f, (40, 3), whole=False).side_exits == 0
+    assert agrees(f, (40, 5), whole=False, rounds=6).compiles > 1

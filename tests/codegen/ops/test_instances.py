@@ -99,7 +99,8 @@ def test_a_number_is_overwritten_only_if_nothing_else_holds_it(native, type_, fo
 def test_integers_are_unboxed_in_a_loop(native):
     op = "%v = unbox %o {type=type int64, python=True} else TYPE s0()"
     unbox = native(TWICE.format(type="object", op=op, result="%v"))
-    for value in (0, 1, -1, 2**30 - 1, 1 - 2**30, 2**30, -(2**62), 2**63, True):
+    edges = (sign * 2**bits + step for sign in (1, -1) for bits in (30, 60, 63) for step in (-1, 0))
+    for value in (0, 1, -1, *edges, 2**90, True):
         unbox.agrees(value, None)
 
 
