@@ -61,6 +61,7 @@ def schedule(graph: Graph, target: Target) -> None:
             peepholes.flatten_stacks(graph, block, target)
         if Optimisation.COPY_ELISION.is_on:
             peepholes.elide_copies(graph, block, target)
+            peepholes.lay_out_products(graph, block, target)
         if Optimisation.MASK_PREDICATION.is_on:
             predicate_masks(graph, block)
     aliases = Aliases(graph)

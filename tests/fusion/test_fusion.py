@@ -142,6 +142,12 @@ def test_a_stack_times_one_matrix_is_one_product(checked):
     assert product.result.type.shape == (30, 30)
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.3.0", reason="BLAS would go unused")
+def test_a_stack_of_products_is_made_in_the_order_of_its_result(checked):
+    heads = np.arange(2 * 200 * 4 * 16.0).reshape(2, 200, 4, 16) % 7
+    assert len(checked(lambda q: np.einsum("bqhd,bkhd->bhqk", q, q), heads).allocations) == 1
+
+
 def test_updates_in_place_share_one_store(checked):
     def function(x):
         x[1:] = x[1:] * x[1:]

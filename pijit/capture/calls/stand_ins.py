@@ -50,19 +50,14 @@ def _where_only_used(t: Tracer) -> bool:
 
 @dataclass(frozen=True)
 class StandIn:
-    """A function of a module in `capture/prelude/libraries`, which is imported on first use.
-
-    A derivative takes the function of that name from `derived_in`, if that is given.
-    """
+    """A function of a module in `capture/prelude/libraries`, which is imported on first use."""
 
     module: str
     name: str
     applies: Callable[[Tracer], bool] = _everywhere
-    derived_in: str = ""
 
-    def load(self, is_differentiating: bool = False) -> Any:
-        name = self.derived_in if is_differentiating and self.derived_in else self.module
-        module = importlib.import_module(f"pijit.capture.prelude.libraries.{name}")
+    def load(self) -> Any:
+        module = importlib.import_module(f"pijit.capture.prelude.libraries.{self.module}")
         return getattr(module, self.name)
 
 
@@ -105,8 +100,7 @@ _STAND_INS = {
     f"{_NORMAL}_gen.__call__": StandIn("distributions", "frozen", _where_only_used),
     f"{_NORMAL}_frozen.logpdf": StandIn("sampling", "frozen_logpdf"),
     **{
-        f"{_NORMAL}_gen.{name}": StandIn("sampling", f"normal_{name}", derived_in="distributions")
-        for name in ("pdf", "logpdf")
+        f"{_NORMAL}_gen.{name}": StandIn("sampling", f"normal_{name}") for name in ("pdf", "logpdf")
     },
     **{
         f"scipy.stats._distn_infrastructure.{owner}.rvs": StandIn("sampling", "rvs")
@@ -160,7 +154,7 @@ def stand_in_for(t: Tracer, function: FunctionType) -> Any | None:
     found = _STAND_INS.get(_name_of(function))
     if found is None or not found.applies(t):
         return None
-    return found.load(t.is_differentiating)
+    return found.load()
 
 
 def _is_real(value: Value) -> bool:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 
+import numpy as np
+
 from pijit import abi
 from pijit.fusion.lower.forms import Form, count, form_of
 from pijit.ir import edit
@@ -16,6 +18,9 @@ from pijit.ir.ops.table import SizeOf
 from pijit.ir.traits import use_counts
 from pijit.ir.types import Array
 from pijit.target import Target
+
+# From this release on, NumPy's loop gives BLAS a buffer for a result whose strides it cannot take.
+_BUFFERS_PRODUCTS = np.lib.NumpyVersion(np.__version__) >= "2.3.0"
 
 
 def forward_sizes(graph: Graph) -> None:
@@ -90,6 +95,29 @@ def elide_copies(graph: Graph, block: Block, target: Target) -> None:
     for op in copies:
         if all(counts[value] == 1 and value.op in here for value in _reshaping_chain(op, target)):
             edit.change(op, "adopt", *op.operands, order=op.result.array.order)
+
+
+def lay_out_products(graph: Graph, block: Block, target: Target) -> None:
+    """A large stack of products that Python is given in another order is made in that order, a
+    matrix at a time, so that it is never in memory twice.
+
+    %p = matmul %a, %b
+    %r = cast %p {order=(0, 2, 3, 1)}    =>    %r = matmul %a, %b {order=(0, 2, 3, 1)}
+    """
+    copies = [op for op in block.ops if op.name == "cast" and made_by(op.operands[0], "matmul")]
+    if not (copies and _BUFFERS_PRODUCTS):
+        return
+    counts = use_counts(graph.blocks())
+    boxed = {v for op in graph.ops() if op.name in ("box", "return") for v in op.operands}
+    for op in (op for op in copies if op.result in boxed and isinstance(op.result.type, Array)):
+        (source,), result = op.operands, op.result.array
+        product = source.op
+        is_large = result.ndim > 2 and count(result.shape) > target.cached_elements
+        is_copy = source.dtype == result.dtype and counts[source] == 1
+        if is_large and is_copy and product in block.ops and form_of(product, target) is None:
+            product.attrs, source.type = {**product.attrs, "order": result.order}, result
+            block.ops.remove(op)
+            graph.replace({op.result: source})
 
 
 def _reshaping_chain(op: Op, target: Target) -> list[Value]:

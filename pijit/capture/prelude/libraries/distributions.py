@@ -85,24 +85,14 @@ def _normal_logs(x: Any, mean: Any, cov: Any) -> Any:
     return -(squares + count * np.log(2 * np.pi)) / 2 - np.log(np.diag(lower)).sum()
 
 
-def _normal(own: Any, is_log: bool, self: Any, x: Any, mean: Any, cov: Any, singular: Any) -> Any:
+def derived_normal(
+    own: Any, is_log: bool, self: Any, x: Any, mean: Any, cov: Any, singular: Any
+) -> Any:
     if singular or scipy_class(cov):
         return in_cpython(own, self, x, mean, cov, singular)
     value = detached(in_cpython(own, self, *constants((x, mean, cov))))
     logs = _normal_logs(x, 0.0 if mean is None else mean, cov).reshape(np.shape(value))
     return derived_as(value, logs if is_log else np.exp(logs))
-
-
-def normal_logpdf(
-    self: Any, x: Any, mean: Any = None, cov: Any = 1, allow_singular: Any = False, *, _own: Any
-) -> Any:
-    return _normal(_own, True, self, x, mean, cov, allow_singular)
-
-
-def normal_pdf(
-    self: Any, x: Any, mean: Any = None, cov: Any = 1, allow_singular: Any = False, *, _own: Any
-) -> Any:
-    return _normal(_own, False, self, x, mean, cov, allow_singular)
 
 
 def _dirichlet(own: Any, is_log: bool, self: Any, x: Any, alpha: Any) -> Any:

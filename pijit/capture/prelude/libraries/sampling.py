@@ -12,8 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from pijit.capture.prelude.libraries.distributions import derived_normal
 from pijit.capture.prelude.libraries.support import (
     SAMPLED,
+    derivative_depth,
     is_doubles,
     is_real,
     scipy_class,
@@ -108,6 +110,8 @@ def _logs(x: Any, mean: Any, whitening: Any, log_determinant: Any) -> Any:
 
 
 def _normal(own: Any, is_log: bool, self: Any, x: Any, mean: Any, cov: Any, singular: Any) -> Any:
+    if derivative_depth():
+        return derived_normal(own, is_log, self, x, mean, cov, singular)
     if _is_numbers(x) and _is_numbers(mean) and is_doubles(cov) and singular is False:
         points, centre = np.asarray(x, np.float64), np.asarray(mean, np.float64)
         count = centre.size
