@@ -29,6 +29,7 @@ _IN_PYTHON, _IN_LIBRARY = 300, 1000
 _FAKE_FRAME = 120
 # What may run more often than this in one call is taken to be in a loop.
 _SELDOM = 20
+_GUARD_STEP = 3
 # With no count, enough that a loop which gains outweighs any opaque calls around it.
 _ITERATIONS = 1000
 _OPERATIONS = (Opcode.APPLY, Opcode.CALL, Opcode.STORE_ITEM, Opcode.FOR_ITER, Opcode.UNPACK)
@@ -83,10 +84,13 @@ def saving(facts: Sequence[Fact], graph: Graph) -> float:
     return saved - _LOST_BESIDE_OPAQUE_CALL * sum(exit.reason is Reason.OPAQUE for exit in calls)
 
 
-def outside_loops(facts: Sequence[Fact]) -> tuple[float, float]:
-    """What CPython takes, and what is saved, in the part of a call that runs seldom."""
+def outside_loops(facts: Sequence[Fact], guard_steps: int) -> tuple[float, float]:
+    """What CPython takes, and what is saved, in the part of a call that runs seldom. The
+    guards run on entry, and most of them again after each opaque call."""
     seldom = [fact for fact in facts if fact.weight <= _SELDOM]
-    return plain_time(seldom), sum(fact.weight * _saving(fact) for fact in seldom)
+    checks = 1 + sum(fact.weight for fact in seldom if any("site" in op.attrs for op in fact.ops))
+    saved = sum(fact.weight * _saving(fact) for fact in seldom)
+    return plain_time(seldom), saved - _GUARD_STEP * guard_steps * checks
 
 
 def promise(facts: Sequence[Fact]) -> float:

@@ -96,7 +96,7 @@ def _estimate(captured: Capture) -> Estimate:
         plain=cost_model.plain_time(facts),
         saving=cost_model.saving(facts, graph),
         promise=cost_model.promise(facts) if captured.observes else 0,
-        outside_loops=cost_model.outside_loops(facts),
+        outside_loops=cost_model.outside_loops(facts, len(captured.inputs.guards.steps())),
         build_seconds=build_seconds(graph),
         returns=captured.returns,
         observes=captured.observes,

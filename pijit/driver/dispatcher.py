@@ -126,7 +126,8 @@ class Dispatcher:
         _log(start, artifact, wait)
         if artifact.refusal:
             return self._after_refusal(table, start, artifact)
-        if wait == math.inf and tier.narrow(table, start):
+        may_retry = wait == math.inf and not policy.is_eager
+        if may_retry and (tier.narrow(table, start) or tier.widen(table, start, artifact.estimate)):
             return False
         if 0 < wait < math.inf:
             tier.postpone(table, start, wait)

@@ -34,6 +34,8 @@ _FUTURE = 30
 _LONGEST_UNPROVEN = 1.5
 # What a unit that has not been captured yet is expected to save of its own time.
 _LIKELY_SHARE = 0.7
+# The most that the units of a split program are expected to save together.
+_OF_PARTS = 0.7
 
 
 class Budget:
@@ -67,7 +69,7 @@ class Budget:
         """The seconds that may yet go on code that saves this share of the program's time."""
         saved = self._monitor.saved / SECOND if self._monitor else 0
         earned = _OF_WORK * max(self.work - HORIZON, 0) + _OF_SAVINGS * saved
-        wager = HORIZON * min(self._share + share, 1) ** 2
+        wager = HORIZON * min(self._share + share, _OF_PARTS if self.is_split else 1) ** 2
         return _SLACK + earned + wager - self.spent
 
     def wait_to_capture(self, seconds: float, part: float = 0) -> float:
@@ -81,7 +83,8 @@ class Budget:
         to_afford = (cost - self.left(share * part**0.5)) / _OF_WORK
         is_trusted = is_asked_for and cost <= _LONGEST_UNPROVEN
         to_trust = 0 if is_trusted else cost / (_FUTURE * share) - worked
-        return max(min(max(to_afford, to_trust), cost / share - worked), 0)
+        wait = min(max(to_afford, to_trust), cost / share - worked)
+        return wait if wait > cost / 4 else 0  # after any wait, the graph is captured again
 
     @contextlib.contextmanager
     def metering(self) -> Iterator[None]:

@@ -66,6 +66,11 @@ class Efforts:
         self._first_of_loops = _REGION if failed.extent is Extent.WHOLE else _ONE_LOOP
         return 0 if left[0] is _REGION else _WORK_PER_CAPTURE * self.seconds(start, is_loop)
 
+    def widen(self, start: Start) -> float:
+        """A part would not pay by itself. Gives the seconds of work to wait for the whole."""
+        self._left[_key(start)] = _OF_FUNCTION[2:]
+        return _WORK_PER_CAPTURE * self.seconds(start, is_loop=False)
+
     def take_loops_alone(self, start: Start | None = None) -> None:
         """Those that have not been tried yet, and this one."""
         self._first_of_loops = _ONE_LOOP

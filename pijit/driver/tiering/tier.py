@@ -35,11 +35,13 @@ _HOT, _LONG, _EAGER_LOOP = 0.01, 0.2, 0.00005
 # A build this short is not worth a run with probes first.
 _CHEAP = 0.1
 # In a program that is split, a unit must do this share of the work.
-_LEAST_PART = 0.04
+_LEAST_PART = 0.07
+# After so many seconds of work in CPython, the decorated function is tried whatever its share.
+_PATIENCE = 4
 # The least share of CPython's time that is worth a build.
 _LEAST_SHARE = 0.25
 # The nanoseconds that a call of native code takes by way of the hook.
-_THROUGH_HOOK = 400
+_THROUGH_HOOK = 600
 # The same from a library's C, where CPython would have had to make a frame of its own.
 _AS_CALLBACK = 100
 # What a generator's stretch must save, to leave its frame and land again. Each call of Python in
@@ -174,6 +176,8 @@ class Tier:
     def _leaves_it_to_callees(self) -> bool:
         """Whether the program is split, and this function's part of it does little of the work."""
         if not (self.counter and self._units.is_split):
+            return False
+        if self._is_root and self.counts.worked() > _PATIENCE:
             return False
         self._stop_probing()
         worked = self._worked_as_unit()
@@ -334,9 +338,19 @@ class Tier:
             self.postpone(table, start, wait)
         return wait < math.inf
 
+    def widen(self, table: Any, start: Start, estimate: Estimate) -> bool:
+        """A function is not worth a build. True if it may be, later, with the callees it lacks."""
+        if start.index or not (
+            self._is_root and estimate.calls_python and self.effort(start).called
+        ):
+            return False
+        self._is_first_try = False
+        self.postpone(table, start, self._efforts.widen(start))
+        return True
+
     def narrow(self, table: Any, start: Start) -> bool:
         """The rest of a function is not worth a build. True if this loop alone is to be tried."""
-        if self._policy.is_eager or not self._is_loop(start):
+        if not self._is_loop(start):
             return False
         if len(self.counts.of(start.code).loops) == 1 or self.effort(start).extent is Extent.LOOP:
             return False

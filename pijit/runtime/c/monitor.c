@@ -36,6 +36,7 @@ struct FunctionCounter {
     PyObject *table;    /* of the function's unit, which takes the arguments and then the cells */
     PyObject *low_level; /* for SciPy's `_quad`, the LowLevelCallable of `integrands.c` */
     PyObject *callers;  /* by each place that calls it, the caller's own code and the code there */
+    int64_t last_call;
     int64_t alone;      /* the work done in its own frames, and in the libraries that they call */
     int64_t cost, gain; /* of one call in CPython, and of one in native code */
     int64_t calls, spent, threshold; /* in CPython, with all that the function calls */
@@ -308,6 +309,17 @@ PyObject *pijit_call_natively(void *waiting, const int *times_made, PyObject *ca
     return result;
 }
 
+/* Once the hook has been lifted for its cost, the work beneath a decorated function goes uncounted.
+   A call is then taken to be as long as the last that was counted whole. */
+static void finish_call(Monitor *monitor, FunctionCounter *counter) {
+    int64_t counted = monitor->work - counter->entered_at;
+    if (context.is_on)
+        counter->last_call = counted;
+    else if (counter->is_root && counted < counter->last_call)
+        monitor->work = counter->entered_at + counter->last_call;
+    counter->spent += monitor->work - counter->entered_at;
+}
+
 static PyObject *evaluate_program(Monitor *monitor, FunctionCounter *counter, PyThreadState *thread,
                                   struct _PyInterpreterFrame *frame, int throwing,
                                   _PyFrameEvalFunction evaluate) {
@@ -334,7 +346,7 @@ static PyObject *evaluate_program(Monitor *monitor, FunctionCounter *counter, Py
         result = is_replaced ? run_stand_in(counter->stand_in, frame)
                              : evaluate(thread, frame, throwing);
         if (!--counter->active)
-            counter->spent += monitor->work - counter->entered_at;
+            finish_call(monitor, counter);
     }
     if (is_replaced)
         discard(thread, frame);
