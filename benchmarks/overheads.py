@@ -173,7 +173,7 @@ def import_time():
     scripts = {
         "numpy": IMPORT.format("pass", "numpy"),
         "pijit, after numpy": IMPORT.format("import numpy", "pijit"),
-        "the compiler, after both": IMPORT.format("import numpy, pijit", "pijit.driver.dispatcher"),
+        "the compiler, after both": IMPORT.format("import numpy, pijit", "pijit.driver.compiler"),
     }
     yield (
         "Import in a new process",
