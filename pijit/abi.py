@@ -50,6 +50,9 @@ SIZED_FLAGS = 0b11111 << 25  # list, tuple, bytes, str and dict
 CACHE_TYPED, CACHE_TABLE, CACHE_FUNCTION, CACHE_LIMIT = 64, 72, 88, 96
 CACHE_HITS, CACHE_MISSES = 80, 104
 
+# The next value of an `itertools.count`, unless that is COUNTS_OBJECTS.
+COUNTER_VALUE, COUNTS_OBJECTS = 16, 2**63 - 1
+
 TYPE_VERSION = 384
 # An int of one digit has it here, after a word that is its signed length or else a tag.
 INT_DIGIT, INTS_ARE_TAGGED = 24, sys.version_info >= (3, 12)

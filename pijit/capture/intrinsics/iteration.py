@@ -28,12 +28,13 @@ from pijit.capture.containers.iterators import (
     iterate,
     new,
 )
-from pijit.capture.containers.sequences import is_sequence, length
+from pijit.capture.containers.sequences import is_real, is_sequence, length
 from pijit.capture.generators import closing
 from pijit.capture.generators.advancing import sending
 from pijit.capture.prelude import generators, protocols, reductions
 from pijit.capture.state import Frame, is_open, is_watched
 from pijit.capture.tracer import Deoptimise, Tracer
+from pijit.capture.values.escape import box
 from pijit.capture.values.facts import UNKNOWN
 from pijit.capture.values.nodes import (
     FALSE,
@@ -146,6 +147,14 @@ def _next(t: Tracer, iterator: ValueNode, default: ValueNode = _NOTHING, /) -> R
     if (item := advance(t, iterator)) is None and default is _NOTHING:
         raise WillRaise
     return item or default
+
+
+@intrinsic(next, on=[itertools.count])
+def _next_number(t: Tracer, counter: ValueNode, /) -> Result:
+    """Of a real counter, such as one that breaks the ties in a heap."""
+    if not is_real(t, counter, itertools.count) or t.has_failed(Reason.DOMAIN):
+        raise Unsupported
+    return number_node(t.value("counter_next", box(t, counter), exit=t.exit(Reason.DOMAIN)))
 
 
 @intrinsic(reversed)

@@ -347,6 +347,15 @@ def _cache_count(emitter: Emitter, op: Op, wrapper: Llvm) -> None:
     function.store(count, place, "object.tally")
 
 
+@rule("counter_next")
+def _counter_next(emitter: Emitter, op: Op, counter: Llvm) -> Llvm:
+    function, place = emitter.function, emitter.function.offset(counter, abi.COUNTER_VALUE)
+    value = function.load(I64, place, "object.tally")
+    emitter.exit_if(emitter.builder.icmp_signed("==", value, i64(abi.COUNTS_OBJECTS)), op)
+    function.store(emitter.builder.add(value, i64(1)), place, "object.tally")
+    return value
+
+
 def found(emitter: Emitter, op: Op, value: Llvm) -> Llvm:
     is_missing = emitter.function.is_null(value)
     if op.attrs.get("or_none"):

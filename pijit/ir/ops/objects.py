@@ -209,6 +209,13 @@ def _cache_count(wrapper: Any, *, offset: int) -> None:
     ctypes.c_ssize_t.from_address(id(wrapper) + offset).value += 1
 
 
+def _counter_next(counter: Any) -> Any:
+    require(
+        ctypes.c_int64.from_address(id(counter) + abi.COUNTER_VALUE).value != abi.COUNTS_OBJECTS
+    )
+    return np.int64(next(counter))
+
+
 def _set_cell(cell: Any, value: Any) -> None:
     cell.cell_contents = value
 
@@ -520,7 +527,7 @@ define(
     is_exact=always,
 )
 
-# Ops on the wrapper that `functools.cache` makes.
+# Ops on the wrapper that `functools.cache` makes, and on an `itertools.count`.
 define(
     # Whether it is neither bounded nor typed, its dict, and its function. None of them changes.
     Row(
@@ -532,7 +539,17 @@ define(
         passes_on=True,
         needs=Needs.CLASS,
     ),
-    # Adds one to its count of hits or of misses.
+    # The counter's next value. It exits unless that counts machine integers by ones.
+    Row(
+        "counter_next",
+        gives(INT),
+        _counter_next,
+        Effect.WRITES_HEAP,
+        needs_exit=True,
+        writes=(Place.COUNTS,),
+        nanoseconds=1,
+    ),
+    # Adds one to the wrapper's count of hits or of misses.
     Row(
         "cache_count",
         gives(),

@@ -2,6 +2,7 @@
 
 import collections
 import heapq
+import itertools
 import math
 
 import pytest
@@ -111,3 +112,14 @@ def test_what_is_popped_dies_when_it_is_let_go(cls, native_runs):
     compiled = pijit.jit(f)
     assert [run(compiled) for _ in range(3)] == [run(f)] * 3
     assert native_runs()
+
+
+def test_a_real_counter_is_advanced_in_place():
+    def f(counter, count):
+        return [next(counter) for _ in range(count)]
+
+    compiled = pijit.jit(f)
+    for arguments in ((-3,), (2**63 - 20,), (0, 2), (0.5,)):
+        ours, theirs = itertools.count(*arguments), itertools.count(*arguments)
+        assert (compiled(ours, 40), next(ours)) == (f(theirs, 40), next(theirs))
+    assert "counter_next" in pijit.explain(f, itertools.count(), 40).ir

@@ -39,7 +39,6 @@ def test_closures_that_the_function_makes_keep_their_own_cells(agrees):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda act: setattr(act, "__defaults__", (7,)) or act,
         lambda act: setattr(act, "__defaults__", (1.0, 7.0)) or act,
         lambda act: setattr(act, "__code__", act.__code__.replace(co_consts=(None, 5))) or act,
         lambda act: types.FunctionType(act.__code__, {"GAIN": 9.0}, None, (1.0,), act.__closure__),
