@@ -236,7 +236,10 @@ def _branch(source: Source) -> list[Piece]:
 
 
 def _get_iter(source: Source) -> list[Piece]:
-    if source.arg and source.code.co_flags & _AWAITS:  # this `yield from` may be given a coroutine
+    is_delegate = source.arg or source.name == "GET_YIELD_FROM_ITER"
+    if (
+        is_delegate and source.code.co_flags & _AWAITS
+    ):  # it may be a coroutine, which `iter` refuses
         return _unsupported(source)
     if versions.ITERATOR_SLOTS == 1:
         return source.kept(Opcode.GET_ITER)
@@ -341,14 +344,13 @@ _RULES: dict[str, Rule] = {
     "RETURN_VALUE": _pieces(_RETURN),
     "RETURN_CONST": _return_const,
     "YIELD_VALUE": _fixed(Opcode.YIELD),
-    "GET_YIELD_FROM_ITER": _fixed(Opcode.GET_ITER),
     "SEND": _send,
     "END_SEND": _end_send,
     **dict.fromkeys(
         ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"), _fixed(Opcode.JUMP)
     ),
     **{name: _branch for name in versions.JUMPS if "_IF_" in name},
-    "GET_ITER": _get_iter,
+    **dict.fromkeys(("GET_ITER", "GET_YIELD_FROM_ITER"), _get_iter),
     "FOR_ITER": _fixed(Opcode.FOR_ITER, (versions.ITERATOR_SLOTS, versions.ITERATOR_SLOTS)),
     "END_FOR": _end_for,
     "BEFORE_WITH": _fixed(Opcode.ENTER_WITH),
