@@ -109,7 +109,9 @@ class _Unpickler(pickle.Unpickler):
         self.objects = objects
 
     def persistent_load(self, name: str | int) -> Any:
-        return sys.intern(name) if isinstance(name, str) else self.objects[name]
+        if isinstance(name, int):
+            return self.objects[name]
+        return sys.intern(name) if name.isidentifier() else find(name)
 
 
 class _Exits(Sequence[Any]):
@@ -164,6 +166,27 @@ def _code(marshalled: bytes, *marks: object) -> types.CodeType:
     return code.replace(co_consts=(*code.co_consts, *marks)) if marks else code
 
 
+def _codes_in(code: types.CodeType) -> list[types.CodeType]:
+    inner = (each for each in code.co_consts if type(each) is types.CodeType)
+    return [code, *(nested for each in inner for nested in _codes_in(each))]
+
+
+def _prelude_code(name: str, position: int) -> types.CodeType:
+    return _codes_in(find(name).__code__)[position]
+
+
+def _place_in_prelude(code: types.CodeType) -> tuple[str, int] | None:
+    """A copy of such code would have loop counters and OSR entries of its own."""
+    home = "pijit." + code.co_filename.removeprefix(_PACKAGE).removesuffix(".py").replace(
+        os.sep, "."
+    )
+    table, name = getattr(sys.modules.get(home), "__dict__", {}), code.co_qualname.partition(".")[0]
+    if "__pijit_prelude__" not in table or type(table.get(name)) is not types.FunctionType:
+        return None
+    known = [id(each) for each in _codes_in(table[name].__code__)]
+    return (f"{home}:{name}", known.index(id(code))) if id(code) in known else None
+
+
 def _function(code: types.CodeType, table: Any, defaults: Any, named: Any, *held: Any) -> Any:
     function = types.FunctionType(code, table, None, defaults, tuple(map(types.CellType, held)))
     function.__kwdefaults__ = named
@@ -205,6 +228,8 @@ class _Pickler(pickle.Pickler):
             return str(value)
         if value is None or cls is bool or (cls is int and value in _CACHED_INTEGERS):
             return None
+        if cls is dict and "__pijit_prelude__" in value and id(value) in self._own:
+            return self._own[id(value)]  # `pickle` would copy a dict without asking
         number = self._number_of(value)
         if number is not None:
             self._written.add(number)
@@ -247,6 +272,8 @@ class _Pickler(pickle.Pickler):
             return NotImplemented
         if name := self._own.get(id(value)):
             return find, (name,)
+        if cls is types.CodeType and (place := _place_in_prelude(value)):
+            return _prelude_code, place
         if cls is types.CodeType:
             marks = [each for each in value.co_consts[-1:] if type(each) is object]
             bare = value.replace(co_consts=value.co_consts[:-1]) if marks else value

@@ -129,6 +129,17 @@ def test_general_code_does_not_stand_in_for_what_a_compile_would_give(captures):
     assert len(captures) == 2
 
 
+def test_a_builtins_frame_is_the_same_when_it_comes_from_the_cache(own_cache):
+    def frames():
+        compiled = pijit.jit(lambda n, log: list(log.append(k) or k * n for k in range(n)))
+        assert compiled(3, []) == [0, 3, 6]
+        exits = (exit for each in compiled._dispatcher.variants for exit in each.artifact.exits)
+        return compiled, {(id(f.code), id(f.globals)) for exit in exits for f in exit.state.frames}
+
+    (_, first), (loaded, again) = frames(), frames()
+    assert first == again and len(first) > 2 and loaded.stats().disk_hits
+
+
 def test_a_closure_that_is_made_afresh_finds_its_code(captures, native_runs):
     def scaled(rate, offsets):
         return pijit.jit(lambda x: rate * x + offsets)
