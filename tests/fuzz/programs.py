@@ -120,13 +120,14 @@ def _calls(chance, sizes):
     return "def calls():\n" + indent("\n".join(lines), "    ") + "\n"
 
 
-def program(seed, themes=None, longest=math.inf, mode="native", is_long=False):
+def program(seed, themes=None, longest=math.inf, mode="native", is_long=False, without=()):
     """Source that, after the prelude, defines `f` and `calls`, which yields arguments for it.
 
     No function has more than `longest` characters. If it `is_long`, `f` has 50 to 150 lines.
     """
     chance = random.Random(seed)
     choices = [each for each in THEMES if mode in NATIVE_MODES or each not in ONLY_NATIVE]
+    choices = [each for each in choices if each not in without]
     themes = themes or chance.sample(sorted(choices), chance.randint(1, 3))
     while True:
         writer, functions = _Writer(chance, themes), []

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from .generators import GENERATORS
 from .judge import judge, shrunk_finding, tally
 from .programs import program
 
@@ -23,11 +24,14 @@ SHARES = {
 def test_programs_agree_with_plain_python(mode):
     count = round(settings.default.max_examples * SHARES[mode])
 
+    # A program of generators takes seconds, so only a long run has any.
+    costly = GENERATORS if settings.default.max_examples < 500 else ()
+
     # A smaller seed is no smaller a program, so `shrunk` does the shrinking.
     @settings(max_examples=count, phases=[Phase.reuse, Phase.generate])
     @given(st.integers(0, 2**48))
     def agrees(seed):
-        source = program(f"{mode} {seed}", mode=mode)
+        source = program(f"{mode} {seed}", mode=mode, without=costly)
         if found := shrunk_finding(source, lambda text: judge(text, mode)):
             pytest.fail(found, pytrace=False)
 
