@@ -29,11 +29,13 @@ def test_deep_recursion_small_stacks_and_threads(tmp_path):
         def walk(node):
             return 0 if node is None else int(str(node[0]).isdigit()) + walk(node[1])
 
+        # CPython itself could not free it on a small stack.
+        chain = None
+        for k in range(30_000):
+            chain = k, chain
+
         def descend():
-            node = None
-            for k in range(30_000):
-                node = k, node
-            print(walk(node), walk(node))
+            print(walk(chain), walk(chain))
 
         @pijit.jit(fullgraph=True)
         def triangles(out):
