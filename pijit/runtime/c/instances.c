@@ -479,6 +479,9 @@ static PyMethodDef functions[] = {
     {NULL},
 };
 
+PyLongObject *pijit_cached_zero;
+
 int pijit_instances_init(PyObject *module) {
+    pijit_cached_zero = (PyLongObject *)PyLong_FromLong(0);
     return PyModule_AddFunctions(module, functions);
 }

@@ -130,9 +130,10 @@ static inline int is_cached_int(int64_t value) {
     return value >= -_PY_NSMALLNEGINTS && value < _PY_NSMALLPOSINTS;
 }
 
-static inline PyObject *cached_int(int64_t value) {
-    return (PyObject *)&_PyLong_SMALL_INTS[_PY_NSMALLNEGINTS + value];
-}
+/* They lie in one array, far into a structure that a patch release may add to. */
+extern PyLongObject *pijit_cached_zero;
+
+static inline PyObject *cached_int(int64_t value) { return (PyObject *)(pijit_cached_zero + value); }
 
 static inline Py_ssize_t digit_count(PyObject *number) {
 #if SINCE(12)

@@ -13,6 +13,12 @@
 #include <time.h>
 #include <unistd.h>
 
+/* CPython's internal headers would take MinGW's locks for its own, and misplace what follows. */
+#ifdef _WIN32
+#undef _POSIX_THREADS
+#undef _POSIX_SEMAPHORES
+#endif
+
 /* Two words that a function gives to generated code. A vector comes back in a register under every
    calling convention, where Windows would return a struct through memory. */
 typedef int64_t Pair __attribute__((vector_size(16)));
