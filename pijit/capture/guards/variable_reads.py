@@ -123,8 +123,11 @@ def store_cell(t: Tracer, cell: ValueNode, name: str, value: ValueNode) -> None:
 
 
 def class_member(t: Tracer, cls: type, name: str) -> Any:
-    """The very object that the class holds under this name, or UNKNOWN, behind a guard."""
-    if is_mutable_class(cls):
+    """The very object that the class holds under this name, or UNKNOWN, behind a guard.
+
+    The prelude's classes need none, and the cache could not find their methods again.
+    """
+    if is_mutable_class(cls) and not str(cls.__module__).startswith("pijit.capture.prelude."):
         t.inputs.fix_identity(t.inputs.class_attribute(cls, name), t.stable)
     return class_lookup(cls, name)
 

@@ -153,3 +153,9 @@ def test_multivariate_normals_and_quantiles(native_runs):
     assert (native_runs(), compiled.stats().side_exits) == (2, 0)
     with pytest.raises(np.linalg.LinAlgError):
         pijit.jit(densities)(points, np.ones((2, 2)))
+
+
+def test_a_distribution_that_is_frozen_on_the_spot_needs_no_guard_on_its_stand_in():
+    report = pijit.explain(lambda x: stats.norm(x, 2.0).logpdf(1.0), 0.5)
+    assert any("stats.norm" in guard for guard in report.guards)
+    assert not any("Frozen" in guard for guard in report.guards)
