@@ -48,12 +48,18 @@ class Budget:
         self.has_failed = False
         # Whether probes have found it to work on arrays, whose operations gain by being fused.
         self.has_arrays = False
+        # Whether generators do much of its work. They too lose much if they are not inlined.
+        self.has_generators = False
         # The share of the program's time that its units are expected to save.
         self._share = 0.0
 
     @property
     def work(self) -> float:
         return self._monitor.work / SECOND if self._monitor else 0
+
+    @property
+    def is_better_whole(self) -> bool:
+        return self.has_arrays or self.has_generators
 
     @property
     def is_tight(self) -> bool:

@@ -14,8 +14,8 @@ from pijit.bytecode.start import Start
 from pijit.driver.artifact import Effort, Extent
 from pijit.driver.tiering.budget import Budget
 
-# Seconds for a capture: of a whole program, which has three times as long if it has arrays, of a
-# part that is planned to fit, and of a small one.
+# Seconds for a capture: of a whole program, which has three times as long if it is better whole, of
+# a part that is planned to fit, and of a small one.
 _FULL, _PLANNED, _BRIEF = 0.35, 0.6, 0.15
 _REGION, _ONE_LOOP = Effort(_PLANNED, Extent.REGION), Effort(_BRIEF, Extent.LOOP)
 _LONGER = [4**n * _FULL for n in range(1, 4)]
@@ -39,7 +39,9 @@ class Efforts:
         if left := self._left.get(_key(start)):
             return left[0]
         first = (
-            _REGION if self._budget.is_split else Effort(_FULL * (1 + 2 * self._budget.has_arrays))
+            _REGION
+            if self._budget.is_split
+            else Effort(_FULL * (1 + 2 * self._budget.is_better_whole))
         )
         first = first._replace(seconds=_BRIEF) if self._budget.is_tight else first
         return self._first_of_loops or first if is_loop else first

@@ -38,8 +38,9 @@ _PATIENT_OVERHEAD = 25_000_000
 # The instructions of a program that is split with no try at the whole, without and with a
 # recursion, and how much the work grows before it is divided anew.
 _LARGEST_WHOLE, _LARGEST_RECURSIVE, _GROWTH = 3000, 700, 1.2
-# A program has arrays if this share of its operations give one.
-_OF_ARRAYS = 0.05
+# A program has arrays if this share of its operations give one, and generators if they do
+# this share of its work.
+_OF_ARRAYS, _OF_GENERATORS = 0.05, 0.25
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _STANDARD_FILES = (os.path.dirname(inspect.__file__) + os.sep, "<frozen ")
 
@@ -115,6 +116,8 @@ class Units:
             apart = {counter for counter, member in counted.items() if member.is_apart()}
             found = [bool(seen) and seen[0].cls is np.ndarray for seen in list(self.seen.values())]
             self.budget.has_arrays = sum(found) > _OF_ARRAYS * len(found)
+            resumed = (each.alone for each in counted if each.code.co_flags & _SUSPENDS)
+            self.budget.has_generators = sum(resumed) > _OF_GENERATORS * work
             self._partition = Partition(counted, work, apart, self.budget.has_arrays)
             self._partitioned_at = work
         return self._partition
@@ -127,7 +130,7 @@ class Units:
         """A recursion is captured many times over before it settles, and so has less room."""
         if not (budget := self.budget).is_split:
             size, recurs = self.partition.whole_size, self.partition.has_long_recursion
-            is_hard = (recurs or not budget.has_arrays) and budget.has_failed
+            is_hard = (recurs or not budget.is_better_whole) and budget.has_failed
             budget.is_split = is_hard or size > (_LARGEST_RECURSIVE if recurs else _LARGEST_WHOLE)
         return budget.is_split
 
