@@ -154,7 +154,6 @@ class Graph:
     speculative: bool = True
     has_handlers: bool = True
     counts_work: bool = False
-    is_restated: bool = False
     may_be_baseline: bool = False
     error_mode: ErrorMode = ErrorMode.QUIET
     reassociates: bool = False

@@ -128,11 +128,6 @@ def quietly(context: Context) -> Iterator[None]:
             del op.attrs["errors"]
 
 
-def restated(context: Context) -> None:
-    """Say that a rule's steps are not the real function's, so that the last bits may differ."""
-    context.builder.graph.is_restated = True
-
-
 def speculate(context: Context, reason: Reason) -> None:
     """Decline, if exits for this reason were hot here."""
     only_if(not context.has_failed(reason), reason.cause)

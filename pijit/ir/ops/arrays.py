@@ -19,7 +19,6 @@ from pijit.ir.ops.table import (
     Row,
     Rule,
     Size,
-    always,
     define,
     gives,
     integers_from,
@@ -106,15 +105,6 @@ def _reduce_tangent(f: Tangents, op: Op) -> Term | None:
     is_chosen = array.equals(f.wrap(op.result).spread(array.sizes, kept))
     chosen = f.select(is_chosen, f.tangent_or_zero(array.value), 0)
     return chosen.sum(axes) * (1 / is_chosen.astype(array.dtype).sum(axes))
-
-
-def _has_no_order(op: Op) -> bool:
-    """The order of a fold decides how floats round, and which of two zeros is the extreme."""
-    return op.result.dtype.kind in "biu"
-
-
-def _is_not_complex(op: Op) -> bool:
-    return bool(op.operands[0].dtype.kind != "c")
 
 
 def _scan(array: NDArray, *, kind: str, axis: int) -> Any:
@@ -230,7 +220,6 @@ define(
         _reduce_tangent,
         attrs=("kind", "axes"),
         collapses=True,
-        is_exact=_has_no_order,
     ),
     # `kind` is argmax or argmin, over an axis that is not empty.
     maker(
@@ -249,7 +238,6 @@ define(
         _scan_tangent,
         attrs=("kind", "axis"),
         needs=Needs.NOTHING,
-        is_exact=_is_not_complex,
     ),
     # gather(array, *indices): index arrays of one shape pick along the leading axes.
     maker(
@@ -299,6 +287,5 @@ define(
     _writer("assign", _assign, _UPDATES, accepts=_is_assignable),
     # scatter(target, source, *indices) is gather's opposite, in C order of the indices. With a
     # `kind` it combines each value with the element already there.
-    _writer("scatter", _scatter, _UPDATES, attrs=("kind", "errors"), is_exact=_is_not_complex),
-    is_exact=always,
+    _writer("scatter", _scatter, _UPDATES, attrs=("kind", "errors")),
 )

@@ -6,7 +6,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from pijit.ir.ops.table import Effect, Needs, NoRule, Place, Row, always, define, gives
+from pijit.ir.ops.table import Effect, Needs, NoRule, Place, Row, define, gives
 from pijit.ir.types import OBJECT
 
 # In the order of `pijit_function_part`.
@@ -56,5 +56,4 @@ define(
         needs=Needs.NOTHING,
     ),
     derivative=NoRule.DISCRETE,  # capture makes none of these inside a derivative
-    is_exact=always,
 )

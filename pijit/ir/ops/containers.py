@@ -19,7 +19,6 @@ from pijit.ir.ops.table import (
     ReadBack,
     Row,
     Size,
-    always,
     define,
     gives,
     require,
@@ -198,5 +197,4 @@ define(
     # Whether two lists, dicts or objects are one.
     Row("same", gives(BOOL), lambda a, b: np.bool_(a is b), needs=Needs.NOTHING),
     derivative=NoRule.FOLLOWED,
-    is_exact=always,
 )

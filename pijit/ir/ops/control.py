@@ -15,7 +15,6 @@ from pijit.ir.ops.table import (
     NoRule,
     Place,
     Row,
-    always,
     define,
     gives,
     integers_from,
@@ -85,5 +84,4 @@ define(
     # As release, where nothing follows that a finaliser could upset.
     _pinned("keep_alive"),
     derivative=NoRule.DISCRETE,
-    is_exact=always,
 )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pijit.ir.graph import Op
-from pijit.ir.ops.table import Effect, Operands, Place, Row, always, define, gives
+from pijit.ir.ops.table import Effect, Operands, Place, Row, define, gives
 from pijit.ir.types import FLOAT, INT, NDArray
 
 if TYPE_CHECKING:
@@ -84,5 +84,4 @@ define(
         writes=(Place.ELEMENTS, Place.RANDOM),
         derivative=_draw_tangent,
     ),
-    is_exact=always,
 )

@@ -25,7 +25,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pijit import platforms
-from pijit.ir.graph import Const, Op
+from pijit.ir.graph import Op
 from pijit.ir.ops.table import (
     ROUTINE_WORK,
     Attrs,
@@ -166,31 +166,6 @@ _COMMUTATIVE = {
 }
 
 
-_EXACT_ON_COMPLEX = {
-    *("add", "subtract", "negative", "positive", "conjugate", "cast", "where", "real", "imag"),
-    *("equal", "not_equal", "isnan", "isinf", "isfinite"),
-}
-
-
-def _is_exact(op: Op) -> bool:
-    """A real op that is no routine has one right answer, and a scalar gets NumPy's own routine.
-
-    Whether the products in complex arithmetic are fused depends on NumPy's build and the layout.
-    """
-    kinds = {value.dtype.kind for value in op.operands}
-    if "c" in kinds:
-        return op.name in _EXACT_ON_COMPLEX
-    if op.name in _WORK or op.result.dtype.kind in "biu":
-        return True
-    return op.name != "ufunc" and isinstance(op.result.type, Scalar)
-
-
-def _is_never_a_square(op: Op) -> bool:
-    """Code generation multiplies for an exponent of 2, which a later pass may discover."""
-    exponent = op.operands[-1]
-    return op.attrs["name"] != "pow" or (isinstance(exponent, Const) and bool(exponent.value != 2))
-
-
 def _row(
     name: str, dtype: Callable[[Operands, Attrs], DType], function: Callable[..., Any], *keys: str
 ) -> Row:
@@ -206,7 +181,6 @@ def _row(
         underflows=name not in ("add", "subtract", "negative", "absolute", "sqrt"),
         attrs=("errors", "order", *keys),
         accepts=_is_well_formed,
-        is_exact=_is_exact,
         work=_WORK.get(name, ROUTINE_WORK),
     )
 
@@ -282,6 +256,5 @@ define(
         derivative=_tangent,
         attrs=("name", "errors"),
         needs=Needs.NOTHING,
-        is_exact=_is_never_a_square,
     ),
 )

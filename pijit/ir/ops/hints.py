@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit.ir.ops.table import Effect, Needs, NoRule, Row, always, define, gives
+from pijit.ir.ops.table import Effect, Needs, NoRule, Row, define, gives
 from pijit.ir.types import BOOL, INT, is_mapped, root_array
 
 
@@ -40,5 +40,4 @@ define(
     # independent(index), in a loop's header, says that the loop is over a `prange`.
     Row("independent", gives(), lambda index: None, Effect.PINNED),
     derivative=NoRule.DISCRETE,
-    is_exact=always,
 )

@@ -90,7 +90,6 @@ define(
         np.matmul,
         _product_tangent,
         collapses=True,
-        is_exact=lambda op: op.result.dtype.kind in "biu",
     ),
     # `name` is solve, inv, det or cholesky, of a square matrix, or of stacks with equal leading
     # sizes. It exits where NumPy would raise.

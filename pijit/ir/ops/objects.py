@@ -24,7 +24,6 @@ from pijit.ir.ops.table import (
     Place,
     ReadBack,
     Row,
-    always,
     define,
     gives,
     require,
@@ -496,7 +495,6 @@ define(
     ),
     _setter("object_set_cell", _set_cell, Place.CELLS, "object_cell"),
     derivative=NoRule.FOLLOWED,
-    is_exact=always,
 )
 
 # Ops on an array.array or a bytearray, which only a call can resize. An access exits if the buffer
@@ -524,7 +522,6 @@ define(
         nanoseconds=1,
     ),
     derivative=NoRule.DISCRETE,  # capture makes no access inside a derivative
-    is_exact=always,
 )
 
 # Ops on the wrapper that `functools.cache` makes, and on an `itertools.count`.
@@ -560,5 +557,4 @@ define(
         nanoseconds=1,
     ),
     derivative=NoRule.DISCRETE,
-    is_exact=always,
 )

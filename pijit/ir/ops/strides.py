@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pijit.ir.graph import Op
-from pijit.ir.ops.table import Effect, NoRule, Place, Row, always, define, gives, sizes_of
+from pijit.ir.ops.table import Effect, NoRule, Place, Row, define, gives, sizes_of
 from pijit.ir.types import INT, NDArray
 
 if TYPE_CHECKING:
@@ -63,5 +63,4 @@ define(
         derivative=_copy_tangent,
         writes=(Place.ELEMENTS,),
     ),
-    is_exact=always,
 )

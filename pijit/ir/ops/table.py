@@ -109,14 +109,6 @@ class Failed(Exception):  # noqa: N818
         self.error = error
 
 
-def always(op: Op) -> bool:
-    return True
-
-
-def never(op: Op) -> bool:
-    return False
-
-
 # `Row.work` of an op that calls a routine, and the most that is cheaper to repeat than to store.
 ROUTINE_WORK, _CHEAP_WORK = 40, 2
 
@@ -139,8 +131,6 @@ class Row:
     commutative: bool = False  # on integers and bools
     underflows: bool = True  # unless its small results are exact
     is_index_map: bool = False  # a view whose indices are affine in its operand's
-    # Whether all that passes, fusion and code generation may make of it gives `evaluate`'s bits.
-    is_exact: Callable[[Op], bool] = never
 
     # Its form, to which the verifier holds it.
     attrs: tuple[str, ...] = ()  # the attributes that it may have
@@ -170,13 +160,9 @@ class Row:
 OPS: dict[str, Row] = {}
 
 
-def define(
-    *rows: Row, derivative: NoRule = NoRule.UNSAID, is_exact: Callable[[Op], bool] = never
-) -> None:
-    """`derivative` and `is_exact` speak for the rows that say nothing themselves."""
+def define(*rows: Row, derivative: NoRule = NoRule.UNSAID) -> None:
+    """`derivative` speaks for the rows that say nothing themselves."""
     for row in rows:
-        if row.is_exact is never:
-            row = replace(row, is_exact=is_exact)
         if row.derivative is NoRule.UNSAID:
             row = replace(row, derivative=derivative)
         if fault := _fault(row):

@@ -18,7 +18,6 @@ from pijit.ir.ops.table import (
     Operands,
     Row,
     Size,
-    always,
     define,
     gives,
     integers_from,
@@ -224,5 +223,4 @@ define(
         lambda source, shape, *_: _laid_out(source, shape, (0,), ()),
         lambda matrix, length: as_strided(matrix, (length,), (sum(matrix.strides),)),
     ),
-    is_exact=always,
 )

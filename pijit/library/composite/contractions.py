@@ -20,7 +20,6 @@ from pijit.library.coercion import (
     is_sequence,
     only_if,
     quietly,
-    restated,
     static_int,
 )
 from pijit.library.composite.matrices import diagonal_view
@@ -262,8 +261,6 @@ def einsum(context: Context, subscripts: Any, /, *operands: Any, optimize: Any =
         return term.array.transpose([term.labels.index(label) for label in result])
     order = type_of_array(np.asarray(model)).order
     is_tested = len(arrays) > 2 or _term_count(arrays, inputs, result) > _FEW_TERMS
-    if dtype.kind in "fc":
-        restated(context)
     with quietly(context):
         terms = [
             _term(context, cast(array, dtype), labels, context.is_differentiating)

@@ -18,7 +18,6 @@ from pijit.library.coercion import (
     is_sequence,
     only_if,
     quietly,
-    restated,
     specialised,
 )
 from pijit.library.composite.shared import (
@@ -176,7 +175,6 @@ def interp(context: Context, x: Any, xp: Any, fp: Any, left: Any = None, right: 
     only_if(all(end is None or is_number(end) for end in (left, right)), "these end values")
     below = values[0] if left is None else apply(context, np.float64, left)
     above = values[last] if right is None else apply(context, np.float64, right)
-    restated(context)
     with quietly(context):
         position = emit(context, "searchsorted", knots, keys, side="right") - 1
         position = np.minimum(np.maximum(position, 0), last - 1)

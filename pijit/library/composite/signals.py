@@ -13,7 +13,6 @@ from pijit.library.coercion import (
     is_one_of,
     only_if,
     quietly,
-    restated,
     specialised,
     static_bool,
 )
@@ -65,8 +64,6 @@ def _slide(context: Context, a: Any, v: Any, mode: Any, *, backwards: bool) -> A
     margins = {"valid": (0, 0), "same": (count // 2, (count - 1) // 2), "full": (count - 1,) * 2}
     only_if(is_one_of(mode, *margins) and dtype.kind in "iuf", "this mode or dtype")
     expect(context, signal.shape[0] >= count, Reason.SHAPE)
-    if dtype.kind == "f":
-        restated(context)
     signal, taps = cast(signal, dtype), cast(taps, dtype)
     if mode != "valid":
         # NumPy leaves out the terms beyond the ends, which zeros match only for finite taps.

@@ -13,7 +13,7 @@ from pijit.errors import Reason
 from pijit.ir.builder import constant
 from pijit.ir.graph import Const, Value
 from pijit.ir.types import BOOL, FLOAT, INT, DType
-from pijit.library.coercion import UINT64, check, restated, speculate
+from pijit.library.coercion import UINT64, check, speculate
 from pijit.library.numpy.casts import cast, exact_cast
 from pijit.library.numpy.ufuncs import BITWISE, COMPARISONS, compare_integers
 from pijit.library.protocol import Context, Unsupported, WillRaise, decide
@@ -96,7 +96,6 @@ def _float_binary(context: Context, name: str, a: Value, b: Value, strict: bool)
     if name == "power":
         speculate(context, Reason.DOMAIN)
         if known(b) == 2:
-            restated(context)
             return exiting(context, Reason.DOMAIN, "multiply", a, a)
         return exiting(context, Reason.DOMAIN, "libm", a, b, name="pow")
     if name in ("divide", "floor_divide", "remainder"):

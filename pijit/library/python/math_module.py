@@ -17,7 +17,6 @@ from pijit.library.coercion import (
     is_sequence,
     only_if,
     python_number,
-    restated,
     scalar_of,
     speculate,
     value_of,
@@ -107,7 +106,6 @@ def _exact_square(x: Any) -> tuple[Any, Any]:
 def _hypot(context: Context, first: Any, *others: Any) -> Any:
     """Python sums the squares at twice the precision and corrects the root, and so does this."""
     speculate(context, Reason.DOMAIN)
-    restated(context)
     sides = [_real(context, side) for side in (first, *others)]
     total, error = _exact_square(sides[0])
     for square, lost in map(_exact_square, sides[1:]):

@@ -20,7 +20,6 @@ from pijit.library.coercion import (
     is_sequence,
     number,
     python_number,
-    restated,
     settled,
     value_of,
     wrap,
@@ -136,7 +135,6 @@ def _numpy_binary(context: Context, name: str, a: Number, b: Number) -> Any:
     if name != "power":
         return wrap(context, context.builder.value(name, x, y, errors="warn"))
     if arithmetic.known(y) == 2:
-        restated(context)
         return wrap(context, context.builder.value("multiply", x, x, errors="warn"))
     return wrap(context, context.builder.value("libm", x, y, name="pow", errors="warn"))
 

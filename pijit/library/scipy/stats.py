@@ -22,7 +22,6 @@ from pijit.library.coercion import (
     is_constant_number,
     is_number,
     only_if,
-    restated,
     speculate,
 )
 from pijit.library.composite.shared import cast, is_real, laid_out, unwrapped
@@ -117,7 +116,6 @@ def _completed(
 def _continuous(name: str, context: Context, self: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
     found = _standard_instance(context, self, "rv_continuous")
     shapes, loc, scale = _parameters(context, found, args, kwargs)
-    restated(context)
     shifted = apply(context, np.subtract, _strong(context, x), loc)
     z = _as_operand(context, _double(context, apply(context, np.divide, shifted, scale)))
     mask = "_support_mask" if name in _DENSITIES else "_open_support_mask"
@@ -139,7 +137,6 @@ def _as_operand(context: Context, value: Any) -> Any:
 def _discrete(name: str, context: Context, self: Any, k: Any, *args: Any, **kwargs: Any) -> Any:
     found = _standard_instance(context, self, "rv_discrete")
     shapes, loc, _ = _parameters(context, found, args, kwargs)
-    restated(context)
     shifted = apply(context, np.subtract, _strong(context, k), loc)
     only_if(shifted.dtype.itemsize == 8, "counts in single precision")
     z = _as_operand(context, _double(context, shifted))
@@ -161,7 +158,6 @@ def _quantile(name: str, context: Context, self: Any, q: Any, *args: Any, **kwar
     shapes, loc, scale = _parameters(context, found, args, kwargs)
     share = _strong(context, q)
     only_if(share.dtype == FLOAT.dtype, "this dtype")
-    restated(context)
     expect(context, (share > 0) & (share < 1))
     values = run_formula(context, found, f"_{name}", _as_operand(context, share), *shapes)
     result = apply(context, np.add, apply(context, np.multiply, values, scale), loc)
