@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import types
 
+from pijit.bytecode.callees import iterated_callee
 from pijit.bytecode.instructions import Opcode
 from pijit.capture.calls.dispatch import apply
 from pijit.capture.containers.iterators import (
+    INDEPENDENT,
     advance,
     advance_real,
     is_generator,
@@ -15,11 +17,14 @@ from pijit.capture.containers.iterators import (
 )
 from pijit.capture.generators.advancing import awaken
 from pijit.capture.generators.stacking import advance_stacked, is_stacked, plan_if_recursive
+from pijit.capture.guards.variable_reads import load_global
 from pijit.capture.opcodes.table import Jump, Outcome, handles, pop, push
 from pijit.capture.tracer import Deoptimise, Tracer
-from pijit.capture.values.nodes import NONE, ValueNode
+from pijit.capture.values.nodes import NONE, Compound, Constant, ValueNode
+from pijit.deopt.kinds import RANGE_ITERATOR
 from pijit.errors import Reason
 from pijit.library.protocol import WillRaise
+from pijit.runtime.prange import prange
 
 
 @handles(Opcode.GET_ITER)
@@ -42,11 +47,32 @@ def _next_item(t: Tracer, iterator: ValueNode) -> ValueNode | None:
     return advance(t, iterator) if is_iterator(t, iterator) else advance_real(t, iterator)
 
 
+def _recover_promise(t: Tracer, iterator: ValueNode) -> None:
+    """In CPython `prange` gives a plain range, so only the bytecode says where one came from."""
+    contents = t.state.view(iterator)
+    if not (isinstance(contents, Compound) and contents.kind is RANGE_ITERATOR):
+        return
+    names = iterated_callee(t.frame.decoded, t.frame.index)
+    if names[-1:] != [prange.__name__] or contents.data == INDEPENDENT:
+        return
+    callee: Outcome = load_global(t, names[0])
+    for name in names[1:]:
+        if not (isinstance(callee, Constant) and type(callee.value) is types.ModuleType):
+            return
+        if name not in vars(callee.value):
+            return
+        callee = apply(t, getattr, callee, Constant(name))
+    if isinstance(callee, Constant) and callee.value is prange:
+        t.emit("independent", t.integer(contents.parts[0]))
+
+
 @handles(Opcode.FOR_ITER)
 def _for_iter(t: Tracer, arg: tuple[int, int]) -> Outcome:
     iterator = t.frame.iterator
     if is_generator(t, iterator):
         return _resume(t, iterator, NONE)
+    if t.frame.resumed:
+        _recover_promise(t, iterator)
     if (item := _next_item(t, iterator)) is None:
         pop(t, arg[1])
         return Jump()

@@ -295,6 +295,31 @@ def test_prange_is_believed():
     assert pijit.explain(scattered, LONG, order % 9, LONG * 0).loops
 
 
+def resumed_by_name(x, order, out, big):
+    big *= big  # overflows, so CPython starts the loop
+    for i in prange(len(x)):
+        out[order[i]] = math.exp(x[i])
+
+
+def resumed_by_module(x, order, out, big):
+    big *= big
+    for i in pijit.prange(1, min(len(x), big) - 1):
+        out[order[i]] = math.exp(x[i])
+
+
+def resumed_without_promise(x, order, out, big):
+    big *= big
+    for i in range(len(prange(len(x)))):
+        out[order[i]] = math.exp(x[i])
+
+
+@pytest.mark.parametrize("function", [resumed_by_name, resumed_by_module, resumed_without_promise])
+def test_a_prange_that_cpython_started_keeps_its_promise(function):
+    x = RANDOM.random(200_000)
+    count = shared(function, x, RANDOM.permutation(len(x)), x * 0, 2**40)
+    assert (0 < count < len(x) - 2) == (function is not resumed_without_promise)
+
+
 def test_iterations_of_a_prange_may_write_through_different_masks():
     def labelled(labels):
         out = np.zeros(len(labels))

@@ -1,0 +1,37 @@
+"""Finds, from the bytecode alone, the function whose result a `for` loop walks."""
+
+from __future__ import annotations
+
+from pijit.bytecode.cfg import flow
+from pijit.bytecode.decode import Decoded
+from pijit.bytecode.instructions import Opcode
+from pijit.bytecode.versions import stack_effect
+
+_CALLEE_SLOTS = 2
+_SHUFFLES = (Opcode.NOP, Opcode.PUSH_NULL, Opcode.SWAP)
+
+
+def iterated_callee(decoded: Decoded, header: int) -> list[str]:
+    """["a", "b"] for the FOR_ITER of `for x in a.b(...)`, where `a` is a global. It is empty for
+    any other loop, and for one whose iterable is computed with a branch."""
+    instructions, start = decoded.instructions, flow(decoded).block_of.get(header - 1, header)
+    earlier = [
+        n for n in reversed(range(start, header)) if instructions[n].opcode is not Opcode.NOP
+    ]
+    if [instructions[n].opcode for n in earlier[:2]] != [Opcode.GET_ITER, Opcode.CALL]:
+        return []
+    call = earlier[1]
+    # Going back from the call's result, `depth` is that of the stack after each instruction.
+    depth, callee = 1, []
+    for index in range(call, start - 1, -1):
+        each = instructions[index]
+        is_last = index < call and depth <= _CALLEE_SLOTS and each.opcode not in _SHUFFLES
+        if callee or is_last:
+            callee.insert(0, each)
+        depth -= stack_effect(decoded.steps[index].real, jump=False)
+        if depth <= 0:
+            break
+    loads = [each for each in callee if each.opcode not in _SHUFFLES]
+    wanted = [Opcode.LOAD_GLOBAL, *[Opcode.LOAD_ATTRIBUTE] * (len(loads) - 1)]
+    is_named = depth == 0 and [each.opcode for each in loads] == wanted
+    return [each.arg for each in loads] if is_named else []
