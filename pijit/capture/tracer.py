@@ -24,6 +24,7 @@ from typing import Any, TypeVar
 
 from pijit.abi import ErrorMode
 from pijit.bytecode.decode import Decoded
+from pijit.bytecode.instructions import Opcode
 from pijit.capture import allocation_check
 from pijit.capture.fuel import Fuel, Work
 from pijit.capture.guards.inputs import Inputs
@@ -424,6 +425,9 @@ class Tracer:
     def has_failed(self, reason: Reason) -> bool:
         speculations: set[Assumption] = {(self.site(), reason)}
         if reason is Reason.BOUNDS:  # once hoisted, such a check is known only by its line
+            is_subscript = self.frame.instruction.opcode in (Opcode.APPLY, Opcode.STORE_ITEM)
+            if is_subscript and self.profile.has_many_short_slices():
+                return True
             speculations.add((self.where(), reason))
         has_failed = not speculations.isdisjoint(self.profile.failed)
         self.assumed.update(() if has_failed else speculations)

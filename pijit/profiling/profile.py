@@ -14,7 +14,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
-from pijit.errors import OpaqueCall, Reason
+from pijit.errors import Location, OpaqueCall, Reason
 from pijit.profiling.work import SMALL_SIZE, estimated_seconds
 from pijit.records import dataclass
 
@@ -53,6 +53,7 @@ _MOST_FAILURES: dict[Reason | Speculation, int] = {
     **dict.fromkeys(Speculation, 1),
     Speculation.PREDICATION: 2,
 }
+_MOST_SHORT_SLICES = 3
 
 
 class UnknownResults(enum.Enum):
@@ -108,6 +109,11 @@ class Profile:
     def refute(self, kind: Reason | Speculation, site: Hashable = None) -> None:
         self.failed.add((site, kind))
         self._failures[kind] += 1
+
+    def has_many_short_slices(self) -> bool:
+        """Whether slices have been cut short on so many lines that others are likely to be."""
+        lines = [s for s, kind in self.failed if kind is Reason.BOUNDS and type(s) is Location]
+        return len(lines) >= _MOST_SHORT_SLICES
 
     def standing(self) -> set[Assumption]:
         """The speculations that have not been dropped everywhere."""

@@ -112,3 +112,21 @@ def test_a_bound_that_a_counter_is_taken_from_counts_from_the_start():
     compiled = pijit.jit(shifted, fullgraph=True)
     assert compiled(np.arange(10.0)) == shifted(np.arange(10.0))
     assert (compiled.stats().compiles, compiled.stats().side_exits) == (1, 0)
+
+
+def test_slices_that_are_cut_short_on_many_lines_take_few_compiles():
+    def batches(x, n):
+        total = x[n : n + 4].sum()
+        total += x[n : n + 5].sum()
+        total += x[n : n + 6].sum()
+        total += x[n : n + 7].sum()
+        total += x[n : n + 8].sum()
+        total += x[n : n + 9].sum()
+        return total
+
+    compiled, x = pijit.jit(batches), np.arange(12.0)
+    for n in [9, 10, 11] * 3:
+        assert compiled(x, n) == batches(x, n)
+    before = compiled.stats()
+    assert compiled(x, 10) == batches(x, 10)
+    assert before.compiles <= 4 and compiled.stats().side_exits == before.side_exits
