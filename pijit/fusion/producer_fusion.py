@@ -23,7 +23,14 @@ from dataclasses import field, replace
 
 from pijit.fusion.block_memory import BlockMemory
 from pijit.fusion.cost import op_weight
-from pijit.fusion.lower.forms import EXPRESSIONS, Form, count, moving_axes, term_count
+from pijit.fusion.lower.forms import (
+    EXPRESSIONS,
+    Form,
+    count,
+    is_skinny_product,
+    moving_axes,
+    term_count,
+)
 from pijit.fusion.lower.index_maps import reach
 from pijit.ir.graph import Block, Op, Value
 from pijit.ir.matching import made_by
@@ -103,6 +110,8 @@ def choose(
         for base, demand in _reads(op, forms[op], own):
             demands[base].append(demand)
         choices.stored.update(v for v in op.operands if not isinstance(v.type, Array))
+        if op.name == "matmul" and is_skinny_product(op, target):
+            choices.stored.add(reach(op.operands[0]).base)  # it is read for every vector of columns
         if op.name == "searchsorted":
             choices.stored.add(op.operands[0])
     return choices

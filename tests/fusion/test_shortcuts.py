@@ -4,11 +4,13 @@ import math
 import mmap
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
 
 import pijit
+from pijit.target import Target
 
 RANDOM = np.random.default_rng(0)
 
@@ -137,3 +139,42 @@ def test_a_batched_product_is_not_copied(checked, product, dynamic):
     assert len(fused.allocations) == 1
     (result,) = fused(a, b)
     assert (result.base, result.strides) == (None, product(a, b).strides)
+
+
+@pytest.mark.skipif(not Target.host().fma, reason="the product is left to BLAS")
+@pytest.mark.parametrize(("rows", "dtype"), [(3, np.float64), (8, np.float32)])
+def test_a_few_rows_meet_a_large_matrix_in_a_kernel(checked, rows, dtype):
+    def layer(x, w):
+        return np.maximum((2 * x) @ w - 1, 0)
+
+    x, w = RANDOM.random((rows, 517), dtype), RANDOM.random((517, 523), dtype)
+    fused = checked(layer, x, w, ulps=16)
+    assert not fused.named("matmul")
+    x[1, 70] = np.inf
+    with warnings.catch_warnings(action="error"):
+        assert np.isinf(fused(x, w)[0]).sum(axis=1).tolist() == [0, 523] + [0] * (rows - 2)
+    w[70, 522] = 0  # NumPy misses this error if another of BLAS's threads has it
+    with pytest.warns(RuntimeWarning, match="invalid"):
+        assert np.argwhere(np.isnan(fused(x, w)[0])).tolist() == [[1, 522]]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float64, np.complex128])
+def test_a_mask_may_keep_whole_runs(dtype):
+    x = np.arange(1003).astype(dtype)
+    mask = (np.arange(1003) // 100 % 3 > 0) & (np.arange(1003) % 157 > 0)
+    compiled = pijit.jit(lambda x, mask: x[mask], fullgraph=True)
+    for each in (mask, ~mask, mask | True):
+        np.testing.assert_array_equal(compiled(x, each), x[each])
+
+
+def test_a_sum_under_a_computed_mask_skips_what_is_not_picked(native_runs):
+    def ring(x, radius, low, high):
+        picked = x[(low <= radius) & (radius < high)]
+        return picked.sum(), len(picked)
+
+    compiled, radius = pijit.jit(ring, fullgraph=True), RANDOM.random(200_003)
+    x = RANDOM.integers(100, size=len(radius)).astype(float)
+    x[radius > 0.9] = np.nan
+    for bounds in [(0.2, 0.201), (0.0, 0.9), (2.0, 3.0)]:
+        assert compiled(x, radius, *bounds) == ring(x, radius, *bounds)
+    assert native_runs() == 3

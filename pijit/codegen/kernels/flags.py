@@ -26,7 +26,7 @@ from pijit.settings import Optimisation
 # In a shorter loop, the branches that are mispredicted cost more than skipping saves.
 _FEWEST_GATED = 256
 # A light fold has nothing to save but loads, which matter once it has outgrown the cache.
-_FEWEST_GATED_IN_FOLD = 1 << 19
+_FEWEST_GATED_IN_FOLD = 1 << 17
 
 
 def _applied(node: Node, name: str) -> bool:
@@ -114,4 +114,5 @@ def gate_of(flat: FlatNest) -> Node | None:
     is_heavy = flat.weight >= ROUTINE_WORK
     is_light_fold = not is_heavy and all(sink.mode is Mode.FOLD for sink in sinks)
     is_long = flat.likely_length >= (_FEWEST_GATED_IN_FOLD if is_light_fold else _FEWEST_GATED)
-    return gate if is_long and (is_heavy or gate.kind is Kind.LOAD) else None
+    spares_an_array = is_light_fold and any(node.kind is Kind.LOAD for node in skipped)
+    return gate if is_long and (is_heavy or spares_an_array or gate.kind is Kind.LOAD) else None

@@ -20,9 +20,9 @@ from pijit.codegen.function import Function, Int, Variable, i64
 from pijit.codegen.kernels import flags, vector_loops
 from pijit.codegen.kernels.expressions import COMPUTED, Operands, Scope
 from pijit.codegen.kernels.linearise import FlatNest
-from pijit.codegen.kernels.reductions import Accumulator, tested_afterwards
+from pijit.codegen.kernels.reductions import Accumulator, has_non_finite, tested_afterwards
 from pijit.codegen.llvm import I1, I64
-from pijit.codegen.math import simd
+from pijit.codegen.math import ErrorWatch, simd
 from pijit.ir.graph import Value
 from pijit.ir.kernel import expr as nodes
 from pijit.ir.kernel.expr import AXES, FOLD_AXIS, ZERO, Kind, Node
@@ -226,6 +226,9 @@ class NestWriter:
         with loop(function, start, stop, rows) as first:
             last = least(function, function.add(first, rows), stop)
             for columns in self._iterations(scope, level + 1):
+                if _is_matrix_product(sinks):
+                    self._multiply_block(columns, sinks, level, (first, last))
+                    continue
                 for sink, place in zip(sinks, places, strict=True):
                     self._variables[sink] = Variable(function, columns.load(*place))
                 loads = [node for node in self._levels[level + 2] if node.kind is Kind.LOAD]
@@ -251,6 +254,38 @@ class NestWriter:
                         inner.watch(True).defer(after, is_retry)
                 inner.flush()
             sums += [self._variables[sink].get() for sink in deferred]
+
+    def _multiply_block(
+        self, columns: Scope, sinks: list[Sink], level: int, rows: tuple[Int, Int]
+    ) -> None:
+        """Each block is summed from zero, to be as accurate as BLAS. A cold path in the loop would
+        spill the sums, so errors are looked for in a copy of it, if a total is not finite."""
+        function = self.function
+        places = [(columns.operands.arrays[s.target], s.indices[0]) for s in sinks if s.target]
+
+        def totals(is_tested: bool) -> list[Any]:
+            for sink in sinks:
+                zero = simd.constant(sink.value.dtype, 0, columns.lanes)
+                self._variables[sink] = Variable(function, zero)
+            with loop(function, *rows) as row:
+                inner = columns.inner(AXES[level], row)
+                inner.compute(self._levels[level + 1] + self._levels[level + 2])
+                for sink in sinks:
+                    self._combined(inner, sink, is_tested)
+                inner.flush()
+            watch, found = ErrorWatch(function, columns.lanes, columns.mask(), is_hot=False), []
+            for sink, place in zip(sinks, places, strict=True):
+                terms = [columns.load(*place), self._variables[sink].get()]
+                attrs = {"errors": sink.errors if is_tested else "ignore"}
+                found.append(watch.emit("add", attrs, terms, [sink.value.dtype] * 2))
+            watch.flush()
+            return found
+
+        sums = totals(is_tested=False)
+        with function.rarely(has_non_finite(function, sums)):
+            totals(is_tested=True)
+        for total, place in zip(sums, places, strict=True):
+            columns.store(total, *place)
 
     # Sinks
 
@@ -298,7 +333,7 @@ class NestWriter:
                 position = function.add(first, flags.first_lane(scope, found))
                 accumulator.take(watch, I1(decisive), position)
 
-    def _combined(self, scope: Scope, sink: Sink) -> Any:
+    def _combined(self, scope: Scope, sink: Sink, is_tested: bool = True) -> Any:
         """The value that an UPDATE, SUM_ROWS or SCAN writes."""
         assert sink.target is not None
         array, (offset,), dtype = scope.operands.arrays[sink.target], sink.indices, sink.value.dtype
@@ -314,7 +349,7 @@ class NestWriter:
             above = scope.load(array, previous, is_later)
             start = _scan_start(sink, scope.lanes)
             before = simd.select(scope.builder, scope.scalar(is_later), above, start)
-        attrs = {"errors": sink.errors if _can_warn(sink.kind, dtype) else "ignore"}
+        attrs = {"errors": sink.errors if is_tested and _can_warn(sink.kind, dtype) else "ignore"}
         watch = scope.watch(scope.strip is not None)
         if sink.value in self._products:
             factors = map(scope.vector, sink.value.args)
@@ -359,6 +394,12 @@ class NestWriter:
                 scope.strip.store_records(values, pointer, target.dtype)
                 done.update(fields.values())
         return done
+
+
+def _is_matrix_product(sinks: list[Sink]) -> bool:
+    """Whether all are sums of rows of reals, and some fill the rows of one matrix."""
+    are_sums = all(sink.mode is Mode.SUM_ROWS and sink.value.dtype.kind == "f" for sink in sinks)
+    return are_sums and len({sink.target for sink in sinks}) < len(sinks)
 
 
 def _is_direct(load: Node) -> bool:

@@ -18,9 +18,10 @@ MOST_PARTIAL_SUMS, CHUNK_BITS = 16, 6
 
 
 def partial_sums_of(flats: Sequence[FlatNest]) -> dict[Sink, Value]:
-    """Each SUM_ROWS sink, with its target."""
+    """The target of each SUM_ROWS sink, under one of the sinks that fill it."""
     sinks = [sink for flat in flats for sink in flat.nest.sinks]
-    return {sink: sink.target for sink in sinks if sink.mode is Mode.SUM_ROWS and sink.target}
+    fillers = {sink.target: sink for sink in sinks if sink.mode is Mode.SUM_ROWS and sink.target}
+    return {sink: target for target, sink in fillers.items()}
 
 
 def spare_bytes(function: Function, array: ArrayRef, rows: Int) -> Int:

@@ -45,6 +45,18 @@ _WIDER = {DTYPES["float32"]: DTYPES["float64"], DTYPES["complex64"]: DTYPES["com
 _RUN_TERMS = 12
 
 
+def has_non_finite(function: Function, sums: Sequence[Any]) -> Llvm:
+    """True if any lane of these is not finite, and perhaps if they are only very large."""
+    builder = function.builder
+    totals: dict[llvm.Type, Llvm] = {}
+    for part in (part for value in sums for part in parts_of(value)):
+        kind = part.type
+        totals[kind] = builder.fadd(totals[kind], part) if kind in totals else part
+    zeros = [builder.fsub(total, total) for total in totals.values()]
+    faults = [simd.any_lane(builder, builder.is_nan(x)) for x in zeros]
+    return functools.reduce(builder.or_, faults)
+
+
 @contextmanager
 def tested_afterwards(
     function: Function, variables: Sequence[Variable], sums: list[Any]
@@ -57,13 +69,7 @@ def tested_afterwards(
     for variable, start in zip(variables, starts, strict=True):
         variable.set(start)
     yield is_retry
-    totals: dict[llvm.Type, Llvm] = {}
-    for part in (part for value in sums for part in parts_of(value)):
-        kind = part.type
-        totals[kind] = builder.fadd(totals[kind], part) if kind in totals else part
-    zeros = [builder.fsub(total, total) for total in totals.values()]
-    faults = [simd.any_lane(builder, builder.is_nan(x)) for x in zeros]
-    again = builder.and_(functools.reduce(builder.or_, faults), builder.not_(is_retry))
+    again = builder.and_(has_non_finite(function, sums), builder.not_(is_retry))
     builder.pass_to(head, I1(1))
     function.leave_if(again, head)
 

@@ -246,7 +246,19 @@ class Strip:
             name = f"llvm.masked.compressstore.{stored.type.tag}"
             self.function.invoke(name, VOID, stored, pointer, wide)
             return self.function.invoke("llvm.ctpop.i64", I64, builder.zext(bits, I64))
-        # No branch depends on the mask: a lane that is off is written to the stack.
+        # A mask that drops few elements, or drops them in runs, leaves most vectors whole.
+        whole, part, after = (self.function.block() for _ in range(3))
+        builder.cbranch(builder.icmp_signed("==", bits, bits.type(-1)), whole, part)
+        builder.block = whole
+        builder.store(stored, pointer, align=1)
+        builder.jump(after, I64(self.lanes))
+        builder.block = part
+        (kept,) = builder.enter(after, self._store_picked(stored, pointer, dtype, bits))
+        return kept
+
+    def _store_picked(self, stored: Llvm, pointer: Llvm, dtype: DType, bits: Llvm) -> Llvm:
+        """No branch depends on the bits: a lane that is off is written to the stack."""
+        builder, width = self.builder, stored.type.count // self.lanes
         kept, harmless = I64(0), self.function.alloca(I8, 16, align=16)
         for lane in range(self.lanes):
             is_on = builder.trunc(builder.lshr(bits, bits.type(lane)), I1)

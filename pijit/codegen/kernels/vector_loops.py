@@ -64,7 +64,13 @@ def choose_lanes(flat: FlatNest, target: Target, gate: Node | None) -> int | Non
         lanes = min(lanes, target.kept_lanes)
     elif not gathers and Optimisation.VECTOR_UNROLLING.is_on:
         lanes *= _registers(flat, lanes, len(varying), target)
-    if gate and gate.kind is Kind.LOAD and flat.weight <= target.light_weight and not gathers:
+    is_reduction = all(sink.mode in (Mode.FOLD, Mode.DROP) for sink in nest.sinks)
+    if (
+        gate
+        and (gate.kind is Kind.LOAD or is_reduction)
+        and flat.weight <= target.light_weight
+        and not gathers
+    ):
         lanes = max(lanes, target.kept_lanes)  # few tests then pass over a sparse mask
     if (longest := flat.limits[level]) is not None:
         lanes = min(lanes, 1 << max(longest - 1, 1).bit_length())
@@ -91,7 +97,9 @@ def _registers(flat: FlatNest, lanes: int, size: int, target: Target) -> int:
         return 4 if size <= 6 else 1
     is_light = weight <= target.light_weight
     if is_light and nest.sinks[-1].mode in (Mode.UPDATE, Mode.SUM_ROWS) and not folds:
-        return 4 if (flat.limits[-1] or length) >= 16 * lanes else 2
+        most = 4 if (flat.limits[-1] or length) >= 16 * lanes else 2
+        sums = sum(sink.mode is Mode.SUM_ROWS for sink in nest.sinks)
+        return most if sums <= 2 else 2 if sums <= 5 else 1
     if is_light and folds and len(folds) <= 2:
         return 4 if is_long and not any(map(is_pairwise, folds)) else 2
     is_likely_long = length >= 8 * lanes if length else flat.is_one_loop

@@ -16,6 +16,8 @@ from pijit.target import Target
 UNROLLED_TERMS = 8  # as in NumPy's pairwise sum
 _LONGEST_PACK = 128
 _LONGEST_WINDOW = 256
+_SHORTEST_SIDE = 128
+_MOST_SKINNY_TERMS = 1 << 15  # beyond this, the blocks of BLAS make the more accurate sum
 
 
 class Form(enum.Enum):
@@ -141,7 +143,25 @@ def _matmul_form(op: Op, target: Target) -> Form | None:
         return Form.COLUMNS if is_long else _column_form(terms, rows * columns, target)
     if left.dtype.kind in "iu":  # NumPy has no BLAS for integers
         return Form.ROWS if along_columns else Form.LOOPED
+    if is_skinny_product(op, target):
+        return Form.COLUMNS
     return Form.LOOPED if steps <= target.blas_looped_steps and not along_columns else None
+
+
+def is_skinny_product(op: Op, target: Target) -> bool:
+    """Whether a few rows meet a large matrix, which BLAS would spend most of its time packing."""
+    left, right = (operand.array for operand in op.operands)
+    if (left.ndim, right.ndim) != (2, 2) or left.dtype.kind != "f" or not target.fma:
+        return False
+    rows, terms, columns = (count([size]) for size in (*left.shape, right.shape[1]))
+    return (
+        1 < rows <= target.jammed_rows
+        and target.unpacked_elements <= terms * columns < math.inf
+        and min(terms, columns) >= _SHORTEST_SIDE
+        and terms <= _MOST_SKINNY_TERMS
+        and right.order[-1] == 1
+        and 1 in right.packed_axes
+    )
 
 
 def form_of(op: Op, target: Target) -> Form | None:

@@ -16,7 +16,14 @@ from pijit.fusion.lower.element_expr import (
     every_index,
     kind_of,
 )
-from pijit.fusion.lower.forms import EXPRESSIONS, Form, count, moving_axes, reduced_axes
+from pijit.fusion.lower.forms import (
+    EXPRESSIONS,
+    Form,
+    count,
+    is_skinny_product,
+    moving_axes,
+    reduced_axes,
+)
 from pijit.fusion.lower.index_maps import Sizes, locate
 from pijit.ir.graph import Op, Value
 from pijit.ir.kernel import expr as nodes
@@ -158,9 +165,12 @@ class NestBuilder:
         return [LoopNest(unrolled.extents, (replace(unrolled.sinks[0], value=value),))]
 
     def _columns(self, op: Op) -> list[LoopNest]:
-        sums_rows = op.name == "matmul" and len(moving_axes(op.result.array)) == 1
+        is_skinny = op.name == "matmul" and is_skinny_product(op, self._target)
+        sums_rows = is_skinny or (op.name == "matmul" and len(moving_axes(op.result.array)) == 1)
         shape, body = self._reduction(op, Mode.SUM_ROWS if sums_rows else Mode.UPDATE)
         rank = op.result.array.ndim
+        if is_skinny:  # each row of the result has a sink, and they share the loads of the matrix
+            return [self._nest(shape, [rank, 1, 0], body, unrolled=1)]
         if op.name == "matmul":
             moving = moving_axes(op.result.array)
             order = [*moving[:-1], rank, moving[-1]]

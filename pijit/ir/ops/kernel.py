@@ -139,7 +139,8 @@ def _send(sink: Sink, grid: _Grid, values: NDArray) -> None:
         grid.memory[sink.target] = values[()]
     elif sink.mode in (Mode.UPDATE, Mode.SUM_ROWS):
         if sink.mode is Mode.SUM_ROWS:
-            grid.memory[sink.target][...] = 0
+            vector = tuple(slice(None) if i.number is None else i.number for i in sink.indices)
+            grid.memory[sink.target][vector] = 0
         getattr(np, sink.kind).at(grid.memory[sink.target], indices, values)
     else:
         grid.memory[sink.target][indices] = values
