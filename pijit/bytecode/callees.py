@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pijit.bytecode.cfg import flow
 from pijit.bytecode.decode import Decoded
-from pijit.bytecode.instructions import Opcode
+from pijit.bytecode.instructions import Instruction, Opcode
 from pijit.bytecode.versions import stack_effect
 
 _CALLEE_SLOTS = 2
@@ -22,7 +22,8 @@ def iterated_callee(decoded: Decoded, header: int) -> list[str]:
         return []
     call = earlier[1]
     # Going back from the call's result, `depth` is that of the stack after each instruction.
-    depth, callee = 1, []
+    depth = 1
+    callee: list[Instruction] = []
     for index in range(call, start - 1, -1):
         each = instructions[index]
         is_last = index < call and depth <= _CALLEE_SLOTS and each.opcode not in _SHUFFLES
