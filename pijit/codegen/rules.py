@@ -7,8 +7,15 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from pijit.ir.graph import Op
-from pijit.ir.ops.table import never
 from pijit.records import dataclass
+
+
+def always(op: Op) -> bool:
+    return True
+
+
+def never(op: Op) -> bool:
+    return False
 
 
 class Gives(enum.Enum):

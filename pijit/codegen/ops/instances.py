@@ -27,9 +27,8 @@ from pijit.codegen.llvm import I32, I64, PTR
 from pijit.codegen.llvm.module import Block
 from pijit.codegen.ops.constructors import count_birth, make
 from pijit.codegen.ops.objects import class_of, field_of, found
-from pijit.codegen.rules import Gives, rule
+from pijit.codegen.rules import Gives, always, rule
 from pijit.ir.graph import Const, Op, Value
-from pijit.ir.ops.table import always
 from pijit.ir.types import FLOAT
 
 _EXPECTS = {None: 0, "slot": Store.EXPECTS_SLOT, "class": Store.EXPECTS_CLASS}
