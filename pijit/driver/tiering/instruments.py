@@ -81,8 +81,8 @@ class Instruments:
             self._outer[region.header] = self._innermost.get(region.header)
             self._innermost |= dict.fromkeys(region.blocks, region.header)
         # The work from one resumption of a generator to the next counts as a loop's iteration.
-        self._resumptions = after_yields(decoded)
-        for index in self._resumptions:
+        self.resumptions = after_yields(decoded)
+        for index in self.resumptions:
             loop = self.loops[index] = _native.LoopCounter()
             loop.cost, loop.threshold = _ITERATION, int(threshold * _OF_STRETCH)
         probes = {
@@ -159,7 +159,7 @@ class Instruments:
             header = region.header
             loop, outer = self.loops[header], self._outer[header]
             entries = calls if outer is None else self.loops[outer].count
-            inside = (n for n in self._resumptions if graph.block_of[n] in region.blocks)
+            inside = (n for n in self.resumptions if graph.block_of[n] in region.blocks)
             entries += sum(self.loops[n].count for n in inside)
             if has_returned or (loop.count and outer is not None):
                 yield (self.decoded.name, header), loop.count / max(entries, 1)
@@ -167,7 +167,7 @@ class Instruments:
     @property
     def items(self) -> int:
         """How many times a generator has been resumed."""
-        return sum(self.loops[index].count for index in self._resumptions)
+        return sum(self.loops[index].count for index in self.resumptions)
 
     @property
     def probed_work(self) -> int:

@@ -352,7 +352,10 @@ class Tier:
         """The rest of a function is not worth a build. True if this loop alone is to be tried."""
         if not self._is_loop(start):
             return False
-        if len(self.counts.of(start.code).loops) == 1 or self.effort(start).extent is Extent.LOOP:
+        instruments = self.counts.of(start.code)
+        if start.index in instruments.resumptions:  # a stretch has no loop to be cut down to
+            return False
+        if len(instruments.loops) == 1 or self.effort(start).extent is Extent.LOOP:
             return False
         self._efforts.take_loops_alone(start)
         self.postpone(table, start, _HOT)
