@@ -10,7 +10,25 @@
 #define RECENT_COUNTERS 64
 #define RECENT_SITES 512
 
-typedef struct FunctionCounter FunctionCounter;
+typedef struct {
+    PyObject_HEAD
+    PyObject *code, *globals;
+    PyObject *on_hot;   /* called once `spent` reaches `threshold` */
+    PyObject *stand_in; /* a function to run in place of the frame */
+    PyObject *table;    /* of the function's unit, which takes the arguments and then the cells */
+    PyObject *low_level; /* for SciPy's `_quad`, the LowLevelCallable of `integrands.c` */
+    PyObject *callers;  /* by each place that calls it, the caller's own code and the code there */
+    int64_t last_call;  /* the work of the last call that was counted whole */
+    int64_t alone;      /* the work done in its own frames, and in the libraries that they call */
+    int64_t cost, gain; /* of one call in CPython, and of one in native code */
+    int64_t calls, spent, threshold; /* in CPython, with all that the function calls */
+    int64_t most_calls;              /* after so many, too, `on_hot` is called */
+    int64_t entered_at;              /* the work done when the outermost active call began */
+    int kind, active;
+    char is_root, is_installed, calls_back, is_callback;
+    char needs_frames; /* its callers' frames are to be made before its unit runs */
+    int extra_frames;  /* how many more times they have lately been made than it was called */
+} FunctionCounter;
 
 /* Serves one decorated function, and all that runs beneath it. */
 typedef struct {
@@ -40,9 +58,12 @@ typedef struct {
     char is_on, in_library;
 } Context;
 
-/* monitor.c */
+/* monitor_types.c */
 
-extern PyTypeObject pijit_MonitorType;
+extern PyTypeObject pijit_MonitorType, pijit_FunctionCounterType;
+int pijit_monitor_init(PyObject *module);
+
+/* monitor.c */
 
 /* A monitor of NULL leaves the thread's frames unseen. The second is given what the first gave. */
 Context pijit_enter_monitor(PyObject *monitor);
@@ -61,7 +82,6 @@ PyObject *pijit_monitor_frame(PyThreadState *thread, struct _PyInterpreterFrame 
    call is NULL if those frames have been made, and else they are made `*times_made` times. */
 PyObject *pijit_call_natively(void *waiting, const int *times_made, PyObject *callee,
                               PyObject **args, Py_ssize_t count, PyObject *kwnames);
-int pijit_monitor_init(PyObject *module);
 
 /* counters.c */
 

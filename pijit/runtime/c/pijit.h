@@ -62,7 +62,7 @@ typedef struct Call {
     Py_ssize_t input_count;               /* with those that only the guards need */
     PyObject *inspection;                 /* the frames, if a callee has had them rebuilt */
     PyThreadState *released;              /* set while a loop runs without the GIL */
-    void *waiting; /* the call of another unit that this one serves, if it was made with no frames */
+    void *waiting;                        /* its caller, if that is a unit that made no frames */
 } Call;
 
 /* What an executable gives when it hands over to CPython. */
