@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import ctypes
     from collections.abc import Callable
 
-_NEWEST_PYTHON = (3, 15)
+_NEWEST_PYTHON = (3, 14) if sys.platform == "win32" else (3, 15)
 _NATIVE = (("linux", "x86_64"), ("linux", "aarch64"), ("darwin", "arm64"), ("win32", "x86_64"))
 
 
@@ -39,7 +39,7 @@ def obstacle() -> str | None:
     if sys.implementation.name != "cpython":
         return f"it needs CPython, and this is {sys.implementation.name}"
     if sys.version_info[:2] > _NEWEST_PYTHON:
-        return "this release does not know the internals of Python {}.{}".format(*sys.version_info)
+        return "it does not know the internals of Python {}.{} here".format(*sys.version_info)
     if "free-threading build" in sys.version:
         return "it does not support free-threaded Python"
     if sys.maxsize < 2**32:

@@ -214,7 +214,7 @@ static PyObject *copy_of(Copier *copier, PyObject *original, int is_shared) {
         made = with_entries(copier, noted(copier, original, is_shared, PyDict_New()), original,
                             put_entry);
     } else if (type == &PySet_Type || type == &PyArray_Type || type == &PyDoubleArrType_Type ||
-               type == &PyLongArrType_Type || type == &PyBoolArrType_Type) {
+               type == &PyInt64ArrType_Type || type == &PyBoolArrType_Type) {
         made = noted(copier, original, is_shared, copy_leaf(original));
     } else {
         made = copy_instance(copier, original, is_shared);

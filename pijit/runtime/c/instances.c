@@ -180,7 +180,7 @@ static inline PyObject *object_for(Word word, int64_t how) {
         return Py_NewRef(word.object);
     if (!(how & IS_NUMPY))
         return how & IS_REAL ? pijit_new_float(word.real) : pijit_new_int(word.integer);
-    PyObject *made = how & IS_REAL ? PyArrayScalar_New(Double) : PyArrayScalar_New(Long);
+    PyObject *made = how & IS_REAL ? PyArrayScalar_New(Double) : PyArrayScalar_New(Int64);
     if (made)
         *(Word *)(made + 1) = word;
     return made;
@@ -201,7 +201,7 @@ static inline int is_reused(PyObject *old, Word word, int64_t how) {
         return 0;
     if (!(how & (IS_REAL | IS_NUMPY)))
         return PyLong_CheckExact(old) && reuse_int(old, word.integer);
-    PyTypeObject *numpys = how & IS_REAL ? &PyDoubleArrType_Type : &PyLongArrType_Type;
+    PyTypeObject *numpys = how & IS_REAL ? &PyDoubleArrType_Type : &PyInt64ArrType_Type;
     if (!Py_IS_TYPE(old, how & IS_NUMPY ? numpys : &PyFloat_Type))
         return 0;
     *(Word *)(old + 1) = word;

@@ -166,7 +166,7 @@ PyObject *pijit_dict_item(PyObject *dict, PyObject *key) {
 static int is_plain_key(PyObject *key, int depth) {
     PyTypeObject *type = Py_TYPE(key),
                  *model = PyTuple_Check(key) ? &PyTuple_Type : &PyBaseObject_Type;
-    if (is_plain(key) || type == &PyLongArrType_Type)
+    if (is_plain(key) || type == &PyInt64ArrType_Type)
         return 1;
     PyTypeObject *base = static_base(type);
     if (type->tp_hash != model->tp_hash || base->tp_richcompare != model->tp_richcompare ||
